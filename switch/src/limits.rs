@@ -1,0 +1,1 @@
+//! Every limit of the switch, in one place. docs/limits.md gives them as a table.
