@@ -1,1 +1,3 @@
-//! lab
+//! Tools for trying out and measuring the switch.
+
+pub mod bed;

@@ -1,1 +1,4 @@
-//! net
+//! How bytes reach the engine.
+
+pub mod netlink;
+pub mod xdp;

@@ -1,0 +1,148 @@
+//! Finds the TCP segment in an Ethernet frame.
+
+use aya_ebpf::programs::XdpContext;
+
+use crate::keys::{Address, Endpoint};
+
+const IPV4: u16 = 0x0800;
+const IPV6: u16 = 0x86dd;
+const CUSTOMER_TAG: u16 = 0x8100;
+const SERVICE_TAG: u16 = 0x88a8;
+const MAX_TAGS: usize = 2;
+
+const TCP: u8 = 6;
+const HOP_BY_HOP: u8 = 0;
+const ROUTING: u8 = 43;
+const FRAGMENT: u8 = 44;
+const DESTINATION_OPTIONS: u8 = 60;
+const MAX_EXTENSION_HEADERS: usize = 4;
+
+/// A TCP segment whose ports can be read.
+pub struct Segment {
+    pub source: Endpoint,
+    pub destination: Endpoint,
+    /// False if it is cut short, a fragment, or behind an IPv6 extension header.
+    pub whole: bool,
+}
+
+impl Segment {
+    #[inline(always)]
+    pub fn parse(context: &XdpContext) -> Option<Self> {
+        let mut rest = Cursor { at: context.data(), end: context.data_end() };
+        let mut ether_type = u16::from_be(rest.take::<7>()?[6]);
+        for _ in 0..MAX_TAGS {
+            if matches!(ether_type, CUSTOMER_TAG | SERVICE_TAG) {
+                ether_type = u16::from_be(rest.take::<2>()?[1]);
+            }
+        }
+        match ether_type {
+            IPV4 => ipv4(rest),
+            IPV6 => ipv6(rest),
+            _ => None,
+        }
+    }
+}
+
+/// RFC 791, section 3.1.
+#[inline(always)]
+fn ipv4(packet: Cursor) -> Option<Segment> {
+    let header = packet.peek::<10>()?;
+    let [version_and_length, _] = header[0].to_ne_bytes();
+    let [_, protocol] = header[4].to_ne_bytes();
+    let header_length = usize::from(version_and_length & 0x0f) * 4;
+    let fragment = u16::from_be(header[3]);
+    let is_later_fragment = fragment & 0x1fff != 0;
+    if protocol != TCP || version_and_length >> 4 != 4 || header_length < 20 || is_later_fragment {
+        return None;
+    }
+    let length = usize::from(u16::from_be(header[1]));
+    let more_fragments = fragment & 0x2000 != 0;
+    let whole = !more_fragments && packet.holds(length);
+    let address = |high, low| Address { version: 4, words: [high, low, 0, 0, 0, 0, 0, 0] };
+    tcp(
+        packet.skip(header_length),
+        address(header[6], header[7]),
+        address(header[8], header[9]),
+        if whole { length.saturating_sub(header_length) } else { 0 },
+    )
+}
+
+/// RFC 8200, sections 3 and 4.
+#[inline(always)]
+fn ipv6(mut rest: Cursor) -> Option<Segment> {
+    let header = rest.take::<4>()?;
+    let source = Address { version: 6, words: *rest.take()? };
+    let destination = Address { version: 6, words: *rest.take()? };
+    if u16::from_be(header[0]) >> 12 != 6 {
+        return None;
+    }
+    let [mut next, _] = header[3].to_ne_bytes();
+    if next == TCP {
+        let length = usize::from(u16::from_be(header[2]));
+        return tcp(rest, source, destination, if rest.holds(length) { length } else { 0 });
+    }
+    for _ in 0..MAX_EXTENSION_HEADERS {
+        let extension = rest.peek::<2>()?;
+        let [following, units] = extension[0].to_ne_bytes();
+        rest = match next {
+            HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS => rest.skip(8 + usize::from(units) * 8),
+            FRAGMENT if u16::from_be(extension[1]) >> 3 == 0 => rest.skip(8),
+            _ => return None,
+        };
+        next = following;
+        if next == TCP {
+            return tcp(rest, source, destination, 0);
+        }
+    }
+    None
+}
+
+/// RFC 9293, section 3.1. `length` is that of the segment, or 0 if the IP layer has already ruled it out.
+#[inline(always)]
+fn tcp(segment: Cursor, source: Address, destination: Address, length: usize) -> Option<Segment> {
+    let ports = *segment.peek::<2>()?;
+    let whole = match segment.peek::<10>() {
+        Some(header) => (20..=length).contains(&(usize::from(u16::from_be(header[6]) >> 12) * 4)),
+        None => false,
+    };
+    Some(Segment {
+        source: Endpoint { address: source, port: ports[0] },
+        destination: Endpoint { address: destination, port: ports[1] },
+        whole,
+    })
+}
+
+/// The rest of the frame. Every header has an even length, so it is read in 16-bit words.
+#[derive(Clone, Copy)]
+struct Cursor {
+    at: usize,
+    end: usize,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn holds(self, bytes: usize) -> bool {
+        self.at + bytes <= self.end
+    }
+
+    #[inline(always)]
+    fn skip(self, bytes: usize) -> Self {
+        Self { at: self.at + bytes, ..self }
+    }
+
+    #[inline(always)]
+    fn peek<const WORDS: usize>(self) -> Option<&'static [u16; WORDS]> {
+        if !self.holds(2 * WORDS) {
+            return None;
+        }
+        // SAFETY: the words lie inside the frame, which starts on an even address and outlives the program's run.
+        Some(unsafe { &*(self.at as *const [u16; WORDS]) })
+    }
+
+    #[inline(always)]
+    fn take<const WORDS: usize>(&mut self) -> Option<&'static [u16; WORDS]> {
+        let words = self.peek()?;
+        *self = self.skip(2 * WORDS);
+        Some(words)
+    }
+}

@@ -1,0 +1,164 @@
+//! Reads and changes the kernel's interfaces, addresses, routes and neighbours, in the calling thread's
+//! network namespace. Every call waits for the kernel's answer, which takes microseconds.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use ipnet::IpNet;
+use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
+use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
+use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState};
+use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteType, RouteVia};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
+
+/// The MAC address that frames from `local` to `remote` go to.
+///
+/// If the kernel does not know it, it is asked to find out, and the answer is None meanwhile. A stale entry is
+/// returned while the kernel reconfirms it, which takes it seconds; its own traffic does the same.
+pub fn next_hop(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<[u8; 6]>> {
+    let hop = gateway(device_index, local, remote)?.unwrap_or(remote);
+    let mut query = NeighbourMessage::default();
+    query.header.family = family(hop);
+    query.header.ifindex = device_index;
+    query.attributes.push(NeighbourAttribute::Destination(match hop {
+        IpAddr::V4(address) => NeighbourAddress::Inet(address),
+        IpAddr::V6(address) => NeighbourAddress::Inet6(address),
+    }));
+    let entry = match request(Message::GetNeighbour(query.clone()), 0).map(|mut replies| replies.pop()) {
+        Ok(Some(Message::NewNeighbour(entry))) => entry,
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => NeighbourMessage::default(),
+    };
+    if matches!(entry.header.state, NeighbourState::None | NeighbourState::Stale | NeighbourState::Failed) {
+        // The kernel sees none of our traffic, so it has to be told that the entry is in use.
+        query.header.flags = NeighbourFlags::Use;
+        request(Message::NewNeighbour(query), NLM_F_CREATE)?;
+    }
+    // The kernel includes the address only while it is valid.
+    Ok(entry.attributes.iter().find_map(|attribute| match attribute {
+        NeighbourAttribute::LinkLayerAddress(mac) => mac.as_slice().try_into().ok(),
+        _ => None,
+    }))
+}
+
+/// None if `remote` is on the link.
+fn gateway(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<IpAddr>> {
+    let mut query = RouteMessage::default();
+    query.header.address_family = family(remote);
+    query.header.destination_prefix_length = IpNet::from(remote).prefix_len();
+    query.attributes = vec![RouteAttribute::Destination(remote.into()), RouteAttribute::Oif(device_index)];
+    if !local.is_unspecified() {
+        query.header.source_prefix_length = IpNet::from(local).prefix_len();
+        query.attributes.push(RouteAttribute::Source(local.into()));
+    }
+    match request(Message::GetRoute(query), 0)?.pop() {
+        Some(Message::NewRoute(route)) if route.header.kind == RouteType::Unicast => {
+            Ok(route.attributes.iter().find_map(|attribute| match *attribute {
+                RouteAttribute::Gateway(RouteAddress::Inet(hop)) | RouteAttribute::Via(RouteVia::Inet(hop)) => Some(hop.into()),
+                RouteAttribute::Gateway(RouteAddress::Inet6(hop)) | RouteAttribute::Via(RouteVia::Inet6(hop)) => Some(hop.into()),
+                _ => None,
+            }))
+        }
+        _ => Err(io::Error::new(io::ErrorKind::HostUnreachable, format!("{remote} is not another host's address"))),
+    }
+}
+
+/// The addresses of an interface, of both families.
+pub fn addresses(device_index: u32) -> io::Result<Vec<IpAddr>> {
+    let replies = request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
+    let own = |reply| match reply {
+        Message::NewAddress(entry) if entry.header.index == device_index => own_address(&entry),
+        _ => None,
+    };
+    Ok(replies.into_iter().filter_map(own).collect())
+}
+
+/// Where there is a `Local`, `Address` may be the far end of a point-to-point link.
+fn own_address(entry: &AddressMessage) -> Option<IpAddr> {
+    entry.attributes.iter().fold(None, |found, attribute| match *attribute {
+        AddressAttribute::Local(address) => Some(address),
+        AddressAttribute::Address(address) => found.or(Some(address)),
+        _ => found,
+    })
+}
+
+/// Adds an address that is usable at once, without duplicate address detection.
+pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
+    let mut entry = AddressMessage::default();
+    entry.header.family = family(address.addr());
+    entry.header.prefix_len = address.prefix_len();
+    entry.header.flags = AddressHeaderFlags::Nodad;
+    entry.header.index = device_index;
+    entry.attributes = vec![AddressAttribute::Local(address.addr()), AddressAttribute::Address(address.addr())];
+    request(Message::NewAddress(entry), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+/// Makes a veth pair. Each end has a name and a network namespace.
+pub fn add_veth(ends: [(&str, BorrowedFd); 2], queues: u32, mtu: u32) -> io::Result<()> {
+    let [mut first, second] = ends.map(|(name, namespace)| {
+        let mut link = LinkMessage::default();
+        link.attributes = vec![
+            LinkAttribute::IfName(name.to_owned()),
+            LinkAttribute::NetNsFd(namespace.as_raw_fd()),
+            LinkAttribute::Mtu(mtu),
+            LinkAttribute::NumRxQueues(queues),
+            LinkAttribute::NumTxQueues(queues),
+        ];
+        link
+    });
+    let peer = LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(second)));
+    first.attributes.push(LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Veth), peer]));
+    request(Message::NewLink(first), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+/// Brings an interface up, or takes it down.
+pub fn set_up(device_index: u32, up: bool) -> io::Result<()> {
+    let mut link = LinkMessage::default();
+    link.header.index = device_index;
+    link.header.change_mask = LinkFlags::Up;
+    link.header.flags.set(LinkFlags::Up, up);
+    request(Message::SetLink(link), 0).map(drop)
+}
+
+/// Whether an interface is up and has a carrier.
+pub fn is_running(device_index: u32) -> io::Result<bool> {
+    let mut link = LinkMessage::default();
+    link.header.index = device_index;
+    let replies = request(Message::GetLink(link), 0)?;
+    Ok(matches!(&replies[..], [Message::NewLink(link)] if link.header.flags.contains(LinkFlags::Running)))
+}
+
+fn family(address: IpAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+/// Sends one request on a socket of its own, so that no answer can be another's, and collects the replies.
+fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
+    let mut packet = NetlinkMessage::from(message);
+    packet.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+    packet.finalize();
+    let mut bytes = vec![0; packet.buffer_len()];
+    packet.serialize(&mut bytes);
+    let socket = Socket::new(NETLINK_ROUTE)?;
+    socket.connect(&SocketAddr::new(0, 0))?;
+    socket.send(&bytes, 0)?;
+
+    let mut replies = Vec::new();
+    loop {
+        let (datagram, _) = socket.recv_from_full()?;
+        let mut rest = &datagram[..];
+        while !rest.is_empty() {
+            let reply = NetlinkMessage::<Message>::deserialize(rest).map_err(io::Error::other)?;
+            rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+            match reply.payload {
+                NetlinkPayload::InnerMessage(message) => replies.push(message),
+                NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
+                NetlinkPayload::Error(_) | NetlinkPayload::Done(_) => return Ok(replies),
+                _ => {}
+            }
+        }
+    }
+}

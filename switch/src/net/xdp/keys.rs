@@ -1,0 +1,57 @@
+//! What the XDP program and its loader agree on: the keys of the maps and the verdicts.
+//!
+//! `ebpf/` compiles this file too, so it uses `core` alone. Keys are made of 16-bit words as they lie in a
+//! frame, which leaves no padding and nothing to convert.
+
+use core::ops::RangeInclusive;
+
+/// The local ports of connections that the switch dials. They lie above Linux's ephemeral range, so the
+/// kernel's own connections to the same partner keep their replies.
+pub const DIAL_PORTS: RangeInclusive<u16> = 61000..=65535;
+
+/// An IP address. The version comes first, so that no prefix of one family covers the other.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Address {
+    /// 4 or 6.
+    pub version: u16,
+    /// In network order. IPv4 fills the first two and leaves zeros.
+    pub words: [u16; 8],
+}
+
+impl Address {
+    /// The length of the prefix that covers one address.
+    pub const BITS: u32 = 8 * size_of::<Self>() as u32;
+}
+
+/// An address and a port. As a listener, the address of zeros stands for any of its family.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Endpoint {
+    pub address: Address,
+    /// In network order.
+    pub port: u16,
+}
+
+/// A partner that the switch dials, and the address that it dials from.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Dialled {
+    pub remote: Endpoint,
+    pub local: Address,
+}
+
+/// What became of a frame, and the index of its counter.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Verdict {
+    Passed,
+    Redirected,
+    Denied,
+    Malformed,
+    NoSocket,
+}
+
+impl Verdict {
+    pub const COUNT: u32 = Self::NoSocket as u32 + 1;
+}

@@ -1,0 +1,271 @@
+//! Loads the XDP program, tells it whose traffic is ours, and attaches it to an interface.
+//!
+//! The program's source is in `ebpf/`; `cargo xtask build-ebpf` turns it into `program.o`.
+
+#![allow(unsafe_code)]
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::{fmt, io};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aya::maps::lpm_trie::Key;
+use aya::maps::{HashMap, LpmTrie, Map, PerCpuArray, XskMap};
+use aya::programs::{TestRun, TestRunOptions, Xdp};
+use aya::{Ebpf, EbpfLoader, Pod};
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::device::Device;
+pub use super::keys::DIAL_PORTS;
+use super::keys::{Address, Dialled, Endpoint, Verdict};
+use super::rings::Rings;
+use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
+use crate::limits::{MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
+const ENTRY: &str = "matip";
+
+/// Whose traffic on an interface is the switch's.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    /// An unspecified address stands for every address of its own family.
+    pub listeners: Vec<SocketAddr>,
+    /// The sources that may reach a listener.
+    pub allowed: Vec<IpNet>,
+    /// The local address and the remote end of each connection that the switch may dial.
+    pub dialled: Vec<(IpAddr, SocketAddr)>,
+}
+
+/// Where the program is asked to run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Native if the driver agrees, else generic.
+    #[default]
+    Auto,
+    Native,
+    Generic,
+}
+
+/// Where the program runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Attached {
+    /// In the driver.
+    Native,
+    /// In the kernel's receive path, with any driver, more slowly, and never with zero-copy rings.
+    Generic,
+}
+
+impl fmt::Display for Attached {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Native => "native",
+            Self::Generic => "generic",
+        })
+    }
+}
+
+/// Frames seen since the program was loaded, by what became of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Verdicts {
+    /// Not ours, and left to the kernel.
+    pub passed: u64,
+    /// Sent to an AF_XDP socket.
+    pub redirected: u64,
+    /// Dropped: for a listener, from a source that is not allowed.
+    pub denied: u64,
+    /// Dropped: ours, but truncated, a fragment, or behind an IPv6 extension header.
+    pub malformed: u64,
+    /// Dropped: ours, but on a queue that has no socket.
+    pub no_socket: u64,
+}
+
+/// What the program tells the driver to do with a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Drop,
+    Pass,
+    Redirect,
+}
+
+/// The loaded program, for one interface. It leaves the interface when this is dropped or the process dies.
+pub struct Program {
+    link: Option<OwnedFd>,
+    ebpf: Ebpf,
+}
+
+impl Program {
+    pub fn load(rules: &Rules) -> Result<Self> {
+        let mut loader = EbpfLoader::new();
+        loader.btf(None).map_max_entries("SOCKETS", MAX_XDP_QUEUES as u32);
+        for (map, what, count, limit) in [
+            ("LISTENERS", "listeners", rules.listeners.len(), MAX_XDP_LISTENERS),
+            ("ALLOWED", "allowed prefixes", rules.allowed.len(), MAX_XDP_PREFIXES),
+            ("DIALLED", "dialled addresses", rules.dialled.len(), MAX_XDP_DIALLED),
+        ] {
+            ensure!(count <= limit, "{count} {what} on one interface are more than the limit of {limit}");
+            loader.map_max_entries(map, limit as u32);
+        }
+        let load = |loader: &mut EbpfLoader| -> Result<Self> {
+            let mut ebpf = loader.load(OBJECT)?;
+            <&mut Xdp>::try_from(ebpf.program_mut(ENTRY).context("the object lacks its program")?)?.load()?;
+            Ok(Self { link: None, ebpf })
+        };
+        let mut program = load(&mut loader).map_err(explain_load)?;
+        program.insert(rules).context("cannot fill the XDP program's maps")?;
+        Ok(program)
+    }
+
+    fn insert(&mut self, rules: &Rules) -> Result<()> {
+        let mut listeners = HashMap::try_from(self.map_mut("LISTENERS")?)?;
+        for &listener in &rules.listeners {
+            listeners.insert(Endpoint::from(listener), 0_u8, 0)?;
+        }
+        let mut allowed = LpmTrie::try_from(self.map_mut("ALLOWED")?)?;
+        for prefix in &rules.allowed {
+            let length = Address::BITS - u128::BITS + u32::from(prefix.prefix_len());
+            allowed.insert(&Key::new(length, Address::from(prefix.network())), 0_u8, 0)?;
+        }
+        let mut dialled = HashMap::try_from(self.map_mut("DIALLED")?)?;
+        for &(local, remote) in &rules.dialled {
+            dialled.insert(Dialled { remote: remote.into(), local: local.into() }, 0_u8, 0)?;
+        }
+        Ok(())
+    }
+
+    pub fn attach(&mut self, device: &Device, mode: Mode) -> Result<Attached> {
+        let program = self.entry()?.fd()?.as_fd().as_raw_fd();
+        let attach = |how| outwait_predecessor(|| create_link(program, device.index, how));
+        let mut how = if mode == Mode::Generic { Attached::Generic } else { Attached::Native };
+        let mut outcome = attach(how);
+        if let (Mode::Auto, Err(error)) = (mode, &outcome)
+            && !is_taken(error)
+            && error.kind() != io::ErrorKind::PermissionDenied
+        {
+            tracing::warn!("using generic XDP, which is slower: {}", explain_attach(error, device, how));
+            how = Attached::Generic;
+            outcome = attach(how);
+        }
+        self.link = Some(outcome.map_err(|error| anyhow!(explain_attach(&error, device, how)))?);
+        Ok(how)
+    }
+
+    /// Sends our frames that arrive on `queue` to `rings`, for as long as those exist.
+    pub fn register(&mut self, queue: u32, rings: &Rings) -> Result<()> {
+        XskMap::try_from(self.map_mut("SOCKETS")?)?
+            .set(queue, rings.as_fd(), 0)
+            .with_context(|| format!("cannot give the socket of queue {queue} to the XDP program"))
+    }
+
+    pub fn verdicts(&self) -> Result<Verdicts> {
+        let counters = PerCpuArray::<_, u64>::try_from(self.ebpf.map("VERDICTS").context(NO_MAP)?)?;
+        let mut totals = [0; Verdict::COUNT as usize];
+        for (total, per_cpu) in totals.iter_mut().zip(counters.iter()) {
+            *total = per_cpu?.iter().sum();
+        }
+        Ok(Verdicts {
+            passed: totals[Verdict::Passed as usize],
+            redirected: totals[Verdict::Redirected as usize],
+            denied: totals[Verdict::Denied as usize],
+            malformed: totals[Verdict::Malformed as usize],
+            no_socket: totals[Verdict::NoSocket as usize],
+        })
+    }
+
+    /// Runs the program on one frame as if it had come on queue 0. The verdict is counted but not carried out.
+    pub fn test_run(&self, frame: &[u8]) -> Result<Action> {
+        let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::new() };
+        Ok(match self.entry()?.test_run(options)?.return_value {
+            1 => Action::Drop,
+            2 => Action::Pass,
+            4 => Action::Redirect,
+            other => bail!("the XDP program returned the unexpected action {other}"),
+        })
+    }
+
+    fn entry(&self) -> Result<&Xdp> {
+        Ok(self.ebpf.program(ENTRY).context("the object lacks its program")?.try_into()?)
+    }
+
+    fn map_mut(&mut self, name: &str) -> Result<&mut Map> {
+        self.ebpf.map_mut(name).context(NO_MAP)
+    }
+}
+
+const NO_MAP: &str = "the XDP object lacks a map; rebuild it with `cargo xtask build-ebpf`";
+
+/// Attaches as a bpf_link, which ends with its descriptor. When that is refused, aya's own `attach` tries
+/// netlink, and such an attachment would outlive a killed switch.
+fn create_link(program: RawFd, device_index: u32, how: Attached) -> io::Result<OwnedFd> {
+    const BPF_LINK_CREATE: libc::c_int = 28;
+    const BPF_XDP: u32 = 37;
+    const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
+    const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
+    let flags = match how {
+        Attached::Native => XDP_FLAGS_DRV_MODE,
+        Attached::Generic => XDP_FLAGS_SKB_MODE,
+    };
+    let attributes = [program as u32, device_index, BPF_XDP, flags];
+    // SAFETY: `attributes` is the start of `bpf_attr.link_create`, and the kernel takes the rest as zeros.
+    let link = unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const attributes, size_of_val(&attributes)) };
+    if link < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the call returned a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(link as RawFd) })
+}
+
+fn explain_load(error: anyhow::Error) -> anyhow::Error {
+    let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    match code {
+        Some(libc::EPERM) => anyhow!("not permitted to load the XDP program: {PRIVILEGES}"),
+        _ => error.context(
+            "cannot load the XDP program; it needs Linux 5.11 or later with CONFIG_BPF_SYSCALL and CONFIG_XDP_SOCKETS",
+        ),
+    }
+}
+
+fn explain_attach(error: &io::Error, device: &Device, how: Attached) -> String {
+    let Device { name, driver, mtu, .. } = device;
+    let cause = match error.raw_os_error() {
+        _ if is_taken(error) => format!(
+            "another XDP program is attached, perhaps another switch's; `ip link show {name}` names it. \
+             Stop its owner, or remove it with `ip link set {name} xdp off`"
+        ),
+        Some(libc::EPERM) => PRIVILEGES.to_owned(),
+        Some(libc::ENODEV) => "the interface has gone".to_owned(),
+        _ if how == Attached::Generic => "this needs Linux 5.11 or later".to_owned(),
+        _ if *mtu > 1500 => format!(
+            "driver {driver} may not take an MTU of {mtu} with XDP; try `ip link set {name} mtu 1500`, or generic mode"
+        ),
+        _ => format!(
+            "driver {driver} has no native XDP, or not with its present settings; try `ethtool -K {name} lro off`, \
+             half the channels (`ethtool -L`), or generic mode"
+        ),
+    };
+    format!("cannot attach the XDP program to {name} in {how} mode ({error}): {cause}")
+}
+
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        let (version, bits) = match address {
+            IpAddr::V4(address) => (4, u128::from(address.to_bits()) << 96),
+            IpAddr::V6(address) => (6, address.to_bits()),
+        };
+        Self { version, words: std::net::Ipv6Addr::from_bits(bits).segments().map(u16::to_be) }
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(endpoint: SocketAddr) -> Self {
+        Self { address: endpoint.ip().into(), port: endpoint.port().to_be() }
+    }
+}
+
+// SAFETY: `repr(C)` and made of `u16` alone, so there is no padding and every bit pattern is valid.
+unsafe impl Pod for Address {}
+// SAFETY: as for `Address`.
+unsafe impl Pod for Endpoint {}
+// SAFETY: as for `Address`.
+unsafe impl Pod for Dialled {}

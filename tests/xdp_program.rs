@@ -1,0 +1,240 @@
+//! Loads the committed XDP object and checks its verdict, and the counter of that verdict, on single frames
+//! written out by hand.
+
+mod privileged;
+
+use std::net::Ipv4Addr;
+
+use ipnet::IpNet;
+use matip_switch::lab::bed::{Bed, Options};
+use matip_switch::limits::MAX_XDP_PREFIXES;
+use matip_switch::net::xdp::program::{Action, Program, Rules, Verdicts};
+use matip_switch::net::xdp::rings::{self, Rings};
+
+/// A SYN from 192.0.2.16:40000 to 192.0.2.1:351. The program reads no checksum.
+#[rustfmt::skip]
+const SYN_V4: [u8; 54] = [
+    2, 0, 0, 0, 0, 1,  2, 0, 0, 0, 0, 2,  0x08, 0x00,
+    0x45, 0, 0, 40,  0, 1, 0x40, 0,  64, 6, 0, 0,  192, 0, 2, 16,  192, 0, 2, 1,
+    0x9c, 0x40, 0x01, 0x5f,  0, 0, 0, 1,  0, 0, 0, 0,  0x50, 0x02, 0xff, 0xff,  0, 0, 0, 0,
+];
+
+/// A SYN from [2001:db8::10]:40000 to [2001:db8::1]:351.
+#[rustfmt::skip]
+const SYN_V6: [u8; 74] = [
+    2, 0, 0, 0, 0, 1,  2, 0, 0, 0, 0, 2,  0x86, 0xdd,
+    0x60, 0, 0, 0,  0, 20, 6, 64,
+    0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x10,
+    0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x01,
+    0x9c, 0x40, 0x01, 0x5f,  0, 0, 0, 1,  0, 0, 0, 0,  0x50, 0x02, 0xff, 0xff,  0, 0, 0, 0,
+];
+
+/// Offsets in those frames.
+const IP: usize = 14;
+const SOURCE_V4: usize = 26;
+const DESTINATION_V4: usize = 30;
+const TCP_V4: usize = 34;
+const SOURCE_V6: usize = 22;
+const DESTINATION_V6: usize = 38;
+const TCP_V6: usize = 54;
+
+/// An action, and what it adds to the counters passed, redirected, denied, malformed and no_socket.
+type Outcome = (Action, [u64; 5]);
+const PASSED: Outcome = (Action::Pass, [1, 0, 0, 0, 0]);
+const REDIRECTED: Outcome = (Action::Redirect, [0, 1, 0, 0, 0]);
+const DENIED: Outcome = (Action::Drop, [0, 0, 1, 0, 0]);
+const MALFORMED: Outcome = (Action::Drop, [0, 0, 0, 1, 0]);
+const NO_SOCKET: Outcome = (Action::Drop, [0, 0, 0, 0, 1]);
+
+fn rules() -> Rules {
+    let dial = |local: &str, remote: &str| (local.parse().unwrap(), remote.parse().unwrap());
+    Rules {
+        listeners: ["192.0.2.1:351", "[2001:db8::1]:351", "0.0.0.0:352", "192.0.2.1:62000"]
+            .map(|text| text.parse().unwrap())
+            .into(),
+        allowed: ["192.0.2.16/28", "2001:db8::10/124"].map(|text| text.parse().unwrap()).into(),
+        dialled: vec![dial("192.0.2.1", "198.51.100.7:351"), dial("2001:db8::1", "[2001:db8::77]:351")],
+    }
+}
+
+/// The program with a socket on queue 0, which it needs in order to redirect.
+struct Judge {
+    program: Program,
+    rings: Option<Rings>,
+    _bed: Bed,
+}
+
+impl Judge {
+    fn new(rules: &Rules) -> Option<Self> {
+        let bed = privileged::bed(Options::default())?;
+        let device = bed.switch.device().unwrap();
+        let rings = bed.switch.run(|| Rings::bind(&device, 0, &rings::Options::default())).unwrap();
+        let mut program = Program::load(rules).unwrap();
+        program.register(0, &rings).unwrap();
+        Some(Self { program, rings: Some(rings), _bed: bed })
+    }
+
+    fn outcome(&self, frame: &[u8]) -> Outcome {
+        let counters = || {
+            let Verdicts { passed, redirected, denied, malformed, no_socket } =
+                self.program.verdicts().unwrap();
+            [passed, redirected, denied, malformed, no_socket]
+        };
+        let (before, action, after) = (counters(), self.program.test_run(frame).unwrap(), counters());
+        (action, std::array::from_fn(|index| after[index] - before[index]))
+    }
+}
+
+fn with(frame: &[u8], offset: usize, bytes: &[u8]) -> Vec<u8> {
+    [&frame[..offset], bytes, &frame[offset + bytes.len()..]].concat()
+}
+
+fn inserted(frame: &[u8], offset: usize, bytes: &[u8]) -> Vec<u8> {
+    [&frame[..offset], bytes, &frame[offset..]].concat()
+}
+
+fn to_port(frame: &[u8], tcp: usize, port: u16) -> Vec<u8> {
+    with(frame, tcp + 2, &port.to_be_bytes())
+}
+
+#[test]
+fn only_allowed_sources_reach_a_listener() {
+    let Some(judge) = Judge::new(&rules()) else { return };
+    for (host, expected) in [(15, DENIED), (16, REDIRECTED), (31, REDIRECTED), (32, DENIED)] {
+        assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4 + 3, &[host])), expected, "IPv4 host {host}");
+        assert_eq!(judge.outcome(&with(&SYN_V6, SOURCE_V6 + 15, &[host])), expected, "IPv6 host {host}");
+    }
+}
+
+#[test]
+fn a_prefix_covers_its_own_family_alone() {
+    for (prefix, v4, v6) in [("0.0.0.0/0", REDIRECTED, DENIED), ("::/0", DENIED, REDIRECTED)] {
+        let Some(judge) = Judge::new(&Rules { allowed: vec![prefix.parse().unwrap()], ..rules() }) else {
+            return;
+        };
+        assert_eq!((judge.outcome(&SYN_V4), judge.outcome(&SYN_V6)), (v4, v6), "{prefix}");
+    }
+}
+
+#[test]
+fn other_traffic_is_left_to_the_kernel() {
+    let Some(judge) = Judge::new(&rules()) else { return };
+    for (what, frame) in [
+        ("SSH", to_port(&SYN_V4, TCP_V4, 22)),
+        ("SSH over IPv6", to_port(&SYN_V6, TCP_V6, 22)),
+        ("another address", with(&SYN_V4, DESTINATION_V4 + 3, &[2])),
+        ("another IPv6 address", with(&SYN_V6, DESTINATION_V6 + 15, &[2])),
+        ("UDP", with(&SYN_V4, IP + 9, &[17])),
+        ("ICMPv6", with(&SYN_V6, IP + 6, &[58])),
+        ("ARP", with(&SYN_V4, 12, &[0x08, 0x06])),
+        ("a wrong IP version", with(&SYN_V4, IP, &[0x55])),
+        ("an impossible IP header length", with(&SYN_V4, IP, &[0x44])),
+        ("a later fragment, which has no ports", with(&SYN_V4, IP + 6, &[0, 1])),
+        (
+            "a later IPv6 fragment",
+            inserted(&with(&SYN_V6, IP + 4, &[0, 28, 44]), TCP_V6, &[6, 0, 0, 8, 0, 0, 0, 1]),
+        ),
+    ] {
+        assert_eq!(judge.outcome(&frame), PASSED, "{what}");
+    }
+}
+
+#[test]
+fn a_wildcard_listener_takes_every_address_of_its_family() {
+    let Some(judge) = Judge::new(&rules()) else { return };
+    let elsewhere = with(&to_port(&SYN_V4, TCP_V4, 352), DESTINATION_V4, &[203, 0, 113, 9]);
+    assert_eq!(judge.outcome(&elsewhere), REDIRECTED);
+    assert_eq!(judge.outcome(&with(&elsewhere, SOURCE_V4 + 3, &[99])), DENIED);
+    assert_eq!(judge.outcome(&to_port(&SYN_V6, TCP_V6, 352)), PASSED);
+}
+
+#[test]
+fn replies_to_a_dial_need_no_allowed_prefix() {
+    let Some(judge) = Judge::new(&rules()) else { return };
+    let v4 = with(&with(&SYN_V4, SOURCE_V4, &[198, 51, 100, 7]), TCP_V4, &[0x01, 0x5f]);
+    let v6 = with(&with(&SYN_V6, SOURCE_V6 + 15, &[0x77]), TCP_V6, &[0x01, 0x5f]);
+    for (reply, tcp) in [(v4, TCP_V4), (v6, TCP_V6)] {
+        for (port, expected) in [(60_999, PASSED), (61_000, REDIRECTED), (65_535, REDIRECTED), (351, DENIED)]
+        {
+            assert_eq!(judge.outcome(&to_port(&reply, tcp, port)), expected, "to port {port}");
+        }
+        let reply = to_port(&reply, tcp, 61_000);
+        assert_eq!(judge.outcome(&with(&reply, tcp, &[0, 80])), PASSED, "from another port");
+        assert_eq!(judge.outcome(&with(&reply, tcp - 1, &[2])), PASSED, "to another address");
+        assert_eq!(judge.outcome(&reply[..tcp + 10]), MALFORMED);
+    }
+    assert_eq!(
+        judge.outcome(&to_port(&SYN_V4, TCP_V4, 62_000)),
+        REDIRECTED,
+        "a listener among the dial ports"
+    );
+}
+
+#[test]
+fn tags_options_and_padding_hide_nothing() {
+    let Some(judge) = Judge::new(&rules()) else { return };
+    let options = inserted(&with(&SYN_V4, IP, &[0x4f, 0, 0, 80]), TCP_V4, &[1; 40]);
+    let padded = [&SYN_V4[..], &[0; 6]].concat();
+    for frame in [&SYN_V4[..], &SYN_V6, &options, &padded] {
+        let once = inserted(frame, 12, &[0x81, 0x00, 0, 7]);
+        let twice = inserted(&once, 12, &[0x88, 0xa8, 0, 9]);
+        for tagged in [frame, &once, &twice] {
+            assert_eq!(judge.outcome(tagged), REDIRECTED, "{tagged:02x?}");
+        }
+        assert_eq!(judge.outcome(&inserted(&twice, 12, &[0x81, 0x00, 0, 1])), PASSED, "three tags");
+    }
+}
+
+#[test]
+fn a_frame_cut_anywhere_is_never_redirected() {
+    let Some(judge) = Judge::new(&rules()) else { return };
+    for (frame, tcp) in [(&SYN_V4[..], TCP_V4), (&SYN_V6, TCP_V6)] {
+        for length in IP..frame.len() {
+            let expected = if length < tcp + 4 { PASSED } else { MALFORMED };
+            assert_eq!(judge.outcome(&frame[..length]), expected, "{length} of {} bytes", frame.len());
+        }
+    }
+}
+
+#[test]
+fn malformed_segments_for_a_listener_are_dropped() {
+    let Some(judge) = Judge::new(&rules()) else { return };
+    let extended = |kind, header: &[u8]| inserted(&with(&SYN_V6, IP + 4, &[0, 28, kind]), TCP_V6, header);
+    for (what, frame) in [
+        ("a first fragment", with(&SYN_V4, IP + 6, &[0x20, 0])),
+        ("a packet longer than its frame", with(&SYN_V4, IP + 2, &[0, 41])),
+        ("the longest packet", with(&SYN_V4, IP + 2, &[0xff, 0xff])),
+        ("a packet that ends inside the TCP header", with(&SYN_V4, IP + 2, &[0, 39])),
+        ("a packet that ends inside its own header", with(&SYN_V4, IP + 2, &[0, 0])),
+        ("a TCP header of 16 bytes", with(&SYN_V4, TCP_V4 + 12, &[0x40])),
+        ("a TCP header longer than its segment", with(&SYN_V4, TCP_V4 + 12, &[0x60])),
+        ("an IPv6 packet longer than its frame", with(&SYN_V6, IP + 4, &[0, 21])),
+        ("an IPv6 packet that ends inside the TCP header", with(&SYN_V6, IP + 4, &[0, 19])),
+        ("a first IPv6 fragment", extended(44, &[6, 0, 0, 1, 0, 0, 0, 1])),
+        ("destination options", extended(60, &[6, 0, 1, 4, 0, 0, 0, 0])),
+    ] {
+        assert_eq!(judge.outcome(&frame), MALFORMED, "{what}");
+    }
+}
+
+#[test]
+fn without_a_socket_a_segment_is_dropped_rather_than_reset() {
+    let Some(mut judge) = Judge::new(&rules()) else { return };
+    assert_eq!(judge.outcome(&SYN_V4), REDIRECTED);
+    judge.rings = None;
+    assert_eq!(judge.outcome(&SYN_V4), NO_SOCKET);
+}
+
+#[test]
+fn a_hundred_thousand_prefixes_fit_and_too_many_are_refused() {
+    let even_hosts = |count| {
+        (0..count).map(|n| IpNet::new(Ipv4Addr::from_bits(0x0a00_0000 + 2 * n).into(), 32).unwrap()).collect()
+    };
+    let Some(judge) = Judge::new(&Rules { allowed: even_hosts(100_000), ..rules() }) else { return };
+    assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4, &[10, 3, 13, 62])), REDIRECTED, "the last one");
+    assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4, &[10, 3, 13, 61])), DENIED);
+
+    let too_many = Rules { allowed: even_hosts(MAX_XDP_PREFIXES as u32 + 1), ..rules() };
+    let refusal = Program::load(&too_many).err().unwrap().to_string();
+    assert!(refusal.contains("allowed prefixes on one interface are more than the limit"), "{refusal}");
+}
