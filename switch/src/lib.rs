@@ -15,4 +15,4 @@ macro_rules! internal {
 
 pub mod wire;
 
-internal!(cli, config, engine, lab, limits, net, runtime);
+internal!(cli, config, engine, lab, limits, net, runtime, text);

@@ -1,1 +1,160 @@
-//! config
+//! The configuration: one TOML file, read into plain data that is known to make sense.
+
+mod diagnostic;
+mod file;
+mod links;
+mod listeners;
+mod load;
+mod overlaps;
+mod routes;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+pub use self::diagnostic::{Error, Warning};
+use crate::wire::matip::{Coding, Hld};
+use crate::wire::{Address, Pattern, PriorityTable};
+
+/// A checked configuration. References to links and listeners are places in its lists.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The switch's own address.
+    pub address: Option<Address>,
+    pub data_dir: PathBuf,
+    pub durability: Durability,
+    /// One pinned worker each; `None` leaves the choice to the switch.
+    pub cores: Option<Vec<usize>>,
+    /// The bytes of queued messages to hold in memory.
+    pub memory_limit: u64,
+    pub journal: Journal,
+    pub listeners: Vec<Listener>,
+    pub interfaces: Vec<Interface>,
+    pub links: Vec<Link>,
+    pub routes: Vec<Route>,
+    pub groups: Vec<Group>,
+    pub priorities: PriorityTable,
+    /// What works as written, but may not be what was meant.
+    pub warnings: Vec<Warning>,
+}
+
+impl Config {
+    /// The settings of a network interface: those in the file, or else the defaults.
+    pub fn interface(&self, name: &str) -> Interface {
+        let configured = self.interfaces.iter().find(|interface| interface.name == name).cloned();
+        configured.unwrap_or_else(|| Interface { name: name.into(), mode: XdpMode::Auto, zero_copy: None })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// A message is accepted once it is on stable storage.
+    Sync,
+    /// A message is accepted at once, and forgotten at exit.
+    Memory,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Journal {
+    pub segment_size: u64,
+    /// How long delivered messages stay as the archive.
+    pub retain_for: Duration,
+    /// How many bytes of them stay.
+    pub retain_size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub name: String,
+    pub address: SocketAddr,
+    pub backend: Backend,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Backend {
+    Xdp { interface: String },
+    Kernel,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub name: String,
+    pub mode: XdpMode,
+    /// `None` uses zero-copy where the driver has it; `Some(true)` insists on it.
+    pub zero_copy: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum XdpMode {
+    /// Native where the driver has it, else generic.
+    Auto,
+    Native,
+    Generic,
+}
+
+/// A partner, with its own queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub name: String,
+    pub batap: bool,
+    /// The sources that may open this link.
+    pub allow: Vec<IpNet>,
+    /// Where the switch connects to, tried in order.
+    pub dial: Vec<SocketAddr>,
+    /// The listener whose address and backend to dial from.
+    pub via: Option<usize>,
+    pub peer_hld: Option<Hld>,
+    pub local_hld: Option<Hld>,
+    /// Messages that a BATAP session may have unacknowledged.
+    pub window: u16,
+    pub sessions: u16,
+    pub coding: Coding,
+    /// The origins that this link may send as.
+    pub origins: Vec<Pattern>,
+    /// The addressees that are ours to deliver, when a message from this link has no short block.
+    pub addressees: Vec<Pattern>,
+    /// Whether its messages may come back to it.
+    pub hairpin: bool,
+    pub short_blocks: bool,
+    pub ack_timeout: Duration,
+    /// How long acknowledgements wait, so that they leave in groups.
+    pub ack_delay: Duration,
+    /// Sends of one message on one session, before the session is reopened.
+    pub tries: u32,
+    /// Sends of one message in all, before it is intercepted.
+    pub max_attempts: Option<u32>,
+    /// In messages.
+    pub queue_limit: Option<u64>,
+    pub when_full: WhenFull,
+    pub expire_after: Option<Duration>,
+    /// The idle time before a status query.
+    pub status_query: Option<Duration>,
+    /// Whether pushing back sends stop and resume packets.
+    pub stop_resume: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    PushBack,
+    Intercept,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub pattern: Pattern,
+    pub link: usize,
+    /// The incoming links that the route is for, sorted; empty means all.
+    pub from: Vec<usize>,
+    /// Where the route stands in the file.
+    pub line: usize,
+}
+
+/// An address that stands for others. Groups nest, but form no cycle.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub address: Address,
+    pub members: Vec<Address>,
+}

@@ -1,0 +1,122 @@
+//! Errors and warnings that point at the line of the file that causes them.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+use codespan_reporting::diagnostic::{Diagnostic, Label};
+use codespan_reporting::files::{Files, SimpleFile};
+use codespan_reporting::term;
+use toml::Spanned;
+
+/// Why a configuration cannot be used. It displays as the cause, then the file, line and an excerpt.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(super) String);
+
+/// Something that works as written, but may not be what was meant. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub line: usize,
+    pub message: String,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: {}", self.line, self.message)
+    }
+}
+
+/// An error that is not yet set against the file's text.
+pub struct Problem {
+    message: String,
+    labels: Vec<Label<()>>,
+    help: Option<String>,
+}
+
+impl Problem {
+    pub fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Self {
+        Self::new(Some(value.span()), message)
+    }
+
+    pub fn new(span: Option<Range<usize>>, message: impl Into<String>) -> Self {
+        let labels = span.map(|span| Label::primary((), span)).into_iter().collect();
+        Self { message: message.into(), labels, help: None }
+    }
+
+    /// Points at a second place too.
+    pub fn and(mut self, span: Range<usize>, note: &str) -> Self {
+        self.labels.push(Label::secondary((), span).with_message(note));
+        self
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// Suggests the known word that `word` is most likely a slip for, if one is close.
+    pub fn suggest<'a>(self, word: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        let word = word.to_lowercase();
+        let scored = known.map(|known| (strsim::jaro_winkler(&word, &known.to_lowercase()), known));
+        match scored.max_by(|one, other| one.0.total_cmp(&other.0)) {
+            Some((0.8.., best)) => self.help(format!("did you mean `{best}`?")),
+            _ => self,
+        }
+    }
+
+    /// Puts the TOML library's error in the words of someone who writes the file.
+    pub fn from_toml(error: &toml::de::Error) -> Self {
+        let (span, message) = (error.span(), error.message());
+        if let Some((key, known)) = message.strip_prefix("unknown field `").and_then(|m| m.split_once("`, ")) {
+            let known = || known.split('`').skip(1).step_by(2);
+            return Self::new(span, format!("unknown key `{key}`"))
+                .help(format!("the keys here are {}", known().collect::<Vec<_>>().join(", ")))
+                .suggest(key, known());
+        }
+        if let Some(key) = message.strip_prefix("missing field ") {
+            return Self::new(span, format!("this table needs the key {key}"));
+        }
+        let problem = Self::new(span, message.replace("a sequence", "a list"));
+        match message.strip_prefix("invalid type: ") {
+            Some("map, expected a sequence") => problem.help("this table takes double brackets, as in [[link]]"),
+            Some(rest) if rest.ends_with("a sequence") => problem.help("put it in square brackets"),
+            Some(rest) if rest.ends_with("a string") => {
+                problem.help("write it in quotes; a time also needs its unit, as in \"30s\"")
+            }
+            _ => problem,
+        }
+    }
+}
+
+/// The file's text, and the warnings about it so far.
+pub struct Source<'a> {
+    file: SimpleFile<String, &'a str>,
+    pub warnings: Vec<Warning>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(text: &'a str, path: &Path) -> Self {
+        Self { file: SimpleFile::new(path.display().to_string(), text), warnings: Vec::new() }
+    }
+
+    pub fn line<T>(&self, value: &Spanned<T>) -> usize {
+        self.file.line_index((), value.span().start).map_or(0, |index| index + 1)
+    }
+
+    pub fn warn<T>(&mut self, value: &Spanned<T>, message: impl Into<String>) {
+        self.warnings.push(Warning { line: self.line(value), message: message.into() });
+    }
+
+    pub fn render(&self, problem: Problem) -> Error {
+        let diagnostic = Diagnostic::error()
+            .with_message(&problem.message)
+            .with_labels(problem.labels)
+            .with_notes(problem.help.into_iter().collect());
+        let style = term::Config { chars: term::Chars::ascii(), ..term::Config::default() };
+        let text = term::emit_into_string(&style, &self.file, &diagnostic)
+            .unwrap_or_else(|_| format!("{}: {}", self.file.name(), problem.message));
+        // The caller says "error"; and a damaged file must not drive the terminal.
+        let text = text.strip_prefix("error: ").unwrap_or(&text).trim_end();
+        Error(text.replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}"))
+    }
+}

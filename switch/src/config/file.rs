@@ -1,0 +1,119 @@
+//! The file's keys as they are written. A value keeps its place if a later check may point at it.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::values::{BackendKind, Endpoint, HldValue, LinkCoding, Name, Network, Period, Size, Text, Transport, Within};
+use super::{Durability, WhenFull, XdpMode};
+use crate::limits::{MAX_CORE, MAX_SESSIONS_PER_LINK};
+use crate::wire::{Address, Pattern, PriorityCode};
+
+type Count = Within<1, { u32::MAX as i64 }>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub address: Option<Text<Address>>,
+    pub data_dir: Option<Spanned<PathBuf>>,
+    pub durability: Option<Text<Durability>>,
+    pub cores: Option<Spanned<Vec<Within<0, { MAX_CORE as i64 }>>>>,
+    pub memory_limit: Option<Spanned<Size>>,
+    #[serde(default)]
+    pub journal: Journal,
+    #[serde(default)]
+    pub priorities: Priorities,
+    #[serde(default)]
+    pub listen: Vec<Listen>,
+    #[serde(default)]
+    pub interface: Vec<Interface>,
+    #[serde(default)]
+    pub link: Vec<Link>,
+    #[serde(default)]
+    pub route: Vec<Route>,
+    #[serde(default)]
+    pub group: Vec<Group>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [journal] table")]
+pub struct Journal {
+    pub segment_size: Option<Spanned<Size>>,
+    pub retain_for: Option<Text<Period>>,
+    pub retain_size: Option<Size>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [priorities] table")]
+pub struct Priorities {
+    pub emergency: Vec<Spanned<Text<PriorityCode>>>,
+    pub urgent: Vec<Spanned<Text<PriorityCode>>>,
+    pub normal: Vec<Spanned<Text<PriorityCode>>>,
+    pub deferred: Vec<Spanned<Text<PriorityCode>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[listen]] table")]
+pub struct Listen {
+    pub name: Option<Spanned<Text<Name>>>,
+    pub address: Spanned<Text<Endpoint>>,
+    pub backend: Option<Spanned<Text<BackendKind>>>,
+    pub interface: Option<Spanned<Text<Name>>>,
+    #[serde(rename = "transport")]
+    pub _transport: Option<Text<Transport>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [[interface]] table")]
+pub struct Interface {
+    pub name: Spanned<Text<Name>>,
+    pub mode: Option<Text<XdpMode>>,
+    pub zero_copy: Option<Spanned<bool>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[link]] table")]
+pub struct Link {
+    pub name: Spanned<Text<Name>>,
+    pub batap: bool,
+    #[serde(default)]
+    pub allow: Vec<Spanned<Text<Network>>>,
+    #[serde(default)]
+    pub dial: Vec<Spanned<Text<Endpoint>>>,
+    pub via: Option<Spanned<String>>,
+    pub peer_hld: Option<HldValue>,
+    pub local_hld: Option<HldValue>,
+    pub window: Option<Within<1, 999>>,
+    pub sessions: Option<Within<1, { MAX_SESSIONS_PER_LINK as i64 }>>,
+    pub coding: Option<Text<LinkCoding>>,
+    pub origins: Option<Vec<Text<Pattern>>>,
+    pub addressees: Option<Vec<Text<Pattern>>>,
+    pub hairpin: Option<bool>,
+    pub short_blocks: Option<bool>,
+    pub ack_timeout: Option<Spanned<Text<Period>>>,
+    pub ack_delay: Option<Spanned<Text<Period>>>,
+    pub tries: Option<Count>,
+    pub max_attempts: Option<Count>,
+    pub queue_limit: Option<Within<1, { i64::MAX }>>,
+    pub when_full: Option<Spanned<Text<WhenFull>>>,
+    pub expire_after: Option<Spanned<Text<Period>>>,
+    pub status_query: Option<Spanned<Text<Period>>>,
+    pub stop_resume: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[route]] table")]
+pub struct Route {
+    #[serde(rename = "match")]
+    pub pattern: Spanned<Text<Pattern>>,
+    pub link: Spanned<String>,
+    pub from: Option<Spanned<Vec<Spanned<String>>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[group]] table")]
+pub struct Group {
+    pub address: Spanned<Text<Address>>,
+    pub members: Vec<Spanned<Text<Address>>>,
+}

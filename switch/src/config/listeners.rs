@@ -1,0 +1,75 @@
+//! Checks `[[listen]]` and `[[interface]]`.
+
+use foldhash::HashMap;
+
+use super::diagnostic::{Problem, Source};
+use super::load::Names;
+use super::values::{BackendKind, value};
+use super::{Backend, Interface, Listener, XdpMode, file};
+
+pub fn check(written: &[file::Listen]) -> Result<Vec<Listener>, Problem> {
+    let (mut names, mut endpoints) = (HashMap::default(), HashMap::default());
+    let mut listeners = Vec::new();
+    for listen in written {
+        let (address, backend) = (value(&listen.address).0, check_backend(listen)?);
+        let name = listen.name.as_ref().map_or_else(|| address.to_string(), |name| value(name).0.clone());
+        // Port 0 is a new port each time.
+        let is_fixed = address.port() != 0;
+        if !is_fixed && backend != Backend::Kernel {
+            return Err(Problem::at(&listen.address, "an xdp listener needs a port other than 0"));
+        }
+        if is_fixed && let Some(first) = endpoints.insert((address, backend.clone()), listen.address.span()) {
+            let message = format!("two listeners have the address {address}");
+            return Err(Problem::at(&listen.address, message).and(first, "the first"));
+        }
+        let span = listen.name.as_ref().map_or(listen.address.span(), |name| name.span());
+        if (is_fixed || listen.name.is_some())
+            && let Some(first) = names.insert(name.clone(), span.clone())
+        {
+            let problem = Problem::new(Some(span), format!("two listeners are named `{name}`"));
+            return Err(problem.and(first, "the first").help("give each its own `name`"));
+        }
+        listeners.push(Listener { name, address, backend });
+    }
+    Ok(listeners)
+}
+
+fn check_backend(listen: &file::Listen) -> Result<Backend, Problem> {
+    match (&listen.backend, &listen.interface) {
+        (Some(backend), None) if *value(backend) == BackendKind::Xdp => {
+            Err(Problem::at(backend, "an xdp listener needs an `interface`").help("add interface = \"eth0\""))
+        }
+        (Some(backend), Some(interface)) if *value(backend) == BackendKind::Kernel => {
+            Err(Problem::at(interface, "a kernel listener takes no `interface`")
+                .help("remove it, or set backend = \"xdp\""))
+        }
+        (_, Some(interface)) => Ok(Backend::Xdp { interface: value(interface).0.clone() }),
+        (_, None) => Ok(Backend::Kernel),
+    }
+}
+
+pub fn check_interfaces(
+    written: &[file::Interface],
+    listeners: &[Listener],
+    source: &mut Source,
+) -> Result<Vec<Interface>, Problem> {
+    Names::new("interface", written.iter().map(|interface| &interface.name))?;
+    let mut interfaces = Vec::new();
+    for interface in written {
+        let name = value(&interface.name).0.clone();
+        let mode = interface.mode.as_ref().map_or(XdpMode::Auto, |mode| mode.0);
+        if let Some(zero_copy) = &interface.zero_copy
+            && *zero_copy.get_ref()
+            && mode == XdpMode::Generic
+        {
+            return Err(Problem::at(zero_copy, "generic mode always copies").help("set mode = \"native\""));
+        }
+        let backend = Backend::Xdp { interface: name.clone() };
+        if !listeners.iter().any(|listener| listener.backend == backend) {
+            source.warn(&interface.name, format!("no xdp listener uses the interface `{name}`"));
+        }
+        let zero_copy = interface.zero_copy.as_ref().map(|zero_copy| *zero_copy.get_ref());
+        interfaces.push(Interface { name, mode, zero_copy });
+    }
+    Ok(interfaces)
+}

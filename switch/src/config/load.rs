@@ -1,0 +1,151 @@
+//! From a file to a [`Config`]: the text's encoding, the order of the checks, and the top-level keys.
+
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use toml::Spanned;
+
+use super::diagnostic::{Problem, Source};
+use super::values::{Name, Text, value};
+use super::{Config, Durability, Error, Journal, file, links, listeners, overlaps, routes};
+use crate::limits::{MAX_CONFIG_BYTES, MIN_MEMORY_LIMIT, SEGMENT_BYTES};
+use crate::text;
+use crate::wire::{Priority, PriorityTable};
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let fail = |cause: String| Error(format!("cannot read {}: {cause}", path.display()));
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| fail(error.to_string()))?;
+        if bytes.len() as u64 > MAX_CONFIG_BYTES {
+            return Err(fail(format!("a configuration can be at most {} MiB", MAX_CONFIG_BYTES >> 20)));
+        }
+        let bytes = text::to_plain(bytes).map_err(|error| fail(error.to_string()))?;
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            fail(format!("line {} is not UTF-8; save the file as UTF-8", valid.split(|&b| b == b'\n').count()))
+        })?;
+        Self::parse(&text, path)
+    }
+
+    /// `path` names the file in errors, and is where relative paths start.
+    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
+        let mut source = Source::new(&text, path.as_ref());
+        toml::from_str(&text)
+            .map_err(|error| Problem::from_toml(&error))
+            .and_then(|file| check(file, path.as_ref(), &mut source))
+            .map_err(|problem| source.render(problem))
+    }
+}
+
+fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, Problem> {
+    let listeners = listeners::check(&file.listen)?;
+    let interfaces = listeners::check_interfaces(&file.interface, &listeners, source)?;
+    let link_names = Names::new("link", file.link.iter().map(|link| &link.name))?;
+    let routes = routes::check(&file.route, &link_names, source)?;
+    let groups = routes::check_groups(&file.group)?;
+    let links = links::check(file.link, &listeners, source)?;
+    source.warnings.extend(overlaps::find(&routes));
+    source.warnings.sort_by_key(|warning| warning.line);
+
+    let data_dir = match &file.data_dir {
+        Some(dir) if dir.get_ref().as_os_str().is_empty() => return Err(Problem::at(dir, "the path is empty")),
+        Some(dir) => dir.get_ref(),
+        None => Path::new("data"),
+    };
+    let memory_limit = match &file.memory_limit {
+        Some(limit) if limit.get_ref().0 < MIN_MEMORY_LIMIT => {
+            return Err(Problem::at(limit, format!("`memory_limit` is at least {}KiB", MIN_MEMORY_LIMIT >> 10)));
+        }
+        Some(limit) => limit.get_ref().0,
+        None => 256 << 20,
+    };
+    let cores = file.cores.map(|cores| {
+        check_cores(Spanned::new(cores.span(), cores.get_ref().iter().map(|core| core.get()).collect()))
+    });
+    Ok(Config {
+        address: file.address.map(|address| address.0),
+        data_dir: path.parent().unwrap_or(Path::new("")).join(data_dir),
+        durability: file.durability.map_or(Durability::Sync, |durability| durability.0),
+        cores: cores.transpose()?,
+        memory_limit,
+        journal: check_journal(file.journal)?,
+        listeners,
+        interfaces,
+        links,
+        routes,
+        groups,
+        priorities: check_priorities(file.priorities)?,
+        warnings: std::mem::take(&mut source.warnings),
+    })
+}
+
+fn check_cores(cores: Spanned<Vec<usize>>) -> Result<Vec<usize>, Problem> {
+    if cores.get_ref().is_empty() {
+        return Err(Problem::at(&cores, "`cores` is empty").help("leave it out to let the switch choose"));
+    }
+    let mut seen = HashSet::default();
+    match cores.get_ref().iter().find(|&&core| !seen.insert(core)) {
+        Some(core) => Err(Problem::at(&cores, format!("core {core} is named twice; each worker needs its own"))),
+        None => Ok(cores.into_inner()),
+    }
+}
+
+fn check_journal(journal: file::Journal) -> Result<Journal, Problem> {
+    if let Some(size) = journal.segment_size.as_ref().filter(|size| !SEGMENT_BYTES.contains(&size.get_ref().0)) {
+        let (min, max) = (SEGMENT_BYTES.start() >> 10, SEGMENT_BYTES.end() >> 30);
+        return Err(Problem::at(size, format!("`segment_size` is from {min}KiB to {max}GiB")));
+    }
+    Ok(Journal {
+        segment_size: journal.segment_size.map_or(64 << 20, |size| size.get_ref().0),
+        retain_for: journal.retain_for.map_or(Duration::from_hours(7 * 24), |Text(period)| period.0),
+        retain_size: journal.retain_size.map_or(10 << 30, |size| size.0),
+    })
+}
+
+fn check_priorities(written: file::Priorities) -> Result<PriorityTable, Problem> {
+    let (mut table, mut seen) = (PriorityTable::default(), HashMap::default());
+    let lists = [written.emergency, written.urgent, written.normal, written.deferred];
+    for (codes, priority) in lists.iter().zip(Priority::ALL) {
+        for code in codes {
+            if let Some(first) = seen.insert(*value(code), code.span()) {
+                return Err(Problem::at(code, format!("{} is listed twice", value(code))).and(first, "also here"));
+            }
+            table.set(*value(code), priority);
+        }
+    }
+    Ok(table)
+}
+
+/// The names of one kind of table, each with its place in the file's list.
+pub struct Names<'a> {
+    kind: &'static str,
+    places: HashMap<&'a str, (usize, &'a Spanned<Text<Name>>)>,
+}
+
+impl<'a> Names<'a> {
+    /// Refuses a name that is used twice.
+    pub fn new(kind: &'static str, names: impl Iterator<Item = &'a Spanned<Text<Name>>>) -> Result<Self, Problem> {
+        let mut places = HashMap::default();
+        for (place, name) in names.enumerate() {
+            if let Some((_, first)) = places.insert(value(name).0.as_str(), (place, name)) {
+                let message = format!("two {kind}s are named `{}`", value(name).0);
+                return Err(Problem::at(name, message).and(first.span(), "the first"));
+            }
+        }
+        Ok(Self { kind, places })
+    }
+
+    pub fn resolve(&self, reference: &Spanned<String>) -> Result<usize, Problem> {
+        let name = reference.get_ref().trim();
+        self.places.get(name).map(|&(place, _)| place).ok_or_else(|| {
+            Problem::at(reference, format!("no {} is named `{name}`", self.kind))
+                .suggest(name, self.places.keys().copied())
+        })
+    }
+}

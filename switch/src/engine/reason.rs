@@ -1,0 +1,84 @@
+//! Why a message, or a share of one, needs an operator.
+
+use std::fmt;
+
+use crate::wire::envelope;
+
+/// Why something is in the intercept. The journal stores the numbers, so they never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    NoAddressee = 1,
+    NoOrigin = 2,
+    MalformedOrigin = 3,
+    TooManyAddresses = 4,
+    MalformedAddress = 5,
+    NoRoute = 6,
+    Loop = 7,
+    ForgedOrigin = 8,
+    TooLong = 9,
+    QueueFull = 10,
+    TooManyAttempts = 11,
+}
+
+impl Reason {
+    /// Every reason, in the order of the codes.
+    pub const ALL: [Self; 11] = [
+        Self::NoAddressee,
+        Self::NoOrigin,
+        Self::MalformedOrigin,
+        Self::TooManyAddresses,
+        Self::MalformedAddress,
+        Self::NoRoute,
+        Self::Loop,
+        Self::ForgedOrigin,
+        Self::TooLong,
+        Self::QueueFull,
+        Self::TooManyAttempts,
+    ];
+
+    pub fn code(self) -> u8 {
+        self as u8
+    }
+
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| reason.code() == code)
+    }
+
+    /// The word for JSON and metrics.
+    pub fn name(self) -> &'static str {
+        self.wording().0
+    }
+
+    fn wording(self) -> (&'static str, &'static str) {
+        match self {
+            Self::NoAddressee => ("no_addressee", "the message has no readable addressee"),
+            Self::NoOrigin => ("no_origin", "the message has no origin line"),
+            Self::MalformedOrigin => ("malformed_origin", "the origin is not an address"),
+            Self::TooManyAddresses => ("too_many_addresses", "the message has too many addresses"),
+            Self::MalformedAddress => ("malformed_address", "an address is malformed"),
+            Self::NoRoute => ("no_route", "no route matches"),
+            Self::Loop => ("loop", "it would go back to the link it came from"),
+            Self::ForgedOrigin => ("forged_origin", "its link may not send as this origin"),
+            Self::TooLong => ("too_long", "the copy would not fit a packet"),
+            Self::QueueFull => ("queue_full", "the link's queue is full"),
+            Self::TooManyAttempts => ("too_many_attempts", "the link never acknowledged it"),
+        }
+    }
+}
+
+impl From<envelope::Error> for Reason {
+    fn from(error: envelope::Error) -> Self {
+        match error {
+            envelope::Error::NoAddressee(_) => Self::NoAddressee,
+            envelope::Error::NoOrigin(_) => Self::NoOrigin,
+            envelope::Error::MalformedOrigin(_) => Self::MalformedOrigin,
+            envelope::Error::TooManyAddresses(_) => Self::TooManyAddresses,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.wording().1)
+    }
+}

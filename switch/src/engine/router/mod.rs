@@ -1,0 +1,196 @@
+//! Decides who is responsible for each addressee of a message: a link, the intercept, or nobody here.
+
+mod routing;
+mod table;
+
+use foldhash::HashMap;
+
+use self::routing::Walk;
+pub use self::routing::{Routing, Share, Target};
+use self::table::Table;
+use super::{LinkId, Reason};
+use crate::config::{Config, Link};
+use crate::wire::envelope::{self, Envelope};
+use crate::wire::{Address, Pattern, Priority, PriorityTable};
+
+/// The routing rules of one configuration. It never changes, so workers can share it.
+#[derive(Clone, Debug)]
+pub struct Router {
+    table: Table,
+    groups: HashMap<Address, Box<[Address]>>,
+    priorities: PriorityTable,
+    /// Indexed by link ID.
+    policies: Vec<Policy>,
+}
+
+/// What routing needs to know of a link.
+#[derive(Clone, Debug)]
+struct Policy {
+    origins: Filter,
+    addressees: Filter,
+    hairpin: bool,
+    short_blocks: bool,
+}
+
+/// For a link that the configuration does not have (any more).
+static DEFAULT_POLICY: Policy =
+    Policy { origins: Filter(None), addressees: Filter(None), hairpin: false, short_blocks: true };
+
+/// A list of patterns; `None` when it lets every address pass.
+#[derive(Clone, Debug)]
+struct Filter(Option<Box<[Pattern]>>);
+
+/// Where one addressee goes, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Explanation {
+    /// The address asked about or, for a group, one of its members.
+    pub addressee: Address,
+    pub target: Target,
+    /// The place in the configuration of the route that won.
+    pub route: Option<usize>,
+}
+
+impl Router {
+    /// `ids[i]` is the ID of `config.links[i]`.
+    pub fn new(config: &Config, ids: &[LinkId]) -> Self {
+        assert_eq!(ids.len(), config.links.len(), "every link has an ID");
+        let size = ids.iter().max().map_or(0, |id| id.index() + 1);
+        let mut policies = vec![DEFAULT_POLICY.clone(); size];
+        for (link, id) in config.links.iter().zip(ids) {
+            policies[id.index()] = Policy::new(link);
+        }
+        Self {
+            table: Table::new(&config.routes, ids),
+            groups: config.groups.iter().map(|group| (group.address, group.members[..].into())).collect(),
+            priorities: config.priorities.clone(),
+            policies,
+        }
+    }
+
+    /// Routes a message that came from link `from`, replacing what `out` held.
+    pub fn route(&self, message: &[u8], from: LinkId, out: &mut Routing) {
+        let policy = self.policy(from);
+        // Most messages are canonical and have one addressee: nothing to expand, sort or rewrite.
+        if let Some((envelope, Some(addressee))) = envelope::parse_canonical(message)
+            && policy.origins.passes(envelope.origin())
+            && policy.addressees.passes(addressee)
+            && !self.groups.contains_key(&addressee)
+            && let Some(rule) = self.table.find(addressee, Some(from))
+            && (rule.link != from || policy.hairpin)
+        {
+            out.reset(self.priorities.get(envelope.priority_code()));
+            out.push(Target::Link(rule.link), true, Some(addressee));
+        } else {
+            self.route_any(message, from, out);
+        }
+    }
+
+    /// Says where an address on the normal lines would go. Without `from`, no link's own rules apply.
+    pub fn explain(&self, address: Address, from: Option<LinkId>) -> Vec<Explanation> {
+        if from.is_some_and(|from| !self.policy(from).addressees.passes(address)) {
+            return vec![Explanation { addressee: address, target: Target::NotOurs, route: None }];
+        }
+        let (mut walk, mut explanations) = (Walk::default(), Vec::new());
+        walk.stack.push(address);
+        while let Some(addressee) = self.next_addressee(&mut walk) {
+            explanations.push(self.decide(addressee, from));
+        }
+        explanations
+    }
+
+    #[inline(never)]
+    fn route_any(&self, message: &[u8], from: LinkId, out: &mut Routing) {
+        let envelope = match Envelope::parse(message) {
+            Ok(envelope) => envelope,
+            Err(error) => {
+                out.reset(Priority::Normal);
+                return out.push(Target::Intercept(error.into()), false, None);
+            }
+        };
+        out.reset(self.priorities.get(envelope.priority_code()));
+        out.walk.seen.clear();
+        let policy = self.policy(from);
+        let forged = !policy.origins.passes(envelope.origin());
+        let is_ours = |address| envelope.short_block().is_some() || policy.addressees.passes(address);
+
+        let (mut malformed, mut expanded) = (false, false);
+        for word in envelope.routing_block().words() {
+            match word {
+                Err(_) => malformed = true,
+                Ok(address) if !forged && is_ours(address) => {
+                    out.walk.stack.push(address);
+                    while let Some(addressee) = self.next_addressee(&mut out.walk) {
+                        out.decide(addressee, self.decide(addressee, Some(from)).target);
+                    }
+                    expanded |= self.groups.contains_key(&address);
+                }
+                Ok(_) => {}
+            }
+        }
+        // These come second, since an address that is not ours as written is ours as a member of our group.
+        if forged || policy.addressees.0.is_some() {
+            let target = if forged { Target::Intercept(Reason::ForgedOrigin) } else { Target::NotOurs };
+            for address in envelope.routing_block().addresses() {
+                if out.walk.seen.insert(address) {
+                    out.decide(address, target);
+                }
+            }
+        }
+
+        let needs_no_block = |link, has_all: bool| (has_all && !expanded) || !self.policy(link).short_blocks;
+        out.gather(|link, has_all| envelope.is_canonical() && needs_no_block(link, has_all));
+        if malformed && !forged {
+            out.push(Target::Intercept(Reason::MalformedAddress), false, None);
+        }
+    }
+
+    /// Takes the next address off the stack that is neither a repeat nor a group, expanding groups in place.
+    fn next_addressee(&self, walk: &mut Walk) -> Option<Address> {
+        while let Some(address) = walk.stack.pop() {
+            if walk.seen.insert(address) {
+                match self.groups.get(&address) {
+                    Some(members) => walk.stack.extend(members.iter().rev()),
+                    None => return Some(address),
+                }
+            }
+        }
+        None
+    }
+
+    fn decide(&self, addressee: Address, from: Option<LinkId>) -> Explanation {
+        let rule = self.table.find(addressee, from);
+        let target = match rule.map(|rule| rule.link) {
+            None => Target::Intercept(Reason::NoRoute),
+            Some(link) if Some(link) == from && !self.policy(link).hairpin => Target::Intercept(Reason::Loop),
+            Some(link) => Target::Link(link),
+        };
+        Explanation { addressee, target, route: rule.map(|rule| rule.route as usize) }
+    }
+
+    #[inline]
+    fn policy(&self, link: LinkId) -> &Policy {
+        self.policies.get(link.index()).unwrap_or(&DEFAULT_POLICY)
+    }
+}
+
+impl Policy {
+    fn new(link: &Link) -> Self {
+        Self {
+            origins: Filter::new(&link.origins),
+            addressees: Filter::new(&link.addressees),
+            hairpin: link.hairpin,
+            short_blocks: link.short_blocks,
+        }
+    }
+}
+
+impl Filter {
+    fn new(patterns: &[Pattern]) -> Self {
+        Self((!patterns.contains(&Pattern::ANY)).then(|| patterns.into()))
+    }
+
+    #[inline(always)]
+    fn passes(&self, address: Address) -> bool {
+        self.0.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| pattern.matches(address)))
+    }
+}

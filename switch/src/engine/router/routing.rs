@@ -1,0 +1,89 @@
+//! The result of routing one message. It is reused, so that routing allocates nothing in steady state.
+
+use std::ops::Range;
+
+use foldhash::HashSet;
+
+use crate::engine::{LinkId, Reason};
+use crate::wire::{Address, Priority};
+
+/// Who is responsible for an addressee from here on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Target {
+    Link(LinkId),
+    Intercept(Reason),
+    /// The incoming link's `addressees` leave it to another network.
+    NotOurs,
+}
+
+/// The addressees of a message that have one target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share<'a> {
+    pub target: Target,
+    /// Whether the message leaves for the link byte for byte.
+    pub verbatim: bool,
+    /// In the message's order, each once. Empty for an unreadable message and for malformed addresses.
+    pub addressees: &'a [Address],
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Routing {
+    pub priority: Priority,
+    shares: Vec<(Target, bool, Range<usize>)>,
+    addressees: Vec<Address>,
+    /// Each addressee's target and place in the message, before they are gathered into shares.
+    decisions: Vec<(Target, usize, Address)>,
+    pub(super) walk: Walk,
+}
+
+/// Scratch space for expanding groups and dropping repeats.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Walk {
+    pub seen: HashSet<Address>,
+    pub stack: Vec<Address>,
+}
+
+impl Routing {
+    /// At least one share, and one for each target.
+    #[inline]
+    pub fn shares(&self) -> impl ExactSizeIterator<Item = Share<'_>> {
+        self.shares.iter().map(|(target, verbatim, range)| Share {
+            target: *target,
+            verbatim: *verbatim,
+            addressees: &self.addressees[range.clone()],
+        })
+    }
+
+    #[inline]
+    pub(super) fn reset(&mut self, priority: Priority) {
+        self.priority = priority;
+        self.shares.clear();
+        self.addressees.clear();
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, target: Target, verbatim: bool, addressee: Option<Address>) {
+        let start = self.addressees.len();
+        if let Some(addressee) = addressee {
+            self.addressees.push(addressee);
+        }
+        self.shares.push((target, verbatim, start..self.addressees.len()));
+    }
+
+    pub(super) fn decide(&mut self, addressee: Address, target: Target) {
+        self.decisions.push((target, self.decisions.len(), addressee));
+    }
+
+    /// Turns the decisions into shares. `is_verbatim` gets a link, and whether it has every addressee.
+    pub(super) fn gather(&mut self, is_verbatim: impl Fn(LinkId, bool) -> bool) {
+        self.decisions.sort_unstable_by_key(|&(target, place, _)| (target, place));
+        for share in self.decisions.chunk_by(|one, next| one.0 == next.0) {
+            let (target, start) = (share[0].0, self.addressees.len());
+            let has_all = share.len() == self.decisions.len();
+            let verbatim = matches!(target, Target::Link(link) if is_verbatim(link, has_all));
+            self.addressees.extend(share.iter().map(|&(_, _, addressee)| addressee));
+            self.shares.push((target, verbatim, start..self.addressees.len()));
+        }
+        self.decisions.clear();
+    }
+}
