@@ -1,3 +1,4 @@
 //! Tools for trying out and measuring the switch.
 
 pub mod bed;
+pub mod process;

@@ -1,0 +1,197 @@
+//! Runs `matip serve` as a child process and reads its reports, for the demo, the benchmarks and the tests.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow};
+use rustix::process::{Pid, Signal, kill_process};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::bed::Side;
+
+/// How long a report may take. It covers a clean stop, which waits ten seconds for silent peers.
+const REPORT_WITHIN: Duration = Duration::from_secs(60);
+/// How much of the log's end an error shows.
+const LOG_LINES_SHOWN: usize = 60;
+
+/// A running switch. Dropping it kills the process.
+pub struct Switch {
+    pub ready: Ready,
+    process: Process,
+}
+
+/// What the switch says once it serves.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Ready {
+    pub workers: Vec<Worker>,
+    pub listeners: Vec<Listener>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Listener {
+    pub name: String,
+    /// With the real port, where the configuration has 0.
+    pub address: SocketAddr,
+    pub backend: String,
+    /// For xdp, such as "native, copy".
+    pub mode: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Report {
+    /// Summed over the workers.
+    pub counters: Counters,
+    pub workers: Vec<Worker>,
+    #[serde(default)]
+    pub interfaces: Vec<Interface>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Worker {
+    pub core: Option<usize>,
+    /// Empty in [`Ready`].
+    #[serde(default)]
+    pub counters: Counters,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Interface {
+    pub name: String,
+    pub driver: String,
+    pub mode: String,
+    pub verdicts: Counters,
+    pub counters: Counters,
+}
+
+/// Indexing by a name that the switch did not report panics, so that a misspelt name cannot pass for 0.
+pub type Counters = BTreeMap<String, u64>;
+
+impl Switch {
+    /// Writes `config` to `matip.toml` in `folder`, starts `program` on it, inside `side` if one is given, and
+    /// waits until it serves. The log goes to `matip.log` there. The calling thread must outlive the switch.
+    pub fn start(program: &Path, config: &str, folder: &Path, side: Option<&Side>) -> Result<Self> {
+        let mut process = Process::spawn(program, config, folder, side)?;
+        Ok(Self { ready: process.next_event("ready")?, process })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.child.id()
+    }
+
+    /// Everything logged so far.
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    /// Asks for the counters as they are now.
+    pub fn report(&mut self) -> Result<Report> {
+        self.process.signal(Signal::USR1)?;
+        self.process.next_event("counters")
+    }
+
+    /// Sends SIGTERM and returns at once; [`Switch::wait`] follows.
+    pub fn terminate(&mut self) -> Result<()> {
+        self.process.signal(Signal::TERM)
+    }
+
+    /// Waits for a switch that was told to stop, checks its exit status, and gives its last counters.
+    pub fn wait(&mut self) -> Result<Report> {
+        let report = self.process.next_event("stopped")?;
+        let status = self.process.child.wait()?;
+        if status.success() { Ok(report) } else { Err(self.process.failure(&format!("ended with {status}"))) }
+    }
+
+    /// Stops the switch cleanly, and gives its last counters.
+    pub fn stop(&mut self) -> Result<Report> {
+        self.terminate()?;
+        self.wait()
+    }
+
+    /// Sends SIGKILL, and waits until the process is gone.
+    pub fn kill(&mut self) -> Result<()> {
+        self.process.child.kill()?;
+        Ok(self.process.child.wait().map(drop)?)
+    }
+}
+
+struct Process {
+    child: Child,
+    /// Standard output, by way of a thread, so that a wait for it can time out.
+    lines: Receiver<String>,
+    log_path: PathBuf,
+}
+
+impl Process {
+    fn spawn(program: &Path, config: &str, folder: &Path, side: Option<&Side>) -> Result<Self> {
+        let (config_path, log_path) = (folder.join("matip.toml"), folder.join("matip.log"));
+        fs::write(&config_path, config).with_context(|| format!("cannot write {}", config_path.display()))?;
+        let log = File::create(&log_path).with_context(|| format!("cannot write {}", log_path.display()))?;
+        let mut command = side.map_or_else(|| Command::new(program), |side| side.command(program));
+        command.args(["serve", "--json", "--config"]).arg(&config_path);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        let output = BufReader::new(child.stdout.take().expect("standard output is a pipe"));
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        Ok(Self { child, lines, log_path })
+    }
+
+    fn signal(&mut self, signal: Signal) -> Result<()> {
+        // Once a child has been waited for, its number may belong to another process.
+        match self.child.try_wait()? {
+            None => Ok(kill_process(Pid::from_child(&self.child), signal)?),
+            Some(status) => Err(self.failure(&format!("has ended with {status}"))),
+        }
+    }
+
+    /// Skips to the next line that reports `event`.
+    fn next_event<T: DeserializeOwned>(&mut self, event: &str) -> Result<T> {
+        loop {
+            let line = match self.lines.recv_timeout(REPORT_WITHIN) {
+                Ok(line) => line,
+                Err(RecvTimeoutError::Timeout) => {
+                    return Err(self.failure(&format!("did not report `{event}` within {REPORT_WITHIN:?}")));
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    let status = self.child.wait()?;
+                    return Err(self.failure(&format!("ended with {status} before it reported `{event}`")));
+                }
+            };
+            let unreadable = || format!("cannot read this report of the switch: {line}");
+            let report: serde_json::Value = serde_json::from_str(&line).with_context(unreadable)?;
+            if report["event"] == event {
+                return serde_json::from_value(report).with_context(unreadable);
+            }
+        }
+    }
+
+    fn log(&self) -> String {
+        match fs::read(&self.log_path) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) => format!("cannot read {}: {error}", self.log_path.display()),
+        }
+    }
+
+    fn failure(&self, what: &str) -> Error {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        let end = lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n");
+        anyhow!("the switch {what}. Its log ends:\n{end}")
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Either fails only if the process is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
