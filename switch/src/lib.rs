@@ -15,4 +15,7 @@ macro_rules! internal {
 
 pub mod wire;
 
+#[doc(hidden)]
+pub use cli::main;
+
 internal!(cli, config, engine, lab, limits, net, runtime, text);

@@ -27,3 +27,5 @@ pub const MAX_SESSIONS_PER_LINK: u16 = 4096;
 pub const MIN_MEMORY_LIMIT: u64 = 64 << 10;
 /// The size of a journal segment.
 pub const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = (256 << 10)..=(1 << 30);
+/// Messages that the client holds for a caller that is busy sending.
+pub const MAX_CLIENT_INBOX: usize = 4096;

@@ -1,1 +1,8 @@
-fn main() {}
+//! The `matip` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    matip_switch::main()
+}

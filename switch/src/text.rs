@@ -17,3 +17,33 @@ pub fn to_plain(bytes: Vec<u8>) -> Result<Vec<u8>, DamagedUtf16> {
     let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
     text.map(String::into_bytes).map_err(|_| DamagedUtf16)
 }
+
+/// One line for a terminal: control characters and bytes that are not UTF-8 are written as escapes.
+pub fn printable(bytes: &[u8]) -> String {
+    escape(bytes, char::is_control)
+}
+
+/// A string for JSON, which escapes control characters itself: bytes that are not UTF-8 become `\xNN`.
+pub fn unicode(bytes: &[u8]) -> String {
+    escape(bytes, |_| false)
+}
+
+/// The lines of a text, whichever line ends it has, each safe for a terminal.
+pub fn printable_lines(bytes: &[u8]) -> impl Iterator<Item = String> {
+    bytes.split(|&byte| byte == b'\n').map(|line| printable(line.strip_suffix(b"\r").unwrap_or(line)))
+}
+
+fn escape(bytes: &[u8], is_unsafe: impl Fn(char) -> bool) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if is_unsafe(character) {
+                text.push_str(&format!("\\x{:02x}", u32::from(character)));
+            } else {
+                text.push(character);
+            }
+        }
+        text.push_str(&chunk.invalid().escape_ascii().to_string());
+    }
+    text
+}

@@ -1,1 +1,81 @@
-//! cli
+//! The `matip` command line. Results go to standard output, logs to standard error.
+
+mod check;
+mod decode;
+mod message;
+mod recv;
+mod route;
+mod send;
+mod session;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+/// A kernel-bypass switch for airline Type B messages over MATIP (RFC 2351).
+#[derive(Parser)]
+#[command(name = "matip", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How much to log: off, error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", display_order = 100)]
+    log_level: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check a configuration
+    Check(check::Args),
+    /// Say where each address goes, and by which rule
+    Route(route::Args),
+    /// Show the envelope of saved messages
+    Decode(decode::Args),
+    /// Send messages over MATIP
+    Send(send::Args),
+    /// Receive messages over MATIP
+    Recv(recv::Args),
+}
+
+/// Runs the command line. The status is 0 when done, 1 when failed, and 2 for wrong usage.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(cli.log_level)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let outcome = match cli.command {
+        Command::Check(args) => check::run(args),
+        Command::Route(args) => route::run(args),
+        Command::Decode(args) => decode::run(args),
+        Command::Send(args) => send::run(args),
+        Command::Recv(args) => recv::run(args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // If standard error is closed too, the status is all that can be said.
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Prints a result and a line end. A reader that has seen enough and closed its pipe is no failure.
+fn print(result: impl std::fmt::Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{result}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write to standard output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// "1 link", "2 links".
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -16,6 +16,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 pub use self::diagnostic::{Error, Warning};
+pub use self::values::Period;
 use crate::wire::matip::{Coding, Hld};
 use crate::wire::{Address, Pattern, PriorityTable};
 

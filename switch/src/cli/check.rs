@@ -1,0 +1,53 @@
+//! `matip check`: loads a configuration as `serve` would, and starts nothing.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{count, print};
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration file
+    #[arg(long, short, value_name = "FILE")]
+    config: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let config = match Config::load(&args.config) {
+        Ok(config) => config,
+        Err(error) => {
+            if args.json {
+                print(json!({ "valid": false, "error": error.to_string() }))?;
+            }
+            return Err(error.into());
+        }
+    };
+    let Config { listeners, links, routes, groups, warnings, .. } = &config;
+    if args.json {
+        let warnings = warnings.iter().map(|warning| json!({ "line": warning.line, "message": warning.message }));
+        return print(json!({
+            "valid": true,
+            "listeners": listeners.len(),
+            "links": links.len(),
+            "routes": routes.len(),
+            "groups": groups.len(),
+            "warnings": warnings.collect::<Vec<_>>(),
+        }));
+    }
+    for warning in warnings {
+        print(format_args!("warning: {warning}"))?;
+    }
+    let counts = [
+        count(listeners.len(), "listener"),
+        count(links.len(), "link"),
+        count(routes.len(), "route"),
+        count(groups.len(), "group"),
+        count(warnings.len(), "warning"),
+    ];
+    print(format_args!("valid: {}", counts.join(", ")))
+}

@@ -1,0 +1,201 @@
+//! `matip recv`: receives messages, and acknowledges each only once it is written out.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use tracing::{info, warn};
+
+use super::{count, message, session};
+use crate::lab::client::{self, Client, Error, Received, Settings};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("peer").required(true))]
+pub struct Args {
+    /// Connect to this peer and open a session; the port is 351 if left out
+    #[arg(long, value_name = "HOST:PORT", group = "peer")]
+    from: Option<String>,
+    /// Wait here for peers to open sessions, one at a time
+    #[arg(long, value_name = "ADDRESS:PORT", group = "peer")]
+    listen: Option<String>,
+    #[command(flatten)]
+    session: session::Args,
+    /// Stop after this many messages, and fail with fewer
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    count: Option<u32>,
+    /// Stop when no message has come for this long, such as 5s
+    #[arg(long, value_name = "TIME", value_parser = session::parse_timeout)]
+    timeout: Option<Duration>,
+    /// Save each message in a numbered file here, and print the file's name
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print one JSON object for each message
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let folder = args.out.as_deref().map(|dir| Folder::open(dir).with_context(|| cannot_save(dir))).transpose()?;
+    let mut receiver = Receiver { args: &args, folder, received: 0, idle_since: Instant::now() };
+    let settings = args.session.settings();
+    let settings = Settings { timeout: settings.timeout.min(args.timeout.unwrap_or(Duration::MAX)), ..settings };
+    if let Some(address) = &args.listen {
+        receiver.listen(address, settings)?;
+    } else if let Some(peer) = &args.from {
+        let mut client = session::open(peer, settings)?;
+        info!("session open with {peer}");
+        match receiver.drain(&mut client)? {
+            None => receiver.close(client)?,
+            Some(Error::Closed(0)) => info!("the peer closed the session"),
+            Some(error) => bail!("{error}, after {}", count(receiver.received, "message")),
+        }
+    }
+    match args.count {
+        Some(wanted) if !receiver.has_all() => {
+            bail!("only {} of {} arrived", receiver.received, count(wanted as usize, "message"))
+        }
+        _ => Ok(()),
+    }
+}
+
+struct Receiver<'a> {
+    args: &'a Args,
+    folder: Option<Folder>,
+    received: usize,
+    idle_since: Instant,
+}
+
+impl Receiver<'_> {
+    fn has_all(&self) -> bool {
+        self.args.count.is_some_and(|wanted| self.received >= wanted as usize)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.args.timeout.map(|timeout| self.idle_since + timeout)
+    }
+
+    /// One peer's fault ends its session, not the command.
+    fn listen(&mut self, address: &str, settings: Settings) -> anyhow::Result<()> {
+        let listener = TcpListener::bind(&session::resolve(address)?[..])
+            .with_context(|| format!("cannot listen on {address}"))?;
+        info!("listening on {}", listener.local_addr()?);
+        while self.deadline().is_none_or(|deadline| Instant::now() < deadline) {
+            if !client::is_readable(&listener, self.deadline())? {
+                continue;
+            }
+            let (stream, peer) = listener.accept().context("cannot accept a connection")?;
+            let mut session = Client::accept(stream, settings).inspect_err(|error| warn!("{peer}: {error}"));
+            while let Ok(mut client) = session {
+                info!("session open with {peer}");
+                session = match self.drain(&mut client)? {
+                    None => return self.close(client),
+                    Some(Error::Closed(_)) => client.accept_again(),
+                    Some(error) => Err(error).inspect_err(|error| warn!("{peer}: {error}")),
+                };
+            }
+        }
+        Ok(())
+    }
+
+    /// Receives until the count or the timeout is reached, or else says what ended the session.
+    fn drain(&mut self, client: &mut Client) -> anyhow::Result<Option<Error>> {
+        while !self.has_all() {
+            let received = match client.receive(self.deadline()) {
+                Ok(Some(received)) => received,
+                other => return Ok(other.err()),
+            };
+            self.write_out(&received)?;
+            if let Err(error) = client.acknowledge(&received) {
+                warn!("a message is written out but not acknowledged, so it will come again: {error}");
+            }
+        }
+        Ok(None)
+    }
+
+    fn close(&mut self, client: Client) -> anyhow::Result<()> {
+        client.close(|late| {
+            if late.serial.is_some() {
+                return Ok(());
+            }
+            warn!("one more message was under way; without BATAP it will not come again, so it is kept");
+            self.write_out(&late)
+        })
+    }
+
+    fn write_out(&mut self, received: &Received) -> anyhow::Result<()> {
+        match &mut self.folder {
+            None => show(received, self.args.json)?,
+            Some(folder) => {
+                let name = message::name(&folder.save(received).with_context(|| cannot_save(&folder.path))?);
+                let mut object = to_json(received);
+                object["file"] = name.as_str().into();
+                super::print(if self.args.json { object.to_string() } else { name })?;
+            }
+        }
+        self.received += 1;
+        self.idle_since = Instant::now();
+        Ok(())
+    }
+}
+
+/// Writes a message to standard output. A closed pipe is a failure here, since this is the only copy.
+pub fn show(received: &Received, json: bool) -> anyhow::Result<()> {
+    if received.possible_duplicate && !json {
+        warn!("the next message is a possible duplicate");
+    }
+    match json {
+        true => writeln!(io::stdout(), "{}", to_json(received)),
+        false => session::show(&received.message),
+    }
+    .context("cannot write a message to standard output")
+}
+
+fn to_json(received: &Received) -> serde_json::Value {
+    let mut object = message::to_json(&received.message);
+    object["possible_duplicate"] = (received.possible_duplicate || object["possible_duplicate"] == true).into();
+    object["hex"] = received.message.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
+    object
+}
+
+fn cannot_save(dir: &Path) -> String {
+    format!("cannot save messages in {}", message::name(dir))
+}
+
+/// A directory of numbered messages. Numbers go on after those already there.
+struct Folder {
+    path: PathBuf,
+    last: u64,
+}
+
+impl Folder {
+    fn open(path: &Path) -> io::Result<Self> {
+        fs::create_dir_all(path)?;
+        let number = |entry: fs::DirEntry| entry.file_name().to_str()?.split('.').next()?.parse::<u32>().ok();
+        let last = fs::read_dir(path)?.flatten().filter_map(number).max().unwrap_or(0);
+        Ok(Self { path: path.into(), last: last.into() })
+    }
+
+    /// Returns once the message is on stable storage. No file is ever overwritten.
+    fn save(&mut self, received: &Received) -> io::Result<PathBuf> {
+        let mark = if received.possible_duplicate { ".pdm" } else { "" };
+        loop {
+            self.last += 1;
+            let path = self.path.join(format!("{:06}{mark}.tty", self.last));
+            let mut file = match File::options().write(true).create_new(true).mode(0o600).open(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
+                file => file?,
+            };
+            if let Err(error) = file.write_all(&received.message).and_then(|()| file.sync_all()) {
+                // Half a message must not pass for a whole one.
+                let _ = fs::remove_file(&path);
+                return Err(error);
+            }
+            File::open(&self.path)?.sync_all()?;
+            return Ok(path);
+        }
+    }
+}

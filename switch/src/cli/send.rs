@@ -1,0 +1,95 @@
+//! `matip send`: sends files as messages, and succeeds only once the peer has them all.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::{count, message, print, session};
+use crate::lab::client::{Received, Settings};
+use crate::wire::envelope::Envelope;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files of one message each; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The peer; the port is 351 if left out
+    #[arg(long, value_name = "HOST:PORT")]
+    to: String,
+    #[command(flatten)]
+    session: session::Args,
+    /// With BATAP, how many messages may be unacknowledged
+    #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..=999))]
+    window: u16,
+    /// How long to wait for an answer; with BATAP, the time before a repeat
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = session::parse_timeout)]
+    timeout: Duration,
+    /// With BATAP, how often to send a message before giving up
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    tries: u32,
+    /// Print the result, and any message from the peer, as JSON objects
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let Args { window, timeout, tries, .. } = args;
+    let settings = Settings { window, timeout, tries, ..args.session.settings() };
+    let messages = read_all(&args.files, settings.max_message_len())?;
+    let mut client = session::open(&args.to, settings)?;
+
+    let mut sent = 0;
+    let mut send_all = || -> anyhow::Result<()> {
+        for message in &messages {
+            client.send(message)?;
+            sent += 1;
+            client.take_received().try_for_each(|received| keep(received, args.json))?;
+        }
+        Ok(client.flush()?)
+    };
+    let outcome = send_all();
+    // Without BATAP, a failure leaves every message in doubt.
+    let mut in_doubt: Vec<_> = if settings.batap { client.unacknowledged().collect() } else { (0..sent).collect() };
+    in_doubt.extend(sent..messages.len());
+    in_doubt.sort_unstable();
+    in_doubt.dedup();
+    client.close(|received| keep(received, args.json))?;
+
+    let names = outcome.is_err().then(|| in_doubt.iter().map(|&place| message::name(&args.files[place])));
+    let names: Vec<_> = names.into_iter().flatten().collect();
+    if args.json {
+        print(json!({ "confirmed": messages.len() - names.len(), "unconfirmed": names, "batap": settings.batap }))?;
+    }
+    if let Err(error) = outcome {
+        bail!("{error:#}; not confirmed: {}", names.join(", "));
+    }
+    let by = if settings.batap { "BATAP" } else { "the peer's TCP" };
+    info!("sent {}, acknowledged by {by}", count(messages.len(), "message"));
+    Ok(())
+}
+
+/// Reads every file before anything is sent, so that a bad one does not leave the job half done.
+fn read_all(files: &[PathBuf], max_len: usize) -> anyhow::Result<Vec<Vec<u8>>> {
+    let read = |path: &PathBuf| {
+        let bytes = message::read(path, max_len).with_context(|| message::name(path))?;
+        if let Err(error) = Envelope::parse(&bytes) {
+            warn!("{}: {error}; a switch will intercept it", message::name(path));
+        }
+        Ok(bytes)
+    };
+    files.iter().map(read).collect()
+}
+
+/// The peer may use the session to deliver its own queue. With BATAP it keeps what is not acknowledged;
+/// without, this is the only copy.
+fn keep(received: Received, json: bool) -> anyhow::Result<()> {
+    if received.serial.is_some() {
+        info!("the peer sent a message, which stays with it until `matip recv` acknowledges it");
+        return Ok(());
+    }
+    warn!("the peer sent a message, which goes to standard output");
+    super::recv::show(&received, json)
+}
