@@ -1,0 +1,184 @@
+//! The test bed carries traffic, spoils what it is told to, and leaves nothing behind.
+
+mod patience;
+mod privileged;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsFd;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use matip_switch::lab::bed::{Bed, Faults, Options};
+use matip_switch::net::netlink;
+use matip_switch::net::xdp::device::Device;
+use patience::eventually;
+
+const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
+
+fn with_faults(faults: Faults) -> Options {
+    Options { faults: Some(faults), ..Options::default() }
+}
+
+#[test]
+fn every_kind_of_bed_carries_tcp_in_both_families() {
+    let megabyte: Vec<u8> = (0..1 << 20).map(|at| (at % 251) as u8).collect();
+    for options in [
+        Options::default(),
+        Options { queues: 4, mtu: 9000, offloads: true, faults: None },
+        with_faults(Faults { loss: 0.02, reorder: 0.02, delay: Duration::from_millis(1), seed: 1 }),
+    ] {
+        let Some(bed) = privileged::bed(options) else { return };
+        let device = bed.switch.device().unwrap();
+        assert_eq!((device.queues, device.mtu), (options.queues, options.mtu));
+        for (switch, peer) in pairs(&bed) {
+            let listener = bed.switch.run(|| TcpListener::bind((switch, 351))).unwrap();
+            let mut client = bed.peers.run(|| TcpStream::connect((switch, 351))).unwrap();
+            let mut received = Vec::new();
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    client
+                        .write_all(&megabyte)
+                        .and_then(|()| client.shutdown(std::net::Shutdown::Write))
+                        .unwrap()
+                });
+                let (mut server, source) = listener.accept().unwrap();
+                server.read_to_end(&mut received).unwrap();
+                assert_eq!(source.ip(), peer);
+            });
+            assert!(received == megabyte, "{options:?} to {switch}");
+        }
+    }
+}
+
+/// The first address of the switch and of the peers, in each family.
+fn pairs(bed: &Bed) -> [(IpAddr, IpAddr); 2] {
+    [
+        (bed.switch.ipv4[0].into(), bed.peers.ipv4[0].into()),
+        (bed.switch.ipv6[0].into(), bed.peers.ipv6[0].into()),
+    ]
+}
+
+#[test]
+fn the_next_hop_is_resolved_on_request() {
+    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let (index, mac) = (bed.switch.device().unwrap().index, bed.peers.device().unwrap().mac);
+    bed.switch.run(|| {
+        for (switch, peer) in pairs(&bed) {
+            assert!(netlink::addresses(index).unwrap().contains(&switch));
+            eventually("the peer is resolved", || {
+                netlink::next_hop(index, switch, peer).unwrap() == Some(mac)
+            });
+            assert!(netlink::next_hop(index, switch, switch).is_err(), "our own address has no next hop");
+        }
+        assert_eq!(
+            netlink::next_hop(index, bed.switch.ipv4[0].into(), [192, 0, 2, 99].into()).unwrap(),
+            None
+        );
+    });
+}
+
+/// Sends 1,000 numbered datagrams, and returns the numbers that arrive, in their order.
+fn survivors(bed: &Bed) -> Vec<u16> {
+    let receiver = bed.switch.run(|| UdpSocket::bind((bed.switch.ipv4[0], 9))).unwrap();
+    rustix::net::sockopt::set_socket_recv_buffer_size_force(&receiver, 8 << 20).unwrap();
+    receiver.set_nonblocking(true).unwrap();
+    bed.peers.run(|| {
+        // The kernel holds only a few datagrams while it waits for ARP.
+        let (index, (switch, peer)) = (Device::find(&bed.peers.interface).unwrap().index, pairs(bed)[0]);
+        eventually("the switch is resolved", || netlink::next_hop(index, peer, switch).unwrap().is_some());
+        let sender = UdpSocket::bind((peer, 0)).unwrap();
+        for number in 0..1000_u16 {
+            sender.send_to(&number.to_be_bytes(), (switch, 9)).unwrap();
+        }
+    });
+    let (mut numbers, mut bytes) = (Vec::new(), [0; 2]);
+    eventually("each datagram arrives or is counted as dropped", || {
+        while receiver.recv(&mut bytes).is_ok() {
+            numbers.push(u16::from_be_bytes(bytes));
+        }
+        numbers.len() as u64 + bed.tally().dropped == 1000
+    });
+    numbers
+}
+
+#[test]
+fn loss_is_counted_and_follows_the_seed() {
+    let arrivals = [7, 7, 8].map(|seed| {
+        privileged::bed(with_faults(Faults { loss: 0.1, seed, ..Faults::default() }))
+            .map(|bed| survivors(&bed))
+    });
+    let [Some(first), Some(again), Some(other)] = arrivals else { return };
+    assert!((860..=940).contains(&first.len()), "{} of 1000 arrived", first.len());
+    assert_eq!(first, again);
+    assert_ne!(first, other);
+}
+
+#[test]
+fn reordering_loses_nothing() {
+    let Some(bed) = privileged::bed(with_faults(Faults { reorder: 0.1, ..Faults::default() })) else {
+        return;
+    };
+    let mut numbers = survivors(&bed);
+    assert!(!numbers.is_sorted());
+    assert!((60..=140).contains(&bed.tally().reordered), "{:?}", bed.tally());
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(0..1000));
+}
+
+#[test]
+fn nothing_arrives_before_its_delay() {
+    let delay = Duration::from_millis(50);
+    let Some(bed) = privileged::bed(with_faults(Faults { delay, ..Faults::default() })) else { return };
+    let listener = bed.switch.run(|| TcpListener::bind((bed.switch.ipv4[0], 351))).unwrap();
+    let start = Instant::now();
+    bed.peers.run(|| TcpStream::connect(listener.local_addr()?)).unwrap();
+    assert!(start.elapsed() >= 2 * delay);
+}
+
+/// Runs a veth pair from `observer` into `namespace`, and returns a check that it is gone. The kernel removes
+/// the pair when, and only when, it destroys that namespace.
+fn watch(observer: &Bed, namespace: File, name: &'static str) -> impl Fn() -> bool {
+    observer.switch.run(|| {
+        let own = File::open(OWN_NAMESPACE).unwrap();
+        netlink::add_veth([(name, own.as_fd()), ("witness", namespace.as_fd())], 1, 1500).unwrap();
+    });
+    move || observer.switch.run(|| Device::find(name).is_err())
+}
+
+#[test]
+fn a_dropped_bed_leaves_nothing() {
+    let Some(observer) = privileged::bed(Options::default()) else { return };
+    let bed = Bed::new(with_faults(Faults::default())).unwrap();
+    let gone = [(&bed.switch, "first"), (&bed.peers, "second")]
+        .map(|(side, name)| watch(&observer, side.run(|| File::open(OWN_NAMESPACE)).unwrap(), name));
+    assert!(!gone[0]() && !gone[1]());
+    assert!(Device::find(&bed.switch.interface).is_err(), "the host sees nothing of the bed");
+    drop(bed);
+    eventually("both namespaces are destroyed", || gone[0]() && gone[1]());
+}
+
+#[test]
+fn a_killed_owner_takes_its_bed_and_its_children_with_it() {
+    const NAME: &str = "a_killed_owner_takes_its_bed_and_its_children_with_it";
+    if std::env::var_os(NAME).is_some() {
+        let bed = Bed::new(Options::default()).unwrap();
+        let mut child = bed.peers.command("sleep").arg("120").spawn().unwrap();
+        eprintln!("{}", child.id());
+        child.wait().unwrap();
+        return;
+    }
+    let Some(observer) = privileged::bed(Options::default()) else { return };
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([NAME, "--nocapture"]).env(NAME, "owner").stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut owner = command.spawn().unwrap();
+    let child: u32 =
+        BufReader::new(owner.stderr.take().unwrap()).lines().next().unwrap().unwrap().parse().unwrap();
+    let gone = watch(&observer, File::open(format!("/proc/{child}/ns/net")).unwrap(), "first");
+    assert!(!gone());
+    owner.kill().unwrap();
+    owner.wait().unwrap();
+    // The child would keep the namespace alive for two minutes.
+    eventually("the namespace is destroyed", gone);
+}
