@@ -1,0 +1,81 @@
+//! Development tasks: `cargo xtask --help`.
+
+mod object;
+mod process;
+mod tools;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+/// Development tasks of matip-switch.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Builds the XDP program into the committed object, fetching the tools that this needs
+    BuildEbpf {
+        /// Changes nothing, and fails if the committed object is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Builds the XDP program if its sources changed, builds the switch for release, and runs `matip serve`
+    Run {
+        /// The switch's configuration
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+    /// Runs every test; those on the veth test bed need root
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::BuildEbpf { check: false } => object::build(),
+        Task::BuildEbpf { check: true } => object::check(),
+        Task::Run { config } => serve(config),
+        Task::Test { arguments } => process::run(
+            cargo("test").args(["--workspace", "--features", "matip-switch/internals"]).args(arguments),
+        ),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(config: Option<PathBuf>) -> Result<()> {
+    if object::sources_changed()? {
+        object::build()?;
+    }
+    let mut command = cargo("run");
+    command.args(["--release", "--", "serve"]);
+    if let Some(file) = config {
+        command.arg("--config").arg(file);
+    }
+    // The switch takes this process's place, so that signals reach it.
+    Err(command.exec()).context("cannot run cargo")
+}
+
+/// A cargo command on the workspace. It keeps the caller's folder, where the caller's relative paths start.
+fn cargo(subcommand: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.arg(subcommand).arg("--manifest-path").arg(root().join("Cargo.toml"));
+    command
+}
+
+/// The checkout. Cargo's word at run time comes first, since a built xtask can be moved with its folder.
+fn root() -> PathBuf {
+    let own = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&own).parent().expect("xtask lies inside the checkout").to_owned()
+}
