@@ -24,7 +24,7 @@ enum Task {
     },
     /// Builds the XDP program if its sources changed, builds the switch for release, and runs `matip serve`
     Run {
-        /// The switch's configuration
+        /// The switch's configuration [default: examples/loopback.toml]
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
@@ -59,10 +59,8 @@ fn serve(config: Option<PathBuf>) -> Result<()> {
         object::build()?;
     }
     let mut command = cargo("run");
-    command.args(["--release", "--", "serve"]);
-    if let Some(file) = config {
-        command.arg("--config").arg(file);
-    }
+    command.args(["--release", "--", "serve", "--config"]);
+    command.arg(config.unwrap_or_else(|| root().join("examples/loopback.toml")));
     // The switch takes this process's place, so that signals reach it.
     Err(command.exec()).context("cannot run cargo")
 }

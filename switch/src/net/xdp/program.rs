@@ -8,10 +8,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::{fmt, io};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::lpm_trie::Key;
 use aya::maps::{HashMap, LpmTrie, Map, PerCpuArray, XskMap};
-use aya::programs::{TestRun, TestRunOptions, Xdp};
+use aya::programs::Xdp;
 use aya::{Ebpf, EbpfLoader, Pod};
 use ipnet::IpNet;
 use serde::Serialize;
@@ -82,6 +82,7 @@ pub struct Verdicts {
 }
 
 /// What the program tells the driver to do with a frame.
+#[cfg(feature = "internals")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Drop,
@@ -174,13 +175,15 @@ impl Program {
     }
 
     /// Runs the program on one frame as if it had come on queue 0. The verdict is counted but not carried out.
+    #[cfg(feature = "internals")]
     pub fn test_run(&self, frame: &[u8]) -> Result<Action> {
+        use aya::programs::{TestRun, TestRunOptions};
         let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::new() };
         Ok(match self.entry()?.test_run(options)?.return_value {
             1 => Action::Drop,
             2 => Action::Pass,
             4 => Action::Redirect,
-            other => bail!("the XDP program returned the unexpected action {other}"),
+            other => anyhow::bail!("the XDP program returned the unexpected action {other}"),
         })
     }
 
