@@ -9,6 +9,9 @@ mod overlaps;
 mod routes;
 mod values;
 
+#[cfg(test)]
+mod tests;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;

@@ -255,10 +255,7 @@ impl Client {
     /// Handles one packet, or else reads, or else repeats what is due. Says whether the peer was heard.
     fn step(&mut self, deadline: Option<Instant>) -> Result<bool, Error> {
         let mut input = std::mem::take(&mut self.input);
-        let handled = match matip::decode(&input)? {
-            Some((packet, length)) => Some((self.handle(packet), length)),
-            None => None,
-        };
+        let handled = matip::decode(&input)?.map(|(packet, length)| (self.handle(packet), length));
         input.advance(handled.as_ref().map_or(0, |(_, length)| *length));
         self.input = input;
         if let Some((outcome, _)) = handled {

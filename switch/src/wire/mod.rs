@@ -22,6 +22,9 @@ pub mod matip;
 mod pattern;
 mod priority;
 
+#[cfg(test)]
+mod tests;
+
 pub use address::{Address, AddressError};
 pub use pattern::{Pattern, PatternError};
 pub use priority::{Priority, PriorityCode, PriorityCodeError, PriorityTable};

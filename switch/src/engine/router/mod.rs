@@ -3,6 +3,9 @@
 mod routing;
 mod table;
 
+#[cfg(test)]
+mod tests;
+
 use foldhash::HashMap;
 
 use self::routing::Walk;

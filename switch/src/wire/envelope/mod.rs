@@ -12,6 +12,9 @@ mod strict;
 mod tolerant;
 mod write;
 
+#[cfg(test)]
+mod tests;
+
 pub(crate) use strict::parse as parse_canonical;
 pub use write::{mark_possible_duplicate, rewrite};
 

@@ -1,0 +1,134 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::wire::tests::seeded;
+
+const CANONICAL: &str = "\r\n\x01QU LHRKKZZ CDGKKZZ\r\n.OSLKLZZ 140915\r\n\x02MVT\r\n\x03";
+
+fn copy(message: &str, share: &str, short_blocks: bool) -> String {
+    let share: Vec<_> = share.split(' ').map(|address| address.parse().unwrap()).collect();
+    let mut out = Vec::new();
+    rewrite(message.as_bytes(), &share, short_blocks, &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+#[test]
+fn every_form_is_rewritten_to_the_canonical_one() {
+    for form in [
+        CANONICAL,
+        "QU LHRKKZZ CDGKKZZ\n.OSLKLZZ 140915\nMVT",
+        "QU LHRKKZZ CDGKKZZ\r.OSLKLZZ 140915\rMVT\r",
+        "QU LHRKKZZ CDGKKZZ .OSLKLZZ 140915\r\r\nMVT\n",
+        "\n qu  lhrkkzz \n\ncdgkkzz\t\n. oslklzz  140915 \n\n\x02MVT\x03\r\nNNNN",
+        "ZCZC ABC1234 251200\nQU LHRKKZZ CDGKKZZ\n.OSLKLZZ 140915\nMVT\nNNNN\n\n",
+        "LHA042 251200\nQU LHRKKZZ CDGKKZZ\n.OSLKLZZ 140915\nMVT\n",
+        "ABC1234 251200\r\n\x01QU LHRKKZZ CDGKKZZ\n.OSLKLZZ 140915\x02MVT\n",
+        "QU LHRKKZZ\r\n\x01CDGKKZZ\n.OSLKLZZ 140915\nMVT\n",
+        "QU CDGKKZZ LHRKKZZ\n.  \nQU FRAKKZZ\n.\x1f\x01QU LHRKKZZ CDGKKZZ\n.OSLKLZZ 140915\nMVT",
+        "QU LHRKKZZ CDGKK CDGKKZZ\n.OSLKLZZ 140915\nMVT",
+    ] {
+        assert_eq!(copy(form, "LHRKKZZ CDGKKZZ", true), CANONICAL, "{form:?}");
+    }
+}
+
+#[test]
+fn a_share_that_differs_gets_a_short_block() {
+    assert_eq!(copy(CANONICAL, "CDGKKZZ", true), format!("\r\n\x01QU CDGKKZZ\r\n.\x1f{CANONICAL}"));
+    assert_eq!(copy(CANONICAL, "CDGKKZZ", false), CANONICAL);
+}
+
+#[test]
+fn eight_addresses_fill_a_line() {
+    let all: Vec<_> = (1..=9).map(|number| format!("LHRK{number}ZZ")).collect();
+    let written = copy(&format!("{}\n.OSLKLZZ\n", all.join(" ")), &all.join(" "), true);
+    assert_eq!(written, format!("\r\n\x01{}\r\nLHRK9ZZ\r\n.OSLKLZZ\r\n\x02\r\n\x03", all[..8].join(" ")));
+}
+
+#[test]
+fn only_one_line_end_belongs_to_the_envelope() {
+    let envelope = Envelope::parse(b"LHRKKZZ\n.OSLKLZZ\n\n.a \x8f\nNNNN\nb\r\n\r\nNNNN").unwrap();
+    assert_eq!(envelope.text(), b"\n.a \x8f\nNNNN\nb\r\n");
+}
+
+#[test]
+fn a_double_signature_comes_before_the_time() {
+    assert_eq!(Envelope::parse(b"LHRKKZZ\n.OSLKLZZ QQ/140915").unwrap().double_signature(), Some(&b"QQ"[..]));
+    assert_eq!(Envelope::parse(b"LHRKKZZ\n.OSLKLZZ 140915/OPSA").unwrap().double_signature(), None);
+}
+
+#[test]
+fn errors_say_what_and_where() {
+    let crowd = |addresses| format!("{}.OSLKLZZ", "LHRKKZZ\n".repeat(addresses));
+    assert!(Envelope::parse(crowd(MAX_ADDRESSES).as_bytes()).is_ok());
+    for (message, error) in [
+        ("", Error::NoOrigin(0)),
+        ("QU LHRKKZZ\n\x02MVT\n.OSLKLZZ", Error::NoOrigin(11)),
+        ("QU CDGKK\n.OSLKLZZ\nMVT", Error::NoAddressee(9)),
+        ("QU LHRKKZZ\n.OSL\nMVT", Error::MalformedOrigin(12)),
+        (&crowd(MAX_ADDRESSES + 1), Error::TooManyAddresses(8 * 513)),
+    ] {
+        assert_eq!(Envelope::parse(message.as_bytes()), Err(error));
+    }
+}
+
+#[test]
+fn the_pdm_line_is_never_doubled() {
+    for (text, marked) in [
+        ("MVT", "PDM\r\nMVT"),
+        ("PDM\nMVT", "PDM\nMVT"),
+        ("COR\r\nPDM\r\nMVT", "COR\r\nPDM\r\nMVT"),
+        ("PDMX", "PDM\r\nPDMX"),
+    ] {
+        let mut message = CANONICAL.replace("MVT", text).into_bytes();
+        mark_possible_duplicate(&mut message);
+        mark_possible_duplicate(&mut message);
+        assert_eq!(message, CANONICAL.replace("MVT", marked).as_bytes());
+    }
+}
+
+/// Canonical messages, most of them with a few bytes changed.
+fn nearly_canonical() -> impl Strategy<Value = Vec<u8>> {
+    let canonical = "\r\n\x01(Q[A-Z] )?[A-Z0-9]{7,8}(( |\r\n)[A-Z]{7,8}){0,3}\r\n\\.[A-Z]{7,8}\
+                     ( [0-9]{6}| [A-Z0-9/]{1,9})?\r\n\x02[A-Za-z .\r\n]{0,20}\r\n\x03";
+    let byte = prop_oneof![any::<u8>(), prop::sample::select(b"\r\n\x01\x02\x03\x1f .aZ0".to_vec())];
+    let edits = prop::collection::vec((any::<prop::sample::Index>(), byte, 0..3), 0..3);
+    (canonical, edits).prop_map(|(message, edits)| {
+        let mut message = message.into_bytes();
+        for (place, byte, kind) in edits {
+            let place = place.index(message.len());
+            match kind {
+                0 => message[place] = byte,
+                1 => message.insert(place, byte),
+                _ => _ = message.remove(place),
+            }
+        }
+        message
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(10_000))]
+
+    #[test]
+    fn the_strict_parser_agrees_with_the_tolerant_one(message in nearly_canonical()) {
+        if let Some((strict, sole)) = strict::parse(&message) {
+            prop_assert_eq!(tolerant::parse(&message), Ok(Envelope { canonical: false, ..strict }));
+            let words: Vec<_> = strict.normal.words().map(Result::unwrap).collect();
+            prop_assert_eq!(sole, (words.len() == 1).then_some(words[0]));
+        }
+    }
+
+    #[test]
+    fn a_copy_is_canonical_and_keeps_text_origin_and_share(message in nearly_canonical()) {
+        let Ok(original) = Envelope::parse(&message) else { return Ok(()) };
+        let share = [original.routing_block().addresses().last().unwrap()];
+        for short_blocks in [false, true] {
+            let mut out = Vec::new();
+            rewrite(&message, &share, short_blocks, &mut out).unwrap();
+            let copy = Envelope::parse(&out).unwrap();
+            prop_assert_eq!((copy.text, copy.origin), (original.text, original.origin));
+            prop_assert!(copy.canonical || copy.short.is_some());
+            prop_assert!(!short_blocks || copy.routing_block().addresses().all(|address| address == share[0]));
+        }
+    }
+}

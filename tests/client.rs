@@ -1,0 +1,147 @@
+//! `send` and `recv`, through the real binary, against a peer whose bytes are written out by hand.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/messages/canonical.tty");
+const MESSAGE: &[u8] = include_bytes!("messages/canonical.tty");
+const ACCEPT: &[u8] = b"\x01\xFD\x00\x05\x00";
+const CLOSE: &[u8] = b"\x01\xFC\x00\x05\x00";
+const OPEN: &[u8] = b"\x01\xFE\x00\x06\x04\x00";
+const OPEN_BATAP: &[u8] = b"\x01\xFE\x00\x06\x04\x20";
+
+fn spawn(args: &[&str]) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
+    command.args(args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+fn data(parts: &[&[u8]]) -> Vec<u8> {
+    let payload = parts.concat();
+    [&[1, 0], &(4 + payload.len() as u16).to_be_bytes(), &payload[..]].concat()
+}
+
+/// The far end of a command's connection.
+struct Peer {
+    stream: TcpStream,
+    child: Child,
+}
+
+impl Peer {
+    /// Runs a command with the peer's address as its last argument, and expects this open.
+    fn of(args: &[&str], open: &[u8]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let patience = Some(Duration::from_secs(20));
+        socket2::SockRef::from(&listener).set_read_timeout(patience).unwrap();
+        let child = spawn(&[args, &[&listener.local_addr().unwrap().to_string()]].concat());
+        let mut peer = Self { stream: listener.accept().unwrap().0, child };
+        peer.stream.set_read_timeout(patience).unwrap();
+        peer.expect(open);
+        peer
+    }
+
+    fn say(&mut self, bytes: &[u8]) -> &mut Self {
+        self.stream.write_all(bytes).unwrap();
+        self
+    }
+
+    #[track_caller]
+    fn expect(&mut self, expected: &[u8]) -> &mut Self {
+        let mut bytes = vec![0; expected.len()];
+        self.stream.read_exact(&mut bytes).unwrap();
+        assert_eq!(bytes.escape_ascii().to_string(), expected.escape_ascii().to_string());
+        self
+    }
+
+    /// Hangs up, checks the exit status and the log, and returns standard output.
+    #[track_caller]
+    fn finish(self, status: i32, logged: &str) -> Vec<u8> {
+        drop(self.stream);
+        let output = self.child.wait_with_output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(status) && log.contains(logged), "{}: {log}", output.status);
+        output.stdout
+    }
+}
+
+#[test]
+fn send_keeps_to_its_window_and_answers_queries() {
+    let args = ["send", SAMPLE, SAMPLE, "--batap", "--window=1", "--hld=1111", "--peer-hld=0x2222", "--to"];
+    let mut peer = Peer::of(&args, b"\x01\xFE\x00\x0A\x04\x22\x11\x11\x22\x22");
+    peer.say(ACCEPT).expect(&data(&[MESSAGE, b" 001"]));
+    peer.say(b"\x01\xFB\x00\x04").expect(b"\x01\xFA\x00\x04");
+    peer.say(&[b"\x01\xF9\x00\x04", &data(&[b"IMA001"])[..], b"\x01\xFB\x00\x04"].concat());
+    peer.expect(b"\x01\xFA\x00\x04").say(b"\x01\xF8\x00\x04").expect(&data(&[MESSAGE, b" 002"]));
+    peer.say(&data(&[b"IMA002"])).expect(CLOSE);
+    peer.finish(0, "sent 2 messages, acknowledged by BATAP");
+}
+
+#[test]
+fn send_repeats_marked_and_then_fails() {
+    let mut peer = Peer::of(&["send", SAMPLE, "--batap", "--timeout=1s", "--tries=2", "--to"], OPEN_BATAP);
+    peer.say(ACCEPT).expect(&data(&[MESSAGE, b" 001"])).say(&data(&[b"IMA002"]));
+    peer.expect(&data(&[MESSAGE, b"P001"])).expect(CLOSE);
+    peer.finish(1, &format!("timed out waiting for an acknowledgement; not confirmed: {SAMPLE}"));
+}
+
+#[test]
+fn send_without_batap_closes_gracefully_and_keeps_what_it_is_given() {
+    let mut peer = Peer::of(&["send", SAMPLE, "--to"], OPEN);
+    peer.say(ACCEPT).expect(&data(&[MESSAGE])).expect(CLOSE).say(&data(&[b"LATE"]));
+    assert_eq!(peer.finish(0, "acknowledged by the peer's TCP"), b"LATE\n");
+}
+
+#[test]
+fn a_refusal_and_a_hang_up_are_explained() {
+    let mut peer = Peer::of(&["send", SAMPLE, "--to"], OPEN);
+    peer.say(b"\x01\xFD\x00\x05\x43");
+    peer.finish(1, "the two ends disagree on BATAP (code 0x43); add --batap");
+    Peer::of(&["recv", "--from"], OPEN).finish(1, "may not allow this source address");
+}
+
+#[test]
+fn recv_saves_before_it_acknowledges_and_overwrites_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("000007.tty"), "old").unwrap();
+    let args = ["recv", "--batap", "--count=1", "--out", dir.path().to_str().unwrap(), "--from"];
+    let mut peer = Peer::of(&args, OPEN_BATAP);
+    peer.say(&[ACCEPT, &data(&[MESSAGE, b"P000"]), &data(&[b"BEYOND THE COUNT 001"])].concat());
+    peer.expect(&data(&[b"IMA000"]));
+    assert_eq!(std::fs::read(dir.path().join("000008.pdm.tty")).unwrap(), MESSAGE);
+    peer.expect(CLOSE);
+    peer.finish(0, "");
+    assert_eq!(dir.path().read_dir().unwrap().count(), 2);
+}
+
+#[test]
+fn recv_does_not_acknowledge_what_it_cannot_save() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut peer =
+        Peer::of(&["recv", "--batap", "--out", dir.path().to_str().unwrap(), "--from"], OPEN_BATAP);
+    dir.close().unwrap();
+    peer.say(ACCEPT).say(&data(&[MESSAGE, b" 001"]));
+    assert_eq!(peer.stream.read(&mut [0]).unwrap(), 0);
+    peer.finish(1, "cannot save messages");
+}
+
+#[test]
+fn recv_fails_when_the_count_is_not_reached() {
+    let mut peer = Peer::of(&["recv", "--count=2", "--timeout=1s", "--from"], OPEN);
+    peer.say(&[ACCEPT, &data(&[MESSAGE])].concat()).expect(CLOSE);
+    assert_eq!(peer.finish(1, "only 1 of 2 messages arrived"), [MESSAGE, b"\n"].concat());
+}
+
+#[test]
+fn a_listening_recv_outlives_a_refused_peer_and_takes_more_messages_than_there_are_serials() {
+    let mut recv =
+        spawn(&["recv", "--listen=127.0.0.1:0", "--batap", "--count=1100", "--timeout=20s", "--json"]);
+    let mut log = BufReader::new(recv.stderr.take().unwrap()).lines();
+    let address = log.next().unwrap().unwrap().rsplit(' ').next().unwrap().to_owned();
+    assert_eq!(spawn(&["send", SAMPLE, "--to", &address]).wait().unwrap().code(), Some(1));
+    let mut send = spawn(&[&["send", "--batap", "--to", &address][..], &[SAMPLE; 1100]].concat());
+    let output = recv.wait_with_output().unwrap();
+    assert!(send.wait().unwrap().success() && output.status.success());
+    let received = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(received.lines().filter(|line| line.contains(r#""route_to":["LHRKKZZ"]"#)).count(), 1100);
+}
