@@ -12,6 +12,7 @@ use crate::text;
 use crate::wire::matip::{self, Hld, Refusal};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// This end's HLD, in hexadecimal; on a switch, the link's peer_hld
     #[arg(long, value_name = "HLD")]
