@@ -30,7 +30,8 @@ pub fn unicode(bytes: &[u8]) -> String {
 
 /// The lines of a text, whichever line ends it has, each safe for a terminal.
 pub fn printable_lines(bytes: &[u8]) -> impl Iterator<Item = String> {
-    bytes.split(|&byte| byte == b'\n').map(|line| printable(line.strip_suffix(b"\r").unwrap_or(line)))
+    let lines = bytes.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    lines.flat_map(|line| line.split(|&byte| byte == b'\r')).map(printable)
 }
 
 fn escape(bytes: &[u8], is_unsafe: impl Fn(char) -> bool) -> String {

@@ -62,6 +62,12 @@ impl Address {
         str::from_utf8(self.as_bytes()).expect("an address is ASCII")
     }
 
+    /// For a caller that has checked the first seven bytes.
+    #[inline(always)]
+    pub(super) fn from_first_seven(bytes: &[u8; 8]) -> Self {
+        Self((u64::from_le_bytes(*bytes) & (u64::MAX >> 8)).to_le_bytes())
+    }
+
     /// Splits an address in capitals off at least eight bytes, testing all eight at once.
     #[inline(always)]
     pub(super) fn split_canonical(bytes: &[u8]) -> Option<(Self, &[u8])> {
@@ -74,7 +80,7 @@ impl Address {
         let digits = at_least(b'0') & !at_least(b'9' + 1);
         let capitals = at_least(b'A') & !at_least(b'Z' + 1);
         match (!(digits | capitals) | word) & (EACH * 0x80) {
-            TOP_BIT => Some((Self((word & (u64::MAX >> 8)).to_le_bytes()), &bytes[7..])),
+            TOP_BIT => Some((Self::from_first_seven(head), &bytes[7..])),
             0 => Some((Self(*head), rest)),
             _ => None,
         }

@@ -13,7 +13,7 @@ pub use self::routing::{Routing, Share, Target};
 use self::table::Table;
 use super::{LinkId, Reason};
 use crate::config::{Config, Link};
-use crate::wire::envelope::{self, Envelope};
+use crate::wire::envelope::{Envelope, Single};
 use crate::wire::{Address, Pattern, Priority, PriorityTable};
 
 /// The routing rules of one configuration. It never changes, so workers can share it.
@@ -74,14 +74,14 @@ impl Router {
     pub fn route(&self, message: &[u8], from: LinkId, out: &mut Routing) {
         let policy = self.policy(from);
         // Most messages are canonical and have one addressee: nothing to expand, sort or rewrite.
-        if let Some((envelope, Some(addressee))) = envelope::parse_canonical(message)
-            && policy.origins.passes(envelope.origin())
+        if let Some(Single { code, addressee, origin }) = Single::parse(message)
+            && policy.origins.passes(origin)
             && policy.addressees.passes(addressee)
-            && !self.groups.contains_key(&addressee)
+            && (self.groups.is_empty() || !self.groups.contains_key(&addressee))
             && let Some(rule) = self.table.find(addressee, Some(from))
             && (rule.link != from || policy.hairpin)
         {
-            out.reset(self.priorities.get(envelope.priority_code()));
+            out.reset(self.priorities.get(code));
             out.push(Target::Link(rule.link), true, Some(addressee));
         } else {
             self.route_any(message, from, out);

@@ -10,12 +10,13 @@
 
 mod strict;
 mod tolerant;
+mod usual;
 mod write;
 
 #[cfg(test)]
 mod tests;
 
-pub(crate) use strict::parse as parse_canonical;
+pub(crate) use usual::Single;
 pub use write::{mark_possible_duplicate, rewrite};
 
 use super::{Address, PriorityCode};
@@ -148,9 +149,9 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(is_gap).filter(|word| !word.is_empty())
 }
 
-/// Blanks and control characters alike set words apart.
+/// Blanks, control characters and the bytes of a pasted no-break space alike set words apart.
 fn is_gap(byte: &u8) -> bool {
-    *byte <= b' '
+    matches!(byte, 0..=b' ' | 0xC2 | 0xA0)
 }
 
 fn is_line_end(byte: &u8) -> bool {

@@ -1,11 +1,11 @@
-//! Recognises the canonical form without a short block, a word at a time. Nearly all traffic comes this way.
+//! Recognises the canonical form without a short block, a word at a time.
 
 use super::{ADDRESSES_PER_LINE, Block, ETX, Envelope, MAX_ADDRESSES, SOH, STX};
 use crate::wire::{Address, PriorityCode};
 
 /// The envelope, and its addressee if there is only one. `None` leaves the message to the tolerant parser.
 #[inline(always)]
-pub(crate) fn parse(message: &[u8]) -> Option<(Envelope<'_>, Option<Address>)> {
+pub(super) fn parse(message: &[u8]) -> Option<(Envelope<'_>, Option<Address>)> {
     let (code, block) = match *message.strip_prefix(&[b'\r', b'\n', SOH])? {
         [a @ b'A'..=b'Z', b @ b'A'..=b'Z', b' ', ref rest @ ..] => (Some(PriorityCode([a, b])), rest),
         ref rest => (None, rest),
@@ -47,13 +47,6 @@ fn skip_further_addresses(mut rest: &[u8]) -> Option<&[u8]> {
 
 #[inline(always)]
 fn split_identity(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    // The usual identity is a time: six bytes from the digits' row of ASCII, then the line end.
-    const ROWS: u64 = u64::from_le_bytes([0xF0, 0xF0, 0xF0, 0xF0, 0xF0, 0xF0, 0xFF, 0xFF]);
-    if let Some(word) = bytes.first_chunk()
-        && u64::from_le_bytes(*word) & ROWS == u64::from_le_bytes(*b"000000\r\n")
-    {
-        return Some(bytes.split_at(6));
-    }
     let (identity, rest) =
         bytes.split_at(bytes.iter().position(|byte| matches!(byte, ..b' ' | b'a'..=b'z'))?);
     (*identity.first()? != b' ' && *identity.last()? != b' ').then_some((identity, rest))

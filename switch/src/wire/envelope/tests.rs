@@ -16,6 +16,7 @@ fn copy(message: &str, share: &str, short_blocks: bool) -> String {
 fn every_form_is_rewritten_to_the_canonical_one() {
     for form in [
         CANONICAL,
+        "QU\u{A0}LHRKKZZ\u{A0}CDGKKZZ\n.OSLKLZZ\u{A0}140915\nMVT",
         "QU LHRKKZZ CDGKKZZ\n.OSLKLZZ 140915\nMVT",
         "QU LHRKKZZ CDGKKZZ\r.OSLKLZZ 140915\rMVT\r",
         "QU LHRKKZZ CDGKKZZ .OSLKLZZ 140915\r\r\nMVT\n",
@@ -83,6 +84,19 @@ fn the_pdm_line_is_never_doubled() {
         mark_possible_duplicate(&mut message);
         mark_possible_duplicate(&mut message);
         assert_eq!(message, CANONICAL.replace("MVT", marked).as_bytes());
+    }
+}
+
+#[test]
+fn the_fixed_layout_agrees_with_the_strict_parser_for_every_byte_in_every_place() {
+    for text_len in [0, 63, 64, 130] {
+        let usual = CANONICAL.replace(" CDGKKZZ", "").replace("MVT", &"X".repeat(text_len)).into_bytes();
+        assert!(Single::parse(&usual).is_some());
+        for (place, byte) in (0..usual.len()).flat_map(|place| (0..=u8::MAX).map(move |byte| (place, byte))) {
+            let mut message = usual.clone();
+            message[place] = byte;
+            assert_eq!(Single::parse(&message), Single::parse_any_layout(&message), "{byte} at {place}");
+        }
     }
 }
 

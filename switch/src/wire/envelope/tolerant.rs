@@ -19,7 +19,7 @@ pub(super) fn parse(message: &[u8]) -> Result<Envelope<'_>, Error> {
         if short.is_none() && block.addresses().next().is_none() {
             return Err(Error::NoAddressee(dot));
         }
-        rest = skip_while(&rest[length + 1..], |byte| matches!(byte, b' ' | b'\t'));
+        rest = skip_while(&rest[length + 1..], |byte| matches!(byte, b' ' | b'\t' | 0xC2 | 0xA0));
         if !matches!(rest.first(), Some(&(US | SOH | b'\r' | b'\n'))) {
             break block;
         }
@@ -28,6 +28,7 @@ pub(super) fn parse(message: &[u8]) -> Result<Envelope<'_>, Error> {
 
     let (word, after) = split_before(rest, |byte| !byte.is_ascii_alphanumeric());
     let origin = Address::parse(word).map_err(|_| Error::MalformedOrigin(offset(rest)))?;
+    let after = after.strip_prefix("\u{A0}".as_bytes()).unwrap_or(after);
     let (identity, after) = split_before(after, |byte| is_line_end(byte) || matches!(*byte, STX | ETX));
     let text = cut_ending(skip_to_text(after));
     Ok(Envelope { short, normal, origin, identity: trim(identity), text, canonical: false })
@@ -66,7 +67,7 @@ fn skip_heading(lines: &[u8]) -> &[u8] {
 }
 
 fn read_block(lines: &[u8]) -> Block<'_> {
-    let lines = trim(lines);
+    let lines = trim(skip_while(lines, is_gap));
     let (first, rest) = split_before(lines, is_gap);
     match PriorityCode::parse(first) {
         Ok(code) => Block { code: Some(code), addresses: trim(rest) },
@@ -107,6 +108,6 @@ fn skip_while(bytes: &[u8], skip: impl Fn(&u8) -> bool) -> &[u8] {
 }
 
 fn trim(bytes: &[u8]) -> &[u8] {
-    let end = bytes.iter().rposition(|byte| !is_gap(byte)).map_or(0, |at| at + 1);
-    skip_while(&bytes[..end], is_gap)
+    let end = bytes.iter().rposition(|&byte| byte > b' ').map_or(0, |at| at + 1);
+    skip_while(&bytes[..end], |&byte| byte <= b' ')
 }
