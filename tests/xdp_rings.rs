@@ -78,7 +78,8 @@ fn send(rings: &mut Rings, numbers: std::ops::Range<usize>) {
 
 fn expect(rings: &mut Rings, mut numbers: std::ops::Range<usize>) {
     eventually("every frame arrives", || {
-        while rings.receive(100, |bytes| assert_eq!(bytes, frame(numbers.next().expect("a frame too many"))))
+        while rings
+            .receive(100, |bytes, _| assert_eq!(bytes, frame(numbers.next().expect("a frame too many"))))
             > 0
         {}
         numbers.is_empty()
@@ -120,8 +121,8 @@ fn frames_keep_their_queue_and_a_budget_is_kept() {
     send(&mut there.queues[1], 0..10);
     eventually("queue 1 is readable", || is_readable(&here.queues[1]));
     assert!(!is_readable(&here.queues[0]));
-    assert_eq!(here.queues[1].receive(0, |_| unreachable!()), 0);
-    assert_eq!(here.queues[1].receive(1, |bytes| assert_eq!(bytes, frame(0))), 1);
+    assert_eq!(here.queues[1].receive(0, |_, _| unreachable!()), 0);
+    assert_eq!(here.queues[1].receive(1, |bytes, _| assert_eq!(bytes, frame(0))), 1);
     expect(&mut here.queues[1], 1..10);
     assert!(!is_readable(&here.queues[1]));
 }
@@ -183,7 +184,7 @@ fn kernel_clients_reach_every_queue_and_other_ports_still_work() {
         };
         let _clients: Vec<Socket> = bed.peers.run(|| (0..100).map(connect).collect());
         for rings in &mut port.queues {
-            eventually("a SYN arrives", || rings.receive(1, |bytes| assert_eq!(bytes[47], 0x02)) == 1);
+            eventually("a SYN arrives", || rings.receive(1, |bytes, _| assert_eq!(bytes[47], 0x02)) == 1);
         }
     }
 }

@@ -18,4 +18,4 @@ pub mod wire;
 #[doc(hidden)]
 pub use cli::main;
 
-internal!(cli, config, engine, lab, limits, net, runtime, text);
+internal!(cli, config, engine, journal, lab, limits, mailbox, net, runtime, text, time);

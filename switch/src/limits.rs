@@ -1,5 +1,7 @@
 //! Every limit of the switch, in one place. docs/limits.md gives them as a table.
 
+use std::time::Duration;
+
 /// `xdp` listeners on one interface.
 pub const MAX_XDP_LISTENERS: usize = 1024;
 /// Allowed source prefixes on one interface.
@@ -18,7 +20,7 @@ pub const MAX_CONFIG_BYTES: u64 = 64 << 20;
 /// The length of the name of a link, a listener or an interface.
 pub const MAX_NAME_BYTES: usize = 128;
 /// Any time in the configuration, so that adding it to a clock cannot overflow: a hundred years.
-pub const MAX_PERIOD: std::time::Duration = std::time::Duration::from_secs(100 * 31_557_600);
+pub const MAX_PERIOD: Duration = Duration::from_secs(100 * 31_557_600);
 /// The highest CPU number that an affinity mask holds.
 pub const MAX_CORE: usize = 1023;
 /// Parallel sessions of one link.
@@ -29,3 +31,59 @@ pub const MIN_MEMORY_LIMIT: u64 = 64 << 10;
 pub const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = (256 << 10)..=(1 << 30);
 /// Messages that the client holds for a caller that is busy sending.
 pub const MAX_CLIENT_INBOX: usize = 4096;
+
+/// Workers, so that a set of them fits a word.
+pub const WORKERS: usize = 64;
+/// Batches, or bags of notes, on their way to one thread.
+pub const MAILBOX_BATCHES: usize = 1024;
+/// What a worker takes in before it waits for the log to commit some of it.
+pub const UNCOMMITTED_BYTES: usize = 2 << 20;
+/// Events on their way to the log. More are counted and left out.
+pub const UNLOGGED_EVENTS: usize = 4096;
+/// Log lines about one kind of event.
+pub const LOG_LINES_PER_SECOND: u32 = 100;
+
+/// What a session without BATAP has sent and the peer's TCP has not acknowledged. A message of higher
+/// priority waits behind no more than this.
+pub const LENT_BYTES: usize = 128 << 10;
+/// The same with BATAP, where the window is usually reached first.
+pub const LENT_BYTES_BATAP: usize = 4 << 20;
+/// Replies that a peer leaves unread before it is no longer read itself.
+pub const UNSENT_REPLY_BYTES: usize = 32 << 10;
+/// The part of a queue that is kept in memory. The rest is in the journal alone.
+pub const QUEUE_HEAD_BYTES: usize = 4 << 20;
+/// The same while its link is down, or `memory_limit` is reached.
+pub const QUEUE_HEAD_LEAST_BYTES: usize = 16 << 10;
+/// The largest message buffer that is kept for use again.
+pub const SPARE_PARCEL_BYTES: usize = 16 << 10;
+/// All such buffers of one worker.
+pub const SPARE_PARCELS_BYTES: usize = 32 << 20;
+/// Messages of one queue that a crash can mark although they never left.
+pub const SEND_HORIZON: u64 = 4096;
+
+/// For a TCP handshake.
+pub const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+/// For the answer to our open.
+pub const CONFIRM_DEADLINE: Duration = Duration::from_secs(10);
+/// For the open on a new connection.
+pub const OPEN_DEADLINE: Duration = Duration::from_secs(30);
+/// For the next open after a close.
+pub const REOPEN_DEADLINE: Duration = Duration::from_secs(600);
+/// The pause after the first round of dials that fails. It doubles with each further round.
+pub const REDIAL_LEAST: Duration = Duration::from_millis(200);
+/// The longest such pause.
+pub const REDIAL_MOST: Duration = Duration::from_secs(10);
+/// For a session to finish once a newer one needs its place.
+pub const REPLACED_SESSION: Duration = Duration::from_secs(1);
+/// For sessions to finish at shutdown. With their connections' last moments, that makes under ten seconds.
+pub const SHUTDOWN_SESSIONS: Duration = Duration::from_secs(8);
+/// Status queries in a row that go unanswered before the session is ended.
+pub const UNANSWERED_STATUS_QUERIES: u32 = 3;
+/// The silence after which TCP probes its peer.
+pub const TCP_KEEP_ALIVE: Duration = Duration::from_secs(20);
+/// The silence, probes notwithstanding, after which TCP gives up.
+pub const TCP_SILENCE: Duration = Duration::from_secs(80);
+/// For a closed connection's last bytes.
+pub const TCP_LINGER: Duration = Duration::from_secs(1);
+/// Unfinished handshakes of one worker on one `xdp` interface. A further one replaces the oldest.
+pub const HALF_OPEN_CONNECTIONS: usize = 4096;

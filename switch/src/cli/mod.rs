@@ -6,6 +6,7 @@ mod message;
 mod recv;
 mod route;
 mod send;
+mod serve;
 mod session;
 
 use std::io::{self, Write};
@@ -27,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the switch; SIGTERM stops it cleanly
+    Serve(serve::Args),
     /// Check a configuration
     Check(check::Args),
     /// Say where each address goes, and by which rule
@@ -49,6 +52,7 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     let outcome = match cli.command {
+        Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
         Command::Route(args) => route::run(args),
         Command::Decode(args) => decode::run(args),

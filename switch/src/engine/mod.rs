@@ -1,8 +1,362 @@
-//! engine
+//! One worker's share of the switch, as a value: sessions, routing and link queues.
+//!
+//! The engine does no I/O and reads no clock. In go bytes, time, notes from other workers and the log's
+//! answers; out come bytes, notes, batches of records, dials and events. Both backends and the simulator
+//! drive this same code.
 
+mod batcher;
+mod connection;
+mod context;
+mod counters;
+mod dialler;
+mod event;
+mod horizon;
+mod inbound;
+mod intake;
+mod link;
 mod link_id;
+mod links;
+pub mod log;
+mod note;
+mod outbound;
+mod parcel;
+mod queue;
 mod reason;
+pub mod record;
 pub mod router;
+mod seats;
+mod serials;
+mod session;
+mod stream;
+mod topology;
 
-pub use link_id::LinkId;
-pub use reason::Reason;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use slab::Slab;
+
+use self::batcher::{Batcher, FollowUp};
+pub use self::connection::{Connection, HangUp};
+use self::context::Context;
+pub use self::counters::{Counter, Counters};
+pub use self::event::{Cause, Event};
+use self::intake::Intake;
+pub use self::link_id::LinkId;
+use self::links::Links;
+use self::log::{Answer, Log, Stored};
+pub use self::note::{Note, SessionId, WorkerId};
+pub use self::reason::Reason;
+pub use self::topology::Topology;
+use crate::time::{Time, Timers, Timestamp};
+
+/// Room may come free on another worker, which sends no note about it, so those who wait look this often.
+const ROOM_CHECK: Duration = Duration::from_millis(2);
+
+/// Names a connection within its worker, from [`Engine::accept`] or [`Engine::next_dial`] until
+/// [`Engine::remove`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConnectionId(pub usize);
+
+/// A connection that the backend is to make.
+#[derive(Clone, Copy, Debug)]
+pub struct Dial {
+    pub connection: ConnectionId,
+    pub peer: SocketAddr,
+    /// The index of the listener to dial from.
+    pub via: Option<usize>,
+}
+
+pub struct Engine {
+    connections: Slab<Connection>,
+    links: Links,
+    cx: Context,
+    /// An empty bag, to swap for a full one.
+    spare_bag: Vec<Note>,
+}
+
+impl Engine {
+    /// `seed` spreads the pauses between dials.
+    pub fn new(worker: WorkerId, topology: Arc<Topology>, stored: &Stored, seed: u64) -> Engine {
+        let mut cx = Context {
+            worker,
+            durable: stored.durable,
+            memory_budget: (topology.memory_limit / topology.workers as u64) as usize,
+            stopping: false,
+            sessions_begun: 0,
+            now: Time::default(),
+            wall: Timestamp::default(),
+            intake: Intake::new(stored.next_id, worker.index(), topology.workers),
+            batcher: Batcher::new(worker, stored.credit_bytes),
+            fetches: Vec::new(),
+            bags: (0..topology.workers).map(|_| Vec::new()).collect(),
+            ready: Vec::new(),
+            connection_timers: Timers::default(),
+            link_timers: Timers::default(),
+            counters: Counters::default(),
+            events: Vec::new(),
+            topology,
+        };
+        Engine { connections: Slab::new(), links: Links::new(stored, seed, &mut cx), cx, spare_bag: Vec::new() }
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.cx.counters
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, now: Time, wall: Timestamp) {
+        (self.cx.now, self.cx.wall) = (now, wall);
+    }
+
+    /// `None` if the connection is to be closed without a word.
+    pub fn accept(&mut self, local: IpAddr, peer: SocketAddr) -> Option<ConnectionId> {
+        if !self.cx.topology.allows(peer.ip()) {
+            self.cx.counters.count(Counter::Denied);
+            self.cx.events.push(Event::Denied { peer });
+            return None;
+        }
+        let id = ConnectionId(self.connections.vacant_key());
+        (!self.cx.stopping)
+            .then(|| ConnectionId(self.connections.insert(Connection::accepted(id, local, peer, &mut self.cx))))
+    }
+
+    /// Its result is to be reported by [`Engine::connected`] or [`Engine::end_of_input`].
+    #[inline]
+    pub fn next_dial(&mut self) -> Option<Dial> {
+        let connection = ConnectionId(self.connections.vacant_key());
+        let (link, peer) = self.links.next_dial(connection, &mut self.cx)?;
+        self.connections.insert(Connection::dialling(connection, link, peer, &mut self.cx));
+        Some(Dial { connection, peer, via: self.cx.topology.terms(link).via })
+    }
+
+    pub fn connected(&mut self, id: ConnectionId, local: IpAddr) {
+        self.connections[id.0].connected(local, &mut self.cx);
+    }
+
+    #[inline]
+    pub fn connection(&self, id: ConnectionId) -> &Connection {
+        &self.connections[id.0]
+    }
+
+    /// Takes all of `bytes`, cut anywhere. Call it only while [`Connection::wants_input`].
+    #[inline]
+    pub fn receive(&mut self, id: ConnectionId, bytes: &[u8]) {
+        self.connections[id.0].receive(bytes, &mut self.cx);
+    }
+
+    /// The peer has finished sending, or the connection has broken.
+    pub fn end_of_input(&mut self, id: ConnectionId, cause: Cause) {
+        self.connections[id.0].end_of_input(cause, &mut self.cx);
+    }
+
+    /// The backend has taken the first `count` bytes of [`Connection::output`].
+    #[inline]
+    pub fn wrote(&mut self, id: ConnectionId, count: usize) {
+        self.connections[id.0].wrote(count, &mut self.cx);
+    }
+
+    /// The peer's TCP has acknowledged the first `total` bytes ever written.
+    #[inline]
+    pub fn transported(&mut self, id: ConnectionId, total: u64) {
+        self.connections[id.0].transported(total, &mut self.cx);
+    }
+
+    /// Lists the connection as ready, because its stream has room again.
+    pub fn stir(&mut self, id: ConnectionId) {
+        self.connections[id.0].stir(&mut self.cx);
+    }
+
+    /// Swaps the empty `ready` for the connections that may have something to write, read or hang up. Each
+    /// is to be [advanced](Engine::advance).
+    #[inline]
+    pub fn take_ready(&mut self, ready: &mut Vec<ConnectionId>) {
+        std::mem::swap(ready, &mut self.cx.ready);
+    }
+
+    /// Brings a connection up to date. `None` if it was removed since it was listed.
+    #[inline]
+    pub fn advance(&mut self, id: ConnectionId) -> Option<&Connection> {
+        let connection = self.connections.get_mut(id.0)?;
+        connection.advance(&mut self.cx);
+        Some(connection)
+    }
+
+    /// The backend has obeyed [`Connection::hang_up`].
+    pub fn remove(&mut self, id: ConnectionId) {
+        let connection = self.connections.remove(id.0);
+        self.cx.counters.add(Counter::UnreadBytes, connection.unread_bytes() as u64);
+        if let Some(link) = connection.dialled {
+            self.links.dial_ended(link, id, connection.opened, &self.cx);
+        }
+    }
+
+    /// The notes for each worker. The caller carries the others' bags away, keeping their order.
+    pub fn bags(&mut self) -> impl Iterator<Item = (WorkerId, &mut Vec<Note>)> {
+        let own = self.cx.worker;
+        (0..).map(WorkerId).zip(&mut self.cx.bags).filter(move |(to, bag)| *to != own && !bag.is_empty())
+    }
+
+    /// Handles and empties a bag of notes.
+    #[inline]
+    pub fn open_bag(&mut self, bag: &mut Vec<Note>) {
+        for note in bag.drain(..) {
+            self.handle(note);
+        }
+    }
+
+    pub fn events(&mut self) -> impl Iterator<Item = Event> {
+        self.cx.events.drain(..)
+    }
+
+    /// Moves everything as far as it goes without a backend. Returns whether the log had an answer.
+    pub fn step(&mut self, log: &mut impl Log) -> bool {
+        self.run_timers();
+        self.cx.intake.disk_full = !log.has_room();
+        self.wake_waiting();
+        self.cx.batcher.submit(log, self.cx.now, self.cx.wall);
+        // Deliveries first: the parcels that they free are warm for the messages that commit.
+        self.open_own_bag();
+        let mut answered = false;
+        while let Some(answer) = log.poll() {
+            self.take_answer(answer);
+            answered = true;
+        }
+        while let Some(follow_up) = self.cx.batcher.next_follow_up() {
+            self.follow_up(follow_up);
+        }
+        self.links.dispatch(&mut self.cx);
+        while self.open_own_bag() {
+            self.links.dispatch(&mut self.cx);
+        }
+        while let Some(fetch) = self.cx.fetches.pop() {
+            log.fetch(fetch);
+        }
+        answered
+    }
+
+    /// When there is next something to do, if nothing comes in before.
+    pub fn due(&self) -> Time {
+        let cx = &self.cx;
+        let now = !cx.ready.is_empty() || cx.bags.iter().any(|bag| !bag.is_empty()) || self.links.has_work();
+        let waiting = || cx.intake.waiting.iter().filter(|(_, line)| !line.is_empty());
+        if now || waiting().any(|(blocker, _)| !cx.is_blocked(*blocker)) {
+            return cx.now;
+        }
+        let room = if waiting().next().is_some() { cx.now + ROOM_CHECK } else { Time::NEVER };
+        room.min(cx.batcher.due()).min(cx.connection_timers.next()).min(cx.link_timers.next())
+    }
+
+    /// Sends nothing new from now on, and closes each session once its messages in flight are through.
+    pub fn shut_down(&mut self) {
+        self.cx.stopping = true;
+        for (_, connection) in &mut self.connections {
+            connection.end(Cause::Shutdown, &mut self.cx);
+        }
+    }
+
+    /// Whether shutting down is complete, as far as this worker goes.
+    pub fn has_stopped(&self) -> bool {
+        self.cx.stopping
+            && self.connections.is_empty()
+            && self.cx.batcher.is_settled()
+            && self.cx.bags.iter().all(Vec::is_empty)
+            && self.links.are_vacant()
+    }
+
+    fn run_timers(&mut self) {
+        while let Some(key) = self.cx.connection_timers.pop_due(self.cx.now) {
+            if let Some(connection) = self.connections.get_mut(key) {
+                connection.on_timer(&mut self.cx);
+            }
+        }
+        while let Some(key) = self.cx.link_timers.pop_due(self.cx.now) {
+            self.links.review(LinkId(key as u32));
+        }
+    }
+
+    /// One at a time, so that a session which fills the room again goes to the back of the line.
+    fn wake_waiting(&mut self) {
+        for index in 0..self.cx.intake.waiting.len() {
+            while !self.cx.is_blocked(self.cx.intake.waiting[index].0)
+                && let Some(id) = self.cx.intake.waiting[index].1.pop_front()
+            {
+                self.connections[id.0].unblock(&mut self.cx);
+            }
+        }
+    }
+
+    #[inline]
+    fn open_own_bag(&mut self) -> bool {
+        let own = &mut self.cx.bags[self.cx.worker.index()];
+        if own.is_empty() {
+            return false;
+        }
+        let mut bag = std::mem::replace(own, std::mem::take(&mut self.spare_bag));
+        self.open_bag(&mut bag);
+        self.spare_bag = bag;
+        true
+    }
+
+    fn take_answer(&mut self, answer: Answer) {
+        match answer {
+            Answer::Committed { author, records } => {
+                let own = author == self.cx.worker;
+                self.links.committed(&records, own, &mut self.cx);
+                if own {
+                    self.cx.batcher.committed(records.len());
+                }
+            }
+            Answer::Fetched { queue, until, records } => self.links.fetched(queue, until, &records, &mut self.cx),
+        }
+    }
+
+    #[inline]
+    fn follow_up(&mut self, follow_up: FollowUp) {
+        match follow_up {
+            FollowUp::Acknowledge(session, serial) => {
+                if let Some(connection) = self.connections.get_mut(session.connection().0) {
+                    connection.committed(session, serial, &mut self.cx);
+                }
+            }
+            FollowUp::Leave(link, session) => self.cx.post_home(link, Note::Left(link, session)),
+            FollowUp::Horizon(queue) => self.links.horizon_committed(queue),
+        }
+    }
+
+    #[inline]
+    fn handle(&mut self, note: Note) {
+        let Engine { connections, links, cx, .. } = self;
+        match note {
+            Note::Lend(session, parcel) => {
+                let lent = match connections.get_mut(session.connection().0) {
+                    Some(connection) => connection.lend(session, parcel, cx),
+                    None => Err(parcel),
+                };
+                if let Err(parcel) = lent {
+                    cx.post_home(parcel.queue.link, Note::Returned(session, parcel));
+                }
+            }
+            Note::Delivered(session, parcel) => links.delivered(session, parcel, cx),
+            Note::Returned(session, parcel) => links.returned(session, parcel, cx),
+            Note::Join { link, session, yields } => {
+                if yields && links.dialled(link).any(|id| connections[id.0].is_offering()) {
+                    cx.post(session.worker(), Note::Collided(session));
+                } else {
+                    let dialled = session.worker() == cx.worker && links.dialled(link).any(|id| id == session.connection());
+                    links.review(link).seats.join(session, dialled, cx);
+                }
+            }
+            Note::Pause(link, session) => links.review(link).seats.set_paused(session, true),
+            Note::Resume(link, session) => links.review(link).seats.set_paused(session, false),
+            Note::Left(link, session) => links.review(link).seats.leave(session, cx),
+            Note::Seated(session) | Note::Collided(session) | Note::Evict(session) => {
+                match (connections.get_mut(session.connection().0), note) {
+                    (None, _) => {}
+                    (Some(connection), Note::Evict(_)) => connection.evict(session, cx),
+                    (Some(connection), note) => connection.seat(session, matches!(note, Note::Seated(_)), cx),
+                }
+            }
+        }
+    }
+}

@@ -18,11 +18,12 @@ pub enum Reason {
     TooLong = 9,
     QueueFull = 10,
     TooManyAttempts = 11,
+    NoSerial = 12,
 }
 
 impl Reason {
     /// Every reason, in the order of the codes.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::NoAddressee,
         Self::NoOrigin,
         Self::MalformedOrigin,
@@ -34,14 +35,16 @@ impl Reason {
         Self::TooLong,
         Self::QueueFull,
         Self::TooManyAttempts,
+        Self::NoSerial,
     ];
 
     pub fn code(self) -> u8 {
         self as u8
     }
 
+    #[inline]
     pub fn from_code(code: u8) -> Option<Self> {
-        Self::ALL.into_iter().find(|reason| reason.code() == code)
+        Self::ALL.get(usize::from(code).checked_sub(1)?).copied()
     }
 
     /// The word for JSON and metrics.
@@ -62,6 +65,7 @@ impl Reason {
             Self::TooLong => ("too_long", "the copy would not fit a packet"),
             Self::QueueFull => ("queue_full", "the link's queue is full"),
             Self::TooManyAttempts => ("too_many_attempts", "the link never acknowledged it"),
+            Self::NoSerial => ("no_serial", "the message came on a BATAP link without a serial"),
         }
     }
 }

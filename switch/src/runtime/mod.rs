@@ -1,1 +1,174 @@
-//! runtime
+//! A running switch: start-up, the workers and the queues between them, and shut-down.
+
+pub mod cores;
+mod logbook;
+mod network;
+pub mod report;
+pub mod switchboard;
+pub mod worker;
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::sync_channel;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tracing::{info, warn};
+
+use self::logbook::Logbook;
+use self::network::Network;
+use self::report::Report;
+use self::switchboard::Switchboard;
+use self::worker::{Command, Post, Snapshot, Worker};
+use crate::config::Config;
+use crate::engine::log::{Log, Stored};
+use crate::engine::{Engine, Topology, WorkerId};
+use crate::journal::memory::MemoryLog;
+use crate::mailbox::Bell;
+
+pub struct Switch {
+    listener_names: Vec<String>,
+    cores: Vec<usize>,
+    network: Network,
+    post: Arc<Post>,
+    bell: Arc<Bell>,
+    logbook: Logbook,
+    workers: Vec<JoinHandle<Snapshot>>,
+}
+
+impl Switch {
+    pub fn start(config: &Config) -> Result<Switch> {
+        allow_many_files();
+        let devices = network::devices(config)?;
+        let cores = cores::choose(config.cores.as_deref(), devices.iter().map(|device| device.queues as usize).max())?;
+        let bells = cores.iter().map(|_| Bell::new()).collect::<Result<Vec<_>, _>>()?;
+        let (stored, logs) = MemoryLog::open(config, &bells);
+        warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
+
+        let (network, switchboards) = Network::open(config, devices, &bells)?;
+        let can_dial = |worker: WorkerId, listener| network.via(worker.index(), listener).is_some();
+        let topology = Arc::new(Topology::new(config, &stored, cores.len(), can_dial));
+        let bell = Bell::new()?;
+        let mut switch = Switch {
+            listener_names: config.listeners.iter().map(|listener| listener.name.clone()).collect(),
+            post: Arc::new(Post::new(bells, bell.clone())),
+            logbook: Logbook::new(topology.clone()),
+            workers: Vec::new(),
+            cores,
+            network,
+            bell,
+        };
+        switch.spawn_workers(&topology, stored, logs, switchboards)?;
+        for listener in switch.listeners() {
+            info!(address = %listener.address, backend = listener.backend, mode = listener.mode, "listening");
+        }
+        info!(cores = ?switch.cores, links = config.links.len(), routes = config.routes.len(), "ready");
+        Ok(switch)
+    }
+
+    /// Each worker builds its engine once it is pinned, so that the memory is on its own NUMA node.
+    fn spawn_workers(
+        &mut self,
+        topology: &Arc<Topology>,
+        stored: Stored,
+        logs: Vec<impl Log + Send + 'static>,
+        switchboards: Vec<Switchboard>,
+    ) -> Result<()> {
+        let stored = Arc::new(stored);
+        for (index, (log, switchboard)) in logs.into_iter().zip(switchboards).enumerate() {
+            let (id, core) = (WorkerId(index as u8), self.cores[index]);
+            let (topology, stored, post) = (topology.clone(), stored.clone(), self.post.clone());
+            let work = move || {
+                cores::pin(core);
+                let engine = Engine::new(id, topology, &stored, fastrand::u64(..));
+                drop(stored);
+                Worker::new(id, engine, log, switchboard, post).run()
+            };
+            let thread = std::thread::Builder::new().name(format!("worker-{index}")).spawn(work);
+            self.workers.push(thread.context("cannot start a worker thread")?);
+        }
+        Ok(())
+    }
+
+    /// Keeps the log until `interruption` is readable, or for a second at the most.
+    pub fn watch(&mut self, interruption: BorrowedFd<'_>) {
+        self.bell.sleep([interruption], Duration::from_secs(1), || !self.post.events.is_empty());
+        self.keep_log();
+    }
+
+    fn keep_log(&mut self) {
+        self.logbook.tick(self.post.events_missed.swap(0, Ordering::Relaxed));
+        for event in std::iter::from_fn(|| self.post.events.receive()).take(crate::limits::UNLOGGED_EVENTS) {
+            self.logbook.write(event);
+        }
+    }
+
+    fn command(&self, worker: usize, command: Command) -> Result<()> {
+        self.post.commands[worker].send(command).map_err(|_| anyhow!("worker {worker} does not take commands"))
+    }
+
+    pub fn report(&self) -> Result<Report> {
+        let ask = |worker| {
+            let (reply, answer) = sync_channel(1);
+            self.command(worker, Command::Report(reply))?;
+            Ok(answer.recv()?)
+        };
+        self.assemble(&(0..self.workers.len()).map(ask).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Lets what is in flight finish, closes every session, and gives the final figures.
+    pub fn stop(mut self) -> Result<Report> {
+        info!("stopping");
+        (0..self.workers.len()).try_for_each(|worker| self.command(worker, Command::Stop))?;
+        while !self.workers.iter().all(JoinHandle::is_finished) {
+            self.bell.sleep([], Duration::from_millis(5), || false);
+            self.keep_log();
+        }
+        self.keep_log();
+        let last = |worker: JoinHandle<_>| worker.join().map_err(|_| anyhow!("a worker has panicked"));
+        let snapshots = self.workers.drain(..).map(last).collect::<Result<Vec<_>>>()?;
+        self.assemble(&snapshots)
+    }
+
+    fn listeners(&self) -> impl Iterator<Item = report::Listener> {
+        self.listener_names.iter().zip(&self.network.listeners).map(|(name, &(address, interface))| report::Listener {
+            name: name.clone(),
+            address,
+            backend: if interface.is_some() { "xdp" } else { "kernel" },
+            mode: interface.map(|index| self.network.interfaces[index].nic.mode()),
+        })
+    }
+
+    fn assemble(&self, snapshots: &[Snapshot]) -> Result<Report> {
+        let worker = |(&core, snapshot): (_, &Snapshot)| report::Worker { core, counters: snapshot.counters.named().collect() };
+        let workers: Vec<_> = self.cores.iter().zip(snapshots).map(worker).collect();
+        let interface = |interface: &network::Interface| {
+            let tallies = interface.backends.iter().zip(snapshots).filter_map(|(index, of)| Some(&of.backends[(*index)?]));
+            Ok(report::Interface {
+                name: interface.nic.device.name.clone(),
+                driver: interface.nic.device.driver.clone(),
+                mode: interface.nic.mode(),
+                verdicts: interface.nic.program.verdicts()?,
+                counters: report::sum(tallies),
+            })
+        };
+        Ok(Report {
+            counters: report::sum(workers.iter().map(|worker| &worker.counters)),
+            workers,
+            listeners: self.listeners().collect(),
+            interfaces: self.network.interfaces.iter().map(interface).collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// The usual soft limit of 1,024 descriptors is too few for a hub on kernel sockets.
+pub fn allow_many_files() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        warn!(%error, "cannot raise the limit on open files");
+    }
+}

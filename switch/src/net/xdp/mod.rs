@@ -1,8 +1,17 @@
-//! The kernel-bypass backend.
+//! The kernel-bypass backend. [`program`] steers frames into [`rings`], and a [`stack`] for each worker
+//! makes TCP streams of them.
 
+mod checksum;
 pub mod device;
+pub mod exchange;
+mod flow;
+pub mod frame;
 mod keys;
+pub mod nic;
+pub mod port;
 pub mod program;
 pub mod rings;
+pub mod stack;
 mod startup;
+mod wire_end;
 mod xsk;

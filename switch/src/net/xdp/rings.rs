@@ -143,9 +143,9 @@ impl Rings {
         self.zero_copy
     }
 
-    /// Shows `each` up to `budget` frames, oldest first, and returns how many.
+    /// Shows `each` up to `budget` frames, oldest first, and returns how many. It may transmit meanwhile.
     #[inline]
-    pub fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8])) -> usize {
+    pub fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
         let mut count = 0;
         // The crate hands over what it knew of before it looks at the ring again, so one call is not enough.
         while count < budget.min(self.ring_size) {
@@ -156,7 +156,7 @@ impl Rings {
                 more => count += more,
             }
             while let Some(packet) = self.received.pop_back() {
-                each(&packet);
+                each(&packet, self);
                 self.umem.free_packet(packet);
             }
         }

@@ -1,0 +1,78 @@
+//! `matip serve`: runs the switch until it is told to stop.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+use tracing::{info, warn};
+
+use crate::config::Config;
+use crate::runtime::Switch;
+use crate::runtime::report::Report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Print a line of JSON when ready, on SIGUSR1 and when stopped
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let config = Config::load(&args.config)?;
+    for warning in &config.warnings {
+        warn!("{warning}");
+    }
+    let (read, write) = UnixStream::pair()?;
+    let mut signals = SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP, SIGUSR1])
+        .context("cannot handle signals")?;
+    crash_on_panic();
+
+    let mut switch = Switch::start(&config)?;
+    drop(config);
+    if args.json {
+        announce("ready", &switch.report()?, true)?;
+    }
+    loop {
+        switch.watch(signals.get_read().as_fd());
+        for signal in signals.pending() {
+            match signal {
+                SIGUSR1 => announce("counters", &switch.report()?, args.json)?,
+                SIGHUP => warn!("SIGHUP is ignored: a changed configuration needs a restart"),
+                _ => return announce("stopped", &switch.stop()?, args.json),
+            }
+        }
+    }
+}
+
+/// A switch that has lost one thread would go on accepting for links that nobody serves.
+fn crash_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+fn announce(event: &str, report: &Report, json: bool) -> Result<()> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        event: &'a str,
+        #[serde(flatten)]
+        report: &'a Report,
+    }
+    if json {
+        return super::print(serde_json::to_string(&Line { event, report })?);
+    }
+    let all = report.counters.iter().chain(report.interfaces.iter().flat_map(|interface| &interface.counters));
+    let counts: Vec<_> = all.filter(|(_, count)| **count > 0).map(|(name, count)| format!("{name}={count}")).collect();
+    info!("{event} {}", counts.join(" "));
+    Ok(())
+}

@@ -1,0 +1,427 @@
+//! One connection: cuts its bytes into MATIP packets, and opens and closes sessions on it (RFC 2351, 8 and 10).
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+
+use super::context::Context;
+use super::inbound::Later;
+use super::intake::Blocker;
+use super::parcel::Parcel;
+use super::session::Session;
+use super::stream::Stream;
+use super::{Cause, ConnectionId, Counter, Event, LinkId, Note, SessionId};
+use crate::limits;
+use crate::time::Time;
+use crate::wire::batap::Serial;
+use crate::wire::matip::{self, Hld, Hlds, Open, Packet, Refusal};
+
+/// After the peer's close on a connection that we dialled, it gets this long to open or hang up.
+const REOPEN_DELAY: Duration = Duration::from_secs(1);
+/// How long the last bytes get to leave.
+const LINGER: Duration = Duration::from_millis(500);
+
+pub struct Connection {
+    stream: Stream,
+    state: State,
+    /// What has arrived and is not yet handled: part of a packet, or packets that have to wait.
+    input: BytesMut,
+    local: Option<IpAddr>,
+    /// The link that it was dialled for.
+    pub(super) dialled: Option<LinkId>,
+    /// When its first session opened.
+    pub(super) opened: Option<Time>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every connection is open, and a box would be one more miss")]
+enum State {
+    /// Dialled, and TCP is not up yet.
+    Connecting(Time),
+    /// No session, and one is due by this time.
+    Closed(Time),
+    /// Our open is out.
+    Offered(Time),
+    /// The link's home has been asked for a seat. `confirm`: the open was the peer's.
+    Seating { link: LinkId, session: SessionId, confirm: bool },
+    Open(Session),
+    HangingUp(Time),
+    Abandoned,
+}
+
+/// How the backend is to end a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HangUp {
+    Orderly,
+    Reset,
+}
+
+/// What a backend asks of a connection.
+impl Connection {
+    /// While this is false the stream is left unread, which pushes back on the peer.
+    #[inline]
+    pub fn wants_input(&self) -> bool {
+        self.stream.ended.is_none() && self.takes_packets()
+    }
+
+    #[inline]
+    pub fn output(&self) -> &[u8] {
+        &self.stream.output
+    }
+
+    /// Whether it matters now, and not just soon, how much the peer's TCP has acknowledged.
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        matches!(&self.state, State::Open(session) if session.is_ending())
+    }
+
+    #[inline]
+    pub fn hang_up(&self) -> Option<HangUp> {
+        match self.state {
+            State::HangingUp(_) if self.stream.output.is_empty() => Some(HangUp::Orderly),
+            State::Abandoned => Some(HangUp::Reset),
+            _ => None,
+        }
+    }
+}
+
+/// What the engine tells it.
+impl Connection {
+    pub(super) fn accepted(id: ConnectionId, local: IpAddr, peer: SocketAddr, cx: &mut Context) -> Connection {
+        let mut connection = Connection::new(id, peer, cx);
+        connection.local = Some(local);
+        connection.wait(State::Closed, limits::OPEN_DEADLINE, cx);
+        connection
+    }
+
+    pub(super) fn dialling(id: ConnectionId, link: LinkId, peer: SocketAddr, cx: &mut Context) -> Connection {
+        let mut connection = Connection::new(id, peer, cx);
+        connection.dialled = Some(link);
+        connection.wait(State::Connecting, limits::CONNECT_DEADLINE, cx);
+        connection
+    }
+
+    fn new(id: ConnectionId, peer: SocketAddr, cx: &mut Context) -> Connection {
+        cx.counters.count(Counter::Connections);
+        let stream = Stream::new(id, peer, cx.now);
+        Connection { stream, state: State::Abandoned, input: BytesMut::new(), local: None, dialled: None, opened: None }
+    }
+
+    pub(super) fn connected(&mut self, local: IpAddr, cx: &mut Context) {
+        self.local = Some(local);
+        if let (State::Connecting(_), Some(link)) = (&self.state, self.dialled) {
+            self.offer(link, cx);
+        }
+    }
+
+    pub(super) fn stir(&mut self, cx: &mut Context) {
+        self.stream.stir(cx);
+    }
+
+    pub(super) fn is_offering(&self) -> bool {
+        matches!(self.state, State::Offered(_))
+    }
+
+    #[inline]
+    pub(super) fn receive(&mut self, bytes: &[u8], cx: &mut Context) {
+        self.stream.heard = cx.now;
+        if self.input.is_empty() {
+            let rest = self.consume(bytes, cx);
+            if !rest.is_empty() {
+                self.input.extend_from_slice(rest);
+            }
+        } else {
+            self.input.extend_from_slice(bytes);
+            self.consume_input(cx);
+        }
+        self.stream.stir(cx);
+    }
+
+    pub(super) fn end_of_input(&mut self, cause: Cause, cx: &mut Context) {
+        self.stream.ended = Some(cause);
+        self.stream.stir(cx);
+    }
+
+    #[inline]
+    pub(super) fn wrote(&mut self, count: usize, cx: &mut Context) {
+        self.stream.wrote(count);
+        if count > 0 && (!self.input.is_empty() || self.stream.ended.is_some()) {
+            // The input may have been waiting for the output to shrink.
+            self.stream.stir(cx);
+        }
+    }
+
+    #[inline]
+    pub(super) fn transported(&mut self, offset: u64, cx: &mut Context) {
+        if let State::Open(session) = &mut self.state {
+            session.outbound.transported(offset, cx);
+        }
+    }
+
+    #[inline]
+    fn session(&mut self, id: SessionId) -> Option<(&mut Session, &mut Stream)> {
+        match &mut self.state {
+            State::Open(session) if session.id == id => Some((session, &mut self.stream)),
+            _ => None,
+        }
+    }
+
+    /// Hands the parcel back if its session is gone.
+    #[inline]
+    pub(super) fn lend(&mut self, id: SessionId, parcel: Box<Parcel>, cx: &mut Context) -> Result<(), Box<Parcel>> {
+        let Some((session, stream)) = self.session(id) else { return Err(parcel) };
+        session.outbound.send(parcel, stream, cx);
+        Ok(())
+    }
+
+    /// An acknowledgement that is still owed dies with its session.
+    #[inline]
+    pub(super) fn committed(&mut self, id: SessionId, serial: Serial, cx: &mut Context) {
+        if let Some((session, stream)) = self.session(id) {
+            session.inbound.committed(serial, stream, cx);
+        }
+    }
+
+    pub(super) fn evict(&mut self, id: SessionId, cx: &mut Context) {
+        if let Some((session, stream)) = self.session(id) {
+            session.end(Cause::Replaced, stream, cx);
+        }
+    }
+
+    /// The home's answer to a join.
+    pub(super) fn seat(&mut self, id: SessionId, granted: bool, cx: &mut Context) {
+        let State::Seating { link, session, confirm } = self.state else { return };
+        if session != id {
+            return;
+        }
+        if !granted {
+            self.wait(State::Closed, limits::OPEN_DEADLINE, cx);
+            return self.refuse(Refusal::Collision, cx);
+        }
+        if confirm {
+            self.stream.send(Packet::Accept, cx);
+        }
+        self.state = State::Open(Session::open(id, link, &mut self.stream, cx));
+        self.opened.get_or_insert(cx.now);
+        self.consume_input(cx);
+        self.stream.stir(cx);
+    }
+
+    pub(super) fn unblock(&mut self, cx: &mut Context) {
+        if let State::Open(session) = &mut self.state {
+            session.inbound.unblock(&mut self.stream, cx);
+        }
+        self.consume_input(cx);
+        self.stream.stir(cx);
+    }
+
+    pub(super) fn on_timer(&mut self, cx: &mut Context) {
+        match (&mut self.state, self.dialled) {
+            (State::Open(session), _) => session.on_timer(&mut self.stream, cx),
+            (State::Seating { .. } | State::Abandoned, _) => {}
+            (&mut (State::Connecting(due) | State::Closed(due) | State::Offered(due) | State::HangingUp(due)), _)
+                if due > cx.now =>
+            {
+                self.stream.wake_by(due, cx);
+            }
+            (State::HangingUp(_), _) => self.state = State::Abandoned,
+            (State::Closed(_), Some(link)) => self.offer(link, cx),
+            (State::Connecting(_), _) => self.end(Cause::Broken(std::io::ErrorKind::TimedOut), cx),
+            (State::Closed(_) | State::Offered(_), _) => self.end(Cause::NoOpen, cx),
+        }
+        self.stream.stir(cx);
+    }
+
+    /// Brings the connection up to date before the backend looks at it.
+    #[inline]
+    pub(super) fn advance(&mut self, cx: &mut Context) {
+        loop {
+            if !self.input.is_empty() {
+                self.consume_input(cx);
+            }
+            if let Some(cause) = self.stream.ended {
+                self.notice_end(cause, cx);
+            }
+            let State::Open(session) = &mut self.state else { break };
+            let Some(cause) = session.advance(&mut self.stream, cx) else { break };
+            self.finish_session(cause, cx);
+        }
+        self.stream.ready = false;
+    }
+
+    /// Ends the session if there is one, and with it the connection unless the cause keeps that.
+    pub(super) fn end(&mut self, cause: Cause, cx: &mut Context) {
+        let peer = self.stream.peer;
+        match &mut self.state {
+            State::Open(session) => return session.end(cause, &mut self.stream, cx),
+            State::HangingUp(_) | State::Abandoned => return,
+            &mut State::Seating { link, session, .. } => cx.post_home(link, Note::Left(link, session)),
+            _ => {}
+        }
+        match self.dialled {
+            _ if cause == Cause::Shutdown => {}
+            Some(link) if self.opened.is_none() => {
+                cx.counters.count(Counter::DialsFailed);
+                cx.events.push(Event::DialFailed { link, peer, cause });
+            }
+            _ if cause.counter().is_some() => cx.events.push(Event::Dropped { peer, cause }),
+            _ => {}
+        }
+        self.leave(cause, matches!(self.state, State::Connecting(_)), cx);
+    }
+}
+
+/// The protocol.
+impl Connection {
+    /// A peer that asks for replies and does not read them is not read either.
+    #[inline]
+    fn takes_packets(&self) -> bool {
+        let unsent = self.stream.output.len();
+        match &self.state {
+            State::Open(session) => {
+                session.wants_input() && unsent < session.outbound.framed_bytes + limits::UNSENT_REPLY_BYTES
+            }
+            State::Connecting(_) | State::Closed(_) | State::Offered(_) => unsent < limits::UNSENT_REPLY_BYTES,
+            State::Seating { .. } | State::HangingUp(_) | State::Abandoned => false,
+        }
+    }
+
+    fn consume_input(&mut self, cx: &mut Context) {
+        let mut input = std::mem::take(&mut self.input);
+        match self.consume(&input, cx).len() {
+            0 => input.clear(),
+            rest => input.advance(input.len() - rest),
+        }
+        self.input = input;
+    }
+
+    /// Handles packets for as long as it can, and returns the rest.
+    #[inline]
+    fn consume<'a>(&mut self, mut bytes: &'a [u8], cx: &mut Context) -> &'a [u8] {
+        while !bytes.is_empty() && self.takes_packets() {
+            match matip::decode(bytes) {
+                Ok(Some((packet, length))) => {
+                    let handled = match (&mut self.state, packet) {
+                        (State::Open(session), Packet::Data(payload)) => session.data(payload, &mut self.stream, cx),
+                        (_, packet) => self.control(packet, cx),
+                    };
+                    if handled.is_ok() {
+                        bytes = &bytes[length..];
+                    }
+                }
+                Ok(None) => break,
+                Err(matip::Error::Version(_)) => self.end(Cause::WrongVersion, cx),
+                Err(_) => self.end(Cause::WrongLength, cx),
+            }
+        }
+        bytes
+    }
+
+    #[cold]
+    fn control(&mut self, packet: Packet<'_>, cx: &mut Context) -> Result<(), Later> {
+        let yields = self.local.is_some_and(|local| self.stream.peer.ip() < local);
+        match (&mut self.state, packet) {
+            (_, Packet::Data(_)) => self.end(Cause::DataBeforeOpen, cx),
+            (_, Packet::StatusQuery) => self.stream.send(Packet::StatusResponse, cx),
+            (_, Packet::Unknown(_)) => cx.counters.count(Counter::UnknownCommands),
+            (State::Open(_), Packet::Open(_) | Packet::BadOpen(_)) => {
+                self.end(Cause::Reopened, cx);
+                return Err(Later);
+            }
+            (State::Open(_), Packet::Close(code)) => self.end(Cause::Closed(code), cx),
+            (State::Open(session), Packet::Stop) => session.stop(cx),
+            (State::Open(session), Packet::Resume) => session.resume(&mut self.stream, cx),
+            // When opens cross, the one from the lower address is ignored.
+            (State::Offered(_), Packet::Open(_) | Packet::BadOpen(_)) if yields => {}
+            (_, Packet::Open(open)) => match cx.topology.admit(self.stream.peer, self.dialled, &open) {
+                Ok(link) => self.join(link, true, yields && self.dialled.is_none(), cx),
+                Err(refusal) => self.refuse(refusal, cx),
+            },
+            (_, Packet::BadOpen(refusal)) => self.refuse(refusal, cx),
+            (State::Offered(_), Packet::Accept) => {
+                self.join(self.dialled.expect("only a dialled connection offers"), false, false, cx);
+            }
+            (State::Offered(_), Packet::Refuse(refusal)) => self.end(Cause::Refused(refusal), cx),
+            (State::Offered(_), Packet::Close(code)) => self.end(Cause::Closed(code), cx),
+            // An answer to nothing that was asked, or flow control outside a session.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, state: fn(Time) -> State, patience: Duration, cx: &mut Context) {
+        self.state = state(cx.now + patience);
+        self.stream.wake_by(cx.now + patience, cx);
+    }
+
+    fn offer(&mut self, link: LinkId, cx: &mut Context) {
+        let terms = cx.topology.terms(link);
+        let [sender, recipient] = [terms.local_hld, terms.peer_hld].map(|hld| hld.unwrap_or(Hld(0)));
+        let hlds = terms.local_hld.or(terms.peer_hld).map(|_| Hlds { sender, recipient });
+        let open = Open { coding: terms.coding, batap: terms.batap, gateway: false, hlds };
+        self.stream.send(Packet::Open(open), cx);
+        self.wait(State::Offered, limits::CONFIRM_DEADLINE, cx);
+    }
+
+    fn refuse(&mut self, refusal: Refusal, cx: &mut Context) {
+        self.stream.send(Packet::Refuse(refusal), cx);
+        cx.counters.count(Counter::Refused);
+        cx.events.push(Event::Refused { peer: self.stream.peer, refusal });
+    }
+
+    fn join(&mut self, link: LinkId, confirm: bool, yields: bool, cx: &mut Context) {
+        cx.sessions_begun = cx.sessions_begun.wrapping_add(1);
+        let session = SessionId::new(cx.worker, self.stream.id, cx.sessions_begun);
+        self.state = State::Seating { link, session, confirm };
+        cx.post_home(link, Note::Join { link, session, yields });
+    }
+
+    /// The packets that arrived before the end are handled first. After a break, they do not get to wait
+    /// for room in a queue, since the link may be needed meanwhile.
+    #[cold]
+    fn notice_end(&mut self, cause: Cause, cx: &mut Context) {
+        let packets_wait = match &self.state {
+            State::Seating { .. } => true,
+            State::Open(session) if session.is_ending() && !session.wants_input() => session.inbound.blocker.is_some(),
+            State::Open(session) if !session.inbound.wants_input() => {
+                cause == Cause::HungUp || session.inbound.blocker == Some(Blocker::Commit)
+            }
+            _ => false,
+        };
+        if !packets_wait {
+            self.end(cause, cx);
+        }
+    }
+
+    #[cold]
+    fn finish_session(&mut self, cause: Cause, cx: &mut Context) {
+        let State::Open(session) = std::mem::replace(&mut self.state, State::Abandoned) else { return };
+        let keep = cause.keeps_connection() && !cx.stopping;
+        // If messages are stuck in the output, the connection is reset and they never leave.
+        let reset = !keep && !session.outbound.has_left(self.stream.written);
+        let left = if reset { self.stream.written } else { u64::MAX };
+        session.finish(cause, left, &self.stream, cx);
+        match self.dialled {
+            _ if !keep => self.leave(cause, reset, cx),
+            Some(_) => self.wait(State::Closed, REOPEN_DELAY, cx),
+            None => self.wait(State::Closed, limits::REOPEN_DEADLINE, cx),
+        }
+    }
+
+    fn leave(&mut self, cause: Cause, reset: bool, cx: &mut Context) {
+        if let Some(counter) = cause.counter() {
+            cx.counters.count(counter);
+        }
+        if reset || matches!(cause, Cause::Broken(_)) {
+            self.stream.output.clear();
+            self.state = State::Abandoned;
+        } else {
+            self.wait(State::HangingUp, LINGER, cx);
+        }
+        self.stream.stir(cx);
+    }
+
+    pub(super) fn unread_bytes(&self) -> usize {
+        self.input.len()
+    }
+}

@@ -1,0 +1,44 @@
+//! What the connections and links of one worker have in common.
+
+use std::sync::Arc;
+
+use super::batcher::Batcher;
+use super::intake::Intake;
+use super::log::Fetch;
+use super::{ConnectionId, Counters, Event, LinkId, Note, Topology, WorkerId};
+use crate::time::{Time, Timers, Timestamp};
+
+pub struct Context {
+    pub worker: WorkerId,
+    pub topology: Arc<Topology>,
+    /// Whether the log outlives the process, and so needs outcomes and horizons and can hold a backlog.
+    pub durable: bool,
+    /// This worker's part of `memory_limit`.
+    pub memory_budget: usize,
+    pub stopping: bool,
+    pub sessions_begun: u32,
+    pub now: Time,
+    pub wall: Timestamp,
+    pub intake: Intake,
+    pub batcher: Batcher,
+    pub fetches: Vec<Fetch>,
+    /// The notes for each worker, this one included.
+    pub bags: Vec<Vec<Note>>,
+    /// The connections that the backend should attend to.
+    pub ready: Vec<ConnectionId>,
+    pub connection_timers: Timers,
+    pub link_timers: Timers,
+    pub counters: Counters,
+    pub events: Vec<Event>,
+}
+
+impl Context {
+    #[inline]
+    pub fn post(&mut self, to: WorkerId, note: Note) {
+        self.bags[to.index()].push(note);
+    }
+
+    pub fn post_home(&mut self, link: LinkId, note: Note) {
+        self.post(self.topology.link(link).home, note);
+    }
+}

@@ -1,0 +1,75 @@
+//! The catalogue of what a worker counts. Reports and docs take their names from here.
+
+macro_rules! catalogue {
+    ($($variant:ident $name:literal $meaning:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Counter {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Counter {
+            pub const ALL: &[Counter] = &[$(Counter::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
+}
+
+catalogue! {
+    Accepted "accepted" "Messages committed to the log.",
+    Queued "queued" "Shares of those messages that entered a link's queue.",
+    NotOurs "not_ours" "Shares whose addressees another switch serves.",
+    Delivered "delivered" "Shares acknowledged by BATAP or, without it, by the peer's TCP.",
+    Expired "expired" "Shares dropped for being older than `expire_after`.",
+    Intercepted "intercepted" "Shares intercepted on arrival.",
+    InterceptedLater "intercepted_later" "Shares intercepted out of a link's queue.",
+    Marked "marked" "Copies sent as possible duplicates.",
+    Repeated "repeated" "Copies sent again on the same session for want of an acknowledgement.",
+    Fetched "fetched" "Shares read back from the journal.",
+    PushedBack "pushed_back" "Times that a session had to wait for room in a queue or on the disk.",
+    LeftUnacknowledged "left_unacknowledged" "BATAP messages beyond a held window, left for the sender to repeat.",
+    StrayAcknowledgements "stray_acknowledgements" "Acknowledged serials under which nothing was outstanding.",
+    UnknownCommands "unknown_commands" "Control packets skipped for an unknown command.",
+    EmptyPackets "empty_packets" "Data packets skipped for having no payload.",
+    UnreadBytes "unread_bytes" "Bytes received that were no whole, accepted packet when their connection ended.",
+    Connections "connections" "Connections accepted or dialled.",
+    Denied "denied" "Connections closed at once because no link allows their source.",
+    Refused "refused" "Opens that this switch refused.",
+    SessionsOpened "sessions_opened" "Sessions opened.",
+    SessionsEnded "sessions_ended" "Sessions ended, for any cause.",
+    DialsFailed "dials_failed" "Dials that led to no session.",
+    WrongVersion "wrong_version" "Connections ended for a packet that is not MATIP version 1.",
+    WrongLength "wrong_length" "Connections ended for a packet length below 4.",
+    DataBeforeOpen "data_before_open" "Connections ended for data outside a session.",
+    NoOpen "no_open" "Connections ended because no session opened in time.",
+    Replaced "replaced" "Sessions ended to make room for a newer one.",
+    Unanswered "unanswered" "Sessions ended because messages or status queries went unanswered.",
+}
+
+/// One worker's counters.
+#[derive(Clone)]
+pub struct Counters([u64; Counter::ALL.len()]);
+
+impl Default for Counters {
+    fn default() -> Counters {
+        Counters([0; Counter::ALL.len()])
+    }
+}
+
+impl Counters {
+    #[inline]
+    pub fn add(&mut self, counter: Counter, amount: u64) {
+        self.0[counter as usize] += amount;
+    }
+
+    #[inline]
+    pub fn count(&mut self, counter: Counter) {
+        self.add(counter, 1);
+    }
+
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Counter::ALL.iter().map(|counter| counter.name()).zip(self.0)
+    }
+}

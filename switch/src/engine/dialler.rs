@@ -1,0 +1,62 @@
+//! When and where a link dials: its addresses in order, with a growing pause after each round that fails.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::ConnectionId;
+use crate::limits;
+use crate::time::Time;
+
+/// A session that ends sooner than this counts as a failure, so that a peer which accepts and hangs up is
+/// not hammered.
+const STEADY: Duration = Duration::from_secs(1);
+
+pub struct Dialler {
+    addresses: Vec<SocketAddr>,
+    next: usize,
+    pause: Duration,
+    pub not_before: Time,
+    /// Its connections, in any state, each with the index of its address.
+    connections: Vec<(ConnectionId, usize)>,
+    random: fastrand::Rng,
+}
+
+impl Dialler {
+    pub fn new(addresses: Vec<SocketAddr>, seed: u64) -> Dialler {
+        let (pause, random) = (limits::REDIAL_LEAST, fastrand::Rng::with_seed(seed));
+        Dialler { addresses, next: 0, pause, not_before: Time(0), connections: Vec::new(), random }
+    }
+
+    pub fn connections(&self) -> impl ExactSizeIterator<Item = ConnectionId> {
+        self.connections.iter().map(|&(connection, _)| connection)
+    }
+
+    /// The address to dial for `connection`.
+    pub fn dial(&mut self, connection: ConnectionId) -> SocketAddr {
+        self.connections.push((connection, self.next));
+        self.addresses[self.next]
+    }
+
+    /// `opened` is when the connection first had a session, if it did. After a steady session, dialling
+    /// starts again at the first address.
+    pub fn ended(&mut self, connection: ConnectionId, opened: Option<Time>, now: Time) {
+        let Some(index) = self.connections.iter().position(|&(other, _)| other == connection) else { return };
+        let (_, address) = self.connections.swap_remove(index);
+        if opened.is_some_and(|opened| now - opened >= STEADY) {
+            self.pause = limits::REDIAL_LEAST;
+            self.start_round(now);
+        } else if address == self.next && now >= self.not_before {
+            self.next += 1;
+            if self.next == self.addresses.len() {
+                self.start_round(now);
+            }
+        }
+    }
+
+    /// The pause is spread, so that the links of a hub do not all dial at once after an outage.
+    fn start_round(&mut self, now: Time) {
+        self.next = 0;
+        self.not_before = now + self.pause.mul_f64(0.5 + self.random.f64() / 2.0);
+        self.pause = (self.pause * 2).min(limits::REDIAL_MOST);
+    }
+}

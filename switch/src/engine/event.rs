@@ -1,0 +1,94 @@
+//! What an operator may want to know. The engine reports these as values; another thread logs them.
+
+use std::net::SocketAddr;
+use std::{fmt, io};
+
+use super::record::MessageId;
+use super::{Counter, LinkId, Reason};
+use crate::wire::Address;
+use crate::wire::matip::Refusal;
+
+/// No event holds any of a message's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Denied { peer: SocketAddr },
+    Refused { peer: SocketAddr, refusal: Refusal },
+    /// A connection was ended while it carried no session.
+    Dropped { peer: SocketAddr, cause: Cause },
+    DialFailed { link: LinkId, peer: SocketAddr, cause: Cause },
+    Opened { link: LinkId, peer: SocketAddr },
+    Ended { link: LinkId, peer: SocketAddr, cause: Cause },
+    /// `link` is the one that the message came from, and `addressee` the first of those concerned.
+    Intercepted { id: MessageId, link: LinkId, addressee: Option<Address>, reason: Reason },
+    /// A message was taken out of the queue of `link`.
+    Withdrawn { id: MessageId, link: LinkId, reason: Reason },
+}
+
+/// Why a session or a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    WrongVersion,
+    WrongLength,
+    DataBeforeOpen,
+    NoOpen,
+    Refused(Refusal),
+    Closed(u8),
+    Reopened,
+    HungUp,
+    Broken(io::ErrorKind),
+    Replaced,
+    Unacknowledged,
+    NoFreeSerial,
+    Silent,
+    Shutdown,
+}
+
+impl Cause {
+    pub(super) fn counter(self) -> Option<Counter> {
+        match self {
+            Cause::WrongVersion => Some(Counter::WrongVersion),
+            Cause::WrongLength => Some(Counter::WrongLength),
+            Cause::DataBeforeOpen => Some(Counter::DataBeforeOpen),
+            Cause::NoOpen => Some(Counter::NoOpen),
+            Cause::Replaced => Some(Counter::Replaced),
+            Cause::Unacknowledged | Cause::NoFreeSerial | Cause::Silent => Some(Counter::Unanswered),
+            _ => None,
+        }
+    }
+
+    /// Whether the connection may carry another session afterwards.
+    pub(super) fn keeps_connection(self) -> bool {
+        matches!(self, Cause::Closed(_) | Cause::Reopened)
+    }
+
+    /// Whether the switch ends the session of its own accord, and so says so with a close.
+    pub(super) fn is_ours(self) -> bool {
+        self.is_gentle() || self.counter() == Some(Counter::Unanswered)
+    }
+
+    /// Whether the peer is still heard and answered while the session ends.
+    pub(super) fn is_gentle(self) -> bool {
+        matches!(self, Cause::Replaced | Cause::Shutdown)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Cause::WrongVersion => "not MATIP: wrong version",
+            Cause::WrongLength => "not MATIP: packet length below 4",
+            Cause::DataBeforeOpen => "data before an open",
+            Cause::NoOpen => "no session opened in time",
+            Cause::Refused(refusal) => return write!(f, "the peer refused our open: {refusal}"),
+            Cause::Closed(code) => return write!(f, "the peer closed the session with code {code:02X}"),
+            Cause::Reopened => "the peer opened anew",
+            Cause::HungUp => "the peer closed the connection",
+            Cause::Broken(kind) => return kind.fmt(f),
+            Cause::Replaced => "replaced by a newer session",
+            Cause::Unacknowledged => "a message was not acknowledged after all its tries",
+            Cause::NoFreeSerial => "no BATAP serial is free",
+            Cause::Silent => "status queries went unanswered",
+            Cause::Shutdown => "the switch is stopping",
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! The receiving half of a session: takes messages in or pushes back, and acknowledges what has committed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::batcher::FollowUp;
+use super::context::Context;
+use super::intake::Blocker;
+use super::record::{Arrival, Letterhead};
+use super::stream::Stream;
+use super::{Counter, SessionId};
+use crate::config;
+use crate::time::Time;
+use crate::wire::batap::{self, Payload, Serial};
+use crate::wire::matip::Packet;
+
+pub struct Inbound {
+    session: SessionId,
+    terms: Arc<config::Link>,
+    letterhead: Letterhead,
+    /// What the session waits for. Unless it is holding messages, its stream is not read meanwhile.
+    pub blocker: Option<Blocker>,
+    /// BATAP payloads that could not be taken yet, at most a window of them. They are set aside so that
+    /// the acknowledgements behind them can be read: those may be what makes room.
+    held: VecDeque<Vec<u8>>,
+    told_to_stop: bool,
+    /// The messages taken in whose commit is awaited, to acknowledge them.
+    pub uncommitted: usize,
+    /// The serials that may be acknowledged, and by when they should be.
+    committed: Vec<Serial>,
+    acknowledge_by: Time,
+}
+
+/// The packet was not taken, and has to be offered again.
+pub struct Later;
+
+impl Inbound {
+    pub fn new(session: SessionId, terms: Arc<config::Link>, letterhead: Letterhead) -> Inbound {
+        Inbound {
+            session,
+            terms,
+            letterhead,
+            blocker: None,
+            held: VecDeque::new(),
+            told_to_stop: false,
+            uncommitted: 0,
+            committed: Vec::new(),
+            acknowledge_by: Time::NEVER,
+        }
+    }
+
+    #[inline]
+    pub fn wants_input(&self) -> bool {
+        self.blocker.is_none() || !self.held.is_empty()
+    }
+
+    /// A message on a link without BATAP. If it has to wait, the TCP window pushes back.
+    #[inline]
+    pub fn plain(&mut self, bytes: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
+        cx.take_in(&self.letterhead, Arrival { bytes, possible_duplicate: false }).map_err(|blocker| {
+            self.wait_for(blocker, stream, cx);
+            Later
+        })
+    }
+
+    /// A payload, other than an acknowledgement, on a link with BATAP.
+    #[inline]
+    pub fn protected(
+        &mut self,
+        payload: &[u8],
+        decoded: Option<Payload<'_>>,
+        stream: &mut Stream,
+        cx: &mut Context,
+    ) -> Result<(), Later> {
+        if self.held.is_empty() {
+            let Err(blocker) = self.take(payload, decoded, cx) else { return Ok(()) };
+            self.wait_for(blocker, stream, cx);
+            if blocker == Blocker::Commit {
+                return Err(Later);
+            }
+        }
+        if self.held.len() < self.terms.window.into() {
+            self.held.push_back(payload.to_vec());
+        } else {
+            cx.counters.count(Counter::LeftUnacknowledged);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take(&mut self, payload: &[u8], decoded: Option<Payload<'_>>, cx: &mut Context) -> Result<(), Blocker> {
+        let Some(Payload::Message { message: bytes, serial, possible_duplicate }) = decoded else {
+            return cx.take_in_unframed(&self.letterhead, payload);
+        };
+        cx.take_in(&self.letterhead, Arrival { bytes, possible_duplicate })?;
+        cx.batcher.after_commit(FollowUp::Acknowledge(self.session, serial));
+        self.uncommitted += 1;
+        Ok(())
+    }
+
+    #[cold]
+    fn wait_for(&mut self, blocker: Blocker, stream: &mut Stream, cx: &mut Context) {
+        self.blocker = Some(blocker);
+        cx.intake.wait(stream.id, blocker);
+        if blocker != Blocker::Commit {
+            cx.counters.count(Counter::PushedBack);
+            self.tell_to_stop(stream, cx);
+        }
+    }
+
+    pub fn tell_to_stop(&mut self, stream: &mut Stream, cx: &mut Context) {
+        if self.terms.stop_resume && !std::mem::replace(&mut self.told_to_stop, true) {
+            stream.send(Packet::Stop, cx);
+        }
+    }
+
+    /// The blocker has gone: takes in what was held, as far as the next one.
+    pub fn unblock(&mut self, stream: &mut Stream, cx: &mut Context) {
+        self.blocker = None;
+        while let Some(payload) = self.held.pop_front() {
+            if let Err(blocker) = self.take(&payload, batap::decode(&payload).ok(), cx) {
+                self.held.push_front(payload);
+                return self.wait_for(blocker, stream, cx);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn committed(&mut self, serial: Serial, stream: &mut Stream, cx: &mut Context) {
+        if self.committed.is_empty() {
+            self.acknowledge_by = cx.now + self.terms.ack_delay;
+        }
+        self.uncommitted -= 1;
+        self.committed.push(serial);
+        stream.stir(cx);
+    }
+
+    /// Sends the replies that are due: acknowledgements in one packet, and a resume after a stop.
+    #[inline]
+    pub fn reply(&mut self, stream: &mut Stream, cx: &mut Context) {
+        if !self.committed.is_empty() {
+            // A sender with a full window would only stand still for the rest of the delay.
+            if self.acknowledge_by <= cx.now || self.committed.len() >= self.terms.window.into() {
+                self.acknowledge(stream);
+            } else {
+                stream.wake_by(self.acknowledge_by, cx);
+            }
+        }
+        if self.told_to_stop && self.blocker.is_none() && !cx.stopping {
+            self.told_to_stop = false;
+            stream.send(Packet::Resume, cx);
+        }
+    }
+
+    pub fn acknowledge(&mut self, stream: &mut Stream) {
+        if !self.committed.is_empty() {
+            batap::write_ack(&self.committed, &mut stream.output);
+            self.committed.clear();
+        }
+    }
+}

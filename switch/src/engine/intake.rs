@@ -1,0 +1,127 @@
+//! Takes a message in: routes it and writes its record, or says what it has to wait for.
+
+use std::collections::VecDeque;
+
+use super::context::Context;
+use super::record::{self, Arrival, Letterhead, MessageId, NO_LINK, Stamp};
+use super::router::{Routing, Target};
+use super::{ConnectionId, LinkId, Reason};
+use crate::wire::Priority;
+
+/// What keeps a message from being taken now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    /// The log is behind. That passes within a commit or two, whatever any peer does.
+    Commit,
+    Disk,
+    Link(LinkId),
+    Intercept,
+}
+
+pub struct Intake {
+    routing: Routing,
+    /// Workers number their messages in interleaved series.
+    next_id: u64,
+    id_step: u64,
+    pub disk_full: bool,
+    pub intercept_full: bool,
+    /// The connections that wait for each blocker, longest wait first.
+    pub waiting: Vec<(Blocker, VecDeque<ConnectionId>)>,
+}
+
+impl Intake {
+    pub fn new(first_id: MessageId, worker: usize, workers: usize) -> Intake {
+        Intake {
+            routing: Routing::default(),
+            next_id: first_id.0 + worker as u64,
+            id_step: workers as u64,
+            disk_full: false,
+            intercept_full: false,
+            waiting: Vec::new(),
+        }
+    }
+
+    pub fn wait(&mut self, connection: ConnectionId, blocker: Blocker) {
+        match self.waiting.iter_mut().find(|(other, _)| *other == blocker) {
+            Some((_, line)) => line.push_back(connection),
+            None => self.waiting.push((blocker, VecDeque::from([connection]))),
+        }
+    }
+
+    pub fn stop_waiting(&mut self, connection: ConnectionId) {
+        for (_, line) in &mut self.waiting {
+            line.retain(|&other| other != connection);
+        }
+    }
+}
+
+impl Context {
+    #[inline]
+    pub fn is_blocked(&self, blocker: Blocker) -> bool {
+        match blocker {
+            Blocker::Commit => self.batcher.is_behind(),
+            Blocker::Disk => self.intake.disk_full,
+            Blocker::Link(link) => self.topology.link(link).pushes_back(),
+            Blocker::Intercept => self.intake.intercept_full,
+        }
+    }
+
+    #[inline]
+    fn check(&self, blocker: Blocker) -> Result<(), Blocker> {
+        if self.is_blocked(blocker) { Err(blocker) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn stamp(&mut self, priority: Priority) -> Stamp {
+        let id = MessageId(self.intake.next_id);
+        self.intake.next_id += self.intake.id_step;
+        Stamp { id, received: self.wall, priority }
+    }
+
+    /// Takes the message for all its addressees, or for none.
+    #[inline]
+    pub fn take_in(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
+        self.check(Blocker::Disk)?;
+        self.check(Blocker::Commit)?;
+        self.topology.router.route(arrival.bytes, from.source(), &mut self.intake.routing);
+        let mut addressees = 0;
+        for share in self.intake.routing.shares() {
+            addressees += share.addressees.len();
+            match share.target {
+                Target::Link(link) => self.check(Blocker::Link(link))?,
+                Target::Intercept(_) => self.check(Blocker::Intercept)?,
+                Target::NotOurs => {}
+            }
+        }
+
+        let stamp = self.stamp(self.intake.routing.priority);
+        let shares = self.intake.routing.shares();
+        let length = record::message_length(arrival.bytes.len(), shares.len(), addressees);
+        from.write(self.batcher.room_for(length), length, stamp, arrival);
+        for share in shares {
+            let (link, reason) = match share.target {
+                Target::Link(link) if self.topology.link(link).enter() => {
+                    self.batcher.add_reader(self.topology.link(link).home);
+                    (link, None)
+                }
+                Target::Link(_) => (NO_LINK, Some(Reason::QueueFull)),
+                Target::Intercept(reason) => (NO_LINK, Some(reason)),
+                Target::NotOurs => (NO_LINK, None),
+            };
+            record::write_share(self.batcher.room_for(0), link, reason, share.verbatim, share.addressees);
+        }
+        Ok(())
+    }
+
+    /// Takes a payload that cannot even be told from its BATAP trailer into the intercept.
+    #[cold]
+    pub fn take_in_unframed(&mut self, from: &Letterhead, bytes: &[u8]) -> Result<(), Blocker> {
+        [Blocker::Disk, Blocker::Commit, Blocker::Intercept].into_iter().try_for_each(|blocker| self.check(blocker))?;
+        let stamp = self.stamp(Priority::default());
+        let length = record::message_length(bytes.len(), 1, 0);
+        let out = self.batcher.room_for(length);
+        from.write(out, length, stamp, Arrival { bytes, possible_duplicate: false });
+        record::write_share(out, NO_LINK, Some(Reason::NoSerial), false, &[]);
+        Ok(())
+    }
+}

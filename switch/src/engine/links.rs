@@ -1,0 +1,163 @@
+//! The links that have their home on one worker, and which of them need attention.
+
+use super::context::Context;
+use super::link::Link;
+use super::log::Stored;
+use super::parcel::{Depot, Parcel};
+use super::queue::Queue;
+use super::record::{self, Message, NO_LINK, QueueId, Share};
+use super::{ConnectionId, Counter, Event, LinkId, SessionId};
+use crate::time::Time;
+
+pub struct Links {
+    /// By link number. `None` where the home is elsewhere, or the link is parked.
+    links: Vec<Option<Box<Link>>>,
+    depot: Depot,
+    stirred: Vec<LinkId>,
+    /// Links that may have to dial.
+    dialling: Vec<LinkId>,
+}
+
+impl Links {
+    pub fn new(stored: &Stored, seed: u64, cx: &mut Context) -> Links {
+        let at_home = cx.topology.links().map(|(id, entry)| {
+            let terms = entry.terms.clone().filter(|_| entry.home == cx.worker)?;
+            Some(Box::new(Link::new(id, terms, cx.durable, seed)))
+        });
+        let mut links = Links { links: at_home.collect(), depot: Depot::default(), stirred: vec![], dialling: vec![] };
+        for stored in &stored.queues {
+            if let Some(link) = &mut links.links[stored.queue.link.index()] {
+                link.queues[stored.queue.priority.index()] = Queue::recovered(stored);
+            }
+        }
+        for (id, _) in cx.topology.links() {
+            if links.links[id.index()].is_some() {
+                links.review(id);
+            }
+        }
+        links
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.stirred.is_empty() || !self.dialling.is_empty()
+    }
+
+    pub fn are_vacant(&self) -> bool {
+        self.stirred.is_empty() && self.links.iter().flatten().all(|link| link.seats.is_empty())
+    }
+
+    /// The link, which is now listed for dispatch.
+    #[inline]
+    fn stir(&mut self, id: LinkId) -> (&mut Link, &mut Depot) {
+        let link = at_home(&mut self.links, id);
+        if !std::mem::replace(&mut link.stirred, true) {
+            self.stirred.push(id);
+        }
+        (link, &mut self.depot)
+    }
+
+    /// The link, whose sessions may be about to change.
+    pub fn review(&mut self, id: LinkId) -> &mut Link {
+        if at_home(&mut self.links, id).dialler.is_some() {
+            self.dialling.push(id);
+        }
+        self.stir(id).0
+    }
+
+    #[inline]
+    pub fn dispatch(&mut self, cx: &mut Context) {
+        for id in self.stirred.drain(..) {
+            at_home(&mut self.links, id).dispatch(&mut self.depot, cx);
+        }
+    }
+
+    /// Queues this worker's part of a batch. The batch's author, for whom it is `own`, does the counting.
+    pub fn committed(&mut self, records: &[u8], own: bool, cx: &mut Context) {
+        let (mut accepted, mut queued) = (0, 0);
+        for message in record::split(records).filter_map(Message::parse) {
+            accepted += 1;
+            for share in message.shares() {
+                if share.link() == NO_LINK {
+                    if own {
+                        self.set_aside(&message, &share, cx);
+                    }
+                    continue;
+                }
+                queued += 1;
+                if self.links[share.link().index()].is_some() {
+                    let (link, depot) = self.stir(share.link());
+                    link.enqueue(&message, &share, depot, cx);
+                }
+            }
+        }
+        if own {
+            cx.counters.add(Counter::Accepted, accepted);
+            cx.counters.add(Counter::Queued, queued);
+        }
+    }
+
+    #[cold]
+    fn set_aside(&mut self, message: &Message<'_>, share: &Share<'_>, cx: &mut Context) {
+        let Some(reason) = share.reason() else { return cx.counters.count(Counter::NotOurs) };
+        cx.counters.count(Counter::Intercepted);
+        let addressee = share.addressees().next();
+        cx.events.push(Event::Intercepted { id: message.id(), link: message.source(), addressee, reason });
+        let parcel = self.depot.pack(message, share, None);
+        self.depot.intercept(parcel, cx);
+    }
+
+    pub fn fetched(&mut self, queue: QueueId, until: u64, records: &[u8], cx: &mut Context) {
+        let (link, depot) = self.stir(queue.link);
+        link.refill(queue.priority, until, records, depot, cx);
+    }
+
+    pub fn horizon_committed(&mut self, queue: QueueId) {
+        self.stir(queue.link).0.queues[queue.priority.index()].horizon.commit();
+    }
+
+    #[inline]
+    pub fn delivered(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
+        let id = parcel.queue.link;
+        let link = at_home(&mut self.links, id);
+        link.delivered(session, parcel, &mut self.depot, cx);
+        if link.has_backlog() {
+            self.stir(id);
+        }
+    }
+
+    pub fn returned(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
+        self.review(parcel.queue.link).returned(session, parcel, cx);
+    }
+
+    /// The connections dialled for a link.
+    pub fn dialled(&self, id: LinkId) -> impl Iterator<Item = ConnectionId> {
+        self.links[id.index()].iter().flat_map(|link| &link.dialler).flat_map(|dialler| dialler.connections())
+    }
+
+    /// The link and the address for which to use `connection`, if a dial is due.
+    #[inline]
+    pub fn next_dial(&mut self, connection: ConnectionId, cx: &mut Context) -> Option<(LinkId, std::net::SocketAddr)> {
+        while let Some(&id) = self.dialling.last() {
+            let link = at_home(&mut self.links, id);
+            let lacks = link.lacks_session() && !cx.stopping;
+            match &mut link.dialler {
+                Some(dialler) if lacks && dialler.not_before <= cx.now => return Some((id, dialler.dial(connection))),
+                Some(dialler) if lacks => cx.link_timers.wake_by(id.index(), dialler.not_before),
+                _ => {}
+            }
+            self.dialling.pop();
+        }
+        None
+    }
+
+    pub fn dial_ended(&mut self, id: LinkId, connection: ConnectionId, opened: Option<Time>, cx: &Context) {
+        if let Some(dialler) = &mut self.review(id).dialler {
+            dialler.ended(connection, opened, cx.now);
+        }
+    }
+}
+
+#[inline]
+fn at_home(links: &mut [Option<Box<Link>>], id: LinkId) -> &mut Link {
+    links[id.index()].as_mut().expect("a link is only addressed at its home")
+}

@@ -1,0 +1,63 @@
+//! What a session and its link's home say to each other. They may be on different workers.
+//!
+//! ```text
+//! session                         home
+//!   Join          ------------->
+//!                 <-------------  Seated, or Collided
+//!                 <-------------  Lend ...        while the seat has credit
+//!   Delivered ... ------------->
+//!                 <-------------  Evict           if a newer session needs the seat
+//!   Pause         ------------->
+//!   Returned ...  ------------->                  also for a loan that arrives too late
+//!   Left          ------------->                  once all that it received is committed
+//! ```
+
+use super::parcel::Parcel;
+use super::{ConnectionId, LinkId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkerId(pub u8);
+
+impl WorkerId {
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    pub fn bit(self) -> u64 {
+        1 << self.0
+    }
+}
+
+/// Names one session among all workers. A later session on the same connection has another name, so
+/// nothing meant for the earlier one can reach it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SessionId(u64);
+
+impl SessionId {
+    pub fn new(worker: WorkerId, connection: ConnectionId, number: u32) -> SessionId {
+        debug_assert!(connection.0 < 1 << 24);
+        SessionId(u64::from(number) << 32 | (connection.0 as u64) << 8 | u64::from(worker.0))
+    }
+
+    pub fn worker(self) -> WorkerId {
+        WorkerId(self.0 as u8)
+    }
+
+    pub fn connection(self) -> ConnectionId {
+        ConnectionId((self.0 as u32 >> 8) as usize)
+    }
+}
+
+pub enum Note {
+    /// `yields`: this open came from the lower address, so it loses if it crosses one of ours.
+    Join { link: LinkId, session: SessionId, yields: bool },
+    Seated(SessionId),
+    Collided(SessionId),
+    Lend(SessionId, Box<Parcel>),
+    Delivered(SessionId, Box<Parcel>),
+    Returned(SessionId, Box<Parcel>),
+    Evict(SessionId),
+    Pause(LinkId, SessionId),
+    Resume(LinkId, SessionId),
+    Left(LinkId, SessionId),
+}

@@ -1,0 +1,145 @@
+//! The sessions that serve one link, as its home sees them, and how much each has been lent.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use super::context::Context;
+use super::parcel::Parcel;
+use super::{Note, SessionId};
+use crate::wire::Address;
+use crate::{config, limits};
+
+/// How far into a queue to look for an origin whose session has room.
+const LOOK_AHEAD: usize = 512;
+
+#[derive(Default)]
+pub struct Seats {
+    /// Oldest first.
+    seats: Vec<Seat>,
+    /// The sessions that wait for a seat, and whether each was dialled.
+    line: VecDeque<(SessionId, bool)>,
+    capacity: usize,
+    /// What one seat may have out: parcels, and bytes.
+    credit: (usize, usize),
+    /// With parallel sessions: each origin that has parcels out, on which session, and how many. An origin
+    /// changes session only when it has none out, which keeps its order.
+    origins: HashMap<Option<Address>, (SessionId, usize)>,
+}
+
+struct Seat {
+    session: SessionId,
+    dialled: bool,
+    paused: bool,
+    evicted: bool,
+    left: bool,
+    parcels: usize,
+    bytes: usize,
+}
+
+impl Seats {
+    pub fn new(terms: &config::Link) -> Seats {
+        let credit = if terms.batap {
+            (terms.window.into(), limits::LENT_BYTES_BATAP)
+        } else {
+            (usize::MAX, limits::LENT_BYTES)
+        };
+        Seats { capacity: terms.sessions.into(), credit, ..Seats::default() }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.seats.is_empty()
+    }
+
+    /// The sessions, seated or waiting, that the peer connected for.
+    pub fn accepted(&self) -> usize {
+        self.seats.iter().filter(|seat| !seat.dialled).count() + self.line.iter().filter(|(_, dialled)| !dialled).count()
+    }
+
+    pub fn join(&mut self, session: SessionId, dialled: bool, cx: &mut Context) {
+        self.line.push_back((session, dialled));
+        self.arrange(cx);
+    }
+
+    pub fn set_paused(&mut self, session: SessionId, paused: bool) {
+        if let Some(seat) = self.seats.iter_mut().find(|seat| seat.session == session) {
+            seat.paused = paused;
+        }
+    }
+
+    pub fn leave(&mut self, session: SessionId, cx: &mut Context) {
+        self.line.retain(|&(other, _)| other != session);
+        if let Some(seat) = self.seats.iter_mut().find(|seat| seat.session == session) {
+            (seat.paused, seat.left) = (true, true);
+        }
+        self.arrange(cx);
+    }
+
+    /// Frees the seats whose session and parcels are all back, seats those who wait, and evicts the oldest
+    /// sessions for those who still do.
+    fn arrange(&mut self, cx: &mut Context) {
+        self.seats.retain(|seat| !seat.left || seat.parcels > 0);
+        while self.seats.len() < self.capacity
+            && let Some((session, dialled)) = self.line.pop_front()
+        {
+            self.seats.push(Seat { session, dialled, paused: false, evicted: false, left: false, parcels: 0, bytes: 0 });
+            cx.post(session.worker(), Note::Seated(session));
+        }
+        let vacating = self.seats.iter().filter(|seat| seat.evicted || seat.left).count();
+        let staying = self.seats.iter_mut().filter(|seat| !seat.evicted && !seat.left);
+        for seat in staying.take(self.line.len().saturating_sub(vacating)) {
+            seat.evicted = true;
+            cx.post(seat.session.worker(), Note::Evict(seat.session));
+        }
+    }
+
+    #[inline]
+    fn has_room(&self, seat: &Seat) -> bool {
+        !seat.paused && !seat.evicted && seat.parcels < self.credit.0 && seat.bytes < self.credit.1
+    }
+
+    /// The index of the parcel to send next, and of the seat to lend it to.
+    #[inline]
+    pub fn choose(&self, head: &VecDeque<Box<Parcel>>) -> Option<(usize, usize)> {
+        if self.capacity == 1 {
+            return self.has_room(self.seats.first()?).then_some((0, 0));
+        }
+        let open = || self.seats.iter().enumerate().filter(|(_, seat)| self.has_room(seat));
+        let (emptiest, _) = open().min_by_key(|(_, seat)| seat.parcels)?;
+        head.iter().take(LOOK_AHEAD).enumerate().find_map(|(index, parcel)| match self.origins.get(&parcel.origin) {
+            Some(&(session, _)) => open().find(|(_, seat)| seat.session == session).map(|(seat, _)| (index, seat)),
+            None => Some((index, emptiest)),
+        })
+    }
+
+    #[inline]
+    pub fn lend(&mut self, seat: usize, parcel: Box<Parcel>, cx: &mut Context) {
+        let seat = &mut self.seats[seat];
+        seat.parcels += 1;
+        seat.bytes += parcel.payload.len();
+        if self.capacity > 1 {
+            self.origins.entry(parcel.origin).or_insert((seat.session, 0)).1 += 1;
+        }
+        cx.post(seat.session.worker(), Note::Lend(seat.session, parcel));
+    }
+
+    #[inline]
+    pub fn take_back(&mut self, session: SessionId, parcel: &Parcel, cx: &mut Context) {
+        if self.capacity > 1
+            && let Some((_, count)) = self.origins.get_mut(&parcel.origin)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.origins.remove(&parcel.origin);
+            }
+        }
+        let seat = self.seats.iter_mut().find(|seat| seat.session == session);
+        let seat = seat.expect("a seat stays until its parcels are back");
+        seat.parcels -= 1;
+        seat.bytes -= parcel.payload.len();
+        if seat.left {
+            self.arrange(cx);
+        }
+    }
+}

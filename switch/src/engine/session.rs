@@ -1,0 +1,221 @@
+//! One open MATIP session: its two halves, its status queries, and the ways that it ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::batcher::FollowUp;
+use super::context::Context;
+use super::inbound::{Inbound, Later};
+use super::outbound::Outbound;
+use super::record::Letterhead;
+use super::stream::Stream;
+use super::{Cause, Counter, Event, LinkId, Note, SessionId};
+use crate::time::Time;
+use crate::wire::batap::{self, Payload};
+use crate::wire::matip::Packet;
+use crate::{config, limits};
+
+/// How often an ending session looks whether it is over.
+const ENDING_TICK: Duration = Duration::from_millis(20);
+/// A peer that has sent nothing for this long has nothing more on the way.
+const QUIET: Duration = Duration::from_millis(200);
+/// Enough for a delayed TCP acknowledgement.
+const LAST_TCP_ACK: Duration = Duration::from_millis(250);
+/// How long acknowledgements are kept back at shutdown to let the sender's window fill.
+const WITHHOLD: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    pub id: SessionId,
+    pub link: LinkId,
+    pub inbound: Inbound,
+    pub outbound: Outbound,
+    batap: bool,
+    terms: Arc<config::Link>,
+    ending: Option<Ending>,
+    /// The status queries sent since the peer was last heard, at that time.
+    queries: (u32, Time),
+}
+
+#[derive(Clone, Copy)]
+struct Ending {
+    cause: Cause,
+    not_before: Time,
+    deadline: Time,
+    withhold_until: Time,
+    close_sent: bool,
+}
+
+impl Session {
+    pub fn open(id: SessionId, link: LinkId, stream: &mut Stream, cx: &mut Context) -> Session {
+        let terms = cx.topology.terms(link).clone();
+        if let Some(serials) = &mut stream.serials {
+            serials.restart();
+        }
+        if let Some(idle) = terms.status_query {
+            stream.wake_by(cx.now + idle, cx);
+        }
+        cx.counters.count(Counter::SessionsOpened);
+        cx.events.push(Event::Opened { link, peer: stream.peer });
+        Session {
+            id,
+            link,
+            inbound: Inbound::new(id, terms.clone(), Letterhead::new(link, stream.peer)),
+            outbound: Outbound::new(id, cx.topology.link(link).home, terms.clone()),
+            batap: terms.batap,
+            terms,
+            ending: None,
+            queries: (0, cx.now),
+        }
+    }
+
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    #[inline]
+    pub fn wants_input(&self) -> bool {
+        self.inbound.wants_input() && self.ending.as_ref().is_none_or(|ending| ending.cause.is_gentle())
+    }
+
+    #[inline]
+    pub fn data(&mut self, payload: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
+        if payload.is_empty() {
+            cx.counters.count(Counter::EmptyPackets);
+            return Ok(());
+        }
+        if !self.batap {
+            return self.inbound.plain(payload, stream, cx);
+        }
+        match batap::decode(payload).ok() {
+            Some(Payload::Ack(serials)) => {
+                serials.for_each(|serial| self.outbound.acknowledged(serial, stream, cx));
+                Ok(())
+            }
+            decoded => self.inbound.protected(payload, decoded, stream, cx),
+        }
+    }
+
+    pub fn stop(&mut self, cx: &mut Context) {
+        self.outbound.stop();
+        cx.post_home(self.link, Note::Pause(self.link, self.id));
+    }
+
+    pub fn resume(&mut self, stream: &mut Stream, cx: &mut Context) {
+        if !self.is_ending() {
+            self.outbound.resume(stream, cx);
+            cx.post_home(self.link, Note::Resume(self.link, self.id));
+        }
+    }
+
+    pub fn on_timer(&mut self, stream: &mut Stream, cx: &mut Context) {
+        if let Err(cause) = self.outbound.repeat_overdue(stream, cx).and_then(|()| self.query(stream, cx)) {
+            self.end(cause, stream, cx);
+        }
+    }
+
+    fn query(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), Cause> {
+        let Some(idle) = self.terms.status_query.filter(|_| !self.is_ending()) else { return Ok(()) };
+        // An answer cannot be missed on a stream that is not being read.
+        let heard = if self.wants_input() { stream.heard } else { cx.now };
+        if heard > self.queries.1 {
+            self.queries = (0, heard);
+        }
+        let due = |(count, heard): (u32, Time)| heard + idle * (count + 1);
+        if due(self.queries) <= cx.now {
+            if self.queries.0 == limits::UNANSWERED_STATUS_QUERIES {
+                return Err(Cause::Silent);
+            }
+            self.queries.0 += 1;
+            stream.send(Packet::StatusQuery, cx);
+        }
+        stream.wake_by(due(self.queries), cx);
+        Ok(())
+    }
+
+    /// Starts to end the session. Nothing new is sent from here on, and what is outstanding gets as long
+    /// as the cause allows. A gentle ending gives way to any other.
+    pub fn end(&mut self, cause: Cause, stream: &mut Stream, cx: &mut Context) {
+        let patience = match cause {
+            Cause::Shutdown => limits::SHUTDOWN_SESSIONS,
+            Cause::Replaced => limits::REPLACED_SESSION,
+            // The peer may have closed only its own direction, and still wait for acknowledgements.
+            Cause::HungUp if self.batap => limits::SHUTDOWN_SESSIONS,
+            Cause::Broken(_) => Duration::ZERO,
+            _ if self.batap || cause.is_ours() => Duration::ZERO,
+            _ => LAST_TCP_ACK,
+        };
+        let deadline = cx.now + patience;
+        match &mut self.ending {
+            Some(ending) => {
+                ending.deadline = ending.deadline.min(deadline);
+                if ending.cause.is_gentle() && !cause.is_gentle() {
+                    ending.cause = cause;
+                }
+            }
+            None => {
+                let (not_before, withhold_until) = (cx.now + ENDING_TICK, cx.now + WITHHOLD);
+                self.ending = Some(Ending { cause, not_before, deadline, withhold_until, close_sent: false });
+                self.stop(cx);
+            }
+        }
+        if cause == Cause::Shutdown {
+            self.inbound.tell_to_stop(stream, cx);
+        }
+        stream.stir(cx);
+    }
+
+    /// Adds to the output whatever is due. Returns the cause once the session is over.
+    #[inline]
+    pub fn advance(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<Cause> {
+        if !self.is_ending() {
+            self.inbound.reply(stream, cx);
+            let Err(cause) = self.outbound.send_waiting(stream, cx) else { return None };
+            self.end(cause, stream, cx);
+        }
+        self.wind_down(stream, cx)
+    }
+
+    #[cold]
+    fn wind_down(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<Cause> {
+        let ending = self.ending.as_mut()?;
+        let (cause, landed, committed) = (ending.cause, self.outbound.is_idle(), self.inbound.uncommitted == 0);
+        let quiet = cx.now >= ending.not_before.max(stream.heard + QUIET) && self.inbound.wants_input();
+        let over = cx.now >= ending.deadline
+            || match cause {
+                Cause::Shutdown => quiet && committed && landed,
+                Cause::Replaced => quiet && committed,
+                _ if self.batap => committed,
+                _ => landed,
+            };
+        // A sender whose window is full falls quiet. The close then travels with its last
+        // acknowledgements, and it is left with nothing to repeat.
+        let withheld = cause == Cause::Shutdown && !over && cx.now < ending.withhold_until;
+        if (cause.is_ours() || cause == Cause::HungUp) && !withheld {
+            self.inbound.acknowledge(stream);
+            if cx.now >= ending.withhold_until {
+                ending.withhold_until = cx.now + WITHHOLD;
+            }
+        }
+        // Without BATAP only the close can stop a sender, and what it has sent by then is still taken.
+        let early = cause == Cause::Shutdown && !self.batap;
+        if cause.is_ours() && (over || early) && !std::mem::replace(&mut ending.close_sent, true) {
+            stream.send(Packet::Close(0), cx);
+        }
+        stream.wake_by(cx.now + ENDING_TICK, cx);
+        over.then_some(cause)
+    }
+
+    /// Gives back what was not delivered; any byte of the stream before `left` may reach the peer. The
+    /// seat is given up only when all that came in has committed, so that a later session's messages
+    /// cannot overtake this one's.
+    pub fn finish(self, cause: Cause, left: u64, stream: &Stream, cx: &mut Context) {
+        if self.inbound.blocker.is_some() {
+            cx.intake.stop_waiting(stream.id);
+        }
+        self.outbound.give_up(left, cx);
+        cx.batcher.after_commit(FollowUp::Leave(self.link, self.id));
+        cx.counters.count(Counter::SessionsEnded);
+        cx.events.push(Event::Ended { link: self.link, peer: stream.peer, cause });
+    }
+}

@@ -1,0 +1,115 @@
+//! Bounded lock-free queues between threads, and the bell that wakes a receiver which has gone to sleep.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::time::Duration;
+
+use crossbeam_queue::ArrayQueue;
+use crossbeam_utils::CachePadded;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+
+/// One thread's bell. Ringing costs a system call only while that thread sleeps.
+pub struct Bell {
+    asleep: CachePadded<AtomicBool>,
+    event: OwnedFd,
+}
+
+impl Bell {
+    pub fn new() -> io::Result<Arc<Bell>> {
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Arc::new(Bell { asleep: CachePadded::default(), event }))
+    }
+
+    /// Call it after publishing the work.
+    #[inline]
+    pub fn ring(&self) {
+        // Pairs with the fence in `sleep`: either the sleeper's last look sees the work, or this sees the flag.
+        fence(Ordering::SeqCst);
+        if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed) {
+            // It can only fail on a full counter, which wakes the sleeper as well.
+            let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Sleeps until the bell rings, one of `others` is readable or `timeout` has passed, unless a last look
+    /// finds that it `has_work`. It may also return early for no reason.
+    pub fn sleep<'a>(
+        &'a self,
+        others: impl IntoIterator<Item = BorrowedFd<'a>>,
+        timeout: Duration,
+        has_work: impl FnOnce() -> bool,
+    ) {
+        self.asleep.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        if !has_work() {
+            let mut watched = vec![PollFd::new(&self.event, PollFlags::IN)];
+            watched.extend(others.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+            let timeout = Timespec::try_from(timeout).ok();
+            if poll(&mut watched, timeout.as_ref()).is_ok() && !watched[0].revents().is_empty() {
+                let _ = rustix::io::read(&self.event, &mut [0; 8]);
+            }
+        }
+        self.asleep.store(false, Ordering::Relaxed);
+    }
+}
+
+/// Any thread may send; the bell's thread receives. Items arrive in the order that their sends completed.
+pub struct Mailbox<T> {
+    queue: ArrayQueue<T>,
+    bell: Arc<Bell>,
+}
+
+impl<T> Mailbox<T> {
+    pub fn new(capacity: usize, bell: Arc<Bell>) -> Mailbox<T> {
+        Mailbox { queue: ArrayQueue::new(capacity), bell }
+    }
+
+    /// One mailbox for each bell.
+    pub fn each(capacity: usize, bells: &[Arc<Bell>]) -> Arc<[Mailbox<T>]> {
+        bells.iter().map(|bell| Mailbox::new(capacity, bell.clone())).collect()
+    }
+
+    /// Hands the item back if the mailbox is full.
+    #[inline]
+    pub fn send(&self, item: T) -> Result<(), T> {
+        self.queue.push(item)?;
+        self.bell.ring();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn receive(&self) -> Option<T> {
+        self.queue.pop()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A lost wake-up would leave one side asleep for the hour.
+    #[test]
+    fn no_wake_up_is_lost() {
+        let bells = [Bell::new().unwrap(), Bell::new().unwrap()];
+        let boxes = Mailbox::each(1, &bells);
+        let play = |side: usize| loop {
+            let Some(count) = boxes[side].receive() else {
+                bells[side].sleep([], Duration::from_secs(3600), || !boxes[side].is_empty());
+                continue;
+            };
+            boxes[1 - side].send(count + 1).unwrap();
+            if count >= 2000 {
+                return count;
+            }
+        };
+        boxes[0].send(0).unwrap();
+        let counts = std::thread::scope(|scope| [0, 1].map(|side| scope.spawn(move || play(side))).map(|t| t.join()));
+        assert_eq!(counts.map(Result::unwrap), [2000, 2001]);
+    }
+}

@@ -1,0 +1,62 @@
+//! The Internet checksum (RFC 1071). Sums are in the machine's byte order, which the algorithm allows.
+
+/// A sum that is not yet folded to 16 bits.
+#[derive(Clone, Copy, Default)]
+pub struct Sum(u64);
+
+impl Sum {
+    /// Only the last part added may have an odd length.
+    #[inline]
+    pub fn add(self, bytes: &[u8]) -> Sum {
+        // Words of 32 bits into a sum of 64 need no carries, so the compiler can use vector instructions.
+        let (words, rest) = bytes.as_chunks::<4>();
+        let sum: u64 = words.iter().map(|&word| u64::from(u32::from_ne_bytes(word))).sum();
+        let last = [0, 1, 2, 3].map(|index| rest.get(index).copied().unwrap_or(0));
+        Sum(self.0 + sum + u64::from(u32::from_ne_bytes(last)))
+    }
+
+    /// The sum of TCP's pseudo-header. `addresses` are source and destination as they stand in the packet.
+    #[inline]
+    pub fn pseudo_header(addresses: &[u8], length: usize) -> Sum {
+        let [high, low] = (length as u16).to_be_bytes();
+        Sum::default().add(addresses).add(&[0, libc::IPPROTO_TCP as u8, high, low])
+    }
+
+    #[inline]
+    pub fn fold(self) -> [u8; 2] {
+        let (sum, carry) = (self.0 as u32).overflowing_add((self.0 >> 32) as u32);
+        let sum = sum + u32::from(carry);
+        let (sum, carry) = (sum as u16).overflowing_add((sum >> 16) as u16);
+        (sum + u16::from(carry)).to_ne_bytes()
+    }
+
+    /// What belongs in the checksum field, if that was zero in the sum.
+    #[inline]
+    pub fn complement(self) -> [u8; 2] {
+        self.fold().map(|byte| !byte)
+    }
+
+    /// Whether the sum, taken with the checksum field, is that of an intact packet.
+    #[inline]
+    pub fn is_valid(self) -> bool {
+        self.fold() == [0xFF; 2]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_the_definition_at_every_length() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for length in 1..400 {
+            let bytes: Vec<u8> = (0..length).map(|_| if length % 3 == 0 { 0xFF } else { random.u8(..) }).collect();
+            let expected = bytes.chunks(2).fold(0u32, |sum, pair| {
+                let sum = sum + (u32::from(pair[0]) << 8) + u32::from(*pair.get(1).unwrap_or(&0));
+                (sum & 0xFFFF) + (sum >> 16)
+            });
+            assert_eq!(Sum::default().add(&bytes).fold(), (expected as u16).to_be_bytes(), "{length} bytes");
+        }
+    }
+}

@@ -1,0 +1,345 @@
+//! One TCP connection on smoltcp, with an interface and a socket set of its own, so that no call ever scans
+//! another connection. Around smoltcp stand the guards that docs/xdp.md lists.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
+use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer, State};
+use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket, TcpSeqNumber};
+
+use super::frame::{FlowKey, LinkHeader, Mac, Segment};
+use super::port::Port;
+use super::wire_end::{Outlet, Sent, WireEnd};
+use crate::limits;
+use crate::net::Read;
+use crate::time::Time;
+
+/// smoltcp never retransmits sooner than after a second. Its clock runs this much faster than ours, which
+/// makes that 200 ms, as on Linux. Reno does not depend on the clock, so it is unaffected.
+const CLOCK_SPEED: u64 = 5;
+
+/// While a peer converses, an ACK waits for a message to ride on. Once one has waited in vain, they hurry.
+const PATIENT_ACK: Duration = Duration::from_millis(40);
+const PROMPT_ACK: Duration = Duration::from_micros(500);
+
+/// After a zero window smoltcp can be left with data in flight and no timer. Frequent keep-alives then draw
+/// duplicate ACKs, which set off a fast retransmit.
+const STALL_PROBE: Duration = Duration::from_millis(200);
+
+/// No honest sequence number is this far from where the connection stands, and smoltcp's arithmetic
+/// is not safe with every dishonest one.
+const PLAUSIBLE: u32 = 1 << 24;
+
+fn instant(now: Time) -> smoltcp::time::Instant {
+    smoltcp::time::Instant::from_micros((now.0 / (1000 / CLOCK_SPEED)) as i64)
+}
+
+const fn span(duration: Duration) -> Option<smoltcp::time::Duration> {
+    Some(smoltcp::time::Duration::from_micros(duration.as_micros() as u64 * CLOCK_SPEED))
+}
+
+fn distance(from: TcpSeqNumber, to: TcpSeqNumber) -> i32 {
+    to.0.wrapping_sub(from.0)
+}
+
+/// What a flow borrows from its stack for one call.
+pub struct Line<'a, P> {
+    pub port: &'a mut P,
+    pub sent: &'a mut Sent,
+    pub mtu: usize,
+    pub now: Time,
+}
+
+impl<P> Line<'_, P> {
+    #[inline]
+    fn end<'e>(&'e mut self, link: &'e LinkHeader, incoming: Option<&'e [u8]>) -> WireEnd<'e, P> {
+        WireEnd { incoming, outlet: Outlet { port: self.port, link, sent: self.sent }, mtu: self.mtu }
+    }
+}
+
+pub struct Flow {
+    pub key: FlowKey,
+    link: LinkHeader,
+    /// Where the peer's frames last came from. When that changes, ours follow.
+    source_mac: Mac,
+    interface: Interface,
+    sockets: SocketSet<'static>,
+    handle: SocketHandle,
+    /// The sequence number of our first byte, and of the peer's next unread one.
+    first_sent: Option<TcpSeqNumber>,
+    next_read: Option<TcpSeqNumber>,
+    written: u64,
+    peer_window: u16,
+    was_reset: bool,
+    probing: bool,
+}
+
+impl Flow {
+    /// `seed` decides the initial sequence number.
+    fn new(key: FlowKey, link: LinkHeader, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> Flow {
+        let buffer = |bytes| SocketBuffer::new(vec![0; bytes]);
+        let mut socket = Socket::new(buffer(buffer_bytes), buffer(2 * buffer_bytes));
+        socket.set_congestion_control(CongestionControl::Reno);
+        socket.set_nagle_enabled(false);
+        socket.set_ack_delay(span(PATIENT_ACK));
+        socket.set_timeout(span(limits::TCP_SILENCE));
+        let mut sockets = SocketSet::new(Vec::with_capacity(1));
+        let handle = sockets.add(socket);
+        Flow {
+            key,
+            link,
+            source_mac: link.next_hop().unwrap_or_default(),
+            interface: interface(key, &link, seed, line),
+            sockets,
+            handle,
+            first_sent: None,
+            next_read: None,
+            written: 0,
+            peer_window: 0,
+            was_reset: false,
+            probing: false,
+        }
+    }
+
+    /// A flow for `syn`, which is yet to be fed to it.
+    pub fn accept(syn: &Segment<'_>, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> Option<Flow> {
+        let mut flow = Flow::new(syn.key, LinkHeader::answering(syn), seed, buffer_bytes, line);
+        flow.socket_mut().listen(syn.key.local()).ok()?;
+        Some(flow)
+    }
+
+    pub fn dial(key: FlowKey, own: Mac, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> io::Result<Flow> {
+        let mut flow = Flow::new(key, LinkHeader::towards(key.peer().ip(), own), seed, buffer_bytes, line);
+        let socket = flow.sockets.get_mut::<Socket>(flow.handle);
+        socket.connect(flow.interface.context(), key.peer(), key.local()).map_err(|_| ErrorKind::AddrNotAvailable)?;
+        Ok(flow)
+    }
+
+    #[inline]
+    fn socket(&self) -> &Socket<'static> {
+        self.sockets.get(self.handle)
+    }
+
+    #[inline]
+    fn socket_mut(&mut self) -> &mut Socket<'static> {
+        self.sockets.get_mut(self.handle)
+    }
+
+    #[inline]
+    pub fn state(&self) -> State {
+        self.socket().state()
+    }
+
+    pub fn has_next_hop(&self) -> bool {
+        self.link.next_hop().is_some()
+    }
+
+    pub fn set_next_hop(&mut self, mac: Mac) {
+        self.link.set_next_hop(mac);
+    }
+
+    pub fn start_keep_alive(&mut self) {
+        self.socket_mut().set_keep_alive(span(limits::TCP_KEEP_ALIVE));
+    }
+
+    /// Whether `segment` completes a handshake other than this flow's. A repeated SYN can reach another
+    /// worker, which then answers it too.
+    pub fn is_foreign(&self, segment: &Segment<'_>) -> bool {
+        segment.tcp.ack() && !segment.tcp.rst() && Some(segment.tcp.ack_number()) != self.first_sent
+    }
+
+    /// Returns whether the segment acknowledged anything new.
+    #[inline]
+    pub fn feed(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl Port>) -> bool {
+        let (tcp, socket) = (&segment.tcp, self.socket());
+        let (queued, state) = (socket.send_queue(), socket.state());
+        let synchronised = !matches!(state, State::Listen | State::SynSent | State::SynReceived);
+        let Some((next_read, first_sent)) = self.next_read.zip(self.first_sent).filter(|_| synchronised) else {
+            self.feed_handshake(segment, line);
+            return false;
+        };
+        let expected = next_read + socket.recv_queue();
+        let unacknowledged = TcpSeqNumber(first_sent.0.wrapping_add((self.written - queued as u64) as i32));
+        let (early, acknowledges) = (distance(expected, tcp.seq_number()), distance(unacknowledged, tcp.ack_number()));
+        if tcp.syn() || (tcp.rst() && early != i32::from(!socket.may_recv() || state == State::CloseWait)) {
+            // RFC 5961: a peer that really has lost the connection answers with an exact reset.
+            if tcp.syn() || early.unsigned_abs() < PLAUSIBLE {
+                self.challenge(segment, expected, unacknowledged, line);
+            }
+        } else if early.unsigned_abs() >= PLAUSIBLE || (tcp.ack() && !tcp.rst() && acknowledges.unsigned_abs() >= PLAUSIBLE) {
+            return false;
+        } else if acknowledges < 0 && !tcp.payload().is_empty() {
+            self.feed_overtaken(segment, unacknowledged, line);
+        } else {
+            self.was_reset |= tcp.rst();
+            if acknowledges >= 0 && early == 0 {
+                self.note_peer(segment);
+            }
+            self.ingress(segment.packet, line);
+        }
+        self.socket().send_queue() < queued
+    }
+
+    #[inline]
+    fn note_peer(&mut self, segment: &Segment<'_>) {
+        if segment.source_mac() != self.source_mac {
+            self.source_mac = segment.source_mac();
+            self.link.set_next_hop(self.source_mac);
+        }
+        self.peer_window = segment.tcp.window_len();
+        if self.peer_window == 0 && self.socket().send_queue() > 0 {
+            self.probing = true;
+            self.socket_mut().set_keep_alive(span(STALL_PROBE));
+        } else if self.probing && self.socket().send_queue() == 0 {
+            self.probing = false;
+            self.start_keep_alive();
+        }
+    }
+
+    #[cold]
+    fn feed_handshake(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl Port>) {
+        let (before, sequence) = (self.state(), segment.tcp.seq_number());
+        let wild = self.next_read.is_some_and(|next| distance(next, sequence).unsigned_abs() >= PLAUSIBLE);
+        if wild || !self.has_next_hop() {
+            return;
+        }
+        self.ingress(segment.packet, line);
+        if self.state() != before {
+            self.was_reset = segment.tcp.rst();
+            (self.source_mac, self.peer_window) = (segment.source_mac(), segment.tcp.window_len());
+            self.next_read = self.next_read.or(segment.tcp.syn().then(|| sequence + 1));
+        }
+    }
+
+    /// smoltcp drops the payload of a segment whose ACK is out of date, so that is brought up to date.
+    #[cold]
+    fn feed_overtaken(&mut self, segment: &Segment<'_>, unacknowledged: TcpSeqNumber, line: &mut Line<'_, impl Port>) {
+        let mut packet = segment.packet.to_vec();
+        let mut tcp = TcpPacket::new_unchecked(&mut packet[segment.tcp_at..]);
+        tcp.set_ack_number(unacknowledged);
+        tcp.set_window_len(self.peer_window);
+        self.ingress(&packet, line);
+    }
+
+    /// Has smoltcp send a challenge ACK, at a bounded rate, by showing it an empty segment from the past.
+    #[cold]
+    fn challenge(&mut self, segment: &Segment<'_>, expected: TcpSeqNumber, ack: TcpSeqNumber, line: &mut Line<'_, impl Port>) {
+        if !segment.tcp.payload().is_empty() {
+            return;
+        }
+        let mut packet = segment.packet.to_vec();
+        let mut tcp = TcpPacket::new_unchecked(&mut packet[segment.tcp_at..]);
+        tcp.clear_flags();
+        tcp.set_ack(true);
+        tcp.set_seq_number(expected - 1);
+        tcp.set_ack_number(ack);
+        self.ingress(&packet, line);
+    }
+
+    #[inline]
+    fn ingress(&mut self, packet: &[u8], line: &mut Line<'_, impl Port>) {
+        self.interface.poll_ingress_single(instant(line.now), &mut line.end(&self.link, Some(packet)), &mut self.sockets);
+    }
+
+    /// Sends all that is due and fits. Returns when to call again.
+    #[inline]
+    pub fn send(&mut self, line: &mut Line<'_, impl Port>) -> Time {
+        let now = instant(line.now);
+        loop {
+            let Some(due) = self.interface.poll_at(now, &self.sockets) else { return Time::NEVER };
+            if due > now {
+                return Time((due.total_micros() as u64).saturating_mul(1000 / CLOCK_SPEED));
+            }
+            // A fast retransmit that finds no frame is forgotten, timer and all, so none is started then.
+            if !line.port.has_room() {
+                return line.now;
+            }
+            line.sent.syn = None;
+            if self.interface.poll_egress(now, &mut line.end(&self.link, None), &mut self.sockets) == PollResult::None {
+                // A timer has passed without a segment to show for it.
+                return line.now + Duration::from_millis(1);
+            }
+            self.first_sent = line.sent.syn.map(|syn| syn + 1).or(self.first_sent);
+        }
+    }
+
+    /// A segment has gone out for a timer. Returns whether the peer seems to have missed something.
+    pub fn note_timeout(&mut self) -> bool {
+        self.socket_mut().set_ack_delay(span(PROMPT_ACK));
+        self.socket().send_queue() > 0 || self.state() != State::Established
+    }
+
+    /// Whether a read would yield bytes or an ending.
+    #[inline]
+    pub fn is_readable(&self) -> bool {
+        let socket = self.socket();
+        socket.can_recv() || !socket.may_recv()
+    }
+
+    #[inline]
+    pub fn read(&mut self, sink: &mut dyn FnMut(&[u8])) -> Read {
+        while self.is_readable() {
+            let read = self.socket_mut().recv(|bytes| {
+                sink(bytes);
+                (bytes.len(), bytes.len())
+            });
+            match read {
+                Ok(count) => self.next_read = self.next_read.map(|next| next + count),
+                Err(RecvError::Finished) => return Read::Finished,
+                Err(RecvError::InvalidState) if self.state() == State::Closed => return Read::Broken(self.failure()),
+                Err(RecvError::InvalidState) => break,
+            }
+        }
+        Read::Drained
+    }
+
+    fn failure(&self) -> ErrorKind {
+        match (self.was_reset, self.next_read) {
+            (true, None) => ErrorKind::ConnectionRefused,
+            (true, Some(_)) => ErrorKind::ConnectionReset,
+            (false, _) => ErrorKind::TimedOut,
+        }
+    }
+
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) -> Result<usize, ErrorKind> {
+        let socket = self.socket_mut();
+        socket.set_ack_delay(span(PATIENT_ACK));
+        let count = socket.send_slice(bytes).map_err(|_| self.failure())?;
+        self.written += count as u64;
+        Ok(count)
+    }
+
+    #[inline]
+    pub fn acknowledged(&self) -> u64 {
+        self.written - self.socket().send_queue() as u64
+    }
+
+    pub fn close(&mut self) {
+        self.socket_mut().set_ack_delay(None);
+        self.socket_mut().close();
+    }
+
+    pub fn abort(&mut self) {
+        self.socket_mut().abort();
+    }
+}
+
+fn interface(key: FlowKey, link: &LinkHeader, seed: u64, line: &mut Line<'_, impl Port>) -> Interface {
+    let mut config = Config::new(HardwareAddress::Ip);
+    config.random_seed = seed;
+    let now = instant(line.now);
+    let mut interface = Interface::new(config, &mut line.end(link, None), now);
+    let local = key.local().ip();
+    let own = IpCidr::new(local.into(), if local.is_ipv4() { 32 } else { 128 });
+    interface.update_ip_addrs(|addresses| addresses.extend([own]));
+    interface
+}
+
+/// Answers a segment that belongs to no connection with a reset.
+pub fn reject(segment: &Segment<'_>, line: &mut Line<'_, impl Port>) {
+    let (link, now) = (LinkHeader::answering(segment), instant(line.now));
+    let mut interface = interface(segment.key, &link, 0, line);
+    interface.poll_ingress_single(now, &mut line.end(&link, Some(segment.packet)), &mut SocketSet::new(Vec::new()));
+}

@@ -1,0 +1,53 @@
+//! What the TCP stack needs of a queue, so that it can also run on one in memory.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use super::rings::Rings;
+
+/// Whole Ethernet frames in and out. [`Rings`] documents each method.
+pub trait Port: Send {
+    fn receive(&mut self, budget: usize, each: impl FnMut(&[u8], &mut Self)) -> usize;
+    fn has_room(&mut self) -> bool;
+    fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool;
+    fn flush(&mut self) -> bool;
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+    fn tally(&self) -> Vec<(&'static str, u64)>;
+}
+
+impl Port for Rings {
+    #[inline]
+    fn receive(&mut self, budget: usize, each: impl FnMut(&[u8], &mut Self)) -> usize {
+        Rings::receive(self, budget, each)
+    }
+
+    #[inline]
+    fn has_room(&mut self) -> bool {
+        Rings::has_room(self)
+    }
+
+    #[inline]
+    fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        Rings::transmit(self, length, fill)
+    }
+
+    fn flush(&mut self) -> bool {
+        Rings::flush(self)
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.as_fd())
+    }
+
+    fn tally(&self) -> Vec<(&'static str, u64)> {
+        let mut tally = vec![("frames_leaked", self.leaked_frames() as u64)];
+        if let Ok(drops) = self.drops() {
+            tally.extend([
+                ("rx_ring_full", drops.rx_ring_full),
+                ("rx_dropped", drops.rx_dropped),
+                ("fill_ring_empty", drops.fill_ring_empty),
+                ("invalid_descriptors", drops.invalid_descriptors),
+            ]);
+        }
+        tally
+    }
+}

@@ -1,0 +1,64 @@
+//! Writes the engine's events to the log, at a bounded rate for each kind, so that no peer can flood the log
+//! and no flood of one kind hides another.
+
+use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use crate::engine::{Cause, Event, LinkId, Topology};
+use crate::limits;
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+pub struct Logbook {
+    topology: Arc<Topology>,
+    since: Instant,
+    written: HashMap<Discriminant<Event>, u32>,
+    omitted: u64,
+}
+
+impl Logbook {
+    pub fn new(topology: Arc<Topology>) -> Logbook {
+        Logbook { topology, since: Instant::now(), written: HashMap::new(), omitted: 0 }
+    }
+
+    /// Starts a new period if this one is over. `missed` events never got here.
+    pub fn tick(&mut self, missed: u64) {
+        self.omitted += missed;
+        if self.since.elapsed() >= PERIOD {
+            if self.omitted > 0 {
+                warn!(events = self.omitted, "too many events to log; the counters have them all");
+            }
+            (self.since, self.omitted) = (Instant::now(), 0);
+            self.written.clear();
+        }
+    }
+
+    pub fn write(&mut self, event: Event) {
+        let written = self.written.entry(discriminant(&event)).or_default();
+        if *written == limits::LOG_LINES_PER_SECOND {
+            return self.omitted += 1;
+        }
+        *written += 1;
+        let name = |link: LinkId| self.topology.link(link).name.as_str();
+        match event {
+            Event::Denied { peer } => warn!(%peer, reason = "no link allows this source", "connection denied"),
+            Event::Refused { peer, refusal } => warn!(%peer, reason = refusal.to_string(), "open refused"),
+            Event::Dropped { peer, cause } => warn!(%peer, reason = cause.to_string(), "connection dropped"),
+            Event::DialFailed { link, peer, cause } => warn!(link = name(link), %peer, reason = cause.to_string(), "dial failed"),
+            Event::Opened { link, peer } => info!(link = name(link), %peer, "session opened"),
+            Event::Ended { link, peer, cause: cause @ (Cause::Closed(0) | Cause::Reopened | Cause::HungUp | Cause::Shutdown) } => {
+                info!(link = name(link), %peer, reason = cause.to_string(), "session ended");
+            }
+            Event::Ended { link, peer, cause } => warn!(link = name(link), %peer, reason = cause.to_string(), "session ended"),
+            Event::Intercepted { id, link, addressee, reason } => {
+                let addressee = addressee.map(tracing::field::display);
+                warn!(%id, from = name(link), addressee, reason = reason.name(), "intercepted: {reason}");
+            }
+            Event::Withdrawn { id, link, reason } => warn!(%id, to = name(link), reason = reason.name(), "intercepted: {reason}"),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What a running switch says of itself. The field names are part of the interface.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use serde::Serialize;
+
+use crate::net::xdp::program::Verdicts;
+
+pub type Counts = BTreeMap<&'static str, u64>;
+
+#[derive(Serialize)]
+pub struct Report {
+    /// Summed over the workers.
+    pub counters: Counts,
+    pub workers: Vec<Worker>,
+    pub listeners: Vec<Listener>,
+    pub interfaces: Vec<Interface>,
+}
+
+#[derive(Serialize)]
+pub struct Worker {
+    pub core: usize,
+    pub counters: Counts,
+}
+
+#[derive(Serialize)]
+pub struct Listener {
+    pub name: String,
+    pub address: SocketAddr,
+    pub backend: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Interface {
+    pub name: String,
+    pub driver: String,
+    pub mode: String,
+    pub verdicts: Verdicts,
+    pub counters: Counts,
+}
+
+pub fn sum<'a>(parts: impl Iterator<Item = &'a Counts>) -> Counts {
+    let mut sum = Counts::new();
+    for (name, count) in parts.flatten() {
+        *sum.entry(name).or_default() += count;
+    }
+    sum
+}

@@ -1,0 +1,203 @@
+//! Joins the engine's connections to the backends' streams, and moves the bytes between them.
+
+use crate::engine::{Cause, ConnectionId, Engine, HangUp};
+use crate::net::{Backend, Read, Signal, StreamId};
+use crate::time::Time;
+
+use std::io::ErrorKind;
+use std::net::IpAddr;
+
+/// The backend and the address that a dial through one listener uses.
+#[derive(Clone, Copy)]
+pub struct Via {
+    pub backend: usize,
+    pub local: Option<IpAddr>,
+}
+
+pub struct Switchboard {
+    /// The first is the one for dials that name no listener.
+    pub backends: Vec<Box<dyn Backend>>,
+    /// By listener. `None` where this worker has no queue of its interface.
+    vias: Vec<Option<Via>>,
+    /// By connection. `None` also for a dial that could not even start.
+    cords: Vec<Option<Cord>>,
+    /// By backend and stream.
+    connections: Vec<Vec<Option<ConnectionId>>>,
+    /// Connections to read in the next turn, without a new signal.
+    unread: Vec<ConnectionId>,
+    signals: Vec<Signal>,
+    scratch: Vec<ConnectionId>,
+}
+
+#[derive(Clone, Copy)]
+struct Cord {
+    backend: usize,
+    stream: StreamId,
+    /// Whether the stream may hold more to read, and whether it is listed as `unread`.
+    readable: bool,
+    listed: bool,
+    /// Whether the stream took less than it was offered, and has made no progress since.
+    full: bool,
+}
+
+fn slot<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
+    if index >= table.len() {
+        table.resize_with(index + 1, || None);
+    }
+    &mut table[index]
+}
+
+impl Switchboard {
+    pub fn new(backends: Vec<Box<dyn Backend>>, vias: Vec<Option<Via>>) -> Switchboard {
+        let connections = vec![Vec::new(); backends.len()];
+        Switchboard { backends, vias, cords: vec![], connections, unread: vec![], signals: vec![], scratch: vec![] }
+    }
+
+    /// Gives the engine all that has arrived. Returns whether there was anything.
+    pub fn take_in(&mut self, engine: &mut Engine, now: Time) -> bool {
+        let mut busy = !self.unread.is_empty();
+        let mut signals = std::mem::take(&mut self.signals);
+        std::mem::swap(&mut self.unread, &mut self.scratch);
+        for backend in 0..self.backends.len() {
+            busy |= self.backends[backend].poll(now, &mut signals);
+            for signal in signals.drain(..) {
+                self.answer(backend, signal, engine);
+            }
+        }
+        self.signals = signals;
+        while let Some(id) = self.scratch.pop() {
+            if let Some(cord) = &mut self.cords[id.0] {
+                cord.listed = false;
+                self.read(id, engine);
+            }
+        }
+        busy
+    }
+
+    #[inline]
+    fn answer(&mut self, backend: usize, signal: Signal, engine: &mut Engine) {
+        let connection = |stream: StreamId| self.connections[backend].get(stream.0).copied().flatten();
+        match signal {
+            Signal::Accepted { stream, local, peer } => match engine.accept(local.ip(), peer) {
+                Some(id) => self.plug(id, backend, stream),
+                None => self.backends[backend].close(stream, true),
+            },
+            Signal::Connected { stream, local } => {
+                if let Some(id) = connection(stream) {
+                    engine.connected(id, local.ip());
+                }
+            }
+            Signal::Readable(stream) => {
+                if let Some(id) = connection(stream)
+                    && let Some(cord) = &mut self.cords[id.0]
+                {
+                    cord.readable = true;
+                    if !cord.listed {
+                        self.read(id, engine);
+                    }
+                }
+            }
+            Signal::Progress(stream) => {
+                if let Some(id) = connection(stream)
+                    && let Some(cord) = &mut self.cords[id.0]
+                {
+                    engine.transported(id, self.backends[backend].acknowledged(stream, false));
+                    if std::mem::take(&mut cord.full) {
+                        engine.stir(id);
+                    }
+                }
+            }
+        }
+    }
+
+    fn plug(&mut self, id: ConnectionId, backend: usize, stream: StreamId) {
+        *slot(&mut self.cords, id.0) = Some(Cord { backend, stream, readable: false, listed: false, full: false });
+        *slot(&mut self.connections[backend], stream.0) = Some(id);
+    }
+
+    /// One read a turn, so that a fast sender cannot starve the others. If there is more, the engine lists
+    /// the connection as ready, and `put_out` has it read again.
+    #[inline]
+    fn read(&mut self, id: ConnectionId, engine: &mut Engine) {
+        let Some(cord) = self.cords[id.0].as_mut().filter(|_| engine.connection(id).wants_input()) else { return };
+        let backend = &mut self.backends[cord.backend];
+        let cause = match backend.read(cord.stream, &mut |bytes| engine.receive(id, bytes)) {
+            Read::More => return,
+            Read::Drained => return cord.readable = false,
+            Read::Finished => Cause::HungUp,
+            Read::Broken(kind) => Cause::Broken(kind),
+        };
+        engine.end_of_input(id, cause);
+    }
+
+    /// Does all that the engine wants done: dials, writes and hang-ups.
+    pub fn put_out(&mut self, engine: &mut Engine) {
+        while let Some(dial) = engine.next_dial() {
+            let via = dial.via.map_or(Some(Via { backend: 0, local: None }), |listener| self.vias[listener]);
+            let via = via.expect("a link's home can dial through its listener");
+            match self.backends[via.backend].dial(via.local, dial.peer) {
+                Ok(stream) => self.plug(dial.connection, via.backend, stream),
+                Err(error) => {
+                    *slot(&mut self.cords, dial.connection.0) = None;
+                    engine.end_of_input(dial.connection, Cause::Broken(error.kind()));
+                }
+            }
+        }
+        let mut ready = std::mem::take(&mut self.scratch);
+        engine.take_ready(&mut ready);
+        for id in ready.drain(..) {
+            self.attend(id, engine);
+        }
+        self.scratch = ready;
+        self.backends.iter_mut().for_each(|backend| backend.flush());
+    }
+
+    #[inline]
+    fn attend(&mut self, id: ConnectionId, engine: &mut Engine) {
+        let Some(cord) = &mut self.cords[id.0] else {
+            if engine.advance(id).is_some() {
+                engine.remove(id);
+            }
+            return;
+        };
+        let backend = &mut self.backends[cord.backend];
+        if engine.connection(id).is_ending() {
+            engine.transported(id, backend.acknowledged(cord.stream, true));
+        }
+        let Some(connection) = engine.advance(id) else { return };
+        let output = connection.output();
+        if !output.is_empty() && !cord.full {
+            match backend.write(cord.stream, output) {
+                Ok(count) => {
+                    cord.full = count < output.len();
+                    engine.wrote(id, count);
+                }
+                Err(kind) => broken(id, cord, kind, engine),
+            }
+        }
+        let connection = engine.connection(id);
+        if let Some(hang_up) = connection.hang_up() {
+            backend.close(cord.stream, hang_up == HangUp::Reset);
+            self.connections[cord.backend][cord.stream.0] = None;
+            self.cords[id.0] = None;
+            engine.remove(id);
+        } else if cord.readable && connection.wants_input() && !std::mem::replace(&mut cord.listed, true) {
+            self.unread.push(id);
+        }
+    }
+
+    /// When a turn is needed even if nothing arrives.
+    pub fn due(&self) -> Time {
+        let backends = self.backends.iter().map(|backend| backend.due());
+        backends.chain((!self.unread.is_empty()).then_some(Time(0))).min().unwrap_or(Time::NEVER)
+    }
+}
+
+/// A write has failed. What the peer sent before is still read, if the engine can take it.
+#[cold]
+fn broken(id: ConnectionId, cord: &mut Cord, kind: ErrorKind, engine: &mut Engine) {
+    (cord.full, cord.readable) = (true, true);
+    if !engine.connection(id).wants_input() {
+        engine.end_of_input(id, Cause::Broken(kind));
+    }
+}

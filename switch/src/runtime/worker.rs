@@ -1,0 +1,158 @@
+//! A worker: one pinned thread that takes each message as far as it can, and shares nothing on the way.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use crossbeam_queue::ArrayQueue;
+
+use super::switchboard::Switchboard;
+use crate::engine::log::Log;
+use crate::engine::{Counters, Engine, Event, Note, WorkerId};
+use crate::limits;
+use crate::mailbox::{Bell, Mailbox};
+use crate::time::{Clock, Time};
+
+/// Waking costs tens of microseconds, so a worker stays awake this long after its last work.
+const SPIN: Duration = Duration::from_micros(500);
+/// How often a worker that has stopped looks whether the others have too.
+const STOP_CHECK: Duration = Duration::from_millis(2);
+
+pub enum Command {
+    Report(SyncSender<Snapshot>),
+    Stop,
+}
+
+pub struct Snapshot {
+    pub counters: Counters,
+    /// The tally of each backend.
+    pub backends: Vec<BTreeMap<&'static str, u64>>,
+}
+
+/// The queues between the workers, and to and from the thread that controls them.
+pub struct Post {
+    pub bells: Vec<Arc<Bell>>,
+    pub commands: Arc<[Mailbox<Command>]>,
+    pub events: Mailbox<Event>,
+    /// Events that found their mailbox full.
+    pub events_missed: AtomicU64,
+    bags: Arc<[Mailbox<Vec<Note>>]>,
+    empty_bags: ArrayQueue<Vec<Note>>,
+    /// The workers that have not finished stopping. Those that have stay, since the others may still need them.
+    running: AtomicUsize,
+}
+
+impl Post {
+    pub fn new(bells: Vec<Arc<Bell>>, control: Arc<Bell>) -> Post {
+        Post {
+            commands: Mailbox::each(16, &bells),
+            events: Mailbox::new(limits::UNLOGGED_EVENTS, control),
+            events_missed: AtomicU64::new(0),
+            bags: Mailbox::each(limits::MAILBOX_BATCHES, &bells),
+            empty_bags: ArrayQueue::new(limits::MAILBOX_BATCHES),
+            running: AtomicUsize::new(bells.len()),
+            bells,
+        }
+    }
+}
+
+pub struct Worker<L> {
+    id: WorkerId,
+    engine: Engine,
+    log: L,
+    switchboard: Switchboard,
+    post: Arc<Post>,
+    clock: Clock,
+    stopped: bool,
+}
+
+impl<L: Log> Worker<L> {
+    pub fn new(id: WorkerId, engine: Engine, log: L, switchboard: Switchboard, post: Arc<Post>) -> Worker<L> {
+        Worker { id, engine, log, switchboard, post, clock: Clock::default(), stopped: false }
+    }
+
+    /// Runs until all workers have been told to stop, and have.
+    pub fn run(mut self) -> Snapshot {
+        let mut awake_until = Time(0);
+        while !self.may_exit() {
+            let now = self.clock.now();
+            if self.turn(now) {
+                awake_until = now + SPIN;
+            } else if now < awake_until {
+                // The journal's thread may be waiting for this very core.
+                std::thread::yield_now();
+            } else {
+                self.sleep();
+            }
+        }
+        self.snapshot()
+    }
+
+    /// Returns whether there was any work.
+    pub fn turn(&mut self, now: Time) -> bool {
+        self.engine.set_time(now, self.clock.timestamp(now));
+        let mut busy = self.switchboard.take_in(&mut self.engine, now);
+        busy |= self.read_mail();
+        busy |= self.engine.step(&mut self.log);
+        self.send_mail();
+        self.switchboard.put_out(&mut self.engine);
+        busy
+    }
+
+    fn read_mail(&mut self) -> bool {
+        while let Some(command) = self.post.commands[self.id.index()].receive() {
+            match command {
+                Command::Report(reply) => drop(reply.try_send(self.snapshot())),
+                Command::Stop => self.engine.shut_down(),
+            }
+        }
+        let mut any = false;
+        while let Some(mut bag) = self.post.bags[self.id.index()].receive() {
+            self.engine.open_bag(&mut bag);
+            let _ = self.post.empty_bags.push(bag);
+            any = true;
+        }
+        any
+    }
+
+    /// A bag that finds its mailbox full stays, and goes in a later turn with whatever was added to it.
+    fn send_mail(&mut self) {
+        for (to, bag) in self.engine.bags() {
+            let full = std::mem::replace(bag, self.post.empty_bags.pop().unwrap_or_default());
+            if let Err(full) = self.post.bags[to.index()].send(full) {
+                *bag = full;
+            }
+        }
+        for event in self.engine.events() {
+            if self.post.events.send(event).is_err() {
+                self.post.events_missed.fetch_add(1, Ordering::Relaxed);
+            }
+        }
+    }
+
+    fn sleep(&self) {
+        let (index, now) = (self.id.index(), self.clock.now());
+        let due = || self.engine.due().min(self.switchboard.due());
+        let timeout = if self.stopped { STOP_CHECK.min(due() - now) } else { due() - now };
+        let has_work =
+            || due() <= now || self.log.has_work() || !self.post.bags[index].is_empty() || !self.post.commands[index].is_empty();
+        let descriptors = self.switchboard.backends.iter().flat_map(|backend| backend.descriptors());
+        self.post.bells[index].sleep(descriptors, timeout, has_work);
+    }
+
+    /// The count orders nothing: all else that workers exchange goes through their mailboxes.
+    fn may_exit(&mut self) -> bool {
+        if !self.stopped && self.engine.has_stopped() && self.switchboard.backends.iter().all(|backend| backend.is_empty()) {
+            self.stopped = true;
+            self.post.running.fetch_sub(1, Ordering::Relaxed);
+        }
+        self.stopped && self.post.running.load(Ordering::Relaxed) == 0
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let backends = self.switchboard.backends.iter().map(|backend| backend.tally()).collect();
+        Snapshot { counters: self.engine.counters().clone(), backends }
+    }
+}
