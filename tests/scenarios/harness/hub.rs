@@ -1,0 +1,103 @@
+//! The switch under test. At the end of a scenario it is stopped, and its books must balance.
+
+use std::cell::{RefCell, RefMut};
+use std::net::SocketAddr;
+
+use matip_switch::lab::process::{Report, Switch};
+
+use super::{Backend, OPEN_BATAP, OPEN_PLAIN, PATIENCE, Partner, Peer, Site, wait_until};
+
+pub struct Hub<'a> {
+    pub address: SocketAddr,
+    site: &'a Site,
+    switch: RefCell<Switch>,
+    ended: bool,
+}
+
+impl<'a> Hub<'a> {
+    pub fn new(site: &'a Site, switch: Switch) -> Self {
+        Self { address: switch.ready.listeners[0].address, site, switch: switch.into(), ended: false }
+    }
+
+    pub fn switch(&self) -> RefMut<'_, Switch> {
+        self.switch.borrow_mut()
+    }
+
+    /// A connection from that host, with no session yet.
+    #[track_caller]
+    pub fn connect(&self, host: u8) -> Peer {
+        let socket = self.site.socket(host);
+        socket.connect_timeout(&self.address.into(), PATIENCE).expect("the switch takes the connection");
+        Peer::new(socket)
+    }
+
+    /// An open session without BATAP.
+    #[track_caller]
+    pub fn plain(&self, partner: Partner) -> Peer {
+        let peer = self.connect(partner.host);
+        peer.open(OPEN_PLAIN);
+        peer
+    }
+
+    /// An open session with BATAP.
+    #[track_caller]
+    pub fn batap(&self, partner: Partner) -> Peer {
+        let peer = self.connect(partner.host);
+        peer.open(OPEN_BATAP);
+        peer
+    }
+
+    pub fn report(&self) -> Report {
+        self.switch().report().unwrap()
+    }
+
+    pub fn count(&self, counter: &str) -> u64 {
+        self.report().counters[counter]
+    }
+
+    /// Waits for a counter to reach `value`, and checks that it went no further.
+    #[track_caller]
+    pub fn expect_count(&self, counter: &str, value: usize) {
+        wait_until(&format!("`{counter}` is {value}"), || self.count(counter) >= value as u64);
+        assert_eq!(self.count(counter), value as u64, "`{counter}`");
+    }
+
+    #[track_caller]
+    pub fn expect_log(&self, words: &str) {
+        wait_until(&format!("the log says {words:?}"), || self.switch().log().contains(words));
+    }
+
+    pub fn kill(mut self) {
+        self.ended = true;
+        self.switch().kill().unwrap();
+    }
+
+    /// Waits for a switch that has had its SIGTERM.
+    pub fn wait(mut self) -> Report {
+        self.audit()
+    }
+
+    fn audit(&mut self) -> Report {
+        self.ended = true;
+        let report = self.switch().wait().unwrap();
+        assert_eq!(report.counters["sessions_opened"], report.counters["sessions_ended"], "{report:?}");
+        assert_eq!(report.interfaces.len(), usize::from(self.site.backend == Backend::Xdp));
+        for interface in &report.interfaces {
+            assert_eq!(interface.counters["frames_leaked"], 0, "{interface:?}");
+            assert_eq!(interface.counters["bad_checksums"], 0, "{interface:?}");
+        }
+        report
+    }
+}
+
+impl Drop for Hub<'_> {
+    fn drop(&mut self) {
+        let switch = self.switch.get_mut();
+        if std::thread::panicking() {
+            eprintln!("The switch's log:\n{}\nIts counters: {:?}", switch.log(), switch.report());
+        } else if !self.ended {
+            switch.terminate().unwrap();
+            self.audit();
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The other end of a connection: an ordinary socket that sends given bytes and expects given bytes.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use socket2::{SockRef, Socket};
+
+use super::{ACCEPT, PATIENCE, STATUS_QUERY, STATUS_RESPONSE, acknowledged, data};
+
+pub struct Peer {
+    pub stream: TcpStream,
+}
+
+impl Peer {
+    pub fn new(socket: Socket) -> Self {
+        let stream = TcpStream::from(socket);
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        Self { stream }
+    }
+
+    #[track_caller]
+    pub fn send(&self, bytes: &[u8]) {
+        (&self.stream).write_all(bytes).expect("the switch takes what is sent");
+    }
+
+    #[track_caller]
+    pub fn send_data(&self, payload: &str) {
+        self.send(&data(payload));
+    }
+
+    #[track_caller]
+    pub fn acknowledge(&self, serial: usize) {
+        self.send_data(&format!("IMA{serial:03}"));
+    }
+
+    /// Sends an open and expects it to be accepted.
+    #[track_caller]
+    pub fn open(&self, open: &[u8]) {
+        self.send(open);
+        self.expect(ACCEPT);
+    }
+
+    /// Expects the switch's open and accepts it.
+    #[track_caller]
+    pub fn confirm(&self, open: &[u8]) {
+        self.expect(open);
+        self.send(ACCEPT);
+    }
+
+    /// The next packet, header and all.
+    #[track_caller]
+    pub fn packet(&self) -> Vec<u8> {
+        let mut packet = vec![0; 4];
+        (&self.stream).read_exact(&mut packet).expect("a packet from the switch");
+        packet.resize(u16::from_be_bytes([packet[2], packet[3]]).into(), 0);
+        (&self.stream).read_exact(&mut packet[4..]).expect("the rest of the packet");
+        packet
+    }
+
+    /// The payload of the next packet, which must be data.
+    #[track_caller]
+    pub fn payload(&self) -> String {
+        let packet = self.packet();
+        assert!(packet.starts_with(b"\x01\x00"), "expected data, got {packet:02X?}");
+        String::from_utf8(packet[4..].to_vec()).expect("text")
+    }
+
+    #[track_caller]
+    pub fn expect(&self, expected: &[u8]) {
+        let packet = self.packet();
+        assert!(packet == expected, "\n     got {}\nexpected {}", show(&packet), show(expected));
+    }
+
+    #[track_caller]
+    pub fn expect_data(&self, payload: &str) {
+        self.expect(&data(payload));
+    }
+
+    /// Expects exactly these serials to be acknowledged, however they are grouped.
+    #[track_caller]
+    pub fn expect_acknowledgements(&self, serials: impl IntoIterator<Item = usize>) {
+        let (expected, mut got) = (Vec::from_iter(serials), Vec::new());
+        while got.len() < expected.len() {
+            got.extend(acknowledged(&self.payload()).expect("an acknowledgement"));
+        }
+        assert_eq!(got, expected);
+    }
+
+    /// Shows that the switch has read all that was sent, and has nothing to say: its answer to a status query
+    /// would come behind it.
+    #[track_caller]
+    pub fn expect_nothing(&self) {
+        self.send(STATUS_QUERY);
+        self.expect(STATUS_RESPONSE);
+    }
+
+    #[track_caller]
+    pub fn expect_hang_up(&self) {
+        let mut rest = [0; 64];
+        match (&self.stream).read(&mut rest) {
+            Ok(length) => assert!(length == 0, "expected the end, got {}", show(&rest[..length])),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::ConnectionReset, "expected the end"),
+        }
+    }
+
+    /// Ends the connection with a reset, as a crash does.
+    pub fn crash(self) {
+        SockRef::from(&self.stream).set_linger(Some(Duration::ZERO)).unwrap();
+    }
+}
+
+/// A port for the switch to dial. It refuses connections until it listens.
+pub struct Port(pub Socket);
+
+impl Port {
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap().as_socket().unwrap()
+    }
+
+    pub fn listen(&self) {
+        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.0.listen(128).unwrap();
+    }
+
+    #[track_caller]
+    pub fn accept(&self) -> Peer {
+        Peer::new(self.0.accept().expect("the switch dials").0)
+    }
+}
+
+fn show(bytes: &[u8]) -> String {
+    format!("{} bytes: {}", bytes.len(), bytes[..bytes.len().min(200)].escape_ascii())
+}

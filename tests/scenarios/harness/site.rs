@@ -1,0 +1,166 @@
+//! Where a scenario plays: loopback or the test bed, with the same numbering of hosts on both.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ipnet::IpNet;
+use matip_switch::lab::bed::{Bed, Options};
+use matip_switch::lab::process::Switch;
+use matip_switch::net::netlink;
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use super::{Hub, Port};
+use crate::privileged;
+
+/// What every scenario runs with, unless it is about one kind.
+const DURABILITY: &str = "memory";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Kernel,
+    Xdp,
+}
+
+/// An airline with a host of its own.
+#[derive(Clone, Copy)]
+pub struct Partner {
+    pub code: &'static str,
+    pub host: u8,
+}
+
+pub const AA: Partner = Partner { code: "AA", host: 16 };
+pub const BA: Partner = Partner { code: "BA", host: 17 };
+pub const CX: Partner = Partner { code: "CX", host: 18 };
+pub const DL: Partner = Partner { code: "DL", host: 19 };
+
+impl Partner {
+    /// The configuration of its link without BATAP, with more `keys`, and of the route to it.
+    pub fn plain(self, keys: &str) -> String {
+        self.link(&format!("batap = false\nallow = ['HOST{}']\n{keys}", self.host))
+    }
+
+    pub fn batap(self, keys: &str) -> String {
+        self.link(&format!("batap = true\nallow = ['HOST{}']\n{keys}", self.host))
+    }
+
+    /// A link with these keys and no others.
+    pub fn link(self, keys: &str) -> String {
+        let code = self.code;
+        format!("[[link]]\nname = '{code}'\n{keys}\n[[route]]\nmatch = '?????{code}'\nlink = '{code}'\n")
+    }
+}
+
+pub struct Site {
+    pub backend: Backend,
+    pub bed: Option<Bed>,
+    pub durability: &'static str,
+    /// Where the switch listens, under the name "wan".
+    address: IpAddr,
+    cores: Vec<usize>,
+    folder: TempDir,
+}
+
+impl Site {
+    pub fn loopback() -> Self {
+        Self::new(Backend::Kernel, None, Ipv4Addr::LOCALHOST)
+    }
+
+    /// `None` without the privileges for it.
+    pub fn on_bed(backend: Backend, options: Options) -> Option<Self> {
+        let bed = privileged::bed(options)?;
+        let address = bed.switch.ipv4[0];
+        Some(Self::new(backend, Some(bed), address))
+    }
+
+    fn new(backend: Backend, bed: Option<Bed>, address: Ipv4Addr) -> Self {
+        // Scenarios run side by side, so their workers take the CPUs in turn.
+        static TURN: AtomicUsize = AtomicUsize::new(0);
+        let cores = allowed_cores();
+        let cores = vec![cores[TURN.fetch_add(1, Relaxed) % cores.len()]];
+        let folder = tempfile::tempdir().unwrap();
+        Self { backend, bed, durability: DURABILITY, address: address.into(), cores, folder }
+    }
+
+    pub fn with_two_workers(self) -> Option<Self> {
+        match allowed_cores().get(..2) {
+            Some(cores) => Some(Self { cores: cores.to_vec(), ..self }),
+            None => privileged::skip("two workers need two CPUs"),
+        }
+    }
+
+    pub fn with_ipv6(self) -> Option<Self> {
+        let address = match &self.bed {
+            Some(bed) => bed.switch.ipv6.first().copied(),
+            None => std::net::TcpListener::bind("[::1]:0").ok().map(|_| Ipv6Addr::LOCALHOST),
+        };
+        address
+            .or_else(|| privileged::skip("no IPv6"))
+            .map(|address| Self { address: address.into(), ..self })
+    }
+
+    /// Gives the switch an address above those of its partners, where it usually has one below.
+    pub fn with_highest_address(self) -> Self {
+        let address = self.host(200);
+        if let Some(bed) = &self.bed {
+            let (index, network) = (bed.switch.device().unwrap().index, IpNet::new(address, 24).unwrap());
+            bed.switch.run(|| netlink::add_address(index, network)).unwrap();
+        }
+        Self { address, ..self }
+    }
+
+    /// Partners have the numbers 16 to 23. On loopback with IPv6 there is only one address.
+    pub fn host(&self, number: u8) -> IpAddr {
+        match self.address {
+            IpAddr::V4(own) => Ipv4Addr::from_bits(own.to_bits() & !0xFF | u32::from(number)).into(),
+            IpAddr::V6(own) if own.is_loopback() => own.into(),
+            IpAddr::V6(own) => Ipv6Addr::from_bits(own.to_bits() & !0xFF | u128::from(number)).into(),
+        }
+    }
+
+    /// A socket on that host, bound and no more.
+    pub fn socket(&self, host: u8) -> Socket {
+        let address = SocketAddr::new(self.host(host), 0);
+        let make = || Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        let socket = self.bed.as_ref().map_or_else(make, |bed| bed.peers.run(make));
+        socket.bind(&address.into()).unwrap();
+        socket
+    }
+
+    pub fn listening_port(&self, host: u8) -> Port {
+        let port = Port(self.socket(host));
+        port.listen();
+        port
+    }
+
+    /// Starts a switch on these parts of a configuration, where `HOST16` stands for that host's address.
+    #[track_caller]
+    pub fn start(&self, parts: &[String]) -> Hub<'_> {
+        match self.try_start(parts) {
+            Ok(switch) => Hub::new(self, switch),
+            Err(error) => panic!("{error:#}"),
+        }
+    }
+
+    pub fn try_start(&self, parts: &[String]) -> anyhow::Result<Switch> {
+        let Self { durability, cores, .. } = self;
+        let address = SocketAddr::new(self.address, if self.bed.is_some() { 351 } else { 0 });
+        let backend = match (self.backend, &self.bed) {
+            (Backend::Xdp, Some(bed)) => format!("backend = 'xdp'\ninterface = '{}'", bed.switch.interface),
+            _ => "backend = 'kernel'".to_owned(),
+        };
+        let fill_in = |text: String, host| text.replace(&format!("HOST{host}"), &self.host(host).to_string());
+        let parts = (16..=23).fold(parts.join("\n"), fill_in);
+        let config = format!(
+            "durability = '{durability}'\ncores = {cores:?}\n{parts}\n\
+             [[listen]]\nname = 'wan'\naddress = '{address}'\n{backend}\n"
+        );
+        let side = self.bed.as_ref().map(|bed| &bed.switch);
+        Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &config, self.folder.path(), side)
+    }
+}
+
+fn allowed_cores() -> Vec<usize> {
+    core_affinity::get_core_ids().expect("the allowed CPUs").iter().map(|core| core.id).collect()
+}

@@ -1,0 +1,18 @@
+//! End-to-end scenarios: the real binary, ordinary kernel TCP clients, and bytes written out by hand.
+//!
+//! Nearly all run twice, as `name::kernel` on loopback without privileges and as `name::xdp` on the test bed.
+
+#[macro_use]
+mod harness;
+#[path = "../privileged/mod.rs"]
+mod privileged;
+
+mod batap;
+mod bypass;
+mod dialling;
+mod framing;
+mod lifecycle;
+mod network;
+mod pressure;
+mod routing;
+mod sessions;
