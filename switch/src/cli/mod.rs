@@ -2,6 +2,7 @@
 
 mod check;
 mod decode;
+mod demo;
 mod message;
 mod recv;
 mod route;
@@ -28,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Send airline messages through a switch on a private test bed, and check what arrives
+    Demo(demo::Args),
     /// Run the switch; SIGTERM stops it cleanly
     Serve(serve::Args),
     /// Check a configuration
@@ -52,6 +55,7 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     let outcome = match cli.command {
+        Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
         Command::Route(args) => route::run(args),

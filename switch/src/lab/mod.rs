@@ -1,5 +1,6 @@
 //! Tools for trying out and measuring the switch.
 
 pub mod bed;
+pub mod demo;
 pub mod process;
 pub mod client;

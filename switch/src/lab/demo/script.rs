@@ -1,0 +1,202 @@
+//! The demo's cast and plot: five systems around flight ZZ101 from New York to London, what each sends, and
+//! what each must receive. The airline and its messages are made up.
+
+pub struct Link {
+    pub name: &'static str,
+    pub batap: bool,
+    /// The addresses routed to it.
+    pub route: &'static str,
+    pub role: &'static str,
+}
+
+pub const LINKS: [Link; 5] = [
+    Link { name: "new-york", batap: true, route: "JFK*", role: "departure control" },
+    Link { name: "operations", batap: true, route: "?????ZZ", role: "the airline's control centre" },
+    Link { name: "reservations", batap: true, route: "HDQRMZZ", role: "the reservation host" },
+    Link { name: "baggage", batap: false, route: "???BSXH", role: "a handler's baggage system" },
+    Link { name: "london", batap: true, route: "LHR*", role: "the arrival station, down at first" },
+];
+
+// Places in `LINKS`.
+const NEW_YORK: usize = 0;
+const OPERATIONS: usize = 1;
+const RESERVATIONS: usize = 2;
+const BAGGAGE: usize = 3;
+pub const LONDON: usize = 4;
+
+pub const GROUP: &str = "HDQMVZZ";
+pub const GROUP_MEMBERS: [&str; 2] = ["HDQOPZZ", "HDQRMZZ"];
+
+/// All of an act's messages are sent before any is received.
+pub struct Act {
+    pub title: &'static str,
+    pub messages: &'static [Message],
+    /// Places in `messages`, in the order in which they must arrive.
+    pub arrival: &'static [usize],
+}
+
+pub struct Message {
+    pub from: usize,
+    pub priority: &'static str,
+    pub to: &'static str,
+    pub origin: &'static str,
+    pub about: &'static str,
+    pub text: &'static [&'static str],
+    /// Each link that must get a copy, with its share of the addressees.
+    pub copies: &'static [(usize, &'static str)],
+    pub unroutable: Option<&'static str>,
+}
+
+impl Message {
+    /// MVT, LDM and so on.
+    pub fn kind(&self) -> &'static str {
+        self.text[0]
+    }
+
+    pub fn bytes(&self) -> String {
+        let Self { priority, to, origin, .. } = self;
+        format!("\r\n\x01{priority} {to}\r\n.{origin}\r\n\x02{}\r\n\x03", self.text.join("\r\n"))
+    }
+
+    /// What a link must receive: the same bytes, behind a short address block if its share is not the whole.
+    pub fn copy_for(&self, share: &str) -> String {
+        if share == self.to {
+            return self.bytes();
+        }
+        format!("\r\n\x01{} {share}\r\n.\x1F{}", self.priority, self.bytes())
+    }
+}
+
+pub const ACTS: [Act; 5] = [
+    Act { title: "One addressee: the message leaves byte for byte", messages: &[PNL, BSM], arrival: &[0, 1] },
+    Act { title: "Fan-out: one copy for each link, naming its share", messages: &[LDM], arrival: &[0] },
+    Act { title: "A group address stands for its members", messages: &[DEPARTURE], arrival: &[0] },
+    Act {
+        title: "A mistyped address is intercepted, and the rest served",
+        messages: &[ESTIMATE],
+        arrival: &[0],
+    },
+    Act {
+        title: "london comes up late, and gets its queue by priority",
+        messages: &[CONTAINERS, TRANSFERS, ASSISTANCE, DIVERSION],
+        arrival: &[3, 2, 1, 0],
+    },
+];
+
+const PNL: Message = Message {
+    from: RESERVATIONS,
+    priority: "QK",
+    to: "JFKKPZZ",
+    origin: "HDQRMZZ 141830",
+    about: "passenger list",
+    text: &[
+        "PNL",
+        "ZZ101/14MAR JFK PART1",
+        "-LHR001J",
+        "1EXAMPLE/AMS .L/K4T7QX",
+        "-LHR003Y",
+        "2SAMPLE/BMR/CMRS .L/P9D2WM",
+        "1SPECIMEN/DMR .L/R3H8ZC .R/WCHR HK1",
+        "ENDPNL",
+    ],
+    copies: &[(NEW_YORK, "JFKKPZZ")],
+    unroutable: None,
+};
+
+const BSM: Message = Message {
+    from: NEW_YORK,
+    priority: "QU",
+    to: "JFKBSXH",
+    origin: "JFKKPZZ 142041",
+    about: "bag checked in",
+    text: &[
+        "BSM",
+        ".V/1LJFK",
+        ".F/ZZ101/14MAR/LHR/J",
+        ".N/0999482113001",
+        ".S/Y/03A/C",
+        ".P/EXAMPLE/A",
+        "ENDBSM",
+    ],
+    copies: &[(BAGGAGE, "JFKBSXH")],
+    unroutable: None,
+};
+
+const LDM: Message = Message {
+    from: NEW_YORK,
+    priority: "QU",
+    to: "HDQOPZZ LHRBSXH",
+    origin: "JFKKLZZ 142251",
+    about: "load on board",
+    text: &[
+        "LDM",
+        "ZZ101/14.ZZABC.J30Y232.2/9",
+        "-LHR.118/104/9/2.T9140.1/2210.2/3480.3/2150.4/1120.5/180.PAX/26/205",
+        "SI LHR B/4260 C/4700 M/180",
+    ],
+    copies: &[(OPERATIONS, "HDQOPZZ"), (BAGGAGE, "LHRBSXH")],
+    unroutable: None,
+};
+
+const DEPARTURE: Message = Message {
+    from: NEW_YORK,
+    priority: "QU",
+    to: GROUP,
+    origin: "JFKKLZZ 142319",
+    about: "departure",
+    text: &["MVT", "ZZ101/14.ZZABC.JFK", "AD2258/2317 EA0552 LHR", "DL93/0013", "PX231"],
+    copies: &[(OPERATIONS, "HDQOPZZ"), (RESERVATIONS, "HDQRMZZ")],
+    unroutable: None,
+};
+
+const ESTIMATE: Message = Message {
+    from: OPERATIONS,
+    priority: "QU",
+    to: "JFKKLZZ LRHKLXH",
+    origin: "HDQOPZZ 150205",
+    about: "new arrival time",
+    text: &["MVT", "ZZ101/14.ZZABC.LHR", "EA0538", "SI STRONG TAILWIND"],
+    copies: &[(NEW_YORK, "JFKKLZZ")],
+    unroutable: Some("LRHKLXH"),
+};
+
+const CONTAINERS: Message = Message {
+    from: NEW_YORK,
+    priority: "QD",
+    to: "LHRKLZZ",
+    origin: "JFKKLZZ 150210",
+    about: "containers",
+    text: &["UCM", "ZZ101/14MAR.ZZABC.JFK", "OUT", ".AKE10432ZZ/LHR/B.AKE10877ZZ/LHR/B.PMC20119ZZ/LHR/C"],
+    copies: &[(LONDON, "LHRKLZZ")],
+    unroutable: None,
+};
+
+const TRANSFERS: Message = Message {
+    priority: "QK",
+    about: "transfers",
+    text: &["PTM", "ZZ101/14MAR JFKLHR PART1", "ZZ412/15 FRA 2Y 3B SAMPLE/B/C", "ENDPTM"],
+    ..CONTAINERS
+};
+
+const ASSISTANCE: Message = Message {
+    priority: "QU",
+    about: "wheelchair needed",
+    text: &[
+        "PSM",
+        "ZZ101/14MAR JFK PART1",
+        "-LHR 1PAX/1SSR",
+        "WCHR 000J 001Y",
+        "1SPECIMEN/DMR 21C",
+        "ENDPSM",
+    ],
+    ..CONTAINERS
+};
+
+const DIVERSION: Message = Message {
+    from: OPERATIONS,
+    priority: "QS",
+    origin: "HDQOPZZ 150412",
+    about: "medical diversion",
+    text: &["DIV", "ZZ101/14.ZZABC.LHR", "EA0447 SNN", "PX231", "SI MEDICAL EMERGENCY ON BOARD"],
+    ..CONTAINERS
+};
