@@ -1,6 +1,7 @@
 //! What only the xdp backend promises: it really bypasses the kernel, and it shares the interface with it.
 
 use std::fs;
+use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 
 use crate::harness::*;
@@ -75,9 +76,9 @@ fn a_restart_right_after_sigkill_works() {
     let mut survivors: Vec<Peer> = Vec::new();
     for _ in 0..4 {
         let hub = site.start(&links());
-        // Peers of the dead process learn of it as soon as they send.
+        // Peers of the dead process learn of it as soon as they send, be it only a delayed ACK.
         for peer in &survivors {
-            peer.send(STATUS_QUERY);
+            let _reset_already = (&peer.stream).write_all(STATUS_QUERY);
             peer.expect_hang_up();
         }
         survivors = relay(&hub).into();
