@@ -13,6 +13,7 @@ on_both_backends!(
     a_sender_that_closes_and_reconnects_at_once_loses_nothing,
     sigterm_waits_for_what_is_in_flight,
     an_idle_switch_sleeps,
+    sigterm_stops_a_sleeping_switch,
 );
 
 fn a_receiver_that_reconnects_gets_what_it_missed(site: Site) {
@@ -114,6 +115,16 @@ fn activity(pid: u32) -> (Duration, u64) {
     (Duration::from_millis(ticks * 10), switches)
 }
 
+fn wait_until_asleep(pid: u32) {
+    // Spinning would take most of the half second, and polling each millisecond 500 switches.
+    wait_until("half a second passes in sleep", || {
+        let before = activity(pid);
+        std::thread::sleep(Duration::from_millis(500));
+        let after = activity(pid);
+        after.0 - before.0 <= Duration::from_millis(20) && after.1 - before.1 <= 50
+    });
+}
+
 fn an_idle_switch_sleeps(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("")]);
     let (sender, receiver, pid) = (hub.plain(AA), hub.plain(BA), hub.switch().pid());
@@ -122,12 +133,13 @@ fn an_idle_switch_sleeps(site: Site) {
         receiver.expect_data(&numbered("BA", number));
     };
     relay(1);
-    // Spinning would take most of the half second, and polling each millisecond 500 switches.
-    wait_until("half a second passes in sleep", || {
-        let before = activity(pid);
-        std::thread::sleep(Duration::from_millis(500));
-        let after = activity(pid);
-        after.0 - before.0 <= Duration::from_millis(20) && after.1 - before.1 <= 50
-    });
+    wait_until_asleep(pid);
     relay(2);
+}
+
+fn sigterm_stops_a_sleeping_switch(site: Site) {
+    let hub = site.start(&[AA.plain("")]);
+    wait_until_asleep(hub.switch().pid());
+    hub.switch().terminate().unwrap();
+    assert_eq!(hub.wait().counters["connections"], 0);
 }

@@ -76,9 +76,13 @@ impl<L: Log> Worker<L> {
     /// Runs until all workers have been told to stop, and have.
     pub fn run(mut self) -> Snapshot {
         let mut awake_until = Time(0);
-        while !self.may_exit() {
+        loop {
             let now = self.clock.now();
-            if self.turn(now) {
+            let busy = self.turn(now);
+            // Even a turn without work can finish the stop, and nothing would end a sleep after that.
+            if self.may_exit() {
+                return self.snapshot();
+            } else if busy {
                 awake_until = now + SPIN;
             } else if now < awake_until {
                 // The journal's thread may be waiting for this very core.
@@ -87,7 +91,6 @@ impl<L: Log> Worker<L> {
                 self.sleep();
             }
         }
-        self.snapshot()
     }
 
     /// Returns whether there was any work.
