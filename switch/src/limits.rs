@@ -75,7 +75,9 @@ pub const REDIAL_LEAST: Duration = Duration::from_millis(200);
 pub const REDIAL_MOST: Duration = Duration::from_secs(10);
 /// For a session to finish once a newer one needs its place.
 pub const REPLACED_SESSION: Duration = Duration::from_secs(1);
-/// For sessions to finish at shutdown. With their connections' last moments, that makes under ten seconds.
+/// For the whole of a shutdown.
+pub const SHUTDOWN: Duration = Duration::from_secs(10);
+/// The part of that which sessions get. The rest is for their connections and the last commit.
 pub const SHUTDOWN_SESSIONS: Duration = Duration::from_secs(8);
 /// Status queries in a row that go unanswered before the session is ended.
 pub const UNANSWERED_STATUS_QUERIES: u32 = 3;

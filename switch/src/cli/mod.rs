@@ -3,6 +3,7 @@
 mod check;
 mod decode;
 mod demo;
+mod journal;
 mod message;
 mod recv;
 mod route;
@@ -39,6 +40,9 @@ enum Command {
     Route(route::Args),
     /// Show the envelope of saved messages
     Decode(decode::Args),
+    /// Check or repair the data directory of a switch that is not running
+    #[command(subcommand)]
+    Journal(journal::Command),
     /// Send messages over MATIP
     Send(send::Args),
     /// Receive messages over MATIP
@@ -60,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Route(args) => route::run(args),
         Command::Decode(args) => decode::run(args),
+        Command::Journal(command) => journal::run(command),
         Command::Send(args) => send::run(args),
         Command::Recv(args) => recv::run(args),
     };

@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
         announce("ready", &switch.report()?, true)?;
     }
     loop {
-        switch.watch(signals.get_read().as_fd());
+        switch.watch(signals.get_read().as_fd())?;
         for signal in signals.pending() {
             match signal {
                 SIGUSR1 => announce("counters", &switch.report()?, args.json)?,

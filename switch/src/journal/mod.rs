@@ -1,3 +1,27 @@
-//! The logs that a worker's engine can append to.
+//! The journal: one ordered log of checksummed batches in preallocated segments, which is also the backlog and
+//! the archive. docs/journal.md gives the format and the rules.
+//!
+//! [`store::Journal`] is the logic, on any [`disk::Disk`]; [`service`] runs it on threads; [`memory`] stands in for it in
+//! a lab.
 
+mod checkpoint;
+pub mod chore;
+pub mod directory;
+pub mod disk;
+pub mod error;
+pub mod format;
+mod index;
+mod ledger;
 pub mod memory;
+mod opening;
+mod reading;
+mod recovery;
+pub mod repair;
+mod scan;
+pub mod service;
+mod shelf;
+pub mod store;
+pub mod survey;
+mod writer;
+
+pub use self::opening::open;

@@ -4,6 +4,7 @@ pub mod cores;
 mod logbook;
 mod network;
 pub mod report;
+mod storage;
 pub mod switchboard;
 pub mod worker;
 
@@ -12,9 +13,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::sync_channel;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::{info, warn};
 
@@ -23,11 +24,17 @@ use self::network::Network;
 use self::report::Report;
 use self::switchboard::Switchboard;
 use self::worker::{Command, Post, Snapshot, Worker};
-use crate::config::Config;
+use crate::config::{Config, Durability};
 use crate::engine::log::{Log, Stored};
 use crate::engine::{Engine, Topology, WorkerId};
 use crate::journal::memory::MemoryLog;
+use crate::journal::service::Service;
+use crate::limits;
 use crate::mailbox::Bell;
+use crate::net::xdp::device::Device;
+
+/// How soon a failure of the journal ends the process.
+const WATCH: Duration = Duration::from_millis(250);
 
 pub struct Switch {
     listener_names: Vec<String>,
@@ -36,6 +43,7 @@ pub struct Switch {
     post: Arc<Post>,
     bell: Arc<Bell>,
     logbook: Logbook,
+    journal: Option<Service>,
     workers: Vec<JoinHandle<Snapshot>>,
 }
 
@@ -45,9 +53,28 @@ impl Switch {
         let devices = network::devices(config)?;
         let cores = cores::choose(config.cores.as_deref(), devices.iter().map(|device| device.queues as usize).max())?;
         let bells = cores.iter().map(|_| Bell::new()).collect::<Result<Vec<_>, _>>()?;
-        let (stored, logs) = MemoryLog::open(config, &bells);
-        warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
+        match config.durability {
+            Durability::Memory => {
+                warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
+                let (stored, logs) = MemoryLog::open(config, &bells);
+                Switch::start_on(config, devices, cores, bells, stored, logs)
+            }
+            Durability::Sync => {
+                let (journal, stored, logs) = storage::open(config, &bells)?;
+                let switch = Switch::start_on(config, devices, cores, bells, stored, logs)?;
+                Ok(Switch { journal: Some(journal), ..switch })
+            }
+        }
+    }
 
+    fn start_on(
+        config: &Config,
+        devices: Vec<Device>,
+        cores: Vec<usize>,
+        bells: Vec<Arc<Bell>>,
+        stored: Stored,
+        logs: Vec<impl Log + Send + 'static>,
+    ) -> Result<Switch> {
         let (network, switchboards) = Network::open(config, devices, &bells)?;
         let can_dial = |worker: WorkerId, listener| network.via(worker.index(), listener).is_some();
         let topology = Arc::new(Topology::new(config, &stored, cores.len(), can_dial));
@@ -56,6 +83,7 @@ impl Switch {
             listener_names: config.listeners.iter().map(|listener| listener.name.clone()).collect(),
             post: Arc::new(Post::new(bells, bell.clone())),
             logbook: Logbook::new(topology.clone()),
+            journal: None,
             workers: Vec::new(),
             cores,
             network,
@@ -93,15 +121,20 @@ impl Switch {
         Ok(())
     }
 
-    /// Keeps the log until `interruption` is readable, or for a second at the most.
-    pub fn watch(&mut self, interruption: BorrowedFd<'_>) {
-        self.bell.sleep([interruption], Duration::from_secs(1), || !self.post.events.is_empty());
+    /// Keeps the log until `interruption` is readable, or for a moment at the most. Fails if the journal has.
+    pub fn watch(&mut self, interruption: BorrowedFd<'_>) -> Result<()> {
+        self.bell.sleep([interruption], WATCH, || !self.post.events.is_empty());
         self.keep_log();
+        self.check_journal()
+    }
+
+    fn check_journal(&mut self) -> Result<()> {
+        self.journal.take_if(|journal| journal.has_failed()).map_or(Ok(()), Service::close)
     }
 
     fn keep_log(&mut self) {
         self.logbook.tick(self.post.events_missed.swap(0, Ordering::Relaxed));
-        for event in std::iter::from_fn(|| self.post.events.receive()).take(crate::limits::UNLOGGED_EVENTS) {
+        for event in std::iter::from_fn(|| self.post.events.receive()).take(limits::UNLOGGED_EVENTS) {
             self.logbook.write(event);
         }
     }
@@ -123,13 +156,20 @@ impl Switch {
     pub fn stop(mut self) -> Result<Report> {
         info!("stopping");
         (0..self.workers.len()).try_for_each(|worker| self.command(worker, Command::Stop))?;
+        let start = Instant::now();
         while !self.workers.iter().all(JoinHandle::is_finished) {
+            self.check_journal()?;
+            ensure!(
+                start.elapsed() < limits::SHUTDOWN,
+                "the journal could not record the last deliveries in time; they will be repeated, marked"
+            );
             self.bell.sleep([], Duration::from_millis(5), || false);
             self.keep_log();
         }
         self.keep_log();
         let last = |worker: JoinHandle<_>| worker.join().map_err(|_| anyhow!("a worker has panicked"));
         let snapshots = self.workers.drain(..).map(last).collect::<Result<Vec<_>>>()?;
+        self.journal.take().map_or(Ok(()), Service::close)?;
         self.assemble(&snapshots)
     }
 

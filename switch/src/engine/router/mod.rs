@@ -9,7 +9,7 @@ mod tests;
 use foldhash::HashMap;
 
 use self::routing::Walk;
-pub use self::routing::{Routing, Share, Target};
+pub use self::routing::{Routing, Target};
 use self::table::Table;
 use super::{LinkId, Reason};
 use crate::config::{Config, Link};

@@ -1,0 +1,107 @@
+//! `matip journal`: looks into, and repairs, the data directory of a switch that is not running.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{count, print};
+use crate::config::Config;
+use crate::journal::directory::Directory;
+use crate::journal::repair::{self, Damage};
+use crate::journal::survey::{self, Backlog, Survey};
+use crate::text;
+use crate::time::Timestamp;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Verify every checksum, and show the backlogs and the intercept
+    Check {
+        #[command(flatten)]
+        common: Common,
+        /// How many intercepted messages to list
+        #[arg(long, value_name = "COUNT", default_value_t = 100)]
+        intercept: usize,
+        /// Show their text too, which may hold passenger data
+        #[arg(long)]
+        text: bool,
+    },
+    /// Save all that is readable, list what is not, and mark all that is queued as possibly duplicate
+    ///
+    /// Run it also after restoring a data directory from a backup.
+    Repair(Common),
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// The configuration, which names the data directory
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Check { common, intercept, text } => {
+            let survey = survey::survey(&Directory::open(&Config::load(&common.config)?.data_dir)?, intercept)?;
+            if common.json { print(survey_as_json(&survey, text)?) } else { show_survey(&survey, text) }
+        }
+        Command::Repair(common) => {
+            let config = Config::load(&common.config)?;
+            let (journal, damage) = repair::repair(Arc::new(Directory::open(&config.data_dir)?), &config, Timestamp::now())?;
+            let queues = survey::backlogs(journal.ledger());
+            if common.json {
+                return print(json!({ "damage": damage, "queues": queues }));
+            }
+            damage.iter().try_for_each(show_damage)?;
+            print(format!("{} patched. All that is queued will leave marked.", count(damage.len(), "damaged place")))?;
+            show_backlogs(&queues)
+        }
+    }
+}
+
+fn survey_as_json(survey: &Survey, with_text: bool) -> Result<serde_json::Value> {
+    let mut value = serde_json::to_value(survey)?;
+    for (index, entry) in survey.intercept.iter().enumerate().filter(|_| with_text) {
+        value["intercept"][index]["message"] = text::unicode(&entry.message).into();
+    }
+    Ok(value)
+}
+
+fn show_survey(survey: &Survey, with_text: bool) -> Result<()> {
+    let (segments, mebibytes) = (count(survey.segments, "segment"), survey.bytes as f64 / f64::from(1 << 20));
+    print(format!("The journal is sound: {segments}, {mebibytes:.1} MiB, format version {}.", survey.format_version))?;
+    if survey.torn_bytes > 0 {
+        print(format!("Its last commit never finished; start-up will cut off those {} bytes.", survey.torn_bytes))?;
+    }
+    show_backlogs(&survey.queues)?;
+    print(format!("Intercepted: {}", survey.intercepted))?;
+    for entry in &survey.intercept {
+        let to = entry.to.as_ref().map(|link| format!(" to {link}")).unwrap_or_default();
+        let line = format!("  {} {} from {}{to}: {}", entry.id, entry.received, entry.from, entry.reason);
+        print(format!("{line} {}", entry.addressees.join(" ")).trim_end())?;
+        text::printable_lines(&entry.message).filter(|_| with_text).try_for_each(|line| print(format!("    | {line}")))?;
+    }
+    Ok(())
+}
+
+fn show_backlogs(queues: &[Backlog]) -> Result<()> {
+    print(format!("Queued: {}", queues.iter().map(|queue| queue.messages).sum::<u64>()))?;
+    queues.iter().try_for_each(|Backlog { link, priority, messages, marked }| {
+        print(format!("  {link}, {priority}: {messages}, of which {marked} may have left before"))
+    })
+}
+
+fn show_damage(damage: &Damage) -> Result<()> {
+    let file = damage.file.display();
+    let Some(copy) = &damage.saved_as else { return print(format!("{file} was missing; whatever it held is lost")) };
+    let (offset, length, saved) = (damage.offset, damage.length, count(damage.messages_saved, "message"));
+    print(format!("{file}, {length} bytes at offset {offset}: {saved} saved; the original is in {}", copy.display()))?;
+    damage.unreadable.iter().try_for_each(|lost| {
+        let guess = lost.message.as_ref().map(|id| format!(", apparently message {id}")).unwrap_or_default();
+        print(format!("  unreadable: {} bytes at offset {}{guess}", lost.length, lost.offset))
+    })
+}

@@ -1,0 +1,100 @@
+//! A copy of the ledger's index as of the start of a segment, so that recovery need not read what is before.
+//!
+//! It is only a short cut. If it is missing, stale or damaged, recovery reads every segment instead.
+
+use std::io;
+use std::num::NonZeroU16;
+
+use bytes::{Buf, BufMut};
+
+use super::disk::{Blocks, Disk};
+use super::error::Result;
+use super::format::{CHECKPOINT, HEADER_LEN, Header, Kind, NEXT_CHECKPOINT};
+use super::index::{Index, Place, Slot};
+use super::ledger::Ledger;
+use super::scan::Scan;
+use crate::engine::record::QueueId;
+use crate::engine::{LinkId, Reason};
+use crate::wire::Priority;
+
+pub const ENTRY_LEN: usize = 28;
+const PART_BYTES: usize = 1 << 20;
+
+pub struct Checkpoint {
+    /// That of the segment's opening batch, with the segment's number for `oldest_needed`.
+    header: Header,
+    indexes: Vec<(QueueId, Index)>,
+}
+
+impl Checkpoint {
+    pub fn take(ledger: &Ledger, segment: u32, opening: Header) -> Checkpoint {
+        let indexes = ledger.indexes().filter(|(_, index)| index.iter().next().is_some());
+        Checkpoint {
+            header: Header { kind: Kind::Checkpoint, oldest_needed: segment, ..opening },
+            indexes: indexes.map(|(id, index)| (id, index.clone())).collect(),
+        }
+    }
+
+    pub fn write(&self, disk: &dyn Disk) -> io::Result<()> {
+        let file = disk.open(NEXT_CHECKPOINT)?;
+        let mut entries = self.indexes.iter().flat_map(|(id, index)| index.iter().map(|entry| encode(*id, entry)));
+        let (mut blocks, mut offset) = (Blocks::default(), 0);
+        loop {
+            let start = blocks.len();
+            blocks.resize(start + HEADER_LEN);
+            entries.by_ref().take(PART_BYTES / ENTRY_LEN).for_each(|entry| blocks.extend(&entry));
+            let last = blocks.len() == start + HEADER_LEN;
+            self.header.write(&mut blocks[start..]);
+            blocks.write(&*file, offset)?;
+            offset += blocks.keep_tail() as u64;
+            if last {
+                file.sync()?;
+                disk.rename(NEXT_CHECKPOINT, CHECKPOINT)?;
+                return disk.sync();
+            }
+        }
+    }
+}
+
+fn encode(id: QueueId, (position, slot): (u64, Slot)) -> [u8; ENTRY_LEN] {
+    let mut entry = [0; ENTRY_LEN];
+    let mut out = &mut entry[..];
+    out.put_u32_le(id.link.0);
+    out.put_u8(id.priority.index() as u8);
+    out.put_u8(slot.reason.map_or(0, Reason::code));
+    out.put_u16_le(slot.sharers.get());
+    out.put_u64_le(position);
+    [slot.place.segment, slot.place.offset, slot.place.length].into_iter().for_each(|part| out.put_u32_le(part));
+    entry
+}
+
+fn decode(mut entry: &[u8], ledger: &mut Ledger) -> Option<()> {
+    let id = QueueId { link: LinkId(entry.get_u32_le()), priority: Priority::from_index(entry.get_u8().into())? };
+    let (reason, sharers) = (Reason::from_code(entry.get_u8()), NonZeroU16::new(entry.get_u16_le())?);
+    let position = entry.get_u64_le();
+    let [segment, offset, length] = [(); 3].map(|()| entry.get_u32_le());
+    let place = Some(Place { segment, offset, length }).filter(|_| length > 0)?;
+    ledger.insert(id, position, Slot { place, sharers, reason })
+}
+
+/// The ledger, and the segment to go on from, if the checkpoint is whole and `opening` gives that segment the
+/// opening that it was taken at.
+pub fn load(disk: &dyn Disk, length: u64, opening: impl Fn(u32) -> Result<Option<Header>>) -> Result<Option<(Ledger, u32)>> {
+    let mut scan = Scan::open(disk, CHECKPOINT.to_owned(), length)?;
+    let Some(header) = scan.opening()?.map(|frame| frame.header) else { return Ok(None) };
+    let segment = header.oldest_needed;
+    if opening(segment)?.is_none_or(|own| (own.salt, own.index, own.time) != (header.salt, header.index, header.time)) {
+        return Ok(None);
+    }
+    let (mut ledger, mut offset) = (Ledger::default(), 0);
+    while let Some((frame, body)) = scan.batch(offset, header.salt)?.filter(|(frame, _)| frame.header == header) {
+        if body.is_empty() {
+            return Ok(Some((ledger, segment)));
+        }
+        if body.chunks_exact(ENTRY_LEN).try_for_each(|entry| decode(entry, &mut ledger)).is_none() {
+            break;
+        }
+        offset += frame.length();
+    }
+    Ok(None)
+}

@@ -1,0 +1,42 @@
+//! What can go wrong with the journal. Each message names the file, and what to do.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::disk::Disk;
+use super::format::VERSION;
+
+const REPAIR: &str = "`matip journal repair` saves all that is readable and lists what is not";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {error}", path.display())]
+    Io { action: &'static str, path: PathBuf, error: io::Error },
+    #[error("{} is damaged at offset {offset}; {REPAIR}", path.display())]
+    Damaged { path: PathBuf, offset: u64 },
+    #[error("{} is missing; put it back, or give it up: {REPAIR}", path.display())]
+    Missing { path: PathBuf },
+    #[error("{} has format version {found}, and this release reads version {VERSION}; use a newer release", path.display())]
+    Version { path: PathBuf, found: u16 },
+    #[error("a repair of {} was interrupted; run `matip journal repair` again", path.display())]
+    Repairing { path: PathBuf },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Error::Io { error, .. } if super::disk::is_full(error))
+    }
+}
+
+pub trait During<T> {
+    /// Says what was being done, and to which file.
+    fn during(self, action: &'static str, disk: &dyn Disk, name: &str) -> Result<T>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn during(self, action: &'static str, disk: &dyn Disk, name: &str) -> Result<T> {
+        self.map_err(|error| Error::Io { action, path: disk.path(name), error })
+    }
+}

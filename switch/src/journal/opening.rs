@@ -1,0 +1,135 @@
+//! Start-up: recovers the journal, cuts off a torn tail, and makes it ready for commits.
+
+use std::io;
+use std::sync::Arc;
+
+use tracing::warn;
+
+use super::chore::{Chore, Done, Spare};
+use super::disk::{BLOCK, Disk};
+use super::error::{During, Error, Result};
+use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, REPAIRING, Salt};
+use super::ledger::Ledger;
+use super::recovery::{self, Listing, Recovered};
+use super::shelf::Shelf;
+use super::store::{self, Journal};
+use super::writer::Writer;
+use crate::config::Config;
+use crate::engine::log::Stored;
+use crate::engine::record::MessageId;
+use crate::limits;
+use crate::time::Timestamp;
+
+/// Opens the journal for a switch with so many `workers`. `salt` is used if it is a new one.
+pub fn open(disk: Arc<dyn Disk>, config: &Config, workers: usize, salt: Salt, now: Timestamp) -> Result<(Journal, Stored)> {
+    let listing = Listing::read(&*disk)?;
+    if listing.all.contains_key(REPAIRING) {
+        return Err(Error::Repairing { path: disk.path("") });
+    }
+    let recovered = recovery::recover(&*disk, &listing, false)?;
+    let (journal, segment_bytes) = resume(disk, &listing, recovered, config, salt, now, false)?;
+    let ledger = journal.ledger();
+    let stored = Stored {
+        durable: true,
+        links: ledger.names(),
+        queues: ledger.stored_queues(),
+        next_id: ledger.next_id.max(MessageId(1)),
+        credit_bytes: limits::UNCOMMITTED_BYTES.min(segment_bytes as usize / 2 / workers),
+    };
+    Ok((journal, stored))
+}
+
+/// Goes on from what was recovered, and returns the size of new segments too. If everything queued is `suspect`,
+/// that is recorded.
+pub(super) fn resume(
+    disk: Arc<dyn Disk>,
+    listing: &Listing,
+    recovered: Recovered,
+    config: &Config,
+    salt: Salt,
+    now: Timestamp,
+    suspect: bool,
+) -> Result<(Journal, u64)> {
+    let Recovered { mut ledger, last, ends, torn } = recovered;
+    for name in [PREPARING, NEXT_CHECKPOINT].into_iter().filter(|name| listing.all.contains_key(*name)) {
+        disk.remove(name).during("remove", &*disk, name)?;
+    }
+    let known = ledger.names().len();
+    ledger.enrol(config.links.iter().map(|link| link.name.as_str()));
+    let changed = suspect || ledger.names().len() > known;
+    let segment_bytes = segment_bytes(&*disk, listing, config, &ledger)?;
+    let spares = listing.spares.iter().map(|(&number, &length)| Spare { number, length }).collect();
+    let mut shelf = Shelf::new(&config.journal, segment_bytes, spares);
+    for (&number, &length) in &listing.segments {
+        shelf.push(number, length, ends.get(&number).copied().unwrap_or(length));
+    }
+
+    let writer = match last.zip(ends.last_key_value()) {
+        None => first_segment(&disk, &mut shelf, &mut ledger, salt, now)?,
+        Some((last, (&segment, &end))) => {
+            let mut scan = listing.scan(&*disk, segment)?;
+            if let Some(torn) = torn {
+                // Keeping a copy is a courtesy, which a full disk must not turn into a failure to start.
+                let saved = scan.save_aside(torn.clone(), "torn").unwrap_or_else(|error| format!("nowhere ({error})"));
+                scan.overwrite(torn.start, &vec![0; (torn.end - torn.start) as usize])?;
+                let (file, bytes) = (disk.path(&scan.name), torn.end - torn.start);
+                warn!(file = %file.display(), offset = end, bytes, saved, "cut off a torn tail: a commit that never finished");
+            }
+            Writer::resume(disk.clone(), scan, segment, end, last)?
+        }
+    };
+    let mut journal = Journal::new(disk.clone(), ledger, shelf, writer, ends.values().sum());
+    if changed && last.is_some() {
+        journal.write_links(|ledger| {
+            if suspect {
+                ledger.suspect_all();
+            }
+        });
+    }
+    settle(&mut journal, &*disk, now)?;
+    Ok((journal, segment_bytes))
+}
+
+/// Does the chores that are due until there is room for messages or there can be none, and commits what waits.
+fn settle(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
+    loop {
+        let wrote = journal.commit(now, |_, _| {})?;
+        if journal.has_room() && !journal.has_waiting() {
+            return Ok(());
+        }
+        match journal.next_chore(now)? {
+            Some(chore) => journal.finish_chore(chore.run(disk)?, now),
+            None if wrote => {}
+            None if journal.has_waiting() => return Err(no_space(disk)),
+            None => return Ok(()),
+        }
+    }
+}
+
+fn no_space(disk: &dyn Disk) -> Error {
+    Error::Io { action: "make room for the journal in", path: disk.path(""), error: io::ErrorKind::StorageFull.into() }
+}
+
+/// The configured size, made smaller on a small disk, and larger if the links' records would crowd it.
+fn segment_bytes(disk: &dyn Disk, listing: &Listing, config: &Config, ledger: &Ledger) -> Result<u64> {
+    let space = disk.free_bytes().during("measure", disk, "")?.saturating_add(listing.all.values().sum());
+    let mut opening = Vec::new();
+    ledger.write_links(&mut opening);
+    let wanted = config.journal.segment_size;
+    let bytes = wanted.min((space / 16).max(*limits::SEGMENT_BYTES.start())).max(8 * opening.len() as u64);
+    Ok(bytes.next_multiple_of(BLOCK as u64))
+}
+
+fn first_segment(disk: &Arc<dyn Disk>, shelf: &mut Shelf, ledger: &mut Ledger, salt: Salt, now: Timestamp) -> Result<Writer> {
+    let spare = match shelf.spares.pop() {
+        Some(spare) => spare,
+        None => match (Chore::Prepare { spare: shelf.next_spare(shelf.segment_bytes), recycle: None }).run(&**disk)? {
+            Done::Prepared(spare) => spare,
+            _ => return Err(no_space(&**disk)),
+        },
+    };
+    let mut writer = Writer::new(disk.clone(), format::spare_name(spare.number), 1, Header { salt, ..Header::default() })?;
+    let used = store::open_segment(&mut writer, ledger, 1, now)?.ok_or_else(|| no_space(&**disk))?;
+    shelf.push(1, spare.length, used);
+    Ok(writer)
+}

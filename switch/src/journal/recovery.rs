@@ -1,0 +1,117 @@
+//! Rebuilds the ledger from the files, and tells a torn tail from damage. It changes nothing on disk.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::checkpoint;
+use super::disk::Disk;
+use super::error::{During, Error, Result};
+use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind};
+use super::ledger::Ledger;
+use super::scan::Scan;
+use crate::engine::record;
+
+/// The files of a data directory, with their lengths.
+pub struct Listing {
+    pub segments: BTreeMap<u32, u64>,
+    pub spares: BTreeMap<u32, u64>,
+    pub all: BTreeMap<String, u64>,
+}
+
+impl Listing {
+    pub fn read(disk: &dyn Disk) -> Result<Listing> {
+        let all: BTreeMap<String, u64> = disk.list().during("list", disk, "")?.into_iter().collect();
+        let by = |number: fn(&str) -> Option<u32>| all.iter().filter_map(|(name, &size)| Some((number(name)?, size))).collect();
+        Ok(Listing { segments: by(format::segment_number), spares: by(format::spare_number), all })
+    }
+
+    pub fn scan<'a>(&self, disk: &'a dyn Disk, segment: u32) -> Result<Scan<'a>> {
+        let name = format::segment_name(segment);
+        let length = self.segments.get(&segment).ok_or_else(|| Error::Missing { path: disk.path(&name) })?;
+        Scan::open(disk, name, *length)
+    }
+}
+
+#[derive(Default)]
+pub struct Recovered {
+    pub ledger: Ledger,
+    /// The header of the last intact batch. `None` if there is no segment.
+    pub last: Option<Header>,
+    /// Where the batches end, in each segment that was read.
+    pub ends: BTreeMap<u32, u64>,
+    /// What the last segment holds after its last intact batch: a commit that was never finished.
+    pub torn: Option<Range<u64>>,
+}
+
+/// Reads every segment if `thorough`, and otherwise only those after the checkpoint.
+pub fn recover(disk: &dyn Disk, listing: &Listing, thorough: bool) -> Result<Recovered> {
+    let missing = |segment| Error::Missing { path: disk.path(&format::segment_name(segment)) };
+    let Some((&first, &last)) = listing.segments.keys().next().zip(listing.segments.keys().next_back()) else {
+        return Ok(Recovered::default());
+    };
+    if let Some(segment) = (first..last).find(|segment| !listing.segments.contains_key(segment)) {
+        return Err(missing(segment));
+    }
+    let opening = |segment| match listing.segments.contains_key(&segment) {
+        true => Ok(listing.scan(disk, segment)?.opening()?.map(|frame| frame.header)),
+        false => Ok(None),
+    };
+    let short_cut = listing.all.get(CHECKPOINT).filter(|_| !thorough).map(|&length| checkpoint::load(disk, length, opening));
+    let (ledger, start) = short_cut.transpose()?.flatten().unwrap_or((Ledger::default(), first));
+
+    let mut recovered = Recovered { ledger, ..Recovered::default() };
+    for segment in start..=last {
+        recovered.replay(disk, listing, segment)?;
+    }
+    let header = recovered.last.expect("a segment has at least one batch");
+    recovered.examine_tail(listing.scan(disk, last)?, last, header)?;
+    match recovered.ledger.oldest_live_segment().into_iter().chain([header.oldest_needed]).min() {
+        Some(needed) if needed < first => Err(missing(needed)),
+        _ => Ok(recovered),
+    }
+}
+
+/// Whether a batch with the header `next` may stand after one with the header `last`.
+pub fn follows(last: Option<Header>, next: Header) -> bool {
+    last.is_none_or(|last| next.salt == last.salt && (last.kind == Kind::Patch || next.index == last.index.wrapping_add(1)))
+}
+
+impl Recovered {
+    fn replay(&mut self, disk: &dyn Disk, listing: &Listing, segment: u32) -> Result<()> {
+        // A segment gets its name only once its opening batch is synced, so that is never torn.
+        let mut scan = listing.scan(disk, segment)?;
+        let opening = scan.opening()?.ok_or_else(|| scan.damaged(0))?.header;
+        if !follows(self.last, opening) {
+            return Err(listing.scan(disk, segment - 1)?.damaged(self.ends[&(segment - 1)]));
+        }
+        let mut offset = 0;
+        while let Some((frame, body)) = scan.batch(offset, opening.salt)?.filter(|(frame, _)| follows(self.last, frame.header)) {
+            let mut at = offset + HEADER_LEN as u64;
+            let sound = record::split(body).all(|record| {
+                at += record.len() as u64;
+                self.ledger.apply(record, segment, at - record.len() as u64).is_some()
+            });
+            if !sound {
+                return Err(scan.damaged(offset));
+            }
+            self.ledger.next_id = self.ledger.next_id.max(frame.header.next_id);
+            self.last = Some(frame.header);
+            offset += frame.length();
+        }
+        self.ends.insert(segment, offset);
+        if offset == 0 { Err(scan.damaged(0)) } else { Ok(()) }
+    }
+
+    /// If any later header vouches that the first unreadable batch was synced, it was not torn but damaged.
+    fn examine_tail(&mut self, mut scan: Scan<'_>, segment: u32, last: Header) -> Result<()> {
+        let end = self.ends[&segment];
+        let written = scan.written_end(end)?;
+        if written > end {
+            if scan.find(end, |frame| frame.header.salt == last.salt && frame.header.synced > last.index)?.is_some() {
+                return Err(scan.damaged(end));
+            }
+            self.torn = Some(end..written);
+        }
+        Ok(())
+    }
+}

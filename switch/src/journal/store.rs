@@ -1,0 +1,360 @@
+//! The journal as a value: batches in, commits and chores out. [`super::service`] gives it threads and a clock.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tracing::{info, warn};
+
+use super::checkpoint::{self, Checkpoint};
+use super::chore::{Chore, Done};
+use super::disk::Disk;
+use super::error::Result;
+use super::format;
+use super::index::Place;
+use super::ledger::Ledger;
+use super::reading::Reading;
+use super::scan::Scan;
+use super::shelf::{Pressure, Shelf};
+use super::writer::Writer;
+use crate::engine::WorkerId;
+use crate::engine::log::{Answer, Batch, Fetch};
+use crate::engine::record::{self, Message, QueueId};
+use crate::time::Timestamp;
+
+/// Until a later batch vouches for it, damage to the last one would pass for a torn tail. If none comes this
+/// soon, an empty one is written.
+const VOUCH_AFTER: Duration = Duration::from_millis(100);
+/// How often a full disk is tried again.
+const SPACE_RETRY: Duration = Duration::from_millis(250);
+/// The undelivered messages that one commit carries forward.
+const CARRY_BYTES: u64 = 512 << 10;
+
+pub struct Journal {
+    disk: Arc<dyn Disk>,
+    ledger: Ledger,
+    shelf: Shelf,
+    writer: Writer,
+    oldest_needed: u32,
+    waiting: VecDeque<Batch>,
+    /// The batches in the commit being written. If `unwritten`, that found no space, and the ledger is ahead of
+    /// the disk.
+    staged: Vec<Batch>,
+    unwritten: bool,
+    unvouched: bool,
+    /// Whether the newest segment has more than its opening and empty batches.
+    has_news: bool,
+    /// The oldest segment's undelivered records that are still to be read, and those read but not yet written.
+    to_carry: VecDeque<Place>,
+    carried: BytesMut,
+    checkpoint: Option<Checkpoint>,
+    since_checkpoint: u64,
+    chore_running: bool,
+    /// When the disk last had no space for a spare, unless it has had since.
+    no_space: Option<Timestamp>,
+    had_room: bool,
+}
+
+/// A fetch, ready to be carried out on any thread.
+pub struct Fetching {
+    fetch: Fetch,
+    reading: Reading,
+}
+
+impl Fetching {
+    pub fn run(self, disk: &dyn Disk) -> Result<(WorkerId, Answer)> {
+        let Fetch { reader, queue, until, .. } = self.fetch;
+        Ok((reader, Answer::Fetched { queue, until, records: self.reading.run(disk)?.freeze() }))
+    }
+}
+
+impl Journal {
+    /// `replayed` is how much recovery had to read.
+    pub(super) fn new(disk: Arc<dyn Disk>, ledger: Ledger, shelf: Shelf, writer: Writer, replayed: u64) -> Journal {
+        Journal {
+            oldest_needed: shelf.oldest().number,
+            disk,
+            ledger,
+            shelf,
+            writer,
+            waiting: VecDeque::new(),
+            staged: Vec::new(),
+            unwritten: false,
+            unvouched: false,
+            has_news: true,
+            to_carry: VecDeque::new(),
+            carried: BytesMut::new(),
+            checkpoint: None,
+            since_checkpoint: replayed,
+            chore_running: false,
+            no_space: None,
+            had_room: true,
+        }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.shelf.has_room_for_messages() && !self.unwritten
+    }
+
+    pub fn append(&mut self, batch: Batch) {
+        self.waiting.push_back(batch);
+    }
+
+    /// Commits as much of what waits as fits, with one write and one sync, and has each reader told. Returns
+    /// whether it wrote anything. After an error nothing may be acknowledged any more.
+    pub fn commit(&mut self, now: Timestamp, mut tell: impl FnMut(WorkerId, Answer)) -> Result<bool> {
+        if !self.unwritten {
+            if self.needs_segment(now) {
+                self.roll(now)?;
+            }
+            self.stage_carried();
+            self.stage_waiting();
+        }
+        let has_records = self.writer.staged() > format::HEADER_LEN as u64;
+        let vouch = self.unvouched && now.since(self.writer.last.time) >= VOUCH_AFTER;
+        // Retention goes by what the last header says is needed.
+        let frees = self.advance_oldest_needed() > self.writer.last.oldest_needed;
+        if !(has_records || vouch || frees) || !self.write(now)? {
+            return Ok(false);
+        }
+        self.unvouched = has_records;
+        self.has_news |= has_records;
+        self.staged.drain(..).for_each(|batch| batch.commit(&mut tell));
+        Ok(true)
+    }
+
+    /// Vouches for the last batch, at shutdown.
+    pub fn close(&mut self, now: Timestamp) -> Result<()> {
+        if self.unvouched && !self.unwritten {
+            self.write(now)?;
+        }
+        Ok(())
+    }
+
+    fn advance_oldest_needed(&mut self) -> u32 {
+        while self.oldest_needed < self.shelf.newest().number && self.ledger.live_bytes_in(self.oldest_needed) == 0 {
+            self.oldest_needed += 1;
+        }
+        self.oldest_needed
+    }
+
+    fn write(&mut self, now: Timestamp) -> Result<bool> {
+        let written = self.writer.commit(&self.ledger, self.oldest_needed, now)?;
+        self.shelf.add_used(written.unwrap_or(0));
+        self.since_checkpoint += written.unwrap_or(0);
+        self.unwritten = written.is_none();
+        Ok(written.is_some())
+    }
+
+    /// A record that is too long for any segment makes an empty one grow. Two headers' room is always left, for
+    /// the empty batches that may follow.
+    fn fits(&self, length: usize) -> bool {
+        let staged = self.writer.staged();
+        staged + (length + 2 * format::HEADER_LEN) as u64 <= self.shelf.left()
+            || (!self.has_news && staged == format::HEADER_LEN as u64)
+    }
+
+    fn may_write(&self, batch: &Batch) -> bool {
+        self.writer.staged() + batch.records.len() as u64 <= self.shelf.room_for_batches(&self.ledger)
+    }
+
+    fn needs_segment(&self, now: Timestamp) -> bool {
+        let waiting = || self.waiting.front().filter(|batch| self.may_write(batch)).map(|batch| batch.records.len());
+        let full = record::length(&self.carried).or_else(waiting).is_some_and(|length| !self.fits(length));
+        let stale = self.has_news && self.shelf.is_stale(now) && !self.shelf.wants_spare();
+        (full || stale) && !self.shelf.spares.is_empty()
+    }
+
+    fn roll(&mut self, now: Timestamp) -> Result<()> {
+        let spare = self.shelf.spares.pop().expect("rolling needs a spare");
+        let number = self.shelf.newest().number + 1;
+        let oldest_needed = self.advance_oldest_needed();
+        let mut writer = Writer::new(self.disk.clone(), format::spare_name(spare.number), number, self.writer.last)?;
+        let used = open_segment(&mut writer, &mut self.ledger, oldest_needed, now)?;
+        let Some(used) = used else { self.shelf.spares.push(spare); return Ok(()) };
+        self.shelf.push(number, spare.length, used);
+        self.shelf.set_opened(number, now);
+        (self.writer, self.has_news, self.unvouched) = (writer, false, false);
+
+        let checkpoint_bytes = self.ledger.live_shares * checkpoint::ENTRY_LEN as u64;
+        if self.since_checkpoint >= (4 * self.shelf.segment_bytes).max(4 * checkpoint_bytes) {
+            self.checkpoint = Some(Checkpoint::take(&self.ledger, number, self.writer.last));
+            self.since_checkpoint = 0;
+        }
+        Ok(())
+    }
+
+    fn stage_waiting(&mut self) {
+        while self.waiting.front().is_some_and(|batch| self.fits(batch.records.len()) && self.may_write(batch))
+            && let Some(mut batch) = self.waiting.pop_front()
+        {
+            self.writer.stage(&mut batch.records, &mut self.ledger);
+            self.staged.push(batch);
+        }
+    }
+
+    /// Each record is brought up to date first: its shares may have been delivered since it was read.
+    fn stage_carried(&mut self) {
+        while let Some(length) = record::length(&self.carried).filter(|&length| self.fits(length)) {
+            let record = &mut self.carried[..length];
+            let priority = Message::parse(record).expect("only messages are carried").priority;
+            let mut needed = false;
+            for mut share in record::shares_mut(record).filter(|share| !share.get().settled()) {
+                let index = self.ledger.index(QueueId { link: share.get().link(), priority });
+                match index.and_then(|index| index.get(share.get().position())) {
+                    Some(slot) => {
+                        needed = true;
+                        slot.reason.into_iter().for_each(|reason| share.intercept(reason));
+                    }
+                    None => share.settle(),
+                }
+            }
+            if needed {
+                record::set_carried(record);
+                self.writer.stage(record, &mut self.ledger);
+            }
+            self.carried.advance(length);
+        }
+    }
+
+    fn reading(&self, places: Vec<Place>) -> Reading {
+        let pin = |segment| self.shelf.get(segment).expect("an undelivered message's segment is kept").pin.clone();
+        Reading::new(places, self.writer.last.salt, pin)
+    }
+
+    /// Hands the fetch back while the ledger is ahead of the disk.
+    pub fn plan(&self, mut fetch: Fetch) -> std::result::Result<Fetching, Fetch> {
+        if self.unwritten {
+            return Err(fetch);
+        }
+        let (mut places, mut bytes) = (Vec::new(), 0);
+        let slots = self.ledger.index(fetch.queue).into_iter().flat_map(|index| index.range(fetch.from..fetch.until));
+        let mut until = fetch.until;
+        for (position, slot) in slots.filter(|(_, slot)| slot.reason.is_none()) {
+            if bytes >= fetch.bytes {
+                until = position;
+                break;
+            }
+            bytes += slot.place.length as usize;
+            places.push(slot.place);
+        }
+        fetch.until = until;
+        Ok(Fetching { fetch, reading: self.reading(places) })
+    }
+
+    /// The next chore, unless one is under way. Its result is to be given to [`Journal::finish_chore`].
+    pub fn next_chore(&mut self, now: Timestamp) -> Result<Option<Chore>> {
+        self.report_room();
+        if self.chore_running || self.unwritten {
+            return Ok(None);
+        }
+        let short = self.shelf.wants_spare();
+        let chore = if short && self.no_space.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then) {
+            Some(Chore::Prepare { spare: self.shelf.next_spare(self.shelf.segment_bytes), recycle: None })
+        } else if let Some(checkpoint) = self.checkpoint.take() {
+            Some(Chore::Checkpoint(checkpoint))
+        } else {
+            let stuck = self.waiting.front().is_some_and(|batch| !self.may_write(batch));
+            self.retention(if !short { Pressure::None } else if stuck { Pressure::Stuck } else { Pressure::DiskFull }, now)?
+        };
+        self.chore_running = chore.is_some();
+        Ok(chore)
+    }
+
+    fn retention(&mut self, pressure: Pressure, now: Timestamp) -> Result<Option<Chore>> {
+        let oldest = self.shelf.oldest().number;
+        self.look_up_opening(oldest + 1)?;
+        self.look_up_opening(self.shelf.newest().number)?;
+        let carrying = !self.to_carry.is_empty() && self.ledger.live_bytes_in(oldest) > 0;
+        if !self.carried.is_empty() || !(carrying || self.shelf.should_retire(&self.ledger, pressure, now)) {
+            return Ok(None);
+        }
+        if oldest < self.writer.last.oldest_needed {
+            let Some(segment) = self.shelf.pop() else { return Ok(None) };
+            self.to_carry.clear();
+            return Ok(Some(match pressure {
+                Pressure::None => Chore::Remove(oldest),
+                _ => Chore::Prepare { spare: self.shelf.next_spare(segment.length), recycle: Some(oldest) },
+            }));
+        }
+        if !carrying {
+            self.to_carry = self.ledger.places_in(oldest).into();
+        }
+        let mut bytes = 0;
+        let places = std::iter::from_fn(|| {
+            let place = self.to_carry.pop_front_if(|_| bytes < CARRY_BYTES)?;
+            bytes += u64::from(place.length);
+            Some(place)
+        });
+        let places: Vec<_> = places.collect();
+        Ok((!places.is_empty()).then(|| Chore::Carry(self.reading(places))))
+    }
+
+    /// A segment of the archive is not read at start-up. One whose opening is damaged counts as new.
+    fn look_up_opening(&mut self, number: u32) -> Result<()> {
+        if let Some(segment) = self.shelf.get(number).filter(|segment| segment.opened.is_none()) {
+            let opening = Scan::open(&*self.disk, format::segment_name(number), segment.length)?.opening()?;
+            self.shelf.set_opened(number, opening.map_or(self.writer.last.time, |frame| frame.header.time));
+        }
+        Ok(())
+    }
+
+    pub fn finish_chore(&mut self, done: Done, now: Timestamp) {
+        self.chore_running = false;
+        match done {
+            Done::Prepared(spare) => {
+                self.shelf.spares.push(spare);
+                self.no_space = None;
+            }
+            Done::NoSpace => self.no_space = Some(now),
+            Done::Carried(records) => self.carried = records,
+            Done::Nothing => {}
+        }
+    }
+
+    /// Merely waiting for a spare to be written is not worth a word.
+    fn report_room(&mut self) {
+        let directory = || self.disk.path("").display().to_string();
+        if self.had_room && !self.has_room() && (self.no_space.is_some() || self.unwritten) {
+            warn!(directory = directory(), "the disk is full: senders are pushed back, and delivery goes on");
+            self.had_room = false;
+        } else if !self.had_room && self.has_room() {
+            info!(directory = directory(), "the disk has room again");
+            self.had_room = true;
+        }
+    }
+
+    /// How long it may be left alone if nothing comes in.
+    pub fn patience(&self) -> Duration {
+        if self.unvouched || self.shelf.wants_spare() || self.unwritten { VOUCH_AFTER / 2 } else { Duration::from_secs(1) }
+    }
+
+    /// Records the links, some of which may be new, and where their queues stand.
+    pub(super) fn write_links(&mut self, change: impl FnOnce(&mut Ledger)) {
+        change(&mut self.ledger);
+        let mut records = Vec::new();
+        self.ledger.write_links(&mut records);
+        self.waiting.push_back(Batch { author: WorkerId(0), readers: 0, records: records[..].into() });
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty() || self.unwritten
+    }
+}
+
+/// Writes a segment's opening batch, and only then names it. Returns that batch's length, if there was space.
+pub(super) fn open_segment(writer: &mut Writer, ledger: &mut Ledger, oldest_needed: u32, now: Timestamp) -> Result<Option<u64>> {
+    let mut records = Vec::new();
+    ledger.write_links(&mut records);
+    writer.stage(&mut records, ledger);
+    let used = writer.commit(ledger, oldest_needed, now)?;
+    if used.is_some() {
+        writer.publish()?;
+    }
+    Ok(used)
+}
