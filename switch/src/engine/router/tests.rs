@@ -1,3 +1,4 @@
+use super::routing::Share;
 use super::*;
 
 const IDS: [LinkId; 3] = [LinkId(7), LinkId(2), LinkId(4)];
