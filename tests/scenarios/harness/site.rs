@@ -15,7 +15,7 @@ use super::{Hub, Port};
 use crate::privileged;
 
 /// What every scenario runs with, unless it is about one kind.
-const DURABILITY: &str = "memory";
+const DURABILITY: &str = "sync";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -56,6 +56,8 @@ pub struct Site {
     pub backend: Backend,
     pub bed: Option<Bed>,
     pub durability: &'static str,
+    /// The keys of the `[journal]` table. Small segments are quick to prepare, and soon full.
+    pub journal: &'static str,
     /// Where the switch listens, under the name "wan".
     address: IpAddr,
     cores: Vec<usize>,
@@ -80,7 +82,8 @@ impl Site {
         let cores = allowed_cores();
         let cores = vec![cores[TURN.fetch_add(1, Relaxed) % cores.len()]];
         let folder = tempfile::tempdir().unwrap();
-        Self { backend, bed, durability: DURABILITY, address: address.into(), cores, folder }
+        let journal = "segment_size = '256KiB'";
+        Self { backend, bed, durability: DURABILITY, journal, address: address.into(), cores, folder }
     }
 
     pub fn with_two_workers(self) -> Option<Self> {
@@ -144,7 +147,7 @@ impl Site {
     }
 
     pub fn try_start(&self, parts: &[String]) -> anyhow::Result<Switch> {
-        let Self { durability, cores, .. } = self;
+        let Self { durability, journal, cores, .. } = self;
         let address = SocketAddr::new(self.address, if self.bed.is_some() { 351 } else { 0 });
         let backend = match (self.backend, &self.bed) {
             (Backend::Xdp, Some(bed)) => format!("backend = 'xdp'\ninterface = '{}'", bed.switch.interface),
@@ -153,7 +156,7 @@ impl Site {
         let fill_in = |text: String, host| text.replace(&format!("HOST{host}"), &self.host(host).to_string());
         let parts = (16..=23).fold(parts.join("\n"), fill_in);
         let config = format!(
-            "durability = '{durability}'\ncores = {cores:?}\n{parts}\n\
+            "durability = '{durability}'\ncores = {cores:?}\n{parts}\n[journal]\n{journal}\n\
              [[listen]]\nname = 'wan'\naddress = '{address}'\n{backend}\n"
         );
         let side = self.bed.as_ref().map(|bed| &bed.switch);

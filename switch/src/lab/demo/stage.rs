@@ -63,7 +63,7 @@ fn configuration(bed: Option<&Bed>) -> Result<String> {
         }
         None => ("address = '127.0.0.1:0'\nbackend = 'kernel'".to_owned(), Ipv4Addr::LOCALHOST),
     };
-    let mut text = format!("durability = 'memory'\n[[listen]]\n{listen}\n");
+    let mut text = format!("[journal]\nsegment_size = '256KiB'\n[[listen]]\n{listen}\n");
     writeln!(text, "[[group]]\naddress = '{GROUP}'\nmembers = {GROUP_MEMBERS:?}")?;
     for (place, link) in LINKS.iter().enumerate() {
         let (name, batap, hld) = (link.name, link.batap, hld(place));
