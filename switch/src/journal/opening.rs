@@ -50,7 +50,7 @@ pub(super) fn resume(
     now: Timestamp,
     suspect: bool,
 ) -> Result<(Journal, u64)> {
-    let Recovered { mut ledger, last, ends, torn } = recovered;
+    let Recovered { mut ledger, last, unvouched, ends, torn } = recovered;
     for name in [PREPARING, NEXT_CHECKPOINT].into_iter().filter(|name| listing.all.contains_key(*name)) {
         disk.remove(name).during("remove", &*disk, name)?;
     }
@@ -87,6 +87,9 @@ pub(super) fn resume(
         });
     }
     settle(&mut journal, &*disk, now)?;
+    if unvouched {
+        journal.vouch_soon();
+    }
     Ok((journal, segment_bytes))
 }
 

@@ -37,6 +37,8 @@ pub struct Recovered {
     pub ledger: Ledger,
     /// The header of the last intact batch. `None` if there is no segment.
     pub last: Option<Header>,
+    /// Whether that batch has records and is not a segment's opening, so that damage to it would pass for a tear.
+    pub unvouched: bool,
     /// Where the batches end, in each segment that was read.
     pub ends: BTreeMap<u32, u64>,
     /// What the last segment holds after its last intact batch: a commit that was never finished.
@@ -95,7 +97,7 @@ impl Recovered {
                 return Err(scan.damaged(offset));
             }
             self.ledger.next_id = self.ledger.next_id.max(frame.header.next_id);
-            self.last = Some(frame.header);
+            (self.last, self.unvouched) = (Some(frame.header), offset > 0 && !body.is_empty());
             offset += frame.length();
         }
         self.ends.insert(segment, offset);

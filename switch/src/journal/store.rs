@@ -342,6 +342,11 @@ impl Journal {
         self.waiting.push_back(Batch { author: WorkerId(0), readers: 0, records: records[..].into() });
     }
 
+    /// Has an empty batch follow the last one, unless another does.
+    pub(super) fn vouch_soon(&mut self) {
+        self.unvouched = true;
+    }
+
     pub(super) fn has_waiting(&self) -> bool {
         !self.waiting.is_empty() || self.unwritten
     }
