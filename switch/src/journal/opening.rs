@@ -8,7 +8,7 @@ use tracing::warn;
 use super::chore::{Chore, Done, Spare};
 use super::disk::{BLOCK, Disk};
 use super::error::{During, Error, Result};
-use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, REPAIRING, Salt};
+use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, Salt};
 use super::ledger::Ledger;
 use super::recovery::{self, Listing, Recovered};
 use super::shelf::Shelf;
@@ -22,10 +22,7 @@ use crate::time::Timestamp;
 
 /// Opens the journal for a switch with so many `workers`. `salt` is used if it is a new one.
 pub fn open(disk: Arc<dyn Disk>, config: &Config, workers: usize, salt: Salt, now: Timestamp) -> Result<(Journal, Stored)> {
-    let listing = Listing::read(&*disk)?;
-    if listing.all.contains_key(REPAIRING) {
-        return Err(Error::Repairing { path: disk.path("") });
-    }
+    let listing = Listing::read_unless_repairing(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, false)?;
     let (journal, segment_bytes) = resume(disk, &listing, recovered, config, salt, now, false)?;
     let ledger = journal.ledger();

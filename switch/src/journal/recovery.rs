@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::checkpoint;
 use super::disk::Disk;
 use super::error::{During, Error, Result};
-use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind};
+use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING};
 use super::ledger::Ledger;
 use super::scan::Scan;
 use crate::engine::record;
@@ -23,6 +23,12 @@ impl Listing {
         let all: BTreeMap<String, u64> = disk.list().during("list", disk, "")?.into_iter().collect();
         let by = |number: fn(&str) -> Option<u32>| all.iter().filter_map(|(name, &size)| Some((number(name)?, size))).collect();
         Ok(Listing { segments: by(format::segment_number), spares: by(format::spare_number), all })
+    }
+
+    /// A journal that is half repaired may read well, and yet its queues are not marked.
+    pub fn read_unless_repairing(disk: &dyn Disk) -> Result<Listing> {
+        let listing = Listing::read(disk)?;
+        if listing.all.contains_key(REPAIRING) { Err(Error::Repairing { path: disk.path("") }) } else { Ok(listing) }
     }
 
     pub fn scan<'a>(&self, disk: &'a dyn Disk, segment: u32) -> Result<Scan<'a>> {

@@ -51,7 +51,7 @@ pub struct Intercepted {
 
 /// Verifies every segment, and lists up to `most` intercepted shares. It changes nothing.
 pub fn survey(disk: &dyn Disk, most: usize) -> Result<Survey> {
-    let listing = Listing::read(disk)?;
+    let listing = Listing::read_unless_repairing(disk)?;
     let recovered = recovery::recover(disk, &listing, true)?;
     let (ledger, salt) = (&recovered.ledger, recovered.last.map(|header| header.salt).unwrap_or_default());
     let (intercepted, intercept) = intercept(disk, ledger, salt, most)?;
