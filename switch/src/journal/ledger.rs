@@ -95,7 +95,10 @@ impl Ledger {
             Record::Link(link, name, marks) => {
                 let account = self.account(link)?;
                 name.clone_into(&mut account.name);
-                account.queues.iter_mut().zip(marks).for_each(|(queue, marks)| queue.marks = marks);
+                // A repair may have saved an old record in a later place, and no position is given out twice.
+                for (queue, marks) in account.queues.iter_mut().zip(marks) {
+                    queue.marks = Marks { tail: marks.tail.max(queue.marks.tail), ..marks };
+                }
             }
         }
         Some(())

@@ -81,14 +81,16 @@ pub fn recover(disk: &dyn Disk, listing: &Listing, thorough: bool) -> Result<Rec
 
 /// Whether a batch with the header `next` may stand after one with the header `last`.
 pub fn follows(last: Option<Header>, next: Header) -> bool {
-    last.is_none_or(|last| next.salt == last.salt && (last.kind == Kind::Patch || next.index == last.index.wrapping_add(1)))
+    let in_sequence = |last: Header| last.kind == Kind::Patch || next.index == last.index.wrapping_add(1);
+    next.kind != Kind::Checkpoint && last.is_none_or(|last| next.salt == last.salt && in_sequence(last))
 }
 
 impl Recovered {
     fn replay(&mut self, disk: &dyn Disk, listing: &Listing, segment: u32) -> Result<()> {
         // A segment gets its name only once its opening batch is synced, so that is never torn.
         let mut scan = listing.scan(disk, segment)?;
-        let opening = scan.opening()?.ok_or_else(|| scan.damaged(0))?.header;
+        let opening = scan.opening()?.map(|frame| frame.header).filter(|&header| follows(None, header));
+        let opening = opening.ok_or_else(|| scan.damaged(0))?;
         if !follows(self.last, opening) {
             return Err(listing.scan(disk, segment - 1)?.damaged(self.ends[&(segment - 1)]));
         }

@@ -93,7 +93,8 @@ impl Mender<'_> {
         let mut scan = Scan::open(self.disk, format::segment_name(segment), length.unwrap_or(0))?;
         let (salt, mut offset) = (self.salt, 0);
         loop {
-            if let Some((frame, _)) = scan.batch(offset, salt)? {
+            // An intact batch in the wrong place is damage too.
+            if let Some((frame, _)) = scan.batch(offset, salt)?.filter(|(frame, _)| recovery::follows(self.last, frame.header)) {
                 (self.last, offset) = (Some(frame.header), offset + frame.length());
                 continue;
             }
