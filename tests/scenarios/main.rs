@@ -11,6 +11,7 @@ mod batap;
 mod bypass;
 mod dialling;
 mod framing;
+mod journal;
 mod lifecycle;
 mod network;
 mod pressure;

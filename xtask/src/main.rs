@@ -28,6 +28,12 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Kills a switch under load, on each backend, and checks its peers' books; the xdp backend needs root
+    Crash {
+        /// How often, for each backend and for one worker and two
+        #[arg(long, default_value_t = 100)]
+        kills: u32,
+    },
     /// Runs every test; those on the veth test bed need root
     Test {
         /// Passed on to `cargo test`
@@ -41,6 +47,11 @@ fn main() -> ExitCode {
         Task::BuildEbpf { check: false } => object::build(),
         Task::BuildEbpf { check: true } => object::check(),
         Task::Run { config } => serve(config),
+        Task::Crash { kills } => process::run(
+            cargo("test")
+                .args(["--test", "scenarios", "journal::kills::sigkill", "--", "--show-output"])
+                .env("MATIP_KILLS", kills.to_string()),
+        ),
         Task::Test { arguments } => process::run(
             cargo("test").args(["--workspace", "--features", "matip-switch/internals"]).args(arguments),
         ),

@@ -77,6 +77,17 @@ impl<'a> Hub<'a> {
         self.audit()
     }
 
+    pub fn stop(self) -> Report {
+        self.switch().terminate().unwrap();
+        self.wait()
+    }
+
+    /// Waits for a switch that is to fail by itself, and returns its exit status and the end of its log.
+    pub fn failure(mut self) -> String {
+        self.ended = true;
+        self.switch().wait().expect_err("the switch fails").to_string()
+    }
+
     fn audit(&mut self) -> Report {
         self.ended = true;
         let report = self.switch().wait().unwrap();

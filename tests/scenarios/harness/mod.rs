@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 pub use self::bytes::*;
 pub use self::hub::Hub;
-pub use self::peer::{Peer, Port};
+pub use self::peer::{Peer, Port, read_packet};
 pub use self::site::{AA, BA, Backend, CX, DL, Partner, Site};
 
 /// How long anything may take before a scenario fails. No passing scenario waits for it.

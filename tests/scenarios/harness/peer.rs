@@ -53,11 +53,7 @@ impl Peer {
     /// The next packet, header and all.
     #[track_caller]
     pub fn packet(&self) -> Vec<u8> {
-        let mut packet = vec![0; 4];
-        (&self.stream).read_exact(&mut packet).expect("a packet from the switch");
-        packet.resize(u16::from_be_bytes([packet[2], packet[3]]).into(), 0);
-        (&self.stream).read_exact(&mut packet[4..]).expect("the rest of the packet");
-        packet
+        read_packet(&self.stream).expect("a packet from the switch")
     }
 
     /// The payload of the next packet, which must be data.
@@ -129,6 +125,14 @@ impl Port {
     pub fn accept(&self) -> Peer {
         Peer::new(self.0.accept().expect("the switch dials").0)
     }
+}
+
+pub fn read_packet(mut input: impl Read) -> std::io::Result<Vec<u8>> {
+    let mut packet = vec![0; 4];
+    input.read_exact(&mut packet)?;
+    packet.resize(u16::from_be_bytes([packet[2], packet[3]]).into(), 0);
+    input.read_exact(&mut packet[4..])?;
+    Ok(packet)
 }
 
 fn show(bytes: &[u8]) -> String {

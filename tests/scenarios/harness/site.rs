@@ -1,7 +1,8 @@
 //! Where a scenario plays: loopback or the test bed, with the same numbering of hosts on both.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ipnet::IpNet;
@@ -135,6 +136,24 @@ impl Site {
         let port = Port(self.socket(host));
         port.listen();
         port
+    }
+
+    /// Holds the configuration and the log.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder().join("data")
+    }
+
+    /// `matip` with these arguments, on the configuration of the last start.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let program = env!("CARGO_BIN_EXE_matip");
+        let mut command =
+            self.bed.as_ref().map_or_else(|| Command::new(program), |bed| bed.switch.command(program));
+        command.args(arguments).arg("--config").arg(self.folder().join("matip.toml"));
+        command
     }
 
     /// Starts a switch on these parts of a configuration, where `HOST16` stands for that host's address.

@@ -1,0 +1,113 @@
+//! A small, real file system that fills up: with the switch's backlog, its archive, or somebody else's file.
+
+use super::volume::{Mounts, Volume};
+use super::*;
+
+on_both_backends!(a_backlog_fills_the_disk_and_drains, somebody_else_fills_the_disk);
+
+const FULL: &str = "the disk is full";
+
+fn small_ext4(site: &Site) -> Option<Volume> {
+    Some(Mounts::with_loop_devices()?.new_ext4(
+        &site.folder().join("image"),
+        12,
+        &site.data_dir(),
+        "defaults",
+    ))
+}
+
+/// Sends one message at a time until the disk is full and one is held back. Returns its number.
+fn send_until_held(hub: &Hub, sender: &Peer) -> usize {
+    for number in 0..5000 {
+        sender.send_data(&first_copy(&large(number), 1));
+        // A short stop, while the journal prepares a segment, is not the one.
+        loop {
+            sender.stream.set_read_timeout(Some(std::time::Duration::from_millis(600))).unwrap();
+            let answered = sender.stream.peek(&mut [0]).is_ok();
+            sender.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            if answered {
+                break sender.expect_data("IMA001");
+            } else if is_full(hub) && hub.count("pushed_back") > 0 && hub.count("accepted") == number as u64 {
+                return number;
+            }
+        }
+    }
+    panic!("the disk never fills");
+}
+
+fn is_full(hub: &Hub) -> bool {
+    let log = hub.switch().log();
+    log.rfind(FULL) > log.rfind("the disk has room again")
+}
+
+fn large(number: usize) -> String {
+    padded("BA", number, 16_000)
+}
+
+#[track_caller]
+fn expect_in_order(receiver: &Peer, numbers: Range<usize>) {
+    for number in numbers {
+        assert!(take(receiver) == (large(number), false), "expected {number}, unmarked");
+    }
+}
+
+fn a_backlog_fills_the_disk_and_drains(site: Site) {
+    let Some(_volume) = small_ext4(&site) else { return };
+    let hub = site.start(&links());
+    let held = send_until_held(&hub, &hub.batap(AA));
+    assert!(held > 250, "only {held} messages fit");
+    hub.kill();
+
+    let hub = site.start(&links());
+    hub.expect_log(FULL);
+    let sender = hub.batap(AA);
+    sender.send_data(&first_copy(&large(held), 1));
+    hub.expect_count("pushed_back", 1);
+    sender.expect_nothing();
+
+    expect_in_order(&hub.batap(BA), 0..held + 1);
+    sender.expect_data("IMA001");
+    hub.expect_log("the disk has room again");
+}
+
+fn somebody_else_fills_the_disk(site: Site) {
+    let Some(volume) = small_ext4(&site) else { return };
+    let hub = site.start(&links());
+    let (sender, ballast) = (hub.batap(AA), volume.fill());
+    let held = send_until_held(&hub, &sender);
+    fs::remove_file(&ballast).unwrap();
+    sender.expect_data("IMA001");
+    hub.stop();
+
+    // Not a block is free from before start-up until all is delivered.
+    volume.fill();
+    let hub = site.start(&links());
+    expect_backlog(&hub, (0..=held).map(large), false);
+    hub.stop();
+    assert_eq!(journal(&site, "check").unwrap()["queues"], serde_json::json!([]));
+}
+
+#[test]
+fn the_archive_gives_way_and_a_stuck_message_stays() {
+    let site = Site::loopback();
+    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 3)) else { return };
+    let links = [&links()[..], &[CX.plain("")]].concat();
+    let hub = site.start(&links);
+    hand_over(&hub, [numbered("CX", 0)]);
+    let receiver = hub.batap(BA);
+    // Four times what the disk holds.
+    std::thread::scope(|scope| {
+        scope.spawn(move || expect_in_order(&receiver, 0..800));
+        hand_over(&hub, (0..800).map(large));
+    });
+    hub.stop();
+    site.start(&links).plain(CX).expect_data(&numbered("CX", 0));
+}
+
+#[test]
+fn a_disk_with_no_room_for_a_journal_stops_start_up() {
+    let site = Site::loopback();
+    let Some(volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 1)) else { return };
+    volume.fill();
+    assert_says(&refusal_to_start(&site), "cannot make room for the journal");
+}

@@ -1,0 +1,163 @@
+//! Peers that keep a switch busy and keep books of their own, across any number of its lives.
+//!
+//! AA and CX send with BATAP. Each message is for both BA, which has BATAP, and DL, which has not.
+
+use std::collections::BTreeSet;
+use std::io::{BufReader, Write};
+use std::net::Shutdown;
+use std::sync::Mutex;
+use std::thread;
+
+use crate::harness::*;
+
+const WINDOW: usize = 40;
+const SENDERS: [Partner; 2] = [AA, CX];
+const RECEIVERS: [Partner; 2] = [BA, DL];
+
+pub fn links() -> [String; 4] {
+    let window = format!("window = {WINDOW}");
+    [AA.batap(&window), CX.batap(&window), BA.batap(&window), DL.plain("")]
+}
+
+fn text(sender: usize, number: usize) -> String {
+    format!("FROM {sender} NUMBER {number} {}", "X".repeat(number * 37 % 500))
+}
+
+#[derive(Default)]
+struct Outbox {
+    /// Numbers below this have been sent.
+    next: usize,
+    unacknowledged: BTreeSet<usize>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    /// By sender and number, whether an unmarked copy has come.
+    unmarked: [Vec<bool>; 2],
+    marked_copies: usize,
+}
+
+#[derive(Default)]
+pub struct Load {
+    outboxes: [Mutex<Outbox>; 2],
+    inboxes: [Mutex<Inbox>; 2],
+    /// Whether the senders take a message that was not acknowledged for not accepted, and repeat it unmarked.
+    trusting: bool,
+}
+
+impl Load {
+    /// For a switch that only ever stops cleanly.
+    pub fn trusting() -> Load {
+        Load { trusting: true, ..Load::default() }
+    }
+
+    /// Keeps the switch busy until `end` has put an end to it.
+    pub fn run(&self, hub: Hub, end: impl FnOnce(Hub)) {
+        self.play(hub, usize::MAX, end);
+    }
+
+    /// Repeats what is unacknowledged, and waits until every message ever sent has reached both receivers. A last,
+    /// new message from each sender shows that no duplicate is still to come.
+    pub fn finish(&self, hub: Hub) {
+        let totals = self.outboxes.each_ref().map(|outbox| outbox.lock().unwrap().next + 1);
+        self.play(hub, 1, |hub| {
+            for (sender, sent) in totals.into_iter().enumerate() {
+                for inbox in &self.inboxes {
+                    wait_until("all has arrived", || inbox.lock().unwrap().unmarked[sender].len() == sent);
+                }
+            }
+            hub.stop();
+        });
+        assert_eq!(self.acknowledged(), totals.iter().sum::<usize>());
+    }
+
+    pub fn acknowledged(&self) -> usize {
+        let outboxes = self.outboxes.iter().map(|outbox| outbox.lock().unwrap());
+        outboxes.map(|outbox| outbox.next - outbox.unacknowledged.len()).sum()
+    }
+
+    pub fn marked_copies(&self) -> usize {
+        self.inboxes.iter().map(|inbox| inbox.lock().unwrap().marked_copies).sum()
+    }
+
+    fn play(&self, hub: Hub, new_messages: usize, end: impl FnOnce(Hub)) {
+        let (senders, receivers) =
+            (SENDERS.map(|partner| hub.batap(partner)), [hub.batap(BA), hub.plain(DL)]);
+        thread::scope(|scope| {
+            for index in 0..2 {
+                let (sender, receiver) = (&senders[index], &receivers[index]);
+                scope.spawn(move || self.send(index, sender, new_messages));
+                scope.spawn(move || self.receive(index, receiver));
+            }
+            end(hub);
+            // A user-space TCP that was killed says nothing. What has arrived can still be read.
+            for peer in senders.iter().chain(&receivers) {
+                let _ = peer.stream.shutdown(Shutdown::Both);
+            }
+        });
+    }
+
+    fn send(&self, sender: usize, peer: &Peer, mut new_messages: usize) {
+        let mut repeats = self.outboxes[sender].lock().unwrap().unacknowledged.clone();
+        let (mut input, mut serials) = (BufReader::new(&peer.stream), (1..=999).cycle());
+        let mut in_flight = std::collections::HashMap::new();
+        loop {
+            let (mut outbox, mut packets) = (self.outboxes[sender].lock().unwrap(), Vec::new());
+            while in_flight.len() < WINDOW && (new_messages > 0 || !repeats.is_empty()) {
+                let (repeat, serial) = (repeats.pop_first(), serials.next().unwrap());
+                let number = repeat.unwrap_or(outbox.next);
+                outbox.next += usize::from(repeat.is_none());
+                new_messages -= usize::from(repeat.is_none());
+                outbox.unacknowledged.insert(number);
+                in_flight.insert(serial, number);
+                let copy = if repeat.is_some() && !self.trusting { marked_copy } else { first_copy };
+                packets.extend(data(&copy(&message("QK LHRKKBA LHRKKDL", &text(sender, number)), serial)));
+            }
+            drop(outbox);
+            // Acknowledgements may be waiting to be read even if the switch is gone.
+            let _ = (&peer.stream).write_all(&packets);
+            let Some(payload) = next_payload(&mut input, peer) else { return };
+            for serial in acknowledged(&payload).expect("an acknowledgement") {
+                let number = in_flight.remove(&serial).expect("a serial in flight");
+                self.outboxes[sender].lock().unwrap().unacknowledged.remove(&number);
+            }
+        }
+    }
+
+    fn receive(&self, receiver: usize, peer: &Peer) {
+        let (mut input, code) = (BufReader::new(&peer.stream), RECEIVERS[receiver].code);
+        while let Some(payload) = next_payload(&mut input, peer) {
+            let (body, trailer) = payload.split_once('\x02').unwrap().1.split_once("\r\n\x03").unwrap();
+            let marked = trailer.starts_with('P') || body.starts_with("PDM\r\n");
+            let body = body.strip_prefix("PDM\r\n").filter(|_| trailer.is_empty()).unwrap_or(body);
+            let word = |place| body.split(' ').nth(place).unwrap().parse::<usize>().unwrap();
+            let (sender, number) = (word(1), word(3));
+            assert_eq!(body, text(sender, number));
+            self.inboxes[receiver].lock().unwrap().enter(code, sender, number, marked);
+            if let Some(serial) = trailer.get(1..) {
+                let _ = (&peer.stream).write_all(&data(&format!("IMA{serial}")));
+            }
+        }
+    }
+}
+
+impl Inbox {
+    fn enter(&mut self, code: &str, sender: usize, number: usize, marked: bool) {
+        let (seen, from) = (&mut self.unmarked[sender], SENDERS[sender].code);
+        assert!(number <= seen.len(), "{code} got {number} of {from}, and {} is lost or late", seen.len());
+        seen.resize(seen.len().max(number + 1), false);
+        assert!(marked || !seen[number], "{code} got {number} of {from} twice unmarked");
+        seen[number] |= !marked;
+        self.marked_copies += usize::from(marked);
+    }
+}
+
+/// `None` once the session is over, and then this end hangs up too.
+fn next_payload(input: impl std::io::Read, peer: &Peer) -> Option<String> {
+    let Some(packet) = read_packet(input).ok().filter(|packet| packet != CLOSE) else {
+        let _ = peer.stream.shutdown(Shutdown::Write);
+        return None;
+    };
+    assert!(packet.starts_with(b"\x01\x00"), "expected data, got {packet:02X?}");
+    Some(String::from_utf8(packet[4..].to_vec()).expect("text"))
+}

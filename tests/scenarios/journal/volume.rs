@@ -1,0 +1,83 @@
+//! Small file systems in a mount namespace of the test's own. The kernel removes them, and their loop devices,
+//! however the test ends.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+use crate::privileged;
+
+/// Proof that this thread, with whatever it starts, has mounts of its own.
+pub struct Mounts(());
+
+/// A mounted file system.
+pub struct Volume(PathBuf);
+
+impl Mounts {
+    /// `None` without the privileges for it.
+    #[expect(unsafe_code, reason = "no safe call makes a namespace")]
+    pub fn private() -> Option<Mounts> {
+        // SAFETY: only the mounts are unshared; the table of descriptors stays common.
+        if let Err(error) = unsafe { unshare_unsafe(UnshareFlags::NEWNS) } {
+            return privileged::skip(&format!("cannot make a mount namespace: {error}"));
+        }
+        run(Command::new("mount").args(["--make-rprivate", "/"]));
+        Some(Mounts(()))
+    }
+
+    pub fn with_loop_devices() -> Option<Mounts> {
+        match File::open("/dev/loop-control") {
+            Ok(_) => Mounts::private(),
+            Err(error) => privileged::skip(&format!("no loop devices: {error}")),
+        }
+    }
+
+    pub fn tmpfs(&self, at: &Path, mebibytes: u64) -> Volume {
+        self.mount("tmpfs", Path::new("none"), at, &format!("size={mebibytes}m"))
+    }
+
+    /// Makes a sparse `image` and mounts it.
+    pub fn new_ext4(&self, image: &Path, mebibytes: u64, at: &Path, options: &str) -> Volume {
+        File::create(image).unwrap().set_len(mebibytes << 20).unwrap();
+        run(Command::new("mkfs.ext4")
+            .args(["-q", "-b", "4096", "-m", "0", "-E", "lazy_journal_init"])
+            .arg(image));
+        self.ext4(image, at, options)
+    }
+
+    pub fn ext4(&self, image: &Path, at: &Path, options: &str) -> Volume {
+        self.mount("ext4", image, at, &format!("loop,{options}"))
+    }
+
+    fn mount(&self, kind: &str, source: &Path, at: &Path, options: &str) -> Volume {
+        fs::create_dir_all(at).unwrap();
+        run(Command::new("mount").args(["-t", kind, "-o", options]).args([source, at]));
+        Volume(at.to_owned())
+    }
+}
+
+impl Volume {
+    /// Takes all the free space with somebody else's file, and returns its path.
+    pub fn fill(&self) -> PathBuf {
+        let path = self.0.join("ballast");
+        let mut file = File::options().create(true).append(true).open(&path).unwrap();
+        let error = std::iter::repeat_with(|| file.write_all(&[1; 4096])).find_map(Result::err).unwrap();
+        assert_eq!(error.kind(), ErrorKind::StorageFull);
+        path
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        // If this fails, the end of the namespace does it.
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
+}
+
+fn run(command: &mut Command) {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+}
