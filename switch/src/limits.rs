@@ -31,6 +31,14 @@ pub const MIN_MEMORY_LIMIT: u64 = 64 << 10;
 pub const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = (256 << 10)..=(1 << 30);
 /// Messages that the client holds for a caller that is busy sending.
 pub const MAX_CLIENT_INBOX: usize = 4096;
+/// Sessions of a benchmark.
+pub const MAX_BENCH_SESSIONS: u32 = 32_768;
+/// The window of each, which is the most that BATAP can number.
+pub const MAX_BENCH_WINDOW: u32 = 999;
+/// Addressees of a benchmark's message.
+pub const MAX_BENCH_FAN_OUT: u32 = 32;
+/// Routes of a benchmark.
+pub const MAX_BENCH_ROUTES: u32 = 1_000_000;
 
 /// Workers, so that a set of them fits a word.
 pub const WORKERS: usize = 64;

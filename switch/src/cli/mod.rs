@@ -1,5 +1,6 @@
 //! The `matip` command line. Results go to standard output, logs to standard error.
 
+mod bench;
 mod check;
 mod decode;
 mod demo;
@@ -47,6 +48,8 @@ enum Command {
     Send(send::Args),
     /// Receive messages over MATIP
     Recv(recv::Args),
+    /// Measure this switch on a test bed, or any switch on another host
+    Bench(Box<bench::Args>),
 }
 
 /// Runs the command line. The status is 0 when done, 1 when failed, and 2 for wrong usage.
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
         Command::Journal(command) => journal::run(command),
         Command::Send(args) => send::run(args),
         Command::Recv(args) => recv::run(args),
+        Command::Bench(args) => bench::run(*args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -123,6 +123,7 @@ impl<T> Visitor<'_> for Scalar<'_, T> {
 }
 
 /// A length of time with its unit.
+#[derive(Clone)]
 pub struct Period(pub Duration);
 
 impl FromStr for Period {

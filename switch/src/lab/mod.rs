@@ -1,6 +1,7 @@
 //! Tools for trying out and measuring the switch.
 
 pub mod bed;
+pub mod bench;
 pub mod demo;
 pub mod process;
 pub mod client;

@@ -1,0 +1,314 @@
+//! `matip bench`: measures this switch on the test bed, or any switch on another host.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use clap::error::ErrorKind;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tracing::warn;
+
+use super::session::{parse_timeout, resolve};
+use crate::config::Period;
+use crate::lab::bed::Bed;
+use crate::lab::bench::site::{Place, Site, Sockets};
+use crate::lab::bench::switch::{Own, Remote, Settings};
+use crate::lab::bench::workload::{Preset, Workload};
+use crate::lab::bench::{self, Plan, Subject, table};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten, next_help_heading = "Traffic")]
+    traffic: Traffic,
+    #[command(flatten, next_help_heading = "Method")]
+    method: Method,
+    #[command(flatten, next_help_heading = "On this host")]
+    local: Local,
+    #[command(flatten, next_help_heading = "Between two hosts")]
+    hosts: Hosts,
+}
+
+#[derive(clap::Args)]
+struct Traffic {
+    /// Sets the sessions and the window
+    #[arg(long, value_name = "NAME", default_value = "chatty")]
+    workload: Preset,
+    /// Sessions, each a link of its own
+    #[arg(long, value_name = "N")]
+    sessions: Option<u32>,
+    /// Messages that a session may have in flight
+    #[arg(long, value_name = "N")]
+    window: Option<u32>,
+    /// The size of a message, envelope included
+    #[arg(long, value_name = "BYTES", default_value_t = 200)]
+    size: usize,
+    /// Addressees of a message, each on another link
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    fan_out: u32,
+    /// Routes, which the traffic uses in turn [default: one a session]
+    #[arg(long, value_name = "N")]
+    routes: Option<u32>,
+    /// Use BATAP, so that every message is acknowledged
+    #[arg(long)]
+    batap: bool,
+    /// Whether the switch keeps a journal
+    #[arg(long, value_name = "KIND", default_value = "memory")]
+    durability: Durability,
+}
+
+#[derive(clap::Args)]
+struct Method {
+    /// Open loop: send this many messages a second, whatever arrives
+    #[arg(long, value_name = "N")]
+    rate: Option<f64>,
+    /// Search for the highest rate whose 99th percentile of latency is within this, such as 500us
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, conflicts_with = "rate")]
+    max_p99: Option<Duration>,
+    /// The length of one measurement
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "1s")]
+    duration: Duration,
+    /// Traffic before each measurement
+    #[arg(long, value_name = "TIME", default_value = "300ms")]
+    warm_up: Period,
+    /// Measurements of each subject
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    repeats: u32,
+    /// The wait without progress after which a message is lost
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "10s")]
+    timeout: Duration,
+    /// What the generator runs on [default: xdp on the test bed and with --interface]
+    #[arg(long, value_name = "KIND")]
+    generator: Option<Sockets>,
+    /// Generator threads, on the first CPUs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = threads())]
+    threads: u16,
+    /// The generator's CPUs, with a thread on each
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "threads")]
+    cores: Vec<usize>,
+}
+
+#[derive(clap::Args)]
+#[group(conflicts_with = "target")]
+struct Local {
+    /// What to compare [default: xdp,kernel]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    subjects: Vec<Name>,
+    /// Workers of the switch, on the last CPUs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = threads())]
+    workers: u16,
+    /// Leave the test bed's checksum and segmentation offloads on
+    #[arg(long)]
+    offloads: bool,
+    /// Use kernel sockets on loopback, which needs no privileges
+    #[arg(long, conflicts_with = "offloads")]
+    loopback: bool,
+    /// Where to make the folder for the switch's journal [default: $TMPDIR, or /var/tmp]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct Hosts {
+    /// Load the MATIP switch that listens here
+    #[arg(long, value_name = "HOST[:PORT]")]
+    target: Option<String>,
+    /// This host's interface, for AF_XDP
+    #[arg(long, value_name = "NAME", requires = "target")]
+    interface: Option<String>,
+    /// The generator's addresses [default: those of the interface]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "target")]
+    source: Vec<IpAddr>,
+    /// Print the configuration that the target needs for this traffic, and send nothing
+    #[arg(long, requires = "target", conflicts_with = "json")]
+    print_config: bool,
+    /// In that configuration, use the xdp backend on this interface of the target
+    #[arg(long, value_name = "NAME", requires = "print_config")]
+    target_interface: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Durability {
+    Memory,
+    Sync,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Name {
+    /// The switch on AF_XDP
+    Xdp,
+    /// The switch on kernel sockets
+    Kernel,
+    /// As xdp, with BATAP and the journal
+    XdpSync,
+    /// As kernel, with BATAP and the journal
+    KernelSync,
+}
+
+fn threads() -> clap::builder::RangedI64ValueParser<u16> {
+    clap::value_parser!(u16).range(1..=crate::limits::WORKERS as i64)
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let place = args.place()?;
+    let plan = args
+        .plan(place)
+        .unwrap_or_else(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error:#}\n")).exit());
+    if args.hosts.print_config {
+        let interface = args.hosts.target_interface.as_deref();
+        let settings = args.traffic.settings(Name::Xdp);
+        return super::print(
+            settings.configuration(&plan.workload, &Site::new(&plan)?, interface, None).trim_end(),
+        );
+    }
+    // Ending in good order removes the switch's journal. A second signal ends the process at once.
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, plan.interrupted.clone())?;
+        signal_hook::flag::register(signal, plan.interrupted.clone())?;
+    }
+    if cfg!(debug_assertions) {
+        warn!("this is a debug build, whose speed says little; build with --release");
+    }
+    let summaries = bench::run(&plan, &args.subjects(&plan)?)?;
+    super::print(if args.json {
+        serde_json::to_string_pretty(&summaries)?
+    } else {
+        table::render(&summaries)
+    })
+}
+
+impl Args {
+    /// Without privileges it is loopback, unless something was asked for that needs the bed.
+    fn place(&self) -> Result<Place> {
+        let (local, hosts) = (&self.local, &self.hosts);
+        if let Some(target) = &hosts.target {
+            return Ok(Place::Remote {
+                target: endpoint(target)?,
+                interface: hosts.interface.clone(),
+                sources: hosts.source.clone(),
+            });
+        }
+        if local.loopback {
+            return Ok(Place::Loopback);
+        }
+        match Bed::available() {
+            Ok(()) => Ok(Place::Bed { offloads: local.offloads }),
+            Err(reason) if local.offloads || self.wants_xdp() => Err(reason),
+            Err(reason) => {
+                warn!("measuring only the kernel backend, on loopback: {reason:#}");
+                Ok(Place::Loopback)
+            }
+        }
+    }
+
+    fn wants_xdp(&self) -> bool {
+        self.method.generator == Some(Sockets::Xdp)
+            || self.local.subjects.iter().any(|name| !matches!(name, Name::Kernel | Name::KernelSync))
+    }
+
+    /// An error here is one of usage.
+    fn plan(&self, place: Place) -> Result<Plan> {
+        let Args { method, local, .. } = self;
+        let has_interface = matches!(place, Place::Bed { .. } | Place::Remote { interface: Some(_), .. });
+        ensure!(
+            has_interface || !self.wants_xdp(),
+            "AF_XDP needs the test bed, or --target with --interface"
+        );
+        if let Place::Remote { target, sources, .. } = &place {
+            ensure!(
+                sources.iter().all(|source| source.is_ipv4() == target.is_ipv4()),
+                "--source and --target mix IPv4 and IPv6"
+            );
+        }
+        let defaults = Plan::new(self.traffic.workload(method.rate))?;
+        let (generator_cores, server_cores) = self.cores()?;
+        defaults.workload.check(generator_cores.len())?;
+        Ok(Plan {
+            place,
+            generator: method.generator.unwrap_or(if has_interface { Sockets::Xdp } else { Sockets::Kernel }),
+            generator_cores,
+            server_cores,
+            warm_up: method.warm_up.0,
+            duration: method.duration,
+            repeats: method.repeats,
+            latency_bound: method.max_p99,
+            patience: method.timeout,
+            scratch: local.scratch.clone().unwrap_or(defaults.scratch),
+            ..defaults
+        })
+    }
+
+    /// The generator's and the switch's. They share only if there are too few.
+    fn cores(&self) -> Result<(Vec<usize>, Vec<usize>)> {
+        let (mut allowed, workers) = (bench::allowed_cores()?, usize::from(self.local.workers));
+        let mut generator = self.method.cores.clone();
+        if generator.is_empty() {
+            generator.extend(allowed.iter().cycle().take(self.method.threads.into()));
+        }
+        ensure!(
+            generator.iter().all(|core| allowed.contains(core)),
+            "--cores must be among the CPUs allowed, {allowed:?}"
+        );
+        ensure!(
+            generator.len() <= crate::limits::WORKERS,
+            "--cores names more than {} CPUs",
+            crate::limits::WORKERS
+        );
+        ensure!(workers <= allowed.len(), "--workers is {workers}, and there are {} CPUs", allowed.len());
+        let threads = generator.len() + if self.hosts.target.is_some() { 0 } else { workers };
+        if threads > allowed.len() {
+            warn!("{threads} busy threads share {} CPUs, which spoils the figures", allowed.len());
+        }
+        allowed.sort_by_key(|core| !generator.contains(core));
+        Ok((generator, allowed.split_off(allowed.len() - workers)))
+    }
+
+    fn subjects(&self, plan: &Plan) -> Result<Vec<Box<dyn Subject>>> {
+        let names = match (&plan.place, &self.local.subjects[..]) {
+            (Place::Remote { .. }, _) => return Ok(vec![Box::new(Remote { batap: self.traffic.batap })]),
+            (Place::Loopback, []) => &[Name::Kernel],
+            (Place::Bed { .. }, []) => &[Name::Xdp, Name::Kernel][..],
+            (_, names) => names,
+        };
+        let program = std::env::current_exe().context("cannot find this program's own file")?;
+        let subject =
+            |&name| Box::new(Own { program: program.clone(), settings: self.traffic.settings(name) }) as _;
+        Ok(names.iter().map(subject).collect())
+    }
+}
+
+impl Traffic {
+    fn workload(&self, rate: Option<f64>) -> Workload {
+        let preset = Workload::from(self.workload);
+        let sessions = self.sessions.unwrap_or(preset.sessions);
+        Workload {
+            sessions,
+            window: self.window.unwrap_or(preset.window),
+            message_bytes: self.size,
+            fan_out: self.fan_out,
+            routes: self.routes.unwrap_or(sessions),
+            rate,
+        }
+    }
+
+    fn settings(&self, name: Name) -> Settings {
+        let stored = matches!(name, Name::XdpSync | Name::KernelSync);
+        Settings {
+            backend: if matches!(name, Name::Kernel | Name::KernelSync) {
+                Sockets::Kernel
+            } else {
+                Sockets::Xdp
+            },
+            batap: stored || self.batap,
+            sync: stored || self.durability == Durability::Sync,
+        }
+    }
+}
+
+fn endpoint(text: &str) -> Result<SocketAddr> {
+    resolve(text)?.first().copied().with_context(|| format!("{text:?} has no address"))
+}

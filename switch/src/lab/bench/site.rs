@@ -1,0 +1,186 @@
+//! Where a trial takes place, and how the generator gets onto the network there.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::Plan;
+use crate::lab::bed::{self, Bed, Side};
+use crate::mailbox::Bell;
+use crate::net::kernel::Kernel;
+use crate::net::xdp::device::Device;
+use crate::net::xdp::nic::{self, Nic};
+use crate::net::xdp::program::Rules;
+use crate::net::{Backend, netlink};
+use crate::wire::matip;
+
+/// Frames that the generator takes in before it answers. With more, it and the switch would take turns.
+const BATCH: usize = 64;
+
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// A fresh veth bed for each trial.
+    Bed {
+        offloads: bool,
+    },
+    Loopback,
+    /// The server is elsewhere, and somebody else runs it. Without `sources`, those of the interface are used.
+    Remote {
+        target: SocketAddr,
+        interface: Option<String>,
+        sources: Vec<IpAddr>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Sockets {
+    /// AF_XDP and TCP in user space
+    Xdp,
+    /// Ordinary sockets
+    Kernel,
+}
+
+pub struct Site {
+    /// Where the server is to listen. On loopback the port is 0.
+    pub server: SocketAddr,
+    /// The generator's addresses.
+    pub sources: Vec<IpAddr>,
+    interface: Option<String>,
+    bed: Option<Bed>,
+    folder: Option<TempDir>,
+}
+
+impl Site {
+    pub fn new(plan: &Plan) -> Result<Site> {
+        let folder = || {
+            let made = tempfile::Builder::new().prefix("matip-bench-").tempdir_in(&plan.scratch);
+            made.map(Some).with_context(|| format!("cannot make a folder in {}", plan.scratch.display()))
+        };
+        Ok(match &plan.place {
+            &Place::Bed { offloads } => {
+                let queues = plan.generator_cores.len().max(plan.server_cores.len()) as u32;
+                let bed = Bed::new(bed::Options { queues, offloads, ..Default::default() })?;
+                Site {
+                    server: (bed.switch.ipv4[0], matip::PORT).into(),
+                    sources: bed.peers.ipv4.iter().map(|&address| address.into()).collect(),
+                    interface: Some(bed.peers.interface.clone()),
+                    bed: Some(bed),
+                    folder: folder()?,
+                }
+            }
+            Place::Loopback => {
+                let host = IpAddr::from(Ipv4Addr::LOCALHOST);
+                Site {
+                    server: (host, 0).into(),
+                    sources: vec![host],
+                    interface: None,
+                    bed: None,
+                    folder: folder()?,
+                }
+            }
+            Place::Remote { target, interface, sources } => {
+                let sources = if sources.is_empty() {
+                    own_sources(*target, interface.as_deref())?
+                } else {
+                    sources.clone()
+                };
+                Site { server: *target, sources, interface: interface.clone(), bed: None, folder: None }
+            }
+        })
+    }
+
+    /// The server's side of the bed, if there is one.
+    pub fn server_side(&self) -> Option<&Side> {
+        self.bed.as_ref().map(|bed| &bed.switch)
+    }
+
+    /// For the server's files. It is removed after the trial.
+    pub fn folder(&self) -> Result<&Path> {
+        self.folder.as_ref().map(TempDir::path).context("a server cannot be started on another host")
+    }
+
+    /// Runs `work` in the generator's network namespace.
+    pub(super) fn at_generator<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.bed {
+            Some(bed) => bed.peers.run(work),
+            None => work(),
+        }
+    }
+
+    pub(super) fn device(&self) -> Result<Device> {
+        let name = self.interface.as_deref().context("AF_XDP needs the test bed, or --interface")?;
+        self.at_generator(|| Device::find(name))
+    }
+
+    pub(super) fn driver(&self) -> Option<String> {
+        self.device().ok().map(|device| device.driver)
+    }
+
+    /// Steers the replies from `target` to the generator.
+    pub(super) fn rules(&self, target: SocketAddr) -> Rules {
+        Rules { dialled: self.sources.iter().map(|&source| (source, target)).collect(), ..Rules::default() }
+    }
+
+    /// One for each thread, and the interface if they have taken it over.
+    pub(super) fn backends(&self, plan: &Plan, target: SocketAddr) -> Result<(Option<Nic>, Backends)> {
+        let threads = plan.generator_cores.len();
+        if plan.generator == Sockets::Kernel {
+            let kernel = |_| Ok(Box::new(Kernel::new(Vec::new())?) as Box<dyn Backend>);
+            return Ok((None, (0..threads).map(kernel).collect::<Result<_>>()?));
+        }
+        let device = self.device()?;
+        let crews = share_queues(&device, threads)?.into_iter().map(|queues| Ok((Bell::new()?, queues)));
+        let crews = crews.collect::<Result<Vec<_>>>()?;
+        let (nic, stacks) =
+            self.at_generator(|| Nic::open(device, &self.rules(target), &nic_options(plan), &crews))?;
+        Ok((Some(nic), stacks.into_iter().map(|stack| Box::new(stack) as Box<dyn Backend>).collect()))
+    }
+}
+
+type Backends = Vec<Box<dyn Backend>>;
+
+/// Deals out all the queues, since a reply can arrive on any.
+pub(super) fn share_queues(device: &Device, threads: usize) -> Result<Vec<Vec<u32>>> {
+    let Device { name, queues, .. } = device;
+    ensure!(
+        threads <= *queues as usize,
+        "each of {threads} threads needs a queue, and {name} has {queues}; try `ethtool -L {name} combined {threads}`"
+    );
+    Ok((0..threads as u32).map(|thread| (thread..*queues).step_by(threads).collect()).collect())
+}
+
+/// Rings and windows that hold all that can be in flight, and are otherwise small enough for the cache.
+pub(super) fn nic_options(plan: &Plan) -> nic::Options {
+    let workload = &plan.workload;
+    let copies = (workload.window * workload.fan_out) as usize;
+    let window_bytes = if workload.rate.is_some() { 64 << 10 } else { 4 * copies * workload.message_bytes };
+    let mut options = nic::Options {
+        batch: BATCH,
+        window_bytes: window_bytes.next_power_of_two().clamp(8 << 10, 256 << 10),
+        ..Default::default()
+    };
+    let frames = workload.sessions.saturating_mul(copies as u32).min(crate::limits::MAX_RING_SIZE);
+    options.rings.ring_size = options.rings.ring_size.max(frames.next_power_of_two());
+    options
+}
+
+/// The interface's addresses that can reach `target`, or else the one that the kernel would choose.
+fn own_sources(target: SocketAddr, interface: Option<&str>) -> Result<Vec<IpAddr>> {
+    let Some(name) = interface else {
+        let socket = UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+        socket.connect(target).with_context(|| format!("there is no route to {target}"))?;
+        return Ok(vec![socket.local_addr()?.ip()]);
+    };
+    let mut sources = netlink::addresses(Device::find(name)?.index)?;
+    sources.retain(|source| match source {
+        IpAddr::V4(_) => target.is_ipv4(),
+        IpAddr::V6(source) => target.is_ipv6() && !source.is_unicast_link_local(),
+    });
+    ensure!(
+        !sources.is_empty(),
+        "{name} has no address from which to reach {target}; add one with `ip address add`"
+    );
+    Ok(sources)
+}

@@ -1,0 +1,151 @@
+//! MATIP switches as subjects: this one, started for each trial, or any that somebody else runs.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ipnet::IpNet;
+
+use super::figures::{self, End, Trial};
+use super::load::{self, Server};
+use super::protocol::{self, Matip, Protocol};
+use super::site::{Site, Sockets};
+use super::workload::Workload;
+use super::{Plan, Subject, messages};
+use crate::lab::process::Switch;
+use crate::limits::MAX_BENCH_WINDOW;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub backend: Sockets,
+    pub batap: bool,
+    /// Whether messages go through the journal.
+    pub sync: bool,
+}
+
+impl Settings {
+    /// Such as "xdp" or "kernel-sync".
+    pub fn name(&self) -> String {
+        let backend = if self.backend == Sockets::Xdp { "xdp" } else { "kernel" };
+        format!("{backend}{}", if self.sync { "-sync" } else { "" })
+    }
+
+    /// The configuration of a switch that serves `workload` at `site`, with a link for each session.
+    pub fn configuration(
+        &self,
+        workload: &Workload,
+        site: &Site,
+        interface: Option<&str>,
+        cores: Option<&[usize]>,
+    ) -> String {
+        let mut text = format!("durability = \"{}\"\n", if self.sync { "sync" } else { "memory" });
+        if let Some(cores) = cores {
+            let _ = writeln!(text, "cores = {cores:?}");
+        }
+        let _ = write!(text, "\n[[listen]]\naddress = \"{}\"\n", site.server);
+        match interface.filter(|_| self.backend == Sockets::Xdp) {
+            Some(name) => text += &format!("backend = \"xdp\"\ninterface = {}\n", toml::Value::from(name)),
+            None => text += "backend = \"kernel\"\n",
+        }
+        let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
+        let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
+        let batap = match self.batap {
+            true => format!("true\nwindow = {}", (workload.window * workload.fan_out).min(MAX_BENCH_WINDOW)),
+            false => "false".to_owned(),
+        };
+        for session in 0..workload.sessions {
+            let hld = protocol::hld(session);
+            let _ = write!(
+                text,
+                "\n[[link]]\nname = \"s{session}\"\nallow = {allow:?}\npeer_hld = {hld}\nbatap = {batap}\n"
+            );
+        }
+        for route in 0..workload.routes {
+            let (address, session) = (messages::address(route), route % workload.sessions);
+            let _ =
+                write!(text, "\n[[route]]\nmatch = \"{}\"\nlink = \"s{session}\"\n", address.escape_ascii());
+        }
+        text
+    }
+}
+
+/// `matip serve`, on the server's cores.
+pub struct Own {
+    /// The `matip` binary.
+    pub program: PathBuf,
+    pub settings: Settings,
+}
+
+impl Subject for Own {
+    fn name(&self) -> String {
+        self.settings.name()
+    }
+
+    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+        let side = site.server_side();
+        let interface = side.map(|side| side.interface.as_str());
+        let configuration =
+            self.settings.configuration(&plan.workload, site, interface, Some(&plan.server_cores));
+        let switch = Switch::start(&self.program, &configuration, site.folder()?, side)?;
+        let mut server = Running {
+            address: switch.ready.listeners[0].address,
+            window: self.settings.batap.then_some(plan.workload.window),
+            own: Some((switch, site.driver())),
+        };
+        load::drive(site, plan, &mut server)
+    }
+}
+
+/// Whatever switch listens at the site's server address.
+pub struct Remote {
+    pub batap: bool,
+}
+
+impl Subject for Remote {
+    fn name(&self) -> String {
+        "target".to_owned()
+    }
+
+    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+        let window = self.batap.then_some(plan.workload.window);
+        load::drive(site, plan, &mut Running { address: site.server, window, own: None })
+    }
+}
+
+struct Running {
+    address: SocketAddr,
+    /// With BATAP.
+    window: Option<u32>,
+    /// The process and its interface's driver.
+    own: Option<(Switch, Option<String>)>,
+}
+
+impl Server for Running {
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn protocol(&self, session: u32) -> Box<dyn Protocol> {
+        Box::new(Matip::new(session, self.window))
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.own.as_ref().map(|(switch, _)| switch.pid())
+    }
+
+    fn accepted(&mut self) -> Result<Option<u64>> {
+        self.own.as_mut().map(|(switch, _)| Ok(switch.report()?.counters["accepted"])).transpose()
+    }
+
+    fn describe(&mut self) -> Result<Option<End>> {
+        let Some((switch, driver)) = &mut self.own else { return Ok(None) };
+        Ok(Some(match switch.report()?.interfaces.pop() {
+            Some(interface) => End {
+                ring_drops: figures::ring_drops(|name| interface.counters.get(name).copied()),
+                ..End::xdp(&interface.driver, interface.mode)
+            },
+            None => End::kernel(driver.clone()),
+        }))
+    }
+}
