@@ -19,11 +19,17 @@ use crate::wire::Priority;
 
 pub const ENTRY_LEN: usize = 28;
 const PART_BYTES: usize = 1 << 20;
+const PARTS_AT_A_TIME: usize = 4;
 
 pub struct Checkpoint {
     /// That of the segment's opening batch, with the segment's number for `oldest_needed`.
     header: Header,
+    /// What is still to be written, starting at `position` in the last one.
     indexes: Vec<(QueueId, Index)>,
+    position: u64,
+    /// The file's last, partial block, which is at `offset`.
+    blocks: Blocks,
+    offset: u64,
 }
 
 impl Checkpoint {
@@ -32,26 +38,44 @@ impl Checkpoint {
         Checkpoint {
             header: Header { kind: Kind::Checkpoint, oldest_needed: segment, ..opening },
             indexes: indexes.map(|(id, index)| (id, index.clone())).collect(),
+            position: 0,
+            blocks: Blocks::default(),
+            offset: 0,
         }
     }
 
-    pub fn write(&self, disk: &dyn Disk) -> io::Result<()> {
+    /// Writes the next few parts, and returns what is left. Spares are prepared in between: waiting for the whole
+    /// of a long backlog's checkpoint, the journal would run out of room and hold up every sender.
+    pub fn write_some(mut self, disk: &dyn Disk) -> io::Result<Option<Checkpoint>> {
         let file = disk.open(NEXT_CHECKPOINT)?;
-        let mut entries = self.indexes.iter().flat_map(|(id, index)| index.iter().map(|entry| encode(*id, entry)));
-        let (mut blocks, mut offset) = (Blocks::default(), 0);
-        loop {
-            let start = blocks.len();
-            blocks.resize(start + HEADER_LEN);
-            entries.by_ref().take(PART_BYTES / ENTRY_LEN).for_each(|entry| blocks.extend(&entry));
-            let last = blocks.len() == start + HEADER_LEN;
-            self.header.write(&mut blocks[start..]);
-            blocks.write(&*file, offset)?;
-            offset += blocks.keep_tail() as u64;
+        for _ in 0..PARTS_AT_A_TIME {
+            let start = self.blocks.len();
+            self.blocks.resize(start + HEADER_LEN);
+            self.add_entries();
+            let last = self.blocks.len() == start + HEADER_LEN;
+            self.header.write(&mut self.blocks[start..]);
+            self.blocks.write(&*file, self.offset)?;
+            self.offset += self.blocks.keep_tail() as u64;
             if last {
                 file.sync()?;
                 disk.rename(NEXT_CHECKPOINT, CHECKPOINT)?;
-                return disk.sync();
+                return disk.sync().map(|()| None);
             }
+        }
+        Ok(Some(self))
+    }
+
+    /// Adds entries until the part is full or none is left.
+    fn add_entries(&mut self) {
+        while let Some((id, index)) = self.indexes.last() {
+            for (position, slot) in index.range(self.position..u64::MAX) {
+                if self.blocks.len() >= PART_BYTES {
+                    return self.position = position;
+                }
+                self.blocks.extend(&encode(*id, (position, slot)));
+            }
+            self.indexes.pop();
+            self.position = 0;
         }
     }
 }

@@ -33,6 +33,7 @@ pub enum Done {
     Prepared(Spare),
     NoSpace,
     Carried(BytesMut),
+    Unfinished(Checkpoint),
     Nothing,
 }
 
@@ -60,7 +61,8 @@ impl Chore {
             }
             Chore::Carry(reading) => reading.run(disk).map(Done::Carried),
             Chore::Checkpoint(checkpoint) => {
-                let written = checkpoint.write(disk).map(|()| Done::Nothing).during("write", disk, NEXT_CHECKPOINT);
+                let written = checkpoint.write_some(disk).during("write", disk, NEXT_CHECKPOINT);
+                let written = written.map(|rest| rest.map_or(Done::Nothing, Done::Unfinished));
                 unless_full(written, NEXT_CHECKPOINT, Done::Nothing)
             }
         }

@@ -182,7 +182,7 @@ impl Journal {
         (self.writer, self.has_news, self.unvouched) = (writer, false, false);
 
         let checkpoint_bytes = self.ledger.live_shares * checkpoint::ENTRY_LEN as u64;
-        if self.since_checkpoint >= (4 * self.shelf.segment_bytes).max(4 * checkpoint_bytes) {
+        if self.checkpoint.is_none() && self.since_checkpoint >= (4 * self.shelf.segment_bytes).max(4 * checkpoint_bytes) {
             self.checkpoint = Some(Checkpoint::take(&self.ledger, number, self.writer.last));
             self.since_checkpoint = 0;
         }
@@ -313,6 +313,7 @@ impl Journal {
             }
             Done::NoSpace => self.no_space = Some(now),
             Done::Carried(records) => self.carried = records,
+            Done::Unfinished(checkpoint) => self.checkpoint = Some(checkpoint),
             Done::Nothing => {}
         }
     }

@@ -37,6 +37,28 @@ fn what_was_in_flight_is_marked(site: Site) {
 }
 
 #[test]
+fn a_checkpoint_that_is_written_in_several_goes_is_used() {
+    let mut site = Site::loopback();
+    site.journal = "segment_size = '4MiB'";
+    let hub = site.start(&links());
+    let sender = hub.batap(AA);
+    let nth = |number: usize| message(["QU LHRKKBA", "QK LHRKKBA"][number % 2], "");
+    let window = Vec::from_iter((1..=500).flat_map(|serial| data(&first_copy(&nth(serial), serial))));
+    let mut sent = 0;
+    let is_long = || fs::metadata(site.data_dir().join("checkpoint")).is_ok_and(|file| file.len() > 5 << 20);
+    while !is_long() {
+        assert!(sent < 5_000_000, "no long checkpoint is written");
+        sender.send(&window);
+        sender.expect_acknowledgements(1..=500);
+        sent += 500;
+    }
+    hub.kill();
+    // Only a start-up that takes the short cut gets past this.
+    fs::write(segment(&site, 1), "").unwrap();
+    site.start(&links()).expect_log(&format!("queued={sent} "));
+}
+
+#[test]
 fn the_intercept_survives() {
     let site = Site::loopback();
     let hub = site.start(&links());
