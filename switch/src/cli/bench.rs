@@ -7,12 +7,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use clap::error::ErrorKind;
+use ipnet::IpNet;
+use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::session::{parse_timeout, resolve};
 use crate::config::Period;
 use crate::lab::bed::Bed;
+use crate::lab::bench::figures::End;
+use crate::lab::bench::reflect::Reflector;
+use crate::lab::bench::reflect::mirror::Mirror;
 use crate::lab::bench::site::{Place, Site, Sockets};
 use crate::lab::bench::switch::{Own, Remote, Settings};
 use crate::lab::bench::workload::{Preset, Workload};
@@ -69,6 +74,9 @@ struct Method {
     /// Search for the highest rate whose 99th percentile of latency is within this, such as 500us
     #[arg(long, value_name = "TIME", value_parser = parse_timeout, conflicts_with = "rate")]
     max_p99: Option<Duration>,
+    /// Measure the ceiling: raw AF_XDP frames to a mirror and back, alone or beside --subjects
+    #[arg(long, conflicts_with_all = ["rate", "max_p99", "print_config"])]
+    reflect: bool,
     /// The length of one measurement
     #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "1s")]
     duration: Duration,
@@ -93,7 +101,7 @@ struct Method {
 }
 
 #[derive(clap::Args)]
-#[group(conflicts_with = "target")]
+#[group(conflicts_with_all = ["target", "listen"])]
 struct Local {
     /// What to compare [default: xdp,kernel]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -115,10 +123,10 @@ struct Local {
 #[derive(clap::Args)]
 struct Hosts {
     /// Load the MATIP switch that listens here
-    #[arg(long, value_name = "HOST[:PORT]")]
+    #[arg(long, value_name = "HOST[:PORT]", group = "end")]
     target: Option<String>,
     /// This host's interface, for AF_XDP
-    #[arg(long, value_name = "NAME", requires = "target")]
+    #[arg(long, value_name = "NAME", requires = "end")]
     interface: Option<String>,
     /// The generator's addresses [default: those of the interface]
     #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "target")]
@@ -129,6 +137,12 @@ struct Hosts {
     /// In that configuration, use the xdp backend on this interface of the target
     #[arg(long, value_name = "NAME", requires = "print_config")]
     target_interface: Option<String>,
+    /// Be the mirror for another host's --reflect, on this address, until interrupted
+    #[arg(long, value_name = "ADDRESS[:PORT]", group = "end", requires_all = ["reflect", "interface", "allow"])]
+    listen: Option<String>,
+    /// The sources whose frames the mirror reflects, such as 192.0.2.0/24
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "listen")]
+    allow: Vec<IpNet>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -173,6 +187,9 @@ pub fn run(args: Args) -> Result<()> {
     if cfg!(debug_assertions) {
         warn!("this is a debug build, whose speed says little; build with --release");
     }
+    if let (Some(address), Some(interface)) = (&args.hosts.listen, &args.hosts.interface) {
+        return mirror(&args, &plan, endpoint(address)?, interface);
+    }
     let summaries = bench::run(&plan, &args.subjects(&plan)?)?;
     super::print(if args.json {
         serde_json::to_string_pretty(&summaries)?
@@ -181,11 +198,32 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
+fn mirror(args: &Args, plan: &Plan, address: SocketAddr, interface: &str) -> Result<()> {
+    #[derive(Serialize)]
+    struct Report {
+        frames: u64,
+        #[serde(flatten)]
+        end: End,
+    }
+    let mirror = Mirror::open(interface, address, args.hosts.allow.clone(), &plan.generator_cores, plan)?;
+    info!("reflecting the frames for {address} until interrupted");
+    let (frames, end) = mirror.run(&plan.interrupted);
+    if args.json {
+        return super::print(serde_json::to_string_pretty(&Report { frames, end })?);
+    }
+    let drops = end.ring_drops.map_or("unknown".to_owned(), |drops| drops.to_string());
+    let (driver, mode) = (end.driver.unwrap_or_default(), end.xdp_mode.unwrap_or_default());
+    super::print(format!(
+        "frames reflected: {frames}\nring drops: {drops}\n{driver}, XDP {mode}, on {}, Linux {}",
+        end.host.cpu, end.host.kernel
+    ))
+}
+
 impl Args {
     /// Without privileges it is loopback, unless something was asked for that needs the bed.
     fn place(&self) -> Result<Place> {
         let (local, hosts) = (&self.local, &self.hosts);
-        if let Some(target) = &hosts.target {
+        if let Some(target) = hosts.target.as_ref().or(hosts.listen.as_ref()) {
             return Ok(Place::Remote {
                 target: endpoint(target)?,
                 interface: hosts.interface.clone(),
@@ -206,7 +244,8 @@ impl Args {
     }
 
     fn wants_xdp(&self) -> bool {
-        self.method.generator == Some(Sockets::Xdp)
+        self.method.reflect
+            || self.method.generator == Some(Sockets::Xdp)
             || self.local.subjects.iter().any(|name| !matches!(name, Name::Kernel | Name::KernelSync))
     }
 
@@ -259,7 +298,8 @@ impl Args {
             crate::limits::WORKERS
         );
         ensure!(workers <= allowed.len(), "--workers is {workers}, and there are {} CPUs", allowed.len());
-        let threads = generator.len() + if self.hosts.target.is_some() { 0 } else { workers };
+        let threads = generator.len()
+            + if self.hosts.target.is_some() || self.hosts.listen.is_some() { 0 } else { workers };
         if threads > allowed.len() {
             warn!("{threads} busy threads share {} CPUs, which spoils the figures", allowed.len());
         }
@@ -269,6 +309,7 @@ impl Args {
 
     fn subjects(&self, plan: &Plan) -> Result<Vec<Box<dyn Subject>>> {
         let names = match (&plan.place, &self.local.subjects[..]) {
+            (_, []) if self.method.reflect => &[][..],
             (Place::Remote { .. }, _) => return Ok(vec![Box::new(Remote { batap: self.traffic.batap })]),
             (Place::Loopback, []) => &[Name::Kernel],
             (Place::Bed { .. }, []) => &[Name::Xdp, Name::Kernel][..],
@@ -277,7 +318,7 @@ impl Args {
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         let subject =
             |&name| Box::new(Own { program: program.clone(), settings: self.traffic.settings(name) }) as _;
-        Ok(names.iter().map(subject).collect())
+        Ok(names.iter().map(subject).chain(self.method.reflect.then(|| Box::new(Reflector) as _)).collect())
     }
 }
 

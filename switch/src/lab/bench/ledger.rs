@@ -117,3 +117,26 @@ fn out_of_turn(Label { sender, sequence }: Label, expected: u32, under_way: u64)
         Ok(_) => anyhow!("corrupt: message {sequence} of session {sender} has arrived, and was never sent"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::workload::Preset;
+    use super::*;
+
+    #[test]
+    fn a_message_is_complete_once_each_of_its_addressees_has_it_and_no_other() {
+        let mut ledger = Ledger::new(&Workload { fan_out: 2, ..Preset::Chatty.into() }, &(8..16), 1);
+        let message = ledger.issue(5).to_vec();
+        for stranger in [5, 6, 0] {
+            assert!(
+                ledger
+                    .verify(&message, stranger)
+                    .is_err_and(|error| error.to_string().starts_with("misrouted"))
+            );
+        }
+        for (receiver, completed) in [(4, 0), (7, 1)] {
+            assert_eq!(ledger.verify(&message, receiver).unwrap().unwrap().sender, 5);
+            assert_eq!((ledger.completed(5), ledger.outstanding()), (completed, 1 - completed));
+        }
+    }
+}

@@ -14,6 +14,7 @@ mod messages;
 mod pace;
 mod progress;
 pub mod protocol;
+pub mod reflect;
 mod search;
 pub mod site;
 pub mod summary;

@@ -17,7 +17,7 @@ use crate::net::{Backend, netlink};
 use crate::wire::matip;
 
 /// Frames that the generator takes in before it answers. With more, it and the switch would take turns.
-const BATCH: usize = 64;
+pub(super) const BATCH: usize = 64;
 
 #[derive(Clone, Debug)]
 pub enum Place {

@@ -1,0 +1,192 @@
+//! `matip bench` must notice a switch that lies, and must count right. Nothing here asserts a speed.
+
+mod privileged;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Command, Output, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use matip_switch::lab::bed::Options;
+use matip_switch::lab::process::Switch;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+const MATIP: &str = env!("CARGO_BIN_EXE_matip");
+const BRIEFLY: &str = "--json --warm-up 0s --duration 500ms";
+
+fn bench(mut command: Command, options: &str) -> Output {
+    command.arg("bench").args(options.split_whitespace()).output().unwrap()
+}
+
+fn results(output: &Output) -> Vec<Value> {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn assert_verified(result: &Value, subject: &str, fan_out: u64) {
+    assert_eq!(result["subject"], subject);
+    assert!(result["sent"].as_u64().unwrap() > 0, "{result}");
+    assert_eq!(result["verified"], result["sent"].as_u64().unwrap() * fan_out, "{result}");
+    assert_eq!((&result["rewritten"], &result["stale"]), (&0.into(), &0.into()));
+}
+
+fn assert_fails(output: &Output, status: i32, cause: &str) {
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(status) && error.contains(cause), "expected {cause:?}: {error}");
+    assert!(output.stdout.is_empty());
+}
+
+/// What a mock switch does with the second and third packets of one session: those that it passes on.
+type Lie = fn(Vec<u8>, Vec<u8>) -> Vec<Vec<u8>>;
+
+fn packet(stream: &mut TcpStream) -> Option<Vec<u8>> {
+    let mut packet = vec![0; 4];
+    stream.read_exact(&mut packet).ok()?;
+    packet.resize(u16::from_be_bytes([packet[2], packet[3]]).into(), 0);
+    stream.read_exact(&mut packet[4..]).ok()?;
+    Some(packet)
+}
+
+fn relay(mut from: TcpStream, mut to: TcpStream, lie: Lie) -> Option<()> {
+    let [first, second, third] = [packet(&mut from)?, packet(&mut from)?, packet(&mut from)?];
+    to.write_all(&[first, lie(second, third).concat()].concat()).ok()?;
+    loop {
+        to.write_all(&packet(&mut from).filter(|packet| packet[1] == 0)?).ok()?;
+    }
+}
+
+const HONEST: Lie = |second, third| vec![second, third];
+
+/// Runs two sessions against a switch that passes each one's packets to the other.
+fn against_mock(lie: Lie, options: &str) -> Output {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let target = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        let [left, right] = [(); 2].map(|()| {
+            let (mut stream, _) = listener.accept().unwrap();
+            stream.set_nodelay(true).unwrap();
+            assert_eq!(packet(&mut stream).unwrap()[..5], [1, 0xFE, 0, 10, 4]);
+            stream.write_all(&[1, 0xFD, 0, 5, 0]).unwrap();
+            stream
+        });
+        // The clones keep both connections open for as long as either relay runs.
+        let (from, to) = (left.try_clone().unwrap(), right.try_clone().unwrap());
+        thread::spawn(move || relay(from, to, lie));
+        relay(right, left, HONEST);
+    });
+    bench(Command::new(MATIP), &format!("{BRIEFLY} --repeats 1 --target {target} --sessions 2 {options}"))
+}
+
+#[test]
+fn an_honest_switch_passes() {
+    assert_verified(&results(&against_mock(HONEST, "--window 4"))[0], "target", 1);
+}
+
+#[test]
+fn a_switch_that_lies_fails_the_run() {
+    let lies: [(Lie, &str); 5] = [
+        (|_, third| vec![third], "lost or out of order: message 2 of"),
+        (|second, third| vec![third, second], "lost or out of order: message 2 of"),
+        (|second, third| vec![second.clone(), second, third], "duplicate: message 1 of"),
+        (|second, third| vec![[&second[..150], b"?", &second[151..]].concat(), third], "corrupt"),
+        (|second, third| vec![[&second[..100], &third[100..]].concat(), third], "corrupt"),
+    ];
+    for (lie, cause) in lies {
+        assert_fails(&against_mock(lie, "--window 4"), 1, cause);
+    }
+}
+
+#[test]
+fn the_loss_of_the_last_messages_is_noticed() {
+    assert_fails(&against_mock(|_, _| Vec::new(), "--window 2 --timeout 3s"), 1, "lost: ");
+}
+
+#[test]
+fn an_open_loop_charges_a_stall_to_every_message_that_was_due() {
+    let stall: Lie = |second, third| {
+        thread::sleep(Duration::from_millis(1500));
+        vec![second, third]
+    };
+    let result = &results(&against_mock(stall, "--rate 1000"))[0];
+    assert_verified(result, "target", 1);
+    // Half of all messages were due before the stall ended, and at least a second before.
+    assert!(result["latency_microseconds"]["p90"].as_f64().unwrap() >= 1e6, "{result}");
+    assert!(result["warnings"].to_string().contains("the set rate was not reached"), "{result}");
+}
+
+#[test]
+fn wrong_usage_names_the_cause() {
+    for (options, cause) in [
+        ("--loopback --sessions 3", "must be a multiple"),
+        ("--loopback --size 10", "must be from 52 to 65527"),
+        ("--loopback --window 1000", "from 1 to 999"),
+        ("--loopback --routes 5", "each of the 256 sessions needs one"),
+        ("--loopback --rate NaN", "--rate must be"),
+        ("--loopback --subjects xdp", "AF_XDP needs"),
+        ("--target 127.0.0.1:1 --reflect", "AF_XDP needs"),
+        ("--target 127.0.0.1:1 --offloads", "cannot be used with"),
+    ] {
+        assert_fails(&bench(Command::new(MATIP), options), 2, cause);
+    }
+}
+
+#[test]
+fn the_real_switch_passes_on_loopback() {
+    let options = "--loopback --repeats 1 --subjects kernel,kernel-sync --sessions 16 --window 5 --threads 2";
+    let both = results(&bench(
+        Command::new(MATIP),
+        &format!("{BRIEFLY} {options} --fan-out 3 --routes 100 --size 3000"),
+    ));
+    assert_verified(&both[0], "kernel", 3);
+    assert_verified(&both[1], "kernel-sync", 3);
+    assert_eq!((&both[0]["acknowledged"], &both[1]["acknowledged"]), (&false.into(), &true.into()));
+}
+
+#[test]
+fn every_subject_passes_on_the_bed() {
+    let Some(_) = privileged::bed(Options::default()) else { return };
+    let options =
+        format!("{BRIEFLY} --repeats 1 --sessions 32 --threads 2 --batap --subjects xdp,kernel --reflect");
+    let all = results(&bench(Command::new(MATIP), &options));
+    for (index, subject) in ["xdp", "kernel", "reflector"].into_iter().enumerate() {
+        assert_verified(&all[index], subject, 1);
+        assert_eq!(all[index]["generator"]["xdp_mode"], "native, copy");
+        assert_eq!(all[index]["server"]["xdp_mode"].is_null(), subject == "kernel");
+    }
+}
+
+#[test]
+fn the_printed_configuration_serves_a_generator_on_another_host() {
+    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let options = "--target 192.0.2.1 --interface peers0 --sessions 8 --window 3";
+    let printed =
+        bench(bed.peers.command(MATIP), &format!("{options} --print-config --target-interface switch0"));
+    let (configuration, folder) = (String::from_utf8(printed.stdout).unwrap(), tempfile::tempdir().unwrap());
+    let mut switch = Switch::start(MATIP.as_ref(), &configuration, folder.path(), Some(&bed.switch)).unwrap();
+    assert_eq!(switch.ready.listeners[0].backend, "xdp");
+    let result = &results(&bench(bed.peers.command(MATIP), &format!("{BRIEFLY} --repeats 2 {options}")))[0];
+    let repeats = result["repeats"].as_array().unwrap();
+    let verified: u64 = repeats.iter().map(|repeat| repeat["verified"].as_u64().unwrap()).sum();
+    let counters = switch.stop().unwrap().counters;
+    assert_eq!((counters["accepted"], counters["delivered"], counters["marked"]), (verified, verified, 0));
+}
+
+#[test]
+fn a_mirror_on_another_host_reflects_what_was_counted() {
+    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let options = "bench --reflect --listen 192.0.2.1 --interface switch0 --allow 192.0.2.0/24 --json";
+    let mut mirror = bed.switch.command(MATIP);
+    let mut mirror =
+        mirror.args(options.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(mirror.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap().contains("reflecting")));
+    let options = format!("{BRIEFLY} --repeats 1 --reflect --target 192.0.2.1 --interface peers0");
+    let output = bench(bed.peers.command(MATIP), &options);
+    kill_process(Pid::from_child(&mirror), Signal::TERM).unwrap();
+    let far_end: Value = serde_json::from_slice(&mirror.wait_with_output().unwrap().stdout).unwrap();
+    let result = &results(&output)[0];
+    assert_verified(result, "reflector", 1);
+    assert_eq!(far_end["frames"], result["verified"]);
+}
