@@ -63,9 +63,9 @@ pub const QUEUE_HEAD_BYTES: usize = 4 << 20;
 /// The same while its link is down, or `memory_limit` is reached.
 pub const QUEUE_HEAD_LEAST_BYTES: usize = 16 << 10;
 /// The largest message buffer that is kept for use again.
-pub const SPARE_PARCEL_BYTES: usize = 16 << 10;
+pub const SPARE_PARCEL_BYTES: usize = 8 << 10;
 /// All such buffers of one worker.
-pub const SPARE_PARCELS_BYTES: usize = 32 << 20;
+pub const SPARE_PARCELS: usize = 16 << 10;
 /// Messages of one queue that a crash can mark although they never left.
 pub const SEND_HORIZON: u64 = 4096;
 

@@ -8,7 +8,6 @@ use bytes::{Buf, BytesMut};
 use super::context::Context;
 use super::inbound::Later;
 use super::intake::Blocker;
-use super::parcel::Parcel;
 use super::session::Session;
 use super::stream::Stream;
 use super::{Cause, ConnectionId, Counter, Event, LinkId, Note, SessionId};
@@ -66,7 +65,7 @@ impl Connection {
 
     #[inline]
     pub fn output(&self) -> &[u8] {
-        &self.stream.output
+        self.stream.output()
     }
 
     /// Whether it matters now, and not just soon, how much the peer's TCP has acknowledged.
@@ -78,7 +77,7 @@ impl Connection {
     #[inline]
     pub fn hang_up(&self) -> Option<HangUp> {
         match self.state {
-            State::HangingUp(_) if self.stream.output.is_empty() => Some(HangUp::Orderly),
+            State::HangingUp(_) if self.stream.output().is_empty() => Some(HangUp::Orderly),
             State::Abandoned => Some(HangUp::Reset),
             _ => None,
         }
@@ -122,7 +121,6 @@ impl Connection {
         matches!(self.state, State::Offered(_))
     }
 
-    #[inline]
     pub(super) fn receive(&mut self, bytes: &[u8], cx: &mut Context) {
         self.stream.heard = cx.now;
         if self.input.is_empty() {
@@ -152,26 +150,16 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn transported(&mut self, offset: u64, cx: &mut Context) {
-        if let State::Open(session) = &mut self.state {
-            session.outbound.transported(offset, cx);
-        }
+    pub(super) fn open_session(&mut self) -> Option<&mut Session> {
+        if let State::Open(session) = &mut self.state { Some(session) } else { None }
     }
 
-    #[inline]
-    fn session(&mut self, id: SessionId) -> Option<(&mut Session, &mut Stream)> {
+    #[inline(always)]
+    pub(super) fn session(&mut self, id: SessionId) -> Option<(&mut Session, &mut Stream)> {
         match &mut self.state {
             State::Open(session) if session.id == id => Some((session, &mut self.stream)),
             _ => None,
         }
-    }
-
-    /// Hands the parcel back if its session is gone.
-    #[inline]
-    pub(super) fn lend(&mut self, id: SessionId, parcel: Box<Parcel>, cx: &mut Context) -> Result<(), Box<Parcel>> {
-        let Some((session, stream)) = self.session(id) else { return Err(parcel) };
-        session.outbound.send(parcel, stream, cx);
-        Ok(())
     }
 
     /// An acknowledgement that is still owed dies with its session.
@@ -276,7 +264,7 @@ impl Connection {
     /// A peer that asks for replies and does not read them is not read either.
     #[inline]
     fn takes_packets(&self) -> bool {
-        let unsent = self.stream.output.len();
+        let unsent = self.stream.output().len();
         match &self.state {
             State::Open(session) => {
                 session.wants_input() && unsent < session.outbound.framed_bytes + limits::UNSENT_REPLY_BYTES
@@ -286,6 +274,7 @@ impl Connection {
         }
     }
 
+    #[inline(never)]
     fn consume_input(&mut self, cx: &mut Context) {
         let mut input = std::mem::take(&mut self.input);
         match self.consume(&input, cx).len() {
@@ -296,25 +285,30 @@ impl Connection {
     }
 
     /// Handles packets for as long as it can, and returns the rest.
-    #[inline]
+    #[inline(always)]
     fn consume<'a>(&mut self, mut bytes: &'a [u8], cx: &mut Context) -> &'a [u8] {
-        while !bytes.is_empty() && self.takes_packets() {
-            match matip::decode(bytes) {
-                Ok(Some((packet, length))) => {
-                    let handled = match (&mut self.state, packet) {
-                        (State::Open(session), Packet::Data(payload)) => session.data(payload, &mut self.stream, cx),
-                        (_, packet) => self.control(packet, cx),
-                    };
-                    if handled.is_ok() {
-                        bytes = &bytes[length..];
-                    }
+        while self.takes_packets() {
+            if let State::Open(session) = &mut self.state {
+                bytes = session.take_data(bytes, &mut self.stream, cx);
+                if bytes.is_empty() || !session.wants_input() {
+                    break;
                 }
-                Ok(None) => break,
-                Err(matip::Error::Version(_)) => self.end(Cause::WrongVersion, cx),
-                Err(_) => self.end(Cause::WrongLength, cx),
             }
+            let Some(used) = self.next_control(bytes, cx) else { break };
+            bytes = &bytes[used..];
         }
         bytes
+    }
+
+    /// Returns how many bytes it is done with, or `None` if they are not a whole packet yet.
+    #[inline(never)]
+    fn next_control(&mut self, bytes: &[u8], cx: &mut Context) -> Option<usize> {
+        match matip::decode(bytes) {
+            Ok(packet) => return packet.map(|(packet, length)| self.control(packet, cx).map_or(0, |()| length)),
+            Err(matip::Error::Version(_)) => self.end(Cause::WrongVersion, cx),
+            Err(_) => self.end(Cause::WrongLength, cx),
+        }
+        Some(0)
     }
 
     #[cold]
@@ -413,7 +407,7 @@ impl Connection {
             cx.counters.count(counter);
         }
         if reset || matches!(cause, Cause::Broken(_)) {
-            self.stream.output.clear();
+            self.stream.discard_output();
             self.state = State::Abandoned;
         } else {
             self.wait(State::HangingUp, LINGER, cx);

@@ -15,6 +15,8 @@ pub struct Context {
     pub durable: bool,
     /// This worker's part of `memory_limit`.
     pub memory_budget: usize,
+    /// What the heads of its queues take of that.
+    pub queued_bytes: usize,
     pub stopping: bool,
     pub sessions_begun: u32,
     pub now: Time,

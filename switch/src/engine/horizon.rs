@@ -14,6 +14,8 @@ pub struct Horizon {
     /// How far ahead it is put. It grows when sending had to wait, and shrinks when it did not.
     reach: u64,
     starved: bool,
+    /// Below this, a position is covered and calls for no new horizon.
+    clear: u64,
     /// Nothing at or past this position has ever left.
     untouched: u64,
     /// What lies below this may have left before start-up.
@@ -28,11 +30,16 @@ impl Horizon {
 
     pub fn recovered(committed: u64, tail: u64) -> Horizon {
         let suspect = committed.min(tail);
-        Horizon { committed, proposed: None, reach: LEAST_REACH, starved: false, untouched: suspect, suspect }
+        Horizon { clear: committed.saturating_sub(LEAST_REACH / 2), committed, proposed: None, reach: LEAST_REACH, starved: false, untouched: suspect, suspect }
     }
 
     pub fn may_have_left(&self, position: u64) -> bool {
         position < self.suspect
+    }
+
+    #[inline]
+    pub fn is_clear(&self, position: u64) -> bool {
+        position < self.clear
     }
 
     /// A crash may find either the committed horizon or the proposed one, so both must cover it.
@@ -51,13 +58,12 @@ impl Horizon {
     /// The horizon to commit, if sending at `position` has come near this one.
     #[inline]
     pub fn advance(&mut self, position: u64) -> Option<u64> {
-        if position + self.reach / 2 < self.committed || self.proposed.is_some() {
+        if self.is_clear(position) || self.proposed.is_some() {
             return None;
         }
         let reach = if std::mem::take(&mut self.starved) { self.reach * 2 } else { self.reach - self.reach / 16 };
         self.reach = reach.clamp(LEAST_REACH, limits::SEND_HORIZON);
-        self.proposed = Some(position + self.reach);
-        self.proposed
+        self.propose(position + self.reach)
     }
 
     /// The horizon to commit, if it is further ahead than a link with nothing lent needs.
@@ -66,11 +72,16 @@ impl Horizon {
             return None;
         }
         (self.reach, self.starved) = (LEAST_REACH, false);
-        self.proposed = Some(self.untouched);
+        self.propose(self.untouched)
+    }
+
+    fn propose(&mut self, horizon: u64) -> Option<u64> {
+        (self.proposed, self.clear) = (Some(horizon), self.committed.min(horizon));
         self.proposed
     }
 
     pub fn commit(&mut self) {
         self.committed = self.proposed.take().unwrap_or(self.committed);
+        self.clear = self.committed.saturating_sub(self.reach / 2);
     }
 }

@@ -55,7 +55,7 @@ impl Inbound {
     }
 
     /// A message on a link without BATAP. If it has to wait, the TCP window pushes back.
-    #[inline]
+    #[inline(always)]
     pub fn plain(&mut self, bytes: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
         cx.take_in(&self.letterhead, Arrival { bytes, possible_duplicate: false }).map_err(|blocker| {
             self.wait_for(blocker, stream, cx);
@@ -154,7 +154,7 @@ impl Inbound {
 
     pub fn acknowledge(&mut self, stream: &mut Stream) {
         if !self.committed.is_empty() {
-            batap::write_ack(&self.committed, &mut stream.output);
+            batap::write_ack(&self.committed, &mut stream.buffer);
             self.committed.clear();
         }
     }

@@ -79,10 +79,26 @@ impl Context {
     }
 
     /// Takes the message for all its addressees, or for none.
-    #[inline]
+    #[inline(always)]
     pub fn take_in(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
         self.check(Blocker::Disk)?;
         self.check(Blocker::Commit)?;
+        if let Some((priority, link, addressee)) = self.topology.router.route_single(arrival.bytes, from.source())
+            && let entry = self.topology.link(link)
+            && entry.takes_all()
+        {
+            self.batcher.add_reader(entry.home);
+            let (stamp, length) = (self.stamp(priority), record::message_length(arrival.bytes.len(), 1, 1));
+            let out = self.batcher.room_for(length);
+            from.write(out, length, stamp, arrival);
+            record::write_share(out, link, None, true, &[addressee]);
+            return Ok(());
+        }
+        self.take_in_any(from, arrival)
+    }
+
+    #[inline(never)]
+    fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
         self.topology.router.route(arrival.bytes, from.source(), &mut self.intake.routing);
         let mut addressees = 0;
         for share in self.intake.routing.shares() {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::batcher::FollowUp;
+use super::connections::Connections;
 use super::context::Context;
 use super::dialler::Dialler;
 use super::log::Fetch;
@@ -23,61 +24,92 @@ pub struct Link {
     occupied: u8,
     pub seats: Seats,
     pub dialler: Option<Box<Dialler>>,
-    /// The weight of its parcels, queued or lent.
-    held_bytes: usize,
+    /// The longest payload that fits a packet.
+    longest: usize,
+    /// The same, or zero if every message has to go through the queue to have its age checked.
+    longest_to_pass: usize,
+    /// Whether it has a `queue_limit`.
+    limited: bool,
     /// Whether it is listed for a call of [`Link::dispatch`].
     pub stirred: bool,
 }
 
 impl Link {
     pub fn new(id: LinkId, terms: Arc<config::Link>, durable: bool, seed: u64) -> Link {
+        let longest = matip::MAX_PAYLOAD - if terms.batap { batap::TRAILER_LEN } else { 0 };
         Link {
             id,
             queues: std::array::from_fn(|_| Queue::empty(durable)),
             occupied: 0b1111,
             seats: Seats::new(&terms),
             dialler: (!terms.dial.is_empty()).then(|| Box::new(Dialler::new(terms.dial.clone(), seed ^ u64::from(id.0)))),
+            longest,
+            longest_to_pass: if terms.expire_after.is_some() { 0 } else { longest },
+            limited: terms.queue_limit.is_some(),
             terms,
-            held_bytes: 0,
             stirred: false,
         }
     }
 
     /// The memory that the head of one queue may take. A link that is down keeps next to nothing.
-    #[inline]
-    fn head_limit(&self, depot: &Depot, cx: &Context) -> usize {
-        if depot.held_bytes > cx.memory_budget || (self.seats.is_empty() && self.terms.expire_after.is_none()) {
+    fn head_limit(&self, cx: &Context) -> usize {
+        if cx.queued_bytes > cx.memory_budget || (self.seats.is_empty() && self.terms.expire_after.is_none()) {
             limits::QUEUE_HEAD_LEAST_BYTES
         } else {
             limits::QUEUE_HEAD_BYTES
         }
     }
 
-    /// A share has committed.
-    #[inline]
+    /// A share has committed. If nothing waits and the session has room, it is lent straight away, and this
+    /// returns true.
+    #[inline(always)]
+    pub fn pass(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) -> bool {
+        let queue = &mut self.queues[message.priority.index()];
+        let position = queue.tail;
+        let plain = share.verbatim() && !message.possible_duplicate() && message.bytes.len() <= self.longest_to_pass;
+        if plain && self.occupied == 0 && queue.horizon.is_clear(position) && !cx.stopping
+            && let Some(session) = self.seats.book_only(message.bytes.len())
+        {
+            (queue.loaded, queue.tail) = (position + 1, position + 1);
+            connections.lend(session, depot.pack(message, share, position, None), cx);
+            return true;
+        }
+        false
+    }
+
+    /// A share has committed, and has to wait its turn.
     pub fn enqueue(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, cx: &mut Context) {
         let index = message.priority.index();
         let queue = &self.queues[index];
         let position = queue.tail;
         debug_assert!(!cx.durable || position == share.position());
-        if !cx.durable || (!queue.has_spilled() && queue.head_bytes < self.head_limit(depot, cx)) {
+        if !cx.durable || (!queue.has_spilled() && queue.head_bytes < self.head_limit(cx)) {
             let parcel = self.pack(message, share, position, depot);
-            self.queues[index].push(parcel);
+            self.queues[index].push(parcel, cx);
             self.queues[index].loaded = position + 1;
         }
         self.queues[index].tail = position + 1;
         self.occupied |= 1 << index;
-        if depot.held_bytes > cx.memory_budget && !cx.durable && self.held_bytes > limits::LENT_BYTES {
-            cx.topology.link(self.id).set_congested(true);
-        }
     }
 
     #[inline]
-    fn pack(&mut self, message: &Message<'_>, share: &Share<'_>, position: u64, depot: &mut Depot) -> Box<Parcel> {
-        let mut parcel = depot.pack(message, share, Some(&self.terms));
-        parcel.position = position;
-        self.held_bytes += parcel.weight;
+    fn pack(&self, message: &Message<'_>, share: &Share<'_>, position: u64, depot: &mut Depot) -> Box<Parcel> {
+        let mut parcel = depot.pack(message, share, position, Some(&self.terms));
+        if self.terms.sessions > 1 {
+            parcel.origin = envelope::Envelope::parse(message.bytes).ok().map(|envelope| envelope.origin());
+        }
         parcel
+    }
+
+    /// With no disk to spill to, a link that hoards memory when there is none left pushes back on its senders.
+    fn review_congestion(&self, cx: &Context) {
+        let entry = cx.topology.link(self.id);
+        let budget = if entry.is_congested() { cx.memory_budget / 8 * 7 } else { cx.memory_budget };
+        let hoards = || self.queues.iter().map(|queue| queue.head_bytes).sum::<usize>() > limits::QUEUE_HEAD_LEAST_BYTES;
+        let congested = cx.queued_bytes > budget && hoards();
+        if congested != entry.is_congested() {
+            entry.set_congested(congested);
+        }
     }
 
     /// The answer to a fetch.
@@ -88,7 +120,7 @@ impl Link {
             let mut parcel = self.pack(&message, &share, share.position(), depot);
             let queue = &mut self.queues[priority.index()];
             parcel.marked |= queue.horizon.may_have_left(parcel.position);
-            queue.push(parcel);
+            queue.push(parcel, cx);
             cx.counters.count(Counter::Fetched);
         }
         let queue = &mut self.queues[priority.index()];
@@ -101,42 +133,45 @@ impl Link {
         self.occupied != 0
     }
 
-    #[inline]
-    pub fn delivered(&mut self, session: SessionId, parcel: Box<Parcel>, depot: &mut Depot, cx: &mut Context) {
-        self.seats.take_back(session, &parcel, cx);
-        self.queues[parcel.queue.priority.index()].horizon.left(parcel.position);
-        cx.counters.count(Counter::Delivered);
-        self.settle(&parcel, Fate::Delivered, depot, cx);
-        depot.give_back(parcel);
+    #[inline(always)]
+    pub fn delivered(&mut self, session: SessionId, parcels: impl Iterator<Item = Box<Parcel>>, depot: &mut Depot, cx: &mut Context) {
+        let (mut count, mut bytes) = (0, 0);
+        for parcel in parcels {
+            (count, bytes) = (count + 1, bytes + parcel.payload.len());
+            self.seats.release_origin(&parcel);
+            if cx.durable {
+                self.queues[parcel.queue.priority.index()].horizon.left(parcel.position);
+                record_outcome(&parcel, Fate::Delivered, cx);
+            }
+            depot.give_back(parcel);
+        }
+        self.seats.take_back(session, count, bytes, cx);
+        self.leave(count, cx);
+        cx.counters.add(Counter::Delivered, count as u64);
     }
 
     pub fn returned(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
-        self.seats.take_back(session, &parcel, cx);
+        self.seats.release_origin(&parcel);
+        self.seats.take_back(session, 1, parcel.payload.len(), cx);
         let index = parcel.queue.priority.index();
         if parcel.attempts > 0 {
             self.queues[index].horizon.left(parcel.position);
         }
-        self.queues[index].put_back(parcel);
+        self.queues[index].put_back(parcel, cx);
         self.occupied |= 1 << index;
     }
 
+    /// Makes room under the `queue_limit`.
     #[inline]
-    fn settle(&mut self, parcel: &Parcel, fate: Fate, depot: &Depot, cx: &mut Context) {
-        if cx.durable {
-            let outcome = Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate };
-            cx.batcher.add_outcome(outcome, cx.now, cx.wall);
-        }
-        self.held_bytes -= parcel.weight;
-        let entry = cx.topology.link(self.id);
-        entry.leave();
-        if entry.is_congested() && (self.held_bytes < limits::LENT_BYTES || depot.held_bytes < cx.memory_budget / 8 * 7) {
-            entry.set_congested(false);
+    fn leave(&self, shares: usize, cx: &Context) {
+        if self.limited {
+            cx.topology.link(self.id).leave(shares as u64);
         }
     }
 
     /// Does all that can be done for the queues now.
     #[inline]
-    pub fn dispatch(&mut self, depot: &mut Depot, cx: &mut Context) {
+    pub fn dispatch(&mut self, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
         self.stirred = false;
         // A lower priority waits for every higher one, even while that is being read from disk.
         let mut its_turn = !cx.stopping;
@@ -148,17 +183,19 @@ impl Link {
                 self.expire(index, depot, cx);
             }
             if its_turn {
-                self.lend(index, depot, cx);
+                self.lend(index, depot, connections, cx);
             }
             let queue = &self.queues[index];
             if queue.head.is_empty() && !queue.has_spilled() {
                 self.occupied &= !(1 << index);
             } else {
                 its_turn = false;
-                self.fetch(index, depot, cx);
+                self.fetch(index, cx);
             }
         }
-        if self.seats.is_empty() && cx.durable {
+        if !cx.durable {
+            self.review_congestion(cx);
+        } else if self.seats.is_empty() {
             for index in 0..self.queues.len() {
                 let horizon = self.queues[index].horizon.retreat();
                 self.propose(index, horizon, cx);
@@ -167,7 +204,7 @@ impl Link {
     }
 
     #[inline]
-    fn lend(&mut self, index: usize, depot: &mut Depot, cx: &mut Context) {
+    fn lend(&mut self, index: usize, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
         while !self.queues[index].head.is_empty()
             && let Some((at, seat)) = self.seats.choose(&self.queues[index].head)
         {
@@ -179,9 +216,9 @@ impl Link {
             if !covered {
                 return;
             }
-            let mut parcel = self.queues[index].take(at);
+            let mut parcel = self.queues[index].take(at, cx);
             match self.make_ready(&mut parcel, cx) {
-                Ok(()) => self.seats.lend(seat, parcel, cx),
+                Ok(()) => connections.lend(self.seats.book(seat, parcel.payload.len(), parcel.origin), parcel, cx),
                 Err(fate) => self.withdraw(parcel, fate, depot, cx),
             }
         }
@@ -199,8 +236,7 @@ impl Link {
                 envelope::mark_possible_duplicate(&mut parcel.payload);
             }
         }
-        let room = matip::MAX_PAYLOAD - if terms.batap { batap::TRAILER_LEN } else { 0 };
-        if !(1..=room).contains(&parcel.payload.len()) {
+        if !(1..=self.longest).contains(&parcel.payload.len()) {
             Err(Fate::Intercepted(Reason::TooLong))
         } else if terms.expire_after.is_some_and(|age| cx.wall.since(parcel.received) >= age) {
             Err(Fate::Expired)
@@ -211,7 +247,10 @@ impl Link {
 
     #[cold]
     fn withdraw(&mut self, parcel: Box<Parcel>, fate: Fate, depot: &mut Depot, cx: &mut Context) {
-        self.settle(&parcel, fate, depot, cx);
+        if cx.durable {
+            record_outcome(&parcel, fate, cx);
+        }
+        self.leave(1, cx);
         if let Fate::Intercepted(reason) = fate {
             cx.counters.count(Counter::InterceptedLater);
             cx.events.push(Event::Withdrawn { id: parcel.id, link: self.id, reason });
@@ -228,14 +267,14 @@ impl Link {
             if age < most {
                 return cx.link_timers.wake_by(self.id.index(), cx.now + (most - age));
             }
-            let parcel = self.queues[index].take(0);
+            let parcel = self.queues[index].take(0, cx);
             self.withdraw(parcel, Fate::Expired, depot, cx);
         }
     }
 
     /// Asks for more of the backlog while half the head is left, so that reading overlaps sending.
-    fn fetch(&mut self, index: usize, depot: &Depot, cx: &mut Context) {
-        let bytes = self.head_limit(depot, cx) / 2;
+    fn fetch(&mut self, index: usize, cx: &mut Context) {
+        let bytes = self.head_limit(cx) / 2;
         let wanted = !cx.stopping && (!self.seats.is_empty() || self.terms.expire_after.is_some());
         let id = self.queue_id(index);
         let queue = &mut self.queues[index];
@@ -262,4 +301,9 @@ impl Link {
         let sessions = |dialler: &Dialler| dialler.connections().len() + self.seats.accepted();
         self.dialler.as_deref().is_some_and(|dialler| sessions(dialler) < self.terms.sessions.into())
     }
+}
+
+#[inline]
+fn record_outcome(parcel: &Parcel, fate: Fate, cx: &mut Context) {
+    cx.batcher.add_outcome(Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate }, cx.now, cx.wall);
 }

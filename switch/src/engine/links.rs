@@ -1,11 +1,12 @@
 //! The links that have their home on one worker, and which of them need attention.
 
+use super::connections::Connections;
 use super::context::Context;
 use super::link::Link;
 use super::log::Stored;
 use super::parcel::{Depot, Parcel};
 use super::queue::Queue;
-use super::record::{self, Message, NO_LINK, QueueId, Share};
+use super::record::{self, Message, QueueId, Share};
 use super::{ConnectionId, Counter, Event, LinkId, SessionId};
 use crate::time::Time;
 
@@ -65,30 +66,24 @@ impl Links {
     }
 
     #[inline]
-    pub fn dispatch(&mut self, cx: &mut Context) {
+    pub fn dispatch(&mut self, connections: &mut Connections, cx: &mut Context) {
         for id in self.stirred.drain(..) {
-            at_home(&mut self.links, id).dispatch(&mut self.depot, cx);
+            at_home(&mut self.links, id).dispatch(&mut self.depot, connections, cx);
         }
     }
 
     /// Queues this worker's part of a batch. The batch's author, for whom it is `own`, does the counting.
-    pub fn committed(&mut self, records: &[u8], own: bool, cx: &mut Context) {
+    #[inline(never)]
+    pub fn committed(&mut self, records: &[u8], own: bool, connections: &mut Connections, cx: &mut Context) {
         let (mut accepted, mut queued) = (0, 0);
-        for message in record::split(records).filter_map(Message::parse) {
+        for record in record::split(records) {
+            let Some(message) = Message::parse(record) else { continue };
             accepted += 1;
-            for share in message.shares() {
-                if share.link() == NO_LINK {
-                    if own {
-                        self.set_aside(&message, &share, cx);
-                    }
-                    continue;
-                }
-                queued += 1;
-                if self.links[share.link().index()].is_some() {
-                    let (link, depot) = self.stir(share.link());
-                    link.enqueue(&message, &share, depot, cx);
-                }
-            }
+            queued += match message.single_share() {
+                Some(share) if let Some(Some(link)) = self.links.get_mut(share.link().index())
+                    && link.pass(&message, &share, &mut self.depot, connections, cx) => 1,
+                _ => self.enqueue(record, own, cx),
+            };
         }
         if own {
             cx.counters.add(Counter::Accepted, accepted);
@@ -96,13 +91,34 @@ impl Links {
         }
     }
 
+    /// Returns how many of the message's shares are for links, at home here or not.
+    #[inline(never)]
+    fn enqueue(&mut self, record: &[u8], own: bool, cx: &mut Context) -> u64 {
+        let Some(message) = Message::parse(record) else { return 0 };
+        let mut queued = 0;
+        for share in message.shares() {
+            let link = self.links.get(share.link().index());
+            queued += u64::from(link.is_some());
+            match link {
+                Some(Some(_)) => {
+                    let (link, depot) = self.stir(share.link());
+                    link.enqueue(&message, &share, depot, cx);
+                }
+                None if own => self.set_aside(message, share, cx),
+                _ => {}
+            }
+        }
+        queued
+    }
+
+    /// A share that has no link.
     #[cold]
-    fn set_aside(&mut self, message: &Message<'_>, share: &Share<'_>, cx: &mut Context) {
+    fn set_aside(&mut self, message: Message<'_>, share: Share<'_>, cx: &mut Context) {
         let Some(reason) = share.reason() else { return cx.counters.count(Counter::NotOurs) };
         cx.counters.count(Counter::Intercepted);
         let addressee = share.addressees().next();
         cx.events.push(Event::Intercepted { id: message.id(), link: message.source(), addressee, reason });
-        let parcel = self.depot.pack(message, share, None);
+        let parcel = self.depot.pack(&message, &share, share.position(), None);
         self.depot.intercept(parcel, cx);
     }
 
@@ -115,11 +131,11 @@ impl Links {
         self.stir(queue.link).0.queues[queue.priority.index()].horizon.commit();
     }
 
-    #[inline]
-    pub fn delivered(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
-        let id = parcel.queue.link;
+    /// Settles the parcels that a session of the link has delivered.
+    #[inline(always)]
+    pub fn delivered(&mut self, id: LinkId, session: SessionId, parcels: impl Iterator<Item = Box<Parcel>>, cx: &mut Context) {
         let link = at_home(&mut self.links, id);
-        link.delivered(session, parcel, &mut self.depot, cx);
+        link.delivered(session, parcels, &mut self.depot, cx);
         if link.has_backlog() {
             self.stir(id);
         }

@@ -6,6 +6,7 @@
 
 mod batcher;
 mod connection;
+mod connections;
 mod context;
 mod counters;
 mod dialler;
@@ -34,10 +35,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use slab::Slab;
-
 use self::batcher::{Batcher, FollowUp};
 pub use self::connection::{Connection, HangUp};
+use self::connections::Connections;
 use self::context::Context;
 pub use self::counters::{Counter, Counters};
 pub use self::event::{Cause, Event};
@@ -47,6 +47,7 @@ use self::links::Links;
 use self::log::{Answer, Log, Stored};
 pub use self::note::{Note, SessionId, WorkerId};
 pub use self::reason::Reason;
+use self::session::Session;
 pub use self::topology::Topology;
 use crate::time::{Time, Timers, Timestamp};
 
@@ -68,7 +69,7 @@ pub struct Dial {
 }
 
 pub struct Engine {
-    connections: Slab<Connection>,
+    connections: Connections,
     links: Links,
     cx: Context,
     /// An empty bag, to swap for a full one.
@@ -82,6 +83,7 @@ impl Engine {
             worker,
             durable: stored.durable,
             memory_budget: (topology.memory_limit / topology.workers as u64) as usize,
+            queued_bytes: 0,
             stopping: false,
             sessions_begun: 0,
             now: Time::default(),
@@ -97,7 +99,7 @@ impl Engine {
             events: Vec::new(),
             topology,
         };
-        Engine { connections: Slab::new(), links: Links::new(stored, seed, &mut cx), cx, spare_bag: Vec::new() }
+        Engine { connections: Connections::default(), links: Links::new(stored, seed, &mut cx), cx, spare_bag: Vec::new() }
     }
 
     pub fn counters(&self) -> &Counters {
@@ -159,7 +161,12 @@ impl Engine {
     /// The peer's TCP has acknowledged the first `total` bytes ever written.
     #[inline]
     pub fn transported(&mut self, id: ConnectionId, total: u64) {
-        self.connections[id.0].transported(total, &mut self.cx);
+        let Some(Session { id, link, outbound, .. }) = self.connections[id.0].open_session() else { return };
+        let Some(parcels) = outbound.transported(total) else { return };
+        match self.cx.topology.link(*link).home {
+            home if home == self.cx.worker => self.links.delivered(*link, *id, parcels, &mut self.cx),
+            home => parcels.for_each(|parcel| self.cx.post(home, Note::Delivered(*id, parcel))),
+        }
     }
 
     /// Lists the connection as ready, because its stream has room again.
@@ -225,9 +232,9 @@ impl Engine {
         while let Some(follow_up) = self.cx.batcher.next_follow_up() {
             self.follow_up(follow_up);
         }
-        self.links.dispatch(&mut self.cx);
+        self.links.dispatch(&mut self.connections, &mut self.cx);
         while self.open_own_bag() {
-            self.links.dispatch(&mut self.cx);
+            self.links.dispatch(&mut self.connections, &mut self.cx);
         }
         while let Some(fetch) = self.cx.fetches.pop() {
             log.fetch(fetch);
@@ -250,7 +257,7 @@ impl Engine {
     /// Sends nothing new from now on, and closes each session once its messages in flight are through.
     pub fn shut_down(&mut self) {
         self.cx.stopping = true;
-        for (_, connection) in &mut self.connections {
+        for (_, connection) in self.connections.iter_mut() {
             connection.end(Cause::Shutdown, &mut self.cx);
         }
     }
@@ -302,7 +309,7 @@ impl Engine {
         match answer {
             Answer::Committed { author, records } => {
                 let own = author == self.cx.worker;
-                self.links.committed(&records, own, &mut self.cx);
+                self.links.committed(&records, own, &mut self.connections, &mut self.cx);
                 if own {
                     self.cx.batcher.committed(records.len());
                 }
@@ -328,16 +335,8 @@ impl Engine {
     fn handle(&mut self, note: Note) {
         let Engine { connections, links, cx, .. } = self;
         match note {
-            Note::Lend(session, parcel) => {
-                let lent = match connections.get_mut(session.connection().0) {
-                    Some(connection) => connection.lend(session, parcel, cx),
-                    None => Err(parcel),
-                };
-                if let Err(parcel) = lent {
-                    cx.post_home(parcel.queue.link, Note::Returned(session, parcel));
-                }
-            }
-            Note::Delivered(session, parcel) => links.delivered(session, parcel, cx),
+            Note::Lend(session, parcel) => connections.lend(session, parcel, cx),
+            Note::Delivered(session, parcel) => links.delivered(parcel.queue.link, session, [parcel].into_iter(), cx),
             Note::Returned(session, parcel) => links.returned(session, parcel, cx),
             Note::Join { link, session, yields } => {
                 if yields && links.dialled(link).any(|id| connections[id.0].is_offering()) {

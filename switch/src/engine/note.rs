@@ -4,6 +4,7 @@
 //! session                         home
 //!   Join          ------------->
 //!                 <-------------  Seated, or Collided
+//!   Resume        ------------->
 //!                 <-------------  Lend ...        while the seat has credit
 //!   Delivered ... ------------->
 //!                 <-------------  Evict           if a newer session needs the seat

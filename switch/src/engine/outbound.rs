@@ -54,7 +54,7 @@ impl Outbound {
         self.flights.back().is_none_or(|flight| flight.start < written)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, parcel: Box<Parcel>, stream: &mut Stream, cx: &mut Context) {
         if self.stopped || !self.waiting.is_empty() {
             self.waiting.push_back(parcel);
@@ -64,7 +64,7 @@ impl Outbound {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn launch(&mut self, parcel: Box<Parcel>, stream: &mut Stream, cx: &mut Context) -> Result<(), Box<Parcel>> {
         let start = stream.offset();
         let mut flight = Flight { parcel, start, length: 0, copies: 0, serial: Serial::FIRST, due: Time::NEVER };
@@ -107,14 +107,15 @@ impl Outbound {
         stream.stir(cx);
     }
 
-    /// The peer's TCP has acknowledged the stream up to `offset`.
-    #[inline]
-    pub fn transported(&mut self, offset: u64, cx: &mut Context) {
-        while !self.batap
-            && let Some(flight) = self.flights.pop_front_if(|flight| flight.start + u64::from(flight.length) <= offset)
-        {
-            self.land(flight, cx);
-        }
+    /// The parcels that are delivered now that the peer's TCP has acknowledged the stream up to `offset`.
+    #[inline(always)]
+    pub fn transported(&mut self, offset: u64) -> Option<impl Iterator<Item = Box<Parcel>>> {
+        self.flights.front().filter(|flight| !self.batap && flight.end() <= offset)?;
+        Some(std::iter::from_fn(move || {
+            let flight = self.flights.pop_front_if(|flight| flight.end() <= offset)?;
+            self.framed_bytes -= flight.length as usize;
+            Some(flight.parcel)
+        }))
     }
 
     #[inline]
@@ -126,14 +127,9 @@ impl Outbound {
         let index = self.flights.iter().position(|flight| flight.serial == serial);
         let flight = if index == Some(0) { self.flights.pop_front() } else { index.and_then(|i| self.flights.remove(i)) };
         if let Some(flight) = flight {
-            self.land(flight, cx);
+            self.framed_bytes -= flight.length as usize * flight.copies as usize;
+            cx.post(self.home, Note::Delivered(self.session, flight.parcel));
         }
-    }
-
-    #[inline]
-    fn land(&mut self, flight: Flight, cx: &mut Context) {
-        self.framed_bytes -= flight.length as usize * flight.copies as usize;
-        cx.post(self.home, Note::Delivered(self.session, flight.parcel));
     }
 
     /// Repeats the messages whose acknowledgement is overdue. Fails if one has had all its tries.
@@ -176,21 +172,26 @@ impl Outbound {
 }
 
 impl Flight {
-    /// Adds a copy to the stream, and returns its length.
     #[inline]
+    fn end(&self) -> u64 {
+        self.start + u64::from(self.length)
+    }
+
+    /// Adds a copy to the stream, and returns its length.
+    #[inline(always)]
     fn frame(&mut self, trailer: &[u8], stream: &mut Stream, cx: &mut Context) -> usize {
         let payload = &self.parcel.payload;
         let length = payload.len() + trailer.len();
-        stream.output.extend_from_slice(&matip::data_header(length));
-        stream.output.extend_from_slice(payload);
+        stream.buffer.extend_from_slice(&matip::data_header(length));
+        stream.buffer.extend_from_slice(payload);
         if !trailer.is_empty() {
-            stream.output.extend_from_slice(trailer);
+            stream.buffer.extend_from_slice(trailer);
         }
         stream.stir(cx);
         if self.parcel.marked {
             cx.counters.count(Counter::Marked);
         }
-        self.parcel.attempts = self.parcel.attempts.saturating_add(1);
+        self.parcel.attempts = self.parcel.attempts.wrapping_add(1);
         self.copies += 1;
         self.length = (matip::HEADER_LEN + length) as u32;
         self.length as usize

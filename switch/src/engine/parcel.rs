@@ -20,48 +20,54 @@ pub struct Parcel {
     pub attempts: u32,
     /// Known only on a link with parallel sessions, which keeps the order of each origin.
     pub origin: Option<Address>,
-    /// The memory charged for it.
-    pub weight: usize,
     pub payload: Vec<u8>,
 }
 
-/// Makes a worker's parcels, and keeps account of the memory in them.
+impl Parcel {
+    #[cold]
+    fn blank() -> Box<Parcel> {
+        let (id, position, received, marked, attempts, origin, payload) = Default::default();
+        let queue = QueueId { link: LinkId(0), priority: Priority::default() };
+        Box::new(Parcel { id, queue, position, received, marked, attempts, origin, payload })
+    }
+
+    /// The memory that it takes.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        size_of::<Parcel>() + self.payload.capacity()
+    }
+}
+
+/// Makes a worker's parcels.
 #[derive(Default)]
 pub struct Depot {
     #[expect(clippy::vec_box, reason = "the boxes are what is kept for use again")]
     spare: Vec<Box<Parcel>>,
-    spare_bytes: usize,
     addressees: Vec<Address>,
     /// The intercept, where there is no journal to hold it.
     #[expect(clippy::vec_box, reason = "parcels come boxed")]
     intercepted: Vec<Box<Parcel>>,
     intercepted_bytes: usize,
-    /// The weight of all parcels made here and not yet given back.
-    pub held_bytes: usize,
 }
 
 impl Depot {
     /// Without `terms`, the parcel holds the message as it arrived.
-    #[inline]
-    pub fn pack(&mut self, message: &Message<'_>, share: &Share<'_>, terms: Option<&config::Link>) -> Box<Parcel> {
-        let mut parcel = self.take();
+    #[inline(always)]
+    pub fn pack(&mut self, message: &Message<'_>, share: &Share<'_>, position: u64, terms: Option<&config::Link>) -> Box<Parcel> {
+        let mut parcel = self.spare.pop().unwrap_or_else(Parcel::blank);
         parcel.id = message.id();
         parcel.queue = QueueId { link: share.link(), priority: message.priority };
         parcel.received = message.received();
         parcel.marked = message.possible_duplicate();
-        parcel.attempts = 0;
+        (parcel.position, parcel.attempts) = (position, 0);
         match terms {
             Some(terms) if !share.verbatim() => self.rewrite(message, share, terms, &mut parcel.payload),
             _ => parcel.payload.extend_from_slice(message.bytes),
         }
-        if terms.is_some_and(|terms| terms.sessions > 1) {
-            parcel.origin = envelope::Envelope::parse(message.bytes).ok().map(|envelope| envelope.origin());
-        }
-        parcel.weight = size_of::<Parcel>() + parcel.payload.capacity();
-        self.held_bytes += parcel.weight;
         parcel
     }
 
+    #[inline(never)]
     fn rewrite(&mut self, message: &Message<'_>, share: &Share<'_>, terms: &config::Link, out: &mut Vec<u8>) {
         self.addressees.clear();
         self.addressees.extend(share.addressees());
@@ -71,40 +77,19 @@ impl Depot {
         }
     }
 
-    #[inline]
-    fn take(&mut self) -> Box<Parcel> {
-        let Some(parcel) = self.spare.pop() else {
-            return Box::new(Parcel {
-                id: MessageId::default(),
-                queue: QueueId { link: LinkId(0), priority: Priority::ALL[0] },
-                position: 0,
-                received: Timestamp::default(),
-                marked: false,
-                attempts: 0,
-                origin: None,
-                weight: 0,
-                payload: Vec::new(),
-            });
-        };
-        self.spare_bytes -= parcel.weight;
-        parcel
-    }
-
     pub fn intercept(&mut self, parcel: Box<Parcel>, cx: &mut Context) {
         if cx.durable {
             return self.give_back(parcel);
         }
-        self.intercepted_bytes += parcel.weight;
+        self.intercepted_bytes += parcel.weight();
         self.intercepted.push(parcel);
         cx.intake.intercept_full = self.intercepted_bytes > cx.memory_budget / 2;
     }
 
     #[inline]
     pub fn give_back(&mut self, mut parcel: Box<Parcel>) {
-        self.held_bytes -= parcel.weight;
-        if parcel.weight <= limits::SPARE_PARCEL_BYTES && self.spare_bytes < limits::SPARE_PARCELS_BYTES {
+        if parcel.payload.capacity() <= limits::SPARE_PARCEL_BYTES && self.spare.len() < limits::SPARE_PARCELS {
             parcel.payload.clear();
-            self.spare_bytes += parcel.weight;
             self.spare.push(parcel);
         }
     }

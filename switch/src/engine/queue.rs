@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::context::Context;
 use super::horizon::Horizon;
 use super::log::StoredQueue;
 use super::parcel::Parcel;
@@ -34,22 +35,25 @@ impl Queue {
     }
 
     #[inline]
-    pub fn push(&mut self, parcel: Box<Parcel>) {
-        self.head_bytes += parcel.weight;
+    pub fn push(&mut self, parcel: Box<Parcel>, cx: &mut Context) {
+        self.head_bytes += parcel.weight();
+        cx.queued_bytes += parcel.weight();
         self.head.push_back(parcel);
     }
 
     /// Puts a parcel that came back where it was.
-    pub fn put_back(&mut self, parcel: Box<Parcel>) {
-        self.head_bytes += parcel.weight;
+    pub fn put_back(&mut self, parcel: Box<Parcel>, cx: &mut Context) {
+        self.head_bytes += parcel.weight();
+        cx.queued_bytes += parcel.weight();
         self.head.insert(self.head.partition_point(|other| other.position < parcel.position), parcel);
     }
 
     #[inline]
-    pub fn take(&mut self, index: usize) -> Box<Parcel> {
+    pub fn take(&mut self, index: usize, cx: &mut Context) -> Box<Parcel> {
         let parcel = if index == 0 { self.head.pop_front() } else { self.head.remove(index) };
         let parcel = parcel.expect("the index is of a parcel in the head");
-        self.head_bytes -= parcel.weight;
+        self.head_bytes -= parcel.weight();
+        cx.queued_bytes -= parcel.weight();
         parcel
     }
 }

@@ -206,6 +206,13 @@ impl<'a> Message<'a> {
         self.head[FLAGS] & CARRIED != 0
     }
 
+    /// Its only share, if it has one with one addressee.
+    #[inline]
+    pub fn single_share(&self) -> Option<Share<'a>> {
+        let (head, addressees) = self.shares.split_first_chunk().filter(|(_, addressees)| addressees.len() == 8)?;
+        Some(Share { head, addressees })
+    }
+
     #[inline]
     pub fn shares(&self) -> impl Iterator<Item = Share<'a>> + use<'a> {
         let mut rest = self.shares;
@@ -329,16 +336,19 @@ impl Letterhead {
     }
 
     /// Writes a message record of `length` bytes up to its shares, which [`write_share`] adds.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut BytesMut, length: usize, stamp: Stamp, arrival: Arrival<'_>) {
-        let mut head = self.0;
-        set(&mut head, LENGTH, (length as u32).to_le_bytes());
+        let start = out.len();
+        out.extend_from_slice(&self.0);
+        let head = &mut out[start..][..MESSAGE_LEN];
+        set(head, LENGTH, (length as u32).to_le_bytes());
         head[PRIORITY] = stamp.priority.index() as u8;
-        head[FLAGS] = if arrival.possible_duplicate { POSSIBLE_DUPLICATE } else { 0 };
-        set(&mut head, ID, stamp.id.0.to_le_bytes());
-        set(&mut head, TIME, stamp.received.0.to_le_bytes());
-        set(&mut head, TEXT_LENGTH, (arrival.bytes.len() as u32).to_le_bytes());
-        out.extend_from_slice(&head);
+        if arrival.possible_duplicate {
+            head[FLAGS] = POSSIBLE_DUPLICATE;
+        }
+        set(head, ID, stamp.id.0.to_le_bytes());
+        set(head, TIME, stamp.received.0.to_le_bytes());
+        set(head, TEXT_LENGTH, (arrival.bytes.len() as u32).to_le_bytes());
         out.extend_from_slice(arrival.bytes);
     }
 }
@@ -357,7 +367,7 @@ pub fn message_length(bytes: usize, shares: usize, addressees: usize) -> usize {
 }
 
 /// A share with neither a link nor a reason is not ours.
-#[inline]
+#[inline(always)]
 pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, verbatim: bool, to: &[Address]) {
     let mut head = [0; SHARE_LEN];
     set(&mut head, 0, link.0.to_le_bytes());
@@ -366,6 +376,9 @@ pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, ver
     head[SHARE_REASON] = reason.map_or(0, Reason::code);
     let count = u16::try_from(to.len()).expect("the router limits the addressees of a message");
     set(&mut head, SHARE_COUNT, count.to_le_bytes());
+    if let [only] = to {
+        return out.extend_from_slice([field(&head, 0), field(&head, 8), only.to_array()].as_flattened());
+    }
     out.extend_from_slice(&head);
     for address in to {
         out.extend_from_slice(&address.to_array());

@@ -30,6 +30,7 @@ pub struct Seats {
 struct Seat {
     session: SessionId,
     dialled: bool,
+    /// A session is lent nothing until it has said that it is open.
     paused: bool,
     evicted: bool,
     left: bool,
@@ -78,12 +79,13 @@ impl Seats {
 
     /// Frees the seats whose session and parcels are all back, seats those who wait, and evicts the oldest
     /// sessions for those who still do.
+    #[cold]
     fn arrange(&mut self, cx: &mut Context) {
         self.seats.retain(|seat| !seat.left || seat.parcels > 0);
         while self.seats.len() < self.capacity
             && let Some((session, dialled)) = self.line.pop_front()
         {
-            self.seats.push(Seat { session, dialled, paused: false, evicted: false, left: false, parcels: 0, bytes: 0 });
+            self.seats.push(Seat { session, dialled, paused: true, evicted: false, left: false, parcels: 0, bytes: 0 });
             cx.post(session.worker(), Note::Seated(session));
         }
         let vacating = self.seats.iter().filter(|seat| seat.evicted || seat.left).count();
@@ -113,31 +115,41 @@ impl Seats {
         })
     }
 
-    #[inline]
-    pub fn lend(&mut self, seat: usize, parcel: Box<Parcel>, cx: &mut Context) {
-        let seat = &mut self.seats[seat];
-        seat.parcels += 1;
-        seat.bytes += parcel.payload.len();
-        if self.capacity > 1 {
-            self.origins.entry(parcel.origin).or_insert((seat.session, 0)).1 += 1;
-        }
-        cx.post(seat.session.worker(), Note::Lend(seat.session, parcel));
+    /// Books a parcel to the link's only session, if there is one and it has room.
+    #[inline(always)]
+    pub fn book_only(&mut self, bytes: usize) -> Option<SessionId> {
+        (self.capacity == 1 && self.has_room(self.seats.first()?)).then(|| self.book(0, bytes, None))
     }
 
+    /// Counts a parcel as lent, and returns the session that is to get it.
+    #[inline(always)]
+    pub fn book(&mut self, seat: usize, bytes: usize, origin: Option<Address>) -> SessionId {
+        let seat = &mut self.seats[seat];
+        seat.parcels += 1;
+        seat.bytes += bytes;
+        if self.capacity > 1 {
+            self.origins.entry(origin).or_insert((seat.session, 0)).1 += 1;
+        }
+        seat.session
+    }
+
+    /// The parcel is no longer out.
     #[inline]
-    pub fn take_back(&mut self, session: SessionId, parcel: &Parcel, cx: &mut Context) {
-        if self.capacity > 1
-            && let Some((_, count)) = self.origins.get_mut(&parcel.origin)
-        {
+    pub fn release_origin(&mut self, parcel: &Parcel) {
+        if self.capacity > 1 && let Some((_, count)) = self.origins.get_mut(&parcel.origin) {
             *count -= 1;
             if *count == 0 {
                 self.origins.remove(&parcel.origin);
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn take_back(&mut self, session: SessionId, parcels: usize, bytes: usize, cx: &mut Context) {
         let seat = self.seats.iter_mut().find(|seat| seat.session == session);
         let seat = seat.expect("a seat stays until its parcels are back");
-        seat.parcels -= 1;
-        seat.bytes -= parcel.payload.len();
+        seat.parcels -= parcels;
+        seat.bytes -= bytes;
         if seat.left {
             self.arrange(cx);
         }

@@ -12,7 +12,7 @@ use super::stream::Stream;
 use super::{Cause, Counter, Event, LinkId, Note, SessionId};
 use crate::time::Time;
 use crate::wire::batap::{self, Payload};
-use crate::wire::matip::Packet;
+use crate::wire::matip::{self, Packet};
 use crate::{config, limits};
 
 /// How often an ending session looks whether it is over.
@@ -54,6 +54,7 @@ impl Session {
         if let Some(idle) = terms.status_query {
             stream.wake_by(cx.now + idle, cx);
         }
+        cx.post_home(link, Note::Resume(link, id));
         cx.counters.count(Counter::SessionsOpened);
         cx.events.push(Event::Opened { link, peer: stream.peer });
         Session {
@@ -78,8 +79,19 @@ impl Session {
         self.inbound.wants_input() && self.ending.as_ref().is_none_or(|ending| ending.cause.is_gentle())
     }
 
-    #[inline]
-    pub fn data(&mut self, payload: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
+    /// Takes the data packets that `bytes` start with, for as long as it can, and returns the rest.
+    #[inline(always)]
+    pub fn take_data<'a>(&mut self, mut bytes: &'a [u8], stream: &mut Stream, cx: &mut Context) -> &'a [u8] {
+        while let Some((payload, rest)) = matip::split_data(bytes)
+            && self.data(payload, stream, cx).is_ok()
+        {
+            bytes = rest;
+        }
+        bytes
+    }
+
+    #[inline(always)]
+    fn data(&mut self, payload: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
         if payload.is_empty() {
             cx.counters.count(Counter::EmptyPackets);
             return Ok(());

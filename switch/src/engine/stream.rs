@@ -2,8 +2,6 @@
 
 use std::net::SocketAddr;
 
-use bytes::{Buf, BytesMut};
-
 use super::context::Context;
 use super::serials::Serials;
 use super::{Cause, ConnectionId};
@@ -13,7 +11,9 @@ use crate::wire::matip::Packet;
 pub struct Stream {
     pub id: ConnectionId,
     pub peer: SocketAddr,
-    pub output: BytesMut,
+    /// The backend has taken the first `taken` bytes of this.
+    pub buffer: Vec<u8>,
+    taken: usize,
     /// How many bytes the backend has taken.
     pub written: u64,
     /// When the peer last sent anything.
@@ -28,7 +28,7 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(id: ConnectionId, peer: SocketAddr, now: Time) -> Stream {
-        Stream { id, peer, output: BytesMut::new(), written: 0, heard: now, ended: None, serials: None, ready: false }
+        Stream { id, peer, buffer: Vec::new(), taken: 0, written: 0, heard: now, ended: None, serials: None, ready: false }
     }
 
     /// Asks for the backend's attention.
@@ -46,24 +46,35 @@ impl Stream {
     }
 
     pub fn send(&mut self, packet: Packet<'_>, cx: &mut Context) {
-        packet.encode(&mut self.output);
+        packet.encode(&mut self.buffer);
         self.stir(cx);
     }
 
     /// The offset in the stream of the next byte to be added.
     #[inline]
     pub fn offset(&self) -> u64 {
-        self.written + self.output.len() as u64
+        self.written + (self.buffer.len() - self.taken) as u64
     }
 
     #[inline]
     pub fn wrote(&mut self, count: usize) {
         self.written += count as u64;
-        if count == self.output.len() {
-            // Starting again at the front keeps a busy stream within a few cache lines.
-            self.output.clear();
-        } else {
-            self.output.advance(count);
+        self.taken += count;
+        if self.taken == self.buffer.len() {
+            self.discard_output();
+        } else if self.taken >= self.buffer.len() / 2 {
+            self.buffer.drain(..std::mem::take(&mut self.taken));
         }
+    }
+
+    #[inline]
+    pub fn output(&self) -> &[u8] {
+        &self.buffer[self.taken..]
+    }
+
+    #[inline]
+    pub fn discard_output(&mut self) {
+        self.buffer.clear();
+        self.taken = 0;
     }
 }

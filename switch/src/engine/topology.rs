@@ -132,6 +132,12 @@ impl LinkEntry {
             || matches!(self.limit, Some((limit, WhenFull::PushBack)) if self.depth.load(Relaxed) >= limit)
     }
 
+    /// Whether a share may enter without being counted.
+    #[inline]
+    pub(super) fn takes_all(&self) -> bool {
+        self.limit.is_none() && !self.is_congested()
+    }
+
     /// Counts a share in, unless the queue is full and the share is to be intercepted.
     #[inline]
     pub(super) fn enter(&self) -> bool {
@@ -146,10 +152,8 @@ impl LinkEntry {
     }
 
     #[inline]
-    pub(super) fn leave(&self) {
-        if self.limit.is_some() {
-            self.depth.fetch_sub(1, Relaxed);
-        }
+    pub(super) fn leave(&self, shares: u64) {
+        self.depth.fetch_sub(shares, Relaxed);
     }
 
     #[inline]

@@ -284,6 +284,14 @@ pub fn decode(bytes: &[u8]) -> Result<Option<(Packet<'_>, usize)>, Error> {
     Ok(Some((packet, length.into())))
 }
 
+/// The payload of the data packet at the start of `bytes`, and what follows it, if there is a whole one.
+#[inline(always)]
+pub(crate) fn split_data(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (&[version, command, high, low], rest) = bytes.split_first_chunk()?;
+    let length = usize::from(u16::from_be_bytes([high, low])).wrapping_sub(HEADER_LEN);
+    rest.split_at_checked(length).filter(|_| [version, command] == [VERSION, DATA])
+}
+
 fn decode_control(command: u8, body: &[u8]) -> Result<Packet<'static>, Error> {
     Ok(match (command, body.first()) {
         (OPEN, _) => Open::decode(body).map_or_else(Packet::BadOpen, Packet::Open),

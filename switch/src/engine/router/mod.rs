@@ -70,22 +70,20 @@ impl Router {
         }
     }
 
-    /// Routes a message that came from link `from`, replacing what `out` held.
-    pub fn route(&self, message: &[u8], from: LinkId, out: &mut Routing) {
+    /// Most messages are canonical, and have one addressee that goes to a link: nothing to expand, sort or
+    /// rewrite. For those this is a short cut to what [`Router::route`] finds.
+    #[inline(always)]
+    pub fn route_single(&self, message: &[u8], from: LinkId) -> Option<(Priority, LinkId, Address)> {
+        let Single { code, addressee, origin } = Single::parse(message)?;
         let policy = self.policy(from);
-        // Most messages are canonical and have one addressee: nothing to expand, sort or rewrite.
-        if let Some(Single { code, addressee, origin }) = Single::parse(message)
-            && policy.origins.passes(origin)
-            && policy.addressees.passes(addressee)
-            && (self.groups.is_empty() || !self.groups.contains_key(&addressee))
-            && let Some(rule) = self.table.find(addressee, Some(from))
-            && (rule.link != from || policy.hairpin)
+        let priority = self.priorities.get(code);
+        if !(policy.origins.passes(origin) && policy.addressees.passes(addressee))
+            || (!self.groups.is_empty() && self.groups.contains_key(&addressee))
         {
-            out.reset(self.priorities.get(code));
-            out.push(Target::Link(rule.link), true, Some(addressee));
-        } else {
-            self.route_any(message, from, out);
+            return None;
         }
+        let rule = self.table.find(addressee, Some(from)).filter(|rule| rule.link != from || policy.hairpin)?;
+        Some((priority, rule.link, addressee))
     }
 
     /// Says where an address on the normal lines would go. Without `from`, no link's own rules apply.
@@ -101,8 +99,8 @@ impl Router {
         explanations
     }
 
-    #[inline(never)]
-    fn route_any(&self, message: &[u8], from: LinkId, out: &mut Routing) {
+    /// Routes a message that came from link `from`, replacing what `out` held.
+    pub fn route(&self, message: &[u8], from: LinkId, out: &mut Routing) {
         let envelope = match Envelope::parse(message) {
             Ok(envelope) => envelope,
             Err(error) => {

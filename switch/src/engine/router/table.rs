@@ -54,9 +54,19 @@ impl Table {
 
     #[inline(always)]
     pub fn find(&self, address: Address, from: Option<LinkId>) -> Option<Rule> {
+        // Usually the first shape has no rival and no `from`, and decides.
+        let (first, rest) = self.0.split_first()?;
+        if !first.ends_rank || !first.from_link.is_empty() {
+            return Self::search(&self.0, address, from);
+        }
+        first.from_any.get(&(address.key() & first.mask)).copied().or_else(|| Self::search(rest, address, from))
+    }
+
+    #[inline(never)]
+    fn search(shapes: &[Shape], address: Address, from: Option<LinkId>) -> Option<Rule> {
         let key = address.key();
         let mut best = None;
-        for shape in &self.0 {
+        for shape in shapes {
             let value = key & shape.mask;
             best = earlier(best, shape.from_any.get(&value).copied());
             if !shape.from_link.is_empty() {

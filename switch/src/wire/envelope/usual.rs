@@ -49,12 +49,14 @@ fn parse(message: &[u8]) -> Option<Single> {
     })
 }
 
-/// On a text of a few hundred bytes, this takes half the instructions of a call to `memchr`.
+/// On a text of a few hundred bytes, this takes fewer instructions than a call to `memchr`.
 #[inline(always)]
 fn has_etx(text: &[u8]) -> bool {
-    let in_block = |block: &[u8; 64]| block.iter().fold(false, |found, &byte| found | (byte == ETX));
-    match text.last_chunk() {
-        Some(last) => in_block(last) || text.as_chunks().0.iter().any(in_block),
-        None => memchr::memchr(ETX, text).is_some(),
+    let Some(&last) = text.last_chunk::<32>() else { return memchr::memchr(ETX, text).is_some() };
+    // Each lane keeps its byte's least distance from an ETX, so that the loop has no branch in it.
+    let mut least = last.map(|byte| byte ^ ETX);
+    for block in text.as_chunks::<32>().0 {
+        least = std::array::from_fn(|lane| least[lane].min(block[lane] ^ ETX));
     }
+    least.iter().fold(false, |found, &distance| found | (distance == 0))
 }

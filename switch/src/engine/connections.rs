@@ -1,0 +1,41 @@
+//! A worker's connections, and the way that a link's parcels take to them.
+
+use std::ops::{Deref, DerefMut};
+
+use slab::Slab;
+
+use super::context::Context;
+use super::parcel::Parcel;
+use super::{Connection, Note, SessionId};
+
+#[derive(Default)]
+pub struct Connections(Slab<Connection>);
+
+impl Connections {
+    /// A session on this worker gets the parcel at once, and one on another by a note. If the session is
+    /// gone, the parcel goes back to its home.
+    #[inline(always)]
+    pub fn lend(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
+        if session.worker() != cx.worker {
+            return cx.post(session.worker(), Note::Lend(session, parcel));
+        }
+        match self.0.get_mut(session.connection().0).and_then(|connection| connection.session(session)) {
+            Some((session, stream)) => session.outbound.send(parcel, stream, cx),
+            None => cx.post_home(parcel.queue.link, Note::Returned(session, parcel)),
+        }
+    }
+}
+
+impl Deref for Connections {
+    type Target = Slab<Connection>;
+
+    fn deref(&self) -> &Slab<Connection> {
+        &self.0
+    }
+}
+
+impl DerefMut for Connections {
+    fn deref_mut(&mut self) -> &mut Slab<Connection> {
+        &mut self.0
+    }
+}
