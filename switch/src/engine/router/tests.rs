@@ -18,11 +18,13 @@ fn canonical(addresses: &str) -> String {
 /// The shares, sorted; `=` marks one that leaves byte for byte.
 fn shares(router: &Router, message: &str, from: usize) -> Vec<String> {
     // The scratch space is used first, so that leftovers would show.
-    let (mut routing, mut general) = (Routing::default(), Routing::default());
+    let mut routing = Routing::default();
     router.route(b"QD LHRKKZZ CDGKKZZ X\n.OSLKLZZ", IDS[from], &mut routing);
     router.route(message.as_bytes(), IDS[from], &mut routing);
-    router.route_any(message.as_bytes(), IDS[from], &mut general);
-    assert!(routing.shares().eq(general.shares()) && routing.priority == general.priority);
+    if let Some((priority, link, addressee)) = router.route_single(message.as_bytes(), IDS[from]) {
+        let share = Share { target: Target::Link(link), verbatim: true, addressees: &[addressee] };
+        assert!(routing.shares().eq([share]) && routing.priority == priority, "the short cut agrees");
+    }
 
     let describe = |share: Share| {
         let target = match share.target {

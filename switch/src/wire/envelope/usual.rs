@@ -52,11 +52,12 @@ fn parse(message: &[u8]) -> Option<Single> {
 /// On a text of a few hundred bytes, this takes fewer instructions than a call to `memchr`.
 #[inline(always)]
 fn has_etx(text: &[u8]) -> bool {
-    let Some(&last) = text.last_chunk::<32>() else { return memchr::memchr(ETX, text).is_some() };
-    // Each lane keeps its byte's least distance from an ETX, so that the loop has no branch in it.
-    let mut least = last.map(|byte| byte ^ ETX);
-    for block in text.as_chunks::<32>().0 {
-        least = std::array::from_fn(|lane| least[lane].min(block[lane] ^ ETX));
+    let in_block = |block: &[u8; 64]| block.iter().fold(false, |found, &byte| found | (byte == ETX));
+    let Some(last) = text.last_chunk() else { return memchr::memchr(ETX, text).is_some() };
+    for block in text.as_chunks().0 {
+        if in_block(block) {
+            return true;
+        }
     }
-    least.iter().fold(false, |found, &distance| found | (distance == 0))
+    in_block(last)
 }

@@ -1,0 +1,248 @@
+//! What a message costs a worker from frame in to frame out, TCP included, on a device in memory. This is the
+//! part of the cost that stays on a zero-copy NIC.
+//!
+//! Each thread runs one worker and that worker's peers in turn, and only the worker's turns are timed. With two
+//! workers every message crosses from one to the other. `--json` prints the rows as JSON.
+
+#[path = "rig/traffic.rs"]
+mod traffic;
+
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use matip_switch::engine::{Engine, Topology, WorkerId};
+use matip_switch::journal::memory::MemoryLog;
+use matip_switch::mailbox::Bell;
+use matip_switch::net::xdp::exchange::Exchange;
+use matip_switch::net::xdp::nic;
+use matip_switch::net::xdp::port::Port;
+use matip_switch::net::xdp::stack::{Settings, Stack};
+use matip_switch::net::{Backend, Signal};
+use matip_switch::runtime::cores;
+use matip_switch::runtime::switchboard::Switchboard;
+use matip_switch::runtime::worker::{Post, Worker};
+use matip_switch::time::{Clock, Time};
+use serde_json::json;
+
+use self::traffic::{WORKLOADS, Workload};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const WARM_UP: Duration = Duration::from_millis(300);
+const MEASURED: Duration = Duration::from_secs(1);
+const CONFIRM: &[u8] = b"\x01\xFD\x00\x05\x00";
+
+/// Frames end to end, and where each ends.
+#[derive(Default)]
+struct Frames {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+/// One end of a cable. Frames change hands by swapping buffers, as they do by descriptors on a NIC.
+#[derive(Default)]
+struct Plug {
+    incoming: Arc<Mutex<Frames>>,
+    outgoing: Arc<Mutex<Frames>>,
+    received: Frames,
+    staged: Frames,
+}
+
+fn cable() -> (Plug, Plug) {
+    let one = Plug::default();
+    (Plug { incoming: one.outgoing.clone(), outgoing: one.incoming.clone(), ..Plug::default() }, one)
+}
+
+impl Port for Plug {
+    fn receive(&mut self, _: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
+        let mut frames =
+            std::mem::replace(&mut *self.incoming.lock().unwrap(), std::mem::take(&mut self.received));
+        let count = frames.ends.len();
+        frames.ends.drain(..).fold(0, |start, end| {
+            each(&frames.bytes[start..end], self);
+            end
+        });
+        self.received = frames;
+        count
+    }
+
+    fn has_room(&mut self) -> bool {
+        true
+    }
+
+    fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let Frames { bytes, ends } = &mut self.staged;
+        let start = ends.last().copied().unwrap_or(0);
+        bytes.resize(bytes.len().max(start + length), 0);
+        fill(&mut bytes[start..start + length]);
+        ends.push(start + length);
+        true
+    }
+
+    fn flush(&mut self) -> bool {
+        let mut outgoing = self.outgoing.lock().unwrap();
+        if outgoing.ends.is_empty() {
+            std::mem::swap(&mut *outgoing, &mut self.staged);
+        }
+        !self.staged.ends.is_empty()
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    fn tally(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+}
+
+fn stack(plug: Plug, listeners: Vec<SocketAddr>, exchange: &Arc<Exchange>, number: usize) -> Stack<Plug> {
+    let nic::Options { batch, window_bytes, .. } = nic::Options::default();
+    let settings = Settings {
+        mac: [2; 6],
+        mtu: 1500,
+        listeners,
+        batch,
+        window_bytes,
+        trust_unfinished_checksums: false,
+    };
+    Stack::new(vec![plug], settings, exchange.clone(), number).unwrap()
+}
+
+/// Some of the sessions. Each sends a message for each one that it receives, and checks every byte.
+struct Peers {
+    stack: Stack<Plug>,
+    sessions: Vec<Peer>,
+    signals: Vec<Signal>,
+    window: usize,
+    messages: u64,
+}
+
+struct Peer {
+    sends: Vec<u8>,
+    expects: Vec<u8>,
+    unsent: Vec<u8>,
+    unchecked: Vec<u8>,
+    confirmed: bool,
+}
+
+impl Peers {
+    fn new(
+        plug: Plug,
+        numbers: impl Iterator<Item = usize>,
+        window: usize,
+        own: u8,
+        switch: SocketAddr,
+    ) -> Peers {
+        let mut stack =
+            stack(plug, vec![], &Exchange::new(&[Bell::new().unwrap()], |_| Some([4; 6])).unwrap(), 0);
+        let session = |number| {
+            stack.dial(Some([192, 0, 2, own].into()), switch).unwrap();
+            let (sends, expects) = (traffic::data(number, &[]), traffic::data(number ^ 1, &[]));
+            Peer {
+                sends,
+                expects,
+                unsent: traffic::open(number, false),
+                unchecked: Vec::new(),
+                confirmed: false,
+            }
+        };
+        Peers { sessions: numbers.map(session).collect(), stack, signals: Vec::new(), window, messages: 0 }
+    }
+
+    fn turn(&mut self, now: Time) {
+        self.stack.poll(now, &mut self.signals);
+        for signal in self.signals.drain(..) {
+            let (Signal::Connected { stream, .. } | Signal::Readable(stream) | Signal::Progress(stream)) =
+                signal
+            else {
+                unreachable!("the peers do not listen")
+            };
+            let peer = &mut self.sessions[stream.0];
+            self.stack.read(stream, &mut |bytes| peer.unchecked.extend_from_slice(bytes));
+            if !peer.confirmed && peer.unchecked.starts_with(CONFIRM) {
+                peer.confirmed = true;
+                peer.unchecked.drain(..CONFIRM.len());
+                peer.unsent.extend(peer.sends.repeat(self.window));
+            }
+            let count = peer.unchecked.len() / peer.expects.len();
+            for message in peer.unchecked.chunks_exact(peer.expects.len()) {
+                assert_eq!(message, peer.expects);
+                peer.unsent.extend_from_slice(&peer.sends);
+            }
+            peer.unchecked.drain(..count * peer.expects.len());
+            self.messages += count as u64;
+            let written = self.stack.write(stream, &peer.unsent).unwrap();
+            peer.unsent.drain(..written);
+        }
+        self.stack.flush();
+    }
+}
+
+/// The nanoseconds that the workers, taken together, spend on a message.
+fn measure(workload: Workload, cores: &[usize]) -> f64 {
+    let (config, workers) = (workload.config(false), cores.len());
+    let switch = config.listeners[0].address;
+    let bells: Vec<_> = cores.iter().map(|_| Bell::new().unwrap()).collect();
+    let (stored, logs) = MemoryLog::open(&config, &bells);
+    let topology = Arc::new(Topology::new(&config, &stored, workers, |_, _| true));
+    let exchange = Exchange::new(&bells, |_| None).unwrap();
+    let post = Arc::new(Post::new(bells, Bell::new().unwrap()));
+    let (messages, nanoseconds, start) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
+    let work = |index: usize, log| {
+        cores::pin(cores[index]);
+        let (id, (near, far), clock) = (WorkerId(index as u8), cable(), Clock::default());
+        let switchboard =
+            Switchboard::new(vec![Box::new(stack(near, vec![switch], &exchange, index))], vec![None]);
+        let mut worker =
+            Worker::new(id, Engine::new(id, topology.clone(), &stored, 0), log, switchboard, post.clone());
+        let mut peers =
+            Peers::new(far, (index..workload.sessions).step_by(workers), workload.window, 16 + id.0, switch);
+        let mut spent = Duration::ZERO;
+        while start.elapsed() < WARM_UP + MEASURED {
+            if start.elapsed() < WARM_UP {
+                (spent, peers.messages) = (Duration::ZERO, 0);
+            }
+            peers.turn(clock.now());
+            let now = clock.now();
+            if worker.turn(now) {
+                spent += clock.now() - now;
+            }
+        }
+        assert!(peers.sessions.iter().all(|peer| peer.confirmed) && peers.messages > 0);
+        messages.fetch_add(peers.messages, Relaxed);
+        nanoseconds.fetch_add(spent.as_nanos() as u64, Relaxed);
+    };
+    std::thread::scope(|scope| {
+        for (index, log) in logs.into_iter().enumerate() {
+            scope.spawn(move || work(index, log));
+        }
+    });
+    nanoseconds.into_inner() as f64 / messages.into_inner() as f64
+}
+
+fn main() {
+    let cores: Vec<usize> =
+        core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
+    assert!(cores.len() >= 2, "this needs two CPUs");
+    let mut rows = Vec::new();
+    for workers in [1, 2] {
+        for workload in WORKLOADS {
+            let mut runs = [(); 3].map(|()| measure(workload, &cores[..workers]));
+            runs.sort_by(f64::total_cmp);
+            let (nanoseconds, rate) = (runs[1], workers as f64 * 1e9 / runs[1]);
+            eprintln!(
+                "{:9} {workers} workers {nanoseconds:5.0} ns a message, {rate:9.0} a second",
+                workload.name
+            );
+            rows.push(json!({ "workload": workload.name, "workers": workers, "nanoseconds": nanoseconds, "messages_per_second": rate }));
+        }
+    }
+    if std::env::args().any(|argument| argument == "--json") {
+        println!("{}", json!(rows));
+    }
+}
