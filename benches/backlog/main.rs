@@ -1,0 +1,184 @@
+//! A long backlog for a dead link: what it costs in memory, in other links' rate and in restart time.
+//!
+//! `cargo bench --bench backlog [-- MESSAGES]`. docs/journal.md gives the method and the figures.
+
+mod peers;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use matip_switch::lab::process::Switch;
+
+use self::peers::{BURST, LINKS, Receiver, Sender, WINDOW};
+
+const SPELL: Duration = Duration::from_secs(1);
+const SPELLS: usize = 3;
+/// The dead link's paced feed, as a part of the other links' rate.
+const SHARE: f64 = 0.1;
+const SMALL_BACKLOG: u64 = 10_000;
+
+fn main() -> Result<()> {
+    let count = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let count: u64 =
+        count.map_or(Ok(10_000_000), |count| count.parse()).context("give a number of messages")?;
+    let scratch = || tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"));
+    let folder = scratch()?;
+
+    let mut switch = start(folder.path())?;
+    let (queued, before) = fill(&switch, count)?;
+    let extra = |switch: &Switch, field| anyhow::Ok(resident_megabytes(switch, field)? - before);
+    println!(
+        "extra memory: {:.0} MB, at the peak {:.0} MB",
+        extra(&switch, "VmRSS")?,
+        extra(&switch, "VmHWM")?
+    );
+
+    let mut switch = restart(&mut switch, folder.path(), queued)?;
+    let begin = Instant::now();
+    Receiver::open(address(&switch), "DL")?.receive_until(queued)?;
+    println!("drained complete, in order and unmarked in {:.1?}", begin.elapsed());
+    println!("extra memory at the peak of restart and drain: {:.0} MB", extra(&switch, "VmHWM")?);
+    show_rate_afterwards(&switch)?;
+    switch.stop()?;
+
+    restart_with_small_backlog(folder.path())?;
+    restart_with_small_backlog(scratch()?.path())
+}
+
+/// Queues at least `count` messages for DL. Returns how many, and the resident memory before the first.
+fn fill(switch: &Switch, count: u64) -> Result<(u64, f64)> {
+    let address = address(switch);
+    let mut others = Others::open(address)?;
+    let mut feeder = Sender::open(address, "CX", "DL")?;
+    // The first spell only warms up.
+    others.rate_during(rest)?;
+    let pace = others.rate_during(rest)? * SHARE;
+    let before = resident_megabytes(switch, "VmRSS")?;
+    println!("resident memory with no backlog: {before:.0} MB; the paced feed is {pace:.0} messages/s");
+
+    let (alone, fed) = others.compare(&mut feeder, pace)?;
+    let show =
+        |what, rate: f64| println!("other links, {what}: {rate:.0} messages/s, {:.0}%", 100.0 * rate / alone);
+    show("alone", alone);
+    show("beside the paced feed", fed);
+
+    let (begin, first) = (Instant::now(), feeder.sent);
+    let flooded = others.rate_during(|| feed(&mut feeder, count.min(first + count / 10), f64::INFINITY))?;
+    show("beside an unpaced feed", flooded);
+    println!(
+        "the unpaced feed: {:.0} messages/s",
+        (feeder.sent - first) as f64 / begin.elapsed().as_secs_f64()
+    );
+    feed(&mut feeder, count, f64::INFINITY)?;
+
+    let (idle, fed) = others.compare(&mut feeder, pace)?;
+    show("with the full backlog in place", idle);
+    show("with the full backlog and the paced feed", fed);
+    Ok((feeder.sent, before))
+}
+
+/// The traffic that the dead link must not hold up: AA sends to BA as fast as its window allows.
+struct Others {
+    sender: Sender,
+    receiver: Receiver,
+}
+
+impl Others {
+    fn open(address: SocketAddr) -> Result<Others> {
+        Ok(Others { sender: Sender::open(address, "AA", "BA")?, receiver: Receiver::open(address, "BA")? })
+    }
+
+    /// Messages delivered each second while `work` runs on another thread.
+    fn rate_during(&mut self, work: impl FnOnce() -> Result<()> + Send) -> Result<f64> {
+        let (begin, first) = (Instant::now(), self.receiver.received);
+        thread::scope(|scope| {
+            let work = scope.spawn(work);
+            while !work.is_finished() {
+                self.sender.burst()?;
+                self.receiver.receive_until(self.sender.sent.saturating_sub(WINDOW - BURST))?;
+            }
+            work.join().expect("the work does not panic")
+        })?;
+        self.receiver.receive_until(self.sender.sent)?;
+        Ok((self.receiver.received - first) as f64 / begin.elapsed().as_secs_f64())
+    }
+
+    /// The mean rate without and with a feed at `pace`, in alternating spells so that drift hits both alike.
+    fn compare(&mut self, feeder: &mut Sender, pace: f64) -> Result<(f64, f64)> {
+        let (mut without, mut with) = (0.0, 0.0);
+        for _ in 0..SPELLS {
+            without += self.rate_during(rest)?;
+            let until = feeder.sent + (pace * SPELL.as_secs_f64()) as u64;
+            with += self.rate_during(|| feed(feeder, until, pace))?;
+        }
+        Ok((without / SPELLS as f64, with / SPELLS as f64))
+    }
+}
+
+/// A second baseline, which shows how far the machine has drifted.
+fn show_rate_afterwards(switch: &Switch) -> Result<()> {
+    let rate = Others::open(address(switch))?.rate_during(|| (0..SPELLS).try_for_each(|_| rest()))?;
+    println!("other links, alone again: {rate:.0} messages/s");
+    Ok(())
+}
+
+fn rest() -> Result<()> {
+    thread::sleep(SPELL);
+    Ok(())
+}
+
+/// Sends `pace` messages a second until `count` in all are acknowledged.
+fn feed(feeder: &mut Sender, count: u64, pace: f64) -> Result<()> {
+    let (begin, first) = (Instant::now(), feeder.sent);
+    while feeder.sent < count {
+        thread::sleep(
+            Duration::from_secs_f64((feeder.sent - first) as f64 / pace).saturating_sub(begin.elapsed()),
+        );
+        feeder.burst()?;
+    }
+    feeder.await_window(0)
+}
+
+fn restart_with_small_backlog(folder: &Path) -> Result<()> {
+    let mut switch = start(folder)?;
+    feed(&mut Sender::open(address(&switch), "CX", "DL")?, SMALL_BACKLOG, f64::INFINITY)?;
+    let switch = restart(&mut switch, folder, SMALL_BACKLOG)?;
+    Receiver::open(address(&switch), "DL")?.receive_until(SMALL_BACKLOG)
+}
+
+/// Times it from SIGKILL to the new process's word that it serves.
+fn restart(switch: &mut Switch, folder: &Path, queued: u64) -> Result<Switch> {
+    let begin = Instant::now();
+    switch.kill()?;
+    let switch = start(folder)?;
+    let took = begin.elapsed();
+    let files = fs::read_dir(folder.join("data"))?;
+    let bytes: u64 = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum();
+    println!("restart with {queued} queued in {:.1} GB of journal: {took:.2?}", bytes as f64 / 1e9);
+    Ok(switch)
+}
+
+fn start(folder: &Path) -> Result<Switch> {
+    let mut config = "[[listen]]\naddress = '127.0.0.1:0'\nbackend = 'kernel'\n".to_owned();
+    for (name, hld) in LINKS.iter().zip(1..) {
+        config += &format!(
+            "[[link]]\nname = '{name}'\nbatap = true\nallow = ['127.0.0.1']\npeer_hld = {hld}\nwindow = {WINDOW}\n\
+             [[route]]\nmatch = '?????{name}'\nlink = '{name}'\n"
+        );
+    }
+    Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &config, folder, None)
+}
+
+fn address(switch: &Switch) -> SocketAddr {
+    switch.ready.listeners[0].address
+}
+
+fn resident_megabytes(switch: &Switch, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", switch.pid()))?;
+    let line = status.lines().find(|line| line.starts_with(field));
+    let kibibytes = line.and_then(|line| line.split_whitespace().nth(1)).context("no such field in /proc")?;
+    Ok(kibibytes.parse::<f64>()? * 1024.0 / 1e6)
+}
