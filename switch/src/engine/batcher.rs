@@ -90,6 +90,7 @@ impl Batcher {
         self.arenas.push_back(std::mem::replace(&mut self.open, fresh));
     }
 
+    /// For the record last written. Making room for a record can start a new batch, so this comes after.
     #[inline]
     pub fn add_reader(&mut self, worker: WorkerId) {
         self.readers |= worker.bit();

@@ -84,14 +84,13 @@ impl Context {
         self.check(Blocker::Disk)?;
         self.check(Blocker::Commit)?;
         if let Some((priority, link, addressee)) = self.topology.router.route_single(arrival.bytes, from.source())
-            && let entry = self.topology.link(link)
-            && entry.takes_all()
+            && self.topology.link(link).takes_all()
         {
-            self.batcher.add_reader(entry.home);
             let (stamp, length) = (self.stamp(priority), record::message_length(arrival.bytes.len(), 1, 1));
             let out = self.batcher.room_for(length);
             from.write(out, length, stamp, arrival);
             record::write_share(out, link, None, true, &[addressee]);
+            self.batcher.add_reader(self.topology.link(link).home);
             return Ok(());
         }
         self.take_in_any(from, arrival)
@@ -139,5 +138,36 @@ impl Context {
         from.write(out, length, stamp, Arrival { bytes, possible_duplicate: false });
         record::write_share(out, NO_LINK, Some(Reason::NoSerial), false, &[]);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use crate::config::Config;
+    use crate::engine::{Engine, Topology, WorkerId};
+    use crate::journal::memory::MemoryLog;
+    use crate::mailbox::Bell;
+
+    /// Each message is so long that it starts a batch of its own.
+    #[test]
+    fn a_home_on_another_worker_hears_of_every_batch() {
+        let text = "listen = [{address = '127.0.0.1'}]\nroute = [{match = '*', link = 'b'}]\nlink = [\
+            {name = 'a', batap = false, allow = ['127.0.0.1']}, {name = 'b', batap = false, allow = ['127.0.0.2']}]";
+        let config = Config::parse(text, "test.toml").unwrap();
+        let (stored, mut logs) = MemoryLog::open(&config, &[Bell::new().unwrap(), Bell::new().unwrap()]);
+        let topology = Arc::new(Topology::new(&config, &stored, 2, |_, _| true));
+        let mut engine = Engine::new(WorkerId(0), topology, &stored, 0);
+        let id = engine.accept([127, 0, 0, 1].into(), "127.0.0.1:1".parse().unwrap()).unwrap();
+        engine.receive(id, b"\x01\xFE\x00\x06\x04\x00");
+        engine.step(&mut logs[0]);
+
+        let mut packet = b"\x01\x00\xFF\xFF\r\n\x01QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02".to_vec();
+        packet.resize(0xFFFF - 3, b'X');
+        packet.extend(b"\r\n\x03");
+        engine.receive(id, &packet.repeat(4));
+        engine.step(&mut logs[0]);
+        assert_eq!(std::iter::from_fn(|| crate::engine::log::Log::poll(&mut logs[1])).count(), 4);
     }
 }

@@ -70,6 +70,7 @@ impl Link {
         if plain && self.occupied == 0 && queue.horizon.is_clear(position) && !cx.stopping
             && let Some(session) = self.seats.book_only(message.bytes.len())
         {
+            debug_assert!(!cx.durable || position == share.position());
             (queue.loaded, queue.tail) = (position + 1, position + 1);
             connections.lend(session, depot.pack(message, share, position, None), cx);
             return true;
