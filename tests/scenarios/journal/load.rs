@@ -63,7 +63,13 @@ impl Load {
         self.play(hub, 1, |hub| {
             for (sender, sent) in totals.into_iter().enumerate() {
                 for inbox in &self.inboxes {
-                    wait_until("all has arrived", || inbox.lock().unwrap().unmarked[sender].len() == sent);
+                    // A long run leaves a long backlog, so the patience is for each step and not for the whole.
+                    let arrived = || inbox.lock().unwrap().unmarked[sender].len();
+                    while let Some(before) = Some(arrived()).filter(|&count| count < sent) {
+                        wait_until(&format!("more than {before} of {sent} have arrived"), || {
+                            arrived() > before
+                        });
+                    }
                 }
             }
             hub.stop();
