@@ -41,7 +41,6 @@ fn main() -> Result<()> {
     Receiver::open(address(&switch), "DL")?.receive_until(queued)?;
     println!("drained complete, in order and unmarked in {:.1?}", begin.elapsed());
     println!("extra memory at the peak of restart and drain: {:.0} MB", extra(&switch, "VmHWM")?);
-    show_rate_afterwards(&switch)?;
     switch.stop()?;
 
     restart_with_small_backlog(folder.path())?;
@@ -116,13 +115,6 @@ impl Others {
         }
         Ok((without / SPELLS as f64, with / SPELLS as f64))
     }
-}
-
-/// A second baseline, which shows how far the machine has drifted.
-fn show_rate_afterwards(switch: &Switch) -> Result<()> {
-    let rate = Others::open(address(switch))?.rate_during(|| (0..SPELLS).try_for_each(|_| rest()))?;
-    println!("other links, alone again: {rate:.0} messages/s");
-    Ok(())
 }
 
 fn rest() -> Result<()> {
