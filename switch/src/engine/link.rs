@@ -180,7 +180,8 @@ impl Link {
         while occupied != 0 {
             let index = occupied.trailing_zeros() as usize % 4;
             occupied &= occupied - 1;
-            if self.terms.expire_after.is_some() {
+            // A worker that has stopped must have nothing more to record.
+            if self.terms.expire_after.is_some() && !cx.stopping {
                 self.expire(index, depot, cx);
             }
             if its_turn {
