@@ -107,7 +107,10 @@ impl Batcher {
         }
     }
 
-    fn write_outcomes(&mut self, wall: Timestamp) {
+    pub fn write_outcomes(&mut self, wall: Timestamp) {
+        if self.outcomes.is_empty() {
+            return;
+        }
         self.room_for(record::outcomes_length(self.outcomes.len()));
         record::write_outcomes(&mut self.open, wall, &self.outcomes);
         self.outcomes.clear();

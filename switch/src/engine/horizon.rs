@@ -16,7 +16,8 @@ pub struct Horizon {
     starved: bool,
     /// Below this, a position is covered and calls for no new horizon.
     clear: u64,
-    /// Nothing at or past this position has ever left.
+    /// Nothing at or past this position has left and come back undelivered. What was delivered does not
+    /// count: parallel sessions deliver past shares that have never left.
     untouched: u64,
     /// What lies below this may have left before start-up.
     suspect: u64,

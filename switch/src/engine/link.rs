@@ -141,7 +141,6 @@ impl Link {
             (count, bytes) = (count + 1, bytes + parcel.payload.len());
             self.seats.release_origin(&parcel);
             if cx.durable {
-                self.queues[parcel.queue.priority.index()].horizon.left(parcel.position);
                 record_outcome(&parcel, Fate::Delivered, cx);
             }
             depot.give_back(parcel);
@@ -200,6 +199,10 @@ impl Link {
         } else if self.seats.is_empty() {
             for index in 0..self.queues.len() {
                 let horizon = self.queues[index].horizon.retreat();
+                if horizon.is_some() {
+                    // It falls back past what was delivered, so that has to be on record first.
+                    cx.batcher.write_outcomes(cx.wall);
+                }
                 self.propose(index, horizon, cx);
             }
         }
