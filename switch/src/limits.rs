@@ -83,6 +83,10 @@ pub const REDIAL_LEAST: Duration = Duration::from_millis(200);
 pub const REDIAL_MOST: Duration = Duration::from_secs(10);
 /// For a session to finish once a newer one needs its place.
 pub const REPLACED_SESSION: Duration = Duration::from_secs(1);
+/// How often a session that is pushed back, and so not read, is tested for a broken connection.
+pub const UNREAD_CHECK: Duration = Duration::from_secs(1);
+/// How long such a session obeys a stop, since it cannot hear the resume.
+pub const UNREAD_STOP: Duration = Duration::from_secs(30);
 /// For the whole of a shutdown.
 pub const SHUTDOWN: Duration = Duration::from_secs(10);
 /// The part of that which sessions get. The rest is for their connections and the last commit.

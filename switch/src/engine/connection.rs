@@ -68,6 +68,11 @@ impl Connection {
         self.stream.output()
     }
 
+    /// Whether it may stay unread for long. Only a write can then tell that it has broken.
+    pub fn is_pushed_back(&self) -> bool {
+        matches!(&self.state, State::Open(session) if session.is_pushed_back())
+    }
+
     /// Whether it matters now, and not just soon, how much the peer's TCP has acknowledged.
     #[inline]
     pub fn is_ending(&self) -> bool {

@@ -9,10 +9,10 @@ use super::intake::Blocker;
 use super::record::{Arrival, Letterhead};
 use super::stream::Stream;
 use super::{Counter, SessionId};
-use crate::config;
 use crate::time::Time;
 use crate::wire::batap::{self, Payload, Serial};
 use crate::wire::matip::Packet;
+use crate::{config, limits};
 
 pub struct Inbound {
     session: SessionId,
@@ -20,6 +20,8 @@ pub struct Inbound {
     letterhead: Letterhead,
     /// What the session waits for. Unless it is holding messages, its stream is not read meanwhile.
     pub blocker: Option<Blocker>,
+    /// When it was last pushed back.
+    pub blocked_at: Time,
     /// BATAP payloads that could not be taken yet, at most a window of them. They are set aside so that
     /// the acknowledgements behind them can be read: those may be what makes room.
     held: VecDeque<Vec<u8>>,
@@ -41,6 +43,7 @@ impl Inbound {
             terms,
             letterhead,
             blocker: None,
+            blocked_at: Time::NEVER,
             held: VecDeque::new(),
             told_to_stop: false,
             uncommitted: 0,
@@ -104,6 +107,8 @@ impl Inbound {
         cx.intake.wait(stream.id, blocker);
         if blocker != Blocker::Commit {
             cx.counters.count(Counter::PushedBack);
+            self.blocked_at = cx.now;
+            stream.wake_by(cx.now + limits::UNREAD_CHECK, cx);
             self.tell_to_stop(stream, cx);
         }
     }

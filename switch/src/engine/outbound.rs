@@ -93,6 +93,10 @@ impl Outbound {
         Ok(())
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
     pub fn stop(&mut self) {
         self.stopped = true;
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::batcher::FollowUp;
 use super::context::Context;
 use super::inbound::{Inbound, Later};
+use super::intake::Blocker;
 use super::outbound::Outbound;
 use super::record::Letterhead;
 use super::stream::Stream;
@@ -120,7 +121,19 @@ impl Session {
         }
     }
 
+    /// Whether its stream is left unread for want of room, which may last for any length of time.
+    pub fn is_pushed_back(&self) -> bool {
+        !self.inbound.wants_input() && self.inbound.blocker != Some(Blocker::Commit) && !self.is_ending()
+    }
+
     pub fn on_timer(&mut self, stream: &mut Stream, cx: &mut Context) {
+        if self.is_pushed_back() {
+            stream.wake_by(cx.now + limits::UNREAD_CHECK, cx);
+            // The resume may lie unread behind messages that wait for this very link to drain.
+            if self.outbound.is_stopped() && cx.now - self.inbound.blocked_at >= limits::UNREAD_STOP {
+                self.resume(stream, cx);
+            }
+        }
         if let Err(cause) = self.outbound.repeat_overdue(stream, cx).and_then(|()| self.query(stream, cx)) {
             self.end(cause, stream, cx);
         }

@@ -166,7 +166,7 @@ impl Switchboard {
         }
         let Some(connection) = engine.advance(id) else { return };
         let output = connection.output();
-        if !output.is_empty() && !cord.full {
+        if (!output.is_empty() && !cord.full) || (cord.readable && connection.is_pushed_back()) {
             match backend.write(cord.stream, output) {
                 Ok(count) => {
                     cord.full = count < output.len();
