@@ -1,7 +1,9 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod object;
+mod planted;
 mod process;
+mod simulate;
 mod tools;
 
 use std::ffi::OsString;
@@ -34,6 +36,8 @@ enum Task {
         #[arg(long, default_value_t = 100)]
         kills: u32,
     },
+    /// Runs the deterministic simulator on all cores
+    Simulate(simulate::Options),
     /// Runs every test; those on the veth test bed need root
     Test {
         /// Passed on to `cargo test`
@@ -52,6 +56,7 @@ fn main() -> ExitCode {
                 .args(["--test", "scenarios", "journal::kills::sigkill", "--", "--show-output"])
                 .env("MATIP_KILLS", kills.to_string()),
         ),
+        Task::Simulate(options) => simulate::run(&options),
         Task::Test { arguments } => process::run(
             cargo("test").args(["--workspace", "--features", "matip-switch/internals"]).args(arguments),
         ),

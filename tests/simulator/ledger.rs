@@ -1,0 +1,320 @@
+//! What the peers have sent and received, and the checks of each promise against it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use matip_switch::config::{Link, WhenFull};
+use matip_switch::engine::Reason;
+use matip_switch::engine::record::{self, Fate, MessageId, Outcome, Record};
+use matip_switch::time::{Time, Timestamp};
+
+use crate::diary::{self, Check, Happening::*, count, fail, now};
+use crate::disk::VirtualDisk;
+use crate::message::{self, GROUP, PRIORITIES, Tag};
+use crate::scenario::Terms;
+
+pub struct Entry {
+    pub bytes: Vec<u8>,
+    source: usize,
+    origin: usize,
+    priority: usize,
+    /// By link. A number past the last link stands for addressees that have no route.
+    shares: BTreeMap<usize, Share>,
+    pub sends: u32,
+    first_sent: Time,
+    accepted: bool,
+}
+
+#[derive(Default)]
+struct Share {
+    addressees: BTreeSet<String>,
+    copies: u32,
+    unmarked_copies: u32,
+    /// Whether the peer has taken responsibility for it.
+    taken: bool,
+    expired: bool,
+}
+
+/// A message as it reaches a peer.
+pub struct Arrival<'a> {
+    pub link: usize,
+    pub bytes: &'a [u8],
+    /// BATAP's `P`.
+    pub flagged: bool,
+    /// The switch cannot have chosen this message for sending before then.
+    pub chosen_after: Time,
+}
+
+pub struct Ledger {
+    links: Vec<Link>,
+    disk: VirtualDisk,
+    pub entries: Vec<Entry>,
+    /// What the switch calls each message, when it got it, and whether that has committed.
+    ids: BTreeMap<MessageId, (Tag, Timestamp, bool)>,
+    /// By link and priority: what is acknowledged to its sender and has not arrived, with the time of that.
+    awaited: Vec<[BTreeMap<Tag, Time>; 4]>,
+    /// The latest first copy to arrive, by source, origin, destination and priority.
+    latest: BTreeMap<[usize; 4], Tag>,
+    /// By link: when the switch last had cause to doubt what it had sent.
+    doubted: Vec<Time>,
+    /// The links that have been out of the configuration.
+    pub removed: BTreeSet<usize>,
+    /// From this message on, nothing goes wrong but a clean stop.
+    pub flawless_from: Tag,
+}
+
+impl Ledger {
+    pub fn new(links: Vec<Link>, disk: VirtualDisk) -> Ledger {
+        Ledger {
+            awaited: vec![Default::default(); links.len()],
+            doubted: vec![Time(0); links.len()],
+            links,
+            disk,
+            entries: Vec::new(),
+            ids: BTreeMap::new(),
+            latest: BTreeMap::new(),
+            removed: BTreeSet::new(),
+            flawless_from: Tag::MAX,
+        }
+    }
+
+    pub fn compose(
+        &mut self,
+        source: usize,
+        origin: usize,
+        priority: usize,
+        to: &[String],
+        length: usize,
+    ) -> Tag {
+        let (tag, mut shares) = (self.entries.len(), BTreeMap::<usize, Share>::new());
+        let expand =
+            |to: &String| if to == GROUP { message::group_members().into() } else { vec![to.clone()] };
+        for addressee in to.iter().flat_map(expand) {
+            shares.entry(message::link_of(&addressee)).or_default().addressees.insert(addressee);
+        }
+        let from = message::address(["ORA", "ORB", "ORC"][origin], source);
+        let bytes = message::envelope(priority, to, &from, &message::text(tag, length));
+        let first_sent = Time::NEVER;
+        self.entries.push(Entry {
+            bytes,
+            source,
+            origin,
+            priority,
+            shares,
+            sends: 0,
+            first_sent,
+            accepted: false,
+        });
+        tag
+    }
+
+    pub fn sent(&mut self, tag: Tag) {
+        let entry = &mut self.entries[tag];
+        entry.sends += 1;
+        entry.first_sent = entry.first_sent.min(now());
+        check!(CleanStop, tag < self.flawless_from || entry.sends == 1, "message {tag} had to be repeated");
+    }
+
+    /// The switch wrote an acknowledgement at the time `written`.
+    pub fn acknowledged(&mut self, tag: Tag, written: Time) {
+        count(Acknowledged);
+        let safe = self.disk.platter().safe_since(tag) <= written;
+        check!(Durable, safe, "message {tag} was acknowledged while a power cut would have lost it");
+        let entry = &mut self.entries[tag];
+        entry.accepted = true;
+        for (&link, _) in entry.shares.iter().filter(|(_, share)| share.copies == 0) {
+            let is_sure = |terms: &Link| {
+                !terms.withdraws()
+                    && !terms.when_full(WhenFull::Intercept)
+                    && (terms.hairpin || link != entry.source)
+            };
+            if self.links.get(link).is_some_and(is_sure) && !self.removed.contains(&link) {
+                self.awaited[link][entry.priority].entry(tag).or_insert(now());
+            }
+        }
+    }
+
+    /// A session of the link has ended, or the switch has crashed with the link's horizon ahead.
+    pub fn doubt(&mut self, link: usize) {
+        self.doubted[link] = now();
+    }
+
+    pub fn arrived(&mut self, arrival: &Arrival<'_>) -> Tag {
+        let link = arrival.link;
+        let (tag, marked) = self.check_text(arrival);
+        trace!("peer {link}: message {tag} arrives, marked: {marked}");
+        let entry = &mut self.entries[tag];
+        let share = entry.shares.get_mut(&link).unwrap();
+        share.copies += 1;
+        share.unmarked_copies += u32::from(!marked);
+        count(Arrived);
+        diary::add(ArrivedMarked, marked.into());
+        diary::add(ArrivedTwice, (share.copies == 2).into());
+        check!(UnmarkedDuplicate, share.unmarked_copies <= 1, "link {link} got message {tag} unmarked twice");
+        check!(CleanStop, tag < self.flawless_from || !marked, "link {link} got message {tag} marked");
+        if share.copies == 1 {
+            let excused = entry.sends > 1 || self.doubted[link] > entry.first_sent;
+            check!(
+                NeedlessMark,
+                !marked || excused,
+                "link {link} got message {tag} marked, though it never left before"
+            );
+            // What its sender has repeated may have been accepted only the second time.
+            if !marked || entry.sends == 1 {
+                self.check_order(tag, link);
+            }
+            self.check_priority(tag, arrival);
+        }
+        tag
+    }
+
+    pub fn taken(&mut self, tag: Tag, link: usize) {
+        self.entries[tag].shares.get_mut(&link).unwrap().taken = true;
+    }
+
+    /// Returns which message it is, and whether it is marked.
+    fn check_text(&self, &Arrival { link, bytes, flagged, .. }: &Arrival<'_>) -> (Tag, bool) {
+        let known = message::tags_in(bytes).next().filter(|&tag| tag < self.entries.len());
+        let Some((tag, got)) = known.zip(message::read(bytes)) else {
+            fail(Check::Text, format!("link {link} got what nobody sent: {}", bytes.escape_ascii()));
+        };
+        let entry = &self.entries[tag];
+        let sent = message::read(&entry.bytes).unwrap();
+        let after_pdm = got.text.strip_prefix(b"PDM\r\n").filter(|_| !self.links[link].batap);
+        let mut words = got.first_line.split(' ');
+        let intact = after_pdm.unwrap_or(got.text) == sent.text
+            && got.head == sent.head
+            && words.next() == Some(PRIORITIES[entry.priority])
+            && entry
+                .shares
+                .get(&link)
+                .is_some_and(|share| words.collect::<BTreeSet<_>>().iter().eq(&share.addressees));
+        check!(Text, intact, "link {link} got {} for {}", bytes.escape_ascii(), entry.bytes.escape_ascii());
+        diary::add(ArrivedWithPdm, after_pdm.is_some().into());
+        diary::add(FannedOut, (entry.shares.len() > 1).into());
+        diary::add(GroupExpanded, sent.first_line.contains(GROUP).into());
+        (tag, flagged || after_pdm.is_some())
+    }
+
+    fn check_order(&mut self, tag: Tag, link: usize) {
+        let &Entry { source, origin, priority, .. } = &self.entries[tag];
+        let parallel = self.links[link].sessions > 1;
+        // A withdrawn message may still be on its way on one session, while the next arrives on another.
+        if self.links[source].sessions > 1 || (parallel && self.links[link].withdraws()) {
+            return;
+        }
+        if let Some(before) =
+            self.latest.insert([source, if parallel { origin } else { 0 }, link, priority], tag)
+        {
+            count(OrderChecked);
+            check!(
+                Order,
+                before < tag,
+                "link {link} got message {tag} from link {source} after message {before}"
+            );
+        }
+    }
+
+    fn check_priority(&mut self, tag: Tag, &Arrival { link, chosen_after, .. }: &Arrival<'_>) {
+        let (priority, awaited) = (self.entries[tag].priority, &mut self.awaited[link]);
+        awaited[priority].remove(&tag);
+        if self.links[link].sessions == 1 {
+            let waiting = |queues: &[BTreeMap<Tag, Time>]| {
+                queues.iter().flatten().find(|(_, since)| **since < chosen_after).map(|(tag, _)| *tag)
+            };
+            if let Some(higher) = waiting(&awaited[..priority]) {
+                fail(
+                    Check::Priority,
+                    format!("link {link} got message {tag} while the higher {higher} waited"),
+                );
+            }
+            diary::add(PriorityChecked, waiting(&awaited[priority + 1..]).is_some().into());
+        }
+    }
+}
+
+/// What the switch tells its log, and what the journal holds.
+impl Ledger {
+    pub fn appended(&mut self, records: &[u8]) {
+        for record in record::split(records).filter_map(Record::parse) {
+            match record {
+                Record::Message(stored) => {
+                    let (id, tag) = (stored.id(), message::tags_in(stored.bytes).next().unwrap());
+                    trace!("log: message {tag} is {id}");
+                    let before = self.ids.insert(id, (tag, stored.received(), false));
+                    check!(
+                        Counters,
+                        before.is_none_or(|(.., committed)| !committed),
+                        "{id} is given out twice"
+                    );
+                }
+                Record::Outcomes(outcomes) => outcomes.for_each(|outcome| self.check_outcome(outcome)),
+                Record::Horizon(queue, horizon) => trace!("log: horizon {horizon} for {queue:?}"),
+                Record::Link(..) => {}
+            }
+        }
+    }
+
+    fn check_outcome(&mut self, Outcome { id, queue, fate, position }: Outcome) {
+        let ((tag, received, _), link) = (self.ids[&id], queue.link.index());
+        trace!("log: message {tag}, at {position} of {queue:?}, is {fate:?}");
+        let share = self.entries[tag].shares.get_mut(&link).unwrap();
+        let due = self.links[link].expire_after.is_some_and(|age| diary::wall().since(received) >= age);
+        match fate {
+            Fate::Delivered => {
+                check!(Vanished, share.taken, "link {link} never took the delivered message {tag}")
+            }
+            Fate::Expired => {
+                check!(Vanished, due, "message {tag} for link {link} expired before its time");
+                count(Expired);
+                share.expired = true;
+            }
+            Fate::Intercepted(_) => {}
+        }
+    }
+
+    /// Returns how many messages that was.
+    pub fn committed(&mut self, records: &[u8]) -> u64 {
+        let accept = |stored: record::Message<'_>| {
+            let (tag, _, committed) = self.ids.get_mut(&stored.id()).unwrap();
+            (self.entries[*tag].accepted, *committed) = (true, true);
+        };
+        record::split(records).filter_map(record::Message::parse).map(accept).count() as u64
+    }
+
+    /// Accounts for every addressee of every accepted message. The journal `holds` shares, each queued or
+    /// intercepted for a reason.
+    pub fn audit(&self, holds: &[(Tag, usize, Option<Reason>)]) {
+        for &(tag, link, reason) in holds {
+            let (Some(reason), terms) = (reason, self.links.get(link)) else { continue };
+            let (happening, rightly) = match (reason, terms) {
+                (Reason::NoRoute, _) => (InterceptedNoRoute, terms.is_none() || self.removed.contains(&link)),
+                (Reason::Loop, Some(terms)) => {
+                    (InterceptedLoop, !terms.hairpin && self.entries[tag].source == link)
+                }
+                (Reason::QueueFull, Some(terms)) => {
+                    (InterceptedQueueFull, terms.when_full(WhenFull::Intercept))
+                }
+                (_, terms) => {
+                    let limited = terms.is_some_and(|terms| terms.max_attempts.is_some());
+                    (InterceptedAttempts, limited && reason == Reason::TooManyAttempts)
+                }
+            };
+            check!(Vanished, rightly, "message {tag} for link {link} is intercepted without cause: {reason}");
+            count(happening);
+        }
+        let held: BTreeSet<_> = holds.iter().map(|&(tag, link, _)| (tag, link)).collect();
+        for (tag, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.accepted) {
+            for (&link, share) in &entry.shares {
+                let found = share.taken || share.expired || held.contains(&(tag, link));
+                check!(Vanished, found, "the accepted message {tag} for link {link} is nowhere");
+            }
+        }
+    }
+
+    /// Even without BATAP, a clean stop loses nothing.
+    pub fn check_flawless(&self) {
+        for (tag, entry) in self.entries.iter().enumerate().skip(self.flawless_from) {
+            check!(CleanStop, entry.accepted, "message {tag} from link {} was lost", entry.source);
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Bugs that can be planted at the seams between the switch and the simulator, to show that the checks work.
+//! `cargo xtask simulate --planted` plants others in the source itself.
+
+use matip_switch::engine::Note;
+use matip_switch::engine::log::Stored;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Plant {
+    /// The disk returns from a sync at once.
+    SkipSync,
+    /// A message that comes back from a session loses its mark.
+    DropMark,
+    /// It counts as delivered instead.
+    LoseInFlight,
+    /// The backend sends an old session's acknowledgement on a new one.
+    OldAcknowledgement,
+    /// Recovery marks nothing.
+    IgnoreHorizon,
+    /// Recovery marks everything.
+    MarkBacklog,
+}
+
+impl Plant {
+    pub fn spoil_stored(self, stored: &mut Stored) {
+        for marks in stored.queues.iter_mut().map(|queue| &mut queue.marks) {
+            match self {
+                Plant::IgnoreHorizon => marks.horizon = 0,
+                Plant::MarkBacklog => marks.horizon = marks.tail.max(marks.horizon),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn spoil_bag(self, bag: &mut Vec<Note>) {
+        let spoil = |note| match (self, note) {
+            (Plant::LoseInFlight, Note::Returned(session, parcel)) => Note::Delivered(session, parcel),
+            (Plant::DropMark, Note::Returned(session, mut parcel)) => {
+                parcel.marked = false;
+                Note::Returned(session, parcel)
+            }
+            (_, note) => note,
+        };
+        *bag = bag.drain(..).map(spoil).collect();
+    }
+}

@@ -1,0 +1,91 @@
+//! What a seed draws before its run: the switch's configuration and the size of its disk.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use fastrand::Rng;
+use matip_switch::config::{Config, Link, WhenFull};
+
+use crate::diary::Dice;
+use crate::message::{self, GROUP};
+use crate::network::peer_address;
+
+pub struct Scenario {
+    pub config: Config,
+    /// Set if the disk is too small for all that retention would keep.
+    pub small_disk: Option<u64>,
+}
+
+impl Scenario {
+    pub fn draw(rng: &mut Rng) -> Scenario {
+        let [first, second] = message::group_members();
+        let mut file = format!(
+            "[[listen]]\naddress = '192.0.2.1:351'\nbackend = 'kernel'\n\
+             [[group]]\naddress = '{GROUP}'\nmembers = ['{first}', '{second}']\n"
+        );
+        for link in 0..rng.usize(2..=5) {
+            let peer = peer_address(link);
+            let reach = if rng.one_in(3) {
+                format!("dial = ['{peer}']")
+            } else {
+                format!("allow = ['{}/32']", peer.ip())
+            };
+            writeln!(file, "[[link]]\nname = '{link}'\nbatap = {}\n{reach}", !rng.one_in(3)).unwrap();
+            writeln!(file, "[[route]]\nmatch = '?????L{link}'\nlink = '{link}'").unwrap();
+        }
+        let mut config = Config::parse(&file, "simulated.toml").unwrap();
+        config.links.iter_mut().for_each(|link| draw_terms(link, rng));
+
+        // Far below what a file may say, so that a short run rolls, carries and recycles many segments.
+        let segment = rng.pick(&[16 << 10, 16 << 10, 32 << 10, 64 << 10]);
+        config.memory_limit = rng.pick(&[4 << 10, 32 << 10, 1 << 30]);
+        config.journal.segment_size = segment;
+        config.journal.retain_size = segment * rng.pick(&[0, 2, 6, 1000]);
+        config.journal.retain_for = Duration::from_secs(rng.pick(&[1, 3, 86_400, 86_400]));
+        Scenario { config, small_disk: rng.one_in(3).then(|| segment * rng.u64(8..12)) }
+    }
+
+    /// The configuration without one link and its route.
+    pub fn without(&self, removed: Option<usize>) -> Config {
+        let mut config = self.config.clone();
+        if let Some(removed) = removed {
+            config.links.remove(removed);
+            config.routes.retain(|route| route.link != removed);
+            config.routes.iter_mut().for_each(|route| route.link -= usize::from(route.link > removed));
+        }
+        config
+    }
+}
+
+fn draw_terms(link: &mut Link, rng: &mut Rng) {
+    let milliseconds = Duration::from_millis;
+    link.window = rng.pick(&[1, 2, 7, 10, 50, 999]);
+    link.sessions = rng.pick(&[1, 1, 1, 2, 3]);
+    link.hairpin = !rng.one_in(4);
+    link.ack_timeout = milliseconds(rng.pick(&[300, 1000, 3000]));
+    link.ack_delay = milliseconds(rng.pick(&[0, 0, 5, 100]));
+    link.tries = rng.u32(1..=3);
+    link.max_attempts = rng.one_in(8).then(|| rng.u32(1..=4));
+    link.queue_limit = rng.one_in(4).then(|| rng.pick(&[1, 5, 40]));
+    link.when_full = rng.pick(&[WhenFull::PushBack, WhenFull::PushBack, WhenFull::Intercept]);
+    link.expire_after = rng.one_in(6).then(|| milliseconds(rng.pick(&[200, 2000])));
+    link.status_query = rng.one_in(4).then(|| milliseconds(rng.pick(&[250, 1000])));
+    link.stop_resume = rng.one_in(3);
+}
+
+/// What follows from a link's terms.
+pub trait Terms {
+    fn when_full(&self, what: WhenFull) -> bool;
+    /// Whether the switch may take a message out of its queue undelivered.
+    fn withdraws(&self) -> bool;
+}
+
+impl Terms for Link {
+    fn when_full(&self, what: WhenFull) -> bool {
+        self.queue_limit.is_some() && self.when_full == what
+    }
+
+    fn withdraws(&self) -> bool {
+        self.expire_after.is_some() || self.max_attempts.is_some()
+    }
+}

@@ -1,0 +1,180 @@
+//! Plants bugs in a copy of the source, to show that the simulator catches them. The copy is built once,
+//! with every bug behind a test of the variable `PLANTED_BUG`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{process, root, simulate};
+
+struct Bug {
+    name: &'static str,
+    /// The check that has to catch it.
+    check: &'static str,
+    /// Under switch/src.
+    file: &'static str,
+    sound: &'static str,
+    /// `BUG` stands for whether this bug is switched on.
+    planted: &'static str,
+}
+
+const BUGS: &[Bug] = &[
+    Bug {
+        name: "acknowledge before the sync",
+        check: "Durable",
+        file: "engine/batcher.rs",
+        sound: "self.follow_ups.push_back((",
+        planted: "if BUG && matches!(follow_up, FollowUp::Acknowledge(..)) {
+            return self.follow_ups.push_front((0, follow_up));
+        }
+        self.follow_ups.push_back((",
+    },
+    Bug {
+        name: "commit without a sync",
+        check: "Durable",
+        file: "journal/writer.rs",
+        sound: "self.file.sync()",
+        planted: "(if BUG && index > 1 && self.start + self.batch_at as u64 > 0 { Ok(()) } else { self.file.sync() })",
+    },
+    Bug {
+        name: "drop the P flag",
+        check: "UnmarkedDuplicate",
+        file: "engine/outbound.rs",
+        sound: "trailer(self.serial, self.parcel.marked)",
+        planted: "trailer(self.serial, self.parcel.marked && !BUG)",
+    },
+    Bug {
+        name: "lose a message in flight at a reconnect",
+        check: "Vanished",
+        file: "engine/outbound.rs",
+        sound: "if start < left {",
+        planted: "if BUG {
+            cx.post(self.home, Note::Delivered(self.session, parcel));
+            continue;
+        } else if start < left {",
+    },
+    Bug {
+        name: "send an old session's acknowledgement on a new one",
+        check: "StrayAcknowledgement",
+        file: "engine/connection.rs",
+        sound: "session.inbound.committed(serial, stream, cx);",
+        planted: "session.inbound.committed(serial, stream, cx);
+        } else if BUG && let State::Open(session) = &mut self.state {
+            session.inbound.uncommitted += 1;
+            session.inbound.committed(serial, &mut self.stream, cx);",
+    },
+    Bug {
+        name: "send past the horizon",
+        check: "UnmarkedDuplicate",
+        file: "engine/link.rs",
+        sound: "if !covered {",
+        planted: "if !covered && !BUG {",
+    },
+    Bug {
+        name: "leave the horizon ahead of a link that is down",
+        check: "NeedlessMark",
+        file: "engine/horizon.rs",
+        sound: "if self.committed <= self.untouched",
+        planted: "if BUG || self.committed <= self.untouched",
+    },
+    Bug {
+        name: "send a lower priority while a higher is read from disk",
+        check: "Priority",
+        file: "engine/link.rs",
+        sound: "its_turn = false;",
+        planted: "its_turn &= BUG;",
+    },
+    Bug {
+        name: "put a returned message at the back",
+        check: "Order",
+        file: "engine/queue.rs",
+        sound: "other.position < parcel.position",
+        planted: "BUG || other.position < parcel.position",
+    },
+    Bug {
+        name: "keep a dead link's backlog in memory",
+        check: "Memory",
+        file: "engine/link.rs",
+        sound: "if !cx.durable || (!queue.has_spilled()",
+        planted: "if !cx.durable || (BUG && !queue.has_spilled()) || (!queue.has_spilled()",
+    },
+    Bug {
+        name: "carry nothing forward",
+        check: "Retention",
+        file: "journal/store.rs",
+        sound: "if !carrying {",
+        planted: "if !carrying && !BUG {",
+    },
+];
+
+/// What a build needs.
+const COPIED: [&str; 7] = ["Cargo.toml", "Cargo.lock", "switch", "tests", "xtask", "ebpf", "examples"];
+
+pub fn run(first: u64, seeds: u64) -> Result<()> {
+    let copy = root().join("target/planted");
+    prepare(&copy)?;
+    let cargo_test = || {
+        let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        command.current_dir(&copy).arg("test").arg("--target-dir").arg(root().join("target"));
+        command
+    };
+    process::output(simulate::campaign(&mut cargo_test(), first, seeds.min(100)))
+        .context("the copy fails with no bug switched on")?;
+    let mut missed = 0;
+    for bug in BUGS {
+        let output =
+            simulate::campaign(&mut cargo_test(), first, seeds).env("PLANTED_BUG", bug.name).output()?;
+        let (report, wanted) =
+            (String::from_utf8_lossy(&output.stdout), format!(" fails the check {} ", bug.check));
+        match report.lines().find(|line| line.contains(&wanted)) {
+            Some(line) => println!("caught: {}\n    {line}", bug.name),
+            None => {
+                println!("MISSED by the check {}: {}\n{report}", bug.check, bug.name);
+                missed += 1;
+            }
+        }
+    }
+    ensure!(missed == 0, "{missed} of {} planted bugs were missed", BUGS.len());
+    Ok(())
+}
+
+fn prepare(copy: &Path) -> Result<()> {
+    if copy.exists() {
+        fs::remove_dir_all(copy)?;
+    }
+    COPIED.iter().try_for_each(|name| copy_tree(&root().join(name), &copy.join(name)))?;
+    // With a version of its own and no binary, the copy shares the built dependencies and overwrites nothing.
+    let (manifest, source) = (copy.join("switch/Cargo.toml"), copy.join("switch/src"));
+    replace(&manifest, "\nversion.workspace = true", "\nversion = \"0.0.0-planted\"\nautobins = false")?;
+    replace(&manifest, "[[bin]]\nname = \"matip\"\npath = \"src/main.rs\"\n", "")?;
+    let switch = "static PLANTED: std::sync::LazyLock<String> =
+        std::sync::LazyLock::new(|| std::env::var(\"PLANTED_BUG\").unwrap_or_default());\npub mod wire;";
+    replace(&source.join("lib.rs"), "\npub mod wire;", &format!("\n{switch}"))?;
+    BUGS.iter().try_for_each(|bug| {
+        let planted = bug.planted.replace("BUG", &format!("(*crate::PLANTED == {:?})", bug.name));
+        replace(&source.join(bug.file), bug.sound, &planted)
+            .with_context(|| format!("cannot plant `{}`; bring xtask/src/planted.rs up to date", bug.name))
+    })
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    if from.is_file() {
+        fs::create_dir_all(to.parent().expect("a copy lies in a folder"))?;
+        fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))?;
+    } else if !from.ends_with("target") {
+        for entry in fs::read_dir(from).with_context(|| format!("cannot list {}", from.display()))? {
+            let name = entry?.file_name();
+            copy_tree(&from.join(&name), &to.join(&name))?;
+        }
+    }
+    Ok(())
+}
+
+fn replace(file: &Path, old: &str, new: &str) -> Result<()> {
+    let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let found = text.matches(old).count();
+    ensure!(found == 1, "{} has `{old}` {found} times, and not once", file.display());
+    Ok(fs::write(file, text.replace(old, new))?)
+}
