@@ -1,5 +1,6 @@
 //! Development tasks: `cargo xtask --help`.
 
+mod bench;
 mod object;
 mod planted;
 mod process;
@@ -18,6 +19,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Compares the switch with its peers on the veth test bed, and rewrites docs/performance.md; needs root
+    Bench(bench::Options),
     /// Builds the XDP program into the committed object, fetching the tools that this needs
     BuildEbpf {
         /// Changes nothing, and fails if the committed object is stale
@@ -48,6 +51,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Bench(options) => bench::run(options),
         Task::BuildEbpf { check: false } => object::build(),
         Task::BuildEbpf { check: true } => object::check(),
         Task::Run { config } => serve(config),

@@ -1,0 +1,125 @@
+//! What is compared with what, and under which traffic.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use matip_switch::lab::bench::reflect::Reflector;
+use matip_switch::lab::bench::site::{Place, Sockets};
+use matip_switch::lab::bench::switch::{Own, Settings};
+use matip_switch::lab::bench::workload::{Preset, Workload};
+use matip_switch::lab::bench::{Plan, Subject};
+
+use crate::nats::Nats;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Name {
+    Xdp,
+    Kernel,
+    XdpBatap,
+    XdpSync,
+    Nats,
+    Jetstream,
+    Reflector,
+}
+
+impl Name {
+    pub fn subject(self) -> Box<dyn Subject> {
+        let own = |backend, batap, sync| {
+            Box::new(Own {
+                program: env!("CARGO_BIN_EXE_matip").into(),
+                settings: Settings { backend, batap, sync },
+            })
+        };
+        match self {
+            Name::Xdp => own(Sockets::Xdp, false, false),
+            Name::Kernel => own(Sockets::Kernel, false, false),
+            Name::XdpBatap => own(Sockets::Xdp, true, false),
+            Name::XdpSync => own(Sockets::Xdp, true, true),
+            Name::Nats => Box::new(Nats { jetstream: false }),
+            Name::Jetstream => Box::new(Nats { jetstream: true }),
+            Name::Reflector => Box::new(Reflector),
+        }
+    }
+
+    pub fn is_nats(self) -> bool {
+        matches!(self, Name::Nats | Name::Jetstream)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Case {
+    Chatty,
+    Windowed,
+    Bulk,
+    Stored,
+    Crowd,
+    Offloads,
+    Sockets,
+    Latency,
+}
+
+impl Case {
+    pub fn subjects(self) -> &'static [Name] {
+        match self {
+            Case::Chatty => &[Name::Xdp, Name::Kernel, Name::Nats, Name::Reflector],
+            Case::Windowed | Case::Bulk | Case::Offloads => &[Name::Xdp, Name::Kernel, Name::Nats],
+            Case::Stored => &[Name::XdpBatap, Name::XdpSync, Name::Jetstream],
+            Case::Crowd => &[Name::Xdp],
+            Case::Sockets | Case::Latency => &[Name::Xdp, Name::Kernel],
+        }
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Case::Chatty => "256 sessions, 1 message in flight each",
+            Case::Windowed => "256 sessions, 10 each",
+            Case::Bulk => "16 sessions, 256 each",
+            Case::Stored => "windowed, every message acknowledged",
+            Case::Crowd => "10,000 sessions, 1 each, 100,000 routes",
+            Case::Offloads => "bulk, generator on kernel sockets, offloads on",
+            Case::Sockets => "chatty, generator on kernel sockets",
+            Case::Latency => "chatty, open loop at half of kernel's top rate",
+        }
+    }
+
+    /// The `workload` of its rows. Storing belongs to the subject, so that case goes by its traffic.
+    pub fn label(self) -> String {
+        if self == Case::Stored { Case::Windowed } else { self }.to_string()
+    }
+
+    /// The caller adds the rate of [`Case::Latency`].
+    pub fn plan(self, base: &Plan) -> Plan {
+        let workload = match self {
+            Case::Chatty | Case::Sockets | Case::Latency => Preset::Chatty.into(),
+            Case::Windowed | Case::Stored => Preset::Windowed.into(),
+            Case::Bulk | Case::Offloads => Preset::Bulk.into(),
+            Case::Crowd => Workload { sessions: 10_000, routes: 100_000, ..Preset::Chatty.into() },
+        };
+        Plan {
+            workload,
+            place: Place::Bed { offloads: self == Case::Offloads },
+            generator: if matches!(self, Case::Offloads | Case::Sockets) {
+                Sockets::Kernel
+            } else {
+                Sockets::Xdp
+            },
+            ..base.clone()
+        }
+    }
+}
+
+fn spell(value: &impl ValueEnum, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+    formatter.pad(value.to_possible_value().expect("no value is hidden").get_name())
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        spell(self, formatter)
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        spell(self, formatter)
+    }
+}

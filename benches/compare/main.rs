@@ -1,0 +1,154 @@
+//! The switch side by side with its peers, on one test bed and under one generator. `cargo xtask bench` runs it,
+//! and docs/performance.md gives the method.
+
+mod cases;
+mod chart;
+mod markdown;
+mod nats;
+mod page;
+mod results;
+mod tables;
+mod targets;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, ValueEnum};
+use matip_switch::lab::bed::Bed;
+use matip_switch::lab::bench::workload::Preset;
+use matip_switch::lab::bench::{Plan, allowed_cores};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use self::cases::{Case, Name};
+use self::results::Results;
+
+/// The same as under `matip bench`.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// What a quick run may spend on its closed loops, and on its open ones. A slow machine gets fewer repeats.
+const QUICK_BUDGETS: [Duration; 2] = [Duration::from_secs(80), Duration::from_secs(10)];
+
+/// The options that people give are described in xtask.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Args {
+    #[arg(long)]
+    quick: bool,
+    #[arg(long)]
+    json: bool,
+    #[arg(long, value_name = "WORKLOAD", value_delimiter = ',')]
+    only: Vec<Case>,
+    #[arg(long, value_name = "SUBJECT", value_delimiter = ',')]
+    subjects: Vec<Name>,
+    /// The program of benches/engine.rs
+    #[arg(long)]
+    engine: Option<PathBuf>,
+    /// The program of benches/frames.rs
+    #[arg(long)]
+    frames: Option<PathBuf>,
+    /// The page to rewrite
+    #[arg(long, requires_all = ["engine", "frames"])]
+    page: Option<PathBuf>,
+    /// `cargo bench` adds this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Args {
+    fn entries(&self) -> Vec<(Case, Name)> {
+        let all = Case::value_variants()
+            .iter()
+            .flat_map(|&case| case.subjects().iter().map(move |&name| (case, name)));
+        let chosen = |(case, name): &(Case, Name)| {
+            (self.only.is_empty() || self.only.contains(case))
+                && (self.subjects.is_empty() || self.subjects.contains(name))
+        };
+        // The rate for latency follows from this one.
+        let yardstick = all.clone().filter(chosen).any(|(case, _)| case == Case::Latency);
+        all.filter(|entry| chosen(entry) || (yardstick && *entry == (Case::Chatty, Name::Kernel))).collect()
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let plan = Plan::new(Preset::Chatty.into())?;
+        let (warm_up, duration) = (Duration::from_millis(200), Duration::from_millis(500));
+        Ok(if self.quick { Plan { warm_up, duration, repeats: 3, ..plan } } else { plan })
+    }
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let entries = args.entries();
+    if entries.is_empty() {
+        Args::command().error(ErrorKind::ArgumentConflict, "none of --subjects takes part in --only").exit();
+    }
+    match run(&args, entries) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: &Args, entries: Vec<(Case, Name)>) -> Result<()> {
+    Bed::available()?;
+    ensure!(
+        allowed_cores()?.len() >= 2,
+        "the generator and the subject need a CPU each, and there is only one"
+    );
+    if entries.iter().any(|(_, name)| name.is_nats()) {
+        nats::version()?;
+    }
+    matip_switch::runtime::allow_many_files();
+    let mut results = Results {
+        engine: results::micro(args.engine.as_deref())?,
+        frames: results::micro(args.frames.as_deref())?,
+        rows: Vec::new(),
+    };
+    let plan = args.plan()?;
+    // Ending in good order removes the subject's files. A second signal ends the process at once.
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, plan.interrupted.clone())?;
+        signal_hook::flag::register(signal, plan.interrupted.clone())?;
+    }
+    let (open, closed): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(case, _)| *case == Case::Latency);
+    let budgets = if args.quick { QUICK_BUDGETS } else { [Duration::MAX; 2] };
+    for (entries, budget) in [closed, open].iter().zip(budgets) {
+        results.measure(entries, &plan, budget)?;
+    }
+    if args.json {
+        eprintln!("\n{}", report(&results));
+        print(&format!("{:#}\n", results.json()?))?;
+    } else {
+        print(&report(&results))?;
+    }
+    args.page.as_ref().map_or(Ok(()), |page| page::rewrite(page, &results, &plan))
+}
+
+fn report(results: &Results) -> String {
+    let closed: Vec<_> =
+        Case::value_variants().iter().copied().filter(|&case| case != Case::Latency).collect();
+    let mut parts = vec![
+        tables::warnings(results),
+        tables::rates(results, &closed),
+        tables::latency(results),
+        tables::engine(results),
+        tables::frames(results),
+        tables::targets(results),
+    ];
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+/// A reader that has seen enough and closed its pipe is no failure.
+fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}

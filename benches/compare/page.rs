@@ -1,0 +1,117 @@
+//! Rewrites the generated sections of docs/performance.md, and the charts beside it.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use matip_switch::lab::bench::figures::Percentiles;
+use matip_switch::lab::bench::table::thousands;
+use matip_switch::lab::bench::{Plan, allowed_cores};
+
+use crate::cases::{Case, Name};
+use crate::chart::{self, Bar, Group};
+use crate::results::{Results, Row};
+use crate::{markdown, nats, tables};
+
+const RATES: [Case; 5] = [Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Crowd];
+const LOSSES: [Case; 2] = [Case::Offloads, Case::Sockets];
+
+pub fn rewrite(page: &Path, results: &Results, plan: &Plan) -> Result<()> {
+    let charts = [
+        ("rates", "Messages a second on one core (longer is better)", rate_groups(results, &RATES)),
+        ("latency", "Latency at half of kernel's top rate (shorter is better)", latency_groups(results)),
+        ("losses", "Messages a second from kernel sockets (longer is better)", rate_groups(results, &LOSSES)),
+    ];
+    let [rates, latency, losses] =
+        charts.each_ref().map(|(name, title, _)| format!("![{title}](performance-{name}.svg)\n\n"));
+    let warnings = Some(tables::warnings(results)).filter(|list| !list.is_empty());
+    let sections = [
+        ("machine", machine(results, plan)?),
+        ("targets", tables::targets(results)),
+        ("rates", rates + &tables::rates(results, &RATES)),
+        ("latency", latency + &tables::latency(results)),
+        ("losses", losses + &tables::rates(results, &LOSSES)),
+        ("engine", tables::engine(results)),
+        ("frames", tables::frames(results)),
+        ("projection", tables::projection(results)),
+        ("warnings", warnings.unwrap_or_else(|| "None.".to_owned())),
+    ];
+    let mut text = fs::read_to_string(page).with_context(|| format!("cannot read {}", page.display()))?;
+    for (name, body) in sections {
+        text = markdown::fill(&text, name, &body)?;
+    }
+    for (name, title, groups) in &charts {
+        write(&page.with_file_name(format!("performance-{name}.svg")), &chart::draw(title, groups))?;
+    }
+    write(page, &text)
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn machine(results: &Results, plan: &Plan) -> Result<String> {
+    let summary = results.find(Case::Chatty, Name::Xdp).context("the page needs a whole run")?;
+    let end = summary.median.server.as_ref().context("the switch did not describe itself")?;
+    let [driver, mode] = [&end.driver, &end.xdp_mode].map(|text| text.as_deref().unwrap_or("unknown"));
+    Ok(format!(
+        "Measured on {} CPUs ({}), Linux {}, {driver} (XDP: {mode}), against {}.\n\
+         Each figure is the median of {} repeats of {:?}, each after {:?} of warm-up.",
+        allowed_cores()?.len(),
+        end.host.cpu,
+        end.host.kernel,
+        nats::version()?,
+        summary.repeats.len(),
+        plan.duration,
+        plan.warm_up,
+    ))
+}
+
+/// From the palette of Okabe and Ito, which colour-blind readers can tell apart.
+fn colour(name: Name) -> &'static str {
+    match name {
+        Name::Xdp | Name::XdpBatap | Name::XdpSync => "#56b4e9",
+        Name::Kernel => "#009e73",
+        Name::Nats | Name::Jetstream => "#e69f00",
+        Name::Reflector => "#999999",
+    }
+}
+
+fn rate_groups(results: &Results, cases: &[Case]) -> Vec<Group> {
+    let bar = |Row { name, summary, .. }: &Row| Bar {
+        label: name.to_string(),
+        value: summary.median.messages_per_second,
+        spread: (summary.slowest_per_second, summary.fastest_per_second),
+        caption: thousands(summary.median.messages_per_second),
+        colour: colour(*name),
+    };
+    let group = |&case: &Case| {
+        // The crowd has one subject, which is compared with its own chatty rate.
+        let chatty = results.of(Case::Chatty).filter(|row| case == Case::Crowd && row.name == Name::Xdp);
+        let yardstick = chatty.map(|row| Bar { label: "xdp, chatty".to_owned(), ..bar(row) });
+        Group {
+            title: format!("{case}: {}", case.description()),
+            bars: results.of(case).map(bar).chain(yardstick).collect(),
+        }
+    };
+    cases.iter().map(group).collect()
+}
+
+fn latency_groups(results: &Results) -> Vec<Group> {
+    let group = |title: &str, pick: fn(Percentiles) -> f64| {
+        let bar = |Row { name, summary, .. }: &Row| {
+            let value = pick(summary.median.latency_microseconds);
+            let repeats = summary.repeats.iter().map(|trial| pick(trial.latency_microseconds));
+            let spread = repeats.fold((value, value), |(low, high), each| (low.min(each), high.max(each)));
+            Bar {
+                label: name.to_string(),
+                value,
+                spread,
+                caption: format!("{value:.1} µs"),
+                colour: colour(*name),
+            }
+        };
+        Group { title: title.to_owned(), bars: results.of(Case::Latency).map(bar).collect() }
+    };
+    vec![group("p50", |all| all.p50), group("p99", |all| all.p99), group("p99.9", |all| all.p99_9)]
+}

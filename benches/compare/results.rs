@@ -1,0 +1,117 @@
+//! Takes the measurements, and keeps them for look-up.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use matip_switch::lab::bench::Plan;
+use matip_switch::lab::bench::site::Site;
+use matip_switch::lab::bench::summary::Summary;
+use matip_switch::lab::bench::table::thousands;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::cases::{Case, Name};
+
+pub struct Row {
+    pub case: Case,
+    pub name: Name,
+    pub summary: Summary,
+}
+
+/// A row of benches/engine.rs.
+#[derive(Deserialize)]
+pub struct EngineRow {
+    pub workload: String,
+    pub batap: bool,
+    pub instructions: f64,
+    pub nanoseconds: f64,
+}
+
+/// A row of benches/frames.rs.
+#[derive(Deserialize)]
+pub struct FramesRow {
+    pub workload: String,
+    pub workers: u32,
+    pub nanoseconds: f64,
+    pub messages_per_second: f64,
+}
+
+#[derive(Default)]
+pub struct Results {
+    pub rows: Vec<Row>,
+    pub engine: Vec<EngineRow>,
+    pub frames: Vec<FramesRow>,
+}
+
+impl Results {
+    pub fn of(&self, case: Case) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(move |row| row.case == case)
+    }
+
+    pub fn find(&self, case: Case, name: Name) -> Option<&Summary> {
+        self.of(case).find(|row| row.name == name).map(|row| &row.summary)
+    }
+
+    pub fn rate(&self, case: Case, name: Name) -> Option<f64> {
+        Some(self.find(case, name)?.median.messages_per_second)
+    }
+
+    /// Each repeat goes through all `entries`, so that a drift of the machine touches both sides of every ratio.
+    /// No further repeat starts that would overrun the `budget`.
+    pub fn measure(&mut self, entries: &[(Case, Name)], base: &Plan, budget: Duration) -> Result<()> {
+        let mut runs = Vec::new();
+        for &(case, name) in entries {
+            let mut plan = case.plan(base);
+            if case == Case::Latency {
+                let top = self.rate(Case::Chatty, Name::Kernel).context("kernel's top rate is unknown")?;
+                plan.workload.rate = Some((top / 2.0).round());
+            }
+            plan.workload.check(plan.generator_cores.len())?;
+            runs.push((case, name, plan, Vec::new()));
+        }
+        let start = Instant::now();
+        for repeat in 1..=base.repeats {
+            for (case, name, plan, trials) in &mut runs {
+                let trial = name
+                    .subject()
+                    .trial(&Site::new(plan)?, plan)
+                    .with_context(|| format!("{case}, {name}"))?;
+                let (rate, p99) =
+                    (thousands(trial.messages_per_second), thousands(trial.latency_microseconds.p99));
+                eprintln!("{repeat} of {}  {case:9}{name:10}{rate:>11} a second, p99 {p99} µs", base.repeats);
+                trials.push(trial);
+            }
+            if start.elapsed() / repeat * (repeat + 1) > budget {
+                break;
+            }
+        }
+        for (case, name, plan, trials) in runs {
+            self.rows.push(Row { case, name, summary: Summary::new(name.to_string(), &plan, trials) });
+        }
+        Ok(())
+    }
+
+    /// The objects of `matip bench --json`, each with its case.
+    pub fn json(&self) -> Result<Value> {
+        let object = |row: &Row| {
+            let mut object = serde_json::to_value(&row.summary)?;
+            object["workload"] = row.case.label().into();
+            object["case"] = row.case.to_string().into();
+            Ok(object)
+        };
+        self.rows.iter().map(object).collect()
+    }
+}
+
+/// The rows of a micro-benchmark, or none without its `program`.
+pub fn micro<T: DeserializeOwned>(program: Option<&Path>) -> Result<Vec<T>> {
+    let Some(program) = program else { return Ok(Vec::new()) };
+    let name = program.display();
+    let output = Command::new(program).arg("--json").stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot run {name}"))?;
+    ensure!(output.status.success(), "{name} failed ({})", output.status);
+    serde_json::from_slice(&output.stdout).with_context(|| format!("cannot read the rows of {name}"))
+}

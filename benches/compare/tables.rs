@@ -1,0 +1,109 @@
+//! The results as tables.
+
+use matip_switch::lab::bench::table::thousands;
+
+use crate::cases::{Case, Name};
+use crate::markdown::table;
+use crate::results::{FramesRow, Results, Row};
+use crate::targets;
+
+/// Assumed for the projection: what a zero-copy driver and its rings spend on a frame, in or out.
+const DRIVER_NANOSECONDS: f64 = 50.0;
+/// An Ethernet frame's preamble, checksum and gap.
+const WIRE_OVERHEAD_BITS: f64 = 24.0 * 8.0;
+
+fn decimals(value: Option<f64>, places: usize) -> String {
+    value.map_or(String::new(), |value| format!("{value:.places$}"))
+}
+
+pub fn targets(results: &Results) -> String {
+    let rows = targets::judge(results).into_iter().map(|verdict| {
+        [verdict.what, verdict.target, verdict.measured, if verdict.holds { "held" } else { "MISSED" }.into()]
+    });
+    table(["What", "Target", "Measured", "Verdict"], 2, rows)
+}
+
+pub fn rates(results: &Results, cases: &[Case]) -> String {
+    let row = |Row { case, name, summary }: &Row| {
+        let median = &summary.median;
+        let first = results.of(*case).next().map(|first| first.summary.median.messages_per_second);
+        [
+            case.to_string(),
+            name.to_string(),
+            thousands(median.messages_per_second),
+            format!("{} to {}", thousands(summary.slowest_per_second), thousands(summary.fastest_per_second)),
+            decimals(first.map(|first| median.messages_per_second / first), 2),
+            decimals(median.cpu_microseconds_per_message.total, 2),
+            format!("{:.0}%", 100.0 * median.generator_idle_share),
+        ]
+    };
+    let head =
+        ["Workload", "Subject", "Messages/s", "Spread", "Relative", "CPU µs a message", "Generator idle"];
+    table(head, 2, cases.iter().flat_map(|&case| results.of(case)).map(row))
+}
+
+pub fn latency(results: &Results) -> String {
+    let row = |Row { name, summary, .. }: &Row| {
+        let (median, latency) = (&summary.median, summary.median.latency_microseconds);
+        let p99s = || summary.repeats.iter().map(|trial| trial.latency_microseconds.p99);
+        [
+            name.to_string(),
+            median.offered_per_second.map(thousands).unwrap_or_default(),
+            thousands(median.messages_per_second),
+            format!("{:.1}", latency.p50),
+            format!("{:.1}", latency.p99),
+            format!("{:.1}", latency.p99_9),
+            format!("{:.1} to {:.1}", p99s().fold(f64::INFINITY, f64::min), p99s().fold(0.0, f64::max)),
+        ]
+    };
+    let head = ["Subject", "Offered/s", "Delivered/s", "p50 µs", "p99 µs", "p99.9 µs", "Spread of p99"];
+    table(head, 1, results.of(Case::Latency).map(row))
+}
+
+pub fn engine(results: &Results) -> String {
+    let rows = results.engine.iter().map(|row| {
+        let batap = if row.batap { "yes" } else { "no" }.to_owned();
+        [row.workload.clone(), batap, thousands(row.instructions), thousands(row.nanoseconds)]
+    });
+    table(["Workload", "BATAP", "Instructions a message", "ns a message"], 2, rows)
+}
+
+pub fn frames(results: &Results) -> String {
+    let rows = results.frames.iter().map(|row| {
+        let FramesRow { workload, workers, nanoseconds, messages_per_second } = row;
+        [workload.clone(), workers.to_string(), thousands(*nanoseconds), thousands(*messages_per_second)]
+    });
+    table(["Workload", "Workers", "ns a message", "Messages/s of worker time"], 1, rows)
+}
+
+pub fn projection(results: &Results) -> String {
+    let row = |case: Case| {
+        let own = results.frames.iter().find(|row| row.workers == 1 && row.workload == case.to_string())?;
+        let veth = &results.find(case, Name::Xdp)?.median;
+        let (sent, received) = (veth.frames_sent_per_second?, veth.frames_received_per_second?);
+        let frames = (sent + received) / veth.messages_per_second;
+        let bits = f64::max(
+            veth.bits_sent_per_second? + sent * WIRE_OVERHEAD_BITS,
+            veth.bits_received_per_second? + received * WIRE_OVERHEAD_BITS,
+        ) / veth.messages_per_second;
+        let nanoseconds = own.nanoseconds + frames * DRIVER_NANOSECONDS;
+        Some([
+            case.to_string(),
+            format!("{:.0} + {frames:.2} × {DRIVER_NANOSECONDS} = {nanoseconds:.0}", own.nanoseconds),
+            format!("{:.1} million", 1e3 / nanoseconds),
+            format!("{bits:.0} / {nanoseconds:.0} = {:.1}", bits / nanoseconds),
+        ])
+    };
+    let head = ["Workload", "ns a message", "Projected messages/s a core", "Projected Gbit/s each way"];
+    table(head, 1, [Case::Chatty, Case::Windowed, Case::Bulk].into_iter().filter_map(row))
+}
+
+/// Whatever should make a reader doubt a row, as a list.
+pub fn warnings(results: &Results) -> String {
+    let items = results.rows.iter().flat_map(|Row { case, name, summary }| {
+        // What follows a semicolon is advice on the options of `matip bench`.
+        let findings = summary.warnings.iter().filter_map(|warning| warning.split(';').next());
+        findings.map(move |finding| format!("- {case}, {name}: {finding}.\n"))
+    });
+    items.collect()
+}
