@@ -17,6 +17,7 @@ type Count = Within<1, { u32::MAX as i64 }>;
 pub struct File {
     pub address: Option<Text<Address>>,
     pub data_dir: Option<Spanned<PathBuf>>,
+    pub connections_per_second: Option<Within<1, 1_000_000>>,
     pub durability: Option<Text<Durability>>,
     pub cores: Option<Spanned<Vec<Within<0, { MAX_CORE as i64 }>>>>,
     pub memory_limit: Option<Spanned<Size>>,

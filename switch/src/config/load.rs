@@ -71,6 +71,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     Ok(Config {
         address: file.address.map(|address| address.0),
         data_dir: path.parent().unwrap_or(Path::new("")).join(data_dir),
+        connections_per_second: file.connections_per_second.map_or(10_000, |rate| rate.get()),
         durability: file.durability.map_or(Durability::Sync, |durability| durability.0),
         cores: cores.transpose()?,
         memory_limit,

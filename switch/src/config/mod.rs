@@ -29,6 +29,8 @@ pub struct Config {
     /// The switch's own address.
     pub address: Option<Address>,
     pub data_dir: PathBuf,
+    /// New connections from one source address. A second's worth may come at once.
+    pub connections_per_second: u32,
     pub durability: Durability,
     /// One pinned worker each; `None` leaves the choice to the switch.
     pub cores: Option<Vec<usize>>,
