@@ -14,6 +14,8 @@ pub const MAX_XDP_QUEUES: usize = 1024;
 pub const MIN_RING_SIZE: u32 = 64;
 /// The most slots in an AF_XDP ring.
 pub const MAX_RING_SIZE: u32 = 32_768;
+/// The receive window of a connection on the xdp backend.
+pub const TCP_WINDOW_BYTES: std::ops::RangeInclusive<u64> = (4 << 10)..=(4 << 20);
 
 /// The size of a configuration file. 100,000 routes take about 5 MiB.
 pub const MAX_CONFIG_BYTES: u64 = 64 << 20;

@@ -9,7 +9,9 @@ mod privileged;
 
 mod batap;
 mod bypass;
+mod controls;
 mod dialling;
+mod doctor;
 mod framing;
 mod journal;
 mod lifecycle;

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod decode;
 mod demo;
+mod doctor;
 mod journal;
 mod message;
 mod recv;
@@ -37,6 +38,8 @@ enum Command {
     Serve(serve::Args),
     /// Check a configuration
     Check(check::Args),
+    /// Check that this host and its NICs suit the switch, and say how to mend what does not
+    Doctor(doctor::Args),
     /// Say where each address goes, and by which rule
     Route(route::Args),
     /// Show the envelope of saved messages
@@ -65,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Route(args) => route::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Journal(command) => journal::run(command),

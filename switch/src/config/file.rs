@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{BackendKind, Endpoint, HldValue, LinkCoding, Name, Network, Period, Size, Text, Transport, Within};
+use super::values::{
+    BackendKind, Endpoint, HldValue, LinkCoding, Name, Network, Period, Size, Text, Transport, Within,
+};
 use super::{Durability, WhenFull, XdpMode};
-use crate::limits::{MAX_CORE, MAX_SESSIONS_PER_LINK};
+use crate::limits::{MAX_CORE, MAX_RING_SIZE, MAX_SESSIONS_PER_LINK, MAX_XDP_QUEUES, MIN_RING_SIZE};
 use crate::wire::{Address, Pattern, PriorityCode};
 
+type Core = Within<0, { MAX_CORE as i64 }>;
 type Count = Within<1, { u32::MAX as i64 }>;
 
 #[derive(Deserialize)]
@@ -19,7 +22,7 @@ pub struct File {
     pub data_dir: Option<Spanned<PathBuf>>,
     pub connections_per_second: Option<Within<1, 1_000_000>>,
     pub durability: Option<Text<Durability>>,
-    pub cores: Option<Spanned<Vec<Within<0, { MAX_CORE as i64 }>>>>,
+    pub cores: Option<Spanned<Vec<Core>>>,
     pub memory_limit: Option<Spanned<Size>>,
     #[serde(default)]
     pub journal: Journal,
@@ -43,6 +46,7 @@ pub struct Journal {
     pub segment_size: Option<Spanned<Size>>,
     pub retain_for: Option<Text<Period>>,
     pub retain_size: Option<Size>,
+    pub core: Option<Core>,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,6 +75,16 @@ pub struct Interface {
     pub name: Spanned<Text<Name>>,
     pub mode: Option<Text<XdpMode>>,
     pub zero_copy: Option<Spanned<bool>>,
+    pub need_wakeup: Option<bool>,
+    pub busy_poll: Option<bool>,
+    pub busy_poll_budget: Option<Spanned<Within<1, { u16::MAX as i64 }>>>,
+    pub ring_size: Option<Spanned<Within<{ MIN_RING_SIZE as i64 }, { MAX_RING_SIZE as i64 }>>>,
+    pub batch: Option<Within<1, { MAX_RING_SIZE as i64 }>>,
+    pub frame_size: Option<Spanned<Size>>,
+    pub tcp_window: Option<Spanned<Size>>,
+    pub checksum_offload: Option<bool>,
+    pub queues: Option<Spanned<Vec<Within<0, { MAX_XDP_QUEUES as i64 - 1 }>>>>,
+    pub cores: Option<Spanned<Vec<Core>>>,
 }
 
 #[derive(Deserialize)]

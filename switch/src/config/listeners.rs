@@ -1,11 +1,11 @@
-//! Checks `[[listen]]` and `[[interface]]`.
+//! Checks `[[listen]]` .
 
 use foldhash::HashMap;
 
-use super::diagnostic::{Problem, Source};
-use super::load::Names;
+use super::diagnostic::Problem;
+
 use super::values::{BackendKind, value};
-use super::{Backend, Interface, Listener, XdpMode, file};
+use super::{Backend, Listener, file};
 
 pub fn check(written: &[file::Listen]) -> Result<Vec<Listener>, Problem> {
     let (mut names, mut endpoints) = (HashMap::default(), HashMap::default());
@@ -46,30 +46,4 @@ fn check_backend(listen: &file::Listen) -> Result<Backend, Problem> {
         (_, Some(interface)) => Ok(Backend::Xdp { interface: value(interface).0.clone() }),
         (_, None) => Ok(Backend::Kernel),
     }
-}
-
-pub fn check_interfaces(
-    written: &[file::Interface],
-    listeners: &[Listener],
-    source: &mut Source,
-) -> Result<Vec<Interface>, Problem> {
-    Names::new("interface", written.iter().map(|interface| &interface.name))?;
-    let mut interfaces = Vec::new();
-    for interface in written {
-        let name = value(&interface.name).0.clone();
-        let mode = interface.mode.as_ref().map_or(XdpMode::Auto, |mode| mode.0);
-        if let Some(zero_copy) = &interface.zero_copy
-            && *zero_copy.get_ref()
-            && mode == XdpMode::Generic
-        {
-            return Err(Problem::at(zero_copy, "generic mode always copies").help("set mode = \"native\""));
-        }
-        let backend = Backend::Xdp { interface: name.clone() };
-        if !listeners.iter().any(|listener| listener.backend == backend) {
-            source.warn(&interface.name, format!("no xdp listener uses the interface `{name}`"));
-        }
-        let zero_copy = interface.zero_copy.as_ref().map(|zero_copy| *zero_copy.get_ref());
-        interfaces.push(Interface { name, mode, zero_copy });
-    }
-    Ok(interfaces)
 }

@@ -8,8 +8,8 @@ use foldhash::{HashMap, HashSet};
 use toml::Spanned;
 
 use super::diagnostic::{Problem, Source};
-use super::values::{Name, Text, value};
-use super::{Config, Durability, Error, Journal, file, links, listeners, overlaps, routes};
+use super::values::{Name, Text, Within, value};
+use super::{Config, Durability, Error, Journal, file, interfaces, links, listeners, overlaps, routes};
 use crate::limits::{MAX_CONFIG_BYTES, MIN_MEMORY_LIMIT, SEGMENT_BYTES};
 use crate::text;
 use crate::wire::{Priority, PriorityTable};
@@ -27,7 +27,10 @@ impl Config {
         let bytes = text::to_plain(bytes).map_err(|error| fail(error.to_string()))?;
         let text = String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            fail(format!("line {} is not UTF-8; save the file as UTF-8", valid.split(|&b| b == b'\n').count()))
+            fail(format!(
+                "line {} is not UTF-8; save the file as UTF-8",
+                valid.split(|&b| b == b'\n').count()
+            ))
         })?;
         Self::parse(&text, path)
     }
@@ -45,7 +48,8 @@ impl Config {
 
 fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, Problem> {
     let listeners = listeners::check(&file.listen)?;
-    let interfaces = listeners::check_interfaces(&file.interface, &listeners, source)?;
+    let cores = file.cores.as_ref().map(|cores| distinct(cores, "core")).transpose()?;
+    let interfaces = interfaces::check(&file.interface, &listeners, cores.as_deref(), source)?;
     let link_names = Names::new("link", file.link.iter().map(|link| &link.name))?;
     let routes = routes::check(&file.route, &link_names, source)?;
     let groups = routes::check_groups(&file.group)?;
@@ -54,26 +58,28 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     source.warnings.sort_by_key(|warning| warning.line);
 
     let data_dir = match &file.data_dir {
-        Some(dir) if dir.get_ref().as_os_str().is_empty() => return Err(Problem::at(dir, "the path is empty")),
+        Some(dir) if dir.get_ref().as_os_str().is_empty() => {
+            return Err(Problem::at(dir, "the path is empty"));
+        }
         Some(dir) => dir.get_ref(),
         None => Path::new("data"),
     };
     let memory_limit = match &file.memory_limit {
         Some(limit) if limit.get_ref().0 < MIN_MEMORY_LIMIT => {
-            return Err(Problem::at(limit, format!("`memory_limit` is at least {}KiB", MIN_MEMORY_LIMIT >> 10)));
+            return Err(Problem::at(
+                limit,
+                format!("`memory_limit` is at least {}KiB", MIN_MEMORY_LIMIT >> 10),
+            ));
         }
         Some(limit) => limit.get_ref().0,
         None => 256 << 20,
     };
-    let cores = file.cores.map(|cores| {
-        check_cores(Spanned::new(cores.span(), cores.get_ref().iter().map(|core| core.get()).collect()))
-    });
     Ok(Config {
         address: file.address.map(|address| address.0),
         data_dir: path.parent().unwrap_or(Path::new("")).join(data_dir),
         connections_per_second: file.connections_per_second.map_or(10_000, |rate| rate.get()),
         durability: file.durability.map_or(Durability::Sync, |durability| durability.0),
-        cores: cores.transpose()?,
+        cores: cores.or_else(|| interfaces::cores(&interfaces)),
         memory_limit,
         journal: check_journal(file.journal)?,
         listeners,
@@ -86,19 +92,27 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     })
 }
 
-fn check_cores(cores: Spanned<Vec<usize>>) -> Result<Vec<usize>, Problem> {
-    if cores.get_ref().is_empty() {
-        return Err(Problem::at(&cores, "`cores` is empty").help("leave it out to let the switch choose"));
+/// A list of cores or queues: not empty, and none twice.
+pub fn distinct<T: TryFrom<i64, Error: std::fmt::Debug>, const MAX: i64>(
+    list: &Spanned<Vec<Within<0, MAX>>>,
+    noun: &str,
+) -> Result<Vec<T>, Problem> {
+    if list.get_ref().is_empty() {
+        return Err(
+            Problem::at(list, format!("`{noun}s` is empty")).help("leave it out to let the switch choose")
+        );
     }
     let mut seen = HashSet::default();
-    match cores.get_ref().iter().find(|&&core| !seen.insert(core)) {
-        Some(core) => Err(Problem::at(&cores, format!("core {core} is named twice; each worker needs its own"))),
-        None => Ok(cores.into_inner()),
+    match list.get_ref().iter().map(|number| number.get::<u64>()).find(|&number| !seen.insert(number)) {
+        Some(number) => Err(Problem::at(list, format!("{noun} {number} is named twice"))),
+        None => Ok(list.get_ref().iter().map(|number| number.get()).collect()),
     }
 }
 
 fn check_journal(journal: file::Journal) -> Result<Journal, Problem> {
-    if let Some(size) = journal.segment_size.as_ref().filter(|size| !SEGMENT_BYTES.contains(&size.get_ref().0)) {
+    if let Some(size) =
+        journal.segment_size.as_ref().filter(|size| !SEGMENT_BYTES.contains(&size.get_ref().0))
+    {
         let (min, max) = (SEGMENT_BYTES.start() >> 10, SEGMENT_BYTES.end() >> 30);
         return Err(Problem::at(size, format!("`segment_size` is from {min}KiB to {max}GiB")));
     }
@@ -106,6 +120,7 @@ fn check_journal(journal: file::Journal) -> Result<Journal, Problem> {
         segment_size: journal.segment_size.map_or(64 << 20, |size| size.get_ref().0),
         retain_for: journal.retain_for.map_or(Duration::from_hours(7 * 24), |Text(period)| period.0),
         retain_size: journal.retain_size.map_or(10 << 30, |size| size.0),
+        core: journal.core.map(Within::get),
     })
 }
 
@@ -115,7 +130,9 @@ fn check_priorities(written: file::Priorities) -> Result<PriorityTable, Problem>
     for (codes, priority) in lists.iter().zip(Priority::ALL) {
         for code in codes {
             if let Some(first) = seen.insert(*value(code), code.span()) {
-                return Err(Problem::at(code, format!("{} is listed twice", value(code))).and(first, "also here"));
+                return Err(
+                    Problem::at(code, format!("{} is listed twice", value(code))).and(first, "also here")
+                );
             }
             table.set(*value(code), priority);
         }
@@ -131,7 +148,10 @@ pub struct Names<'a> {
 
 impl<'a> Names<'a> {
     /// Refuses a name that is used twice.
-    pub fn new(kind: &'static str, names: impl Iterator<Item = &'a Spanned<Text<Name>>>) -> Result<Self, Problem> {
+    pub fn new(
+        kind: &'static str,
+        names: impl Iterator<Item = &'a Spanned<Text<Name>>>,
+    ) -> Result<Self, Problem> {
         let mut places = HashMap::default();
         for (place, name) in names.enumerate() {
             if let Some((_, first)) = places.insert(value(name).0.as_str(), (place, name)) {

@@ -2,6 +2,7 @@
 
 mod diagnostic;
 mod file;
+mod interfaces;
 mod links;
 mod listeners;
 mod load;
@@ -51,7 +52,7 @@ impl Config {
     /// The settings of a network interface: those in the file, or else the defaults.
     pub fn interface(&self, name: &str) -> Interface {
         let configured = self.interfaces.iter().find(|interface| interface.name == name).cloned();
-        configured.unwrap_or_else(|| Interface { name: name.into(), mode: XdpMode::Auto, zero_copy: None })
+        configured.unwrap_or_else(|| Interface { name: name.into(), ..Interface::default() })
     }
 }
 
@@ -70,6 +71,8 @@ pub struct Journal {
     pub retain_for: Duration,
     /// How many bytes of them stay.
     pub retain_size: u64,
+    /// The CPU of the committing thread; `None` leaves it to the scheduler.
+    pub core: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,17 +88,31 @@ pub enum Backend {
     Kernel,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A `None` leaves the choice to the backend.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Interface {
     pub name: String,
     pub mode: XdpMode,
     /// `None` uses zero-copy where the driver has it; `Some(true)` insists on it.
     pub zero_copy: Option<bool>,
+    pub need_wakeup: Option<bool>,
+    /// The frames that one busy poll may take; `None` leaves the queues to their interrupts.
+    pub busy_poll: Option<u16>,
+    pub ring_size: Option<u32>,
+    pub batch: Option<usize>,
+    pub frame_size: Option<u32>,
+    pub tcp_window: Option<usize>,
+    pub checksum_offload: bool,
+    /// The receive queues to serve.
+    pub queues: Option<Vec<u32>>,
+    /// The workers that those are dealt to in turn. Each is one of the configuration's `cores`.
+    pub cores: Option<Vec<usize>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum XdpMode {
     /// Native where the driver has it, else generic.
+    #[default]
     Auto,
     Native,
     Generic,

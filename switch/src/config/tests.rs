@@ -16,7 +16,10 @@ fn defaults_are_as_documented() {
     assert_eq!((config.durability, config.memory_limit), (Durability::Sync, 268_435_456));
     assert_eq!(config.data_dir, PathBuf::from("/etc/matip/data"));
     assert_eq!((config.journal.segment_size, config.journal.retain_for.as_secs()), (67_108_864, 604_800));
-    assert_eq!((config.listeners[0].name.as_str(), &config.listeners[0].backend), ("[::1]:351", &Backend::Kernel));
+    assert_eq!(
+        (config.listeners[0].name.as_str(), &config.listeners[0].backend),
+        ("[::1]:351", &Backend::Kernel)
+    );
     let link = &config.links[0];
     assert_eq!((link.window, link.sessions, link.tries, link.ack_timeout.as_secs()), (7, 1, 3, 30));
     assert_eq!((link.hairpin, link.short_blocks, link.when_full), (false, true, WhenFull::PushBack));
@@ -37,7 +40,9 @@ fn values_are_read_as_people_write_them() {
 #[test]
 fn errors_name_the_line_and_the_cause() {
     let link = |keys: &str| format!("{LINK}{keys}");
-    let via = |address| link(&format!("via = 'w'\n[[listen]]\nname = 'w'\naddress = '{address}'\ninterface = 'e'"));
+    let via =
+        |address| link(&format!("via = 'w'\n[[listen]]\nname = 'w'\naddress = '{address}'\ninterface = 'e'"));
+    let interface = |keys: &str| format!("[[interface]]\nname = 'e'\n{keys}");
     let cycle = "[[group]]\naddress = 'AAAAAAA'\nmembers = ['BBBBBBB']\n\
                  [[group]]\naddress = 'BBBBBBB'\nmembers = ['AAAAAAA']";
     for (text, line, cause) in [
@@ -61,14 +66,35 @@ fn errors_name_the_line_and_the_cause() {
         ("[[listen]]\naddress = '::1'\nbackend = 'xdp'".into(), 3, "needs an `interface`"),
         ("[[listen]]\naddress = '::1'\n[[listen]]\naddress = '[::1]:351'".into(), 4, "two listeners"),
         ("cores = [1, 1]".into(), 1, "named twice"),
+        (interface("ring_size = 1000"), 3, "512 or 1024"),
+        (interface("ring_size = 32"), 3, "from 64 to 32768"),
+        (interface("batch = 0"), 3, "from 1 to 32768"),
+        (interface("frame_size = '2KB'"), 3, "2048 or 4096 bytes, not 2000"),
+        (interface("tcp_window = 100"), 3, "from 4KiB to 4MiB"),
+        (interface("busy_poll_budget = 8"), 3, "needs busy_poll = true"),
+        (interface("queues = []"), 3, "`queues` is empty"),
+        (interface("queues = [2, 2]"), 3, "queue 2 is named twice"),
+        (interface("queues = [0]\ncores = [1, 2]"), 4, "more cores than queues"),
+        (format!("cores = [1]\n{}", interface("cores = [2]")), 4, "no worker runs on core 2"),
         ("journal.segment_size = '1KiB'".into(), 1, "from 256KiB to 1GiB"),
         (cycle.into(), 6, "contains itself"),
         (listening_links("allow = ['10.0.0.0/8']", "allow = ['10.0.0.0/8']"), 8, "could be for link"),
-        (listening_links("allow=['10.0.0.0/8']\npeer_hld=1", "allow=['10.1.2.3']\npeer_hld=1"), 9, "could be for"),
+        (
+            listening_links("allow=['10.0.0.0/8']\npeer_hld=1", "allow=['10.1.2.3']\npeer_hld=1"),
+            9,
+            "could be for",
+        ),
     ] {
         let error = Config::parse(&text, "hub.toml").unwrap_err().to_string();
         assert!(error.contains(&format!("hub.toml:{line}:")) && error.contains(cause), "{text}\n{error}");
     }
+}
+
+#[test]
+fn the_cores_of_the_interfaces_are_the_workers_unless_those_are_named() {
+    let interfaces = "interface = [{name = 'a', cores = [5, 3]}, {name = 'b', cores = [3, 4]}]";
+    assert_eq!(parse(interfaces).cores, Some(vec![3, 4, 5]));
+    assert_eq!(parse(&format!("cores = [6, 5, 4, 3]\n{interfaces}")).cores, Some(vec![6, 5, 4, 3]));
 }
 
 #[test]

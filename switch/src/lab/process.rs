@@ -67,6 +67,8 @@ pub struct Interface {
     pub name: String,
     pub driver: String,
     pub mode: String,
+    pub controls: serde_json::Value,
+    pub queues: serde_json::Value,
     pub verdicts: Counters,
     pub counters: Counters,
 }

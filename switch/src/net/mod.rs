@@ -1,6 +1,7 @@
 //! How bytes reach the engine: TCP streams from the kernel or from AF_XDP, behind one trait.
 
 pub mod kernel;
+pub mod netdev;
 pub mod netlink;
 pub mod xdp;
 

@@ -131,6 +131,12 @@ pub fn is_running(device_index: u32) -> io::Result<bool> {
     Ok(matches!(&replies[..], [Message::NewLink(link)] if link.header.flags.contains(LinkFlags::Running)))
 }
 
+/// Every interface of the namespace.
+pub fn links() -> io::Result<Vec<LinkMessage>> {
+    let link = |reply| if let Message::NewLink(link) = reply { Some(link) } else { None };
+    Ok(request(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)?.into_iter().filter_map(link).collect())
+}
+
 fn family(address: IpAddr) -> AddressFamily {
     if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }

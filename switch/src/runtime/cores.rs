@@ -2,30 +2,81 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::config::Config;
 use crate::limits;
+use crate::net::xdp::device::Device;
 
 /// More workers than this rarely help kernel sockets, and each spins on a core.
 const KERNEL_WORKERS: usize = 4;
 
-/// The configured cores, checked; or else the last of those allowed, since interrupts and daemons favour the
-/// first. By default there is a worker for each of `queues`, on at most half the cores.
-pub fn choose(configured: Option<&[usize]>, queues: Option<usize>) -> Result<Vec<usize>> {
+/// The CPUs that this process may use.
+pub fn allowed() -> Result<Vec<usize>> {
     let allowed = core_affinity::get_core_ids().context("cannot tell which CPUs this process may use")?;
-    let allowed: Vec<usize> = allowed.into_iter().map(|core| core.id).collect();
-    let Some(cores) = configured else {
-        let count = queues.unwrap_or(KERNEL_WORKERS).min(allowed.len() / 2).clamp(1, limits::WORKERS);
-        return Ok(allowed[allowed.len() - count..].to_vec());
-    };
-    if let Some(core) = cores.iter().find(|core| !allowed.contains(core)) {
-        bail!("`cores` names CPU {core}, but this process may only use {allowed:?}; change `cores` or leave it out");
+    Ok(allowed.into_iter().map(|core| core.id).collect())
+}
+
+pub fn check_allowed(key: &str, cores: &[usize], allowed: &[usize]) -> Result<()> {
+    match cores.iter().find(|core| !allowed.contains(core)) {
+        Some(core) => bail!(
+            "{key} names CPU {core}, but this process may only use {allowed:?}; change it or leave it out"
+        ),
+        None => Ok(()),
     }
-    ensure!(cores.len() <= limits::WORKERS, "`cores` names {} CPUs, and {} is the most", cores.len(), limits::WORKERS);
-    Ok(cores.to_vec())
+}
+
+/// The configured cores, checked; or else the default for these devices.
+pub fn choose(config: &Config, devices: &[Device]) -> Result<Vec<usize>> {
+    let allowed = allowed()?;
+    let Some(cores) = &config.cores else {
+        let queues = |device: &Device| {
+            config.interface(&device.name).queues.map_or(device.queues as usize, |queues| queues.len())
+        };
+        let near: Vec<usize> = devices.iter().filter_map(Device::node).flat_map(|node| node.cores).collect();
+        return Ok(by_default(allowed, &near, config.journal.core, devices.iter().map(queues).max()));
+    };
+    check_allowed("`cores`", cores, &allowed)?;
+    ensure!(
+        cores.len() <= limits::WORKERS,
+        "`cores` names {} CPUs, and {} is the most",
+        cores.len(),
+        limits::WORKERS
+    );
+    Ok(cores.clone())
+}
+
+/// A worker for each of `queues`, on at most half of the cores `near` the NICs, or else of all. They take the last
+/// ones, since interrupts and daemons favour the first, and keep off the journal's if they can.
+fn by_default(
+    mut cores: Vec<usize>,
+    near: &[usize],
+    journal: Option<usize>,
+    queues: Option<usize>,
+) -> Vec<usize> {
+    if cores.iter().any(|core| near.contains(core)) {
+        cores.retain(|core| near.contains(core));
+    }
+    let count = queues.unwrap_or(KERNEL_WORKERS).min(cores.len() / 2).clamp(1, limits::WORKERS);
+    cores.sort_by_key(|&core| Some(core) != journal);
+    cores.split_off(cores.len() - count)
 }
 
 /// Keeps the calling thread on `core`.
 pub fn pin(core: usize) {
     if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
         tracing::warn!(core, "cannot pin a thread to its CPU");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::by_default;
+
+    #[test]
+    fn default_cores_are_near_the_nic_and_off_the_journal() {
+        let (all, first_node) = (|| (0..16).collect(), [0, 1, 2, 3, 4, 5, 6, 7]);
+        assert_eq!(by_default(all(), &[], None, Some(2)), [14, 15]);
+        assert_eq!(by_default(all(), &first_node, None, Some(64)), [4, 5, 6, 7]);
+        assert_eq!(by_default(all(), &first_node, Some(7), Some(2)), [5, 6]);
+        assert_eq!(by_default(vec![9], &first_node, Some(9), Some(2)), [9]);
     }
 }

@@ -2,7 +2,7 @@
 
 pub mod cores;
 mod logbook;
-mod network;
+pub mod network;
 pub mod report;
 mod storage;
 pub mod switchboard;
@@ -51,7 +51,7 @@ impl Switch {
     pub fn start(config: &Config) -> Result<Switch> {
         allow_many_files();
         let devices = network::devices(config)?;
-        let cores = cores::choose(config.cores.as_deref(), devices.iter().map(|device| device.queues as usize).max())?;
+        let cores = cores::choose(config, &devices)?;
         let bells = cores.iter().map(|_| Bell::new()).collect::<Result<Vec<_>, _>>()?;
         match config.durability {
             Durability::Memory => {
@@ -75,7 +75,7 @@ impl Switch {
         stored: Stored,
         logs: Vec<impl Log + Send + 'static>,
     ) -> Result<Switch> {
-        let (network, switchboards) = Network::open(config, devices, &bells)?;
+        let (network, switchboards) = Network::open(config, devices, &cores, &bells)?;
         let can_dial = |worker: WorkerId, listener| network.via(worker.index(), listener).is_some();
         let topology = Arc::new(Topology::new(config, &stored, cores.len(), can_dial));
         let bell = Bell::new()?;
@@ -191,6 +191,8 @@ impl Switch {
                 name: interface.nic.device.name.clone(),
                 driver: interface.nic.device.driver.clone(),
                 mode: interface.nic.mode(),
+                controls: interface.nic.controls.clone(),
+                queues: interface.queues.clone(),
                 verdicts: interface.nic.program.verdicts()?,
                 counters: report::sum(tallies),
             })

@@ -5,7 +5,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use tracing::{info, warn};
 
+use super::report::Queue;
 use super::switchboard::{Switchboard, Via};
 use crate::config::{self, Config, XdpMode};
 use crate::mailbox::Bell;
@@ -13,6 +15,7 @@ use crate::net::kernel::{self, Kernel};
 use crate::net::xdp::device::Device;
 use crate::net::xdp::nic::{self, Nic};
 use crate::net::xdp::program::{Mode, Rules};
+use crate::net::xdp::rings;
 use crate::net::{Backend, netlink};
 
 pub struct Network {
@@ -25,6 +28,7 @@ pub struct Interface {
     pub nic: Nic,
     /// By worker: the index of its backend for this interface, if it has any of the queues.
     pub backends: Vec<Option<usize>>,
+    pub queues: Vec<Queue>,
 }
 
 fn interface_of(listener: &config::Listener) -> Option<&str> {
@@ -34,30 +38,44 @@ fn interface_of(listener: &config::Listener) -> Option<&str> {
     }
 }
 
-/// The devices that `xdp` listeners name.
-pub fn devices(config: &Config) -> Result<Vec<Device>> {
+/// The interfaces that `xdp` listeners name.
+pub fn interface_names(config: &Config) -> Vec<&str> {
     let mut names: Vec<&str> = config.listeners.iter().filter_map(interface_of).collect();
     names.sort_unstable();
     names.dedup();
-    names.into_iter().map(Device::find).collect()
+    names
+}
+
+pub fn devices(config: &Config) -> Result<Vec<Device>> {
+    interface_names(config).into_iter().map(Device::find).collect()
 }
 
 impl Network {
     /// Also returns a switchboard for each worker's bell.
-    pub fn open(config: &Config, devices: Vec<Device>, bells: &[Arc<Bell>]) -> Result<(Network, Vec<Switchboard>)> {
+    pub fn open(
+        config: &Config,
+        devices: Vec<Device>,
+        cores: &[usize],
+        bells: &[Arc<Bell>],
+    ) -> Result<(Network, Vec<Switchboard>)> {
         let mut sockets: Vec<Vec<TcpListener>> = bells.iter().map(|_| Vec::new()).collect();
         let mut listeners = Vec::new();
         for listener in &config.listeners {
             let device = devices.iter().position(|device| Some(&*device.name) == interface_of(listener));
-            let address = if device.is_some() { listener.address } else { listen(listener.address, &mut sockets)? };
+            let address =
+                if device.is_some() { listener.address } else { listen(listener.address, &mut sockets)? };
             listeners.push((address, device));
         }
         let kernel = |sockets| Ok(vec![Box::new(Kernel::new(sockets)?) as Box<dyn Backend>]);
         let mut backends = sockets.into_iter().map(kernel).collect::<Result<Vec<_>>>()?;
-        let interfaces = devices.into_iter().map(|device| take_over(device, config, bells, &mut backends));
+        let interfaces =
+            devices.into_iter().map(|device| take_over(device, config, cores, bells, &mut backends));
         let network = Network { listeners, interfaces: interfaces.collect::<Result<_>>()? };
         let switchboards = backends.into_iter().enumerate().map(|(worker, backends)| {
-            Switchboard::new(backends, (0..network.listeners.len()).map(|index| network.via(worker, index)).collect())
+            Switchboard::new(
+                backends,
+                (0..network.listeners.len()).map(|index| network.via(worker, index)).collect(),
+            )
         });
         let switchboards = switchboards.collect();
         Ok((network, switchboards))
@@ -86,24 +104,78 @@ fn listen(address: SocketAddr, sockets: &mut [Vec<TcpListener>]) -> Result<Socke
     Ok(address)
 }
 
-/// Queue `q` goes to worker `q` modulo the number of workers.
-fn take_over(device: Device, config: &Config, bells: &[Arc<Bell>], backends: &mut [Vec<Box<dyn Backend>>]) -> Result<Interface> {
+/// The queues of each worker: those to be served, dealt in turn to the interface's cores.
+pub fn deal(device: &Device, settings: &config::Interface, cores: &[usize]) -> Result<Vec<Vec<u32>>> {
+    let Device { name, queues: count, .. } = device;
+    let queues = settings.queues.clone().unwrap_or_else(|| (0..*count).collect());
+    let mut hands = vec![Vec::new(); cores.len()];
+    for (queue, core) in queues.into_iter().zip(settings.cores.as_deref().unwrap_or(cores).iter().cycle()) {
+        ensure!(queue < *count, "`queues` names queue {queue}, and {name} has {count}, numbered from 0");
+        hands[cores.iter().position(|own| own == core).expect("the configuration was checked")].push(queue);
+    }
+    Ok(hands)
+}
+
+fn take_over(
+    device: Device,
+    config: &Config,
+    cores: &[usize],
+    bells: &[Arc<Bell>],
+    backends: &mut [Vec<Box<dyn Backend>>],
+) -> Result<Interface> {
+    let settings = config.interface(&device.name);
+    let hands = deal(&device, &settings, cores)?;
+    let workers: Vec<usize> = (0..cores.len()).filter(|&worker| !hands[worker].is_empty()).collect();
+    let crews: Vec<_> =
+        workers.iter().map(|&worker| (bells[worker].clone(), hands[worker].clone())).collect();
     let rules = rules(&device, config)?;
-    let crew = |worker: usize| (bells[worker].clone(), (worker as u32..device.queues).step_by(bells.len()).collect());
-    let crews: Vec<_> = (0..bells.len().min(device.queues as usize)).map(crew).collect();
-    let options = options(&config.interface(&device.name));
-    let (nic, stacks) = Nic::open(device, &rules, &options, &crews)?;
+    let (nic, stacks) = Nic::open(device, &rules, &options(&settings), &crews)?;
     let mut indexes = vec![None; bells.len()];
-    for (worker, stack) in stacks.into_iter().enumerate() {
+    for (&worker, stack) in workers.iter().zip(stacks) {
         indexes[worker] = Some(backends[worker].len());
         backends[worker].push(Box::new(stack));
     }
-    Ok(Interface { nic, backends: indexes })
+    let of_worker =
+        |&worker: &usize| hands[worker].iter().map(move |&queue| Queue { queue, core: cores[worker] });
+    let interface =
+        Interface { nic, backends: indexes, queues: workers.iter().flat_map(of_worker).collect() };
+    interface.announce()?;
+    Ok(interface)
 }
 
-fn options(settings: &config::Interface) -> nic::Options {
+impl Interface {
+    fn announce(&self) -> Result<()> {
+        let (device, interface) = (&self.nic.device, self.nic.device.name.as_str());
+        let (controls, queues) =
+            (serde_json::to_string(&self.nic.controls)?, serde_json::to_string(&self.queues)?);
+        info!(interface, %controls, %queues, "attached");
+        if self.queues.len() < device.queues as usize {
+            warn!(
+                interface,
+                "segments that arrive on the other queues are dropped; `matip doctor` checks RSS"
+            );
+        }
+        if let Some(node) = device.node()
+            && let Some(far) = self.queues.iter().find(|queue| !node.cores.contains(&queue.core))
+        {
+            warn!(interface, core = far.core, near = ?node.cores, "a worker is not on the NIC's NUMA node");
+        }
+        Ok(())
+    }
+}
+
+pub fn options(settings: &config::Interface) -> nic::Options {
     let mut options = nic::Options::default();
-    options.rings.zero_copy = settings.zero_copy;
+    options.rings = rings::Options {
+        zero_copy: settings.zero_copy,
+        ring_size: settings.ring_size.unwrap_or(options.rings.ring_size),
+        frame_size: settings.frame_size,
+        need_wakeup: settings.need_wakeup.unwrap_or(options.rings.need_wakeup),
+        busy_poll: settings.busy_poll,
+        checksum_offload: settings.checksum_offload,
+    };
+    options.batch = settings.batch.unwrap_or(options.batch);
+    options.window_bytes = settings.tcp_window.unwrap_or(options.window_bytes);
     options.mode = match settings.mode {
         XdpMode::Auto => Mode::Auto,
         XdpMode::Native => Mode::Native,
@@ -114,9 +186,12 @@ fn options(settings: &config::Interface) -> nic::Options {
 
 fn rules(device: &Device, config: &Config) -> Result<Rules> {
     let here = |listener: &&config::Listener| interface_of(listener) == Some(&device.name);
-    let listeners: Vec<SocketAddr> = config.listeners.iter().filter(here).map(|listener| listener.address).collect();
-    let own = netlink::addresses(device.index).with_context(|| format!("cannot list the addresses of {}", device.name))?;
-    for address in listeners.iter().map(SocketAddr::ip).filter(|ip| !ip.is_unspecified() && !own.contains(ip)) {
+    let listeners: Vec<SocketAddr> =
+        config.listeners.iter().filter(here).map(|listener| listener.address).collect();
+    let own = netlink::addresses(device.index)
+        .with_context(|| format!("cannot list the addresses of {}", device.name))?;
+    for address in listeners.iter().map(SocketAddr::ip).filter(|ip| !ip.is_unspecified() && !own.contains(ip))
+    {
         // It may be on a VLAN or a bond above the device, but somebody has to answer ARP for it.
         ensure!(
             std::net::UdpSocket::bind((address, 0)).is_ok(),
@@ -130,5 +205,9 @@ fn rules(device: &Device, config: &Config) -> Result<Rules> {
             dialled.extend(link.dial.iter().map(|&peer| (listener.address.ip(), peer)));
         }
     }
-    Ok(Rules { listeners, allowed: config.links.iter().flat_map(|link| link.allow.clone()).collect(), dialled })
+    Ok(Rules {
+        listeners,
+        allowed: config.links.iter().flat_map(|link| link.allow.clone()).collect(),
+        dialled,
+    })
 }

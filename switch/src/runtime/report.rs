@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
+use crate::net::xdp::nic::Controls;
 use crate::net::xdp::program::Verdicts;
 
 pub type Counts = BTreeMap<&'static str, u64>;
@@ -38,8 +39,17 @@ pub struct Interface {
     pub name: String,
     pub driver: String,
     pub mode: String,
+    pub controls: Controls,
+    pub queues: Vec<Queue>,
     pub verdicts: Verdicts,
     pub counters: Counts,
+}
+
+/// A receive queue, and the core of the worker that serves it.
+#[derive(Clone, Copy, Serialize)]
+pub struct Queue {
+    pub queue: u32,
+    pub core: usize,
 }
 
 pub fn sum<'a>(parts: impl Iterator<Item = &'a Counts>) -> Counts {

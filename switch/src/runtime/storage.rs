@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use tracing::{info, warn};
 
+use super::cores;
 use crate::config::Config;
 use crate::engine::log::Stored;
 use crate::journal::directory::Directory;
@@ -17,6 +18,8 @@ use crate::time::Timestamp;
 
 /// Also returns what is stored, and an end of the log for each worker's bell.
 pub fn open(config: &Config, bells: &[Arc<Bell>]) -> Result<(Service, Stored, Vec<DiskLog>)> {
+    let core = config.journal.core;
+    cores::check_allowed("`core` in [journal]", core.as_slice(), &cores::allowed()?)?;
     let start = Instant::now();
     let disk = Arc::new(Directory::create(&config.data_dir)?);
     let salt = Salt(getrandom::u32().map_err(std::io::Error::other)?);
@@ -25,10 +28,11 @@ pub fn open(config: &Config, bells: &[Arc<Bell>]) -> Result<(Service, Stored, Ve
     let queued: u64 = stored.queues.iter().map(|queue| queue.depth).sum();
     let intercepted = journal.ledger().live_shares - queued;
     let (directory, milliseconds) = (config.data_dir.display(), start.elapsed().as_millis());
-    info!(%directory, queued, intercepted, milliseconds, "journal recovered");
+    info!(%directory, queued, intercepted, milliseconds, core, "journal recovered");
     warn_of_parked(config, &stored);
 
-    let (service, logs) = Service::start(journal, disk, bells, || {})?;
+    let (service, logs) =
+        Service::start(journal, disk, bells, move || core.into_iter().for_each(cores::pin))?;
     Ok((service, stored, logs))
 }
 
@@ -39,6 +43,9 @@ fn warn_of_parked(config: &Config, stored: &Stored) {
         *parked.entry(&stored.links[queue.queue.link.index()]).or_default() += queue.depth;
     }
     for (link, messages) in parked.into_iter().filter(|(link, _)| !configured.contains(link)) {
-        warn!(link, messages, "a link that is no longer configured has a backlog; it is kept until the link is back");
+        warn!(
+            link,
+            messages, "a link that is no longer configured has a backlog; it is kept until the link is back"
+        );
     }
 }

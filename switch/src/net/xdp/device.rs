@@ -4,16 +4,27 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 const ETHTOOL_GDRVINFO: u32 = 0x03;
+const ETHTOOL_GTXCSUM: u32 = 0x16;
 const ETHTOOL_STXCSUM: u32 = 0x17;
+const ETHTOOL_GTSO: u32 = 0x1e;
 const ETHTOOL_STSO: u32 = 0x1f;
+const ETHTOOL_GFLAGS: u32 = 0x25;
+const ETHTOOL_GRXFH: u32 = 0x29;
+const ETHTOOL_GRXFHINDIR: u32 = 0x38;
 const ETHTOOL_GCHANNELS: u32 = 0x3c;
+const ETH_FLAG_RXVLAN: u32 = 1 << 8;
+const ETH_FLAG_LRO: u32 = 1 << 15;
+const TCP_V4_FLOW: u32 = 0x01;
+const TCP_V6_FLOW: u32 = 0x05;
+/// RXH_L4_B_0_1 and RXH_L4_B_2_3.
+const HASH_ON_PORTS: u64 = 0b11 << 6;
 
 /// An Ethernet interface, as it was when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +38,22 @@ pub struct Device {
     pub driver: String,
 }
 
+/// The offloads that are on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Offloads {
+    pub transmit_checksum: bool,
+    pub segmentation: bool,
+    pub large_receive: bool,
+    pub vlan_stripping: bool,
+}
+
+/// The NUMA node that a device is attached to.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub number: usize,
+    pub cores: Vec<usize>,
+}
+
 impl Device {
     pub fn find(name: &str) -> Result<Self> {
         match Control::open(name).and_then(|control| control.describe(name)) {
@@ -36,7 +63,9 @@ impl Device {
                  for loopback, tunnels and VPNs use backend = \"kernel\""
             ),
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {
-                bail!("there is no interface {name:?} in this network namespace; `ip link` lists those there are")
+                bail!(
+                    "there is no interface {name:?} in this network namespace; `ip link` lists those there are"
+                )
             }
             Err(error) => Err(error).with_context(|| format!("cannot look up interface {name:?}")),
         }
@@ -46,9 +75,66 @@ impl Device {
     pub fn disable_transmit_offloads(&self) -> Result<()> {
         let control = Control::open(&self.name)?;
         for command in [ETHTOOL_STSO, ETHTOOL_STXCSUM] {
-            control.ethtool(command).with_context(|| format!("cannot turn off the offloads of {}", self.name))?;
+            control
+                .ethtool(command)
+                .with_context(|| format!("cannot turn off the offloads of {}", self.name))?;
         }
         Ok(())
+    }
+
+    pub fn offloads(&self) -> io::Result<Offloads> {
+        let control = Control::open(&self.name)?;
+        let value = |command| control.ethtool(command).map(|words| words[1]);
+        let flags = value(ETHTOOL_GFLAGS)?;
+        Ok(Offloads {
+            transmit_checksum: value(ETHTOOL_GTXCSUM)? != 0,
+            segmentation: value(ETHTOOL_GTSO)? != 0,
+            large_receive: flags & ETH_FLAG_LRO != 0,
+            vlan_stripping: flags & ETH_FLAG_RXVLAN != 0,
+        })
+    }
+
+    /// The queue for each value of the RSS hash. None if the driver has no such table.
+    pub fn indirection_table(&self) -> Option<Vec<u32>> {
+        let control = Control::open(&self.name).ok()?;
+        let size = control.ethtool(ETHTOOL_GRXFHINDIR).ok().map(|words| words[1]).filter(|&size| size > 0)?;
+        let mut words = vec![0; 2 + size as usize];
+        words[..2].copy_from_slice(&[ETHTOOL_GRXFHINDIR, size]);
+        control.ioctl(libc::SIOCETHTOOL, &mut words).ok()?;
+        Some(words.split_off(2))
+    }
+
+    /// Whether RSS hashes TCP's ports, over IPv4 and over IPv6. None where the driver does not say.
+    pub fn hashes_ports(&self) -> [Option<bool>; 2] {
+        [TCP_V4_FLOW, TCP_V6_FLOW].map(|flow| {
+            let mut words = [0; 64];
+            words[..2].copy_from_slice(&[ETHTOOL_GRXFH, flow]);
+            Control::open(&self.name).ok()?.ioctl(libc::SIOCETHTOOL, &mut words).ok()?;
+            let fields = u64::from_ne_bytes(
+                [words[2], words[3]].map(u32::to_ne_bytes).as_flattened().try_into().ok()?,
+            );
+            Some(fields & HASH_ON_PORTS == HASH_ON_PORTS)
+        })
+    }
+
+    /// A file of the device's folder in /sys, unless that shows another namespace's device of the same name.
+    pub fn attribute(&self, file: &str) -> Option<String> {
+        let read = |file| {
+            Some(fs::read_to_string(format!("/sys/class/net/{}/{file}", self.name)).ok()?.trim().to_owned())
+        };
+        let mac = self.mac.map(|byte| format!("{byte:02x}")).join(":");
+        (read("ifindex")? == self.index.to_string() && read("address")? == mac).then(|| read(file))?
+    }
+
+    /// None if the device is virtual, or the firmware does not say.
+    pub fn node(&self) -> Option<Node> {
+        // A virtio device hangs one level below its PCI function.
+        let number = self
+            .attribute("device/numa_node")
+            .or_else(|| self.attribute("device/../numa_node"))?
+            .parse()
+            .ok()?;
+        Some(Node { number, cores: read_cores(&format!("/sys/devices/system/node/node{number}/cpulist"))? })
     }
 
     /// Fails unless a frame buffer of `capacity` bytes holds the longest frame that can arrive.
@@ -62,6 +148,16 @@ impl Device {
         );
         Ok(())
     }
+}
+
+/// Reads one of the kernel's lists of CPUs, such as `0-3,8`.
+pub fn read_cores(path: &str) -> Option<Vec<usize>> {
+    let mut cores = Vec::new();
+    for range in fs::read_to_string(path).ok()?.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
+    }
+    Some(cores)
 }
 
 /// An Ethernet header with two VLAN tags.
@@ -81,7 +177,8 @@ impl Control {
             return Err(io::Error::from_raw_os_error(libc::ENODEV));
         }
         name.iter_mut().zip(interface.bytes()).for_each(|(to, from)| *to = from as libc::c_char);
-        let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+        let socket =
+            rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
         Ok(Self { socket, name })
     }
 
@@ -113,7 +210,8 @@ impl Control {
     }
 
     fn driver(&self) -> Option<String> {
-        let name: Vec<u8> = self.ethtool(ETHTOOL_GDRVINFO).ok()?[1..9].iter().flat_map(|word| word.to_ne_bytes()).collect();
+        let name: Vec<u8> =
+            self.ethtool(ETHTOOL_GDRVINFO).ok()?[1..9].iter().flat_map(|word| word.to_ne_bytes()).collect();
         Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
     }
 
@@ -125,12 +223,12 @@ impl Control {
         Ok(words)
     }
 
-    fn ioctl(&self, request: libc::c_ulong, data: &mut [u32; 64]) -> io::Result<libc::__c_anonymous_ifr_ifru> {
+    fn ioctl(&self, request: libc::c_ulong, data: &mut [u32]) -> io::Result<libc::__c_anonymous_ifr_ifru> {
         // SAFETY: `ifreq` is plain data, for which zeros are valid.
         let mut argument: libc::ifreq = unsafe { std::mem::zeroed() };
         argument.ifr_name = self.name;
         argument.ifr_ifru.ifru_data = data.as_mut_ptr().cast();
-        // SAFETY: every request made here takes an `ifreq`, and `data` is larger than what any of them writes.
+        // SAFETY: every request made here takes an `ifreq`, and each caller's `data` holds all that its request writes.
         if unsafe { libc::ioctl(self.socket.as_raw_fd(), request as _, &raw mut argument) } < 0 {
             return Err(io::Error::last_os_error());
         }

@@ -176,17 +176,28 @@ fn addresses(header: &[u8]) -> &[u8] {
     if is_ipv4(header) { &header[12..20] } else { &header[8..40] }
 }
 
+/// Puts the pseudo-header's sum in a segment's checksum field, as a device that is to finish it expects. Returns
+/// where the TCP header starts in the frame, and where the field is in that.
+pub fn leave_checksum_unfinished(frame: &mut [u8]) -> Option<(u16, u16)> {
+    let Segment { link, packet, tcp_at, .. } = Segment::parse(frame)?;
+    let (start, sum) = (link.len() + tcp_at, Sum::pseudo_header(addresses(packet), packet.len() - tcp_at));
+    frame[start..][TCP_CHECKSUM].copy_from_slice(&sum.fold());
+    Some((start as u16, TCP_CHECKSUM.start as u16))
+}
+
 /// Fills in the checksums of a packet of ours, in which they are zero. If it is a SYN, returns its
 /// sequence number.
 #[inline]
-pub fn finish(packet: &mut [u8]) -> Option<TcpSeqNumber> {
+pub fn finish(packet: &mut [u8], tcp_is_offloaded: bool) -> Option<TcpSeqNumber> {
     let (header, tcp) = packet.split_at_mut(if is_ipv4(packet) { 20 } else { 40 });
     if is_ipv4(header) {
         let sum = Sum::default().add(header);
         header[10..12].copy_from_slice(&sum.complement());
     }
-    let sum = Sum::pseudo_header(addresses(header), tcp.len()).add(tcp);
-    tcp[TCP_CHECKSUM].copy_from_slice(&sum.complement());
+    if !tcp_is_offloaded {
+        let sum = Sum::pseudo_header(addresses(header), tcp.len()).add(tcp);
+        tcp[TCP_CHECKSUM].copy_from_slice(&sum.complement());
+    }
     let tcp = TcpPacket::new_unchecked(&*tcp);
     tcp.syn().then(|| tcp.seq_number())
 }

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 
-use super::device::Device;
+use super::device::{Device, Offloads};
 use super::exchange::Exchange;
 use super::program::{Attached, Mode, Program, Rules};
 use super::rings::{self, Rings};
 use super::stack::{Settings, Stack};
 use crate::mailbox::Bell;
+use crate::net::netdev::{self, Features};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -25,12 +27,26 @@ impl Default for Options {
     }
 }
 
+/// The controls in force, under their names in the configuration.
+#[derive(Clone, Debug, Serialize)]
+pub struct Controls {
+    pub zero_copy: bool,
+    pub need_wakeup: bool,
+    pub busy_poll: bool,
+    pub busy_poll_budget: Option<u16>,
+    pub ring_size: u32,
+    pub batch: usize,
+    pub frame_size: u32,
+    pub tcp_window: usize,
+    pub checksum_offload: bool,
+}
+
 /// The program stays attached for as long as this lives.
 pub struct Nic {
     pub device: Device,
     pub program: Program,
+    pub controls: Controls,
     attached: Attached,
-    zero_copy: bool,
 }
 
 impl Nic {
@@ -69,11 +85,49 @@ impl Nic {
             stacks.push(Stack::new(ports, settings.clone(), exchange.clone(), number)?);
         }
         let zero_copy = stacks.iter().flat_map(Stack::ports).all(Rings::zero_copy);
-        Ok((Nic { device, program, attached, zero_copy }, stacks))
+        if ring_options.checksum_offload {
+            let (features, offloads) = (netdev::features(device.index).ok(), device.offloads()?);
+            check_checksum_offload(&device, zero_copy, features, offloads)?;
+        }
+        let controls = Controls {
+            zero_copy,
+            need_wakeup: ring_options.need_wakeup,
+            busy_poll: ring_options.busy_poll.is_some(),
+            busy_poll_budget: ring_options.busy_poll,
+            ring_size: ring_options.ring_size,
+            batch: options.batch.min(ring_options.ring_size as usize),
+            frame_size: ring_options.frame_size_on(&device)?,
+            tcp_window: options.window_bytes,
+            checksum_offload: ring_options.checksum_offload,
+        };
+        Ok((Nic { device, program, controls, attached }, stacks))
     }
 
     /// The mode in force, such as "native, zero-copy".
     pub fn mode(&self) -> String {
-        format!("{}, {}", self.attached, if self.zero_copy { "zero-copy" } else { "copy" })
+        format!("{}, {}", self.attached, if self.controls.zero_copy { "zero-copy" } else { "copy" })
     }
+}
+
+/// The kernel refuses no request for a checksum. A zero-copy driver that does not know of them sends the frame
+/// unfinished, and in copy mode the kernel quietly does the work itself.
+pub fn check_checksum_offload(
+    device: &Device,
+    zero_copy: bool,
+    features: Option<Features>,
+    offloads: Offloads,
+) -> Result<()> {
+    let Device { name, driver, .. } = device;
+    if zero_copy {
+        ensure!(
+            features.is_some_and(|features| features.transmit_checksum),
+            "driver {driver} cannot offload checksums in zero-copy mode; remove `checksum_offload`"
+        );
+    } else {
+        ensure!(
+            offloads.transmit_checksum,
+            "{name} does not offload checksums; run `ethtool -K {name} tx on`, or remove `checksum_offload`"
+        );
+    }
+    Ok(())
 }

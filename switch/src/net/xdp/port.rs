@@ -12,6 +12,12 @@ pub trait Port: Send {
     fn flush(&mut self) -> bool;
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
     fn tally(&self) -> Vec<(&'static str, u64)>;
+
+    /// Whether it sees to the TCP checksum of what it sends.
+    #[inline]
+    fn offloads_checksum(&self) -> bool {
+        false
+    }
 }
 
 impl Port for Rings {
@@ -30,6 +36,11 @@ impl Port for Rings {
         Rings::transmit(self, length, fill)
     }
 
+    #[inline]
+    fn offloads_checksum(&self) -> bool {
+        Rings::offloads_checksum(self)
+    }
+
     fn flush(&mut self) -> bool {
         Rings::flush(self)
     }
@@ -39,7 +50,10 @@ impl Port for Rings {
     }
 
     fn tally(&self) -> Vec<(&'static str, u64)> {
-        let mut tally = vec![("frames_leaked", self.leaked_frames() as u64)];
+        let mut tally = vec![
+            ("frames_leaked", self.leaked_frames() as u64),
+            ("queues_busy_polled", self.is_busy_polled().into()),
+        ];
         if let Ok(drops) = self.drops() {
             tally.extend([
                 ("rx_ring_full", drops.rx_ring_full),

@@ -11,15 +11,19 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use xdp::nic::NicIndex;
+use xdp::packet::CsumOffload;
 use xdp::slab::Slab;
 use xdp::socket::{SocketError, XdpSocket, XdpSocketBuilder};
 use xdp::umem::{FrameSize, UmemCfg, UmemCfgBuilder};
-use xdp::{CompletionRing, Packet, RingConfig, RingConfigBuilder, RxRing, Umem, WakableFillRing, WakableTxRing};
+use xdp::{
+    CompletionRing, Packet, RingConfig, RingConfigBuilder, RxRing, Umem, WakableFillRing, WakableTxRing,
+};
 
 use super::device::Device;
+use super::frame;
 use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
 use super::xsk::{self, Gauges};
 use crate::limits::{MAX_RING_SIZE, MAX_XDP_QUEUES, MIN_RING_SIZE};
@@ -38,11 +42,39 @@ pub struct Options {
     pub ring_size: u32,
     /// Bytes in a buffer, 2048 or 4096. None takes the smaller one if the MTU fits.
     pub frame_size: Option<u32>,
+    /// Lets the driver say when it needs a system call. Otherwise it keeps polling, and every flush makes one.
+    pub need_wakeup: bool,
+    /// Runs the driver's queue from `receive` and `flush`, for up to this many frames at a time.
+    pub busy_poll: Option<u16>,
+    /// Leaves the TCP checksum of each frame sent to the device.
+    pub checksum_offload: bool,
+}
+
+impl Options {
+    /// The size of a buffer on this device. Fails if that cannot hold its MTU.
+    pub fn frame_size_on(&self, device: &Device) -> Result<u32> {
+        let smallest = if device.check_frames_fit(2048 - HEADROOM).is_ok() { 2048 } else { 4096 };
+        let bytes = self.frame_size.unwrap_or(smallest);
+        ensure!(matches!(bytes, 2048 | 4096), "the frame size is {bytes}, and must be 2048 or 4096");
+        device.check_frames_fit(bytes - HEADROOM).map(|()| bytes)
+    }
+
+    /// The memory that one queue locks.
+    pub fn locked_bytes(&self, frame_size: u32) -> u64 {
+        u64::from(BUFFERS_PER_SLOT * self.ring_size) * u64::from(frame_size)
+    }
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { zero_copy: None, ring_size: 2048, frame_size: None }
+        Self {
+            zero_copy: None,
+            ring_size: 2048,
+            frame_size: None,
+            need_wakeup: true,
+            busy_poll: None,
+            checksum_offload: false,
+        }
     }
 }
 
@@ -77,6 +109,10 @@ pub struct Rings {
     ring_size: usize,
     max_frame_length: usize,
     zero_copy: bool,
+    busy_poll: bool,
+    /// Whether sending takes a system call even if the driver has not asked for one.
+    always_wake: bool,
+    checksum_offload: bool,
     umem: Umem,
 }
 
@@ -92,27 +128,29 @@ impl Rings {
             "{name} has over {MAX_XDP_QUEUES} queues; use fewer with `ethtool -L {name}`"
         );
         let layout = Layout::new(device, options)?;
-        outwait_predecessor(|| Self::open(device, queue, options, &layout)).map_err(|error| {
+        let rings = outwait_predecessor(|| Self::open(device, queue, options, &layout)).map_err(|error| {
             let cause = explain(&error, device, options, &layout);
             anyhow!("cannot bind an AF_XDP socket to queue {queue} of {name} ({error}): {cause}")
-        })
+        })?;
+        if let Some(budget) = options.busy_poll {
+            xsk::prefer_busy_polling(rings.as_fd(), budget).context(
+                "cannot turn on `busy_poll`, which needs CAP_NET_ADMIN and CONFIG_NET_RX_BUSY_POLL",
+            )?;
+        }
+        Ok(rings)
     }
 
     fn open(device: &Device, queue: u32, options: &Options, layout: &Layout) -> io::Result<Self> {
         let ring_size = options.ring_size as usize;
         let mut umem = Umem::map(layout.umem)?;
         let mut builder = XdpSocketBuilder::new().map_err(os_error)?;
-        let (mut rings, mut flags) = builder.build_wakable_rings(&umem, layout.rings).map_err(os_error)?;
+        let (mut rings, _) = builder.build_wakable_rings(&umem, layout.rings).map_err(os_error)?;
         // SAFETY: the builder keeps the descriptor open for as long as this is used.
         let gauges = Gauges::map(unsafe { BorrowedFd::borrow_raw(builder.as_raw_fd()) })?;
         // Some drivers take their buffers while binding.
         // SAFETY: `umem` is the one that the ring was built with, and the two are kept together.
         unsafe { rings.fill_ring.enqueue(&mut umem, ring_size, false) }?;
-        match options.zero_copy {
-            Some(true) => flags.force_zerocopy(),
-            Some(false) => flags.force_copy(),
-            None => {}
-        }
+        let flags = xsk::bind_flags(options.zero_copy, options.need_wakeup);
         let mut bound = Self {
             socket: builder.bind(NicIndex(device.index), queue, flags).map_err(os_error)?,
             fill: rings.fill_ring,
@@ -127,6 +165,9 @@ impl Rings {
             ring_size,
             max_frame_length: (layout.frame_size - HEADROOM) as usize,
             zero_copy: false,
+            busy_poll: options.busy_poll.is_some(),
+            always_wake: options.busy_poll.is_some() || !options.need_wakeup,
+            checksum_offload: options.checksum_offload,
             umem,
         };
         bound.zero_copy = xsk::is_zero_copy(bound.as_fd())?;
@@ -143,9 +184,22 @@ impl Rings {
         self.zero_copy
     }
 
+    #[inline]
+    pub fn offloads_checksum(&self) -> bool {
+        self.checksum_offload
+    }
+
+    /// Whether busy polling is on and reaches the driver.
+    pub fn is_busy_polled(&self) -> bool {
+        self.busy_poll && xsk::has_poller(self.as_fd())
+    }
+
     /// Shows `each` up to `budget` frames, oldest first, and returns how many. It may transmit meanwhile.
     #[inline]
     pub fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
+        if self.busy_poll && self.gauges.rx.waiting() == 0 {
+            xsk::wake_receive(self.as_fd());
+        }
         let mut count = 0;
         // The crate hands over what it knew of before it looks at the ring again, so one call is not enough.
         while count < budget.min(self.ring_size) {
@@ -199,6 +253,9 @@ impl Rings {
         let mut packet = unsafe { self.umem.alloc() }.expect("sending has its own quota of buffers");
         packet.adjust_tail(length as i32).expect("the length was checked");
         fill(&mut packet);
+        if self.checksum_offload {
+            request_checksum(&mut packet);
+        }
         self.staged.push_front(packet);
         self.sending += 1;
         true
@@ -214,7 +271,7 @@ impl Rings {
         let _ = unsafe { self.tx.send(&mut self.staged, false) };
         let mut waiting = self.gauges.tx.waiting();
         // Copy mode sends inside the call, a limited number at a time. Each round shortens the ring or is the last.
-        while waiting > 0 && self.gauges.tx.needs_wakeup() {
+        while waiting > 0 && (self.always_wake || self.gauges.tx.needs_wakeup()) {
             xsk::wake_transmit(self.as_fd());
             let before = std::mem::replace(&mut waiting, self.gauges.tx.waiting());
             if waiting == before {
@@ -230,7 +287,8 @@ impl Rings {
     }
 
     pub fn drops(&self) -> Result<Drops> {
-        let counted = self.socket.statistics().map_err(os_error).context("cannot read the AF_XDP statistics")?;
+        let counted =
+            self.socket.statistics().map_err(os_error).context("cannot read the AF_XDP statistics")?;
         Ok(Drops {
             rx_ring_full: counted.rx_ring_full,
             rx_dropped: counted.rx_dropped,
@@ -256,6 +314,15 @@ impl AsFd for Rings {
     }
 }
 
+/// Asks the device to finish the checksum, if the frame is a TCP segment.
+#[inline(never)]
+fn request_checksum(packet: &mut Packet) {
+    if let Some((start, offset)) = frame::leave_checksum_unfinished(packet) {
+        let request = CsumOffload::Request { start, offset };
+        packet.set_tx_metadata(request, false).expect("the buffers were registered with room for it");
+    }
+}
+
 /// The checked sizes of the buffers and the rings.
 struct Layout {
     frame_size: u32,
@@ -270,36 +337,50 @@ impl Layout {
             slots.is_power_of_two() && (MIN_RING_SIZE..=MAX_RING_SIZE).contains(&slots),
             "the ring size is {slots}, and must be a power of two from {MIN_RING_SIZE} to {MAX_RING_SIZE}"
         );
-        let smallest = if device.check_frames_fit(2048 - HEADROOM).is_ok() { 2048 } else { 4096 };
-        let bytes = options.frame_size.unwrap_or(smallest);
-        let frame_size = match bytes {
-            2048 => FrameSize::TwoK,
-            4096 => FrameSize::FourK,
-            _ => bail!("the frame size is {bytes}, and must be 2048 or 4096"),
+        let bytes = options.frame_size_on(device)?;
+        let frame_size = if bytes == 2048 { FrameSize::TwoK } else { FrameSize::FourK };
+        let umem = UmemCfgBuilder {
+            frame_size,
+            frame_count: BUFFERS_PER_SLOT * slots,
+            tx_checksum: options.checksum_offload,
+            ..Default::default()
         };
-        device.check_frames_fit(bytes - HEADROOM)?;
-        let umem = UmemCfgBuilder { frame_size, frame_count: BUFFERS_PER_SLOT * slots, ..Default::default() };
-        let rings = RingConfigBuilder { rx_count: slots, tx_count: slots, fill_count: 2 * slots, completion_count: slots };
+        let rings = RingConfigBuilder {
+            rx_count: slots,
+            tx_count: slots,
+            fill_count: 2 * slots,
+            completion_count: slots,
+        };
         Ok(Self { frame_size: bytes, umem: umem.build()?, rings: rings.build()? })
     }
 }
 
 fn explain(error: &io::Error, device: &Device, options: &Options, layout: &Layout) -> String {
-    let locked_mebibytes = (BUFFERS_PER_SLOT * options.ring_size * layout.frame_size).div_ceil(1 << 20);
+    let locked_mebibytes = options.locked_bytes(layout.frame_size).div_ceil(1 << 20);
     match error.raw_os_error() {
-        _ if is_taken(error) => "another AF_XDP socket holds the queue, perhaps another switch's; `ss --xdp -p` names it".to_owned(),
+        _ if is_taken(error) => {
+            "another AF_XDP socket holds the queue, perhaps another switch's; `ss --xdp -p` names it"
+                .to_owned()
+        }
         Some(libc::EPERM | libc::EACCES) => PRIVILEGES.to_owned(),
         Some(libc::ENOBUFS | libc::ENOMEM) => format!(
             "each queue locks {locked_mebibytes} MiB of memory; grant CAP_IPC_LOCK, raise the limit \
              (`ulimit -l`, or LimitMEMLOCK under systemd), or use smaller rings"
         ),
         Some(libc::EAFNOSUPPORT) => {
-            "the kernel lacks CONFIG_XDP_SOCKETS, or a sandbox forbids AF_XDP; use backend = \"kernel\"".to_owned()
+            "the kernel lacks CONFIG_XDP_SOCKETS, or a sandbox forbids AF_XDP; use backend = \"kernel\""
+                .to_owned()
         }
         Some(libc::ENODEV) => "the interface has gone".to_owned(),
         Some(libc::ENETDOWN) => format!("the interface is down; run `ip link set {} up`", device.name),
+        Some(libc::EINVAL) if options.checksum_offload => {
+            "`checksum_offload` needs Linux 6.11 or later".to_owned()
+        }
         _ if options.zero_copy == Some(true) => {
-            format!("driver {} has no zero-copy, or not with its present settings; allow copy mode", device.driver)
+            format!(
+                "driver {} has no zero-copy, or not with its present settings; allow copy mode",
+                device.driver
+            )
         }
         _ => "this needs Linux 5.11 or later, and the number of queues must not change meanwhile".to_owned(),
     }

@@ -76,11 +76,12 @@ impl<P: Port> TxToken for &mut Outlet<'_, P> {
             return write(&mut [0; 128][..length]);
         }
         let (link, mut result) = (self.link.as_bytes(), None);
+        let offloaded = self.port.offloads_checksum();
         self.port.transmit(link.len() + length, |frame| {
             let (header, packet) = frame.split_at_mut(link.len());
             header.copy_from_slice(link);
             result = Some(write(packet));
-            self.sent.syn = frame::finish(packet).or(self.sent.syn);
+            self.sent.syn = frame::finish(packet, offloaded).or(self.sent.syn);
         });
         self.sent.frames += 1;
         self.sent.bytes += (link.len() + length) as u64;

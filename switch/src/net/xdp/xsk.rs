@@ -13,6 +13,7 @@ use std::{io, ptr};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::net::{RecvFlags, SendFlags};
+use xdp::socket::BindFlags;
 
 /// A view of each of a socket's four rings.
 pub struct Gauges {
@@ -26,7 +27,8 @@ impl Gauges {
     /// The socket has its rings and is not yet bound: older kernels map nothing afterwards.
     pub fn map(socket: BorrowedFd) -> io::Result<Self> {
         // SAFETY: the offsets are plain integers.
-        let offsets: libc::xdp_mmap_offsets = unsafe { option(socket, libc::XDP_MMAP_OFFSETS) }?;
+        let offsets: libc::xdp_mmap_offsets =
+            unsafe { option(socket, libc::SOL_XDP, libc::XDP_MMAP_OFFSETS) }?;
         Ok(Self {
             fill: Gauge::map(socket, libc::XDP_UMEM_PGOFF_FILL_RING, offsets.fr)?,
             rx: Gauge::map(socket, libc::XDP_PGOFF_RX_RING as u64, offsets.rx)?,
@@ -45,7 +47,9 @@ pub struct Gauge {
 impl Gauge {
     fn map(socket: BorrowedFd, ring: u64, offsets: libc::xdp_ring_offset) -> io::Result<Self> {
         // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
-        let header = unsafe { mmap(ptr::null_mut(), offsets.desc as usize, ProtFlags::READ, MapFlags::SHARED, socket, ring) }?;
+        let header = unsafe {
+            mmap(ptr::null_mut(), offsets.desc as usize, ProtFlags::READ, MapFlags::SHARED, socket, ring)
+        }?;
         Ok(Self { header, offsets })
     }
 
@@ -86,33 +90,65 @@ pub fn wake_transmit(socket: BorrowedFd) {
     let _ = rustix::net::send(socket, &[], SendFlags::DONTWAIT);
 }
 
-/// Tells a driver that ran out of buffers that there are more. If this fails, it keeps asking.
+/// Tells a driver that ran out of buffers that there are more, or busy-polls it. If this fails, it keeps asking.
 pub fn wake_receive(socket: BorrowedFd) {
     let _ = rustix::net::recv(socket, &mut [0_u8; 0], RecvFlags::DONTWAIT);
 }
 
 pub fn is_zero_copy(socket: BorrowedFd) -> io::Result<bool> {
     // SAFETY: the options are a plain integer.
-    let options: libc::xdp_options = unsafe { option(socket, libc::XDP_OPTIONS) }?;
+    let options: libc::xdp_options = unsafe { option(socket, libc::SOL_XDP, libc::XDP_OPTIONS) }?;
     Ok(options.flags & libc::XDP_OPTIONS_ZEROCOPY != 0)
 }
 
 /// Lets one system call send up to `frames` in copy mode. Kernels before 6.17 refuse, and send 32.
 pub fn raise_transmit_budget(socket: BorrowedFd, frames: u32) {
     const XDP_MAX_TX_SKB_BUDGET: libc::c_int = 9;
-    let (value, length) = ((&raw const frames).cast(), size_of_val(&frames) as libc::socklen_t);
-    // SAFETY: the kernel reads `length` bytes at `value`.
-    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_XDP, XDP_MAX_TX_SKB_BUDGET, value, length) };
+    let _ = set_option(socket, libc::SOL_XDP, XDP_MAX_TX_SKB_BUDGET, frames);
+}
+
+/// Makes each send and receive call run the driver's queue, for up to `budget` frames.
+pub fn prefer_busy_polling(socket: BorrowedFd, budget: u16) -> io::Result<()> {
+    set_option(socket, libc::SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, 1)?;
+    // A call that does not block polls once, so any time but zero will do.
+    set_option(socket, libc::SOL_SOCKET, libc::SO_BUSY_POLL, 20)?;
+    set_option(socket, libc::SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, budget.into())
+}
+
+/// Whether the kernel knows which of the driver's pollers feeds the socket. Busy polling does nothing until then.
+pub fn has_poller(socket: BorrowedFd) -> bool {
+    // SAFETY: the identifier is a plain integer.
+    unsafe { option::<u32>(socket, libc::SOL_SOCKET, libc::SO_INCOMING_NAPI_ID) }.is_ok_and(|id| id != 0)
+}
+
+/// The crate can only set need-wakeup together with the type of its rings, and never clear it.
+pub fn bind_flags(zero_copy: Option<bool>, need_wakeup: bool) -> BindFlags {
+    let copying =
+        zero_copy.map_or(0, |zero_copy| if zero_copy { libc::XDP_ZEROCOPY } else { libc::XDP_COPY });
+    let waking = if need_wakeup { libc::XDP_USE_NEED_WAKEUP } else { 0 };
+    // SAFETY: the type's only field is the `sxdp_flags` of the address, for which any value is valid.
+    unsafe { std::mem::transmute::<u16, BindFlags>(copying | waking) }
+}
+
+fn set_option(socket: BorrowedFd, level: libc::c_int, name: libc::c_int, value: u32) -> io::Result<()> {
+    let length = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the kernel reads `length` bytes of `value`.
+    if unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), length) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
 }
 
 /// # Safety
 /// Every bit pattern must be a valid `T`.
-unsafe fn option<T>(socket: BorrowedFd, name: libc::c_int) -> io::Result<T> {
+unsafe fn option<T>(socket: BorrowedFd, level: libc::c_int, name: libc::c_int) -> io::Result<T> {
     // SAFETY: the caller's promise covers zeros.
     let mut value: T = unsafe { std::mem::zeroed() };
     let mut length = size_of::<T>() as libc::socklen_t;
     // SAFETY: the kernel writes at most `length` bytes to `value`.
-    if unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_XDP, name, (&raw mut value).cast(), &raw mut length) } < 0 {
+    if unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut value).cast(), &raw mut length) }
+        < 0
+    {
         return Err(io::Error::last_os_error());
     }
     Ok(value)

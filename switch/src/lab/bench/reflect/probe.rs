@@ -53,7 +53,7 @@ impl Probe {
         // Five words of header, PSH and ACK, and a full window.
         frame[tcp_at + 12..][..4].copy_from_slice(&[0x50, 0x18, 0xFF, 0xFF]);
         frame.extend((b'A'..=b'Z').cycle().take(segment - TCP_HEADER - STAMP));
-        frame::finish(&mut frame[ETHERNET_HEADER..]);
+        frame::finish(&mut frame[ETHERNET_HEADER..], false);
         Probe { frame, tcp_at, ports: u64::from(workload.sessions).min(DIAL_PORTS.len() as u64) }
     }
 

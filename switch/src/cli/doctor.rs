@@ -1,0 +1,51 @@
+//! `matip doctor`: says what on this host would stop or slow the switch, and changes nothing.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use serde_json::json;
+
+use super::{count, print};
+use crate::config::Config;
+use crate::doctor::{self, Finding, Level};
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Check the interfaces, cores and data directory of this configuration
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check this interface, and no other
+    #[arg(long, short, value_name = "NAME")]
+    interface: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.config.as_deref().map(Config::load).transpose()?;
+    let findings = doctor::examine(config.as_ref(), args.interface.as_deref())?;
+    let number = |level| findings.iter().filter(|finding| finding.level == level).count();
+    let (failures, warnings) = (number(Level::Failure), number(Level::Warning));
+    if args.json {
+        print(json!({ "failures": failures, "warnings": warnings, "findings": findings }))?;
+    } else {
+        for group in findings.chunk_by(|one, next| one.subject == next.subject) {
+            print(text::unicode(group[0].subject.as_bytes()))?;
+            group.iter().try_for_each(show)?;
+        }
+        print(format_args!("{}, {}", count(failures, "failure"), count(warnings, "warning")))?;
+    }
+    ensure!(failures == 0, "the switch would not work here");
+    Ok(())
+}
+
+fn show(finding: &Finding) -> anyhow::Result<()> {
+    let level = format!("{:?}", finding.level).to_lowercase();
+    print(format_args!("  {level:<8} {:<16} {}", finding.check, text::unicode(finding.message.as_bytes())))?;
+    finding
+        .mend
+        .iter()
+        .try_for_each(|command| print(format_args!("{:27} $ {}", "", text::unicode(command.as_bytes()))))
+}

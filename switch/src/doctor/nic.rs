@@ -1,0 +1,296 @@
+//! Judges the facts of a NIC against the settings that the switch would use on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::facts::{Host, Interrupt, Nic};
+use super::{Finding, Level, quoted};
+use crate::config::{Interface, XdpMode};
+use crate::net::xdp::device::Device;
+use crate::net::xdp::nic::check_checksum_offload;
+use crate::runtime::network;
+
+/// The core of the worker for each queue that is served.
+type Served = BTreeMap<u32, usize>;
+
+struct Case<'a> {
+    nic: &'a Nic,
+    settings: &'a Interface,
+    host: &'a Host,
+    /// The interface's name, ready for a shell.
+    name: String,
+}
+
+pub fn locked_bytes(device: &Device, settings: &Interface) -> u64 {
+    let rings = network::options(settings).rings;
+    let queues = settings.queues.as_ref().map_or(device.queues as usize, Vec::len);
+    queues as u64 * rings.locked_bytes(rings.frame_size_on(device).unwrap_or(2048))
+}
+
+/// Without the `workers`' cores, all that depends on them is left out.
+pub fn judge(nic: &Nic, settings: &Interface, workers: Option<&[usize]>, host: &Host) -> Vec<Finding> {
+    let case = Case { nic, settings, host, name: quoted(&nic.device.name) };
+    let mut findings = vec![case.link(), case.driver(), case.program(), case.mtu(), case.offloads()];
+    findings.extend([case.peer(), case.checksum_offload(), case.busy_poll()].into_iter().flatten());
+    if let Some(workers) = workers {
+        findings.extend(case.placement(workers));
+    }
+    findings.into_iter().map(|finding| finding.about(&nic.device.name)).collect()
+}
+
+impl Case<'_> {
+    fn link(&self) -> Finding {
+        match (self.nic.is_up, self.nic.has_carrier) {
+            (false, _) => {
+                Level::Failure.of("link", "it is down").mend(format!("ip link set dev {} up", self.name))
+            }
+            (true, false) => {
+                Level::Failure.of("link", "it has no carrier; check the cable and the other end")
+            }
+            (true, true) => Level::Ok.of("link", "up, with a carrier"),
+        }
+    }
+
+    fn driver(&self) -> Finding {
+        let Interface { mode, zero_copy, .. } = *self.settings;
+        let say = |level: Level, what| level.of("driver", format!("{} {what}", self.nic.device.driver));
+        let Some(features) = self.nic.features else {
+            return say(Level::Unknown, "cannot be asked for its XDP features before Linux 6.3");
+        };
+        match (features.native, features.zero_copy) {
+            (_, false) if zero_copy == Some(true) => {
+                say(Level::Failure, "has no zero-copy; remove `zero_copy`")
+            }
+            (false, _) if mode == XdpMode::Native => say(Level::Failure, "has no native XDP; remove `mode`"),
+            (false, _) => say(Level::Warning, "has no native XDP as it is set up, and generic XDP is slower"),
+            (true, false) => say(Level::Ok, "has native XDP, in copy mode only"),
+            (true, true) => say(Level::Ok, "has native XDP and zero-copy"),
+        }
+    }
+
+    fn program(&self) -> Finding {
+        let Some((mode, id)) = self.nic.program else {
+            return Level::Ok.of("xdp program", "none is attached");
+        };
+        Level::Failure
+            .of(
+                "xdp program",
+                format!("program {id} is attached; if a process such as a switch holds it, stop that"),
+            )
+            .mend(format!("ip link set dev {} {mode} off", self.name))
+    }
+
+    fn mtu(&self) -> Finding {
+        let mtu = self.nic.device.mtu;
+        match network::options(self.settings).rings.frame_size_on(&self.nic.device) {
+            Ok(bytes) => Level::Ok.of("mtu", format!("{mtu} fits frames of {bytes} bytes")),
+            Err(_) => Level::Failure
+                .of("mtu", format!("{mtu} does not fit the AF_XDP frames"))
+                .mend(format!("ip link set dev {} mtu 1500", self.name)),
+        }
+    }
+
+    fn offloads(&self) -> Finding {
+        let (offloads, turn_off) = (self.nic.offloads, |what| format!("ethtool -K {} {what} off", self.name));
+        let mut faults = Vec::new();
+        if offloads.large_receive {
+            faults.push((
+                "LRO merges segments past the size of a frame, and many drivers refuse XDP with it",
+                "lro",
+            ));
+        }
+        if offloads.vlan_stripping && self.nic.carries_vlans {
+            faults.push((
+                "the NIC strips VLAN tags, so partners on a VLAN would get untagged answers",
+                "rxvlan",
+            ));
+        }
+        let (messages, features): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
+        if messages.is_empty() {
+            return Level::Ok.of("offloads", "no LRO, and no VLAN device loses its tags");
+        }
+        features
+            .into_iter()
+            .map(turn_off)
+            .fold(Level::Warning.of("offloads", messages.join("; ")), Finding::mend)
+    }
+
+    fn peer(&self) -> Option<Finding> {
+        (self.nic.device.driver == "veth").then(|| match &self.nic.peer {
+            None => Level::Unknown
+                .of("veth peer", "it is in another namespace; `ethtool -K PEER tx off` there is safest"),
+            Some((peer, offloads)) if offloads.transmit_checksum || offloads.segmentation => Level::Warning
+                .of("veth peer", format!("{peer} leaves checksums unfinished, and may send segments uncut"))
+                .mend(format!("ethtool -K {} tx off tso off", quoted(peer))),
+            Some((peer, _)) => Level::Ok.of("veth peer", format!("{peer} sends finished frames")),
+        })
+    }
+
+    fn checksum_offload(&self) -> Option<Finding> {
+        const CHECK: &str = "checksum offload";
+        let (Nic { device, features, offloads, .. }, settings) = (self.nic, self.settings);
+        let is_offered =
+            settings.mode != XdpMode::Generic && features.is_some_and(|features| features.zero_copy);
+        let zero_copy = settings.zero_copy.unwrap_or(is_offered);
+        settings.checksum_offload.then(|| {
+            match check_checksum_offload(device, zero_copy, *features, *offloads) {
+                _ if self.host.version() < (6, 11) => {
+                    Level::Failure.of(CHECK, "it needs Linux 6.11; remove `checksum_offload`")
+                }
+                Ok(()) => Level::Ok.of(CHECK, "the device can finish checksums"),
+                Err(error) if zero_copy => Level::Failure.of(CHECK, error.to_string()),
+                Err(_) => Level::Failure
+                    .of(CHECK, "the device has it off")
+                    .mend(format!("ethtool -K {} tx on", self.name)),
+            }
+        })
+    }
+
+    fn busy_poll(&self) -> Option<Finding> {
+        self.settings.busy_poll.map(|_| match self.nic.defers_interrupts {
+            None => Level::Unknown.of("busy poll", "/sys does not show this namespace's devices"),
+            Some(true) => Level::Ok.of("busy poll", "interrupts are deferred"),
+            Some(false) => Level::Warning
+                .of("busy poll", "interrupts are not deferred, so they compete with the worker")
+                .mend(format!("echo 2 > /sys/class/net/{}/napi_defer_hard_irqs", self.name))
+                .mend(format!("echo 200000 > /sys/class/net/{}/gro_flush_timeout", self.name)),
+        })
+    }
+
+    /// How frames get from the wire to the workers.
+    fn placement(&self, workers: &[usize]) -> Vec<Finding> {
+        let hands = match network::deal(&self.nic.device, self.settings, workers) {
+            Ok(hands) => hands,
+            Err(error) => {
+                let needed = self.settings.queues.iter().flatten().max().map_or(1, |last| last + 1);
+                return vec![
+                    Level::Failure.of("queues", error.to_string()).mend(self.set_queues(needed as usize)),
+                ];
+            }
+        };
+        let served: Served = hands
+            .iter()
+            .zip(workers)
+            .flat_map(|(hand, &core)| hand.iter().map(move |&queue| (queue, core)))
+            .collect();
+        let queues = self.queues(served.len(), self.settings.cores.as_deref().unwrap_or(workers).len());
+        let all = [
+            Some(queues),
+            self.rss(&served),
+            self.rss_hash(&served),
+            Some(self.interrupts(&served, workers)),
+            self.irqbalance(),
+            self.numa(&served),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    fn set_queues(&self, count: usize) -> String {
+        if self.nic.device.driver == "veth" {
+            format!("ethtool -L {} rx {count} tx {count}", self.name)
+        } else {
+            format!("ethtool -L {} combined {count}", self.name)
+        }
+    }
+
+    fn queues(&self, queues: usize, workers: usize) -> Finding {
+        let counts = format!("queues: {queues}, workers: {workers}");
+        if queues.is_multiple_of(workers) {
+            return Level::Ok.of("queues", counts);
+        }
+        let uneven = Level::Warning.of("queues", format!("{counts}, so the load is uneven"));
+        if self.settings.queues.is_some() { uneven } else { uneven.mend(self.set_queues(workers)) }
+    }
+
+    fn rss(&self, served: &Served) -> Option<Finding> {
+        let count = self.nic.device.queues;
+        let Some(table) = &self.nic.indirection_table else {
+            return (served.len() < count as usize).then(|| {
+                Level::Warning
+                    .of("rss", "no table keeps segments off the queues that are not served; remove `queues`")
+            });
+        };
+        let fed: BTreeSet<u32> = table.iter().copied().collect();
+        let lost: Vec<_> = fed.iter().filter(|queue| !served.contains_key(queue)).collect();
+        let idle: Vec<_> = served.keys().filter(|queue| !fed.contains(queue)).collect();
+        let finding = if !lost.is_empty() {
+            Level::Failure.of(
+                "rss",
+                format!(
+                    "it feeds queues {lost:?}, where segments are dropped unless a flow rule steers them away"
+                ),
+            )
+        } else if !idle.is_empty() {
+            Level::Warning.of("rss", format!("it never feeds queues {idle:?}"))
+        } else {
+            return Some(Level::Ok.of("rss", "it feeds exactly the queues that are served"));
+        };
+        let weights: Vec<_> =
+            (0..count).map(|queue| if served.contains_key(&queue) { "1" } else { "0" }).collect();
+        Some(finding.mend(format!("ethtool -X {} weight {}", self.name, weights.join(" "))))
+    }
+
+    fn rss_hash(&self, served: &Served) -> Option<Finding> {
+        let blind = ["tcp4", "tcp6"]
+            .into_iter()
+            .zip(self.nic.hashes_ports)
+            .filter(|(_, ports)| *ports == Some(false));
+        let mend: Vec<_> =
+            blind.map(|(flow, _)| format!("ethtool -N {} rx-flow-hash {flow} sdfn", self.name)).collect();
+        (served.len() > 1).then(|| match self.nic.hashes_ports {
+            [None, None] => Level::Unknown.of("rss hash", "the driver does not say what it hashes"),
+            _ if mend.is_empty() => Level::Ok.of("rss hash", "it covers the ports"),
+            _ => Finding {
+                mend,
+                ..Level::Warning.of("rss hash", "it ignores the ports, so one host's sessions share a queue")
+            },
+        })
+    }
+
+    /// An interrupt belongs on its worker's core with busy polling, and otherwise on a spare one near the NIC.
+    fn interrupts(&self, served: &Served, workers: &[usize]) -> Finding {
+        let known: Vec<_> =
+            self.nic.interrupts.iter().filter(|interrupt| served.contains_key(&interrupt.queue)).collect();
+        if known.is_empty() {
+            return Level::Unknown.of("interrupts", "the driver names none for its queues");
+        }
+        let is_near = |core: &usize| self.nic.node.as_ref().is_none_or(|node| node.cores.contains(core));
+        let spare: Vec<usize> =
+            self.host.cores.iter().copied().filter(|core| is_near(core) && !workers.contains(core)).collect();
+        let is_shared = self.settings.busy_poll.is_some() || spare.is_empty();
+        let better = |(turn, Interrupt { queue, number, cores }): (usize, &Interrupt)| {
+            let (is_right, core) = if is_shared {
+                (cores[..] == [served[queue]], served[queue])
+            } else {
+                (cores.iter().all(|core| is_near(core) && !workers.contains(core)), spare[turn % spare.len()])
+            };
+            (!is_right).then(|| format!("echo {core} > /proc/irq/{number}/smp_affinity_list"))
+        };
+        let mend: Vec<_> = known.into_iter().enumerate().filter_map(better).collect();
+        let place =
+            if is_shared { "on their workers' cores" } else { "near the NIC and off the workers' cores" };
+        if mend.is_empty() {
+            return Level::Ok.of("interrupts", format!("they are {place}"));
+        }
+        Finding { mend, ..Level::Warning.of("interrupts", format!("they belong {place}")) }
+    }
+
+    fn irqbalance(&self) -> Option<Finding> {
+        (self.host.runs_irqbalance && self.nic.device.driver != "veth").then(|| {
+            Level::Warning
+                .of("irqbalance", "it runs, and may move the interrupts")
+                .mend("systemctl stop irqbalance")
+        })
+    }
+
+    fn numa(&self, served: &Served) -> Option<Finding> {
+        let node = self.nic.node.as_ref()?;
+        let far: BTreeSet<_> = served.values().filter(|core| !node.cores.contains(core)).collect();
+        Some(if far.is_empty() {
+            Level::Ok.of("numa", format!("the workers are on its node, {}", node.number))
+        } else {
+            let (far, near) = (Vec::from_iter(far), &node.cores);
+            Level::Warning
+                .of("numa", format!("cores {far:?} are not on its node; choose `cores` from {near:?}"))
+        })
+    }
+}
