@@ -145,15 +145,15 @@ fn prepare(copy: &Path) -> Result<()> {
         fs::remove_dir_all(copy)?;
     }
     COPIED.iter().try_for_each(|name| copy_tree(&root().join(name), &copy.join(name)))?;
-    // With a version of its own and no binary, the copy shares the built dependencies and overwrites nothing.
+    // With its own version and no binary, the copy shares the built dependencies and overwrites nothing.
     let (manifest, source) = (copy.join("switch/Cargo.toml"), copy.join("switch/src"));
     replace(&manifest, "\nversion.workspace = true", "\nversion = \"0.0.0-planted\"\nautobins = false")?;
-    replace(&manifest, "[[bin]]\nname = \"matip\"\npath = \"src/main.rs\"\n", "")?;
+    replace(&manifest, "[[bin]]", "[[example]]")?;
     let switch = "static PLANTED: std::sync::LazyLock<String> =
         std::sync::LazyLock::new(|| std::env::var(\"PLANTED_BUG\").unwrap_or_default());\npub mod wire;";
     replace(&source.join("lib.rs"), "\npub mod wire;", &format!("\n{switch}"))?;
     BUGS.iter().try_for_each(|bug| {
-        let planted = bug.planted.replace("BUG", &format!("(*crate::PLANTED == {:?})", bug.name));
+        let planted = bug.planted.replace("BUG", &format!("crate::PLANTED.eq({:?})", bug.name));
         replace(&source.join(bug.file), bug.sound, &planted)
             .with_context(|| format!("cannot plant `{}`; bring xtask/src/planted.rs up to date", bug.name))
     })
