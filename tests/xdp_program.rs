@@ -54,6 +54,7 @@ fn rules() -> Rules {
             .into(),
         allowed: ["192.0.2.16/28", "2001:db8::10/124"].map(|text| text.parse().unwrap()).into(),
         dialled: vec![dial("192.0.2.1", "198.51.100.7:351"), dial("2001:db8::1", "[2001:db8::77]:351")],
+        ..Rules::default()
     }
 }
 
@@ -137,6 +138,29 @@ fn other_traffic_is_left_to_the_kernel() {
     ] {
         assert_eq!(judge.outcome(&frame), PASSED, "{what}");
     }
+}
+
+#[test]
+fn whole_datagrams_take_the_rings_and_fragments_the_kernel() {
+    let Rules { listeners: udp_listeners, dialled: udp_dialled, allowed, .. } = rules();
+    let Some(judge) = Judge::new(&Rules { udp_listeners, udp_dialled, allowed, ..Rules::default() }) else {
+        return;
+    };
+    let (v4, v6) = (with(&SYN_V4, IP + 9, &[17]), with(&SYN_V6, IP + 6, &[17]));
+    let first_v4 = with(&v4, IP + 6, &[0x20, 0]);
+    let first_v6 = inserted(&with(&v6, IP + 4, &[0, 28, 44]), TCP_V6, &[17, 0, 0, 1, 0, 0, 0, 1]);
+    for (frame, host, expected) in [
+        (&v4, SOURCE_V4 + 3, REDIRECTED),
+        (&v6, SOURCE_V6 + 15, REDIRECTED),
+        (&first_v4, SOURCE_V4 + 3, PASSED),
+        (&first_v6, SOURCE_V6 + 15, PASSED),
+    ] {
+        assert_eq!(judge.outcome(frame), expected);
+        assert_eq!(judge.outcome(&with(frame, host, &[99])), DENIED);
+    }
+    let reply = with(&with(&v4, SOURCE_V4, &[198, 51, 100, 7]), TCP_V4, &[0x01, 0x5f]);
+    assert_eq!(judge.outcome(&to_port(&reply, TCP_V4, 61_000)), REDIRECTED);
+    assert_eq!(judge.outcome(&SYN_V4), PASSED, "TCP on a port that is ours for UDP alone");
 }
 
 #[test]

@@ -39,7 +39,7 @@ impl Port {
         let rules = Rules {
             listeners: vec!["0.0.0.0:351".parse()?],
             allowed: vec!["192.0.2.0/24".parse()?],
-            dialled: vec![],
+            ..Rules::default()
         };
         let mut program = Program::load(&rules)?;
         let expected = if mode == Mode::Generic { Attached::Generic } else { Attached::Native };

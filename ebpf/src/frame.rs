@@ -1,8 +1,8 @@
-//! Finds the TCP segment in an Ethernet frame.
+//! Finds the TCP segment or UDP datagram in an Ethernet frame.
 
 use aya_ebpf::programs::XdpContext;
 
-use crate::keys::{Address, Endpoint};
+use crate::keys::{Address, Endpoint, OVER_TCP, OVER_UDP};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
@@ -11,14 +11,17 @@ const SERVICE_TAG: u16 = 0x88a8;
 const MAX_TAGS: usize = 2;
 
 const TCP: u8 = 6;
+const UDP: u8 = 17;
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const FRAGMENT: u8 = 44;
 const DESTINATION_OPTIONS: u8 = 60;
 const MAX_EXTENSION_HEADERS: usize = 4;
 
-/// A TCP segment whose ports can be read.
+/// A TCP segment or UDP datagram whose ports can be read.
 pub struct Segment {
+    /// [`OVER_TCP`] or [`OVER_UDP`].
+    pub transport: u8,
     pub source: Endpoint,
     pub destination: Endpoint,
     /// False if it is cut short, a fragment, or behind an IPv6 extension header.
@@ -52,14 +55,19 @@ fn ipv4(packet: Cursor) -> Option<Segment> {
     let header_length = usize::from(version_and_length & 0x0f) * 4;
     let fragment = u16::from_be(header[3]);
     let is_later_fragment = fragment & 0x1fff != 0;
-    if protocol != TCP || version_and_length >> 4 != 4 || header_length < 20 || is_later_fragment {
+    if !matches!(protocol, TCP | UDP)
+        || version_and_length >> 4 != 4
+        || header_length < 20
+        || is_later_fragment
+    {
         return None;
     }
     let length = usize::from(u16::from_be(header[1]));
     let more_fragments = fragment & 0x2000 != 0;
     let whole = !more_fragments && packet.holds(length);
     let address = |high, low| Address { version: 4, words: [high, low, 0, 0, 0, 0, 0, 0] };
-    tcp(
+    transport(
+        protocol,
         packet.skip(header_length),
         address(header[6], header[7]),
         address(header[8], header[9]),
@@ -77,9 +85,9 @@ fn ipv6(mut rest: Cursor) -> Option<Segment> {
         return None;
     }
     let [mut next, _] = header[3].to_ne_bytes();
-    if next == TCP {
+    if matches!(next, TCP | UDP) {
         let length = usize::from(u16::from_be(header[2]));
-        return tcp(rest, source, destination, if rest.holds(length) { length } else { 0 });
+        return transport(next, rest, source, destination, if rest.holds(length) { length } else { 0 });
     }
     for _ in 0..MAX_EXTENSION_HEADERS {
         let extension = rest.peek::<2>()?;
@@ -90,22 +98,31 @@ fn ipv6(mut rest: Cursor) -> Option<Segment> {
             _ => return None,
         };
         next = following;
-        if next == TCP {
-            return tcp(rest, source, destination, 0);
+        if matches!(next, TCP | UDP) {
+            return transport(next, rest, source, destination, 0);
         }
     }
     None
 }
 
-/// RFC 9293, section 3.1. `length` is that of the segment, or 0 if the IP layer has already ruled it out.
+/// RFC 9293, section 3.1, and RFC 768. `length` is that of the segment, or 0 if the IP layer has already
+/// ruled it out.
 #[inline(always)]
-fn tcp(segment: Cursor, source: Address, destination: Address, length: usize) -> Option<Segment> {
+fn transport(
+    protocol: u8,
+    segment: Cursor,
+    source: Address,
+    destination: Address,
+    length: usize,
+) -> Option<Segment> {
     let ports = *segment.peek::<2>()?;
     let whole = match segment.peek::<10>() {
+        _ if protocol == UDP => length >= 8,
         Some(header) => (20..=length).contains(&(usize::from(u16::from_be(header[6]) >> 12) * 4)),
         None => false,
     };
     Some(Segment {
+        transport: if protocol == UDP { OVER_UDP } else { OVER_TCP },
         source: Endpoint { address: source, port: ports[0] },
         destination: Endpoint { address: destination, port: ports[1] },
         whole,

@@ -1,5 +1,5 @@
-//! The XDP program: hands the switch's TCP segments to its AF_XDP sockets, drops those that it must not
-//! see, and leaves every other frame to the kernel.
+//! The XDP program: hands the switch's segments and datagrams to its AF_XDP sockets, drops those that it
+//! must not see, and leaves every other frame to the kernel.
 //!
 //! Every function is inlined, which keeps the object free of symbol names that depend on the build folder.
 
@@ -17,7 +17,7 @@ use aya_ebpf::maps::{HashMap, LpmTrie, PerCpuArray, XskMap};
 use aya_ebpf::programs::XdpContext;
 
 use frame::Segment;
-use keys::{Address, DIAL_PORTS, Dialled, Endpoint, Verdict};
+use keys::{Address, DIAL_PORTS, Dialled, Endpoint, OVER_UDP, Verdict};
 
 /// The loader sizes these maps, from the switch's limits.
 const SET_BY_LOADER: u32 = 1;
@@ -52,7 +52,7 @@ fn matip(context: XdpContext) -> u32 {
 fn judge(context: &XdpContext) -> Verdict {
     let Some(segment) = Segment::parse(context) else { return Verdict::Passed };
     if !answers_a_dial(&segment) {
-        if !is_listener(&segment.destination) {
+        if !is_listener(&segment.destination, segment.transport) {
             return Verdict::Passed;
         }
         if ALLOWED.get(Key::new(Address::BITS, segment.source.address)).is_none() {
@@ -60,7 +60,8 @@ fn judge(context: &XdpContext) -> Verdict {
         }
     }
     if !segment.whole {
-        return Verdict::Malformed;
+        // The kernel puts the fragments of a datagram together, for a socket of ours on the same address.
+        return if segment.transport == OVER_UDP { Verdict::Passed } else { Verdict::Malformed };
     }
     match SOCKETS.redirect(context.rx_queue_index(), 0) {
         Ok(_) => Verdict::Redirected,
@@ -70,15 +71,22 @@ fn judge(context: &XdpContext) -> Verdict {
 
 #[inline(always)]
 fn answers_a_dial(segment: &Segment) -> bool {
+    let dialled = || Dialled { remote: segment.source, local: segment.destination.address };
     DIAL_PORTS.contains(&u16::from_be(segment.destination.port))
-        && DIALLED.get_ptr(Dialled { remote: segment.source, local: segment.destination.address }).is_some()
+        && serves(DIALLED.get_ptr(dialled()), segment.transport)
 }
 
 #[inline(always)]
-fn is_listener(endpoint: &Endpoint) -> bool {
+fn is_listener(endpoint: &Endpoint, transport: u8) -> bool {
     let any = Address { words: [0; 8], ..endpoint.address };
-    LISTENERS.get_ptr(endpoint).is_some()
-        || LISTENERS.get_ptr(Endpoint { address: any, ..*endpoint }).is_some()
+    serves(LISTENERS.get_ptr(endpoint), transport)
+        || serves(LISTENERS.get_ptr(Endpoint { address: any, ..*endpoint }), transport)
+}
+
+#[inline(always)]
+fn serves(transports: Option<*const u8>, transport: u8) -> bool {
+    // SAFETY: the kernel keeps a map's value alive until the program's run ends.
+    transports.is_some_and(|transports| unsafe { *transports } & transport != 0)
 }
 
 /// Nothing above can panic. If that changes, the verifier refuses this loop and the tests fail.

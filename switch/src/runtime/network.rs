@@ -208,6 +208,5 @@ fn rules(device: &Device, config: &Config) -> Result<Rules> {
     Ok(Rules {
         listeners,
         allowed: config.links.iter().flat_map(|link| link.allow.clone()).collect(),
-        dialled,
-    })
+        dialled, ..Rules::default() })
 }

@@ -9,6 +9,11 @@ use core::ops::RangeInclusive;
 /// kernel's own connections to the same partner keep their replies.
 pub const DIAL_PORTS: RangeInclusive<u16> = 61000..=65535;
 
+/// The value of a listener or a dialled partner has this bit if it is for TCP.
+pub const OVER_TCP: u8 = 1;
+/// The same for UDP.
+pub const OVER_UDP: u8 = 2;
+
 /// An IP address. The version comes first, so that no prefix of one family covers the other.
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::{fmt, io};
@@ -18,7 +19,7 @@ use serde::Serialize;
 
 use super::device::Device;
 pub use super::keys::DIAL_PORTS;
-use super::keys::{Address, Dialled, Endpoint, Verdict};
+use super::keys::{Address, Dialled, Endpoint, OVER_TCP, OVER_UDP, Verdict};
 use super::rings::Rings;
 use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
 use crate::limits::{MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES};
@@ -31,6 +32,9 @@ const ENTRY: &str = "matip";
 pub struct Rules {
     /// An unspecified address stands for every address of its own family.
     pub listeners: Vec<SocketAddr>,
+    /// As `listeners` and `dialled`, which are for TCP.
+    pub udp_listeners: Vec<SocketAddr>,
+    pub udp_dialled: Vec<(IpAddr, SocketAddr)>,
     /// The sources that may reach a listener.
     pub allowed: Vec<IpNet>,
     /// The local address and the remote end of each connection that the switch may dial.
@@ -101,9 +105,9 @@ impl Program {
         let mut loader = EbpfLoader::new();
         loader.btf(None).map_max_entries("SOCKETS", MAX_XDP_QUEUES as u32);
         for (map, what, count, limit) in [
-            ("LISTENERS", "listeners", rules.listeners.len(), MAX_XDP_LISTENERS),
+            ("LISTENERS", "listeners", rules.listeners.len() + rules.udp_listeners.len(), MAX_XDP_LISTENERS),
             ("ALLOWED", "allowed prefixes", rules.allowed.len(), MAX_XDP_PREFIXES),
-            ("DIALLED", "dialled addresses", rules.dialled.len(), MAX_XDP_DIALLED),
+            ("DIALLED", "dialled addresses", rules.dialled.len() + rules.udp_dialled.len(), MAX_XDP_DIALLED),
         ] {
             ensure!(count <= limit, "{count} {what} on one interface are more than the limit of {limit}");
             loader.map_max_entries(map, limit as u32);
@@ -120,8 +124,8 @@ impl Program {
 
     fn insert(&mut self, rules: &Rules) -> Result<()> {
         let mut listeners = HashMap::try_from(self.map_mut("LISTENERS")?)?;
-        for &listener in &rules.listeners {
-            listeners.insert(Endpoint::from(listener), 0_u8, 0)?;
+        for (listener, transports) in by_transport(&rules.listeners, &rules.udp_listeners) {
+            listeners.insert(Endpoint::from(listener), transports, 0)?;
         }
         let mut allowed = LpmTrie::try_from(self.map_mut("ALLOWED")?)?;
         for prefix in &rules.allowed {
@@ -129,8 +133,8 @@ impl Program {
             allowed.insert(&Key::new(length, Address::from(prefix.network())), 0_u8, 0)?;
         }
         let mut dialled = HashMap::try_from(self.map_mut("DIALLED")?)?;
-        for &(local, remote) in &rules.dialled {
-            dialled.insert(Dialled { remote: remote.into(), local: local.into() }, 0_u8, 0)?;
+        for ((local, remote), transports) in by_transport(&rules.dialled, &rules.udp_dialled) {
+            dialled.insert(Dialled { remote: remote.into(), local: local.into() }, transports, 0)?;
         }
         Ok(())
     }
@@ -194,6 +198,13 @@ impl Program {
     fn map_mut(&mut self, name: &str) -> Result<&mut Map> {
         self.ebpf.map_mut(name).context(NO_MAP)
     }
+}
+
+/// Each key once, with a bit for each transport that has it.
+fn by_transport<K: Copy + Ord>(tcp: &[K], udp: &[K]) -> BTreeMap<K, u8> {
+    let mut transports: BTreeMap<_, _> = tcp.iter().map(|&key| (key, OVER_TCP)).collect();
+    udp.iter().for_each(|&key| *transports.entry(key).or_default() |= OVER_UDP);
+    transports
 }
 
 const NO_MAP: &str = "the XDP object lacks a map; rebuild it with `cargo xtask build-ebpf`";
