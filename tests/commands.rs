@@ -76,6 +76,21 @@ fn route_explains_groups_and_the_incoming_link() {
 }
 
 #[test]
+fn route_and_check_know_copies() {
+    let text =
+        "link = [{name = 'a', batap = true, dial = ['::1']}, {name = 'feed', batap = true, dial = ['::1']}]
+        route = [{match = '*', link = 'a'}]
+        copy = [{link = 'feed', types = ['mvt'], addressees = ['LHR*'], skip_when_full = true}]";
+    let (_, stdout, _) = on_file(&["route", "LHRKKBA", "MANKKBA", "-c"], text);
+    let copies: Vec<_> = stdout.lines().filter(|line| line.contains("copy")).collect();
+    assert_eq!(copies, ["LHRKKBA -> copy to feed, by the rule on line 3, only types MVT"]);
+    let (_, stdout, _) = on_file(&["route", "LHRKKBA", "--from", "feed", "-c"], text);
+    assert_eq!(stdout, "LHRKKBA -> a, by route * on line 2\n");
+    let (_, stdout, _) = on_file(&["check", "-c"], text);
+    assert!(stdout.contains("1 copy rule") && stdout.contains("`feed` has no `queue_limit`"), "{stdout}");
+}
+
+#[test]
 fn decode_reads_every_sample() {
     for row in include_str!("messages/expected.tsv").lines().skip(1) {
         let [file, priority, route_to, origin, first_line, _] = row.split('\t').collect::<Vec<_>>()[..]

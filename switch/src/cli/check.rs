@@ -27,7 +27,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             return Err(error.into());
         }
     };
-    let Config { listeners, links, routes, groups, warnings, .. } = &config;
+    let Config { listeners, links, routes, copies, groups, warnings, .. } = &config;
     if args.json {
         let warnings = warnings.iter().map(|warning| json!({ "line": warning.line, "message": warning.message }));
         return print(json!({
@@ -35,6 +35,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             "listeners": listeners.len(),
             "links": links.len(),
             "routes": routes.len(),
+            "copies": copies.len(),
             "groups": groups.len(),
             "warnings": warnings.collect::<Vec<_>>(),
         }));
@@ -42,12 +43,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     for warning in warnings {
         print(format_args!("warning: {warning}"))?;
     }
-    let counts = [
+    let mut counts = vec![
         count(listeners.len(), "listener"),
         count(links.len(), "link"),
         count(routes.len(), "route"),
         count(groups.len(), "group"),
         count(warnings.len(), "warning"),
     ];
+    if !copies.is_empty() {
+        counts.insert(3, count(copies.len(), "copy rule"));
+    }
     print(format_args!("valid: {}", counts.join(", ")))
 }

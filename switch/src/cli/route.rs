@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::print;
-use crate::config::Config;
+use crate::config::{Config, CopyRule};
 use crate::engine::LinkId;
 use crate::engine::router::{Explanation, Router, Target};
 use crate::wire::Address;
@@ -45,8 +45,42 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 print(to_line(&config, explanation, group))?;
             }
         }
+        for place in router.explain_copies(address, from) {
+            let rule = &config.copies[place];
+            let conditions = conditions(&config, rule, from.is_none());
+            if args.json {
+                print(copy_to_json(&config, address, rule, conditions))?;
+            } else {
+                print(copy_to_line(&config, address, rule, conditions))?;
+            }
+        }
     }
     Ok(())
+}
+
+/// What else a message needs for the rule to copy it: each key with its values, which may be none.
+type Conditions = [(&'static str, Vec<String>); 3];
+
+fn conditions(config: &Config, rule: &CopyRule, any_link: bool) -> Conditions {
+    let from = rule.from.iter().filter(|_| any_link).map(|&link| config.links[link].name.clone());
+    let origins = rule.origins.iter().map(ToString::to_string);
+    [("types", rule.types.clone()), ("origins", origins.collect()), ("from", from.collect())]
+}
+
+fn copy_to_line(config: &Config, address: Address, rule: &CopyRule, conditions: Conditions) -> String {
+    let mut line = format!("{address} -> copy to {}, by the rule on line {}", config.links[rule.link].name, rule.line);
+    for (key, values) in conditions.iter().filter(|(_, values)| !values.is_empty()) {
+        line += &format!(", only {key} {}", values.join(" "));
+    }
+    line
+}
+
+fn copy_to_json(config: &Config, address: Address, rule: &CopyRule, conditions: Conditions) -> Value {
+    let mut copy = json!({ "line": rule.line });
+    for (key, values) in conditions {
+        copy[key] = values.into();
+    }
+    json!({ "address": address.as_str(), "outcome": "copy", "link": config.links[rule.link].name, "copy": copy })
 }
 
 fn to_line(config: &Config, explanation: Explanation, group: Option<Address>) -> String {

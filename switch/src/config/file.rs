@@ -37,6 +37,8 @@ pub struct File {
     #[serde(default)]
     pub route: Vec<Route>,
     #[serde(default)]
+    pub copy: Vec<CopyRule>,
+    #[serde(default)]
     pub group: Vec<Group>,
 }
 
@@ -96,6 +98,7 @@ pub struct Link {
     pub allow: Vec<Spanned<Text<Network>>>,
     #[serde(default)]
     pub dial: Vec<Spanned<Text<Endpoint>>>,
+    pub retry_first_after: Option<Spanned<Text<Period>>>,
     pub via: Option<Spanned<String>>,
     pub peer_hld: Option<HldValue>,
     pub local_hld: Option<HldValue>,
@@ -124,6 +127,17 @@ pub struct Route {
     pub pattern: Spanned<Text<Pattern>>,
     pub link: Spanned<String>,
     pub from: Option<Spanned<Vec<Spanned<String>>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[copy]] table")]
+pub struct CopyRule {
+    pub link: Spanned<String>,
+    pub types: Option<Spanned<Vec<Spanned<String>>>>,
+    pub origins: Option<Spanned<Vec<Spanned<Text<Pattern>>>>>,
+    pub addressees: Option<Spanned<Vec<Spanned<Text<Pattern>>>>>,
+    pub from: Option<Spanned<Vec<Spanned<String>>>>,
+    pub skip_when_full: Option<Spanned<bool>>,
 }
 
 #[derive(Deserialize)]

@@ -34,6 +34,9 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
     if let (Some(when_full), None) = (&link.when_full, link.queue_limit) {
         source.warn(when_full, "`when_full` has no effect without `queue_limit`");
     }
+    if let Some(period) = link.retry_first_after.as_ref().filter(|_| link.dial.len() < 2) {
+        source.warn(period, "`retry_first_after` has no effect without a second address in `dial`");
+    }
     let ack_timeout = positive(&link.ack_timeout)?.unwrap_or(Duration::from_secs(30));
     if let Some(delay) = link.ack_delay.as_ref().filter(|delay| value(delay).0 >= ack_timeout) {
         source.warn(delay, "`ack_delay` is no shorter than `ack_timeout`, so the peer may repeat every message");
@@ -46,6 +49,7 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         batap: link.batap,
         allow: link.allow.iter().map(|network| value(network).0.trunc()).collect(),
         dial: link.dial.iter().map(|address| value(address).0).collect(),
+        retry_first_after: positive(&link.retry_first_after)?,
         via,
         peer_hld: link.peer_hld.map(|hld| hld.0),
         local_hld: link.local_hld.map(|hld| hld.0),

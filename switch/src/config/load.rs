@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::diagnostic::{Problem, Source};
 use super::values::{Name, Text, Within, value};
-use super::{Config, Durability, Error, Journal, file, interfaces, links, listeners, overlaps, routes};
+use super::{Config, Durability, Error, Journal, copies, file, interfaces, links, listeners, overlaps, routes};
 use crate::limits::{MAX_CONFIG_BYTES, MIN_MEMORY_LIMIT, SEGMENT_BYTES};
 use crate::text;
 use crate::wire::{Priority, PriorityTable};
@@ -52,8 +52,10 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     let interfaces = interfaces::check(&file.interface, &listeners, cores.as_deref(), source)?;
     let link_names = Names::new("link", file.link.iter().map(|link| &link.name))?;
     let routes = routes::check(&file.route, &link_names, source)?;
+    let copies = copies::check(&file.copy, &link_names, source)?;
     let groups = routes::check_groups(&file.group)?;
     let links = links::check(file.link, &listeners, source)?;
+    copies::check_limits(&file.copy, &copies, &links, source);
     source.warnings.extend(overlaps::find(&routes));
     source.warnings.sort_by_key(|warning| warning.line);
 
@@ -86,6 +88,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
         interfaces,
         links,
         routes,
+        copies,
         groups,
         priorities: check_priorities(file.priorities)?,
         warnings: std::mem::take(&mut source.warnings),

@@ -1,5 +1,6 @@
 //! The configuration: one TOML file, read into plain data that is known to make sense.
 
+mod copies;
 mod diagnostic;
 mod file;
 mod interfaces;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+pub use self::copies::CopyRule;
 pub use self::diagnostic::{Error, Warning};
 pub use self::values::Period;
 use crate::wire::matip::{Coding, Hld};
@@ -42,6 +44,7 @@ pub struct Config {
     pub interfaces: Vec<Interface>,
     pub links: Vec<Link>,
     pub routes: Vec<Route>,
+    pub copies: Vec<CopyRule>,
     pub groups: Vec<Group>,
     pub priorities: PriorityTable,
     /// What works as written, but may not be what was meant.
@@ -127,6 +130,8 @@ pub struct Link {
     pub allow: Vec<IpNet>,
     /// Where the switch connects to, tried in order.
     pub dial: Vec<SocketAddr>,
+    /// How often to try the first address while a session is on a later one.
+    pub retry_first_after: Option<Duration>,
     /// The listener whose address and backend to dial from.
     pub via: Option<usize>,
     pub peer_hld: Option<Hld>,

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::ConnectionId;
-use crate::limits;
 use crate::time::Time;
+use crate::{config, limits};
 
 /// A session that ends sooner than this counts as a failure, so that a peer which accepts and hangs up is
 /// not hammered.
@@ -18,13 +18,25 @@ pub struct Dialler {
     pub not_before: Time,
     /// Its connections, in any state, each with the index of its address.
     connections: Vec<(ConnectionId, usize)>,
+    retry_first_after: Option<Duration>,
+    /// When the first address was last given up.
+    left_first: Time,
     random: fastrand::Rng,
 }
 
 impl Dialler {
-    pub fn new(addresses: Vec<SocketAddr>, seed: u64) -> Dialler {
+    pub fn new(terms: &config::Link, seed: u64) -> Dialler {
         let (pause, random) = (limits::REDIAL_LEAST, fastrand::Rng::with_seed(seed));
-        Dialler { addresses, next: 0, pause, not_before: Time(0), connections: Vec::new(), random }
+        Dialler {
+            addresses: terms.dial.clone(),
+            next: 0,
+            pause,
+            not_before: Time(0),
+            connections: Vec::new(),
+            retry_first_after: terms.retry_first_after,
+            left_first: Time(0),
+            random,
+        }
     }
 
     pub fn connections(&self) -> impl ExactSizeIterator<Item = ConnectionId> {
@@ -37,11 +49,26 @@ impl Dialler {
         self.addresses[self.next]
     }
 
+    /// The connections to later addresses, and when to try the first in place of one, if the link does that.
+    pub fn standbys(&self) -> Option<(impl Iterator<Item = ConnectionId>, Time)> {
+        let later = self.connections.iter().filter(|&&(_, address)| address > 0);
+        Some((later.map(|&(connection, _)| connection), self.left_first + self.retry_first_after?))
+    }
+
+    /// The first address, for `connection`, whichever is next in the round.
+    pub fn dial_first(&mut self, connection: ConnectionId) -> SocketAddr {
+        self.connections.push((connection, 0));
+        self.addresses[0]
+    }
+
     /// `opened` is when the connection first had a session, if it did. After a steady session, dialling
     /// starts again at the first address.
     pub fn ended(&mut self, connection: ConnectionId, opened: Option<Time>, now: Time) {
         let Some(index) = self.connections.iter().position(|&(other, _)| other == connection) else { return };
         let (_, address) = self.connections.swap_remove(index);
+        if address == 0 {
+            self.left_first = now;
+        }
         if opened.is_some_and(|opened| now - opened >= STEADY) {
             self.pause = limits::REDIAL_LEAST;
             self.start_round(now);

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use super::context::Context;
 use super::record::{self, Arrival, Letterhead, MessageId, NO_LINK, Stamp};
-use super::router::{Routing, Target};
-use super::{ConnectionId, LinkId, Reason};
+use super::router::{Purpose, Routing, Target};
+use super::{ConnectionId, Counter, LinkId, Reason};
 use crate::wire::Priority;
 
 /// What keeps a message from being taken now.
@@ -99,16 +99,19 @@ impl Context {
     #[inline(never)]
     fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
         self.topology.router.route(arrival.bytes, from.source(), &mut self.intake.routing);
+        let skipped = self.intake.routing.skip_copies(|link| self.topology.link(link).is_full());
         let mut addressees = 0;
         for share in self.intake.routing.shares() {
             addressees += share.addressees.len();
             match share.target {
+                Target::Link(_) if share.purpose == Purpose::OptionalCopy => {}
                 Target::Link(link) => self.check(Blocker::Link(link))?,
                 Target::Intercept(_) => self.check(Blocker::Intercept)?,
                 Target::NotOurs => {}
             }
         }
 
+        self.counters.add(Counter::CopiesSkipped, skipped as u64);
         let stamp = self.stamp(self.intake.routing.priority);
         let shares = self.intake.routing.shares();
         let length = record::message_length(arrival.bytes.len(), shares.len(), addressees);
@@ -124,6 +127,9 @@ impl Context {
                 Target::NotOurs => (NO_LINK, None),
             };
             record::write_share(self.batcher.room_for(0), link, reason, share.verbatim, share.addressees);
+            if share.purpose != Purpose::Delivery {
+                record::set_copy(self.batcher.room_for(0), share.addressees.len());
+            }
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A link at its home worker: queues the shares that commit, lends them to sessions in order of priority,
 //! and records what becomes of them.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::batcher::FollowUp;
@@ -12,7 +13,7 @@ use super::parcel::{Depot, Parcel};
 use super::queue::Queue;
 use super::record::{self, Fate, Message, Outcome, QueueId, Share};
 use super::seats::Seats;
-use super::{Counter, Event, LinkId, Reason, SessionId};
+use super::{ConnectionId, Counter, Event, LinkId, Reason, SessionId};
 use crate::wire::{Priority, batap, envelope, matip};
 use crate::{config, limits};
 
@@ -30,6 +31,8 @@ pub struct Link {
     longest_to_pass: usize,
     /// Whether it has a `queue_limit`.
     limited: bool,
+    /// Whether a delivery takes more than [`Link::delivered`] does.
+    pub settles_singly: bool,
     /// Whether it is listed for a call of [`Link::dispatch`].
     pub stirred: bool,
 }
@@ -42,10 +45,11 @@ impl Link {
             queues: std::array::from_fn(|_| Queue::empty(durable)),
             occupied: 0b1111,
             seats: Seats::new(&terms),
-            dialler: (!terms.dial.is_empty()).then(|| Box::new(Dialler::new(terms.dial.clone(), seed ^ u64::from(id.0)))),
+            dialler: (!terms.dial.is_empty()).then(|| Box::new(Dialler::new(&terms, seed ^ u64::from(id.0)))),
             longest,
             longest_to_pass: if terms.expire_after.is_some() { 0 } else { longest },
             limited: terms.queue_limit.is_some(),
+            settles_singly: terms.queue_limit.is_some(),
             terms,
             stirred: false,
         }
@@ -146,13 +150,21 @@ impl Link {
             depot.give_back(parcel);
         }
         self.seats.take_back(session, count, bytes, cx);
-        self.leave(count, cx);
         cx.counters.add(Counter::Delivered, count as u64);
     }
 
+    /// Settles a parcel whose seat has been told.
+    pub fn settle(&mut self, parcel: Box<Parcel>, depot: &mut Depot, cx: &mut Context) {
+        if cx.durable {
+            record_outcome(&parcel, Fate::Delivered, cx);
+        }
+        self.leave(cx);
+        cx.counters.count(if parcel.copy { Counter::CopiesDelivered } else { Counter::Delivered });
+        depot.give_back(parcel);
+    }
+
     pub fn returned(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
-        self.seats.release_origin(&parcel);
-        self.seats.take_back(session, 1, parcel.payload.len(), cx);
+        self.seats.take_back_one(session, &parcel, cx);
         let index = parcel.queue.priority.index();
         if parcel.attempts > 0 {
             self.queues[index].horizon.left(parcel.position);
@@ -163,9 +175,9 @@ impl Link {
 
     /// Makes room under the `queue_limit`.
     #[inline]
-    fn leave(&self, shares: usize, cx: &Context) {
+    fn leave(&self, cx: &Context) {
         if self.limited {
-            cx.topology.link(self.id).leave(shares as u64);
+            cx.topology.link(self.id).leave(1);
         }
     }
 
@@ -255,13 +267,13 @@ impl Link {
         if cx.durable {
             record_outcome(&parcel, fate, cx);
         }
-        self.leave(1, cx);
+        self.leave(cx);
         if let Fate::Intercepted(reason) = fate {
-            cx.counters.count(Counter::InterceptedLater);
+            cx.counters.count(if parcel.copy { Counter::CopiesWithdrawn } else { Counter::InterceptedLater });
             cx.events.push(Event::Withdrawn { id: parcel.id, link: self.id, reason });
             depot.intercept(parcel, cx);
         } else {
-            cx.counters.count(Counter::Expired);
+            cx.counters.count(if parcel.copy { Counter::CopiesWithdrawn } else { Counter::Expired });
             depot.give_back(parcel);
         }
     }
@@ -305,6 +317,21 @@ impl Link {
     pub fn lacks_session(&self) -> bool {
         let sessions = |dialler: &Dialler| dialler.connections().len() + self.seats.accepted();
         self.dialler.as_deref().is_some_and(|dialler| sessions(dialler) < self.terms.sessions.into())
+    }
+
+    /// The first address, if it is time to dial it beside a session on a later one. That session stays
+    /// until the new one opens and asks for its seat.
+    pub fn retry_first(&mut self, connection: ConnectionId, cx: &mut Context) -> Option<SocketAddr> {
+        let dialler = self.dialler.as_deref_mut()?;
+        let under_way = dialler.connections().len() + self.seats.accepted() > self.terms.sessions.into();
+        let (standbys, due) = dialler.standbys().filter(|_| !under_way && !cx.stopping)?;
+        let seat = { standbys }.find_map(|standby| self.seats.of_dialled(standby))?;
+        if cx.now < due {
+            cx.link_timers.wake_by(self.id.index(), due);
+            return None;
+        }
+        self.seats.put_first(seat);
+        Some(dialler.dial_first(connection))
     }
 }
 

@@ -23,7 +23,9 @@ impl Links {
     pub fn new(stored: &Stored, seed: u64, cx: &mut Context) -> Links {
         let at_home = cx.topology.links().map(|(id, entry)| {
             let terms = entry.terms.clone().filter(|_| entry.home == cx.worker)?;
-            Some(Box::new(Link::new(id, terms, cx.durable, seed)))
+            let mut link = Link::new(id, terms, cx.durable, seed);
+            link.settles_singly |= entry.takes_copies;
+            Some(Box::new(link))
         });
         let mut links = Links { links: at_home.collect(), depot: Depot::default(), stirred: vec![], dialling: vec![] };
         for stored in &stored.queues {
@@ -91,14 +93,18 @@ impl Links {
         }
     }
 
-    /// Returns how many of the message's shares are for links, at home here or not.
+    /// Returns how many of the message's shares, copies apart, are for links, at home here or not.
     #[inline(never)]
     fn enqueue(&mut self, record: &[u8], own: bool, cx: &mut Context) -> u64 {
         let Some(message) = Message::parse(record) else { return 0 };
         let mut queued = 0;
         for share in message.shares() {
             let link = self.links.get(share.link().index());
-            queued += u64::from(link.is_some());
+            if link.is_some() && share.is_copy() {
+                cx.counters.add(Counter::CopiesQueued, own.into());
+            } else {
+                queued += u64::from(link.is_some());
+            }
             match link {
                 Some(Some(_)) => {
                     let (link, depot) = self.stir(share.link());
@@ -135,10 +141,20 @@ impl Links {
     #[inline(always)]
     pub fn delivered(&mut self, id: LinkId, session: SessionId, parcels: impl Iterator<Item = Box<Parcel>>, cx: &mut Context) {
         let link = at_home(&mut self.links, id);
+        if link.settles_singly {
+            return parcels.for_each(|parcel| self.delivered_singly(session, parcel, cx));
+        }
         link.delivered(session, parcels, &mut self.depot, cx);
         if link.has_backlog() {
             self.stir(id);
         }
+    }
+
+    #[inline(never)]
+    fn delivered_singly(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
+        let (link, depot) = self.stir(parcel.queue.link);
+        link.seats.take_back_one(session, &parcel, cx);
+        link.settle(parcel, depot, cx);
     }
 
     pub fn returned(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
@@ -159,7 +175,11 @@ impl Links {
             match &mut link.dialler {
                 Some(dialler) if lacks && dialler.not_before <= cx.now => return Some((id, dialler.dial(connection))),
                 Some(dialler) if lacks => cx.link_timers.wake_by(id.index(), dialler.not_before),
-                _ => {}
+                _ => {
+                    if let Some(first) = link.retry_first(connection, cx) {
+                        return Some((id, first));
+                    }
+                }
             }
             self.dialling.pop();
         }

@@ -16,6 +16,8 @@ pub struct Parcel {
     pub received: Timestamp,
     /// Whether it may only leave as a possible duplicate.
     pub marked: bool,
+    /// Whether a `[[copy]]` rule asked for it.
+    pub copy: bool,
     /// The copies that have left since start-up.
     pub attempts: u32,
     /// Known only on a link with parallel sessions, which keeps the order of each origin.
@@ -26,9 +28,9 @@ pub struct Parcel {
 impl Parcel {
     #[cold]
     fn blank() -> Box<Parcel> {
-        let (id, position, received, marked, attempts, origin, payload) = Default::default();
+        let (id, position, received, marked, copy, attempts, origin, payload) = Default::default();
         let queue = QueueId { link: LinkId(0), priority: Priority::default() };
-        Box::new(Parcel { id, queue, position, received, marked, attempts, origin, payload })
+        Box::new(Parcel { id, queue, position, received, marked, copy, attempts, origin, payload })
     }
 
     /// The memory that it takes.
@@ -59,7 +61,7 @@ impl Depot {
         parcel.queue = QueueId { link: share.link(), priority: message.priority };
         parcel.received = message.received();
         parcel.marked = message.possible_duplicate();
-        (parcel.position, parcel.attempts) = (position, 0);
+        (parcel.position, parcel.attempts, parcel.copy) = (position, 0, share.is_copy());
         match terms {
             Some(terms) if !share.verbatim() => self.rewrite(message, share, terms, &mut parcel.payload),
             _ => parcel.payload.extend_from_slice(message.bytes),

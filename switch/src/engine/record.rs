@@ -44,6 +44,7 @@ const SHARE_LEN: usize = 16;
 
 const VERBATIM: u8 = 1;
 const SETTLED: u8 = 2;
+const COPY: u8 = 4;
 
 const OUTCOME_LEN: usize = 24;
 const OUTCOMES_LEN: usize = PREFIX_LEN + 8;
@@ -252,6 +253,12 @@ impl<'a> Share<'a> {
         self.head[SHARE_FLAGS] & VERBATIM != 0
     }
 
+    /// Whether a `[[copy]]` rule asked for it, so that its addressees are served by other shares.
+    #[inline]
+    pub fn is_copy(&self) -> bool {
+        self.head[SHARE_FLAGS] & COPY != 0
+    }
+
     /// Whether nothing is left to do: the addressees are not ours, or were served before the record was
     /// carried forward.
     #[inline]
@@ -383,6 +390,11 @@ pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, ver
     for address in to {
         out.extend_from_slice(&address.to_array());
     }
+}
+
+/// Marks the share just written, for `addressees` addressees, as a copy.
+pub fn set_copy(out: &mut [u8], addressees: usize) {
+    out[out.len() - 8 * addressees - SHARE_LEN + SHARE_FLAGS] |= COPY;
 }
 
 /// The outcomes that one worker saw at one time.

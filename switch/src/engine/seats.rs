@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::context::Context;
 use super::parcel::Parcel;
-use super::{Note, SessionId};
+use super::{ConnectionId, Note, SessionId};
 use crate::wire::Address;
 use crate::{config, limits};
 
@@ -61,6 +61,16 @@ impl Seats {
     pub fn join(&mut self, session: SessionId, dialled: bool, cx: &mut Context) {
         self.line.push_back((session, dialled));
         self.arrange(cx);
+    }
+
+    /// The seat of the session on a connection that the home has dialled.
+    pub fn of_dialled(&self, connection: ConnectionId) -> Option<usize> {
+        self.seats.iter().position(|seat| seat.dialled && seat.session.connection() == connection)
+    }
+
+    /// Makes this the seat that a newer session takes.
+    pub fn put_first(&mut self, seat: usize) {
+        self.seats[..=seat].rotate_right(1);
     }
 
     pub fn set_paused(&mut self, session: SessionId, paused: bool) {
@@ -142,6 +152,11 @@ impl Seats {
                 self.origins.remove(&parcel.origin);
             }
         }
+    }
+
+    pub fn take_back_one(&mut self, session: SessionId, parcel: &Parcel, cx: &mut Context) {
+        self.release_origin(parcel);
+        self.take_back(session, 1, parcel.payload.len(), cx);
     }
 
     #[inline(always)]

@@ -30,6 +30,8 @@ pub struct LinkEntry {
     /// `None` for a link that the journal knows and the configuration does not: its queue is parked.
     pub terms: Option<Arc<config::Link>>,
     pub home: WorkerId,
+    /// Whether a `[[copy]]` rule names it.
+    pub(super) takes_copies: bool,
     limit: Option<(u64, WhenFull)>,
     /// The shares admitted and not yet settled, kept only under a limit. Any worker adds, the home
     /// subtracts. Both gauges are relaxed: they guard no other memory.
@@ -64,6 +66,9 @@ impl Topology {
             for prefix in &link.allow {
                 allowed.entry(prefix.trunc()).or_default().entry(link.peer_hld).or_insert(id);
             }
+        }
+        for rule in &config.copies {
+            links[ids[rule.link].index()].takes_copies = true;
         }
         for queue in &stored.queues {
             *links[queue.queue.link.index()].depth.get_mut() += queue.depth;
@@ -122,7 +127,7 @@ impl Topology {
 impl LinkEntry {
     fn parked(name: &str, home: WorkerId) -> LinkEntry {
         let (depth, congested) = Default::default();
-        LinkEntry { name: name.to_owned(), terms: None, home, limit: None, depth, congested }
+        LinkEntry { name: name.to_owned(), terms: None, home, takes_copies: false, limit: None, depth, congested }
     }
 
     /// Whether a message for this link has to wait at its sender.
@@ -130,6 +135,11 @@ impl LinkEntry {
     pub(super) fn pushes_back(&self) -> bool {
         self.is_congested()
             || matches!(self.limit, Some((limit, WhenFull::PushBack)) if self.depth.load(Relaxed) >= limit)
+    }
+
+    /// Whether it has no room, whatever it does about that.
+    pub(super) fn is_full(&self) -> bool {
+        self.is_congested() || self.limit.is_some_and(|(limit, _)| self.depth.load(Relaxed) >= limit)
     }
 
     /// Whether a share may enter without being counted.

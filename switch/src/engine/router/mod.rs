@@ -1,5 +1,6 @@
 //! Decides who is responsible for each addressee of a message: a link, the intercept, or nobody here.
 
+mod copies;
 mod routing;
 mod table;
 
@@ -9,7 +10,7 @@ mod tests;
 use foldhash::HashMap;
 
 use self::routing::Walk;
-pub use self::routing::{Routing, Target};
+pub use self::routing::{Purpose, Routing, Target};
 use self::table::Table;
 use super::{LinkId, Reason};
 use crate::config::{Config, Link};
@@ -21,6 +22,7 @@ use crate::wire::{Address, Pattern, Priority, PriorityTable};
 pub struct Router {
     table: Table,
     groups: HashMap<Address, Box<[Address]>>,
+    copies: Vec<copies::Rule>,
     priorities: PriorityTable,
     /// Indexed by link ID.
     policies: Vec<Policy>,
@@ -30,6 +32,8 @@ pub struct Router {
 #[derive(Clone, Debug)]
 struct Policy {
     origins: Filter,
+    /// The origins that may take the short cut: none, if there is more to decide than it does.
+    short_cut: Filter,
     addressees: Filter,
     hairpin: bool,
     short_blocks: bool,
@@ -37,7 +41,7 @@ struct Policy {
 
 /// For a link that the configuration does not have (any more).
 static DEFAULT_POLICY: Policy =
-    Policy { origins: Filter(None), addressees: Filter(None), hairpin: false, short_blocks: true };
+    Policy { origins: Filter(None), short_cut: Filter(None), addressees: Filter(None), hairpin: false, short_blocks: true };
 
 /// A list of patterns; `None` when it lets every address pass.
 #[derive(Clone, Debug)]
@@ -62,12 +66,19 @@ impl Router {
         for (link, id) in config.links.iter().zip(ids) {
             policies[id.index()] = Policy::new(link);
         }
-        Self {
+        let mut router = Self {
             table: Table::new(&config.routes, ids),
             groups: config.groups.iter().map(|group| (group.address, group.members[..].into())).collect(),
+            copies: config.copies.iter().map(|rule| copies::Rule::new(rule, ids)).collect(),
             priorities: config.priorities.clone(),
             policies,
+        };
+        for &id in ids {
+            if router.copies.iter().any(|rule| router.copies_from(rule, id)) {
+                router.policies[id.index()].short_cut = Filter::new(&[]);
+            }
         }
+        router
     }
 
     /// Most messages are canonical, and have one addressee that goes to a link: nothing to expand, sort or
@@ -77,7 +88,7 @@ impl Router {
         let Single { code, addressee, origin } = Single::parse(message)?;
         let policy = self.policy(from);
         let priority = self.priorities.get(code);
-        if !(policy.origins.passes(origin) && policy.addressees.passes(addressee))
+        if !(policy.short_cut.passes(origin) && policy.addressees.passes(addressee))
             || (!self.groups.is_empty() && self.groups.contains_key(&addressee))
         {
             return None;
@@ -143,6 +154,9 @@ impl Router {
         if malformed && !forged {
             out.push(Target::Intercept(Reason::MalformedAddress), false, None);
         }
+        if !self.copies.is_empty() && !forged {
+            self.add_copies(&envelope, from, out);
+        }
     }
 
     /// Takes the next address off the stack that is neither a repeat nor a group, expanding groups in place.
@@ -168,6 +182,11 @@ impl Router {
         Explanation { addressee, target, route: rule.map(|rule| rule.route as usize) }
     }
 
+    /// Whether sending to `to` takes a message back where it came from.
+    fn leads_back(&self, from: LinkId, to: LinkId) -> bool {
+        from == to
+    }
+
     #[inline]
     fn policy(&self, link: LinkId) -> &Policy {
         self.policies.get(link.index()).unwrap_or(&DEFAULT_POLICY)
@@ -178,6 +197,7 @@ impl Policy {
     fn new(link: &Link) -> Self {
         Self {
             origins: Filter::new(&link.origins),
+            short_cut: Filter::new(&link.origins),
             addressees: Filter::new(&link.addressees),
             hairpin: link.hairpin,
             short_blocks: link.short_blocks,

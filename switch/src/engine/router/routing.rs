@@ -16,10 +16,20 @@ pub enum Target {
     NotOurs,
 }
 
+/// Why a link gets a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Delivery,
+    Copy,
+    /// A copy that is left out while the link is full.
+    OptionalCopy,
+}
+
 /// The addressees of a message that have one target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share<'a> {
     pub target: Target,
+    pub purpose: Purpose,
     /// Whether the message leaves for the link byte for byte.
     pub verbatim: bool,
     /// In the message's order, each once. Empty for an unreadable message and for malformed addresses.
@@ -29,7 +39,7 @@ pub struct Share<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Routing {
     pub priority: Priority,
-    shares: Vec<(Target, bool, Range<usize>)>,
+    shares: Vec<(Target, Purpose, bool, Range<usize>)>,
     addressees: Vec<Address>,
     /// Each addressee's target and place in the message, before they are gathered into shares.
     decisions: Vec<(Target, usize, Address)>,
@@ -47,8 +57,9 @@ impl Routing {
     /// At least one share, and one for each target.
     #[inline]
     pub fn shares(&self) -> impl ExactSizeIterator<Item = Share<'_>> {
-        self.shares.iter().map(|(target, verbatim, range)| Share {
+        self.shares.iter().map(|(target, purpose, verbatim, range)| Share {
             target: *target,
+            purpose: *purpose,
             verbatim: *verbatim,
             addressees: &self.addressees[range.clone()],
         })
@@ -67,7 +78,30 @@ impl Routing {
         if let Some(addressee) = addressee {
             self.addressees.push(addressee);
         }
-        self.shares.push((target, verbatim, start..self.addressees.len()));
+        self.shares.push((target, Purpose::Delivery, verbatim, start..self.addressees.len()));
+    }
+
+    /// Adds a copy, unless the link has a share. It is optional if all who ask for it say so.
+    pub(super) fn push_copy(&mut self, link: LinkId, optional: bool, verbatim: bool, to: impl Iterator<Item = Address>) {
+        let wanted = if optional { Purpose::OptionalCopy } else { Purpose::Copy };
+        match self.shares.iter_mut().find(|share| share.0 == Target::Link(link)) {
+            Some((_, purpose @ Purpose::OptionalCopy, ..)) => *purpose = wanted,
+            Some(_) => {}
+            None => {
+                let start = self.addressees.len();
+                self.walk.seen.clear();
+                self.addressees.extend(to.filter(|&address| self.walk.seen.insert(address)));
+                self.shares.push((Target::Link(link), wanted, verbatim, start..self.addressees.len()));
+            }
+        }
+    }
+
+    /// Drops the optional copies for links that are full, and returns how many.
+    #[inline]
+    pub fn skip_copies(&mut self, is_full: impl Fn(LinkId) -> bool) -> usize {
+        let before = self.shares.len();
+        self.shares.retain(|share| !matches!(*share, (Target::Link(link), Purpose::OptionalCopy, ..) if is_full(link)));
+        before - self.shares.len()
     }
 
     pub(super) fn decide(&mut self, addressee: Address, target: Target) {
@@ -82,7 +116,7 @@ impl Routing {
             let has_all = share.len() == self.decisions.len();
             let verbatim = matches!(target, Target::Link(link) if is_verbatim(link, has_all));
             self.addressees.extend(share.iter().map(|&(_, _, addressee)| addressee));
-            self.shares.push((target, verbatim, start..self.addressees.len()));
+            self.shares.push((target, Purpose::Delivery, verbatim, start..self.addressees.len()));
         }
         self.decisions.clear();
     }

@@ -22,7 +22,7 @@ fn shares(router: &Router, message: &str, from: usize) -> Vec<String> {
     router.route(b"QD LHRKKZZ CDGKKZZ X\n.OSLKLZZ", IDS[from], &mut routing);
     router.route(message.as_bytes(), IDS[from], &mut routing);
     if let Some((priority, link, addressee)) = router.route_single(message.as_bytes(), IDS[from]) {
-        let share = Share { target: Target::Link(link), verbatim: true, addressees: &[addressee] };
+        let share = Share { target: Target::Link(link), purpose: Purpose::Delivery, verbatim: true, addressees: &[addressee] };
         assert!(routing.shares().eq([share]) && routing.priority == priority, "the short cut agrees");
     }
 

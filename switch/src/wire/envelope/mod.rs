@@ -115,6 +115,14 @@ impl<'a> Envelope<'a> {
         self.text
     }
 
+    /// The text's first word after any `PDM` or `COR`, such as `MVT`, in the case that it was written in.
+    /// It ends at whatever is no letter or digit, and may be empty.
+    pub fn message_type(&self) -> &'a [u8] {
+        let is_mark = |word: &[u8]| word.eq_ignore_ascii_case(b"PDM") || word.eq_ignore_ascii_case(b"COR");
+        let word = words(self.text).find(|word| !is_mark(word)).unwrap_or_default();
+        word.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default()
+    }
+
     /// Whether the text starts with a `PDM` line, perhaps after a `COR` line.
     pub fn is_possible_duplicate(&self) -> bool {
         let lines = self.text.split(is_line_end).map(<[u8]>::trim_ascii);
