@@ -47,6 +47,10 @@ impl Pipe {
         self.segments.front().map_or(Time::NEVER, |(arrives, _)| *arrives)
     }
 
+    fn breaks(&self) -> Time {
+        if let Some((at, Segment::Reset)) = self.segments.back() { *at } else { Time::NEVER }
+    }
+
     /// Loses what is on its way from any byte on, and tells the reader at `noticed`.
     fn cut(&mut self, noticed: Time, rng: &mut Rng) {
         let mut lost = self.segments.split_off(rng.usize(..=self.segments.len()));
@@ -70,6 +74,8 @@ struct Connection {
     established: bool,
     /// Whether the worker has been told that there is something to read.
     readable: bool,
+    /// Whether a write was cut short, so that the worker is owed a word even if the connection breaks.
+    wants_room: bool,
     buffer_bytes: usize,
     written: u64,
     /// What the peer's TCP has taken, when the worker hears of it, and what it has heard.
@@ -221,6 +227,9 @@ impl Backend for VirtualBackend {
                 connection.acknowledged = connection.taken;
                 signals.push(Signal::Progress(StreamId(id)));
             }
+            if connection.to_switch.breaks() <= now() && std::mem::take(&mut connection.wants_room) {
+                signals.push(Signal::Progress(StreamId(id)));
+            }
             if connection.to_switch.due() <= now() && !std::mem::replace(&mut connection.readable, true) {
                 signals.push(Signal::Readable(StreamId(id)));
             }
@@ -268,13 +277,14 @@ impl Backend for VirtualBackend {
     fn write(&mut self, stream: StreamId, bytes: &[u8]) -> Result<usize, ErrorKind> {
         let network = &mut *self.network.lock().unwrap();
         let (arrives, connection) = (network.arrival(), &mut network.connections[stream.0]);
-        if matches!(connection.to_switch.segments.back(), Some((at, Segment::Reset)) if *at <= now()) {
+        if connection.to_switch.breaks() <= now() {
             return Err(ErrorKind::BrokenPipe);
         }
         let buffer_bytes = if network.calm { usize::MAX } else { connection.buffer_bytes };
         let room = buffer_bytes.saturating_sub((connection.written - connection.acknowledged) as usize);
         let length = room.min(bytes.len());
-        diary::add(ShortWrite, (length < bytes.len()).into());
+        connection.wants_room = length < bytes.len();
+        diary::add(ShortWrite, connection.wants_room.into());
         diary::digest(&bytes[..length]);
         let mut sent = bytes[..length].to_vec();
         if network.replays_acknowledgements {
@@ -309,6 +319,7 @@ impl Backend for VirtualBackend {
         let network = self.network.lock().unwrap();
         let due = |connection: &Connection| {
             let input = if connection.readable { Time::NEVER } else { connection.to_switch.due() };
+            let input = if connection.wants_room { input.min(connection.to_switch.breaks()) } else { input };
             if connection.greeting.is_some() {
                 now()
             } else {

@@ -216,6 +216,8 @@ impl World {
         trace!("story: a clean stop");
         self.scenario.small_disk = None;
         self.disk.platter().capacity = LARGE_DISK;
+        // The journal takes a moment to try a disk again that it has found full.
+        self.run_until(now() + Duration::from_millis(500));
         self.wait_for(Check::Liveness, "every session", |world, _| {
             world.peers.iter().all(|peer| peer.is_steady(&world.network.lock().unwrap()))
         });
