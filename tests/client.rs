@@ -14,7 +14,7 @@ const OPEN_BATAP: &[u8] = b"\x01\xFE\x00\x06\x04\x20";
 
 fn spawn(args: &[&str]) -> Child {
     let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
-    command.args(args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 fn data(parts: &[&[u8]]) -> Vec<u8> {
@@ -31,10 +31,16 @@ struct Peer {
 impl Peer {
     /// Runs a command with the peer's address as its last argument, and expects this open.
     fn of(args: &[&str], open: &[u8]) -> Self {
+        Self::fed(b"", args, open)
+    }
+
+    /// The same with this on its standard input.
+    fn fed(input: &[u8], args: &[&str], open: &[u8]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let patience = Some(Duration::from_secs(20));
         socket2::SockRef::from(&listener).set_read_timeout(patience).unwrap();
-        let child = spawn(&[args, &[&listener.local_addr().unwrap().to_string()]].concat());
+        let mut child = spawn(&[args, &[&listener.local_addr().unwrap().to_string()]].concat());
+        child.stdin.take().unwrap().write_all(input).unwrap();
         let mut peer = Self { stream: listener.accept().unwrap().0, child };
         peer.stream.set_read_timeout(patience).unwrap();
         peer.expect(open);
@@ -144,4 +150,31 @@ fn a_listening_recv_outlives_a_refused_peer_and_takes_more_messages_than_there_a
     assert!(send.wait().unwrap().success() && output.status.success());
     let received = String::from_utf8(output.stdout).unwrap();
     assert_eq!(received.lines().filter(|line| line.contains(r#""route_to":["LHRKKZZ"]"#)).count(), 1100);
+}
+
+#[test]
+fn send_takes_several_messages_from_standard_input() {
+    let input = [MESSAGE, b"\n", include_bytes!("messages/sitatex.tty"), MESSAGE].concat();
+    let sitatex = b"\r\n\x01QU LHRKKZZ CDGKKZZ\r\n.OSLKLZZ 140915\r\n\x02MVT\r\nZZ412/14.LNXYZ.OSL\r\n\x03";
+    let mut peer = Peer::fed(&input, &["send", "--to"], OPEN);
+    peer.say(ACCEPT).expect(&[data(&[MESSAGE]), data(&[sitatex]), data(&[MESSAGE])].concat()).expect(CLOSE);
+    peer.finish(0, "sent 3 messages");
+}
+
+#[test]
+fn send_and_recv_speak_ebcdic() {
+    const OPEN_EBCDIC: &[u8] = b"\x01\xFE\x00\x06\x06\x20";
+    let text = "LHRKKZZ\n.OSLKLZZ\né[".as_bytes();
+    let message = data(&[
+        b"\xD3\xC8\xD9\xD2\xD2\xE9\xE9\x25\x4B\xD6\xE2\xD3\xD2\xD3\xE9\xE9\x25\x51\xBA\x40\xF0\xF0\xF1",
+    ]);
+    let acknowledgement = data(&[b"\xC9\xD4\xC1\xF0\xF0\xF1"]);
+
+    let mut peer = Peer::fed(text, &["send", "--coding=ebcdic", "--batap", "--to"], OPEN_EBCDIC);
+    peer.say(ACCEPT).expect(&message).say(&acknowledgement).expect(CLOSE);
+    peer.finish(0, "sent 1 message");
+
+    let mut peer = Peer::of(&["recv", "--coding=ebcdic", "--batap", "--count=1", "--from"], OPEN_EBCDIC);
+    peer.say(ACCEPT).say(&message).expect(&acknowledgement).expect(CLOSE);
+    assert_eq!(peer.finish(0, ""), [text, b"\n"].concat());
 }

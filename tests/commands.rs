@@ -118,9 +118,69 @@ fn decode_keeps_text_from_driving_the_terminal() {
 }
 
 #[test]
-fn a_second_message_in_a_file_is_not_dropped_in_silence() {
-    let (status, stdout, _) = on_file(&["decode"], include_bytes!("messages/canonical.tty").repeat(2));
-    assert!(status == 1 && stdout.contains("more than one message"), "{stdout}");
+fn decode_reads_each_message_of_a_file() {
+    let sitatex = include_str!("messages/sitatex.tty");
+    let file = [include_str!("messages/canonical.tty"), "\n", sitatex, sitatex].concat();
+    let (status, stdout, _) = on_file(&["decode", "--json"], utf16(&file));
+    let read = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let read: Vec<_> = read.map(|message| json!([message["line"], message["text"]])).collect();
+    let (long, short) = ("MVT\r\nZZ412/14.LNXYZ.OSL\r\nAD0902/0914 EA1108 LHR", "MVT\r\nZZ412/14.LNXYZ.OSL");
+    assert_eq!((status, json!(read)), (0, json!([[2, long], [8, short], [23, short]])));
+
+    let (status, stdout, _) = on_file(&["decode"], include_bytes!("messages/one-bad-address.tty").repeat(2));
+    assert!(status == 1 && stdout.contains("line 5 is the origin of a second message"), "{stdout}");
+}
+
+#[test]
+fn decode_reads_a_file_in_ebcdic() {
+    let file = b"\xD3\xC8\xD9\xD2\xD2\xE9\xE9\x15\x4B\xD6\xE2\xD3\xD2\xD3\xE9\xE9\x15\x4A\x51\x5A";
+    let (status, stdout, _) = on_file(&["decode", "--coding", "ebcdic-500"], file);
+    assert!(status == 0 && stdout.contains("LHRKKZZ") && stdout.ends_with("  text        [é]\n"), "{stdout}");
+}
+
+/// Runs a command on a configuration that has two links, these further keys, and this file as `table`.
+fn with_table(args: &[&str], keys: &str, table: impl AsRef<[u8]>) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let link = |name| format!("[[link]]\nname = '{name}'\nbatap = true\ndial = ['::1']\n");
+    std::fs::write(folder.path().join("hub.toml"), link("one") + &link("two") + keys).unwrap();
+    std::fs::write(folder.path().join("table"), table).unwrap();
+    let output = command(args).args(["-c", "hub.toml"]).current_dir(&folder).output().unwrap();
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+const ROUTE_TABLE: &str = "[[route_table]]\nfile = 'table'";
+
+#[test]
+fn a_route_table_is_read_as_spreadsheets_save_it() {
+    for table in [
+        b"match,link\n\nLHR*,two".to_vec(),
+        b"sep=;\r\nNote;LINK ;Pattern\r\nTroms\xF8; Two;\"lhr*\"\r\n;;\r\n".to_vec(),
+        utf16("Routes\r\nJFK*\tone\r\nLHR*\ttwo\r\n"),
+        b"# match|link\rJFK*|one|two\rLHR*|two".to_vec(),
+    ] {
+        let answer = with_table(&["route", "LHRKKZZ"], ROUTE_TABLE, table);
+        assert_eq!(answer, "LHRKKZZ -> two, by route LHR* on line 3 of table\n");
+    }
+}
+
+#[test]
+fn a_faulty_table_is_named_with_its_line() {
+    let coding_table = "coding = 'baudot'\ncoding_table = 'table'";
+    for (keys, table, words) in [
+        (ROUTE_TABLE, "match,link\r\n\r\nLHR,one", "table:3: `LHR` is no pattern"),
+        (ROUTE_TABLE, "match,link\nLHR*,three", "table:2: no link is named `three`"),
+        (ROUTE_TABLE, "LHR*,three\nJFK*,one", "table:1: no link is named `three`"),
+        (ROUTE_TABLE, "match,link\nLHR*", "table:2: the route for LHR* has no link"),
+        (ROUTE_TABLE, "match,link,from\nLHR*,one,one,two", "table:2: `two` stands in no column"),
+        (ROUTE_TABLE, "match,link,note\nLHR*,one,\"a\nJFK*,two,b", "table:2: a quote opens here"),
+        (ROUTE_TABLE, "match,link,form\nLHR*,one,two", "warning: table:1: the column `form` is ignored"),
+        (ROUTE_TABLE, "LHR*,one\nLHR*,two", "warning: table:2: this route for LHR* is never used"),
+        (coding_table, "code,ascii\n01,41\n02,4G", "table:3: `02,4G` is not two bytes"),
+        (coding_table, "0x01 0x41", "no byte stands for 'B'"),
+    ] {
+        let answer = with_table(&["check"], keys, table);
+        assert!(answer.contains(words), "{table}\n{answer}");
+    }
 }
 
 #[test]

@@ -19,6 +19,8 @@ pub const TCP_WINDOW_BYTES: std::ops::RangeInclusive<u64> = (4 << 10)..=(4 << 20
 
 /// The size of a configuration file. 100,000 routes take about 5 MiB.
 pub const MAX_CONFIG_BYTES: u64 = 64 << 20;
+/// The size of a file of messages for `send` or `decode`.
+pub const MAX_MESSAGE_FILE_BYTES: u64 = 1 << 30;
 /// The length of the name of a link, a listener or an interface.
 pub const MAX_NAME_BYTES: usize = 128;
 /// Any time in the configuration, so that adding it to a clock cannot overflow: a hundred years.

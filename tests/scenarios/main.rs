@@ -9,15 +9,18 @@ mod privileged;
 
 mod batap;
 mod bypass;
+mod codings;
 mod controls;
 mod copies;
 mod dialling;
 mod doctor;
+mod forms;
 mod framing;
 mod journal;
 mod lifecycle;
 mod links;
 mod network;
 mod pressure;
+mod route_tables;
 mod routing;
 mod sessions;

@@ -29,7 +29,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let Config { listeners, links, routes, copies, groups, warnings, .. } = &config;
     if args.json {
-        let warnings = warnings.iter().map(|warning| json!({ "line": warning.line, "message": warning.message }));
+        let warnings = warnings.iter().map(|warning| json!({ "file": warning.file.as_ref().map(|file| file.display().to_string()), "line": warning.line, "message": warning.message }));
         return print(json!({
             "valid": true,
             "listeners": listeners.len(),

@@ -5,38 +5,44 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{count, message, print};
+use super::{coding, count, message, print};
 use crate::text;
 use crate::wire::envelope::Envelope;
 use crate::wire::matip::MAX_PAYLOAD;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files of one message each; - is standard input
-    #[arg(required = true, value_name = "FILE")]
+    /// Files of messages, also from SITATEX; - is standard input
+    #[arg(default_value = "-", value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Print one JSON object for each file
+    #[command(flatten)]
+    coding: coding::Args,
+    /// Print one JSON object for each message
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let mut unreadable = 0;
+    let (_, charset) = args.coding.load()?;
+    let (mut unreadable, mut all) = (0, 0);
     for path in &args.files {
-        let name = message::name(path);
-        let report = message::read(path, MAX_PAYLOAD).and_then(|bytes| {
-            let envelope = Envelope::parse(&bytes)?;
-            let mut object = message::to_json(&bytes);
-            object["file"] = name.as_str().into();
-            Ok(if args.json { object.to_string() } else { format!("{name}\n{}", describe(&envelope)) })
-        });
-        unreadable += usize::from(report.is_err());
-        print(report.unwrap_or_else(|error| match args.json {
-            true => json!({ "file": name, "error": format!("{error:#}") }).to_string(),
-            false => format!("{name}\n  unreadable  {error:#}"),
-        }))?;
+        let file = message::name(path);
+        let mut show = |name: &str, line: Option<usize>, message: anyhow::Result<Vec<u8>>| {
+            let read = message.and_then(|bytes| {
+                ensure!(bytes.len() <= MAX_PAYLOAD, "the message is longer than the {MAX_PAYLOAD} bytes that a packet holds");
+                Ok((describe(&Envelope::parse(&bytes)?), message::to_json(&bytes)))
+            });
+            (unreadable, all) = (unreadable + usize::from(read.is_err()), all + 1);
+            let (lines, mut object) = read.unwrap_or_else(|error| (format!("  unreadable  {error:#}"), json!({ "error": format!("{error:#}") })));
+            (object["file"], object["line"]) = (file.as_str().into(), line.into());
+            print(if args.json { object.to_string() } else { format!("{name}\n{lines}") })
+        };
+        match message::read(path, charset) {
+            Ok(all) => all.into_iter().try_for_each(|saved| show(&saved.name, Some(saved.line), saved.message.map_err(Into::into)))?,
+            Err(error) => show(&file, None, Err(error))?,
+        }
     }
-    ensure!(unreadable == 0, "{unreadable} of {} could not be read", count(args.files.len(), "file"));
+    ensure!(unreadable == 0, "{unreadable} of {} could not be read", count(all, "message"));
     Ok(())
 }
 

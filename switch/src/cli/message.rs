@@ -1,5 +1,6 @@
 //! Messages as the commands read them from files and describe them.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
@@ -8,33 +9,48 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
+use super::coding;
+use crate::limits::MAX_MESSAGE_FILE_BYTES;
 use crate::text;
-use crate::wire::Address;
+use crate::wire::charset::Charset;
+use crate::wire::{Address, file};
 use crate::wire::envelope::{Block, Envelope};
-use crate::wire::matip::MAX_PAYLOAD;
 
 /// A file's name, safe for a terminal.
 pub fn name(path: &Path) -> String {
     text::printable(path.as_os_str().as_encoded_bytes())
 }
 
-/// Reads the one message in a file; `-` is standard input.
-pub fn read(path: &Path, max_len: usize) -> anyhow::Result<Vec<u8>> {
-    // Room for the longest message as UTF-16.
-    const MAX_FILE_LEN: usize = 2 * MAX_PAYLOAD + 2;
+/// One message of a file.
+pub struct Saved {
+    /// The line that it starts on.
+    pub line: usize,
+    /// The file's name and, if that holds several messages, the line.
+    pub name: String,
+    pub message: Result<Vec<u8>, file::Error>,
+}
+
+/// Reads the messages in a file, which is in ASCII unless it has a `charset`. `-` is standard input.
+pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<Vec<Saved>> {
+    let too_long = format!("a file of messages can be at most {} MiB", MAX_MESSAGE_FILE_BYTES >> 20);
+    ensure!(path == "-" || !path.metadata().is_ok_and(|file| file.len() > MAX_MESSAGE_FILE_BYTES), too_long);
     let source: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).context("cannot open it")?) };
     let mut bytes = Vec::new();
-    source.take(MAX_FILE_LEN as u64 + 1).read_to_end(&mut bytes).context("cannot read it")?;
-    let too_long = format!("the message is longer than the {max_len} bytes that a packet holds");
-    ensure!(bytes.len() <= MAX_FILE_LEN, too_long);
-    let message = text::to_plain(bytes)?;
-    ensure!(message.len() <= max_len, too_long);
-    ensure!(!message.trim_ascii().is_empty(), "it is empty");
-    // A receiver drops whatever follows ETX.
-    let second = memchr::memchr(0x03, &message).filter(|&etx| Envelope::parse(&message[etx + 1..]).is_ok());
-    ensure!(second.is_none(), "it holds more than one message; save each in a file of its own");
-    Ok(message)
+    source.take(MAX_MESSAGE_FILE_BYTES + 1).read_to_end(&mut bytes).context("cannot read it")?;
+    ensure!(bytes.len() as u64 <= MAX_MESSAGE_FILE_BYTES, too_long);
+    let text = match charset {
+        Some(charset) => coding::to_text(charset, &bytes).0,
+        None => text::to_plain(bytes)?,
+    };
+    let entries: Vec<_> = file::messages(&text).collect();
+    ensure!(!entries.is_empty(), "it is empty");
+    let (name, has_several) = (name(path), entries.len() > 1);
+    let saved = |file::Entry { line, message }| {
+        let name = if has_several { format!("{name}:{line}") } else { name.clone() };
+        Saved { line, name, message: message.map(Cow::into_owned) }
+    };
+    Ok(entries.into_iter().map(saved).collect())
 }
 
 /// The well-formed addresses of a block, each once.

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod coding;
 mod decode;
 mod demo;
 mod doctor;

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use tracing::{info, warn};
 
-use super::{count, message, session};
+use super::{coding, count, message, session};
 use crate::lab::client::{self, Client, Error, Received, Settings};
+use crate::wire::charset::Charset;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("peer").required(true))]
@@ -40,8 +41,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let folder = args.out.as_deref().map(|dir| Folder::open(dir).with_context(|| cannot_save(dir))).transpose()?;
-    let mut receiver = Receiver { args: &args, folder, received: 0, idle_since: Instant::now() };
-    let settings = args.session.settings();
+    let settings = args.session.settings()?;
+    let mut receiver = Receiver { args: &args, charset: settings.charset, folder, received: 0, idle_since: Instant::now() };
     let settings = Settings { timeout: settings.timeout.min(args.timeout.unwrap_or(Duration::MAX)), ..settings };
     if let Some(address) = &args.listen {
         receiver.listen(address, settings)?;
@@ -64,6 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 struct Receiver<'a> {
     args: &'a Args,
+    charset: Option<&'a Charset>,
     folder: Option<Folder>,
     received: usize,
     idle_since: Instant,
@@ -128,10 +130,11 @@ impl Receiver<'_> {
 
     fn write_out(&mut self, received: &Received) -> anyhow::Result<()> {
         match &mut self.folder {
-            None => show(received, self.args.json)?,
+            None => show(received, self.charset, self.args.json)?,
             Some(folder) => {
-                let name = message::name(&folder.save(received).with_context(|| cannot_save(&folder.path))?);
-                let mut object = to_json(received);
+                let text = to_text(received, self.charset);
+                let name = message::name(&folder.save(&text, received.possible_duplicate).with_context(|| cannot_save(&folder.path))?);
+                let mut object = to_json(received, &text);
                 object["file"] = name.as_str().into();
                 super::print(if self.args.json { object.to_string() } else { name })?;
             }
@@ -143,19 +146,29 @@ impl Receiver<'_> {
 }
 
 /// Writes a message to standard output. A closed pipe is a failure here, since this is the only copy.
-pub fn show(received: &Received, json: bool) -> anyhow::Result<()> {
+pub fn show(received: &Received, charset: Option<&Charset>, json: bool) -> anyhow::Result<()> {
+    let text = to_text(received, charset);
     if received.possible_duplicate && !json {
         warn!("the next message is a possible duplicate");
     }
     match json {
-        true => writeln!(io::stdout(), "{}", to_json(received)),
-        false => session::show(&received.message),
+        true => writeln!(io::stdout(), "{}", to_json(received, &text)),
+        false => session::show(&text),
     }
     .context("cannot write a message to standard output")
 }
 
-fn to_json(received: &Received) -> serde_json::Value {
-    let mut object = message::to_json(&received.message);
+fn to_text(received: &Received, charset: Option<&Charset>) -> Vec<u8> {
+    let Some(charset) = charset else { return received.message.clone() };
+    let (text, replaced) = coding::to_text(charset, &received.message);
+    if replaced > 0 {
+        warn!("`?` replaces {} that the coding's table lacks; --json shows what arrived", count(replaced, "byte"));
+    }
+    text
+}
+
+fn to_json(received: &Received, text: &[u8]) -> serde_json::Value {
+    let mut object = message::to_json(text);
     object["possible_duplicate"] = (received.possible_duplicate || object["possible_duplicate"] == true).into();
     object["hex"] = received.message.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
     object
@@ -180,8 +193,8 @@ impl Folder {
     }
 
     /// Returns once the message is on stable storage. No file is ever overwritten.
-    fn save(&mut self, received: &Received) -> io::Result<PathBuf> {
-        let mark = if received.possible_duplicate { ".pdm" } else { "" };
+    fn save(&mut self, message: &[u8], possible_duplicate: bool) -> io::Result<PathBuf> {
+        let mark = if possible_duplicate { ".pdm" } else { "" };
         loop {
             self.last += 1;
             let path = self.path.join(format!("{:06}{mark}.tty", self.last));
@@ -189,7 +202,7 @@ impl Folder {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
                 file => file?,
             };
-            if let Err(error) = file.write_all(&received.message).and_then(|()| file.sync_all()) {
+            if let Err(error) = file.write_all(message).and_then(|()| file.sync_all()) {
                 // Half a message must not pass for a whole one.
                 let _ = fs::remove_file(&path);
                 return Err(error);

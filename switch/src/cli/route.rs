@@ -90,7 +90,7 @@ fn to_line(config: &Config, explanation: Explanation, group: Option<Address>) ->
         Target::NotOurs => "not ours: outside the link's addressees".into(),
     };
     let route = explanation.route.map(|place| &config.routes[place]);
-    let route = route.map(|route| format!(", by route {} on line {}", route.pattern, route.line));
+    let route = route.map(|route| format!(", by route {} on {}", route.pattern, route.place()));
     let group = group.map(|group| format!(", as a member of {group}"));
     format!("{} -> {target}{}{}", explanation.addressee, route.unwrap_or_default(), group.unwrap_or_default())
 }
@@ -108,6 +108,6 @@ fn to_json(config: &Config, explanation: Explanation, group: Option<Address>) ->
         "outcome": outcome,
         "link": link,
         "reason": reason,
-        "route": route.map(|route| json!({ "match": route.pattern.to_string(), "line": route.line })),
+        "route": route.map(|route| json!({ "match": route.pattern.to_string(), "file": route.file.as_ref().map(|file| file.display().to_string()), "line": route.line })),
     })
 }

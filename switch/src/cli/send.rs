@@ -3,18 +3,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use tracing::{info, warn};
 
-use super::{count, message, print, session};
+use super::{coding, count, message, print, session};
 use crate::lab::client::{Received, Settings};
 use crate::wire::envelope::Envelope;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files of one message each; - is standard input
-    #[arg(required = true, value_name = "FILE")]
+    /// Files of messages, also from SITATEX; - is standard input
+    #[arg(default_value = "-", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The peer; the port is 351 if left out
     #[arg(long, value_name = "HOST:PORT")]
@@ -37,16 +37,16 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { window, timeout, tries, .. } = args;
-    let settings = Settings { window, timeout, tries, ..args.session.settings() };
-    let messages = read_all(&args.files, settings.max_message_len())?;
+    let settings = Settings { window, timeout, tries, ..args.session.settings()? };
+    let messages = read_all(&args.files, &settings)?;
     let mut client = session::open(&args.to, settings)?;
 
     let mut sent = 0;
     let mut send_all = || -> anyhow::Result<()> {
-        for message in &messages {
+        for (_, message) in &messages {
             client.send(message)?;
             sent += 1;
-            client.take_received().try_for_each(|received| keep(received, args.json))?;
+            client.take_received().try_for_each(|received| keep(received, &settings, args.json))?;
         }
         Ok(client.flush()?)
     };
@@ -56,9 +56,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     in_doubt.extend(sent..messages.len());
     in_doubt.sort_unstable();
     in_doubt.dedup();
-    client.close(|received| keep(received, args.json))?;
+    client.close(|received| keep(received, &settings, args.json))?;
 
-    let names = outcome.is_err().then(|| in_doubt.iter().map(|&place| message::name(&args.files[place])));
+    let names = outcome.is_err().then(|| in_doubt.iter().map(|&place| messages[place].0.as_str()));
     let names: Vec<_> = names.into_iter().flatten().collect();
     if args.json {
         print(json!({ "confirmed": messages.len() - names.len(), "unconfirmed": names, "batap": settings.batap }))?;
@@ -72,24 +72,36 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Reads every file before anything is sent, so that a bad one does not leave the job half done.
-fn read_all(files: &[PathBuf], max_len: usize) -> anyhow::Result<Vec<Vec<u8>>> {
-    let read = |path: &PathBuf| {
-        let bytes = message::read(path, max_len).with_context(|| message::name(path))?;
-        if let Err(error) = Envelope::parse(&bytes) {
-            warn!("{}: {error}; a switch will intercept it", message::name(path));
+/// Returns each message's name and its bytes in the session's coding.
+fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+    let (mut messages, max_len) = (Vec::new(), settings.max_message_len());
+    for path in files {
+        for message::Saved { name, message, .. } in message::read(path, None).with_context(|| message::name(path))? {
+            let message = message.with_context(|| name.clone())?;
+            if let Err(error) = Envelope::parse(&message) {
+                warn!("{name}: {error}; a switch will intercept it");
+            }
+            let (bytes, replaced) = match settings.charset {
+                Some(charset) => coding::from_text(charset, &message),
+                None => (message, 0),
+            };
+            if replaced > 0 {
+                warn!("{name}: `?` replaces {} that the coding lacks", count(replaced, "character"));
+            }
+            ensure!(bytes.len() <= max_len, "{name}: the message is longer than the {max_len} bytes that a packet holds");
+            messages.push((name, bytes));
         }
-        Ok(bytes)
-    };
-    files.iter().map(read).collect()
+    }
+    Ok(messages)
 }
 
 /// The peer may use the session to deliver its own queue. With BATAP it keeps what is not acknowledged;
 /// without, this is the only copy.
-fn keep(received: Received, json: bool) -> anyhow::Result<()> {
+fn keep(received: Received, settings: &Settings, json: bool) -> anyhow::Result<()> {
     if received.serial.is_some() {
         info!("the peer sent a message, which stays with it until `matip recv` acknowledges it");
         return Ok(());
     }
     warn!("the peer sent a message, which goes to standard output");
-    super::recv::show(&received, json)
+    super::recv::show(&received, settings.charset, json)
 }

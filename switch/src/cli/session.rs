@@ -23,11 +23,14 @@ pub struct Args {
     /// Use BATAP, so that every message is acknowledged
     #[arg(long)]
     batap: bool,
+    #[command(flatten)]
+    coding: super::coding::Args,
 }
 
 impl Args {
-    pub fn settings(&self) -> Settings {
-        Settings { batap: self.batap, hld: self.hld, peer_hld: self.peer_hld, ..Settings::default() }
+    pub fn settings(&self) -> anyhow::Result<Settings> {
+        let (coding, charset) = self.coding.load()?;
+        Ok(Settings { batap: self.batap, coding, charset, hld: self.hld, peer_hld: self.peer_hld, ..Settings::default() })
     }
 }
 
@@ -58,6 +61,7 @@ pub fn open(peer: &str, settings: Settings) -> anyhow::Result<Client> {
         let advice = match error {
             Error::Refused(Refusal::Protection) if settings.batap => "; leave out --batap",
             Error::Refused(Refusal::Protection) => "; add --batap",
+            Error::Refused(Refusal::Mismatch) => "; check --coding",
             Error::Refused(Refusal::UnknownSender) => "; check --hld",
             Error::Refused(Refusal::WrongRecipient) => "; check --peer-hld",
             Error::NotOpened => "; it may not allow this source address",

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use codespan_reporting::diagnostic::{Diagnostic, Label};
 use codespan_reporting::files::{Files, SimpleFile};
@@ -17,13 +18,18 @@ pub struct Error(pub(super) String);
 /// Something that works as written, but may not be what was meant. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
+    /// The table that it is about, if not the configuration itself.
+    pub file: Option<Arc<Path>>,
     pub line: usize,
     pub message: String,
 }
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}: {}", self.line, self.message)
+        match &self.file {
+            Some(file) => write!(f, "{}:{}: {}", file.display(), self.line, self.message),
+            None => write!(f, "line {}: {}", self.line, self.message),
+        }
     }
 }
 
@@ -91,12 +97,19 @@ impl Problem {
 /// The file's text, and the warnings about it so far.
 pub struct Source<'a> {
     file: SimpleFile<String, &'a str>,
+    folder: PathBuf,
     pub warnings: Vec<Warning>,
 }
 
 impl<'a> Source<'a> {
     pub fn new(text: &'a str, path: &Path) -> Self {
-        Self { file: SimpleFile::new(path.display().to_string(), text), warnings: Vec::new() }
+        let folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        Self { file: SimpleFile::new(path.display().to_string(), text), folder, warnings: Vec::new() }
+    }
+
+    /// A relative path starts at the configuration.
+    pub fn locate(&self, path: &Spanned<PathBuf>) -> PathBuf {
+        self.folder.join(path.get_ref())
     }
 
     pub fn line<T>(&self, value: &Spanned<T>) -> usize {
@@ -104,7 +117,7 @@ impl<'a> Source<'a> {
     }
 
     pub fn warn<T>(&mut self, value: &Spanned<T>, message: impl Into<String>) {
-        self.warnings.push(Warning { line: self.line(value), message: message.into() });
+        self.warnings.push(Warning { file: None, line: self.line(value), message: message.into() });
     }
 
     pub fn render(&self, problem: Problem) -> Error {

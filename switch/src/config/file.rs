@@ -6,9 +6,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::{
-    BackendKind, Endpoint, HldValue, LinkCoding, Name, Network, Period, Size, Text, Transport, Within,
+    BackendKind, Endpoint, HldValue, Name, Network, Period, Size, Text, Transport, Within,
 };
-use super::{Durability, WhenFull, XdpMode};
+use super::{CodingName, Durability, WhenFull, XdpMode};
 use crate::limits::{MAX_CORE, MAX_RING_SIZE, MAX_SESSIONS_PER_LINK, MAX_XDP_QUEUES, MIN_RING_SIZE};
 use crate::wire::{Address, Pattern, PriorityCode};
 
@@ -38,6 +38,8 @@ pub struct File {
     pub route: Vec<Route>,
     #[serde(default)]
     pub copy: Vec<CopyRule>,
+    #[serde(default)]
+    pub route_table: Vec<RouteTable>,
     #[serde(default)]
     pub group: Vec<Group>,
 }
@@ -104,7 +106,8 @@ pub struct Link {
     pub local_hld: Option<HldValue>,
     pub window: Option<Within<1, 999>>,
     pub sessions: Option<Within<1, { MAX_SESSIONS_PER_LINK as i64 }>>,
-    pub coding: Option<Text<LinkCoding>>,
+    pub coding: Option<Spanned<Text<CodingName>>>,
+    pub coding_table: Option<Spanned<PathBuf>>,
     pub origins: Option<Vec<Text<Pattern>>>,
     pub addressees: Option<Vec<Text<Pattern>>>,
     pub hairpin: Option<bool>,
@@ -138,6 +141,12 @@ pub struct CopyRule {
     pub addressees: Option<Spanned<Vec<Spanned<Text<Pattern>>>>>,
     pub from: Option<Spanned<Vec<Spanned<String>>>>,
     pub skip_when_full: Option<Spanned<bool>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[route_table]] table")]
+pub struct RouteTable {
+    pub file: Spanned<PathBuf>,
 }
 
 #[derive(Deserialize)]

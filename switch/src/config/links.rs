@@ -1,14 +1,14 @@
 //! Checks `[[link]]`: each by itself, then that an open can tell them apart.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use toml::Spanned;
 
 use super::diagnostic::{Problem, Source};
 use super::values::{Period, Text, value};
-use super::{Backend, Link, Listener, WhenFull, file};
+use super::{Backend, CodingName, Link, Listener, WhenFull, file};
 use crate::wire::Pattern;
-use crate::wire::matip::Coding;
 
 pub fn check(written: Vec<file::Link>, listeners: &[Listener], source: &mut Source) -> Result<Vec<Link>, Problem> {
     check_distinct(&written)?;
@@ -37,6 +37,9 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
     if let Some(period) = link.retry_first_after.as_ref().filter(|_| link.dial.len() < 2) {
         source.warn(period, "`retry_first_after` has no effect without a second address in `dial`");
     }
+    let coding = link.coding.as_ref().map_or(CodingName::ASCII, |coding| *value(coding));
+    let charset = coding.charset(link.coding_table.as_ref().map(|table| source.locate(table)).as_deref(), "`coding_table`");
+    let coding_span = link.coding_table.as_ref().map(Spanned::span).or(link.coding.as_ref().map(Spanned::span));
     let ack_timeout = positive(&link.ack_timeout)?.unwrap_or(Duration::from_secs(30));
     if let Some(delay) = link.ack_delay.as_ref().filter(|delay| value(delay).0 >= ack_timeout) {
         source.warn(delay, "`ack_delay` is no shorter than `ack_timeout`, so the peer may repeat every message");
@@ -55,7 +58,8 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         local_hld: link.local_hld.map(|hld| hld.0),
         window: link.window.map_or(7, |window| window.get()),
         sessions: link.sessions.map_or(1, |sessions| sessions.get()),
-        coding: link.coding.map_or(Coding::Ascii, |coding| coding.0.into()),
+        coding: coding.coding,
+        charset: charset.map_err(|cause| Problem::new(coding_span, cause))?.map(Arc::new),
         origins: patterns(link.origins),
         addressees: patterns(link.addressees),
         hairpin: link.hairpin.unwrap_or(false),

@@ -51,13 +51,14 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     let cores = file.cores.as_ref().map(|cores| distinct(cores, "core")).transpose()?;
     let interfaces = interfaces::check(&file.interface, &listeners, cores.as_deref(), source)?;
     let link_names = Names::new("link", file.link.iter().map(|link| &link.name))?;
-    let routes = routes::check(&file.route, &link_names, source)?;
+    let mut routes = routes::check(&file.route, &link_names, source)?;
     let copies = copies::check(&file.copy, &link_names, source)?;
     let groups = routes::check_groups(&file.group)?;
     let links = links::check(file.link, &listeners, source)?;
     copies::check_limits(&file.copy, &copies, &links, source);
+    routes::add_tables(&file.route_table, &links, &mut routes, source)?;
     source.warnings.extend(overlaps::find(&routes));
-    source.warnings.sort_by_key(|warning| warning.line);
+    source.warnings.sort_by_key(|warning| (warning.file.clone(), warning.line));
 
     let data_dir = match &file.data_dir {
         Some(dir) if dir.get_ref().as_os_str().is_empty() => {

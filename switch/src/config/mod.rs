@@ -1,5 +1,6 @@
 //! The configuration: one TOML file, read into plain data that is known to make sense.
 
+mod coding;
 mod copies;
 mod diagnostic;
 mod file;
@@ -8,21 +9,26 @@ mod links;
 mod listeners;
 mod load;
 mod overlaps;
+mod route_table;
 mod routes;
+mod table_file;
 mod values;
 
 #[cfg(test)]
 mod tests;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
+pub use self::coding::CodingName;
 pub use self::copies::CopyRule;
 pub use self::diagnostic::{Error, Warning};
 pub use self::values::Period;
+use crate::wire::charset::Charset;
 use crate::wire::matip::{Coding, Hld};
 use crate::wire::{Address, Pattern, PriorityTable};
 
@@ -140,6 +146,8 @@ pub struct Link {
     pub window: u16,
     pub sessions: u16,
     pub coding: Coding,
+    /// The translation to and from ASCII, if its coding needs one.
+    pub charset: Option<Arc<Charset>>,
     /// The origins that this link may send as.
     pub origins: Vec<Pattern>,
     /// The addressees that are ours to deliver, when a message from this link has no short block.
@@ -176,8 +184,19 @@ pub struct Route {
     pub link: usize,
     /// The incoming links that the route is for, sorted; empty means all.
     pub from: Vec<usize>,
-    /// Where the route stands in the file.
+    /// The route table that it stands in, if not in the configuration itself.
+    pub file: Option<Arc<Path>>,
     pub line: usize,
+}
+
+impl Route {
+    /// Where it stands, in words.
+    pub fn place(&self) -> String {
+        match &self.file {
+            Some(file) => format!("line {} of {}", self.line, file.display()),
+            None => format!("line {}", self.line),
+        }
+    }
 }
 
 /// An address that stands for others. Groups nest, but form no cycle.

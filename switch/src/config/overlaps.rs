@@ -51,14 +51,16 @@ fn find_ties(winners: &Shape, losers: &Shape, common: u64, beaten_by: &mut BTree
 }
 
 fn describe(loser: &Route, winner: &Route) -> Warning {
-    let (pattern, line) = (loser.pattern, winner.line);
+    let pattern = loser.pattern;
+    let elsewhere = if winner.file.is_none() && loser.file.is_some() { " of the configuration" } else { "" };
+    let place = winner.place() + elsewhere;
     let message = if winner.pattern != pattern {
         let other = winner.pattern;
-        format!("{pattern} overlaps {other} on line {line}, which has as many fixed characters and wins as the first")
+        format!("{pattern} overlaps {other} on {place}, which has as many fixed characters and wins as the first")
     } else if winner.from.is_empty() || winner.from == loser.from {
-        format!("this route for {pattern} is never used, since the one on line {line} comes first")
+        format!("this route for {pattern} is never used, since the one on {place} comes first")
     } else {
-        format!("this route for {pattern} shares a `from` link with the one on line {line}, which comes first")
+        format!("this route for {pattern} shares a `from` link with the one on {place}, which comes first")
     };
-    Warning { line: loser.line, message }
+    Warning { file: loser.file.clone(), line: loser.line, message }
 }

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::diagnostic::{Problem, Source};
 use super::load::Names;
 use super::values::value;
-use super::{Group, Route, file};
+use super::{Group, Link, Route, file, route_table};
 use crate::wire::Address;
 
 pub fn check(written: &[file::Route], links: &Names, source: &Source) -> Result<Vec<Route>, Problem> {
@@ -20,9 +20,17 @@ pub fn check(written: &[file::Route], links: &Names, source: &Source) -> Result<
         };
         from.sort_unstable();
         let (pattern, line) = (*value(&route.pattern), source.line(&route.pattern));
-        Ok(Route { pattern, link: links.resolve(&route.link)?, from, line })
+        Ok(Route { pattern, link: links.resolve(&route.link)?, from, file: None, line })
     };
     written.iter().map(check_one).collect()
+}
+
+/// Adds the routes of each `[[route_table]]`, after those of the configuration itself.
+pub fn add_tables(tables: &[file::RouteTable], links: &[Link], routes: &mut Vec<Route>, source: &mut Source) -> Result<(), Problem> {
+    let links = route_table::Links::new(links);
+    tables.iter().try_for_each(|table| {
+        route_table::read(&source.locate(&table.file), &links, routes, &mut source.warnings).map_err(|cause| Problem::at(&table.file, cause))
+    })
 }
 
 pub fn check_groups(written: &[file::Group]) -> Result<Vec<Group>, Problem> {

@@ -11,7 +11,7 @@ use toml::Spanned;
 
 use super::{Durability, WhenFull, XdpMode};
 use crate::limits::{MAX_NAME_BYTES, MAX_PERIOD};
-use crate::wire::matip::{self, Coding, Hld};
+use crate::wire::matip::{self, Hld};
 
 /// A value written as a string.
 pub struct Text<T>(pub T);
@@ -210,23 +210,9 @@ macro_rules! keywords {
     )+};
 }
 
-/// The codings that a link can have.
-pub enum LinkCoding {
-    Ascii,
-}
-
-impl From<LinkCoding> for Coding {
-    fn from(coding: LinkCoding) -> Self {
-        match coding {
-            LinkCoding::Ascii => Self::Ascii,
-        }
-    }
-}
-
 keywords! {
     BackendKind { "xdp" => Xdp, "kernel" => Kernel }
     Durability { "sync" => Sync, "memory" => Memory }
-    LinkCoding { "ascii" => Ascii }
     Transport { "tcp" => Tcp }
     WhenFull { "push_back" => PushBack, "intercept" => Intercept }
     XdpMode { "auto" => Auto, "native" => Native, "generic" => Generic }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::batcher::Batcher;
 use super::intake::Intake;
 use super::log::Fetch;
+use super::translation::Translator;
 use super::{ConnectionId, Counters, Event, LinkId, Note, Topology, WorkerId};
 use crate::time::{Time, Timers, Timestamp};
 
@@ -23,6 +24,7 @@ pub struct Context {
     pub wall: Timestamp,
     pub intake: Intake,
     pub batcher: Batcher,
+    pub translator: Translator,
     pub fetches: Vec<Fetch>,
     /// The notes for each worker, this one included.
     pub bags: Vec<Vec<Note>>,

@@ -31,6 +31,7 @@ catalogue! {
     CopiesSkipped "copies_skipped" "Copies left out because their link was full.",
     Marked "marked" "Copies sent as possible duplicates.",
     Repeated "repeated" "Copies sent again on the same session for want of an acknowledgement.",
+    ReplacedCharacters "replaced_characters" "Characters of copies replaced by `?`, for lack of them in the link's coding.",
     Fetched "fetched" "Shares read back from the journal.",
     PushedBack "pushed_back" "Times that a session had to wait for room in a queue or on the disk.",
     LeftUnacknowledged "left_unacknowledged" "BATAP messages beyond a held window, left for the sender to repeat.",

@@ -11,6 +11,7 @@ use super::stream::Stream;
 use super::{Counter, SessionId};
 use crate::time::Time;
 use crate::wire::batap::{self, Payload, Serial};
+use crate::wire::charset::Charset;
 use crate::wire::matip::Packet;
 use crate::{config, limits};
 
@@ -66,7 +67,15 @@ impl Inbound {
         })
     }
 
-    /// A payload, other than an acknowledgement, on a link with BATAP.
+    /// The same in a coding other than ASCII.
+    pub fn translated(&mut self, charset: &Charset, bytes: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
+        cx.take_in_translated(&self.letterhead, charset, false, bytes).map(drop).map_err(|blocker| {
+            self.wait_for(blocker, stream, cx);
+            Later
+        })
+    }
+
+    /// A payload, other than an acknowledgement, on a link with BATAP. Only ASCII comes `decoded`.
     #[inline]
     pub fn protected(
         &mut self,
@@ -93,12 +102,26 @@ impl Inbound {
     #[inline]
     fn take(&mut self, payload: &[u8], decoded: Option<Payload<'_>>, cx: &mut Context) -> Result<(), Blocker> {
         let Some(Payload::Message { message: bytes, serial, possible_duplicate }) = decoded else {
-            return cx.take_in_unframed(&self.letterhead, payload);
+            return self.take_undecoded(payload, cx);
         };
         cx.take_in(&self.letterhead, Arrival { bytes, possible_duplicate })?;
+        self.owe(serial, cx);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn take_undecoded(&mut self, payload: &[u8], cx: &mut Context) -> Result<(), Blocker> {
+        let Some(charset) = &self.terms.charset else { return cx.take_in_unframed(&self.letterhead, payload) };
+        if let Some(serial) = cx.take_in_translated(&self.letterhead, charset, true, payload)? {
+            self.owe(serial, cx);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn owe(&mut self, serial: Serial, cx: &mut Context) {
         cx.batcher.after_commit(FollowUp::Acknowledge(self.session, serial));
         self.uncommitted += 1;
-        Ok(())
     }
 
     #[cold]
@@ -123,7 +146,8 @@ impl Inbound {
     pub fn unblock(&mut self, stream: &mut Stream, cx: &mut Context) {
         self.blocker = None;
         while let Some(payload) = self.held.pop_front() {
-            if let Err(blocker) = self.take(&payload, batap::decode(&payload).ok(), cx) {
+            let decoded = batap::decode(&payload).ok().filter(|_| self.terms.charset.is_none());
+            if let Err(blocker) = self.take(&payload, decoded, cx) {
                 self.held.push_front(payload);
                 return self.wait_for(blocker, stream, cx);
             }
@@ -159,7 +183,10 @@ impl Inbound {
 
     pub fn acknowledge(&mut self, stream: &mut Stream) {
         if !self.committed.is_empty() {
-            batap::write_ack(&self.committed, &mut stream.buffer);
+            match &self.terms.charset {
+                None => batap::write_ack(&self.committed, &mut stream.buffer),
+                Some(charset) => batap::write_ack_with(&self.committed, |byte| charset.write(byte), &mut stream.buffer),
+            }
             self.committed.clear();
         }
     }

@@ -67,7 +67,7 @@ impl Context {
     }
 
     #[inline]
-    fn check(&self, blocker: Blocker) -> Result<(), Blocker> {
+    pub(super) fn check(&self, blocker: Blocker) -> Result<(), Blocker> {
         if self.is_blocked(blocker) { Err(blocker) } else { Ok(()) }
     }
 
@@ -97,7 +97,7 @@ impl Context {
     }
 
     #[inline(never)]
-    fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
+    pub(super) fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
         self.topology.router.route(arrival.bytes, from.source(), &mut self.intake.routing);
         let skipped = self.intake.routing.skip_copies(|link| self.topology.link(link).is_full());
         let mut addressees = 0;
@@ -114,7 +114,7 @@ impl Context {
         self.counters.add(Counter::CopiesSkipped, skipped as u64);
         let stamp = self.stamp(self.intake.routing.priority);
         let shares = self.intake.routing.shares();
-        let length = record::message_length(arrival.bytes.len(), shares.len(), addressees);
+        let length = record::message_length(arrival.bytes.len(), shares.len(), addressees) + self.original_length(from);
         from.write(self.batcher.room_for(length), length, stamp, arrival);
         for share in shares {
             let (link, reason) = match share.target {
@@ -131,6 +131,7 @@ impl Context {
                 record::set_copy(self.batcher.room_for(0), share.addressees.len());
             }
         }
+        self.write_original(from);
         Ok(())
     }
 
@@ -139,10 +140,11 @@ impl Context {
     pub fn take_in_unframed(&mut self, from: &Letterhead, bytes: &[u8]) -> Result<(), Blocker> {
         [Blocker::Disk, Blocker::Commit, Blocker::Intercept].into_iter().try_for_each(|blocker| self.check(blocker))?;
         let stamp = self.stamp(Priority::default());
-        let length = record::message_length(bytes.len(), 1, 0);
+        let length = record::message_length(bytes.len(), 1, 0) + self.original_length(from);
         let out = self.batcher.room_for(length);
         from.write(out, length, stamp, Arrival { bytes, possible_duplicate: false });
         record::write_share(out, NO_LINK, Some(Reason::NoSerial), false, &[]);
+        self.write_original(from);
         Ok(())
     }
 }

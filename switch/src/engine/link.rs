@@ -13,7 +13,7 @@ use super::parcel::{Depot, Parcel};
 use super::queue::Queue;
 use super::record::{self, Fate, Message, Outcome, QueueId, Share};
 use super::seats::Seats;
-use super::{ConnectionId, Counter, Event, LinkId, Reason, SessionId};
+use super::{ConnectionId, Counter, Event, LinkId, Reason, SessionId, translation};
 use crate::wire::{Priority, batap, envelope, matip};
 use crate::{config, limits};
 
@@ -27,7 +27,7 @@ pub struct Link {
     pub dialler: Option<Box<Dialler>>,
     /// The longest payload that fits a packet.
     longest: usize,
-    /// The same, or zero if every message has to go through the queue to have its age checked.
+    /// The same, or zero if every message has to go through the queue to have its age checked or be translated.
     longest_to_pass: usize,
     /// Whether it has a `queue_limit`.
     limited: bool,
@@ -47,7 +47,7 @@ impl Link {
             seats: Seats::new(&terms),
             dialler: (!terms.dial.is_empty()).then(|| Box::new(Dialler::new(&terms, seed ^ u64::from(id.0)))),
             longest,
-            longest_to_pass: if terms.expire_after.is_some() { 0 } else { longest },
+            longest_to_pass: if terms.expire_after.is_some() || terms.charset.is_some() { 0 } else { longest },
             limited: terms.queue_limit.is_some(),
             settles_singly: terms.queue_limit.is_some(),
             terms,
@@ -70,7 +70,7 @@ impl Link {
     pub fn pass(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) -> bool {
         let queue = &mut self.queues[message.priority.index()];
         let position = queue.tail;
-        let plain = share.verbatim() && !message.possible_duplicate() && message.bytes.len() <= self.longest_to_pass;
+        let plain = share.verbatim() && message.is_plain() && message.bytes.len() <= self.longest_to_pass;
         if plain && self.occupied == 0 && queue.horizon.is_clear(position) && !cx.stopping
             && let Some(session) = self.seats.book_only(message.bytes.len())
         {
@@ -89,7 +89,7 @@ impl Link {
         let position = queue.tail;
         debug_assert!(!cx.durable || position == share.position());
         if !cx.durable || (!queue.has_spilled() && queue.head_bytes < self.head_limit(cx)) {
-            let parcel = self.pack(message, share, position, depot);
+            let parcel = self.pack(message, share, position, depot, cx);
             self.queues[index].push(parcel, cx);
             self.queues[index].loaded = position + 1;
         }
@@ -98,8 +98,11 @@ impl Link {
     }
 
     #[inline]
-    fn pack(&self, message: &Message<'_>, share: &Share<'_>, position: u64, depot: &mut Depot) -> Box<Parcel> {
+    fn pack(&self, message: &Message<'_>, share: &Share<'_>, position: u64, depot: &mut Depot, cx: &mut Context) -> Box<Parcel> {
         let mut parcel = depot.pack(message, share, position, Some(&self.terms));
+        if (self.terms.charset.is_some() || message.is_translated()) && !parcel.payload.is_empty() {
+            cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
+        }
         if self.terms.sessions > 1 {
             parcel.origin = envelope::Envelope::parse(message.bytes).ok().map(|envelope| envelope.origin());
         }
@@ -122,7 +125,7 @@ impl Link {
         for message in record::split(records).filter_map(Message::parse) {
             let share = message.shares().find(|share| share.link() == self.id);
             let share = share.expect("the log answers with messages that have a share for the link");
-            let mut parcel = self.pack(&message, &share, share.position(), depot);
+            let mut parcel = self.pack(&message, &share, share.position(), depot, cx);
             let queue = &mut self.queues[priority.index()];
             parcel.marked |= queue.horizon.may_have_left(parcel.position);
             queue.push(parcel, cx);
@@ -250,7 +253,10 @@ impl Link {
                 return Err(Fate::Intercepted(Reason::TooManyAttempts));
             }
             if !terms.batap && !parcel.payload.is_empty() {
-                envelope::mark_possible_duplicate(&mut parcel.payload);
+                match &terms.charset {
+                    None => envelope::mark_possible_duplicate(&mut parcel.payload),
+                    Some(charset) => translation::mark_possible_duplicate(charset, &mut parcel.payload),
+                }
             }
         }
         if !(1..=self.longest).contains(&parcel.payload.len()) {

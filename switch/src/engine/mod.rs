@@ -30,6 +30,7 @@ mod serials;
 mod session;
 mod stream;
 mod topology;
+mod translation;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -90,6 +91,7 @@ impl Engine {
             wall: Timestamp::default(),
             intake: Intake::new(stored.next_id, worker.index(), topology.workers),
             batcher: Batcher::new(worker, stored.credit_bytes),
+            translator: Default::default(),
             fetches: Vec::new(),
             bags: (0..topology.workers).map(|_| Vec::new()).collect(),
             ready: Vec::new(),

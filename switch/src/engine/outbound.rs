@@ -206,6 +206,7 @@ impl Flight {
         stream.serials.get_or_insert_default().sent(self.serial);
         self.due = cx.now + terms.ack_timeout;
         stream.wake_by(self.due, cx);
-        self.frame(&batap::trailer(self.serial, self.parcel.marked), stream, cx)
+        let trailer = batap::trailer(self.serial, self.parcel.marked);
+        self.frame(&terms.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte))), stream, cx)
     }
 }

@@ -34,6 +34,9 @@ const MESSAGE_LEN: usize = 64;
 
 const POSSIBLE_DUPLICATE: u8 = 1;
 const CARRIED: u8 = 2;
+const TRANSLATED: u8 = 4;
+/// What stands before the bytes of an [`Original`]. It is longer than an addressee, so it never passes for one.
+const ORIGINAL_LEN: usize = 9;
 
 // Offsets in a share.
 const SHARE_FLAGS: usize = 4;
@@ -165,7 +168,7 @@ pub struct Message<'a> {
     head: &'a [u8; MESSAGE_LEN],
     shares: &'a [u8],
     pub priority: Priority,
-    /// Envelope and text, without a BATAP trailer.
+    /// Envelope and text in ASCII, without a BATAP trailer.
     pub bytes: &'a [u8],
 }
 
@@ -202,6 +205,32 @@ impl<'a> Message<'a> {
         self.head[FLAGS] & POSSIBLE_DUPLICATE != 0
     }
 
+    /// Whether it came in ASCII and without the `P` flag.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.head[FLAGS] & (POSSIBLE_DUPLICATE | TRANSLATED) == 0
+    }
+
+    #[inline]
+    pub fn is_translated(&self) -> bool {
+        self.head[FLAGS] & TRANSLATED != 0
+    }
+
+    /// What arrived, if that was not ASCII.
+    pub fn original(&self) -> Option<Original<'a>> {
+        let (head, bytes) = self.split_shares().1.split_first_chunk::<ORIGINAL_LEN>()?;
+        Some(Original { fingerprint: u64_at(head, 0), replacement: head[8], bytes })
+    }
+
+    /// The shares, and the original that may follow them.
+    #[inline]
+    fn split_shares(&self) -> (&'a [u8], &'a [u8]) {
+        if !self.is_translated() {
+            return (self.shares, &[]);
+        }
+        self.shares.len().checked_sub(ORIGINAL_LEN + self.bytes.len()).map_or((&[], &[]), |end| self.shares.split_at(end))
+    }
+
     /// Whether this is retention's copy of an earlier record.
     pub fn carried(&self) -> bool {
         self.head[FLAGS] & CARRIED != 0
@@ -216,11 +245,29 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub fn shares(&self) -> impl Iterator<Item = Share<'a>> + use<'a> {
-        let mut rest = self.shares;
+        let mut rest = self.split_shares().0;
         std::iter::from_fn(move || {
             let (head, addressees) = rest.split_off(..share_length(rest)?)?.split_first_chunk()?;
             Some(Share { head, addressees })
         })
+    }
+}
+
+/// A message in the coding that it arrived in, byte for byte beside its translation.
+#[derive(Clone, Copy)]
+pub struct Original<'a> {
+    /// That of the coding.
+    pub fingerprint: u64,
+    /// The coding's own `?`. Any other byte that was translated to one is a character that ASCII lacks.
+    pub replacement: u8,
+    pub bytes: &'a [u8],
+}
+
+impl Original<'_> {
+    pub fn write(&self, out: &mut impl BufMut) {
+        out.put_u64_le(self.fingerprint);
+        out.put_u8(self.replacement);
+        out.put_slice(self.bytes);
     }
 }
 
@@ -304,8 +351,8 @@ impl ShareMut<'_> {
 /// The shares of `record`, which are none unless it is a message.
 #[inline]
 pub fn shares_mut(record: &mut [u8]) -> impl Iterator<Item = ShareMut<'_>> {
-    let start = record.len() - Message::parse(record).map_or(0, |message| message.shares.len());
-    let mut rest = &mut record[start..];
+    let (start, length) = Message::parse(record).map_or((0, 0), |message| (MESSAGE_LEN + message.bytes.len(), message.split_shares().0.len()));
+    let mut rest = &mut record[start..][..length];
     std::iter::from_fn(move || rest.split_off_mut(..share_length(rest)?).map(ShareMut))
 }
 
@@ -337,6 +384,17 @@ impl Letterhead {
         Letterhead(head)
     }
 
+    /// Says whether its records end in an [`Original`].
+    pub fn translated(mut self, translated: bool) -> Letterhead {
+        self.0[FLAGS] |= if translated { TRANSLATED } else { 0 };
+        self
+    }
+
+    #[inline]
+    pub fn is_translated(&self) -> bool {
+        self.0[FLAGS] & TRANSLATED != 0
+    }
+
     #[inline]
     pub fn source(&self) -> LinkId {
         LinkId(u32_at(&self.0, SOURCE))
@@ -351,7 +409,7 @@ impl Letterhead {
         set(head, LENGTH, (length as u32).to_le_bytes());
         head[PRIORITY] = stamp.priority.index() as u8;
         if arrival.possible_duplicate {
-            head[FLAGS] = POSSIBLE_DUPLICATE;
+            head[FLAGS] |= POSSIBLE_DUPLICATE;
         }
         set(head, ID, stamp.id.0.to_le_bytes());
         set(head, TIME, stamp.received.0.to_le_bytes());

@@ -31,10 +31,19 @@ pub struct Session {
     pub inbound: Inbound,
     pub outbound: Outbound,
     batap: bool,
+    payloads: Payloads,
     terms: Arc<config::Link>,
     ending: Option<Ending>,
     /// The status queries sent since the peer was last heard, at that time.
     queries: (u32, Time),
+}
+
+/// What its data packets hold.
+#[derive(Clone, Copy)]
+enum Payloads {
+    Plain,
+    Batap,
+    Translated,
 }
 
 #[derive(Clone, Copy)]
@@ -61,9 +70,14 @@ impl Session {
         Session {
             id,
             link,
-            inbound: Inbound::new(id, terms.clone(), Letterhead::new(link, stream.peer)),
+            inbound: Inbound::new(id, terms.clone(), Letterhead::new(link, stream.peer).translated(terms.charset.is_some())),
             outbound: Outbound::new(id, cx.topology.link(link).home, terms.clone()),
             batap: terms.batap,
+            payloads: match terms.charset {
+                Some(_) => Payloads::Translated,
+                None if terms.batap => Payloads::Batap,
+                None => Payloads::Plain,
+            },
             terms,
             ending: None,
             queries: (0, cx.now),
@@ -97,8 +111,10 @@ impl Session {
             cx.counters.count(Counter::EmptyPackets);
             return Ok(());
         }
-        if !self.batap {
-            return self.inbound.plain(payload, stream, cx);
+        match self.payloads {
+            Payloads::Plain => return self.inbound.plain(payload, stream, cx),
+            Payloads::Translated => return self.translated(payload, stream, cx),
+            Payloads::Batap => {}
         }
         match batap::decode(payload).ok() {
             Some(Payload::Ack(serials)) => {
@@ -107,6 +123,20 @@ impl Session {
             }
             decoded => self.inbound.protected(payload, decoded, stream, cx),
         }
+    }
+
+    #[cold]
+    fn translated(&mut self, payload: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
+        let charset = self.terms.charset.as_deref().expect("only a link with a charset translates");
+        if !self.batap {
+            return self.inbound.translated(charset, payload, stream, cx);
+        }
+        let was_acknowledgement = charset.read(payload[0]) == b'I' && cx.in_ascii(charset, payload, |ascii, cx| {
+            let Ok(Payload::Ack(serials)) = batap::decode(ascii) else { return false };
+            serials.for_each(|serial| self.outbound.acknowledged(serial, stream, cx));
+            true
+        });
+        if was_acknowledgement { Ok(()) } else { self.inbound.protected(payload, None, stream, cx) }
     }
 
     pub fn stop(&mut self, cx: &mut Context) {

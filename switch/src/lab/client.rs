@@ -13,6 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use self::window::Window;
 use crate::limits::MAX_CLIENT_INBOX;
 use crate::wire::batap::{self, Payload, Serial};
+use crate::wire::charset::Charset;
 use crate::wire::matip::{self, Coding, Hld, Hlds, Open, Packet, Refusal};
 
 /// How often to ask the kernel whether the peer's TCP has everything; it offers no event for that.
@@ -23,6 +24,9 @@ const LINGER: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub batap: bool,
+    pub coding: Coding,
+    /// For BATAP's trailers and acknowledgements. Messages are in the coding already.
+    pub charset: Option<&'static Charset>,
     /// This end's HLD.
     pub hld: Option<Hld>,
     pub peer_hld: Option<Hld>,
@@ -36,7 +40,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { batap: false, hld: None, peer_hld: None, window: 7, timeout: Duration::from_secs(30), tries: 3 }
+        Self { batap: false, coding: Coding::Ascii, charset: None, hld: None, peer_hld: None, window: 7, timeout: Duration::from_secs(30), tries: 3 }
     }
 }
 
@@ -46,15 +50,25 @@ impl Settings {
         matip::MAX_PAYLOAD - if self.batap { batap::TRAILER_LEN } else { 0 }
     }
 
+    fn code(&self, ascii: u8) -> u8 {
+        self.charset.map_or(ascii, |charset| charset.write(ascii))
+    }
+
+    /// The payload with its trailer in the session's coding.
+    fn with_coded_trailer(&self, payload: &[u8]) -> Vec<u8> {
+        let (message, trailer) = payload.split_at(payload.len() - batap::TRAILER_LEN);
+        message.iter().copied().chain(trailer.iter().map(|&byte| self.code(byte))).collect()
+    }
+
     fn open(&self) -> Open {
         let or_zero = |hld: Option<Hld>| hld.unwrap_or(Hld(0));
         let hlds = Hlds { sender: or_zero(self.hld), recipient: or_zero(self.peer_hld) };
         let hlds = self.hld.or(self.peer_hld).map(|_| hlds);
-        Open { coding: Coding::Ascii, batap: self.batap, gateway: false, hlds }
+        Open { coding: self.coding, batap: self.batap, gateway: false, hlds }
     }
 
     fn refusal(&self, open: Open) -> Option<Refusal> {
-        if open.coding != Coding::Ascii {
+        if open.coding != self.coding {
             Some(Refusal::Mismatch)
         } else if open.batap != self.batap {
             Some(Refusal::Protection)
@@ -156,7 +170,7 @@ impl Client {
         let Some(payload) = self.window.push(message, Instant::now() + self.settings.timeout) else {
             return Err(Error::Misbehaved("has left a copy under every serial unanswered"));
         };
-        Ok(write_packet(&self.stream, Packet::Data(payload))?)
+        Ok(write_packet(&self.stream, Packet::Data(&self.settings.with_coded_trailer(payload)))?)
     }
 
     /// Waits until everything sent is acknowledged: by BATAP or, without it, by the peer's TCP.
@@ -201,7 +215,7 @@ impl Client {
     /// Takes over responsibility for a message. Without BATAP this does nothing.
     pub fn acknowledge(&mut self, received: &Received) -> Result<(), Error> {
         let mut packet = Vec::new();
-        batap::write_ack(received.serial.as_slice(), &mut packet);
+        batap::write_ack_with(received.serial.as_slice(), |byte| self.settings.code(byte), &mut packet);
         Ok(self.stream.write_all(&packet)?)
     }
 
@@ -288,7 +302,7 @@ impl Client {
             match self.window.retry(now + self.settings.timeout, self.settings.tries, !self.stopped) {
                 None => return Err(Error::Timeout("an acknowledgement")),
                 Some(_) if self.stopped => {}
-                Some(payload) => write_packet(&self.stream, Packet::Data(payload))?,
+                Some(payload) => write_packet(&self.stream, Packet::Data(&self.settings.with_coded_trailer(payload)))?,
             }
         }
         Ok(())
@@ -329,10 +343,11 @@ impl Client {
     }
 
     fn handle_data(&mut self, payload: &[u8]) -> Result<(), Error> {
-        let (message, serial, possible_duplicate) = match self.settings.batap.then(|| batap::decode(payload)) {
+        let ascii = self.settings.charset.map(|charset| Vec::from_iter(payload.iter().map(|&code| charset.read(code))));
+        let (message, serial, possible_duplicate) = match self.settings.batap.then(|| batap::decode(ascii.as_deref().unwrap_or(payload))) {
             None => (payload, None, false),
             Some(decoded) => match decoded? {
-                Payload::Message { message, serial, possible_duplicate } => (message, Some(serial), possible_duplicate),
+                Payload::Message { message, serial, possible_duplicate } => (&payload[..message.len()], Some(serial), possible_duplicate),
                 Payload::Ack(serials) => {
                     serials.for_each(|serial| self.window.acknowledge(serial));
                     return Ok(());

@@ -12,7 +12,7 @@ use super::matip;
 pub const TRAILER_LEN: usize = 1 + SERIAL_LEN;
 
 const SERIAL_LEN: usize = 3;
-const ACK: &[u8] = b"IMA";
+const ACK: &[u8; 3] = b"IMA";
 
 /// The number under which a message is sent and acknowledged, from 000 to 999.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -138,11 +138,17 @@ pub fn trailer(serial: Serial, possible_duplicate: bool) -> [u8; TRAILER_LEN] {
 /// Appends as many whole MATIP data packets as it takes to acknowledge `serials`.
 #[inline]
 pub fn write_ack(serials: &[Serial], out: &mut impl BufMut) {
+    write_ack_with(serials, |ascii| ascii, out);
+}
+
+/// The same in another coding: `code` gives its byte for an ASCII one.
+#[inline]
+pub fn write_ack_with(serials: &[Serial], code: impl Fn(u8) -> u8, out: &mut impl BufMut) {
     for group in serials.chunks((matip::MAX_PAYLOAD - ACK.len()) / SERIAL_LEN) {
         out.put_slice(&matip::data_header(ACK.len() + group.len() * SERIAL_LEN));
-        out.put_slice(ACK);
+        out.put_slice(&ACK.map(&code));
         for serial in group {
-            out.put_slice(&serial.digits());
+            out.put_slice(&serial.digits().map(&code));
         }
     }
 }

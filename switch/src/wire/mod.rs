@@ -1,6 +1,7 @@
 //! MATIP, BATAP and the Type B envelope, from bytes to values and back.
 //!
-//! Nothing here does I/O or knows of links. Parsers borrow from their input and do not allocate.
+//! Nothing here does I/O or knows of links. The parsers of what is on the wire borrow from their input and do not
+//! allocate.
 //!
 //! ```
 //! use matip_switch::wire::{envelope::Envelope, matip};
@@ -17,10 +18,13 @@
 
 mod address;
 pub mod batap;
+pub mod charset;
 pub mod envelope;
+pub mod file;
 pub mod matip;
 mod pattern;
 mod priority;
+pub mod sitatex;
 
 #[cfg(test)]
 mod tests;

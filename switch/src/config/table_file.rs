@@ -1,0 +1,35 @@
+//! Reads a table that stands in a file of its own, in whichever encoding it was saved.
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::limits::MAX_CONFIG_BYTES;
+use crate::text;
+
+/// The file's text with LF for every line end. What is not Unicode is taken for ISO 8859-1: such bytes belong in
+/// remarks only.
+pub fn read(path: &Path) -> Result<String, String> {
+    let fail = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", path.display());
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(|error| fail(&error))?;
+    file.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes).map_err(|error| fail(&error))?;
+    if bytes.len() as u64 > MAX_CONFIG_BYTES {
+        return Err(fail(&format_args!("a table can be at most {} MiB", MAX_CONFIG_BYTES >> 20)));
+    }
+    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xD0\xCF\x11\xE0") {
+        return Err(fail(&"it is a workbook; save the sheet as CSV"));
+    }
+    let bytes = text::to_plain(bytes).map_err(|error| fail(&error))?;
+    let text = String::from_utf8(bytes).unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect());
+    Ok(text.trim_end_matches('\x1A').replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// A cell without the blanks and invisible marks that pasting leaves around it.
+pub fn trim(cell: &str) -> &str {
+    cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200B}' | '\u{FEFF}' | '"' | '\''))
+}
+
+/// The start of a cell, safe to quote in an error.
+pub fn excerpt(cell: &str) -> String {
+    text::printable(cell.chars().take(60).collect::<String>().as_bytes())
+}

@@ -1,0 +1,130 @@
+//! Messages from and for links whose coding is not ASCII.
+//!
+//! The switch routes on ASCII. A record therefore holds such a message twice: translated, and as it arrived. From
+//! the second, a link of the same coding gets the text's own bytes, whatever the configuration says by then.
+
+use super::Counter;
+use super::context::Context;
+use super::intake::Blocker;
+use super::record::{Arrival, Letterhead, Message, Original};
+use crate::wire::batap::{self, Payload, Serial};
+use crate::wire::charset::{Charset, Page, REPLACEMENT, text_range};
+use crate::wire::envelope::Envelope;
+
+/// A worker's buffers, kept so that translating allocates nothing in steady state.
+#[derive(Default)]
+pub struct Translator {
+    ascii: Vec<u8>,
+    /// The end of the record that is being written.
+    pub original: Vec<u8>,
+}
+
+impl Context {
+    /// Calls `read` with the payload in ASCII.
+    pub fn in_ascii<T>(&mut self, charset: &Charset, payload: &[u8], read: impl FnOnce(&[u8], &mut Context) -> T) -> T {
+        let mut ascii = std::mem::take(&mut self.translator.ascii);
+        ascii.clear();
+        ascii.extend(payload.iter().map(|&code| charset.read(code)));
+        let result = read(&ascii, self);
+        self.translator.ascii = ascii;
+        result
+    }
+
+    /// Takes a payload in, and returns the serial to acknowledge it by, if it has one.
+    #[inline(never)]
+    pub fn take_in_translated(&mut self, from: &Letterhead, charset: &Charset, batap: bool, payload: &[u8]) -> Result<Option<Serial>, Blocker> {
+        [Blocker::Disk, Blocker::Commit].into_iter().try_for_each(|blocker| self.check(blocker))?;
+        self.in_ascii(charset, payload, |ascii, cx| {
+            let (bytes, serial, possible_duplicate) = match batap.then(|| batap::decode(ascii)) {
+                Some(Ok(Payload::Message { message, serial, possible_duplicate })) => (message, Some(serial), possible_duplicate),
+                _ => (ascii, None, false),
+            };
+            let (fingerprint, replacement) = (charset.fingerprint(), charset.write(REPLACEMENT));
+            cx.translator.original.clear();
+            Original { fingerprint, replacement, bytes: &payload[..bytes.len()] }.write(&mut cx.translator.original);
+            match serial {
+                None if batap => cx.take_in_unframed(from, bytes),
+                _ => cx.take_in_any(from, Arrival { bytes, possible_duplicate }),
+            }
+            .map(|()| serial)
+        })
+    }
+
+    /// What ends the record of a message under this letterhead.
+    #[inline]
+    pub fn original_length(&self, from: &Letterhead) -> usize {
+        if from.is_translated() { self.translator.original.len() } else { 0 }
+    }
+
+    #[inline]
+    pub fn write_original(&mut self, from: &Letterhead) {
+        if from.is_translated() {
+            self.batcher.room_for(0).extend_from_slice(&self.translator.original);
+        }
+    }
+
+    /// Turns the ASCII `copy` of a message into the coding of its link.
+    #[inline(never)]
+    pub fn translate_copy(&mut self, message: &Message<'_>, to: Option<&Charset>, copy: &mut Vec<u8>) {
+        let ascii = &mut self.translator.ascii;
+        ascii.clear();
+        ascii.append(copy);
+        // An envelope that was not rewritten is translated like the text, so that it too can keep its bytes.
+        let (kept, source) = if ascii == message.bytes && to.is_none_or(has_every_signal) {
+            (0..ascii.len(), 0..ascii.len())
+        } else {
+            (text_range(ascii), text_range(message.bytes))
+        };
+        let original = message.original().map(|original| Original { bytes: &original.bytes[source], ..original });
+        let original = original.filter(|original| original.bytes.len() == kept.len());
+        let replaced = write_envelope(&ascii[..kept.start], to, copy)
+            + write_text(&ascii[kept.clone()], original, to, copy)
+            + write_envelope(&ascii[kept.end..], to, copy);
+        self.counters.add(Counter::ReplacedCharacters, replaced as u64);
+    }
+}
+
+fn has_every_signal(charset: &Charset) -> bool {
+    b"\r\n\x01\x02\x03".iter().all(|&signal| charset.code(signal).is_some())
+}
+
+fn write_envelope(ascii: &[u8], to: Option<&Charset>, out: &mut Vec<u8>) -> usize {
+    let Some(to) = to else {
+        out.extend_from_slice(ascii);
+        return 0;
+    };
+    to.write_envelope(ascii, out)
+}
+
+/// Returns how many characters were replaced.
+fn write_text(ascii: &[u8], original: Option<Original<'_>>, to: Option<&Charset>, out: &mut Vec<u8>) -> usize {
+    if let Some((original, _)) = original.zip(to).filter(|(original, to)| original.fingerprint == to.fingerprint()) {
+        out.extend_from_slice(original.bytes);
+        return 0;
+    }
+    let mut pages = [Page::Cp037, Page::Cp500].into_iter().map(Charset::ebcdic);
+    let page = original.and_then(|original| pages.find(|page| page.fingerprint() == original.fingerprint));
+    let code = |at: usize| match original {
+        // ASCII lacks this one, but another code page has it.
+        Some(original) if ascii[at] == REPLACEMENT && original.bytes[at] != original.replacement => {
+            to?.national_code(page?.national_character(original.bytes[at])?)
+        }
+        _ => to.map_or(Some(ascii[at]), |to| to.code(ascii[at])),
+    };
+    let (replacement, mut replaced) = (to.map_or(REPLACEMENT, |to| to.write(REPLACEMENT)), 0);
+    out.extend((0..ascii.len()).map(code).map(|code| {
+        replaced += usize::from(code.is_none());
+        code.unwrap_or(replacement)
+    }));
+    replaced
+}
+
+/// Puts a `PDM` line at the start of the text of a translated copy, unless one is there.
+#[cold]
+pub fn mark_possible_duplicate(charset: &Charset, copy: &mut Vec<u8>) {
+    let ascii: Vec<u8> = copy.iter().map(|&code| charset.read(code)).collect();
+    if Envelope::parse(&ascii).is_ok_and(|envelope| !envelope.is_possible_duplicate()) {
+        let text = text_range(&ascii).start;
+        copy.splice(text..text, b"PDM\r\n".iter().filter_map(|&byte| charset.code(byte)));
+    }
+}

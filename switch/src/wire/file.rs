@@ -1,0 +1,197 @@
+//! Cuts a file into the messages that it holds, typed, captured or saved by SITATEX.
+//!
+//! A message ends at its ETX, at a line of `NNNN`, or where the next starts with SOH, `ZCZC` or a SITATEX section.
+
+use std::borrow::Cow;
+
+use super::envelope::Envelope;
+use super::{Address, sitatex};
+
+const SOH: u8 = 0x01;
+const STX: u8 = 0x02;
+const ETX: u8 = 0x03;
+
+/// One message of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    /// The line that it starts on, counted from 1.
+    pub line: usize,
+    /// Its bytes as they stand in the file, unless they are SITATEX.
+    pub message: Result<Cow<'a, [u8]>, Error>,
+}
+
+/// Why a part of a file is not a message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// It is SITATEX, but not sound.
+    #[error(transparent)]
+    Sitatex(#[from] sitatex::Error),
+    /// A text with no marked end has what looks like an origin line on this line.
+    #[error(
+        "line {0} is the origin of a second message, or of one quoted in the text; end each message with a line of NNNN"
+    )]
+    Ambiguous(usize),
+}
+
+/// The messages of a file, in order.
+pub fn messages(file: &[u8]) -> impl Iterator<Item = Entry<'_>> {
+    // DOS editors end a file with this.
+    let mut rest = file.strip_suffix(b"\x1A").unwrap_or(file);
+    let mut line = 1;
+    std::iter::from_fn(move || {
+        let filled = skip_filler(rest)?;
+        let start = line + count_lines(&rest[..rest.len() - filled.len()]);
+        let extent = measure(filled);
+        // The line end before SOH is part of the canonical form.
+        let lead =
+            if filled[0] == SOH && rest[..rest.len() - filled.len()].ends_with(b"\r\n") { 2 } else { 0 };
+        let bytes = &rest[rest.len() - filled.len() - lead..][..lead + extent.length];
+        line = start + count_lines(&filled[..extent.length]);
+        rest = &filled[extent.length..];
+        let message = match extent.second_origin {
+            _ if extent.is_sitatex => sitatex::to_message(bytes).map(Cow::Owned).map_err(Error::from),
+            Some(offset) => Err(Error::Ambiguous(start + count_lines(&filled[..offset]))),
+            None => Ok(Cow::Borrowed(bytes)),
+        };
+        Some(Entry { line: start, message })
+    })
+}
+
+#[derive(Default)]
+struct Extent {
+    length: usize,
+    is_sitatex: bool,
+    second_origin: Option<usize>,
+}
+
+/// Finds the end of the message that `bytes` start with.
+fn measure(bytes: &[u8]) -> Extent {
+    let (mut extent, mut rest) = (Extent::default(), bytes);
+    let (mut in_text, mut after_addresses) = (false, false);
+    while let Some(line) = take_line(&mut rest) {
+        let (start, end) = (extent.length, bytes.len() - rest.len());
+        if in_text && starts_message(line) {
+            let lead = line[0] == SOH && matches!(bytes[..start], [.., b'\r' | b'\n', b'\r', b'\n']);
+            return Extent { length: start - if lead { 2 } else { 0 }, ..extent };
+        }
+        extent.is_sitatex |= sitatex::is_section(line);
+        if extent.is_sitatex {
+            in_text |= sitatex::starts_text(line);
+        } else if let Some(etx) = find_etx(line, &bytes[start..]) {
+            let after = &bytes[start + etx + 1..];
+            return Extent {
+                length: bytes.len() - if is_trailer(after) { 0 } else { after.len() },
+                ..Extent::default()
+            };
+        } else if is_end_signal(line) {
+            return Extent { length: end, ..Extent::default() };
+        } else if is_origin_line(line) {
+            if in_text && after_addresses {
+                extent.second_origin.get_or_insert(start);
+            }
+            in_text = true;
+        } else if let Some(last) = words(line).last() {
+            after_addresses = Address::parse(last).is_ok();
+        }
+        extent.length = end;
+    }
+    extent
+}
+
+/// The ETX on this line, or the one that closes its STX: between the two, everything is text.
+fn find_etx(line: &[u8], from_line: &[u8]) -> Option<usize> {
+    memchr::memchr(ETX, line).or_else(|| {
+        let text = memchr::memchr(STX, line)? + 1;
+        memchr::memchr2(STX, ETX, &from_line[text..]).map(|at| text + at).filter(|&at| from_line[at] == ETX)
+    })
+}
+
+/// Whether all that follows an ETX is the circuit's: at most one line that is no message.
+fn is_trailer(after: &[u8]) -> bool {
+    let Some(mut rest) = skip_filler(after) else { return true };
+    take_line(&mut rest).is_some_and(|line| skip_filler(rest).is_none() && Envelope::parse(line).is_err())
+}
+
+fn starts_message(line: &[u8]) -> bool {
+    line.first() == Some(&SOH)
+        || words(line).next().is_some_and(|word| word.eq_ignore_ascii_case(b"ZCZC"))
+        || sitatex::is_section(line)
+}
+
+fn is_end_signal(line: &[u8]) -> bool {
+    line.trim_ascii().eq_ignore_ascii_case(b"NNNN")
+}
+
+fn is_origin_line(line: &[u8]) -> bool {
+    let origin = line.trim_ascii_start().strip_prefix(b".").and_then(|rest| words(rest).next());
+    origin.is_some_and(|origin| Address::parse(origin).is_ok())
+}
+
+fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(|&byte| byte <= b' ').filter(|word| !word.is_empty())
+}
+
+/// Skips the lines between messages, and the byte-order mark of a file that was appended. `None` at the end.
+fn skip_filler(mut rest: &[u8]) -> Option<&[u8]> {
+    loop {
+        rest = rest.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(rest);
+        let (from_line, line) = (rest, take_line(&mut rest)?);
+        if line.iter().any(|&byte| byte > b' ') && !is_end_signal(line) {
+            return Some(from_line);
+        }
+    }
+}
+
+/// Takes a line off the front, whichever line end it has, and returns it without that.
+pub(super) fn take_line<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    if rest.is_empty() {
+        return None;
+    }
+    let (line, end) = rest.split_at(memchr::memchr2(b'\r', b'\n', rest).unwrap_or(rest.len()));
+    let ([b'\r', b'\r', b'\n', after @ ..] | [b'\r', b'\n', after @ ..] | [_, after @ ..] | after) = end;
+    *rest = after;
+    Some(line)
+}
+
+/// How many line ends there are.
+fn count_lines(mut bytes: &[u8]) -> usize {
+    let is_open = bytes.last().is_some_and(|byte| !matches!(byte, b'\r' | b'\n'));
+    std::iter::from_fn(|| take_line(&mut bytes)).count() - usize::from(is_open)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CANONICAL: &str = "\r\n\x01QU LHRKKZZ\r\n.OSLKLZZ\r\n\x02A\r\nNNNN\r\nZCZC\r\n\x03";
+    const TYPED: &str = "QU LHRKKZZ\n.OSLKLZZ\nB\n";
+
+    fn cut(file: &str) -> Vec<(usize, Result<String, Error>)> {
+        let text = |bytes: Cow<'_, [u8]>| String::from_utf8(bytes.into()).unwrap();
+        messages(file.as_bytes()).map(|entry| (entry.line, entry.message.map(text))).collect()
+    }
+
+    #[test]
+    fn each_kind_of_end_is_found() {
+        let (closed, headed) = (format!("{TYPED}nnnn\n"), format!("ZCZC A1\n{TYPED}"));
+        let file = [CANONICAL, "\n", &closed, "\n\n", TYPED, &headed, CANONICAL, CANONICAL].concat();
+        let expected =
+            [(2, CANONICAL), (8, &closed), (14, TYPED), (17, &headed), (22, CANONICAL), (28, CANONICAL)];
+        assert_eq!(cut(&file), expected.map(|(line, message)| (line, Ok(message.to_owned()))));
+    }
+
+    #[test]
+    fn what_the_circuit_adds_is_no_message() {
+        let file = format!("{CANONICAL}\r\n0042 251200\r\nNNNN\r\n");
+        assert_eq!(cut(&file), [(2, Ok(file.clone()))]);
+        assert_eq!(cut(" \r\n\x1A"), []);
+    }
+
+    #[test]
+    fn a_second_envelope_in_an_open_text_is_not_guessed_at() {
+        assert_eq!(cut(&TYPED.repeat(2)), [(1, Err(Error::Ambiguous(5)))]);
+        let quoted = format!("{TYPED}{TYPED}NNNN");
+        assert_eq!(cut(&quoted), [(1, Ok(quoted.clone()))]);
+    }
+}

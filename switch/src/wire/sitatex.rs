@@ -1,0 +1,191 @@
+//! SITATEX files, in which desktop clients save a message as sections: a line `=NAME`, then its value.
+
+use super::Address;
+
+/// Why a file is not a message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// This section is missing or empty.
+    #[error("the SITATEX message has no ={0} section with a value")]
+    Missing(&'static str),
+    /// This section stands twice.
+    #[error("the SITATEX message has two ={0} sections")]
+    Repeated(&'static str),
+    /// This section's value would be misread in an envelope.
+    #[error("the ={0} section of the SITATEX message does not hold {1}")]
+    Malformed(&'static str, &'static str),
+}
+
+const PRIORITY: &str = "PRIORITY";
+const DESTINATION: &str = "DESTINATION TYPE B";
+const ORIGIN: &str = "ORIGIN";
+const SIGNATURE: &str = "DBLSIG";
+const IDENTITY: &str = "MSGID";
+const IDENTIFIER: &str = "SMI";
+const TEXT: &str = "TEXT";
+const SECTIONS: [&str; 9] =
+    ["HEADER", PRIORITY, DESTINATION, ORIGIN, SIGNATURE, IDENTITY, "SUBJECT", IDENTIFIER, TEXT];
+
+const ADDRESSES_PER_LINE: usize = 8;
+
+/// Whether the line names a section, and so can start a SITATEX message.
+pub fn is_section(line: &[u8]) -> bool {
+    section(line).is_some()
+}
+
+/// Whether the line is the one after which everything is text.
+pub(super) fn starts_text(line: &[u8]) -> bool {
+    section(line) == Some(TEXT)
+}
+
+fn section(line: &[u8]) -> Option<&'static str> {
+    let name = line.trim_ascii().strip_prefix(b"=")?;
+    let is_named = |known: &&str| words(name).map(<[u8]>::to_ascii_uppercase).eq(words(known.as_bytes()));
+    SECTIONS.into_iter().find(is_named)
+}
+
+/// The Type B message that a SITATEX file stands for, in the canonical form if its addresses are sound.
+///
+/// The header, the subject and unknown sections are the client's own, and are left off.
+pub fn to_message(file: &[u8]) -> Result<Vec<u8>, Error> {
+    let sections = Sections::read(file)?;
+    let mut message = b"\r\n\x01".to_vec();
+    match sections.words(PRIORITY)[..] {
+        [] => {}
+        [code @ [_, _]] if code.iter().all(u8::is_ascii_alphabetic) => message.extend([code, b" "].concat()),
+        _ => return Err(Error::Malformed(PRIORITY, "a code of two letters")),
+    }
+    let lines: Vec<_> =
+        sections.addressees()?.chunks(ADDRESSES_PER_LINE).map(|line| line.join(&b' ')).collect();
+    message.extend(lines.join(&b"\r\n"[..]));
+    message.extend(b"\r\n.");
+    message.extend(sections.origin_line()?);
+    message.make_ascii_uppercase();
+
+    message.extend(b"\r\n\x02");
+    message.extend(sections.text()?);
+    message.extend(b"\r\n\x03");
+    Ok(message)
+}
+
+struct Sections<'a> {
+    values: Vec<(&'static str, Vec<&'a [u8]>)>,
+    text: &'a [u8],
+}
+
+impl<'a> Sections<'a> {
+    fn read(mut rest: &'a [u8]) -> Result<Self, Error> {
+        let (mut values, mut is_known) = (Vec::<(_, Vec<_>)>::new(), false);
+        while let Some(line) = super::file::take_line(&mut rest) {
+            match section(line) {
+                Some(TEXT) => return Ok(Self { values, text: rest }),
+                Some(name) if values.iter().any(|(earlier, _)| *earlier == name) => {
+                    return Err(Error::Repeated(name));
+                }
+                Some(name) => {
+                    values.push((name, Vec::new()));
+                    is_known = true;
+                }
+                _ if line.trim_ascii_start().starts_with(b"=") => is_known = false,
+                _ if is_known => {
+                    values.last_mut().into_iter().for_each(|(_, value)| value.extend(words(line)))
+                }
+                _ => {}
+            }
+        }
+        Err(Error::Missing(TEXT))
+    }
+
+    fn words(&self, name: &str) -> &[&'a [u8]] {
+        self.values.iter().find(|(section, _)| *section == name).map_or(&[], |(_, words)| words)
+    }
+
+    /// A malformed address stays, so that the receiver intercepts it and serves the others.
+    fn addressees(&self) -> Result<Vec<&'a [u8]>, Error> {
+        let entries = self.words(DESTINATION).iter().flat_map(|word| word.split(|&byte| byte == b','));
+        let addressees: Vec<_> =
+            entries.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case(b"STX")).collect();
+        if addressees.is_empty() {
+            Err(Error::Missing(DESTINATION))
+        } else if addressees.iter().any(|word| word.len() == 2 || word.starts_with(b".")) {
+            Err(Error::Malformed(DESTINATION, "lines such as STX,LHRKKZZ"))
+        } else {
+            Ok(addressees)
+        }
+    }
+
+    fn origin_line(&self) -> Result<Vec<u8>, Error> {
+        let origin = match *self.words(ORIGIN) {
+            [] => return Err(Error::Missing(ORIGIN)),
+            [origin] if Address::parse(origin).is_ok() => origin,
+            _ => return Err(Error::Malformed(ORIGIN, "one address of 7 or 8 letters and digits")),
+        };
+        let mut identity = self.words(IDENTITY).join(&b' ');
+        match self.words(SIGNATURE) {
+            [] => {}
+            [signature] => {
+                identity = [signature.strip_suffix(b"/").unwrap_or(signature), b"/", &identity].concat()
+            }
+            _ => return Err(Error::Malformed(SIGNATURE, "one word")),
+        }
+        Ok(if identity.is_empty() { origin.to_vec() } else { [origin, b" ", &identity].concat() })
+    }
+
+    /// The identifier is put back, unless the client has left it in the text as well.
+    fn text(&self) -> Result<Vec<u8>, Error> {
+        let ([text @ .., b'\r', b'\n'] | [text @ .., b'\r' | b'\n'] | text) = self.text;
+        if text.contains(&0x03) {
+            return Err(Error::Malformed(TEXT, "plain text: it has an ETX, which would cut it short"));
+        }
+        let identifier = self.words(IDENTIFIER).join(&b' ');
+        let first_line = super::file::take_line(&mut { text }).unwrap_or_default();
+        Ok(if identifier.is_empty() || first_line.trim_ascii().eq_ignore_ascii_case(&identifier) {
+            text.to_vec()
+        } else if text.is_empty() {
+            identifier
+        } else {
+            [&identifier[..], b"\r\n", text].concat()
+        })
+    }
+}
+
+/// A pasted no-break space sets words apart too.
+fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(|byte| matches!(byte, 0..=b' ' | 0xC2 | 0xA0)).filter(|word| !word.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEAST: &str = "=DESTINATION TYPE B\nSTX,LHRKKZZ\n=ORIGIN\nOSLKLZZ\n";
+
+    fn convert(file: &str) -> Result<String, Error> {
+        to_message(file.as_bytes()).map(|message| String::from_utf8(message).unwrap())
+    }
+
+    #[test]
+    fn sections_become_an_envelope() {
+        let full = format!(
+            "=priority \nqd\n{LEAST}=DBLSIG\nQQ\n=MSGID\n140915\n=SUBJECT\nHi\n=FAX\n1\n=SMI\nMVT\n=TEXT\na\n=b\n"
+        );
+        assert_eq!(
+            convert(&full).unwrap(),
+            "\r\n\x01QD LHRKKZZ\r\n.OSLKLZZ QQ/140915\r\n\x02MVT\r\na\n=b\r\n\x03"
+        );
+        let twice = format!("{LEAST}=SMI\nMVT\n=TEXT\nMVT\r\nA");
+        assert_eq!(convert(&twice).unwrap(), "\r\n\x01LHRKKZZ\r\n.OSLKLZZ\r\n\x02MVT\r\nA\r\n\x03");
+    }
+
+    #[test]
+    fn an_error_names_the_section() {
+        assert_eq!(convert(LEAST), Err(Error::Missing(TEXT)));
+        assert_eq!(convert("=ORIGIN\nOSLKLZZ\n=TEXT\nA"), Err(Error::Missing(DESTINATION)));
+        assert_eq!(convert(&format!("{LEAST}=ORIGIN\n=TEXT\n")), Err(Error::Repeated(ORIGIN)));
+        assert!(matches!(
+            convert(&format!("{LEAST}=PRIORITY\nURGENT\n=TEXT\n")),
+            Err(Error::Malformed(PRIORITY, _))
+        ));
+    }
+}
