@@ -161,9 +161,16 @@ pub(super) fn nic_options(plan: &Plan) -> nic::Options {
         window_bytes: window_bytes.next_power_of_two().clamp(8 << 10, 256 << 10),
         ..Default::default()
     };
-    let frames = workload.sessions.saturating_mul(copies as u32).min(crate::limits::MAX_RING_SIZE);
-    options.rings.ring_size = options.rings.ring_size.max(frames.next_power_of_two());
+    options.rings.ring_size = ring_size(workload);
     options
+}
+
+/// The usual size, unless more frames than that can be in flight. Small writes may leave frames half empty.
+pub(super) fn ring_size(workload: &super::Workload) -> u32 {
+    let copies = workload.window * workload.fan_out;
+    let frames = workload.sessions.saturating_mul((copies * workload.message_bytes as u32).div_ceil(700));
+    let usual = nic::Options::default().rings.ring_size;
+    frames.min(crate::limits::MAX_RING_SIZE).next_power_of_two().max(usual)
 }
 
 /// The interface's addresses that can reach `target`, or else the one that the kernel would choose.

@@ -48,6 +48,11 @@ impl Settings {
             Some(name) => text += &format!("backend = \"xdp\"\ninterface = {}\n", toml::Value::from(name)),
             None => text += "backend = \"kernel\"\n",
         }
+        if let Some(name) = interface.filter(|_| self.backend == Sockets::Xdp) {
+            // A ring must hold all the frames that can be in flight.
+            let (name, slots) = (toml::Value::from(name), super::site::ring_size(workload));
+            let _ = write!(text, "\n[[interface]]\nname = {name}\nring_size = {slots}\n");
+        }
         let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
         let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
         let batap = match self.batap {

@@ -78,8 +78,10 @@ pub struct Flow {
 impl Flow {
     /// `seed` decides the initial sequence number.
     fn new(key: FlowKey, link: LinkHeader, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> Flow {
-        let buffer = |bytes| SocketBuffer::new(vec![0; bytes]);
-        let mut socket = Socket::new(buffer(buffer_bytes), buffer(2 * buffer_bytes));
+        // smoltcp walks through the whole receive buffer, so its pages are faulted in now and not under traffic.
+        // The send buffer starts over whenever it is empty, and its pages stay untouched unless they are needed.
+        let (receive, send) = (vec![u8::MAX; buffer_bytes], vec![0; 2 * buffer_bytes]);
+        let mut socket = Socket::new(SocketBuffer::new(receive), SocketBuffer::new(send));
         socket.set_congestion_control(CongestionControl::Reno);
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(span(PATIENT_ACK));
@@ -268,6 +270,11 @@ impl Flow {
     pub fn note_timeout(&mut self) -> bool {
         self.socket_mut().set_ack_delay(span(PROMPT_ACK));
         self.socket().send_queue() > 0 || self.state() != State::Established
+    }
+
+    #[inline]
+    pub fn unread(&self) -> usize {
+        self.socket().recv_queue()
     }
 
     /// Whether a read would yield bytes or an ending.

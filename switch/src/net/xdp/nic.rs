@@ -23,7 +23,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Options {
-        Options { mode: Mode::Auto, rings: rings::Options::default(), batch: 256, window_bytes: 32 << 10 }
+        Options { mode: Mode::Auto, rings: rings::Options::default(), batch: 64, window_bytes: 32 << 10 }
     }
 }
 

@@ -29,6 +29,12 @@ const RESOLVE_RETRY: Duration = Duration::from_millis(20);
 /// How soon frames that a busy device did not take are offered again.
 const DEVICE_RETRY: Duration = Duration::from_micros(500);
 
+/// A peer's write that took several segments has PSH on the last. Waiting this long for it keeps the write
+/// whole, and so keeps down the frames that it leaves in.
+const BURST_PATIENCE: Duration = Duration::from_micros(30);
+/// A burst is not waited for beyond this, so that its ACK is not late.
+const BURST_BYTES: usize = 8 << 10;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub mac: Mac,
@@ -97,6 +103,8 @@ struct Entry {
     /// Whether `Readable` has been signalled and not yet followed by a read.
     signalled: bool,
     timed_out: bool,
+    /// Until when to wait for the rest of a burst.
+    burst_until: Time,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -161,7 +169,7 @@ impl Table {
     fn insert(&mut self, flow: Flow, port: usize, stage: Stage) -> usize {
         let key = flow.key;
         let [touched, changed, progress, signalled, timed_out] = [false; 5];
-        let index = self.flows.insert(Entry { flow, port, stage, touched, changed, progress, signalled, timed_out });
+        let index = self.flows.insert(Entry { flow, port, stage, touched, changed, progress, signalled, timed_out, burst_until: Time(0) });
         self.by_key.insert(key, index);
         self.exchange.claim(&key, self.number);
         self.touch(index);
@@ -188,7 +196,8 @@ impl Table {
         let mut line = Line { port: out, sent: &mut self.sent, mtu: self.settings.mtu, now: self.now };
         let entry = &mut self.flows[index];
         entry.progress |= entry.flow.feed(&segment, &mut line);
-        self.touch(index);
+        let in_burst = !segment.tcp.psh() && !segment.tcp.payload().is_empty() && entry.flow.unread() < BURST_BYTES;
+        entry.burst_until = if in_burst { self.now + BURST_PATIENCE } else { Time(0) };
         self.change(index);
     }
 
@@ -238,7 +247,11 @@ impl Table {
     #[inline]
     fn signal(&mut self, index: usize, signals: &mut Vec<Signal>) {
         let Some(entry) = self.flows.get_mut(index) else { return };
+        if self.now < entry.burst_until {
+            return self.changed.push(index);
+        }
         entry.changed = false;
+        let entry = self.touch(index);
         let stream = StreamId(index);
         if entry.stage != Stage::Open {
             let (local, peer) = (entry.flow.key.local(), entry.flow.key.peer());
@@ -289,7 +302,7 @@ impl Table {
             self.exchange.ask_next_hop(entry.flow.key, self.number);
         }
         match (entry.stage, entry.flow.state()) {
-            (Stage::Open | Stage::Dialling, State::Closed) => self.change(index),
+            (Stage::Open | Stage::Dialling, State::Closed) if !entry.signalled => self.change(index),
             (Stage::Open | Stage::Dialling, _) => {}
             (Stage::Handshake(_), State::Closed | State::Listen) | (Stage::Closing(_), State::Closed | State::TimeWait) => {
                 return self.remove(index);
@@ -344,13 +357,13 @@ impl<P: Port> Backend for Stack<P> {
             }
         }
         while let Some(index) = table.timers.pop_due(now) {
-            if table.flows.get(index).is_some_and(|entry| !entry.touched) {
+            if table.flows.get(index).is_some_and(|entry| !entry.touched && !entry.changed) {
                 table.touch(index).timed_out = true;
             }
         }
-        let mut changed = std::mem::take(&mut table.changed);
-        changed.drain(..).for_each(|index| table.signal(index, signals));
-        table.changed = changed;
+        let changed = table.changed.len();
+        (0..changed).for_each(|at| table.signal(table.changed[at], signals));
+        table.changed.drain(..changed);
         frames > 0
     }
 
