@@ -37,6 +37,8 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut switch = Switch::start(&config)?;
     drop(config);
+    // Reading a large configuration leaves more garbage than the switch will ever use again.
+    mimalloc::collect(true);
     if args.json {
         announce("ready", &switch.report()?, true)?;
     }

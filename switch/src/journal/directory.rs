@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{FallocateFlags, OFlags};
+use rustix::fs::{Advice, FallocateFlags, OFlags};
 use rustix::io::Errno;
 
 use super::disk::{Disk, File};
@@ -63,7 +63,10 @@ impl Disk for Directory {
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
         let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(self.path(name))?;
         // Past the page cache a commit is quicker, and the archive crowds nothing out. Not every file system can.
-        let _ = rustix::fs::fcntl_setfl(&file, OFlags::DIRECT);
+        if rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_err() {
+            // After a failed sync the cache may hold what the disk does not, and recovery must not trust it.
+            rustix::fs::fadvise(&file, 0, None, Advice::DontNeed)?;
+        }
         Ok(Box::new(file))
     }
 

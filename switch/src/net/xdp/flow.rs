@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer, State};
-use smoltcp::wire::{HardwareAddress, IpCidr, TcpPacket, TcpSeqNumber};
+use smoltcp::wire::{HardwareAddress, IpCidr, TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
+use super::delayed_ack::{self, DelayedAck};
 use super::frame::{FlowKey, LinkHeader, Mac, Segment};
 use super::port::Port;
 use super::wire_end::{Outlet, Sent, WireEnd};
@@ -18,10 +19,6 @@ use crate::time::Time;
 /// smoltcp never retransmits sooner than after a second. Its clock runs this much faster than ours, which
 /// makes that 200 ms, as on Linux. Reno does not depend on the clock, so it is unaffected.
 const CLOCK_SPEED: u64 = 5;
-
-/// While a peer converses, an ACK waits for a message to ride on. Once one has waited in vain, they hurry.
-const PATIENT_ACK: Duration = Duration::from_millis(40);
-const PROMPT_ACK: Duration = Duration::from_micros(500);
 
 /// After a zero window smoltcp can be left with data in flight and no timer. Frequent keep-alives then draw
 /// duplicate ACKs, which set off a fast retransmit.
@@ -71,6 +68,7 @@ pub struct Flow {
     next_read: Option<TcpSeqNumber>,
     written: u64,
     peer_window: u16,
+    ack: DelayedAck,
     was_reset: bool,
     probing: bool,
 }
@@ -84,7 +82,7 @@ impl Flow {
         let mut socket = Socket::new(SocketBuffer::new(receive), SocketBuffer::new(send));
         socket.set_congestion_control(CongestionControl::Reno);
         socket.set_nagle_enabled(false);
-        socket.set_ack_delay(span(PATIENT_ACK));
+        socket.set_ack_delay(span(delayed_ack::PATIENT));
         socket.set_timeout(span(limits::TCP_SILENCE));
         let mut sockets = SocketSet::new(Vec::with_capacity(1));
         let handle = sockets.add(socket);
@@ -99,6 +97,7 @@ impl Flow {
             next_read: None,
             written: 0,
             peer_window: 0,
+            ack: DelayedAck::default(),
             was_reset: false,
             probing: false,
         }
@@ -164,7 +163,14 @@ impl Flow {
         let expected = next_read + socket.recv_queue();
         let unacknowledged = TcpSeqNumber(first_sent.0.wrapping_add((self.written - queued as u64) as i32));
         let (early, acknowledges) = (distance(expected, tcp.seq_number()), distance(unacknowledged, tcp.ack_number()));
-        if tcp.syn() || (tcp.rst() && early != i32::from(!socket.may_recv() || state == State::CloseWait)) {
+        let finished = i32::from(!socket.may_recv() || state == State::CloseWait);
+        let is_news = !tcp.payload().is_empty() || acknowledges > 0;
+        if early == 0 && is_news && !tcp.fin() && !tcp.rst() && state == State::Established {
+            self.ack.received(tcp.payload().len(), line.mtu.saturating_sub(segment.tcp_at + TCP_HEADER_LEN), line.now);
+        } else {
+            self.ack.interrupt();
+        }
+        if tcp.syn() || (tcp.rst() && early != finished) {
             // RFC 5961: a peer that really has lost the connection answers with an exact reset.
             if tcp.syn() || early.unsigned_abs() < PLAUSIBLE {
                 self.challenge(segment, expected, unacknowledged, line);
@@ -247,6 +253,9 @@ impl Flow {
     /// Sends all that is due and fits. Returns when to call again.
     #[inline]
     pub fn send(&mut self, line: &mut Line<'_, impl Port>) -> Time {
+        if let Some(until) = self.ack.wait(line.now) {
+            return until;
+        }
         let now = instant(line.now);
         loop {
             let Some(due) = self.interface.poll_at(now, &self.sockets) else { return Time::NEVER };
@@ -262,13 +271,15 @@ impl Flow {
                 // A timer has passed without a segment to show for it.
                 return line.now + Duration::from_millis(1);
             }
+            self.ack.sent(line.sent.payload);
             self.first_sent = line.sent.syn.map(|syn| syn + 1).or(self.first_sent);
         }
     }
 
     /// A segment has gone out for a timer. Returns whether the peer seems to have missed something.
     pub fn note_timeout(&mut self) -> bool {
-        self.socket_mut().set_ack_delay(span(PROMPT_ACK));
+        self.ack.hurry();
+        self.socket_mut().set_ack_delay(span(delayed_ack::PROMPT));
         self.socket().send_queue() > 0 || self.state() != State::Established
     }
 
@@ -312,9 +323,10 @@ impl Flow {
     #[inline]
     pub fn write(&mut self, bytes: &[u8]) -> Result<usize, ErrorKind> {
         let socket = self.socket_mut();
-        socket.set_ack_delay(span(PATIENT_ACK));
+        socket.set_ack_delay(span(delayed_ack::PATIENT));
         let count = socket.send_slice(bytes).map_err(|_| self.failure())?;
         self.written += count as u64;
+        self.ack.wrote(count);
         Ok(count)
     }
 
@@ -324,11 +336,13 @@ impl Flow {
     }
 
     pub fn close(&mut self) {
+        self.ack.hurry();
         self.socket_mut().set_ack_delay(None);
         self.socket_mut().close();
     }
 
     pub fn abort(&mut self) {
+        self.ack.hurry();
         self.socket_mut().abort();
     }
 }

@@ -2,6 +2,7 @@
 //! makes TCP streams of them.
 
 mod checksum;
+mod delayed_ack;
 pub mod device;
 pub mod exchange;
 mod flow;

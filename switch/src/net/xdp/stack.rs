@@ -103,6 +103,8 @@ struct Entry {
     /// Whether `Readable` has been signalled and not yet followed by a read.
     signalled: bool,
     timed_out: bool,
+    /// Whether its end has been signalled.
+    ended: bool,
     /// Until when to wait for the rest of a burst.
     burst_until: Time,
 }
@@ -168,8 +170,8 @@ impl Table {
 
     fn insert(&mut self, flow: Flow, port: usize, stage: Stage) -> usize {
         let key = flow.key;
-        let [touched, changed, progress, signalled, timed_out] = [false; 5];
-        let index = self.flows.insert(Entry { flow, port, stage, touched, changed, progress, signalled, timed_out, burst_until: Time(0) });
+        let [touched, changed, progress, signalled, timed_out, ended] = [false; 6];
+        let index = self.flows.insert(Entry { flow, port, stage, touched, changed, progress, signalled, timed_out, ended, burst_until: Time(0) });
         self.by_key.insert(key, index);
         self.exchange.claim(&key, self.number);
         self.touch(index);
@@ -274,7 +276,8 @@ impl Table {
             entry.signalled = true;
             signals.push(Signal::Readable(stream));
         }
-        if std::mem::take(&mut entry.progress) {
+        // A writer that waits for room has to learn of a break too.
+        if std::mem::take(&mut entry.progress) || entry.flow.state() == State::Closed {
             signals.push(Signal::Progress(stream));
         }
     }
@@ -302,7 +305,7 @@ impl Table {
             self.exchange.ask_next_hop(entry.flow.key, self.number);
         }
         match (entry.stage, entry.flow.state()) {
-            (Stage::Open | Stage::Dialling, State::Closed) if !entry.signalled => self.change(index),
+            (Stage::Open | Stage::Dialling, State::Closed) if !std::mem::replace(&mut entry.ended, true) => self.change(index),
             (Stage::Open | Stage::Dialling, _) => {}
             (Stage::Handshake(_), State::Closed | State::Listen) | (Stage::Closing(_), State::Closed | State::TimeWait) => {
                 return self.remove(index);

@@ -25,6 +25,8 @@ pub struct Outlet<'a, P> {
 pub struct Sent {
     pub frames: u64,
     pub bytes: u64,
+    /// The length of the last segment, past a header without options.
+    pub payload: usize,
     /// The sequence number of the last SYN.
     pub syn: Option<TcpSeqNumber>,
 }
@@ -81,6 +83,7 @@ impl<P: Port> TxToken for &mut Outlet<'_, P> {
             let (header, packet) = frame.split_at_mut(link.len());
             header.copy_from_slice(link);
             result = Some(write(packet));
+            self.sent.payload = length - if packet[0] >> 4 == 4 { 40 } else { 60 };
             self.sent.syn = frame::finish(packet, offloaded).or(self.sent.syn);
         });
         self.sent.frames += 1;
