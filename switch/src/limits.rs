@@ -73,6 +73,11 @@ pub const SPARE_PARCELS: usize = 16 << 10;
 /// Messages of one queue that a crash can mark although they never left.
 pub const SEND_HORIZON: u64 = 4096;
 
+/// Service messages that one link may be sent at once.
+pub const SERVICE_MESSAGE_BURST: u32 = 100;
+/// The time in which it earns one more.
+pub const SERVICE_MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
+
 /// For a TCP handshake.
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// For the answer to our open.

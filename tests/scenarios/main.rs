@@ -7,6 +7,7 @@ mod harness;
 #[path = "../privileged/mod.rs"]
 mod privileged;
 
+mod alternates;
 mod batap;
 mod bypass;
 mod codings;
@@ -23,4 +24,5 @@ mod network;
 mod pressure;
 mod route_tables;
 mod routing;
+mod service;
 mod sessions;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use toml::Spanned;
 
 use super::diagnostic::{Problem, Source};
+use super::load::Names;
 use super::values::{Period, Text, value};
 use super::{Backend, CodingName, Link, Listener, WhenFull, file};
 use crate::wire::Pattern;
@@ -63,6 +64,9 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         origins: patterns(link.origins),
         addressees: patterns(link.addressees),
         hairpin: link.hairpin.unwrap_or(false),
+        alternate: None,
+        alternate_after: link.alternate_after.map_or(Duration::from_mins(1), |period| value(&period).0),
+        service_messages: link.service_messages.is_some_and(Spanned::into_inner),
         short_blocks: link.short_blocks.unwrap_or(true),
         ack_timeout,
         ack_delay: link.ack_delay.map_or(Duration::ZERO, |delay| value(&delay).0),
@@ -74,6 +78,28 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         status_query: positive(&link.status_query)?,
         stop_resume: link.stop_resume.unwrap_or(false),
     })
+}
+
+/// The place of each link's alternate.
+pub fn check_alternates(written: &[file::Link], names: &Names, source: &mut Source) -> Result<Vec<Option<usize>>, Problem> {
+    let check_one = |(place, link): (usize, &file::Link)| match (&link.alternate, &link.alternate_after) {
+        (Some(name), _) if names.resolve(name)? == place => Err(Problem::at(name, "a link cannot be its own alternate")),
+        (Some(name), _) => names.resolve(name).map(Some),
+        (None, Some(period)) => {
+            source.warn(period, "`alternate_after` has no effect without `alternate`");
+            Ok(None)
+        }
+        (None, None) => Ok(None),
+    };
+    written.iter().enumerate().map(check_one).collect()
+}
+
+pub fn check_service_messages(file: &file::File) -> Result<(), Problem> {
+    match file.link.iter().flat_map(|link| &link.service_messages).find(|wanted| *wanted.get_ref()) {
+        Some(wanted) if file.address.is_none() => Err(Problem::at(wanted, "service messages need an origin")
+            .help("give the switch its own `address`, at the top of the file")),
+        _ => Ok(()),
+    }
 }
 
 fn positive(period: &Option<Spanned<Text<Period>>>) -> Result<Option<Duration>, Problem> {

@@ -54,7 +54,10 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     let mut routes = routes::check(&file.route, &link_names, source)?;
     let copies = copies::check(&file.copy, &link_names, source)?;
     let groups = routes::check_groups(&file.group)?;
-    let links = links::check(file.link, &listeners, source)?;
+    let alternates = links::check_alternates(&file.link, &link_names, source)?;
+    links::check_service_messages(&file)?;
+    let mut links = links::check(file.link, &listeners, source)?;
+    links.iter_mut().zip(alternates).for_each(|(link, alternate)| link.alternate = alternate);
     copies::check_limits(&file.copy, &copies, &links, source);
     routes::add_tables(&file.route_table, &links, &mut routes, source)?;
     source.warnings.extend(overlaps::find(&routes));

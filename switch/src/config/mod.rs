@@ -154,6 +154,11 @@ pub struct Link {
     pub addressees: Vec<Pattern>,
     /// Whether its messages may come back to it.
     pub hairpin: bool,
+    /// The link whose sessions carry this one's messages, once it has been down for `alternate_after`.
+    pub alternate: Option<usize>,
+    pub alternate_after: Duration,
+    /// Whether it is told which of its messages are intercepted.
+    pub service_messages: bool,
     pub short_blocks: bool,
     pub ack_timeout: Duration,
     /// How long acknowledgements wait, so that they leave in groups.

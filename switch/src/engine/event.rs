@@ -20,6 +20,8 @@ pub enum Event {
     Ended { link: LinkId, peer: SocketAddr, cause: Cause },
     /// `link` is the one that the message came from, and `addressee` the first of those concerned.
     Intercepted { id: MessageId, link: LinkId, addressee: Option<Address>, reason: Reason },
+    /// The messages for `link` begin or cease to go by its alternate.
+    Diversion { link: LinkId, alternate: LinkId, begins: bool },
     /// A message was taken out of the queue of `link`.
     Withdrawn { id: MessageId, link: LinkId, reason: Reason },
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::context::Context;
 use super::record::{self, Arrival, Letterhead, MessageId, NO_LINK, Stamp};
 use super::router::{Purpose, Routing, Target};
-use super::{ConnectionId, Counter, LinkId, Reason};
+use super::{ConnectionId, Counter, LinkId, Reason, service};
 use crate::wire::Priority;
 
 /// What keeps a message from being taken now.
@@ -72,7 +72,7 @@ impl Context {
     }
 
     #[inline]
-    fn stamp(&mut self, priority: Priority) -> Stamp {
+    pub(super) fn stamp(&mut self, priority: Priority) -> Stamp {
         let id = MessageId(self.intake.next_id);
         self.intake.next_id += self.intake.id_step;
         Stamp { id, received: self.wall, priority }
@@ -115,7 +115,9 @@ impl Context {
         let stamp = self.stamp(self.intake.routing.priority);
         let shares = self.intake.routing.shares();
         let length = record::message_length(arrival.bytes.len(), shares.len(), addressees) + self.original_length(from);
-        from.write(self.batcher.room_for(length), length, stamp, arrival);
+        // A service message has to commit with the intercept, so both go in one batch.
+        from.write(self.batcher.room_for(length + service::ROOM), length, stamp, arrival);
+        let mut intercepted = false;
         for share in shares {
             let (link, reason) = match share.target {
                 Target::Link(link) if self.topology.link(link).enter() => {
@@ -126,12 +128,16 @@ impl Context {
                 Target::Intercept(reason) => (NO_LINK, Some(reason)),
                 Target::NotOurs => (NO_LINK, None),
             };
+            intercepted |= reason.is_some();
             record::write_share(self.batcher.room_for(0), link, reason, share.verbatim, share.addressees);
             if share.purpose != Purpose::Delivery {
                 record::set_copy(self.batcher.room_for(0), share.addressees.len());
             }
         }
         self.write_original(from);
+        if intercepted && self.wants_service_messages(from.source()) {
+            self.tell_of_arrival(length);
+        }
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::alternate::Kin;
 use super::batcher::FollowUp;
 use super::connections::Connections;
 use super::context::Context;
@@ -18,17 +19,18 @@ use crate::wire::{Priority, batap, envelope, matip};
 use crate::{config, limits};
 
 pub struct Link {
-    id: LinkId,
-    terms: Arc<config::Link>,
+    pub id: LinkId,
+    pub terms: Arc<config::Link>,
     pub queues: [Queue; 4],
     /// One bit for each queue that may hold something.
     occupied: u8,
     pub seats: Seats,
     pub dialler: Option<Box<Dialler>>,
+    pub kin: Option<Box<Kin>>,
     /// The longest payload that fits a packet.
     longest: usize,
-    /// The same, or zero if every message has to go through the queue to have its age checked or be translated.
-    longest_to_pass: usize,
+    /// The same, or less if messages have to go through the queue: to be translated, say, or have their age checked.
+    pub longest_to_pass: usize,
     /// Whether it has a `queue_limit`.
     limited: bool,
     /// Whether a delivery takes more than [`Link::delivered`] does.
@@ -46,6 +48,7 @@ impl Link {
             occupied: 0b1111,
             seats: Seats::new(&terms),
             dialler: (!terms.dial.is_empty()).then(|| Box::new(Dialler::new(&terms, seed ^ u64::from(id.0)))),
+            kin: None,
             longest,
             longest_to_pass: if terms.expire_after.is_some() || terms.charset.is_some() { 0 } else { longest },
             limited: terms.queue_limit.is_some(),
@@ -55,9 +58,26 @@ impl Link {
         }
     }
 
+    /// Has every parcel that might be withdrawn go through the queue, where it keeps what it takes to tell
+    /// its sender.
+    pub fn keep_records(&mut self) {
+        self.longest_to_pass = self.longest_to_pass.min(self.longest_safe());
+    }
+
+    /// No payload up to this length can be intercepted out of the queue.
+    fn longest_safe(&self) -> usize {
+        if self.terms.max_attempts.is_some() { 0 } else { self.longest - b"PDM\r\n".len() }
+    }
+
+    /// Whether it has a session to lend to, of its own or of its alternate's.
+    #[inline]
+    fn is_served(&self) -> bool {
+        !self.seats.is_empty() || self.kin.as_ref().is_some_and(|kin| kin.diverted)
+    }
+
     /// The memory that the head of one queue may take. A link that is down keeps next to nothing.
     fn head_limit(&self, cx: &Context) -> usize {
-        if cx.queued_bytes > cx.memory_budget || (self.seats.is_empty() && self.terms.expire_after.is_none()) {
+        if cx.queued_bytes > cx.memory_budget || (!self.is_served() && self.terms.expire_after.is_none()) {
             limits::QUEUE_HEAD_LEAST_BYTES
         } else {
             limits::QUEUE_HEAD_BYTES
@@ -98,12 +118,17 @@ impl Link {
     }
 
     #[inline]
-    fn pack(&self, message: &Message<'_>, share: &Share<'_>, position: u64, depot: &mut Depot, cx: &mut Context) -> Box<Parcel> {
+    pub fn pack(&self, message: &Message<'_>, share: &Share<'_>, position: u64, depot: &mut Depot, cx: &mut Context) -> Box<Parcel> {
         let mut parcel = depot.pack(message, share, position, Some(&self.terms));
         if (self.terms.charset.is_some() || message.is_translated()) && !parcel.payload.is_empty() {
             cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
         }
-        if self.terms.sessions > 1 {
+        let may_be_withdrawn = !(1..=self.longest_safe()).contains(&parcel.payload.len());
+        if self.terms.alternate.is_some() || (may_be_withdrawn && cx.wants_service_messages(message.source())) {
+            message.copy_to(&mut parcel.record);
+            parcel.diverted = false;
+        }
+        if self.terms.sessions > 1 || self.terms.alternate.is_some() {
             parcel.origin = envelope::Envelope::parse(message.bytes).ok().map(|envelope| envelope.origin());
         }
         parcel
@@ -148,7 +173,7 @@ impl Link {
             (count, bytes) = (count + 1, bytes + parcel.payload.len());
             self.seats.release_origin(&parcel);
             if cx.durable {
-                record_outcome(&parcel, Fate::Delivered, cx);
+                record_delivery(&parcel, cx);
             }
             depot.give_back(parcel);
         }
@@ -159,15 +184,15 @@ impl Link {
     /// Settles a parcel whose seat has been told.
     pub fn settle(&mut self, parcel: Box<Parcel>, depot: &mut Depot, cx: &mut Context) {
         if cx.durable {
-            record_outcome(&parcel, Fate::Delivered, cx);
+            record_delivery(&parcel, cx);
         }
         self.leave(cx);
         cx.counters.count(if parcel.copy { Counter::CopiesDelivered } else { Counter::Delivered });
         depot.give_back(parcel);
     }
 
-    pub fn returned(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
-        self.seats.take_back_one(session, &parcel, cx);
+    /// Queues a parcel again, whose seat has been told.
+    pub fn returned(&mut self, parcel: Box<Parcel>, cx: &mut Context) {
         let index = parcel.queue.priority.index();
         if parcel.attempts > 0 {
             self.queues[index].horizon.left(parcel.position);
@@ -184,12 +209,11 @@ impl Link {
         }
     }
 
-    /// Does all that can be done for the queues now.
+    /// Does all that can be done for the queues now. A link with kin lends when they say so, and not here.
     #[inline]
     pub fn dispatch(&mut self, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
-        self.stirred = false;
         // A lower priority waits for every higher one, even while that is being read from disk.
-        let mut its_turn = !cx.stopping;
+        let mut its_turn = !cx.stopping && self.kin.is_none();
         let mut occupied = self.occupied;
         while occupied != 0 {
             let index = occupied.trailing_zeros() as usize % 4;
@@ -199,7 +223,7 @@ impl Link {
                 self.expire(index, depot, cx);
             }
             if its_turn {
-                self.lend(index, depot, connections, cx);
+                self.lend(index, None, depot, connections, cx);
             }
             let queue = &self.queues[index];
             if queue.head.is_empty() && !queue.has_spilled() {
@@ -211,7 +235,7 @@ impl Link {
         }
         if !cx.durable {
             self.review_congestion(cx);
-        } else if self.seats.is_empty() {
+        } else if !self.is_served() && self.kin.as_ref().is_none_or(|kin| kin.away == 0) {
             for index in 0..self.queues.len() {
                 let horizon = self.queues[index].horizon.retreat();
                 if horizon.is_some() {
@@ -223,10 +247,11 @@ impl Link {
         }
     }
 
-    #[inline]
-    fn lend(&mut self, index: usize, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
+    /// Lends from one queue, to its own sessions or to those of its `alternate`.
+    #[inline(always)]
+    pub fn lend(&mut self, index: usize, mut alternate: Option<&mut Link>, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
         while !self.queues[index].head.is_empty()
-            && let Some((at, seat)) = self.seats.choose(&self.queues[index].head)
+            && let Some((at, seat)) = alternate.as_deref().unwrap_or(self).seats.choose(&self.queues[index].head)
         {
             let queue = &mut self.queues[index];
             let (position, marked) = (queue.head[at].position, queue.head[at].marked);
@@ -237,17 +262,26 @@ impl Link {
                 return;
             }
             let mut parcel = self.queues[index].take(at, cx);
-            match self.make_ready(&mut parcel, cx) {
-                Ok(()) => connections.lend(self.seats.book(seat, parcel.payload.len(), parcel.origin), parcel, cx),
-                Err(fate) => self.withdraw(parcel, fate, depot, cx),
+            if let Err(fate) = self.make_ready(alternate.as_deref().unwrap_or(self), &mut parcel, depot, cx) {
+                self.withdraw(parcel, fate, depot, cx);
+                continue;
             }
+            if alternate.is_some() {
+                self.kin().away += 1;
+            }
+            let seats = &mut alternate.as_deref_mut().unwrap_or(self).seats;
+            connections.lend(seats.book(seat, parcel.payload.len(), parcel.origin), parcel, cx);
         }
     }
 
-    /// Adds a PDM line where one is due, and tells whether the parcel may go at all.
+    /// Adds a PDM line where one is due, and tells whether the parcel may go at all. Its age is
+    /// this link's business, and all else that of the `carrier`, whose session is to send it.
     #[inline]
-    fn make_ready(&self, parcel: &mut Parcel, cx: &Context) -> Result<(), Fate> {
-        let terms = &*self.terms;
+    fn make_ready(&self, carrier: &Link, parcel: &mut Parcel, depot: &mut Depot, cx: &mut Context) -> Result<(), Fate> {
+        if self.terms.alternate.is_some() {
+            self.render_for(carrier, parcel, depot, cx)?;
+        }
+        let terms = &*carrier.terms;
         if parcel.marked {
             if terms.max_attempts.is_some_and(|most| parcel.attempts >= most) {
                 return Err(Fate::Intercepted(Reason::TooManyAttempts));
@@ -259,9 +293,9 @@ impl Link {
                 }
             }
         }
-        if !(1..=self.longest).contains(&parcel.payload.len()) {
+        if !(1..=carrier.longest).contains(&parcel.payload.len()) {
             Err(Fate::Intercepted(Reason::TooLong))
-        } else if terms.expire_after.is_some_and(|age| cx.wall.since(parcel.received) >= age) {
+        } else if self.terms.expire_after.is_some_and(|age| cx.wall.since(parcel.received) >= age) {
             Err(Fate::Expired)
         } else {
             Ok(())
@@ -270,9 +304,7 @@ impl Link {
 
     #[cold]
     fn withdraw(&mut self, parcel: Box<Parcel>, fate: Fate, depot: &mut Depot, cx: &mut Context) {
-        if cx.durable {
-            record_outcome(&parcel, fate, cx);
-        }
+        cx.record_withdrawal(&parcel, fate);
         self.leave(cx);
         if let Fate::Intercepted(reason) = fate {
             cx.counters.count(if parcel.copy { Counter::CopiesWithdrawn } else { Counter::InterceptedLater });
@@ -298,7 +330,7 @@ impl Link {
     /// Asks for more of the backlog while half the head is left, so that reading overlaps sending.
     fn fetch(&mut self, index: usize, cx: &mut Context) {
         let bytes = self.head_limit(cx) / 2;
-        let wanted = !cx.stopping && (!self.seats.is_empty() || self.terms.expire_after.is_some());
+        let wanted = !cx.stopping && (self.is_served() || self.terms.expire_after.is_some());
         let id = self.queue_id(index);
         let queue = &mut self.queues[index];
         if wanted && queue.has_spilled() && !queue.fetching && queue.head_bytes < bytes {
@@ -342,6 +374,7 @@ impl Link {
 }
 
 #[inline]
-fn record_outcome(parcel: &Parcel, fate: Fate, cx: &mut Context) {
+fn record_delivery(parcel: &Parcel, cx: &mut Context) {
+    let fate = Fate::Delivered;
     cx.batcher.add_outcome(Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate }, cx.now, cx.wall);
 }

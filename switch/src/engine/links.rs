@@ -12,8 +12,8 @@ use crate::time::Time;
 
 pub struct Links {
     /// By link number. `None` where the home is elsewhere, or the link is parked.
-    links: Vec<Option<Box<Link>>>,
-    depot: Depot,
+    pub(super) links: Vec<Option<Box<Link>>>,
+    pub(super) depot: Depot,
     stirred: Vec<LinkId>,
     /// Links that may have to dial.
     dialling: Vec<LinkId>,
@@ -21,20 +21,28 @@ pub struct Links {
 
 impl Links {
     pub fn new(stored: &Stored, seed: u64, cx: &mut Context) -> Links {
-        let at_home = cx.topology.links().map(|(id, entry)| {
+        let tells = cx.topology.links().any(|(id, _)| cx.wants_service_messages(id));
+        let own = cx.topology.links().map(|(id, entry)| {
             let terms = entry.terms.clone().filter(|_| entry.home == cx.worker)?;
             let mut link = Link::new(id, terms, cx.durable, seed);
+            if tells {
+                link.keep_records();
+            }
             link.settles_singly |= entry.takes_copies;
             Some(Box::new(link))
         });
-        let mut links = Links { links: at_home.collect(), depot: Depot::default(), stirred: vec![], dialling: vec![] };
+        let mut links = Links { links: own.collect(), depot: Depot::default(), stirred: vec![], dialling: vec![] };
         for stored in &stored.queues {
             if let Some(link) = &mut links.links[stored.queue.link.index()] {
                 link.queues[stored.queue.priority.index()] = Queue::recovered(stored);
             }
         }
-        for (id, _) in cx.topology.links() {
+        for (id, entry) in cx.topology.links() {
             if links.links[id.index()].is_some() {
+                if let Some(alternate) = entry.alternate {
+                    at_home(&mut links.links, id).kin().alternate = Some(alternate);
+                    at_home(&mut links.links, alternate).kin().wards.push(id);
+                }
                 links.review(id);
             }
         }
@@ -51,7 +59,7 @@ impl Links {
 
     /// The link, which is now listed for dispatch.
     #[inline]
-    fn stir(&mut self, id: LinkId) -> (&mut Link, &mut Depot) {
+    pub fn stir(&mut self, id: LinkId) -> (&mut Link, &mut Depot) {
         let link = at_home(&mut self.links, id);
         if !std::mem::replace(&mut link.stirred, true) {
             self.stirred.push(id);
@@ -69,9 +77,18 @@ impl Links {
 
     #[inline]
     pub fn dispatch(&mut self, connections: &mut Connections, cx: &mut Context) {
-        for id in self.stirred.drain(..) {
-            at_home(&mut self.links, id).dispatch(&mut self.depot, connections, cx);
+        // A link may stir its kin, so the list can grow meanwhile.
+        let mut next = 0;
+        while let Some(&id) = self.stirred.get(next) {
+            next += 1;
+            let link = at_home(&mut self.links, id);
+            link.stirred = false;
+            match link.kin {
+                None => link.dispatch(&mut self.depot, connections, cx),
+                Some(_) => self.dispatch_kin(id, connections, cx),
+            }
         }
+        self.stirred.clear();
     }
 
     /// Queues this worker's part of a batch. The batch's author, for whom it is `own`, does the counting.
@@ -152,13 +169,16 @@ impl Links {
 
     #[inline(never)]
     fn delivered_singly(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
+        if self.take_back(session, &parcel, cx) {
+            cx.counters.count(Counter::Diverted);
+        }
         let (link, depot) = self.stir(parcel.queue.link);
-        link.seats.take_back_one(session, &parcel, cx);
         link.settle(parcel, depot, cx);
     }
 
     pub fn returned(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
-        self.review(parcel.queue.link).returned(session, parcel, cx);
+        self.take_back(session, &parcel, cx);
+        self.review(parcel.queue.link).returned(parcel, cx);
     }
 
     /// The connections dialled for a link.
@@ -194,6 +214,6 @@ impl Links {
 }
 
 #[inline]
-fn at_home(links: &mut [Option<Box<Link>>], id: LinkId) -> &mut Link {
+pub fn at_home(links: &mut [Option<Box<Link>>], id: LinkId) -> &mut Link {
     links[id.index()].as_mut().expect("a link is only addressed at its home")
 }

@@ -4,6 +4,7 @@
 //! answers; out come bytes, notes, batches of records, dials and events. Both backends and the simulator
 //! drive this same code.
 
+mod alternate;
 mod batcher;
 mod connection;
 mod connections;
@@ -27,6 +28,7 @@ pub mod record;
 pub mod router;
 mod seats;
 mod serials;
+mod service;
 mod session;
 mod stream;
 mod topology;

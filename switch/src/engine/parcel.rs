@@ -23,20 +23,24 @@ pub struct Parcel {
     /// Known only on a link with parallel sessions, which keeps the order of each origin.
     pub origin: Option<Address>,
     pub payload: Vec<u8>,
+    /// Its message's record, where an alternate or a service message may need more than the payload.
+    pub record: Vec<u8>,
+    /// On a link with an alternate: whether the payload is written for that.
+    pub diverted: bool,
 }
 
 impl Parcel {
     #[cold]
     fn blank() -> Box<Parcel> {
-        let (id, position, received, marked, copy, attempts, origin, payload) = Default::default();
+        let (id, position, received, marked, copy, attempts, origin, payload, record, diverted) = Default::default();
         let queue = QueueId { link: LinkId(0), priority: Priority::default() };
-        Box::new(Parcel { id, queue, position, received, marked, copy, attempts, origin, payload })
+        Box::new(Parcel { id, queue, position, received, marked, copy, attempts, origin, payload, record, diverted })
     }
 
     /// The memory that it takes.
     #[inline]
     pub fn weight(&self) -> usize {
-        size_of::<Parcel>() + self.payload.capacity()
+        size_of::<Parcel>() + self.payload.capacity() + self.record.capacity()
     }
 }
 
@@ -90,8 +94,9 @@ impl Depot {
 
     #[inline]
     pub fn give_back(&mut self, mut parcel: Box<Parcel>) {
-        if parcel.payload.capacity() <= limits::SPARE_PARCEL_BYTES && self.spare.len() < limits::SPARE_PARCELS {
+        if parcel.payload.capacity().max(parcel.record.capacity()) <= limits::SPARE_PARCEL_BYTES && self.spare.len() < limits::SPARE_PARCELS {
             parcel.payload.clear();
+            parcel.record.clear();
             self.spare.push(parcel);
         }
     }

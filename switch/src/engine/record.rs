@@ -236,6 +236,11 @@ impl<'a> Message<'a> {
         self.head[FLAGS] & CARRIED != 0
     }
 
+    /// Appends the whole record.
+    pub fn copy_to(&self, out: &mut Vec<u8>) {
+        [self.head, self.bytes, self.shares].iter().for_each(|part| out.extend_from_slice(part));
+    }
+
     /// Its only share, if it has one with one addressee.
     #[inline]
     pub fn single_share(&self) -> Option<Share<'a>> {
@@ -337,6 +342,11 @@ impl ShareMut<'_> {
     #[inline]
     pub fn set_position(&mut self, position: u64) {
         set(self.0, SHARE_POSITION, position.to_le_bytes());
+    }
+
+    /// It no longer leaves byte for byte.
+    pub fn rewrite(&mut self) {
+        self.0[SHARE_FLAGS] &= !VERBATIM;
     }
 
     pub fn settle(&mut self) {

@@ -7,15 +7,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
 
+use super::alternate::families;
 use super::log::Stored;
 use super::router::Router;
+use super::service::Allowance;
 use super::{LinkId, WorkerId};
 use crate::config::{self, Config, WhenFull};
+use crate::wire::Address;
 use crate::wire::matip::{Hld, Open, Refusal};
 
 /// Shared by all workers. Only the gauges of a link's load ever change.
 pub struct Topology {
     pub(super) router: Router,
+    pub(super) address: Option<Address>,
     pub(super) workers: usize,
     pub(super) memory_limit: u64,
     links: Vec<LinkEntry>,
@@ -32,6 +36,8 @@ pub struct LinkEntry {
     pub home: WorkerId,
     /// Whether a `[[copy]]` rule names it.
     pub(super) takes_copies: bool,
+    pub(super) alternate: Option<LinkId>,
+    pub(super) allowance: Allowance,
     limit: Option<(u64, WhenFull)>,
     /// The shares admitted and not yet settled, kept only under a limit. Any worker adds, the home
     /// subtracts. Both gauges are relaxed: they guard no other memory.
@@ -58,6 +64,7 @@ impl Topology {
         for (link, &id) in config.links.iter().zip(&ids) {
             let entry = &mut links[id.index()];
             entry.terms = Some(Arc::new(link.clone()));
+            entry.alternate = link.alternate.map(|place| ids[place]);
             entry.limit = link.queue_limit.map(|limit| (limit, link.when_full));
             if let Some(via) = link.via {
                 let mut candidates = (id.index()..).take(workers).map(in_turn);
@@ -66,6 +73,12 @@ impl Topology {
             for prefix in &link.allow {
                 allowed.entry(prefix.trunc()).or_default().entry(link.peer_hld).or_insert(id);
             }
+        }
+        for family in families(&config.links) {
+            let first = links[ids[family[0]].index()].home;
+            let suits = |&worker: &WorkerId| family.iter().filter_map(|&place| config.links[place].via).all(|via| can_dial(worker, via));
+            let home = (first.index()..).take(workers).map(in_turn).find(suits).unwrap_or(first);
+            family.iter().for_each(|&place| links[ids[place].index()].home = home);
         }
         for rule in &config.copies {
             links[ids[rule.link].index()].takes_copies = true;
@@ -77,7 +90,7 @@ impl Topology {
         prefix_lengths.sort_unstable_by(|a, b| b.cmp(a));
         prefix_lengths.dedup();
         let router = Router::new(config, &ids);
-        Topology { router, workers, memory_limit: config.memory_limit, links, allowed, prefix_lengths }
+        Topology { router, workers, address: config.address, memory_limit: config.memory_limit, links, allowed, prefix_lengths }
     }
 
     #[inline]
@@ -126,8 +139,8 @@ impl Topology {
 
 impl LinkEntry {
     fn parked(name: &str, home: WorkerId) -> LinkEntry {
-        let (depth, congested) = Default::default();
-        LinkEntry { name: name.to_owned(), terms: None, home, takes_copies: false, limit: None, depth, congested }
+        let (depth, congested, allowance) = Default::default();
+        LinkEntry { name: name.to_owned(), terms: None, home, takes_copies: false, alternate: None, allowance, limit: None, depth, congested }
     }
 
     /// Whether a message for this link has to wait at its sender.

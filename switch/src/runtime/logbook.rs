@@ -54,6 +54,10 @@ impl Logbook {
                 info!(link = name(link), %peer, reason = cause.to_string(), "session ended");
             }
             Event::Ended { link, peer, cause } => warn!(link = name(link), %peer, reason = cause.to_string(), "session ended"),
+            Event::Diversion { link, alternate, begins: true } => {
+                warn!(link = name(link), alternate = name(alternate), "diverting to the alternate");
+            }
+            Event::Diversion { link, alternate, .. } => info!(link = name(link), alternate = name(alternate), "diversion ended"),
             Event::Intercepted { id, link, addressee, reason } => {
                 let addressee = addressee.map(tracing::field::display);
                 warn!(%id, from = name(link), addressee, reason = reason.name(), "intercepted: {reason}");

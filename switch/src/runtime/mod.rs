@@ -78,6 +78,15 @@ impl Switch {
         let (network, switchboards) = Network::open(config, devices, &cores, &bells)?;
         let can_dial = |worker: WorkerId, listener| network.via(worker.index(), listener).is_some();
         let topology = Arc::new(Topology::new(config, &stored, cores.len(), can_dial));
+        for (_, link) in topology.links() {
+            let via = link.terms.as_ref().and_then(|terms| terms.via);
+            anyhow::ensure!(
+                via.is_none_or(|via| can_dial(link.home, via)),
+                "link `{}` shares a worker with the links that `alternate` ties it to, and no worker can dial \
+                 for them all; give their interfaces a core in common",
+                link.name
+            );
+        }
         let bell = Bell::new()?;
         let mut switch = Switch {
             listener_names: config.listeners.iter().map(|listener| listener.name.clone()).collect(),

@@ -36,12 +36,13 @@ struct Policy {
     short_cut: Filter,
     addressees: Filter,
     hairpin: bool,
+    alternate: Option<LinkId>,
     short_blocks: bool,
 }
 
 /// For a link that the configuration does not have (any more).
 static DEFAULT_POLICY: Policy =
-    Policy { origins: Filter(None), short_cut: Filter(None), addressees: Filter(None), hairpin: false, short_blocks: true };
+    Policy { origins: Filter(None), short_cut: Filter(None), addressees: Filter(None), hairpin: false, alternate: None, short_blocks: true };
 
 /// A list of patterns; `None` when it lets every address pass.
 #[derive(Clone, Debug)]
@@ -64,7 +65,7 @@ impl Router {
         let size = ids.iter().max().map_or(0, |id| id.index() + 1);
         let mut policies = vec![DEFAULT_POLICY.clone(); size];
         for (link, id) in config.links.iter().zip(ids) {
-            policies[id.index()] = Policy::new(link);
+            policies[id.index()] = Policy::new(link, ids);
         }
         let mut router = Self {
             table: Table::new(&config.routes, ids),
@@ -74,7 +75,7 @@ impl Router {
             policies,
         };
         for &id in ids {
-            if router.copies.iter().any(|rule| router.copies_from(rule, id)) {
+            if router.policy(id).alternate.is_some() || router.copies.iter().any(|rule| router.copies_from(rule, id)) {
                 router.policies[id.index()].short_cut = Filter::new(&[]);
             }
         }
@@ -176,15 +177,20 @@ impl Router {
         let rule = self.table.find(addressee, from);
         let target = match rule.map(|rule| rule.link) {
             None => Target::Intercept(Reason::NoRoute),
-            Some(link) if Some(link) == from && !self.policy(link).hairpin => Target::Intercept(Reason::Loop),
+            Some(link) if from.is_some_and(|from| self.loops(from, link)) => Target::Intercept(Reason::Loop),
             Some(link) => Target::Link(link),
         };
         Explanation { addressee, target, route: rule.map(|rule| rule.route as usize) }
     }
 
-    /// Whether sending to `to` takes a message back where it came from.
-    fn leads_back(&self, from: LinkId, to: LinkId) -> bool {
-        from == to
+    /// Whether sending to `to` takes a message back where it came from: to that link, or to its alternate.
+    pub fn leads_back(&self, from: LinkId, to: LinkId) -> bool {
+        from == to || self.policy(from).alternate == Some(to)
+    }
+
+    /// The same, unless the link allows it.
+    pub fn loops(&self, from: LinkId, to: LinkId) -> bool {
+        self.leads_back(from, to) && !self.policy(from).hairpin
     }
 
     #[inline]
@@ -194,12 +200,13 @@ impl Router {
 }
 
 impl Policy {
-    fn new(link: &Link) -> Self {
+    fn new(link: &Link, ids: &[LinkId]) -> Self {
         Self {
             origins: Filter::new(&link.origins),
             short_cut: Filter::new(&link.origins),
             addressees: Filter::new(&link.addressees),
             hairpin: link.hairpin,
+            alternate: link.alternate.map(|place| ids[place]),
             short_blocks: link.short_blocks,
         }
     }
