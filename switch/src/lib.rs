@@ -18,4 +18,4 @@ pub mod wire;
 #[doc(hidden)]
 pub use cli::main;
 
-internal!(cli, config, doctor, engine, journal, lab, limits, mailbox, net, runtime, text, time);
+internal!(cli, config, doctor, engine, journal, lab, limits, mailbox, net, runtime, text, time, tls);

@@ -78,6 +78,11 @@ pub const SERVICE_MESSAGE_BURST: u32 = 100;
 /// The time in which it earns one more.
 pub const SERVICE_MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A file of certificates or a key.
+pub const MAX_PEM_BYTES: u64 = 1 << 20;
+/// What a peer sends in a TLS handshake, and what it leaves unread of the answers.
+pub const TLS_HANDSHAKE_BYTES: usize = 128 << 10;
+
 /// For a TCP handshake.
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// For the answer to our open.

@@ -26,3 +26,4 @@ mod route_tables;
 mod routing;
 mod service;
 mod sessions;
+mod tls;

@@ -67,6 +67,7 @@ pub struct Priorities {
 pub struct Listen {
     pub name: Option<Spanned<Text<Name>>>,
     pub address: Spanned<Text<Endpoint>>,
+    pub tls: Option<super::tls::OfListener>,
     pub backend: Option<Spanned<Text<BackendKind>>>,
     pub interface: Option<Spanned<Text<Name>>>,
     #[serde(rename = "transport")]
@@ -102,6 +103,7 @@ pub struct Link {
     pub dial: Vec<Spanned<Text<Endpoint>>>,
     pub retry_first_after: Option<Spanned<Text<Period>>>,
     pub via: Option<Spanned<String>>,
+    pub tls: Option<super::tls::OfLink>,
     pub peer_hld: Option<HldValue>,
     pub local_hld: Option<HldValue>,
     pub window: Option<Within<1, 999>>,

@@ -55,6 +55,7 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         dial: link.dial.iter().map(|address| value(address).0).collect(),
         retry_first_after: positive(&link.retry_first_after)?,
         via,
+        tls: None,
         peer_hld: link.peer_hld.map(|hld| hld.0),
         local_hld: link.local_hld.map(|hld| hld.0),
         window: link.window.map_or(7, |window| window.get()),

@@ -29,7 +29,7 @@ pub fn check(written: &[file::Listen]) -> Result<Vec<Listener>, Problem> {
             let problem = Problem::new(Some(span), format!("two listeners are named `{name}`"));
             return Err(problem.and(first, "the first").help("give each its own `name`"));
         }
-        listeners.push(Listener { name, address, backend });
+        listeners.push(Listener { name, tls: None, address, backend });
     }
     Ok(listeners)
 }

@@ -47,19 +47,22 @@ impl Config {
 }
 
 fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, Problem> {
-    let listeners = listeners::check(&file.listen)?;
+    let mut listeners = listeners::check(&file.listen)?;
     let cores = file.cores.as_ref().map(|cores| distinct(cores, "core")).transpose()?;
     let interfaces = interfaces::check(&file.interface, &listeners, cores.as_deref(), source)?;
     let link_names = Names::new("link", file.link.iter().map(|link| &link.name))?;
     let mut routes = routes::check(&file.route, &link_names, source)?;
     let copies = copies::check(&file.copy, &link_names, source)?;
     let groups = routes::check_groups(&file.group)?;
+    let tls_tables: Vec<_> = file.link.iter().map(|link| link.tls.clone()).collect();
     let alternates = links::check_alternates(&file.link, &link_names, source)?;
     links::check_service_messages(&file)?;
     let mut links = links::check(file.link, &listeners, source)?;
     links.iter_mut().zip(alternates).for_each(|(link, alternate)| link.alternate = alternate);
     copies::check_limits(&file.copy, &copies, &links, source);
     routes::add_tables(&file.route_table, &links, &mut routes, source)?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    super::tls::check((&file.listen, &mut listeners), (&tls_tables, &mut links), folder, source)?;
     source.warnings.extend(overlaps::find(&routes));
     source.warnings.sort_by_key(|warning| (warning.file.clone(), warning.line));
 
@@ -82,7 +85,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     };
     Ok(Config {
         address: file.address.map(|address| address.0),
-        data_dir: path.parent().unwrap_or(Path::new("")).join(data_dir),
+        data_dir: folder.join(data_dir),
         connections_per_second: file.connections_per_second.map_or(10_000, |rate| rate.get()),
         durability: file.durability.map_or(Durability::Sync, |durability| durability.0),
         cores: cores.or_else(|| interfaces::cores(&interfaces)),

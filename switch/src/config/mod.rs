@@ -12,6 +12,7 @@ mod overlaps;
 mod route_table;
 mod routes;
 mod table_file;
+mod tls;
 mod values;
 
 #[cfg(test)]
@@ -87,6 +88,7 @@ pub struct Journal {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub name: String,
+    pub tls: Option<crate::tls::Server>,
     pub address: SocketAddr,
     pub backend: Backend,
 }
@@ -140,6 +142,8 @@ pub struct Link {
     pub retry_first_after: Option<Duration>,
     /// The listener whose address and backend to dial from.
     pub via: Option<usize>,
+    /// The certificate that the partner must hold, whichever end dials.
+    pub tls: Option<crate::tls::Partner>,
     pub peer_hld: Option<Hld>,
     pub local_hld: Option<Hld>,
     /// Messages that a BATAP session may have unacknowledged.

@@ -27,6 +27,8 @@ pub struct Connection {
     /// What has arrived and is not yet handled: part of a packet, or packets that have to wait.
     input: BytesMut,
     local: Option<IpAddr>,
+    /// The certificates whose key the peer has proved to hold.
+    pub(super) certificates: crate::tls::Chain,
     /// The link that it was dialled for.
     pub(super) dialled: Option<LinkId>,
     /// When its first session opened.
@@ -108,7 +110,7 @@ impl Connection {
     fn new(id: ConnectionId, peer: SocketAddr, cx: &mut Context) -> Connection {
         cx.counters.count(Counter::Connections);
         let stream = Stream::new(id, peer, cx.now);
-        Connection { stream, state: State::Abandoned, input: BytesMut::new(), local: None, dialled: None, opened: None }
+        Connection { stream, state: State::Abandoned, input: BytesMut::new(), local: None, certificates: Vec::new(), dialled: None, opened: None }
     }
 
     pub(super) fn connected(&mut self, local: IpAddr, cx: &mut Context) {
@@ -333,7 +335,15 @@ impl Connection {
             // When opens cross, the one from the lower address is ignored.
             (State::Offered(_), Packet::Open(_) | Packet::BadOpen(_)) if yields => {}
             (_, Packet::Open(open)) => match cx.topology.admit(self.stream.peer, self.dialled, &open) {
-                Ok(link) => self.join(link, true, yields && self.dialled.is_none(), cx),
+                Ok(link) => match self.authenticate(link, cx) {
+                    Ok(()) => self.join(link, true, yields && self.dialled.is_none(), cx),
+                    // Judging a certificate is costly, so a connection gets one try.
+                    Err(fault) => {
+                        self.stream.send(Packet::Refuse(Refusal::UnknownSender), cx);
+                        cx.counters.count(Counter::Refused);
+                        self.end(Cause::Tls(fault), cx);
+                    }
+                },
                 Err(refusal) => self.refuse(refusal, cx),
             },
             (_, Packet::BadOpen(refusal)) => self.refuse(refusal, cx),
@@ -360,6 +370,12 @@ impl Connection {
         let open = Open { coding: terms.coding, batap: terms.batap, gateway: false, hlds };
         self.stream.send(Packet::Open(open), cx);
         self.wait(State::Offered, limits::CONFIRM_DEADLINE, cx);
+    }
+
+    /// On a connection that we dialled, the handshake has judged the peer already.
+    fn authenticate(&self, link: LinkId, cx: &Context) -> Result<(), crate::tls::Fault> {
+        let partner = cx.topology.terms(link).tls.as_ref().filter(|_| self.dialled.is_none());
+        partner.map_or(Ok(()), |partner| partner.recognise(&self.certificates, cx.wall))
     }
 
     fn refuse(&mut self, refusal: Refusal, cx: &mut Context) {

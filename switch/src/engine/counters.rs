@@ -54,6 +54,7 @@ catalogue! {
     WrongLength "wrong_length" "Connections ended for a packet length below 4.",
     DataBeforeOpen "data_before_open" "Connections ended for data outside a session.",
     NoOpen "no_open" "Connections ended because no session opened in time.",
+    TlsFailed "tls_failed" "Connections ended for a fault in TLS, or for want of the certificate that their link demands.",
     Replaced "replaced" "Sessions ended to make room for a newer one.",
     Unanswered "unanswered" "Sessions ended because messages or status queries went unanswered.",
 }

@@ -140,6 +140,16 @@ impl Engine {
         self.connections[id.0].connected(local, &mut self.cx);
     }
 
+    /// The TLS that a dialled connection is to speak.
+    pub fn partner(&self, id: ConnectionId) -> Option<&crate::tls::Partner> {
+        self.cx.topology.terms(self.connections[id.0].dialled?).tls.as_ref()
+    }
+
+    /// The peer has proved that it holds the key of the first of these certificates.
+    pub fn introduce(&mut self, id: ConnectionId, certificates: crate::tls::Chain) {
+        self.connections[id.0].certificates = certificates;
+    }
+
     #[inline]
     pub fn connection(&self, id: ConnectionId) -> &Connection {
         &self.connections[id.0]

@@ -6,6 +6,7 @@ pub mod network;
 pub mod report;
 mod storage;
 pub mod switchboard;
+mod tunnel;
 pub mod worker;
 
 use std::os::fd::BorrowedFd;

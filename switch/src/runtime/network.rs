@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tracing::{info, warn};
 
 use super::report::Queue;
-use super::switchboard::{Switchboard, Via};
+use super::switchboard::{Door, Switchboard, Via};
 use crate::config::{self, Config, XdpMode};
 use crate::mailbox::Bell;
 use crate::net::kernel::{self, Kernel};
@@ -76,9 +76,18 @@ impl Network {
                 backends,
                 (0..network.listeners.len()).map(|index| network.via(worker, index)).collect(),
             )
+            .with_doors(network.doors(worker, config))
         });
         let switchboards = switchboards.collect();
         Ok((network, switchboards))
+    }
+
+    fn doors(&self, worker: usize, config: &Config) -> Vec<Door> {
+        let door = |(index, listener): (usize, &config::Listener)| {
+            let (backend, address) = (self.via(worker, index)?.backend, self.listeners[index].0);
+            Some(Door { backend, address, tls: listener.tls.clone() })
+        };
+        config.listeners.iter().enumerate().filter_map(door).collect()
     }
 
     /// How a worker dials through a listener, if it can.

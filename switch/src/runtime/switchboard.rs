@@ -1,11 +1,13 @@
 //! Joins the engine's connections to the backends' streams, and moves the bytes between them.
 
+use super::tunnel::Tunnel;
 use crate::engine::{Cause, ConnectionId, Engine, HangUp};
 use crate::net::{Backend, Read, Signal, StreamId};
 use crate::time::Time;
+use crate::tls::{self, Fault};
 
 use std::io::ErrorKind;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 /// The backend and the address that a dial through one listener uses.
 #[derive(Clone, Copy)]
@@ -14,11 +16,20 @@ pub struct Via {
     pub local: Option<IpAddr>,
 }
 
+/// A listener as one worker has it.
+pub struct Door {
+    pub backend: usize,
+    pub address: SocketAddr,
+    pub tls: Option<tls::Server>,
+}
+
 pub struct Switchboard {
     /// The first is the one for dials that name no listener.
     pub backends: Vec<Box<dyn Backend>>,
     /// By listener. `None` where this worker has no queue of its interface.
     vias: Vec<Option<Via>>,
+    /// Empty unless a listener has TLS.
+    doors: Vec<Door>,
     /// By connection. `None` also for a dial that could not even start.
     cords: Vec<Option<Cord>>,
     /// By backend and stream.
@@ -27,9 +38,10 @@ pub struct Switchboard {
     unread: Vec<ConnectionId>,
     signals: Vec<Signal>,
     scratch: Vec<ConnectionId>,
+    /// What one read has decrypted.
+    plain: Vec<u8>,
 }
 
-#[derive(Clone, Copy)]
 struct Cord {
     backend: usize,
     stream: StreamId,
@@ -38,6 +50,24 @@ struct Cord {
     listed: bool,
     /// Whether the stream took less than it was offered, and has made no progress since.
     full: bool,
+    tunnel: Option<Box<Tunnel>>,
+}
+
+impl Cord {
+    /// How many of the engine's bytes the peer's TCP has acknowledged.
+    #[inline]
+    fn acknowledged(&mut self, backend: &mut dyn Backend, fresh: bool) -> u64 {
+        let count = backend.acknowledged(self.stream, fresh);
+        self.tunnel.as_mut().map_or(count, |tunnel| tunnel.acknowledged(count))
+    }
+
+    #[inline]
+    fn write(&mut self, backend: &mut dyn Backend, bytes: &[u8]) -> Result<usize, ErrorKind> {
+        match &mut self.tunnel {
+            None => backend.write(self.stream, bytes),
+            Some(tunnel) => tunnel.write(backend, self.stream, bytes),
+        }
+    }
 }
 
 fn slot<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
@@ -50,7 +80,21 @@ fn slot<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
 impl Switchboard {
     pub fn new(backends: Vec<Box<dyn Backend>>, vias: Vec<Option<Via>>) -> Switchboard {
         let connections = vec![Vec::new(); backends.len()];
-        Switchboard { backends, vias, cords: vec![], connections, unread: vec![], signals: vec![], scratch: vec![] }
+        Switchboard { backends, vias, cords: vec![], connections, unread: vec![], signals: vec![], doors: vec![], plain: vec![], scratch: vec![] }
+    }
+
+    pub fn with_doors(self, doors: Vec<Door>) -> Switchboard {
+        if doors.iter().any(|door| door.tls.is_some()) { Switchboard { doors, ..self } } else { self }
+    }
+
+    /// The TLS of the listener that a connection came to. One on that very address goes before one on all.
+    fn server(&self, backend: usize, local: SocketAddr) -> Option<&tls::Server> {
+        let on_port = |door: &&Door| {
+            door.backend == backend && door.address.port() == local.port() && door.address.is_ipv4() == local.is_ipv4()
+        };
+        let doors = || self.doors.iter().filter(on_port);
+        let exact = doors().find(|door| door.address.ip() == local.ip());
+        exact.or_else(|| doors().find(|door| door.address.ip().is_unspecified()))?.tls.as_ref()
     }
 
     /// Gives the engine all that has arrived. Returns whether there was anything.
@@ -79,7 +123,10 @@ impl Switchboard {
         let connection = |stream: StreamId| self.connections[backend].get(stream.0).copied().flatten();
         match signal {
             Signal::Accepted { stream, local, peer } => match engine.accept(local.ip(), peer) {
-                Some(id) => self.plug(id, backend, stream),
+                Some(id) => {
+                    self.plug(id, backend, stream);
+                    self.secure(id, self.server(backend, local).map(tls::Server::answer), engine);
+                }
                 None => self.backends[backend].close(stream, true),
             },
             Signal::Connected { stream, local } => {
@@ -101,7 +148,13 @@ impl Switchboard {
                 if let Some(id) = connection(stream)
                     && let Some(cord) = &mut self.cords[id.0]
                 {
-                    engine.transported(id, self.backends[backend].acknowledged(stream, false));
+                    let backend = &mut *self.backends[backend];
+                    if let Some(tunnel) = &mut cord.tunnel
+                        && let Err(kind) = tunnel.flush(backend, stream)
+                    {
+                        broken(id, cord, kind, engine);
+                    }
+                    engine.transported(id, cord.acknowledged(backend, false));
                     if std::mem::take(&mut cord.full) {
                         engine.stir(id);
                     }
@@ -111,8 +164,17 @@ impl Switchboard {
     }
 
     fn plug(&mut self, id: ConnectionId, backend: usize, stream: StreamId) {
-        *slot(&mut self.cords, id.0) = Some(Cord { backend, stream, readable: false, listed: false, full: false });
+        *slot(&mut self.cords, id.0) = Some(Cord { backend, stream, readable: false, listed: false, full: false, tunnel: None });
         *slot(&mut self.connections[backend], stream.0) = Some(id);
+    }
+
+    /// Puts TLS on a connection that was just plugged, if it is to have any.
+    fn secure(&mut self, id: ConnectionId, tls: Option<Result<rustls::Connection, Fault>>, engine: &mut Engine) {
+        match (tls, &mut self.cords[id.0]) {
+            (Some(Ok(tls)), Some(cord)) => cord.tunnel = Some(Tunnel::new(tls)),
+            (Some(Err(fault)), _) => engine.end_of_input(id, Cause::Tls(fault)),
+            _ => {}
+        }
     }
 
     /// One read a turn, so that a fast sender cannot starve the others. If there is more, the engine lists
@@ -121,7 +183,24 @@ impl Switchboard {
     fn read(&mut self, id: ConnectionId, engine: &mut Engine) {
         let Some(cord) = self.cords[id.0].as_mut().filter(|_| engine.connection(id).wants_input()) else { return };
         let backend = &mut self.backends[cord.backend];
-        let cause = match backend.read(cord.stream, &mut |bytes| engine.receive(id, bytes)) {
+        let read = match &mut cord.tunnel {
+            None => backend.read(cord.stream, &mut |bytes| engine.receive(id, bytes)),
+            Some(tunnel) => {
+                let read = tunnel.read(&mut **backend, cord.stream, &mut self.plain);
+                if let Some(certificates) = tunnel.introduction() {
+                    // A dialled peer always has some, and our open has waited for this.
+                    cord.full = false;
+                    engine.introduce(id, certificates);
+                }
+                engine.receive(id, &self.plain);
+                self.plain.clear();
+                match read {
+                    Ok(read) => read,
+                    Err(fault) => return engine.end_of_input(id, Cause::Tls(fault)),
+                }
+            }
+        };
+        let cause = match read {
             Read::More => return,
             Read::Drained => return cord.readable = false,
             Read::Finished => Cause::HungUp,
@@ -136,7 +215,10 @@ impl Switchboard {
             let via = dial.via.map_or(Some(Via { backend: 0, local: None }), |listener| self.vias[listener]);
             let via = via.expect("a link's home can dial through its listener");
             match self.backends[via.backend].dial(via.local, dial.peer) {
-                Ok(stream) => self.plug(dial.connection, via.backend, stream),
+                Ok(stream) => {
+                    self.plug(dial.connection, via.backend, stream);
+                    self.secure(dial.connection, engine.partner(dial.connection).map(tls::Partner::call), engine);
+                }
                 Err(error) => {
                     *slot(&mut self.cords, dial.connection.0) = None;
                     engine.end_of_input(dial.connection, Cause::Broken(error.kind()));
@@ -160,14 +242,14 @@ impl Switchboard {
             }
             return;
         };
-        let backend = &mut self.backends[cord.backend];
+        let backend = &mut *self.backends[cord.backend];
         if engine.connection(id).is_ending() {
-            engine.transported(id, backend.acknowledged(cord.stream, true));
+            engine.transported(id, cord.acknowledged(backend, true));
         }
         let Some(connection) = engine.advance(id) else { return };
         let output = connection.output();
         if (!output.is_empty() && !cord.full) || (cord.readable && connection.is_pushed_back()) {
-            match backend.write(cord.stream, output) {
+            match cord.write(backend, output) {
                 Ok(count) => {
                     cord.full = count < output.len();
                     engine.wrote(id, count);
@@ -177,6 +259,13 @@ impl Switchboard {
         }
         let connection = engine.connection(id);
         if let Some(hang_up) = connection.hang_up() {
+            if hang_up == HangUp::Orderly
+                && let Some(tunnel) = &mut cord.tunnel
+                && !tunnel.close(backend, cord.stream)
+            {
+                // Progress or the engine's deadline brings it back here.
+                return cord.full = true;
+            }
             backend.close(cord.stream, hang_up == HangUp::Reset);
             self.connections[cord.backend][cord.stream.0] = None;
             self.cords[id.0] = None;

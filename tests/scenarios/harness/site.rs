@@ -59,6 +59,8 @@ pub struct Site {
     pub durability: &'static str,
     /// The keys of the `[journal]` table. Small segments are quick to prepare, and soon full.
     pub journal: &'static str,
+    /// More keys of the listener.
+    pub listener: &'static str,
     /// Where the switch listens, under the name "wan".
     address: IpAddr,
     cores: Vec<usize>,
@@ -84,7 +86,16 @@ impl Site {
         let cores = vec![cores[TURN.fetch_add(1, Relaxed) % cores.len()]];
         let folder = tempfile::tempdir().unwrap();
         let journal = "segment_size = '256KiB'";
-        Self { backend, bed, durability: DURABILITY, journal, address: address.into(), cores, folder }
+        Self {
+            backend,
+            bed,
+            durability: DURABILITY,
+            journal,
+            listener: "",
+            address: address.into(),
+            cores,
+            folder,
+        }
     }
 
     pub fn with_two_workers(self) -> Option<Self> {
@@ -166,7 +177,7 @@ impl Site {
     }
 
     pub fn try_start(&self, parts: &[String]) -> anyhow::Result<Switch> {
-        let Self { durability, journal, cores, .. } = self;
+        let Self { durability, journal, listener, cores, .. } = self;
         let address = SocketAddr::new(self.address, if self.bed.is_some() { 351 } else { 0 });
         let backend = match (self.backend, &self.bed) {
             (Backend::Xdp, Some(bed)) => format!("backend = 'xdp'\ninterface = '{}'", bed.switch.interface),
@@ -176,7 +187,7 @@ impl Site {
         let parts = (16..=23).fold(parts.join("\n"), fill_in);
         let config = format!(
             "durability = '{durability}'\ncores = {cores:?}\n{parts}\n[journal]\n{journal}\n\
-             [[listen]]\nname = 'wan'\naddress = '{address}'\n{backend}\n"
+             [[listen]]\nname = 'wan'\naddress = '{address}'\n{backend}\n{listener}\n"
         );
         let side = self.bed.as_ref().map(|bed| &bed.switch);
         Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &config, self.folder.path(), side)

@@ -1,0 +1,57 @@
+//! Why TLS failed, as a small value that holds none of the peer's text.
+
+use rustls::{AlertDescription, CertificateError, Error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("what the peer sent is not TLS")]
+    NotTls,
+    #[error("no TLS version or cipher in common; the switch speaks TLS 1.2 and 1.3")]
+    Incompatible,
+    #[error("the peer gave up TLS with the alert {:?}", AlertDescription::from(*.0))]
+    Alert(u8),
+    #[error("a TLS record is damaged")]
+    Damaged,
+    #[error("the peer broke the rules of TLS")]
+    Misbehaved,
+    #[error("the TLS handshake is too long, or its answers are left unread")]
+    Excess,
+    #[error("the link demands a certificate, and the peer showed none")]
+    NoCertificate,
+    #[error("the certificate is not from the link's authority")]
+    UnknownAuthority,
+    #[error("the certificate is not for the link's name")]
+    WrongName,
+    #[error("the certificate has expired")]
+    Expired,
+    #[error("the certificate is not valid yet")]
+    NotYetValid,
+    #[error("the certificate's extended key usage does not allow this use")]
+    WrongPurpose,
+    #[error(
+        "the certificate is malformed, wrongly signed, older than X.509 version 3, or an authority's own"
+    )]
+    BadCertificate,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Fault {
+        use CertificateError::*;
+        match error {
+            Error::InvalidMessage(_) => Fault::NotTls,
+            Error::PeerIncompatible(_) => Fault::Incompatible,
+            Error::AlertReceived(alert) => Fault::Alert(alert.into()),
+            Error::DecryptError => Fault::Damaged,
+            Error::NoCertificatesPresented => Fault::NoCertificate,
+            Error::InvalidCertificate(error) => match error {
+                UnknownIssuer => Fault::UnknownAuthority,
+                NotValidForName | NotValidForNameContext { .. } => Fault::WrongName,
+                Expired | ExpiredContext { .. } => Fault::Expired,
+                NotValidYet | NotValidYetContext { .. } => Fault::NotYetValid,
+                InvalidPurpose | InvalidPurposeContext { .. } => Fault::WrongPurpose,
+                _ => Fault::BadCertificate,
+            },
+            _ => Fault::Misbehaved,
+        }
+    }
+}
