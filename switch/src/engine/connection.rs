@@ -149,7 +149,7 @@ impl Connection {
 
     #[inline]
     pub(super) fn wrote(&mut self, count: usize, cx: &mut Context) {
-        self.stream.wrote(count);
+        self.stream.wrote(count, cx);
         if count > 0 && (!self.input.is_empty() || self.stream.ended.is_some()) {
             // The input may have been waiting for the output to shrink.
             self.stream.stir(cx);

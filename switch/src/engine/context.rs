@@ -30,6 +30,8 @@ pub struct Context {
     pub bags: Vec<Vec<Note>>,
     /// The connections that the backend should attend to.
     pub ready: Vec<ConnectionId>,
+    /// Empty output buffers.
+    pub spare_buffers: Vec<Vec<u8>>,
     pub connection_timers: Timers,
     pub link_timers: Timers,
     pub counters: Counters,

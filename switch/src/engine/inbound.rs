@@ -170,7 +170,7 @@ impl Inbound {
         if !self.committed.is_empty() {
             // A sender with a full window would only stand still for the rest of the delay.
             if self.acknowledge_by <= cx.now || self.committed.len() >= self.terms.window.into() {
-                self.acknowledge(stream);
+                self.acknowledge(stream, cx);
             } else {
                 stream.wake_by(self.acknowledge_by, cx);
             }
@@ -181,11 +181,11 @@ impl Inbound {
         }
     }
 
-    pub fn acknowledge(&mut self, stream: &mut Stream) {
+    pub fn acknowledge(&mut self, stream: &mut Stream, cx: &mut Context) {
         if !self.committed.is_empty() {
             match &self.terms.charset {
-                None => batap::write_ack(&self.committed, &mut stream.buffer),
-                Some(charset) => batap::write_ack_with(&self.committed, |byte| charset.write(byte), &mut stream.buffer),
+                None => batap::write_ack(&self.committed, stream.buffer(cx)),
+                Some(charset) => batap::write_ack_with(&self.committed, |byte| charset.write(byte), stream.buffer(cx)),
             }
             self.committed.clear();
         }

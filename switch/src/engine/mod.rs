@@ -97,6 +97,7 @@ impl Engine {
             fetches: Vec::new(),
             bags: (0..topology.workers).map(|_| Vec::new()).collect(),
             ready: Vec::new(),
+            spare_buffers: Vec::new(),
             connection_timers: Timers::default(),
             link_timers: Timers::default(),
             counters: Counters::default(),

@@ -186,10 +186,11 @@ impl Flight {
     fn frame(&mut self, trailer: &[u8], stream: &mut Stream, cx: &mut Context) -> usize {
         let payload = &self.parcel.payload;
         let length = payload.len() + trailer.len();
-        stream.buffer.extend_from_slice(&matip::data_header(length));
-        stream.buffer.extend_from_slice(payload);
+        let out = stream.buffer(cx);
+        out.extend_from_slice(&matip::data_header(length));
+        out.extend_from_slice(payload);
         if !trailer.is_empty() {
-            stream.buffer.extend_from_slice(trailer);
+            out.extend_from_slice(trailer);
         }
         stream.stir(cx);
         if self.parcel.marked {

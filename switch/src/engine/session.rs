@@ -247,7 +247,7 @@ impl Session {
         // acknowledgements, and it is left with nothing to repeat.
         let withheld = cause == Cause::Shutdown && !over && cx.now < ending.withhold_until;
         if (cause.is_ours() || cause == Cause::HungUp) && !withheld {
-            self.inbound.acknowledge(stream);
+            self.inbound.acknowledge(stream, cx);
             if cx.now >= ending.withhold_until {
                 ending.withhold_until = cx.now + WITHHOLD;
             }

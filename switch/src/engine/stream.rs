@@ -8,11 +8,13 @@ use super::{Cause, ConnectionId};
 use crate::time::Time;
 use crate::wire::matip::Packet;
 
+const SPARE_BUFFERS: usize = 512;
+
 pub struct Stream {
     pub id: ConnectionId,
     pub peer: SocketAddr,
     /// The backend has taken the first `taken` bytes of this.
-    pub buffer: Vec<u8>,
+    buffer: Vec<u8>,
     taken: usize,
     /// How many bytes the backend has taken.
     pub written: u64,
@@ -46,8 +48,17 @@ impl Stream {
     }
 
     pub fn send(&mut self, packet: Packet<'_>, cx: &mut Context) {
-        packet.encode(&mut self.buffer);
+        packet.encode(self.buffer(cx));
         self.stir(cx);
+    }
+
+    /// Where output is added. A stream has a buffer only while it has output, so the few in use stay in the cache.
+    #[inline(always)]
+    pub fn buffer(&mut self, cx: &mut Context) -> &mut Vec<u8> {
+        if self.buffer.capacity() == 0 {
+            self.buffer = cx.spare_buffers.pop().unwrap_or_default();
+        }
+        &mut self.buffer
     }
 
     /// The offset in the stream of the next byte to be added.
@@ -57,11 +68,14 @@ impl Stream {
     }
 
     #[inline]
-    pub fn wrote(&mut self, count: usize) {
+    pub fn wrote(&mut self, count: usize, cx: &mut Context) {
         self.written += count as u64;
         self.taken += count;
         if self.taken == self.buffer.len() {
             self.discard_output();
+            if cx.spare_buffers.len() < SPARE_BUFFERS {
+                cx.spare_buffers.push(std::mem::take(&mut self.buffer));
+            }
         } else if self.taken >= self.buffer.len() / 2 {
             self.buffer.drain(..std::mem::take(&mut self.taken));
         }

@@ -276,11 +276,12 @@ impl Flow {
         }
     }
 
-    /// A segment has gone out for a timer. Returns whether the peer seems to have missed something.
-    pub fn note_timeout(&mut self) -> bool {
+    /// A segment with so much `payload` has gone out for a timer. Returns whether it was more than a delayed ACK,
+    /// so that the peer seems to have missed something.
+    pub fn note_timeout(&mut self, payload: usize) -> bool {
         self.ack.hurry();
         self.socket_mut().set_ack_delay(span(delayed_ack::PROMPT));
-        self.socket().send_queue() > 0 || self.state() != State::Established
+        payload > 0 || self.state() != State::Established
     }
 
     #[inline]

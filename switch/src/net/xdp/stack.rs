@@ -299,7 +299,7 @@ impl Table {
         } else {
             self.exchange.ask_next_hop(entry.flow.key, self.number);
         }
-        if std::mem::take(&mut entry.timed_out) && self.sent.frames > before && entry.flow.note_timeout() {
+        if std::mem::take(&mut entry.timed_out) && self.sent.frames > before && entry.flow.note_timeout(self.sent.payload) {
             // The next hop may have changed without a word from it.
             self.tally.timeouts += 1;
             self.exchange.ask_next_hop(entry.flow.key, self.number);
