@@ -87,7 +87,15 @@ pub const TLS_HANDSHAKE_BYTES: usize = 128 << 10;
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// For the answer to our open.
 pub const CONFIRM_DEADLINE: Duration = Duration::from_secs(10);
-/// For the open on a new connection.
+/// Accepted connections, unless `max_connections` is set.
+pub const CONNECTIONS: usize = 100_000;
+/// Those of them without a session, unless `max_unopened` is set.
+pub const UNOPENED: usize = 8192;
+/// Those of one source, unless `max_unopened_per_source` is set.
+pub const UNOPENED_PER_SOURCE: usize = 2048;
+/// Opens of one link that wait for a seat, beyond one for each of its `sessions`.
+pub const WAITING_OPENS: usize = 64;
+/// For the open on a new connection, unless `open_timeout` is set.
 pub const OPEN_DEADLINE: Duration = Duration::from_secs(30);
 /// For the next open after a close.
 pub const REOPEN_DEADLINE: Duration = Duration::from_secs(600);

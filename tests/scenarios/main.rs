@@ -15,6 +15,7 @@ mod controls;
 mod copies;
 mod dialling;
 mod doctor;
+mod floods;
 mod forms;
 mod framing;
 mod journal;

@@ -24,6 +24,10 @@ pub struct File {
     pub durability: Option<Text<Durability>>,
     pub cores: Option<Spanned<Vec<Core>>>,
     pub memory_limit: Option<Spanned<Size>>,
+    pub max_connections: Option<Count>,
+    pub max_unopened: Option<Count>,
+    pub max_unopened_per_source: Option<Count>,
+    pub open_timeout: Option<Spanned<Text<Period>>>,
     #[serde(default)]
     pub journal: Journal,
     #[serde(default)]
@@ -120,6 +124,8 @@ pub struct Link {
     pub ack_timeout: Option<Spanned<Text<Period>>>,
     pub ack_delay: Option<Spanned<Text<Period>>>,
     pub tries: Option<Count>,
+    pub rate_limit: Option<Within<1, 10_000_000>>,
+    pub rate_burst: Option<Spanned<Count>>,
     pub max_attempts: Option<Count>,
     pub queue_limit: Option<Within<1, { i64::MAX }>>,
     pub when_full: Option<Spanned<Text<WhenFull>>>,

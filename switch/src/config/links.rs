@@ -41,6 +41,13 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
     let coding = link.coding.as_ref().map_or(CodingName::ASCII, |coding| *value(coding));
     let charset = coding.charset(link.coding_table.as_ref().map(|table| source.locate(table)).as_deref(), "`coding_table`");
     let coding_span = link.coding_table.as_ref().map(Spanned::span).or(link.coding.as_ref().map(Spanned::span));
+    if let (Some(burst), None) = (&link.rate_burst, link.rate_limit) {
+        source.warn(burst, "`rate_burst` has no effect without `rate_limit`");
+    }
+    let rate_limit = link.rate_limit.map(|rate| rate.get()).map(|per_second| super::Rate {
+        per_second,
+        burst: link.rate_burst.as_ref().map_or(per_second, |burst| burst.get_ref().get()),
+    });
     let ack_timeout = positive(&link.ack_timeout)?.unwrap_or(Duration::from_secs(30));
     if let Some(delay) = link.ack_delay.as_ref().filter(|delay| value(delay).0 >= ack_timeout) {
         source.warn(delay, "`ack_delay` is no shorter than `ack_timeout`, so the peer may repeat every message");
@@ -71,6 +78,7 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         short_blocks: link.short_blocks.unwrap_or(true),
         ack_timeout,
         ack_delay: link.ack_delay.map_or(Duration::ZERO, |delay| value(&delay).0),
+        rate_limit,
         tries: link.tries.map_or(3, |tries| tries.get()),
         max_attempts: link.max_attempts.map(|attempts| attempts.get()),
         queue_limit: link.queue_limit.map(|limit| limit.get()),
@@ -103,7 +111,7 @@ pub fn check_service_messages(file: &file::File) -> Result<(), Problem> {
     }
 }
 
-fn positive(period: &Option<Spanned<Text<Period>>>) -> Result<Option<Duration>, Problem> {
+pub fn positive(period: &Option<Spanned<Text<Period>>>) -> Result<Option<Duration>, Problem> {
     match period {
         Some(period) if value(period).0.is_zero() => {
             Err(Problem::at(period, "this time must be more than zero").help("leave the key out for its default"))

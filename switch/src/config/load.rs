@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::diagnostic::{Problem, Source};
 use super::values::{Name, Text, Within, value};
 use super::{Config, Durability, Error, Journal, copies, file, interfaces, links, listeners, overlaps, routes};
-use crate::limits::{MAX_CONFIG_BYTES, MIN_MEMORY_LIMIT, SEGMENT_BYTES};
+use crate::limits::{self, MAX_CONFIG_BYTES, MIN_MEMORY_LIMIT, SEGMENT_BYTES};
 use crate::text;
 use crate::wire::{Priority, PriorityTable};
 
@@ -47,6 +47,7 @@ impl Config {
 }
 
 fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, Problem> {
+    let admission = check_admission(&file)?;
     let mut listeners = listeners::check(&file.listen)?;
     let cores = file.cores.as_ref().map(|cores| distinct(cores, "core")).transpose()?;
     let interfaces = interfaces::check(&file.interface, &listeners, cores.as_deref(), source)?;
@@ -90,6 +91,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
         durability: file.durability.map_or(Durability::Sync, |durability| durability.0),
         cores: cores.or_else(|| interfaces::cores(&interfaces)),
         memory_limit,
+        admission,
         journal: check_journal(file.journal)?,
         listeners,
         interfaces,
@@ -117,6 +119,15 @@ pub fn distinct<T: TryFrom<i64, Error: std::fmt::Debug>, const MAX: i64>(
         Some(number) => Err(Problem::at(list, format!("{noun} {number} is named twice"))),
         None => Ok(list.get_ref().iter().map(|number| number.get()).collect()),
     }
+}
+
+fn check_admission(file: &file::File) -> Result<super::Admission, Problem> {
+    Ok(super::Admission {
+        max_connections: file.max_connections.map_or(limits::CONNECTIONS, Within::get),
+        max_unopened: file.max_unopened.map_or(limits::UNOPENED, Within::get),
+        max_unopened_per_source: file.max_unopened_per_source.map_or(limits::UNOPENED_PER_SOURCE, Within::get),
+        open_timeout: links::positive(&file.open_timeout)?.unwrap_or(limits::OPEN_DEADLINE),
+    })
 }
 
 fn check_journal(journal: file::Journal) -> Result<Journal, Problem> {

@@ -46,6 +46,7 @@ pub struct Config {
     pub cores: Option<Vec<usize>>,
     /// The bytes of queued messages to hold in memory.
     pub memory_limit: u64,
+    pub admission: Admission,
     pub journal: Journal,
     pub listeners: Vec<Listener>,
     pub interfaces: Vec<Interface>,
@@ -72,6 +73,22 @@ pub enum Durability {
     Sync,
     /// A message is accepted at once, and forgotten at exit.
     Memory,
+}
+
+/// The caps on accepted connections. One is unopened while it has no session.
+#[derive(Clone, Copy, Debug)]
+pub struct Admission {
+    pub max_connections: usize,
+    pub max_unopened: usize,
+    pub max_unopened_per_source: usize,
+    pub open_timeout: Duration,
+}
+
+/// Both are 1 or more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub per_second: u32,
+    pub burst: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -169,6 +186,8 @@ pub struct Link {
     pub ack_delay: Duration,
     /// Sends of one message on one session, before the session is reopened.
     pub tries: u32,
+    /// Of the messages that are taken from it.
+    pub rate_limit: Option<Rate>,
     /// Sends of one message in all, before it is intercepted.
     pub max_attempts: Option<u32>,
     /// In messages.

@@ -96,7 +96,7 @@ impl Connection {
     pub(super) fn accepted(id: ConnectionId, local: IpAddr, peer: SocketAddr, cx: &mut Context) -> Connection {
         let mut connection = Connection::new(id, peer, cx);
         connection.local = Some(local);
-        connection.wait(State::Closed, limits::OPEN_DEADLINE, cx);
+        connection.wait(State::Closed, cx.topology.census.caps.open_timeout, cx);
         connection
     }
 
@@ -184,20 +184,21 @@ impl Connection {
     }
 
     /// The home's answer to a join.
-    pub(super) fn seat(&mut self, id: SessionId, granted: bool, cx: &mut Context) {
+    pub(super) fn seat(&mut self, id: SessionId, answer: Result<(), Refusal>, cx: &mut Context) {
         let State::Seating { link, session, confirm } = self.state else { return };
         if session != id {
             return;
         }
-        if !granted {
-            self.wait(State::Closed, limits::OPEN_DEADLINE, cx);
-            return self.refuse(Refusal::Collision, cx);
+        if let Err(refusal) = answer {
+            self.wait(State::Closed, cx.topology.census.caps.open_timeout, cx);
+            return self.refuse(refusal, cx);
         }
         if confirm {
             self.stream.send(Packet::Accept, cx);
         }
         self.state = State::Open(Session::open(id, link, &mut self.stream, cx));
         self.opened.get_or_insert(cx.now);
+        cx.gate.opened(self.stream.id);
         self.consume_input(cx);
         self.stream.stir(cx);
     }
@@ -419,7 +420,10 @@ impl Connection {
         match self.dialled {
             _ if !keep => self.leave(cause, reset, cx),
             Some(_) => self.wait(State::Closed, REOPEN_DELAY, cx),
-            None => self.wait(State::Closed, limits::REOPEN_DEADLINE, cx),
+            None => {
+                cx.gate.closed(self.stream.id);
+                self.wait(State::Closed, limits::REOPEN_DEADLINE, cx);
+            }
         }
     }
 
@@ -427,7 +431,7 @@ impl Connection {
         if let Some(counter) = cause.counter() {
             cx.counters.count(counter);
         }
-        if reset || matches!(cause, Cause::Broken(_)) {
+        if reset || matches!(cause, Cause::Broken(_) | Cause::CrowdedOut) {
             self.stream.discard_output();
             self.state = State::Abandoned;
         } else {

@@ -22,6 +22,7 @@ pub struct Context {
     pub sessions_begun: u32,
     pub now: Time,
     pub wall: Timestamp,
+    pub gate: super::gate::Gate,
     pub intake: Intake,
     pub batcher: Batcher,
     pub translator: Translator,

@@ -12,6 +12,8 @@ use crate::wire::matip::Refusal;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     Denied { peer: SocketAddr },
+    /// A connection was closed at once, for a cap.
+    Flooded { peer: SocketAddr, excess: super::gate::Excess },
     Refused { peer: SocketAddr, refusal: Refusal },
     /// A connection was ended while it carried no session.
     Dropped { peer: SocketAddr, cause: Cause },
@@ -33,6 +35,7 @@ pub enum Cause {
     WrongLength,
     DataBeforeOpen,
     NoOpen,
+    CrowdedOut,
     Refused(Refusal),
     Closed(u8),
     Reopened,
@@ -52,6 +55,7 @@ impl Cause {
             Cause::WrongVersion => Some(Counter::WrongVersion),
             Cause::WrongLength => Some(Counter::WrongLength),
             Cause::DataBeforeOpen => Some(Counter::DataBeforeOpen),
+            Cause::CrowdedOut => Some(Counter::CrowdedOut),
             Cause::NoOpen => Some(Counter::NoOpen),
             Cause::Tls(_) => Some(Counter::TlsFailed),
             Cause::Replaced => Some(Counter::Replaced),
@@ -82,6 +86,7 @@ impl fmt::Display for Cause {
             Cause::WrongVersion => "not MATIP: wrong version",
             Cause::WrongLength => "not MATIP: packet length below 4",
             Cause::DataBeforeOpen => "data before an open",
+            Cause::CrowdedOut => "no session yet, and a newer connection needed the room",
             Cause::NoOpen => "no session opened in time",
             Cause::Refused(refusal) => return write!(f, "the peer refused our open: {refusal}"),
             Cause::Closed(code) => return write!(f, "the peer closed the session with code {code:02X}"),

@@ -129,7 +129,7 @@ impl Inbound {
         self.blocker = Some(blocker);
         cx.intake.wait(stream.id, blocker);
         if blocker != Blocker::Commit {
-            cx.counters.count(Counter::PushedBack);
+            cx.counters.count(if matches!(blocker, Blocker::Rate(_)) { Counter::RateLimited } else { Counter::PushedBack });
             self.blocked_at = cx.now;
             stream.wake_by(cx.now + limits::UNREAD_CHECK, cx);
             self.tell_to_stop(stream, cx);

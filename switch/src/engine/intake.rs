@@ -15,6 +15,8 @@ pub enum Blocker {
     Commit,
     Disk,
     Link(LinkId),
+    /// The sender's own `rate_limit`.
+    Rate(LinkId),
     Intercept,
 }
 
@@ -62,6 +64,10 @@ impl Context {
             Blocker::Commit => self.batcher.is_behind(),
             Blocker::Disk => self.intake.disk_full,
             Blocker::Link(link) => self.topology.link(link).pushes_back(),
+            // What a stopping switch left unread would be lost to a sender without BATAP.
+            Blocker::Rate(link) => {
+                !self.stopping && self.topology.link(link).pace.as_ref().is_some_and(|pace| !pace.allows(self.now))
+            }
             Blocker::Intercept => self.intake.intercept_full,
         }
     }
@@ -76,6 +82,13 @@ impl Context {
         let id = MessageId(self.intake.next_id);
         self.intake.next_id += self.intake.id_step;
         Stamp { id, received: self.wall, priority }
+    }
+
+    /// Counts a message against its sender's rate. The router keeps a link that has one off the short cut.
+    fn book(&self, sender: LinkId) {
+        if let Some(pace) = &self.topology.link(sender).pace {
+            pace.book(self.now);
+        }
     }
 
     /// Takes the message for all its addressees, or for none.
@@ -98,6 +111,7 @@ impl Context {
 
     #[inline(never)]
     pub(super) fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
+        self.check(Blocker::Rate(from.source()))?;
         self.topology.router.route(arrival.bytes, from.source(), &mut self.intake.routing);
         let skipped = self.intake.routing.skip_copies(|link| self.topology.link(link).is_full());
         let mut addressees = 0;
@@ -112,6 +126,7 @@ impl Context {
         }
 
         self.counters.add(Counter::CopiesSkipped, skipped as u64);
+        self.book(from.source());
         let stamp = self.stamp(self.intake.routing.priority);
         let shares = self.intake.routing.shares();
         let length = record::message_length(arrival.bytes.len(), shares.len(), addressees) + self.original_length(from);
@@ -145,6 +160,8 @@ impl Context {
     #[cold]
     pub fn take_in_unframed(&mut self, from: &Letterhead, bytes: &[u8]) -> Result<(), Blocker> {
         [Blocker::Disk, Blocker::Commit, Blocker::Intercept].into_iter().try_for_each(|blocker| self.check(blocker))?;
+        self.check(Blocker::Rate(from.source()))?;
+        self.book(from.source());
         let stamp = self.stamp(Priority::default());
         let length = record::message_length(bytes.len(), 1, 0) + self.original_length(from);
         let out = self.batcher.room_for(length);

@@ -12,6 +12,7 @@ mod context;
 mod counters;
 mod dialler;
 mod event;
+mod gate;
 mod horizon;
 mod inbound;
 mod intake;
@@ -21,6 +22,7 @@ mod links;
 pub mod log;
 mod note;
 mod outbound;
+mod pace;
 mod parcel;
 mod queue;
 mod reason;
@@ -44,6 +46,7 @@ use self::connections::Connections;
 use self::context::Context;
 pub use self::counters::{Counter, Counters};
 pub use self::event::{Cause, Event};
+use self::gate::{Excess, Gate};
 use self::intake::Intake;
 pub use self::link_id::LinkId;
 use self::links::Links;
@@ -53,6 +56,7 @@ pub use self::reason::Reason;
 use self::session::Session;
 pub use self::topology::Topology;
 use crate::time::{Time, Timers, Timestamp};
+use crate::wire::matip::Refusal;
 
 /// Room may come free on another worker, which sends no note about it, so those who wait look this often.
 const ROOM_CHECK: Duration = Duration::from_millis(2);
@@ -91,6 +95,7 @@ impl Engine {
             sessions_begun: 0,
             now: Time::default(),
             wall: Timestamp::default(),
+            gate: Gate::new(topology.census.clone()),
             intake: Intake::new(stored.next_id, worker.index(), topology.workers),
             batcher: Batcher::new(worker, stored.credit_bytes),
             translator: Default::default(),
@@ -124,8 +129,31 @@ impl Engine {
             return None;
         }
         let id = ConnectionId(self.connections.vacant_key());
-        (!self.cx.stopping)
-            .then(|| ConnectionId(self.connections.insert(Connection::accepted(id, local, peer, &mut self.cx))))
+        if self.cx.stopping {
+            return None;
+        }
+        match self.cx.gate.admit(id, peer.ip()) {
+            Ok(None) => {}
+            Ok(Some(oldest)) => self.connections[oldest.0].end(Cause::CrowdedOut, &mut self.cx),
+            Err(excess) => return self.turn_away(peer, excess, Counter::TooMany),
+        }
+        Some(ConnectionId(self.connections.insert(Connection::accepted(id, local, peer, &mut self.cx))))
+    }
+
+    /// Like [`Engine::accept`], for a backend that does not itself limit how fast a source connects.
+    pub fn accept_paced(&mut self, local: IpAddr, peer: SocketAddr) -> Option<ConnectionId> {
+        if self.cx.topology.allows(peer.ip())
+            && let Err(excess) = self.cx.topology.census.pace(peer.ip(), self.cx.now)
+        {
+            return self.turn_away(peer, excess, Counter::TooFast);
+        }
+        self.accept(local, peer)
+    }
+
+    fn turn_away(&mut self, peer: SocketAddr, excess: Excess, counter: Counter) -> Option<ConnectionId> {
+        self.cx.counters.count(counter);
+        self.cx.events.push(Event::Flooded { peer, excess });
+        None
     }
 
     /// Its result is to be reported by [`Engine::connected`] or [`Engine::end_of_input`].
@@ -207,6 +235,7 @@ impl Engine {
     /// The backend has obeyed [`Connection::hang_up`].
     pub fn remove(&mut self, id: ConnectionId) {
         let connection = self.connections.remove(id.0);
+        self.cx.gate.remove(id);
         self.cx.counters.add(Counter::UnreadBytes, connection.unread_bytes() as u64);
         if let Some(link) = connection.dialled {
             self.links.dial_ended(link, id, connection.opened, &self.cx);
@@ -355,7 +384,7 @@ impl Engine {
             Note::Returned(session, parcel) => links.returned(session, parcel, cx),
             Note::Join { link, session, yields } => {
                 if yields && links.dialled(link).any(|id| connections[id.0].is_offering()) {
-                    cx.post(session.worker(), Note::Collided(session));
+                    cx.post(session.worker(), Note::Refused(session, Refusal::Collision));
                 } else {
                     let dialled = session.worker() == cx.worker && links.dialled(link).any(|id| id == session.connection());
                     links.review(link).seats.join(session, dialled, cx);
@@ -364,11 +393,12 @@ impl Engine {
             Note::Pause(link, session) => links.review(link).seats.set_paused(session, true),
             Note::Resume(link, session) => links.review(link).seats.set_paused(session, false),
             Note::Left(link, session) => links.review(link).seats.leave(session, cx),
-            Note::Seated(session) | Note::Collided(session) | Note::Evict(session) => {
+            Note::Seated(session) | Note::Refused(session, _) | Note::Evict(session) => {
                 match (connections.get_mut(session.connection().0), note) {
                     (None, _) => {}
                     (Some(connection), Note::Evict(_)) => connection.evict(session, cx),
-                    (Some(connection), note) => connection.seat(session, matches!(note, Note::Seated(_)), cx),
+                    (Some(connection), Note::Refused(_, refusal)) => connection.seat(session, Err(refusal), cx),
+                    (Some(connection), _) => connection.seat(session, Ok(()), cx),
                 }
             }
         }

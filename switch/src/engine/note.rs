@@ -53,7 +53,7 @@ pub enum Note {
     /// `yields`: this open came from the lower address, so it loses if it crosses one of ours.
     Join { link: LinkId, session: SessionId, yields: bool },
     Seated(SessionId),
-    Collided(SessionId),
+    Refused(SessionId, crate::wire::matip::Refusal),
     Lend(SessionId, Box<Parcel>),
     Delivered(SessionId, Box<Parcel>),
     Returned(SessionId, Box<Parcel>),

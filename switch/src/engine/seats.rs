@@ -8,6 +8,7 @@ use super::context::Context;
 use super::parcel::Parcel;
 use super::{ConnectionId, Note, SessionId};
 use crate::wire::Address;
+use crate::wire::matip::Refusal;
 use crate::{config, limits};
 
 /// How far into a queue to look for an origin whose session has room.
@@ -59,6 +60,9 @@ impl Seats {
     }
 
     pub fn join(&mut self, session: SessionId, dialled: bool, cx: &mut Context) {
+        if !dialled && self.line.len() >= self.capacity + limits::WAITING_OPENS {
+            return cx.post(session.worker(), Note::Refused(session, Refusal::AlreadyOpen));
+        }
         self.line.push_back((session, dialled));
         self.arrange(cx);
     }

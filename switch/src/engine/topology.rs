@@ -8,7 +8,9 @@ use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
 
 use super::alternate::families;
+use super::gate::Census;
 use super::log::Stored;
+use super::pace::SharedPace;
 use super::router::Router;
 use super::service::Allowance;
 use super::{LinkId, WorkerId};
@@ -16,11 +18,12 @@ use crate::config::{self, Config, WhenFull};
 use crate::wire::Address;
 use crate::wire::matip::{Hld, Open, Refusal};
 
-/// Shared by all workers. Only the gauges of a link's load ever change.
+/// Shared by all workers. Only the census and the gauges of a link's load ever change.
 pub struct Topology {
     pub(super) router: Router,
     pub(super) address: Option<Address>,
     pub(super) workers: usize,
+    pub(super) census: Arc<Census>,
     pub(super) memory_limit: u64,
     links: Vec<LinkEntry>,
     /// The links that allow each prefix, by their `peer_hld`.
@@ -34,6 +37,7 @@ pub struct LinkEntry {
     /// `None` for a link that the journal knows and the configuration does not: its queue is parked.
     pub terms: Option<Arc<config::Link>>,
     pub home: WorkerId,
+    pub(super) pace: Option<Box<SharedPace>>,
     /// Whether a `[[copy]]` rule names it.
     pub(super) takes_copies: bool,
     pub(super) alternate: Option<LinkId>,
@@ -63,6 +67,7 @@ impl Topology {
         let mut allowed: HashMap<IpNet, HashMap<_, _>> = HashMap::new();
         for (link, &id) in config.links.iter().zip(&ids) {
             let entry = &mut links[id.index()];
+            entry.pace = link.rate_limit.map(|rate| Box::new(SharedPace::new(rate)));
             entry.terms = Some(Arc::new(link.clone()));
             entry.alternate = link.alternate.map(|place| ids[place]);
             entry.limit = link.queue_limit.map(|limit| (limit, link.when_full));
@@ -90,7 +95,7 @@ impl Topology {
         prefix_lengths.sort_unstable_by(|a, b| b.cmp(a));
         prefix_lengths.dedup();
         let router = Router::new(config, &ids);
-        Topology { router, workers, address: config.address, memory_limit: config.memory_limit, links, allowed, prefix_lengths }
+        Topology { router, census: Census::new(config), workers, address: config.address, memory_limit: config.memory_limit, links, allowed, prefix_lengths }
     }
 
     #[inline]
@@ -140,7 +145,7 @@ impl Topology {
 impl LinkEntry {
     fn parked(name: &str, home: WorkerId) -> LinkEntry {
         let (depth, congested, allowance) = Default::default();
-        LinkEntry { name: name.to_owned(), terms: None, home, takes_copies: false, alternate: None, allowance, limit: None, depth, congested }
+        LinkEntry { name: name.to_owned(), terms: None, pace: None, home, takes_copies: false, alternate: None, allowance, limit: None, depth, congested }
     }
 
     /// Whether a message for this link has to wait at its sender.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
+use super::rejection::Rejection;
 use crate::engine::{Cause, Event, LinkId, Topology};
 use crate::limits;
 
@@ -16,7 +17,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 pub struct Logbook {
     topology: Arc<Topology>,
     since: Instant,
-    written: HashMap<Discriminant<Event>, u32>,
+    written: HashMap<(Discriminant<Event>, Option<&'static str>), u32>,
     omitted: u64,
 }
 
@@ -38,15 +39,18 @@ impl Logbook {
     }
 
     pub fn write(&mut self, event: Event) {
-        let written = self.written.entry(discriminant(&event)).or_default();
+        let rejection = Rejection::of(&event);
+        let kind = rejection.as_ref().map(|rejection| rejection.kind);
+        let written = self.written.entry((discriminant(&event), kind)).or_default();
         if *written == limits::LOG_LINES_PER_SECOND {
             return self.omitted += 1;
         }
         *written += 1;
+        rejection.iter().for_each(Rejection::log);
         let name = |link: LinkId| self.topology.link(link).name.as_str();
         match event {
-            Event::Denied { peer } => warn!(%peer, reason = "no link allows this source", "connection denied"),
-            Event::Refused { peer, refusal } => warn!(%peer, reason = refusal.to_string(), "open refused"),
+            Event::Denied { .. } | Event::Flooded { .. } | Event::Refused { .. } => {}
+            Event::Dropped { .. } if kind.is_some() => {}
             Event::Dropped { peer, cause } => warn!(%peer, reason = cause.to_string(), "connection dropped"),
             Event::DialFailed { link, peer, cause } => warn!(link = name(link), %peer, reason = cause.to_string(), "dial failed"),
             Event::Opened { link, peer } => info!(link = name(link), %peer, "session opened"),

@@ -3,6 +3,7 @@
 pub mod cores;
 mod logbook;
 pub mod network;
+mod rejection;
 pub mod report;
 mod storage;
 pub mod switchboard;

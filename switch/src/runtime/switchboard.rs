@@ -121,8 +121,10 @@ impl Switchboard {
     #[inline]
     fn answer(&mut self, backend: usize, signal: Signal, engine: &mut Engine) {
         let connection = |stream: StreamId| self.connections[backend].get(stream.0).copied().flatten();
+        // The first backend is the kernel's. The XDP program limits its sources itself.
+        let accept = if backend == 0 { Engine::accept_paced } else { Engine::accept };
         match signal {
-            Signal::Accepted { stream, local, peer } => match engine.accept(local.ip(), peer) {
+            Signal::Accepted { stream, local, peer } => match accept(engine, local.ip(), peer) {
                 Some(id) => {
                     self.plug(id, backend, stream);
                     self.secure(id, self.server(backend, local).map(tls::Server::answer), engine);

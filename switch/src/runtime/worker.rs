@@ -42,6 +42,8 @@ pub struct Post {
     empty_bags: ArrayQueue<Vec<Note>>,
     /// The workers that have not finished stopping. Those that have stay, since the others may still need them.
     running: AtomicUsize,
+    /// Rates are shared among the workers, so their times must compare.
+    clock: Clock,
 }
 
 impl Post {
@@ -52,6 +54,7 @@ impl Post {
             events_missed: AtomicU64::new(0),
             bags: Mailbox::each(limits::MAILBOX_BATCHES, &bells),
             empty_bags: ArrayQueue::new(limits::MAILBOX_BATCHES),
+            clock: Clock::default(),
             running: AtomicUsize::new(bells.len()),
             bells,
         }
@@ -70,7 +73,7 @@ pub struct Worker<L> {
 
 impl<L: Log> Worker<L> {
     pub fn new(id: WorkerId, engine: Engine, log: L, switchboard: Switchboard, post: Arc<Post>) -> Worker<L> {
-        Worker { id, engine, log, switchboard, post, clock: Clock::default(), stopped: false }
+        Worker { id, engine, log, switchboard, clock: post.clock.clone(), post, stopped: false }
     }
 
     /// Runs until all workers have been told to stop, and have.

@@ -203,7 +203,7 @@ impl Policy {
     fn new(link: &Link, ids: &[LinkId]) -> Self {
         Self {
             origins: Filter::new(&link.origins),
-            short_cut: Filter::new(&link.origins),
+            short_cut: Filter::new(if link.rate_limit.is_some() { &[] } else { &link.origins }),
             addressees: Filter::new(&link.addressees),
             hairpin: link.hairpin,
             alternate: link.alternate.map(|place| ids[place]),
