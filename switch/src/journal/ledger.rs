@@ -176,10 +176,10 @@ impl Ledger {
         places
     }
 
-    /// The links' names, by number. A link whose name was lost to damage gets one that no link can have.
+    /// The links' names, by number. A link whose name was lost to damage gets a new one, which an operator can configure.
     pub fn names(&self) -> Vec<String> {
         let name = |(number, account): (usize, &Account)| match account.name.as_str() {
-            "" => format!("(lost name {number})"),
+            "" => format!("lost-{number}"),
             name => name.to_owned(),
         };
         self.accounts.iter().skip(1).enumerate().map(name).collect()
@@ -188,9 +188,9 @@ impl Ledger {
     /// Numbers those of `names` that are new.
     pub fn enrol<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
         self.account(NO_LINK);
-        let known: foldhash::HashSet<&str> = self.accounts.iter().map(|account| account.name.as_str()).collect();
-        let new: Vec<_> = names.filter(|name| !known.contains(name)).collect();
-        self.accounts.extend(new.into_iter().map(|name| Account { name: name.to_owned(), ..Account::default() }));
+        let known: foldhash::HashSet<String> = self.names().into_iter().collect();
+        let new = names.filter(|name| !known.contains(*name));
+        self.accounts.extend(new.map(|name| Account { name: name.to_owned(), ..Account::default() }));
     }
 
     /// Moves every horizon past all that is queued, so that all of it leaves marked.

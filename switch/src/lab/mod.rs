@@ -1,7 +1,9 @@
 //! Tools for trying out and measuring the switch.
 
+#[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "the tests use the rest of it"))]
 pub mod bed;
 pub mod bench;
 pub mod demo;
+#[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "the tests use the rest of it"))]
 pub mod process;
 pub mod client;

@@ -55,6 +55,7 @@ impl Workload {
     }
 
     /// The sessions that `session` sends to, which are also those that send to it.
+    #[cfg(feature = "internals")]
     pub fn partners(&self, session: u32) -> impl Iterator<Item = u32> + use<> {
         (1..=self.fan_out).map(move |place| session ^ place)
     }

@@ -61,3 +61,25 @@ impl DelayedAck {
         (self.conversing && self.unsent == 0 && now < self.until).then_some(self.until)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ack_waits_only_in_a_conversation_and_for_less_than_two_full_segments() {
+        let (mut ack, now) = (DelayedAck::default(), Time(1));
+        ack.received(100, 1460, now);
+        assert_eq!(ack.wait(now), None, "the peer has had nothing from us");
+        ack.wrote(200);
+        ack.sent(150);
+        ack.received(1460, 1460, now);
+        assert_eq!(ack.wait(now), None, "there is more to send");
+        ack.sent(50);
+        ack.received(1460, 1460, now);
+        ack.received(1459, 1460, now + PROMPT);
+        assert_eq!([ack.wait(now), ack.wait(now + PATIENT)], [Some(now + PATIENT), None]);
+        ack.received(1, 1460, now);
+        assert_eq!(ack.wait(now), None);
+    }
+}
