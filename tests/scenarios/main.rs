@@ -23,6 +23,7 @@ mod lifecycle;
 mod links;
 mod network;
 mod pressure;
+mod privileges;
 mod route_tables;
 mod routing;
 mod service;

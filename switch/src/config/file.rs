@@ -20,6 +20,7 @@ type Count = Within<1, { u32::MAX as i64 }>;
 pub struct File {
     pub address: Option<Text<Address>>,
     pub data_dir: Option<Spanned<PathBuf>>,
+    pub user: Option<Text<Name>>,
     pub connections_per_second: Option<Within<1, 1_000_000>>,
     pub durability: Option<Text<Durability>>,
     pub cores: Option<Spanned<Vec<Core>>>,

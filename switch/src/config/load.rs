@@ -88,6 +88,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
         address: file.address.map(|address| address.0),
         data_dir: folder.join(data_dir),
         connections_per_second: file.connections_per_second.map_or(10_000, |rate| rate.get()),
+        user: file.user.map(|Text(name)| name.0),
         durability: file.durability.map_or(Durability::Sync, |durability| durability.0),
         cores: cores.or_else(|| interfaces::cores(&interfaces)),
         memory_limit,

@@ -39,6 +39,8 @@ pub struct Config {
     /// The switch's own address.
     pub address: Option<Address>,
     pub data_dir: PathBuf,
+    /// The user to change to once the network is open.
+    pub user: Option<String>,
     /// New connections from one source address. A second's worth may come at once.
     pub connections_per_second: u32,
     pub durability: Durability,

@@ -3,6 +3,7 @@
 pub mod cores;
 mod logbook;
 pub mod network;
+mod privileges;
 mod rejection;
 pub mod report;
 mod storage;
@@ -23,6 +24,7 @@ use tracing::{info, warn};
 
 use self::logbook::Logbook;
 use self::network::Network;
+use self::privileges::Privileges;
 use self::report::Report;
 use self::switchboard::Switchboard;
 use self::worker::{Command, Post, Snapshot, Worker};
@@ -52,6 +54,7 @@ pub struct Switch {
 impl Switch {
     pub fn start(config: &Config) -> Result<Switch> {
         allow_many_files();
+        let privileges = Privileges::new(config)?;
         let devices = network::devices(config)?;
         let cores = cores::choose(config, &devices)?;
         let bells = cores.iter().map(|_| Bell::new()).collect::<Result<Vec<_>, _>>()?;
@@ -59,11 +62,11 @@ impl Switch {
             Durability::Memory => {
                 warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
                 let (stored, logs) = MemoryLog::open(config, &bells);
-                Switch::start_on(config, devices, cores, bells, stored, logs)
+                Switch::start_on(config, privileges, devices, cores, bells, stored, logs)
             }
             Durability::Sync => {
-                let (journal, stored, logs) = storage::open(config, &bells)?;
-                let switch = Switch::start_on(config, devices, cores, bells, stored, logs)?;
+                let (journal, stored, logs) = privileges.open_journal(|| storage::open(config, &bells))?;
+                let switch = Switch::start_on(config, privileges, devices, cores, bells, stored, logs)?;
                 Ok(Switch { journal: Some(journal), ..switch })
             }
         }
@@ -71,6 +74,7 @@ impl Switch {
 
     fn start_on(
         config: &Config,
+        privileges: Privileges,
         devices: Vec<Device>,
         cores: Vec<usize>,
         bells: Vec<Arc<Bell>>,
@@ -78,6 +82,7 @@ impl Switch {
         logs: Vec<impl Log + Send + 'static>,
     ) -> Result<Switch> {
         let (network, switchboards) = Network::open(config, devices, &cores, &bells)?;
+        privileges.give_up(&network)?;
         let can_dial = |worker: WorkerId, listener| network.via(worker.index(), listener).is_some();
         let topology = Arc::new(Topology::new(config, &stored, cores.len(), can_dial));
         for (_, link) in topology.links() {
