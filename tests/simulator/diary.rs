@@ -88,6 +88,7 @@ happenings! {
     WriteDropped WriteTorn NameChangeDropped TornTailCutOff
     DiskFull OverwriteRefused FullDiskRecovered
     SegmentRolled SegmentRemoved SegmentRecycled CheckpointWritten Carried
+    Diverted DivertedMarked DrainedByAlternate
     WorkersChanged LinkPutBackWithBacklog
     PriorityChecked OrderChecked DownBacklogCrashed IsolationChecked MemoryChecked RetentionChecked
 }

@@ -125,7 +125,7 @@ impl Ledger {
             let is_sure = |terms: &Link| {
                 !terms.withdraws()
                     && !terms.when_full(WhenFull::Intercept)
-                    && (terms.hairpin || link != entry.source)
+                    && !loops(&self.links, entry.source, link)
             };
             if self.links.get(link).is_some_and(is_sure) && !self.removed.contains(&link) {
                 self.awaited[link][entry.priority].entry(tag).or_insert(now());
@@ -135,13 +135,30 @@ impl Ledger {
 
     /// A session of the link has ended, or the switch has crashed with the link's horizon ahead.
     pub fn doubt(&mut self, link: usize) {
-        self.doubted[link] = now();
+        for (other, doubted) in self.doubted.iter_mut().enumerate() {
+            if other == link || self.links[other].alternate == Some(link) {
+                *doubted = now();
+            }
+        }
     }
 
-    pub fn arrived(&mut self, arrival: &Arrival<'_>) -> Tag {
-        let link = arrival.link;
-        let (tag, marked) = self.check_text(arrival);
-        trace!("peer {link}: message {tag} arrives, marked: {marked}");
+    /// Returns which message it is, and the link whose share: the peer's own, or one that it is the alternate of.
+    pub fn arrived(&mut self, arrival: &Arrival<'_>) -> (Tag, usize) {
+        let (tag, link, marked) = self.check_text(arrival);
+        trace!("peer {}: message {tag} for link {link} arrives, marked: {marked}", arrival.link);
+        if link != arrival.link {
+            let source = self.entries[tag].source;
+            let rightly =
+                self.links[link].alternate == Some(arrival.link) && !loops(&self.links, source, arrival.link);
+            check!(
+                Text,
+                rightly,
+                "link {} got message {tag} from link {source} for link {link}",
+                arrival.link
+            );
+            count(Diverted);
+            diary::add(DivertedMarked, marked.into());
+        }
         let entry = &mut self.entries[tag];
         let share = entry.shares.get_mut(&link).unwrap();
         share.copies += 1;
@@ -162,17 +179,19 @@ impl Ledger {
             if !marked || entry.sends == 1 {
                 self.check_order(tag, link);
             }
-            self.check_priority(tag, arrival);
+            if link == arrival.link {
+                self.check_priority(tag, arrival);
+            }
         }
-        tag
+        (tag, link)
     }
 
-    pub fn taken(&mut self, tag: Tag, link: usize) {
+    pub fn taken(&mut self, (tag, link): (Tag, usize)) {
         self.entries[tag].shares.get_mut(&link).unwrap().taken = true;
     }
 
-    /// Returns which message it is, and whether it is marked.
-    fn check_text(&self, &Arrival { link, bytes, flagged, .. }: &Arrival<'_>) -> (Tag, bool) {
+    /// Returns which message it is, whose share, and whether it is marked.
+    fn check_text(&self, &Arrival { link, bytes, flagged, .. }: &Arrival<'_>) -> (Tag, usize, bool) {
         let known = message::tags_in(bytes).next().filter(|&tag| tag < self.entries.len());
         let Some((tag, got)) = known.zip(message::read(bytes)) else {
             fail(Check::Text, format!("link {link} got what nobody sent: {}", bytes.escape_ascii()));
@@ -181,25 +200,27 @@ impl Ledger {
         let sent = message::read(&entry.bytes).unwrap();
         let after_pdm = got.text.strip_prefix(b"PDM\r\n").filter(|_| !self.links[link].batap);
         let mut words = got.first_line.split(' ');
+        let owner = words.clone().nth(1).map_or(link, message::link_of);
         let intact = after_pdm.unwrap_or(got.text) == sent.text
             && got.head == sent.head
             && words.next() == Some(PRIORITIES[entry.priority])
             && entry
                 .shares
-                .get(&link)
+                .get(&owner)
                 .is_some_and(|share| words.collect::<BTreeSet<_>>().iter().eq(&share.addressees));
         check!(Text, intact, "link {link} got {} for {}", bytes.escape_ascii(), entry.bytes.escape_ascii());
         diary::add(ArrivedWithPdm, after_pdm.is_some().into());
         diary::add(FannedOut, (entry.shares.len() > 1).into());
         diary::add(GroupExpanded, sent.first_line.contains(GROUP).into());
-        (tag, flagged || after_pdm.is_some())
+        (tag, owner, flagged || after_pdm.is_some())
     }
 
     fn check_order(&mut self, tag: Tag, link: usize) {
         let &Entry { source, origin, priority, .. } = &self.entries[tag];
         let parallel = self.links[link].sessions > 1;
         // A withdrawn message may still be on its way on one session, while the next arrives on another.
-        if self.links[source].sessions > 1 || (parallel && self.links[link].withdraws()) {
+        let astray = parallel && self.links[link].withdraws();
+        if self.links[source].sessions > 1 || self.links[link].alternate.is_some() || astray {
             return;
         }
         if let Some(before) =
@@ -230,6 +251,11 @@ impl Ledger {
             diary::add(PriorityChecked, waiting(&awaited[priority + 1..]).is_some().into());
         }
     }
+}
+
+/// Whether the loop rule forbids a message from `source` to leave on the link `to`.
+fn loops(links: &[Link], source: usize, to: usize) -> bool {
+    !links[source].hairpin && (to == source || links[source].alternate == Some(to))
 }
 
 /// What the switch tells its log, and what the journal holds.
@@ -289,13 +315,16 @@ impl Ledger {
             let (happening, rightly) = match (reason, terms) {
                 (Reason::NoRoute, _) => (InterceptedNoRoute, terms.is_none() || self.removed.contains(&link)),
                 (Reason::Loop, Some(terms)) => {
-                    (InterceptedLoop, !terms.hairpin && self.entries[tag].source == link)
+                    let back = |to| loops(&self.links, self.entries[tag].source, to);
+                    (InterceptedLoop, back(link) || terms.alternate.is_some_and(back))
                 }
                 (Reason::QueueFull, Some(terms)) => {
                     (InterceptedQueueFull, terms.when_full(WhenFull::Intercept))
                 }
                 (_, terms) => {
-                    let limited = terms.is_some_and(|terms| terms.max_attempts.is_some());
+                    let alternate = terms.and_then(|terms| terms.alternate).map(|link| &self.links[link]);
+                    let limited =
+                        terms.into_iter().chain(alternate).any(|terms| terms.max_attempts.is_some());
                     (InterceptedAttempts, limited && reason == Reason::TooManyAttempts)
                 }
             };

@@ -103,8 +103,8 @@ impl Line {
                     flagged: false,
                     chosen_after: self.session.began,
                 };
-                let tag = ledger.arrived(&arrival);
-                ledger.taken(tag, desk.link);
+                let share = ledger.arrived(&arrival);
+                ledger.taken(share);
             }
             (message::DATA, _) => match body.strip_prefix(b"IMA") {
                 Some(serials) => {
@@ -163,12 +163,12 @@ impl Line {
             fail(Check::Protocol, format!("link {} got more than its window", desk.link));
         };
         diary::add(SerialWrapped, (session.received.len() == 1000).into());
-        let tag = ledger.arrived(&Arrival { link: desk.link, bytes, flagged: *flag == b'P', chosen_after });
+        let share = ledger.arrived(&Arrival { link: desk.link, bytes, flagged: *flag == b'P', chosen_after });
 
         if self.state != State::Open || desk.does(Habit::DropsMessages) {
             return;
         }
-        ledger.taken(tag, desk.link);
+        ledger.taken(share);
         if desk.does(Habit::LosesAnswers) {
             return count(AcknowledgementLost);
         }

@@ -42,7 +42,11 @@ impl Scenario {
         config.journal.segment_size = segment;
         config.journal.retain_size = segment * rng.pick(&[0, 2, 6, 1000]);
         config.journal.retain_for = Duration::from_secs(rng.pick(&[1, 3, 86_400, 86_400]));
-        Scenario { config, small_disk: rng.one_in(3).then(|| segment * rng.u64(8..12)) }
+        let small_disk = rng.one_in(3).then(|| segment * rng.u64(8..12));
+        if rng.one_in(3) {
+            draw_alternates(&mut config.links, rng);
+        }
+        Scenario { config, small_disk }
     }
 
     /// The configuration without one link and its route.
@@ -52,6 +56,10 @@ impl Scenario {
             config.links.remove(removed);
             config.routes.retain(|route| route.link != removed);
             config.routes.iter_mut().for_each(|route| route.link -= usize::from(route.link > removed));
+            for link in &mut config.links {
+                let alternate = link.alternate.filter(|&alternate| alternate != removed);
+                link.alternate = alternate.map(|alternate| alternate - usize::from(alternate > removed));
+            }
         }
         config
     }
@@ -73,6 +81,14 @@ fn draw_terms(link: &mut Link, rng: &mut Rng) {
     link.stop_resume = rng.one_in(3);
 }
 
+/// Pairs, chains, and several links with one alternate all come about.
+fn draw_alternates(links: &mut [Link], rng: &mut Rng) {
+    for link in 0..links.len() {
+        links[link].alternate = rng.bool().then(|| (link + rng.usize(1..links.len())) % links.len());
+        links[link].alternate_after = Duration::from_millis(rng.pick(&[0, 30, 500]));
+    }
+}
+
 /// What follows from a link's terms.
 pub trait Terms {
     fn when_full(&self, what: WhenFull) -> bool;
@@ -86,6 +102,6 @@ impl Terms for Link {
     }
 
     fn withdraws(&self) -> bool {
-        self.expire_after.is_some() || self.max_attempts.is_some()
+        self.expire_after.is_some() || self.max_attempts.is_some() || self.alternate.is_some()
     }
 }

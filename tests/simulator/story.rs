@@ -147,7 +147,9 @@ impl World {
 
     /// With one link dead or silent, the others drain, and neither memory nor the disk grows with its backlog.
     fn isolate(&mut self, victim: usize) {
-        let (terms, silent) = (self.peers[victim].desk.terms.clone(), self.rng.one_in(3));
+        // A silent alternate holds on to what other links have lent it.
+        let stands_in = self.peers.iter().any(|peer| peer.desk.terms.alternate == Some(victim));
+        let (terms, silent) = (self.peers[victim].desk.terms.clone(), self.rng.one_in(3) && !stands_in);
         trace!("story: link {victim} is out, silent: {silent}");
         self.peers.iter_mut().for_each(|peer| peer.heal());
         if silent {
@@ -168,11 +170,19 @@ impl World {
         let others: Vec<_> = (0..self.peers.len()).filter(|&link| link != victim).collect();
         (0..4).for_each(|_| self.burst(&others));
         self.drain(Check::Isolation, |link| link != victim);
+        if terms.alternate.is_some() && !silent {
+            self.wait_for(Check::Isolation, "an alternate to take the backlog", |_, process| {
+                process.queued(|link| link == victim) == 0
+            });
+            count(DrainedByAlternate);
+        }
         count(IsolationChecked);
         self.check_retention();
 
         self.recover();
-        if terms.queue_limit.is_none() && !terms.withdraws() {
+        // The loop rule may keep a link's messages from its own alternate.
+        let loops = self.peers[source].desk.terms.alternate == Some(victim);
+        if terms.queue_limit.is_none() && !terms.withdraws() && !loops {
             let kept = (flood as u64).saturating_sub(self.running().counter("fetched") - fetched_before)
                 * length as u64;
             let lent =
