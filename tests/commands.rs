@@ -177,6 +177,8 @@ fn a_faulty_table_is_named_with_its_line() {
         (ROUTE_TABLE, "LHR*,one\nLHR*,two", "warning: table:2: this route for LHR* is never used"),
         (coding_table, "code,ascii\n01,41\n02,4G", "table:3: `02,4G` is not two bytes"),
         (coding_table, "0x01 0x41", "no byte stands for 'B'"),
+        (coding_table, "ASCII;Code\n41;1", "no byte stands for 'B'"),
+        ("coding = 'ebcdic'\ncoding_table = 'table'", "41 C1", "swap the columns"),
     ] {
         let answer = with_table(&["check"], keys, table);
         assert!(answer.contains(words), "{table}\n{answer}");

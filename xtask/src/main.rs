@@ -1,6 +1,7 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod bench;
+mod fuzz;
 mod object;
 mod planted;
 mod process;
@@ -39,6 +40,8 @@ enum Task {
         #[arg(long, default_value_t = 100)]
         kills: u32,
     },
+    /// Runs the fuzz target of every parser
+    Fuzz(fuzz::Options),
     /// Runs the deterministic simulator on all cores
     Simulate(simulate::Options),
     /// Runs every test; those on the veth test bed need root
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
                 .args(["--test", "scenarios", "journal::kills::sigkill", "--", "--show-output"])
                 .env("MATIP_KILLS", kills.to_string()),
         ),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Simulate(options) => simulate::run(&options),
         Task::Test { arguments } => process::run(
             cargo("test").args(["--workspace", "--features", "matip-switch/internals"]).args(arguments),

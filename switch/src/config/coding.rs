@@ -21,7 +21,7 @@ impl CodingName {
     pub fn charset(self, table: Option<&Path>, option: &str) -> Result<Option<Charset>, String> {
         match (table, self.coding, self.page) {
             (Some(_), _, Some(_)) => Err(format!("{option} takes the place of a code page, so name the coding \"ebcdic\"")),
-            (Some(path), ..) => read_table(path).map(Some),
+            (Some(path), ..) => read_table(path, self.coding).map(Some),
             (None, Coding::Ascii, _) => Ok(None),
             (None, Coding::Ebcdic, page) => Ok(Some(Charset::ebcdic(page.unwrap_or(Page::Cp037)).clone())),
             (None, Coding::Baudot | Coding::Ipars, _) => Err(format!("this coding differs from site to site, so it needs {option}")),
@@ -46,14 +46,15 @@ impl FromStr for CodingName {
     }
 }
 
-fn read_table(path: &Path) -> Result<Charset, String> {
-    let mut pairs = Vec::new();
+fn read_table(path: &Path, coding: Coding) -> Result<Charset, String> {
+    let (mut pairs, mut ascii_first) = (Vec::new(), false);
     for (number, line) in (1..).zip(table_file::read(path)?.lines()) {
         let row = line.split('#').next().unwrap_or_default();
         let cells = row.split(|c: char| c.is_whitespace() || ",;|=".contains(c)).map(table_file::trim);
         let cells: Vec<_> = cells.filter(|cell| !cell.is_empty()).take(2).collect();
         match cells[..] {
             [] => {}
+            [first, second] if pairs.is_empty() && first.eq_ignore_ascii_case("ascii") && byte(second).is_none() => ascii_first = true,
             [code, ascii] if let Some(pair) = byte(code).zip(byte(ascii)) => pairs.push(pair),
             // A title or the names of the columns, but not a first row with a slip in it.
             [first, ..] if pairs.is_empty() && byte(first).is_none() && (first.len() > 4 || cells.iter().all(|cell| byte(cell).is_none())) => {}
@@ -62,6 +63,13 @@ fn read_table(path: &Path) -> Result<Charset, String> {
                 return Err(format!("{path}:{number}: `{row}` is not two bytes in hexadecimal, the coding's and then ASCII's, such as `C1 41`"));
             }
         }
+    }
+    if ascii_first {
+        pairs.iter_mut().for_each(|pair| *pair = (pair.1, pair.0));
+    }
+    // A whole page that is written the wrong way round has every character, and would pass.
+    if coding == Coding::Ebcdic && pairs.contains(&(b'A', 0xC1)) && !pairs.contains(&(0xC1, b'A')) {
+        return Err(format!("{}: ASCII's bytes come first; swap the columns, or name them `ascii` and `code`", path.display()));
     }
     Charset::from_pairs(&pairs).map_err(|error| format!("{}: {error}; each row has the coding's byte and then ASCII's, in hexadecimal", path.display()))
 }

@@ -11,7 +11,7 @@ pub mod disk;
 pub mod error;
 pub mod format;
 mod index;
-mod ledger;
+pub mod ledger;
 pub mod memory;
 mod opening;
 mod reading;

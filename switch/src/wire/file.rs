@@ -72,8 +72,13 @@ fn measure(bytes: &[u8]) -> Extent {
     while let Some(line) = take_line(&mut rest) {
         let (start, end) = (extent.length, bytes.len() - rest.len());
         if in_text && starts_message(line) {
-            let lead = line[0] == SOH && matches!(bytes[..start], [.., b'\r' | b'\n', b'\r', b'\n']);
-            return Extent { length: start - if lead { 2 } else { 0 }, ..extent };
+            // An empty line before SOH is the start of that message.
+            let lead = match bytes[..=start] {
+                [.., b'\n', b'\r', b'\n', SOH] => 2,
+                [.., b'\n', b'\n', SOH] | [.., b'\r', b'\r', SOH] => 1,
+                _ => 0,
+            };
+            return Extent { length: start - lead, ..extent };
         }
         extent.is_sitatex |= sitatex::is_section(line);
         if extent.is_sitatex {
@@ -179,6 +184,11 @@ mod tests {
         let expected =
             [(2, CANONICAL), (8, &closed), (14, TYPED), (17, &headed), (22, CANONICAL), (28, CANONICAL)];
         assert_eq!(cut(&file), expected.map(|(line, message)| (line, Ok(message.to_owned()))));
+    }
+
+    #[test]
+    fn the_line_end_before_soh_is_no_text_of_the_message_before() {
+        assert_eq!(cut(&format!("{TYPED}{}", CANONICAL.replace('\r', "")))[0], (1, Ok(TYPED.to_owned())));
     }
 
     #[test]

@@ -177,6 +177,9 @@ impl Flow {
             }
         } else if early.unsigned_abs() >= PLAUSIBLE || (tcp.ack() && !tcp.rst() && acknowledges.unsigned_abs() >= PLAUSIBLE) {
             return false;
+        } else if finished == 1 && !tcp.rst() && early + tcp.payload().len() as i32 > 1 {
+            // smoltcp would deliver bytes that lie beyond the peer's FIN (RFC 9293, 3.10.7.4).
+            return false;
         } else if acknowledges < 0 && !tcp.payload().is_empty() {
             self.feed_overtaken(segment, unacknowledged, line);
         } else {

@@ -1,0 +1,9 @@
+//! For each parser, a `check` that must hold for any bytes at all, and `seeds` that are sound input to start from.
+
+pub mod batap;
+pub mod envelope;
+pub mod frame;
+pub mod journal;
+pub mod matip;
+pub mod sitatex;
+pub mod stack;
