@@ -96,8 +96,8 @@ fn measure(bytes: &[u8]) -> Extent {
                 extent.second_origin.get_or_insert(start);
             }
             in_text = true;
-        } else if let Some(last) = words(line).last() {
-            after_addresses = Address::parse(last).is_ok();
+        } else if words(line).next().is_some() {
+            after_addresses = words(line).any(|word| Address::parse(word).is_ok());
         }
         extent.length = end;
     }
