@@ -190,3 +190,19 @@ fn a_mirror_on_another_host_reflects_what_was_counted() {
     assert_verified(result, "reflector", 1);
     assert_eq!(far_end["frames"], result["verified"]);
 }
+
+#[test]
+fn udp_is_measured_and_verified() {
+    let run = |options: &str| {
+        let options = format!("{BRIEFLY} --repeats 1 --transport udp --sessions 4 --window 4 {options}");
+        results(&bench(Command::new(MATIP), &options))
+    };
+    let on_loopback = run("--loopback --size 4096");
+    assert_verified(&on_loopback[0], "kernel", 1);
+    assert_eq!(on_loopback[0]["transport"], "udp");
+    if privileged::bed(Default::default()).is_some() {
+        let on_the_bed = run("--batap");
+        assert_verified(&on_the_bed[0], "xdp", 1);
+        assert_verified(&on_the_bed[1], "kernel", 1);
+    }
+}

@@ -83,6 +83,21 @@ pub const MAX_PEM_BYTES: u64 = 1 << 20;
 /// What a peer sends in a TLS handshake, and what it leaves unread of the answers.
 pub const TLS_HANDSHAKE_BYTES: usize = 128 << 10;
 
+/// The longest UDP payload on IPv4, and so the longest packet that is sent over UDP.
+pub const UDP_PACKET_BYTES: usize = 65_507;
+/// Data that a peer may send between its confirm and its answer to the status query.
+pub const UDP_HELD_BYTES: usize = 16 << 10;
+/// What waits for a session that is pushed back. Further datagrams are dropped.
+pub const UDP_UNREAD_BYTES: usize = 1 << 20;
+/// Datagrams on their way between the rings and one worker, in each direction.
+pub const UDP_QUEUED_DATAGRAMS: usize = 4096;
+/// The receive buffer that a UDP socket asks for.
+pub const UDP_SOCKET_BYTES: usize = 4 << 20;
+/// The silence before a status query over UDP, unless the link sets one, and how long a stop holds there.
+pub const UDP_IDLE: Duration = Duration::from_secs(30);
+/// How far a datagram's double is taken to lag behind it at most. A BATAP serial rests this long.
+pub const DATAGRAM_LIFETIME: Duration = Duration::from_secs(1);
+
 /// For a TCP handshake.
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// For the answer to our open.

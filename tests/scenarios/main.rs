@@ -29,3 +29,4 @@ mod routing;
 mod service;
 mod sessions;
 mod tls;
+mod udp;

@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::{info, warn};
 
 use super::session::{parse_timeout, resolve};
-use crate::config::Period;
+use crate::config::{Period, Transport};
 use crate::lab::bed::Bed;
 use crate::lab::bench::figures::End;
 use crate::lab::bench::reflect::Reflector;
@@ -61,6 +61,9 @@ struct Traffic {
     /// Use BATAP, so that every message is acknowledged
     #[arg(long)]
     batap: bool,
+    /// What carries the sessions; over UDP, a datagram that is lost or out of order fails the run
+    #[arg(long, value_name = "KIND", default_value = "tcp", conflicts_with = "reflect")]
+    transport: Transport,
     /// Whether the switch keeps a journal
     #[arg(long, value_name = "KIND", default_value = "memory")]
     durability: Durability,
@@ -266,8 +269,14 @@ impl Args {
         let defaults = Plan::new(self.traffic.workload(method.rate))?;
         let (generator_cores, server_cores) = self.cores()?;
         defaults.workload.check(generator_cores.len())?;
+        let longest = crate::limits::UDP_PACKET_BYTES - 64;
+        ensure!(
+            self.traffic.transport == Transport::Tcp || self.traffic.size <= longest,
+            "over UDP, --size must leave room in a datagram for what is added, and be at most {longest}"
+        );
         Ok(Plan {
             place,
+            transport: self.traffic.transport,
             generator: method.generator.unwrap_or(if has_interface { Sockets::Xdp } else { Sockets::Kernel }),
             generator_cores,
             server_cores,

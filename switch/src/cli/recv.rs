@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,8 +11,9 @@ use anyhow::{Context, bail};
 use tracing::{info, warn};
 
 use super::{coding, count, message, session};
-use crate::lab::client::{self, Client, Error, Received, Settings};
+use crate::lab::client::{self, Client, Error, Received, Settings, Socket};
 use crate::wire::charset::Charset;
+use crate::wire::matip::{self, Packet};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("peer").required(true))]
@@ -44,7 +45,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.session.settings()?;
     let mut receiver = Receiver { args: &args, charset: settings.charset, folder, received: 0, idle_since: Instant::now() };
     let settings = Settings { timeout: settings.timeout.min(args.timeout.unwrap_or(Duration::MAX)), ..settings };
-    if let Some(address) = &args.listen {
+    if let Some(address) = args.listen.as_ref().filter(|_| settings.udp) {
+        receiver.listen_udp(address, settings)?;
+    } else if let Some(address) = &args.listen {
         receiver.listen(address, settings)?;
     } else if let Some(peer) = &args.from {
         let mut client = session::open(peer, settings)?;
@@ -90,17 +93,48 @@ impl Receiver<'_> {
                 continue;
             }
             let (stream, peer) = listener.accept().context("cannot accept a connection")?;
-            let mut session = Client::accept(stream, settings).inspect_err(|error| warn!("{peer}: {error}"));
-            while let Ok(mut client) = session {
-                info!("session open with {peer}");
-                session = match self.drain(&mut client)? {
-                    None => return self.close(client),
-                    Some(Error::Closed(_)) => client.accept_again(),
-                    Some(error) => Err(error).inspect_err(|error| warn!("{peer}: {error}")),
-                };
+            if self.serve(stream.into(), peer, settings)? {
+                break;
             }
         }
         Ok(())
+    }
+
+    /// The socket is connected to each peer in turn, which keeps the others out meanwhile.
+    fn listen_udp(&mut self, address: &str, settings: Settings) -> anyhow::Result<()> {
+        let bind = |addresses: &[SocketAddr]| UdpSocket::bind(addresses).with_context(|| format!("cannot listen on {address}"));
+        let mut socket = bind(&session::resolve(address)?)?;
+        let (local, mut datagram) = (socket.local_addr()?, vec![0; 1 << 16]);
+        info!("listening on {local}");
+        while self.deadline().is_none_or(|deadline| Instant::now() < deadline) {
+            if !client::is_readable(&socket, self.deadline())? {
+                continue;
+            }
+            let (length, peer) = socket.peek_from(&mut datagram)?;
+            if !matches!(matip::decode(&datagram[..length]), Ok(Some((Packet::Open(_), _)))) || socket.connect(peer).is_err() {
+                socket.recv(&mut datagram)?;
+            } else if self.serve(Socket::Udp(socket), peer, settings)? {
+                break;
+            } else {
+                socket = bind(&[local])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Receives from one peer. Returns whether the count or the timeout has been reached.
+    fn serve(&mut self, socket: Socket, peer: SocketAddr, settings: Settings) -> anyhow::Result<bool> {
+        let mut session = Client::accept(socket, settings).inspect_err(|error| warn!("{peer}: {error}"));
+        while let Ok(mut client) = session {
+            info!("session open with {peer}");
+            session = match self.drain(&mut client)? {
+                None => return self.close(client).map(|()| true),
+                Some(Error::Closed(_)) if settings.udp => break,
+                Some(Error::Closed(_)) => client.accept_again(),
+                Some(error) => Err(error).inspect_err(|error| warn!("{peer}: {error}")),
+            };
+        }
+        Ok(false)
     }
 
     /// Receives until the count or the timeout is reached, or else says what ended the session.

@@ -66,7 +66,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if let Err(error) = outcome {
         bail!("{error:#}; not confirmed: {}", names.join(", "));
     }
-    let by = if settings.batap { "BATAP" } else { "the peer's TCP" };
+    let by = match settings {
+        Settings { batap: true, .. } => "BATAP",
+        Settings { udp: true, .. } => "nothing, since this is UDP without --batap",
+        _ => "the peer's TCP",
+    };
     info!("sent {}, acknowledged by {by}", count(messages.len(), "message"));
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 
 use crate::config::Period;
-use crate::lab::client::{Client, Error, Settings};
+use crate::lab::client::{Client, Error, Settings, Socket};
 use crate::text;
 use crate::wire::matip::{self, Hld, Refusal};
 
@@ -23,6 +23,9 @@ pub struct Args {
     /// Use BATAP, so that every message is acknowledged
     #[arg(long)]
     batap: bool,
+    /// Use UDP in place of TCP
+    #[arg(long)]
+    udp: bool,
     #[command(flatten)]
     coding: super::coding::Args,
 }
@@ -30,7 +33,7 @@ pub struct Args {
 impl Args {
     pub fn settings(&self) -> anyhow::Result<Settings> {
         let (coding, charset) = self.coding.load()?;
-        Ok(Settings { batap: self.batap, coding, charset, hld: self.hld, peer_hld: self.peer_hld, ..Settings::default() })
+        Ok(Settings { batap: self.batap, udp: self.udp, coding, charset, hld: self.hld, peer_hld: self.peer_hld, ..Settings::default() })
     }
 }
 
@@ -54,7 +57,10 @@ pub fn resolve(peer: &str) -> anyhow::Result<Vec<SocketAddr>> {
 pub fn open(peer: &str, settings: Settings) -> anyhow::Result<Client> {
     let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
     for address in resolve(peer)? {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, settings.timeout));
+        stream = stream.or_else(|_| match settings.udp {
+ true => Socket::udp_to(address),
+ false => TcpStream::connect_timeout(&address, settings.timeout).map(Socket::from),
+});
     }
     let stream = stream.with_context(|| format!("cannot connect to {peer}"))?;
     Client::open(stream, settings).map_err(|error| {
@@ -64,6 +70,7 @@ pub fn open(peer: &str, settings: Settings) -> anyhow::Result<Client> {
             Error::Refused(Refusal::Mismatch) => "; check --coding",
             Error::Refused(Refusal::UnknownSender) => "; check --hld",
             Error::Refused(Refusal::WrongRecipient) => "; check --peer-hld",
+            Error::Timeout(_) if settings.udp => "; it may not listen on UDP, or not allow this source address",
             Error::NotOpened => "; it may not allow this source address",
             _ => "",
         };

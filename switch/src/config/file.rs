@@ -6,9 +6,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::{
-    BackendKind, Endpoint, HldValue, Name, Network, Period, Size, Text, Transport, Within,
+    BackendKind, Endpoint, HldValue, Name, Network, Period, Size, Text, Within,
 };
-use super::{CodingName, Durability, WhenFull, XdpMode};
+use super::{CodingName, Durability, Transport, WhenFull, XdpMode};
 use crate::limits::{MAX_CORE, MAX_RING_SIZE, MAX_SESSIONS_PER_LINK, MAX_XDP_QUEUES, MIN_RING_SIZE};
 use crate::wire::{Address, Pattern, PriorityCode};
 
@@ -75,8 +75,7 @@ pub struct Listen {
     pub tls: Option<super::tls::OfListener>,
     pub backend: Option<Spanned<Text<BackendKind>>>,
     pub interface: Option<Spanned<Text<Name>>>,
-    #[serde(rename = "transport")]
-    pub _transport: Option<Text<Transport>>,
+    pub transport: Option<Text<Transport>>,
 }
 
 #[derive(Deserialize)]
@@ -124,6 +123,7 @@ pub struct Link {
     pub short_blocks: Option<bool>,
     pub ack_timeout: Option<Spanned<Text<Period>>>,
     pub ack_delay: Option<Spanned<Text<Period>>>,
+    pub udp_probe: Option<bool>,
     pub tries: Option<Count>,
     pub rate_limit: Option<Within<1, 10_000_000>>,
     pub rate_burst: Option<Spanned<Count>>,

@@ -5,20 +5,22 @@ use foldhash::HashMap;
 use super::diagnostic::Problem;
 
 use super::values::{BackendKind, value};
-use super::{Backend, Listener, file};
+use super::{Backend, Listener, Transport, file};
 
 pub fn check(written: &[file::Listen]) -> Result<Vec<Listener>, Problem> {
     let (mut names, mut endpoints) = (HashMap::default(), HashMap::default());
     let mut listeners = Vec::new();
     for listen in written {
         let (address, backend) = (value(&listen.address).0, check_backend(listen)?);
-        let name = listen.name.as_ref().map_or_else(|| address.to_string(), |name| value(name).0.clone());
+        let transport = listen.transport.as_ref().map_or(Transport::Tcp, |transport| transport.0);
+        let suffix = if transport == Transport::Udp { "/udp" } else { "" };
+        let name = listen.name.as_ref().map_or_else(|| format!("{address}{suffix}"), |name| value(name).0.clone());
         // Port 0 is a new port each time.
         let is_fixed = address.port() != 0;
         if !is_fixed && backend != Backend::Kernel {
             return Err(Problem::at(&listen.address, "an xdp listener needs a port other than 0"));
         }
-        if is_fixed && let Some(first) = endpoints.insert((address, backend.clone()), listen.address.span()) {
+        if is_fixed && let Some(first) = endpoints.insert((address, transport, backend.clone()), listen.address.span()) {
             let message = format!("two listeners have the address {address}");
             return Err(Problem::at(&listen.address, message).and(first, "the first"));
         }
@@ -29,7 +31,7 @@ pub fn check(written: &[file::Listen]) -> Result<Vec<Listener>, Problem> {
             let problem = Problem::new(Some(span), format!("two listeners are named `{name}`"));
             return Err(problem.and(first, "the first").help("give each its own `name`"));
         }
-        listeners.push(Listener { name, tls: None, address, backend });
+        listeners.push(Listener { name, tls: None, transport, address, backend });
     }
     Ok(listeners)
 }

@@ -108,8 +108,16 @@ pub struct Journal {
 pub struct Listener {
     pub name: String,
     pub tls: Option<crate::tls::Server>,
+    pub transport: Transport,
     pub address: SocketAddr,
     pub backend: Backend,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Tcp,
+    Udp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -186,6 +194,8 @@ pub struct Link {
     pub ack_timeout: Duration,
     /// How long acknowledgements wait, so that they leave in groups.
     pub ack_delay: Duration,
+    /// Whether a peer over UDP has to answer status queries, to open a session and to keep an idle one.
+    pub udp_probe: bool,
     /// Sends of one message on one session, before the session is reopened.
     pub tries: u32,
     /// Of the messages that are taken from it.

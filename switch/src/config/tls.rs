@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::diagnostic::{Problem, Source};
-use super::{Link, Listener, file};
+use super::{Link, Listener, Transport, file};
 use crate::tls::{Partner, Server, files};
 
 #[derive(Clone, Deserialize)]
@@ -37,12 +37,18 @@ pub fn check(
     let mut reader = Reader { folder, source };
     for (listen, listener) in listens.iter().zip(&mut *listeners) {
         if let Some(OfListener { certificate, key }) = &listen.tls {
+            if listener.transport == Transport::Udp {
+                return Err(Problem::at(certificate, "TLS needs TCP, and this listener is for UDP"));
+            }
             listener.tls = Some(Server::new(reader.identity(certificate, key, true)?));
         }
     }
     let served = listeners.iter().any(|listener| listener.tls.is_some());
     for (table, link) in tables.iter().zip(links) {
         let Some(table) = table else { continue };
+        if link.via.is_some_and(|via| listeners[via].transport == Transport::Udp) {
+            return Err(Problem::at(&table.name, "TLS needs TCP, and this link's `via` is a listener for UDP"));
+        }
         if !served && !link.allow.is_empty() {
             reader
                 .source

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use toml::Spanned;
 
-use super::{Durability, WhenFull, XdpMode};
+use super::{Durability, Transport, WhenFull, XdpMode};
 use crate::limits::{MAX_NAME_BYTES, MAX_PERIOD};
 use crate::wire::matip::{self, Hld};
 
@@ -190,10 +190,6 @@ pub enum BackendKind {
     Kernel,
 }
 
-pub enum Transport {
-    Tcp,
-}
-
 /// Lets each type be read from one of a few words, in any letter case.
 macro_rules! keywords {
     ($($type:ty { $($word:literal => $variant:ident),+ })+) => {$(
@@ -213,7 +209,7 @@ macro_rules! keywords {
 keywords! {
     BackendKind { "xdp" => Xdp, "kernel" => Kernel }
     Durability { "sync" => Sync, "memory" => Memory }
-    Transport { "tcp" => Tcp }
+    Transport { "tcp" => Tcp, "udp" => Udp }
     WhenFull { "push_back" => PushBack, "intercept" => Intercept }
     XdpMode { "auto" => Auto, "native" => Native, "generic" => Generic }
 }

@@ -1,5 +1,7 @@
 //! One connection: cuts its bytes into MATIP packets, and opens and closes sessions on it (RFC 2351, 8 and 10).
 
+mod datagram;
+
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -29,6 +31,8 @@ pub struct Connection {
     local: Option<IpAddr>,
     /// The certificates whose key the peer has proved to hold.
     pub(super) certificates: crate::tls::Chain,
+    /// Over UDP.
+    pair: Option<Box<datagram::Pair>>,
     /// The link that it was dialled for.
     pub(super) dialled: Option<LinkId>,
     /// When its first session opened.
@@ -110,7 +114,7 @@ impl Connection {
     fn new(id: ConnectionId, peer: SocketAddr, cx: &mut Context) -> Connection {
         cx.counters.count(Counter::Connections);
         let stream = Stream::new(id, peer, cx.now);
-        Connection { stream, state: State::Abandoned, input: BytesMut::new(), local: None, certificates: Vec::new(), dialled: None, opened: None }
+        Connection { stream, state: State::Abandoned, input: BytesMut::new(), local: None, pair: None, certificates: Vec::new(), dialled: None, opened: None }
     }
 
     pub(super) fn connected(&mut self, local: IpAddr, cx: &mut Context) {
@@ -196,6 +200,9 @@ impl Connection {
         if confirm {
             self.stream.send(Packet::Accept, cx);
         }
+        if self.pair.is_some() {
+            self.seat_pair(link, cx);
+        }
         self.state = State::Open(Session::open(id, link, &mut self.stream, cx));
         self.opened.get_or_insert(cx.now);
         cx.gate.opened(self.stream.id);
@@ -212,6 +219,9 @@ impl Connection {
     }
 
     pub(super) fn on_timer(&mut self, cx: &mut Context) {
+        if self.pair.is_some() {
+            self.on_pair_timer(cx);
+        }
         match (&mut self.state, self.dialled) {
             (State::Open(session), _) => session.on_timer(&mut self.stream, cx),
             (State::Seating { .. } | State::Abandoned, _) => {}
@@ -312,6 +322,9 @@ impl Connection {
     #[inline(never)]
     fn next_control(&mut self, bytes: &[u8], cx: &mut Context) -> Option<usize> {
         match matip::decode(bytes) {
+            Ok(Some((packet, length))) if self.pair.is_some() => {
+                return Some(self.control_pair(packet, &bytes[..length], cx).map_or(0, |()| length));
+            }
             Ok(packet) => return packet.map(|(packet, length)| self.control(packet, cx).map_or(0, |()| length)),
             Err(matip::Error::Version(_)) => self.end(Cause::WrongVersion, cx),
             Err(_) => self.end(Cause::WrongLength, cx),
@@ -371,6 +384,9 @@ impl Connection {
         let open = Open { coding: terms.coding, batap: terms.batap, gateway: false, hlds };
         self.stream.send(Packet::Open(open), cx);
         self.wait(State::Offered, limits::CONFIRM_DEADLINE, cx);
+        if self.pair.is_some() {
+            self.await_confirm(cx);
+        }
     }
 
     /// On a connection that we dialled, the handshake has judged the peer already.
@@ -412,13 +428,14 @@ impl Connection {
     #[cold]
     fn finish_session(&mut self, cause: Cause, cx: &mut Context) {
         let State::Open(session) = std::mem::replace(&mut self.state, State::Abandoned) else { return };
-        let keep = cause.keeps_connection() && !cx.stopping;
+        let keep = (cause.keeps_connection() || self.stream.reopens(cause)) && !cx.stopping;
         // If messages are stuck in the output, the connection is reset and they never leave.
         let reset = !keep && !session.outbound.has_left(self.stream.written);
         let left = if reset { self.stream.written } else { u64::MAX };
         session.finish(cause, left, &self.stream, cx);
         match self.dialled {
             _ if !keep => self.leave(cause, reset, cx),
+            _ if self.stream.reopens(cause) => self.reopen(cx),
             Some(_) => self.wait(State::Closed, REOPEN_DELAY, cx),
             None => {
                 cx.gate.closed(self.stream.id);

@@ -43,6 +43,7 @@ catalogue! {
     StrayAcknowledgements "stray_acknowledgements" "Acknowledged serials under which nothing was outstanding.",
     UnknownCommands "unknown_commands" "Control packets skipped for an unknown command.",
     EmptyPackets "empty_packets" "Data packets skipped for having no payload.",
+    OutsideSession "outside_session" "Packets dropped because they came over UDP outside a session.",
     UnreadBytes "unread_bytes" "Bytes received that were no whole, accepted packet when their connection ended.",
     Connections "connections" "Connections accepted or dialled.",
     Denied "denied" "Connections closed at once because no link allows their source.",

@@ -7,7 +7,8 @@ use super::batcher::FollowUp;
 use super::context::Context;
 use super::intake::Blocker;
 use super::record::{Arrival, Letterhead};
-use super::stream::Stream;
+use super::serials::Doubles;
+use super::stream::{Carrier, Stream};
 use super::{Counter, SessionId};
 use crate::time::Time;
 use crate::wire::batap::{self, Payload, Serial};
@@ -26,6 +27,7 @@ pub struct Inbound {
     /// BATAP payloads that could not be taken yet, at most a window of them. They are set aside so that
     /// the acknowledgements behind them can be read: those may be what makes room.
     held: VecDeque<Vec<u8>>,
+    doubles: Option<Box<Doubles>>,
     told_to_stop: bool,
     /// The messages taken in whose commit is awaited, to acknowledge them.
     pub uncommitted: usize,
@@ -38,8 +40,9 @@ pub struct Inbound {
 pub struct Later;
 
 impl Inbound {
-    pub fn new(session: SessionId, terms: Arc<config::Link>, letterhead: Letterhead) -> Inbound {
+    pub fn new(session: SessionId, terms: Arc<config::Link>, letterhead: Letterhead, carrier: Carrier) -> Inbound {
         Inbound {
+            doubles: (terms.batap && carrier != Carrier::Tcp).then(Box::default),
             session,
             terms,
             letterhead,
@@ -69,7 +72,7 @@ impl Inbound {
 
     /// The same in a coding other than ASCII.
     pub fn translated(&mut self, charset: &Charset, bytes: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
-        cx.take_in_translated(&self.letterhead, charset, false, bytes).map(drop).map_err(|blocker| {
+        cx.take_in_translated(&self.letterhead, charset, false, None, bytes).map(drop).map_err(|blocker| {
             self.wait_for(blocker, stream, cx);
             Later
         })
@@ -104,7 +107,11 @@ impl Inbound {
         let Some(Payload::Message { message: bytes, serial, possible_duplicate }) = decoded else {
             return self.take_undecoded(payload, cx);
         };
+        let possible_duplicate = possible_duplicate || self.doubles.as_ref().is_some_and(|seen| seen.has(serial, bytes));
         cx.take_in(&self.letterhead, Arrival { bytes, possible_duplicate })?;
+        if let Some(seen) = &mut self.doubles {
+            seen.note(serial, bytes);
+        }
         self.owe(serial, cx);
         Ok(())
     }
@@ -112,7 +119,7 @@ impl Inbound {
     #[inline(never)]
     fn take_undecoded(&mut self, payload: &[u8], cx: &mut Context) -> Result<(), Blocker> {
         let Some(charset) = &self.terms.charset else { return cx.take_in_unframed(&self.letterhead, payload) };
-        if let Some(serial) = cx.take_in_translated(&self.letterhead, charset, true, payload)? {
+        if let Some(serial) = cx.take_in_translated(&self.letterhead, charset, true, self.doubles.as_deref_mut(), payload)? {
             self.owe(serial, cx);
         }
         Ok(())

@@ -75,6 +75,13 @@ impl Link {
         !self.seats.is_empty() || self.kin.as_ref().is_some_and(|kin| kin.diverted)
     }
 
+    /// From now on, a message that is too long for a datagram is intercepted.
+    pub fn fit_datagrams(&mut self) {
+        let trailer = if self.terms.batap { batap::TRAILER_LEN } else { 0 };
+        self.longest = self.longest.min(limits::UDP_PACKET_BYTES - matip::HEADER_LEN - trailer);
+        self.longest_to_pass = self.longest_to_pass.min(self.longest_safe());
+    }
+
     /// The memory that the head of one queue may take. A link that is down keeps next to nothing.
     fn head_limit(&self, cx: &Context) -> usize {
         if cx.queued_bytes > cx.memory_budget || (!self.is_served() && self.terms.expire_after.is_none()) {

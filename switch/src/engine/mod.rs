@@ -390,6 +390,7 @@ impl Engine {
                     links.review(link).seats.join(session, dialled, cx);
                 }
             }
+            Note::Datagrams(link) => links.review(link).fit_datagrams(),
             Note::Pause(link, session) => links.review(link).seats.set_paused(session, true),
             Note::Resume(link, session) => links.review(link).seats.set_paused(session, false),
             Note::Left(link, session) => links.review(link).seats.leave(session, cx),

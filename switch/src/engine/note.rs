@@ -58,6 +58,8 @@ pub enum Note {
     Delivered(SessionId, Box<Parcel>),
     Returned(SessionId, Box<Parcel>),
     Evict(SessionId),
+    /// A session of the link is over UDP, which cannot carry the very longest packets.
+    Datagrams(LinkId),
     Pause(LinkId, SessionId),
     Resume(LinkId, SessionId),
     Left(LinkId, SessionId),

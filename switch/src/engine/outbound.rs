@@ -69,7 +69,7 @@ impl Outbound {
         let start = stream.offset();
         let mut flight = Flight { parcel, start, length: 0, copies: 0, serial: Serial::FIRST, due: Time::NEVER };
         if self.batap {
-            let Some(serial) = stream.serials.get_or_insert_default().free() else { return Err(flight.parcel) };
+            let Some(serial) = stream.serials.get_or_insert_default().free(cx.now) else { return Err(flight.parcel) };
             flight.serial = serial;
             self.framed_bytes += flight.frame_with_trailer(&self.terms, stream, cx);
         } else {
@@ -87,6 +87,10 @@ impl Outbound {
         {
             if let Err(parcel) = self.launch(parcel, stream, cx) {
                 self.waiting.push_front(parcel);
+                if let Some(at) = stream.serials.as_mut().and_then(|serials| serials.free_at()) {
+                    stream.wake_by(at, cx);
+                    return Ok(());
+                }
                 return if self.is_idle() { Err(Cause::NoFreeSerial) } else { Ok(()) };
             }
         }
@@ -124,7 +128,9 @@ impl Outbound {
 
     #[inline]
     pub fn acknowledged(&mut self, serial: Serial, stream: &mut Stream, cx: &mut Context) {
-        if !stream.serials.as_mut().is_some_and(|serials| serials.answered(serial)) {
+        if !stream.serials.as_mut().is_some_and(|serials| serials.answered(serial, cx.now)) {
+            // Over UDP, a wrong guess ends the session when its timer next runs.
+            stream.wake_by(cx.now, cx);
             return cx.counters.count(Counter::StrayAcknowledgements);
         }
         // No flight has the serial if this answers a repeat whose first copy was answered too.

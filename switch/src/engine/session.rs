@@ -61,7 +61,7 @@ impl Session {
         if let Some(serials) = &mut stream.serials {
             serials.restart();
         }
-        if let Some(idle) = terms.status_query {
+        if let Some(idle) = stream.status_query(&terms) {
             stream.wake_by(cx.now + idle, cx);
         }
         cx.post_home(link, Note::Resume(link, id));
@@ -70,7 +70,7 @@ impl Session {
         Session {
             id,
             link,
-            inbound: Inbound::new(id, terms.clone(), Letterhead::new(link, stream.peer).translated(terms.charset.is_some())),
+            inbound: Inbound::new(id, terms.clone(), Letterhead::new(link, stream.peer).translated(terms.charset.is_some()), stream.carrier),
             outbound: Outbound::new(id, cx.topology.link(link).home, terms.clone()),
             batap: terms.batap,
             payloads: match terms.charset {
@@ -170,7 +170,7 @@ impl Session {
     }
 
     fn query(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), Cause> {
-        let Some(idle) = self.terms.status_query.filter(|_| !self.is_ending()) else { return Ok(()) };
+        let Some(idle) = stream.status_query(&self.terms).filter(|_| !self.is_ending()) else { return Ok(()) };
         // An answer cannot be missed on a stream that is not being read.
         let heard = if self.wants_input() { stream.heard } else { cx.now };
         if heard > self.queries.1 {
@@ -210,7 +210,7 @@ impl Session {
             }
             None => {
                 let (not_before, withhold_until) = (cx.now + ENDING_TICK, cx.now + WITHHOLD);
-                self.ending = Some(Ending { cause, not_before, deadline, withhold_until, close_sent: false });
+                self.ending = Some(Ending { cause, not_before, deadline, withhold_until, close_sent: stream.reopens(cause) });
                 self.stop(cx);
             }
         }

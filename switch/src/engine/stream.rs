@@ -1,18 +1,28 @@
 //! The engine's side of one byte stream: what is to be written to it, and what is known of its peer.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use super::context::Context;
 use super::serials::Serials;
 use super::{Cause, ConnectionId};
 use crate::time::Time;
 use crate::wire::matip::Packet;
+use crate::{config, limits};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Carrier {
+    Tcp,
+    UdpAccepted,
+    UdpDialled,
+}
 
 const SPARE_BUFFERS: usize = 512;
 
 pub struct Stream {
     pub id: ConnectionId,
     pub peer: SocketAddr,
+    pub carrier: Carrier,
     /// The backend has taken the first `taken` bytes of this.
     buffer: Vec<u8>,
     taken: usize,
@@ -30,7 +40,17 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(id: ConnectionId, peer: SocketAddr, now: Time) -> Stream {
-        Stream { id, peer, buffer: Vec::new(), taken: 0, written: 0, heard: now, ended: None, serials: None, ready: false }
+        Stream { id, peer, carrier: Carrier::Tcp, buffer: Vec::new(), taken: 0, written: 0, heard: now, ended: None, serials: None, ready: false }
+    }
+
+    /// The idle time before a status query. UDP has no other way to tell that a peer has gone.
+    pub fn status_query(&self, terms: &config::Link) -> Option<Duration> {
+        terms.status_query.or((self.carrier != Carrier::Tcp && terms.udp_probe).then_some(limits::UDP_IDLE))
+    }
+
+    /// Whether a session that ends for `cause` is followed by an open of ours, in place of a close.
+    pub fn reopens(&self, cause: Cause) -> bool {
+        self.carrier == Carrier::UdpAccepted && matches!(cause, Cause::Unacknowledged | Cause::NoFreeSerial)
     }
 
     /// Asks for the backend's attention.

@@ -6,6 +6,7 @@
 use super::Counter;
 use super::context::Context;
 use super::intake::Blocker;
+use super::serials::Doubles;
 use super::record::{Arrival, Letterhead, Message, Original};
 use crate::wire::batap::{self, Payload, Serial};
 use crate::wire::charset::{Charset, Page, REPLACEMENT, text_range};
@@ -32,21 +33,26 @@ impl Context {
 
     /// Takes a payload in, and returns the serial to acknowledge it by, if it has one.
     #[inline(never)]
-    pub fn take_in_translated(&mut self, from: &Letterhead, charset: &Charset, batap: bool, payload: &[u8]) -> Result<Option<Serial>, Blocker> {
+    pub fn take_in_translated(&mut self, from: &Letterhead, charset: &Charset, batap: bool, doubles: Option<&mut Doubles>, payload: &[u8]) -> Result<Option<Serial>, Blocker> {
         [Blocker::Disk, Blocker::Commit].into_iter().try_for_each(|blocker| self.check(blocker))?;
         self.in_ascii(charset, payload, |ascii, cx| {
             let (bytes, serial, possible_duplicate) = match batap.then(|| batap::decode(ascii)) {
                 Some(Ok(Payload::Message { message, serial, possible_duplicate })) => (message, Some(serial), possible_duplicate),
                 _ => (ascii, None, false),
             };
+            let doubles = doubles.zip(serial);
+            let possible_duplicate = possible_duplicate || doubles.as_ref().is_some_and(|(seen, serial)| seen.has(*serial, bytes));
             let (fingerprint, replacement) = (charset.fingerprint(), charset.write(REPLACEMENT));
             cx.translator.original.clear();
             Original { fingerprint, replacement, bytes: &payload[..bytes.len()] }.write(&mut cx.translator.original);
             match serial {
                 None if batap => cx.take_in_unframed(from, bytes),
                 _ => cx.take_in_any(from, Arrival { bytes, possible_duplicate }),
+            }?;
+            if let Some((seen, serial)) = doubles {
+                seen.note(serial, bytes);
             }
-            .map(|()| serial)
+            Ok(serial)
         })
     }
 

@@ -1,17 +1,18 @@
 //! A MATIP client on an ordinary blocking socket, for people, scripts and the demo.
 
+mod socket;
 mod window;
 
 use std::collections::VecDeque;
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+pub use self::socket::Socket;
 use self::window::Window;
-use crate::limits::MAX_CLIENT_INBOX;
+use crate::limits::{DATAGRAM_LIFETIME, MAX_CLIENT_INBOX, UDP_IDLE, UDP_PACKET_BYTES};
 use crate::wire::batap::{self, Payload, Serial};
 use crate::wire::charset::Charset;
 use crate::wire::matip::{self, Coding, Hld, Hlds, Open, Packet, Refusal};
@@ -20,10 +21,15 @@ use crate::wire::matip::{self, Coding, Hld, Hlds, Open, Packet, Refusal};
 const TCP_POLL: Duration = Duration::from_millis(2);
 /// How long the peer gets to close its side too.
 const LINGER: Duration = Duration::from_secs(2);
+/// The same over UDP, where only silence tells.
+const UDP_LINGER: Duration = Duration::from_millis(200);
+/// The silence over UDP after which an open is repeated or, in a session, the peer is asked for its status.
+const UDP_NUDGE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub batap: bool,
+    pub udp: bool,
     pub coding: Coding,
     /// For BATAP's trailers and acknowledgements. Messages are in the coding already.
     pub charset: Option<&'static Charset>,
@@ -40,14 +46,15 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { batap: false, coding: Coding::Ascii, charset: None, hld: None, peer_hld: None, window: 7, timeout: Duration::from_secs(30), tries: 3 }
+        Self { batap: false, udp: false, coding: Coding::Ascii, charset: None, hld: None, peer_hld: None, window: 7, timeout: Duration::from_secs(30), tries: 3 }
     }
 }
 
 impl Settings {
     /// The longest message that a packet holds.
     pub fn max_message_len(&self) -> usize {
-        matip::MAX_PAYLOAD - if self.batap { batap::TRAILER_LEN } else { 0 }
+        let payload = if self.udp { UDP_PACKET_BYTES - matip::HEADER_LEN } else { matip::MAX_PAYLOAD };
+        payload - if self.batap { batap::TRAILER_LEN } else { 0 }
     }
 
     fn code(&self, ascii: u8) -> u8 {
@@ -127,7 +134,10 @@ enum State {
 
 /// One session. It answers status queries, obeys stop and resume, and repeats, all within its calls.
 pub struct Client {
-    stream: TcpStream,
+    stream: Socket,
+    /// When the peer was last heard, and when it was last heard or nudged.
+    heard: Instant,
+    nudged: Instant,
     settings: Settings,
     state: State,
     stopped: bool,
@@ -138,16 +148,16 @@ pub struct Client {
 
 impl Client {
     /// Opens a session on a connected stream.
-    pub fn open(stream: TcpStream, settings: Settings) -> Result<Self, Error> {
-        let mut client = Self::new(stream, settings, State::AwaitingConfirm)?;
+    pub fn open(stream: impl Into<Socket>, settings: Settings) -> Result<Self, Error> {
+        let mut client = Self::new(stream.into(), settings, State::AwaitingConfirm)?;
         write_packet(&client.stream, Packet::Open(settings.open()))?;
         client.await_session("the open confirm")?;
         Ok(client)
     }
 
     /// Waits for the peer to open a session, and confirms it if it fits the settings.
-    pub fn accept(stream: TcpStream, settings: Settings) -> Result<Self, Error> {
-        Self::new(stream, settings, State::AwaitingOpen)?.accept_again()
+    pub fn accept(stream: impl Into<Socket>, settings: Settings) -> Result<Self, Error> {
+        Self::new(stream.into(), settings, State::AwaitingOpen)?.accept_again()
     }
 
     /// After [`Error::Closed`], waits for a new open on the same connection.
@@ -160,6 +170,10 @@ impl Client {
     pub fn send(&mut self, message: &[u8]) -> Result<(), Error> {
         if message.len() > self.settings.max_message_len() {
             return Err(Error::TooLong(message.len()));
+        }
+        if self.stream.is_udp() {
+            // No window paces a plain session, and a serial must not come round while a double of its answer lives.
+            std::thread::sleep(DATAGRAM_LIFETIME / 999);
         }
         while self.inbox.len() < MAX_CLIENT_INBOX && self.step(Some(Instant::now()))? {}
         self.await_window(self.settings.window.into())?;
@@ -179,12 +193,12 @@ impl Client {
             return self.await_window(1);
         }
         let deadline = Instant::now() + self.settings.timeout;
-        while unacknowledged_bytes(&self.stream)? > 0 {
+        while self.stream.unacknowledged_bytes()? > 0 {
             if Instant::now() >= deadline {
                 return Err(Error::Timeout("the peer's TCP to take everything"));
             }
             match self.step(Some(Instant::now() + TCP_POLL)) {
-                Err(error) if unacknowledged_bytes(&self.stream)? > 0 => return Err(error),
+                Err(error) if self.stream.unacknowledged_bytes()? > 0 => return Err(error),
                 _ => {}
             }
         }
@@ -223,20 +237,20 @@ impl Client {
     /// BATAP the peer counts those as delivered. Call [`flush`](Self::flush) first to learn what arrived.
     pub fn close<E>(mut self, mut late: impl FnMut(Received) -> Result<(), E>) -> Result<(), E> {
         // The peer may be gone already, and what it sent can still be read.
-        let _ = write_packet(&self.stream, Packet::Close(0)).and_then(|()| self.stream.shutdown(Shutdown::Write));
+        let _ = write_packet(&self.stream, Packet::Close(0)).and_then(|()| self.stream.finish_writing());
         self.state = State::Closing;
-        while let Ok(Some(received)) = self.receive(Some(Instant::now() + LINGER)) {
+        let linger = if self.stream.is_udp() { UDP_LINGER } else { LINGER };
+        while let Ok(Some(received)) = self.receive(Some(Instant::now() + linger)) {
             late(received)?;
         }
         Ok(())
     }
 
-    fn new(stream: TcpStream, settings: Settings, state: State) -> io::Result<Self> {
-        stream.set_nonblocking(false)?;
-        stream.set_nodelay(true)?;
-        stream.set_write_timeout(Some(settings.timeout))?;
+    fn new(stream: Socket, settings: Settings, state: State) -> io::Result<Self> {
+        stream.prepare(settings.timeout)?;
+        let now = Instant::now();
         let (input, inbox, window) = Default::default();
-        Ok(Self { stream, settings, state, stopped: false, input, inbox, window })
+        Ok(Self { stream, heard: now, nudged: now, settings, state, stopped: false, input, inbox, window })
     }
 
     fn await_session(&mut self, what: &'static str) -> Result<(), Error> {
@@ -276,7 +290,11 @@ impl Client {
             return outcome.map(|()| true);
         }
         let repeat_at = self.window.next_due().filter(|_| self.state == State::Open);
-        let heard = self.read(deadline.into_iter().chain(repeat_at).min())?;
+        let nudge_at = self.stream.is_udp().then(|| self.nudged + UDP_NUDGE);
+        let heard = self.read(deadline.into_iter().chain(repeat_at).chain(nudge_at).min())?;
+        if !heard && nudge_at.is_some_and(|at| at <= Instant::now()) {
+            self.nudge()?;
+        }
         if !heard && repeat_at.is_some() {
             self.repeat_due()?;
         }
@@ -287,13 +305,24 @@ impl Client {
         if !is_readable(&self.stream, deadline)? {
             return Ok(false);
         }
-        let mut buffer = [0; 16 << 10];
-        match self.stream.read(&mut buffer)? {
-            0 if self.input.is_empty() => return Err(Error::HungUp),
-            0 => return Err(Error::Misbehaved("hung up in the middle of a packet")),
-            length => self.input.extend_from_slice(&buffer[..length]),
+        match self.stream.read(&mut self.input)? {
+            false if self.input.is_empty() => return Err(Error::HungUp),
+            false => return Err(Error::Misbehaved("hung up in the middle of a packet")),
+            true => [self.heard, self.nudged] = [Instant::now(); 2],
         }
         Ok(true)
+    }
+
+    /// Makes up for a lost open or confirm, and finds out a peer that has gone or restarted.
+    fn nudge(&mut self) -> Result<(), Error> {
+        self.nudged = Instant::now();
+        match self.state {
+            State::AwaitingConfirm => write_packet(&self.stream, Packet::Open(self.settings.open()))?,
+            State::Open if self.heard.elapsed() > UDP_IDLE.max(self.settings.timeout) => return Err(Error::Timeout("a status response")),
+            State::Open => write_packet(&self.stream, Packet::StatusQuery)?,
+            State::AwaitingOpen | State::Closing => {}
+        }
+        Ok(())
     }
 
     fn repeat_due(&mut self) -> Result<(), Error> {
@@ -311,13 +340,15 @@ impl Client {
     fn handle(&mut self, packet: Packet<'_>) -> Result<(), Error> {
         match (packet, self.state) {
             (Packet::Data(payload), State::Open | State::Closing) => self.handle_data(payload)?,
+            // It has overtaken the confirm, or belongs to the session before.
+            (Packet::Data(_) | Packet::Close(_), State::AwaitingOpen | State::AwaitingConfirm) if self.stream.is_udp() => {}
             (Packet::Data(_), _) => return Err(Error::Misbehaved("sent data before the session was open")),
             (_, State::Closing) => {}
             (Packet::Accept, State::AwaitingConfirm) => self.state = State::Open,
             (Packet::Refuse(refusal), State::AwaitingConfirm) => return Err(Error::Refused(refusal)),
             // When opens cross, the one from the lower address is ignored.
             (Packet::Open(_), State::AwaitingConfirm)
-                if self.stream.peer_addr()?.ip() < self.stream.local_addr()?.ip() => {}
+                if self.stream.has_higher_address()? => {}
             (Packet::Open(open), _) => self.answer_open(self.settings.refusal(open))?,
             (Packet::BadOpen(refusal), _) => self.answer_open(Some(refusal))?,
             (Packet::Close(cause), _) => {
@@ -363,7 +394,7 @@ impl Client {
     }
 }
 
-fn write_packet(mut stream: &TcpStream, packet: Packet<'_>) -> io::Result<()> {
+fn write_packet(stream: &Socket, packet: Packet<'_>) -> io::Result<()> {
     let mut bytes = Vec::new();
     packet.encode(&mut bytes);
     stream.write_all(&bytes).map_err(|error| match error.kind() {
@@ -380,12 +411,4 @@ pub fn is_readable(socket: impl std::os::fd::AsFd, deadline: Option<Instant>) ->
         Err(rustix::io::Errno::INTR) => Ok(false),
         ready => Ok(ready? > 0),
     }
-}
-
-/// The bytes written that the peer's TCP has not acknowledged.
-#[expect(unsafe_code, reason = "no library wraps this request")]
-fn unacknowledged_bytes(stream: &TcpStream) -> io::Result<libc::c_int> {
-    use rustix::ioctl::{Getter, Opcode, ioctl};
-    // SAFETY: on a socket, TIOCOUTQ (which is SIOCOUTQ) writes one int and does nothing else.
-    Ok(unsafe { ioctl(stream, Getter::<{ libc::TIOCOUTQ as Opcode }, libc::c_int>::new()) }?)
 }

@@ -49,6 +49,8 @@ pub struct Listener {
 pub struct Report {
     /// Summed over the workers.
     pub counters: Counters,
+    #[serde(default)]
+    pub udp: Counters,
     pub workers: Vec<Worker>,
     #[serde(default)]
     pub interfaces: Vec<Interface>,

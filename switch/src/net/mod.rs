@@ -1,8 +1,9 @@
-//! How bytes reach the engine: TCP streams from the kernel or from AF_XDP, behind one trait.
+//! How bytes reach the engine: TCP streams and UDP pairs, from the kernel or from AF_XDP, behind one trait.
 
 pub mod kernel;
 pub mod netdev;
 pub mod netlink;
+pub mod udp;
 pub mod xdp;
 
 use std::collections::BTreeMap;
@@ -61,6 +62,11 @@ pub trait Backend: Send {
     fn close(&mut self, stream: StreamId, reset: bool);
 
     fn flush(&mut self);
+
+    /// Whether its streams are pairs of UDP ports, on which a packet can be lost, doubled or late.
+    fn carries_datagrams(&self) -> bool {
+        false
+    }
 
     /// When it needs a turn even if no descriptor becomes readable. Another thread can bring this forward,
     /// and then rings the worker's bell.

@@ -1,6 +1,7 @@
 //! A running switch: start-up, the workers and the queues between them, and shut-down.
 
 pub mod cores;
+mod datagrams;
 mod logbook;
 pub mod network;
 mod privileges;
@@ -107,7 +108,7 @@ impl Switch {
         };
         switch.spawn_workers(&topology, stored, logs, switchboards)?;
         for listener in switch.listeners() {
-            info!(address = %listener.address, backend = listener.backend, mode = listener.mode, "listening");
+            info!(address = %listener.address, backend = listener.backend, transport = listener.transport, mode = listener.mode, "listening");
         }
         info!(cores = ?switch.cores, links = config.links.len(), routes = config.routes.len(), "ready");
         Ok(switch)
@@ -190,10 +191,11 @@ impl Switch {
     }
 
     fn listeners(&self) -> impl Iterator<Item = report::Listener> {
-        self.listener_names.iter().zip(&self.network.listeners).map(|(name, &(address, interface))| report::Listener {
+        self.listener_names.iter().zip(&self.network.listeners).enumerate().map(|(index, (name, &(address, interface)))| report::Listener {
             name: name.clone(),
             address,
-            backend: if interface.is_some() { "xdp" } else { "kernel" },
+            transport: if self.network.datagrams_of(index).is_some() { "udp" } else { "tcp" },
+ backend: if interface.is_some() { "xdp" } else { "kernel" },
             mode: interface.map(|index| self.network.interfaces[index].nic.mode()),
         })
     }
@@ -213,7 +215,9 @@ impl Switch {
                 counters: report::sum(tallies),
             })
         };
+        let udp = self.network.datagrams.iter().flat_map(|datagrams| datagrams.backends.iter().zip(snapshots));
         Ok(Report {
+            udp: report::sum(udp.filter_map(|(index, of)| Some(&of.backends[(*index)?]))),
             counters: report::sum(workers.iter().map(|worker| &worker.counters)),
             workers,
             listeners: self.listeners().collect(),

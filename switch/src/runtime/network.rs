@@ -7,12 +7,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use tracing::{info, warn};
 
+use super::datagrams::Datagrams;
 use super::report::Queue;
 use super::switchboard::{Door, Switchboard, Via};
-use crate::config::{self, Config, XdpMode};
+use crate::config::{self, Config, Transport, XdpMode};
 use crate::mailbox::Bell;
 use crate::net::kernel::{self, Kernel};
 use crate::net::xdp::device::Device;
+use crate::net::xdp::lane::Lane;
 use crate::net::xdp::nic::{self, Nic};
 use crate::net::xdp::program::{Mode, Rules};
 use crate::net::xdp::rings;
@@ -22,6 +24,7 @@ pub struct Network {
     /// By listener: where it really listens, and the index of its interface if it has one.
     pub listeners: Vec<(SocketAddr, Option<usize>)>,
     pub interfaces: Vec<Interface>,
+    pub datagrams: Vec<Datagrams>,
 }
 
 pub struct Interface {
@@ -63,14 +66,20 @@ impl Network {
         for listener in &config.listeners {
             let device = devices.iter().position(|device| Some(&*device.name) == interface_of(listener));
             let address =
-                if device.is_some() { listener.address } else { listen(listener.address, &mut sockets)? };
+                if device.is_some() || listener.transport == Transport::Udp { listener.address } else { listen(listener.address, &mut sockets)? };
             listeners.push((address, device));
         }
         let kernel = |sockets| Ok(vec![Box::new(Kernel::new(sockets)?) as Box<dyn Backend>]);
         let mut backends = sockets.into_iter().map(kernel).collect::<Result<Vec<_>>>()?;
+        let everyone = (0..bells.len()).map(|worker| (worker, None)).collect();
+        let mut datagrams = vec![Datagrams::open(udp_listeners(config, None), everyone, &mut backends)?];
         let interfaces =
-            devices.into_iter().map(|device| take_over(device, config, cores, bells, &mut backends));
-        let network = Network { listeners, interfaces: interfaces.collect::<Result<_>>()? };
+            devices.into_iter().map(|device| take_over(device, config, cores, bells, &mut backends, &mut datagrams));
+        let interfaces = interfaces.collect::<Result<_>>()?;
+        for &(index, address) in datagrams.iter().flat_map(|datagrams| &datagrams.listeners) {
+            listeners[index].0 = address;
+        }
+        let network = Network { listeners, interfaces, datagrams };
         let switchboards = backends.into_iter().enumerate().map(|(worker, backends)| {
             Switchboard::new(
                 backends,
@@ -90,24 +99,41 @@ impl Network {
         config.listeners.iter().enumerate().filter_map(door).collect()
     }
 
+    /// `None` for a TCP listener.
+    pub fn datagrams_of(&self, listener: usize) -> Option<&Datagrams> {
+        self.datagrams.iter().find(|datagrams| datagrams.listeners.iter().any(|&(index, _)| index == listener))
+    }
+
     /// How a worker dials through a listener, if it can.
     pub fn via(&self, worker: usize, listener: usize) -> Option<Via> {
         let (address, interface) = self.listeners[listener];
-        let backend = interface.map_or(Some(0), |index| self.interfaces[index].backends[worker])?;
+        let backend = match self.datagrams_of(listener) {
+            Some(datagrams) => datagrams.backends[worker]?,
+            None => interface.map_or(Some(0), |index| self.interfaces[index].backends[worker])?,
+        };
         Some(Via { backend, local: Some(address.ip()) })
     }
 }
 
+/// The index and address of each UDP listener on an interface, or on kernel sockets.
+fn udp_listeners(config: &Config, interface: Option<&str>) -> Vec<(usize, SocketAddr)> {
+    let here = |listener: &config::Listener| listener.transport == Transport::Udp && interface_of(listener) == interface;
+    let listeners = config.listeners.iter().enumerate().filter(|(_, listener)| here(listener));
+    listeners.map(|(index, listener)| (index, listener.address)).collect()
+}
+
+pub fn explain_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Error {
+    let advice = match error.kind() {
+        ErrorKind::PermissionDenied => "; a port below 1024 needs root or CAP_NET_BIND_SERVICE",
+        ErrorKind::AddrInUse => "; `ss -ltunp` names the program that has it",
+        ErrorKind::AddrNotAvailable => "; no interface of this host has that address",
+        _ => "",
+    };
+    anyhow!("cannot listen on {address}: {error}{advice}")
+}
+
 fn listen(address: SocketAddr, sockets: &mut [Vec<TcpListener>]) -> Result<SocketAddr> {
-    let bound = kernel::listen(address, sockets.len()).map_err(|error| {
-        let advice = match error.kind() {
-            ErrorKind::PermissionDenied => "; a port below 1024 needs root or CAP_NET_BIND_SERVICE",
-            ErrorKind::AddrInUse => "; `ss -ltnp` names the program that has it",
-            ErrorKind::AddrNotAvailable => "; no interface of this host has that address",
-            _ => "",
-        };
-        anyhow!("cannot listen on {address}: {error}{advice}")
-    })?;
+    let bound = kernel::listen(address, sockets.len()).map_err(|error| explain_listen(address, &error))?;
     let address = bound[0].local_addr()?;
     sockets.iter_mut().zip(bound).for_each(|(own, socket)| own.push(socket));
     Ok(address)
@@ -131,6 +157,7 @@ fn take_over(
     cores: &[usize],
     bells: &[Arc<Bell>],
     backends: &mut [Vec<Box<dyn Backend>>],
+    datagrams: &mut Vec<Datagrams>,
 ) -> Result<Interface> {
     let settings = config.interface(&device.name);
     let hands = deal(&device, &settings, cores)?;
@@ -138,12 +165,16 @@ fn take_over(
     let crews: Vec<_> =
         workers.iter().map(|&worker| (bells[worker].clone(), hands[worker].clone())).collect();
     let rules = rules(&device, config)?;
-    let (nic, stacks) = Nic::open(device, &rules, &options(&settings), &crews)?;
+    let (nic, mut stacks) = Nic::open(device, &rules, &options(&settings), &crews)?;
+    let udp = udp_listeners(config, Some(&nic.device.name));
+    let lanes = if udp.is_empty() { Vec::new() } else { Lane::lay(&mut stacks, &crews, &nic.device) };
     let mut indexes = vec![None; bells.len()];
     for (&worker, stack) in workers.iter().zip(stacks) {
         indexes[worker] = Some(backends[worker].len());
         backends[worker].push(Box::new(stack));
     }
+    // These come after the stacks, whose flush then puts a turn's frames out ahead of what takes a socket.
+    datagrams.push(Datagrams::open(udp, workers.iter().copied().zip(lanes.into_iter().map(Some)).collect(), backends)?);
     let of_worker =
         |&worker: &usize| hands[worker].iter().map(move |&queue| Queue { queue, core: cores[worker] });
     let interface =
@@ -208,14 +239,26 @@ fn rules(device: &Device, config: &Config) -> Result<Rules> {
             device.name
         );
     }
-    let mut dialled = Vec::new();
-    for link in &config.links {
-        if let Some(listener) = link.via.map(|index| &config.listeners[index]).filter(here) {
-            dialled.extend(link.dial.iter().map(|&peer| (listener.address.ip(), peer)));
+    let listening = |transport| {
+        let listeners = config.listeners.iter().filter(here).filter(|listener| listener.transport == transport);
+        listeners.map(|listener| listener.address).collect()
+    };
+    let dialled = |transport| {
+        let mut dialled = Vec::new();
+        for link in &config.links {
+            if let Some(listener) = link.via.map(|index| &config.listeners[index]).filter(here)
+                && listener.transport == transport
+            {
+                dialled.extend(link.dial.iter().map(|&peer| (listener.address.ip(), peer)));
+            }
         }
-    }
+        dialled
+    };
     Ok(Rules {
-        listeners,
+        listeners: listening(Transport::Tcp),
+        udp_listeners: listening(Transport::Udp),
+        udp_dialled: dialled(Transport::Udp),
         allowed: config.links.iter().flat_map(|link| link.allow.clone()).collect(),
-        dialled, ..Rules::default() })
+        dialled: dialled(Transport::Tcp),
+    })
 }

@@ -14,6 +14,9 @@ pub type Counts = BTreeMap<&'static str, u64>;
 pub struct Report {
     /// Summed over the workers.
     pub counters: Counts,
+    /// Empty without a UDP listener.
+    #[serde(skip_serializing_if = "Counts::is_empty")]
+    pub udp: Counts,
     pub workers: Vec<Worker>,
     pub listeners: Vec<Listener>,
     pub interfaces: Vec<Interface>,
@@ -29,6 +32,7 @@ pub struct Worker {
 pub struct Listener {
     pub name: String,
     pub address: SocketAddr,
+    pub transport: &'static str,
     pub backend: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,

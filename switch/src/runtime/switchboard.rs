@@ -126,7 +126,7 @@ impl Switchboard {
         match signal {
             Signal::Accepted { stream, local, peer } => match accept(engine, local.ip(), peer) {
                 Some(id) => {
-                    self.plug(id, backend, stream);
+                    self.plug(id, backend, stream, engine);
                     self.secure(id, self.server(backend, local).map(tls::Server::answer), engine);
                 }
                 None => self.backends[backend].close(stream, true),
@@ -165,7 +165,10 @@ impl Switchboard {
         }
     }
 
-    fn plug(&mut self, id: ConnectionId, backend: usize, stream: StreamId) {
+    fn plug(&mut self, id: ConnectionId, backend: usize, stream: StreamId, engine: &mut Engine) {
+        if self.backends[backend].carries_datagrams() {
+            engine.use_datagrams(id, getrandom::u32().unwrap_or_else(|_| fastrand::u32(..)));
+        }
         *slot(&mut self.cords, id.0) = Some(Cord { backend, stream, readable: false, listed: false, full: false, tunnel: None });
         *slot(&mut self.connections[backend], stream.0) = Some(id);
     }
@@ -218,7 +221,7 @@ impl Switchboard {
             let via = via.expect("a link's home can dial through its listener");
             match self.backends[via.backend].dial(via.local, dial.peer) {
                 Ok(stream) => {
-                    self.plug(dial.connection, via.backend, stream);
+                    self.plug(dial.connection, via.backend, stream, engine);
                     self.secure(dial.connection, engine.partner(dial.connection).map(tls::Partner::call), engine);
                 }
                 Err(error) => {

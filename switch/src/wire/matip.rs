@@ -14,6 +14,9 @@ pub const HEADER_LEN: usize = 4;
 /// The most bytes that one data packet carries.
 pub const MAX_PAYLOAD: usize = u16::MAX as usize - HEADER_LEN;
 
+/// The cause in the close that answers a datagram outside a session: the first that is left to applications.
+pub(crate) const NO_SESSION: u8 = 0x84;
+
 const VERSION: u8 = 1;
 
 const DATA: u8 = 0x00;

@@ -1,7 +1,7 @@
 //! TLS, listening and dialling, and the certificates that bind a link.
 
 mod check;
-mod pki;
+pub mod pki;
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};

@@ -35,6 +35,7 @@ use self::site::{Place, Site, Sockets};
 use self::summary::Summary;
 use self::table::thousands;
 use self::workload::Workload;
+use crate::config::Transport;
 
 /// Something to measure.
 pub trait Subject {
@@ -48,6 +49,7 @@ pub trait Subject {
 pub struct Plan {
     pub workload: Workload,
     pub place: Place,
+    pub transport: Transport,
     pub generator: Sockets,
     /// A thread is pinned to each.
     pub generator_cores: Vec<usize>,
@@ -73,6 +75,7 @@ impl Plan {
         Ok(Plan {
             workload,
             place: Place::Bed { offloads: false },
+            transport: Transport::Tcp,
             generator: Sockets::Xdp,
             generator_cores: cores[..1].to_vec(),
             server_cores: cores[cores.len() - 1..].to_vec(),

@@ -7,10 +7,13 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::Plan;
+use crate::config::Transport;
 use crate::lab::bed::{self, Bed, Side};
 use crate::mailbox::Bell;
 use crate::net::kernel::Kernel;
+use crate::net::udp::Udp;
 use crate::net::xdp::device::Device;
+use crate::net::xdp::lane::Lane;
 use crate::net::xdp::nic::{self, Nic};
 use crate::net::xdp::program::Rules;
 use crate::net::{Backend, netlink};
@@ -47,6 +50,7 @@ pub struct Site {
     pub server: SocketAddr,
     /// The generator's addresses.
     pub sources: Vec<IpAddr>,
+    pub transport: Transport,
     interface: Option<String>,
     bed: Option<Bed>,
     folder: Option<TempDir>,
@@ -58,6 +62,7 @@ impl Site {
             let made = tempfile::Builder::new().prefix("matip-bench-").tempdir_in(&plan.scratch);
             made.map(Some).with_context(|| format!("cannot make a folder in {}", plan.scratch.display()))
         };
+        let transport = plan.transport;
         Ok(match &plan.place {
             &Place::Bed { offloads } => {
                 let queues = plan.generator_cores.len().max(plan.server_cores.len()) as u32;
@@ -66,7 +71,8 @@ impl Site {
                     server: (bed.switch.ipv4[0], matip::PORT).into(),
                     sources: bed.peers.ipv4.iter().map(|&address| address.into()).collect(),
                     interface: Some(bed.peers.interface.clone()),
-                    bed: Some(bed),
+transport,
+ bed: Some(bed),
                     folder: folder()?,
                 }
             }
@@ -75,7 +81,8 @@ impl Site {
                 Site {
                     server: (host, 0).into(),
                     sources: vec![host],
-                    interface: None,
+transport,
+ interface: None,
                     bed: None,
                     folder: folder()?,
                 }
@@ -86,7 +93,7 @@ impl Site {
                 } else {
                     sources.clone()
                 };
-                Site { server: *target, sources, interface: interface.clone(), bed: None, folder: None }
+                Site { server: *target, sources, transport, interface: interface.clone(), bed: None, folder: None }
             }
         })
     }
@@ -120,21 +127,33 @@ impl Site {
 
     /// Steers the replies from `target` to the generator.
     pub(super) fn rules(&self, target: SocketAddr) -> Rules {
-        Rules { dialled: self.sources.iter().map(|&source| (source, target)).collect(), ..Rules::default() }
+        let dialled = self.sources.iter().map(|&source| (source, target)).collect();
+        match self.transport {
+            Transport::Tcp => Rules { dialled, ..Rules::default() },
+            Transport::Udp => Rules { udp_dialled: dialled, ..Rules::default() },
+        }
     }
 
     /// One for each thread, and the interface if they have taken it over.
     pub(super) fn backends(&self, plan: &Plan, target: SocketAddr) -> Result<(Option<Nic>, Backends)> {
         let threads = plan.generator_cores.len();
         if plan.generator == Sockets::Kernel {
-            let kernel = |_| Ok(Box::new(Kernel::new(Vec::new())?) as Box<dyn Backend>);
+            let kernel = |_| Ok(match self.transport {
+Transport::Tcp => Box::new(Kernel::new(Vec::new())?) as Box<dyn Backend>,
+Transport::Udp => Box::new(Udp::new(Vec::new(), None)?),
+});
             return Ok((None, (0..threads).map(kernel).collect::<Result<_>>()?));
         }
         let device = self.device()?;
         let crews = share_queues(&device, threads)?.into_iter().map(|queues| Ok((Bell::new()?, queues)));
         let crews = crews.collect::<Result<Vec<_>>>()?;
-        let (nic, stacks) =
+        let (nic, mut stacks) =
             self.at_generator(|| Nic::open(device, &self.rules(target), &nic_options(plan), &crews))?;
+        if self.transport == Transport::Udp {
+            let lanes = Lane::lay(&mut stacks, &crews, &nic.device);
+            let udp = |(lane, stack)| Ok(Box::new(Udp::new(Vec::new(), Some(lane))?.driving(Box::new(stack))) as _);
+            return Ok((Some(nic), lanes.into_iter().zip(stacks).map(udp).collect::<Result<_>>()?));
+        }
         Ok((Some(nic), stacks.into_iter().map(|stack| Box::new(stack) as Box<dyn Backend>).collect()))
     }
 }

@@ -6,6 +6,7 @@ use super::Plan;
 use super::figures::{End, Percentiles, Trial};
 use super::table::thousands;
 use super::workload::Workload;
+use crate::config::Transport;
 
 /// A generator with less idle time than this may have set the pace.
 const LEAST_IDLE_SHARE: f64 = 0.05;
@@ -17,6 +18,7 @@ pub struct Summary {
     pub workload: &'static str,
     pub subject: String,
     pub traffic: Workload,
+    pub transport: Transport,
     /// The repeat with the median rate. Each percentile of latency is the median of its own, and `max` the highest.
     #[serde(flatten)]
     pub median: Trial,
@@ -63,6 +65,7 @@ impl Summary {
             workload: plan.workload.name(),
             subject,
             traffic: plan.workload,
+            transport: plan.transport,
             slowest_per_second: rates().fold(f64::INFINITY, f64::min),
             fastest_per_second: rates().fold(0.0, f64::max),
             warnings: warnings(plan, &median, &repeats),

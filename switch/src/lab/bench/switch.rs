@@ -13,6 +13,7 @@ use super::protocol::{self, Matip, Protocol};
 use super::site::{Site, Sockets};
 use super::workload::Workload;
 use super::{Plan, Subject, messages};
+use crate::config::Transport;
 use crate::lab::process::Switch;
 use crate::limits::MAX_BENCH_WINDOW;
 
@@ -52,6 +53,9 @@ impl Settings {
             // A ring must hold all the frames that can be in flight.
             let (name, slots) = (toml::Value::from(name), super::site::ring_size(workload));
             let _ = write!(text, "\n[[interface]]\nname = {name}\nring_size = {slots}\n");
+        }
+        if site.transport == Transport::Udp {
+            text += "transport = \"udp\"\n";
         }
         let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
         let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();

@@ -44,7 +44,7 @@ impl Stage {
         let socket = self.bed.as_ref().map_or_else(connect, |bed| bed.peers.run(connect))?;
         let (batap, hld) = (LINKS[link].batap, Some(hld(link)));
         Ok(Client::open(
-            socket.into(),
+            std::net::TcpStream::from(socket),
             Settings { batap, hld, timeout: PATIENCE, tries: 1, ..Settings::default() },
         )?)
     }

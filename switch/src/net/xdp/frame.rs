@@ -9,9 +9,9 @@ use super::checksum::Sum;
 
 pub type Mac = [u8; 6];
 
-const IPV4: [u8; 2] = [0x08, 0x00];
-const IPV6: [u8; 2] = [0x86, 0xDD];
-const TAGS: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xA8]];
+pub const IPV4: [u8; 2] = [0x08, 0x00];
+pub const IPV6: [u8; 2] = [0x86, 0xDD];
+pub const TAGS: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xA8]];
 const TCP: u8 = libc::IPPROTO_TCP as u8;
 const TCP_CHECKSUM: std::ops::Range<usize> = 16..18;
 
@@ -69,10 +69,15 @@ impl LinkHeader {
 
     /// The way back to where `segment` came from.
     pub fn answering(segment: &Segment<'_>) -> LinkHeader {
+        LinkHeader::back_along(segment.link)
+    }
+
+    /// The way back for a frame with this header.
+    pub fn back_along(link: &[u8]) -> LinkHeader {
         let mut bytes = [0; 22];
-        bytes[..segment.link.len()].copy_from_slice(segment.link);
+        bytes[..link.len()].copy_from_slice(link);
         bytes[..12].rotate_left(6);
-        LinkHeader { bytes, length: segment.link.len() as u8 }
+        LinkHeader { bytes, length: link.len() as u8 }
     }
 
     pub fn next_hop(&self) -> Option<Mac> {

@@ -2,12 +2,14 @@
 //! makes TCP streams of them.
 
 mod checksum;
+mod datagram;
 mod delayed_ack;
 pub mod device;
 pub mod exchange;
 mod flow;
 pub mod frame;
 mod keys;
+pub mod lane;
 pub mod nic;
 pub mod port;
 pub mod program;

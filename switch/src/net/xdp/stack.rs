@@ -17,6 +17,7 @@ use smoltcp::socket::tcp::State;
 use super::exchange::{Delivery, Exchange};
 use super::flow::{self, Flow, Line};
 use super::frame::{Fault, FlowKey, Mac, Segment};
+use super::lane::{Lane, Rejection};
 use super::port::Port;
 use super::program::DIAL_PORTS;
 use super::wire_end::Sent;
@@ -57,6 +58,8 @@ struct Tally {
     frames_handed_over: u64,
     malformed_frames: u64,
     bad_checksums: u64,
+    /// Datagrams dropped because their worker had too many waiting.
+    datagrams_overrun: u64,
     /// Segments that belonged to no connection.
     strays: u64,
     /// Handshakes given up, for being too slow or to make room.
@@ -80,6 +83,8 @@ struct Table {
     number: usize,
     flows: Slab<Entry>,
     by_key: HashMap<FlowKey, usize>,
+    /// Where datagrams come and go, if the interface carries any.
+    lane: Option<Lane>,
     /// Handshakes begun, oldest first, whether or not they have finished since.
     handshakes: VecDeque<(usize, FlowKey)>,
     touched: Vec<usize>,
@@ -129,6 +134,7 @@ impl<P: Port> Stack<P> {
             number,
             flows: Slab::new(),
             by_key: HashMap::default(),
+            lane: None,
             handshakes: VecDeque::new(),
             touched: Vec::new(),
             changed: Vec::new(),
@@ -139,6 +145,10 @@ impl<P: Port> Stack<P> {
             tally: Tally::default(),
         };
         Ok(Stack { ports, table, backlog: false })
+    }
+
+    pub fn carry_datagrams(&mut self, lane: Lane) {
+        self.table.lane = Some(lane);
     }
 
     pub fn ports(&self) -> &[P] {
@@ -184,7 +194,7 @@ impl Table {
 
     #[inline]
     fn receive(&mut self, frame: &[u8], port: usize, out: &mut impl Port, seen: u64) {
-        let Some(segment) = Segment::parse(frame) else { return self.tally.malformed_frames += 1 };
+        let Some(segment) = Segment::parse(frame) else { return self.receive_other(frame) };
         match segment.verify() {
             Ok(()) => {}
             Err(Fault::UnfinishedChecksum) if self.settings.trust_unfinished_checksums => {}
@@ -201,6 +211,16 @@ impl Table {
         let in_burst = !segment.tcp.psh() && !segment.tcp.payload().is_empty() && entry.flow.unread() < BURST_BYTES;
         entry.burst_until = if in_burst { self.now + BURST_PATIENCE } else { Time(0) };
         self.change(index);
+    }
+
+    #[inline(never)]
+    fn receive_other(&mut self, frame: &[u8]) {
+        match self.lane.as_ref().map_or(Err(Rejection::Malformed), |lane| lane.receive(frame)) {
+            Ok(()) => {}
+            Err(Rejection::Malformed) => self.tally.malformed_frames += 1,
+            Err(Rejection::Checksum) => self.tally.bad_checksums += 1,
+            Err(Rejection::Full) => self.tally.datagrams_overrun += 1,
+        }
     }
 
     /// The flow for a segment that is not simply an open connection's.
@@ -410,6 +430,9 @@ impl<P: Port> Backend for Stack<P> {
         let mut touched = std::mem::take(&mut self.table.touched);
         touched.drain(..).for_each(|index| self.table.send(index, &mut self.ports));
         self.table.touched = touched;
+        if let Some(lane) = &self.table.lane {
+            lane.transmit(&mut self.ports[0], &mut self.table.sent);
+        }
         self.backlog = self.ports.iter_mut().fold(false, |backlog, port| port.flush() | backlog);
     }
 
@@ -438,6 +461,7 @@ impl<P: Port> Backend for Stack<P> {
             ("frames_handed_over", tally.frames_handed_over),
             ("malformed_frames", tally.malformed_frames),
             ("bad_checksums", tally.bad_checksums),
+            ("datagrams_overrun", tally.datagrams_overrun),
             ("strays", tally.strays),
             ("handshakes_dropped", tally.handshakes_dropped),
             ("timeouts", tally.timeouts),
