@@ -11,6 +11,7 @@ use smoltcp::wire::{HardwareAddress, IpCidr, TCP_HEADER_LEN, TcpPacket, TcpSeqNu
 use super::delayed_ack::{self, DelayedAck};
 use super::frame::{FlowKey, LinkHeader, Mac, Segment};
 use super::port::Port;
+use super::prefetch::prefetch;
 use super::wire_end::{Outlet, Sent, WireEnd};
 use crate::limits;
 use crate::net::Read;
@@ -27,6 +28,8 @@ const STALL_PROBE: Duration = Duration::from_millis(200);
 /// No honest sequence number is this far from where the connection stands, and smoltcp's arithmetic
 /// is not safe with every dishonest one.
 const PLAUSIBLE: u32 = 1 << 24;
+
+const PREFETCH_BYTES: usize = 2048;
 
 fn instant(now: Time) -> smoltcp::time::Instant {
     smoltcp::time::Instant::from_micros((now.0 / (1000 / CLOCK_SPEED)) as i64)
@@ -303,6 +306,9 @@ impl Flow {
     pub fn read(&mut self, sink: &mut dyn FnMut(&[u8])) -> Read {
         while self.is_readable() {
             let read = self.socket_mut().recv(|bytes| {
+                // The buffer is a ring, so the next write lands behind this one, on lines long out of the cache.
+                let next = bytes.as_ptr_range().end;
+                prefetch(next..next.wrapping_add(bytes.len().min(PREFETCH_BYTES)));
                 sink(bytes);
                 (bytes.len(), bytes.len())
             });

@@ -12,6 +12,7 @@ mod keys;
 pub mod lane;
 pub mod nic;
 pub mod port;
+mod prefetch;
 pub mod program;
 pub mod rings;
 pub mod stack;

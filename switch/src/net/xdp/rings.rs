@@ -24,14 +24,15 @@ use xdp::{
 
 use super::device::Device;
 use super::frame;
+use super::prefetch::prefetch;
 use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
 use super::xsk::{self, Gauges};
 use crate::limits::{MAX_RING_SIZE, MAX_XDP_QUEUES, MIN_RING_SIZE};
 
 /// The kernel keeps this much of every buffer for itself.
 const HEADROOM: u32 = 256;
-/// How many frames lie between the one being handled and the one being fetched into the cache.
-const PREFETCH_DISTANCE: usize = 1;
+/// A frame was written by a NIC or another core, so it is fetched into the cache this many frames ahead.
+const PREFETCH_FRAMES: usize = 4;
 const ETHERNET_HEADER: usize = 14;
 /// Buffers for each slot of a ring: one sending, one in the RX ring, one in a zero-copy NIC's own ring.
 const BUFFERS_PER_SLOT: u32 = 3;
@@ -211,10 +212,10 @@ impl Rings {
                 0 => break,
                 more => count += more,
             }
-            self.received.packets.iter().take(PREFETCH_DISTANCE + 1).for_each(|packet| prefetch(packet));
+            self.received.packets.iter().take(PREFETCH_FRAMES).for_each(|packet| prefetch(packet.as_ptr_range()));
             while let Some(packet) = self.received.pop_back() {
-                if let Some(next) = self.received.packets.get(PREFETCH_DISTANCE) {
-                    prefetch(next);
+                if let Some(next) = self.received.packets.get(PREFETCH_FRAMES - 1) {
+                    prefetch(next.as_ptr_range());
                 }
                 each(&packet, self);
                 self.umem.free_packet(packet);
@@ -310,19 +311,6 @@ impl Rings {
         let sending = self.staged.len() + tx.produced().wrapping_sub(completion.consumed()) as usize;
         (BUFFERS_PER_SLOT as usize * self.ring_size).abs_diff(self.umem.allocatable() + receiving + sending)
     }
-}
-
-/// A frame was written by a NIC or another core, so it is never in this core's cache until asked for.
-#[inline]
-fn prefetch(frame: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for line in frame.chunks(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has the instruction, and it reads nothing that a program can see.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = frame;
 }
 
 /// Readable while frames wait to be received.
