@@ -108,7 +108,7 @@ fn stack(plug: Plug, listeners: Vec<SocketAddr>, exchange: &Arc<Exchange>, numbe
         listeners,
         batch,
         window_bytes,
-        trust_unfinished_checksums: false,
+        ..Settings::default()
     };
     Stack::new(vec![plug], settings, exchange.clone(), number).unwrap()
 }

@@ -26,8 +26,14 @@ fn every_kind_of_bed_carries_tcp_in_both_families() {
     let megabyte: Vec<u8> = (0..1 << 20).map(|at| (at % 251) as u8).collect();
     for options in [
         Options::default(),
-        Options { queues: 4, mtu: 9000, offloads: true, faults: None },
-        with_faults(Faults { loss: 0.02, reorder: 0.02, delay: Duration::from_millis(1), seed: 1 }),
+        Options { queues: 4, mtu: 9000, offloads: true, ..Options::default() },
+        with_faults(Faults {
+            loss: 0.02,
+            reorder: 0.02,
+            delay: Duration::from_millis(1),
+            seed: 1,
+            ..Faults::default()
+        }),
     ] {
         let Some(bed) = privileged::bed(options) else { return };
         let device = bed.switch.device().unwrap();

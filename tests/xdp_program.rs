@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use ipnet::IpNet;
 use matip_switch::lab::bed::{Bed, Options};
 use matip_switch::limits::MAX_XDP_PREFIXES;
-use matip_switch::net::xdp::program::{Action, Program, Rules, Verdicts};
+use matip_switch::net::xdp::program::{Action, Program, Rules, TurnedAway, Verdicts};
 use matip_switch::net::xdp::rings::{self, Rings};
 
 /// A SYN from 192.0.2.16:40000 to 192.0.2.1:351. The program reads no checksum.
@@ -38,13 +38,14 @@ const SOURCE_V6: usize = 22;
 const DESTINATION_V6: usize = 38;
 const TCP_V6: usize = 54;
 
-/// An action, and what it adds to the counters passed, redirected, denied, malformed and no_socket.
-type Outcome = (Action, [u64; 5]);
-const PASSED: Outcome = (Action::Pass, [1, 0, 0, 0, 0]);
-const REDIRECTED: Outcome = (Action::Redirect, [0, 1, 0, 0, 0]);
-const DENIED: Outcome = (Action::Drop, [0, 0, 1, 0, 0]);
-const MALFORMED: Outcome = (Action::Drop, [0, 0, 0, 1, 0]);
-const NO_SOCKET: Outcome = (Action::Drop, [0, 0, 0, 0, 1]);
+/// An action, and what it adds to the counters passed, redirected, denied, malformed, no_socket and limited.
+type Outcome = (Action, [u64; 6]);
+const PASSED: Outcome = (Action::Pass, [1, 0, 0, 0, 0, 0]);
+const REDIRECTED: Outcome = (Action::Redirect, [0, 1, 0, 0, 0, 0]);
+const DENIED: Outcome = (Action::Drop, [0, 0, 1, 0, 0, 0]);
+const MALFORMED: Outcome = (Action::Drop, [0, 0, 0, 1, 0, 0]);
+const NO_SOCKET: Outcome = (Action::Drop, [0, 0, 0, 0, 1, 0]);
+const LIMITED: Outcome = (Action::Drop, [0, 0, 0, 0, 0, 1]);
 
 fn rules() -> Rules {
     let dial = |local: &str, remote: &str| (local.parse().unwrap(), remote.parse().unwrap());
@@ -77,9 +78,9 @@ impl Judge {
 
     fn outcome(&self, frame: &[u8]) -> Outcome {
         let counters = || {
-            let Verdicts { passed, redirected, denied, malformed, no_socket } =
+            let Verdicts { passed, redirected, denied, malformed, no_socket, limited } =
                 self.program.verdicts().unwrap();
-            [passed, redirected, denied, malformed, no_socket]
+            [passed, redirected, denied, malformed, no_socket, limited]
         };
         let (before, action, after) = (counters(), self.program.test_run(frame).unwrap(), counters());
         (action, std::array::from_fn(|index| after[index] - before[index]))
@@ -261,4 +262,58 @@ fn a_hundred_thousand_prefixes_fit_and_too_many_are_refused() {
     let too_many = Rules { allowed: even_hosts(MAX_XDP_PREFIXES as u32 + 1), ..rules() };
     let refusal = Program::load(&too_many).err().unwrap().to_string();
     assert!(refusal.contains("allowed prefixes on one interface are more than the limit"), "{refusal}");
+}
+
+#[test]
+fn each_source_has_its_own_allowance_of_syns_which_comes_back() {
+    let Some(mut judge) = Judge::new(&Rules { connections_per_second: Some(5), ..rules() }) else { return };
+    for (syn, host, tcp) in [(&SYN_V4[..], SOURCE_V4 + 3, TCP_V4), (&SYN_V6, SOURCE_V6 + 15, TCP_V6)] {
+        let start = std::time::Instant::now();
+        let admitted = (0..1000).take_while(|_| judge.outcome(syn) != LIMITED).count() as u128;
+        assert!((5..=5 + start.elapsed().as_millis() / 200).contains(&admitted), "{admitted}");
+        assert_eq!(judge.outcome(&with(syn, tcp + 13, &[0x10])), REDIRECTED, "an open connection");
+        assert_eq!(judge.outcome(&with(syn, host, &[17])), REDIRECTED, "another source");
+    }
+    let sources = ["192.0.2.16:40000", "[2001:db8::10]:40000"];
+    assert_eq!(
+        judge.program.turned_away(),
+        sources.map(|source| TurnedAway::Limited(source.parse().unwrap()))
+    );
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    assert_eq!(judge.outcome(&SYN_V4), REDIRECTED);
+}
+
+#[test]
+fn denied_sources_are_sampled_at_a_bounded_rate() {
+    let Some(mut judge) = Judge::new(&rules()) else { return };
+    let (start, mut samples) = (std::time::Instant::now(), Vec::new());
+    for _ in 0..500 {
+        assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4 + 3, &[99])), DENIED);
+        samples.extend(judge.program.turned_away());
+    }
+    assert!(
+        (20..=20 + start.elapsed().as_millis() / 50).contains(&(samples.len() as u128)),
+        "{}",
+        samples.len()
+    );
+    assert_eq!(samples[0], TurnedAway::Denied("192.0.2.99:40000".parse().unwrap()));
+}
+
+#[test]
+fn a_routers_word_that_our_segment_was_too_big_is_ours_too() {
+    let Some(judge) = Judge::new(&rules()) else { return };
+    for (syn, tcp, source, protocol, icmp) in [
+        (&SYN_V4[..], TCP_V4, SOURCE_V4, (IP + 9, 1), [3, 4, 0, 0, 0, 0, 5, 0]),
+        (&SYN_V6, TCP_V6, SOURCE_V6, (IP + 6, 58), [2, 0, 0, 0, 0, 0, 5, 0]),
+    ] {
+        let mut answer = syn.to_vec();
+        answer[source..tcp].rotate_left((tcp - source) / 2);
+        answer[tcp..tcp + 4].rotate_left(2);
+        let report =
+            |quoted: &[u8]| [&with(syn, protocol.0, &[protocol.1])[..tcp], &icmp, &quoted[IP..]].concat();
+        assert_eq!(judge.outcome(&report(&answer)), REDIRECTED);
+        assert_eq!(judge.outcome(&report(&with(&answer, tcp, &[0, 22]))), PASSED, "about SSH");
+        assert_eq!(judge.outcome(&report(&with(&answer, protocol.0, &[17]))), PASSED, "about UDP");
+        assert_eq!(judge.outcome(&with(&report(&answer), tcp, &[1])), PASSED, "another kind of report");
+    }
 }

@@ -12,13 +12,22 @@ const MAX_TAGS: usize = 2;
 
 const TCP: u8 = 6;
 const UDP: u8 = 17;
+const ICMP: u8 = 1;
+const ICMPV6: u8 = 58;
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const FRAGMENT: u8 = 44;
 const DESTINATION_OPTIONS: u8 = 60;
 const MAX_EXTENSION_HEADERS: usize = 4;
 
-/// A TCP segment or UDP datagram whose ports can be read.
+/// The type and code with which each ICMP says that a packet was too big.
+const FRAGMENTATION_NEEDED: [u8; 2] = [3, 4];
+const PACKET_TOO_BIG: [u8; 2] = [2, 0];
+const SYN: u16 = 0x02;
+const ACK: u16 = 0x10;
+
+/// A TCP segment or UDP datagram whose ports can be read. A router's word that a segment was too big counts
+/// as a segment from the peer that it was meant for.
 pub struct Segment {
     /// [`OVER_TCP`] or [`OVER_UDP`].
     pub transport: u8,
@@ -26,6 +35,8 @@ pub struct Segment {
     pub destination: Endpoint,
     /// False if it is cut short, a fragment, or behind an IPv6 extension header.
     pub whole: bool,
+    /// Whether it asks for a new connection.
+    pub is_syn: bool,
 }
 
 impl Segment {
@@ -55,7 +66,7 @@ fn ipv4(packet: Cursor) -> Option<Segment> {
     let header_length = usize::from(version_and_length & 0x0f) * 4;
     let fragment = u16::from_be(header[3]);
     let is_later_fragment = fragment & 0x1fff != 0;
-    if !matches!(protocol, TCP | UDP)
+    if !matches!(protocol, TCP | UDP | ICMP)
         || version_and_length >> 4 != 4
         || header_length < 20
         || is_later_fragment
@@ -65,14 +76,55 @@ fn ipv4(packet: Cursor) -> Option<Segment> {
     let length = usize::from(u16::from_be(header[1]));
     let more_fragments = fragment & 0x2000 != 0;
     let whole = !more_fragments && packet.holds(length);
-    let address = |high, low| Address { version: 4, words: [high, low, 0, 0, 0, 0, 0, 0] };
+    if protocol == ICMP {
+        return too_big_for_ipv4(packet.skip(header_length));
+    }
     transport(
         protocol,
         packet.skip(header_length),
-        address(header[6], header[7]),
-        address(header[8], header[9]),
+        ipv4_address(header[6], header[7]),
+        ipv4_address(header[8], header[9]),
         if whole { length.saturating_sub(header_length) } else { 0 },
     )
+}
+
+#[inline(always)]
+fn ipv4_address(high: u16, low: u16) -> Address {
+    Address { version: 4, words: [high, low, 0, 0, 0, 0, 0, 0] }
+}
+
+/// RFC 1191, section 4. The packet quoted is ours, and so has no options.
+#[inline(always)]
+fn too_big_for_ipv4(mut rest: Cursor) -> Option<Segment> {
+    let (icmp, header, ports) = (rest.take::<4>()?, rest.take::<10>()?, rest.take()?);
+    let is_plain_tcp = header[0].to_ne_bytes()[0] == 0x45 && header[4].to_ne_bytes()[1] == TCP;
+    if icmp[0].to_ne_bytes() != FRAGMENTATION_NEEDED || !is_plain_tcp {
+        return None;
+    }
+    Some(reply_to(ipv4_address(header[6], header[7]), ipv4_address(header[8], header[9]), *ports))
+}
+
+/// RFC 4443, section 3.2.
+#[inline(always)]
+fn too_big_for_ipv6(mut rest: Cursor) -> Option<Segment> {
+    let (icmp, header) = (rest.take::<4>()?, rest.take::<4>()?);
+    if icmp[0].to_ne_bytes() != PACKET_TOO_BIG || header[3].to_ne_bytes()[0] != TCP {
+        return None;
+    }
+    let source = Address { version: 6, words: *rest.take()? };
+    let destination = Address { version: 6, words: *rest.take()? };
+    Some(reply_to(source, destination, *rest.take()?))
+}
+
+#[inline(always)]
+fn reply_to(source: Address, destination: Address, ports: [u16; 2]) -> Segment {
+    Segment {
+        transport: OVER_TCP,
+        source: Endpoint { address: destination, port: ports[1] },
+        destination: Endpoint { address: source, port: ports[0] },
+        whole: true,
+        is_syn: false,
+    }
 }
 
 /// RFC 8200, sections 3 and 4.
@@ -88,6 +140,9 @@ fn ipv6(mut rest: Cursor) -> Option<Segment> {
     if matches!(next, TCP | UDP) {
         let length = usize::from(u16::from_be(header[2]));
         return transport(next, rest, source, destination, if rest.holds(length) { length } else { 0 });
+    }
+    if next == ICMPV6 {
+        return too_big_for_ipv6(rest);
     }
     for _ in 0..MAX_EXTENSION_HEADERS {
         let extension = rest.peek::<2>()?;
@@ -116,16 +171,17 @@ fn transport(
     length: usize,
 ) -> Option<Segment> {
     let ports = *segment.peek::<2>()?;
-    let whole = match segment.peek::<10>() {
-        _ if protocol == UDP => length >= 8,
-        Some(header) => (20..=length).contains(&(usize::from(u16::from_be(header[6]) >> 12) * 4)),
-        None => false,
+    let (whole, flags) = match segment.peek::<10>().map(|header| u16::from_be(header[6])) {
+        _ if protocol == UDP => (length >= 8, 0),
+        Some(word) => ((20..=length).contains(&(usize::from(word >> 12) * 4)), word),
+        None => (false, 0),
     };
     Some(Segment {
         transport: if protocol == UDP { OVER_UDP } else { OVER_TCP },
         source: Endpoint { address: source, port: ports[0] },
         destination: Endpoint { address: destination, port: ports[1] },
         whole,
+        is_syn: flags & (SYN | ACK) == SYN,
     })
 }
 

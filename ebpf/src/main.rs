@@ -9,6 +9,7 @@
 mod frame;
 #[path = "../../switch/src/net/xdp/keys.rs"]
 mod keys;
+mod rate;
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, xdp_action};
 use aya_ebpf::macros::{map, xdp};
@@ -44,7 +45,7 @@ fn matip(context: XdpContext) -> u32 {
         Verdict::Passed => xdp_action::XDP_PASS,
         Verdict::Redirected => xdp_action::XDP_REDIRECT,
         // Without a socket the segment is dropped, because the kernel would answer it with a reset.
-        Verdict::Denied | Verdict::Malformed | Verdict::NoSocket => xdp_action::XDP_DROP,
+        Verdict::Denied | Verdict::Limited | Verdict::Malformed | Verdict::NoSocket => xdp_action::XDP_DROP,
     }
 }
 
@@ -56,7 +57,10 @@ fn judge(context: &XdpContext) -> Verdict {
             return Verdict::Passed;
         }
         if ALLOWED.get(Key::new(Address::BITS, segment.source.address)).is_none() {
-            return Verdict::Denied;
+            return rate::sample(segment.source, Verdict::Denied);
+        }
+        if segment.is_syn && !rate::may_connect(&segment.source.address) {
+            return rate::sample(segment.source, Verdict::Limited);
         }
     }
     if !segment.whole {

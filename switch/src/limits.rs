@@ -136,5 +136,8 @@ pub const TCP_KEEP_ALIVE: Duration = Duration::from_secs(20);
 pub const TCP_SILENCE: Duration = Duration::from_secs(80);
 /// For a closed connection's last bytes.
 pub const TCP_LINGER: Duration = Duration::from_secs(1);
-/// Unfinished handshakes of one worker on one `xdp` interface. A further one replaces the oldest.
-pub const HALF_OPEN_CONNECTIONS: usize = 4096;
+/// Unfinished handshakes of one worker on one `xdp` interface. A further one replaces the oldest of the allowed
+/// prefix that has the most.
+pub const HALF_OPEN_CONNECTIONS: usize = 16_384;
+/// The sources whose rate of new connections an `xdp` interface remembers. A further one replaces the idlest.
+pub const XDP_RATED_SOURCES: usize = 16_384;

@@ -22,6 +22,7 @@ mod journal;
 mod lifecycle;
 mod links;
 mod network;
+mod paths;
 mod pressure;
 mod privileges;
 mod route_tables;

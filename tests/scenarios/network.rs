@@ -33,20 +33,22 @@ macro_rules! on_the_bed {
         }
     )*};
 }
+pub(crate) use on_the_bed;
 
 on_the_bed! {
     sender_and_receiver_may_be_on_different_workers: Options { queues: 4, ..Options::default() },
     dialled_connections_work_whichever_queue_answers: Options { queues: 4, ..Options::default() },
     nothing_is_lost_when_frames_are: faulty(Faults { loss: 0.02, seed: 1, ..Faults::default() }),
     nothing_is_reordered_when_frames_are: faulty(Faults { reorder: 0.05, seed: 2, ..Faults::default() }),
+    nothing_stalls_with_five_percent_lost_and_reordered: faulty(Faults { loss: 0.05, reorder: 0.05, seed: 3, ..Faults::default() }),
 }
 
-fn faulty(faults: Faults) -> Options {
+pub fn faulty(faults: Faults) -> Options {
     Options { faults: Some(faults), ..Options::default() }
 }
 
 /// Sends `count` messages each way at once, between AA's and BA's sessions without BATAP.
-fn exchange(aa: &Peer, ba: &Peer, count: usize) {
+pub fn exchange(aa: &Peer, ba: &Peer, count: usize) {
     let nth = |to, number| padded(to, number, 100 + number * 37 % 3000);
     thread::scope(|scope| {
         for (sender, receiver, to) in [(aa, ba, "BA"), (ba, aa, "AA")] {
@@ -112,22 +114,28 @@ fn dialled_connections_work_whichever_queue_answers(site: Site) {
     }
 }
 
-fn exchange_over_a_bad_cable(site: &Site) {
+fn exchange_over_a_bad_cable(site: &Site, count: usize) {
     let port = site.listening_port(BA.host);
     let hub = site.start(&[AA.plain(""), dialled(&[&port], "batap = false")]);
     let (aa, ba) = (hub.plain(AA), port.accept());
     ba.confirm(OPEN_PLAIN);
-    exchange(&aa, &ba, 200);
-    hub.expect_count("delivered", 400);
+    exchange(&aa, &ba, count);
+    hub.expect_count("delivered", 2 * count);
     assert_eq!([hub.count("marked"), hub.count("sessions_ended")], [0, 0]);
 }
 
 fn nothing_is_lost_when_frames_are(site: Site) {
-    exchange_over_a_bad_cable(&site);
+    exchange_over_a_bad_cable(&site, 200);
     assert!(site.bed.unwrap().tally().dropped > 0);
 }
 
 fn nothing_is_reordered_when_frames_are(site: Site) {
-    exchange_over_a_bad_cable(&site);
+    exchange_over_a_bad_cable(&site, 200);
     assert!(site.bed.unwrap().tally().reordered > 0);
+}
+
+fn nothing_stalls_with_five_percent_lost_and_reordered(site: Site) {
+    exchange_over_a_bad_cable(&site, 100);
+    let tally = site.bed.unwrap().tally();
+    assert!(tally.dropped > 0 && tally.reordered > 0);
 }

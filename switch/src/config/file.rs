@@ -71,6 +71,7 @@ pub struct Priorities {
 #[serde(deny_unknown_fields, expecting = "a [[listen]] table")]
 pub struct Listen {
     pub name: Option<Spanned<Text<Name>>>,
+    pub vlan: Option<Spanned<Within<1, 4094>>>,
     pub address: Spanned<Text<Endpoint>>,
     pub tls: Option<super::tls::OfListener>,
     pub backend: Option<Spanned<Text<BackendKind>>>,

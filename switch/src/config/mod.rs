@@ -106,6 +106,8 @@ pub struct Journal {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
+    /// The tag for what is dialled through it.
+    pub vlan: Option<u16>,
     pub name: String,
     pub tls: Option<crate::tls::Server>,
     pub transport: Transport,

@@ -10,7 +10,7 @@ use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
 use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState};
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteType, RouteVia};
+use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteType, RouteVia};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
 
@@ -68,9 +68,14 @@ fn gateway(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Optio
 
 /// The addresses of an interface, of both families.
 pub fn addresses(device_index: u32) -> io::Result<Vec<IpAddr>> {
+    Ok(all_addresses()?.into_iter().filter_map(|(index, address)| (index == device_index).then_some(address)).collect())
+}
+
+/// Every address, with the index of its interface.
+pub fn all_addresses() -> io::Result<Vec<(u32, IpAddr)>> {
     let replies = request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
     let own = |reply| match reply {
-        Message::NewAddress(entry) if entry.header.index == device_index => own_address(&entry),
+        Message::NewAddress(entry) => Some((entry.header.index, own_address(&entry)?)),
         _ => None,
     };
     Ok(replies.into_iter().filter_map(own).collect())
@@ -94,6 +99,25 @@ pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
     entry.header.index = device_index;
     entry.attributes = vec![AddressAttribute::Local(address.addr()), AddressAttribute::Address(address.addr())];
     request(Message::NewAddress(entry), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+/// Adds a route through an interface, to a `gateway` or else onto the link, for packets of at most `mtu`.
+pub fn add_route(device_index: u32, destination: IpNet, gateway: Option<IpAddr>, mtu: Option<u32>) -> io::Result<()> {
+    let mut route = RouteMessage::default();
+    route.header.address_family = family(destination.addr());
+    route.header.destination_prefix_length = destination.prefix_len();
+    route.header.kind = RouteType::Unicast;
+    route.attributes = vec![RouteAttribute::Destination(destination.network().into()), RouteAttribute::Oif(device_index)];
+    route.attributes.extend(gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
+    route.attributes.extend(mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)])));
+    request(Message::NewRoute(route), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+pub fn set_mac(device_index: u32, mac: [u8; 6]) -> io::Result<()> {
+    let mut link = LinkMessage::default();
+    link.header.index = device_index;
+    link.attributes.push(LinkAttribute::Address(mac.into()));
+    request(Message::SetLink(link), 0).map(drop)
 }
 
 /// Makes a veth pair. Each end has a name and a network namespace.

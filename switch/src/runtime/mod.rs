@@ -26,6 +26,7 @@ use tracing::{info, warn};
 use self::logbook::Logbook;
 use self::network::Network;
 use self::privileges::Privileges;
+use self::rejection::Rejection;
 use self::report::Report;
 use self::switchboard::Switchboard;
 use self::worker::{Command, Post, Snapshot, Worker};
@@ -153,6 +154,12 @@ impl Switch {
         self.logbook.tick(self.post.events_missed.swap(0, Ordering::Relaxed));
         for event in std::iter::from_fn(|| self.post.events.receive()).take(limits::UNLOGGED_EVENTS) {
             self.logbook.write(event);
+        }
+        for interface in &mut self.network.interfaces {
+            // The program has bounded their rate already.
+            for sample in interface.nic.program.turned_away() {
+                Rejection::of_sample(sample).log();
+            }
         }
     }
 

@@ -165,7 +165,9 @@ fn take_over(
     let crews: Vec<_> =
         workers.iter().map(|&worker| (bells[worker].clone(), hands[worker].clone())).collect();
     let rules = rules(&device, config)?;
-    let (nic, mut stacks) = Nic::open(device, &rules, &options(&settings), &crews)?;
+    let here = config.listeners.iter().filter(|listener| interface_of(listener) == Some(&device.name));
+    let vlans = here.filter_map(|listener| Some((listener.address.ip(), listener.vlan?))).collect();
+    let (nic, mut stacks) = Nic::open(device, &rules, &nic::Options { vlans, ..options(&settings) }, &crews)?;
     let udp = udp_listeners(config, Some(&nic.device.name));
     let lanes = if udp.is_empty() { Vec::new() } else { Lane::lay(&mut stacks, &crews, &nic.device) };
     let mut indexes = vec![None; bells.len()];
@@ -255,6 +257,7 @@ fn rules(device: &Device, config: &Config) -> Result<Rules> {
         dialled
     };
     Ok(Rules {
+        connections_per_second: Some(config.connections_per_second),
         listeners: listening(Transport::Tcp),
         udp_listeners: listening(Transport::Udp),
         udp_dialled: dialled(Transport::Udp),

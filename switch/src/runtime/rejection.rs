@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use tracing::warn;
 
 use crate::engine::{Cause, Event};
+use crate::net::xdp::program::TurnedAway;
 
 pub struct Rejection<'a> {
     pub kind: &'static str,
@@ -30,6 +31,15 @@ impl Rejection<'_> {
             _ => return None,
         };
         Some(Rejection { kind, peer, reason })
+    }
+
+    /// These have kinds of their own, since no handshake has shown that the source is real.
+    pub fn of_sample(sample: TurnedAway) -> Rejection<'static> {
+        let (kind, peer, reason): (_, _, &dyn std::fmt::Display) = match sample {
+            TurnedAway::Denied(peer) => ("xdp_denied", peer, &"no link allows this source"),
+            TurnedAway::Limited(peer) => ("xdp_limited", peer, &"too many new connections from this source"),
+        };
+        Rejection { kind, peer, reason }
     }
 
     pub fn log(&self) {

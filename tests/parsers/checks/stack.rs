@@ -156,6 +156,7 @@ impl Rig {
             batch: 64,
             window_bytes: 4096,
             trust_unfinished_checksums: false,
+            ..Settings::default()
         };
         let wire = Wire::default();
         let stack = Stack::new(vec![wire.clone()], settings, EXCHANGE.clone(), 0).unwrap();

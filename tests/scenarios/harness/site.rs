@@ -127,7 +127,12 @@ impl Site {
 
     /// Partners have the numbers 16 to 23. On loopback with IPv6 there is only one address.
     pub fn host(&self, number: u8) -> IpAddr {
-        match self.address {
+        let neighbour = match (&self.bed, self.address) {
+            (Some(bed), IpAddr::V4(_)) => bed.peers.ipv4[0].into(),
+            (Some(bed), IpAddr::V6(_)) => bed.peers.ipv6[0].into(),
+            (None, own) => own,
+        };
+        match neighbour {
             IpAddr::V4(own) => Ipv4Addr::from_bits(own.to_bits() & !0xFF | u32::from(number)).into(),
             IpAddr::V6(own) if own.is_loopback() => own.into(),
             IpAddr::V6(own) => Ipv6Addr::from_bits(own.to_bits() & !0xFF | u128::from(number)).into(),

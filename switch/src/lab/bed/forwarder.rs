@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
 
 /// How much longer than the others a reordered frame is held.
 const REORDER_DELAY: Duration = Duration::from_millis(2);
@@ -20,6 +20,7 @@ const REORDER_DELAY: Duration = Duration::from_millis(2);
 const MAX_HELD_FRAMES: usize = 16_384;
 const SOCKET_BUFFER_BYTES: usize = 16 << 20;
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+const ETHERNET_HEADER: usize = 14;
 const FRAMES_PER_ROUND: usize = 64;
 
 /// What goes wrong, in each direction. ARP and ICMPv6 are only delayed, since one lost neighbour
@@ -33,6 +34,11 @@ pub struct Faults {
     /// One way.
     pub delay: Duration,
     pub seed: u64,
+    /// Longer packets from the switch's side are lost without a word.
+    pub black_hole: Option<usize>,
+    /// TCP is on this VLAN at the switch's end: it arrives there tagged, and is lost unless it leaves so. ARP and
+    /// neighbour discovery go untagged, which stands in for a VLAN device, since not every kernel has those.
+    pub vlan: Option<u16>,
 }
 
 /// Frames so far, in both directions together.
@@ -61,14 +67,14 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// Joins two interfaces of the calling thread's namespace, until dropped.
+    /// Joins two interfaces of the calling thread's namespace, until dropped. The first leads to the switch.
     pub fn start(device_indexes: [u32; 2], faults: Faults) -> io::Result<Self> {
         let (left, right) = (packet_socket(device_indexes[0])?, packet_socket(device_indexes[1])?);
         let mut forwarder = Self { shared: Arc::default(), threads: Vec::new() };
         let mut seeds = fastrand::Rng::with_seed(faults.seed);
-        for (from, to) in [(left.try_clone()?, right.try_clone()?), (right, left)] {
+        for (from, to, from_switch) in [(left.try_clone()?, right.try_clone()?, true), (right, left, false)] {
             let shared = Arc::clone(&forwarder.shared);
-            let direction = Direction { from, to, faults, random: seeds.fork(), held: BTreeMap::new(), arrivals: 0, shared };
+            let direction = Direction { from, to, from_switch, faults, random: seeds.fork(), held: BTreeMap::new(), arrivals: 0, shared };
             forwarder.threads.push(thread::Builder::new().name("forwarder".into()).spawn(|| direction.run())?);
         }
         Ok(forwarder)
@@ -96,6 +102,7 @@ impl Drop for Forwarder {
 struct Direction {
     from: OwnedFd,
     to: OwnedFd,
+    from_switch: bool,
     faults: Faults,
     random: fastrand::Rng,
     /// By the time they are due, then by arrival.
@@ -110,8 +117,8 @@ impl Direction {
         while !self.shared.stop.load(Relaxed) {
             self.wait();
             for _ in 0..FRAMES_PER_ROUND {
-                let Ok((length, _)) = net::recv(&self.from, &mut buffer[..], RecvFlags::DONTWAIT) else { break };
-                self.admit(&buffer[..length]);
+                let Some((length, vlan)) = receive(&self.from, &mut buffer) else { break };
+                self.admit(&buffer[..length], vlan);
             }
             self.release();
         }
@@ -124,10 +131,16 @@ impl Direction {
         let _ = poll(&mut [PollFd::new(&self.from, PollFlags::IN)], timeout.as_ref());
     }
 
-    fn admit(&mut self, frame: &[u8]) {
+    fn admit(&mut self, frame: &[u8], vlan: Option<u16>) {
+        let mut frame = frame.to_vec();
         let mut due = Instant::now() + self.faults.delay;
-        if !is_neighbour_discovery(frame) {
-            if self.random.f64() < self.faults.loss {
+        if !is_neighbour_discovery(&frame) {
+            let is_too_long = self.faults.black_hole.is_some_and(|mtu| frame.len() > ETHERNET_HEADER + mtu);
+            let is_refused = self.from_switch && (is_too_long || vlan != self.faults.vlan);
+            if let Some(vlan) = self.faults.vlan.filter(|_| !self.from_switch) {
+                frame.splice(12..12, [[0x81, 0x00], vlan.to_be_bytes()].concat());
+            }
+            if self.random.f64() < self.faults.loss || is_refused {
                 self.shared.dropped.fetch_add(1, Relaxed);
                 return;
             }
@@ -141,7 +154,7 @@ impl Direction {
             return;
         }
         self.arrivals += 1;
-        self.held.insert((due, self.arrivals), frame.to_vec());
+        self.held.insert((due, self.arrivals), frame);
     }
 
     fn release(&mut self) {
@@ -160,10 +173,30 @@ fn is_neighbour_discovery(frame: &[u8]) -> bool {
     matches!(frame.get(12..), Some([0x08, 0x06, ..] | [0x86, 0xdd, _, _, _, _, _, _, 0 | 58, ..]))
 }
 
+/// The length of the next frame, if one waits, and its VLAN. The kernel takes the tag off and reports it aside.
+fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> Option<(usize, Option<u16>)> {
+    #[repr(C)]
+    struct Control(libc::cmsghdr, libc::tpacket_auxdata);
+    // SAFETY: both are plain data, for which zeros are valid.
+    let (mut control, mut message): (Control, libc::msghdr) = unsafe { std::mem::zeroed() };
+    let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
+    (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), size_of::<Control>() as _);
+    // SAFETY: `message` points at `buffer` and `control`, with their lengths.
+    let length = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_DONTWAIT) };
+    let is_tagged = control.1.tp_status & libc::TP_STATUS_VLAN_VALID != 0;
+    Some((length.try_into().ok()?, is_tagged.then_some(control.1.tp_vlan_tci & 0x0FFF)))
+}
+
 /// A socket that hears every frame arriving on one interface, and sends on it.
 fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
     let socket = net::socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     net::sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES)?;
+    let on: libc::c_int = 1;
+    // SAFETY: the kernel reads the four bytes of `on`.
+    if unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, libc::PACKET_AUXDATA, (&raw const on).cast(), 4) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
     let address = libc::sockaddr_ll {
         sll_family: libc::AF_PACKET as u16,
         sll_protocol: (libc::ETH_P_ALL as u16).to_be(),

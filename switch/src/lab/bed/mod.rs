@@ -4,6 +4,7 @@
 
 mod forwarder;
 mod namespace;
+mod router;
 
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -24,7 +25,12 @@ use namespace::Namespace;
 const LOOPBACK_INDEX: u32 = 1;
 const CARRIER_WITHIN: Duration = Duration::from_secs(5);
 
-/// The last part of each side's addresses, in 192.0.2.0/24 and 2001:db8::/64.
+/// The first three bytes of a network's IPv4 addresses, and the third word of its IPv6 ones.
+type Network = ([u8; 3], u16);
+const NEAR: Network = ([192, 0, 2], 0);
+const FAR: Network = ([198, 51, 100], 1);
+
+/// The last part of each side's addresses.
 const SWITCH_HOSTS: &[u8] = &[1];
 const PEER_HOSTS: &[u8] = &[16, 17, 18, 19, 20, 21, 22, 23];
 
@@ -37,11 +43,13 @@ pub struct Options {
     pub offloads: bool,
     /// Puts a forwarder between the sides.
     pub faults: Option<Faults>,
+    /// Puts a router between them instead, which carries packets of up to this length towards the peers.
+    pub router: Option<u32>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { queues: 1, mtu: 1500, offloads: false, faults: None }
+        Self { queues: 1, mtu: 1500, offloads: false, faults: None, router: None }
     }
 }
 
@@ -49,7 +57,10 @@ pub struct Bed {
     /// 192.0.2.1 and 2001:db8::1.
     pub switch: Side,
     /// 192.0.2.16 to 192.0.2.23, and 2001:db8::10 to 2001:db8::17.
+    /// Behind a router they are in 198.51.100.0/24 and 2001:db8:1::/64.
     pub peers: Side,
+    /// The router's interface towards the switch.
+    pub router: Option<Side>,
     forwarder: Option<Forwarder>,
 }
 
@@ -65,12 +76,19 @@ impl Bed {
             !(options.offloads && options.faults.is_some()),
             "the test bed cannot have both faults and offloads: the forwarder needs finished frames"
         );
-        let (switch, peers) = (Side::new("switch0", SWITCH_HOSTS)?, Side::new("peers0", PEER_HOSTS)?);
+        let switch = Side::new("switch0", NEAR, SWITCH_HOSTS)?;
+        if let Some(path_mtu) = options.router {
+            ensure!(options.faults.is_none(), "the test bed cannot have both faults and a router");
+            let peers = Side::new("peers0", FAR, PEER_HOSTS)?;
+            let router = router::join_through_router(&switch, &peers, path_mtu, &options)?;
+            return Ok(Self { switch, peers, router: Some(router), forwarder: None });
+        }
+        let peers = Side::new("peers0", NEAR, PEER_HOSTS)?;
         let forwarder = match options.faults {
             None => join(&switch, &peers, &options).map(|()| None)?,
             Some(faults) => Some(join_through_forwarder([&switch, &peers], faults, &options)?),
         };
-        Ok(Self { switch, peers, forwarder })
+        Ok(Self { switch, peers, router: None, forwarder })
     }
 
     /// What the forwarder did; all zeros in a bed without faults.
@@ -107,18 +125,28 @@ impl Side {
         self.run(|| Device::find(&self.interface))
     }
 
-    fn new(interface: &str, hosts: &[u8]) -> Result<Self> {
+    /// Sets a value under /proc/sys/net, for this side alone.
+    pub fn tune(&self, setting: &str, value: &str) -> Result<()> {
+        let written = self.run(|| std::fs::write(format!("/proc/sys/net/{setting}"), value));
+        written.with_context(|| format!("cannot set {setting} on the test bed"))
+    }
+
+    fn new(interface: &str, network: Network, hosts: &[u8]) -> Result<Self> {
         let namespace = new_namespace()?;
         namespace.tune("ipv6/conf/default/accept_dad", "0");
         namespace.tune("ipv6/conf/default/router_solicitations", "0");
         // A NIC keeps a connection on one queue. On veth the sender picks, and would pick anew after a timeout.
         namespace.tune("core/txrehash", "0");
         namespace.run(|| netlink::set_up(LOOPBACK_INDEX, true)).context("cannot bring up the test bed's loopback")?;
+        Self::within(namespace, interface, network, hosts)
+    }
+
+    fn within(namespace: Namespace, interface: &str, ([a, b, c], subnet): Network, hosts: &[u8]) -> Result<Self> {
         let has_ipv6 = namespace.run(|| netlink::addresses(LOOPBACK_INDEX))?.iter().any(IpAddr::is_ipv6);
-        let ipv6 = hosts.iter().filter(|_| has_ipv6).map(|&host| Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, host.into()));
+        let ipv6 = hosts.iter().filter(|_| has_ipv6).map(|&host| Ipv6Addr::new(0x2001, 0xdb8, subnet, 0, 0, 0, 0, host.into()));
         Ok(Self {
             interface: interface.to_owned(),
-            ipv4: hosts.iter().map(|&host| Ipv4Addr::new(192, 0, 2, host)).collect(),
+            ipv4: hosts.iter().map(|&host| Ipv4Addr::new(a, b, c, host)).collect(),
             ipv6: ipv6.collect(),
             namespace,
         })

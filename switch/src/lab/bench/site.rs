@@ -109,7 +109,7 @@ transport,
     }
 
     /// Runs `work` in the generator's network namespace.
-    pub(super) fn at_generator<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    pub fn at_generator<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         match &self.bed {
             Some(bed) => bed.peers.run(work),
             None => work(),

@@ -6,6 +6,7 @@
 
 use std::hash::BuildHasher;
 use std::io;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Weak};
@@ -54,9 +55,15 @@ impl Exchange {
         Ok(exchange)
     }
 
-    /// With the kernel's route and neighbour tables for the device.
-    pub fn for_device(bells: &[Arc<Bell>], device_index: u32) -> io::Result<Arc<Exchange>> {
-        Exchange::new(bells, move |key| netlink::next_hop(device_index, key.local().ip(), key.peer().ip()).ok()?)
+    /// With the kernel's route and neighbour tables for the device. For an address among `vlans` they are those of
+    /// the interface that has the address, since that is where the kernel sends and hears tagged ARP.
+    pub fn for_device(bells: &[Arc<Bell>], device_index: u32, vlans: &[(IpAddr, u16)]) -> io::Result<Arc<Exchange>> {
+        let mut tagged = netlink::all_addresses()?;
+        tagged.retain(|(_, address)| vlans.iter().any(|(local, _)| local == address));
+        Exchange::new(bells, move |key| {
+            let holder = tagged.iter().find(|(_, address)| *address == key.local().ip());
+            netlink::next_hop(holder.map_or(device_index, |&(index, _)| index), key.local().ip(), key.peer().ip()).ok()?
+        })
     }
 
     pub fn stacks(&self) -> usize {

@@ -10,6 +10,7 @@ use smoltcp::wire::{HardwareAddress, IpCidr, TCP_HEADER_LEN, TcpPacket, TcpSeqNu
 
 use super::delayed_ack::{self, DelayedAck};
 use super::frame::{FlowKey, LinkHeader, Mac, Segment};
+use super::path::{Path, TooBig};
 use super::port::Port;
 use super::prefetch::prefetch;
 use super::wire_end::{Outlet, Sent, WireEnd};
@@ -21,8 +22,7 @@ use crate::time::Time;
 /// makes that 200 ms, as on Linux. Reno does not depend on the clock, so it is unaffected.
 const CLOCK_SPEED: u64 = 5;
 
-/// After a zero window smoltcp can be left with data in flight and no timer. Frequent keep-alives then draw
-/// duplicate ACKs, which set off a fast retransmit.
+/// A timeout that finds the window shut leaves smoltcp without a timer. Frequent keep-alives then probe it.
 const STALL_PROBE: Duration = Duration::from_millis(200);
 
 /// No honest sequence number is this far from where the connection stands, and smoltcp's arithmetic
@@ -73,7 +73,7 @@ pub struct Flow {
     peer_window: u16,
     ack: DelayedAck,
     was_reset: bool,
-    probing: bool,
+    path: Path,
 }
 
 impl Flow {
@@ -86,6 +86,7 @@ impl Flow {
         socket.set_congestion_control(CongestionControl::Reno);
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(span(delayed_ack::PATIENT));
+        socket.set_keep_alive(span(limits::TCP_KEEP_ALIVE));
         socket.set_timeout(span(limits::TCP_SILENCE));
         let mut sockets = SocketSet::new(Vec::with_capacity(1));
         let handle = sockets.add(socket);
@@ -102,19 +103,21 @@ impl Flow {
             peer_window: 0,
             ack: DelayedAck::default(),
             was_reset: false,
-            probing: false,
+            path: Path::new(key.peer().ip(), line.mtu),
         }
     }
 
-    /// A flow for `syn`, which is yet to be fed to it.
+    /// A flow that has given the same answer to `syn` as [`answer`] does with this seed.
     pub fn accept(syn: &Segment<'_>, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> Option<Flow> {
         let mut flow = Flow::new(syn.key, LinkHeader::answering(syn), seed, buffer_bytes, line);
         flow.socket_mut().listen(syn.key.local()).ok()?;
+        flow.feed_handshake(syn, line);
+        flow.send(line);
         Some(flow)
     }
 
-    pub fn dial(key: FlowKey, own: Mac, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> io::Result<Flow> {
-        let mut flow = Flow::new(key, LinkHeader::towards(key.peer().ip(), own), seed, buffer_bytes, line);
+    pub fn dial(key: FlowKey, link: LinkHeader, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> io::Result<Flow> {
+        let mut flow = Flow::new(key, link, seed, buffer_bytes, line);
         let socket = flow.sockets.get_mut::<Socket>(flow.handle);
         socket.connect(flow.interface.context(), key.peer(), key.local()).map_err(|_| ErrorKind::AddrNotAvailable)?;
         Ok(flow)
@@ -143,16 +146,6 @@ impl Flow {
         self.link.set_next_hop(mac);
     }
 
-    pub fn start_keep_alive(&mut self) {
-        self.socket_mut().set_keep_alive(span(limits::TCP_KEEP_ALIVE));
-    }
-
-    /// Whether `segment` completes a handshake other than this flow's. A repeated SYN can reach another
-    /// worker, which then answers it too.
-    pub fn is_foreign(&self, segment: &Segment<'_>) -> bool {
-        segment.tcp.ack() && !segment.tcp.rst() && Some(segment.tcp.ack_number()) != self.first_sent
-    }
-
     /// Returns whether the segment acknowledged anything new.
     #[inline]
     pub fn feed(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl Port>) -> bool {
@@ -175,8 +168,9 @@ impl Flow {
         }
         if tcp.syn() || (tcp.rst() && early != finished) {
             // RFC 5961: a peer that really has lost the connection answers with an exact reset.
-            if tcp.syn() || early.unsigned_abs() < PLAUSIBLE {
-                self.challenge(segment, expected, unacknowledged, line);
+            if tcp.syn() || usize::try_from(early).is_ok_and(|early| early < self.socket().recv_capacity()) {
+                // smoltcp answers an empty segment from the past with an ACK, at a bounded rate.
+                self.imitate(segment, expected - 1, unacknowledged, line);
             }
         } else if early.unsigned_abs() >= PLAUSIBLE || (tcp.ack() && !tcp.rst() && acknowledges.unsigned_abs() >= PLAUSIBLE) {
             return false;
@@ -185,12 +179,19 @@ impl Flow {
             return false;
         } else if acknowledges < 0 && !tcp.payload().is_empty() {
             self.feed_overtaken(segment, unacknowledged, line);
+        } else if early < 0 && acknowledges > 0 {
+            self.feed_repeat(segment, expected, acknowledges, line);
         } else {
             self.was_reset |= tcp.rst();
             if acknowledges >= 0 && early == 0 {
                 self.note_peer(segment);
             }
-            self.ingress(segment.packet, line);
+            if tcp.window_len() == 0 || self.peer_window == 0 {
+                self.feed_around_zero_window(segment, acknowledges, line);
+            } else {
+                self.peer_window = tcp.window_len();
+                self.ingress(segment.packet, line);
+            }
         }
         self.socket().send_queue() < queued
     }
@@ -201,14 +202,56 @@ impl Flow {
             self.source_mac = segment.source_mac();
             self.link.set_next_hop(self.source_mac);
         }
-        self.peer_window = segment.tcp.window_len();
-        if self.peer_window == 0 && self.socket().send_queue() > 0 {
-            self.probing = true;
-            self.socket_mut().set_keep_alive(span(STALL_PROBE));
-        } else if self.probing && self.socket().send_queue() == 0 {
-            self.probing = false;
-            self.start_keep_alive();
+    }
+
+    #[cold]
+    fn feed_around_zero_window(&mut self, segment: &Segment<'_>, acknowledges: i32, line: &mut Line<'_, impl Port>) {
+        let is_current = segment.tcp.ack() && usize::try_from(acknowledges).is_ok_and(|count| count <= self.socket().send_queue());
+        if is_current {
+            self.note_window(segment.tcp.window_len(), acknowledges);
         }
+        self.ingress(segment.packet, line);
+        if is_current {
+            self.restart_timer(segment, line);
+        }
+    }
+
+    /// A keep-alive carries a filler byte, so they are frequent only while the peer has no room for one.
+    fn note_window(&mut self, window: u16, acknowledges: i32) {
+        let is_blocked = window == 0 && self.socket().send_queue() > acknowledges as usize;
+        self.peer_window = window;
+        self.socket_mut().set_keep_alive(span(if is_blocked { STALL_PROBE } else { limits::TCP_KEEP_ALIVE }));
+    }
+
+    /// When a window shuts and reopens with data in flight, smoltcp is left without a timer. Duplicate ACKs set
+    /// off a fast retransmit, which starts one; with nothing in flight they do nothing.
+    fn restart_timer(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl Port>) {
+        if let Some(next_read) = self.next_read.filter(|_| self.peer_window != 0 && self.socket().send_queue() > 0) {
+            let expected = next_read + self.socket().recv_queue() + usize::from(self.state() == State::CloseWait);
+            // It takes three, and the first may count as a window update.
+            (0..4).for_each(|_| self.imitate(segment, expected, self.unacknowledged(), line));
+        }
+    }
+
+    /// smoltcp ignores the ACK on a segment that it has had before, and after a timeout all of its own are such.
+    /// Two of them that time out together would never hear each other again.
+    #[cold]
+    fn feed_repeat(&mut self, segment: &Segment<'_>, expected: TcpSeqNumber, acknowledges: i32, line: &mut Line<'_, impl Port>) {
+        let (tcp, socket) = (&segment.tcp, self.socket());
+        let is_recent = distance(tcp.seq_number(), expected) as usize <= socket.recv_capacity();
+        if tcp.ack() && is_recent && acknowledges as usize <= socket.send_queue() && self.state() == State::Established {
+            let was_shut = self.peer_window == 0;
+            self.note_window(tcp.window_len(), acknowledges);
+            self.imitate(segment, expected, tcp.ack_number(), line);
+            if was_shut {
+                self.restart_timer(segment, line);
+            }
+        }
+        self.ingress(segment.packet, line);
+    }
+
+    fn unacknowledged(&self) -> TcpSeqNumber {
+        TcpSeqNumber(self.first_sent.unwrap_or_default().0.wrapping_add(self.acknowledged() as i32))
     }
 
     #[cold]
@@ -229,6 +272,11 @@ impl Flow {
     /// smoltcp drops the payload of a segment whose ACK is out of date, so that is brought up to date.
     #[cold]
     fn feed_overtaken(&mut self, segment: &Segment<'_>, unacknowledged: TcpSeqNumber, line: &mut Line<'_, impl Port>) {
+        // RFC 5961, section 5: an ACK from further back is a blind guess.
+        let lag = distance(segment.tcp.ack_number(), unacknowledged).unsigned_abs();
+        if u64::from(lag) > self.acknowledged().min(self.socket().send_capacity() as u64) {
+            return;
+        }
         let mut packet = segment.packet.to_vec();
         let mut tcp = TcpPacket::new_unchecked(&mut packet[segment.tcp_at..]);
         tcp.set_ack_number(unacknowledged);
@@ -236,19 +284,39 @@ impl Flow {
         self.ingress(&packet, line);
     }
 
-    /// Has smoltcp send a challenge ACK, at a bounded rate, by showing it an empty segment from the past.
+    /// Shows smoltcp an empty ACK with these numbers, as if it came from where `segment` did.
     #[cold]
-    fn challenge(&mut self, segment: &Segment<'_>, expected: TcpSeqNumber, ack: TcpSeqNumber, line: &mut Line<'_, impl Port>) {
-        if !segment.tcp.payload().is_empty() {
-            return;
-        }
-        let mut packet = segment.packet.to_vec();
+    fn imitate(&mut self, segment: &Segment<'_>, sequence: TcpSeqNumber, ack: TcpSeqNumber, line: &mut Line<'_, impl Port>) {
+        let mut packet = segment.headers();
         let mut tcp = TcpPacket::new_unchecked(&mut packet[segment.tcp_at..]);
         tcp.clear_flags();
         tcp.set_ack(true);
-        tcp.set_seq_number(expected - 1);
+        tcp.set_seq_number(sequence);
         tcp.set_ack_number(ack);
         self.ingress(&packet, line);
+    }
+
+    /// Believes a router only if it quotes data that is unacknowledged (RFC 5927). Returns whether the path's
+    /// MTU is now lower.
+    pub fn note_too_big(&mut self, report: &TooBig, line: &mut Line<'_, impl Port>) -> bool {
+        let offset = usize::try_from(distance(self.unacknowledged(), report.sequence));
+        let is_in_flight = offset.is_ok_and(|offset| offset < self.socket().send_queue());
+        let narrower = is_in_flight.then(|| self.path.narrow(report.mtu, line.now)).flatten();
+        narrower.map(|mtu| self.set_mtu(mtu, line)).is_some()
+    }
+
+    /// A timer is due. Returns whether the path's MTU is now lower than the interface's, for want of an answer.
+    #[cold]
+    pub fn review_path(&mut self, line: &mut Line<'_, impl Port>) -> bool {
+        let outstanding = if self.peer_window == 0 { 0 } else { self.socket().send_queue() };
+        let changed = self.path.review(self.acknowledged(), outstanding, line.mtu, line.now);
+        changed.inspect(|&mtu| self.set_mtu(mtu, line)).is_some_and(|mtu| mtu < line.mtu)
+    }
+
+    /// An interface's MTU is fixed when it is made, and it holds nothing else that the connection needs.
+    fn set_mtu(&mut self, mtu: usize, line: &mut Line<'_, impl Port>) {
+        let mut line = Line { port: &mut *line.port, sent: &mut *line.sent, mtu, now: line.now };
+        self.interface = interface(self.key, &self.link, 0, &mut line);
     }
 
     #[inline]
@@ -366,6 +434,21 @@ fn interface(key: FlowKey, link: &LinkHeader, seed: u64, line: &mut Line<'_, imp
     let own = IpCidr::new(local.into(), if local.is_ipv4() { 32 } else { 128 });
     interface.update_ip_addrs(|addresses| addresses.extend([own]));
     interface
+}
+
+/// Answers a SYN and keeps nothing. Returns the number that the peer has to acknowledge. Only the length of
+/// `window` matters, which is what the answer announces.
+pub fn answer(syn: &Segment<'_>, seed: u64, window: &mut [u8], line: &mut Line<'_, impl Port>) -> Option<TcpSeqNumber> {
+    let (link, now) = (LinkHeader::answering(syn), instant(line.now));
+    let mut socket = Socket::new(SocketBuffer::new(window), SocketBuffer::new(Vec::new()));
+    socket.listen(syn.key.local()).ok()?;
+    let mut sockets = SocketSet::new(Vec::with_capacity(1));
+    sockets.add(socket);
+    let mut interface = interface(syn.key, &link, seed, line);
+    line.sent.syn = None;
+    interface.poll_ingress_single(now, &mut line.end(&link, Some(syn.packet)), &mut sockets);
+    interface.poll_egress(now, &mut line.end(&link, None), &mut sockets);
+    line.sent.syn.map(|syn| syn + 1)
 }
 
 /// Answers a segment that belongs to no connection with a reset.

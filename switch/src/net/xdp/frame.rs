@@ -67,6 +67,13 @@ impl LinkHeader {
         LinkHeader { bytes, length: 14 }
     }
 
+    /// An untagged header, with an 802.1Q tag put in.
+    pub fn tagged(mut self, vlan: u16) -> LinkHeader {
+        self.bytes.copy_within(12..14, 16);
+        self.bytes[12..16].copy_from_slice([TAGS[0], vlan.to_be_bytes()].as_flattened());
+        LinkHeader { length: 18, ..self }
+    }
+
     /// The way back to where `segment` came from.
     pub fn answering(segment: &Segment<'_>) -> LinkHeader {
         LinkHeader::back_along(segment.link)
@@ -115,8 +122,7 @@ pub struct Segment<'a> {
 impl<'a> Segment<'a> {
     #[inline]
     pub fn parse(frame: &'a [u8]) -> Option<Segment<'a>> {
-        let kind_at = [12, 16, 20].into_iter().find(|&at| !TAGS.iter().any(|tag| frame.get(at..at + 2) == Some(tag)))?;
-        let (link, ip) = frame.split_at_checked(kind_at + 2)?;
+        let (link, ip) = split_link(frame)?;
         let (peer, local, tcp_at, length) = match *link.last_chunk()? {
             IPV4 => {
                 let header: &[u8; 20] = ip.first_chunk()?;
@@ -164,11 +170,31 @@ impl<'a> Segment<'a> {
         *self.link[6..].first_chunk().expect("a link header has two addresses")
     }
 
+    /// The IP packet, cut off behind the TCP header. Its checksums no longer hold.
+    pub fn headers(&self) -> Vec<u8> {
+        let mut packet = self.packet[..self.tcp_at + usize::from(self.tcp.header_len())].to_vec();
+        let (at, length) = if is_ipv4(&packet) { (2, packet.len()) } else { (4, packet.len() - 40) };
+        packet[at..at + 2].copy_from_slice(&(length as u16).to_be_bytes());
+        packet
+    }
+
+    /// The same as a frame.
+    pub fn without_payload(&self) -> Vec<u8> {
+        [self.link, &self.headers()].concat()
+    }
+
     /// Whether it asks for a new connection.
     #[inline]
     pub fn is_syn(&self) -> bool {
         self.tcp.syn() && !self.tcp.ack() && !self.tcp.rst() && !self.tcp.fin()
     }
+}
+
+/// The Ethernet header with its tags, and the rest.
+#[inline(always)]
+pub fn split_link(frame: &[u8]) -> Option<(&[u8], &[u8])> {
+    let is_tag = |at: usize| TAGS.iter().any(|tag| frame.get(at..at + 2) == Some(tag));
+    frame.split_at_checked([12, 16, 20].into_iter().find(|&at| !is_tag(at))? + 2)
 }
 
 #[inline]

@@ -46,6 +46,17 @@ pub struct Dialled {
     pub local: Address,
 }
 
+/// How many of the frames that are denied, and of those that are limited, the program passes on for the log.
+pub const SAMPLES_PER_SECOND: u32 = 20;
+
+/// Where such a frame came from.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Sample {
+    pub source: Endpoint,
+    pub verdict: u16,
+}
+
 /// What became of a frame, and the index of its counter.
 #[derive(Clone, Copy)]
 #[repr(u32)]
@@ -54,6 +65,7 @@ pub enum Verdict {
     Redirected,
     Denied,
     Malformed,
+    Limited,
     NoSocket,
 }
 

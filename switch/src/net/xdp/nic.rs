@@ -1,5 +1,6 @@
 //! Takes over an interface: binds its queues, loads and attaches the program, and makes a stack for each worker.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -7,6 +8,7 @@ use serde::Serialize;
 
 use super::device::{Device, Offloads};
 use super::exchange::Exchange;
+use super::half_open::Prefixes;
 use super::program::{Attached, Mode, Program, Rules};
 use super::rings::{self, Rings};
 use super::stack::{Settings, Stack};
@@ -19,11 +21,19 @@ pub struct Options {
     pub rings: rings::Options,
     pub batch: usize,
     pub window_bytes: usize,
+    /// The local addresses that are on a VLAN, and its number.
+    pub vlans: Vec<(IpAddr, u16)>,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { mode: Mode::Auto, rings: rings::Options::default(), batch: 64, window_bytes: 32 << 10 }
+        Options {
+            mode: Mode::Auto,
+            rings: rings::Options::default(),
+            batch: 64,
+            window_bytes: 32 << 10,
+            vlans: Vec::new(),
+        }
     }
 }
 
@@ -66,11 +76,14 @@ impl Nic {
             ring_options.zero_copy.get_or_insert(false);
         }
         let bells: Vec<_> = crews.iter().map(|(bell, _)| bell.clone()).collect();
-        let exchange = Exchange::for_device(&bells, device.index).context("cannot start a thread")?;
+        let exchange = Exchange::for_device(&bells, device.index, &options.vlans)
+            .context("cannot start looking up next hops")?;
         let settings = Settings {
             mac: device.mac,
             mtu: device.mtu as usize,
             listeners: rules.listeners.clone(),
+            allowed: Arc::new(Prefixes::new(&rules.allowed)),
+            vlans: options.vlans.clone(),
             batch: options.batch,
             window_bytes: options.window_bytes,
             trust_unfinished_checksums: device.driver == "veth",

@@ -20,6 +20,36 @@ pub trait Port: Send {
     }
 }
 
+/// Takes short frames and forgets them, for going through an exchange again that has already taken place.
+pub(super) struct Void;
+
+impl Port for Void {
+    fn receive(&mut self, _: usize, _: impl FnMut(&[u8], &mut Self)) -> usize {
+        0
+    }
+
+    fn has_room(&mut self) -> bool {
+        true
+    }
+
+    fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        fill(&mut [0; 128][..length]);
+        true
+    }
+
+    fn flush(&mut self) -> bool {
+        false
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    fn tally(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+}
+
 impl Port for Rings {
     #[inline]
     fn receive(&mut self, budget: usize, each: impl FnMut(&[u8], &mut Self)) -> usize {

@@ -11,7 +11,7 @@ use std::{fmt, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::lpm_trie::Key;
-use aya::maps::{HashMap, LpmTrie, Map, PerCpuArray, XskMap};
+use aya::maps::{Array, HashMap, LpmTrie, Map, PerCpuArray, Queue, XskMap};
 use aya::programs::Xdp;
 use aya::{Ebpf, EbpfLoader, Pod};
 use ipnet::IpNet;
@@ -19,10 +19,10 @@ use serde::Serialize;
 
 use super::device::Device;
 pub use super::keys::DIAL_PORTS;
-use super::keys::{Address, Dialled, Endpoint, OVER_TCP, OVER_UDP, Verdict};
+use super::keys::{Address, Dialled, Endpoint, OVER_TCP, OVER_UDP, SAMPLES_PER_SECOND, Sample, Verdict};
 use super::rings::Rings;
 use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
-use crate::limits::{MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES};
+use crate::limits::{MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES, XDP_RATED_SOURCES};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
 const ENTRY: &str = "matip";
@@ -37,6 +37,8 @@ pub struct Rules {
     pub udp_dialled: Vec<(IpAddr, SocketAddr)>,
     /// The sources that may reach a listener.
     pub allowed: Vec<IpNet>,
+    /// The most SYNs that one of them may send.
+    pub connections_per_second: Option<u32>,
     /// The local address and the remote end of each connection that the switch may dial.
     pub dialled: Vec<(IpAddr, SocketAddr)>,
 }
@@ -79,10 +81,19 @@ pub struct Verdicts {
     pub redirected: u64,
     /// Dropped: for a listener, from a source that is not allowed.
     pub denied: u64,
+    /// Dropped: a SYN from a source that has sent too many.
+    pub limited: u64,
     /// Dropped: ours, but truncated, a fragment, or behind an IPv6 extension header.
     pub malformed: u64,
     /// Dropped: ours, but on a queue that has no socket.
     pub no_socket: u64,
+}
+
+/// The source of a frame that was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TurnedAway {
+    Denied(SocketAddr),
+    Limited(SocketAddr),
 }
 
 /// What the program tells the driver to do with a frame.
@@ -104,6 +115,7 @@ impl Program {
     pub fn load(rules: &Rules) -> Result<Self> {
         let mut loader = EbpfLoader::new();
         loader.btf(None).map_max_entries("SOCKETS", MAX_XDP_QUEUES as u32);
+        loader.map_max_entries("SOURCES", XDP_RATED_SOURCES as u32);
         for (map, what, count, limit) in [
             ("LISTENERS", "listeners", rules.listeners.len() + rules.udp_listeners.len(), MAX_XDP_LISTENERS),
             ("ALLOWED", "allowed prefixes", rules.allowed.len(), MAX_XDP_PREFIXES),
@@ -123,6 +135,8 @@ impl Program {
     }
 
     fn insert(&mut self, rules: &Rules) -> Result<()> {
+        let cost = rules.connections_per_second.map_or(0, |rate| 1_000_000_000 / u64::from(rate.max(1)));
+        Array::try_from(self.map_mut("CONNECTION_COST")?)?.set(0, cost, 0)?;
         let mut listeners = HashMap::try_from(self.map_mut("LISTENERS")?)?;
         for (listener, transports) in by_transport(&rules.listeners, &rules.udp_listeners) {
             listeners.insert(Endpoint::from(listener), transports, 0)?;
@@ -173,9 +187,20 @@ impl Program {
             passed: totals[Verdict::Passed as usize],
             redirected: totals[Verdict::Redirected as usize],
             denied: totals[Verdict::Denied as usize],
+            limited: totals[Verdict::Limited as usize],
             malformed: totals[Verdict::Malformed as usize],
             no_socket: totals[Verdict::NoSocket as usize],
         })
+    }
+
+    /// A sample of those dropped since the last call. The program takes it at a bounded rate.
+    pub fn turned_away(&mut self) -> Vec<TurnedAway> {
+        let Ok(Ok(mut samples)) = self.map_mut("SAMPLES").map(Queue::try_from) else { return Vec::new() };
+        let read = |Sample { source, verdict }| match verdict == Verdict::Limited as u16 {
+            true => TurnedAway::Limited(source.into()),
+            false => TurnedAway::Denied(source.into()),
+        };
+        std::iter::from_fn(|| samples.pop(0).ok()).take(4 * SAMPLES_PER_SECOND as usize).map(read).collect()
     }
 
     /// Runs the program on one frame as if it had come on queue 0. The verdict is counted but not carried out.
@@ -277,9 +302,19 @@ impl From<SocketAddr> for Endpoint {
     }
 }
 
+impl From<Endpoint> for SocketAddr {
+    fn from(Endpoint { address, port }: Endpoint) -> Self {
+        let long = std::net::Ipv6Addr::from(address.words.map(u16::from_be));
+        let short = std::net::Ipv4Addr::from_bits((long.to_bits() >> 96) as u32);
+        Self::new(if address.version == 4 { short.into() } else { long.into() }, u16::from_be(port))
+    }
+}
+
 // SAFETY: `repr(C)` and made of `u16` alone, so there is no padding and every bit pattern is valid.
 unsafe impl Pod for Address {}
 // SAFETY: as for `Address`.
 unsafe impl Pod for Endpoint {}
 // SAFETY: as for `Address`.
 unsafe impl Pod for Dialled {}
+// SAFETY: as for `Address`.
+unsafe impl Pod for Sample {}

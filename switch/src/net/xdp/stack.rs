@@ -1,7 +1,7 @@
 //! One worker's TCP on one interface: finds each frame's flow, and gives a turn only to the flows that a
 //! frame, a write or a timer has touched. The cost of a frame does not depend on how many flows there are.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::hash::Hasher;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -16,9 +16,11 @@ use smoltcp::socket::tcp::State;
 
 use super::exchange::{Delivery, Exchange};
 use super::flow::{self, Flow, Line};
-use super::frame::{Fault, FlowKey, Mac, Segment};
+use super::frame::{Fault, FlowKey, LinkHeader, Mac, Segment};
+use super::half_open::{HalfOpen, Handshake, Prefixes};
 use super::lane::{Lane, Rejection};
-use super::port::Port;
+use super::path::TooBig;
+use super::port::{Port, Void};
 use super::program::DIAL_PORTS;
 use super::wire_end::Sent;
 use crate::limits;
@@ -36,12 +38,16 @@ const BURST_PATIENCE: Duration = Duration::from_micros(30);
 /// A burst is not waited for beyond this, so that its ACK is not late.
 const BURST_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub mac: Mac,
     pub mtu: usize,
     /// Where connections are accepted. An unspecified address stands for any.
     pub listeners: Vec<SocketAddr>,
+    /// Room for unfinished handshakes is shared out among these.
+    pub allowed: Arc<Prefixes>,
+    /// The local addresses whose dials are tagged, and with what.
+    pub vlans: Vec<(IpAddr, u16)>,
     /// Frames taken from one queue in one turn.
     pub batch: usize,
     /// The receive window of a connection. Its send buffer is twice that.
@@ -66,6 +72,10 @@ struct Tally {
     handshakes_dropped: u64,
     /// Segments sent again because a timer ran out.
     timeouts: u64,
+    /// Reports from routers that a connection has believed.
+    too_big_reports: u64,
+    /// Times that silence made a connection try shorter segments.
+    black_holes: u64,
 }
 
 pub struct Stack<P> {
@@ -85,8 +95,9 @@ struct Table {
     by_key: HashMap<FlowKey, usize>,
     /// Where datagrams come and go, if the interface carries any.
     lane: Option<Lane>,
-    /// Handshakes begun, oldest first, whether or not they have finished since.
-    handshakes: VecDeque<(usize, FlowKey)>,
+    half_open: HalfOpen,
+    /// Stands in for a receive buffer while a SYN is answered.
+    spare_window: Vec<u8>,
     touched: Vec<usize>,
     /// The flows that may have a signal to give.
     changed: Vec<usize>,
@@ -116,8 +127,8 @@ struct Entry {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    /// A SYN has come. Nobody knows of the flow yet, and it is dropped at this time.
-    Handshake(Time),
+    /// The ACK of our SYN has come, and nobody knows of the flow yet.
+    Handshake,
     Dialling,
     Open,
     /// Given up by its owner, and dropped at this time at the latest.
@@ -129,13 +140,14 @@ impl<P: Port> Stack<P> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(io::Error::other)?;
         let table = Table {
+            spare_window: vec![0; settings.window_bytes],
             settings,
             exchange,
             number,
             flows: Slab::new(),
             by_key: HashMap::default(),
             lane: None,
-            handshakes: VecDeque::new(),
+            half_open: HalfOpen::default(),
             touched: Vec::new(),
             changed: Vec::new(),
             timers: Timers::default(),
@@ -194,7 +206,7 @@ impl Table {
 
     #[inline]
     fn receive(&mut self, frame: &[u8], port: usize, out: &mut impl Port, seen: u64) {
-        let Some(segment) = Segment::parse(frame) else { return self.receive_other(frame) };
+        let Some(segment) = Segment::parse(frame) else { return self.receive_other(frame, out, seen) };
         match segment.verify() {
             Ok(()) => {}
             Err(Fault::UnfinishedChecksum) if self.settings.trust_unfinished_checksums => {}
@@ -213,8 +225,21 @@ impl Table {
         self.change(index);
     }
 
+    /// A frame that is no TCP segment.
     #[inline(never)]
-    fn receive_other(&mut self, frame: &[u8]) {
+    fn receive_other(&mut self, frame: &[u8], out: &mut impl Port, seen: u64) {
+        let Some(report) = TooBig::parse(frame) else { return self.receive_datagram(frame) };
+        if let Some(&index) = self.by_key.get(&report.key) {
+            let mut line = Line { port: out, sent: &mut self.sent, mtu: self.settings.mtu, now: self.now };
+            self.tally.too_big_reports += u64::from(self.flows[index].flow.note_too_big(&report, &mut line));
+        } else if self.exchange.hand_over(&report.key, frame, seen | 1 << self.number) {
+            self.tally.frames_handed_over += 1;
+        } else {
+            self.tally.strays += 1;
+        }
+    }
+
+    fn receive_datagram(&mut self, frame: &[u8]) {
         match self.lane.as_ref().map_or(Err(Rejection::Malformed), |lane| lane.receive(frame)) {
             Ok(()) => {}
             Err(Rejection::Malformed) => self.tally.malformed_frames += 1,
@@ -227,12 +252,13 @@ impl Table {
     #[cold]
     fn find_or_accept(&mut self, segment: &Segment<'_>, frame: &[u8], port: usize, out: &mut impl Port, seen: u64) -> Option<usize> {
         if let Some(&index) = self.by_key.get(&segment.key) {
-            let Entry { stage, flow, .. } = &self.flows[index];
-            match stage {
+            match self.flows[index].stage {
                 Stage::Closing(_) if segment.is_syn() => self.remove(index),
-                Stage::Handshake(_) if flow.is_foreign(segment) => {}
                 _ => return Some(index),
             }
+        }
+        if self.half_open.get(&segment.key, self.now).is_some_and(|begun| begun.is_completed_by(segment)) {
+            return self.accept(&segment.key, port);
         }
         let local = segment.key.local();
         let listens = |at: &SocketAddr| at.port() == local.port() && (at.ip() == local.ip() || at.ip().is_unspecified());
@@ -240,7 +266,7 @@ impl Table {
         if !unicast(local.ip()) || !unicast(segment.key.peer().ip()) {
             self.tally.malformed_frames += 1;
         } else if segment.is_syn() && self.settings.listeners.iter().any(listens) {
-            return self.accept(segment, port, out);
+            self.answer(segment, out);
         } else if self.exchange.hand_over(&segment.key, frame, seen | 1 << self.number) {
             self.tally.frames_handed_over += 1;
         } else {
@@ -250,20 +276,25 @@ impl Table {
         None
     }
 
-    fn accept(&mut self, syn: &Segment<'_>, port: usize, out: &mut impl Port) -> Option<usize> {
-        if self.handshakes.len() == limits::HALF_OPEN_CONNECTIONS
-            && let Some((index, key)) = self.handshakes.pop_front()
-            && self.flows.get(index).is_some_and(|old| old.flow.key == key && old.flow.state() == State::SynReceived)
-        {
-            self.tally.handshakes_dropped += 1;
-            self.remove(index);
-        }
-        let seed = self.seed();
+    /// Answers a SYN, once. If the answer is lost the peer asks again, and gets the same one.
+    fn answer(&mut self, syn: &Segment<'_>, out: &mut impl Port) {
+        let begun = self.half_open.get(&syn.key, self.now);
+        let repeated = begun.filter(|begun| begun.syn().tcp.seq_number() == syn.tcp.seq_number());
+        let seed = repeated.map(|begun| begun.seed).unwrap_or_else(|| self.seed());
         let mut line = Line { port: out, sent: &mut self.sent, mtu: self.settings.mtu, now: self.now };
-        let flow = Flow::accept(syn, seed, self.settings.window_bytes, &mut line)?;
-        let index = self.insert(flow, port, Stage::Handshake(self.now + limits::CONNECT_DEADLINE));
-        self.handshakes.push_back((index, syn.key));
-        Some(index)
+        if let Some(first_sent) = flow::answer(syn, seed, &mut self.spare_window, &mut line) {
+            let handshake = Handshake { syn: syn.without_payload(), seed, answered: self.now, first_sent };
+            self.tally.handshakes_dropped += self.half_open.insert(syn.key, handshake, &self.settings.allowed);
+            self.exchange.claim(&syn.key, self.number);
+        }
+    }
+
+    /// Makes the flow of a half-open connection, by going through its SYN and our answer again.
+    fn accept(&mut self, key: &FlowKey, port: usize) -> Option<usize> {
+        let begun = self.half_open.remove(key)?;
+        let mut line = Line { port: &mut Void, sent: &mut Sent::default(), mtu: self.settings.mtu, now: begun.answered };
+        let flow = Flow::accept(&begun.syn(), begun.seed, self.settings.window_bytes, &mut line)?;
+        Some(self.insert(flow, port, Stage::Handshake))
     }
 
     #[inline]
@@ -278,7 +309,7 @@ impl Table {
         if entry.stage != Stage::Open {
             let (local, peer) = (entry.flow.key.local(), entry.flow.key.peer());
             match (entry.stage, entry.flow.state()) {
-                (Stage::Handshake(_), State::Established | State::CloseWait) => {
+                (Stage::Handshake, State::Established | State::CloseWait) => {
                     signals.push(Signal::Accepted { stream, local, peer });
                 }
                 (Stage::Dialling, State::Established | State::CloseWait) => signals.push(Signal::Connected { stream, local }),
@@ -290,7 +321,6 @@ impl Table {
                 _ => return,
             }
             entry.stage = Stage::Open;
-            entry.flow.start_keep_alive();
         }
         if !entry.signalled && entry.flow.is_readable() {
             entry.signalled = true;
@@ -326,13 +356,12 @@ impl Table {
         }
         match (entry.stage, entry.flow.state()) {
             (Stage::Open | Stage::Dialling, State::Closed) if !std::mem::replace(&mut entry.ended, true) => self.change(index),
-            (Stage::Open | Stage::Dialling, _) => {}
-            (Stage::Handshake(_), State::Closed | State::Listen) | (Stage::Closing(_), State::Closed | State::TimeWait) => {
-                return self.remove(index);
+            (Stage::Open | Stage::Dialling, _) | (Stage::Handshake, State::Established | State::CloseWait) => {}
+            (Stage::Closing(until), state) if until > self.now && !matches!(state, State::Closed | State::TimeWait) => {
+                due = due.min(until);
             }
-            (Stage::Handshake(until) | Stage::Closing(until), _) if until > self.now => due = due.min(until),
             (stage, _) => {
-                self.tally.handshakes_dropped += u64::from(matches!(stage, Stage::Handshake(_)));
+                self.tally.handshakes_dropped += u64::from(stage == Stage::Handshake);
                 return self.remove(index);
             }
         }
@@ -380,7 +409,10 @@ impl<P: Port> Backend for Stack<P> {
             }
         }
         while let Some(index) = table.timers.pop_due(now) {
-            if table.flows.get(index).is_some_and(|entry| !entry.touched && !entry.changed) {
+            let Some(entry) = table.flows.get_mut(index) else { continue };
+            let mut line = Line { port: &mut ports[entry.port], sent: &mut table.sent, mtu: table.settings.mtu, now };
+            table.tally.black_holes += u64::from(entry.flow.review_path(&mut line));
+            if !entry.touched && !entry.changed {
                 table.touch(index).timed_out = true;
             }
         }
@@ -395,7 +427,10 @@ impl<P: Port> Backend for Stack<P> {
         let key = local.and_then(|local| table.free_port(local, peer)).ok_or(ErrorKind::AddrNotAvailable)?;
         let (seed, port) = (table.seed(), table.flows.vacant_key() % self.ports.len());
         let mut line = Line { port: &mut self.ports[port], sent: &mut table.sent, mtu: table.settings.mtu, now: table.now };
-        let flow = Flow::dial(key, table.settings.mac, seed, table.settings.window_bytes, &mut line)?;
+        let link = LinkHeader::towards(peer.ip(), table.settings.mac);
+        let vlan = table.settings.vlans.iter().find(|(address, _)| Some(*address) == local);
+        let link = vlan.map_or(link, |&(_, vlan)| link.tagged(vlan));
+        let flow = Flow::dial(key, link, seed, table.settings.window_bytes, &mut line)?;
         Ok(StreamId(table.insert(flow, port, Stage::Dialling)))
     }
 
@@ -464,7 +499,10 @@ impl<P: Port> Backend for Stack<P> {
             ("datagrams_overrun", tally.datagrams_overrun),
             ("strays", tally.strays),
             ("handshakes_dropped", tally.handshakes_dropped),
+            ("half_open", self.table.half_open.count() as u64),
             ("timeouts", tally.timeouts),
+            ("too_big_reports", tally.too_big_reports),
+            ("black_holes", tally.black_holes),
         ]);
         for (name, count) in self.ports.iter().flat_map(Port::tally) {
             *counts.entry(name).or_default() += count;
@@ -473,6 +511,6 @@ impl<P: Port> Backend for Stack<P> {
     }
 
     fn is_empty(&self) -> bool {
-        self.table.flows.iter().all(|(_, entry)| matches!(entry.stage, Stage::Handshake(_)))
+        self.table.flows.is_empty()
     }
 }

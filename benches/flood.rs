@@ -1,0 +1,191 @@
+//! What a flood of SYNs does to open sessions, to the switch's memory, and to a partner that connects meanwhile.
+//!
+//! Everything happens on the test bed. The flood's sender is pinned to the switch's core, where veth then also
+//! runs the XDP program on its frames. A number as argument sets the SYNs a second.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use matip_switch::lab::bench::Plan;
+use matip_switch::lab::bench::load::{self, Server};
+use matip_switch::lab::bench::protocol::{Matip, Protocol};
+use matip_switch::lab::bench::site::{Site, Sockets};
+use matip_switch::lab::bench::switch::Settings;
+use matip_switch::lab::bench::workload::Preset;
+use matip_switch::lab::process::Switch;
+use matip_switch::limits::HALF_OPEN_CONNECTIONS;
+use matip_switch::net::xdp::frame;
+use matip_switch::runtime::cores;
+use socket2::{Domain, Socket, Type};
+
+const USUAL_RATE: u32 = 50_000;
+const MEASURED: Duration = Duration::from_secs(3);
+/// Neither the flood nor the newcomer outlasts this, whatever becomes of the trial.
+const LONGEST_TRIAL: Duration = Duration::from_secs(8);
+const MOST_GROWTH_MIB: f64 = 32.0;
+
+/// Each flood comes from the 65,536 addresses that start here.
+const ALLOWED: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
+const DENIED: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 0);
+const NEWCOMERS_OPEN: &[u8] = b"\x01\xFE\x00\x0A\x04\x02\xFF\xF0\x00\x00";
+const ACCEPT: [u8; 5] = *b"\x01\xFD\x00\x05\x00";
+
+struct Figures {
+    messages_per_second: f64,
+    resident_mib: f64,
+    syns_per_second: f64,
+    denied: u64,
+    crowded_out: u64,
+    /// How long each of the newcomer's sessions took to open.
+    opens: Vec<Duration>,
+}
+
+struct Running(Switch);
+
+impl Server for Running {
+    fn address(&self) -> SocketAddr {
+        self.0.ready.listeners[0].address
+    }
+
+    fn protocol(&self, session: u32) -> Box<dyn Protocol> {
+        Box::new(Matip::new(session, None))
+    }
+
+    fn pid(&self) -> Option<u32> {
+        Some(self.0.pid())
+    }
+}
+
+fn syn(source: SocketAddrV4, target: SocketAddrV4) -> Vec<u8> {
+    let mut packet = [
+        &[0x45, 0, 0, 40, 0, 0, 0x40, 0, 64, 6, 0, 0][..],
+        &source.ip().octets(),
+        &target.ip().octets(),
+        &source.port().to_be_bytes(),
+        &target.port().to_be_bytes(),
+        &[0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x02, 0xFF, 0xFF, 0, 0, 0, 0],
+    ]
+    .concat();
+    frame::finish(&mut packet, false);
+    packet
+}
+
+/// Returns the rate reached.
+fn flood(sources: Ipv4Addr, target: SocketAddr, rate: u32, goes_on: impl Fn() -> bool) -> Result<f64> {
+    let SocketAddr::V4(target) = target else { bail!("the bed's switch listens on IPv4") };
+    let socket = Socket::new(Domain::IPV4, Type::RAW, Some(libc::IPPROTO_RAW.into()))?;
+    let (start, mut sent) = (Instant::now(), 0_u32);
+    while goes_on() {
+        if f64::from(sent) >= start.elapsed().as_secs_f64() * f64::from(rate) {
+            thread::sleep(Duration::from_millis(1));
+            continue;
+        }
+        let source =
+            SocketAddrV4::new((sources.to_bits() + sent % 65_536).into(), 1024 + (sent >> 16) as u16);
+        socket.send_to(&syn(source, target), &target.into())?;
+        sent += 1;
+    }
+    Ok(f64::from(sent) / start.elapsed().as_secs_f64())
+}
+
+/// Another partner, on kernel sockets, opens a new session ten times a second.
+fn keep_connecting(target: SocketAddr, goes_on: impl Fn() -> bool) -> Result<Vec<Duration>> {
+    let mut opens = Vec::new();
+    while goes_on() {
+        thread::sleep(Duration::from_millis(100));
+        let (start, mut answer) = (Instant::now(), [0; ACCEPT.len()]);
+        let mut stream = TcpStream::connect_timeout(&target, Duration::from_secs(4))?;
+        stream.set_read_timeout(Some(Duration::from_secs(4)))?;
+        stream.write_all(NEWCOMERS_OPEN)?;
+        stream.read_exact(&mut answer)?;
+        ensure!(answer == ACCEPT, "its open got the answer {answer:02X?}");
+        opens.push(start.elapsed());
+    }
+    Ok(opens)
+}
+
+fn start_switch(site: &Site, plan: &Plan) -> Result<Running> {
+    let side = site.server_side().context("a flood needs the test bed")?;
+    let settings = Settings { backend: Sockets::Xdp, batap: false, sync: false };
+    let configuration = format!(
+        "{}\n[[link]]\nname = 'flooder'\nallow = ['{ALLOWED}/16']\nbatap = false\n\
+         [[link]]\nname = 'newcomer'\nallow = ['{}']\npeer_hld = 0xFFF0\nbatap = false\n",
+        settings.configuration(&plan.workload, site, Some(&side.interface), Some(&plan.server_cores)),
+        site.sources[0],
+    );
+    Switch::start(env!("CARGO_BIN_EXE_matip").as_ref(), &configuration, site.folder()?, Some(side))
+        .map(Running)
+}
+
+/// Fails unless every message arrives once and in order, and the newcomer always gets in.
+fn trial(plan: &Plan, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
+    let site = Site::new(plan)?;
+    let mut switch = start_switch(&site, plan)?;
+    let (target, start, over) = (switch.address(), Instant::now(), AtomicBool::new(false));
+    let goes_on = || !over.load(Relaxed) && start.elapsed() < LONGEST_TRIAL;
+    let flood_from_the_switchs_core = || {
+        cores::pin(plan.server_cores[0]);
+        flood(sources, target, rate, goes_on)
+    };
+    let (load, syns, opens) = thread::scope(|scope| {
+        let flooder = scope.spawn(|| site.at_generator(flood_from_the_switchs_core));
+        let newcomer = scope.spawn(|| site.at_generator(|| keep_connecting(target, goes_on)));
+        let load = load::drive(&site, plan, &mut switch);
+        over.store(true, Relaxed);
+        (load, flooder.join().unwrap(), newcomer.join().unwrap())
+    });
+    let (load, interface) = (load?, switch.0.report()?.interfaces.remove(0));
+    Ok(Figures {
+        messages_per_second: load.messages_per_second,
+        resident_mib: load.server_resident_bytes.context("the switch's memory is unknown")? as f64
+            / 1_048_576.0,
+        syns_per_second: syns?,
+        denied: interface.verdicts["denied"],
+        crowded_out: interface.counters["handshakes_dropped"],
+        opens: opens.context("another partner could not connect")?,
+    })
+}
+
+fn main() -> Result<()> {
+    let rate = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(USUAL_RATE);
+    let plan =
+        Plan { duration: MEASURED, patience: Duration::from_secs(4), ..Plan::new(Preset::Windowed.into())? };
+    println!(
+        "{} sessions with {} messages in flight each, from core {}. The switch and the flood's sender share core {}.",
+        plan.workload.sessions, plan.workload.window, plan.generator_cores[0], plan.server_cores[0]
+    );
+    println!("flood      SYNs/s  messages/s  resident MiB   denied  crowded out  opens  slowest open");
+    let measure = |name: &str, sources, rate| {
+        let figures = trial(&plan, sources, rate).with_context(|| format!("flood: {name}"))?;
+        let Figures { messages_per_second, resident_mib, syns_per_second, denied, crowded_out, opens } =
+            &figures;
+        let slowest = opens.iter().max().context("another partner never tried to connect")?;
+        println!(
+            "{name:8} {syns_per_second:8.0} {messages_per_second:11.0} {resident_mib:13.1} {denied:8} \
+             {crowded_out:12} {:6} {slowest:13.1?}",
+            opens.len()
+        );
+        anyhow::Ok(figures)
+    };
+    let calm = measure("none", DENIED, 0)?;
+    let (denied, allowed) = (measure("denied", DENIED, rate)?, measure("allowed", ALLOWED, rate)?);
+
+    let kept = denied.messages_per_second / calm.messages_per_second;
+    let growth = allowed.resident_mib - calm.resident_mib;
+    println!(
+        "No message was lost. Denied: {:.0}% of the rate was kept. Allowed: {growth:.1} MiB more.",
+        kept * 100.0
+    );
+    ensure!(denied.denied > 0, "the flood from denied sources never arrived");
+    ensure!(
+        allowed.crowded_out > 0,
+        "the flood was too thin to fill the {HALF_OPEN_CONNECTIONS} half-open places"
+    );
+    ensure!(kept >= 0.5, "a flood from denied sources took more than half the rate");
+    ensure!(growth < MOST_GROWTH_MIB, "a flood from an allowed prefix took {MOST_GROWTH_MIB} MiB or more");
+    Ok(())
+}

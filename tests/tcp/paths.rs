@@ -1,0 +1,63 @@
+//! A path that carries less than the interface does.
+
+use std::net::SocketAddrV4;
+
+use crate::segment::{PEER, too_big};
+use crate::subject::Ours;
+use crate::talk::{SECOND, Talk};
+
+/// With one full segment in flight.
+fn sending() -> Talk<Ours> {
+    let mut talk = Talk::open();
+    assert_eq!(talk.write(1460)[0].payload.len(), 1460);
+    talk
+}
+
+#[test]
+fn a_routers_word_shortens_segments_but_not_below_what_every_path_carries() {
+    for (mtu, length) in [(1400, 1360), (576, 536), (68, 536), (0, 536), (9000, 1460)] {
+        let mut talk = sending();
+        talk.send_frame(too_big(PEER, talk.first, mtu));
+        assert_eq!(talk.wait(SECOND)[0].payload.len(), length, "told {mtu}");
+        assert_eq!(talk.count("too_big_reports"), u64::from(mtu < 1500));
+    }
+}
+
+#[test]
+fn a_word_that_does_not_fit_the_connection_is_ignored() {
+    let mut talk = sending();
+    let right = too_big(PEER, talk.first, 1000);
+    let mut wrong = vec![
+        too_big(PEER, talk.at(1460), 1000),
+        too_big(PEER, talk.at(u32::MAX), 1000),
+        too_big(PEER, talk.at(1 << 31), 1000),
+        too_big(SocketAddrV4::new(*PEER.ip(), 1), talk.first, 1000),
+    ];
+    wrong.extend((0..right.len()).map(|length| right[..length].to_vec()));
+    wrong.extend((34..right.len()).map(|at| [&right[..at], &[right[at] ^ 1], &right[at + 1..]].concat()));
+    wrong.into_iter().for_each(|frame| assert_eq!(talk.send_frame(frame), []));
+    assert_eq!(talk.wait(SECOND)[0].payload.len(), 1460);
+}
+
+#[test]
+fn a_black_hole_is_found_within_seconds_and_forgotten_after_ten_minutes() {
+    for (fits, length, seconds) in [(1400, 1240, 2), (900, 536, 4)] {
+        let mut talk = sending();
+        let start = talk.now;
+        let through =
+            (0..8).map(|_| talk.wait(20 * SECOND)[0].payload.len()).find(|&length| length + 40 <= fits);
+        assert_eq!(through, Some(length));
+        assert!(talk.now - start < seconds * SECOND);
+
+        let mut length_after = |seconds: u32, acknowledged| {
+            while talk.now - start < seconds * SECOND {
+                talk.send(&talk.ack(acknowledged));
+                talk.wait(SECOND);
+            }
+            talk.send(&talk.ack(acknowledged));
+            talk.write(1460)[0].payload.len()
+        };
+        assert_eq!(length_after(500, 1460), length);
+        assert_eq!(length_after(650, 2920), 1460);
+    }
+}
