@@ -45,6 +45,9 @@ impl Settings {
             let _ = writeln!(text, "cores = {cores:?}");
         }
         let _ = write!(text, "\n[[listen]]\naddress = \"{}\"\n", site.server);
+        if site.transport == Transport::Udp {
+            text += "transport = \"udp\"\n";
+        }
         match interface.filter(|_| self.backend == Sockets::Xdp) {
             Some(name) => text += &format!("backend = \"xdp\"\ninterface = {}\n", toml::Value::from(name)),
             None => text += "backend = \"kernel\"\n",
@@ -53,9 +56,6 @@ impl Settings {
             // A ring must hold all the frames that can be in flight.
             let (name, slots) = (toml::Value::from(name), super::site::ring_size(workload));
             let _ = write!(text, "\n[[interface]]\nname = {name}\nring_size = {slots}\n");
-        }
-        if site.transport == Transport::Udp {
-            text += "transport = \"udp\"\n";
         }
         let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
         let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
