@@ -102,14 +102,7 @@ impl Port for Plug {
 
 fn stack(plug: Plug, listeners: Vec<SocketAddr>, exchange: &Arc<Exchange>, number: usize) -> Stack<Plug> {
     let nic::Options { batch, window_bytes, .. } = nic::Options::default();
-    let settings = Settings {
-        mac: [2; 6],
-        mtu: 1500,
-        listeners,
-        batch,
-        window_bytes,
-        ..Settings::default()
-    };
+    let settings = Settings { mac: [2; 6], mtu: 1500, listeners, batch, window_bytes, ..Settings::default() };
     Stack::new(vec![plug], settings, exchange.clone(), number).unwrap()
 }
 

@@ -109,7 +109,8 @@ mod tests {
             }
         };
         boxes[0].send(0).unwrap();
-        let counts = std::thread::scope(|scope| [0, 1].map(|side| scope.spawn(move || play(side))).map(|t| t.join()));
+        let counts =
+            std::thread::scope(|scope| [0, 1].map(|side| scope.spawn(move || play(side))).map(|t| t.join()));
         assert_eq!(counts.map(Result::unwrap), [2000, 2001]);
     }
 }

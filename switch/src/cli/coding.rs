@@ -22,7 +22,10 @@ pub struct Args {
 impl Args {
     /// A command has one coding, which lasts as long as it does.
     pub fn load(&self) -> anyhow::Result<(Coding, Option<&'static Charset>)> {
-        let charset = self.coding.charset(self.coding_table.as_deref(), "--coding-table").map_err(|cause| anyhow!(cause))?;
+        let charset = self
+            .coding
+            .charset(self.coding_table.as_deref(), "--coding-table")
+            .map_err(|cause| anyhow!(cause))?;
         Ok((self.coding.coding, charset.map(|charset| &*Box::leak(Box::new(charset)))))
     }
 }

@@ -29,16 +29,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let file = message::name(path);
         let mut show = |name: &str, line: Option<usize>, message: anyhow::Result<Vec<u8>>| {
             let read = message.and_then(|bytes| {
-                ensure!(bytes.len() <= MAX_PAYLOAD, "the message is longer than the {MAX_PAYLOAD} bytes that a packet holds");
+                ensure!(
+                    bytes.len() <= MAX_PAYLOAD,
+                    "the message is longer than the {MAX_PAYLOAD} bytes that a packet holds"
+                );
                 Ok((describe(&Envelope::parse(&bytes)?), message::to_json(&bytes)))
             });
             (unreadable, all) = (unreadable + usize::from(read.is_err()), all + 1);
-            let (lines, mut object) = read.unwrap_or_else(|error| (format!("  unreadable  {error:#}"), json!({ "error": format!("{error:#}") })));
+            let (lines, mut object) = read.unwrap_or_else(|error| {
+                (format!("  unreadable  {error:#}"), json!({ "error": format!("{error:#}") }))
+            });
             (object["file"], object["line"]) = (file.as_str().into(), line.into());
             print(if args.json { object.to_string() } else { format!("{name}\n{lines}") })
         };
         match message::read(path, charset) {
-            Ok(all) => all.into_iter().try_for_each(|saved| show(&saved.name, Some(saved.line), saved.message.map_err(Into::into)))?,
+            Ok(all) => all.into_iter().try_for_each(|saved| {
+                show(&saved.name, Some(saved.line), saved.message.map_err(Into::into))
+            })?,
             Err(error) => show(&file, None, Err(error))?,
         }
     }
@@ -47,7 +54,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn describe(envelope: &Envelope<'_>) -> String {
-    let all_addressees = envelope.short_block().map(|_| message::addresses(envelope.normal_lines()).join(" "));
+    let all_addressees =
+        envelope.short_block().map(|_| message::addresses(envelope.normal_lines()).join(" "));
     let fields = [
         ("priority", envelope.priority_code().map_or("none".into(), |code| code.to_string())),
         ("route to", message::addresses(envelope.routing_block()).join(" ")),

@@ -46,18 +46,23 @@ pub struct Common {
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Check { common, intercept, text } => {
-            let survey = survey::survey(&Directory::open(&Config::load(&common.config)?.data_dir)?, intercept)?;
+            let survey =
+                survey::survey(&Directory::open(&Config::load(&common.config)?.data_dir)?, intercept)?;
             if common.json { print(survey_as_json(&survey, text)?) } else { show_survey(&survey, text) }
         }
         Command::Repair(common) => {
             let config = Config::load(&common.config)?;
-            let (journal, damage) = repair::repair(Arc::new(Directory::open(&config.data_dir)?), &config, Timestamp::now())?;
+            let (journal, damage) =
+                repair::repair(Arc::new(Directory::open(&config.data_dir)?), &config, Timestamp::now())?;
             let queues = survey::backlogs(journal.ledger());
             if common.json {
                 return print(json!({ "damage": damage, "queues": queues }));
             }
             damage.iter().try_for_each(show_damage)?;
-            print(format!("{} patched. All that is queued will leave marked.", count(damage.len(), "damaged place")))?;
+            print(format!(
+                "{} patched. All that is queued will leave marked.",
+                count(damage.len(), "damaged place")
+            ))?;
             show_backlogs(&queues)
         }
     }
@@ -73,9 +78,15 @@ fn survey_as_json(survey: &Survey, with_text: bool) -> Result<serde_json::Value>
 
 fn show_survey(survey: &Survey, with_text: bool) -> Result<()> {
     let (segments, mebibytes) = (count(survey.segments, "segment"), survey.bytes as f64 / f64::from(1 << 20));
-    print(format!("The journal is sound: {segments}, {mebibytes:.1} MiB, format version {}.", survey.format_version))?;
+    print(format!(
+        "The journal is sound: {segments}, {mebibytes:.1} MiB, format version {}.",
+        survey.format_version
+    ))?;
     if survey.torn_bytes > 0 {
-        print(format!("Its last commit never finished; start-up will cut off those {} bytes.", survey.torn_bytes))?;
+        print(format!(
+            "Its last commit never finished; start-up will cut off those {} bytes.",
+            survey.torn_bytes
+        ))?;
     }
     show_backlogs(&survey.queues)?;
     print(format!("Intercepted: {}", survey.intercepted))?;
@@ -83,7 +94,9 @@ fn show_survey(survey: &Survey, with_text: bool) -> Result<()> {
         let to = entry.to.as_ref().map(|link| format!(" to {link}")).unwrap_or_default();
         let line = format!("  {} {} from {}{to}: {}", entry.id, entry.received, entry.from, entry.reason);
         print(format!("{line} {}", entry.addressees.join(" ")).trim_end())?;
-        text::printable_lines(&entry.message).filter(|_| with_text).try_for_each(|line| print(format!("    | {line}")))?;
+        text::printable_lines(&entry.message)
+            .filter(|_| with_text)
+            .try_for_each(|line| print(format!("    | {line}")))?;
     }
     Ok(())
 }
@@ -97,9 +110,14 @@ fn show_backlogs(queues: &[Backlog]) -> Result<()> {
 
 fn show_damage(damage: &Damage) -> Result<()> {
     let file = damage.file.display();
-    let Some(copy) = &damage.saved_as else { return print(format!("{file} was missing; whatever it held is lost")) };
+    let Some(copy) = &damage.saved_as else {
+        return print(format!("{file} was missing; whatever it held is lost"));
+    };
     let (offset, length, saved) = (damage.offset, damage.length, count(damage.messages_saved, "message"));
-    print(format!("{file}, {length} bytes at offset {offset}: {saved} saved; the original is in {}", copy.display()))?;
+    print(format!(
+        "{file}, {length} bytes at offset {offset}: {saved} saved; the original is in {}",
+        copy.display()
+    ))?;
     damage.unreadable.iter().try_for_each(|lost| {
         let guess = lost.message.as_ref().map(|id| format!(", apparently message {id}")).unwrap_or_default();
         print(format!("  unreadable: {} bytes at offset {}{guess}", lost.length, lost.offset))

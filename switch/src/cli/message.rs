@@ -13,8 +13,8 @@ use super::coding;
 use crate::limits::MAX_MESSAGE_FILE_BYTES;
 use crate::text;
 use crate::wire::charset::Charset;
-use crate::wire::{Address, file};
 use crate::wire::envelope::{Block, Envelope};
+use crate::wire::{Address, file};
 
 /// A file's name, safe for a terminal.
 pub fn name(path: &Path) -> String {
@@ -34,8 +34,11 @@ pub struct Saved {
 pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<Vec<Saved>> {
     let too_long = format!("a file of messages can be at most {} MiB", MAX_MESSAGE_FILE_BYTES >> 20);
     ensure!(path == "-" || !path.metadata().is_ok_and(|file| file.len() > MAX_MESSAGE_FILE_BYTES), too_long);
-    let source: Box<dyn Read> =
-        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).context("cannot open it")?) };
+    let source: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).context("cannot open it")?)
+    };
     let mut bytes = Vec::new();
     source.take(MAX_MESSAGE_FILE_BYTES + 1).read_to_end(&mut bytes).context("cannot read it")?;
     ensure!(bytes.len() as u64 <= MAX_MESSAGE_FILE_BYTES, too_long);

@@ -41,10 +41,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let folder = args.out.as_deref().map(|dir| Folder::open(dir).with_context(|| cannot_save(dir))).transpose()?;
+    let folder =
+        args.out.as_deref().map(|dir| Folder::open(dir).with_context(|| cannot_save(dir))).transpose()?;
     let settings = args.session.settings()?;
-    let mut receiver = Receiver { args: &args, charset: settings.charset, folder, received: 0, idle_since: Instant::now() };
-    let settings = Settings { timeout: settings.timeout.min(args.timeout.unwrap_or(Duration::MAX)), ..settings };
+    let mut receiver =
+        Receiver { args: &args, charset: settings.charset, folder, received: 0, idle_since: Instant::now() };
+    let settings =
+        Settings { timeout: settings.timeout.min(args.timeout.unwrap_or(Duration::MAX)), ..settings };
     if let Some(address) = args.listen.as_ref().filter(|_| settings.udp) {
         receiver.listen_udp(address, settings)?;
     } else if let Some(address) = &args.listen {
@@ -102,7 +105,9 @@ impl Receiver<'_> {
 
     /// The socket is connected to each peer in turn, which keeps the others out meanwhile.
     fn listen_udp(&mut self, address: &str, settings: Settings) -> anyhow::Result<()> {
-        let bind = |addresses: &[SocketAddr]| UdpSocket::bind(addresses).with_context(|| format!("cannot listen on {address}"));
+        let bind = |addresses: &[SocketAddr]| {
+            UdpSocket::bind(addresses).with_context(|| format!("cannot listen on {address}"))
+        };
         let mut socket = bind(&session::resolve(address)?)?;
         let (local, mut datagram) = (socket.local_addr()?, vec![0; 1 << 16]);
         info!("listening on {local}");
@@ -111,7 +116,9 @@ impl Receiver<'_> {
                 continue;
             }
             let (length, peer) = socket.peek_from(&mut datagram)?;
-            if !matches!(matip::decode(&datagram[..length]), Ok(Some((Packet::Open(_), _)))) || socket.connect(peer).is_err() {
+            if !matches!(matip::decode(&datagram[..length]), Ok(Some((Packet::Open(_), _))))
+                || socket.connect(peer).is_err()
+            {
                 socket.recv(&mut datagram)?;
             } else if self.serve(Socket::Udp(socket), peer, settings)? {
                 break;
@@ -167,7 +174,11 @@ impl Receiver<'_> {
             None => show(received, self.charset, self.args.json)?,
             Some(folder) => {
                 let text = to_text(received, self.charset);
-                let name = message::name(&folder.save(&text, received.possible_duplicate).with_context(|| cannot_save(&folder.path))?);
+                let name = message::name(
+                    &folder
+                        .save(&text, received.possible_duplicate)
+                        .with_context(|| cannot_save(&folder.path))?,
+                );
                 let mut object = to_json(received, &text);
                 object["file"] = name.as_str().into();
                 super::print(if self.args.json { object.to_string() } else { name })?;
@@ -196,14 +207,18 @@ fn to_text(received: &Received, charset: Option<&Charset>) -> Vec<u8> {
     let Some(charset) = charset else { return received.message.clone() };
     let (text, replaced) = coding::to_text(charset, &received.message);
     if replaced > 0 {
-        warn!("`?` replaces {} that the coding's table lacks; --json shows what arrived", count(replaced, "byte"));
+        warn!(
+            "`?` replaces {} that the coding's table lacks; --json shows what arrived",
+            count(replaced, "byte")
+        );
     }
     text
 }
 
 fn to_json(received: &Received, text: &[u8]) -> serde_json::Value {
     let mut object = message::to_json(text);
-    object["possible_duplicate"] = (received.possible_duplicate || object["possible_duplicate"] == true).into();
+    object["possible_duplicate"] =
+        (received.possible_duplicate || object["possible_duplicate"] == true).into();
     object["hex"] = received.message.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
     object
 }

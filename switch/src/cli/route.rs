@@ -32,7 +32,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let ids: Vec<_> = (0..).map(LinkId).take(config.links.len()).collect();
     let from = args.from.map(|name| {
         let place = config.links.iter().position(|link| link.name == name);
-        place.map(|place| ids[place]).with_context(|| format!("{} has no link named {name:?}", args.config.display()))
+        place
+            .map(|place| ids[place])
+            .with_context(|| format!("{} has no link named {name:?}", args.config.display()))
     });
     let from = from.transpose()?;
     let router = Router::new(&config, &ids);
@@ -68,7 +70,8 @@ fn conditions(config: &Config, rule: &CopyRule, any_link: bool) -> Conditions {
 }
 
 fn copy_to_line(config: &Config, address: Address, rule: &CopyRule, conditions: Conditions) -> String {
-    let mut line = format!("{address} -> copy to {}, by the rule on line {}", config.links[rule.link].name, rule.line);
+    let mut line =
+        format!("{address} -> copy to {}, by the rule on line {}", config.links[rule.link].name, rule.line);
     for (key, values) in conditions.iter().filter(|(_, values)| !values.is_empty()) {
         line += &format!(", only {key} {}", values.join(" "));
     }

@@ -52,7 +52,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let outcome = send_all();
     // Without BATAP, a failure leaves every message in doubt.
-    let mut in_doubt: Vec<_> = if settings.batap { client.unacknowledged().collect() } else { (0..sent).collect() };
+    let mut in_doubt: Vec<_> =
+        if settings.batap { client.unacknowledged().collect() } else { (0..sent).collect() };
     in_doubt.extend(sent..messages.len());
     in_doubt.sort_unstable();
     in_doubt.dedup();
@@ -61,7 +62,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let names = outcome.is_err().then(|| in_doubt.iter().map(|&place| messages[place].0.as_str()));
     let names: Vec<_> = names.into_iter().flatten().collect();
     if args.json {
-        print(json!({ "confirmed": messages.len() - names.len(), "unconfirmed": names, "batap": settings.batap }))?;
+        print(
+            json!({ "confirmed": messages.len() - names.len(), "unconfirmed": names, "batap": settings.batap }),
+        )?;
     }
     if let Err(error) = outcome {
         bail!("{error:#}; not confirmed: {}", names.join(", "));
@@ -80,7 +83,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
     let (mut messages, max_len) = (Vec::new(), settings.max_message_len());
     for path in files {
-        for message::Saved { name, message, .. } in message::read(path, None).with_context(|| message::name(path))? {
+        for message::Saved { name, message, .. } in
+            message::read(path, None).with_context(|| message::name(path))?
+        {
             let message = message.with_context(|| name.clone())?;
             if let Err(error) = Envelope::parse(&message) {
                 warn!("{name}: {error}; a switch will intercept it");
@@ -92,7 +97,10 @@ fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(Strin
             if replaced > 0 {
                 warn!("{name}: `?` replaces {} that the coding lacks", count(replaced, "character"));
             }
-            ensure!(bytes.len() <= max_len, "{name}: the message is longer than the {max_len} bytes that a packet holds");
+            ensure!(
+                bytes.len() <= max_len,
+                "{name}: the message is longer than the {max_len} bytes that a packet holds"
+            );
             messages.push((name, bytes));
         }
     }

@@ -73,8 +73,10 @@ fn announce(event: &str, report: &Report, json: bool) -> Result<()> {
     if json {
         return super::print(serde_json::to_string(&Line { event, report })?);
     }
-    let all = report.counters.iter().chain(report.interfaces.iter().flat_map(|interface| &interface.counters));
-    let counts: Vec<_> = all.filter(|(_, count)| **count > 0).map(|(name, count)| format!("{name}={count}")).collect();
+    let all =
+        report.counters.iter().chain(report.interfaces.iter().flat_map(|interface| &interface.counters));
+    let counts: Vec<_> =
+        all.filter(|(_, count)| **count > 0).map(|(name, count)| format!("{name}={count}")).collect();
     info!("{event} {}", counts.join(" "));
     Ok(())
 }

@@ -33,7 +33,15 @@ pub struct Args {
 impl Args {
     pub fn settings(&self) -> anyhow::Result<Settings> {
         let (coding, charset) = self.coding.load()?;
-        Ok(Settings { batap: self.batap, udp: self.udp, coding, charset, hld: self.hld, peer_hld: self.peer_hld, ..Settings::default() })
+        Ok(Settings {
+            batap: self.batap,
+            udp: self.udp,
+            coding,
+            charset,
+            hld: self.hld,
+            peer_hld: self.peer_hld,
+            ..Settings::default()
+        })
     }
 }
 
@@ -58,9 +66,9 @@ pub fn open(peer: &str, settings: Settings) -> anyhow::Result<Client> {
     let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
     for address in resolve(peer)? {
         stream = stream.or_else(|_| match settings.udp {
- true => Socket::udp_to(address),
- false => TcpStream::connect_timeout(&address, settings.timeout).map(Socket::from),
-});
+            true => Socket::udp_to(address),
+            false => TcpStream::connect_timeout(&address, settings.timeout).map(Socket::from),
+        });
     }
     let stream = stream.with_context(|| format!("cannot connect to {peer}"))?;
     Client::open(stream, settings).map_err(|error| {
@@ -70,7 +78,9 @@ pub fn open(peer: &str, settings: Settings) -> anyhow::Result<Client> {
             Error::Refused(Refusal::Mismatch) => "; check --coding",
             Error::Refused(Refusal::UnknownSender) => "; check --hld",
             Error::Refused(Refusal::WrongRecipient) => "; check --peer-hld",
-            Error::Timeout(_) if settings.udp => "; it may not listen on UDP, or not allow this source address",
+            Error::Timeout(_) if settings.udp => {
+                "; it may not listen on UDP, or not allow this source address"
+            }
             Error::NotOpened => "; it may not allow this source address",
             _ => "",
         };

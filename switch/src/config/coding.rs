@@ -20,11 +20,15 @@ impl CodingName {
     /// The translation, which plain ASCII does without. `option` is how the user names a table.
     pub fn charset(self, table: Option<&Path>, option: &str) -> Result<Option<Charset>, String> {
         match (table, self.coding, self.page) {
-            (Some(_), _, Some(_)) => Err(format!("{option} takes the place of a code page, so name the coding \"ebcdic\"")),
+            (Some(_), _, Some(_)) => {
+                Err(format!("{option} takes the place of a code page, so name the coding \"ebcdic\""))
+            }
             (Some(path), ..) => read_table(path, self.coding).map(Some),
             (None, Coding::Ascii, _) => Ok(None),
             (None, Coding::Ebcdic, page) => Ok(Some(Charset::ebcdic(page.unwrap_or(Page::Cp037)).clone())),
-            (None, Coding::Baudot | Coding::Ipars, _) => Err(format!("this coding differs from site to site, so it needs {option}")),
+            (None, Coding::Baudot | Coding::Ipars, _) => {
+                Err(format!("this coding differs from site to site, so it needs {option}"))
+            }
         }
     }
 }
@@ -40,7 +44,11 @@ impl FromStr for CodingName {
             "ebcdic500" => (Coding::Ebcdic, Some(Page::Cp500)),
             "baudot" => (Coding::Baudot, None),
             "ipars" => (Coding::Ipars, None),
-            _ => return Err(format!(r#"expected "ascii", "ebcdic", "ebcdic-037", "ebcdic-500", "baudot" or "ipars", not {text:?}"#)),
+            _ => {
+                return Err(format!(
+                    r#"expected "ascii", "ebcdic", "ebcdic-037", "ebcdic-500", "baudot" or "ipars", not {text:?}"#
+                ));
+            }
         };
         Ok(Self { coding, page })
     }
@@ -54,13 +62,22 @@ fn read_table(path: &Path, coding: Coding) -> Result<Charset, String> {
         let cells: Vec<_> = cells.filter(|cell| !cell.is_empty()).take(2).collect();
         match cells[..] {
             [] => {}
-            [first, second] if pairs.is_empty() && first.eq_ignore_ascii_case("ascii") && byte(second).is_none() => ascii_first = true,
+            [first, second]
+                if pairs.is_empty() && first.eq_ignore_ascii_case("ascii") && byte(second).is_none() =>
+            {
+                ascii_first = true
+            }
             [code, ascii] if let Some(pair) = byte(code).zip(byte(ascii)) => pairs.push(pair),
             // A title or the names of the columns, but not a first row with a slip in it.
-            [first, ..] if pairs.is_empty() && byte(first).is_none() && (first.len() > 4 || cells.iter().all(|cell| byte(cell).is_none())) => {}
+            [first, ..]
+                if pairs.is_empty()
+                    && byte(first).is_none()
+                    && (first.len() > 4 || cells.iter().all(|cell| byte(cell).is_none())) => {}
             _ => {
                 let (path, row) = (path.display(), table_file::excerpt(row.trim()));
-                return Err(format!("{path}:{number}: `{row}` is not two bytes in hexadecimal, the coding's and then ASCII's, such as `C1 41`"));
+                return Err(format!(
+                    "{path}:{number}: `{row}` is not two bytes in hexadecimal, the coding's and then ASCII's, such as `C1 41`"
+                ));
             }
         }
     }
@@ -69,9 +86,17 @@ fn read_table(path: &Path, coding: Coding) -> Result<Charset, String> {
     }
     // A whole page that is written the wrong way round has every character, and would pass.
     if coding == Coding::Ebcdic && pairs.contains(&(b'A', 0xC1)) && !pairs.contains(&(0xC1, b'A')) {
-        return Err(format!("{}: ASCII's bytes come first; swap the columns, or name them `ascii` and `code`", path.display()));
+        return Err(format!(
+            "{}: ASCII's bytes come first; swap the columns, or name them `ascii` and `code`",
+            path.display()
+        ));
     }
-    Charset::from_pairs(&pairs).map_err(|error| format!("{}: {error}; each row has the coding's byte and then ASCII's, in hexadecimal", path.display()))
+    Charset::from_pairs(&pairs).map_err(|error| {
+        format!(
+            "{}: {error}; each row has the coding's byte and then ASCII's, in hexadecimal",
+            path.display()
+        )
+    })
 }
 
 fn byte(cell: &str) -> Option<u8> {

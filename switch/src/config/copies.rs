@@ -23,7 +23,11 @@ pub struct CopyRule {
     pub line: usize,
 }
 
-pub fn check(written: &[file::CopyRule], links: &Names, source: &mut Source) -> Result<Vec<CopyRule>, Problem> {
+pub fn check(
+    written: &[file::CopyRule],
+    links: &Names,
+    source: &mut Source,
+) -> Result<Vec<CopyRule>, Problem> {
     written.iter().map(|rule| check_one(rule, links, source)).collect()
 }
 
@@ -31,7 +35,10 @@ fn check_one(rule: &file::CopyRule, links: &Names, source: &mut Source) -> Resul
     let link = links.resolve(&rule.link)?;
     let from = condition(&rule.from, |name| links.resolve(name))?;
     if from == [link] {
-        source.warn(&rule.link, "this rule copies nothing, since no copy goes back to the link that it came from");
+        source.warn(
+            &rule.link,
+            "this rule copies nothing, since no copy goes back to the link that it came from",
+        );
     }
     let pattern = |pattern: &Spanned<Text<Pattern>>| Ok(*value(pattern));
     Ok(CopyRule {
@@ -64,7 +71,8 @@ fn condition<T, U>(
 ) -> Result<Vec<U>, Problem> {
     match list {
         Some(list) if list.get_ref().is_empty() => {
-            Err(Problem::at(list, "the list is empty, so nothing would be copied").help("leave it out to match all"))
+            Err(Problem::at(list, "the list is empty, so nothing would be copied")
+                .help("leave it out to match all"))
         }
         Some(list) => list.get_ref().iter().map(check).collect(),
         None => Ok(Vec::new()),

@@ -73,7 +73,8 @@ impl Problem {
     /// Puts the TOML library's error in the words of someone who writes the file.
     pub fn from_toml(error: &toml::de::Error) -> Self {
         let (span, message) = (error.span(), error.message());
-        if let Some((key, known)) = message.strip_prefix("unknown field `").and_then(|m| m.split_once("`, ")) {
+        if let Some((key, known)) = message.strip_prefix("unknown field `").and_then(|m| m.split_once("`, "))
+        {
             let known = || known.split('`').skip(1).step_by(2);
             return Self::new(span, format!("unknown key `{key}`"))
                 .help(format!("the keys here are {}", known().collect::<Vec<_>>().join(", ")))
@@ -84,7 +85,9 @@ impl Problem {
         }
         let problem = Self::new(span, message.replace("a sequence", "a list"));
         match message.strip_prefix("invalid type: ") {
-            Some("map, expected a sequence") => problem.help("this table takes double brackets, as in [[link]]"),
+            Some("map, expected a sequence") => {
+                problem.help("this table takes double brackets, as in [[link]]")
+            }
             Some(rest) if rest.ends_with("a sequence") => problem.help("put it in square brackets"),
             Some(rest) if rest.ends_with("a string") => {
                 problem.help("write it in quotes; a time also needs its unit, as in \"30s\"")

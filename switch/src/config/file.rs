@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{
-    BackendKind, Endpoint, HldValue, Name, Network, Period, Size, Text, Within,
-};
+use super::values::{BackendKind, Endpoint, HldValue, Name, Network, Period, Size, Text, Within};
 use super::{CodingName, Durability, Transport, WhenFull, XdpMode};
 use crate::limits::{MAX_CORE, MAX_RING_SIZE, MAX_SESSIONS_PER_LINK, MAX_XDP_QUEUES, MIN_RING_SIZE};
 use crate::wire::{Address, Pattern, PriorityCode};

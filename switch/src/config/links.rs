@@ -11,7 +11,11 @@ use super::values::{Period, Text, value};
 use super::{Backend, CodingName, Link, Listener, WhenFull, file};
 use crate::wire::Pattern;
 
-pub fn check(written: Vec<file::Link>, listeners: &[Listener], source: &mut Source) -> Result<Vec<Link>, Problem> {
+pub fn check(
+    written: Vec<file::Link>,
+    listeners: &[Listener],
+    source: &mut Source,
+) -> Result<Vec<Link>, Problem> {
     check_distinct(&written)?;
     if let Some(link) = written.iter().find(|link| listeners.is_empty() && !link.allow.is_empty()) {
         source.warn(&link.allow[0], "`allow` has no effect, since there is no [[listen]]");
@@ -39,8 +43,10 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         source.warn(period, "`retry_first_after` has no effect without a second address in `dial`");
     }
     let coding = link.coding.as_ref().map_or(CodingName::ASCII, |coding| *value(coding));
-    let charset = coding.charset(link.coding_table.as_ref().map(|table| source.locate(table)).as_deref(), "`coding_table`");
-    let coding_span = link.coding_table.as_ref().map(Spanned::span).or(link.coding.as_ref().map(Spanned::span));
+    let charset = coding
+        .charset(link.coding_table.as_ref().map(|table| source.locate(table)).as_deref(), "`coding_table`");
+    let coding_span =
+        link.coding_table.as_ref().map(Spanned::span).or(link.coding.as_ref().map(Spanned::span));
     if let (Some(burst), None) = (&link.rate_burst, link.rate_limit) {
         source.warn(burst, "`rate_burst` has no effect without `rate_limit`");
     }
@@ -50,7 +56,10 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
     });
     let ack_timeout = positive(&link.ack_timeout)?.unwrap_or(Duration::from_secs(30));
     if let Some(delay) = link.ack_delay.as_ref().filter(|delay| value(delay).0 >= ack_timeout) {
-        source.warn(delay, "`ack_delay` is no shorter than `ack_timeout`, so the peer may repeat every message");
+        source.warn(
+            delay,
+            "`ack_delay` is no shorter than `ack_timeout`, so the peer may repeat every message",
+        );
     }
     let patterns = |list: Option<Vec<Text<Pattern>>>| {
         list.map_or(vec![Pattern::ANY], |list| list.into_iter().map(|pattern| pattern.0).collect())
@@ -91,9 +100,15 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
 }
 
 /// The place of each link's alternate.
-pub fn check_alternates(written: &[file::Link], names: &Names, source: &mut Source) -> Result<Vec<Option<usize>>, Problem> {
+pub fn check_alternates(
+    written: &[file::Link],
+    names: &Names,
+    source: &mut Source,
+) -> Result<Vec<Option<usize>>, Problem> {
     let check_one = |(place, link): (usize, &file::Link)| match (&link.alternate, &link.alternate_after) {
-        (Some(name), _) if names.resolve(name)? == place => Err(Problem::at(name, "a link cannot be its own alternate")),
+        (Some(name), _) if names.resolve(name)? == place => {
+            Err(Problem::at(name, "a link cannot be its own alternate"))
+        }
         (Some(name), _) => names.resolve(name).map(Some),
         (None, Some(period)) => {
             source.warn(period, "`alternate_after` has no effect without `alternate`");
@@ -115,7 +130,8 @@ pub fn check_service_messages(file: &file::File) -> Result<(), Problem> {
 pub fn positive(period: &Option<Spanned<Text<Period>>>) -> Result<Option<Duration>, Problem> {
     match period {
         Some(period) if value(period).0.is_zero() => {
-            Err(Problem::at(period, "this time must be more than zero").help("leave the key out for its default"))
+            Err(Problem::at(period, "this time must be more than zero")
+                .help("leave the key out for its default"))
         }
         _ => Ok(period.as_ref().map(|period| value(period).0)),
     }
@@ -140,12 +156,17 @@ fn check_dial(link: &file::Link, listeners: &[Listener]) -> Result<Option<usize>
     };
     let Listener { address, backend, .. } = &listeners[place];
     if *backend != Backend::Kernel && address.ip().is_unspecified() {
-        return Err(Problem::at(via, format!("the xdp listener `{name}` has no address of its own to dial from"))
-            .help(format!("give it one in place of {}", address.ip())));
+        return Err(Problem::at(
+            via,
+            format!("the xdp listener `{name}` has no address of its own to dial from"),
+        )
+        .help(format!("give it one in place of {}", address.ip())));
     }
     match link.dial.iter().find(|dial| value(dial).0.is_ipv4() != address.is_ipv4()) {
-        Some(dial) => Err(Problem::at(dial, format!("{} cannot be dialled from {}", value(dial).0, address.ip()))
-            .and(via.span(), "this listener has the other IP version")),
+        Some(dial) => {
+            Err(Problem::at(dial, format!("{} cannot be dialled from {}", value(dial).0, address.ip()))
+                .and(via.span(), "this listener has the other IP version"))
+        }
         None => Ok(Some(place)),
     }
 }
@@ -156,7 +177,9 @@ fn check_distinct(links: &[file::Link]) -> Result<(), Problem> {
     let mut entries = Vec::new();
     for link in links {
         let hld = link.peer_hld.map(|hld| hld.0);
-        entries.extend(link.allow.iter().map(|entry| (hld, value(entry).0.trunc(), entry, &value(&link.name).0)));
+        entries.extend(
+            link.allow.iter().map(|entry| (hld, value(entry).0.trunc(), entry, &value(&link.name).0)),
+        );
     }
     // In this order a prefix comes right before those that it contains.
     entries.sort_by_key(|&(hld, network, ..)| (hld, network.addr(), network.prefix_len()));

@@ -9,7 +9,9 @@ use toml::Spanned;
 
 use super::diagnostic::{Problem, Source};
 use super::values::{Name, Text, Within, value};
-use super::{Config, Durability, Error, Journal, copies, file, interfaces, links, listeners, overlaps, routes};
+use super::{
+    Config, Durability, Error, Journal, copies, file, interfaces, links, listeners, overlaps, routes,
+};
 use crate::limits::{self, MAX_CONFIG_BYTES, MIN_MEMORY_LIMIT, SEGMENT_BYTES};
 use crate::text;
 use crate::wire::{Priority, PriorityTable};
@@ -126,7 +128,9 @@ fn check_admission(file: &file::File) -> Result<super::Admission, Problem> {
     Ok(super::Admission {
         max_connections: file.max_connections.map_or(limits::CONNECTIONS, Within::get),
         max_unopened: file.max_unopened.map_or(limits::UNOPENED, Within::get),
-        max_unopened_per_source: file.max_unopened_per_source.map_or(limits::UNOPENED_PER_SOURCE, Within::get),
+        max_unopened_per_source: file
+            .max_unopened_per_source
+            .map_or(limits::UNOPENED_PER_SOURCE, Within::get),
         open_timeout: links::positive(&file.open_timeout)?.unwrap_or(limits::OPEN_DEADLINE),
     })
 }

@@ -56,7 +56,9 @@ fn describe(loser: &Route, winner: &Route) -> Warning {
     let place = winner.place() + elsewhere;
     let message = if winner.pattern != pattern {
         let other = winner.pattern;
-        format!("{pattern} overlaps {other} on {place}, which has as many fixed characters and wins as the first")
+        format!(
+            "{pattern} overlaps {other} on {place}, which has as many fixed characters and wins as the first"
+        )
     } else if winner.from.is_empty() || winner.from == loser.from {
         format!("this route for {pattern} is never used, since the one on {place} comes first")
     } else {

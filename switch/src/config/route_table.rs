@@ -55,11 +55,23 @@ struct Layout {
 }
 
 /// Appends the file's routes. An error starts with the file and line.
-pub fn read(path: &Path, links: &Links<'_>, routes: &mut Vec<Route>, warnings: &mut Vec<Warning>) -> Result<(), String> {
+pub fn read(
+    path: &Path,
+    links: &Links<'_>,
+    routes: &mut Vec<Route>,
+    warnings: &mut Vec<Warning>,
+) -> Result<(), String> {
     let (text, file) = (table_file::read(path)?, Some(Arc::<Path>::from(path)));
     let at = |line: usize, cause: String| format!("{}:{line}: {cause}", path.display());
-    let Some(layout) = SEPARATORS.into_iter().filter_map(|separator| Layout::find(&text, separator, links)).min_by_key(|layout| layout.first_line) else {
-        return Err(at(1, "no row names the columns `match` and `link`, or is a route to a known link".into()));
+    let Some(layout) = SEPARATORS
+        .into_iter()
+        .filter_map(|separator| Layout::find(&text, separator, links))
+        .min_by_key(|layout| layout.first_line)
+    else {
+        return Err(at(
+            1,
+            "no row names the columns `match` and `link`, or is a route to a known link".into(),
+        ));
     };
     let mut warn = |line, message| warnings.push(Warning { file: file.clone(), line, message });
     layout.check_names(&mut warn).map_err(|cause| at(layout.first_line, cause))?;
@@ -78,11 +90,16 @@ pub fn read(path: &Path, links: &Links<'_>, routes: &mut Vec<Route>, warnings: &
 
 /// Each row with the line that it starts on.
 fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
-    let reader = csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    let reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes());
     reader.into_records().map(|row| {
         let row = row.expect("rows of any length from text in memory cannot fail");
         let start = row.position().expect("a row that was read has a position");
-        let empty_lines = text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
+        let empty_lines =
+            text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
         (start.line() as usize + empty_lines, row)
     })
 }
@@ -101,27 +118,54 @@ fn is_remark(row: &StringRecord) -> bool {
 
 impl Layout {
     fn find(text: &str, separator: u8, links: &Links<'_>) -> Option<Self> {
-        rows(text, separator).take(TITLE_ROWS).filter(|(_, row)| !is_remark(row)).find_map(|(first_line, row)| {
-            let column = |names| row.iter().position(|cell| is_named(cell, names));
-            // With blanks between the columns, a title could pass for their names.
-            if let Some((pattern, link)) = column(MATCH).zip(column(LINK)).filter(|_| separator != b' ' || row.len() <= 3) {
-                return Some(Self { separator, first_line, pattern, link, from: column(FROM), names: Some(row) });
-            }
-            let is_route = cell(&row, 0).parse::<Pattern>().is_ok() && links.find(cell(&row, 1)).is_some();
-            is_route.then_some(Self { separator, first_line, names: None, pattern: 0, link: 1, from: Some(2) })
-        })
+        rows(text, separator).take(TITLE_ROWS).filter(|(_, row)| !is_remark(row)).find_map(
+            |(first_line, row)| {
+                let column = |names| row.iter().position(|cell| is_named(cell, names));
+                // With blanks between the columns, a title could pass for their names.
+                if let Some((pattern, link)) =
+                    column(MATCH).zip(column(LINK)).filter(|_| separator != b' ' || row.len() <= 3)
+                {
+                    return Some(Self {
+                        separator,
+                        first_line,
+                        pattern,
+                        link,
+                        from: column(FROM),
+                        names: Some(row),
+                    });
+                }
+                let is_route =
+                    cell(&row, 0).parse::<Pattern>().is_ok() && links.find(cell(&row, 1)).is_some();
+                is_route.then_some(Self {
+                    separator,
+                    first_line,
+                    names: None,
+                    pattern: 0,
+                    link: 1,
+                    from: Some(2),
+                })
+            },
+        )
     }
 
     /// A column that is ignored may be a misspelt `from`.
     fn check_names(&self, warn: &mut impl FnMut(usize, String)) -> Result<(), String> {
         for (column, name) in self.names.iter().flatten().enumerate() {
-            if [Some(self.pattern), Some(self.link), self.from].contains(&Some(column)) || is_named(name, REMARKS) {
+            if [Some(self.pattern), Some(self.link), self.from].contains(&Some(column))
+                || is_named(name, REMARKS)
+            {
                 continue;
             }
             if [MATCH, LINK, FROM].iter().any(|names| is_named(name, names)) {
-                return Err(format!("the column `{}` means the same as an earlier one; rename one of them", excerpt(name)));
+                return Err(format!(
+                    "the column `{}` means the same as an earlier one; rename one of them",
+                    excerpt(name)
+                ));
             }
-            warn(self.first_line, format!("the column `{}` is ignored; only `match`, `link` and `from` count", excerpt(name)));
+            warn(
+                self.first_line,
+                format!("the column `{}` is ignored; only `match`, `link` and `from` count", excerpt(name)),
+            );
         }
         Ok(())
     }
@@ -139,19 +183,27 @@ impl Layout {
     fn route(&self, row: &StringRecord, links: &Links<'_>) -> Result<(Pattern, usize, Vec<usize>), String> {
         self.check_quotes(row, links)?;
         let (pattern, link) = (cell(row, self.pattern), cell(row, self.link));
-        let pattern = pattern.parse().map_err(|error| format!("`{}` is no pattern: {error}", excerpt(pattern)))?;
+        let pattern =
+            pattern.parse().map_err(|error| format!("`{}` is no pattern: {error}", excerpt(pattern)))?;
         if link.is_empty() {
             return Err(format!("the route for {pattern} has no link"));
         }
         if let Some(names) = self.names.as_ref().filter(|_| self.from.is_some())
-            && let Some(extra) = row.iter().skip(names.len()).map(trim).find(|cell| links.find(cell).is_some())
+            && let Some(extra) =
+                row.iter().skip(names.len()).map(trim).find(|cell| links.find(cell).is_some())
         {
-            return Err(format!("`{}` stands in no column; set the links in `from` apart by blanks", excerpt(extra)));
+            return Err(format!(
+                "`{}` stands in no column; set the links in `from` apart by blanks",
+                excerpt(extra)
+            ));
         }
         let from = match self.from.map_or("", |column| cell(row, column)) {
             whole if links.find(whole).is_some() => vec![whole],
             "*" => Vec::new(),
-            list => list.split(|c: char| c.is_whitespace() || ",;|".contains(c)).filter(|name| !name.is_empty()).collect(),
+            list => list
+                .split(|c: char| c.is_whitespace() || ",;|".contains(c))
+                .filter(|name| !name.is_empty())
+                .collect(),
         };
         let mut from = from.into_iter().map(|name| links.resolve(name)).collect::<Result<Vec<_>, _>>()?;
         from.sort_unstable();

@@ -26,10 +26,16 @@ pub fn check(written: &[file::Route], links: &Names, source: &Source) -> Result<
 }
 
 /// Adds the routes of each `[[route_table]]`, after those of the configuration itself.
-pub fn add_tables(tables: &[file::RouteTable], links: &[Link], routes: &mut Vec<Route>, source: &mut Source) -> Result<(), Problem> {
+pub fn add_tables(
+    tables: &[file::RouteTable],
+    links: &[Link],
+    routes: &mut Vec<Route>,
+    source: &mut Source,
+) -> Result<(), Problem> {
     let links = route_table::Links::new(links);
     tables.iter().try_for_each(|table| {
-        route_table::read(&source.locate(&table.file), &links, routes, &mut source.warnings).map_err(|cause| Problem::at(&table.file, cause))
+        route_table::read(&source.locate(&table.file), &links, routes, &mut source.warnings)
+            .map_err(|cause| Problem::at(&table.file, cause))
     })
 }
 

@@ -47,7 +47,10 @@ pub fn check(
     for (table, link) in tables.iter().zip(links) {
         let Some(table) = table else { continue };
         if link.via.is_some_and(|via| listeners[via].transport == Transport::Udp) {
-            return Err(Problem::at(&table.name, "TLS needs TCP, and this link's `via` is a listener for UDP"));
+            return Err(Problem::at(
+                &table.name,
+                "TLS needs TCP, and this link's `via` is a listener for UDP",
+            ));
         }
         if !served && !link.allow.is_empty() {
             reader

@@ -38,7 +38,9 @@ pub struct Kin {
 /// The sets of links that alternates tie to one home, as places in the configuration.
 pub fn families(links: &[config::Link]) -> Vec<Vec<usize>> {
     let mut neighbours = vec![Vec::new(); links.len()];
-    for (link, alternate) in links.iter().enumerate().filter_map(|(place, link)| Some((place, link.alternate?))) {
+    for (link, alternate) in
+        links.iter().enumerate().filter_map(|(place, link)| Some((place, link.alternate?)))
+    {
         neighbours[link].push(alternate);
         neighbours[alternate].push(link);
     }
@@ -78,7 +80,13 @@ impl Link {
 
     /// Gives a parcel the bytes that `carrier` is to get, which is this link or its alternate.
     #[inline(never)]
-    pub fn render_for(&self, carrier: &Link, parcel: &mut Parcel, depot: &mut Depot, cx: &mut Context) -> Result<(), Fate> {
+    pub fn render_for(
+        &self,
+        carrier: &Link,
+        parcel: &mut Parcel,
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) -> Result<(), Fate> {
         let diverted = carrier.id != self.id;
         if diverted && carrier.terms.short_blocks && !self.terms.short_blocks {
             // The router let it leave as it came only because this link takes no short block.
@@ -86,13 +94,18 @@ impl Link {
         }
         let message = Message::parse(&parcel.record).expect("a link with an alternate keeps its records");
         let (router, source) = (&cx.topology.router, message.source());
-        let loops = if parcel.copy { router.leads_back(source, carrier.id) } else { router.loops(source, carrier.id) };
+        let loops = if parcel.copy {
+            router.leads_back(source, carrier.id)
+        } else {
+            router.loops(source, carrier.id)
+        };
         // What is on its way back to its own link is a service message, or has `hairpin` to thank.
         if diverted && loops && source != self.id {
             return Err(Fate::Intercepted(Reason::Loop));
         }
         if std::mem::replace(&mut parcel.diverted, diverted) != diverted {
-            let share = message.shares().find(|share| share.link() == self.id).expect("the parcel is of a share");
+            let share =
+                message.shares().find(|share| share.link() == self.id).expect("the parcel is of a share");
             let mut fresh = carrier.pack(&message, &share, parcel.position, depot, cx);
             std::mem::swap(&mut parcel.payload, &mut fresh.payload);
             depot.give_back(fresh);
@@ -153,7 +166,13 @@ impl Links {
     }
 
     /// A lower priority waits for every higher one of the whole line. Whoever lent first goes to the back.
-    fn take_turns(&mut self, carrier: LinkId, line: &mut VecDeque<LinkId>, connections: &mut Connections, cx: &mut Context) {
+    fn take_turns(
+        &mut self,
+        carrier: LinkId,
+        line: &mut VecDeque<LinkId>,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) {
         for index in 0..Priority::ALL.len() {
             let (mut first, mut waiting) = (None, false);
             for (place, &member) in line.iter().enumerate() {

@@ -67,7 +67,10 @@ impl Batcher {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.pending_bytes == 0 && self.open.is_empty() && self.outcomes.is_empty() && self.follow_ups.is_empty()
+        self.pending_bytes == 0
+            && self.open.is_empty()
+            && self.outcomes.is_empty()
+            && self.follow_ups.is_empty()
     }
 
     /// The open batch, with room for a record of `length` bytes.

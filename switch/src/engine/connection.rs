@@ -39,7 +39,10 @@ pub struct Connection {
     pub(super) opened: Option<Time>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every connection is open, and a box would be one more miss")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every connection is open, and a box would be one more miss"
+)]
 enum State {
     /// Dialled, and TCP is not up yet.
     Connecting(Time),
@@ -48,7 +51,11 @@ enum State {
     /// Our open is out.
     Offered(Time),
     /// The link's home has been asked for a seat. `confirm`: the open was the peer's.
-    Seating { link: LinkId, session: SessionId, confirm: bool },
+    Seating {
+        link: LinkId,
+        session: SessionId,
+        confirm: bool,
+    },
     Open(Session),
     HangingUp(Time),
     Abandoned,
@@ -97,7 +104,12 @@ impl Connection {
 
 /// What the engine tells it.
 impl Connection {
-    pub(super) fn accepted(id: ConnectionId, local: IpAddr, peer: SocketAddr, cx: &mut Context) -> Connection {
+    pub(super) fn accepted(
+        id: ConnectionId,
+        local: IpAddr,
+        peer: SocketAddr,
+        cx: &mut Context,
+    ) -> Connection {
         let mut connection = Connection::new(id, peer, cx);
         connection.local = Some(local);
         connection.wait(State::Closed, cx.topology.census.caps.open_timeout, cx);
@@ -114,7 +126,16 @@ impl Connection {
     fn new(id: ConnectionId, peer: SocketAddr, cx: &mut Context) -> Connection {
         cx.counters.count(Counter::Connections);
         let stream = Stream::new(id, peer, cx.now);
-        Connection { stream, state: State::Abandoned, input: BytesMut::new(), local: None, pair: None, certificates: Vec::new(), dialled: None, opened: None }
+        Connection {
+            stream,
+            state: State::Abandoned,
+            input: BytesMut::new(),
+            local: None,
+            pair: None,
+            certificates: Vec::new(),
+            dialled: None,
+            opened: None,
+        }
     }
 
     pub(super) fn connected(&mut self, local: IpAddr, cx: &mut Context) {
@@ -225,9 +246,13 @@ impl Connection {
         match (&mut self.state, self.dialled) {
             (State::Open(session), _) => session.on_timer(&mut self.stream, cx),
             (State::Seating { .. } | State::Abandoned, _) => {}
-            (&mut (State::Connecting(due) | State::Closed(due) | State::Offered(due) | State::HangingUp(due)), _)
-                if due > cx.now =>
-            {
+            (
+                &mut (State::Connecting(due)
+                | State::Closed(due)
+                | State::Offered(due)
+                | State::HangingUp(due)),
+                _,
+            ) if due > cx.now => {
                 self.stream.wake_by(due, cx);
             }
             (State::HangingUp(_), _) => self.state = State::Abandoned,
@@ -287,7 +312,9 @@ impl Connection {
             State::Open(session) => {
                 session.wants_input() && unsent < session.outbound.framed_bytes + limits::UNSENT_REPLY_BYTES
             }
-            State::Connecting(_) | State::Closed(_) | State::Offered(_) => unsent < limits::UNSENT_REPLY_BYTES,
+            State::Connecting(_) | State::Closed(_) | State::Offered(_) => {
+                unsent < limits::UNSENT_REPLY_BYTES
+            }
             State::Seating { .. } | State::HangingUp(_) | State::Abandoned => false,
         }
     }
@@ -325,7 +352,9 @@ impl Connection {
             Ok(Some((packet, length))) if self.pair.is_some() => {
                 return Some(self.control_pair(packet, &bytes[..length], cx).map_or(0, |()| length));
             }
-            Ok(packet) => return packet.map(|(packet, length)| self.control(packet, cx).map_or(0, |()| length)),
+            Ok(packet) => {
+                return packet.map(|(packet, length)| self.control(packet, cx).map_or(0, |()| length));
+            }
             Err(matip::Error::Version(_)) => self.end(Cause::WrongVersion, cx),
             Err(_) => self.end(Cause::WrongLength, cx),
         }
@@ -414,7 +443,9 @@ impl Connection {
     fn notice_end(&mut self, cause: Cause, cx: &mut Context) {
         let packets_wait = match &self.state {
             State::Seating { .. } => true,
-            State::Open(session) if session.is_ending() && !session.wants_input() => session.inbound.blocker.is_some(),
+            State::Open(session) if session.is_ending() && !session.wants_input() => {
+                session.inbound.blocker.is_some()
+            }
             State::Open(session) if !session.inbound.wants_input() => {
                 cause == Cause::HungUp || session.inbound.blocker == Some(Blocker::Commit)
             }

@@ -11,21 +11,56 @@ use crate::wire::matip::Refusal;
 /// No event holds any of a message's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    Denied { peer: SocketAddr },
+    Denied {
+        peer: SocketAddr,
+    },
     /// A connection was closed at once, for a cap.
-    Flooded { peer: SocketAddr, excess: super::gate::Excess },
-    Refused { peer: SocketAddr, refusal: Refusal },
+    Flooded {
+        peer: SocketAddr,
+        excess: super::gate::Excess,
+    },
+    Refused {
+        peer: SocketAddr,
+        refusal: Refusal,
+    },
     /// A connection was ended while it carried no session.
-    Dropped { peer: SocketAddr, cause: Cause },
-    DialFailed { link: LinkId, peer: SocketAddr, cause: Cause },
-    Opened { link: LinkId, peer: SocketAddr },
-    Ended { link: LinkId, peer: SocketAddr, cause: Cause },
+    Dropped {
+        peer: SocketAddr,
+        cause: Cause,
+    },
+    DialFailed {
+        link: LinkId,
+        peer: SocketAddr,
+        cause: Cause,
+    },
+    Opened {
+        link: LinkId,
+        peer: SocketAddr,
+    },
+    Ended {
+        link: LinkId,
+        peer: SocketAddr,
+        cause: Cause,
+    },
     /// `link` is the one that the message came from, and `addressee` the first of those concerned.
-    Intercepted { id: MessageId, link: LinkId, addressee: Option<Address>, reason: Reason },
+    Intercepted {
+        id: MessageId,
+        link: LinkId,
+        addressee: Option<Address>,
+        reason: Reason,
+    },
     /// The messages for `link` begin or cease to go by its alternate.
-    Diversion { link: LinkId, alternate: LinkId, begins: bool },
+    Diversion {
+        link: LinkId,
+        alternate: LinkId,
+        begins: bool,
+    },
     /// A message was taken out of the queue of `link`.
-    Withdrawn { id: MessageId, link: LinkId, reason: Reason },
+    Withdrawn {
+        id: MessageId,
+        link: LinkId,
+        reason: Reason,
+    },
 }
 
 /// Why a session or a connection ended.

@@ -31,7 +31,15 @@ impl Horizon {
 
     pub fn recovered(committed: u64, tail: u64) -> Horizon {
         let suspect = committed.min(tail);
-        Horizon { clear: committed.saturating_sub(LEAST_REACH / 2), committed, proposed: None, reach: LEAST_REACH, starved: false, untouched: suspect, suspect }
+        Horizon {
+            clear: committed.saturating_sub(LEAST_REACH / 2),
+            committed,
+            proposed: None,
+            reach: LEAST_REACH,
+            starved: false,
+            untouched: suspect,
+            suspect,
+        }
     }
 
     pub fn may_have_left(&self, position: u64) -> bool {
@@ -62,7 +70,8 @@ impl Horizon {
         if self.is_clear(position) || self.proposed.is_some() {
             return None;
         }
-        let reach = if std::mem::take(&mut self.starved) { self.reach * 2 } else { self.reach - self.reach / 16 };
+        let reach =
+            if std::mem::take(&mut self.starved) { self.reach * 2 } else { self.reach - self.reach / 16 };
         self.reach = reach.clamp(LEAST_REACH, limits::SEND_HORIZON);
         self.propose(position + self.reach)
     }

@@ -40,7 +40,12 @@ pub struct Inbound {
 pub struct Later;
 
 impl Inbound {
-    pub fn new(session: SessionId, terms: Arc<config::Link>, letterhead: Letterhead, carrier: Carrier) -> Inbound {
+    pub fn new(
+        session: SessionId,
+        terms: Arc<config::Link>,
+        letterhead: Letterhead,
+        carrier: Carrier,
+    ) -> Inbound {
         Inbound {
             doubles: (terms.batap && carrier != Carrier::Tcp).then(Box::default),
             session,
@@ -71,7 +76,13 @@ impl Inbound {
     }
 
     /// The same in a coding other than ASCII.
-    pub fn translated(&mut self, charset: &Charset, bytes: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
+    pub fn translated(
+        &mut self,
+        charset: &Charset,
+        bytes: &[u8],
+        stream: &mut Stream,
+        cx: &mut Context,
+    ) -> Result<(), Later> {
         cx.take_in_translated(&self.letterhead, charset, false, None, bytes).map(drop).map_err(|blocker| {
             self.wait_for(blocker, stream, cx);
             Later
@@ -103,11 +114,17 @@ impl Inbound {
     }
 
     #[inline]
-    fn take(&mut self, payload: &[u8], decoded: Option<Payload<'_>>, cx: &mut Context) -> Result<(), Blocker> {
+    fn take(
+        &mut self,
+        payload: &[u8],
+        decoded: Option<Payload<'_>>,
+        cx: &mut Context,
+    ) -> Result<(), Blocker> {
         let Some(Payload::Message { message: bytes, serial, possible_duplicate }) = decoded else {
             return self.take_undecoded(payload, cx);
         };
-        let possible_duplicate = possible_duplicate || self.doubles.as_ref().is_some_and(|seen| seen.has(serial, bytes));
+        let possible_duplicate =
+            possible_duplicate || self.doubles.as_ref().is_some_and(|seen| seen.has(serial, bytes));
         cx.take_in(&self.letterhead, Arrival { bytes, possible_duplicate })?;
         if let Some(seen) = &mut self.doubles {
             seen.note(serial, bytes);
@@ -118,8 +135,12 @@ impl Inbound {
 
     #[inline(never)]
     fn take_undecoded(&mut self, payload: &[u8], cx: &mut Context) -> Result<(), Blocker> {
-        let Some(charset) = &self.terms.charset else { return cx.take_in_unframed(&self.letterhead, payload) };
-        if let Some(serial) = cx.take_in_translated(&self.letterhead, charset, true, self.doubles.as_deref_mut(), payload)? {
+        let Some(charset) = &self.terms.charset else {
+            return cx.take_in_unframed(&self.letterhead, payload);
+        };
+        if let Some(serial) =
+            cx.take_in_translated(&self.letterhead, charset, true, self.doubles.as_deref_mut(), payload)?
+        {
             self.owe(serial, cx);
         }
         Ok(())
@@ -136,7 +157,11 @@ impl Inbound {
         self.blocker = Some(blocker);
         cx.intake.wait(stream.id, blocker);
         if blocker != Blocker::Commit {
-            cx.counters.count(if matches!(blocker, Blocker::Rate(_)) { Counter::RateLimited } else { Counter::PushedBack });
+            cx.counters.count(if matches!(blocker, Blocker::Rate(_)) {
+                Counter::RateLimited
+            } else {
+                Counter::PushedBack
+            });
             self.blocked_at = cx.now;
             stream.wake_by(cx.now + limits::UNREAD_CHECK, cx);
             self.tell_to_stop(stream, cx);
@@ -192,7 +217,9 @@ impl Inbound {
         if !self.committed.is_empty() {
             match &self.terms.charset {
                 None => batap::write_ack(&self.committed, stream.buffer(cx)),
-                Some(charset) => batap::write_ack_with(&self.committed, |byte| charset.write(byte), stream.buffer(cx)),
+                Some(charset) => {
+                    batap::write_ack_with(&self.committed, |byte| charset.write(byte), stream.buffer(cx))
+                }
             }
             self.committed.clear();
         }

@@ -66,7 +66,8 @@ impl Context {
             Blocker::Link(link) => self.topology.link(link).pushes_back(),
             // What a stopping switch left unread would be lost to a sender without BATAP.
             Blocker::Rate(link) => {
-                !self.stopping && self.topology.link(link).pace.as_ref().is_some_and(|pace| !pace.allows(self.now))
+                !self.stopping
+                    && self.topology.link(link).pace.as_ref().is_some_and(|pace| !pace.allows(self.now))
             }
             Blocker::Intercept => self.intake.intercept_full,
         }
@@ -96,7 +97,8 @@ impl Context {
     pub fn take_in(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
         self.check(Blocker::Disk)?;
         self.check(Blocker::Commit)?;
-        if let Some((priority, link, addressee)) = self.topology.router.route_single(arrival.bytes, from.source())
+        if let Some((priority, link, addressee)) =
+            self.topology.router.route_single(arrival.bytes, from.source())
             && self.topology.link(link).takes_all()
         {
             let (stamp, length) = (self.stamp(priority), record::message_length(arrival.bytes.len(), 1, 1));
@@ -129,7 +131,8 @@ impl Context {
         self.book(from.source());
         let stamp = self.stamp(self.intake.routing.priority);
         let shares = self.intake.routing.shares();
-        let length = record::message_length(arrival.bytes.len(), shares.len(), addressees) + self.original_length(from);
+        let length = record::message_length(arrival.bytes.len(), shares.len(), addressees)
+            + self.original_length(from);
         // A service message has to commit with the intercept, so both go in one batch.
         from.write(self.batcher.room_for(length + service::ROOM), length, stamp, arrival);
         let mut intercepted = false;
@@ -159,7 +162,9 @@ impl Context {
     /// Takes a payload that cannot even be told from its BATAP trailer into the intercept.
     #[cold]
     pub fn take_in_unframed(&mut self, from: &Letterhead, bytes: &[u8]) -> Result<(), Blocker> {
-        [Blocker::Disk, Blocker::Commit, Blocker::Intercept].into_iter().try_for_each(|blocker| self.check(blocker))?;
+        [Blocker::Disk, Blocker::Commit, Blocker::Intercept]
+            .into_iter()
+            .try_for_each(|blocker| self.check(blocker))?;
         self.check(Blocker::Rate(from.source()))?;
         self.book(from.source());
         let stamp = self.stamp(Priority::default());

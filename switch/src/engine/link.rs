@@ -50,7 +50,11 @@ impl Link {
             dialler: (!terms.dial.is_empty()).then(|| Box::new(Dialler::new(&terms, seed ^ u64::from(id.0)))),
             kin: None,
             longest,
-            longest_to_pass: if terms.expire_after.is_some() || terms.charset.is_some() { 0 } else { longest },
+            longest_to_pass: if terms.expire_after.is_some() || terms.charset.is_some() {
+                0
+            } else {
+                longest
+            },
             limited: terms.queue_limit.is_some(),
             settles_singly: terms.queue_limit.is_some(),
             terms,
@@ -94,11 +98,21 @@ impl Link {
     /// A share has committed. If nothing waits and the session has room, it is lent straight away, and this
     /// returns true.
     #[inline(always)]
-    pub fn pass(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) -> bool {
+    pub fn pass(
+        &mut self,
+        message: &Message<'_>,
+        share: &Share<'_>,
+        depot: &mut Depot,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) -> bool {
         let queue = &mut self.queues[message.priority.index()];
         let position = queue.tail;
         let plain = share.verbatim() && message.is_plain() && message.bytes.len() <= self.longest_to_pass;
-        if plain && self.occupied == 0 && queue.horizon.is_clear(position) && !cx.stopping
+        if plain
+            && self.occupied == 0
+            && queue.horizon.is_clear(position)
+            && !cx.stopping
             && let Some(session) = self.seats.book_only(message.bytes.len())
         {
             debug_assert!(!cx.durable || position == share.position());
@@ -125,13 +139,21 @@ impl Link {
     }
 
     #[inline]
-    pub fn pack(&self, message: &Message<'_>, share: &Share<'_>, position: u64, depot: &mut Depot, cx: &mut Context) -> Box<Parcel> {
+    pub fn pack(
+        &self,
+        message: &Message<'_>,
+        share: &Share<'_>,
+        position: u64,
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) -> Box<Parcel> {
         let mut parcel = depot.pack(message, share, position, Some(&self.terms));
         if (self.terms.charset.is_some() || message.is_translated()) && !parcel.payload.is_empty() {
             cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
         }
         let may_be_withdrawn = !(1..=self.longest_safe()).contains(&parcel.payload.len());
-        if self.terms.alternate.is_some() || (may_be_withdrawn && cx.wants_service_messages(message.source())) {
+        if self.terms.alternate.is_some() || (may_be_withdrawn && cx.wants_service_messages(message.source()))
+        {
             message.copy_to(&mut parcel.record);
             parcel.diverted = false;
         }
@@ -145,7 +167,9 @@ impl Link {
     fn review_congestion(&self, cx: &Context) {
         let entry = cx.topology.link(self.id);
         let budget = if entry.is_congested() { cx.memory_budget / 8 * 7 } else { cx.memory_budget };
-        let hoards = || self.queues.iter().map(|queue| queue.head_bytes).sum::<usize>() > limits::QUEUE_HEAD_LEAST_BYTES;
+        let hoards = || {
+            self.queues.iter().map(|queue| queue.head_bytes).sum::<usize>() > limits::QUEUE_HEAD_LEAST_BYTES
+        };
         let congested = cx.queued_bytes > budget && hoards();
         if congested != entry.is_congested() {
             entry.set_congested(congested);
@@ -153,7 +177,14 @@ impl Link {
     }
 
     /// The answer to a fetch.
-    pub fn refill(&mut self, priority: Priority, until: u64, records: &[u8], depot: &mut Depot, cx: &mut Context) {
+    pub fn refill(
+        &mut self,
+        priority: Priority,
+        until: u64,
+        records: &[u8],
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) {
         for message in record::split(records).filter_map(Message::parse) {
             let share = message.shares().find(|share| share.link() == self.id);
             let share = share.expect("the log answers with messages that have a share for the link");
@@ -174,7 +205,13 @@ impl Link {
     }
 
     #[inline(always)]
-    pub fn delivered(&mut self, session: SessionId, parcels: impl Iterator<Item = Box<Parcel>>, depot: &mut Depot, cx: &mut Context) {
+    pub fn delivered(
+        &mut self,
+        session: SessionId,
+        parcels: impl Iterator<Item = Box<Parcel>>,
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) {
         let (mut count, mut bytes) = (0, 0);
         for parcel in parcels {
             (count, bytes) = (count + 1, bytes + parcel.payload.len());
@@ -256,9 +293,17 @@ impl Link {
 
     /// Lends from one queue, to its own sessions or to those of its `alternate`.
     #[inline(always)]
-    pub fn lend(&mut self, index: usize, mut alternate: Option<&mut Link>, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
+    pub fn lend(
+        &mut self,
+        index: usize,
+        mut alternate: Option<&mut Link>,
+        depot: &mut Depot,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) {
         while !self.queues[index].head.is_empty()
-            && let Some((at, seat)) = alternate.as_deref().unwrap_or(self).seats.choose(&self.queues[index].head)
+            && let Some((at, seat)) =
+                alternate.as_deref().unwrap_or(self).seats.choose(&self.queues[index].head)
         {
             let queue = &mut self.queues[index];
             let (position, marked) = (queue.head[at].position, queue.head[at].marked);
@@ -284,7 +329,13 @@ impl Link {
     /// Adds a PDM line where one is due, and tells whether the parcel may go at all. Its age is
     /// this link's business, and all else that of the `carrier`, whose session is to send it.
     #[inline]
-    fn make_ready(&self, carrier: &Link, parcel: &mut Parcel, depot: &mut Depot, cx: &mut Context) -> Result<(), Fate> {
+    fn make_ready(
+        &self,
+        carrier: &Link,
+        parcel: &mut Parcel,
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) -> Result<(), Fate> {
         if self.terms.alternate.is_some() {
             self.render_for(carrier, parcel, depot, cx)?;
         }
@@ -342,7 +393,13 @@ impl Link {
         let queue = &mut self.queues[index];
         if wanted && queue.has_spilled() && !queue.fetching && queue.head_bytes < bytes {
             queue.fetching = true;
-            cx.fetches.push(Fetch { reader: cx.worker, queue: id, from: queue.loaded, until: queue.tail, bytes });
+            cx.fetches.push(Fetch {
+                reader: cx.worker,
+                queue: id,
+                from: queue.loaded,
+                until: queue.tail,
+                bytes,
+            });
         }
     }
 
@@ -383,5 +440,9 @@ impl Link {
 #[inline]
 fn record_delivery(parcel: &Parcel, cx: &mut Context) {
     let fate = Fate::Delivered;
-    cx.batcher.add_outcome(Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate }, cx.now, cx.wall);
+    cx.batcher.add_outcome(
+        Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate },
+        cx.now,
+        cx.wall,
+    );
 }

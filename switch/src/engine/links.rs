@@ -31,7 +31,8 @@ impl Links {
             link.settles_singly |= entry.takes_copies;
             Some(Box::new(link))
         });
-        let mut links = Links { links: own.collect(), depot: Depot::default(), stirred: vec![], dialling: vec![] };
+        let mut links =
+            Links { links: own.collect(), depot: Depot::default(), stirred: vec![], dialling: vec![] };
         for stored in &stored.queues {
             if let Some(link) = &mut links.links[stored.queue.link.index()] {
                 link.queues[stored.queue.priority.index()] = Queue::recovered(stored);
@@ -99,8 +100,12 @@ impl Links {
             let Some(message) = Message::parse(record) else { continue };
             accepted += 1;
             queued += match message.single_share() {
-                Some(share) if let Some(Some(link)) = self.links.get_mut(share.link().index())
-                    && link.pass(&message, &share, &mut self.depot, connections, cx) => 1,
+                Some(share)
+                    if let Some(Some(link)) = self.links.get_mut(share.link().index())
+                        && link.pass(&message, &share, &mut self.depot, connections, cx) =>
+                {
+                    1
+                }
                 _ => self.enqueue(record, own, cx),
             };
         }
@@ -156,7 +161,13 @@ impl Links {
 
     /// Settles the parcels that a session of the link has delivered.
     #[inline(always)]
-    pub fn delivered(&mut self, id: LinkId, session: SessionId, parcels: impl Iterator<Item = Box<Parcel>>, cx: &mut Context) {
+    pub fn delivered(
+        &mut self,
+        id: LinkId,
+        session: SessionId,
+        parcels: impl Iterator<Item = Box<Parcel>>,
+        cx: &mut Context,
+    ) {
         let link = at_home(&mut self.links, id);
         if link.settles_singly {
             return parcels.for_each(|parcel| self.delivered_singly(session, parcel, cx));
@@ -188,12 +199,18 @@ impl Links {
 
     /// The link and the address for which to use `connection`, if a dial is due.
     #[inline]
-    pub fn next_dial(&mut self, connection: ConnectionId, cx: &mut Context) -> Option<(LinkId, std::net::SocketAddr)> {
+    pub fn next_dial(
+        &mut self,
+        connection: ConnectionId,
+        cx: &mut Context,
+    ) -> Option<(LinkId, std::net::SocketAddr)> {
         while let Some(&id) = self.dialling.last() {
             let link = at_home(&mut self.links, id);
             let lacks = link.lacks_session() && !cx.stopping;
             match &mut link.dialler {
-                Some(dialler) if lacks && dialler.not_before <= cx.now => return Some((id, dialler.dial(connection))),
+                Some(dialler) if lacks && dialler.not_before <= cx.now => {
+                    return Some((id, dialler.dial(connection)));
+                }
                 Some(dialler) if lacks => cx.link_timers.wake_by(id.index(), dialler.not_before),
                 _ => {
                     if let Some(first) = link.retry_first(connection, cx) {

@@ -38,7 +38,10 @@ impl Batch {
         let records = records.freeze();
         let mut others = readers & !author.bit();
         while others != 0 {
-            tell(WorkerId(others.trailing_zeros() as u8), Answer::Committed { author, records: records.clone() });
+            tell(
+                WorkerId(others.trailing_zeros() as u8),
+                Answer::Committed { author, records: records.clone() },
+            );
             others &= others - 1;
         }
         tell(author, Answer::Committed { author, records });

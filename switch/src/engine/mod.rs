@@ -109,7 +109,12 @@ impl Engine {
             events: Vec::new(),
             topology,
         };
-        Engine { connections: Connections::default(), links: Links::new(stored, seed, &mut cx), cx, spare_bag: Vec::new() }
+        Engine {
+            connections: Connections::default(),
+            links: Links::new(stored, seed, &mut cx),
+            cx,
+            spare_bag: Vec::new(),
+        }
     }
 
     pub fn counters(&self) -> &Counters {
@@ -358,7 +363,9 @@ impl Engine {
                     self.cx.batcher.committed(records.len());
                 }
             }
-            Answer::Fetched { queue, until, records } => self.links.fetched(queue, until, &records, &mut self.cx),
+            Answer::Fetched { queue, until, records } => {
+                self.links.fetched(queue, until, &records, &mut self.cx)
+            }
         }
     }
 
@@ -380,13 +387,16 @@ impl Engine {
         let Engine { connections, links, cx, .. } = self;
         match note {
             Note::Lend(session, parcel) => connections.lend(session, parcel, cx),
-            Note::Delivered(session, parcel) => links.delivered(parcel.queue.link, session, [parcel].into_iter(), cx),
+            Note::Delivered(session, parcel) => {
+                links.delivered(parcel.queue.link, session, [parcel].into_iter(), cx)
+            }
             Note::Returned(session, parcel) => links.returned(session, parcel, cx),
             Note::Join { link, session, yields } => {
                 if yields && links.dialled(link).any(|id| connections[id.0].is_offering()) {
                     cx.post(session.worker(), Note::Refused(session, Refusal::Collision));
                 } else {
-                    let dialled = session.worker() == cx.worker && links.dialled(link).any(|id| id == session.connection());
+                    let dialled = session.worker() == cx.worker
+                        && links.dialled(link).any(|id| id == session.connection());
                     links.review(link).seats.join(session, dialled, cx);
                 }
             }
@@ -398,7 +408,9 @@ impl Engine {
                 match (connections.get_mut(session.connection().0), note) {
                     (None, _) => {}
                     (Some(connection), Note::Evict(_)) => connection.evict(session, cx),
-                    (Some(connection), Note::Refused(_, refusal)) => connection.seat(session, Err(refusal), cx),
+                    (Some(connection), Note::Refused(_, refusal)) => {
+                        connection.seat(session, Err(refusal), cx)
+                    }
                     (Some(connection), _) => connection.seat(session, Ok(()), cx),
                 }
             }

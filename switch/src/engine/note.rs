@@ -51,7 +51,11 @@ impl SessionId {
 
 pub enum Note {
     /// `yields`: this open came from the lower address, so it loses if it crosses one of ours.
-    Join { link: LinkId, session: SessionId, yields: bool },
+    Join {
+        link: LinkId,
+        session: SessionId,
+        yields: bool,
+    },
     Seated(SessionId),
     Refused(SessionId, crate::wire::matip::Refusal),
     Lend(SessionId, Box<Parcel>),

@@ -41,7 +41,16 @@ struct Flight {
 impl Outbound {
     pub fn new(session: SessionId, home: WorkerId, terms: Arc<config::Link>) -> Outbound {
         let (waiting, flights) = Default::default();
-        Outbound { session, home, batap: terms.batap, terms, stopped: false, waiting, flights, framed_bytes: 0 }
+        Outbound {
+            session,
+            home,
+            batap: terms.batap,
+            terms,
+            stopped: false,
+            waiting,
+            flights,
+            framed_bytes: 0,
+        }
     }
 
     /// Whether no message awaits its acknowledgement.
@@ -65,11 +74,19 @@ impl Outbound {
     }
 
     #[inline(always)]
-    fn launch(&mut self, parcel: Box<Parcel>, stream: &mut Stream, cx: &mut Context) -> Result<(), Box<Parcel>> {
+    fn launch(
+        &mut self,
+        parcel: Box<Parcel>,
+        stream: &mut Stream,
+        cx: &mut Context,
+    ) -> Result<(), Box<Parcel>> {
         let start = stream.offset();
-        let mut flight = Flight { parcel, start, length: 0, copies: 0, serial: Serial::FIRST, due: Time::NEVER };
+        let mut flight =
+            Flight { parcel, start, length: 0, copies: 0, serial: Serial::FIRST, due: Time::NEVER };
         if self.batap {
-            let Some(serial) = stream.serials.get_or_insert_default().free(cx.now) else { return Err(flight.parcel) };
+            let Some(serial) = stream.serials.get_or_insert_default().free(cx.now) else {
+                return Err(flight.parcel);
+            };
             flight.serial = serial;
             self.framed_bytes += flight.frame_with_trailer(&self.terms, stream, cx);
         } else {
@@ -135,7 +152,11 @@ impl Outbound {
         }
         // No flight has the serial if this answers a repeat whose first copy was answered too.
         let index = self.flights.iter().position(|flight| flight.serial == serial);
-        let flight = if index == Some(0) { self.flights.pop_front() } else { index.and_then(|i| self.flights.remove(i)) };
+        let flight = if index == Some(0) {
+            self.flights.pop_front()
+        } else {
+            index.and_then(|i| self.flights.remove(i))
+        };
         if let Some(flight) = flight {
             self.framed_bytes -= flight.length as usize * flight.copies as usize;
             cx.post(self.home, Note::Delivered(self.session, flight.parcel));
@@ -148,7 +169,8 @@ impl Outbound {
             return Ok(());
         }
         let spent = |flight: &Flight| {
-            flight.copies >= self.terms.tries || self.terms.max_attempts.is_some_and(|most| flight.parcel.attempts >= most)
+            flight.copies >= self.terms.tries
+                || self.terms.max_attempts.is_some_and(|most| flight.parcel.attempts >= most)
         };
         if self.flights.iter().any(|flight| flight.due <= cx.now && spent(flight)) {
             return Err(Cause::Unacknowledged);
@@ -214,6 +236,10 @@ impl Flight {
         self.due = cx.now + terms.ack_timeout;
         stream.wake_by(self.due, cx);
         let trailer = batap::trailer(self.serial, self.parcel.marked);
-        self.frame(&terms.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte))), stream, cx)
+        self.frame(
+            &terms.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte))),
+            stream,
+            cx,
+        )
     }
 }

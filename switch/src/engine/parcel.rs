@@ -32,9 +32,22 @@ pub struct Parcel {
 impl Parcel {
     #[cold]
     fn blank() -> Box<Parcel> {
-        let (id, position, received, marked, copy, attempts, origin, payload, record, diverted) = Default::default();
+        let (id, position, received, marked, copy, attempts, origin, payload, record, diverted) =
+            Default::default();
         let queue = QueueId { link: LinkId(0), priority: Priority::default() };
-        Box::new(Parcel { id, queue, position, received, marked, copy, attempts, origin, payload, record, diverted })
+        Box::new(Parcel {
+            id,
+            queue,
+            position,
+            received,
+            marked,
+            copy,
+            attempts,
+            origin,
+            payload,
+            record,
+            diverted,
+        })
     }
 
     /// The memory that it takes.
@@ -59,7 +72,13 @@ pub struct Depot {
 impl Depot {
     /// Without `terms`, the parcel holds the message as it arrived.
     #[inline(always)]
-    pub fn pack(&mut self, message: &Message<'_>, share: &Share<'_>, position: u64, terms: Option<&config::Link>) -> Box<Parcel> {
+    pub fn pack(
+        &mut self,
+        message: &Message<'_>,
+        share: &Share<'_>,
+        position: u64,
+        terms: Option<&config::Link>,
+    ) -> Box<Parcel> {
         let mut parcel = self.spare.pop().unwrap_or_else(Parcel::blank);
         parcel.id = message.id();
         parcel.queue = QueueId { link: share.link(), priority: message.priority };
@@ -94,7 +113,9 @@ impl Depot {
 
     #[inline]
     pub fn give_back(&mut self, mut parcel: Box<Parcel>) {
-        if parcel.payload.capacity().max(parcel.record.capacity()) <= limits::SPARE_PARCEL_BYTES && self.spare.len() < limits::SPARE_PARCELS {
+        if parcel.payload.capacity().max(parcel.record.capacity()) <= limits::SPARE_PARCEL_BYTES
+            && self.spare.len() < limits::SPARE_PARCELS
+        {
             parcel.payload.clear();
             parcel.record.clear();
             self.spare.push(parcel);

@@ -175,7 +175,8 @@ pub struct Message<'a> {
 impl<'a> Message<'a> {
     #[inline]
     pub fn parse(record: &'a [u8]) -> Option<Message<'a>> {
-        let (head, rest) = record.split_first_chunk::<MESSAGE_LEN>().filter(|(head, _)| head[KIND] == MESSAGE)?;
+        let (head, rest) =
+            record.split_first_chunk::<MESSAGE_LEN>().filter(|(head, _)| head[KIND] == MESSAGE)?;
         let (bytes, shares) = rest.split_at_checked(u32_at(head, TEXT_LENGTH) as usize)?;
         Some(Message { head, shares, priority: Priority::from_index(head[PRIORITY].into())?, bytes })
     }
@@ -228,7 +229,10 @@ impl<'a> Message<'a> {
         if !self.is_translated() {
             return (self.shares, &[]);
         }
-        self.shares.len().checked_sub(ORIGINAL_LEN + self.bytes.len()).map_or((&[], &[]), |end| self.shares.split_at(end))
+        self.shares
+            .len()
+            .checked_sub(ORIGINAL_LEN + self.bytes.len())
+            .map_or((&[], &[]), |end| self.shares.split_at(end))
     }
 
     /// Whether this is retention's copy of an earlier record.
@@ -244,7 +248,8 @@ impl<'a> Message<'a> {
     /// Its only share, if it has one with one addressee.
     #[inline]
     pub fn single_share(&self) -> Option<Share<'a>> {
-        let (head, addressees) = self.shares.split_first_chunk().filter(|(_, addressees)| addressees.len() == 8)?;
+        let (head, addressees) =
+            self.shares.split_first_chunk().filter(|(_, addressees)| addressees.len() == 8)?;
         Some(Share { head, addressees })
     }
 
@@ -361,7 +366,8 @@ impl ShareMut<'_> {
 /// The shares of `record`, which are none unless it is a message.
 #[inline]
 pub fn shares_mut(record: &mut [u8]) -> impl Iterator<Item = ShareMut<'_>> {
-    let (start, length) = Message::parse(record).map_or((0, 0), |message| (MESSAGE_LEN + message.bytes.len(), message.split_shares().0.len()));
+    let (start, length) = Message::parse(record)
+        .map_or((0, 0), |message| (MESSAGE_LEN + message.bytes.len(), message.split_shares().0.len()));
     let mut rest = &mut record[start..][..length];
     std::iter::from_fn(move || rest.split_off_mut(..share_length(rest)?).map(ShareMut))
 }
@@ -480,7 +486,12 @@ impl Iterator for Outcomes<'_> {
             3 => Fate::Intercepted(Reason::from_code(entry[6])?),
             _ => return None,
         };
-        Some(Outcome { queue: queue_at(entry)?, fate, position: u64_at(entry, 8), id: MessageId(u64_at(entry, 16)) })
+        Some(Outcome {
+            queue: queue_at(entry)?,
+            fate,
+            position: u64_at(entry, 8),
+            id: MessageId(u64_at(entry, 16)),
+        })
     }
 }
 

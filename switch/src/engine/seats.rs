@@ -56,7 +56,8 @@ impl Seats {
 
     /// The sessions, seated or waiting, that the peer connected for.
     pub fn accepted(&self) -> usize {
-        self.seats.iter().filter(|seat| !seat.dialled).count() + self.line.iter().filter(|(_, dialled)| !dialled).count()
+        self.seats.iter().filter(|seat| !seat.dialled).count()
+            + self.line.iter().filter(|(_, dialled)| !dialled).count()
     }
 
     pub fn join(&mut self, session: SessionId, dialled: bool, cx: &mut Context) {
@@ -99,7 +100,15 @@ impl Seats {
         while self.seats.len() < self.capacity
             && let Some((session, dialled)) = self.line.pop_front()
         {
-            self.seats.push(Seat { session, dialled, paused: true, evicted: false, left: false, parcels: 0, bytes: 0 });
+            self.seats.push(Seat {
+                session,
+                dialled,
+                paused: true,
+                evicted: false,
+                left: false,
+                parcels: 0,
+                bytes: 0,
+            });
             cx.post(session.worker(), Note::Seated(session));
         }
         let vacating = self.seats.iter().filter(|seat| seat.evicted || seat.left).count();
@@ -123,9 +132,13 @@ impl Seats {
         }
         let open = || self.seats.iter().enumerate().filter(|(_, seat)| self.has_room(seat));
         let (emptiest, _) = open().min_by_key(|(_, seat)| seat.parcels)?;
-        head.iter().take(LOOK_AHEAD).enumerate().find_map(|(index, parcel)| match self.origins.get(&parcel.origin) {
-            Some(&(session, _)) => open().find(|(_, seat)| seat.session == session).map(|(seat, _)| (index, seat)),
-            None => Some((index, emptiest)),
+        head.iter().take(LOOK_AHEAD).enumerate().find_map(|(index, parcel)| {
+            match self.origins.get(&parcel.origin) {
+                Some(&(session, _)) => {
+                    open().find(|(_, seat)| seat.session == session).map(|(seat, _)| (index, seat))
+                }
+                None => Some((index, emptiest)),
+            }
         })
     }
 
@@ -150,7 +163,9 @@ impl Seats {
     /// The parcel is no longer out.
     #[inline]
     pub fn release_origin(&mut self, parcel: &Parcel) {
-        if self.capacity > 1 && let Some((_, count)) = self.origins.get_mut(&parcel.origin) {
+        if self.capacity > 1
+            && let Some((_, count)) = self.origins.get_mut(&parcel.origin)
+        {
             *count -= 1;
             if *count == 0 {
                 self.origins.remove(&parcel.origin);

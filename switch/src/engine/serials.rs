@@ -49,7 +49,9 @@ impl Serials {
     /// The next serial with no unanswered copy.
     #[inline]
     pub fn free(&mut self, now: Time) -> Option<Serial> {
-if let Some(lossy) = &mut self.lossy { return lossy.free(now); }
+        if let Some(lossy) = &mut self.lossy {
+            return lossy.free(now);
+        }
         (0..999).find_map(|_| {
             let serial = self.next;
             self.next = serial.next();
@@ -59,14 +61,18 @@ if let Some(lossy) = &mut self.lossy { return lossy.free(now); }
 
     #[inline]
     pub fn sent(&mut self, serial: Serial) {
-if let Some(lossy) = &mut self.lossy { return lossy.sent(serial); }
+        if let Some(lossy) = &mut self.lossy {
+            return lossy.sent(serial);
+        }
         *self.copies(serial) = self.copies(serial).saturating_add(1);
     }
 
     /// False if nothing was outstanding under `serial`.
     #[inline]
     pub fn answered(&mut self, serial: Serial, now: Time) -> bool {
-if let Some(lossy) = &mut self.lossy { return lossy.answered(serial, now); }
+        if let Some(lossy) = &mut self.lossy {
+            return lossy.answered(serial, now);
+        }
         let before = *self.copies(serial);
         *self.copies(serial) = before.saturating_sub(1);
         before > 0

@@ -31,7 +31,9 @@ pub struct Allowance(AtomicU64);
 impl Allowance {
     fn take(&self, now: Time) -> bool {
         let most = now + limits::SERVICE_MESSAGE_INTERVAL * limits::SERVICE_MESSAGE_BURST;
-        let spend = |spent| Some(Time(spent).max(now) + limits::SERVICE_MESSAGE_INTERVAL).filter(|&until| until <= most);
+        let spend = |spent| {
+            Some(Time(spent).max(now) + limits::SERVICE_MESSAGE_INTERVAL).filter(|&until| until <= most)
+        };
         self.0.fetch_update(Relaxed, Relaxed, |spent| spend(spent).map(|until| until.0)).is_ok()
     }
 }
@@ -87,13 +89,18 @@ impl Context {
     }
 
     /// `None` if there is nothing to tell, or it must not be told.
-    fn compose<'a>(&mut self, message: &Message<'a>, held: impl Iterator<Item = (Reason, Share<'a>)>) -> Option<Notice> {
+    fn compose<'a>(
+        &mut self,
+        message: &Message<'a>,
+        held: impl Iterator<Item = (Reason, Share<'a>)>,
+    ) -> Option<Notice> {
         let link = message.source();
         let own = self.topology.address.filter(|_| self.wants_service_messages(link))?;
         let mut held: Vec<_> = held.filter(|(_, share)| !share.is_copy()).collect();
         held.sort_by_key(|&(reason, _)| reason);
         let forged = held.first()?.0 == Reason::ForgedOrigin;
-        let Some(envelope) = Envelope::parse(message.bytes).ok().filter(|envelope| !forged && !is_service(envelope, own))
+        let Some(envelope) =
+            Envelope::parse(message.bytes).ok().filter(|envelope| !forged && !is_service(envelope, own))
         else {
             self.counters.count(Counter::ServiceMessagesBarred);
             return None;
@@ -174,7 +181,9 @@ mod tests {
 
     #[test]
     fn the_time_is_day_hour_and_minute() {
-        for (seconds, time) in [(0, "010000"), (951_868_740, "292359"), (951_868_800, "010000"), (1_798_720_440, "311234")] {
+        for (seconds, time) in
+            [(0, "010000"), (951_868_740, "292359"), (951_868_800, "010000"), (1_798_720_440, "311234")]
+        {
             assert_eq!(day_and_time(Timestamp(seconds * 1_000_000)), time);
         }
     }
@@ -182,7 +191,8 @@ mod tests {
     #[test]
     fn the_allowance_is_a_burst_and_then_a_rate() {
         let allowance = Allowance::default();
-        let taken_at = |seconds: u64| (0..1000).filter(|_| allowance.take(Time(seconds * 1_000_000_000))).count();
+        let taken_at =
+            |seconds: u64| (0..1000).filter(|_| allowance.take(Time(seconds * 1_000_000_000))).count();
         assert_eq!([0, 0, 1, 3, 3600].map(taken_at), [100, 0, 10, 20, 100]);
     }
 }

@@ -70,7 +70,12 @@ impl Session {
         Session {
             id,
             link,
-            inbound: Inbound::new(id, terms.clone(), Letterhead::new(link, stream.peer).translated(terms.charset.is_some()), stream.carrier),
+            inbound: Inbound::new(
+                id,
+                terms.clone(),
+                Letterhead::new(link, stream.peer).translated(terms.charset.is_some()),
+                stream.carrier,
+            ),
             outbound: Outbound::new(id, cx.topology.link(link).home, terms.clone()),
             batap: terms.batap,
             payloads: match terms.charset {
@@ -131,11 +136,12 @@ impl Session {
         if !self.batap {
             return self.inbound.translated(charset, payload, stream, cx);
         }
-        let was_acknowledgement = charset.read(payload[0]) == b'I' && cx.in_ascii(charset, payload, |ascii, cx| {
-            let Ok(Payload::Ack(serials)) = batap::decode(ascii) else { return false };
-            serials.for_each(|serial| self.outbound.acknowledged(serial, stream, cx));
-            true
-        });
+        let was_acknowledgement = charset.read(payload[0]) == b'I'
+            && cx.in_ascii(charset, payload, |ascii, cx| {
+                let Ok(Payload::Ack(serials)) = batap::decode(ascii) else { return false };
+                serials.for_each(|serial| self.outbound.acknowledged(serial, stream, cx));
+                true
+            });
         if was_acknowledgement { Ok(()) } else { self.inbound.protected(payload, None, stream, cx) }
     }
 
@@ -170,7 +176,9 @@ impl Session {
     }
 
     fn query(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), Cause> {
-        let Some(idle) = stream.status_query(&self.terms).filter(|_| !self.is_ending()) else { return Ok(()) };
+        let Some(idle) = stream.status_query(&self.terms).filter(|_| !self.is_ending()) else {
+            return Ok(());
+        };
         // An answer cannot be missed on a stream that is not being read.
         let heard = if self.wants_input() { stream.heard } else { cx.now };
         if heard > self.queries.1 {
@@ -210,7 +218,13 @@ impl Session {
             }
             None => {
                 let (not_before, withhold_until) = (cx.now + ENDING_TICK, cx.now + WITHHOLD);
-                self.ending = Some(Ending { cause, not_before, deadline, withhold_until, close_sent: stream.reopens(cause) });
+                self.ending = Some(Ending {
+                    cause,
+                    not_before,
+                    deadline,
+                    withhold_until,
+                    close_sent: stream.reopens(cause),
+                });
                 self.stop(cx);
             }
         }
@@ -234,7 +248,8 @@ impl Session {
     #[cold]
     fn wind_down(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<Cause> {
         let ending = self.ending.as_mut()?;
-        let (cause, landed, committed) = (ending.cause, self.outbound.is_idle(), self.inbound.uncommitted == 0);
+        let (cause, landed, committed) =
+            (ending.cause, self.outbound.is_idle(), self.inbound.uncommitted == 0);
         let quiet = cx.now >= ending.not_before.max(stream.heard + QUIET) && self.inbound.wants_input();
         let over = cx.now >= ending.deadline
             || match cause {

@@ -40,7 +40,18 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(id: ConnectionId, peer: SocketAddr, now: Time) -> Stream {
-        Stream { id, peer, carrier: Carrier::Tcp, buffer: Vec::new(), taken: 0, written: 0, heard: now, ended: None, serials: None, ready: false }
+        Stream {
+            id,
+            peer,
+            carrier: Carrier::Tcp,
+            buffer: Vec::new(),
+            taken: 0,
+            written: 0,
+            heard: now,
+            ended: None,
+            serials: None,
+            ready: false,
+        }
     }
 
     /// The idle time before a status query. UDP has no other way to tell that a peer has gone.

@@ -59,11 +59,16 @@ impl Topology {
         workers: usize,
         can_dial: impl Fn(WorkerId, usize) -> bool,
     ) -> Topology {
-        let numbers: HashMap<&str, LinkId> = stored.links.iter().map(String::as_str).zip((0..).map(LinkId)).collect();
+        let numbers: HashMap<&str, LinkId> =
+            stored.links.iter().map(String::as_str).zip((0..).map(LinkId)).collect();
         let ids: Vec<LinkId> = config.links.iter().map(|link| numbers[link.name.as_str()]).collect();
         let in_turn = |number: usize| WorkerId((number % workers) as u8);
-        let mut links: Vec<LinkEntry> =
-            stored.links.iter().enumerate().map(|(number, name)| LinkEntry::parked(name, in_turn(number))).collect();
+        let mut links: Vec<LinkEntry> = stored
+            .links
+            .iter()
+            .enumerate()
+            .map(|(number, name)| LinkEntry::parked(name, in_turn(number)))
+            .collect();
         let mut allowed: HashMap<IpNet, HashMap<_, _>> = HashMap::new();
         for (link, &id) in config.links.iter().zip(&ids) {
             let entry = &mut links[id.index()];
@@ -81,7 +86,9 @@ impl Topology {
         }
         for family in families(&config.links) {
             let first = links[ids[family[0]].index()].home;
-            let suits = |&worker: &WorkerId| family.iter().filter_map(|&place| config.links[place].via).all(|via| can_dial(worker, via));
+            let suits = |&worker: &WorkerId| {
+                family.iter().filter_map(|&place| config.links[place].via).all(|via| can_dial(worker, via))
+            };
             let home = (first.index()..).take(workers).map(in_turn).find(suits).unwrap_or(first);
             family.iter().for_each(|&place| links[ids[place].index()].home = home);
         }
@@ -95,7 +102,16 @@ impl Topology {
         prefix_lengths.sort_unstable_by(|a, b| b.cmp(a));
         prefix_lengths.dedup();
         let router = Router::new(config, &ids);
-        Topology { router, census: Census::new(config), workers, address: config.address, memory_limit: config.memory_limit, links, allowed, prefix_lengths }
+        Topology {
+            router,
+            census: Census::new(config),
+            workers,
+            address: config.address,
+            memory_limit: config.memory_limit,
+            links,
+            allowed,
+            prefix_lengths,
+        }
     }
 
     #[inline]
@@ -122,7 +138,12 @@ impl Topology {
 
     /// The link that an open belongs to, or the refusal that it earns. An open on a connection that the
     /// switch `dialled` can only belong to the link that it was dialled for.
-    pub(super) fn admit(&self, peer: SocketAddr, dialled: Option<LinkId>, open: &Open) -> Result<LinkId, Refusal> {
+    pub(super) fn admit(
+        &self,
+        peer: SocketAddr,
+        dialled: Option<LinkId>,
+        open: &Open,
+    ) -> Result<LinkId, Refusal> {
         let sender = open.hlds.map(|hlds| hlds.sender);
         let with = |hld| self.allowing(peer.ip()).find_map(|links| links.get(&hld).copied());
         let link = dialled.or_else(|| with(sender)).or_else(|| with(None)).ok_or(Refusal::UnknownSender)?;
@@ -145,7 +166,18 @@ impl Topology {
 impl LinkEntry {
     fn parked(name: &str, home: WorkerId) -> LinkEntry {
         let (depth, congested, allowance) = Default::default();
-        LinkEntry { name: name.to_owned(), terms: None, pace: None, home, takes_copies: false, alternate: None, allowance, limit: None, depth, congested }
+        LinkEntry {
+            name: name.to_owned(),
+            terms: None,
+            pace: None,
+            home,
+            takes_copies: false,
+            alternate: None,
+            allowance,
+            limit: None,
+            depth,
+            congested,
+        }
     }
 
     /// Whether a message for this link has to wait at its sender.

@@ -6,8 +6,8 @@
 use super::Counter;
 use super::context::Context;
 use super::intake::Blocker;
-use super::serials::Doubles;
 use super::record::{Arrival, Letterhead, Message, Original};
+use super::serials::Doubles;
 use crate::wire::batap::{self, Payload, Serial};
 use crate::wire::charset::{Charset, Page, REPLACEMENT, text_range};
 use crate::wire::envelope::Envelope;
@@ -22,7 +22,12 @@ pub struct Translator {
 
 impl Context {
     /// Calls `read` with the payload in ASCII.
-    pub fn in_ascii<T>(&mut self, charset: &Charset, payload: &[u8], read: impl FnOnce(&[u8], &mut Context) -> T) -> T {
+    pub fn in_ascii<T>(
+        &mut self,
+        charset: &Charset,
+        payload: &[u8],
+        read: impl FnOnce(&[u8], &mut Context) -> T,
+    ) -> T {
         let mut ascii = std::mem::take(&mut self.translator.ascii);
         ascii.clear();
         ascii.extend(payload.iter().map(|&code| charset.read(code)));
@@ -33,18 +38,29 @@ impl Context {
 
     /// Takes a payload in, and returns the serial to acknowledge it by, if it has one.
     #[inline(never)]
-    pub fn take_in_translated(&mut self, from: &Letterhead, charset: &Charset, batap: bool, doubles: Option<&mut Doubles>, payload: &[u8]) -> Result<Option<Serial>, Blocker> {
+    pub fn take_in_translated(
+        &mut self,
+        from: &Letterhead,
+        charset: &Charset,
+        batap: bool,
+        doubles: Option<&mut Doubles>,
+        payload: &[u8],
+    ) -> Result<Option<Serial>, Blocker> {
         [Blocker::Disk, Blocker::Commit].into_iter().try_for_each(|blocker| self.check(blocker))?;
         self.in_ascii(charset, payload, |ascii, cx| {
             let (bytes, serial, possible_duplicate) = match batap.then(|| batap::decode(ascii)) {
-                Some(Ok(Payload::Message { message, serial, possible_duplicate })) => (message, Some(serial), possible_duplicate),
+                Some(Ok(Payload::Message { message, serial, possible_duplicate })) => {
+                    (message, Some(serial), possible_duplicate)
+                }
                 _ => (ascii, None, false),
             };
             let doubles = doubles.zip(serial);
-            let possible_duplicate = possible_duplicate || doubles.as_ref().is_some_and(|(seen, serial)| seen.has(*serial, bytes));
+            let possible_duplicate =
+                possible_duplicate || doubles.as_ref().is_some_and(|(seen, serial)| seen.has(*serial, bytes));
             let (fingerprint, replacement) = (charset.fingerprint(), charset.write(REPLACEMENT));
             cx.translator.original.clear();
-            Original { fingerprint, replacement, bytes: &payload[..bytes.len()] }.write(&mut cx.translator.original);
+            Original { fingerprint, replacement, bytes: &payload[..bytes.len()] }
+                .write(&mut cx.translator.original);
             match serial {
                 None if batap => cx.take_in_unframed(from, bytes),
                 _ => cx.take_in_any(from, Arrival { bytes, possible_duplicate }),
@@ -81,7 +97,8 @@ impl Context {
         } else {
             (text_range(ascii), text_range(message.bytes))
         };
-        let original = message.original().map(|original| Original { bytes: &original.bytes[source], ..original });
+        let original =
+            message.original().map(|original| Original { bytes: &original.bytes[source], ..original });
         let original = original.filter(|original| original.bytes.len() == kept.len());
         let replaced = write_envelope(&ascii[..kept.start], to, copy)
             + write_text(&ascii[kept.clone()], original, to, copy)
@@ -103,8 +120,15 @@ fn write_envelope(ascii: &[u8], to: Option<&Charset>, out: &mut Vec<u8>) -> usiz
 }
 
 /// Returns how many characters were replaced.
-fn write_text(ascii: &[u8], original: Option<Original<'_>>, to: Option<&Charset>, out: &mut Vec<u8>) -> usize {
-    if let Some((original, _)) = original.zip(to).filter(|(original, to)| original.fingerprint == to.fingerprint()) {
+fn write_text(
+    ascii: &[u8],
+    original: Option<Original<'_>>,
+    to: Option<&Charset>,
+    out: &mut Vec<u8>,
+) -> usize {
+    if let Some((original, _)) =
+        original.zip(to).filter(|(original, to)| original.fingerprint == to.fingerprint())
+    {
         out.extend_from_slice(original.bytes);
         return 0;
     }

@@ -88,12 +88,15 @@ fn encode(id: QueueId, (position, slot): (u64, Slot)) -> [u8; ENTRY_LEN] {
     out.put_u8(slot.reason.map_or(0, Reason::code));
     out.put_u16_le(slot.sharers.get());
     out.put_u64_le(position);
-    [slot.place.segment, slot.place.offset, slot.place.length].into_iter().for_each(|part| out.put_u32_le(part));
+    [slot.place.segment, slot.place.offset, slot.place.length]
+        .into_iter()
+        .for_each(|part| out.put_u32_le(part));
     entry
 }
 
 fn decode(mut entry: &[u8], ledger: &mut Ledger) -> Option<()> {
-    let id = QueueId { link: LinkId(entry.get_u32_le()), priority: Priority::from_index(entry.get_u8().into())? };
+    let id =
+        QueueId { link: LinkId(entry.get_u32_le()), priority: Priority::from_index(entry.get_u8().into())? };
     let (reason, sharers) = (Reason::from_code(entry.get_u8()), NonZeroU16::new(entry.get_u16_le())?);
     let position = entry.get_u64_le();
     let [segment, offset, length] = [(); 3].map(|()| entry.get_u32_le());
@@ -103,15 +106,23 @@ fn decode(mut entry: &[u8], ledger: &mut Ledger) -> Option<()> {
 
 /// The ledger, and the segment to go on from, if the checkpoint is whole and `opening` gives that segment the
 /// opening that it was taken at.
-pub fn load(disk: &dyn Disk, length: u64, opening: impl Fn(u32) -> Result<Option<Header>>) -> Result<Option<(Ledger, u32)>> {
+pub fn load(
+    disk: &dyn Disk,
+    length: u64,
+    opening: impl Fn(u32) -> Result<Option<Header>>,
+) -> Result<Option<(Ledger, u32)>> {
     let mut scan = Scan::open(disk, CHECKPOINT.to_owned(), length)?;
     let Some(header) = scan.opening()?.map(|frame| frame.header) else { return Ok(None) };
     let segment = header.oldest_needed;
-    if opening(segment)?.is_none_or(|own| (own.salt, own.index, own.time) != (header.salt, header.index, header.time)) {
+    if opening(segment)?
+        .is_none_or(|own| (own.salt, own.index, own.time) != (header.salt, header.index, header.time))
+    {
         return Ok(None);
     }
     let (mut ledger, mut offset) = (Ledger::default(), 0);
-    while let Some((frame, body)) = scan.batch(offset, header.salt)?.filter(|(frame, _)| frame.header == header) {
+    while let Some((frame, body)) =
+        scan.batch(offset, header.salt)?.filter(|(frame, _)| frame.header == header)
+    {
         if body.is_empty() {
             return Ok(Some((ledger, segment)));
         }

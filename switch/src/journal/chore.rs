@@ -15,7 +15,10 @@ const ZEROS_BYTES: u64 = 256 << 10;
 
 pub enum Chore {
     /// Makes a spare segment, out of a retired one if the disk has no other room.
-    Prepare { spare: Spare, recycle: Option<u32> },
+    Prepare {
+        spare: Spare,
+        recycle: Option<u32>,
+    },
     Remove(u32),
     /// Reads undelivered messages that are to be carried forward.
     Carry(Reading),
@@ -52,12 +55,16 @@ impl Chore {
                 if let Some(name) = recycle.map(format::segment_name) {
                     disk.rename(&name, PREPARING).and_then(|()| disk.sync()).during("retire", disk, &name)?;
                 }
-                let prepared = prepare(disk, spare).map(|()| Done::Prepared(spare)).during("write", disk, PREPARING);
+                let prepared =
+                    prepare(disk, spare).map(|()| Done::Prepared(spare)).during("write", disk, PREPARING);
                 unless_full(prepared, PREPARING, Done::NoSpace)
             }
             Chore::Remove(segment) => {
                 let name = format::segment_name(segment);
-                disk.remove(&name).and_then(|()| disk.sync()).map(|()| Done::Nothing).during("remove", disk, &name)
+                disk.remove(&name)
+                    .and_then(|()| disk.sync())
+                    .map(|()| Done::Nothing)
+                    .during("remove", disk, &name)
             }
             Chore::Carry(reading) => reading.run(disk).map(Done::Carried),
             Chore::Checkpoint(checkpoint) => {

@@ -28,19 +28,27 @@ impl Directory {
         let make = || {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             // A new folder's name is stable only once its parent is synced.
-            fs::canonicalize(path)?.ancestors().skip(1).take(missing).try_for_each(|up| fs::File::open(up)?.sync_all())
+            fs::canonicalize(path)?
+                .ancestors()
+                .skip(1)
+                .take(missing)
+                .try_for_each(|up| fs::File::open(up)?.sync_all())
         };
-        make().with_context(|| format!("cannot make the data directory {}; set `data_dir`", path.display()))?;
+        make()
+            .with_context(|| format!("cannot make the data directory {}; set `data_dir`", path.display()))?;
         Directory::open(path)
     }
 
     pub fn open(path: &Path) -> Result<Directory> {
-        let handle = fs::File::open(path).with_context(|| format!("cannot open the data directory {}", path.display()))?;
+        let handle = fs::File::open(path)
+            .with_context(|| format!("cannot open the data directory {}", path.display()))?;
         let start = Instant::now();
         loop {
             match handle.try_lock() {
                 Ok(()) => return Ok(Directory { path: path.to_owned(), handle }),
-                Err(TryLockError::Error(error)) => bail!("cannot lock the data directory {}: {error}", path.display()),
+                Err(TryLockError::Error(error)) => {
+                    bail!("cannot lock the data directory {}: {error}", path.display())
+                }
                 Err(_) if start.elapsed() < LOCK_PATIENCE => std::thread::sleep(Duration::from_millis(20)),
                 Err(_) => bail!(
                     "the data directory {} is locked: another process is using it; stop that one, or set another `data_dir`",
@@ -61,7 +69,13 @@ impl Disk for Directory {
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
-        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(self.path(name))?;
+        let file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(self.path(name))?;
         // Past the page cache a commit is quicker, and the archive crowds nothing out. Not every file system can.
         if rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_err() {
             // After a failed sync the cache may hold what the disk does not, and recovery must not trust it.

@@ -122,7 +122,8 @@ impl Header {
 
 impl Frame {
     pub fn parse(bytes: &[u8]) -> Result<Frame, NoFrame> {
-        let mut bytes = bytes.get(..HEADER_LEN).and_then(|head| head.strip_prefix(MAGIC)).ok_or(NoFrame::Damaged)?;
+        let mut bytes =
+            bytes.get(..HEADER_LEN).and_then(|head| head.strip_prefix(MAGIC)).ok_or(NoFrame::Damaged)?;
         if bytes.get_u32_le() != crc32fast::hash(bytes) {
             return Err(NoFrame::Damaged);
         }
@@ -133,10 +134,15 @@ impl Frame {
             (VERSION, _) => return Err(NoFrame::Damaged),
             (version, _) => return Err(NoFrame::Version(version)),
         };
-        let (salt, body_length, body_checksum) = (Salt(bytes.get_u32_le()), bytes.get_u32_le() as usize, bytes.get_u32_le());
+        let (salt, body_length, body_checksum) =
+            (Salt(bytes.get_u32_le()), bytes.get_u32_le() as usize, bytes.get_u32_le());
         let [_term, index, synced, time, next_id, oldest_needed] = [(); 6].map(|()| bytes.get_u64_le());
         let (time, next_id, oldest_needed) = (Timestamp(time), MessageId(next_id), oldest_needed as u32);
-        Ok(Frame { header: Header { kind, salt, index, synced, time, next_id, oldest_needed }, body_length, body_checksum })
+        Ok(Frame {
+            header: Header { kind, salt, index, synced, time, next_id, oldest_needed },
+            body_length,
+            body_checksum,
+        })
     }
 
     pub fn fits(&self, body: &[u8]) -> bool {

@@ -65,7 +65,9 @@ impl Ledger {
     /// Gives each share of a new record its position, and signs the record. It is to be applied next.
     #[inline]
     pub fn stamp(&mut self, record: &mut [u8], salt: Salt) {
-        if let Some(priority) = Message::parse(record).filter(|message| !message.carried()).map(|message| message.priority) {
+        if let Some(priority) =
+            Message::parse(record).filter(|message| !message.carried()).map(|message| message.priority)
+        {
             for mut share in record::shares_mut(record).filter(|share| !share.get().settled()) {
                 if let Some(queue) = self.queue(QueueId { link: share.get().link(), priority }) {
                     share.set_position(queue.marks.tail);
@@ -87,7 +89,11 @@ impl Ledger {
                 let sharers = NonZeroU16::new(open().count().try_into().unwrap_or(u16::MAX));
                 for share in open() {
                     let id = QueueId { link: share.link(), priority: message.priority };
-                    self.insert(id, share.position(), Slot { place, sharers: sharers?, reason: share.reason() })?;
+                    self.insert(
+                        id,
+                        share.position(),
+                        Slot { place, sharers: sharers?, reason: share.reason() },
+                    )?;
                 }
             }
             Record::Outcomes(mut outcomes) => outcomes.try_for_each(|outcome| self.settle(outcome))?,

@@ -28,7 +28,11 @@ impl MemoryLog {
             credit_bytes: limits::UNCOMMITTED_BYTES,
         };
         let mailboxes = Mailbox::each(limits::MAILBOX_BATCHES, bells);
-        let end = |worker| MemoryLog { worker: WorkerId(worker), mailboxes: mailboxes.clone(), unsent: VecDeque::new() };
+        let end = |worker| MemoryLog {
+            worker: WorkerId(worker),
+            mailboxes: mailboxes.clone(),
+            unsent: VecDeque::new(),
+        };
         (stored, (0..bells.len() as u8).map(end).collect())
     }
 }

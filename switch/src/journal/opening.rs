@@ -21,7 +21,13 @@ use crate::limits;
 use crate::time::Timestamp;
 
 /// Opens the journal for a switch with so many `workers`. `salt` is used if it is a new one.
-pub fn open(disk: Arc<dyn Disk>, config: &Config, workers: usize, salt: Salt, now: Timestamp) -> Result<(Journal, Stored)> {
+pub fn open(
+    disk: Arc<dyn Disk>,
+    config: &Config,
+    workers: usize,
+    salt: Salt,
+    now: Timestamp,
+) -> Result<(Journal, Stored)> {
     let listing = Listing::read_unless_repairing(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, false)?;
     let (journal, segment_bytes) = resume(disk, &listing, recovered, config, salt, now, false)?;
@@ -67,7 +73,9 @@ pub(super) fn resume(
             let mut scan = listing.scan(&*disk, segment)?;
             if let Some(torn) = torn {
                 // Keeping a copy is a courtesy, which a full disk must not turn into a failure to start.
-                let saved = scan.save_aside(torn.clone(), "torn").unwrap_or_else(|error| format!("nowhere ({error})"));
+                let saved = scan
+                    .save_aside(torn.clone(), "torn")
+                    .unwrap_or_else(|error| format!("nowhere ({error})"));
                 scan.overwrite(torn.start, &vec![0; (torn.end - torn.start) as usize])?;
                 let (file, bytes) = (disk.path(&scan.name), torn.end - torn.start);
                 warn!(file = %file.display(), offset = end, bytes, saved, "cut off a torn tail: a commit that never finished");
@@ -107,7 +115,11 @@ fn settle(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> 
 }
 
 fn no_space(disk: &dyn Disk) -> Error {
-    Error::Io { action: "make room for the journal in", path: disk.path(""), error: io::ErrorKind::StorageFull.into() }
+    Error::Io {
+        action: "make room for the journal in",
+        path: disk.path(""),
+        error: io::ErrorKind::StorageFull.into(),
+    }
 }
 
 /// The configured size, made smaller on a small disk, and larger if the links' records would crowd it.
@@ -120,15 +132,24 @@ fn segment_bytes(disk: &dyn Disk, listing: &Listing, config: &Config, ledger: &L
     Ok(bytes.next_multiple_of(BLOCK as u64))
 }
 
-fn first_segment(disk: &Arc<dyn Disk>, shelf: &mut Shelf, ledger: &mut Ledger, salt: Salt, now: Timestamp) -> Result<Writer> {
+fn first_segment(
+    disk: &Arc<dyn Disk>,
+    shelf: &mut Shelf,
+    ledger: &mut Ledger,
+    salt: Salt,
+    now: Timestamp,
+) -> Result<Writer> {
     let spare = match shelf.spares.pop() {
         Some(spare) => spare,
-        None => match (Chore::Prepare { spare: shelf.next_spare(shelf.segment_bytes), recycle: None }).run(&**disk)? {
+        None => match (Chore::Prepare { spare: shelf.next_spare(shelf.segment_bytes), recycle: None })
+            .run(&**disk)?
+        {
             Done::Prepared(spare) => spare,
             _ => return Err(no_space(&**disk)),
         },
     };
-    let mut writer = Writer::new(disk.clone(), format::spare_name(spare.number), 1, Header { salt, ..Header::default() })?;
+    let mut writer =
+        Writer::new(disk.clone(), format::spare_name(spare.number), 1, Header { salt, ..Header::default() })?;
     let used = store::open_segment(&mut writer, ledger, 1, now)?.ok_or_else(|| no_space(&**disk))?;
     shelf.push(1, spare.length, used);
     Ok(writer)

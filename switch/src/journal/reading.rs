@@ -31,11 +31,14 @@ impl Reading {
 
     /// The records, one after the other, each checked.
     pub fn run(self, disk: &dyn Disk) -> Result<BytesMut> {
-        let mut records = BytesMut::with_capacity(self.places.iter().map(|place| place.length as usize).sum());
+        let mut records =
+            BytesMut::with_capacity(self.places.iter().map(|place| place.length as usize).sum());
         for in_segment in self.places.chunk_by(|a, b| a.segment == b.segment) {
             let name = format::segment_name(in_segment[0].segment);
             let mut window = Window::new(disk.open(&name).during("open", disk, &name)?);
-            for near in in_segment.chunk_by(|a, b| b.offset.checked_sub(a.offset).is_some_and(|gap| gap < GAP_BYTES)) {
+            for near in
+                in_segment.chunk_by(|a, b| b.offset.checked_sub(a.offset).is_some_and(|gap| gap < GAP_BYTES))
+            {
                 let end = near.last().map_or(0, |last| u64::from(last.offset) + u64::from(last.length));
                 for place in near {
                     let (offset, length) = (u64::from(place.offset), place.length as usize);

@@ -21,14 +21,20 @@ pub struct Listing {
 impl Listing {
     pub fn read(disk: &dyn Disk) -> Result<Listing> {
         let all: BTreeMap<String, u64> = disk.list().during("list", disk, "")?.into_iter().collect();
-        let by = |number: fn(&str) -> Option<u32>| all.iter().filter_map(|(name, &size)| Some((number(name)?, size))).collect();
+        let by = |number: fn(&str) -> Option<u32>| {
+            all.iter().filter_map(|(name, &size)| Some((number(name)?, size))).collect()
+        };
         Ok(Listing { segments: by(format::segment_number), spares: by(format::spare_number), all })
     }
 
     /// A journal that is half repaired may read well, and yet its queues are not marked.
     pub fn read_unless_repairing(disk: &dyn Disk) -> Result<Listing> {
         let listing = Listing::read(disk)?;
-        if listing.all.contains_key(REPAIRING) { Err(Error::Repairing { path: disk.path("") }) } else { Ok(listing) }
+        if listing.all.contains_key(REPAIRING) {
+            Err(Error::Repairing { path: disk.path("") })
+        } else {
+            Ok(listing)
+        }
     }
 
     pub fn scan<'a>(&self, disk: &'a dyn Disk, segment: u32) -> Result<Scan<'a>> {
@@ -54,7 +60,8 @@ pub struct Recovered {
 /// Reads every segment if `thorough`, and otherwise only those after the checkpoint.
 pub fn recover(disk: &dyn Disk, listing: &Listing, thorough: bool) -> Result<Recovered> {
     let missing = |segment| Error::Missing { path: disk.path(&format::segment_name(segment)) };
-    let Some((&first, &last)) = listing.segments.keys().next().zip(listing.segments.keys().next_back()) else {
+    let Some((&first, &last)) = listing.segments.keys().next().zip(listing.segments.keys().next_back())
+    else {
         return Ok(Recovered::default());
     };
     if let Some(segment) = (first..last).find(|segment| !listing.segments.contains_key(segment)) {
@@ -64,7 +71,11 @@ pub fn recover(disk: &dyn Disk, listing: &Listing, thorough: bool) -> Result<Rec
         true => Ok(listing.scan(disk, segment)?.opening()?.map(|frame| frame.header)),
         false => Ok(None),
     };
-    let short_cut = listing.all.get(CHECKPOINT).filter(|_| !thorough).map(|&length| checkpoint::load(disk, length, opening));
+    let short_cut = listing
+        .all
+        .get(CHECKPOINT)
+        .filter(|_| !thorough)
+        .map(|&length| checkpoint::load(disk, length, opening));
     let (ledger, start) = short_cut.transpose()?.flatten().unwrap_or((Ledger::default(), first));
 
     let mut recovered = Recovered { ledger, ..Recovered::default() };
@@ -95,7 +106,9 @@ impl Recovered {
             return Err(listing.scan(disk, segment - 1)?.damaged(self.ends[&(segment - 1)]));
         }
         let mut offset = 0;
-        while let Some((frame, body)) = scan.batch(offset, opening.salt)?.filter(|(frame, _)| follows(self.last, frame.header)) {
+        while let Some((frame, body)) =
+            scan.batch(offset, opening.salt)?.filter(|(frame, _)| follows(self.last, frame.header))
+        {
             let mut at = offset + HEADER_LEN as u64;
             let sound = record::split(body).all(|record| {
                 at += record.len() as u64;
@@ -117,7 +130,10 @@ impl Recovered {
         let end = self.ends[&segment];
         let written = scan.written_end(end)?;
         if written > end {
-            if scan.find(end, |frame| frame.header.salt == last.salt && frame.header.synced > last.index)?.is_some() {
+            if scan
+                .find(end, |frame| frame.header.salt == last.salt && frame.header.synced > last.index)?
+                .is_some()
+            {
                 return Err(scan.damaged(end));
             }
             self.torn = Some(end..written);

@@ -71,7 +71,8 @@ pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(J
 fn find_salt(disk: &dyn Disk, listing: &Listing) -> Result<Salt> {
     let scans = || listing.segments.keys().map(|&segment| listing.scan(disk, segment));
     let openings = scans().map(|scan| scan?.opening()).collect::<Result<Vec<_>>>()?;
-    let mut anywhere = scans().filter_map(|scan| scan.and_then(|mut scan| scan.find(0, |_| true)).transpose());
+    let mut anywhere =
+        scans().filter_map(|scan| scan.and_then(|mut scan| scan.find(0, |_| true)).transpose());
     let frame = match openings.into_iter().flatten().next() {
         None => anywhere.next().transpose()?.map(|(_, frame)| frame),
         frame => frame,
@@ -94,7 +95,9 @@ impl Mender<'_> {
         let (salt, mut offset) = (self.salt, 0);
         loop {
             // An intact batch in the wrong place is damage too.
-            if let Some((frame, _)) = scan.batch(offset, salt)?.filter(|(frame, _)| recovery::follows(self.last, frame.header)) {
+            if let Some((frame, _)) =
+                scan.batch(offset, salt)?.filter(|(frame, _)| recovery::follows(self.last, frame.header))
+            {
                 (self.last, offset) = (Some(frame.header), offset + frame.length());
                 continue;
             }
@@ -136,15 +139,25 @@ impl Mender<'_> {
         let length = range.end - range.start;
         let saved_as = (!missing).then(|| scan.save_aside(range.clone(), "damaged")).transpose()?;
         let mut patch = vec![0; HEADER_LEN];
-        let (messages_saved, unreadable) = salvage(scan.bytes(range.clone())?, range.start, self.salt, &mut patch);
+        let (messages_saved, unreadable) =
+            salvage(scan.bytes(range.clone())?, range.start, self.salt, &mut patch);
         patch.resize(patch.len().max(length as usize), 0);
         let last = self.last.unwrap_or(Header { oldest_needed: segment, ..Header::default() });
-        let header = Header { kind: Kind::Patch, salt: self.salt, index: last.index + 1, time: self.now, ..last };
+        let header =
+            Header { kind: Kind::Patch, salt: self.salt, index: last.index + 1, time: self.now, ..last };
         header.write(&mut patch);
         scan.overwrite(range.start, &patch)?;
         self.last = Some(header);
         let (file, saved_as) = (self.disk.path(&scan.name), saved_as.map(|name| self.disk.path(&name)));
-        self.damage.push(Damage { file, missing, offset: range.start, length, saved_as, messages_saved, unreadable });
+        self.damage.push(Damage {
+            file,
+            missing,
+            offset: range.start,
+            length,
+            saved_as,
+            messages_saved,
+            unreadable,
+        });
         Ok(())
     }
 }
@@ -158,7 +171,11 @@ fn salvage(bytes: &[u8], offset: u64, salt: Salt, out: &mut Vec<u8>) -> (usize, 
         if lost.iter().any(|&byte| byte != 0) {
             let message = record::length(lost).and_then(|length| Message::parse(&lost[..length]));
             let message = message.map(|message| message.id().to_string());
-            unreadable.push(Unreadable { offset: offset + gap.start as u64, length: gap.len() as u64, message });
+            unreadable.push(Unreadable {
+                offset: offset + gap.start as u64,
+                length: gap.len() as u64,
+                message,
+            });
         }
     };
     let (mut at, mut gap) = (0, 0);
@@ -166,7 +183,8 @@ fn salvage(bytes: &[u8], offset: u64, salt: Salt, out: &mut Vec<u8>) -> (usize, 
         let rest = &bytes[at..];
         let is_record = |length| at >= HEADER_LEN && Record::parse(&rest[..length]).is_some();
         let record = record::length(rest).filter(|&length| is_record(length)).and_then(|_| salt.record(rest));
-        let header = || format::Frame::parse(rest).is_ok_and(|frame| frame.header.salt == salt).then_some(HEADER_LEN);
+        let header =
+            || format::Frame::parse(rest).is_ok_and(|frame| frame.header.salt == salt).then_some(HEADER_LEN);
         let Some(length) = record.map(<[u8]>::len).or_else(header) else {
             at += 1;
             continue;

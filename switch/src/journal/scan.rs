@@ -48,7 +48,8 @@ impl<'a> Scan<'a> {
     pub fn find(&mut self, mut offset: u64, wanted: impl Fn(&Frame) -> bool) -> Result<Option<(u64, Frame)>> {
         while offset < self.length {
             let bytes = self.bytes(offset..offset + READ_BYTES + HEADER_LEN as u64)?;
-            let frame_at = |at: usize| Some((offset + at as u64, Frame::parse(&bytes[at..]).ok().filter(&wanted)?));
+            let frame_at =
+                |at: usize| Some((offset + at as u64, Frame::parse(&bytes[at..]).ok().filter(&wanted)?));
             if let Some(found) = memchr::memmem::find_iter(bytes, MAGIC).find_map(frame_at) {
                 return Ok(Some(found));
             }
@@ -61,7 +62,9 @@ impl<'a> Scan<'a> {
     pub fn written_end(&mut self, offset: u64) -> Result<u64> {
         let mut end = offset;
         for start in (offset..self.length).step_by(READ_BYTES as usize) {
-            for (bytes, at) in self.bytes(start..start + READ_BYTES)?.chunks(BLOCK).zip((start..).step_by(BLOCK)) {
+            for (bytes, at) in
+                self.bytes(start..start + READ_BYTES)?.chunks(BLOCK).zip((start..).step_by(BLOCK))
+            {
                 if *bytes != [0; BLOCK][..bytes.len()] {
                     end = at + bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1);
                 }

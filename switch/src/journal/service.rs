@@ -120,7 +120,8 @@ impl Service {
             prepare();
             commit(shared, journal, &fetchings, &chores)
         })?;
-        let end = |worker| DiskLog { worker: WorkerId(worker), shared: shared.clone(), unsent: VecDeque::new() };
+        let end =
+            |worker| DiskLog { worker: WorkerId(worker), shared: shared.clone(), unsent: VecDeque::new() };
         let ends = (0..bells.len() as u8).map(end).collect();
         Ok((Service { shared, committer }, ends))
     }
@@ -133,7 +134,8 @@ impl Service {
     pub fn close(self) -> anyhow::Result<()> {
         self.shared.closing.store(true, Relaxed);
         self.shared.bell.ring();
-        let result = self.committer.join().map_err(|_| anyhow::anyhow!("the journal's thread has panicked"))?;
+        let result =
+            self.committer.join().map_err(|_| anyhow::anyhow!("the journal's thread has panicked"))?;
         result.context("the journal has failed, and nothing more is acknowledged")
     }
 }
@@ -144,10 +146,18 @@ fn spawn<T: Send + 'static>(
     work: impl FnOnce(&Shared) -> T + Send + 'static,
 ) -> anyhow::Result<JoinHandle<T>> {
     let shared = shared.clone();
-    std::thread::Builder::new().name(name.to_owned()).spawn(move || work(&shared)).context("cannot start a thread")
+    std::thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(move || work(&shared))
+        .context("cannot start a thread")
 }
 
-fn commit(shared: &Shared, mut journal: Journal, fetchings: &Sender<Fetching>, chores: &Sender<Chore>) -> Result<()> {
+fn commit(
+    shared: &Shared,
+    mut journal: Journal,
+    fetchings: &Sender<Fetching>,
+    chores: &Sender<Chore>,
+) -> Result<()> {
     let mut fetches = Vec::new();
     while !shared.closing.load(Relaxed) {
         let now = Timestamp::now();
@@ -161,7 +171,8 @@ fn commit(shared: &Shared, mut journal: Journal, fetchings: &Sender<Fetching>, c
         }
         // The threads at the other end of these channels live for as long as this one.
         fetches.retain(|&fetch| journal.plan(fetch).map(|fetching| fetchings.send(fetching)).is_err());
-        let wrote = journal.commit(now, |reader, answer| shared.insist(&shared.answers[reader.index()], answer))?;
+        let wrote =
+            journal.commit(now, |reader, answer| shared.insist(&shared.answers[reader.index()], answer))?;
         if let Some(chore) = journal.next_chore(now)? {
             let _ = chores.send(chore);
         }
@@ -169,7 +180,9 @@ fn commit(shared: &Shared, mut journal: Journal, fetchings: &Sender<Fetching>, c
             shared.has_room.store(journal.has_room(), Relaxed);
         }
         if !wrote {
-            shared.bell.sleep([], journal.patience(), || !shared.requests.is_empty() || shared.closing.load(Relaxed));
+            shared.bell.sleep([], journal.patience(), || {
+                !shared.requests.is_empty() || shared.closing.load(Relaxed)
+            });
         }
     }
     journal.close(Timestamp::now())

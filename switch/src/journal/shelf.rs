@@ -48,7 +48,15 @@ pub enum Pressure {
 impl Shelf {
     pub fn new(settings: &config::Journal, segment_bytes: u64, spares: Vec<Spare>) -> Shelf {
         let (retain_for, retain_bytes) = (settings.retain_for, settings.retain_size);
-        Shelf { segments: VecDeque::new(), total_length: 0, total_used: 0, spares, segment_bytes, retain_for, retain_bytes }
+        Shelf {
+            segments: VecDeque::new(),
+            total_length: 0,
+            total_used: 0,
+            spares,
+            segment_bytes,
+            retain_for,
+            retain_bytes,
+        }
     }
 
     pub fn push(&mut self, number: u32, length: u64, used: u64) {
@@ -120,7 +128,9 @@ impl Shelf {
     /// Whether the newest segment is to be closed although it has room. Otherwise a quiet switch would keep its
     /// messages long past their age.
     pub fn is_stale(&self, now: Timestamp) -> bool {
-        self.newest().opened.is_some_and(|opened| now.since(opened) > (self.retain_for / 8).max(Duration::from_secs(1)))
+        self.newest()
+            .opened
+            .is_some_and(|opened| now.since(opened) > (self.retain_for / 8).max(Duration::from_secs(1)))
     }
 
     /// Whether the oldest segment is to go. Since that means rewriting what is undelivered in it, lack of space is

@@ -71,7 +71,13 @@ impl Fetching {
 
 impl Journal {
     /// `replayed` is how much recovery had to read.
-    pub(super) fn new(disk: Arc<dyn Disk>, ledger: Ledger, shelf: Shelf, writer: Writer, replayed: u64) -> Journal {
+    pub(super) fn new(
+        disk: Arc<dyn Disk>,
+        ledger: Ledger,
+        shelf: Shelf,
+        writer: Writer,
+        replayed: u64,
+    ) -> Journal {
         Journal {
             oldest_needed: shelf.oldest().number,
             disk,
@@ -137,7 +143,9 @@ impl Journal {
     }
 
     fn advance_oldest_needed(&mut self) -> u32 {
-        while self.oldest_needed < self.shelf.newest().number && self.ledger.live_bytes_in(self.oldest_needed) == 0 {
+        while self.oldest_needed < self.shelf.newest().number
+            && self.ledger.live_bytes_in(self.oldest_needed) == 0
+        {
             self.oldest_needed += 1;
         }
         self.oldest_needed
@@ -164,7 +172,8 @@ impl Journal {
     }
 
     fn needs_segment(&self, now: Timestamp) -> bool {
-        let waiting = || self.waiting.front().filter(|batch| self.may_write(batch)).map(|batch| batch.records.len());
+        let waiting =
+            || self.waiting.front().filter(|batch| self.may_write(batch)).map(|batch| batch.records.len());
         let full = record::length(&self.carried).or_else(waiting).is_some_and(|length| !self.fits(length));
         let stale = self.has_news && self.shelf.is_stale(now) && !self.shelf.wants_spare();
         (full || stale) && !self.shelf.spares.is_empty()
@@ -174,15 +183,21 @@ impl Journal {
         let spare = self.shelf.spares.pop().expect("rolling needs a spare");
         let number = self.shelf.newest().number + 1;
         let oldest_needed = self.advance_oldest_needed();
-        let mut writer = Writer::new(self.disk.clone(), format::spare_name(spare.number), number, self.writer.last)?;
+        let mut writer =
+            Writer::new(self.disk.clone(), format::spare_name(spare.number), number, self.writer.last)?;
         let used = open_segment(&mut writer, &mut self.ledger, oldest_needed, now)?;
-        let Some(used) = used else { self.shelf.spares.push(spare); return Ok(()) };
+        let Some(used) = used else {
+            self.shelf.spares.push(spare);
+            return Ok(());
+        };
         self.shelf.push(number, spare.length, used);
         self.shelf.set_opened(number, now);
         (self.writer, self.has_news, self.unvouched) = (writer, false, false);
 
         let checkpoint_bytes = self.ledger.live_shares * checkpoint::ENTRY_LEN as u64;
-        if self.checkpoint.is_none() && self.since_checkpoint >= (4 * self.shelf.segment_bytes).max(4 * checkpoint_bytes) {
+        if self.checkpoint.is_none()
+            && self.since_checkpoint >= (4 * self.shelf.segment_bytes).max(4 * checkpoint_bytes)
+        {
             self.checkpoint = Some(Checkpoint::take(&self.ledger, number, self.writer.last));
             self.since_checkpoint = 0;
         }
@@ -190,7 +205,10 @@ impl Journal {
     }
 
     fn stage_waiting(&mut self) {
-        while self.waiting.front().is_some_and(|batch| self.fits(batch.records.len()) && self.may_write(batch))
+        while self
+            .waiting
+            .front()
+            .is_some_and(|batch| self.fits(batch.records.len()) && self.may_write(batch))
             && let Some(mut batch) = self.waiting.pop_front()
         {
             self.writer.stage(&mut batch.records, &mut self.ledger);
@@ -223,7 +241,8 @@ impl Journal {
     }
 
     fn reading(&self, places: Vec<Place>) -> Reading {
-        let pin = |segment| self.shelf.get(segment).expect("an undelivered message's segment is kept").pin.clone();
+        let pin =
+            |segment| self.shelf.get(segment).expect("an undelivered message's segment is kept").pin.clone();
         Reading::new(places, self.writer.last.salt, pin)
     }
 
@@ -233,7 +252,8 @@ impl Journal {
             return Err(fetch);
         }
         let (mut places, mut bytes) = (Vec::new(), 0);
-        let slots = self.ledger.index(fetch.queue).into_iter().flat_map(|index| index.range(fetch.from..fetch.until));
+        let slots =
+            self.ledger.index(fetch.queue).into_iter().flat_map(|index| index.range(fetch.from..fetch.until));
         let mut until = fetch.until;
         for (position, slot) in slots.filter(|(_, slot)| slot.reason.is_none()) {
             if bytes >= fetch.bytes {
@@ -254,13 +274,23 @@ impl Journal {
             return Ok(None);
         }
         let short = self.shelf.wants_spare();
-        let chore = if short && self.no_space.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then) {
+        let chore = if short && self.no_space.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then)
+        {
             Some(Chore::Prepare { spare: self.shelf.next_spare(self.shelf.segment_bytes), recycle: None })
         } else if let Some(checkpoint) = self.checkpoint.take() {
             Some(Chore::Checkpoint(checkpoint))
         } else {
             let stuck = self.waiting.front().is_some_and(|batch| !self.may_write(batch));
-            self.retention(if !short { Pressure::None } else if stuck { Pressure::Stuck } else { Pressure::DiskFull }, now)?
+            self.retention(
+                if !short {
+                    Pressure::None
+                } else if stuck {
+                    Pressure::Stuck
+                } else {
+                    Pressure::DiskFull
+                },
+                now,
+            )?
         };
         self.chore_running = chore.is_some();
         Ok(chore)
@@ -332,7 +362,11 @@ impl Journal {
 
     /// How long it may be left alone if nothing comes in.
     pub fn patience(&self) -> Duration {
-        if self.unvouched || self.shelf.wants_spare() || self.unwritten { VOUCH_AFTER / 2 } else { Duration::from_secs(1) }
+        if self.unvouched || self.shelf.wants_spare() || self.unwritten {
+            VOUCH_AFTER / 2
+        } else {
+            Duration::from_secs(1)
+        }
     }
 
     /// Records the links, some of which may be new, and where their queues stand.
@@ -354,7 +388,12 @@ impl Journal {
 }
 
 /// Writes a segment's opening batch, and only then names it. Returns that batch's length, if there was space.
-pub(super) fn open_segment(writer: &mut Writer, ledger: &mut Ledger, oldest_needed: u32, now: Timestamp) -> Result<Option<u64>> {
+pub(super) fn open_segment(
+    writer: &mut Writer,
+    ledger: &mut Ledger,
+    oldest_needed: u32,
+    now: Timestamp,
+) -> Result<Option<u64>> {
     let mut records = Vec::new();
     ledger.write_links(&mut records);
     writer.stage(&mut records, ledger);

@@ -71,7 +71,8 @@ pub fn backlogs(ledger: &Ledger) -> Vec<Backlog> {
     let waiting = ledger.stored_queues().into_iter().filter(|stored| stored.depth > 0);
     waiting
         .map(|stored| {
-            let suspect = ledger.index(stored.queue).into_iter().flat_map(|index| index.range(0..stored.marks.horizon));
+            let suspect =
+                ledger.index(stored.queue).into_iter().flat_map(|index| index.range(0..stored.marks.horizon));
             Backlog {
                 link: names[stored.queue.link.index()].clone(),
                 priority: stored.queue.priority.name(),
@@ -84,27 +85,36 @@ pub fn backlogs(ledger: &Ledger) -> Vec<Backlog> {
 
 fn intercept(disk: &dyn Disk, ledger: &Ledger, salt: Salt, most: usize) -> Result<(u64, Vec<Intercepted>)> {
     let all = || {
-        let slots = ledger.indexes().flat_map(|(id, index)| index.iter().map(move |(position, slot)| (id.link, position, slot)));
+        let slots = ledger
+            .indexes()
+            .flat_map(|(id, index)| index.iter().map(move |(position, slot)| (id.link, position, slot)));
         slots.filter_map(|(link, position, slot)| Some((link, position, slot.place, slot.reason?)))
     };
     let shown: Vec<_> = all().take(most).collect();
-    let records = Reading::new(shown.iter().map(|entry| entry.2).collect(), salt, |_| Pin::default()).run(disk)?;
+    let records =
+        Reading::new(shown.iter().map(|entry| entry.2).collect(), salt, |_| Pin::default()).run(disk)?;
     let names = ledger.names();
     let name = |link: crate::engine::LinkId| names.get(link.index()).cloned().unwrap_or_default();
-    let describe = |(message, &(link, position, _, reason)): (Message<'_>, &(_, _, _, crate::engine::Reason))| {
-        let shares = message.shares().filter(|share| !share.settled() && (share.link(), share.position()) == (link, position));
-        let received = SystemTime::UNIX_EPOCH + Duration::from_micros(message.received().0);
-        Intercepted {
-            id: message.id().to_string(),
-            received: humantime::format_rfc3339_millis(received).to_string(),
-            from: name(message.source()),
-            peer: message.peer(),
-            to: (link != NO_LINK).then(|| name(link)),
-            reason: reason.name(),
-            addressees: shares.flat_map(|share| share.addressees()).map(|address| address.to_string()).collect(),
-            message: message.bytes.to_vec(),
-        }
-    };
+    let describe =
+        |(message, &(link, position, _, reason)): (Message<'_>, &(_, _, _, crate::engine::Reason))| {
+            let shares = message
+                .shares()
+                .filter(|share| !share.settled() && (share.link(), share.position()) == (link, position));
+            let received = SystemTime::UNIX_EPOCH + Duration::from_micros(message.received().0);
+            Intercepted {
+                id: message.id().to_string(),
+                received: humantime::format_rfc3339_millis(received).to_string(),
+                from: name(message.source()),
+                peer: message.peer(),
+                to: (link != NO_LINK).then(|| name(link)),
+                reason: reason.name(),
+                addressees: shares
+                    .flat_map(|share| share.addressees())
+                    .map(|address| address.to_string())
+                    .collect(),
+                message: message.bytes.to_vec(),
+            }
+        };
     let messages = record::split(&records).filter_map(Message::parse);
     Ok((all().count() as u64, messages.zip(&shown).map(describe).collect()))
 }

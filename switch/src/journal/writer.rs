@@ -27,7 +27,13 @@ pub struct Writer {
 
 impl Writer {
     /// Goes on after `last`, which ends at `end`.
-    pub fn resume(disk: Arc<dyn Disk>, mut scan: Scan<'_>, segment: u32, end: u64, last: Header) -> Result<Writer> {
+    pub fn resume(
+        disk: Arc<dyn Disk>,
+        mut scan: Scan<'_>,
+        segment: u32,
+        end: u64,
+        last: Header,
+    ) -> Result<Writer> {
         let mut writer = Writer::new(disk, scan.name.clone(), segment, last)?;
         writer.start = end - end % BLOCK as u64;
         writer.blocks.extend(scan.bytes(writer.start..end)?);
@@ -46,7 +52,11 @@ impl Writer {
     /// Gives the file its name as a segment.
     pub fn publish(&mut self) -> Result<()> {
         let name = format::segment_name(self.segment);
-        self.disk.rename(&self.name, &name).and_then(|()| self.disk.sync()).during("create", &*self.disk, &name)?;
+        self.disk.rename(&self.name, &name).and_then(|()| self.disk.sync()).during(
+            "create",
+            &*self.disk,
+            &name,
+        )?;
         self.name = name;
         Ok(())
     }

@@ -46,7 +46,17 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { batap: false, udp: false, coding: Coding::Ascii, charset: None, hld: None, peer_hld: None, window: 7, timeout: Duration::from_secs(30), tries: 3 }
+        Self {
+            batap: false,
+            udp: false,
+            coding: Coding::Ascii,
+            charset: None,
+            hld: None,
+            peer_hld: None,
+            window: 7,
+            timeout: Duration::from_secs(30),
+            tries: 3,
+        }
     }
 }
 
@@ -318,7 +328,9 @@ impl Client {
         self.nudged = Instant::now();
         match self.state {
             State::AwaitingConfirm => write_packet(&self.stream, Packet::Open(self.settings.open()))?,
-            State::Open if self.heard.elapsed() > UDP_IDLE.max(self.settings.timeout) => return Err(Error::Timeout("a status response")),
+            State::Open if self.heard.elapsed() > UDP_IDLE.max(self.settings.timeout) => {
+                return Err(Error::Timeout("a status response"));
+            }
             State::Open => write_packet(&self.stream, Packet::StatusQuery)?,
             State::AwaitingOpen | State::Closing => {}
         }
@@ -331,7 +343,9 @@ impl Client {
             match self.window.retry(now + self.settings.timeout, self.settings.tries, !self.stopped) {
                 None => return Err(Error::Timeout("an acknowledgement")),
                 Some(_) if self.stopped => {}
-                Some(payload) => write_packet(&self.stream, Packet::Data(&self.settings.with_coded_trailer(payload)))?,
+                Some(payload) => {
+                    write_packet(&self.stream, Packet::Data(&self.settings.with_coded_trailer(payload)))?
+                }
             }
         }
         Ok(())
@@ -341,14 +355,14 @@ impl Client {
         match (packet, self.state) {
             (Packet::Data(payload), State::Open | State::Closing) => self.handle_data(payload)?,
             // It has overtaken the confirm, or belongs to the session before.
-            (Packet::Data(_) | Packet::Close(_), State::AwaitingOpen | State::AwaitingConfirm) if self.stream.is_udp() => {}
+            (Packet::Data(_) | Packet::Close(_), State::AwaitingOpen | State::AwaitingConfirm)
+                if self.stream.is_udp() => {}
             (Packet::Data(_), _) => return Err(Error::Misbehaved("sent data before the session was open")),
             (_, State::Closing) => {}
             (Packet::Accept, State::AwaitingConfirm) => self.state = State::Open,
             (Packet::Refuse(refusal), State::AwaitingConfirm) => return Err(Error::Refused(refusal)),
             // When opens cross, the one from the lower address is ignored.
-            (Packet::Open(_), State::AwaitingConfirm)
-                if self.stream.has_higher_address()? => {}
+            (Packet::Open(_), State::AwaitingConfirm) if self.stream.has_higher_address()? => {}
             (Packet::Open(open), _) => self.answer_open(self.settings.refusal(open))?,
             (Packet::BadOpen(refusal), _) => self.answer_open(Some(refusal))?,
             (Packet::Close(cause), _) => {
@@ -374,17 +388,23 @@ impl Client {
     }
 
     fn handle_data(&mut self, payload: &[u8]) -> Result<(), Error> {
-        let ascii = self.settings.charset.map(|charset| Vec::from_iter(payload.iter().map(|&code| charset.read(code))));
-        let (message, serial, possible_duplicate) = match self.settings.batap.then(|| batap::decode(ascii.as_deref().unwrap_or(payload))) {
-            None => (payload, None, false),
-            Some(decoded) => match decoded? {
-                Payload::Message { message, serial, possible_duplicate } => (&payload[..message.len()], Some(serial), possible_duplicate),
-                Payload::Ack(serials) => {
-                    serials.for_each(|serial| self.window.acknowledge(serial));
-                    return Ok(());
-                }
-            },
-        };
+        let ascii = self
+            .settings
+            .charset
+            .map(|charset| Vec::from_iter(payload.iter().map(|&code| charset.read(code))));
+        let (message, serial, possible_duplicate) =
+            match self.settings.batap.then(|| batap::decode(ascii.as_deref().unwrap_or(payload))) {
+                None => (payload, None, false),
+                Some(decoded) => match decoded? {
+                    Payload::Message { message, serial, possible_duplicate } => {
+                        (&payload[..message.len()], Some(serial), possible_duplicate)
+                    }
+                    Payload::Ack(serials) => {
+                        serials.for_each(|serial| self.window.acknowledge(serial));
+                        return Ok(());
+                    }
+                },
+            };
         if self.inbox.len() < MAX_CLIENT_INBOX {
             self.inbox.push_back(Received { message: message.to_vec(), serial, possible_duplicate });
         } else if serial.is_none() {

@@ -3,7 +3,7 @@
 #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "the tests use the rest of it"))]
 pub mod bed;
 pub mod bench;
+pub mod client;
 pub mod demo;
 #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "the tests use the rest of it"))]
 pub mod process;
-pub mod client;

@@ -88,7 +88,8 @@ fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
     let probes = (limits::TCP_SILENCE.as_secs() / limits::TCP_KEEP_ALIVE.as_secs() - 1) as u32;
-    let keep_alive = TcpKeepalive::new().with_time(limits::TCP_KEEP_ALIVE).with_interval(limits::TCP_KEEP_ALIVE);
+    let keep_alive =
+        TcpKeepalive::new().with_time(limits::TCP_KEEP_ALIVE).with_interval(limits::TCP_KEEP_ALIVE);
     socket.set_tcp_keepalive(&keep_alive.with_retries(probes))?;
     Ok(socket)
 }
@@ -116,7 +117,8 @@ impl Kernel {
         let token = Token(self.streams.vacant_key());
         self.poll.registry().register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
         let (hung_up, wants_room, written, acknowledged) = Default::default();
-        let stream = Stream { socket, stage, hung_up, wants_room, written, acknowledged, patience: SAMPLE_SOON };
+        let stream =
+            Stream { socket, stage, hung_up, wants_room, written, acknowledged, patience: SAMPLE_SOON };
         Ok(StreamId(self.streams.insert(stream)))
     }
 

@@ -19,9 +19,16 @@ pub struct StreamId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    Accepted { stream: StreamId, local: SocketAddr, peer: SocketAddr },
+    Accepted {
+        stream: StreamId,
+        local: SocketAddr,
+        peer: SocketAddr,
+    },
     /// A dial has succeeded. One that fails is [`Signal::Readable`], and reads as broken.
-    Connected { stream: StreamId, local: SocketAddr },
+    Connected {
+        stream: StreamId,
+        local: SocketAddr,
+    },
     /// There is something to read, or the stream has ended. It is not said again until a read has drained it.
     Readable(StreamId),
     /// More has been acknowledged, or can be written.

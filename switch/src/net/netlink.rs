@@ -6,11 +6,19 @@ use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use ipnet::IpNet;
-use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
+};
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
-use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
-use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState};
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteType, RouteVia};
+use netlink_packet_route::link::{
+    InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+};
+use netlink_packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
+};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteType, RouteVia,
+};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
 
@@ -57,18 +65,26 @@ fn gateway(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Optio
     match request(Message::GetRoute(query), 0)?.pop() {
         Some(Message::NewRoute(route)) if route.header.kind == RouteType::Unicast => {
             Ok(route.attributes.iter().find_map(|attribute| match *attribute {
-                RouteAttribute::Gateway(RouteAddress::Inet(hop)) | RouteAttribute::Via(RouteVia::Inet(hop)) => Some(hop.into()),
-                RouteAttribute::Gateway(RouteAddress::Inet6(hop)) | RouteAttribute::Via(RouteVia::Inet6(hop)) => Some(hop.into()),
+                RouteAttribute::Gateway(RouteAddress::Inet(hop))
+                | RouteAttribute::Via(RouteVia::Inet(hop)) => Some(hop.into()),
+                RouteAttribute::Gateway(RouteAddress::Inet6(hop))
+                | RouteAttribute::Via(RouteVia::Inet6(hop)) => Some(hop.into()),
                 _ => None,
             }))
         }
-        _ => Err(io::Error::new(io::ErrorKind::HostUnreachable, format!("{remote} is not another host's address"))),
+        _ => Err(io::Error::new(
+            io::ErrorKind::HostUnreachable,
+            format!("{remote} is not another host's address"),
+        )),
     }
 }
 
 /// The addresses of an interface, of both families.
 pub fn addresses(device_index: u32) -> io::Result<Vec<IpAddr>> {
-    Ok(all_addresses()?.into_iter().filter_map(|(index, address)| (index == device_index).then_some(address)).collect())
+    Ok(all_addresses()?
+        .into_iter()
+        .filter_map(|(index, address)| (index == device_index).then_some(address))
+        .collect())
 }
 
 /// Every address, with the index of its interface.
@@ -97,17 +113,24 @@ pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
     entry.header.prefix_len = address.prefix_len();
     entry.header.flags = AddressHeaderFlags::Nodad;
     entry.header.index = device_index;
-    entry.attributes = vec![AddressAttribute::Local(address.addr()), AddressAttribute::Address(address.addr())];
+    entry.attributes =
+        vec![AddressAttribute::Local(address.addr()), AddressAttribute::Address(address.addr())];
     request(Message::NewAddress(entry), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
 /// Adds a route through an interface, to a `gateway` or else onto the link, for packets of at most `mtu`.
-pub fn add_route(device_index: u32, destination: IpNet, gateway: Option<IpAddr>, mtu: Option<u32>) -> io::Result<()> {
+pub fn add_route(
+    device_index: u32,
+    destination: IpNet,
+    gateway: Option<IpAddr>,
+    mtu: Option<u32>,
+) -> io::Result<()> {
     let mut route = RouteMessage::default();
     route.header.address_family = family(destination.addr());
     route.header.destination_prefix_length = destination.prefix_len();
     route.header.kind = RouteType::Unicast;
-    route.attributes = vec![RouteAttribute::Destination(destination.network().into()), RouteAttribute::Oif(device_index)];
+    route.attributes =
+        vec![RouteAttribute::Destination(destination.network().into()), RouteAttribute::Oif(device_index)];
     route.attributes.extend(gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
     route.attributes.extend(mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)])));
     request(Message::NewRoute(route), NLM_F_CREATE | NLM_F_EXCL).map(drop)

@@ -52,21 +52,33 @@ impl Logbook {
             Event::Denied { .. } | Event::Flooded { .. } | Event::Refused { .. } => {}
             Event::Dropped { .. } if kind.is_some() => {}
             Event::Dropped { peer, cause } => warn!(%peer, reason = cause.to_string(), "connection dropped"),
-            Event::DialFailed { link, peer, cause } => warn!(link = name(link), %peer, reason = cause.to_string(), "dial failed"),
+            Event::DialFailed { link, peer, cause } => {
+                warn!(link = name(link), %peer, reason = cause.to_string(), "dial failed")
+            }
             Event::Opened { link, peer } => info!(link = name(link), %peer, "session opened"),
-            Event::Ended { link, peer, cause: cause @ (Cause::Closed(0) | Cause::Reopened | Cause::HungUp | Cause::Shutdown) } => {
+            Event::Ended {
+                link,
+                peer,
+                cause: cause @ (Cause::Closed(0) | Cause::Reopened | Cause::HungUp | Cause::Shutdown),
+            } => {
                 info!(link = name(link), %peer, reason = cause.to_string(), "session ended");
             }
-            Event::Ended { link, peer, cause } => warn!(link = name(link), %peer, reason = cause.to_string(), "session ended"),
+            Event::Ended { link, peer, cause } => {
+                warn!(link = name(link), %peer, reason = cause.to_string(), "session ended")
+            }
             Event::Diversion { link, alternate, begins: true } => {
                 warn!(link = name(link), alternate = name(alternate), "diverting to the alternate");
             }
-            Event::Diversion { link, alternate, .. } => info!(link = name(link), alternate = name(alternate), "diversion ended"),
+            Event::Diversion { link, alternate, .. } => {
+                info!(link = name(link), alternate = name(alternate), "diversion ended")
+            }
             Event::Intercepted { id, link, addressee, reason } => {
                 let addressee = addressee.map(tracing::field::display);
                 warn!(%id, from = name(link), addressee, reason = reason.name(), "intercepted: {reason}");
             }
-            Event::Withdrawn { id, link, reason } => warn!(%id, to = name(link), reason = reason.name(), "intercepted: {reason}"),
+            Event::Withdrawn { id, link, reason } => {
+                warn!(%id, to = name(link), reason = reason.name(), "intercepted: {reason}")
+            }
         }
     }
 }

@@ -164,7 +164,9 @@ impl Switch {
     }
 
     fn command(&self, worker: usize, command: Command) -> Result<()> {
-        self.post.commands[worker].send(command).map_err(|_| anyhow!("worker {worker} does not take commands"))
+        self.post.commands[worker]
+            .send(command)
+            .map_err(|_| anyhow!("worker {worker} does not take commands"))
     }
 
     pub fn report(&self) -> Result<Report> {
@@ -198,20 +200,29 @@ impl Switch {
     }
 
     fn listeners(&self) -> impl Iterator<Item = report::Listener> {
-        self.listener_names.iter().zip(&self.network.listeners).enumerate().map(|(index, (name, &(address, interface)))| report::Listener {
-            name: name.clone(),
-            address,
-            transport: if self.network.datagrams_of(index).is_some() { "udp" } else { "tcp" },
- backend: if interface.is_some() { "xdp" } else { "kernel" },
-            mode: interface.map(|index| self.network.interfaces[index].nic.mode()),
-        })
+        self.listener_names.iter().zip(&self.network.listeners).enumerate().map(
+            |(index, (name, &(address, interface)))| report::Listener {
+                name: name.clone(),
+                address,
+                transport: if self.network.datagrams_of(index).is_some() { "udp" } else { "tcp" },
+                backend: if interface.is_some() { "xdp" } else { "kernel" },
+                mode: interface.map(|index| self.network.interfaces[index].nic.mode()),
+            },
+        )
     }
 
     fn assemble(&self, snapshots: &[Snapshot]) -> Result<Report> {
-        let worker = |(&core, snapshot): (_, &Snapshot)| report::Worker { core, counters: snapshot.counters.named().collect() };
+        let worker = |(&core, snapshot): (_, &Snapshot)| report::Worker {
+            core,
+            counters: snapshot.counters.named().collect(),
+        };
         let workers: Vec<_> = self.cores.iter().zip(snapshots).map(worker).collect();
         let interface = |interface: &network::Interface| {
-            let tallies = interface.backends.iter().zip(snapshots).filter_map(|(index, of)| Some(&of.backends[(*index)?]));
+            let tallies = interface
+                .backends
+                .iter()
+                .zip(snapshots)
+                .filter_map(|(index, of)| Some(&of.backends[(*index)?]));
             Ok(report::Interface {
                 name: interface.nic.device.name.clone(),
                 driver: interface.nic.device.driver.clone(),
@@ -222,7 +233,8 @@ impl Switch {
                 counters: report::sum(tallies),
             })
         };
-        let udp = self.network.datagrams.iter().flat_map(|datagrams| datagrams.backends.iter().zip(snapshots));
+        let udp =
+            self.network.datagrams.iter().flat_map(|datagrams| datagrams.backends.iter().zip(snapshots));
         Ok(Report {
             udp: report::sum(udp.filter_map(|(index, of)| Some(&of.backends[(*index)?]))),
             counters: report::sum(workers.iter().map(|worker| &worker.counters)),

@@ -65,16 +65,20 @@ impl Network {
         let mut listeners = Vec::new();
         for listener in &config.listeners {
             let device = devices.iter().position(|device| Some(&*device.name) == interface_of(listener));
-            let address =
-                if device.is_some() || listener.transport == Transport::Udp { listener.address } else { listen(listener.address, &mut sockets)? };
+            let address = if device.is_some() || listener.transport == Transport::Udp {
+                listener.address
+            } else {
+                listen(listener.address, &mut sockets)?
+            };
             listeners.push((address, device));
         }
         let kernel = |sockets| Ok(vec![Box::new(Kernel::new(sockets)?) as Box<dyn Backend>]);
         let mut backends = sockets.into_iter().map(kernel).collect::<Result<Vec<_>>>()?;
         let everyone = (0..bells.len()).map(|worker| (worker, None)).collect();
         let mut datagrams = vec![Datagrams::open(udp_listeners(config, None), everyone, &mut backends)?];
-        let interfaces =
-            devices.into_iter().map(|device| take_over(device, config, cores, bells, &mut backends, &mut datagrams));
+        let interfaces = devices
+            .into_iter()
+            .map(|device| take_over(device, config, cores, bells, &mut backends, &mut datagrams));
         let interfaces = interfaces.collect::<Result<_>>()?;
         for &(index, address) in datagrams.iter().flat_map(|datagrams| &datagrams.listeners) {
             listeners[index].0 = address;
@@ -101,7 +105,9 @@ impl Network {
 
     /// `None` for a TCP listener.
     pub fn datagrams_of(&self, listener: usize) -> Option<&Datagrams> {
-        self.datagrams.iter().find(|datagrams| datagrams.listeners.iter().any(|&(index, _)| index == listener))
+        self.datagrams
+            .iter()
+            .find(|datagrams| datagrams.listeners.iter().any(|&(index, _)| index == listener))
     }
 
     /// How a worker dials through a listener, if it can.
@@ -117,7 +123,9 @@ impl Network {
 
 /// The index and address of each UDP listener on an interface, or on kernel sockets.
 fn udp_listeners(config: &Config, interface: Option<&str>) -> Vec<(usize, SocketAddr)> {
-    let here = |listener: &config::Listener| listener.transport == Transport::Udp && interface_of(listener) == interface;
+    let here = |listener: &config::Listener| {
+        listener.transport == Transport::Udp && interface_of(listener) == interface
+    };
     let listeners = config.listeners.iter().enumerate().filter(|(_, listener)| here(listener));
     listeners.map(|(index, listener)| (index, listener.address)).collect()
 }
@@ -176,7 +184,11 @@ fn take_over(
         backends[worker].push(Box::new(stack));
     }
     // These come after the stacks, whose flush then puts a turn's frames out ahead of what takes a socket.
-    datagrams.push(Datagrams::open(udp, workers.iter().copied().zip(lanes.into_iter().map(Some)).collect(), backends)?);
+    datagrams.push(Datagrams::open(
+        udp,
+        workers.iter().copied().zip(lanes.into_iter().map(Some)).collect(),
+        backends,
+    )?);
     let of_worker =
         |&worker: &usize| hands[worker].iter().map(move |&queue| Queue { queue, core: cores[worker] });
     let interface =
@@ -242,7 +254,8 @@ fn rules(device: &Device, config: &Config) -> Result<Rules> {
         );
     }
     let listening = |transport| {
-        let listeners = config.listeners.iter().filter(here).filter(|listener| listener.transport == transport);
+        let listeners =
+            config.listeners.iter().filter(here).filter(|listener| listener.transport == transport);
         listeners.map(|listener| listener.address).collect()
     };
     let dialled = |transport| {

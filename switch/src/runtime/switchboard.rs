@@ -80,7 +80,17 @@ fn slot<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
 impl Switchboard {
     pub fn new(backends: Vec<Box<dyn Backend>>, vias: Vec<Option<Via>>) -> Switchboard {
         let connections = vec![Vec::new(); backends.len()];
-        Switchboard { backends, vias, cords: vec![], connections, unread: vec![], signals: vec![], doors: vec![], plain: vec![], scratch: vec![] }
+        Switchboard {
+            backends,
+            vias,
+            cords: vec![],
+            connections,
+            unread: vec![],
+            signals: vec![],
+            doors: vec![],
+            plain: vec![],
+            scratch: vec![],
+        }
     }
 
     pub fn with_doors(self, doors: Vec<Door>) -> Switchboard {
@@ -90,7 +100,9 @@ impl Switchboard {
     /// The TLS of the listener that a connection came to. One on that very address goes before one on all.
     fn server(&self, backend: usize, local: SocketAddr) -> Option<&tls::Server> {
         let on_port = |door: &&Door| {
-            door.backend == backend && door.address.port() == local.port() && door.address.is_ipv4() == local.is_ipv4()
+            door.backend == backend
+                && door.address.port() == local.port()
+                && door.address.is_ipv4() == local.is_ipv4()
         };
         let doors = || self.doors.iter().filter(on_port);
         let exact = doors().find(|door| door.address.ip() == local.ip());
@@ -169,12 +181,18 @@ impl Switchboard {
         if self.backends[backend].carries_datagrams() {
             engine.use_datagrams(id, getrandom::u32().unwrap_or_else(|_| fastrand::u32(..)));
         }
-        *slot(&mut self.cords, id.0) = Some(Cord { backend, stream, readable: false, listed: false, full: false, tunnel: None });
+        *slot(&mut self.cords, id.0) =
+            Some(Cord { backend, stream, readable: false, listed: false, full: false, tunnel: None });
         *slot(&mut self.connections[backend], stream.0) = Some(id);
     }
 
     /// Puts TLS on a connection that was just plugged, if it is to have any.
-    fn secure(&mut self, id: ConnectionId, tls: Option<Result<rustls::Connection, Fault>>, engine: &mut Engine) {
+    fn secure(
+        &mut self,
+        id: ConnectionId,
+        tls: Option<Result<rustls::Connection, Fault>>,
+        engine: &mut Engine,
+    ) {
         match (tls, &mut self.cords[id.0]) {
             (Some(Ok(tls)), Some(cord)) => cord.tunnel = Some(Tunnel::new(tls)),
             (Some(Err(fault)), _) => engine.end_of_input(id, Cause::Tls(fault)),
@@ -186,7 +204,9 @@ impl Switchboard {
     /// the connection as ready, and `put_out` has it read again.
     #[inline]
     fn read(&mut self, id: ConnectionId, engine: &mut Engine) {
-        let Some(cord) = self.cords[id.0].as_mut().filter(|_| engine.connection(id).wants_input()) else { return };
+        let Some(cord) = self.cords[id.0].as_mut().filter(|_| engine.connection(id).wants_input()) else {
+            return;
+        };
         let backend = &mut self.backends[cord.backend];
         let read = match &mut cord.tunnel {
             None => backend.read(cord.stream, &mut |bytes| engine.receive(id, bytes)),
@@ -222,7 +242,11 @@ impl Switchboard {
             match self.backends[via.backend].dial(via.local, dial.peer) {
                 Ok(stream) => {
                     self.plug(dial.connection, via.backend, stream, engine);
-                    self.secure(dial.connection, engine.partner(dial.connection).map(tls::Partner::call), engine);
+                    self.secure(
+                        dial.connection,
+                        engine.partner(dial.connection).map(tls::Partner::call),
+                        engine,
+                    );
                 }
                 Err(error) => {
                     *slot(&mut self.cords, dial.connection.0) = None;

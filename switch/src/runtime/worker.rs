@@ -142,15 +142,22 @@ impl<L: Log> Worker<L> {
         let (index, now) = (self.id.index(), self.clock.now());
         let due = || self.engine.due().min(self.switchboard.due());
         let timeout = if self.stopped { STOP_CHECK.min(due() - now) } else { due() - now };
-        let has_work =
-            || due() <= now || self.log.has_work() || !self.post.bags[index].is_empty() || !self.post.commands[index].is_empty();
+        let has_work = || {
+            due() <= now
+                || self.log.has_work()
+                || !self.post.bags[index].is_empty()
+                || !self.post.commands[index].is_empty()
+        };
         let descriptors = self.switchboard.backends.iter().flat_map(|backend| backend.descriptors());
         self.post.bells[index].sleep(descriptors, timeout, has_work);
     }
 
     /// The count orders nothing: all else that workers exchange goes through their mailboxes.
     fn may_exit(&mut self) -> bool {
-        if !self.stopped && self.engine.has_stopped() && self.switchboard.backends.iter().all(|backend| backend.is_empty()) {
+        if !self.stopped
+            && self.engine.has_stopped()
+            && self.switchboard.backends.iter().all(|backend| backend.is_empty())
+        {
             self.stopped = true;
             self.post.running.fetch_sub(1, Ordering::Relaxed);
         }

@@ -16,7 +16,11 @@ pub struct Rule {
 
 impl Rule {
     pub fn new(rule: &CopyRule, ids: &[LinkId]) -> Rule {
-        Rule { link: ids[rule.link], from: rule.from.iter().map(|&link| ids[link]).collect(), terms: rule.clone() }
+        Rule {
+            link: ids[rule.link],
+            from: rule.from.iter().map(|&link| ids[link]).collect(),
+            terms: rule.clone(),
+        }
     }
 
     fn matches_any(&self, addressees: impl IntoIterator<Item = Address>) -> bool {
@@ -62,7 +66,12 @@ impl Router {
                 && passes(&rule.terms.origins, envelope.origin())
                 && rule.matches_any(block.addresses().chain(members))
             {
-                out.push_copy(rule.link, rule.terms.skip_when_full, envelope.is_canonical(), block.addresses());
+                out.push_copy(
+                    rule.link,
+                    rule.terms.skip_when_full,
+                    envelope.is_canonical(),
+                    block.addresses(),
+                );
             }
         }
     }

@@ -41,8 +41,14 @@ struct Policy {
 }
 
 /// For a link that the configuration does not have (any more).
-static DEFAULT_POLICY: Policy =
-    Policy { origins: Filter(None), short_cut: Filter(None), addressees: Filter(None), hairpin: false, alternate: None, short_blocks: true };
+static DEFAULT_POLICY: Policy = Policy {
+    origins: Filter(None),
+    short_cut: Filter(None),
+    addressees: Filter(None),
+    hairpin: false,
+    alternate: None,
+    short_blocks: true,
+};
 
 /// A list of patterns; `None` when it lets every address pass.
 #[derive(Clone, Debug)]
@@ -75,7 +81,9 @@ impl Router {
             policies,
         };
         for &id in ids {
-            if router.policy(id).alternate.is_some() || router.copies.iter().any(|rule| router.copies_from(rule, id)) {
+            if router.policy(id).alternate.is_some()
+                || router.copies.iter().any(|rule| router.copies_from(rule, id))
+            {
                 router.policies[id.index()].short_cut = Filter::new(&[]);
             }
         }
@@ -94,7 +102,8 @@ impl Router {
         {
             return None;
         }
-        let rule = self.table.find(addressee, Some(from)).filter(|rule| rule.link != from || policy.hairpin)?;
+        let rule =
+            self.table.find(addressee, Some(from)).filter(|rule| rule.link != from || policy.hairpin)?;
         Some((priority, rule.link, addressee))
     }
 

@@ -82,7 +82,13 @@ impl Routing {
     }
 
     /// Adds a copy, unless the link has a share. It is optional if all who ask for it say so.
-    pub(super) fn push_copy(&mut self, link: LinkId, optional: bool, verbatim: bool, to: impl Iterator<Item = Address>) {
+    pub(super) fn push_copy(
+        &mut self,
+        link: LinkId,
+        optional: bool,
+        verbatim: bool,
+        to: impl Iterator<Item = Address>,
+    ) {
         let wanted = if optional { Purpose::OptionalCopy } else { Purpose::Copy };
         match self.shares.iter_mut().find(|share| share.0 == Target::Link(link)) {
             Some((_, purpose @ Purpose::OptionalCopy, ..)) => *purpose = wanted,
@@ -100,7 +106,9 @@ impl Routing {
     #[inline]
     pub fn skip_copies(&mut self, is_full: impl Fn(LinkId) -> bool) -> usize {
         let before = self.shares.len();
-        self.shares.retain(|share| !matches!(*share, (Target::Link(link), Purpose::OptionalCopy, ..) if is_full(link)));
+        self.shares.retain(
+            |share| !matches!(*share, (Target::Link(link), Purpose::OptionalCopy, ..) if is_full(link)),
+        );
         before - self.shares.len()
     }
 

@@ -59,7 +59,11 @@ impl Table {
         if !first.ends_rank || !first.from_link.is_empty() {
             return Self::search(&self.0, address, from);
         }
-        first.from_any.get(&(address.key() & first.mask)).copied().or_else(|| Self::search(rest, address, from))
+        first
+            .from_any
+            .get(&(address.key() & first.mask))
+            .copied()
+            .or_else(|| Self::search(rest, address, from))
     }
 
     #[inline(never)]

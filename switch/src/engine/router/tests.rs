@@ -22,7 +22,12 @@ fn shares(router: &Router, message: &str, from: usize) -> Vec<String> {
     router.route(b"QD LHRKKZZ CDGKKZZ X\n.OSLKLZZ", IDS[from], &mut routing);
     router.route(message.as_bytes(), IDS[from], &mut routing);
     if let Some((priority, link, addressee)) = router.route_single(message.as_bytes(), IDS[from]) {
-        let share = Share { target: Target::Link(link), purpose: Purpose::Delivery, verbatim: true, addressees: &[addressee] };
+        let share = Share {
+            target: Target::Link(link),
+            purpose: Purpose::Delivery,
+            verbatim: true,
+            addressees: &[addressee],
+        };
         assert!(routing.shares().eq([share]) && routing.priority == priority, "the short cut agrees");
     }
 
@@ -49,7 +54,13 @@ fn each_target_gets_one_share_in_the_order_of_the_message() {
     assert_eq!(shares(&router, "QU LHRKKZZ\n.OSLKLZZ\nMVT", 0), ["b [LHRKKZZ]"]);
     assert_eq!(
         shares(&router, &canonical("LHRRMZZ CDGKKZZ JFKKKZZ BAD OSLKKZZ LHRKKZZ"), 0),
-        ["b [LHRRMZZ, LHRKKZZ]", "c [CDGKKZZ]", "loop [OSLKKZZ]", "malformed_address []", "no_route [JFKKKZZ]"]
+        [
+            "b [LHRRMZZ, LHRKKZZ]",
+            "c [CDGKKZZ]",
+            "loop [OSLKKZZ]",
+            "malformed_address []",
+            "no_route [JFKKKZZ]"
+        ]
     );
     assert_eq!(shares(&router, "QU LHRKKZZ\nMVT", 0), ["no_origin []"]);
 }
@@ -89,13 +100,18 @@ fn groups_expand_in_place_and_members_count_once() {
 fn the_table_picks_what_a_scan_of_the_routes_picks() {
     let mut random = fastrand::Rng::with_seed(351);
     let mut word = |alphabet: &str, endings: &[&str]| {
-        let head: String = (0..4).map(|_| random.choice(alphabet.as_bytes()).map(|&b| b as char).unwrap()).collect();
+        let head: String =
+            (0..4).map(|_| random.choice(alphabet.as_bytes()).map(|&b| b as char).unwrap()).collect();
         head + random.choice(endings).unwrap()
     };
     for _ in 0..50 {
         let route = |place: usize| {
             let from = ["", ",from=['a']", "", ",from=['b','c']"][place % 4];
-            format!("{{match='{}',link='{}'{from}}}", word("AB??", &["*", "???", "????", "??Z*"]), NAMES[place % 3])
+            format!(
+                "{{match='{}',link='{}'{from}}}",
+                word("AB??", &["*", "???", "????", "??Z*"]),
+                NAMES[place % 3]
+            )
         };
         let routes = format!("route = [{}]", (0..20).map(route).collect::<Vec<_>>().join(","));
         let links = NAMES.map(|name| format!("{{name='{name}',batap=true,dial=['::1']}}")).join(",");
@@ -104,7 +120,8 @@ fn the_table_picks_what_a_scan_of_the_routes_picks() {
         for from in (0..3).cycle().take(60) {
             let address = word("AB", &["KZZ", "KZZZ", "KZY"]).parse().unwrap();
             let applies = |route: &crate::config::Route| route.from.is_empty() || route.from.contains(&from);
-            let matching = config.routes.iter().enumerate().filter(|(_, r)| r.pattern.matches(address) && applies(r));
+            let matching =
+                config.routes.iter().enumerate().filter(|(_, r)| r.pattern.matches(address) && applies(r));
             let best = matching.min_by_key(|(place, route)| (8 - route.pattern.fixed_characters(), *place));
             assert_eq!(router.explain(address, Some(IDS[from]))[0].route, best.map(|(place, _)| place));
         }

@@ -74,8 +74,19 @@ impl Forwarder {
         let mut seeds = fastrand::Rng::with_seed(faults.seed);
         for (from, to, from_switch) in [(left.try_clone()?, right.try_clone()?, true), (right, left, false)] {
             let shared = Arc::clone(&forwarder.shared);
-            let direction = Direction { from, to, from_switch, faults, random: seeds.fork(), held: BTreeMap::new(), arrivals: 0, shared };
-            forwarder.threads.push(thread::Builder::new().name("forwarder".into()).spawn(|| direction.run())?);
+            let direction = Direction {
+                from,
+                to,
+                from_switch,
+                faults,
+                random: seeds.fork(),
+                held: BTreeMap::new(),
+                arrivals: 0,
+                shared,
+            };
+            forwarder
+                .threads
+                .push(thread::Builder::new().name("forwarder".into()).spawn(|| direction.run())?);
         }
         Ok(forwarder)
     }
@@ -194,7 +205,16 @@ fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
     net::sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES)?;
     let on: libc::c_int = 1;
     // SAFETY: the kernel reads the four bytes of `on`.
-    if unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, libc::PACKET_AUXDATA, (&raw const on).cast(), 4) } < 0 {
+    if unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_PACKET,
+            libc::PACKET_AUXDATA,
+            (&raw const on).cast(),
+            4,
+        )
+    } < 0
+    {
         return Err(io::Error::last_os_error());
     }
     let address = libc::sockaddr_ll {
@@ -207,7 +227,8 @@ fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
         sll_addr: [0; 8],
     };
     // SAFETY: the kernel reads the given number of bytes from `address`, which is that long.
-    if unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) } < 0 {
+    if unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) } < 0
+    {
         return Err(io::Error::last_os_error());
     }
     Ok(socket)

@@ -137,13 +137,23 @@ impl Side {
         namespace.tune("ipv6/conf/default/router_solicitations", "0");
         // A NIC keeps a connection on one queue. On veth the sender picks, and would pick anew after a timeout.
         namespace.tune("core/txrehash", "0");
-        namespace.run(|| netlink::set_up(LOOPBACK_INDEX, true)).context("cannot bring up the test bed's loopback")?;
+        namespace
+            .run(|| netlink::set_up(LOOPBACK_INDEX, true))
+            .context("cannot bring up the test bed's loopback")?;
         Self::within(namespace, interface, network, hosts)
     }
 
-    fn within(namespace: Namespace, interface: &str, ([a, b, c], subnet): Network, hosts: &[u8]) -> Result<Self> {
+    fn within(
+        namespace: Namespace,
+        interface: &str,
+        ([a, b, c], subnet): Network,
+        hosts: &[u8],
+    ) -> Result<Self> {
         let has_ipv6 = namespace.run(|| netlink::addresses(LOOPBACK_INDEX))?.iter().any(IpAddr::is_ipv6);
-        let ipv6 = hosts.iter().filter(|_| has_ipv6).map(|&host| Ipv6Addr::new(0x2001, 0xdb8, subnet, 0, 0, 0, 0, host.into()));
+        let ipv6 = hosts
+            .iter()
+            .filter(|_| has_ipv6)
+            .map(|&host| Ipv6Addr::new(0x2001, 0xdb8, subnet, 0, 0, 0, 0, host.into()));
         Ok(Self {
             interface: interface.to_owned(),
             ipv4: hosts.iter().map(|&host| Ipv4Addr::new(a, b, c, host)).collect(),
@@ -181,7 +191,9 @@ impl Side {
 
 fn new_namespace() -> Result<Namespace> {
     Namespace::new().map_err(|error| {
-        anyhow!("cannot make a network namespace ({error}): the test bed needs root, or a privileged container")
+        anyhow!(
+            "cannot make a network namespace ({error}): the test bed needs root, or a privileged container"
+        )
     })
 }
 
@@ -195,7 +207,8 @@ fn join(left: &Side, right: &Side, options: &Options) -> Result<()> {
         side.run(|| side.bring_up(options)).with_context(|| format!("cannot bring up {}", side.interface))?;
     }
     for side in [left, right] {
-        side.run(|| side.add_addresses_once_running()).with_context(|| format!("cannot set up {}", side.interface))?;
+        side.run(|| side.add_addresses_once_running())
+            .with_context(|| format!("cannot set up {}", side.interface))?;
     }
     Ok(())
 }

@@ -71,8 +71,8 @@ impl Site {
                     server: (bed.switch.ipv4[0], matip::PORT).into(),
                     sources: bed.peers.ipv4.iter().map(|&address| address.into()).collect(),
                     interface: Some(bed.peers.interface.clone()),
-transport,
- bed: Some(bed),
+                    transport,
+                    bed: Some(bed),
                     folder: folder()?,
                 }
             }
@@ -81,8 +81,8 @@ transport,
                 Site {
                     server: (host, 0).into(),
                     sources: vec![host],
-transport,
- interface: None,
+                    transport,
+                    interface: None,
                     bed: None,
                     folder: folder()?,
                 }
@@ -93,7 +93,14 @@ transport,
                 } else {
                     sources.clone()
                 };
-                Site { server: *target, sources, transport, interface: interface.clone(), bed: None, folder: None }
+                Site {
+                    server: *target,
+                    sources,
+                    transport,
+                    interface: interface.clone(),
+                    bed: None,
+                    folder: None,
+                }
             }
         })
     }
@@ -138,10 +145,12 @@ transport,
     pub(super) fn backends(&self, plan: &Plan, target: SocketAddr) -> Result<(Option<Nic>, Backends)> {
         let threads = plan.generator_cores.len();
         if plan.generator == Sockets::Kernel {
-            let kernel = |_| Ok(match self.transport {
-Transport::Tcp => Box::new(Kernel::new(Vec::new())?) as Box<dyn Backend>,
-Transport::Udp => Box::new(Udp::new(Vec::new(), None)?),
-});
+            let kernel = |_| {
+                Ok(match self.transport {
+                    Transport::Tcp => Box::new(Kernel::new(Vec::new())?) as Box<dyn Backend>,
+                    Transport::Udp => Box::new(Udp::new(Vec::new(), None)?),
+                })
+            };
             return Ok((None, (0..threads).map(kernel).collect::<Result<_>>()?));
         }
         let device = self.device()?;
@@ -151,7 +160,8 @@ Transport::Udp => Box::new(Udp::new(Vec::new(), None)?),
             self.at_generator(|| Nic::open(device, &self.rules(target), &nic_options(plan), &crews))?;
         if self.transport == Transport::Udp {
             let lanes = Lane::lay(&mut stacks, &crews, &nic.device);
-            let udp = |(lane, stack)| Ok(Box::new(Udp::new(Vec::new(), Some(lane))?.driving(Box::new(stack))) as _);
+            let udp =
+                |(lane, stack)| Ok(Box::new(Udp::new(Vec::new(), Some(lane))?.driving(Box::new(stack))) as _);
             return Ok((Some(nic), lanes.into_iter().zip(stacks).map(udp).collect::<Result<_>>()?));
         }
         Ok((Some(nic), stacks.into_iter().map(|stack| Box::new(stack) as Box<dyn Backend>).collect()))

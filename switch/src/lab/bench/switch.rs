@@ -94,10 +94,13 @@ impl Subject for Own {
     fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
         let side = site.server_side();
         let interface = side.map(|side| side.interface.as_str());
-        let mut configuration = self.settings.configuration(&plan.workload, site, interface, Some(&plan.server_cores));
+        let mut configuration =
+            self.settings.configuration(&plan.workload, site, interface, Some(&plan.server_cores));
         // Left to the scheduler, the journal's thread would as often interrupt a worker as the generator.
         let others = super::allowed_cores()?.into_iter().filter(|core| !plan.server_cores.contains(core));
-        if let Some(core) = others.min_by_key(|core| plan.generator_cores.contains(core)).filter(|_| self.settings.sync) {
+        if let Some(core) =
+            others.min_by_key(|core| plan.generator_cores.contains(core)).filter(|_| self.settings.sync)
+        {
             let _ = write!(configuration, "\n[journal]\ncore = {core}\n");
         }
         let switch = Switch::start(&self.program, &configuration, site.folder()?, side)?;

@@ -38,7 +38,9 @@ impl Window {
         *self.copies(serial) = 1;
         let payload = [message, &batap::trailer(serial, false)].concat();
         self.pushed += 1;
-        Some(&self.sent.push_back_mut(Sent { place: self.pushed - 1, serial, payload, tries: 1, due }).payload)
+        Some(
+            &self.sent.push_back_mut(Sent { place: self.pushed - 1, serial, payload, tries: 1, due }).payload,
+        )
     }
 
     pub fn acknowledge(&mut self, serial: Serial) {

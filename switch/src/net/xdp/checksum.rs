@@ -51,7 +51,8 @@ mod tests {
     fn agrees_with_the_definition_at_every_length() {
         let mut random = fastrand::Rng::with_seed(2);
         for length in 1..400 {
-            let bytes: Vec<u8> = (0..length).map(|_| if length % 3 == 0 { 0xFF } else { random.u8(..) }).collect();
+            let bytes: Vec<u8> =
+                (0..length).map(|_| if length % 3 == 0 { 0xFF } else { random.u8(..) }).collect();
             let expected = bytes.chunks(2).fold(0u32, |sum, pair| {
                 let sum = sum + (u32::from(pair[0]) << 8) + u32::from(*pair.get(1).unwrap_or(&0));
                 (sum & 0xFFFF) + (sum >> 16)

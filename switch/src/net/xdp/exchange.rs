@@ -23,7 +23,10 @@ const CLAIMS: usize = 1 << 16;
 
 pub enum Delivery {
     /// `seen` has a bit for each stack that has looked at the frame.
-    Frame { bytes: Vec<u8>, seen: u64 },
+    Frame {
+        bytes: Vec<u8>,
+        seen: u64,
+    },
     NextHop(FlowKey, Mac),
 }
 
@@ -57,12 +60,21 @@ impl Exchange {
 
     /// With the kernel's route and neighbour tables for the device. For an address among `vlans` they are those of
     /// the interface that has the address, since that is where the kernel sends and hears tagged ARP.
-    pub fn for_device(bells: &[Arc<Bell>], device_index: u32, vlans: &[(IpAddr, u16)]) -> io::Result<Arc<Exchange>> {
+    pub fn for_device(
+        bells: &[Arc<Bell>],
+        device_index: u32,
+        vlans: &[(IpAddr, u16)],
+    ) -> io::Result<Arc<Exchange>> {
         let mut tagged = netlink::all_addresses()?;
         tagged.retain(|(_, address)| vlans.iter().any(|(local, _)| local == address));
         Exchange::new(bells, move |key| {
             let holder = tagged.iter().find(|(_, address)| *address == key.local().ip());
-            netlink::next_hop(holder.map_or(device_index, |&(index, _)| index), key.local().ip(), key.peer().ip()).ok()?
+            netlink::next_hop(
+                holder.map_or(device_index, |&(index, _)| index),
+                key.local().ip(),
+                key.peer().ip(),
+            )
+            .ok()?
         })
     }
 
@@ -110,7 +122,11 @@ impl Exchange {
 }
 
 /// Ends when the exchange is dropped.
-fn answer(asked: &Receiver<(usize, FlowKey)>, exchange: &Weak<Exchange>, next_hop: impl Fn(FlowKey) -> Option<Mac>) {
+fn answer(
+    asked: &Receiver<(usize, FlowKey)>,
+    exchange: &Weak<Exchange>,
+    next_hop: impl Fn(FlowKey) -> Option<Mac>,
+) {
     for (stack, key) in asked {
         if let Some((mac, exchange)) = next_hop(key).zip(exchange.upgrade()) {
             let _ = exchange.mailboxes[stack].send(Delivery::NextHop(key, mac));

@@ -78,7 +78,13 @@ pub struct Flow {
 
 impl Flow {
     /// `seed` decides the initial sequence number.
-    fn new(key: FlowKey, link: LinkHeader, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> Flow {
+    fn new(
+        key: FlowKey,
+        link: LinkHeader,
+        seed: u64,
+        buffer_bytes: usize,
+        line: &mut Line<'_, impl Port>,
+    ) -> Flow {
         // smoltcp walks through the whole receive buffer, so its pages are faulted in now and not under traffic.
         // The send buffer starts over whenever it is empty, and its pages stay untouched unless they are needed.
         let (receive, send) = (vec![u8::MAX; buffer_bytes], vec![0; 2 * buffer_bytes]);
@@ -108,7 +114,12 @@ impl Flow {
     }
 
     /// A flow that has given the same answer to `syn` as [`answer`] does with this seed.
-    pub fn accept(syn: &Segment<'_>, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> Option<Flow> {
+    pub fn accept(
+        syn: &Segment<'_>,
+        seed: u64,
+        buffer_bytes: usize,
+        line: &mut Line<'_, impl Port>,
+    ) -> Option<Flow> {
         let mut flow = Flow::new(syn.key, LinkHeader::answering(syn), seed, buffer_bytes, line);
         flow.socket_mut().listen(syn.key.local()).ok()?;
         flow.feed_handshake(syn, line);
@@ -116,10 +127,18 @@ impl Flow {
         Some(flow)
     }
 
-    pub fn dial(key: FlowKey, link: LinkHeader, seed: u64, buffer_bytes: usize, line: &mut Line<'_, impl Port>) -> io::Result<Flow> {
+    pub fn dial(
+        key: FlowKey,
+        link: LinkHeader,
+        seed: u64,
+        buffer_bytes: usize,
+        line: &mut Line<'_, impl Port>,
+    ) -> io::Result<Flow> {
         let mut flow = Flow::new(key, link, seed, buffer_bytes, line);
         let socket = flow.sockets.get_mut::<Socket>(flow.handle);
-        socket.connect(flow.interface.context(), key.peer(), key.local()).map_err(|_| ErrorKind::AddrNotAvailable)?;
+        socket
+            .connect(flow.interface.context(), key.peer(), key.local())
+            .map_err(|_| ErrorKind::AddrNotAvailable)?;
         Ok(flow)
     }
 
@@ -152,17 +171,23 @@ impl Flow {
         let (tcp, socket) = (&segment.tcp, self.socket());
         let (queued, state) = (socket.send_queue(), socket.state());
         let synchronised = !matches!(state, State::Listen | State::SynSent | State::SynReceived);
-        let Some((next_read, first_sent)) = self.next_read.zip(self.first_sent).filter(|_| synchronised) else {
+        let Some((next_read, first_sent)) = self.next_read.zip(self.first_sent).filter(|_| synchronised)
+        else {
             self.feed_handshake(segment, line);
             return false;
         };
         let expected = next_read + socket.recv_queue();
         let unacknowledged = TcpSeqNumber(first_sent.0.wrapping_add((self.written - queued as u64) as i32));
-        let (early, acknowledges) = (distance(expected, tcp.seq_number()), distance(unacknowledged, tcp.ack_number()));
+        let (early, acknowledges) =
+            (distance(expected, tcp.seq_number()), distance(unacknowledged, tcp.ack_number()));
         let finished = i32::from(!socket.may_recv() || state == State::CloseWait);
         let is_news = !tcp.payload().is_empty() || acknowledges > 0;
         if early == 0 && is_news && !tcp.fin() && !tcp.rst() && state == State::Established {
-            self.ack.received(tcp.payload().len(), line.mtu.saturating_sub(segment.tcp_at + TCP_HEADER_LEN), line.now);
+            self.ack.received(
+                tcp.payload().len(),
+                line.mtu.saturating_sub(segment.tcp_at + TCP_HEADER_LEN),
+                line.now,
+            );
         } else {
             self.ack.interrupt();
         }
@@ -172,7 +197,9 @@ impl Flow {
                 // smoltcp answers an empty segment from the past with an ACK, at a bounded rate.
                 self.imitate(segment, expected - 1, unacknowledged, line);
             }
-        } else if early.unsigned_abs() >= PLAUSIBLE || (tcp.ack() && !tcp.rst() && acknowledges.unsigned_abs() >= PLAUSIBLE) {
+        } else if early.unsigned_abs() >= PLAUSIBLE
+            || (tcp.ack() && !tcp.rst() && acknowledges.unsigned_abs() >= PLAUSIBLE)
+        {
             return false;
         } else if finished == 1 && !tcp.rst() && early + tcp.payload().len() as i32 > 1 {
             // smoltcp would deliver bytes that lie beyond the peer's FIN (RFC 9293, 3.10.7.4).
@@ -205,8 +232,14 @@ impl Flow {
     }
 
     #[cold]
-    fn feed_around_zero_window(&mut self, segment: &Segment<'_>, acknowledges: i32, line: &mut Line<'_, impl Port>) {
-        let is_current = segment.tcp.ack() && usize::try_from(acknowledges).is_ok_and(|count| count <= self.socket().send_queue());
+    fn feed_around_zero_window(
+        &mut self,
+        segment: &Segment<'_>,
+        acknowledges: i32,
+        line: &mut Line<'_, impl Port>,
+    ) {
+        let is_current = segment.tcp.ack()
+            && usize::try_from(acknowledges).is_ok_and(|count| count <= self.socket().send_queue());
         if is_current {
             self.note_window(segment.tcp.window_len(), acknowledges);
         }
@@ -226,8 +259,11 @@ impl Flow {
     /// When a window shuts and reopens with data in flight, smoltcp is left without a timer. Duplicate ACKs set
     /// off a fast retransmit, which starts one; with nothing in flight they do nothing.
     fn restart_timer(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl Port>) {
-        if let Some(next_read) = self.next_read.filter(|_| self.peer_window != 0 && self.socket().send_queue() > 0) {
-            let expected = next_read + self.socket().recv_queue() + usize::from(self.state() == State::CloseWait);
+        if let Some(next_read) =
+            self.next_read.filter(|_| self.peer_window != 0 && self.socket().send_queue() > 0)
+        {
+            let expected =
+                next_read + self.socket().recv_queue() + usize::from(self.state() == State::CloseWait);
             // It takes three, and the first may count as a window update.
             (0..4).for_each(|_| self.imitate(segment, expected, self.unacknowledged(), line));
         }
@@ -236,10 +272,20 @@ impl Flow {
     /// smoltcp ignores the ACK on a segment that it has had before, and after a timeout all of its own are such.
     /// Two of them that time out together would never hear each other again.
     #[cold]
-    fn feed_repeat(&mut self, segment: &Segment<'_>, expected: TcpSeqNumber, acknowledges: i32, line: &mut Line<'_, impl Port>) {
+    fn feed_repeat(
+        &mut self,
+        segment: &Segment<'_>,
+        expected: TcpSeqNumber,
+        acknowledges: i32,
+        line: &mut Line<'_, impl Port>,
+    ) {
         let (tcp, socket) = (&segment.tcp, self.socket());
         let is_recent = distance(tcp.seq_number(), expected) as usize <= socket.recv_capacity();
-        if tcp.ack() && is_recent && acknowledges as usize <= socket.send_queue() && self.state() == State::Established {
+        if tcp.ack()
+            && is_recent
+            && acknowledges as usize <= socket.send_queue()
+            && self.state() == State::Established
+        {
             let was_shut = self.peer_window == 0;
             self.note_window(tcp.window_len(), acknowledges);
             self.imitate(segment, expected, tcp.ack_number(), line);
@@ -271,7 +317,12 @@ impl Flow {
 
     /// smoltcp drops the payload of a segment whose ACK is out of date, so that is brought up to date.
     #[cold]
-    fn feed_overtaken(&mut self, segment: &Segment<'_>, unacknowledged: TcpSeqNumber, line: &mut Line<'_, impl Port>) {
+    fn feed_overtaken(
+        &mut self,
+        segment: &Segment<'_>,
+        unacknowledged: TcpSeqNumber,
+        line: &mut Line<'_, impl Port>,
+    ) {
         // RFC 5961, section 5: an ACK from further back is a blind guess.
         let lag = distance(segment.tcp.ack_number(), unacknowledged).unsigned_abs();
         if u64::from(lag) > self.acknowledged().min(self.socket().send_capacity() as u64) {
@@ -286,7 +337,13 @@ impl Flow {
 
     /// Shows smoltcp an empty ACK with these numbers, as if it came from where `segment` did.
     #[cold]
-    fn imitate(&mut self, segment: &Segment<'_>, sequence: TcpSeqNumber, ack: TcpSeqNumber, line: &mut Line<'_, impl Port>) {
+    fn imitate(
+        &mut self,
+        segment: &Segment<'_>,
+        sequence: TcpSeqNumber,
+        ack: TcpSeqNumber,
+        line: &mut Line<'_, impl Port>,
+    ) {
         let mut packet = segment.headers();
         let mut tcp = TcpPacket::new_unchecked(&mut packet[segment.tcp_at..]);
         tcp.clear_flags();
@@ -321,7 +378,11 @@ impl Flow {
 
     #[inline]
     fn ingress(&mut self, packet: &[u8], line: &mut Line<'_, impl Port>) {
-        self.interface.poll_ingress_single(instant(line.now), &mut line.end(&self.link, Some(packet)), &mut self.sockets);
+        self.interface.poll_ingress_single(
+            instant(line.now),
+            &mut line.end(&self.link, Some(packet)),
+            &mut self.sockets,
+        );
     }
 
     /// Sends all that is due and fits. Returns when to call again.
@@ -341,7 +402,9 @@ impl Flow {
                 return line.now;
             }
             line.sent.syn = None;
-            if self.interface.poll_egress(now, &mut line.end(&self.link, None), &mut self.sockets) == PollResult::None {
+            if self.interface.poll_egress(now, &mut line.end(&self.link, None), &mut self.sockets)
+                == PollResult::None
+            {
                 // A timer has passed without a segment to show for it.
                 return line.now + Duration::from_millis(1);
             }
@@ -383,7 +446,9 @@ impl Flow {
             match read {
                 Ok(count) => self.next_read = self.next_read.map(|next| next + count),
                 Err(RecvError::Finished) => return Read::Finished,
-                Err(RecvError::InvalidState) if self.state() == State::Closed => return Read::Broken(self.failure()),
+                Err(RecvError::InvalidState) if self.state() == State::Closed => {
+                    return Read::Broken(self.failure());
+                }
                 Err(RecvError::InvalidState) => break,
             }
         }
@@ -438,7 +503,12 @@ fn interface(key: FlowKey, link: &LinkHeader, seed: u64, line: &mut Line<'_, imp
 
 /// Answers a SYN and keeps nothing. Returns the number that the peer has to acknowledge. Only the length of
 /// `window` matters, which is what the answer announces.
-pub fn answer(syn: &Segment<'_>, seed: u64, window: &mut [u8], line: &mut Line<'_, impl Port>) -> Option<TcpSeqNumber> {
+pub fn answer(
+    syn: &Segment<'_>,
+    seed: u64,
+    window: &mut [u8],
+    line: &mut Line<'_, impl Port>,
+) -> Option<TcpSeqNumber> {
     let (link, now) = (LinkHeader::answering(syn), instant(line.now));
     let mut socket = Socket::new(SocketBuffer::new(window), SocketBuffer::new(Vec::new()));
     socket.listen(syn.key.local()).ok()?;
@@ -455,5 +525,9 @@ pub fn answer(syn: &Segment<'_>, seed: u64, window: &mut [u8], line: &mut Line<'
 pub fn reject(segment: &Segment<'_>, line: &mut Line<'_, impl Port>) {
     let (link, now) = (LinkHeader::answering(segment), instant(line.now));
     let mut interface = interface(segment.key, &link, 0, line);
-    interface.poll_ingress_single(now, &mut line.end(&link, Some(segment.packet)), &mut SocketSet::new(Vec::new()));
+    interface.poll_ingress_single(
+        now,
+        &mut line.end(&link, Some(segment.packet)),
+        &mut SocketSet::new(Vec::new()),
+    );
 }

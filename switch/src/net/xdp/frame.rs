@@ -135,10 +135,12 @@ impl<'a> Segment<'a> {
                 (address(12)?, address(16)?, usize::from(header[0] & 0xF) * 4, usize::from(length))
             }
             IPV6 => {
-                let header: &[u8; 40] = ip.first_chunk().filter(|header| header[0] >> 4 == 6 && header[6] == TCP)?;
+                let header: &[u8; 40] =
+                    ip.first_chunk().filter(|header| header[0] >> 4 == 6 && header[6] == TCP)?;
                 // A mapped address would pass for an IPv4 one.
                 let address = |at| {
-                    Some(Ipv6Addr::from(*header[at..].first_chunk::<16>()?)).filter(|a| a.to_ipv4_mapped().is_none())
+                    Some(Ipv6Addr::from(*header[at..].first_chunk::<16>()?))
+                        .filter(|a| a.to_ipv4_mapped().is_none())
                 };
                 (address(8)?, address(24)?, 40, 40 + usize::from(u16::from_be_bytes([header[4], header[5]])))
             }

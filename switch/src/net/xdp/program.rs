@@ -22,7 +22,9 @@ pub use super::keys::DIAL_PORTS;
 use super::keys::{Address, Dialled, Endpoint, OVER_TCP, OVER_UDP, SAMPLES_PER_SECOND, Sample, Verdict};
 use super::rings::Rings;
 use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
-use crate::limits::{MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES, XDP_RATED_SOURCES};
+use crate::limits::{
+    MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES, XDP_RATED_SOURCES,
+};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
 const ENTRY: &str = "matip";
@@ -247,7 +249,9 @@ fn create_link(program: RawFd, device_index: u32, how: Attached) -> io::Result<O
     };
     let attributes = [program as u32, device_index, BPF_XDP, flags];
     // SAFETY: `attributes` is the start of `bpf_attr.link_create`, and the kernel takes the rest as zeros.
-    let link = unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const attributes, size_of_val(&attributes)) };
+    let link = unsafe {
+        libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const attributes, size_of_val(&attributes))
+    };
     if link < 0 {
         return Err(io::Error::last_os_error());
     }

@@ -212,7 +212,11 @@ impl Rings {
                 0 => break,
                 more => count += more,
             }
-            self.received.packets.iter().take(PREFETCH_FRAMES).for_each(|packet| prefetch(packet.as_ptr_range()));
+            self.received
+                .packets
+                .iter()
+                .take(PREFETCH_FRAMES)
+                .for_each(|packet| prefetch(packet.as_ptr_range()));
             while let Some(packet) = self.received.pop_back() {
                 if let Some(next) = self.received.packets.get(PREFETCH_FRAMES - 1) {
                     prefetch(next.as_ptr_range());

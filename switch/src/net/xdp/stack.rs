@@ -136,7 +136,12 @@ enum Stage {
 }
 
 impl<P: Port> Stack<P> {
-    pub fn new(ports: Vec<P>, settings: Settings, exchange: Arc<Exchange>, number: usize) -> io::Result<Stack<P>> {
+    pub fn new(
+        ports: Vec<P>,
+        settings: Settings,
+        exchange: Arc<Exchange>,
+        number: usize,
+    ) -> io::Result<Stack<P>> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(io::Error::other)?;
         let table = Table {
@@ -193,7 +198,18 @@ impl Table {
     fn insert(&mut self, flow: Flow, port: usize, stage: Stage) -> usize {
         let key = flow.key;
         let [touched, changed, progress, signalled, timed_out, ended] = [false; 6];
-        let index = self.flows.insert(Entry { flow, port, stage, touched, changed, progress, signalled, timed_out, ended, burst_until: Time(0) });
+        let index = self.flows.insert(Entry {
+            flow,
+            port,
+            stage,
+            touched,
+            changed,
+            progress,
+            signalled,
+            timed_out,
+            ended,
+            burst_until: Time(0),
+        });
         self.by_key.insert(key, index);
         self.exchange.claim(&key, self.number);
         self.touch(index);
@@ -212,15 +228,19 @@ impl Table {
             Err(Fault::UnfinishedChecksum) if self.settings.trust_unfinished_checksums => {}
             Err(_) => return self.tally.bad_checksums += 1,
         }
-        let known = self.by_key.get(&segment.key).copied().filter(|&index| self.flows[index].stage == Stage::Open);
-        let Some(index) = known.or_else(|| self.find_or_accept(&segment, frame, port, out, seen)) else { return };
+        let known =
+            self.by_key.get(&segment.key).copied().filter(|&index| self.flows[index].stage == Stage::Open);
+        let Some(index) = known.or_else(|| self.find_or_accept(&segment, frame, port, out, seen)) else {
+            return;
+        };
         if seen != 0 {
             self.exchange.claim(&segment.key, self.number);
         }
         let mut line = Line { port: out, sent: &mut self.sent, mtu: self.settings.mtu, now: self.now };
         let entry = &mut self.flows[index];
         entry.progress |= entry.flow.feed(&segment, &mut line);
-        let in_burst = !segment.tcp.psh() && !segment.tcp.payload().is_empty() && entry.flow.unread() < BURST_BYTES;
+        let in_burst =
+            !segment.tcp.psh() && !segment.tcp.payload().is_empty() && entry.flow.unread() < BURST_BYTES;
         entry.burst_until = if in_burst { self.now + BURST_PATIENCE } else { Time(0) };
         self.change(index);
     }
@@ -250,7 +270,14 @@ impl Table {
 
     /// The flow for a segment that is not simply an open connection's.
     #[cold]
-    fn find_or_accept(&mut self, segment: &Segment<'_>, frame: &[u8], port: usize, out: &mut impl Port, seen: u64) -> Option<usize> {
+    fn find_or_accept(
+        &mut self,
+        segment: &Segment<'_>,
+        frame: &[u8],
+        port: usize,
+        out: &mut impl Port,
+        seen: u64,
+    ) -> Option<usize> {
         if let Some(&index) = self.by_key.get(&segment.key) {
             match self.flows[index].stage {
                 Stage::Closing(_) if segment.is_syn() => self.remove(index),
@@ -261,8 +288,12 @@ impl Table {
             return self.accept(&segment.key, port);
         }
         let local = segment.key.local();
-        let listens = |at: &SocketAddr| at.port() == local.port() && (at.ip() == local.ip() || at.ip().is_unspecified());
-        let unicast = |address: IpAddr| !(address.is_multicast() || address.is_unspecified() || address == IpAddr::from([255; 4]));
+        let listens = |at: &SocketAddr| {
+            at.port() == local.port() && (at.ip() == local.ip() || at.ip().is_unspecified())
+        };
+        let unicast = |address: IpAddr| {
+            !(address.is_multicast() || address.is_unspecified() || address == IpAddr::from([255; 4]))
+        };
         if !unicast(local.ip()) || !unicast(segment.key.peer().ip()) {
             self.tally.malformed_frames += 1;
         } else if segment.is_syn() && self.settings.listeners.iter().any(listens) {
@@ -271,7 +302,10 @@ impl Table {
             self.tally.frames_handed_over += 1;
         } else {
             self.tally.strays += 1;
-            flow::reject(segment, &mut Line { port: out, sent: &mut self.sent, mtu: self.settings.mtu, now: self.now });
+            flow::reject(
+                segment,
+                &mut Line { port: out, sent: &mut self.sent, mtu: self.settings.mtu, now: self.now },
+            );
         }
         None
     }
@@ -284,7 +318,8 @@ impl Table {
         let mut line = Line { port: out, sent: &mut self.sent, mtu: self.settings.mtu, now: self.now };
         if let Some(first_sent) = flow::answer(syn, seed, &mut self.spare_window, &mut line) {
             let handshake = Handshake { syn: syn.without_payload(), seed, answered: self.now, first_sent };
-            self.tally.handshakes_dropped += self.half_open.insert(syn.key, handshake, &self.settings.allowed);
+            self.tally.handshakes_dropped +=
+                self.half_open.insert(syn.key, handshake, &self.settings.allowed);
             self.exchange.claim(&syn.key, self.number);
         }
     }
@@ -292,7 +327,8 @@ impl Table {
     /// Makes the flow of a half-open connection, by going through its SYN and our answer again.
     fn accept(&mut self, key: &FlowKey, port: usize) -> Option<usize> {
         let begun = self.half_open.remove(key)?;
-        let mut line = Line { port: &mut Void, sent: &mut Sent::default(), mtu: self.settings.mtu, now: begun.answered };
+        let mut line =
+            Line { port: &mut Void, sent: &mut Sent::default(), mtu: self.settings.mtu, now: begun.answered };
         let flow = Flow::accept(&begun.syn(), begun.seed, self.settings.window_bytes, &mut line)?;
         Some(self.insert(flow, port, Stage::Handshake))
     }
@@ -312,12 +348,14 @@ impl Table {
                 (Stage::Handshake, State::Established | State::CloseWait) => {
                     signals.push(Signal::Accepted { stream, local, peer });
                 }
-                (Stage::Dialling, State::Established | State::CloseWait) => signals.push(Signal::Connected { stream, local }),
+                (Stage::Dialling, State::Established | State::CloseWait) => {
+                    signals.push(Signal::Connected { stream, local })
+                }
                 (Stage::Dialling, State::Closed) => {}
                 (Stage::Closing(_), _) => {
- entry.flow.read(&mut |_| {});
- return;
-}
+                    entry.flow.read(&mut |_| {});
+                    return;
+                }
                 _ => return,
             }
             entry.stage = Stage::Open;
@@ -338,7 +376,12 @@ impl Table {
         let Some(entry) = self.flows.get_mut(index) else { return };
         entry.touched = false;
         let before = self.sent.frames;
-        let mut line = Line { port: &mut ports[entry.port], sent: &mut self.sent, mtu: self.settings.mtu, now: self.now };
+        let mut line = Line {
+            port: &mut ports[entry.port],
+            sent: &mut self.sent,
+            mtu: self.settings.mtu,
+            now: self.now,
+        };
         let mut due = self.now + RESOLVE_RETRY;
         if entry.flow.has_next_hop() {
             due = entry.flow.send(&mut line);
@@ -349,15 +392,23 @@ impl Table {
         } else {
             self.exchange.ask_next_hop(entry.flow.key, self.number);
         }
-        if std::mem::take(&mut entry.timed_out) && self.sent.frames > before && entry.flow.note_timeout(self.sent.payload) {
+        if std::mem::take(&mut entry.timed_out)
+            && self.sent.frames > before
+            && entry.flow.note_timeout(self.sent.payload)
+        {
             // The next hop may have changed without a word from it.
             self.tally.timeouts += 1;
             self.exchange.ask_next_hop(entry.flow.key, self.number);
         }
         match (entry.stage, entry.flow.state()) {
-            (Stage::Open | Stage::Dialling, State::Closed) if !std::mem::replace(&mut entry.ended, true) => self.change(index),
-            (Stage::Open | Stage::Dialling, _) | (Stage::Handshake, State::Established | State::CloseWait) => {}
-            (Stage::Closing(until), state) if until > self.now && !matches!(state, State::Closed | State::TimeWait) => {
+            (Stage::Open | Stage::Dialling, State::Closed) if !std::mem::replace(&mut entry.ended, true) => {
+                self.change(index)
+            }
+            (Stage::Open | Stage::Dialling, _)
+            | (Stage::Handshake, State::Established | State::CloseWait) => {}
+            (Stage::Closing(until), state)
+                if until > self.now && !matches!(state, State::Closed | State::TimeWait) =>
+            {
                 due = due.min(until);
             }
             (stage, _) => {
@@ -373,7 +424,11 @@ impl Table {
         let (stacks, number) = (self.exchange.stacks(), self.number);
         let ports = DIAL_PORTS.filter(move |&port| usize::from(port) % stacks == number);
         let skipped = self.seed() as usize % (DIAL_PORTS.len() / stacks);
-        let keys = ports.clone().skip(skipped).chain(ports).map(|port| FlowKey::new(SocketAddr::new(local, port), peer));
+        let keys = ports
+            .clone()
+            .skip(skipped)
+            .chain(ports)
+            .map(|port| FlowKey::new(SocketAddr::new(local, port), peer));
         keys.into_iter().find(|key| !self.by_key.contains_key(key))
     }
 }
@@ -410,7 +465,8 @@ impl<P: Port> Backend for Stack<P> {
         }
         while let Some(index) = table.timers.pop_due(now) {
             let Some(entry) = table.flows.get_mut(index) else { continue };
-            let mut line = Line { port: &mut ports[entry.port], sent: &mut table.sent, mtu: table.settings.mtu, now };
+            let mut line =
+                Line { port: &mut ports[entry.port], sent: &mut table.sent, mtu: table.settings.mtu, now };
             table.tally.black_holes += u64::from(entry.flow.review_path(&mut line));
             if !entry.touched && !entry.changed {
                 table.touch(index).timed_out = true;
@@ -426,7 +482,12 @@ impl<P: Port> Backend for Stack<P> {
         let table = &mut self.table;
         let key = local.and_then(|local| table.free_port(local, peer)).ok_or(ErrorKind::AddrNotAvailable)?;
         let (seed, port) = (table.seed(), table.flows.vacant_key() % self.ports.len());
-        let mut line = Line { port: &mut self.ports[port], sent: &mut table.sent, mtu: table.settings.mtu, now: table.now };
+        let mut line = Line {
+            port: &mut self.ports[port],
+            sent: &mut table.sent,
+            mtu: table.settings.mtu,
+            now: table.now,
+        };
         let link = LinkHeader::towards(peer.ip(), table.settings.mac);
         let vlan = table.settings.vlans.iter().find(|(address, _)| Some(*address) == local);
         let link = vlan.map_or(link, |&(_, vlan)| link.tagged(vlan));
@@ -473,7 +534,10 @@ impl<P: Port> Backend for Stack<P> {
 
     fn due(&self) -> Time {
         let table = &self.table;
-        if !table.changed.is_empty() || !table.touched.is_empty() || !table.exchange.mailbox(table.number).is_empty() {
+        if !table.changed.is_empty()
+            || !table.touched.is_empty()
+            || !table.exchange.mailbox(table.number).is_empty()
+        {
             table.now
         } else if self.backlog {
             table.timers.next().min(table.now + DEVICE_RETRY)
