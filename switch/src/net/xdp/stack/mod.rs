@@ -1,0 +1,310 @@
+//! One worker's TCP on one interface: finds each frame's flow, and gives a turn only to the flows that a
+//! frame, a write or a timer has touched. The cost of a frame does not depend on how many flows there are.
+
+mod table;
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use siphasher::sip::SipHasher24;
+use slab::Slab;
+
+use super::exchange::{Delivery, Exchange};
+use super::flow::{Flow, Line};
+use super::frame::{FlowKey, LinkHeader, Mac};
+use super::half_open::{HalfOpen, Prefixes};
+use super::lane::Lane;
+use super::port::Port;
+use super::wire_end::Sent;
+use crate::limits;
+use crate::net::{Backend, Read, Signal, StreamId};
+use crate::time::{Time, Timers};
+
+/// How soon frames that a busy device did not take are offered again.
+const DEVICE_RETRY: Duration = Duration::from_micros(500);
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub mac: Mac,
+    pub mtu: usize,
+    /// Where connections are accepted. An unspecified address stands for any.
+    pub listeners: Vec<SocketAddr>,
+    /// Room for unfinished handshakes is shared out among these.
+    pub allowed: Arc<Prefixes>,
+    /// The local addresses whose dials are tagged, and with what.
+    pub vlans: Vec<(IpAddr, u16)>,
+    /// Frames taken from one queue in one turn.
+    pub batch: usize,
+    /// The receive window of a connection. Its send buffer is twice that.
+    pub window_bytes: usize,
+    /// Whether to accept the unfinished checksums of a local sender. Right for veth, which has no wire.
+    pub trust_unfinished_checksums: bool,
+}
+
+#[derive(Default)]
+struct Tally {
+    frames_received: u64,
+    bytes_received: u64,
+    /// Frames that arrived on one worker's queue for another's connection.
+    frames_handed_over: u64,
+    malformed_frames: u64,
+    bad_checksums: u64,
+    /// Datagrams dropped because their worker had too many waiting.
+    datagrams_overrun: u64,
+    /// Segments that belonged to no connection.
+    strays: u64,
+    /// Handshakes given up, for being too slow or to make room.
+    handshakes_dropped: u64,
+    /// Segments sent again because a timer ran out.
+    timeouts: u64,
+    /// Reports from routers that a connection has believed.
+    too_big_reports: u64,
+    /// Times that silence made a connection try shorter segments.
+    black_holes: u64,
+}
+
+pub struct Stack<P> {
+    ports: Vec<P>,
+    table: Table,
+    /// Whether a port still holds frames after the last flush.
+    backlog: bool,
+}
+
+/// All but the ports, so that one of them can be lent out while it delivers frames.
+struct Table {
+    settings: Settings,
+    exchange: Arc<Exchange>,
+    /// This stack's number at the exchange.
+    number: usize,
+    flows: Slab<Entry>,
+    by_key: HashMap<FlowKey, usize>,
+    /// Where datagrams come and go, if the interface carries any.
+    lane: Option<Lane>,
+    half_open: HalfOpen,
+    /// Stands in for a receive buffer while a SYN is answered.
+    spare_window: Vec<u8>,
+    touched: Vec<usize>,
+    /// The flows that may have a signal to give.
+    changed: Vec<usize>,
+    timers: Timers,
+    /// Keyed with a secret, and fed every seed so far.
+    seeds: SipHasher24,
+    now: Time,
+    sent: Sent,
+    tally: Tally,
+}
+
+struct Entry {
+    flow: Flow,
+    port: usize,
+    stage: Stage,
+    touched: bool,
+    changed: bool,
+    progress: bool,
+    /// Whether `Readable` has been signalled and not yet followed by a read.
+    signalled: bool,
+    timed_out: bool,
+    /// Whether its end has been signalled.
+    ended: bool,
+    /// Until when to wait for the rest of a burst.
+    burst_until: Time,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// The ACK of our SYN has come, and nobody knows of the flow yet.
+    Handshake,
+    Dialling,
+    Open,
+    /// Given up by its owner, and dropped at this time at the latest.
+    Closing(Time),
+}
+
+impl<P: Port> Stack<P> {
+    pub fn new(
+        ports: Vec<P>,
+        settings: Settings,
+        exchange: Arc<Exchange>,
+        number: usize,
+    ) -> io::Result<Stack<P>> {
+        let mut secret = [0; 16];
+        getrandom::fill(&mut secret).map_err(io::Error::other)?;
+        let table = Table {
+            spare_window: vec![0; settings.window_bytes],
+            settings,
+            exchange,
+            number,
+            flows: Slab::new(),
+            by_key: HashMap::default(),
+            lane: None,
+            half_open: HalfOpen::default(),
+            touched: Vec::new(),
+            changed: Vec::new(),
+            timers: Timers::default(),
+            seeds: SipHasher24::new_with_key(&secret),
+            now: Time::default(),
+            sent: Sent::default(),
+            tally: Tally::default(),
+        };
+        Ok(Stack { ports, table, backlog: false })
+    }
+
+    pub fn carry_datagrams(&mut self, lane: Lane) {
+        self.table.lane = Some(lane);
+    }
+
+    pub fn ports(&self) -> &[P] {
+        &self.ports
+    }
+}
+
+impl<P: Port> Backend for Stack<P> {
+    fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool {
+        let Stack { ports, table, .. } = self;
+        table.now = now;
+        let mut frames = 0;
+        for (number, port) in ports.iter_mut().enumerate() {
+            let (mut bytes, batch) = (0, table.settings.batch);
+            let count = port.receive(batch, |frame, out| {
+                bytes += frame.len();
+                table.receive(frame, number, out, 0);
+            });
+            table.tally.frames_received += count as u64;
+            table.tally.bytes_received += bytes as u64;
+            frames += count;
+        }
+        for _ in 0..table.settings.batch {
+            match table.exchange.mailbox(table.number).receive() {
+                None => break,
+                Some(Delivery::Frame { bytes, seen }) => {
+                    table.receive(&bytes, 0, &mut ports[0], seen);
+                    table.exchange.recycle(bytes);
+                    frames += 1;
+                }
+                Some(Delivery::NextHop(key, mac)) => {
+                    if let Some(&index) = table.by_key.get(&key) {
+                        table.touch(index).flow.set_next_hop(mac);
+                    }
+                }
+            }
+        }
+        while let Some(index) = table.timers.pop_due(now) {
+            let Some(entry) = table.flows.get_mut(index) else { continue };
+            let mut line =
+                Line { port: &mut ports[entry.port], sent: &mut table.sent, mtu: table.settings.mtu, now };
+            table.tally.black_holes += u64::from(entry.flow.review_path(&mut line));
+            if !entry.touched && !entry.changed {
+                table.touch(index).timed_out = true;
+            }
+        }
+        let changed = table.changed.len();
+        (0..changed).for_each(|at| table.signal(table.changed[at], signals));
+        table.changed.drain(..changed);
+        frames > 0
+    }
+
+    fn dial(&mut self, local: Option<IpAddr>, peer: SocketAddr) -> io::Result<StreamId> {
+        let table = &mut self.table;
+        let key = local.and_then(|local| table.free_port(local, peer)).ok_or(ErrorKind::AddrNotAvailable)?;
+        let (seed, port) = (table.seed(), table.flows.vacant_key() % self.ports.len());
+        let mut line = Line {
+            port: &mut self.ports[port],
+            sent: &mut table.sent,
+            mtu: table.settings.mtu,
+            now: table.now,
+        };
+        let link = LinkHeader::towards(peer.ip(), table.settings.mac);
+        let vlan = table.settings.vlans.iter().find(|(address, _)| Some(*address) == local);
+        let link = vlan.map_or(link, |&(_, vlan)| link.tagged(vlan));
+        let flow = Flow::dial(key, link, seed, table.settings.window_bytes, &mut line)?;
+        Ok(StreamId(table.insert(flow, port, Stage::Dialling)))
+    }
+
+    #[inline]
+    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> Read {
+        let entry = self.table.touch(stream.0);
+        let read = entry.flow.read(sink);
+        entry.signalled = read != Read::Drained;
+        read
+    }
+
+    #[inline]
+    fn write(&mut self, stream: StreamId, bytes: &[u8]) -> Result<usize, ErrorKind> {
+        let entry = self.table.touch(stream.0);
+        entry.timed_out = false;
+        entry.flow.write(bytes)
+    }
+
+    #[inline]
+    fn acknowledged(&mut self, stream: StreamId, _fresh: bool) -> u64 {
+        self.table.flows[stream.0].flow.acknowledged()
+    }
+
+    fn close(&mut self, stream: StreamId, reset: bool) {
+        let now = self.table.now;
+        let entry = self.table.touch(stream.0);
+        entry.stage = Stage::Closing(if reset { now } else { now + limits::TCP_LINGER });
+        if reset { entry.flow.abort() } else { entry.flow.close() }
+    }
+
+    fn flush(&mut self) {
+        let mut touched = std::mem::take(&mut self.table.touched);
+        touched.drain(..).for_each(|index| self.table.send(index, &mut self.ports));
+        self.table.touched = touched;
+        if let Some(lane) = &self.table.lane {
+            lane.transmit(&mut self.ports[0], &mut self.table.sent);
+        }
+        self.backlog = self.ports.iter_mut().fold(false, |backlog, port| port.flush() | backlog);
+    }
+
+    fn due(&self) -> Time {
+        let table = &self.table;
+        if !table.changed.is_empty()
+            || !table.touched.is_empty()
+            || !table.exchange.mailbox(table.number).is_empty()
+        {
+            table.now
+        } else if self.backlog {
+            table.timers.next().min(table.now + DEVICE_RETRY)
+        } else {
+            table.timers.next()
+        }
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.ports.iter().filter_map(Port::descriptor).collect()
+    }
+
+    fn tally(&self) -> BTreeMap<&'static str, u64> {
+        let Table { tally, sent, .. } = &self.table;
+        let mut counts = BTreeMap::from([
+            ("frames_received", tally.frames_received),
+            ("bytes_received", tally.bytes_received),
+            ("frames_sent", sent.frames),
+            ("bytes_sent", sent.bytes),
+            ("frames_handed_over", tally.frames_handed_over),
+            ("malformed_frames", tally.malformed_frames),
+            ("bad_checksums", tally.bad_checksums),
+            ("datagrams_overrun", tally.datagrams_overrun),
+            ("strays", tally.strays),
+            ("handshakes_dropped", tally.handshakes_dropped),
+            ("half_open", self.table.half_open.count() as u64),
+            ("timeouts", tally.timeouts),
+            ("too_big_reports", tally.too_big_reports),
+            ("black_holes", tally.black_holes),
+        ]);
+        for (name, count) in self.ports.iter().flat_map(Port::tally) {
+            *counts.entry(name).or_default() += count;
+        }
+        counts
+    }
+
+    fn is_empty(&self) -> bool {
+        self.table.flows.is_empty()
+    }
+}
