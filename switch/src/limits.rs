@@ -85,6 +85,8 @@ pub const TLS_HANDSHAKE_BYTES: usize = 128 << 10;
 
 /// The longest UDP payload on IPv4, and so the longest packet that is sent over UDP.
 pub const UDP_PACKET_BYTES: usize = 65_507;
+/// Opens over UDP that a link without `udp_probe` takes at once, beyond its `sessions`; then one a second.
+pub const UDP_SPARE_OPENS: u32 = 4;
 /// Data that a peer may send between its confirm and its answer to the status query.
 pub const UDP_HELD_BYTES: usize = 16 << 10;
 /// What waits for a session that is pushed back. Further datagrams are dropped.

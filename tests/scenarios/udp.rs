@@ -17,6 +17,8 @@ on_both_backends!(
     a_datagram_of_broken_packets_is_dropped_whole,
     an_unknown_source_hears_nothing,
     an_unproven_source_gets_no_more_than_it_sent,
+    forged_opens_draw_a_message_a_second_at_most,
+    a_sender_without_batap_need_not_answer_the_query,
     a_guessed_acknowledgement_settles_nothing,
     a_late_open_lets_no_old_acknowledgement_through,
     a_doubled_message_is_marked,
@@ -74,9 +76,11 @@ impl Station {
     #[track_caller]
     fn open(&self, open: &[u8]) {
         self.send(open);
-        self.expect(STATUS_QUERY);
-        self.send(STATUS_RESPONSE);
         self.expect(ACCEPT);
+        if open == OPEN_PLAIN {
+            self.expect(STATUS_QUERY);
+            self.send(STATUS_RESPONSE);
+        }
     }
 
     fn send(&self, datagram: &[u8]) {
@@ -226,9 +230,11 @@ fn an_unknown_source_hears_nothing(site: Site) {
 }
 
 fn an_unproven_source_gets_no_more_than_it_sent(site: Site) {
-    let hub = start(&site, &[AA.plain(""), BA.batap("")]);
+    let hub = start(&site, &[AA.plain(""), BA.batap("udp_probe = true")]);
     let real = Station::new(&site, &hub, BA.host);
     real.open(OPEN_BATAP);
+    real.expect(STATUS_QUERY);
+    real.send(STATUS_RESPONSE);
     real.send(STOP);
     real.expect_nothing();
     let _sender = queue(&hub, 20);
@@ -242,7 +248,11 @@ fn an_unproven_source_gets_no_more_than_it_sent(site: Site) {
             while let Some(packet) = deaf.packet_within(Duration::from_millis(20)) {
                 received += packet.len();
             }
-            assert!(received <= sent * datagram.len(), "{received} bytes for {sent} of {datagram:02X?}");
+            // Ethernet pads a shorter datagram to this.
+            assert!(
+                received <= sent * datagram.len().max(18),
+                "{received} bytes for {sent} of {datagram:02X?}"
+            );
         }
     }
     real.send(RESUME);
@@ -253,13 +263,38 @@ fn an_unproven_source_gets_no_more_than_it_sent(site: Site) {
     assert_eq!(hub.count("replaced"), 0);
 }
 
+fn forged_opens_draw_a_message_a_second_at_most(site: Site) {
+    let hub = start(&site, &[AA.plain(""), BA.batap("")]);
+    let (_sender, deaf) = (queue(&hub, 20), Station::new(&site, &hub, BA.host));
+    let (start, mut messages) = (Instant::now(), 0);
+    for _ in 0..50 {
+        deaf.send(OPEN_BATAP);
+        while let Some(packet) = deaf.packet_within(Duration::from_millis(10)) {
+            messages += u64::from(packet[1] == 0);
+        }
+    }
+    assert!(messages <= 5 + start.elapsed().as_secs(), "{messages} messages in {:?}", start.elapsed());
+    wait_until("an open is ignored", || {
+        deaf.send(OPEN_BATAP);
+        hub.count("opens_ignored") > 0
+    });
+    assert_eq!(hub.count("delivered"), 0);
+}
+
+fn a_sender_without_batap_need_not_answer_the_query(site: Site) {
+    let hub = start(&site, &[AA.plain(""), BA.plain("")]);
+    let (tcp, udp) = (hub.plain(AA), Station::new(&site, &hub, BA.host));
+    udp.send(OPEN_PLAIN);
+    udp.expect(ACCEPT);
+    udp.send(&data(&numbered("AA", 1)));
+    tcp.expect_data(&numbered("AA", 1));
+}
+
 fn a_guessed_acknowledgement_settles_nothing(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.batap("")]);
     let (_sender, udp) = (queue(&hub, 2), Station::new(&site, &hub, BA.host));
     udp.send(OPEN_WITH_HLDS);
     udp.expect(ACCEPT);
-    udp.expect(STATUS_QUERY);
-    udp.send(STATUS_RESPONSE);
     let serial = udp.expect_copy(&numbered("BA", 0), ' ');
     udp.expect_nothing();
     udp.send(&data(&format!("IMA{:03}{serial:03}", serial % 999 + 1)));
@@ -420,6 +455,7 @@ fn strangers_are_bounded(site: Site) {
     let hub = start(&site, &["max_unopened = 8".into(), AA.plain(""), BA.plain("")]);
     let open = Station::new(&site, &hub, AA.host);
     open.open(OPEN_PLAIN);
+    hub.expect_count("sessions_opened", 1);
     let strangers: Vec<_> = (0..50).map(|_| Station::new(&site, &hub, BA.host)).collect();
     strangers.iter().for_each(|stranger| stranger.send(OPEN_PLAIN));
     hub.expect_count("connections", 51);

@@ -110,7 +110,8 @@ const BUGS: &[Bug] = &[
 ];
 
 /// What a build needs.
-const COPIED: [&str; 7] = ["Cargo.toml", "Cargo.lock", "switch", "tests", "xtask", "ebpf", "examples"];
+const COPIED: [&str; 8] =
+    ["Cargo.toml", "Cargo.lock", "switch", "tests", "benches", "xtask", "ebpf", "examples"];
 
 pub fn run(first: u64, seeds: u64) -> Result<()> {
     let copy = root().join("target/planted");

@@ -23,6 +23,8 @@ pub struct Context {
     pub now: Time,
     pub wall: Timestamp,
     pub gate: super::gate::Gate,
+    /// For each link, how far its opens over UDP have used up their pace.
+    pub udp_opens: foldhash::HashMap<LinkId, Time>,
     pub intake: Intake,
     pub batcher: Batcher,
     pub translator: Translator,

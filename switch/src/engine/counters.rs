@@ -52,6 +52,7 @@ catalogue! {
     CrowdedOut "crowded_out" "Connections without a session that were ended to make room for a newer one.",
     RateLimited "rate_limited" "Times that a session had to wait for its link's `rate_limit`.",
     Refused "refused" "Opens that this switch refused.",
+    OpensIgnored "opens_ignored" "Opens over UDP ignored for coming too often.",
     SessionsOpened "sessions_opened" "Sessions opened.",
     SessionsEnded "sessions_ended" "Sessions ended, for any cause.",
     DialsFailed "dials_failed" "Dials that led to no session.",

@@ -93,6 +93,7 @@ impl Engine {
             queued_bytes: 0,
             stopping: false,
             sessions_begun: 0,
+            udp_opens: Default::default(),
             now: Time::default(),
             wall: Timestamp::default(),
             gate: Gate::new(topology.census.clone()),

@@ -136,6 +136,7 @@ pub fn add_route(
     request(Message::NewRoute(route), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
+#[cfg(feature = "internals")]
 pub fn set_mac(device_index: u32, mac: [u8; 6]) -> io::Result<()> {
     let mut link = LinkMessage::default();
     link.header.index = device_index;

@@ -1,13 +1,16 @@
 //! What a connection does differently over UDP, where a packet can be lost, doubled, late or forged.
 //!
-//! An open gets no seat until its source has answered a status query. Until then the source gets no more bytes
-//! than it has sent, and the link's sessions and queues know nothing of it.
+//! A forged open must not draw a link's backlog. With BATAP, one message goes alone until its random serial is
+//! acknowledged, and a link takes only so many opens. Without, or where the link asks for it, an open gets no seat
+//! until its source has answered, and the link's sessions and queues know nothing of it.
 
 use std::time::Duration;
 
 use super::{Connection, State};
+use crate::config::Rate;
 use crate::engine::context::Context;
 use crate::engine::inbound::Later;
+use crate::engine::pace::Pace;
 use crate::engine::serials::Serials;
 use crate::engine::stream::Carrier;
 use crate::engine::{Cause, ConnectionId, Counter, Engine, LinkId, Note};
@@ -28,19 +31,14 @@ pub struct Pair {
     credit: usize,
     /// The peer's last acceptable open, and its link.
     opening: Option<(LinkId, Open)>,
-    probe: Option<Probe>,
+    /// When its open was confirmed, while it has not answered since.
+    probe: Option<Time>,
     /// Data that came between the confirm and the answer to the probe.
     held: Vec<u8>,
     /// When to repeat our open or, in a session, our resume.
     repeat_at: Time,
     /// When the peer last said stop.
     stopped_at: Time,
-}
-
-#[derive(Clone, Copy)]
-struct Probe {
-    since: Time,
-    confirmed: bool,
 }
 
 impl Engine {
@@ -105,18 +103,19 @@ impl Connection {
             },
             (Packet::BadOpen(refusal), _) => self.refuse_on_credit(refusal, cx),
             // An answer that came together with the open was sent before the query.
-            (Packet::StatusResponse, Some(probe)) if cx.now > probe.since => {
-                self.join_as_opened(!probe.confirmed, cx)
-            }
+            (Packet::StatusResponse, Some(since)) if cx.now > since => self.join_as_opened(false, cx),
             (Packet::Close(_), _) => (pair.probe, pair.held) = Default::default(),
             (Packet::StatusQuery, Some(_)) => self.send_on_credit(Packet::StatusQuery, QUERY_BYTES, cx),
-            (Packet::Data(_), Some(_)) => {
+            (Packet::Data(_), Some(since)) => {
                 if pair.held.len() + bytes.len() <= limits::UDP_HELD_BYTES {
                     pair.held.extend_from_slice(bytes);
                 } else {
                     cx.counters.count(Counter::OutsideSession);
                 }
-                self.send_on_credit(Packet::StatusQuery, QUERY_BYTES, cx);
+                // A peer that goes on to send is as good as one that answers.
+                if cx.now > since {
+                    self.join_as_opened(false, cx);
+                }
             }
             // The peer believes in a session, as it does after the switch has restarted.
             (Packet::Data(_) | Packet::StatusQuery, None) => {
@@ -144,26 +143,28 @@ impl Connection {
         }
     }
 
-    /// An open with HLDs pays for the confirm and the query. One without pays for the query alone, and the answer
-    /// for the confirm; a peer that answers nothing before the confirm saves up for both by repeating its open.
+    /// The confirm and the query share a datagram, which on the wire is no longer than the shortest open.
     fn probe(&mut self, link: LinkId, open: Open, cx: &mut Context) {
         let pair = self.pair();
         // The peer may have restarted, and must not get acknowledgements for what it sent before.
         if pair.opening.replace((link, open)) != Some((link, open)) || open.batap {
             pair.held = Vec::new();
         }
-        if !cx.topology.terms(link).udp_probe {
+        let terms = cx.topology.terms(link);
+        if !terms.udp_probe {
+            let burst = u32::from(terms.sessions) + limits::UDP_SPARE_OPENS;
+            let (pace, booked) =
+                (Pace::new(Rate { per_second: 1, burst }), cx.udp_opens.entry(link).or_default());
+            if !pace.allows(*booked, cx.now) {
+                return cx.counters.count(Counter::OpensIgnored);
+            }
+            *booked = pace.book(*booked, cx.now);
             return self.join_as_opened(true, cx);
         }
-        let earlier = pair.probe;
-        let confirmed = self.spend(ANSWER_BYTES + QUERY_BYTES);
-        if confirmed {
-            self.stream.send(Packet::Accept, cx);
-            self.stream.send(Packet::StatusQuery, cx);
-        } else if earlier.is_none() {
-            self.send_on_credit(Packet::StatusQuery, QUERY_BYTES, cx);
-        }
-        self.pair().probe = Some(Probe { since: earlier.map_or(cx.now, |probe| probe.since), confirmed });
+        pair.probe.get_or_insert(cx.now);
+        pair.credit = 0;
+        self.stream.send(Packet::Accept, cx);
+        self.stream.send(Packet::StatusQuery, cx);
         self.wait(State::Closed, limits::OPEN_DEADLINE, cx);
     }
 
