@@ -23,6 +23,7 @@ pub enum FollowUp {
     Acknowledge(SessionId, Serial),
     Leave(LinkId, SessionId),
     Horizon(QueueId),
+    Reply,
 }
 
 pub struct Batcher {

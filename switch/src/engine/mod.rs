@@ -36,6 +36,7 @@ mod stream;
 mod topology;
 mod translation;
 
+use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -81,6 +82,8 @@ pub struct Engine {
     cx: Context,
     /// An empty bag, to swap for a full one.
     spare_bag: Vec<Note>,
+    /// One for each [`FollowUp::Reply`].
+    replies: VecDeque<Box<dyn FnOnce() + Send>>,
 }
 
 impl Engine {
@@ -115,6 +118,7 @@ impl Engine {
             links: Links::new(stored, seed, &mut cx),
             cx,
             spare_bag: Vec::new(),
+            replies: VecDeque::new(),
         }
     }
 
@@ -304,6 +308,13 @@ impl Engine {
         room.min(cx.batcher.due()).min(cx.connection_timers.next()).min(cx.link_timers.next())
     }
 
+    /// Calls `reply` once all that was recorded so far is committed.
+    pub fn after_commit(&mut self, reply: Box<dyn FnOnce() + Send>) {
+        self.cx.batcher.write_outcomes(self.cx.wall);
+        self.cx.batcher.after_commit(FollowUp::Reply);
+        self.replies.push_back(reply);
+    }
+
     /// Sends nothing new from now on, and closes each session once its messages in flight are through.
     pub fn shut_down(&mut self) {
         self.cx.stopping = true;
@@ -380,6 +391,7 @@ impl Engine {
             }
             FollowUp::Leave(link, session) => self.cx.post_home(link, Note::Left(link, session)),
             FollowUp::Horizon(queue) => self.links.horizon_committed(queue),
+            FollowUp::Reply => self.replies.pop_front().into_iter().for_each(|reply| reply()),
         }
     }
 

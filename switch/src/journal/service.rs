@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::Context;
 
@@ -22,6 +23,7 @@ use crate::time::Timestamp;
 enum Request {
     Append(Batch),
     Fetch(Fetch),
+    Ask(Box<dyn FnOnce(&mut Journal) + Send>),
     Done(Done),
     Fail(Error),
 }
@@ -90,6 +92,29 @@ impl Log for DiskLog {
     }
 }
 
+/// The journal, for a thread that may wait.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+impl Handle {
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.0.disk
+    }
+
+    /// Runs `question` between two commits. The next one waits meanwhile, so it has to be short.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Journal) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let (reply, answer) = sync_channel(1);
+        self.0.insist(
+            &self.0.requests,
+            Request::Ask(Box::new(move |journal| drop(reply.send(question(journal))))),
+        );
+        answer.recv_timeout(Duration::from_secs(30)).context("the journal does not answer")
+    }
+}
+
 pub struct Service {
     shared: Arc<Shared>,
     committer: JoinHandle<Result<()>>,
@@ -124,6 +149,10 @@ impl Service {
             |worker| DiskLog { worker: WorkerId(worker), shared: shared.clone(), unsent: VecDeque::new() };
         let ends = (0..bells.len() as u8).map(end).collect();
         Ok((Service { shared, committer }, ends))
+    }
+
+    pub fn handle(&self) -> Handle {
+        Handle(self.shared.clone())
     }
 
     /// If so, nothing commits any more, and [`Service::close`] says why.
@@ -165,6 +194,7 @@ fn commit(
             match request {
                 Request::Append(batch) => journal.append(batch),
                 Request::Fetch(fetch) => fetches.push(fetch),
+                Request::Ask(question) => question(&mut journal),
                 Request::Done(done) => journal.finish_chore(done, now),
                 Request::Fail(error) => return Err(error),
             }

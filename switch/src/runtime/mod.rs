@@ -1,5 +1,6 @@
 //! A running switch: start-up, the workers and the queues between them, and shut-down.
 
+pub mod control;
 pub mod cores;
 mod datagrams;
 mod logbook;
@@ -15,7 +16,6 @@ pub mod worker;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::sync_channel;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -23,13 +23,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::{info, warn};
 
+use self::control::Control;
 use self::logbook::Logbook;
 use self::network::Network;
 use self::privileges::Privileges;
 use self::rejection::Rejection;
 use self::report::Report;
 use self::switchboard::Switchboard;
-use self::worker::{Command, Post, Snapshot, Worker};
+use self::worker::{Post, Snapshot, Worker};
 use crate::config::{Config, Durability};
 use crate::engine::log::{Log, Stored};
 use crate::engine::{Engine, Topology, WorkerId};
@@ -47,6 +48,7 @@ pub struct Switch {
     cores: Vec<usize>,
     network: Network,
     post: Arc<Post>,
+    pub control: Arc<Control>,
     bell: Arc<Bell>,
     logbook: Logbook,
     journal: Option<Service>,
@@ -64,22 +66,23 @@ impl Switch {
             Durability::Memory => {
                 warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
                 let (stored, logs) = MemoryLog::open(config, &bells);
-                Switch::start_on(config, privileges, devices, cores, bells, stored, logs)
+                Switch::start_on(config, privileges, devices, cores, bells, None, stored, logs)
             }
             Durability::Sync => {
                 let (journal, stored, logs) = privileges.open_journal(|| storage::open(config, &bells))?;
-                let switch = Switch::start_on(config, privileges, devices, cores, bells, stored, logs)?;
-                Ok(Switch { journal: Some(journal), ..switch })
+                Switch::start_on(config, privileges, devices, cores, bells, Some(journal), stored, logs)
             }
         }
     }
 
+    #[expect(clippy::too_many_arguments, reason = "start-up hands over all that it has made so far")]
     fn start_on(
         config: &Config,
         privileges: Privileges,
         devices: Vec<Device>,
         cores: Vec<usize>,
         bells: Vec<Arc<Bell>>,
+        journal: Option<Service>,
         stored: Stored,
         logs: Vec<impl Log + Send + 'static>,
     ) -> Result<Switch> {
@@ -97,11 +100,14 @@ impl Switch {
             );
         }
         let bell = Bell::new()?;
+        let post = Arc::new(Post::new(bells, bell.clone()));
         let mut switch = Switch {
             listener_names: config.listeners.iter().map(|listener| listener.name.clone()).collect(),
-            post: Arc::new(Post::new(bells, bell.clone())),
+            control: Control::new(post.clone(), journal.as_ref().map(Service::handle), topology.clone())
+                .into(),
+            post,
             logbook: Logbook::new(topology.clone()),
-            journal: None,
+            journal,
             workers: Vec::new(),
             cores,
             network,
@@ -163,25 +169,18 @@ impl Switch {
         }
     }
 
-    fn command(&self, worker: usize, command: Command) -> Result<()> {
-        self.post.commands[worker]
-            .send(command)
-            .map_err(|_| anyhow!("worker {worker} does not take commands"))
-    }
-
     pub fn report(&self) -> Result<Report> {
-        let ask = |worker| {
-            let (reply, answer) = sync_channel(1);
-            self.command(worker, Command::Report(reply))?;
-            Ok(answer.recv()?)
-        };
-        self.assemble(&(0..self.workers.len()).map(ask).collect::<Result<Vec<_>>>()?)
+        let ask =
+            |worker| self.control.ask(worker, |engine, switchboard| Snapshot::take(engine, switchboard));
+        self.assemble(&self.control.workers().map(ask).collect::<Result<Vec<_>>>()?)
     }
 
     /// Lets what is in flight finish, closes every session, and gives the final figures.
     pub fn stop(mut self) -> Result<Report> {
         info!("stopping");
-        (0..self.workers.len()).try_for_each(|worker| self.command(worker, Command::Stop))?;
+        self.control
+            .workers()
+            .try_for_each(|worker| self.post.send(worker, |engine, _| engine.shut_down()))?;
         let start = Instant::now();
         while !self.workers.iter().all(JoinHandle::is_finished) {
             self.check_journal()?;

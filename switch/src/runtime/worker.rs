@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
+use anyhow::{Result, anyhow};
 use crossbeam_queue::ArrayQueue;
 
 use super::switchboard::Switchboard;
@@ -20,10 +20,7 @@ const SPIN: Duration = Duration::from_micros(500);
 /// How often a worker that has stopped looks whether the others have too.
 const STOP_CHECK: Duration = Duration::from_millis(2);
 
-pub enum Command {
-    Report(SyncSender<Snapshot>),
-    Stop,
-}
+type Errand = Box<dyn FnOnce(&mut Engine, &mut Switchboard) + Send>;
 
 pub struct Snapshot {
     pub counters: Counters,
@@ -31,10 +28,17 @@ pub struct Snapshot {
     pub backends: Vec<BTreeMap<&'static str, u64>>,
 }
 
+impl Snapshot {
+    pub fn take(engine: &Engine, switchboard: &Switchboard) -> Snapshot {
+        let backends = switchboard.backends.iter().map(|backend| backend.tally()).collect();
+        Snapshot { counters: engine.counters().clone(), backends }
+    }
+}
+
 /// The queues between the workers, and to and from the thread that controls them.
 pub struct Post {
     pub bells: Vec<Arc<Bell>>,
-    pub commands: Arc<[Mailbox<Command>]>,
+    errands: Arc<[Mailbox<Errand>]>,
     pub events: Mailbox<Event>,
     /// Events that found their mailbox full.
     pub events_missed: AtomicU64,
@@ -49,7 +53,7 @@ pub struct Post {
 impl Post {
     pub fn new(bells: Vec<Arc<Bell>>, control: Arc<Bell>) -> Post {
         Post {
-            commands: Mailbox::each(16, &bells),
+            errands: Mailbox::each(256, &bells),
             events: Mailbox::new(limits::UNLOGGED_EVENTS, control),
             events_missed: AtomicU64::new(0),
             bags: Mailbox::each(limits::MAILBOX_BATCHES, &bells),
@@ -58,6 +62,16 @@ impl Post {
             running: AtomicUsize::new(bells.len()),
             bells,
         }
+    }
+
+    /// Has a worker run `errand` in its next turn.
+    pub fn send(
+        &self,
+        worker: WorkerId,
+        errand: impl FnOnce(&mut Engine, &mut Switchboard) + Send + 'static,
+    ) -> Result<()> {
+        let sent = self.errands[worker.index()].send(Box::new(errand));
+        sent.map_err(|_| anyhow!("worker {} has too many errands waiting", worker.0))
     }
 }
 
@@ -108,11 +122,8 @@ impl<L: Log> Worker<L> {
     }
 
     fn read_mail(&mut self) -> bool {
-        while let Some(command) = self.post.commands[self.id.index()].receive() {
-            match command {
-                Command::Report(reply) => drop(reply.try_send(self.snapshot())),
-                Command::Stop => self.engine.shut_down(),
-            }
+        if let Some(errand) = self.post.errands[self.id.index()].receive() {
+            errand(&mut self.engine, &mut self.switchboard);
         }
         let mut any = false;
         while let Some(mut bag) = self.post.bags[self.id.index()].receive() {
@@ -146,7 +157,7 @@ impl<L: Log> Worker<L> {
             due() <= now
                 || self.log.has_work()
                 || !self.post.bags[index].is_empty()
-                || !self.post.commands[index].is_empty()
+                || !self.post.errands[index].is_empty()
         };
         let descriptors = self.switchboard.backends.iter().flat_map(|backend| backend.descriptors());
         self.post.bells[index].sleep(descriptors, timeout, has_work);
@@ -165,7 +176,6 @@ impl<L: Log> Worker<L> {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let backends = self.switchboard.backends.iter().map(|backend| backend.tally()).collect();
-        Snapshot { counters: self.engine.counters().clone(), backends }
+        Snapshot::take(&self.engine, &self.switchboard)
     }
 }

@@ -1,0 +1,72 @@
+//! What other threads hold of a running switch. They reach a worker or the journal by sending it a closure, so
+//! neither takes a lock for their sake.
+
+use std::sync::mpsc::sync_channel;
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::switchboard::Switchboard;
+use super::worker::Post;
+use crate::engine::{Engine, Topology, WorkerId};
+use crate::journal::service::Handle;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Control {
+    post: Arc<Post>,
+    journal: Option<Handle>,
+    topology: RwLock<Arc<Topology>>,
+    turn: Mutex<()>,
+}
+
+impl Control {
+    pub fn new(post: Arc<Post>, journal: Option<Handle>, topology: Arc<Topology>) -> Control {
+        Control { post, journal, topology: topology.into(), turn: Mutex::new(()) }
+    }
+
+    pub fn topology(&self) -> Arc<Topology> {
+        self.topology.read().expect("a panic ends the process").clone()
+    }
+
+    pub fn journal(&self) -> Result<&Handle> {
+        self.journal.as_ref().context("this switch has no journal, since its durability is \"memory\"")
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = WorkerId> + use<> {
+        (0..self.post.bells.len() as u8).map(WorkerId)
+    }
+
+    /// Whatever changes the switch holds this from reading its state until the change has committed.
+    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().expect("a panic ends the process")
+    }
+
+    /// Runs `errand` on a worker, between two of its turns. Messages wait meanwhile, so it has to be short.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        worker: WorkerId,
+        errand: impl FnOnce(&mut Engine, &mut Switchboard) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = sync_channel(1);
+        self.post.send(worker, move |engine, switchboard| drop(reply.send(errand(engine, switchboard))))?;
+        answer.recv_timeout(PATIENCE).map_err(|_| anyhow!("worker {} does not answer", worker.0))
+    }
+
+    /// Like [`Control::ask`], but returns only once the records that `errand` wrote have committed.
+    pub fn commit<T: Send + 'static>(
+        &self,
+        worker: WorkerId,
+        errand: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = sync_channel(1);
+        self.post.send(worker, move |engine, _| {
+            let result = errand(engine);
+            engine.after_commit(Box::new(move || drop(reply.send(result))));
+        })?;
+        answer
+            .recv_timeout(PATIENCE)
+            .map_err(|_| anyhow!("the change has not committed in time, and may or may not take effect"))
+    }
+}
