@@ -7,3 +7,4 @@ pub mod client;
 pub mod demo;
 #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "the tests use the rest of it"))]
 pub mod process;
+pub mod profile;

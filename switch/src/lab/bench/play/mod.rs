@@ -1,0 +1,3 @@
+//! Plays a traffic profile against the switch.
+
+pub mod outcome;
