@@ -44,6 +44,13 @@ impl Timestamp {
     }
 }
 
+impl From<Timestamp> for jiff::Timestamp {
+    fn from(time: Timestamp) -> jiff::Timestamp {
+        let micros = i64::try_from(time.0).unwrap_or(i64::MAX);
+        jiff::Timestamp::from_microsecond(micros).unwrap_or(jiff::Timestamp::MAX)
+    }
+}
+
 /// Both clocks for the price of one reading.
 #[derive(Clone)]
 pub struct Clock {

@@ -280,7 +280,7 @@ impl Ledger {
         }
     }
 
-    fn check_outcome(&mut self, Outcome { id, queue, fate, position }: Outcome) {
+    fn check_outcome(&mut self, Outcome { id, queue, fate, position, .. }: Outcome) {
         let ((tag, received, _), link) = (self.ids[&id], queue.link.index());
         trace!("log: message {tag}, at {position} of {queue:?}, is {fate:?}");
         let share = self.entries[tag].shares.get_mut(&link).unwrap();
@@ -294,7 +294,7 @@ impl Ledger {
                 count(Expired);
                 share.expired = true;
             }
-            Fate::Intercepted(_) => {}
+            Fate::Intercepted(_) | Fate::Discarded | Fate::Replaced(_) => {}
         }
     }
 

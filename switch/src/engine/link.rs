@@ -441,7 +441,7 @@ impl Link {
 fn record_delivery(parcel: &Parcel, cx: &mut Context) {
     let fate = Fate::Delivered;
     cx.batcher.add_outcome(
-        Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate },
+        Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate, marked: false },
         cx.now,
         cx.wall,
     );

@@ -7,6 +7,12 @@ use std::fmt;
 pub struct LinkId(pub u32);
 
 impl LinkId {
+    /// `names` are the links', by number.
+    pub fn named(name: &str, names: &[String]) -> Result<LinkId, String> {
+        let number = names.iter().position(|known| known == name);
+        number.map(|number| LinkId(number as u32)).ok_or_else(|| format!("there is no link named {name:?}"))
+    }
+
     /// The link's place in a table indexed by ID.
     #[inline]
     pub fn index(self) -> usize {

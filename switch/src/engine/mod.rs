@@ -4,6 +4,7 @@
 //! answers; out come bytes, notes, batches of records, dials and events. Both backends and the simulator
 //! drive this same code.
 
+mod act;
 mod alternate;
 mod batcher;
 mod connection;
@@ -41,6 +42,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::act::Act;
 use self::batcher::{Batcher, FollowUp};
 pub use self::connection::{Connection, HangUp};
 use self::connections::Connections;

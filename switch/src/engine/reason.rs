@@ -19,11 +19,12 @@ pub enum Reason {
     QueueFull = 10,
     TooManyAttempts = 11,
     NoSerial = 12,
+    Operator = 13,
 }
 
 impl Reason {
     /// Every reason, in the order of the codes.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::NoAddressee,
         Self::NoOrigin,
         Self::MalformedOrigin,
@@ -36,6 +37,7 @@ impl Reason {
         Self::QueueFull,
         Self::TooManyAttempts,
         Self::NoSerial,
+        Self::Operator,
     ];
 
     pub fn code(self) -> u8 {
@@ -66,6 +68,7 @@ impl Reason {
             Self::QueueFull => ("queue_full", "the link's queue is full"),
             Self::TooManyAttempts => ("too_many_attempts", "the link never acknowledged it"),
             Self::NoSerial => ("no_serial", "the message came on a BATAP link without a serial"),
+            Self::Operator => ("operator", "an operator took it out of its queue"),
         }
     }
 }

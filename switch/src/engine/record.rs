@@ -5,10 +5,11 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
 
 use bytes::{BufMut, BytesMut};
 
-use super::{LinkId, Reason};
+use super::{Act, LinkId, Reason};
 use crate::time::Timestamp;
 use crate::wire::{Address, Priority};
 
@@ -25,9 +26,11 @@ const LINK: u8 = 4;
 // Offsets in a message record.
 const PRIORITY: usize = 9;
 const FLAGS: usize = 10;
+const ACT: usize = 11;
 const SOURCE: usize = 12;
 const ID: usize = 16;
 const TIME: usize = 24;
+const PARENT: usize = 32;
 const PEER: usize = 40;
 const TEXT_LENGTH: usize = 60;
 const MESSAGE_LEN: usize = 64;
@@ -35,6 +38,7 @@ const MESSAGE_LEN: usize = 64;
 const POSSIBLE_DUPLICATE: u8 = 1;
 const CARRIED: u8 = 2;
 const TRANSLATED: u8 = 4;
+const HAS_PARENT: u8 = 8;
 /// What stands before the bytes of an [`Original`]. It is longer than an addressee, so it never passes for one.
 const ORIGINAL_LEN: usize = 9;
 
@@ -48,6 +52,7 @@ const SHARE_LEN: usize = 16;
 const VERBATIM: u8 = 1;
 const SETTLED: u8 = 2;
 const COPY: u8 = 4;
+const MARKED: u8 = 8;
 
 const OUTCOME_LEN: usize = 24;
 const OUTCOMES_LEN: usize = PREFIX_LEN + 8;
@@ -67,6 +72,17 @@ impl fmt::Display for MessageId {
     }
 }
 
+impl FromStr for MessageId {
+    type Err = &'static str;
+
+    /// Takes either letter case, and needs no leading zeros.
+    fn from_str(text: &str) -> Result<MessageId, Self::Err> {
+        let digits = text.strip_prefix(['M', 'm']).filter(|digits| !digits.starts_with('+'));
+        let number = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        number.map(MessageId).ok_or("a message ID is M and hexadecimal digits, such as M00000000002A")
+    }
+}
+
 /// One of a link's four queues. The shares that enter it are numbered from zero: their positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId {
@@ -74,12 +90,16 @@ pub struct QueueId {
     pub priority: Priority,
 }
 
-/// How a share left its queue.
+/// How a share left its queue, or the intercept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Delivered,
     Expired,
     Intercepted(Reason),
+    /// An operator purged it from its queue, or discarded it from the intercept.
+    Discarded,
+    /// An operator's act ended it. The message record that takes its place comes next in the batch.
+    Replaced(Act),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +108,8 @@ pub struct Outcome {
     pub queue: QueueId,
     pub position: u64,
     pub fate: Fate,
+    /// For a share that is intercepted: whether it may have left, and so may only leave again marked.
+    pub marked: bool,
 }
 
 /// Where a queue stands.
@@ -191,6 +213,17 @@ impl<'a> Message<'a> {
         Timestamp(u64_at(self.head, TIME))
     }
 
+    /// The operator's act that wrote this record, unless a peer or the switch sent the message.
+    #[inline]
+    pub fn act(&self) -> Option<Act> {
+        Act::from_code(self.head[ACT])
+    }
+
+    /// The message that this one is an edit or a resend of.
+    pub fn parent(&self) -> Option<MessageId> {
+        (self.head[FLAGS] & HAS_PARENT != 0).then(|| MessageId(u64_at(self.head, PARENT)))
+    }
+
     pub fn source(&self) -> LinkId {
         LinkId(u32_at(self.head, SOURCE))
     }
@@ -200,7 +233,7 @@ impl<'a> Message<'a> {
         SocketAddr::new(address, u16::from_le_bytes(field(self.head, PEER + 16)))
     }
 
-    /// Whether it came with BATAP's `P` flag.
+    /// Whether it came with BATAP's `P` flag, or may have left before an operator's act.
     #[inline]
     pub fn possible_duplicate(&self) -> bool {
         self.head[FLAGS] & POSSIBLE_DUPLICATE != 0
@@ -321,6 +354,11 @@ impl<'a> Share<'a> {
     #[inline]
     pub fn settled(&self) -> bool {
         self.head[SHARE_FLAGS] & SETTLED != 0
+    }
+
+    /// Whether it may have left before it was intercepted.
+    pub fn marked(&self) -> bool {
+        self.head[SHARE_FLAGS] & MARKED != 0
     }
 
     /// Why the share is in the intercept, if it is.
@@ -484,11 +522,14 @@ impl Iterator for Outcomes<'_> {
             1 => Fate::Delivered,
             2 => Fate::Expired,
             3 => Fate::Intercepted(Reason::from_code(entry[6])?),
+            4 => Fate::Discarded,
+            5 => Fate::Replaced(Act::from_code(entry[6])?),
             _ => return None,
         };
         Some(Outcome {
             queue: queue_at(entry)?,
             fate,
+            marked: entry[7] != 0,
             position: u64_at(entry, 8),
             id: MessageId(u64_at(entry, 16)),
         })
@@ -516,7 +557,10 @@ pub fn write_outcomes(out: &mut BytesMut, time: Timestamp, outcomes: &[Outcome])
             Fate::Delivered => (1, 0),
             Fate::Expired => (2, 0),
             Fate::Intercepted(reason) => (3, reason.code()),
+            Fate::Discarded => (4, 0),
+            Fate::Replaced(act) => (5, act.code()),
         };
+        entry[7] = outcome.marked.into();
         set(&mut entry, 8, outcome.position.to_le_bytes());
         set(&mut entry, 16, outcome.id.0.to_le_bytes());
         out.extend_from_slice(&entry);

@@ -79,7 +79,13 @@ impl Context {
             self.batcher.room_for(record::outcomes_length(1) + ROOM);
         }
         if self.durable {
-            let outcome = Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate };
+            let outcome = Outcome {
+                id: parcel.id,
+                queue: parcel.queue,
+                position: parcel.position,
+                fate,
+                marked: parcel.marked,
+            };
             self.batcher.add_outcome(outcome, self.now, self.wall);
         }
         if let Some(notice) = notice {

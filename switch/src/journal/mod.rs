@@ -9,6 +9,7 @@ pub mod chore;
 pub mod directory;
 pub mod disk;
 pub mod error;
+pub mod filter;
 pub mod format;
 mod index;
 pub mod ledger;

@@ -38,6 +38,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         out.extend(original);
         record::write_horizon(&mut out, queue, 64);
         let outcomes = [Fate::Intercepted(Reason::TooLong), Fate::Delivered].map(|fate| Outcome {
+            marked: false,
             id,
             queue,
             position: 0,
