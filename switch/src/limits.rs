@@ -33,6 +33,17 @@ pub const MAX_SESSIONS_PER_LINK: u16 = 4096;
 pub const MIN_MEMORY_LIMIT: u64 = 64 << 10;
 /// The size of a journal segment.
 pub const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = (256 << 10)..=(1 << 30);
+/// The nodes of a cluster.
+pub const CLUSTER_MEMBERS: std::ops::RangeInclusive<usize> = 2..=7;
+/// A cluster's `lease`.
+pub const CLUSTER_LEASE: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(200)..=Duration::from_secs(60);
+/// Connections from other nodes, and as many again that have not yet shown the key.
+pub const CLUSTER_CONNECTIONS: usize = 64;
+/// One request between nodes.
+pub const CLUSTER_FRAME_BYTES: usize = 16 << 20;
+/// The newest entries of the replicated log, which a node keeps in memory too.
+pub const CLUSTER_CACHE_BYTES: usize = 16 << 20;
 /// Messages that the client holds for a caller that is busy sending.
 pub const MAX_CLIENT_INBOX: usize = 4096;
 /// Sessions of a benchmark.

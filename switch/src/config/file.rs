@@ -29,6 +29,7 @@ pub struct File {
     pub open_timeout: Option<Spanned<Text<Period>>>,
     #[serde(default)]
     pub journal: Journal,
+    pub cluster: Option<super::cluster::Written>,
     #[serde(default)]
     pub priorities: Priorities,
     #[serde(default)]

@@ -66,6 +66,9 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     routes::add_tables(&file.route_table, &links, &mut routes, source)?;
     let folder = path.parent().unwrap_or(Path::new(""));
     super::tls::check((&file.listen, &mut listeners), (&tls_tables, &mut links), folder, source)?;
+    let durability = file.durability.map_or(Durability::Sync, |durability| durability.0);
+    let cluster =
+        file.cluster.map(|cluster| super::cluster::check(&cluster, durability, source)).transpose()?;
     source.warnings.extend(overlaps::find(&routes));
     source.warnings.sort_by_key(|warning| (warning.file.clone(), warning.line));
 
@@ -91,7 +94,8 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
         data_dir: folder.join(data_dir),
         connections_per_second: file.connections_per_second.map_or(10_000, |rate| rate.get()),
         user: file.user.map(|Text(name)| name.0),
-        durability: file.durability.map_or(Durability::Sync, |durability| durability.0),
+        durability,
+        cluster,
         cores: cores.or_else(|| interfaces::cores(&interfaces)),
         memory_limit,
         admission,

@@ -1,5 +1,6 @@
 //! The configuration: one TOML file, read into plain data that is known to make sense.
 
+mod cluster;
 mod coding;
 mod copies;
 mod diagnostic;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+pub use self::cluster::{Cluster, Floating};
 pub use self::coding::CodingName;
 pub use self::copies::CopyRule;
 pub use self::diagnostic::{Error, Warning};
@@ -50,6 +52,7 @@ pub struct Config {
     pub memory_limit: u64,
     pub admission: Admission,
     pub journal: Journal,
+    pub cluster: Option<Cluster>,
     pub listeners: Vec<Listener>,
     pub interfaces: Vec<Interface>,
     pub links: Vec<Link>,
