@@ -10,6 +10,10 @@ pub use cli::main;
 
 // The rest is private, except to this project's own tests and benchmarks. A macro would hide it from rustfmt.
 #[cfg(feature = "internals")]
+pub mod admin;
+#[cfg(not(feature = "internals"))]
+mod admin;
+#[cfg(feature = "internals")]
 pub mod cli;
 #[cfg(not(feature = "internals"))]
 mod cli;

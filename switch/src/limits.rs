@@ -89,6 +89,31 @@ pub const SERVICE_MESSAGE_BURST: u32 = 100;
 /// The time in which it earns one more.
 pub const SERVICE_MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
 
+/// HTTP connections. A further one replaces the oldest that has shown no token.
+pub const HTTP_CONNECTIONS: usize = 256;
+/// A request's line and headers.
+pub const HTTP_HEAD_BYTES: usize = 64 << 10;
+/// A request's body.
+pub const HTTP_BODY_BYTES: usize = 1 << 20;
+/// For each of a TLS handshake, a request's head and its body. An idle connection is closed after as long.
+pub const HTTP_REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+/// How long a client may leave an answer unread.
+pub const HTTP_UNREAD: Duration = Duration::from_secs(60);
+/// Requests of one kind that are worked on at once. The kinds are status, searches, exports and actions.
+pub const HTTP_JOBS: usize = 4;
+/// How long a further one waits for its turn.
+pub const HTTP_JOB_WAIT: Duration = Duration::from_secs(30);
+/// Tokens, beside the first.
+pub const TOKENS: usize = 1000;
+/// The size at which the audit log starts a new file.
+pub const AUDIT_FILE_BYTES: u64 = 8 << 20;
+/// The files of the audit log. A further one replaces the oldest.
+pub const AUDIT_FILES: usize = 8;
+/// What the audit log keeps of one request, answer or error.
+pub const AUDIT_FIELD_BYTES: usize = 16 << 10;
+/// Entries in one page of the audit log.
+pub const AUDIT_PAGE: usize = 1000;
+
 /// A file of certificates or a key.
 pub const MAX_PEM_BYTES: u64 = 1 << 20;
 /// What a peer sends in a TLS handshake, and what it leaves unread of the answers.

@@ -7,6 +7,7 @@ mod harness;
 #[path = "../privileged/mod.rs"]
 mod privileged;
 
+mod admin;
 mod alternates;
 mod batap;
 mod bypass;

@@ -1,5 +1,6 @@
 //! The `matip` command line. Results go to standard output, logs to standard error.
 
+mod audit;
 mod bench;
 mod check;
 mod coding;
@@ -9,10 +10,13 @@ mod doctor;
 mod journal;
 mod message;
 mod recv;
+mod remote;
 mod route;
 mod send;
 mod serve;
 mod session;
+mod table;
+mod token;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -37,6 +41,11 @@ enum Command {
     Demo(demo::Args),
     /// Run the switch; SIGTERM stops it cleanly
     Serve(serve::Args),
+    /// Show what operators have done to a running switch
+    Audit(audit::Args),
+    /// Add, list or remove the tokens of a running switch
+    #[command(subcommand)]
+    Token(token::Command),
     /// Check a configuration
     Check(check::Args),
     /// Check that this host and its NICs suit the switch, and say how to mend what does not
@@ -68,6 +77,8 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Audit(args) => audit::run(args),
+        Command::Token(command) => token::run(command),
         Command::Check(args) => check::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Route(args) => route::run(args),
@@ -95,6 +106,10 @@ fn print(result: impl std::fmt::Display) -> anyhow::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+fn print_json(result: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string(result)?)
 }
 
 /// "1 link", "2 links".

@@ -11,6 +11,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use tracing::{info, warn};
 
+use crate::admin::{self, Admin};
 use crate::config::Config;
 use crate::runtime::Switch;
 use crate::runtime::report::Report;
@@ -35,20 +36,25 @@ pub fn run(args: Args) -> Result<()> {
         .context("cannot handle signals")?;
     crash_on_panic();
 
+    let socket = admin::Socket::bind(&config.admin)?;
     let mut switch = Switch::start(&config)?;
+    let admin = Admin::start(socket, &config, switch.control.clone())?;
     drop(config);
     // Reading a large configuration leaves more garbage than the switch will ever use again.
     mimalloc::collect(true);
     if args.json {
-        announce("ready", &switch.report()?, true)?;
+        announce("ready", &switch.control.report()?, &admin, true)?;
     }
     loop {
         switch.watch(signals.get_read().as_fd())?;
         for signal in signals.pending() {
             match signal {
-                SIGUSR1 => announce("counters", &switch.report()?, args.json)?,
+                SIGUSR1 => announce("counters", &switch.control.report()?, &admin, args.json)?,
                 SIGHUP => warn!("SIGHUP is ignored: a changed configuration needs a restart"),
-                _ => return announce("stopped", &switch.stop()?, args.json),
+                _ => {
+                    admin.begin_stopping();
+                    return announce("stopped", &switch.stop()?, &admin, args.json);
+                }
             }
         }
     }
@@ -63,15 +69,16 @@ fn crash_on_panic() {
     }));
 }
 
-fn announce(event: &str, report: &Report, json: bool) -> Result<()> {
+fn announce(event: &str, report: &Report, admin: &Admin, json: bool) -> Result<()> {
     #[derive(Serialize)]
     struct Line<'a> {
         event: &'a str,
+        admin: &'a str,
         #[serde(flatten)]
         report: &'a Report,
     }
     if json {
-        return super::print(serde_json::to_string(&Line { event, report })?);
+        return super::print(serde_json::to_string(&Line { event, admin: &admin.url, report })?);
     }
     let all =
         report.counters.iter().chain(report.interfaces.iter().flat_map(|interface| &interface.counters));

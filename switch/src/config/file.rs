@@ -29,6 +29,8 @@ pub struct File {
     pub open_timeout: Option<Spanned<Text<Period>>>,
     #[serde(default)]
     pub journal: Journal,
+    #[serde(default)]
+    pub admin: super::admin::Written,
     pub cluster: Option<super::cluster::Written>,
     #[serde(default)]
     pub priorities: Priorities,

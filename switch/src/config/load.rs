@@ -1,7 +1,7 @@
 //! From a file to a [`Config`]: the text's encoding, the order of the checks, and the top-level keys.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
@@ -16,8 +16,33 @@ use crate::limits::{self, MAX_CONFIG_BYTES, MIN_MEMORY_LIMIT, SEGMENT_BYTES};
 use crate::text;
 use crate::wire::{Priority, PriorityTable};
 
+const DATA_DIR: &str = "data";
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Error> {
+        Self::parse(&Self::read(path)?, path)
+    }
+
+    /// Reads this one key, so that a running switch can be found while the rest of its file is being edited.
+    pub fn data_dir_of(path: &Path) -> Result<PathBuf, Error> {
+        #[derive(serde::Deserialize)]
+        struct Top {
+            data_dir: Option<PathBuf>,
+        }
+        let text = Self::read(path)?;
+        let top = text.split(['\r', '\n']).take_while(|line| !line.trim_start().starts_with('['));
+        let mut own = top.filter(|line| {
+            line.trim_start_matches([' ', '\t', '"', '\'', '\u{FEFF}']).starts_with("data_dir")
+        });
+        let written = match own.next().map(toml::from_str) {
+            None => DATA_DIR.into(),
+            Some(Ok(Top { data_dir: Some(written) })) => written,
+            Some(_) => return Ok(Self::parse(&text, path)?.data_dir),
+        };
+        Ok(path.parent().unwrap_or(Path::new("")).join(written))
+    }
+
+    fn read(path: &Path) -> Result<String, Error> {
         let fail = |cause: String| Error(format!("cannot read {}: {cause}", path.display()));
         let mut bytes = Vec::new();
         std::fs::File::open(path)
@@ -27,14 +52,13 @@ impl Config {
             return Err(fail(format!("a configuration can be at most {} MiB", MAX_CONFIG_BYTES >> 20)));
         }
         let bytes = text::to_plain(bytes).map_err(|error| fail(error.to_string()))?;
-        let text = String::from_utf8(bytes).map_err(|error| {
+        String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
             fail(format!(
                 "line {} is not UTF-8; save the file as UTF-8",
                 valid.split(|&b| b == b'\n').count()
             ))
-        })?;
-        Self::parse(&text, path)
+        })
     }
 
     /// `path` names the file in errors, and is where relative paths start.
@@ -69,6 +93,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
     let durability = file.durability.map_or(Durability::Sync, |durability| durability.0);
     let cluster =
         file.cluster.map(|cluster| super::cluster::check(&cluster, durability, source)).transpose()?;
+    let admin = super::admin::check(&file.admin, folder, source)?;
     source.warnings.extend(overlaps::find(&routes));
     source.warnings.sort_by_key(|warning| (warning.file.clone(), warning.line));
 
@@ -77,7 +102,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
             return Err(Problem::at(dir, "the path is empty"));
         }
         Some(dir) => dir.get_ref(),
-        None => Path::new("data"),
+        None => Path::new(DATA_DIR),
     };
     let memory_limit = match &file.memory_limit {
         Some(limit) if limit.get_ref().0 < MIN_MEMORY_LIMIT => {
@@ -99,6 +124,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
         cores: cores.or_else(|| interfaces::cores(&interfaces)),
         memory_limit,
         admission,
+        admin,
         journal: check_journal(file.journal)?,
         listeners,
         interfaces,

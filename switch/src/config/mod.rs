@@ -1,5 +1,6 @@
 //! The configuration: one TOML file, read into plain data that is known to make sense.
 
+mod admin;
 mod cluster;
 mod coding;
 mod copies;
@@ -26,6 +27,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+pub use self::admin::Admin;
 pub use self::cluster::{Cluster, Floating};
 pub use self::coding::CodingName;
 pub use self::copies::CopyRule;
@@ -51,6 +53,7 @@ pub struct Config {
     /// The bytes of queued messages to hold in memory.
     pub memory_limit: u64,
     pub admission: Admission,
+    pub admin: Admin,
     pub journal: Journal,
     pub cluster: Option<Cluster>,
     pub listeners: Vec<Listener>,

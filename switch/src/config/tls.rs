@@ -62,6 +62,11 @@ pub fn check(
     Ok(())
 }
 
+/// What a server shows its clients.
+pub fn identity(table: &OfListener, folder: &Path, source: &mut Source) -> Result<CertifiedKey, Problem> {
+    Reader { folder, source }.identity(&table.certificate, &table.key, true)
+}
+
 struct Reader<'a, 'b> {
     folder: &'a Path,
     source: &'a mut Source<'b>,

@@ -31,6 +31,8 @@ pub struct Switch {
 /// What the switch says once it serves.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Ready {
+    /// The URL of its HTTP server.
+    pub admin: String,
     pub workers: Vec<Worker>,
     pub listeners: Vec<Listener>,
 }
@@ -81,8 +83,11 @@ pub type Counters = BTreeMap<String, u64>;
 impl Switch {
     /// Writes `config` to `matip.toml` in `folder`, starts `program` on it, inside `side` if one is given, and
     /// waits until it serves. The log goes to `matip.log` there. The calling thread must outlive the switch.
+    ///
+    /// Without an `[admin]` table it gets a free port, and leaves the default one to a real switch on this host.
     pub fn start(program: &Path, config: &str, folder: &Path, side: Option<&Side>) -> Result<Self> {
-        let mut process = Process::spawn(program, config, folder, side)?;
+        let admin = if config.contains("[admin]") { "" } else { "\n[admin]\naddress = '127.0.0.1:0'\n" };
+        let mut process = Process::spawn(program, &format!("{config}{admin}"), folder, side)?;
         Ok(Self { ready: process.next_event("ready")?, process })
     }
 

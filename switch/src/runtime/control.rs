@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::layout::Layout;
+use super::report::Report;
 use super::switchboard::Switchboard;
-use super::worker::Post;
+use super::worker::{Post, Snapshot};
 use crate::engine::{Engine, Topology, WorkerId};
 use crate::journal::service::Handle;
 
@@ -19,11 +21,22 @@ pub struct Control {
     journal: Option<Handle>,
     topology: RwLock<Arc<Topology>>,
     turn: Mutex<()>,
+    pub(super) layout: Layout,
 }
 
 impl Control {
-    pub fn new(post: Arc<Post>, journal: Option<Handle>, topology: Arc<Topology>) -> Control {
-        Control { post, journal, topology: topology.into(), turn: Mutex::new(()) }
+    pub fn new(post: Arc<Post>, journal: Option<Handle>, topology: Arc<Topology>, layout: Layout) -> Control {
+        Control { post, journal, topology: topology.into(), turn: Mutex::new(()), layout }
+    }
+
+    /// By worker.
+    pub fn cores(&self) -> &[usize] {
+        &self.layout.cores
+    }
+
+    pub fn report(&self) -> Result<Report> {
+        let ask = |worker| self.ask(worker, |engine, switchboard| Snapshot::take(engine, switchboard));
+        self.layout.report(&self.workers().map(ask).collect::<Result<Vec<_>>>()?)
     }
 
     pub fn topology(&self) -> Arc<Topology> {

@@ -67,6 +67,19 @@ pub fn pin(core: usize) {
     }
 }
 
+/// Keeps the calling thread, and those that it starts, off these cores: off each in turn, while others are left.
+pub fn avoid(cores: &[usize]) {
+    let Ok(mut allowed) = rustix::thread::sched_getaffinity(None) else { return };
+    for &core in cores {
+        if allowed.count() > 1 {
+            allowed.unset(core);
+        }
+    }
+    if let Err(error) = rustix::thread::sched_setaffinity(None, &allowed) {
+        tracing::warn!(%error, "cannot keep a thread off the workers' CPUs");
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::by_default;

@@ -3,6 +3,7 @@
 pub mod control;
 pub mod cores;
 mod datagrams;
+mod layout;
 mod logbook;
 pub mod network;
 mod privileges;
@@ -24,6 +25,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::{info, warn};
 
 use self::control::Control;
+use self::layout::Layout;
 use self::logbook::Logbook;
 use self::network::Network;
 use self::privileges::Privileges;
@@ -44,7 +46,6 @@ use crate::net::xdp::device::Device;
 const WATCH: Duration = Duration::from_millis(250);
 
 pub struct Switch {
-    listener_names: Vec<String>,
     cores: Vec<usize>,
     network: Network,
     post: Arc<Post>,
@@ -65,6 +66,8 @@ impl Switch {
         match config.durability {
             Durability::Memory => {
                 warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
+                // Only the API has a use for it, and a lab can do without that.
+                privileges.make_data_dir().unwrap_or_else(|error| warn!("{error:#}"));
                 let (stored, logs) = MemoryLog::open(config, &bells);
                 Switch::start_on(config, privileges, devices, cores, bells, None, stored, logs)
             }
@@ -101,10 +104,15 @@ impl Switch {
         }
         let bell = Bell::new()?;
         let post = Arc::new(Post::new(bells, bell.clone()));
+        let layout = Layout::new(config, &network, &cores);
         let mut switch = Switch {
-            listener_names: config.listeners.iter().map(|listener| listener.name.clone()).collect(),
-            control: Control::new(post.clone(), journal.as_ref().map(Service::handle), topology.clone())
-                .into(),
+            control: Control::new(
+                post.clone(),
+                journal.as_ref().map(Service::handle),
+                topology.clone(),
+                layout,
+            )
+            .into(),
             post,
             logbook: Logbook::new(topology.clone()),
             journal,
@@ -114,7 +122,7 @@ impl Switch {
             bell,
         };
         switch.spawn_workers(&topology, stored, logs, switchboards)?;
-        for listener in switch.listeners() {
+        for listener in &switch.control.layout.listeners {
             info!(address = %listener.address, backend = listener.backend, transport = listener.transport, mode = listener.mode, "listening");
         }
         info!(cores = ?switch.cores, links = config.links.len(), routes = config.routes.len(), "ready");
@@ -169,12 +177,6 @@ impl Switch {
         }
     }
 
-    pub fn report(&self) -> Result<Report> {
-        let ask =
-            |worker| self.control.ask(worker, |engine, switchboard| Snapshot::take(engine, switchboard));
-        self.assemble(&self.control.workers().map(ask).collect::<Result<Vec<_>>>()?)
-    }
-
     /// Lets what is in flight finish, closes every session, and gives the final figures.
     pub fn stop(mut self) -> Result<Report> {
         info!("stopping");
@@ -195,52 +197,7 @@ impl Switch {
         let last = |worker: JoinHandle<_>| worker.join().map_err(|_| anyhow!("a worker has panicked"));
         let snapshots = self.workers.drain(..).map(last).collect::<Result<Vec<_>>>()?;
         self.journal.take().map_or(Ok(()), Service::close)?;
-        self.assemble(&snapshots)
-    }
-
-    fn listeners(&self) -> impl Iterator<Item = report::Listener> {
-        self.listener_names.iter().zip(&self.network.listeners).enumerate().map(
-            |(index, (name, &(address, interface)))| report::Listener {
-                name: name.clone(),
-                address,
-                transport: if self.network.datagrams_of(index).is_some() { "udp" } else { "tcp" },
-                backend: if interface.is_some() { "xdp" } else { "kernel" },
-                mode: interface.map(|index| self.network.interfaces[index].nic.mode()),
-            },
-        )
-    }
-
-    fn assemble(&self, snapshots: &[Snapshot]) -> Result<Report> {
-        let worker = |(&core, snapshot): (_, &Snapshot)| report::Worker {
-            core,
-            counters: snapshot.counters.named().collect(),
-        };
-        let workers: Vec<_> = self.cores.iter().zip(snapshots).map(worker).collect();
-        let interface = |interface: &network::Interface| {
-            let tallies = interface
-                .backends
-                .iter()
-                .zip(snapshots)
-                .filter_map(|(index, of)| Some(&of.backends[(*index)?]));
-            Ok(report::Interface {
-                name: interface.nic.device.name.clone(),
-                driver: interface.nic.device.driver.clone(),
-                mode: interface.nic.mode(),
-                controls: interface.nic.controls.clone(),
-                queues: interface.queues.clone(),
-                verdicts: interface.nic.program.verdicts()?,
-                counters: report::sum(tallies),
-            })
-        };
-        let udp =
-            self.network.datagrams.iter().flat_map(|datagrams| datagrams.backends.iter().zip(snapshots));
-        Ok(Report {
-            udp: report::sum(udp.filter_map(|(index, of)| Some(&of.backends[(*index)?]))),
-            counters: report::sum(workers.iter().map(|worker| &worker.counters)),
-            workers,
-            listeners: self.listeners().collect(),
-            interfaces: self.network.interfaces.iter().map(interface).collect::<Result<_>>()?,
-        })
+        self.control.layout.report(&snapshots)
     }
 }
 

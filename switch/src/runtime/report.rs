@@ -28,7 +28,7 @@ pub struct Worker {
     pub counters: Counts,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Listener {
     pub name: String,
     pub address: SocketAddr,
@@ -38,7 +38,7 @@ pub struct Listener {
     pub mode: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Interface {
     pub name: String,
     pub driver: String,

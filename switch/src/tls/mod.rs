@@ -38,15 +38,27 @@ pub struct Server(Arc<ServerConfig>);
 
 impl Server {
     pub fn new(own: CertifiedKey) -> Server {
-        let verifier = KeyHolder(provider().signature_verification_algorithms);
+        Server::asking(own, Arc::new(KeyHolder(provider().signature_verification_algorithms)))
+    }
+
+    /// It asks for no client certificate, which a browser would pester its user for.
+    pub fn for_browsers(own: CertifiedKey) -> Server {
+        Server::asking(own, WebPkiClientVerifier::no_client_auth())
+    }
+
+    fn asking(own: CertifiedKey, verifier: Arc<dyn ClientCertVerifier>) -> Server {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring has both versions")
-            .with_client_cert_verifier(Arc::new(verifier))
+            .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
         // Sessions last for days, so resuming saves nothing, and every peer proves its key anew.
         (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
         Server(Arc::new(config))
+    }
+
+    pub fn settings(&self) -> Arc<ServerConfig> {
+        self.0.clone()
     }
 
     pub fn answer(&self) -> Result<Connection, Fault> {

@@ -9,7 +9,7 @@ use super::{Backend, OPEN_BATAP, OPEN_PLAIN, PATIENCE, Partner, Peer, Site, wait
 
 pub struct Hub<'a> {
     pub address: SocketAddr,
-    site: &'a Site,
+    pub site: &'a Site,
     switch: RefCell<Switch>,
     ended: bool,
 }

@@ -1,6 +1,7 @@
 //! What the scenarios share: a [`Site`] to run a switch on, the running [`Hub`], and a [`Peer`] to talk to it.
 
 mod bytes;
+mod http;
 mod hub;
 mod peer;
 mod site;
@@ -8,6 +9,7 @@ mod site;
 use std::time::{Duration, Instant};
 
 pub use self::bytes::*;
+pub use self::http::Answer;
 pub use self::hub::Hub;
 pub use self::peer::{Peer, Port, read_packet};
 pub use self::site::{AA, BA, Backend, CX, DL, Partner, Site};

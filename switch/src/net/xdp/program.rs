@@ -7,11 +7,12 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
 use std::{fmt, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::lpm_trie::Key;
-use aya::maps::{Array, HashMap, LpmTrie, Map, PerCpuArray, Queue, XskMap};
+use aya::maps::{Array, HashMap, LpmTrie, Map, MapData, PerCpuArray, Queue, XskMap};
 use aya::programs::Xdp;
 use aya::{Ebpf, EbpfLoader, Pod};
 use ipnet::IpNet;
@@ -91,6 +92,27 @@ pub struct Verdicts {
     pub no_socket: u64,
 }
 
+/// Where the program counts its verdicts. Any thread may read it.
+#[derive(Clone)]
+pub struct Scoreboard(Arc<PerCpuArray<MapData, u64>>);
+
+impl Scoreboard {
+    pub fn read(&self) -> Result<Verdicts> {
+        let mut totals = [0; Verdict::COUNT as usize];
+        for (total, per_cpu) in totals.iter_mut().zip(self.0.iter()) {
+            *total = per_cpu?.iter().sum();
+        }
+        Ok(Verdicts {
+            passed: totals[Verdict::Passed as usize],
+            redirected: totals[Verdict::Redirected as usize],
+            denied: totals[Verdict::Denied as usize],
+            limited: totals[Verdict::Limited as usize],
+            malformed: totals[Verdict::Malformed as usize],
+            no_socket: totals[Verdict::NoSocket as usize],
+        })
+    }
+}
+
 /// The source of a frame that was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TurnedAway {
@@ -111,6 +133,7 @@ pub enum Action {
 pub struct Program {
     link: Option<OwnedFd>,
     ebpf: Ebpf,
+    pub scoreboard: Scoreboard,
 }
 
 impl Program {
@@ -129,7 +152,8 @@ impl Program {
         let load = |loader: &mut EbpfLoader| -> Result<Self> {
             let mut ebpf = loader.load(OBJECT)?;
             <&mut Xdp>::try_from(ebpf.program_mut(ENTRY).context("the object lacks its program")?)?.load()?;
-            Ok(Self { link: None, ebpf })
+            let scoreboard = Scoreboard(Arc::new(ebpf.take_map("VERDICTS").context(NO_MAP)?.try_into()?));
+            Ok(Self { link: None, ebpf, scoreboard })
         };
         let mut program = load(&mut loader).map_err(explain_load)?;
         program.insert(rules).context("cannot fill the XDP program's maps")?;
@@ -180,19 +204,7 @@ impl Program {
     }
 
     pub fn verdicts(&self) -> Result<Verdicts> {
-        let counters = PerCpuArray::<_, u64>::try_from(self.ebpf.map("VERDICTS").context(NO_MAP)?)?;
-        let mut totals = [0; Verdict::COUNT as usize];
-        for (total, per_cpu) in totals.iter_mut().zip(counters.iter()) {
-            *total = per_cpu?.iter().sum();
-        }
-        Ok(Verdicts {
-            passed: totals[Verdict::Passed as usize],
-            redirected: totals[Verdict::Redirected as usize],
-            denied: totals[Verdict::Denied as usize],
-            limited: totals[Verdict::Limited as usize],
-            malformed: totals[Verdict::Malformed as usize],
-            no_socket: totals[Verdict::NoSocket as usize],
-        })
+        self.scoreboard.read()
     }
 
     /// A sample of those dropped since the last call. The program takes it at a bounded rate.

@@ -26,15 +26,23 @@ impl Privileges<'_> {
         Ok(Privileges { least: Credentials { user, capabilities: CapabilitySet::empty() }, config })
     }
 
+    /// If there is none yet. It belongs to the configured user.
+    pub fn make_data_dir(&self) -> Result<()> {
+        let path = &self.config.data_dir;
+        if path.exists() {
+            return Ok(());
+        }
+        Directory::create(path)?;
+        let (Some(user), Some(name)) = (self.least.user, &self.config.user) else { return Ok(()) };
+        rustix::fs::chown(path, Some(user.uid), Some(user.gid))
+            .with_context(|| format!("cannot give {} to the user {name}", path.display()))
+    }
+
     /// Runs `open` as the configured user, so that every file of the journal is that user's from the first.
     pub fn open_journal<T: Send>(&self, open: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        let (Some(user), Some(name)) = (self.least.user, &self.config.user) else { return open() };
+        let Some(name) = &self.config.user else { return open() };
         let (path, shown) = (&self.config.data_dir, self.config.data_dir.display());
-        if !path.exists() {
-            Directory::create(path)?;
-            rustix::fs::chown(path, Some(user.uid), Some(user.gid))
-                .with_context(|| format!("cannot give {shown} to the user {name}"))?;
-        }
+        self.make_data_dir()?;
         self.least.try_out(|| {
             if !is_usable(path) {
                 bail!(

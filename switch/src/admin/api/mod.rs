@@ -1,0 +1,34 @@
+//! The handlers, a file for each topic. Paths are under `/api/v1`, except those in [`open`].
+
+pub mod audit;
+pub mod open;
+pub mod tokens;
+
+use utoipa::OpenApi;
+
+use super::route::{self, Route, routes};
+use super::{Error, Json};
+
+pub(super) fn all() -> Vec<Route> {
+    let topics = [
+        routes(), // This file's own.
+        audit::routes(),
+        tokens::routes(),
+    ];
+    topics.into_iter().flatten().collect()
+}
+
+routes! { Watch => description }
+
+/// This description
+#[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
+async fn description() -> Json<utoipa::openapi::OpenApi> {
+    #[derive(OpenApi)]
+    #[openapi(
+        info(title = "matip-switch", description = "Watches and operates a running switch."),
+        paths(open::health, open::readiness),
+        components(schemas(Error))
+    )]
+    struct Whole;
+    Json(route::describe(Whole::openapi(), all()))
+}

@@ -1,0 +1,56 @@
+//! Who may use the API.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::admin::route::routes;
+use crate::admin::tokens::Caller;
+use crate::admin::{Call, Json, Path, Result, Right};
+
+routes! { Watch => whoami, Operate => list, Operate => add, Operate => remove }
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TokenList {
+    pub tokens: Vec<Caller>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct NewToken {
+    #[serde(flatten)]
+    pub caller: Caller,
+    /// The secret. It is shown this once.
+    pub token: String,
+}
+
+/// The name and rights of the token in use
+#[utoipa::path(get, path = "/whoami", responses((status = 200, description = "The caller", body = Caller)))]
+async fn whoami(call: Call) -> Json<Caller> {
+    Json(call.caller)
+}
+
+/// The names and rights of all tokens
+#[utoipa::path(get, path = "/tokens", responses((status = 200, description = "The tokens", body = TokenList)))]
+async fn list(call: Call) -> Json<TokenList> {
+    Json(TokenList { tokens: call.admin.tokens.list() })
+}
+
+/// Makes a token. It needs `read` too, or an operator could give themselves that right
+#[utoipa::path(post, path = "/tokens", request_body = Caller,
+    responses((status = 200, description = "The new token", body = NewToken)))]
+async fn add(call: Call, Json(wanted): Json<Caller>) -> Result<Json<NewToken>> {
+    call.caller.demand(Right::Read)?;
+    call.act("token add", wanted.clone(), |admin| {
+        let (caller, token) = admin.tokens.add(wanted)?;
+        Ok(NewToken { caller, token })
+    })
+    .await
+}
+
+/// Withdraws a token at once. It needs `read` too
+#[utoipa::path(delete, path = "/tokens/{name}", params(("name" = String, Path)),
+    responses((status = 200, description = "The token that is gone", body = Caller)))]
+async fn remove(call: Call, Path(name): Path<String>) -> Result<Json<Caller>> {
+    call.caller.demand(Right::Read)?;
+    call.act("token remove", json!({ "name": name }), move |admin| admin.tokens.remove(&name)).await
+}

@@ -1,0 +1,156 @@
+//! The audit log: a synced line of JSON for each action of an operator, in a few files that rotate.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tracing::{error, info};
+
+use super::files::{self, Files};
+use crate::limits;
+
+/// Fields that hold passengers' data or a secret, wherever they stand.
+const WITHHELD: [&str; 2] = ["text", "token"];
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct AuditEntry {
+    /// One more than that of the entry before.
+    pub number: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub time: jiff::Timestamp,
+    /// The name of the token, or `signal`.
+    pub by: String,
+    pub action: String,
+    pub request: Value,
+    /// If the action succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Value>,
+    /// If it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+pub struct Audit {
+    files: Option<Arc<Files>>,
+    /// The last entry's number, once it has been looked up. Held while the files change.
+    last: Mutex<Option<u64>>,
+    /// Entries that reached only the ordinary log.
+    pub unwritten: AtomicU64,
+}
+
+impl Audit {
+    pub fn new(files: Option<Arc<Files>>) -> Audit {
+        Audit { files, last: None.into(), unwritten: 0.into() }
+    }
+
+    /// Returns once the entry is on disk. If it cannot be, it goes to the ordinary log: a full disk must not keep an
+    /// operator from making room.
+    pub fn record(
+        &self,
+        by: &str,
+        action: &str,
+        request: &impl Serialize,
+        outcome: Result<&impl Serialize, impl Display>,
+    ) {
+        let mut last = self.last.lock().expect("a panic ends the process");
+        let before = last.unwrap_or_else(|| {
+            self.newest(1, |_| true).ok().and_then(|newest| Some(newest.first()?.number)).unwrap_or(0)
+        });
+        let entry = AuditEntry {
+            number: *last.insert(before.saturating_add(1)),
+            time: jiff::Timestamp::now(),
+            by: by.into(),
+            action: action.into(),
+            request: fit_to_keep(request),
+            answer: outcome.as_ref().ok().map(fit_to_keep),
+            error: outcome.err().map(|error| shortened(format!("{error:#}"))),
+        };
+        let line = serde_json::to_string(&entry).expect("plain data");
+        match self.append(&line) {
+            Ok(()) => info!(by, action, succeeded = entry.error.is_none(), "operator's action"),
+            Err(cause) => {
+                self.unwritten.fetch_add(1, Relaxed);
+                error!(entry = line, "cannot write the audit log: {cause:#}");
+            }
+        }
+    }
+
+    fn append(&self, line: &str) -> Result<()> {
+        let files = self.files.as_ref().context("the data directory cannot be used")?;
+        if fs::metadata(path(files, 0)).is_ok_and(|file| file.len() >= limits::AUDIT_FILE_BYTES) {
+            for age in (1..limits::AUDIT_FILES).rev() {
+                unless_missing(fs::rename(path(files, age - 1), path(files, age)))?;
+            }
+        }
+        let mut file = files::private().read(true).append(true).open(path(files, 0))?;
+        let (length, mut last_byte) = (file.metadata()?.len(), [b'\n']);
+        file.read_at(&mut last_byte, length.saturating_sub(1))?;
+        // A line that a crash or a full disk has cut short must not spoil this one.
+        let start = if last_byte == *b"\n" { "" } else { "\n" };
+        file.write_all(format!("{start}{line}\n").as_bytes())?;
+        file.sync_data()?;
+        Ok(if length == 0 { files.sync()? } else { () })
+    }
+
+    /// Up to `count` entries, newest first.
+    pub fn newest(&self, count: usize, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
+        let (Some(files), mut found) = (&self.files, Vec::<AuditEntry>::new()) else { return Ok(Vec::new()) };
+        for path in (0..limits::AUDIT_FILES).map(|age| path(files, age)) {
+            let bytes =
+                unless_missing(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))?;
+            // A rotation meanwhile shows a file twice.
+            let oldest = found.last().map(|entry| entry.number);
+            let entries =
+                bytes.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+            let entries =
+                entries.filter(|entry: &AuditEntry| oldest.is_none_or(|oldest| entry.number < oldest));
+            found.extend(entries.filter(&wanted).take(count - found.len()));
+            if found.len() == count {
+                break;
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn path(files: &Files, age: usize) -> PathBuf {
+    if age == 0 { files.path("audit.log") } else { files.path(&format!("audit.log.{age}")) }
+}
+
+fn unless_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+}
+
+fn fit_to_keep(value: &impl Serialize) -> Value {
+    let mut value = serde_json::to_value(value).unwrap_or_default();
+    withhold(&mut value);
+    let text = value.to_string();
+    if text.len() > limits::AUDIT_FIELD_BYTES { shortened(text).into() } else { value }
+}
+
+fn withhold(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            for (name, field) in fields {
+                if WITHHELD.contains(&name.as_str()) { *field = "(withheld)".into() } else { withhold(field) }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(withhold),
+        _ => {}
+    }
+}
+
+fn shortened(mut text: String) -> String {
+    if text.len() > limits::AUDIT_FIELD_BYTES {
+        text.replace_range(text.floor_char_boundary(limits::AUDIT_FIELD_BYTES).., "...");
+    }
+    text
+}

@@ -1,0 +1,99 @@
+//! The HTTP side of a running switch: the API that the commands and the console use, metrics and health.
+//!
+//! It runs on a thread of its own, away from the workers' cores, and reaches them only through [`Control`].
+
+pub mod api;
+pub mod audit;
+mod call;
+mod error;
+mod extract;
+pub mod files;
+mod guard;
+mod query;
+mod route;
+mod server;
+pub mod tokens;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, RwLock};
+
+use anyhow::Context;
+use tracing::{info, warn};
+
+use self::audit::Audit;
+pub use self::call::Call;
+use self::call::Lanes;
+pub use self::error::{Error, Result};
+pub use self::extract::{Json, Path, Queries, Query};
+use self::files::Files;
+pub use self::server::Socket;
+pub use self::tokens::Right;
+use self::tokens::Tokens;
+use crate::config::{self, Config};
+use crate::runtime::control::Control;
+use crate::runtime::cores;
+
+/// What all requests share.
+pub struct Admin {
+    pub control: Arc<Control>,
+    pub audit: Audit,
+    /// Where a client on this host finds the server.
+    pub url: String,
+    settings: RwLock<Arc<config::Admin>>,
+    tokens: Tokens,
+    lanes: Lanes,
+    stopping: AtomicBool,
+}
+
+impl Admin {
+    /// Serves on `socket` until the process ends. No trouble with the data directory keeps a switch from carrying
+    /// messages, so a lab on a read-only disk, or a hub on a full one, starts with a warning.
+    pub fn start(socket: Socket, config: &Config, control: Arc<Control>) -> anyhow::Result<Arc<Admin>> {
+        let url = socket.url(config.admin.tls.is_some());
+        let files = Files::claim(&config.data_dir, &url).map(Arc::new);
+        let files = files.inspect_err(|error| warn!("{error:#}; the API will take no token")).ok();
+        let mut busy_cores = control.cores().to_vec();
+        let admin = Arc::new(Admin {
+            control,
+            audit: Audit::new(files.clone()),
+            url,
+            settings: Arc::new(config.admin.clone()).into(),
+            tokens: Tokens::open(files),
+            lanes: Lanes::default(),
+            stopping: false.into(),
+        });
+        busy_cores.extend(config.journal.core);
+        let server = socket.prepare(admin.clone()).context("cannot start the HTTP server")?;
+        let serve = move || {
+            cores::avoid(&busy_cores);
+            server();
+        };
+        std::thread::Builder::new().name("admin".into()).spawn(serve).context("cannot start a thread")?;
+        info!(url = admin.url, "serving HTTP");
+        Ok(admin)
+    }
+
+    /// Takes the certificate and the host names of a reloaded configuration. The socket stays as it is, and so
+    /// does whether it speaks TLS.
+    pub fn reconfigure(&self, new: &config::Admin) {
+        let old = self.settings();
+        let tls = old.tls.as_ref().map(|old| new.tls.as_ref().unwrap_or(old).clone());
+        let settings = config::Admin { address: old.address, tls, hosts: new.hosts.clone() };
+        *self.settings.write().expect("a panic ends the process") = settings.into();
+    }
+
+    fn settings(&self) -> Arc<config::Admin> {
+        self.settings.read().expect("a panic ends the process").clone()
+    }
+
+    /// From now on the switch is not ready.
+    pub fn begin_stopping(&self) {
+        self.stopping.store(true, Relaxed);
+    }
+
+    /// Why partners should not be sent here, if they should not. It may block.
+    pub fn readiness(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.stopping.load(Relaxed), "the switch is stopping");
+        self.control.workers().try_for_each(|worker| self.control.ask(worker, |_, _| ()))
+    }
+}
