@@ -136,6 +136,13 @@ pub const UDP_IDLE: Duration = Duration::from_secs(30);
 /// How far a datagram's double is taken to lag behind it at most. A BATAP serial rests this long.
 pub const DATAGRAM_LIFETIME: Duration = Duration::from_secs(1);
 
+/// How long a node keeps the floating address after its process has died or frozen. The kernel may add a second.
+pub const FLOATING_LIFETIME: Duration = Duration::from_secs(2);
+/// How long a new holder repeats its announcement. The old one may answer for the address until it lapses.
+pub const FLOATING_ANNOUNCEMENTS: Duration = Duration::from_secs(4);
+/// The pause between later announcements, for neighbours that missed those.
+pub const FLOATING_REMINDER: Duration = Duration::from_secs(10);
+
 /// For a TCP handshake.
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// For the answer to our open.

@@ -16,6 +16,7 @@ mod controls;
 mod copies;
 mod dialling;
 mod doctor;
+mod floating;
 mod floods;
 mod forms;
 mod framing;

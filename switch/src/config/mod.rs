@@ -20,7 +20,7 @@ mod values;
 #[cfg(test)]
 mod tests;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,6 +68,15 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn floating(&self) -> Option<&Floating> {
+        self.cluster.as_ref()?.floating.as_ref()
+    }
+
+    /// Whether this host has the address only while it leads.
+    pub fn floats(&self, address: IpAddr) -> bool {
+        self.floating().is_some_and(|floating| floating.address.addr() == address)
+    }
+
     /// The settings of a network interface: those in the file, or else the defaults.
     pub fn interface(&self, name: &str) -> Interface {
         let configured = self.interfaces.iter().find(|interface| interface.name == name).cloned();

@@ -60,14 +60,22 @@ enum Stage {
     Lingering(Time),
 }
 
-/// One listening socket for each worker, among which the kernel spreads the connections.
-pub fn listen(mut address: SocketAddr, workers: usize) -> io::Result<Vec<std::net::TcpListener>> {
+/// One listening socket for each worker, among which the kernel spreads the connections. An address that
+/// `floats` need not be this host's at present.
+pub fn listen(
+    mut address: SocketAddr,
+    floats: bool,
+    workers: usize,
+) -> io::Result<Vec<std::net::TcpListener>> {
     let bind = |address: SocketAddr, shared: bool| {
         let socket = socket_for(address)?;
         socket.set_reuse_address(true)?;
         socket.set_reuse_port(shared)?;
         if address.is_ipv6() {
             socket.set_only_v6(true)?;
+        }
+        if floats {
+            super::bind_freely(&socket, address)?;
         }
         socket.bind(&address.into())?;
         socket.listen(i32::MAX)?;

@@ -1,8 +1,10 @@
 //! How bytes reach the engine: TCP streams and UDP pairs, from the kernel or from AF_XDP, behind one trait.
 
+pub mod floating;
 pub mod kernel;
 pub mod netdev;
 pub mod netlink;
+pub mod packet;
 pub mod udp;
 pub mod xdp;
 
@@ -12,6 +14,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 
 use crate::time::Time;
+
+/// Lets a socket be bound to an address that the host does not have yet.
+fn bind_freely(socket: &socket2::Socket, address: SocketAddr) -> io::Result<()> {
+    if address.is_ipv4() { socket.set_freebind_v4(true) } else { socket.set_freebind_v6(true) }
+}
 
 /// Names a stream within its backend, until it is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

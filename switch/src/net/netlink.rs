@@ -4,12 +4,16 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST, NetlinkMessage,
+    NetlinkPayload,
 };
-use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
+use netlink_packet_route::address::{
+    AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, CacheInfo,
+};
 use netlink_packet_route::link::{
     InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
@@ -89,12 +93,22 @@ pub fn addresses(device_index: u32) -> io::Result<Vec<IpAddr>> {
 
 /// Every address, with the index of its interface.
 pub fn all_addresses() -> io::Result<Vec<(u32, IpAddr)>> {
-    let replies = request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
-    let own = |reply| match reply {
-        Message::NewAddress(entry) => Some((entry.header.index, own_address(&entry)?)),
+    Ok(address_entries()?.filter_map(|entry| Some((entry.header.index, own_address(&entry)?))).collect())
+}
+
+/// How much longer this host has an address; over a century if for good, and None if it does not have it.
+pub fn lifetime_of(address: IpAddr) -> io::Result<Option<Duration>> {
+    let entries = address_entries()?.filter(|entry| own_address(entry) == Some(address));
+    let lifetime = |attribute| match attribute {
+        AddressAttribute::CacheInfo(times) => Some(Duration::from_secs(times.ifa_valid.into())),
         _ => None,
     };
-    Ok(replies.into_iter().filter_map(own).collect())
+    Ok(entries.flat_map(|entry| entry.attributes).filter_map(lifetime).max())
+}
+
+fn address_entries() -> io::Result<impl Iterator<Item = AddressMessage>> {
+    let entry = |reply| if let Message::NewAddress(entry) = reply { Some(entry) } else { None };
+    Ok(request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?.into_iter().filter_map(entry))
 }
 
 /// Where there is a `Local`, `Address` may be the far end of a point-to-point link.
@@ -108,6 +122,36 @@ fn own_address(entry: &AddressMessage) -> Option<IpAddr> {
 
 /// Adds an address that is usable at once, without duplicate address detection.
 pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
+    request(Message::NewAddress(address_entry(device_index, address)), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+/// Adds such an address for a `lifetime` of whole seconds, or starts that anew.
+///
+/// It is deprecated from the first, so that only a socket that asks for it sends from it. Where the interface
+/// has a route to the network already, it must bring none: IPv6 could let that route lapse with the address.
+pub fn lend_address(
+    device_index: u32,
+    address: IpNet,
+    lifetime: Duration,
+    brings_route: bool,
+) -> io::Result<()> {
+    let (mut entry, mut times) = (address_entry(device_index, address), CacheInfo::default());
+    times.ifa_valid = lifetime.as_secs() as u32;
+    let mut flags = AddressFlags::Nodad;
+    flags.set(AddressFlags::Noprefixroute, !brings_route);
+    entry.attributes.extend([AddressAttribute::CacheInfo(times), AddressAttribute::Flags(flags)]);
+    request(Message::NewAddress(entry), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+}
+
+/// It is no error if the interface does not have the address.
+pub fn remove_address(device_index: u32, address: IpNet) -> io::Result<()> {
+    match request(Message::DelAddress(address_entry(device_index, address)), 0) {
+        Err(error) if error.kind() != io::ErrorKind::AddrNotAvailable => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn address_entry(device_index: u32, address: IpNet) -> AddressMessage {
     let mut entry = AddressMessage::default();
     entry.header.family = family(address.addr());
     entry.header.prefix_len = address.prefix_len();
@@ -115,7 +159,7 @@ pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
     entry.header.index = device_index;
     entry.attributes =
         vec![AddressAttribute::Local(address.addr()), AddressAttribute::Address(address.addr())];
-    request(Message::NewAddress(entry), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+    entry
 }
 
 /// Adds a route through an interface, to a `gateway` or else onto the link, for packets of at most `mtu`.

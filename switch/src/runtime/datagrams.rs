@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use super::network::explain_listen;
+use crate::config::Config;
 use crate::net::Backend;
 use crate::net::udp::{Socket, Udp};
 use crate::net::xdp::lane::Lane;
@@ -20,14 +21,15 @@ pub struct Datagrams {
 impl Datagrams {
     /// `crew` has the workers that serve these listeners, each with its lane if there are rings.
     pub fn open(
+        config: &Config,
         mut listeners: Vec<(usize, SocketAddr)>,
         crew: Vec<(usize, Option<Lane>)>,
         backends: &mut [Vec<Box<dyn Backend>>],
     ) -> Result<Datagrams> {
         let mut sockets: Vec<Vec<Socket>> = crew.iter().map(|_| Vec::new()).collect();
         for (_, address) in &mut listeners {
-            let bound =
-                Socket::listen(*address, crew.len()).map_err(|error| explain_listen(*address, &error))?;
+            let bound = Socket::listen(*address, config.floats(address.ip()), crew.len())
+                .map_err(|error| explain_listen(*address, &error))?;
             *address = bound[0].address;
             sockets.iter_mut().zip(bound).for_each(|(own, socket)| own.push(socket));
         }

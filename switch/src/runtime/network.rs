@@ -12,6 +12,7 @@ use super::report::Queue;
 use super::switchboard::{Door, Switchboard, Via};
 use crate::config::{self, Config, Transport, XdpMode};
 use crate::mailbox::Bell;
+use crate::net::floating::Floating;
 use crate::net::kernel::{self, Kernel};
 use crate::net::xdp::device::Device;
 use crate::net::xdp::lane::Lane;
@@ -25,6 +26,8 @@ pub struct Network {
     pub listeners: Vec<(SocketAddr, Option<usize>)>,
     pub interfaces: Vec<Interface>,
     pub datagrams: Vec<Datagrams>,
+    /// Not yet held. It is made here, since that takes a privilege which is then given up.
+    pub floating: Option<Floating>,
 }
 
 pub struct Interface {
@@ -68,14 +71,15 @@ impl Network {
             let address = if device.is_some() || listener.transport == Transport::Udp {
                 listener.address
             } else {
-                listen(listener.address, &mut sockets)?
+                listen(listener.address, config, &mut sockets)?
             };
             listeners.push((address, device));
         }
         let kernel = |sockets| Ok(vec![Box::new(Kernel::new(sockets)?) as Box<dyn Backend>]);
         let mut backends = sockets.into_iter().map(kernel).collect::<Result<Vec<_>>>()?;
         let everyone = (0..bells.len()).map(|worker| (worker, None)).collect();
-        let mut datagrams = vec![Datagrams::open(udp_listeners(config, None), everyone, &mut backends)?];
+        let mut datagrams =
+            vec![Datagrams::open(config, udp_listeners(config, None), everyone, &mut backends)?];
         let interfaces = devices
             .into_iter()
             .map(|device| take_over(device, config, cores, bells, &mut backends, &mut datagrams));
@@ -83,7 +87,8 @@ impl Network {
         for &(index, address) in datagrams.iter().flat_map(|datagrams| &datagrams.listeners) {
             listeners[index].0 = address;
         }
-        let network = Network { listeners, interfaces, datagrams };
+        let floating = config.floating().map(|floating| Floating::new(&floating.interface, floating.address));
+        let network = Network { listeners, interfaces, datagrams, floating: floating.transpose()? };
         let switchboards = backends.into_iter().enumerate().map(|(worker, backends)| {
             Switchboard::new(
                 backends,
@@ -140,8 +145,9 @@ pub fn explain_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Er
     anyhow!("cannot listen on {address}: {error}{advice}")
 }
 
-fn listen(address: SocketAddr, sockets: &mut [Vec<TcpListener>]) -> Result<SocketAddr> {
-    let bound = kernel::listen(address, sockets.len()).map_err(|error| explain_listen(address, &error))?;
+fn listen(address: SocketAddr, config: &Config, sockets: &mut [Vec<TcpListener>]) -> Result<SocketAddr> {
+    let bound = kernel::listen(address, config.floats(address.ip()), sockets.len())
+        .map_err(|error| explain_listen(address, &error))?;
     let address = bound[0].local_addr()?;
     sockets.iter_mut().zip(bound).for_each(|(own, socket)| own.push(socket));
     Ok(address)
@@ -185,6 +191,7 @@ fn take_over(
     }
     // These come after the stacks, whose flush then puts a turn's frames out ahead of what takes a socket.
     datagrams.push(Datagrams::open(
+        config,
         udp,
         workers.iter().copied().zip(lanes.into_iter().map(Some)).collect(),
         backends,
@@ -248,7 +255,7 @@ fn rules(device: &Device, config: &Config) -> Result<Rules> {
     {
         // It may be on a VLAN or a bond above the device, but somebody has to answer ARP for it.
         ensure!(
-            std::net::UdpSocket::bind((address, 0)).is_ok(),
+            config.floats(address) || std::net::UdpSocket::bind((address, 0)).is_ok(),
             "no interface has the address {address}, so no peer could find it; add it to {} with `ip address add`",
             device.name
         );

@@ -12,7 +12,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, SendFlags};
+
+use crate::net::packet;
 
 /// How much longer than the others a reordered frame is held.
 const REORDER_DELAY: Duration = Duration::from_millis(2);
@@ -201,7 +203,7 @@ fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> Option<(usize, Option<u16>)> 
 
 /// A socket that hears every frame arriving on one interface, and sends on it.
 fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
-    let socket = net::socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+    let socket = packet::open(device_index, libc::ETH_P_ALL as u16)?;
     net::sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES)?;
     let on: libc::c_int = 1;
     // SAFETY: the kernel reads the four bytes of `on`.
@@ -214,20 +216,6 @@ fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
             4,
         )
     } < 0
-    {
-        return Err(io::Error::last_os_error());
-    }
-    let address = libc::sockaddr_ll {
-        sll_family: libc::AF_PACKET as u16,
-        sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
-        sll_ifindex: device_index as i32,
-        sll_hatype: 0,
-        sll_pkttype: 0,
-        sll_halen: 0,
-        sll_addr: [0; 8],
-    };
-    // SAFETY: the kernel reads the given number of bytes from `address`, which is that long.
-    if unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) } < 0
     {
         return Err(io::Error::last_os_error());
     }

@@ -28,21 +28,22 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// One socket for each worker, among which the kernel spreads the pairs.
-    pub fn listen(address: SocketAddr, workers: usize) -> io::Result<Vec<Socket>> {
+    /// One socket for each worker, among which the kernel spreads the pairs. An address that `floats` need not be
+    /// this host's at present.
+    pub fn listen(address: SocketAddr, floats: bool, workers: usize) -> io::Result<Vec<Socket>> {
         // Binding alone first keeps a second switch from quietly joining the first one's port.
-        let address = Socket::bind(address, false)?.address;
-        (0..workers).map(|_| Socket::bind(address, workers > 1)).collect()
+        let address = Socket::bind(address, floats, false)?.address;
+        (0..workers).map(|_| Socket::bind(address, floats, workers > 1)).collect()
     }
 
     /// A socket that hears `peer` alone, and learns of its ICMP errors.
     pub fn dial(local: SocketAddr, peer: SocketAddr) -> io::Result<Socket> {
-        let Socket { socket, .. } = Socket::bind(local, false)?;
+        let Socket { socket, .. } = Socket::bind(local, false, false)?;
         socket.connect(&peer.into())?;
         Socket::bound(socket)
     }
 
-    fn bind(address: SocketAddr, shared: bool) -> io::Result<Socket> {
+    fn bind(address: SocketAddr, floats: bool, shared: bool) -> io::Result<Socket> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
         socket.set_reuse_port(shared)?;
         if address.is_ipv6() {
@@ -54,6 +55,9 @@ impl Socket {
         // Without privileges the buffer is held to `net.core.rmem_max`.
         set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, limits::UDP_SOCKET_BYTES as c_int)
             .or_else(|_| socket.set_recv_buffer_size(limits::UDP_SOCKET_BYTES))?;
+        if floats {
+            crate::net::bind_freely(&socket, address)?;
+        }
         socket.bind(&address.into())?;
         Socket::bound(socket)
     }

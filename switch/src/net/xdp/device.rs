@@ -56,12 +56,14 @@ pub struct Node {
 
 impl Device {
     pub fn find(name: &str) -> Result<Self> {
+        Self::find_for(name, "the xdp backend needs; for loopback, tunnels and VPNs use backend = \"kernel\"")
+    }
+
+    /// `purpose` says what needs an Ethernet device, should this be another kind.
+    pub fn find_for(name: &str, purpose: &str) -> Result<Self> {
         match Control::open(name).and_then(|control| control.describe(name)) {
             Ok(Some(device)) => Ok(device),
-            Ok(None) => bail!(
-                "interface {name:?} is not an Ethernet device, which the xdp backend needs; \
-                 for loopback, tunnels and VPNs use backend = \"kernel\""
-            ),
+            Ok(None) => bail!("interface {name:?} is not an Ethernet device, which {purpose}"),
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {
                 bail!(
                     "there is no interface {name:?} in this network namespace; `ip link` lists those there are"

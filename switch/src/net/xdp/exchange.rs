@@ -65,16 +65,15 @@ impl Exchange {
         device_index: u32,
         vlans: &[(IpAddr, u16)],
     ) -> io::Result<Arc<Exchange>> {
-        let mut tagged = netlink::all_addresses()?;
-        tagged.retain(|(_, address)| vlans.iter().any(|(local, _)| local == address));
+        let tagged: Vec<IpAddr> = vlans.iter().map(|&(address, _)| address).collect();
         Exchange::new(bells, move |key| {
-            let holder = tagged.iter().find(|(_, address)| *address == key.local().ip());
-            netlink::next_hop(
-                holder.map_or(device_index, |&(index, _)| index),
-                key.local().ip(),
-                key.peer().ip(),
-            )
-            .ok()?
+            let (local, mut index) = (key.local().ip(), device_index);
+            // It is looked up each time, since a floating address comes and goes.
+            if tagged.contains(&local) {
+                let holder = netlink::all_addresses().ok()?.into_iter().find(|&(_, own)| own == local);
+                index = holder.map_or(index, |(index, _)| index);
+            }
+            netlink::next_hop(index, local, key.peer().ip()).ok()?
         })
     }
 

@@ -1,7 +1,7 @@
 //! The kernel-bypass backend. [`program`] steers frames into [`rings`], and a [`stack`] for each worker
 //! makes TCP streams of them.
 
-mod checksum;
+pub(super) mod checksum;
 mod datagram;
 mod delayed_ack;
 pub mod device;

@@ -57,6 +57,8 @@ impl Privileges<'_> {
     /// Confines every thread that there is. Those that start later inherit it.
     pub fn give_up(self, network: &Network) -> Result<()> {
         let mut capabilities = CapabilitySet::empty();
+        // To add and remove it.
+        capabilities.set(CapabilitySet::NET_ADMIN, self.config.floating().is_some());
         for interface in &network.interfaces {
             // To have the kernel find a next hop's MAC address.
             capabilities |= CapabilitySet::NET_ADMIN;

@@ -1,0 +1,29 @@
+//! A socket for whole Ethernet frames on one interface. Opening it takes CAP_NET_RAW; using it takes nothing.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
+/// In the place of an EtherType, for a socket that only sends.
+pub const HEARS_NOTHING: u16 = 0;
+
+#[expect(unsafe_code)]
+pub fn open(device_index: u32, ether_type: u16) -> io::Result<OwnedFd> {
+    let socket = net::socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: ether_type.to_be(),
+        sll_ifindex: device_index as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    // SAFETY: the kernel reads the given number of bytes from `address`, which is that long.
+    if unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) } < 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(socket)
+}
