@@ -1,6 +1,7 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod bench;
+mod dist;
 mod fuzz;
 mod object;
 mod planted;
@@ -40,6 +41,8 @@ enum Task {
         #[arg(long, default_value_t = 100)]
         kills: u32,
     },
+    /// Makes a Debian package and a tarball
+    Dist(dist::Options),
     /// Runs the fuzz target of every parser
     Fuzz(fuzz::Options),
     /// Runs the deterministic simulator on all cores
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
                 .args(["--test", "scenarios", "journal::kills::sigkill", "--", "--show-output"])
                 .env("MATIP_KILLS", kills.to_string()),
         ),
+        Task::Dist(options) => dist::make(options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Simulate(options) => simulate::run(&options),
         Task::Test { arguments } => process::run(

@@ -7,7 +7,9 @@ mod coding;
 mod decode;
 mod demo;
 mod doctor;
+mod init;
 mod journal;
+mod manual;
 mod message;
 mod recv;
 mod remote;
@@ -15,6 +17,7 @@ mod route;
 mod send;
 mod serve;
 mod session;
+mod supervisor;
 mod table;
 mod token;
 
@@ -39,6 +42,8 @@ struct Cli {
 enum Command {
     /// Send airline messages through a switch on a private test bed, and check what arrives
     Demo(demo::Args),
+    /// Write a commented configuration to start from
+    Init(init::Args),
     /// Run the switch; SIGTERM stops it cleanly
     Serve(serve::Args),
     /// Show what operators have done to a running switch
@@ -57,6 +62,10 @@ enum Command {
     /// Check or repair the data directory of a switch that is not running
     #[command(subcommand)]
     Journal(journal::Command),
+    /// Print a script that completes these commands in a shell
+    Completions(manual::Completions),
+    /// Write a manual page for each command
+    Manual(manual::Pages),
     /// Send messages over MATIP
     Send(send::Args),
     /// Receive messages over MATIP
@@ -76,6 +85,7 @@ pub fn main() -> ExitCode {
         .init();
     let outcome = match cli.command {
         Command::Demo(args) => demo::run(args),
+        Command::Init(args) => init::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Token(command) => token::run(command),
@@ -84,6 +94,8 @@ pub fn main() -> ExitCode {
         Command::Route(args) => route::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Journal(command) => journal::run(command),
+        Command::Completions(args) => manual::completions(args),
+        Command::Manual(args) => manual::pages(args),
         Command::Send(args) => send::run(args),
         Command::Recv(args) => recv::run(args),
         Command::Bench(args) => bench::run(*args),

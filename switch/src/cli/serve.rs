@@ -11,6 +11,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use tracing::{info, warn};
 
+use super::supervisor::Supervisor;
 use crate::admin::{self, Admin};
 use crate::config::Config;
 use crate::runtime::Switch;
@@ -36,6 +37,7 @@ pub fn run(args: Args) -> Result<()> {
         .context("cannot handle signals")?;
     crash_on_panic();
 
+    let supervisor = Supervisor::find();
     let socket = admin::Socket::bind(&config.admin)?;
     let mut switch = Switch::start(&config)?;
     let admin = Admin::start(socket, &config, switch.control.clone())?;
@@ -45,13 +47,16 @@ pub fn run(args: Args) -> Result<()> {
     if args.json {
         announce("ready", &switch.control.report()?, &admin, true)?;
     }
+    supervisor.ready();
     loop {
         switch.watch(signals.get_read().as_fd())?;
         for signal in signals.pending() {
             match signal {
                 SIGUSR1 => announce("counters", &switch.control.report()?, &admin, args.json)?,
-                SIGHUP => warn!("SIGHUP is ignored: a changed configuration needs a restart"),
+                SIGHUP => supervisor
+                    .reloading(|| warn!("SIGHUP is ignored: a changed configuration needs a restart")),
                 _ => {
+                    supervisor.stopping();
                     admin.begin_stopping();
                     return announce("stopped", &switch.stop()?, &admin, args.json);
                 }

@@ -14,6 +14,10 @@ pub fn open_with_hlds(sender: u16, recipient: u16) -> Vec<u8> {
     [&b"\x01\xFE\x00\x0A\x04\x02"[..], &sender.to_be_bytes(), &recipient.to_be_bytes()].concat()
 }
 
+pub fn batap_open_with_hlds(sender: u16, recipient: u16) -> Vec<u8> {
+    [&b"\x01\xFE\x00\x0A\x04\x22"[..], &sender.to_be_bytes(), &recipient.to_be_bytes()].concat()
+}
+
 pub fn refusal(code: u8) -> [u8; 5] {
     [0x01, 0xFD, 0x00, 0x05, code]
 }

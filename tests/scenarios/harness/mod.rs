@@ -4,6 +4,7 @@ mod bytes;
 mod http;
 mod hub;
 mod peer;
+mod programs;
 mod site;
 
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ pub use self::bytes::*;
 pub use self::http::Answer;
 pub use self::hub::Hub;
 pub use self::peer::{Peer, Port, read_packet};
+pub use self::programs::{OwnHost, has_program, output};
 pub use self::site::{AA, BA, Backend, CX, DL, Partner, Site};
 
 /// How long anything may take before a scenario fails. No passing scenario waits for it.

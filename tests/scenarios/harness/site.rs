@@ -181,6 +181,16 @@ impl Site {
         }
     }
 
+    /// Starts a switch on a whole configuration, with nothing added.
+    #[track_caller]
+    pub fn start_whole(&self, config: &str) -> Hub<'_> {
+        let side = self.bed.as_ref().map(|bed| &bed.switch);
+        Hub::new(
+            self,
+            Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), config, self.folder(), side).unwrap(),
+        )
+    }
+
     pub fn try_start(&self, parts: &[String]) -> anyhow::Result<Switch> {
         let Self { durability, journal, listener, cores, .. } = self;
         let address = SocketAddr::new(self.address, if self.bed.is_some() { 351 } else { 0 });

@@ -1,0 +1,38 @@
+//! Other programs than the switch under test, and configurations that are run as they were written.
+
+use std::net::Ipv4Addr;
+use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use crate::privileged;
+
+/// What a command prints. It must succeed.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{command:?}:\n{stdout}{stderr}");
+    stdout
+}
+
+/// If not, the test is said to be skipped.
+pub fn has_program(name: &str) -> bool {
+    let found = Command::new(name).arg("--version").output().ok();
+    found.or_else(|| privileged::skip(&format!("{name} is not installed"))).is_some()
+}
+
+/// A loopback address that no other test has, so that fixed ports are free on it.
+pub struct OwnHost(Ipv4Addr);
+
+impl OwnHost {
+    pub fn new() -> Self {
+        static NEXT: AtomicU8 = AtomicU8::new(1);
+        let [.., high, low] = std::process::id().to_be_bytes();
+        Self(Ipv4Addr::new(127, NEXT.fetch_add(1, Relaxed), high, low))
+    }
+
+    /// Moves the ports of a configuration here. Connections to them still come from 127.0.0.1.
+    pub fn adopt(&self, config: &str) -> String {
+        config.replace("127.0.0.1:", &format!("{}:", self.0))
+    }
+}

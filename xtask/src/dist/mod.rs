@@ -1,0 +1,89 @@
+//! Makes a Debian package and a tarball. Both hold the same tree: one for /usr, the other for /usr/local.
+
+mod debian;
+mod licences;
+mod tree;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use self::tree::Tree;
+use crate::process::{output, run};
+use crate::{cargo, object, root};
+
+const PACKAGE: &str = "matip-switch";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A ready `matip` for this machine, in the place of a release build
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// Where to put them [default: target/dist]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+/// What both are made of.
+struct Release {
+    binary: PathBuf,
+    version: String,
+    /// The time of every file, in seconds since 1970, so that the same sources give the same bytes.
+    time: String,
+    licences: String,
+}
+
+pub fn make(options: Options) -> Result<()> {
+    let binary = std::path::absolute(options.binary.map_or_else(build, Ok)?)?;
+    let out = std::path::absolute(options.out.unwrap_or_else(|| root().join("target/dist")))?;
+    let greeting = output(Command::new(&binary).arg("--version"))?;
+    let version = greeting.strip_prefix("matip ").context("--binary names another program than matip")?;
+    let time = std::env::var("SOURCE_DATE_EPOCH").ok().or_else(|| last_commit("%ct"));
+    let time = time.map_or_else(|| output(Command::new("date").arg("+%s")), Ok)?;
+    let release = Release { binary, version: version.to_owned(), time, licences: licences::gather()? };
+
+    let stage = Tree::new(out.join(format!(".stage-{}", std::process::id())))?;
+    let made = tarball(&release, &stage, &out).and_then(|tarball| {
+        println!("{}", tarball.display());
+        debian::package(&release, &stage, &out)
+    });
+    fs::remove_dir_all(stage.path(""))?;
+    println!("{}", made?.display());
+    Ok(())
+}
+
+fn build() -> Result<PathBuf> {
+    ensure!(!object::sources_changed()?, "the XDP program is stale; run `cargo xtask build-ebpf`");
+    let arguments =
+        ["--release", "--locked", "--package", PACKAGE, "--message-format=json-render-diagnostics"];
+    let messages = output(cargo("build").args(arguments))?;
+    let executable =
+        |line| Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into());
+    messages.lines().filter_map(executable).next_back().context("cargo has built no program")
+}
+
+fn tarball(release: &Release, stage: &Tree, out: &Path) -> Result<PathBuf> {
+    let name = format!("{PACKAGE}-{}-{}-linux", release.version, std::env::consts::ARCH);
+    let tree = Tree::new(stage.path(&name))?;
+    tree.install(release, "/usr/local", "share/zsh/site-functions")?;
+    for licence in ["LICENSE-MIT", "LICENSE-APACHE"] {
+        tree.copy(licence, &format!("{}/{licence}", tree::DOCS))?;
+    }
+    let path = out.join(format!("{name}.tar.gz"));
+    run(Command::new("tar")
+        .args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"])
+        .args(["--mode=u+rw,go=rX", &format!("--mtime=@{}", release.time), "--file"])
+        .arg(&path)
+        .arg(name)
+        .current_dir(stage.path("")))?;
+    Ok(path)
+}
+
+/// None outside a git checkout.
+fn last_commit(format: &str) -> Option<String> {
+    let mut git = Command::new("git");
+    git.args(["log", "-1", &format!("--format={format}")]).current_dir(root());
+    root().join(".git").exists().then(|| output(&mut git).ok())?
+}
