@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::TcpStream;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::harness::*;
 
 const EAST: &str = include_str!("../../examples/two-hubs/east.toml");
@@ -21,6 +23,13 @@ fn open(hub: &Hub, hld: u16) -> Peer {
 fn accept(sender: &Peer, message: &str, serial: usize) {
     sender.send_data(&first_copy(message, serial));
     sender.expect_acknowledgements([serial]);
+}
+
+/// Counts the unmarked copies of the message in a packet, and returns its serial.
+fn note(packet: &[u8], unmarked: &mut BTreeMap<String, usize>) -> usize {
+    let (message, trailer) = str::from_utf8(&packet[4..]).unwrap().split_at(packet.len() - 8);
+    *unmarked.entry(message.to_owned()).or_default() += usize::from(!trailer.starts_with('P'));
+    trailer[1..].parse().unwrap()
 }
 
 #[test]
@@ -65,25 +74,19 @@ fn a_hub_that_is_killed_under_load_loses_nothing_and_doubles_nothing_unmarked() 
         let messages: Vec<_> =
             (1..=MESSAGES).map(|number| message(address, &format!("NUMBER {number}"))).collect();
         let mut unmarked = BTreeMap::new();
-        let receive = |receiver: &Peer, unmarked: &mut BTreeMap<String, usize>| {
-            let payload = receiver.payload();
-            let (message, trailer) = payload.split_at(payload.len() - 4);
-            *unmarked.entry(message.to_owned()).or_default() += usize::from(!trailer.starts_with('P'));
-            receiver.acknowledge(trailer[1..].parse().unwrap());
-        };
 
         std::thread::scope(|scope| {
             // The near hub goes on accepting all the while.
             scope.spawn(|| {
                 (1..).zip(&messages).for_each(|(serial, message)| accept(&sender, message, serial))
             });
-            (0..MESSAGES / 4).for_each(|_| receive(&receiver, &mut unmarked));
-            far.kill();
+            (0..MESSAGES / 4).for_each(|_| receiver.acknowledge(note(&receiver.packet(), &mut unmarked)));
+            // So the trunk, too, has messages in flight when the far hub dies.
+            kill_process(Pid::from_raw(far.switch().pid() as i32).unwrap(), Signal::STOP).unwrap();
         });
-        // What the dead hub had sent counts too.
+        far.kill();
         while let Ok(packet) = read_packet(&receiver.stream) {
-            let message = String::from_utf8(packet[4..packet.len() - 4].to_vec()).unwrap();
-            *unmarked.entry(message).or_default() += usize::from(packet[packet.len() - 4] != b'P');
+            note(&packet, &mut unmarked);
         }
 
         let far = sites[1].start_whole(&host.adopt(victim));
@@ -92,7 +95,7 @@ fn a_hub_that_is_killed_under_load_loses_nothing_and_doubles_nothing_unmarked() 
         let last = message(address, "LAST");
         accept(&sender, &last, MESSAGES + 1);
         while unmarked.remove(&last).is_none() {
-            receive(&receiver, &mut unmarked);
+            receiver.acknowledge(note(&receiver.packet(), &mut unmarked));
         }
         assert_eq!(unmarked.len(), MESSAGES);
         assert!(messages.iter().all(|message| unmarked[message] <= 1), "{unmarked:?}");
