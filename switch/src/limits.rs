@@ -84,6 +84,19 @@ pub const SPARE_PARCELS: usize = 16 << 10;
 /// Messages of one queue that a crash can mark although they never left.
 pub const SEND_HORIZON: u64 = 4096;
 
+/// Entries on a page of the queues or the intercept.
+pub const DESK_PAGE: usize = 10_000;
+/// The addressees that a redirect names.
+pub const REDIRECT_ADDRESSEES: usize = 32;
+/// Shares that an operator's action reads, or hands to a worker, at a time.
+pub const DESK_SHARES: usize = 1024;
+/// The bytes of their records that it reads at a time.
+pub const DESK_READ_BYTES: usize = 1 << 20;
+/// The bytes that it has a worker write at a time.
+pub const DESK_WRITE_BYTES: usize = 128 << 10;
+/// Entries of the journal's index that it looks through between two commits.
+pub const DESK_SLOTS: usize = 65_536;
+
 /// Service messages that one link may be sent at once.
 pub const SERVICE_MESSAGE_BURST: u32 = 100;
 /// The time in which it earns one more.

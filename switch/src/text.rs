@@ -28,10 +28,15 @@ pub fn unicode(bytes: &[u8]) -> String {
     escape(bytes, |_| false)
 }
 
-/// The lines of a text, whichever line ends it has, each safe for a terminal.
+/// The lines of a text, each safe for a terminal.
 pub fn printable_lines(bytes: &[u8]) -> impl Iterator<Item = String> {
+    lines(bytes).map(printable)
+}
+
+/// The lines of a text, whichever line ends it has.
+pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = bytes.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
-    lines.flat_map(|line| line.split(|&byte| byte == b'\r')).map(printable)
+    lines.flat_map(|line| line.split(|&byte| byte == b'\r'))
 }
 
 fn escape(bytes: &[u8], is_unsafe: impl Fn(char) -> bool) -> String {

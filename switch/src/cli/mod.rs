@@ -6,6 +6,7 @@ mod check;
 mod coding;
 mod decode;
 mod demo;
+mod desk;
 mod doctor;
 mod init;
 mod journal;
@@ -46,6 +47,12 @@ enum Command {
     Init(init::Args),
     /// Run the switch; SIGTERM stops it cleanly
     Serve(serve::Args),
+    /// List, move, reroute, intercept or purge what a running switch has queued
+    #[command(subcommand)]
+    Queue(Box<desk::queue::Command>),
+    /// List and repair what a running switch has intercepted
+    #[command(subcommand)]
+    Intercept(Box<desk::intercept::Command>),
     /// Show what operators have done to a running switch
     Audit(audit::Args),
     /// Add, list or remove the tokens of a running switch
@@ -87,6 +94,8 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Init(args) => init::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Queue(command) => desk::queue::run(*command),
+        Command::Intercept(command) => desk::intercept::run(*command),
         Command::Audit(args) => audit::run(args),
         Command::Token(command) => token::run(command),
         Command::Check(args) => check::run(args),

@@ -38,7 +38,7 @@ pub struct Batcher {
     committed_count: u64,
     /// The bytes sealed and not yet committed, and how many there may be.
     pending_bytes: usize,
-    credit_bytes: usize,
+    pub credit_bytes: usize,
     /// Each with the number of batches that must have committed first.
     follow_ups: VecDeque<(u64, FollowUp)>,
 }

@@ -125,6 +125,8 @@ impl Link {
 
     /// A share has committed, and has to wait its turn.
     pub fn enqueue(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, cx: &mut Context) {
+        // An operator can move a copy to a link that no rule names.
+        self.settles_singly |= share.is_copy();
         let index = message.priority.index();
         let queue = &self.queues[index];
         let position = queue.tail;
@@ -188,14 +190,17 @@ impl Link {
         for message in record::split(records).filter_map(Message::parse) {
             let share = message.shares().find(|share| share.link() == self.id);
             let share = share.expect("the log answers with messages that have a share for the link");
+            if self.queues[priority.index()].is_struck(share.position()) {
+                continue;
+            }
+            self.settles_singly |= share.is_copy();
             let mut parcel = self.pack(&message, &share, share.position(), depot, cx);
             let queue = &mut self.queues[priority.index()];
             parcel.marked |= queue.horizon.may_have_left(parcel.position);
             queue.push(parcel, cx);
             cx.counters.count(Counter::Fetched);
         }
-        let queue = &mut self.queues[priority.index()];
-        (queue.loaded, queue.fetching) = (until, false);
+        self.queues[priority.index()].fetched(until);
     }
 
     /// Whether a delivery or a return may let something else go.
@@ -247,7 +252,7 @@ impl Link {
 
     /// Makes room under the `queue_limit`.
     #[inline]
-    fn leave(&self, cx: &Context) {
+    pub fn leave(&self, cx: &Context) {
         if self.limited {
             cx.topology.link(self.id).leave(1);
         }

@@ -106,7 +106,10 @@ impl Links {
                 {
                     1
                 }
-                _ => self.enqueue(record, own, cx),
+                _ => {
+                    accepted -= u64::from(message.act().is_some());
+                    self.enqueue(record, own, cx)
+                }
             };
         }
         if own {

@@ -11,6 +11,7 @@ mod connection;
 mod connections;
 mod context;
 mod counters;
+pub mod desk;
 mod dialler;
 mod event;
 mod gate;

@@ -96,7 +96,12 @@ impl Depot {
     fn rewrite(&mut self, message: &Message<'_>, share: &Share<'_>, terms: &config::Link, out: &mut Vec<u8>) {
         self.addressees.clear();
         self.addressees.extend(share.addressees());
-        if envelope::rewrite(message.bytes, &self.addressees, terms.short_blocks, out).is_err() {
+        let written = if share.is_readdressed() && !terms.short_blocks {
+            envelope::readdress(message.bytes, &self.addressees, out)
+        } else {
+            envelope::rewrite(message.bytes, &self.addressees, terms.short_blocks, out)
+        };
+        if written.is_err() {
             // The envelope was read once already, when it was routed. An empty parcel is intercepted.
             out.clear();
         }

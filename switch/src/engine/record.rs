@@ -3,12 +3,15 @@
 //! docs/journal.md gives the layout. Numbers are little-endian. Every record starts with its checksum,
 //! length and kind; the checksum, like a share's position, is left for the journal to fill in.
 
+mod sequel;
+
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use bytes::{BufMut, BytesMut};
 
+pub use self::sequel::{Part, restamp, set_possible_duplicate};
 use super::{Act, LinkId, Reason};
 use crate::time::Timestamp;
 use crate::wire::{Address, Priority};
@@ -53,6 +56,7 @@ const VERBATIM: u8 = 1;
 const SETTLED: u8 = 2;
 const COPY: u8 = 4;
 const MARKED: u8 = 8;
+const READDRESSED: u8 = 16;
 
 const OUTCOME_LEN: usize = 24;
 const OUTCOMES_LEN: usize = PREFIX_LEN + 8;
@@ -239,10 +243,11 @@ impl<'a> Message<'a> {
         self.head[FLAGS] & POSSIBLE_DUPLICATE != 0
     }
 
-    /// Whether it came in ASCII and without the `P` flag.
+    /// Whether it came in ASCII, without the `P` flag, and not by an operator's act.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.head[FLAGS] & (POSSIBLE_DUPLICATE | TRANSLATED) == 0
+        let unusual = u16::from_le_bytes([POSSIBLE_DUPLICATE | TRANSLATED, u8::MAX]);
+        u16::from_le_bytes([self.head[FLAGS], self.head[ACT]]) & unusual == 0
     }
 
     #[inline]
@@ -356,6 +361,17 @@ impl<'a> Share<'a> {
         self.head[SHARE_FLAGS] & SETTLED != 0
     }
 
+    /// Whether an operator gave it addressees that the envelope need not name.
+    #[inline]
+    pub fn is_readdressed(&self) -> bool {
+        self.head[SHARE_FLAGS] & READDRESSED != 0
+    }
+
+    /// Whether both are the same share of the same record.
+    pub fn is(&self, other: &Share<'_>) -> bool {
+        (self.head, self.addressees) == (other.head, other.addressees)
+    }
+
     /// Whether it may have left before it was intercepted.
     pub fn marked(&self) -> bool {
         self.head[SHARE_FLAGS] & MARKED != 0
@@ -396,8 +412,9 @@ impl ShareMut<'_> {
         self.0[SHARE_FLAGS] |= SETTLED;
     }
 
-    pub fn intercept(&mut self, reason: Reason) {
+    pub fn intercept(&mut self, reason: Reason, marked: bool) {
         self.0[SHARE_REASON] = reason.code();
+        self.0[SHARE_FLAGS] |= if marked { MARKED } else { 0 };
     }
 }
 

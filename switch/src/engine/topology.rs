@@ -211,6 +211,13 @@ impl LinkEntry {
         }
     }
 
+    /// Counts in a share that an operator sends, whom no limit stops.
+    pub(super) fn enter_regardless(&self) {
+        if self.limit.is_some() {
+            self.depth.fetch_add(1, Relaxed);
+        }
+    }
+
     #[inline]
     pub(super) fn leave(&self, shares: u64) {
         self.depth.fetch_sub(shares, Relaxed);

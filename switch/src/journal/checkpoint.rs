@@ -18,6 +18,8 @@ use crate::engine::{LinkId, Reason};
 use crate::wire::Priority;
 
 pub const ENTRY_LEN: usize = 28;
+/// Added to an entry's reason.
+const MARKED: u8 = 0x80;
 const PART_BYTES: usize = 1 << 20;
 const PARTS_AT_A_TIME: usize = 4;
 
@@ -85,7 +87,7 @@ fn encode(id: QueueId, (position, slot): (u64, Slot)) -> [u8; ENTRY_LEN] {
     let mut out = &mut entry[..];
     out.put_u32_le(id.link.0);
     out.put_u8(id.priority.index() as u8);
-    out.put_u8(slot.reason.map_or(0, Reason::code));
+    out.put_u8(slot.reason.map_or(0, Reason::code) | if slot.marked { MARKED } else { 0 });
     out.put_u16_le(slot.sharers.get());
     out.put_u64_le(position);
     [slot.place.segment, slot.place.offset, slot.place.length]
@@ -97,11 +99,12 @@ fn encode(id: QueueId, (position, slot): (u64, Slot)) -> [u8; ENTRY_LEN] {
 fn decode(mut entry: &[u8], ledger: &mut Ledger) -> Option<()> {
     let id =
         QueueId { link: LinkId(entry.get_u32_le()), priority: Priority::from_index(entry.get_u8().into())? };
-    let (reason, sharers) = (Reason::from_code(entry.get_u8()), NonZeroU16::new(entry.get_u16_le())?);
+    let (reason, sharers) = (entry.get_u8(), NonZeroU16::new(entry.get_u16_le())?);
     let position = entry.get_u64_le();
     let [segment, offset, length] = [(); 3].map(|()| entry.get_u32_le());
     let place = Some(Place { segment, offset, length }).filter(|_| length > 0)?;
-    ledger.insert(id, position, Slot { place, sharers, reason })
+    let (reason, marked) = (Reason::from_code(reason & !MARKED), reason & MARKED != 0);
+    ledger.insert(id, position, Slot { place, sharers, reason, marked })
 }
 
 /// The ledger, and the segment to go on from, if the checkpoint is whole and `opening` gives that segment the

@@ -24,6 +24,8 @@ pub struct Slot {
     pub sharers: std::num::NonZeroU16,
     /// Set if the share is in the intercept, and so no longer waits for its link.
     pub reason: Option<Reason>,
+    /// Whether it may have left before it was intercepted.
+    pub marked: bool,
 }
 
 impl Slot {

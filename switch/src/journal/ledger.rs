@@ -92,7 +92,7 @@ impl Ledger {
                     self.insert(
                         id,
                         share.position(),
-                        Slot { place, sharers: sharers?, reason: share.reason() },
+                        Slot { place, sharers: sharers?, reason: share.reason(), marked: share.marked() },
                     )?;
                 }
             }
@@ -127,11 +127,11 @@ impl Ledger {
 
     /// An outcome may name a share that is not here: retention may have removed its record since.
     #[inline]
-    fn settle(&mut self, Outcome { queue, position, fate, .. }: Outcome) -> Option<()> {
+    fn settle(&mut self, Outcome { queue, position, fate, marked, .. }: Outcome) -> Option<()> {
         let queue = self.queue(queue)?;
         if let Fate::Intercepted(reason) = fate {
             if let Some(slot) = queue.index.get(position) {
-                queue.index.insert(position, Slot { reason: Some(reason), ..slot });
+                queue.index.insert(position, Slot { reason: Some(reason), marked, ..slot });
             }
         } else if let Some(slot) = queue.index.remove(position, queue.marks.tail) {
             self.release(slot);
@@ -166,6 +166,11 @@ impl Ledger {
         self.accounts.iter().enumerate().flat_map(|(account, Account { queues, .. })| {
             Priority::ALL.map(|priority| QueueId { link: link_of(account), priority }).into_iter().zip(queues)
         })
+    }
+
+    /// The position that each queue's next share will get.
+    pub fn tails(&self) -> impl Iterator<Item = (QueueId, u64)> {
+        self.queues().map(|(id, queue)| (id, queue.marks.tail))
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = (QueueId, &Index)> {

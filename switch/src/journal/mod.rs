@@ -15,7 +15,7 @@ mod index;
 pub mod ledger;
 pub mod memory;
 mod opening;
-mod reading;
+pub mod reading;
 mod recovery;
 pub mod repair;
 mod scan;
@@ -23,6 +23,7 @@ pub mod service;
 mod shelf;
 pub mod store;
 pub mod survey;
+pub mod walk;
 mod writer;
 
 pub use self::opening::open;

@@ -227,7 +227,7 @@ impl Journal {
                 match index.and_then(|index| index.get(share.get().position())) {
                     Some(slot) => {
                         needed = true;
-                        slot.reason.into_iter().for_each(|reason| share.intercept(reason));
+                        slot.reason.into_iter().for_each(|reason| share.intercept(reason, slot.marked));
                     }
                     None => share.settle(),
                 }
@@ -240,7 +240,12 @@ impl Journal {
         }
     }
 
-    fn reading(&self, places: Vec<Place>) -> Reading {
+    /// If not, the ledger is ahead of the disk, and nothing may be read by it.
+    pub(super) fn is_written(&self) -> bool {
+        !self.unwritten
+    }
+
+    pub(super) fn reading(&self, places: Vec<Place>) -> Reading {
         let pin =
             |segment| self.shelf.get(segment).expect("an undelivered message's segment is kept").pin.clone();
         Reading::new(places, self.writer.last.salt, pin)

@@ -3,6 +3,7 @@
 pub mod control;
 pub mod cores;
 mod datagrams;
+pub mod desk;
 mod layout;
 mod logbook;
 pub mod network;

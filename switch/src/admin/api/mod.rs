@@ -1,7 +1,10 @@
 //! The handlers, a file for each topic. Paths are under `/api/v1`, except those in [`open`].
 
 pub mod audit;
+pub mod desk;
+pub mod intercept;
 pub mod open;
+pub mod queue;
 pub mod tokens;
 
 use utoipa::OpenApi;
@@ -13,6 +16,8 @@ pub(super) fn all() -> Vec<Route> {
     let topics = [
         routes(), // This file's own.
         audit::routes(),
+        intercept::routes(),
+        queue::routes(),
         tokens::routes(),
     ];
     topics.into_iter().flatten().collect()

@@ -112,12 +112,22 @@ impl Router {
         if from.is_some_and(|from| !self.policy(from).addressees.passes(address)) {
             return vec![Explanation { addressee: address, target: Target::NotOurs, route: None }];
         }
+        self.explain_all(&[address], from)
+    }
+
+    /// Says where addresses would go that this switch is responsible for, each once.
+    pub fn explain_all(&self, addresses: &[Address], from: Option<LinkId>) -> Vec<Explanation> {
         let (mut walk, mut explanations) = (Walk::default(), Vec::new());
-        walk.stack.push(address);
+        walk.stack.extend(addresses.iter().rev());
         while let Some(addressee) = self.next_addressee(&mut walk) {
             explanations.push(self.decide(addressee, from));
         }
         explanations
+    }
+
+    #[inline]
+    pub fn priority_of(&self, envelope: &Envelope<'_>) -> Priority {
+        self.priorities.get(envelope.priority_code())
     }
 
     /// Routes a message that came from link `from`, replacing what `out` held.
@@ -129,7 +139,7 @@ impl Router {
                 return out.push(Target::Intercept(error.into()), false, None);
             }
         };
-        out.reset(self.priorities.get(envelope.priority_code()));
+        out.reset(self.priority_of(&envelope));
         out.walk.seen.clear();
         let policy = self.policy(from);
         let forged = !policy.origins.passes(envelope.origin());

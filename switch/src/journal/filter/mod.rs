@@ -6,18 +6,13 @@ mod summary;
 mod words;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 pub use self::matcher::Matcher;
 pub use self::summary::Summary;
-pub use self::words::{Moment, Word};
-use self::words::{many, one};
+pub use self::words::{Moment, Word, many, one};
 use crate::engine::Reason;
 use crate::engine::record::MessageId;
 use crate::wire::{Pattern, Priority};
-
-/// The fields that take several values, of which one has to fit.
-const LISTS: [&str; 3] = ["id", "origin", "addressee"];
 
 /// A message has to fit every field that is given.
 // A misspelt field is refused, since leaving it out would widen what is purged.
@@ -93,60 +88,26 @@ impl Filter {
     pub fn is_empty(&self) -> bool {
         *self == Filter::default()
     }
-
-    /// Reads query parameters, of which those named in `others` are for somebody else. A form sends its blank fields
-    /// too, so those are left out.
-    pub fn from_query(pairs: Vec<(String, String)>, others: &[&str]) -> Result<Filter, String> {
-        let mut fields = Map::new();
-        let ours =
-            |(key, value): &(String, String)| !others.contains(&key.as_str()) && !value.trim().is_empty();
-        for (key, value) in pairs.into_iter().filter(ours) {
-            match fields.get_mut(&key) {
-                Some(Value::String(list)) if LISTS.contains(&key.as_str()) => *list += &format!(",{value}"),
-                Some(_) => return Err(format!("`{key}` is given twice")),
-                None => drop(fields.insert(key, value.into())),
-            }
-        }
-        serde_json::from_value(fields.into()).map_err(|error| error.to_string())
-    }
-
-    pub fn to_query(&self) -> Vec<(String, String)> {
-        let Ok(Value::Object(fields)) = serde_json::to_value(self) else {
-            unreachable!("a filter is an object")
-        };
-        let pairs = |(key, value): (String, Value)| {
-            let values = if let Value::Array(values) = value { values } else { vec![value] };
-            values.into_iter().filter_map(move |value| Some((key.clone(), value.as_str()?.to_owned())))
-        };
-        fields.into_iter().flat_map(pairs).collect()
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn query(text: &str) -> Result<Filter, String> {
-        let pairs = text.split('&').filter_map(|pair| pair.split_once('='));
-        Filter::from_query(pairs.map(|(key, value)| (key.into(), value.into())).collect(), &["limit"])
-    }
-
     #[test]
-    fn a_query_is_read_in_any_form_and_written_back() {
-        let filter = query(
-            "id=m2a, M2B&id=M2C&origin=lhr*&priority=Urgent&reason=no-route&type=&limit=3&until=2026-07-01",
-        );
-        let filter = filter.unwrap();
-        assert_eq!(filter.id, [0x2A, 0x2B, 0x2C].map(MessageId));
+    fn values_are_read_in_any_form_and_written_back() {
+        let json = r#"{"id": "m2a, M2B", "origin": ["lhr*"], "priority": "Urgent", "reason": "no-route", "until": "2026-07-01"}"#;
+        let filter: Filter = serde_json::from_str(json).unwrap();
+        assert_eq!(filter.id, [0x2A, 0x2B].map(MessageId));
         assert_eq!(filter.until.unwrap().write(), "2026-07-02T00:00:00Z");
-        assert_eq!(Filter::from_query(filter.to_query(), &[]), Ok(filter));
+        assert_eq!(serde_json::from_value::<Filter>(serde_json::to_value(&filter).unwrap()).unwrap(), filter);
     }
 
     #[test]
     fn what_would_widen_a_filter_is_refused() {
-        assert!(query("lnk=a").unwrap_err().contains("unknown field `lnk`"));
-        assert!(query("link=a&link=b").unwrap_err().contains("twice"));
-        for json in [r#"{"id": []}"#, r#"{"id": ""}"#, r#"{"link": ""}"#, r#"{"since": "14:05"}"#] {
+        for json in
+            [r#"{"lnk": "a"}"#, r#"{"id": []}"#, r#"{"id": ""}"#, r#"{"link": ""}"#, r#"{"since": "14:05"}"#]
+        {
             assert!(serde_json::from_str::<Filter>(json).is_err(), "{json}");
         }
     }

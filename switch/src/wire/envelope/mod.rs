@@ -17,6 +17,7 @@ mod write;
 mod tests;
 
 pub(crate) use usual::Single;
+pub(crate) use write::{behind_short_block, names_exactly, readdress};
 pub use write::{mark_possible_duplicate, rewrite};
 
 use super::{Address, PriorityCode};

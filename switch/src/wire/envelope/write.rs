@@ -20,10 +20,36 @@ pub fn rewrite(
     let normal = if readable { envelope.normal } else { envelope.routing_block() };
 
     if short_blocks && !share.is_empty() && !names_exactly(normal, share) {
-        write_block(envelope.priority_code(), share.iter().copied(), out);
-        out.extend_from_slice(&[b'\r', b'\n', b'.', US]);
+        write_short_block(envelope.priority_code(), share, out);
     }
     write_block(normal.code.or(envelope.priority_code()), normal.addresses(), out);
+    write_rest(&envelope, out);
+    Ok(())
+}
+
+/// Like [`rewrite`], but the normal lines name `addressees` and nobody else.
+pub(crate) fn readdress(message: &[u8], addressees: &[Address], out: &mut Vec<u8>) -> Result<(), Error> {
+    let envelope = Envelope::parse(message)?;
+    write_block(envelope.priority_code(), addressees.iter().copied(), out);
+    write_rest(&envelope, out);
+    Ok(())
+}
+
+/// The message as it is, after a short block for `addressees`.
+pub(crate) fn behind_short_block(message: &[u8], addressees: &[Address]) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_short_block(None, addressees, &mut out);
+    out.extend_from_slice(message);
+    out
+}
+
+fn write_short_block(code: Option<PriorityCode>, addressees: &[Address], out: &mut Vec<u8>) {
+    write_block(code, addressees.iter().copied(), out);
+    out.extend_from_slice(&[b'\r', b'\n', b'.', US]);
+}
+
+/// The origin line and the text.
+fn write_rest(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
     out.extend_from_slice(b"\r\n.");
     out.extend_from_slice(envelope.origin.as_bytes());
     if !envelope.identity.is_empty() {
@@ -33,7 +59,6 @@ pub fn rewrite(
     out.extend_from_slice(&[b'\r', b'\n', STX]);
     out.extend_from_slice(envelope.text);
     out.extend_from_slice(&[b'\r', b'\n', ETX]);
-    Ok(())
 }
 
 /// Puts a `PDM` line at the start of the text of a canonical message, unless one is there.
@@ -48,7 +73,7 @@ pub fn mark_possible_duplicate(canonical: &mut Vec<u8>) {
 }
 
 /// Whether the block and the share are the same set of addresses.
-fn names_exactly(block: Block<'_>, share: &[Address]) -> bool {
+pub(crate) fn names_exactly(block: Block<'_>, share: &[Address]) -> bool {
     let mut named = [false; MAX_ADDRESSES];
     let Some(named) = named.get_mut(..share.len()) else { return false };
     for address in block.addresses() {

@@ -1,0 +1,126 @@
+//! What needs an operator, and its repair.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::desk::{self, EntryPage, EntryQuery, Selection};
+use crate::admin::route::routes;
+use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result};
+use crate::engine::desk::Order;
+use crate::journal::filter::{Filter, many};
+use crate::journal::walk::Area::Intercept;
+use crate::limits;
+use crate::runtime::desk::{Desk, Opened, Tally};
+use crate::wire::Address;
+
+routes! { Watch => list, Watch => show, Operate => retry, Operate => redirect, Operate => edit, Operate => discard }
+
+/// It needs `addressees`, a `link`, or both.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Redirect {
+    /// Who gets them, in place of their own addressees.
+    #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub addressees: Vec<Address>,
+    /// The link that they leave by, whatever the routes say.
+    pub link: Option<String>,
+    #[serde(default)]
+    pub filter: Filter,
+    /// An action with no filter is refused without this.
+    #[serde(default)]
+    pub all: bool,
+    /// Only count, and change nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    /// The whole message, envelope and text. Control characters are optional, and any line ends will do.
+    pub text: String,
+    /// Only check that it could be sent.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Edited {
+    /// That of the new message. Null in a dry run.
+    pub id: Option<String>,
+    /// That of the old one.
+    pub parent: String,
+    pub dry_run: bool,
+}
+
+/// What is in the intercept
+#[utoipa::path(get, path = "/intercept", params(EntryQuery, Filter),
+    responses((status = 200, description = "A page of it", body = EntryPage)))]
+async fn list(call: Call, Queries(query, filter): Queries<EntryQuery, Filter>) -> Result<Json<EntryPage>> {
+    desk::list(call, Intercept, query, filter).await
+}
+
+/// One intercepted message. Its text needs `read`
+#[utoipa::path(get, path = "/intercept/{id}", params(("id" = String, Path)),
+    responses((status = 200, description = "The message", body = Opened)))]
+async fn show(call: Call, Path(id): Path<String>) -> Result<Json<Opened>> {
+    desk::show(call, Intercept, &id).await
+}
+
+/// Routes intercepted messages again, by the configuration in force
+#[utoipa::path(post, path = "/intercept/retry", request_body = Selection,
+    responses((status = 200, description = "What was done", body = Tally)))]
+async fn retry(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
+    desk::act(call, ("intercept retry", Intercept), selection.clone(), selection, |_| Ok(Order::Retry)).await
+}
+
+/// Sends intercepted messages to other addressees, or by a given link
+#[utoipa::path(post, path = "/intercept/redirect", request_body = Redirect,
+    responses((status = 200, description = "What was done", body = Tally)))]
+async fn redirect(call: Call, Json(request): Json<Redirect>) -> Result<Json<Tally>> {
+    let Redirect { addressees, link, filter, all, dry_run } = request.clone();
+    if addressees.is_empty() && link.is_none() {
+        return Err(Error::invalid("a redirect needs `addressees`, a `link`, or both"));
+    }
+    if addressees.len() > limits::REDIRECT_ADDRESSEES {
+        return Err(Error::invalid(format!(
+            "a redirect takes at most {} addressees",
+            limits::REDIRECT_ADDRESSEES
+        )));
+    }
+    let order = move |desk: &Desk<'_>| {
+        Ok(Order::Redirect { addressees, link: link.map(|link| desk.destination(&link)).transpose()? })
+    };
+    desk::act(call, ("intercept redirect", Intercept), request, Selection { filter, all, dry_run }, order)
+        .await
+}
+
+/// Replaces an intercepted message by a new one, for the addressees that the old one has not reached
+#[utoipa::path(post, path = "/intercept/{id}/edit", params(("id" = String, Path)), request_body = Edit,
+    responses((status = 200, description = "The new message", body = Edited)))]
+async fn edit(
+    call: Call,
+    Path(id): Path<String>,
+    Json(Edit { text, dry_run }): Json<Edit>,
+) -> Result<Json<Edited>> {
+    let parent = desk::message_id(&id)?;
+    let work = move |admin: &Admin| {
+        let id = desk::at_desk(admin, |desk| desk.edit(parent, &text, dry_run))?;
+        Ok(Edited { id: id.map(|id| id.to_string()), parent: parent.to_string(), dry_run })
+    };
+    if dry_run {
+        call.read(work).await
+    } else {
+        call.act("intercept edit", json!({ "id": parent.to_string() }), work).await
+    }
+}
+
+/// Drops intercepted messages. The archive keeps them for as long as any other
+#[utoipa::path(post, path = "/intercept/discard", request_body = Selection,
+    responses((status = 200, description = "What was done", body = Tally)))]
+async fn discard(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
+    desk::act(call, ("intercept discard", Intercept), selection.clone(), selection, |_| Ok(Order::Discard))
+        .await
+}

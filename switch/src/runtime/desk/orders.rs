@@ -1,0 +1,165 @@
+//! Carries out an operator's orders.
+
+use std::ops::ControlFlow::Continue;
+
+use anyhow::{Result, bail};
+
+use super::listing::missing;
+use super::{Desk, Patience, Refusal, Tally};
+use crate::engine::desk::{self, Change, Hindrance, Holding, Obstacle, Order, Pick};
+use crate::engine::record::{Message, MessageId, Share};
+use crate::engine::{LinkId, WorkerId};
+use crate::journal::filter::Filter;
+use crate::journal::walk::{self, Area};
+use crate::limits;
+
+type Applied = Result<Vec<Result<MessageId, Obstacle>>, Hindrance>;
+
+impl Desk<'_> {
+    /// Gives an order for all that fits the filter now. After an error, `tally` has what was done until then.
+    pub fn act(&self, area: Area, filter: Filter, order: &Order, tally: &mut Tally) -> Result<()> {
+        self.walk(area, filter, None, |mut picks| {
+            if tally.dry_run {
+                let topology = self.control.topology();
+                for (pick, standing) in picks.iter().zip(self.standings(picks)?) {
+                    tally.count(order.plan(pick, &topology).and(standing.ok_or(Obstacle::InFlight)));
+                }
+                return Ok(Continue(()));
+            }
+            let mut patience = Patience::default();
+            while !picks.is_empty() {
+                match self.act_on_some(picks, order)? {
+                    Ok(results) => {
+                        (picks, patience) = (&picks[results.len()..], Patience::default());
+                        results.into_iter().for_each(|result| tally.count(result));
+                    }
+                    Err(hindrance) => patience.wait(hindrance)?,
+                }
+            }
+            Ok(Continue(()))
+        })
+    }
+
+    /// Deals with as many of the first `picks` as make one errand, and has a result for each.
+    fn act_on_some(&self, picks: &[Pick<'_>], order: &Order) -> Result<Applied> {
+        let _turn = self.control.take_turn();
+        let topology = self.control.topology();
+        let worker = picks[0].holding.worker(&topology);
+        let picks = picks.iter().take_while(|pick| pick.holding.worker(&topology) == worker);
+        let (room, held) = self.confirm(worker, picks.clone().map(|pick| pick.holding).collect())?;
+        let plan = |(pick, held): (&Pick<'_>, bool)| {
+            if held { order.plan(pick, &topology) } else { Err(Obstacle::InFlight) }
+        };
+        self.apply(worker, room, picks.zip(held).map(plan))
+    }
+
+    /// Waits for all that the worker has done to commit, and then says how much it takes in one errand, and which
+    /// of the holdings are as they were. The turn has to be held from here until they are changed.
+    fn confirm(&self, worker: WorkerId, holdings: Vec<Holding>) -> Result<(usize, Vec<bool>)> {
+        let room = self.control.commit(worker, |engine| engine.room_for_changes())?;
+        let held = self.journal.ask(move |journal| {
+            holdings.iter().map(|holding| walk::still_holds(journal.ledger(), holding)).collect()
+        })?;
+        Ok((room, held))
+    }
+
+    /// Commits the first of the `plans`, as many as fill the `room`, and has a result for each of those.
+    fn apply(
+        &self,
+        worker: WorkerId,
+        room: usize,
+        mut plans: impl Iterator<Item = Result<Change, Obstacle>>,
+    ) -> Result<Applied> {
+        let (mut changes, mut obstacles, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while bytes < room
+            && obstacles.len() < limits::DESK_SHARES
+            && let Some(plan) = plans.next()
+        {
+            bytes += plan.as_ref().map_or(0, Change::weight);
+            obstacles.push(plan.map(|change| changes.push(change)).err());
+        }
+        // The changes come back, so that the worker does not spend its time freeing them.
+        let (applied, _) = self.control.commit(worker, move |engine| (engine.apply(&changes), changes))?;
+        Ok(applied.map(|results| {
+            let mut results = results.into_iter();
+            obstacles
+                .into_iter()
+                .filter_map(|obstacle| obstacle.map(Err).or_else(|| results.next()))
+                .collect()
+        }))
+    }
+
+    /// Replaces a message in the intercept by what an operator `typed`. Returns the new one's ID, unless it is a dry run.
+    pub fn edit(&self, id: MessageId, typed: &str, dry_run: bool) -> Result<Option<MessageId>> {
+        let mut found = Vec::new();
+        self.walk(Area::Intercept, Filter { id: vec![id], ..Filter::default() }, None, |picks| {
+            for pick in picks.iter().filter(|pick| !pick.share.is_copy()) {
+                let mut record = Vec::new();
+                pick.message.copy_to(&mut record);
+                found.push((pick.holding, record));
+            }
+            Ok(Continue(()))
+        })?;
+        let picks: Vec<_> =
+            found.iter().filter_map(|(holding, record)| Pick::new(*holding, record)).collect();
+        let mut patience = Patience::default();
+        loop {
+            let turn = self.control.take_turn();
+            let topology = self.control.topology();
+            let Some(worker) = picks.first().map(|pick| pick.holding.worker(&topology)) else { break };
+            let (room, held) = self.confirm(worker, picks.iter().map(|pick| pick.holding).collect())?;
+            if held.contains(&false) {
+                break;
+            }
+            let refuse =
+                |obstacle| Refusal::Invalid(format!("the edited message cannot be sent: {obstacle}"));
+            let change = desk::edit(&picks, typed, &topology).map_err(refuse)?;
+            if dry_run {
+                return Ok(None);
+            }
+            match self.apply(worker, room, [Ok(change)].into_iter())? {
+                Ok(results) => return Ok(Some(results[0].map_err(refuse)?)),
+                Err(hindrance) => {
+                    drop(turn);
+                    patience.wait(hindrance)?;
+                }
+            }
+        }
+        bail!(missing(Area::Intercept, id))
+    }
+
+    /// Sends shares of archived messages again, marked: each on the link that it was queued for, or all on the link
+    /// `to`. Each message counts once in the `tally`. Returns the IDs of the new messages.
+    pub fn resend(
+        &self,
+        mut messages: &[(Message<'_>, Vec<Share<'_>>)],
+        to: Option<LinkId>,
+        tally: &mut Tally,
+    ) -> Result<Vec<MessageId>> {
+        let (mut ids, mut patience, worker) = (Vec::new(), Patience::default(), WorkerId(0));
+        while !messages.is_empty() {
+            let turn = self.control.take_turn();
+            let topology = self.control.topology();
+            let plans = messages
+                .iter()
+                .map(|(message, shares)| desk::resend(*message, shares.clone(), to, &topology));
+            if tally.dry_run {
+                drop(turn);
+                plans.for_each(|plan| tally.count(plan));
+                break;
+            }
+            let applied =
+                self.apply(worker, self.control.ask(worker, |engine, _| engine.room_for_changes())?, plans)?;
+            drop(turn);
+            match applied {
+                Ok(results) => {
+                    (messages, patience) = (&messages[results.len()..], Patience::default());
+                    ids.extend(results.iter().flatten());
+                    results.into_iter().for_each(|result| tally.count(result));
+                }
+                Err(hindrance) => patience.wait(hindrance)?,
+            }
+        }
+        Ok(ids)
+    }
+}
