@@ -19,7 +19,7 @@ fn hear(client: &mut Client, input: &[u8], step: usize) -> Result<(Vec<String>, 
         while let Some((event, length)) = client.read(&buffer, &mut out)? {
             match event {
                 Heard::Opened => heard.push("opened".to_owned()),
-                Heard::Message(text) => heard.push(String::from_utf8(text.to_vec())?),
+                Heard::Message(text) | Heard::Marked(text) => heard.push(String::from_utf8(text.to_vec())?),
                 Heard::Accepted(count) => heard.push(format!("accepted {count}")),
                 Heard::Nothing => {}
             }

@@ -54,6 +54,26 @@ pub const MAX_BENCH_WINDOW: u32 = 999;
 pub const MAX_BENCH_FAN_OUT: u32 = 32;
 /// Routes of a benchmark.
 pub const MAX_BENCH_ROUTES: u32 = 1_000_000;
+/// Values in a sweep.
+pub const MAX_SWEEP_VALUES: usize = 100;
+/// Links of a traffic profile.
+pub const MAX_PROFILE_LINKS: u32 = 1000;
+/// Sessions of all those links together.
+pub const MAX_PROFILE_SESSIONS: u32 = 4096;
+/// A round trip in a profile, or a peer's time to acknowledge.
+pub const MAX_PROFILE_DELAY: Duration = Duration::from_secs(10);
+/// Kinds of message in a profile.
+pub const MAX_PROFILE_KINDS: usize = 256;
+/// The size of one.
+pub const PROFILE_MESSAGE_BYTES: std::ops::RangeInclusive<u64> = 30..=(63 << 10);
+/// Steps in a profile's curve: one a minute.
+pub const MAX_PROFILE_STEPS: usize = 1440;
+/// Events in a profile's day, counting each time that a burst recurs.
+pub const MAX_PROFILE_EVENTS: usize = 1000;
+/// Messages that one play of a profile offers, so that their numbers fit 32 bits.
+pub const MAX_PLAYED_MESSAGES: u64 = 2_000_000_000;
+/// The length of a play.
+pub const MAX_PLAY: Duration = Duration::from_secs(86_400);
 
 /// Workers, so that a set of them fits a word.
 pub const WORKERS: usize = 64;

@@ -12,6 +12,7 @@ mod init;
 mod journal;
 mod manual;
 mod message;
+mod profile;
 mod recv;
 mod remote;
 mod route;
@@ -79,6 +80,9 @@ enum Command {
     Recv(recv::Args),
     /// Measure this switch on a test bed, or any switch on another host
     Bench(Box<bench::Args>),
+    /// List, print, check or derive the traffic profiles that `bench` plays
+    #[command(subcommand)]
+    Profile(profile::Command),
 }
 
 /// Runs the command line. The status is 0 when done, 1 when failed, and 2 for wrong usage.
@@ -107,6 +111,7 @@ pub fn main() -> ExitCode {
         Command::Manual(args) => manual::pages(args),
         Command::Send(args) => send::run(args),
         Command::Recv(args) => recv::run(args),
+        Command::Profile(command) => profile::run(command),
         Command::Bench(args) => bench::run(*args),
     };
     match outcome {

@@ -4,18 +4,18 @@ mod admin;
 mod cluster;
 mod coding;
 mod copies;
-mod diagnostic;
+pub(crate) mod diagnostic;
 mod file;
 mod interfaces;
 mod links;
 mod listeners;
-mod load;
+pub(crate) mod load;
 mod overlaps;
 mod route_table;
 mod routes;
-mod table_file;
+pub(crate) mod table_file;
 mod tls;
-mod values;
+pub(crate) mod values;
 
 #[cfg(test)]
 mod tests;

@@ -6,13 +6,9 @@ use std::sync::Arc;
 use csv::StringRecord;
 use foldhash::HashMap;
 
-use super::table_file::{self, excerpt, trim};
+use super::table_file::{self, SEPARATORS, TITLE_ROWS, cell, excerpt, is_remark, rows, trim};
 use super::{Link, Route, Warning};
 use crate::wire::Pattern;
-
-const SEPARATORS: [u8; 5] = *b",;\t| ";
-/// How far down the names of the columns, or else the first route, are looked for.
-const TITLE_ROWS: usize = 100;
 
 const MATCH: &[&str] = &["match", "pattern", "address"];
 const LINK: &[&str] = &["link"];
@@ -88,32 +84,8 @@ pub fn read(
     Ok(())
 }
 
-/// Each row with the line that it starts on.
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
-    let reader = csv::ReaderBuilder::new()
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes());
-    reader.into_records().map(|row| {
-        let row = row.expect("rows of any length from text in memory cannot fail");
-        let start = row.position().expect("a row that was read has a position");
-        let empty_lines =
-            text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
-        (start.line() as usize + empty_lines, row)
-    })
-}
-
-fn cell(row: &StringRecord, column: usize) -> &str {
-    trim(row.get(column).unwrap_or_default())
-}
-
 fn is_named(cell: &str, names: &[&str]) -> bool {
     names.iter().any(|name| trim(cell).eq_ignore_ascii_case(name))
-}
-
-fn is_remark(row: &StringRecord) -> bool {
-    row.iter().map(trim).find(|cell| !cell.is_empty()).is_none_or(|first| first.starts_with('#'))
 }
 
 impl Layout {

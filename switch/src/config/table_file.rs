@@ -3,8 +3,14 @@
 use std::io::Read;
 use std::path::Path;
 
+use csv::StringRecord;
+
 use crate::limits::MAX_CONFIG_BYTES;
 use crate::text;
+
+pub const SEPARATORS: [u8; 5] = *b",;\t| ";
+/// How far down the names of the columns, or else the first row of data, are looked for.
+pub const TITLE_ROWS: usize = 100;
 
 /// The file's text with LF for every line end. What is not Unicode is taken for ISO 8859-1: such bytes belong in
 /// remarks only.
@@ -23,6 +29,30 @@ pub fn read(path: &Path) -> Result<String, String> {
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect());
     Ok(text.trim_end_matches('\x1A').replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Each row with the line that it starts on.
+pub fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
+    let reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes());
+    reader.into_records().map(|row| {
+        let row = row.expect("rows of any length from text in memory cannot fail");
+        let start = row.position().expect("a row that was read has a position");
+        let empty_lines =
+            text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
+        (start.line() as usize + empty_lines, row)
+    })
+}
+
+pub fn cell(row: &StringRecord, column: usize) -> &str {
+    trim(row.get(column).unwrap_or_default())
+}
+
+pub fn is_remark(row: &StringRecord) -> bool {
+    row.iter().map(trim).find(|cell| !cell.is_empty()).is_none_or(|first| first.starts_with('#'))
 }
 
 /// A cell without the blanks and invisible marks that pasting leaves around it.

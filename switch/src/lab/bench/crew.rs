@@ -107,7 +107,7 @@ impl<'a> Crew<'a> {
     /// Fails once another thread has, or the user has had enough.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.abandoned.load(Relaxed) || self.plan.interrupted.load(Relaxed) {
+        if self.abandoned.load(Relaxed) || self.plan.is_interrupted() {
             return Err(anyhow!("interrupted"));
         }
         Ok(())

@@ -11,7 +11,7 @@ use super::ledger::Totals;
 use crate::time::Time;
 
 /// In nanoseconds, to three digits.
-pub struct Latencies(Histogram<u64>);
+pub struct Latencies(pub(super) Histogram<u64>);
 
 impl Default for Latencies {
     fn default() -> Latencies {
@@ -97,6 +97,7 @@ impl End {
 /// In microseconds.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Percentiles {
+    pub mean: f64,
     pub p50: f64,
     pub p90: f64,
     pub p99: f64,
@@ -217,5 +218,5 @@ fn percentiles(shifts: &[Shift]) -> Percentiles {
     shifts.iter().for_each(|shift| all += &shift.latencies.0);
     let [p50, p90, p99, p99_9, p99_99, max] =
         [0.5, 0.9, 0.99, 0.999, 0.9999, 1.0].map(|quantile| all.value_at_quantile(quantile) as f64 / 1e3);
-    Percentiles { p50, p90, p99, p99_9, p99_99, max }
+    Percentiles { mean: all.mean() / 1e3, p50, p90, p99, p99_9, p99_99, max }
 }

@@ -3,22 +3,17 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 
-use super::figures::Latencies;
-use super::ledger::Ledger;
-use super::pace::Pace;
 use super::protocol::{Heard, Protocol};
-use super::workload::Workload;
 use crate::net::{Backend, Read, Signal, StreamId};
 use crate::time::{Clock, Time};
 
 /// Sessions that may be opening at once, which keeps within any server's backlog.
-const OPENING: usize = 64;
+pub const OPENING: usize = 64;
 /// A session adds no further message to a write of this size.
-const WRITE_BYTES: usize = 64 << 10;
+pub const WRITE_BYTES: usize = 64 << 10;
 
 /// Where the sessions connect.
 pub struct Endpoints {
@@ -27,12 +22,30 @@ pub struct Endpoints {
     pub target: SocketAddr,
 }
 
-pub struct Generator {
+/// What the sessions send and when, and the account of what they hear. Sessions are given by their index.
+pub trait Books {
+    type Protocol: Protocol + ?Sized;
+
+    fn awake(&mut self) -> &mut Awake;
+
+    /// How many opens have been confirmed.
+    fn opened(&self) -> usize;
+
+    fn delivered(&self) -> u64;
+
+    /// Wakes the sessions whose time has come.
+    fn advance(&mut self, now: Time);
+
+    fn note(&mut self, heard: Heard<'_>, session: usize, now: Time) -> Result<()>;
+
+    /// Appends what the session has to say, but no further message once `out` has [`WRITE_BYTES`].
+    fn write(&mut self, session: usize, protocol: &mut Self::Protocol, out: &mut Vec<u8>, now: Time);
+}
+
+pub struct Generator<B: Books> {
     pub backend: Box<dyn Backend>,
-    pub books: Books,
-    /// Whether new messages may leave.
-    pub sending: bool,
-    sessions: Vec<Session>,
+    pub books: B,
+    sessions: Vec<Session<B::Protocol>>,
     first: usize,
     dialled: usize,
     by_stream: Vec<usize>,
@@ -41,19 +54,11 @@ pub struct Generator {
     out: Vec<u8>,
 }
 
-/// All that a packet from the server can change, apart from its own session.
-pub struct Books {
-    pub ledger: Ledger,
-    pub pace: Pace,
-    pub latencies: Latencies,
-    pub opened: usize,
-    pub accepted: u64,
-    awake: Awake,
-}
-
-struct Session {
-    protocol: Box<dyn Protocol>,
+struct Session<P: ?Sized> {
+    protocol: Box<P>,
     stream: StreamId,
+    /// Without it, `stream` means nothing.
+    connected: bool,
     /// The start of a packet.
     partial: Vec<u8>,
     /// Replies, and what the backend has not taken yet.
@@ -61,44 +66,36 @@ struct Session {
 }
 
 /// The sessions that may have something to write.
-struct Awake {
+pub struct Awake {
     list: Vec<usize>,
     listed: Vec<bool>,
 }
 
 impl Awake {
+    pub fn new(sessions: usize) -> Awake {
+        Awake { list: Vec::new(), listed: vec![false; sessions] }
+    }
+
+    pub fn add_all(&mut self) {
+        (0..self.listed.len()).for_each(|session| self.add(session));
+    }
+
     #[inline]
-    fn add(&mut self, session: usize) {
+    pub fn add(&mut self, session: usize) {
         if !std::mem::replace(&mut self.listed[session], true) {
             self.list.push(session);
         }
     }
 }
 
-impl Generator {
-    pub fn new(
-        backend: Box<dyn Backend>,
-        protocols: Vec<Box<dyn Protocol>>,
-        workload: &Workload,
-        share: Range<u32>,
-        tag: u32,
-    ) -> Generator {
-        let session =
-            |protocol| Session { protocol, stream: StreamId(0), partial: Vec::new(), unsent: Vec::new() };
-        let books = Books {
-            ledger: Ledger::new(workload, &share, tag),
-            pace: Pace::new(workload, share.len()),
-            latencies: Latencies::default(),
-            opened: 0,
-            accepted: 0,
-            awake: Awake { list: Vec::new(), listed: vec![false; share.len()] },
-        };
+impl<B: Books> Generator<B> {
+    /// `first` is the number by which errors name the first session.
+    pub fn new(backend: Box<dyn Backend>, protocols: Vec<Box<B::Protocol>>, books: B, first: usize) -> Self {
         Generator {
             backend,
             books,
-            sending: false,
-            sessions: protocols.into_iter().map(session).collect(),
-            first: share.start as usize,
+            sessions: protocols.into_iter().map(Session::new).collect(),
+            first,
             dialled: 0,
             by_stream: Vec::new(),
             signals: Vec::new(),
@@ -110,34 +107,30 @@ impl Generator {
         self.sessions.len()
     }
 
-    /// Messages whose acknowledgement is yet to come, if the protocol has any.
-    pub fn unacknowledged(&self) -> Option<u64> {
-        let sent = self.books.ledger.totals.sent;
-        self.sessions[0].protocol.acknowledges().then(|| sent.saturating_sub(self.books.accepted))
-    }
-
-    /// Dials as many more sessions as may be opening.
-    pub fn dial(&mut self, Endpoints { sources, target }: &Endpoints) -> Result<()> {
-        while self.dialled < self.sessions.len().min(self.books.opened + OPENING) {
-            let source = sources.get(self.dialled % sources.len().max(1)).copied();
-            let stream = self.backend.dial(source, *target).with_context(|| {
-                format!(
-                    "session {} cannot dial {target}; many sessions need several sources",
-                    self.first + self.dialled
-                )
-            })?;
-            self.by_stream.resize(self.by_stream.len().max(stream.0 + 1), 0);
-            self.by_stream[stream.0] = self.dialled;
-            self.sessions[self.dialled].stream = stream;
+    /// Dials as many more sessions for the first time as may be opening.
+    pub fn dial_more(&mut self, endpoints: &Endpoints) -> Result<()> {
+        while self.dialled < self.sessions.len().min(self.books.opened() + OPENING) {
+            self.dial(self.dialled, endpoints)?;
             self.dialled += 1;
         }
         Ok(())
     }
 
-    pub fn start_sending(&mut self, at: Time) {
-        self.sending = true;
-        self.books.pace.start(at);
-        (0..self.sessions.len()).for_each(|index| self.books.awake.add(index));
+    pub fn dial(&mut self, index: usize, Endpoints { sources, target }: &Endpoints) -> Result<()> {
+        let source = sources.get(index % sources.len().max(1)).copied();
+        let stream = self.backend.dial(source, *target).with_context(|| {
+            format!("session {} cannot dial {target}; many sessions need several sources", self.first + index)
+        })?;
+        self.by_stream.resize(self.by_stream.len().max(stream.0 + 1), 0);
+        self.by_stream[stream.0] = index;
+        (self.sessions[index].stream, self.sessions[index].connected) = (stream, true);
+        Ok(())
+    }
+
+    /// Resets a session's connection. The books must write nothing to it until it is dialled again.
+    pub fn cut(&mut self, index: usize, fresh: Box<B::Protocol>) {
+        let session = std::mem::replace(&mut self.sessions[index], Session::new(fresh));
+        self.backend.close(session.stream, true);
     }
 
     /// Returns whether there was any work.
@@ -156,25 +149,23 @@ impl Generator {
                 Signal::Connected { stream, .. } => {
                     let session = &mut self.sessions[self.by_stream[stream.0]];
                     session.protocol.open(&mut session.unsent);
-                    self.books.awake.add(self.by_stream[stream.0]);
+                    self.books.awake().add(self.by_stream[stream.0]);
                 }
                 Signal::Progress(stream) if !self.sessions[self.by_stream[stream.0]].unsent.is_empty() => {
-                    self.books.awake.add(self.by_stream[stream.0]);
+                    self.books.awake().add(self.by_stream[stream.0]);
                 }
                 Signal::Progress(_) | Signal::Accepted { .. } => {}
             }
         }
         self.signals.clear();
-        if self.sending {
-            self.books.pace.advance(now, |sender| self.books.awake.add(sender));
-        }
-        let awake = self.books.awake.list.len();
+        self.books.advance(now);
+        let awake = self.books.awake().list.len();
         for at in 0..awake {
-            let index = self.books.awake.list[at];
-            self.books.awake.listed[index] = false;
+            let index = self.books.awake().list[at];
+            self.books.awake().listed[index] = false;
             self.write(index, now).with_context(|| format!("session {}", self.first + index))?;
         }
-        self.books.awake.list.drain(..awake);
+        self.books.awake().list.drain(..awake);
         self.backend.flush();
         Ok(traffic || awake > 0)
     }
@@ -182,7 +173,7 @@ impl Generator {
     #[inline]
     fn read(&mut self, index: usize, now: Time) -> Result<()> {
         let (session, books) = (&mut self.sessions[index], &mut self.books);
-        books.awake.add(index);
+        books.awake().add(index);
         loop {
             let mut fault = None;
             let read = self.backend.read(session.stream, &mut |bytes| {
@@ -206,20 +197,13 @@ impl Generator {
         let Session { protocol, stream, unsent, .. } = &mut self.sessions[index];
         out.clear();
         out.append(unsent);
-        protocol.end_turn(out);
-        let mut sequence = books.ledger.sent(index);
-        let allowance = if self.sending { books.pace.allowance(index, &books.ledger) } else { 0 };
-        while sequence < allowance && out.len() < WRITE_BYTES && protocol.may_send() {
-            books.pace.note_departure(index, sequence, now);
-            protocol.send(books.ledger.issue(index), out);
-            sequence += 1;
-        }
+        books.write(index, protocol, out, now);
         if !out.is_empty() {
             let taken = backend.write(*stream, out)?;
             if taken < out.len() {
                 unsent.extend_from_slice(&out[taken..]);
             } else if taken >= WRITE_BYTES {
-                books.awake.add(index);
+                books.awake().add(index);
             }
         }
         Ok(())
@@ -227,7 +211,7 @@ impl Generator {
 
     /// Ends every session. Only the backend may be used afterwards.
     pub fn close(&mut self, reset: bool) {
-        for Session { protocol, stream, unsent, .. } in &mut self.sessions[..self.dialled] {
+        for Session { protocol, stream, unsent, .. } in self.sessions.iter_mut().filter(|one| one.connected) {
             if !reset {
                 protocol.close(unsent);
                 // The run has been verified, so a peer that misses this changes nothing.
@@ -239,9 +223,13 @@ impl Generator {
     }
 }
 
-impl Session {
+impl<P: Protocol + ?Sized> Session<P> {
+    fn new(protocol: Box<P>) -> Self {
+        Session { protocol, stream: StreamId(0), connected: false, partial: Vec::new(), unsent: Vec::new() }
+    }
+
     #[inline]
-    fn take_in(&mut self, bytes: &[u8], index: usize, books: &mut Books, now: Time) -> Result<()> {
+    fn take_in(&mut self, bytes: &[u8], index: usize, books: &mut impl Books, now: Time) -> Result<()> {
         let Session { protocol, partial, unsent, .. } = self;
         let joined = !partial.is_empty();
         if joined {
@@ -261,40 +249,5 @@ impl Session {
             partial.extend_from_slice(&bytes[bytes.len() - left..]);
         }
         Ok(())
-    }
-}
-
-impl Books {
-    #[inline]
-    fn note(&mut self, heard: Heard<'_>, session: usize, now: Time) -> Result<()> {
-        match heard {
-            Heard::Message(copy) => {
-                if let Some(delivery) = self.ledger.verify(copy, session)? {
-                    self.latencies.record(self.pace.departure(delivery.sender, delivery.sequence), now, 1);
-                    self.awake.add(delivery.sender);
-                }
-            }
-            Heard::Accepted(count) => self.accepted += count,
-            Heard::Opened => self.opened += 1,
-            Heard::Nothing => {}
-        }
-        Ok(())
-    }
-
-    /// In an open loop, enters the messages that were due and never left as if they arrived `now`, which is
-    /// the least that they would have taken.
-    pub fn enter_unsent(&mut self, senders: usize, now: Time) {
-        /// A sender's backlog is entered in this many steps at most.
-        const STEPS: u64 = 64;
-        if matches!(self.pace, Pace::Closed { .. }) {
-            return;
-        }
-        for sender in 0..senders {
-            let (sent, due) = (self.ledger.sent(sender), self.pace.allowance(sender, &self.ledger));
-            let step = (due - sent).div_ceil(STEPS).max(1);
-            for sequence in (sent..due).step_by(step as usize) {
-                self.latencies.record(self.pace.departure(sender, sequence), now, step.min(due - sequence));
-            }
-        }
     }
 }

@@ -41,7 +41,7 @@ impl Usage {
             at: Instant::now(),
             host_cpu: host_cpu(),
             server_cpu: server.and_then(process_cpu),
-            server_resident_bytes: server.and_then(resident_bytes),
+            server_resident_bytes: server.and_then(|pid| memory_bytes(pid, "VmRSS")),
             accepted: None,
         }
     }
@@ -72,6 +72,10 @@ fn process_cpu(pid: u32) -> Option<Duration> {
     ticks(fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(')')?.1, &[11, 12])
 }
 
-fn resident_bytes(pid: u32) -> Option<u64> {
-    Some(field(&format!("/proc/{pid}/status"), "VmRSS")?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+pub fn peak_resident_bytes(pid: u32) -> Option<u64> {
+    memory_bytes(pid, "VmHWM")
+}
+
+fn memory_bytes(pid: u32, name: &str) -> Option<u64> {
+    Some(field(&format!("/proc/{pid}/status"), name)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }

@@ -8,10 +8,10 @@ use crate::wire::envelope::{self, Envelope};
 
 const ADDRESS_BYTES: usize = 7;
 /// A number of 32 bits takes this many letters.
-const NUMBER_BYTES: usize = 8;
+pub const NUMBER_BYTES: usize = 8;
 /// Starts the text. The run's tag and the sequence number follow.
 const TITLE: &[u8] = b"BENCH ";
-const END: &[u8] = b"\r\n\x03";
+pub const END: &[u8] = b"\r\n\x03";
 /// What a switch puts before a copy for one addressee of several.
 pub const SHORT_BLOCK: [u8; 17] = *b"\r\n\x01QK AAAAAAA\r\n.\x1F";
 /// Neighbouring messages differ all through their text, so that a mix of two does not pass for one.
@@ -53,7 +53,7 @@ struct Places {
 
 /// Hexadecimal, with the letters A to P as digits.
 #[inline]
-fn letters(number: u32) -> [u8; NUMBER_BYTES] {
+pub fn letters(number: u32) -> [u8; NUMBER_BYTES] {
     let mut spread = u64::from(number);
     spread = (spread | spread << 16) & 0x0000_FFFF_0000_FFFF;
     spread = (spread | spread << 8) & 0x00FF_00FF_00FF_00FF;
@@ -63,7 +63,7 @@ fn letters(number: u32) -> [u8; NUMBER_BYTES] {
 
 /// Any other byte gives some number, whose message then fails the comparison.
 #[inline]
-fn number(letters: &[u8]) -> u32 {
+pub fn number(letters: &[u8]) -> u32 {
     letters.iter().fold(0, |number, letter| number << 4 | u32::from(letter.wrapping_sub(b'A') & 0xF))
 }
 
@@ -72,6 +72,21 @@ fn number(letters: &[u8]) -> u32 {
 pub fn address(route: u32) -> [u8; ADDRESS_BYTES] {
     let [_, address @ ..] = letters(route);
     address
+}
+
+/// What stands before the addressee at this place.
+#[inline]
+pub fn separator(place: u32) -> &'static [u8] {
+    if place > 0 && place.is_multiple_of(8) { b"\r\n" } else { b" " }
+}
+
+/// Lines of letters.
+pub fn filler(bytes: usize, random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut text: Vec<_> = (0..bytes).map(|_| random.u8(b'A'..=b'Z')).collect();
+    for line in text.chunks_mut(64).filter(|line| line.len() > 2) {
+        line[..2].copy_from_slice(b"\r\n");
+    }
+    text
 }
 
 pub fn least_bytes(fan_out: u32) -> usize {
@@ -86,8 +101,7 @@ fn head(fan_out: u32, tag: &[u8]) -> (Vec<u8>, Places) {
         bytes.resize(bytes.len() + length, b'A');
         bytes.len() - length
     };
-    let separator = |place: u32| if place > 0 && place.is_multiple_of(8) { "\r\n" } else { " " };
-    let addressees = (0..fan_out).map(|place| field(separator(place).as_bytes(), ADDRESS_BYTES)).collect();
+    let addressees = (0..fan_out).map(|place| field(separator(place), ADDRESS_BYTES)).collect();
     let origin = field(b"\r\n.", ADDRESS_BYTES);
     let sequence = field(&[b"\r\n\x02", TITLE, tag, b" "].concat(), NUMBER_BYTES);
     (bytes, Places { addressees, origin, sequence })
@@ -100,13 +114,7 @@ impl Messages {
         let (head, places) = head(workload.fan_out, &tag);
         let mut random = fastrand::Rng::with_seed(0);
         let text = |_| {
-            let mut message = head.clone();
-            let filler = workload.message_bytes - head.len() - END.len();
-            message.extend((0..filler).map(|_| random.u8(b'A'..=b'Z')));
-            for line in message[head.len()..].chunks_mut(64).filter(|line| line.len() > 2) {
-                line[..2].copy_from_slice(b"\r\n");
-            }
-            [&message, END].concat()
+            [&head[..], &filler(workload.message_bytes - head.len() - END.len(), &mut random), END].concat()
         };
         let texts = (0..TEXTS).map(text).collect();
         Messages {

@@ -5,6 +5,7 @@
 //! figures through a [`Subject`] that starts it, a [`load::Server`] and a [`protocol::Protocol`].
 
 mod crew;
+mod driver;
 pub mod figures;
 mod generator;
 pub mod host;
@@ -18,6 +19,7 @@ pub mod protocol;
 pub mod reflect;
 mod search;
 pub mod site;
+mod steady;
 pub mod summary;
 pub mod sweep;
 pub mod switch;
@@ -26,7 +28,7 @@ pub mod workload;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -92,6 +94,22 @@ impl Plan {
         })
     }
 
+    /// An error is one of usage.
+    pub fn check(&self) -> Result<()> {
+        self.workload.check(self.generator_cores.len())?;
+        let longest = crate::limits::UDP_PACKET_BYTES - 64;
+        ensure!(
+            self.transport == Transport::Tcp || self.workload.message_bytes <= longest,
+            "over UDP, --size must leave room in a datagram for what is added, and be at most {longest}"
+        );
+        Ok(())
+    }
+
+    #[inline]
+    fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Relaxed)
+    }
+
     fn at_rate(&self, rate: Option<f64>) -> Plan {
         Plan { workload: Workload { rate, ..self.workload }, ..self.clone() }
     }
@@ -105,20 +123,24 @@ pub fn allowed_cores() -> Result<Vec<usize>> {
 /// Measures the subjects in turn, again and again, so that a drift of the machine touches all alike.
 /// The calling thread must not be pinned, since the servers inherit its CPUs.
 pub fn run(plan: &Plan, subjects: &[Box<dyn Subject>]) -> Result<Vec<Summary>> {
-    plan.workload.check(plan.generator_cores.len())?;
+    run_each(plan, &subjects.iter().map(Box::as_ref).collect::<Vec<_>>())
+}
+
+fn run_each(plan: &Plan, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
+    plan.check()?;
     ensure!(plan.repeats > 0 && !plan.duration.is_zero(), "there is nothing to measure in no time");
     crate::runtime::allow_many_files();
     let mut runs = Vec::new();
-    for subject in subjects {
+    for &subject in subjects {
         let plan = match plan.latency_bound {
-            Some(bound) => plan.at_rate(Some(highest_rate(&**subject, plan, bound)?)),
+            Some(bound) => plan.at_rate(Some(highest_rate(subject, plan, bound)?)),
             None => plan.clone(),
         };
         runs.push((subject, plan, Vec::new()));
     }
     for repeat in 1..=plan.repeats {
         for (subject, plan, trials) in &mut runs {
-            trials.push(trial(&***subject, plan, &format!("{repeat} of {}", plan.repeats))?);
+            trials.push(trial(*subject, plan, &format!("{repeat} of {}", plan.repeats))?);
         }
     }
     Ok(runs.into_iter().map(|(subject, plan, trials)| Summary::new(subject.name(), &plan, trials)).collect())

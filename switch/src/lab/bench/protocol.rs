@@ -32,6 +32,8 @@ pub enum Heard<'a> {
     /// From now on, messages for this session reach it. No session sends until all have heard this.
     Opened,
     Message(&'a [u8]),
+    /// A message that says that it may have come before.
+    Marked(&'a [u8]),
     /// The server has taken over this many more of the session's messages.
     Accepted(u64),
     Nothing,
@@ -75,9 +77,9 @@ impl Batap {
     #[inline]
     fn read<'a>(&mut self, payload: &'a [u8]) -> Result<Heard<'a>> {
         match batap::decode(payload)? {
-            Payload::Message { message, serial, .. } => {
+            Payload::Message { message, serial, possible_duplicate } => {
                 self.owed.push(serial);
-                Ok(Heard::Message(message))
+                Ok(if possible_duplicate { Heard::Marked(message) } else { Heard::Message(message) })
             }
             Payload::Ack(serials) => {
                 let count = serials.len();
@@ -101,6 +103,28 @@ impl Matip {
         let batap =
             |room| Box::new(Batap { room, next: Serial::FIRST, unanswered: [0; 16], owed: Vec::new() });
         Matip { hld: hld(session), is_open: false, stopped: false, batap: window.map(batap) }
+    }
+
+    #[inline]
+    pub(super) fn send_marked(&mut self, message: &[u8], marked: bool, out: &mut Vec<u8>) {
+        let trailer = if self.batap.is_some() { batap::TRAILER_LEN } else { 0 };
+        out.extend_from_slice(&matip::data_header(message.len() + trailer));
+        out.extend_from_slice(message);
+        if let Some(batap) = &mut self.batap {
+            out.extend_from_slice(&batap::trailer(batap.next, marked));
+            batap.flip(batap.next);
+            batap.next = batap.next.next();
+            batap.room -= 1;
+        }
+    }
+
+    /// Acknowledges the oldest `count` messages only, in place of [`Protocol::end_turn`].
+    #[inline]
+    pub(super) fn acknowledge(&mut self, count: usize, out: &mut Vec<u8>) {
+        if let Some(batap) = &mut self.batap {
+            batap::write_ack(&batap.owed[..count], out);
+            batap.owed.drain(..count);
+        }
     }
 
     #[cold]
@@ -148,15 +172,7 @@ impl Protocol for Matip {
     }
 
     fn send(&mut self, message: &[u8], out: &mut Vec<u8>) {
-        let trailer = if self.batap.is_some() { batap::TRAILER_LEN } else { 0 };
-        out.extend_from_slice(&matip::data_header(message.len() + trailer));
-        out.extend_from_slice(message);
-        if let Some(batap) = &mut self.batap {
-            out.extend_from_slice(&batap::trailer(batap.next, false));
-            batap.flip(batap.next);
-            batap.next = batap.next.next();
-            batap.room -= 1;
-        }
+        self.send_marked(message, false, out);
     }
 
     fn end_turn(&mut self, out: &mut Vec<u8>) {

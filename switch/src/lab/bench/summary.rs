@@ -9,9 +9,9 @@ use super::workload::Workload;
 use crate::config::Transport;
 
 /// A generator with less idle time than this may have set the pace.
-const LEAST_IDLE_SHARE: f64 = 0.05;
+pub const LEAST_IDLE_SHARE: f64 = 0.05;
 /// An open loop has kept up if it delivers this much of what was offered.
-const KEPT_UP: f64 = 0.98;
+pub const KEPT_UP: f64 = 0.98;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -49,6 +49,7 @@ impl Summary {
         let latencies = || repeats.iter().map(|trial| trial.latency_microseconds);
         let middle = |percentile: fn(Percentiles) -> f64| median(latencies().map(percentile), |value| *value);
         let latency_microseconds = Percentiles {
+            mean: middle(|latency| latency.mean),
             p50: middle(|latency| latency.p50),
             p90: middle(|latency| latency.p90),
             p99: middle(|latency| latency.p99),

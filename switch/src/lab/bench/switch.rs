@@ -40,6 +40,28 @@ impl Settings {
         interface: Option<&str>,
         cores: Option<&[usize]>,
     ) -> String {
+        self.preamble(workload, site, interface, cores) + &self.links(workload, site)
+    }
+
+    fn links(&self, workload: &Workload, site: &Site) -> String {
+        let terms = match self.batap {
+            true => format!(
+                "batap = true\nwindow = {}",
+                (workload.window * workload.fan_out).min(MAX_BENCH_WINDOW)
+            ),
+            false => "batap = false".to_owned(),
+        };
+        links(site, &vec![terms; workload.sessions as usize], workload.routes)
+    }
+
+    /// All but the links and the routes.
+    fn preamble(
+        &self,
+        workload: &Workload,
+        site: &Site,
+        interface: Option<&str>,
+        cores: Option<&[usize]>,
+    ) -> String {
         let mut text = format!("durability = \"{}\"\n", if self.sync { "sync" } else { "memory" });
         if let Some(cores) = cores {
             let _ = writeln!(text, "cores = {cores:?}");
@@ -57,26 +79,25 @@ impl Settings {
             let (name, slots) = (toml::Value::from(name), super::site::ring_size(workload));
             let _ = write!(text, "\n[[interface]]\nname = {name}\nring_size = {slots}\n");
         }
-        let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
-        let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
-        let batap = match self.batap {
-            true => format!("true\nwindow = {}", (workload.window * workload.fan_out).min(MAX_BENCH_WINDOW)),
-            false => "false".to_owned(),
-        };
-        for session in 0..workload.sessions {
-            let hld = protocol::hld(session);
-            let _ = write!(
-                text,
-                "\n[[link]]\nname = \"s{session}\"\nallow = {allow:?}\npeer_hld = {hld}\nbatap = {batap}\n"
-            );
-        }
-        for route in 0..workload.routes {
-            let (address, session) = (messages::address(route), route % workload.sessions);
-            let _ =
-                write!(text, "\n[[route]]\nmatch = \"{}\"\nlink = \"s{session}\"\n", address.escape_ascii());
-        }
         text
     }
+}
+
+/// A link with each of these `terms`, and routes that lead to them in turn.
+pub(super) fn links(site: &Site, terms: &[String], routes: u32) -> String {
+    let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
+    let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
+    let mut text = String::new();
+    for (link, terms) in (0..).zip(terms) {
+        let hld = protocol::hld(link);
+        let _ =
+            write!(text, "\n[[link]]\nname = \"s{link}\"\nallow = {allow:?}\npeer_hld = {hld}\n{terms}\n");
+    }
+    for route in 0..routes {
+        let (address, link) = (messages::address(route), route as usize % terms.len());
+        let _ = write!(text, "\n[[route]]\nmatch = \"{}\"\nlink = \"s{link}\"\n", address.escape_ascii());
+    }
+    text
 }
 
 /// `matip serve`, on the server's cores.
@@ -86,16 +107,12 @@ pub struct Own {
     pub settings: Settings,
 }
 
-impl Subject for Own {
-    fn name(&self) -> String {
-        self.settings.name()
-    }
-
-    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+impl Own {
+    pub(super) fn start(&self, site: &Site, plan: &Plan, links: &str) -> Result<Switch> {
         let side = site.server_side();
         let interface = side.map(|side| side.interface.as_str());
         let mut configuration =
-            self.settings.configuration(&plan.workload, site, interface, Some(&plan.server_cores));
+            self.settings.preamble(&plan.workload, site, interface, Some(&plan.server_cores)) + links;
         // Left to the scheduler, the journal's thread would as often interrupt a worker as the generator.
         let others = super::allowed_cores()?.into_iter().filter(|core| !plan.server_cores.contains(core));
         if let Some(core) =
@@ -103,7 +120,17 @@ impl Subject for Own {
         {
             let _ = write!(configuration, "\n[journal]\ncore = {core}\n");
         }
-        let switch = Switch::start(&self.program, &configuration, site.folder()?, side)?;
+        Switch::start(&self.program, &configuration, site.folder()?, side)
+    }
+}
+
+impl Subject for Own {
+    fn name(&self) -> String {
+        self.settings.name()
+    }
+
+    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+        let switch = self.start(site, plan, &self.settings.links(&plan.workload, site))?;
         let mut server = Running {
             address: switch.ready.listeners[0].address,
             window: self.settings.batap.then_some(plan.workload.window),

@@ -15,6 +15,39 @@ pub fn thousands(number: f64) -> String {
     text
 }
 
+/// As [`thousands`], but a small number keeps three digits.
+pub fn figure(number: f64) -> String {
+    if number >= 100.0 || number <= 0.0 {
+        return thousands(number);
+    }
+    let text = format!("{number:.*}", (2.0 - number.log10().floor()) as usize);
+    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// In the unit that suits it, such as "1.25 ms" or "3.5 h".
+pub fn time(seconds: f64) -> String {
+    let (unit, name) = match seconds {
+        0.0 => (1.0, "s"),
+        ..1e-3 => (1e-6, "µs"),
+        ..1.0 => (1e-3, "ms"),
+        ..120.0 => (1.0, "s"),
+        ..7200.0 => (60.0, "min"),
+        _ => (3600.0, "h"),
+    };
+    format!("{} {name}", figure(seconds / unit))
+}
+
+/// The first column is set to the left, and the others to the right.
+pub fn columns(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().enumerate().skip(1).map(|(column, cell)| format!("   {cell:>0$}", width(column)));
+        format!("{:1$}{2}", row[0], width(0), cells.collect::<String>()).trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
 pub fn render(summaries: &[Summary]) -> String {
     let Some(first) = summaries.first() else { return String::new() };
     let mut table = Table { summaries, rows: Vec::new() };
@@ -22,14 +55,7 @@ pub fn render(summaries: &[Summary]) -> String {
     table.rates();
     table.costs();
     table.ends();
-    let width = |column: usize| table.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let line = |row: &Vec<String>| {
-        let cells =
-            row.iter().enumerate().skip(1).map(|(column, cell)| format!("   {cell:>0$}", width(column)));
-        format!("{:1$}{2}", row[0], width(0), cells.collect::<String>())
-    };
-    let mut lines = vec![heading(first), String::new()];
-    lines.extend(table.rows.iter().map(line));
+    let mut lines = vec![heading(first), String::new(), columns(&table.rows)];
     let warnings = summaries
         .iter()
         .flat_map(|of| of.warnings.iter().map(|warning| format!("warning: {}: {warning}", of.subject)));

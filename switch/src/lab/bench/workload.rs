@@ -61,7 +61,7 @@ impl Workload {
     }
 
     /// The size of the runs of sessions that talk among themselves.
-    fn circle(&self) -> u32 {
+    pub(super) fn circle(&self) -> u32 {
         (self.fan_out + 1).next_power_of_two()
     }
 

@@ -3,8 +3,16 @@
 //! A message's sender, its kind and its receivers are drawn independently. A link stands for a whole network,
 //! so it may be among the receivers of its own message.
 
+mod counts;
+mod derive;
+mod file;
+mod load;
+
 use std::time::Duration;
 
+pub use self::derive::derive;
+pub use self::file::TimeOfDay;
+pub use self::load::{SHIPPED, shipped};
 use crate::wire::Priority;
 
 pub const DAY: Duration = Duration::from_hours(24);
@@ -85,6 +93,24 @@ impl Event {
     }
 }
 
+impl Effect {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Effect::Burst { .. } => "burst",
+            Effect::Outage { .. } => "outage",
+            Effect::Slowdown { .. } => "slowdown",
+        }
+    }
+
+    /// None for a burst from all links.
+    pub fn link(&self) -> Option<usize> {
+        match *self {
+            Effect::Burst { link, .. } => link,
+            Effect::Outage { link } | Effect::Slowdown { link, .. } => Some(link),
+        }
+    }
+}
+
 impl Kind {
     pub fn mean_bytes(&self) -> f64 {
         (self.least_bytes + self.most_bytes) as f64 / 2.0
@@ -133,6 +159,19 @@ impl Profile {
             copies -= f64::from(link.count) * chances[place];
         }
         chances
+    }
+
+    pub fn link_count(&self) -> u32 {
+        self.links.iter().map(|link| link.count).sum()
+    }
+
+    pub fn session_count(&self) -> u32 {
+        self.links.iter().map(|link| link.count * link.sessions).sum()
+    }
+
+    /// The mean over the mix.
+    pub fn per_message(&self, figure: impl Fn(&Kind) -> f64) -> f64 {
+        self.mix.iter().map(|kind| kind.share * figure(kind)).sum()
     }
 
     /// What `rate` is multiplied by after so many years.

@@ -1,5 +1,8 @@
 //! `matip bench`: measures this switch on the test bed, or any switch on another host.
 
+mod job;
+mod profile;
+
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +15,7 @@ use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::{info, warn};
 
+use self::profile::Playing;
 use super::session::{parse_timeout, resolve};
 use crate::config::{Period, Transport};
 use crate::lab::bed::Bed;
@@ -19,9 +23,10 @@ use crate::lab::bench::figures::End;
 use crate::lab::bench::reflect::Reflector;
 use crate::lab::bench::reflect::mirror::Mirror;
 use crate::lab::bench::site::{Place, Site, Sockets};
+use crate::lab::bench::sweep::axis::Axis;
 use crate::lab::bench::switch::{Own, Remote, Settings};
 use crate::lab::bench::workload::{Preset, Workload};
-use crate::lab::bench::{self, Plan, Subject, table};
+use crate::lab::bench::{self, Plan, Subject};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +35,8 @@ pub struct Args {
     json: bool,
     #[command(flatten, next_help_heading = "Traffic")]
     traffic: Traffic,
+    #[command(flatten, next_help_heading = "A traffic profile")]
+    playing: Playing,
     #[command(flatten, next_help_heading = "Method")]
     method: Method,
     #[command(flatten, next_help_heading = "On this host")]
@@ -74,15 +81,19 @@ struct Method {
     /// Open loop: send this many messages a second, whatever arrives
     #[arg(long, value_name = "N")]
     rate: Option<f64>,
-    /// Search for the highest rate whose 99th percentile of latency is within this, such as 500us
+    /// Search for the highest rate whose 99th percentile of latency is within this, such as 500us; or judge a sweep by it
     #[arg(long, value_name = "TIME", value_parser = parse_timeout, conflicts_with = "rate")]
     max_p99: Option<Duration>,
     /// Measure the ceiling: raw AF_XDP frames to a mirror and back, alone or beside --subjects
     #[arg(long, conflicts_with_all = ["rate", "max_p99", "print_config"])]
     reflect: bool,
-    /// The length of one measurement
-    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "1s")]
-    duration: Duration,
+    /// Vary rate, sessions, window, size, fan-out, routes, or a profile's rtt or scale, and find the knee: such as
+    /// window=1,4,16 or rate=1000..64000
+    #[arg(long, value_name = "NAME=VALUES", conflicts_with_all = ["reflect", "print_config"])]
+    sweep: Option<Axis>,
+    /// The length of one measurement [default: 1s, or 30s for a profile]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    duration: Option<Duration>,
     /// Traffic before each measurement
     #[arg(long, value_name = "TIME", default_value = "300ms")]
     warm_up: Period,
@@ -106,7 +117,7 @@ struct Method {
 #[derive(clap::Args)]
 #[group(conflicts_with_all = ["target", "listen"])]
 struct Local {
-    /// What to compare [default: xdp,kernel]
+    /// What to compare [default: xdp,kernel; for a profile, xdp-sync]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     subjects: Vec<Name>,
     /// Workers of the switch, on the last CPUs
@@ -172,9 +183,7 @@ fn threads() -> clap::builder::RangedI64ValueParser<u16> {
 
 pub fn run(args: Args) -> Result<()> {
     let place = args.place()?;
-    let plan = args
-        .plan(place)
-        .unwrap_or_else(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error:#}\n")).exit());
+    let plan = usage(args.plan(place));
     if args.hosts.print_config {
         let interface = args.hosts.target_interface.as_deref();
         let settings = args.traffic.settings(Name::Xdp);
@@ -193,12 +202,14 @@ pub fn run(args: Args) -> Result<()> {
     if let (Some(address), Some(interface)) = (&args.hosts.listen, &args.hosts.interface) {
         return mirror(&args, &plan, endpoint(address)?, interface);
     }
-    let summaries = bench::run(&plan, &args.subjects(&plan)?)?;
-    super::print(if args.json {
-        serde_json::to_string_pretty(&summaries)?
-    } else {
-        table::render(&summaries)
-    })
+    let results = job::run(&args, &plan)?;
+    super::print(if args.json { serde_json::to_string_pretty(&results)? } else { results.render() })
+}
+
+/// Ends the process on an error, with the status for wrong usage.
+fn usage<T>(outcome: Result<T>) -> T {
+    outcome
+        .unwrap_or_else(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error:#}\n")).exit())
 }
 
 fn mirror(args: &Args, plan: &Plan, address: SocketAddr, interface: &str) -> Result<()> {
@@ -268,26 +279,27 @@ impl Args {
         }
         let defaults = Plan::new(self.traffic.workload(method.rate))?;
         let (generator_cores, server_cores) = self.cores()?;
-        defaults.workload.check(generator_cores.len())?;
-        let longest = crate::limits::UDP_PACKET_BYTES - 64;
-        ensure!(
-            self.traffic.transport == Transport::Tcp || self.traffic.size <= longest,
-            "over UDP, --size must leave room in a datagram for what is added, and be at most {longest}"
-        );
-        Ok(Plan {
+        let usual =
+            if self.playing.profile.is_some() { self.playing.usual_duration() } else { defaults.duration };
+        let plan = Plan {
             place,
             transport: self.traffic.transport,
             generator: method.generator.unwrap_or(if has_interface { Sockets::Xdp } else { Sockets::Kernel }),
             generator_cores,
             server_cores,
             warm_up: method.warm_up.0,
-            duration: method.duration,
+            duration: method.duration.unwrap_or(usual),
             repeats: method.repeats,
             latency_bound: method.max_p99,
             patience: method.timeout,
             scratch: local.scratch.clone().unwrap_or(defaults.scratch),
             ..defaults
-        })
+        };
+        // A sweep replaces one of the values, and checks each of its runs.
+        if method.sweep.is_none() {
+            plan.check()?;
+        }
+        Ok(plan)
     }
 
     /// The generator's and the switch's. They share only if there are too few.
@@ -317,17 +329,29 @@ impl Args {
     }
 
     fn subjects(&self, plan: &Plan) -> Result<Vec<Box<dyn Subject>>> {
-        let names = match (&plan.place, &self.local.subjects[..]) {
-            (_, []) if self.method.reflect => &[][..],
-            (Place::Remote { .. }, _) => return Ok(vec![Box::new(Remote { batap: self.traffic.batap })]),
-            (Place::Loopback, []) => &[Name::Kernel],
-            (Place::Bed { .. }, []) => &[Name::Xdp, Name::Kernel][..],
-            (_, names) => names,
+        if matches!(plan.place, Place::Remote { .. }) && !self.method.reflect {
+            return Ok(vec![Box::new(Remote { batap: self.traffic.batap })]);
+        }
+        let switches = self.switches(plan)?.into_iter().map(|switch| Box::new(switch) as _);
+        Ok(switches.chain(self.method.reflect.then(|| Box::new(Reflector) as _)).collect())
+    }
+
+    /// Those that are started here. A profile's links always have BATAP.
+    fn switches(&self, plan: &Plan) -> Result<Vec<Own>> {
+        let (played, on_bed) = (self.playing.profile.is_some(), matches!(plan.place, Place::Bed { .. }));
+        let names = match (&self.local.subjects[..], played, on_bed) {
+            ([], ..) if self.method.reflect => &[][..],
+            ([], false, false) => &[Name::Kernel],
+            ([], false, true) => &[Name::Xdp, Name::Kernel],
+            ([], true, false) => &[Name::KernelSync],
+            ([], true, true) => &[Name::XdpSync],
+            (names, ..) => names,
         };
         let program = std::env::current_exe().context("cannot find this program's own file")?;
-        let subject =
-            |&name| Box::new(Own { program: program.clone(), settings: self.traffic.settings(name) }) as _;
-        Ok(names.iter().map(subject).chain(self.method.reflect.then(|| Box::new(Reflector) as _)).collect())
+        Ok(names
+            .iter()
+            .map(|&name| Own { program: program.clone(), settings: self.traffic.settings(name) })
+            .collect())
     }
 }
 
