@@ -202,6 +202,8 @@ pub const REPLACED_SESSION: Duration = Duration::from_secs(1);
 pub const UNREAD_CHECK: Duration = Duration::from_secs(1);
 /// How long such a session obeys a stop, since it cannot hear the resume.
 pub const UNREAD_STOP: Duration = Duration::from_secs(30);
+/// For a reload or an order for a link to close the sessions that cannot stay, and to commit.
+pub const CHANGEOVER: Duration = Duration::from_secs(15);
 /// For the whole of a shutdown.
 pub const SHUTDOWN: Duration = Duration::from_secs(10);
 /// The part of that which sessions get. The rest is for their connections and the last commit.

@@ -275,7 +275,7 @@ impl Ledger {
                 }
                 Record::Outcomes(outcomes) => outcomes.for_each(|outcome| self.check_outcome(outcome)),
                 Record::Horizon(queue, horizon) => trace!("log: horizon {horizon} for {queue:?}"),
-                Record::Link(..) => {}
+                Record::Link(..) | Record::Orders(..) => {}
             }
         }
     }

@@ -10,10 +10,12 @@ mod desk;
 mod doctor;
 mod init;
 mod journal;
+mod link;
 mod manual;
 mod message;
 mod profile;
 mod recv;
+mod reload;
 mod remote;
 mod route;
 mod send;
@@ -46,8 +48,13 @@ enum Command {
     Demo(demo::Args),
     /// Write a commented configuration to start from
     Init(init::Args),
-    /// Run the switch; SIGTERM stops it cleanly
+    /// Run the switch; SIGHUP reloads it, and SIGTERM stops it cleanly
     Serve(serve::Args),
+    /// Have a running switch read its configuration again
+    Reload(reload::Args),
+    /// Hold, release, divert, close or trace a link of a running switch
+    #[command(subcommand)]
+    Link(link::Command),
     /// List, move, reroute, intercept or purge what a running switch has queued
     #[command(subcommand)]
     Queue(Box<desk::queue::Command>),
@@ -98,6 +105,8 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Init(args) => init::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Reload(args) => reload::run(args),
+        Command::Link(command) => link::run(command),
         Command::Queue(command) => desk::queue::run(*command),
         Command::Intercept(command) => desk::intercept::run(*command),
         Command::Audit(args) => audit::run(args),

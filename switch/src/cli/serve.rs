@@ -3,6 +3,8 @@
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -28,7 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let config = Config::load(&args.config)?;
+    let config = Arc::new(Config::load(&args.config)?);
     for warning in &config.warnings {
         warn!("{warning}");
     }
@@ -37,10 +39,11 @@ pub fn run(args: Args) -> Result<()> {
         .context("cannot handle signals")?;
     crash_on_panic();
 
-    let supervisor = Supervisor::find();
+    let supervisor = Arc::new(Supervisor::find());
     let socket = admin::Socket::bind(&config.admin)?;
     let mut switch = Switch::start(&config)?;
     let admin = Admin::start(socket, &config, switch.control.clone())?;
+    let reloads = reload_on_request(admin.clone(), supervisor.clone())?;
     drop(config);
     // Reading a large configuration leaves more garbage than the switch will ever use again.
     mimalloc::collect(true);
@@ -53,8 +56,8 @@ pub fn run(args: Args) -> Result<()> {
         for signal in signals.pending() {
             match signal {
                 SIGUSR1 => announce("counters", &switch.control.report()?, &admin, args.json)?,
-                SIGHUP => supervisor
-                    .reloading(|| warn!("SIGHUP is ignored: a changed configuration needs a restart")),
+                // A request that waits already will read the newest file.
+                SIGHUP => drop(reloads.try_send(())),
                 _ => {
                     supervisor.stopping();
                     admin.begin_stopping();
@@ -63,6 +66,20 @@ pub fn run(args: Args) -> Result<()> {
             }
         }
     }
+}
+
+/// A reload may wait for sessions to close, and the log is kept meanwhile.
+fn reload_on_request(admin: Arc<Admin>, supervisor: Arc<Supervisor>) -> Result<SyncSender<()>> {
+    let (requests, requested) = sync_channel(1);
+    let serve = move || {
+        crate::runtime::cores::avoid(admin.control.cores());
+        for () in requested {
+            let outcome = supervisor.reloading(|| admin.reload());
+            admin.audit.record(admin::tokens::SIGNAL, "reload", &(), outcome.as_ref());
+        }
+    };
+    std::thread::Builder::new().name("reload".into()).spawn(serve).context("cannot start a thread")?;
+    Ok(requests)
 }
 
 /// A switch that has lost one thread would go on accepting for links that nobody serves.

@@ -115,6 +115,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
         None => 256 << 20,
     };
     Ok(Config {
+        path: path.to_owned(),
         address: file.address.map(|address| address.0),
         data_dir: folder.join(data_dir),
         connections_per_second: file.connections_per_second.map_or(10_000, |rate| rate.get()),

@@ -1,6 +1,7 @@
 //! The configuration: one TOML file, read into plain data that is known to make sense.
 
 mod admin;
+mod change;
 mod cluster;
 mod coding;
 mod copies;
@@ -28,6 +29,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 pub use self::admin::Admin;
+pub use self::change::LinkChanges;
 pub use self::cluster::{Cluster, Floating};
 pub use self::coding::CodingName;
 pub use self::copies::CopyRule;
@@ -40,6 +42,8 @@ use crate::wire::{Address, Pattern, PriorityTable};
 /// A checked configuration. References to links and listeners are places in its lists.
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// The file that it was read from.
+    pub path: PathBuf,
     /// The switch's own address.
     pub address: Option<Address>,
     pub data_dir: PathBuf,

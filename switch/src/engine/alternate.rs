@@ -2,7 +2,7 @@
 //!
 //! Nothing moves between queues. A share keeps its position and its horizon, and is settled in its own
 //! link's name, so the journal knows nothing of this, and no share can wander from link to link. All that
-//! it takes is that both links have the same home.
+//! it takes is that both links have the same home. An operator's diversion is an alternate that is due at once.
 
 use std::collections::VecDeque;
 
@@ -10,10 +10,8 @@ use super::connections::Connections;
 use super::context::Context;
 use super::link::Link;
 use super::links::{Links, at_home};
-use super::parcel::{Depot, Parcel};
-use super::record::{self, Fate, Message};
-use super::{Counter, Event, LinkId, Reason, SessionId};
-use crate::config;
+use super::parcel::Parcel;
+use super::{Counter, Delivery, Event, LinkId, SessionId};
 use crate::time::Time;
 use crate::wire::Priority;
 
@@ -27,34 +25,14 @@ pub struct Kin {
     pub diverted: bool,
     /// Its parcels that the alternate's sessions hold.
     pub away: usize,
+    /// The parcels of other links that its own sessions hold.
+    pub guests: usize,
     /// The links whose alternate it is.
     pub wards: Vec<LinkId>,
     /// Whether they know it to have a session.
     up: bool,
     /// The links that have something for its sessions, itself included, in the order of their turns.
     line: VecDeque<LinkId>,
-}
-
-/// The sets of links that alternates tie to one home, as places in the configuration.
-pub fn families(links: &[config::Link]) -> Vec<Vec<usize>> {
-    let mut neighbours = vec![Vec::new(); links.len()];
-    for (link, alternate) in
-        links.iter().enumerate().filter_map(|(place, link)| Some((place, link.alternate?)))
-    {
-        neighbours[link].push(alternate);
-        neighbours[alternate].push(link);
-    }
-    let family = |first: usize| {
-        let (mut members, mut unvisited) = (Vec::new(), vec![first]);
-        while let Some(link) = unvisited.pop() {
-            if !neighbours[link].is_empty() {
-                members.push(link);
-                unvisited.append(&mut neighbours[link]);
-            }
-        }
-        members
-    };
-    (0..links.len()).map(family).filter(|members| !members.is_empty()).collect()
 }
 
 impl Link {
@@ -66,9 +44,13 @@ impl Link {
 
     /// The alternate, if the link has been down for long enough.
     fn alternate_due(&mut self, cx: &mut Context) -> Option<LinkId> {
+        let (delivery, moves) = (cx.topology.link(self.id).orders.delivery, cx.passage(self.id).moves);
         let (down, patience) = (self.seats.is_empty(), self.terms.alternate_after);
         let kin = self.kin();
-        let alternate = kin.alternate?;
+        let alternate = kin.alternate.filter(|_| delivery != Delivery::Held && !moves)?;
+        if delivery != Delivery::Usual {
+            return Some(alternate);
+        }
         kin.down_since = down.then(|| kin.down_since.unwrap_or(cx.now));
         let due = kin.down_since? + patience;
         if cx.now < due {
@@ -78,39 +60,33 @@ impl Link {
         Some(alternate)
     }
 
-    /// Gives a parcel the bytes that `carrier` is to get, which is this link or its alternate.
-    #[inline(never)]
-    pub fn render_for(
-        &self,
-        carrier: &Link,
-        parcel: &mut Parcel,
-        depot: &mut Depot,
-        cx: &mut Context,
-    ) -> Result<(), Fate> {
-        let diverted = carrier.id != self.id;
-        if diverted && carrier.terms.short_blocks && !self.terms.short_blocks {
-            // The router let it leave as it came only because this link takes no short block.
-            record::shares_mut(&mut parcel.record).for_each(|mut share| share.rewrite());
-        }
-        let message = Message::parse(&parcel.record).expect("a link with an alternate keeps its records");
-        let (router, source) = (&cx.topology.router, message.source());
-        let loops = if parcel.copy {
-            router.leads_back(source, carrier.id)
-        } else {
-            router.loops(source, carrier.id)
-        };
+    /// Whether the alternate would take a parcel back to where it came from.
+    pub fn would_loop(&self, parcel: &Parcel, alternate: LinkId, cx: &Context) -> bool {
+        let (router, source) = (&cx.topology.router, parcel.source);
         // What is on its way back to its own link is a service message, or has `hairpin` to thank.
-        if diverted && loops && source != self.id {
-            return Err(Fate::Intercepted(Reason::Loop));
+        source != self.id
+            && if parcel.copy {
+                router.leads_back(source, alternate)
+            } else {
+                router.loops(source, alternate)
+            }
+    }
+
+    /// Cuts its ties to the links that do not stay on this worker.
+    pub fn forget_kin(&mut self, stays: impl Fn(&LinkId) -> bool, cx: &mut Context) {
+        let Some(kin) = &mut self.kin else { return };
+        kin.wards.retain(&stays);
+        kin.line.retain(&stays);
+        self.forget_alternate_unless(stays, cx);
+    }
+
+    pub fn forget_alternate_unless(&mut self, stays: impl Fn(&LinkId) -> bool, cx: &mut Context) {
+        let Some(kin) = &mut self.kin else { return };
+        if let Some(alternate) = kin.alternate.take_if(|alternate| !stays(alternate))
+            && std::mem::take(&mut kin.diverted)
+        {
+            cx.events.push(Event::Diversion { link: self.id, alternate, begins: false });
         }
-        if std::mem::replace(&mut parcel.diverted, diverted) != diverted {
-            let share =
-                message.shares().find(|share| share.link() == self.id).expect("the parcel is of a share");
-            let mut fresh = carrier.pack(&message, &share, parcel.position, depot, cx);
-            std::mem::swap(&mut parcel.payload, &mut fresh.payload);
-            depot.give_back(fresh);
-        }
-        Ok(())
     }
 }
 
@@ -118,6 +94,14 @@ impl Links {
     /// Dispatches a link that has an alternate or is one, and with it all who use the same sessions.
     #[inline(never)]
     pub fn dispatch_kin(&mut self, id: LinkId, connections: &mut Connections, cx: &mut Context) {
+        let link = at_home(&mut self.links, id);
+        let is_alone = |kin: &mut Box<Kin>| {
+            kin.alternate.is_none() && kin.wards.is_empty() && kin.away + kin.guests == 0
+        };
+        if link.kin.take_if(is_alone).is_some() {
+            link.fit_short_cuts();
+            return link.dispatch(&mut self.depot, connections, cx);
+        }
         self.tell_wards(id);
         let carrier = self.choose_carrier(id, cx);
         at_home(&mut self.links, id).dispatch(&mut self.depot, connections, cx);
@@ -128,7 +112,8 @@ impl Links {
         }
         line.retain(|&member| {
             let link = at_home(&mut self.links, member);
-            link.has_backlog() && (member == carrier || (link.kin().diverted && link.seats.is_empty()))
+            let is_ward = link.kin.as_ref().is_some_and(|kin| kin.diverted && kin.alternate == Some(carrier));
+            link.has_backlog() && (member == carrier || (is_ward && !link.seats.is_lending()))
         });
         if !cx.stopping {
             self.take_turns(carrier, &mut line, connections, cx);
@@ -141,7 +126,7 @@ impl Links {
 
     fn tell_wards(&mut self, id: LinkId) {
         let link = at_home(&mut self.links, id);
-        let up = !link.seats.is_empty();
+        let up = link.seats.is_lending();
         if std::mem::replace(&mut link.kin().up, up) != up {
             for ward in link.kin().wards.clone() {
                 self.stir(ward);
@@ -152,7 +137,7 @@ impl Links {
     /// The link whose sessions serve this one now. An alternate's own alternate is never among them.
     fn choose_carrier(&mut self, id: LinkId, cx: &mut Context) -> LinkId {
         let due = at_home(&mut self.links, id).alternate_due(cx);
-        let carrier = due.filter(|&alternate| !at_home(&mut self.links, alternate).seats.is_empty());
+        let carrier = due.filter(|&alternate| at_home(&mut self.links, alternate).seats.is_lending());
         let (kin, diverted) = (at_home(&mut self.links, id).kin(), carrier.is_some());
         if let Some(alternate) = kin.alternate
             && std::mem::replace(&mut kin.diverted, diverted) != diverted
@@ -195,17 +180,17 @@ impl Links {
         }
     }
 
-    /// Frees the room that a parcel took on a session of its link, or of the alternate. Returns whether
-    /// it was the alternate's.
-    pub fn take_back(&mut self, session: SessionId, parcel: &Parcel, cx: &mut Context) -> bool {
+    /// Frees the room that a parcel took on a session. Returns that session's link, unless it is the parcel's own.
+    pub fn take_back(&mut self, session: SessionId, parcel: &mut Parcel, cx: &mut Context) -> Option<LinkId> {
         let link = self.stir(parcel.queue.link).0;
-        let away = link.kin.as_deref_mut().filter(|_| parcel.diverted);
-        let Some((alternate, kin)) = away.and_then(|kin| Some((kin.alternate?, kin))) else {
+        let Some(alternate) = parcel.carrier.take() else {
             link.seats.take_back_one(session, parcel, cx);
-            return false;
+            return None;
         };
-        kin.away -= 1;
-        self.review(alternate).seats.take_back_one(session, parcel, cx);
-        true
+        link.kin().away -= 1;
+        let carrier = self.review(alternate);
+        carrier.kin().guests -= 1;
+        carrier.seats.take_back_one(session, parcel, cx);
+        Some(alternate)
     }
 }

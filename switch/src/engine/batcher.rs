@@ -39,6 +39,8 @@ pub struct Batcher {
     /// The bytes sealed and not yet committed, and how many there may be.
     pending_bytes: usize,
     pub credit_bytes: usize,
+    /// The credit, while a pause has taken it away.
+    paused: Option<usize>,
     /// Each with the number of batches that must have committed first.
     follow_ups: VecDeque<(u64, FollowUp)>,
 }
@@ -57,6 +59,7 @@ impl Batcher {
             committed_count: 0,
             pending_bytes: 0,
             credit_bytes,
+            paused: None,
             follow_ups: VecDeque::new(),
         }
     }
@@ -65,6 +68,16 @@ impl Batcher {
     #[inline]
     pub fn is_behind(&self) -> bool {
         self.pending_bytes + self.open.len() >= self.credit_bytes
+    }
+
+    /// While it is paused, the log seems to be behind.
+    pub fn set_paused(&mut self, paused: bool) {
+        let credit = self.paused.take().unwrap_or(self.credit_bytes);
+        (self.credit_bytes, self.paused) = if paused { (0, Some(credit)) } else { (credit, None) };
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.is_some()
     }
 
     pub fn is_settled(&self) -> bool {

@@ -35,6 +35,9 @@ pub struct Connection {
     pair: Option<Box<datagram::Pair>>,
     /// The link that it was dialled for.
     pub(super) dialled: Option<LinkId>,
+    /// That link, or the one that it last asked to open, with the sender's HLD in that open.
+    pub(super) link: Option<LinkId>,
+    pub(super) sender: Option<Hld>,
     /// When its first session opened.
     pub(super) opened: Option<Time>,
 }
@@ -48,6 +51,8 @@ enum State {
     Connecting(Time),
     /// No session, and one is due by this time.
     Closed(Time),
+    /// The peer's open waits for the end of a changeover.
+    Barred,
     /// Our open is out.
     Offered(Time),
     /// The link's home has been asked for a seat. `confirm`: the open was the peer's.
@@ -79,6 +84,10 @@ impl Connection {
     #[inline]
     pub fn output(&self) -> &[u8] {
         self.stream.output()
+    }
+
+    pub fn peer(&self) -> SocketAddr {
+        self.stream.peer
     }
 
     /// Whether it may stay unread for long. Only a write can then tell that it has broken.
@@ -118,7 +127,7 @@ impl Connection {
 
     pub(super) fn dialling(id: ConnectionId, link: LinkId, peer: SocketAddr, cx: &mut Context) -> Connection {
         let mut connection = Connection::new(id, peer, cx);
-        connection.dialled = Some(link);
+        (connection.dialled, connection.link) = (Some(link), Some(link));
         connection.wait(State::Connecting, limits::CONNECT_DEADLINE, cx);
         connection
     }
@@ -134,6 +143,8 @@ impl Connection {
             pair: None,
             certificates: Vec::new(),
             dialled: None,
+            link: None,
+            sender: None,
             opened: None,
         }
     }
@@ -147,6 +158,32 @@ impl Connection {
 
     pub(super) fn stir(&mut self, cx: &mut Context) {
         self.stream.stir(cx);
+    }
+
+    pub(super) fn has_session(&self) -> bool {
+        matches!(self.state, State::Open(_))
+    }
+
+    pub(super) fn adopt_terms(&mut self, cx: &mut Context) {
+        if let State::Open(session) = &mut self.state {
+            session.adopt_terms(&mut self.stream, cx);
+        }
+    }
+
+    pub(super) fn lift_bar(&mut self, cx: &mut Context) {
+        if matches!(self.state, State::Barred) {
+            self.wait(State::Closed, cx.topology.census.caps.open_timeout, cx);
+            self.stream.stir(cx);
+        }
+    }
+
+    /// Whether a changeover is under way that would end the session of this open.
+    fn is_barred(&self, open: &Open, cx: &Context) -> bool {
+        let (peer, sender) = (self.stream.peer, open.hlds.map(|hlds| hlds.sender));
+        cx.changeover.as_ref().is_some_and(|changeover| {
+            let link = self.dialled.or_else(|| cx.topology.link_for(peer.ip(), sender));
+            !link.is_some_and(|link| changeover.keeps(link, peer, self.dialled.is_some(), sender))
+        })
     }
 
     pub(super) fn is_offering(&self) -> bool {
@@ -245,7 +282,7 @@ impl Connection {
         }
         match (&mut self.state, self.dialled) {
             (State::Open(session), _) => session.on_timer(&mut self.stream, cx),
-            (State::Seating { .. } | State::Abandoned, _) => {}
+            (State::Barred | State::Seating { .. } | State::Abandoned, _) => {}
             (
                 &mut (State::Connecting(due)
                 | State::Closed(due)
@@ -290,7 +327,7 @@ impl Connection {
             _ => {}
         }
         match self.dialled {
-            _ if cause == Cause::Shutdown => {}
+            _ if cause.is_planned() => {}
             Some(link) if self.opened.is_none() => {
                 cx.counters.count(Counter::DialsFailed);
                 cx.events.push(Event::DialFailed { link, peer, cause });
@@ -315,7 +352,7 @@ impl Connection {
             State::Connecting(_) | State::Closed(_) | State::Offered(_) => {
                 unsent < limits::UNSENT_REPLY_BYTES
             }
-            State::Seating { .. } | State::HangingUp(_) | State::Abandoned => false,
+            State::Barred | State::Seating { .. } | State::HangingUp(_) | State::Abandoned => false,
         }
     }
 
@@ -364,6 +401,7 @@ impl Connection {
     #[cold]
     fn control(&mut self, packet: Packet<'_>, cx: &mut Context) -> Result<(), Later> {
         let yields = self.local.is_some_and(|local| self.stream.peer.ip() < local);
+        let barred = matches!(&packet, Packet::Open(open) if self.is_barred(open, cx));
         match (&mut self.state, packet) {
             (_, Packet::Data(_)) => self.end(Cause::DataBeforeOpen, cx),
             (_, Packet::StatusQuery) => self.stream.send(Packet::StatusResponse, cx),
@@ -377,9 +415,16 @@ impl Connection {
             (State::Open(session), Packet::Resume) => session.resume(&mut self.stream, cx),
             // When opens cross, the one from the lower address is ignored.
             (State::Offered(_), Packet::Open(_) | Packet::BadOpen(_)) if yields => {}
+            (_, Packet::Open(_)) if barred => {
+                (self.state, self.link) = (State::Barred, self.dialled);
+                return Err(Later);
+            }
             (_, Packet::Open(open)) => match cx.topology.admit(self.stream.peer, self.dialled, &open) {
                 Ok(link) => match self.authenticate(link, cx) {
-                    Ok(()) => self.join(link, true, yields && self.dialled.is_none(), cx),
+                    Ok(()) => {
+                        self.claim(link, &open);
+                        self.join(link, true, yields && self.dialled.is_none(), cx);
+                    }
                     // Judging a certificate is costly, so a connection gets one try.
                     Err(fault) => {
                         self.stream.send(Packet::Refuse(Refusal::UnknownSender), cx);
@@ -430,6 +475,10 @@ impl Connection {
         cx.events.push(Event::Refused { peer: self.stream.peer, refusal });
     }
 
+    fn claim(&mut self, link: LinkId, open: &Open) {
+        (self.link, self.sender) = (Some(link), open.hlds.map(|hlds| hlds.sender));
+    }
+
     fn join(&mut self, link: LinkId, confirm: bool, yields: bool, cx: &mut Context) {
         cx.sessions_begun = cx.sessions_begun.wrapping_add(1);
         let session = SessionId::new(cx.worker, self.stream.id, cx.sessions_begun);
@@ -459,7 +508,8 @@ impl Connection {
     #[cold]
     fn finish_session(&mut self, cause: Cause, cx: &mut Context) {
         let State::Open(session) = std::mem::replace(&mut self.state, State::Abandoned) else { return };
-        let keep = (cause.keeps_connection() || self.stream.reopens(cause)) && !cx.stopping;
+        let stays = !cx.stopping && cx.changeover.as_ref().is_none_or(|changeover| !changeover.ends(self));
+        let keep = stays && (cause.keeps_connection() || self.stream.reopens(cause));
         // If messages are stuck in the output, the connection is reset and they never leave.
         let reset = !keep && !session.outbound.has_left(self.stream.written);
         let left = if reset { self.stream.written } else { u64::MAX };

@@ -6,7 +6,7 @@ use super::batcher::Batcher;
 use super::intake::Intake;
 use super::log::Fetch;
 use super::translation::Translator;
-use super::{ConnectionId, Counters, Event, LinkId, Note, Topology, WorkerId};
+use super::{Cause, Changeover, ConnectionId, Counters, Event, LinkId, Note, SessionId, Topology, WorkerId};
 use crate::time::{Time, Timers, Timestamp};
 
 pub struct Context {
@@ -19,6 +19,9 @@ pub struct Context {
     /// What the heads of its queues take of that.
     pub queued_bytes: usize,
     pub stopping: bool,
+    pub changeover: Option<Arc<Changeover>>,
+    /// The sessions without BATAP that the switch is ending. What they leave unread would be lost.
+    pub leaving: Vec<(SessionId, LinkId, Cause)>,
     pub sessions_begun: u32,
     pub now: Time,
     pub wall: Timestamp,

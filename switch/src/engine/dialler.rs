@@ -39,6 +39,19 @@ impl Dialler {
         }
     }
 
+    /// Takes on new terms. No connection is left to an address that they lack.
+    pub fn fit(&mut self, terms: &config::Link) {
+        self.retry_first_after = terms.retry_first_after;
+        if self.addresses != terms.dial {
+            for (_, index) in &mut self.connections {
+                *index =
+                    terms.dial.iter().position(|&address| address == self.addresses[*index]).unwrap_or(0);
+            }
+            self.addresses.clone_from(&terms.dial);
+            (self.next, self.pause, self.not_before) = (0, limits::REDIAL_LEAST, Time(0));
+        }
+    }
+
     pub fn connections(&self) -> impl ExactSizeIterator<Item = ConnectionId> {
         self.connections.iter().map(|&(connection, _)| connection)
     }

@@ -83,6 +83,8 @@ pub enum Cause {
     NoFreeSerial,
     Silent,
     Shutdown,
+    Reconfigured,
+    Operator,
 }
 
 impl Cause {
@@ -112,7 +114,12 @@ impl Cause {
 
     /// Whether the peer is still heard and answered while the session ends.
     pub(super) fn is_gentle(self) -> bool {
-        matches!(self, Cause::Replaced | Cause::Shutdown)
+        self == Cause::Replaced || self.is_planned()
+    }
+
+    /// Whether a sound session is ended, which gets the time to finish what is in flight.
+    pub fn is_planned(self) -> bool {
+        matches!(self, Cause::Shutdown | Cause::Reconfigured | Cause::Operator)
     }
 }
 
@@ -136,6 +143,8 @@ impl fmt::Display for Cause {
             Cause::NoFreeSerial => "no BATAP serial is free",
             Cause::Silent => "status queries went unanswered",
             Cause::Shutdown => "the switch is stopping",
+            Cause::Reconfigured => "its link has changed",
+            Cause::Operator => "an operator closed it",
         })
     }
 }

@@ -31,7 +31,7 @@ pub enum Excess {
 pub struct Census {
     pub caps: Admission,
     pace: Pace,
-    counts: Mutex<Counts>,
+    counts: Arc<Mutex<Counts>>,
 }
 
 #[derive(Default)]
@@ -45,10 +45,12 @@ struct Counts {
 }
 
 impl Census {
-    pub fn new(config: &Config) -> Arc<Census> {
+    /// It goes on with the counts of the `previous` one.
+    pub fn new(config: &Config, previous: Option<&Census>) -> Arc<Census> {
         let per_second = config.connections_per_second;
         let pace = Pace::new(Rate { per_second, burst: per_second });
-        Arc::new(Census { caps: config.admission, pace, counts: Mutex::default() })
+        let counts = previous.map(|census| census.counts.clone()).unwrap_or_default();
+        Arc::new(Census { caps: config.admission, pace, counts })
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
@@ -73,7 +75,7 @@ impl Census {
 
 /// One worker's accepted connections.
 pub struct Gate {
-    census: Arc<Census>,
+    pub census: Arc<Census>,
     /// The source of each, and its key in `unopened` while it has no session.
     admitted: HashMap<usize, (IpAddr, Option<u64>)>,
     /// Oldest first.

@@ -90,6 +90,10 @@ impl Horizon {
         self.proposed
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.proposed.is_none()
+    }
+
     pub fn commit(&mut self) {
         self.committed = self.proposed.take().unwrap_or(self.committed);
         self.clear = self.committed.saturating_sub(self.reach / 2);

@@ -18,7 +18,7 @@ use crate::{config, limits};
 
 pub struct Inbound {
     session: SessionId,
-    terms: Arc<config::Link>,
+    pub terms: Arc<config::Link>,
     letterhead: Letterhead,
     /// What the session waits for. Unless it is holding messages, its stream is not read meanwhile.
     pub blocker: Option<Blocker>,

@@ -17,6 +17,8 @@ pub enum Blocker {
     Link(LinkId),
     /// The sender's own `rate_limit`.
     Rate(LinkId),
+    /// An operator holds the sender's intake.
+    Hold(LinkId),
     Intercept,
 }
 
@@ -64,10 +66,15 @@ impl Context {
             Blocker::Commit => self.batcher.is_behind(),
             Blocker::Disk => self.intake.disk_full,
             Blocker::Link(link) => self.topology.link(link).pushes_back(),
-            // What a stopping switch left unread would be lost to a sender without BATAP.
+            // These two give way to a session that the switch ends, whose unread messages would be lost.
             Blocker::Rate(link) => {
-                !self.stopping
-                    && self.topology.link(link).pace.as_ref().is_some_and(|pace| !pace.allows(self.now))
+                self.topology.link(link).pace.as_ref().is_some_and(|pace| !pace.allows(self.now))
+                    && !self.stopping
+                    && !self.leaving.iter().any(|&(_, of, cause)| of == link && cause.is_planned())
+            }
+            Blocker::Hold(link) => {
+                self.topology.link(link).orders.intake_held
+                    && !self.leaving.iter().any(|&(_, of, _)| of == link)
             }
             Blocker::Intercept => self.intake.intercept_full,
         }
@@ -113,6 +120,7 @@ impl Context {
 
     #[inline(never)]
     pub(super) fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
+        self.check(Blocker::Hold(from.source()))?;
         self.check(Blocker::Rate(from.source()))?;
         self.topology.router.route(arrival.bytes, from.source(), &mut self.intake.routing);
         let skipped = self.intake.routing.skip_copies(|link| self.topology.link(link).is_full());
@@ -162,7 +170,7 @@ impl Context {
     /// Takes a payload that cannot even be told from its BATAP trailer into the intercept.
     #[cold]
     pub fn take_in_unframed(&mut self, from: &Letterhead, bytes: &[u8]) -> Result<(), Blocker> {
-        [Blocker::Disk, Blocker::Commit, Blocker::Intercept]
+        [Blocker::Disk, Blocker::Commit, Blocker::Intercept, Blocker::Hold(from.source())]
             .into_iter()
             .try_for_each(|blocker| self.check(blocker))?;
         self.check(Blocker::Rate(from.source()))?;

@@ -2,21 +2,24 @@
 //! and records what becomes of them.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::alternate::Kin;
 use super::batcher::FollowUp;
 use super::connections::Connections;
 use super::context::Context;
 use super::dialler::Dialler;
-use super::log::Fetch;
-use super::parcel::{Depot, Parcel};
+use super::log::{Fetch, StoredQueue};
+use super::parcel::{Depot, Form, Parcel};
 use super::queue::Queue;
 use super::record::{self, Fate, Message, Outcome, QueueId, Share};
 use super::seats::Seats;
-use super::{ConnectionId, Counter, Event, LinkId, Reason, SessionId, translation};
+use super::topology::LinkEntry;
+use super::{ConnectionId, Counter, Delivery, Event, LinkId, Reason, SessionId, translation};
 use crate::wire::{Priority, batap, envelope, matip};
 use crate::{config, limits};
+
+static PARKED: LazyLock<Arc<config::Link>> = LazyLock::new(|| config::Link::parked().into());
 
 pub struct Link {
     pub id: LinkId,
@@ -27,6 +30,15 @@ pub struct Link {
     pub seats: Seats,
     pub dialler: Option<Box<Dialler>>,
     pub kin: Option<Box<Kin>>,
+    pub form: Form,
+    /// Whether a session has been over UDP.
+    pub over_datagrams: bool,
+    /// Whether parcels may go by parallel sessions, and so have to know their origin.
+    keeps_origins: bool,
+    /// Whether it has ever been given a copy, or may be.
+    takes_copies: bool,
+    /// The positions of its queues that no longer wait.
+    gone: u64,
     /// The longest payload that fits a packet.
     longest: usize,
     /// The same, or less if messages have to go through the queue: to be translated, say, or have their age checked.
@@ -40,37 +52,85 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(id: LinkId, terms: Arc<config::Link>, durable: bool, seed: u64) -> Link {
-        let longest = matip::MAX_PAYLOAD - if terms.batap { batap::TRAILER_LEN } else { 0 };
+    /// It is parked until it has been [fitted](Link::fit).
+    pub fn new(id: LinkId, durable: bool) -> Link {
         Link {
             id,
+            terms: PARKED.clone(),
             queues: std::array::from_fn(|_| Queue::empty(durable)),
             occupied: 0b1111,
-            seats: Seats::new(&terms),
-            dialler: (!terms.dial.is_empty()).then(|| Box::new(Dialler::new(&terms, seed ^ u64::from(id.0)))),
+            seats: Seats::default(),
+            dialler: None,
             kin: None,
-            longest,
-            longest_to_pass: if terms.expire_after.is_some() || terms.charset.is_some() {
-                0
-            } else {
-                longest
-            },
-            limited: terms.queue_limit.is_some(),
-            settles_singly: terms.queue_limit.is_some(),
-            terms,
+            form: Form::default(),
+            over_datagrams: false,
+            keeps_origins: false,
+            takes_copies: false,
+            gone: 0,
+            longest: 0,
+            longest_to_pass: 0,
+            limited: false,
+            settles_singly: false,
             stirred: false,
         }
     }
 
-    /// Has every parcel that might be withdrawn go through the queue, where it keeps what it takes to tell
-    /// its sender.
-    pub fn keep_records(&mut self) {
-        self.longest_to_pass = self.longest_to_pass.min(self.longest_safe());
+    pub fn recover(&mut self, stored: &StoredQueue) {
+        self.queues[stored.queue.priority.index()] = Queue::recovered(stored);
+        self.gone += stored.marks.tail - stored.depth;
     }
 
-    /// No payload up to this length can be intercepted out of the queue.
-    fn longest_safe(&self) -> usize {
-        if self.terms.max_attempts.is_some() { 0 } else { self.longest - b"PDM\r\n".len() }
+    /// Takes on its terms and orders. Parcels that were written for others are written anew as they leave.
+    pub fn fit(&mut self, entry: &LinkEntry, seed: u64) {
+        self.terms = entry.terms.as_ref().unwrap_or(&PARKED).clone();
+        let terms = &*self.terms;
+        (self.form, self.limited) = (Form::of(terms), terms.queue_limit.is_some());
+        self.seats.fit(terms, entry.orders.delivery == Delivery::Usual);
+        match &mut self.dialler {
+            _ if terms.dial.is_empty() => self.dialler = None,
+            Some(dialler) => dialler.fit(terms),
+            None => self.dialler = Some(Box::new(Dialler::new(terms, seed ^ u64::from(self.id.0)))),
+        }
+        let parallel = terms.sessions > 1 || entry.carrier().is_some();
+        if !std::mem::replace(&mut self.keeps_origins, parallel) && parallel {
+            self.queues.iter_mut().flat_map(|queue| &mut queue.head).for_each(|parcel| parcel.find_origin());
+        }
+        self.takes_copies |= entry.takes_copies;
+        self.fit_short_cuts();
+    }
+
+    pub fn fit_short_cuts(&mut self) {
+        let (terms, has_kin) = (&*self.terms, self.kin.is_some());
+        let packet = if self.over_datagrams {
+            limits::UDP_PACKET_BYTES - matip::HEADER_LEN
+        } else {
+            matip::MAX_PAYLOAD
+        };
+        self.longest = packet - if terms.batap { batap::TRAILER_LEN } else { 0 };
+        let queues_all = has_kin || terms.expire_after.is_some() || terms.charset.is_some();
+        self.longest_to_pass = if queues_all { 0 } else { self.longest };
+        self.settles_singly = has_kin || self.limited || self.takes_copies;
+    }
+
+    #[inline]
+    fn note_copy(&mut self, is_copy: bool) {
+        self.takes_copies |= is_copy;
+        self.settles_singly |= is_copy;
+    }
+
+    /// The shares that have committed and are not settled, lent ones included.
+    pub fn depth(&self) -> u64 {
+        self.queues.iter().map(|queue| queue.tail).sum::<u64>() - self.gone
+    }
+
+    pub fn head_bytes(&self) -> usize {
+        self.queues.iter().map(|queue| queue.head_bytes).sum()
+    }
+
+    /// Whether no other link's session has a parcel of it, and it awaits no answer from the log.
+    pub fn is_still(&self) -> bool {
+        self.kin.as_ref().is_none_or(|kin| kin.away == 0)
+            && self.queues.iter().all(|queue| !queue.fetching && queue.horizon.is_settled())
     }
 
     /// Whether it has a session to lend to, of its own or of its alternate's.
@@ -81,9 +141,8 @@ impl Link {
 
     /// From now on, a message that is too long for a datagram is intercepted.
     pub fn fit_datagrams(&mut self) {
-        let trailer = if self.terms.batap { batap::TRAILER_LEN } else { 0 };
-        self.longest = self.longest.min(limits::UDP_PACKET_BYTES - matip::HEADER_LEN - trailer);
-        self.longest_to_pass = self.longest_to_pass.min(self.longest_safe());
+        self.over_datagrams = true;
+        self.fit_short_cuts();
     }
 
     /// The memory that the head of one queue may take. A link that is down keeps next to nothing.
@@ -126,7 +185,7 @@ impl Link {
     /// A share has committed, and has to wait its turn.
     pub fn enqueue(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, cx: &mut Context) {
         // An operator can move a copy to a link that no rule names.
-        self.settles_singly |= share.is_copy();
+        self.note_copy(share.is_copy());
         let index = message.priority.index();
         let queue = &self.queues[index];
         let position = queue.tail;
@@ -150,29 +209,44 @@ impl Link {
         cx: &mut Context,
     ) -> Box<Parcel> {
         let mut parcel = depot.pack(message, share, position, Some(&self.terms));
-        if (self.terms.charset.is_some() || message.is_translated()) && !parcel.payload.is_empty() {
+        let translated = self.terms.charset.is_some() || message.is_translated();
+        if translated && !parcel.payload.is_empty() {
             cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
         }
-        let may_be_withdrawn = !(1..=self.longest_safe()).contains(&parcel.payload.len());
-        if self.terms.alternate.is_some() || (may_be_withdrawn && cx.wants_service_messages(message.source()))
-        {
+        let lacks_block = !self.terms.short_blocks && message.single_share().is_none();
+        let may_change = self.kin.is_some() || message.possible_duplicate();
+        if translated || !share.verbatim() || lacks_block || may_change {
             message.copy_to(&mut parcel.record);
-            parcel.diverted = false;
+            parcel.form = self.form;
         }
-        if self.terms.sessions > 1 || self.terms.alternate.is_some() {
-            parcel.origin = envelope::Envelope::parse(message.bytes).ok().map(|envelope| envelope.origin());
+        if self.keeps_origins {
+            parcel.find_origin();
         }
         parcel
+    }
+
+    /// Writes a parcel anew for this link, which need not be the parcel's own.
+    #[inline(never)]
+    fn repack(&self, parcel: &mut Parcel, depot: &mut Depot, cx: &mut Context) {
+        parcel.restore_record();
+        if self.form.short_blocks && !parcel.form.short_blocks {
+            // The router may have let it leave as it came only because its link took no short block.
+            record::shares_mut(&mut parcel.record).for_each(|mut share| share.rewrite());
+        }
+        let message = Message::parse(&parcel.record).expect("the record was restored");
+        let share = message.shares().find(|share| share.link() == parcel.queue.link);
+        let mut fresh =
+            self.pack(&message, &share.expect("the parcel is of a share"), parcel.position, depot, cx);
+        std::mem::swap(&mut parcel.payload, &mut fresh.payload);
+        parcel.form = self.form;
+        depot.give_back(fresh);
     }
 
     /// With no disk to spill to, a link that hoards memory when there is none left pushes back on its senders.
     fn review_congestion(&self, cx: &Context) {
         let entry = cx.topology.link(self.id);
         let budget = if entry.is_congested() { cx.memory_budget / 8 * 7 } else { cx.memory_budget };
-        let hoards = || {
-            self.queues.iter().map(|queue| queue.head_bytes).sum::<usize>() > limits::QUEUE_HEAD_LEAST_BYTES
-        };
-        let congested = cx.queued_bytes > budget && hoards();
+        let congested = cx.queued_bytes > budget && self.head_bytes() > limits::QUEUE_HEAD_LEAST_BYTES;
         if congested != entry.is_congested() {
             entry.set_congested(congested);
         }
@@ -193,7 +267,7 @@ impl Link {
             if self.queues[priority.index()].is_struck(share.position()) {
                 continue;
             }
-            self.settles_singly |= share.is_copy();
+            self.note_copy(share.is_copy());
             let mut parcel = self.pack(&message, &share, share.position(), depot, cx);
             let queue = &mut self.queues[priority.index()];
             parcel.marked |= queue.horizon.may_have_left(parcel.position);
@@ -227,6 +301,7 @@ impl Link {
             depot.give_back(parcel);
         }
         self.seats.take_back(session, count, bytes, cx);
+        self.gone += count as u64;
         cx.counters.add(Counter::Delivered, count as u64);
     }
 
@@ -241,7 +316,10 @@ impl Link {
     }
 
     /// Queues a parcel again, whose seat has been told.
-    pub fn returned(&mut self, parcel: Box<Parcel>, cx: &mut Context) {
+    pub fn returned(&mut self, mut parcel: Box<Parcel>, cx: &mut Context) {
+        if self.keeps_origins {
+            parcel.find_origin();
+        }
         let index = parcel.queue.priority.index();
         if parcel.attempts > 0 {
             self.queues[index].horizon.left(parcel.position);
@@ -250,9 +328,10 @@ impl Link {
         self.occupied |= 1 << index;
     }
 
-    /// Makes room under the `queue_limit`.
+    /// Counts a share out, which makes room under the `queue_limit`.
     #[inline]
-    pub fn leave(&self, cx: &Context) {
+    pub fn leave(&mut self, cx: &Context) {
+        self.gone += 1;
         if self.limited {
             cx.topology.link(self.id).leave(1);
         }
@@ -323,8 +402,10 @@ impl Link {
                 self.withdraw(parcel, fate, depot, cx);
                 continue;
             }
-            if alternate.is_some() {
+            if let Some(alternate) = &mut alternate {
                 self.kin().away += 1;
+                alternate.kin().guests += 1;
+                parcel.carrier = Some(alternate.id);
             }
             let seats = &mut alternate.as_deref_mut().unwrap_or(self).seats;
             connections.lend(seats.book(seat, parcel.payload.len(), parcel.origin), parcel, cx);
@@ -341,8 +422,11 @@ impl Link {
         depot: &mut Depot,
         cx: &mut Context,
     ) -> Result<(), Fate> {
-        if self.terms.alternate.is_some() {
-            self.render_for(carrier, parcel, depot, cx)?;
+        if carrier.id != self.id && self.would_loop(parcel, carrier.id, cx) {
+            return Err(Fate::Intercepted(Reason::Loop));
+        }
+        if !parcel.suits(carrier.form) {
+            carrier.repack(parcel, depot, cx);
         }
         let terms = &*carrier.terms;
         if parcel.marked {
@@ -350,6 +434,8 @@ impl Link {
                 return Err(Fate::Intercepted(Reason::TooManyAttempts));
             }
             if !terms.batap && !parcel.payload.is_empty() {
+                parcel.restore_record();
+                parcel.form = carrier.form;
                 match &terms.charset {
                     None => envelope::mark_possible_duplicate(&mut parcel.payload),
                     Some(charset) => translation::mark_possible_duplicate(charset, &mut parcel.payload),
@@ -366,8 +452,8 @@ impl Link {
     }
 
     #[cold]
-    fn withdraw(&mut self, parcel: Box<Parcel>, fate: Fate, depot: &mut Depot, cx: &mut Context) {
-        cx.record_withdrawal(&parcel, fate);
+    fn withdraw(&mut self, mut parcel: Box<Parcel>, fate: Fate, depot: &mut Depot, cx: &mut Context) {
+        cx.record_withdrawal(&mut parcel, fate);
         self.leave(cx);
         if let Fate::Intercepted(reason) = fate {
             cx.counters.count(if parcel.copy { Counter::CopiesWithdrawn } else { Counter::InterceptedLater });
@@ -396,7 +482,12 @@ impl Link {
         let wanted = !cx.stopping && (self.is_served() || self.terms.expire_after.is_some());
         let id = self.queue_id(index);
         let queue = &mut self.queues[index];
-        if wanted && queue.has_spilled() && !queue.fetching && queue.head_bytes < bytes {
+        if wanted
+            && queue.has_spilled()
+            && !queue.fetching
+            && queue.head_bytes < bytes
+            && !cx.passage(id.link).moves
+        {
             queue.fetching = true;
             cx.fetches.push(Fetch {
                 reader: cx.worker,

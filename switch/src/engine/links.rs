@@ -1,55 +1,28 @@
 //! The links that have their home on one worker, and which of them need attention.
 
+mod adoption;
+
 use super::connections::Connections;
 use super::context::Context;
 use super::link::Link;
-use super::log::Stored;
 use super::parcel::{Depot, Parcel};
-use super::queue::Queue;
 use super::record::{self, Message, QueueId, Share};
 use super::{ConnectionId, Counter, Event, LinkId, SessionId};
 use crate::time::Time;
 
+#[derive(Default)]
 pub struct Links {
-    /// By link number. `None` where the home is elsewhere, or the link is parked.
+    /// By link number. `None` where the home is elsewhere.
     pub(super) links: Vec<Option<Box<Link>>>,
     pub(super) depot: Depot,
     stirred: Vec<LinkId>,
     /// Links that may have to dial.
     dialling: Vec<LinkId>,
+    /// Spreads the pauses between dials.
+    seed: u64,
 }
 
 impl Links {
-    pub fn new(stored: &Stored, seed: u64, cx: &mut Context) -> Links {
-        let tells = cx.topology.links().any(|(id, _)| cx.wants_service_messages(id));
-        let own = cx.topology.links().map(|(id, entry)| {
-            let terms = entry.terms.clone().filter(|_| entry.home == cx.worker)?;
-            let mut link = Link::new(id, terms, cx.durable, seed);
-            if tells {
-                link.keep_records();
-            }
-            link.settles_singly |= entry.takes_copies;
-            Some(Box::new(link))
-        });
-        let mut links =
-            Links { links: own.collect(), depot: Depot::default(), stirred: vec![], dialling: vec![] };
-        for stored in &stored.queues {
-            if let Some(link) = &mut links.links[stored.queue.link.index()] {
-                link.queues[stored.queue.priority.index()] = Queue::recovered(stored);
-            }
-        }
-        for (id, entry) in cx.topology.links() {
-            if links.links[id.index()].is_some() {
-                if let Some(alternate) = entry.alternate {
-                    at_home(&mut links.links, id).kin().alternate = Some(alternate);
-                    at_home(&mut links.links, alternate).kin().wards.push(id);
-                }
-                links.review(id);
-            }
-        }
-        links
-    }
-
     pub fn has_work(&self) -> bool {
         !self.stirred.is_empty() || !self.dialling.is_empty()
     }
@@ -182,16 +155,16 @@ impl Links {
     }
 
     #[inline(never)]
-    fn delivered_singly(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
-        if self.take_back(session, &parcel, cx) {
+    fn delivered_singly(&mut self, session: SessionId, mut parcel: Box<Parcel>, cx: &mut Context) {
+        if self.take_back(session, &mut parcel, cx).is_some() {
             cx.counters.count(Counter::Diverted);
         }
         let (link, depot) = self.stir(parcel.queue.link);
         link.settle(parcel, depot, cx);
     }
 
-    pub fn returned(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
-        self.take_back(session, &parcel, cx);
+    pub fn returned(&mut self, session: SessionId, mut parcel: Box<Parcel>, cx: &mut Context) {
+        self.take_back(session, &mut parcel, cx);
         self.review(parcel.queue.link).returned(parcel, cx);
     }
 
@@ -211,6 +184,7 @@ impl Links {
             let link = at_home(&mut self.links, id);
             let lacks = link.lacks_session() && !cx.stopping;
             match &mut link.dialler {
+                _ if cx.passage(id).redials => {}
                 Some(dialler) if lacks && dialler.not_before <= cx.now => {
                     return Some((id, dialler.dial(connection)));
                 }

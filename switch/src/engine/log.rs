@@ -2,8 +2,8 @@
 
 use bytes::{Bytes, BytesMut};
 
-use super::WorkerId;
 use super::record::{Marks, MessageId, QueueId};
+use super::{LinkId, Orders, WorkerId};
 
 /// One worker's end of the log that all workers share. No method blocks.
 pub trait Log {
@@ -79,6 +79,8 @@ pub struct Stored {
     /// The name of each link ever seen. A link's number is its index here.
     pub links: Vec<String>,
     pub queues: Vec<StoredQueue>,
+    /// Of the links that have any.
+    pub orders: Vec<(LinkId, Orders)>,
     pub next_id: MessageId,
     /// The bytes that one worker may have appended and not yet seen committed.
     pub credit_bytes: usize,

@@ -7,6 +7,7 @@
 mod act;
 mod alternate;
 mod batcher;
+mod changeover;
 mod connection;
 mod connections;
 mod context;
@@ -15,6 +16,7 @@ pub mod desk;
 mod dialler;
 mod event;
 mod gate;
+mod homes;
 mod horizon;
 mod inbound;
 mod intake;
@@ -23,6 +25,7 @@ mod link_id;
 mod links;
 pub mod log;
 mod note;
+mod orders;
 mod outbound;
 mod pace;
 mod parcel;
@@ -41,10 +44,12 @@ mod translation;
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use self::act::Act;
 use self::batcher::{Batcher, FollowUp};
+pub use self::changeover::{Changeover, Step};
 pub use self::connection::{Connection, HangUp};
 use self::connections::Connections;
 use self::context::Context;
@@ -56,6 +61,7 @@ pub use self::link_id::LinkId;
 use self::links::Links;
 use self::log::{Answer, Log, Stored};
 pub use self::note::{Note, SessionId, WorkerId};
+pub use self::orders::{Delivery, Orders};
 pub use self::reason::Reason;
 use self::session::Session;
 pub use self::topology::Topology;
@@ -87,6 +93,8 @@ pub struct Engine {
     spare_bag: Vec<Note>,
     /// One for each [`FollowUp::Reply`].
     replies: VecDeque<Box<dyn FnOnce() + Send>>,
+    /// Set once the commit that a changeover waits for has come.
+    awaited_commit: Option<Arc<AtomicBool>>,
 }
 
 impl Engine {
@@ -95,9 +103,11 @@ impl Engine {
         let mut cx = Context {
             worker,
             durable: stored.durable,
-            memory_budget: (topology.memory_limit / topology.workers as u64) as usize,
+            memory_budget: topology.memory_budget(),
             queued_bytes: 0,
             stopping: false,
+            changeover: None,
+            leaving: Vec::new(),
             sessions_begun: 0,
             udp_opens: Default::default(),
             now: Time::default(),
@@ -122,6 +132,7 @@ impl Engine {
             cx,
             spare_bag: Vec::new(),
             replies: VecDeque::new(),
+            awaited_commit: None,
         }
     }
 
@@ -321,9 +332,7 @@ impl Engine {
     /// Sends nothing new from now on, and closes each session once its messages in flight are through.
     pub fn shut_down(&mut self) {
         self.cx.stopping = true;
-        for (_, connection) in self.connections.iter_mut() {
-            connection.end(Cause::Shutdown, &mut self.cx);
-        }
+        self.end_where(Cause::Shutdown, |_| true);
     }
 
     /// Whether shutting down is complete, as far as this worker goes.
@@ -342,7 +351,7 @@ impl Engine {
             }
         }
         while let Some(key) = self.cx.link_timers.pop_due(self.cx.now) {
-            self.links.review(LinkId(key as u32));
+            self.links.review_if_here(LinkId(key as u32));
         }
     }
 
@@ -407,6 +416,8 @@ impl Engine {
                 links.delivered(parcel.queue.link, session, [parcel].into_iter(), cx)
             }
             Note::Returned(session, parcel) => links.returned(session, parcel, cx),
+            // Of a session that a changeover ended before it had a seat, while its link went to another worker.
+            Note::Join { link, .. } | Note::Left(link, _) if !links.is_here(link) => {}
             Note::Join { link, session, yields } => {
                 if yields && links.dialled(link).any(|id| connections[id.0].is_offering()) {
                     cx.post(session.worker(), Note::Refused(session, Refusal::Collision));

@@ -15,7 +15,7 @@ use crate::wire::matip;
 pub struct Outbound {
     session: SessionId,
     home: WorkerId,
-    terms: Arc<config::Link>,
+    pub terms: Arc<config::Link>,
     batap: bool,
     /// Whether the peer has asked us to stop sending.
     stopped: bool,

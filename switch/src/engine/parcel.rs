@@ -1,10 +1,15 @@
 //! A share on its way out: the very bytes that its link is to get, in a buffer that is used again.
 
+use std::net::Ipv4Addr;
+
+use bytes::BytesMut;
+
 use super::LinkId;
 use super::context::Context;
-use super::record::{Message, MessageId, QueueId, Share};
+use super::record::{self, Arrival, Letterhead, Message, MessageId, QueueId, Share, Stamp};
 use crate::time::Timestamp;
-use crate::wire::{Address, Priority, envelope};
+use crate::wire::envelope::{self, Envelope};
+use crate::wire::{Address, Priority};
 use crate::{config, limits};
 
 /// A parcel owns a copy of its message. Sharing the batch that it came in would save the copy, but cost two
@@ -23,18 +28,43 @@ pub struct Parcel {
     /// Known only on a link with parallel sessions, which keeps the order of each origin.
     pub origin: Option<Address>,
     pub payload: Vec<u8>,
-    /// Its message's record, where an alternate or a service message may need more than the payload.
+    /// The link that its message came from.
+    pub source: LinkId,
+    /// Its message's record, if the payload cannot stand in for that. Without one, the payload is the message as
+    /// it came, and suits every link that takes ASCII.
     pub record: Vec<u8>,
-    /// On a link with an alternate: whether the payload is written for that.
-    pub diverted: bool,
+    /// With a record: what the payload is written for.
+    pub form: Form,
+    /// The other link whose session holds it, while one does.
+    pub carrier: Option<LinkId>,
+}
+
+/// What of a link's terms decides the bytes that it gets.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Form {
+    /// The fingerprint of its coding.
+    charset: Option<u64>,
+    pub short_blocks: bool,
+    /// Without it, a possible duplicate has a PDM line.
+    batap: bool,
+}
+
+impl Form {
+    pub fn of(terms: &config::Link) -> Form {
+        Form {
+            charset: terms.charset.as_ref().map(|charset| charset.fingerprint()),
+            short_blocks: terms.short_blocks,
+            batap: terms.batap,
+        }
+    }
 }
 
 impl Parcel {
     #[cold]
     fn blank() -> Box<Parcel> {
-        let (id, position, received, marked, copy, attempts, origin, payload, record, diverted) =
+        let (id, position, received, marked, copy, attempts, origin, payload, record, form, carrier) =
             Default::default();
-        let queue = QueueId { link: LinkId(0), priority: Priority::default() };
+        let (queue, source) = (QueueId { link: LinkId(0), priority: Priority::default() }, LinkId(0));
         Box::new(Parcel {
             id,
             queue,
@@ -45,9 +75,41 @@ impl Parcel {
             attempts,
             origin,
             payload,
+            source,
             record,
-            diverted,
+            form,
+            carrier,
         })
+    }
+
+    #[inline]
+    pub fn suits(&self, form: Form) -> bool {
+        if self.record.is_empty() { form.charset.is_none() } else { self.form == form }
+    }
+
+    pub fn find_origin(&mut self) {
+        let bytes = Message::parse(&self.record).map_or(&self.payload[..], |message| message.bytes);
+        self.origin = Envelope::parse(bytes).ok().map(|envelope| envelope.origin());
+    }
+
+    /// Makes up a record from the payload, if it has none.
+    #[cold]
+    pub fn restore_record(&mut self) {
+        if !self.record.is_empty() {
+            return;
+        }
+        let envelope = Envelope::parse(&self.payload);
+        let to: Vec<_> = envelope.iter().flat_map(|envelope| envelope.routing_block().addresses()).collect();
+        let (mut out, length) = (BytesMut::new(), record::message_length(self.payload.len(), 1, to.len()));
+        let stamp = Stamp { id: self.id, received: self.received, priority: self.queue.priority };
+        let arrival = Arrival { bytes: &self.payload, possible_duplicate: false };
+        Letterhead::new(self.source, (Ipv4Addr::UNSPECIFIED, 0).into())
+            .write(&mut out, length, stamp, arrival);
+        record::write_share(&mut out, self.queue.link, None, true, &to);
+        if self.copy {
+            record::set_copy(&mut out, to.len());
+        }
+        (self.record, self.form) = (out.into(), Form { charset: None, short_blocks: true, batap: false });
     }
 
     /// The memory that it takes.
@@ -82,7 +144,7 @@ impl Depot {
         let mut parcel = self.spare.pop().unwrap_or_else(Parcel::blank);
         parcel.id = message.id();
         parcel.queue = QueueId { link: share.link(), priority: message.priority };
-        parcel.received = message.received();
+        (parcel.received, parcel.source) = (message.received(), message.source());
         parcel.marked = message.possible_duplicate();
         (parcel.position, parcel.attempts, parcel.copy) = (position, 0, share.is_copy());
         match terms {

@@ -12,7 +12,7 @@ use std::str::FromStr;
 use bytes::{BufMut, BytesMut};
 
 pub use self::sequel::{Part, restamp, set_possible_duplicate};
-use super::{Act, LinkId, Reason};
+use super::{Act, Delivery, LinkId, Orders, Reason};
 use crate::time::Timestamp;
 use crate::wire::{Address, Priority};
 
@@ -25,6 +25,7 @@ const MESSAGE: u8 = 1;
 const OUTCOMES: u8 = 2;
 const HORIZON: u8 = 3;
 const LINK: u8 = 4;
+const ORDERS: u8 = 5;
 
 // Offsets in a message record.
 const PRIORITY: usize = 9;
@@ -61,6 +62,7 @@ const READDRESSED: u8 = 16;
 const OUTCOME_LEN: usize = 24;
 const OUTCOMES_LEN: usize = PREFIX_LEN + 8;
 pub const HORIZON_LEN: usize = PREFIX_LEN + 13;
+const ORDERS_LEN: usize = PREFIX_LEN + 10;
 const LINK_LEN: usize = PREFIX_LEN + 4 + 16 * Priority::ALL.len();
 
 /// Stands for the link of a share that has none: intercepted on arrival, or not ours.
@@ -131,6 +133,8 @@ pub enum Record<'a> {
     Horizon(QueueId, u64),
     /// Binds a link's number to its name, and says where its queues stand.
     Link(LinkId, &'a str, [Marks; 4]),
+    /// Replaces a link's orders.
+    Orders(LinkId, Orders),
 }
 
 #[inline]
@@ -174,6 +178,15 @@ impl<'a> Record<'a> {
             MESSAGE => Message::parse(record).map(Record::Message),
             OUTCOMES => Some(Record::Outcomes(Outcomes(record.get(OUTCOMES_LEN..)?))),
             HORIZON if record.len() == HORIZON_LEN => Some(Record::Horizon(queue_at(body)?, u64_at(body, 5))),
+            ORDERS if record.len() == ORDERS_LEN => {
+                let delivery = match body[4] {
+                    0 => Delivery::Usual,
+                    1 => Delivery::Held,
+                    2 => Delivery::Diverted(LinkId(u32_at(body, 6))),
+                    _ => return None,
+                };
+                Some(Record::Orders(LinkId(u32_at(body, 0)), Orders { delivery, intake_held: body[5] != 0 }))
+            }
             LINK => {
                 let name = str::from_utf8(record.get(LINK_LEN..)?).ok()?;
                 let marks = |n| Marks { tail: u64_at(body, 4 + 16 * n), horizon: u64_at(body, 12 + 16 * n) };
@@ -589,6 +602,18 @@ pub fn write_horizon(out: &mut impl BufMut, queue: QueueId, horizon: u64) {
     out.put_u32_le(queue.link.0);
     out.put_u8(queue.priority.index() as u8);
     out.put_u64_le(horizon);
+}
+
+pub fn write_orders(out: &mut impl BufMut, link: LinkId, orders: Orders) {
+    write_prefix(out, ORDERS, ORDERS_LEN);
+    out.put_u32_le(link.0);
+    out.put_u8(match orders.delivery {
+        Delivery::Usual => 0,
+        Delivery::Held => 1,
+        Delivery::Diverted(_) => 2,
+    });
+    out.put_u8(orders.intake_held.into());
+    out.put_u32_le(orders.diverted_to().unwrap_or(NO_LINK).0);
 }
 
 pub fn write_link(out: &mut impl BufMut, link: LinkId, name: &str, marks: [Marks; 4]) {

@@ -40,13 +40,19 @@ struct Seat {
 }
 
 impl Seats {
-    pub fn new(terms: &config::Link) -> Seats {
-        let credit = if terms.batap {
-            (terms.window.into(), limits::LENT_BYTES_BATAP)
-        } else {
-            (usize::MAX, limits::LENT_BYTES)
+    /// The number of sessions may only change while there is none. Unless it `lends`, no seat has any credit.
+    pub fn fit(&mut self, terms: &config::Link, lends: bool) {
+        self.capacity = terms.sessions.into();
+        self.credit = match (lends, terms.batap) {
+            (false, _) => (0, 0),
+            (true, true) => (terms.window.into(), limits::LENT_BYTES_BATAP),
+            (true, false) => (usize::MAX, limits::LENT_BYTES),
         };
-        Seats { capacity: terms.sessions.into(), credit, ..Seats::default() }
+    }
+
+    /// Whether there is a session, and no operator has said not to use it.
+    pub fn is_lending(&self) -> bool {
+        !self.is_empty() && self.credit.0 > 0
     }
 
     #[inline]

@@ -66,7 +66,10 @@ impl Context {
 
     /// Records that a parcel is taken out of its queue, and tells its sender if that is an intercept.
     #[cold]
-    pub fn record_withdrawal(&mut self, parcel: &Parcel, fate: Fate) {
+    pub fn record_withdrawal(&mut self, parcel: &mut Parcel, fate: Fate) {
+        if matches!(fate, Fate::Intercepted(_)) && self.wants_service_messages(parcel.source) {
+            parcel.restore_record();
+        }
         let notice = match (fate, Message::parse(&parcel.record)) {
             (Fate::Intercepted(reason), Some(message)) => {
                 let share = message.shares().find(|share| share.link() == parcel.queue.link);
@@ -112,7 +115,8 @@ impl Context {
             return None;
         };
         let entry = self.topology.link(link);
-        if self.intake.disk_full || entry.is_full() || !entry.allowance.take(self.now) || !entry.enter() {
+        let stalled = self.intake.disk_full || self.batcher.is_paused();
+        if stalled || entry.is_full() || !entry.allowance.take(self.now) || !entry.enter() {
             self.counters.count(Counter::ServiceMessagesDropped);
             return None;
         }

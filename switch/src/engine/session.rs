@@ -89,6 +89,16 @@ impl Session {
         }
     }
 
+    /// Takes on the link's present terms, which differ in none of the keys that need a new session.
+    pub fn adopt_terms(&mut self, stream: &mut Stream, cx: &mut Context) {
+        let terms = cx.topology.terms(self.link).clone();
+        if stream.status_query(&terms) != stream.status_query(&self.terms) {
+            self.queries = (0, cx.now);
+            stream.wake_by(cx.now, cx);
+        }
+        (self.inbound.terms, self.outbound.terms, self.terms) = (terms.clone(), terms.clone(), terms);
+    }
+
     #[inline]
     pub fn is_ending(&self) -> bool {
         self.ending.is_some()
@@ -200,7 +210,7 @@ impl Session {
     /// as the cause allows. A gentle ending gives way to any other.
     pub fn end(&mut self, cause: Cause, stream: &mut Stream, cx: &mut Context) {
         let patience = match cause {
-            Cause::Shutdown => limits::SHUTDOWN_SESSIONS,
+            _ if cause.is_planned() => limits::SHUTDOWN_SESSIONS,
             Cause::Replaced => limits::REPLACED_SESSION,
             // The peer may have closed only its own direction, and still wait for acknowledgements.
             Cause::HungUp if self.batap => limits::SHUTDOWN_SESSIONS,
@@ -226,9 +236,12 @@ impl Session {
                     close_sent: stream.reopens(cause),
                 });
                 self.stop(cx);
+                if cause.is_gentle() && !self.batap {
+                    cx.leaving.push((self.id, self.link, cause));
+                }
             }
         }
-        if cause == Cause::Shutdown {
+        if cause.is_planned() {
             self.inbound.tell_to_stop(stream, cx);
         }
         stream.stir(cx);
@@ -253,14 +266,14 @@ impl Session {
         let quiet = cx.now >= ending.not_before.max(stream.heard + QUIET) && self.inbound.wants_input();
         let over = cx.now >= ending.deadline
             || match cause {
-                Cause::Shutdown => quiet && committed && landed,
+                _ if cause.is_planned() => quiet && committed && landed,
                 Cause::Replaced => quiet && committed,
                 _ if self.batap => committed,
                 _ => landed,
             };
         // A sender whose window is full falls quiet. The close then travels with its last
         // acknowledgements, and it is left with nothing to repeat.
-        let withheld = cause == Cause::Shutdown && !over && cx.now < ending.withhold_until;
+        let withheld = cause.is_planned() && !over && cx.now < ending.withhold_until;
         if (cause.is_ours() || cause == Cause::HungUp) && !withheld {
             self.inbound.acknowledge(stream, cx);
             if cx.now >= ending.withhold_until {
@@ -268,7 +281,7 @@ impl Session {
             }
         }
         // Without BATAP only the close can stop a sender, and what it has sent by then is still taken.
-        let early = cause == Cause::Shutdown && !self.batap;
+        let early = cause.is_planned() && !self.batap;
         if cause.is_ours() && (over || early) && !std::mem::replace(&mut ending.close_sent, true) {
             stream.send(Packet::Close(0), cx);
         }
@@ -283,6 +296,7 @@ impl Session {
         if self.inbound.blocker.is_some() {
             cx.intake.stop_waiting(stream.id);
         }
+        cx.leaving.retain(|&(session, ..)| session != self.id);
         self.outbound.give_up(left, cx);
         cx.batcher.after_commit(FollowUp::Leave(self.link, self.id));
         cx.counters.count(Counter::SessionsEnded);

@@ -7,24 +7,23 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
 
-use super::alternate::families;
 use super::gate::Census;
 use super::log::Stored;
 use super::pace::SharedPace;
 use super::router::Router;
 use super::service::Allowance;
-use super::{LinkId, WorkerId};
-use crate::config::{self, Config, WhenFull};
+use super::{LinkId, Orders, WorkerId, homes};
+use crate::config::{self, Config, Rate, WhenFull};
 use crate::wire::Address;
 use crate::wire::matip::{Hld, Open, Refusal};
 
-/// Shared by all workers. Only the census and the gauges of a link's load ever change.
+/// Shared by all workers. Only the census and the gauges of a link's load ever change, and its successor shares those.
 pub struct Topology {
     pub(super) router: Router,
     pub(super) address: Option<Address>,
     pub(super) workers: usize,
     pub(super) census: Arc<Census>,
-    pub(super) memory_limit: u64,
+    memory_limit: u64,
     links: Vec<LinkEntry>,
     /// The links that allow each prefix, by their `peer_hld`.
     allowed: HashMap<IpNet, HashMap<Option<Hld>, LinkId>>,
@@ -37,15 +36,16 @@ pub struct LinkEntry {
     /// `None` for a link that the journal knows and the configuration does not: its queue is parked.
     pub terms: Option<Arc<config::Link>>,
     pub home: WorkerId,
-    pub(super) pace: Option<Box<SharedPace>>,
+    pub orders: Orders,
+    pub(super) pace: Option<Arc<SharedPace>>,
     /// Whether a `[[copy]]` rule names it.
     pub(super) takes_copies: bool,
     pub(super) alternate: Option<LinkId>,
-    pub(super) allowance: Allowance,
+    pub(super) allowance: Arc<Allowance>,
     limit: Option<(u64, WhenFull)>,
     /// The shares admitted and not yet settled, kept only under a limit. Any worker adds, the home
     /// subtracts. Both gauges are relaxed: they guard no other memory.
-    depth: AtomicU64,
+    depth: Arc<AtomicU64>,
     /// Set by the home while it has no memory left for this link and no disk to spill to.
     congested: AtomicBool,
 }
@@ -59,52 +59,81 @@ impl Topology {
         workers: usize,
         can_dial: impl Fn(WorkerId, usize) -> bool,
     ) -> Topology {
+        let mut links: Vec<_> =
+            stored.links.iter().enumerate().map(|link| LinkEntry::parked(link, workers)).collect();
+        for &(link, orders) in &stored.orders {
+            links[link.index()].orders = orders;
+        }
+        for queue in &stored.queues {
+            links[queue.queue.link.index()].depth.fetch_add(queue.depth, Relaxed);
+        }
+        Topology::build(config, links, workers, None, can_dial)
+    }
+
+    /// The topology to [change over](super::Changeover) to. `names` starts with those of this one's links, and has
+    /// all that are configured. Of the `orders`, those that change are enough.
+    pub fn successor(
+        &self,
+        config: &Config,
+        names: &[String],
+        orders: &[(LinkId, Orders)],
+        can_dial: impl Fn(WorkerId, usize) -> bool,
+    ) -> Topology {
+        let new =
+            names.iter().enumerate().skip(self.links.len()).map(|link| LinkEntry::parked(link, self.workers));
+        let mut links: Vec<_> = self.links.iter().map(LinkEntry::legacy).chain(new).collect();
+        for &(link, orders) in orders {
+            links[link.index()].orders = orders;
+        }
+        Topology::build(config, links, self.workers, Some(self), can_dial)
+    }
+
+    /// `links` are all parked.
+    fn build(
+        config: &Config,
+        mut links: Vec<LinkEntry>,
+        workers: usize,
+        previous: Option<&Topology>,
+        can_dial: impl Fn(WorkerId, usize) -> bool,
+    ) -> Topology {
         let numbers: HashMap<&str, LinkId> =
-            stored.links.iter().map(String::as_str).zip((0..).map(LinkId)).collect();
+            links.iter().map(|link| link.name.as_str()).zip((0..).map(LinkId)).collect();
         let ids: Vec<LinkId> = config.links.iter().map(|link| numbers[link.name.as_str()]).collect();
-        let in_turn = |number: usize| WorkerId((number % workers) as u8);
-        let mut links: Vec<LinkEntry> = stored
-            .links
-            .iter()
-            .enumerate()
-            .map(|(number, name)| LinkEntry::parked(name, in_turn(number)))
-            .collect();
+        let mut router = Router::new(config, &ids);
         let mut allowed: HashMap<IpNet, HashMap<_, _>> = HashMap::new();
         for (link, &id) in config.links.iter().zip(&ids) {
             let entry = &mut links[id.index()];
-            entry.pace = link.rate_limit.map(|rate| Box::new(SharedPace::new(rate)));
+            let kept = previous.and_then(|previous| previous.find(id)?.pace_at(link.rate_limit));
+            entry.pace = kept.or_else(|| link.rate_limit.map(|rate| SharedPace::new(rate).into()));
             entry.terms = Some(Arc::new(link.clone()));
             entry.alternate = link.alternate.map(|place| ids[place]);
             entry.limit = link.queue_limit.map(|limit| (limit, link.when_full));
-            if let Some(via) = link.via {
-                let mut candidates = (id.index()..).take(workers).map(in_turn);
-                entry.home = candidates.find(|&worker| can_dial(worker, via)).unwrap_or(entry.home);
+            if entry.orders.intake_held {
+                router.bar_short_cut(id);
             }
             for prefix in &link.allow {
                 allowed.entry(prefix.trunc()).or_default().entry(link.peer_hld).or_insert(id);
             }
         }
-        for family in families(&config.links) {
-            let first = links[ids[family[0]].index()].home;
-            let suits = |&worker: &WorkerId| {
-                family.iter().filter_map(|&place| config.links[place].via).all(|via| can_dial(worker, via))
-            };
-            let home = (first.index()..).take(workers).map(in_turn).find(suits).unwrap_or(first);
-            family.iter().for_each(|&place| links[ids[place].index()].home = home);
-        }
+        // If two links are tied anew, it is the one that asked for it that moves.
+        let attachment = |number: usize, link: &LinkEntry| match previous
+            .and_then(|previous| previous.links.get(number))
+        {
+            Some(before) if before.terms.is_some() && before.keeps_sessions_as(link) => {
+                if before.carrier() == link.carrier() { 2 } else { 1 }
+            }
+            _ => 0,
+        };
+        homes::settle(&mut links, workers, attachment, can_dial);
         for rule in &config.copies {
             links[ids[rule.link].index()].takes_copies = true;
-        }
-        for queue in &stored.queues {
-            *links[queue.queue.link.index()].depth.get_mut() += queue.depth;
         }
         let mut prefix_lengths: Vec<u8> = allowed.keys().map(IpNet::prefix_len).collect();
         prefix_lengths.sort_unstable_by(|a, b| b.cmp(a));
         prefix_lengths.dedup();
-        let router = Router::new(config, &ids);
         Topology {
             router,
-            census: Census::new(config),
+            census: Census::new(config, previous.map(|previous| &*previous.census)),
             workers,
             address: config.address,
             memory_limit: config.memory_limit,
@@ -117,6 +146,15 @@ impl Topology {
     #[inline]
     pub fn link(&self, id: LinkId) -> &LinkEntry {
         &self.links[id.index()]
+    }
+
+    pub(super) fn find(&self, id: LinkId) -> Option<&LinkEntry> {
+        self.links.get(id.index())
+    }
+
+    /// One worker's part of `memory_limit`.
+    pub(super) fn memory_budget(&self) -> usize {
+        (self.memory_limit / self.workers as u64) as usize
     }
 
     pub fn links(&self) -> impl Iterator<Item = (LinkId, &LinkEntry)> {
@@ -136,6 +174,12 @@ impl Topology {
         prefixes.filter_map(|prefix| self.allowed.get(&prefix.trunc()))
     }
 
+    /// The link that a source asks for with this sender HLD.
+    pub(super) fn link_for(&self, source: IpAddr, sender: Option<Hld>) -> Option<LinkId> {
+        let with = |hld| self.allowing(source).find_map(|links| links.get(&hld).copied());
+        with(sender).or_else(|| with(None))
+    }
+
     /// The link that an open belongs to, or the refusal that it earns. An open on a connection that the
     /// switch `dialled` can only belong to the link that it was dialled for.
     pub(super) fn admit(
@@ -145,8 +189,7 @@ impl Topology {
         open: &Open,
     ) -> Result<LinkId, Refusal> {
         let sender = open.hlds.map(|hlds| hlds.sender);
-        let with = |hld| self.allowing(peer.ip()).find_map(|links| links.get(&hld).copied());
-        let link = dialled.or_else(|| with(sender)).or_else(|| with(None)).ok_or(Refusal::UnknownSender)?;
+        let link = dialled.or_else(|| self.link_for(peer.ip(), sender)).ok_or(Refusal::UnknownSender)?;
         let terms = self.terms(link);
         let differs = |ours: Option<Hld>, theirs: Option<Hld>| ours.zip(theirs).is_some_and(|(a, b)| a != b);
         if differs(terms.peer_hld, sender) {
@@ -164,13 +207,14 @@ impl Topology {
 }
 
 impl LinkEntry {
-    fn parked(name: &str, home: WorkerId) -> LinkEntry {
-        let (depth, congested, allowance) = Default::default();
+    fn parked((number, name): (usize, &String), workers: usize) -> LinkEntry {
+        let (depth, congested, allowance, orders) = Default::default();
         LinkEntry {
             name: name.to_owned(),
             terms: None,
             pace: None,
-            home,
+            home: WorkerId((number % workers) as u8),
+            orders,
             takes_copies: false,
             alternate: None,
             allowance,
@@ -178,6 +222,39 @@ impl LinkEntry {
             depth,
             congested,
         }
+    }
+
+    /// The link as its successor finds it: parked, with all that does not come from the configuration.
+    fn legacy(&self) -> LinkEntry {
+        LinkEntry {
+            home: self.home,
+            orders: self.orders,
+            allowance: self.allowance.clone(),
+            depth: self.depth.clone(),
+            congested: self.is_congested().into(),
+            ..LinkEntry::parked((0, &self.name), 1)
+        }
+    }
+
+    fn pace_at(&self, rate: Option<Rate>) -> Option<Arc<SharedPace>> {
+        self.pace.clone().filter(|_| self.terms.as_ref().is_some_and(|terms| terms.rate_limit == rate))
+    }
+
+    /// Whether its sessions can go on under the terms of `next`.
+    pub(super) fn keeps_sessions_as(&self, next: &LinkEntry) -> bool {
+        match (&self.terms, &next.terms) {
+            (Some(old), Some(new)) => old.session_keys(new).is_empty(),
+            (old, new) => old.is_none() && new.is_none(),
+        }
+    }
+
+    /// The other link whose sessions may carry its queues.
+    pub(super) fn carrier(&self) -> Option<LinkId> {
+        self.orders.diverted_to().or(self.alternate)
+    }
+
+    pub(super) fn set_depth(&self, depth: u64) {
+        self.depth.store(depth, Relaxed);
     }
 
     /// Whether a message for this link has to wait at its sender.

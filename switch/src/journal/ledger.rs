@@ -6,9 +6,9 @@ use foldhash::HashMap;
 
 use super::format::Salt;
 use super::index::{Index, Place, Slot};
-use crate::engine::LinkId;
 use crate::engine::log::StoredQueue;
 use crate::engine::record::{self, Fate, Marks, Message, MessageId, NO_LINK, Outcome, QueueId, Record};
+use crate::engine::{LinkId, Orders};
 use crate::wire::Priority;
 
 /// No link has a number this high. A record that says so was not written by a switch.
@@ -28,6 +28,7 @@ pub struct Ledger {
 #[derive(Default)]
 struct Account {
     name: String,
+    orders: Orders,
     queues: [Queue; 4],
 }
 
@@ -98,6 +99,12 @@ impl Ledger {
             }
             Record::Outcomes(mut outcomes) => outcomes.try_for_each(|outcome| self.settle(outcome))?,
             Record::Horizon(id, horizon) => self.queue(id)?.marks.horizon = horizon,
+            Record::Orders(link, orders) => {
+                for named in orders.diverted_to().into_iter().chain([link]) {
+                    self.account(named).filter(|_| named != NO_LINK)?;
+                }
+                self.account(link).filter(|_| orders.diverted_to() != Some(link))?.orders = orders;
+            }
             Record::Link(link, name, marks) => {
                 let account = self.account(link)?;
                 name.clone_into(&mut account.name);
@@ -211,11 +218,18 @@ impl Ledger {
         }
     }
 
-    /// A link record for each link. With these and the undelivered messages, a reader needs nothing earlier.
+    /// A record for each link, and for its orders. With these and the undelivered messages, a reader needs nothing earlier.
     pub fn write_links(&self, out: &mut Vec<u8>) {
-        for (number, Account { name, queues }) in self.accounts.iter().enumerate() {
+        for (number, Account { name, queues, .. }) in self.accounts.iter().enumerate() {
             record::write_link(out, link_of(number), name, queues.each_ref().map(|queue| queue.marks));
         }
+        self.orders().for_each(|(link, orders)| record::write_orders(out, link, orders));
+    }
+
+    /// Of the links that have any.
+    pub fn orders(&self) -> impl Iterator<Item = (LinkId, Orders)> {
+        let all = self.accounts.iter().enumerate().map(|(number, account)| (link_of(number), account.orders));
+        all.filter(|(_, orders)| *orders != Orders::default())
     }
 
     /// The links' queues that have ever been used.

@@ -24,6 +24,7 @@ impl MemoryLog {
             durable: false,
             links: config.links.iter().map(|link| link.name.clone()).collect(),
             queues: Vec::new(),
+            orders: Vec::new(),
             next_id: MessageId(1),
             credit_bytes: limits::UNCOMMITTED_BYTES,
         };

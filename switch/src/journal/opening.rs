@@ -36,6 +36,7 @@ pub fn open(
         durable: true,
         links: ledger.names(),
         queues: ledger.stored_queues(),
+        orders: ledger.orders().collect(),
         next_id: ledger.next_id.max(MessageId(1)),
         credit_bytes: limits::UNCOMMITTED_BYTES.min(segment_bytes as usize / 2 / workers),
     };

@@ -12,7 +12,9 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
+use self::xdp::half_open::Prefixes;
 use crate::time::Time;
 
 /// Lets a socket be bound to an address that the host does not have yet.
@@ -81,6 +83,9 @@ pub trait Backend: Send {
     fn carries_datagrams(&self) -> bool {
         false
     }
+
+    /// Tells it the allowed sources anew, if it has a use for them.
+    fn set_allowed(&mut self, _: &Arc<Prefixes>) {}
 
     /// When it needs a turn even if no descriptor becomes readable. Another thread can bring this forward,
     /// and then rings the worker's bell.

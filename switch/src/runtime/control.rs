@@ -1,16 +1,19 @@
 //! What other threads hold of a running switch. They reach a worker or the journal by sending it a closure, so
 //! neither takes a lock for their sake.
 
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::changes::Current;
 use super::layout::Layout;
+use super::network::Network;
 use super::report::Report;
 use super::switchboard::Switchboard;
 use super::worker::{Post, Snapshot};
+use crate::config::Config;
 use crate::engine::{Engine, Topology, WorkerId};
 use crate::journal::service::Handle;
 
@@ -19,14 +22,28 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Control {
     post: Arc<Post>,
     journal: Option<Handle>,
-    topology: RwLock<Arc<Topology>>,
+    current: RwLock<Current>,
+    network: Mutex<Network>,
     turn: Mutex<()>,
     pub(super) layout: Layout,
 }
 
 impl Control {
-    pub fn new(post: Arc<Post>, journal: Option<Handle>, topology: Arc<Topology>, layout: Layout) -> Control {
-        Control { post, journal, topology: topology.into(), turn: Mutex::new(()), layout }
+    pub fn new(
+        post: Arc<Post>,
+        journal: Option<Handle>,
+        current: Current,
+        network: Network,
+        layout: Layout,
+    ) -> Control {
+        Control {
+            post,
+            journal,
+            current: current.into(),
+            network: network.into(),
+            turn: Mutex::new(()),
+            layout,
+        }
     }
 
     /// By worker.
@@ -40,7 +57,25 @@ impl Control {
     }
 
     pub fn topology(&self) -> Arc<Topology> {
-        self.topology.read().expect("a panic ends the process").clone()
+        self.current.read().expect("a panic ends the process").topology.clone()
+    }
+
+    /// As of the last reload.
+    pub fn config(&self) -> Arc<Config> {
+        self.current.read().expect("a panic ends the process").config.clone()
+    }
+
+    pub(super) fn current(&self) -> Current {
+        self.current.read().expect("a panic ends the process").clone()
+    }
+
+    /// The caller has the turn.
+    pub(super) fn set_current(&self, current: Current) {
+        *self.current.write().expect("a panic ends the process") = current;
+    }
+
+    pub(super) fn network(&self) -> MutexGuard<'_, Network> {
+        self.network.lock().expect("a panic ends the process")
     }
 
     pub fn journal(&self) -> Result<&Handle> {
@@ -62,9 +97,20 @@ impl Control {
         worker: WorkerId,
         errand: impl FnOnce(&mut Engine, &mut Switchboard) -> T + Send + 'static,
     ) -> Result<T> {
+        self.begin(worker, errand)?
+            .recv_timeout(PATIENCE)
+            .map_err(|_| anyhow!("worker {} does not answer", worker.0))
+    }
+
+    /// Like [`Control::ask`], but leaves the waiting to the caller.
+    pub(super) fn begin<T: Send + 'static>(
+        &self,
+        worker: WorkerId,
+        errand: impl FnOnce(&mut Engine, &mut Switchboard) -> T + Send + 'static,
+    ) -> Result<Receiver<T>> {
         let (reply, answer) = sync_channel(1);
         self.post.send(worker, move |engine, switchboard| drop(reply.send(errand(engine, switchboard))))?;
-        answer.recv_timeout(PATIENCE).map_err(|_| anyhow!("worker {} does not answer", worker.0))
+        Ok(answer)
     }
 
     /// Like [`Control::ask`], but returns only once the records that `errand` wrote have committed.

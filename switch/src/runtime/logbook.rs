@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
@@ -15,17 +14,18 @@ use crate::limits;
 const PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Logbook {
-    topology: Arc<Topology>,
     since: Instant,
     written: HashMap<(Discriminant<Event>, Option<&'static str>), u32>,
     omitted: u64,
 }
 
-impl Logbook {
-    pub fn new(topology: Arc<Topology>) -> Logbook {
-        Logbook { topology, since: Instant::now(), written: HashMap::new(), omitted: 0 }
+impl Default for Logbook {
+    fn default() -> Logbook {
+        Logbook { since: Instant::now(), written: HashMap::new(), omitted: 0 }
     }
+}
 
+impl Logbook {
     /// Starts a new period if this one is over. `missed` events never got here.
     pub fn tick(&mut self, missed: u64) {
         self.omitted += missed;
@@ -38,7 +38,7 @@ impl Logbook {
         }
     }
 
-    pub fn write(&mut self, event: Event) {
+    pub fn write(&mut self, event: Event, topology: &Topology) {
         let rejection = Rejection::of(&event);
         let kind = rejection.as_ref().map(|rejection| rejection.kind);
         let written = self.written.entry((discriminant(&event), kind)).or_default();
@@ -47,7 +47,7 @@ impl Logbook {
         }
         *written += 1;
         rejection.iter().for_each(Rejection::log);
-        let name = |link: LinkId| self.topology.link(link).name.as_str();
+        let name = |link: LinkId| topology.link(link).name.as_str();
         match event {
             Event::Denied { .. } | Event::Flooded { .. } | Event::Refused { .. } => {}
             Event::Dropped { .. } if kind.is_some() => {}
@@ -59,7 +59,13 @@ impl Logbook {
             Event::Ended {
                 link,
                 peer,
-                cause: cause @ (Cause::Closed(0) | Cause::Reopened | Cause::HungUp | Cause::Shutdown),
+                cause:
+                    cause @ (Cause::Closed(0)
+                    | Cause::Reopened
+                    | Cause::HungUp
+                    | Cause::Shutdown
+                    | Cause::Reconfigured
+                    | Cause::Operator),
             } => {
                 info!(link = name(link), %peer, reason = cause.to_string(), "session ended");
             }

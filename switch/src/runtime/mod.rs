@@ -1,5 +1,6 @@
 //! A running switch: start-up, the workers and the queues between them, and shut-down.
 
+pub mod changes;
 pub mod control;
 pub mod cores;
 mod datagrams;
@@ -25,6 +26,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::{info, warn};
 
+use self::changes::Current;
 use self::control::Control;
 use self::layout::Layout;
 use self::logbook::Logbook;
@@ -48,7 +50,6 @@ const WATCH: Duration = Duration::from_millis(250);
 
 pub struct Switch {
     cores: Vec<usize>,
-    network: Network,
     post: Arc<Post>,
     pub control: Arc<Control>,
     bell: Arc<Bell>,
@@ -58,7 +59,7 @@ pub struct Switch {
 }
 
 impl Switch {
-    pub fn start(config: &Config) -> Result<Switch> {
+    pub fn start(config: &Arc<Config>) -> Result<Switch> {
         allow_many_files();
         let privileges = Privileges::new(config)?;
         let devices = network::devices(config)?;
@@ -81,7 +82,7 @@ impl Switch {
 
     #[expect(clippy::too_many_arguments, reason = "start-up hands over all that it has made so far")]
     fn start_on(
-        config: &Config,
+        config: &Arc<Config>,
         privileges: Privileges,
         devices: Vec<Device>,
         cores: Vec<usize>,
@@ -92,17 +93,8 @@ impl Switch {
     ) -> Result<Switch> {
         let (network, switchboards) = Network::open(config, devices, &cores, &bells)?;
         privileges.give_up(&network)?;
-        let can_dial = |worker: WorkerId, listener| network.via(worker.index(), listener).is_some();
-        let topology = Arc::new(Topology::new(config, &stored, cores.len(), can_dial));
-        for (_, link) in topology.links() {
-            let via = link.terms.as_ref().and_then(|terms| terms.via);
-            anyhow::ensure!(
-                via.is_none_or(|via| can_dial(link.home, via)),
-                "link `{}` shares a worker with the links that `alternate` ties it to, and no worker can dial \
-                 for them all; give their interfaces a core in common",
-                link.name
-            );
-        }
+        let current = Current::new(config.clone(), &stored, &network, cores.len())?;
+        let topology = current.topology.clone();
         let bell = Bell::new()?;
         let post = Arc::new(Post::new(bells, bell.clone()));
         let layout = Layout::new(config, &network, &cores);
@@ -110,16 +102,16 @@ impl Switch {
             control: Control::new(
                 post.clone(),
                 journal.as_ref().map(Service::handle),
-                topology.clone(),
+                current,
+                network,
                 layout,
             )
             .into(),
             post,
-            logbook: Logbook::new(topology.clone()),
+            logbook: Logbook::default(),
             journal,
             workers: Vec::new(),
             cores,
-            network,
             bell,
         };
         switch.spawn_workers(&topology, stored, logs, switchboards)?;
@@ -168,9 +160,9 @@ impl Switch {
     fn keep_log(&mut self) {
         self.logbook.tick(self.post.events_missed.swap(0, Ordering::Relaxed));
         for event in std::iter::from_fn(|| self.post.events.receive()).take(limits::UNLOGGED_EVENTS) {
-            self.logbook.write(event);
+            self.logbook.write(event, &self.control.topology());
         }
-        for interface in &mut self.network.interfaces {
+        for interface in &mut self.control.network().interfaces {
             // The program has bounded their rate already.
             for sample in interface.nic.program.turned_away() {
                 Rejection::of_sample(sample).log();

@@ -5,16 +5,19 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ipnet::IpNet;
 use tracing::{info, warn};
 
 use super::datagrams::Datagrams;
 use super::report::Queue;
 use super::switchboard::{Door, Switchboard, Via};
 use crate::config::{self, Config, Transport, XdpMode};
+use crate::engine::WorkerId;
 use crate::mailbox::Bell;
 use crate::net::floating::Floating;
 use crate::net::kernel::{self, Kernel};
 use crate::net::xdp::device::Device;
+use crate::net::xdp::half_open::Prefixes;
 use crate::net::xdp::lane::Lane;
 use crate::net::xdp::nic::{self, Nic};
 use crate::net::xdp::program::{Mode, Rules};
@@ -28,6 +31,7 @@ pub struct Network {
     pub datagrams: Vec<Datagrams>,
     /// Not yet held. It is made here, since that takes a privilege which is then given up.
     pub floating: Option<Floating>,
+    workers: usize,
 }
 
 pub struct Interface {
@@ -88,19 +92,45 @@ impl Network {
             listeners[index].0 = address;
         }
         let floating = config.floating().map(|floating| Floating::new(&floating.interface, floating.address));
-        let network = Network { listeners, interfaces, datagrams, floating: floating.transpose()? };
+        let network = Network {
+            listeners,
+            interfaces,
+            datagrams,
+            floating: floating.transpose()?,
+            workers: bells.len(),
+        };
         let switchboards = backends.into_iter().enumerate().map(|(worker, backends)| {
-            Switchboard::new(
-                backends,
-                (0..network.listeners.len()).map(|index| network.via(worker, index)).collect(),
-            )
-            .with_doors(network.doors(worker, config))
+            let vias = (0..network.listeners.len()).map(|index| network.via(worker, index));
+            let mut switchboard = Switchboard::new(backends, vias.collect());
+            switchboard.set_doors(network.doors(worker, config));
+            switchboard
         });
         let switchboards = switchboards.collect();
         Ok((network, switchboards))
     }
 
-    fn doors(&self, worker: usize, config: &Config) -> Vec<Door> {
+    /// Has the XDP programs let through the sources and dialled peers of `config` as well.
+    pub fn also_allow(&mut self, config: &Config) -> Result<()> {
+        let mut nics = self.interfaces.iter_mut().map(|interface| &mut interface.nic);
+        nics.try_for_each(|nic| nic.program.add_rules(&rules(&nic.device, config)))
+    }
+
+    /// Has them let through no others. Returns the sources, for the backends.
+    pub fn allow_only(&mut self, config: &Config) -> Result<Arc<Prefixes>> {
+        let mut nics = self.interfaces.iter_mut().map(|interface| &mut interface.nic);
+        nics.try_for_each(|nic| nic.program.set_rules(&rules(&nic.device, config)))?;
+        Ok(Prefixes::new(&allowed(config)).into())
+    }
+
+    /// Tells whether a worker can dial through a listener, which it cannot without a queue of that interface.
+    pub fn can_dial(&self) -> impl Fn(WorkerId, usize) -> bool + use<> {
+        let of_worker =
+            |worker| (0..self.listeners.len()).map(|index| self.via(worker, index).is_some()).collect();
+        let table: Vec<Vec<bool>> = (0..self.workers).map(of_worker).collect();
+        move |worker, listener| table[worker.index()][listener]
+    }
+
+    pub fn doors(&self, worker: usize, config: &Config) -> Vec<Door> {
         let door = |(index, listener): (usize, &config::Listener)| {
             let (backend, address) = (self.via(worker, index)?.backend, self.listeners[index].0);
             Some(Door { backend, address, tls: listener.tls.clone() })
@@ -178,7 +208,8 @@ fn take_over(
     let workers: Vec<usize> = (0..cores.len()).filter(|&worker| !hands[worker].is_empty()).collect();
     let crews: Vec<_> =
         workers.iter().map(|&worker| (bells[worker].clone(), hands[worker].clone())).collect();
-    let rules = rules(&device, config)?;
+    let rules = rules(&device, config);
+    check_addresses(&device, &rules, config)?;
     let here = config.listeners.iter().filter(|listener| interface_of(listener) == Some(&device.name));
     let vlans = here.filter_map(|listener| Some((listener.address.ip(), listener.vlan?))).collect();
     let (nic, mut stacks) = Nic::open(device, &rules, &nic::Options { vlans, ..options(&settings) }, &crews)?;
@@ -245,10 +276,8 @@ pub fn options(settings: &config::Interface) -> nic::Options {
     options
 }
 
-fn rules(device: &Device, config: &Config) -> Result<Rules> {
-    let here = |listener: &&config::Listener| interface_of(listener) == Some(&device.name);
-    let listeners: Vec<SocketAddr> =
-        config.listeners.iter().filter(here).map(|listener| listener.address).collect();
+fn check_addresses(device: &Device, rules: &Rules, config: &Config) -> Result<()> {
+    let listeners = [&rules.listeners[..], &rules.udp_listeners].concat();
     let own = netlink::addresses(device.index)
         .with_context(|| format!("cannot list the addresses of {}", device.name))?;
     for address in listeners.iter().map(SocketAddr::ip).filter(|ip| !ip.is_unspecified() && !own.contains(ip))
@@ -260,6 +289,15 @@ fn rules(device: &Device, config: &Config) -> Result<Rules> {
             device.name
         );
     }
+    Ok(())
+}
+
+fn allowed(config: &Config) -> Vec<IpNet> {
+    config.links.iter().flat_map(|link| link.allow.clone()).collect()
+}
+
+fn rules(device: &Device, config: &Config) -> Rules {
+    let here = |listener: &&config::Listener| interface_of(listener) == Some(&device.name);
     let listening = |transport| {
         let listeners =
             config.listeners.iter().filter(here).filter(|listener| listener.transport == transport);
@@ -276,12 +314,12 @@ fn rules(device: &Device, config: &Config) -> Result<Rules> {
         }
         dialled
     };
-    Ok(Rules {
+    Rules {
         connections_per_second: Some(config.connections_per_second),
         listeners: listening(Transport::Tcp),
         udp_listeners: listening(Transport::Udp),
         udp_dialled: dialled(Transport::Udp),
-        allowed: config.links.iter().flat_map(|link| link.allow.clone()).collect(),
+        allowed: allowed(config),
         dialled: dialled(Transport::Tcp),
-    })
+    }
 }

@@ -93,8 +93,9 @@ impl Switchboard {
         }
     }
 
-    pub fn with_doors(self, doors: Vec<Door>) -> Switchboard {
-        if doors.iter().any(|door| door.tls.is_some()) { Switchboard { doors, ..self } } else { self }
+    /// Connections that are there already keep the TLS that they have.
+    pub fn set_doors(&mut self, doors: Vec<Door>) {
+        self.doors = if doors.iter().any(|door| door.tls.is_some()) { doors } else { Vec::new() };
     }
 
     /// The TLS of the listener that a connection came to. One on that very address goes before one on all.

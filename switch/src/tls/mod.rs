@@ -72,6 +72,8 @@ pub struct Partner {
     name: ServerName<'static>,
     verifier: Arc<dyn ClientCertVerifier>,
     client: Arc<ClientConfig>,
+    authorities: Arc<RootCertStore>,
+    own: Option<Chain>,
 }
 
 impl Partner {
@@ -82,15 +84,22 @@ impl Partner {
             .with_safe_default_protocol_versions()
             .expect("ring has both versions")
             .with_root_certificates(authorities.clone());
+        let chain = own.as_ref().map(|own| own.cert.clone());
         let mut client = match own {
             Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
             None => builder.with_no_client_auth(),
         };
         client.resumption = Resumption::disabled();
-        let verifier = WebPkiClientVerifier::builder_with_provider(authorities, provider())
+        let verifier = WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider())
             .build()
             .expect("there is an authority");
-        Partner { name, verifier, client: Arc::new(client) }
+        Partner { name, verifier, client: Arc::new(client), authorities, own: chain }
+    }
+
+    /// Whether every peer that `other` has recognised is this partner too.
+    pub fn trusts_all_of(&self, other: &Partner) -> bool {
+        self.name == other.name
+            && other.authorities.roots.iter().all(|root| self.authorities.roots.contains(root))
     }
 
     pub fn call(&self) -> Result<Connection, Fault> {
@@ -114,7 +123,7 @@ impl PartialEq for Server {
 
 impl PartialEq for Partner {
     fn eq(&self, other: &Partner) -> bool {
-        Arc::ptr_eq(&self.client, &other.client)
+        self.trusts_all_of(other) && other.trusts_all_of(self) && self.own == other.own
     }
 }
 

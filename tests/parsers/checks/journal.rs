@@ -93,6 +93,7 @@ fn links(record: &[u8]) -> Vec<LinkId> {
         }
         Some(Record::Outcomes(outcomes)) => outcomes.map(|outcome| outcome.queue.link).collect(),
         Some(Record::Horizon(QueueId { link, .. }, _) | Record::Link(link, ..)) => vec![link],
+        Some(Record::Orders(link, orders)) => orders.diverted_to().into_iter().chain([link]).collect(),
     }
 }
 

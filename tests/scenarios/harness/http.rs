@@ -112,6 +112,13 @@ impl Hub<'_> {
         self.call("POST", path, &body.to_string()).ok()
     }
 
+    /// Has the switch take these parts of a configuration, and returns what it says of its links.
+    #[track_caller]
+    pub fn reload(&self, parts: &[String]) -> Value {
+        self.site.rewrite(parts);
+        self.call("POST", "/reload", "").ok()["links"].take()
+    }
+
     /// Runs `matip ARGUMENTS --config FILE`, which must succeed, and returns what it printed.
     #[track_caller]
     pub fn matip(&self, arguments: &[&str]) -> String {

@@ -192,6 +192,17 @@ impl Site {
     }
 
     pub fn try_start(&self, parts: &[String]) -> anyhow::Result<Switch> {
+        let side = self.bed.as_ref().map(|bed| &bed.switch);
+        Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &self.configuration(parts), self.folder(), side)
+    }
+
+    /// Replaces the configuration's file, for a reload.
+    pub fn rewrite(&self, parts: &[String]) {
+        let text = self.configuration(parts) + "[admin]\naddress = '127.0.0.1:0'\n";
+        std::fs::write(self.folder().join("matip.toml"), text).unwrap();
+    }
+
+    fn configuration(&self, parts: &[String]) -> String {
         let Self { durability, journal, listener, cores, .. } = self;
         let address = SocketAddr::new(self.address, if self.bed.is_some() { 351 } else { 0 });
         let backend = match (self.backend, &self.bed) {
@@ -200,12 +211,10 @@ impl Site {
         };
         let fill_in = |text: String, host| text.replace(&format!("HOST{host}"), &self.host(host).to_string());
         let parts = (16..=23).fold(parts.join("\n"), fill_in);
-        let config = format!(
+        format!(
             "durability = '{durability}'\ncores = {cores:?}\n{parts}\n[journal]\n{journal}\n\
              [[listen]]\nname = 'wan'\naddress = '{address}'\n{backend}\n{listener}\n"
-        );
-        let side = self.bed.as_ref().map(|bed| &bed.switch);
-        Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &config, self.folder.path(), side)
+        )
     }
 }
 

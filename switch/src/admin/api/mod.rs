@@ -3,8 +3,10 @@
 pub mod audit;
 pub mod desk;
 pub mod intercept;
+pub mod links;
 pub mod open;
 pub mod queue;
+pub mod reload;
 pub mod tokens;
 
 use utoipa::OpenApi;
@@ -18,6 +20,8 @@ pub(super) fn all() -> Vec<Route> {
         audit::routes(),
         intercept::routes(),
         queue::routes(),
+        links::routes(),
+        reload::routes(),
         tokens::routes(),
     ];
     topics.into_iter().flatten().collect()

@@ -90,6 +90,10 @@ impl Connection {
     }
 
     fn hear_stranger(&mut self, packet: Packet<'_>, bytes: &[u8], cx: &mut Context) {
+        // The peer repeats an open that gets no answer.
+        if matches!(&packet, Packet::Open(open) if self.is_barred(open, cx)) {
+            return cx.counters.count(Counter::OpensIgnored);
+        }
         let pair = self.pair();
         pair.credit += bytes.len();
         match (packet, pair.probe) {
@@ -145,6 +149,7 @@ impl Connection {
 
     /// The confirm and the query share a datagram, which on the wire is no longer than the shortest open.
     fn probe(&mut self, link: LinkId, open: Open, cx: &mut Context) {
+        self.claim(link, &open);
         let pair = self.pair();
         // The peer may have restarted, and must not get acknowledgements for what it sent before.
         if pair.opening.replace((link, open)) != Some((link, open)) || open.batap {

@@ -84,10 +84,15 @@ impl Router {
             if router.policy(id).alternate.is_some()
                 || router.copies.iter().any(|rule| router.copies_from(rule, id))
             {
-                router.policies[id.index()].short_cut = Filter::new(&[]);
+                router.bar_short_cut(id);
             }
         }
         router
+    }
+
+    /// [`Router::route_single`] takes no message of this link.
+    pub(super) fn bar_short_cut(&mut self, link: LinkId) {
+        self.policies[link.index()].short_cut = Filter::new(&[]);
     }
 
     /// Most messages are canonical, and have one addressee that goes to a link: nothing to expand, sort or

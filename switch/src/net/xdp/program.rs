@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
@@ -44,6 +44,24 @@ pub struct Rules {
     pub connections_per_second: Option<u32>,
     /// The local address and the remote end of each connection that the switch may dial.
     pub dialled: Vec<(IpAddr, SocketAddr)>,
+}
+
+impl Rules {
+    /// Each map, what it holds, how many of them and how many it can.
+    fn sizes(&self) -> [(&'static str, &'static str, usize, usize); 3] {
+        [
+            ("LISTENERS", "listeners", self.listeners.len() + self.udp_listeners.len(), MAX_XDP_LISTENERS),
+            ("ALLOWED", "allowed prefixes", self.allowed.len(), MAX_XDP_PREFIXES),
+            ("DIALLED", "dialled addresses", self.dialled.len() + self.udp_dialled.len(), MAX_XDP_DIALLED),
+        ]
+    }
+
+    fn check(&self) -> Result<()> {
+        for (_, what, count, limit) in self.sizes() {
+            ensure!(count <= limit, "{count} {what} on one interface are more than the limit of {limit}");
+        }
+        Ok(())
+    }
 }
 
 /// Where the program is asked to run.
@@ -133,6 +151,8 @@ pub enum Action {
 pub struct Program {
     link: Option<OwnedFd>,
     ebpf: Ebpf,
+    /// What its maps hold.
+    rules: Rules,
     pub scoreboard: Scoreboard,
 }
 
@@ -141,23 +161,52 @@ impl Program {
         let mut loader = EbpfLoader::new();
         loader.btf(None).map_max_entries("SOCKETS", MAX_XDP_QUEUES as u32);
         loader.map_max_entries("SOURCES", XDP_RATED_SOURCES as u32);
-        for (map, what, count, limit) in [
-            ("LISTENERS", "listeners", rules.listeners.len() + rules.udp_listeners.len(), MAX_XDP_LISTENERS),
-            ("ALLOWED", "allowed prefixes", rules.allowed.len(), MAX_XDP_PREFIXES),
-            ("DIALLED", "dialled addresses", rules.dialled.len() + rules.udp_dialled.len(), MAX_XDP_DIALLED),
-        ] {
-            ensure!(count <= limit, "{count} {what} on one interface are more than the limit of {limit}");
+        for (map, _, _, limit) in rules.sizes() {
             loader.map_max_entries(map, limit as u32);
         }
+        rules.check()?;
         let load = |loader: &mut EbpfLoader| -> Result<Self> {
             let mut ebpf = loader.load(OBJECT)?;
             <&mut Xdp>::try_from(ebpf.program_mut(ENTRY).context("the object lacks its program")?)?.load()?;
             let scoreboard = Scoreboard(Arc::new(ebpf.take_map("VERDICTS").context(NO_MAP)?.try_into()?));
-            Ok(Self { link: None, ebpf, scoreboard })
+            Ok(Self { link: None, ebpf, rules: Rules::default(), scoreboard })
         };
         let mut program = load(&mut loader).map_err(explain_load)?;
-        program.insert(rules).context("cannot fill the XDP program's maps")?;
+        program.set_rules(rules)?;
         Ok(program)
+    }
+
+    /// Changes whom it lets through. Whoever is in both the old rules and the new is never turned away.
+    pub fn set_rules(&mut self, rules: &Rules) -> Result<()> {
+        rules.check()?;
+        self.remove_all_but(rules)
+            .and_then(|()| self.insert(rules))
+            .context("cannot fill the XDP program's maps")?;
+        self.rules = rules.clone();
+        Ok(())
+    }
+
+    /// Lets those of `rules` through as well.
+    pub fn add_rules(&mut self, rules: &Rules) -> Result<()> {
+        let mut both = self.rules.clone();
+        both.allowed = union(&both.allowed, &rules.allowed);
+        both.dialled = union(&both.dialled, &rules.dialled);
+        both.udp_dialled = union(&both.udp_dialled, &rules.udp_dialled);
+        self.set_rules(&both)
+    }
+
+    fn remove_all_but(&mut self, rules: &Rules) -> Result<()> {
+        let old = self.rules.clone();
+        let [before, after] =
+            [&old, rules].map(|rules| rules.allowed.iter().map(IpNet::trunc).collect::<BTreeSet<_>>());
+        let mut allowed = LpmTrie::<_, _, u8>::try_from(self.map_mut("ALLOWED")?)?;
+        before.difference(&after).try_for_each(|prefix| allowed.remove(&key_of(prefix)))?;
+        let [before, after] = [&old, rules].map(|rules| by_transport(&rules.dialled, &rules.udp_dialled));
+        let mut dialled = HashMap::<_, _, u8>::try_from(self.map_mut("DIALLED")?)?;
+        for &(local, remote) in before.keys().filter(|key| !after.contains_key(key)) {
+            dialled.remove(&Dialled { remote: remote.into(), local: local.into() })?;
+        }
+        Ok(())
     }
 
     fn insert(&mut self, rules: &Rules) -> Result<()> {
@@ -169,8 +218,7 @@ impl Program {
         }
         let mut allowed = LpmTrie::try_from(self.map_mut("ALLOWED")?)?;
         for prefix in &rules.allowed {
-            let length = Address::BITS - u128::BITS + u32::from(prefix.prefix_len());
-            allowed.insert(&Key::new(length, Address::from(prefix.network())), 0_u8, 0)?;
+            allowed.insert(&key_of(prefix), 0_u8, 0)?;
         }
         let mut dialled = HashMap::try_from(self.map_mut("DIALLED")?)?;
         for ((local, remote), transports) in by_transport(&rules.dialled, &rules.udp_dialled) {
@@ -237,6 +285,14 @@ impl Program {
     fn map_mut(&mut self, name: &str) -> Result<&mut Map> {
         self.ebpf.map_mut(name).context(NO_MAP)
     }
+}
+
+fn key_of(prefix: &IpNet) -> Key<Address> {
+    Key::new(Address::BITS - u128::BITS + u32::from(prefix.prefix_len()), prefix.network().into())
+}
+
+fn union<T: Copy + Ord>(one: &[T], other: &[T]) -> Vec<T> {
+    one.iter().chain(other).copied().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// Each key once, with a bit for each transport that has it.

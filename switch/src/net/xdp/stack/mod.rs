@@ -262,6 +262,10 @@ impl<P: Port> Backend for Stack<P> {
         self.backlog = self.ports.iter_mut().fold(false, |backlog, port| port.flush() | backlog);
     }
 
+    fn set_allowed(&mut self, allowed: &Arc<Prefixes>) {
+        self.table.settings.allowed = allowed.clone();
+    }
+
     fn due(&self) -> Time {
         let table = &self.table;
         if !table.changed.is_empty()

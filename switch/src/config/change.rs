@@ -1,0 +1,166 @@
+//! What it takes to go from one configuration to another: nothing, new sessions for a link, or a restart.
+//!
+//! Both lists of keys name every field, so that a new key does not compile until it has been thought about.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Config, Link, Listener};
+
+/// Adds each field's name if its values differ. The fields after the semicolon do not count.
+macro_rules! differing {
+    ($kind:ident, $old:expr, $new:expr, $($field:ident),*; $($other:ident),*) => {{
+        let $kind { $($field,)* $($other: _,)* } = $old;
+        [$((stringify!($field), *$field != $new.$field)),*].into_iter().filter_map(|(key, differs)| differs.then_some(key))
+    }};
+}
+
+impl Config {
+    /// The keys that differ in `new` and are only read at start-up.
+    pub fn restart_keys(&self, new: &Config) -> Vec<&'static str> {
+        let keys = differing!(
+            Config, self, new, data_dir, user, durability, cores, journal, cluster;
+            path, admin, address, connections_per_second, memory_limit, admission, listeners, interfaces, links, routes, copies,
+            groups, priorities, warnings
+        );
+        let sockets = |config: &Config| -> Vec<Listener> {
+            config.listeners.iter().map(|listener| Listener { tls: None, ..listener.clone() }).collect()
+        };
+        let tables = [
+            ("listen", sockets(self) != sockets(new)),
+            ("interface", self.interfaces != new.interfaces),
+            ("admin.address", self.admin.address != new.admin.address),
+            ("admin.tls", self.admin.tls.is_some() != new.admin.tls.is_some()),
+        ];
+        keys.chain(tables.into_iter().filter_map(|(key, differs)| differs.then_some(key))).collect()
+    }
+}
+
+/// The links in which two configurations differ, by name.
+#[derive(Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct LinkChanges {
+    pub added: Vec<String>,
+    /// They are parked, with whatever backlog they have.
+    pub removed: Vec<String>,
+    pub changed: Vec<String>,
+    /// Those that lose all their sessions, each with the keys that are the cause.
+    pub reconnecting: BTreeMap<String, Vec<String>>,
+    /// Those that lose a session if its peer is no longer in `allow` or `dial`.
+    pub narrowed: Vec<String>,
+}
+
+impl LinkChanges {
+    pub fn between(old: &Config, new: &Config) -> LinkChanges {
+        let mut before: BTreeMap<&str, &Link> =
+            old.links.iter().map(|link| (link.name.as_str(), link)).collect();
+        let mut changes = LinkChanges::default();
+        for link in &new.links {
+            let name = || link.name.clone();
+            let Some(was) = before.remove(link.name.as_str()) else {
+                changes.added.push(name());
+                continue;
+            };
+            let alternates = [(old, was), (new, link)]
+                .map(|(config, link)| link.alternate.map(|place| &config.links[place].name));
+            if alternates[0] != alternates[1] || *link != (Link { alternate: link.alternate, ..was.clone() })
+            {
+                changes.changed.push(name());
+            }
+            if let keys @ [_, ..] = &was.session_keys(link)[..] {
+                changes.reconnecting.insert(name(), keys.iter().map(|&key| key.into()).collect());
+            } else if !was.allow.iter().all(|prefix| link.allow.iter().any(|wider| wider.contains(prefix)))
+                || !was.dial.iter().all(|address| link.dial.contains(address))
+            {
+                changes.narrowed.push(name());
+            }
+        }
+        changes.removed = before.into_keys().map(String::from).collect();
+        changes
+    }
+
+    /// Adds those that go to another worker, which only a running switch can tell.
+    pub fn add_reconnecting(&mut self, moved: Vec<String>) {
+        for name in
+            moved.into_iter().filter(|name| !self.added.contains(name) && !self.removed.contains(name))
+        {
+            self.reconnecting.entry(name).or_insert_with(|| vec!["alternate".into()]);
+        }
+    }
+
+    /// A line for each link.
+    pub fn lines(&self) -> Vec<String> {
+        let added = self.added.iter().map(|name| format!("link {name}: added"));
+        let removed = self.removed.iter().map(|name| format!("link {name}: removed; any backlog is parked"));
+        let reconnecting = self
+            .reconnecting
+            .iter()
+            .map(|(name, keys)| format!("link {name}: reconnects, for a change of {}", keys.join(", ")));
+        let others =
+            self.changed.iter().filter(|name| !self.reconnecting.contains_key(*name)).map(|name| match self
+                .narrowed
+                .contains(name)
+            {
+                true => format!(
+                    "link {name}: changed; a session closes if its peer is no longer allowed or dialled"
+                ),
+                false => format!("link {name}: changed; its sessions stay"),
+            });
+        added.chain(removed).chain(reconnecting).chain(others).collect()
+    }
+}
+
+impl Link {
+    /// The keys that differ in `new` and that a session cannot follow.
+    pub fn session_keys(&self, new: &Link) -> Vec<&'static str> {
+        let keys = differing!(
+            Link, self, new, batap, window, sessions, peer_hld, local_hld, via;
+            name, allow, dial, retry_first_after, tls, coding, charset, origins, addressees, hairpin, alternate,
+            alternate_after, service_messages, short_blocks, ack_timeout, ack_delay, udp_probe, tries, rate_limit,
+            max_attempts, queue_limit, when_full, expire_after, status_query, stop_resume
+        );
+        let trusted = match (&self.tls, &new.tls) {
+            (Some(old), Some(new)) => new.trusts_all_of(old),
+            (_, new) => new.is_none() && self.tls.is_none(),
+        };
+        let coding = (self.coding, &self.charset) != (new.coding, &new.charset);
+        keys.chain(coding.then_some("coding")).chain((!trusted).then_some("tls")).collect()
+    }
+
+    /// The terms of a link that is not configured: nobody may open it, and nothing in its queues expires.
+    pub fn parked() -> Link {
+        Link {
+            name: String::new(),
+            batap: false,
+            allow: Vec::new(),
+            dial: Vec::new(),
+            retry_first_after: None,
+            via: None,
+            tls: None,
+            peer_hld: None,
+            local_hld: None,
+            window: 1,
+            sessions: 1,
+            coding: super::CodingName::ASCII.coding,
+            charset: None,
+            origins: Vec::new(),
+            addressees: Vec::new(),
+            hairpin: false,
+            alternate: None,
+            alternate_after: Default::default(),
+            service_messages: false,
+            short_blocks: true,
+            ack_timeout: Default::default(),
+            ack_delay: Default::default(),
+            udp_probe: false,
+            tries: 1,
+            rate_limit: None,
+            max_attempts: None,
+            queue_limit: None,
+            when_full: super::WhenFull::PushBack,
+            expire_after: None,
+            status_query: None,
+            stop_resume: false,
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Changes a running switch: another configuration, or an operator's orders for a link.
+//!
+//! Either makes a new topology. It is built here, on the caller's thread, and the old one is freed here too.
+
+use std::collections::HashSet;
+use std::sync::{Arc, MutexGuard};
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use tracing::info;
+
+use super::control::Control;
+use super::network::Network;
+use crate::config::Config;
+use crate::engine::log::Stored;
+use crate::engine::{Changeover, Delivery, LinkId, Orders, Step, Topology, WorkerId};
+use crate::limits;
+
+/// Before a worker is asked again whether it has finished a step.
+const FIRST_PAUSE: Duration = Duration::from_micros(100);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no link named {0:?}")]
+    NoSuchLink(String),
+    /// Nothing has changed.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What the workers run on.
+#[derive(Clone)]
+pub struct Current {
+    pub config: Arc<Config>,
+    pub topology: Arc<Topology>,
+    /// The links, by number. After a changeover that failed, the journal may know more than the topology does.
+    names: Vec<String>,
+}
+
+impl Current {
+    pub fn new(config: Arc<Config>, stored: &Stored, network: &Network, workers: usize) -> Result<Current> {
+        let topology = Topology::new(&config, stored, workers, network.can_dial());
+        check_homes(&topology, network)?;
+        Ok(Current { config, topology: topology.into(), names: stored.links.clone() })
+    }
+}
+
+fn check_homes(topology: &Topology, network: &Network) -> Result<()> {
+    let stranded = topology.links().find(|(_, link)| {
+        link.terms.as_ref().and_then(|terms| terms.via).is_some_and(|via| !network.can_dial()(link.home, via))
+    });
+    stranded.map_or(Ok(()), |(_, link)| {
+        Err(Error::Refused(format!(
+            "link `{}` shares a worker with the links that `alternate` or a diversion ties it to, and no worker can \
+             dial for them all; give their interfaces a core in common",
+            link.name
+        )))
+    })
+}
+
+/// An operator's word for a link.
+#[derive(Clone, Copy)]
+pub enum Order<'a> {
+    HoldDelivery,
+    HoldIntake,
+    Divert(&'a str),
+    Release,
+}
+
+impl Control {
+    /// Returns the links that went to another worker, and so lost their sessions.
+    pub fn reconfigure(&self, config: Config, _turn: &MutexGuard<'_, ()>) -> Result<Vec<String>> {
+        let Current { config: old, topology, mut names } = self.current();
+        if let keys @ [_, ..] = &old.restart_keys(&config)[..] {
+            return Err(Error::Refused(format!("a change of `{}` needs a restart", keys.join("`, `"))));
+        }
+        let configured: HashSet<&str> = config.links.iter().map(|link| link.name.as_str()).collect();
+        for (link, target) in
+            topology.links().filter_map(|(_, link)| Some((link, link.orders.diverted_to()?)))
+        {
+            let target = topology.link(target);
+            if target.terms.is_some() && !configured.contains(target.name.as_str()) {
+                let (link, target) = (&link.name, &target.name);
+                return Err(Error::Refused(format!(
+                    "link `{link}` is diverted to `{target}`; release it before `{target}` is removed"
+                )));
+            }
+        }
+        let known: HashSet<String> = names.iter().cloned().collect();
+        names.extend(
+            config.links.iter().map(|link| &link.name).filter(|name| !known.contains(*name)).cloned(),
+        );
+
+        // A peer that is no longer allowed has to be heard until its session has closed.
+        let config = Arc::new(config);
+        let widened = self.network().also_allow(&config);
+        let moved = widened.map_err(Error::from).and_then(|()| self.change(config, names, &[]));
+        let config = self.config();
+        let settled = self.settle_network(&config);
+        moved.and_then(|moved| settled.map(|()| moved))
+    }
+
+    fn settle_network(&self, config: &Config) -> Result<()> {
+        let allowed = self.network().allow_only(config)?;
+        for worker in self.workers() {
+            let (doors, allowed) = (self.network().doors(worker.index(), config), allowed.clone());
+            self.ask(worker, move |_, switchboard| {
+                switchboard.set_doors(doors);
+                switchboard.backends.iter_mut().for_each(|backend| backend.set_allowed(&allowed));
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Returns the link's orders as they now stand, and the links that lost their sessions.
+    pub fn order(&self, name: &str, order: Order<'_>) -> Result<(Orders, Vec<String>)> {
+        let _turn = self.take_turn();
+        let Current { config, topology, names } = self.current();
+        let link = find(&topology, name)?;
+        let old = topology.link(link).orders;
+        let orders = match order {
+            Order::HoldDelivery => Orders { delivery: Delivery::Held, ..old },
+            Order::HoldIntake => Orders { intake_held: true, ..old },
+            Order::Release => Orders::default(),
+            Order::Divert(target) => {
+                let target = find(&topology, target)?;
+                check_diversion(&topology, link, target).map_err(Error::Refused)?;
+                Orders { delivery: Delivery::Diverted(target), ..old }
+            }
+        };
+        Ok((orders, self.change(config, names, &[(link, orders)])?))
+    }
+
+    /// Starts to close the link's sessions, and returns how many there are.
+    pub fn close_sessions(&self, name: &str) -> Result<usize> {
+        let link = find(&self.topology(), name)?;
+        let close = |worker| self.ask(worker, move |engine, _| engine.close_sessions(link));
+        Ok(self.workers().map(close).sum::<anyhow::Result<_>>()?)
+    }
+
+    fn change(
+        &self,
+        config: Arc<Config>,
+        names: Vec<String>,
+        orders: &[(LinkId, Orders)],
+    ) -> Result<Vec<String>> {
+        let old = self.topology();
+        let can_dial = self.network().can_dial();
+        let topology = Arc::new(old.successor(&config, &names, orders, can_dial));
+        check_homes(&topology, &self.network())?;
+        let changeover = Changeover::new(old, topology.clone());
+        let moved = changeover.moving().map(|link| topology.link(link).name.clone()).collect();
+
+        self.set_current(Current { names: names.clone(), ..self.current() });
+        let mut deadline = Some(Instant::now() + limits::CHANGEOVER);
+        for step in changeover.steps() {
+            match step {
+                // There is no way back from these.
+                Step::Emigrate | Step::Adopt => deadline = None,
+                // The log has to know the links before any of them is heard from.
+                Step::Resume => self.set_current(Current {
+                    config: config.clone(),
+                    topology: topology.clone(),
+                    names: names.clone(),
+                }),
+                _ => {}
+            }
+            if !self.complete(&changeover, step, deadline) {
+                self.complete(&changeover, Step::Resume, Some(Instant::now() + limits::CHANGEOVER));
+                return Err(explain_delay(step).into());
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Has every worker take a step, until all have finished it. Returns whether they have in time.
+    fn complete(&self, changeover: &Arc<Changeover>, step: Step, deadline: Option<Instant>) -> bool {
+        let mut behind: Vec<WorkerId> = self.workers().collect();
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let ask = |&worker| {
+                let changeover = changeover.clone();
+                self.begin(worker, move |engine, _| engine.take_step(&changeover, step))
+            };
+            let mut answers = behind.iter().map(ask).collect::<Vec<_>>().into_iter();
+            let left = || {
+                deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()))
+            };
+            behind.retain(|_| {
+                !answers.next().and_then(|answer| answer.ok()?.recv_timeout(left()).ok()).unwrap_or(false)
+            });
+            if behind.is_empty() || left().is_zero() {
+                return behind.is_empty();
+            }
+            if step == Step::Vacate && pause == FIRST_PAUSE {
+                info!("closing sessions that the change affects");
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(if step == Step::Vacate { 20 } else { 1 }));
+        }
+    }
+}
+
+pub fn find(topology: &Topology, name: &str) -> Result<LinkId> {
+    let found = topology.links().find(|(_, link)| link.name == name);
+    found.map(|(id, _)| id).ok_or_else(|| Error::NoSuchLink(name.to_owned()))
+}
+
+/// A diversion goes one step, so that an operator always sees whose sessions carry a link.
+fn check_diversion(topology: &Topology, link: LinkId, target: LinkId) -> std::result::Result<(), String> {
+    let name = |link| &topology.link(link).name;
+    let (from, to) = (name(link), name(target));
+    if link == target {
+        Err("a link cannot be diverted to itself".into())
+    } else if topology.link(target).terms.is_none() {
+        Err(format!("link `{to}` is parked: it is no longer in the configuration"))
+    } else if let Some(further) = topology.link(target).orders.diverted_to() {
+        Err(format!("link `{to}` is itself diverted to `{}`; release it first", name(further)))
+    } else if let Some((_, ward)) =
+        topology.links().find(|(_, other)| other.orders.diverted_to() == Some(link))
+    {
+        Err(format!("link `{}` is diverted to `{from}`; release it or divert it to `{to}` first", ward.name))
+    } else {
+        Ok(())
+    }
+}
+
+fn explain_delay(step: Step) -> anyhow::Error {
+    match step {
+        Step::Vacate => anyhow!(
+            "nothing has changed: a link that has to go to another worker still has messages unacknowledged on the \
+             sessions of its alternate; end those with `matip link close`, and try again"
+        ),
+        Step::Commit => {
+            anyhow!("the journal has not committed in time; the change may take effect at the next start")
+        }
+        _ => anyhow!("a worker does not answer"),
+    }
+}
