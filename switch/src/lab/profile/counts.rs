@@ -128,7 +128,10 @@ fn count(cell: &str) -> Result<f64, String> {
         [whole] | [whole, "0" | "00"] => whole.to_owned(),
         // Anything but three zeros can only be a thousand, since a count has no fraction.
         [_, "000"] => {
-            return Err(format!("is `{}`, which could be thousands or not; write digits only", excerpt(cell)));
+            return Err(format!(
+                "is `{}`, which could be thousands or not; write digits only",
+                excerpt(cell)
+            ));
         }
         [first, ref rest @ ..]
             if (1..=3).contains(&first.len()) && rest.iter().all(|group| group.len() == 3) =>

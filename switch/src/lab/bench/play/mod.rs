@@ -14,7 +14,6 @@ mod score;
 pub mod table;
 mod traffic;
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -122,7 +121,6 @@ fn play(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> Res
             .map(|cores| 1e6 * cores / delivered)
             .filter(|time| time.is_finite()),
         server_peak_resident_bytes: host::peak_resident_bytes(switch.pid()),
-        journal_bytes: folder_bytes(&site.folder()?.join("data")),
         ..played
     })
 }
@@ -151,12 +149,4 @@ fn links(profile: &Profile, site: &Site) -> String {
         std::iter::repeat_n(terms, link.count as usize)
     });
     switch::links(site, &terms.collect::<Vec<_>>(), profile.link_count())
-}
-
-fn folder_bytes(folder: &Path) -> Option<u64> {
-    let bytes = |entry: std::fs::DirEntry| match entry.metadata().ok()? {
-        facts if facts.is_dir() => folder_bytes(&entry.path()),
-        facts => Some(facts.len()),
-    };
-    Some(folder.read_dir().ok()?.flatten().filter_map(bytes).sum())
 }

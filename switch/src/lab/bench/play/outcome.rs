@@ -53,8 +53,6 @@ pub struct Played {
     /// The switch's process, with any spinning, for each delivery.
     pub cpu_microseconds_per_message: Option<f64>,
     pub server_peak_resident_bytes: Option<u64>,
-    /// The journal's files at the end.
-    pub journal_bytes: Option<u64>,
     /// From 0 to 1, over `duration_seconds`.
     pub generator_idle_share: f64,
     /// Whether the generator was so busy that the figures may be its own rather than the switch's.

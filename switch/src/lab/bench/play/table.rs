@@ -52,7 +52,6 @@ fn totals(played: &Played) -> String {
         ("  at the senders", most_waiting.and_then(count), None),
         ("switch: CPU µs a copy", played.cpu_microseconds_per_message.map(figure), None),
         ("  peak resident, MB", played.server_peak_resident_bytes.map(megabytes), None),
-        ("  journal, MB", played.journal_bytes.map(megabytes), None),
         ("generator idle, %", Some(figure(100.0 * played.generator_idle_share)), None),
     ];
     let row = |(label, value, rate): (&str, Option<String>, Option<f64>)| {

@@ -1,6 +1,10 @@
 //! `matip bench` must notice a switch that lies, and must count right. Nothing here asserts a speed.
 
+mod play;
+#[path = "../privileged/mod.rs"]
 mod privileged;
+mod profiles;
+mod sweep;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -18,6 +22,17 @@ const BRIEFLY: &str = "--json --warm-up 0s --duration 500ms";
 
 fn bench(mut command: Command, options: &str) -> Output {
     command.arg("bench").args(options.split_whitespace()).output().unwrap()
+}
+
+/// Runs `matip` in a folder of its own, which holds one file.
+fn with_file(name: &str, content: impl AsRef<[u8]>, arguments: &str) -> Output {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), content).unwrap();
+    Command::new(MATIP).current_dir(&folder).args(arguments.split_whitespace()).output().unwrap()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }
 
 fn results(output: &Output) -> Vec<Value> {
