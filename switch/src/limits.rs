@@ -116,6 +116,16 @@ pub const DESK_READ_BYTES: usize = 1 << 20;
 pub const DESK_WRITE_BYTES: usize = 128 << 10;
 /// Entries of the journal's index that it looks through between two commits.
 pub const DESK_SLOTS: usize = 65_536;
+/// Messages in one page of a search of the archive.
+pub const SEARCH_PAGE: usize = 1000;
+/// The time after which such a search hands back what it has, with a cursor.
+pub const SEARCH_TIME: Duration = Duration::from_millis(500);
+/// Origins, or addressees, in one segment's index. A block that has more is read by every search for one.
+pub const INDEX_KEYS: usize = 200_000;
+/// While the journal grows faster, a segment is indexed only when a request needs it.
+pub const INDEXED_BYTES_PER_SECOND: u64 = 16 << 20;
+/// Rows of traffic counts that are gathered at once. A longer report is made in several rounds.
+pub const TRAFFIC_ROWS: usize = 200_000;
 
 /// Service messages that one link may be sent at once.
 pub const SERVICE_MESSAGE_BURST: u32 = 100;

@@ -9,6 +9,7 @@ mod privileged;
 
 mod admin;
 mod alternates;
+mod archive;
 mod batap;
 mod bypass;
 mod codings;

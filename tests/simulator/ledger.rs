@@ -286,7 +286,7 @@ impl Ledger {
         let share = self.entries[tag].shares.get_mut(&link).unwrap();
         let due = self.links[link].expire_after.is_some_and(|age| diary::wall().since(received) >= age);
         match fate {
-            Fate::Delivered => {
+            Fate::Delivered { .. } => {
                 check!(Vanished, share.taken, "link {link} never took the delivered message {tag}")
             }
             Fate::Expired => {

@@ -12,6 +12,7 @@ mod guard;
 mod query;
 mod route;
 mod server;
+mod sheet;
 pub mod tokens;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

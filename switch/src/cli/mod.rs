@@ -1,5 +1,6 @@
 //! The `matip` command line. Results go to standard output, logs to standard error.
 
+mod archive;
 mod audit;
 mod bench;
 mod check;
@@ -61,6 +62,9 @@ enum Command {
     /// List and repair what a running switch has intercepted
     #[command(subcommand)]
     Intercept(Box<desk::intercept::Command>),
+    /// Find, show, resend, export or count what a running switch has carried
+    #[command(subcommand)]
+    Archive(Box<archive::Command>),
     /// Show what operators have done to a running switch
     Audit(audit::Args),
     /// Add, list or remove the tokens of a running switch
@@ -109,6 +113,7 @@ pub fn main() -> ExitCode {
         Command::Link(command) => link::run(command),
         Command::Queue(command) => desk::queue::run(*command),
         Command::Intercept(command) => desk::intercept::run(*command),
+        Command::Archive(command) => archive::run(*command),
         Command::Audit(args) => audit::run(args),
         Command::Token(command) => token::run(command),
         Command::Check(args) => check::run(args),

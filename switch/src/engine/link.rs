@@ -296,7 +296,7 @@ impl Link {
             (count, bytes) = (count + 1, bytes + parcel.payload.len());
             self.seats.release_origin(&parcel);
             if cx.durable {
-                record_delivery(&parcel, cx);
+                record_delivery(&parcel, None, cx);
             }
             depot.give_back(parcel);
         }
@@ -308,7 +308,8 @@ impl Link {
     /// Settles a parcel whose seat has been told.
     pub fn settle(&mut self, parcel: Box<Parcel>, depot: &mut Depot, cx: &mut Context) {
         if cx.durable {
-            record_delivery(&parcel, cx);
+            let carrier = self.kin.as_deref().and_then(|kin| kin.alternate).filter(|_| parcel.diverted);
+            record_delivery(&parcel, carrier, cx);
         }
         self.leave(cx);
         cx.counters.count(if parcel.copy { Counter::CopiesDelivered } else { Counter::Delivered });
@@ -534,8 +535,9 @@ impl Link {
 }
 
 #[inline]
-fn record_delivery(parcel: &Parcel, cx: &mut Context) {
-    let fate = Fate::Delivered;
+fn record_delivery(parcel: &Parcel, carrier: Option<LinkId>, cx: &mut Context) {
+    // What does not fit a packet is never delivered.
+    let fate = Fate::Delivered { carrier, characters: parcel.payload.len() as u16 };
     cx.batcher.add_outcome(
         Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate, marked: false },
         cx.now,

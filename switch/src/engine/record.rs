@@ -60,6 +60,8 @@ const MARKED: u8 = 8;
 const READDRESSED: u8 = 16;
 
 const OUTCOME_LEN: usize = 24;
+/// What follows an outcome that has a carrier.
+const CARRIER_LEN: usize = 4;
 const OUTCOMES_LEN: usize = PREFIX_LEN + 8;
 pub const HORIZON_LEN: usize = PREFIX_LEN + 13;
 const ORDERS_LEN: usize = PREFIX_LEN + 10;
@@ -99,7 +101,12 @@ pub struct QueueId {
 /// How a share left its queue, or the intercept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    Delivered,
+    Delivered {
+        /// The link whose session took it, if that was not its own.
+        carrier: Option<LinkId>,
+        /// As written for that link. Networks bill by them.
+        characters: u16,
+    },
     Expired,
     Intercepted(Reason),
     /// An operator purged it from its queue, or discarded it from the intercept.
@@ -176,7 +183,10 @@ impl<'a> Record<'a> {
         let body = record.get(PREFIX_LEN..)?;
         match record[KIND] {
             MESSAGE => Message::parse(record).map(Record::Message),
-            OUTCOMES => Some(Record::Outcomes(Outcomes(record.get(OUTCOMES_LEN..)?))),
+            OUTCOMES => {
+                let entries = record.get(OUTCOMES_LEN..)?;
+                Some(Record::Outcomes(Outcomes { time: Timestamp(u64_at(body, 0)), entries }))
+            }
             HORIZON if record.len() == HORIZON_LEN => Some(Record::Horizon(queue_at(body)?, u64_at(body, 5))),
             ORDERS if record.len() == ORDERS_LEN => {
                 let delivery = match body[4] {
@@ -540,26 +550,33 @@ pub fn set_copy(out: &mut [u8], addressees: usize) {
 }
 
 /// The outcomes that one worker saw at one time.
-pub struct Outcomes<'a>(&'a [u8]);
+#[derive(Clone)]
+pub struct Outcomes<'a> {
+    pub time: Timestamp,
+    entries: &'a [u8],
+}
 
 impl Iterator for Outcomes<'_> {
     type Item = Outcome;
 
     #[inline]
     fn next(&mut self) -> Option<Outcome> {
-        let entry = self.0.split_off(..OUTCOME_LEN)?;
+        let entry = self.entries.split_off(..OUTCOME_LEN)?;
+        let delivered =
+            |carrier| Fate::Delivered { carrier, characters: u16::from_le_bytes(field(entry, 6)) };
         let fate = match entry[5] {
-            1 => Fate::Delivered,
+            1 => delivered(None),
             2 => Fate::Expired,
             3 => Fate::Intercepted(Reason::from_code(entry[6])?),
             4 => Fate::Discarded,
             5 => Fate::Replaced(Act::from_code(entry[6])?),
+            6 => delivered(Some(LinkId(u32_at(self.entries.split_off(..CARRIER_LEN)?, 0)))),
             _ => return None,
         };
         Some(Outcome {
             queue: queue_at(entry)?,
             fate,
-            marked: entry[7] != 0,
+            marked: entry[7] != 0 && !matches!(fate, Fate::Delivered { .. }),
             position: u64_at(entry, 8),
             id: MessageId(u64_at(entry, 16)),
         })
@@ -572,29 +589,37 @@ fn write_prefix(out: &mut impl BufMut, kind: u8, length: usize) {
     out.put_u8(kind);
 }
 
+/// The most that so many outcomes take.
 pub fn outcomes_length(count: usize) -> usize {
-    OUTCOMES_LEN + count * OUTCOME_LEN
+    OUTCOMES_LEN + count * (OUTCOME_LEN + CARRIER_LEN)
 }
 
 pub fn write_outcomes(out: &mut BytesMut, time: Timestamp, outcomes: &[Outcome]) {
-    write_prefix(out, OUTCOMES, outcomes_length(outcomes.len()));
+    let start = out.len();
+    write_prefix(out, OUTCOMES, 0);
     out.put_u64_le(time.0);
     for outcome in outcomes {
         let mut entry = [0; OUTCOME_LEN];
         set(&mut entry, 0, outcome.queue.link.0.to_le_bytes());
         entry[4] = outcome.queue.priority.index() as u8;
-        (entry[5], entry[6]) = match outcome.fate {
-            Fate::Delivered => (1, 0),
-            Fate::Expired => (2, 0),
-            Fate::Intercepted(reason) => (3, reason.code()),
-            Fate::Discarded => (4, 0),
-            Fate::Replaced(act) => (5, act.code()),
+        let marked = outcome.marked.into();
+        (entry[5], [entry[6], entry[7]]) = match outcome.fate {
+            Fate::Delivered { carrier: None, characters } => (1, characters.to_le_bytes()),
+            Fate::Expired => (2, [0, marked]),
+            Fate::Intercepted(reason) => (3, [reason.code(), marked]),
+            Fate::Discarded => (4, [0, marked]),
+            Fate::Replaced(act) => (5, [act.code(), marked]),
+            Fate::Delivered { carrier: Some(_), characters } => (6, characters.to_le_bytes()),
         };
-        entry[7] = outcome.marked.into();
         set(&mut entry, 8, outcome.position.to_le_bytes());
         set(&mut entry, 16, outcome.id.0.to_le_bytes());
         out.extend_from_slice(&entry);
+        if let Fate::Delivered { carrier: Some(carrier), .. } = outcome.fate {
+            out.put_u32_le(carrier.0);
+        }
     }
+    let length = (out.len() - start) as u32;
+    set(&mut out[start..], LENGTH, length.to_le_bytes());
 }
 
 pub fn write_horizon(out: &mut impl BufMut, queue: QueueId, horizon: u64) {

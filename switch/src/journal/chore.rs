@@ -4,6 +4,7 @@ use std::io;
 
 use bytes::BytesMut;
 
+use super::archive;
 use super::checkpoint::Checkpoint;
 use super::disk::{Blocks, Disk};
 use super::error::{During, Result};
@@ -50,6 +51,9 @@ impl Chore {
             }
             result => result,
         };
+        if let Chore::Remove(segment) | Chore::Prepare { recycle: Some(segment), .. } = self {
+            archive::retire(disk, segment);
+        }
         match self {
             Chore::Prepare { spare, recycle } => {
                 if let Some(name) = recycle.map(format::segment_name) {

@@ -104,6 +104,10 @@ impl Disk for Directory {
     fn path(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
+
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
 }
 
 impl File for fs::File {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::{Deref, DerefMut};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Every read and write starts and ends at a multiple of this, in the file and in memory.
 pub const BLOCK: usize = 4096;
@@ -19,6 +19,10 @@ pub trait Disk: Send + Sync {
     fn free_bytes(&self) -> io::Result<u64>;
     /// For messages.
     fn path(&self, name: &str) -> PathBuf;
+    /// Where the archive reads the segments and keeps its own files. A stand-in has no archive.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
 }
 
 pub trait File: Send {

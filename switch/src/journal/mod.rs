@@ -4,6 +4,7 @@
 //! [`store::Journal`] is the logic, on any [`disk::Disk`]; [`service`] runs it on threads; [`memory`] stands in for it in
 //! a lab.
 
+pub mod archive;
 mod checkpoint;
 pub mod chore;
 pub mod directory;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use super::archive::{Archive, View};
 use super::chore::{Chore, Done};
 use super::disk::Disk;
 use super::error::{Error, Result};
@@ -31,6 +32,7 @@ enum Request {
 /// The flags are relaxed: each is a hint that guards no other memory, and a bell follows each change.
 struct Shared {
     disk: Arc<dyn Disk>,
+    archive: Arc<Archive>,
     requests: Mailbox<Request>,
     answers: Arc<[Mailbox<Answer>]>,
     bell: Arc<Bell>,
@@ -101,6 +103,11 @@ impl Handle {
         &self.0.disk
     }
 
+    /// All that is committed by now.
+    pub fn archive(&self) -> anyhow::Result<View> {
+        Ok(self.0.archive.clone().view(self.ask(|journal| journal.extent())?))
+    }
+
     /// Runs `question` between two commits. The next one waits meanwhile, so it has to be short.
     pub fn ask<T: Send + 'static>(
         &self,
@@ -130,6 +137,7 @@ impl Service {
     ) -> anyhow::Result<(Service, Vec<DiskLog>)> {
         let bell = Bell::new()?;
         let shared = Arc::new(Shared {
+            archive: Archive::new(&disk.path("")),
             disk,
             requests: Mailbox::new(limits::MAILBOX_BATCHES * bells.len(), bell.clone()),
             answers: Mailbox::each(limits::MAILBOX_BATCHES, bells),
@@ -141,6 +149,9 @@ impl Service {
         let ((fetchings, to_read), (chores, to_do)) = (channel(), channel());
         spawn("journal-read", &shared, move |shared| read(shared, &to_read))?;
         spawn("journal-chores", &shared, move |shared| do_chores(shared, &to_do))?;
+        let handle = Handle(shared.clone());
+        let extent = move || handle.ask(|journal| journal.extent()).ok();
+        spawn("journal-index", &shared, move |shared| shared.archive.keep_indexed(extent))?;
         let committer = spawn("journal", &shared, move |shared| {
             prepare();
             commit(shared, journal, &fetchings, &chores)

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use tracing::{info, warn};
 
+use super::archive::Extent;
 use super::checkpoint::{self, Checkpoint};
 use super::chore::{Chore, Done};
 use super::disk::Disk;
@@ -101,6 +102,11 @@ impl Journal {
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    pub fn extent(&self) -> Extent {
+        let (oldest, newest) = (self.shelf.oldest(), self.shelf.newest());
+        Extent { salt: self.writer.last.salt, oldest: oldest.number, newest: newest.number, end: newest.used }
     }
 
     pub fn has_room(&self) -> bool {

@@ -37,13 +37,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         record::write_share(&mut out, NO_LINK, Some(Reason::NoRoute), false, &[]);
         out.extend(original);
         record::write_horizon(&mut out, queue, 64);
-        let outcomes = [Fate::Intercepted(Reason::TooLong), Fate::Delivered].map(|fate| Outcome {
-            marked: false,
-            id,
-            queue,
-            position: 0,
-            fate,
-        });
+        let delivered = |carrier| Fate::Delivered { carrier, characters: 40 };
+        let outcomes = [Fate::Intercepted(Reason::TooLong), delivered(Some(queue.link)), delivered(None)]
+            .map(|fate| Outcome { marked: false, id, queue, position: 0, fate });
         record::write_outcomes(&mut out, received, &outcomes);
         Header { salt: SALT, index: 1, ..Header::default() }.write(&mut out);
         assert_eq!(record::split(&out[HEADER_LEN..]).filter_map(Record::parse).count(), 4);

@@ -9,7 +9,7 @@ mod mangling;
 mod restart;
 mod retention;
 mod sync;
-mod volume;
+pub mod volume;
 
 use std::fs;
 use std::ops::Range;
@@ -20,18 +20,18 @@ use serde_json::Value;
 use crate::harness::*;
 
 /// AA sends and BA receives, both with BATAP.
-fn links() -> [String; 2] {
+pub fn links() -> [String; 2] {
     [AA.batap("window = 50"), BA.batap("window = 50")]
 }
 
 /// A message for BA, of which a small segment holds about 230.
-fn nth(number: usize) -> String {
+pub fn nth(number: usize) -> String {
     padded("BA", number, 1000)
 }
 
 /// Sends messages on a new session of AA, a window at a time, and waits until all are acknowledged.
 #[track_caller]
-fn hand_over(hub: &Hub, messages: impl IntoIterator<Item = String>) {
+pub fn hand_over(hub: &Hub, messages: impl IntoIterator<Item = String>) {
     let sender = hub.batap(AA);
     for window in Vec::from_iter(messages).chunks(50) {
         let packets = window.iter().zip(1..).flat_map(|(message, serial)| data(&first_copy(message, serial)));
@@ -42,7 +42,7 @@ fn hand_over(hub: &Hub, messages: impl IntoIterator<Item = String>) {
 
 /// Takes and acknowledges one message. Returns it, and whether it is marked.
 #[track_caller]
-fn take(receiver: &Peer) -> (String, bool) {
+pub fn take(receiver: &Peer) -> (String, bool) {
     let mut message = receiver.payload();
     let trailer = message.split_off(message.len() - 4);
     receiver.acknowledge(trailer[1..].parse().expect("a serial"));
@@ -51,7 +51,7 @@ fn take(receiver: &Peer) -> (String, bool) {
 
 /// Expects exactly these messages on a new session of BA, all of them `marked` or none.
 #[track_caller]
-fn expect_backlog(hub: &Hub, messages: impl IntoIterator<Item = String>, marked: bool) {
+pub fn expect_backlog(hub: &Hub, messages: impl IntoIterator<Item = String>, marked: bool) {
     let receiver = hub.batap(BA);
     for message in messages {
         assert_eq!(take(&receiver), (message, marked));
@@ -88,7 +88,7 @@ fn journal(site: &Site, subcommand: &str) -> Result<Value, String> {
 }
 
 /// The data directory's files whose names end so, in order.
-fn files(site: &Site, suffix: &str) -> Vec<PathBuf> {
+pub fn files(site: &Site, suffix: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(site.data_dir()).unwrap().map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> = paths.filter(|path| path.to_string_lossy().ends_with(suffix)).collect();
     paths.sort();

@@ -1,5 +1,6 @@
 //! The handlers, a file for each topic. Paths are under `/api/v1`, except those in [`open`].
 
+pub mod archive;
 pub mod audit;
 pub mod desk;
 pub mod intercept;
@@ -8,6 +9,7 @@ pub mod open;
 pub mod queue;
 pub mod reload;
 pub mod tokens;
+pub mod traffic;
 
 use utoipa::OpenApi;
 
@@ -17,6 +19,8 @@ use super::{Error, Json};
 pub(super) fn all() -> Vec<Route> {
     let topics = [
         routes(), // This file's own.
+        archive::routes(),
+        traffic::routes(),
         audit::routes(),
         intercept::routes(),
         queue::routes(),

@@ -1,0 +1,43 @@
+//! Exports, read by the programs that they are for.
+
+use super::*;
+
+#[test]
+fn a_spreadsheet_gets_text_and_a_script_gets_the_message() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    let texts = ["=HYPERLINK(\"x\",\"y\")", "MVT\r\n<b>, \x1b[2J;=1+1"];
+    hand_over(&hub, texts.map(|text| message("QU LHRKKBA MANKKBA", text)));
+
+    let sheet = hub.matip(&["archive", "export"]);
+    let mut reader = csv::Reader::from_reader(sheet.as_bytes());
+    let rows: Vec<std::collections::HashMap<String, String>> =
+        reader.deserialize().map(Result::unwrap).collect();
+    let cells = |column: &str| rows.iter().map(|row| row[column].clone()).collect::<Vec<_>>();
+    assert_eq!(cells("id"), ids([0, 1]));
+    assert_eq!(cells("text"), ["'=HYPERLINK(\"x\",\"y\")", "MVT\n<b>, \\x1b[2J;'=1+1"]);
+    assert_eq!(cells("addressees"), ["LHRKKBA MANKKBA"; 2]);
+
+    let line = hub.matip_json(&["archive", "export", "--type", "MVT"]);
+    assert_eq!(line["text"], message("QU LHRKKBA MANKKBA", texts[1]));
+}
+
+#[test]
+fn send_reads_an_export_and_the_same_messages_arrive_in_the_same_order() {
+    let site = Site::loopback();
+    let hub = site.start(
+        &[&links()[..], &["[[link]]\nname = 'desk'\nbatap = true\nallow = ['127.0.0.1']".into()]].concat(),
+    );
+    let typed = "qu lhrkkba\n.jfkkkaa 251200\nTYPED\n".to_owned();
+    let odd = [typed, message("QU LHRKKBA", "A\r\nNNNN\r\nZCZC"), nth(0) + "\r\n0042 251200"];
+    hand_over(&hub, odd.into_iter().chain((1..400).map(nth)));
+    let receiver = hub.batap(BA);
+    let take_all = || (0..402).map(|_| crate::journal::take(&receiver).0).collect::<Vec<_>>();
+    let first = take_all();
+
+    let file = site.folder().join("messages.tty");
+    std::fs::write(&file, hub.matip(&["archive", "export", "--format", "messages", "--link", "BA"])).unwrap();
+    let mut send = std::process::Command::new(env!("CARGO_BIN_EXE_matip"));
+    output(send.args(["send", "--batap", "--to", &hub.address.to_string()]).arg(&file));
+    assert!(take_all() == first);
+}

@@ -1,0 +1,116 @@
+//! The indexes are only a short cut, and damage to a segment is told.
+
+use std::fs;
+use std::ops::ControlFlow;
+
+use matip_switch::engine::record::Message;
+use matip_switch::journal::archive::search::{Order, Taker};
+use matip_switch::journal::archive::{Archive, Extent};
+use matip_switch::journal::filter::Filter;
+use matip_switch::journal::format::Frame;
+
+use super::*;
+
+/// Four segments' worth, of which every hundredth is for MANKKBA.
+fn fill(hub: &Hub) {
+    let to_manchester = |number| nth(number).replace("LHRKKBA", "MANKKBA");
+    hand_over(
+        hub,
+        (0..900).map(|number| if number % 100 == 0 { to_manchester(number) } else { nth(number) }),
+    );
+}
+
+#[track_caller]
+fn expect_the_rare(hub: &Hub) {
+    assert_eq!(found(hub, "addressee=MANKKBA"), ids((0..9).rev().map(|hundreds| hundreds * 100)));
+}
+
+#[test]
+fn an_index_that_is_missing_damaged_or_of_another_segment_is_made_again() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    fill(&hub);
+    let closed = files(&site, ".segment").len() - 1;
+    wait_until("every closed segment has an index", || files(&site, ".index").len() == closed);
+    expect_the_rare(&hub);
+    hub.stop();
+    let hub = site.start(&links());
+    expect_the_rare(&hub);
+
+    let paths = files(&site, ".index");
+    let (sound, other) = (fs::read(&paths[0]).unwrap(), fs::read(&paths[1]).unwrap());
+    let flipped = |at: usize| [&sound[..at], &[sound[at] ^ 0x41], &sound[at + 1..]].concat();
+    let traffic = hub.matip(&["archive", "traffic"]);
+    // The tables are at the end, and take little room.
+    let flips = (0..20).chain(sound.len() - 150..sound.len()).step_by(3).map(flipped);
+    for bad in flips.chain([Vec::new(), sound[..sound.len() / 2].to_vec(), other]) {
+        fs::write(&paths[0], bad).unwrap();
+        assert_eq!(found(&hub, "addressee=MANKKBA&origin=JFK*&from=AA&id=M1,M2,M65"), ids([100, 0]));
+        assert_eq!(hub.call("GET", "/traffic", "").body, traffic);
+    }
+    fs::remove_file(&paths[0]).unwrap();
+    expect_the_rare(&hub);
+    assert!(paths[0].exists());
+}
+
+#[test]
+fn damage_costs_a_batch_and_is_told_and_a_repair_brings_back_the_rest_of_it() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    fill(&hub);
+    expect_the_rare(&hub);
+    let path = site.data_dir().join("0000000001.segment");
+    let at = memchr::memmem::find(&fs::read(&path).unwrap(), b"NUMBER 99").unwrap();
+    let file = fs::File::options().write(true).open(&path).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&file, b"?", at as u64).unwrap();
+
+    let page = hub.matip_json(&["archive", "search", "--limit", "1000"]);
+    assert_eq!(page["damaged"], json!(["0000000001.segment"]));
+    let listed = ids_in(&page);
+    assert!(!listed.contains(&id(99)) && listed.len() >= 850 && listed.ends_with(&ids([1, 0])));
+    hub.call("GET", &format!("/archive/{}", id(99)), "").expect_error(404, "damaged");
+    hub.stop();
+
+    site.command(&["journal", "repair"]).output().unwrap();
+    let page = site.start(&links()).matip_json(&["archive", "search", "--limit", "1000"]);
+    assert_eq!((ids_in(&page), &page["damaged"]), (ids((0..900).rev().filter(|&it| it != 99)), &json!([])));
+}
+
+/// Has run out of time before the search begins.
+struct Hasty(Vec<String>);
+
+impl Taker for Hasty {
+    fn take(&mut self, message: &Message<'_>) -> ControlFlow<()> {
+        self.0.push(message.id().to_string());
+        ControlFlow::Continue(())
+    }
+
+    fn has_patience(&self) -> bool {
+        false
+    }
+}
+
+#[test]
+fn a_search_that_is_out_of_time_gets_further_with_every_page() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    fill(&hub);
+    hub.stop();
+    let segments = files(&site, ".segment");
+    let salt = Frame::parse(&fs::read(&segments[0]).unwrap()).ok().unwrap().header.salt;
+    let extent = Extent { salt, oldest: 1, newest: segments.len() as u32, end: 256 << 10 };
+    let view = Archive::new(&site.data_dir()).view(extent);
+    let matcher = Filter { text: Some("MANKKBA".into()), ..Filter::default() }.bind(&[]).unwrap();
+    for order in [Order::NewestFirst, Order::OldestFirst] {
+        let (mut hasty, mut after, mut pages) = (Hasty(Vec::new()), None, 0);
+        while let Some(next) = view.search(&matcher, order, after, &mut hasty).unwrap() {
+            (after, pages) = (Some(next), pages + 1);
+            assert!(pages < 1000);
+        }
+        if order == Order::NewestFirst {
+            hasty.0.reverse();
+        }
+        assert_eq!(hasty.0, ids((0..900).step_by(100)));
+        assert!(pages > 100);
+    }
+}
