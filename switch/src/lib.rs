@@ -53,6 +53,7 @@ mod net;
 pub mod runtime;
 #[cfg(not(feature = "internals"))]
 mod runtime;
+mod sheet;
 #[cfg(feature = "internals")]
 pub mod text;
 #[cfg(not(feature = "internals"))]

@@ -12,7 +12,6 @@ mod guard;
 mod query;
 mod route;
 mod server;
-mod sheet;
 pub mod tokens;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

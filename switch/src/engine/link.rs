@@ -306,9 +306,14 @@ impl Link {
     }
 
     /// Settles a parcel whose seat has been told.
-    pub fn settle(&mut self, parcel: Box<Parcel>, depot: &mut Depot, cx: &mut Context) {
+    pub fn settle(
+        &mut self,
+        parcel: Box<Parcel>,
+        carrier: Option<LinkId>,
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) {
         if cx.durable {
-            let carrier = self.kin.as_deref().and_then(|kin| kin.alternate).filter(|_| parcel.diverted);
             record_delivery(&parcel, carrier, cx);
         }
         self.leave(cx);

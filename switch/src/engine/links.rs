@@ -156,11 +156,12 @@ impl Links {
 
     #[inline(never)]
     fn delivered_singly(&mut self, session: SessionId, mut parcel: Box<Parcel>, cx: &mut Context) {
-        if self.take_back(session, &mut parcel, cx).is_some() {
+        let carrier = self.take_back(session, &mut parcel, cx);
+        if carrier.is_some() {
             cx.counters.count(Counter::Diverted);
         }
         let (link, depot) = self.stir(parcel.queue.link);
-        link.settle(parcel, depot, cx);
+        link.settle(parcel, carrier, depot, cx);
     }
 
     pub fn returned(&mut self, session: SessionId, mut parcel: Box<Parcel>, cx: &mut Context) {

@@ -79,3 +79,36 @@ fn the_text_takes_the_right_to_read_and_stays_text_in_a_terminal() {
         hub.call_as(&token, "GET", path, "").expect_error(403, "read");
     }
 }
+
+#[test]
+fn what_operators_did_is_in_the_history_and_makes_no_second_message() {
+    let site = Site::loopback();
+    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    hand_over(&hub, [numbered("BA", 0), numbered("ZZ", 1), numbered("ZZ", 2), numbered("BA", 3)]);
+    hub.matip(&["queue", "move", "--to", "CX", &id(0)]);
+    hub.post("/intercept/redirect", json!({"filter": {"id": id(1)}, "addressees": ["HKGKKCX"]}));
+    hub.post(&format!("/intercept/{}/edit", id(2)), json!({"text": numbered("CX", 2)}));
+    hub.matip(&["queue", "intercept", &id(3)]);
+    hub.matip(&["intercept", "discard", &id(3)]);
+    let cx = hub.plain(CX);
+    (0..3).for_each(|_| drop(cx.payload()));
+
+    let child = found(&hub, "").remove(0);
+    expect_history(&hub, &id(0), &["LHRKKBA: queued BA, moved BA, queued CX, delivered CX"]);
+    expect_history(
+        &hub,
+        &id(1),
+        &["LHRKKZZ: intercepted no_route, redirected", "HKGKKCX: queued CX, delivered CX"],
+    );
+    expect_history(&hub, &id(2), &[&format!("LHRKKZZ: intercepted no_route, edited {child}")]);
+    expect_history(&hub, &id(3), &["LHRKKBA: queued BA, intercepted BA operator, discarded BA"]);
+    expect_history(&hub, &child, &["LHRKKCX: queued CX, delivered CX"]);
+    assert_eq!(hub.get(&format!("/archive/{child}"))["parent"], id(2));
+
+    assert_eq!(found(&hub, "")[1..], ids([3, 2, 1, 0]));
+    assert_eq!(found(&hub, "link=CX")[1..], ids([1, 0]));
+    assert_eq!(found(&hub, "link=BA"), ids([3, 0]));
+    let rows = hub.get("/traffic?format=json");
+    let sum = |key: &str| rows.as_array().unwrap().iter().map(|row| row[key].as_u64().unwrap()).sum::<u64>();
+    assert_eq!((sum("messages_in"), sum("messages_out")), (4, 3));
+}

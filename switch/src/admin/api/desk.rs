@@ -59,7 +59,7 @@ pub fn message_id(text: &str) -> Result<MessageId> {
 }
 
 /// A search by text gives the text away, a letter at a time.
-fn check_rights(call: &Call, filter: &Filter) -> Result<()> {
+pub fn check_rights(call: &Call, filter: &Filter) -> Result<()> {
     filter.text.as_ref().map_or(Ok(()), |_| call.caller.demand(Right::Read))
 }
 
@@ -82,13 +82,27 @@ pub async fn show(call: Call, area: Area, id: &str) -> Result<Json<Opened>> {
     call.read(move |admin| at_desk(admin, |desk| desk.open(area, id, with_text))).await
 }
 
-/// Gives an order for a selection. The audit log gets the whole `request`, unless it is a dry run.
+/// Gives an order for a selection.
 pub async fn act(
     call: Call,
     (action, area): (&'static str, Area),
     request: impl Serialize + Send + 'static,
-    Selection { filter, all, dry_run }: Selection,
+    selection: Selection,
     order: impl FnOnce(&Desk<'_>) -> anyhow::Result<Order> + Send + 'static,
+) -> Result<Json<Tally>> {
+    perform(call, action, request, selection, move |desk, filter, tally| {
+        desk.act(area, filter, &order(desk)?, tally)
+    })
+    .await
+}
+
+/// Does `work` for a selection. The audit log gets the whole `request`, unless it is a dry run.
+pub async fn perform(
+    call: Call,
+    action: &'static str,
+    request: impl Serialize + Send + 'static,
+    Selection { filter, all, dry_run }: Selection,
+    work: impl FnOnce(&Desk<'_>, Filter, &mut Tally) -> anyhow::Result<()> + Send + 'static,
 ) -> Result<Json<Tally>> {
     check_rights(&call, &filter)?;
     if filter.is_empty() && !all && !dry_run {
@@ -97,7 +111,7 @@ pub async fn act(
     let work = move |admin: &Admin| {
         at_desk(admin, |desk| {
             let mut tally = Tally::new(dry_run);
-            match desk.act(area, filter, &order(desk)?, &mut tally) {
+            match work(desk, filter, &mut tally) {
                 Ok(()) => Ok(tally),
                 Err(error) if dry_run || tally.changed == 0 => Err(error),
                 Err(error) => Err(error.context(format!("stopped with {} changed", tally.changed))),

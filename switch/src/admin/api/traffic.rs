@@ -8,9 +8,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::archive;
 use crate::admin::route::routes;
-use crate::admin::{Call, Error, Query, Result, sheet};
+use crate::admin::{Call, Error, Query, Result};
 use crate::journal::archive::traffic::{Counts, Row};
 use crate::journal::filter::{Moment, Word};
+use crate::sheet;
 use crate::time::Timestamp;
 
 routes! { Watch => counts }

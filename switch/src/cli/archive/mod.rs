@@ -4,12 +4,14 @@ mod download;
 mod show;
 
 use anyhow::Result;
-use tracing::{info, warn};
+use tracing::warn;
 
+use super::desk::Action;
 use super::remote::Target;
 use super::table::Table;
 use super::{print, print_json};
-use crate::admin::api::archive::{ArchivePage, Paging};
+use crate::admin::api::archive::{ArchivePage, Paging, Resend};
+use crate::admin::api::desk::Selection;
 use crate::journal::filter::{Filter, Summary};
 use crate::limits;
 
@@ -22,6 +24,14 @@ pub enum Command {
     Search(Search),
     /// Show a message, and what became of each addressee
     Show(show::Args),
+    /// Send delivered messages again, marked as possible duplicates. --since and --until are times of delivery
+    Resend {
+        /// The link that they go to [default: the one that had them]
+        #[arg(long, value_name = "LINK")]
+        to: Option<String>,
+        #[command(flatten)]
+        action: Action,
+    },
     /// Write the messages that fit a filter as CSV, as JSON lines, or for `matip send`
     Export(download::Export),
     /// Write the messages and characters of each link and minute as CSV
@@ -49,6 +59,14 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Search(args) => search(args),
         Command::Show(args) => show::run(args),
+        Command::Resend { to, action } => {
+            action.run("/archive/resend", "resent", |Selection { filter, all, dry_run }| Resend {
+                filter,
+                to,
+                all,
+                dry_run,
+            })
+        }
         Command::Export(args) => download::export(args),
         Command::Traffic(args) => download::traffic(args),
     }
@@ -82,8 +100,10 @@ fn search(Search { limit, after, json, filter, target }: Search) -> Result<()> {
         Table::new(["ID", "RECEIVED", "FROM", "ORIGIN", "ADDRESSEES", "PRIORITY", "TYPE", "CHARACTERS"]);
     found.messages.into_iter().for_each(|message| table.row(row(message)));
     print(table)?;
-    found.next.inspect(|next| info!("there may be older ones: add --after {}", next.escape_debug()));
-    Ok(())
+    found
+        .next
+        .iter()
+        .try_for_each(|next| print(format_args!("There may be more: add --after {}", next.escape_debug())))
 }
 
 fn row(message: Summary) -> [String; 8] {
@@ -95,10 +115,10 @@ fn row(message: Summary) -> [String; 8] {
         message.id,
         format!("{:.0}", message.received),
         message.from,
-        message.origin.unwrap_or_default(),
+        message.origin.unwrap_or("-".into()),
         addressees.join(" "),
         message.priority,
-        message.message_type.unwrap_or_default(),
+        message.message_type.unwrap_or("-".into()),
         message.characters.to_string(),
     ]
 }

@@ -45,7 +45,7 @@ pub struct Action {
 
 impl Action {
     /// Posts the `body` that the selection becomes, and says what was `done`, which is a word such as "purged".
-    fn run<T: Serialize>(self, path: &str, done: &str, body: impl FnOnce(Selection) -> T) -> Result<()> {
+    pub fn run<T: Serialize>(self, path: &str, done: &str, body: impl FnOnce(Selection) -> T) -> Result<()> {
         let Action { ids, all, dry_run, json, mut filter, target } = self;
         filter.id.extend(ids);
         let by_id = !filter.id.is_empty();

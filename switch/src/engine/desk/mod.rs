@@ -92,6 +92,8 @@ pub enum Obstacle {
     /// A copy or a service message, which is for a link and not for its addressees.
     NotRouted,
     NobodyNew,
+    /// It is to be resent, and has not been sent yet.
+    NotDelivered,
     /// It would only be intercepted.
     Because(Reason),
 }
@@ -105,6 +107,7 @@ impl Obstacle {
             Obstacle::UnknownLink => "unknown_link",
             Obstacle::NotRouted => "not_routed",
             Obstacle::NobodyNew => "nobody_new",
+            Obstacle::NotDelivered => "not_delivered",
             Obstacle::Because(reason) => reason.name(),
         }
     }
@@ -114,6 +117,7 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Obstacle::InFlight => "it is on its way to the peer, or has just gone",
+            Obstacle::NotDelivered => "it is still queued, or never was",
             Obstacle::AlreadyThere => "it is in that queue already",
             Obstacle::UnknownLink => "its link is not in the configuration",
             Obstacle::NotRouted => "a copy or a service message follows no route; name a link for it",

@@ -79,6 +79,9 @@ pub fn resend<'a>(
     to: Option<LinkId>,
     topology: &'a Topology,
 ) -> Result<Change, Obstacle> {
+    if shares.is_empty() {
+        return Err(Obstacle::NotDelivered);
+    }
     let sequel = Sequel::new(Act::Resent, message, shares, topology);
     let mut sequel = match to {
         Some(link) => sequel.by_link(link)?,

@@ -61,9 +61,9 @@ pub struct Event {
 impl View {
     /// `None` if the archive has no such message. `names` are the links', by number.
     pub fn history(&self, id: MessageId, names: &[String]) -> Result<Option<History>> {
-        let trail = self.trails(&[id])?.remove(0);
+        let trail = &self.trails([id])?[id];
         let Some(message) = trail.records().next() else { return Ok(None) };
-        let mut teller = Teller { trail: &trail, names, addressees: Vec::new() };
+        let mut teller = Teller { trail, names, addressees: Vec::new() };
         teller.tell();
         let Summary {
             id,

@@ -8,6 +8,7 @@ mod index;
 mod indexer;
 mod parts;
 mod query;
+pub mod resending;
 pub mod search;
 mod segment;
 pub mod traffic;

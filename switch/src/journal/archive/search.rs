@@ -183,15 +183,12 @@ impl Search<'_> {
 
     fn hand_over(&mut self, pass: Sort, hits: &[(Place, Hit)]) -> Result<ControlFlow<()>> {
         let later = |(_, hit): &(_, Hit)| if let Hit::Later(id) = hit { Some(*id) } else { None };
-        let mut ids: Vec<_> = hits.iter().filter_map(later).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let trails = self.view.trails(&ids)?;
+        let trails = self.view.trails(hits.iter().filter_map(later))?;
         for (place, hit) in hits {
             let message = match hit {
                 Hit::First(kept) => Some(kept.get()),
                 Hit::Later(id) => {
-                    let fit = trails[ids.partition_point(|other| other < id)].first_fit(self.matcher);
+                    let fit = trails[*id].first_fit(self.matcher);
                     fit.filter(|(first, _)| first == place).map(|(_, message)| message)
                 }
             };

@@ -1,6 +1,8 @@
 //! Gathers all that the archive holds of some messages: their records, their outcomes and their children.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::ops::Index;
 
 use anyhow::Result;
 
@@ -40,6 +42,20 @@ pub enum Step {
 /// Oldest first. Retention may have taken its beginning.
 #[derive(Default)]
 pub struct Trail(pub(super) Vec<(Place, Step)>);
+
+/// A trail for each ID that was asked for, which is empty if the archive has nothing of it.
+pub struct Trails {
+    ids: Vec<MessageId>,
+    trails: Vec<Trail>,
+}
+
+impl Index<MessageId> for Trails {
+    type Output = Trail;
+
+    fn index(&self, id: MessageId) -> &Trail {
+        &self.trails[self.ids.binary_search(&id).expect("it was asked for")]
+    }
+}
 
 /// Whether this is the first record with its ID.
 pub fn is_first(message: &Message<'_>) -> bool {
@@ -101,10 +117,10 @@ pub fn fits(matcher: &Matcher, message: &Message<'_>) -> bool {
 }
 
 impl View {
-    /// The trail of each of `ids`, which are in order and distinct.
-    pub(super) fn trails(&self, ids: &[MessageId]) -> Result<Vec<Trail>> {
+    pub(super) fn trails(&self, ids: impl IntoIterator<Item = MessageId>) -> Result<Trails> {
+        let ids = Vec::from_iter(BTreeSet::from_iter(ids));
         let mut trails: Vec<Trail> = ids.iter().map(|_| Trail::default()).collect();
-        let (queries, mut unfinished) = ([Query(vec![Term::Ids(ids)])], ids.len());
+        let (queries, mut unfinished) = ([Query(vec![Term::Ids(&ids)])], ids.len());
         let find = |id| ids.binary_search(&id).ok();
         for number in self.segments().rev() {
             // Nothing names a message before its first record.
@@ -136,6 +152,7 @@ impl View {
             }
         }
         trails.iter_mut().for_each(|trail| trail.0.sort_by_key(|(place, _)| *place));
-        Ok(trails)
+        drop(queries);
+        Ok(Trails { ids, trails })
     }
 }

@@ -7,8 +7,9 @@ use anyhow::{Result, bail};
 use super::listing::missing;
 use super::{Desk, Patience, Refusal, Tally};
 use crate::engine::desk::{self, Change, Hindrance, Holding, Obstacle, Order, Pick};
-use crate::engine::record::{Message, MessageId, Share};
+use crate::engine::record::MessageId;
 use crate::engine::{LinkId, WorkerId};
+use crate::journal::archive::resending::Choice;
 use crate::journal::filter::Filter;
 use crate::journal::walk::{self, Area};
 use crate::limits;
@@ -128,15 +129,20 @@ impl Desk<'_> {
         bail!(missing(Area::Intercept, id))
     }
 
-    /// Sends shares of archived messages again, marked: each on the link that it was queued for, or all on the link
-    /// `to`. Each message counts once in the `tally`. Returns the IDs of the new messages.
-    pub fn resend(
-        &self,
-        mut messages: &[(Message<'_>, Vec<Share<'_>>)],
-        to: Option<LinkId>,
-        tally: &mut Tally,
-    ) -> Result<Vec<MessageId>> {
-        let (mut ids, mut patience, worker) = (Vec::new(), Patience::default(), WorkerId(0));
+    /// Sends what was delivered and fits the filter again, marked: each share on the link that it was queued for, or
+    /// all on the link `to`.
+    pub fn resend(&self, filter: Filter, to: Option<LinkId>, tally: &mut Tally) -> Result<()> {
+        if filter.reason.is_some() {
+            bail!(Refusal::Invalid(
+                "`reason` is for the intercept, and a resend is of what was delivered".into()
+            ));
+        }
+        let matcher = filter.bind(&self.names()).map_err(Refusal::Invalid)?;
+        self.journal.archive()?.choose(matcher, &mut |choices| self.resend_these(choices, to, tally))
+    }
+
+    fn resend_these(&self, mut messages: &[Choice<'_>], to: Option<LinkId>, tally: &mut Tally) -> Result<()> {
+        let (mut patience, worker) = (Patience::default(), WorkerId(0));
         while !messages.is_empty() {
             let turn = self.control.take_turn();
             let topology = self.control.topology();
@@ -154,12 +160,11 @@ impl Desk<'_> {
             match applied {
                 Ok(results) => {
                     (messages, patience) = (&messages[results.len()..], Patience::default());
-                    ids.extend(results.iter().flatten());
                     results.into_iter().for_each(|result| tally.count(result));
                 }
                 Err(hindrance) => patience.wait(hindrance)?,
             }
         }
-        Ok(ids)
+        Ok(())
     }
 }

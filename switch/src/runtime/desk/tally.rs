@@ -19,7 +19,7 @@ pub struct Tally {
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Skipped {
-    /// `in_flight`, `already_there`, `unknown_link`, `not_routed`, `nobody_new`, or a reason for an intercept.
+    /// `in_flight`, `already_there`, `unknown_link`, `not_routed`, `nobody_new`, `not_delivered`, or a reason for an intercept.
     pub cause: String,
     /// The same in words.
     pub text: String,

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{bind, check_rights, open, summary};
-use crate::admin::sheet;
 use crate::admin::{Call, Queries, Result, Right};
 use crate::engine::record::Message;
 use crate::journal::archive::search::Order;
 use crate::journal::filter::{Filter, Summary};
+use crate::sheet;
 use crate::text;
 use crate::wire::envelope::{self, Envelope};
 

@@ -9,26 +9,23 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use self::export::{__path_download, download};
+use super::desk::{self, Selection, check_rights, message_id};
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right};
-use crate::engine::record::{Message, MessageId};
+use crate::engine::record::Message;
 use crate::journal::archive::View;
 use crate::journal::archive::history::History;
 use crate::journal::archive::search::{Cursor, Order, Taker};
-use crate::journal::filter::{Filter, Matcher, Summary, Word};
+use crate::journal::filter::{Filter, Matcher, Summary};
 use crate::limits;
+use crate::runtime::desk::Tally;
 
-routes! { Watch => search, Watch => download, Watch => show }
+routes! { Watch => search, Watch => download, Watch => show, Operate => resend }
 
 /// The archive as it stands, and the links' names by number.
 pub(super) fn open(admin: &Admin) -> Result<(View, Vec<String>)> {
     let view = admin.control.journal().map_err(Error::conflict)?.archive()?;
     Ok((view, admin.control.topology().links().map(|(_, link)| link.name.to_string()).collect()))
-}
-
-/// To search by text is to read it.
-fn check_rights(call: &Call, filter: &Filter) -> Result<()> {
-    if filter.text.is_some() { call.caller.demand(Right::Read) } else { Ok(()) }
 }
 
 fn bind(filter: Filter, names: &[String]) -> Result<Matcher> {
@@ -111,7 +108,7 @@ async fn search(call: Call, Queries(paging, filter): Queries<Paging, Filter>) ->
 #[utoipa::path(get, path = "/archive/{id}", params(("id" = String, Path)),
     responses((status = 200, description = "The message", body = History)))]
 async fn show(call: Call, Path(id): Path<String>) -> Result<Json<History>> {
-    let (id, may_read) = (MessageId::read(&id).map_err(Error::invalid)?, call.caller.may(Right::Read));
+    let (id, may_read) = (message_id(&id)?, call.caller.may(Right::Read));
     call.read(move |admin| {
         let (view, names) = open(admin)?;
         let history = view.history(id, &names)?.ok_or_else(|| match &view.damaged()[..] {
@@ -122,6 +119,34 @@ async fn show(call: Call, Path(id): Path<String>) -> Result<Json<History>> {
             )),
         })?;
         Ok(History { text: history.text.filter(|_| may_read), ..history })
+    })
+    .await
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resend {
+    /// Its times are those of delivery.
+    #[serde(default)]
+    pub filter: Filter,
+    /// The link that they go to, if not the one that had them.
+    pub to: Option<String>,
+    /// An action with no filter is refused without this.
+    #[serde(default)]
+    pub all: bool,
+    /// Only count, and change nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// Sends delivered messages again, each as a new message that is marked as a possible duplicate
+#[utoipa::path(post, path = "/archive/resend", request_body = Resend,
+    responses((status = 200, description = "What was done", body = Tally)))]
+async fn resend(call: Call, Json(request): Json<Resend>) -> Result<Json<Tally>> {
+    let Resend { filter, to, all, dry_run } = request.clone();
+    let selection = Selection { filter, all, dry_run };
+    desk::perform(call, "archive resend", request, selection, move |desk, filter, tally| {
+        desk.resend(filter, to.map(|to| desk.destination(&to)).transpose()?, tally)
     })
     .await
 }

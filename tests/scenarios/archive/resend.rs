@@ -1,0 +1,77 @@
+//! Resends: of one message, and of what a link was given lately.
+
+use super::*;
+
+on_both_backends!(one_message_goes_again_marked_and_the_history_and_the_audit_log_say_so);
+
+#[track_caller]
+fn resend(hub: &Hub, arguments: &[&str]) -> [u64; 2] {
+    let tally = hub.matip_json(&[&["archive", "resend"], arguments].concat());
+    ["matched", "changed"].map(|key| tally[key].as_u64().unwrap())
+}
+
+fn one_message_goes_again_marked_and_the_history_and_the_audit_log_say_so(site: Site) {
+    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    hand_over(&hub, [numbered("BA", 0), numbered("CX", 1)]);
+    assert!(hub.matip_fails(&["archive", "resend", &id(0)]).contains("nothing could be resent"));
+    assert!(hub.matip_fails(&["archive", "resend", &id(9)]).contains("no such message"));
+    expect_backlog(&hub, [numbered("BA", 0)], false);
+    let cx = hub.plain(CX);
+    cx.expect_data(&numbered("CX", 1));
+    expect_history(&hub, &id(0), &["LHRKKBA: queued BA, delivered BA"]);
+    expect_history(&hub, &id(1), &["LHRKKCX: queued CX, delivered CX"]);
+
+    assert_eq!(resend(&hub, &[&id(0), &id(1), "--dry-run"]), [2, 2]);
+    cx.expect_nothing();
+    assert_eq!(resend(&hub, &[&id(1)]), [1, 1]);
+    cx.expect_data(&message("QU LHRKKCX", "PDM\r\nNUMBER 1"));
+    assert_eq!(resend(&hub, &[&id(0), "--to", "CX"]), [1, 1]);
+    cx.expect_data(&message("QU LHRKKBA", "PDM\r\nNUMBER 0"));
+
+    // Once it has committed, a resend outlasts a crash.
+    assert_eq!(resend(&hub, &[&id(0)]), [1, 1]);
+    hub.kill();
+    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    expect_backlog(&hub, [numbered("BA", 0)], true);
+    let children = found(&hub, "addressee=LHRKKBA");
+    let line =
+        format!("LHRKKBA: queued BA, delivered BA, resent CX {}, resent BA {}", children[1], children[0]);
+    expect_history(&hub, &id(0), &[&line]);
+    let last = &hub.get("/audit")["entries"][0];
+    assert!(last["action"] == "archive resend" && last.to_string().contains(&id(0)), "{last}");
+
+    let watcher = hub.token_for("wall", "watch");
+    hub.call_as(&watcher, "POST", "/archive/resend", r#"{"all": true}"#).expect_error(403, "operate");
+    hub.call("POST", "/archive/resend", "").expect_error(400, "no filter");
+    hub.call("POST", "/archive/resend", r#"{"filter": {"reason": "loop"}}"#).expect_error(400, "delivered");
+}
+
+#[test]
+fn a_links_last_hour_is_what_it_was_given_then_in_that_order_and_once() {
+    let site = Site::loopback();
+    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let cx = hub.plain(CX);
+    relay(&hub, 0..5);
+    expect_history(&hub, &id(4), &["LHRKKBA: queued BA, delivered BA"]);
+    // These arrive before the hour, and are delivered within it.
+    let late = || (5..1200).map(|number| numbered("BA", number));
+    hand_over(&hub, late().chain([numbered("CX", 0)]));
+    cx.expect_data(&numbered("CX", 0));
+    // A worker's idea of the wall clock can be a moment off.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    let since = now();
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    expect_backlog(&hub, late(), false);
+    expect_history(&hub, &id(1199), &["LHRKKBA: queued BA, delivered BA"]);
+
+    for _ in 0..2 {
+        assert_eq!(resend(&hub, &["--link", "BA", "--since", &since]), [1195, 1195]);
+        expect_backlog(&hub, late(), true);
+        let newest = ids_in(&hub.get("/archive?limit=1")).remove(0);
+        expect_history(&hub, &newest, &["LHRKKBA: queued BA, delivered BA"]);
+    }
+    cx.expect_nothing();
+    assert_eq!(resend(&hub, &["--dry-run", "--link", "BA", "--until", &since]), [5, 5]);
+    assert_eq!(resend(&hub, &["--dry-run", "--since", &since, "--text", "NUMBER 119"]), [11, 11]);
+    assert_eq!(resend(&hub, &["--dry-run"]), [1201, 1201]);
+}
