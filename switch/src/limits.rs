@@ -146,6 +146,12 @@ pub const HTTP_UNREAD: Duration = Duration::from_secs(60);
 pub const HTTP_JOBS: usize = 4;
 /// How long a further one waits for its turn.
 pub const HTTP_JOB_WAIT: Duration = Duration::from_secs(30);
+/// Answers to `/metrics` that are being made or have yet to be read.
+pub const HTTP_SCRAPES: usize = 16;
+/// The links that a worker or the journal is asked about at a time.
+pub const STATUS_SLICE_LINKS: usize = 256;
+/// The peers of one link that the status lists.
+pub const STATUS_PEERS: usize = 16;
 /// Tokens, beside the first.
 pub const TOKENS: usize = 1000;
 /// The size at which the audit log starts a new file.

@@ -1,5 +1,7 @@
-//! The audit log: a synced line of JSON for each action of an operator, in a few files that rotate.
+//! The audit log, in a few files that rotate. An action has two synced lines of JSON under one number, one before it
+//! and one after, so that not even a crash hides what an operator had begun.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -29,6 +31,7 @@ pub struct AuditEntry {
     pub by: String,
     pub action: String,
     pub request: Value,
+    pub outcome: AuditOutcome,
     /// If the action succeeded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<Value>,
@@ -37,48 +40,74 @@ pub struct AuditEntry {
     pub error: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AuditOutcome {
+    /// It is under way, or the switch ended before it did.
+    Begun,
+    Done,
+    Failed,
+}
+
 pub struct Audit {
     files: Option<Arc<Files>>,
     /// The last entry's number, once it has been looked up. Held while the files change.
     last: Mutex<Option<u64>>,
+    last_failed: Mutex<BTreeMap<String, bool>>,
     /// Entries that reached only the ordinary log.
     pub unwritten: AtomicU64,
 }
 
 impl Audit {
     pub fn new(files: Option<Arc<Files>>) -> Audit {
-        Audit { files, last: None.into(), unwritten: 0.into() }
+        Audit { files, last: None.into(), last_failed: Mutex::default(), unwritten: 0.into() }
     }
 
-    /// Returns once the entry is on disk. If it cannot be, it goes to the ordinary log: a full disk must not keep an
-    /// operator from making room.
-    pub fn record(
-        &self,
-        by: &str,
-        action: &str,
-        request: &impl Serialize,
-        outcome: Result<&impl Serialize, impl Display>,
-    ) {
+    /// Like [`Audit::finish`], it returns once the line is on disk.
+    pub fn begin(&self, by: &str, action: &str, request: &impl Serialize) -> AuditEntry {
         let mut last = self.last.lock().expect("a panic ends the process");
         let before = last.unwrap_or_else(|| {
             self.newest(1, |_| true).ok().and_then(|newest| Some(newest.first()?.number)).unwrap_or(0)
         });
         let entry = AuditEntry {
             number: *last.insert(before.saturating_add(1)),
-            time: jiff::Timestamp::now(),
+            time: crate::time::Timestamp::now().into(),
             by: by.into(),
             action: action.into(),
             request: fit_to_keep(request),
-            answer: outcome.as_ref().ok().map(fit_to_keep),
-            error: outcome.err().map(|error| shortened(format!("{error:#}"))),
+            outcome: AuditOutcome::Begun,
+            answer: None,
+            error: None,
         };
-        let line = serde_json::to_string(&entry).expect("plain data");
-        match self.append(&line) {
-            Ok(()) => info!(by, action, succeeded = entry.error.is_none(), "operator's action"),
-            Err(cause) => {
-                self.unwritten.fetch_add(1, Relaxed);
-                error!(entry = line, "cannot write the audit log: {cause:#}");
+        self.write(&entry);
+        entry
+    }
+
+    pub fn finish(&self, mut entry: AuditEntry, outcome: Result<&impl Serialize, impl Display>) {
+        let failed = outcome.is_err();
+        match outcome {
+            Ok(answer) => (entry.outcome, entry.answer) = (AuditOutcome::Done, Some(fit_to_keep(answer))),
+            Err(error) => {
+                (entry.outcome, entry.error) = (AuditOutcome::Failed, Some(shortened(format!("{error:#}"))))
             }
+        }
+        info!(by = entry.by, action = entry.action, failed, "operator's action");
+        self.last_failed.lock().expect("a panic ends the process").insert(entry.action.clone(), failed);
+        let _files = self.last.lock().expect("a panic ends the process");
+        self.write(&entry);
+    }
+
+    /// For each kind of action since start-up, whether the last one failed.
+    pub fn last_failed(&self) -> BTreeMap<String, bool> {
+        self.last_failed.lock().expect("a panic ends the process").clone()
+    }
+
+    /// What cannot be written goes to the ordinary log: a full disk must not keep an operator from making room.
+    fn write(&self, entry: &AuditEntry) {
+        let line = serde_json::to_string(entry).expect("plain data");
+        if let Err(cause) = self.append(&line) {
+            self.unwritten.fetch_add(1, Relaxed);
+            error!(entry = line, "cannot write the audit log: {cause:#}");
         }
     }
 
@@ -96,12 +125,17 @@ impl Audit {
         let start = if last_byte == *b"\n" { "" } else { "\n" };
         file.write_all(format!("{start}{line}\n").as_bytes())?;
         file.sync_data()?;
-        Ok(if length == 0 { files.sync()? } else { () })
+        if length == 0 {
+            files.sync()?;
+        }
+        Ok(())
     }
 
     /// Up to `count` entries, newest first.
     pub fn newest(&self, count: usize, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
         let (Some(files), mut found) = (&self.files, Vec::<AuditEntry>::new()) else { return Ok(Vec::new()) };
+        // Actions end in any order, and begin in that of their numbers.
+        let mut ended = HashMap::new();
         for path in (0..limits::AUDIT_FILES).map(|age| path(files, age)) {
             let bytes =
                 unless_missing(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))?;
@@ -111,7 +145,11 @@ impl Audit {
                 bytes.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
             let entries =
                 entries.filter(|entry: &AuditEntry| oldest.is_none_or(|oldest| entry.number < oldest));
-            found.extend(entries.filter(&wanted).take(count - found.len()));
+            let entries = entries.filter(&wanted).filter_map(|entry| match entry.outcome {
+                AuditOutcome::Begun => Some(ended.remove(&entry.number).unwrap_or(entry)),
+                _ => ended.insert(entry.number, entry).and(None),
+            });
+            found.extend(entries.take(count - found.len()));
             if found.len() == count {
                 break;
             }

@@ -20,22 +20,24 @@ use crate::limits;
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// Each kind of work waits only for its own kind, so no export or search delays a remedy or a look at the status.
-#[derive(Default)]
 pub struct Lanes {
+    pub scrapes: Arc<Semaphore>,
     pub watching: Lane,
     reading: Lane,
     streaming: Lane,
     changing: Lane,
 }
 
-#[derive(Clone)]
-pub struct Lane(Arc<Semaphore>);
-
-impl Default for Lane {
-    fn default() -> Lane {
-        Lane(Semaphore::new(limits::HTTP_JOBS).into())
+impl Default for Lanes {
+    fn default() -> Lanes {
+        let [watching, reading, streaming, changing] =
+            [(); 4].map(|()| Lane(Semaphore::new(limits::HTTP_JOBS).into()));
+        Lanes { scrapes: Semaphore::new(limits::HTTP_SCRAPES).into(), watching, reading, streaming, changing }
     }
 }
+
+#[derive(Clone)]
+pub struct Lane(Arc<Semaphore>);
 
 impl Lane {
     /// Once `work` has begun it is finished, even if the client hangs up.
@@ -85,8 +87,9 @@ impl Call {
         let Call { admin, caller } = self;
         let lane = admin.lanes.changing.clone();
         lane.run(move || {
+            let entry = admin.audit.begin(&caller.name, action, &request);
             let outcome = work(&admin);
-            admin.audit.record(&caller.name, action, &request, outcome.as_ref());
+            admin.audit.finish(entry, outcome.as_ref());
             outcome.map(Json)
         })
         .await

@@ -9,9 +9,11 @@ mod error;
 mod extract;
 pub mod files;
 mod guard;
+pub mod metrics;
 mod query;
 mod route;
 mod server;
+pub mod status;
 pub mod tokens;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -27,6 +29,7 @@ pub use self::error::{Error, Result};
 pub use self::extract::{Json, Path, Queries, Query};
 use self::files::Files;
 pub use self::server::Socket;
+use self::status::Monitor;
 pub use self::tokens::Right;
 use self::tokens::Tokens;
 use crate::config::{self, Config};
@@ -41,6 +44,7 @@ pub struct Admin {
     pub url: String,
     settings: RwLock<Arc<config::Admin>>,
     tokens: Tokens,
+    monitor: Monitor,
     lanes: Lanes,
     stopping: AtomicBool,
 }
@@ -54,6 +58,7 @@ impl Admin {
         let files = files.inspect_err(|error| warn!("{error:#}; the API will take no token")).ok();
         let mut busy_cores = control.cores().to_vec();
         let admin = Arc::new(Admin {
+            monitor: Monitor::new(control.clone()),
             control,
             audit: Audit::new(files.clone()),
             url,
@@ -64,11 +69,9 @@ impl Admin {
         });
         busy_cores.extend(config.journal.core);
         let server = socket.prepare(admin.clone()).context("cannot start the HTTP server")?;
-        let serve = move || {
-            cores::avoid(&busy_cores);
-            server();
-        };
-        std::thread::Builder::new().name("admin".into()).spawn(serve).context("cannot start a thread")?;
+        let keeper = admin.clone();
+        spawn_aside("admin", &busy_cores, server)?;
+        spawn_aside("admin-rates", &busy_cores, move || keeper.monitor.keep_rates())?;
         info!(url = admin.url, "serving HTTP");
         Ok(admin)
     }
@@ -96,4 +99,13 @@ impl Admin {
         anyhow::ensure!(!self.stopping.load(Relaxed), "the switch is stopping");
         self.control.workers().try_for_each(|worker| self.control.ask(worker, |_, _| ()))
     }
+}
+
+fn spawn_aside(name: &str, busy_cores: &[usize], work: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {
+    let busy_cores = busy_cores.to_vec();
+    let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+        cores::avoid(&busy_cores);
+        work();
+    });
+    thread.map(drop).context("cannot start a thread")
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::io::ErrorKind;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, RwLock};
 
 use anyhow::Context;
@@ -73,6 +74,8 @@ struct Token {
 }
 
 pub struct Tokens {
+    /// How often a token was not known.
+    pub refused: AtomicU64,
     first: Option<Token>,
     further: RwLock<Vec<Token>>,
     /// Held during a change, so that no request waits for the disk to be identified. `None` if there is nowhere to
@@ -86,6 +89,7 @@ impl Tokens {
         let first = files.as_deref().and_then(|files| first(files).inspect_err(complain).ok());
         let further = files.as_deref().and_then(|files| further(files).inspect_err(complain).ok());
         Tokens {
+            refused: 0.into(),
             first,
             store: files.filter(|_| further.is_some()).into(),
             further: further.unwrap_or_default().into(),
@@ -95,7 +99,9 @@ impl Tokens {
     pub fn identify(&self, secret: &str) -> Option<Caller> {
         let (hash, further) = (hash(secret), self.further.read().expect("a panic ends the process"));
         let matches = |token: &&Token| token.sha256.as_bytes().ct_eq(hash.as_bytes()).into();
-        self.first.iter().chain(&*further).find(matches).map(|token| token.caller.clone())
+        let token = self.first.iter().chain(&*further).find(matches);
+        self.refused.fetch_add(token.is_none().into(), Relaxed);
+        token.map(|token| token.caller.clone())
     }
 
     pub fn list(&self) -> Vec<Caller> {

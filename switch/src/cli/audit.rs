@@ -7,6 +7,7 @@ use super::remote::Target;
 use super::table::Table;
 use super::{print, print_json};
 use crate::admin::api::audit::{AuditPage, AuditQuery};
+use crate::admin::audit::AuditOutcome;
 use crate::limits;
 
 #[derive(clap::Args)]
@@ -45,7 +46,9 @@ pub fn run(args: Args) -> Result<()> {
     for entry in all.entries.into_iter().rev() {
         let failure =
             entry.error.map(|error| format!("FAILED: {}", error.lines().next().unwrap_or_default()));
-        let outcome = failure.or(entry.answer.as_ref().map(in_words)).unwrap_or_default();
+        let outcome = failure.or(entry.answer.as_ref().map(in_words));
+        let outcome = outcome
+            .unwrap_or(if entry.outcome == AuditOutcome::Begun { "UNFINISHED" } else { "done" }.into());
         let details = format!("{} -> {outcome}", in_words(&entry.request));
         table.row([&format!("{:.0}", entry.time), &entry.by, &entry.action, details.trim()]);
     }

@@ -22,6 +22,7 @@ mod route;
 mod send;
 mod serve;
 mod session;
+mod status;
 mod supervisor;
 mod table;
 mod token;
@@ -41,6 +42,22 @@ struct Cli {
     /// How much to log: off, error, warn, info, debug or trace
     #[arg(long, global = true, value_name = "LEVEL", default_value = "info", display_order = 100)]
     log_level: LevelFilter,
+    /// The form of the log, on standard error
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        display_order = 100
+    )]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -51,6 +68,8 @@ enum Command {
     Init(init::Args),
     /// Run the switch; SIGHUP reloads it, and SIGTERM stops it cleanly
     Serve(serve::Args),
+    /// Show how a running switch and its links are doing, trouble first
+    Status(status::Args),
     /// Have a running switch read its configuration again
     Reload(reload::Args),
     /// Hold, release, divert, close or trace a link of a running switch
@@ -99,16 +118,20 @@ enum Command {
 /// Runs the command line. The status is 0 when done, 1 when failed, and 2 for wrong usage.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_max_level(cli.log_level)
         .with_target(false)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match cli.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
     let outcome = match cli.command {
         Command::Demo(args) => demo::run(args),
         Command::Init(args) => init::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Status(args) => status::run(args),
         Command::Reload(args) => reload::run(args),
         Command::Link(command) => link::run(command),
         Command::Queue(command) => desk::queue::run(*command),
@@ -130,6 +153,10 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if cli.log_format == LogFormat::Json && cli.log_level != LevelFilter::OFF => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             // If standard error is closed too, the status is all that can be said.
             let _ = writeln!(io::stderr(), "error: {error:#}");

@@ -138,6 +138,9 @@ impl Remote {
                 anyhow!("the certificate at {url} is from an unknown authority; name the authority with --ca")
             }
             ureq::Error::Io(error) => anyhow!("no answer from {url}: {error}"),
+            ureq::Error::Protocol(_) if url.starts_with("http:") => {
+                anyhow!("{url} does not speak plain HTTP; try https://")
+            }
             error => anyhow!("no answer from {url}: {error}"),
         })?;
         let status = response.status();

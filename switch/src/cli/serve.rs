@@ -74,8 +74,8 @@ fn reload_on_request(admin: Arc<Admin>, supervisor: Arc<Supervisor>) -> Result<S
     let serve = move || {
         crate::runtime::cores::avoid(admin.control.cores());
         for () in requested {
-            let outcome = supervisor.reloading(|| admin.reload());
-            admin.audit.record(admin::tokens::SIGNAL, "reload", &(), outcome.as_ref());
+            let entry = admin.audit.begin(admin::tokens::SIGNAL, "reload", &());
+            admin.audit.finish(entry, supervisor.reloading(|| admin.reload()).as_ref());
         }
     };
     std::thread::Builder::new().name("reload".into()).spawn(serve).context("cannot start a thread")?;

@@ -34,6 +34,8 @@ pub struct Batcher {
     outcomes: Vec<Outcome>,
     outcomes_due: Time,
     sealed: VecDeque<Batch>,
+    /// When each batch that has yet to commit was submitted.
+    submitted: VecDeque<Time>,
     sealed_count: u64,
     committed_count: u64,
     /// The bytes sealed and not yet committed, and how many there may be.
@@ -55,6 +57,7 @@ impl Batcher {
             outcomes: Vec::new(),
             outcomes_due: Time::NEVER,
             sealed: VecDeque::new(),
+            submitted: VecDeque::new(),
             sealed_count: 0,
             committed_count: 0,
             pending_bytes: 0,
@@ -155,14 +158,16 @@ impl Batcher {
         }
         self.seal();
         while let Some(batch) = self.sealed.pop_front() {
+            self.submitted.push_back(now);
             log.append(batch);
         }
     }
 
-    /// The oldest batch submitted, of `length` bytes, has committed.
-    pub fn committed(&mut self, length: usize) {
+    /// The oldest batch submitted, of `length` bytes, has committed. Returns when it was submitted.
+    pub fn committed(&mut self, length: usize) -> Time {
         self.committed_count += 1;
         self.pending_bytes -= length;
+        self.submitted.pop_front().expect("only what was submitted commits")
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 
 use super::context::Context;
+use super::gauges::Mishap;
 use super::inbound::Later;
 use super::intake::Blocker;
 use super::session::Session;
@@ -253,7 +254,7 @@ impl Connection {
         }
         if let Err(refusal) = answer {
             self.wait(State::Closed, cx.topology.census.caps.open_timeout, cx);
-            return self.refuse(refusal, cx);
+            return self.refuse(refusal, None, cx);
         }
         if confirm {
             self.stream.send(Packet::Accept, cx);
@@ -429,12 +430,13 @@ impl Connection {
                     Err(fault) => {
                         self.stream.send(Packet::Refuse(Refusal::UnknownSender), cx);
                         cx.counters.count(Counter::Refused);
+                        cx.gauges.note(link, Mishap::Unrecognised(self.stream.peer, fault), cx.wall);
                         self.end(Cause::Tls(fault), cx);
                     }
                 },
-                Err(refusal) => self.refuse(refusal, cx),
+                Err(refusal) => self.refuse(refusal, open.hlds.map(|hlds| hlds.sender), cx),
             },
-            (_, Packet::BadOpen(refusal)) => self.refuse(refusal, cx),
+            (_, Packet::BadOpen(refusal)) => self.refuse(refusal, None, cx),
             (State::Offered(_), Packet::Accept) => {
                 self.join(self.dialled.expect("only a dialled connection offers"), false, false, cx);
             }
@@ -469,10 +471,14 @@ impl Connection {
         partner.map_or(Ok(()), |partner| partner.recognise(&self.certificates, cx.wall))
     }
 
-    fn refuse(&mut self, refusal: Refusal, cx: &mut Context) {
+    fn refuse(&mut self, refusal: Refusal, sender: Option<Hld>, cx: &mut Context) {
+        let peer = self.stream.peer;
+        if let Some(link) = self.link.or(self.dialled).or_else(|| cx.topology.link_for(peer.ip(), sender)) {
+            cx.gauges.note(link, Mishap::Refused(peer, refusal), cx.wall);
+        }
         self.stream.send(Packet::Refuse(refusal), cx);
         cx.counters.count(Counter::Refused);
-        cx.events.push(Event::Refused { peer: self.stream.peer, refusal });
+        cx.events.push(Event::Refused { peer, refusal });
     }
 
     fn claim(&mut self, link: LinkId, open: &Open) {

@@ -41,6 +41,7 @@ pub struct Context {
     pub connection_timers: Timers,
     pub link_timers: Timers,
     pub counters: Counters,
+    pub gauges: super::gauges::Gauges,
     pub events: Vec<Event>,
 }
 

@@ -13,6 +13,10 @@ macro_rules! catalogue {
             pub fn name(self) -> &'static str {
                 [$($name),*][self as usize]
             }
+
+            pub fn meaning(self) -> &'static str {
+                [$($meaning),*][self as usize]
+            }
         }
     };
 }
@@ -31,14 +35,14 @@ catalogue! {
     Discarded "discarded" "Entries of the intercept that an operator discarded.",
     Resent "resent" "Messages that an operator resent from the archive.",
     CopiesQueued "copies_queued" "Shares that a `[[copy]]` rule put in a link's queue. They are in none of the counters above.",
-    CopiesDelivered "copies_delivered" "Those that were delivered.",
-    CopiesWithdrawn "copies_withdrawn" "Those that expired, or were taken out of the queue in another way.",
+    CopiesDelivered "copies_delivered" "Copies that were delivered.",
+    CopiesWithdrawn "copies_withdrawn" "Copies that expired, or were taken out of the queue in another way.",
     CopiesSkipped "copies_skipped" "Copies left out because their link was full.",
     Diversions "diversions" "Times that a link's alternate took over.",
     Diverted "diverted" "Shares and copies that were delivered by an alternate. They count as delivered too.",
     ServiceMessages "service_messages" "Service messages written. They count as accepted and queued too.",
-    ServiceMessagesBarred "service_messages_barred" "Those not written, since the origin was forged or unreadable, or the message was itself one.",
-    ServiceMessagesDropped "service_messages_dropped" "Those not written, for being over the rate or for lack of room.",
+    ServiceMessagesBarred "service_messages_barred" "Service messages not written, since the origin was forged or unreadable, or the message was itself one.",
+    ServiceMessagesDropped "service_messages_dropped" "Service messages not written, for being over the rate or for lack of room.",
     Marked "marked" "Copies sent as possible duplicates.",
     Repeated "repeated" "Copies sent again on the same session for want of an acknowledgement.",
     ReplacedCharacters "replaced_characters" "Characters of copies replaced by `?`, for lack of them in the link's coding.",
@@ -89,6 +93,11 @@ impl Counters {
     #[inline]
     pub fn count(&mut self, counter: Counter) {
         self.add(counter, 1);
+    }
+
+    #[inline]
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.0[counter as usize]
     }
 
     pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {

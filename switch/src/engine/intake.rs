@@ -93,7 +93,8 @@ impl Context {
     }
 
     /// Counts a message against its sender's rate. The router keeps a link that has one off the short cut.
-    fn book(&self, sender: LinkId) {
+    fn book(&mut self, sender: LinkId) {
+        self.gauges.flow(sender).received += 1;
         if let Some(pace) = &self.topology.link(sender).pace {
             pace.book(self.now);
         }
@@ -113,6 +114,7 @@ impl Context {
             from.write(out, length, stamp, arrival);
             record::write_share(out, link, None, true, &[addressee]);
             self.batcher.add_reader(self.topology.link(link).home);
+            self.gauges.flow(from.source()).received += 1;
             return Ok(());
         }
         self.take_in_any(from, arrival)

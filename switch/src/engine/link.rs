@@ -294,6 +294,7 @@ impl Link {
         let (mut count, mut bytes) = (0, 0);
         for parcel in parcels {
             (count, bytes) = (count + 1, bytes + parcel.payload.len());
+            cx.gauges.time_delivery(&parcel, cx.wall);
             self.seats.release_origin(&parcel);
             if cx.durable {
                 record_delivery(&parcel, None, cx);
@@ -303,6 +304,7 @@ impl Link {
         self.seats.take_back(session, count, bytes, cx);
         self.gone += count as u64;
         cx.counters.add(Counter::Delivered, count as u64);
+        cx.gauges.flow(self.id).delivered += count as u64;
     }
 
     /// Settles a parcel whose seat has been told.
@@ -318,6 +320,8 @@ impl Link {
         }
         self.leave(cx);
         cx.counters.count(if parcel.copy { Counter::CopiesDelivered } else { Counter::Delivered });
+        cx.gauges.flow(self.id).delivered += 1;
+        cx.gauges.time_delivery(&parcel, cx.wall);
         depot.give_back(parcel);
     }
 

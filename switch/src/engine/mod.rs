@@ -16,6 +16,8 @@ pub mod desk;
 mod dialler;
 mod event;
 mod gate;
+mod gauges;
+mod histogram;
 mod homes;
 mod horizon;
 mod inbound;
@@ -56,6 +58,8 @@ use self::context::Context;
 pub use self::counters::{Counter, Counters};
 pub use self::event::{Cause, Event};
 use self::gate::{Excess, Gate};
+pub use self::gauges::{Flow, LinkReading};
+pub use self::histogram::{BOUNDS_MICROSECONDS, Histogram};
 use self::intake::Intake;
 pub use self::link_id::LinkId;
 use self::links::Links;
@@ -123,6 +127,7 @@ impl Engine {
             connection_timers: Timers::default(),
             link_timers: Timers::default(),
             counters: Counters::default(),
+            gauges: Default::default(),
             events: Vec::new(),
             topology,
         };
@@ -281,7 +286,8 @@ impl Engine {
     }
 
     pub fn events(&mut self) -> impl Iterator<Item = Event> {
-        self.cx.events.drain(..)
+        let Context { events, gauges, wall, .. } = &mut self.cx;
+        events.drain(..).inspect(|event| gauges.follow(event, *wall))
     }
 
     /// Moves everything as far as it goes without a backend. Returns whether the log had an answer.
@@ -381,10 +387,13 @@ impl Engine {
     fn take_answer(&mut self, answer: Answer) {
         match answer {
             Answer::Committed { author, records } => {
-                let own = author == self.cx.worker;
+                let (own, before) = (author == self.cx.worker, self.cx.counters.get(Counter::Accepted));
                 self.links.committed(&records, own, &mut self.connections, &mut self.cx);
                 if own {
-                    self.cx.batcher.committed(records.len());
+                    // The messages of a batch arrived in the turn that submitted it.
+                    let wait = self.cx.now - self.cx.batcher.committed(records.len());
+                    let accepted = self.cx.counters.get(Counter::Accepted) - before;
+                    self.cx.gauges.commit_times.add(wait.as_micros() as u64, accepted);
                 }
             }
             Answer::Fetched { queue, until, records } => {

@@ -74,6 +74,11 @@ impl Seats {
         self.arrange(cx);
     }
 
+    /// The parcels that the sessions hold.
+    pub fn lent(&self) -> usize {
+        self.seats.iter().map(|seat| seat.parcels).sum()
+    }
+
     /// The seat of the session on a connection that the home has dialled.
     pub fn of_dialled(&self, connection: ConnectionId) -> Option<usize> {
         self.seats.iter().position(|seat| seat.dialled && seat.session.connection() == connection)

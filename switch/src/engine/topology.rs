@@ -20,7 +20,7 @@ use crate::wire::matip::{Hld, Open, Refusal};
 /// Shared by all workers. Only the census and the gauges of a link's load ever change, and its successor shares those.
 pub struct Topology {
     pub(super) router: Router,
-    pub(super) address: Option<Address>,
+    pub address: Option<Address>,
     pub(super) workers: usize,
     pub(super) census: Arc<Census>,
     memory_limit: u64,
@@ -40,7 +40,7 @@ pub struct LinkEntry {
     pub(super) pace: Option<Arc<SharedPace>>,
     /// Whether a `[[copy]]` rule names it.
     pub(super) takes_copies: bool,
-    pub(super) alternate: Option<LinkId>,
+    pub alternate: Option<LinkId>,
     pub(super) allowance: Arc<Allowance>,
     limit: Option<(u64, WhenFull)>,
     /// The shares admitted and not yet settled, kept only under a limit. Any worker adds, the home
@@ -148,7 +148,7 @@ impl Topology {
         &self.links[id.index()]
     }
 
-    pub(super) fn find(&self, id: LinkId) -> Option<&LinkEntry> {
+    pub fn find(&self, id: LinkId) -> Option<&LinkEntry> {
         self.links.get(id.index())
     }
 

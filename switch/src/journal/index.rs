@@ -1,5 +1,6 @@
 //! Where the undelivered shares of one queue are on disk, in sixteen bytes each.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -39,12 +40,17 @@ impl Slot {
 #[derive(Clone, Default)]
 pub struct Index {
     pages: BTreeMap<u64, Arc<Page>>,
+    /// The shares that are not in the intercept.
+    waiting: u64,
+    /// No earlier page has one, so a long run of intercepted shares is passed over only once.
+    first_page: Cell<u64>,
 }
 
 #[derive(Clone)]
 struct Page {
     slots: [Option<Slot>; PAGE_SLOTS as usize],
-    count: u32,
+    count: u16,
+    waiting: u16,
     /// No slot is in an earlier segment.
     oldest: u32,
 }
@@ -57,10 +63,16 @@ impl Index {
     /// Returns what was there.
     #[inline]
     pub fn insert(&mut self, position: u64, slot: Slot) -> Option<Slot> {
-        let empty = || Arc::new(Page { slots: [None; _], count: 0, oldest: u32::MAX });
+        let empty = || Arc::new(Page { slots: [None; _], count: 0, waiting: 0, oldest: u32::MAX });
         let page = Arc::make_mut(self.pages.entry(position / PAGE_SLOTS).or_insert_with(empty));
         let old = page.slots[(position % PAGE_SLOTS) as usize].replace(slot);
-        page.count += u32::from(old.is_none());
+        page.count += u16::from(old.is_none());
+        let (waits, waited) = (slot.reason.is_none(), old.is_some_and(|old| old.reason.is_none()));
+        page.waiting = page.waiting + u16::from(waits) - u16::from(waited);
+        self.waiting = self.waiting + u64::from(waits) - u64::from(waited);
+        if waits {
+            self.first_page.update(|first| first.min(position / PAGE_SLOTS));
+        }
         page.oldest = page.oldest.min(slot.place.segment);
         old
     }
@@ -72,10 +84,25 @@ impl Index {
         let page = Arc::make_mut(self.pages.get_mut(&number)?);
         let old = page.slots[(position % PAGE_SLOTS) as usize].take()?;
         page.count -= 1;
+        page.waiting -= u16::from(old.reason.is_none());
+        self.waiting -= u64::from(old.reason.is_none());
         if page.count == 0 && number < tail / PAGE_SLOTS {
             self.pages.remove(&number);
         }
         Some(old)
+    }
+
+    pub fn waiting(&self) -> u64 {
+        self.waiting
+    }
+
+    /// The position of the first share that is not in the intercept, and where its record is.
+    pub fn first_waiting(&self) -> Option<(u64, Place)> {
+        let mut pages = (self.waiting > 0).then(|| self.pages.range(self.first_page.get()..))?;
+        let (&number, _) = pages.find(|(_, page)| page.waiting > 0)?;
+        self.first_page.set(number);
+        let mut slots = self.range(number * PAGE_SLOTS..u64::MAX);
+        slots.find(|(_, slot)| slot.reason.is_none()).map(|(position, slot)| (position, slot.place))
     }
 
     pub fn range(&self, positions: Range<u64>) -> impl Iterator<Item = (u64, Slot)> {

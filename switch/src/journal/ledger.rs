@@ -23,6 +23,8 @@ pub struct Ledger {
     live: HashMap<u32, u64>,
     pub live_bytes: u64,
     pub live_shares: u64,
+    /// Those of them that are in the intercept.
+    pub intercepted: u64,
 }
 
 #[derive(Default)]
@@ -126,6 +128,7 @@ impl Ledger {
         *self.live.entry(slot.place.segment).or_default() += slot.weight();
         self.live_bytes += slot.weight();
         self.live_shares += 1;
+        self.intercepted += u64::from(slot.reason.is_some());
         if let Some(old) = old {
             self.release(old);
         }
@@ -139,6 +142,7 @@ impl Ledger {
         if let Fate::Intercepted(reason) = fate {
             if let Some(slot) = queue.index.get(position) {
                 queue.index.insert(position, Slot { reason: Some(reason), marked, ..slot });
+                self.intercepted += u64::from(slot.reason.is_none());
             }
         } else if let Some(slot) = queue.index.remove(position, queue.marks.tail) {
             self.release(slot);
@@ -150,6 +154,7 @@ impl Ledger {
     fn release(&mut self, slot: Slot) {
         self.live_bytes -= slot.weight();
         self.live_shares -= 1;
+        self.intercepted -= u64::from(slot.reason.is_some());
         let weight = self.live.get_mut(&slot.place.segment).expect("every slot is counted in its segment");
         *weight -= slot.weight();
         if *weight == 0 {
@@ -236,9 +241,8 @@ impl Ledger {
     pub fn stored_queues(&self) -> Vec<StoredQueue> {
         let used = self.queues().filter(|(id, queue)| id.link != NO_LINK && queue.marks != Marks::default());
         let stored = |(id, Queue { marks, index }): (QueueId, &Queue)| {
-            let mut waiting = index.iter().filter(|(_, slot)| slot.reason.is_none()).peekable();
-            let first = waiting.peek().map_or(marks.tail, |&(position, _)| position);
-            StoredQueue { queue: id, marks: *marks, first, depth: waiting.count() as u64 }
+            let first = index.first_waiting().map_or(marks.tail, |(position, _)| position);
+            StoredQueue { queue: id, marks: *marks, first, depth: index.waiting() }
         };
         used.map(stored).collect()
     }

@@ -10,6 +10,7 @@ pub mod chore;
 pub mod directory;
 pub mod disk;
 pub mod error;
+pub mod figures;
 pub mod filter;
 pub mod format;
 mod index;

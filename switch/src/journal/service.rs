@@ -113,12 +113,20 @@ impl Handle {
         &self,
         question: impl FnOnce(&mut Journal) -> T + Send + 'static,
     ) -> anyhow::Result<T> {
+        self.ask_within(Duration::from_secs(30), question)
+    }
+
+    pub fn ask_within<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        question: impl FnOnce(&mut Journal) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
         let (reply, answer) = sync_channel(1);
         self.0.insist(
             &self.0.requests,
             Request::Ask(Box::new(move |journal| drop(reply.send(question(journal))))),
         );
-        answer.recv_timeout(Duration::from_secs(30)).context("the journal does not answer")
+        answer.recv_timeout(patience).context("the journal does not answer")
     }
 }
 

@@ -85,6 +85,11 @@ impl Shelf {
         self.segments.get(number.checked_sub(self.oldest().number)? as usize)
     }
 
+    /// How many segments there are, and their bytes.
+    pub fn size(&self) -> (usize, u64) {
+        (self.segments.len(), self.total_length)
+    }
+
     pub fn set_opened(&mut self, number: u32, opened: Timestamp) {
         let index = (number - self.oldest().number) as usize;
         self.segments[index].opened = Some(opened);

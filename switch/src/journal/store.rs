@@ -12,6 +12,7 @@ use super::checkpoint::{self, Checkpoint};
 use super::chore::{Chore, Done};
 use super::disk::Disk;
 use super::error::Result;
+use super::figures::Figures;
 use super::format;
 use super::index::Place;
 use super::ledger::Ledger;
@@ -357,6 +358,12 @@ impl Journal {
             Done::Unfinished(checkpoint) => self.checkpoint = Some(checkpoint),
             Done::Nothing => {}
         }
+    }
+
+    pub fn figures(&self) -> Figures {
+        let (segments, bytes) = self.shelf.size();
+        let (undelivered_bytes, intercepted) = (self.ledger.live_bytes, self.ledger.intercepted);
+        Figures { bytes, segments, undelivered_bytes, intercepted, full: !self.had_room }
     }
 
     /// Merely waiting for a spare to be written is not worth a word.

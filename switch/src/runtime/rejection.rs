@@ -44,6 +44,6 @@ impl Rejection<'_> {
 
     pub fn log(&self) {
         let Rejection { kind, peer, reason } = self;
-        warn!("rejected kind={kind} source={} port={} reason=\"{reason}\"", peer.ip(), peer.port());
+        warn!(%kind, source = %peer.ip(), port = peer.port(), reason = reason.to_string(), "rejected");
     }
 }

@@ -4,33 +4,38 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::net::xdp::nic::Controls;
 use crate::net::xdp::program::Verdicts;
 
 pub type Counts = BTreeMap<&'static str, u64>;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Report {
     /// Summed over the workers.
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counts,
     /// Empty without a UDP listener.
     #[serde(skip_serializing_if = "Counts::is_empty")]
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub udp: Counts,
     pub workers: Vec<Worker>,
     pub listeners: Vec<Listener>,
     pub interfaces: Vec<Interface>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Worker {
     pub core: usize,
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counts,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
 pub struct Listener {
     pub name: String,
+    #[schema(value_type = String)]
     pub address: SocketAddr,
     pub transport: &'static str,
     pub backend: &'static str,
@@ -38,19 +43,23 @@ pub struct Listener {
     pub mode: Option<String>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
 pub struct Interface {
     pub name: String,
     pub driver: String,
     pub mode: String,
+    #[schema(value_type = Object)]
     pub controls: Controls,
     pub queues: Vec<Queue>,
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub verdicts: Verdicts,
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counts,
 }
 
 /// A receive queue, and the core of the worker that serves it.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[schema(as = ReceiveQueue)]
 pub struct Queue {
     pub queue: u32,
     pub core: usize,

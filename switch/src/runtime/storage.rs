@@ -26,7 +26,7 @@ pub fn open(config: &Config, bells: &[Arc<Bell>]) -> Result<(Service, Stored, Ve
     let (journal, stored) = crate::journal::open(disk.clone(), config, bells.len(), salt, Timestamp::now())?;
 
     let queued: u64 = stored.queues.iter().map(|queue| queue.depth).sum();
-    let intercepted = journal.ledger().live_shares - queued;
+    let intercepted = journal.ledger().intercepted;
     let (directory, milliseconds) = (config.data_dir.display(), start.elapsed().as_millis());
     info!(%directory, queued, intercepted, milliseconds, core, "journal recovered");
     warn_of_parked(config, &stored);

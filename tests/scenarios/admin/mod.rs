@@ -1,10 +1,69 @@
 //! The HTTP server, its tokens and its audit log, and the commands that show how a switch is doing.
 
-use serde_json::json;
+mod access;
+mod audit;
+mod client;
+mod metrics;
+mod server;
+mod status;
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
 on_both_backends!(a_token_opens_the_api_to_sockets_and_commands);
+
+#[track_caller]
+fn assert_says(text: &str, words: &str) {
+    assert!(text.contains(words), "expected {words:?} in:\n{text}");
+}
+
+/// An `[admin]` table on a free port, with more `keys`.
+fn admin_table(keys: &str) -> String {
+    format!("[admin]\naddress = '127.0.0.1:0'\n{keys}")
+}
+
+/// The value of one series, written as in `/metrics`.
+#[track_caller]
+fn metric(hub: &Hub, series: &str) -> f64 {
+    let text = hub.http("GET /metrics", &[], "").body;
+    text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')).expect(series).parse().unwrap()
+}
+
+/// Checks what follows `heading` on a page of the manual, or writes it under `UPDATE_DOCS`.
+#[track_caller]
+fn expect_page_to_end(name: &str, heading: &str, ending: &str) {
+    let path = format!("{}/../docs/{name}", env!("CARGO_MANIFEST_DIR"));
+    let page = fs::read_to_string(&path).unwrap();
+    let (start, found) = page.split_once(heading).expect(heading);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return fs::write(path, [start, heading, ending].concat()).unwrap();
+    }
+    assert!(
+        found == ending,
+        "docs/{name} is out of date; `UPDATE_DOCS=1 cargo test --test scenarios admin::` mends it"
+    );
+}
+
+#[track_caller]
+fn link(hub: &Hub, name: &str) -> Value {
+    let status = hub.get("/status");
+    status["links"].as_array().unwrap().iter().find(|link| link["name"] == name).expect(name).clone()
+}
+
+/// The link's status, once it is so.
+#[track_caller]
+fn link_once(hub: &Hub, name: &str, is_so: impl Fn(&Value) -> bool) -> Value {
+    let mut last = Value::Null;
+    wait_until(&format!("the status of {name} is as expected"), || {
+        last = link(hub, name);
+        is_so(&last)
+    });
+    last
+}
 
 fn a_token_opens_the_api_to_sockets_and_commands(site: Site) {
     let hub = site.start(&[AA.plain("")]);

@@ -8,6 +8,7 @@ pub mod links;
 pub mod open;
 pub mod queue;
 pub mod reload;
+pub mod status;
 pub mod tokens;
 pub mod traffic;
 
@@ -26,6 +27,7 @@ pub(super) fn all() -> Vec<Route> {
         queue::routes(),
         links::routes(),
         reload::routes(),
+        status::routes(),
         tokens::routes(),
     ];
     topics.into_iter().flatten().collect()
@@ -39,7 +41,7 @@ async fn description() -> Json<utoipa::openapi::OpenApi> {
     #[derive(OpenApi)]
     #[openapi(
         info(title = "matip-switch", description = "Watches and operates a running switch."),
-        paths(open::health, open::readiness),
+        paths(open::health, open::readiness, open::metrics),
         components(schemas(Error))
     )]
     struct Whole;

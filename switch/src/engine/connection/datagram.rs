@@ -143,7 +143,7 @@ impl Connection {
 
     fn refuse_on_credit(&mut self, refusal: matip::Refusal, cx: &mut Context) {
         if self.spend(ANSWER_BYTES) {
-            self.refuse(refusal, cx);
+            self.refuse(refusal, None, cx);
         }
     }
 

@@ -1,0 +1,112 @@
+# Alert rules for Prometheus. They take the scrape job to be named "matip".
+groups:
+  - name: matip
+    rules:
+      - alert: MatipUnreachable
+        expr: up{job="matip"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} gives no metrics."
+          description: "Look at its log: journalctl -u matip"
+
+      - alert: MatipJournalFull
+        expr: matip_journal_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk is full, so senders are pushed back."
+          description: "Make room on it, or let a backlog drain: matip status"
+
+      - alert: MatipJournalStalled
+        expr: matip_journal_stalled == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The journal is stuck, so nothing is accepted."
+          description: "Look at the disk of data_dir, and at the kernel's log."
+
+      - alert: MatipEmergencyWaiting
+        expr: matip_link_depth{priority="emergency"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.link }} has had emergency messages queued for a minute."
+          description: "matip queue list --priority emergency"
+
+      - alert: MatipLinkLate
+        expr: matip_link_oldest_seconds > 300
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "A message for {{ $labels.link }} has waited {{ $value | humanizeDuration }}."
+          description: "matip status shows why. Divert the link if it will not be back soon."
+
+      - alert: MatipLinkDown
+        expr: matip_link_state{state="down"}
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.link }} has no session."
+          description: "matip status shows its last error."
+
+      - alert: MatipLinkForgotten
+        expr: matip_link_state{state=~"held|parked"}
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.link }} is still {{ $labels.state }}."
+          description: "Release it, or move its queue."
+
+      - alert: MatipIntercepts
+        expr: matip_intercept_depth > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} in the intercept."
+          description: "matip intercept list"
+
+      - alert: MatipDiskFilling
+        expr: (matip_journal_free_bytes < 1e9 or predict_linear(matip_journal_free_bytes[1h], 4 * 3600) < 0) and matip_journal_durable == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The journal's disk is nearly full, or will be in four hours."
+          description: "Make room, or lower retain_size."
+
+      - alert: MatipSlowCommits
+        expr: histogram_quantile(0.99, rate(matip_commit_latency_seconds_bucket[5m])) > 0.25
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "One message in a hundred takes {{ $value | humanizeDuration }} to be accepted."
+          description: "The disk of data_dir is slow, or shared."
+
+      - alert: MatipPushingBack
+        expr: rate(matip_pushed_back_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Senders keep having to wait for room."
+          description: "matip status shows which queue is full."
+
+      - alert: MatipRingDrops
+        expr: rate(matip_interface_rx_ring_full_total[5m]) + rate(matip_interface_rx_dropped_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.interface }} keeps dropping frames."
+          description: "Raise ring_size, or add workers: matip doctor"
+
+      - alert: MatipReloadFailed
+        expr: matip_last_action_failed{action="reload"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The file on disk was refused, and the switch runs on an older one."
+          description: "matip audit says why."
+
+      - alert: MatipAuditUnwritten
+        expr: increase(matip_audit_unwritten_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The audit log cannot be written."
+          description: "Its entries are in the ordinary log."

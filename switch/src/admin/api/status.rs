@@ -1,0 +1,31 @@
+//! How the switch is doing.
+
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::admin::route::routes;
+use crate::admin::status::Status;
+use crate::admin::{Call, Error, Json, Result};
+use crate::runtime::report::Report;
+
+routes! { Watch => show }
+
+#[derive(Serialize, ToSchema)]
+struct FullStatus<'a> {
+    #[serde(flatten)]
+    status: &'a Status,
+    #[serde(flatten)]
+    report: &'a Report,
+}
+
+/// Every link's state, rates and backlog, and the counters of the whole
+#[utoipa::path(get, path = "/status", responses((status = 200, description = "The status", body = FullStatus)))]
+async fn show(Call { admin, .. }: Call) -> Result<Response> {
+    let lane = admin.lanes.watching.clone();
+    lane.run(move || {
+        let sample = admin.monitor.sample().map_err(Error::unavailable)?;
+        Ok(Json(FullStatus { status: &sample.status, report: &sample.report }).into_response())
+    })
+    .await
+}

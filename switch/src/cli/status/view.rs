@@ -1,0 +1,204 @@
+//! The status for people: what is wrong, then the whole in a few lines, then the links with the worst first.
+
+use std::cmp::Reverse;
+
+use anstyle::{AnsiColor, Style};
+
+use crate::admin::status::{LinkState, LinkStatus, Status};
+use crate::cli::count;
+use crate::cli::table::Table;
+use crate::lab::bench::table::thousands;
+use crate::lab::process::{Interface, Report};
+use crate::text;
+
+const LINKS_SHOWN: usize = 40;
+/// A link that is up is late once its oldest message has waited this long.
+const LATE_SECONDS: f64 = 60.0;
+const BAD: Style = AnsiColor::Red.on_default().bold();
+const ODD: Style = AnsiColor::Yellow.on_default();
+const WELL: Style = AnsiColor::Green.on_default();
+/// Worst first.
+const CONDITIONS: [(&str, Style); 6] =
+    [("down", BAD), ("parked", BAD), ("late", BAD), ("held", ODD), ("diverted", ODD), ("up", Style::new())];
+
+pub struct View {
+    pub status: Status,
+    pub report: Report,
+}
+
+pub fn no_contact(error: &anyhow::Error) -> String {
+    paint(BAD, &format!("{:.0}  NO CONTACT: {error:#}", jiff::Timestamp::now()))
+}
+
+impl View {
+    pub fn render(&self, is_wanted: impl Fn(&str) -> bool, all: bool) -> String {
+        let Status { version, address, time, uptime_seconds, .. } = &self.status;
+        let name = address.as_ref().map(|address| format!("{address}, ")).unwrap_or_default();
+        let trouble = self.trouble();
+        let mut lines = vec![
+            paint(
+                Style::new(),
+                &format!("{name}matip {version}, running for {}, at {time:.0}", age(*uptime_seconds)),
+            ),
+            match trouble.is_empty() {
+                true => paint(WELL, "All is well."),
+                false => paint(BAD, &format!("Trouble: {}.", trouble.join("; "))),
+            },
+            String::new(),
+        ];
+        lines
+            .extend(self.facts().iter().map(|(name, fact)| paint(Style::new(), &format!("{name:10}{fact}"))));
+
+        let mut links: Vec<_> = self.status.links.iter().filter(|link| is_wanted(&link.name)).collect();
+        // Waits grow in step, so rows do not jump about.
+        let wait = |link: &LinkStatus| {
+            link.oldest_seconds.filter(|_| CONDITIONS[rank(link)].0 != "up").map(f64::to_bits)
+        };
+        links.sort_by_key(|link| (rank(link), Reverse(wait(link))));
+        let rest = links.split_off(if all { links.len() } else { links.len().min(LINKS_SHOWN) });
+        if !links.is_empty() {
+            lines.push(String::new());
+            lines.extend(self.table(&links));
+        }
+        if !rest.is_empty() {
+            lines.push(format!(
+                "and {} more ({}); --all lists them",
+                rest.len(),
+                census(rest.into_iter()).join(", ")
+            ));
+        }
+        lines.join("\n")
+    }
+
+    fn trouble(&self) -> Vec<String> {
+        let Status { journal, intercepted, links, .. } = &self.status;
+        let unwell = census(links.iter().filter(|link| CONDITIONS[rank(link)].0 != "up"));
+        let drops: u64 = self.report.interfaces.iter().map(ring_drops).sum();
+        let all = [
+            (journal.stalled, "the journal is stuck, so nothing is accepted; see to its disk".into()),
+            (journal.full, "the disk is full, so senders are pushed back".into()),
+            (!unwell.is_empty(), format!("of {}, {}", count(links.len(), "link"), unwell.join(", "))),
+            (*intercepted > 0, format!("{} intercepted", number(*intercepted))),
+            (drops > 0, format!("{} dropped at the rings since start-up", count(drops as usize, "frame"))),
+        ];
+        all.into_iter().filter_map(|(holds, words)| holds.then_some(words)).collect()
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let Status { journal, intercepted, links, .. } = &self.status;
+        let sum = |read: fn(&LinkStatus) -> f64| links.iter().map(read).fold(0.0, |sum, more| sum + more);
+        let messages = format!(
+            "{}/s in, {}/s out, {} queued, {} intercepted",
+            rate(sum(|link| link.received_per_second)),
+            rate(sum(|link| link.delivered_per_second)),
+            thousands(sum(|link| link.depth.total() as f64)),
+            number(*intercepted),
+        );
+        let journal = match journal.durability.as_str() {
+            "memory" => "none: messages are forgotten at exit".into(),
+            _ => format!(
+                "{} in {}, {} undelivered, {} free",
+                size(journal.bytes),
+                count(journal.segments, "segment"),
+                size(journal.undelivered_bytes),
+                size(journal.free_bytes)
+            ),
+        };
+        let workers = self.report.workers.iter().map(|worker| {
+            let [accepted, delivered] =
+                ["accepted", "delivered"].map(|name| worker.counters.get(name).copied());
+            let [accepted, delivered] = [accepted, delivered].map(|count| number(count.unwrap_or(0)));
+            (
+                "Worker",
+                format!("core {}: {accepted} accepted, {delivered} delivered", worker.core.unwrap_or(0)),
+            )
+        });
+        let interfaces = self.report.interfaces.iter().map(|it| {
+            (
+                "Interface",
+                format!("{} ({}; {}): {} ring drops", it.name, it.driver, it.mode, number(ring_drops(it))),
+            )
+        });
+        [("Messages", messages), ("Journal", journal)].into_iter().chain(workers).chain(interfaces).collect()
+    }
+
+    fn table(&self, links: &[&LinkStatus]) -> Vec<String> {
+        let heading = [
+            "LINK", "STATE", "PEER", "IN/S", "OUT/S", "EMERG", "URGENT", "NORMAL", "DEFER", "OLDEST", "NOTE",
+        ];
+        let mut table = Table::new(heading);
+        for link in links {
+            let more = if link.sessions > 1 { format!(" +{}", link.sessions - 1) } else { String::new() };
+            let peer = link.peers.first().map_or("-".into(), |peer| format!("{peer}{more}"));
+            let cells = [link.name.clone(), CONDITIONS[rank(link)].0.into(), peer].into_iter();
+            let cells = cells.chain([link.received_per_second, link.delivered_per_second].map(rate));
+            let cells = cells.chain(link.depth.each().map(number));
+            table.row(cells.chain([link.oldest_seconds.map_or("-".into(), age), self.note(link)]));
+        }
+        let styles =
+            [Style::new().bold()].into_iter().chain(links.iter().map(|link| CONDITIONS[rank(link)].1));
+        styles.zip(table.to_string().lines()).map(|(style, line)| paint(style, line)).collect()
+    }
+
+    fn note(&self, link: &LinkStatus) -> String {
+        let ago = |time| age(self.status.time.duration_since(time).as_secs_f64());
+        let notes = [
+            (link.state == LinkState::Parked).then(|| "not in the configuration".into()),
+            link.hold_delivery.then(|| "delivery held".into()),
+            link.hold_intake.then(|| "intake held".into()),
+            link.diverted_to.as_ref().map(|carrier| format!("goes by {carrier}")),
+            link.last_error.as_ref().map(|error| format!("{} ago, {}", ago(error.time), error.text)),
+        ];
+        notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// Its place in [`CONDITIONS`].
+fn rank(link: &LinkStatus) -> usize {
+    let is_late = link.state == LinkState::Up && link.oldest_seconds.is_some_and(|age| age >= LATE_SECONDS);
+    let condition = if is_late { "late" } else { link.state.name() };
+    CONDITIONS.iter().position(|(name, _)| *name == condition).expect("every state is a condition")
+}
+
+/// "3 down", "1 held".
+fn census<'a>(links: impl Iterator<Item = &'a LinkStatus>) -> Vec<String> {
+    let mut counts = [0; CONDITIONS.len()];
+    links.for_each(|link| counts[rank(link)] += 1);
+    let present = counts.into_iter().zip(CONDITIONS).filter(|(count, _)| *count > 0);
+    present.map(|(count, (name, _))| format!("{} {name}", number(count))).collect()
+}
+
+fn ring_drops(interface: &Interface) -> u64 {
+    ["rx_ring_full", "rx_dropped"].iter().filter_map(|&name| interface.counters.get(name)).sum()
+}
+
+fn paint(style: Style, line: &str) -> String {
+    format!("{style}{}{style:#}", text::printable(line.as_bytes()))
+}
+
+fn number(number: u64) -> String {
+    thousands(number as f64)
+}
+
+fn rate(per_second: f64) -> String {
+    if per_second > 0.0 && per_second < 9.95 { format!("{per_second:.1}") } else { thousands(per_second) }
+}
+
+/// In its two largest units.
+fn age(seconds: f64) -> String {
+    match seconds as u64 {
+        whole @ 0..60 => format!("{whole}s"),
+        whole @ 60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        whole @ 3600..86_400 => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+        whole => format!("{}d{:02}h", whole / 86_400, whole / 3600 % 24),
+    }
+}
+
+fn size(bytes: u64) -> String {
+    let unit = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .into_iter()
+        .find(|(shift, _)| bytes >> shift > 0);
+    unit.map_or(format!("{bytes} B"), |(shift, unit)| {
+        format!("{:.1} {unit}", bytes as f64 / (1u64 << shift) as f64)
+    })
+}

@@ -1,0 +1,54 @@
+//! How full the journal and its queues are. No answer takes longer for a longer backlog.
+
+use std::ops::Range;
+
+use super::index::Place;
+use super::ledger::Ledger;
+use super::reading::Reading;
+use super::store::Journal;
+use crate::engine::LinkId;
+use crate::engine::record::QueueId;
+use crate::wire::Priority;
+
+#[derive(Clone, Copy, Default)]
+pub struct Figures {
+    /// Of all segments, whether written yet or not.
+    pub bytes: u64,
+    pub segments: usize,
+    /// Of the messages that are queued or intercepted.
+    pub undelivered_bytes: u64,
+    pub intercepted: u64,
+    /// Whether senders are pushed back for lack of disk.
+    pub full: bool,
+}
+
+/// A queue in which something waits.
+#[derive(Clone, Copy)]
+pub struct Waiting {
+    pub queue: QueueId,
+    pub depth: u64,
+    /// The position of its first share, and where that is.
+    pub first: (u64, Place),
+}
+
+/// Of the links with these numbers.
+pub fn waiting(ledger: &Ledger, links: Range<usize>) -> Vec<Waiting> {
+    let queues =
+        links.flat_map(|link| Priority::ALL.map(|priority| QueueId { link: LinkId(link as u32), priority }));
+    queues.filter_map(|queue| Waiting::of(ledger, queue)).collect()
+}
+
+impl Waiting {
+    fn of(ledger: &Ledger, queue: QueueId) -> Option<Waiting> {
+        let index = ledger.index(queue)?;
+        Some(Waiting { queue, depth: index.waiting(), first: index.first_waiting()? })
+    }
+}
+
+/// Those of the queues in which something waits, and how to read the first message of each in that order.
+pub fn firsts(journal: &Journal, queues: &[QueueId]) -> Option<(Vec<Waiting>, Reading)> {
+    let mut all: Vec<_> = queues.iter().filter_map(|&queue| Waiting::of(journal.ledger(), queue)).collect();
+    all.sort_unstable_by_key(|waiting| waiting.first.1);
+    let reading = journal.is_written().then(|| journal.reading(all.iter().map(|it| it.first.1).collect()))?;
+    Some((all, reading))
+}

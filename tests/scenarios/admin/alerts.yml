@@ -1,0 +1,39 @@
+# For `promtool test rules`: one switch is well and another has every trouble.
+rule_files: [../../../packaging/monitoring/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="matip",instance="well"}', values: 1x20 }
+      - { series: 'matip_link_state{instance="well",link="a",state="up"}', values: 1x20 }
+      - { series: 'matip_link_oldest_seconds{instance="well",link="a"}', values: 1x20 }
+      - { series: 'matip_link_depth{instance="well",link="a",priority="normal"}', values: 9x20 }
+      - { series: 'matip_intercept_depth{instance="well"}', values: 0x20 }
+      - { series: 'matip_journal_durable{instance="well"}', values: 1x20 }
+      - { series: 'matip_journal_free_bytes{instance="well"}', values: 90000000000x20 }
+      - { series: 'matip_last_action_failed{instance="well",action="token add"}', values: 1x20 }
+      - { series: 'matip_commit_latency_seconds_bucket{instance="well",le="0.001"}', values: 0+100x20 }
+      - { series: 'matip_commit_latency_seconds_bucket{instance="well",le="+Inf"}', values: 0+100x20 }
+
+      - { series: 'up{job="matip",instance="gone"}', values: 0x20 }
+      - { series: 'matip_link_state{instance="ill",link="a",state="down"}', values: 1x20 }
+      - { series: 'matip_link_state{instance="ill",link="b",state="parked"}', values: 1x20 }
+      - { series: 'matip_link_oldest_seconds{instance="ill",link="a"}', values: 0+60x20 }
+      - { series: 'matip_link_depth{instance="ill",link="a",priority="emergency"}', values: 1x20 }
+      - { series: 'matip_intercept_depth{instance="ill"}', values: 3x20 }
+      - { series: 'matip_journal_full{instance="ill"}', values: 1x20 }
+      - { series: 'matip_journal_stalled{instance="ill"}', values: 1x20 }
+      - { series: 'matip_journal_durable{instance="ill"}', values: 1x20 }
+      - { series: 'matip_journal_free_bytes{instance="ill"}', values: 1000x20 }
+      - { series: 'matip_last_action_failed{instance="ill",action="reload"}', values: 1x20 }
+      - { series: 'matip_pushed_back_total{instance="ill"}', values: 0+5x20 }
+      - { series: 'matip_audit_unwritten_total{instance="ill"}', values: 0+1x20 }
+      - { series: 'matip_interface_rx_ring_full_total{instance="ill",interface="eth0"}', values: 0+9x20 }
+      - { series: 'matip_interface_rx_dropped_total{instance="ill",interface="eth0"}', values: 0x20 }
+      - { series: 'matip_commit_latency_seconds_bucket{instance="ill",le="0.5"}', values: 0x20 }
+      - { series: 'matip_commit_latency_seconds_bucket{instance="ill",le="+Inf"}', values: 0+100x20 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{instance="gone"}', value: 1 }
+          - { labels: '{instance="ill"}', value: 13 }

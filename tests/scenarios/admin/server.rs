@@ -1,0 +1,184 @@
+//! Where the server listens, and what it does with requests that are wrong, large, slow or many.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use matip_switch::limits;
+
+use super::*;
+use crate::tls::pki::{issue, openssl};
+
+#[test]
+fn a_wrong_request_is_told_what_is_wrong() {
+    let site = Site::loopback();
+    let hub = site.start(&[AA.plain("")]);
+    let (large, deep) =
+        (" ".repeat(limits::HTTP_BODY_BYTES + 1), format!(r#"{{"name": {}"#, "[".repeat(100_000)));
+    for (method, path, body, status, words) in [
+        ("GET", "/nothing", "", 404, "nothing at /api/v1/nothing"),
+        ("PUT", "/status", "", 405, "does not take PUT"),
+        ("POST", "/tokens", r#"{"name": "a""#, 400, "EOF while parsing"),
+        ("POST", "/tokens", "name=a", 400, "not a JSON object"),
+        ("POST", "/tokens", "", 400, "missing field `name`"),
+        ("POST", "/tokens", r#"{"name": "a", "right": []}"#, 400, "unknown field `right`"),
+        ("POST", "/tokens", r#"{"name": "a", "rights": ["root"]}"#, 400, "rights[0]: unknown variant `root`"),
+        ("POST", "/tokens", &deep, 400, "in the body"),
+        ("POST", "/tokens", &large, 413, "at most 1024 KiB"),
+        ("DELETE", "/tokens/%FF", "", 400, "UTF-8"),
+        ("GET", "/audit?limt=3", "", 400, "unknown parameter `limt`; known are: limit, after, by"),
+        ("GET", "/audit?limit=-1", "", 400, r#"`limit`: "-1" is not a whole number"#),
+        ("GET", "/audit?limit=1&limit=2", "", 400, "more than once"),
+        ("GET", "/audit?limit=0", "", 400, "from 1 to 1000"),
+    ] {
+        hub.call(method, path, body).expect_error(status, words);
+    }
+    hub.call("POST", "/tokens", "\u{FEFF}{\"name\": \"a\"}\r\n").ok();
+    assert_eq!(
+        hub.http("GET /healthz", &[&format!("Long: {}", "a".repeat(2 * limits::HTTP_HEAD_BYTES))], "").status,
+        431
+    );
+    let mut stream = hub.http_connection();
+    stream.write_all(OPEN_PLAIN).unwrap();
+    assert_eq!(Answer::read(stream).status, 400);
+}
+
+#[test]
+fn idle_and_slow_clients_make_room_and_are_sent_away() {
+    let site = Site::loopback();
+    let hub = site.start(&[AA.plain("")]);
+    let head = |line: &str| {
+        format!("{line} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\n", hub.token())
+    };
+    let mut operator = hub.http_connection();
+    write!(operator, "{}\r\n", head("GET /api/v1/whoami")).unwrap();
+    operator.read_exact(&mut [0; 12]).unwrap();
+
+    // In steps, so as not to outrun the kernel's queue of new connections.
+    let step = |_| (hub.get("/whoami"), Vec::from_iter((0..32).map(|_| hub.http_connection()))).1;
+    let mut idlers: Vec<_> = (0..=limits::HTTP_CONNECTIONS / 32).flat_map(step).collect();
+    hub.get("/status");
+    assert_eq!(idlers[0].read(&mut [0]).unwrap(), 0, "the oldest has made room");
+    write!(operator, "{}Content-Length: 9\r\n\r\n{{", head("POST /api/v1/tokens")).unwrap();
+    let mut slow = idlers.pop().unwrap();
+    slow.write_all(b"GET /healthz HT").unwrap();
+
+    assert_says(&Answer::read(b"HTTP/1.1 200".chain(operator)).body, "the body did not arrive in time");
+    assert!(slow.read_to_end(&mut Vec::new()).is_ok(), "it is closed, and not left waiting");
+    assert_eq!(idlers.pop().unwrap().read(&mut [0]).unwrap(), 0);
+}
+
+/// On the bed, so that the default port is not this host's.
+#[test]
+fn the_default_port_gives_way_and_a_chosen_one_does_not() {
+    let Some(site) = Site::on_bed(Backend::Kernel, Default::default()) else { return };
+    let by_default = [AA.plain(""), "[admin]".into()];
+    assert_eq!(site.start(&by_default).url(), "http://127.0.0.1:8351");
+
+    let _taken = site.bed.as_ref().unwrap().switch.run(|| TcpListener::bind("127.0.0.1:8351")).unwrap();
+    let hub = site.start(&by_default);
+    hub.expect_log("127.0.0.1:8351 is taken");
+    assert_eq!(hub.matip_json(&["status"])["links"][0]["name"], "AA");
+    hub.stop();
+    let refusal = site.try_start(&[AA.plain(""), "[admin]\naddress = 'localhost'".into()]).err().unwrap();
+    assert_says(&refusal.to_string(), "cannot serve HTTP on 127.0.0.1:8351");
+}
+
+#[test]
+fn off_loopback_takes_tls_or_an_override() {
+    let Some(site) = Site::on_bed(Backend::Kernel, Default::default()) else { return };
+    let everywhere = |keys: &str| [AA.plain(""), format!("[admin]\naddress = '0.0.0.0'\n{keys}")];
+    assert_says(&site.try_start(&everywhere("")).err().unwrap().to_string(), "in the clear");
+
+    let bed = site.bed.as_ref().unwrap();
+    let from_afar = |scheme: &str, more: &[&str]| {
+        let mut command = bed.peers.command(env!("CARGO_BIN_EXE_matip"));
+        command.args(["status", "--token-file", "data/admin.token", "--url"]);
+        command.arg(format!("{scheme}://{}:8351/", bed.switch.ipv4[0])).args(more);
+        let output = command.current_dir(site.folder()).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let hub = site.start(&everywhere("insecure = true"));
+    assert_says(&from_afar("http", &[]), "1 down");
+    hub.stop();
+
+    ["ca", "other"].into_iter().for_each(|name| issue(site.folder(), name, None, 90));
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 90 -subj /CN=hub -keyout hub.key \
+                   -out hub.pem -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:";
+    openssl(site.folder(), &format!("{request}{}", bed.switch.ipv4[0]));
+    let hub = site.start(&everywhere("tls = { certificate = 'hub.pem', key = 'hub.key' }"));
+    assert_says(&from_afar("https", &["--ca", "ca.pem"]), "1 down");
+    assert_says(&from_afar("https", &["--ca", "other.pem"]), "unknown authority");
+    assert_says(&from_afar("http", &[]), "try https://");
+    assert_says(&hub.matip(&["status"]), "1 down");
+}
+
+#[test]
+fn a_lab_runs_where_its_data_directory_cannot_be_had() {
+    let mut site = Site::loopback();
+    site.durability = "memory";
+    fs::write(site.folder().join("file"), "").unwrap();
+    let hub = site.start(&["data_dir = 'file/data'".into(), AA.plain("")]);
+    hub.expect_log("the API will take no token");
+    hub.plain(AA).send_data(&numbered("ZZ", 0));
+    hub.expect_count("accepted", 1);
+    assert_eq!(metric(&hub, "matip_accepted_total"), 1.0);
+    hub.stop();
+
+    let first = site.start(&[AA.plain("")]);
+    let second = site.start(&[BA.plain("")]);
+    second.expect_log("another switch is using");
+    assert_eq!(first.matip_json(&["status"])["links"][0]["name"], "AA");
+}
+
+#[test]
+fn the_files_are_those_of_the_configured_user() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    if !rustix::process::geteuid().is_root() {
+        return crate::privileged::skip("not root").unwrap_or(());
+    }
+    for durability in ["memory", "sync"] {
+        let mut site = Site::loopback();
+        site.durability = durability;
+        fs::set_permissions(site.folder(), fs::Permissions::from_mode(0o755)).unwrap();
+        let hub = site.start(&["user = 'nobody'".into(), AA.plain("")]);
+        hub.token_for("ann", "watch");
+        for name in ["admin.url", "admin.token", "tokens.json", "audit.log"] {
+            assert_eq!(fs::metadata(site.data_dir().join(name)).unwrap().uid(), 65534, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_switch_that_is_stopping_is_alive_and_not_ready() {
+    let site = Site::loopback();
+    let hub = site.start(&[AA.plain(""), BA.batap("")]);
+    let (aa, ba) = (hub.plain(AA), hub.batap(BA));
+    aa.send_data(&numbered("BA", 0));
+    ba.payload();
+    hub.switch().terminate().unwrap();
+    hub.expect_log("stopping");
+    hub.http("GET /readyz", &[], "").expect_error(503, "stopping");
+    assert_eq!(hub.http("GET /healthz", &[], "").status, 200);
+    ba.acknowledge(1);
+    drop((aa, ba));
+    hub.wait();
+}
+
+#[test]
+fn the_server_keeps_off_the_workers_core() {
+    let site = Site::loopback();
+    if core_affinity::get_core_ids().unwrap().len() < 2 {
+        return crate::privileged::skip("it takes two CPUs").unwrap_or(());
+    }
+    let hub = site.start(&[AA.plain("")]);
+    let core = hub.get("/status")["workers"][0]["core"].as_u64().unwrap() as usize;
+    let threads = fs::read_dir(format!("/proc/{}/task", hub.switch().pid())).unwrap().map(Result::unwrap);
+    let named =
+        |thread: &fs::DirEntry, name| fs::read_to_string(thread.path().join("comm")).unwrap().trim() == name;
+    let own: Vec<_> = threads.filter(|thread| named(thread, "admin") || named(thread, "admin-job")).collect();
+    assert!(own.len() >= 2);
+    for thread in own {
+        let id = rustix::process::Pid::from_raw(thread.file_name().to_str().unwrap().parse().unwrap());
+        assert!(!rustix::thread::sched_getaffinity(id).unwrap().is_set(core));
+    }
+}
