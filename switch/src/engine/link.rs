@@ -395,10 +395,12 @@ impl Link {
         connections: &mut Connections,
         cx: &mut Context,
     ) {
+        let mut passed = 0;
         while !self.queues[index].head.is_empty()
             && let Some((at, seat)) =
-                alternate.as_deref().unwrap_or(self).seats.choose(&self.queues[index].head)
+                alternate.as_deref().unwrap_or(self).seats.choose(&self.queues[index].head, passed)
         {
+            passed = at;
             let queue = &mut self.queues[index];
             let (position, marked) = (queue.head[at].position, queue.head[at].marked);
             let covered = marked || queue.horizon.covers(position);

@@ -135,15 +135,16 @@ impl Seats {
         !seat.paused && !seat.evicted && seat.parcels < self.credit.0 && seat.bytes < self.credit.1
     }
 
-    /// The index of the parcel to send next, and of the seat to lend it to.
+    /// The index of the parcel to send next, and of the seat to lend it to. The first `passed` parcels
+    /// are known to wait for a session that has no room.
     #[inline]
-    pub fn choose(&self, head: &VecDeque<Box<Parcel>>) -> Option<(usize, usize)> {
+    pub fn choose(&self, head: &VecDeque<Box<Parcel>>, passed: usize) -> Option<(usize, usize)> {
         if self.capacity == 1 {
             return self.has_room(self.seats.first()?).then_some((0, 0));
         }
         let open = || self.seats.iter().enumerate().filter(|(_, seat)| self.has_room(seat));
         let (emptiest, _) = open().min_by_key(|(_, seat)| seat.parcels)?;
-        head.iter().take(LOOK_AHEAD).enumerate().find_map(|(index, parcel)| {
+        head.iter().take(LOOK_AHEAD).enumerate().skip(passed).find_map(|(index, parcel)| {
             match self.origins.get(&parcel.origin) {
                 Some(&(session, _)) => {
                     open().find(|(_, seat)| seat.session == session).map(|(seat, _)| (index, seat))
