@@ -110,6 +110,21 @@ fn a_window_over_a_distance_bounds_the_rate_and_what_cannot_drain_is_still_verif
 }
 
 #[test]
+fn a_backlog_drains_no_faster_than_the_window_allows() {
+    let profile =
+        one_way(200, "window = 20\nrtt = '50ms'\n[[outage]]\nlink = 'out'\nat = '00:00'\nlasts = '6h'");
+    let played = play(&profile, "--loopback --subjects kernel --duration 3s");
+    let (outage, samples) = (&played["events"][0], played["timeline"].as_array().unwrap());
+    let mut during = samples.iter().filter(|sample| number(&sample["at_seconds"]) < 0.75);
+    assert!(during.all(|sample| sample["delivered_per_second"] == 0.0), "{played}");
+    let peak = number(&outage["peak_backlog"]);
+    assert!(samples.iter().all(|sample| number(&sample["backlog"]) <= number(&played["peak_backlog"])));
+    assert!(peak > 0.0 && peak <= number(&played["accepted"]), "{played}");
+    // One window leaves at once, and one may be left. The rest go at 400 a second.
+    assert!(number(&played["drain_seconds"]) >= (peak - 40.0) / 400.0, "{played}");
+}
+
+#[test]
 fn a_slow_receiver_takes_no_more_than_its_rate() {
     let profile =
         one_way(500, "window = 2\n[[slowdown]]\nlink = 'out'\nat = '00:00'\nlasts = '1d'\nrate = 20");

@@ -145,7 +145,7 @@ fn a_derived_profile_gives_the_counts_back_and_says_what_it_assumes() {
     assert_eq!(profile.per_message(|kind| kind.mean_bytes()), 250.0);
     assert_eq!(profile.per_message(|kind| kind.fan_out.into()), 1.5);
     let copies = [0, 1].map(|link| profile.per_message(|kind| profile.reach(kind.fan_out)[link]));
-    assert!((copies[0] - 1.0).abs() < 0.2 && (copies[1] - 0.5).abs() < 0.2, "{copies:?}");
+    assert!((copies[0] - 1.0).abs() < 0.01 && (copies[1] - 0.5).abs() < 0.01, "{copies:?}");
     let [burst] = profile.events[..] else { panic!("{text}") };
     assert_eq!((burst.at.as_secs() / 60, burst.effect), (910, Effect::Burst { link: None, factor: 9.429 }));
     for remark in ["rtt = \"20ms\"  # assumed", "size = 250  # derived", "# 03:00, assumed", "# 14:00\n"] {
@@ -166,11 +166,19 @@ fn counts_that_a_spreadsheet_has_saved_give_the_same_profile() {
             rows.replace('T', " ").replace(":00Z", "")
         ),
         clean.replace("T14:", "T16:").replace("T15:", "T17:").replace('Z', "+02:00"),
-        clean.replace(",1320,", ",\"1,320\",").replace(",60,", ",60.0,") + header,
+        clean.replace(",1320,", ",\"1,320\",").replace(",60,", ",60.0,").replace(",120,", ",1.2E+02,")
+            + header,
         clean.lines().map(reordered).collect(),
     ] {
         assert_eq!(printed(derive(&saved)), printed(derive(&clean)));
     }
+}
+
+#[test]
+fn a_link_that_is_spelt_in_two_ways_draws_a_warning() {
+    let warnings = |counts: &str| String::from_utf8(derive(counts).stderr).unwrap();
+    assert!(warnings(&counts().replacen("host", "Host.", 1)).contains(r#""Host." and "host" look alike"#));
+    assert_eq!(warnings(&counts()), "");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::crew::{Crew, Stopwatch, Timetable};
+use super::figures;
 use super::generator::{Books, Endpoints, Generator};
 use crate::limits::TCP_LINGER;
 
@@ -95,6 +96,10 @@ impl<'a, B: Books> Driver<'a, B> {
             self.turn()?;
         }
         Ok(())
+    }
+
+    pub fn ring_drops(&self) -> Option<u64> {
+        figures::ring_drops(|name| self.generator.backend.tally().get(name).copied())
     }
 
     /// An orderly close tells the server that everything has arrived, so that it keeps nothing for the next trial.

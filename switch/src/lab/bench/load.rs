@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Plan;
 use super::crew::{Crew, Timetable};
 use super::driver::{Balance, Driver};
-use super::figures::{self, End, Frames, Reading, Shift, Trial};
+use super::figures::{End, Frames, Reading, Shift, Trial};
 use super::generator::{Endpoints, Generator};
 use super::host::Usage;
 use super::protocol::Protocol;
@@ -67,7 +67,7 @@ impl Driver<'_, Steady> {
             Ok(Balance { sent, outstanding, unacknowledged: books.unacknowledged() })
         };
         let outcome = measured.and_then(|readings| self.drain(balance).map(|()| readings));
-        let ring_drops = figures::ring_drops(|name| self.generator.backend.tally().get(name).copied());
+        let ring_drops = self.ring_drops();
         self.close(outcome.is_err());
         let books = self.generator.books;
         Ok(Shift {

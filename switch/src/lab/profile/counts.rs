@@ -6,9 +6,11 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use csv::StringRecord;
 use foldhash::HashMap;
+use jiff::Timestamp;
 use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
-use jiff::{Timestamp, fmt::temporal::Pieces};
+use tracing::warn;
 
 use crate::config::table_file::{self, SEPARATORS, TITLE_ROWS, cell, excerpt, is_remark, rows};
 use crate::config::values::Name;
@@ -73,7 +75,27 @@ pub fn read(path: &Path) -> Result<Counts> {
     if counts.minutes.values().all(|&messages| messages == 0.0) {
         bail!("{}: no message came in, so there is nothing to derive a profile from", path.display());
     }
+    let mut spellings = HashMap::default();
+    for name in counts.links.keys() {
+        if let Some(other) = spellings.insert(skeleton(name), name) {
+            warn!("{}: {other:?} and {name:?} look alike, and are taken for two links", path.display());
+        }
+    }
     Ok(counts)
+}
+
+/// What is left of a name without letter case, width, punctuation and accented letters.
+fn skeleton(name: &str) -> String {
+    let mut skeleton = String::new();
+    for character in name.chars() {
+        match character {
+            '\u{300}'..='\u{36F}' => drop(skeleton.pop()),
+            '\u{C0}'..='\u{24F}' => {}
+            '\u{FF01}'..='\u{FF5E}' => skeleton.push(char::from((u32::from(character) - 0xFEE0) as u8)),
+            _ => skeleton.push(character),
+        }
+    }
+    skeleton.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "")
 }
 
 /// For each of the [`COLUMNS`], the cells that have its name.
@@ -137,6 +159,10 @@ fn count(cell: &str) -> Result<f64, String> {
             if (1..=3).contains(&first.len()) && rest.iter().all(|group| group.len() == 3) =>
         {
             groups.concat()
+        }
+        // A narrow column in a spreadsheet, as in 1.234E+05.
+        _ if digits.contains(['E', 'e']) => {
+            digits.replace(',', ".").parse::<f64>().map(|count| count.to_string()).unwrap_or_default()
         }
         _ => String::new(),
     };

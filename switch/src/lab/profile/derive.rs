@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::counts::{self, Counts};
-use super::{Profile, TimeOfDay};
+use super::{Link, Profile, TimeOfDay};
 use crate::limits::{MAX_BENCH_FAN_OUT, MAX_PROFILE_SESSIONS, PROFILE_MESSAGE_BYTES};
 
 const ASSUMED_ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -15,16 +15,36 @@ const ASSUMED_WINDOW: u32 = 7;
 /// A minute is a burst if it has this much more than its hour, and more than chance would give it.
 const LEAST_BURST: f64 = 1.2;
 const LEAST_BURST_DEVIATIONS: f64 = 4.0;
+const FITTING_ROUNDS: usize = 100;
 
 pub fn derive(path: &Path) -> Result<String> {
     let counts = counts::read(path)?;
     let copies: f64 = counts.links.values().map(|link| link.messages_out).sum();
     ensure!(copies > 0.0, "{}: no message went out, so the receivers are unknown", path.display());
     let hours = hours(&counts);
-    let text = [heading(&counts)?, day(&hours), links(&counts), mix(&counts, copies), burst(&counts, &hours)]
-        .concat();
-    Profile::parse(&text, "the derived profile").context("these counts give no sound profile")?;
-    Ok(text)
+    let (opening, closing) =
+        (heading(&counts)? + &day(&hours), mix(&counts, copies) + &burst(&counts, &hours));
+    let text = |receives: &[f64]| format!("{opening}{}{closing}", links(&counts, receives));
+    let received: Vec<_> = counts.links.values().map(|link| link.messages_out).collect();
+    let draft = Profile::parse(&text(&received), "the derived profile");
+    Ok(text(&fit(draft.context("these counts give no sound profile")?, &received)))
+}
+
+/// The weights by which each link gets its share of `received`. Those are the counts themselves, unless a link
+/// gets so many of the messages that its chance of one with a wide fan-out would be over one.
+fn fit(mut profile: Profile, received: &[f64]) -> Vec<f64> {
+    let (total, copies) = (received.iter().sum::<f64>(), profile.per_message(|kind| kind.fan_out.into()));
+    for _ in 0..FITTING_ROUNDS {
+        let reaches: Vec<_> =
+            profile.mix.iter().map(|kind| (kind.share, profile.reach(kind.fan_out))).collect();
+        for (place, link) in profile.links.iter_mut().enumerate().filter(|(_, link)| link.receives > 0.0) {
+            let chance: f64 = reaches.iter().map(|(share, reach)| share * reach[place]).sum();
+            link.receives *= (copies * received[place] / total).min(1.0) / chance;
+        }
+    }
+    let sum: f64 = profile.links.iter().map(|link| link.receives).sum();
+    let weight = |(link, count): (&Link, &f64)| (total * link.receives / sum).round().max(count.min(1.0));
+    profile.links.iter().zip(received).map(weight).collect()
 }
 
 /// The first and the last minute.
@@ -89,15 +109,15 @@ fn day(hours: &[Option<f64>; 24]) -> String {
     )
 }
 
-fn links(counts: &Counts) -> String {
+fn links(counts: &Counts, receives: &[f64]) -> String {
     let per_session = f64::from(ASSUMED_WINDOW) / ASSUMED_ROUND_TRIP.as_secs_f64();
     let most = MAX_PROFILE_SESSIONS / counts.links.len() as u32;
-    let table = |(name, link): (&String, &counts::LinkCounts)| {
+    let table = |((name, link), receives): ((&String, &counts::LinkCounts), &f64)| {
         let sessions = ((2.0 * link.busiest_minute / 60.0 / per_session).ceil() as u32).clamp(1, most);
         format!(
             "\n[[link]]\nname = {}\n\
              sends = {}  # derived: messages in\n\
-             receives = {}  # derived: messages out\n\
+             receives = {receives}  # derived: the weight that gives it its {} messages out\n\
              rtt = \"{ASSUMED_ROUND_TRIP:?}\"  # assumed\n\
              window = {ASSUMED_WINDOW}  # assumed\n\
              sessions = {sessions}  # assumed, from twice its busiest minute of {} messages\n",
@@ -107,7 +127,7 @@ fn links(counts: &Counts) -> String {
             link.busiest_minute
         )
     };
-    counts.links.iter().map(table).collect()
+    counts.links.iter().zip(receives).map(table).collect()
 }
 
 /// The two whole fan-outs on either side of the mean, in the shares that give it.

@@ -26,6 +26,7 @@ use self::recorder::Recorder;
 use self::score::Score;
 use super::crew::Crew;
 use super::driver::Driver;
+use super::figures::ring_drops;
 use super::generator::{Endpoints, Generator};
 use super::host::{self, Host, Usage};
 use super::site::{Place, Site};
@@ -86,7 +87,7 @@ pub fn run(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> 
 
 fn play(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> Result<Played> {
     let site = Site::new(plan)?;
-    let switch = subject.start(&site, plan, &links(profile, &site))?;
+    let mut switch = subject.start(&site, plan, &links(profile, &site))?;
     let endpoints = Endpoints { sources: site.sources.clone(), target: switch.ready.listeners[0].address };
     let (_nic, backends) = site.backends(plan, endpoints.target)?;
     let score = Score::new(profile, options, plan.duration);
@@ -96,14 +97,21 @@ fn play(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> Res
         let protocols = (0..player.peers.len()).map(|session| player.protocol(session)).collect();
         let mut driver = Driver::new(crew, thread, Generator::new(backend, protocols, player, 0));
         let outcome = Conductor::new(&endpoints).play(&mut driver, &mut recorder);
+        let drops = driver.ring_drops();
         driver.close(outcome.is_err());
-        outcome.and_then(|()| review::review(plan, profile, &mut driver.generator.books, &recorder))
+        outcome?;
+        Ok((review::review(plan, profile, &mut driver.generator.books, &recorder)?, drops))
     };
-    let (mut shifts, [first, last]) =
-        Crew::run(plan, &site, backends, work, || Ok(Usage::now(Some(switch.pid()))))?;
-    let played = shifts.remove(0);
-    let (cpu, delivered) = (last.server_cpu.zip(first.server_cpu), played.rates.delivered_per_second);
-    let cores = cpu.map(|(after, before)| (after - before).div_duration_f64(last.at - first.at));
+    let cpu = || Usage::now(Some(switch.pid())).server_cpu;
+    let (mut shifts, [before, _]) = Crew::run(plan, &site, backends, work, || Ok(cpu()))?;
+    let spent = cpu().zip(before).map(|(after, before)| after - before);
+    let (mut played, own_drops) = shifts.remove(0);
+    let interface = switch.report()?.interfaces.pop();
+    let drops = interface.and_then(|interface| ring_drops(|name| interface.counters.get(name).copied()));
+    for (drops, end) in [(own_drops, "generator"), (drops, "switch")] {
+        let warning = |drops| format!("{} frames were dropped at the {end}'s rings", thousands(drops as f64));
+        played.warnings.extend(drops.filter(|&drops| drops > 0).map(warning));
+    }
     Ok(Played {
         profile: profile.name.clone(),
         illustrative: profile.illustrative,
@@ -117,9 +125,9 @@ fn play(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> Res
         scale: options.scale,
         compression: (options.until - options.from).div_duration_f64(plan.duration),
         from_seconds: options.from.as_secs_f64(),
-        cpu_microseconds_per_message: cores
-            .map(|cores| 1e6 * cores / delivered)
-            .filter(|time| time.is_finite()),
+        cpu_microseconds_per_message: spent
+            .filter(|_| played.delivered > 0)
+            .map(|spent| spent.as_secs_f64() * 1e6 / played.delivered as f64),
         server_peak_resident_bytes: host::peak_resident_bytes(switch.pid()),
         ..played
     })

@@ -50,7 +50,7 @@ pub struct Played {
     pub peak_backlog: u64,
     /// The longest of the events' own, if there is any.
     pub drain_seconds: Option<f64>,
-    /// The switch's process, with any spinning, for each delivery.
+    /// The switch's process, with any spinning, over the whole play and for each copy.
     pub cpu_microseconds_per_message: Option<f64>,
     pub server_peak_resident_bytes: Option<u64>,
     /// From 0 to 1, over `duration_seconds`.

@@ -20,7 +20,7 @@ const PERCENTILES: [f64; 19] = [
     0.0, 10.0, 25.0, 50.0, 60.0, 70.0, 80.0, 85.0, 90.0, 95.0, 97.5, 99.0, 99.5, 99.75, 99.9, 99.95, 99.99,
     99.999, 100.0,
 ];
-/// The generator was the limit if it had no time to spare for this much of the play.
+/// The generator may have been the limit if it had no time to spare, or no CPU, for this much of the play.
 const LIMITING_SHARE: f64 = 0.05;
 /// An event of fewer round trips than this is over before a queue has formed as it would in life.
 const LEAST_ROUND_TRIPS: u32 = 3;
@@ -69,7 +69,8 @@ pub fn review(
         drain_seconds: drains.and_then(|drains| drains.into_iter().reduce(f64::max)),
         generator_idle_share: (readings[end].idle - readings[0].idle).as_secs_f64()
             / seconds(readings[end].at),
-        generator_limited: recorder.saturated + recorder.stalled > plan.duration.mul_f64(LIMITING_SHARE),
+        generator_limited: recorder.saturated + recorder.stalled
+            > (readings[readings.len() - 1].at - Time(0)).mul_f64(LIMITING_SHARE),
         ..Played::default()
     };
     played.warnings = warnings(profile, recorder, &played);
