@@ -28,6 +28,13 @@ pub fn unicode(bytes: &[u8]) -> String {
     escape(bytes, |_| false)
 }
 
+/// A word that a shell takes as it is, for a command that is shown to be copied.
+pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
+    let word = printable(word.as_ref().as_encoded_bytes());
+    let is_plain = word.chars().all(|character| character.is_alphanumeric() || "/._-".contains(character));
+    if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 /// The lines of a text, each safe for a terminal.
 pub fn printable_lines(bytes: &[u8]) -> impl Iterator<Item = String> {
     lines(bytes).map(printable)

@@ -25,6 +25,7 @@ mod journal;
 mod lifecycle;
 mod links;
 mod network;
+mod night_shift;
 mod orders;
 mod packaging;
 mod paths;

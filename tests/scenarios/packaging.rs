@@ -88,6 +88,7 @@ fn the_package_installs_and_runs_and_its_purge_keeps_the_journal() {
         "{users}"
     );
     assert!(folder.uid() != 0 && folder.mode() & 0o777 == 0o700);
+    assert!(root.join("usr/share/matip-switch/alerts.yml").exists());
     let page = output(Command::new("zcat").arg(root.join("usr/share/man/man1/matip-journal-repair.1.gz")));
     assert!(page.contains(r"\-\-config"), "{page}");
     let complete = r#". usr/share/bash-completion/completions/matip; COMP_WORDS=(matip journal rep); COMP_CWORD=2

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use super::print;
 use crate::engine::Reason;
 use crate::lab::demo::{self, MessageSeen, Outcome};
-use crate::text::printable;
+use crate::text::shell_word;
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -104,10 +104,4 @@ fn tell_result(outcome: &Outcome, program: &Path, out: &mut String) -> fmt::Resu
         writeln!(out, "  sudo {} demo\n\n{DIM}({reason}){DIM:#}", shell_word(program))?;
     }
     Ok(())
-}
-
-fn shell_word(path: &Path) -> String {
-    let word = printable(path.as_os_str().as_encoded_bytes());
-    let is_plain = word.chars().all(|character| character.is_alphanumeric() || "/._-".contains(character));
-    if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 
 use super::print;
+use crate::text::shell_word;
 
 const TEMPLATE: &str = include_str!("init.toml");
 
@@ -21,7 +22,7 @@ pub struct Args {
 }
 
 pub fn run(Args { config: path, data_dir }: Args) -> Result<()> {
-    let shown = path.display();
+    let shown = shell_word(&path);
     let setting = |folder: &str| format!("{:<28}", format!("data_dir = {}", toml::Value::from(folder)));
     let text = TEMPLATE.replace(&setting("data"), &setting(&data_dir));
     if let Some(folder) = path.parent() {

@@ -3,9 +3,10 @@
 use rustix::thread::CapabilitySet;
 
 use super::facts::{Disk, Host};
-use super::{Finding, Level, quoted};
+use super::{Finding, Level};
 use crate::config::Journal;
 use crate::net::xdp::rings;
+use crate::text::shell_word;
 
 /// File systems on which a sync does not mean what the journal needs, by their numbers in linux/magic.h.
 const UNSAFE_FILE_SYSTEMS: [(u32, &str); 4] = [
@@ -37,7 +38,10 @@ fn privileges(host: &Host, lack: Level) -> Finding {
         return Level::Ok.of("privileges", "enough for the xdp backend");
     }
     lack.of("privileges", format!("the xdp backend needs {}, outside any user namespace", missing.join(", ")))
-        .mend(format!("setcap cap_bpf,cap_net_admin,cap_net_raw,cap_ipc_lock+ep {}", quoted(&host.program)))
+        .mend(format!(
+            "setcap cap_bpf,cap_net_admin,cap_net_raw,cap_ipc_lock+ep {}",
+            shell_word(&host.program)
+        ))
 }
 
 fn kernel(host: &Host, lack: Level) -> Finding {
@@ -73,7 +77,7 @@ pub fn judge_disk(disk: &Disk, journal: &Journal) -> Finding {
         Level::Failure.of(CHECK, format!("this user cannot write to {directory}")).mend(format!(
             "install -d -o {} {}",
             rustix::process::getuid().as_raw(),
-            quoted(&directory)
+            shell_word(&directory)
         ))
     } else if disk.free_bytes < journal.segment_size {
         Level::Failure.of(CHECK, format!("{directory} has {free} MiB free, less than a segment; make room"))

@@ -102,12 +102,3 @@ pub fn examine(configured: Option<&Config>, interface: Option<&str>) -> Result<V
     findings.extend(of_nics);
     Ok(findings)
 }
-
-/// A word that a shell takes as it is.
-fn quoted(word: &str) -> String {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}

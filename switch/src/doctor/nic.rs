@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::{Host, Interrupt, Nic};
-use super::{Finding, Level, quoted};
+use super::{Finding, Level};
 use crate::config::{Interface, XdpMode};
 use crate::net::xdp::device::Device;
 use crate::net::xdp::nic::check_checksum_offload;
 use crate::runtime::network;
+use crate::text::shell_word;
 
 /// The core of the worker for each queue that is served.
 type Served = BTreeMap<u32, usize>;
@@ -28,7 +29,7 @@ pub fn locked_bytes(device: &Device, settings: &Interface) -> u64 {
 
 /// Without the `workers`' cores, all that depends on them is left out.
 pub fn judge(nic: &Nic, settings: &Interface, workers: Option<&[usize]>, host: &Host) -> Vec<Finding> {
-    let case = Case { nic, settings, host, name: quoted(&nic.device.name) };
+    let case = Case { nic, settings, host, name: shell_word(&nic.device.name) };
     let mut findings = vec![case.link(), case.driver(), case.program(), case.mtu(), case.offloads()];
     findings.extend([case.peer(), case.checksum_offload(), case.busy_poll()].into_iter().flatten());
     if let Some(workers) = workers {
@@ -120,7 +121,7 @@ impl Case<'_> {
                 .of("veth peer", "it is in another namespace; `ethtool -K PEER tx off` there is safest"),
             Some((peer, offloads)) if offloads.transmit_checksum || offloads.segmentation => Level::Warning
                 .of("veth peer", format!("{peer} leaves checksums unfinished, and may send segments uncut"))
-                .mend(format!("ethtool -K {} tx off tso off", quoted(peer))),
+                .mend(format!("ethtool -K {} tx off tso off", shell_word(peer))),
             Some((peer, _)) => Level::Ok.of("veth peer", format!("{peer} sends finished frames")),
         })
     }

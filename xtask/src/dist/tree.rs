@@ -44,6 +44,7 @@ impl Tree {
         run(Command::new(&program).args(["manual", "--out"]).arg(&pages))?;
         compress(&pages)?;
 
+        self.copy("packaging/monitoring", "share/matip-switch")?;
         for name in ["README.md", "docs", "examples"] {
             self.copy(name, &format!("{DOCS}/{name}"))?;
         }
