@@ -189,6 +189,7 @@ fn counts_that_are_wrong_or_ambiguous_get_an_error_with_their_line() {
         (",15000,0", ",15.000,0", "c.csv:2: `characters_in` is `15.000`, which could be thousands"),
         (",15000,0", ",15,000,0", "c.csv:2: the row has 7 cells"),
         ("host,60", "host,-60", "c.csv:2: `messages_in` is `-60`, which is not a count"),
+        ("2026-07-01T14:00:00Z", "####", "c.csv:2: `####` is not a minute"),
         ("host,60", "host,", "c.csv:2: `messages_in` is empty"),
         ("14:01:00Z,host", "14:00:00Z,host", "c.csv:5: line 2 is for the same minute and link"),
     ] {

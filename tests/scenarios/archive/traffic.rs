@@ -51,6 +51,11 @@ fn a_link_is_charged_with_what_crossed_it() {
     let expected = of([("AA", [1, sent.len(), 1, told]), ("BA", [0, 0, 1, to_ba]), ("DL", [0, 0, 1, to_dl])]);
     expect_soon(|| totals(&hub), expected);
 
+    let exported = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&exported, hub.matip(&["archive", "traffic"])).unwrap();
+    let profile = matip_switch::lab::profile::derive(exported.path()).unwrap();
+    assert!(profile.contains("name = \"AA\"\nsends = 1 ") && profile.contains("fan_out = 3"), "{profile}");
+
     let rows = hub.matip_json(&["archive", "traffic", "--link", "BA", "--since", &start]);
     let row = json!({"minute": rows[0]["minute"], "link": "BA", "messages_in": 0, "characters_in": 0,
         "messages_out": 1, "characters_out": to_ba});

@@ -60,6 +60,8 @@ pub fn read(path: &Path) -> Result<Counts> {
         };
     }
     let mut counts = Counts::default();
+    // A spreadsheet's `####` or `#VALUE!` for a minute must not make a remark of a row with counts.
+    let is_remark = |row: &StringRecord| is_remark(row) && count(cell(row, columns[2])).is_err();
     for (line, row) in rows(&text, separator).filter(|(line, row)| *line > first_line && !is_remark(row)) {
         if (header.len()..row.len()).any(|column| !cell(&row, column).is_empty()) {
             return Err(at(
