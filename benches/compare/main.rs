@@ -2,7 +2,6 @@
 //! and docs/performance.md gives the method.
 
 mod cases;
-mod chart;
 mod markdown;
 mod nats;
 mod page;
@@ -21,7 +20,6 @@ use clap::{CommandFactory, Parser, ValueEnum};
 use matip_switch::lab::bed::Bed;
 use matip_switch::lab::bench::workload::Preset;
 use matip_switch::lab::bench::{Plan, allowed_cores};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::cases::{Case, Name};
 use self::results::Results;
@@ -111,11 +109,7 @@ fn run(args: &Args, entries: Vec<(Case, Name)>) -> Result<()> {
         rows: Vec::new(),
     };
     let plan = args.plan()?;
-    // Ending in good order removes the subject's files. A second signal ends the process at once.
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, 1, plan.interrupted.clone())?;
-        signal_hook::flag::register(signal, plan.interrupted.clone())?;
-    }
+    plan.end_on_signals()?;
     let (open, closed): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(case, _)| *case == Case::Latency);
     let budgets = if args.quick { QUICK_BUDGETS } else { [Duration::MAX; 2] };
     for (entries, budget) in [closed, open].iter().zip(budgets) {

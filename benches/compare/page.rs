@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use matip_switch::lab::bench::figures::Percentiles;
 use matip_switch::lab::bench::table::thousands;
 use matip_switch::lab::bench::{Plan, allowed_cores};
+use matip_switch::lab::report::bars::{self, Bar, Group};
 
 use crate::cases::{Case, Name};
-use crate::chart::{self, Bar, Group};
 use crate::results::{Results, Row};
 use crate::{markdown, nats, tables};
 
@@ -41,7 +41,7 @@ pub fn rewrite(page: &Path, results: &Results, plan: &Plan) -> Result<()> {
         text = markdown::fill(&text, name, &body)?;
     }
     for (name, title, groups) in &charts {
-        write(&page.with_file_name(format!("performance-{name}.svg")), &chart::draw(title, groups))?;
+        write(&page.with_file_name(format!("performance-{name}.svg")), &bars::draw(title, groups))?;
     }
     write(page, &text)
 }
@@ -81,7 +81,7 @@ fn rate_groups(results: &Results, cases: &[Case]) -> Vec<Group> {
     let bar = |Row { name, summary, .. }: &Row| Bar {
         label: name.to_string(),
         value: summary.median.messages_per_second,
-        spread: (summary.slowest_per_second, summary.fastest_per_second),
+        spread: Some((summary.slowest_per_second, summary.fastest_per_second)),
         caption: thousands(summary.median.messages_per_second),
         colour: colour(*name),
     };
@@ -92,6 +92,7 @@ fn rate_groups(results: &Results, cases: &[Case]) -> Vec<Group> {
         Group {
             title: format!("{case}: {}", case.description()),
             bars: results.of(case).map(bar).chain(yardstick).collect(),
+            limit: None,
         }
     };
     cases.iter().map(group).collect()
@@ -106,12 +107,12 @@ fn latency_groups(results: &Results) -> Vec<Group> {
             Bar {
                 label: name.to_string(),
                 value,
-                spread,
+                spread: Some(spread),
                 caption: format!("{value:.1} µs"),
                 colour: colour(*name),
             }
         };
-        Group { title: title.to_owned(), bars: results.of(Case::Latency).map(bar).collect() }
+        Group { title: title.to_owned(), bars: results.of(Case::Latency).map(bar).collect(), limit: None }
     };
     vec![group("p50", |all| all.p50), group("p99", |all| all.p99), group("p99.9", |all| all.p99_9)]
 }

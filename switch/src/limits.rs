@@ -50,6 +50,10 @@ pub const MAX_CLIENT_INBOX: usize = 4096;
 pub const MAX_BENCH_SESSIONS: u32 = 32_768;
 /// The window of each, which is the most that BATAP can number.
 pub const MAX_BENCH_WINDOW: u32 = 999;
+/// Messages a second that a plan is made for, growth included.
+pub const MAX_PLANNED_RATE: u64 = 1_000_000_000;
+/// An outage in a plan, and the time allowed for its drain.
+pub const MAX_PLANNED_OUTAGE: Duration = Duration::from_secs(30 * 86_400);
 /// Addressees of a benchmark's message.
 pub const MAX_BENCH_FAN_OUT: u32 = 32;
 /// Routes of a benchmark.

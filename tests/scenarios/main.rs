@@ -29,6 +29,7 @@ mod night_shift;
 mod orders;
 mod packaging;
 mod paths;
+mod planning;
 mod pressure;
 mod privileges;
 mod reload;

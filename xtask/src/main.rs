@@ -47,6 +47,15 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Runs the deterministic simulator on all cores
     Simulate(simulate::Options),
+    /// Checks the planner's predictions against runs on the veth test bed, and rewrites docs/planning.md; needs root
+    Validate {
+        /// Print the results as one JSON array
+        #[arg(long)]
+        json: bool,
+        /// Run only these of cpu, window and outage; changes no file
+        #[arg(long, value_name = "SCENARIOS")]
+        only: Vec<String>,
+    },
     /// Runs every test; those on the veth test bed need root
     Test {
         /// Passed on to `cargo test`
@@ -69,6 +78,7 @@ fn main() -> ExitCode {
         Task::Dist(options) => dist::make(options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Simulate(options) => simulate::run(&options),
+        Task::Validate { json, only } => validate(json, &only),
         Task::Test { arguments } => process::run(
             cargo("test").args(["--workspace", "--features", "matip-switch/internals"]).args(arguments),
         ),
@@ -90,6 +100,16 @@ fn serve(config: Option<PathBuf>) -> Result<()> {
     command.args(["--release", "--", "serve", "--config"]);
     command.arg(config.unwrap_or_else(|| root().join("examples/loopback.toml")));
     // The switch takes this process's place, so that signals reach it.
+    Err(command.exec()).context("cannot run cargo")
+}
+
+fn validate(json: bool, only: &[String]) -> Result<()> {
+    let mut command = cargo("bench");
+    command.args(["--bench=validate", "--"]).args(json.then_some("--json"));
+    command.args(only.iter().map(|list| format!("--only={list}")));
+    if only.is_empty() {
+        command.arg("--page").arg(root().join("docs/planning.md"));
+    }
     Err(command.exec()).context("cannot run cargo")
 }
 

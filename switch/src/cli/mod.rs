@@ -9,15 +9,18 @@ mod decode;
 mod demo;
 mod desk;
 mod doctor;
+mod document;
 mod init;
 mod journal;
 mod link;
 mod manual;
 mod message;
+mod plan;
 mod profile;
 mod recv;
 mod reload;
 mod remote;
+mod report;
 mod route;
 mod send;
 mod serve;
@@ -113,6 +116,10 @@ enum Command {
     /// List, print, check or derive the traffic profiles that `bench` plays
     #[command(subcommand)]
     Profile(profile::Command),
+    /// Say what a traffic needs: sessions, cores, memory, disk, and the time to drain after an outage
+    Plan(Box<plan::Args>),
+    /// Make an HTML report of a saved benchmark or plan, or of two side by side
+    Report(report::Args),
 }
 
 /// Runs the command line. The status is 0 when done, 1 when failed, and 2 for wrong usage.
@@ -150,6 +157,8 @@ pub fn main() -> ExitCode {
         Command::Recv(args) => recv::run(args),
         Command::Profile(command) => profile::run(command),
         Command::Bench(args) => bench::run(*args),
+        Command::Plan(args) => plan::run(*args),
+        Command::Report(args) => report::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -9,11 +9,17 @@ use crate::text;
 pub struct Table {
     /// The first is the heading.
     rows: Vec<Vec<String>>,
+    /// The columns from here on are set to the right, whatever they hold.
+    figures_from: usize,
 }
 
 impl Table {
     pub fn new<'a>(heading: impl IntoIterator<Item = &'a str>) -> Table {
-        Table { rows: vec![heading.into_iter().map(String::from).collect()] }
+        Table { rows: vec![heading.into_iter().map(String::from).collect()], figures_from: usize::MAX }
+    }
+
+    pub fn figures_from(self, figures_from: usize) -> Table {
+        Table { figures_from, ..self }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl fmt::Display>) {
@@ -33,8 +39,9 @@ impl fmt::Display for Table {
             let width = self.column(place).map(|cell| cell.width()).max().unwrap_or(0);
             (
                 width,
-                self.column(place).skip(1).all(is_number)
-                    && self.column(place).skip(1).any(|it| !it.is_empty()),
+                place >= self.figures_from
+                    || self.column(place).skip(1).all(is_number)
+                        && self.column(place).skip(1).any(|it| !it.is_empty()),
             )
         };
         let shapes: Vec<_> = (0..self.rows[0].len()).map(shape).collect();

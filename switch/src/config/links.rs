@@ -74,7 +74,7 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         tls: None,
         peer_hld: link.peer_hld.map(|hld| hld.0),
         local_hld: link.local_hld.map(|hld| hld.0),
-        window: link.window.map_or(7, |window| window.get()),
+        window: link.window.map_or(super::defaults::WINDOW, |window| window.get()),
         sessions: link.sessions.map_or(1, |sessions| sessions.get()),
         coding: coding.coding,
         charset: charset.map_err(|cause| Problem::new(coding_span, cause))?.map(Arc::new),

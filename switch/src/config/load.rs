@@ -2,11 +2,11 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use toml::Spanned;
 
+use super::defaults;
 use super::diagnostic::{Problem, Source};
 use super::values::{Name, Text, Within, value};
 use super::{
@@ -112,7 +112,7 @@ fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, P
             ));
         }
         Some(limit) => limit.get_ref().0,
-        None => 256 << 20,
+        None => defaults::MEMORY_LIMIT,
     };
     Ok(Config {
         path: path.to_owned(),
@@ -174,9 +174,9 @@ fn check_journal(journal: file::Journal) -> Result<Journal, Problem> {
         return Err(Problem::at(size, format!("`segment_size` is from {min}KiB to {max}GiB")));
     }
     Ok(Journal {
-        segment_size: journal.segment_size.map_or(64 << 20, |size| size.get_ref().0),
-        retain_for: journal.retain_for.map_or(Duration::from_hours(7 * 24), |Text(period)| period.0),
-        retain_size: journal.retain_size.map_or(10 << 30, |size| size.0),
+        segment_size: journal.segment_size.map_or(defaults::SEGMENT_SIZE, |size| size.get_ref().0),
+        retain_for: journal.retain_for.map_or(defaults::RETAIN_FOR, |Text(period)| period.0),
+        retain_size: journal.retain_size.map_or(defaults::RETAIN_SIZE, |size| size.0),
         core: journal.core.map(Within::get),
     })
 }

@@ -5,6 +5,7 @@ mod change;
 mod cluster;
 mod coding;
 mod copies;
+pub mod defaults;
 pub(crate) mod diagnostic;
 mod file;
 mod interfaces;
@@ -134,7 +135,7 @@ pub struct Listener {
     pub backend: Backend,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
     Tcp,

@@ -37,7 +37,7 @@ const TIME: usize = 24;
 const PARENT: usize = 32;
 const PEER: usize = 40;
 const TEXT_LENGTH: usize = 60;
-const MESSAGE_LEN: usize = 64;
+pub const MESSAGE_LEN: usize = 64;
 
 const POSSIBLE_DUPLICATE: u8 = 1;
 const CARRIED: u8 = 2;
@@ -51,7 +51,8 @@ const SHARE_FLAGS: usize = 4;
 const SHARE_REASON: usize = 5;
 const SHARE_COUNT: usize = 6;
 const SHARE_POSITION: usize = 8;
-const SHARE_LEN: usize = 16;
+pub const SHARE_LEN: usize = 16;
+pub const ADDRESSEE_LEN: usize = 8;
 
 const VERBATIM: u8 = 1;
 const SETTLED: u8 = 2;
@@ -344,7 +345,10 @@ impl Original<'_> {
 
 #[inline]
 fn share_length(bytes: &[u8]) -> Option<usize> {
-    Some(SHARE_LEN + 8 * usize::from(u16::from_le_bytes(field(bytes.get(..SHARE_LEN)?, SHARE_COUNT))))
+    Some(
+        SHARE_LEN
+            + ADDRESSEE_LEN * usize::from(u16::from_le_bytes(field(bytes.get(..SHARE_LEN)?, SHARE_COUNT))),
+    )
 }
 
 /// The addressees of a message that go one way.

@@ -9,6 +9,8 @@ use crate::engine::Reason;
 
 /// As many as make a page, with its counts, just under 2 KiB.
 const PAGE_SLOTS: u64 = 126;
+/// The memory that a share takes, with its part of a page's counts.
+pub const INDEX_BYTES_PER_SHARE: usize = size_of::<Page>().div_ceil(PAGE_SLOTS as usize);
 
 /// Where a message's record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

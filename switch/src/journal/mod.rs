@@ -29,3 +29,12 @@ pub mod walk;
 mod writer;
 
 pub use self::opening::open;
+
+/// What the planner reckons with.
+pub mod sizes {
+    pub use super::checkpoint::ENTRY_LEN as CHECKPOINT_BYTES_PER_SHARE;
+    pub use super::disk::BLOCK as BLOCK_BYTES;
+    pub use super::format::HEADER_LEN as BATCH_HEADER_BYTES;
+    pub use super::index::INDEX_BYTES_PER_SHARE;
+    pub use super::shelf::SPARE_SEGMENTS;
+}

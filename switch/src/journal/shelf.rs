@@ -15,6 +15,9 @@ use super::reading::Pin;
 use crate::config;
 use crate::time::Timestamp;
 
+/// The segments' worth of room that the journal keeps in hand.
+pub const SPARE_SEGMENTS: u64 = 3;
+
 pub struct Segment {
     pub number: u32,
     pub length: u64,
@@ -112,7 +115,7 @@ impl Shelf {
     }
 
     pub fn wants_spare(&self) -> bool {
-        self.room_beyond(12).is_none()
+        self.room_beyond(4 * SPARE_SEGMENTS).is_none()
     }
 
     pub fn has_room_for_messages(&self) -> bool {

@@ -1,34 +1,31 @@
 //! Which of its jobs `matip bench` does, and what comes of it.
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 
 use super::{Args, usage};
-use crate::lab::bench::play::outcome::Played;
-use crate::lab::bench::summary::Summary;
+use crate::cli::document;
 use crate::lab::bench::sweep::axis::Axis;
 use crate::lab::bench::sweep::load::Load;
 use crate::lab::bench::sweep::{self, Sweep};
 use crate::lab::bench::{self, Plan, play, table};
+use crate::lab::plan::calibration;
+use crate::lab::plan::costs::Costs;
 use crate::lab::profile::Profile;
-
-/// Each list has an entry for each subject, and is all that `--json` prints.
-#[derive(Serialize)]
-#[serde(untagged)]
-pub enum Results {
-    Workload(Vec<Summary>),
-    Profile(Vec<Played>),
-    Sweep(Vec<Sweep>),
-}
+use crate::lab::report::{self, Results};
 
 pub fn run(args: &Args, plan: &Plan) -> Result<Results> {
+    if args.calibrate {
+        usage(check_calibration(args));
+        let runs = calibration::runs(plan, &args.switches(plan)?[0]);
+        return bench::in_turns(runs.iter().map(|(own, plan)| (own as _, plan.clone()))).map(Results::Bench);
+    }
     let Some(name) = &args.playing.profile else {
         let subjects = args.subjects(plan)?;
         return match &args.method.sweep {
             Some(axis) => {
                 sweep_each(axis, plan, subjects.iter().map(|subject| Load::Workload(plan, &**subject)))
             }
-            None => bench::run(plan, &subjects).map(Results::Workload),
+            None => bench::run(plan, &subjects).map(Results::Bench),
         };
     };
     let profile = &Profile::load(name)?;
@@ -43,7 +40,12 @@ pub fn run(args: &Args, plan: &Plan) -> Result<Results> {
     }
     usage(play::check(profile, &options, plan.duration));
     let played = subjects.iter().map(|subject| play::run(plan, subject, profile, &options));
-    played.collect::<Result<_>>().map(Results::Profile)
+    played.collect::<Result<_>>().map(Results::Played)
+}
+
+fn check_calibration(args: &Args) -> Result<()> {
+    ensure!(args.local.subjects.len() <= 1, "a calibration is of one backend, so --subjects names one");
+    Ok(())
 }
 
 fn check_play(args: &Args, plan: &Plan) -> Result<()> {
@@ -63,13 +65,15 @@ fn sweep_each<'a>(axis: &Axis, plan: &Plan, loads: impl Iterator<Item = Load<'a>
     sweeps.collect::<Result<_>>().map(Results::Sweep)
 }
 
-impl Results {
-    pub fn render(&self) -> String {
-        let parts: Vec<_> = match self {
-            Results::Workload(summaries) => return table::render(summaries),
-            Results::Profile(plays) => plays.iter().map(play::table::render).collect(),
-            Results::Sweep(sweeps) => sweeps.iter().map(Sweep::render).collect(),
-        };
-        parts.join("\n\n\n")
-    }
+pub fn render(args: &Args, results: &Results) -> Result<String> {
+    let parts: Vec<_> = match results {
+        Results::Bench(summaries) if args.calibrate => {
+            return Ok(document::render(&report::plan::costs(&Costs::measured(summaries)?)));
+        }
+        Results::Bench(summaries) => return Ok(table::render(summaries)),
+        Results::Played(plays) => plays.iter().map(play::table::render).collect(),
+        Results::Sweep(sweeps) => sweeps.iter().map(Sweep::render).collect(),
+        Results::Plan(_) => unreachable!("a benchmark makes no plan"),
+    };
+    Ok(parts.join("\n\n\n"))
 }

@@ -12,7 +12,6 @@ use clap::ValueEnum;
 use clap::error::ErrorKind;
 use ipnet::IpNet;
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::{info, warn};
 
 use self::profile::Playing;
@@ -27,12 +26,20 @@ use crate::lab::bench::sweep::axis::Axis;
 use crate::lab::bench::switch::{Own, Remote, Settings};
 use crate::lab::bench::workload::{Preset, Workload};
 use crate::lab::bench::{self, Plan, Subject};
+use crate::lab::plan::calibration;
+use crate::lab::report::Files;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
+    /// Also write an HTML report, with a .csv and a .json beside it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["print_config", "listen"])]
+    report: Option<PathBuf>,
+    /// Measure what a message costs this host, in under a minute; `matip plan --bench` reads the JSON
+    #[arg(long, conflicts_with_all = ["Traffic", "Hosts", "profile", "rate", "max_p99", "reflect", "sweep"])]
+    calibrate: bool,
     #[command(flatten, next_help_heading = "Traffic")]
     traffic: Traffic,
     #[command(flatten, next_help_heading = "A traffic profile")]
@@ -91,7 +98,7 @@ struct Method {
     /// window=1,4,16 or rate=1000..64000
     #[arg(long, value_name = "NAME=VALUES", conflicts_with_all = ["reflect", "print_config"])]
     sweep: Option<Axis>,
-    /// The length of one measurement [default: 1s, or 30s for a profile]
+    /// The length of one measurement [default: 1s; 30s for a profile, 500ms to calibrate]
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     duration: Option<Duration>,
     /// Traffic before each measurement
@@ -191,19 +198,21 @@ pub fn run(args: Args) -> Result<()> {
             settings.configuration(&plan.workload, &Site::new(&plan)?, interface, None).trim_end(),
         );
     }
-    // Ending in good order removes the switch's journal. A second signal ends the process at once.
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, 1, plan.interrupted.clone())?;
-        signal_hook::flag::register(signal, plan.interrupted.clone())?;
-    }
+    plan.end_on_signals()?;
     if cfg!(debug_assertions) {
         warn!("this is a debug build, whose speed says little; build with --release");
     }
     if let (Some(address), Some(interface)) = (&args.hosts.listen, &args.hosts.interface) {
         return mirror(&args, &plan, endpoint(address)?, interface);
     }
+    let files = args.report.as_ref().map(|path| Files::new(path, &[])).transpose()?;
     let results = job::run(&args, &plan)?;
-    super::print(if args.json { serde_json::to_string_pretty(&results)? } else { results.render() })
+    super::print(if args.json {
+        serde_json::to_string_pretty(&results)?
+    } else {
+        job::render(&args, &results)?
+    })?;
+    files.map_or(Ok(()), |files| files.write_one(results))
 }
 
 /// Ends the process on an error, with the status for wrong usage.
@@ -279,8 +288,11 @@ impl Args {
         }
         let defaults = Plan::new(self.traffic.workload(method.rate))?;
         let (generator_cores, server_cores) = self.cores()?;
-        let usual =
-            if self.playing.profile.is_some() { self.playing.usual_duration() } else { defaults.duration };
+        let usual = match self.playing.profile {
+            Some(_) => self.playing.usual_duration(),
+            None if self.calibrate => calibration::USUAL_DURATION,
+            None => defaults.duration,
+        };
         let plan = Plan {
             place,
             transport: self.traffic.transport,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::host::{Host, Usage};
@@ -74,7 +74,7 @@ pub fn ring_drops(counter: impl Fn(&str) -> Option<u64>) -> Option<u64> {
 }
 
 /// One end of the wire.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct End {
     #[serde(flatten)]
     pub host: Host,
@@ -95,7 +95,7 @@ impl End {
 }
 
 /// In microseconds.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Percentiles {
     pub mean: f64,
     pub p50: f64,
@@ -107,7 +107,7 @@ pub struct Percentiles {
 }
 
 /// In microseconds for each verified delivery.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CpuTime {
     /// The server's process, with any spinning.
     pub server: Option<f64>,
@@ -117,7 +117,7 @@ pub struct CpuTime {
     pub total: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trial {
     /// Verified deliveries. A message counts once for each addressee.
     pub messages_per_second: f64,

@@ -32,6 +32,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
 
 use self::figures::Trial;
@@ -110,6 +111,15 @@ impl Plan {
         self.interrupted.load(Relaxed)
     }
 
+    /// Ending in good order removes the server's files. A second signal ends the process at once.
+    pub fn end_on_signals(&self) -> Result<()> {
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_shutdown(signal, 1, self.interrupted.clone())?;
+            signal_hook::flag::register(signal, self.interrupted.clone())?;
+        }
+        Ok(())
+    }
+
     fn at_rate(&self, rate: Option<f64>) -> Plan {
         Plan { workload: Workload { rate, ..self.workload }, ..self.clone() }
     }
@@ -136,11 +146,18 @@ fn run_each(plan: &Plan, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
             Some(bound) => plan.at_rate(Some(highest_rate(subject, plan, bound)?)),
             None => plan.clone(),
         };
-        runs.push((subject, plan, Vec::new()));
+        runs.push((subject, plan));
     }
-    for repeat in 1..=plan.repeats {
+    in_turns(runs)
+}
+
+/// The same for subjects that each have a plan of their own.
+pub fn in_turns<'a>(runs: impl IntoIterator<Item = (&'a dyn Subject, Plan)>) -> Result<Vec<Summary>> {
+    let mut runs: Vec<_> = runs.into_iter().map(|(subject, plan)| (subject, plan, Vec::new())).collect();
+    let repeats = runs.iter().map(|(_, plan, _)| plan.repeats).max().unwrap_or(0);
+    for repeat in 1..=repeats {
         for (subject, plan, trials) in &mut runs {
-            trials.push(trial(*subject, plan, &format!("{repeat} of {}", plan.repeats))?);
+            trials.push(trial(*subject, plan, &format!("{repeat} of {repeats}"))?);
         }
     }
     Ok(runs.into_iter().map(|(subject, plan, trials)| Summary::new(subject.name(), &plan, trials)).collect())

@@ -1,6 +1,6 @@
 //! One subject's repeats, boiled down to medians, with whatever should make a reader doubt them.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::figures::{End, Percentiles, Trial};
@@ -13,12 +13,14 @@ pub const LEAST_IDLE_SHARE: f64 = 0.05;
 /// An open loop has kept up if it delivers this much of what was offered.
 pub const KEPT_UP: f64 = 0.98;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
-    pub workload: &'static str,
+    pub workload: String,
     pub subject: String,
     pub traffic: Workload,
     pub transport: Transport,
+    /// Those of a server on this host.
+    pub workers: usize,
     /// The repeat with the median rate. Each percentile of latency is the median of its own, and `max` the highest.
     #[serde(flatten)]
     pub median: Trial,
@@ -63,10 +65,11 @@ impl Summary {
         };
         let rates = || repeats.iter().map(|trial| trial.messages_per_second);
         Summary {
-            workload: plan.workload.name(),
+            workload: plan.workload.name().to_owned(),
             subject,
             traffic: plan.workload,
             transport: plan.transport,
+            workers: plan.server_cores.len(),
             slowest_per_second: rates().fold(f64::INFINITY, f64::min),
             fastest_per_second: rates().fold(0.0, f64::max),
             warnings: warnings(plan, &median, &repeats),

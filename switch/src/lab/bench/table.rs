@@ -48,14 +48,19 @@ pub fn columns(rows: &[Vec<String>]) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-pub fn render(summaries: &[Summary]) -> String {
-    let Some(first) = summaries.first() else { return String::new() };
+/// The first names the subjects.
+pub fn rows(summaries: &[Summary]) -> Vec<Vec<String>> {
     let mut table = Table { summaries, rows: Vec::new() };
     table.row("", &|summary| Some(summary.subject.clone()));
     table.rates();
     table.costs();
     table.ends();
-    let mut lines = vec![heading(first), String::new(), columns(&table.rows)];
+    table.rows
+}
+
+pub fn render(summaries: &[Summary]) -> String {
+    let Some(first) = summaries.first() else { return String::new() };
+    let mut lines = vec![heading(first), String::new(), columns(&rows(summaries))];
     let warnings = summaries
         .iter()
         .flat_map(|of| of.warnings.iter().map(|warning| format!("warning: {}: {warning}", of.subject)));
@@ -66,7 +71,7 @@ pub fn render(summaries: &[Summary]) -> String {
     lines.join("\n")
 }
 
-fn heading(summary: &Summary) -> String {
+pub fn heading(summary: &Summary) -> String {
     let Workload { sessions, window, message_bytes, fan_out, routes, rate } = summary.traffic;
     let host = &summary.median.generator.host;
     format!(

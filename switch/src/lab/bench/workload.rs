@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::messages;
 use crate::limits::{MAX_BENCH_FAN_OUT, MAX_BENCH_ROUTES, MAX_BENCH_SESSIONS, MAX_BENCH_WINDOW};
@@ -20,7 +20,7 @@ pub enum Preset {
     Bulk,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     pub sessions: u32,
     /// The messages of one sender that may be undelivered in a closed loop, or unacknowledged in any.

@@ -1,0 +1,147 @@
+//! The scenarios. The planner is the real command, and sees the calibration and nothing of their runs.
+
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use matip_switch::lab::bench::play::{self, outcome::Played};
+use matip_switch::lab::bench::site::Sockets;
+use matip_switch::lab::bench::summary::Summary;
+use matip_switch::lab::bench::switch::{Own, Settings};
+use matip_switch::lab::bench::workload::Workload;
+use matip_switch::lab::bench::{self, Plan};
+use matip_switch::lab::plan::answer::{Answer, Sizing};
+use matip_switch::lab::plan::calibration;
+use matip_switch::lab::profile::Profile;
+use matip_switch::lab::units::{number, per_second, time};
+use tempfile::NamedTempFile;
+
+use crate::Check;
+
+const MATIP: &str = env!("CARGO_BIN_EXE_matip");
+
+/// Closed loops, of sizes and sessions that the calibration does not have. The first also has another window and
+/// fan-out. In the second each message travels alone, which is what the planner sizes the cores for.
+const CPU_BOUND: [Workload; 2] = [
+    Workload { sessions: 192, window: 4, message_bytes: 600, fan_out: 2, routes: 192, rate: None },
+    Workload { sessions: 256, window: 1, message_bytes: 500, fan_out: 1, routes: 256, rate: None },
+];
+/// Each profile's event is over, and its backlog gone, well within this.
+const PLAY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Scenario {
+    Cpu,
+    Window,
+    Outage,
+}
+
+pub struct Calibration {
+    pub started: Instant,
+    pub summaries: Vec<Summary>,
+    file: NamedTempFile,
+}
+
+impl Calibration {
+    fn predict(&self, arguments: &[&str]) -> Result<Sizing> {
+        let output = Command::new(MATIP)
+            .args(["plan", "--json", "--bench"])
+            .arg(self.file.path())
+            .args(arguments)
+            .output()?;
+        ensure!(output.status.success(), "`matip plan` failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(serde_json::from_slice::<Answer>(&output.stdout)?.today)
+    }
+}
+
+fn own(sync: bool) -> Own {
+    Own { program: MATIP.into(), settings: Settings { backend: Sockets::Xdp, batap: true, sync } }
+}
+
+pub fn run(plan: &Plan, chosen: &[Scenario]) -> Result<(Calibration, Vec<Check>)> {
+    // The runs that are bound by CPU take turns with the calibration's, so that a drift of the machine touches both.
+    let (started, brief) = (Instant::now(), Plan { duration: calibration::USUAL_DURATION, ..plan.clone() });
+    let mut runs = calibration::runs(&brief, &own(false));
+    let calibrating = runs.len();
+    if chosen.contains(&Scenario::Cpu) {
+        runs.extend(CPU_BOUND.map(|workload| (own(false), Plan { workload, ..brief.clone() })));
+    }
+    eprintln!("{} runs, {} times over", runs.len(), plan.repeats);
+    let mut summaries = bench::in_turns(runs.iter().map(|(own, plan)| (own as _, plan.clone())))?;
+    let cpu_bound = summaries.split_off(calibrating);
+    let calibration = Calibration { started, summaries, file: NamedTempFile::new()? };
+    fs::write(&calibration.file, serde_json::to_vec(&calibration.summaries)?)?;
+
+    let mut checks = cpu_bound.iter().map(|run| cpu(&calibration, run)).collect::<Result<Vec<_>>>()?;
+    for (scenario, file) in [(Scenario::Window, "window.toml"), (Scenario::Outage, "outage.toml")] {
+        if chosen.contains(&scenario) {
+            let path = format!("{}/../benches/validate/{file}", env!("CARGO_MANIFEST_DIR"));
+            eprintln!("{file}, {} times over", plan.repeats);
+            checks.extend(played(scenario, &path, &calibration, plan)?);
+        }
+    }
+    Ok((calibration, checks))
+}
+
+fn cpu(calibration: &Calibration, run: &Summary) -> Result<Check> {
+    let Workload { window, message_bytes, fan_out, .. } = run.traffic;
+    let options = format!("--rate 1 --window {window} --size {message_bytes} --fan-out {fan_out}");
+    let predicted =
+        calibration.predict(&Vec::from_iter(options.split(' ')))?.host.worker_saturated_per_second;
+    let rates = run.repeats.iter().map(|trial| trial.messages_per_second / f64::from(fan_out));
+    let figure = format!("rate: window {window}, {message_bytes} bytes, fan-out {fan_out}");
+    Ok(Check::new(Scenario::Cpu, &figure, per_second, predicted, rates.collect()))
+}
+
+/// The profile at `path` has one event, and one link that receives.
+fn played(scenario: Scenario, path: &str, calibration: &Calibration, plan: &Plan) -> Result<[Check; 3]> {
+    let sizing = calibration.predict(&[path])?;
+    let (link, drain) = (&sizing.link, sizing.link.with_sessions);
+    let (backlog, seconds) = match link.rush {
+        Some(rush) => (rush.backlog_messages, rush.drain_seconds),
+        None => {
+            drain.peak_backlog_messages.zip(drain.drain_seconds).context("it is planned never to drain")?
+        }
+    };
+    let (profile, plan) = (Profile::load(path)?, Plan { duration: PLAY, ..plan.clone() });
+    let play = |seed| {
+        let options = play::Options { seed, scale: 1.0, from: Duration::ZERO, until: PLAY };
+        play::run(&plan, &own(true), &profile, &options)
+    };
+    let plays = (1..=plan.repeats.into()).map(play).collect::<Result<Vec<_>>>()?;
+    let measured = |figure: fn(&Played) -> Option<f64>| {
+        plays
+            .iter()
+            .map(figure)
+            .collect::<Option<Vec<_>>>()
+            .context("the backlog did not drain within the play")
+    };
+    Ok([
+        Check::new(
+            scenario,
+            "rate while it drains",
+            per_second,
+            drain.capacity_per_second,
+            measured(draining_rate)?,
+        ),
+        Check::new(
+            scenario,
+            "peak backlog",
+            number,
+            backlog as f64,
+            measured(|of| Some(of.events[0].peak_backlog as f64))?,
+        ),
+        Check::new(scenario, "drain time", time, seconds, measured(|of| of.events[0].drain_seconds)?),
+    ])
+}
+
+/// The copies a second that were delivered from the end of the event until its backlog was gone.
+fn draining_rate(played: &Played) -> Option<f64> {
+    let event = &played.events[0];
+    let drain = event.end_seconds..=event.end_seconds + event.drain_seconds?;
+    let within =
+        played.timeline.windows(2).filter(|ends| ends.iter().all(|end| drain.contains(&end.at_seconds)));
+    let rates: Vec<_> = within.map(|ends| ends[1].rates.delivered_per_second).collect();
+    (!rates.is_empty()).then(|| rates.iter().sum::<f64>() / rates.len() as f64)
+}

@@ -1,0 +1,129 @@
+//! A link's backlog through an outage and after it. Messages are taken as a fluid, so a queue is a straight line
+//! from one change of rate to the next.
+//!
+//! There are two queues. What the link's peer cannot send waits there, and some of that is for the link itself,
+//! which stands for a whole network. So the backlog in the switch can go on growing once the link is back.
+
+use super::curve::{Curve, DAY};
+use super::traffic::{Link, Trouble};
+use super::{SLACK, exceeds};
+
+/// A drain that takes longer is reckoned on at the day's mean.
+const FOLLOWED_SECONDS: f64 = 8.0 * DAY;
+/// The points of a chart: during the trouble, and after it.
+const POINTS: [u32; 2] = [30, 120];
+
+/// Messages a second that a link can carry.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub to_peer: f64,
+    pub from_peer: f64,
+}
+
+#[derive(Clone)]
+pub struct Queues<'a> {
+    incoming: &'a Curve,
+    link: &'a Link,
+    /// The share of all incoming messages that join the queue in the switch.
+    reach: f64,
+    pub time: f64,
+    at_peer: f64,
+    pub in_switch: f64,
+    pub peak: f64,
+}
+
+impl<'a> Queues<'a> {
+    /// Empty at `time`. Of the link's messages, only a `share` is followed: those of the higher priorities.
+    pub fn new(incoming: &'a Curve, link: &'a Link, share: f64, time: f64) -> Queues<'a> {
+        Queues { incoming, link, reach: link.reach * share, time, at_peer: 0.0, in_switch: 0.0, peak: 0.0 }
+    }
+
+    /// Goes on to the next change of a rate or until a queue is empty, and for `most` seconds at most.
+    fn step(&mut self, capacity: Capacity, most: f64) -> f64 {
+        let ((all, all_lasts), (own, own_lasts)) =
+            (self.incoming.at(self.time), self.link.sends.at(self.time));
+        let from_peer = if self.at_peer > 0.0 { capacity.from_peer } else { own.min(capacity.from_peer) };
+        let arriving = self.reach * (all - f64::from(self.link.count) * (own - from_peer)).max(0.0);
+        let queues =
+            [(&mut self.at_peer, own - from_peer), (&mut self.in_switch, arriving - capacity.to_peer)];
+        let empty_in = |length: f64, slope: f64| {
+            if length > 0.0 && slope < 0.0 { length / -slope } else { f64::INFINITY }
+        };
+        // No step is so short that it leaves the time as it was.
+        let lasts = all_lasts.min(own_lasts).max(self.time * SLACK).min(most);
+        let seconds = queues.iter().map(|(length, slope)| empty_in(**length, *slope)).fold(lasts, f64::min);
+        for (length, slope) in queues {
+            *length =
+                if empty_in(*length, slope) <= seconds { 0.0 } else { (*length + slope * seconds).max(0.0) };
+        }
+        self.peak = self.peak.max(self.in_switch);
+        self.time += seconds;
+        seconds
+    }
+
+    fn run(&mut self, capacity: Capacity, mut seconds: f64) {
+        while seconds > 0.0 {
+            seconds -= self.step(capacity, seconds);
+        }
+    }
+
+    pub fn suffer(&mut self, trouble: Trouble, usual: Capacity) {
+        self.run(during(trouble, usual), trouble.seconds);
+    }
+
+    /// As they are when most waits in the switch, with no trouble. A rush may run past midnight, hence two days.
+    pub fn fullest(mut self, capacity: Capacity) -> Queues<'a> {
+        let mut fullest = self.clone();
+        while self.time < 2.0 * DAY {
+            self.step(capacity, DAY);
+            if self.in_switch > fullest.in_switch + 0.5 {
+                fullest = self.clone();
+            }
+        }
+        fullest
+    }
+
+    /// The seconds until nothing waits in the switch, nor at the peer if that counts too. None if never.
+    pub fn drain(&mut self, capacity: Capacity, peer_counts_too: bool) -> Option<f64> {
+        let left = |queues: &Self| [queues.in_switch, if peer_counts_too { queues.at_peer } else { 0.0 }];
+        let means = [self.reach * self.incoming.mean(), self.link.sends.mean()];
+        let capacities = [capacity.to_peer, capacity.from_peer];
+        let mut seconds = 0.0;
+        while left(self) != [0.0; 2] && seconds < FOLLOWED_SECONDS {
+            seconds += self.step(capacity, FOLLOWED_SECONDS - seconds);
+        }
+        let mut rest = left(self);
+        if rest[0] > 0.0 {
+            rest[0] += self.reach * f64::from(self.link.count) * self.at_peer;
+        }
+        let further = |side: usize| match rest[side] {
+            // A queue that is empty in a lull, and is owed more than a day can carry, has not drained.
+            0.0 if side == 1 && !peer_counts_too || !exceeds(means[side], capacities[side]) => Some(0.0),
+            length => {
+                exceeds(capacities[side], means[side]).then(|| length / (capacities[side] - means[side]))
+            }
+        };
+        Some(seconds + further(0)?.max(further(1)?))
+    }
+
+    /// The backlog in the switch, by the seconds from the start of `trouble` to so long `after` its end.
+    pub fn trace(mut self, trouble: Trouble, usual: Capacity, after: f64) -> Vec<[f64; 2]> {
+        let mut points = vec![[0.0; 2]];
+        for ((capacity, seconds), steps) in
+            [(during(trouble, usual), trouble.seconds), (usual, after)].into_iter().zip(POINTS)
+        {
+            for _ in 0..steps {
+                self.run(capacity, seconds / f64::from(steps));
+                points.push([self.time - trouble.start, self.in_switch.round()]);
+            }
+        }
+        points
+    }
+}
+
+fn during(trouble: Trouble, usual: Capacity) -> Capacity {
+    match trouble.slowed_to {
+        Some(rate) => Capacity { to_peer: usual.to_peer.min(rate), ..usual },
+        None => Capacity { to_peer: 0.0, from_peer: 0.0 },
+    }
+}

@@ -1,0 +1,42 @@
+//! How long a message waits for a place in a window, when messages come at random.
+//!
+//! Each place in a link's windows is a server, which a message holds until it is acknowledged. That time hardly
+//! varies, so the wait is taken as half of Erlang's, and it is shared out among the priorities as Cobham has it.
+
+/// The chance that all of `places` are taken, at a `load` below 1.
+fn erlang_c(places: f64, load: f64) -> f64 {
+    // The sum is the inverse of Erlang's B. Its terms rise, if at all, and then fall.
+    let (mut sum, mut term, mut left) = (1.0, 1.0, places.round());
+    while left > 0.0 && sum < 1e15 && term > sum * 1e-15 {
+        term *= left / (places * load);
+        (sum, left) = (sum + term, left - 1.0);
+    }
+    if sum < 1e15 { 1.0 / (load + sum * (1.0 - load)) } else { 0.0 }
+}
+
+/// The mean wait of each priority, in seconds. None for one that, with those above it, is more than the link carries.
+pub fn by_priority(places: f64, held_seconds: f64, load: f64, shares: [f64; 4]) -> [Option<f64>; 4] {
+    let all_taken = if load < 1.0 { erlang_c(places, load) } else { 1.0 };
+    let until_one_is_free = held_seconds / places / 2.0;
+    let mut above = 0.0;
+    shares.map(|share| {
+        let (before, with) = (above, above + share * load);
+        above = with;
+        super::exceeds(1.0, with).then(|| all_taken * until_one_is_free / ((1.0 - before) * (1.0 - with)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_the_tables_and_with_pollaczek_and_khinchine() {
+        assert!((erlang_c(2.0, 0.5) - 1.0 / 3.0).abs() < 1e-12);
+        assert!((erlang_c(10.0, 0.8) - 0.4092).abs() < 1e-4);
+        assert_eq!(erlang_c(4e6, 0.0), 0.0);
+        // One server, held for a second: ρ / (2 (1 − ρ)).
+        assert_eq!(by_priority(1.0, 1.0, 0.5, [0.0, 0.0, 1.0, 0.0])[2], Some(0.5));
+        assert_eq!(by_priority(1.0, 1.0, 2.0, [0.25, 0.0, 0.75, 0.0]), [Some(1.0), Some(2.0), None, None]);
+    }
+}

@@ -1,0 +1,66 @@
+//! A report's files: the page, and its figures as CSV and JSON beside it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tracing::info;
+
+use super::{Results, html, sheet};
+
+pub struct Files {
+    page: PathBuf,
+    sheet: PathBuf,
+    json: Option<PathBuf>,
+}
+
+impl Files {
+    /// Checks what it can before any work is done. None of the files may be one of the `inputs`.
+    pub fn new(page: &Path, inputs: &[&Path]) -> Result<Files> {
+        Files::named(page, Some(page.with_extension("json")), inputs)
+    }
+
+    pub fn without_json(page: &Path, inputs: &[&Path]) -> Result<Files> {
+        Files::named(page, None, inputs)
+    }
+
+    fn named(page: &Path, json: Option<PathBuf>, inputs: &[&Path]) -> Result<Files> {
+        let is_page = page
+            .extension()
+            .is_some_and(|it| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm"));
+        ensure!(is_page, "a report's name ends in .html, and {} does not", page.display());
+        let folder = page.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        ensure!(folder.is_dir(), "cannot write {}: there is no folder {}", page.display(), folder.display());
+        let files = Files { page: page.to_owned(), sheet: page.with_extension("csv"), json };
+        for file in [&files.page, &files.sheet].into_iter().chain(&files.json) {
+            let Ok(real) = file.canonicalize() else { continue };
+            let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
+            // The user named only the page. An empty file may be where the shell sends standard output.
+            let is_ours = page.exists() || real.metadata().is_ok_and(|about| about.len() == 0);
+            ensure!(
+                is_ours && !is_input,
+                "the report would replace {}; give it another name",
+                file.display()
+            );
+        }
+        Ok(files)
+    }
+
+    pub fn write_one(&self, results: Results) -> Result<()> {
+        self.write(&[(String::new(), results)])
+    }
+
+    /// Of one or two results, each with a name.
+    pub fn write(&self, all: &[(String, Results)]) -> Result<()> {
+        let write = |path: &Path, text: String| {
+            fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+        };
+        write(&self.page, html::render(&super::document(all)?))?;
+        write(&self.sheet, sheet::render(all)?)?;
+        if let Some(path) = &self.json {
+            write(path, serde_json::to_string_pretty(&all[0].1)? + "\n")?;
+        }
+        info!("the report is {}, with its figures beside it", self.page.display());
+        Ok(())
+    }
+}

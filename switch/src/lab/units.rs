@@ -1,0 +1,97 @@
+//! Quantities for people: three digits or so, and a unit that suits them.
+
+use super::bench::table::thousands;
+
+/// "28,800,000", "17.1", "0.00035".
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        f64::INFINITY => "∞".to_owned(),
+        _ if value < 0.0 => format!("-{}", number(-value)),
+        0.0 => "0".to_owned(),
+        99.95..1e18 => thousands(value),
+        1e-6..99.95 => {
+            let decimals = (2.0 - value.log10().floor()) as usize;
+            format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+        }
+        _ => format!("{value:.2e}"),
+    }
+}
+
+/// In the last of `units` that leaves at least `least` of it. Each has its size, and they rise.
+fn scaled(value: f64, units: &[(&str, f64, f64)]) -> String {
+    let fitting = units.iter().rfind(|(_, size, least)| value >= size * least * 0.9995);
+    let (unit, size, _) = fitting.unwrap_or(&units[0]);
+    format!("{}{unit}", number(value / size))
+}
+
+fn decimal(value: f64, [one, kilo, mega, giga, tera]: [&str; 5]) -> String {
+    scaled(value, &[(one, 1.0, 1.0), (kilo, 1e3, 1.0), (mega, 1e6, 1.0), (giga, 1e9, 1.0), (tera, 1e12, 1.0)])
+}
+
+/// "28.8M", for an axis.
+pub fn compact(value: f64) -> String {
+    decimal(value, ["", "k", "M", "G", "T"])
+}
+
+pub fn bytes(value: f64) -> String {
+    decimal(value, [" B", " kB", " MB", " GB", " TB"])
+}
+
+pub fn bytes_per_second(value: f64) -> String {
+    bytes(value) + "/s"
+}
+
+pub fn bits_per_second(value: f64) -> String {
+    decimal(value, [" bit/s", " kbit/s", " Mbit/s", " Gbit/s", " Tbit/s"])
+}
+
+pub fn per_second(value: f64) -> String {
+    number(value) + "/s"
+}
+
+/// "20 ms", "80 h". What has no end is "never".
+pub fn time(seconds: f64) -> String {
+    let units = [
+        (" ns", 1e-9, 1.0),
+        (" µs", 1e-6, 1.0),
+        (" ms", 1e-3, 1.0),
+        (" s", 1.0, 1.0),
+        (" min", 60.0, 1.0),
+        (" h", 3600.0, 1.0),
+        (" days", 86_400.0, 4.0),
+        (" years", 31_557_600.0, 2.0),
+    ];
+    match seconds {
+        0.0 => "0 s".to_owned(),
+        f64::INFINITY => "never".to_owned(),
+        _ => scaled(seconds, &units),
+    }
+}
+
+/// "07:30", of a time from midnight.
+pub fn clock(seconds: f64) -> String {
+    let minutes = (seconds / 60.0).round() as u64;
+    format!("{:02}:{:02}", minutes / 60 % 24, minutes % 60)
+}
+
+/// "70%", of 0.7.
+pub fn percent(share: f64) -> String {
+    number(share * 100.0) + "%"
+}
+
+/// "1 session", "2.5 years".
+pub fn count(value: f64, noun: &str) -> String {
+    format!("{} {noun}{}", number(value), if value == 1.0 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_rounds_up_moves_to_the_next_unit() {
+        assert_eq!([0.0, 0.000_35, 9.999, 17.14, 99.96].map(number), ["0", "0.00035", "10", "17.1", "100"]);
+        assert_eq!([999.0, 999.9, 1.25e12].map(bytes), ["999 B", "1 kB", "1.25 TB"]);
+        assert_eq!([0.02, 59.99, 288_000.0, 604_800.0].map(time), ["20 ms", "1 min", "80 h", "7 days"]);
+    }
+}
