@@ -136,6 +136,14 @@ pub const SERVICE_MESSAGE_BURST: u32 = 100;
 /// The time in which it earns one more.
 pub const SERVICE_MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The longest trace of a link.
+pub const TRACE_TIME: Duration = Duration::from_secs(3600);
+/// The largest.
+pub const TRACE_BYTES: u64 = 4 << 30;
+/// What a worker holds for a trace between two collections. More is dropped from the trace, and counted.
+pub const TRACE_BUFFER_BYTES: usize = 4 << 20;
+/// How often `matip check --against` may look at a route, before it says that its answer is incomplete.
+pub const ROUTE_COMPARISON_STEPS: usize = 500_000_000;
 /// HTTP connections. A further one replaces the oldest that has shown no token.
 pub const HTTP_CONNECTIONS: usize = 256;
 /// A request's line and headers.

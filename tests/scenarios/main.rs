@@ -38,6 +38,7 @@ mod routing;
 mod service;
 mod sessions;
 mod tls;
+mod trace;
 mod two_hubs;
 mod udp;
 mod unit;

@@ -3,10 +3,11 @@
 //! Both lists of keys name every field, so that a new key does not compile until it has been thought about.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Link, Listener};
+use super::{Cluster, Config, Link, Listener};
 
 /// Adds each field's name if its values differ. The fields after the semicolon do not count.
 macro_rules! differing {
@@ -20,20 +21,31 @@ impl Config {
     /// The keys that differ in `new` and are only read at start-up.
     pub fn restart_keys(&self, new: &Config) -> Vec<&'static str> {
         let keys = differing!(
-            Config, self, new, data_dir, user, durability, cores, journal, cluster;
-            path, admin, address, connections_per_second, memory_limit, admission, listeners, interfaces, links, routes, copies,
+            Config, self, new, user, durability, cores, journal;
+            path, data_dir, cluster, admin, address, connections_per_second, memory_limit, admission, listeners, interfaces, links, routes, copies,
             groups, priorities, warnings
         );
         let sockets = |config: &Config| -> Vec<Listener> {
             config.listeners.iter().map(|listener| Listener { tls: None, ..listener.clone() }).collect()
         };
+        let cluster = |config: &Config| {
+            let cluster = config.cluster.clone()?;
+            Some(Cluster { key_file: config.as_written(&cluster.key_file), ..cluster })
+        };
         let tables = [
+            ("data_dir", self.as_written(&self.data_dir) != new.as_written(&new.data_dir)),
+            ("cluster", cluster(self) != cluster(new)),
             ("listen", sockets(self) != sockets(new)),
             ("interface", self.interfaces != new.interfaces),
             ("admin.address", self.admin.address != new.admin.address),
             ("admin.tls", self.admin.tls.is_some() != new.admin.tls.is_some()),
         ];
         keys.chain(tables.into_iter().filter_map(|(key, differs)| differs.then_some(key))).collect()
+    }
+
+    /// An old configuration may have been copied to another folder, and its relative paths with it.
+    fn as_written(&self, path: &Path) -> PathBuf {
+        self.path.parent().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(path).into()
     }
 }
 

@@ -35,7 +35,7 @@ pub use self::cluster::{Cluster, Floating};
 pub use self::coding::CodingName;
 pub use self::copies::CopyRule;
 pub use self::diagnostic::{Error, Warning};
-pub use self::values::Period;
+pub use self::values::{Period, Size};
 use crate::wire::charset::Charset;
 use crate::wire::matip::{Coding, Hld};
 use crate::wire::{Address, Pattern, PriorityTable};

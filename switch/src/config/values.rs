@@ -70,7 +70,7 @@ impl<'de> Deserialize<'de> for HldValue {
 pub struct Size(pub u64);
 
 impl Size {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let unit: u64 = match unit.trim().to_ascii_lowercase().as_str() {
             "" | "b" => 1,

@@ -87,6 +87,11 @@ impl Connection {
         self.stream.output()
     }
 
+    /// The link that it was dialled for, or has last asked to open.
+    pub fn link(&self) -> Option<LinkId> {
+        self.link
+    }
+
     pub fn peer(&self) -> SocketAddr {
         self.stream.peer
     }

@@ -19,7 +19,7 @@ use crate::wire::matip::{Hld, Open, Refusal};
 
 /// Shared by all workers. Only the census and the gauges of a link's load ever change, and its successor shares those.
 pub struct Topology {
-    pub(super) router: Router,
+    pub router: Router,
     pub address: Option<Address>,
     pub(super) workers: usize,
     pub(super) census: Arc<Census>,

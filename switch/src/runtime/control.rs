@@ -65,7 +65,7 @@ impl Control {
         self.current.read().expect("a panic ends the process").config.clone()
     }
 
-    pub(super) fn current(&self) -> Current {
+    pub fn current(&self) -> Current {
         self.current.read().expect("a panic ends the process").clone()
     }
 

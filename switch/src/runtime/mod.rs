@@ -13,6 +13,7 @@ mod rejection;
 pub mod report;
 mod storage;
 pub mod switchboard;
+pub mod trace;
 mod tunnel;
 pub mod worker;
 

@@ -1,5 +1,6 @@
 //! Joins the engine's connections to the backends' streams, and moves the bytes between them.
 
+use super::trace::{Direction, Kind, Socket, Tap};
 use super::tunnel::Tunnel;
 use crate::engine::{Cause, ConnectionId, Engine, HangUp};
 use crate::net::{Backend, Read, Signal, StreamId};
@@ -40,6 +41,8 @@ pub struct Switchboard {
     scratch: Vec<ConnectionId>,
     /// What one read has decrypted.
     plain: Vec<u8>,
+    /// One for each trace that is under way.
+    pub taps: Vec<Tap>,
 }
 
 struct Cord {
@@ -51,6 +54,8 @@ struct Cord {
     /// Whether the stream took less than it was offered, and has made no progress since.
     full: bool,
     tunnel: Option<Box<Tunnel>>,
+    /// Once it is connected. Only a trace reads it, so it is kept out of the way.
+    socket: Option<Box<Socket>>,
 }
 
 impl Cord {
@@ -89,6 +94,7 @@ impl Switchboard {
             signals: vec![],
             doors: vec![],
             plain: vec![],
+            taps: vec![],
             scratch: vec![],
         }
     }
@@ -140,12 +146,14 @@ impl Switchboard {
             Signal::Accepted { stream, local, peer } => match accept(engine, local.ip(), peer) {
                 Some(id) => {
                     self.plug(id, backend, stream, engine);
+                    self.set_local(id, local);
                     self.secure(id, self.server(backend, local).map(tls::Server::answer), engine);
                 }
                 None => self.backends[backend].close(stream, true),
             },
             Signal::Connected { stream, local } => {
                 if let Some(id) = connection(stream) {
+                    self.set_local(id, local);
                     engine.connected(id, local.ip());
                 }
             }
@@ -182,9 +190,23 @@ impl Switchboard {
         if self.backends[backend].carries_datagrams() {
             engine.use_datagrams(id, getrandom::u32().unwrap_or_else(|_| fastrand::u32(..)));
         }
-        *slot(&mut self.cords, id.0) =
-            Some(Cord { backend, stream, readable: false, listed: false, full: false, tunnel: None });
+        *slot(&mut self.cords, id.0) = Some(Cord {
+            backend,
+            stream,
+            readable: false,
+            listed: false,
+            full: false,
+            tunnel: None,
+            socket: None,
+        });
         *slot(&mut self.connections[backend], stream.0) = Some(id);
+    }
+
+    fn set_local(&mut self, id: ConnectionId, local: SocketAddr) {
+        if let Some(cord) = &mut self.cords[id.0] {
+            cord.socket =
+                Some(Box::new(Socket { local, datagrams: self.backends[cord.backend].carries_datagrams() }));
+        }
     }
 
     /// Puts TLS on a connection that was just plugged, if it is to have any.
@@ -210,7 +232,10 @@ impl Switchboard {
         };
         let backend = &mut self.backends[cord.backend];
         let read = match &mut cord.tunnel {
-            None => backend.read(cord.stream, &mut |bytes| engine.receive(id, bytes)),
+            None => backend.read(cord.stream, &mut |bytes| {
+                engine.receive(id, bytes);
+                trace(&mut self.taps, (id, &cord.socket, engine), Direction::In, Kind::Segment, bytes);
+            }),
             Some(tunnel) => {
                 let read = tunnel.read(&mut **backend, cord.stream, &mut self.plain);
                 if let Some(certificates) = tunnel.introduction() {
@@ -219,6 +244,7 @@ impl Switchboard {
                     engine.introduce(id, certificates);
                 }
                 engine.receive(id, &self.plain);
+                trace(&mut self.taps, (id, &cord.socket, engine), Direction::In, Kind::Segment, &self.plain);
                 self.plain.clear();
                 match read {
                     Ok(read) => read,
@@ -226,12 +252,13 @@ impl Switchboard {
                 }
             }
         };
-        let cause = match read {
+        let (cause, kind) = match read {
             Read::More => return,
             Read::Drained => return cord.readable = false,
-            Read::Finished => Cause::HungUp,
-            Read::Broken(kind) => Cause::Broken(kind),
+            Read::Finished => (Cause::HungUp, Kind::Finish),
+            Read::Broken(kind) => (Cause::Broken(kind), Kind::Reset),
         };
+        trace(&mut self.taps, (id, &cord.socket, engine), Direction::In, kind, &[]);
         engine.end_of_input(id, cause);
     }
 
@@ -276,12 +303,22 @@ impl Switchboard {
         if engine.connection(id).is_ending() {
             engine.transported(id, cord.acknowledged(backend, true));
         }
-        let Some(connection) = engine.advance(id) else { return };
+        if engine.advance(id).is_none() {
+            return;
+        }
+        let connection = engine.connection(id);
         let output = connection.output();
         if (!output.is_empty() && !cord.full) || (cord.readable && connection.is_pushed_back()) {
             match cord.write(backend, output) {
                 Ok(count) => {
                     cord.full = count < output.len();
+                    trace(
+                        &mut self.taps,
+                        (id, &cord.socket, engine),
+                        Direction::Out,
+                        Kind::Segment,
+                        &output[..count],
+                    );
                     engine.wrote(id, count);
                 }
                 Err(kind) => broken(id, cord, kind, engine),
@@ -296,6 +333,8 @@ impl Switchboard {
                 // Progress or the engine's deadline brings it back here.
                 return cord.full = true;
             }
+            let kind = if hang_up == HangUp::Reset { Kind::Reset } else { Kind::Finish };
+            trace(&mut self.taps, (id, &cord.socket, engine), Direction::Out, kind, &[]);
             backend.close(cord.stream, hang_up == HangUp::Reset);
             self.connections[cord.backend][cord.stream.0] = None;
             self.cords[id.0] = None;
@@ -309,6 +348,22 @@ impl Switchboard {
     pub fn due(&self) -> Time {
         let backends = self.backends.iter().map(|backend| backend.due());
         backends.chain((!self.unread.is_empty()).then_some(Time(0))).min().unwrap_or(Time::NEVER)
+    }
+}
+
+/// Shows the taps what has passed on a connection. Without a trace, it costs one comparison a read or write.
+#[inline(always)]
+fn trace(
+    taps: &mut [Tap],
+    (id, socket, engine): (ConnectionId, &Option<Box<Socket>>, &Engine),
+    direction: Direction,
+    kind: Kind,
+    bytes: &[u8],
+) {
+    for tap in taps {
+        if let Some(socket) = socket {
+            tap.copy(id, engine.connection(id), socket, direction, kind, bytes);
+        }
     }
 }
 

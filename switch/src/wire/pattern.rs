@@ -42,6 +42,26 @@ impl Pattern {
         (self.mask & u64::from_le_bytes([1; 8])).count_ones()
     }
 
+    /// The characters, with a zero for each wildcard.
+    pub(crate) fn characters(self) -> [u8; 8] {
+        (self.value & !TOP_BIT).to_le_bytes()
+    }
+
+    /// Whether it matches any address of so many characters, 7 or 8.
+    pub(crate) fn has_length(self, length: usize) -> bool {
+        self.mask & TOP_BIT == 0 || (self.value & TOP_BIT != 0) == (length == 8)
+    }
+
+    /// What both match. They must have an address in common.
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self { mask: self.mask | other.mask, value: self.value | other.value }
+    }
+
+    /// The pattern that matches this address alone.
+    pub(crate) fn only(address: Address) -> Self {
+        address.as_str().parse().expect("an address is a pattern")
+    }
+
     /// The bits of [`Address::key`] that matter.
     pub(crate) fn mask(self) -> u64 {
         self.mask
@@ -81,7 +101,7 @@ impl FromStr for Pattern {
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let character = |byte| if byte == 0 { '?' } else { char::from(byte) };
-        let text: String = (self.value & !TOP_BIT).to_le_bytes().into_iter().map(character).collect();
+        let text: String = self.characters().into_iter().map(character).collect();
         match (self.mask & TOP_BIT, self.value & TOP_BIT) {
             (0, _) => f.pad(&format!("{}*", text.trim_end_matches('?'))),
             (_, 0) => f.pad(&text[..7]),

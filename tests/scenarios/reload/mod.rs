@@ -1,5 +1,6 @@
 //! Reloading: what changes, which sessions go for it, and what is refused.
 
+mod against;
 mod churn;
 
 use std::time::Duration;

@@ -8,13 +8,15 @@ pub mod links;
 pub mod open;
 pub mod queue;
 pub mod reload;
+pub mod route;
 pub mod status;
 pub mod tokens;
+pub mod trace;
 pub mod traffic;
 
 use utoipa::OpenApi;
 
-use super::route::{self, Route, routes};
+use super::route::{Route, describe, routes};
 use super::{Error, Json};
 
 pub(super) fn all() -> Vec<Route> {
@@ -27,8 +29,10 @@ pub(super) fn all() -> Vec<Route> {
         queue::routes(),
         links::routes(),
         reload::routes(),
+        route::routes(),
         status::routes(),
         tokens::routes(),
+        trace::routes(),
     ];
     topics.into_iter().flatten().collect()
 }
@@ -45,5 +49,5 @@ async fn description() -> Json<utoipa::openapi::OpenApi> {
         components(schemas(Error))
     )]
     struct Whole;
-    Json(route::describe(Whole::openapi(), all()))
+    Json(describe(Whole::openapi(), all()))
 }

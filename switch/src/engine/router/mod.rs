@@ -1,6 +1,7 @@
 //! Decides who is responsible for each addressee of a message: a link, the intercept, or nobody here.
 
 mod copies;
+pub mod differences;
 mod routing;
 mod table;
 

@@ -1,9 +1,13 @@
 //! `matip check`: loads a configuration as `serve` would, and starts nothing.
 
+mod against;
+
 use std::path::PathBuf;
 
+use anyhow::Context;
 use serde_json::json;
 
+use self::against::Changes;
 use super::{count, print};
 use crate::config::Config;
 
@@ -12,6 +16,9 @@ pub struct Args {
     /// The configuration file
     #[arg(long, short, value_name = "FILE")]
     config: PathBuf,
+    /// An earlier configuration: say what a reload from it would change
+    #[arg(long, value_name = "OLD")]
+    against: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -28,9 +35,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     let Config { listeners, links, routes, copies, groups, warnings, .. } = &config;
+    let old = args
+        .against
+        .as_deref()
+        .map(Config::load)
+        .transpose()
+        .context("cannot compare with the old configuration")?;
+    let changes = old.as_ref().map(|old| Changes::between(old, &config));
     if args.json {
         let warnings = warnings.iter().map(|warning| json!({ "file": warning.file.as_ref().map(|file| file.display().to_string()), "line": warning.line, "message": warning.message }));
-        return print(json!({
+        let mut answer = json!({
             "valid": true,
             "listeners": listeners.len(),
             "links": links.len(),
@@ -38,7 +52,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             "copies": copies.len(),
             "groups": groups.len(),
             "warnings": warnings.collect::<Vec<_>>(),
-        }));
+        });
+        if let Some(changes) = changes {
+            answer["changes"] = serde_json::to_value(changes)?;
+        }
+        return print(answer);
     }
     for warning in warnings {
         print(format_args!("warning: {warning}"))?;
@@ -53,5 +71,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if !copies.is_empty() {
         counts.insert(3, count(copies.len(), "copy rule"));
     }
-    print(format_args!("valid: {}", counts.join(", ")))
+    print(format_args!("valid: {}", counts.join(", ")))?;
+    changes.map_or(Ok(()), print)
 }

@@ -1,5 +1,7 @@
 //! `matip link`: an operator's orders for one link of a running switch.
 
+mod trace;
+
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -32,6 +34,8 @@ pub enum Command {
     },
     /// Close a link's sessions in good order. Either end may open new ones at once
     Close(Link),
+    /// Save what a link sends and gets as a pcap, for tcpdump or Wireshark
+    Trace(trace::Args),
 }
 
 #[derive(clap::Args)]
@@ -48,6 +52,7 @@ pub struct Link {
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Hold { intake, link } => link.act("hold", &Hold { intake }, describe),
+        Command::Trace(args) => trace::run(args),
         Command::Release(link) => link.act("release", &json!({}), describe),
         Command::Divert { to, link } => link.act("divert", &Diversion { to }, describe),
         Command::Close(link) => link.act("close", &json!({}), |closed: Closed| {
