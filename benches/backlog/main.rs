@@ -12,7 +12,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use matip_switch::lab::process::Switch;
 
-use self::peers::{BURST, LINKS, Receiver, Sender, WINDOW};
+use self::peers::{BURST, Receiver, Sender, WINDOW};
 
 const SPELL: Duration = Duration::from_secs(1);
 const SPELLS: usize = 3;
@@ -154,14 +154,7 @@ fn restart(switch: &mut Switch, folder: &Path, queued: u64) -> Result<Switch> {
 }
 
 fn start(folder: &Path) -> Result<Switch> {
-    let mut config = "[[listen]]\naddress = '127.0.0.1:0'\nbackend = 'kernel'\n".to_owned();
-    for (name, hld) in LINKS.iter().zip(1..) {
-        config += &format!(
-            "[[link]]\nname = '{name}'\nbatap = true\nallow = ['127.0.0.1']\npeer_hld = {hld}\nwindow = {WINDOW}\n\
-             [[route]]\nmatch = '?????{name}'\nlink = '{name}'\n"
-        );
-    }
-    Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &config, folder, None)
+    Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &peers::configuration(), folder, None)
 }
 
 fn address(switch: &Switch) -> SocketAddr {

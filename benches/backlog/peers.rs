@@ -15,26 +15,56 @@ const MESSAGE_BYTES: usize = 200;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Each link has the index here, plus one, for its HLD.
-pub const LINKS: [&str; 4] = ["AA", "BA", "CX", "DL"];
+const LINKS: [&str; 4] = ["AA", "BA", "CX", "DL"];
 
 /// The message for one link, whose number can be changed in place.
-struct Template(Vec<u8>);
+pub struct Template {
+    bytes: Vec<u8>,
+    /// Changes more of the message with this number.
+    pub vary: fn(u64, &mut [u8]),
+}
 
 impl Template {
     fn new(to: &str) -> Template {
         let mut bytes = format!("\r\n\x01QK LHRKK{to}\r\n.JFKKKAA 251200\r\n\x02").into_bytes();
         bytes.resize(MESSAGE_BYTES - 3, b'X');
         bytes.extend(b"\r\n\x03");
-        Template(bytes)
+        Template { bytes, vary: |_, _| {} }
     }
 
     fn numbered(&mut self, mut number: u64) -> &[u8] {
-        for digit in self.0[100..112].iter_mut().rev() {
+        (self.vary)(number, &mut self.bytes);
+        for digit in self.bytes[100..112].iter_mut().rev() {
             *digit = b'0' + (number % 10) as u8;
             number /= 10;
         }
-        &self.0
+        &self.bytes
     }
+}
+
+/// A switch with the [`LINKS`] and a route for each.
+pub fn configuration() -> String {
+    let mut config = "[[listen]]\naddress = '127.0.0.1:0'\nbackend = 'kernel'\n".to_owned();
+    for (name, hld) in LINKS.iter().zip(1..) {
+        config += &format!(
+            "[[link]]\nname = '{name}'\nbatap = true\nallow = ['127.0.0.1']\npeer_hld = {hld}\nwindow = {WINDOW}\n\
+             [[route]]\nmatch = '?????{name}'\nlink = '{name}'\n"
+        );
+    }
+    config
+}
+
+/// An open session of this link.
+pub fn connect(address: SocketAddr, link: &str) -> Result<TcpStream> {
+    let hld = LINKS.iter().position(|name| *name == link).expect("a configured link") as u8 + 1;
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(&[0x01, 0xFE, 0, 10, 0x04, 0x22, 0, hld, 0, 0])?;
+    let mut confirm = [0; 5];
+    stream.read_exact(&mut confirm)?;
+    ensure!(confirm == [0x01, 0xFD, 0, 5, 0], "the switch refused {link}: {confirm:02X?}");
+    Ok(stream)
 }
 
 struct Session {
@@ -45,14 +75,7 @@ struct Session {
 
 impl Session {
     fn open(address: SocketAddr, link: &str) -> Result<Session> {
-        let hld = LINKS.iter().position(|name| *name == link).expect("a configured link") as u8 + 1;
-        let mut stream = TcpStream::connect(address)?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.write_all(&[0x01, 0xFE, 0, 10, 0x04, 0x22, 0, hld, 0, 0])?;
-        let mut confirm = [0; 5];
-        stream.read_exact(&mut confirm)?;
-        ensure!(confirm == [0x01, 0xFD, 0, 5, 0], "the switch refused {link}: {confirm:02X?}");
+        let stream = connect(address, link)?;
         Ok(Session { stream, input: vec![0; 256 << 10], filled: 0 })
     }
 
@@ -74,7 +97,7 @@ impl Session {
 
 pub struct Sender {
     session: Session,
-    template: Template,
+    pub template: Template,
     serial: Serial,
     output: Vec<u8>,
     pub sent: u64,
@@ -118,7 +141,7 @@ impl Sender {
 
 pub struct Receiver {
     session: Session,
-    template: Template,
+    pub template: Template,
     pub received: u64,
 }
 

@@ -69,6 +69,7 @@ fn damage_costs_a_batch_and_is_told_and_a_repair_brings_back_the_rest_of_it() {
     let listed = ids_in(&page);
     assert!(!listed.contains(&id(99)) && listed.len() >= 850 && listed.ends_with(&ids([1, 0])));
     hub.call("GET", &format!("/archive/{}", id(99)), "").expect_error(404, "damaged");
+    assert!(hub.matip_fails(&["archive", "export"]).contains("not complete"));
     hub.stop();
 
     site.command(&["journal", "repair"]).output().unwrap();

@@ -103,6 +103,37 @@ fn counts_outlive_retention_kills_and_the_journal_itself() {
 }
 
 #[test]
+fn counts_and_searches_hold_while_retention_takes_segments_from_under_them() {
+    let mut site = Site::loopback();
+    site.journal = SMALL;
+    let hub = site.start(&links());
+    let (sender, receiver) = (hub.batap(AA), hub.batap(BA));
+    let (large, count) = (padded("BA", 0, 10_000), 600);
+    std::thread::scope(|scope| {
+        let relaying = scope.spawn(|| {
+            for _ in 0..count {
+                sender.send_data(&first_copy(&large, 1));
+                sender.expect_data("IMA001");
+                crate::journal::take(&receiver);
+            }
+        });
+        let accepted = || hub.count("accepted") as usize;
+        while !relaying.is_finished() {
+            let (before, counted) = (accepted(), totals(&hub).get("AA").map_or(0, |sums| sums[0]));
+            // The one that is on its way may be committed and not yet in the counter.
+            assert!((before..=accepted() + 1).contains(&counted), "{counted} after {before}");
+            let page = hub.get("/archive?limit=1000");
+            assert!(
+                ids_in(&page).is_sorted_by(|one, next| one > next) && page["damaged"] == json!([]),
+                "{page}"
+            );
+        }
+    });
+    let characters = count * large.len();
+    expect_soon(|| totals(&hub), of([("AA", [count, characters, 0, 0]), ("BA", [0, 0, count, characters])]));
+}
+
+#[test]
 fn a_segment_that_a_crash_left_behind_is_not_counted_twice() {
     let mut site = Site::loopback();
     let hub = site.start(&links());

@@ -6,7 +6,7 @@ mod show;
 use anyhow::Result;
 use tracing::warn;
 
-use super::desk::Action;
+use super::desk::{Action, Show};
 use super::remote::Target;
 use super::table::Table;
 use super::{print, print_json};
@@ -23,7 +23,7 @@ pub enum Command {
     /// List the messages that fit a filter, newest first
     Search(Search),
     /// Show a message, and what became of each addressee
-    Show(show::Args),
+    Show(Show),
     /// Send delivered messages again, marked as possible duplicates. --since and --until are times of delivery
     Resend {
         /// The link that they go to [default: the one that had them]

@@ -2,29 +2,14 @@
 
 use anyhow::Result;
 
-use crate::cli::remote::Target;
+use crate::cli::desk::Show;
 use crate::cli::table::Table;
 use crate::cli::{print, print_json};
-use crate::engine::record::MessageId;
 use crate::journal::archive::history::{Addressee, Event, History};
-use crate::journal::filter::Word;
 use crate::text;
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    /// Its ID, such as M00000000002A
-    #[arg(value_parser = MessageId::read)]
-    id: MessageId,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    target: Target,
-}
-
-pub fn run(args: Args) -> Result<()> {
-    let history: History = args.target.connect()?.get(&format!("/archive/{}", args.id), &())?;
+pub fn run(args: Show) -> Result<()> {
+    let history: History = args.fetch("/archive")?;
     if args.json {
         return print_json(&history);
     }

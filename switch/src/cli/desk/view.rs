@@ -72,14 +72,18 @@ pub struct Show {
     id: MessageId,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     #[command(flatten)]
     target: Target,
 }
 
 impl Show {
+    pub fn fetch<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.target.connect()?.get(&format!("{path}/{}", self.id), &())
+    }
+
     pub fn run(self, path: &str) -> Result<()> {
-        let opened: Opened = self.target.connect()?.get(&format!("{path}/{}", self.id), &())?;
+        let opened: Opened = self.fetch(path)?;
         if self.json {
             return print_json(&opened);
         }

@@ -166,10 +166,13 @@ impl Index {
         if !builder.extend(segment, segment.stamp.length)? {
             return Ok(None);
         }
+        if builder.head.damaged {
+            segment.warn_of_damage();
+        }
         let (bytes, path) = (builder.bytes(), path(&segment.folder, segment.number));
         let saved = traffic::books::keep_room(&segment.folder, segment.stamp.length)
             .and_then(|()| parts::create(&path)?.write_all(&bytes));
-        if saved.is_err() {
+        if saved.is_err() || segment.is_gone() {
             remove(&segment.folder, segment.number);
         }
         Ok(Index::read(Parts::Memory(bytes)))

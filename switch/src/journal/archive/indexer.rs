@@ -62,9 +62,8 @@ impl Archive {
     fn index(&self, number: u32, extent: Extent) -> Result<()> {
         if let Some(mut segment) = Segment::open(&self.folder, number, extent.salt)?
             && Index::load(&segment).is_none()
-            && Index::make(&mut segment)?.is_some_and(|index| index.head.damaged)
         {
-            warn!(segment = number, "a segment of the archive is damaged; `matip journal check` says where");
+            Index::make(&mut segment)?;
         }
         Ok(())
     }

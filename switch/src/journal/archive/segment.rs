@@ -73,6 +73,15 @@ impl Segment {
         anyhow::bail!("{} is damaged", segment.path.display())
     }
 
+    pub fn is_gone(&self) -> bool {
+        !self.path.exists()
+    }
+
+    pub fn warn_of_damage(&self) {
+        let file = self.path.display();
+        tracing::warn!(%file, "a segment is damaged, so searches and traffic counts lack part of it");
+    }
+
     /// Visits each record of a known kind in `range`, with its offset. After damage it goes on at the next batch.
     pub fn read(&mut self, range: Range<u64>, mut visit: impl FnMut(u64, Record<'_>)) -> Result<Passage> {
         let (mut passage, mut start) = (Passage { end: range.start, ..Passage::default() }, range.start);

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 
+use anyhow::anyhow;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -92,7 +93,12 @@ pub(super) async fn download(
             };
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        Ok(outcome?)
+        outcome.and_then(|()| out.flush())?;
+        // The answer is broken off after all that could be read, so that it cannot pass for the whole.
+        match &view.damaged()[..] {
+            [] => Ok(()),
+            files => Err(anyhow!("the archive is damaged in {}", files.join(", ")).into()),
+        }
     })
     .await
 }

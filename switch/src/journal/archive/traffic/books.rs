@@ -128,7 +128,9 @@ fn count(segment: &mut Segment) -> Result<Sheet> {
         return Ok(sheet);
     }
     let mut tally = Tally::default();
-    segment.read(0..segment.stamp.length, |_, record| tally.add(&record))?;
+    if segment.read(0..segment.stamp.length, |_, record| tally.add(&record))?.damaged {
+        segment.warn_of_damage();
+    }
     Ok(tally.sheet())
 }
 

@@ -8,7 +8,7 @@ pub mod books;
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Range};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -17,6 +17,7 @@ use super::index::Index;
 use super::{View, trail};
 use crate::engine::LinkId;
 use crate::engine::record::{Fate, Record};
+use crate::journal::format;
 use crate::limits;
 use crate::time::Timestamp;
 
@@ -178,7 +179,11 @@ impl View {
         }
         let entered = books::read(&self.archive.folder, page)?.filter(|last| last.salt == self.extent.salt.0);
         for number in first.max(entered.map_or(0, |last| last.segment + 1))..=self.extent.newest {
-            let Some(mut segment) = self.open(number)? else { return Ok(false) };
+            let Some(mut segment) = self.open(number)? else {
+                // Retention takes the oldest first.
+                ensure!(self.open(first)?.is_none(), "{} is missing", format::segment_name(number));
+                return Ok(false);
+            };
             let Some(sheet) = self.consult(&mut segment, Index::traffic)? else { return Ok(false) };
             page.add(&sheet);
         }

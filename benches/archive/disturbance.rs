@@ -1,0 +1,115 @@
+//! A steady load, in spells with and without operators at work, which alternate so that drift hits both alike.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+use matip_switch::lab::process::Switch;
+
+use crate::api::Api;
+use crate::peers::{self, BURST};
+use crate::{RARE, Relay, searches};
+
+const SPELL: Duration = Duration::from_secs(3);
+const SPELLS: usize = 3;
+/// Between two bursts.
+const PACE: Duration = Duration::from_millis(5);
+const PROBE_PAUSE: Duration = Duration::from_millis(1);
+const SCRAPE_PAUSE: Duration = Duration::from_millis(100);
+const RELOAD_PAUSE: Duration = Duration::from_millis(250);
+
+/// In microseconds.
+struct Figures {
+    /// From when a burst was due until its last message has arrived.
+    delivery: Histogram<u64>,
+    /// For the answer to a status query, which needs the worker and no commit.
+    answer: Histogram<u64>,
+    /// Scrapes, searches and reloads.
+    done: [usize; 3],
+}
+
+pub fn compare(api: &Api, switch: &Switch, relay: &mut Relay, config: &Path) -> Result<()> {
+    let mut probe = peers::connect(switch.ready.listeners[0].address, "CX")?;
+    let new =
+        || anyhow::Ok(Figures { delivery: Histogram::new(3)?, answer: Histogram::new(3)?, done: [0; 3] });
+    let (mut alone, mut disturbed) = (new()?, new()?);
+    let base = fs::read_to_string(config)?;
+    let reload = |round| {
+        fs::write(config, format!("{base}\n[[route]]\nmatch = '{round:05}ZZ'\nlink = 'DL'\n"))?;
+        api.reload()
+    };
+    let queries = [format!("addressee={RARE}"), "origin=1234KAA".into(), "text=MVT&addressee=12*".into()];
+    let search = |round: usize| searches::search(api, &queries[round % queries.len()]).map(drop);
+    for _ in 0..SPELLS {
+        spell(relay, &mut probe, &mut alone, &[])?;
+        let chores: [Chore<'_>; 3] =
+            [(SCRAPE_PAUSE, &|_| api.scrape()), (Duration::ZERO, &search), (RELOAD_PAUSE, &reload)];
+        spell(relay, &mut probe, &mut disturbed, &chores)?;
+    }
+
+    let rate = BURST as f64 / PACE.as_secs_f64();
+    println!(
+        "| At {rate:.0} messages/s | Delivery: median | 99% | longest | Worker's answer: median | 99% | longest |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    let [scrapes, searches, reloads] = disturbed.done;
+    let beside = format!("Beside {scrapes} scrapes, {searches} searches and {reloads} reloads");
+    for (name, Figures { delivery, answer, .. }) in [("Alone", alone), (&beside, disturbed)] {
+        let cells = [delivery, answer].map(|times| {
+            [0.5, 0.99, 1.0]
+                .map(|part| format!("{:.2} ms", times.value_at_quantile(part) as f64 / 1e3))
+                .join(" | ")
+        });
+        println!("| {name} | {} |", cells.join(" | "));
+    }
+    Ok(())
+}
+
+/// The pause between two rounds, and the work of one.
+type Chore<'a> = (Duration, &'a (dyn Fn(usize) -> Result<()> + Sync));
+
+fn spell(
+    relay: &mut Relay,
+    probe: &mut TcpStream,
+    figures: &mut Figures,
+    chores: &[Chore<'_>],
+) -> Result<()> {
+    let Figures { delivery, answer, done } = figures;
+    let begin = Instant::now();
+    thread::scope(|scope| {
+        let ask = move |_| {
+            let (asked, mut response) = (Instant::now(), [0; 4]);
+            probe.write_all(b"\x01\xFB\x00\x04").and_then(|()| probe.read_exact(&mut response))?;
+            ensure!(response == *b"\x01\xFA\x00\x04", "a status query is answered by {response:02X?}");
+            Ok(answer.record(asked.elapsed().as_micros() as u64)?)
+        };
+        let probing = scope.spawn(move || repeat(begin, PROBE_PAUSE, ask));
+        let working: Vec<_> =
+            chores.iter().map(|&(pause, work)| scope.spawn(move || repeat(begin, pause, work))).collect();
+        for due in (0..).map(|burst| PACE * burst).take_while(|due| *due < SPELL) {
+            thread::sleep(due.saturating_sub(begin.elapsed()));
+            relay.sender.burst()?;
+            relay.finish()?;
+            delivery.record((begin.elapsed() - due).as_micros() as u64)?;
+        }
+        for (thread, done) in working.into_iter().zip(done) {
+            *done += thread.join().expect("a chore does not panic")?;
+        }
+        probing.join().expect("the probe does not panic").map(drop)
+    })
+}
+
+/// Until the spell is over. Returns how many rounds there were.
+fn repeat(begin: Instant, pause: Duration, mut work: impl FnMut(usize) -> Result<()>) -> Result<usize> {
+    let mut rounds = 0;
+    while begin.elapsed() < SPELL {
+        work(rounds)?;
+        rounds += 1;
+        thread::sleep(pause);
+    }
+    Ok(rounds)
+}
