@@ -9,12 +9,12 @@ on_both_backends!(
     held_messages_of_the_greatest_length_keep_their_bytes,
 );
 
-const OPEN_EBCDIC: &[u8] = b"\x01\xFE\x00\x06\x06\x00";
+pub const OPEN_EBCDIC: &[u8] = b"\x01\xFE\x00\x06\x06\x00";
 const OPEN_EBCDIC_BATAP: &[u8] = b"\x01\xFE\x00\x06\x06\x20";
-const EBCDIC: &str = "coding = 'ebcdic'";
+pub const EBCDIC: &str = "coding = 'ebcdic'";
 
 /// What all EBCDIC pages have in common, from the layout of a punched card.
-fn ebcdic(text: &str) -> Vec<u8> {
+pub fn ebcdic(text: &str) -> Vec<u8> {
     let code = |byte| match byte {
         b'A'..=b'I' => 0xC1 + (byte - b'A'),
         b'J'..=b'R' => 0xD1 + (byte - b'J'),

@@ -15,6 +15,7 @@ mod bypass;
 mod codings;
 mod controls;
 mod copies;
+mod desk;
 mod dialling;
 mod doctor;
 mod floating;

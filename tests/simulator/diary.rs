@@ -89,6 +89,7 @@ happenings! {
     DiskFull OverwriteRefused FullDiskRecovered
     SegmentRolled SegmentRemoved SegmentRecycled CheckpointWritten Carried
     Diverted DivertedMarked DrainedByAlternate
+    Moved Rerouted InterceptedByOperator Retried Redirected Discarded ArrivedMoved OrderMetFlight OrderMetFullDisk
     WorkersChanged LinkPutBackWithBacklog
     PriorityChecked OrderChecked DownBacklogCrashed IsolationChecked MemoryChecked RetentionChecked
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use matip_switch::config::{Link, WhenFull};
 use matip_switch::engine::Reason;
+use matip_switch::engine::desk::Order;
 use matip_switch::engine::record::{self, Fate, MessageId, Outcome, Record};
 use matip_switch::time::{Time, Timestamp};
 
@@ -31,7 +32,11 @@ struct Share {
     unmarked_copies: u32,
     /// Whether the peer has taken responsibility for it.
     taken: bool,
-    expired: bool,
+    /// Whether it has expired, or an operator has discarded it.
+    dropped: bool,
+    /// Whether an operator has had a hand in it, and the other links that it was sent to.
+    handled: bool,
+    moved_to: BTreeSet<usize>,
 }
 
 /// A message as it reaches a peer.
@@ -121,7 +126,7 @@ impl Ledger {
         check!(Durable, safe, "message {tag} was acknowledged while a power cut would have lost it");
         let entry = &mut self.entries[tag];
         entry.accepted = true;
-        for (&link, _) in entry.shares.iter().filter(|(_, share)| share.copies == 0) {
+        for (&link, _) in entry.shares.iter().filter(|(_, share)| share.copies == 0 && !share.handled) {
             let is_sure = |terms: &Link| {
                 !terms.withdraws()
                     && !terms.when_full(WhenFull::Intercept)
@@ -147,17 +152,19 @@ impl Ledger {
         let (tag, link, marked) = self.check_text(arrival);
         trace!("peer {}: message {tag} for link {link} arrives, marked: {marked}", arrival.link);
         if link != arrival.link {
-            let source = self.entries[tag].source;
-            let rightly =
-                self.links[link].alternate == Some(arrival.link) && !loops(&self.links, source, arrival.link);
+            let (source, moved_to) = (self.entries[tag].source, &self.entries[tag].shares[&link].moved_to);
+            let mut wards = moved_to.iter().chain([&link]).filter_map(|&ward| self.links.get(ward));
+            let moved = moved_to.contains(&arrival.link);
+            let rightly = (moved || wards.any(|ward| ward.alternate == Some(arrival.link)))
+                && !loops(&self.links, source, arrival.link);
             check!(
                 Text,
                 rightly,
                 "link {} got message {tag} from link {source} for link {link}",
                 arrival.link
             );
-            count(Diverted);
-            diary::add(DivertedMarked, marked.into());
+            count(if moved { ArrivedMoved } else { Diverted });
+            diary::add(DivertedMarked, (marked && !moved).into());
         }
         let entry = &mut self.entries[tag];
         let share = entry.shares.get_mut(&link).unwrap();
@@ -169,14 +176,15 @@ impl Ledger {
         check!(UnmarkedDuplicate, share.unmarked_copies <= 1, "link {link} got message {tag} unmarked twice");
         check!(CleanStop, tag < self.flawless_from || !marked, "link {link} got message {tag} marked");
         if share.copies == 1 {
-            let excused = entry.sends > 1 || self.doubted[link] > entry.first_sent;
+            let doubted = |link: &usize| self.doubted.get(*link).is_some_and(|&then| then > entry.first_sent);
+            let excused = entry.sends > 1 || doubted(&link) || share.moved_to.iter().any(doubted);
             check!(
                 NeedlessMark,
                 !marked || excused,
                 "link {link} got message {tag} marked, though it never left before"
             );
             // What its sender has repeated may have been accepted only the second time.
-            if !marked || entry.sends == 1 {
+            if (!marked || entry.sends == 1) && !share.handled {
                 self.check_order(tag, link);
             }
             if link == arrival.link {
@@ -184,6 +192,27 @@ impl Ledger {
             }
         }
         (tag, link)
+    }
+
+    /// An operator's order has taken effect on the shares of some links, though it may never commit.
+    pub fn handled(&mut self, tag: Tag, links: &[usize], order: &Order) {
+        let (happening, to) = match *order {
+            Order::Move(to) => (Moved, Some(to)),
+            Order::Reroute => (Rerouted, None),
+            Order::Intercept => (InterceptedByOperator, None),
+            Order::Discard => (Discarded, None),
+            Order::Retry => (Retried, None),
+            Order::Redirect { link, .. } => (Redirected, link),
+        };
+        count(happening);
+        let entry = &mut self.entries[tag];
+        for &link in links {
+            let share = entry.shares.get_mut(&link).unwrap();
+            share.handled = true;
+            share.dropped |= matches!(order, Order::Discard);
+            share.moved_to.extend(to.map(|to| to.index()));
+            self.awaited.get_mut(link).map(|awaited| awaited[entry.priority].remove(&tag));
+        }
     }
 
     pub fn taken(&mut self, (tag, link): (Tag, usize)) {
@@ -263,6 +292,7 @@ impl Ledger {
     pub fn appended(&mut self, records: &[u8]) {
         for record in record::split(records).filter_map(Record::parse) {
             match record {
+                Record::Message(stored) if stored.act().is_some() => trace!("log: {} again", stored.id()),
                 Record::Message(stored) => {
                     let (id, tag) = (stored.id(), message::tags_in(stored.bytes).next().unwrap());
                     trace!("log: message {tag} is {id}");
@@ -283,16 +313,22 @@ impl Ledger {
     fn check_outcome(&mut self, Outcome { id, queue, fate, position, .. }: Outcome) {
         let ((tag, received, _), link) = (self.ids[&id], queue.link.index());
         trace!("log: message {tag}, at {position} of {queue:?}, is {fate:?}");
-        let share = self.entries[tag].shares.get_mut(&link).unwrap();
-        let due = self.links[link].expire_after.is_some_and(|age| diary::wall().since(received) >= age);
+        let shares = self.entries[tag].shares.iter_mut();
+        let mut shares = shares.filter(|(own, share)| **own == link || share.moved_to.contains(&link));
         match fate {
             Fate::Delivered { .. } => {
-                check!(Vanished, share.taken, "link {link} never took the delivered message {tag}")
+                check!(
+                    Vanished,
+                    shares.any(|(_, share)| share.taken),
+                    "link {link} never took the delivered message {tag}"
+                )
             }
             Fate::Expired => {
+                let due =
+                    self.links[link].expire_after.is_some_and(|age| diary::wall().since(received) >= age);
                 check!(Vanished, due, "message {tag} for link {link} expired before its time");
                 count(Expired);
-                share.expired = true;
+                shares.for_each(|(_, share)| share.dropped = true);
             }
             Fate::Intercepted(_) | Fate::Discarded | Fate::Replaced(_) => {}
         }
@@ -304,13 +340,16 @@ impl Ledger {
             let (tag, _, committed) = self.ids.get_mut(&stored.id()).unwrap();
             (self.entries[*tag].accepted, *committed) = (true, true);
         };
-        record::split(records).filter_map(record::Message::parse).map(accept).count() as u64
+        let messages = record::split(records).filter_map(record::Message::parse);
+        messages.filter(|stored| stored.act().is_none()).map(accept).count() as u64
     }
 
     /// Accounts for every addressee of every accepted message. The journal `holds` shares, each queued or
     /// intercepted for a reason.
     pub fn audit(&self, holds: &[(Tag, usize, Option<Reason>)]) {
-        for &(tag, link, reason) in holds {
+        for &(tag, link, reason) in
+            holds.iter().filter(|(tag, link, _)| !self.entries[*tag].shares[link].handled)
+        {
             let (Some(reason), terms) = (reason, self.links.get(link)) else { continue };
             let (happening, rightly) = match (reason, terms) {
                 (Reason::NoRoute, _) => (InterceptedNoRoute, terms.is_none() || self.removed.contains(&link)),
@@ -334,7 +373,7 @@ impl Ledger {
         let held: BTreeSet<_> = holds.iter().map(|&(tag, link, _)| (tag, link)).collect();
         for (tag, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.accepted) {
             for (&link, share) in &entry.shares {
-                let found = share.taken || share.expired || held.contains(&(tag, link));
+                let found = share.taken || share.dropped || held.contains(&(tag, link));
                 check!(Vanished, found, "the accepted message {tag} for link {link} is nowhere");
             }
         }

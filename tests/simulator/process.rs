@@ -1,6 +1,8 @@
 //! One life of the switch: the real engines, switchboards and journal, with each of their threads cut into
 //! steps that the scheduler can interleave. It follows `runtime::worker` and `journal::service`.
 
+mod operator;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
@@ -29,6 +31,7 @@ pub enum Thread {
     Committer,
     Reader,
     Chores,
+    Operator,
 }
 
 /// The parts of a worker's turn. Other threads may run between any two.
@@ -97,6 +100,8 @@ pub struct Process {
     disk: VirtualDisk,
     plant: Option<Plant>,
     workers: Vec<Worker>,
+    topology: Arc<Topology>,
+    pub job: Option<operator::Job>,
     journal: Journal,
     requests: VecDeque<Request>,
     /// Answers that the committer has yet to put in the workers' mailboxes.
@@ -147,6 +152,8 @@ impl Process {
             disk: disk.clone(),
             rng,
             plant,
+            topology,
+            job: None,
             journal,
             requests: VecDeque::new(),
             untold: VecDeque::new(),
@@ -171,6 +178,7 @@ impl Process {
             Thread::Committer => when(!self.requests.is_empty() || !self.untold.is_empty(), self.commit_due),
             Thread::Reader => when(!self.fetchings.is_empty(), Time::NEVER),
             Thread::Chores => when(self.chore.is_some(), Time::NEVER),
+            Thread::Operator => when(self.job.as_ref().is_some_and(operator::Job::is_ready), Time::NEVER),
         }
     }
 
@@ -193,6 +201,7 @@ impl Process {
                 let done = self.chore.take().map(|chore| chore.run(&self.disk));
                 self.requests.extend(done.map(|done| done.map_or_else(Request::Fail, Request::Done)));
             }
+            Thread::Operator => self.operate(ledger),
             Thread::Worker(_) | Thread::Committer => {}
         }
     }
@@ -298,8 +307,10 @@ impl Process {
     pub fn close(&mut self) -> Result<()> {
         self.journal.close(wall())?;
         let entered = self.queued_at_start + self.counter("queued");
-        let left =
-            ["delivered", "expired", "intercepted_later"].map(|name| self.counter(name)).iter().sum::<u64>();
+        let left = ["delivered", "expired", "intercepted_later", "moved", "purged"]
+            .map(|name| self.counter(name))
+            .iter()
+            .sum::<u64>();
         let queued = self.queued(|_| true);
         check!(
             Counters,

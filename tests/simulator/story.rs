@@ -67,12 +67,16 @@ impl World {
         let faults: Vec<_> = FAULTS.into_iter().filter(|_| self.rng.bool()).collect();
         self.disk.platter().copy_on_write = self.rng.one_in(4);
         let (links, pause) = ((0..self.peers.len()).collect::<Vec<_>>(), self.rng.pick(&[20, 100, 300]));
+        let operated = self.rng.one_in(3);
         for _ in 0..self.rng.u32(10..60) {
             self.burst(&links);
             // A fault bites hardest while the burst is on its way.
             for longest in [self.rng.pick(&[2, 10, 40]), pause] {
                 let until = self.rng.within(longest);
                 self.run_until(until);
+                if operated && self.rng.bool() {
+                    self.process.iter_mut().for_each(Process::give_order);
+                }
                 if let Some(&fault) =
                     self.rng.choice(&faults).filter(|_| longest != pause || self.rng.one_in(4))
                 {
@@ -129,6 +133,7 @@ impl World {
     fn calm_down(&mut self) {
         trace!("story: the faults cease");
         (self.calm, self.to_remove) = (true, None);
+        self.process.iter_mut().for_each(|process| process.job = None);
         self.network.lock().unwrap().calm = true;
         let mut platter = self.disk.platter();
         (platter.fuse, platter.fail_next_sync) = (None, false);

@@ -75,8 +75,12 @@ impl World {
         disk.platter().skips_syncs = plant == Some(Plant::SkipSync);
         let mut network = Network::new(rng.fork());
         network.replays_acknowledgements = plant == Some(Plant::OldAcknowledgement);
-        let threads =
-            (0..MOST_WORKERS).map(Thread::Worker).chain([Thread::Committer, Thread::Reader, Thread::Chores]);
+        let threads = (0..MOST_WORKERS).map(Thread::Worker).chain([
+            Thread::Committer,
+            Thread::Reader,
+            Thread::Chores,
+            Thread::Operator,
+        ]);
         let actors = threads.map(Actor::Thread).chain((0..links.len()).map(Actor::Peer));
         let slot = |actor| Slot {
             actor,

@@ -101,6 +101,20 @@ const BUGS: &[Bug] = &[
         planted: "if !cx.durable || (BUG && !queue.has_spilled()) || (!queue.has_spilled()",
     },
     Bug {
+        name: "let a fetch bring back what an operator has moved",
+        check: "UnmarkedDuplicate",
+        file: "engine/queue.rs",
+        sound: "self.struck.contains(&position)",
+        planted: "self.struck.contains(&position) && !BUG",
+    },
+    Bug {
+        name: "drop the mark of what an operator moves",
+        check: "UnmarkedDuplicate",
+        file: "engine/desk/apply.rs",
+        sound: "|outcome| outcome.marked",
+        planted: "|outcome| outcome.marked && !BUG",
+    },
+    Bug {
         name: "carry nothing forward",
         check: "Retention",
         file: "journal/store.rs",

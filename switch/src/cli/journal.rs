@@ -60,7 +60,7 @@ pub fn run(command: Command) -> Result<()> {
             }
             damage.iter().try_for_each(show_damage)?;
             print(format!(
-                "{} patched. All that is queued will leave marked.",
+                "{} patched. All that is queued or intercepted will leave marked.",
                 count(damage.len(), "damaged place")
             ))?;
             show_backlogs(&queues)

@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::{text, tls};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
-/// An action on a large backlog takes a while.
+/// A search of a large backlog takes a while. An action on one gets as long as it needs.
 const ANSWER_WITHIN: Duration = Duration::from_secs(600);
 const LONGEST_ANSWER_BYTES: u64 = 1 << 30;
 const SYSTEM_AUTHORITIES: [&str; 2] =
@@ -112,7 +112,8 @@ impl Remote {
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         let body = Some(serde_json::to_value(body)?).filter(|body| !body.is_null());
-        let request = self.sign(self.agent.post(self.locate(path)));
+        let request =
+            self.sign(self.agent.post(self.locate(path)).config().timeout_recv_response(None).build());
         self.parse(self.body(request.send_json(body.unwrap_or(serde_json::json!({}))))?)
     }
 

@@ -100,7 +100,7 @@ pub(super) fn resume(
 }
 
 /// Does the chores that are due until there is room for messages or there can be none, and commits what waits.
-fn settle(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
+pub(super) fn settle(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
     loop {
         let wrote = journal.commit(now, |_, _| {})?;
         if journal.has_room() && !journal.has_waiting() {
@@ -115,7 +115,7 @@ fn settle(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> 
     }
 }
 
-fn no_space(disk: &dyn Disk) -> Error {
+pub(super) fn no_space(disk: &dyn Disk) -> Error {
     Error::Io {
         action: "make room for the journal in",
         path: disk.path(""),

@@ -1,21 +1,27 @@
 //! Repair: lays a patch over each damaged stretch, holding the records in it that are still intact, and has
-//! everything queued marked as a possible duplicate.
+//! everything queued or intercepted marked as a possible duplicate.
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytes::BytesMut;
 use serde::Serialize;
 
 use super::disk::Disk;
 use super::error::{During, Result};
+use super::filter::Filter;
 use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING, Salt};
 use super::opening;
 use super::recovery::{self, Listing};
 use super::scan::Scan;
 use super::store::Journal;
+use super::walk::{Area, Walk};
 use crate::config::Config;
-use crate::engine::record::{self, Message, Record};
+use crate::engine::WorkerId;
+use crate::engine::desk::Pick;
+use crate::engine::log::Batch;
+use crate::engine::record::{self, Fate, Message, Outcome, Record};
 use crate::time::Timestamp;
 
 /// A stretch of the journal that could not be read as batches.
@@ -62,9 +68,31 @@ pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(J
     let listing = Listing::read(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, true)?;
     let (mut journal, _) = opening::resume(disk.clone(), &listing, recovered, config, salt, now, true)?;
+    mark_intercept(&mut journal, &*disk, now)?;
     journal.close(now)?;
     disk.remove(REPAIRING).and_then(|()| disk.sync()).during("remove", &*disk, REPAIRING)?;
     Ok((journal, damage))
+}
+
+/// An operator may have sent on what is in the intercept, in records that are lost. No horizon covers that.
+fn mark_intercept(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
+    let everything = Filter::default().bind(&[]).expect("it names no link");
+    let mut walk = Walk::begin(journal.ledger(), Area::Intercept, everything, None);
+    while !walk.is_over() {
+        let leg = walk.next_leg(journal).ok_or_else(|| opening::no_space(disk))?.read(disk)?;
+        let marking = |pick: Pick<'_>| {
+            Some(Outcome { marked: true, ..pick.outcome(Fate::Intercepted(pick.holding.reason?)) })
+        };
+        let outcomes: Vec<_> =
+            walk.picks(&leg).filter(|pick| !pick.holding.marked).filter_map(marking).collect();
+        if !outcomes.is_empty() {
+            let mut records = BytesMut::new();
+            record::write_outcomes(&mut records, now, &outcomes);
+            journal.append(Batch { author: WorkerId(0), readers: 0, records });
+            opening::settle(journal, disk, now)?;
+        }
+    }
+    Ok(())
 }
 
 /// Segments' openings are trusted first, since a message's text cannot be one.

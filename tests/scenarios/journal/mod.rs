@@ -77,7 +77,7 @@ fn refusal_to_start(site: &Site) -> String {
 }
 
 /// What `matip journal SUBCOMMAND --json` prints, or its complaint.
-fn journal(site: &Site, subcommand: &str) -> Result<Value, String> {
+pub fn journal(site: &Site, subcommand: &str) -> Result<Value, String> {
     let output = site.command(&["journal", subcommand, "--json"]).output().unwrap();
     let complaint = String::from_utf8_lossy(&output.stderr).into_owned();
     match output.status.code() {
@@ -100,7 +100,7 @@ fn segment(site: &Site, number: usize) -> PathBuf {
 }
 
 #[track_caller]
-fn assert_says(text: &str, words: &str) {
+pub fn assert_says(text: &str, words: &str) {
     assert!(text.contains(words), "expected {words:?} in:\n{text}");
 }
 

@@ -73,13 +73,13 @@ impl<'a> Pick<'a> {
         Some(Pick { holding, message, share })
     }
 
+    pub fn outcome(&self, fate: Fate) -> Outcome {
+        let Holding { queue, position, marked, .. } = self.holding;
+        Outcome { id: self.message.id(), queue, position, fate, marked }
+    }
+
     fn end(&self, fate: Fate) -> End {
-        let Holding { queue, position, reason, marked } = self.holding;
-        End {
-            outcome: Outcome { id: self.message.id(), queue, position, fate, marked },
-            queued: reason.is_none(),
-            copy: self.share.is_copy(),
-        }
+        End { outcome: self.outcome(fate), queued: self.holding.reason.is_none(), copy: self.share.is_copy() }
     }
 }
 

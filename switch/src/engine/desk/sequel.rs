@@ -175,6 +175,10 @@ impl<'a> Sequel<'a> {
             return Err(reason.map_or(Obstacle::NobodyNew, Obstacle::Because));
         }
 
+        if parts.iter().any(|part| part.addressees.len() > u16::MAX.into()) {
+            return Err(Obstacle::Because(Reason::TooManyAddresses));
+        }
+
         let (block, served) = (envelope.routing_block(), self.served_elsewhere());
         let is_split = parts.iter().filter(|part| part.link != NO_LINK && !part.copy).count() > 1;
         for part in parts.iter_mut().filter(|part| part.link != NO_LINK) {

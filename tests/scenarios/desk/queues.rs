@@ -1,0 +1,163 @@
+//! Moving, rerouting, intercepting and purging what is queued.
+
+use super::*;
+
+on_both_backends!(a_backlog_moves_in_order_and_keeps_its_ids);
+
+fn a_backlog_moves_in_order_and_keeps_its_ids(site: Site) {
+    let nth = |number| padded("BA", number, 1000);
+    let hub = site.start(&links());
+    hand_over(&hub, (0..600).map(nth).chain([numbered("CX", 0)]));
+    let before = ["id", "received"].map(|field| column(&hub, "/queue?link=BA&limit=600", field));
+    assert_eq!(
+        run(&hub, "queue move --link BA --to CX --dry-run"),
+        "600 messages matched, 600 would be moved.\n"
+    );
+    assert_eq!(tally(&hub, "queue move --all --to CX"), [601, 600, 1]);
+    assert_eq!(["accepted", "queued", "moved"].map(|name| hub.count(name)), [601, 1201, 600]);
+    expect_all(&hub, BA, []);
+
+    let hub = crash_and_restart(&site, hub, &links());
+    assert_eq!(
+        before,
+        ["id", "received"].map(|field| column(&hub, "/queue?addressee=LHRKKBA&limit=600", field))
+    );
+    expect_all(&hub, CX, [numbered("CX", 0)].into_iter().chain((0..600).map(nth)).map(unmarked));
+    expect_all(&hub, BA, []);
+}
+
+#[test]
+fn a_purge_takes_what_fits_from_memory_and_from_the_disk() {
+    let site = Site::loopback();
+    let nth = |number: usize| padded("BA", number, 1000).replace("NUMBER", ["MVT", "LDM", "PNL"][number % 3]);
+    let hub = site.start(&links());
+    hand_over(&hub, (0..300).map(nth));
+    assert_eq!(tally(&hub, "queue purge --type MVT"), [100, 100, 0]);
+    let hub = crash_and_restart(&site, hub, &links());
+    assert_eq!(tally(&hub, "queue purge --type PNL"), [100, 100, 0]);
+    expect_all(&hub, BA, (1..300).step_by(3).map(nth).map(unmarked));
+    assert_eq!(hub.count("purged"), 100);
+}
+
+#[test]
+fn what_is_in_flight_is_skipped_and_what_may_have_left_stays_marked() {
+    let site = Site::loopback();
+    let links = [AA.batap("window = 50"), BA.batap("window = 2"), CX.batap("")];
+    let hub = site.start(&links);
+    hand_over(&hub, (0..4).map(|number| numbered("BA", number)));
+    let silent = hub.batap(BA);
+    (0..2).for_each(|number| silent.expect_data(&first_copy(&numbered("BA", number), number + 1)));
+    assert_eq!(column(&hub, "/queue", "in_flight"), json!([true, true, false, false]));
+    assert_says(&run(&hub, "queue purge --all --dry-run"), "2 would be skipped: it is on its way");
+    assert_says(
+        &complaint(&hub, &format!("queue purge {}", first_id(&hub, "/queue"))),
+        "nothing could be purged",
+    );
+
+    silent.crash();
+    wait_until("they are back", || {
+        column(&hub, "/queue", "possible_duplicate") == json!([true, true, false, false])
+    });
+    for number in [0, 2] {
+        hub.post("/queue/intercept", json!({"filter": {"text": format!("NUMBER {number}")}}));
+    }
+    assert_eq!(tally(&hub, "queue move --all --to CX"), [2, 2, 0]);
+
+    let hub = crash_and_restart(&site, hub, &links);
+    assert_eq!(column(&hub, "/intercept?link=BA", "reason"), json!(["operator", "operator"]));
+    assert_eq!(tally(&hub, "intercept retry --reason operator"), [2, 2, 0]);
+    expect_all(&hub, CX, [(numbered("BA", 1), true), (numbered("BA", 3), false)]);
+    expect_all(&hub, BA, [(numbered("BA", 0), true), (numbered("BA", 2), false)]);
+}
+
+#[test]
+fn what_a_crash_has_made_suspect_stays_marked_even_if_its_link_is_gone() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    let silent = hub.batap(BA);
+    hand_over(&hub, (0..2).map(|number| numbered("BA", number)));
+    silent.payload();
+
+    let hub = crash_and_restart(&site, hub, &[AA.batap(""), CX.batap("")]);
+    assert_says(&complaint(&hub, "queue move --all --to BA"), "no longer in the configuration");
+    assert_eq!(tally(&hub, "queue move --link BA --to CX"), [2, 2, 0]);
+    expect_all(&hub, CX, (0..2).map(|number| (numbered("BA", number), true)));
+}
+
+#[test]
+fn a_reroute_follows_the_new_routes_and_splits_a_share() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    let both = message("QU LHRKKBA MANKKBA GLAKKBA", "MVT");
+    let [london, manchester, glasgow] =
+        ["LHR", "MAN", "GLA"].map(|city| message(&format!("QU {city}KKBA"), "LDM"));
+    hand_over(&hub, [london.clone(), both.clone(), manchester.clone(), glasgow.clone()]);
+    hub.stop();
+
+    let routes = "[[route]]\nmatch = 'MANKKBA'\nlink = 'CX'\n[[route]]\nmatch = 'GLAKKBA'\nlink = 'AA'";
+    let links = [links(), vec![routes.into()]].concat();
+    let hub = site.start(&links);
+    let said = run(&hub, "queue reroute --link BA");
+    assert_says(
+        &said,
+        "4 messages matched, 2 rerouted.\n1 skipped: it is in that queue already.\n1 skipped: it would go back",
+    );
+    let hub = crash_and_restart(&site, hub, &links);
+    assert_eq!(column(&hub, "/intercept?reason=loop", "addressees"), json!([["GLAKKBA"]]));
+    expect_all(&hub, BA, [london, glasgow, behind_block("QU LHRKKBA", &both)].map(unmarked));
+    expect_all(&hub, CX, [behind_block("QU MANKKBA", &both), manchester].map(unmarked));
+}
+
+#[test]
+fn a_move_heeds_the_terms_of_the_new_link() {
+    let site = Site::loopback();
+    let hub = site.start(&[AA.batap(""), BA.batap(""), CX.batap(""), DL.batap("short_blocks = false")]);
+    let both = message("QU LHRKKBA HKGKKCX", "MVT");
+    hand_over(&hub, [both.clone()]);
+    assert_says(&complaint(&hub, "queue move --link BA --to AA"), "nothing could be moved");
+    assert_eq!(tally(&hub, "queue move --link BA --to CX"), [1, 1, 0]);
+    expect_all(&hub, CX, ["QU HKGKKCX", "QU LHRKKBA"].map(|to| unmarked(behind_block(to, &both))));
+
+    // Without short blocks, the two shares are the same bytes.
+    hand_over(&hub, [both.clone(), numbered("BA", 1)]);
+    assert_eq!(tally(&hub, "queue move --all --to DL"), [3, 3, 0]);
+    expect_all(&hub, DL, [(both.clone(), true), (numbered("BA", 1), false), (both, true)]);
+}
+
+#[test]
+fn queue_limits_follow_what_is_moved_and_purged() {
+    let site = Site::loopback();
+    let hub = site.start(&[AA.batap(""), BA.batap("queue_limit = 3"), CX.batap("queue_limit = 2")]);
+    hand_over(&hub, (0..3).map(|number| numbered("BA", number)));
+    let sender = hub.batap(AA);
+    sender.send_data(&first_copy(&numbered("BA", 3), 1));
+    hub.expect_count("pushed_back", 1);
+    assert_eq!(tally(&hub, "queue move --link BA --to CX"), [3, 3, 0]);
+    sender.expect_acknowledgements([1]);
+
+    sender.send_data(&first_copy(&numbered("CX", 4), 2));
+    hub.expect_count("pushed_back", 2);
+    assert_eq!(tally(&hub, "queue purge --link CX"), [3, 3, 0]);
+    sender.expect_acknowledgements([2]);
+    expect_all(&hub, CX, [unmarked(numbered("CX", 4))]);
+}
+
+#[test]
+fn a_copy_is_never_routed_and_stays_a_copy() {
+    let site = Site::loopback();
+    let hub = site.start(&[links(), vec!["[[copy]]\nlink = 'DL'".into()]].concat());
+    hand_over(&hub, [numbered("BA", 0)]);
+    assert_eq!(
+        hub.post("/queue/reroute", json!({"filter": {"link": "DL"}}))["causes"][0]["cause"],
+        "not_routed"
+    );
+    assert_eq!(tally(&hub, "queue intercept --link DL"), [1, 1, 0]);
+    assert_eq!(tally(&hub, "intercept retry --all"), [1, 1, 0]);
+    assert_eq!(column(&hub, "/queue?link=DL", "copy"), json!([true]));
+    assert_eq!(tally(&hub, "queue move --link DL --to CX"), [1, 1, 0]);
+    for partner in [BA, CX] {
+        expect_all(&hub, partner, [unmarked(numbered("BA", 0))]);
+    }
+    let names = ["queued", "delivered", "copies_queued", "copies_withdrawn", "copies_delivered"];
+    assert_eq!(names.map(|name| hub.count(name)), [1, 1, 3, 2, 1]);
+}

@@ -1,0 +1,132 @@
+//! An operator at the desk, cut into steps like the other threads. It follows `runtime::desk`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use matip_switch::engine::desk::{Change, Hindrance, Holding, Obstacle, Order, Pick};
+use matip_switch::engine::{LinkId, WorkerId};
+use matip_switch::journal::filter::Filter;
+use matip_switch::journal::reading::Reading;
+use matip_switch::journal::walk::{self, Area, Leg, Walk};
+
+use super::Process;
+use crate::diary::{self, Dice, Happening::*, now, wall};
+use crate::ledger::Ledger;
+use crate::message::{self, Tag};
+
+/// A share with a copy of its record.
+type Found = (Holding, Vec<u8>);
+
+pub struct Job {
+    order: Order,
+    walk: Walk,
+    found: Vec<Found>,
+    next: Step,
+    /// Set while it waits for a commit.
+    waits: Arc<AtomicBool>,
+}
+
+enum Step {
+    Choose,
+    Read(Leg<Reading>),
+    Confirm(WorkerId),
+    Apply(WorkerId, Vec<Change>, Vec<Touched>),
+}
+
+/// A message, and the links whose addressees a share has.
+type Touched = (Tag, Vec<usize>);
+
+impl Job {
+    pub fn is_ready(&self) -> bool {
+        !self.waits.load(Relaxed)
+    }
+}
+
+impl Process {
+    /// Has the operator give some order for all or a part of what is held, unless one is under way.
+    pub fn give_order(&mut self) {
+        let names = self.journal.ledger().names();
+        let link = LinkId(self.rng.u32(..names.len() as u32));
+        let (area, order) = match self.rng.u8(..12) {
+            0..4 => (Area::Queues, Order::Move(link)),
+            4 => (Area::Queues, Order::Reroute),
+            5..7 => (Area::Queues, Order::Intercept),
+            7 => (Area::Queues, Order::Discard),
+            8..10 => (Area::Intercept, Order::Retry),
+            10 => (Area::Intercept, Order::Redirect { addressees: Vec::new(), link: Some(link) }),
+            _ => (Area::Intercept, Order::Discard),
+        };
+        let origin = self.rng.pick(&["*", "*", "ORA*"]).parse().unwrap();
+        let wanted = Filter { origin: vec![origin], ..Filter::default() }.bind(&names).unwrap();
+        let walk = Walk::begin(self.journal.ledger(), area, wanted, None);
+        self.job.get_or_insert_with(|| {
+            trace!("operator: {order:?} in {area:?} for {origin}");
+            Job { order, walk, found: Vec::new(), next: Step::Choose, waits: Arc::default() }
+        });
+    }
+
+    pub(super) fn operate(&mut self, ledger: &mut Ledger) {
+        let Some(mut job) = self.job.take_if(|job| job.is_ready()) else { return };
+        let next = match std::mem::replace(&mut job.next, Step::Choose) {
+            Step::Choose => self.choose(&mut job),
+            Step::Read(leg) => leg.read(&self.disk).ok().map(|leg| {
+                for pick in job.walk.picks(&leg) {
+                    job.found.push((pick.holding, Vec::new()));
+                    pick.message.copy_to(&mut job.found.last_mut().unwrap().1);
+                }
+                Step::Choose
+            }),
+            Step::Confirm(worker) => Some(self.confirm(&mut job, worker)),
+            Step::Apply(worker, changes, touched) => {
+                let engine = &mut self.workers[worker.index()].engine;
+                engine.set_time(now(), wall());
+                let results = engine.apply(&changes);
+                diary::add(OrderMetFullDisk, (results == Err(Hindrance::DiskFull)).into());
+                results.ok().map(|results| {
+                    for (result, (tag, owners)) in results.into_iter().zip(touched) {
+                        trace!("operator: message {tag} for {owners:?}: {result:?}");
+                        diary::add(OrderMetFlight, (result == Err(Obstacle::InFlight)).into());
+                        result.iter().for_each(|_| ledger.handled(tag, &owners, &job.order));
+                    }
+                    Step::Choose
+                })
+            }
+        };
+        self.job = next.map(|next| Job { next, ..job });
+    }
+
+    /// Either waits for a worker's commit before dealing with what was found, or looks for more.
+    fn choose(&mut self, job: &mut Job) -> Option<Step> {
+        let Some((holding, _)) = job.found.first() else {
+            return (!job.walk.is_over()).then(|| job.walk.next_leg(&self.journal))?.map(Step::Read);
+        };
+        let (worker, waits) = (holding.worker(&self.topology), job.waits.clone());
+        waits.store(true, Relaxed);
+        self.workers[worker.index()].engine.after_commit(Box::new(move || waits.store(false, Relaxed)));
+        Some(Step::Confirm(worker))
+    }
+
+    fn confirm(&mut self, job: &mut Job, worker: WorkerId) -> Step {
+        let (mut changes, mut touched) = (Vec::new(), Vec::new());
+        let mut room = self.workers[worker.index()].engine.room_for_changes();
+        while room > 0
+            && job.found.first().is_some_and(|(holding, _)| holding.worker(&self.topology) == worker)
+        {
+            let (holding, record) = job.found.remove(0);
+            let pick = Pick::new(holding, &record).unwrap();
+            let mut owners: Vec<_> =
+                pick.share.addressees().map(|to| message::link_of(to.as_str())).collect();
+            owners.dedup();
+            // The peers' books know a share by the one link that its addressees belong to.
+            if walk::still_holds(self.journal.ledger(), &holding)
+                && (owners.len() == 1 || !matches!(job.order, Order::Redirect { .. }))
+                && let Ok(change) = job.order.plan(&pick, &self.topology)
+            {
+                room = room.saturating_sub(change.weight());
+                changes.push(change);
+                touched.push((message::tags_in(pick.message.bytes).next().unwrap(), owners));
+            }
+        }
+        Step::Apply(worker, changes, touched)
+    }
+}
