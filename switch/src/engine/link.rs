@@ -214,7 +214,7 @@ impl Link {
             cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
         }
         let lacks_block = !self.terms.short_blocks && message.single_share().is_none();
-        let may_change = self.kin.is_some() || message.possible_duplicate();
+        let may_change = self.kin.is_some() || !message.is_plain();
         if translated || !share.verbatim() || lacks_block || may_change {
             message.copy_to(&mut parcel.record);
             parcel.form = self.form;

@@ -152,6 +152,9 @@ fn a_copy_is_never_routed_and_stays_a_copy() {
         "not_routed"
     );
     assert_eq!(tally(&hub, "queue intercept --link DL"), [1, 1, 0]);
+    let edit = json!({"text": numbered("CX", 0)}).to_string();
+    hub.call("POST", &format!("/intercept/{}/edit", first_id(&hub, "/intercept")), &edit)
+        .expect_error(400, "a copy");
     assert_eq!(tally(&hub, "intercept retry --all"), [1, 1, 0]);
     assert_eq!(column(&hub, "/queue?link=DL", "copy"), json!([true]));
     assert_eq!(tally(&hub, "queue move --link DL --to CX"), [1, 1, 0]);
@@ -160,4 +163,20 @@ fn a_copy_is_never_routed_and_stays_a_copy() {
     }
     let names = ["queued", "delivered", "copies_queued", "copies_withdrawn", "copies_delivered"];
     assert_eq!(names.map(|name| hub.count(name)), [1, 1, 3, 2, 1]);
+}
+
+#[test]
+fn the_backlog_of_a_link_that_is_held_or_parked_by_a_reload_is_rerouted() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    let held = hub.batap(BA);
+    run(&hub, "link hold BA");
+    hand_over(&hub, (0..60).map(|number| padded("BA", number, 1000)));
+    assert_eq!(tally(&hub, "queue purge --text 7"), [6, 6, 0]);
+    held.expect_nothing();
+
+    hub.reload(&[AA.batap(""), CX.batap("window = 50"), "[[route]]\nmatch = '?????BA'\nlink = 'CX'".into()]);
+    assert_eq!(tally(&hub, "queue reroute --link BA"), [54, 54, 0]);
+    let rest = (0..60).filter(|number| number % 10 != 7);
+    expect_all(&hub, CX, rest.map(|number| unmarked(padded("BA", number, 1000))));
 }

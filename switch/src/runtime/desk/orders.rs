@@ -92,8 +92,9 @@ impl Desk<'_> {
 
     /// Replaces a message in the intercept by what an operator `typed`. Returns the new one's ID, unless it is a dry run.
     pub fn edit(&self, id: MessageId, typed: &str, dry_run: bool) -> Result<Option<MessageId>> {
-        let mut found = Vec::new();
+        let (mut found, mut has_copies) = (Vec::new(), false);
         self.walk(Area::Intercept, Filter { id: vec![id], ..Filter::default() }, None, |picks| {
+            has_copies |= picks.iter().any(|pick| pick.share.is_copy());
             for pick in picks.iter().filter(|pick| !pick.share.is_copy()) {
                 let mut record = Vec::new();
                 pick.message.copy_to(&mut record);
@@ -101,6 +102,10 @@ impl Desk<'_> {
             }
             Ok(Continue(()))
         })?;
+        let refuse = |obstacle| Refusal::Invalid(format!("the edited message cannot be sent: {obstacle}"));
+        if found.is_empty() && has_copies {
+            bail!(refuse(Obstacle::NotRouted));
+        }
         let picks: Vec<_> =
             found.iter().filter_map(|(holding, record)| Pick::new(*holding, record)).collect();
         let mut patience = Patience::default();
@@ -112,8 +117,6 @@ impl Desk<'_> {
             if held.contains(&false) {
                 break;
             }
-            let refuse =
-                |obstacle| Refusal::Invalid(format!("the edited message cannot be sent: {obstacle}"));
             let change = desk::edit(&picks, typed, &topology).map_err(refuse)?;
             if dry_run {
                 return Ok(None);
