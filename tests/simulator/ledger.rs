@@ -156,7 +156,8 @@ impl Ledger {
             let mut wards = moved_to.iter().chain([&link]).filter_map(|&ward| self.links.get(ward));
             let moved = moved_to.contains(&arrival.link);
             let rightly = (moved || wards.any(|ward| ward.alternate == Some(arrival.link)))
-                && !loops(&self.links, source, arrival.link);
+                // The switch knows no alternate of a link that is out of its configuration.
+                && (!loops(&self.links, source, arrival.link) || self.removed.contains(&source));
             check!(
                 Text,
                 rightly,

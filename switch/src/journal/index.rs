@@ -46,6 +46,8 @@ pub struct Index {
     waiting: u64,
     /// No earlier page has one, so a long run of intercepted shares is passed over only once.
     first_page: Cell<u64>,
+    /// Whether any share has been in the intercept. If not, a walk through that passes this queue by.
+    pub has_intercepted: bool,
 }
 
 #[derive(Clone)]
@@ -74,6 +76,8 @@ impl Index {
         self.waiting = self.waiting + u64::from(waits) - u64::from(waited);
         if waits {
             self.first_page.update(|first| first.min(position / PAGE_SLOTS));
+        } else {
+            self.has_intercepted = true;
         }
         page.oldest = page.oldest.min(slot.place.segment);
         old

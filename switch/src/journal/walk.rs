@@ -19,7 +19,7 @@ use super::reading::Reading;
 use super::store::Journal;
 use crate::engine::LinkId;
 use crate::engine::desk::{Holding, Pick};
-use crate::engine::record::{self, NO_LINK, QueueId};
+use crate::engine::record::{self, QueueId};
 use crate::limits;
 use crate::wire::Priority;
 
@@ -71,7 +71,10 @@ impl Walk {
             };
             let fits = wanted.link.is_none_or(|link| link == id.link)
                 && wanted.filter.priority.is_none_or(|priority| priority == id.priority)
-                && (area == Area::Intercept || id.link != NO_LINK);
+                && ledger.index(id).is_some_and(|index| match area {
+                    Area::Queues => index.waiting() > 0,
+                    Area::Intercept => index.has_intercepted,
+                });
             (fits && start < tail).then_some((id, start..tail))
         };
         let mut ahead: Vec<_> = ledger.tails().filter_map(stretch).collect();

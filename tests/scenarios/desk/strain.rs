@@ -20,6 +20,7 @@ fn messages_that_are_moved_about_under_traffic_arrive_once() {
     let hub = site.start(&links);
     hand_over(&hub, (0..MESSAGES / 2).map(nth));
     let [sender, ba, cx] = [AA, BA, CX].map(|partner| hub.batap(partner));
+    assert!(tally(&hub, "queue move --all --to CX")[1] >= MESSAGES as u64 / 2 - 2);
     let (arrived, sent) = (Mutex::new(BTreeMap::new()), AtomicBool::new(false));
     std::thread::scope(|scope| {
         for receiver in [&ba, &cx] {
@@ -53,7 +54,6 @@ fn messages_that_are_moved_about_under_traffic_arrive_once() {
     assert!(arrived.into_inner().unwrap() == once_each);
     let [queued, moved, intercepted, released] =
         ["queued", "moved", "intercepted_later", "released"].map(|name| hub.count(name));
-    assert!(moved > 0);
     assert_eq!((queued - moved - intercepted, released), (MESSAGES as u64, intercepted));
 }
 
