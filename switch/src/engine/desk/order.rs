@@ -85,7 +85,7 @@ pub fn resend<'a>(
     let sequel = Sequel::new(Act::Resent, message, shares, topology);
     let mut sequel = match to {
         Some(link) => sequel.by_link(link)?,
-        None => sequel.as_before(),
+        None => sequel.by_own_links(),
     };
     sequel.marked = true;
     Ok(Change { ends: Vec::new(), record: sequel.write()? })

@@ -84,7 +84,7 @@ impl<'a> Sequel<'a> {
     }
 
     /// Sends each share to the link that it had.
-    pub fn as_before(mut self) -> Self {
+    pub fn by_own_links(mut self) -> Self {
         for share in self.shares.clone().into_iter().filter(|share| share.link() != NO_LINK) {
             share
                 .addressees()
