@@ -96,6 +96,30 @@ groups:
           summary: "{{ $labels.interface }} keeps dropping frames."
           description: "Raise ring_size, or add workers: matip doctor"
 
+      - alert: MatipClusterHasNoLeader
+        expr: matip_cluster_has_leader == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "This node knows of none that serves."
+          description: "matip cluster status, on each node."
+
+      - alert: MatipClusterMemberMissing
+        expr: matip_cluster_member_reachable == 0 or matip_cluster_member_votes == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.member }} is out of reach or does not vote, so the cluster outlives one failure fewer."
+          description: "matip cluster status"
+
+      - alert: MatipClusterDiffers
+        expr: matip_cluster_member_differs == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.member }} has other links or routes, and would route differently as leader."
+          description: "Copy the configuration, and reload."
+
       - alert: MatipReloadFailed
         expr: matip_last_action_failed{action="reload"} == 1
         for: 5m

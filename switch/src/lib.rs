@@ -18,6 +18,10 @@ pub mod cli;
 #[cfg(not(feature = "internals"))]
 mod cli;
 #[cfg(feature = "internals")]
+pub mod cluster;
+#[cfg(not(feature = "internals"))]
+mod cluster;
+#[cfg(feature = "internals")]
 pub mod config;
 #[cfg(not(feature = "internals"))]
 mod config;

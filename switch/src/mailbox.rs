@@ -1,7 +1,7 @@
 //! Bounded lock-free queues between threads, and the bell that wakes a receiver which has gone to sleep.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::time::Duration;
@@ -25,7 +25,7 @@ impl Bell {
     /// Call it after publishing the work.
     #[inline]
     pub fn ring(&self) {
-        // Pairs with the fence in `sleep`: either the sleeper's last look sees the work, or this sees the flag.
+        // Pairs with the fence in `fall_asleep`: either the sleeper's last look sees the work, or this sees the flag.
         fence(Ordering::SeqCst);
         if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed) {
             // It can only fail on a full counter, which wakes the sleeper as well.
@@ -41,17 +41,36 @@ impl Bell {
         timeout: Duration,
         has_work: impl FnOnce() -> bool,
     ) {
-        self.asleep.store(true, Ordering::Relaxed);
-        fence(Ordering::SeqCst);
+        self.fall_asleep();
         if !has_work() {
             let mut watched = vec![PollFd::new(&self.event, PollFlags::IN)];
             watched.extend(others.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
             let timeout = Timespec::try_from(timeout).ok();
             if poll(&mut watched, timeout.as_ref()).is_ok() && !watched[0].revents().is_empty() {
-                let _ = rustix::io::read(&self.event, &mut [0; 8]);
+                self.silence();
             }
         }
+        self.wake_up();
+    }
+
+    /// From now on a ring makes the descriptor readable. A last look for work has to follow.
+    pub fn fall_asleep(&self) {
+        self.asleep.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+    }
+
+    pub fn silence(&self) {
+        let _ = rustix::io::read(&self.event, &mut [0; 8]);
+    }
+
+    pub fn wake_up(&self) {
         self.asleep.store(false, Ordering::Relaxed);
+    }
+}
+
+impl AsRawFd for Bell {
+    fn as_raw_fd(&self) -> RawFd {
+        self.event.as_raw_fd()
     }
 }
 

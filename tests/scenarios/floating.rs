@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use ipnet::IpNet;
 use matip_switch::lab::bed::Bed;
+use matip_switch::lab::process::Switch;
 use matip_switch::limits::FLOATING_LIFETIME;
 use matip_switch::net::floating::Floating;
 use matip_switch::net::netlink;
@@ -113,7 +114,6 @@ fn an_address_in_another_network_brings_its_route() {
     });
 }
 
-/// The test takes the address in the leader's place.
 #[test]
 fn listeners_wait_for_the_address_on_both_backends_and_transports() {
     for (backend, ipv6) in
@@ -129,11 +129,19 @@ fn listeners_wait_for_the_address_on_both_backends_and_transports() {
             SocketAddr::new(address.addr(), 351),
             if backend == Backend::Xdp { "interface = 'switch0'" } else { "" },
         );
+        let members = "members = { a = '127.0.0.1:7351', b = '127.0.0.1:7352' }\nlease = '5s'";
+        let key = site.folder().join("cluster.key");
+        std::fs::write(&key, "7".repeat(64)).unwrap();
+        let (folder, program) = (tempfile::tempdir().unwrap(), env!("CARGO_BIN_EXE_matip").as_ref());
+        let other = format!(
+            "listen = [{{ address = '127.0.0.1' }}]\n[cluster]\nnode = 'b'\n{members}\nkey_file = {key:?}"
+        );
+        let _other = Switch::start(program, &other, folder.path(), Some(&bed.switch)).unwrap();
         let hub = site.start(&[
             format!("[[listen]]\nname = 'floats'\naddress = '{at}'\n{nic}"),
             format!("[[listen]]\ntransport = 'udp'\naddress = '{at}'\n{nic}"),
             format!(
-                "[cluster]\nnode = 'a'\nmembers = {{ a = '127.0.0.1:7351', b = '127.0.0.1:7352' }}\nkey_file = 'cluster.key'\n\
+                "[cluster]\nnode = 'a'\n{members}\nkey_file = 'cluster.key'\n\
                  floating = {{ address = '{address}', interface = 'switch0' }}"
             ),
             AA.plain(""),
@@ -141,10 +149,8 @@ fn listeners_wait_for_the_address_on_both_backends_and_transports() {
             CX.batap(""),
         ]);
         hub.expect_log("CAP_NET_ADMIN");
-        bed.switch.run(|| {
-            assert!(!is_held(address));
-            netlink::add_address(bed.switch.device().unwrap().index, address).unwrap();
-        });
+        assert!(!bed.switch.run(|| is_held(address)));
+        hub.matip(&["cluster", "init"]);
 
         let (aa, ba) = (hub.plain(AA), port.accept());
         assert_eq!([aa.stream.peer_addr().unwrap().ip(), ba.stream.peer_addr().unwrap().ip()], [at.ip(); 2]);

@@ -12,6 +12,7 @@ mod alternates;
 mod archive;
 mod batap;
 mod bypass;
+mod cluster;
 mod codings;
 mod controls;
 mod copies;

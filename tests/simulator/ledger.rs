@@ -306,7 +306,7 @@ impl Ledger {
                 }
                 Record::Outcomes(outcomes) => outcomes.for_each(|outcome| self.check_outcome(outcome)),
                 Record::Horizon(queue, horizon) => trace!("log: horizon {horizon} for {queue:?}"),
-                Record::Link(..) | Record::Orders(..) => {}
+                Record::Link(..) | Record::Orders(..) | Record::Replication(_) => {}
             }
         }
     }

@@ -95,6 +95,12 @@ impl Call {
         .await
     }
 
+    /// For what only a cluster's leader can do.
+    pub fn on_leader(self) -> Result<Call> {
+        self.admin.cluster.iter().try_for_each(|node| node.demand_lead()).map_err(Error::unavailable)?;
+        Ok(self)
+    }
+
     /// Answers with what `work` writes, at the client's pace. An error after the first bytes breaks the connection
     /// off, so that a part cannot pass for the whole.
     pub async fn stream(

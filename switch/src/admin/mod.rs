@@ -32,6 +32,7 @@ pub use self::server::Socket;
 use self::status::Monitor;
 pub use self::tokens::Right;
 use self::tokens::Tokens;
+use crate::cluster::Node;
 use crate::config::{self, Config};
 use crate::runtime::control::Control;
 use crate::runtime::cores;
@@ -39,6 +40,7 @@ use crate::runtime::cores;
 /// What all requests share.
 pub struct Admin {
     pub control: Arc<Control>,
+    pub cluster: Option<Arc<Node>>,
     pub audit: Audit,
     /// Where a client on this host finds the server.
     pub url: String,
@@ -52,14 +54,20 @@ pub struct Admin {
 impl Admin {
     /// Serves on `socket` until the process ends. No trouble with the data directory keeps a switch from carrying
     /// messages, so a lab on a read-only disk, or a hub on a full one, starts with a warning.
-    pub fn start(socket: Socket, config: &Config, control: Arc<Control>) -> anyhow::Result<Arc<Admin>> {
+    pub fn start(
+        socket: Socket,
+        config: &Config,
+        control: Arc<Control>,
+        cluster: Option<Arc<Node>>,
+    ) -> anyhow::Result<Arc<Admin>> {
         let url = socket.url(config.admin.tls.is_some());
         let files = Files::claim(&config.data_dir, &url).map(Arc::new);
         let files = files.inspect_err(|error| warn!("{error:#}; the API will take no token")).ok();
         let mut busy_cores = control.cores().to_vec();
         let admin = Arc::new(Admin {
-            monitor: Monitor::new(control.clone()),
+            monitor: Monitor::new(control.clone(), cluster.clone()),
             control,
+            cluster,
             audit: Audit::new(files.clone()),
             url,
             settings: Arc::new(config.admin.clone()).into(),
@@ -97,6 +105,7 @@ impl Admin {
     /// Why partners should not be sent here, if they should not. It may block.
     pub fn readiness(&self) -> anyhow::Result<()> {
         anyhow::ensure!(!self.stopping.load(Relaxed), "the switch is stopping");
+        self.cluster.iter().try_for_each(|node| node.demand_lead())?;
         self.control.workers().try_for_each(|worker| self.control.ask(worker, |_, _| ()))
     }
 }

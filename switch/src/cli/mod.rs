@@ -4,6 +4,7 @@ mod archive;
 mod audit;
 mod bench;
 mod check;
+mod cluster;
 mod coding;
 mod decode;
 mod demo;
@@ -35,6 +36,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// A kernel-bypass switch for airline Type B messages over MATIP (RFC 2351).
 #[derive(Parser)]
@@ -87,6 +90,9 @@ enum Command {
     /// Find, show, resend, export or count what a running switch has carried
     #[command(subcommand)]
     Archive(Box<archive::Command>),
+    /// Form a cluster of switches, show it or change it
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Show what operators have done to a running switch
     Audit(audit::Args),
     /// Add, list or remove the tokens of a running switch
@@ -130,9 +136,12 @@ pub fn main() -> ExitCode {
         .with_max_level(cli.log_level)
         .with_target(false)
         .log_internal_errors(false);
+    // openraft tells of every step, and of each failed call as an error. The cluster says what matters.
+    let raft_level = if cli.log_level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    let levels = Targets::new().with_default(cli.log_level).with_target("openraft", raft_level);
     match cli.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.finish().with(levels).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(levels).init(),
     }
     let outcome = match cli.command {
         Command::Demo(args) => demo::run(args),
@@ -144,6 +153,7 @@ pub fn main() -> ExitCode {
         Command::Queue(command) => desk::queue::run(*command),
         Command::Intercept(command) => desk::intercept::run(*command),
         Command::Archive(command) => archive::run(*command),
+        Command::Cluster(command) => cluster::run(command),
         Command::Audit(args) => audit::run(args),
         Command::Token(command) => token::run(command),
         Command::Check(args) => check::run(args),

@@ -15,6 +15,7 @@ use tracing::{info, warn};
 
 use super::supervisor::Supervisor;
 use crate::admin::{self, Admin};
+use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::runtime::Switch;
 use crate::runtime::report::Report;
@@ -41,8 +42,14 @@ pub fn run(args: Args) -> Result<()> {
 
     let supervisor = Arc::new(Supervisor::find());
     let socket = admin::Socket::bind(&config.admin)?;
-    let mut switch = Switch::start(&config)?;
-    let admin = Admin::start(socket, &config, switch.control.clone())?;
+    let (mut switch, mut cluster) = match &config.cluster {
+        Some(settings) => {
+            Cluster::start(&config, settings).map(|(switch, cluster)| (switch, Some(cluster)))?
+        }
+        None => (Switch::start(&config)?, None),
+    };
+    let node = cluster.as_ref().map(|cluster| cluster.node.clone());
+    let admin = Admin::start(socket, &config, switch.control.clone(), node)?;
     let reloads = reload_on_request(admin.clone(), supervisor.clone())?;
     drop(config);
     // Reading a large configuration leaves more garbage than the switch will ever use again.
@@ -52,7 +59,10 @@ pub fn run(args: Args) -> Result<()> {
     }
     supervisor.ready();
     loop {
-        switch.watch(signals.get_read().as_fd())?;
+        match &mut cluster {
+            Some(cluster) => cluster.watch(&mut switch, signals.get_read().as_fd())?,
+            None => switch.watch(signals.get_read().as_fd(), || false)?,
+        }
         for signal in signals.pending() {
             match signal {
                 SIGUSR1 => announce("counters", &switch.control.report()?, &admin, args.json)?,
@@ -61,6 +71,8 @@ pub fn run(args: Args) -> Result<()> {
                 _ => {
                     supervisor.stopping();
                     admin.begin_stopping();
+                    info!("stopping");
+                    cluster.map_or(Ok(()), |cluster| cluster.leave(&mut switch))?;
                     return announce("stopped", &switch.stop()?, &admin, args.json);
                 }
             }

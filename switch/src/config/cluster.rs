@@ -98,7 +98,7 @@ fn check_members(
     }
     if members.len() % 2 == 0 {
         let fewer = members.len() - 1;
-        source.warn(written, format!("{} members outlive no more failures than {fewer}", members.len()));
+        source.warn(written, format!("{} members outlive no more failures than {fewer} do", members.len()));
     }
     Ok(members)
 }

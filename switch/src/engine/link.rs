@@ -174,7 +174,7 @@ impl Link {
             && !cx.stopping
             && let Some(session) = self.seats.book_only(message.bytes.len())
         {
-            debug_assert!(!cx.durable || position == share.position());
+            debug_assert!(!message.is_stamped() || position == share.position());
             (queue.loaded, queue.tail) = (position + 1, position + 1);
             connections.lend(session, depot.pack(message, share, position, None), cx);
             return true;
@@ -189,7 +189,7 @@ impl Link {
         let index = message.priority.index();
         let queue = &self.queues[index];
         let position = queue.tail;
-        debug_assert!(!cx.durable || position == share.position());
+        debug_assert!(!message.is_stamped() || position == share.position());
         if !cx.durable || (!queue.has_spilled() && queue.head_bytes < self.head_limit(cx)) {
             let parcel = self.pack(message, share, position, depot, cx);
             self.queues[index].push(parcel, cx);

@@ -1,9 +1,11 @@
 //! The seam between a worker's engine and whatever makes its messages safe.
 
 use bytes::{Bytes, BytesMut};
+use foldhash::HashSet;
 
-use super::record::{Marks, MessageId, QueueId};
+use super::record::{self, Marks, MessageId, QueueId};
 use super::{LinkId, Orders, WorkerId};
+use crate::config::Config;
 
 /// One worker's end of the log that all workers share. No method blocks.
 pub trait Log {
@@ -76,6 +78,8 @@ pub enum Answer {
 pub struct Stored {
     /// Whether the log outlives the process, and can be asked for a backlog.
     pub durable: bool,
+    /// Whether another node of a cluster does the work. The engine then takes no connection and dials nobody.
+    pub standby: bool,
     /// The name of each link ever seen. A link's number is its index here.
     pub links: Vec<String>,
     pub queues: Vec<StoredQueue>,
@@ -84,6 +88,19 @@ pub struct Stored {
     pub next_id: MessageId,
     /// The bytes that one worker may have appended and not yet seen committed.
     pub credit_bytes: usize,
+}
+
+impl Stored {
+    /// Numbers the configured links that are new, and returns the records that tell the log so.
+    pub fn enrol(&mut self, config: &Config) -> BytesMut {
+        let known: HashSet<String> = self.links.iter().cloned().collect();
+        let mut records = BytesMut::new();
+        for link in config.links.iter().filter(|link| !known.contains(&link.name)) {
+            record::write_link(&mut records, LinkId(self.links.len() as u32), &link.name, Default::default());
+            self.links.push(link.name.clone());
+        }
+        records
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -109,7 +109,7 @@ impl Engine {
             durable: stored.durable,
             memory_budget: topology.memory_budget(),
             queued_bytes: 0,
-            stopping: false,
+            stopping: stored.standby,
             changeover: None,
             leaving: Vec::new(),
             sessions_begun: 0,
@@ -139,6 +139,15 @@ impl Engine {
             replies: VecDeque::new(),
             awaited_commit: None,
         }
+    }
+
+    /// Goes on from the counts of an earlier engine, whose sessions have ended with it.
+    pub fn count_from(&mut self, earlier: &Counters) {
+        self.cx.counters = earlier.clone();
+        self.cx.counters.add(
+            Counter::SessionsEnded,
+            earlier.get(Counter::SessionsOpened) - earlier.get(Counter::SessionsEnded),
+        );
     }
 
     pub fn counters(&self) -> &Counters {

@@ -26,6 +26,7 @@ const OUTCOMES: u8 = 2;
 const HORIZON: u8 = 3;
 const LINK: u8 = 4;
 const ORDERS: u8 = 5;
+const REPLICATION: u8 = 7;
 
 // Offsets in a message record.
 const PRIORITY: usize = 9;
@@ -143,6 +144,8 @@ pub enum Record<'a> {
     Link(LinkId, &'a str, [Marks; 4]),
     /// Replaces a link's orders.
     Orders(LinkId, Orders),
+    /// The journal's own, in a cluster.
+    Replication(&'a [u8]),
 }
 
 #[inline]
@@ -198,6 +201,7 @@ impl<'a> Record<'a> {
                 };
                 Some(Record::Orders(LinkId(u32_at(body, 0)), Orders { delivery, intake_held: body[5] != 0 }))
             }
+            REPLICATION => Some(Record::Replication(body)),
             LINK => {
                 let name = str::from_utf8(record.get(LINK_LEN..)?).ok()?;
                 let marks = |n| Marks { tail: u64_at(body, 4 + 16 * n), horizon: u64_at(body, 12 + 16 * n) };
@@ -295,6 +299,11 @@ impl<'a> Message<'a> {
             .len()
             .checked_sub(ORIGINAL_LEN + self.bytes.len())
             .map_or((&[], &[]), |end| self.shares.split_at(end))
+    }
+
+    /// Whether it has been through a journal, and so its shares have their positions.
+    pub fn is_stamped(&self) -> bool {
+        u32_at(self.head, 0) != 0
     }
 
     /// Whether this is retention's copy of an earlier record.
@@ -624,6 +633,11 @@ pub fn write_outcomes(out: &mut BytesMut, time: Timestamp, outcomes: &[Outcome])
     }
     let length = (out.len() - start) as u32;
     set(&mut out[start..], LENGTH, length.to_le_bytes());
+}
+
+pub fn write_replication(out: &mut impl BufMut, parts: &[&[u8]]) {
+    write_prefix(out, REPLICATION, PREFIX_LEN + parts.iter().map(|part| part.len()).sum::<usize>());
+    parts.iter().for_each(|part| out.put_slice(part));
 }
 
 pub fn write_horizon(out: &mut impl BufMut, queue: QueueId, horizon: u64) {

@@ -20,6 +20,14 @@ pub enum Error {
     Version { path: PathBuf, found: u16 },
     #[error("a repair of {} was interrupted; run `matip journal repair` again", path.display())]
     Repairing { path: PathBuf },
+    #[error(
+        "{} belongs to a node of a cluster, and the configuration has no [cluster]; to run it as a single switch, \
+         stop the other nodes for good and run `matip journal repair`",
+        path.display()
+    )]
+    Replicated { path: PathBuf },
+    #[error("{} has moved on since the snapshot was asked for", path.display())]
+    Overtaken { path: PathBuf },
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

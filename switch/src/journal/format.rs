@@ -15,6 +15,8 @@ pub const NEXT_CHECKPOINT: &str = "checkpoint.new";
 pub const PREPARING: &str = "spare.new";
 /// Exists while a repair has patched the damage and not yet marked the queues.
 pub const REPAIRING: &str = "repairing";
+/// A node's identity and vote.
+pub const STANDING: &str = "cluster";
 
 pub fn segment_name(number: u32) -> String {
     format!("{number:010}.segment")
@@ -38,6 +40,10 @@ pub fn spare_number(name: &str) -> Option<u32> {
 pub struct Salt(pub u32);
 
 impl Salt {
+    pub fn random() -> std::io::Result<Salt> {
+        getrandom::u32().map(Salt).map_err(std::io::Error::other)
+    }
+
     #[inline]
     fn checksum(self, bytes: &[u8]) -> u32 {
         let mut hasher = crc32fast::Hasher::new_with_initial(self.0);
@@ -66,6 +72,8 @@ pub enum Kind {
     Patch = 1,
     /// Part of a checkpoint. An empty one ends it.
     Checkpoint = 2,
+    /// One of the two blocks of [`STANDING`].
+    Standing = 3,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,7 +115,7 @@ impl Header {
         out.put_u32_le(self.salt.0);
         out.put_u32_le(body.len() as u32);
         out.put_u32_le(self.salt.checksum(body));
-        // The term, for a replicated log.
+        // Reserved.
         out.put_u64_le(0);
         out.put_u64_le(self.index);
         out.put_u64_le(self.synced);
@@ -131,12 +139,13 @@ impl Frame {
             (VERSION, 0) => Kind::Records,
             (VERSION, 1) => Kind::Patch,
             (VERSION, 2) => Kind::Checkpoint,
+            (VERSION, 3) => Kind::Standing,
             (VERSION, _) => return Err(NoFrame::Damaged),
             (version, _) => return Err(NoFrame::Version(version)),
         };
         let (salt, body_length, body_checksum) =
             (Salt(bytes.get_u32_le()), bytes.get_u32_le() as usize, bytes.get_u32_le());
-        let [_term, index, synced, time, next_id, oldest_needed] = [(); 6].map(|()| bytes.get_u64_le());
+        let [_reserved, index, synced, time, next_id, oldest_needed] = [(); 6].map(|()| bytes.get_u64_le());
         let (time, next_id, oldest_needed) = (Timestamp(time), MessageId(next_id), oldest_needed as u32);
         Ok(Frame {
             header: Header { kind, salt, index, synced, time, next_id, oldest_needed },

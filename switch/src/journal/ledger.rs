@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::format::Salt;
 use super::index::{Index, Place, Slot};
+use super::replica::lineage::Lineage;
 use crate::engine::log::StoredQueue;
 use crate::engine::record::{self, Fate, Marks, Message, MessageId, NO_LINK, Outcome, QueueId, Record};
 use crate::engine::{LinkId, Orders};
@@ -25,6 +26,8 @@ pub struct Ledger {
     pub live_shares: u64,
     /// Those of them that are in the intercept.
     pub intercepted: u64,
+    /// Empty, except in a cluster.
+    pub lineage: Lineage,
 }
 
 #[derive(Default)]
@@ -107,6 +110,10 @@ impl Ledger {
                 }
                 self.account(link).filter(|_| orders.diverted_to() != Some(link))?.orders = orders;
             }
+            Record::Replication(body) if Lineage::is_reset(body) => {
+                *self = Ledger { next_id: self.next_id, ..Ledger::default() };
+            }
+            Record::Replication(body) => self.lineage.apply(body)?,
             Record::Link(link, name, marks) => {
                 let account = self.account(link)?;
                 name.clone_into(&mut account.name);
@@ -160,6 +167,25 @@ impl Ledger {
         if *weight == 0 {
             self.live.remove(&slot.place.segment);
         }
+    }
+
+    /// Makes a message's record, read back from the log, a copy to carry forward: its shares may have been delivered
+    /// since it was written. Returns whether any is left.
+    pub fn bring_up_to_date(&self, record: &mut [u8]) -> bool {
+        let priority = Message::parse(record).expect("only messages are carried").priority;
+        let mut needed = false;
+        for mut share in record::shares_mut(record).filter(|share| !share.get().settled()) {
+            let index = self.index(QueueId { link: share.get().link(), priority });
+            match index.and_then(|index| index.get(share.get().position())) {
+                Some(slot) => {
+                    needed = true;
+                    slot.reason.into_iter().for_each(|reason| share.intercept(reason, slot.marked));
+                }
+                None => share.settle(),
+            }
+        }
+        record::set_carried(record);
+        needed
     }
 
     pub fn live_bytes_in(&self, segment: u32) -> u64 {

@@ -22,19 +22,24 @@ impl MemoryLog {
     pub fn open(config: &Config, bells: &[Arc<Bell>]) -> (Stored, Vec<MemoryLog>) {
         let stored = Stored {
             durable: false,
+            standby: false,
             links: config.links.iter().map(|link| link.name.clone()).collect(),
             queues: Vec::new(),
             orders: Vec::new(),
             next_id: MessageId(1),
             credit_bytes: limits::UNCOMMITTED_BYTES,
         };
+        (stored, MemoryLog::ends(bells))
+    }
+
+    pub fn ends(bells: &[Arc<Bell>]) -> Vec<MemoryLog> {
         let mailboxes = Mailbox::each(limits::MAILBOX_BATCHES, bells);
         let end = |worker| MemoryLog {
             worker: WorkerId(worker),
             mailboxes: mailboxes.clone(),
             unsent: VecDeque::new(),
         };
-        (stored, (0..bells.len() as u8).map(end).collect())
+        (0..bells.len() as u8).map(end).collect()
     }
 }
 

@@ -8,13 +8,14 @@ use tracing::warn;
 use super::chore::{Chore, Done, Spare};
 use super::disk::{BLOCK, Disk};
 use super::error::{During, Error, Result};
-use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, Salt};
+use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, STANDING, Salt};
 use super::ledger::Ledger;
 use super::recovery::{self, Listing, Recovered};
+use super::replica::Replica;
 use super::shelf::Shelf;
 use super::store::{self, Journal};
 use super::writer::Writer;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::engine::log::Stored;
 use crate::engine::record::MessageId;
 use crate::limits;
@@ -30,40 +31,62 @@ pub fn open(
 ) -> Result<(Journal, Stored)> {
     let listing = Listing::read_unless_repairing(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, false)?;
-    let (journal, segment_bytes) = resume(disk, &listing, recovered, config, salt, now, false)?;
-    let ledger = journal.ledger();
-    let stored = Stored {
-        durable: true,
-        links: ledger.names(),
-        queues: ledger.stored_queues(),
-        orders: ledger.orders().collect(),
-        next_id: ledger.next_id.max(MessageId(1)),
-        credit_bytes: limits::UNCOMMITTED_BYTES.min(segment_bytes as usize / 2 / workers),
-    };
+    if listing.all.contains_key(STANDING) && recovered.ledger.lineage.last().is_some() {
+        return Err(Error::Replicated { path: disk.path("") });
+    }
+    let role = Role::Single { links: &config.links, suspect: false };
+    let journal = resume(disk, &listing, recovered, &config.journal, role, salt, now)?;
+    let stored = journal.stored(workers);
     Ok((journal, stored))
 }
 
-/// Goes on from what was recovered, and returns the size of new segments too. If everything queued is `suspect`,
-/// that is recorded.
+impl Journal {
+    /// What so many `workers` start from.
+    pub fn stored(&self, workers: usize) -> Stored {
+        let ledger = self.ledger();
+        Stored {
+            durable: true,
+            links: ledger.names(),
+            standby: false,
+            queues: ledger.stored_queues(),
+            orders: ledger.orders().collect(),
+            next_id: ledger.next_id.max(MessageId(1)),
+            credit_bytes: limits::UNCOMMITTED_BYTES.min(self.shelf.segment_bytes as usize / 2 / workers),
+        }
+    }
+}
+
+pub(super) enum Role<'a> {
+    /// It numbers the `links` that are new. If everything queued is `suspect`, that is recorded.
+    Single { links: &'a [config::Link], suspect: bool },
+    /// It changes nothing but by the cluster's entries.
+    Replica(Replica),
+}
+
+/// Goes on from what was recovered.
 pub(super) fn resume(
     disk: Arc<dyn Disk>,
     listing: &Listing,
     recovered: Recovered,
-    config: &Config,
+    settings: &config::Journal,
+    role: Role<'_>,
     salt: Salt,
     now: Timestamp,
-    suspect: bool,
-) -> Result<(Journal, u64)> {
+) -> Result<Journal> {
+    let (links, suspect, replica) = match role {
+        Role::Single { links, suspect } => (links, suspect, None),
+        Role::Replica(replica) => (&[][..], false, Some(replica)),
+    };
     let Recovered { mut ledger, last, unvouched, ends, torn } = recovered;
     for name in [PREPARING, NEXT_CHECKPOINT].into_iter().filter(|name| listing.all.contains_key(*name)) {
         disk.remove(name).during("remove", &*disk, name)?;
     }
     let known = ledger.names().len();
-    ledger.enrol(config.links.iter().map(|link| link.name.as_str()));
+    ledger.enrol(links.iter().map(|link| link.name.as_str()));
     let changed = suspect || ledger.names().len() > known;
-    let segment_bytes = segment_bytes(&*disk, listing, config, &ledger)?;
+    let segment_bytes = segment_bytes(&*disk, listing, settings, &ledger)?;
     let spares = listing.spares.iter().map(|(&number, &length)| Spare { number, length }).collect();
-    let mut shelf = Shelf::new(&config.journal, segment_bytes, spares);
+    let mut shelf = Shelf::new(settings, segment_bytes, spares);
     for (&number, &length) in &listing.segments {
         shelf.push(number, length, ends.get(&number).copied().unwrap_or(length));
     }
@@ -85,6 +108,7 @@ pub(super) fn resume(
         }
     };
     let mut journal = Journal::new(disk.clone(), ledger, shelf, writer, ends.values().sum());
+    journal.replica = replica;
     if changed && last.is_some() {
         journal.write_links(|ledger| {
             if suspect {
@@ -96,7 +120,7 @@ pub(super) fn resume(
     if unvouched {
         journal.vouch_soon();
     }
-    Ok((journal, segment_bytes))
+    Ok(journal)
 }
 
 /// Does the chores that are due until there is room for messages or there can be none, and commits what waits.
@@ -124,11 +148,16 @@ pub(super) fn no_space(disk: &dyn Disk) -> Error {
 }
 
 /// The configured size, made smaller on a small disk, and larger if the links' records would crowd it.
-fn segment_bytes(disk: &dyn Disk, listing: &Listing, config: &Config, ledger: &Ledger) -> Result<u64> {
+fn segment_bytes(
+    disk: &dyn Disk,
+    listing: &Listing,
+    settings: &config::Journal,
+    ledger: &Ledger,
+) -> Result<u64> {
     let space = disk.free_bytes().during("measure", disk, "")?.saturating_add(listing.all.values().sum());
     let mut opening = Vec::new();
     ledger.write_links(&mut opening);
-    let wanted = config.journal.segment_size;
+    let wanted = settings.segment_size;
     let bytes = wanted.min((space / 16).max(*limits::SEGMENT_BYTES.start())).max(8 * opening.len() as u64);
     Ok(bytes.next_multiple_of(BLOCK as u64))
 }

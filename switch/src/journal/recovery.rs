@@ -1,13 +1,14 @@
 //! Rebuilds the ledger from the files, and tells a torn tail from damage. It changes nothing on disk.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use super::checkpoint;
 use super::disk::Disk;
 use super::error::{During, Error, Result};
 use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING};
 use super::ledger::Ledger;
+use super::replica::Spot;
 use super::scan::Scan;
 use crate::engine::record;
 
@@ -59,15 +60,37 @@ pub struct Recovered {
 
 /// Reads every segment if `thorough`, and otherwise only those after the checkpoint.
 pub fn recover(disk: &dyn Disk, listing: &Listing, thorough: bool) -> Result<Recovered> {
-    let missing = |segment| Error::Missing { path: disk.path(&format::segment_name(segment)) };
+    let mut recovered = read(disk, listing, thorough, None)?;
+    if let Some((header, &last)) = recovered.last.zip(listing.segments.keys().next_back()) {
+        recovered.examine_tail(listing.scan(disk, last)?, last, header)?;
+    }
+    recovered.check_needed(disk, listing)?;
+    Ok(recovered)
+}
+
+/// The ledger as it stood before the batch at `until`. The journal may be written to meanwhile.
+pub fn recover_until(disk: &dyn Disk, listing: &Listing, until: Spot) -> Result<Ledger> {
+    let recovered = read(disk, listing, false, Some(until))?;
+    recovered.check_needed(disk, listing)?;
+    Ok(recovered.ledger)
+}
+
+fn missing(disk: &dyn Disk, segment: u32) -> Error {
+    Error::Missing { path: disk.path(&format::segment_name(segment)) }
+}
+
+/// Reads up to the end, or up to the batch at `until`.
+fn read(disk: &dyn Disk, listing: &Listing, thorough: bool, until: Option<Spot>) -> Result<Recovered> {
     let Some((&first, &last)) = listing.segments.keys().next().zip(listing.segments.keys().next_back())
     else {
         return Ok(Recovered::default());
     };
     if let Some(segment) = (first..last).find(|segment| !listing.segments.contains_key(segment)) {
-        return Err(missing(segment));
+        return Err(missing(disk, segment));
     }
-    let opening = |segment| match listing.segments.contains_key(&segment) {
+    let opening = |segment| match listing.segments.contains_key(&segment)
+        && until.is_none_or(|until| segment <= until.segment)
+    {
         true => Ok(listing.scan(disk, segment)?.opening()?.map(|frame| frame.header)),
         false => Ok(None),
     };
@@ -80,24 +103,28 @@ pub fn recover(disk: &dyn Disk, listing: &Listing, thorough: bool) -> Result<Rec
 
     let mut recovered = Recovered { ledger, ..Recovered::default() };
     for segment in start..=last {
-        recovered.replay(disk, listing, segment)?;
+        if recovered.replay(disk, listing, segment, until)?.is_break() {
+            break;
+        }
     }
-    let header = recovered.last.expect("a segment has at least one batch");
-    recovered.examine_tail(listing.scan(disk, last)?, last, header)?;
-    match recovered.ledger.oldest_live_segment().into_iter().chain([header.oldest_needed]).min() {
-        Some(needed) if needed < first => Err(missing(needed)),
-        _ => Ok(recovered),
-    }
+    Ok(recovered)
 }
 
 /// Whether a batch with the header `next` may stand after one with the header `last`.
 pub fn follows(last: Option<Header>, next: Header) -> bool {
     let in_sequence = |last: Header| last.kind == Kind::Patch || next.index == last.index.wrapping_add(1);
-    next.kind != Kind::Checkpoint && last.is_none_or(|last| next.salt == last.salt && in_sequence(last))
+    matches!(next.kind, Kind::Records | Kind::Patch)
+        && last.is_none_or(|last| next.salt == last.salt && in_sequence(last))
 }
 
 impl Recovered {
-    fn replay(&mut self, disk: &dyn Disk, listing: &Listing, segment: u32) -> Result<()> {
+    fn replay(
+        &mut self,
+        disk: &dyn Disk,
+        listing: &Listing,
+        segment: u32,
+        until: Option<Spot>,
+    ) -> Result<ControlFlow<()>> {
         // A segment gets its name only once its opening batch is synced, so that is never torn.
         let mut scan = listing.scan(disk, segment)?;
         let opening = scan.opening()?.map(|frame| frame.header).filter(|&header| follows(None, header));
@@ -109,6 +136,9 @@ impl Recovered {
         while let Some((frame, body)) =
             scan.batch(offset, opening.salt)?.filter(|(frame, _)| follows(self.last, frame.header))
         {
+            if until.is_some_and(|until| Spot { segment, offset } >= until) {
+                return Ok(ControlFlow::Break(()));
+            }
             let mut at = offset + HEADER_LEN as u64;
             let sound = record::split(body).all(|record| {
                 at += record.len() as u64;
@@ -122,7 +152,16 @@ impl Recovered {
             offset += frame.length();
         }
         self.ends.insert(segment, offset);
-        if offset == 0 { Err(scan.damaged(0)) } else { Ok(()) }
+        if offset == 0 { Err(scan.damaged(0)) } else { Ok(ControlFlow::Continue(())) }
+    }
+
+    fn check_needed(&self, disk: &dyn Disk, listing: &Listing) -> Result<()> {
+        let needed =
+            self.last.map(|header| header.oldest_needed).into_iter().chain(self.ledger.oldest_live_segment());
+        match needed.min().zip(listing.segments.keys().next()) {
+            Some((needed, &first)) if needed < first => Err(missing(disk, needed)),
+            _ => Ok(()),
+        }
     }
 
     /// If any later header vouches that the first unreadable batch was synced, it was not torn but damaged.

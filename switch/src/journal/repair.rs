@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::disk::Disk;
 use super::error::{During, Result};
 use super::filter::Filter;
-use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING, Salt};
-use super::opening;
+use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING, STANDING, Salt};
+use super::opening::{self, Role};
 use super::recovery::{self, Listing};
 use super::scan::Scan;
 use super::store::Journal;
@@ -51,8 +51,9 @@ pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(J
     let listing = Listing::read(&*disk)?;
     let salt = find_salt(&*disk, &listing)?;
     disk.open(REPAIRING).during("create", &*disk, REPAIRING)?;
-    if listing.all.contains_key(CHECKPOINT) {
-        disk.remove(CHECKPOINT).during("remove", &*disk, CHECKPOINT)?;
+    // A repaired log is no longer the one that a node has voted with.
+    for name in [CHECKPOINT, STANDING].into_iter().filter(|name| listing.all.contains_key(*name)) {
+        disk.remove(name).during("remove", &*disk, name)?;
     }
     disk.sync().during("sync", &*disk, "")?;
 
@@ -67,7 +68,8 @@ pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(J
 
     let listing = Listing::read(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, true)?;
-    let (mut journal, _) = opening::resume(disk.clone(), &listing, recovered, config, salt, now, true)?;
+    let role = Role::Single { links: &config.links, suspect: true };
+    let mut journal = opening::resume(disk.clone(), &listing, recovered, &config.journal, role, salt, now)?;
     mark_intercept(&mut journal, &*disk, now)?;
     journal.close(now)?;
     disk.remove(REPAIRING).and_then(|()| disk.sync()).during("remove", &*disk, REPAIRING)?;

@@ -1,9 +1,7 @@
 //! The journal's threads. One commits, one reads backlogs back, and one does the chores, so that neither a
 //! worker nor a commit ever waits for anything slow.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -14,83 +12,30 @@ use super::archive::{Archive, View};
 use super::chore::{Chore, Done};
 use super::disk::Disk;
 use super::error::{Error, Result};
+use super::hatch::{DiskLog, Hatch, Request};
 use super::store::{Fetching, Journal};
-use crate::engine::WorkerId;
-use crate::engine::log::{Answer, Batch, Fetch, Log};
 use crate::limits;
 use crate::mailbox::{Bell, Mailbox};
 use crate::time::Timestamp;
 
-enum Request {
-    Append(Batch),
-    Fetch(Fetch),
+/// What comes from other threads than the workers'.
+enum Errand {
     Ask(Box<dyn FnOnce(&mut Journal) + Send>),
     Done(Done),
     Fail(Error),
 }
 
-/// The flags are relaxed: each is a hint that guards no other memory, and a bell follows each change.
 struct Shared {
     disk: Arc<dyn Disk>,
     archive: Arc<Archive>,
-    requests: Mailbox<Request>,
-    answers: Arc<[Mailbox<Answer>]>,
+    hatch: Arc<Hatch>,
+    errands: Mailbox<Errand>,
     bell: Arc<Bell>,
-    has_room: AtomicBool,
-    closing: AtomicBool,
 }
 
 impl Shared {
-    /// Workers and the committer always empty their mailboxes, so the wait is short.
-    fn insist<T>(&self, mailbox: &Mailbox<T>, mut item: T) {
-        while let Err(back) = mailbox.send(item) {
-            if self.closing.load(Relaxed) {
-                return;
-            }
-            item = back;
-            std::thread::yield_now();
-        }
-    }
-}
-
-/// One worker's end of the journal.
-pub struct DiskLog {
-    worker: WorkerId,
-    shared: Arc<Shared>,
-    /// Requests that found the mailbox full.
-    unsent: VecDeque<Request>,
-}
-
-impl DiskLog {
-    fn send(&mut self) {
-        while let Some(request) = self.unsent.pop_front() {
-            if let Err(request) = self.shared.requests.send(request) {
-                return self.unsent.push_front(request);
-            }
-        }
-    }
-}
-
-impl Log for DiskLog {
-    fn has_room(&self) -> bool {
-        self.shared.has_room.load(Relaxed)
-    }
-
-    fn append(&mut self, batch: Batch) {
-        self.unsent.push_back(Request::Append(batch));
-    }
-
-    fn fetch(&mut self, fetch: Fetch) {
-        self.unsent.push_back(Request::Fetch(fetch));
-    }
-
-    fn poll(&mut self) -> Option<Answer> {
-        self.send();
-        self.shared.answers[self.worker.index()].receive()
-    }
-
-    fn has_work(&self) -> bool {
-        !self.unsent.is_empty() || !self.shared.answers[self.worker.index()].is_empty()
+    fn send(&self, errand: Errand) {
+        self.hatch.insist(&self.errands, errand);
     }
 }
 
@@ -122,10 +67,7 @@ impl Handle {
         question: impl FnOnce(&mut Journal) -> T + Send + 'static,
     ) -> anyhow::Result<T> {
         let (reply, answer) = sync_channel(1);
-        self.0.insist(
-            &self.0.requests,
-            Request::Ask(Box::new(move |journal| drop(reply.send(question(journal))))),
-        );
+        self.0.send(Errand::Ask(Box::new(move |journal| drop(reply.send(question(journal))))));
         answer.recv_timeout(patience).context("the journal does not answer")
     }
 }
@@ -147,11 +89,9 @@ impl Service {
         let shared = Arc::new(Shared {
             archive: Archive::new(&disk.path("")),
             disk,
-            requests: Mailbox::new(limits::MAILBOX_BATCHES * bells.len(), bell.clone()),
-            answers: Mailbox::each(limits::MAILBOX_BATCHES, bells),
+            hatch: Hatch::new(bell.clone(), bells, journal.has_room()),
+            errands: Mailbox::new(limits::MAILBOX_BATCHES, bell.clone()),
             bell,
-            has_room: AtomicBool::new(journal.has_room()),
-            closing: AtomicBool::new(false),
         });
         // Neither channel can grow far: a queue has one fetch out at a time, and the journal one chore.
         let ((fetchings, to_read), (chores, to_do)) = (channel(), channel());
@@ -164,9 +104,7 @@ impl Service {
             prepare();
             commit(shared, journal, &fetchings, &chores)
         })?;
-        let end =
-            |worker| DiskLog { worker: WorkerId(worker), shared: shared.clone(), unsent: VecDeque::new() };
-        let ends = (0..bells.len() as u8).map(end).collect();
+        let ends = shared.hatch.ends();
         Ok((Service { shared, committer }, ends))
     }
 
@@ -180,7 +118,7 @@ impl Service {
     }
 
     pub fn close(self) -> anyhow::Result<()> {
-        self.shared.closing.store(true, Relaxed);
+        self.shared.hatch.close();
         self.shared.bell.ring();
         let result =
             self.committer.join().map_err(|_| anyhow::anyhow!("the journal's thread has panicked"))?;
@@ -207,30 +145,32 @@ fn commit(
     chores: &Sender<Chore>,
 ) -> Result<()> {
     let mut fetches = Vec::new();
-    while !shared.closing.load(Relaxed) {
+    let hatch = &shared.hatch;
+    while !hatch.is_closed() {
         let now = Timestamp::now();
-        while let Some(request) = shared.requests.receive() {
+        while let Some(request) = hatch.requests.receive() {
             match request {
                 Request::Append(batch) => journal.append(batch),
                 Request::Fetch(fetch) => fetches.push(fetch),
-                Request::Ask(question) => question(&mut journal),
-                Request::Done(done) => journal.finish_chore(done, now),
-                Request::Fail(error) => return Err(error),
+            }
+        }
+        while let Some(errand) = shared.errands.receive() {
+            match errand {
+                Errand::Ask(question) => question(&mut journal),
+                Errand::Done(done) => journal.finish_chore(done, now),
+                Errand::Fail(error) => return Err(error),
             }
         }
         // The threads at the other end of these channels live for as long as this one.
         fetches.retain(|&fetch| journal.plan(fetch).map(|fetching| fetchings.send(fetching)).is_err());
-        let wrote =
-            journal.commit(now, |reader, answer| shared.insist(&shared.answers[reader.index()], answer))?;
+        let wrote = journal.commit(now, |reader, answer| shared.hatch.tell(reader, answer))?;
         if let Some(chore) = journal.next_chore(now)? {
             let _ = chores.send(chore);
         }
-        if shared.has_room.load(Relaxed) != journal.has_room() {
-            shared.has_room.store(journal.has_room(), Relaxed);
-        }
+        hatch.set_room(journal.has_room());
         if !wrote {
             shared.bell.sleep([], journal.patience(), || {
-                !shared.requests.is_empty() || shared.closing.load(Relaxed)
+                !hatch.requests.is_empty() || !shared.errands.is_empty() || hatch.is_closed()
             });
         }
     }
@@ -240,14 +180,14 @@ fn commit(
 fn read(shared: &Shared, fetchings: &Receiver<Fetching>) {
     for fetching in fetchings {
         match fetching.run(&*shared.disk) {
-            Ok((reader, answer)) => shared.insist(&shared.answers[reader.index()], answer),
-            Err(error) => shared.insist(&shared.requests, Request::Fail(error)),
+            Ok((reader, answer)) => shared.hatch.tell(reader, answer),
+            Err(error) => shared.send(Errand::Fail(error)),
         }
     }
 }
 
 fn do_chores(shared: &Shared, chores: &Receiver<Chore>) {
     for chore in chores {
-        shared.insist(&shared.requests, chore.run(&*shared.disk).map_or_else(Request::Fail, Request::Done));
+        shared.send(chore.run(&*shared.disk).map_or_else(Errand::Fail, Errand::Done));
     }
 }

@@ -76,6 +76,13 @@ impl Shelf {
         Some(segment)
     }
 
+    /// Those who read a segment of `other` go on holding it here.
+    pub fn take_pins(&mut self, other: &Shelf) {
+        for segment in &mut self.segments {
+            other.get(segment.number).into_iter().for_each(|theirs| segment.pin = theirs.pin.clone());
+        }
+    }
+
     pub fn oldest(&self) -> &Segment {
         &self.segments[0]
     }

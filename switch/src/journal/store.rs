@@ -17,12 +17,14 @@ use super::format;
 use super::index::Place;
 use super::ledger::Ledger;
 use super::reading::Reading;
+use super::replica::lineage::{Lineage, Mark};
+use super::replica::{Replica, Spot};
 use super::scan::Scan;
 use super::shelf::{Pressure, Shelf};
 use super::writer::Writer;
 use crate::engine::WorkerId;
 use crate::engine::log::{Answer, Batch, Fetch};
-use crate::engine::record::{self, Message, QueueId};
+use crate::engine::record::{self};
 use crate::time::Timestamp;
 
 /// Until a later batch vouches for it, damage to the last one would pass for a torn tail. If none comes this
@@ -34,10 +36,11 @@ const SPACE_RETRY: Duration = Duration::from_millis(250);
 const CARRY_BYTES: u64 = 512 << 10;
 
 pub struct Journal {
-    disk: Arc<dyn Disk>,
-    ledger: Ledger,
-    shelf: Shelf,
-    writer: Writer,
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) ledger: Ledger,
+    pub(super) shelf: Shelf,
+    pub(super) writer: Writer,
+    pub(super) replica: Option<Replica>,
     oldest_needed: u32,
     waiting: VecDeque<Batch>,
     /// The batches in the commit being written. If `unwritten`, that found no space, and the ledger is ahead of
@@ -52,7 +55,7 @@ pub struct Journal {
     carried: BytesMut,
     checkpoint: Option<Checkpoint>,
     since_checkpoint: u64,
-    chore_running: bool,
+    pub(super) chore_running: bool,
     /// When the disk last had no space for a spare, unless it has had since.
     no_space: Option<Timestamp>,
     had_room: bool,
@@ -86,6 +89,7 @@ impl Journal {
             ledger,
             shelf,
             writer,
+            replica: None,
             waiting: VecDeque::new(),
             staged: Vec::new(),
             unwritten: false,
@@ -105,9 +109,9 @@ impl Journal {
         &self.ledger
     }
 
-    pub fn extent(&self) -> Extent {
-        let (oldest, newest) = (self.shelf.oldest(), self.shelf.newest());
-        Extent { salt: self.writer.last.salt, oldest: oldest.number, newest: newest.number, end: newest.used }
+    pub fn extent(&mut self) -> Extent {
+        let Spot { segment: newest, offset: end } = self.settled_end();
+        Extent { salt: self.writer.last.salt, oldest: self.shelf.oldest().number, newest, end }
     }
 
     pub fn has_room(&self) -> bool {
@@ -126,7 +130,7 @@ impl Journal {
                 self.roll(now)?;
             }
             self.stage_carried();
-            self.stage_waiting();
+            self.stage_waiting(now);
         }
         let has_records = self.writer.staged() > format::HEADER_LEN as u64;
         let vouch = self.unvouched && now.since(self.writer.last.time) >= VOUCH_AFTER;
@@ -166,11 +170,11 @@ impl Journal {
         Ok(written.is_some())
     }
 
-    /// A record that is too long for any segment makes an empty one grow. Two headers' room is always left, for
-    /// the empty batches that may follow.
+    /// A record that is too long for any segment makes an empty one grow. Three headers' room is always left: for
+    /// a batch of its own if it is an entry, and for the empty batches that may follow.
     fn fits(&self, length: usize) -> bool {
         let staged = self.writer.staged();
-        staged + (length + 2 * format::HEADER_LEN) as u64 <= self.shelf.left()
+        staged + (length + 3 * format::HEADER_LEN) as u64 <= self.shelf.left()
             || (!self.has_news && staged == format::HEADER_LEN as u64)
     }
 
@@ -211,13 +215,19 @@ impl Journal {
         Ok(())
     }
 
-    fn stage_waiting(&mut self) {
+    fn stage_waiting(&mut self, now: Timestamp) {
         while self
             .waiting
             .front()
             .is_some_and(|batch| self.fits(batch.records.len()) && self.may_write(batch))
             && let Some(mut batch) = self.waiting.pop_front()
         {
+            if let Some(replica) = &mut self.replica
+                && let Some((mark, _)) = Mark::split(&batch.records)
+            {
+                let offset = self.writer.begin_batch(&self.ledger, now);
+                replica.staged(mark.id.index, Spot { segment: self.shelf.newest().number, offset });
+            }
             self.writer.stage(&mut batch.records, &mut self.ledger);
             self.staged.push(batch);
         }
@@ -227,20 +237,7 @@ impl Journal {
     fn stage_carried(&mut self) {
         while let Some(length) = record::length(&self.carried).filter(|&length| self.fits(length)) {
             let record = &mut self.carried[..length];
-            let priority = Message::parse(record).expect("only messages are carried").priority;
-            let mut needed = false;
-            for mut share in record::shares_mut(record).filter(|share| !share.get().settled()) {
-                let index = self.ledger.index(QueueId { link: share.get().link(), priority });
-                match index.and_then(|index| index.get(share.get().position())) {
-                    Some(slot) => {
-                        needed = true;
-                        slot.reason.into_iter().for_each(|reason| share.intercept(reason, slot.marked));
-                    }
-                    None => share.settle(),
-                }
-            }
-            if needed {
-                record::set_carried(record);
+            if self.ledger.bring_up_to_date(record) {
                 self.writer.stage(record, &mut self.ledger);
             }
             self.carried.advance(length);
@@ -282,7 +279,10 @@ impl Journal {
     /// The next chore, unless one is under way. Its result is to be given to [`Journal::finish_chore`].
     pub fn next_chore(&mut self, now: Timestamp) -> Result<Option<Chore>> {
         self.report_room();
-        if self.chore_running || self.unwritten {
+        if self.chore_running
+            || self.unwritten
+            || self.replica.as_ref().is_some_and(|replica| replica.cutting)
+        {
             return Ok(None);
         }
         let short = self.shelf.wants_spare();
@@ -309,6 +309,9 @@ impl Journal {
     }
 
     fn retention(&mut self, pressure: Pressure, now: Timestamp) -> Result<Option<Chore>> {
+        if self.replica.as_ref().is_some_and(|replica| replica.held.is_some()) {
+            return Ok(None);
+        }
         let oldest = self.shelf.oldest().number;
         self.look_up_opening(oldest + 1)?;
         self.look_up_opening(self.shelf.newest().number)?;
@@ -317,6 +320,9 @@ impl Journal {
             return Ok(None);
         }
         if oldest < self.writer.last.oldest_needed {
+            if !self.may_retire(oldest)? {
+                return Ok(None);
+            }
             let Some(segment) = self.shelf.pop() else { return Ok(None) };
             self.to_carry.clear();
             return Ok(Some(match pressure {
@@ -414,6 +420,9 @@ pub(super) fn open_segment(
 ) -> Result<Option<u64>> {
     let mut records = Vec::new();
     ledger.write_links(&mut records);
+    if ledger.lineage != Lineage::default() {
+        ledger.lineage.restate(&mut records);
+    }
     writer.stage(&mut records, ledger);
     let used = writer.commit(ledger, oldest_needed, now)?;
     if used.is_some() {

@@ -19,8 +19,11 @@ pub struct Writer {
     /// again with the same bytes in it, which is safe on a disk that writes each sector whole or not at all.
     blocks: Blocks,
     start: u64,
-    /// Where the batch being built starts in `blocks`.
+    /// Where in `blocks` the commit being built starts, and its last batch.
+    commit_at: usize,
     batch_at: usize,
+    /// The batches between the two.
+    sealed: u64,
     /// The header of the last batch that is synced.
     pub last: Header,
 }
@@ -37,7 +40,7 @@ impl Writer {
         let mut writer = Writer::new(disk, scan.name.clone(), segment, last)?;
         writer.start = end - end % BLOCK as u64;
         writer.blocks.extend(scan.bytes(writer.start..end)?);
-        writer.batch_at = writer.blocks.len();
+        (writer.commit_at, writer.batch_at) = (writer.blocks.len(), writer.blocks.len());
         // After a kill, what was just read may be in a cache alone.
         writer.file.sync().and_then(|()| writer.disk.sync()).during("sync", &*writer.disk, &writer.name)?;
         Ok(writer)
@@ -46,7 +49,8 @@ impl Writer {
     /// Starts on the empty file `name`, which is to become `segment`.
     pub fn new(disk: Arc<dyn Disk>, name: String, segment: u32, last: Header) -> Result<Writer> {
         let file = disk.open(&name).during("open", &*disk, &name)?;
-        Ok(Writer { disk, file, name, segment, blocks: Blocks::default(), start: 0, batch_at: 0, last })
+        let (blocks, start, commit_at, batch_at, sealed) = Default::default();
+        Ok(Writer { disk, file, name, segment, blocks, start, commit_at, batch_at, sealed, last })
     }
 
     /// Gives the file its name as a segment.
@@ -61,14 +65,32 @@ impl Writer {
         Ok(())
     }
 
-    /// The length of the batch being built, with its header.
+    /// The length of the commit being built, with its headers.
     pub fn staged(&self) -> u64 {
-        (self.blocks.len() - self.batch_at).max(HEADER_LEN) as u64
+        (self.blocks.len().max(self.batch_at + HEADER_LEN) - self.commit_at) as u64
+    }
+
+    /// Has the next records start a batch, within the same commit, and returns its offset.
+    pub fn begin_batch(&mut self, ledger: &Ledger, time: Timestamp) -> u64 {
+        if self.blocks.len() > self.batch_at + HEADER_LEN {
+            self.write_header(ledger, self.last.oldest_needed, time);
+            (self.batch_at, self.sealed) = (self.blocks.len(), self.sealed + 1);
+        }
+        self.start + self.batch_at as u64
+    }
+
+    fn write_header(&mut self, ledger: &Ledger, oldest_needed: u32, time: Timestamp) -> Header {
+        let (kind, synced, next_id) = (Kind::Records, self.last.index, ledger.next_id);
+        let index = synced + self.sealed + 1;
+        let header = Header { kind, salt: self.last.salt, index, synced, time, next_id, oldest_needed };
+        self.blocks.resize(self.commit_at + self.staged() as usize);
+        header.write(&mut self.blocks[self.batch_at..]);
+        header
     }
 
     /// Adds records to the batch, stamping them in place.
     pub fn stage(&mut self, records: &mut [u8], ledger: &mut Ledger) {
-        self.blocks.resize(self.batch_at + self.staged() as usize);
+        self.blocks.resize(self.commit_at + self.staged() as usize);
         let (mut offset, mut rest) = (self.start + self.blocks.len() as u64, &mut *records);
         while let Some(record) = record::length(rest).and_then(|length| rest.split_off_mut(..length)) {
             ledger.stamp(record, self.last.salt);
@@ -78,21 +100,18 @@ impl Writer {
         self.blocks.extend(records);
     }
 
-    /// Writes and syncs the batch, and returns its length. After a write that found no space it may be called
+    /// Writes and syncs the commit, and returns its length. After a write that found no space it may be called
     /// again. A failed sync is final: the kernel may have dropped the data, and would not say so twice.
     pub fn commit(&mut self, ledger: &Ledger, oldest_needed: u32, time: Timestamp) -> Result<Option<u64>> {
-        let (length, synced) = (self.staged(), self.last.index);
-        let (kind, index, next_id) = (Kind::Records, synced + 1, ledger.next_id);
-        let header = Header { kind, salt: self.last.salt, index, synced, time, next_id, oldest_needed };
-        self.blocks.resize(self.batch_at + length as usize);
-        header.write(&mut self.blocks[self.batch_at..]);
+        let (length, header) = (self.staged(), self.write_header(ledger, oldest_needed, time));
         match self.blocks.write(&*self.file, self.start) {
             Err(error) if super::disk::is_full(&error) => return Ok(None),
             written => written.during("write", &*self.disk, &self.name)?,
         }
         self.file.sync().during("sync", &*self.disk, &self.name)?;
         self.start += self.blocks.keep_tail() as u64;
-        (self.batch_at, self.last) = (self.blocks.len(), header);
+        (self.commit_at, self.batch_at) = (self.blocks.len(), self.blocks.len());
+        (self.sealed, self.last) = (0, header);
         Ok(Some(length))
     }
 }

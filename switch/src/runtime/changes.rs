@@ -39,13 +39,20 @@ pub struct Current {
     pub topology: Arc<Topology>,
     /// The links, by number. After a changeover that failed, the journal may know more than the topology does.
     names: Vec<String>,
+    /// Whether another node of a cluster does the work.
+    pub standby: bool,
 }
 
 impl Current {
     pub fn new(config: Arc<Config>, stored: &Stored, network: &Network, workers: usize) -> Result<Current> {
         let topology = Topology::new(&config, stored, workers, network.can_dial());
         check_homes(&topology, network)?;
-        Ok(Current { config, topology: topology.into(), names: stored.links.clone() })
+        Ok(Current {
+            config,
+            topology: topology.into(),
+            names: stored.links.clone(),
+            standby: stored.standby,
+        })
     }
 }
 
@@ -74,7 +81,7 @@ pub enum Order<'a> {
 impl Control {
     /// Returns the links that went to another worker, and so lost their sessions.
     pub fn reconfigure(&self, config: Config, _turn: &MutexGuard<'_, ()>) -> Result<Vec<String>> {
-        let Current { config: old, topology, mut names } = self.current();
+        let Current { config: old, topology, mut names, .. } = self.current();
         if let keys @ [_, ..] = &old.restart_keys(&config)[..] {
             return Err(Error::Refused(format!("a change of `{}` needs a restart", keys.join("`, `"))));
         }
@@ -119,7 +126,10 @@ impl Control {
     /// Returns the link's orders as they now stand, and the links that lost their sessions.
     pub fn order(&self, name: &str, order: Order<'_>) -> Result<(Orders, Vec<String>)> {
         let _turn = self.take_turn();
-        let Current { config, topology, names } = self.current();
+        let Current { config, topology, names, standby } = self.current();
+        if standby {
+            return Err(Error::Refused("this node no longer leads its cluster".into()));
+        }
         let link = find(&topology, name)?;
         let old = topology.link(link).orders;
         let orders = match order {
@@ -166,6 +176,7 @@ impl Control {
                     config: config.clone(),
                     topology: topology.clone(),
                     names: names.clone(),
+                    ..self.current()
                 }),
                 _ => {}
             }
@@ -193,7 +204,7 @@ impl Control {
             behind.retain(|_| {
                 !answers.next().and_then(|answer| answer.ok()?.recv_timeout(left()).ok()).unwrap_or(false)
             });
-            if behind.is_empty() || left().is_zero() {
+            if behind.is_empty() || left().is_zero() || self.has_no_workers() {
                 return behind.is_empty();
             }
             if step == Step::Vacate && pause == FIRST_PAUSE {

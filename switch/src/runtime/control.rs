@@ -52,7 +52,8 @@ impl Control {
     }
 
     pub fn report(&self) -> Result<Report> {
-        let ask = |worker| self.ask(worker, |engine, switchboard| Snapshot::take(engine, switchboard));
+        let ask =
+            |worker| self.ask(worker, |engine, switchboard| Snapshot::take(engine.counters(), switchboard));
         self.layout.report(&self.workers().map(ask).collect::<Result<Vec<_>>>()?)
     }
 
@@ -89,6 +90,21 @@ impl Control {
     /// Whatever changes the switch holds this from reading its state until the change has committed.
     pub fn take_turn(&self) -> MutexGuard<'_, ()> {
         self.turn.lock().expect("a panic ends the process")
+    }
+
+    /// Takes the turn while there is no worker. Whoever has it may be waiting for one, and is made to give up.
+    pub(super) fn seize_turn(&self) -> MutexGuard<'_, ()> {
+        loop {
+            if let Ok(turn) = self.turn.try_lock() {
+                return turn;
+            }
+            self.post.drop_errands();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    pub(super) fn has_no_workers(&self) -> bool {
+        self.post.is_dismissed()
     }
 
     /// Runs `errand` on a worker, between two of its turns. Messages wait meanwhile, so it has to be short.

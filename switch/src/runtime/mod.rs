@@ -3,6 +3,7 @@
 pub mod changes;
 pub mod control;
 pub mod cores;
+mod crew;
 mod datagrams;
 pub mod desk;
 mod layout;
@@ -20,136 +21,136 @@ pub mod worker;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
+use bytes::BytesMut;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::{info, warn};
 
 use self::changes::Current;
 use self::control::Control;
+use self::crew::{Crew, Station};
 use self::layout::Layout;
 use self::logbook::Logbook;
 use self::network::Network;
 use self::privileges::Privileges;
 use self::rejection::Rejection;
 use self::report::Report;
-use self::switchboard::Switchboard;
-use self::worker::{Post, Snapshot, Worker};
+use self::worker::{Post, Snapshot};
 use crate::config::{Config, Durability};
+use crate::engine::Counters;
 use crate::engine::log::{Log, Stored};
-use crate::engine::{Engine, Topology, WorkerId};
 use crate::journal::memory::MemoryLog;
 use crate::journal::service::Service;
 use crate::limits;
 use crate::mailbox::Bell;
-use crate::net::xdp::device::Device;
+use crate::net::floating::Floating;
 
 /// How soon a failure of the journal ends the process.
 const WATCH: Duration = Duration::from_millis(250);
 
 pub struct Switch {
-    cores: Vec<usize>,
     post: Arc<Post>,
     pub control: Arc<Control>,
     bell: Arc<Bell>,
     logbook: Logbook,
     journal: Option<Service>,
-    workers: Vec<JoinHandle<Snapshot>>,
+    crew: Crew,
 }
 
 impl Switch {
     pub fn start(config: &Arc<Config>) -> Result<Switch> {
+        match config.durability {
+            Durability::Sync => Switch::start_with(config, |bells| storage::open(config, bells)),
+            Durability::Memory => Switch::start_on(config, |privileges, bells| {
+                warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
+                // Only the API has a use for it, and a lab can do without that.
+                privileges.make_data_dir().unwrap_or_else(|error| warn!("{error:#}"));
+                let (stored, logs) = MemoryLog::open(config, bells);
+                Ok((None, stored, logs))
+            }),
+        }
+    }
+
+    /// `open` opens the journal, and gives what the workers start from and a log for each one's bell.
+    pub fn start_with<L: Log + Send + 'static>(
+        config: &Arc<Config>,
+        open: impl FnOnce(&[Arc<Bell>]) -> Result<(Service, Stored, Vec<L>)> + Send,
+    ) -> Result<Switch> {
+        cores::check_allowed("`core` in [journal]", config.journal.core.as_slice(), &cores::allowed()?)?;
+        Switch::start_on(config, |privileges, bells| {
+            let (journal, stored, logs) = privileges.open_journal(|| open(bells))?;
+            Ok((Some(journal), stored, logs))
+        })
+    }
+
+    fn start_on<L: Log + Send + 'static>(
+        config: &Arc<Config>,
+        open: impl FnOnce(&Privileges, &[Arc<Bell>]) -> Result<(Option<Service>, Stored, Vec<L>)>,
+    ) -> Result<Switch> {
         allow_many_files();
         let privileges = Privileges::new(config)?;
         let devices = network::devices(config)?;
         let cores = cores::choose(config, &devices)?;
         let bells = cores.iter().map(|_| Bell::new()).collect::<Result<Vec<_>, _>>()?;
-        match config.durability {
-            Durability::Memory => {
-                warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
-                // Only the API has a use for it, and a lab can do without that.
-                privileges.make_data_dir().unwrap_or_else(|error| warn!("{error:#}"));
-                let (stored, logs) = MemoryLog::open(config, &bells);
-                Switch::start_on(config, privileges, devices, cores, bells, None, stored, logs)
-            }
-            Durability::Sync => {
-                let (journal, stored, logs) = privileges.open_journal(|| storage::open(config, &bells))?;
-                Switch::start_on(config, privileges, devices, cores, bells, Some(journal), stored, logs)
-            }
-        }
-    }
-
-    #[expect(clippy::too_many_arguments, reason = "start-up hands over all that it has made so far")]
-    fn start_on(
-        config: &Arc<Config>,
-        privileges: Privileges,
-        devices: Vec<Device>,
-        cores: Vec<usize>,
-        bells: Vec<Arc<Bell>>,
-        journal: Option<Service>,
-        stored: Stored,
-        logs: Vec<impl Log + Send + 'static>,
-    ) -> Result<Switch> {
+        let (journal, stored, logs) = open(&privileges, &bells)?;
         let (network, switchboards) = Network::open(config, devices, &cores, &bells)?;
         privileges.give_up(&network)?;
+
         let current = Current::new(config.clone(), &stored, &network, cores.len())?;
-        let topology = current.topology.clone();
         let bell = Bell::new()?;
         let post = Arc::new(Post::new(bells, bell.clone()));
+        let station = |switchboard| Station { switchboard, counters: Counters::default() };
+        let stations = switchboards.into_iter().map(station).collect();
+        let crew = Crew::spawn(stations, &cores, (&current.topology, stored), logs, &post)?;
         let layout = Layout::new(config, &network, &cores);
-        let mut switch = Switch {
-            control: Control::new(
-                post.clone(),
-                journal.as_ref().map(Service::handle),
-                current,
-                network,
-                layout,
-            )
-            .into(),
-            post,
-            logbook: Logbook::default(),
-            journal,
-            workers: Vec::new(),
-            cores,
-            bell,
-        };
-        switch.spawn_workers(&topology, stored, logs, switchboards)?;
-        for listener in &switch.control.layout.listeners {
+        for listener in &layout.listeners {
             info!(address = %listener.address, backend = listener.backend, transport = listener.transport, mode = listener.mode, "listening");
         }
-        info!(cores = ?switch.cores, links = config.links.len(), routes = config.routes.len(), "ready");
-        Ok(switch)
+        info!(?cores, links = config.links.len(), routes = config.routes.len(), "ready");
+        let control =
+            Control::new(post.clone(), journal.as_ref().map(Service::handle), current, network, layout);
+        Ok(Switch { control: control.into(), post, logbook: Logbook::default(), journal, crew, bell })
     }
 
-    /// Each worker builds its engine once it is pinned, so that the memory is on its own NUMA node.
-    fn spawn_workers(
+    /// That of the thread which calls [`Switch::watch`].
+    pub fn bell(&self) -> &Arc<Bell> {
+        &self.bell
+    }
+
+    pub fn worker_bells(&self) -> &[Arc<Bell>] {
+        &self.post.bells
+    }
+
+    pub fn take_floating(&self) -> Option<Floating> {
+        self.control.network().floating.take()
+    }
+
+    /// Drops every connection, and has new workers begin from `stored`. Before they do, `enrol` gets the records
+    /// of the configured links that it lacks.
+    pub fn replace_workers(
         &mut self,
-        topology: &Arc<Topology>,
-        stored: Stored,
+        mut stored: Stored,
         logs: Vec<impl Log + Send + 'static>,
-        switchboards: Vec<Switchboard>,
+        enrol: impl FnOnce(BytesMut),
     ) -> Result<()> {
-        let stored = Arc::new(stored);
-        for (index, (log, switchboard)) in logs.into_iter().zip(switchboards).enumerate() {
-            let (id, core) = (WorkerId(index as u8), self.cores[index]);
-            let (topology, stored, post) = (topology.clone(), stored.clone(), self.post.clone());
-            let work = move || {
-                cores::pin(core);
-                let engine = Engine::new(id, topology, &stored, fastrand::u64(..));
-                drop(stored);
-                Worker::new(id, engine, log, switchboard, post).run()
-            };
-            let thread = std::thread::Builder::new().name(format!("worker-{index}")).spawn(work);
-            self.workers.push(thread.context("cannot start a worker thread")?);
-        }
+        let stations = self.crew.dismiss(&self.post)?;
+        // Events name links by number, and the numbers may be about to change.
+        self.keep_log();
+        let _turn = self.control.seize_turn();
+        let (config, cores) = (self.control.config(), self.control.cores());
+        enrol(stored.enrol(&config));
+        let current = Current::new(config, &stored, &self.control.network(), cores.len())?;
+        self.control.set_current(current.clone());
+        self.crew = Crew::spawn(stations, cores, (&current.topology, stored), logs, &self.post)?;
         Ok(())
     }
 
-    /// Keeps the log until `interruption` is readable, or for a moment at the most. Fails if the journal has.
-    pub fn watch(&mut self, interruption: BorrowedFd<'_>) -> Result<()> {
-        self.bell.sleep([interruption], WATCH, || !self.post.events.is_empty());
+    /// Keeps the log until `interruption` is readable or the caller `has_work`, or for a moment at the most. Fails
+    /// if the journal has.
+    pub fn watch(&mut self, interruption: BorrowedFd<'_>, has_work: impl FnOnce() -> bool) -> Result<()> {
+        self.bell.sleep([interruption], WATCH, || !self.post.events.is_empty() || has_work());
         self.keep_log();
         self.check_journal()
     }
@@ -171,27 +172,32 @@ impl Switch {
         }
     }
 
-    /// Lets what is in flight finish, closes every session, and gives the final figures.
-    pub fn stop(mut self) -> Result<Report> {
-        info!("stopping");
+    /// Lets what is in flight finish and closes every session, unless the caller `gives_up` or the time runs out.
+    /// Returns whether the workers have finished.
+    pub fn wind_down(&mut self, mut gives_up: impl FnMut() -> bool) -> Result<bool> {
         self.control
             .workers()
             .try_for_each(|worker| self.post.send(worker, |engine, _| engine.shut_down()))?;
         let start = Instant::now();
-        while !self.workers.iter().all(JoinHandle::is_finished) {
+        while !self.crew.has_finished() && !gives_up() && start.elapsed() < limits::SHUTDOWN {
             self.check_journal()?;
-            ensure!(
-                start.elapsed() < limits::SHUTDOWN,
-                "the journal could not record the last deliveries in time; they will be repeated, marked"
-            );
             self.bell.sleep([], Duration::from_millis(5), || false);
             self.keep_log();
         }
+        Ok(self.crew.has_finished())
+    }
+
+    /// Winds down, and gives the final figures.
+    pub fn stop(mut self) -> Result<Report> {
+        ensure!(
+            self.control.current().standby || self.wind_down(|| false)?,
+            "the journal could not record the last deliveries in time; they will be repeated, marked"
+        );
+        let stations = self.crew.dismiss(&self.post)?;
         self.keep_log();
-        let last = |worker: JoinHandle<_>| worker.join().map_err(|_| anyhow!("a worker has panicked"));
-        let snapshots = self.workers.drain(..).map(last).collect::<Result<Vec<_>>>()?;
         self.journal.take().map_or(Ok(()), Service::close)?;
-        self.control.layout.report(&snapshots)
+        let last = |station: &Station| Snapshot::take(&station.counters, &station.switchboard);
+        self.control.layout.report(&stations.iter().map(last).collect::<Vec<_>>())
     }
 }
 

@@ -12,17 +12,17 @@ use crate::config::Config;
 use crate::engine::log::Stored;
 use crate::journal::directory::Directory;
 use crate::journal::format::Salt;
-use crate::journal::service::{DiskLog, Service};
+use crate::journal::hatch::DiskLog;
+use crate::journal::service::Service;
 use crate::mailbox::Bell;
 use crate::time::Timestamp;
 
 /// Also returns what is stored, and an end of the log for each worker's bell.
 pub fn open(config: &Config, bells: &[Arc<Bell>]) -> Result<(Service, Stored, Vec<DiskLog>)> {
     let core = config.journal.core;
-    cores::check_allowed("`core` in [journal]", core.as_slice(), &cores::allowed()?)?;
     let start = Instant::now();
     let disk = Arc::new(Directory::create(&config.data_dir)?);
-    let salt = Salt(getrandom::u32().map_err(std::io::Error::other)?);
+    let salt = Salt::random()?;
     let (journal, stored) = crate::journal::open(disk.clone(), config, bells.len(), salt, Timestamp::now())?;
 
     let queued: u64 = stored.queues.iter().map(|queue| queue.depth).sum();

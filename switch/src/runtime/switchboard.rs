@@ -344,6 +344,16 @@ impl Switchboard {
         }
     }
 
+    /// Resets every connection, so that another engine can begin.
+    pub fn sever(&mut self) {
+        for cord in self.cords.drain(..).flatten() {
+            self.backends[cord.backend].close(cord.stream, true);
+        }
+        self.backends.iter_mut().for_each(|backend| backend.flush());
+        self.connections.iter_mut().for_each(Vec::clear);
+        self.unread.clear();
+    }
+
     /// When a turn is needed even if nothing arrives.
     pub fn due(&self) -> Time {
         let backends = self.backends.iter().map(|backend| backend.due());

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use crossbeam_queue::ArrayQueue;
 
+use super::crew::Station;
 use super::switchboard::Switchboard;
 use crate::engine::log::Log;
 use crate::engine::{Counters, Engine, Event, Note, WorkerId};
@@ -29,9 +30,9 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn take(engine: &Engine, switchboard: &Switchboard) -> Snapshot {
+    pub fn take(counters: &Counters, switchboard: &Switchboard) -> Snapshot {
         let backends = switchboard.backends.iter().map(|backend| backend.tally()).collect();
-        Snapshot { counters: engine.counters().clone(), backends }
+        Snapshot { counters: counters.clone(), backends }
     }
 }
 
@@ -46,6 +47,8 @@ pub struct Post {
     empty_bags: ArrayQueue<Vec<Note>>,
     /// The workers that have not finished stopping. Those that have stay, since the others may still need them.
     running: AtomicUsize,
+    /// Whether they are to end at once. A bell follows it, and their threads are joined.
+    dismissed: AtomicBool,
     /// Rates are shared among the workers, so their times must compare.
     clock: Clock,
 }
@@ -60,8 +63,31 @@ impl Post {
             empty_bags: ArrayQueue::new(limits::MAILBOX_BATCHES),
             clock: Clock::default(),
             running: AtomicUsize::new(bells.len()),
+            dismissed: false.into(),
             bells,
         }
+    }
+
+    pub(super) fn dismiss(&self) {
+        self.dismissed.store(true, Ordering::Relaxed);
+        self.bells.iter().for_each(|bell| bell.ring());
+    }
+
+    #[inline]
+    pub(super) fn is_dismissed(&self) -> bool {
+        self.dismissed.load(Ordering::Relaxed)
+    }
+
+    /// While there is no worker, tells those who wait for one that no answer will come.
+    pub(super) fn drop_errands(&self) {
+        self.errands.iter().for_each(|errands| while errands.receive().is_some() {});
+    }
+
+    /// No note from an earlier engine may reach a later one.
+    pub(super) fn begin_shift(&self) {
+        self.bags.iter().for_each(|bags| while bags.receive().is_some() {});
+        self.running.store(self.bells.len(), Ordering::Relaxed);
+        self.dismissed.store(false, Ordering::Relaxed);
     }
 
     /// Has a worker run `errand` in its next turn.
@@ -90,15 +116,17 @@ impl<L: Log> Worker<L> {
         Worker { id, engine, log, switchboard, clock: post.clock.clone(), post, stopped: false }
     }
 
-    /// Runs until all workers have been told to stop, and have.
-    pub fn run(mut self) -> Snapshot {
+    /// Runs until all workers have been told to stop and have, or are dismissed. One on `standby` has stopped from
+    /// the first, and waits for that.
+    pub fn run(mut self, standby: bool) -> Station {
         let mut awake_until = Time(0);
         loop {
             let now = self.clock.now();
             let busy = self.turn(now);
             // Even a turn without work can finish the stop, and nothing would end a sleep after that.
-            if self.may_exit() {
-                return self.snapshot();
+            if self.post.is_dismissed() || (!standby && self.may_exit()) {
+                self.switchboard.sever();
+                return Station { switchboard: self.switchboard, counters: self.engine.counters().clone() };
             } else if busy {
                 awake_until = now + SPIN;
             } else if now < awake_until {
@@ -158,6 +186,7 @@ impl<L: Log> Worker<L> {
                 || self.log.has_work()
                 || !self.post.bags[index].is_empty()
                 || !self.post.errands[index].is_empty()
+                || self.post.is_dismissed()
         };
         let descriptors = self.switchboard.backends.iter().flat_map(|backend| backend.descriptors());
         self.post.bells[index].sleep(descriptors, timeout, has_work);
@@ -173,9 +202,5 @@ impl<L: Log> Worker<L> {
             self.post.running.fetch_sub(1, Ordering::Relaxed);
         }
         self.stopped && self.post.running.load(Ordering::Relaxed) == 0
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot::take(&self.engine, &self.switchboard)
     }
 }

@@ -82,7 +82,7 @@ fn flip(bytes: &mut [u8]) {
 /// Reads all of a record, and returns the links that it names.
 fn links(record: &[u8]) -> Vec<LinkId> {
     match Record::parse(record) {
-        None => Vec::new(),
+        None | Some(Record::Replication(_)) => Vec::new(),
         Some(Record::Message(message)) => {
             check_message(&message, record);
             message.shares().map(|share| share.link()).collect()

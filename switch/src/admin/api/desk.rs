@@ -118,5 +118,5 @@ pub async fn perform(
             }
         })
     };
-    if dry_run { call.read(work).await } else { call.act(action, request, work).await }
+    if dry_run { call.read(work).await } else { call.on_leader()?.act(action, request, work).await }
 }

@@ -113,7 +113,7 @@ async fn edit(
     if dry_run {
         call.read(work).await
     } else {
-        call.act("intercept edit", json!({ "id": parent.to_string() }), work).await
+        call.on_leader()?.act("intercept edit", json!({ "id": parent.to_string() }), work).await
     }
 }
 

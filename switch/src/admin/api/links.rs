@@ -54,7 +54,8 @@ async fn hold(
     Json(Hold { intake }): Json<Hold>,
 ) -> Result<Json<LinkOrders>> {
     let order = if intake { Order::HoldIntake } else { Order::HoldDelivery };
-    call.act("link hold", json!({ "name": name, "intake": intake }), move |admin| give(admin, name, order))
+    call.on_leader()?
+        .act("link hold", json!({ "name": name, "intake": intake }), move |admin| give(admin, name, order))
         .await
 }
 
@@ -62,7 +63,9 @@ async fn hold(
 #[utoipa::path(post, path = "/links/{name}/release", params(("name" = String, Path)),
     responses((status = 200, description = "Its orders", body = LinkOrders)))]
 async fn release(call: Call, Path(name): Path<String>) -> Result<Json<LinkOrders>> {
-    call.act("link release", json!({ "name": name }), move |admin| give(admin, name, Order::Release)).await
+    call.on_leader()?
+        .act("link release", json!({ "name": name }), move |admin| give(admin, name, Order::Release))
+        .await
 }
 
 /// Has another link's sessions carry a link's backlog and new messages, until it is released
@@ -73,20 +76,22 @@ async fn divert(
     Path(name): Path<String>,
     Json(Diversion { to }): Json<Diversion>,
 ) -> Result<Json<LinkOrders>> {
-    call.act("link divert", json!({ "name": name, "to": to }), move |admin| {
-        give(admin, name, Order::Divert(&to))
-    })
-    .await
+    call.on_leader()?
+        .act("link divert", json!({ "name": name, "to": to }), move |admin| {
+            give(admin, name, Order::Divert(&to))
+        })
+        .await
 }
 
 /// Closes a link's sessions in good order. Either end may open new ones at once
 #[utoipa::path(post, path = "/links/{name}/close", params(("name" = String, Path)),
     responses((status = 200, description = "How many sessions", body = Closed)))]
 async fn close(call: Call, Path(name): Path<String>) -> Result<Json<Closed>> {
-    call.act("link close", json!({ "name": name }), move |admin| {
-        Ok(Closed { sessions: admin.control.close_sessions(&name)?, name })
-    })
-    .await
+    call.on_leader()?
+        .act("link close", json!({ "name": name }), move |admin| {
+            Ok(Closed { sessions: admin.control.close_sessions(&name)?, name })
+        })
+        .await
 }
 
 fn give(admin: &Admin, name: String, order: Order<'_>) -> Result<LinkOrders> {

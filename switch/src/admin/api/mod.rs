@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod audit;
+pub mod cluster;
 pub mod desk;
 pub mod intercept;
 pub mod links;
@@ -25,6 +26,7 @@ pub(super) fn all() -> Vec<Route> {
         archive::routes(),
         traffic::routes(),
         audit::routes(),
+        cluster::routes(),
         intercept::routes(),
         queue::routes(),
         links::routes(),

@@ -45,7 +45,7 @@ async fn trace(call: Call, Path(name): Path<String>, Query(query): Query<TraceQu
         )));
     }
     let by = call.caller.name.clone();
-    call.stream("application/vnd.tcpdump.pcap", move |admin, out| {
+    call.on_leader()?.stream("application/vnd.tcpdump.pcap", move |admin, out| {
         let link = changes::find(&admin.control.topology(), &name)?;
         let request = json!({ "name": name, "duration_seconds": seconds, "max_bytes": max_bytes });
         let entry = admin.audit.begin(&by, "link trace", &request);

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Metric, Section, Series, tallies};
 use crate::admin::status::{JournalStatus, LinkState, LinkStatus};
+use crate::cluster::status::{self as cluster, MemberStatus, Role};
 use crate::engine::Counter;
 use crate::wire::Priority;
 
@@ -14,6 +15,7 @@ pub fn catalogue() -> Vec<Section> {
         ("Of each link", links()),
         ("Of latency", latency()),
         ("Of the journal", journal()),
+        ("Of a cluster", cluster()),
         ("Of UDP", tallies::udp()),
         ("Of an `xdp` interface", tallies::interfaces()),
         ("Of the process", process()),
@@ -52,7 +54,7 @@ fn links() -> Vec<Metric> {
             series.sample.status.links.iter().for_each(|link| series.add(&[&link.name], read(link)));
         })
     };
-    let state = "1 for the state that it is in: `up`, `down`, `held`, `diverted` or `parked`.";
+    let state = "1 for the state that it is in: `up`, `down`, `held`, `diverted`, `parked` or `standby`.";
     vec![
         Metric::new("gauge", "link_state", &["link", "state"], state, |series| {
             series
@@ -125,6 +127,37 @@ fn journal() -> Vec<Metric> {
             journal.undelivered_bytes
         }),
         of("free_bytes", "What is free on its file system.", |journal| journal.free_bytes),
+    ]
+}
+
+fn cluster() -> Vec<Metric> {
+    let of = |name: &str, meaning, read: fn(&cluster::Status) -> u64| {
+        Metric::new("gauge", &format!("cluster_{name}"), &[], meaning, move |series| {
+            series.sample.status.cluster.iter().for_each(|status| series.add(&[], read(status)));
+        })
+    };
+    let each = |name: &str, meaning, read: fn(&MemberStatus) -> u64| {
+        Metric::new("gauge", &format!("cluster_member_{name}"), &["member"], meaning, move |series| {
+            let members = series.sample.status.cluster.iter().flat_map(|status| &status.members);
+            members.for_each(|member| series.add(&[&member.name], read(member)));
+        })
+    };
+    vec![
+        of("serving", "1 while this node leads, holds the lease and serves.", |status| status.serving.into()),
+        of("has_leader", "1 while this node knows of one that serves.", |status| {
+            status.leader.is_some().into()
+        }),
+        of("term", "Raft's term, which grows with each election.", |status| status.term),
+        each("reachable", "1 if this node can reach it.", |member| member.reachable.into()),
+        each("votes", "1 if it is a voter.", |member| {
+            matches!(member.role, Role::Leader | Role::Follower).into()
+        }),
+        each("behind_entries", "The entries that its log lacks.", |member| {
+            member.behind_entries.unwrap_or(0)
+        }),
+        each("differs", "1 if its links or routes are not this node's.", |member| {
+            (member.same_configuration == Some(false)).into()
+        }),
     ]
 }
 

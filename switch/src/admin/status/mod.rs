@@ -22,6 +22,9 @@ pub struct Status {
     pub time: Timestamp,
     pub uptime_seconds: f64,
     pub journal: JournalStatus,
+    /// Absent on a single switch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<crate::cluster::status::Status>,
     /// The shares in the intercept now.
     pub intercepted: u64,
     /// Those configured, and those parked with a backlog.
@@ -83,13 +86,16 @@ pub enum LinkState {
     Held,
     Diverted,
     Parked,
+    /// This node does not lead its cluster, and so has no sessions.
+    Standby,
 }
 
 impl LinkState {
-    pub const ALL: [LinkState; 5] = [Self::Up, Self::Down, Self::Held, Self::Diverted, Self::Parked];
+    pub const ALL: [LinkState; 6] =
+        [Self::Up, Self::Down, Self::Held, Self::Diverted, Self::Parked, Self::Standby];
 
     pub fn name(self) -> &'static str {
-        ["up", "down", "held", "diverted", "parked"][self as usize]
+        ["up", "down", "held", "diverted", "parked", "standby"][self as usize]
     }
 }
 

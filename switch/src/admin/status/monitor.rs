@@ -10,6 +10,7 @@ use anyhow::Result;
 use super::backlogs::Backlogs;
 use super::rates::{self, Rates};
 use super::{Depth, JournalStatus, LastError, LinkState, LinkStatus, Status};
+use crate::cluster::Node;
 use crate::engine::{Delivery, Histogram, LinkId, LinkReading, Topology};
 use crate::limits;
 use crate::runtime::control::Control;
@@ -30,6 +31,7 @@ pub struct Sample {
 
 pub struct Monitor {
     control: Arc<Control>,
+    cluster: Option<Arc<Node>>,
     started: Instant,
     rates: Rates,
     /// Held while collecting.
@@ -42,8 +44,8 @@ pub fn slices(links: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 impl Monitor {
-    pub fn new(control: Arc<Control>) -> Monitor {
-        Monitor { control, started: Instant::now(), rates: Rates::default(), last: Mutex::default() }
+    pub fn new(control: Arc<Control>, cluster: Option<Arc<Node>>) -> Monitor {
+        Monitor { control, cluster, started: Instant::now(), rates: Rates::default(), last: Mutex::default() }
     }
 
     /// Never returns.
@@ -87,12 +89,16 @@ impl Monitor {
                 (JournalStatus { durability: "memory".into(), ..JournalStatus::default() }, intercepted, None)
             }
         };
-        let now = Timestamp::now();
+        let (now, cluster) = (Timestamp::now(), self.cluster.as_deref().map(Node::status));
         let link = |(id, reading): (LinkId, LinkReading)| {
             let in_memory = || (reading.waiting.map(|count| count as u64), reading.oldest);
             let (depth, oldest) = backlogs.map_or_else(in_memory, |backlogs| backlogs.of(id));
             let rates = base.per_second(id, reading.flow, read_at);
-            link_status(&topology, id, reading, rates, depth, oldest.map(|arrival| now.since(arrival)))
+            let link =
+                link_status(&topology, id, reading, rates, depth, oldest.map(|arrival| now.since(arrival)));
+            let is_elsewhere =
+                link.state == LinkState::Down && cluster.as_ref().is_some_and(|it| !it.serving);
+            LinkStatus { state: if is_elsewhere { LinkState::Standby } else { link.state }, ..link }
         };
         let links = (0..).map(LinkId).zip(readings).map(link);
         let status = Status {
@@ -103,6 +109,7 @@ impl Monitor {
             journal,
             intercepted,
             links: links.filter(|link| link.state != LinkState::Parked || link.depth.total() > 0).collect(),
+            cluster,
         };
         Ok(Sample { status, report, commit_times, delivery_times })
     }

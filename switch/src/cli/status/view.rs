@@ -5,8 +5,9 @@ use std::cmp::Reverse;
 use anstyle::{AnsiColor, Style};
 
 use crate::admin::status::{LinkState, LinkStatus, Status};
-use crate::cli::count;
 use crate::cli::table::Table;
+use crate::cli::{cluster, count};
+use crate::cluster::status::Role;
 use crate::lab::bench::table::thousands;
 use crate::lab::process::{Interface, Report};
 use crate::text;
@@ -18,8 +19,15 @@ const BAD: Style = AnsiColor::Red.on_default().bold();
 const ODD: Style = AnsiColor::Yellow.on_default();
 const WELL: Style = AnsiColor::Green.on_default();
 /// Worst first.
-const CONDITIONS: [(&str, Style); 6] =
-    [("down", BAD), ("parked", BAD), ("late", BAD), ("held", ODD), ("diverted", ODD), ("up", Style::new())];
+const CONDITIONS: [(&str, Style); 7] = [
+    ("down", BAD),
+    ("parked", BAD),
+    ("late", BAD),
+    ("held", ODD),
+    ("diverted", ODD),
+    ("standby", Style::new()),
+    ("up", Style::new()),
+];
 
 pub struct View {
     pub status: Status,
@@ -48,6 +56,9 @@ impl View {
         ];
         lines
             .extend(self.facts().iter().map(|(name, fact)| paint(Style::new(), &format!("{name:10}{fact}"))));
+        lines.extend(
+            self.status.cluster.iter().map(|status| format!("\n{}", cluster::describe(status).trim_end())),
+        );
 
         let mut links: Vec<_> = self.status.links.iter().filter(|link| is_wanted(&link.name)).collect();
         // Waits grow in step, so rows do not jump about.
@@ -72,9 +83,20 @@ impl View {
 
     fn trouble(&self) -> Vec<String> {
         let Status { journal, intercepted, links, .. } = &self.status;
-        let unwell = census(links.iter().filter(|link| CONDITIONS[rank(link)].0 != "up"));
+        let unwell = census(links.iter().filter(|link| CONDITIONS[rank(link)].1 != Style::new()));
         let drops: u64 = self.report.interfaces.iter().map(ring_drops).sum();
+        let members = || self.status.cluster.iter().flat_map(|cluster| &cluster.members);
+        let leaderless = self.status.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none());
         let all = [
+            (leaderless, "no node of the cluster serves".into()),
+            (
+                members().any(|it| it.same_configuration == Some(false)),
+                "the nodes' links or routes differ".into(),
+            ),
+            (
+                members().any(|it| !it.reachable && it.role != Role::Outside),
+                "a node cannot be reached".into(),
+            ),
             (journal.stalled, "the journal is stuck, so nothing is accepted; see to its disk".into()),
             (journal.full, "the disk is full, so senders are pushed back".into()),
             (!unwell.is_empty(), format!("of {}, {}", count(links.len(), "link"), unwell.join(", "))),

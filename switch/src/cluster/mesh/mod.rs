@@ -1,0 +1,12 @@
+//! How nodes talk: requests and replies over TLS, in which both ends prove that they hold the cluster's key.
+
+mod channel;
+mod client;
+mod key;
+mod protocol;
+mod server;
+
+pub use self::client::{Line, Network};
+pub use self::key::Key;
+pub use self::protocol::{Introduction, Order, Reply, Request};
+pub use self::server::serve;

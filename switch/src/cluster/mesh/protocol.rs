@@ -1,0 +1,66 @@
+//! What nodes say to each other. Each request has one reply. A variant goes by its place, so new ones go last.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
+    VoteResponse,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::types::{NodeId, SnapshotMeta, Types, Vote};
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Introduce,
+    Order(Order),
+    /// For that node alone. One that has lost its disk must not answer in its old name.
+    Raft(NodeId, Call),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    Append(AppendEntriesRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Vote(VoteRequest<Types>),
+    Transfer(TransferLeaderRequest<Types>),
+    SnapshotPart(Bytes),
+    SnapshotEnd { vote: Vote, meta: SnapshotMeta, next_id: u64 },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Refused(String),
+    Introduced(Introduction),
+    Appended { response: AppendEntriesResponse<Types>, has_room: bool },
+    Voted(VoteResponse<Types>),
+    Transferred(TransferLeaderResponse<Types>),
+    Installed(Vote),
+}
+
+/// An operator's wish, which any node passes to the leader.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    Add { name: String, address: SocketAddr },
+    Remove { name: String },
+    Transfer { to: Option<String> },
+}
+
+/// What a node says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Introduction {
+    pub name: String,
+    pub id: NodeId,
+    pub version: String,
+    /// Of its cluster, if it has ever been in one.
+    pub founder: Option<NodeId>,
+    /// The undelivered shares in its journal, if it has not.
+    pub own_backlog: u64,
+    /// Of its links and routes.
+    pub fingerprint: u64,
+    /// In its log.
+    pub entries: u64,
+    pub serving: bool,
+}

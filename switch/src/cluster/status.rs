@@ -1,0 +1,134 @@
+//! The cluster as this node sees it. The field names are part of the interface.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::mesh::Introduction;
+use super::node::Node;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = ClusterStatus)]
+pub struct Status {
+    /// The name of the node that answers.
+    pub node: String,
+    pub role: Role,
+    /// Whether it leads, holds the lease, and serves partners.
+    pub serving: bool,
+    /// The node that serves, if this one knows of any.
+    pub leader: Option<String>,
+    pub term: u64,
+    pub members: Vec<MemberStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Leader,
+    /// It votes.
+    Follower,
+    /// It catches up, and does not vote yet.
+    Learner,
+    /// It is in the configuration and not in the cluster: before `matip cluster init` or `add`, or after `remove`.
+    Outside,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct MemberStatus {
+    pub name: String,
+    #[schema(value_type = String)]
+    pub address: SocketAddr,
+    pub role: Role,
+    pub reachable: bool,
+    /// Why it is not.
+    pub error: Option<String>,
+    /// How many entries its log lacked when it was last asked. This and the rest are null if it is not reachable.
+    pub behind_entries: Option<u64>,
+    /// Whether its links and routes are those of the node that answers.
+    pub same_configuration: Option<bool>,
+    pub version: Option<String>,
+}
+
+impl Node {
+    pub fn status(&self) -> Status {
+        let (settings, metrics) = (&self.cx.settings, self.with_metrics(Clone::clone));
+        let own = self.introduction();
+        let mut addresses = self.others();
+        addresses.insert(settings.node.clone(), settings.members[&settings.node]);
+        let mut heard: BTreeMap<_, _> = self.cx.heard().introductions.clone();
+        heard.insert(settings.node.clone(), Ok(own.clone()));
+        let claims = || heard.values().flatten().filter(|node| node.serving && node.founder == own.founder);
+        let leader = claims().find(|node| metrics.current_leader == Some(node.id)).or(claims().next());
+
+        let membership = metrics.membership_config.membership();
+        let role = |name: &String, node: Option<&Introduction>| {
+            let ids = || membership.nodes().filter(|(_, member)| member.name == *name).map(|(&id, _)| id);
+            match ids()
+                .filter(|&id| node.is_none_or(|node| node.id == id))
+                .map(|id| membership.voter_ids().any(|voter| voter == id))
+                .max()
+            {
+                _ if leader.is_some_and(|leader| leader.name == *name) => Role::Leader,
+                Some(true) => Role::Follower,
+                Some(false) => Role::Learner,
+                None if ids().next().is_some() => Role::Learner,
+                None => Role::Outside,
+            }
+        };
+        let member = |(name, address): (String, SocketAddr)| {
+            let heard = heard.get(&name);
+            let node = heard.and_then(|heard| heard.as_ref().ok());
+            // On the leader, openraft knows better than the last round of questions.
+            let matched = |node: &Introduction| {
+                Some(metrics.replication.as_ref()?.get(&node.id)?.map_or(0, |id| id.index + 1))
+            };
+            let ahead = leader.map_or(own.entries, |leader| leader.entries);
+            MemberStatus {
+                role: role(&name, node),
+                reachable: node.is_some(),
+                error: heard.and_then(|heard| heard.clone().err()),
+                behind_entries: node.map(|node| ahead.saturating_sub(matched(node).unwrap_or(node.entries))),
+                same_configuration: node.map(|node| node.fingerprint == own.fingerprint),
+                version: node.map(|node| node.version.clone()),
+                name,
+                address,
+            }
+        };
+        Status {
+            node: settings.node.clone(),
+            role: role(&settings.node, Some(&own)),
+            serving: own.serving,
+            leader: leader.map(|leader| leader.name.clone()),
+            term: metrics.current_term,
+            members: addresses.into_iter().map(member).collect(),
+        }
+    }
+
+    /// Fails unless this node serves, and says which does.
+    pub fn demand_lead(&self) -> anyhow::Result<()> {
+        if self.is_serving() {
+            return Ok(());
+        }
+        match self.status().leader {
+            Some(leader) => anyhow::bail!("this node does not lead its cluster; node {leader} does"),
+            None => anyhow::bail!("this node does not lead its cluster, and knows of none that does"),
+        }
+    }
+
+    /// Without `own_backlog`, for which the journal has to be asked.
+    pub(super) fn introduction(&self) -> Introduction {
+        Introduction {
+            name: self.cx.settings.node.clone(),
+            id: self.cx.store.id,
+            version: env!("CARGO_PKG_VERSION").into(),
+            founder: self.founder(),
+            own_backlog: 0,
+            fingerprint: self.fingerprint.load(Relaxed),
+            entries: self.with_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1)),
+            serving: self.is_serving(),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! openraft's storage, on the journal. An entry is written once, and the ledger that folds it is the state machine.
+
+mod log;
+mod machine;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use anyhow::{Result, ensure};
+use bytes::BytesMut;
+use openraft::EntryPayload;
+use tokio::sync::Notify;
+
+pub use self::log::LogStore;
+pub use self::machine::{Machine, Spool};
+use super::alarm::Alarm;
+use super::types::{self, Entry, LogId, NodeId, StoredMembership, Vote};
+use crate::config;
+use crate::engine::WorkerId;
+use crate::engine::log::{Answer, Batch, Fetch, Log};
+use crate::journal::disk::Disk;
+use crate::journal::format::Salt;
+use crate::journal::hatch::DiskLog;
+use crate::journal::recovery::Listing;
+use crate::journal::replica::standing::{Standing, StandingFile};
+use crate::journal::replica::{self, Progress, lineage};
+use crate::journal::service::{Handle, Service};
+use crate::journal::store::Journal;
+use crate::mailbox::Bell;
+use crate::runtime::cores;
+use crate::time::Timestamp;
+
+/// To the journal, the cluster is its one worker.
+const CLUSTER: WorkerId = WorkerId(0);
+
+pub struct Store {
+    pub id: NodeId,
+    pub progress: Arc<Progress>,
+    journal: Handle,
+    settings: config::Journal,
+    standing: Mutex<StandingFile>,
+    bell: Arc<Bell>,
+    state: Mutex<State>,
+    /// Tells of each batch that the journal has written.
+    written: Notify,
+    cache_limit_bytes: usize,
+}
+
+struct State {
+    end: DiskLog,
+    /// What follows from each batch being written, and from each fetch. The journal answers both in order.
+    writes: VecDeque<Box<dyn FnOnce(&mut State) + Send>>,
+    fetches: VecDeque<Box<dyn FnOnce(Answer) + Send>>,
+    /// The newest entries, of which the last `unwritten` are nowhere else yet.
+    cache: VecDeque<Entry>,
+    cache_bytes: usize,
+    unwritten: usize,
+    last: Option<LogId>,
+    purged: Option<LogId>,
+    vote: Option<Vote>,
+    applied: Option<LogId>,
+    membership: StoredMembership,
+    has_snapshot: bool,
+}
+
+fn weight(entry: &Entry) -> usize {
+    size_of::<Entry>() + if let EntryPayload::Normal(records) = &entry.payload { records.0.len() } else { 0 }
+}
+
+impl State {
+    fn cached_from(&self) -> u64 {
+        self.cache.front().map_or(lineage::count(self.last.map(Into::into)), |entry| entry.log_id.index)
+    }
+
+    fn is_written(&self, index: u64) -> bool {
+        self.cache.get(self.cache.len() - self.unwritten).is_none_or(|first| index < first.log_id.index)
+    }
+
+    fn forget_cached(&mut self, keep: impl Fn(&Entry) -> bool) {
+        self.cache.retain(keep);
+        self.cache_bytes = self.cache.iter().map(weight).sum();
+    }
+}
+
+impl Store {
+    /// Opens the journal of the node `name`.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        name: &str,
+        settings: &config::Journal,
+        cache_limit_bytes: usize,
+    ) -> Result<(Service, Store)> {
+        let progress = Arc::new(Progress::default());
+        let (journal, standing) = open_files(&disk, name, settings, &progress)?;
+        let lineage = &journal.ledger().lineage;
+        let purged = standing.get().purged.max(lineage.base);
+        let (last, applied) = (lineage.last().max(purged), lineage.applied.max(purged));
+        progress.purged.store(lineage::count(purged), Relaxed);
+        progress.applied.store(lineage::count(applied), Relaxed);
+        let membership = match lineage.members_at(applied) {
+            Some((id, json)) => StoredMembership::new(Some((*id).into()), types::read_membership(json)?),
+            None => StoredMembership::default(),
+        };
+        let (bell, core) = (Bell::new()?, settings.core);
+        let prepare = move || core.into_iter().for_each(cores::pin);
+        let (service, mut ends) = Service::start(journal, disk, std::slice::from_ref(&bell), prepare)?;
+        let state = State {
+            end: ends.remove(0),
+            writes: VecDeque::new(),
+            fetches: VecDeque::new(),
+            cache: VecDeque::new(),
+            cache_bytes: 0,
+            unwritten: 0,
+            last: last.map(Into::into),
+            purged: purged.map(Into::into),
+            vote: standing.get().vote.map(Into::into),
+            applied: applied.map(Into::into),
+            membership,
+            has_snapshot: false,
+        };
+        let store = Store {
+            id: standing.get().id,
+            progress,
+            journal: service.handle(),
+            settings: settings.clone(),
+            standing: standing.into(),
+            bell,
+            state: state.into(),
+            written: Notify::new(),
+            cache_limit_bytes,
+        };
+        Ok((service, store))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("a panic ends the process")
+    }
+
+    /// Takes the journal's answers, for as long as the store is in use.
+    pub async fn listen(self: Arc<Self>) -> io::Result<()> {
+        let alarm = Alarm::new(self.bell.clone())?;
+        loop {
+            self.exchange(&mut self.state());
+            alarm.wait(|| self.state().end.has_work()).await;
+        }
+    }
+
+    fn exchange(&self, state: &mut State) {
+        while let Some(answer) = state.end.poll() {
+            if let Answer::Committed { .. } = answer {
+                state.writes.pop_front().expect("the journal answers what it was asked")(state);
+                self.written.notify_waiters();
+            } else {
+                state.fetches.pop_front().expect("the journal answers what it was asked")(answer);
+            }
+        }
+        while state.cache_bytes > self.cache_limit_bytes && state.cache.len() > state.unwritten {
+            state.cache_bytes -= state.cache.pop_front().as_ref().map_or(0, weight);
+        }
+    }
+
+    fn write(&self, state: &mut State, records: BytesMut, then: impl FnOnce(&mut State) + Send + 'static) {
+        state.end.append(Batch { author: CLUSTER, readers: 0, records });
+        state.writes.push_back(Box::new(then));
+        self.exchange(state);
+    }
+
+    pub fn fetch(&self, fetch: Fetch, then: impl FnOnce(Answer) + Send + 'static) {
+        let state = &mut *self.state();
+        state.end.fetch(Fetch { reader: CLUSTER, ..fetch });
+        state.fetches.push_back(Box::new(then));
+        self.exchange(state);
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.state().end.has_room()
+    }
+
+    async fn until(&self, holds: impl Fn(&State) -> bool) {
+        loop {
+            let written = self.written.notified();
+            if holds(&self.state()) {
+                return;
+            }
+            written.await;
+        }
+    }
+
+    async fn flushed(&self) {
+        self.until(|state| state.writes.is_empty()).await;
+    }
+
+    /// Runs `question` on the journal's thread.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Journal) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let journal = self.journal.clone();
+        blocking(move || journal.ask(question)).await
+    }
+
+    async fn change_standing(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Standing) + Send + 'static,
+    ) -> io::Result<()> {
+        let store = self.clone();
+        blocking(move || store.standing.lock().expect("a panic ends the process").change(change)).await
+    }
+
+    /// Ends a cut or an installation, which a crash must no longer undo.
+    async fn release(self: &Arc<Self>) -> io::Result<()> {
+        self.change_standing(|standing| standing.cut = None).await?;
+        self.ask(Journal::release).await
+    }
+}
+
+pub async fn blocking<T: Send + 'static, E: Into<anyhow::Error> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?.map_err(|error| io::Error::other(format!("{:#}", error.into())))
+}
+
+/// A node's ID and vote are only as good as the log that they were given with. Without either, it starts anew.
+fn open_files(
+    disk: &Arc<dyn Disk>,
+    name: &str,
+    settings: &config::Journal,
+    progress: &Arc<Progress>,
+) -> Result<(Journal, StandingFile)> {
+    let has_journal = !Listing::read(&**disk)?.segments.is_empty();
+    let standing = StandingFile::load(disk.clone())?.filter(|_| has_journal);
+    let cut = standing.as_ref().and_then(|file| file.get().cut);
+    let random = getrandom::u64().map_err(io::Error::other)?;
+    let mut journal =
+        replica::open(disk.clone(), settings, progress.clone(), cut, Salt::random()?, Timestamp::now())?;
+    let salt = journal.salt().0;
+    let standing = match standing.filter(|file| file.get().salt == salt) {
+        Some(mut file) => {
+            let owner = &file.get().name;
+            ensure!(
+                owner == name,
+                "{} is the data directory of node `{owner}`, not of `{name}`",
+                disk.path("").display()
+            );
+            if cut.is_some() {
+                file.change(|standing| standing.cut = None)?;
+            }
+            file
+        }
+        None => {
+            journal.disown(Timestamp::now())?;
+            // Small enough to survive any reader of JSON.
+            let standing = Standing { id: random >> 11, name: name.to_owned(), salt, ..Standing::default() };
+            StandingFile::create(disk.clone(), standing)?
+        }
+    };
+    journal.release();
+    Ok((journal, standing))
+}

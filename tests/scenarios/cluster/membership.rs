@@ -1,0 +1,75 @@
+//! Adding and removing nodes, and nodes that differ.
+
+use super::*;
+
+#[test]
+fn a_node_is_replaced_by_another() {
+    let nodes = Nodes::new();
+    let [a, b, c] = nodes.form();
+    send(&a, 0..20, 100);
+    let address = nodes.address(3).to_string();
+    assert!(b.matip_fails(&["cluster", "add", "d", &address]).contains("cannot reach node `d`"));
+    let d = nodes.start_with(3, nodes.links(), 4);
+    assert!(b.matip_fails(&["cluster", "add", "e", &address]).contains("the node at that address is `d`"));
+    b.matip(&["cluster", "add", "d", &address]);
+    expect_roles(&a, &["leader", "follower", "follower", "follower"]);
+    assert!(b.matip_fails(&["cluster", "remove", "a"]).contains("`matip cluster transfer` first"));
+    assert!(b.matip_fails(&["cluster", "remove", "x"]).contains("no member is named `x`"));
+    b.matip(&["cluster", "remove", "c"]);
+    expect_roles(&a, &["leader", "follower", "outside", "follower"]);
+
+    // Two of the new three are a majority.
+    [a, c].into_iter().for_each(Hub::kill);
+    receive([&b, &d][leader(&[&b, &d])], 0..20, 100);
+}
+
+#[test]
+fn a_node_whose_routes_differ_is_shown_until_it_is_reloaded() {
+    let nodes = Nodes::new();
+    let (a, b) = (nodes.start(0), nodes.start(1));
+    let extra = "[[route]]\nmatch = 'LHR*'\nlink = 'AA'\n";
+    let c = nodes.start_with(2, [nodes.links(), vec![extra.into()]].concat(), 3);
+    a.matip(&["cluster", "init"]);
+    a.expect_log("node `c` HAS OTHER LINKS OR ROUTES");
+    assert_eq!([1, 2].map(|node| member(&a, node)["same_configuration"].clone()), [true, false]);
+    for arguments in [&["cluster", "status"][..], &["status"]] {
+        assert!(b.matip(arguments).contains("ITS LINKS OR ROUTES DIFFER"), "{arguments:?}");
+    }
+    assert!(a.http("GET /metrics", &[], "").body.contains("matip_cluster_member_differs{member=\"c\"} 1"));
+
+    let path = nodes.sites[2].folder().join("matip.toml");
+    std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(extra, "")).unwrap();
+    c.matip(&["reload"]);
+    wait_until("they agree", || member(&a, 2)["same_configuration"] == true);
+}
+
+#[test]
+fn links_added_by_reload_have_one_number_on_every_node() {
+    let nodes = Nodes::new();
+    let hubs = nodes.form();
+    // In opposite orders, and on the followers first.
+    for (node, added) in [(2, [DL, CX]), (1, [DL, CX]), (0, [CX, DL])] {
+        let site = &nodes.sites[node];
+        let links = added
+            .map(|partner| partner.link(&format!("batap = true\nallow = ['{}']", site.host(partner.host))));
+        let path = site.folder().join("matip.toml");
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap() + &links.concat()).unwrap();
+        hubs[node].matip(&["reload"]);
+    }
+    let sender = hubs[0].batap(AA);
+    sender.send_data(&first_copy(&numbered("CX", 1), 1));
+    sender.expect_acknowledgements([1]);
+    wait_until("a follower shows it", || (depth(&hubs[2], "CX"), depth(&hubs[2], "DL")) == (1, 0));
+    drop(sender);
+    hubs[1].matip(&["cluster", "transfer", "c"]);
+    hubs[2].batap(CX).expect_data(&first_copy(&numbered("CX", 1), 1));
+}
+
+#[test]
+fn a_data_directory_is_one_node_s() {
+    let nodes = Nodes::new();
+    nodes.start(0).stop();
+    let parts = [nodes.links(), vec![nodes.table(1, 3)]].concat();
+    let refusal = nodes.sites[0].try_start(&parts).err().expect("it refuses").to_string();
+    assert!(refusal.contains("the data directory of node `a`, not of `b`"), "{refusal}");
+}

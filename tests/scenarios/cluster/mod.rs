@@ -1,0 +1,152 @@
+//! Clusters of real processes on loopback, one event at a time.
+
+mod catching_up;
+mod failover;
+mod keys;
+mod membership;
+
+use std::cell::OnceCell;
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::Value;
+use socket2::Socket;
+
+use crate::harness::*;
+
+const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+const KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f\n";
+
+/// Four places for nodes, of which the first three are the members unless a scenario says otherwise.
+pub struct Nodes {
+    pub sites: [Site; 4],
+    /// Bound and not listening, so that no other scenario is given the port while its node is down.
+    ports: [Socket; 4],
+    links: OnceCell<Vec<String>>,
+}
+
+impl Nodes {
+    pub fn new() -> Nodes {
+        let sites = NAMES.map(|_| Site::loopback());
+        let ports = sites.each_ref().map(|site| {
+            let path = site.folder().join("cluster.key");
+            std::fs::write(&path, KEY).unwrap();
+            std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
+            let socket = Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+            socket.set_reuse_address(true).unwrap();
+            socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+            socket
+        });
+        Nodes { sites, ports, links: OnceCell::new() }
+    }
+
+    pub fn address(&self, node: usize) -> SocketAddr {
+        self.ports[node].local_addr().unwrap().as_socket().unwrap()
+    }
+
+    /// The lease is long, so that a busy machine causes no election of its own.
+    pub fn table(&self, node: usize, members: usize) -> String {
+        let member = |node: usize| format!("{} = '{}'", NAMES[node], self.address(node));
+        let members: Vec<_> = (0..members).map(member).collect();
+        let (name, members) = (NAMES[node], members.join(", "));
+        format!(
+            "[cluster]\nnode = '{name}'\nmembers = {{ {members} }}\nkey_file = 'cluster.key'\nlease = '2s'\n"
+        )
+    }
+
+    pub fn links(&self) -> Vec<String> {
+        self.links.get_or_init(|| vec![AA.batap("window = 500"), BA.batap("window = 500")]).clone()
+    }
+
+    pub fn start(&self, node: usize) -> Hub<'_> {
+        self.start_with(node, self.links(), 3)
+    }
+
+    pub fn start_with(&self, node: usize, mut parts: Vec<String>, members: usize) -> Hub<'_> {
+        parts.push(self.table(node, members));
+        self.sites[node].start(&parts)
+    }
+
+    /// Three nodes, of which the first leads.
+    pub fn form(&self) -> [Hub<'_>; 3] {
+        let hubs = [0, 1, 2].map(|node| self.start(node));
+        hubs[0].matip(&["cluster", "init"]);
+        expect_roles(&hubs[0], &["leader", "follower", "follower"]);
+        hubs
+    }
+}
+
+pub fn member(hub: &Hub, node: usize) -> Value {
+    let status = hub.get("/cluster");
+    status["members"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|member| member["name"] == NAMES[node])
+        .cloned()
+        .unwrap_or_default()
+}
+
+#[track_caller]
+pub fn expect_roles(hub: &Hub, roles: &[&str]) {
+    wait_until(&format!("the roles are {roles:?}"), || {
+        let status = hub.get("/cluster");
+        status["members"].as_array().unwrap().iter().map(|member| &member["role"]).eq(roles)
+    });
+}
+
+pub fn is_ready(hub: &Hub) -> bool {
+    hub.http("GET /readyz", &[], "").status == 200
+}
+
+/// The place among `hubs` of the one that serves, once one does.
+#[track_caller]
+pub fn leader(hubs: &[&Hub]) -> usize {
+    let mut found = None;
+    wait_until("a node serves", || {
+        found = hubs.iter().position(|hub| is_ready(hub));
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+/// Has AA send these messages for BA, of `length` bytes, and waits for their acknowledgements.
+pub fn send(hub: &Hub, numbers: std::ops::Range<usize>, length: usize) {
+    let sender = hub.batap(AA);
+    for chunk in Vec::from_iter(numbers).chunks(400) {
+        for (number, serial) in chunk.iter().zip(1..) {
+            sender.send_data(&first_copy(&padded("BA", *number, length), serial));
+        }
+        sender.expect_acknowledgements(1..=chunk.len());
+    }
+}
+
+/// Expects exactly these at BA, in order and unmarked, and acknowledges them.
+#[track_caller]
+pub fn receive(hub: &Hub, numbers: std::ops::Range<usize>, length: usize) {
+    let receiver = hub.batap(BA);
+    for (number, serial) in numbers.zip((1..=999).cycle()) {
+        receiver.expect_data(&first_copy(&padded("BA", number, length), serial));
+        receiver.acknowledge(serial);
+    }
+    receiver.expect_nothing();
+    wait_until("the deliveries are recorded", || depth(hub, "BA") == 0);
+}
+
+pub fn link(hub: &Hub, name: &str) -> Value {
+    let status = hub.get("/status");
+    status["links"].as_array().unwrap().iter().find(|link| link["name"] == name).cloned().unwrap_or_default()
+}
+
+pub fn depth(hub: &Hub, name: &str) -> u64 {
+    link(hub, name)["depth"].as_object().map_or(0, |depth| depth.values().filter_map(Value::as_u64).sum())
+}
+
+#[track_caller]
+pub fn expect_turned_away(hub: &Hub) {
+    let socket = hub.site.socket(AA.host);
+    // The reset may overtake the handshake's last step.
+    if socket.connect_timeout(&hub.address.into(), PATIENCE).is_ok() {
+        Peer::new(socket).expect_hang_up();
+    }
+}
