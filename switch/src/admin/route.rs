@@ -79,7 +79,13 @@ pub fn router(routes: Vec<Route>) -> Router<Arc<Admin>> {
 
 /// Adds the routes to what is said of the API as a whole.
 pub fn describe(mut whole: OpenApi, routes: Vec<Route>) -> OpenApi {
-    routes.into_iter().for_each(|route| whole.merge(route.description));
+    for Route { description, .. } in routes {
+        for (name, schema) in description.components.iter().flat_map(|components| &components.schemas) {
+            let known = whole.components.as_ref().and_then(|components| components.schemas.get(name));
+            debug_assert!(known.is_none_or(|known| known == schema), "two types are named {name}");
+        }
+        whole.merge(description);
+    }
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     whole.components.get_or_insert_default().add_security_scheme("token", bearer);
     whole

@@ -134,3 +134,34 @@ impl Index {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_count_and_the_first_of_those_that_wait_agree_with_a_search() {
+        let (mut random, mut index) = (fastrand::Rng::with_seed(1), Index::default());
+        for round in 0..20_000 {
+            // Few wait at a time, so that whole pages hold none.
+            let reason = (random.u8(..) > 2).then_some(Reason::Operator);
+            let place = Place { segment: 1, offset: round, length: 1 };
+            let (position, tail) = (random.u64(..5 * PAGE_SLOTS), 5 * PAGE_SLOTS);
+            match random.bool() {
+                true => index.insert(
+                    position,
+                    Slot { place, sharers: std::num::NonZeroU16::MIN, reason, marked: false },
+                ),
+                false => index.remove(position, tail),
+            };
+            if round % 7 == 0 {
+                let waiting = || index.iter().filter(|(_, slot)| slot.reason.is_none());
+                assert_eq!(index.waiting(), waiting().count() as u64);
+                assert_eq!(
+                    index.first_waiting(),
+                    waiting().next().map(|(position, slot)| (position, slot.place))
+                );
+            }
+        }
+    }
+}

@@ -20,7 +20,7 @@ fn promtool(arguments: &[&str], input: &str) {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
-    let Ok(mut child) = command.spawn() else { return crate::privileged::skip("no promtool").unwrap_or(()) };
+    let Ok(mut child) = command.spawn() else { return privileged::skip("no promtool").unwrap_or(()) };
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));

@@ -13,12 +13,17 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::journal::assert_says;
+use crate::privileged;
 
 on_both_backends!(a_token_opens_the_api_to_sockets_and_commands);
 
-#[track_caller]
-fn assert_says(text: &str, words: &str) {
-    assert!(text.contains(words), "expected {words:?} in:\n{text}");
+/// The IDs of the switch's threads that have this name.
+fn threads(hub: &Hub, name: &str) -> Vec<i32> {
+    let all = fs::read_dir(format!("/proc/{}/task", hub.switch().pid())).unwrap().map(Result::unwrap);
+    let named =
+        all.filter(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(|own| own.trim() == name));
+    named.map(|thread| thread.file_name().to_str().unwrap().parse().unwrap()).collect()
 }
 
 /// An `[admin]` table on a free port, with more `keys`.

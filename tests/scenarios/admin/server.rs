@@ -134,7 +134,7 @@ fn a_lab_runs_where_its_data_directory_cannot_be_had() {
 fn the_files_are_those_of_the_configured_user() {
     use std::os::unix::fs::{MetadataExt, PermissionsExt};
     if !rustix::process::geteuid().is_root() {
-        return crate::privileged::skip("not root").unwrap_or(());
+        return privileged::skip("not root").unwrap_or(());
     }
     for durability in ["memory", "sync"] {
         let mut site = Site::loopback();
@@ -168,17 +168,12 @@ fn a_switch_that_is_stopping_is_alive_and_not_ready() {
 fn the_server_keeps_off_the_workers_core() {
     let site = Site::loopback();
     if core_affinity::get_core_ids().unwrap().len() < 2 {
-        return crate::privileged::skip("it takes two CPUs").unwrap_or(());
+        return privileged::skip("it takes two CPUs").unwrap_or(());
     }
     let hub = site.start(&[AA.plain("")]);
     let core = hub.get("/status")["workers"][0]["core"].as_u64().unwrap() as usize;
-    let threads = fs::read_dir(format!("/proc/{}/task", hub.switch().pid())).unwrap().map(Result::unwrap);
-    let named =
-        |thread: &fs::DirEntry, name| fs::read_to_string(thread.path().join("comm")).unwrap().trim() == name;
-    let own: Vec<_> = threads.filter(|thread| named(thread, "admin") || named(thread, "admin-job")).collect();
-    assert!(own.len() >= 2);
-    for thread in own {
-        let id = rustix::process::Pid::from_raw(thread.file_name().to_str().unwrap().parse().unwrap());
-        assert!(!rustix::thread::sched_getaffinity(id).unwrap().is_set(core));
+    for name in ["admin", "admin-job"] {
+        let thread = rustix::process::Pid::from_raw(threads(&hub, name)[0]);
+        assert!(!rustix::thread::sched_getaffinity(thread).unwrap().is_set(core), "{name}");
     }
 }

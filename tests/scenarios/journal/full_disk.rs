@@ -60,6 +60,7 @@ fn a_backlog_fills_the_disk_and_drains(site: Site) {
 
     let hub = site.start(&links());
     hub.expect_log(FULL);
+    assert_says(&hub.matip(&["status"]), FULL);
     let sender = hub.batap(AA);
     sender.send_data(&first_copy(&large(held), 1));
     hub.expect_count("pushed_back", 1);

@@ -17,7 +17,7 @@ use crate::time::Timestamp;
 use crate::wire::Priority;
 
 /// No commit on a sound disk takes this long.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Backlogs {

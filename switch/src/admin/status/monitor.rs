@@ -35,7 +35,14 @@ pub struct Monitor {
     started: Instant,
     rates: Rates,
     /// Held while collecting.
-    last: Mutex<(Backlogs, Option<(Range<Instant>, Arc<Sample>)>)>,
+    last: Mutex<Last>,
+}
+
+#[derive(Default)]
+struct Last {
+    backlogs: Backlogs,
+    /// With the time in which it was taken.
+    sample: Option<(Range<Instant>, Arc<Sample>)>,
 }
 
 pub fn slices(links: usize) -> impl Iterator<Item = Range<usize>> {
@@ -60,7 +67,7 @@ impl Monitor {
     /// It shows all that happened before the call. Those who ask at the same time share one.
     pub fn sample(&self) -> Result<Arc<Sample>> {
         let asked = Instant::now();
-        let (backlogs, last) = &mut *self.last.lock().expect("a panic ends the process");
+        let Last { backlogs, sample: last } = &mut *self.last.lock().expect("a panic ends the process");
         if let Some((taken, sample)) = last {
             if taken.start >= asked {
                 return Ok(sample.clone());

@@ -84,7 +84,6 @@ impl View {
     fn trouble(&self) -> Vec<String> {
         let Status { journal, intercepted, links, .. } = &self.status;
         let unwell = census(links.iter().filter(|link| CONDITIONS[rank(link)].1 != Style::new()));
-        let drops: u64 = self.report.interfaces.iter().map(ring_drops).sum();
         let members = || self.status.cluster.iter().flat_map(|cluster| &cluster.members);
         let leaderless = self.status.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none());
         let all = [
@@ -101,7 +100,6 @@ impl View {
             (journal.full, "the disk is full, so senders are pushed back".into()),
             (!unwell.is_empty(), format!("of {}, {}", count(links.len(), "link"), unwell.join(", "))),
             (*intercepted > 0, format!("{} intercepted", number(*intercepted))),
-            (drops > 0, format!("{} dropped at the rings since start-up", count(drops as usize, "frame"))),
         ];
         all.into_iter().filter_map(|(holds, words)| holds.then_some(words)).collect()
     }
