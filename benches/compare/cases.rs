@@ -10,6 +10,7 @@ use matip_switch::lab::bench::workload::{Preset, Workload};
 use matip_switch::lab::bench::{Plan, Subject};
 
 use crate::nats::Nats;
+use crate::replicated::Replicated;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Name {
@@ -17,8 +18,10 @@ pub enum Name {
     Kernel,
     XdpBatap,
     XdpSync,
+    XdpCluster,
     Nats,
     Jetstream,
+    JetstreamCluster,
     Reflector,
 }
 
@@ -35,14 +38,16 @@ impl Name {
             Name::Kernel => own(Sockets::Kernel, false, false),
             Name::XdpBatap => own(Sockets::Xdp, true, false),
             Name::XdpSync => own(Sockets::Xdp, true, true),
-            Name::Nats => Box::new(Nats { jetstream: false }),
-            Name::Jetstream => Box::new(Nats { jetstream: true }),
+            Name::XdpCluster => Box::new(Replicated(*own(Sockets::Xdp, true, true))),
+            Name::Nats => Box::new(Nats { replicas: 0 }),
+            Name::Jetstream => Box::new(Nats { replicas: 1 }),
+            Name::JetstreamCluster => Box::new(Nats { replicas: 3 }),
             Name::Reflector => Box::new(Reflector),
         }
     }
 
     pub fn is_nats(self) -> bool {
-        matches!(self, Name::Nats | Name::Jetstream)
+        matches!(self, Name::Nats | Name::Jetstream | Name::JetstreamCluster)
     }
 }
 
@@ -52,6 +57,7 @@ pub enum Case {
     Windowed,
     Bulk,
     Stored,
+    Replicated,
     Crowd,
     Offloads,
     Sockets,
@@ -64,6 +70,7 @@ impl Case {
             Case::Chatty => &[Name::Xdp, Name::Kernel, Name::Nats, Name::Reflector],
             Case::Windowed | Case::Bulk | Case::Offloads => &[Name::Xdp, Name::Kernel, Name::Nats],
             Case::Stored => &[Name::XdpBatap, Name::XdpSync, Name::Jetstream],
+            Case::Replicated => &[Name::XdpSync, Name::XdpCluster, Name::JetstreamCluster],
             Case::Crowd => &[Name::Xdp],
             Case::Sockets | Case::Latency => &[Name::Xdp, Name::Kernel],
         }
@@ -75,6 +82,7 @@ impl Case {
             Case::Windowed => "256 sessions, 10 each",
             Case::Bulk => "16 sessions, 256 each",
             Case::Stored => "windowed, every message acknowledged",
+            Case::Replicated => "stored, on one node or on a majority of three",
             Case::Crowd => "10,000 sessions, 1 each, 100,000 routes",
             Case::Offloads => "bulk, generator on kernel sockets, offloads on",
             Case::Sockets => "chatty, generator on kernel sockets",
@@ -91,7 +99,7 @@ impl Case {
     pub fn plan(self, base: &Plan) -> Plan {
         let workload = match self {
             Case::Chatty | Case::Sockets | Case::Latency => Preset::Chatty.into(),
-            Case::Windowed | Case::Stored => Preset::Windowed.into(),
+            Case::Windowed | Case::Stored | Case::Replicated => Preset::Windowed.into(),
             Case::Bulk | Case::Offloads => Preset::Bulk.into(),
             Case::Crowd => Workload { sessions: 10_000, routes: 100_000, ..Preset::Chatty.into() },
         };

@@ -2,9 +2,12 @@
 //! and docs/performance.md gives the method.
 
 mod cases;
+#[path = "../rig/cluster.rs"]
+mod cluster;
 mod markdown;
 mod nats;
 mod page;
+mod replicated;
 mod results;
 mod tables;
 mod targets;
@@ -63,7 +66,9 @@ impl Args {
             .iter()
             .flat_map(|&case| case.subjects().iter().map(move |&name| (case, name)));
         let chosen = |(case, name): &(Case, Name)| {
-            (self.only.is_empty() || self.only.contains(case))
+            // Clusters take seconds to form.
+            let usual = !(self.quick && *case == Case::Replicated);
+            (if self.only.is_empty() { usual } else { self.only.contains(case) })
                 && (self.subjects.is_empty() || self.subjects.contains(name))
         };
         // The rate for latency follows from this one.

@@ -13,7 +13,8 @@ use crate::cases::{Case, Name};
 use crate::results::{Results, Row};
 use crate::{markdown, nats, tables};
 
-const RATES: [Case; 5] = [Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Crowd];
+const RATES: [Case; 6] =
+    [Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Replicated, Case::Crowd];
 const LOSSES: [Case; 2] = [Case::Offloads, Case::Sockets];
 
 pub fn rewrite(page: &Path, results: &Results, plan: &Plan) -> Result<()> {
@@ -70,9 +71,9 @@ fn machine(results: &Results, plan: &Plan) -> Result<String> {
 /// From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 fn colour(name: Name) -> &'static str {
     match name {
-        Name::Xdp | Name::XdpBatap | Name::XdpSync => "#56b4e9",
+        Name::Xdp | Name::XdpBatap | Name::XdpSync | Name::XdpCluster => "#56b4e9",
         Name::Kernel => "#009e73",
-        Name::Nats | Name::Jetstream => "#e69f00",
+        Name::Nats | Name::Jetstream | Name::JetstreamCluster => "#e69f00",
         Name::Reflector => "#999999",
     }
 }

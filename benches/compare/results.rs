@@ -81,7 +81,10 @@ impl Results {
                     .with_context(|| format!("{case}, {name}"))?;
                 let (rate, p99) =
                     (thousands(trial.messages_per_second), thousands(trial.latency_microseconds.p99));
-                eprintln!("{repeat} of {}  {case:9}{name:10}{rate:>11} a second, p99 {p99} µs", base.repeats);
+                eprintln!(
+                    "{repeat} of {}  {case:11}{name:18}{rate:>11} a second, p99 {p99} µs",
+                    base.repeats
+                );
                 trials.push(trial);
             }
             if start.elapsed() / repeat * (repeat + 1) > budget {

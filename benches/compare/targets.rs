@@ -7,7 +7,7 @@ use crate::cases::{Case, Name};
 use crate::results::Results;
 
 /// In each case, the first subject's rate is to be at least this many times the second's.
-const RATIOS: [(Case, Name, Name, f64); 8] = [
+const RATIOS: [(Case, Name, Name, f64); 9] = [
     (Case::Chatty, Name::Xdp, Name::Kernel, 2.0),
     (Case::Chatty, Name::Xdp, Name::Nats, 3.0),
     (Case::Chatty, Name::Xdp, Name::Reflector, 0.75),
@@ -16,6 +16,7 @@ const RATIOS: [(Case, Name, Name, f64); 8] = [
     (Case::Bulk, Name::Xdp, Name::Kernel, 1.0),
     (Case::Bulk, Name::Xdp, Name::Nats, 1.5),
     (Case::Stored, Name::XdpSync, Name::Jetstream, 5.0),
+    (Case::Replicated, Name::XdpCluster, Name::JetstreamCluster, 1.0),
 ];
 const CROWD_RATIO: f64 = 0.7;
 const RESIDENT_BYTES: f64 = 64_000.0;

@@ -18,10 +18,10 @@ pub struct Options {
     /// Print the results as one JSON array
     #[arg(long)]
     json: bool,
-    /// Run only these of chatty, windowed, bulk, stored, crowd, offloads, sockets and latency; changes no file
+    /// Run only these of chatty, windowed, bulk, stored, replicated, crowd, offloads, sockets and latency; changes no file
     #[arg(long, value_name = "WORKLOADS")]
     only: Vec<String>,
-    /// Run only these of xdp, kernel, xdp-batap, xdp-sync, nats, jetstream and reflector; changes no file
+    /// Run only these of xdp, kernel, xdp-batap, xdp-sync, xdp-cluster, nats, jetstream, jetstream-cluster and reflector; changes no file
     #[arg(long, value_name = "SUBJECTS")]
     subjects: Vec<String>,
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use matip_switch::lab::bed::Side;
 use matip_switch::lab::bench::figures::Trial;
 use matip_switch::lab::bench::load::{self, Server};
 use matip_switch::lab::bench::protocol::Protocol;
@@ -22,11 +23,11 @@ use self::protocol::{CONNECT, Client};
 
 /// Go collects garbage an eighth as often as by default, for memory that nothing here counts.
 const GOGC: &str = "800";
-/// It captures every session's subject. Receivers subscribe directly, which spares the server a consumer.
-const STREAM: &str = r#"{"name":"B","subjects":["m.*"],"storage":"file","num_replicas":1}"#;
+const ROUTE_PORT: u16 = 6222;
 
 pub struct Nats {
-    pub jetstream: bool,
+    /// Of JetStream's one stream, each on a server of its own. With none there is no JetStream.
+    pub replicas: u16,
 }
 
 /// Debian puts it in a folder that not every PATH has.
@@ -47,30 +48,65 @@ pub fn version() -> Result<String> {
 
 impl Subject for Nats {
     fn name(&self) -> String {
-        if self.jetstream { "jetstream" } else { "nats" }.to_owned()
+        ["nats", "jetstream", "jetstream-cluster"][usize::from(self.replicas.min(2))].to_owned()
     }
 
     fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
         let side = site.server_side().context("nats-server runs on the test bed only")?;
-        let (folder, address) = (site.folder()?, site.server);
-        let log = folder.join("nats.log");
-        let mut command = side.command(program()?);
+        let servers = (0..self.replicas.max(1)).map(|number| self.start(number, site, side, plan));
+        let mut servers = servers.collect::<Result<Vec<_>>>()?;
+        let mut prepare = || {
+            let connections = servers.iter_mut().map(|server| server.connect(plan.patience));
+            let connections = connections.collect::<Result<Vec<_>>>()?;
+            if self.replicas == 0 {
+                Ok(0)
+            } else {
+                create_stream(&connections[0], self.replicas, plan.patience)
+            }
+        };
+        let leader = side.run(&mut prepare).with_context(|| {
+            let log = site.folder().and_then(|folder| Ok(fs::read_to_string(folder.join("0.log"))?));
+            format!("nats-server did not start. Its log:\n{}", log.unwrap_or_default())
+        })?;
+        load::drive(site, plan, &mut servers[leader])
+    }
+}
+
+impl Nats {
+    fn start(&self, number: u16, site: &Site, side: &Side, plan: &Plan) -> Result<Running> {
+        let (folder, address) =
+            (site.folder()?, SocketAddr::new(site.server.ip(), site.server.port() + number));
+        let (mut command, mut cores) = (side.command(program()?), plan.server_cores.clone());
         command.args(["--addr", &address.ip().to_string(), "--port", &address.port().to_string()]);
-        if self.jetstream {
-            command.args(["--jetstream", "--store_dir"]).arg(folder);
+        if self.replicas > 0 {
+            command.args(["--jetstream", "--store_dir"]).arg(folder.join(number.to_string()));
         }
-        command.env("GOMAXPROCS", plan.server_cores.len().to_string()).env("GOGC", GOGC);
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
-        let mut server = Running {
-            child: spawn_on(&plan.server_cores, &mut command).context("cannot run nats-server")?,
+        if self.replicas > 1 {
+            let route = |number| format!("nats://127.0.0.1:{}", ROUTE_PORT + number);
+            let routes: Vec<_> = (0..self.replicas).filter(|&other| other != number).map(route).collect();
+            command.args([
+                "--name",
+                &number.to_string(),
+                "--cluster_name",
+                "bench",
+                "--cluster",
+                &route(number),
+            ]);
+            command.args(["--routes", &routes.join(",")]);
+            // Our cluster uses the generator's cores too.
+            cores.extend(&plan.generator_cores);
+        }
+        command.env("GOMAXPROCS", cores.len().to_string()).env("GOGC", GOGC);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(folder.join(format!("{number}.log")))?);
+        Ok(Running {
+            child: spawn_on(&cores, &mut command).context("cannot run nats-server")?,
             address,
             message_bytes: plan.workload.message_bytes,
-            window: self.jetstream.then_some(plan.workload.window),
-        };
-        side.run(|| server.prepare(plan.patience)).with_context(|| {
-            format!("nats-server did not start. Its log:\n{}", fs::read_to_string(&log).unwrap_or_default())
-        })?;
-        load::drive(site, plan, &mut server)
+            window: (self.replicas > 0).then_some(plan.workload.window),
+        })
     }
 }
 
@@ -94,8 +130,8 @@ struct Running {
 }
 
 impl Running {
-    /// Waits until it listens, and makes the stream if one is needed.
-    fn prepare(&mut self, patience: Duration) -> Result<()> {
+    /// Waits until it listens.
+    fn connect(&mut self, patience: Duration) -> Result<TcpStream> {
         let deadline = Instant::now() + patience;
         let connection = loop {
             match (TcpStream::connect(self.address), self.child.try_wait()?) {
@@ -105,23 +141,30 @@ impl Running {
             }
             thread::sleep(Duration::from_millis(5));
         };
-        connection.set_read_timeout(Some(patience))?;
-        if self.window.is_some() { create_stream(&connection) } else { Ok(()) }
+        connection.set_read_timeout(Some(Duration::from_millis(500)))?;
+        Ok(connection)
     }
 }
 
-fn create_stream(mut connection: &TcpStream) -> Result<()> {
-    let size = STREAM.len();
-    write!(connection, "{CONNECT}SUB made 1\r\nPUB $JS.API.STREAM.CREATE.B made {size}\r\n{STREAM}\r\n")?;
-    for line in BufReader::new(connection).lines() {
-        let line = line.context("JetStream does not answer")?;
-        if line.starts_with('{') {
-            let answer: serde_json::Value = serde_json::from_str(&line)?;
-            ensure!(answer["config"]["storage"] == "file", "JetStream did not make the stream: {line}");
-            return Ok(());
+/// The stream captures every session's subject. Receivers subscribe directly, which spares the server a consumer.
+/// Returns the number of the server that leads it, where a publish has the shortest way.
+fn create_stream(mut connection: &TcpStream, replicas: u16, patience: Duration) -> Result<usize> {
+    let stream = format!(r#"{{"name":"B","subjects":["m.*"],"storage":"file","num_replicas":{replicas}}}"#);
+    let (deadline, mut lines) = (Instant::now() + 3 * patience, BufReader::new(connection).lines());
+    write!(connection, "{CONNECT}SUB made 1\r\n")?;
+    // Until the servers have elected one of them, the request is refused or goes unanswered.
+    loop {
+        write!(connection, "PUB $JS.API.STREAM.CREATE.B made {}\r\n{stream}\r\n", stream.len())?;
+        let line =
+            lines.by_ref().map_while(Result::ok).find(|line| line.starts_with('{')).unwrap_or_default();
+        let answer: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
+        let leader = if replicas == 1 { Some("0") } else { answer["cluster"]["leader"].as_str() };
+        if let Some(leader) = leader.filter(|_| answer["config"]["num_replicas"] == replicas) {
+            return Ok(leader.parse()?);
         }
+        ensure!(Instant::now() < deadline, "JetStream did not make the stream: {line}");
+        thread::sleep(Duration::from_millis(100));
     }
-    bail!("it hung up")
 }
 
 impl Server for Running {

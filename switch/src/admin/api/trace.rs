@@ -45,16 +45,18 @@ async fn trace(call: Call, Path(name): Path<String>, Query(query): Query<TraceQu
         )));
     }
     let by = call.caller.name.clone();
-    call.on_leader()?.stream("application/vnd.tcpdump.pcap", move |admin, out| {
-        let link = changes::find(&admin.control.topology(), &name)?;
-        let request = json!({ "name": name, "duration_seconds": seconds, "max_bytes": max_bytes });
-        let entry = admin.audit.begin(&by, "link trace", &request);
-        let outcome =
-            Trace::start(&admin.control, link).and_then(|trace| trace.write(duration, max_bytes, out));
-        // To hang up is how a client ends a trace early.
-        let outcome = outcome.or_else(|error| if error.is::<std::io::Error>() { Ok(()) } else { Err(error) });
-        admin.audit.finish(entry, outcome.as_ref());
-        Ok(outcome?)
-    })
-    .await
+    call.on_leader()?
+        .stream("application/vnd.tcpdump.pcap", move |admin, out| {
+            let link = changes::find(&admin.control.topology(), &name)?;
+            let request = json!({ "name": name, "duration_seconds": seconds, "max_bytes": max_bytes });
+            let entry = admin.audit.begin(&by, "link trace", &request);
+            let outcome =
+                Trace::start(&admin.control, link).and_then(|trace| trace.write(duration, max_bytes, out));
+            // To hang up is how a client ends a trace early.
+            let outcome =
+                outcome.or_else(|error| if error.is::<std::io::Error>() { Ok(()) } else { Err(error) });
+            admin.audit.finish(entry, outcome.as_ref());
+            Ok(outcome?)
+        })
+        .await
 }

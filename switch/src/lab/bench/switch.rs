@@ -43,7 +43,7 @@ impl Settings {
         self.preamble(workload, site, interface, cores) + &self.links(workload, site)
     }
 
-    fn links(&self, workload: &Workload, site: &Site) -> String {
+    pub fn links(&self, workload: &Workload, site: &Site) -> String {
         let terms = match self.batap {
             true => format!(
                 "batap = true\nwindow = {}",
@@ -108,9 +108,8 @@ pub struct Own {
 }
 
 impl Own {
-    pub(super) fn start(&self, site: &Site, plan: &Plan, links: &str) -> Result<Switch> {
-        let side = site.server_side();
-        let interface = side.map(|side| side.interface.as_str());
+    pub fn configuration(&self, site: &Site, plan: &Plan, links: &str) -> Result<String> {
+        let interface = site.server_side().map(|side| side.interface.as_str());
         let mut configuration =
             self.settings.preamble(&plan.workload, site, interface, Some(&plan.server_cores)) + links;
         // Left to the scheduler, the journal's thread would as often interrupt a worker as the generator.
@@ -120,7 +119,26 @@ impl Own {
         {
             let _ = write!(configuration, "\n[journal]\ncore = {core}\n");
         }
-        Switch::start(&self.program, &configuration, site.folder()?, side)
+        Ok(configuration)
+    }
+
+    pub(super) fn start(&self, site: &Site, plan: &Plan, links: &str) -> Result<Switch> {
+        Switch::start(
+            &self.program,
+            &self.configuration(site, plan, links)?,
+            site.folder()?,
+            site.server_side(),
+        )
+    }
+
+    /// A trial of a switch that is running.
+    pub fn load(&self, switch: Switch, site: &Site, plan: &Plan) -> Result<Trial> {
+        let mut server = Running {
+            address: switch.ready.listeners[0].address,
+            window: self.settings.batap.then_some(plan.workload.window),
+            own: Some((switch, site.driver())),
+        };
+        load::drive(site, plan, &mut server)
     }
 }
 
@@ -130,13 +148,7 @@ impl Subject for Own {
     }
 
     fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
-        let switch = self.start(site, plan, &self.settings.links(&plan.workload, site))?;
-        let mut server = Running {
-            address: switch.ready.listeners[0].address,
-            window: self.settings.batap.then_some(plan.workload.window),
-            own: Some((switch, site.driver())),
-        };
-        load::drive(site, plan, &mut server)
+        self.load(self.start(site, plan, &self.settings.links(&plan.workload, site))?, site, plan)
     }
 }
 

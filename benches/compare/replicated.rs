@@ -1,0 +1,29 @@
+//! A cluster of three as a subject. Its leader is `xdp-sync`; the followers share the same cores and the same disk.
+
+use anyhow::Result;
+use matip_switch::lab::bench::figures::Trial;
+use matip_switch::lab::bench::site::Site;
+use matip_switch::lab::bench::switch::Own;
+use matip_switch::lab::bench::{Plan, Subject};
+
+use crate::cluster::Nodes;
+
+pub struct Replicated(pub Own);
+
+impl Subject for Replicated {
+    fn name(&self) -> String {
+        "xdp-cluster".to_owned()
+    }
+
+    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+        let (nodes, links) =
+            (Nodes::new(site.folder()?, site.server_side())?, self.0.settings.links(&plan.workload, site));
+        let leader = nodes.start(0, &self.0.configuration(site, plan, &links)?)?;
+        // A node replicates off its workers' cores. The leader does so on the generator's, and these on the leader's.
+        let follower =
+            format!("cores = {:?}\n[[listen]]\naddress = '127.0.0.1:0'\n{links}", plan.generator_cores);
+        let _followers = [nodes.start(1, &follower)?, nodes.start(2, &follower)?];
+        nodes.form()?;
+        self.0.load(leader, site, plan)
+    }
+}

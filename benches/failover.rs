@@ -1,0 +1,104 @@
+//! How long traffic stops when a cluster's leader is killed under load, without and with a long backlog.
+//!
+//! `cargo bench --bench failover [-- MESSAGES]`. docs/cluster.md gives the method and the figures.
+
+#[path = "rig/cluster.rs"]
+mod cluster;
+#[path = "backlog/peers.rs"]
+mod peers;
+
+use std::net::SocketAddr;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use matip_switch::lab::process::Switch;
+
+use self::cluster::Nodes;
+use self::peers::{BURST, Receiver, Sender};
+
+const KILLS: usize = 9;
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Between a partner's tries, and between the bursts of the load.
+const PAUSE: Duration = Duration::from_millis(10);
+
+fn main() -> Result<()> {
+    let count = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let count: u64 =
+        count.map_or(Ok(1_000_000), |count| count.parse()).context("give a number of messages")?;
+    [0, count].into_iter().try_for_each(measure)
+}
+
+fn measure(backlog: u64) -> Result<()> {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let nodes = Nodes::new(folder.path(), None)?;
+    let start = |node| nodes.start(node, &peers::configuration());
+    let mut switches = [start(0)?, start(1)?, start(2)?];
+    nodes.form()?;
+    let mut feeder = Sender::open(address(&switches[0]), "CX", "DL")?;
+    while feeder.sent < backlog {
+        feeder.burst()?;
+    }
+    feeder.await_window(0)?;
+
+    let (mut leader, mut gaps) = (0, Vec::new());
+    for _ in 0..KILLS {
+        let caught_up = |status: matip_switch::cluster::status::Status| {
+            status.members.iter().all(|member| member.behind_entries == Some(0))
+        };
+        until("all nodes have caught up", || Ok(caught_up(nodes.ask(leader, "status")?).then_some(())))?;
+        let killed = kill_under_load(&mut switches[leader])?;
+        let next = until("a node serves", || {
+            Ok((0..3).find(|&node| node != leader && carries(&switches[node]).is_ok()))
+        })?;
+        gaps.push(killed.elapsed());
+        (switches[leader], leader) = (start(leader)?, next);
+    }
+    Receiver::open(address(&switches[leader]), "DL")?.receive_until(feeder.sent)?;
+    gaps.sort_unstable();
+    let (least, median, most) = (gaps[0], gaps[KILLS / 2], gaps[KILLS - 1]);
+    println!(
+        "backlog of {}: traffic flowed again after {median:.2?} ({least:.2?} to {most:.2?} in {KILLS} kills); \
+         the backlog then drained complete, in order and unmarked",
+        feeder.sent
+    );
+    Ok(())
+}
+
+fn address(switch: &Switch) -> SocketAddr {
+    switch.ready.listeners[0].address
+}
+
+fn until<T>(what: &str, mut found: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = found()? {
+            return Ok(found);
+        }
+        ensure!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(PAUSE);
+    }
+}
+
+/// The load joins the backlog. Returns the moment of the kill.
+fn kill_under_load(switch: &mut Switch) -> Result<Instant> {
+    let mut load = Sender::open(address(switch), "CX", "DL")?;
+    scope(|scope| {
+        scope.spawn(move || {
+            while load.burst().is_ok() {
+                sleep(PAUSE);
+            }
+        });
+        sleep(Duration::from_millis(fastrand::u64(300..500)));
+        let killed = Instant::now();
+        switch.kill().map(|()| killed)
+    })
+}
+
+/// Whether a burst is acknowledged and delivered there.
+fn carries(switch: &Switch) -> Result<()> {
+    let mut sender = Sender::open(address(switch), "AA", "BA")?;
+    sender.burst()?;
+    sender.await_window(0)?;
+    Receiver::open(address(switch), "BA")?.receive_until(BURST)
+}
