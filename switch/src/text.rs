@@ -28,6 +28,16 @@ pub fn unicode(bytes: &[u8]) -> String {
     escape(bytes, |_| false)
 }
 
+/// The known word that `word` is most likely a slip for, if one is close.
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let scored = known.map(|known| (strsim::jaro_winkler(&word, &known.to_lowercase()), known));
+    scored
+        .filter(|(score, _)| *score >= 0.8)
+        .max_by(|one, other| one.0.total_cmp(&other.0))
+        .map(|(_, best)| best)
+}
+
 /// A word that a shell takes as it is, for a command that is shown to be copied.
 pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
     let word = printable(word.as_ref().as_encoded_bytes());

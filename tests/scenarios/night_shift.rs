@@ -132,6 +132,7 @@ fn a_night_of_trouble_loses_nothing(site: Site) {
     assert_eq!(mira.json("queue list --link BA --limit 100")["messages"].as_array().unwrap().len(), 31);
 
     // The carrier takes it over, the emergency first.
+    assert!(hub.matip_fails(&mira.words("link divert ba --to CX")).contains(r#"did you mean "BA"?"#));
     mira.run("link divert BA --to CX");
     books.expect(&carrier, [51].into_iter().chain(21..=50));
     assert_eq!(mira.await_link("BA", "diverted", [0, 0])["diverted_to"], "CX");
@@ -209,6 +210,7 @@ fn a_night_of_trouble_loses_nothing(site: Site) {
     };
     let story = [
         "admin: token add",
+        "mira: link divert failed",
         "mira: link divert",
         "mira: intercept edit",
         "mira: intercept redirect",

@@ -1,7 +1,7 @@
 //! What each thread of a running switch may still do, as the kernel reports it.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown};
 
 use crate::dialling::dialled;
 use crate::harness::*;
@@ -86,6 +86,16 @@ fn root_can_still_use_the_data_directory_of_another_user() {
     let hub = start_and_work(&site, "");
     expect_confined(&site, &hub, 0, DAC_OVERRIDE);
     hub.expect_log("keeping CAP_DAC_OVERRIDE");
+}
+
+#[test]
+fn a_repair_by_root_leaves_every_file_to_the_user() {
+    let Some(site) = as_root(Site::loopback()) else { return };
+    start_and_work(&site, "user = 'nobody'").stop();
+    let segment = File::options().write(true).open(site.data_dir().join("0000000002.segment")).unwrap();
+    segment.write_all_at(b"damage", 100).unwrap();
+    assert!(output(&mut site.command(&["journal", "repair"])).contains(".damaged"));
+    start_and_work(&site, "user = 'nobody'");
 }
 
 #[test]

@@ -57,6 +57,7 @@ pub fn run(args: Args) -> Result<()> {
 
 fn in_words(value: &Value) -> String {
     let field = |(name, value): (&String, &Value)| match (value, in_words(value)) {
+        (Value::Bool(false), _) => None,
         (Value::Object(_), words) => Some(words).filter(|words| !words.is_empty()),
         (_, words) => (!words.is_empty()).then(|| format!("{name}={words}")),
     };

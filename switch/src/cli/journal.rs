@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::journal::directory::Directory;
 use crate::journal::repair::{self, Damage};
 use crate::journal::survey::{self, Backlog, Survey};
+use crate::runtime::privileges::as_owner_of;
 use crate::text;
 use crate::time::Timestamp;
 
@@ -52,9 +53,11 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Repair(common) => {
             let config = Config::load(&common.config)?;
-            let (journal, damage) =
-                repair::repair(Arc::new(Directory::open(&config.data_dir)?), &config, Timestamp::now())?;
-            let queues = survey::backlogs(journal.ledger());
+            let (queues, damage) = as_owner_of(&config.data_dir, || {
+                let directory = Arc::new(Directory::open(&config.data_dir)?);
+                let (journal, damage) = repair::repair(directory, &config, Timestamp::now())?;
+                Ok((survey::backlogs(journal.ledger()), damage))
+            })?;
             if common.json {
                 return print(json!({ "damage": damage, "queues": queues }));
             }

@@ -62,11 +62,9 @@ impl Problem {
 
     /// Suggests the known word that `word` is most likely a slip for, if one is close.
     pub fn suggest<'a>(self, word: &str, known: impl Iterator<Item = &'a str>) -> Self {
-        let word = word.to_lowercase();
-        let scored = known.map(|known| (strsim::jaro_winkler(&word, &known.to_lowercase()), known));
-        match scored.max_by(|one, other| one.0.total_cmp(&other.0)) {
-            Some((0.8.., best)) => self.help(format!("did you mean `{best}`?")),
-            _ => self,
+        match crate::text::nearest(word, known) {
+            Some(best) => self.help(format!("did you mean `{best}`?")),
+            None => self,
         }
     }
 

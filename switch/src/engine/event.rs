@@ -133,6 +133,7 @@ impl fmt::Display for Cause {
             Cause::NoOpen => "no session opened in time",
             Cause::Unproven => "it opened over UDP and did not answer the status query; see `udp_probe`",
             Cause::Refused(refusal) => return write!(f, "the peer refused our open: {refusal}"),
+            Cause::Closed(0) => "the peer closed the session in good order",
             Cause::Closed(code) => return write!(f, "the peer closed the session with code {code:02X}"),
             Cause::Reopened => "the peer opened anew",
             Cause::HungUp => "the peer closed the connection",

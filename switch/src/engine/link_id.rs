@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::limits::MAX_NAME_BYTES;
+use crate::text;
+
 /// Names a link for good, whatever its place in the configuration. Numbers are small, but have gaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u32);
@@ -10,7 +13,19 @@ impl LinkId {
     /// `names` are the links', by number.
     pub fn named(name: &str, names: &[String]) -> Result<LinkId, String> {
         let number = names.iter().position(|known| known == name);
-        number.map(|number| LinkId(number as u32)).ok_or_else(|| format!("there is no link named {name:?}"))
+        number
+            .map(|number| LinkId(number as u32))
+            .ok_or_else(|| LinkId::unknown(name, names.iter().map(String::as_str)))
+    }
+
+    /// What to tell an operator who has named none of the `known` links.
+    pub fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+        // The comparison takes the product of the lengths.
+        let nearest = Some(name)
+            .filter(|name| name.len() <= MAX_NAME_BYTES)
+            .and_then(|name| text::nearest(name, known));
+        let hint = nearest.map(|known| format!("; did you mean {known:?}?")).unwrap_or_default();
+        format!("there is no link named {name:?}{hint}")
     }
 
     /// The link's place in a table indexed by ID.

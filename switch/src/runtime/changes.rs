@@ -21,7 +21,7 @@ const FIRST_PAUSE: Duration = Duration::from_micros(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no link named {0:?}")]
+    #[error("{0}")]
     NoSuchLink(String),
     /// Nothing has changed.
     #[error("{0}")]
@@ -218,7 +218,9 @@ impl Control {
 
 pub fn find(topology: &Topology, name: &str) -> Result<LinkId> {
     let found = topology.links().find(|(_, link)| link.name == name);
-    found.map(|(id, _)| id).ok_or_else(|| Error::NoSuchLink(name.to_owned()))
+    found.map(|(id, _)| id).ok_or_else(|| {
+        Error::NoSuchLink(LinkId::unknown(name, topology.links().map(|(_, link)| &*link.name)))
+    })
 }
 
 /// A diversion goes one step, so that an operator always sees whose sessions carry a link.

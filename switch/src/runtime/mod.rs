@@ -9,7 +9,7 @@ pub mod desk;
 mod layout;
 mod logbook;
 pub mod network;
-mod privileges;
+pub mod privileges;
 mod rejection;
 pub mod report;
 mod storage;

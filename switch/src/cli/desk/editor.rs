@@ -1,6 +1,6 @@
 //! Lets the operator correct a message in an editor.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::Command;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -32,6 +32,10 @@ impl Draft {
         let chosen = ["VISUAL", "EDITOR"]
             .into_iter()
             .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
+        ensure!(
+            chosen.is_some() || io::stdin().is_terminal(),
+            "there is no terminal for an editor; give the corrected message with --file"
+        );
         let editor = chosen.unwrap_or_else(|| "vi".into());
         // By custom the variable may hold arguments too.
         let status =

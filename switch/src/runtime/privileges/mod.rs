@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::CapabilitySet;
 use tracing::{info, warn};
 
@@ -79,6 +80,15 @@ impl Privileges<'_> {
         info!(user = self.config.user, kept = kept.join(" "), "privileges given up");
         Ok(())
     }
+}
+
+/// Runs `work`, under root as the owner of `folder`, so that the files that it makes there are that user's too.
+pub fn as_owner_of<T: Send>(folder: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let owned = rustix::fs::stat(folder).ok().filter(|stat| stat.st_uid != 0 && geteuid().is_root());
+    let Some(stat) = owned else { return work() };
+    let user = User { uid: Uid::from_raw(stat.st_uid), gid: Gid::from_raw(stat.st_gid) };
+    // The owner may have no way through the folders above.
+    Credentials { user: Some(user), capabilities: CapabilitySet::DAC_OVERRIDE }.try_out(work)?
 }
 
 /// Whether this thread may read and write the folder and the files in it.
