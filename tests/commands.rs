@@ -104,7 +104,7 @@ fn decode_reads_every_sample() {
             assert!(read["error"].as_str().unwrap().contains("no origin line"));
             continue;
         }
-        assert_eq!(read["priority"].as_str().unwrap_or(""), priority, "{file}");
+        assert_eq!(read["priority_code"].as_str().unwrap_or(""), priority, "{file}");
         assert_eq!(read["route_to"], json!(route_to.split(' ').collect::<Vec<_>>()), "{file}");
         assert_eq!(read["origin"], origin, "{file}");
         assert_eq!(read["text"].as_str().unwrap().lines().next(), Some(first_line), "{file}");

@@ -27,7 +27,10 @@ fn checked_json(command: Command) -> Value {
     let outcome: Value = serde_json::from_str(&demo(command, &["--json"])).unwrap();
     assert_eq!(json!([outcome["accepted"], outcome["delivered"], outcome["intercepted"]]), json!([9, 11, 1]));
     let late = outcome["acts"][4]["messages"].as_array().unwrap();
-    assert_eq!(late.iter().map(|message| &message["priority"]).collect::<Vec<_>>(), ["QS", "QU", "QK", "QD"]);
+    assert_eq!(
+        late.iter().map(|message| &message["priority_code"]).collect::<Vec<_>>(),
+        ["QS", "QU", "QK", "QD"]
+    );
     outcome
 }
 

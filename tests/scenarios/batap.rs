@@ -101,7 +101,7 @@ fn used_up_tries_end_the_session_and_keep_the_message(site: Site) {
     let (first, marked) = (first_copy(&message, 1), marked_copy(&message, 1));
     ignore_until_closed(&hub, &[&first, &marked, &marked]);
     ignore_until_closed(&hub, &[&marked, &marked, &marked]);
-    hub.expect_count("unanswered", 2);
+    hub.expect_count("sessions_unanswered", 2);
     assert_eq!(hub.count("intercepted_later"), 0);
 }
 

@@ -30,7 +30,7 @@ fn messages_are_relayed_with_each_control() {
         ("need_wakeup = false", "need_wakeup", json!(false)),
         ("busy_poll = true\nbusy_poll_budget = 16", "busy_poll_budget", json!(16)),
         ("ring_size = 64", "ring_size", json!(64)),
-        ("batch = 1", "batch", json!(1)),
+        ("batch_size = 1", "batch_size", json!(1)),
         ("frame_size = '4KiB'", "frame_size", json!(4096)),
         ("tcp_window = '4KiB'", "tcp_window", json!(4096)),
     ] {

@@ -34,7 +34,7 @@ fn one_source_cannot_take_all_the_room(site: Site) {
     let hub = site.start(&["max_unopened_per_source = 2".into(), AA.plain(""), BA.plain("")]);
     let (first, _second) = (idle(&hub, AA), idle(&hub, AA));
     knock(&site, &hub, AA.host).expect_hang_up();
-    hub.expect_count("too_many", 1);
+    hub.expect_count("connections_too_many", 1);
     hub.expect_log("max_unopened_per_source");
     hub.plain(BA);
 
@@ -44,7 +44,7 @@ fn one_source_cannot_take_all_the_room(site: Site) {
     third.send(CLOSE);
     hub.expect_count("sessions_ended", 3);
     knock(&site, &hub, AA.host).expect_hang_up();
-    hub.expect_count("too_many", 2);
+    hub.expect_count("connections_too_many", 2);
 }
 
 fn the_oldest_unopened_connection_makes_room(site: Site) {
@@ -53,7 +53,7 @@ fn the_oldest_unopened_connection_makes_room(site: Site) {
     let ba = hub.plain(BA);
     oldest.expect_hang_up();
     [session, newer, ba].iter().for_each(Peer::expect_nothing);
-    hub.expect_count("crowded_out", 1);
+    hub.expect_count("connections_crowded_out", 1);
 }
 
 fn sessions_never_make_room(site: Site) {
@@ -74,7 +74,7 @@ fn the_open_has_a_deadline(site: Site) {
     slow.send(&OPEN_PLAIN[..3]);
     slow.expect_hang_up();
     assert!(start.elapsed() >= Duration::from_millis(300));
-    hub.expect_count("no_open", 1);
+    hub.expect_count("open_timeouts", 1);
 }
 
 fn only_so_many_opens_wait_for_a_seat(site: Site) {
@@ -88,7 +88,7 @@ fn only_so_many_opens_wait_for_a_seat(site: Site) {
     assert!(
         refused > 0 && accepted > matip_switch::limits::WAITING_OPENS && refused + accepted == crowd.len()
     );
-    hub.expect_count("refused", refused);
+    hub.expect_count("opens_refused", refused);
 }
 
 fn a_rate_limit_slows_a_plain_sender_and_loses_nothing(site: Site) {
@@ -120,7 +120,7 @@ fn the_kernel_backend_limits_how_fast_a_source_connects() {
     let start = Instant::now();
     let _crowd: Vec<_> = (0..100).map(|_| knock(&site, &hub, AA.host)).collect();
     hub.plain(BA);
-    let (taken, refused) = (hub.count("connections") - 1, hub.count("too_fast"));
+    let (taken, refused) = (hub.count("connections") - 1, hub.count("connections_too_fast"));
     assert!(taken >= 5 && taken as f64 <= 5.0 + 5.0 * start.elapsed().as_secs_f64(), "{taken}");
     assert_eq!(taken + refused, 100);
 }
@@ -164,5 +164,5 @@ fn a_flood_of_one_kind_is_logged_in_part_and_hides_no_other() {
     hub.expect_log("kind=denied");
     hub.expect_log("too many events to log");
     assert!(rejections(&site).len() as u64 <= 1 + 100 * (start.elapsed().as_secs() + 1));
-    assert_eq!(hub.count("refused"), 2000);
+    assert_eq!(hub.count("opens_refused"), 2000);
 }

@@ -150,7 +150,7 @@ fn a_night_of_trouble_loses_nothing(site: Site) {
     // Another has two letters swapped.
     books.send(&aa, "QU LHRKKAB", &["LHRKKBA"]);
     let id = mira.only_id("intercept list --addressee ?????AB");
-    mira.run(&format!("intercept redirect {id} --to LHRKKBA"));
+    mira.run(&format!("intercept redirect {id} --to-address LHRKKBA"));
     books.expect(&carrier, [53]);
 
     // Nobody has added DL's route. The first try at it has a slip, and changes nothing.

@@ -49,7 +49,7 @@ fn each_bad_open_gets_its_refusal(site: Site) {
         peer.send(open);
         peer.expect(&refusal(code));
     }
-    hub.expect_count("refused", opens.len());
+    hub.expect_count("opens_refused", opens.len());
     // From a host, then from a gateway.
     peer.open(b"\x01\xFE\x00\x0A\x04\x22\x11\x11\x22\x22");
     peer.open(b"\x01\xFE\x00\x0A\x04\x26\x11\x11\x22\x22");
@@ -87,7 +87,7 @@ fn a_source_that_no_link_allows_gets_no_reply(site: Site) {
     let _in_progress = stranger.connect(&hub.address.into());
     let _perhaps_unconnected = stranger.send(OPEN_PLAIN);
     wait_until("the source is denied", || match site.backend {
-        Backend::Kernel => hub.count("denied") > 0,
+        Backend::Kernel => hub.count("connections_denied") > 0,
         Backend::Xdp => hub.report().interfaces[0].verdicts["denied"] > 0,
     });
     hub.plain(AA).expect_nothing();
@@ -103,7 +103,7 @@ fn an_open_too_many_replaces_the_oldest_session(site: Site) {
     oldest.expect_hang_up();
     older.expect_nothing();
     newest.expect_nothing();
-    hub.expect_count("replaced", 1);
+    hub.expect_count("sessions_replaced", 1);
 }
 
 fn one_connection_carries_session_after_session(site: Site) {
@@ -150,7 +150,7 @@ fn status_queries_are_always_answered(site: Site) {
 }
 
 fn a_peer_that_answers_status_queries_stays(site: Site) {
-    let hub = site.start(&[AA.plain("status_query = '400ms'")]);
+    let hub = site.start(&[AA.plain("status_query_after = '400ms'")]);
     let peer = hub.plain(AA);
     for _ in 0..4 {
         peer.expect(STATUS_QUERY);
@@ -160,13 +160,13 @@ fn a_peer_that_answers_status_queries_stays(site: Site) {
 }
 
 fn three_unanswered_status_queries_end_the_session(site: Site) {
-    let hub = site.start(&[AA.plain("status_query = '50ms'"), BA.plain("")]);
+    let hub = site.start(&[AA.plain("status_query_after = '50ms'"), BA.plain("")]);
     let (unasked, silent) = (hub.plain(BA), hub.plain(AA));
     for packet in [STATUS_QUERY, STATUS_QUERY, STATUS_QUERY, CLOSE] {
         silent.expect(packet);
     }
     silent.expect_hang_up();
-    hub.expect_count("unanswered", 1);
+    hub.expect_count("sessions_unanswered", 1);
     unasked.expect_nothing();
 }
 

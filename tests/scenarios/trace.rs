@@ -18,8 +18,7 @@ struct Tracing(Child, PathBuf);
 impl Tracing {
     fn start(site: &Site, options: &[&str]) -> Tracing {
         let file = site.folder().join("BA.pcap");
-        let mut command =
-            site.command(&["link", "trace", "BA", "--json", "--output", file.to_str().unwrap()]);
+        let mut command = site.command(&["link", "trace", "BA", "--json", "--out", file.to_str().unwrap()]);
         let child = command.args(options).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         wait_until("the trace has begun", || file.exists());
         Tracing(child, file)
@@ -106,7 +105,7 @@ fn a_trace_ends_at_its_time_or_its_size() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain(""), BA.plain("")]);
     let file = site.folder().join("short.pcap");
-    let arguments = ["link", "trace", "BA", "--duration", "50ms", "--output", file.to_str().unwrap()];
+    let arguments = ["link", "trace", "BA", "--duration", "50ms", "--out", file.to_str().unwrap()];
     assert!(hub.matip(&arguments).ends_with("short.pcap: 0 packets, 0 dropped\n"));
     assert!(hub.matip_fails(&arguments).contains("File exists"));
 

@@ -260,7 +260,7 @@ fn an_unproven_source_gets_no_more_than_it_sent(site: Site) {
         real.acknowledge(real.expect_copy(&numbered("BA", number), ' '));
     }
     hub.expect_count("delivered", 20);
-    assert_eq!(hub.count("replaced"), 0);
+    assert_eq!(hub.count("sessions_replaced"), 0);
 }
 
 fn forged_opens_draw_a_message_a_second_at_most(site: Site) {
@@ -444,7 +444,7 @@ fn a_full_queue_leaves_messages_unacknowledged(site: Site) {
 }
 
 fn an_idle_session_ends_when_its_peer_has_gone(site: Site) {
-    let hub = start(&site, &[AA.plain("status_query = '200ms'")]);
+    let hub = start(&site, &[AA.plain("status_query_after = '200ms'")]);
     let udp = Station::new(&site, &hub, AA.host);
     udp.open(OPEN_PLAIN);
     [STATUS_QUERY, STATUS_QUERY, STATUS_QUERY, CLOSE].into_iter().for_each(|packet| udp.expect(packet));
@@ -477,7 +477,11 @@ const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/messages/can
 
 fn client(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
-    command.args(arguments).args(["--udp", "--batap"]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .args(arguments)
+        .args(["--transport=udp", "--batap"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     command
 }
 

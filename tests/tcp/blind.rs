@@ -75,7 +75,7 @@ fn no_segment_causes_a_panic() {
                 talk.write(100);
             }
         }
-        assert_eq!(talk.count("malformed_frames") + talk.count("bad_checksums"), 0);
+        assert_eq!(talk.count("frames_malformed") + talk.count("bad_checksums"), 0);
     }
 }
 

@@ -23,10 +23,10 @@ pub enum Command {
         common: Common,
         /// How many intercepted messages to list
         #[arg(long, value_name = "COUNT", default_value_t = 100)]
-        intercept: usize,
+        limit: usize,
         /// Show their text too, which may hold passenger data
         #[arg(long)]
-        text: bool,
+        with_text: bool,
     },
     /// Save all that is readable, list what is not, and mark all that is queued as possibly duplicate
     ///
@@ -37,7 +37,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Common {
     /// The configuration, which names the data directory
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     config: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -46,10 +46,13 @@ pub struct Common {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Check { common, intercept, text } => {
-            let survey =
-                survey::survey(&Directory::open(&Config::load(&common.config)?.data_dir)?, intercept)?;
-            if common.json { print(survey_as_json(&survey, text)?) } else { show_survey(&survey, text) }
+        Command::Check { common, limit, with_text } => {
+            let survey = survey::survey(&Directory::open(&Config::load(&common.config)?.data_dir)?, limit)?;
+            if common.json {
+                print(survey_as_json(&survey, with_text)?)
+            } else {
+                show_survey(&survey, with_text)
+            }
         }
         Command::Repair(common) => {
             let config = Config::load(&common.config)?;
@@ -74,7 +77,7 @@ pub fn run(command: Command) -> Result<()> {
 fn survey_as_json(survey: &Survey, with_text: bool) -> Result<serde_json::Value> {
     let mut value = serde_json::to_value(survey)?;
     for (index, entry) in survey.intercept.iter().enumerate().filter(|_| with_text) {
-        value["intercept"][index]["message"] = text::unicode(&entry.message).into();
+        value["intercept"][index]["text"] = text::unicode(&entry.message).into();
     }
     Ok(value)
 }
@@ -94,7 +97,7 @@ fn show_survey(survey: &Survey, with_text: bool) -> Result<()> {
     show_backlogs(&survey.queues)?;
     print(format!("Intercepted: {}", survey.intercepted))?;
     for entry in &survey.intercept {
-        let to = entry.to.as_ref().map(|link| format!(" to {link}")).unwrap_or_default();
+        let to = entry.link.as_ref().map(|link| format!(" to {link}")).unwrap_or_default();
         let line = format!("  {} {} from {}{to}: {}", entry.id, entry.received, entry.from, entry.reason);
         print(format!("{line} {}", entry.addressees.join(" ")).trim_end())?;
         text::printable_lines(&entry.message)

@@ -73,7 +73,7 @@ pub fn to_json(message: &[u8]) -> Value {
         Err(error) => return json!({ "error": error.to_string() }),
     };
     json!({
-        "priority": envelope.priority_code().map(|code| code.to_string()),
+        "priority_code": envelope.priority_code().map(|code| code.to_string()),
         "route_to": addresses(envelope.routing_block()),
         "malformed": malformed(envelope.routing_block()),
         "addressees": addresses(envelope.normal_lines()),

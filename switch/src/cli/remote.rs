@@ -39,7 +39,7 @@ pub struct Target {
     token_file: Option<PathBuf>,
     /// The authority that signed the certificate at --url, in PEM [default: the system's]
     #[arg(long, value_name = "FILE", conflicts_with = "config")]
-    ca: Option<PathBuf>,
+    authority: Option<PathBuf>,
 }
 
 fn base_url(text: &str) -> Result<String> {
@@ -86,7 +86,11 @@ impl Target {
 
     fn authorities(&self) -> Result<Vec<Certificate<'static>>> {
         let system = || SYSTEM_AUTHORITIES.into_iter().map(Path::new).find(|path| path.exists());
-        let path = self.ca.as_deref().or_else(system).context("this host knows no authorities; give --ca")?;
+        let path = self
+            .authority
+            .as_deref()
+            .or_else(system)
+            .context("this host knows no authorities; give --authority")?;
         Ok(tls::files::certificates(path)?.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
     }
 }
@@ -136,7 +140,7 @@ impl Remote {
                 anyhow!("nothing listens at {url}; is the switch running?")
             }
             ureq::Error::Io(error) if error.to_string().contains("UnknownIssuer") => {
-                anyhow!("the certificate at {url} is from an unknown authority; name the authority with --ca")
+                anyhow!("the certificate at {url} is from an unknown authority; name the authority with --authority")
             }
             ureq::Error::Io(error) => anyhow!("no answer from {url}: {error}"),
             ureq::Error::Protocol(_) if url.starts_with("http:") => {

@@ -23,7 +23,7 @@ use crate::runtime::report::Report;
 #[derive(clap::Args)]
 pub struct Args {
     /// The configuration
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     config: PathBuf,
     /// Print a line of JSON when ready, on SIGUSR1 and when stopped
     #[arg(long)]

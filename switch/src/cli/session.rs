@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 
-use crate::config::Period;
+use crate::config::{Period, Transport};
 use crate::lab::client::{Client, Error, Settings, Socket};
 use crate::text;
 use crate::wire::matip::{self, Hld, Refusal};
@@ -23,9 +23,9 @@ pub struct Args {
     /// Use BATAP, so that every message is acknowledged
     #[arg(long)]
     batap: bool,
-    /// Use UDP in place of TCP
-    #[arg(long)]
-    udp: bool,
+    /// What carries the session
+    #[arg(long, value_name = "KIND", default_value = "tcp", ignore_case = true)]
+    transport: Transport,
     #[command(flatten)]
     coding: super::coding::Args,
 }
@@ -35,7 +35,7 @@ impl Args {
         let (coding, charset) = self.coding.load()?;
         Ok(Settings {
             batap: self.batap,
-            udp: self.udp,
+            udp: self.transport == Transport::Udp,
             coding,
             charset,
             hld: self.hld,

@@ -90,6 +90,7 @@ impl Problem {
             Some(rest) if rest.ends_with("a string") => {
                 problem.help("write it in quotes; a time also needs its unit, as in \"30s\"")
             }
+            Some(rest) if rest.ends_with("a boolean") => problem.help("write true or false, without quotes"),
             _ => problem,
         }
     }
@@ -121,11 +122,20 @@ impl<'a> Source<'a> {
         self.warnings.push(Warning { file: None, line: self.line(value), message: message.into() });
     }
 
+    /// Names a space that looks like a plain one, as text pasted from a page or a mail has them.
+    fn odd_space(&self, label: &Label<()>) -> Option<String> {
+        let line = self.file.line_range((), self.file.line_index((), label.range.start).ok()?).ok()?;
+        let mut written = self.file.source()[line].chars().take_while(|&c| c != '#');
+        let space = u32::from(written.find(|&c| !c.is_ascii() && (c.is_whitespace() || c == '\u{200B}'))?);
+        Some(format!("this line has a no-break or other special space (U+{space:04X}); type a plain one"))
+    }
+
     pub fn render(&self, problem: Problem) -> Error {
+        let help = problem.labels.first().and_then(|label| self.odd_space(label)).or(problem.help);
         let diagnostic = Diagnostic::error()
             .with_message(&problem.message)
             .with_labels(problem.labels)
-            .with_notes(problem.help.into_iter().collect());
+            .with_notes(help.into_iter().collect());
         let style = term::Config { chars: term::Chars::ascii(), ..term::Config::default() };
         let text = term::emit_into_string(&style, &self.file, &diagnostic)
             .unwrap_or_else(|_| format!("{}: {}", self.file.name(), problem.message));

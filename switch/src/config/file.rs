@@ -90,7 +90,7 @@ pub struct Interface {
     pub busy_poll: Option<bool>,
     pub busy_poll_budget: Option<Spanned<Within<1, { u16::MAX as i64 }>>>,
     pub ring_size: Option<Spanned<Within<{ MIN_RING_SIZE as i64 }, { MAX_RING_SIZE as i64 }>>>,
-    pub batch: Option<Within<1, { MAX_RING_SIZE as i64 }>>,
+    pub batch_size: Option<Within<1, { MAX_RING_SIZE as i64 }>>,
     pub frame_size: Option<Spanned<Size>>,
     pub tcp_window: Option<Spanned<Size>>,
     pub checksum_offload: Option<bool>,
@@ -133,7 +133,7 @@ pub struct Link {
     pub queue_limit: Option<Within<1, { i64::MAX }>>,
     pub when_full: Option<Spanned<Text<WhenFull>>>,
     pub expire_after: Option<Spanned<Text<Period>>>,
-    pub status_query: Option<Spanned<Text<Period>>>,
+    pub status_query_after: Option<Spanned<Text<Period>>>,
     pub stop_resume: Option<bool>,
 }
 

@@ -60,7 +60,7 @@ fn check_one(written: &file::Interface, workers: Option<&[usize]>) -> Result<Int
         need_wakeup: written.need_wakeup,
         busy_poll,
         ring_size: written.ring_size.as_ref().map(check_ring_size).transpose()?,
-        batch: written.batch.map(Within::get),
+        batch: written.batch_size.map(Within::get),
         frame_size: written.frame_size.as_ref().map(check_frame_size).transpose()?,
         tcp_window: written.tcp_window.as_ref().map(check_tcp_window).transpose()?,
         checksum_offload: written.checksum_offload.unwrap_or(false),

@@ -94,7 +94,7 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         queue_limit: link.queue_limit.map(|limit| limit.get()),
         when_full: link.when_full.map_or(WhenFull::PushBack, |when_full| *value(&when_full)),
         expire_after: positive(&link.expire_after)?,
-        status_query: positive(&link.status_query)?,
+        status_query_after: positive(&link.status_query_after)?,
         stop_resume: link.stop_resume.unwrap_or(false),
     })
 }

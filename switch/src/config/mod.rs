@@ -229,7 +229,7 @@ pub struct Link {
     pub when_full: WhenFull,
     pub expire_after: Option<Duration>,
     /// The idle time before a status query.
-    pub status_query: Option<Duration>,
+    pub status_query_after: Option<Duration>,
     /// Whether pushing back sends stop and resume packets.
     pub stop_resume: bool,
 }

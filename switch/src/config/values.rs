@@ -118,7 +118,10 @@ impl<T> Visitor<'_> for Scalar<'_, T> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        (self.from_text)(text).ok_or_else(|| E::custom(format!("the text {text:?} is not {}", self.expected)))
+        (self.from_text)(text).ok_or_else(|| match text.trim().parse().ok().and_then(self.from_number) {
+            Some(_) => E::custom(format!("{text:?} is text, and a number is expected; leave out the quotes")),
+            None => E::custom(format!("the text {text:?} is not {}", self.expected)),
+        })
     }
 }
 

@@ -56,7 +56,9 @@ impl Stream {
 
     /// The idle time before a status query. UDP has no other way to tell that a peer has gone.
     pub fn status_query(&self, terms: &config::Link) -> Option<Duration> {
-        terms.status_query.or((self.carrier != Carrier::Tcp && terms.udp_probe).then_some(limits::UDP_IDLE))
+        terms
+            .status_query_after
+            .or((self.carrier != Carrier::Tcp && terms.udp_probe).then_some(limits::UDP_IDLE))
     }
 
     /// Whether a session that ends for `cause` is followed by an open of ours, in place of a close.

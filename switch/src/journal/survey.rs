@@ -42,7 +42,7 @@ pub struct Intercepted {
     pub from: String,
     pub peer: SocketAddr,
     /// The link that it was queued for, if it got that far.
-    pub to: Option<String>,
+    pub link: Option<String>,
     pub reason: &'static str,
     pub addressees: Vec<String>,
     #[serde(skip)]
@@ -106,7 +106,7 @@ fn intercept(disk: &dyn Disk, ledger: &Ledger, salt: Salt, most: usize) -> Resul
                 received: humantime::format_rfc3339_millis(received).to_string(),
                 from: name(message.source()),
                 peer: message.peer(),
-                to: (link != NO_LINK).then(|| name(link)),
+                link: (link != NO_LINK).then(|| name(link)),
                 reason: reason.name(),
                 addressees: shares
                     .flat_map(|share| share.addressees())

@@ -41,13 +41,13 @@ impl Address {
 
     /// The characters, padded with a zero if there are seven.
     #[inline]
-    pub fn to_array(self) -> [u8; 8] {
+    pub(crate) fn to_array(self) -> [u8; 8] {
         self.0
     }
 
     /// The inverse of [`to_array`](Self::to_array); `None` for bytes that it never returns.
     #[inline]
-    pub fn from_array(bytes: [u8; 8]) -> Option<Self> {
+    pub(crate) fn from_array(bytes: [u8; 8]) -> Option<Self> {
         Self::split_canonical(&bytes).map(|(address, _)| address).filter(|address| address.0 == bytes)
     }
 

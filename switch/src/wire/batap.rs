@@ -143,7 +143,7 @@ pub fn write_ack(serials: &[Serial], out: &mut impl BufMut) {
 
 /// The same in another coding: `code` gives its byte for an ASCII one.
 #[inline]
-pub fn write_ack_with(serials: &[Serial], code: impl Fn(u8) -> u8, out: &mut impl BufMut) {
+pub(crate) fn write_ack_with(serials: &[Serial], code: impl Fn(u8) -> u8, out: &mut impl BufMut) {
     for group in serials.chunks((matip::MAX_PAYLOAD - ACK.len()) / SERIAL_LEN) {
         out.put_slice(&matip::data_header(ACK.len() + group.len() * SERIAL_LEN));
         out.put_slice(&ACK.map(&code));

@@ -136,6 +136,7 @@ impl Open {
 
 /// Why an open is refused. The RFC defines the first three causes; the others are in use in the field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Refusal {
     /// `41`: the traffic type or the coding does not match.
     Mismatch,
@@ -207,6 +208,7 @@ impl fmt::Display for Refusal {
 
 /// One packet of a MATIP stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Packet<'a> {
     /// One message, or a BATAP payload.
     Data(&'a [u8]),

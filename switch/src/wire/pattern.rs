@@ -38,7 +38,7 @@ impl Pattern {
     }
 
     /// How many characters are not wildcards.
-    pub fn fixed_characters(self) -> u32 {
+    pub(crate) fn fixed_characters(self) -> u32 {
         (self.mask & u64::from_le_bytes([1; 8])).count_ones()
     }
 

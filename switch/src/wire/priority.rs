@@ -29,7 +29,7 @@ impl Priority {
 
     /// The inverse of [`index`](Self::index).
     #[inline]
-    pub fn from_index(index: usize) -> Option<Self> {
+    pub(crate) fn from_index(index: usize) -> Option<Self> {
         Self::ALL.get(index).copied()
     }
 

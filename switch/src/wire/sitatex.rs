@@ -30,7 +30,7 @@ const SECTIONS: [&str; 9] =
 const ADDRESSES_PER_LINE: usize = 8;
 
 /// Whether the line names a section, and so can start a SITATEX message.
-pub fn is_section(line: &[u8]) -> bool {
+pub(crate) fn is_section(line: &[u8]) -> bool {
     section(line).is_some()
 }
 

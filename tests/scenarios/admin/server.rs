@@ -106,8 +106,8 @@ fn off_loopback_takes_tls_or_an_override() {
                    -out hub.pem -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:";
     openssl(site.folder(), &format!("{request}{}", bed.switch.ipv4[0]));
     let hub = site.start(&everywhere("tls = { certificate = 'hub.pem', key = 'hub.key' }"));
-    assert_says(&from_afar("https", &["--ca", "ca.pem"]), "1 down");
-    assert_says(&from_afar("https", &["--ca", "other.pem"]), "unknown authority");
+    assert_says(&from_afar("https", &["--authority", "ca.pem"]), "1 down");
+    assert_says(&from_afar("https", &["--authority", "other.pem"]), "unknown authority");
     assert_says(&from_afar("http", &[]), "try https://");
     assert_says(&hub.matip(&["status"]), "1 down");
 }

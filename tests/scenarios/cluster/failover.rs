@@ -113,7 +113,7 @@ fn holds_and_the_intercept_replicate() {
         listed.as_array().unwrap().iter().map(|entry| &entry["addressees"][0]).collect::<Vec<_>>(),
         ["LHRKKZZ"]
     );
-    next.matip(&["intercept", "redirect", "--all", "--to", "LHRKKBA"]);
+    next.matip(&["intercept", "redirect", "--all", "--to-address", "LHRKKBA"]);
     let receiver = next.batap(BA);
     receiver.expect_nothing();
     next.matip(&["link", "release", "BA"]);

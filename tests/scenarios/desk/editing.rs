@@ -127,7 +127,7 @@ fn a_translated_text_keeps_its_own_bytes() {
     hub.expect_count("accepted", 3);
     assert_eq!(tally(&hub, "queue move --all --to BA"), [1, 1, 0]);
     assert!(edit_with(&site, &first_id(&hub, "/intercept"), "sed -i s/LHRKK/MANKKBA/").status.success());
-    assert_eq!(tally(&hub, "intercept redirect --all --to LGWKKBA"), [1, 1, 0]);
+    assert_eq!(tally(&hub, "intercept redirect --all --to-address LGWKKBA"), [1, 1, 0]);
     receiver.open(OPEN_EBCDIC);
     ["QU LHRKKCX", "QU MANKKBA", "QU LGWKKBA"].into_iter().for_each(|to| receiver.expect(&packet(to)));
 }

@@ -43,7 +43,7 @@ fn a_malformed_address_is_shown_and_redirected() {
     assert_eq!(column(&hub, "/intercept", "addressees")[0], json!(["HKGKK"]));
     assert_says(&complaint(&hub, "intercept retry --all"), "nothing could be retried");
     assert_says(&complaint(&hub, "intercept redirect --all --to-link CX"), "nothing could be redirected");
-    assert_eq!(tally(&hub, "intercept redirect --all --to hkgkkcx"), [2, 2, 0]);
+    assert_eq!(tally(&hub, "intercept redirect --all --to-address hkgkkcx"), [2, 2, 0]);
 
     let hub = crash_and_restart(&site, hub, &links());
     let partly = message("QU LHRKKBA", "MVT");
@@ -61,9 +61,9 @@ fn a_redirect_names_the_new_addressee_in_a_way_that_its_link_takes() {
     let redirect = |place: usize, how| {
         tally(&hub, &format!("intercept redirect {} {how}", ids[place].as_str().unwrap()))
     };
-    assert_eq!(redirect(0, "--to HKGKKCX,ATLKKDL"), [1, 1, 0]);
+    assert_eq!(redirect(0, "--to-address HKGKKCX,ATLKKDL"), [1, 1, 0]);
     assert_eq!(redirect(1, "--to-link CX"), [1, 1, 0]);
-    assert_eq!(redirect(2, "--to LHRKKBA"), [1, 1, 0]);
+    assert_eq!(redirect(2, "--to-address LHRKKBA"), [1, 1, 0]);
     expect_all(&hub, CX, [behind_block("QU HKGKKCX", &numbered("ZZ", 0)), numbered("ZZ", 1)].map(unmarked));
     expect_all(&hub, DL, [unmarked(message("QU ATLKKDL", "NUMBER 0"))]);
     // LHRKKBA has its copy already.

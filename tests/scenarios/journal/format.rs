@@ -92,7 +92,7 @@ fn a_journal_written_by_hand_is_read() {
 
     let expected = serde_json::json!([{
         "id": "M000000000002", "received": "2026-01-01T00:00:00.000Z", "from": "AA", "peer": "127.0.0.16:4000",
-        "to": "BA", "reason": "too_many_attempts", "addressees": ["LHRKKBA"],
+        "link": "BA", "reason": "too_many_attempts", "addressees": ["LHRKKBA"],
     }]);
     assert_eq!(journal(&site, "check").unwrap()["intercept"], expected);
 }

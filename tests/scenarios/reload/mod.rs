@@ -143,7 +143,7 @@ fn only_the_peer_that_is_no_longer_allowed_is_closed(site: Site) {
     stays.expect_nothing();
 
     let denied = || match site.backend {
-        Backend::Kernel => hub.count("denied"),
+        Backend::Kernel => hub.count("connections_denied"),
         Backend::Xdp => hub.report().interfaces[0].verdicts["denied"],
     };
     let before = denied();

@@ -121,7 +121,7 @@ fn journal() -> Vec<Metric> {
         }),
         of("full", "1 while senders are pushed back for lack of disk.", |journal| journal.full.into()),
         of("stalled", "1 while it is stuck, as on a disk that hangs.", |journal| journal.stalled.into()),
-        of("size_bytes", "The size of its segments.", |journal| journal.bytes),
+        of("bytes", "The size of its segments.", |journal| journal.bytes),
         of("segments", "Its segments.", |journal| journal.segments as u64),
         of("undelivered_bytes", "The part that is queued or intercepted.", |journal| {
             journal.undelivered_bytes

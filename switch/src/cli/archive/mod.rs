@@ -41,7 +41,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Search {
     /// How many messages at most
-    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
     /// Go on where an earlier search stopped
     #[arg(long, value_name = "CURSOR")]

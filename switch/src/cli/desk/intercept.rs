@@ -30,7 +30,7 @@ pub enum Command {
         /// Who gets them, in place of their own addressees
         #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = Address::read)]
         #[arg(required_unless_present = "to_link")]
-        to: Vec<Address>,
+        to_address: Vec<Address>,
         /// The link that they leave by, whatever the routes say
         #[arg(long, value_name = "LINK")]
         to_link: Option<String>,
@@ -66,7 +66,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::List(list) => list.run("/intercept"),
         Command::Show(show) => show.run("/intercept"),
         Command::Retry(action) => action.run("/intercept/retry", "retried", identity),
-        Command::Redirect { to: addressees, to_link: link, action } => {
+        Command::Redirect { to_address: addressees, to_link: link, action } => {
             let body =
                 |Selection { filter, all, dry_run }| Redirect { addressees, link, filter, all, dry_run };
             action.run("/intercept/redirect", "redirected", body)

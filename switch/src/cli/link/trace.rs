@@ -20,7 +20,7 @@ use crate::runtime::trace::pcap;
 pub struct Args {
     /// A new file, which only its owner may read
     #[arg(long, short, value_name = "FILE")]
-    output: PathBuf,
+    out: PathBuf,
     /// How long to trace. Ctrl-C ends it sooner, and leaves a whole file
     #[arg(long, value_name = "TIME", default_value = "60s")]
     duration: Period,
@@ -35,7 +35,7 @@ fn size(text: &str) -> Result<u64> {
     Size::parse(text).map(|size| size.0).context("expected a size such as 64MiB or 1GB")
 }
 
-pub fn run(Args { output, duration, max_size, link }: Args) -> Result<()> {
+pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
     let query = TraceQuery { duration_seconds: Some(duration.0.as_secs_f64()), max_bytes: Some(max_size) };
     let path = format!("/links/{}/trace", segment(&link.name));
     let mut capture = BufReader::new(link.target.connect()?.download(&path, &query)?);
@@ -43,8 +43,7 @@ pub fn run(Args { output, duration, max_size, link }: Args) -> Result<()> {
     capture.read_exact(&mut record).context("the switch broke off")?;
     ensure!(record == pcap::FILE_HEADER, "the answer is not a pcap");
 
-    let (file, shown) =
-        (File::options().write(true).create_new(true).mode(0o600).open(&output), output.display());
+    let (file, shown) = (File::options().write(true).create_new(true).mode(0o600).open(&out), out.display());
     let mut file = BufWriter::new(file.with_context(|| format!("cannot create {shown}"))?);
     info!(link = link.name, "tracing; the file will hold passenger data");
     let (mut records, mut notices, mut dropped, mut bytes) = (0, 0, 0, 0);

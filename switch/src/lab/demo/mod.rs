@@ -62,8 +62,10 @@ pub struct ActSeen {
 pub struct MessageSeen {
     /// Its place in the order of sending, from 1.
     pub number: usize,
+    #[serde(rename = "type")]
     pub kind: &'static str,
     pub about: &'static str,
+    #[serde(rename = "priority_code")]
     pub priority: &'static str,
     pub from: &'static str,
     pub to: Vec<&'static str>,

@@ -70,7 +70,7 @@ impl Charset {
     }
 
     /// Equal for codings that read every byte alike, in this release and in later ones.
-    pub fn fingerprint(&self) -> u64 {
+    pub(crate) fn fingerprint(&self) -> u64 {
         self.fingerprint
     }
 
@@ -93,13 +93,13 @@ impl Charset {
     }
 
     /// The character of a byte that ASCII lacks, if this is a code page.
-    pub fn national_character(&self, code: u8) -> Option<char> {
+    pub(crate) fn national_character(&self, code: u8) -> Option<char> {
         let character = self.national.as_ref()?[usize::from(code)];
         (!character.is_ascii() && usize::from(code) != EBCDIC_NEW_LINE).then_some(character.into())
     }
 
     /// The byte of any character, if this is a code page that has it.
-    pub fn national_code(&self, character: char) -> Option<u8> {
+    pub(crate) fn national_code(&self, character: char) -> Option<u8> {
         memchr::memchr(character.try_into().ok()?, self.national.as_ref()?).map(|code| code as u8)
     }
 
@@ -119,7 +119,7 @@ impl fmt::Debug for Charset {
 }
 
 /// Where the text stands in an ASCII message. One that has no readable envelope is all text.
-pub fn text_range(message: &[u8]) -> Range<usize> {
+pub(crate) fn text_range(message: &[u8]) -> Range<usize> {
     let text = Envelope::parse(message).map_or(message, |envelope| envelope.text());
     let start = text.as_ptr().addr() - message.as_ptr().addr();
     start..start + text.len()

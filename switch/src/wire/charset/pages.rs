@@ -2,6 +2,7 @@
 
 /// An EBCDIC code page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Page {
     /// 037, of North America.
     Cp037,

@@ -52,6 +52,7 @@ pub struct Block<'a> {
 
 /// Why a message as a whole cannot be read, or cannot be written. Offsets count bytes from its start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// No well-formed address stands before the dot at this offset.
     #[error("no address of 7 or 8 letters and digits stands before the dot at byte {0}")]
