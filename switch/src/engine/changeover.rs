@@ -205,6 +205,8 @@ impl Engine {
     }
 
     fn adopt(&mut self, changeover: &Changeover) {
+        // A source that is no longer allowed could still connect until now.
+        self.end_where(Cause::Reconfigured, |connection| changeover.ends(connection));
         let cx = &mut self.cx;
         cx.topology = changeover.new.clone();
         cx.memory_budget = cx.topology.memory_budget();

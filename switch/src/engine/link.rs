@@ -1,25 +1,24 @@
 //! A link at its home worker: queues the shares that commit, lends them to sessions in order of priority,
 //! and records what becomes of them.
 
+mod fitting;
+
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::alternate::Kin;
 use super::batcher::FollowUp;
 use super::connections::Connections;
 use super::context::Context;
 use super::dialler::Dialler;
-use super::log::{Fetch, StoredQueue};
+use super::log::Fetch;
 use super::parcel::{Depot, Form, Parcel};
 use super::queue::Queue;
 use super::record::{self, Fate, Message, Outcome, QueueId, Share};
 use super::seats::Seats;
-use super::topology::LinkEntry;
-use super::{ConnectionId, Counter, Delivery, Event, LinkId, Reason, SessionId, translation};
-use crate::wire::{Priority, batap, envelope, matip};
+use super::{ConnectionId, Counter, Event, LinkId, Reason, SessionId, translation};
+use crate::wire::{Priority, envelope};
 use crate::{config, limits};
-
-static PARKED: LazyLock<Arc<config::Link>> = LazyLock::new(|| config::Link::parked().into());
 
 pub struct Link {
     pub id: LinkId,
@@ -52,66 +51,6 @@ pub struct Link {
 }
 
 impl Link {
-    /// It is parked until it has been [fitted](Link::fit).
-    pub fn new(id: LinkId, durable: bool) -> Link {
-        Link {
-            id,
-            terms: PARKED.clone(),
-            queues: std::array::from_fn(|_| Queue::empty(durable)),
-            occupied: 0b1111,
-            seats: Seats::default(),
-            dialler: None,
-            kin: None,
-            form: Form::default(),
-            over_datagrams: false,
-            keeps_origins: false,
-            takes_copies: false,
-            gone: 0,
-            longest: 0,
-            longest_to_pass: 0,
-            limited: false,
-            settles_singly: false,
-            stirred: false,
-        }
-    }
-
-    pub fn recover(&mut self, stored: &StoredQueue) {
-        self.queues[stored.queue.priority.index()] = Queue::recovered(stored);
-        self.gone += stored.marks.tail - stored.depth;
-    }
-
-    /// Takes on its terms and orders. Parcels that were written for others are written anew as they leave.
-    pub fn fit(&mut self, entry: &LinkEntry, seed: u64) {
-        self.terms = entry.terms.as_ref().unwrap_or(&PARKED).clone();
-        let terms = &*self.terms;
-        (self.form, self.limited) = (Form::of(terms), terms.queue_limit.is_some());
-        self.seats.fit(terms, entry.orders.delivery == Delivery::Usual);
-        match &mut self.dialler {
-            _ if terms.dial.is_empty() => self.dialler = None,
-            Some(dialler) => dialler.fit(terms),
-            None => self.dialler = Some(Box::new(Dialler::new(terms, seed ^ u64::from(self.id.0)))),
-        }
-        let parallel = terms.sessions > 1 || entry.carrier().is_some();
-        if !std::mem::replace(&mut self.keeps_origins, parallel) && parallel {
-            self.queues.iter_mut().flat_map(|queue| &mut queue.head).for_each(|parcel| parcel.find_origin());
-        }
-        self.takes_copies |= entry.takes_copies;
-        self.fit_short_cuts();
-    }
-
-    pub fn fit_short_cuts(&mut self) {
-        let (terms, has_kin) = (&*self.terms, self.kin.is_some());
-        let packet = if self.over_datagrams {
-            limits::UDP_PACKET_BYTES - matip::HEADER_LEN
-        } else {
-            matip::MAX_PAYLOAD
-        };
-        self.longest = packet - if terms.batap { batap::TRAILER_LEN } else { 0 };
-        let queues_all = has_kin || terms.expire_after.is_some() || terms.charset.is_some();
-        self.longest_to_pass = if queues_all { 0 } else { self.longest };
-        self.settles_singly = has_kin || self.limited || self.takes_copies;
-    }
-
     #[inline]
     fn note_copy(&mut self, is_copy: bool) {
         self.takes_copies |= is_copy;
@@ -137,12 +76,6 @@ impl Link {
     #[inline]
     fn is_served(&self) -> bool {
         !self.seats.is_empty() || self.kin.as_ref().is_some_and(|kin| kin.diverted)
-    }
-
-    /// From now on, a message that is too long for a datagram is intercepted.
-    pub fn fit_datagrams(&mut self) {
-        self.over_datagrams = true;
-        self.fit_short_cuts();
     }
 
     /// The memory that the head of one queue may take. A link that is down keeps next to nothing.
