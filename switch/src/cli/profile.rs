@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
-use crate::lab::bench::table::{columns, figure, thousands};
+use crate::lab::bench::table::{columns, thousands};
 use crate::lab::profile::{self, Kind, Profile, SHIPPED, TimeOfDay};
+use crate::lab::units::number;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -101,7 +102,7 @@ impl Totals {
             ("links", self.links.to_string()),
             ("sessions", self.sessions.to_string()),
             ("messages a day", thousands(self.messages_per_day)),
-            (&format!("a second at the peak, {}", self.peak_at), figure(self.peak_per_second)),
+            (&format!("a second at the peak, {}", self.peak_at), number(self.peak_per_second)),
             ("bytes a message", thousands(self.mean_message_bytes)),
             ("copies a message", format!("{:.2}", self.copies_per_message)),
             ("events", self.events.to_string()),

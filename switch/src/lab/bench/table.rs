@@ -15,28 +15,6 @@ pub fn thousands(number: f64) -> String {
     text
 }
 
-/// As [`thousands`], but a small number keeps three digits.
-pub fn figure(number: f64) -> String {
-    if number >= 100.0 || number <= 0.0 {
-        return thousands(number);
-    }
-    let text = format!("{number:.*}", (2.0 - number.log10().floor()) as usize);
-    text.trim_end_matches('0').trim_end_matches('.').to_owned()
-}
-
-/// In the unit that suits it, such as "1.25 ms" or "3.5 h".
-pub fn time(seconds: f64) -> String {
-    let (unit, name) = match seconds {
-        0.0 => (1.0, "s"),
-        ..1e-3 => (1e-6, "µs"),
-        ..1.0 => (1e-3, "ms"),
-        ..120.0 => (1.0, "s"),
-        ..7200.0 => (60.0, "min"),
-        _ => (3600.0, "h"),
-    };
-    format!("{} {name}", figure(seconds / unit))
-}
-
 /// The first column is set to the left, and the others to the right.
 pub fn columns(rows: &[Vec<String>]) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);

@@ -100,8 +100,13 @@ impl Axis {
     /// Each with its place.
     pub fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
         let steps = (self.high - self.low) / self.step;
-        let tick = move |n: f64| (n / steps, self.scale.label(self.low + n * self.step));
-        (0..=(steps + 1e-6).min(2.0 * MOST_STEPS) as u32).map(f64::from).map(tick)
+        // Few powers of ten leave room for the twos and fives between them.
+        let is_roomy = matches!(self.scale, Scale::Latency | Scale::Powers) && self.high - self.low < 2.5;
+        let between = [2_f64.log10(), 5_f64.log10()].into_iter().filter(move |_| is_roomy);
+        let whole = (0..=2 * MOST_STEPS as u32).map(f64::from);
+        let all = whole.flat_map(move |n| [n].into_iter().chain(between.clone().map(move |part| n + part)));
+        all.take_while(move |n| *n <= steps + 1e-6)
+            .map(move |n| (n / steps, self.scale.label(self.low + n * self.step)))
     }
 }
 
@@ -120,6 +125,7 @@ mod tests {
         assert_eq!(labels(Scale::Latency, &[0.0, 4e-5, 0.002]), "10 µs, 100 µs, 1 ms, 10 ms");
         assert_eq!(labels(Scale::Nines, &[50.0, 99.99, 100.0]), "0%, 90%, 99%, 99.9%, 99.99%");
         assert_eq!(labels(Scale::Clock, &[21_600.0, 39_000.0]), "06:00, 07:00, 08:00, 09:00, 10:00");
+        assert_eq!(labels(Scale::Powers, &[1500.0, 9000.0]), "1k, 2k, 5k, 10k");
         assert_eq!(labels(Scale::Count, &[]), "0, 1");
     }
 }

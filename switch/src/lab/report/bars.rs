@@ -8,7 +8,7 @@ const GAP: f64 = 8.0;
 pub struct Group {
     pub title: String,
     pub bars: Vec<Bar>,
-    /// A value that the scale includes, and a line marks.
+    /// A value that a line marks. The groups that have one share a scale.
     pub limit: Option<f64>,
 }
 
@@ -21,7 +21,7 @@ pub struct Bar {
     pub colour: &'static str,
 }
 
-/// Each group has a scale of its own, from zero.
+/// A group without a limit has a scale of its own. All start at zero.
 pub fn draw(title: &str, groups: &[Group]) -> String {
     let widest = |text: fn(&Bar) -> String| {
         groups.iter().flat_map(|group| &group.bars).map(|bar| svg::width(&text(bar))).fold(0.0, f64::max)
@@ -29,11 +29,11 @@ pub fn draw(title: &str, groups: &[Group]) -> String {
     let axis = MARGIN + widest(Bar::label) + GAP;
     let reach = WIDTH - MARGIN - widest(|bar| bar.caption.clone()) - 2.0 * GAP - axis;
     let (mut y, mut body) = (svg::TITLE_Y, String::new());
-    for Group { title, bars, limit } in groups {
+    let shared_end = groups.iter().filter(|group| group.limit.is_some()).map(Group::end).fold(0.0, f64::max);
+    for group @ Group { title, bars, limit } in groups {
         y += LINE * 1.5;
         body += &svg::text(MARGIN, y, "font-weight='bold'", &svg::shorten(title, 90));
-        let ends = bars.iter().map(|bar| bar.spread.map_or(bar.value, |(_, high)| high)).chain(*limit);
-        let (scale, top) = (reach / ends.fold(1e-300, f64::max), y + 6.0);
+        let (scale, top) = (reach / if limit.is_some() { shared_end } else { group.end() }, y + 6.0);
         for bar in bars {
             y += LINE;
             body += &bar.draw(axis, y, scale);
@@ -43,6 +43,14 @@ pub fn draw(title: &str, groups: &[Group]) -> String {
         }
     }
     svg::frame(title, y + MARGIN, &body)
+}
+
+impl Group {
+    /// The largest value that its scale must hold.
+    fn end(&self) -> f64 {
+        let ends = self.bars.iter().map(|bar| bar.spread.map_or(bar.value, |(_, high)| high));
+        ends.chain(self.limit).fold(1e-300, f64::max)
+    }
 }
 
 impl Bar {

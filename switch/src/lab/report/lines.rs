@@ -127,18 +127,18 @@ impl<'a> Chart<'a> {
             let place = |at: &[f64; 2]| Some([across(x.place(at[0])?), up(y.place(at[1])?)]);
             body += &series.draw(&series.points.iter().filter_map(place).collect::<Vec<_>>());
         }
-        let end = self.legend(bottom + 36.0 + LINE, &mut body);
+        let end = self.legend(bottom + 36.0, &mut body);
         svg::frame(&self.title, end + MARGIN, &body)
     }
 
-    /// Starts on the baseline `y`, and returns the last one.
+    /// Starts below the baseline `y`, and returns the last one.
     fn legend(&self, mut y: f64, body: &mut String) -> f64 {
-        let mut x = LEFT;
+        let mut x = WIDTH;
         for series in self.series.iter().filter(|series| !series.label.is_empty()) {
             let label = svg::shorten(&series.label, 80);
             let width = KEY_WIDTH + svg::width(&label);
-            if x > LEFT && x + width > WIDTH - MARGIN {
-                (x, y) = (LEFT, y + LINE - 4.0);
+            if x + width > WIDTH - MARGIN {
+                (x, y) = (LEFT, y + LINE - 2.0);
             }
             *body += &series.draw(&[[x + 3.0, y - 4.0], [x + KEY_WIDTH - 8.0, y - 4.0]]);
             *body += &svg::text(x + KEY_WIDTH, y, "", &label);

@@ -66,7 +66,7 @@ pub fn document(answer: &Answer) -> Document {
 
 pub fn comparison(all: &[Labelled<'_, Answer>]) -> Document {
     let mut blocks: Vec<_> =
-        all.iter().map(|(name, of)| Block::Lead(format!("{name}: {}", of.today.recommendation))).collect();
+        all.iter().map(|(name, of)| Block::Lead(format!("{name}. {}", of.today.recommendation))).collect();
     let todays = || all.iter().map(|(name, of)| (name.clone(), &of.today));
     blocks.extend([
         warnings(all, |of| &of.today.obstacles),

@@ -22,15 +22,15 @@ pub fn document(all: &[Labelled<'_, Sweep>]) -> Document {
     let chart =
         |title, x, y, lines: [Vec<Series>; 2]| Chart::new(title, x, y, lines.into_iter().flatten().collect());
     let latency = (Scale::Latency, "Latency");
-    let mut blocks = vec![
-        Block::Lead(
-            all.iter().map(|(label, of)| format!("{label}: {}", of.verdict)).collect::<Vec<_>>().join(" "),
-        ),
+    let deliveries = if x.0 == Scale::Powers { Scale::Powers } else { Scale::Count };
+    let mut blocks: Vec<_> =
+        all.iter().map(|(label, of)| Block::Lead(format!("{label}: {}", of.verdict))).collect();
+    blocks.extend([
         warnings(all, |of| &of.warnings),
         chart(
             "Throughput",
             x,
-            (Scale::Count, "Copies a second"),
+            (deliveries, "Copies a second"),
             [
                 lines(", delivered", Style::Dotted, |at| Some([at.value, at.delivered_per_second])),
                 lines(", offered", Style::Dashed, |at| Some([at.value, at.offered_per_second?])),
@@ -64,7 +64,7 @@ pub fn document(all: &[Labelled<'_, Sweep>]) -> Document {
         )
         .shading(all.iter().filter_map(knee))
         .block(),
-    ];
+    ]);
     blocks.extend(all.iter().map(curves));
     blocks.extend([Block::heading("Figures"), figures(all, &parameter)]);
     let about = all.iter().map(|(_, of)| format!("{}, on {}", of.traffic, of.host.cpu));

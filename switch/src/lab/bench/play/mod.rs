@@ -31,10 +31,11 @@ use super::generator::{Endpoints, Generator};
 use super::host::{self, Host, Usage};
 use super::site::{Place, Site};
 use super::switch::{self, Own};
-use super::table::{figure, thousands};
+use super::table::thousands;
 use super::workload::Workload;
 use super::{Plan, Subject};
 use crate::lab::profile::{DAY, Kind, Profile};
+use crate::lab::units::number;
 use crate::limits::{MAX_PLAY, MAX_PLAYED_MESSAGES};
 
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +81,7 @@ pub fn run(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> 
         "{}: {} copies verified, {} a second",
         played.subject,
         thousands(played.delivered as f64),
-        figure(played.rates.delivered_per_second)
+        number(played.rates.delivered_per_second)
     );
     Ok(played)
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::outcome::{Latency, Played, PlayedEvent};
-use crate::lab::bench::table::{columns, figure, thousands, time};
+use crate::lab::bench::table::{columns, thousands};
 use crate::lab::profile::TimeOfDay;
+use crate::lab::units::{number, time};
 
 pub fn render(played: &Played) -> String {
     let warnings: Vec<_> = played.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
@@ -22,7 +23,7 @@ fn time_of_day(played: &Played, seconds: f64) -> TimeOfDay {
 fn heading(played: &Played) -> String {
     let Played { profile, subject, place, host, links, sessions, seed, .. } = played;
     let label = if played.illustrative { " (illustrative)" } else { "" };
-    let clock = match figure(played.compression).as_str() {
+    let clock = match number(played.compression).as_str() {
         "1" => "in real time".to_owned(),
         factor => format!("at {factor} times the clock; rates, round trips and windows are not compressed"),
     };
@@ -30,7 +31,7 @@ fn heading(played: &Played) -> String {
         "{profile}{label}: {links} links, {sessions} sessions, scale {}, seed {seed}\n\
          {} to {} in {}, {clock}\n\
          {subject} on {place}, {}, Linux {}",
-        figure(played.scale),
+        number(played.scale),
         time_of_day(played, 0.0),
         time_of_day(played, played.duration_seconds),
         time(played.duration_seconds),
@@ -41,7 +42,7 @@ fn heading(played: &Played) -> String {
 
 fn totals(played: &Played) -> String {
     let count = |count: u64| Some(thousands(count as f64));
-    let megabytes = |bytes: u64| figure(bytes as f64 / 1e6);
+    let megabytes = |bytes: u64| number(bytes as f64 / 1e6);
     let most_waiting = played.timeline.iter().map(|sample| sample.waiting_at_senders).max();
     let rows = [
         ("offered", count(played.offered), Some(played.rates.offered_per_second)),
@@ -50,12 +51,12 @@ fn totals(played: &Played) -> String {
         ("marked duplicates", count(played.marked_duplicates), None),
         ("peak backlog in the switch", count(played.peak_backlog), None),
         ("  at the senders", most_waiting.and_then(count), None),
-        ("switch: CPU µs a copy", played.cpu_microseconds_per_message.map(figure), None),
+        ("switch: CPU µs a copy", played.cpu_microseconds_per_message.map(number), None),
         ("  peak resident, MB", played.server_peak_resident_bytes.map(megabytes), None),
-        ("generator idle, %", Some(figure(100.0 * played.generator_idle_share)), None),
+        ("generator idle, %", Some(number(100.0 * played.generator_idle_share)), None),
     ];
     let row = |(label, value, rate): (&str, Option<String>, Option<f64>)| {
-        Some(vec![label.to_owned(), value?, rate.map(|rate| figure(rate) + "/s").unwrap_or_default()])
+        Some(vec![label.to_owned(), value?, rate.map(|rate| number(rate) + "/s").unwrap_or_default()])
     };
     columns(&rows.into_iter().filter_map(row).collect::<Vec<_>>())
 }

@@ -8,9 +8,9 @@ use clap::ValueEnum;
 
 use crate::config::Period;
 use crate::lab::bench::play::Options;
-use crate::lab::bench::table::{figure, time};
 use crate::lab::bench::workload::Workload;
 use crate::lab::profile::Profile;
+use crate::lab::units::{number, time};
 use crate::limits::{
     MAX_BENCH_WINDOW, MAX_PROFILE_DELAY, MAX_PROFILE_SESSIONS, MAX_SWEEP_VALUES, PROFILE_MESSAGE_BYTES,
 };
@@ -72,7 +72,7 @@ impl FromStr for Axis {
 }
 
 pub fn show(value: f64, unit: &str) -> String {
-    if unit == Parameter::Rtt.unit() { time(value) } else { figure(value) }
+    if unit == Parameter::Rtt.unit() { time(value) } else { number(value) }
 }
 
 impl Parameter {

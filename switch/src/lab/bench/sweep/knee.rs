@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::axis::Parameter;
 use super::{Point, setting};
 use crate::lab::bench::summary::KEPT_UP;
-use crate::lab::bench::table::{figure, time};
+use crate::lab::units::{number, time};
 
 /// Without a bound, an open loop is good while its 99th percentile is within this many times the sweep's lowest.
 const LATENCY_FACTOR: f64 = 5.0;
@@ -48,7 +48,7 @@ impl Judge {
             return Some(format!("it delivers {:.0}% of what is offered", 100.0 * delivered / offered));
         }
         (self.latency_bound.is_none() && p99 > LATENCY_FACTOR * usual)
-            .then(|| format!("p99 is {}, or {} times the lowest", time(p99), figure(p99 / usual)))
+            .then(|| format!("p99 is {}, or {} times the lowest", time(p99), number(p99 / usual)))
     }
 
     /// A bad point among good ones is taken for noise: the bend is where the bad ones run on to an end of the
@@ -91,7 +91,7 @@ impl Judge {
         format!(
             "the knee is at {}, with {} copies a second and p99 {}; at {}, {}{doubt}",
             setting(self.parameter, good.value),
-            figure(good.delivered_per_second),
+            number(good.delivered_per_second),
             time(good.latency.p99_seconds),
             self.parameter.show(bad.value),
             bend.fault

@@ -15,7 +15,8 @@ use self::knee::Judge;
 use self::load::Load;
 use super::host::Host;
 use super::play::outcome::Latency;
-use super::table::{columns, figure, thousands, time};
+use super::table::{columns, thousands};
+use crate::lab::units::{number, time};
 
 /// The runs that a range gets to close in on its knee.
 const BISECTIONS: usize = 3;
@@ -120,12 +121,12 @@ impl Sweep {
         let is_knee = |point: &Point| self.knee.as_ref().is_some_and(|knee| knee.value == point.value);
         let all: [(&str, Cell<'_>); 9] = [
             (&self.parameter, &|point| Some(axis::show(point.value, &self.unit))),
-            ("offered/s", &|point| point.offered_per_second.map(figure)),
-            ("delivered/s", &|point| Some(figure(point.delivered_per_second))),
+            ("offered/s", &|point| point.offered_per_second.map(number)),
+            ("delivered/s", &|point| Some(number(point.delivered_per_second))),
             ("p50", &|point| Some(time(point.latency.p50_seconds))),
             ("p99", &|point| Some(time(point.latency.p99_seconds))),
             ("peak backlog", &|point| point.peak_backlog.map(|backlog| thousands(backlog as f64))),
-            ("CPU µs", &|point| point.cpu_microseconds_per_message.map(figure)),
+            ("CPU µs", &|point| point.cpu_microseconds_per_message.map(number)),
             ("limit", &|point| point.generator_limited.then(|| "generator?".to_owned())),
             ("", &|point| is_knee(point).then(|| "<- knee".to_owned())),
         ];
