@@ -5,6 +5,7 @@
 pub mod api;
 pub mod audit;
 mod call;
+mod console;
 mod error;
 mod extract;
 pub mod files;

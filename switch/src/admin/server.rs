@@ -20,7 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::guard::{Trust, guard};
-use super::{Admin, Error, api, route};
+use super::{Admin, Error, api, console, route};
 use crate::{config, limits};
 
 /// The wait after a failure to accept, which is mostly for lack of descriptors.
@@ -73,6 +73,7 @@ fn router(admin: Arc<Admin>) -> Router {
     };
     let routes = route::router(api::all())
         .merge(api::open::router())
+        .merge(console::router())
         .method_not_allowed_fallback(wrong_method)
         .fallback(async |uri: Uri| Error::not_found(format!("there is nothing at {}", uri.path())))
         .layer(DefaultBodyLimit::max(limits::HTTP_BODY_BYTES))

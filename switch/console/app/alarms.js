@@ -1,0 +1,67 @@
+// What is wrong with the switch as a whole, across the top of every view.
+
+/** @import { Cluster } from "../types.js" */
+import { h } from "./dom.js";
+import { ageMs, feed, isStale } from "./feed.js";
+import { clock, duration } from "./format.js";
+
+/** @typedef {{ tone: "bad" | "warn", title: string, detail: string }} Alarm */
+
+/** @returns {Alarm[]} */
+export function alarms() {
+  const { status, error } = feed;
+  if (isStale()) {
+    const age =
+      status && `The figures below are from ${clock(status.time)} UTC, ${duration(ageMs() / 1000)} ago.`;
+    const title = error ? "No contact with the switch" : "Figures are stale";
+    return [{ tone: "bad", title, detail: `${error || "The switch is slow to answer."} ${age ?? ""}` }];
+  }
+  const found = status?.cluster ? ofCluster(status.cluster) : [];
+  if (status?.journal.full) {
+    const detail = "No new message is accepted until there is room on its disk. Delivery goes on.";
+    found.unshift({ tone: "bad", title: "The journal is full", detail });
+  }
+  if (status?.journal.stalled) {
+    const detail = "Its disk does not answer. Depths are the last that were known.";
+    found.unshift({ tone: "bad", title: "The journal is stuck", detail });
+  }
+  return found;
+}
+
+/** @param {Cluster} cluster */
+function ofCluster({ node, role, leader, serving, members }) {
+  /** @type {Alarm[]} */
+  const found = [];
+  if (!serving && leader !== null && leader !== node) {
+    const detail = `Links and queues are on the leader, ${leader}.`;
+    found.push({ tone: "warn", title: "This node does not serve", detail });
+  } else if (!serving) {
+    const cause = leader === node ? "has yet to take up the links" : "knows of no leader";
+    const detail =
+      role === "outside"
+        ? `${node} is not in the cluster: see matip cluster init, or add.`
+        : `${node} ${cause}.`;
+    found.push({ tone: "bad", title: "This node does not serve", detail });
+  }
+  const differing = members.filter((member) => member.same_configuration === false).map(({ name }) => name);
+  if (differing.length > 0) {
+    const detail = `Between ${node} and ${differing.join(", ")}. After a failover, messages could be routed differently.`;
+    found.push({ tone: "bad", title: "The configuration differs", detail });
+  }
+  const lost = members.filter((member) => !member.reachable).map(({ name }) => name);
+  if (lost.length > 0) {
+    found.push({
+      tone: "warn",
+      title: "A node is out of reach",
+      detail: `No answer from ${lost.join(", ")}.`,
+    });
+  }
+  return found;
+}
+
+export function alarmBanners() {
+  // Only the title is announced: the detail changes every second.
+  const banner = (/** @type {Alarm} */ { tone, title, detail }) =>
+    h(`div.alarm.${tone}`, { key: title }, h("strong", { role: "alert" }, title), h("span", {}, detail));
+  return h("div.alarms", {}, alarms().map(banner));
+}

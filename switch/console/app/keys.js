@@ -1,0 +1,63 @@
+// The keyboard.
+
+import { inform } from "./dialog.js";
+import { h } from "./dom.js";
+import { facts } from "./parts.js";
+
+/** @type {[string, string][]} */
+const HELP = [
+  ["1 to 7", "Go to a view"],
+  ["/", "Search or filter"],
+  ["j, k", "Next row, previous row"],
+  ["Enter", "Open the row"],
+  ["x", "Select the row"],
+  ["Esc", "Leave a field; close a message or a dialog"],
+  ["?", "This list"],
+];
+
+export const showKeys = () => inform("Keys", facts(HELP.map(([key, does]) => [key, h("span", {}, does)])));
+
+/** @type {(selector: string, within?: Element | null) => HTMLElement | null | undefined} */
+const find = (selector, within = document.body) => within?.querySelector(selector);
+
+const currentRow = () => document.activeElement?.closest("tr") ?? null;
+
+/** @param {number} step */
+function moveRow(step) {
+  const rows = [...document.querySelectorAll("tbody tr:has(a.open)")];
+  const place = rows.findIndex((row) => row === currentRow());
+  find("a.open", rows[Math.max(0, place + step)] ?? null)?.focus();
+}
+
+/** @type {Record<string, () => unknown>} */
+const KEYS = {
+  "/": () => find("main input:not([type=checkbox])")?.focus(),
+  j: () => moveRow(1),
+  k: () => moveRow(-1),
+  x: () => find("input[type=checkbox]", currentRow())?.click(),
+  Escape: () => find("a.close")?.click(),
+  "?": showKeys,
+};
+
+/** @param {KeyboardEvent} event */
+export function onKey(event) {
+  const { key, target } = event;
+  if (event.ctrlKey || event.altKey || event.metaKey || find("dialog[open]")) return;
+  if (target instanceof HTMLElement && target.matches("input:not([type=checkbox]), select, textarea")) {
+    if (key === "Escape") target.blur();
+    return;
+  }
+  const act = /^\d$/.test(key) ? () => find(`nav a:nth-of-type(${key})`)?.click() : KEYS[key];
+  if (act === undefined) return;
+  event.preventDefault();
+  act();
+}
+
+/**
+ * A click anywhere on a row opens it, unless it hit a control or ended a selection of text.
+ * @param {MouseEvent} event
+ */
+export function onClick({ target }) {
+  if (!(target instanceof Element) || target.closest("a, button, label, input")) return;
+  if (getSelection()?.isCollapsed) find("a.open", target.closest("tr"))?.click();
+}

@@ -1,0 +1,161 @@
+// The console's frame. The page is a function of the address, the feed and the resources: it is drawn whole
+// whenever one of them changes, and `patch` keeps what stayed the same.
+
+/** @import { Status } from "../types.js" */
+/** @import { Child } from "./dom.js" */
+import { alarmBanners, alarms } from "./alarms.js";
+import { may, session, signOut } from "./api.js";
+import { noticeBar } from "./dialog.js";
+import { h, patch } from "./dom.js";
+import { feed, isStale, keepPolling, now } from "./feed.js";
+import { clock, day, short } from "./format.js";
+import { onClick, onKey, showKeys } from "./keys.js";
+import { empty, linkNames } from "./parts.js";
+import { address, amended, here } from "./place.js";
+import { forgetUnused } from "./resource.js";
+import { signInForm } from "./sign-in.js";
+import { archive } from "./views/archive.js";
+import { audit } from "./views/audit.js";
+import { intercept } from "./views/intercept.js";
+import { link } from "./views/link.js";
+import { links } from "./views/links.js";
+import { queues } from "./views/queues.js";
+import { routes } from "./views/routes.js";
+import { system } from "./views/system.js";
+
+const THEME_KEY = "matip.theme";
+
+/**
+ * A view with a `parent` has no tab of its own.
+ * @type {Map<string, { title: string, draw: (status: Status) => Child, parent?: string }>}
+ */
+const VIEWS = new Map([
+  ["links", { title: "Links", draw: links }],
+  ["link", { title: "Link", draw: link, parent: "links" }],
+  ["queues", { title: "Queues", draw: queues }],
+  ["intercept", { title: "Intercept", draw: intercept }],
+  ["archive", { title: "Archive", draw: archive }],
+  ["routes", { title: "Routes", draw: routes }],
+  ["audit", { title: "Audit", draw: audit }],
+  ["system", { title: "System", draw: system }],
+]);
+
+function frame() {
+  const name = here().view;
+  const view = VIEWS.get(name);
+  document.title = [alarms()[0]?.title ?? view?.title, feed.status?.address, "MATIP switch"]
+    .filter(Boolean)
+    .join(" · ");
+  return [masthead(view?.parent ?? name), alarmBanners(), noticeBar()];
+}
+
+function page() {
+  const { status } = feed;
+  const name = here().view;
+  const view = VIEWS.get(name);
+  const content = !status
+    ? empty("Waiting for the switch…")
+    : (view?.draw(status) ?? empty("There is no such view."));
+  return [
+    h(isStale() ? "main.stale" : "main", { key: name, "aria-label": view?.title }, content),
+    linkNames(),
+  ];
+}
+
+/** @param {string} current */
+function masthead(current) {
+  const { status } = feed;
+  const tabs = [...VIEWS]
+    .filter(([, view]) => !view.parent)
+    .map(([name, { title }]) =>
+      h(
+        "a",
+        { href: address(name), "aria-current": name === current && "page" },
+        title,
+        name === "intercept" &&
+          status &&
+          status.intercepted > 0 &&
+          h("span.tally", {}, short(status.intercepted)),
+      ),
+    );
+  const title = [status?.address ?? "MATIP switch", status?.cluster && h("small", {}, status.cluster.node)];
+  const rights = session.identity && `Rights: ${session.identity.rights.join(", ")}`;
+  const tool = (/** @type {string} */ label, /** @type {() => unknown} */ onclick) =>
+    h("button.quiet", { onclick }, label);
+  return h(
+    "header.masthead",
+    {},
+    h("h1", {}, h("img", { src: "console/icon.svg", alt: "" }), title),
+    h("nav", {}, tabs),
+    h(
+      "div.account",
+      {},
+      h(
+        "span.user",
+        { title: rights },
+        session.identity?.name,
+        rights && !may("operate") && h("em", {}, "cannot operate"),
+      ),
+      tool("Keys", showKeys),
+      tool("Theme", switchTheme),
+      tool("Sign out", () => signOut()),
+    ),
+    h(
+      "div.clock",
+      {},
+      h("small", {}, isStale() || !status ? h("b.bad", {}, "Not live") : h("b.up", {}, "Live"), day(now())),
+      h("time", {}, clock(now())),
+      h("small", {}, "UTC"),
+    ),
+  );
+}
+
+function switchTheme() {
+  localStorage.setItem(THEME_KEY, localStorage.getItem(THEME_KEY) === "light" ? "dark" : "light");
+  draw();
+}
+
+/** @param {string} className */
+const layer = (className) =>
+  document.body.appendChild(Object.assign(document.createElement("div"), { className }));
+const [above, below] = [layer("top"), layer("view")];
+
+function draw() {
+  document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "dark";
+  if (session.token === null) document.querySelector("dialog")?.close();
+  try {
+    patch(above, session.token === null ? [] : frame());
+    patch(below, session.token === null ? [signInForm()] : page());
+  } catch (error) {
+    // A page that froze on its last good figures would look like a quiet night.
+    patch(below, [
+      h("div.alarm.bad", { role: "alert" }, h("strong", {}, "The console failed"), String(error)),
+    ]);
+    reportError(error);
+  }
+  forgetUnused();
+}
+
+/** Runs on the second, so that the clock is right and figures age even if no answer ever comes. */
+function tick() {
+  setTimeout(tick, 1010 - (now() % 1000));
+  if (isStale()) draw();
+  else if (session.token !== null) patch(above, frame());
+}
+
+/** The address, less what changes without leaving the list, such as the message that is open beside it. */
+const scrollingPlace = () => amended({ show: null, find: null, only: null, sort: null });
+let scrolledPlace = scrollingPlace();
+
+addEventListener("redraw", draw);
+addEventListener("hashchange", () => {
+  const place = scrollingPlace();
+  if (place !== scrolledPlace) scrollTo(0, 0);
+  scrolledPlace = place;
+  draw();
+});
+addEventListener("keydown", onKey);
+addEventListener("click", onClick);
+draw();
+tick();
+keepPolling();

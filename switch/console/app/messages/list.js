@@ -1,0 +1,132 @@
+// A page of messages, with the actions on those that are selected or on all that match.
+
+/** @import { Page, Summary } from "../../types.js" */
+/** @import { Child, Sketch } from "../dom.js" */
+/** @import { Column } from "../parts.js" */
+/** @import { Action } from "./actions.js" */
+/** @import { Filter } from "./filter.js" */
+/** @import { Resource } from "../resource.js" */
+import { h, redraw } from "../dom.js";
+import { count, words } from "../format.js";
+import { badge, empty, linkTo, loaded, pager, panel, table, when } from "../parts.js";
+import { amended, here, withQuery } from "../place.js";
+import { resource } from "../resource.js";
+import { visible } from "../text.js";
+import { allMatching, buttons, named } from "./actions.js";
+
+const PAGE_ROWS = 50;
+const SHOWN_ADDRESSEES = 3;
+
+/**
+ * @typedef {object} Shelf Somewhere that messages are kept.
+ * @property {string} title
+ * @property {string} path
+ * @property {string} whenEmpty
+ * @property {Action[]} actions
+ * @property {Column<Summary>[]} columns Beyond those that every list has.
+ */
+
+/** @type {Column<Summary>} */
+export const TO_LINK = { title: "To link", cell: ({ link }) => linkTo(link) };
+
+/** @type {Column<Summary>} */
+export const REASON = { title: "Reason", cell: ({ reason }) => reason && badge("warn", words(reason)) };
+
+/** The ticked messages of one page. It is dropped with that page, so that nothing unseen is acted on. */
+let selection = { page: "", ids: new Set([""]), isEverything: false };
+
+/**
+ * @param {Shelf} shelf
+ * @param {Filter} filter
+ * @param {unknown} version The list is fetched again when this changes.
+ */
+export function messageList(shelf, filter, version) {
+  const path = withQuery(shelf.path, { ...filter, limit: String(PAGE_ROWS), after: here().query.after });
+  /** @type {Resource<Page>} */
+  const page = resource(path, filter.text ? undefined : version);
+  const messages = page.value?.messages ?? [];
+  // The switch gives a search only so much time, and then says where to go on.
+  if (messages.length === 0 && page.value?.next) location.replace(amended({ after: page.value.next }));
+  if (selection.page !== path || !page.value) selection = { page: path, ids: new Set(), isEverything: false };
+  const ids = [...new Set(messages.map(({ id }) => id))];
+  const chosen = ids.filter((id) => selection.isEverything || selection.ids.has(id));
+
+  /** @type {(wanted: string[], isEverything?: boolean) => void} */
+  const select = (wanted, isEverything = false) => {
+    selection = { page: path, ids: new Set(wanted), isEverything };
+    redraw();
+  };
+  /** @type {(label: string, isTicked: boolean, own: string[]) => Sketch} */
+  const tick = (label, isTicked, own) => {
+    const others = chosen.filter((id) => !own.includes(id));
+    const onchange = () => select(isTicked ? others : [...others, ...own]);
+    return h("input", { type: "checkbox", "aria-label": label, checked: isTicked, onchange });
+  };
+  /** @type {Column<Summary>} */
+  const ticks = {
+    title: tick("Select this page", chosen.length === ids.length, ids),
+    style: "pick",
+    cell: ({ id }) => tick(`Select ${id}`, chosen.includes(id), [id]),
+  };
+
+  const scope = selection.isEverything ? allMatching(filter) : named(chosen, filter);
+  const tools = [
+    h(
+      "span.dim",
+      {},
+      selection.isEverything
+        ? "All that match are selected"
+        : chosen.length > 0 && `${count(chosen.length)} selected`,
+    ),
+    ids.length > 0 &&
+      h(
+        "button.quiet",
+        { onclick: () => select([], !selection.isEverything) },
+        selection.isEverything ? "Select none" : "Select all that match",
+      ),
+    buttons(shelf.actions, scope, chosen.length === 0 && "Select messages first.", () => select([])),
+  ];
+  const nothing = here().query.after ? "No further message matches." : shelf.whenEmpty;
+  const body = loaded(page, ({ next }) =>
+    messages.length === 0
+      ? empty(next ? "Searching further…" : nothing)
+      : table([ticks, ...columns(shelf.columns)], messages, ({ id, link, reason }) => ({
+          key: `${id} ${link} ${reason}`,
+          "aria-current": id === here().query.show && "true",
+        })),
+  );
+  const damaged = page.value?.damaged?.join(", ");
+  const warning =
+    damaged && h("p.error", {}, `Messages may be missing, since the archive is damaged in ${damaged}.`);
+  return panel(".list", shelf.title, tools, warning, body, pager(page.value?.next));
+}
+
+/** @type {(own: Column<Summary>[]) => Column<Summary>[]} */
+const columns = (own) => [
+  { title: "ID", style: "code", cell: ({ id }) => h("a.open", { href: amended({ show: id }) }, id) },
+  { title: "Received", cell: ({ received }) => when(received) },
+  ...own,
+  { title: "Priority", style: "minor", cell: ({ priority }) => h(`span.priority.${priority}`, {}, priority) },
+  { title: "Type", style: "code", cell: ({ type }) => visible(type ?? "") },
+  { title: "From link", style: "minor", cell: ({ from }) => linkTo(from) },
+  { title: "Origin", style: "code", cell: ({ origin }) => visible(origin ?? "") },
+  { title: "Addressees", style: "code.note", cell: ({ addressees }) => some(addressees) },
+  { title: "Marks", style: "minor", cell: marks },
+  { title: "Characters", style: "number.minor", cell: ({ characters }) => count(characters) },
+];
+
+/** @param {string[]} addressees */
+function some(addressees) {
+  const more = addressees.length - SHOWN_ADDRESSEES;
+  return [
+    visible(addressees.slice(0, SHOWN_ADDRESSEES).join(" ")),
+    more > 0 && h("span.dim", {}, ` +${more}`),
+  ];
+}
+
+/** @type {(message: Summary) => Child} */
+const marks = ({ possible_duplicate, copy, in_flight }) => [
+  in_flight && badge("plain", "in flight"),
+  possible_duplicate && h("span.badge.plain", { title: "Possible duplicate" }, "PDM"),
+  copy && badge("plain", "copy"),
+];

@@ -1,0 +1,18 @@
+// Why a message is in the intercept, and what usually mends it.
+
+/** @type {Record<string, string>} */
+export const REASONS = {
+  no_addressee: "It has no readable addressee. Edit the address line.",
+  no_origin: "It has no origin line. Edit the message to add one.",
+  malformed_origin: "Its origin is not an address. Edit the origin line.",
+  too_many_addresses: "It has too many addresses. Edit the address lines.",
+  malformed_address: "An address is not 7 or 8 letters and digits. Redirect it to the right one.",
+  no_route: "No route matches. Add one and retry, or redirect it.",
+  loop: "It would go back to the link that it came from. Mend the route and retry, or redirect it.",
+  forged_origin: "Its link may not send as this origin. Ask the sender before you pass it on.",
+  too_long: "Its copy would not fit a packet. Edit the text.",
+  queue_full: "The link's queue was full. Retry once there is room.",
+  too_many_attempts: "The link never acknowledged it. Retry, or redirect it.",
+  no_serial: "It came on a BATAP link without a serial. Check that it is whole, then retry.",
+  operator: "An operator took it out of its queue. Retry, or redirect it.",
+};

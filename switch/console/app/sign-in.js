@@ -1,0 +1,46 @@
+// The form that asks for a token.
+
+import { session, signIn, signOut } from "./api.js";
+import { h, redraw, submitted } from "./dom.js";
+import { poll } from "./feed.js";
+import { field } from "./parts.js";
+
+export function signInForm() {
+  return h(
+    "main.sign-in",
+    { key: "sign-in" },
+    h(
+      "form.panel",
+      { onsubmit: submitted(submit) },
+      h("h1", {}, h("img", { src: "console/icon.svg", alt: "" }), "MATIP switch"),
+      field("Token", { name: "token", type: "password", required: true, autofocus: true }),
+      h(
+        "label.check",
+        {},
+        h("input", { type: "checkbox", name: "remember" }),
+        "Stay signed in on this device",
+      ),
+      session.refusal && h("p.error", { role: "alert" }, session.refusal),
+      h("button.primary", {}, "Sign in"),
+      h(
+        "p.dim",
+        {},
+        "The first token is in the file ",
+        h("code", {}, "admin.token"),
+        " of the switch's data directory.",
+      ),
+    ),
+  );
+}
+
+/** @param {Record<string, string>} fields */
+function submit({ token = "", remember }) {
+  // Anything else could not even be sent as a header, and would look like a switch that does not answer.
+  if (!/^[!-~]+$/.test(token.trim())) {
+    signOut("That is not a token: it has spaces or unusual characters.");
+    return;
+  }
+  signIn(token.trim(), remember !== undefined);
+  redraw();
+  poll();
+}

@@ -1,0 +1,49 @@
+// Who did what, newest first.
+
+/** @import { AuditEntry } from "../../types.js" */
+/** @import { Column } from "../parts.js" */
+import { h } from "../dom.js";
+import { moment, words } from "../format.js";
+import { badge, empty, loaded, pager, panel, table } from "../parts.js";
+import { here, withQuery } from "../place.js";
+import { every, resource } from "../resource.js";
+import { visible } from "../text.js";
+
+const PAGE_ROWS = 100;
+const REFRESH_SECONDS = 5;
+
+/** @type {Column<AuditEntry>[]} */
+const COLUMNS = [
+  { title: "Time (UTC)", cell: ({ time }) => h("time", { datetime: time }, moment(time)) },
+  { title: "Token", cell: ({ by }) => visible(by) },
+  { title: "Action", cell: ({ action }) => h("b", {}, visible(action)) },
+  { title: "Outcome", cell: ({ error }) => (error ? badge("bad", "failed") : badge("good", "done")) },
+  { title: "Request", style: "half.wrap", cell: ({ request }) => visible(flatten(request)) },
+  { title: "Answer", style: "half.wrap.dim", cell: ({ answer, error }) => visible(error ?? flatten(answer)) },
+];
+
+/**
+ * JSON without its punctuation, and without what is empty or false.
+ * @param {unknown} value
+ * @returns {string}
+ */
+function flatten(value) {
+  if (Array.isArray(value)) return value.map(flatten).join(" ");
+  if (typeof value === "boolean") return value ? "yes" : "";
+  if (value === null || typeof value !== "object") return String(value ?? "");
+  const given = Object.entries(value).filter(([, inner]) => flatten(inner) !== "");
+  return given.map(([name, inner]) => `${words(name)} ${flatten(inner)}`).join(", ");
+}
+
+export function audit() {
+  const page = resource(
+    withQuery("/audit", { limit: String(PAGE_ROWS), after: here().query.after }),
+    every(REFRESH_SECONDS),
+  );
+  const body = loaded(page, ({ entries }) =>
+    entries.length > 0
+      ? table(COLUMNS, entries, ({ number }) => ({ key: number }))
+      : empty("Nobody has changed anything yet."),
+  );
+  return panel("", "Audit log", null, body, pager(page.value?.next));
+}

@@ -1,0 +1,67 @@
+// The messages that need an operator, and their repair.
+
+/** @import { Opened, Status, Summary } from "../../types.js" */
+import { post } from "../api.js";
+import { ask } from "../dialog.js";
+import { h } from "../dom.js";
+import { words } from "../format.js";
+import { OF_INTERCEPT } from "../messages/actions.js";
+import { buttonsFor, close, history, messageIn, particulars, split } from "../messages/detail.js";
+import { filterForm, filterOf } from "../messages/filter.js";
+import { REASON, messageList } from "../messages/list.js";
+import { REASONS } from "../messages/reasons.js";
+import { command, lacking, loaded } from "../parts.js";
+import { visible } from "../text.js";
+
+const SHELF = {
+  title: "Intercepted messages",
+  path: "/intercept",
+  whenEmpty: "Nothing here needs an operator.",
+  actions: OF_INTERCEPT,
+  columns: [REASON],
+};
+
+/** @param {Status} status */
+export const intercept = (status) => [
+  filterForm([]),
+  split(messageList(SHELF, filterOf(), `${status.intercepted} ${status.counters.intercepted}`), (id) => [
+    loaded(messageIn("intercept", id), detail),
+    history(id),
+  ]),
+];
+
+/** @param {Opened} message */
+function detail(message) {
+  const editing = command("Edit", () => edit(message), { obstacle: lacking("read") });
+  return [
+    message.entries.map(advice),
+    h("div.tools", {}, editing, buttonsFor(OF_INTERCEPT, message.id, filterOf())),
+    particulars(message),
+  ];
+}
+
+/** @param {Summary} entry */
+const advice = ({ reason, addressees }) =>
+  reason &&
+  h("p.advice", {}, h("code", {}, visible(addressees.join(" "))), " ", REASONS[reason] ?? words(reason));
+
+/** @param {Opened} message */
+function edit({ id, typed }) {
+  ask({
+    title: `Edit ${id}`,
+    body: [
+      h(
+        "p",
+        {},
+        "It goes out under a new ID, to the addressees that it has not yet reached. The archive keeps the original.",
+      ),
+      h("textarea", { name: "text", rows: 16, spellcheck: "false", "aria-label": "Message" }, typed),
+    ],
+    verb: "Send",
+    async act({ text }) {
+      const edited = await post(`/intercept/${id}/edit`, { text });
+      close();
+      return `Sent the edit of ${id} as ${edited.id}.`;
+    },
+  });
+}

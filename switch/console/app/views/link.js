@@ -1,0 +1,142 @@
+// One link: its figures, its queue, and what an operator can do to it.
+
+/** @import { Link, Status } from "../../types.js" */
+/** @import { Child } from "../dom.js" */
+/** @import { Fields } from "../dialog.js" */
+import { post } from "../api.js";
+import { ask } from "../dialog.js";
+import { h } from "../dom.js";
+import { feed } from "../feed.js";
+import { count, plural } from "../format.js";
+import { PRIORITIES, condition, queued } from "../health.js";
+import { badge, choice, command, empty, facts, field, linkTo, panel, tile, when } from "../parts.js";
+import { address, here } from "../place.js";
+import { visible } from "../text.js";
+import { queue } from "./queues.js";
+import { charts, flowTiles } from "./traffic.js";
+
+/** @param {Status} status */
+export function link(status) {
+  const { name = "" } = here().query;
+  const found = status.links.find((candidate) => candidate.name === name);
+  if (!found) return empty(["The switch has no link named “", visible(name), "”."]);
+  const samples = feed.byLink.get(name) ?? [];
+  const isDown = found.sessions === 0;
+  return [
+    h(
+      "div.heading",
+      {},
+      h("h2.name", {}, visible(name)),
+      badge(condition(found)),
+      h("div.tools", {}, commands(found)),
+    ),
+    h(
+      "div.tiles",
+      {},
+      tile(
+        "Sessions",
+        count(found.sessions),
+        isDown ? "not connected" : "connected",
+        isDown && found.state !== "standby" ? "bad" : "",
+      ),
+      flowTiles([found], samples),
+    ),
+    h("div.row", {}, charts(samples), particulars(found)),
+    queue({ link: name }),
+  ];
+}
+
+/** @param {Link} link */
+function particulars({
+  name,
+  peers,
+  depth,
+  hold_delivery,
+  hold_intake,
+  diverted_to,
+  alternate,
+  in_flight,
+  last_error,
+}) {
+  const archive = [
+    h("a", { href: address("archive", { from: name, since: "1h" }) }, "received"),
+    ", ",
+    h("a", { href: address("archive", { link: name, since: "1h" }) }, "sent"),
+  ];
+  const waiting = PRIORITIES.filter((priority) => depth[priority] > 0);
+  return panel(
+    "",
+    "State",
+    null,
+    facts([
+      ["Peers", peers.length > 0 ? h("code", {}, peers.join(" ")) : "none"],
+      [
+        "Delivery",
+        hold_delivery ? badge("held") : diverted_to ? ["diverted to ", linkTo(diverted_to)] : "not held",
+      ],
+      ["Intake", hold_intake ? badge("held") : "not held"],
+      ["Queued", waiting.map((priority) => `${count(depth[priority])} ${priority}`).join(", ") || "nothing"],
+      ["In flight", count(in_flight)],
+      ["Alternate", linkTo(alternate)],
+      ["Last error", last_error ? [when(last_error.time), " ", visible(last_error.text)] : "none"],
+      ["Last hour", archive],
+    ]),
+  );
+}
+
+/** @param {Link} target */
+function commands(target) {
+  const { name, sessions } = target;
+  const parked = target.state === "parked" && "This link is no longer in the configuration.";
+  const isFree = !target.hold_delivery && !target.hold_intake && !target.diverted_to;
+  const backlog = `Queued now: ${plural(queued(target), "message")}.`;
+
+  /**
+   * @param {{ verb: string, done: string, effect: string, obstacle: string | false, isDangerous?: boolean, fields?: () => Child, toBody?: (fields: Fields) => object }} action
+   */
+  const button = ({ verb, done, effect, obstacle, isDangerous, fields, toBody }) => {
+    const act = async (/** @type {Fields} */ typed) => {
+      await post(`/links/${encodeURIComponent(name)}/${verb.toLowerCase()}`, toBody?.(typed));
+      return `${done} ${name}.`;
+    };
+    const confirm = () =>
+      ask({ title: `${verb} ${name}`, body: [h("p", {}, effect), fields?.()], verb, isDangerous, act });
+    return command(verb, confirm, { isDangerous, obstacle });
+  };
+
+  return [
+    button({
+      verb: "Hold",
+      done: "Held",
+      effect: "The hold lasts until the link is released, even across a restart. No message is lost.",
+      obstacle: parked,
+      fields: () =>
+        choice("Hold", "side", [
+          ["delivery", "Delivery: its messages queue here"],
+          ["intake", "Intake: the partner keeps what it would send"],
+        ]),
+      toBody: ({ side }) => ({ intake: side === "intake" }),
+    }),
+    button({
+      verb: "Release",
+      done: "Released",
+      effect: `Any hold or diversion ends. ${backlog}`,
+      obstacle: isFree && "This link is neither held nor diverted.",
+    }),
+    button({
+      verb: "Divert",
+      done: "Diverted",
+      effect: `Another link delivers its messages until it is released, even across a restart. ${backlog}`,
+      obstacle: parked,
+      fields: () => field("To link", { name: "to", list: "link-names", required: true }),
+      toBody: ({ to }) => ({ to }),
+    }),
+    button({
+      verb: "Close",
+      done: "Closed the sessions of",
+      effect: `This ends ${plural(sessions, "session")}. The partner may open again. What it has not acknowledged is sent again, marked as a possible duplicate.`,
+      obstacle: sessions === 0 && "This link has no session.",
+      isDangerous: true,
+    }),
+  ];
+}

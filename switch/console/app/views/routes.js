@@ -1,0 +1,78 @@
+// The route tester: where the running switch would send an address, and by which rule.
+
+/** @import { Explanation, Status } from "../../types.js" */
+/** @import { Column } from "../parts.js" */
+import { h, submitted } from "../dom.js";
+import { words } from "../format.js";
+import { condition } from "../health.js";
+import { badge, empty, field, linkTo, loaded, panel, table } from "../parts.js";
+import { address, here, withQuery } from "../place.js";
+import { resource, visit } from "../resource.js";
+import { visible } from "../text.js";
+import { reloadButton } from "./reload.js";
+
+/** @param {Status} status */
+export function routes(status) {
+  const { address: addresses = "", from } = here().query;
+  const test = (/** @type {Record<string, string>} */ fields) => visit(address("routes", fields));
+  const form = h(
+    "form.panel.filter",
+    { key: location.hash, onsubmit: submitted(test) },
+    field("Addresses", {
+      name: "address",
+      value: addresses,
+      placeholder: "LHRKKBA JFKKKAA",
+      required: true,
+      class: "wide",
+    }),
+    field("From link", { name: "from", value: from, placeholder: "any", list: "link-names" }),
+    h("button.primary", {}, "Test"),
+  );
+  const list = addresses
+    .split(/[\s,;]+/)
+    .filter(Boolean)
+    .join(",");
+  const answer = list
+    ? loaded(resource(withQuery("/route", { address: list, from })), (rows) => table(columns(status), rows))
+    : empty("Give an address to see where the switch would send it. Nothing is sent.");
+  return [form, panel("", "Where they go", reloadButton(), answer)];
+}
+
+/** @type {(status: Status) => Column<Explanation>[]} */
+const columns = (status) => [
+  { title: "Addressee", style: "code", cell: (row) => h("b", {}, row.address) },
+  { title: "Member of", style: "code", cell: ({ group }) => group },
+  { title: "Goes to", cell: destination },
+  {
+    title: "Link now",
+    cell: (row) => status.links.filter(({ name }) => name === row.link).map((link) => badge(condition(link))),
+  },
+  { title: "Because", style: "note.wrap", cell: rule },
+];
+
+/** @param {Explanation} row */
+function destination({ outcome, link, reason }) {
+  if (outcome === "intercept") return ["the intercept ", badge("warn", words(reason ?? ""))];
+  return outcome === "not_ours"
+    ? "nowhere: it is not ours"
+    : [linkTo(link), outcome === "copy" && " (a copy)"];
+}
+
+/** @param {Explanation} row */
+function rule({ outcome, route, copy }) {
+  if (route)
+    return [
+      "Route ",
+      h("code", {}, route.match),
+      ` on line ${route.line}`,
+      route.file && [" of ", visible(route.file)],
+    ];
+  if (!copy)
+    return outcome === "not_ours" ? "It is outside the incoming link's addressees" : "No route matches";
+  const { line, ...conditions } = copy;
+  const limits = Object.entries(conditions).filter(([, values]) => values.length > 0);
+  return [
+    `Copy rule on line ${line}`,
+    limits.map(([name, values]) => visible(`, only ${name} ${values.join(" ")}`)),
+  ];
+}

@@ -1,0 +1,144 @@
+// What the console reads of the API's answers. /api/v1/openapi.json describes them in full.
+
+export type Right = "watch" | "read" | "operate";
+export type Priority = "emergency" | "urgent" | "normal" | "deferred";
+export type Counts = Record<string, number>;
+
+export interface Identity {
+  name: string;
+  rights: Right[];
+}
+
+export interface Status {
+  time: string;
+  version: string;
+  address: string | null;
+  uptime_seconds: number;
+  counters: Counts;
+  workers: { core: number; counters: Counts }[];
+  listeners: { name: string; address: string; transport: string; backend: string; mode?: string }[];
+  interfaces: { name: string; driver: string; mode: string; counters: Counts }[];
+  journal: {
+    durability: string;
+    full: boolean;
+    stalled: boolean;
+    bytes: number;
+    segments: number;
+    undelivered_bytes: number;
+    free_bytes: number;
+  };
+  intercepted: number;
+  links: Link[];
+  cluster?: Cluster;
+}
+
+export interface Link {
+  name: string;
+  state: "up" | "down" | "held" | "diverted" | "parked" | "standby";
+  sessions: number;
+  peers: string[];
+  hold_delivery: boolean;
+  hold_intake: boolean;
+  diverted_to: string | null;
+  alternate: string | null;
+  in_flight: number;
+  received: number;
+  delivered: number;
+  received_per_second: number;
+  delivered_per_second: number;
+  depth: Record<Priority, number>;
+  oldest_seconds: number | null;
+  last_error: { time: string; text: string } | null;
+}
+
+export interface Cluster {
+  node: string;
+  role: "leader" | "follower" | "learner" | "outside";
+  leader: string | null;
+  serving: boolean;
+  term: number;
+  members: Member[];
+}
+
+/** Little is known of one that is out of reach. */
+export interface Member {
+  name: string;
+  address: string;
+  role: string;
+  reachable: boolean;
+  error: string | null;
+  version: string | null;
+  behind_entries: number | null;
+  same_configuration: boolean | null;
+}
+
+export interface Summary {
+  id: string;
+  received: string;
+  from: string;
+  origin: string | null;
+  addressees: string[];
+  priority: Priority;
+  type: string | null;
+  characters: number;
+  link: string | null;
+  reason: string | null;
+  possible_duplicate: boolean;
+  copy: boolean;
+  parent: string | null;
+  in_flight?: boolean;
+}
+
+export interface Page {
+  messages: Summary[];
+  next: string | null;
+  damaged?: string[];
+}
+
+/** What queues, intercept and archive all tell of one message. The text takes the right to read. */
+export interface Particulars extends Omit<Summary, "addressees" | "link" | "reason" | "copy"> {
+  peer?: string | null;
+  text: string | null;
+}
+
+export interface Opened extends Particulars {
+  entries: Summary[];
+  typed: string | null;
+}
+
+export interface Archived extends Particulars {
+  addressees: { address: string | null; copy: boolean; history: HistoryEvent[] }[];
+}
+
+export interface HistoryEvent {
+  time: string | null;
+  event: string;
+  link: string | null;
+  reason: string | null;
+  id: string | null;
+}
+
+export interface Tally {
+  changed: number;
+  causes: { text: string; count: number }[];
+}
+
+export interface Explanation {
+  address: string;
+  group?: string | null;
+  outcome: "link" | "intercept" | "not_ours" | "copy";
+  link: string | null;
+  reason?: string | null;
+  route?: { match: string; file: string | null; line: number } | null;
+  copy?: { line: number; types: string[]; origins: string[]; from: string[] };
+}
+
+export interface AuditEntry {
+  number: number;
+  time: string;
+  by: string;
+  action: string;
+  request: unknown;
+  answer?: unknown;
+  error?: string | null;
+}

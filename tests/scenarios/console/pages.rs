@@ -1,0 +1,77 @@
+//! What holds on every view: others' text stays text, and all of it can be read.
+
+use serde_json::json;
+
+use super::Console;
+use super::browser::ENTER;
+use crate::harness::*;
+
+const NAME: &str = "<img src=x onerror=alert(1)>/?#&%\"";
+const TEXT: &str = "<b>\r\n<script>alert(2)</script>\r\n=HYPERLINK(\"x\")\r\n\x1b[31mRED\x07 &amp;";
+const SHOWN: &str = "<b> <script>alert(2)</script> =HYPERLINK(\"x\") ESC[31mREDU+0007 &amp;";
+
+#[test]
+fn markup_escapes_and_formulas_stay_text_and_every_view_is_legible() {
+    let odd = format!("[[link]]\nname = '{NAME}'\nbatap = false\nallow = ['HOST17']");
+    let site = Site::loopback();
+    let hub = site.start(&[AA.plain(""), odd, format!("[[route]]\nmatch = '?????BA'\nlink = '{NAME}'")]);
+    let aa = hub.plain(AA);
+    aa.send_data(&message("QU LHRKKBA <i>x</i>", TEXT));
+    hub.expect_count("intercepted", 1);
+    let Some(console) = Console::signed_in(&hub) else { return };
+    let shows = |selector: &str, words: &str| {
+        console.expect(selector, words);
+        console.expect_all("body :is(script, i, img:not([src='console/icon.svg']))", &[]);
+        console.expect_legible();
+    };
+
+    shows("td.link", NAME);
+    console.press("td.link", NAME);
+    console.press(".heading", "Hold");
+    shows("dialog", &format!("Hold {NAME}"));
+    console.confirm("Hold", &format!("Held {NAME}."));
+    shows(".heading", &format!("{NAME} held"));
+    for (view, in_list) in [("queues", NAME), ("intercept", "<i>x</i>"), ("archive", "<b>")] {
+        console.go(view);
+        console.click("a.open");
+        console.expect(".history", NAME);
+        console.expect(".list td", in_list);
+        shows(".message pre", SHOWN);
+    }
+    console.go("routes?address=LHRKKBA");
+    shows("td", NAME);
+    console.go("audit");
+    shows("td", NAME);
+    console.go("system");
+    shows(".counters", "accepted 1");
+    console.go("link?name=<i>x</i>");
+    shows("main", "no link named “<i>x</i>”");
+    console.go("constructor");
+    shows("main", "no such view");
+
+    let script = "try { document.body.innerHTML = '<i>'; } catch (error) { return error.name; }";
+    assert_eq!(console.run(script, json!([])), "TypeError");
+    assert!(console.complaints().iter().all(|complaint| complaint.contains("TrustedHTML")));
+}
+
+#[test]
+fn the_route_tester_names_the_link_and_the_rule() {
+    let group = "[[group]]\naddress = 'HDQGPXX'\nmembers = ['LHRKKBA', 'JFKKKAA']".to_owned();
+    let site = Site::loopback();
+    let hub =
+        site.start(&[AA.plain(""), BA.plain(""), group, "[[copy]]\nlink = 'AA'\ntypes = ['MVT']".into()]);
+    let _ba = hub.plain(BA);
+    let Some(mut console) = Console::signed_in(&hub) else { return };
+    console.excuse("address=LHR ");
+
+    console.press("nav", "Routes");
+    console.fill("[name=address]", &format!("hdqgpxx, OSLKKSK{ENTER}"));
+    console.expect("tr", "LHRKKBA HDQGPXX BA up Route ?????BA on line");
+    console.expect("tr", "JFKKKAA HDQGPXX AA down Route ?????AA on line");
+    console.expect("tr", "OSLKKSK the intercept no route");
+    console.expect("tr", "only types MVT");
+    console.fill("[name=from]", &format!("BA{ENTER}"));
+    console.expect("tr", "LHRKKBA HDQGPXX the intercept loop");
+    console.go("routes?address=LHR");
+    console.expect(".error", "LHR");
+}
