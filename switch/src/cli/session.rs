@@ -81,7 +81,7 @@ pub fn open(peer: &str, settings: Settings) -> anyhow::Result<Client> {
             Error::Timeout(_) if settings.udp => {
                 "; it may not listen on UDP, or not allow this source address"
             }
-            Error::NotOpened => "; it may not allow this source address",
+            Error::NotOpened => "; it may not allow this source address, or not lead its cluster",
             _ => "",
         };
         anyhow!("cannot open a session with {peer}: {error}{advice}")
