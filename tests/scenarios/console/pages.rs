@@ -31,7 +31,7 @@ fn markup_escapes_and_formulas_stay_text_and_every_view_is_legible() {
     shows("dialog", &format!("Hold {NAME}"));
     console.confirm("Hold", &format!("Held {NAME}."));
     shows(".heading", &format!("{NAME} held"));
-    for (view, in_list) in [("queues", NAME), ("intercept", "<i>x</i>"), ("archive", "<b>")] {
+    for (view, in_list) in [("queues", NAME), ("intercept", "<i>x</i>"), ("archive", "<i>x</i>")] {
         console.go(view);
         console.click("a.open");
         console.expect(".history", NAME);
