@@ -8,8 +8,8 @@ use crate::engine::record;
 use crate::lab::bench::summary::{Summary, kept_up};
 use crate::lab::bench::workload::Workload;
 
-/// Rounded up from a calibration of the xdp backend, on veth, on a virtual machine of two CPUs.
-const ASSUMED_WORKER: [f64; 4] = [0.4e-6, 0.4e-6, 1e-9, 1.5e-6];
+/// Guesses that give about the rates with BATAP in docs/performance.md: the xdp backend, on veth.
+const ASSUMED_WORKER: [f64; 4] = [0.7e-6, 0.4e-6, 1e-9, 1.5e-6];
 const ASSUMED_JOURNAL: [f64; 2] = [1e-6, 6e-9];
 const ASSUMED_COMMIT: f64 = 2e-3;
 const ASSUMED_PROCESS: f64 = 64e6;
