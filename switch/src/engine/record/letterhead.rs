@@ -1,0 +1,100 @@
+//! Writes the record of a message that has arrived.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::*;
+
+/// What all the records of one session's messages have in common.
+pub struct Letterhead(pub(super) [u8; MESSAGE_LEN]);
+
+/// What is known of a message on arrival.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub bytes: &'a [u8],
+    pub possible_duplicate: bool,
+}
+
+impl Letterhead {
+    pub fn new(source: LinkId, peer: SocketAddr) -> Letterhead {
+        let mut head = [0; MESSAGE_LEN];
+        head[KIND] = MESSAGE;
+        set(&mut head, SOURCE, source.0.to_le_bytes());
+        let address = match peer.ip() {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        set(&mut head, PEER, address.octets());
+        set(&mut head, PEER + 16, peer.port().to_le_bytes());
+        Letterhead(head)
+    }
+
+    /// Says whether its records end in an [`Original`].
+    pub fn translated(mut self, translated: bool) -> Letterhead {
+        self.0[FLAGS] |= if translated { TRANSLATED } else { 0 };
+        self
+    }
+
+    #[inline]
+    pub fn is_translated(&self) -> bool {
+        self.0[FLAGS] & TRANSLATED != 0
+    }
+
+    #[inline]
+    pub fn source(&self) -> LinkId {
+        LinkId(u32_at(&self.0, SOURCE))
+    }
+
+    /// Writes a message record of `length` bytes up to its shares, which [`write_share`] adds.
+    #[inline(always)]
+    pub fn write(&self, out: &mut BytesMut, length: usize, stamp: Stamp, arrival: Arrival<'_>) {
+        let start = out.len();
+        out.extend_from_slice(&self.0);
+        let head = &mut out[start..][..MESSAGE_LEN];
+        set(head, LENGTH, (length as u32).to_le_bytes());
+        head[PRIORITY] = stamp.priority.index() as u8;
+        if arrival.possible_duplicate {
+            head[FLAGS] |= POSSIBLE_DUPLICATE;
+        }
+        set(head, ID, stamp.id.0.to_le_bytes());
+        set(head, TIME, stamp.received.0.to_le_bytes());
+        set(head, TEXT_LENGTH, (arrival.bytes.len() as u32).to_le_bytes());
+        out.extend_from_slice(arrival.bytes);
+    }
+}
+
+/// What the switch adds to a message on arrival.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub id: MessageId,
+    pub received: Timestamp,
+    pub priority: Priority,
+}
+
+#[inline]
+pub fn message_length(bytes: usize, shares: usize, addressees: usize) -> usize {
+    MESSAGE_LEN + bytes + shares * SHARE_LEN + addressees * 8
+}
+
+/// A share with neither a link nor a reason is not ours.
+#[inline(always)]
+pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, verbatim: bool, to: &[Address]) {
+    let mut head = [0; SHARE_LEN];
+    set(&mut head, 0, link.0.to_le_bytes());
+    let settled = link == NO_LINK && reason.is_none();
+    head[SHARE_FLAGS] = if verbatim { VERBATIM } else { 0 } | if settled { SETTLED } else { 0 };
+    head[SHARE_REASON] = reason.map_or(0, Reason::code);
+    let count = u16::try_from(to.len()).expect("the router limits the addressees of a message");
+    set(&mut head, SHARE_COUNT, count.to_le_bytes());
+    if let [only] = to {
+        return out.extend_from_slice([field(&head, 0), field(&head, 8), only.to_array()].as_flattened());
+    }
+    out.extend_from_slice(&head);
+    for address in to {
+        out.extend_from_slice(&address.to_array());
+    }
+}
+
+/// Marks the share just written, for `addressees` addressees, as a copy.
+pub fn set_copy(out: &mut [u8], addressees: usize) {
+    out[out.len() - 8 * addressees - SHARE_LEN + SHARE_FLAGS] |= COPY;
+}
