@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use matip_switch::lab::bench::figures::Percentiles;
-use matip_switch::lab::bench::table::thousands;
 use matip_switch::lab::bench::{Plan, allowed_cores};
 use matip_switch::lab::report::bars::{self, Bar, Group};
+use matip_switch::units::thousands;
 
 use crate::cases::{Case, Name};
 use crate::results::{Results, Row};

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use matip_switch::lab::bench::Plan;
 use matip_switch::lab::bench::site::Site;
 use matip_switch::lab::bench::summary::Summary;
-use matip_switch::lab::bench::table::thousands;
+use matip_switch::units::thousands;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

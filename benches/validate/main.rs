@@ -16,7 +16,7 @@ use matip_switch::lab::bench::workload::Preset;
 use matip_switch::lab::bench::{Plan, allowed_cores};
 use matip_switch::lab::plan::costs::Costs;
 use matip_switch::lab::plan::working;
-use matip_switch::lab::units::{number, time};
+use matip_switch::units::{number, time};
 use serde::Serialize;
 
 use self::scenarios::Scenario;

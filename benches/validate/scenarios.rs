@@ -14,7 +14,7 @@ use matip_switch::lab::bench::{self, Plan};
 use matip_switch::lab::plan::answer::{Answer, Sizing};
 use matip_switch::lab::plan::calibration;
 use matip_switch::lab::profile::Profile;
-use matip_switch::lab::units::{number, per_second, time};
+use matip_switch::units::{number, per_second, time};
 use tempfile::NamedTempFile;
 
 use crate::Check;

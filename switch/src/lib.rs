@@ -70,3 +70,7 @@ mod time;
 pub mod tls;
 #[cfg(not(feature = "internals"))]
 mod tls;
+#[cfg(feature = "internals")]
+pub mod units;
+#[cfg(not(feature = "internals"))]
+mod units;

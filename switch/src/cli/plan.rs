@@ -14,8 +14,8 @@ use crate::lab::plan::working::Input;
 use crate::lab::plan::{self, Question, Source};
 use crate::lab::profile::Profile;
 use crate::lab::report::{self, Files, Results};
-use crate::lab::units::{self, bits_per_second, bytes, number, per_second, percent, time};
 use crate::limits::{MAX_BENCH_WINDOW, MAX_PLANNED_OUTAGE, MAX_PLANNED_RATE, MAX_SESSIONS_PER_LINK, WORKERS};
+use crate::units::{self, bits_per_second, bytes, number, per_second, percent, time};
 use crate::wire::{batap, envelope, matip};
 
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
-use crate::lab::bench::table::{columns, thousands};
+use crate::lab::bench::table::columns;
 use crate::lab::profile::{self, Kind, Profile, SHIPPED, TimeOfDay};
-use crate::lab::units::number;
+use crate::units::{number, thousands};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

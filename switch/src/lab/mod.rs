@@ -10,4 +10,3 @@ pub mod plan;
 pub mod process;
 pub mod profile;
 pub mod report;
-pub mod units;

@@ -8,9 +8,9 @@ use crate::admin::status::{LinkState, LinkStatus, Status};
 use crate::cli::table::Table;
 use crate::cli::{cluster, count};
 use crate::cluster::status::Role;
-use crate::lab::bench::table::thousands;
 use crate::lab::process::{Interface, Report};
 use crate::text;
+use crate::units::{age, binary_bytes, thousands};
 
 const LINKS_SHOWN: usize = 40;
 /// A link that is up is late once its oldest message has waited this long.
@@ -118,10 +118,10 @@ impl View {
             "memory" => "none: messages are forgotten at exit".into(),
             _ => format!(
                 "{} in {}, {} undelivered, {} free",
-                size(journal.bytes),
+                binary_bytes(journal.bytes),
                 count(journal.segments, "segment"),
-                size(journal.undelivered_bytes),
-                size(journal.free_bytes)
+                binary_bytes(journal.undelivered_bytes),
+                binary_bytes(journal.free_bytes)
             ),
         };
         let workers = self.report.workers.iter().map(|worker| {
@@ -202,23 +202,4 @@ fn number(number: u64) -> String {
 
 fn rate(per_second: f64) -> String {
     if per_second > 0.0 && per_second < 9.95 { format!("{per_second:.1}") } else { thousands(per_second) }
-}
-
-/// In its two largest units.
-fn age(seconds: f64) -> String {
-    match seconds as u64 {
-        whole @ 0..60 => format!("{whole}s"),
-        whole @ 60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
-        whole @ 3600..86_400 => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
-        whole => format!("{}d{:02}h", whole / 86_400, whole / 3600 % 24),
-    }
-}
-
-fn size(bytes: u64) -> String {
-    let unit = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")]
-        .into_iter()
-        .find(|(shift, _)| bytes >> shift > 0);
-    unit.map_or(format!("{bytes} B"), |(shift, unit)| {
-        format!("{:.1} {unit}", bytes as f64 / (1u64 << shift) as f64)
-    })
 }

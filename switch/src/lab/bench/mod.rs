@@ -38,9 +38,9 @@ use tracing::info;
 use self::figures::Trial;
 use self::site::{Place, Site, Sockets};
 use self::summary::Summary;
-use self::table::thousands;
 use self::workload::Workload;
 use crate::config::Transport;
+use crate::units::thousands;
 
 /// Something to measure.
 pub trait Subject {

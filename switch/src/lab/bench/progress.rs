@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tracing::Level;
 
-use super::table::thousands;
 use crate::time::Time;
+use crate::units::thousands;
 
 const REFRESH: Duration = Duration::from_millis(250);
 const CLEAR_LINE: &str = "\r\x1B[K";

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::figures::{End, Percentiles, Trial};
-use super::table::thousands;
 use super::workload::Workload;
 use crate::config::Transport;
+use crate::units::thousands;
 
 /// A generator with less idle time than this may have set the pace.
 pub const LEAST_IDLE_SHARE: f64 = 0.05;

@@ -3,17 +3,9 @@
 use super::figures::{End, Trial};
 use super::summary::Summary;
 use super::workload::Workload;
+use crate::units::thousands;
 
 type Cell<'a> = &'a dyn Fn(&Summary) -> Option<String>;
-
-/// "1,234,567".
-pub fn thousands(number: f64) -> String {
-    let mut text = format!("{number:.0}");
-    for at in (1..text.len()).rev().skip(2).step_by(3) {
-        text.insert(at, ',');
-    }
-    text
-}
 
 /// The first column is set to the left, and the others to the right.
 pub fn columns(rows: &[Vec<String>]) -> String {
@@ -131,14 +123,5 @@ impl Table<'_> {
         self.row(name, &|summary| end(&summary.median).map(sockets));
         self.row("  driver", &|summary| end(&summary.median)?.driver.clone());
         self.number("  ring drops", 0, |trial| Some(end(trial)?.ring_drops? as f64));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn digits_are_grouped_in_threes() {
-        let grouped = [0.0, 999.4, 999.6, 123_456.0, 1_234_567.0].map(super::thousands);
-        assert_eq!(grouped, ["0", "999", "1,000", "123,456", "1,234,567"]);
     }
 }

@@ -5,8 +5,8 @@ use super::host::{FRAMING_BYTES, tcp_window_bytes};
 use super::link::Served;
 use super::{Year, exceeds};
 use crate::config::defaults;
-use crate::lab::units::{bytes, clock, count, number, per_second, time};
 use crate::limits::{MAX_SESSIONS_PER_LINK, WORKERS};
+use crate::units::{bytes, clock, count, number, per_second, time};
 
 pub fn sessions(number: u64) -> String {
     count(number as f64, "session")

@@ -10,7 +10,7 @@ use super::{Question, Source, Year};
 use crate::config::defaults;
 use crate::engine::record::MESSAGE_LEN;
 use crate::journal::sizes::{BLOCK_BYTES, INDEX_BYTES_PER_SHARE};
-use crate::lab::units::{bits_per_second, bytes, bytes_per_second, number, per_second, percent, time};
+use crate::units::{bits_per_second, bytes, bytes_per_second, number, per_second, percent, time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Input {

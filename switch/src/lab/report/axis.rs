@@ -1,6 +1,6 @@
 //! The axis of a chart: where a value lies on it, and which round values are labelled.
 
-use crate::lab::units;
+use crate::units;
 
 /// Steps that are round on a clock, in seconds.
 const CLOCK_STEPS: [f64; 13] =

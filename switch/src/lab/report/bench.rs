@@ -9,7 +9,7 @@ use crate::lab::bench::figures::{Percentiles, Trial};
 use crate::lab::bench::summary::Summary;
 use crate::lab::bench::table;
 use crate::lab::bench::workload::Workload;
-use crate::lab::units::{number, time};
+use crate::units::{number, time};
 
 /// Its subject, with whatever sets its traffic apart from the first of `all`.
 pub fn name(summary: &Summary, all: &[Summary]) -> String {

@@ -2,7 +2,7 @@
 //! that safe.
 
 use crate::lab::plan::working::Formula;
-use crate::lab::units;
+use crate::units;
 
 pub struct Document {
     pub title: String,

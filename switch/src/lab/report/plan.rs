@@ -8,7 +8,7 @@ use super::{Labelled, distinct, series, svg, warnings};
 use crate::lab::plan::answer::{Answer, Drain, LinkSizing, Load, Sizing};
 use crate::lab::plan::costs::Costs;
 use crate::lab::plan::working::{self, Input};
-use crate::lab::units::{bits_per_second, bytes, bytes_per_second, count, number, per_second, percent, time};
+use crate::units::{bits_per_second, bytes, bytes_per_second, count, number, per_second, percent, time};
 
 /// Of all that can fill up, so many of the fullest are shown.
 const LOADS_SHOWN: usize = 10;

@@ -5,7 +5,7 @@ use super::document::{Block, Card, Document, SideBySide, Table};
 use super::lines::{Band, Chart, Series, Style};
 use super::{Labelled, distinct, percentile_chart, percentile_curve, series, warnings};
 use crate::lab::bench::play::outcome::{Played, PlayedEvent, PriorityLatency, Sample};
-use crate::lab::units::{bytes, clock, count, number, per_second, percent, time};
+use crate::units::{bytes, clock, count, number, per_second, percent, time};
 
 pub fn document(all: &[Labelled<'_, Played>]) -> Document {
     let first = all[0].1;

@@ -5,7 +5,7 @@ use super::document::{Block, Document, Table};
 use super::lines::{Band, Chart, Series, Style};
 use super::{Labelled, distinct, percentile_chart, percentile_curve, series, warnings};
 use crate::lab::bench::sweep::{Point, Sweep};
-use crate::lab::units::{number, time};
+use crate::units::{number, time};
 
 /// The most curves of percentiles in one chart. They are spread over the sweep.
 const CURVES: usize = 6;

@@ -31,12 +31,11 @@ use super::generator::{Endpoints, Generator};
 use super::host::{self, Host, Usage};
 use super::site::{Place, Site};
 use super::switch::{self, Own};
-use super::table::thousands;
 use super::workload::Workload;
 use super::{Plan, Subject};
 use crate::lab::profile::{DAY, Kind, Profile};
-use crate::lab::units::number;
 use crate::limits::{MAX_PLAY, MAX_PLAYED_MESSAGES};
+use crate::units::{number, thousands};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {

@@ -11,10 +11,9 @@ use super::recorder::{Followed, Reading, Recorder};
 use super::traffic::least_bytes;
 use crate::lab::bench::Plan;
 use crate::lab::bench::figures::Latencies;
-use crate::lab::bench::table::thousands;
 use crate::lab::profile::Profile;
-use crate::lab::units::time;
 use crate::time::Time;
+use crate::units::{thousands, time};
 use crate::wire::Priority;
 
 const PERCENTILES: [f64; 19] = [

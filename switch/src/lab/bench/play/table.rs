@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::outcome::{Latency, Played, PlayedEvent};
-use crate::lab::bench::table::{columns, thousands};
+use crate::lab::bench::table::columns;
 use crate::lab::profile::TimeOfDay;
-use crate::lab::units::{number, time};
+use crate::units::{number, thousands, time};
 
 pub fn render(played: &Played) -> String {
     let warnings: Vec<_> = played.warnings.iter().map(|warning| format!("warning: {warning}")).collect();

@@ -10,10 +10,10 @@ use crate::config::Period;
 use crate::lab::bench::play::Options;
 use crate::lab::bench::workload::Workload;
 use crate::lab::profile::Profile;
-use crate::lab::units::{number, time};
 use crate::limits::{
     MAX_BENCH_WINDOW, MAX_PROFILE_DELAY, MAX_PROFILE_SESSIONS, MAX_SWEEP_VALUES, PROFILE_MESSAGE_BYTES,
 };
+use crate::units::{number, time};
 
 /// The values in a range, before any that close in on the knee.
 const RANGE_STEPS: u32 = 7;

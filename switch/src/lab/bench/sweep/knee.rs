@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::axis::Parameter;
 use super::{Point, setting};
 use crate::lab::bench::summary::KEPT_UP;
-use crate::lab::units::{number, time};
+use crate::units::{number, time};
 
 /// Without a bound, an open loop is good while its 99th percentile is within this many times the sweep's lowest.
 const LATENCY_FACTOR: f64 = 5.0;

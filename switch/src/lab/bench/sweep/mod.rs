@@ -15,8 +15,8 @@ use self::knee::Judge;
 use self::load::Load;
 use super::host::Host;
 use super::play::outcome::Latency;
-use super::table::{columns, thousands};
-use crate::lab::units::{number, time};
+use super::table::columns;
+use crate::units::{number, thousands, time};
 
 /// The runs that a range gets to close in on its knee.
 const BISECTIONS: usize = 3;

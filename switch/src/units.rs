@@ -1,6 +1,13 @@
 //! Quantities for people: three digits or so, and a unit that suits them.
 
-use super::bench::table::thousands;
+/// "1,234,567".
+pub fn thousands(number: f64) -> String {
+    let mut text = format!("{number:.0}");
+    for at in (1..text.len()).rev().skip(2).step_by(3) {
+        text.insert(at, ',');
+    }
+    text
+}
 
 /// "28,800,000", "17.1", "0.00035".
 pub fn number(value: f64) -> String {
@@ -68,6 +75,26 @@ pub fn time(seconds: f64) -> String {
     }
 }
 
+/// "3h07m": in its two largest units.
+pub fn age(seconds: f64) -> String {
+    match seconds as u64 {
+        whole @ 0..60 => format!("{whole}s"),
+        whole @ 60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        whole @ 3600..86_400 => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+        whole => format!("{}d{:02}h", whole / 86_400, whole / 3600 % 24),
+    }
+}
+
+/// "1.5 GiB", as the configuration gives sizes.
+pub fn binary_bytes(bytes: u64) -> String {
+    let unit = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .into_iter()
+        .find(|(shift, _)| bytes >> shift > 0);
+    unit.map_or(format!("{bytes} B"), |(shift, unit)| {
+        format!("{:.1} {unit}", bytes as f64 / (1u64 << shift) as f64)
+    })
+}
+
 /// "07:30", of a time from midnight.
 pub fn clock(seconds: f64) -> String {
     let minutes = (seconds / 60.0).round() as u64;
@@ -87,6 +114,12 @@ pub fn count(value: f64, noun: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn digits_are_grouped_in_threes() {
+        let grouped = [0.0, 999.4, 999.6, 123_456.0, 1_234_567.0].map(thousands);
+        assert_eq!(grouped, ["0", "999", "1,000", "123,456", "1,234,567"]);
+    }
 
     #[test]
     fn a_value_that_rounds_up_moves_to_the_next_unit() {
