@@ -8,7 +8,6 @@
 mod traffic;
 
 use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -89,14 +88,6 @@ impl Port for Plug {
             std::mem::swap(&mut *outgoing, &mut self.staged);
         }
         !self.staged.ends.is_empty()
-    }
-
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        None
-    }
-
-    fn tally(&self) -> Vec<(&'static str, u64)> {
-        Vec::new()
     }
 }
 

@@ -1,7 +1,6 @@
 //! The two things under test, the switch's stack and bare smoltcp, each listening on a wire in memory.
 
 use std::collections::VecDeque;
-use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use matip_switch::mailbox::Bell;
@@ -152,18 +151,6 @@ impl Port for Wire {
         fill(&mut frame);
         self.frames().outgoing.push(frame);
         true
-    }
-
-    fn flush(&mut self) -> bool {
-        false
-    }
-
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        None
-    }
-
-    fn tally(&self) -> Vec<(&'static str, u64)> {
-        Vec::new()
     }
 }
 

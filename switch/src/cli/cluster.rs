@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::remote::{Target, segment};
+use super::remote::{Common, segment};
 use super::table::Table;
 use super::{print, print_json};
 use crate::admin::api::cluster::{NewMember, Transfer};
@@ -48,15 +48,6 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Common {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    target: Target,
 }
 
 pub fn run(command: Command) -> Result<()> {

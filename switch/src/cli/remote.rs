@@ -42,6 +42,16 @@ pub struct Target {
     authority: Option<PathBuf>,
 }
 
+// The options of a command that asks a switch and prints its answer. A doc comment would show in the help.
+#[derive(clap::Args)]
+pub struct Common {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub target: Target,
+}
+
 fn base_url(text: &str) -> Result<String> {
     let uri = text.trim().parse::<Uri>().ok().filter(|uri| uri.query().is_none());
     let parts = uri.as_ref().and_then(|uri| Some((uri.scheme_str()?, uri.authority()?, uri.path())));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tracing::info;
 
-use super::remote::{Target, segment};
+use super::remote::{Common, segment};
 use super::table::Table;
 use super::{print, print_json};
 use crate::admin::Right;
@@ -31,15 +31,6 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Common {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    target: Target,
 }
 
 pub fn run(command: Command) -> Result<()> {

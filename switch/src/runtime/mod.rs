@@ -6,6 +6,7 @@ pub mod cores;
 mod crew;
 mod datagrams;
 pub mod desk;
+pub mod footprint;
 mod layout;
 mod logbook;
 pub mod network;

@@ -3,7 +3,6 @@
 //!
 //! The input is a script, since bytes alone would hardly ever have the right checksums and sequence numbers.
 
-use std::os::fd::BorrowedFd;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -55,18 +54,6 @@ impl Port for Wire {
     fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         fill(self.0.lock().unwrap()[1].push_mut(vec![0; length]));
         true
-    }
-
-    fn flush(&mut self) -> bool {
-        false
-    }
-
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        None
-    }
-
-    fn tally(&self) -> Vec<(&'static str, u64)> {
-        Vec::new()
     }
 }
 

@@ -7,6 +7,7 @@ use super::{Metric, Section, Series, tallies};
 use crate::admin::status::{JournalStatus, LinkState, LinkStatus};
 use crate::cluster::status::{self as cluster, MemberStatus, Role};
 use crate::engine::Counter;
+use crate::runtime::footprint::resident_bytes;
 use crate::wire::Priority;
 
 pub fn catalogue() -> Vec<Section> {
@@ -169,7 +170,7 @@ fn process() -> Vec<Metric> {
             series.add(&[&series.sample.status.version], 1);
         }),
         gauge("uptime_seconds", "The time since start-up.", |series| series.sample.status.uptime_seconds),
-        gauge("resident_memory_bytes", "The memory that it takes.", |_| resident_bytes().unwrap_or(0)),
+        gauge("resident_memory_bytes", "The memory that it takes.", |_| resident_bytes("self").unwrap_or(0)),
         Metric::new("gauge", "last_action_failed", &["action"], failed, |series| {
             for (action, failed) in series.admin.audit.last_failed() {
                 series.add(&[&action], u8::from(failed));
@@ -188,10 +189,4 @@ fn process() -> Vec<Metric> {
             },
         ),
     ]
-}
-
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
-    Some(kibibytes.trim().parse::<u64>().ok()? << 10)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::admin::api::archive::export::{ExportFormat, Exporting};
 use crate::admin::api::traffic::{TrafficFormat, TrafficQuery};
-use crate::cli::remote::Target;
+use crate::cli::remote::{Common, Target};
 use crate::journal::filter::{Filter, Moment, Word};
 
 #[derive(clap::Args)]
@@ -34,11 +34,8 @@ pub struct Traffic {
     /// Only this link
     #[arg(long, value_parser = String::read)]
     link: Option<String>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    target: Target,
+    common: Common,
 }
 
 pub fn export(Export { format, json, filter, target }: Export) -> Result<()> {
@@ -50,7 +47,7 @@ pub fn export(Export { format, json, filter, target }: Export) -> Result<()> {
     pass_on(target.connect()?.download("/archive/export", &(Exporting { format }, filter))?)
 }
 
-pub fn traffic(Traffic { since, until, link, json, target }: Traffic) -> Result<()> {
+pub fn traffic(Traffic { since, until, link, common: Common { json, target } }: Traffic) -> Result<()> {
     let (since, until) = (since.as_ref().map(Word::write), until.as_ref().map(Word::write));
     let format = if json { TrafficFormat::Json } else { TrafficFormat::Csv };
     pass_on(target.connect()?.download("/traffic", &TrafficQuery { since, until, link, format })?)

@@ -9,7 +9,7 @@ use super::editor::{self, Draft};
 use super::{Action, List, Show};
 use crate::admin::api::desk::Selection;
 use crate::admin::api::intercept::{Edit, Edited, Redirect};
-use crate::cli::remote::Target;
+use crate::cli::remote::Common;
 use crate::cli::{message, print, print_json};
 use crate::engine::record::MessageId;
 use crate::journal::filter::Word;
@@ -54,11 +54,8 @@ pub struct EditArgs {
     /// Only check that it could be sent
     #[arg(long)]
     dry_run: bool,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    target: Target,
+    common: Common,
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -76,7 +73,7 @@ pub fn run(command: Command) -> Result<()> {
     }
 }
 
-fn edit(EditArgs { id, file, dry_run, json, target }: EditArgs) -> Result<()> {
+fn edit(EditArgs { id, file, dry_run, common: Common { json, target } }: EditArgs) -> Result<()> {
     let remote = target.connect()?;
     let send = |text| remote.post::<Edited>(&format!("/intercept/{id}/edit"), &Edit { text, dry_run });
     let edited = match file.or_else(|| editor::has_input().then(|| "-".into())) {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::remote::{Target, segment};
+use super::remote::{Common, segment};
 use super::{count, print, print_json};
 use crate::admin::api::links::{Closed, Diversion, Hold, LinkOrders};
 use crate::text::printable;
@@ -42,11 +42,8 @@ pub enum Command {
 pub struct Link {
     /// The link's name
     name: String,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    target: Target,
+    common: Common,
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -68,9 +65,12 @@ impl Link {
         request: &impl Serialize,
         describe: impl FnOnce(T) -> String,
     ) -> Result<()> {
-        let answer: T =
-            self.target.connect()?.post(&format!("/links/{}/{action}", segment(&self.name)), request)?;
-        if self.json { print_json(&answer) } else { print(printable(describe(answer).as_bytes())) }
+        let answer: T = self
+            .common
+            .target
+            .connect()?
+            .post(&format!("/links/{}/{action}", segment(&self.name)), request)?;
+        if self.common.json { print_json(&answer) } else { print(printable(describe(answer).as_bytes())) }
     }
 }
 

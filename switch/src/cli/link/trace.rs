@@ -38,7 +38,7 @@ fn size(text: &str) -> Result<u64> {
 pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
     let query = TraceQuery { duration_seconds: Some(duration.0.as_secs_f64()), max_bytes: Some(max_size) };
     let path = format!("/links/{}/trace", segment(&link.name));
-    let mut capture = BufReader::new(link.target.connect()?.download(&path, &query)?);
+    let mut capture = BufReader::new(link.common.target.connect()?.download(&path, &query)?);
     let mut record = vec![0; pcap::FILE_HEADER.len()];
     capture.read_exact(&mut record).context("the switch broke off")?;
     ensure!(record == pcap::FILE_HEADER, "the answer is not a pcap");
@@ -65,7 +65,7 @@ pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
         }
     }
     let packets = records - notices;
-    if link.json {
+    if link.common.json {
         print_json(&json!({ "packets": packets, "dropped": dropped, "bytes": bytes }))
     } else {
         print(format_args!("{shown}: {}, {dropped} dropped", count(packets, "packet")))

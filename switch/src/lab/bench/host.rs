@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use crate::runtime::footprint;
+
 /// The tick of /proc, which is fixed whatever the kernel's own.
 const TICK_MILLISECONDS: u64 = 10;
 
@@ -41,7 +43,7 @@ impl Usage {
             at: Instant::now(),
             host_cpu: host_cpu(),
             server_cpu: server.and_then(process_cpu),
-            server_resident_bytes: server.and_then(|pid| memory_bytes(pid, "VmRSS")),
+            server_resident_bytes: server.and_then(footprint::resident_bytes),
             accepted: None,
         }
     }
@@ -70,12 +72,4 @@ fn host_cpu() -> Option<Duration> {
 /// User and system. The columns count from the end of the name, which may hold blanks.
 fn process_cpu(pid: u32) -> Option<Duration> {
     ticks(fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(')')?.1, &[11, 12])
-}
-
-pub fn peak_resident_bytes(pid: u32) -> Option<u64> {
-    memory_bytes(pid, "VmHWM")
-}
-
-fn memory_bytes(pid: u32, name: &str) -> Option<u64> {
-    Some(field(&format!("/proc/{pid}/status"), name)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }

@@ -4,14 +4,23 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use super::rings::Rings;
 
-/// Whole Ethernet frames in and out. [`Rings`] documents each method.
+/// Whole Ethernet frames in and out. [`Rings`] documents each method. The defaults suit a queue in memory.
 pub trait Port: Send {
     fn receive(&mut self, budget: usize, each: impl FnMut(&[u8], &mut Self)) -> usize;
     fn has_room(&mut self) -> bool;
     fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool;
-    fn flush(&mut self) -> bool;
-    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
-    fn tally(&self) -> Vec<(&'static str, u64)>;
+
+    fn flush(&mut self) -> bool {
+        false
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    fn tally(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
 
     /// Whether it sees to the TCP checksum of what it sends.
     #[inline]
@@ -35,18 +44,6 @@ impl Port for Void {
     fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         fill(&mut [0; 128][..length]);
         true
-    }
-
-    fn flush(&mut self) -> bool {
-        false
-    }
-
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        None
-    }
-
-    fn tally(&self) -> Vec<(&'static str, u64)> {
-        Vec::new()
     }
 }
 

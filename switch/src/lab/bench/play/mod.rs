@@ -35,6 +35,7 @@ use super::workload::Workload;
 use super::{Plan, Subject};
 use crate::lab::profile::{DAY, Kind, Profile};
 use crate::limits::{MAX_PLAY, MAX_PLAYED_MESSAGES};
+use crate::runtime::footprint;
 use crate::units::{number, thousands};
 
 #[derive(Clone, Copy, Debug)]
@@ -128,7 +129,7 @@ fn play(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> Res
         cpu_microseconds_per_message: spent
             .filter(|_| played.delivered > 0)
             .map(|spent| spent.as_secs_f64() * 1e6 / played.delivered as f64),
-        server_peak_resident_bytes: host::peak_resident_bytes(switch.pid()),
+        server_peak_resident_bytes: footprint::peak_resident_bytes(switch.pid()),
         ..played
     })
 }
