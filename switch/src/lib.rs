@@ -45,6 +45,7 @@ mod lab;
 pub mod limits;
 #[cfg(not(feature = "internals"))]
 mod limits;
+mod lock;
 #[cfg(feature = "internals")]
 pub mod mailbox;
 #[cfg(not(feature = "internals"))]

@@ -7,8 +7,8 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use tracing::{error, info};
 
 use super::files::{self, Files};
 use crate::limits;
+use crate::lock::Mutex;
 
 /// Fields that hold passengers' data or a secret, wherever they stand.
 const WITHHELD: [&str; 2] = ["text", "token"];
@@ -65,7 +66,7 @@ impl Audit {
 
     /// Like [`Audit::finish`], it returns once the line is on disk.
     pub fn begin(&self, by: &str, action: &str, request: &impl Serialize) -> AuditEntry {
-        let mut last = self.last.lock().expect("a panic ends the process");
+        let mut last = self.last.lock();
         let before = last.unwrap_or_else(|| {
             self.newest(1, |_| true).ok().and_then(|newest| Some(newest.first()?.number)).unwrap_or(0)
         });
@@ -92,14 +93,14 @@ impl Audit {
             }
         }
         info!(by = entry.by, action = entry.action, failed, "operator's action");
-        self.last_failed.lock().expect("a panic ends the process").insert(entry.action.clone(), failed);
-        let _files = self.last.lock().expect("a panic ends the process");
+        self.last_failed.lock().insert(entry.action.clone(), failed);
+        let _files = self.last.lock();
         self.write(&entry);
     }
 
     /// For each kind of action since start-up, whether the last one failed.
     pub fn last_failed(&self) -> BTreeMap<String, bool> {
-        self.last_failed.lock().expect("a panic ends the process").clone()
+        self.last_failed.lock().clone()
     }
 
     /// What cannot be written goes to the ordinary log: a full disk must not keep an operator from making room.

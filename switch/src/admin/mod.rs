@@ -17,8 +17,8 @@ mod server;
 pub mod status;
 pub mod tokens;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, RwLock};
 
 use anyhow::Context;
 use tracing::{info, warn};
@@ -35,6 +35,7 @@ pub use self::tokens::Right;
 use self::tokens::Tokens;
 use crate::cluster::Node;
 use crate::config::{self, Config};
+use crate::lock::RwLock;
 use crate::runtime::control::Control;
 use crate::runtime::cores;
 
@@ -91,11 +92,11 @@ impl Admin {
         let old = self.settings();
         let tls = old.tls.as_ref().map(|old| new.tls.as_ref().unwrap_or(old).clone());
         let settings = config::Admin { address: old.address, tls, hosts: new.hosts.clone() };
-        *self.settings.write().expect("a panic ends the process") = settings.into();
+        *self.settings.write() = settings.into();
     }
 
     fn settings(&self) -> Arc<config::Admin> {
-        self.settings.read().expect("a panic ends the process").clone()
+        self.settings.read().clone()
     }
 
     /// From now on the switch is not ready.

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::io::ErrorKind;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, RwLock};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use utoipa::ToSchema;
 
 use super::files::{self, FIRST_TOKEN, Files};
 use super::{Error, Result};
+use crate::lock::{Mutex, RwLock};
 use crate::{limits, text};
 
 const FURTHER_TOKENS: &str = "tokens.json";
@@ -97,7 +98,7 @@ impl Tokens {
     }
 
     pub fn identify(&self, secret: &str) -> Option<Caller> {
-        let (hash, further) = (hash(secret), self.further.read().expect("a panic ends the process"));
+        let (hash, further) = (hash(secret), self.further.read());
         let matches = |token: &&Token| token.sha256.as_bytes().ct_eq(hash.as_bytes()).into();
         let token = self.first.iter().chain(&*further).find(matches);
         self.refused.fetch_add(token.is_none().into(), Relaxed);
@@ -105,7 +106,7 @@ impl Tokens {
     }
 
     pub fn list(&self) -> Vec<Caller> {
-        let further = self.further.read().expect("a panic ends the process");
+        let further = self.further.read();
         self.first.iter().chain(&*further).map(|token| token.caller.clone()).collect()
     }
 
@@ -153,14 +154,14 @@ impl Tokens {
     }
 
     fn change<T>(&self, edit: impl FnOnce(&mut Vec<Token>) -> Result<T>) -> Result<T> {
-        let store = self.store.lock().expect("a panic ends the process");
+        let store = self.store.lock();
         let unread =
             || Error::conflict(format!("{FURTHER_TOKENS} could not be read; mend or delete it, and restart"));
         let files = store.as_ref().ok_or_else(unread)?;
-        let mut tokens = self.further.read().expect("a panic ends the process").clone();
+        let mut tokens = self.further.read().clone();
         let outcome = edit(&mut tokens)?;
         files.replace(FURTHER_TOKENS, &serde_json::to_vec_pretty(&tokens).expect("plain data"))?;
-        *self.further.write().expect("a panic ends the process") = tokens;
+        *self.further.write() = tokens;
         Ok(outcome)
     }
 }

@@ -5,13 +5,14 @@
 //! [`Step::Adopt`], and then neither an open nor a message can reach a link that they disagree about.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::context::Context;
 use super::link::Link;
 use super::record;
 use super::{Cause, Connection, Engine, LinkId, Topology, WorkerId};
+use crate::lock::{Mutex, MutexGuard};
 use crate::wire::matip::Hld;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +114,7 @@ impl Changeover {
 
     #[expect(clippy::vec_box, reason = "links come boxed")]
     pub(super) fn emigrants(&self) -> MutexGuard<'_, Vec<Box<Link>>> {
-        self.emigrants.lock().expect("a panic ends the process")
+        self.emigrants.lock()
     }
 
     /// Whether a session stays as it is. `sender` is the HLD in its open.

@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::ConnectionId;
 use super::pace::Pace;
 use crate::config::{Admission, Config, Rate};
+use crate::lock::{Mutex, MutexGuard};
 use crate::time::Time;
 
 /// Which cap a connection met.
@@ -54,7 +55,7 @@ impl Census {
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+        self.counts.lock()
     }
 
     /// Counts a new connection against its source's rate.

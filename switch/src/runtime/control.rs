@@ -1,8 +1,8 @@
 //! What other threads hold of a running switch. They reach a worker or the journal by sending it a closure, so
 //! neither takes a lock for their sake.
 
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -16,6 +16,7 @@ use super::worker::{Post, Snapshot};
 use crate::config::Config;
 use crate::engine::{Engine, Topology, WorkerId};
 use crate::journal::service::Handle;
+use crate::lock::{Mutex, MutexGuard, RwLock};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -58,25 +59,25 @@ impl Control {
     }
 
     pub fn topology(&self) -> Arc<Topology> {
-        self.current.read().expect("a panic ends the process").topology.clone()
+        self.current.read().topology.clone()
     }
 
     /// As of the last reload.
     pub fn config(&self) -> Arc<Config> {
-        self.current.read().expect("a panic ends the process").config.clone()
+        self.current.read().config.clone()
     }
 
     pub fn current(&self) -> Current {
-        self.current.read().expect("a panic ends the process").clone()
+        self.current.read().clone()
     }
 
     /// The caller has the turn.
     pub(super) fn set_current(&self, current: Current) {
-        *self.current.write().expect("a panic ends the process") = current;
+        *self.current.write() = current;
     }
 
     pub(super) fn network(&self) -> MutexGuard<'_, Network> {
-        self.network.lock().expect("a panic ends the process")
+        self.network.lock()
     }
 
     pub fn journal(&self) -> Result<&Handle> {
@@ -89,13 +90,13 @@ impl Control {
 
     /// Whatever changes the switch holds this from reading its state until the change has committed.
     pub fn take_turn(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock().expect("a panic ends the process")
+        self.turn.lock()
     }
 
     /// Takes the turn while there is no worker. Whoever has it may be waiting for one, and is made to give up.
     pub(super) fn seize_turn(&self) -> MutexGuard<'_, ()> {
         loop {
-            if let Ok(turn) = self.turn.try_lock() {
+            if let Some(turn) = self.turn.try_lock() {
                 return turn;
             }
             self.post.drop_errands();

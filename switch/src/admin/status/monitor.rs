@@ -2,7 +2,7 @@
 //! kept from its messages for long.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ use super::{Depth, JournalStatus, LastError, LinkState, LinkStatus, Status};
 use crate::cluster::Node;
 use crate::engine::{Delivery, Histogram, LinkId, LinkReading, Topology};
 use crate::limits;
+use crate::lock::Mutex;
 use crate::runtime::control::Control;
 use crate::runtime::report::Report;
 use crate::time::Timestamp;
@@ -67,7 +68,7 @@ impl Monitor {
     /// It shows all that happened before the call. Those who ask at the same time share one.
     pub fn sample(&self) -> Result<Arc<Sample>> {
         let asked = Instant::now();
-        let Last { backlogs, sample: last } = &mut *self.last.lock().expect("a panic ends the process");
+        let Last { backlogs, sample: last } = &mut *self.last.lock();
         if let Some((taken, sample)) = last {
             if taken.start >= asked {
                 return Ok(sample.clone());

@@ -1,11 +1,12 @@
 //! Rates need an earlier count, even for somebody who asks only once, so the links' counts are noted all the time.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use crate::engine::{Flow, LinkId};
+use crate::lock::Mutex;
 use crate::runtime::control::Control;
 
 /// A rate is the mean over one to two of these.
@@ -36,13 +37,13 @@ impl Rates {
             flows.resize(flows.len().max(own.len()), Flow::default());
             flows.iter_mut().zip(own).for_each(|(sum, flow)| sum.merge(flow));
         }
-        let mut marks = self.0.lock().expect("a panic ends the process");
+        let mut marks = self.0.lock();
         *marks = [marks[1].clone(), Mark { time: Instant::now(), flows }.into()];
         Ok(())
     }
 
     pub fn base(&self) -> Arc<Mark> {
-        self.0.lock().expect("a panic ends the process")[0].clone()
+        self.0.lock()[0].clone()
     }
 }
 

@@ -18,7 +18,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -28,6 +28,7 @@ use self::segment::Segment;
 use super::disk::Disk;
 use super::format::{self, Salt};
 use crate::engine::record::Record;
+use crate::lock::Mutex;
 
 /// The part of the journal that is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +99,7 @@ impl View {
                 answer => Ok(answer),
             };
         }
-        let mut newest = self.archive.newest.lock().expect("a panic ends the process");
+        let mut newest = self.archive.newest.lock();
         let builder = match &mut *newest {
             Some(builder) if builder.is_of(segment) => builder,
             other => other.insert(Builder::new(segment)),
