@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use matip_switch::config::{Link, WhenFull};
 use matip_switch::engine::Reason;
-use matip_switch::engine::desk::Order;
+use matip_switch::engine::desk::Action;
 use matip_switch::engine::record::{self, Fate, MessageId, Outcome, Record};
 use matip_switch::time::{Time, Timestamp};
 
@@ -195,22 +195,22 @@ impl Ledger {
         (tag, link)
     }
 
-    /// An operator's order has taken effect on the shares of some links, though it may never commit.
-    pub fn handled(&mut self, tag: Tag, links: &[usize], order: &Order) {
-        let (happening, to) = match *order {
-            Order::Move(to) => (Moved, Some(to)),
-            Order::Reroute => (Rerouted, None),
-            Order::Intercept => (InterceptedByOperator, None),
-            Order::Discard => (Discarded, None),
-            Order::Retry => (Retried, None),
-            Order::Redirect { link, .. } => (Redirected, link),
+    /// An operator's action has taken effect on the shares of some links, though it may never commit.
+    pub fn handled(&mut self, tag: Tag, links: &[usize], action: &Action) {
+        let (happening, to) = match *action {
+            Action::Move(to) => (Moved, Some(to)),
+            Action::Reroute => (Rerouted, None),
+            Action::Intercept => (InterceptedByOperator, None),
+            Action::Discard => (Discarded, None),
+            Action::Retry => (Retried, None),
+            Action::Redirect { link, .. } => (Redirected, link),
         };
         count(happening);
         let entry = &mut self.entries[tag];
         for &link in links {
             let share = entry.shares.get_mut(&link).unwrap();
             share.handled = true;
-            share.dropped |= matches!(order, Order::Discard);
+            share.dropped |= matches!(action, Action::Discard);
             share.moved_to.extend(to.map(|to| to.index()));
             self.awaited.get_mut(link).map(|awaited| awaited[entry.priority].remove(&tag));
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::ControlFlow;
 
 use matip_switch::engine::record::Message;
-use matip_switch::journal::archive::search::{Order, Taker};
+use matip_switch::journal::archive::search::{Direction, Taker};
 use matip_switch::journal::archive::{Archive, Extent};
 use matip_switch::journal::filter::Filter;
 use matip_switch::journal::format::Frame;
@@ -102,13 +102,13 @@ fn a_search_that_is_out_of_time_gets_further_with_every_page() {
     let extent = Extent { salt, oldest: 1, newest: segments.len() as u32, end: 256 << 10 };
     let view = Archive::new(&site.data_dir()).view(extent);
     let matcher = Filter { text: Some("MANKKBA".into()), ..Filter::default() }.bind(&[]).unwrap();
-    for order in [Order::NewestFirst, Order::OldestFirst] {
+    for direction in [Direction::NewestFirst, Direction::OldestFirst] {
         let (mut hasty, mut after, mut pages) = (Hasty(Vec::new()), None, 0);
-        while let Some(next) = view.search(&matcher, order, after, &mut hasty).unwrap() {
+        while let Some(next) = view.search(&matcher, direction, after, &mut hasty).unwrap() {
             (after, pages) = (Some(next), pages + 1);
             assert!(pages < 1000);
         }
-        if order == Order::NewestFirst {
+        if direction == Direction::NewestFirst {
             hasty.0.reverse();
         }
         assert_eq!(hasty.0, ids((0..900).step_by(100)));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use matip_switch::engine::desk::{Change, Hindrance, Holding, Obstacle, Order, Pick};
+use matip_switch::engine::desk::{Action, Change, Hindrance, Holding, Obstacle, Pick};
 use matip_switch::engine::{LinkId, WorkerId};
 use matip_switch::journal::filter::Filter;
 use matip_switch::journal::reading::Reading;
@@ -18,7 +18,7 @@ use crate::message::{self, Tag};
 type Found = (Holding, Vec<u8>);
 
 pub struct Job {
-    order: Order,
+    action: Action,
     walk: Walk,
     found: Vec<Found>,
     next: Step,
@@ -43,25 +43,25 @@ impl Job {
 }
 
 impl Process {
-    /// Has the operator give some order for all or a part of what is held, unless one is under way.
+    /// Has the operator take some action on all or a part of what is held, unless one is under way.
     pub fn give_order(&mut self) {
         let names = self.journal.ledger().names();
         let link = LinkId(self.rng.u32(..names.len() as u32));
-        let (area, order) = match self.rng.u8(..12) {
-            0..4 => (Area::Queues, Order::Move(link)),
-            4 => (Area::Queues, Order::Reroute),
-            5..7 => (Area::Queues, Order::Intercept),
-            7 => (Area::Queues, Order::Discard),
-            8..10 => (Area::Intercept, Order::Retry),
-            10 => (Area::Intercept, Order::Redirect { addressees: Vec::new(), link: Some(link) }),
-            _ => (Area::Intercept, Order::Discard),
+        let (area, action) = match self.rng.u8(..12) {
+            0..4 => (Area::Queues, Action::Move(link)),
+            4 => (Area::Queues, Action::Reroute),
+            5..7 => (Area::Queues, Action::Intercept),
+            7 => (Area::Queues, Action::Discard),
+            8..10 => (Area::Intercept, Action::Retry),
+            10 => (Area::Intercept, Action::Redirect { addressees: Vec::new(), link: Some(link) }),
+            _ => (Area::Intercept, Action::Discard),
         };
         let origin = self.rng.pick(&["*", "*", "ORA*"]).parse().unwrap();
         let wanted = Filter { origin: vec![origin], ..Filter::default() }.bind(&names).unwrap();
         let walk = Walk::begin(self.journal.ledger(), area, wanted, None);
         self.job.get_or_insert_with(|| {
-            trace!("operator: {order:?} in {area:?} for {origin}");
-            Job { order, walk, found: Vec::new(), next: Step::Choose, waits: Arc::default() }
+            trace!("operator: {action:?} in {area:?} for {origin}");
+            Job { action, walk, found: Vec::new(), next: Step::Choose, waits: Arc::default() }
         });
     }
 
@@ -86,7 +86,7 @@ impl Process {
                     for (result, (tag, owners)) in results.into_iter().zip(touched) {
                         trace!("operator: message {tag} for {owners:?}: {result:?}");
                         diary::add(OrderMetFlight, (result == Err(Obstacle::InFlight)).into());
-                        result.iter().for_each(|_| ledger.handled(tag, &owners, &job.order));
+                        result.iter().for_each(|_| ledger.handled(tag, &owners, &job.action));
                     }
                     Step::Choose
                 })
@@ -119,8 +119,8 @@ impl Process {
             owners.dedup();
             // The peers' books know a share by the one link that its addressees belong to.
             if walk::still_holds(self.journal.ledger(), &holding)
-                && (owners.len() == 1 || !matches!(job.order, Order::Redirect { .. }))
-                && let Ok(change) = job.order.plan(&pick, &self.topology)
+                && (owners.len() == 1 || !matches!(job.action, Action::Redirect { .. }))
+                && let Ok(change) = job.action.plan(&pick, &self.topology)
             {
                 room = room.saturating_sub(change.weight());
                 changes.push(change);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::admin::{Admin, Call, Error, Json, Result, Right};
-use crate::engine::desk::{Hindrance, Order};
+use crate::engine::desk::{Action, Hindrance};
 use crate::engine::record::MessageId;
 use crate::journal::filter::{Filter, Word};
 use crate::journal::walk::Area;
@@ -82,24 +82,24 @@ pub async fn show(call: Call, area: Area, id: &str) -> Result<Json<Opened>> {
     call.read(move |admin| at_desk(admin, |desk| desk.open(area, id, with_text))).await
 }
 
-/// Gives an order for a selection.
+/// Takes an action on a selection.
 pub async fn act(
     call: Call,
-    (action, area): (&'static str, Area),
+    (name, area): (&'static str, Area),
     request: impl Serialize + Send + 'static,
     selection: Selection,
-    order: impl FnOnce(&Desk<'_>) -> anyhow::Result<Order> + Send + 'static,
+    action: impl FnOnce(&Desk<'_>) -> anyhow::Result<Action> + Send + 'static,
 ) -> Result<Json<Tally>> {
-    perform(call, action, request, selection, move |desk, filter, tally| {
-        desk.act(area, filter, &order(desk)?, tally)
+    perform(call, name, request, selection, move |desk, filter, tally| {
+        desk.act(area, filter, &action(desk)?, tally)
     })
     .await
 }
 
-/// Does `work` for a selection. The audit log gets the whole `request`, unless it is a dry run.
+/// Does `work` for a selection. The audit log gets its `name` and the whole `request`, unless it is a dry run.
 pub async fn perform(
     call: Call,
-    action: &'static str,
+    name: &'static str,
     request: impl Serialize + Send + 'static,
     Selection { filter, all, dry_run }: Selection,
     work: impl FnOnce(&Desk<'_>, Filter, &mut Tally) -> anyhow::Result<()> + Send + 'static,
@@ -118,5 +118,5 @@ pub async fn perform(
             }
         })
     };
-    if dry_run { call.read(work).await } else { call.on_leader()?.act(action, request, work).await }
+    if dry_run { call.read(work).await } else { call.on_leader()?.act(name, request, work).await }
 }

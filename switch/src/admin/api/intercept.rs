@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::desk::{self, EntryPage, EntryQuery, Selection};
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result};
-use crate::engine::desk::Order;
+use crate::engine::desk::Action;
 use crate::journal::filter::{Filter, many};
 use crate::journal::walk::Area::Intercept;
 use crate::limits;
@@ -73,7 +73,7 @@ async fn show(call: Call, Path(id): Path<String>) -> Result<Json<Opened>> {
 #[utoipa::path(post, path = "/intercept/retry", request_body = Selection,
     responses((status = 200, description = "What was done", body = Tally)))]
 async fn retry(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("intercept retry", Intercept), selection.clone(), selection, |_| Ok(Order::Retry)).await
+    desk::act(call, ("intercept retry", Intercept), selection.clone(), selection, |_| Ok(Action::Retry)).await
 }
 
 /// Sends intercepted messages to other addressees, or by a given link
@@ -90,10 +90,10 @@ async fn redirect(call: Call, Json(request): Json<Redirect>) -> Result<Json<Tall
             limits::REDIRECT_ADDRESSEES
         )));
     }
-    let order = move |desk: &Desk<'_>| {
-        Ok(Order::Redirect { addressees, link: link.map(|link| desk.destination(&link)).transpose()? })
+    let action = move |desk: &Desk<'_>| {
+        Ok(Action::Redirect { addressees, link: link.map(|link| desk.destination(&link)).transpose()? })
     };
-    desk::act(call, ("intercept redirect", Intercept), request, Selection { filter, all, dry_run }, order)
+    desk::act(call, ("intercept redirect", Intercept), request, Selection { filter, all, dry_run }, action)
         .await
 }
 
@@ -121,6 +121,6 @@ async fn edit(
 #[utoipa::path(post, path = "/intercept/discard", request_body = Selection,
     responses((status = 200, description = "What was done", body = Tally)))]
 async fn discard(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("intercept discard", Intercept), selection.clone(), selection, |_| Ok(Order::Discard))
+    desk::act(call, ("intercept discard", Intercept), selection.clone(), selection, |_| Ok(Action::Discard))
         .await
 }

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::desk::{self, EntryPage, EntryQuery, Selection};
 use crate::admin::route::routes;
 use crate::admin::{Call, Json, Path, Queries, Result};
-use crate::engine::desk::Order;
+use crate::engine::desk::Action;
 use crate::journal::filter::Filter;
 use crate::journal::walk::Area::Queues;
 use crate::runtime::desk::{Opened, Tally};
@@ -49,7 +49,7 @@ async fn move_to(call: Call, Json(request): Json<Move>) -> Result<Json<Tally>> {
     let Move { to, filter, all, dry_run } = request.clone();
     let selection = Selection { filter, all, dry_run };
     desk::act(call, ("queue move", Queues), request, selection, move |desk| {
-        desk.destination(&to).map(Order::Move)
+        desk.destination(&to).map(Action::Move)
     })
     .await
 }
@@ -58,19 +58,20 @@ async fn move_to(call: Call, Json(request): Json<Move>) -> Result<Json<Tally>> {
 #[utoipa::path(post, path = "/queue/reroute", request_body = Selection,
     responses((status = 200, description = "What was done", body = Tally)))]
 async fn reroute(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("queue reroute", Queues), selection.clone(), selection, |_| Ok(Order::Reroute)).await
+    desk::act(call, ("queue reroute", Queues), selection.clone(), selection, |_| Ok(Action::Reroute)).await
 }
 
 /// Takes queued messages into the intercept
 #[utoipa::path(post, path = "/queue/intercept", request_body = Selection,
     responses((status = 200, description = "What was done", body = Tally)))]
 async fn intercept(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("queue intercept", Queues), selection.clone(), selection, |_| Ok(Order::Intercept)).await
+    desk::act(call, ("queue intercept", Queues), selection.clone(), selection, |_| Ok(Action::Intercept))
+        .await
 }
 
 /// Drops queued messages. The archive keeps them for as long as any other
 #[utoipa::path(post, path = "/queue/purge", request_body = Selection,
     responses((status = 200, description = "What was done", body = Tally)))]
 async fn purge(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("queue purge", Queues), selection.clone(), selection, |_| Ok(Order::Discard)).await
+    desk::act(call, ("queue purge", Queues), selection.clone(), selection, |_| Ok(Action::Discard)).await
 }

@@ -1,4 +1,4 @@
-//! A worker's part in an operator's order.
+//! A worker's part in an operator's action.
 
 use super::{Change, End, Holding, Obstacle};
 use crate::engine::context::Context;

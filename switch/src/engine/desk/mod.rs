@@ -1,21 +1,21 @@
 //! What an operator does to queued and intercepted shares.
 //!
-//! An [`Order`] becomes a [`Change`] on the operator's thread, which does the reading, routing and writing. A worker
+//! An [`Action`] becomes a [`Change`] on the operator's thread, which does the reading, routing and writing. A worker
 //! only [applies](super::Engine::apply) it: it takes the share out of its queue, and puts the outcome and any new
 //! record in one batch, so that a crash finds both or neither.
 
+mod action;
 mod apply;
 mod edit;
-mod order;
 mod sequel;
 
 use std::fmt;
 
 use bytes::BytesMut;
 
+pub use self::action::{Action, resend};
 pub use self::apply::Hindrance;
 pub use self::edit::{edit, typed_form};
-pub use self::order::{Order, resend};
 use super::record::{Fate, Message, Outcome, QueueId, Share};
 use super::{Reason, Topology, WorkerId};
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::index::{Sort, Trait};
 use super::query::{Query, Term};
-use super::search::Order;
+use super::search::Direction;
 use super::trail::{self, Step, TRAILS, Trail};
 use super::{Place, View};
 use crate::engine::Act;
@@ -64,16 +64,18 @@ impl Chooser<'_> {
         let mut after = None;
         loop {
             let mut leads = Vec::new();
-            after =
-                self.view.search(&self.matcher, Order::OldestFirst, after, &mut |message: &Message<
-                    '_,
-                >| {
+            after = self.view.search(
+                &self.matcher,
+                Direction::OldestFirst,
+                after,
+                &mut |message: &Message<'_>| {
                     if leads.len() == TRAILS {
                         return ControlFlow::Break(());
                     }
                     leads.push((message.id(), None));
                     ControlFlow::Continue(())
-                })?;
+                },
+            )?;
             self.follow(&leads)?;
             if after.is_none() {
                 return Ok(());

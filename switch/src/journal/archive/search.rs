@@ -48,15 +48,15 @@ impl FromStr for Cursor {
 const PASSES: [Sort; 2] = [Sort::Carried, Sort::Fresh];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+pub enum Direction {
     NewestFirst,
     OldestFirst,
 }
 
-impl Order {
+impl Direction {
     fn arrange<T>(self, items: impl IntoIterator<Item = T>) -> Vec<T> {
         let mut items = Vec::from_iter(items);
-        if self == Order::NewestFirst {
+        if self == Direction::NewestFirst {
             items.reverse();
         }
         items
@@ -89,7 +89,7 @@ enum Hit {
 struct Search<'a> {
     view: &'a View,
     matcher: &'a Matcher,
-    order: Order,
+    direction: Direction,
     /// All on the near side of it is done.
     cursor: Option<Cursor>,
     taker: &'a mut dyn Taker,
@@ -100,13 +100,13 @@ impl View {
     pub fn search(
         &self,
         matcher: &Matcher,
-        order: Order,
+        direction: Direction,
         after: Option<Cursor>,
         taker: &mut dyn Taker,
     ) -> Result<Option<Cursor>> {
-        let mut search = Search { view: self, matcher, order, cursor: after, taker };
-        for pass in order.arrange(PASSES) {
-            for number in order.arrange(self.segments()) {
+        let mut search = Search { view: self, matcher, direction, cursor: after, taker };
+        for pass in direction.arrange(PASSES) {
+            for number in direction.arrange(self.segments()) {
                 if search.is_ahead(pass, number, 0..u64::MAX) && search.segment(pass, number)?.is_break() {
                     return Ok(search.cursor);
                 }
@@ -119,14 +119,14 @@ impl View {
 impl Search<'_> {
     fn is_ahead(&self, pass: Sort, segment: u32, offsets: Range<u64>) -> bool {
         let at = |offset| Cursor { pass, place: Place { segment, offset } };
-        self.cursor.is_none_or(|cursor| match self.order {
-            Order::NewestFirst => at(offsets.start) < cursor,
-            Order::OldestFirst => at(offsets.end) > cursor,
+        self.cursor.is_none_or(|cursor| match self.direction {
+            Direction::NewestFirst => at(offsets.start) < cursor,
+            Direction::OldestFirst => at(offsets.end) > cursor,
         })
     }
 
     fn leave_behind(&mut self, pass: Sort, segment: u32, offsets: Range<u64>) {
-        let offset = if self.order == Order::NewestFirst { offsets.start } else { offsets.end };
+        let offset = if self.direction == Direction::NewestFirst { offsets.start } else { offsets.end };
         self.cursor = Some(Cursor { pass, place: Place { segment, offset } });
     }
 
@@ -142,7 +142,7 @@ impl Search<'_> {
             queries.push(Query(vec![later, Term::Trait(Trait::Withdrawn(reason))]));
         }
         let Some(mut segment) = self.view.open(number)? else { return Ok(ControlFlow::Continue(())) };
-        for block in self.order.arrange(self.view.blocks(&mut segment, &queries)?) {
+        for block in self.direction.arrange(self.view.blocks(&mut segment, &queries)?) {
             if !self.is_ahead(pass, number, block.clone()) {
                 continue;
             }
@@ -178,7 +178,7 @@ impl Search<'_> {
             _ => {}
         })?;
         hits.retain(|(place, _)| self.is_ahead(pass, place.segment, place.offset..place.offset + 1));
-        Ok(self.order.arrange(hits))
+        Ok(self.direction.arrange(hits))
     }
 
     fn hand_over(&mut self, pass: Sort, hits: &[(Place, Hit)]) -> Result<ControlFlow<()>> {

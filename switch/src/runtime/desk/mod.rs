@@ -3,8 +3,8 @@
 //! All of it runs on the caller's thread. Workers and the journal get only short errands, and the
 //! [turn](Control::take_turn) is taken for one errand at a time, so a long action holds up no other.
 
+mod actions;
 mod listing;
-mod orders;
 mod tally;
 
 use std::ops::ControlFlow;

@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{bind, check_rights, open, summary};
 use crate::admin::{Call, Queries, Result, Right};
 use crate::engine::record::Message;
-use crate::journal::archive::search::Order;
+use crate::journal::archive::search::Direction;
 use crate::journal::filter::{Filter, Summary};
 use crate::sheet;
 use crate::text;
@@ -84,7 +84,7 @@ pub(super) async fn download(
             }
             _ => Ok(()),
         };
-        view.search(&matcher, Order::OldestFirst, None, &mut |message: &Message<'_>| {
+        view.search(&matcher, Direction::OldestFirst, None, &mut |message: &Message<'_>| {
             let bytes = with_text.then_some(message.bytes);
             outcome = match format {
                 ExportFormat::Csv => write_row(out, summary(message, &names), bytes),

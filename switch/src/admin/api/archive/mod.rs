@@ -15,7 +15,7 @@ use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right};
 use crate::engine::record::Message;
 use crate::journal::archive::View;
 use crate::journal::archive::history::History;
-use crate::journal::archive::search::{Cursor, Order, Taker};
+use crate::journal::archive::search::{Cursor, Direction, Taker};
 use crate::journal::filter::{Filter, Matcher, Summary};
 use crate::limits;
 use crate::runtime::desk::Tally;
@@ -94,7 +94,7 @@ async fn search(call: Call, Queries(paging, filter): Queries<Paging, Filter>) ->
         let start = Instant::now();
         let (view, names) = open(admin)?;
         let mut page = Filling { messages: Vec::new(), limit, names: &names, start };
-        let next = view.search(&bind(filter, &names)?, Order::NewestFirst, after, &mut page)?;
+        let next = view.search(&bind(filter, &names)?, Direction::NewestFirst, after, &mut page)?;
         Ok(ArchivePage {
             messages: page.messages,
             next: next.map(|next| next.to_string()),

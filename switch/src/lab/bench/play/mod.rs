@@ -28,7 +28,7 @@ use super::crew::Crew;
 use super::driver::Driver;
 use super::figures::ring_drops;
 use super::generator::{Endpoints, Generator};
-use super::host::{self, Host, Usage};
+use super::host::{Host, Usage};
 use super::site::{Place, Site};
 use super::switch::{self, Own};
 use super::workload::Workload;

@@ -1,4 +1,4 @@
-//! Carries out an operator's orders.
+//! Carries out an operator's actions.
 
 use std::ops::ControlFlow::Continue;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::listing::missing;
 use super::{Desk, Patience, Refusal, Tally};
-use crate::engine::desk::{self, Change, Hindrance, Holding, Obstacle, Order, Pick};
+use crate::engine::desk::{self, Action, Change, Hindrance, Holding, Obstacle, Pick};
 use crate::engine::record::MessageId;
 use crate::engine::{LinkId, WorkerId};
 use crate::journal::archive::resending::Choice;
@@ -17,19 +17,19 @@ use crate::limits;
 type Applied = Result<Vec<Result<MessageId, Obstacle>>, Hindrance>;
 
 impl Desk<'_> {
-    /// Gives an order for all that fits the filter now. After an error, `tally` has what was done until then.
-    pub fn act(&self, area: Area, filter: Filter, order: &Order, tally: &mut Tally) -> Result<()> {
+    /// Takes an action on all that fits the filter now. After an error, `tally` has what was done until then.
+    pub fn act(&self, area: Area, filter: Filter, action: &Action, tally: &mut Tally) -> Result<()> {
         self.walk(area, filter, None, |mut picks| {
             if tally.dry_run {
                 let topology = self.control.topology();
                 for (pick, standing) in picks.iter().zip(self.standings(picks)?) {
-                    tally.count(order.plan(pick, &topology).and(standing.ok_or(Obstacle::InFlight)));
+                    tally.count(action.plan(pick, &topology).and(standing.ok_or(Obstacle::InFlight)));
                 }
                 return Ok(Continue(()));
             }
             let mut patience = Patience::default();
             while !picks.is_empty() {
-                match self.act_on_some(picks, order)? {
+                match self.act_on_some(picks, action)? {
                     Ok(results) => {
                         (picks, patience) = (&picks[results.len()..], Patience::default());
                         results.into_iter().for_each(|result| tally.count(result));
@@ -42,14 +42,14 @@ impl Desk<'_> {
     }
 
     /// Deals with as many of the first `picks` as make one errand, and has a result for each.
-    fn act_on_some(&self, picks: &[Pick<'_>], order: &Order) -> Result<Applied> {
+    fn act_on_some(&self, picks: &[Pick<'_>], action: &Action) -> Result<Applied> {
         let _turn = self.control.take_turn();
         let topology = self.control.topology();
         let worker = picks[0].holding.worker(&topology);
         let picks = picks.iter().take_while(|pick| pick.holding.worker(&topology) == worker);
         let (room, held) = self.confirm(worker, picks.clone().map(|pick| pick.holding).collect())?;
         let plan = |(pick, held): (&Pick<'_>, bool)| {
-            if held { order.plan(pick, &topology) } else { Err(Obstacle::InFlight) }
+            if held { action.plan(pick, &topology) } else { Err(Obstacle::InFlight) }
         };
         self.apply(worker, room, picks.zip(held).map(plan))
     }

@@ -1,4 +1,4 @@
-//! What each order makes of a share.
+//! What each action makes of a share.
 
 use super::sequel::Sequel;
 use super::{Change, Obstacle, Pick};
@@ -8,7 +8,7 @@ use crate::engine::{Act, LinkId, Reason, Topology};
 use crate::wire::Address;
 
 #[derive(Clone, Debug)]
-pub enum Order {
+pub enum Action {
     /// Out of its queue, into that of this link.
     Move(LinkId),
     /// Out of its queue, to where the routes now lead.
@@ -23,18 +23,18 @@ pub enum Order {
     Redirect { addressees: Vec<Address>, link: Option<LinkId> },
 }
 
-impl Order {
+impl Action {
     pub fn plan(&self, pick: &Pick<'_>, topology: &Topology) -> Result<Change, Obstacle> {
         let ending = |fate| Ok(Change { ends: vec![pick.end(fate)], ..Change::default() });
         let sequel = |act| Sequel::new(act, pick.message, vec![pick.share], topology);
         let mut sequel = match self {
-            Order::Intercept => return ending(Fate::Intercepted(Reason::Operator)),
-            Order::Discard => return ending(Fate::Discarded),
-            Order::Move(link) => sequel(Act::Moved).by_link(*link)?,
-            Order::Reroute if is_for_a_link(pick) => return Err(Obstacle::NotRouted),
-            Order::Reroute => sequel(Act::Rerouted).by_routes(),
-            Order::Retry => retry(pick, sequel(Act::Retried), topology)?,
-            Order::Redirect { addressees, link } => {
+            Action::Intercept => return ending(Fate::Intercepted(Reason::Operator)),
+            Action::Discard => return ending(Fate::Discarded),
+            Action::Move(link) => sequel(Act::Moved).by_link(*link)?,
+            Action::Reroute if is_for_a_link(pick) => return Err(Obstacle::NotRouted),
+            Action::Reroute => sequel(Act::Rerouted).by_routes(),
+            Action::Retry => retry(pick, sequel(Act::Retried), topology)?,
+            Action::Redirect { addressees, link } => {
                 let sequel = sequel(Act::Redirected).readdress(addressees);
                 match link {
                     Some(link) => sequel.by_link(*link)?,
