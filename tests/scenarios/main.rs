@@ -25,6 +25,7 @@ mod floods;
 mod forms;
 mod framing;
 mod journal;
+mod layers;
 mod lifecycle;
 mod links;
 mod network;
