@@ -40,6 +40,7 @@ fn measure(backlog: u64) -> Result<()> {
         feeder.burst()?;
     }
     feeder.await_window(0)?;
+    let backlog = { feeder }.sent;
 
     let (mut leader, mut gaps) = (0, Vec::new());
     for _ in 0..KILLS {
@@ -54,13 +55,12 @@ fn measure(backlog: u64) -> Result<()> {
         gaps.push(killed.elapsed());
         (switches[leader], leader) = (start(leader)?, next);
     }
-    Receiver::open(address(&switches[leader]), "DL")?.receive_until(feeder.sent)?;
+    Receiver::open(address(&switches[leader]), "DL")?.receive_until(backlog)?;
     gaps.sort_unstable();
     let (least, median, most) = (gaps[0], gaps[KILLS / 2], gaps[KILLS - 1]);
     println!(
-        "backlog of {}: traffic flowed again after {median:.2?} ({least:.2?} to {most:.2?} in {KILLS} kills); \
-         the backlog then drained complete, in order and unmarked",
-        feeder.sent
+        "backlog of {backlog}: traffic flowed again after {median:.2?} ({least:.2?} to {most:.2?} in {KILLS} kills); \
+         the backlog then drained complete, in order and unmarked"
     );
     Ok(())
 }
@@ -80,9 +80,9 @@ fn until<T>(what: &str, mut found: impl FnMut() -> Result<Option<T>>) -> Result<
     }
 }
 
-/// The load joins the backlog. Returns the moment of the kill.
+/// The load is for another dead link. Returns the moment of the kill.
 fn kill_under_load(switch: &mut Switch) -> Result<Instant> {
-    let mut load = Sender::open(address(switch), "CX", "DL")?;
+    let mut load = Sender::open(address(switch), "AA", "CX")?;
     scope(|scope| {
         scope.spawn(move || {
             while load.burst().is_ok() {

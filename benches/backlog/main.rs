@@ -2,6 +2,8 @@
 //!
 //! `cargo bench --bench backlog [-- MESSAGES]`. docs/journal.md gives the method and the figures.
 
+#[path = "../rig/memory.rs"]
+mod memory;
 mod peers;
 
 use std::net::SocketAddr;
@@ -12,6 +14,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use matip_switch::lab::process::Switch;
 
+use self::memory::resident_megabytes;
 use self::peers::{BURST, Receiver, Sender, WINDOW};
 
 const SPELL: Duration = Duration::from_secs(1);
@@ -159,11 +162,4 @@ fn start(folder: &Path) -> Result<Switch> {
 
 fn address(switch: &Switch) -> SocketAddr {
     switch.ready.listeners[0].address
-}
-
-fn resident_megabytes(switch: &Switch, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", switch.pid()))?;
-    let line = status.lines().find(|line| line.starts_with(field));
-    let kibibytes = line.and_then(|line| line.split_whitespace().nth(1)).context("no such field in /proc")?;
-    Ok(kibibytes.parse::<f64>()? * 1024.0 / 1e6)
 }

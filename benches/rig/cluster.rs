@@ -15,7 +15,7 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_matip");
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
 pub struct Nodes<'a> {
-    folders: [PathBuf; 3],
+    pub folders: [PathBuf; 3],
     members: String,
     side: Option<&'a Side>,
 }

@@ -1,0 +1,171 @@
+//! A long run with reconnects, reloads and retention at work, in which memory, descriptors and disk must stay level.
+//!
+//! `cargo bench --bench soak [-- MINUTES]`, as root. A switch on each backend and a cluster run side by side.
+
+#[path = "archive/api.rs"]
+mod api;
+#[path = "rig/cluster.rs"]
+mod cluster;
+#[path = "rig/memory.rs"]
+mod memory;
+#[path = "backlog/peers.rs"]
+mod peers;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use matip_switch::lab::bed::{Bed, Side};
+use matip_switch::lab::process::Switch;
+
+use self::api::Api;
+use self::cluster::Nodes;
+use self::peers::{BURST, Receiver, Sender};
+
+const JOURNAL: &str = "[journal]\nsegment_size = '4MiB'\nretain_size = '48MiB'\n";
+/// Each has new sessions, a reload, a scrape and a search.
+const ROUND: Duration = Duration::from_millis(500);
+const ROUNDS_OF_BACKLOG: usize = 40;
+/// How much more than in the second fifth of the run there may be in the last.
+const LEVEL: f64 = 1.1;
+const MEASURES: [&str; 4] = ["resident MB", "descriptors", "threads", "MB on disk"];
+
+struct Subject<'a> {
+    name: &'a str,
+    switches: Vec<(Switch, PathBuf)>,
+    bed: Option<&'a Bed>,
+    nodes: Option<&'a Nodes<'a>>,
+}
+
+fn main() -> Result<()> {
+    let minutes = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let minutes: f64 =
+        minutes.map_or(Ok(30.0), |minutes| minutes.parse()).context("give a number of minutes")?;
+    let [of_kernel, of_xdp, of_cluster] = [(); 3].map(|()| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")));
+    let (of_kernel, of_xdp, of_cluster) = (of_kernel?, of_xdp?, of_cluster?);
+    let (bed, nodes) = (Bed::new(Default::default())?, Nodes::new(of_cluster.path(), None)?);
+
+    let config = peers::configuration() + JOURNAL;
+    let on_bed = config
+        .replace("127.0.0.1:0", &format!("{}:351", bed.switch.ipv4[0]))
+        .replace("127.0.0.1", &bed.peers.ipv4[0].to_string())
+        .replace("'kernel'", &format!("'xdp'\ninterface = '{}'", bed.switch.interface));
+    let single = |config: &str, folder: &Path, side| {
+        anyhow::Ok(vec![(
+            Switch::start(env!("CARGO_BIN_EXE_matip").as_ref(), config, folder, side)?,
+            folder.to_owned(),
+        )])
+    };
+    let three = (0..3).map(|node| Ok((nodes.start(node, &config)?, nodes.folders[node].clone())));
+    let subjects = [
+        Subject {
+            name: "kernel",
+            switches: single(&config, of_kernel.path(), None)?,
+            bed: None,
+            nodes: None,
+        },
+        Subject {
+            name: "xdp",
+            switches: single(&on_bed, of_xdp.path(), Some(&bed.switch))?,
+            bed: Some(&bed),
+            nodes: None,
+        },
+        Subject { name: "cluster", switches: three.collect::<Result<_>>()?, bed: None, nodes: Some(&nodes) },
+    ];
+    nodes.form()?;
+
+    println!("| Subject | Messages | Reloads | {} |\n|---|{}", MEASURES.join(" | "), "---:|".repeat(6));
+    let length = Duration::from_secs_f64(60.0 * minutes);
+    thread::scope(|scope| {
+        let runs = subjects.map(|subject| scope.spawn(move || subject.soak(length)));
+        runs.map(|run| run.join().expect("no run panics")).into_iter().collect()
+    })
+}
+
+fn within<T: Send>(side: Option<&Side>, work: impl FnOnce() -> T + Send) -> T {
+    match side {
+        Some(side) => side.run(work),
+        None => work(),
+    }
+}
+
+impl Subject<'_> {
+    fn soak(mut self, length: Duration) -> Result<()> {
+        let (start, mut samples, mut messages, mut leader) = (Instant::now(), Vec::new(), 0, 0);
+        while start.elapsed() < length {
+            let (address, peers) =
+                (self.switches[leader].0.ready.listeners[0].address, self.bed.map(|bed| &bed.peers));
+            let mut feeder = within(peers, || Sender::open(address, "CX", "DL"))?;
+            for _ in 0..ROUNDS_OF_BACKLOG {
+                let next = Instant::now() + ROUND;
+                feeder.burst()?;
+                messages += within(peers, || relay(address))?;
+                self.operate(samples.len())?;
+                samples.push(self.sample()?);
+                thread::sleep(next.saturating_duration_since(Instant::now()));
+            }
+            feeder.await_window(0)?;
+            within(peers, || Receiver::open(address, "DL")?.receive_until(feeder.sent))?;
+            messages += { feeder }.sent;
+            if let Some(nodes) = self.nodes {
+                let name = nodes.ask(leader, "transfer")?.leader.context("no node serves")?;
+                leader = usize::from(name.as_bytes()[0] - b'a');
+            }
+        }
+        self.switches.iter_mut().try_for_each(|(switch, _)| switch.stop().map(drop))?;
+
+        let fifths: Vec<_> = samples.chunks_exact(samples.len() / 5).collect();
+        let mean = |fifth: usize, measure: usize| {
+            fifths[fifth].iter().map(|sample| sample[measure]).sum::<f64>() / fifths[fifth].len() as f64
+        };
+        let cells: Vec<_> =
+            (0..MEASURES.len()).map(|it| format!("{:.1}, {:.1}", mean(1, it), mean(4, it))).collect();
+        println!("| {} | {messages} | {} | {} |", self.name, samples.len(), cells.join(" | "));
+        for (measure, name) in MEASURES.iter().enumerate() {
+            ensure!(mean(4, measure) <= LEVEL * mean(1, measure), "{}: {name} did not stay level", self.name);
+        }
+        Ok(())
+    }
+
+    fn operate(&self, round: usize) -> Result<()> {
+        self.switches.iter().try_for_each(|(switch, folder)| {
+            let path = folder.join("matip.toml");
+            let text = fs::read_to_string(&path)?;
+            let base = text.split("\n# changes").next().unwrap_or_default();
+            fs::write(path, format!("{base}\n# changes\n[[route]]\nmatch = '{round:05}ZZ'\nlink = 'DL'\n"))?;
+            let api = Api::new(&switch.ready.admin, &folder.join("data"))?;
+            within(self.bed.map(|bed| &bed.switch), || {
+                api.reload()
+                    .and_then(|()| api.scrape())
+                    .and_then(|()| api.get("/archive?addressee=LHRKKDL&limit=10").map(drop))
+            })
+        })
+    }
+
+    /// The [`MEASURES`], summed over the nodes.
+    fn sample(&self) -> Result<[f64; 4]> {
+        let mut sums = [0.0; 4];
+        for (switch, folder) in &self.switches {
+            let count =
+                |what| anyhow::Ok(fs::read_dir(format!("/proc/{}/{what}", switch.pid()))?.count() as f64);
+            // Retention may remove a file meanwhile.
+            let files = fs::read_dir(folder.join("data"))?.filter_map(|file| file.ok()?.metadata().ok());
+            let disk = files.map(|file| file.len()).sum::<u64>() as f64 / 1e6;
+            let own = [memory::resident_megabytes(switch, "VmRSS")?, count("fd")?, count("task")?, disk];
+            sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
+        }
+        Ok(sums)
+    }
+}
+
+/// Some messages over sessions of their own, each checked. Returns how many.
+fn relay(address: std::net::SocketAddr) -> Result<u64> {
+    let (mut sender, mut receiver) = (Sender::open(address, "AA", "BA")?, Receiver::open(address, "BA")?);
+    for _ in 0..20 {
+        sender.burst()?;
+        receiver.receive_until(sender.sent - BURST)?;
+    }
+    receiver.receive_until(sender.sent)?;
+    sender.await_window(0).map(|()| sender.sent)
+}
