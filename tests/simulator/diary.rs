@@ -91,6 +91,7 @@ happenings! {
     Diverted DivertedMarked DrainedByAlternate
     Moved Rerouted InterceptedByOperator Retried Redirected Discarded ArrivedMoved OrderMetFlight OrderMetFullDisk
     WorkersChanged LinkPutBackWithBacklog
+    ChangedOver HomeChanged ChangeoverCutShort StartedWithOrders
     PriorityChecked OrderChecked DownBacklogCrashed IsolationChecked MemoryChecked RetentionChecked
 }
 

@@ -5,6 +5,7 @@
 mod diary;
 
 mod campaign;
+mod changes;
 mod disk;
 mod ledger;
 mod line;

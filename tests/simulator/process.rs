@@ -1,21 +1,24 @@
 //! One life of the switch: the real engines, switchboards and journal, with each of their threads cut into
-//! steps that the scheduler can interleave. It follows `runtime::worker` and `journal::service`.
+//! steps that the scheduler can interleave. It follows `runtime::worker`, `runtime::changes` and `journal::service`.
 
 mod operator;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use fastrand::Rng;
 use matip_switch::config::Config;
 use matip_switch::engine::log::{Answer, Batch, Fetch, Log};
 use matip_switch::engine::record::{Message, NO_LINK};
-use matip_switch::engine::{Engine, Event, Note, Reason, Topology, WorkerId};
+use matip_switch::engine::{
+    Changeover, Engine, Event, LinkId, Note, Orders, Reason, Step, Topology, WorkerId,
+};
 use matip_switch::journal::chore::{Chore, Done};
 use matip_switch::journal::error::{Error, Result};
 use matip_switch::journal::format::{self, Salt};
 use matip_switch::journal::store::{Fetching, Journal};
-use matip_switch::runtime::switchboard::Switchboard;
+use matip_switch::runtime::switchboard::{Switchboard, Via};
 use matip_switch::time::Time;
 
 use crate::diary::{self, Dice, Happening, now, wall};
@@ -52,6 +55,14 @@ struct Worker {
     answers: VecDeque<Answer>,
     told_to_stop: bool,
     stopped: bool,
+    /// When it is next asked to take the changeover's step, unless it has finished that.
+    step_due: Time,
+}
+
+struct Changing {
+    changeover: Arc<Changeover>,
+    topology: Arc<Topology>,
+    steps: VecDeque<Step>,
 }
 
 enum Request {
@@ -102,6 +113,7 @@ pub struct Process {
     workers: Vec<Worker>,
     topology: Arc<Topology>,
     pub job: Option<operator::Job>,
+    change: Option<Changing>,
     journal: Journal,
     requests: VecDeque<Request>,
     /// Answers that the committer has yet to put in the workers' mailboxes.
@@ -137,16 +149,18 @@ impl Process {
             engine: Engine::new(WorkerId(worker as u8), topology.clone(), &stored, rng.u64(..)),
             switchboard: Switchboard::new(
                 vec![Box::new(VirtualBackend { network: network.clone(), worker })],
-                vec![None],
+                vec![Some(Via { backend: 0, local: None })],
             ),
             next: Part::TakeIn,
             mail: VecDeque::new(),
             answers: VecDeque::new(),
             told_to_stop: false,
             stopped: false,
+            step_due: Time::NEVER,
         };
         Ok(Process {
             workers: (0..workers).map(worker).collect(),
+            change: None,
             has_room: journal.has_room(),
             queued_at_start: stored.queues.iter().map(|queue| queue.depth).sum(),
             disk: disk.clone(),
@@ -172,7 +186,10 @@ impl Process {
         let when = |has_work, otherwise| if has_work { now() } else { otherwise };
         match thread {
             Thread::Worker(index) => self.workers.get(index).map_or(Time::NEVER, |worker| {
-                when(worker.has_work(), worker.engine.due().min(worker.switchboard.due()))
+                when(
+                    worker.has_work(),
+                    worker.engine.due().min(worker.switchboard.due()).min(worker.step_due),
+                )
             }),
             Thread::Committer if self.failure.is_some() => Time::NEVER,
             Thread::Committer => when(!self.requests.is_empty() || !self.untold.is_empty(), self.commit_due),
@@ -207,7 +224,7 @@ impl Process {
     }
 
     fn work(&mut self, index: usize, ledger: &mut Ledger) {
-        let Worker { engine, switchboard, next, mail, answers, told_to_stop, stopped } =
+        let Worker { engine, switchboard, next, mail, answers, told_to_stop, stopped, step_due } =
             &mut self.workers[index];
         let mut bags = Vec::new();
         *next = match next {
@@ -219,6 +236,10 @@ impl Process {
             Part::ReadMail => {
                 if std::mem::take(told_to_stop) {
                     engine.shut_down();
+                }
+                if let Some(change) = self.change.as_ref().filter(|_| *step_due <= now()) {
+                    let finished = engine.take_step(&change.changeover, change.steps[0]);
+                    *step_due = if finished { Time::NEVER } else { now() + Duration::from_millis(5) };
                 }
                 mail.drain(..).for_each(|mut bag| engine.open_bag(&mut bag));
                 Part::Step
@@ -250,6 +271,58 @@ impl Process {
         for (to, mut bag) in bags {
             self.plant.inspect(|plant| plant.spoil_bag(&mut bag));
             self.workers[to.index()].mail.push_back(bag);
+        }
+        self.advance_change();
+    }
+
+    /// A reload, or new orders. None may be under way.
+    pub fn change(&mut self, config: &Config, orders: &[(LinkId, Orders)]) {
+        let names: Vec<_> = self.topology.links().map(|(_, link)| link.name.clone()).collect();
+        let topology = Arc::new(self.topology.successor(config, &names, orders, |_, _| true));
+        let changeover = Changeover::new(self.topology.clone(), topology.clone());
+        self.change = Some(Changing { steps: changeover.steps().into(), changeover, topology });
+        self.workers.iter_mut().for_each(|worker| worker.step_due = now());
+    }
+
+    fn advance_change(&mut self) {
+        let finished = self.workers.iter().all(|worker| worker.step_due == Time::NEVER);
+        let Some(change) = self.change.as_mut().filter(|_| finished) else { return };
+        let step = change.steps.pop_front();
+        trace!("switch: has finished {step:?}");
+        if change.steps.is_empty() {
+            diary::count(Happening::ChangedOver);
+            diary::add(Happening::HomeChanged, change.changeover.moving().count() as u64);
+            (self.topology, self.change) = (change.topology.clone(), None);
+        } else {
+            self.workers.iter_mut().for_each(|worker| worker.step_due = now());
+        }
+    }
+
+    /// Changes and the desk's orders take turns.
+    pub fn is_turn_free(&self) -> bool {
+        !self.is_changing() && self.job.is_none()
+    }
+
+    pub fn is_changing(&self) -> bool {
+        self.change.is_some()
+    }
+
+    /// The orders in force, and then those under way if there is a change.
+    pub fn orders(&self) -> Vec<Vec<(LinkId, Orders)>> {
+        let of = |topology: &Arc<Topology>| {
+            let all = topology.links().map(|(id, link)| (id, link.orders));
+            all.filter(|(_, orders)| *orders != Orders::default()).collect()
+        };
+        [&self.topology]
+            .into_iter()
+            .chain(self.change.as_ref().map(|change| &change.topology))
+            .map(of)
+            .collect()
+    }
+
+    pub fn close_sessions(&mut self, link: LinkId) {
+        for worker in &mut self.workers {
+            worker.engine.close_sessions(link);
         }
     }
 
@@ -292,6 +365,7 @@ impl Process {
     /// Whether all that the workers have taken in has had its effect, on the disk too.
     pub fn is_idle(&self) -> bool {
         self.uncommitted == 0
+            && !self.is_changing()
             && self.workers.iter().all(|worker| !worker.has_work() && worker.engine.due() > now())
     }
 

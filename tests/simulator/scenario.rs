@@ -1,5 +1,6 @@
 //! What a seed draws before its run: the switch's configuration and the size of its disk.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -14,6 +15,17 @@ pub struct Scenario {
     pub config: Config,
     /// Set if the disk is too small for all that retention would keep.
     pub small_disk: Option<u64>,
+    /// What an operator has changed, by link.
+    pub edits: BTreeSet<(usize, Edit)>,
+}
+
+/// None lets the switch do anything that the configuration as drawn forbids, so the ledger need not know of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Edit {
+    NoLimit,
+    NoAlternate,
+    /// It has no effect here, but to need new sessions.
+    Via,
 }
 
 impl Scenario {
@@ -46,12 +58,19 @@ impl Scenario {
         if rng.one_in(3) {
             draw_alternates(&mut config.links, rng);
         }
-        Scenario { config, small_disk }
+        Scenario { config, small_disk, edits: BTreeSet::new() }
     }
 
-    /// The configuration without one link and its route.
+    /// The configuration as edited, and without one link and its route.
     pub fn without(&self, removed: Option<usize>) -> Config {
         let mut config = self.config.clone();
+        for (number, link) in config.links.iter_mut().enumerate() {
+            let is_edited = |edit| self.edits.contains(&(number, edit));
+            link.queue_limit.take_if(|_| is_edited(Edit::NoLimit));
+            // Without `hairpin`, the alternate is part of the loop rule that the ledger checks.
+            link.alternate.take_if(|_| is_edited(Edit::NoAlternate) && link.hairpin);
+            link.via = is_edited(Edit::Via).then_some(0);
+        }
         if let Some(removed) = removed {
             config.links.remove(removed);
             config.routes.retain(|route| route.link != removed);

@@ -27,9 +27,11 @@ enum Fault {
     FillOrFreeDisk,
     Terminate,
     RemoveOrPutBackLink,
+    Reload,
+    Order,
 }
 
-const FAULTS: [Fault; 16] = [
+const FAULTS: [Fault; 20] = [
     Fault::Peer(Mishap::Break),
     Fault::Peer(Mishap::Break),
     Fault::Peer(Mishap::Vanish),
@@ -46,6 +48,10 @@ const FAULTS: [Fault; 16] = [
     Fault::FillOrFreeDisk,
     Fault::Terminate,
     Fault::RemoveOrPutBackLink,
+    Fault::Reload,
+    Fault::Reload,
+    Fault::Order,
+    Fault::Order,
 ];
 
 impl World {
@@ -123,6 +129,8 @@ impl World {
                 platter.capacity = if platter.capacity == whole { platter.used_by("") + left } else { whole };
             }
             Fault::Terminate => self.stop(),
+            Fault::Reload => self.edit_and_reload(link),
+            Fault::Order => self.order(link),
             Fault::RemoveOrPutBackLink => {
                 self.to_remove = self.to_remove.xor(Some(link));
                 if self.rng.bool() { self.stop() } else { self.crash() }
@@ -146,8 +154,10 @@ impl World {
             self.stop();
         }
         self.wait_for(Check::Liveness, "a start", |world, process| {
-            !world.stopping && process.failure.is_none()
+            !world.stopping && process.failure.is_none() && !process.is_changing()
         });
+        self.undo_all_changes();
+        self.wait_for(Check::Liveness, "the last reload", |_, process| !process.is_changing());
     }
 
     /// With one link dead or silent, the others drain, and neither memory nor the disk grows with its backlog.

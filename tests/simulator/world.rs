@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
+use matip_switch::engine::{LinkId, Orders};
 use matip_switch::journal::error::Error;
 use matip_switch::limits;
 use matip_switch::time::Time;
@@ -49,6 +50,8 @@ pub struct World {
     /// The link that the next start leaves out, and the one that the last did.
     pub to_remove: Option<usize>,
     pub removed: Option<usize>,
+    /// The orders that the next start may find: those in force at the last end, or those under way then.
+    orders: Vec<Vec<(LinkId, Orders)>>,
     plant: Option<Plant>,
     slots: Vec<Slot>,
     steps: u64,
@@ -103,6 +106,7 @@ impl World {
             calm: false,
             to_remove: None,
             removed: None,
+            orders: vec![Vec::new()],
             steps: 0,
             alarm: Time(0),
             stopping: false,
@@ -209,6 +213,14 @@ impl World {
             Ok(process) if !self.disk.platter().has_blown() => {
                 self.ledger.removed.extend(self.to_remove);
                 self.ledger.audit(&process.holdings());
+                let found = &process.orders()[0];
+                check!(
+                    Durable,
+                    self.orders.contains(found),
+                    "the orders are {found:?}, not {:?}",
+                    self.orders
+                );
+                diary::add(StartedWithOrders, (!found.is_empty()).into());
                 let put_back =
                     std::mem::replace(&mut self.removed, self.to_remove).filter(|_| self.to_remove.is_none());
                 diary::add(
@@ -268,6 +280,8 @@ impl World {
 
     fn bury(&mut self) {
         if let Some(process) = self.process.take() {
+            self.orders = process.orders();
+            diary::add(ChangeoverCutShort, process.is_changing().into());
             let counted = [
                 (PushedBack, "pushed_back"),
                 (LeftUnacknowledged, "left_unacknowledged"),

@@ -45,6 +45,9 @@ impl Job {
 impl Process {
     /// Has the operator take some action on all or a part of what is held, unless one is under way.
     pub fn give_order(&mut self) {
+        if self.is_changing() {
+            return;
+        }
         let names = self.journal.ledger().names();
         let link = LinkId(self.rng.u32(..names.len() as u32));
         let (area, action) = match self.rng.u8(..12) {
