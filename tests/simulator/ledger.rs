@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use matip_switch::config::{Link, WhenFull};
-use matip_switch::engine::Reason;
 use matip_switch::engine::desk::Action;
-use matip_switch::engine::record::{self, Fate, MessageId, Outcome, Record};
+use matip_switch::engine::record::{self, Fate, MessageId, NO_LINK, Outcome, Record};
+use matip_switch::engine::{LinkId, Reason};
 use matip_switch::time::{Time, Timestamp};
 
 use crate::diary::{self, Check, Happening::*, count, fail, now};
@@ -332,6 +332,21 @@ impl Ledger {
                 shares.for_each(|(_, share)| share.dropped = true);
             }
             Fate::Intercepted(_) | Fate::Discarded | Fate::Replaced(_) => {}
+        }
+    }
+
+    /// A worker reads a committed batch. Until its link's home has, a message competes with no other: a home that
+    /// lags hands an idle session what it reads first.
+    pub fn heard_of(&mut self, records: &[u8], is_home: &dyn Fn(LinkId) -> bool) {
+        for stored in record::split(records).filter_map(record::Message::parse) {
+            let tag = self.ids[&stored.id()].0;
+            for link in
+                stored.shares().map(|share| share.link()).filter(|&link| link != NO_LINK && is_home(link))
+            {
+                self.awaited[link.index()][self.entries[tag].priority]
+                    .entry(tag)
+                    .and_modify(|since| *since = now());
+            }
         }
     }
 

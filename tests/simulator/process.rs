@@ -79,6 +79,7 @@ struct End<'a> {
     answers: &'a mut VecDeque<Answer>,
     uncommitted: &'a mut usize,
     ledger: &'a mut Ledger,
+    is_home: &'a dyn Fn(LinkId) -> bool,
 }
 
 impl Log for End<'_> {
@@ -98,7 +99,11 @@ impl Log for End<'_> {
     }
 
     fn poll(&mut self) -> Option<Answer> {
-        self.answers.pop_front()
+        let answer = self.answers.pop_front()?;
+        if let Answer::Committed { records, .. } = &answer {
+            self.ledger.heard_of(records, self.is_home);
+        }
+        Some(answer)
     }
 
     fn has_work(&self) -> bool {
@@ -246,7 +251,15 @@ impl Process {
             }
             Part::Step => {
                 let (requests, uncommitted) = (&mut self.requests, &mut self.uncommitted);
-                engine.step(&mut End { has_room: self.has_room, requests, answers, uncommitted, ledger });
+                let is_home = &|link| self.topology.link(link).home.index() == index;
+                engine.step(&mut End {
+                    has_room: self.has_room,
+                    requests,
+                    answers,
+                    uncommitted,
+                    ledger,
+                    is_home,
+                });
                 Part::SendMail
             }
             Part::SendMail => {
