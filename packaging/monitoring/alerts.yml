@@ -70,7 +70,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The journal's disk is nearly full, or will be in four hours."
-          description: "Make room, or lower retain_size."
+          description: "Make room, or lower retain_size and restart."
 
       - alert: MatipSlowCommits
         expr: histogram_quantile(0.99, rate(matip_commit_latency_seconds_bucket[5m])) > 0.25

@@ -32,6 +32,14 @@ pub struct Socket {
     address: SocketAddr,
 }
 
+fn listen_freely(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None)?;
+    socket.set_freebind_v4(true)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(128).map(|()| socket.into())
+}
+
 impl Socket {
     pub fn bind(settings: &config::Admin) -> anyhow::Result<Socket> {
         let wanted = settings.address.unwrap_or(config::Admin::DEFAULT_ADDRESS);
@@ -39,6 +47,11 @@ impl Socket {
             Err(error) if error.kind() == ErrorKind::AddrInUse && settings.address.is_none() => {
                 warn!("{wanted} is taken, so HTTP gets a free port; set `address` in [admin] to choose one");
                 std::net::TcpListener::bind((wanted.ip(), 0))
+            }
+            // In a new network namespace, loopback is down. That must not keep a switch from carrying messages.
+            Err(error) if error.kind() == ErrorKind::AddrNotAvailable && settings.address.is_none() => {
+                warn!("loopback is down, so HTTP cannot be reached until `ip link set lo up`");
+                listen_freely(wanted)
             }
             outcome => outcome,
         };

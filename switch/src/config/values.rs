@@ -182,6 +182,8 @@ impl FromStr for Name {
     fn from_str(text: &str) -> Result<Self, String> {
         if !(1..=MAX_NAME_BYTES).contains(&text.len()) || text.contains(char::is_control) {
             return Err(format!("a name has 1 to {MAX_NAME_BYTES} bytes and no control characters"));
+        } else if text == "." || text == ".." {
+            return Err("a name cannot be `.` or `..`, which a URL cannot carry".into());
         }
         Ok(Self(text.into()))
     }

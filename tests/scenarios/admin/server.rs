@@ -84,6 +84,16 @@ fn the_default_port_gives_way_and_a_chosen_one_does_not() {
 }
 
 #[test]
+fn a_host_without_loopback_still_carries_messages() {
+    let Some(site) = Site::on_bed(Backend::Kernel, Default::default()) else { return };
+    let unconfigure = || matip_switch::net::netlink::remove_address(1, "127.0.0.1/8".parse().unwrap());
+    site.bed.as_ref().unwrap().switch.run(unconfigure).unwrap();
+    let hub = site.start(&[AA.plain(""), "[admin]".into()]);
+    hub.expect_log("loopback is down");
+    hub.plain(AA).expect_nothing();
+}
+
+#[test]
 fn off_loopback_takes_tls_or_an_override() {
     let Some(site) = Site::on_bed(Backend::Kernel, Default::default()) else { return };
     let everywhere = |keys: &str| [AA.plain(""), format!("[admin]\naddress = '0.0.0.0'\n{keys}")];
