@@ -14,6 +14,7 @@ mod batap;
 mod bypass;
 mod cluster;
 mod codings;
+mod compatibility;
 mod console;
 mod controls;
 mod copies;

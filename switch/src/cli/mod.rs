@@ -42,7 +42,7 @@ use tracing_subscriber::prelude::*;
 /// A kernel-bypass switch for airline Type B messages over MATIP (RFC 2351).
 #[derive(Parser)]
 #[command(name = "matip", version)]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
     /// How much to log: off, error, warn, info, debug or trace

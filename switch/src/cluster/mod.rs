@@ -7,7 +7,7 @@
 mod alarm;
 mod context;
 mod fingerprint;
-mod mesh;
+pub mod mesh;
 mod node;
 mod orders;
 pub mod status;

@@ -1,0 +1,146 @@
+//! The fields that the commands really print with `--json`, and the columns of their CSV.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::data::{self, id_of};
+use super::{Lines, here, hold};
+use crate::harness::*;
+
+/// What is inside these differs from run to run, repeats another part, or is not promised.
+const NOT_ENTERED: [&str; 7] = ["answer", "charts", "knee", "last_error", "repeats", "request", "xdp"];
+
+#[derive(Default)]
+pub struct Fields(pub Lines);
+
+impl Fields {
+    fn list(&mut self, path: &str, value: &Value) {
+        for item in value.as_array().into_iter().flatten() {
+            self.list(&format!("{path}[]"), item);
+        }
+        for (name, field) in value.as_object().into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            if !NOT_ENTERED.contains(&name.as_str()) {
+                self.list(&path, field);
+            }
+            self.0.insert(path);
+        }
+    }
+
+    /// Runs `command` with `--json`, and lists what it prints under `name`.
+    #[track_caller]
+    fn run(&mut self, name: &str, command: &mut Command) {
+        let output = command.arg("--json").output().unwrap();
+        assert!(!output.stdout.is_empty(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
+        for value in serde_json::Deserializer::from_slice(&output.stdout).into_iter() {
+            self.list(&format!("{name} "), &value.unwrap());
+        }
+    }
+
+    /// `rest` is what the name leaves out of the command line.
+    #[track_caller]
+    pub fn of(&mut self, site: &Site, name: &str, rest: &str) {
+        self.run(name, &mut site.command(&Vec::from_iter(format!("{name} {rest}").split_whitespace())));
+    }
+
+    /// The same for a command that takes no configuration.
+    #[track_caller]
+    fn alone(&mut self, site: &Site, name: &str, rest: &str) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
+        self.run(name, command.args(format!("{name} {rest}").split_whitespace()).current_dir(site.folder()));
+    }
+}
+
+#[test]
+fn the_fields_of_an_operators_commands_stay() {
+    let (site, mut fields) = (data::unpacked(), Fields::default());
+    let file = |name: &str| site.folder().join(name).display().to_string();
+    let mut links = data::links();
+    links.push("[[link]]\nname = 'own'\nbatap = true\nallow = ['127.0.0.1']\nhairpin = true".into());
+    links.push("[[route]]\nmatch = 'LHR*'\nfrom = ['own']\nlink = 'own'".into());
+    let hub = site.start(&links);
+    std::fs::write(file("message.tty"), message("QU LHRKKBA", "MVT")).unwrap();
+    fields.alone(&site, "decode", "message.tty");
+    fields.alone(&site, "send", &format!("--batap --to {} message.tty", hub.address));
+    fields.alone(&site, "recv", &format!("--batap --from {} --count 1", hub.address));
+
+    let (lost, queued) = (id_of(&hub, "LOST"), id_of(&hub, "MARKED"));
+    let old = std::fs::read_to_string(file("matip.toml")).unwrap();
+    std::fs::write(file("old.toml"), old.replace("?????CX'\nlink = 'CX", "?????CX'\nlink = 'BA")).unwrap();
+    for (name, rest) in [
+        ("status", ""),
+        ("reload", ""),
+        ("check", &format!("--against {}", file("old.toml"))),
+        ("doctor", ""),
+        ("route", "LHRKKBA"),
+        ("link hold", "AA"),
+        ("link divert", "AA --to BA"),
+        ("link release", "AA"),
+        ("link close", "AA"),
+        ("link trace", &format!("AA --duration 10ms --out {}", file("trace.pcap"))),
+        ("queue list", ""),
+        ("queue show", &queued),
+        ("queue move", "--dry-run --to BA"),
+        ("queue reroute", "--dry-run"),
+        ("queue intercept", "--dry-run"),
+        ("queue purge", "--dry-run"),
+        ("intercept list", ""),
+        ("intercept show", &lost),
+        ("intercept retry", "--all"),
+        ("intercept redirect", "--dry-run --to-link BA"),
+        ("intercept edit", &format!("{lost} --dry-run --file {}", file("message.tty"))),
+        ("intercept discard", "--dry-run"),
+        ("archive search", ""),
+        ("archive show", &queued),
+        ("archive resend", "--dry-run"),
+        ("archive export", "--text MARKED"),
+        ("archive traffic", ""),
+        ("audit", ""),
+        ("token add", "bob"),
+        ("token list", ""),
+        ("token remove", "bob"),
+    ] {
+        fields.of(&site, name, rest);
+    }
+    for name in ["export", "traffic"] {
+        let table = hub.matip(&["archive", name]);
+        let columns = table.lines().next().unwrap().split(',').zip(1..);
+        fields.0.extend(columns.map(|(column, place)| format!("archive {name} column {place} is {column}")));
+    }
+    hub.stop();
+    fields.of(&site, "journal check", "--with-text");
+    fields.of(&site, "journal repair", "");
+    hold("json", fields.0);
+}
+
+#[test]
+fn the_fields_of_the_labs_commands_stay() {
+    let (site, mut fields) = (Site::loopback(), Fields::default());
+    std::fs::copy(here("offered/profile.toml"), site.folder().join("day.toml")).unwrap();
+    let briefly = "--loopback --warm-up 0s --duration 200ms --repeats 1 --sessions 2";
+    for (name, rest) in [
+        ("demo", ""),
+        ("profile list", ""),
+        ("profile check", "day.toml"),
+        ("plan", "--rate 2000 --size 500 --rtt 20ms --window 7 --outage 4h"),
+        ("bench", briefly),
+        ("bench --sweep", &format!("window=1,2 {briefly}")),
+        ("bench --profile", "day.toml --loopback --duration 1s"),
+    ] {
+        fields.alone(&site, name, rest);
+    }
+    hold("json-lab", fields.0);
+}
+
+#[test]
+fn the_fields_and_defaults_of_an_xdp_interface_stay() {
+    let Some(site) = Site::on_bed(Backend::Xdp, Default::default()) else { return };
+    let (hub, mut fields) = (site.start(&[AA.batap("")]), Fields::default());
+    let interfaces = hub.matip_json(&["status"])["interfaces"].take();
+    fields.list("status .interfaces", &interfaces);
+    for key in ["need_wakeup", "ring_size", "batch_size", "tcp_window"] {
+        fields.0.insert(format!(".interface[].{key} defaults to {}", interfaces[0]["controls"][key]));
+    }
+    hold("xdp", fields.0);
+}

@@ -1,0 +1,63 @@
+//! The keys of the configuration and of a profile, the words that they take, and their defaults.
+
+use std::fmt::{Debug, Display};
+
+use matip_switch::config::{Admin, Config};
+use matip_switch::lab::profile::Profile;
+use matip_switch::wire::PriorityTable;
+
+use super::{Lines, here, hold};
+
+/// Learns what the real parser takes from its complaints of nonsense. `wrap` sets a value at `path` in a file.
+fn list(complain: &dyn Fn(&str) -> String, path: &str, wrap: &dyn Fn(&str) -> String, lines: &mut Lines) {
+    let said = |value: &str, after: &str| {
+        Some(complain(&wrap(value)).split_once(after)?.1.lines().next()?.to_owned())
+    };
+    for (open, close, mark) in [("{", "}", ""), ("[{", "}]", "[]")] {
+        let Some(keys) = said(&format!("{open}zzz = 0{close}"), "the keys here are ") else { continue };
+        for key in keys.split(", ") {
+            let path = format!("{path}{mark}.{key}");
+            list(complain, &path, &|value| wrap(&format!("{open}{key} = {value}{close}")), lines);
+            lines.insert(path);
+        }
+        return;
+    }
+    if let Some(words) =
+        said("'zzz'", "expected ").as_ref().and_then(|said| said.strip_suffix(", not \"zzz\""))
+    {
+        lines.extend(words.split('"').skip(1).step_by(2).map(|word| format!("{path} takes {word}")));
+    }
+}
+
+/// The keys of a kind of file. Also checks that leaving out a line of `example` that is marked as a default changes
+/// nothing.
+fn keys<T: Debug, E: Display>(example: &str, parse: impl Fn(&str) -> Result<T, E>) -> Lines {
+    let meaning =
+        |text: &str| parse(text).map(|parsed| format!("{parsed:?}")).map_err(|error| error.to_string());
+    let text = std::fs::read_to_string(here(example)).unwrap();
+    let whole = meaning(&text).unwrap();
+    for line in text.lines().filter(|line| line.ends_with("# default")) {
+        let without = meaning(&text.replace(&format!("\n{line}\n"), "\n\n"));
+        assert!(without.as_ref() == Ok(&whole), "{example}: `{line}` no longer holds");
+    }
+    let mut lines = Lines::new();
+    let unbraced = |table: &str| table[1..table.len() - 1].to_owned();
+    list(&|text| meaning(text).err().unwrap_or_default(), "", &unbraced, &mut lines);
+    lines
+}
+
+#[test]
+fn the_keys_of_the_configuration_stay() {
+    let mut lines = keys("offered/configuration.toml", |text| Config::parse(text, "matip.toml"));
+    lines.insert(format!(".admin.address defaults to {}", Admin::DEFAULT_ADDRESS));
+    for code in ('A'..='Z').map(|letter| format!("Q{letter}")).chain(["SS".into()]) {
+        let priority = PriorityTable::default().get(code.parse().ok());
+        lines.insert(format!(".priorities.{priority} by default has {code}"));
+    }
+    hold("configuration", lines);
+}
+
+#[test]
+fn the_keys_of_a_profile_stay() {
+    hold("profile", keys("offered/profile.toml", |text| Profile::parse(text, "profile.toml")));
+}

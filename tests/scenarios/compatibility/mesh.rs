@@ -1,0 +1,73 @@
+//! The bytes that the nodes of a cluster send each other. Many of the types are openraft's, and postcard names no
+//! field, so a new openraft can change the bytes unnoticed and break a rolling upgrade.
+//!
+//! The samples are JSON only because some fields are private. They may follow a rename; the bytes may not change.
+
+use matip_switch::cluster::mesh::{Reply, Request};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::hold;
+
+fn bytes_of<T: Serialize + DeserializeOwned>((name, sample): (&str, Value)) -> String {
+    let bytes = postcard::to_stdvec(&serde_json::from_value::<T>(sample.clone()).expect(name)).unwrap();
+    assert_eq!(json!(postcard::from_bytes::<T>(&bytes).expect(name)), sample);
+    format!("{name}: {}", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+}
+
+#[test]
+fn the_bytes_between_nodes_stay() {
+    let vote = |term: u8| json!({"leader_id": {"term": term, "voted_for": 1001}, "committed": true});
+    let id = |index: u8| json!({"leader_id": 3, "index": index});
+    let member = json!({"name": "a", "address": "192.0.2.1:7351", "founder": 1002});
+    let membership = json!({"configs": [[1001]], "nodes": {"1001": member}});
+    let entries = json!([
+        {"log_id": id(11), "payload": "Blank"},
+        {"log_id": id(12), "payload": {"Normal": [77, 86, 84]}},
+        {"log_id": id(13), "payload": {"Membership": membership}},
+    ]);
+    let append = json!({"vote": vote(4), "prev_log_id": id(10), "entries": entries, "leader_commit": id(9)});
+    let ballot = json!({"vote": vote(4), "last_log_id": id(10), "leadership_transfer": false});
+    let transfer = json!({"from_leader": vote(4), "to_node_id": 1003, "last_log_id": id(10)});
+    let stored = json!({"log_id": id(8), "membership": membership});
+    let meta = json!({"last_log_id": id(10), "last_membership": stored, "snapshot_id": ""});
+    let raft = |call: Value| json!({"Raft": [1003, call]});
+    let requests = [
+        ("introduce", json!("Introduce")),
+        ("order add", json!({"Order": {"Add": {"name": "d", "address": "[2001:db8::4]:7351"}}})),
+        ("order remove", json!({"Order": {"Remove": {"name": "d"}}})),
+        ("order transfer", json!({"Order": {"Transfer": {"to": "b"}}})),
+        ("append", raft(json!({"Append": append}))),
+        ("pre-vote", raft(json!({"PreVote": ballot}))),
+        ("vote", raft(json!({"Vote": ballot}))),
+        ("transfer", raft(json!({"Transfer": transfer}))),
+        ("snapshot part", raft(json!({"SnapshotPart": [77, 86, 84]}))),
+        ("snapshot end", raft(json!({"SnapshotEnd": {"vote": vote(4), "meta": meta, "next_id": 42}}))),
+    ];
+
+    let introduction = json!({
+        "name": "a", "id": 1001, "version": "0.1.0", "founder": 1002,
+        "own_backlog": 5, "fingerprint": 6, "entries": 7, "serving": true,
+    });
+    let appended = |response: Value| json!({"Appended": {"response": response, "has_room": true}});
+    let not_transferred = |error: Value| json!({"Transferred": {"Err": error}});
+    let replies = [
+        ("done", json!("Done")),
+        ("refused", json!({"Refused": "no"})),
+        ("introduced", json!({"Introduced": introduction})),
+        ("appended", appended(json!("Success"))),
+        ("appended in part", appended(json!({"PartialSuccess": id(11)}))),
+        ("conflict", appended(json!("Conflict"))),
+        ("higher vote", appended(json!({"HigherVote": vote(5)}))),
+        ("voted", json!({"Voted": {"vote": vote(4), "vote_granted": false, "last_log_id": id(10)}})),
+        ("transferred", json!({"Transferred": {"Ok": null}})),
+        ("vote changed", not_transferred(json!({"VoteChanged": {"expected": vote(4), "actual": vote(5)}}))),
+        ("not flushed", not_transferred(json!({"LogNotFlushed": {"expected": id(10), "actual": id(9)}}))),
+        ("installed", json!({"Installed": vote(4)})),
+    ];
+    hold(
+        "mesh",
+        requests.map(bytes_of::<Request>).into_iter().chain(replies.map(bytes_of::<Reply>)).collect(),
+    );
+}
