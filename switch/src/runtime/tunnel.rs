@@ -107,7 +107,11 @@ impl Tunnel {
             && !self.failed
         {
             let record = &bytes[count..bytes.len().min(count + RECORD_BYTES)];
-            self.tls.writer().write_all(record).map_err(|error| error.kind())?;
+            // This fails once the keys of TLS 1.2 are worn out. The goodbye that rustls has ready then ends the stream.
+            if let Err(error) = self.tls.writer().write_all(record) {
+                let _ = self.flush(backend, stream);
+                return if count == 0 { Err(error.kind()) } else { Ok(count) };
+            }
             self.collect();
             count += record.len();
             self.taken += record.len() as u64;
