@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST, NetlinkMessage,
-    NetlinkPayload,
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST,
+    NetlinkMessage, NetlinkPayload,
 };
 use netlink_packet_route::address::{
     AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, CacheInfo,
@@ -108,7 +108,7 @@ pub fn lifetime_of(address: IpAddr) -> io::Result<Option<Duration>> {
 
 fn address_entries() -> io::Result<impl Iterator<Item = AddressMessage>> {
     let entry = |reply| if let Message::NewAddress(entry) = reply { Some(entry) } else { None };
-    Ok(request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?.into_iter().filter_map(entry))
+    Ok(dump(Message::GetAddress(AddressMessage::default()))?.into_iter().filter_map(entry))
 }
 
 /// Where there is a `Local`, `Address` may be the far end of a point-to-point link.
@@ -226,11 +226,21 @@ pub fn is_running(device_index: u32) -> io::Result<bool> {
 /// Every interface of the namespace.
 pub fn links() -> io::Result<Vec<LinkMessage>> {
     let link = |reply| if let Message::NewLink(link) = reply { Some(link) } else { None };
-    Ok(request(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)?.into_iter().filter_map(link).collect())
+    Ok(dump(Message::GetLink(LinkMessage::default()))?.into_iter().filter_map(link).collect())
 }
 
 fn family(address: IpAddr) -> AddressFamily {
     if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+/// A list that changes while the kernel writes it may lack entries, and is then asked for again.
+fn dump(message: Message) -> io::Result<Vec<Message>> {
+    const TRIES: usize = 20;
+    let is_whole = |outcome: &io::Result<_>| {
+        !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
+    };
+    let outcome = (0..TRIES).map(|_| request(message.clone(), NLM_F_DUMP)).find(is_whole);
+    outcome.unwrap_or_else(|| Err(io::Error::other("the kernel's list keeps changing")))
 }
 
 /// Sends one request on a socket of its own, so that no answer can be another's, and collects the replies.
@@ -251,7 +261,13 @@ fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
         while !rest.is_empty() {
             let reply = NetlinkMessage::<Message>::deserialize(rest).map_err(io::Error::other)?;
             rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+            if flags == NLM_F_DUMP && reply.header.flags & NLM_F_DUMP_INTR != 0 {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
             match reply.payload {
+                NetlinkPayload::Done(done) if done.code < 0 => {
+                    return Err(io::Error::from_raw_os_error(-done.code));
+                }
                 NetlinkPayload::InnerMessage(message) => replies.push(message),
                 NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
                 NetlinkPayload::Error(_) | NetlinkPayload::Done(_) => return Ok(replies),
