@@ -56,6 +56,10 @@ impl Rules {
         ]
     }
 
+    fn prefixes(&self) -> BTreeSet<IpNet> {
+        self.allowed.iter().map(IpNet::trunc).collect()
+    }
+
     fn check(&self) -> Result<()> {
         for (_, what, count, limit) in self.sizes() {
             ensure!(count <= limit, "{count} {what} on one interface are more than the limit of {limit}");
@@ -197,8 +201,7 @@ impl Program {
 
     fn remove_all_but(&mut self, rules: &Rules) -> Result<()> {
         let old = self.rules.clone();
-        let [before, after] =
-            [&old, rules].map(|rules| rules.allowed.iter().map(IpNet::trunc).collect::<BTreeSet<_>>());
+        let (before, after) = (old.prefixes(), rules.prefixes());
         let mut allowed = LpmTrie::<_, _, u8>::try_from(self.map_mut("ALLOWED")?)?;
         before.difference(&after).try_for_each(|prefix| allowed.remove(&key_of(prefix)))?;
         let [before, after] = [&old, rules].map(|rules| by_transport(&rules.dialled, &rules.udp_dialled));
@@ -216,10 +219,10 @@ impl Program {
         for (listener, transports) in by_transport(&rules.listeners, &rules.udp_listeners) {
             listeners.insert(Endpoint::from(listener), transports, 0)?;
         }
+        // Older kernels refuse even to replace an entry of a full trie.
+        let (before, after) = (self.rules.prefixes(), rules.prefixes());
         let mut allowed = LpmTrie::try_from(self.map_mut("ALLOWED")?)?;
-        for prefix in &rules.allowed {
-            allowed.insert(&key_of(prefix), 0_u8, 0)?;
-        }
+        after.difference(&before).try_for_each(|prefix| allowed.insert(&key_of(prefix), 0_u8, 0))?;
         let mut dialled = HashMap::try_from(self.map_mut("DIALLED")?)?;
         for ((local, remote), transports) in by_transport(&rules.dialled, &rules.udp_dialled) {
             dialled.insert(Dialled { remote: remote.into(), local: local.into() }, transports, 0)?;
