@@ -1,6 +1,9 @@
 //! The measuring threads of one trial and their common timetable: get ready, warm up, measure, drain.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -131,13 +134,14 @@ impl<'a> Crew<'a> {
         self.delivered[thread].store(total, Relaxed);
     }
 
+    /// Whoever then finds all drained also sees what this thread has counted.
     pub fn report_drained(&self) {
-        self.undrained.fetch_sub(1, Relaxed);
+        self.undrained.fetch_sub(1, Release);
     }
 
     /// Until then every thread must go on, since its queues may receive another's frames.
     pub fn all_drained(&self) -> bool {
-        self.undrained.load(Relaxed) == 0
+        self.undrained.load(Acquire) == 0
     }
 }
 
