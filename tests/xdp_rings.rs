@@ -12,6 +12,7 @@ use std::time::Duration;
 use matip_switch::lab::bed::{Faults, Options, Side};
 use matip_switch::net::netlink;
 use matip_switch::net::xdp::device::Device;
+use matip_switch::net::xdp::frame::leave_checksum_unfinished;
 use matip_switch::net::xdp::program::{Attached, Mode, Program, Rules};
 use matip_switch::net::xdp::rings::{self, Drops, Rings};
 use patience::eventually;
@@ -219,6 +220,33 @@ fn after_sigkill_a_successor_starts_at_once() {
         refused.unwrap_err().kind(),
         std::io::ErrorKind::ConnectionRefused,
         "the port is the kernel's again"
+    );
+}
+
+#[test]
+fn an_offloaded_checksum_is_left_to_the_device() {
+    let Some(bed) = privileged::bed(Options { offloads: true, ..Options::default() }) else { return };
+    let mut here = Port::open(&bed.switch, Mode::Native);
+    let options = rings::Options { checksum_offload: true, ..rings::Options::default() };
+    let mut there = bed.peers.run(|| Rings::bind(&Device::find("peers0")?, 0, &options)).unwrap();
+    send(&mut there, 1460..1461);
+    // veth computes none, so the request shows.
+    let (mut unfinished, mut arrived) = (frame(1460), Vec::new());
+    leave_checksum_unfinished(&mut unfinished).unwrap();
+    eventually("the frame", || here.queues[0].receive(1, |frame, _| arrived = frame.to_vec()) == 1);
+    assert_eq!((arrived, there.leaked_frames()), (unfinished, 0));
+}
+
+#[test]
+fn a_queue_that_cannot_send_is_refused() {
+    let Some(bed) = privileged::bed(Options { queues: 2, ..Options::default() }) else { return };
+    match bed.switch.command("ethtool").args(["-L", "switch0", "tx", "1"]).status() {
+        Ok(status) => assert!(status.success()),
+        Err(_) => return privileged::skip("ethtool is not installed").unwrap_or(()),
+    }
+    assert_refused(
+        bed.switch.run(|| Port::open_here("switch0", Mode::Native)),
+        "queue 1 of switch0 receives and cannot send",
     );
 }
 

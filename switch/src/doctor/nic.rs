@@ -138,7 +138,9 @@ impl Case<'_> {
                     Level::Failure.of(CHECK, "it needs Linux 6.11; remove `checksum_offload`")
                 }
                 Ok(()) => Level::Ok.of(CHECK, "the device can finish checksums"),
-                Err(error) if zero_copy => Level::Failure.of(CHECK, error.to_string()),
+                Err(error) if zero_copy || offloads.transmit_checksum => {
+                    Level::Failure.of(CHECK, error.to_string())
+                }
                 Err(_) => Level::Failure
                     .of(CHECK, "the device has it off")
                     .mend(format!("ethtool -K {} tx on", self.name)),

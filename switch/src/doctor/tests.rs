@@ -79,6 +79,9 @@ fn what_a_driver_lacks_fails_only_if_insisted_on() {
     expect(&judged("zero_copy = true", |nic| nic.features = None), &[("driver", Unknown, "")]);
     expect(&judged("checksum_offload = true", |_| {}), &[("checksum offload", Failure, "")]);
     expect(&judged("checksum_offload = true\nzero_copy = false", |_| {}), &[]);
+    let virtio =
+        judged("checksum_offload = true\nzero_copy = false", |nic| nic.device.driver = "virtio_net".into());
+    expect(&virtio, &[("checksum offload", Failure, "")]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use super::checksum::Sum;
-use super::frame::{Fault, FlowKey, IPV4, IPV6, LinkHeader, TAGS};
+use super::frame::{Fault, FlowKey, IPV4, IPV6, LinkHeader, split_link};
 
 const UDP: u8 = libc::IPPROTO_UDP as u8;
 const UDP_HEADER: usize = 8;
@@ -23,8 +23,7 @@ pub struct Datagram<'a> {
 
 impl<'a> Datagram<'a> {
     pub fn parse(frame: &'a [u8]) -> Option<Datagram<'a>> {
-        let is_tag = |at: usize| TAGS.iter().any(|tag| frame.get(at..at + 2) == Some(tag));
-        let (link, ip) = frame.split_at_checked([12, 16, 20].into_iter().find(|&at| !is_tag(at))? + 2)?;
+        let (link, ip) = split_link(frame)?;
         let word = |bytes: &[u8], at: usize| Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
         let (header_v4, addresses, rest) = match (*link.last_chunk()?, *ip.first()?) {
             (IPV4, first @ 0x45..=0x4F) if *ip.get(9)? == UDP && word(ip, 6)? & 0x3FFF == 0 => {

@@ -96,6 +96,11 @@ impl Device {
         })
     }
 
+    /// None if the driver does not say.
+    pub(super) fn transmit_queues(&self) -> Option<u32> {
+        Control::open(&self.name).ok()?.queues().map(|[_, transmit]| transmit)
+    }
+
     /// The queue for each value of the RSS hash. None if the driver has no such table.
     pub fn indirection_table(&self) -> Option<Vec<u32>> {
         let control = Control::open(&self.name).ok()?;
@@ -200,15 +205,15 @@ impl Control {
             index: index as u32,
             mac: std::array::from_fn(|at| hardware.sa_data[at].to_ne_bytes()[0]),
             mtu: mtu as u32,
-            queues: self.queues().unwrap_or(1),
+            queues: self.queues().map_or(1, |[receive, _]| receive),
             driver: self.driver().unwrap_or_else(|| "unknown".to_owned()),
         }))
     }
 
-    /// None if the driver does not say, as those with a single queue do not.
-    fn queues(&self) -> Option<u32> {
-        let [_, _, _, _, _, receive_only, _, _, combined, ..] = self.ethtool(ETHTOOL_GCHANNELS).ok()?;
-        Some((receive_only + combined).max(1))
+    /// How many receive and how many transmit. None if the driver does not say, as those with a single queue do not.
+    fn queues(&self) -> Option<[u32; 2]> {
+        let [_, _, _, _, _, receive, transmit, _, combined, ..] = self.ethtool(ETHTOOL_GCHANNELS).ok()?;
+        Some([receive, transmit].map(|only| (only + combined).max(1)))
     }
 
     fn driver(&self) -> Option<String> {

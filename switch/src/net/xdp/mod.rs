@@ -2,7 +2,7 @@
 //! makes TCP streams of them.
 
 pub(super) mod checksum;
-mod datagram;
+pub mod datagram;
 mod delayed_ack;
 pub mod device;
 pub mod exchange;
@@ -12,6 +12,7 @@ pub mod half_open;
 mod keys;
 pub mod lane;
 pub mod nic;
+mod offload;
 mod path;
 pub mod port;
 mod prefetch;

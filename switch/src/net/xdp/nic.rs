@@ -68,9 +68,11 @@ impl Nic {
         crews: &[(Arc<Bell>, Vec<u32>)],
     ) -> Result<(Nic, Vec<Stack<Rings>>)> {
         let mut program = Program::load(rules)?;
+        // A socket can be bound for zero-copy beside a generic program, and is then of no use.
+        let insists = options.mode == Mode::Auto && options.rings.zero_copy == Some(true);
         // A driver turns zero-copy on only for a queue that has a program. Until its socket is registered, the
         // program drops that queue's segments, and the peer repeats them.
-        let attached = program.attach(&device, options.mode)?;
+        let attached = program.attach(&device, if insists { Mode::Native } else { options.mode })?;
         let mut ring_options = options.rings.clone();
         if attached == Attached::Generic {
             ring_options.zero_copy.get_or_insert(false);
@@ -137,6 +139,11 @@ pub fn check_checksum_offload(
             "driver {driver} cannot offload checksums in zero-copy mode; remove `checksum_offload`"
         );
     } else {
+        // Its frames are built in a way of their own, on which older kernels pass the request over.
+        ensure!(
+            driver != "virtio_net",
+            "driver {driver} may send copied frames without their checksum; remove `checksum_offload`"
+        );
         ensure!(
             offloads.transmit_checksum,
             "{name} does not offload checksums; run `ethtool -K {name} tx on`, or remove `checksum_offload`"

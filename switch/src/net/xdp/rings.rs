@@ -14,7 +14,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use xdp::nic::NicIndex;
-use xdp::packet::CsumOffload;
 use xdp::slab::Slab;
 use xdp::socket::{SocketError, XdpSocket, XdpSocketBuilder};
 use xdp::umem::{FrameSize, UmemCfg, UmemCfgBuilder};
@@ -23,7 +22,7 @@ use xdp::{
 };
 
 use super::device::Device;
-use super::frame;
+use super::offload;
 use super::prefetch::prefetch;
 use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
 use super::xsk::{self, Gauges};
@@ -56,10 +55,15 @@ pub struct Options {
 impl Options {
     /// The size of a buffer on this device. Fails if that cannot hold its MTU.
     pub fn frame_size_on(&self, device: &Device) -> Result<u32> {
-        let smallest = if device.check_frames_fit(2048 - HEADROOM).is_ok() { 2048 } else { 4096 };
+        let smallest = if device.check_frames_fit(self.capacity(2048)).is_ok() { 2048 } else { 4096 };
         let bytes = self.frame_size.unwrap_or(smallest);
         ensure!(matches!(bytes, 2048 | 4096), "the frame size is {bytes}, and must be 2048 or 4096");
-        device.check_frames_fit(bytes - HEADROOM).map(|()| bytes)
+        device.check_frames_fit(self.capacity(bytes)).map(|()| bytes)
+    }
+
+    /// The longest frame that a buffer holds.
+    fn capacity(&self, frame_size: u32) -> u32 {
+        frame_size - HEADROOM - if self.checksum_offload { offload::REQUEST_BYTES as u32 } else { 0 }
     }
 
     /// The memory that one queue locks.
@@ -130,6 +134,12 @@ impl Rings {
             (queue as usize) < MAX_XDP_QUEUES,
             "{name} has over {MAX_XDP_QUEUES} queues; use fewer with `ethtool -L {name}`"
         );
+        // The kernel would bind the socket, and then quietly send nothing.
+        ensure!(
+            device.transmit_queues().is_none_or(|count| queue < count),
+            "queue {queue} of {name} receives and cannot send; give it as many transmit queues as receive queues \
+             with `ethtool -L {name}`"
+        );
         let layout = Layout::new(device, options)?;
         let rings = outwait_predecessor(|| Self::open(device, queue, options, &layout)).map_err(|error| {
             let cause = explain(&error, device, options, &layout);
@@ -166,7 +176,7 @@ impl Rings {
             owed: 0,
             sending: 0,
             ring_size,
-            max_frame_length: (layout.frame_size - HEADROOM) as usize,
+            max_frame_length: options.capacity(layout.frame_size) as usize,
             zero_copy: false,
             busy_poll: options.busy_poll.is_some(),
             always_wake: options.busy_poll.is_some() || !options.need_wakeup,
@@ -229,15 +239,16 @@ impl Rings {
         if self.owed > 0 {
             self.refill();
         }
+        // A driver may ask just after the last refill, and without buffers it has no frame to bring another about.
+        if self.zero_copy && self.gauges.fill.needs_wakeup() {
+            xsk::wake_receive(self.as_fd());
+        }
         count
     }
 
     fn refill(&mut self) {
         // SAFETY: `umem` is the ring's own. Only a wake-up can fail, and none is asked for.
         self.owed -= unsafe { self.fill.enqueue(&mut self.umem, self.owed, false) }.unwrap_or(0);
-        if self.gauges.fill.needs_wakeup() {
-            xsk::wake_receive(self.as_fd());
-        }
     }
 
     /// Whether the next `transmit` will succeed. Makes no system call: only `flush` gets a full ring moving.
@@ -262,10 +273,13 @@ impl Rings {
         }
         // SAFETY: the packet stays in `self`, beside its `umem`.
         let mut packet = unsafe { self.umem.alloc() }.expect("sending has its own quota of buffers");
+        if self.checksum_offload {
+            offload::make_room(&mut packet);
+        }
         packet.adjust_tail(length as i32).expect("the length was checked");
         fill(&mut packet);
         if self.checksum_offload {
-            request_checksum(&mut packet);
+            offload::request_checksum(&mut packet);
         }
         self.staged.push_front(packet);
         self.sending += 1;
@@ -325,15 +339,6 @@ impl AsFd for Rings {
     }
 }
 
-/// Asks the device to finish the checksum, if the frame is a TCP segment.
-#[inline(never)]
-fn request_checksum(packet: &mut Packet) {
-    if let Some((start, offset)) = frame::leave_checksum_unfinished(packet) {
-        let request = CsumOffload::Request { start, offset };
-        packet.set_tx_metadata(request, false).expect("the buffers were registered with room for it");
-    }
-}
-
 /// The checked sizes of the buffers and the rings.
 struct Layout {
     frame_size: u32,
@@ -353,7 +358,8 @@ impl Layout {
         let umem = UmemCfgBuilder {
             frame_size,
             frame_count: BUFFERS_PER_SLOT * slots,
-            tx_checksum: options.checksum_offload,
+            // Not `tx_checksum`: see `offload`.
+            tx_timestamp: options.checksum_offload,
             ..Default::default()
         };
         let rings = RingConfigBuilder {
