@@ -44,4 +44,7 @@ macro_rules! properties {
     )*};
 }
 
-properties!(batap: 20_000, envelope: 20_000, frame: 20_000, journal: 10_000, matip: 5000, sitatex: 10_000, stack: 5000);
+properties! {
+    archive: 1000, batap: 20_000, datagram: 20_000, envelope: 20_000, frame: 20_000, journal: 20_000, matip: 5000,
+    sitatex: 10_000, stack: 5000
+}

@@ -7,7 +7,8 @@ use clap::builder::PossibleValuesParser;
 
 use crate::{process, root};
 
-const TARGETS: [&str; 7] = ["batap", "envelope", "frame", "journal", "matip", "sitatex", "stack"];
+const TARGETS: [&str; 9] =
+    ["archive", "batap", "datagram", "envelope", "frame", "journal", "matip", "sitatex", "stack"];
 
 /// The coverage that libFuzzer steers by. No sanitizer is needed, since the parsers have no `unsafe`.
 const COVERAGE: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \

@@ -50,7 +50,7 @@ impl Draft<'_> {
 }
 
 /// RFC 1071.
-fn checksum(bytes: &[u8]) -> [u8; 2] {
+pub fn checksum(bytes: &[u8]) -> [u8; 2] {
     let words = bytes.chunks(2).map(|pair| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0)));
     (!(((words.sum::<u64>() + 0xFFFE) % 0xFFFF + 1) as u16)).to_be_bytes()
 }

@@ -3,16 +3,17 @@
 
 use bytes::BytesMut;
 use matip_switch::engine::record::{
-    self, Arrival, Fate, Letterhead, Marks, Message, MessageId, NO_LINK, Original, Outcome, QueueId, Record,
-    Stamp,
+    self, Arrival, Fate, Letterhead, Marks, Message, MessageId, NO_LINK, Original, Outcome, Part, QueueId,
+    Record, Stamp,
 };
-use matip_switch::engine::{LinkId, Reason};
+use matip_switch::engine::{Act, Delivery, LinkId, Orders, Reason};
 use matip_switch::journal::format::{Frame, HEADER_LEN, Header, Salt};
 use matip_switch::journal::ledger::Ledger;
+use matip_switch::journal::replica::lineage::{EntryId, Lineage, Mark};
 use matip_switch::time::Timestamp;
 use matip_switch::wire::Priority;
 
-const SALT: Salt = Salt(351);
+pub const SALT: Salt = Salt(351);
 /// The ledger makes room for every link below a record's, which for millions of them takes long.
 const LINKS: u32 = 64;
 
@@ -45,7 +46,53 @@ pub fn seeds() -> Vec<Vec<u8>> {
         assert_eq!(record::split(&out[HEADER_LEN..]).filter_map(Record::parse).count(), 4);
         out.to_vec()
     };
-    vec![batch(false), batch(true)]
+    let acts = [Act::Moved, Act::Edited, Act::Resent].map(|act| with_act(batch(act == Act::Moved), act));
+    [batch(false), batch(true), replicated(&batch(false))].into_iter().chain(acts).collect()
+}
+
+/// Adds an operator's act on the batch's message, and an order of each kind.
+fn with_act(batch: Vec<u8>, act: Act) -> Vec<u8> {
+    let message = record::split(&batch[HEADER_LEN..]).find_map(Message::parse).unwrap();
+    let (mut out, priority) = (BytesMut::from(&batch[..]), message.priority);
+    let queue = QueueId { link: NO_LINK, priority };
+    let outcomes = [Fate::Replaced(act), Fate::Discarded, Fate::Expired].map(|fate| Outcome {
+        marked: true,
+        id: message.id(),
+        queue,
+        position: 0,
+        fate,
+    });
+    record::write_outcomes(&mut out, Timestamp(3), &outcomes);
+    let addressees = vec!["CDGKKAF".parse().unwrap()];
+    let part =
+        Part { link: LinkId(2), reason: None, addressees, verbatim: false, copy: false, readdressed: true };
+    let arrival = Arrival { bytes: message.bytes, possible_duplicate: true };
+    let mut sequel = message.sequel(act, priority, arrival, &[part], message.original());
+    if act.makes_child() {
+        record::restamp(&mut sequel, Stamp { id: MessageId(1 << 20), received: Timestamp(3), priority });
+    }
+    out.extend(sequel);
+    for delivery in [Delivery::Usual, Delivery::Held, Delivery::Diverted(LinkId(2))] {
+        record::write_orders(&mut out, LinkId(1), Orders { delivery, intake_held: act.makes_child() });
+    }
+    sealed(out)
+}
+
+/// The batch as a cluster's entry, followed by the two other replication records.
+fn replicated(batch: &[u8]) -> Vec<u8> {
+    let (id, applied) = (EntryId { term: 2, index: 9 }, Some(EntryId { term: 1, index: 8 }));
+    let mut out = BytesMut::zeroed(HEADER_LEN);
+    out.extend(Mark { id, applied, members: "{}" }.with(&batch[HEADER_LEN..]));
+    Lineage { terms: vec![id], applied, ..Lineage::default() }.restate(&mut out);
+    Lineage::write_reset(&mut out);
+    sealed(out)
+}
+
+fn sealed(mut batch: BytesMut) -> Vec<u8> {
+    Header { salt: SALT, index: 1, ..Header::default() }.write(&mut batch);
+    let mut ledger = Ledger::default();
+    assert!(record::split(&batch[HEADER_LEN..]).all(|record| ledger.apply(record, 0, 0).is_some()));
+    batch.to_vec()
 }
 
 pub fn check(batch: &[u8]) {
@@ -68,9 +115,30 @@ pub fn check(batch: &[u8]) {
             ledger.apply(record, segment, 0);
         }
     }
-    let slots =
-        Vec::from_iter(ledger.indexes().flat_map(|(_, index)| index.iter()).map(|(_, slot)| slot.weight()));
-    assert_eq!((ledger.live_shares, ledger.live_bytes), (slots.len() as u64, slots.iter().sum()));
+    check_ledger(&ledger);
+    if let Some((mark, records)) = Mark::split(body) {
+        let again = mark.with(records);
+        let (read, rest) = Mark::split(&again).unwrap();
+        assert_eq!(
+            (read.id, read.applied, read.members, rest),
+            (mark.id, mark.applied, mark.members, records)
+        );
+    }
+}
+
+/// Its totals are those of its slots, and what it restates at the start of a segment is read back.
+fn check_ledger(ledger: &Ledger) {
+    let slots = || ledger.indexes().flat_map(|(_, index)| index.iter()).map(|(_, slot)| slot);
+    assert_eq!(ledger.live_shares, slots().count() as u64);
+    assert_eq!(ledger.live_bytes, slots().map(|slot| slot.weight()).sum::<u64>());
+    assert_eq!(ledger.intercepted, slots().filter(|slot| slot.reason.is_some()).count() as u64);
+
+    let (mut opening, mut next) = (Vec::new(), Ledger::default());
+    ledger.write_links(&mut opening);
+    ledger.lineage.restate(&mut opening);
+    assert!(record::split(&opening).all(|record| next.apply(record, 0, 0).is_some()));
+    assert!(next.orders().eq(ledger.orders()) && next.tails().eq(ledger.tails()));
+    assert_eq!((next.names(), &next.lineage), (ledger.names(), &ledger.lineage));
 }
 
 /// Changes one bit, which the bytes themselves choose.
@@ -87,7 +155,14 @@ fn links(record: &[u8]) -> Vec<LinkId> {
             check_message(&message, record);
             message.shares().map(|share| share.link()).collect()
         }
-        Some(Record::Outcomes(outcomes)) => outcomes.map(|outcome| outcome.queue.link).collect(),
+        Some(Record::Outcomes(outcomes)) => {
+            let (time, outcomes, mut again) = (outcomes.time, Vec::from_iter(outcomes), BytesMut::new());
+            record::write_outcomes(&mut again, time, &outcomes);
+            assert!(
+                matches!(Record::parse(&again), Some(Record::Outcomes(read)) if read.clone().eq(outcomes.iter().copied()))
+            );
+            outcomes.iter().map(|outcome| outcome.queue.link).collect()
+        }
         Some(Record::Horizon(QueueId { link, .. }, _) | Record::Link(link, ..)) => vec![link],
         Some(Record::Orders(link, orders)) => orders.diverted_to().into_iter().chain([link]).collect(),
     }

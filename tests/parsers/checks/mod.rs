@@ -1,6 +1,8 @@
 //! For each parser, a `check` that must hold for any bytes at all, and `seeds` that are sound input to start from.
 
+pub mod archive;
 pub mod batap;
+pub mod datagram;
 pub mod envelope;
 pub mod frame;
 pub mod journal;

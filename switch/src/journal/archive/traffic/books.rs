@@ -113,7 +113,7 @@ pub fn enter(folder: &Path, number: u32) -> Result<()> {
     count(&mut segment)?.rows().for_each(|(link, minute, counts)| sheet.add(link, minute, counts));
 
     let minutes = || sheet.rows().map(|(_, minute, _)| minute);
-    let minutes = minutes().min().unwrap_or(0)..minutes().max().map_or(0, |last| last + 1);
+    let minutes = minutes().min().unwrap_or(0)..minutes().max().map_or(0, |last| last.saturating_add(1));
     let mut bytes = SIGNATURE.to_vec();
     parts::append(&mut bytes, &Head { salt, segment: number, minutes });
     parts::append(&mut bytes, &sheet);

@@ -38,10 +38,10 @@ pub struct Counts {
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, more: Counts) {
-        self.messages_in += more.messages_in;
-        self.characters_in += more.characters_in;
-        self.messages_out += more.messages_out;
-        self.characters_out += more.characters_out;
+        self.messages_in = self.messages_in.saturating_add(more.messages_in);
+        self.characters_in = self.characters_in.saturating_add(more.characters_in);
+        self.messages_out = self.messages_out.saturating_add(more.messages_out);
+        self.characters_out = self.characters_out.saturating_add(more.characters_out);
     }
 }
 
@@ -178,7 +178,8 @@ impl View {
             first += 1;
         }
         let entered = books::read(&self.archive.folder, page)?.filter(|last| last.salt == self.extent.salt.0);
-        for number in first.max(entered.map_or(0, |last| last.segment + 1))..=self.extent.newest {
+        for number in first.max(entered.map_or(0, |last| last.segment.saturating_add(1)))..=self.extent.newest
+        {
             let Some(mut segment) = self.open(number)? else {
                 // Retention takes the oldest first.
                 ensure!(self.open(first)?.is_none(), "{} is missing", format::segment_name(number));

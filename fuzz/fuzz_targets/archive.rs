@@ -1,0 +1,3 @@
+#![no_main]
+
+matip_fuzz::target!(archive);

@@ -1,0 +1,147 @@
+//! Any bytes at all, as a segment's records, as its index or as a file of traffic counts, which their first letters
+//! decide. An index hides no message, a damaged file gives no wrong answer, and counts outlast their segment.
+
+use std::fs::{self, File};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use matip_switch::engine::record::{self, Message, MessageId};
+use matip_switch::journal::archive::search::Direction;
+use matip_switch::journal::archive::traffic::{Counts, books};
+use matip_switch::journal::archive::{Archive, Extent, View};
+use matip_switch::journal::filter::Filter;
+use matip_switch::journal::format::{HEADER_LEN, Header, segment_name};
+use matip_switch::time::Timestamp;
+use tempfile::TempDir;
+
+use super::journal::{self, SALT};
+
+const INDEX: &str = "0000000001.index";
+const TRAFFIC: &str = "000001.traffic";
+const SIGNATURE_LEN: usize = 6;
+
+/// A data directory whose first segment is closed and has one batch, and whose second is empty.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new(batch: &[u8]) -> Folder {
+        let mut segment = vec![0; HEADER_LEN];
+        for record in record::split(batch.get(HEADER_LEN..).unwrap_or_default()) {
+            let start = segment.len();
+            segment.extend(record);
+            SALT.sign(&mut segment[start..]);
+        }
+        Header { salt: SALT, index: 1, ..Header::default() }.write(&mut segment);
+        // In memory if it can be, since each case syncs.
+        let folder = Folder(tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap());
+        fs::write(folder.path(&segment_name(1)), segment).unwrap();
+        fs::write(folder.path(&segment_name(2)), []).unwrap();
+        // An index is of a file with a certain time.
+        File::open(folder.path(&segment_name(1))).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        folder
+    }
+
+    /// With records of most kinds.
+    fn sound() -> Folder {
+        Folder::new(&journal::seeds().pop().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn view(&self) -> View {
+        let oldest = if self.path(&segment_name(1)).exists() { 1 } else { 2 };
+        Archive::new(self.0.path()).view(Extent { salt: SALT, oldest, newest: 2, end: 0 })
+    }
+
+    /// The IDs found, oldest first; all of them if none is `wanted`.
+    fn search(&self, wanted: Option<MessageId>) -> Option<Vec<MessageId>> {
+        let matcher = Filter { id: Vec::from_iter(wanted), ..Filter::default() }.bind(&[]).unwrap();
+        let mut found = Vec::new();
+        let mut take = |message: &Message<'_>| {
+            found.push(message.id());
+            ControlFlow::Continue(())
+        };
+        self.view().search(&matcher, Direction::OldestFirst, None, &mut take).ok()?;
+        Some(found)
+    }
+
+    fn traffic(&self) -> Option<Vec<(String, String, Counts)>> {
+        let (rows, _) = self.view().traffic(None, Timestamp(0)..Timestamp(u64::MAX)).ok()?;
+        Some(rows.into_iter().map(|row| (row.minute.to_string(), row.link, row.counts)).collect())
+    }
+
+    fn retire(&self) {
+        books::enter(self.0.path(), 1).unwrap();
+        fs::remove_file(self.path(&segment_name(1))).unwrap();
+    }
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let folder = Folder::sound();
+    assert_eq!((folder.search(None).unwrap().len(), folder.traffic().unwrap().len()), (2, 2));
+    folder.retire();
+    let files = [INDEX, TRAFFIC].map(|name| fs::read(folder.path(name)).unwrap());
+    [journal::seeds(), files.to_vec(), files.to_vec()].concat()
+}
+
+pub fn check(input: &[u8]) {
+    match input {
+        [b'M', b'T', b'J', b'I', ..] => check_index(input),
+        [b'M', b'T', b'J', b'T', ..] => check_traffic(input),
+        batch => check_records(batch),
+    }
+}
+
+fn check_records(batch: &[u8]) {
+    let folder = Folder::new(batch);
+    let all = folder.search(None).unwrap();
+    for &id in &all {
+        assert_eq!(
+            folder.search(Some(id)).unwrap(),
+            Vec::from_iter(all.iter().copied().filter(|&other| other == id))
+        );
+        assert!(folder.view().history(id, &[]).unwrap().is_some());
+    }
+    let counts = folder.traffic().unwrap();
+    folder.retire();
+    assert_eq!(folder.traffic().unwrap(), counts);
+}
+
+fn check_index(file: &[u8]) {
+    let folder = Folder::sound();
+    let ask = || (folder.search(None), folder.search(Some(MessageId(1))), folder.traffic());
+    let truth = ask();
+    fs::write(folder.path(INDEX), file).unwrap();
+    assert_eq!(ask(), truth);
+
+    fs::write(folder.path(INDEX), with_right_checksums(file)).unwrap();
+    ask();
+    folder.retire();
+}
+
+fn check_traffic(file: &[u8]) {
+    let folder = Folder::sound();
+    let truth = folder.traffic();
+    fs::write(folder.path(TRAFFIC), with_right_checksums(file)).unwrap();
+    folder.traffic();
+    folder.retire();
+
+    let _ = fs::remove_file(folder.path("000002.traffic"));
+    fs::write(folder.path(TRAFFIC), file).unwrap();
+    assert!([None, truth].contains(&folder.traffic()));
+}
+
+/// So that what is in the parts gets read. It may then be wrong, and must still cause no panic.
+fn with_right_checksums(file: &[u8]) -> Vec<u8> {
+    let mut file = file.to_vec();
+    let mut rest = file.get_mut(SIGNATURE_LEN..).unwrap_or_default();
+    while let Some(prefix) = rest.split_off_mut(..8)
+        && let Some(body) = rest.split_off_mut(..u32::from_le_bytes(prefix.as_chunks().0[0]) as usize)
+    {
+        prefix[4..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    }
+    file
+}
