@@ -6,6 +6,7 @@
 
 mod alarm;
 mod context;
+mod disk;
 mod fingerprint;
 pub mod mesh;
 mod node;
@@ -181,7 +182,13 @@ impl Cluster {
 
     fn tend_floating(&mut self) {
         let Some(floating) = &mut self.floating else { return };
-        if let Err(error) = if self.tenure.is_some() { floating.renew() } else { floating.release() } {
+        let tended = match self.tenure {
+            None => floating.release(),
+            // A leader that has just thawed would announce itself, and draw the partners away from its successor.
+            Some(_) if self.node.lease().is_none() => Ok(()),
+            Some(_) => floating.renew(),
+        };
+        if let Err(error) = tended {
             self.node.cx.complain(format_args!("{error:#}"));
         }
     }
@@ -198,8 +205,7 @@ impl Cluster {
                 warn!("cannot hand the lead over: {error:#}");
             }
         });
-        let raft = node.raft.clone();
-        node.runtime.spawn(async move { raft.shutdown().await });
+        node.leaving.notify_one();
         self.join()
     }
 

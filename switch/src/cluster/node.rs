@@ -17,6 +17,9 @@ use super::types::{Metrics, NodeId, Raft};
 use crate::engine::log::Stored;
 use crate::mailbox::Bell;
 
+/// openraft may be waiting for a disk that has no room. To end without it is as safe as a crash.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
 /// What the workers are to do next.
 pub enum Duty {
     Serve(Arc<Tenure>, Stored),
@@ -41,6 +44,8 @@ pub struct Node {
     pub(super) fingerprint: AtomicU64,
     /// Membership changes one at a time.
     pub(super) changing: tokio::sync::Mutex<()>,
+    /// Ends [`Node::run`].
+    pub(super) leaving: tokio::sync::Notify,
 }
 
 fn raft_settings(lease: Duration) -> Result<openraft::Config> {
@@ -90,15 +95,21 @@ impl Node {
             handovers: 0.into(),
             fingerprint: fingerprint.into(),
             changing: Default::default(),
+            leaving: Default::default(),
         }))
     }
 
-    /// Returns once openraft has been shut down, or something has failed for good.
+    /// Returns once the node is leaving, or something has failed for good.
     pub(super) async fn run(self: Arc<Self>, listener: TcpListener) -> Result<()> {
         tokio::spawn(mesh::serve(tokio::net::TcpListener::from_std(listener)?, self.clone()));
         tokio::spawn(self.clone().hear_from_all());
         tokio::spawn(self.clone().tend_members());
         tokio::spawn(self.clone().tend_journal());
+        tokio::spawn(self.clone().mind_disk());
+        let left = async {
+            self.leaving.notified().await;
+            let _ = tokio::time::timeout(STOP_PATIENCE, self.raft.shutdown()).await;
+        };
         let stopped = async {
             let mut server = self.raft.server_metrics();
             while server.changed().await.is_ok() {}
@@ -113,6 +124,7 @@ impl Node {
             ended = self.cx.store.clone().listen() => Ok(ended?),
             ended = tokio::spawn(self.clone().lead()) => ended?,
             ended = stopped => ended,
+            () = left => Ok(()),
         }
     }
 
@@ -172,19 +184,22 @@ impl Node {
 
     /// Purges what retention wants to remove. On a node that stands by, it also keeps the links' numbers and
     /// orders as the ledger has them, so that operators see the same there.
-    async fn tend_journal(self: Arc<Self>) -> Result<()> {
+    ///
+    /// A journal that does not answer is asked again: one that has failed ends the process.
+    async fn tend_journal(self: Arc<Self>) {
         let (progress, mut shown) = (&self.cx.store.progress, None);
         for round in 0u64.. {
             tokio::time::sleep(Duration::from_millis(50)).await;
             let unwanted = progress.unwanted.load(Relaxed);
             if progress.purged.load(Relaxed) < unwanted && self.purge(unwanted).await.is_ok() {
                 // Its thread may be asleep.
-                self.cx.store.ask(|_| ()).await?;
+                let _ = self.cx.store.ask(|_| ()).await;
             }
             if self.staffed.load(Relaxed) {
                 shown = None;
-            } else if round % 10 == 0 {
-                let stored = self.cx.store.ask(|journal| super::standby(journal)).await?;
+            } else if round % 10 == 0
+                && let Ok(stored) = self.cx.store.ask(|journal| super::standby(journal)).await
+            {
                 let links = Some((stored.links.clone(), stored.orders.clone()));
                 if shown != links {
                     shown = links;
@@ -192,6 +207,5 @@ impl Node {
                 }
             }
         }
-        Ok(())
     }
 }

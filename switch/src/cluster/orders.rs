@@ -12,6 +12,7 @@ use tracing::info;
 
 use super::mesh::{Introduction, Line, Order, Request};
 use super::node::Node;
+use super::status;
 use super::steward::{CHANGE_PATIENCE, ask_who, check_newcomer};
 use super::tenure::TICK;
 use super::types::{Member, NodeId};
@@ -43,7 +44,7 @@ impl Node {
     pub fn init(&self) -> Result<()> {
         self.runtime.block_on(async {
             self.found().await?;
-            let all_vote = || self.voters().len() == self.cx.settings.members.len();
+            let all_vote = || self.cx.settings.members.keys().all(|name| self.has_vote(name));
             until(EFFECT_PATIENCE, || all_vote() && self.status().leader.is_some()).await;
             Ok(())
         })
@@ -61,7 +62,7 @@ impl Node {
                 line.call(Request::Order(order.clone()), 3 * EFFECT_PATIENCE).await?;
             }
             let shows = || match &order {
-                Order::Add { name, .. } => self.voters().contains_key(name),
+                Order::Add { name, .. } => self.has_vote(name),
                 Order::Remove { name } => *name == self.cx.settings.node || self.ids_of(name).is_empty(),
                 Order::Transfer { .. } => self.status().leader.is_some_and(|name| name != leader.name),
             };
@@ -81,6 +82,10 @@ impl Node {
         let members = self.with_metrics(|metrics| metrics.membership_config.clone());
         let named = |id| Some((members.membership().get_node(&id)?.name.clone(), id));
         members.voter_ids().filter_map(named).collect()
+    }
+
+    fn has_vote(&self, name: &str) -> bool {
+        self.ids_of(name).into_iter().any(|id| self.with_metrics(|metrics| status::votes(metrics, id)))
     }
 
     fn ids_of(&self, name: &str) -> BTreeSet<NodeId> {
@@ -170,16 +175,17 @@ impl Node {
         Ok(())
     }
 
-    /// The voter of that name, or else the one that is furthest along.
+    /// The voter of that name, or else the one that is furthest along among those with a sound disk.
     pub(super) fn successor(&self, name: Option<&str>) -> Result<NodeId> {
         let mut voters = self.voters();
         voters.remove(&self.cx.settings.node);
         let heard = self.cx.heard();
-        let entries = |name: &String, id| {
-            Some(heard.introductions.get(name)?.as_ref().ok().filter(|other| other.id == id)?.entries)
+        let merit = |name: &String, id| {
+            let other = heard.introductions.get(name)?.as_ref().ok().filter(|other| other.id == id)?;
+            Some((other.fit, other.entries))
         };
-        let fit = voters.iter().filter(|(other, _)| name.is_none_or(|name| name == *other));
-        match (fit.filter_map(|(name, &id)| Some((entries(name, id)?, id))).max(), name) {
+        let named = voters.iter().filter(|(other, _)| name.is_none_or(|name| name == *other));
+        match (named.filter_map(|(name, &id)| Some((merit(name, id)?, id))).max(), name) {
             (Some((_, id)), _) => Ok(id),
             (None, Some(name)) if name == self.cx.settings.node => bail!("node `{name}` leads already"),
             (None, Some(name)) if !voters.contains_key(name) => bail!("no voter is named `{name}`"),
@@ -205,8 +211,11 @@ impl Node {
         };
         ensure!(until(CHANGE_PATIENCE, has_all).await, "the successor has not caught up; this node goes on");
         self.raft.trigger().transfer_leader(successor).await?;
-        let led =
-            || self.with_metrics(|metrics| metrics.current_leader.is_some_and(|id| id != self.cx.store.id));
+        // If this node cannot write its vote, its openraft does not get to know.
+        let led = || {
+            self.with_metrics(|metrics| metrics.current_leader.is_some_and(|id| id != self.cx.store.id))
+                || self.cx.heard().introductions.values().flatten().any(|other| other.serving)
+        };
         ensure!(until(CHANGE_PATIENCE, led).await, "no other node has taken the lead");
         Ok(handover)
     }

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::mesh::Introduction;
 use super::node::Node;
+use super::types::{Metrics, NodeId};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = ClusterStatus)]
@@ -52,6 +53,15 @@ pub struct MemberStatus {
     pub version: Option<String>,
 }
 
+/// Whether a node can be counted on for a majority. Until its promotion has committed, the voters before it count too.
+pub(super) fn votes(metrics: &Metrics, id: NodeId) -> bool {
+    let memberships = [&metrics.membership_config, &metrics.committed_membership_config];
+    memberships.iter().all(|members| {
+        let sets = members.membership().get_joint_config();
+        !sets.is_empty() && sets.iter().all(|voters| voters.contains(&id))
+    })
+}
+
 impl Node {
     pub fn status(&self) -> Status {
         let (settings, metrics) = (&self.cx.settings, self.with_metrics(Clone::clone));
@@ -68,7 +78,7 @@ impl Node {
             let ids = || membership.nodes().filter(|(_, member)| member.name == *name).map(|(&id, _)| id);
             match ids()
                 .filter(|&id| node.is_none_or(|node| node.id == id))
-                .map(|id| membership.voter_ids().any(|voter| voter == id))
+                .map(|id| votes(&metrics, id))
                 .max()
             {
                 _ if leader.is_some_and(|leader| leader.name == *name) => Role::Leader,
@@ -129,6 +139,7 @@ impl Node {
             fingerprint: self.fingerprint.load(Relaxed),
             entries: self.with_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1)),
             serving: self.is_serving(),
+            fit: self.cx.store.has_room() && !self.disk_hangs(),
         }
     }
 }

@@ -78,6 +78,9 @@ impl Node {
             if self.lease() != Some(term) {
                 return Some(anyhow!("a majority has not confirmed this node as leader within the lease"));
             }
+            if self.is_stepping_aside() && self.disk_hangs() {
+                return Some(anyhow!("what is in flight cannot be written"));
+            }
             tenure.hatch.set_room(self.majority_has_room());
             if self.is_stepping_aside() && !tenure.resigning.swap(true, Relaxed) {
                 self.bell.ring();

@@ -52,7 +52,7 @@ pub struct Journal {
     has_news: bool,
     /// The oldest segment's undelivered records that are still to be read, and those read but not yet written.
     to_carry: VecDeque<Place>,
-    carried: BytesMut,
+    pub(super) carried: BytesMut,
     checkpoint: Option<Checkpoint>,
     since_checkpoint: u64,
     pub(super) chore_running: bool,

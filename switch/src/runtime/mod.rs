@@ -176,9 +176,16 @@ impl Switch {
     /// Lets what is in flight finish and closes every session, unless the caller `gives_up` or the time runs out.
     /// Returns whether the workers have finished.
     pub fn wind_down(&mut self, mut gives_up: impl FnMut() -> bool) -> Result<bool> {
-        self.control
-            .workers()
-            .try_for_each(|worker| self.post.send(worker, |engine, _| engine.shut_down()))?;
+        // A worker may be dismissed before it gets to the errand, which must not stop the next one in its place.
+        let waiting = Arc::new(());
+        for worker in self.control.workers() {
+            let waiting = Arc::downgrade(&waiting);
+            self.post.send(worker, move |engine, _| {
+                if waiting.strong_count() > 0 {
+                    engine.shut_down();
+                }
+            })?;
+        }
         let start = Instant::now();
         while !self.crew.has_finished() && !gives_up() && start.elapsed() < limits::SHUTDOWN {
             self.check_journal()?;

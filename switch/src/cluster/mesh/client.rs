@@ -105,6 +105,9 @@ impl Peer {
     async fn send_snapshot(&self, vote: Vote, meta: SnapshotMeta) -> io::Result<Reply> {
         // It takes a while to make, so first see that the node is there.
         self.line.call(Request::Raft(self.id, Call::SnapshotPart(Default::default())), PART_PATIENCE).await?;
+        if let Some(last) = meta.last_log_id {
+            self.cx.store.written(last).await;
+        }
         let (shelved, last) = (self.cx.store.ask(|journal| journal.shelved()).await?, meta.last_log_id);
         let mut snapshot = blocking(move || Snapshot::as_of(shelved, last.map(Into::into))).await?;
         loop {

@@ -63,4 +63,6 @@ pub struct Introduction {
     /// In its log.
     pub entries: u64,
     pub serving: bool,
+    /// Whether its disk has room for messages, and writes them.
+    pub fit: bool,
 }

@@ -15,6 +15,9 @@ use crate::cluster::types::{self, Entry, LogId, Types, Vote};
 use crate::journal::replica::lineage::{self, Mark};
 use crate::time::Timestamp;
 
+/// A cut that removes the checkpoint's segment has the whole journal read again.
+const CUT_PATIENCE: Duration = Duration::from_hours(1);
+
 pub struct LogStore(pub Arc<Store>);
 
 impl RaftLogStorage<Types> for LogStore {
@@ -58,6 +61,7 @@ impl RaftLogStorage<Types> for LogStore {
             let callback = callback.take_if(|_| entries.peek().is_none());
             self.0.write(state, body, move |state| {
                 state.unwritten -= 1;
+                state.answer_written();
                 callback.into_iter().for_each(|callback| callback.io_completed(Ok(())));
             });
         }
@@ -79,17 +83,19 @@ impl RaftLogStorage<Types> for LogStore {
         store.change_standing(move |standing| standing.cut = Some(spot)).await?;
         loop {
             let settings = store.settings.clone();
-            let cut = store.ask(move |journal| journal.cut_back(spot, &settings, Timestamp::now())).await?;
-            if cut.map_err(io::Error::other)? {
+            let (journal, now) = (store.journal.clone(), Timestamp::now());
+            let cut = move || journal.ask_within(CUT_PATIENCE, move |it| it.cut_back(spot, &settings, now));
+            if blocking(cut).await?.map_err(io::Error::other)? {
                 return store.release().await;
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 
-    /// The entries stay in the files, as the archive, until retention removes them.
+    /// The entries stay in the files, as the archive, until retention removes them. Later ones may be waiting for
+    /// just that room, so this does not wait for them.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        self.0.flushed().await;
+        self.0.written(last).await;
         self.0.change_standing(move |standing| standing.purged = Some(last.into())).await?;
         let mut state = self.0.state();
         state.forget_cached(|entry| entry.log_id.index > last.index);

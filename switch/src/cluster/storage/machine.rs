@@ -130,8 +130,6 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            // The others may be a majority without us, and workers read what is committed from our journal.
-            self.0.until(|state| state.is_written(entry.log_id.index)).await;
             let membership = match entry.payload {
                 EntryPayload::Membership(membership) => {
                     Some(StoredMembership::new(Some(entry.log_id), membership))
@@ -139,7 +137,13 @@ impl RaftStateMachine<Types> for Machine {
                 _ => None,
             };
             self.note_applied(Some(entry.log_id), membership);
-            responder.into_iter().for_each(|responder| responder.send(()));
+            // The others may be a majority without us, and workers read what is committed from our journal. To wait
+            // for that here would hold up the purge that gives a full disk room.
+            if let Some(responder) = responder {
+                let mut state = self.0.state();
+                state.unanswered.push_back((entry.log_id.index, responder));
+                state.answer_written();
+            }
         }
         Ok(())
     }

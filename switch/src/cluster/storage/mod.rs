@@ -10,16 +10,18 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::BytesMut;
 use openraft::EntryPayload;
+use openraft::storage::ApplyResponder;
 use tokio::sync::Notify;
 
 pub use self::log::LogStore;
 pub use self::machine::{Machine, Spool};
 use super::alarm::Alarm;
-use super::types::{self, Entry, LogId, NodeId, StoredMembership, Vote};
+use super::types::{self, Entry, LogId, NodeId, StoredMembership, Types, Vote};
 use crate::config;
 use crate::engine::WorkerId;
 use crate::engine::log::{Answer, Batch, Fetch, Log};
@@ -51,11 +53,17 @@ pub struct Store {
     cache_limit_bytes: usize,
 }
 
+type Sequel = Box<dyn FnOnce(&mut State) + Send>;
+
 struct State {
     end: DiskLog,
     /// What follows from each batch being written, and from each fetch. The journal answers both in order.
-    writes: VecDeque<Box<dyn FnOnce(&mut State) + Send>>,
+    writes: VecDeque<Sequel>,
     fetches: VecDeque<Box<dyn FnOnce(Answer) + Send>>,
+    /// Since when the first of the `writes` has been the first.
+    writing_since: Instant,
+    /// Those who wait for an entry that has committed, and is not written here yet.
+    unanswered: VecDeque<(u64, ApplyResponder<Types>)>,
     /// The newest entries, of which the last `unwritten` are nowhere else yet.
     cache: VecDeque<Entry>,
     cache_bytes: usize,
@@ -79,6 +87,12 @@ impl State {
 
     fn is_written(&self, index: u64) -> bool {
         self.cache.get(self.cache.len() - self.unwritten).is_none_or(|first| index < first.log_id.index)
+    }
+
+    fn answer_written(&mut self) {
+        while self.unanswered.front().is_some_and(|&(index, _)| self.is_written(index)) {
+            self.unanswered.pop_front().into_iter().for_each(|(_, responder)| responder.send(()));
+        }
     }
 
     fn forget_cached(&mut self, keep: impl Fn(&Entry) -> bool) {
@@ -113,6 +127,8 @@ impl Store {
             end: ends.remove(0),
             writes: VecDeque::new(),
             fetches: VecDeque::new(),
+            writing_since: Instant::now(),
+            unanswered: VecDeque::new(),
             cache: VecDeque::new(),
             cache_bytes: 0,
             unwritten: 0,
@@ -154,6 +170,7 @@ impl Store {
         while let Some(answer) = state.end.poll() {
             if let Answer::Committed { .. } = answer {
                 state.writes.pop_front().expect("the journal answers what it was asked")(state);
+                state.writing_since = Instant::now();
                 self.written.notify_waiters();
             } else {
                 state.fetches.pop_front().expect("the journal answers what it was asked")(answer);
@@ -166,6 +183,9 @@ impl Store {
 
     fn write(&self, state: &mut State, records: BytesMut, then: impl FnOnce(&mut State) + Send + 'static) {
         state.end.append(Batch { author: CLUSTER, readers: 0, records });
+        if state.writes.is_empty() {
+            state.writing_since = Instant::now();
+        }
         state.writes.push_back(Box::new(then));
         self.exchange(state);
     }
@@ -181,6 +201,12 @@ impl Store {
         self.state().end.has_room()
     }
 
+    /// Whether the journal has had something to write for that long, and has not.
+    pub fn has_stalled(&self, patience: Duration) -> bool {
+        let state = self.state();
+        !state.writes.is_empty() && state.writing_since.elapsed() > patience
+    }
+
     async fn until(&self, holds: impl Fn(&State) -> bool) {
         loop {
             let written = self.written.notified();
@@ -189,6 +215,11 @@ impl Store {
             }
             written.await;
         }
+    }
+
+    /// Waits until the entry, and so all before it, is in the journal.
+    pub async fn written(&self, entry: LogId) {
+        self.until(|state| state.is_written(entry.index)).await;
     }
 
     async fn flushed(&self) {

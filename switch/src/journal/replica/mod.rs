@@ -8,6 +8,8 @@ pub mod entries;
 pub mod lineage;
 pub mod snapshot;
 pub mod standing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -174,11 +176,13 @@ impl Journal {
         Ok(true)
     }
 
-    /// Where a snapshot is to start, once all that waits is written. It is to be [released](Journal::release).
+    /// Where a snapshot is to start, once the journal is at rest. It is to be [released](Journal::release).
     pub fn begin_install(&mut self, next_id: MessageId) -> Option<Spot> {
         self.ledger.next_id = self.ledger.next_id.max(next_id);
-        self.replica().held = (!self.has_waiting()).then(|| self.end());
-        self.replica().held
+        self.replica().held = Some(self.end());
+        // A message that was never committed would be carried into the place of the snapshot's at its position.
+        self.carried.clear();
+        (!self.has_waiting() && !self.chore_running).then(|| self.end())
     }
 
     /// No crash will cut the journal back any more.

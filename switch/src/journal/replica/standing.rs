@@ -58,6 +58,8 @@ impl StandingFile {
         let (writes, standing) =
             copies.into_iter().max_by_key(|&(writes, _)| writes).ok_or(scan.damaged(0))?;
         drop(scan);
+        // After a kill, what was just read may be in a cache alone, and the node is about to stand by it.
+        disk.open(STANDING).and_then(|file| file.sync()).during("sync", &*disk, STANDING)?;
         Ok(Some(StandingFile { disk, writes, standing }))
     }
 
