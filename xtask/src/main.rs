@@ -35,11 +35,14 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
-    /// Kills a switch under load, on each backend, and checks its peers' books; the xdp backend needs root
+    /// Kills a switch under load, on each backend, and checks its peers' books; xdp and a cluster need root
     Crash {
         /// How often, for each backend and for one worker and two
         #[arg(long, default_value_t = 100)]
         kills: u32,
+        /// Put a cluster of three through so many kills, freezes, partitions and lost disks instead
+        #[arg(long, value_name = "ROUNDS", conflicts_with = "kills")]
+        cluster: Option<u32>,
     },
     /// Makes a Debian package and a tarball
     Dist(dist::Options),
@@ -70,11 +73,8 @@ fn main() -> ExitCode {
         Task::BuildEbpf { check: false } => object::build(),
         Task::BuildEbpf { check: true } => object::check(),
         Task::Run { config } => serve(config),
-        Task::Crash { kills } => process::run(
-            cargo("test")
-                .args(["--test", "scenarios", "journal::kills::sigkill", "--", "--show-output"])
-                .env("MATIP_KILLS", kills.to_string()),
-        ),
+        Task::Crash { cluster: Some(rounds), .. } => crash("cluster::chaos", "MATIP_ROUNDS", rounds),
+        Task::Crash { kills, .. } => crash("journal::kills::sigkill", "MATIP_KILLS", kills),
         Task::Dist(options) => dist::make(options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Simulate(options) => simulate::run(&options),
@@ -90,6 +90,11 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn crash(scenarios: &str, variable: &str, count: u32) -> Result<()> {
+    let arguments = ["--test", "scenarios", scenarios, "--", "--show-output"];
+    process::run(cargo("test").args(arguments).env(variable, count.to_string()))
 }
 
 fn serve(config: Option<PathBuf>) -> Result<()> {

@@ -206,6 +206,22 @@ pub fn add_veth(ends: [(&str, BorrowedFd); 2], queues: u32, mtu: u32) -> io::Res
     request(Message::NewLink(first), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
+#[cfg(feature = "internals")]
+pub fn add_bridge(name: &str) -> io::Result<()> {
+    let mut link = LinkMessage::default();
+    let kind = LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge)]);
+    link.attributes = vec![LinkAttribute::IfName(name.to_owned()), kind];
+    request(Message::NewLink(link), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+#[cfg(feature = "internals")]
+pub fn plug_into_bridge(device_index: u32, bridge_index: u32) -> io::Result<()> {
+    let mut link = LinkMessage::default();
+    link.header.index = device_index;
+    link.attributes.push(LinkAttribute::Controller(bridge_index));
+    request(Message::SetLink(link), 0).map(drop)
+}
+
 /// Brings an interface up, or takes it down.
 pub fn set_up(device_index: u32, up: bool) -> io::Result<()> {
     let mut link = LinkMessage::default();

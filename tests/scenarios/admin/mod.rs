@@ -18,14 +18,6 @@ use crate::privileged;
 
 on_both_backends!(a_token_opens_the_api_to_sockets_and_commands);
 
-/// The IDs of the switch's threads that have this name.
-fn threads(hub: &Hub, name: &str) -> Vec<i32> {
-    let all = fs::read_dir(format!("/proc/{}/task", hub.switch().pid())).unwrap().map(Result::unwrap);
-    let named =
-        all.filter(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(|own| own.trim() == name));
-    named.map(|thread| thread.file_name().to_str().unwrap().parse().unwrap()).collect()
-}
-
 /// An `[admin]` table on a free port, with more `keys`.
 fn admin_table(keys: &str) -> String {
     format!("[admin]\naddress = '127.0.0.1:0'\n{keys}")

@@ -183,7 +183,7 @@ fn the_server_keeps_off_the_workers_core() {
     let hub = site.start(&[AA.plain("")]);
     let core = hub.get("/status")["workers"][0]["core"].as_u64().unwrap() as usize;
     for name in ["admin", "admin-job"] {
-        let thread = rustix::process::Pid::from_raw(threads(&hub, name)[0]);
+        let thread = rustix::process::Pid::from_raw(hub.threads(name)[0]);
         assert!(!rustix::thread::sched_getaffinity(thread).unwrap().is_set(core), "{name}");
     }
 }

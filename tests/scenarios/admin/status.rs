@@ -1,7 +1,7 @@
 //! What the status says of links, backlogs and the journal, and how `matip status` shows it.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use super::*;
 use crate::dialling::dialled;
@@ -242,20 +242,11 @@ fn the_status_still_comes_when_the_disk_hangs() {
     aa.expect_acknowledgements([1]);
     assert_eq!(link(&hub, "BA")["depth"], depth(0, 1, 0, 0));
 
-    let mut strace = Command::new("strace");
-    strace.args(["-e", "trace=fdatasync", "-e", "inject=fdatasync:delay_enter=60s", "-p"]);
-    strace.arg(threads(&hub, "journal")[0].to_string()).stderr(Stdio::piped());
-    let Ok(mut strace) = strace.spawn() else { return privileged::skip("no strace").unwrap_or(()) };
-    let mut remarks = BufReader::new(strace.stderr.take().unwrap()).lines();
-    let first = remarks.next().unwrap().unwrap();
-    if !first.contains("attached") {
-        strace.wait().unwrap();
-        return privileged::skip(&first).unwrap_or(());
-    }
+    let Some(hung) = hub.hang_disk() else { return };
     aa.send_data(&first_copy(&numbered("BA", 2), 2));
     wait_until("the journal is stuck", || metric(&hub, "matip_journal_stalled") == 1.0);
     let shown = hub.matip(&["status"]);
-    strace.kill().and_then(|()| strace.wait()).unwrap();
+    drop(hung);
     ["the journal is stuck", "1 queued"].into_iter().for_each(|words| assert_says(&shown, words));
 
     aa.expect_acknowledgements([2]);

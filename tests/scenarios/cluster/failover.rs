@@ -138,3 +138,15 @@ fn a_rolling_restart_repeats_nothing_and_marks_nothing() {
         hubs[leading] = Some(nodes.start(leading));
     }
 }
+
+#[test]
+fn a_transfer_to_a_node_that_has_just_frozen_leaves_the_cluster_with_a_leader() {
+    let nodes = Nodes::new();
+    let [a, b, c] = nodes.form();
+    send(&a, 0..3, 100);
+    wait_until("c has caught up", || member(&a, 2)["behind_entries"] == 0);
+    let _frozen = c.freeze();
+    // It may be refused, or fail half way, or end with b in the lead.
+    a.site.command(&["cluster", "transfer", "c"]).output().unwrap();
+    receive([&a, &b][leader(&[&a, &b])], 0..3, 100);
+}

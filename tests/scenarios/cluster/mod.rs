@@ -1,8 +1,11 @@
 //! Clusters of real processes on loopback, one event at a time.
 
 mod catching_up;
+mod chaos;
+mod disks;
 mod failover;
 mod keys;
+mod lan;
 mod membership;
 
 use std::cell::OnceCell;
@@ -29,9 +32,7 @@ impl Nodes {
     pub fn new() -> Nodes {
         let sites = NAMES.map(|_| Site::loopback());
         let ports = sites.each_ref().map(|site| {
-            let path = site.folder().join("cluster.key");
-            std::fs::write(&path, KEY).unwrap();
-            std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
+            give_key(site);
             let socket = Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
             socket.set_reuse_address(true).unwrap();
             socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
@@ -74,6 +75,12 @@ impl Nodes {
         expect_roles(&hubs[0], &["leader", "follower", "follower"]);
         hubs
     }
+}
+
+fn give_key(site: &Site) {
+    let path = site.folder().join("cluster.key");
+    std::fs::write(&path, KEY).unwrap();
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
 }
 
 pub fn member(hub: &Hub, node: usize) -> Value {

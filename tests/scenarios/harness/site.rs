@@ -79,6 +79,17 @@ impl Site {
         Some(Self::new(backend, Some(bed), address))
     }
 
+    /// Three places on one Ethernet, which have the same partners.
+    pub fn bridged(backend: Backend) -> Option<[Self; 3]> {
+        Bed::available().map_or_else(|reason| privileged::skip(&format!("{reason:#}")), Some)?;
+        let mut beds = Bed::bridged(3).expect("a test bed");
+        Some([(); 3].map(|()| {
+            let bed = beds.remove(0);
+            let address = bed.switch.ipv4[0];
+            Self::new(backend, Some(bed), address)
+        }))
+    }
+
     fn new(backend: Backend, bed: Option<Bed>, address: Ipv4Addr) -> Self {
         // Scenarios run side by side, so their workers take the CPUs in turn.
         static TURN: AtomicUsize = AtomicUsize::new(0);

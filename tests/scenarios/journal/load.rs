@@ -6,13 +6,17 @@ use std::collections::BTreeSet;
 use std::io::{BufReader, Write};
 use std::net::Shutdown;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::harness::*;
 
 const WINDOW: usize = 40;
-const SENDERS: [Partner; 2] = [AA, CX];
-const RECEIVERS: [Partner; 2] = [BA, DL];
+/// What a calm sender takes for each message.
+const CALM_PAUSE: Duration = Duration::from_millis(2);
+pub const SENDERS: [Partner; 2] = [AA, CX];
+pub const RECEIVERS: [Partner; 2] = [BA, DL];
 
 pub fn links() -> [String; 4] {
     let window = format!("window = {WINDOW}");
@@ -27,6 +31,8 @@ fn text(sender: usize, number: usize) -> String {
 struct Outbox {
     /// Numbers below this have been sent.
     next: usize,
+    /// The number that is not to be sent any more, once there is an end.
+    end: Option<usize>,
     unacknowledged: BTreeSet<usize>,
 }
 
@@ -34,6 +40,7 @@ struct Outbox {
 struct Inbox {
     /// By sender and number, whether an unmarked copy has come.
     unmarked: [Vec<bool>; 2],
+    copies: usize,
     marked_copies: usize,
 }
 
@@ -43,6 +50,8 @@ pub struct Load {
     inboxes: [Mutex<Inbox>; 2],
     /// Whether the senders take a message that was not acknowledged for not accepted, and repeat it unmarked.
     trusting: bool,
+    /// Whether they take their time.
+    pub calm: AtomicBool,
 }
 
 impl Load {
@@ -51,30 +60,44 @@ impl Load {
         Load { trusting: true, ..Load::default() }
     }
 
-    /// Keeps the switch busy until `end` has put an end to it.
-    pub fn run(&self, hub: Hub, end: impl FnOnce(Hub)) {
-        self.play(hub, usize::MAX, end);
-    }
-
-    /// Repeats what is unacknowledged, and waits until every message ever sent has reached both receivers. A last,
-    /// new message from each sender shows that no duplicate is still to come.
+    /// Repeats what is unacknowledged, and waits until every message ever sent has reached both receivers.
     pub fn finish(&self, hub: Hub) {
-        let totals = self.outboxes.each_ref().map(|outbox| outbox.lock().unwrap().next + 1);
-        self.play(hub, 1, |hub| {
-            for (sender, sent) in totals.into_iter().enumerate() {
-                for inbox in &self.inboxes {
-                    // A long run leaves a long backlog, so the patience is for each step and not for the whole.
-                    let arrived = || inbox.lock().unwrap().unmarked[sender].len();
-                    while let Some(before) = Some(arrived()).filter(|&count| count < sent) {
-                        wait_until(&format!("more than {before} of {sent} have arrived"), || {
-                            arrived() > before
-                        });
-                    }
-                }
-            }
+        let totals = self.wind_up();
+        self.run(hub, |hub| {
+            self.expect_all(totals, PATIENCE);
             hub.stop();
         });
         assert_eq!(self.acknowledged(), totals.iter().sum::<usize>());
+    }
+
+    /// Leaves each sender a last, new message, which shows that no duplicate is still to come. Returns their totals.
+    pub fn wind_up(&self) -> [usize; 2] {
+        self.outboxes.each_ref().map(|outbox| {
+            let outbox = &mut *outbox.lock().unwrap();
+            *outbox.end.insert(outbox.next + 1)
+        })
+    }
+
+    /// A long run leaves a long backlog, so the `patience` is for each step and not for the whole.
+    pub fn expect_all(&self, totals: [usize; 2], patience: Duration) {
+        for (sender, sent) in totals.into_iter().enumerate() {
+            for receiver in 0..2 {
+                let arrived = || self.arrived(receiver, sender);
+                while let Some(before) = Some(arrived()).filter(|&count| count < sent) {
+                    wait_within(patience, &format!("more than {before} of {sent} have arrived"), || {
+                        arrived() > before
+                    });
+                }
+            }
+        }
+    }
+
+    fn arrived(&self, receiver: usize, sender: usize) -> usize {
+        self.inboxes[receiver].lock().unwrap().unmarked[sender].len()
+    }
+
+    pub fn copies(&self, receiver: usize) -> usize {
+        self.inboxes[receiver].lock().unwrap().copies
     }
 
     pub fn acknowledged(&self) -> usize {
@@ -86,13 +109,14 @@ impl Load {
         self.inboxes.iter().map(|inbox| inbox.lock().unwrap().marked_copies).sum()
     }
 
-    fn play(&self, hub: Hub, new_messages: usize, end: impl FnOnce(Hub)) {
+    /// Keeps the switch busy until `end` has put an end to it.
+    pub fn run(&self, hub: Hub, end: impl FnOnce(Hub)) {
         let (senders, receivers) =
             (SENDERS.map(|partner| hub.batap(partner)), [hub.batap(BA), hub.plain(DL)]);
         thread::scope(|scope| {
             for index in 0..2 {
                 let (sender, receiver) = (&senders[index], &receivers[index]);
-                scope.spawn(move || self.send(index, sender, new_messages));
+                scope.spawn(move || self.send(index, sender));
                 scope.spawn(move || self.receive(index, receiver));
             }
             end(hub);
@@ -103,17 +127,18 @@ impl Load {
         });
     }
 
-    fn send(&self, sender: usize, peer: &Peer, mut new_messages: usize) {
+    /// Plays a sender for as long as the session lasts.
+    pub fn send(&self, sender: usize, peer: &Peer) {
         let mut repeats = self.outboxes[sender].lock().unwrap().unacknowledged.clone();
         let (mut input, mut serials) = (BufReader::new(&peer.stream), (1..=999).cycle());
         let mut in_flight = std::collections::HashMap::new();
         loop {
             let (mut outbox, mut packets) = (self.outboxes[sender].lock().unwrap(), Vec::new());
-            while in_flight.len() < WINDOW && (new_messages > 0 || !repeats.is_empty()) {
+            let had = in_flight.len();
+            while in_flight.len() < WINDOW && (outbox.end != Some(outbox.next) || !repeats.is_empty()) {
                 let (repeat, serial) = (repeats.pop_first(), serials.next().unwrap());
                 let number = repeat.unwrap_or(outbox.next);
                 outbox.next += usize::from(repeat.is_none());
-                new_messages -= usize::from(repeat.is_none());
                 outbox.unacknowledged.insert(number);
                 in_flight.insert(serial, number);
                 let copy = if repeat.is_some() && !self.trusting { marked_copy } else { first_copy };
@@ -122,6 +147,9 @@ impl Load {
             drop(outbox);
             // Acknowledgements may be waiting to be read even if the switch is gone.
             let _ = (&peer.stream).write_all(&packets);
+            if self.calm.load(Relaxed) {
+                thread::sleep(CALM_PAUSE * (in_flight.len() - had) as u32);
+            }
             let Some(payload) = next_payload(&mut input, peer) else { return };
             for serial in acknowledged(&payload).expect("an acknowledgement") {
                 let number = in_flight.remove(&serial).expect("a serial in flight");
@@ -130,7 +158,8 @@ impl Load {
         }
     }
 
-    fn receive(&self, receiver: usize, peer: &Peer) {
+    /// Plays a receiver for as long as the session lasts, which may be beside other sessions of the same.
+    pub fn receive(&self, receiver: usize, peer: &Peer) {
         let (mut input, code) = (BufReader::new(&peer.stream), RECEIVERS[receiver].code);
         while let Some(payload) = next_payload(&mut input, peer) {
             let (body, trailer) = payload.split_once('\x02').unwrap().1.split_once("\r\n\x03").unwrap();
@@ -139,6 +168,11 @@ impl Load {
             let word = |place| body.split(' ').nth(place).unwrap().parse::<usize>().unwrap();
             let (sender, number) = (word(1), word(3));
             assert_eq!(body, text(sender, number));
+            // The thread of an earlier session may not have read all that it got.
+            let start = Instant::now();
+            while number > self.arrived(receiver, sender) && start.elapsed() < PATIENCE / 2 {
+                thread::sleep(Duration::from_millis(2));
+            }
             self.inboxes[receiver].lock().unwrap().enter(code, sender, number, marked);
             if let Some(serial) = trailer.get(1..) {
                 let _ = (&peer.stream).write_all(&data(&format!("IMA{serial}")));
@@ -154,6 +188,7 @@ impl Inbox {
         seen.resize(seen.len().max(number + 1), false);
         assert!(marked || !seen[number], "{code} got {number} of {from} twice unmarked");
         seen[number] |= !marked;
+        self.copies += 1;
         self.marked_copies += usize::from(marked);
     }
 }

@@ -4,7 +4,7 @@ mod damage;
 mod format;
 mod full_disk;
 mod kills;
-mod load;
+pub mod load;
 mod mangling;
 mod restart;
 mod retention;
@@ -105,6 +105,6 @@ pub fn assert_says(text: &str, words: &str) {
 }
 
 /// The number in an environment variable, which makes a test longer or replays it.
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
 }

@@ -2,6 +2,8 @@
 //!
 //! It touches none of the host's interfaces, runs no other program, and leaves nothing behind, even when killed.
 
+#[cfg(feature = "internals")]
+mod bridge;
 mod forwarder;
 mod namespace;
 mod router;
@@ -59,7 +61,7 @@ pub struct Bed {
     /// 192.0.2.16 to 192.0.2.23, and 2001:db8::10 to 2001:db8::17.
     /// Behind a router they are in 198.51.100.0/24 and 2001:db8:1::/64.
     pub peers: Side,
-    /// The router's interface towards the switch.
+    /// The router's interface towards the switch, or the bridge's.
     pub router: Option<Side>,
     forwarder: Option<Forwarder>,
 }

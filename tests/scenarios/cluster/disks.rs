@@ -1,0 +1,139 @@
+//! Nodes whose disks are full or hang.
+
+use std::fs::remove_file;
+
+use super::*;
+use crate::journal::volume::{Mounts, Volume};
+
+const FULL: &str = "the disk is full";
+/// Of 1,000 bytes each, they are less than a segment.
+const SOME: usize = 200;
+
+fn small_disks(nodes: &Nodes) -> Option<[Volume; 3]> {
+    let mounts = Mounts::private()?;
+    Some([0, 1, 2].map(|node| mounts.tmpfs(&nodes.sites[node].data_dir(), 16)))
+}
+
+fn pass_through(hub: &Hub, times: usize) {
+    for _ in 0..times {
+        send(hub, 0..SOME, 1000);
+        receive(hub, 0..SOME, 1000);
+    }
+}
+
+fn says(hub: &Hub, words: &str) -> bool {
+    hub.switch().log().contains(words)
+}
+
+/// Sends a backlog, a little at a time, until all of `hubs` say that they are full. Returns its length.
+fn send_until_full(leader: &Hub, hubs: &[&Hub]) -> usize {
+    let (sender, mut sent) = (leader.batap(AA), 0);
+    let are_full = || hubs.iter().all(|hub| says(hub, FULL));
+    while !are_full() {
+        assert!(sent < 500, "the disks never fill");
+        sender.send_data(&first_copy(&padded("BA", sent, 16_000), 1));
+        sent += 1;
+        wait_until("it is accepted or the disks are full", || {
+            std::thread::sleep(std::time::Duration::from_millis(30));
+            depth(leader, "BA") == sent as u64 || are_full()
+        });
+        if !are_full() {
+            sender.expect_acknowledgements([1]);
+        }
+    }
+    sent
+}
+
+#[test]
+fn a_follower_gives_up_its_archive_to_catch_up_on_a_full_disk() {
+    let nodes = Nodes::new();
+    let Some(disks) = small_disks(&nodes) else { return };
+    let [a, _b, c] = nodes.form();
+    pass_through(&a, 8);
+    wait_until("c has caught up", || member(&a, 2)["behind_entries"] == 0);
+    disks[2].fill();
+    // What it gets at once when it thaws is more than the room that it has in hand.
+    let frozen = c.freeze();
+    pass_through(&a, 10);
+    drop(frozen);
+    wait_until("c has caught up", || member(&a, 2)["behind_entries"] == 0);
+}
+
+#[test]
+fn a_follower_that_the_backlog_does_not_fit_stops_when_told_and_catches_up_once_it_has_room() {
+    let nodes = Nodes::new();
+    let Some(disks) = small_disks(&nodes) else { return };
+    let [a, b, c] = nodes.form();
+    let ballast = disks[2].fill();
+    send(&a, 0..2000, 1000);
+    c.expect_log(FULL);
+    // It cannot write its vote for the new leader before the entries that wait.
+    a.matip(&["cluster", "transfer", "b"]);
+    wait_until("b serves, and knows c", || is_ready(&b) && member(&b, 2)["reachable"] == true);
+    c.stop();
+
+    remove_file(ballast).unwrap();
+    let c = nodes.start(2);
+    wait_until("c has caught up", || member(&b, 2)["behind_entries"] == 0);
+    b.matip(&["cluster", "transfer", "c"]);
+    receive(&c, 0..2000, 1000);
+}
+
+#[test]
+fn a_majority_of_full_disks_pushes_senders_back_and_delivery_goes_on() {
+    let nodes = Nodes::new();
+    let Some(disks) = small_disks(&nodes) else { return };
+    let [a, b, c] = nodes.form();
+    let _ballast = [&disks[1], &disks[2]].map(Volume::fill);
+    let sent = send_until_full(&a, &[&b, &c]);
+    // The leader hears of it with the next answers.
+    let (sender, mut next) = (a.batap(AA), sent);
+    let pushed_back = a.count("pushed_back");
+    wait_until("a sender is pushed back", || {
+        next += 1;
+        sender.send_data(&first_copy(&padded("BA", next, 100), next - sent));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        a.count("pushed_back") > pushed_back
+    });
+
+    let receiver = a.batap(BA);
+    for number in 0..sent - 1 {
+        receiver.expect_data(&first_copy(&padded("BA", number, 16_000), number + 1));
+        receiver.acknowledge(number + 1);
+    }
+    // That alone makes room.
+    sender.expect_acknowledgements(1..=next - sent);
+    assert!(!says(&a, "no longer serving"));
+}
+
+#[test]
+fn a_leader_with_a_full_disk_hands_over() {
+    let nodes = Nodes::new();
+    let Some(disks) = small_disks(&nodes) else { return };
+    let [a, b, c] = nodes.form();
+    disks[0].fill();
+    let sent = send_until_full(&a, &[&a]);
+    let next = [&b, &c][leader(&[&b, &c])];
+    a.expect_log("disk is full, so it hands the lead over");
+    assert!(depth(next, "BA") >= sent as u64 - 1);
+    send(next, 0..SOME, 1000);
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_hands_over() {
+    let nodes = Nodes::new();
+    let [a, b, c] = nodes.form();
+    send(&a, 0..3, 100);
+    let Some(hung) = a.hang_disk() else { return };
+    let sender = a.batap(AA);
+    // The sync that hangs may be an earlier one than this message's. The followers get it all the same.
+    sender.send_data(&first_copy(&padded("BA", 3, 100), 1));
+    let next = [&b, &c][leader(&[&b, &c])];
+    a.expect_log("does not finish a write");
+    send(next, 4..6, 100);
+
+    drop(hung);
+    wait_until("a has caught up", || member(next, 0)["behind_entries"] == 0);
+    next.matip(&["cluster", "transfer", "a"]);
+    receive(&a, 0..6, 100);
+}
