@@ -48,7 +48,7 @@ fn the_bytes_between_nodes_stay() {
 
     let introduction = json!({
         "name": "a", "id": 1001, "version": "0.1.0", "founder": 1002,
-        "own_backlog": 5, "fingerprint": 6, "entries": 7, "serving": true,
+        "own_backlog": 5, "fingerprint": 6, "entries": 7, "serving": true, "fit": true,
     });
     let appended = |response: Value| json!({"Appended": {"response": response, "has_room": true}});
     let not_transferred = |error: Value| json!({"Transferred": {"Err": error}});
