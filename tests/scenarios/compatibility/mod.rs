@@ -1,4 +1,4 @@
-//! Holds what docs/compatibility.md promises. These tests fail when something offered goes away, and pass when
+//! Holds what docs/install.md promises. These tests fail when something offered goes away, and pass when
 //! something is added.
 
 mod commands;
