@@ -1,4 +1,4 @@
-//! Feeds a flow its segments, and guards against what smoltcp would get wrong in them. docs/xdp.md lists the faults.
+//! Feeds a flow its segments, and guards against what smoltcp would get wrong in them. tests/tcp/ shows the faults.
 
 use std::time::Duration;
 
