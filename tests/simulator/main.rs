@@ -1,5 +1,5 @@
 //! A deterministic simulator: the real engine and journal on a virtual clock, network and disk, with faults
-//! drawn from a seed. docs/simulator.md describes it, and `cargo xtask simulate` runs it at length.
+//! drawn from a seed. docs/development.md describes it, and `cargo xtask simulate` runs it at length.
 
 #[macro_use]
 mod diary;
