@@ -52,6 +52,15 @@ fn check_shows_the_line_and_wrong_usage_has_its_own_status() {
 }
 
 #[test]
+fn a_command_finds_the_configuration_that_init_wrote() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |name| command(&[name]).current_dir(&folder).output().unwrap();
+    assert!(run("init").status.success());
+    assert!(run("check").stdout.starts_with(b"valid: "));
+    assert!(run("status").stderr.starts_with(b"error: no switch is running on "));
+}
+
+#[test]
 fn a_large_configuration_loads_and_routes() {
     let link =
         |n: u32| format!("[[link]]\nname = 'l{n}'\nbatap = true\nallow = ['10.0.0.0/8']\npeer_hld = {n}\n");

@@ -120,7 +120,7 @@ export interface HistoryEvent {
 
 export interface Tally {
   changed: number;
-  causes: { text: string; count: number }[];
+  causes: { explanation: string; count: number }[];
 }
 
 export interface Explanation {

@@ -74,7 +74,7 @@ pub fn private() -> OpenOptions {
 /// program may have its port by now, and would be sent the token.
 pub fn running_url(folder: &Path) -> Result<String> {
     let path = folder.join(URL);
-    let not_running = || anyhow!("no switch is running on {}; `matip serve` starts one", folder.display());
+    let not_running = || anyhow!("no switch is running on the data directory {}; `matip serve` starts one", folder.display());
     let file = match File::open(&path) {
         Ok(file) => file,
         Err(error) if error.kind() == ErrorKind::NotFound => return Err(not_running()),
@@ -91,6 +91,11 @@ pub fn running_url(folder: &Path) -> Result<String> {
         Err(TryLockError::WouldBlock) => Ok(io::read_to_string(file)?.trim().into()),
         Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
     }
+}
+
+/// The port of the last switch that ran on a data directory.
+pub fn last_port(folder: &Path) -> Option<u16> {
+    fs::read_to_string(folder.join(URL)).ok()?.trim().rsplit_once(':')?.1.parse().ok()
 }
 
 /// A file that holds one token, however an editor has saved it.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use axum::extract::DefaultBodyLimit;
@@ -20,16 +20,34 @@ use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::guard::{Trust, guard};
-use super::{Admin, Error, api, console, route};
-use crate::{config, limits};
+use super::{Admin, Error, api, console, files, route};
+use crate::config::{self, Config};
+use crate::limits;
 
-/// The wait after a failure to accept, which is mostly for lack of descriptors.
+/// The wait after a failure to bind, or to accept, which is mostly for lack of descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
+/// How long a killed process may take to give up its sockets.
+const PREDECESSOR: Duration = Duration::from_secs(2);
 
 /// It is bound before the switch starts, which gives up the privilege that a low port needs.
 pub struct Socket {
     listener: std::net::TcpListener,
     address: SocketAddr,
+}
+
+/// If the port `was_ours`, a switch that has just been killed may still hold it.
+fn listen(address: SocketAddr, was_ours: bool) -> io::Result<std::net::TcpListener> {
+    let start = Instant::now();
+    loop {
+        match std::net::TcpListener::bind(address) {
+            Err(error)
+                if error.kind() == ErrorKind::AddrInUse && was_ours && start.elapsed() < PREDECESSOR =>
+            {
+                std::thread::sleep(PAUSE);
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 fn listen_freely(address: SocketAddr) -> io::Result<std::net::TcpListener> {
@@ -41,9 +59,10 @@ fn listen_freely(address: SocketAddr) -> io::Result<std::net::TcpListener> {
 }
 
 impl Socket {
-    pub fn bind(settings: &config::Admin) -> anyhow::Result<Socket> {
+    pub fn bind(config: &Config) -> anyhow::Result<Socket> {
+        let settings = &config.admin;
         let wanted = settings.address.unwrap_or(config::Admin::DEFAULT_ADDRESS);
-        let listener = match std::net::TcpListener::bind(wanted) {
+        let listener = match listen(wanted, files::last_port(&config.data_dir) == Some(wanted.port())) {
             Err(error) if error.kind() == ErrorKind::AddrInUse && settings.address.is_none() => {
                 warn!("{wanted} is taken, so HTTP gets a free port; set `address` in [admin] to choose one");
                 std::net::TcpListener::bind((wanted.ip(), 0))

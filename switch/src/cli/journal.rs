@@ -1,11 +1,11 @@
 //! `matip journal`: looks into, and repairs, the data directory of a switch that is not running.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
 
+use super::config_file::ConfigFile;
 use super::{count, print};
 use crate::config::Config;
 use crate::journal::directory::Directory;
@@ -36,9 +36,8 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Common {
-    /// The configuration, which names the data directory
-    #[arg(long, short, value_name = "FILE")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -47,7 +46,8 @@ pub struct Common {
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Check { common, limit, with_text } => {
-            let survey = survey::survey(&Directory::open(&Config::load(&common.config)?.data_dir)?, limit)?;
+            let survey =
+                survey::survey(&Directory::open(&Config::load(common.config.path()?)?.data_dir)?, limit)?;
             if common.json {
                 print(survey_as_json(&survey, with_text)?)
             } else {
@@ -55,7 +55,7 @@ pub fn run(command: Command) -> Result<()> {
             }
         }
         Command::Repair(common) => {
-            let config = Config::load(&common.config)?;
+            let config = Config::load(common.config.path()?)?;
             let (queues, damage) = as_owner_of(&config.data_dir, || {
                 let directory = Arc::new(Directory::open(&config.data_dir)?);
                 let (journal, damage) = repair::repair(directory, &config, Timestamp::now())?;

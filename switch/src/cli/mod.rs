@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod cluster;
 mod coding;
+mod config_file;
 mod decode;
 mod demo;
 mod desk;

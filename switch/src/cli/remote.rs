@@ -13,6 +13,7 @@ use ureq::http::{Response, Uri};
 use ureq::tls::{Certificate, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
+use super::config_file::ConfigFile;
 use crate::admin::{self, files};
 use crate::config::Config;
 use crate::{text, tls};
@@ -28,17 +29,16 @@ const SYSTEM_AUTHORITIES: [&str; 2] =
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which switch")]
 pub struct Target {
-    /// The configuration of a switch that runs on this host
-    #[arg(long, short, value_name = "FILE", required_unless_present = "url", conflicts_with = "url")]
-    config: Option<PathBuf>,
-    /// Where a switch serves HTTP, such as https://hub.example.net:8351
-    #[arg(long, requires = "token_file", value_parser = base_url)]
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Where a switch on another host serves HTTP, such as https://hub.example.net:8351
+    #[arg(long, requires = "token_file", conflicts_with = "config", value_parser = base_url)]
     url: Option<String>,
     /// A file that holds the token [default: the first token, in the data directory]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// The authority that signed the certificate at --url, in PEM [default: the system's]
-    #[arg(long, value_name = "FILE", conflicts_with = "config")]
+    #[arg(long, value_name = "FILE", requires = "url", conflicts_with = "config")]
     authority: Option<PathBuf>,
 }
 
@@ -65,21 +65,21 @@ fn base_url(text: &str) -> Result<String> {
 impl Target {
     pub fn connect(&self) -> Result<Remote> {
         let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(tls::provider());
-        let (url, token_file) = match (&self.config, &self.url, &self.token_file) {
-            (Some(config), _, token_file) => {
-                let folder = Config::data_dir_of(config)?;
+        let (url, token_file) = match (&self.url, &self.token_file) {
+            (None, token_file) => {
+                let folder = Config::data_dir_of(self.config.path()?)?;
                 // The connection stays on this host, and the lock on the URL's file shows whose port it is. The
                 // certificate is for a name that others use.
                 tls = tls.disable_verification(true);
                 (files::running_url(&folder)?, token_file.clone().unwrap_or(folder.join(files::FIRST_TOKEN)))
             }
-            (None, Some(url), Some(token_file)) => {
+            (Some(url), Some(token_file)) => {
                 if url.starts_with("https:") {
                     tls = tls.root_certs(self.authorities()?.into());
                 }
                 (url.clone(), token_file.clone())
             }
-            _ => bail!("give --config, or --url and --token-file"),
+            (Some(_), None) => bail!("--url needs --token-file"),
         };
         // The token goes where it was sent and nowhere else: by no proxy of the environment, and after no redirect.
         let settings = Agent::config_builder()

@@ -1,9 +1,8 @@
 //! `matip route`: asks the switch's own router where addresses go.
 
-use std::path::PathBuf;
-
 use anyhow::Context;
 
+use super::config_file::ConfigFile;
 use super::{print, print_json};
 use crate::admin::api::route::explain;
 use crate::config::Config;
@@ -16,9 +15,8 @@ pub struct Args {
     /// Type B addresses, such as LHRKKBA
     #[arg(required = true, value_name = "ADDRESS")]
     addresses: Vec<Address>,
-    /// The configuration file
-    #[arg(long, short, value_name = "FILE")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
     /// The link that the message comes from, whose own rules then apply
     #[arg(long, value_name = "LINK")]
     from: Option<String>,
@@ -28,13 +26,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = Config::load(&args.config)?;
+    let path = args.config.path()?;
+    let config = Config::load(path)?;
     let ids: Vec<_> = (0..).map(LinkId).take(config.links.len()).collect();
     let from = args.from.map(|name| {
         let place = config.links.iter().position(|link| link.name == name);
         place
             .map(|place| ids[place])
-            .with_context(|| format!("{} has no link named {name:?}", args.config.display()))
+            .with_context(|| format!("{} has no link named {name:?}", path.display()))
     });
     let from = from.transpose()?;
     let router = Router::new(&config, &ids);

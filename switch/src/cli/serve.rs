@@ -2,7 +2,6 @@
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
@@ -13,6 +12,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use tracing::{info, warn};
 
+use super::config_file::ConfigFile;
 use super::supervisor::Supervisor;
 use crate::admin::{self, Admin};
 use crate::cluster::Cluster;
@@ -22,16 +22,15 @@ use crate::runtime::report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The configuration
-    #[arg(long, short, value_name = "FILE")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
     /// Print a line of JSON when ready, on SIGUSR1 and when stopped
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let config = Arc::new(Config::load(&args.config)?);
+    let config = Arc::new(Config::load(args.config.path()?)?);
     for warning in &config.warnings {
         warn!("{warning}");
     }
@@ -41,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     crash_on_panic();
 
     let supervisor = Arc::new(Supervisor::find());
-    let socket = admin::Socket::bind(&config.admin)?;
+    let socket = admin::Socket::bind(&config)?;
     let (mut switch, mut cluster) = match &config.cluster {
         Some(settings) => {
             Cluster::start(&config, settings).map(|(switch, cluster)| (switch, Some(cluster)))?

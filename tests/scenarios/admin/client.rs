@@ -79,7 +79,7 @@ fn a_configuration_leads_to_its_switch_only_while_that_runs() {
     fs::write(site.folder().join("else where/admin.url"), url).unwrap();
     assert_eq!(
         by_config(),
-        (1, "error: no switch is running on else where; `matip serve` starts one\n".into())
+        (1, "error: no switch is running on the data directory else where; `matip serve` starts one\n".into())
     );
     assert!(successor.accept().is_err());
 
@@ -88,7 +88,7 @@ fn a_configuration_leads_to_its_switch_only_while_that_runs() {
     let complaint = list_tokens(&site, &["--url", &url, "--token-file", "else where/admin.token"], "").1;
     assert_says(&complaint, "is the switch running?");
     for wrong in
-        [&[][..], &["--url", &url], &["--url", "hub:8351", "--token-file", "t"], &["-c", "a", "--url", &url]]
+        [&["--url", &url][..], &["--url", "hub:8351", "--token-file", "t"], &["-c", "a", "--url", &url]]
     {
         assert_eq!(list_tokens(&site, wrong, "").0, 2, "{wrong:?}");
     }

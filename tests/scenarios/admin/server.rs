@@ -74,7 +74,16 @@ fn the_default_port_gives_way_and_a_chosen_one_does_not() {
     let by_default = [AA.plain(""), "[admin]".into()];
     assert_eq!(site.start(&by_default).url(), "http://127.0.0.1:8351");
 
-    let _taken = site.bed.as_ref().unwrap().switch.run(|| TcpListener::bind("127.0.0.1:8351")).unwrap();
+    let take = || site.bed.as_ref().unwrap().switch.run(|| TcpListener::bind("127.0.0.1:8351")).unwrap();
+    // As a switch does that has just been killed.
+    let lingering = take();
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        drop(lingering);
+    });
+    assert_eq!(site.start(&by_default).url(), "http://127.0.0.1:8351");
+
+    let _taken = take();
     let hub = site.start(&by_default);
     hub.expect_log("127.0.0.1:8351 is taken");
     assert_eq!(hub.matip_json(&["status"])["links"][0]["name"], "AA");

@@ -154,4 +154,4 @@ function confirm({ verb, done, path, effect, isDangerous, fields }, scope, after
 
 /** @param {Tally["causes"]} causes */
 const leftAlone = (causes) =>
-  causes.map((cause) => ` ${count(cause.count)} skipped: ${cause.text}.`).join("");
+  causes.map((cause) => ` ${count(cause.count)} skipped: ${cause.explanation}.`).join("");

@@ -60,12 +60,9 @@ pub fn run(command: Command) -> Result<()> {
         Command::Search(args) => search(args),
         Command::Show(args) => show::run(args),
         Command::Resend { to, action } => {
-            action.run("/archive/resend", "resent", |Selection { filter, all, dry_run }| Resend {
-                filter,
-                to,
-                all,
-                dry_run,
-            })
+            let body = |Selection { filter, all, dry_run }| Resend { filter, to, all, dry_run };
+            // A message that went to two links is resent to each.
+            action.run_on(["delivery", "deliveries"], "/archive/resend", "resent", body)
         }
         Command::Export(args) => download::export(args),
         Command::Traffic(args) => download::traffic(args),

@@ -8,14 +8,14 @@ use anyhow::Context;
 use serde_json::json;
 
 use self::against::Changes;
+use super::config_file::ConfigFile;
 use super::{count, print};
 use crate::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The configuration file
-    #[arg(long, short, value_name = "FILE")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
     /// An earlier configuration: say what a reload from it would change
     #[arg(long, value_name = "OLD")]
     against: Option<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = match Config::load(&args.config) {
+    let config = match Config::load(args.config.path()?) {
         Ok(config) => config,
         Err(error) => {
             if args.json {

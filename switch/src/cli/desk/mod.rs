@@ -10,7 +10,7 @@ use serde::Serialize;
 
 pub use self::view::{List, Show};
 use super::remote::Target;
-use super::{count, print, print_json};
+use super::{print, print_json};
 use crate::admin::api::desk::Selection;
 use crate::engine::desk::Obstacle;
 use crate::engine::record::MessageId;
@@ -46,11 +46,22 @@ pub struct Action {
 impl Action {
     /// Posts the `body` that the selection becomes, and says what was `done`, which is a word such as "purged".
     pub fn run<T: Serialize>(self, path: &str, done: &str, body: impl FnOnce(Selection) -> T) -> Result<()> {
+        self.run_on(["message", "messages"], path, done, body)
+    }
+
+    /// The same for other `things`, in the singular and the plural.
+    pub fn run_on<T: Serialize>(
+        self,
+        things: [&str; 2],
+        path: &str,
+        done: &str,
+        body: impl FnOnce(Selection) -> T,
+    ) -> Result<()> {
         let Action { ids, all, dry_run, json, mut filter, target } = self;
         filter.id.extend(ids);
         let by_id = !filter.id.is_empty();
         let tally: Tally = target.connect()?.post(path, &body(Selection { filter, all, dry_run }))?;
-        if json { print_json(&tally) } else { show_tally(&tally, done) }?;
+        if json { print_json(&tally) } else { show_tally(&tally, things, done) }?;
         ensure!(
             tally.matched > 0 || !by_id,
             "no such message is there; `matip archive show ID` says where one is"
@@ -61,11 +72,11 @@ impl Action {
     }
 }
 
-pub fn show_tally(tally: &Tally, done: &str) -> Result<()> {
-    let (matched, would) =
-        (count(tally.matched as usize, "message"), if tally.dry_run { "would be " } else { "" });
-    print(format_args!("{matched} matched, {} {would}{done}.", tally.changed))?;
+fn show_tally(tally: &Tally, things: [&str; 2], done: &str) -> Result<()> {
+    let (things, would) =
+        (things[usize::from(tally.matched != 1)], if tally.dry_run { "would be " } else { "" });
+    print(format_args!("{} {things} matched, {} {would}{done}.", tally.matched, tally.changed))?;
     tally.causes.iter().try_for_each(|skipped| {
-        print(format_args!("{} {would}skipped: {}.", skipped.count, text::printable(skipped.text.as_bytes())))
+        print(format_args!("{} {would}skipped: {}.", skipped.count, text::printable(skipped.explanation.as_bytes())))
     })
 }

@@ -72,6 +72,11 @@ fn cells(name: &str, value: &Value) -> Row {
         Value::Array(_) => Vec::new(),
         Value::Null => vec![(name.to_owned(), String::new())],
         Value::String(text) => vec![(name.to_owned(), text.clone())],
+        Value::Number(number) if let Some(number) = number.as_f64().filter(|_| number.is_f64()) => {
+            // Twelve digits leave out the noise of arithmetic.
+            let rounded = format!("{number:.11e}").parse().unwrap_or(number);
+            vec![(name.to_owned(), json!(rounded).to_string())]
+        }
         plain => vec![(name.to_owned(), plain.to_string())],
     }
 }

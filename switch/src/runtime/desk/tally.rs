@@ -22,7 +22,7 @@ pub struct Skipped {
     /// `in_flight`, `already_there`, `unknown_link`, `not_routed`, `nobody_new`, `not_delivered`, or a reason for an intercept.
     pub cause: String,
     /// The same in words.
-    pub text: String,
+    pub explanation: String,
     pub count: u64,
 }
 
@@ -39,7 +39,7 @@ impl Tally {
             Some(skipped) => skipped.count += 1,
             None => self.causes.push(Skipped {
                 cause: obstacle.name().into(),
-                text: obstacle.to_string(),
+                explanation: obstacle.to_string(),
                 count: 1,
             }),
         }
