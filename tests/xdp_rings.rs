@@ -318,10 +318,14 @@ fn the_documented_capabilities_suffice_and_their_lack_is_named() {
         })
     };
     let needed =
-        CapabilitySet::BPF | CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW | CapabilitySet::IPC_LOCK;
+        CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW | CapabilitySet::IPC_LOCK;
     open_with(needed).unwrap();
     for lacking in [needed, CapabilitySet::BPF, CapabilitySet::NET_ADMIN, CapabilitySet::NET_RAW] {
         assert_refused(open_with(needed - lacking), "needs root, or the capabilities");
+    }
+    // Some kernels do without it.
+    if let refused @ Err(_) = open_with(needed - CapabilitySet::PERFMON) {
+        assert_refused(refused, "CAP_PERFMON");
     }
     // The limit is the whole process's, but the other tests hold CAP_IPC_LOCK, which lifts it.
     setrlimit(Resource::Memlock, Rlimit { current: Some(64 << 10), ..getrlimit(Resource::Memlock) }).unwrap();

@@ -29,6 +29,7 @@ pub fn judge(host: &Host, lack: Level, locked_bytes: u64) -> [Finding; 3] {
 fn privileges(host: &Host, lack: Level) -> Finding {
     let needed = [
         ("CAP_BPF", CapabilitySet::BPF | CapabilitySet::SYS_ADMIN),
+        ("CAP_PERFMON", CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN),
         ("CAP_NET_ADMIN", CapabilitySet::NET_ADMIN),
         ("CAP_NET_RAW", CapabilitySet::NET_RAW),
     ];
@@ -39,7 +40,7 @@ fn privileges(host: &Host, lack: Level) -> Finding {
     }
     lack.of("privileges", format!("the xdp backend needs {}, outside any user namespace", missing.join(", ")))
         .mend(format!(
-            "setcap cap_bpf,cap_net_admin,cap_net_raw,cap_ipc_lock+ep {}",
+            "setcap cap_bpf,cap_perfmon,cap_net_admin,cap_net_raw,cap_ipc_lock+ep {}",
             shell_word(&host.program)
         ))
 }

@@ -130,7 +130,7 @@ fn offloads_that_alter_frames_are_named() {
 #[test]
 fn an_ordinary_user_is_told_what_to_grant() {
     let user = Host { capabilities: CapabilitySet::empty(), ..server() };
-    let grant = "setcap cap_bpf,cap_net_admin,cap_net_raw,cap_ipc_lock+ep '/opt/my switch/matip'";
+    let grant = "setcap cap_bpf,cap_perfmon,cap_net_admin,cap_net_raw,cap_ipc_lock+ep '/opt/my switch/matip'";
     let settings = crate::config::Interface { ring_size: Some(2048), ..Default::default() };
     let findings = host::judge(&user, Failure, nic::locked_bytes(&tuned().device, &settings));
     expect(&findings, &[("privileges", Failure, grant), ("locked memory", Failure, "ulimit -l 49152")]);

@@ -16,6 +16,7 @@ use aya::maps::{Array, HashMap, LpmTrie, Map, MapData, PerCpuArray, Queue, XskMa
 use aya::programs::Xdp;
 use aya::{Ebpf, EbpfLoader, Pod};
 use ipnet::IpNet;
+use rustix::thread::{CapabilitySet, capabilities};
 use serde::Serialize;
 
 use super::device::Device;
@@ -332,12 +333,15 @@ fn create_link(program: RawFd, device_index: u32, how: Attached) -> io::Result<O
 
 fn explain_load(error: anyhow::Error) -> anyhow::Error {
     let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
-    match code {
-        Some(libc::EPERM) => anyhow!("not permitted to load the XDP program: {PRIVILEGES}"),
-        _ => error.context(
-            "cannot load the XDP program; it needs Linux 5.11 or later with CONFIG_BPF_SYSCALL and CONFIG_XDP_SOCKETS",
-        ),
+    // Without CAP_PERFMON, most kernels' verifiers refuse a program that skips a header of variable length.
+    let trusted = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
+    let is_trusted = || capabilities(None).is_ok_and(|sets| sets.effective.intersects(trusted));
+    if code == Some(libc::EPERM) || (code == Some(libc::EACCES) && !is_trusted()) {
+        return anyhow!("not permitted to load the XDP program: {PRIVILEGES}");
     }
+    error.context(
+        "cannot load the XDP program; it needs Linux 5.11 or later with CONFIG_BPF_SYSCALL and CONFIG_XDP_SOCKETS",
+    )
 }
 
 fn explain_attach(error: &io::Error, device: &Device, how: Attached) -> String {

@@ -4,8 +4,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 /// How to mend a refusal for lack of privileges.
-pub const PRIVILEGES: &str = "the xdp backend needs root, or the capabilities CAP_BPF, CAP_NET_ADMIN, CAP_NET_RAW and \
-    CAP_IPC_LOCK (a user namespace is not enough); run it with sudo, or use backend = \"kernel\"";
+pub const PRIVILEGES: &str = "the xdp backend needs root, or the capabilities CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, \
+    CAP_NET_RAW and CAP_IPC_LOCK (a user namespace is not enough); run it with sudo, or use backend = \"kernel\"";
 
 /// The kernel frees a dead process's queues and attachments in the background, within about this time.
 const PREDECESSOR_GONE_WITHIN: Duration = Duration::from_secs(3);
