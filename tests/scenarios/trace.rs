@@ -13,10 +13,10 @@ use crate::tls::pki::{Secure, secured};
 on_both_backends!(a_trace_has_one_links_packets_in_both_directions);
 
 /// A trace that has begun.
-struct Tracing(Child, PathBuf);
+pub struct Tracing(Child, PathBuf);
 
 impl Tracing {
-    fn start(site: &Site, options: &[&str]) -> Tracing {
+    pub fn start(site: &Site, options: &[&str]) -> Tracing {
         let file = site.folder().join("BA.pcap");
         let mut command = site.command(&["link", "trace", "BA", "--json", "--out", file.to_str().unwrap()]);
         let child = command.args(options).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
@@ -24,12 +24,12 @@ impl Tracing {
         Tracing(child, file)
     }
 
-    fn wait_for(&self, bytes: &[u8]) {
+    pub fn wait_for(&self, bytes: &[u8]) {
         wait_until("the trace has it", || holds(&std::fs::read(&self.1).unwrap(), bytes));
     }
 
     /// What tcpdump makes of the file, if it is installed.
-    fn read(&self) -> Option<String> {
+    pub fn read(&self) -> Option<String> {
         let mut command = Command::new("tcpdump");
         command.args(["-nvvA", "-r", "-"]).stdin(std::fs::File::open(&self.1).unwrap());
         has_program("tcpdump").then(|| output(&mut command))

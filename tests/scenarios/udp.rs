@@ -11,6 +11,7 @@ use matip_switch::lab::bed::Options;
 use socket2::{Domain, Socket, Type};
 
 use crate::harness::*;
+use crate::trace::Tracing;
 
 on_both_backends!(
     messages_of_any_size_cross_in_both_directions,
@@ -22,6 +23,7 @@ on_both_backends!(
     a_guessed_acknowledgement_settles_nothing,
     a_late_open_lets_no_old_acknowledgement_through,
     a_doubled_message_is_marked,
+    a_reload_lets_a_source_in_and_leaves_a_traced_session_open,
     nothing_is_lost_on_a_bad_network,
     a_message_too_long_for_a_datagram_is_intercepted,
     the_switch_dials_and_repeats_its_open,
@@ -37,6 +39,13 @@ const OPEN_WITH_HLDS: &[u8] = b"\x01\xFE\x00\x0A\x04\x22\x11\x11\x22\x22";
 const NO_SESSION: &[u8] = b"\x01\xFC\x00\x05\x84";
 
 fn start<'a>(site: &'a Site, links: &[String]) -> Hub<'a> {
+    let mut hub = site.start(&with_listener(site, links));
+    let tcp = hub.switch().ready.listeners[1].address;
+    hub.address = tcp;
+    hub
+}
+
+fn with_listener(site: &Site, links: &[String]) -> Vec<String> {
     let listener = match &site.bed {
         Some(bed) => format!(
             "address = '{}'\ninterface = '{}'",
@@ -45,11 +54,7 @@ fn start<'a>(site: &'a Site, links: &[String]) -> Hub<'a> {
         ),
         None => format!("address = '{}'", SocketAddr::new(site.host(1), 0)),
     };
-    let mut hub =
-        site.start(&[links, &[format!("[[listen]]\nname = 'udp'\ntransport = 'udp'\n{listener}")]].concat());
-    let tcp = hub.switch().ready.listeners[1].address;
-    hub.address = tcp;
-    hub
+    [links, &[format!("[[listen]]\nname = 'udp'\ntransport = 'udp'\n{listener}")]].concat()
 }
 
 /// A UDP socket that hands out the packets of its datagrams one by one.
@@ -329,6 +334,22 @@ fn a_doubled_message_is_marked(site: Site) {
     tcp.expect_data(&marked_copy(&numbered("AA", 1), 2));
     tcp.send_data("IMA001002");
     hub.expect_count("delivered", 2);
+}
+
+fn a_reload_lets_a_source_in_and_leaves_a_traced_session_open(site: Site) {
+    let hub = start(&site, &[BA.batap("")]);
+    let (old, new) = (Station::new(&site, &hub, BA.host), Station::new(&site, &hub, AA.host));
+    old.open(OPEN_BATAP);
+    let trace = Tracing::start(&site, &[]);
+    hub.reload(&with_listener(&site, &[BA.batap(""), AA.batap("")]));
+    new.open(OPEN_BATAP);
+    new.send(&data(&first_copy(&numbered("BA", 1), 1)));
+    new.expect(&data("IMA001"));
+    old.acknowledge(old.expect_copy(&numbered("BA", 1), ' '));
+    hub.expect_count("delivered", 1);
+    trace.wait_for(b"IMA");
+    let Some(text) = trace.read() else { return };
+    assert!(text.contains("[udp sum ok]") && text.contains("NUMBER 1"), "{text}");
 }
 
 /// The receiver's packets are lost, doubled and held back, the handshake's too, and the serials go round once.
