@@ -6,8 +6,6 @@
 mod api;
 #[path = "rig/cluster.rs"]
 mod cluster;
-#[path = "rig/memory.rs"]
-mod memory;
 #[path = "backlog/peers.rs"]
 mod peers;
 
@@ -18,6 +16,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use matip_switch::lab::bed::{Bed, Side};
 use matip_switch::lab::process::Switch;
+use matip_switch::runtime::footprint::resident_bytes;
 
 use self::api::Api;
 use self::cluster::Nodes;
@@ -29,6 +28,7 @@ const ROUND: Duration = Duration::from_millis(500);
 const ROUNDS_OF_BACKLOG: usize = 40;
 /// How much more than in the second fifth of the run there may be in the last.
 const LEVEL: f64 = 1.1;
+const LOG_LINES: usize = 100;
 const MEASURES: [&str; 4] = ["resident MB", "descriptors", "threads", "MB on disk"];
 
 struct Subject<'a> {
@@ -78,7 +78,7 @@ fn main() -> Result<()> {
     println!("| Subject | Messages | Reloads | {} |\n|---|{}", MEASURES.join(" | "), "---:|".repeat(6));
     let length = Duration::from_secs_f64(60.0 * minutes);
     thread::scope(|scope| {
-        let runs = subjects.map(|subject| scope.spawn(move || subject.soak(length)));
+        let runs = subjects.map(|subject| scope.spawn(move || subject.run(length)));
         runs.map(|run| run.join().expect("no run panics")).into_iter().collect()
     })
 }
@@ -91,7 +91,20 @@ fn within<T: Send>(side: Option<&Side>, work: impl FnOnce() -> T + Send) -> T {
 }
 
 impl Subject<'_> {
-    fn soak(mut self, length: Duration) -> Result<()> {
+    /// A failure comes with the end of each log, since the folders go with the run.
+    fn run(mut self, length: Duration) -> Result<()> {
+        self.soak(length).inspect_err(|error| {
+            eprintln!("{} failed at {}: {error:#}", self.name, jiff::Timestamp::now());
+            for (switch, folder) in &self.switches {
+                let log = switch.log();
+                let mut last: Vec<_> = log.lines().rev().take(LOG_LINES).collect();
+                last.reverse();
+                eprintln!("The log of {}:\n{}", folder.display(), last.join("\n"));
+            }
+        })
+    }
+
+    fn soak(&mut self, length: Duration) -> Result<()> {
         let (start, mut samples, mut messages, mut leader) = (Instant::now(), Vec::new(), 0, 0);
         while start.elapsed() < length {
             let (address, peers) =
@@ -152,7 +165,8 @@ impl Subject<'_> {
             // Retention may remove a file meanwhile.
             let files = fs::read_dir(folder.join("data"))?.filter_map(|file| file.ok()?.metadata().ok());
             let disk = files.map(|file| file.len()).sum::<u64>() as f64 / 1e6;
-            let own = [memory::resident_megabytes(switch, "VmRSS")?, count("fd")?, count("task")?, disk];
+            let resident = resident_bytes(switch.pid()).context("the switch has gone")? as f64 / 1e6;
+            let own = [resident, count("fd")?, count("task")?, disk];
             sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
         }
         Ok(sums)

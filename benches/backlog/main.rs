@@ -2,8 +2,6 @@
 //!
 //! `cargo bench --bench backlog [-- MESSAGES]`. docs/journal.md gives the method and the figures.
 
-#[path = "../rig/memory.rs"]
-mod memory;
 mod peers;
 
 use std::net::SocketAddr;
@@ -13,8 +11,8 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use matip_switch::lab::process::Switch;
+use matip_switch::runtime::footprint::{peak_resident_bytes, resident_bytes};
 
-use self::memory::resident_megabytes;
 use self::peers::{BURST, Receiver, Sender, WINDOW};
 
 const SPELL: Duration = Duration::from_secs(1);
@@ -32,18 +30,21 @@ fn main() -> Result<()> {
 
     let mut switch = start(folder.path())?;
     let (queued, before) = fill(&switch, count)?;
-    let extra = |switch: &Switch, field| anyhow::Ok(resident_megabytes(switch, field)? - before);
+    let extra = |bytes| anyhow::Ok(megabytes(bytes)? - before);
     println!(
         "extra memory: {:.0} MB, at the peak {:.0} MB",
-        extra(&switch, "VmRSS")?,
-        extra(&switch, "VmHWM")?
+        extra(resident_bytes(switch.pid()))?,
+        extra(peak_resident_bytes(switch.pid()))?
     );
 
     let mut switch = restart(&mut switch, folder.path(), queued)?;
     let begin = Instant::now();
     Receiver::open(address(&switch), "DL")?.receive_until(queued)?;
     println!("drained complete, in order and unmarked in {:.1?}", begin.elapsed());
-    println!("extra memory at the peak of restart and drain: {:.0} MB", extra(&switch, "VmHWM")?);
+    println!(
+        "extra memory at the peak of restart and drain: {:.0} MB",
+        extra(peak_resident_bytes(switch.pid()))?
+    );
     switch.stop()?;
 
     restart_with_small_backlog(folder.path())?;
@@ -58,7 +59,7 @@ fn fill(switch: &Switch, count: u64) -> Result<(u64, f64)> {
     // The first spell only warms up.
     others.rate_during(rest)?;
     let pace = others.rate_during(rest)? * SHARE;
-    let before = resident_megabytes(switch, "VmRSS")?;
+    let before = megabytes(resident_bytes(switch.pid()))?;
     println!("resident memory with no backlog: {before:.0} MB; the paced feed is {pace:.0} messages/s");
 
     let (alone, fed) = others.compare(&mut feeder, pace)?;
@@ -162,4 +163,8 @@ fn start(folder: &Path) -> Result<Switch> {
 
 fn address(switch: &Switch) -> SocketAddr {
     switch.ready.listeners[0].address
+}
+
+fn megabytes(bytes: Option<u64>) -> Result<f64> {
+    Ok(bytes.context("the switch has gone")? as f64 / 1e6)
 }
