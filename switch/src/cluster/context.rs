@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::warn;
@@ -12,6 +12,7 @@ use super::mesh::{Introduction, Key};
 use super::storage::Store;
 use super::types::{Member, NodeId};
 use crate::config;
+use crate::lock::{Mutex, MutexGuard};
 
 const COMPLAINT_PAUSE: Duration = Duration::from_secs(10);
 
@@ -38,7 +39,7 @@ impl Context {
     }
 
     pub fn heard(&self) -> MutexGuard<'_, Heard> {
-        self.heard.lock().expect("a panic ends the process")
+        self.heard.lock()
     }
 
     /// The configuration goes before the log, so that a node can move.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
-use super::mesh::Order;
+use super::mesh::Directive;
 use super::node::Node;
 use super::types::NodeId;
 
@@ -27,7 +27,7 @@ impl Node {
                 Some(_) if !self.others_are_fit() => continue,
                 Some(trouble) => {
                     warn!("this node's disk {trouble}, so it hands the lead over");
-                    if let Err(error) = self.carry_out(Order::Transfer { to: None }).await {
+                    if let Err(error) = self.carry_out(Directive::Transfer { to: None }).await {
                         warn!("cannot hand the lead over: {error:#}");
                     }
                 }

@@ -6,11 +6,11 @@
 
 mod alarm;
 mod context;
+mod directives;
 mod disk;
 mod fingerprint;
 pub mod mesh;
 mod node;
-mod orders;
 pub mod status;
 mod steward;
 mod storage;
@@ -27,7 +27,7 @@ use anyhow::{Context as _, Result, anyhow};
 use tracing::{info, warn};
 
 use self::context::Context;
-pub use self::mesh::{Key, Order};
+pub use self::mesh::{Directive, Key};
 use self::node::Duty;
 pub use self::node::Node;
 use self::storage::Store;
@@ -154,6 +154,7 @@ impl Cluster {
                 tenure.hatch.insist(&tenure.hatch.requests, Request::Append(batch));
             }
         })?;
+        self.node.open_term.store(tenure.term, Relaxed);
         info!(queued, "this node leads, and serves");
         Ok(())
     }
@@ -161,6 +162,7 @@ impl Cluster {
     /// Ends the tenure, if there is one: in good order while its log still commits, and else at once.
     fn stand_down(&mut self, switch: &mut Switch) -> Result<()> {
         let Some(tenure) = self.tenure.clone() else { return Ok(()) };
+        self.node.open_term.store(0, Relaxed);
         let finished = switch.wind_down(|| {
             self.tend_floating();
             tenure.hatch.is_closed()

@@ -1,8 +1,8 @@
 //! This node: openraft, and the tasks around it, on one thread.
 
 use std::net::TcpListener;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
@@ -15,6 +15,7 @@ use super::storage::{LogStore, Machine};
 use super::tenure::Tenure;
 use super::types::{Metrics, NodeId, Raft};
 use crate::engine::log::Stored;
+use crate::lock::Mutex;
 use crate::mailbox::Bell;
 
 /// openraft may be waiting for a disk that has no room. To end without it is as safe as a crash.
@@ -36,8 +37,10 @@ pub struct Node {
     pub(super) bell: Arc<Bell>,
     pub(super) workers: Vec<Arc<Bell>>,
     duty: Mutex<Option<Duty>>,
-    /// Whether the workers are at work for a tenure.
+    /// Whether the workers are at work for a tenure, or about to be.
     pub(super) staffed: AtomicBool,
+    /// That tenure's term for as long as they take sessions, and else zero.
+    pub(super) open_term: AtomicU64,
     /// While there are any, no tenure begins, and one that has begun resigns.
     pub(super) handovers: AtomicUsize,
     /// Of the links and routes in force.
@@ -92,6 +95,7 @@ impl Node {
             workers,
             duty: Mutex::default(),
             staffed: false.into(),
+            open_term: 0.into(),
             handovers: 0.into(),
             fingerprint: fingerprint.into(),
             changing: Default::default(),
@@ -138,11 +142,15 @@ impl Node {
 
     /// Whether partners are served here.
     pub fn is_serving(&self) -> bool {
-        self.staffed.load(Relaxed) && !self.is_stepping_aside() && self.lease().is_some()
+        self.serving_term().is_some()
+    }
+
+    pub(super) fn serving_term(&self) -> Option<u64> {
+        self.lease().filter(|&term| term == self.open_term.load(Relaxed) && !self.is_stepping_aside())
     }
 
     pub(super) fn assign(&self, duty: Duty) {
-        let mut next = self.duty.lock().expect("a panic ends the process");
+        let mut next = self.duty.lock();
         if matches!(duty, Duty::Serve(..)) || !matches!(*next, Some(Duty::Serve(..))) {
             *next = Some(duty);
         }
@@ -150,11 +158,11 @@ impl Node {
     }
 
     pub(super) fn next_duty(&self) -> Option<Duty> {
-        self.duty.lock().expect("a panic ends the process").take()
+        self.duty.lock().take()
     }
 
     pub(super) fn has_duty(&self) -> bool {
-        self.duty.lock().expect("a panic ends the process").is_some()
+        self.duty.lock().is_some()
     }
 
     pub(super) fn founder(&self) -> Option<NodeId> {

@@ -70,8 +70,10 @@ impl Node {
         addresses.insert(settings.node.clone(), settings.members[&settings.node]);
         let mut heard: BTreeMap<_, _> = self.cx.heard().introductions.clone();
         heard.insert(settings.node.clone(), Ok(own.clone()));
-        let claims = || heard.values().flatten().filter(|node| node.serving && node.founder == own.founder);
-        let leader = claims().find(|node| metrics.current_leader == Some(node.id)).or(claims().next());
+        let serves = |node: &&Introduction| {
+            node.serving_term >= Some(metrics.current_term) && node.founder == own.founder
+        };
+        let leader = heard.values().flatten().filter(serves).max_by_key(|node| node.serving_term);
 
         let membership = metrics.membership_config.membership();
         let role = |name: &String, node: Option<&Introduction>| {
@@ -110,7 +112,7 @@ impl Node {
         Status {
             node: settings.node.clone(),
             role: role(&settings.node, Some(&own)),
-            serving: own.serving,
+            serving: own.serving_term.is_some(),
             leader: leader.map(|leader| leader.name.clone()),
             term: metrics.current_term,
             members: addresses.into_iter().map(member).collect(),
@@ -138,7 +140,7 @@ impl Node {
             own_backlog: 0,
             fingerprint: self.fingerprint.load(Relaxed),
             entries: self.with_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1)),
-            serving: self.is_serving(),
+            serving_term: self.serving_term(),
             fit: self.cx.store.has_room() && !self.disk_hangs(),
         }
     }

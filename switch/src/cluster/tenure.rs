@@ -30,6 +30,7 @@ const ENTRIES_IN_FLIGHT: usize = 2;
 const ENTRY_BYTES: usize = 1 << 20;
 
 pub struct Tenure {
+    pub term: u64,
     /// Closed when the tenure is over.
     pub hatch: Arc<Hatch>,
     /// Whether the workers are to finish what is in flight, and end it.
@@ -57,11 +58,11 @@ impl Node {
             tokio::time::sleep(TICK).await;
             let Some(term) = self.lease().filter(|_| !self.is_stepping_aside()) else { continue };
             let hatch = Hatch::new(alarm.bell().clone(), &self.workers, false);
-            let tenure = Arc::new(Tenure { hatch, resigning: false.into() });
+            let tenure = Arc::new(Tenure { term, hatch, resigning: false.into() });
             let cause = tokio::select! {
                 biased;
-                cause = self.watch_lease(term, &tenure) => cause,
-                Err(error) = self.serve(term, &tenure, &alarm) => Some(error),
+                cause = self.watch_lease(&tenure) => cause,
+                Err(error) = self.serve(&tenure, &alarm) => Some(error),
             };
             tenure.hatch.close();
             self.bell.ring();
@@ -73,9 +74,9 @@ impl Node {
     }
 
     /// Returns why the tenure has to end, or `None` if it was ended on purpose.
-    async fn watch_lease(&self, term: u64, tenure: &Tenure) -> Option<anyhow::Error> {
+    async fn watch_lease(&self, tenure: &Tenure) -> Option<anyhow::Error> {
         while !tenure.hatch.is_closed() {
-            if self.lease() != Some(term) {
+            if self.lease() != Some(tenure.term) {
                 return Some(anyhow!("a majority has not confirmed this node as leader within the lease"));
             }
             if self.is_stepping_aside() && self.disk_hangs() {
@@ -108,14 +109,14 @@ impl Node {
         majority && self.cx.store.has_room()
     }
 
-    async fn serve(&self, term: u64, tenure: &Arc<Tenure>, alarm: &Alarm) -> Result<Infallible> {
+    async fn serve(&self, tenure: &Arc<Tenure>, alarm: &Alarm) -> Result<Infallible> {
         // Once this has committed, so has all that the ledger has folded.
         self.raft.write_blank().await?;
         let workers = self.workers.len();
         let stored = self.cx.store.ask(move |journal| journal.stored(workers)).await?;
         let entry_bytes = ENTRY_BYTES.min(stored.credit_bytes);
         self.assign(Duty::Serve(tenure.clone(), stored));
-        self.propose(term, &tenure.hatch, alarm, entry_bytes).await
+        self.propose(tenure.term, &tenure.hatch, alarm, entry_bytes).await
     }
 
     /// Makes entries of the workers' batches, and tells the workers of each that commits.

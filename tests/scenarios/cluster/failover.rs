@@ -24,6 +24,33 @@ fn only_the_leader_serves_and_only_once_the_cluster_is_formed() {
     receive(&b, 0..3, 100);
 }
 
+/// Each comes sooner than the nodes ask each other who serves.
+#[test]
+fn a_transfer_returns_only_once_the_successor_takes_sessions() {
+    let nodes = Nodes::new();
+    let hubs = nodes.form();
+    for round in 1..=8 {
+        let (old, new) = ((round + 1) % 2, round % 2);
+        let status = hubs[old].post("/cluster/transfer", json!({ "to": NAMES[new] }));
+        assert_eq!(status["leader"], NAMES[new]);
+        assert_eq!(hubs[new].get("/cluster")["serving"], true);
+        hubs[new].batap(AA).expect_nothing();
+    }
+}
+
+#[test]
+fn five_nodes_outlive_two() {
+    let nodes = Nodes::new();
+    let [a, b, c, d, e] = [0, 1, 2, 3, 4].map(|node| nodes.start_with(node, nodes.links(), 5));
+    a.matip(&["cluster", "init"]);
+    expect_roles(&a, &["leader", "follower", "follower", "follower", "follower"]);
+    send(&a, 0..100, 100);
+    [a, b].into_iter().for_each(Hub::kill);
+    let next = [&c, &d, &e][leader(&[&c, &d, &e])];
+    send(next, 100..200, 100);
+    receive(next, 0..200, 100);
+}
+
 #[test]
 fn only_the_leader_dials() {
     let nodes = Nodes::new();

@@ -17,14 +17,14 @@ use socket2::Socket;
 
 use crate::harness::*;
 
-const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 const KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f\n";
 
-/// Four places for nodes, of which the first three are the members unless a scenario says otherwise.
+/// Five places for nodes, of which the first three are the members unless a scenario says otherwise.
 pub struct Nodes {
-    pub sites: [Site; 4],
+    pub sites: [Site; 5],
     /// Bound and not listening, so that no other scenario is given the port while its node is down.
-    ports: [Socket; 4],
+    ports: [Socket; 5],
     links: OnceCell<Vec<String>>,
 }
 
@@ -137,6 +137,9 @@ pub fn receive(hub: &Hub, numbers: std::ops::Range<usize>, length: usize) {
         receiver.acknowledge(serial);
     }
     receiver.expect_nothing();
+    drop(receiver);
+    // What is sent next would else be lent to the dying session, and come back marked.
+    wait_until("the session is over", || link(hub, "BA")["sessions"] == 0);
     wait_until("the deliveries are recorded", || depth(hub, "BA") == 0);
 }
 

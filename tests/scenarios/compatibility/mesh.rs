@@ -35,9 +35,9 @@ fn the_bytes_between_nodes_stay() {
     let raft = |call: Value| json!({"Raft": [1003, call]});
     let requests = [
         ("introduce", json!("Introduce")),
-        ("order add", json!({"Order": {"Add": {"name": "d", "address": "[2001:db8::4]:7351"}}})),
-        ("order remove", json!({"Order": {"Remove": {"name": "d"}}})),
-        ("order transfer", json!({"Order": {"Transfer": {"to": "b"}}})),
+        ("order add", json!({"Directive": {"Add": {"name": "d", "address": "[2001:db8::4]:7351"}}})),
+        ("order remove", json!({"Directive": {"Remove": {"name": "d"}}})),
+        ("order transfer", json!({"Directive": {"Transfer": {"to": "b"}}})),
         ("append", raft(json!({"Append": append}))),
         ("pre-vote", raft(json!({"PreVote": ballot}))),
         ("vote", raft(json!({"Vote": ballot}))),
@@ -48,7 +48,7 @@ fn the_bytes_between_nodes_stay() {
 
     let introduction = json!({
         "name": "a", "id": 1001, "version": "0.1.0", "founder": 1002,
-        "own_backlog": 5, "fingerprint": 6, "entries": 7, "serving": true, "fit": true,
+        "own_backlog": 5, "fingerprint": 6, "entries": 7, "serving_term": 8, "fit": true,
     });
     let appended = |response: Value| json!({"Appended": {"response": response, "has_room": true}});
     let not_transferred = |error: Value| json!({"Transferred": {"Err": error}});

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Path, Result};
 use crate::cluster::status::Status;
-use crate::cluster::{Node, Order};
+use crate::cluster::{Directive, Node};
 
 routes! { Watch => status, Operate => init, Operate => add, Operate => remove, Operate => transfer }
 
@@ -51,8 +51,8 @@ async fn init(call: Call) -> Result<Json<Status>> {
 #[utoipa::path(post, path = "/cluster/members", request_body = NewMember,
     responses((status = 200, description = "The cluster", body = Status)))]
 async fn add(call: Call, Json(member): Json<NewMember>) -> Result<Json<Status>> {
-    let order = Order::Add { name: member.name.clone(), address: member.address };
-    call.act("cluster add", member, |admin| at_node(admin, |node| node.order(order))).await
+    let directive = Directive::Add { name: member.name.clone(), address: member.address };
+    call.act("cluster add", member, |admin| at_node(admin, |node| node.direct(directive))).await
 }
 
 /// Removes a node that does not lead
@@ -60,14 +60,16 @@ async fn add(call: Call, Json(member): Json<NewMember>) -> Result<Json<Status>> 
     responses((status = 200, description = "The cluster", body = Status)))]
 async fn remove(call: Call, Path(name): Path<String>) -> Result<Json<Status>> {
     let request = json!({ "name": name });
-    call.act("cluster remove", request, |admin| at_node(admin, |node| node.order(Order::Remove { name })))
-        .await
+    call.act("cluster remove", request, |admin| {
+        at_node(admin, |node| node.direct(Directive::Remove { name }))
+    })
+    .await
 }
 
 /// Has the leader finish what is in flight, and hand over
 #[utoipa::path(post, path = "/cluster/transfer", request_body = Transfer,
     responses((status = 200, description = "The cluster", body = Status)))]
 async fn transfer(call: Call, Json(transfer): Json<Transfer>) -> Result<Json<Status>> {
-    let order = Order::Transfer { to: transfer.to.clone() };
-    call.act("cluster transfer", transfer, |admin| at_node(admin, |node| node.order(order))).await
+    let directive = Directive::Transfer { to: transfer.to.clone() };
+    call.act("cluster transfer", transfer, |admin| at_node(admin, |node| node.direct(directive))).await
 }

@@ -14,7 +14,7 @@ use crate::cluster::types::{NodeId, SnapshotMeta, Types, Vote};
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Introduce,
-    Order(Order),
+    Directive(Directive),
     /// For that node alone. One that has lost its disk must not answer in its old name.
     Raft(NodeId, Call),
 }
@@ -42,7 +42,7 @@ pub enum Reply {
 
 /// An operator's wish, which any node passes to the leader.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Directive {
     Add { name: String, address: SocketAddr },
     Remove { name: String },
     Transfer { to: Option<String> },
@@ -62,7 +62,8 @@ pub struct Introduction {
     pub fingerprint: u64,
     /// In its log.
     pub entries: u64,
-    pub serving: bool,
+    /// The term in which it serves partners, if it does. What was heard a moment ago may be of an earlier one.
+    pub serving_term: Option<u64>,
     /// Whether its disk has room for messages, and writes them.
     pub fit: bool,
 }

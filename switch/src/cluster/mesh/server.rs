@@ -57,7 +57,7 @@ async fn converse(mut channel: Channel, node: Arc<Node>) -> std::io::Result<()> 
     loop {
         let reply = match channel.receive().await? {
             Request::Introduce => node.introduce().await.map(Reply::Introduced),
-            Request::Order(order) => node.carry_out(order).await.map(|()| Reply::Done),
+            Request::Directive(directive) => node.carry_out(directive).await.map(|()| Reply::Done),
             Request::Raft(id, _) if id != node.cx.store.id => Ok(Reply::Refused("it has a new disk".into())),
             Request::Raft(_, call) => answer(call, &node, &mut spool).await,
         };

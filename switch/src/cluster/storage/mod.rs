@@ -8,8 +8,8 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -33,6 +33,7 @@ use crate::journal::replica::standing::{Standing, StandingFile};
 use crate::journal::replica::{self, Progress, lineage};
 use crate::journal::service::{Handle, Service};
 use crate::journal::store::Journal;
+use crate::lock::{Mutex, MutexGuard};
 use crate::mailbox::Bell;
 use crate::runtime::cores;
 use crate::time::Timestamp;
@@ -154,7 +155,7 @@ impl Store {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a panic ends the process")
+        self.state.lock()
     }
 
     /// Takes the journal's answers, for as long as the store is in use.
@@ -240,7 +241,7 @@ impl Store {
         change: impl FnOnce(&mut Standing) + Send + 'static,
     ) -> io::Result<()> {
         let store = self.clone();
-        blocking(move || store.standing.lock().expect("a panic ends the process").change(change)).await
+        blocking(move || store.standing.lock().change(change)).await
     }
 
     /// Ends a cut or an installation, which a crash must no longer undo.

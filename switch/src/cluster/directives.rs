@@ -10,7 +10,7 @@ use openraft::ChangeMembers;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
-use super::mesh::{Introduction, Line, Order, Request};
+use super::mesh::{Directive, Introduction, Line, Request};
 use super::node::Node;
 use super::status;
 use super::steward::{CHANGE_PATIENCE, ask_who, check_newcomer};
@@ -18,7 +18,7 @@ use super::tenure::TICK;
 use super::types::{Member, NodeId};
 use crate::limits;
 
-/// How long an order waits to see its effect. A node with much to catch up on takes longer, and does so by itself.
+/// How long a directive waits to see its effect. A node with much to catch up on takes longer, and does so by itself.
 const EFFECT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// While it lives, this node does not serve.
@@ -50,21 +50,21 @@ impl Node {
         })
     }
 
-    /// Has the leader carry out an order. Blocks.
-    pub fn order(&self, order: Order) -> Result<()> {
+    /// Has the leader carry out a directive. Blocks.
+    pub fn direct(&self, directive: Directive) -> Result<()> {
         self.runtime.block_on(async {
             let leader =
                 self.leader().context("the cluster has no leader now; `matip cluster status` shows why")?;
             if leader.name == self.cx.settings.node {
-                self.carry_out(order.clone()).await?;
+                self.carry_out(directive.clone()).await?;
             } else {
                 let line = Line::new(self.cx.key.clone(), self.cx.address_of(&leader));
-                line.call(Request::Order(order.clone()), 3 * EFFECT_PATIENCE).await?;
+                line.call(Request::Directive(directive.clone()), 3 * EFFECT_PATIENCE).await?;
             }
-            let shows = || match &order {
-                Order::Add { name, .. } => self.has_vote(name),
-                Order::Remove { name } => *name == self.cx.settings.node || self.ids_of(name).is_empty(),
-                Order::Transfer { .. } => self.status().leader.is_some_and(|name| name != leader.name),
+            let shows = || match &directive {
+                Directive::Add { name, .. } => self.has_vote(name),
+                Directive::Remove { name } => *name == self.cx.settings.node || self.ids_of(name).is_empty(),
+                Directive::Transfer { .. } => self.status().leader.is_some_and(|name| name != leader.name),
             };
             until(EFFECT_PATIENCE, shows).await;
             Ok(())
@@ -136,13 +136,15 @@ impl Node {
         Ok(())
     }
 
-    pub(super) async fn carry_out(&self, order: Order) -> Result<()> {
+    pub(super) async fn carry_out(&self, directive: Directive) -> Result<()> {
         let _turn = self.changing.lock().await;
         ensure!(self.lease().is_some(), "the cluster has no leader with a majority now");
-        let change = match order {
-            Order::Add { name, address } => timeout(CHANGE_PATIENCE, self.add(&name, address)).await,
-            Order::Remove { name } => timeout(CHANGE_PATIENCE, self.remove(&name)).await,
-            Order::Transfer { to } => return self.hand_over(self.successor(to.as_deref())?).await.map(drop),
+        let change = match directive {
+            Directive::Add { name, address } => timeout(CHANGE_PATIENCE, self.add(&name, address)).await,
+            Directive::Remove { name } => timeout(CHANGE_PATIENCE, self.remove(&name)).await,
+            Directive::Transfer { to } => {
+                return self.hand_over(self.successor(to.as_deref())?).await.map(drop);
+            }
         };
         change.context("the change has not committed in time, and may or may not take effect")?
     }
@@ -210,11 +212,12 @@ impl Node {
             })
         };
         ensure!(until(CHANGE_PATIENCE, has_all).await, "the successor has not caught up; this node goes on");
+        let term = Some(self.with_metrics(|metrics| metrics.current_term));
         self.raft.trigger().transfer_leader(successor).await?;
         // If this node cannot write its vote, its openraft does not get to know.
         let led = || {
             self.with_metrics(|metrics| metrics.current_leader.is_some_and(|id| id != self.cx.store.id))
-                || self.cx.heard().introductions.values().flatten().any(|other| other.serving)
+                || self.cx.heard().introductions.values().flatten().any(|other| other.serving_term > term)
         };
         ensure!(until(CHANGE_PATIENCE, led).await, "no other node has taken the lead");
         Ok(handover)
