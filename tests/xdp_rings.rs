@@ -317,8 +317,11 @@ fn the_documented_capabilities_suffice_and_their_lack_is_named() {
             Port::open_here("switch0", Mode::Native)
         })
     };
-    let needed =
-        CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW | CapabilitySet::IPC_LOCK;
+    let needed = CapabilitySet::BPF
+        | CapabilitySet::PERFMON
+        | CapabilitySet::NET_ADMIN
+        | CapabilitySet::NET_RAW
+        | CapabilitySet::IPC_LOCK;
     open_with(needed).unwrap();
     for lacking in [needed, CapabilitySet::BPF, CapabilitySet::NET_ADMIN, CapabilitySet::NET_RAW] {
         assert_refused(open_with(needed - lacking), "needs root, or the capabilities");

@@ -54,6 +54,7 @@ mod mailbox;
 pub mod net;
 #[cfg(not(feature = "internals"))]
 mod net;
+mod prefetch;
 #[cfg(feature = "internals")]
 pub mod runtime;
 #[cfg(not(feature = "internals"))]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// A module may import only from the rows before its own.
 const LAYERS: &[&[&str]] = &[
-    &["limits", "lock", "mailbox", "sheet", "text", "time", "units", "wire"],
+    &["limits", "lock", "prefetch", "mailbox", "sheet", "text", "time", "units", "wire"],
     &["net", "tls"],
     &["config"],
     &["engine"],

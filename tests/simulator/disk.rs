@@ -260,8 +260,8 @@ impl File for Handle {
         if refused { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
-    fn allocate(&self, length: u64) -> io::Result<()> {
-        self.disk.operate()?.grow(self.inode, length as usize)
+    fn allocate(&self, length: u64) -> io::Result<bool> {
+        self.disk.operate()?.grow(self.inode, length as usize).map(|()| true)
     }
 
     fn sync(&self) -> io::Result<()> {

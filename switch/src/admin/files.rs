@@ -74,7 +74,9 @@ pub fn private() -> OpenOptions {
 /// program may have its port by now, and would be sent the token.
 pub fn running_url(folder: &Path) -> Result<String> {
     let path = folder.join(URL);
-    let not_running = || anyhow!("no switch is running on the data directory {}; `matip serve` starts one", folder.display());
+    let not_running = || {
+        anyhow!("no switch is running on the data directory {}; `matip serve` starts one", folder.display())
+    };
     let file = match File::open(&path) {
         Ok(file) => file,
         Err(error) if error.kind() == ErrorKind::NotFound => return Err(not_running()),

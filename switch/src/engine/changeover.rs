@@ -171,7 +171,7 @@ impl Engine {
     /// Closes the link's sessions on this worker in good order, and returns how many connections that ends.
     pub fn close_sessions(&mut self, link: LinkId) -> usize {
         self.end_where(Cause::Operator, |connection| {
-            connection.link == Some(link) && connection.has_session()
+            connection.link == Some(link) && connection.current_session().is_some()
         })
     }
 

@@ -165,8 +165,9 @@ impl Connection {
         self.stream.stir(cx);
     }
 
-    pub(super) fn has_session(&self) -> bool {
-        matches!(self.state, State::Open(_))
+    #[inline]
+    pub(super) fn current_session(&self) -> Option<&Session> {
+        if let State::Open(session) = &self.state { Some(session) } else { None }
     }
 
     pub(super) fn adopt_terms(&mut self, cx: &mut Context) {
@@ -179,16 +180,16 @@ impl Connection {
         matches!(self.state, State::Offered(_))
     }
 
-    pub(super) fn receive(&mut self, bytes: &[u8], cx: &mut Context) {
+    pub(super) fn receive(&mut self, mut bytes: &[u8], cx: &mut Context) {
         self.stream.heard = cx.now;
+        if !self.input.is_empty() {
+            bytes = self.complete_input(bytes, cx);
+        }
         if self.input.is_empty() {
-            let rest = self.consume(bytes, cx);
-            if !rest.is_empty() {
-                self.input.extend_from_slice(rest);
-            }
-        } else {
+            bytes = self.consume(bytes, cx);
+        }
+        if !bytes.is_empty() {
             self.input.extend_from_slice(bytes);
-            self.consume_input(cx);
         }
         self.stream.stir(cx);
     }
@@ -320,6 +321,17 @@ impl Connection {
             }
             State::Barred | State::Seating { .. } | State::HangingUp(_) | State::Abandoned => false,
         }
+    }
+
+    /// Copies only as much as finishes a packet that was cut, if that can be told. Returns the rest.
+    #[inline(never)]
+    fn complete_input<'a>(&mut self, bytes: &'a [u8], cx: &mut Context) -> &'a [u8] {
+        let lacking =
+            matip::stated_length(&self.input).and_then(|length| length.checked_sub(self.input.len()));
+        let (end, rest) = lacking.and_then(|lacking| bytes.split_at_checked(lacking)).unwrap_or((bytes, &[]));
+        self.input.extend_from_slice(end);
+        self.consume_input(cx);
+        rest
     }
 
     #[inline(never)]

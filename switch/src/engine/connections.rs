@@ -6,6 +6,8 @@ use slab::Slab;
 
 use super::context::Context;
 use super::parcel::Parcel;
+use super::session::Session;
+use super::stream::Stream;
 use super::{Connection, Note, SessionId};
 
 #[derive(Default)]
@@ -14,15 +16,19 @@ pub struct Connections(Slab<Connection>);
 impl Connections {
     /// A session on this worker gets the parcel at once, and one on another by a note. If the session is
     /// gone, the parcel goes back to its home.
-    #[inline(always)]
+    #[inline]
     pub fn lend(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
-        if session.worker() != cx.worker {
-            return cx.post(session.worker(), Note::Lend(session, parcel));
-        }
-        match self.0.get_mut(session.connection().0).and_then(|connection| connection.session(session)) {
+        match self.find(session, cx) {
             Some((session, stream)) => session.outbound.send(parcel, stream, cx),
+            None if session.worker() != cx.worker => cx.post(session.worker(), Note::Lend(session, parcel)),
             None => cx.post_home(parcel.queue.link, Note::Returned(session, parcel)),
         }
+    }
+
+    /// If it is open, and on this worker.
+    #[inline(always)]
+    pub fn find(&mut self, session: SessionId, cx: &Context) -> Option<(&mut Session, &mut Stream)> {
+        self.0.get_mut(session.connection().0).filter(|_| session.worker() == cx.worker)?.session(session)
     }
 }
 

@@ -46,9 +46,10 @@ impl Horizon {
         position < self.suspect
     }
 
+    /// Below this, a share may leave without a word to the horizon.
     #[inline]
-    pub fn is_clear(&self, position: u64) -> bool {
-        position < self.clear
+    pub fn clear(&self) -> u64 {
+        self.clear
     }
 
     /// A crash may find either the committed horizon or the proposed one, so both must cover it.
@@ -67,7 +68,7 @@ impl Horizon {
     /// The horizon to commit, if sending at `position` has come near this one.
     #[inline]
     pub fn advance(&mut self, position: u64) -> Option<u64> {
-        if self.is_clear(position) || self.proposed.is_some() {
+        if position < self.clear || self.proposed.is_some() {
             return None;
         }
         let reach =

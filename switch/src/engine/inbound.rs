@@ -66,10 +66,16 @@ impl Inbound {
         self.blocker.is_none() || !self.held.is_empty()
     }
 
-    /// A message on a link without BATAP. If it has to wait, the TCP window pushes back.
+    /// Takes the messages that can take the short cut, on a link without BATAP, and returns the rest of `packets`.
     #[inline(always)]
+    pub fn plain_run<'a>(&self, packets: &'a [u8], cx: &mut Context) -> &'a [u8] {
+        cx.take_in_run(&self.letterhead, packets)
+    }
+
+    /// Any message on such a link. If it has to wait, the TCP window pushes back.
+    #[inline(never)]
     pub fn plain(&mut self, bytes: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
-        cx.take_in(&self.letterhead, Arrival { bytes, possible_duplicate: false }).map_err(|blocker| {
+        cx.take_in_any(&self.letterhead, Arrival { bytes, possible_duplicate: false }).map_err(|blocker| {
             self.wait_for(blocker, stream, cx);
             Later
         })

@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 
+use super::batcher::Batcher;
 use super::context::Context;
 use super::record::{self, Arrival, Letterhead, MessageId, NO_LINK, Stamp};
-use super::router::{Purpose, Routing, Target};
-use super::{ConnectionId, Counter, LinkId, Reason, service};
-use crate::wire::Priority;
+use super::router::{Purpose, Routing, ShortCut, Target};
+use super::{ConnectionId, Counter, Flow, LinkId, Reason, Topology, service};
+use crate::time::Timestamp;
+use crate::wire::envelope::Single;
+use crate::wire::{Priority, matip};
 
 /// What keeps a message from being taken now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +48,12 @@ impl Intake {
         }
     }
 
+    #[inline(always)]
+    fn number(&mut self) -> MessageId {
+        self.next_id += self.id_step;
+        MessageId(self.next_id - self.id_step)
+    }
+
     pub fn wait(&mut self, connection: ConnectionId, blocker: Blocker) {
         match self.waiting.iter_mut().find(|(other, _)| *other == blocker) {
             Some((_, line)) => line.push_back(connection),
@@ -56,6 +65,51 @@ impl Intake {
         for (_, line) in &mut self.waiting {
             line.retain(|&other| other != connection);
         }
+    }
+}
+
+/// What the short cut needs, looked up once for all the messages of a read.
+struct Hopper<'a> {
+    from: &'a Letterhead,
+    routes: ShortCut<'a>,
+    topology: &'a Topology,
+    intake: &'a mut Intake,
+    batcher: &'a mut Batcher,
+    flow: &'a mut Flow,
+    wall: Timestamp,
+}
+
+impl Hopper<'_> {
+    /// Returns false, having done nothing, if the message has to go the long way.
+    #[inline(always)]
+    fn take(&mut self, arrival: Arrival<'_>) -> bool {
+        match Single::parse_usual(arrival.bytes) {
+            Some(single) => self.take_single(single, arrival),
+            None => self.take_unusual(arrival.bytes, arrival.possible_duplicate),
+        }
+    }
+
+    #[inline(never)]
+    fn take_unusual(&mut self, bytes: &[u8], possible_duplicate: bool) -> bool {
+        Single::parse(bytes)
+            .is_some_and(|single| self.take_single(single, Arrival { bytes, possible_duplicate }))
+    }
+
+    #[inline(always)]
+    fn take_single(&mut self, single: Single, arrival: Arrival<'_>) -> bool {
+        let Some((priority, link)) = self.routes.route(single) else { return false };
+        let entry = self.topology.link(link);
+        if !entry.takes_all() || self.intake.disk_full || self.batcher.is_behind() {
+            return false;
+        }
+        let stamp = Stamp { id: self.intake.number(), received: self.wall, priority };
+        let length = record::message_length(arrival.bytes.len(), 1, 1);
+        let out = self.batcher.room_for(length);
+        self.from.write(out, length, stamp, arrival);
+        record::write_sole_share(out, link, single.addressee);
+        self.batcher.add_reader(entry.home);
+        self.flow.received += 1;
+        true
     }
 }
 
@@ -85,11 +139,18 @@ impl Context {
         if self.is_blocked(blocker) { Err(blocker) } else { Ok(()) }
     }
 
+    /// What holds up any message from this link.
+    #[inline]
+    fn check_sender(&self, link: LinkId) -> Result<(), Blocker> {
+        self.check(Blocker::Disk)?;
+        self.check(Blocker::Commit)?;
+        self.check(Blocker::Hold(link))?;
+        self.check(Blocker::Rate(link))
+    }
+
     #[inline]
     pub(super) fn stamp(&mut self, priority: Priority) -> Stamp {
-        let id = MessageId(self.intake.next_id);
-        self.intake.next_id += self.intake.id_step;
-        Stamp { id, received: self.wall, priority }
+        Stamp { id: self.intake.number(), received: self.wall, priority }
     }
 
     /// Counts a message against its sender's rate. The router keeps a link that has one off the short cut.
@@ -103,27 +164,32 @@ impl Context {
     /// Takes the message for all its addressees, or for none.
     #[inline(always)]
     pub fn take_in(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
-        self.check(Blocker::Disk)?;
-        self.check(Blocker::Commit)?;
-        if let Some((priority, link, addressee)) =
-            self.topology.router.route_single(arrival.bytes, from.source())
-            && self.topology.link(link).takes_all()
+        if self.hopper(from).take(arrival) { Ok(()) } else { self.take_in_any(from, arrival) }
+    }
+
+    /// Takes the data packets that `bytes` start with, from a link without BATAP, for as long as they can take the
+    /// short cut. Returns the rest.
+    #[inline(always)]
+    pub fn take_in_run<'a>(&mut self, from: &Letterhead, mut bytes: &'a [u8]) -> &'a [u8] {
+        let mut hopper = self.hopper(from);
+        while let Some((payload, rest)) = matip::split_data(bytes)
+            && hopper.take(Arrival { bytes: payload, possible_duplicate: false })
         {
-            let (stamp, length) = (self.stamp(priority), record::message_length(arrival.bytes.len(), 1, 1));
-            let out = self.batcher.room_for(length);
-            from.write(out, length, stamp, arrival);
-            record::write_share(out, link, None, true, &[addressee]);
-            self.batcher.add_reader(self.topology.link(link).home);
-            self.gauges.flow(from.source()).received += 1;
-            return Ok(());
+            bytes = rest;
         }
-        self.take_in_any(from, arrival)
+        bytes
+    }
+
+    #[inline(always)]
+    fn hopper<'a>(&'a mut self, from: &'a Letterhead) -> Hopper<'a> {
+        let Context { topology, intake, batcher, gauges, wall, .. } = self;
+        let (routes, flow) = (topology.router.short_cut(from.source()), gauges.flow(from.source()));
+        Hopper { from, routes, topology, intake, batcher, flow, wall: *wall }
     }
 
     #[inline(never)]
     pub(super) fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
-        self.check(Blocker::Hold(from.source()))?;
-        self.check(Blocker::Rate(from.source()))?;
+        self.check_sender(from.source())?;
         self.topology.router.route(arrival.bytes, from.source(), &mut self.intake.routing);
         let skipped = self.intake.routing.skip_copies(|link| self.topology.link(link).is_full());
         let mut addressees = 0;
@@ -172,10 +238,8 @@ impl Context {
     /// Takes a payload that cannot even be told from its BATAP trailer into the intercept.
     #[cold]
     pub fn take_in_unframed(&mut self, from: &Letterhead, bytes: &[u8]) -> Result<(), Blocker> {
-        [Blocker::Disk, Blocker::Commit, Blocker::Intercept, Blocker::Hold(from.source())]
-            .into_iter()
-            .try_for_each(|blocker| self.check(blocker))?;
-        self.check(Blocker::Rate(from.source()))?;
+        self.check_sender(from.source())?;
+        self.check(Blocker::Intercept)?;
         self.book(from.source());
         let stamp = self.stamp(Priority::default());
         let length = record::message_length(bytes.len(), 1, 0) + self.original_length(from);

@@ -1,9 +1,11 @@
 //! A link at its home worker: queues the shares that commit, lends them to sessions in order of priority,
 //! and records what becomes of them.
 
+mod dialling;
 mod fitting;
+mod packing;
+mod passing;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::alternate::Kin;
@@ -16,8 +18,8 @@ use super::parcel::{Depot, Form, Parcel};
 use super::queue::Queue;
 use super::record::{self, Fate, Message, Outcome, QueueId, Share};
 use super::seats::Seats;
-use super::{ConnectionId, Counter, Event, LinkId, Reason, SessionId, translation};
-use crate::wire::{Priority, envelope};
+use super::{Counter, Event, LinkId, SessionId};
+use crate::wire::Priority;
 use crate::{config, limits};
 
 pub struct Link {
@@ -87,34 +89,6 @@ impl Link {
         }
     }
 
-    /// A share has committed. If nothing waits and the session has room, it is lent straight away, and this
-    /// returns true.
-    #[inline(always)]
-    pub fn pass(
-        &mut self,
-        message: &Message<'_>,
-        share: &Share<'_>,
-        depot: &mut Depot,
-        connections: &mut Connections,
-        cx: &mut Context,
-    ) -> bool {
-        let queue = &mut self.queues[message.priority.index()];
-        let position = queue.tail;
-        let plain = share.verbatim() && message.is_plain() && message.bytes.len() <= self.longest_to_pass;
-        if plain
-            && self.occupied == 0
-            && queue.horizon.is_clear(position)
-            && !cx.stopping
-            && let Some(session) = self.seats.book_only(message.bytes.len())
-        {
-            debug_assert!(!message.is_stamped() || position == share.position());
-            (queue.loaded, queue.tail) = (position + 1, position + 1);
-            connections.lend(session, depot.pack(message, share, position, None), cx);
-            return true;
-        }
-        false
-    }
-
     /// A share has committed, and has to wait its turn.
     pub fn enqueue(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, cx: &mut Context) {
         // An operator can move a copy to a link that no rule names.
@@ -130,49 +104,6 @@ impl Link {
         }
         self.queues[index].tail = position + 1;
         self.occupied |= 1 << index;
-    }
-
-    #[inline]
-    pub fn pack(
-        &self,
-        message: &Message<'_>,
-        share: &Share<'_>,
-        position: u64,
-        depot: &mut Depot,
-        cx: &mut Context,
-    ) -> Box<Parcel> {
-        let mut parcel = depot.pack(message, share, position, Some(&self.terms));
-        let translated = self.terms.charset.is_some() || message.is_translated();
-        if translated && !parcel.payload.is_empty() {
-            cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
-        }
-        let lacks_block = !self.terms.short_blocks && message.single_share().is_none();
-        let may_change = self.kin.is_some() || !message.is_plain();
-        if translated || !share.verbatim() || lacks_block || may_change {
-            message.copy_to(&mut parcel.record);
-            parcel.form = self.form;
-        }
-        if self.keeps_origins {
-            parcel.find_origin();
-        }
-        parcel
-    }
-
-    /// Writes a parcel anew for this link, which need not be the parcel's own.
-    #[inline(never)]
-    fn repack(&self, parcel: &mut Parcel, depot: &mut Depot, cx: &mut Context) {
-        parcel.restore_record();
-        if self.form.short_blocks && !parcel.form.short_blocks {
-            // The router may have let it leave as it came only because its link took no short block.
-            record::shares_mut(&mut parcel.record).for_each(|mut share| share.rewrite());
-        }
-        let message = Message::parse(&parcel.record).expect("the record was restored");
-        let share = message.shares().find(|share| share.link() == parcel.queue.link);
-        let mut fresh =
-            self.pack(&message, &share.expect("the parcel is of a share"), parcel.position, depot, cx);
-        std::mem::swap(&mut parcel.payload, &mut fresh.payload);
-        parcel.form = self.form;
-        depot.give_back(fresh);
     }
 
     /// With no disk to spill to, a link that hoards memory when there is none left pushes back on its senders.
@@ -220,13 +151,13 @@ impl Link {
     pub fn delivered(
         &mut self,
         session: SessionId,
-        parcels: impl Iterator<Item = Box<Parcel>>,
+        parcels: impl ExactSizeIterator<Item = Box<Parcel>>,
         depot: &mut Depot,
         cx: &mut Context,
     ) {
-        let (mut count, mut bytes) = (0, 0);
+        let (count, mut bytes) = (parcels.len(), 0);
         for parcel in parcels {
-            (count, bytes) = (count + 1, bytes + parcel.payload.len());
+            bytes += parcel.payload.len();
             cx.gauges.time_delivery(&parcel, cx.wall);
             self.seats.release_origin(&parcel);
             if cx.durable {
@@ -357,45 +288,6 @@ impl Link {
         }
     }
 
-    /// Adds a PDM line where one is due, and tells whether the parcel may go at all. Its age is
-    /// this link's business, and all else that of the `carrier`, whose session is to send it.
-    #[inline]
-    fn make_ready(
-        &self,
-        carrier: &Link,
-        parcel: &mut Parcel,
-        depot: &mut Depot,
-        cx: &mut Context,
-    ) -> Result<(), Fate> {
-        if carrier.id != self.id && self.would_loop(parcel, carrier.id, cx) {
-            return Err(Fate::Intercepted(Reason::Loop));
-        }
-        if !parcel.suits(carrier.form) {
-            carrier.repack(parcel, depot, cx);
-        }
-        let terms = &*carrier.terms;
-        if parcel.marked {
-            if terms.max_attempts.is_some_and(|most| parcel.attempts >= most) {
-                return Err(Fate::Intercepted(Reason::TooManyAttempts));
-            }
-            if !terms.batap && !parcel.payload.is_empty() {
-                parcel.restore_record();
-                parcel.form = carrier.form;
-                match &terms.charset {
-                    None => envelope::mark_possible_duplicate(&mut parcel.payload),
-                    Some(charset) => translation::mark_possible_duplicate(charset, &mut parcel.payload),
-                }
-            }
-        }
-        if !(1..=carrier.longest).contains(&parcel.payload.len()) {
-            Err(Fate::Intercepted(Reason::TooLong))
-        } else if self.terms.expire_after.is_some_and(|age| cx.wall.since(parcel.received) >= age) {
-            Err(Fate::Expired)
-        } else {
-            Ok(())
-        }
-    }
-
     #[cold]
     fn withdraw(&mut self, mut parcel: Box<Parcel>, fate: Fate, depot: &mut Depot, cx: &mut Context) {
         cx.record_withdrawal(&mut parcel, fate);
@@ -454,27 +346,6 @@ impl Link {
 
     fn queue_id(&self, index: usize) -> QueueId {
         QueueId { link: self.id, priority: Priority::ALL[index] }
-    }
-
-    /// Whether the link lacks a session that it should dial for.
-    pub fn lacks_session(&self) -> bool {
-        let sessions = |dialler: &Dialler| dialler.connections().len() + self.seats.accepted();
-        self.dialler.as_deref().is_some_and(|dialler| sessions(dialler) < self.terms.sessions.into())
-    }
-
-    /// The first address, if it is time to dial it beside a session on a later one. That session stays
-    /// until the new one opens and asks for its seat.
-    pub fn retry_first(&mut self, connection: ConnectionId, cx: &mut Context) -> Option<SocketAddr> {
-        let dialler = self.dialler.as_deref_mut()?;
-        let under_way = dialler.connections().len() + self.seats.accepted() > self.terms.sessions.into();
-        let (standbys, due) = dialler.standbys().filter(|_| !under_way && !cx.stopping)?;
-        let seat = { standbys }.find_map(|standby| self.seats.of_dialled(standby))?;
-        if cx.now < due {
-            cx.link_timers.wake_by(self.id.index(), due);
-            return None;
-        }
-        self.seats.put_first(seat);
-        Some(dialler.dial_first(connection))
     }
 }
 

@@ -6,7 +6,7 @@ use super::connections::Connections;
 use super::context::Context;
 use super::link::Link;
 use super::parcel::{Depot, Parcel};
-use super::record::{self, Message, QueueId, Share};
+use super::record::{self, Message, Plain, QueueId, Share};
 use super::{ConnectionId, Counter, Event, LinkId, SessionId};
 use crate::time::Time;
 
@@ -67,23 +67,30 @@ impl Links {
 
     /// Queues this worker's part of a batch. The batch's author, for whom it is `own`, does the counting.
     #[inline(never)]
-    pub fn committed(&mut self, records: &[u8], own: bool, connections: &mut Connections, cx: &mut Context) {
+    pub fn committed(
+        &mut self,
+        mut records: &[u8],
+        own: bool,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) {
         let (mut accepted, mut queued) = (0, 0);
-        for record in record::split(records) {
-            let Some(message) = Message::parse(record) else { continue };
-            accepted += 1;
-            queued += match message.single_share() {
-                Some(share)
-                    if let Some(Some(link)) = self.links.get_mut(share.link().index())
-                        && link.pass(&message, &share, &mut self.depot, connections, cx) =>
-                {
-                    1
-                }
-                _ => {
-                    accepted -= u64::from(message.act().is_some());
-                    self.enqueue(record, own, cx)
-                }
-            };
+        loop {
+            if let Some((Plain { message, link }, _)) = Plain::split(records)
+                && let Some(Some(link)) = self.links.get_mut(link.index())
+                && let passed @ 1.. =
+                    link.pass(message.priority, &mut records, &mut self.depot, connections, cx)
+            {
+                (accepted, queued) = (accepted + passed, queued + passed);
+            } else if let Some(record) =
+                record::length(records).and_then(|length| records.split_off(..length))
+            {
+                let Some(message) = Message::parse(record) else { continue };
+                accepted += u64::from(message.act().is_none());
+                queued += self.enqueue(message, own, cx);
+            } else {
+                break;
+            }
         }
         if own {
             cx.counters.add(Counter::Accepted, accepted);
@@ -93,8 +100,7 @@ impl Links {
 
     /// Returns how many of the message's shares, copies apart, are for links, at home here or not.
     #[inline(never)]
-    fn enqueue(&mut self, record: &[u8], own: bool, cx: &mut Context) -> u64 {
-        let Some(message) = Message::parse(record) else { return 0 };
+    fn enqueue(&mut self, message: Message<'_>, own: bool, cx: &mut Context) -> u64 {
         let mut queued = 0;
         for share in message.shares() {
             let link = self.links.get(share.link().index());
@@ -141,7 +147,7 @@ impl Links {
         &mut self,
         id: LinkId,
         session: SessionId,
-        parcels: impl Iterator<Item = Box<Parcel>>,
+        parcels: impl ExactSizeIterator<Item = Box<Parcel>>,
         cx: &mut Context,
     ) {
         let link = at_home(&mut self.links, id);

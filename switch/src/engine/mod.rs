@@ -6,6 +6,7 @@
 
 mod act;
 mod alternate;
+mod anticipation;
 mod batcher;
 mod changeover;
 mod connection;
@@ -39,6 +40,7 @@ mod seats;
 mod serials;
 mod service;
 mod session;
+mod step;
 mod stream;
 mod topology;
 mod translation;
@@ -47,7 +49,6 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 pub use self::act::Act;
 use self::batcher::{Batcher, FollowUp};
@@ -63,17 +64,13 @@ pub use self::histogram::{BOUNDS_MICROSECONDS, Histogram};
 use self::intake::Intake;
 pub use self::link_id::LinkId;
 use self::links::Links;
-use self::log::{Answer, Log, Stored};
+use self::log::Stored;
 pub use self::note::{Note, SessionId, WorkerId};
 pub use self::orders::{Delivery, Orders};
 pub use self::reason::Reason;
 use self::session::Session;
 pub use self::topology::Topology;
 use crate::time::{Time, Timers, Timestamp};
-use crate::wire::matip::Refusal;
-
-/// Room may come free on another worker, which sends no note about it, so those who wait look this often.
-const ROOM_CHECK: Duration = Duration::from_millis(2);
 
 /// Names a connection within its worker, from [`Engine::accept`] or [`Engine::next_dial`] until
 /// [`Engine::remove`].
@@ -286,55 +283,9 @@ impl Engine {
         (0..).map(WorkerId).zip(&mut self.cx.bags).filter(move |(to, bag)| *to != own && !bag.is_empty())
     }
 
-    /// Handles and empties a bag of notes.
-    #[inline]
-    pub fn open_bag(&mut self, bag: &mut Vec<Note>) {
-        for note in bag.drain(..) {
-            self.handle(note);
-        }
-    }
-
     pub fn events(&mut self) -> impl Iterator<Item = Event> {
         let Context { events, gauges, wall, .. } = &mut self.cx;
         events.drain(..).inspect(|event| gauges.follow(event, *wall))
-    }
-
-    /// Moves everything as far as it goes without a backend. Returns whether the log had an answer.
-    pub fn step(&mut self, log: &mut impl Log) -> bool {
-        self.run_timers();
-        self.cx.intake.disk_full = !log.has_room();
-        self.wake_waiting();
-        self.cx.batcher.submit(log, self.cx.now, self.cx.wall);
-        // Deliveries first: the parcels that they free are warm for the messages that commit.
-        self.open_own_bag();
-        let mut answered = false;
-        while let Some(answer) = log.poll() {
-            self.take_answer(answer);
-            answered = true;
-        }
-        while let Some(follow_up) = self.cx.batcher.next_follow_up() {
-            self.follow_up(follow_up);
-        }
-        self.links.dispatch(&mut self.connections, &mut self.cx);
-        while self.open_own_bag() {
-            self.links.dispatch(&mut self.connections, &mut self.cx);
-        }
-        while let Some(fetch) = self.cx.fetches.pop() {
-            log.fetch(fetch);
-        }
-        answered
-    }
-
-    /// When there is next something to do, if nothing comes in before.
-    pub fn due(&self) -> Time {
-        let cx = &self.cx;
-        let now = !cx.ready.is_empty() || cx.bags.iter().any(|bag| !bag.is_empty()) || self.links.has_work();
-        let waiting = || cx.intake.waiting.iter().filter(|(_, line)| !line.is_empty());
-        if now || waiting().any(|(blocker, _)| !cx.is_blocked(*blocker)) {
-            return cx.now;
-        }
-        let room = if waiting().next().is_some() { cx.now + ROOM_CHECK } else { Time::NEVER };
-        room.min(cx.batcher.due()).min(cx.connection_timers.next()).min(cx.link_timers.next())
     }
 
     /// Calls `reply` once all that was recorded so far is committed.
@@ -357,108 +308,5 @@ impl Engine {
             && self.cx.batcher.is_settled()
             && self.cx.bags.iter().all(Vec::is_empty)
             && self.links.are_vacant()
-    }
-
-    fn run_timers(&mut self) {
-        while let Some(key) = self.cx.connection_timers.pop_due(self.cx.now) {
-            if let Some(connection) = self.connections.get_mut(key) {
-                connection.on_timer(&mut self.cx);
-            }
-        }
-        while let Some(key) = self.cx.link_timers.pop_due(self.cx.now) {
-            self.links.review_if_here(LinkId(key as u32));
-        }
-    }
-
-    /// One at a time, so that a session which fills the room again goes to the back of the line.
-    fn wake_waiting(&mut self) {
-        for index in 0..self.cx.intake.waiting.len() {
-            while !self.cx.is_blocked(self.cx.intake.waiting[index].0)
-                && let Some(id) = self.cx.intake.waiting[index].1.pop_front()
-            {
-                self.connections[id.0].unblock(&mut self.cx);
-            }
-        }
-    }
-
-    #[inline]
-    fn open_own_bag(&mut self) -> bool {
-        let own = &mut self.cx.bags[self.cx.worker.index()];
-        if own.is_empty() {
-            return false;
-        }
-        let mut bag = std::mem::replace(own, std::mem::take(&mut self.spare_bag));
-        self.open_bag(&mut bag);
-        self.spare_bag = bag;
-        true
-    }
-
-    fn take_answer(&mut self, answer: Answer) {
-        match answer {
-            Answer::Committed { author, records } => {
-                let (own, before) = (author == self.cx.worker, self.cx.counters.get(Counter::Accepted));
-                self.links.committed(&records, own, &mut self.connections, &mut self.cx);
-                if own {
-                    // The messages of a batch arrived in the turn that submitted it.
-                    let wait = self.cx.now - self.cx.batcher.committed(records.len());
-                    let accepted = self.cx.counters.get(Counter::Accepted) - before;
-                    self.cx.gauges.commit_times.add(wait.as_micros() as u64, accepted);
-                }
-            }
-            Answer::Fetched { queue, until, records } => {
-                self.links.fetched(queue, until, &records, &mut self.cx)
-            }
-        }
-    }
-
-    #[inline]
-    fn follow_up(&mut self, follow_up: FollowUp) {
-        match follow_up {
-            FollowUp::Acknowledge(session, serial) => {
-                if let Some(connection) = self.connections.get_mut(session.connection().0) {
-                    connection.committed(session, serial, &mut self.cx);
-                }
-            }
-            FollowUp::Leave(link, session) => self.cx.post_home(link, Note::Left(link, session)),
-            FollowUp::Horizon(queue) => self.links.horizon_committed(queue),
-            FollowUp::Reply => self.replies.pop_front().into_iter().for_each(|reply| reply()),
-        }
-    }
-
-    #[inline]
-    fn handle(&mut self, note: Note) {
-        let Engine { connections, links, cx, .. } = self;
-        match note {
-            Note::Lend(session, parcel) => connections.lend(session, parcel, cx),
-            Note::Delivered(session, parcel) => {
-                links.delivered(parcel.queue.link, session, [parcel].into_iter(), cx)
-            }
-            Note::Returned(session, parcel) => links.returned(session, parcel, cx),
-            // Of a session that a changeover ended before it had a seat, while its link went to another worker.
-            Note::Join { link, .. } | Note::Left(link, _) if !links.is_here(link) => {}
-            Note::Join { link, session, yields } => {
-                if yields && links.dialled(link).any(|id| connections[id.0].is_offering()) {
-                    cx.post(session.worker(), Note::Refused(session, Refusal::Collision));
-                } else {
-                    let dialled = session.worker() == cx.worker
-                        && links.dialled(link).any(|id| id == session.connection());
-                    links.review(link).seats.join(session, dialled, cx);
-                }
-            }
-            Note::Datagrams(link) => links.review(link).fit_datagrams(),
-            Note::Pause(link, session) => links.review(link).seats.set_paused(session, true),
-            Note::Resume(link, session) => links.review(link).seats.set_paused(session, false),
-            Note::Left(link, session) => links.review(link).seats.leave(session, cx),
-            Note::Seated(session) | Note::Refused(session, _) | Note::Evict(session) => {
-                match (connections.get_mut(session.connection().0), note) {
-                    (None, _) => {}
-                    (Some(connection), Note::Evict(_)) => connection.evict(session, cx),
-                    (Some(connection), Note::Refused(_, refusal)) => {
-                        connection.seat(session, Err(refusal), cx)
-                    }
-                    (Some(connection), _) => connection.seat(session, Ok(()), cx),
-                }
-            }
-        }
     }
 }

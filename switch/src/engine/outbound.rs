@@ -7,10 +7,10 @@ use super::context::Context;
 use super::parcel::Parcel;
 use super::stream::Stream;
 use super::{Cause, Counter, Note, SessionId, WorkerId};
-use crate::config;
 use crate::time::Time;
 use crate::wire::batap::{self, Serial};
 use crate::wire::matip;
+use crate::{config, prefetch};
 
 pub struct Outbound {
     session: SessionId,
@@ -21,8 +21,11 @@ pub struct Outbound {
     stopped: bool,
     /// Lent but not yet framed, because of a stop or for want of a serial.
     waiting: VecDeque<Box<Parcel>>,
+    /// Without BATAP: those that the peer's TCP has yet to acknowledge, and where each starts in the stream.
+    streamed: Vec<(u64, Box<Parcel>)>,
+    /// With BATAP: those that the peer has yet to acknowledge.
     flights: VecDeque<Flight>,
-    /// The bytes framed for those flights, repeats included.
+    /// The bytes framed for either, repeats included.
     pub framed_bytes: usize,
 }
 
@@ -30,8 +33,6 @@ struct Flight {
     parcel: Box<Parcel>,
     /// Where its first copy starts in the stream.
     start: u64,
-    /// The length of one copy.
-    length: u32,
     copies: u32,
     serial: Serial,
     /// When to stop waiting for its acknowledgement.
@@ -40,7 +41,7 @@ struct Flight {
 
 impl Outbound {
     pub fn new(session: SessionId, home: WorkerId, terms: Arc<config::Link>) -> Outbound {
-        let (waiting, flights) = Default::default();
+        let (waiting, streamed, flights) = Default::default();
         Outbound {
             session,
             home,
@@ -48,19 +49,42 @@ impl Outbound {
             terms,
             stopped: false,
             waiting,
+            streamed,
             flights,
             framed_bytes: 0,
         }
     }
 
+    #[inline]
+    pub fn anticipate_list(&self) {
+        self.streamed.first().into_iter().for_each(prefetch::value);
+        self.flights.front().into_iter().for_each(prefetch::value);
+    }
+
+    #[inline]
+    pub fn anticipate_parcel(&self) {
+        let first = self.streamed.first().map(|(_, parcel)| parcel);
+        first
+            .or(self.flights.front().map(|flight| &flight.parcel))
+            .into_iter()
+            .for_each(|it| prefetch::value(&**it));
+    }
+
     /// Whether no message awaits its acknowledgement.
     pub fn is_idle(&self) -> bool {
-        self.flights.is_empty()
+        self.streamed.is_empty() && self.flights.is_empty()
     }
 
     /// Whether every message has begun to leave, given that the stream is `written` up to there.
     pub fn has_left(&self, written: u64) -> bool {
-        self.flights.back().is_none_or(|flight| flight.start < written)
+        let last = self.streamed.last().map(|&(start, _)| start);
+        last.or(self.flights.back().map(|flight| flight.start)).is_none_or(|start| start < written)
+    }
+
+    /// Whether a parcel would leave at once, and need no trailer.
+    #[inline(always)]
+    pub fn is_plain_sailing(&self) -> bool {
+        !self.batap && !self.stopped && self.waiting.is_empty()
     }
 
     #[inline(always)]
@@ -69,10 +93,10 @@ impl Outbound {
             self.waiting.push_back(parcel);
         } else if let Err(parcel) = self.launch(parcel, stream, cx) {
             self.waiting.push_back(parcel);
-            stream.stir(cx);
         }
     }
 
+    /// Hands the parcel back if no serial is free.
     #[inline(always)]
     fn launch(
         &mut self,
@@ -80,20 +104,27 @@ impl Outbound {
         stream: &mut Stream,
         cx: &mut Context,
     ) -> Result<(), Box<Parcel>> {
-        let start = stream.offset();
-        let mut flight =
-            Flight { parcel, start, length: 0, copies: 0, serial: Serial::FIRST, due: Time::NEVER };
-        if self.batap {
-            let Some(serial) = stream.serials.get_or_insert_default().free(cx.now) else {
-                return Err(flight.parcel);
-            };
-            flight.serial = serial;
-            self.framed_bytes += flight.frame_with_trailer(&self.terms, stream, cx);
+        stream.stir(cx);
+        if !self.batap {
+            stream.buffer(cx);
+            cx.counters.add(Counter::Marked, parcel.marked.into());
+            self.launch_plain(parcel, stream);
+        } else if let Some(serial) = stream.serials.get_or_insert_default().free(cx.now) {
+            let mut flight = Flight { parcel, start: stream.offset(), copies: 0, serial, due: Time::NEVER };
+            self.framed_bytes += flight.frame(&self.terms, stream, cx);
+            self.flights.push_back(flight);
         } else {
-            self.framed_bytes += flight.frame(&[], stream, cx);
+            return Err(parcel);
         }
-        self.flights.push_back(flight);
         Ok(())
+    }
+
+    /// The caller has stirred the stream, and counts a marked parcel.
+    #[inline(always)]
+    pub fn launch_plain(&mut self, mut parcel: Box<Parcel>, stream: &mut Stream) {
+        let start = stream.offset();
+        self.framed_bytes += frame(&mut parcel, &[], stream.tail());
+        self.streamed.push((start, parcel));
     }
 
     /// Sends what had to wait. Fails if it never can.
@@ -134,13 +165,16 @@ impl Outbound {
 
     /// The parcels that are delivered now that the peer's TCP has acknowledged the stream up to `offset`.
     #[inline(always)]
-    pub fn transported(&mut self, offset: u64) -> Option<impl Iterator<Item = Box<Parcel>>> {
-        self.flights.front().filter(|flight| !self.batap && flight.end() <= offset)?;
-        Some(std::iter::from_fn(move || {
-            let flight = self.flights.pop_front_if(|flight| flight.end() <= offset)?;
-            self.framed_bytes -= flight.length as usize;
-            Some(flight.parcel)
-        }))
+    pub fn transported(&mut self, offset: u64) -> Option<impl ExactSizeIterator<Item = Box<Parcel>>> {
+        let (mut count, mut bytes) = (0, 0);
+        while let Some((start, parcel)) = self.streamed.get(count)
+            && let length = matip::HEADER_LEN + parcel.payload.len()
+            && start + length as u64 <= offset
+        {
+            (count, bytes) = (count + 1, bytes + length);
+        }
+        self.framed_bytes -= bytes;
+        (count > 0).then(|| self.streamed.drain(..count).map(|(_, parcel)| parcel))
     }
 
     #[inline]
@@ -158,7 +192,8 @@ impl Outbound {
             index.and_then(|i| self.flights.remove(i))
         };
         if let Some(flight) = flight {
-            self.framed_bytes -= flight.length as usize * flight.copies as usize;
+            let length = matip::HEADER_LEN + flight.parcel.payload.len() + batap::TRAILER_LEN;
+            self.framed_bytes -= length * flight.copies as usize;
             cx.post(self.home, Note::Delivered(self.session, flight.parcel));
         }
     }
@@ -178,8 +213,9 @@ impl Outbound {
         for flight in &mut self.flights {
             if flight.due <= cx.now {
                 flight.parcel.marked = true;
-                self.framed_bytes += flight.frame_with_trailer(&self.terms, stream, cx);
+                self.framed_bytes += flight.frame(&self.terms, stream, cx);
                 cx.counters.count(Counter::Repeated);
+                stream.stir(cx);
             }
             stream.wake_by(flight.due, cx);
         }
@@ -189,7 +225,9 @@ impl Outbound {
     /// Gives every parcel back to its home, marked if it starts before `left`: any byte before that
     /// offset may reach the peer.
     pub fn give_up(self, left: u64, cx: &mut Context) {
-        for Flight { mut parcel, start, copies, .. } in self.flights {
+        let streamed = self.streamed.into_iter().map(|(start, parcel)| (parcel, start, 1));
+        let flights = self.flights.into_iter().map(|flight| (flight.parcel, flight.start, flight.copies));
+        for (mut parcel, start, copies) in streamed.chain(flights) {
             if start < left {
                 parcel.marked = true;
             } else {
@@ -204,42 +242,30 @@ impl Outbound {
 }
 
 impl Flight {
-    #[inline]
-    fn end(&self) -> u64 {
-        self.start + u64::from(self.length)
-    }
-
     /// Adds a copy to the stream, and returns its length.
     #[inline(always)]
-    fn frame(&mut self, trailer: &[u8], stream: &mut Stream, cx: &mut Context) -> usize {
-        let payload = &self.parcel.payload;
-        let length = payload.len() + trailer.len();
-        let out = stream.buffer(cx);
-        out.extend_from_slice(&matip::data_header(length));
-        out.extend_from_slice(payload);
-        if !trailer.is_empty() {
-            out.extend_from_slice(trailer);
-        }
-        stream.stir(cx);
-        if self.parcel.marked {
-            cx.counters.count(Counter::Marked);
-        }
-        self.parcel.attempts = self.parcel.attempts.wrapping_add(1);
-        self.copies += 1;
-        self.length = (matip::HEADER_LEN + length) as u32;
-        self.length as usize
-    }
-
-    #[inline]
-    fn frame_with_trailer(&mut self, terms: &config::Link, stream: &mut Stream, cx: &mut Context) -> usize {
+    fn frame(&mut self, terms: &config::Link, stream: &mut Stream, cx: &mut Context) -> usize {
         stream.serials.get_or_insert_default().sent(self.serial);
-        self.due = cx.now + terms.ack_timeout;
+        (self.copies, self.due) = (self.copies + 1, cx.now + terms.ack_timeout);
         stream.wake_by(self.due, cx);
-        let trailer = batap::trailer(self.serial, self.parcel.marked);
-        self.frame(
-            &terms.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte))),
-            stream,
-            cx,
-        )
+        cx.counters.add(Counter::Marked, self.parcel.marked.into());
+        let mut trailer = batap::trailer(self.serial, self.parcel.marked);
+        if let Some(charset) = &terms.charset {
+            trailer = trailer.map(|byte| charset.write(byte));
+        }
+        frame(&mut self.parcel, &trailer, stream.buffer(cx))
     }
+}
+
+/// Writes the parcel's packet, and returns its length.
+#[inline(always)]
+fn frame(parcel: &mut Parcel, trailer: &[u8], out: &mut Vec<u8>) -> usize {
+    parcel.attempts = parcel.attempts.wrapping_add(1);
+    let (payload, length) = (&parcel.payload[..], parcel.payload.len() + trailer.len());
+    out.extend_from_slice(&matip::data_header(length));
+    out.extend_from_slice(payload);
+    if !trailer.is_empty() {
+        out.extend_from_slice(trailer);
+    }
+    matip::HEADER_LEN + length
 }

@@ -1,16 +1,17 @@
 //! A share on its way out: the very bytes that its link is to get, in a buffer that is used again.
 
 use std::net::Ipv4Addr;
+use std::num::NonZeroU64;
 
 use bytes::BytesMut;
 
 use super::LinkId;
 use super::context::Context;
-use super::record::{self, Arrival, Letterhead, Message, MessageId, QueueId, Share, Stamp};
+use super::record::{self, Arrival, Letterhead, Message, MessageId, Plain, QueueId, Share, Stamp};
 use crate::time::Timestamp;
 use crate::wire::envelope::{self, Envelope};
 use crate::wire::{Address, Priority};
-use crate::{config, limits};
+use crate::{config, limits, prefetch};
 
 /// A parcel owns a copy of its message. Sharing the batch that it came in would save the copy, but cost two
 /// locked instructions and let one slow link pin a whole batch for each message.
@@ -39,11 +40,13 @@ pub struct Parcel {
     pub carrier: Option<LinkId>,
 }
 
+const _: () = assert!(size_of::<Parcel>() <= 128, "a parcel takes two cache lines");
+
 /// What of a link's terms decides the bytes that it gets.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Form {
     /// The fingerprint of its coding.
-    charset: Option<u64>,
+    charset: Option<NonZeroU64>,
     pub short_blocks: bool,
     /// Without it, a possible duplicate has a PDM line.
     batap: bool,
@@ -52,7 +55,7 @@ pub struct Form {
 impl Form {
     pub fn of(terms: &config::Link) -> Form {
         Form {
-            charset: terms.charset.as_ref().map(|charset| charset.fingerprint()),
+            charset: terms.charset.as_ref().map(|charset| NonZeroU64::MIN | charset.fingerprint()),
             short_blocks: terms.short_blocks,
             batap: terms.batap,
         }
@@ -141,16 +144,29 @@ impl Depot {
         position: u64,
         terms: Option<&config::Link>,
     ) -> Box<Parcel> {
-        let mut parcel = self.spare.pop().unwrap_or_else(Parcel::blank);
-        parcel.id = message.id();
-        parcel.queue = QueueId { link: share.link(), priority: message.priority };
-        (parcel.received, parcel.source) = (message.received(), message.source());
-        parcel.marked = message.possible_duplicate();
-        (parcel.position, parcel.attempts, parcel.copy) = (position, 0, share.is_copy());
+        let mut parcel = self.label(message, share.link(), position);
+        (parcel.marked, parcel.copy) = (message.possible_duplicate(), share.is_copy());
         match terms {
             Some(terms) if !share.verbatim() => self.rewrite(message, share, terms, &mut parcel.payload),
             _ => parcel.payload.extend_from_slice(message.bytes),
         }
+        parcel
+    }
+
+    #[inline(always)]
+    pub fn pack_plain(&mut self, Plain { message, link }: Plain<'_>, position: u64) -> Box<Parcel> {
+        let mut parcel = self.label(&message, link, position);
+        (parcel.marked, parcel.copy) = (false, false);
+        parcel.payload.extend_from_slice(message.bytes);
+        parcel
+    }
+
+    #[inline(always)]
+    fn label(&mut self, message: &Message<'_>, link: LinkId, position: u64) -> Box<Parcel> {
+        let mut parcel = self.spare.pop().unwrap_or_else(Parcel::blank);
+        (parcel.id, parcel.queue) = (message.id(), QueueId { link, priority: message.priority });
+        (parcel.received, parcel.source) = (message.received(), message.source());
+        (parcel.position, parcel.attempts) = (position, 0);
         parcel
     }
 
@@ -180,9 +196,11 @@ impl Depot {
 
     #[inline]
     pub fn give_back(&mut self, mut parcel: Box<Parcel>) {
-        if parcel.payload.capacity().max(parcel.record.capacity()) <= limits::SPARE_PARCEL_BYTES
+        if parcel.payload.capacity() + parcel.record.capacity() <= limits::SPARE_PARCEL_BYTES
             && self.spare.len() < limits::SPARE_PARCELS
         {
+            // It is mostly used again within the turn.
+            prefetch::lines::<4>(parcel.payload.as_ptr());
             parcel.payload.clear();
             parcel.record.clear();
             self.spare.push(parcel);

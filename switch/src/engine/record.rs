@@ -6,6 +6,7 @@
 mod letterhead;
 mod message;
 mod outcomes;
+mod plain;
 mod sequel;
 
 use std::fmt;
@@ -16,6 +17,7 @@ use bytes::{BufMut, BytesMut};
 pub use self::letterhead::*;
 pub use self::message::*;
 pub use self::outcomes::*;
+pub use self::plain::*;
 pub use self::sequel::*;
 use super::{Act, Delivery, LinkId, Orders, Reason};
 use crate::time::Timestamp;

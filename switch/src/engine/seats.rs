@@ -9,7 +9,7 @@ use super::parcel::Parcel;
 use super::{ConnectionId, Note, SessionId};
 use crate::wire::Address;
 use crate::wire::matip::Refusal;
-use crate::{config, limits};
+use crate::{config, limits, prefetch};
 
 /// How far into a queue to look for an origin whose session has room.
 const LOOK_AHEAD: usize = 512;
@@ -39,6 +39,38 @@ struct Seat {
     bytes: usize,
 }
 
+impl Seat {
+    #[inline(always)]
+    fn is_open(&self) -> bool {
+        !self.paused && !self.evicted
+    }
+}
+
+/// What one open session may be lent.
+pub struct Credit<'a> {
+    seat: &'a mut Seat,
+    most: (usize, usize),
+}
+
+impl Credit<'_> {
+    #[inline(always)]
+    pub fn session(&self) -> SessionId {
+        self.seat.session
+    }
+
+    /// So many parcels, as long as those before take less than so many bytes.
+    #[inline(always)]
+    pub fn left(&self) -> (usize, usize) {
+        (self.most.0.saturating_sub(self.seat.parcels), self.most.1.saturating_sub(self.seat.bytes))
+    }
+
+    #[inline(always)]
+    pub fn book(self, parcels: usize, bytes: usize) {
+        self.seat.parcels += parcels;
+        self.seat.bytes += bytes;
+    }
+}
+
 impl Seats {
     /// The number of sessions may only change while there is none. Unless it `lends`, no seat has any credit.
     pub fn fit(&mut self, terms: &config::Link, lends: bool) {
@@ -58,6 +90,11 @@ impl Seats {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.seats.is_empty()
+    }
+
+    #[inline]
+    pub fn anticipate(&self) {
+        self.seats.first().into_iter().for_each(prefetch::value);
     }
 
     /// The sessions, seated or waiting, that the peer connected for.
@@ -132,7 +169,7 @@ impl Seats {
 
     #[inline]
     fn has_room(&self, seat: &Seat) -> bool {
-        !seat.paused && !seat.evicted && seat.parcels < self.credit.0 && seat.bytes < self.credit.1
+        seat.is_open() && seat.parcels < self.credit.0 && seat.bytes < self.credit.1
     }
 
     /// The index of the parcel to send next, and of the seat to lend it to. The first `passed` parcels
@@ -154,10 +191,11 @@ impl Seats {
         })
     }
 
-    /// Books a parcel to the link's only session, if there is one and it has room.
+    /// That of the link's only session, if it has one that is being lent to.
     #[inline(always)]
-    pub fn book_only(&mut self, bytes: usize) -> Option<SessionId> {
-        (self.capacity == 1 && self.has_room(self.seats.first()?)).then(|| self.book(0, bytes, None))
+    pub fn sole_credit(&mut self) -> Option<Credit<'_>> {
+        let seat = self.seats.first_mut().filter(|seat| self.capacity == 1 && seat.is_open())?;
+        Some(Credit { seat, most: self.credit })
     }
 
     /// Counts a parcel as lent, and returns the session that is to get it.

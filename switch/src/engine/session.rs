@@ -112,12 +112,15 @@ impl Session {
     /// Takes the data packets that `bytes` start with, for as long as it can, and returns the rest.
     #[inline(always)]
     pub fn take_data<'a>(&mut self, mut bytes: &'a [u8], stream: &mut Stream, cx: &mut Context) -> &'a [u8] {
-        while let Some((payload, rest)) = matip::split_data(bytes)
-            && self.data(payload, stream, cx).is_ok()
-        {
-            bytes = rest;
+        loop {
+            if let Payloads::Plain = self.payloads {
+                bytes = self.inbound.plain_run(bytes, cx);
+            }
+            match matip::split_data(bytes) {
+                Some((payload, rest)) if self.data(payload, stream, cx).is_ok() => bytes = rest,
+                _ => return bytes,
+            }
         }
-        bytes
     }
 
     #[inline(always)]

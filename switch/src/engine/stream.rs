@@ -67,7 +67,7 @@ impl Stream {
     }
 
     /// Asks for the backend's attention.
-    #[inline]
+    #[inline(always)]
     pub fn stir(&mut self, cx: &mut Context) {
         if !self.ready {
             self.ready = true;
@@ -91,6 +91,12 @@ impl Stream {
         if self.buffer.capacity() == 0 {
             self.buffer = cx.spare_buffers.pop().unwrap_or_default();
         }
+        &mut self.buffer
+    }
+
+    /// The same for a caller that has just asked for the [buffer](Stream::buffer).
+    #[inline(always)]
+    pub fn tail(&mut self) -> &mut Vec<u8> {
         &mut self.buffer
     }
 

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 
 use super::archive;
 use super::checkpoint::Checkpoint;
-use super::disk::{Blocks, Disk};
+use super::disk::{BLOCK, Blocks, Disk};
 use super::error::{During, Result};
 use super::format::{self, NEXT_CHECKPOINT, PREPARING};
 use super::reading::Reading;
@@ -19,6 +19,8 @@ pub enum Chore {
     Prepare {
         spare: Spare,
         recycle: Option<u32>,
+        /// Whether zeros would take too much of the disk from the commits.
+        hurried: bool,
     },
     Remove(u32),
     /// Reads undelivered messages that are to be carried forward.
@@ -26,7 +28,8 @@ pub enum Chore {
     Checkpoint(Checkpoint),
 }
 
-/// A file of zeros. Writing into one needs no new space and changes no metadata, so its sync is quick.
+/// A file that reads as zeros, and has its space. If they were really written, a commit changes no metadata, and so
+/// its sync is quicker.
 #[derive(Clone, Copy)]
 pub struct Spare {
     pub number: u32,
@@ -55,12 +58,12 @@ impl Chore {
             archive::retire(disk, segment);
         }
         match self {
-            Chore::Prepare { spare, recycle } => {
+            Chore::Prepare { spare, recycle, hurried } => {
                 if let Some(name) = recycle.map(format::segment_name) {
                     disk.rename(&name, PREPARING).and_then(|()| disk.sync()).during("retire", disk, &name)?;
                 }
-                let prepared =
-                    prepare(disk, spare).map(|()| Done::Prepared(spare)).during("write", disk, PREPARING);
+                let prepared = prepare(disk, spare, hurried);
+                let prepared = prepared.map(|()| Done::Prepared(spare)).during("write", disk, PREPARING);
                 unless_full(prepared, PREPARING, Done::NoSpace)
             }
             Chore::Remove(segment) => {
@@ -80,14 +83,41 @@ impl Chore {
     }
 }
 
-fn prepare(disk: &dyn Disk, Spare { number, length }: Spare) -> io::Result<()> {
-    let file = disk.open(PREPARING)?;
-    file.allocate(length)?;
-    let mut zeros = Blocks::default();
-    for offset in (0..length).step_by(ZEROS_BYTES as usize) {
-        zeros.resize(ZEROS_BYTES.min(length - offset) as usize);
-        zeros.write(&*file, offset)?;
+fn prepare(disk: &dyn Disk, Spare { number, length }: Spare, hurried: bool) -> io::Result<()> {
+    let (file, mut zeros) = (disk.open(PREPARING)?, Blocks::default());
+    zeros.resize(BLOCK);
+    let is_new = file.read_at(&mut zeros, 0)? == 0;
+    if !(file.allocate(length)? && is_new && hurried) {
+        zeros.resize(0);
+        for offset in (0..length).step_by(ZEROS_BYTES as usize) {
+            zeros.resize(ZEROS_BYTES.min(length - offset) as usize);
+            zeros.write(&*file, offset)?;
+        }
     }
     file.sync()?;
     disk.rename(PREPARING, &format::spare_name(number))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::directory::Directory;
+
+    #[test]
+    fn a_spare_reads_as_zeros_whatever_its_file_held_before() {
+        let spare = Spare { number: 0, length: 64 << 10 };
+        let earlier = [None, Some((PREPARING.to_owned(), None)), Some((format::segment_name(7), Some(7)))];
+        for (earlier, hurried) in earlier.iter().flat_map(|earlier| [(earlier, false), (earlier, true)]) {
+            let folder = tempfile::tempdir().unwrap();
+            let recycle = earlier.as_ref().and_then(|(name, recycle)| {
+                std::fs::write(folder.path().join(name), [1; 4 * BLOCK]).unwrap();
+                *recycle
+            });
+            let done =
+                Chore::Prepare { spare, recycle, hurried }.run(&Directory::open(folder.path()).unwrap());
+            assert!(matches!(done, Ok(Done::Prepared(_))));
+            let bytes = std::fs::read(folder.path().join(format::spare_name(0))).unwrap();
+            assert!(bytes == [0; 64 << 10], "{earlier:?}, hurried: {hurried}");
+        }
+    }
 }

@@ -129,10 +129,10 @@ impl File for fs::File {
         self.write_all_at(buffer, offset)
     }
 
-    fn allocate(&self, length: u64) -> io::Result<()> {
+    fn allocate(&self, length: u64) -> io::Result<bool> {
         match rustix::io::retry_on_intr(|| rustix::fs::fallocate(self, FallocateFlags::empty(), 0, length)) {
-            // The zeros that are written next claim the space just as well.
-            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
+            Ok(()) => Ok(true),
+            Err(Errno::OPNOTSUPP) => Ok(false),
             Err(error) => Err(error.into()),
         }
     }

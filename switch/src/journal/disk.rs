@@ -29,8 +29,8 @@ pub trait File: Send {
     /// Returns how much was read, which is less than asked for only at the end of the file.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn write_at(&self, buffer: &[u8], offset: u64) -> io::Result<()>;
-    /// Claims the space for `length` bytes, or fails at once.
-    fn allocate(&self, length: u64) -> io::Result<()>;
+    /// Claims the space for `length` bytes, or fails at once. False if the file system cannot do that.
+    fn allocate(&self, length: u64) -> io::Result<bool>;
     fn sync(&self) -> io::Result<()>;
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use super::chore::{Chore, Done, Spare};
+use super::chore::{Done, Spare};
 use super::disk::{BLOCK, Disk};
 use super::error::{During, Error, Result};
 use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, STANDING, Salt};
@@ -171,9 +171,7 @@ fn first_segment(
 ) -> Result<Writer> {
     let spare = match shelf.spares.pop() {
         Some(spare) => spare,
-        None => match (Chore::Prepare { spare: shelf.next_spare(shelf.segment_bytes), recycle: None })
-            .run(&**disk)?
-        {
+        None => match shelf.prepare(shelf.segment_bytes, None).run(&**disk)? {
             Done::Prepared(spare) => spare,
             _ => return Err(no_space(&**disk)),
         },

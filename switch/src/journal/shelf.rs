@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::chore::Spare;
+use super::chore::{Chore, Spare};
 use super::ledger::Ledger;
 use super::reading::Pin;
 use crate::config;
@@ -17,6 +17,9 @@ use crate::time::Timestamp;
 
 /// The segments' worth of room that the journal keeps in hand.
 pub const SPARE_SEGMENTS: u64 = 3;
+/// Zeros in a spare make a short commit a third quicker. But they double what the disk has to write, and each sync
+/// waits for them too, so above this rate a spare only has its space claimed.
+const HURRIED_BYTES_PER_SECOND: f64 = 8e6;
 
 pub struct Segment {
     pub number: u32,
@@ -135,9 +138,19 @@ impl Shelf {
         self.room_beyond(if sealed_live { 5 } else { 0 }).unwrap_or(0)
     }
 
-    pub fn next_spare(&self, length: u64) -> Spare {
+    /// The chore that makes the next spare.
+    pub fn prepare(&self, length: u64, recycle: Option<u32>) -> Chore {
         let number = (0..).find(|number| self.spares.iter().all(|spare| spare.number != *number));
-        Spare { number: number.expect("there are few spares"), length }
+        let spare = Spare { number: number.expect("there are few spares"), length };
+        Chore::Prepare { spare, recycle, hurried: self.is_hurried() }
+    }
+
+    /// Whether the last whole segment filled fast.
+    fn is_hurried(&self) -> bool {
+        let mut newest_first = self.segments.iter().rev();
+        let (Some(next), Some(last)) = (newest_first.next(), newest_first.next()) else { return false };
+        let took = next.opened.zip(last.opened).map(|(closed, opened)| closed.since(opened));
+        took.is_some_and(|took| last.used as f64 > HURRIED_BYTES_PER_SECOND * took.as_secs_f64())
     }
 
     /// Whether the newest segment is to be closed although it has room. Otherwise a quiet switch would keep its
@@ -159,5 +172,22 @@ impl Shelf {
             || (self.total_length > self.retain_bytes && gains(live))
             || (pressure >= Pressure::DiskFull && gains(live / 4))
             || pressure == Pressure::Stuck
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_segment_that_filled_fast_hurries_the_next_spare() {
+        let (segment_size, retain_for) = (64 << 20, Duration::MAX);
+        let settings = config::Journal { segment_size, retain_for, retain_size: u64::MAX, core: None };
+        let mut shelf = Shelf::new(&settings, segment_size, Vec::new());
+        for (number, (second, hurried)) in (0..).zip([(0, false), (1, true), (61, false), (65, true)]) {
+            shelf.push(number, segment_size, segment_size);
+            shelf.set_opened(number, Timestamp(second * 1_000_000));
+            assert_eq!(shelf.is_hurried(), hurried, "at second {second}");
+        }
     }
 }

@@ -288,7 +288,7 @@ impl Journal {
         let short = self.shelf.wants_spare();
         let chore = if short && self.no_space.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then)
         {
-            Some(Chore::Prepare { spare: self.shelf.next_spare(self.shelf.segment_bytes), recycle: None })
+            Some(self.shelf.prepare(self.shelf.segment_bytes, None))
         } else if let Some(checkpoint) = self.checkpoint.take() {
             Some(Chore::Checkpoint(checkpoint))
         } else {
@@ -327,7 +327,7 @@ impl Journal {
             self.to_carry.clear();
             return Ok(Some(match pressure {
                 Pressure::None => Chore::Remove(oldest),
-                _ => Chore::Prepare { spare: self.shelf.next_spare(segment.length), recycle: Some(oldest) },
+                _ => self.shelf.prepare(segment.length, Some(oldest)),
             }));
         }
         if !carrying {

@@ -123,6 +123,10 @@ impl Switchboard {
         std::mem::swap(&mut self.unread, &mut self.scratch);
         for backend in 0..self.backends.len() {
             busy |= self.backends[backend].poll(now, &mut signals);
+            engine.anticipate(signals.iter().filter_map(|signal| match signal {
+                Signal::Readable(stream) => *self.connections[backend].get(stream.0)?,
+                _ => None,
+            }));
             for signal in signals.drain(..) {
                 self.answer(backend, signal, engine);
             }

@@ -312,16 +312,22 @@ fn decode_control(command: u8, body: &[u8]) -> Result<Packet<'static>, Error> {
     })
 }
 
+/// The length that the packet at the start of `bytes` claims, once its header is there.
+#[inline]
+pub(crate) fn stated_length(bytes: &[u8]) -> Option<usize> {
+    bytes.first_chunk().map(|&[_, _, high, low]| u16::from_be_bytes([high, low]).into())
+}
+
 /// The header of a data packet, for a caller that writes the payload itself.
 ///
 /// # Panics
 /// If `payload_len` is more than [`MAX_PAYLOAD`].
-#[inline]
+#[inline(always)]
 pub fn data_header(payload_len: usize) -> [u8; HEADER_LEN] {
     header(DATA, payload_len)
 }
 
-#[inline]
+#[inline(always)]
 fn header(command: u8, body_len: usize) -> [u8; HEADER_LEN] {
     assert!(body_len <= MAX_PAYLOAD, "the payload does not fit a packet");
     let [high, low] = ((HEADER_LEN + body_len) as u16).to_be_bytes();

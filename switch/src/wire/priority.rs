@@ -30,7 +30,14 @@ impl Priority {
     /// The inverse of [`index`](Self::index).
     #[inline]
     pub(crate) fn from_index(index: usize) -> Option<Self> {
-        Self::ALL.get(index).copied()
+        // Unlike a look-up in `ALL`, this compiles to a comparison.
+        match index {
+            0 => Some(Self::Emergency),
+            1 => Some(Self::Urgent),
+            2 => Some(Self::Normal),
+            3 => Some(Self::Deferred),
+            _ => None,
+        }
     }
 
     /// The name in lower case.

@@ -79,7 +79,10 @@ fn a_configuration_leads_to_its_switch_only_while_that_runs() {
     fs::write(site.folder().join("else where/admin.url"), url).unwrap();
     assert_eq!(
         by_config(),
-        (1, "error: no switch is running on the data directory else where; `matip serve` starts one\n".into())
+        (
+            1,
+            "error: no switch is running on the data directory else where; `matip serve` starts one\n".into()
+        )
     );
     assert!(successor.accept().is_err());
 

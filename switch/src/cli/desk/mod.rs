@@ -77,6 +77,10 @@ fn show_tally(tally: &Tally, things: [&str; 2], done: &str) -> Result<()> {
         (things[usize::from(tally.matched != 1)], if tally.dry_run { "would be " } else { "" });
     print(format_args!("{} {things} matched, {} {would}{done}.", tally.matched, tally.changed))?;
     tally.causes.iter().try_for_each(|skipped| {
-        print(format_args!("{} {would}skipped: {}.", skipped.count, text::printable(skipped.explanation.as_bytes())))
+        print(format_args!(
+            "{} {would}skipped: {}.",
+            skipped.count,
+            text::printable(skipped.explanation.as_bytes())
+        ))
     })
 }

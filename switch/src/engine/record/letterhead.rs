@@ -47,17 +47,15 @@ impl Letterhead {
     /// Writes a message record of `length` bytes up to its shares, which [`write_share`] adds.
     #[inline(always)]
     pub fn write(&self, out: &mut BytesMut, length: usize, stamp: Stamp, arrival: Arrival<'_>) {
-        let start = out.len();
-        out.extend_from_slice(&self.0);
-        let head = &mut out[start..][..MESSAGE_LEN];
-        set(head, LENGTH, (length as u32).to_le_bytes());
-        head[PRIORITY] = stamp.priority.index() as u8;
-        if arrival.possible_duplicate {
-            head[FLAGS] |= POSSIBLE_DUPLICATE;
-        }
-        set(head, ID, stamp.id.0.to_le_bytes());
-        set(head, TIME, stamp.received.0.to_le_bytes());
-        set(head, TEXT_LENGTH, (arrival.bytes.len() as u32).to_le_bytes());
+        // Word by word, it takes the fewest stores. The fields that are filled in are zero in the letterhead.
+        let mut words: [u64; MESSAGE_LEN / 8] = std::array::from_fn(|word| u64_at(&self.0, 8 * word));
+        let mut fill = |at: usize, value: u64| words[at / 8] |= value << (8 * (at % 8));
+        fill(PRIORITY, stamp.priority.index() as u64);
+        fill(FLAGS, if arrival.possible_duplicate { POSSIBLE_DUPLICATE.into() } else { 0 });
+        fill(TEXT_LENGTH, arrival.bytes.len() as u64);
+        (words[LENGTH / 8], words[ID / 8], words[TIME / 8]) =
+            ((length as u64) << 32, stamp.id.0, stamp.received.0);
+        out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
         out.extend_from_slice(arrival.bytes);
     }
 }
@@ -76,7 +74,7 @@ pub fn message_length(bytes: usize, shares: usize, addressees: usize) -> usize {
 }
 
 /// A share with neither a link nor a reason is not ours.
-#[inline(always)]
+#[inline]
 pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, verbatim: bool, to: &[Address]) {
     let mut head = [0; SHARE_LEN];
     set(&mut head, 0, link.0.to_le_bytes());
@@ -85,13 +83,17 @@ pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, ver
     head[SHARE_REASON] = reason.map_or(0, Reason::code);
     let count = u16::try_from(to.len()).expect("the router limits the addressees of a message");
     set(&mut head, SHARE_COUNT, count.to_le_bytes());
-    if let [only] = to {
-        return out.extend_from_slice([field(&head, 0), field(&head, 8), only.to_array()].as_flattened());
-    }
     out.extend_from_slice(&head);
     for address in to {
         out.extend_from_slice(&address.to_array());
     }
+}
+
+/// The share of a [`Plain`] message.
+#[inline(always)]
+pub fn write_sole_share(out: &mut BytesMut, link: LinkId, to: Address) {
+    let head = u64::from(link.0) | u64::from(VERBATIM) << (8 * SHARE_FLAGS) | 1 << (8 * SHARE_COUNT);
+    out.extend_from_slice([head.to_le_bytes(), [0; 8], to.to_array()].as_flattened());
 }
 
 /// Marks the share just written, for `addressees` addressees, as a copy.

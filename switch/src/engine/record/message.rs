@@ -8,7 +8,7 @@ use super::*;
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
     pub(super) head: &'a [u8; MESSAGE_LEN],
-    shares: &'a [u8],
+    pub(super) shares: &'a [u8],
     pub priority: Priority,
     /// Envelope and text in ASCII, without a BATAP trailer.
     pub bytes: &'a [u8],

@@ -3,6 +3,8 @@
 mod copies;
 pub mod differences;
 mod routing;
+mod rules;
+mod short_cut;
 mod table;
 
 #[cfg(test)]
@@ -12,10 +14,11 @@ use foldhash::HashMap;
 
 use self::routing::Walk;
 pub use self::routing::{Purpose, Routing, Target};
+pub use self::short_cut::ShortCut;
 use self::table::Table;
 use super::{LinkId, Reason};
 use crate::config::{Config, Link};
-use crate::wire::envelope::{Envelope, Single};
+use crate::wire::envelope::Envelope;
 use crate::wire::{Address, Pattern, Priority, PriorityTable};
 
 /// The routing rules of one configuration. It never changes, so workers can share it.
@@ -35,6 +38,8 @@ struct Policy {
     origins: Filter,
     /// The origins that may take the short cut: none, if there is more to decide than it does.
     short_cut: Filter,
+    /// Whether every message with one addressee may, so that no filter and no group need be looked at.
+    unchecked: bool,
     addressees: Filter,
     hairpin: bool,
     alternate: Option<LinkId>,
@@ -45,6 +50,7 @@ struct Policy {
 static DEFAULT_POLICY: Policy = Policy {
     origins: Filter(None),
     short_cut: Filter(None),
+    unchecked: false,
     addressees: Filter(None),
     hairpin: false,
     alternate: None,
@@ -82,6 +88,8 @@ impl Router {
             policies,
         };
         for &id in ids {
+            let Policy { short_cut, addressees, unchecked, .. } = &mut router.policies[id.index()];
+            *unchecked = short_cut.0.is_none() && addressees.0.is_none() && config.groups.is_empty();
             if router.policy(id).alternate.is_some()
                 || router.copies.iter().any(|rule| router.copies_from(rule, id))
             {
@@ -91,26 +99,10 @@ impl Router {
         router
     }
 
-    /// [`Router::route_single`] takes no message of this link.
+    /// The [`ShortCut`] takes no message of this link.
     pub(super) fn bar_short_cut(&mut self, link: LinkId) {
-        self.policies[link.index()].short_cut = Filter::new(&[]);
-    }
-
-    /// Most messages are canonical, and have one addressee that goes to a link: nothing to expand, sort or
-    /// rewrite. For those this is a short cut to what [`Router::route`] finds.
-    #[inline(always)]
-    pub fn route_single(&self, message: &[u8], from: LinkId) -> Option<(Priority, LinkId, Address)> {
-        let Single { code, addressee, origin } = Single::parse(message)?;
-        let policy = self.policy(from);
-        let priority = self.priorities.get(code);
-        if !(policy.short_cut.passes(origin) && policy.addressees.passes(addressee))
-            || (!self.groups.is_empty() && self.groups.contains_key(&addressee))
-        {
-            return None;
-        }
-        let rule =
-            self.table.find(addressee, Some(from)).filter(|rule| rule.link != from || policy.hairpin)?;
-        Some((priority, rule.link, addressee))
+        let policy = &mut self.policies[link.index()];
+        (policy.short_cut, policy.unchecked) = (Filter::new(&[]), false);
     }
 
     /// Says where an address on the normal lines would go. Without `from`, no link's own rules apply.
@@ -229,6 +221,7 @@ impl Policy {
         Self {
             origins: Filter::new(&link.origins),
             short_cut: Filter::new(if link.rate_limit.is_some() { &[] } else { &link.origins }),
+            unchecked: false,
             addressees: Filter::new(&link.addressees),
             hairpin: link.hairpin,
             alternate: link.alternate.map(|place| ids[place]),

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use super::rules::Rules;
 use crate::config::Route;
 use crate::engine::LinkId;
 use crate::wire::Address;
@@ -24,12 +25,16 @@ struct Shape {
     mask: u64,
     /// Whether every later shape has fewer fixed characters, so that a match so far has won.
     ends_rank: bool,
-    from_any: HashMap<u64, Rule>,
+    from_any: Rules,
     from_link: HashMap<(u64, LinkId), Rule>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Table(Vec<Shape>);
+pub struct Table {
+    shapes: Vec<Shape>,
+    /// Usually the first shape has no rival and no `from`, so that a rule found there has won. It is then kept here.
+    decisive: Shape,
+}
 
 impl Table {
     pub fn new(routes: &[Route], ids: &[LinkId]) -> Self {
@@ -38,7 +43,7 @@ impl Table {
             let (pattern, rule) = (route.pattern, Rule { route: place, link: ids[route.link] });
             let shape = by_rank.entry((Reverse(pattern.fixed_characters()), pattern.mask())).or_default();
             if route.from.is_empty() {
-                shape.from_any.entry(pattern.value()).or_insert(rule);
+                shape.from_any.offer(pattern.value(), rule);
             }
             for &from in &route.from {
                 shape.from_link.entry((pattern.value(), ids[from])).or_insert(rule);
@@ -49,30 +54,36 @@ impl Table {
             let ends_rank = by_rank.first_key_value().is_none_or(|((next, _), _)| *next != rank);
             shapes.push(Shape { mask, ends_rank, ..shape });
         }
-        Self(shapes)
+        let decides = shapes.first().is_some_and(|first| first.ends_rank && first.from_link.is_empty());
+        Self { decisive: if decides { shapes.remove(0) } else { Shape::default() }, shapes }
+    }
+
+    pub fn find(&self, address: Address, from: Option<LinkId>) -> Option<Rule> {
+        self.decide(address).or_else(|| self.search(address, from))
+    }
+
+    /// That of the rule that [`Table::find`] gives.
+    #[inline(always)]
+    pub fn link(&self, address: Address, from: LinkId) -> Option<LinkId> {
+        #[inline(never)]
+        fn search(table: &Table, address: Address, from: LinkId) -> Option<LinkId> {
+            Some(table.search(address, Some(from))?.link)
+        }
+        self.decide(address).map(|rule| rule.link).or_else(|| search(self, address, from))
     }
 
     #[inline(always)]
-    pub fn find(&self, address: Address, from: Option<LinkId>) -> Option<Rule> {
-        // Usually the first shape has no rival and no `from`, and decides.
-        let (first, rest) = self.0.split_first()?;
-        if !first.ends_rank || !first.from_link.is_empty() {
-            return Self::search(&self.0, address, from);
-        }
-        first
-            .from_any
-            .get(&(address.key() & first.mask))
-            .copied()
-            .or_else(|| Self::search(rest, address, from))
+    fn decide(&self, address: Address) -> Option<Rule> {
+        self.decisive.from_any.get(address.key() & self.decisive.mask)
     }
 
-    #[inline(never)]
-    fn search(shapes: &[Shape], address: Address, from: Option<LinkId>) -> Option<Rule> {
+    #[inline]
+    fn search(&self, address: Address, from: Option<LinkId>) -> Option<Rule> {
         let key = address.key();
         let mut best = None;
-        for shape in shapes {
+        for shape in &self.shapes {
             let value = key & shape.mask;
-            best = earlier(best, shape.from_any.get(&value).copied());
+            best = earlier(best, shape.from_any.get(value));
             if !shape.from_link.is_empty() {
                 best = earlier(best, shape.find_from(value, from));
             }

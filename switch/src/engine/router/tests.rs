@@ -1,5 +1,6 @@
 use super::routing::Share;
 use super::*;
+use crate::wire::envelope::Single;
 
 const IDS: [LinkId; 3] = [LinkId(7), LinkId(2), LinkId(4)];
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -21,7 +22,9 @@ fn shares(router: &Router, message: &str, from: usize) -> Vec<String> {
     let mut routing = Routing::default();
     router.route(b"QD LHRKKZZ CDGKKZZ X\n.OSLKLZZ", IDS[from], &mut routing);
     router.route(message.as_bytes(), IDS[from], &mut routing);
-    if let Some((priority, link, addressee)) = router.route_single(message.as_bytes(), IDS[from]) {
+    if let Some(single @ Single { addressee, .. }) = Single::parse(message.as_bytes())
+        && let Some((priority, link)) = router.short_cut(IDS[from]).route(single)
+    {
         let share = Share {
             target: Target::Link(link),
             purpose: Purpose::Delivery,

@@ -3,6 +3,7 @@
 
 pub(super) mod checksum;
 pub mod datagram;
+mod deadlines;
 mod delayed_ack;
 pub mod device;
 pub mod exchange;
@@ -15,7 +16,6 @@ pub mod nic;
 mod offload;
 mod path;
 pub mod port;
-mod prefetch;
 pub mod program;
 pub mod rings;
 pub mod stack;

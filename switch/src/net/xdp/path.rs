@@ -77,7 +77,7 @@ fn quoted(packet: &[u8]) -> Option<(IpAddr, IpAddr, &[u8])> {
 pub struct Path {
     mtu: usize,
     least: usize,
-    narrowed: Time,
+    widens_at: Time,
     /// How many bytes had been acknowledged when more were first seen waiting, and when that was.
     waiting: Option<(u64, Time)>,
 }
@@ -85,42 +85,39 @@ pub struct Path {
 impl Path {
     pub fn new(peer: IpAddr, mtu: usize) -> Path {
         let least = if peer.is_ipv4() { LEAST_IPV4 } else { LEAST_IPV6 };
-        Path { mtu, least, narrowed: Time::NEVER, waiting: None }
+        Path { mtu, least, widens_at: Time::NEVER, waiting: None }
     }
 
     /// Returns the new MTU, if it is lower.
     pub fn narrow(&mut self, mtu: usize, now: Time) -> Option<usize> {
         let mtu = Some(mtu.max(self.least)).filter(|&mtu| mtu < self.mtu)?;
-        (self.mtu, self.narrowed) = (mtu, now);
+        (self.mtu, self.widens_at) = (mtu, now + MEMORY);
         Some(mtu)
     }
 
-    /// Called whenever a timer of the connection is due. `outstanding` is what the peer has room for and has
-    /// not acknowledged. Returns the new MTU, if there is one.
-    pub fn review(
-        &mut self,
-        acknowledged: u64,
-        outstanding: usize,
-        widest: usize,
-        now: Time,
-    ) -> Option<usize> {
-        let is_long = outstanding + IPV4_AND_TCP_HEADERS > LEAST_IPV4;
-        match self.waiting {
-            Some((before, since)) if is_long && before == acknowledged => {
-                if now - since < SUSPICIOUS_SILENCE {
-                    return None;
-                }
-                self.waiting = Some((acknowledged, now));
-                // Nearly every tunnel carries what IPv6 needs.
-                self.narrow(if self.mtu > LEAST_IPV6 { LEAST_IPV6 } else { LEAST_IPV4 }, now)
-            }
-            _ => {
-                self.waiting = is_long.then_some((acknowledged, now));
-                (now - self.narrowed >= MEMORY).then(|| {
-                    (self.mtu, self.narrowed) = (widest, Time::NEVER);
-                    widest
-                })
-            }
+    /// Whether it is time to try the `widest` MTU again, which it then has.
+    #[inline]
+    pub fn widens(&mut self, widest: usize, now: Time) -> bool {
+        let is_due = self.widens_at <= now;
+        if is_due {
+            (self.mtu, self.widens_at) = (widest, Time::NEVER);
         }
+        is_due
+    }
+
+    /// Called whenever a timer of the connection is due. `outstanding` is what the peer has room for and has
+    /// not acknowledged. Returns the new MTU, if it is lower.
+    pub fn review(&mut self, acknowledged: u64, outstanding: usize, now: Time) -> Option<usize> {
+        let is_long = outstanding + IPV4_AND_TCP_HEADERS > LEAST_IPV4;
+        let Some((_, since)) = self.waiting.filter(|&(before, _)| is_long && before == acknowledged) else {
+            self.waiting = is_long.then_some((acknowledged, now));
+            return None;
+        };
+        if now - since < SUSPICIOUS_SILENCE {
+            return None;
+        }
+        self.waiting = Some((acknowledged, now));
+        // Nearly every tunnel carries what IPv6 needs.
+        self.narrow(if self.mtu > LEAST_IPV6 { LEAST_IPV6 } else { LEAST_IPV4 }, now)
     }
 }

@@ -10,6 +10,8 @@ pub trait Port: Send {
     fn has_room(&mut self) -> bool;
     fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool;
 
+    fn peek(&mut self, _budget: usize, _each: impl FnMut(&[u8])) {}
+
     fn flush(&mut self) -> bool {
         false
     }
@@ -51,6 +53,11 @@ impl Port for Rings {
     #[inline]
     fn receive(&mut self, budget: usize, each: impl FnMut(&[u8], &mut Self)) -> usize {
         Rings::receive(self, budget, each)
+    }
+
+    #[inline]
+    fn peek(&mut self, budget: usize, each: impl FnMut(&[u8])) {
+        Rings::peek(self, budget, each);
     }
 
     #[inline]

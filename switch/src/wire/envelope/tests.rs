@@ -91,11 +91,15 @@ fn the_pdm_line_is_never_doubled() {
 fn the_fixed_layout_agrees_with_the_strict_parser_for_every_byte_in_every_place() {
     for text_len in [0, 63, 64, 130] {
         let usual = CANONICAL.replace(" CDGKKZZ", "").replace("MVT", &"X".repeat(text_len)).into_bytes();
-        assert!(Single::parse(&usual).is_some());
+        assert!(Single::parse_usual(&usual).is_some());
         for (place, byte) in (0..usual.len()).flat_map(|place| (0..=u8::MAX).map(move |byte| (place, byte))) {
             let mut message = usual.clone();
             message[place] = byte;
-            assert_eq!(Single::parse(&message), Single::parse_any_layout(&message), "{byte} at {place}");
+            assert_eq!(
+                Single::parse_usual(&message).or(Single::parse(&message)),
+                Single::parse(&message),
+                "{byte} at {place}"
+            );
         }
     }
 }

@@ -20,44 +20,51 @@ pub(crate) struct Single {
 
 impl Single {
     /// `None` unless the message is canonical, and has one addressee and no short block.
-    #[inline(always)]
+    #[inline]
     pub fn parse(message: &[u8]) -> Option<Self> {
-        parse(message).or_else(|| Self::parse_any_layout(message))
-    }
-
-    #[inline(never)]
-    pub(super) fn parse_any_layout(message: &[u8]) -> Option<Self> {
         let (envelope, addressee) = super::strict::parse(message)?;
         Some(Self { code: envelope.normal.code, addressee: addressee?, origin: envelope.origin })
     }
-}
 
-#[inline(always)]
-fn parse(message: &[u8]) -> Option<Single> {
-    let (head, [STX, text @ .., b'\r', b'\n', ETX]) = message.split_first_chunk::<32>()? else { return None };
-    let within =
-        |[low, high]: [&[u8; 32]; 2], at: usize| head[at].wrapping_sub(low[at]) <= high[at] - low[at];
-    let fits = (0..32).fold(true, |fits, at| fits & (within(LAYOUTS[0], at) | within(LAYOUTS[1], at)));
-    if !fits || has_etx(text) {
-        return None;
-    }
-    let address = |at: usize| head[at..].first_chunk().map(Address::from_first_seven);
-    Some(Single {
-        code: Some(PriorityCode([head[3], head[4]])),
-        addressee: address(6)?,
-        origin: address(16)?,
-    })
-}
-
-/// On a text of a few hundred bytes, this takes fewer instructions than a call to `memchr`.
-#[inline(always)]
-fn has_etx(text: &[u8]) -> bool {
-    let in_block = |block: &[u8; 64]| block.iter().fold(false, |found, &byte| found | (byte == ETX));
-    let Some(last) = text.last_chunk() else { return memchr::memchr(ETX, text).is_some() };
-    for block in text.as_chunks().0 {
-        if in_block(block) {
-            return true;
+    /// The same, but `None` also for any other layout than the usual one.
+    #[inline(always)]
+    pub fn parse_usual(message: &[u8]) -> Option<Self> {
+        let (head, rest) = message.split_first_chunk::<32>().filter(|(_, rest)| rest.len() >= 4)?;
+        let (text, &end) = (&rest[1..rest.len() - 3], rest.last_chunk()?);
+        if rest[0] != STX || u32::from_le_bytes(end) >> 8 != u32::from_le_bytes([b'\r', b'\n', ETX, 0]) {
+            return None;
         }
+        let within =
+            |[low, high]: [&[u8; 32]; 2], at: usize| head[at].wrapping_sub(low[at]) <= high[at] - low[at];
+        let fits = (0..32).fold(true, |fits, at| fits & (within(LAYOUTS[0], at) | within(LAYOUTS[1], at)));
+        if !fits || (may_have_etx(text) && memchr::memchr(ETX, text).is_some()) {
+            return None;
+        }
+        let address = |at: usize| head[at..].first_chunk().map(Address::from_first_seven);
+        Some(Self {
+            code: Some(PriorityCode([head[3], head[4]])),
+            addressee: address(6)?,
+            origin: address(16)?,
+        })
     }
-    in_block(last)
+}
+
+/// Few texts have any byte as low as ETX. On a few hundred bytes, finding their lowest takes fewer instructions than a
+/// call to `memchr`.
+#[inline(always)]
+fn may_have_etx(text: &[u8]) -> bool {
+    #[inline(always)]
+    fn lower(mut lowest: [u8; 16], block: &[u8; 64]) -> [u8; 16] {
+        for at in 0..16 {
+            lowest[at] =
+                lowest[at].min(block[at]).min(block[at + 16]).min(block[at + 32]).min(block[at + 48]);
+        }
+        lowest
+    }
+    let Some(last) = text.last_chunk() else { return true };
+    let (mut lowest, mut rest) = (lower([u8::MAX; 16], last), text);
+    while let Some((block, after)) = rest.split_first_chunk() {
+        (lowest, rest) = (lower(lowest, block), after);
+    }
+    lowest.iter().fold(false, |found, &byte| found | (byte <= ETX))
 }

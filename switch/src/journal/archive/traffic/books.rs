@@ -95,7 +95,7 @@ pub fn keep_room(folder: &Path, segment_bytes: u64) -> io::Result<()> {
     if path.metadata().is_ok_and(|room| room.len() >= bytes) {
         return Ok(());
     }
-    disk::File::allocate(&parts::create(&path)?, bytes)
+    disk::File::allocate(&parts::create(&path)?, bytes).map(drop)
 }
 
 /// Enters a closed segment, on stable storage, unless that was done before.

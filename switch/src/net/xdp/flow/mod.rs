@@ -1,24 +1,25 @@
 //! One TCP connection on smoltcp, with an interface and a socket set of its own, so that no call ever scans
 //! another connection.
 
+mod buffers;
 mod guards;
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
+use smoltcp::iface::{Config, Interface, PollResult, SocketSet};
 use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer, State};
 use smoltcp::wire::{HardwareAddress, IpCidr, TcpSeqNumber};
 
+use self::buffers::Buffered;
 use super::delayed_ack::{self, DelayedAck};
 use super::frame::{FlowKey, LinkHeader, Mac, Segment};
 use super::path::{Path, TooBig};
 use super::port::Port;
-use super::prefetch::prefetch;
 use super::wire_end::{Outlet, Sent, WireEnd};
-use crate::limits;
 use crate::net::Read;
 use crate::time::Time;
+use crate::{limits, prefetch};
 
 /// smoltcp never retransmits sooner than after a second. Its clock runs this much faster than ours, which
 /// makes that 200 ms, as on Linux. Reno does not depend on the clock, so it is unaffected.
@@ -59,11 +60,12 @@ pub struct Flow {
     /// Where the peer's frames last came from. When that changes, ours follow.
     source_mac: Mac,
     interface: Interface,
-    sockets: SocketSet<'static>,
-    handle: SocketHandle,
+    tcp: Buffered,
     /// The sequence number of our first byte, and of the peer's next unread one.
     first_sent: Option<TcpSeqNumber>,
     next_read: Option<TcpSeqNumber>,
+    /// The address in the receive buffer where that will land.
+    next_landing: usize,
     written: u64,
     peer_window: u16,
     ack: DelayedAck,
@@ -79,33 +81,29 @@ impl Flow {
         seed: u64,
         buffer_bytes: usize,
         line: &mut Line<'_, impl Port>,
-    ) -> Flow {
-        // smoltcp walks through the whole receive buffer, so its pages are faulted in now and not under traffic.
-        // The send buffer starts over whenever it is empty, and its pages stay untouched unless they are needed.
-        let (receive, send) = (vec![u8::MAX; buffer_bytes], vec![0; 2 * buffer_bytes]);
-        let mut socket = Socket::new(SocketBuffer::new(receive), SocketBuffer::new(send));
+    ) -> io::Result<Flow> {
+        let mut tcp = Buffered::new(buffer_bytes)?;
+        let socket = tcp.set.get_mut::<Socket>(tcp.handle);
         socket.set_congestion_control(CongestionControl::Reno);
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(span(delayed_ack::PATIENT));
         socket.set_keep_alive(span(limits::TCP_KEEP_ALIVE));
         socket.set_timeout(span(limits::TCP_SILENCE));
-        let mut sockets = SocketSet::new(Vec::with_capacity(1));
-        let handle = sockets.add(socket);
-        Flow {
+        Ok(Flow {
             key,
             link,
             source_mac: link.next_hop().unwrap_or_default(),
             interface: interface(key, &link, seed, line),
-            sockets,
-            handle,
+            tcp,
             first_sent: None,
             next_read: None,
+            next_landing: 0,
             written: 0,
             peer_window: 0,
             ack: DelayedAck::default(),
             was_reset: false,
             path: Path::new(key.peer().ip(), line.mtu),
-        }
+        })
     }
 
     /// A flow that has given the same answer to `syn` as [`answer`] does with this seed.
@@ -115,7 +113,7 @@ impl Flow {
         buffer_bytes: usize,
         line: &mut Line<'_, impl Port>,
     ) -> Option<Flow> {
-        let mut flow = Flow::new(syn.key, LinkHeader::answering(syn), seed, buffer_bytes, line);
+        let mut flow = Flow::new(syn.key, LinkHeader::answering(syn), seed, buffer_bytes, line).ok()?;
         flow.socket_mut().listen(syn.key.local()).ok()?;
         flow.feed_handshake(syn, line);
         flow.send(line);
@@ -129,8 +127,8 @@ impl Flow {
         buffer_bytes: usize,
         line: &mut Line<'_, impl Port>,
     ) -> io::Result<Flow> {
-        let mut flow = Flow::new(key, link, seed, buffer_bytes, line);
-        let socket = flow.sockets.get_mut::<Socket>(flow.handle);
+        let mut flow = Flow::new(key, link, seed, buffer_bytes, line)?;
+        let socket = flow.tcp.set.get_mut::<Socket>(flow.tcp.handle);
         socket
             .connect(flow.interface.context(), key.peer(), key.local())
             .map_err(|_| ErrorKind::AddrNotAvailable)?;
@@ -139,17 +137,25 @@ impl Flow {
 
     #[inline]
     fn socket(&self) -> &Socket<'static> {
-        self.sockets.get(self.handle)
+        self.tcp.set.get(self.tcp.handle)
     }
 
     #[inline]
     fn socket_mut(&mut self) -> &mut Socket<'static> {
-        self.sockets.get_mut(self.handle)
+        self.tcp.set.get_mut(self.tcp.handle)
     }
 
     #[inline]
     pub fn state(&self) -> State {
         self.socket().state()
+    }
+
+    /// A segment is about to come, and an answer to go.
+    #[inline]
+    pub fn anticipate(&self) {
+        prefetch::lines::<4>(std::ptr::without_provenance(self.next_landing));
+        prefetch::lines::<4>(self.tcp.first_to_send());
+        prefetch::value(self.socket());
     }
 
     pub fn has_next_hop(&self) -> bool {
@@ -169,15 +175,16 @@ impl Flow {
         narrower.map(|mtu| self.set_mtu(mtu, line)).is_some()
     }
 
-    /// A timer is due. Returns whether the path's MTU is now lower than the interface's, for want of an answer.
+    /// A timer is due. Returns whether the path's MTU is now lower, for want of an answer.
     #[cold]
     pub fn review_path(&mut self, line: &mut Line<'_, impl Port>) -> bool {
         let outstanding = if self.peer_window == 0 { 0 } else { self.socket().send_queue() };
-        let changed = self.path.review(self.acknowledged(), outstanding, line.mtu, line.now);
-        changed.inspect(|&mtu| self.set_mtu(mtu, line)).is_some_and(|mtu| mtu < line.mtu)
+        let narrower = self.path.review(self.acknowledged(), outstanding, line.now);
+        narrower.map(|mtu| self.set_mtu(mtu, line)).is_some()
     }
 
     /// An interface's MTU is fixed when it is made, and it holds nothing else that the connection needs.
+    #[cold]
     fn set_mtu(&mut self, mtu: usize, line: &mut Line<'_, impl Port>) {
         let mut line = Line { port: &mut *line.port, sent: &mut *line.sent, mtu, now: line.now };
         self.interface = interface(self.key, &self.link, 0, &mut line);
@@ -188,7 +195,7 @@ impl Flow {
         self.interface.poll_ingress_single(
             instant(line.now),
             &mut line.end(&self.link, Some(packet)),
-            &mut self.sockets,
+            &mut self.tcp.set,
         );
     }
 
@@ -198,9 +205,12 @@ impl Flow {
         if let Some(until) = self.ack.wait(line.now) {
             return until;
         }
+        if self.path.widens(line.mtu, line.now) {
+            self.set_mtu(line.mtu, line);
+        }
         let now = instant(line.now);
         loop {
-            let Some(due) = self.interface.poll_at(now, &self.sockets) else { return Time::NEVER };
+            let Some(due) = self.interface.poll_at(now, &self.tcp.set) else { return Time::NEVER };
             if due > now {
                 return Time((due.total_micros() as u64).saturating_mul(1000 / CLOCK_SPEED));
             }
@@ -209,7 +219,7 @@ impl Flow {
                 return line.now;
             }
             line.sent.syn = None;
-            if self.interface.poll_egress(now, &mut line.end(&self.link, None), &mut self.sockets)
+            if self.interface.poll_egress(now, &mut line.end(&self.link, None), &mut self.tcp.set)
                 == PollResult::None
             {
                 // A timer has passed without a segment to show for it.
@@ -246,12 +256,14 @@ impl Flow {
             let read = self.socket_mut().recv(|bytes| {
                 // The buffer is a ring, so the next write lands behind this one, on lines long out of the cache.
                 let next = bytes.as_ptr_range().end;
-                prefetch(next..next.wrapping_add(bytes.len().min(PREFETCH_BYTES)));
+                prefetch::range(next..next.wrapping_add(bytes.len().min(PREFETCH_BYTES)));
                 sink(bytes);
-                (bytes.len(), bytes.len())
+                (bytes.len(), (bytes.len(), next.addr()))
             });
             match read {
-                Ok(count) => self.next_read = self.next_read.map(|next| next + count),
+                Ok((count, end)) => {
+                    (self.next_read, self.next_landing) = (self.next_read.map(|next| next + count), end)
+                }
                 Err(RecvError::Finished) => return Read::Finished,
                 Err(RecvError::InvalidState) if self.state() == State::Closed => {
                     return Read::Broken(self.failure());

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use siphasher::sip::SipHasher24;
 use slab::Slab;
 
+use super::deadlines::Deadlines;
 use super::exchange::{Delivery, Exchange};
 use super::flow::{Flow, Line};
 use super::frame::{FlowKey, LinkHeader, Mac};
@@ -21,9 +22,9 @@ use super::half_open::{HalfOpen, Prefixes};
 use super::lane::Lane;
 use super::port::Port;
 use super::wire_end::Sent;
-use crate::limits;
 use crate::net::{Backend, Read, Signal, StreamId};
-use crate::time::{Time, Timers};
+use crate::time::Time;
+use crate::{limits, prefetch};
 
 /// How soon frames that a busy device did not take are offered again.
 const DEVICE_RETRY: Duration = Duration::from_micros(500);
@@ -88,10 +89,12 @@ struct Table {
     half_open: HalfOpen,
     /// Stands in for a receive buffer while a SYN is answered.
     spare_window: Vec<u8>,
+    /// The flows of the frames that are about to be received.
+    expected: Vec<usize>,
     touched: Vec<usize>,
     /// The flows that may have a signal to give.
     changed: Vec<usize>,
-    timers: Timers,
+    deadlines: Deadlines,
     /// Keyed with a secret, and fed every seed so far.
     seeds: SipHasher24,
     now: Time,
@@ -143,9 +146,10 @@ impl<P: Port> Stack<P> {
             by_key: HashMap::default(),
             lane: None,
             half_open: HalfOpen::default(),
+            expected: Vec::new(),
             touched: Vec::new(),
             changed: Vec::new(),
-            timers: Timers::default(),
+            deadlines: Deadlines::default(),
             seeds: SipHasher24::new_with_key(&secret),
             now: Time::default(),
             sent: Sent::default(),
@@ -169,6 +173,9 @@ impl<P: Port> Backend for Stack<P> {
         table.now = now;
         let mut frames = 0;
         for (number, port) in ports.iter_mut().enumerate() {
+            if table.flows.len() > prefetch::CROWD {
+                table.anticipate(port);
+            }
             let (mut bytes, batch) = (0, table.settings.batch);
             let count = port.receive(batch, |frame, out| {
                 bytes += frame.len();
@@ -193,7 +200,7 @@ impl<P: Port> Backend for Stack<P> {
                 }
             }
         }
-        while let Some(index) = table.timers.pop_due(now) {
+        while let Some(index) = table.deadlines.pop_due(now) {
             let Some(entry) = table.flows.get_mut(index) else { continue };
             let mut line =
                 Line { port: &mut ports[entry.port], sent: &mut table.sent, mtu: table.settings.mtu, now };
@@ -274,9 +281,9 @@ impl<P: Port> Backend for Stack<P> {
         {
             table.now
         } else if self.backlog {
-            table.timers.next().min(table.now + DEVICE_RETRY)
+            table.deadlines.next().min(table.now + DEVICE_RETRY)
         } else {
-            table.timers.next()
+            table.deadlines.next()
         }
     }
 

@@ -16,6 +16,7 @@ use crate::net::xdp::port::{Port, Void};
 use crate::net::xdp::program::DIAL_PORTS;
 use crate::net::xdp::wire_end::Sent;
 use crate::net::{Signal, StreamId};
+use crate::prefetch;
 use crate::time::Time;
 
 /// How often a dial asks for its next hop until that is known.
@@ -71,6 +72,18 @@ impl Table {
 
     fn remove(&mut self, index: usize) {
         self.by_key.remove(&self.flows.remove(index).flow.key);
+        self.deadlines.set(index, Time::NEVER);
+    }
+
+    /// Has the flows of the port's next frames fetched into the cache.
+    #[inline(never)]
+    pub(super) fn anticipate(&mut self, port: &mut impl Port) {
+        let Table { by_key, flows, expected, settings, .. } = self;
+        port.peek(settings.batch, |frame| {
+            expected.extend(Segment::parse(frame).and_then(|segment| by_key.get(&segment.key)));
+        });
+        expected.iter().for_each(|&index| prefetch::value(&flows[index]));
+        expected.drain(..).for_each(|index| flows[index].flow.anticipate());
     }
 
     #[inline]
@@ -269,7 +282,7 @@ impl Table {
                 return self.remove(index);
             }
         }
-        self.timers.wake_by(index, due);
+        self.deadlines.set(index, due);
     }
 
     /// Each stack dials from its own ports, picked at random (RFC 6056).

@@ -7,83 +7,33 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
+mod batch;
+mod layout;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rustix::mm::{Advice, madvise};
 use serde::Serialize;
 use xdp::nic::NicIndex;
 use xdp::slab::Slab;
 use xdp::socket::{SocketError, XdpSocket, XdpSocketBuilder};
-use xdp::umem::{FrameSize, UmemCfg, UmemCfgBuilder};
-use xdp::{
-    CompletionRing, Packet, RingConfig, RingConfigBuilder, RxRing, Umem, WakableFillRing, WakableTxRing,
-};
+use xdp::{CompletionRing, RxRing, Umem, WakableFillRing, WakableTxRing};
 
+use self::batch::Batch;
+pub use self::layout::Options;
+use self::layout::{BUFFERS_PER_SLOT, HEADROOM, Layout, explain};
 use super::device::Device;
 use super::offload;
-use super::prefetch::prefetch;
-use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
+use super::startup::outwait_predecessor;
 use super::xsk::{self, Gauges};
-use crate::limits::{MAX_RING_SIZE, MAX_XDP_QUEUES, MIN_RING_SIZE};
+use crate::limits::MAX_XDP_QUEUES;
+use crate::prefetch;
 
-/// The kernel keeps this much of every buffer for itself.
-const HEADROOM: u32 = 256;
 /// A frame was written by a NIC or another core, so it is fetched into the cache this many frames ahead.
 const PREFETCH_FRAMES: usize = 4;
 const ETHERNET_HEADER: usize = 14;
-/// Buffers for each slot of a ring: one sending, one in the RX ring, one in a zero-copy NIC's own ring.
-const BUFFERS_PER_SLOT: u32 = 3;
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// None takes zero-copy where the driver has it; `Some(true)` insists on it.
-    pub zero_copy: Option<bool>,
-    /// Frames that can wait in each direction: a power of two.
-    pub ring_size: u32,
-    /// Bytes in a buffer, 2048 or 4096. None takes the smaller one if the MTU fits.
-    pub frame_size: Option<u32>,
-    /// Lets the driver say when it needs a system call. Otherwise it keeps polling, and every flush makes one.
-    pub need_wakeup: bool,
-    /// Runs the driver's queue from `receive` and `flush`, for up to this many frames at a time.
-    pub busy_poll: Option<u16>,
-    /// Leaves the TCP checksum of each frame sent to the device.
-    pub checksum_offload: bool,
-}
-
-impl Options {
-    /// The size of a buffer on this device. Fails if that cannot hold its MTU.
-    pub fn frame_size_on(&self, device: &Device) -> Result<u32> {
-        let smallest = if device.check_frames_fit(self.capacity(2048)).is_ok() { 2048 } else { 4096 };
-        let bytes = self.frame_size.unwrap_or(smallest);
-        ensure!(matches!(bytes, 2048 | 4096), "the frame size is {bytes}, and must be 2048 or 4096");
-        device.check_frames_fit(self.capacity(bytes)).map(|()| bytes)
-    }
-
-    /// The longest frame that a buffer holds.
-    fn capacity(&self, frame_size: u32) -> u32 {
-        frame_size - HEADROOM - if self.checksum_offload { offload::REQUEST_BYTES as u32 } else { 0 }
-    }
-
-    /// The memory that one queue locks.
-    pub fn locked_bytes(&self, frame_size: u32) -> u64 {
-        u64::from(BUFFERS_PER_SLOT * self.ring_size) * u64::from(frame_size)
-    }
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            zero_copy: None,
-            ring_size: 2048,
-            frame_size: None,
-            need_wakeup: true,
-            busy_poll: None,
-            checksum_offload: false,
-        }
-    }
-}
 
 /// What the kernel counted on this socket since it was bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -105,7 +55,7 @@ pub struct Rings {
     completion: CompletionRing,
     gauges: Gauges,
     socket: XdpSocket,
-    /// Empty outside `receive`.
+    /// Empty, except from a `peek` or within `receive`.
     received: Batch,
     /// Written, and not yet in the TX ring.
     staged: Batch,
@@ -156,6 +106,7 @@ impl Rings {
     fn open(device: &Device, queue: u32, options: &Options, layout: &Layout) -> io::Result<Self> {
         let ring_size = options.ring_size as usize;
         let mut umem = Umem::map(layout.umem)?;
+        ask_for_huge_pages(&mut umem, options.locked_bytes(layout.frame_size) as usize);
         let mut builder = XdpSocketBuilder::new().map_err(os_error)?;
         let (mut rings, _) = builder.build_wakable_rings(&umem, layout.rings).map_err(os_error)?;
         // SAFETY: the builder keeps the descriptor open for as long as this is used.
@@ -213,27 +164,15 @@ impl Rings {
         if self.busy_poll && self.gauges.rx.waiting() == 0 {
             xsk::wake_receive(self.as_fd());
         }
-        let mut count = 0;
-        // The crate hands over what it knew of before it looks at the ring again, so one call is not enough.
-        while count < budget.min(self.ring_size) {
-            self.received.limit = budget.min(self.ring_size) - count;
-            // SAFETY: the packets go back to their `umem` just below.
-            match unsafe { self.rx.recv(&self.umem, &mut self.received) } {
-                0 => break,
-                more => count += more,
+        let count = self.gather(budget);
+        let waiting = self.received.packets.iter();
+        waiting.take(PREFETCH_FRAMES).for_each(|packet| prefetch::range(packet.as_ptr_range()));
+        while let Some(packet) = self.received.pop_back() {
+            if let Some(next) = self.received.packets.get(PREFETCH_FRAMES - 1) {
+                prefetch::range(next.as_ptr_range());
             }
-            self.received
-                .packets
-                .iter()
-                .take(PREFETCH_FRAMES)
-                .for_each(|packet| prefetch(packet.as_ptr_range()));
-            while let Some(packet) = self.received.pop_back() {
-                if let Some(next) = self.received.packets.get(PREFETCH_FRAMES - 1) {
-                    prefetch(next.as_ptr_range());
-                }
-                each(&packet, self);
-                self.umem.free_packet(packet);
-            }
+            each(&packet, self);
+            self.umem.free_packet(packet);
         }
         self.owed += count;
         if self.owed > 0 {
@@ -244,6 +183,24 @@ impl Rings {
             xsk::wake_receive(self.as_fd());
         }
         count
+    }
+
+    /// Shows `each` frames that the next `receive` will, which has to follow.
+    #[inline]
+    pub fn peek(&mut self, budget: usize, mut each: impl FnMut(&[u8])) {
+        self.gather(budget);
+        self.received.packets.iter().for_each(|packet| prefetch::lines::<1>(packet.as_ptr()));
+        self.received.packets.iter().for_each(|packet| each(packet));
+    }
+
+    /// Takes frames from the RX ring until `budget` wait, and returns how many do.
+    #[inline]
+    fn gather(&mut self, budget: usize) -> usize {
+        self.received.limit = budget.min(self.ring_size);
+        // The crate hands over what it knew of before it looks at the ring again, so one call is not enough.
+        // SAFETY: `receive` gives the packets back to their `umem`.
+        while self.received.available() > 0 && unsafe { self.rx.recv(&self.umem, &mut self.received) } > 0 {}
+        self.received.len()
     }
 
     fn refill(&mut self) {
@@ -339,68 +296,14 @@ impl AsFd for Rings {
     }
 }
 
-/// The checked sizes of the buffers and the rings.
-struct Layout {
-    frame_size: u32,
-    umem: UmemCfg,
-    rings: RingConfig,
-}
-
-impl Layout {
-    fn new(device: &Device, options: &Options) -> Result<Self> {
-        let slots = options.ring_size;
-        ensure!(
-            slots.is_power_of_two() && (MIN_RING_SIZE..=MAX_RING_SIZE).contains(&slots),
-            "the ring size is {slots}, and must be a power of two from {MIN_RING_SIZE} to {MAX_RING_SIZE}"
-        );
-        let bytes = options.frame_size_on(device)?;
-        let frame_size = if bytes == 2048 { FrameSize::TwoK } else { FrameSize::FourK };
-        let umem = UmemCfgBuilder {
-            frame_size,
-            frame_count: BUFFERS_PER_SLOT * slots,
-            // Not `tx_checksum`: see `offload`.
-            tx_timestamp: options.checksum_offload,
-            ..Default::default()
-        };
-        let rings = RingConfigBuilder {
-            rx_count: slots,
-            tx_count: slots,
-            fill_count: 2 * slots,
-            completion_count: slots,
-        };
-        Ok(Self { frame_size: bytes, umem: umem.build()?, rings: rings.build()? })
-    }
-}
-
-fn explain(error: &io::Error, device: &Device, options: &Options, layout: &Layout) -> String {
-    let locked_mebibytes = options.locked_bytes(layout.frame_size).div_ceil(1 << 20);
-    match error.raw_os_error() {
-        _ if is_taken(error) => {
-            "another AF_XDP socket holds the queue, perhaps another switch's; `ss --xdp -p` names it"
-                .to_owned()
-        }
-        Some(libc::EPERM | libc::EACCES) => PRIVILEGES.to_owned(),
-        Some(libc::ENOBUFS | libc::ENOMEM) => format!(
-            "each queue locks {locked_mebibytes} MiB of memory; grant CAP_IPC_LOCK, raise the limit \
-             (`ulimit -l`, or LimitMEMLOCK under systemd), or use smaller rings"
-        ),
-        Some(libc::EAFNOSUPPORT) => {
-            "the kernel lacks CONFIG_XDP_SOCKETS, or a sandbox forbids AF_XDP; use backend = \"kernel\""
-                .to_owned()
-        }
-        Some(libc::ENODEV) => "the interface has gone".to_owned(),
-        Some(libc::ENETDOWN) => format!("the interface is down; run `ip link set {} up`", device.name),
-        Some(libc::EINVAL) if options.checksum_offload => {
-            "`checksum_offload` needs Linux 6.11 or later".to_owned()
-        }
-        _ if options.zero_copy == Some(true) => {
-            format!(
-                "driver {} has no zero-copy, or not with its present settings; allow copy mode",
-                device.driver
-            )
-        }
-        _ => "this needs Linux 5.11 or later, and the number of queues must not change meanwhile".to_owned(),
-    }
+/// It has to come before the kernel pins the pages. The crate shows where they are only by its first buffer.
+fn ask_for_huge_pages(umem: &mut Umem, bytes: usize) {
+    // SAFETY: the packet goes back to its `umem` just below.
+    let Some(first) = (unsafe { umem.alloc() }) else { return };
+    let start = first.as_ptr().wrapping_sub(HEADROOM as usize);
+    // SAFETY: this advice changes no content. If it is refused, small pages do.
+    let _ = unsafe { madvise(start.cast_mut().cast(), bytes, Advice::LinuxHugepage) };
+    umem.free_packet(first);
 }
 
 fn os_error(error: SocketError) -> io::Error {
@@ -410,49 +313,5 @@ fn os_error(error: SocketError) -> io::Error {
         | SocketError::SetSockOpt { inner, .. }
         | SocketError::GetSockOpt { inner, .. }
         | SocketError::RingMap { inner, .. } => inner,
-    }
-}
-
-/// Packets in order. Unlike the crate's own slabs it has a limit that can change, which is how a budget is kept.
-struct Batch {
-    packets: VecDeque<Packet>,
-    limit: usize,
-}
-
-impl Batch {
-    fn new(limit: usize) -> Self {
-        Self { packets: VecDeque::with_capacity(limit), limit }
-    }
-}
-
-impl Slab for Batch {
-    #[inline]
-    fn available(&self) -> usize {
-        self.limit - self.packets.len()
-    }
-
-    #[inline]
-    fn len(&self) -> usize {
-        self.packets.len()
-    }
-
-    #[inline]
-    fn is_empty(&self) -> bool {
-        self.packets.is_empty()
-    }
-
-    #[inline]
-    fn push_front(&mut self, packet: Packet) -> Option<Packet> {
-        // Starting over keeps to the same few cache lines, where a deque would wander through its whole buffer.
-        if self.packets.is_empty() {
-            self.packets.clear();
-        }
-        self.packets.push_back(packet);
-        None
-    }
-
-    #[inline]
-    fn pop_back(&mut self) -> Option<Packet> {
-        self.packets.pop_front()
     }
 }

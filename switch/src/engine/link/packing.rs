@@ -1,0 +1,92 @@
+//! How a share is written for a link: its address block, its coding, and the mark of a possible duplicate.
+
+use super::Link;
+use crate::engine::context::Context;
+use crate::engine::parcel::{Depot, Parcel};
+use crate::engine::record::{self, Fate, Message, Share};
+use crate::engine::{Reason, translation};
+use crate::wire::envelope;
+
+impl Link {
+    #[inline]
+    pub fn pack(
+        &self,
+        message: &Message<'_>,
+        share: &Share<'_>,
+        position: u64,
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) -> Box<Parcel> {
+        let mut parcel = depot.pack(message, share, position, Some(&self.terms));
+        let translated = self.terms.charset.is_some() || message.is_translated();
+        if translated && !parcel.payload.is_empty() {
+            cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
+        }
+        let lacks_block = !self.terms.short_blocks && message.single_share().is_none();
+        let may_change = self.kin.is_some() || !message.is_plain();
+        if translated || !share.verbatim() || lacks_block || may_change {
+            message.copy_to(&mut parcel.record);
+            parcel.form = self.form;
+        }
+        if self.keeps_origins {
+            parcel.find_origin();
+        }
+        parcel
+    }
+
+    /// Writes a parcel anew for this link, which need not be the parcel's own.
+    #[inline(never)]
+    fn repack(&self, parcel: &mut Parcel, depot: &mut Depot, cx: &mut Context) {
+        parcel.restore_record();
+        if self.form.short_blocks && !parcel.form.short_blocks {
+            // The router may have let it leave as it came only because its link took no short block.
+            record::shares_mut(&mut parcel.record).for_each(|mut share| share.rewrite());
+        }
+        let message = Message::parse(&parcel.record).expect("the record was restored");
+        let share = message.shares().find(|share| share.link() == parcel.queue.link);
+        let mut fresh =
+            self.pack(&message, &share.expect("the parcel is of a share"), parcel.position, depot, cx);
+        std::mem::swap(&mut parcel.payload, &mut fresh.payload);
+        parcel.form = self.form;
+        depot.give_back(fresh);
+    }
+
+    /// Adds a PDM line where one is due, and tells whether the parcel may go at all. Its age is
+    /// this link's business, and all else that of the `carrier`, whose session is to send it.
+    #[inline]
+    pub(super) fn make_ready(
+        &self,
+        carrier: &Link,
+        parcel: &mut Parcel,
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) -> Result<(), Fate> {
+        if carrier.id != self.id && self.would_loop(parcel, carrier.id, cx) {
+            return Err(Fate::Intercepted(Reason::Loop));
+        }
+        if !parcel.suits(carrier.form) {
+            carrier.repack(parcel, depot, cx);
+        }
+        let terms = &*carrier.terms;
+        if parcel.marked {
+            if terms.max_attempts.is_some_and(|most| parcel.attempts >= most) {
+                return Err(Fate::Intercepted(Reason::TooManyAttempts));
+            }
+            if !terms.batap && !parcel.payload.is_empty() {
+                parcel.restore_record();
+                parcel.form = carrier.form;
+                match &terms.charset {
+                    None => envelope::mark_possible_duplicate(&mut parcel.payload),
+                    Some(charset) => translation::mark_possible_duplicate(charset, &mut parcel.payload),
+                }
+            }
+        }
+        if !(1..=carrier.longest).contains(&parcel.payload.len()) {
+            Err(Fate::Intercepted(Reason::TooLong))
+        } else if self.terms.expire_after.is_some_and(|age| cx.wall.since(parcel.received) >= age) {
+            Err(Fate::Expired)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Asks the processor for memory ahead of its use. The addresses need not be valid.
+
+use std::ops::Range;
+
+/// With more connections than this, their state has left the cache by the time that it is needed again. It then pays
+/// to go over a batch once for each pointer that has to be followed, so that the misses overlap.
+pub const CROWD: usize = 512;
+
+const LINE_BYTES: usize = 64;
+
+#[inline(always)]
+pub fn range(bytes: Range<*const u8>) {
+    for address in (bytes.start.addr() & !(LINE_BYTES - 1)..bytes.end.addr()).step_by(LINE_BYTES) {
+        line(bytes.start.with_addr(address));
+    }
+}
+
+/// So many cache lines from `start` on.
+#[inline(always)]
+pub fn lines<const COUNT: usize>(start: *const u8) {
+    (0..COUNT).for_each(|index| line(start.wrapping_add(index * LINE_BYTES)));
+}
+
+#[inline(always)]
+pub fn value<T>(value: &T) {
+    let start = std::ptr::from_ref(value).cast::<u8>();
+    range(start..start.wrapping_add(size_of::<T>()));
+}
+
+#[inline(always)]
+#[cfg_attr(target_arch = "x86_64", expect(unsafe_code))]
+fn line(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it neither faults nor changes any memory.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
