@@ -58,11 +58,12 @@ fn apply(change: &Change, links: &mut Links, cx: &mut Context) -> Result<Message
         outcomes.push(Outcome { marked, ..end.outcome });
         cx.counters.count(end.counter());
     }
-    let Some(message) = Message::parse(&change.record) else {
+    if change.record.is_empty() {
         outcomes.iter().for_each(|&outcome| cx.batcher.add_outcome(outcome, cx.now, cx.wall));
         return Ok(outcomes[0].id);
-    };
+    }
 
+    let message = Message::parse(&change.record).expect("a change has a message record, or none");
     let stamp = message.act().is_some_and(Act::makes_child).then(|| cx.stamp(message.priority));
     let out = cx.batcher.room_for(change.weight());
     if !outcomes.is_empty() {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use super::*;
 
 /// What all the records of one session's messages have in common.
-pub struct Letterhead(pub(super) [u8; MESSAGE_LEN]);
+pub struct Letterhead([u8; MESSAGE_LEN]);
 
 /// What is known of a message on arrival.
 #[derive(Clone, Copy)]
@@ -25,6 +25,17 @@ impl Letterhead {
         };
         set(&mut head, PEER, address.octets());
         set(&mut head, PEER + 16, peer.port().to_le_bytes());
+        Letterhead(head)
+    }
+
+    /// For the record that follows `message` by `act`.
+    pub(super) fn following(message: &Message<'_>, act: Act) -> Letterhead {
+        let Letterhead(mut head) = Letterhead::new(message.source(), message.peer());
+        head[ACT] = act.code();
+        if let Some(parent) = act.makes_child().then(|| message.id()).or(message.parent()) {
+            head[FLAGS] = HAS_PARENT;
+            set(&mut head, PARENT, parent.0.to_le_bytes());
+        }
         Letterhead(head)
     }
 

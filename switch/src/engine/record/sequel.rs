@@ -24,18 +24,13 @@ impl Message<'_> {
         parts: &[Part],
         original: Option<Original<'_>>,
     ) -> BytesMut {
-        let mut head = *self.head;
-        (head[ACT], head[FLAGS]) = (act.code(), head[FLAGS] & HAS_PARENT);
-        if act.makes_child() {
-            head[FLAGS] |= HAS_PARENT;
-            set(&mut head, PARENT, self.id().0.to_le_bytes());
-        }
+        let letterhead = Letterhead::following(self, act).translated(original.is_some());
         let addressees = parts.iter().map(|part| part.addressees.len()).sum();
         let length = message_length(arrival.bytes.len(), parts.len(), addressees)
             + original.map_or(0, |original| ORIGINAL_LEN + original.bytes.len());
         let stamp = Stamp { id: self.id(), received: self.received(), priority };
         let mut out = BytesMut::with_capacity(length);
-        Letterhead(head).translated(original.is_some()).write(&mut out, length, stamp, arrival);
+        letterhead.write(&mut out, length, stamp, arrival);
         for part in parts {
             let flags = out.len() + SHARE_FLAGS;
             write_share(&mut out, part.link, part.reason, part.verbatim, &part.addressees);
@@ -53,4 +48,43 @@ pub fn restamp(message: &mut [u8], stamp: Stamp) {
 
 pub fn set_possible_duplicate(message: &mut [u8]) {
     message[FLAGS] |= POSSIBLE_DUPLICATE;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sequel_has_its_own_text_and_priority_whatever_came_before() {
+        let (source, peer) = (LinkId(3), "192.0.2.1:4000".parse().unwrap());
+        let arrival = |bytes| Arrival { bytes, possible_duplicate: false };
+        for (old, new) in Priority::ALL.into_iter().flat_map(|old| Priority::ALL.map(|new| (old, new))) {
+            let stamp = Stamp { id: MessageId(7), received: Timestamp(9), priority: old };
+            let mut first = BytesMut::new();
+            Letterhead::new(source, peer).write(
+                &mut first,
+                message_length(100, 1, 0),
+                stamp,
+                arrival(&[b'A'; 100]),
+            );
+            write_share(&mut first, NO_LINK, Some(Reason::Loop), false, &[]);
+            for length in [1, 90, 96, 100, 155] {
+                let text = &[b'B'; 155][..length];
+                let parts = [Part {
+                    link: LinkId(5),
+                    reason: None,
+                    addressees: Vec::new(),
+                    verbatim: true,
+                    copy: false,
+                    readdressed: false,
+                }];
+                let record =
+                    Message::parse(&first).unwrap().sequel(Act::Edited, new, arrival(text), &parts, None);
+                let sequel = Message::parse(&record).unwrap();
+                assert_eq!((sequel.bytes, sequel.priority), (text, new));
+                assert_eq!((sequel.source(), sequel.peer(), sequel.parent()), (source, peer, Some(stamp.id)));
+                assert!(sequel.shares().map(|share| share.link()).eq([LinkId(5)]));
+            }
+        }
+    }
 }

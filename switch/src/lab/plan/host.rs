@@ -146,7 +146,7 @@ impl Host<'_> {
                 + backlog * INDEX_BYTES_PER_SHARE as f64,
             received_bits_per_second: peak * self.bits()[0],
             sent_bits_per_second: peak * self.bits()[1],
-            // A segment is filled with zeros first, and each commit writes the last partial block again.
+            // A segment may be filled with zeros first, and each commit writes the last partial block again.
             disk_bytes_per_second: 2.0 * self.journal_bytes_at(peak)
                 + self.commits_at(peak) * BLOCK_BYTES as f64,
             commits_per_second: self.commits_at(peak),

@@ -244,7 +244,7 @@ fn sizes(year: &Year<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<For
         ),
         formula!(
             "Disk rate",
-            "2 × (peak × records + commits × headers) + commits × block, since segments are zeroed first",
+            "2 × (peak × records + commits × headers) + commits × block, at most, since a segment may be zeroed first",
             "2 × ({} × {records} B + {1} × {commit} B) + {1} × {BLOCK_BYTES} B = {2}",
             per_second(peak),
             per_second(sized.commits_per_second),

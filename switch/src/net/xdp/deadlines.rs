@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::time::{Time, Timers};
 
-/// Less than any retransmission timeout, so that the deadline of a flow which is doing well never comes this near.
+/// Less than any retransmission timeout, so that a flow which is doing well never has its own come this near.
 const NEAR: Duration = Duration::from_millis(64);
 
 #[derive(Default)]

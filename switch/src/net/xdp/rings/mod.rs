@@ -161,7 +161,7 @@ impl Rings {
     /// Shows `each` up to `budget` frames, oldest first, and returns how many. It may transmit meanwhile.
     #[inline]
     pub fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
-        if self.busy_poll && self.gauges.rx.waiting() == 0 {
+        if self.busy_poll && self.received.is_empty() && self.gauges.rx.waiting() == 0 {
             xsk::wake_receive(self.as_fd());
         }
         let count = self.gather(budget);
