@@ -1,7 +1,5 @@
 //! Builds the fuzz targets in fuzz/ on the stable toolchain, and runs each for a while.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
@@ -36,7 +34,7 @@ pub fn run(options: &Options) -> Result<()> {
         for made in [&corpus, &artifacts] {
             std::fs::create_dir_all(folder.join(made)).with_context(|| format!("cannot make fuzz/{made}"))?;
         }
-        let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        let mut command = process::cargo();
         // Naming the target keeps the flags away from build scripts.
         command.current_dir(&folder).env("RUSTFLAGS", COVERAGE).args([
             "run",

@@ -120,7 +120,7 @@ fn validate(json: bool, only: &[String]) -> Result<()> {
 
 /// A cargo command on the workspace. It keeps the caller's folder, where the caller's relative paths start.
 fn cargo(subcommand: &str) -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut command = process::cargo();
     command.arg(subcommand).arg("--manifest-path").arg(root().join("Cargo.toml"));
     command
 }

@@ -3,7 +3,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -131,7 +130,7 @@ pub fn run(first: u64, seeds: u64) -> Result<()> {
     let copy = root().join("target/planted");
     prepare(&copy)?;
     let cargo_test = || {
-        let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        let mut command = process::cargo();
         command.current_dir(&copy).arg("test").arg("--target-dir").arg(root().join("target"));
         command
     };

@@ -1,8 +1,21 @@
 //! Runs other programs, and says which one failed.
 
+use std::env;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+
+/// The cargo that runs this program, without the variables in which it describes this package. Build scripts watch
+/// those, so with them every change between `cargo xtask` and plain `cargo` would rebuild the switch.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
 
 pub fn run(command: &mut Command) -> Result<()> {
     output(command.stdout(Stdio::inherit())).map(drop)
