@@ -31,6 +31,8 @@ use self::results::Results;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// A shared host's speed can halve from one second to the next, and a median of fewer repeats follows it.
+const REPEATS: u32 = 9;
 /// What a quick run may spend on its closed loops, and on its open ones. A slow machine gets fewer repeats.
 const QUICK_BUDGETS: [Duration; 2] = [Duration::from_secs(80), Duration::from_secs(10)];
 
@@ -79,7 +81,11 @@ impl Args {
     fn plan(&self) -> Result<Plan> {
         let plan = Plan::new(Preset::Chatty.into())?;
         let (warm_up, duration) = (Duration::from_millis(200), Duration::from_millis(500));
-        Ok(if self.quick { Plan { warm_up, duration, repeats: 3, ..plan } } else { plan })
+        Ok(if self.quick {
+            Plan { warm_up, duration, repeats: 3, ..plan }
+        } else {
+            Plan { repeats: REPEATS, ..plan }
+        })
     }
 }
 
