@@ -35,7 +35,7 @@ const BUGS: &[Bug] = &[
         check: "Durable",
         file: "journal/writer.rs",
         sound: "self.file.sync()",
-        planted: "(if BUG && index > 1 && self.start + self.batch_at as u64 > 0 { Ok(()) } else { self.file.sync() })",
+        planted: "(if BUG && header.index > 1 && self.start + self.batch_at as u64 > 0 { Ok(()) } else { self.file.sync() })",
     },
     Bug {
         name: "drop the P flag",
@@ -191,4 +191,17 @@ fn replace(file: &Path, old: &str, new: &str) -> Result<()> {
     let found = text.matches(old).count();
     ensure!(found == 1, "{} has `{old}` {found} times, and not once", file.display());
     Ok(fs::write(file, text.replace(old, new))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_bug_has_one_place_in_the_source() {
+        for bug in BUGS {
+            let source = fs::read_to_string(root().join("switch/src").join(bug.file)).unwrap();
+            assert_eq!(source.matches(bug.sound).count(), 1, "{}", bug.name);
+        }
+    }
 }
