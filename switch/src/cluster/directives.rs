@@ -20,6 +20,8 @@ use crate::limits;
 
 /// How long a directive waits to see its effect. A node with much to catch up on takes longer, and does so by itself.
 const EFFECT_PATIENCE: Duration = Duration::from_secs(10);
+/// A node that has just come back counts as out of reach until it has next been asked who it is.
+const RETURN_PATIENCE: Duration = Duration::from_secs(3);
 
 /// While it lives, this node does not serve.
 pub struct Handover<'a>(&'a Node);
@@ -142,9 +144,7 @@ impl Node {
         let change = match directive {
             Directive::Add { name, address } => timeout(CHANGE_PATIENCE, self.add(&name, address)).await,
             Directive::Remove { name } => timeout(CHANGE_PATIENCE, self.remove(&name)).await,
-            Directive::Transfer { to } => {
-                return self.hand_over(self.successor(to.as_deref())?).await.map(drop);
-            }
+            Directive::Transfer { to } => return self.transfer(to.as_deref()).await,
         };
         change.context("the change has not committed in time, and may or may not take effect")?
     }
@@ -175,6 +175,13 @@ impl Node {
         self.raft.change_membership(voters.into_values().collect::<BTreeSet<_>>(), true).await?;
         self.raft.change_membership(ChangeMembers::RemoveNodes(ids), false).await?;
         Ok(())
+    }
+
+    async fn transfer(&self, to: Option<&str>) -> Result<()> {
+        if to.is_none_or(|name| name != self.cx.settings.node && self.has_vote(name)) {
+            until(RETURN_PATIENCE, || self.successor(to).is_ok()).await;
+        }
+        self.hand_over(self.successor(to)?).await.map(drop)
     }
 
     /// The voter of that name, or else the one that is furthest along among those with a sound disk.

@@ -4,6 +4,7 @@
 //! learner, and takes its old self's place among the voters only once it has caught up.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,7 +25,13 @@ const INTRODUCTION_PATIENCE: Duration = Duration::from_secs(2);
 pub const CHANGE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn ask_who(line: &Line, name: &str) -> Result<Introduction> {
-    match line.call(Request::Introduce, INTRODUCTION_PATIENCE).await? {
+    let ask = || line.call(Request::Introduce, INTRODUCTION_PATIENCE);
+    let reply = match ask().await {
+        // The connection may have been to a process that another has replaced since.
+        Err(error) if error.kind() != ErrorKind::TimedOut => ask().await,
+        reply => reply,
+    };
+    match reply? {
         Reply::Introduced(other) if other.name == name => Ok(other),
         Reply::Introduced(other) => bail!("the node at that address is `{}`", other.name),
         _ => bail!("the reply does not fit the request"),

@@ -177,3 +177,17 @@ fn a_transfer_to_a_node_that_has_just_frozen_leaves_the_cluster_with_a_leader() 
     a.site.command(&["cluster", "transfer", "c"]).output().unwrap();
     receive([&a, &b][leader(&[&a, &b])], 0..3, 100);
 }
+
+#[test]
+fn the_lead_goes_to_a_node_that_has_just_come_back_and_not_to_one_that_is_away() {
+    let nodes = Nodes::new();
+    let [a, _b, c] = nodes.form();
+    send(&a, 0..3, 100);
+    c.stop();
+    wait_until("a misses c", || member(&a, 2)["reachable"] == false);
+    assert!(a.matip_fails(&["cluster", "transfer", "c"]).contains("node `c` cannot be reached"));
+
+    let c = nodes.start(2);
+    a.matip(&["cluster", "transfer", "c"]);
+    receive(&c, 0..3, 100);
+}
