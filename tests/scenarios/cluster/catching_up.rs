@@ -13,7 +13,7 @@ fn a_node_that_was_away_catches_up_from_the_segments() {
     let hubs = [0, 1, 2].map(|node| nodes.start(node));
     let next = &hubs[leader(&hubs.each_ref())];
     wait_until("c has caught up", || member(next, 2)["behind_entries"] == 0);
-    next.matip(&["cluster", "transfer", "c"]);
+    make_lead(next, &hubs[2], "c");
     receive(&hubs[2], 0..1500, 1000);
     assert!(!hubs[2].switch().log().contains("snapshot"));
 }

@@ -75,7 +75,7 @@ fn a_follower_that_the_backlog_does_not_fit_stops_when_told_and_catches_up_once_
     remove_file(ballast).unwrap();
     let c = nodes.start(2);
     wait_until("c has caught up", || member(&b, 2)["behind_entries"] == 0);
-    b.matip(&["cluster", "transfer", "c"]);
+    make_lead(&b, &c, "c");
     receive(&c, 0..2000, 1000);
 }
 
