@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use openraft::ChangeMembers;
+use openraft::{ChangeMembers, Instant as _, TokioInstant};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
@@ -15,7 +15,7 @@ use super::node::Node;
 use super::status;
 use super::steward::{CHANGE_PATIENCE, ask_who, check_newcomer};
 use super::tenure::TICK;
-use super::types::{Member, NodeId};
+use super::types::{Member, Metrics, NodeId};
 use crate::limits;
 
 /// How long a directive waits to see its effect. A node with much to catch up on takes longer, and does so by itself.
@@ -39,6 +39,15 @@ async fn until(patience: Duration, holds: impl Fn() -> bool) -> bool {
         sleep(TICK).await;
     }
     holds()
+}
+
+/// Whether the node has the whole log, and has answered this leader since `asked`. Having the log is not enough: that
+/// is remembered of a node that has frozen or restarted since, which would not stand, and a transfer cannot be undone.
+fn can_take_over(metrics: &Metrics, node: NodeId, asked: TokioInstant) -> bool {
+    let matched = metrics.replication.as_ref().and_then(|progress| *progress.get(&node)?);
+    let answered = metrics.heartbeat.as_ref().and_then(|sent| *sent.get(&node)?);
+    matched.map(|id| id.index) == metrics.last_log_index
+        && answered.is_some_and(|sent| sent.into_inner() >= asked)
 }
 
 impl Node {
@@ -69,6 +78,14 @@ impl Node {
                 Directive::Transfer { .. } => self.status().leader.is_some_and(|name| name != leader.name),
             };
             until(EFFECT_PATIENCE, shows).await;
+            if let Directive::Transfer { to: Some(chosen) } = &directive {
+                let serving =
+                    self.status().leader.context("no node serves yet; see `matip cluster status`")?;
+                ensure!(
+                    serving == *chosen,
+                    "node `{chosen}` has not won its election; node `{serving}` leads"
+                );
+            }
             Ok(())
         })
     }
@@ -212,13 +229,10 @@ impl Node {
     pub(super) async fn hand_over(&self, successor: NodeId) -> Result<Handover<'_>> {
         let handover = self.step_aside();
         until(limits::SHUTDOWN + 10 * TICK, || !self.staffed.load(Relaxed)).await;
-        let has_all = || {
-            self.with_metrics(|metrics| {
-                let matched = metrics.replication.as_ref().and_then(|progress| *progress.get(&successor)?);
-                matched.map(|id| id.index) == metrics.last_log_index
-            })
-        };
-        ensure!(until(CHANGE_PATIENCE, has_all).await, "the successor has not caught up; this node goes on");
+        let asked = TokioInstant::now();
+        self.raft.trigger().heartbeat().await?;
+        let is_ready = || self.with_metrics(|metrics| can_take_over(metrics, successor, asked));
+        ensure!(until(CHANGE_PATIENCE, is_ready).await, "the successor has not caught up; this node goes on");
         let term = Some(self.with_metrics(|metrics| metrics.current_term));
         self.raft.trigger().transfer_leader(successor).await?;
         // If this node cannot write its vote, its openraft does not get to know.

@@ -13,7 +13,10 @@ fn a_node_that_was_away_catches_up_from_the_segments() {
     let hubs = [0, 1, 2].map(|node| nodes.start(node));
     let next = &hubs[leader(&hubs.each_ref())];
     wait_until("c has caught up", || member(next, 2)["behind_entries"] == 0);
-    make_lead(next, &hubs[2], "c");
+    // It may have caught up in time to be elected.
+    if !is_ready(&hubs[2]) {
+        next.matip(&["cluster", "transfer", "c"]);
+    }
     receive(&hubs[2], 0..1500, 1000);
     assert!(!hubs[2].switch().log().contains("snapshot"));
 }

@@ -75,7 +75,7 @@ fn a_follower_that_the_backlog_does_not_fit_stops_when_told_and_catches_up_once_
     remove_file(ballast).unwrap();
     let c = nodes.start(2);
     wait_until("c has caught up", || member(&b, 2)["behind_entries"] == 0);
-    make_lead(&b, &c, "c");
+    b.matip(&["cluster", "transfer", "c"]);
     receive(&c, 0..2000, 1000);
 }
 
@@ -122,15 +122,16 @@ fn a_leader_with_a_full_disk_hands_over() {
 #[test]
 fn a_leader_whose_disk_hangs_hands_over() {
     let nodes = Nodes::new();
+    nodes.links.set(vec![AA.batap(""), BA.batap(""), CX.batap("")]).unwrap();
     let [a, b, c] = nodes.form();
     send(&a, 0..3, 100);
     let Some(hung) = a.hang_disk() else { return };
     let sender = a.batap(AA);
-    // The sync that hangs may be an earlier one than this message's. The followers get it all the same.
-    sender.send_data(&first_copy(&padded("BA", 3, 100), 1));
+    // If the sync that hangs is an earlier one, this is not acknowledged and need not survive. So it is not for BA.
+    sender.send_data(&first_copy(&numbered("CX", 0), 1));
     let next = [&b, &c][leader(&[&b, &c])];
     a.expect_log("does not finish a write");
-    send(next, 4..6, 100);
+    send(next, 3..6, 100);
 
     drop(hung);
     wait_until("a has caught up", || member(next, 0)["behind_entries"] == 0);

@@ -167,21 +167,23 @@ fn a_rolling_restart_repeats_nothing_and_marks_nothing() {
 }
 
 #[test]
-fn a_transfer_to_a_node_that_has_just_frozen_leaves_the_cluster_with_a_leader() {
+fn a_transfer_to_a_node_that_has_just_frozen_is_refused_and_the_leader_goes_on() {
     let nodes = Nodes::new();
-    let [a, b, c] = nodes.form();
+    let [a, _b, c] = nodes.form();
     send(&a, 0..3, 100);
     wait_until("c has caught up", || member(&a, 2)["behind_entries"] == 0);
     let _frozen = c.freeze();
-    // It may be refused, or fail half way, or end with b in the lead.
-    a.site.command(&["cluster", "transfer", "c"]).output().unwrap();
-    receive([&a, &b][leader(&[&a, &b])], 0..3, 100);
+    let refusal = a.matip_fails(&["cluster", "transfer", "c"]);
+    // Which it is depends on whether a has missed c yet.
+    assert!(refusal.contains("has not caught up") || refusal.contains("cannot be reached"), "{refusal}");
+    wait_until("a serves", || is_ready(&a));
+    receive(&a, 0..3, 100);
 }
 
 #[test]
 fn a_transfer_is_refused_for_a_node_that_is_away_and_not_for_one_that_has_just_come_back() {
     let nodes = Nodes::new();
-    let [a, b, c] = nodes.form();
+    let [a, _b, c] = nodes.form();
     send(&a, 0..3, 100);
     c.stop();
     wait_until("a misses c", || member(&a, 2)["reachable"] == false);
@@ -189,6 +191,5 @@ fn a_transfer_is_refused_for_a_node_that_is_away_and_not_for_one_that_has_just_c
 
     let c = nodes.start(2);
     a.matip(&["cluster", "transfer", "c"]);
-    // So soon after its start, it may lose the election.
-    receive([&b, &c][leader(&[&b, &c])], 0..3, 100);
+    receive(&c, 0..3, 100);
 }

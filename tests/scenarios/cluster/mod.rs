@@ -143,17 +143,6 @@ pub fn receive(hub: &Hub, numbers: std::ops::Range<usize>, length: usize) {
     wait_until("the deliveries are recorded", || depth(hub, "BA") == 0);
 }
 
-/// Hands the lead to a node that has only just started, and so may lose the first election.
-pub fn make_lead(leader: &Hub, next: &Hub, name: &str) {
-    leader.matip(&["cluster", "transfer", name]);
-    wait_until("the chosen node serves", || {
-        is_ready(next) || {
-            next.site.command(&["cluster", "transfer", name]).output().unwrap();
-            false
-        }
-    });
-}
-
 pub fn link(hub: &Hub, name: &str) -> Value {
     let status = hub.get("/status");
     status["links"].as_array().unwrap().iter().find(|link| link["name"] == name).cloned().unwrap_or_default()
