@@ -181,6 +181,23 @@ fn a_transfer_to_a_node_that_has_just_frozen_is_refused_and_the_leader_goes_on()
 }
 
 #[test]
+fn a_transfer_fails_if_the_chosen_node_cannot_stand_and_another_serves() {
+    let nodes = Nodes::new();
+    let [a, b, c] = nodes.form();
+    send(&a, 0..3, 100);
+    // It answers as a sound node does, until it has to write its vote.
+    let votes = c.site.data_dir().join("cluster");
+    std::fs::remove_file(&votes).and_then(|()| std::fs::create_dir(&votes)).unwrap();
+    let failure = a.matip_fails(&["cluster", "transfer", "c"]);
+    c.failure();
+    let winner = leader(&[&a, &b]);
+    // An election that is split may outlast the command's patience.
+    let cause = ["no other node has taken the lead", "node `c` has not won its election; node `b` leads"];
+    assert!(failure.contains(cause[winner]) || failure.contains(cause[0]), "{failure}");
+    receive([&a, &b][winner], 0..3, 100);
+}
+
+#[test]
 fn a_transfer_is_refused_for_a_node_that_is_away_and_not_for_one_that_has_just_come_back() {
     let nodes = Nodes::new();
     let [a, _b, c] = nodes.form();
