@@ -18,7 +18,7 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         route = [{match = '?????BA', link = 'plain'}, {match = '?????AF', link = 'batap'}, {match = '?????CX', link = 'ebcdic'}]
         link = [
             {name = 'plain', allow = ['192.0.2.2'], batap = false, hairpin = true},
-            {name = 'batap', allow = ['192.0.2.2'], batap = true, hairpin = true, peer_hld = 1, window = 2, queue_limit = 3},
+            {name = 'batap', allow = ['192.0.2.2'], batap = true, hairpin = true, peer_hld = 1, window = 2, queue_limit = 3, expire_after = '1h'},
             {name = 'ebcdic', allow = ['192.0.2.2'], batap = true, hairpin = true, peer_hld = 2, coding = 'ebcdic'},
         ]";
     Config::parse(text, "check.toml").unwrap()
@@ -47,7 +47,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
             .for_each(|packet| packet.encode(&mut stream));
         [&stream, OPENS[(link + 1) % OPENS.len()]].concat()
     };
-    let seeds = Vec::from_iter((0..OPENS.len()).map(session));
+    // A sender that hangs up with more said than its addressee's queue takes.
+    let mut overfull = [&[255, 0], OPENS[0]].concat();
+    (0..5).for_each(|_| Packet::Data(b"QU CDGKKAF\r\n.JFKKKAA\r\nMVT").encode(&mut overfull));
+    assert_eq!(run(&overfull), 5, "what waited for room is accepted");
+    let seeds = Vec::from_iter((0..OPENS.len()).map(session).chain([overfull]));
     assert!(seeds.iter().all(|input| run(input) >= 4), "a seed's messages are accepted");
     seeds
 }
@@ -86,6 +90,13 @@ fn run(input: &[u8]) -> u64 {
     rig.turn(Duration::ZERO);
     rig.open.iter().for_each(|&id| rig.engine.end_of_input(id, Cause::HungUp));
     (0..8).for_each(|_| rig.turn(Duration::from_secs(10)));
+    // Only a sender that is pushed back may stay, until expiry has made room for its last messages.
+    assert!(rig.open.iter().all(|&id| rig.engine.connection(id).is_pushed_back()), "a connection lingers");
+    for _ in 0..stream.len() {
+        if !rig.open.is_empty() {
+            rig.turn(Duration::from_hours(2));
+        }
+    }
 
     let count = |name| rig.engine.counters().named().find(|&(other, _)| other == name).unwrap().1;
     assert!(rig.open.is_empty(), "a connection outlives its peer");
