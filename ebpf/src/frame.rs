@@ -73,7 +73,7 @@ fn ipv4(packet: Cursor) -> Option<Segment> {
     {
         return None;
     }
-    let length = usize::from(u16::from_be(header[1]));
+    let length = bounded(u16::from_be(header[1]).into());
     let more_fragments = fragment & 0x2000 != 0;
     let whole = !more_fragments && packet.holds(length);
     if protocol == ICMP {
@@ -138,7 +138,7 @@ fn ipv6(mut rest: Cursor) -> Option<Segment> {
     }
     let [mut next, _] = header[3].to_ne_bytes();
     if matches!(next, TCP | UDP) {
-        let length = usize::from(u16::from_be(header[2]));
+        let length = bounded(u16::from_be(header[2]).into());
         return transport(next, rest, source, destination, if rest.holds(length) { length } else { 0 });
     }
     if next == ICMPV6 {
@@ -183,6 +183,14 @@ fn transport(
         whole,
         is_syn: flags & (SYN | ACK) == SYN,
     })
+}
+
+/// A 16-bit length that the verifier knows to be one. Those of Linux 6.18 and earlier forget a number's bounds at a
+/// byte swap, and then refuse to add it to a pointer.
+#[inline(always)]
+fn bounded(length: usize) -> usize {
+    // SAFETY: it reads a local. Without the volatile read, the compiler would know the mask to be needless.
+    unsafe { (&raw const length).read_volatile() & 0xffff }
 }
 
 /// The rest of the frame. Every header has an even length, so it is read in 16-bit words.
