@@ -15,8 +15,9 @@ use std::time::{Duration, Instant};
 use matip_switch::engine::{Engine, Topology, WorkerId};
 use matip_switch::journal::memory::MemoryLog;
 use matip_switch::mailbox::Bell;
+use matip_switch::net::xdp::attachment;
 use matip_switch::net::xdp::exchange::Exchange;
-use matip_switch::net::xdp::nic;
+use matip_switch::net::xdp::frame::LinkHeader;
 use matip_switch::net::xdp::port::Port;
 use matip_switch::net::xdp::stack::{Settings, Stack};
 use matip_switch::net::{Backend, Signal};
@@ -92,8 +93,8 @@ impl Port for Plug {
 }
 
 fn stack(plug: Plug, listeners: Vec<SocketAddr>, exchange: &Arc<Exchange>, number: usize) -> Stack<Plug> {
-    let nic::Options { batch, window_bytes, .. } = nic::Options::default();
-    let settings = Settings { mac: [2; 6], mtu: 1500, listeners, batch, window_bytes, ..Settings::default() };
+    let attachment::Options { batch, window_bytes, .. } = attachment::Options::default();
+    let settings = Settings { mtu: 1500, listeners, batch, window_bytes, ..Settings::default() };
     Stack::new(vec![plug], settings, exchange.clone(), number).unwrap()
 }
 
@@ -122,8 +123,15 @@ impl Peers {
         own: u8,
         switch: SocketAddr,
     ) -> Peers {
-        let mut stack =
-            stack(plug, vec![], &Exchange::new(&[Bell::new().unwrap()], |_| Some([4; 6])).unwrap(), 0);
+        let mut stack = stack(
+            plug,
+            vec![],
+            &Exchange::new(&[Bell::new().unwrap()], |key| {
+                Some(LinkHeader::new([4; 6], [2; 6], &[], key.peer().ip()))
+            })
+            .unwrap(),
+            0,
+        );
         let session = |number| {
             stack.dial(Some([192, 0, 2, own].into()), switch).unwrap();
             let (sends, expects) = (traffic::data(number, &[]), traffic::data(number ^ 1, &[]));

@@ -8,6 +8,7 @@ use std::net::Ipv4Addr;
 use ipnet::IpNet;
 use matip_switch::lab::bed::{Bed, Options};
 use matip_switch::limits::MAX_XDP_PREFIXES;
+use matip_switch::net::xdp::attachment::Queue;
 use matip_switch::net::xdp::program::{Action, Program, Rules, TurnedAway, Verdicts};
 use matip_switch::net::xdp::rings::{self, Rings};
 
@@ -69,10 +70,11 @@ struct Judge {
 impl Judge {
     fn new(rules: &Rules) -> Option<Self> {
         let bed = privileged::bed(Options::default())?;
-        let device = bed.switch.device().unwrap();
-        let rings = bed.switch.run(|| Rings::bind(&device, 0, &rings::Options::default())).unwrap();
+        let (device, options) = (bed.switch.device().unwrap(), rings::Options::default());
+        let rings =
+            bed.switch.run(|| Rings::bind(&device, 0, &options, options.copying(1500, false))).unwrap();
         let mut program = Program::load(rules).unwrap();
-        program.register(0, &rings).unwrap();
+        program.register(Queue { device: 0, number: 0 }, &rings).unwrap();
         Some(Self { program, rings: Some(rings), _bed: bed })
     }
 
@@ -115,6 +117,22 @@ fn a_prefix_covers_its_own_family_alone() {
             return;
         };
         assert_eq!((judge.outcome(&SYN_V4), judge.outcome(&SYN_V6)), (v4, v6), "{prefix}");
+    }
+}
+
+#[test]
+fn a_listener_on_a_vlan_takes_that_vlan_alone() {
+    let tagged = |tags: &[[u8; 4]]| inserted(&SYN_V4, 12, tags.as_flattened());
+    let (ours, urgent, other, outer) =
+        ([0x81, 0, 0, 100], [0x81, 0, 0xE0, 100], [0x81, 0, 1, 100], [0x88, 0xA8, 0, 7]);
+    let frames = [&[][..], &[ours], &[urgent], &[other], &[outer, ours], &[ours, other]].map(tagged);
+    for (vlans, expected) in [
+        ([100, 0], [PASSED, REDIRECTED, REDIRECTED, PASSED, PASSED, PASSED]),
+        ([7, 100], [PASSED, PASSED, PASSED, PASSED, REDIRECTED, PASSED]),
+    ] {
+        let vlans = [("192.0.2.1:351".parse().unwrap(), vlans)].into();
+        let Some(judge) = Judge::new(&Rules { vlans, ..rules() }) else { return };
+        assert_eq!(frames.each_ref().map(|frame| judge.outcome(frame)), expected);
     }
 }
 

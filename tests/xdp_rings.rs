@@ -10,11 +10,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use matip_switch::lab::bed::{Faults, Options, Side};
+use matip_switch::net::interfaces::Interfaces;
 use matip_switch::net::netlink;
+use matip_switch::net::xdp::attachment::{self, Attachment, Mode, Queue};
 use matip_switch::net::xdp::device::Device;
 use matip_switch::net::xdp::frame::leave_checksum_unfinished;
-use matip_switch::net::xdp::program::{Attached, Mode, Program, Rules};
+use matip_switch::net::xdp::program::{Attached, Program, Rules};
 use matip_switch::net::xdp::rings::{self, Drops, Rings};
+use matip_switch::net::xdp::uplink::Uplink;
 use patience::eventually;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -36,27 +39,34 @@ impl Port {
     }
 
     fn open_here(interface: &str, mode: Mode) -> anyhow::Result<Self> {
-        let device = Device::find(interface)?;
         let rules = Rules {
             listeners: vec!["0.0.0.0:351".parse()?],
             allowed: vec!["192.0.2.0/24".parse()?],
             ..Rules::default()
         };
-        let mut program = Program::load(&rules)?;
-        let expected = if mode == Mode::Generic { Attached::Generic } else { Attached::Native };
-        assert_eq!(program.attach(&device, mode)?, expected);
-        let mut queues = Vec::new();
-        for queue in 0..device.queues {
-            queues.push(Rings::bind(&device, queue, &rings::Options::default())?);
-            program.register(queue, &queues[queue as usize])?;
-        }
-        Ok(Self { device, program, queues })
+        let options = attachment::Options { mode, ..Default::default() };
+        let mut attachment = Attachment::new(Uplink::find(interface)?, rules, options)?;
+        assert_eq!(
+            attachment.attached,
+            [if mode == Mode::Generic { Attached::Generic } else { Attached::Native }]
+        );
+        let device = attachment.uplink.devices[0].clone();
+        let queues = (0..device.queues).map(|number| attachment.bind(Queue { device: 0, number }));
+        Ok(Self { queues: queues.collect::<Result<_, _>>()?, device, program: attachment.program })
     }
+}
+
+/// In copy mode, with no program.
+fn bind(device: &Device, queue: u32, options: rings::Options) -> anyhow::Result<Rings> {
+    Rings::bind(device, queue, &options, options.copying(device.mtu, true))
 }
 
 /// A segment to port 351 whose length and content follow from its number.
 fn frame(number: usize) -> Vec<u8> {
-    let payload = number % 1461;
+    segment(number, number % 1461)
+}
+
+fn segment(number: usize, payload: usize) -> Vec<u8> {
     let [high, low] = (40 + payload as u16).to_be_bytes();
     #[rustfmt::skip]
     let headers: [u8; HEADERS] = [
@@ -64,7 +74,7 @@ fn frame(number: usize) -> Vec<u8> {
         0x45, 0, high, low,  0, 1, 0x40, 0,  64, 6, 0, 0,  192, 0, 2, 16,  192, 0, 2, 1,
         0x9c, 0x40, 0x01, 0x5f,  0, 0, 0, 1,  0, 0, 0, 0,  0x50, 0x10, 0xff, 0xff,  0, 0, 0, 0,
     ];
-    [&headers[..], &vec![number as u8; payload]].concat()
+    headers.into_iter().chain((0..payload).map(|at| (number + at / 7) as u8)).collect()
 }
 
 fn queue_frame(rings: &mut Rings, number: usize) -> bool {
@@ -118,7 +128,7 @@ fn bursts_arrive_whole_and_in_order_and_no_buffer_leaks() {
 fn frames_keep_their_queue_and_a_budget_is_kept() {
     let Some(bed) = privileged::bed(Options { queues: 2, ..Options::default() }) else { return };
     let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
-    assert!(!here.queues[1].zero_copy());
+    assert!(!here.queues[1].layout().zero_copy);
     send(&mut there.queues[1], 0..10);
     eventually("queue 1 is readable", || is_readable(&here.queues[1]));
     assert!(!is_readable(&here.queues[0]));
@@ -156,7 +166,9 @@ fn a_full_ring_pushes_back_and_outlasts_an_interface_that_is_down() {
     assert_eq!(near.leaked_frames(), 0);
 
     bed.switch.run(|| netlink::set_up(index, true)).unwrap();
-    eventually("the carrier is back", || bed.switch.run(|| netlink::is_running(index)).unwrap());
+    eventually("the carrier is back", || {
+        bed.switch.run(Interfaces::read).unwrap().get(index).unwrap().has_carrier
+    });
     eventually("the TX ring empties", || !near.flush());
     expect(&mut there.queues[0], 0..2048);
     assert!(near.has_room());
@@ -228,7 +240,7 @@ fn an_offloaded_checksum_is_left_to_the_device() {
     let Some(bed) = privileged::bed(Options { offloads: true, ..Options::default() }) else { return };
     let mut here = Port::open(&bed.switch, Mode::Native);
     let options = rings::Options { checksum_offload: true, ..rings::Options::default() };
-    let mut there = bed.peers.run(|| Rings::bind(&Device::find("peers0")?, 0, &options)).unwrap();
+    let mut there = bed.peers.run(|| bind(&Device::find("peers0")?, 0, options)).unwrap();
     send(&mut there, 1460..1461);
     // veth computes none, so the request shows.
     let (mut unfinished, mut arrived) = (frame(1460), Vec::new());
@@ -266,28 +278,38 @@ fn wrong_settings_are_refused_with_their_cause() {
         assert_refused(Device::find("lo"), "use backend = \"kernel\"");
         let device = Device::find("switch0").unwrap();
         assert_eq!((device.driver.as_str(), device.mtu, device.queues), ("veth", 1500, 1));
-        let bind = |queue, options| Rings::bind(&device, queue, &options);
+        let bind = |queue, options| bind(&device, queue, options);
         let usual = rings::Options::default;
         assert_refused(bind(1, usual()), "has no queue 1");
         assert_refused(bind(0, rings::Options { ring_size: 1000, ..usual() }), "power of two");
         assert_refused(bind(0, rings::Options { frame_size: Some(0), ..usual() }), "2048 or 4096");
-        assert_refused(
-            bind(0, rings::Options { zero_copy: Some(true), ..usual() }),
-            "driver veth has no zero-copy",
-        );
+        let zero_copy = usual().zero_copy_on(&device).unwrap();
+        assert_refused(Rings::bind(&device, 0, &usual(), zero_copy), "driver veth has no zero-copy");
     });
 }
 
 #[test]
-fn a_jumbo_mtu_is_named_as_the_cause() {
-    let Some(bed) = privileged::bed(Options { mtu: 9000, ..Options::default() }) else { return };
-    bed.switch.run(|| {
-        let device = Device::find("switch0").unwrap();
-        let mut program = Program::load(&Rules::default()).unwrap();
-        assert_refused(program.attach(&device, Mode::Native), "an MTU of 9000");
-        assert_eq!(program.attach(&device, Mode::Auto).unwrap(), Attached::Generic);
-        assert_refused(Rings::bind(&device, 0, &rings::Options::default()), "ip link set switch0 mtu 1500");
-    });
+fn jumbo_frames_span_buffers_in_both_directions() {
+    for mode in [Mode::Native, Mode::Generic] {
+        let Some(bed) = privileged::bed(Options { mtu: 9000, ..Options::default() }) else { return };
+        let (mut here, mut there) = (Port::open(&bed.switch, mode), Port::open(&bed.peers, mode));
+        let (near, far) = (&mut here.queues[0], &mut there.queues[0]);
+        // Around the ends of the first and second buffer, and enough of them to go round the rings.
+        let payloads = [0, 3785, 3786, 3787, 7625, 7626, 7627, 8960].repeat(10);
+        for round in 0..40 {
+            let frames: Vec<_> = payloads.iter().map(|&payload| segment(round, payload)).collect();
+            assert!(frames.iter().all(|frame| far.transmit(frame.len(), |room| room.copy_from_slice(frame))));
+            let mut arrived = Vec::new();
+            eventually("every frame arrives", || {
+                far.flush();
+                while near.receive(3, |frame, _| arrived.push(frame.to_vec())) > 0 {}
+                arrived.len() >= frames.len()
+            });
+            assert!(arrived == frames);
+        }
+        assert_eq!((near.leaked_frames(), far.leaked_frames()), (0, 0));
+        assert_eq!([near.drops().unwrap(), far.drops().unwrap()], [Drops::default(); 2]);
+    }
 }
 
 #[test]
@@ -298,10 +320,7 @@ fn a_second_owner_is_told_of_the_first() {
         assert_refused(Port::open_here("switch0", Mode::Auto), "another XDP program is attached");
     });
     let device = &first.device;
-    assert_refused(
-        bed.switch.run(|| Rings::bind(device, 0, &rings::Options::default())),
-        "another AF_XDP socket",
-    );
+    assert_refused(bed.switch.run(|| bind(device, 0, rings::Options::default())), "another AF_XDP socket");
 }
 
 #[test]

@@ -2,13 +2,13 @@
 
 use aya_ebpf::programs::XdpContext;
 
-use crate::keys::{Address, Endpoint, OVER_TCP, OVER_UDP};
+use crate::keys::{Address, Endpoint, OVER_TCP, OVER_UDP, Vlans};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const CUSTOMER_TAG: u16 = 0x8100;
 const SERVICE_TAG: u16 = 0x88a8;
-const MAX_TAGS: usize = 2;
+const VLAN_NUMBER: u16 = 0x0fff;
 
 const TCP: u8 = 6;
 const UDP: u8 = 17;
@@ -30,9 +30,12 @@ const ACK: u16 = 0x10;
 /// as a segment from the peer that it was meant for.
 pub struct Segment {
     /// [`OVER_TCP`] or [`OVER_UDP`].
-    pub transport: u8,
+    pub transport: u16,
+    pub vlans: Vlans,
     pub source: Endpoint,
     pub destination: Endpoint,
+    /// Its header included.
+    pub length: usize,
     /// False if it is cut short, a fragment, or behind an IPv6 extension header.
     pub whole: bool,
     /// Whether it asks for a new connection.
@@ -40,20 +43,23 @@ pub struct Segment {
 }
 
 impl Segment {
+    /// `unseen` bytes of the frame lie in further buffers.
     #[inline(always)]
-    pub fn parse(context: &XdpContext) -> Option<Self> {
-        let mut rest = Cursor { at: context.data(), end: context.data_end() };
-        let mut ether_type = u16::from_be(rest.take::<7>()?[6]);
-        for _ in 0..MAX_TAGS {
+    pub fn parse(context: &XdpContext, unseen: usize) -> Option<Self> {
+        let mut rest = Cursor { at: context.data(), end: context.data_end(), unseen };
+        let (mut ether_type, mut vlans) = (u16::from_be(rest.take::<7>()?[6]), Vlans::default());
+        for vlan in &mut vlans {
             if matches!(ether_type, CUSTOMER_TAG | SERVICE_TAG) {
-                ether_type = u16::from_be(rest.take::<2>()?[1]);
+                let [control, following] = *rest.take()?;
+                (*vlan, ether_type) = (u16::from_be(control) & VLAN_NUMBER, u16::from_be(following));
             }
         }
-        match ether_type {
+        let segment = match ether_type {
             IPV4 => ipv4(rest),
             IPV6 => ipv6(rest),
             _ => None,
-        }
+        };
+        Some(Self { vlans, ..segment? })
     }
 }
 
@@ -73,9 +79,9 @@ fn ipv4(packet: Cursor) -> Option<Segment> {
     {
         return None;
     }
-    let length = bounded(u16::from_be(header[1]).into());
+    let length = usize::from(u16::from_be(header[1]));
     let more_fragments = fragment & 0x2000 != 0;
-    let whole = !more_fragments && packet.holds(length);
+    let whole = !more_fragments && packet.is_as_long_as(length);
     if protocol == ICMP {
         return too_big_for_ipv4(packet.skip(header_length));
     }
@@ -120,6 +126,8 @@ fn too_big_for_ipv6(mut rest: Cursor) -> Option<Segment> {
 fn reply_to(source: Address, destination: Address, ports: [u16; 2]) -> Segment {
     Segment {
         transport: OVER_TCP,
+        vlans: Vlans::default(),
+        length: 0,
         source: Endpoint { address: destination, port: ports[1] },
         destination: Endpoint { address: source, port: ports[0] },
         whole: true,
@@ -138,8 +146,14 @@ fn ipv6(mut rest: Cursor) -> Option<Segment> {
     }
     let [mut next, _] = header[3].to_ne_bytes();
     if matches!(next, TCP | UDP) {
-        let length = bounded(u16::from_be(header[2]).into());
-        return transport(next, rest, source, destination, if rest.holds(length) { length } else { 0 });
+        let length = usize::from(u16::from_be(header[2]));
+        return transport(
+            next,
+            rest,
+            source,
+            destination,
+            if rest.is_as_long_as(length) { length } else { 0 },
+        );
     }
     if next == ICMPV6 {
         return too_big_for_ipv6(rest);
@@ -178,6 +192,8 @@ fn transport(
     };
     Some(Segment {
         transport: if protocol == UDP { OVER_UDP } else { OVER_TCP },
+        vlans: Vlans::default(),
+        length,
         source: Endpoint { address: source, port: ports[0] },
         destination: Endpoint { address: destination, port: ports[1] },
         whole,
@@ -198,9 +214,17 @@ fn bounded(length: usize) -> usize {
 struct Cursor {
     at: usize,
     end: usize,
+    /// The bytes in further buffers, which cannot be read.
+    unseen: usize,
 }
 
 impl Cursor {
+    /// For a length that a header gives.
+    #[inline(always)]
+    fn is_as_long_as(self, length: usize) -> bool {
+        self.holds(bounded(length.saturating_sub(self.unseen)))
+    }
+
     #[inline(always)]
     fn holds(self, bytes: usize) -> bool {
         self.at + bytes <= self.end

@@ -12,31 +12,48 @@ mod keys;
 mod rate;
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, xdp_action};
+use aya_ebpf::helpers::generated::bpf_xdp_get_buff_len;
 use aya_ebpf::macros::{map, xdp};
 use aya_ebpf::maps::lpm_trie::Key;
-use aya_ebpf::maps::{HashMap, LpmTrie, PerCpuArray, XskMap};
+use aya_ebpf::maps::{Array, HashMap, LpmTrie, PerCpuArray, XskMap};
 use aya_ebpf::programs::XdpContext;
 
 use frame::Segment;
-use keys::{Address, DIAL_PORTS, Dialled, Endpoint, OVER_UDP, Verdict};
+use keys::{
+    Address, DEVICES, DIAL_PORTS, Dialled, Endpoint, OVER_UDP, Service, Settings, Verdict, socket_key,
+};
 
 /// The loader sizes these maps, from the switch's limits.
 const SET_BY_LOADER: u32 = 1;
 
 #[map]
-static LISTENERS: HashMap<Endpoint, u8> = HashMap::with_max_entries(SET_BY_LOADER, BPF_F_NO_PREALLOC);
+static LISTENERS: HashMap<Endpoint, Service> = HashMap::with_max_entries(SET_BY_LOADER, BPF_F_NO_PREALLOC);
 #[map]
-static DIALLED: HashMap<Dialled, u8> = HashMap::with_max_entries(SET_BY_LOADER, BPF_F_NO_PREALLOC);
+static DIALLED: HashMap<Dialled, Service> = HashMap::with_max_entries(SET_BY_LOADER, BPF_F_NO_PREALLOC);
 #[map]
 static ALLOWED: LpmTrie<Address, u8> = LpmTrie::with_max_entries(SET_BY_LOADER, 0);
 #[map]
 static SOCKETS: XskMap = XskMap::with_max_entries(SET_BY_LOADER, 0);
 #[map]
+static SETTINGS: Array<Settings> = Array::with_max_entries(1, 0);
+#[map]
 static VERDICTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Verdict::COUNT, 0);
 
 #[xdp]
 fn matip(context: XdpContext) -> u32 {
-    let verdict = judge(&context);
+    act(judge(&context, 0))
+}
+
+/// The same for frames that span several buffers, of which it sees the first. Older kernels cannot load it.
+#[xdp(frags)]
+fn matip_frags(context: XdpContext) -> u32 {
+    // SAFETY: the context is the one that the kernel gave.
+    let length = unsafe { bpf_xdp_get_buff_len(context.ctx) } as usize;
+    act(judge(&context, length - (context.data_end() - context.data())))
+}
+
+#[inline(always)]
+fn act(verdict: Verdict) -> u32 {
     if let Some(counter) = VERDICTS.get_ptr_mut(verdict as u32) {
         // SAFETY: the counter belongs to this CPU, and XDP programs do not interrupt each other.
         unsafe { *counter += 1 };
@@ -49,11 +66,12 @@ fn matip(context: XdpContext) -> u32 {
     }
 }
 
+/// `unseen` bytes of the frame lie in further buffers.
 #[inline(always)]
-fn judge(context: &XdpContext) -> Verdict {
-    let Some(segment) = Segment::parse(context) else { return Verdict::Passed };
+fn judge(context: &XdpContext, unseen: usize) -> Verdict {
+    let Some(segment) = Segment::parse(context, unseen) else { return Verdict::Passed };
     if !answers_a_dial(&segment) {
-        if !is_listener(&segment.destination, segment.transport) {
+        if !is_for_a_listener(&segment) {
             return Verdict::Passed;
         }
         if ALLOWED.get(Key::new(Address::BITS, segment.source.address)).is_none() {
@@ -63,11 +81,16 @@ fn judge(context: &XdpContext) -> Verdict {
             return rate::sample(segment.source, Verdict::Limited);
         }
     }
-    if !segment.whole {
-        // The kernel puts the fragments of a datagram together, for a socket of ours on the same address.
-        return if segment.transport == OVER_UDP { Verdict::Passed } else { Verdict::Malformed };
+    let Some(settings) = SETTINGS.get(0) else { return Verdict::NoSocket };
+    let is_too_long = (1..segment.length).contains(&(settings.longest_datagram as usize));
+    if segment.transport == OVER_UDP && (!segment.whole || is_too_long) {
+        // The kernel puts fragments together, and takes any length, for a socket of ours on the same address.
+        return Verdict::Passed;
+    } else if !segment.whole {
+        return Verdict::Malformed;
     }
-    match SOCKETS.redirect(context.rx_queue_index(), 0) {
+    let device = (1..DEVICES).find(|&place| settings.devices[place] == context.ingress_ifindex() as u32);
+    match SOCKETS.redirect(socket_key(device.unwrap_or(0), context.rx_queue_index()), 0) {
         Ok(_) => Verdict::Redirected,
         Err(_) => Verdict::NoSocket,
     }
@@ -77,20 +100,26 @@ fn judge(context: &XdpContext) -> Verdict {
 fn answers_a_dial(segment: &Segment) -> bool {
     let dialled = || Dialled { remote: segment.source, local: segment.destination.address };
     DIAL_PORTS.contains(&u16::from_be(segment.destination.port))
-        && serves(DIALLED.get_ptr(dialled()), segment.transport)
+        && serves(DIALLED.get_ptr(dialled()), segment)
 }
 
 #[inline(always)]
-fn is_listener(endpoint: &Endpoint, transport: u8) -> bool {
+fn is_for_a_listener(segment: &Segment) -> bool {
+    let endpoint = segment.destination;
     let any = Address { words: [0; 8], ..endpoint.address };
-    serves(LISTENERS.get_ptr(endpoint), transport)
-        || serves(LISTENERS.get_ptr(Endpoint { address: any, ..*endpoint }), transport)
+    serves(LISTENERS.get_ptr(endpoint), segment)
+        || serves(LISTENERS.get_ptr(Endpoint { address: any, ..endpoint }), segment)
 }
 
 #[inline(always)]
-fn serves(transports: Option<*const u8>, transport: u8) -> bool {
+fn serves(service: Option<*const Service>, segment: &Segment) -> bool {
     // SAFETY: the kernel keeps a map's value alive until the program's run ends.
-    transports.is_some_and(|transports| unsafe { *transports } & transport != 0)
+    let Some(Service { transports, vlans: [outer, inner] }) = service.map(|service| unsafe { *service })
+    else {
+        return false;
+    };
+    let is_on_its_vlan = outer | inner == 0 || (outer, inner) == (segment.vlans[0], segment.vlans[1]);
+    transports & segment.transport != 0 && is_on_its_vlan
 }
 
 /// Nothing above can panic. If that changes, the verifier refuses this loop and the tests fail.

@@ -10,6 +10,8 @@ pub const MAX_XDP_PREFIXES: usize = 262_144;
 pub const MAX_XDP_DIALLED: usize = 65_536;
 /// Receive queues of one interface.
 pub const MAX_XDP_QUEUES: usize = 1024;
+/// NICs in a bond that `xdp` listeners are on.
+pub const MAX_BOND_MEMBERS: usize = 8;
 /// The fewest slots in an AF_XDP ring.
 pub const MIN_RING_SIZE: u32 = 64;
 /// The most slots in an AF_XDP ring.
@@ -40,6 +42,8 @@ pub const CLUSTER_LEASE: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(200)..=Duration::from_secs(60);
 /// Connections from other nodes, and as many again that have not yet shown the key.
 pub const CLUSTER_CONNECTIONS: usize = 64;
+/// How long a leader goes on with an interface that cannot serve, if another node has none such.
+pub const CARRIER_LOSS: Duration = Duration::from_secs(5);
 /// One request between nodes.
 pub const CLUSTER_FRAME_BYTES: usize = 16 << 20;
 /// The newest entries of the replicated log, which a node keeps in memory too.

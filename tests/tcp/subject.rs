@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use matip_switch::mailbox::Bell;
 use matip_switch::net::xdp::exchange::Exchange;
+use matip_switch::net::xdp::frame::LinkHeader;
 use matip_switch::net::xdp::half_open::Prefixes;
 use matip_switch::net::xdp::port::Port;
 use matip_switch::net::xdp::stack::{Settings, Stack};
@@ -48,7 +49,6 @@ pub trait Subject {
 
 pub fn stack(wire: Wire) -> Stack<Wire> {
     let settings = Settings {
-        mac: [2, 0, 0, 0, 0, 1],
         mtu: 1500,
         listeners: vec![SWITCH.into()],
         allowed: Arc::new(Prefixes::new(&["10.0.0.0/8", "192.0.2.16/28"].map(|text| text.parse().unwrap()))),
@@ -56,7 +56,10 @@ pub fn stack(wire: Wire) -> Stack<Wire> {
         window_bytes: WINDOW,
         ..Settings::default()
     };
-    let exchange = Exchange::new(&[Bell::new().unwrap()], |_| Some([2, 0, 0, 0, 0, 2])).unwrap();
+    let exchange = Exchange::new(&[Bell::new().unwrap()], |key| {
+        Some(LinkHeader::new([2, 0, 0, 0, 0, 2], [2, 0, 0, 0, 0, 1], &[], key.peer().ip()))
+    })
+    .unwrap();
     Stack::new(vec![wire], settings, exchange, 0).unwrap()
 }
 

@@ -6,6 +6,7 @@ mod fuzz;
 mod object;
 mod planted;
 mod process;
+mod rig;
 mod simulate;
 mod tools;
 
@@ -48,6 +49,8 @@ enum Task {
     Dist(dist::Options),
     /// Runs the fuzz target of every parser
     Fuzz(fuzz::Options),
+    /// Tests the switch on Debian's kernels and real drivers, under QEMU, fetching what this needs; needs root
+    Rig(rig::Options),
     /// Runs the deterministic simulator on all cores
     Simulate(simulate::Options),
     /// Checks the planner's predictions against runs on the veth test bed, and rewrites docs/planning.md; needs root
@@ -77,11 +80,10 @@ fn main() -> ExitCode {
         Task::Crash { kills, .. } => crash("journal::kills::sigkill", "MATIP_KILLS", kills),
         Task::Dist(options) => dist::make(options),
         Task::Fuzz(options) => fuzz::run(&options),
+        Task::Rig(options) => rig::run_tests(options),
         Task::Simulate(options) => simulate::run(&options),
         Task::Validate { json, only } => validate(json, &only),
-        Task::Test { arguments } => process::run(
-            cargo("test").args(["--workspace", "--features", "matip-switch/internals"]).args(arguments),
-        ),
+        Task::Test { arguments } => process::run(test_command().args(arguments)),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -90,6 +92,12 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn test_command() -> Command {
+    let mut command = cargo("test");
+    command.args(["--workspace", "--features", "matip-switch/internals"]);
+    command
 }
 
 fn crash(scenarios: &str, variable: &str, count: u32) -> Result<()> {

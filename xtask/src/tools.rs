@@ -26,7 +26,7 @@ pub struct Tools {
 
 impl Tools {
     pub fn fetch() -> Result<Self> {
-        let cache = cache()?;
+        let cache = cache()?.join(format!("rust-{RUST_VERSION}-bpf-linker-{LINKER_VERSION}"));
         let sysroot = sysroot()?;
         Ok(Self { library: library(&sysroot, &cache)?, linker: linker(&sysroot, &cache)?, sysroot })
     }
@@ -52,11 +52,12 @@ fn cargo(sysroot: &Path) -> Command {
     command
 }
 
-fn cache() -> Result<PathBuf> {
+/// The project's folder for what is fetched once.
+pub fn cache() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let caches =
         chosen.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set HOME or XDG_CACHE_HOME")?;
-    Ok(caches.join(format!("matip-switch/rust-{RUST_VERSION}-bpf-linker-{LINKER_VERSION}")))
+    Ok(caches.join("matip-switch"))
 }
 
 fn sysroot() -> Result<PathBuf> {

@@ -107,6 +107,7 @@ impl Admin {
     /// Why partners should not be sent here, if they should not. It may block.
     pub fn readiness(&self) -> anyhow::Result<()> {
         anyhow::ensure!(!self.stopping.load(Relaxed), "the switch is stopping");
+        self.control.health.check()?;
         self.cluster.iter().try_for_each(|node| node.demand_lead())?;
         self.control.workers().try_for_each(|worker| self.control.ask(worker, |_, _| ()))
     }

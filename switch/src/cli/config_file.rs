@@ -16,10 +16,15 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    pub fn path(&self) -> Result<&Path> {
+    /// None if none is named, and there is none in the usual places.
+    pub fn find(&self) -> Option<&Path> {
         // One that cannot be looked at is taken, so that the error says why.
         let usual = || USUAL.map(Path::new).into_iter().find(|path| !matches!(path.try_exists(), Ok(false)));
-        self.config.as_deref().or_else(usual).with_context(|| {
+        self.config.as_deref().or_else(usual)
+    }
+
+    pub fn path(&self) -> Result<&Path> {
+        self.find().with_context(|| {
             format!("there is neither ./{} nor {}; name a configuration with --config", USUAL[0], USUAL[1])
         })
     }

@@ -100,8 +100,10 @@ fn tell_result(outcome: &Outcome, program: &Path, out: &mut String) -> fmt::Resu
         writeln!(out, "  {received} frames in and {sent} out bypassed the kernel's network stack.")?;
     }
     if let Some(reason) = &outcome.xdp_unavailable {
-        writeln!(out, "\n{NOTABLE}This run did not use AF_XDP.{NOTABLE:#} For the full demo:\n")?;
-        writeln!(out, "  sudo {} demo\n\n{DIM}({reason}){DIM:#}", shell_word(program))?;
+        writeln!(out, "\n{NOTABLE}This run did not use AF_XDP:{NOTABLE:#} {reason}.")?;
+    }
+    if outcome.needs_root {
+        writeln!(out, "For the full demo:\n\n  sudo {} demo", shell_word(program))?;
     }
     Ok(())
 }

@@ -1,10 +1,9 @@
 //! `matip doctor`: says what on this host would stop or slow the switch, and changes nothing.
 
-use std::path::PathBuf;
-
 use anyhow::ensure;
 use serde_json::json;
 
+use super::config_file::ConfigFile;
 use super::{count, print};
 use crate::config::Config;
 use crate::doctor::{self, Finding, Level};
@@ -12,9 +11,8 @@ use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Check the interfaces, cores and data directory of this configuration
-    #[arg(long, short, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFile,
     /// Check this interface, and no other
     #[arg(long, short, value_name = "NAME")]
     interface: Option<String>,
@@ -24,8 +22,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = args.config.as_deref().map(Config::load).transpose()?;
-    let findings = doctor::examine(config.as_ref(), args.interface.as_deref())?;
+    let file = args.config.find();
+    let config = file.map(Config::load).transpose()?;
+    let findings = doctor::examine(file.zip(config.as_ref()), args.interface.as_deref())?;
     let number = |level| findings.iter().filter(|finding| finding.level == level).count();
     let (failures, warnings) = (number(Level::Failure), number(Level::Warning));
     if args.json {

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<()> {
         announce("ready", &switch.control.report()?, &admin, true)?;
     }
     supervisor.ready();
-    loop {
+    let restart = 'serving: loop {
         match &mut cluster {
             Some(cluster) => cluster.watch(&mut switch, signals.get_read().as_fd())?,
             None => switch.watch(signals.get_read().as_fd(), || false)?,
@@ -67,15 +67,21 @@ pub fn run(args: Args) -> Result<()> {
                 SIGUSR1 => announce("counters", &switch.control.report()?, &admin, args.json)?,
                 // A request that waits already will read the newest file.
                 SIGHUP => drop(reloads.try_send(())),
-                _ => {
-                    supervisor.stopping();
-                    admin.begin_stopping();
-                    info!("stopping");
-                    cluster.map_or(Ok(()), |cluster| cluster.leave(&mut switch))?;
-                    return announce("stopped", &switch.stop()?, &admin, args.json);
-                }
+                _ => break 'serving None,
             }
         }
+        if let Some(cause) = switch.control.health.reason_to_restart() {
+            break Some(cause.to_owned());
+        }
+    };
+    supervisor.stopping();
+    admin.begin_stopping();
+    info!("stopping");
+    cluster.map_or(Ok(()), |cluster| cluster.leave(&mut switch))?;
+    announce("stopped", &switch.stop()?, &admin, args.json)?;
+    match restart {
+        Some(cause) => bail!("{cause}; the switch has stopped in good order, and has to be started again"),
+        None => Ok(()),
     }
 }
 

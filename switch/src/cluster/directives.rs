@@ -103,7 +103,7 @@ impl Node {
         members.voter_ids().filter_map(named).collect()
     }
 
-    fn has_vote(&self, name: &str) -> bool {
+    pub(super) fn has_vote(&self, name: &str) -> bool {
         self.ids_of(name).into_iter().any(|id| self.with_metrics(|metrics| status::votes(metrics, id)))
     }
 

@@ -5,6 +5,7 @@
 //! the workers to work or has them stand by.
 
 mod alarm;
+mod carrier;
 mod context;
 mod directives;
 mod disk;
@@ -84,7 +85,8 @@ impl Cluster {
             .enable_all()
             .thread_name("cluster-files")
             .build()?;
-        let node = runtime.block_on(Node::new(cx, bell, workers, fingerprint::of(config)))?;
+        let health = switch.control.health.clone();
+        let node = runtime.block_on(Node::new(cx, bell, workers, health, fingerprint::of(config)))?;
         let run = {
             let node = node.clone();
             move || {

@@ -17,6 +17,7 @@ use super::types::{Metrics, NodeId, Raft};
 use crate::engine::log::Stored;
 use crate::lock::Mutex;
 use crate::mailbox::Bell;
+use crate::runtime::health::Health;
 
 /// openraft may be waiting for a disk that has no room. To end without it is as safe as a crash.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
@@ -36,6 +37,7 @@ pub struct Node {
     /// That of the thread which runs the switch, and those of its workers.
     pub(super) bell: Arc<Bell>,
     pub(super) workers: Vec<Arc<Bell>>,
+    pub(super) health: Arc<Health>,
     duty: Mutex<Option<Duty>>,
     /// Whether the workers are at work for a tenure, or about to be.
     pub(super) staffed: AtomicBool,
@@ -79,6 +81,7 @@ impl Node {
         cx: Context,
         bell: Arc<Bell>,
         workers: Vec<Arc<Bell>>,
+        health: Arc<Health>,
         fingerprint: u64,
     ) -> Result<Arc<Node>> {
         let cx = Arc::new(cx);
@@ -93,6 +96,7 @@ impl Node {
             runtime: tokio::runtime::Handle::current(),
             bell,
             workers,
+            health,
             duty: Mutex::default(),
             staffed: false.into(),
             open_term: 0.into(),
@@ -110,6 +114,7 @@ impl Node {
         tokio::spawn(self.clone().tend_members());
         tokio::spawn(self.clone().tend_journal());
         tokio::spawn(self.clone().mind_disk());
+        tokio::spawn(self.clone().mind_carrier());
         let left = async {
             self.leaving.notified().await;
             let _ = tokio::time::timeout(STOP_PATIENCE, self.raft.shutdown()).await;

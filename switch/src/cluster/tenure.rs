@@ -82,6 +82,9 @@ impl Node {
             if self.is_stepping_aside() && self.disk_hangs() {
                 return Some(anyhow!("what is in flight cannot be written"));
             }
+            if self.is_stepping_aside() && self.is_cut_off() {
+                return Some(anyhow!("what is in flight cannot reach the partners"));
+            }
             tenure.hatch.set_room(self.majority_has_room());
             if self.is_stepping_aside() && !tenure.resigning.swap(true, Relaxed) {
                 self.bell.ring();

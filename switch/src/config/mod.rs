@@ -81,12 +81,6 @@ impl Config {
     pub fn floats(&self, address: IpAddr) -> bool {
         self.floating().is_some_and(|floating| floating.address.addr() == address)
     }
-
-    /// The settings of a network interface: those in the file, or else the defaults.
-    pub fn interface(&self, name: &str) -> Interface {
-        let configured = self.interfaces.iter().find(|interface| interface.name == name).cloned();
-        configured.unwrap_or_else(|| Interface { name: name.into(), ..Interface::default() })
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,13 +120,23 @@ pub struct Journal {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
-    /// The tag for what is dialled through it.
+    /// The tag for what is dialled through it, where no VLAN device gives one.
     pub vlan: Option<u16>,
     pub name: String,
     pub tls: Option<crate::tls::Server>,
     pub transport: Transport,
     pub address: SocketAddr,
     pub backend: Backend,
+}
+
+impl Listener {
+    /// None on kernel sockets.
+    pub fn interface(&self) -> Option<&str> {
+        match &self.backend {
+            Backend::Xdp { interface } => Some(interface),
+            Backend::Kernel => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, clap::ValueEnum)]

@@ -23,7 +23,6 @@ fn defaults_are_as_documented() {
     let link = &config.links[0];
     assert_eq!((link.window, link.sessions, link.tries, link.ack_timeout.as_secs()), (7, 1, 3, 30));
     assert_eq!((link.hairpin, link.short_blocks, link.when_full), (false, true, WhenFull::PushBack));
-    assert_eq!(config.interface("eth0").mode, XdpMode::Auto);
 }
 
 #[test]

@@ -4,21 +4,64 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp};
+use netlink_packet_route::link::InfoKind;
 use rustix::fs::Access;
-use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::net::netdev::{self, Features};
-use crate::net::netlink;
+use crate::admin::files;
+use crate::config::Config;
+use crate::net::interfaces::Interfaces;
+use crate::net::netdev;
 use crate::net::xdp::device::{Device, Node, Offloads, read_cores};
+use crate::net::xdp::program::{Program, Rules};
+use crate::net::xdp::rings;
+use crate::net::xdp::uplink::Uplink;
 use crate::runtime::cores;
 
+/// What the systemd unit runs, and the folders in which the package, the tarball and an operator put that.
+const UNIT_CONFIGURATION: &str = "/etc/matip/matip.toml";
+const UNIT_FOLDERS: [&str; 4] = [
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+    "/usr/local/lib/systemd/system",
+    "/etc/systemd/system",
+];
+
+/// Who runs the switch. Only for this user do this process's privileges say anything of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Runner {
+    ThisUser,
+    /// Its unit is installed, and stopped.
+    Systemd,
+    /// It is running now.
+    Running,
+}
+
+impl Runner {
+    pub fn of(file: &Path, config: &Config) -> Runner {
+        let is_units = fs::canonicalize(UNIT_CONFIGURATION)
+            .is_ok_and(|own| fs::canonicalize(file).is_ok_and(|it| it == own))
+            && Path::new("/run/systemd/system").exists()
+            && UNIT_FOLDERS.iter().any(|folder| Path::new(folder).join("matip.service").exists());
+        // The data directory would tell too, but not to every user.
+        let unit_runs = || fs::symlink_metadata("/run/systemd/units/invocation:matip.service").is_ok();
+        match is_units {
+            _ if files::running_url(&config.data_dir).is_ok() => Runner::Running,
+            true if unit_runs() => Runner::Running,
+            true => Runner::Systemd,
+            false => Runner::ThisUser,
+        }
+    }
+}
+
 pub struct Host {
-    pub program: String,
+    pub runner: Runner,
     pub release: String,
-    pub has_xdp_sockets: bool,
+    /// The outcome of loading the XDP program, which is attached to nothing.
+    pub program: Result<()>,
+    pub has_multi_buffer: Option<bool>,
+    pub page_bytes: u32,
     /// Those that count for the whole host, which inside a user namespace are none.
     pub capabilities: CapabilitySet,
     /// None if there is no limit.
@@ -28,18 +71,18 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn gather() -> Result<Host> {
+    pub fn gather(runner: Runner) -> Result<Host> {
         let is_confined = fs::read_to_string("/proc/self/uid_map")
             .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]));
-        let socket = rustix::net::socket(AddressFamily::XDP, SocketType::RAW, None);
         let is_irqbalance = |process: fs::DirEntry| {
             fs::read(process.path().join("comm")).is_ok_and(|name| name == b"irqbalance\n")
         };
         Ok(Host {
-            program: std::env::current_exe()
-                .map_or_else(|_| "matip".to_owned(), |path| path.display().to_string()),
+            runner,
             release: rustix::system::uname().release().to_string_lossy().into_owned(),
-            has_xdp_sockets: socket.err() != Some(rustix::io::Errno::AFNOSUPPORT),
+            program: Program::load(&Rules::default()).map(drop),
+            has_multi_buffer: rings::has_multi_buffer().ok(),
+            page_bytes: rustix::param::page_size() as u32,
             capabilities: if is_confined {
                 CapabilitySet::empty()
             } else {
@@ -49,6 +92,12 @@ impl Host {
             cores: cores::allowed()?,
             runs_irqbalance: fs::read_dir("/proc").into_iter().flatten().flatten().any(is_irqbalance),
         })
+    }
+
+    /// How much memory the switch may lock, if there is a limit and it is this process's.
+    pub fn memory_limit(&self) -> Option<u64> {
+        let applies = self.runner == Runner::ThisUser && !self.capabilities.contains(CapabilitySet::IPC_LOCK);
+        self.lockable_bytes.filter(|_| applies)
     }
 
     /// The first two numbers of the release.
@@ -62,13 +111,14 @@ impl Host {
 /// A `None` is something that the kernel or the driver does not say.
 pub struct Nic {
     pub device: Device,
-    pub is_up: bool,
-    pub has_carrier: bool,
-    pub features: Option<Features>,
+    /// Its bond, or itself.
+    pub base: String,
+    /// Whether the configuration has a listener on it.
+    pub is_configured: bool,
     /// An attached XDP program: the word that `ip link` has for its mode, and its identifier.
     pub program: Option<(&'static str, u32)>,
     pub offloads: Offloads,
-    /// Whether a VLAN device of this namespace sits on it.
+    /// Whether a listener on every address would get the frames of a VLAN device above it.
     pub carries_vlans: bool,
     /// The other end of a veth, if that is in this namespace.
     pub peer: Option<(String, Offloads)>,
@@ -88,20 +138,29 @@ pub struct Interrupt {
 }
 
 impl Nic {
-    pub fn gather(device: Device) -> Result<Nic> {
-        let links = netlink::links().context("cannot list the interfaces")?;
-        let link =
-            links.iter().find(|link| link.header.index == device.index).context("the interface has gone")?;
-        let peer = links.iter().find(|other| is_joined(other, &InfoKind::Veth, device.index));
+    pub fn gather(device: Device, uplink: &Uplink, config: &Config, interfaces: &Interfaces) -> Result<Nic> {
+        let own = interfaces.get(device.index).context("the interface has gone")?;
+        let peer =
+            own.parent.filter(|_| own.kind == Some(InfoKind::Veth)).and_then(|index| interfaces.get(index));
+        let tags = |listener: &crate::config::Listener| uplink.tags_of(listener.interface()?);
+        let mut listeners =
+            config.listeners.iter().filter_map(|it| Some((it.address.ip(), tags(it)?))).peekable();
+        let is_configured = listeners.peek().is_some();
+        let takes_all =
+            !is_configured || listeners.any(|(address, tags)| address.is_unspecified() && tags.is_empty());
         let is_set = |file| Some(device.attribute(file)? != "0");
         Ok(Nic {
-            is_up: link.header.flags.contains(LinkFlags::Up),
-            has_carrier: link.header.flags.contains(LinkFlags::LowerUp),
-            features: netdev::features(device.index).ok(),
-            program: program(link),
+            base: uplink.base.name.clone(),
+            is_configured,
+            program: own.program,
             offloads: device.offloads().context("cannot read the offloads")?,
-            carries_vlans: links.iter().any(|other| is_joined(other, &InfoKind::Vlan, device.index)),
-            peer: peer.and_then(name_and_offloads),
+            carries_vlans: takes_all
+                && interfaces
+                    .all
+                    .iter()
+                    .any(|other| other.tag.is_some() && other.parent == Some(uplink.base.index)),
+            peer: peer
+                .and_then(|peer| Some((peer.name.clone(), Device::find(&peer.name).ok()?.offloads().ok()?))),
             indirection_table: device.indirection_table(),
             hashes_ports: device.hashes_ports(),
             interrupts: (0..device.queues).filter_map(|queue| interrupt(&device, queue)).collect(),
@@ -112,36 +171,6 @@ impl Nic {
             device,
         })
     }
-}
-
-/// Whether `link` is of this kind, and its parent or peer is the interface `index` of this namespace.
-fn is_joined(link: &LinkMessage, kind: &InfoKind, index: u32) -> bool {
-    let kind = LinkInfo::Kind(kind.clone());
-    link.attributes.contains(&LinkAttribute::Link(index))
-        && link
-            .attributes
-            .iter()
-            .any(|attribute| matches!(attribute, LinkAttribute::LinkInfo(info) if info.contains(&kind)))
-        && !link.attributes.iter().any(|attribute| matches!(attribute, LinkAttribute::LinkNetNsId(_)))
-}
-
-fn name_and_offloads(link: &LinkMessage) -> Option<(String, Offloads)> {
-    link.attributes.iter().find_map(|attribute| match attribute {
-        LinkAttribute::IfName(name) => Some((name.clone(), Device::find(name).ok()?.offloads().ok()?)),
-        _ => None,
-    })
-}
-
-fn program(link: &LinkMessage) -> Option<(&'static str, u32)> {
-    let attached = |detail: &LinkXdp| match *detail {
-        LinkXdp::DrvProgId(id) => Some(("xdpdrv", id)),
-        LinkXdp::SkbProgId(id) => Some(("xdpgeneric", id)),
-        _ => None,
-    };
-    link.attributes.iter().find_map(|attribute| match attribute {
-        LinkAttribute::Xdp(details) => details.iter().find_map(attached),
-        _ => None,
-    })
 }
 
 fn interrupt(device: &Device, queue: u32) -> Option<Interrupt> {

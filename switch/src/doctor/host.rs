@@ -2,10 +2,11 @@
 
 use rustix::thread::CapabilitySet;
 
-use super::facts::{Disk, Host};
+use super::facts::{Disk, Host, Runner};
 use super::{Finding, Level};
 use crate::config::Journal;
 use crate::net::xdp::rings;
+use crate::net::xdp::startup::Unavailable;
 use crate::text::shell_word;
 
 /// File systems on which a sync does not mean what the journal needs, by their numbers in linux/magic.h.
@@ -26,41 +27,53 @@ pub fn judge(host: &Host, lack: Level, locked_bytes: u64) -> [Finding; 3] {
     [privileges(host, lack), kernel(host, lack), locked_memory(host, lack, locked_bytes)]
 }
 
-fn privileges(host: &Host, lack: Level) -> Finding {
+fn missing_capabilities(host: &Host) -> Vec<&'static str> {
     let needed = [
         ("CAP_BPF", CapabilitySet::BPF | CapabilitySet::SYS_ADMIN),
         ("CAP_PERFMON", CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN),
         ("CAP_NET_ADMIN", CapabilitySet::NET_ADMIN),
         ("CAP_NET_RAW", CapabilitySet::NET_RAW),
     ];
-    let missing: Vec<_> =
-        needed.iter().filter(|(_, any)| !host.capabilities.intersects(*any)).map(|(name, _)| *name).collect();
+    needed.iter().filter(|(_, any)| !host.capabilities.intersects(*any)).map(|(name, _)| *name).collect()
+}
+
+fn privileges(host: &Host, lack: Level) -> Finding {
+    let missing = missing_capabilities(host);
     if missing.is_empty() {
         return Level::Ok.of("privileges", "enough for the xdp backend");
     }
-    lack.of("privileges", format!("the xdp backend needs {}, outside any user namespace", missing.join(", ")))
-        .mend(format!(
-            "setcap cap_bpf,cap_perfmon,cap_net_admin,cap_net_raw,cap_ipc_lock+ep {}",
-            shell_word(&host.program)
-        ))
+    let missing = missing.join(", ");
+    match host.runner {
+        Runner::ThisUser => lack.of(
+            "privileges",
+            format!("the xdp backend needs {missing}, outside any user namespace; run it as root, or under its systemd unit"),
+        ),
+        Runner::Systemd => Level::Ok.of("privileges", "the systemd unit grants them"),
+        Runner::Running => Level::Ok.of("privileges", "the switch is running with its own"),
+    }
 }
 
+/// A program that the verifier refuses is always a failure.
 fn kernel(host: &Host, lack: Level) -> Finding {
     let release = &host.release;
-    if host.version() < (5, 11) {
-        // A vendor's kernel may have the calls under an older number.
-        Level::Warning
-            .of("kernel", format!("Linux {release}; the xdp backend needs 5.11, or its features backported"))
-    } else if !host.has_xdp_sockets {
-        lack.of("kernel", format!("Linux {release} lacks CONFIG_XDP_SOCKETS, or a sandbox forbids AF_XDP"))
-    } else {
-        Level::Ok.of("kernel", format!("Linux {release}, with AF_XDP"))
+    let Err(error) = &host.program else {
+        return Level::Ok.of("kernel", format!("Linux {release} has AF_XDP, and loads the XDP program"));
+    };
+    match error.downcast_ref() {
+        // A sandbox or a locked-down kernel can forbid it even to a process that has the capabilities.
+        Some(Unavailable::Privileges(_)) if missing_capabilities(host).is_empty() => {
+            lack.of("kernel", error.to_string())
+        }
+        Some(Unavailable::Privileges(_)) => Level::Unknown
+            .of("kernel", format!("Linux {release}; only root can try whether it loads the XDP program")),
+        Some(Unavailable::Kernel(cause)) => lack.of("kernel", cause),
+        None => Level::Failure.of("kernel", format!("{error:#}")),
     }
 }
 
 fn locked_memory(host: &Host, lack: Level, bytes: u64) -> Finding {
     let needs = format!("the rings lock {} KiB", bytes >> 10);
-    match host.lockable_bytes.filter(|_| !host.capabilities.contains(CapabilitySet::IPC_LOCK)) {
+    match host.memory_limit() {
         Some(limit) if limit < bytes => lack
             .of(
                 "locked memory",
@@ -71,10 +84,10 @@ fn locked_memory(host: &Host, lack: Level, bytes: u64) -> Finding {
     }
 }
 
-pub fn judge_disk(disk: &Disk, journal: &Journal) -> Finding {
+pub fn judge_disk(disk: &Disk, journal: &Journal, runner: Runner) -> Finding {
     const CHECK: &str = "data directory";
     let (directory, free) = (disk.directory.display().to_string(), disk.free_bytes >> 20);
-    if !disk.is_writable {
+    if !disk.is_writable && runner == Runner::ThisUser {
         Level::Failure.of(CHECK, format!("this user cannot write to {directory}")).mend(format!(
             "install -d -o {} {}",
             rustix::process::getuid().as_raw(),

@@ -1,26 +1,31 @@
 //! Examines a host for the switch. [`facts`] only reads, and [`host`] and [`nic`] only judge, so that they can be
-//! tested on NICs that are not at hand.
+//! tested on NICs that are not at hand. What `serve` refuses is found by the checks that `serve` itself makes.
 
 mod facts;
 mod host;
 mod nic;
+mod uplink;
 
 #[cfg(test)]
 mod tests;
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use serde::Serialize;
 
-use self::facts::{Disk, Host, Nic};
+use self::facts::{Disk, Host, Runner};
 use crate::config::{Config, Durability};
-use crate::net::xdp::device::Device;
-use crate::runtime::{cores, network};
+use crate::net::interfaces::Interfaces;
+use crate::net::xdp::startup::Refusal;
+use crate::net::xdp::uplink::Uplink;
+use crate::runtime::{cores, uplinks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Ok,
-    /// The kernel or the driver does not say.
+    /// The kernel or the driver does not say, or not to this user.
     Unknown,
     /// The switch would work, but not as well as it can.
     Warning,
@@ -54,33 +59,48 @@ impl Finding {
     fn about(self, interface: &str) -> Finding {
         Finding { subject: interface.to_owned(), ..self }
     }
+
+    /// For an interface that cannot be examined.
+    fn of_error(error: anyhow::Error) -> Finding {
+        error
+            .downcast::<Refusal>()
+            .map_or_else(|error| Level::Failure.of("interface", format!("{error:#}")), Finding::from)
+    }
 }
 
-/// Examines `interface`, or else those of the configuration.
-pub fn examine(configured: Option<&Config>, interface: Option<&str>) -> Result<Vec<Finding>> {
-    let defaults = Config::parse("", "")?;
-    let config = configured.unwrap_or(&defaults);
-    let in_use = network::interface_names(config);
-    let names = interface.map_or_else(|| in_use.clone(), |name| vec![name]);
-    let host = Host::gather()?;
-    // The workers are chosen for all the interfaces, whichever are examined.
-    let devices: Vec<_> = in_use.iter().chain(&names).filter_map(|name| Device::find(name).ok()).collect();
-    let workers = cores::choose(config, &devices);
+impl From<Refusal> for Finding {
+    fn from(Refusal { check, cause, cure }: Refusal) -> Finding {
+        Finding { mend: cure, ..Level::Failure.of(check, cause) }
+    }
+}
 
-    let (mut of_nics, mut locked_bytes) = (Vec::new(), 0);
-    for &name in &names {
-        let settings = config.interface(name);
-        match Device::find(name).and_then(Nic::gather) {
-            Ok(nic) => {
-                locked_bytes += nic::locked_bytes(&nic.device, &settings);
-                of_nics.extend(nic::judge(&nic, &settings, workers.as_deref().ok(), &host));
-            }
-            Err(error) => of_nics.push(Level::Failure.of("interface", format!("{error:#}")).about(name)),
+/// Examines `interface`, or else those of the configuration, which is given with its file.
+pub fn examine(configured: Option<(&Path, &Config)>, interface: Option<&str>) -> Result<Vec<Finding>> {
+    let defaults = Config::parse("", "")?;
+    let config = configured.map_or(&defaults, |(_, config)| config);
+    let in_use = uplinks::interface_names(config);
+    let host = Host::gather(configured.map_or(Runner::ThisUser, |(file, config)| Runner::of(file, config)))?;
+    let interfaces = Interfaces::read().context("cannot list the interfaces")?;
+
+    let (mut found, mut of_nics, mut locked_bytes) = (Vec::new(), Vec::new(), 0);
+    let is_examined = |name: &str| interface.is_none_or(|chosen| chosen == name);
+    for name in in_use.iter().copied().chain(interface.filter(|name| !in_use.contains(name))) {
+        match Uplink::of(&interfaces, name) {
+            Ok(uplink) => found.push(uplink),
+            Err(error) => of_nics.extend(is_examined(name).then(|| Finding::of_error(error).about(name))),
         }
+    }
+    // The workers are chosen for all the interfaces, whichever are examined.
+    let found = Uplink::merge(found);
+    let workers = cores::choose(config, &found);
+    for uplink in found.iter().filter(|uplink| uplink.named.iter().any(|(it, _)| is_examined(&it.name))) {
+        let (findings, bytes) = uplink::examine(uplink, config, &interfaces, workers.as_deref().ok(), &host);
+        of_nics.extend(findings);
+        locked_bytes += bytes;
     }
 
     let mut findings = Vec::new();
-    if !names.is_empty() {
+    if interface.is_some() || !in_use.is_empty() {
         findings.extend(host::judge(&host, Level::Failure, locked_bytes));
     } else if configured.is_none() {
         // The kernel backend would still work.
@@ -93,7 +113,7 @@ pub fn examine(configured: Option<&Config>, interface: Option<&str>) -> Result<V
     });
     if configured.is_some() && config.durability == Durability::Sync {
         findings.push(match Disk::gather(&config.data_dir) {
-            Ok(disk) => host::judge_disk(&disk, &config.journal),
+            Ok(disk) => host::judge_disk(&disk, &config.journal, host.runner),
             Err(error) => {
                 Level::Failure.of("data directory", format!("{}: {error}", config.data_dir.display()))
             }

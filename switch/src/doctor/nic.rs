@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::facts::{Host, Interrupt, Nic};
+use super::facts::{Host, Interrupt, Nic, Runner};
 use super::{Finding, Level};
-use crate::config::{Interface, XdpMode};
-use crate::net::xdp::device::Device;
-use crate::net::xdp::nic::check_checksum_offload;
-use crate::runtime::network;
+use crate::config::Interface;
+use crate::net::xdp::attachment::{self, Options, USUAL_MTU, check_checksum_offload};
+use crate::net::xdp::rings::Layout;
+use crate::net::xdp::startup::Refusal;
+use crate::runtime::uplinks;
 use crate::text::shell_word;
+
+/// What a driver keeps of a page for itself, when it gives a program one frame in one buffer.
+const PAGE_OVERHEAD: u32 = 600;
 
 /// The core of the worker for each queue that is served.
 type Served = BTreeMap<u32, usize>;
@@ -16,78 +20,125 @@ type Served = BTreeMap<u32, usize>;
 struct Case<'a> {
     nic: &'a Nic,
     settings: &'a Interface,
+    options: Options,
     host: &'a Host,
     /// The interface's name, ready for a shell.
     name: String,
 }
 
-pub fn locked_bytes(device: &Device, settings: &Interface) -> u64 {
-    let rings = network::options(settings).rings;
-    let queues = settings.queues.as_ref().map_or(device.queues as usize, Vec::len);
-    queues as u64 * rings.locked_bytes(rings.frame_size_on(device).unwrap_or(2048))
+/// Where zero-copy would lock too much, the switch does without it if it may.
+pub fn locked_bytes(nic: &Nic, settings: &Interface, host: &Host) -> u64 {
+    let case = Case::new(nic, settings, host);
+    let queues = settings.queues.as_ref().map_or(nic.device.queues as usize, Vec::len);
+    let bytes = |layout: Layout| queues as u64 * case.options.rings.locked_bytes(layout.frame_size);
+    let is_allowed =
+        |&bytes: &u64| settings.zero_copy.is_some() || host.memory_limit().is_none_or(|limit| bytes <= limit);
+    case.layout().ok().map(bytes).filter(is_allowed).unwrap_or(bytes(case.copying()))
 }
 
 /// Without the `workers`' cores, all that depends on them is left out.
 pub fn judge(nic: &Nic, settings: &Interface, workers: Option<&[usize]>, host: &Host) -> Vec<Finding> {
-    let case = Case { nic, settings, host, name: shell_word(&nic.device.name) };
-    let mut findings = vec![case.link(), case.driver(), case.program(), case.mtu(), case.offloads()];
-    findings.extend([case.peer(), case.checksum_offload(), case.busy_poll()].into_iter().flatten());
+    let case = Case::new(nic, settings, host);
+    let mut findings = vec![case.driver(), case.program(), case.offloads()];
+    findings
+        .extend([case.mtu(), case.peer(), case.checksum_offload(), case.busy_poll()].into_iter().flatten());
     if let Some(workers) = workers {
         findings.extend(case.placement(workers));
     }
     findings.into_iter().map(|finding| finding.about(&nic.device.name)).collect()
 }
 
-impl Case<'_> {
-    fn link(&self) -> Finding {
-        match (self.nic.is_up, self.nic.has_carrier) {
-            (false, _) => {
-                Level::Failure.of("link", "it is down").mend(format!("ip link set dev {} up", self.name))
-            }
-            (true, false) => {
-                Level::Failure.of("link", "it has no carrier; check the cable and the other end")
-            }
-            (true, true) => Level::Ok.of("link", "up, with a carrier"),
+impl<'a> Case<'a> {
+    fn new(nic: &'a Nic, settings: &'a Interface, host: &'a Host) -> Self {
+        Case { nic, settings, options: uplinks::options(settings), host, name: shell_word(&nic.device.name) }
+    }
+
+    /// Whether a program in the driver could be given the longest frame.
+    fn mtu_allows_native(&self) -> bool {
+        let (device, host) = (&self.nic.device, self.host);
+        let spans_buffers =
+            device.features.is_some_and(|it| it.multi_buffer) && host.has_multi_buffer != Some(false);
+        spans_buffers || device.mtu + PAGE_OVERHEAD <= host.page_bytes
+    }
+
+    fn copying(&self) -> Layout {
+        self.options.rings.copying(self.nic.device.mtu, self.host.has_multi_buffer.unwrap_or(false))
+    }
+
+    /// What `serve` will end up with, as far as can be told without attaching, which resets some NICs.
+    fn layout(&self) -> Result<Layout, Refusal> {
+        let Nic { device, base, .. } = self.nic;
+        let zero_copy = self.options.zero_copy_layout(device, base)?;
+        if self.options.insists_on_native() && !self.mtu_allows_native() {
+            return Err(attachment::mtu_refusal(device, base, "native XDP"));
         }
+        let is_likely = device.features.is_some() || self.settings.zero_copy.is_some();
+        let is_native = self.options.tries_native(device) && self.mtu_allows_native();
+        Ok(zero_copy.filter(|_| is_native && is_likely).unwrap_or(self.copying()))
     }
 
     fn driver(&self) -> Finding {
-        let Interface { mode, zero_copy, .. } = *self.settings;
-        let say = |level: Level, what| level.of("driver", format!("{} {what}", self.nic.device.driver));
-        let Some(features) = self.nic.features else {
-            return say(Level::Unknown, "cannot be asked for its XDP features before Linux 6.3");
-        };
-        match (features.native, features.zero_copy) {
-            (_, false) if zero_copy == Some(true) => {
-                say(Level::Failure, "has no zero-copy; remove `zero_copy`")
+        let (device, options) = (&self.nic.device, &self.options);
+        let say = |level: Level, what: &str| level.of("driver", format!("{} {what}", device.driver));
+        match (self.layout(), device.features) {
+            (Err(refusal), _) if refusal.check == "driver" => refusal.into(),
+            (_, None) => say(Level::Unknown, "cannot be asked for its XDP features before Linux 6.3"),
+            (_, Some(features)) if !features.native && options.insists_on_native() => {
+                say(Level::Failure, "has no native XDP; remove `mode`")
             }
-            (false, _) if mode == XdpMode::Native => say(Level::Failure, "has no native XDP; remove `mode`"),
-            (false, _) => say(Level::Warning, "has no native XDP as it is set up, and generic XDP is slower"),
-            (true, false) => say(Level::Ok, "has native XDP, in copy mode only"),
-            (true, true) => say(Level::Ok, "has native XDP and zero-copy"),
+            (_, Some(features)) if !features.native => {
+                say(Level::Warning, "has no native XDP as it is set up, and generic XDP is slower")
+            }
+            _ if device.quirks().forgets_program && options.insists_on_native() => say(
+                Level::Warning,
+                "forgets a native program when the link goes down, and the switch then restarts",
+            ),
+            _ if device.quirks().forgets_program => {
+                say(Level::Ok, "forgets a native program when the link goes down, so it gets generic XDP")
+            }
+            (_, Some(features)) if features.zero_copy => say(Level::Ok, "has native XDP and zero-copy"),
+            _ => say(Level::Ok, "has native XDP, in copy mode only"),
         }
     }
 
     fn program(&self) -> Finding {
-        let Some((mode, id)) = self.nic.program else {
-            return Level::Ok.of("xdp program", "none is attached");
-        };
-        Level::Failure
-            .of(
-                "xdp program",
-                format!("program {id} is attached; if a process such as a switch holds it, stop that"),
-            )
-            .mend(format!("ip link set dev {} {mode} off", self.name))
+        match self.nic.program {
+            None => Level::Ok.of("xdp program", "none is attached"),
+            Some((_, id)) if self.host.runner == Runner::Running && self.nic.is_configured => {
+                Level::Ok.of("xdp program", format!("program {id} is attached, and the switch is running"))
+            }
+            Some((mode, id)) => Level::Failure
+                .of(
+                    "xdp program",
+                    format!("program {id} is attached; if a process such as a switch holds it, stop that"),
+                )
+                .mend(format!("ip link set dev {} {mode} off", self.name)),
+        }
     }
 
-    fn mtu(&self) -> Finding {
-        let mtu = self.nic.device.mtu;
-        match network::options(self.settings).rings.frame_size_on(&self.nic.device) {
-            Ok(bytes) => Level::Ok.of("mtu", format!("{mtu} fits frames of {bytes} bytes")),
-            Err(_) => Level::Failure
-                .of("mtu", format!("{mtu} does not fit the AF_XDP frames"))
-                .mend(format!("ip link set dev {} mtu 1500", self.name)),
-        }
+    fn mtu(&self) -> Option<Finding> {
+        let (device, mtu) = (&self.nic.device, self.nic.device.mtu);
+        let layout = match self.layout() {
+            Ok(layout) => layout,
+            Err(refusal) => return (refusal.check == "mtu").then(|| refusal.into()),
+        };
+        let has_native =
+            self.options.tries_native(device) && device.features.is_none_or(|features| features.native);
+        let offers_zero_copy =
+            self.settings.zero_copy.is_none() && device.features.is_some_and(|it| it.zero_copy);
+        let slower = match self.mtu_allows_native() {
+            false => Some("generic XDP"),
+            true => (offers_zero_copy && !layout.zero_copy && mtu > USUAL_MTU).then_some("copy mode"),
+        };
+        Some(match slower.filter(|_| has_native) {
+            Some(mode) => Level::Warning
+                .of("mtu", format!("{mtu} leaves only {mode}, which is slower"))
+                .mend(format!("ip link set dev {} mtu {USUAL_MTU}", shell_word(&self.nic.base))),
+            None if layout.mtu < mtu => {
+                Level::Ok.of("mtu", format!("{mtu}, of which the switch uses {}", layout.mtu))
+            }
+            None => Level::Ok.of("mtu", format!("{mtu} is served by frames of {} bytes", layout.frame_size)),
+        })
     }
 
     fn offloads(&self) -> Finding {
@@ -128,22 +179,14 @@ impl Case<'_> {
 
     fn checksum_offload(&self) -> Option<Finding> {
         const CHECK: &str = "checksum offload";
-        let (Nic { device, features, offloads, .. }, settings) = (self.nic, self.settings);
-        let is_offered =
-            settings.mode != XdpMode::Generic && features.is_some_and(|features| features.zero_copy);
-        let zero_copy = settings.zero_copy.unwrap_or(is_offered);
-        settings.checksum_offload.then(|| {
-            match check_checksum_offload(device, zero_copy, *features, *offloads) {
+        let zero_copy = self.layout().is_ok_and(|layout| layout.zero_copy);
+        self.settings.checksum_offload.then(|| {
+            match check_checksum_offload(&self.nic.device, zero_copy, self.nic.offloads) {
                 _ if self.host.version() < (6, 11) => {
                     Level::Failure.of(CHECK, "it needs Linux 6.11; remove `checksum_offload`")
                 }
                 Ok(()) => Level::Ok.of(CHECK, "the device can finish checksums"),
-                Err(error) if zero_copy || offloads.transmit_checksum => {
-                    Level::Failure.of(CHECK, error.to_string())
-                }
-                Err(_) => Level::Failure
-                    .of(CHECK, "the device has it off")
-                    .mend(format!("ethtool -K {} tx on", self.name)),
+                Err(refusal) => refusal.into(),
             }
         })
     }
@@ -161,7 +204,7 @@ impl Case<'_> {
 
     /// How frames get from the wire to the workers.
     fn placement(&self, workers: &[usize]) -> Vec<Finding> {
-        let hands = match network::deal(&self.nic.device, self.settings, workers) {
+        let hands = match uplinks::deal(std::slice::from_ref(&self.nic.device), self.settings, workers) {
             Ok(hands) => hands,
             Err(error) => {
                 let needed = self.settings.queues.iter().flatten().max().map_or(1, |last| last + 1);
@@ -173,7 +216,7 @@ impl Case<'_> {
         let served: Served = hands
             .iter()
             .zip(workers)
-            .flat_map(|(hand, &core)| hand.iter().map(move |&queue| (queue, core)))
+            .flat_map(|(hand, &core)| hand.iter().map(move |queue| (queue.number, core)))
             .collect();
         let queues = self.queues(served.len(), self.settings.cores.as_deref().unwrap_or(workers).len());
         let all = [

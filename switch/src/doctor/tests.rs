@@ -3,16 +3,19 @@
 use rustix::thread::CapabilitySet;
 
 use super::Level::{Failure, Unknown, Warning};
-use super::facts::Interrupt;
+use super::facts::{Interrupt, Nic};
 use super::*;
 use crate::net::netdev::Features;
-use crate::net::xdp::device::{Node, Offloads};
+use crate::net::xdp::device::{Device, Node, Offloads};
+use crate::net::xdp::startup::Unavailable;
 
 fn server() -> Host {
     Host {
-        program: "/opt/my switch/matip".into(),
+        runner: Runner::ThisUser,
         release: "6.12.9-amd64".into(),
-        has_xdp_sockets: true,
+        program: Ok(()),
+        has_multi_buffer: Some(true),
+        page_bytes: 4096,
         capabilities: CapabilitySet::all(),
         lockable_bytes: Some(8 << 20),
         cores: (0..16).collect(),
@@ -29,10 +32,10 @@ fn tuned() -> Nic {
             mtu: 1500,
             queues: 4,
             driver: "ice".into(),
+            features: Some(Features { native: true, zero_copy: true, ..Features::default() }),
         },
-        is_up: true,
-        has_carrier: true,
-        features: Some(Features { native: true, zero_copy: true, transmit_checksum: false }),
+        base: "eth0".into(),
+        is_configured: true,
         program: None,
         offloads: Offloads { transmit_checksum: true, vlan_stripping: true, ..Offloads::default() },
         carries_vlans: false,
@@ -61,7 +64,7 @@ fn judged(keys: &str, change: impl FnOnce(&mut Nic)) -> Vec<Finding> {
     let config = Config::parse(&format!("[[interface]]\nname = 'eth0'\n{keys}"), "").unwrap();
     let mut facts = tuned();
     change(&mut facts);
-    nic::judge(&facts, &config.interface("eth0"), Some(config.cores.as_deref().unwrap_or(&[6, 7])), &server())
+    nic::judge(&facts, &config.interfaces[0], Some(config.cores.as_deref().unwrap_or(&[6, 7])), &server())
 }
 
 #[test]
@@ -72,11 +75,11 @@ fn a_tuned_nic_has_nothing_amiss() {
 
 #[test]
 fn what_a_driver_lacks_fails_only_if_insisted_on() {
-    let plain = |nic: &mut Nic| nic.features = Some(Features::default());
+    let plain = |nic: &mut Nic| nic.device.features = Some(Features::default());
     expect(&judged("", plain), &[("driver", Warning, "")]);
     expect(&judged("mode = 'native'", plain), &[("driver", Failure, "")]);
     expect(&judged("zero_copy = true", plain), &[("driver", Failure, "")]);
-    expect(&judged("zero_copy = true", |nic| nic.features = None), &[("driver", Unknown, "")]);
+    expect(&judged("zero_copy = true", |nic| nic.device.features = None), &[("driver", Unknown, "")]);
     expect(&judged("checksum_offload = true", |_| {}), &[("checksum offload", Failure, "")]);
     expect(&judged("checksum_offload = true\nzero_copy = false", |_| {}), &[]);
     let virtio =
@@ -128,12 +131,51 @@ fn offloads_that_alter_frames_are_named() {
 }
 
 #[test]
-fn an_ordinary_user_is_told_what_to_grant() {
-    let user = Host { capabilities: CapabilitySet::empty(), ..server() };
-    let grant = "setcap cap_bpf,cap_perfmon,cap_net_admin,cap_net_raw,cap_ipc_lock+ep '/opt/my switch/matip'";
-    let settings = crate::config::Interface { ring_size: Some(2048), ..Default::default() };
-    let findings = host::judge(&user, Failure, nic::locked_bytes(&tuned().device, &settings));
-    expect(&findings, &[("privileges", Failure, grant), ("locked memory", Failure, "ulimit -l 49152")]);
+fn a_jumbo_mtu_costs_what_the_driver_cannot_do_at_it() {
+    let lower = "ip link set dev bond0 mtu 1500";
+    let jumbo = |multi_buffer, zero_copy_buffers| {
+        move |nic: &mut Nic| {
+            (nic.device.mtu, nic.base) = (9000, "bond0".into());
+            nic.device.features =
+                nic.device.features.map(|it| Features { multi_buffer, zero_copy_buffers, ..it });
+        }
+    };
+    expect(&judged("zero_copy = true", jumbo(true, 8)), &[]);
+    expect(&judged("", jumbo(true, 1)), &[("mtu", Warning, lower)]);
+    expect(&judged("zero_copy = true", jumbo(true, 1)), &[("mtu", Failure, lower)]);
+    expect(&judged("mode = 'native'", jumbo(false, 1)), &[("mtu", Failure, lower)]);
+    expect(&judged("mode = 'generic'", jumbo(false, 1)), &[]);
+}
+
+#[test]
+fn a_driver_that_rounds_its_buffers_down_needs_the_larger_frames() {
+    let igb = |mtu| move |nic: &mut Nic| (nic.device.driver, nic.device.mtu) = ("igb".into(), mtu);
+    expect(&judged("zero_copy = true\nframe_size = 2048", |_| {}), &[]);
+    expect(&judged("zero_copy = true\nframe_size = 2048", igb(1500)), &[("mtu", Failure, "")]);
+    expect(&judged("zero_copy = true", igb(3046)), &[]);
+    expect(&judged("zero_copy = true", igb(3047)), &[("mtu", Failure, "ip link set dev eth0 mtu 1500")]);
+}
+
+#[test]
+fn an_ordinary_user_lacks_privileges_unless_another_runs_the_switch() {
+    let user = |runner| Host {
+        runner,
+        capabilities: CapabilitySet::empty(),
+        program: Err(Unavailable::not_permitted("load it").into()),
+        ..server()
+    };
+    let judged = |host| host::judge(&host, Failure, nic::locked_bytes(&tuned(), &Default::default(), &host));
+    expect(
+        &judged(user(Runner::ThisUser)),
+        &[
+            ("privileges", Failure, ""),
+            ("kernel", Unknown, ""),
+            ("locked memory", Failure, "ulimit -l 49152"),
+        ],
+    );
+    for runner in [Runner::Systemd, Runner::Running] {
+        expect(&judged(user(runner)), &[("kernel", Unknown, "")]);
+    }
 }
 
 #[test]
@@ -147,6 +189,10 @@ fn a_disk_needs_room_and_must_outlast_a_reboot() {
         (0x0102_1994, 1 << 40, Warning),
     ] {
         let disk = Disk { directory: "/data".into(), kind, free_bytes, is_writable: true };
-        assert_eq!(host::judge_disk(&disk, &journal).level, level, "{kind:x} with {free_bytes}");
+        assert_eq!(
+            host::judge_disk(&disk, &journal, Runner::ThisUser).level,
+            level,
+            "{kind:x} with {free_bytes}"
+        );
     }
 }

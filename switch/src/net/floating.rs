@@ -55,6 +55,7 @@ impl Floating {
 
     /// Adds the address to the interface and tells the neighbours.
     pub fn take(&mut self) -> Result<()> {
+        self.follow_interface().with_context(|| self.failure("take"))?;
         let own = netlink::addresses(self.index).with_context(|| self.failure("take"))?;
         let brings_route = !own.iter().any(|own| *own != self.address.addr() && self.address.contains(own));
         let now = Instant::now();
@@ -75,8 +76,10 @@ impl Floating {
         if now - loan.renewed < RENEW_EVERY {
             return Ok(());
         }
-        netlink::lend_address(self.index, self.address, FLOATING_LIFETIME, loan.brings_route)
-            .with_context(|| self.failure("keep"))?;
+        if netlink::lend_address(self.index, self.address, FLOATING_LIFETIME, loan.brings_route).is_err() {
+            self.loan = None;
+            return self.take();
+        }
         loan.renewed = now;
         if now - loan.taken < FLOATING_ANNOUNCEMENTS || now - loan.announced >= FLOATING_REMINDER {
             loan.announced = now;
@@ -92,6 +95,12 @@ impl Floating {
             netlink::remove_address(self.index, self.address).with_context(|| self.failure("release"))?;
         }
         Ok(())
+    }
+
+    /// An interface that was removed comes back with another index.
+    fn follow_interface(&mut self) -> Result<()> {
+        self.index = Device::find(&self.interface)?.index;
+        Ok(packet::bind(&self.socket, self.index, packet::HEARS_NOTHING)?)
     }
 
     /// One that fails is like one that is lost on the wire: another follows.

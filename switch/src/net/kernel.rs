@@ -26,6 +26,11 @@ const SAMPLE_SOON: Duration = Duration::from_micros(250);
 const SAMPLE_LAZILY: Duration = Duration::from_millis(25);
 const SAMPLE_AT_LEAST: Duration = Duration::from_millis(100);
 
+/// How often a stream whose data stays unacknowledged is asked whether its peer still answers.
+const SILENCE_CHECK: Duration = Duration::from_secs(1);
+/// Linux 6.15 and later.
+const TCP_RTO_MAX_MS: libc::c_int = 44;
+
 /// The pause after running out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -50,6 +55,9 @@ struct Stream {
     acknowledged: u64,
     /// How long to wait before sampling again while the peer makes no progress.
     patience: Duration,
+    next_silence_check: Time,
+    /// Whether the peer has been given up, although the kernel would go on trying.
+    timed_out: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,7 +107,22 @@ fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     let keep_alive =
         TcpKeepalive::new().with_time(limits::TCP_KEEP_ALIVE).with_interval(limits::TCP_KEEP_ALIVE);
     socket.set_tcp_keepalive(&keep_alive.with_retries(probes))?;
+    // Older kernels refuse, and let the pauses between probes of a shut window grow to two minutes.
+    let _ = cap_retransmission_timeout(&socket, limits::TCP_KEEP_ALIVE);
     Ok(socket)
+}
+
+#[expect(unsafe_code)]
+fn cap_retransmission_timeout(socket: &Socket, most: Duration) -> io::Result<()> {
+    let (socket, value) = (socket.as_raw_fd(), most.as_millis() as libc::c_int);
+    let length = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the kernel reads `length` bytes of `value`.
+    match unsafe {
+        libc::setsockopt(socket, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, (&raw const value).cast(), length)
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 impl Kernel {
@@ -124,9 +147,18 @@ impl Kernel {
     fn adopt(&mut self, mut socket: TcpStream, stage: Stage) -> io::Result<StreamId> {
         let token = Token(self.streams.vacant_key());
         self.poll.registry().register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
-        let (hung_up, wants_room, written, acknowledged) = Default::default();
-        let stream =
-            Stream { socket, stage, hung_up, wants_room, written, acknowledged, patience: SAMPLE_SOON };
+        let (hung_up, wants_room, written, acknowledged, next_silence_check, timed_out) = Default::default();
+        let stream = Stream {
+            socket,
+            stage,
+            hung_up,
+            wants_room,
+            written,
+            acknowledged,
+            patience: SAMPLE_SOON,
+            next_silence_check,
+            timed_out,
+        };
         Ok(StreamId(self.streams.insert(stream)))
     }
 
@@ -166,8 +198,10 @@ impl Kernel {
             Stage::Open => {
                 if stream.sample() {
                     signals.push(Signal::Progress(StreamId(key)));
+                } else if stream.times_out(self.now) {
+                    signals.extend([Signal::Readable(StreamId(key)), Signal::Progress(StreamId(key))]);
                 }
-                if stream.acknowledged < stream.written {
+                if stream.acknowledged < stream.written && !stream.timed_out {
                     let urgent = stream.written - stream.acknowledged >= SAMPLE_BYTES;
                     let least = if urgent { SAMPLE_SOON } else { SAMPLE_LAZILY };
                     stream.patience = (stream.patience + stream.patience / 4).clamp(least, SAMPLE_AT_LEAST);
@@ -193,6 +227,17 @@ impl Stream {
         self.acknowledged > before
     }
 
+    /// Returns whether it has just timed out.
+    fn times_out(&mut self, now: Time) -> bool {
+        if self.timed_out || self.acknowledged == self.written || now < self.next_silence_check {
+            return false;
+        }
+        self.next_silence_check = now + SILENCE_CHECK;
+        self.timed_out = has_gone_silent(&self.socket);
+        self.hung_up |= self.timed_out;
+        self.timed_out
+    }
+
     fn read(&mut self, buffer: &mut [u8], sink: &mut dyn FnMut(&[u8])) -> Read {
         match self.socket.read(buffer) {
             Ok(0) => Read::Finished,
@@ -201,6 +246,7 @@ impl Stream {
                 // A short read has emptied the socket, which saves the call that would say so.
                 if count == buffer.len() || self.hung_up { Read::More } else { Read::Drained }
             }
+            Err(_) if self.timed_out => Read::Broken(ErrorKind::TimedOut),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Read::Drained,
             Err(error) => Read::Broken(error.kind()),
         }
@@ -220,6 +266,22 @@ fn unacknowledged(socket: &TcpStream) -> Option<u64> {
     // SAFETY: the descriptor is open, and this request writes one `int` through the pointer.
     let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
     u64::try_from(count).ok().filter(|_| status == 0)
+}
+
+/// Keep-alive pauses while data is unacknowledged, and the kernel then tries for a quarter of an hour. Its own limit,
+/// `TCP_USER_TIMEOUT`, would also cut a peer that answers every probe with a shut window. Such a peer can be silent
+/// for as long as it is not asked, so silence counts only once two tries have gone unanswered and a third is out.
+#[expect(unsafe_code)]
+fn has_gone_silent(socket: &TcpStream) -> bool {
+    // SAFETY: the structure is plain integers.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let (socket, mut length) = (socket.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `length` bytes to `info`. If it fails, the zeros tell of no silence.
+    unsafe {
+        libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &raw mut length)
+    };
+    let silence = Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
+    silence >= limits::TCP_SILENCE && info.tcpi_retransmits.max(info.tcpi_probes) > 2
 }
 
 impl Backend for Kernel {
@@ -286,6 +348,9 @@ impl Backend for Kernel {
 
     fn write(&mut self, id: StreamId, bytes: &[u8]) -> Result<usize, ErrorKind> {
         let stream = &mut self.streams[id.0];
+        if stream.timed_out {
+            return Err(ErrorKind::TimedOut);
+        }
         let count = match stream.socket.write(bytes) {
             Ok(count) => count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
@@ -308,7 +373,7 @@ impl Backend for Kernel {
 
     fn close(&mut self, id: StreamId, reset: bool) {
         let stream = &mut self.streams[id.0];
-        if reset {
+        if reset || stream.timed_out {
             // If this fails, the close is orderly after all.
             let _ = SockRef::from(&stream.socket).set_linger(Some(Duration::ZERO));
         } else if stream.socket.shutdown(Shutdown::Write).is_ok() && !stream.drain(&mut self.buffer) {

@@ -1,6 +1,7 @@
 //! How bytes reach the engine: TCP streams and UDP pairs, from the kernel or from AF_XDP, behind one trait.
 
 pub mod floating;
+pub mod interfaces;
 pub mod kernel;
 pub mod netdev;
 pub mod netlink;

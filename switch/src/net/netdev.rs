@@ -9,9 +9,11 @@ use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_GENERIC};
 const DEV_GET: u8 = 1;
 const DEV_IFINDEX: u16 = 1;
 const DEV_XDP_FEATURES: u16 = 3;
+const DEV_XDP_ZC_MAX_SEGS: u16 = 4;
 const DEV_XSK_FEATURES: u16 = 6;
 const XDP_ACT_REDIRECT: u64 = 2;
 const XDP_ACT_XSK_ZEROCOPY: u64 = 8;
+const XDP_ACT_RX_SG: u64 = 32;
 const XSK_FLAGS_TX_CHECKSUM: u64 = 2;
 
 const QUEUE_GET: u8 = 10;
@@ -28,11 +30,15 @@ const NAPI_IRQ: u16 = 3;
 /// The headers of netlink and of generic netlink.
 const HEADERS: usize = 20;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features {
     /// Whether a program in the driver can redirect to a socket.
     pub native: bool,
+    /// Whether it can do so with a frame that spans several buffers.
+    pub multi_buffer: bool,
     pub zero_copy: bool,
+    /// The most buffers that a frame can span in zero-copy.
+    pub zero_copy_buffers: u32,
     /// Whether a zero-copy socket can ask for checksums.
     pub transmit_checksum: bool,
 }
@@ -44,7 +50,9 @@ pub fn features(device_index: u32) -> io::Result<Features> {
         |kind, flag: u64| attribute(&reply, kind).is_ok_and(|flags| u64::from_ne_bytes(flags) & flag != 0);
     Ok(Features {
         native: has(DEV_XDP_FEATURES, XDP_ACT_REDIRECT),
+        multi_buffer: has(DEV_XDP_FEATURES, XDP_ACT_RX_SG),
         zero_copy: has(DEV_XDP_FEATURES, XDP_ACT_XSK_ZEROCOPY),
+        zero_copy_buffers: attribute(&reply, DEV_XDP_ZC_MAX_SEGS).map_or(1, u32::from_ne_bytes),
         transmit_checksum: has(DEV_XSK_FEATURES, XSK_FLAGS_TX_CHECKSUM),
     })
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use netlink_packet_core::{
     NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST,
-    NetlinkMessage, NetlinkPayload,
+    NetlinkDeserializable, NetlinkMessage, NetlinkPayload,
 };
 use netlink_packet_route::address::{
     AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, CacheInfo,
@@ -108,7 +108,7 @@ pub fn lifetime_of(address: IpAddr) -> io::Result<Option<Duration>> {
 
 fn address_entries() -> io::Result<impl Iterator<Item = AddressMessage>> {
     let entry = |reply| if let Message::NewAddress(entry) = reply { Some(entry) } else { None };
-    Ok(dump(Message::GetAddress(AddressMessage::default()))?.into_iter().filter_map(entry))
+    Ok(dump::<Message>(Message::GetAddress(AddressMessage::default()))?.into_iter().filter_map(entry))
 }
 
 /// Where there is a `Local`, `Address` may be the far end of a point-to-point link.
@@ -143,10 +143,10 @@ pub fn lend_address(
     request(Message::NewAddress(entry), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
 }
 
-/// It is no error if the interface does not have the address.
+/// It is no error if the interface does not have the address, or has gone.
 pub fn remove_address(device_index: u32, address: IpNet) -> io::Result<()> {
     match request(Message::DelAddress(address_entry(device_index, address)), 0) {
-        Err(error) if error.kind() != io::ErrorKind::AddrNotAvailable => Err(error),
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::EADDRNOTAVAIL | libc::ENODEV)) => Err(error),
         _ => Ok(()),
     }
 }
@@ -231,36 +231,26 @@ pub fn set_up(device_index: u32, up: bool) -> io::Result<()> {
     request(Message::SetLink(link), 0).map(drop)
 }
 
-/// Whether an interface is up and has a carrier.
-pub fn is_running(device_index: u32) -> io::Result<bool> {
-    let mut link = LinkMessage::default();
-    link.header.index = device_index;
-    let replies = request(Message::GetLink(link), 0)?;
-    Ok(matches!(&replies[..], [Message::NewLink(link)] if link.header.flags.contains(LinkFlags::Running)))
-}
-
-/// Every interface of the namespace.
-pub fn links() -> io::Result<Vec<LinkMessage>> {
-    let link = |reply| if let Message::NewLink(link) = reply { Some(link) } else { None };
-    Ok(dump(Message::GetLink(LinkMessage::default()))?.into_iter().filter_map(link).collect())
-}
-
 fn family(address: IpAddr) -> AddressFamily {
     if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }
 
 /// A list that changes while the kernel writes it may lack entries, and is then asked for again.
-fn dump(message: Message) -> io::Result<Vec<Message>> {
+pub(super) fn dump<Reply: NetlinkDeserializable>(message: Message) -> io::Result<Vec<Reply>> {
     const TRIES: usize = 20;
     let is_whole = |outcome: &io::Result<_>| {
         !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
     };
-    let outcome = (0..TRIES).map(|_| request(message.clone(), NLM_F_DUMP)).find(is_whole);
+    let outcome = (0..TRIES).map(|_| exchange(message.clone(), NLM_F_DUMP)).find(is_whole);
     outcome.unwrap_or_else(|| Err(io::Error::other("the kernel's list keeps changing")))
 }
 
-/// Sends one request on a socket of its own, so that no answer can be another's, and collects the replies.
 fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
+    exchange(message, flags)
+}
+
+/// Sends one request on a socket of its own, so that no answer can be another's, and collects the replies.
+fn exchange<Reply: NetlinkDeserializable>(message: Message, flags: u16) -> io::Result<Vec<Reply>> {
     let mut packet = NetlinkMessage::from(message);
     packet.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
     packet.finalize();
@@ -275,7 +265,7 @@ fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
         let (datagram, _) = socket.recv_from_full()?;
         let mut rest = &datagram[..];
         while !rest.is_empty() {
-            let reply = NetlinkMessage::<Message>::deserialize(rest).map_err(io::Error::other)?;
+            let reply = NetlinkMessage::<Reply>::deserialize(rest).map_err(io::Error::other)?;
             rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
             if flags == NLM_F_DUMP && reply.header.flags & NLM_F_DUMP_INTR != 0 {
                 return Err(io::ErrorKind::Interrupted.into());

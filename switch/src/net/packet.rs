@@ -8,9 +8,14 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 /// In the place of an EtherType, for a socket that only sends.
 pub const HEARS_NOTHING: u16 = 0;
 
-#[expect(unsafe_code)]
 pub fn open(device_index: u32, ether_type: u16) -> io::Result<OwnedFd> {
     let socket = net::socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+    bind(&socket, device_index, ether_type).map(|()| socket)
+}
+
+/// Moves it to another interface.
+#[expect(unsafe_code)]
+pub fn bind(socket: &OwnedFd, device_index: u32, ether_type: u16) -> io::Result<()> {
     let address = libc::sockaddr_ll {
         sll_family: libc::AF_PACKET as u16,
         sll_protocol: ether_type.to_be(),
@@ -25,5 +30,5 @@ pub fn open(device_index: u32, ether_type: u16) -> io::Result<OwnedFd> {
     {
         return Err(io::Error::last_os_error());
     }
-    Ok(socket)
+    Ok(())
 }

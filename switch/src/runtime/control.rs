@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::changes::Current;
+use super::health::Health;
 use super::layout::Layout;
 use super::network::Network;
 use super::report::Report;
@@ -27,6 +28,7 @@ pub struct Control {
     network: Mutex<Network>,
     turn: Mutex<()>,
     pub(super) layout: Layout,
+    pub health: Arc<Health>,
 }
 
 impl Control {
@@ -36,6 +38,7 @@ impl Control {
         current: Current,
         network: Network,
         layout: Layout,
+        health: Arc<Health>,
     ) -> Control {
         Control {
             post,
@@ -44,6 +47,7 @@ impl Control {
             network: network.into(),
             turn: Mutex::new(()),
             layout,
+            health,
         }
     }
 
@@ -55,7 +59,7 @@ impl Control {
     pub fn report(&self) -> Result<Report> {
         let ask =
             |worker| self.ask(worker, |engine, switchboard| Snapshot::take(engine.counters(), switchboard));
-        self.layout.report(&self.workers().map(ask).collect::<Result<Vec<_>>>()?)
+        self.layout.report(|| self.workers().map(ask).collect())
     }
 
     pub fn topology(&self) -> Arc<Topology> {

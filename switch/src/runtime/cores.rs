@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::config::Config;
 use crate::limits;
 use crate::net::xdp::device::Device;
+use crate::net::xdp::uplink::Uplink;
 
 /// More workers than this rarely help kernel sockets, and each spins on a core.
 const KERNEL_WORKERS: usize = 4;
@@ -24,15 +25,21 @@ pub fn check_allowed(key: &str, cores: &[usize], allowed: &[usize]) -> Result<()
     }
 }
 
-/// The configured cores, checked; or else the default for these devices.
-pub fn choose(config: &Config, devices: &[Device]) -> Result<Vec<usize>> {
+/// The configured cores, checked; or else the default for these uplinks.
+pub fn choose(config: &Config, uplinks: &[Uplink]) -> Result<Vec<usize>> {
     let allowed = allowed()?;
     let Some(cores) = &config.cores else {
-        let queues = |device: &Device| {
-            config.interface(&device.name).queues.map_or(device.queues as usize, |queues| queues.len())
+        let queues = |uplink: &Uplink| {
+            let chosen = super::uplinks::settings(config, uplink).ok().and_then(|settings| settings.queues);
+            chosen.map(|queues| queues.len()).or(uplink
+                .devices
+                .iter()
+                .map(|device| device.queues as usize)
+                .min())
         };
-        let near: Vec<usize> = devices.iter().filter_map(Device::node).flat_map(|node| node.cores).collect();
-        return Ok(by_default(allowed, &near, config.journal.core, devices.iter().map(queues).max()));
+        let devices = uplinks.iter().flat_map(|uplink| &uplink.devices);
+        let near: Vec<usize> = devices.filter_map(Device::node).flat_map(|node| node.cores).collect();
+        return Ok(by_default(allowed, &near, config.journal.core, uplinks.iter().filter_map(queues).max()));
     };
     check_allowed("`cores`", cores, &allowed)?;
     ensure!(

@@ -7,6 +7,7 @@ mod crew;
 mod datagrams;
 pub mod desk;
 pub mod footprint;
+pub mod health;
 mod layout;
 mod logbook;
 pub mod network;
@@ -17,6 +18,7 @@ mod storage;
 pub mod switchboard;
 pub mod trace;
 mod tunnel;
+pub mod uplinks;
 pub mod worker;
 
 use std::os::fd::BorrowedFd;
@@ -32,6 +34,7 @@ use tracing::{info, warn};
 use self::changes::Current;
 use self::control::Control;
 use self::crew::{Crew, Station};
+use self::health::Health;
 use self::layout::Layout;
 use self::logbook::Logbook;
 use self::network::Network;
@@ -92,12 +95,13 @@ impl Switch {
     ) -> Result<Switch> {
         allow_many_files();
         let privileges = Privileges::new(config)?;
-        let devices = network::devices(config)?;
-        let cores = cores::choose(config, &devices)?;
+        let uplinks = uplinks::find(config)?;
+        let cores = cores::choose(config, &uplinks)?;
         let bells = cores.iter().map(|_| Bell::new()).collect::<Result<Vec<_>, _>>()?;
         let (journal, stored, logs) = open(&privileges, &bells)?;
-        let (network, switchboards) = Network::open(config, devices, &cores, &bells)?;
+        let (network, switchboards) = Network::open(config, uplinks, &cores, &bells)?;
         privileges.give_up(&network)?;
+        let health = Health::watch(config, &network, &cores)?;
 
         let current = Current::new(config.clone(), &stored, &network, cores.len())?;
         let bell = Bell::new()?;
@@ -110,8 +114,14 @@ impl Switch {
             info!(address = %listener.address, backend = listener.backend, transport = listener.transport, mode = listener.mode, "listening");
         }
         info!(?cores, links = config.links.len(), routes = config.routes.len(), "ready");
-        let control =
-            Control::new(post.clone(), journal.as_ref().map(Service::handle), current, network, layout);
+        let control = Control::new(
+            post.clone(),
+            journal.as_ref().map(Service::handle),
+            current,
+            network,
+            layout,
+            health,
+        );
         Ok(Switch { control: control.into(), post, logbook: Logbook::default(), journal, crew, bell })
     }
 
@@ -167,7 +177,7 @@ impl Switch {
         }
         for interface in &mut self.control.network().interfaces {
             // The program has bounded their rate already.
-            for sample in interface.nic.program.turned_away() {
+            for sample in interface.attachment.program.turned_away() {
                 Rejection::of_sample(sample).log();
             }
         }
@@ -205,7 +215,7 @@ impl Switch {
         self.keep_log();
         self.journal.take().map_or(Ok(()), Service::close)?;
         let last = |station: &Station| Snapshot::take(&station.counters, &station.switchboard);
-        self.control.layout.report(&stations.iter().map(last).collect::<Vec<_>>())
+        self.control.layout.report(|| Ok(stations.iter().map(last).collect()))
     }
 }
 

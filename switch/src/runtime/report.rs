@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::net::xdp::nic::Controls;
+use crate::net::xdp::attachment::Controls;
 use crate::net::xdp::program::Verdicts;
 
 pub type Counts = BTreeMap<&'static str, u64>;
@@ -58,9 +58,11 @@ pub struct Interface {
 }
 
 /// A receive queue, and the core of the worker that serves it.
-#[derive(Clone, Copy, Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 #[schema(as = ReceiveQueue)]
 pub struct Queue {
+    /// The NIC, which may be underneath the interface.
+    pub device: String,
     pub queue: u32,
     pub core: usize,
 }

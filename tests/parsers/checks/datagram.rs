@@ -11,7 +11,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for ends in [["192.0.2.2:1024", "192.0.2.1:351"], ["[2001:db8::2]:1024", "[2001:db8::1]:351"]] {
         let [from, to] = ends.map(|end| end.parse::<SocketAddr>().unwrap());
-        let link = LinkHeader::towards(to.ip(), [4; 6]);
+        let link = LinkHeader::new([2; 6], [4; 6], &[], to.ip());
         for (link, payload) in [(link, &b""[..]), (link, b"MVT"), (link.tagged(7), b"\x01\xFD\x00\x05\x00")] {
             let mut frame = Vec::new();
             datagram::write(&mut frame, &link, &FlowKey::new(from, to), 7, payload);

@@ -68,7 +68,7 @@ pub fn check(frame: &[u8]) {
     let Some(segment) = Segment::parse(frame) else { return };
     let start = LinkHeader::answering(&segment).as_bytes().len();
     assert_eq!(segment.packet, &frame[start..][..segment.packet.len()]);
-    assert_eq!(segment.source_mac(), frame[6..12]);
+    assert_eq!(segment.macs(), frame[..12]);
     let (header, tcp) = segment.packet.split_at(segment.tcp_at);
     assert_eq!(segment.key.peer().port().to_be_bytes(), tcp[..2]);
     assert_eq!(segment.key.peer().is_ipv4(), header[0] >> 4 == 4);

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use matip_switch::mailbox::Bell;
 use matip_switch::net::xdp::exchange::Exchange;
+use matip_switch::net::xdp::frame::LinkHeader;
 use matip_switch::net::xdp::frame::Segment;
 use matip_switch::net::xdp::port::Port;
 use matip_switch::net::xdp::stack::{Settings, Stack};
@@ -27,8 +28,10 @@ const RESET: u8 = 0x20;
 const RAW: u8 = 0x40;
 
 /// An exchange starts a thread, which is too slow for every case.
-static EXCHANGE: LazyLock<Arc<Exchange>> =
-    LazyLock::new(|| Exchange::new(&[Bell::new().unwrap()], |_| Some([4; 6])).unwrap());
+static EXCHANGE: LazyLock<Arc<Exchange>> = LazyLock::new(|| {
+    Exchange::new(&[Bell::new().unwrap()], |key| Some(LinkHeader::new([4; 6], [2; 6], &[], key.peer().ip())))
+        .unwrap()
+});
 
 /// Frames on their way in, and on their way out.
 #[derive(Clone, Default)]
@@ -137,7 +140,6 @@ impl Rig {
     fn new() -> Rig {
         let listeners = ["192.0.2.1:351", "[2001:db8::1]:351"].map(|address| address.parse().unwrap()).into();
         let settings = Settings {
-            mac: [2; 6],
             mtu: MTU,
             listeners,
             batch: 64,

@@ -36,32 +36,51 @@ struct Release {
 }
 
 pub fn make(options: Options) -> Result<()> {
-    let binary = std::path::absolute(options.binary.map_or_else(build, Ok)?)?;
-    let out = std::path::absolute(options.out.unwrap_or_else(|| root().join("target/dist")))?;
-    let greeting = output(Command::new(&binary).arg("--version"))?;
-    let version = greeting.strip_prefix("matip ").context("--binary names another program than matip")?;
-    let time = std::env::var("SOURCE_DATE_EPOCH").ok().or_else(|| last_commit("%ct"));
-    let time = time.map_or_else(|| output(Command::new("date").arg("+%s")), Ok)?;
-    let release = Release { binary, version: version.to_owned(), time, licences: licences::gather()? };
-
-    let stage = Tree::new(out.join(format!(".stage-{}", std::process::id())))?;
-    let made = tarball(&release, &stage, &out).and_then(|tarball| {
-        println!("{}", tarball.display());
-        debian::package(&release, &stage, &out)
-    });
-    fs::remove_dir_all(stage.path(""))?;
-    println!("{}", made?.display());
+    let release = Release::of(&options.binary.map_or_else(build, Ok)?)?;
+    let out = options.out.unwrap_or_else(|| root().join("target/dist"));
+    for form in [tarball, debian::package] {
+        println!("{}", release.pack(form, &out)?.display());
+    }
     Ok(())
+}
+
+/// Makes only the Debian package, in `out`.
+pub fn package(binary: &Path, out: &Path) -> Result<PathBuf> {
+    Release::of(binary)?.pack(debian::package, out)
+}
+
+impl Release {
+    fn of(binary: &Path) -> Result<Release> {
+        let binary = std::path::absolute(binary)?;
+        let greeting = output(Command::new(&binary).arg("--version"))?;
+        let version = greeting.strip_prefix("matip ").context("--binary names another program than matip")?;
+        let time = std::env::var("SOURCE_DATE_EPOCH").ok().or_else(|| last_commit("%ct"));
+        let time = time.map_or_else(|| output(Command::new("date").arg("+%s")), Ok)?;
+        Ok(Release { binary, version: version.to_owned(), time, licences: licences::gather()? })
+    }
+
+    fn pack(&self, form: fn(&Release, &Tree, &Path) -> Result<PathBuf>, out: &Path) -> Result<PathBuf> {
+        let out = std::path::absolute(out)?;
+        let stage = Tree::new(out.join(format!(".stage-{}", std::process::id())))?;
+        let made = form(self, &stage, &out);
+        fs::remove_dir_all(stage.path(""))?;
+        made
+    }
 }
 
 fn build() -> Result<PathBuf> {
     ensure!(!object::sources_changed()?, "the XDP program is stale; run `cargo xtask build-ebpf`");
     let arguments =
         ["--release", "--locked", "--package", PACKAGE, "--message-format=json-render-diagnostics"];
-    let messages = output(cargo("build").args(arguments))?;
-    let executable =
+    executable(&output(cargo("build").args(arguments))?)
+}
+
+/// Where cargo's JSON `messages` say that it has put `matip`.
+pub fn executable(messages: &str) -> Result<PathBuf> {
+    let path =
         |line| Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into());
-    messages.lines().filter_map(executable).next_back().context("cargo has built no program")
+    let mut built = messages.lines().filter_map(path);
+    built.find(|path: &PathBuf| path.ends_with("matip")).context("cargo has built no program")
 }
 
 fn tarball(release: &Release, stage: &Tree, out: &Path) -> Result<PathBuf> {

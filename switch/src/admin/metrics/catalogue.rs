@@ -41,8 +41,15 @@ fn switch() -> Vec<Metric> {
             }
         })
     };
+    let serving =
+        "1 while partners can come through an interface that a listener or the floating address is on.";
     let others = [
         gauge("intercept_depth", "Shares in the intercept now.", |series| series.sample.status.intercepted),
+        Metric::new("gauge", "interface_serving", &["interface"], serving, |series| {
+            for it in &series.sample.status.network {
+                series.add(&[&it.interface], u8::from(it.fault.is_none()));
+            }
+        }),
         of_workers(Counter::Accepted, "One worker's part of the messages accepted."),
         of_workers(Counter::Delivered, "One worker's part of the shares delivered."),
     ];

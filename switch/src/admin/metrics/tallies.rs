@@ -19,12 +19,18 @@ const UDP: [Tally; 6] = [
     ("pairs", "gauge", "Pairs of addresses and ports held now."),
 ];
 
-const INTERFACE: [Tally; 20] = [
+const INTERFACE: [Tally; 23] = [
     ("frames_received", "counter", "Ethernet frames received through the rings."),
     ("bytes_received", "counter", "The bytes of those frames."),
     ("frames_sent", "counter", "Ethernet frames sent through the rings."),
     ("bytes_sent", "counter", "The bytes of those frames."),
     ("frames_handed_over", "counter", "Frames that arrived on one worker's queue for another's connection."),
+    (
+        "frames_missed",
+        "counter",
+        "Frames that the program redirected and no worker received, for any reason.",
+    ),
+    ("frames_on_backup", "counter", "Frames dropped for arriving on a member that its bond does not use."),
     ("frames_malformed", "counter", "Frames dropped as malformed."),
     ("bad_checksums", "counter", "Frames dropped for their checksum."),
     ("datagrams_overrun", "counter", "Datagrams dropped because their worker had too many waiting."),
@@ -42,6 +48,7 @@ const INTERFACE: [Tally; 20] = [
         "counter",
         "Times that a connection shortened its segments for want of an acknowledgement.",
     ),
+    ("rx_ring_waiting", "gauge", "Buffers that wait in the receive rings now."),
     ("rx_ring_full", "counter", "Frames that the kernel dropped because a receive ring was full."),
     ("rx_dropped", "counter", "Frames that the kernel could not hand over for another reason."),
     ("fill_ring_empty", "counter", "Times that the kernel found no free frame to receive into."),

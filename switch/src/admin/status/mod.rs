@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::monitor::{Monitor, Sample};
+use crate::runtime::health::InterfaceStatus;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -22,6 +23,9 @@ pub struct Status {
     pub time: Timestamp,
     pub uptime_seconds: f64,
     pub journal: JournalStatus,
+    /// The interfaces that partners come through.
+    #[serde(default)]
+    pub network: Vec<InterfaceStatus>,
     /// Absent on a single switch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<crate::cluster::status::Status>,

@@ -115,6 +115,7 @@ impl Monitor {
             time: now.into(),
             uptime_seconds: seconds(self.started.elapsed()),
             journal,
+            network: self.control.health.interfaces(),
             intercepted,
             links: links.filter(|link| link.state != LinkState::Parked || link.depth.total() > 0).collect(),
             cluster,

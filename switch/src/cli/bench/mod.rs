@@ -256,10 +256,10 @@ impl Args {
         if local.loopback {
             return Ok(Place::Loopback);
         }
-        match Bed::available() {
-            Ok(()) => Ok(Place::Bed { offloads: local.offloads }),
-            Err(reason) if local.offloads || self.wants_xdp() => Err(reason),
-            Err(reason) => {
+        match Bed::unavailable()? {
+            None => Ok(Place::Bed { offloads: local.offloads }),
+            Some(reason) if local.offloads || self.wants_xdp() => Err(reason.into()),
+            Some(reason) => {
                 warn!("measuring only the kernel backend, on loopback: {reason:#}");
                 Ok(Place::Loopback)
             }

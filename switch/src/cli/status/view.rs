@@ -101,7 +101,10 @@ impl View {
             (!unwell.is_empty(), format!("of {}, {}", count(links.len(), "link"), unwell.join(", "))),
             (*intercepted > 0, format!("{} intercepted", number(*intercepted))),
         ];
-        all.into_iter().filter_map(|(holds, words)| holds.then_some(words)).collect()
+        let network = self.status.network.iter();
+        let faults =
+            network.filter_map(|it| Some(format!("{} cannot serve: {}", it.interface, it.fault.as_ref()?)));
+        faults.chain(all.into_iter().filter_map(|(holds, words)| holds.then_some(words))).collect()
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
@@ -133,12 +136,11 @@ impl View {
                 format!("core {}: {accepted} accepted, {delivered} delivered", worker.core.unwrap_or(0)),
             )
         });
-        let interfaces = self.report.interfaces.iter().map(|it| {
-            (
-                "Interface",
-                format!("{} ({}; {}): {} ring drops", it.name, it.driver, it.mode, number(ring_drops(it))),
-            )
-        });
+        let interfaces = self
+            .report
+            .interfaces
+            .iter()
+            .map(|it| ("Interface", format!("{} ({}; {}): {}", it.name, it.driver, it.mode, drops(it))));
         [("Messages", messages), ("Journal", journal)].into_iter().chain(workers).chain(interfaces).collect()
     }
 
@@ -188,8 +190,18 @@ fn census<'a>(links: impl Iterator<Item = &'a LinkStatus>) -> Vec<String> {
     present.map(|(count, (name, _))| format!("{} {name}", number(count))).collect()
 }
 
-fn ring_drops(interface: &Interface) -> u64 {
-    ["rx_ring_full", "rx_dropped"].iter().filter_map(|&name| interface.counters.get(name)).sum()
+/// The frames for the switch that were dropped since it started.
+fn drops(Interface { counters, verdicts, .. }: &Interface) -> String {
+    let count = |name: &str| counters.get(name).or(verdicts.get(name)).copied().unwrap_or(0);
+    let in_rings = count("rx_ring_full") + count("rx_dropped");
+    let others = [
+        (count("frames_missed").saturating_sub(in_rings), "redirected and never received"),
+        (count("no_socket"), "on a queue with no socket"),
+        (count("bad_checksums"), "with a bad checksum"),
+    ];
+    let all =
+        [(in_rings, "ring drops")].into_iter().chain(others.into_iter().filter(|&(count, _)| count > 0));
+    all.map(|(count, words)| format!("{} {words}", number(count))).collect::<Vec<_>>().join(", ")
 }
 
 fn paint(style: Style, line: &str) -> String {

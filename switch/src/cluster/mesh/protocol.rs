@@ -17,6 +17,8 @@ pub enum Request {
     Directive(Directive),
     /// For that node alone. One that has lost its disk must not answer in its old name.
     Raft(NodeId, Call),
+    /// Whether partners could reach it on every interface.
+    Carrier,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,6 +40,7 @@ pub enum Reply {
     Voted(VoteResponse<Types>),
     Transferred(TransferLeaderResponse<Types>),
     Installed(Vote),
+    Carrier(bool),
 }
 
 /// An operator's wish, which any node passes to the leader.

@@ -14,15 +14,17 @@ use std::os::fd::AsFd;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 
+use crate::net::interfaces::Interfaces;
 use crate::net::netlink;
 use crate::net::xdp::device::Device;
 use crate::net::xdp::program::{Program, Rules};
+use crate::net::xdp::startup::Unavailable;
 use forwarder::Forwarder;
 pub use forwarder::{Faults, Tally};
-use namespace::Namespace;
+pub use namespace::Namespace;
 
 const LOOPBACK_INDEX: u32 = 1;
 const CARRIER_WITHIN: Duration = Duration::from_secs(5);
@@ -67,10 +69,28 @@ pub struct Bed {
 }
 
 impl Bed {
-    /// Whether this process can build a bed and load an XDP program, and if not, why.
+    /// Why this process cannot build a bed and use AF_XDP on it, if that is for lack of privileges or of kernel
+    /// support. Any other trouble, such as a program that the verifier refuses, is an error.
+    pub fn unavailable() -> Result<Option<Unavailable>> {
+        let attempt = || {
+            let sides = [new_namespace()?, new_namespace()?];
+            Program::load(&Rules::default())?;
+            let ends = [("near", sides[0].as_fd()), ("far", sides[1].as_fd())];
+            sides[0].run(|| netlink::add_veth(ends, 1, 1500)).map_err(|error| match error.raw_os_error() {
+                Some(libc::EOPNOTSUPP) => {
+                    Unavailable::Kernel("the kernel has no veth; try `modprobe veth`".into()).into()
+                }
+                Some(libc::EPERM) => Unavailable::not_permitted("make a veth pair").into(),
+                _ => anyhow::Error::new(error).context("cannot make a veth pair"),
+            })
+        };
+        attempt().err().map(anyhow::Error::downcast).transpose()
+    }
+
+    /// Fails unless this process can.
+    #[cfg(feature = "internals")]
     pub fn available() -> Result<()> {
-        new_namespace()?;
-        Program::load(&Rules::default()).map(drop)
+        Bed::unavailable()?.map_or(Ok(()), |reason| Err(reason.into()))
     }
 
     pub fn new(options: Options) -> Result<Self> {
@@ -176,7 +196,7 @@ impl Side {
         let index = Device::find(&self.interface)?.index;
         // The kernel notices a carrier in the background, and drops what is sent before then.
         let deadline = Instant::now() + CARRIER_WITHIN;
-        while !netlink::is_running(index)? {
+        while !Interfaces::read()?.get(index).is_some_and(|interface| interface.has_carrier) {
             ensure!(Instant::now() < deadline, "{} got no carrier", self.interface);
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -193,18 +213,25 @@ impl Side {
 
 fn new_namespace() -> Result<Namespace> {
     Namespace::new().map_err(|error| {
-        anyhow!(
-            "cannot make a network namespace ({error}): the test bed needs root, or a privileged container"
-        )
+        let cause = format!("cannot make a network namespace ({error})");
+        match error.raw_os_error() {
+            Some(libc::EPERM | libc::ENOSPC) => Unavailable::Privileges(format!(
+                "{cause}: the test bed needs root, or a privileged container"
+            ))
+            .into(),
+            Some(libc::EINVAL) => {
+                Unavailable::Kernel(format!("{cause}: the kernel lacks CONFIG_NET_NS")).into()
+            }
+            _ => anyhow::anyhow!(cause),
+        }
     })
 }
 
 fn join(left: &Side, right: &Side, options: &Options) -> Result<()> {
     let Options { queues, mtu, .. } = *options;
     let ends = [left, right].map(|side| (side.interface.as_str(), side.namespace.as_fd()));
-    left.run(|| netlink::add_veth(ends, queues, mtu)).with_context(|| {
-        format!("cannot make a veth pair with {queues} queues and an MTU of {mtu}; if both are in range, try `modprobe veth`")
-    })?;
+    left.run(|| netlink::add_veth(ends, queues, mtu))
+        .with_context(|| format!("cannot make a veth pair with {queues} queues and an MTU of {mtu}"))?;
     for side in [left, right] {
         side.run(|| side.bring_up(options)).with_context(|| format!("cannot bring up {}", side.interface))?;
     }

@@ -41,7 +41,7 @@ pub trait Server {
 pub fn drive(site: &Site, plan: &Plan, server: &mut dyn Server) -> Result<Trial> {
     let (workload, threads, tag) = (&plan.workload, plan.generator_cores.len(), fastrand::u32(..));
     let endpoints = Endpoints { sources: site.sources.clone(), target: server.address() };
-    let (nic, backends) = site.backends(plan, endpoints.target)?;
+    let (attachment, backends) = site.backends(plan, endpoints.target)?;
     let generator = |(thread, backend)| {
         let share = workload.share(thread, threads);
         let protocols: Vec<_> = share.clone().map(|session| server.protocol(session)).collect();
@@ -52,8 +52,8 @@ pub fn drive(site: &Site, plan: &Plan, server: &mut dyn Server) -> Result<Trial>
     let work = |crew: &Crew<'_>, thread, generator| Driver::new(crew, thread, generator).run(&endpoints);
     let sample = || Ok(Usage { accepted: server.accepted()?, ..Usage::now(server.pid()) });
     let (shifts, usage) = Crew::run(plan, site, generators, work, sample)?;
-    let generator = match &nic {
-        Some(nic) => End::xdp(&nic.device.driver, nic.mode()),
+    let generator = match &attachment {
+        Some(attachment) => End::xdp(attachment.driver(), attachment.mode()),
         None => End::kernel(site.driver()),
     };
     Ok(Trial::new(plan, shifts, usage, generator, server.describe()?))

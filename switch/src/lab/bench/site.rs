@@ -12,10 +12,11 @@ use crate::lab::bed::{self, Bed, Side};
 use crate::mailbox::Bell;
 use crate::net::kernel::Kernel;
 use crate::net::udp::Udp;
+use crate::net::xdp::attachment::{self, Attachment, Queue};
 use crate::net::xdp::device::Device;
 use crate::net::xdp::lane::Lane;
-use crate::net::xdp::nic::{self, Nic};
 use crate::net::xdp::program::Rules;
+use crate::net::xdp::uplink::Uplink;
 use crate::net::{Backend, netlink};
 use crate::wire::matip;
 
@@ -123,13 +124,13 @@ impl Site {
         }
     }
 
-    pub(super) fn device(&self) -> Result<Device> {
+    pub(super) fn uplink(&self) -> Result<Uplink> {
         let name = self.interface.as_deref().context("AF_XDP needs the test bed, or --interface")?;
-        self.at_generator(|| Device::find(name))
+        self.at_generator(|| Uplink::find(name))
     }
 
     pub(super) fn driver(&self) -> Option<String> {
-        self.device().ok().map(|device| device.driver)
+        self.uplink().ok().map(|mut uplink| uplink.devices.swap_remove(0).driver)
     }
 
     /// Steers the replies from `target` to the generator.
@@ -142,7 +143,7 @@ impl Site {
     }
 
     /// One for each thread, and the interface if they have taken it over.
-    pub(super) fn backends(&self, plan: &Plan, target: SocketAddr) -> Result<(Option<Nic>, Backends)> {
+    pub(super) fn backends(&self, plan: &Plan, target: SocketAddr) -> Result<(Option<Attachment>, Backends)> {
         let threads = plan.generator_cores.len();
         if plan.generator == Sockets::Kernel {
             let kernel = |_| {
@@ -153,39 +154,42 @@ impl Site {
             };
             return Ok((None, (0..threads).map(kernel).collect::<Result<_>>()?));
         }
-        let device = self.device()?;
-        let crews = share_queues(&device, threads)?.into_iter().map(|queues| Ok((Bell::new()?, queues)));
+        let uplink = self.uplink()?;
+        let mut attachment =
+            self.at_generator(|| Attachment::new(uplink, self.rules(target), xdp_options(plan)))?;
+        let crews =
+            share_queues(&attachment.uplink, threads)?.into_iter().map(|queues| Ok((Bell::new()?, queues)));
         let crews = crews.collect::<Result<Vec<_>>>()?;
-        let (nic, mut stacks) =
-            self.at_generator(|| Nic::open(device, &self.rules(target), &nic_options(plan), &crews))?;
+        let mut stacks = self.at_generator(|| attachment.stacks(&crews, Vec::new()))?;
         if self.transport == Transport::Udp {
-            let lanes = Lane::lay(&mut stacks, &crews, &nic.device);
+            let lanes = Lane::lay(&mut stacks, &crews);
             let udp =
                 |(lane, stack)| Ok(Box::new(Udp::new(Vec::new(), Some(lane))?.driving(Box::new(stack))) as _);
-            return Ok((Some(nic), lanes.into_iter().zip(stacks).map(udp).collect::<Result<_>>()?));
+            return Ok((Some(attachment), lanes.into_iter().zip(stacks).map(udp).collect::<Result<_>>()?));
         }
-        Ok((Some(nic), stacks.into_iter().map(|stack| Box::new(stack) as Box<dyn Backend>).collect()))
+        Ok((Some(attachment), stacks.into_iter().map(|stack| Box::new(stack) as Box<dyn Backend>).collect()))
     }
 }
 
 type Backends = Vec<Box<dyn Backend>>;
 
 /// Deals out all the queues, since a reply can arrive on any.
-pub(super) fn share_queues(device: &Device, threads: usize) -> Result<Vec<Vec<u32>>> {
-    let Device { name, queues, .. } = device;
-    ensure!(
-        threads <= *queues as usize,
-        "each of {threads} threads needs a queue, and {name} has {queues}; try `ethtool -L {name} combined {threads}`"
-    );
-    Ok((0..threads as u32).map(|thread| (thread..*queues).step_by(threads).collect()).collect())
+pub(super) fn share_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<Queue>>> {
+    for Device { name, queues, .. } in &uplink.devices {
+        ensure!(
+            threads <= *queues as usize,
+            "each of {threads} threads needs a queue, and {name} has {queues}; try `ethtool -L {name} combined {threads}`"
+        );
+    }
+    attachment::deal(&uplink.devices, None, threads)
 }
 
 /// Rings and windows that hold all that can be in flight, and are otherwise small enough for the cache.
-pub(super) fn nic_options(plan: &Plan) -> nic::Options {
+pub(super) fn xdp_options(plan: &Plan) -> attachment::Options {
     let workload = &plan.workload;
     let copies = (workload.window * workload.fan_out) as usize;
     let window_bytes = if workload.rate.is_some() { 64 << 10 } else { 4 * copies * workload.message_bytes };
-    let mut options = nic::Options {
+    let mut options = attachment::Options {
         batch: BATCH,
         window_bytes: window_bytes.next_power_of_two().clamp(8 << 10, 256 << 10),
         ..Default::default()
@@ -198,7 +202,7 @@ pub(super) fn nic_options(plan: &Plan) -> nic::Options {
 pub(super) fn ring_size(workload: &super::Workload) -> u32 {
     let copies = workload.window * workload.fan_out;
     let frames = workload.sessions.saturating_mul((copies * workload.message_bytes as u32).div_ceil(700));
-    let usual = nic::Options::default().rings.ring_size;
+    let usual = attachment::Options::default().rings.ring_size;
     frames.min(crate::limits::MAX_RING_SIZE).next_power_of_two().max(usual)
 }
 

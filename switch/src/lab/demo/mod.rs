@@ -16,6 +16,7 @@ use super::bed::{Bed, Options};
 use super::client::Client;
 use super::process::Report;
 use crate::engine::Reason;
+use crate::net::xdp::startup::Unavailable;
 use crate::text::printable;
 
 /// What a demo saw. There is one only if every check held.
@@ -26,6 +27,9 @@ pub struct Outcome {
     pub xdp: Option<Xdp>,
     /// Why the kernel backend ran instead.
     pub xdp_unavailable: Option<String>,
+    /// Whether it would not have under sudo.
+    #[serde(skip)]
+    pub needs_root: bool,
     pub links: Vec<LinkSeen>,
     pub acts: Vec<ActSeen>,
     /// The switch's own counts, which agree with what its peers saw.
@@ -81,10 +85,10 @@ pub struct CopySeen {
     pub addressees: &'static str,
 }
 
-/// Runs `program` as the switch: on AF_XDP if this process may, and else on kernel sockets.
+/// Runs `program` as the switch: on AF_XDP if this process and the kernel can, and else on kernel sockets.
 pub fn run(program: &Path) -> Result<Outcome> {
-    let xdp_unavailable = Bed::available().err().map(|reason| format!("{reason:#}"));
-    let bed = xdp_unavailable.is_none().then(|| Bed::new(Options::default())).transpose()?;
+    let unavailable = Bed::unavailable()?;
+    let bed = unavailable.is_none().then(|| Bed::new(Options::default())).transpose()?;
     let mut stage = Stage::new(program, bed)?;
     let acts = match play(&stage) {
         Ok(acts) => acts,
@@ -106,7 +110,9 @@ pub fn run(program: &Path) -> Result<Outcome> {
         backend: listener.backend.clone(),
         address: listener.address,
         xdp,
-        xdp_unavailable,
+        needs_root: matches!(unavailable, Some(Unavailable::Privileges(_)))
+            && !rustix::process::geteuid().is_root(),
+        xdp_unavailable: unavailable.map(|reason| reason.to_string()),
         links: links.into(),
         acts,
         accepted: report.counters["accepted"],

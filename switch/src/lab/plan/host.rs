@@ -10,7 +10,7 @@ use crate::engine::record;
 use crate::journal::sizes::{
     BATCH_HEADER_BYTES, BLOCK_BYTES, CHECKPOINT_BYTES_PER_SHARE, INDEX_BYTES_PER_SHARE, SPARE_SEGMENTS,
 };
-use crate::net::xdp::nic;
+use crate::net::xdp::attachment;
 use crate::wire::{batap, matip};
 
 /// One for the journal's commits, and one for its other threads, the API and the system.
@@ -41,7 +41,7 @@ pub fn commit_bytes() -> usize {
 
 /// Each connection's receive window on the xdp backend, unless `tcp_window` is set. It sends from as large a buffer.
 pub fn tcp_window_bytes() -> f64 {
-    nic::Options::default().window_bytes as f64
+    attachment::Options::default().window_bytes as f64
 }
 
 /// The host under all the traffic.

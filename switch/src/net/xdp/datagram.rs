@@ -123,7 +123,7 @@ mod tests {
             let mut frame = Vec::new();
             write(
                 &mut frame,
-                &LinkHeader::towards(peer.ip(), [2; 6]),
+                &LinkHeader::new([4; 6], [2; 6], &[], peer.ip()),
                 &FlowKey::new(local, peer),
                 7,
                 b"seven b",

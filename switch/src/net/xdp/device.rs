@@ -7,24 +7,34 @@ use std::ffi::CStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::quirks::Quirks;
+use crate::net::netdev::{self, Features};
 
 const ETHTOOL_GDRVINFO: u32 = 0x03;
 const ETHTOOL_GTXCSUM: u32 = 0x16;
 const ETHTOOL_STXCSUM: u32 = 0x17;
+const ETHTOOL_GSTRINGS: u32 = 0x1b;
 const ETHTOOL_GTSO: u32 = 0x1e;
 const ETHTOOL_STSO: u32 = 0x1f;
 const ETHTOOL_GFLAGS: u32 = 0x25;
 const ETHTOOL_GRXFH: u32 = 0x29;
+const ETHTOOL_GSSET_INFO: u32 = 0x37;
 const ETHTOOL_GRXFHINDIR: u32 = 0x38;
+const ETHTOOL_GFEATURES: u32 = 0x3a;
 const ETHTOOL_GCHANNELS: u32 = 0x3c;
+const ETH_SS_FEATURES: u32 = 4;
+/// The length of a name in such a set, in words.
+const STRING_WORDS: usize = 8;
 const ETH_FLAG_RXVLAN: u32 = 1 << 8;
 const ETH_FLAG_LRO: u32 = 1 << 15;
 const TCP_V4_FLOW: u32 = 0x01;
 const TCP_V6_FLOW: u32 = 0x05;
 /// RXH_L4_B_0_1 and RXH_L4_B_2_3.
 const HASH_ON_PORTS: u64 = 0b11 << 6;
+const VIRTIO_F_ACCESS_PLATFORM: usize = 33;
 
 /// An Ethernet interface, as it was when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +46,15 @@ pub struct Device {
     /// Receive queues in use.
     pub queues: u32,
     pub driver: String,
+    /// None before Linux 6.3.
+    pub features: Option<Features>,
+}
+
+/// A line of `ethtool -k`.
+#[derive(Clone, Copy, Debug)]
+pub struct Feature {
+    pub is_on: bool,
+    pub is_fixed: bool,
 }
 
 /// The offloads that are on.
@@ -62,7 +81,7 @@ impl Device {
     /// `purpose` says what needs an Ethernet device, should this be another kind.
     pub fn find_for(name: &str, purpose: &str) -> Result<Self> {
         match Control::open(name).and_then(|control| control.describe(name)) {
-            Ok(Some(device)) => Ok(device),
+            Ok(Some(device)) => Ok(Self { features: device.read_features(), ..device }),
             Ok(None) => bail!("interface {name:?} is not an Ethernet device, which {purpose}"),
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {
                 bail!(
@@ -71,6 +90,37 @@ impl Device {
             }
             Err(error) => Err(error).with_context(|| format!("cannot look up interface {name:?}")),
         }
+    }
+
+    fn read_features(&self) -> Option<Features> {
+        let mut features = netdev::features(self.index).ok()?;
+        // virtio_net claims zero-copy on every device, and has it only on those that use the DMA interface.
+        if self.driver == "virtio_net"
+            && let Some(bits) = self.attribute("device/features")
+        {
+            features.zero_copy &= bits.as_bytes().get(VIRTIO_F_ACCESS_PLATFORM) == Some(&b'1');
+        }
+        Some(features)
+    }
+
+    pub fn quirks(&self) -> Quirks {
+        Quirks::of(&self.driver)
+    }
+
+    /// By the kernel's name for it. None if the kernel does not know that.
+    pub fn feature(&self, name: &str) -> Option<Feature> {
+        let control = Control::open(&self.name).ok()?;
+        let set = (1_u64 << ETH_SS_FEATURES).to_ne_bytes();
+        let [first, second] = [0, 1].map(|half| u32::from_ne_bytes(set.as_chunks().0[half]));
+        let count = control.ask(&[ETHTOOL_GSSET_INFO, 0, first, second], 1).ok()?[0];
+        let names =
+            control.ask(&[ETHTOOL_GSTRINGS, ETH_SS_FEATURES, count], count as usize * STRING_WORDS).ok()?;
+        let bit = names.chunks(STRING_WORDS).position(|words| text(words).as_deref() == Some(name))?;
+        let blocks = count.div_ceil(u32::BITS);
+        let states = control.ask(&[ETHTOOL_GFEATURES, blocks], 4 * blocks as usize).ok()?;
+        let [changeable, _, active, _] =
+            states.as_chunks().0[bit / 32].map(|word| word >> (bit % 32) & 1 == 1);
+        Some(Feature { is_on: active, is_fixed: !changeable })
     }
 
     /// Makes the kernel finish checksums and cut segments itself, as a NIC would before the wire.
@@ -105,10 +155,7 @@ impl Device {
     pub fn indirection_table(&self) -> Option<Vec<u32>> {
         let control = Control::open(&self.name).ok()?;
         let size = control.ethtool(ETHTOOL_GRXFHINDIR).ok().map(|words| words[1]).filter(|&size| size > 0)?;
-        let mut words = vec![0; 2 + size as usize];
-        words[..2].copy_from_slice(&[ETHTOOL_GRXFHINDIR, size]);
-        control.ioctl(libc::SIOCETHTOOL, &mut words).ok()?;
-        Some(words.split_off(2))
+        control.ask(&[ETHTOOL_GRXFHINDIR, size], size as usize).ok()
     }
 
     /// Whether RSS hashes TCP's ports, over IPv4 and over IPv6. None where the driver does not say.
@@ -143,18 +190,6 @@ impl Device {
             .ok()?;
         Some(Node { number, cores: read_cores(&format!("/sys/devices/system/node/node{number}/cpulist"))? })
     }
-
-    /// Fails unless a frame buffer of `capacity` bytes holds the longest frame that can arrive.
-    pub(super) fn check_frames_fit(&self, capacity: u32) -> Result<()> {
-        let Self { name, mtu, .. } = self;
-        let largest = capacity - LINK_HEADERS;
-        ensure!(
-            *mtu <= largest,
-            "the MTU of {name} is {mtu}, and AF_XDP frames of this size hold at most {largest}; \
-             lower it with `ip link set {name} mtu 1500`"
-        );
-        Ok(())
-    }
 }
 
 /// Reads one of the kernel's lists of CPUs, such as `0-3,8`.
@@ -167,8 +202,11 @@ pub fn read_cores(path: &str) -> Option<Vec<usize>> {
     Some(cores)
 }
 
-/// An Ethernet header with two VLAN tags.
-const LINK_HEADERS: u32 = 22;
+/// A string that ends at its first zero byte.
+fn text(words: &[u32]) -> Option<String> {
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+    Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
+}
 
 /// A socket to ask through, and the interface to ask about.
 struct Control {
@@ -207,6 +245,7 @@ impl Control {
             mtu: mtu as u32,
             queues: self.queues().map_or(1, |[receive, _]| receive),
             driver: self.driver().unwrap_or_else(|| "unknown".to_owned()),
+            features: None,
         }))
     }
 
@@ -217,9 +256,14 @@ impl Control {
     }
 
     fn driver(&self) -> Option<String> {
-        let name: Vec<u8> =
-            self.ethtool(ETHTOOL_GDRVINFO).ok()?[1..9].iter().flat_map(|word| word.to_ne_bytes()).collect();
-        Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
+        text(&self.ethtool(ETHTOOL_GDRVINFO).ok()?[1..9])
+    }
+
+    /// Runs a command whose `head` is followed by so many words, and returns those.
+    fn ask(&self, head: &[u32], length: usize) -> io::Result<Vec<u32>> {
+        let mut words = [head, &vec![0; length]].concat();
+        self.ioctl(libc::SIOCETHTOOL, &mut words)?;
+        Ok(words.split_off(head.len()))
     }
 
     /// Runs a command whose arguments are all zero, and returns its structure from linux/ethtool.h as words.

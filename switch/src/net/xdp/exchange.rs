@@ -1,4 +1,4 @@
-//! How the stacks of one interface reach each other, and the kernel's idea of the next hop.
+//! How the stacks of one interface reach each other, and what they are told of the kernel's next hops and bond.
 //!
 //! A frame can arrive on any queue: the answers to a dial do, and so does a connection's traffic after the
 //! NIC's hashing is changed. A stack hands a frame that is not its own to the one that last claimed such
@@ -6,17 +6,15 @@
 
 use std::hash::BuildHasher;
 use std::io;
-use std::net::IpAddr;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Weak};
 
 use crossbeam_queue::ArrayQueue;
 use foldhash::fast::RandomState;
 
-use super::frame::{FlowKey, Mac};
+use super::frame::{FlowKey, LinkHeader};
 use crate::mailbox::{Bell, Mailbox};
-use crate::net::netlink;
 
 const MAILBOX_FRAMES: usize = 4096;
 const CLAIMS: usize = 1 << 16;
@@ -27,7 +25,7 @@ pub enum Delivery {
         bytes: Vec<u8>,
         seen: u64,
     },
-    NextHop(FlowKey, Mac),
+    NextHop(FlowKey, LinkHeader),
 }
 
 pub struct Exchange {
@@ -37,13 +35,15 @@ pub struct Exchange {
     claims: Box<[AtomicU8]>,
     hasher: RandomState,
     questions: SyncSender<(usize, FlowKey)>,
+    /// It guards no other memory, so it is relaxed.
+    active_devices: AtomicU32,
 }
 
 impl Exchange {
     /// One stack for each bell. `next_hop` runs on a thread of its own, in the caller's network namespace.
     pub fn new(
         bells: &[Arc<Bell>],
-        next_hop: impl Fn(FlowKey) -> Option<Mac> + Send + 'static,
+        next_hop: impl FnMut(FlowKey) -> Option<LinkHeader> + Send + 'static,
     ) -> io::Result<Arc<Exchange>> {
         let (questions, asked) = sync_channel(1024);
         let exchange = Arc::new(Exchange {
@@ -52,29 +52,23 @@ impl Exchange {
             claims: (0..CLAIMS).map(|_| AtomicU8::new(0)).collect(),
             hasher: RandomState::default(),
             questions,
+            active_devices: 1.into(),
         });
         let weak = Arc::downgrade(&exchange);
         std::thread::Builder::new().name("next-hop".into()).spawn(move || answer(&asked, &weak, next_hop))?;
         Ok(exchange)
     }
 
-    /// With the kernel's route and neighbour tables for the device. For an address among `vlans` they are those of
-    /// the interface that has the address, since that is where the kernel sends and hears tagged ARP.
-    pub fn for_device(
-        bells: &[Arc<Bell>],
-        device_index: u32,
-        vlans: &[(IpAddr, u16)],
-    ) -> io::Result<Arc<Exchange>> {
-        let tagged: Vec<IpAddr> = vlans.iter().map(|&(address, _)| address).collect();
-        Exchange::new(bells, move |key| {
-            let (local, mut index) = (key.local().ip(), device_index);
-            // It is looked up each time, since a floating address comes and goes.
-            if tagged.contains(&local) {
-                let holder = netlink::all_addresses().ok()?.into_iter().find(|&(_, own)| own == local);
-                index = holder.map_or(index, |(index, _)| index);
-            }
-            netlink::next_hop(index, local, key.peer().ip()).ok()?
-        })
+    /// A bit for each member of a bond that frames are to go by. Never none: while all are down, the last stays.
+    #[inline]
+    pub fn active_devices(&self) -> u32 {
+        self.active_devices.load(Relaxed)
+    }
+
+    pub fn set_active_devices(&self, devices: u32) {
+        if devices != 0 {
+            self.active_devices.store(devices, Relaxed);
+        }
     }
 
     pub fn stacks(&self) -> usize {
@@ -124,11 +118,11 @@ impl Exchange {
 fn answer(
     asked: &Receiver<(usize, FlowKey)>,
     exchange: &Weak<Exchange>,
-    next_hop: impl Fn(FlowKey) -> Option<Mac>,
+    mut next_hop: impl FnMut(FlowKey) -> Option<LinkHeader>,
 ) {
     for (stack, key) in asked {
-        if let Some((mac, exchange)) = next_hop(key).zip(exchange.upgrade()) {
-            let _ = exchange.mailboxes[stack].send(Delivery::NextHop(key, mac));
+        if let Some((link, exchange)) = next_hop(key).zip(exchange.upgrade()) {
+            let _ = exchange.mailboxes[stack].send(Delivery::NextHop(key, link));
         }
     }
 }

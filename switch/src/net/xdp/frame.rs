@@ -6,8 +6,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use smoltcp::wire::{TcpPacket, TcpSeqNumber};
 
 use super::checksum::Sum;
+use crate::net::interfaces::Tag;
 
 pub type Mac = [u8; 6];
+/// The two that a frame starts with.
+pub type Macs = [u8; 12];
 
 pub const IPV4: [u8; 2] = [0x08, 0x00];
 pub const IPV6: [u8; 2] = [0x86, 0xDD];
@@ -51,27 +54,20 @@ impl Hash for FlowKey {
     }
 }
 
-/// The Ethernet header for a connection's frames, with up to two VLAN tags.
-#[derive(Clone, Copy)]
+/// The Ethernet header for a connection's frames, with up to two VLAN tags. The default is one not known yet.
+#[derive(Clone, Copy, Default)]
 pub struct LinkHeader {
     bytes: [u8; 22],
     length: u8,
 }
 
 impl LinkHeader {
-    /// An untagged header whose next hop is not known yet.
-    pub fn towards(peer: IpAddr, own: Mac) -> LinkHeader {
-        let mut bytes = [0; 22];
-        bytes[6..12].copy_from_slice(&own);
-        bytes[12..14].copy_from_slice(if peer.is_ipv4() { &IPV4 } else { &IPV6 });
-        LinkHeader { bytes, length: 14 }
-    }
-
-    /// An untagged header, with an 802.1Q tag put in.
-    pub fn tagged(mut self, vlan: u16) -> LinkHeader {
-        self.bytes.copy_within(12..14, 16);
-        self.bytes[12..16].copy_from_slice([TAGS[0], vlan.to_be_bytes()].as_flattened());
-        LinkHeader { length: 18, ..self }
+    pub fn new(next_hop: Mac, own: Mac, tags: &[Tag], peer: IpAddr) -> LinkHeader {
+        let tags: Vec<_> =
+            tags.iter().flat_map(|tag| [tag.ether_type, tag.id]).flat_map(u16::to_be_bytes).collect();
+        LinkHeader::back_along(
+            &[&own[..], &next_hop, &tags, if peer.is_ipv4() { &IPV4 } else { &IPV6 }].concat(),
+        )
     }
 
     /// The way back to where `segment` came from.
@@ -87,12 +83,23 @@ impl LinkHeader {
         LinkHeader { bytes, length: link.len() as u8 }
     }
 
-    pub fn next_hop(&self) -> Option<Mac> {
-        self.bytes.first_chunk().copied().filter(|mac| *mac != [0; 6])
+    #[inline]
+    pub fn is_known(&self) -> bool {
+        self.length > 0
     }
 
-    pub fn set_next_hop(&mut self, mac: Mac) {
-        self.bytes[..6].copy_from_slice(&mac);
+    /// The destination's and the source's.
+    pub fn macs(&self) -> Macs {
+        *self.bytes.first_chunk().expect("there is room for two addresses")
+    }
+
+    /// Whether the two are for the same VLAN, whatever their priorities.
+    pub fn has_vlans_of(&self, other: &LinkHeader) -> bool {
+        let numbers = |link: &LinkHeader| {
+            [14, 18]
+                .map(|at| (at + 4 <= link.length.into()).then(|| [link.bytes[at] & 0x0F, link.bytes[at + 1]]))
+        };
+        numbers(self) == numbers(other)
     }
 
     #[inline]
@@ -168,8 +175,8 @@ impl<'a> Segment<'a> {
     }
 
     #[inline]
-    pub fn source_mac(&self) -> Mac {
-        *self.link[6..].first_chunk().expect("a link header has two addresses")
+    pub fn macs(&self) -> Macs {
+        *self.link.first_chunk().expect("a link header has two addresses")
     }
 
     /// The IP packet, cut off behind the TCP header. Its checksums no longer hold.

@@ -9,10 +9,10 @@ use core::ops::RangeInclusive;
 /// kernel's own connections to the same partner keep their replies.
 pub const DIAL_PORTS: RangeInclusive<u16> = 61000..=65535;
 
-/// The value of a listener or a dialled partner has this bit if it is for TCP.
-pub const OVER_TCP: u8 = 1;
+/// A set of transports has this bit for TCP.
+pub const OVER_TCP: u16 = 1;
 /// The same for UDP.
-pub const OVER_UDP: u8 = 2;
+pub const OVER_UDP: u16 = 2;
 
 /// An IP address. The version comes first, so that no prefix of one family covers the other.
 #[derive(Clone, Copy)]
@@ -36,6 +36,36 @@ pub struct Endpoint {
     pub address: Address,
     /// In network order.
     pub port: u16,
+}
+
+/// The numbers of a frame's VLANs, the outermost first, and zero for a tag that it lacks.
+pub type Vlans = [u16; 2];
+
+/// What a listener or a dialled partner takes.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Service {
+    pub transports: u16,
+    /// Zeros stand for any.
+    pub vlans: Vlans,
+}
+
+/// The devices that one program can be attached to, which are the members of a bond.
+pub const DEVICES: usize = 8;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Settings {
+    /// Their indexes. One that is not listed counts as the first.
+    pub devices: [u32; DEVICES],
+    /// A longer datagram may not fit a socket's buffer. Zero if all do.
+    pub longest_datagram: u32,
+}
+
+/// The key of the socket for a queue of the device at this place in [`Settings::devices`].
+#[inline(always)]
+pub const fn socket_key(device: usize, queue: u32) -> u32 {
+    queue * DEVICES as u32 + device as u32
 }
 
 /// A partner that the switch dials, and the address that it dials from.

@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use crossbeam_queue::ArrayQueue;
 use foldhash::fast::RandomState;
 
+use super::attachment::Queue;
 use super::datagram::{self, Datagram};
-use super::device::Device;
 use super::frame::{Fault, FlowKey, LinkHeader};
 use super::port::Port;
 use super::rings::Rings;
-use super::stack::Stack;
+use super::stack::{Settings, Stack};
 use super::wire_end::Sent;
 use crate::limits::UDP_QUEUED_DATAGRAMS;
 use crate::mailbox::{Bell, Mailbox};
@@ -58,7 +58,8 @@ struct Junction {
 
 impl Lane {
     /// Lays one to each stack. `crews` are those that the stacks were made for.
-    pub fn lay(stacks: &mut [Stack<Rings>], crews: &[(Arc<Bell>, Vec<u32>)], device: &Device) -> Vec<Lane> {
+    pub fn lay(stacks: &mut [Stack<Rings>], crews: &[(Arc<Bell>, Vec<Queue>)]) -> Vec<Lane> {
+        let &Settings { mtu, trust_unfinished_checksums, .. } = stacks[0].settings();
         let bells: Vec<_> = crews.iter().map(|(bell, _)| bell.clone()).collect();
         let junction = Arc::new(Junction {
             arrivals: Mailbox::each(UDP_QUEUED_DATAGRAMS, &bells),
@@ -66,8 +67,8 @@ impl Lane {
             spare_buffers: ArrayQueue::new(UDP_QUEUED_DATAGRAMS),
             owners: (0..OWNERS).map(|_| AtomicU8::new(NOBODY)).collect(),
             hasher: RandomState::default(),
-            mtu: device.mtu as usize,
-            trust_unfinished_checksums: device.driver == "veth",
+            mtu,
+            trust_unfinished_checksums,
         });
         let lanes: Vec<_> =
             (0..bells.len()).map(|number| Lane { junction: junction.clone(), number }).collect();

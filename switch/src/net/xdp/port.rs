@@ -86,6 +86,7 @@ impl Port for Rings {
     fn tally(&self) -> Vec<(&'static str, u64)> {
         let mut tally = vec![
             ("frames_leaked", self.leaked_frames() as u64),
+            ("rx_ring_waiting", self.unread().into()),
             ("queues_busy_polled", self.is_busy_polled().into()),
         ];
         if let Ok(drops) = self.drops() {

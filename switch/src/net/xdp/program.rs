@@ -10,26 +10,34 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, Map, MapData, PerCpuArray, Queue, XskMap};
-use aya::programs::Xdp;
+use aya::programs::{ProgramError, Xdp};
 use aya::{Ebpf, EbpfLoader, Pod};
 use ipnet::IpNet;
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::Serialize;
 
+use super::attachment;
 use super::device::Device;
 pub use super::keys::DIAL_PORTS;
-use super::keys::{Address, Dialled, Endpoint, OVER_TCP, OVER_UDP, SAMPLES_PER_SECOND, Sample, Verdict};
-use super::rings::Rings;
-use super::startup::{PRIVILEGES, is_taken, outwait_predecessor};
+use super::keys::{
+    Address, DEVICES, Dialled, Endpoint, OVER_TCP, OVER_UDP, SAMPLES_PER_SECOND, Sample, Service, Settings,
+    Verdict, Vlans, socket_key,
+};
+use super::rings::{self, Rings};
+use super::startup::{Unavailable, outwait_predecessor};
 use crate::limits::{
-    MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES, XDP_RATED_SOURCES,
+    MAX_BOND_MEMBERS, MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES, XDP_RATED_SOURCES,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
-const ENTRY: &str = "matip";
+/// The object's two programs. The second takes frames that span several buffers.
+const ENTRIES: [&str; 2] = ["matip", "matip_frags"];
+/// An IPv4 header with every option, which is more than IPv6's.
+const LONGEST_IP_HEADER: u32 = 60;
+const _: () = assert!(MAX_BOND_MEMBERS == DEVICES);
 
 /// Whose traffic on an interface is the switch's.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +47,8 @@ pub struct Rules {
     /// As `listeners` and `dialled`, which are for TCP.
     pub udp_listeners: Vec<SocketAddr>,
     pub udp_dialled: Vec<(IpAddr, SocketAddr)>,
+    /// The listeners that take frames only from one VLAN.
+    pub vlans: BTreeMap<SocketAddr, Vlans>,
     /// The sources that may reach a listener.
     pub allowed: Vec<IpNet>,
     /// The most SYNs that one of them may send.
@@ -67,16 +77,6 @@ impl Rules {
         }
         Ok(())
     }
-}
-
-/// Where the program is asked to run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
-    /// Native if the driver agrees, else generic.
-    #[default]
-    Auto,
-    Native,
-    Generic,
 }
 
 /// Where the program runs.
@@ -152,9 +152,9 @@ pub enum Action {
     Redirect,
 }
 
-/// The loaded program, for one interface. It leaves the interface when this is dropped or the process dies.
+/// The loaded program, for one uplink. It leaves its devices when this is dropped or the process dies.
 pub struct Program {
-    link: Option<OwnedFd>,
+    links: Vec<OwnedFd>,
     ebpf: Ebpf,
     /// What its maps hold.
     rules: Rules,
@@ -163,8 +163,9 @@ pub struct Program {
 
 impl Program {
     pub fn load(rules: &Rules) -> Result<Self> {
+        let entries = &ENTRIES[..1 + usize::from(rings::has_multi_buffer()?)];
         let mut loader = EbpfLoader::new();
-        loader.btf(None).map_max_entries("SOCKETS", MAX_XDP_QUEUES as u32);
+        loader.btf(None).map_max_entries("SOCKETS", socket_key(0, MAX_XDP_QUEUES as u32));
         loader.map_max_entries("SOURCES", XDP_RATED_SOURCES as u32);
         for (map, _, _, limit) in rules.sizes() {
             loader.map_max_entries(map, limit as u32);
@@ -172,9 +173,11 @@ impl Program {
         rules.check()?;
         let load = |loader: &mut EbpfLoader| -> Result<Self> {
             let mut ebpf = loader.load(OBJECT)?;
-            <&mut Xdp>::try_from(ebpf.program_mut(ENTRY).context("the object lacks its program")?)?.load()?;
+            for entry in entries {
+                <&mut Xdp>::try_from(ebpf.program_mut(entry).context(NO_PROGRAM)?)?.load()?;
+            }
             let scoreboard = Scoreboard(Arc::new(ebpf.take_map("VERDICTS").context(NO_MAP)?.try_into()?));
-            Ok(Self { link: None, ebpf, rules: Rules::default(), scoreboard })
+            Ok(Self { links: Vec::new(), ebpf, rules: Rules::default(), scoreboard })
         };
         let mut program = load(&mut loader).map_err(explain_load)?;
         program.set_rules(rules)?;
@@ -206,7 +209,7 @@ impl Program {
         let mut allowed = LpmTrie::<_, _, u8>::try_from(self.map_mut("ALLOWED")?)?;
         before.difference(&after).try_for_each(|prefix| allowed.remove(&key_of(prefix)))?;
         let [before, after] = [&old, rules].map(|rules| by_transport(&rules.dialled, &rules.udp_dialled));
-        let mut dialled = HashMap::<_, _, u8>::try_from(self.map_mut("DIALLED")?)?;
+        let mut dialled = HashMap::<_, _, Service>::try_from(self.map_mut("DIALLED")?)?;
         for &(local, remote) in before.keys().filter(|key| !after.contains_key(key)) {
             dialled.remove(&Dialled { remote: remote.into(), local: local.into() })?;
         }
@@ -218,7 +221,8 @@ impl Program {
         Array::try_from(self.map_mut("CONNECTION_COST")?)?.set(0, cost, 0)?;
         let mut listeners = HashMap::try_from(self.map_mut("LISTENERS")?)?;
         for (listener, transports) in by_transport(&rules.listeners, &rules.udp_listeners) {
-            listeners.insert(Endpoint::from(listener), transports, 0)?;
+            let vlans = rules.vlans.get(&listener).copied().unwrap_or_default();
+            listeners.insert(Endpoint::from(listener), Service { transports, vlans }, 0)?;
         }
         // Older kernels refuse even to replace an entry of a full trie.
         let (before, after) = (self.rules.prefixes(), rules.prefixes());
@@ -226,33 +230,34 @@ impl Program {
         after.difference(&before).try_for_each(|prefix| allowed.insert(&key_of(prefix), 0_u8, 0))?;
         let mut dialled = HashMap::try_from(self.map_mut("DIALLED")?)?;
         for ((local, remote), transports) in by_transport(&rules.dialled, &rules.udp_dialled) {
-            dialled.insert(Dialled { remote: remote.into(), local: local.into() }, transports, 0)?;
+            let service = Service { transports, ..Service::default() };
+            dialled.insert(Dialled { remote: remote.into(), local: local.into() }, service, 0)?;
         }
         Ok(())
     }
 
-    pub fn attach(&mut self, device: &Device, mode: Mode) -> Result<Attached> {
-        let program = self.entry()?.fd()?.as_fd().as_raw_fd();
-        let attach = |how| outwait_predecessor(|| create_link(program, device.index, how));
-        let mut how = if mode == Mode::Generic { Attached::Generic } else { Attached::Native };
-        let mut outcome = attach(how);
-        if let (Mode::Auto, Err(error)) = (mode, &outcome)
-            && !is_taken(error)
-            && error.kind() != io::ErrorKind::PermissionDenied
-        {
-            tracing::warn!("using generic XDP, which is slower: {}", explain_attach(error, device, how));
-            how = Attached::Generic;
-            outcome = attach(how);
-        }
-        self.link = Some(outcome.map_err(|error| anyhow!(explain_attach(&error, device, how)))?);
-        Ok(how)
+    /// Names the devices that it will be attached to. If the sockets carry only a lower `mtu` than those do, it leaves
+    /// longer datagrams to the kernel.
+    pub fn set_devices(&mut self, devices: &[Device], mtu: Option<u32>) -> Result<()> {
+        let settings = Settings {
+            devices: std::array::from_fn(|place| devices.get(place).map_or(0, |device| device.index)),
+            longest_datagram: mtu.map_or(0, |mtu| mtu - LONGEST_IP_HEADER),
+        };
+        Ok(Array::try_from(self.map_mut("SETTINGS")?)?.set(0, settings, 0)?)
+    }
+
+    pub fn attach(&mut self, device: &Device, how: Attached, multi_buffer: bool) -> io::Result<()> {
+        let descriptor = || anyhow::Ok(self.entry(multi_buffer)?.fd()?.as_fd().as_raw_fd());
+        let program = descriptor().map_err(io::Error::other)?;
+        self.links.push(outwait_predecessor(|| create_link(program, device.index, how))?);
+        Ok(())
     }
 
     /// Sends our frames that arrive on `queue` to `rings`, for as long as those exist.
-    pub fn register(&mut self, queue: u32, rings: &Rings) -> Result<()> {
+    pub fn register(&mut self, queue: attachment::Queue, rings: &Rings) -> Result<()> {
         XskMap::try_from(self.map_mut("SOCKETS")?)?
-            .set(queue, rings.as_fd(), 0)
-            .with_context(|| format!("cannot give the socket of queue {queue} to the XDP program"))
+            .set(socket_key(queue.device, queue.number), rings.as_fd(), 0)
+            .with_context(|| format!("cannot give the socket of queue {} to the XDP program", queue.number))
     }
 
     pub fn verdicts(&self) -> Result<Verdicts> {
@@ -274,7 +279,7 @@ impl Program {
     pub fn test_run(&self, frame: &[u8]) -> Result<Action> {
         use aya::programs::{TestRun, TestRunOptions};
         let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::new() };
-        Ok(match self.entry()?.test_run(options)?.return_value {
+        Ok(match self.entry(false)?.test_run(options)?.return_value {
             1 => Action::Drop,
             2 => Action::Pass,
             4 => Action::Redirect,
@@ -282,8 +287,8 @@ impl Program {
         })
     }
 
-    fn entry(&self) -> Result<&Xdp> {
-        Ok(self.ebpf.program(ENTRY).context("the object lacks its program")?.try_into()?)
+    fn entry(&self, multi_buffer: bool) -> Result<&Xdp> {
+        Ok(self.ebpf.program(ENTRIES[usize::from(multi_buffer)]).context(NO_PROGRAM)?.try_into()?)
     }
 
     fn map_mut(&mut self, name: &str) -> Result<&mut Map> {
@@ -300,12 +305,13 @@ fn union<T: Copy + Ord>(one: &[T], other: &[T]) -> Vec<T> {
 }
 
 /// Each key once, with a bit for each transport that has it.
-fn by_transport<K: Copy + Ord>(tcp: &[K], udp: &[K]) -> BTreeMap<K, u8> {
+fn by_transport<K: Copy + Ord>(tcp: &[K], udp: &[K]) -> BTreeMap<K, u16> {
     let mut transports: BTreeMap<_, _> = tcp.iter().map(|&key| (key, OVER_TCP)).collect();
     udp.iter().for_each(|&key| *transports.entry(key).or_default() |= OVER_UDP);
     transports
 }
 
+const NO_PROGRAM: &str = "the XDP object lacks a program; rebuild it with `cargo xtask build-ebpf`";
 const NO_MAP: &str = "the XDP object lacks a map; rebuild it with `cargo xtask build-ebpf`";
 
 /// Attaches as a bpf_link, which ends with its descriptor. When that is refused, aya's own `attach` tries
@@ -337,32 +343,26 @@ fn explain_load(error: anyhow::Error) -> anyhow::Error {
     let trusted = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
     let is_trusted = || capabilities(None).is_ok_and(|sets| sets.effective.intersects(trusted));
     if code == Some(libc::EPERM) || (code == Some(libc::EACCES) && !is_trusted()) {
-        return anyhow!("not permitted to load the XDP program: {PRIVILEGES}");
+        return Unavailable::not_permitted("load the XDP program").into();
     }
-    error.context(
-        "cannot load the XDP program; it needs Linux 5.11 or later with CONFIG_BPF_SYSCALL and CONFIG_XDP_SOCKETS",
-    )
-}
-
-fn explain_attach(error: &io::Error, device: &Device, how: Attached) -> String {
-    let Device { name, driver, mtu, .. } = device;
-    let cause = match error.raw_os_error() {
-        _ if is_taken(error) => format!(
-            "another XDP program is attached, perhaps another switch's; `ip link show {name}` names it. \
-             Stop its owner, or remove it with `ip link set {name} xdp off`"
-        ),
-        Some(libc::EPERM) => PRIVILEGES.to_owned(),
-        Some(libc::ENODEV) => "the interface has gone".to_owned(),
-        _ if how == Attached::Generic => "this needs Linux 5.11 or later".to_owned(),
-        _ if *mtu > 1500 => format!(
-            "driver {driver} may not take an MTU of {mtu} with XDP; try `ip link set {name} mtu 1500`, or generic mode"
-        ),
-        _ => format!(
-            "driver {driver} has no native XDP, or not with its present settings; try `ethtool -K {name} lro off`, \
-             half the channels (`ethtool -L`), or generic mode"
-        ),
-    };
-    format!("cannot attach the XDP program to {name} in {how} mode ({error}): {cause}")
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    match (error.downcast_ref(), code) {
+        (Some(ProgramError::LoadError { io_error, verifier_log }), _) => {
+            // The log lists the instructions up to the one at fault, then the reason, and then statistics.
+            let log = verifier_log.to_string();
+            let is_statistics = |line: &str| {
+                ["processed ", "stack depth", "verification time"].iter().any(|it| line.starts_with(it))
+            };
+            let reason =
+                log.trim_end().lines().rfind(|line| !is_statistics(line)).unwrap_or("it gives no reason");
+            anyhow::anyhow!("the verifier of Linux {release} refuses the XDP program ({io_error}): {reason}")
+        }
+        (_, Some(libc::ENOSYS | libc::EINVAL)) => Unavailable::Kernel(format!(
+            "Linux {release} lacks CONFIG_BPF_SYSCALL, or a map of the XDP program: {error:#}"
+        ))
+        .into(),
+        _ => error.context("cannot load the XDP program"),
+    }
 }
 
 impl From<IpAddr> for Address {
@@ -397,3 +397,7 @@ unsafe impl Pod for Endpoint {}
 unsafe impl Pod for Dialled {}
 // SAFETY: as for `Address`.
 unsafe impl Pod for Sample {}
+// SAFETY: as for `Address`.
+unsafe impl Pod for Service {}
+// SAFETY: as for `Address`, but of `u32`.
+unsafe impl Pod for Settings {}

@@ -64,7 +64,7 @@ impl Privileges<'_> {
             // To have the kernel find a next hop's MAC address.
             capabilities |= CapabilitySet::NET_ADMIN;
             // Older kernels want this even of a process that holds the map.
-            if self.least.try_out(|| interface.nic.program.verdicts())?.is_err() {
+            if self.least.try_out(|| interface.attachment.program.verdicts())?.is_err() {
                 capabilities |= CapabilitySet::BPF;
             }
         }

@@ -10,9 +10,10 @@ use ipnet::IpNet;
 use super::{Tap, ring_drops};
 use crate::lab::bench::figures::End;
 use crate::lab::bench::{Plan, site};
-use crate::net::xdp::device::Device;
+use crate::net::xdp::frame::split_link;
 use crate::net::xdp::program::Rules;
 use crate::net::xdp::rings::Rings;
+use crate::net::xdp::uplink::Uplink;
 use crate::runtime::cores;
 
 pub struct Mirror {
@@ -30,7 +31,7 @@ impl Mirror {
         plan: &Plan,
     ) -> Result<Mirror> {
         let rules = Rules { listeners: vec![address], allowed, ..Rules::default() };
-        let (tap, rings) = Tap::open(&Device::find(interface)?, &rules, cores.len(), plan)?;
+        let (tap, rings) = Tap::open(Uplink::find(interface)?, rules, cores.len(), plan)?;
         Ok(Mirror { tap, threads: cores.iter().copied().zip(rings).collect() })
     }
 
@@ -76,16 +77,16 @@ fn reflect(core: usize, queues: &mut [Rings], stop: &AtomicBool) -> u64 {
     frames
 }
 
-/// Swaps the two ends' addresses and ports, which leaves the checksums right. A frame with a VLAN tag or IP
-/// options is no probe, and keeps its IP header.
+/// Swaps the two ends' addresses and ports, which leaves the checksums right. A frame with IP options is no probe,
+/// and keeps its IP header.
 #[inline]
 pub(super) fn turn_round(frame: &mut [u8]) {
-    let pairs: &[(usize, usize)] = match frame.get(12..15) {
-        Some([0x08, 0x00, 0x45]) => &[(0, 6), (26, 4), (34, 2)],
-        Some([0x86, 0xDD, _]) => &[(0, 6), (22, 16), (54, 2)],
-        _ => &[(0, 6)],
+    let pairs = match split_link(frame) {
+        Some((link, [0x45, ..])) => [(0, 6), (link.len() + 12, 4), (link.len() + 20, 2)],
+        Some((link, [0x60..=0x6F, ..])) => [(0, 6), (link.len() + 8, 16), (link.len() + 40, 2)],
+        _ => [(0, 6), (0, 0), (0, 0)],
     };
-    for &(at, length) in pairs {
+    for (at, length) in pairs {
         if let Some(pair) = frame.get_mut(at..at + 2 * length) {
             let (first, second) = pair.split_at_mut(length);
             first.swap_with_slice(second);

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use self::mirror::Mirror;
 use self::probe::Probe;
@@ -20,10 +20,12 @@ use super::host::Usage;
 use super::ledger::Totals;
 use super::site::{self, Site};
 use super::{Plan, Subject};
-use crate::net::netlink;
-use crate::net::xdp::device::Device;
-use crate::net::xdp::program::{Attached, Program, Rules};
+use crate::net::xdp::attachment::Attachment;
+use crate::net::xdp::frame::{FlowKey, LinkHeader};
+use crate::net::xdp::next_hop::Resolver;
+use crate::net::xdp::program::Rules;
 use crate::net::xdp::rings::Rings;
+use crate::net::xdp::uplink::Uplink;
 use crate::time::Time;
 
 /// How long the frames in flight get to come back at the end. Nothing repeats one that is lost.
@@ -56,32 +58,20 @@ impl Subject for Reflector {
 
 /// An interface with a socket on every queue.
 struct Tap {
-    /// Attached for as long as it lives.
-    _program: Program,
+    attachment: Attachment,
     end: End,
 }
 
 impl Tap {
     /// Also gives the rings of each of `threads`.
-    fn open(device: &Device, rules: &Rules, threads: usize, plan: &Plan) -> Result<(Tap, Vec<Vec<Rings>>)> {
-        let (options, shares) = (site::nic_options(plan), site::share_queues(device, threads)?);
-        let mut program = Program::load(rules)?;
-        let attached = program.attach(device, options.mode)?;
-        let mut options = options.rings;
-        if attached == Attached::Generic {
-            options.zero_copy = Some(false);
-        }
-        let mut bind = |queue| {
-            let rings = Rings::bind(device, queue, &options)?;
-            program.register(queue, &rings).map(|()| rings)
-        };
-        let rings = shares.into_iter().map(|queues| queues.into_iter().map(&mut bind).collect());
-        let rings = rings.collect::<Result<Vec<Vec<_>>>>()?;
-        let copying = if rings.iter().flatten().all(Rings::zero_copy) { "zero-copy" } else { "copy" };
-        Ok((
-            Tap { _program: program, end: End::xdp(&device.driver, format!("{attached}, {copying}")) },
-            rings,
-        ))
+    fn open(uplink: Uplink, rules: Rules, threads: usize, plan: &Plan) -> Result<(Tap, Vec<Vec<Rings>>)> {
+        let Uplink { base, devices, .. } = &uplink;
+        ensure!(devices.len() == 1, "the reflector measures one NIC, and {} is a bond of several", base.name);
+        let mut attachment = Attachment::new(uplink, rules, site::xdp_options(plan))?;
+        let shares = site::share_queues(&attachment.uplink, threads)?.into_iter();
+        let rings = shares.map(|queues| queues.into_iter().map(|queue| attachment.bind(queue)).collect());
+        let rings = rings.collect::<Result<_>>()?;
+        Ok((Tap { end: End::xdp(attachment.driver(), attachment.mode()), attachment }, rings))
     }
 }
 
@@ -90,11 +80,11 @@ fn ring_drops(queues: &[Rings]) -> Option<u64> {
 }
 
 fn measure(site: &Site, plan: &Plan) -> Result<Trial> {
-    let (device, threads) = (site.device()?, plan.generator_cores.len());
-    let next_hop = site.at_generator(|| next_hop(&device, site, plan.patience))?;
-    let probe = Probe::new(&device, next_hop, site.sources[0], site.server, &plan.workload);
-    let (tap, rings) = site.at_generator(|| Tap::open(&device, &site.rules(site.server), threads, plan))?;
-    let ring_size = site::nic_options(plan).rings.ring_size;
+    let (uplink, threads) = (site.uplink()?, plan.generator_cores.len());
+    let (tap, rings) = site.at_generator(|| Tap::open(uplink, site.rules(site.server), threads, plan))?;
+    let link = site.at_generator(|| next_hop(&tap.attachment.uplink, site, plan.patience))?;
+    let probe = Probe::new(link, tap.attachment.controls().mtu, site.sources[0], site.server, &plan.workload);
+    let ring_size = site::xdp_options(plan).rings.ring_size;
     let in_flight = AtomicU64::new(0);
     let work = |crew: &Crew<'_>, thread, queues| {
         let owed = (plan.workload.share(thread, threads).len() as u32 * plan.workload.window).min(ring_size);
@@ -116,16 +106,16 @@ fn measure(site: &Site, plan: &Plan) -> Result<Trial> {
     })
 }
 
-fn next_hop(device: &Device, site: &Site, patience: Duration) -> Result<[u8; 6]> {
-    let (deadline, peer) = (Instant::now() + patience, site.server.ip());
+fn next_hop(uplink: &Uplink, site: &Site, patience: Duration) -> Result<LinkHeader> {
+    let (deadline, key) = (Instant::now() + patience, FlowKey::new((site.sources[0], 0).into(), site.server));
+    let mut resolver = Resolver::new(uplink.clone(), Vec::new());
     while Instant::now() < deadline {
-        let found = netlink::next_hop(device.index, site.sources[0], peer);
-        match found.with_context(|| format!("there is no route to {peer} through {}", device.name))? {
-            Some(mac) => return Ok(mac),
+        match resolver.resolve(key) {
+            Some(link) => return Ok(link),
             None => thread::sleep(Duration::from_millis(5)),
         }
     }
-    bail!("{peer} does not answer on {}", device.name)
+    bail!("{} has no route through {}, or does not answer there", site.server.ip(), uplink.name())
 }
 
 /// One measuring thread.

@@ -3,13 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::lab::bench::workload::Workload;
-use crate::net::xdp::device::Device;
-use crate::net::xdp::frame::{self, LinkHeader, Mac};
+use crate::net::xdp::frame::{self, LinkHeader};
 use crate::net::xdp::program::DIAL_PORTS;
 use crate::time::Time;
 use crate::wire::matip;
 
-const ETHERNET_HEADER: usize = 14;
 const TCP_HEADER: usize = 20;
 /// The payload starts with the time, its complement, and the complement of the source port. A value and its
 /// complement add nothing to a checksum, so the prebuilt one stays right.
@@ -23,18 +21,9 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(
-        device: &Device,
-        next_hop: Mac,
-        source: IpAddr,
-        target: SocketAddr,
-        workload: &Workload,
-    ) -> Probe {
+    pub fn new(link: LinkHeader, mtu: u32, source: IpAddr, target: SocketAddr, workload: &Workload) -> Probe {
         let ip_header = if source.is_ipv4() { 20 } else { 40 };
-        let segment =
-            (TCP_HEADER + matip::HEADER_LEN + workload.message_bytes).min(device.mtu as usize - ip_header);
-        let mut link = LinkHeader::towards(target.ip(), device.mac);
-        link.set_next_hop(next_hop);
+        let segment = (TCP_HEADER + matip::HEADER_LEN + workload.message_bytes).min(mtu as usize - ip_header);
         let mut frame = link.as_bytes().to_vec();
         let [high, low] = (segment as u16 + if source.is_ipv4() { 20 } else { 0 }).to_be_bytes();
         match source {
@@ -53,7 +42,7 @@ impl Probe {
         // Five words of header, PSH and ACK, and a full window.
         frame[tcp_at + 12..][..4].copy_from_slice(&[0x50, 0x18, 0xFF, 0xFF]);
         frame.extend((b'A'..=b'Z').cycle().take(segment - TCP_HEADER - STAMP));
-        frame::finish(&mut frame[ETHERNET_HEADER..], false);
+        frame::finish(&mut frame[link.as_bytes().len()..], false);
         Probe { frame, tcp_at, ports: u64::from(workload.sessions).min(DIAL_PORTS.len() as u64) }
     }
 
@@ -92,24 +81,26 @@ mod tests {
     use super::super::mirror::turn_round;
     use super::*;
     use crate::lab::bench::workload::Preset;
+    use crate::net::interfaces::Tag;
     use crate::net::xdp::frame::Segment;
 
     #[test]
     fn a_probe_is_a_sound_segment_there_and_back() {
-        let device =
-            Device { name: "a".into(), index: 1, mac: [2; 6], mtu: 1500, queues: 1, driver: "b".into() };
-        for (source, target, length) in
-            [("192.0.2.16", "192.0.2.1:351", 258), ("2001:db8::10", "[2001:db8::1]:351", 278)]
-        {
+        for (source, target, tags, length) in [
+            ("192.0.2.16", "192.0.2.1:351", &[][..], 258),
+            ("2001:db8::10", "[2001:db8::1]:351", &[], 278),
+            ("192.0.2.16", "192.0.2.1:351", &[Tag::customer(100)], 262),
+        ] {
             let (source, target) = (source.parse().unwrap(), target.parse().unwrap());
-            let probe = Probe::new(&device, [4; 6], source, target, &Preset::Chatty.into());
+            let link = LinkHeader::new([4; 6], [2; 6], tags, source);
+            let probe = Probe::new(link, 1500, source, target, &Preset::Chatty.into());
             let mut frame = vec![0; length];
             probe.fill(&mut frame, 77, Time(123_456_789));
             let there = Segment::parse(&frame).unwrap();
             assert_eq!((there.verify(), there.key.local()), (Ok(()), target));
             turn_round(&mut frame);
             let back = Segment::parse(&frame).unwrap();
-            assert_eq!((back.verify(), back.key.peer(), back.source_mac()), (Ok(()), target, [4; 6]));
+            assert_eq!((back.verify(), back.key.peer(), &back.macs()[6..]), (Ok(()), target, &[4; 6][..]));
             assert_eq!(probe.departure(&frame), Some(Time(123_456_789)));
             frame[length - 1] ^= 1;
             assert_eq!(probe.departure(&frame), None);

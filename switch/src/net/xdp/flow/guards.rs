@@ -7,7 +7,7 @@ use smoltcp::wire::{TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
 use super::{Flow, Line, distance, span};
 use crate::limits;
-use crate::net::xdp::frame::Segment;
+use crate::net::xdp::frame::{LinkHeader, Segment};
 use crate::net::xdp::port::Port;
 
 /// A timeout that finds the window shut leaves smoltcp without a timer. Frequent keep-alives then probe it.
@@ -63,7 +63,9 @@ impl Flow {
             self.feed_repeat(segment, expected, acknowledges, line);
         } else {
             self.was_reset |= tcp.rst();
-            if acknowledges >= 0 && early == 0 {
+            // A peer that repeats itself may not be getting our answers.
+            let is_repeat = early < 0 && acknowledges == 0 && !tcp.payload().is_empty();
+            if (acknowledges >= 0 && early == 0) || is_repeat {
                 self.note_peer(segment);
             }
             if tcp.window_len() == 0 || self.peer_window == 0 {
@@ -78,9 +80,8 @@ impl Flow {
 
     #[inline]
     fn note_peer(&mut self, segment: &Segment<'_>) {
-        if segment.source_mac() != self.source_mac {
-            self.source_mac = segment.source_mac();
-            self.link.set_next_hop(self.source_mac);
+        if segment.macs() != self.heard {
+            (self.heard, self.link) = (segment.macs(), LinkHeader::answering(segment));
         }
     }
 
@@ -163,7 +164,7 @@ impl Flow {
         self.ingress(segment.packet, line);
         if self.state() != before {
             self.was_reset = segment.tcp.rst();
-            (self.source_mac, self.peer_window) = (segment.source_mac(), segment.tcp.window_len());
+            (self.heard, self.peer_window) = (segment.macs(), segment.tcp.window_len());
             self.next_read = self.next_read.or(segment.tcp.syn().then(|| sequence + 1));
         }
     }

@@ -13,7 +13,7 @@ use smoltcp::wire::{HardwareAddress, IpCidr, TcpSeqNumber};
 
 use self::buffers::Buffered;
 use super::delayed_ack::{self, DelayedAck};
-use super::frame::{FlowKey, LinkHeader, Mac, Segment};
+use super::frame::{FlowKey, LinkHeader, Macs, Segment};
 use super::path::{Path, TooBig};
 use super::port::Port;
 use super::wire_end::{Outlet, Sent, WireEnd};
@@ -57,8 +57,8 @@ impl<P> Line<'_, P> {
 pub struct Flow {
     pub key: FlowKey,
     link: LinkHeader,
-    /// Where the peer's frames last came from. When that changes, ours follow.
-    source_mac: Mac,
+    /// Where the peer's frames last came from, and went to. When that changes, ours follow.
+    heard: Macs,
     interface: Interface,
     tcp: Buffered,
     /// The sequence number of our first byte, and of the peer's next unread one.
@@ -92,7 +92,7 @@ impl Flow {
         Ok(Flow {
             key,
             link,
-            source_mac: link.next_hop().unwrap_or_default(),
+            heard: Macs::default(),
             interface: interface(key, &link, seed, line),
             tcp,
             first_sent: None,
@@ -122,12 +122,11 @@ impl Flow {
 
     pub fn dial(
         key: FlowKey,
-        link: LinkHeader,
         seed: u64,
         buffer_bytes: usize,
         line: &mut Line<'_, impl Port>,
     ) -> io::Result<Flow> {
-        let mut flow = Flow::new(key, link, seed, buffer_bytes, line)?;
+        let mut flow = Flow::new(key, LinkHeader::default(), seed, buffer_bytes, line)?;
         let socket = flow.tcp.set.get_mut::<Socket>(flow.tcp.handle);
         socket
             .connect(flow.interface.context(), key.peer(), key.local())
@@ -159,11 +158,15 @@ impl Flow {
     }
 
     pub fn has_next_hop(&self) -> bool {
-        self.link.next_hop().is_some()
+        self.link.is_known()
     }
 
-    pub fn set_next_hop(&mut self, mac: Mac) {
-        self.link.set_next_hop(mac);
+    /// Takes the kernel's way to the peer, unless that is on another VLAN than the one in use. If the kernel is wrong,
+    /// the peer's next segment puts it right.
+    pub fn set_next_hop(&mut self, link: LinkHeader) {
+        if !self.link.is_known() || (self.link.has_vlans_of(&link) && self.link.macs() != link.macs()) {
+            (self.link, self.heard) = (link, Macs::default());
+        }
     }
 
     /// Believes a router only if it quotes data that is unacknowledged (RFC 5927). Returns whether the path's

@@ -1,20 +1,18 @@
-//! What an operator can choose of a queue's rings, the sizes that follow, and why the kernel may refuse them.
-
-use std::io;
+//! What an operator can choose of a queue's rings, and the buffers that follow from that, the MTU and the driver.
 
 use anyhow::{Result, ensure};
-use xdp::umem::{FrameSize, UmemCfg, UmemCfgBuilder};
-use xdp::{RingConfig, RingConfigBuilder};
 
 use crate::limits::{MAX_RING_SIZE, MIN_RING_SIZE};
 use crate::net::xdp::device::Device;
-use crate::net::xdp::offload;
-use crate::net::xdp::startup::{PRIVILEGES, is_taken};
 
 /// The kernel keeps this much of every buffer for itself.
 pub const HEADROOM: u32 = 256;
 /// Buffers for each slot of a ring: one sending, one in the RX ring, one in a zero-copy NIC's own ring.
 pub const BUFFERS_PER_SLOT: u32 = 3;
+/// An Ethernet header with two VLAN tags.
+pub const LINK_HEADERS: u32 = 22;
+/// A NIC that writes into the buffer itself may count the frame check sequence too.
+const CHECK_SEQUENCE: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -22,7 +20,7 @@ pub struct Options {
     pub zero_copy: Option<bool>,
     /// Frames that can wait in each direction: a power of two.
     pub ring_size: u32,
-    /// Bytes in a buffer, 2048 or 4096. None takes the smaller one if the MTU fits.
+    /// Bytes in a buffer, 2048 or 4096. None takes the smaller one in copy mode, if the MTU fits.
     pub frame_size: Option<u32>,
     /// Lets the driver say when it needs a system call. Otherwise it keeps polling, and every flush makes one.
     pub need_wakeup: bool,
@@ -30,26 +28,6 @@ pub struct Options {
     pub busy_poll: Option<u16>,
     /// Leaves the TCP checksum of each frame sent to the device.
     pub checksum_offload: bool,
-}
-
-impl Options {
-    /// The size of a buffer on this device. Fails if that cannot hold its MTU.
-    pub fn frame_size_on(&self, device: &Device) -> Result<u32> {
-        let smallest = if device.check_frames_fit(self.capacity(2048)).is_ok() { 2048 } else { 4096 };
-        let bytes = self.frame_size.unwrap_or(smallest);
-        ensure!(matches!(bytes, 2048 | 4096), "the frame size is {bytes}, and must be 2048 or 4096");
-        device.check_frames_fit(self.capacity(bytes)).map(|()| bytes)
-    }
-
-    /// The longest frame that a buffer holds.
-    pub(super) fn capacity(&self, frame_size: u32) -> u32 {
-        frame_size - HEADROOM - if self.checksum_offload { offload::REQUEST_BYTES as u32 } else { 0 }
-    }
-
-    /// The memory that one queue locks.
-    pub fn locked_bytes(&self, frame_size: u32) -> u64 {
-        u64::from(BUFFERS_PER_SLOT * self.ring_size) * u64::from(frame_size)
-    }
 }
 
 impl Default for Options {
@@ -65,66 +43,54 @@ impl Default for Options {
     }
 }
 
-/// The checked sizes of the buffers and the rings.
+/// How a socket is bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
+    pub zero_copy: bool,
+    /// Whether a frame may span several buffers.
+    pub multi_buffer: bool,
     pub frame_size: u32,
-    pub umem: UmemCfg,
-    pub rings: RingConfig,
+    /// The longest packet that it carries, which may be below the device's MTU.
+    pub mtu: u32,
 }
 
-impl Layout {
-    pub fn new(device: &Device, options: &Options) -> Result<Self> {
-        let slots = options.ring_size;
+impl Options {
+    pub(super) fn check(&self) -> Result<()> {
+        let (slots, bytes) = (self.ring_size, self.frame_size.unwrap_or(2048));
         ensure!(
             slots.is_power_of_two() && (MIN_RING_SIZE..=MAX_RING_SIZE).contains(&slots),
             "the ring size is {slots}, and must be a power of two from {MIN_RING_SIZE} to {MAX_RING_SIZE}"
         );
-        let bytes = options.frame_size_on(device)?;
-        let frame_size = if bytes == 2048 { FrameSize::TwoK } else { FrameSize::FourK };
-        let umem = UmemCfgBuilder {
-            frame_size,
-            frame_count: BUFFERS_PER_SLOT * slots,
-            // Not `tx_checksum`: see `offload`.
-            tx_timestamp: options.checksum_offload,
-            ..Default::default()
-        };
-        let rings = RingConfigBuilder {
-            rx_count: slots,
-            tx_count: slots,
-            fill_count: 2 * slots,
-            completion_count: slots,
-        };
-        Ok(Self { frame_size: bytes, umem: umem.build()?, rings: rings.build()? })
+        ensure!(matches!(bytes, 2048 | 4096), "the frame size is {bytes}, and must be 2048 or 4096");
+        Ok(())
     }
-}
 
-pub fn explain(error: &io::Error, device: &Device, options: &Options, layout: &Layout) -> String {
-    let locked_mebibytes = options.locked_bytes(layout.frame_size).div_ceil(1 << 20);
-    match error.raw_os_error() {
-        _ if is_taken(error) => {
-            "another AF_XDP socket holds the queue, perhaps another switch's; `ss --xdp -p` names it"
-                .to_owned()
-        }
-        Some(libc::EPERM | libc::EACCES) => PRIVILEGES.to_owned(),
-        Some(libc::ENOBUFS | libc::ENOMEM) => format!(
-            "each queue locks {locked_mebibytes} MiB of memory; grant CAP_IPC_LOCK, raise the limit \
-             (`ulimit -l`, or LimitMEMLOCK under systemd), or use smaller rings"
-        ),
-        Some(libc::EAFNOSUPPORT) => {
-            "the kernel lacks CONFIG_XDP_SOCKETS, or a sandbox forbids AF_XDP; use backend = \"kernel\""
-                .to_owned()
-        }
-        Some(libc::ENODEV) => "the interface has gone".to_owned(),
-        Some(libc::ENETDOWN) => format!("the interface is down; run `ip link set {} up`", device.name),
-        Some(libc::EINVAL) if options.checksum_offload => {
-            "`checksum_offload` needs Linux 6.11 or later".to_owned()
-        }
-        _ if options.zero_copy == Some(true) => {
-            format!(
-                "driver {} has no zero-copy, or not with its present settings; allow copy mode",
-                device.driver
-            )
-        }
-        _ => "this needs Linux 5.11 or later, and the number of queues must not change meanwhile".to_owned(),
+    /// Copy mode serves any MTU: only our own frames come to these buffers, and TCP can ask for shorter ones. If the
+    /// kernel has `multi_buffer` it is always used, since a virtual device may pass on frames beyond its MTU.
+    pub fn copying(&self, device_mtu: u32, multi_buffer: bool) -> Layout {
+        let holds = |frame_size: u32| frame_size.saturating_sub(HEADROOM + LINK_HEADERS);
+        let frame_size = self.frame_size.unwrap_or(if device_mtu <= holds(2048) { 2048 } else { 4096 });
+        let mtu = if multi_buffer { device_mtu } else { device_mtu.min(holds(frame_size)) };
+        Layout { zero_copy: false, multi_buffer, frame_size, mtu }
+    }
+
+    /// In zero-copy all frames come to these buffers, the kernel's too. So there is no layout unless the whole MTU
+    /// fits those that the driver can chain.
+    pub fn zero_copy_on(&self, device: &Device) -> Option<Layout> {
+        let (frame_size, step) = (self.frame_size.unwrap_or(4096), device.quirks().buffer_step);
+        let capacity = frame_size.saturating_sub(HEADROOM) / step * step;
+        let buffers = (device.mtu + LINK_HEADERS + CHECK_SEQUENCE).div_ceil(capacity.max(1));
+        let chained = device.features.map_or(1, |features| features.zero_copy_buffers.max(1));
+        (buffers <= chained).then_some(Layout {
+            zero_copy: true,
+            multi_buffer: buffers > 1,
+            frame_size,
+            mtu: device.mtu,
+        })
+    }
+
+    /// The memory that one queue locks.
+    pub fn locked_bytes(&self, frame_size: u32) -> u64 {
+        u64::from(BUFFERS_PER_SLOT * self.ring_size) * u64::from(frame_size)
     }
 }

@@ -1,39 +1,39 @@
 //! One AF_XDP socket on one queue: whole Ethernet frames in and out, with no allocation.
 //!
 //! A frame buffer is always in one of three places. It is free; or it is receiving (fill ring, driver, RX
-//! ring); or it is sending (staged, TX ring, driver, completion ring). Callers only borrow one inside a
-//! closure, so they cannot lose it. Each direction has its own quota and cannot starve the other, and the
-//! buffer freed last is used first, while it is still in the cache.
+//! ring); or it is sending (TX ring, driver, completion ring). Callers only borrow one inside a closure, so they
+//! cannot lose it. Each direction has its own quota and cannot starve the other. A frame that spans several buffers
+//! is copied, so that callers see it in one piece.
 
 #![allow(unsafe_code)]
 
-mod batch;
 mod layout;
+mod shared;
+mod socket;
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::mm::{Advice, madvise};
+use libc::{XDP_PKT_CONTD, xdp_desc};
 use serde::Serialize;
-use xdp::nic::NicIndex;
-use xdp::slab::Slab;
-use xdp::socket::{SocketError, XdpSocket, XdpSocketBuilder};
-use xdp::{CompletionRing, RxRing, Umem, WakableFillRing, WakableTxRing};
 
-use self::batch::Batch;
-pub use self::layout::Options;
-use self::layout::{BUFFERS_PER_SLOT, HEADROOM, Layout, explain};
+use self::layout::{BUFFERS_PER_SLOT, HEADROOM, LINK_HEADERS};
+pub use self::layout::{Layout, Options};
+use self::shared::{Consumer, Producer, Umem};
+use self::socket::Socket;
+pub use self::socket::has_multi_buffer;
 use super::device::Device;
-use super::offload;
-use super::startup::outwait_predecessor;
-use super::xsk::{self, Gauges};
+use super::frame;
+use super::startup::{Unavailable, is_taken, outwait_predecessor};
 use crate::limits::MAX_XDP_QUEUES;
 use crate::prefetch;
 
 /// A frame was written by a NIC or another core, so it is fetched into the cache this many frames ahead.
-const PREFETCH_FRAMES: usize = 4;
+const PREFETCH_FRAMES: u32 = 4;
 const ETHERNET_HEADER: usize = 14;
+/// As much of `xsk_tx_metadata` as a request for a checksum takes.
+const METADATA_BYTES: usize = 16;
 
 /// What the kernel counted on this socket since it was bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -49,35 +49,29 @@ pub struct Drops {
 }
 
 pub struct Rings {
-    fill: WakableFillRing,
-    rx: RxRing,
-    tx: WakableTxRing,
-    completion: CompletionRing,
-    gauges: Gauges,
-    socket: XdpSocket,
-    /// Empty, except from a `peek` or within `receive`.
-    received: Batch,
-    /// Written, and not yet in the TX ring.
-    staged: Batch,
-    /// Buffers that the fill ring is short of.
-    owed: usize,
+    fill: Producer<u64>,
+    rx: Consumer<xdp_desc>,
+    tx: Producer<xdp_desc>,
+    completion: Consumer<u64>,
+    socket: Socket,
+    umem: Umem,
+    layout: Layout,
+    /// The parts so far of a frame that is being received, and room to write a long one in.
+    joined: Vec<u8>,
+    unsplit: Vec<u8>,
     /// Buffers on their way out. At most `ring_size`, so that neither of their rings can overflow.
     sending: usize,
+    /// The most of them that leave room for the longest frame.
+    sending_limit: usize,
     ring_size: usize,
-    max_frame_length: usize,
-    zero_copy: bool,
     busy_poll: bool,
     /// Whether sending takes a system call even if the driver has not asked for one.
     always_wake: bool,
     checksum_offload: bool,
-    umem: Umem,
 }
 
-// SAFETY: every pointer inside leads into mappings that this value owns, and none is tied to a thread.
-unsafe impl Send for Rings {}
-
 impl Rings {
-    pub fn bind(device: &Device, queue: u32, options: &Options) -> Result<Self> {
+    pub fn bind(device: &Device, queue: u32, options: &Options, layout: Layout) -> Result<Self> {
         let Device { name, queues, .. } = device;
         ensure!(queue < *queues, "{name} has no queue {queue}: its {queues} are numbered from 0");
         ensure!(
@@ -90,62 +84,72 @@ impl Rings {
             "queue {queue} of {name} receives and cannot send; give it as many transmit queues as receive queues \
              with `ethtool -L {name}`"
         );
-        let layout = Layout::new(device, options)?;
-        let rings = outwait_predecessor(|| Self::open(device, queue, options, &layout)).map_err(|error| {
-            let cause = explain(&error, device, options, &layout);
+        options.check()?;
+        let rings = outwait_predecessor(|| Self::open(device, queue, options, layout)).map_err(|error| {
+            let cause = explain(&error, device, options, layout);
             anyhow!("cannot bind an AF_XDP socket to queue {queue} of {name} ({error}): {cause}")
         })?;
         if let Some(budget) = options.busy_poll {
-            xsk::prefer_busy_polling(rings.as_fd(), budget).context(
-                "cannot turn on `busy_poll`, which needs CAP_NET_ADMIN and CONFIG_NET_RX_BUSY_POLL",
+            rings.socket.prefer_busy_polling(budget).context(
+                "cannot turn on `busy_poll`, which needs Linux 5.11, CAP_NET_ADMIN and CONFIG_NET_RX_BUSY_POLL",
             )?;
         }
         Ok(rings)
     }
 
-    fn open(device: &Device, queue: u32, options: &Options, layout: &Layout) -> io::Result<Self> {
-        let ring_size = options.ring_size as usize;
-        let mut umem = Umem::map(layout.umem)?;
-        ask_for_huge_pages(&mut umem, options.locked_bytes(layout.frame_size) as usize);
-        let mut builder = XdpSocketBuilder::new().map_err(os_error)?;
-        let (mut rings, _) = builder.build_wakable_rings(&umem, layout.rings).map_err(os_error)?;
-        // SAFETY: the builder keeps the descriptor open for as long as this is used.
-        let gauges = Gauges::map(unsafe { BorrowedFd::borrow_raw(builder.as_raw_fd()) })?;
-        // Some drivers take their buffers while binding.
-        // SAFETY: `umem` is the one that the ring was built with, and the two are kept together.
-        unsafe { rings.fill_ring.enqueue(&mut umem, ring_size, false) }?;
-        let flags = xsk::bind_flags(options.zero_copy, options.need_wakeup);
-        let mut bound = Self {
-            socket: builder.bind(NicIndex(device.index), queue, flags).map_err(os_error)?,
-            fill: rings.fill_ring,
-            rx: rings.rx_ring.expect("the layout has an RX ring"),
-            tx: rings.tx_ring.expect("the layout has a TX ring"),
-            completion: rings.completion_ring,
-            gauges,
-            received: Batch::new(ring_size),
-            staged: Batch::new(ring_size),
-            owed: 0,
+    fn open(device: &Device, queue: u32, options: &Options, layout: Layout) -> io::Result<Self> {
+        use libc::*;
+        let (socket, slots) = (Socket::new()?, options.ring_size);
+        let metadata_bytes = if options.checksum_offload { METADATA_BYTES as u32 } else { 0 };
+        let (offsets, ring_size) = (socket.ring_offsets()?, slots as usize);
+        let longest = (layout.mtu + LINK_HEADERS).div_ceil(layout.frame_size - HEADROOM) as usize;
+        let mut rings = Self {
+            umem: Umem::register(&socket, BUFFERS_PER_SLOT * slots, layout.frame_size, metadata_bytes)?,
+            fill: Producer::map(
+                &socket,
+                (XDP_UMEM_FILL_RING, XDP_UMEM_PGOFF_FILL_RING),
+                offsets.fr,
+                2 * slots,
+            )?,
+            rx: Consumer::map(&socket, (XDP_RX_RING, XDP_PGOFF_RX_RING as u64), offsets.rx, slots)?,
+            tx: Producer::map(&socket, (XDP_TX_RING, XDP_PGOFF_TX_RING as u64), offsets.tx, slots)?,
+            completion: Consumer::map(
+                &socket,
+                (XDP_UMEM_COMPLETION_RING, XDP_UMEM_PGOFF_COMPLETION_RING),
+                offsets.cr,
+                slots,
+            )?,
+            socket,
+            layout,
+            joined: Vec::new(),
+            unsplit: Vec::new(),
             sending: 0,
+            sending_limit: ring_size - longest,
             ring_size,
-            max_frame_length: options.capacity(layout.frame_size) as usize,
-            zero_copy: false,
             busy_poll: options.busy_poll.is_some(),
             always_wake: options.busy_poll.is_some() || !options.need_wakeup,
             checksum_offload: options.checksum_offload,
-            umem,
         };
-        bound.zero_copy = xsk::is_zero_copy(bound.as_fd())?;
-        if bound.zero_copy {
-            bound.owed = ring_size;
-            bound.refill();
-        } else {
-            xsk::raise_transmit_budget(bound.as_fd(), options.ring_size);
-        }
-        Ok(bound)
+        // Some drivers take their buffers while binding.
+        rings.refill(if layout.zero_copy { 2 * slots } else { slots });
+        let flags = [
+            if layout.zero_copy { XDP_ZEROCOPY } else { XDP_COPY },
+            if layout.multi_buffer { XDP_USE_SG } else { 0 },
+            if options.need_wakeup { XDP_USE_NEED_WAKEUP } else { 0 },
+        ];
+        rings.socket.bind(device.index, queue, flags.into_iter().sum())?;
+        rings.socket.raise_transmit_budget(slots);
+        Ok(rings)
     }
 
-    pub fn zero_copy(&self) -> bool {
-        self.zero_copy
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The longest frame that one buffer holds.
+    #[inline]
+    fn capacity(&self) -> usize {
+        (self.layout.frame_size - HEADROOM) as usize
     }
 
     #[inline]
@@ -155,92 +159,150 @@ impl Rings {
 
     /// Whether busy polling is on and reaches the driver.
     pub fn is_busy_polled(&self) -> bool {
-        self.busy_poll && xsk::has_poller(self.as_fd())
+        self.busy_poll && self.socket.has_poller()
     }
 
     /// Shows `each` up to `budget` frames, oldest first, and returns how many. It may transmit meanwhile.
     #[inline]
     pub fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
-        if self.busy_poll && self.received.is_empty() && self.gauges.rx.waiting() == 0 {
-            xsk::wake_receive(self.as_fd());
+        if self.busy_poll && self.rx.waiting() == 0 {
+            self.socket.wake_receive();
         }
-        let count = self.gather(budget);
-        let waiting = self.received.packets.iter();
-        waiting.take(PREFETCH_FRAMES).for_each(|packet| prefetch::range(packet.as_ptr_range()));
-        while let Some(packet) = self.received.pop_back() {
-            if let Some(next) = self.received.packets.get(PREFETCH_FRAMES - 1) {
-                prefetch::range(next.as_ptr_range());
+        let (mut frames, mut buffers) = (0, 0);
+        if self.rx.refresh() {
+            (0..PREFETCH_FRAMES).for_each(|ahead| self.prefetch(ahead));
+            while frames < budget
+                && let Some(xdp_desc { addr, len, options }) = self.rx.pop()
+            {
+                self.prefetch(PREFETCH_FRAMES - 1);
+                // SAFETY: the kernel has given the buffer up, and nothing else gets it before it is freed below.
+                let bytes = unsafe { self.umem.bytes(addr, len as usize).as_ref() };
+                if options & XDP_PKT_CONTD == 0 && self.joined.is_empty() {
+                    each(bytes, self);
+                } else {
+                    self.join(bytes, options & XDP_PKT_CONTD == 0, &mut each);
+                }
+                self.umem.free(addr);
+                frames += usize::from(options & XDP_PKT_CONTD == 0);
+                buffers += 1;
             }
-            each(&packet, self);
-            self.umem.free_packet(packet);
-        }
-        self.owed += count;
-        if self.owed > 0 {
-            self.refill();
+            self.rx.release();
+            self.refill(buffers);
         }
         // A driver may ask just after the last refill, and without buffers it has no frame to bring another about.
-        if self.zero_copy && self.gauges.fill.needs_wakeup() {
-            xsk::wake_receive(self.as_fd());
+        if self.layout.zero_copy && self.fill.needs_wakeup() {
+            self.socket.wake_receive();
         }
-        count
+        frames
     }
 
-    /// Shows `each` frames that the next `receive` will, which has to follow.
+    /// The kernel puts a frame into the RX ring whole or not at all, which bounds its length.
+    #[inline(never)]
+    fn join(&mut self, part: &[u8], is_last: bool, each: &mut dyn FnMut(&[u8], &mut Self)) {
+        self.joined.extend_from_slice(part);
+        if is_last {
+            let mut frame = std::mem::take(&mut self.joined);
+            each(&frame, self);
+            frame.clear();
+            self.joined = frame;
+        }
+    }
+
+    #[inline]
+    fn prefetch(&self, ahead: u32) {
+        if let Some(xdp_desc { addr, len, .. }) = self.rx.peek(ahead) {
+            let start = self.umem.bytes(addr, 0).as_ptr().cast::<u8>().cast_const();
+            prefetch::range(start..start.wrapping_add(len as usize));
+        }
+    }
+
+    /// Shows `each` the buffers that the next `receive` will take, as a hint of what is to come.
     #[inline]
     pub fn peek(&mut self, budget: usize, mut each: impl FnMut(&[u8])) {
-        self.gather(budget);
-        self.received.packets.iter().for_each(|packet| prefetch::lines::<1>(packet.as_ptr()));
-        self.received.packets.iter().for_each(|packet| each(packet));
+        self.rx.refresh();
+        let waiting = || (0..budget as u32).map_while(|ahead| self.rx.peek(ahead));
+        let buffers = || waiting().map(|xdp_desc { addr, len, .. }| self.umem.bytes(addr, len as usize));
+        buffers().for_each(|bytes| prefetch::lines::<1>(bytes.as_ptr().cast()));
+        // SAFETY: the kernel has given the buffer up, and it stays in the RX ring meanwhile.
+        buffers().for_each(|bytes| each(unsafe { bytes.as_ref() }));
     }
 
-    /// Takes frames from the RX ring until `budget` wait, and returns how many do.
+    /// Buffers that wait in the RX ring.
+    pub fn unread(&self) -> u32 {
+        self.rx.waiting()
+    }
+
     #[inline]
-    fn gather(&mut self, budget: usize) -> usize {
-        self.received.limit = budget.min(self.ring_size);
-        // The crate hands over what it knew of before it looks at the ring again, so one call is not enough.
-        // SAFETY: `receive` gives the packets back to their `umem`.
-        while self.received.available() > 0 && unsafe { self.rx.recv(&self.umem, &mut self.received) } > 0 {}
-        self.received.len()
-    }
-
-    fn refill(&mut self) {
-        // SAFETY: `umem` is the ring's own. Only a wake-up can fail, and none is asked for.
-        self.owed -= unsafe { self.fill.enqueue(&mut self.umem, self.owed, false) }.unwrap_or(0);
+    fn refill(&mut self, buffers: u32) {
+        (0..buffers).for_each(|_| self.fill.push(self.umem.allocate()));
+        self.fill.publish();
     }
 
     /// Whether the next `transmit` will succeed. Makes no system call: only `flush` gets a full ring moving.
     #[inline]
     pub fn has_room(&mut self) -> bool {
-        if self.sending == self.ring_size {
+        if self.sending > self.sending_limit {
             self.reap();
         }
-        self.sending < self.ring_size
+        self.sending <= self.sending_limit
     }
 
-    /// Queues a frame of `length` bytes for the next `flush`, unless there is no room. The buffer holds old
-    /// bytes, so `fill` must write all of it.
-    ///
-    /// # Panics
-    /// If `length` is less than an Ethernet header, or more than a buffer, which holds the device's MTU.
+    /// Queues a frame of `length` bytes for the next `flush`, unless there is no room or the MTU forbids it. The
+    /// buffer holds old bytes, so `fill` must write all of it.
     #[inline]
     pub fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        assert!((ETHERNET_HEADER..=self.max_frame_length).contains(&length), "a frame of {length} bytes");
-        if !self.has_room() {
+        if !self.has_room()
+            || !(ETHERNET_HEADER..=(self.layout.mtu + LINK_HEADERS) as usize).contains(&length)
+        {
             return false;
         }
-        // SAFETY: the packet stays in `self`, beside its `umem`.
-        let mut packet = unsafe { self.umem.alloc() }.expect("sending has its own quota of buffers");
-        if self.checksum_offload {
-            offload::make_room(&mut packet);
+        let offloaded = self.checksum_offload;
+        let write = |frame: &mut [u8]| {
+            fill(frame);
+            offloaded.then(|| checksum_request(frame))
+        };
+        if length <= self.capacity() {
+            self.push(length, 0, write);
+        } else {
+            let mut frame = std::mem::take(&mut self.unsplit);
+            frame.resize(length, 0);
+            let request = write(&mut frame);
+            self.split(&frame, request);
+            self.unsplit = frame;
         }
-        packet.adjust_tail(length as i32).expect("the length was checked");
-        fill(&mut packet);
-        if self.checksum_offload {
-            offload::request_checksum(&mut packet);
-        }
-        self.staged.push_front(packet);
-        self.sending += 1;
         true
+    }
+
+    #[inline(never)]
+    fn split(&mut self, frame: &[u8], mut request: Option<[u8; METADATA_BYTES]>) {
+        let mut parts = frame.chunks(self.capacity()).peekable();
+        while let Some(part) = parts.next() {
+            self.push(part.len(), if parts.peek().is_some() { XDP_PKT_CONTD } else { 0 }, |buffer| {
+                buffer.copy_from_slice(part);
+                request.take()
+            });
+        }
+    }
+
+    /// Puts one buffer into the TX ring. `write` fills it, and gives any metadata that is to stand before it.
+    #[inline]
+    fn push(
+        &mut self,
+        length: usize,
+        mut options: u32,
+        write: impl FnOnce(&mut [u8]) -> Option<[u8; METADATA_BYTES]>,
+    ) {
+        let addr = self.umem.allocate() + u64::from(HEADROOM);
+        // SAFETY: the buffer was free, and holds these bytes.
+        let buffer =
+            unsafe { self.umem.bytes(addr - METADATA_BYTES as u64, METADATA_BYTES + length).as_mut() };
+        let (before, frame) = buffer.split_at_mut(METADATA_BYTES);
+        if let Some(metadata) = write(frame) {
+            before.copy_from_slice(&metadata);
+            options |= libc::XDP_TX_METADATA;
+        }
+        self.tx.push(xdp_desc { addr, len: length as u32, options });
+        self.sending += 1;
     }
 
     /// Sends what is queued. Returns true if frames still wait, because the device is busy or down; they
@@ -249,28 +311,32 @@ impl Rings {
         if self.sending == 0 {
             return false;
         }
-        // SAFETY: the packets come from the ring's own `umem`. Only a wake-up can fail, and none is asked for.
-        let _ = unsafe { self.tx.send(&mut self.staged, false) };
-        let mut waiting = self.gauges.tx.waiting();
+        self.tx.publish();
+        let mut waiting = self.tx.waiting();
         // Copy mode sends inside the call, a limited number at a time. Each round shortens the ring or is the last.
-        while waiting > 0 && (self.always_wake || self.gauges.tx.needs_wakeup()) {
-            xsk::wake_transmit(self.as_fd());
-            let before = std::mem::replace(&mut waiting, self.gauges.tx.waiting());
-            if waiting == before {
+        while waiting > 0 && (self.always_wake || self.tx.needs_wakeup()) {
+            self.socket.wake_transmit();
+            let before = std::mem::replace(&mut waiting, self.tx.waiting());
+            if waiting >= before {
                 break;
             }
         }
         self.reap();
-        waiting > 0 || !self.staged.is_empty()
+        waiting > 0
     }
 
     fn reap(&mut self) {
-        self.sending -= self.completion.dequeue(&mut self.umem, self.sending);
+        if self.completion.refresh() {
+            while let Some(address) = self.completion.pop() {
+                self.umem.free(address);
+                self.sending -= 1;
+            }
+            self.completion.release();
+        }
     }
 
     pub fn drops(&self) -> Result<Drops> {
-        let counted =
-            self.socket.statistics().map_err(os_error).context("cannot read the AF_XDP statistics")?;
+        let counted = self.socket.statistics().context("cannot read the AF_XDP statistics")?;
         Ok(Drops {
             rx_ring_full: counted.rx_ring_full,
             rx_dropped: counted.rx_dropped,
@@ -279,39 +345,56 @@ impl Rings {
         })
     }
 
-    /// Buffers that are in none of their three places, or in two, by the counters that the kernel shares.
+    /// Buffers that are in none of their three places, or in two, by the counters of the rings.
     pub fn leaked_frames(&self) -> usize {
-        let Gauges { fill, rx, tx, completion } = &self.gauges;
-        let receiving = fill.produced().wrapping_sub(rx.consumed()) as usize;
-        let sending = self.staged.len() + tx.produced().wrapping_sub(completion.consumed()) as usize;
-        (BUFFERS_PER_SLOT as usize * self.ring_size).abs_diff(self.umem.allocatable() + receiving + sending)
+        let receiving = self.fill.pushed().wrapping_sub(self.rx.popped()) as usize;
+        let sending = self.tx.pushed().wrapping_sub(self.completion.popped()) as usize;
+        (BUFFERS_PER_SLOT as usize * self.ring_size).abs_diff(self.umem.free_count() + receiving + sending)
     }
 }
 
 /// Readable while frames wait to be received.
 impl AsFd for Rings {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: `socket` keeps the descriptor open for as long as `self` is borrowed.
-        unsafe { BorrowedFd::borrow_raw(self.socket.raw_fd()) }
+        self.socket.as_fd()
     }
 }
 
-/// It has to come before the kernel pins the pages. The crate shows where they are only by its first buffer.
-fn ask_for_huge_pages(umem: &mut Umem, bytes: usize) {
-    // SAFETY: the packet goes back to its `umem` just below.
-    let Some(first) = (unsafe { umem.alloc() }) else { return };
-    let start = first.as_ptr().wrapping_sub(HEADROOM as usize);
-    // SAFETY: this advice changes no content. If it is refused, small pages do.
-    let _ = unsafe { madvise(start.cast_mut().cast(), bytes, Advice::LinuxHugepage) };
-    umem.free_packet(first);
+/// Asks the device for the frame's TCP checksum. Any other frame gets an empty request, since a zero-copy driver
+/// reads one whatever the descriptor says, and would follow that of the buffer's last frame.
+#[inline(never)]
+fn checksum_request(frame: &mut [u8]) -> [u8; METADATA_BYTES] {
+    let mut request = [0; METADATA_BYTES];
+    if let Some((start, offset)) = frame::leave_checksum_unfinished(frame) {
+        request[..8].copy_from_slice(&u64::from(libc::XDP_TXMD_FLAGS_CHECKSUM).to_ne_bytes());
+        request[8..12].copy_from_slice([start, offset].map(u16::to_ne_bytes).as_flattened());
+    }
+    request
 }
 
-fn os_error(error: SocketError) -> io::Error {
-    match error {
-        SocketError::SocketCreation(inner)
-        | SocketError::Bind(inner)
-        | SocketError::SetSockOpt { inner, .. }
-        | SocketError::GetSockOpt { inner, .. }
-        | SocketError::RingMap { inner, .. } => inner,
+fn explain(error: &io::Error, device: &Device, options: &Options, layout: Layout) -> String {
+    let locked_mebibytes = options.locked_bytes(layout.frame_size).div_ceil(1 << 20);
+    match error.raw_os_error() {
+        _ if is_taken(error) => {
+            "another AF_XDP socket holds the queue, perhaps another switch's; `ss --xdp -p` names it"
+                .to_owned()
+        }
+        Some(libc::EPERM | libc::EACCES) => Unavailable::not_permitted("do so").to_string(),
+        Some(libc::ENOBUFS | libc::ENOMEM) => format!(
+            "each queue locks {locked_mebibytes} MiB of memory; grant CAP_IPC_LOCK, raise the limit \
+             (`ulimit -l`, or LimitMEMLOCK under systemd), or use smaller rings"
+        ),
+        Some(libc::ENODEV) => "the interface has gone".to_owned(),
+        Some(libc::ENETDOWN) => format!("the interface is down; run `ip link set {} up`", device.name),
+        Some(libc::EINVAL) if options.checksum_offload => {
+            "`checksum_offload` needs Linux 6.11 or later".to_owned()
+        }
+        _ if layout.zero_copy => {
+            format!(
+                "driver {} has no zero-copy, or not with its present settings; allow copy mode",
+                device.driver
+            )
+        }
+        _ => "the number of queues must not change meanwhile".to_owned(),
     }
 }

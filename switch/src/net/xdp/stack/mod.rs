@@ -17,7 +17,7 @@ use slab::Slab;
 use super::deadlines::Deadlines;
 use super::exchange::{Delivery, Exchange};
 use super::flow::{Flow, Line};
-use super::frame::{FlowKey, LinkHeader, Mac};
+use super::frame::FlowKey;
 use super::half_open::{HalfOpen, Prefixes};
 use super::lane::Lane;
 use super::port::Port;
@@ -31,19 +31,18 @@ const DEVICE_RETRY: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    pub mac: Mac,
     pub mtu: usize,
     /// Where connections are accepted. An unspecified address stands for any.
     pub listeners: Vec<SocketAddr>,
     /// Room for unfinished handshakes is shared out among these.
     pub allowed: Arc<Prefixes>,
-    /// The local addresses whose dials are tagged, and with what.
-    pub vlans: Vec<(IpAddr, u16)>,
+    /// By port, the member of a bond that it is on. It may be empty if there is only one.
+    pub devices: Vec<usize>,
     /// Frames taken from one queue in one turn.
     pub batch: usize,
     /// The receive window of a connection. Its send buffer is twice that.
     pub window_bytes: usize,
-    /// Whether to accept the unfinished checksums of a local sender. Right for veth, which has no wire.
+    /// Whether to accept the unfinished checksums of a local sender. Right for a device that has no wire.
     pub trust_unfinished_checksums: bool,
 }
 
@@ -53,6 +52,8 @@ struct Tally {
     bytes_received: u64,
     /// Frames that arrived on one worker's queue for another's connection.
     frames_handed_over: u64,
+    /// Frames that arrived on a member that its bond does not use.
+    frames_on_backup: u64,
     malformed_frames: u64,
     bad_checksums: u64,
     /// Datagrams dropped because their worker had too many waiting.
@@ -71,6 +72,9 @@ struct Tally {
 
 pub struct Stack<P> {
     ports: Vec<P>,
+    /// The ports that frames go by, which is never none, and the devices that those are on.
+    active: Vec<usize>,
+    active_devices: u32,
     table: Table,
     /// Whether a port still holds frames after the last flush.
     backlog: bool,
@@ -155,24 +159,58 @@ impl<P: Port> Stack<P> {
             sent: Sent::default(),
             tally: Tally::default(),
         };
-        Ok(Stack { ports, table, backlog: false })
+        let mut stack = Stack { ports, active: Vec::new(), active_devices: 0, table, backlog: false };
+        stack.follow_bond();
+        Ok(stack)
+    }
+
+    /// Spreads the flows over the members that are active now.
+    #[cold]
+    fn follow_bond(&mut self) {
+        self.active_devices = self.table.exchange.active_devices();
+        self.active = (0..self.ports.len()).filter(|&port| self.is_active(port)).collect();
+        for (index, entry) in &mut self.table.flows {
+            entry.port = self.active[index % self.active.len()];
+        }
+    }
+
+    /// The bond would drop them too. They are copies that the network has flooded, or are repeated after a failover.
+    fn discard_backup_frames(&mut self) {
+        for port in 0..self.ports.len() {
+            if !self.is_active(port) {
+                let count = self.ports[port].receive(self.table.settings.batch, |_, _| {});
+                self.table.tally.frames_on_backup += count as u64;
+            }
+        }
+    }
+
+    #[inline]
+    fn is_active(&self, port: usize) -> bool {
+        self.active_devices & 1 << self.table.settings.devices.get(port).unwrap_or(&0) != 0
     }
 
     pub fn carry_datagrams(&mut self, lane: Lane) {
         self.table.lane = Some(lane);
     }
 
-    pub fn ports(&self) -> &[P] {
-        &self.ports
+    pub fn settings(&self) -> &Settings {
+        &self.table.settings
     }
 }
 
 impl<P: Port> Backend for Stack<P> {
     fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool {
-        let Stack { ports, table, .. } = self;
+        if self.table.exchange.active_devices() != self.active_devices {
+            self.follow_bond();
+        }
+        if self.active.len() < self.ports.len() {
+            self.discard_backup_frames();
+        }
+        let Stack { ports, active, table, .. } = self;
         table.now = now;
         let mut frames = 0;
-        for (number, port) in ports.iter_mut().enumerate() {
+        for &number in &*active {
+            let port = &mut ports[number];
             if table.flows.len() > prefetch::CROWD {
                 table.anticipate(port);
             }
@@ -189,13 +227,13 @@ impl<P: Port> Backend for Stack<P> {
             match table.exchange.mailbox(table.number).receive() {
                 None => break,
                 Some(Delivery::Frame { bytes, seen }) => {
-                    table.receive(&bytes, 0, &mut ports[0], seen);
+                    table.receive(&bytes, active[0], &mut ports[active[0]], seen);
                     table.exchange.recycle(bytes);
                     frames += 1;
                 }
-                Some(Delivery::NextHop(key, mac)) => {
+                Some(Delivery::NextHop(key, link)) => {
                     if let Some(&index) = table.by_key.get(&key) {
-                        table.touch(index).flow.set_next_hop(mac);
+                        table.touch(index).flow.set_next_hop(link);
                     }
                 }
             }
@@ -218,17 +256,14 @@ impl<P: Port> Backend for Stack<P> {
     fn dial(&mut self, local: Option<IpAddr>, peer: SocketAddr) -> io::Result<StreamId> {
         let table = &mut self.table;
         let key = local.and_then(|local| table.free_port(local, peer)).ok_or(ErrorKind::AddrNotAvailable)?;
-        let (seed, port) = (table.seed(), table.flows.vacant_key() % self.ports.len());
+        let (seed, port) = (table.seed(), self.active[table.flows.vacant_key() % self.active.len()]);
         let mut line = Line {
             port: &mut self.ports[port],
             sent: &mut table.sent,
             mtu: table.settings.mtu,
             now: table.now,
         };
-        let link = LinkHeader::towards(peer.ip(), table.settings.mac);
-        let vlan = table.settings.vlans.iter().find(|(address, _)| Some(*address) == local);
-        let link = vlan.map_or(link, |&(_, vlan)| link.tagged(vlan));
-        let flow = Flow::dial(key, link, seed, table.settings.window_bytes, &mut line)?;
+        let flow = Flow::dial(key, seed, table.settings.window_bytes, &mut line)?;
         Ok(StreamId(table.insert(flow, port, Stage::Dialling)))
     }
 
@@ -264,9 +299,9 @@ impl<P: Port> Backend for Stack<P> {
         touched.drain(..).for_each(|index| self.table.send(index, &mut self.ports));
         self.table.touched = touched;
         if let Some(lane) = &self.table.lane {
-            lane.transmit(&mut self.ports[0], &mut self.table.sent);
+            lane.transmit(&mut self.ports[self.active[0]], &mut self.table.sent);
         }
-        self.backlog = self.ports.iter_mut().fold(false, |backlog, port| port.flush() | backlog);
+        self.backlog = self.active.iter().fold(false, |backlog, &port| self.ports[port].flush() | backlog);
     }
 
     fn set_allowed(&mut self, allowed: &Arc<Prefixes>) {
@@ -299,6 +334,7 @@ impl<P: Port> Backend for Stack<P> {
             ("frames_sent", sent.frames),
             ("bytes_sent", sent.bytes),
             ("frames_handed_over", tally.frames_handed_over),
+            ("frames_on_backup", tally.frames_on_backup),
             ("frames_malformed", tally.malformed_frames),
             ("bad_checksums", tally.bad_checksums),
             ("datagrams_overrun", tally.datagrams_overrun),

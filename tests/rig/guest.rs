@@ -1,0 +1,119 @@
+//! A virtual machine under software emulation, in a network namespace of its own, and a shell in it.
+
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Child;
+use std::{env, fs};
+
+use matip_switch::lab::bed::Namespace;
+use tempfile::TempDir;
+
+use crate::PATIENCE;
+
+/// Dropping it pulls the plug.
+pub struct Guest {
+    /// Where its taps are.
+    pub outside: Namespace,
+    qemu: Child,
+    shell: RefCell<BufReader<UnixStream>>,
+    folder: TempDir,
+}
+
+/// One of the files that `cargo xtask rig` has prepared.
+pub fn staged(name: &str) -> String {
+    let stage = env::var("MATIP_RIG").expect("run these tests with `cargo xtask rig`");
+    PathBuf::from(stage).join(name).display().to_string()
+}
+
+impl Guest {
+    /// `devices` are options for QEMU, and `parameters` are for the kernel's command line.
+    pub fn boot(kernel: &str, devices: &[String], parameters: &str) -> Guest {
+        let outside = Namespace::new().expect("the rig needs root");
+        let (folder, (shell, serial)) = (tempfile::tempdir().unwrap(), UnixStream::pair().unwrap());
+        shell.set_read_timeout(Some(2 * PATIENCE)).unwrap();
+        // The timer check and the self-tests are for real hardware, and mitigations only slow the emulator.
+        let parameters = format!(
+            "console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests mitigations=off {parameters}"
+        );
+        let qemu = outside
+            .command("sh")
+            .arg(staged("qemu"))
+            .args(
+                "-machine q35 -accel tcg -cpu max -smp 2 -m 1G -nodefaults -display none -no-reboot"
+                    .split(' '),
+            )
+            .args("-serial file:console -serial stdio -qmp unix:qmp,server=on,wait=off".split(' '))
+            .args(["-kernel", &staged(&format!("{kernel}.vmlinuz")), "-append", &parameters])
+            .args(["-initrd", &staged(&format!("{kernel}.initramfs"))])
+            .args(devices.iter().flat_map(|option| option.split(' ')))
+            .current_dir(folder.path())
+            .stdin(OwnedFd::from(serial.try_clone().unwrap()))
+            .stdout(OwnedFd::from(serial))
+            .stderr(fs::File::create(folder.path().join("errors")).unwrap())
+            .spawn()
+            .unwrap();
+        let guest = Guest { outside, qemu, shell: BufReader::new(shell).into(), folder };
+        guest.outcome().expect("the guest boots");
+        guest
+    }
+
+    /// Runs one line of shell, which stops at its first failure. Gives the exit status and all that was printed.
+    #[track_caller]
+    pub fn attempt(&self, line: &str) -> (i32, String) {
+        assert!(!line.contains('\n'));
+        writeln!(self.shell.borrow_mut().get_mut(), "{line}").unwrap();
+        self.outcome().unwrap_or_else(|| panic!("the guest does not finish `{line}`"))
+    }
+
+    /// The same for a line that must succeed.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        let (status, output) = self.attempt(line);
+        assert!(status == 0, "`{line}` ended with {status}:\n{output}");
+        output
+    }
+
+    pub fn write(&self, path: &str, text: &str) {
+        let lines: Vec<_> = text.lines().map(|line| format!("'{}'", line.replace('\'', "\""))).collect();
+        self.run(&format!("printf '%s\\n' {} > {path}", lines.join(" ")));
+    }
+
+    /// Gives a NIC its carrier, or takes it away.
+    pub fn set_link(&self, nic: &str, up: bool) {
+        let mut monitor = UnixStream::connect(self.folder.path().join("qmp")).unwrap();
+        let set = serde_json::json!({"execute": "set_link", "arguments": {"name": nic, "up": up}});
+        writeln!(monitor, "{{\"execute\": \"qmp_capabilities\"}}\n{set}").unwrap();
+        let lines = BufReader::new(monitor).lines().map(Result::unwrap);
+        let answer =
+            lines.filter(|line| line.starts_with("{\"return\"") || line.starts_with("{\"error\"")).nth(1);
+        assert_eq!(answer.as_deref(), Some("{\"return\": {}}"));
+    }
+
+    fn outcome(&self) -> Option<(i32, String)> {
+        let mut output = Vec::new();
+        for line in (&mut *self.shell.borrow_mut()).lines().map_while(Result::ok) {
+            match line.strip_prefix("== ") {
+                Some(status) => return Some((status.parse().unwrap(), output.join("\n").trim().to_owned())),
+                None => output.push(line),
+            }
+        }
+        None
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for name in ["errors", "console"] {
+                let text = fs::read(self.folder.path().join(name)).unwrap_or_default();
+                eprintln!("QEMU's {name}:\n{}", String::from_utf8_lossy(&text));
+            }
+        }
+        // Either fails only if it is gone already.
+        let _ = self.qemu.kill();
+        let _ = self.qemu.wait();
+    }
+}

@@ -1,0 +1,52 @@
+//! The Debian package, installed by dpkg and run by systemd.
+
+use crate::guest::staged;
+use crate::host::{Host, Setup};
+use crate::partners::{self, Partners};
+use crate::{hub, wait_until};
+
+pub fn runs_under_systemd(kernel: &str, setup: Setup) {
+    let disk = format!("-drive file={},format=raw,if=virtio,snapshot=on", staged("root.img"));
+    let host = Host::boot_with(kernel, setup, &[disk], "disk=/dev/vda");
+    host.run("dpkg --install /*.deb; systemctl enable --now matip");
+    let is_ready = || hub::readiness(&host) == Some(200);
+    let doctor_is_content = || {
+        for user in ["root", "matip", "nobody"] {
+            hub::expect_no_failure(&host, &format!("setpriv --reuid={user} matip doctor"));
+        }
+    };
+    wait_until("the switch is ready as it comes", is_ready);
+    doctor_is_content();
+
+    host.run("systemctl stop matip");
+    host.write(
+        "/etc/matip/matip.toml",
+        &format!("data_dir = '/var/lib/matip'\n{}", partners::configuration("eth0")),
+    );
+    doctor_is_content();
+    let mut partners = Partners::new(&host.outside);
+    let mut relays = || {
+        partners.hang_up();
+        wait_until("the switch is ready", is_ready);
+        partners.connect();
+        partners.round();
+    };
+    host.run("systemctl start matip");
+    relays();
+    doctor_is_content();
+    host.run("systemctl reload matip");
+
+    let restarts = || host.run("systemctl show --value --property NRestarts matip");
+    host.run("systemctl kill --signal KILL matip");
+    wait_until("systemd starts it again", || restarts() == "1");
+    relays();
+
+    let slot = host.unbind("eth0");
+    wait_until("it is not ready", || hub::readiness(&host) == Some(503));
+    host.bind(&slot);
+    host.build_interface();
+    wait_until("systemd starts it again", || restarts() != "1");
+    relays();
+    partners.hang_up();
+    host.run("systemctl stop matip; test \"$(systemctl show --value --property Result matip)\" = success");
+}

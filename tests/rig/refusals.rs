@@ -1,0 +1,84 @@
+//! Hosts on which the switch cannot work as they stand: `serve` and `doctor` say the same, and their cure works.
+
+use crate::host::{Host, Setup};
+use crate::hub::{self, Hub};
+use crate::partners::Partners;
+use crate::wait_until;
+
+/// Both commands refuse, with these `words`. Returns the commands that they advise.
+#[track_caller]
+fn refused(host: &Host, words: &str) -> Vec<String> {
+    let mut failures = Vec::new();
+    wait_until("only the refusal is left", || {
+        failures = hub::failures(host, "matip doctor");
+        failures.iter().all(|failure| failure["check"] != "link")
+    });
+    let log = Hub::spawn(host).failure();
+    let [failure] = &failures[..] else { panic!("{failures:?}") };
+    let cure: Vec<String> = serde_json::from_value(failure["mend"].clone()).unwrap();
+    let message = failure["message"].as_str().unwrap();
+    assert!(
+        log.contains(words) && log.contains(message) && cure.iter().all(|it| log.contains(it)),
+        "{failure}\n{log}"
+    );
+    cure
+}
+
+#[track_caller]
+pub fn cure(host: &Host, words: &str) {
+    host.run(&refused(host, words).join("; "));
+}
+
+pub fn relay_once(host: &Host) {
+    let mut partners = Partners::new(&host.outside);
+    let hub = Hub::start(host);
+    partners.connect();
+    partners.round();
+    partners.hang_up();
+    hub.stop();
+}
+
+/// The setup insists on a mode that its driver does not have at a jumbo MTU.
+pub fn jumbo_is_refused(kernel: &str, setup: Setup) {
+    let host = Host::boot(kernel, setup.jumbo());
+    hub::configure(&host, "eth0");
+    cure(&host, "mtu 1500");
+    relay_once(&host);
+}
+
+/// The bridge has the addresses, so the dials through its port need the bridge's routes and neighbours.
+pub fn a_bridge_is_refused_and_its_port_serves(kernel: &str, setup: Setup) {
+    let host = Host::boot(kernel, setup);
+    host.run(
+        "modprobe bridge; ip address flush dev eth0; ip link add br0 address 2:0:0:0:0:b up type bridge",
+    );
+    host.run("ip link set eth0 master br0");
+    host.add_addresses("br0");
+    hub::configure(&host, "br0");
+    refused(&host, "interface = \"eth0\"");
+    hub::configure(&host, "eth0");
+    relay_once(&host);
+}
+
+/// The listeners name the NIC, and the addresses are on a VLAN device above it.
+pub fn a_vlan_above_the_named_nic_serves(kernel: &str, setup: Setup) {
+    let host = Host::boot(kernel, setup.vlan());
+    hub::configure(&host, "eth0");
+    cure(&host, "rxvlan off");
+    relay_once(&host);
+}
+
+pub fn a_bond_that_rewrites_addresses_is_refused(kernel: &str, setup: Setup) {
+    let host = Host::boot(kernel, setup.bond("mode balance-alb"));
+    hub::configure(&host, "bond0");
+    refused(&host, "balance-alb");
+}
+
+/// A macvlan hides its NIC, which merges segments beyond the MTU.
+pub fn a_macvlan_needs_multi_buffer(kernel: &str, setup: Setup, has_it: bool) {
+    let host = Host::boot(kernel, setup);
+    host.run("modprobe macvlan; ip address flush dev eth0; ip link add link eth0 name mv0 up type macvlan");
+    host.add_addresses("mv0");
+    hub::configure(&host, "mv0");
+    if has_it { relay_once(&host) } else { drop(refused(&host, "Linux 6.6")) }
+}
