@@ -71,3 +71,36 @@ fn without_privileges_it_runs_on_the_kernel_backend_and_says_so() {
     assert!(story.contains("kernel backend"), "{story}");
     assert!(story.contains(&format!("sudo '{}' demo", program.display())), "{story}");
 }
+
+#[test]
+fn root_without_capabilities_is_not_told_to_use_sudo() {
+    let Some(_bed) = privileged::bed(Default::default()) else { return };
+    let mut confined = Command::new("setpriv");
+    confined.args(["--bounding-set=-bpf,-perfmon,-sys_admin", MATIP]);
+    let story = demo(confined, &[]);
+    assert!(story.contains("did not use AF_XDP: cannot make a network namespace"), "{story}");
+    assert!(!story.contains("sudo"), "{story}");
+}
+
+#[test]
+fn a_program_that_the_verifier_refuses_is_a_failure_of_demo_doctor_and_bench() {
+    const OBJECT: &[u8] = include_bytes!("../switch/src/net/xdp/program.o");
+    const EXIT: [u8; 8] = [0x95, 0, 0, 0, 0, 0, 0, 0];
+    /// `r0 = 0`, so that the program runs off its end.
+    const NO_EXIT: [u8; 8] = [0xB7, 0, 0, 0, 0, 0, 0, 0];
+    let Some(_bed) = privileged::bed(Default::default()) else { return };
+    let (folder, mut bytes) = (tempfile::tempdir().unwrap(), fs::read(MATIP).unwrap());
+    let start = memchr::memmem::find(&bytes, OBJECT).unwrap();
+    let words = bytes[start..][..OBJECT.len()].as_chunks_mut().0.iter_mut();
+    words.filter(|word| **word == EXIT).for_each(|word| *word = NO_EXIT);
+    let [draft, program] = ["draft", "matip"].map(|name| folder.path().join(name));
+    fs::write(&draft, bytes).unwrap();
+    assert!(Command::new("install").args([&draft, &program]).status().unwrap().success());
+
+    for command in ["demo", "doctor", "bench"] {
+        let output = Command::new(&program).arg(command).current_dir(&folder).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(output.status.code(), Some(1), "{command}: {said}");
+        assert!(said.contains("refuses the XDP program") && said.contains("not an exit or jmp"), "{said}");
+    }
+}

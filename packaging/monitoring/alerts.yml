@@ -24,6 +24,14 @@ groups:
           summary: "The journal is stuck, so nothing is accepted."
           description: "Look at the disk of data_dir, and at the kernel's log."
 
+      - alert: MatipInterfaceDown
+        expr: matip_interface_serving == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "Partners cannot come through {{ $labels.interface }}."
+          description: "matip status shows why."
+
       - alert: MatipEmergencyWaiting
         expr: matip_link_depth{priority="emergency"} > 0
         for: 1m
@@ -95,6 +103,33 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} keeps dropping frames."
           description: "Raise ring_size, or add workers: matip doctor"
+
+      # These three last longer than their window, so that the frames lost to one restart raise none.
+      - alert: MatipFramesMissed
+        expr: >-
+          increase(matip_interface_frames_missed_total[2m])
+          > 2 * (increase(matip_interface_rx_ring_full_total[2m]) + increase(matip_interface_rx_dropped_total[2m]))
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "Frames for the switch on {{ $labels.interface }} are redirected, and never received."
+          description: "Restart the switch, and if it goes on, set mode to generic or use the kernel backend."
+
+      - alert: MatipQueueNotServed
+        expr: increase(matip_interface_verdicts_total{verdict="no_socket"}[2m]) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "Frames for the switch arrive on a queue of {{ $labels.interface }} that it does not serve."
+          description: "matip doctor checks the queues and RSS."
+
+      - alert: MatipBadChecksums
+        expr: increase(matip_interface_bad_checksums_total[2m]) > 0
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.interface }} keeps getting frames with a bad checksum."
+          description: "Look at the cable, and at the checksum offload of a peer on the same host."
 
       - alert: MatipClusterHasNoLeader
         expr: matip_cluster_has_leader == 0

@@ -17,7 +17,8 @@ export interface Status {
   counters: Counts;
   workers: { core: number; counters: Counts }[];
   listeners: { name: string; address: string; transport: string; backend: string; mode?: string }[];
-  interfaces: { name: string; driver: string; mode: string; counters: Counts }[];
+  interfaces: { name: string; driver: string; mode: string; verdicts: Counts; counters: Counts }[];
+  network: { interface: string; fault: string | null }[];
   journal: {
     durability: string;
     full: boolean;

@@ -7,6 +7,7 @@ use std::ops::Deref;
 
 use crate::guest::Guest;
 use crate::partners::{self, HUB};
+use crate::wait_until;
 
 #[derive(Clone, Copy)]
 pub struct Setup {
@@ -42,6 +43,8 @@ pub const E1000E: Setup = Setup { driver: "e1000e", model: "e1000e", ..VIRTIO };
 pub const VMXNET3: Setup = Setup { driver: "vmxnet3", model: "vmxnet3", ..VIRTIO };
 
 pub const ACTIVE_BACKUP: &str = "mode active-backup";
+/// The partners have to hear of the new address, and one announcement can be lost while the rack comes up.
+pub const CHANGING_MAC: &str = "mode active-backup fail_over_mac active num_grat_arp 50";
 pub const LACP: &str = "mode 802.3ad lacp_rate fast xmit_hash_policy layer3+4";
 
 /// LACP takes only ports that state a speed.
@@ -179,6 +182,14 @@ impl Host {
         inside.push(format!("set {uplink} master fabric up"));
         lines.extend(inside.iter().map(|line| format!("-n rack link {line}")));
         self.run(&format!("ip {}", lines.join("; ip ")));
+    }
+
+    /// On every interface that is up.
+    pub fn expect_carrier(&self) {
+        wait_until("there is a carrier", || {
+            let links = self.run("ip -oneline link show up");
+            links.lines().all(|link| link.contains("LOWER_UP") && !link.contains("NO-CARRIER"))
+        });
     }
 
     /// Plugs in or pulls out the cable of one of the host's NICs.

@@ -106,7 +106,7 @@ tests! {
         vmxnet3: relays(VMXNET3, GENERIC),
         vlan: relays(IGB.vlan(), ZERO_COPY),
         active_backup: relays(IGB.bond(ACTIVE_BACKUP).keys("cores = [0, 1]"), ZERO_COPY),
-        active_backup_changing_mac: relays(E1000E.bond("mode active-backup fail_over_mac active"), GENERIC),
+        active_backup_changing_mac: relays(E1000E.bond(CHANGING_MAC), GENERIC),
         lacp: relays(IGB.bond(LACP), ZERO_COPY),
         vlan_on_lacp_jumbo: relays(IGB.vlan().bond(LACP).jumbo(), GENERIC),
         jumbo_native: jumbo_is_refused(IGB.keys("mode = 'native'")),

@@ -23,6 +23,7 @@ pub fn runs_under_systemd(kernel: &str, setup: Setup) {
         "/etc/matip/matip.toml",
         &format!("data_dir = '/var/lib/matip'\n{}", partners::configuration("eth0")),
     );
+    host.expect_carrier();
     doctor_is_content();
     let mut partners = Partners::new(&host.outside);
     let mut relays = || {

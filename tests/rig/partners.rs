@@ -103,8 +103,8 @@ struct Session {
 }
 
 impl Session {
-    /// Sends `outgoing`, and waits for its acknowledgements and for exactly the messages `incoming`. Any message that
-    /// is `forgivable` may come marked, and so again.
+    /// Sends `outgoing`, and waits for its acknowledgements and for exactly the messages `incoming`. Those numbered
+    /// below `forgivable` may come marked, and so again.
     fn exchange(&mut self, outgoing: &[String], incoming: std::ops::Range<usize>, forgivable: usize) {
         let mut unacknowledged = Vec::new();
         for message in outgoing {
@@ -221,8 +221,13 @@ impl<'a> Partners<'a> {
         socket.send(OPEN_BATAP).unwrap();
         assert_eq!(answer(), ACCEPT);
         let length = mtu as usize - 36;
-        socket.send(&data(&first_copy(&padded(&airline(LATECOMER + 1), 0, length), 1))).unwrap();
+        let message = padded(&airline(0), 0, length);
+        socket.send(&data(&first_copy(&message, 1))).unwrap();
         assert_eq!(answer(), data("IMA001"));
+        let payload = self.sessions[0].peer.payload();
+        let serial = payload.strip_prefix(&format!("{message} ")).expect("the same message");
+        self.sessions[0].peer.acknowledge(serial.parse().unwrap());
+
         let message = padded(&airline(ON_UDP), 1, length);
         self.sessions[0].exchange(std::slice::from_ref(&message), 0..0, 0);
         let delivery = answer();

@@ -3,16 +3,13 @@
 use crate::host::{Host, Setup};
 use crate::hub::{self, Hub};
 use crate::partners::Partners;
-use crate::wait_until;
+use crate::relay::lose_carrier;
 
 /// Both commands refuse, with these `words`. Returns the commands that they advise.
 #[track_caller]
 fn refused(host: &Host, words: &str) -> Vec<String> {
-    let mut failures = Vec::new();
-    wait_until("only the refusal is left", || {
-        failures = hub::failures(host, "matip doctor");
-        failures.iter().all(|failure| failure["check"] != "link")
-    });
+    host.expect_carrier();
+    let failures = hub::failures(host, "matip doctor");
     let log = Hub::spawn(host).failure();
     let [failure] = &failures[..] else { panic!("{failures:?}") };
     let cure: Vec<String> = serde_json::from_value(failure["mend"].clone()).unwrap();
@@ -29,11 +26,11 @@ pub fn cure(host: &Host, words: &str) {
     host.run(&refused(host, words).join("; "));
 }
 
-pub fn relay_once(host: &Host) {
+fn serves(host: &Host) {
     let mut partners = Partners::new(&host.outside);
     let hub = Hub::start(host);
     partners.connect();
-    partners.round();
+    lose_carrier(host, &hub, &mut partners);
     partners.hang_up();
     hub.stop();
 }
@@ -43,7 +40,7 @@ pub fn jumbo_is_refused(kernel: &str, setup: Setup) {
     let host = Host::boot(kernel, setup.jumbo());
     hub::configure(&host, "eth0");
     cure(&host, "mtu 1500");
-    relay_once(&host);
+    serves(&host);
 }
 
 /// The bridge has the addresses, so the dials through its port need the bridge's routes and neighbours.
@@ -57,7 +54,7 @@ pub fn a_bridge_is_refused_and_its_port_serves(kernel: &str, setup: Setup) {
     hub::configure(&host, "br0");
     refused(&host, "interface = \"eth0\"");
     hub::configure(&host, "eth0");
-    relay_once(&host);
+    serves(&host);
 }
 
 /// The listeners name the NIC, and the addresses are on a VLAN device above it.
@@ -65,7 +62,7 @@ pub fn a_vlan_above_the_named_nic_serves(kernel: &str, setup: Setup) {
     let host = Host::boot(kernel, setup.vlan());
     hub::configure(&host, "eth0");
     cure(&host, "rxvlan off");
-    relay_once(&host);
+    serves(&host);
 }
 
 pub fn a_bond_that_rewrites_addresses_is_refused(kernel: &str, setup: Setup) {
@@ -80,5 +77,5 @@ pub fn a_macvlan_needs_multi_buffer(kernel: &str, setup: Setup, has_it: bool) {
     host.run("modprobe macvlan; ip address flush dev eth0; ip link add link eth0 name mv0 up type macvlan");
     host.add_addresses("mv0");
     hub::configure(&host, "mv0");
-    if has_it { relay_once(&host) } else { drop(refused(&host, "Linux 6.6")) }
+    if has_it { serves(&host) } else { drop(refused(&host, "Linux 6.6")) }
 }

@@ -1,6 +1,7 @@
 //! What has to hold on every kernel, driver and network.
 
 use std::io::Write;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -29,7 +30,7 @@ pub fn relays(kernel: &str, setup: Setup, mode: &str) {
 
 fn survives_everything(host: &Host, mode: &str) {
     let (setup, interface) = (host.setup, host.setup.interface());
-    wait_until("there is a carrier", || host.run(&format!("ip link show {interface}")).contains("LOWER_UP"));
+    host.expect_carrier();
     hub::expect_no_failure(host, "matip doctor");
     let (settings, mut partners) = (host.settings(), Partners::new(&host.outside));
 
@@ -49,12 +50,7 @@ fn survives_everything(host: &Host, mode: &str) {
     if setup.bond.is_some() {
         fail_over(host, &hub, &mut partners);
     }
-    partners.relay_through(|| {
-        setup.nics().for_each(|nic| host.set_cable(nic, false));
-        hub.expect_readiness(503);
-        setup.nics().for_each(|nic| host.set_cable(nic, true));
-        hub.expect_readiness(200);
-    });
+    lose_carrier(host, &hub, &mut partners);
     partners.relay_through(|| {
         setup.nics().for_each(|nic| drop(host.run(&format!("ip link set eth{nic} down"))));
         hub.expect_readiness(503);
@@ -84,6 +80,17 @@ fn survives_everything(host: &Host, mode: &str) {
         setup.driver
     )
     .unwrap();
+}
+
+/// For long enough that the switch repeats what it has in flight, and asks the kernel for the next hop.
+pub fn lose_carrier(host: &Host, hub: &Hub, partners: &mut Partners) {
+    partners.relay_through(|| {
+        host.setup.nics().for_each(|nic| host.set_cable(nic, false));
+        hub.expect_readiness(503);
+        std::thread::sleep(Duration::from_millis(500));
+        host.setup.nics().for_each(|nic| host.set_cable(nic, true));
+        hub.expect_readiness(200);
+    });
 }
 
 /// Traffic flows on each member alone.

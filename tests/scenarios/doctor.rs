@@ -44,14 +44,15 @@ impl Diagnosis {
 
 #[test]
 fn the_printed_commands_mend_the_findings() {
-    let Some(bed) = privileged::bed(Options { mtu: 9000, ..Options::default() }) else { return };
+    let Some(bed) = privileged::bed(Options::default()) else { return };
     let (side, index) = (&bed.switch, bed.switch.device().unwrap().index);
     side.run(|| netlink::set_up(index, false)).unwrap();
     let before = Diagnosis::of_interface(side, "switch0");
-    assert_eq!((before.status, before.failures()), (1, vec![before.finding("link"), before.finding("mtu")]));
+    assert_eq!((before.status, before.failures()), (1, vec![before.finding("link")]));
     for command in before.failures().iter().flat_map(|finding| finding["mend"].as_array().unwrap()) {
         assert!(side.command("sh").args(["-c", command.as_str().unwrap()]).status().unwrap().success());
     }
+    wait_until("the carrier is back", || Diagnosis::of_interface(side, "switch0").status == 0);
     let after = Diagnosis::of_interface(side, "switch0");
     assert_eq!((after.status, after.failures()), (0, vec![]));
     assert_eq!(after.finding("driver")["message"], "veth has native XDP, in copy mode only");
@@ -63,8 +64,14 @@ fn a_configuration_is_examined_and_a_running_switch_is_noticed() {
     let Some(site) = Site::on_bed(Backend::Xdp, Options { queues: 2, ..Options::default() }) else { return };
     let hub = site
         .start(&[AA.plain(""), "[[interface]]\nname = 'switch0'\nring_size = 64\nbusy_poll = true".into()]);
-    let running = Diagnosis::of(site.command(&["doctor"]));
-    assert_eq!((running.status, running.failures()), (1, vec![running.finding("xdp program")]));
+    let bed = site.bed.as_ref().unwrap();
+    let mut beside_the_file = bed.switch.command(MATIP);
+    beside_the_file.arg("doctor").current_dir(site.folder());
+    let running = Diagnosis::of(beside_the_file);
+    assert_eq!((running.status, running.failures()), (0, vec![]));
+    assert!(running.finding("xdp program")["message"].as_str().unwrap().ends_with("the switch is running"));
+    let stranger = Diagnosis::of_interface(&bed.switch, "switch0");
+    assert_eq!((stranger.status, stranger.failures()), (1, vec![stranger.finding("xdp program")]));
     hub.stop();
     let stopped = Diagnosis::of(site.command(&["doctor"]));
     assert_eq!((stopped.status, stopped.failures()), (0, vec![]));

@@ -85,6 +85,31 @@ fn the_address_lasts_while_it_is_renewed_and_then_lapses_alone() {
 }
 
 #[test]
+fn the_address_follows_an_interface_that_is_removed_and_comes_back() {
+    in_both_families(|bed, address, peer| {
+        let mut floating = Floating::new(&bed.switch.interface, address).unwrap();
+        floating.take().unwrap();
+        assert!(
+            std::process::Command::new("ip").args(["link", "del", "switch0"]).status().unwrap().success()
+        );
+        wait_until("the loss is noticed", || floating.renew().is_err());
+        bed.replug().unwrap();
+        floating.renew().unwrap();
+        assert!(is_held(address));
+
+        // Only an announcement can correct a neighbour that believes this.
+        let (index, mac) = (bed.peers.device().unwrap().index, bed.switch.device().unwrap().mac);
+        let wrong =
+            format!("ip neighbour replace {} lladdr 2:0:0:0:0:b dev peers0 nud reachable", address.addr());
+        bed.peers.run(|| output(std::process::Command::new("sh").args(["-c", &wrong])));
+        wait_until("the peer is told", || {
+            floating.renew().unwrap();
+            bed.peers.run(|| netlink::next_hop(index, peer, address.addr()).unwrap()) == Some(mac)
+        });
+    });
+}
+
+#[test]
 fn what_a_killed_process_left_is_removed_and_the_hosts_own_address_is_refused() {
     in_both_families(|bed, address, peer| {
         let mut killed = Floating::new(&bed.switch.interface, address).unwrap();

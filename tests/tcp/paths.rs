@@ -1,10 +1,10 @@
-//! A path that carries less than the interface does.
+//! A path that carries less than the interface does, and one that the kernel is wrong about.
 
 use std::net::SocketAddrV4;
 
-use crate::segment::{PEER, too_big};
-use crate::subject::Ours;
-use crate::talk::{SECOND, Talk};
+use crate::segment::{PEER, Segment, too_big};
+use crate::subject::{Ours, Subject};
+use crate::talk::{MILLISECOND, SECOND, Talk};
 
 /// With one full segment in flight.
 fn sending() -> Talk<Ours> {
@@ -60,4 +60,29 @@ fn a_black_hole_is_found_within_seconds_and_forgotten_after_ten_minutes() {
         assert_eq!(length_after(500, 1460), length);
         assert_eq!(length_after(650, 2920), 1460);
     }
+}
+
+#[test]
+fn a_timeout_tries_the_kernels_next_hop_and_a_valid_segment_restores_the_peers() {
+    const KERNELS: u8 = 2;
+    const PEERS: u8 = 9;
+    let from_peer = |segment: Segment| [&segment.frame()[..11], &[PEERS], &segment.frame()[12..]].concat();
+    let next_hop_of_a_write = |talk: &mut Talk<Ours>| {
+        talk.subject.write(b"A");
+        talk.subject.turn(talk.now, &mut Vec::new());
+        talk.wire.frames().outgoing.pop().unwrap()[5]
+    };
+    let mut talk = Talk::open();
+    talk.send_frame(from_peer(talk.ack(0)));
+    assert_eq!(next_hop_of_a_write(&mut talk), PEERS);
+    assert!(talk.repeats(0, SECOND));
+    // The answer comes from another thread.
+    assert!((0..5000).any(|_| {
+        std::thread::sleep(MILLISECOND);
+        next_hop_of_a_write(&mut talk) == KERNELS
+    }));
+    talk.send_frame(from_peer(Segment { sequence: 1 << 20, ..talk.ack(0) }));
+    assert_eq!(next_hop_of_a_write(&mut talk), KERNELS, "a guess changes nothing");
+    talk.send_frame(from_peer(talk.ack(1)));
+    assert_eq!(next_hop_of_a_write(&mut talk), PEERS);
 }

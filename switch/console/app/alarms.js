@@ -17,6 +17,11 @@ export function alarms() {
     return [{ tone: "bad", title, detail: `${error || "The switch is slow to answer."} ${age ?? ""}` }];
   }
   const found = status?.cluster ? ofCluster(status.cluster) : [];
+  for (const { interface: name, fault } of status?.network ?? []) {
+    if (fault === null) continue;
+    const detail = `Partners cannot come through it: ${fault}.`;
+    found.unshift({ tone: "bad", title: `${name} cannot serve`, detail });
+  }
   if (status?.journal.full) {
     const detail = "No new message is accepted until there is room on its disk. Delivery goes on.";
     found.unshift({ tone: "bad", title: "The journal is full", detail });

@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::config_file::ConfigFile;
 use super::{count, print};
+use crate::admin::files;
 use crate::config::Config;
-use crate::doctor::{self, Finding, Level};
+use crate::doctor::{self, Finding, Level, Runner};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -24,7 +25,9 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let file = args.config.find();
     let config = file.map(Config::load).transpose()?;
-    let findings = doctor::examine(file.zip(config.as_ref()), args.interface.as_deref())?;
+    let in_use = config.as_ref().is_some_and(|config| files::running_url(&config.data_dir).is_ok());
+    let runner = file.map_or(Runner::ThisUser, |file| Runner::of(file, in_use));
+    let findings = doctor::examine(config.as_ref(), runner, args.interface.as_deref())?;
     let number = |level| findings.iter().filter(|finding| finding.level == level).count();
     let (failures, warnings) = (number(Level::Failure), number(Level::Warning));
     if args.json {

@@ -9,7 +9,6 @@ use rustix::fs::Access;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::admin::files;
 use crate::config::Config;
 use crate::net::interfaces::Interfaces;
 use crate::net::netdev;
@@ -39,18 +38,18 @@ pub enum Runner {
 }
 
 impl Runner {
-    pub fn of(file: &Path, config: &Config) -> Runner {
+    /// For the configuration in `file`, whose data directory may be seen to be `in_use`.
+    pub fn of(file: &Path, in_use: bool) -> Runner {
         let is_units = fs::canonicalize(UNIT_CONFIGURATION)
             .is_ok_and(|own| fs::canonicalize(file).is_ok_and(|it| it == own))
             && Path::new("/run/systemd/system").exists()
             && UNIT_FOLDERS.iter().any(|folder| Path::new(folder).join("matip.service").exists());
         // The data directory would tell too, but not to every user.
         let unit_runs = || fs::symlink_metadata("/run/systemd/units/invocation:matip.service").is_ok();
-        match is_units {
-            _ if files::running_url(&config.data_dir).is_ok() => Runner::Running,
-            true if unit_runs() => Runner::Running,
-            true => Runner::Systemd,
-            false => Runner::ThisUser,
+        match (in_use || (is_units && unit_runs()), is_units) {
+            (true, _) => Runner::Running,
+            (false, true) => Runner::Systemd,
+            (false, false) => Runner::ThisUser,
         }
     }
 }

@@ -9,12 +9,11 @@ mod uplink;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use self::facts::{Disk, Host, Runner};
+pub use self::facts::Runner;
+use self::facts::{Disk, Host};
 use crate::config::{Config, Durability};
 use crate::net::interfaces::Interfaces;
 use crate::net::xdp::startup::Refusal;
@@ -74,12 +73,12 @@ impl From<Refusal> for Finding {
     }
 }
 
-/// Examines `interface`, or else those of the configuration, which is given with its file.
-pub fn examine(configured: Option<(&Path, &Config)>, interface: Option<&str>) -> Result<Vec<Finding>> {
+/// Examines `interface`, or else those of the configuration.
+pub fn examine(configured: Option<&Config>, runner: Runner, interface: Option<&str>) -> Result<Vec<Finding>> {
     let defaults = Config::parse("", "")?;
-    let config = configured.map_or(&defaults, |(_, config)| config);
+    let config = configured.unwrap_or(&defaults);
     let in_use = uplinks::interface_names(config);
-    let host = Host::gather(configured.map_or(Runner::ThisUser, |(file, config)| Runner::of(file, config)))?;
+    let host = Host::gather(runner)?;
     let interfaces = Interfaces::read().context("cannot list the interfaces")?;
 
     let (mut found, mut of_nics, mut locked_bytes) = (Vec::new(), Vec::new(), 0);

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use matip_switch::net::interfaces::Tag;
 use matip_switch::net::xdp::datagram::{self, Datagram};
 use matip_switch::net::xdp::frame::{FlowKey, LinkHeader};
 
@@ -11,8 +12,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for ends in [["192.0.2.2:1024", "192.0.2.1:351"], ["[2001:db8::2]:1024", "[2001:db8::1]:351"]] {
         let [from, to] = ends.map(|end| end.parse::<SocketAddr>().unwrap());
-        let link = LinkHeader::new([2; 6], [4; 6], &[], to.ip());
-        for (link, payload) in [(link, &b""[..]), (link, b"MVT"), (link.tagged(7), b"\x01\xFD\x00\x05\x00")] {
+        let [link, tagged] =
+            [&[][..], &[Tag::customer(7)]].map(|tags| LinkHeader::new([2; 6], [4; 6], tags, to.ip()));
+        for (link, payload) in [(link, &b""[..]), (link, b"MVT"), (tagged, b"\x01\xFD\x00\x05\x00")] {
             let mut frame = Vec::new();
             datagram::write(&mut frame, &link, &FlowKey::new(from, to), 7, payload);
             assert!(

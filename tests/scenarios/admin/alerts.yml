@@ -13,6 +13,9 @@ tests:
       - { series: 'matip_last_action_failed{instance="well",action="token add"}', values: 1x20 }
       - { series: 'matip_commit_latency_seconds_bucket{instance="well",le="0.001"}', values: 0+100x20 }
       - { series: 'matip_commit_latency_seconds_bucket{instance="well",le="+Inf"}', values: 0+100x20 }
+      - { series: 'matip_interface_serving{instance="well",interface="eth0"}', values: 1x20 }
+      - { series: 'matip_interface_verdicts_total{instance="well",interface="eth0",verdict="redirected"}', values: 0+900x20 }
+      - { series: 'matip_interface_verdicts_total{instance="well",interface="eth0",verdict="no_socket"}', values: 0x17 4x2 }
 
       - { series: 'up{job="matip",instance="gone"}', values: 0x20 }
       - { series: 'matip_link_state{instance="ill",link="a",state="down"}', values: 1x20 }
@@ -29,6 +32,10 @@ tests:
       - { series: 'matip_audit_unwritten_total{instance="ill"}', values: 0+1x20 }
       - { series: 'matip_interface_rx_ring_full_total{instance="ill",interface="eth0"}', values: 0+9x20 }
       - { series: 'matip_interface_rx_dropped_total{instance="ill",interface="eth0"}', values: 0x20 }
+      - { series: 'matip_interface_frames_missed_total{instance="ill",interface="eth0"}', values: 0+90x20 }
+      - { series: 'matip_interface_verdicts_total{instance="ill",interface="eth0",verdict="no_socket"}', values: 0+9x20 }
+      - { series: 'matip_interface_bad_checksums_total{instance="ill",interface="eth0"}', values: 0+9x20 }
+      - { series: 'matip_interface_serving{instance="ill",interface="eth1"}', values: 0x20 }
       - { series: 'matip_commit_latency_seconds_bucket{instance="ill",le="0.5"}', values: 0x20 }
       - { series: 'matip_commit_latency_seconds_bucket{instance="ill",le="+Inf"}', values: 0+100x20 }
     promql_expr_test:
@@ -36,4 +43,4 @@ tests:
         eval_time: 20m
         exp_samples:
           - { labels: '{instance="gone"}', value: 1 }
-          - { labels: '{instance="ill"}', value: 13 }
+          - { labels: '{instance="ill"}', value: 17 }

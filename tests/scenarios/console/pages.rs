@@ -75,3 +75,20 @@ fn the_route_tester_names_the_link_and_the_rule() {
     console.go("routes?address=LHR");
     console.expect(".error", "LHR");
 }
+
+/// The browser cannot reach a switch on the test bed, so the fault is put into a real status.
+#[test]
+fn an_interface_that_cannot_serve_raises_an_alarm() {
+    let site = Site::loopback();
+    let hub = site.start(&[AA.plain("")]);
+    let Some(console) = Console::signed_in(&hub) else { return };
+    console.expect("td.link", "AA");
+    let script = "return Promise.all([import('/console/feed.js'), import('/console/alarms.js')]).then(([{ feed }, it]) => {
+        feed.status.network.push({ interface: 'eth0', fault: null }, { interface: 'eth1', fault: 'it is down' });
+        return it.alarms().map(({ title, detail }) => `${title}: ${detail}`);
+    })";
+    assert_eq!(
+        console.run(script, json!([])),
+        json!(["eth1 cannot serve: Partners cannot come through it: it is down."])
+    );
+}

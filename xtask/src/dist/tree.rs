@@ -45,7 +45,7 @@ impl Tree {
         compress(&pages)?;
 
         self.copy("packaging/monitoring", "share/matip-switch")?;
-        for name in ["README.md", "docs", "examples"] {
+        for name in ["README.md", "CHANGELOG.md", "docs", "examples"] {
             self.copy(name, &format!("{DOCS}/{name}"))?;
         }
         compress(&self.write(&format!("{DOCS}/third-party-licences.txt"), &release.licences)?)

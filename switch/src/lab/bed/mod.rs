@@ -113,6 +113,12 @@ impl Bed {
         Ok(Self { switch, peers, router: None, forwarder })
     }
 
+    /// Makes the veth pair anew, after it was deleted.
+    #[cfg(feature = "internals")]
+    pub fn replug(&self) -> Result<()> {
+        join(&self.switch, &self.peers, &Options::default())
+    }
+
     /// What the forwarder did; all zeros in a bed without faults.
     pub fn tally(&self) -> Tally {
         self.forwarder.as_ref().map(Forwarder::tally).unwrap_or_default()

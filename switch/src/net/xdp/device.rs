@@ -5,6 +5,7 @@
 
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
@@ -81,7 +82,9 @@ impl Device {
     /// `purpose` says what needs an Ethernet device, should this be another kind.
     pub fn find_for(name: &str, purpose: &str) -> Result<Self> {
         match Control::open(name).and_then(|control| control.describe(name)) {
-            Ok(Some(device)) => Ok(Self { features: device.read_features(), ..device }),
+            Ok(Some(device)) => {
+                Ok(Self { features: device.read_features(), queues: device.count_queues(), ..device })
+            }
             Ok(None) => bail!("interface {name:?} is not an Ethernet device, which {purpose}"),
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {
                 bail!(
@@ -90,6 +93,14 @@ impl Device {
             }
             Err(error) => Err(error).with_context(|| format!("cannot look up interface {name:?}")),
         }
+    }
+
+    /// Some drivers have several and do not say so, such as vmxnet3 on Linux 5.10.
+    fn count_queues(&self) -> u32 {
+        let is_listed =
+            |queue: &u32| self.own_folder().is_some_and(|it| it.join(format!("queues/rx-{queue}")).exists());
+        let said = Control::open(&self.name).ok().and_then(|control| control.queues());
+        said.map_or_else(|| 1 + (1..).take_while(is_listed).count() as u32, |[receive, _]| receive)
     }
 
     fn read_features(&self) -> Option<Features> {
@@ -171,13 +182,18 @@ impl Device {
         })
     }
 
-    /// A file of the device's folder in /sys, unless that shows another namespace's device of the same name.
-    pub fn attribute(&self, file: &str) -> Option<String> {
-        let read = |file| {
-            Some(fs::read_to_string(format!("/sys/class/net/{}/{file}", self.name)).ok()?.trim().to_owned())
-        };
+    /// The device's folder in /sys, unless that shows another namespace's device of the same name.
+    fn own_folder(&self) -> Option<PathBuf> {
+        let folder = Path::new("/sys/class/net").join(&self.name);
         let mac = self.mac.map(|byte| format!("{byte:02x}")).join(":");
-        (read("ifindex")? == self.index.to_string() && read("address")? == mac).then(|| read(file))?
+        (read_line(&folder.join("ifindex"))? == self.index.to_string()
+            && read_line(&folder.join("address"))? == mac)
+            .then_some(folder)
+    }
+
+    /// A file of that folder.
+    pub fn attribute(&self, file: &str) -> Option<String> {
+        read_line(&self.own_folder()?.join(file))
     }
 
     /// None if the device is virtual, or the firmware does not say.
@@ -190,6 +206,10 @@ impl Device {
             .ok()?;
         Some(Node { number, cores: read_cores(&format!("/sys/devices/system/node/node{number}/cpulist"))? })
     }
+}
+
+fn read_line(path: &Path) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
 /// Reads one of the kernel's lists of CPUs, such as `0-3,8`.
@@ -227,7 +247,7 @@ impl Control {
         Ok(Self { socket, name })
     }
 
-    /// None if the interface is not Ethernet.
+    /// Without its queues and features. None if the interface is not Ethernet.
     fn describe(&self, name: &str) -> io::Result<Option<Device>> {
         let ask = |request| self.ioctl(request, &mut [0; 64]);
         // SAFETY: each request fills the member of the union that is read from its answer.
@@ -243,7 +263,7 @@ impl Control {
             index: index as u32,
             mac: std::array::from_fn(|at| hardware.sa_data[at].to_ne_bytes()[0]),
             mtu: mtu as u32,
-            queues: self.queues().map_or(1, |[receive, _]| receive),
+            queues: 0,
             driver: self.driver().unwrap_or_else(|| "unknown".to_owned()),
             features: None,
         }))

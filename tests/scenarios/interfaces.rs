@@ -1,0 +1,204 @@
+//! A switch that cannot be reached says so, and ends for a restart when only that would help.
+
+use std::io::Write;
+use std::net::SocketAddr;
+
+use aya::programs::{Xdp, XdpMode, loaded_programs};
+use aya_obj::programs::XdpAttachType;
+use matip_switch::lab::bed::{Options, Side};
+use matip_switch::net::interfaces::Interfaces;
+use matip_switch::net::packet;
+use serde_json::json;
+
+use crate::harness::*;
+use crate::network::{exchange, on_the_bed};
+
+on_the_bed! {
+    an_outage_shows_everywhere_while_it_lasts: Options::default(),
+    a_nic_that_is_removed_and_comes_back_is_served_again: Options::default(),
+}
+
+/// Runs commands such as "ip link set switch0 down" on that side.
+#[track_caller]
+pub fn run(side: &Side, commands: &str) {
+    output(side.command("sh").args(["-ec", commands]));
+}
+
+fn links() -> [String; 2] {
+    [AA.plain(""), BA.plain("")]
+}
+
+#[track_caller]
+fn expect_fault(hub: &Hub, cause: &str) {
+    wait_until(cause, || hub.http("GET /readyz", &[], "").body.contains(cause));
+    hub.http("GET /readyz", &[], "").expect_error(503, "switch0 cannot serve");
+    assert!(hub.get("/status")["network"][0]["fault"].as_str().unwrap().contains(cause));
+    assert!(hub.matip(&["status"]).contains("Trouble: switch0 cannot serve"));
+    assert!(
+        hub.http("GET /metrics", &[], "").body.contains("matip_interface_serving{interface=\"switch0\"} 0")
+    );
+    hub.expect_log(cause);
+}
+
+#[track_caller]
+fn expect_service(hub: &Hub) {
+    wait_until("it is ready", || hub.http("GET /readyz", &[], "").status == 200);
+    assert_eq!(hub.get("/status")["network"], json!([{"interface": "switch0", "fault": null}]));
+    exchange(&hub.plain(AA), &hub.plain(BA), 5);
+}
+
+fn an_outage_shows_everywhere_while_it_lasts(site: Site) {
+    let (bed, hub) = (site.bed.as_ref().unwrap(), site.start(&links()));
+    for (side, harm, cause, cure) in [
+        (&bed.peers, "link set peers0 down", "it has no carrier", "link set peers0 up"),
+        (&bed.switch, "link set switch0 down", "it is down", "link set switch0 up"),
+        (
+            &bed.switch,
+            "address del 192.0.2.1/24 dev switch0",
+            "the address 192.0.2.1",
+            "address add 192.0.2.1/24 dev switch0",
+        ),
+    ] {
+        run(side, &format!("ip {harm}"));
+        expect_fault(&hub, cause);
+        run(side, &format!("ip {cure}"));
+        expect_service(&hub);
+    }
+    hub.expect_log("an interface serves again");
+}
+
+fn a_nic_that_is_removed_and_comes_back_is_served_again(site: Site) {
+    let (bed, mut hub) = (site.bed.as_ref().unwrap(), site.start(&links()));
+    run(&bed.switch, "ip link del switch0");
+    expect_fault(&hub, if site.backend == Backend::Xdp { "it has gone" } else { "it has lost the address" });
+    bed.replug().unwrap();
+    if site.backend == Backend::Xdp {
+        let failure = hub.failure();
+        assert!(failure.contains("exit status: 1") && failure.contains("has come back"), "{failure}");
+        hub = site.start(&links());
+    }
+    expect_service(&hub);
+}
+
+#[test]
+fn one_kernel_listener_of_two_that_is_cut_off_leaves_the_switch_ready() {
+    let Some(site) = Site::on_bed(Backend::Kernel, Options::default()) else { return };
+    let hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '127.0.0.1:0'".into()]);
+    run(&site.bed.as_ref().unwrap().peers, "ip link set peers0 down");
+    wait_until("the status shows it", || hub.get("/status")["network"][0]["fault"] == "it has no carrier");
+    assert_eq!(hub.http("GET /readyz", &[], "").status, 200);
+}
+
+#[test]
+fn new_queues_and_a_new_mtu_end_the_switch_in_good_order() {
+    let Some(site) = Site::on_bed(Backend::Xdp, Options { queues: 2, ..Options::default() }) else { return };
+    let bed = site.bed.as_ref().unwrap();
+    run(&bed.peers, "ethtool -L peers0 tx 1");
+    run(&bed.switch, "ethtool -L switch0 rx 1");
+    for (change, cause) in
+        [("ethtool -L switch0 rx 2", "more queues"), ("ip link set switch0 mtu 1400", "the MTU")]
+    {
+        let hub = site.start(&links());
+        let aa = hub.plain(AA);
+        run(&bed.switch, change);
+        aa.expect(CLOSE);
+        drop(aa);
+        let failure = hub.failure();
+        assert!(failure.contains("exit status: 1") && failure.contains(cause), "{failure}");
+    }
+}
+
+#[test]
+fn sessions_relay_in_jumbo_frames_and_the_kernel_gets_its_own() {
+    for mode in ["native", "generic"] {
+        let Some(site) = Site::on_bed(Backend::Xdp, Options { mtu: 9000, ..Options::default() }) else {
+            return;
+        };
+        let hub =
+            site.start(&[links().concat(), format!("[[interface]]\nname = 'switch0'\nmode = '{mode}'")]);
+        let (aa, ba) = (hub.plain(AA), hub.plain(BA));
+        for number in 0..20 {
+            aa.send_data(&padded("BA", number, 60_000));
+            ba.expect_data(&padded("BA", number, 60_000));
+        }
+        let counters = &hub.report().interfaces[0].counters;
+        assert!(counters["frames_sent"] < 20 * 60_000 / 3818, "too many for jumbo frames: {counters:?}");
+        assert_eq!(counters["frames_missed"], 0);
+
+        let (bed, address) = (site.bed.as_ref().unwrap(), SocketAddr::new(hub.address.ip(), 9));
+        let kernel = bed.switch.run(|| std::net::UdpSocket::bind(address)).unwrap();
+        kernel.set_read_timeout(Some(PATIENCE)).unwrap();
+        bed.peers.run(|| std::net::UdpSocket::bind("0.0.0.0:0")?.send_to(&[7; 8972], address)).unwrap();
+        assert_eq!(kernel.recv(&mut [0; 9000]).unwrap(), 8972);
+    }
+}
+
+#[test]
+fn frames_that_are_dropped_on_the_way_to_a_worker_show_in_the_status() {
+    /// A SYN from 192.0.2.16 to the listener, with zeros for checksums.
+    #[rustfmt::skip]
+    const SYN: [u8; 54] = [
+        2, 0, 0, 0, 0, 1,  2, 0, 0, 0, 0, 2,  0x08, 0x00,
+        0x45, 0, 0, 40,  0, 1, 0x40, 0,  64, 6, 0, 0,  192, 0, 2, 16,  192, 0, 2, 1,
+        0x9c, 0x40, 0x01, 0x5f,  0, 0, 0, 1,  0, 0, 0, 0,  0x50, 0x02, 0xff, 0xff,  0, 0, 0, 0,
+    ];
+    let send = |side: &Side, interface: &str, count| {
+        let index = side.run(Interfaces::read).unwrap().named(interface).unwrap().index;
+        let mut socket =
+            std::fs::File::from(side.run(|| packet::open(index, packet::HEARS_NOTHING)).unwrap());
+        (0..count).for_each(|_| socket.write_all(&SYN).unwrap());
+    };
+    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+    let (bed, hub) = (site.bed.as_ref().unwrap(), site.start(&links()));
+    exchange(&hub.plain(AA), &hub.plain(BA), 100);
+    assert!(hub.matip(&["status"]).contains("): 0 ring drops\n"));
+    send(&bed.peers, "peers0", 2);
+
+    // A socket hears only its own device, and the kernel counts nothing that is redirected to it from another.
+    run(&bed.switch, "ip link add near up type veth peer name far; ip link set far up");
+    let (_, id) = bed.switch.run(Interfaces::read).unwrap().named("switch0").unwrap().program.unwrap();
+    let info = loaded_programs().flatten().find(|program| program.id() == id).unwrap();
+    let mut program = Xdp::from_program_info(info, "matip".into(), XdpAttachType::Interface).unwrap();
+    bed.switch.run(|| program.attach("near", XdpMode::Skb)).unwrap();
+    wait_until("the pair has a carrier", || {
+        bed.switch.run(Interfaces::read).unwrap().named("far").unwrap().has_carrier
+    });
+    send(&bed.switch, "far", 3);
+
+    let expected = "0 ring drops, 3 redirected and never received, 2 with a bad checksum\n";
+    wait_until(expected, || hub.matip(&["status"]).contains(expected));
+    assert!(
+        hub.http("GET /metrics", &[], "").body.contains("frames_missed_total{interface=\"switch0\"} 3\n")
+    );
+    hub.kill();
+}
+
+#[test]
+fn frames_on_a_queue_that_is_not_served_show_in_the_status() {
+    let Some(site) = Site::on_bed(Backend::Xdp, Options { queues: 2, ..Options::default() }) else { return };
+    let hub = site.start(&[AA.plain(""), "[[interface]]\nname = 'switch0'\nqueues = [0]".into()]);
+    wait_until("a connection falls to the other queue", || {
+        let _ = site.socket(AA.host).connect_timeout(&hub.address.into(), PATIENCE / 1000);
+        hub.matip(&["status"]).contains(" on a queue with no socket")
+    });
+}
+
+#[test]
+fn a_bridge_is_refused_and_dials_leave_through_its_port() {
+    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+    let bed = site.bed.as_ref().unwrap();
+    run(
+        &bed.switch,
+        "ip address flush dev switch0; ip link add br0 address 2:0:0:0:0:b up type bridge; \
+         ip link set switch0 master br0; ip address add 192.0.2.1/24 dev br0",
+    );
+    let on_bridge = "[[listen]]\naddress = '192.0.2.1:352'\ninterface = 'br0'".into();
+    let refusal = site.try_start(&[AA.plain(""), on_bridge]).err().unwrap().to_string();
+    assert!(refusal.contains("br0 is a bridge") && refusal.contains("interface = \"switch0\""), "{refusal}");
+
+    let port = site.listening_port(BA.host);
+    let hub = site.start(&[AA.plain(""), crate::dialling::dialled(&[&port], "batap = false")]);
+    let ba = port.accept();
+    ba.confirm(OPEN_PLAIN);
+    exchange(&hub.plain(AA), &ba, 20);
+}

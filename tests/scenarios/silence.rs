@@ -1,0 +1,47 @@
+//! The limit on a peer's silence, which no setting shortens. So both backends wait it out side by side.
+
+use std::time::{Duration, Instant};
+
+use matip_switch::limits::{TCP_KEEP_ALIVE, TCP_SILENCE};
+
+use crate::harness::*;
+use crate::interfaces::run;
+
+const EK: Partner = Partner { code: "EK", host: 20 };
+
+#[test]
+fn a_dead_peer_is_given_up_with_data_outstanding_and_one_with_a_shut_window_is_not() {
+    let sites = [Backend::Kernel, Backend::Xdp].map(|backend| Site::on_bed(backend, Default::default()));
+    std::thread::scope(|scope| sites.iter().flatten().for_each(|site| drop(scope.spawn(|| wait_out(site)))));
+}
+
+/// BA dies, and EK is its alternate. CX and DL stop reading, and DL then dies.
+fn wait_out(site: &Site) {
+    let alternate = "alternate = 'EK'\nalternate_after = '0s'";
+    let hub = site.start(&[AA.plain(""), BA.plain(alternate), CX.plain(""), DL.plain(""), EK.plain("")]);
+    let [sender, _ba, cx, _dl, ek] = [AA, BA, CX, DL, EK].map(|partner| {
+        let socket = site.socket(partner.host);
+        socket.set_recv_buffer_size(4096).unwrap();
+        socket.connect(&hub.address.into()).unwrap();
+        let peer = Peer::new(socket);
+        peer.open(OPEN_PLAIN);
+        peer
+    });
+    ["CX", "DL"].iter().for_each(|code| sender.send_data(&padded(code, 1, 60_000)));
+    std::thread::sleep(Duration::from_secs(1));
+    let (peers, start) = (&site.bed.as_ref().unwrap().peers, Instant::now());
+    for partner in [BA, DL] {
+        run(peers, &format!("ip address del {}/24 dev peers0", site.host(partner.host)));
+    }
+    sender.send_data(&numbered("BA", 1));
+
+    std::thread::sleep(TCP_SILENCE - TCP_KEEP_ALIVE);
+    assert_eq!(hub.count("sessions_ended"), 0, "after {:?}", start.elapsed());
+    wait_within(TCP_KEEP_ALIVE + PATIENCE, "the dead are given up", || hub.count("sessions_ended") == 2);
+    assert_eq!(hub.switch().log().matches("reason=\"timed out\"").count(), 2);
+    assert!(ek.payload().contains("PDM\r\nNUMBER 1"));
+
+    std::thread::sleep(Duration::from_secs(5));
+    cx.expect_data(&padded("CX", 1, 60_000));
+    assert_eq!(hub.count("sessions_ended"), 2);
+}
