@@ -12,6 +12,9 @@ pub const MAX_XDP_DIALLED: usize = 65_536;
 pub const MAX_XDP_QUEUES: usize = 1024;
 /// NICs in a bond that `xdp` listeners are on.
 pub const MAX_BOND_MEMBERS: usize = 8;
+/// Allowed prefixes whose routes tell which interfaces a kernel listener on every address depends on. Of more, an
+/// even sample is taken.
+pub const WATCHED_PREFIXES: usize = 4096;
 /// The fewest slots in an AF_XDP ring.
 pub const MIN_RING_SIZE: u32 = 64;
 /// The most slots in an AF_XDP ring.

@@ -16,7 +16,8 @@ pub struct Setup {
     pub model: &'static str,
     pub queues: u32,
     pub mtu: u32,
-    pub vlan: bool,
+    /// The options of each VLAN device, the outermost first.
+    pub vlans: &'static [&'static str],
     /// The options of a bond of two NICs.
     pub bond: Option<&'static str>,
     /// The keys of the switch's `[[interface]]`.
@@ -28,7 +29,7 @@ pub const VIRTIO: Setup = Setup {
     model: "virtio-net-pci",
     queues: 1,
     mtu: 1500,
-    vlan: false,
+    vlans: &[],
     bond: None,
     keys: "",
 };
@@ -46,6 +47,7 @@ pub const ACTIVE_BACKUP: &str = "mode active-backup";
 /// The partners have to hear of the new address, and one announcement can be lost while the rack comes up.
 pub const CHANGING_MAC: &str = "mode active-backup fail_over_mac active num_grat_arp 50";
 pub const LACP: &str = "mode 802.3ad lacp_rate fast xmit_hash_policy layer3+4";
+pub const STATIC: &str = "mode balance-xor";
 
 /// LACP takes only ports that state a speed.
 const RACK_MODEL: &str = "virtio-net-pci,speed=1000,duplex=full";
@@ -56,7 +58,11 @@ impl Setup {
     }
 
     pub const fn vlan(self) -> Setup {
-        Setup { vlan: true, ..self }
+        Setup { vlans: &["id 100"], ..self }
+    }
+
+    pub const fn two_tags(self) -> Setup {
+        Setup { vlans: &["protocol 802.1ad id 7", "id 100"], ..self }
     }
 
     pub const fn bond(self, options: &'static str) -> Setup {
@@ -74,7 +80,18 @@ impl Setup {
 
     /// The interface that has the addresses.
     pub fn interface(&self) -> String {
-        format!("{}{}", self.base(), if self.vlan { ".100" } else { "" })
+        self.add_vlans(self.base(), "").1
+    }
+
+    /// The commands, each starting with `command`, that stack the VLAN devices on `lower`, and the name of the topmost.
+    fn add_vlans(&self, lower: &str, command: &str) -> (Vec<String>, String) {
+        let (mut commands, mut name) = (Vec::new(), lower.to_owned());
+        for options in self.vlans {
+            let upper = format!("{name}.{}", options.rsplit(' ').next().unwrap());
+            commands.push(format!("{command} link {name} name {upper} up type vlan {options}"));
+            name = upper;
+        }
+        (commands, name)
     }
 
     fn base(&self) -> &'static str {
@@ -82,7 +99,7 @@ impl Setup {
     }
 
     fn has_rack(&self) -> bool {
-        self.vlan || self.bond.is_some()
+        !self.vlans.is_empty() || self.bond.is_some()
     }
 
     /// The host's NICs, and then those of the rack. Each has a root port of its own, as igb needs.
@@ -143,9 +160,7 @@ impl Host {
             lines.extend(setup.nics().map(|nic| format!("ip link set eth{nic} master bond0")));
         }
         lines.push(format!("ip link set {base} mtu {mtu} up"));
-        if setup.vlan {
-            lines.push(format!("ip link add link {base} name {base}.100 up type vlan id 100"));
-        }
+        lines.extend(setup.add_vlans(base, "ip link add").0);
         self.run(&lines.join("; "));
         self.add_addresses(&setup.interface());
     }
@@ -166,18 +181,16 @@ impl Host {
         let mut lines = vec!["netns add rack".to_owned()];
         lines.extend(ports.iter().chain([&uplink]).map(|nic| format!("link set {nic} mtu {mtu} netns rack")));
         let mut inside = Vec::new();
-        if setup.bond == Some(LACP) {
-            inside.push(format!("add lag mtu {mtu} type bond miimon 100 {LACP}"));
+        if let Some(options @ (LACP | STATIC)) = setup.bond {
+            inside.push(format!("add lag mtu {mtu} type bond miimon 100 {options}"));
             inside.extend(ports.iter().map(|port| format!("set {port} master lag")));
             ports = vec!["lag".into()];
         }
         inside.push("add fabric up type bridge".into());
         for port in ports {
             inside.push(format!("set {port} up"));
-            inside.push(match setup.vlan {
-                true => format!("add link {port} name {port}.100 up master fabric type vlan id 100"),
-                false => format!("set {port} master fabric"),
-            });
+            let (commands, top) = setup.add_vlans(&port, "add");
+            inside.extend(commands.into_iter().chain([format!("set {top} master fabric")]));
         }
         inside.push(format!("set {uplink} master fabric up"));
         lines.extend(inside.iter().map(|line| format!("-n rack link {line}")));

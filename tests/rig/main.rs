@@ -107,6 +107,8 @@ tests! {
         vlan: relays(IGB.vlan(), ZERO_COPY),
         active_backup: relays(IGB.bond(ACTIVE_BACKUP).keys("cores = [0, 1]"), ZERO_COPY),
         active_backup_changing_mac: relays(E1000E.bond(CHANGING_MAC), GENERIC),
+        two_tags: relays(VIRTIO.two_tags(), NATIVE),
+        balance_xor: relays(IGB.bond(STATIC), ZERO_COPY),
         lacp: relays(IGB.bond(LACP), ZERO_COPY),
         vlan_on_lacp_jumbo: relays(IGB.vlan().bond(LACP).jumbo(), GENERIC),
         jumbo_native: jumbo_is_refused(IGB.keys("mode = 'native'")),

@@ -22,7 +22,7 @@ pub fn relays(kernel: &str, setup: Setup, mode: &str) {
     let host = Host::boot(kernel, setup);
     hub::configure(&host, &setup.interface());
     // virtio_net leaves tags in the frame as it is.
-    if setup.vlan && setup.driver != "virtio_net" {
+    if !setup.vlans.is_empty() && setup.driver != "virtio_net" {
         refusals::cure(&host, "rxvlan off");
     }
     survives_everything(&host, mode);

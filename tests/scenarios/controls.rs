@@ -69,11 +69,11 @@ fn offloaded_checksums_come_out_right() {
 
 #[test]
 fn what_the_device_cannot_do_is_refused() {
-    let Some(site) = Site::on_bed(Backend::Xdp, Options { mtu: 3000, ..Options::default() }) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
     for (keys, cause) in [
         ("checksum_offload = true", "ethtool -K switch0 tx on"),
         ("queues = [1]", "names queue 1, and switch0 has 1"),
-        ("frame_size = 2048", "hold at most 1770"),
+        ("zero_copy = true", "has no zero-copy"),
     ] {
         let failure = site.try_start(&parts(keys)).err().expect("no silent fallback").to_string();
         assert!(failure.contains(cause), "{failure}");
@@ -96,7 +96,7 @@ fn a_subset_of_the_queues_goes_to_the_core_named() {
     relay(&hub);
     hub.expect_log("the other queues are dropped");
     let report = hub.report();
-    assert_eq!(report.interfaces[0].queues, json!([{ "queue": 0, "core": core }]));
+    assert_eq!(report.interfaces[0].queues, json!([{ "device": "switch0", "queue": 0, "core": core }]));
     let opened: Vec<_> = report.workers.iter().map(|worker| worker.counters["sessions_opened"]).collect();
     assert_eq!(opened, [0, 2]);
 }

@@ -81,6 +81,24 @@ fn a_nic_that_is_removed_and_comes_back_is_served_again(site: Site) {
 }
 
 #[test]
+fn a_kernel_listener_on_every_address_depends_on_the_way_to_its_partners() {
+    let Some(site) = Site::on_bed(Backend::Kernel, Options::default()) else { return };
+    let bed = site.bed.as_ref().unwrap();
+    run(&bed.switch, "ip link add unused up type veth; ip address add 203.0.113.1/24 dev unused");
+    run(&bed.switch, "ip route add default via 192.0.2.16");
+    for allow in ["192.0.2.16", "192.0.2.0/24", "0.0.0.0/0"] {
+        let link = AA.link(&format!("batap = false\nallow = ['{allow}']"));
+        let hub =
+            site.start_whole(&format!("durability = 'memory'\n[[listen]]\naddress = '0.0.0.0'\n{link}"));
+        assert_eq!(hub.get("/status")["network"], json!([{"interface": "switch0", "fault": null}]));
+        run(&bed.peers, "ip link set peers0 down");
+        expect_fault(&hub, "it has no carrier");
+        run(&bed.peers, "ip link set peers0 up");
+        wait_until("it is ready", || hub.http("GET /readyz", &[], "").status == 200);
+    }
+}
+
+#[test]
 fn one_kernel_listener_of_two_that_is_cut_off_leaves_the_switch_ready() {
     let Some(site) = Site::on_bed(Backend::Kernel, Options::default()) else { return };
     let hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '127.0.0.1:0'".into()]);

@@ -53,7 +53,7 @@ fn privileges(host: &Host, lack: Level) -> Finding {
     }
 }
 
-/// A program that the verifier refuses is always a failure.
+/// A program that the verifier refuses is a failure, and no mere lack.
 fn kernel(host: &Host, lack: Level) -> Finding {
     let release = &host.release;
     let Err(error) = &host.program else {
@@ -69,6 +69,12 @@ fn kernel(host: &Host, lack: Level) -> Finding {
         Some(Unavailable::Kernel(cause)) => lack.of("kernel", cause),
         None => Level::Failure.of("kernel", format!("{error:#}")),
     }
+}
+
+/// For a switch that does without the xdp backend.
+pub fn refused_program(host: &Host) -> Option<Finding> {
+    let error = host.program.as_ref().err().filter(|error| !error.is::<Unavailable>())?;
+    Some(Level::Warning.of("kernel", format!("{error:#}")))
 }
 
 fn locked_memory(host: &Host, lack: Level, bytes: u64) -> Finding {

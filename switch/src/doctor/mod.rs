@@ -104,6 +104,8 @@ pub fn examine(configured: Option<&Config>, runner: Runner, interface: Option<&s
     } else if configured.is_none() {
         // The kernel backend would still work.
         findings.extend(host::judge(&host, Level::Warning, host::default_locked_bytes()));
+    } else {
+        findings.extend(host::refused_program(&host));
     }
     let journal = cores::check_allowed("`core` in [journal]", config.journal.core.as_slice(), &host.cores);
     findings.push(match journal.and(workers) {

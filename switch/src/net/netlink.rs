@@ -2,7 +2,7 @@
 //! network namespace. Every call waits for the kernel's answer, which takes microseconds.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
@@ -58,24 +58,35 @@ pub fn next_hop(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<
 
 /// None if `remote` is on the link.
 fn gateway(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<IpAddr>> {
+    Ok(route_to(remote, Some(device_index), local)?.iter().find_map(|attribute| match *attribute {
+        RouteAttribute::Gateway(RouteAddress::Inet(hop)) | RouteAttribute::Via(RouteVia::Inet(hop)) => {
+            Some(hop.into())
+        }
+        RouteAttribute::Gateway(RouteAddress::Inet6(hop)) | RouteAttribute::Via(RouteVia::Inet6(hop)) => {
+            Some(hop.into())
+        }
+        _ => None,
+    }))
+}
+
+/// The interface through which another host is reached. None if there is no route, or `remote` is this host.
+pub fn interface_towards(remote: IpAddr) -> Option<u32> {
+    let index = |attribute| if let RouteAttribute::Oif(index) = attribute { Some(index) } else { None };
+    route_to(remote, None, Ipv4Addr::UNSPECIFIED.into()).ok()?.into_iter().find_map(index)
+}
+
+fn route_to(remote: IpAddr, device_index: Option<u32>, local: IpAddr) -> io::Result<Vec<RouteAttribute>> {
     let mut query = RouteMessage::default();
     query.header.address_family = family(remote);
     query.header.destination_prefix_length = IpNet::from(remote).prefix_len();
-    query.attributes = vec![RouteAttribute::Destination(remote.into()), RouteAttribute::Oif(device_index)];
+    query.attributes.push(RouteAttribute::Destination(remote.into()));
+    query.attributes.extend(device_index.map(RouteAttribute::Oif));
     if !local.is_unspecified() {
         query.header.source_prefix_length = IpNet::from(local).prefix_len();
         query.attributes.push(RouteAttribute::Source(local.into()));
     }
     match request(Message::GetRoute(query), 0)?.pop() {
-        Some(Message::NewRoute(route)) if route.header.kind == RouteType::Unicast => {
-            Ok(route.attributes.iter().find_map(|attribute| match *attribute {
-                RouteAttribute::Gateway(RouteAddress::Inet(hop))
-                | RouteAttribute::Via(RouteVia::Inet(hop)) => Some(hop.into()),
-                RouteAttribute::Gateway(RouteAddress::Inet6(hop))
-                | RouteAttribute::Via(RouteVia::Inet6(hop)) => Some(hop.into()),
-                _ => None,
-            }))
-        }
+        Some(Message::NewRoute(route)) if route.header.kind == RouteType::Unicast => Ok(route.attributes),
         _ => Err(io::Error::new(
             io::ErrorKind::HostUnreachable,
             format!("{remote} is not another host's address"),

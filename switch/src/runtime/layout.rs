@@ -62,7 +62,7 @@ impl Layout {
                 mode: interface.map(|index| network.interfaces[index].attachment.mode()),
             },
         );
-        let interface = |network::Interface { attachment, backends, queues }: &network::Interface| {
+        let interface = |network::Interface { attachment, backends, queues, .. }: &network::Interface| {
             let blank = report::Interface {
                 name: attachment.uplink.name().to_owned(),
                 driver: attachment.driver().to_owned(),

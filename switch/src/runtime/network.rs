@@ -18,6 +18,7 @@ use crate::net::Backend;
 use crate::net::floating::Floating;
 use crate::net::kernel::{self, Kernel};
 use crate::net::xdp::attachment::{self, Attachment};
+use crate::net::xdp::exchange::Exchange;
 use crate::net::xdp::half_open::Prefixes;
 use crate::net::xdp::lane::Lane;
 use crate::net::xdp::uplink::Uplink;
@@ -34,6 +35,7 @@ pub struct Network {
 
 pub struct Interface {
     pub attachment: Attachment,
+    pub exchange: Arc<Exchange>,
     /// By worker: the index of its backend for this interface, if it has any of the queues.
     pub backends: Vec<Option<usize>>,
     pub queues: Vec<Queue>,
@@ -183,6 +185,7 @@ fn take_over(
     let crews: Vec<_> =
         workers.iter().map(|&worker| (bells[worker].clone(), hands[worker].clone())).collect();
     let mut stacks = attachment.stacks(&crews, uplinks::sources(config, &attachment.uplink))?;
+    let exchange = stacks[0].exchange().clone();
     let udp = udp_listeners(config, Some(&attachment.uplink));
     let lanes = if udp.is_empty() { Vec::new() } else { Lane::lay(&mut stacks, &crews) };
     let mut indexes = vec![None; bells.len()];
@@ -205,7 +208,7 @@ fn take_over(
             core,
         }));
     }
-    let interface = Interface { attachment, backends: indexes, queues };
+    let interface = Interface { attachment, exchange, backends: indexes, queues };
     interface.announce()?;
     Ok(interface)
 }

@@ -92,7 +92,7 @@ impl<'a> Hub<'a> {
         self.ended = true;
         let report = self.switch().wait().unwrap();
         assert_eq!(report.counters["sessions_opened"], report.counters["sessions_ended"], "{report:?}");
-        assert_eq!(report.interfaces.len(), usize::from(self.site.backend == Backend::Xdp));
+        assert_eq!(report.interfaces.is_empty(), self.site.backend == Backend::Kernel);
         for interface in &report.interfaces {
             assert_eq!(interface.counters["frames_leaked"], 0, "{interface:?}");
             assert_eq!(interface.counters["bad_checksums"], 0, "{interface:?}");

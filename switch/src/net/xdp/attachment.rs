@@ -121,7 +121,6 @@ pub struct Attachment {
     has_multi_buffer: bool,
     options: Options,
     rules: Rules,
-    exchange: Option<Arc<Exchange>>,
 }
 
 impl Attachment {
@@ -147,17 +146,15 @@ impl Attachment {
         for device in &mut uplink.devices {
             *device = Device::find(&device.name)?;
         }
-        let (layouts, exchange) = Default::default();
         Ok(Attachment {
             uplink,
             program,
             attached,
             zero_copy,
-            layouts,
+            layouts: Vec::new(),
             has_multi_buffer,
             options,
             rules,
-            exchange,
         })
     }
 
@@ -196,7 +193,6 @@ impl Attachment {
         let exchange = Exchange::new(&bells, move |key| resolver.resolve(key))
             .context("cannot start looking up next hops")?;
         exchange.set_active_devices(self.uplink.active(&Interfaces::read()?));
-        self.exchange = Some(exchange.clone());
 
         let bind_all = |(_, queues): &(_, Vec<Queue>)| queues.iter().map(|&queue| self.bind(queue)).collect();
         let ports = crews.iter().map(bind_all).collect::<Result<Vec<Vec<_>>>>()?;
@@ -214,11 +210,6 @@ impl Attachment {
             Ok(Stack::new(ports, Settings { devices, ..settings.clone() }, exchange.clone(), number)?)
         };
         ports.into_iter().zip(crews).enumerate().map(stack).collect()
-    }
-
-    /// Tells the stacks which members of a bond to use. See [`Uplink::active`].
-    pub fn exchange(&self) -> Option<&Arc<Exchange>> {
-        self.exchange.as_ref()
     }
 
     /// Where the sockets differ, it gives the least that they have in common.

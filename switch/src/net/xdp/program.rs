@@ -343,18 +343,17 @@ fn explain_load(error: anyhow::Error) -> anyhow::Error {
     let trusted = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
     let is_trusted = || capabilities(None).is_ok_and(|sets| sets.effective.intersects(trusted));
     if code == Some(libc::EPERM) || (code == Some(libc::EACCES) && !is_trusted()) {
-        return Unavailable::not_permitted("load the XDP program").into();
+        let hint = if is_trusted() { " (on Linux 5.10, `ulimit -l` has to allow its maps too)" } else { "" };
+        return Unavailable::not_permitted(&format!("load the XDP program{hint}")).into();
     }
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     match (error.downcast_ref(), code) {
         (Some(ProgramError::LoadError { io_error, verifier_log }), _) => {
             // The log lists the instructions up to the one at fault, then the reason, and then statistics.
             let log = verifier_log.to_string();
-            let is_statistics = |line: &str| {
-                ["processed ", "stack depth", "verification time"].iter().any(|it| line.starts_with(it))
-            };
-            let reason =
-                log.trim_end().lines().rfind(|line| !is_statistics(line)).unwrap_or("it gives no reason");
+            let before_statistics =
+                |line: &&str| !line.starts_with("verification time") && !line.starts_with("processed");
+            let reason = log.lines().take_while(before_statistics).last().unwrap_or("it gives no reason");
             anyhow::anyhow!("the verifier of Linux {release} refuses the XDP program ({io_error}): {reason}")
         }
         (_, Some(libc::ENOSYS | libc::EINVAL)) => Unavailable::Kernel(format!(

@@ -1,9 +1,9 @@
 //! Whether the switch can be reached. A thread follows the interfaces that it depends on, and tells the stacks when
 //! a bond fails over.
 
+mod sockets;
 mod uplink;
 
-use std::net::IpAddr;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 use utoipa::ToSchema;
 
+use self::sockets::WatchedSockets;
 use self::uplink::{Change, WatchedUplink};
 use super::cores;
 use super::network::Network;
@@ -36,39 +37,29 @@ pub struct InterfaceStatus {
 #[derive(Default)]
 pub struct Health {
     states: Mutex<Vec<State>>,
-    /// Whether a kernel listener is on every interface, or on loopback.
+    /// Whether partners can reach a kernel listener by a way that is not watched, such as loopback.
     has_unwatched_listener: bool,
     restart: OnceLock<String>,
 }
 
 struct State {
     interface: String,
-    /// Whether the configuration names it. Otherwise it had a kernel listener's address at start-up.
+    /// Whether the configuration names it. Otherwise a kernel listener depended on it at start-up.
     is_named: bool,
     /// With the time since which there has been one.
     fault: Option<(String, Instant)>,
 }
 
-/// What is looked at, each with the name of its interface.
-#[derive(Default)]
 struct Watched {
     uplinks: Vec<WatchedUplink>,
+    /// The floating address's interface.
     floating: Option<String>,
-    addresses: Vec<(String, IpAddr)>,
+    sockets: WatchedSockets,
 }
 
 impl Health {
     /// Looks once, and goes on doing so for as long as the result lives.
     pub fn watch(config: &Config, network: &Network, busy_cores: &[usize]) -> Result<Arc<Health>> {
-        let uplinks =
-            network.interfaces.iter().map(|interface| WatchedUplink::new(config, &interface.attachment));
-        let floating = config.floating().map(|floating| floating.interface.clone());
-        let mut watched =
-            Watched { uplinks: uplinks.collect::<Result<_>>()?, floating, addresses: Vec::new() };
-        let on_kernel = config.listeners.iter().filter(|listener| listener.interface().is_none());
-        let addresses: Vec<_> =
-            on_kernel.map(|listener| listener.address.ip()).filter(|&ip| !config.floats(ip)).collect();
-
         let (notifications, interfaces) =
             match Notifications::subscribe().and_then(|it| Ok((it, Interfaces::read()?))) {
                 Ok(both) => both,
@@ -78,13 +69,15 @@ impl Health {
                     return Ok(Arc::default());
                 }
             };
-        for &address in addresses.iter().filter(|address| !address.is_loopback()) {
-            watched
-                .addresses
-                .extend(interfaces.holders(address).next().map(|holder| (holder.name.clone(), address)));
-        }
-        let has_unwatched_listener = watched.addresses.len() < addresses.len();
-        let health = Arc::new(Health { has_unwatched_listener, ..Health::default() });
+        let uplinks =
+            network.interfaces.iter().map(|interface| WatchedUplink::new(config, interface, &interfaces));
+        let mut watched = Watched {
+            uplinks: uplinks.collect::<Result<_>>()?,
+            floating: config.floating().map(|floating| floating.interface.clone()),
+            sockets: WatchedSockets::new(config, &interfaces),
+        };
+        let health =
+            Arc::new(Health { has_unwatched_listener: watched.sockets.is_partial, ..Health::default() });
         health.look(&mut watched, &interfaces);
         if !health.states.lock().is_empty() {
             let (weak, busy_cores) = (Arc::downgrade(&health), busy_cores.to_vec());
@@ -120,14 +113,7 @@ impl Health {
                 interface.map_or(Some(GONE), |it| it.outage()).map(str::to_owned),
             ));
         }
-        for (name, address) in &watched.addresses {
-            let outage = interfaces.holders(*address).map(|holder| holder.outage().map(str::to_owned)).min();
-            faults.push((
-                name.clone(),
-                false,
-                outage.unwrap_or_else(|| Some(format!("it has lost the address {address}"))),
-            ));
-        }
+        faults.extend(watched.sockets.look(interfaces).map(|(name, fault)| (name, false, fault)));
         // An interface may be watched for several reasons, and its first fault counts.
         faults.sort_by_key(|(name, _, fault)| (name.clone(), fault.is_none()));
         for reasons in faults.chunk_by(|one, next| one.0 == next.0) {

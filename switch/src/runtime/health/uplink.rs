@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::GONE;
 use crate::config::{Config, Floating, Listener};
 use crate::net::interfaces::{Interface, Interfaces, Tag};
-use crate::net::xdp::attachment::Attachment;
 use crate::net::xdp::device::Device;
 use crate::net::xdp::exchange::Exchange;
 use crate::net::xdp::program::Attached;
 use crate::net::xdp::uplink::Uplink;
-use crate::runtime::uplinks;
+use crate::runtime::{network, uplinks};
 
 pub enum Change {
     /// It may pass, and a restart would not help.
@@ -37,14 +36,18 @@ struct Held {
 }
 
 impl WatchedUplink {
-    pub fn new(config: &Config, attachment: &Attachment) -> Result<WatchedUplink> {
-        let (uplink, interfaces) = (attachment.uplink.clone(), Interfaces::read()?);
+    pub fn new(
+        config: &Config,
+        network::Interface { attachment, exchange, .. }: &network::Interface,
+        interfaces: &Interfaces,
+    ) -> Result<WatchedUplink> {
+        let uplink = attachment.uplink.clone();
         let held = |(device, &how): (&Device, _)| {
             Some(Held { how, carrier_changes: interfaces.get(device.index)?.carrier_changes })
         };
         Ok(WatchedUplink {
             held: uplink.devices.iter().zip(&attachment.attached).map(held).collect(),
-            exchange: attachment.exchange().context("the uplink has no stacks")?.clone(),
+            exchange: exchange.clone(),
             serves_every_queue: uplinks::settings(config, &uplink)?.queues.is_none(),
             listeners: config.listeners.clone(),
             floating: config.floating().cloned(),

@@ -193,6 +193,10 @@ impl<P: Port> Stack<P> {
         self.table.lane = Some(lane);
     }
 
+    pub fn exchange(&self) -> &Arc<Exchange> {
+        &self.table.exchange
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.table.settings
     }
