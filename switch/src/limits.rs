@@ -45,7 +45,7 @@ pub const CLUSTER_LEASE: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(200)..=Duration::from_secs(60);
 /// Connections from other nodes, and as many again that have not yet shown the key.
 pub const CLUSTER_CONNECTIONS: usize = 64;
-/// How long a leader goes on with an interface that cannot serve, if another node has none such.
+/// How long a leader goes on with an interface that cannot serve, if another node is better off.
 pub const CARRIER_LOSS: Duration = Duration::from_secs(5);
 /// One request between nodes.
 pub const CLUSTER_FRAME_BYTES: usize = 16 << 20;

@@ -120,6 +120,7 @@ tests! {
         driver_reload: driver_is_reloaded(IGB),
         member_replaced: a_member_is_removed_and_replaced(IGB),
         vmxnet3_native: a_driver_forgets_the_program(VMXNET3),
+        memory_limit: too_little_memory_for_zero_copy(IGB),
         rxvlan_turned_on: tags_are_stripped_for_a_while(IGB),
         systemd: runs_under_systemd(IGB),
     }

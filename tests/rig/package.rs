@@ -5,10 +5,40 @@ use crate::host::{Host, Setup};
 use crate::partners::{self, Partners};
 use crate::{hub, wait_until};
 
-pub fn runs_under_systemd(kernel: &str, setup: Setup) {
+fn install(kernel: &str, setup: Setup) -> Host {
     let disk = format!("-drive file={},format=raw,if=virtio,snapshot=on", staged("root.img"));
     let host = Host::boot_with(kernel, setup, &[disk], "disk=/dev/vda");
-    host.run("dpkg --install /*.deb; systemctl enable --now matip");
+    host.run("dpkg --install /*.deb");
+    host
+}
+
+fn configure(host: &Host) {
+    host.write(
+        "/etc/matip/matip.toml",
+        &format!("data_dir = '/var/lib/matip'\n{}", partners::configuration("eth0")),
+    );
+    host.expect_carrier();
+}
+
+/// The limit is enough for two queues in copy mode, or for one in zero-copy.
+pub fn too_little_memory_for_zero_copy(kernel: &str, setup: Setup) {
+    let host = install(kernel, setup);
+    configure(&host);
+    host.run("mkdir /etc/systemd/system/matip.service.d");
+    host.write(
+        "/etc/systemd/system/matip.service.d/memory.conf",
+        "[Service]\nAmbientCapabilities=~CAP_IPC_LOCK\nCapabilityBoundingSet=~CAP_IPC_LOCK\nLimitMEMLOCK=24M",
+    );
+    host.run("systemctl daemon-reload; systemctl start matip");
+    assert!(host.run("matip status").contains("(igb; native, copy)"));
+    let mut partners = Partners::new(&host.outside);
+    partners.connect();
+    partners.round();
+}
+
+pub fn runs_under_systemd(kernel: &str, setup: Setup) {
+    let host = install(kernel, setup);
+    host.run("systemctl enable --now matip");
     let is_ready = || hub::readiness(&host) == Some(200);
     let doctor_is_content = || {
         for user in ["root", "matip", "nobody"] {
@@ -19,11 +49,7 @@ pub fn runs_under_systemd(kernel: &str, setup: Setup) {
     doctor_is_content();
 
     host.run("systemctl stop matip");
-    host.write(
-        "/etc/matip/matip.toml",
-        &format!("data_dir = '/var/lib/matip'\n{}", partners::configuration("eth0")),
-    );
-    host.expect_carrier();
+    configure(&host);
     doctor_is_content();
     let mut partners = Partners::new(&host.outside);
     let mut relays = || {

@@ -99,6 +99,46 @@ fn a_kernel_listener_on_every_address_depends_on_the_way_to_its_partners() {
 }
 
 #[test]
+fn the_way_to_the_partners_follows_the_routes_and_a_reload() {
+    let Some(site) = Site::on_bed(Backend::Kernel, Options::default()) else { return };
+    let bed = site.bed.as_ref().unwrap();
+    run(&bed.switch, "ip link add spare up type veth peer name far; ip link set far up");
+    run(&bed.switch, "ip route add default via 192.0.2.16; ip route add default dev spare metric 9");
+    let configuration = |allow: &str| {
+        let link = AA.link(&format!("batap = false\nallow = ['{allow}']"));
+        format!(
+            "durability = 'memory'\n[admin]\naddress = '127.0.0.1:0'\n[[listen]]\naddress = '0.0.0.0'\n{link}"
+        )
+    };
+    let hub = site.start_whole(&configuration("203.0.113.7"));
+    let expect_watched = |name| {
+        wait_until(name, || hub.get("/status")["network"] == json!([{"interface": name, "fault": null}]));
+    };
+    expect_watched("switch0");
+    run(&bed.switch, "ip link set switch0 down");
+    expect_watched("spare");
+    run(&bed.switch, "ip link set switch0 up");
+    std::fs::write(site.folder().join("matip.toml"), configuration("192.0.2.16")).unwrap();
+    hub.matip(&["reload"]);
+    expect_watched("switch0");
+}
+
+#[test]
+fn a_restart_waits_until_it_would_succeed() {
+    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+    let bed = site.bed.as_ref().unwrap();
+    let add = "ip link add other up type veth peer name far; ip link set far up";
+    run(&bed.switch, add);
+    let hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '0.0.0.0:352'\ninterface = 'other'".into()]);
+    run(&bed.switch, "ip link del other; ip link set switch0 mtu 1400");
+    hub.expect_log("the MTU of switch0 has changed");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(hub.http("GET /healthz", &[], "").status, 200);
+    run(&bed.switch, add);
+    assert!(hub.failure().contains("has to be started again"));
+}
+
+#[test]
 fn one_kernel_listener_of_two_that_is_cut_off_leaves_the_switch_ready() {
     let Some(site) = Site::on_bed(Backend::Kernel, Options::default()) else { return };
     let hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '127.0.0.1:0'".into()]);

@@ -20,6 +20,7 @@ use super::node::{Duty, Node};
 use super::types::{Metrics, NodeId, Records};
 use crate::engine::log::Batch;
 use crate::journal::hatch::{Hatch, Request};
+use crate::limits::CARRIER_LOSS;
 use crate::mailbox::Bell;
 
 /// How often the lease is looked at.
@@ -82,7 +83,7 @@ impl Node {
             if self.is_stepping_aside() && self.disk_hangs() {
                 return Some(anyhow!("what is in flight cannot be written"));
             }
-            if self.is_stepping_aside() && self.is_cut_off() {
+            if self.is_stepping_aside() && self.health.impairment(CARRIER_LOSS).is_cut_off {
                 return Some(anyhow!("what is in flight cannot reach the partners"));
             }
             tenure.hatch.set_room(self.majority_has_room());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::facts::{Host, Interrupt, Nic, Runner};
 use super::{Finding, Level};
 use crate::config::Interface;
-use crate::net::xdp::attachment::{self, Options, USUAL_MTU, check_checksum_offload};
+use crate::net::xdp::attachment::{self, NATIVE_NEEDS, Options, USUAL_MTU, check_checksum_offload};
 use crate::net::xdp::rings::Layout;
 use crate::net::xdp::startup::Refusal;
 use crate::runtime::uplinks;
@@ -83,12 +83,14 @@ impl<'a> Case<'a> {
         match (self.layout(), device.features) {
             (Err(refusal), _) if refusal.check == "driver" => refusal.into(),
             (_, None) => say(Level::Unknown, "cannot be asked for its XDP features before Linux 6.3"),
-            (_, Some(features)) if !features.native && options.insists_on_native() => {
-                say(Level::Failure, "has no native XDP; remove `mode`")
-            }
-            (_, Some(features)) if !features.native => {
-                say(Level::Warning, "has no native XDP as it is set up, and generic XDP is slower")
-            }
+            (_, Some(features)) if !features.native && options.insists_on_native() => say(
+                Level::Failure,
+                &format!("has no native XDP as it is set up; remove `mode`, or note that {NATIVE_NEEDS}"),
+            ),
+            (_, Some(features)) if !features.native => say(
+                Level::Warning,
+                &format!("has no native XDP as it is set up, and generic XDP is slower; {NATIVE_NEEDS}"),
+            ),
             _ if device.quirks().forgets_program && options.insists_on_native() => say(
                 Level::Warning,
                 "forgets a native program when the link goes down, and the switch then restarts",

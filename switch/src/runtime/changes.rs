@@ -112,6 +112,7 @@ impl Control {
     }
 
     fn settle_network(&self, config: &Config) -> Result<()> {
+        self.health.reconfigure(config);
         let allowed = self.network().allow_only(config)?;
         for worker in self.workers() {
             let (doors, allowed) = (self.network().doors(worker.index(), config), allowed.clone());

@@ -34,7 +34,6 @@ use tracing::{info, warn};
 use self::changes::Current;
 use self::control::Control;
 use self::crew::{Crew, Station};
-use self::health::Health;
 use self::layout::Layout;
 use self::logbook::Logbook;
 use self::network::Network;
@@ -101,7 +100,7 @@ impl Switch {
         let (journal, stored, logs) = open(&privileges, &bells)?;
         let (network, switchboards) = Network::open(config, uplinks, &cores, &bells)?;
         privileges.give_up(&network)?;
-        let health = Health::watch(config, &network, &cores)?;
+        let health = health::watch(config, &network, &cores)?;
 
         let current = Current::new(config.clone(), &stored, &network, cores.len())?;
         let bell = Bell::new()?;

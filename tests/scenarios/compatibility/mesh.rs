@@ -35,7 +35,7 @@ fn the_bytes_between_nodes_stay() {
     let raft = |call: Value| json!({"Raft": [1003, call]});
     let requests = [
         ("introduce", json!("Introduce")),
-        ("ask carrier", json!("Carrier")),
+        ("ask impairment", json!("Impairment")),
         ("order add", json!({"Directive": {"Add": {"name": "d", "address": "[2001:db8::4]:7351"}}})),
         ("order remove", json!({"Directive": {"Remove": {"name": "d"}}})),
         ("order transfer", json!({"Directive": {"Transfer": {"to": "b"}}})),
@@ -65,7 +65,7 @@ fn the_bytes_between_nodes_stay() {
         ("transferred", json!({"Transferred": {"Ok": null}})),
         ("vote changed", not_transferred(json!({"VoteChanged": {"expected": vote(4), "actual": vote(5)}}))),
         ("not flushed", not_transferred(json!({"LogNotFlushed": {"expected": id(10), "actual": id(9)}}))),
-        ("carrier", json!({"Carrier": true})),
+        ("impairment", json!({"Impairment": {"is_cut_off": true, "faulty_interfaces": 2}})),
         ("installed", json!({"Installed": vote(4)})),
     ];
     hold(

@@ -10,6 +10,7 @@ use openraft::raft::{
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::types::{NodeId, SnapshotMeta, Types, Vote};
+use crate::runtime::health::Impairment;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -17,8 +18,8 @@ pub enum Request {
     Directive(Directive),
     /// For that node alone. One that has lost its disk must not answer in its old name.
     Raft(NodeId, Call),
-    /// Whether partners could reach it on every interface.
-    Carrier,
+    /// How well partners could reach it.
+    Impairment,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +41,7 @@ pub enum Reply {
     Voted(VoteResponse<Types>),
     Transferred(TransferLeaderResponse<Types>),
     Installed(Vote),
-    Carrier(bool),
+    Impairment(Impairment),
 }
 
 /// An operator's wish, which any node passes to the leader.

@@ -58,7 +58,7 @@ async fn converse(mut channel: Channel, node: Arc<Node>) -> std::io::Result<()> 
         let reply = match channel.receive().await? {
             Request::Introduce => node.introduce().await.map(Reply::Introduced),
             Request::Directive(directive) => node.carry_out(directive).await.map(|()| Reply::Done),
-            Request::Carrier => Ok(Reply::Carrier(node.has_carrier())),
+            Request::Impairment => Ok(Reply::Impairment(node.health.impairment(Duration::ZERO))),
             Request::Raft(id, _) if id != node.cx.store.id => Ok(Reply::Refused("it has a new disk".into())),
             Request::Raft(_, call) => answer(call, &node, &mut spool).await,
         };

@@ -22,6 +22,9 @@ use crate::text::shell_word;
 
 /// Every driver with native XDP takes this MTU.
 pub const USUAL_MTU: u32 = 1500;
+/// Some drivers deny having native XDP or zero-copy at all until these hold.
+pub const NATIVE_NEEDS: &str = "some drivers need `lro` and `rx-gro-hw` off (`ethtool -K`), \
+    at most half their channels (`ethtool -L`), or an MTU of 1500";
 
 /// Where the program is asked to run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,9 +67,12 @@ impl Options {
         match self.rings.zero_copy {
             Some(false) => Ok(None),
             None => Ok(layout.filter(|_| is_offered)),
-            Some(true) if !is_offered => {
-                Err(Refusal::new("driver", format!("driver {driver} has no zero-copy here; allow copy mode")))
-            }
+            Some(true) if !is_offered => Err(Refusal::new(
+                "driver",
+                format!(
+                    "driver {driver} has no zero-copy as it is set up; allow copy mode, or note that {NATIVE_NEEDS}"
+                ),
+            )),
             Some(true) if layout.is_some() => Ok(layout),
             Some(true) if device.mtu > USUAL_MTU => Err(mtu_refusal(device, base, "zero-copy")),
             Some(true) => Err(Refusal::new(
@@ -194,8 +200,16 @@ impl Attachment {
             .context("cannot start looking up next hops")?;
         exchange.set_active_devices(self.uplink.active(&Interfaces::read()?));
 
-        let bind_all = |(_, queues): &(_, Vec<Queue>)| queues.iter().map(|&queue| self.bind(queue)).collect();
-        let ports = crews.iter().map(bind_all).collect::<Result<Vec<Vec<_>>>>()?;
+        let ports = self.bind_all(crews).or_else(|error| {
+            // The first queues' larger frames may have used up the memory that can be locked.
+            if self.options.rings.zero_copy.is_some() || !self.layouts.iter().any(|layout| layout.zero_copy) {
+                return Err(error);
+            }
+            info!("using copy mode on every queue: {error:#}");
+            self.layouts.clear();
+            self.zero_copy.fill(None);
+            self.bind_all(crews)
+        })?;
         let settings = Settings {
             mtu: self.controls().mtu as usize,
             listeners: self.rules.listeners.clone(),
@@ -210,6 +224,10 @@ impl Attachment {
             Ok(Stack::new(ports, Settings { devices, ..settings.clone() }, exchange.clone(), number)?)
         };
         ports.into_iter().zip(crews).enumerate().map(stack).collect()
+    }
+
+    fn bind_all(&mut self, crews: &[(Arc<Bell>, Vec<Queue>)]) -> Result<Vec<Vec<Rings>>> {
+        crews.iter().map(|(_, queues)| queues.iter().map(|&queue| self.bind(queue)).collect()).collect()
     }
 
     /// Where the sockets differ, it gives the least that they have in common.
@@ -309,12 +327,10 @@ fn explain(error: &io::Error, device: &Device, uplink: &Uplink, how: Attached) -
         Some(libc::EPERM) => Unavailable::not_permitted("do so").into(),
         Some(libc::ENODEV) => anyhow!("the interface has gone"),
         _ if how == Attached::Generic => anyhow!("this needs Linux 5.10 or later"),
-        _ if has_native == Some(false) => anyhow!("driver {driver} has no native XDP"),
-        _ if device.mtu > USUAL_MTU => mtu_refusal(device, &uplink.base.name, "native XDP").into(),
-        _ => anyhow!(
-            "driver {driver} has no native XDP, or not with its present settings; try `ethtool -K {name} lro off`, \
-             or half the channels (`ethtool -L`)"
-        ),
+        _ if device.mtu > USUAL_MTU && has_native != Some(false) => {
+            mtu_refusal(device, &uplink.base.name, "native XDP").into()
+        }
+        _ => anyhow!("driver {driver} has no native XDP as it is set up; {NATIVE_NEEDS}"),
     };
     cause.context(format!("cannot attach the XDP program to {name} in {how} mode ({error})"))
 }

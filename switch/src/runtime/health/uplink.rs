@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::GONE;
+use super::{Fault, Observation};
 use crate::config::{Config, Floating, Listener};
 use crate::net::interfaces::{Interface, Interfaces, Tag};
 use crate::net::xdp::device::Device;
@@ -12,12 +12,6 @@ use crate::net::xdp::exchange::Exchange;
 use crate::net::xdp::program::Attached;
 use crate::net::xdp::uplink::Uplink;
 use crate::runtime::{network, uplinks};
-
-pub enum Change {
-    /// It may pass, and a restart would not help.
-    Fault(String),
-    NeedsRestart(String),
-}
 
 pub struct WatchedUplink {
     uplink: Uplink,
@@ -56,43 +50,40 @@ impl WatchedUplink {
     }
 
     /// What is amiss with each of its named interfaces.
-    pub fn look(&mut self, interfaces: &Interfaces) -> Vec<(String, Option<Change>)> {
+    pub fn look(&mut self, interfaces: &Interfaces) -> Vec<Observation> {
         self.exchange.set_active_devices(self.uplink.active(interfaces));
         for (held, device) in self.held.iter_mut().zip(&self.uplink.devices) {
             held.take_if(|_| interfaces.get(device.index).is_none());
         }
-        let change = |named: &(Interface, _)| (named.0.name.clone(), self.change(named, interfaces));
-        self.uplink.named.iter().map(change).collect()
+        let observation = |named: &(Interface, _)| Observation {
+            interface: named.0.name.clone(),
+            is_named: true,
+            fault: self.fault(named, interfaces),
+        };
+        self.uplink.named.iter().map(observation).collect()
     }
 
-    /// A restart is asked for only once it would succeed. Until then the other interfaces go on serving.
-    fn change(&self, (before, tags): &(Interface, Vec<Tag>), interfaces: &Interfaces) -> Option<Change> {
+    fn fault(&self, (before, tags): &(Interface, Vec<Tag>), interfaces: &Interfaces) -> Option<Fault> {
         let name = &before.name;
         let now = match Uplink::of(interfaces, name) {
             Ok(now) => now,
-            Err(_) if interfaces.named(name).is_none() => return Some(Change::Fault(GONE.into())),
-            Err(error) => return Some(Change::Fault(format!("{error:#}"))),
+            Err(_) if interfaces.named(name).is_none() => return Some(Fault::gone()),
+            Err(error) => return Some(Fault::Refused(format!("{error:#}"))),
         };
         let (interface, new_tags) = &now.named[0];
-        if interface.is_up {
-            if let Err(refusal) = uplinks::check(&self.listeners, self.floating.as_ref(), interfaces, &now) {
-                return Some(Change::Fault(refusal.to_string()));
-            }
-            let cause =
-                if let Some(cause) = now.devices.iter().find_map(|it| self.device_change(it, interfaces)) {
-                    Some(cause)
-                } else if now.base.index != self.uplink.base.index || new_tags != tags {
-                    Some(format!("{name} has been made anew"))
-                } else {
-                    ((interface.mtu, now.base.mtu) != (before.mtu, self.uplink.base.mtu))
-                        .then(|| format!("the MTU of {name} has changed"))
-                };
-            if let Some(cause) = cause {
-                return Some(Change::NeedsRestart(cause));
-            }
+        if let Err(refusal) = uplinks::check(&self.listeners, self.floating.as_ref(), interfaces, &now) {
+            return Some(Fault::Refused(refusal.to_string()));
         }
-        let is_idle = (now.active(interfaces) == 0).then_some("none of its NICs is active");
-        interface.outage().or(is_idle).map(|cause| Change::Fault(cause.into()))
+        let is_made_anew = now.base.index != self.uplink.base.index || new_tags != tags;
+        let has_new_mtu = (interface.mtu, now.base.mtu) != (before.mtu, self.uplink.base.mtu);
+        let change = (now.devices.iter().find_map(|device| self.device_change(device, interfaces)))
+            .or_else(|| is_made_anew.then(|| format!("{name} has been made anew")))
+            .or_else(|| has_new_mtu.then(|| format!("the MTU of {name} has changed")));
+        // Whoever is setting it up may not have finished while it is down.
+        let restart = change.filter(|_| interface.is_up).map(Fault::NeedsRestart);
+        let idle =
+            || (now.active(interfaces) == 0).then(|| Fault::Outage("none of its NICs is active".into()));
+        restart.or_else(|| Fault::outage_of(interface)).or_else(idle)
     }
 
     fn device_change(&self, device: &Device, interfaces: &Interfaces) -> Option<String> {
