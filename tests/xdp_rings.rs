@@ -176,6 +176,26 @@ fn a_full_ring_pushes_back_and_outlasts_an_interface_that_is_down() {
 }
 
 #[test]
+fn cancelled_frames_reach_nobody_when_the_interface_returns() {
+    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
+    let (index, near) = (here.device.index, &mut here.queues[0]);
+    send(near, 0..5);
+    expect(&mut there.queues[0], 0..5);
+    bed.switch.run(|| netlink::set_up(index, false)).unwrap();
+    assert!((5..50).all(|number| queue_frame(near, number)) && near.flush());
+    near.cancel();
+
+    bed.switch.run(|| netlink::set_up(index, true)).unwrap();
+    eventually("the carrier is back", || {
+        bed.switch.run(Interfaces::read).unwrap().get(index).unwrap().has_carrier
+    });
+    send(near, 50..55);
+    expect(&mut there.queues[0], 50..55);
+    assert_eq!(near.leaked_frames(), 0);
+}
+
+#[test]
 fn kernel_clients_reach_every_queue_and_other_ports_still_work() {
     for faults in [None, Some(Faults::default())] {
         let Some(bed) = privileged::bed(Options { queues: 4, faults, ..Options::default() }) else { return };

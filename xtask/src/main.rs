@@ -62,7 +62,7 @@ enum Task {
         #[arg(long, value_name = "SCENARIOS")]
         only: Vec<String>,
     },
-    /// Runs every test; those on the veth test bed need root
+    /// Runs every test but the rig's; those on the veth test bed need root
     Test {
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]

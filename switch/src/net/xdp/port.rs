@@ -16,6 +16,8 @@ pub trait Port: Send {
         false
     }
 
+    fn cancel(&mut self) {}
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
     }
@@ -77,6 +79,10 @@ impl Port for Rings {
 
     fn flush(&mut self) -> bool {
         Rings::flush(self)
+    }
+
+    fn cancel(&mut self) {
+        Rings::cancel(self);
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

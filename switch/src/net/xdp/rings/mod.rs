@@ -325,6 +325,16 @@ impl Rings {
         waiting > 0
     }
 
+    /// Makes sure that nobody acts on the frames that still wait to be sent. They cannot be taken back, so they lose
+    /// their Ethernet headers, and the next hop drops them without learning an address.
+    pub fn cancel(&mut self) {
+        for xdp_desc { addr, len, .. } in self.tx.untaken() {
+            let header = self.umem.bytes(addr, ETHERNET_HEADER.min(len as usize));
+            // SAFETY: the buffer has not been reaped, so nobody but the kernel uses it, and that only reads.
+            unsafe { header.cast::<u8>().write_bytes(0, header.len()) };
+        }
+    }
+
     fn reap(&mut self) {
         if self.completion.refresh() {
             while let Some(address) = self.completion.pop() {

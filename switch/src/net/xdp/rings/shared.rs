@@ -165,6 +165,12 @@ impl<T: Copy> Producer<T> {
         self.0.position.wrapping_sub(self.0.word(self.0.offsets.consumer).load(Relaxed))
     }
 
+    /// Those entries, the newest first.
+    pub fn untaken(&self) -> impl Iterator<Item = T> {
+        // SAFETY: each slot is inside the mapping, was written by `push`, and is only read by the kernel.
+        (1..=self.waiting()).map(|back| unsafe { self.0.slot(self.0.position.wrapping_sub(back)).read() })
+    }
+
     /// Whether the kernel has stopped watching this ring until the next system call.
     #[inline]
     pub fn needs_wakeup(&self) -> bool {

@@ -164,10 +164,16 @@ impl<P: Port> Stack<P> {
         Ok(stack)
     }
 
-    /// Spreads the flows over the members that are active now.
+    /// Spreads the flows over the members that are active now. What still waits on another would leave when its
+    /// carrier returns, however late, and draw the partners' frames to it.
     #[cold]
     fn follow_bond(&mut self) {
         self.active_devices = self.table.exchange.active_devices();
+        for port in std::mem::take(&mut self.active) {
+            if !self.is_active(port) {
+                self.ports[port].cancel();
+            }
+        }
         self.active = (0..self.ports.len()).filter(|&port| self.is_active(port)).collect();
         for (index, entry) in &mut self.table.flows {
             entry.port = self.active[index % self.active.len()];
