@@ -12,7 +12,13 @@ use crate::partners::{self, Partners};
 use crate::{refusals, wait_until};
 
 pub fn demo(kernel: &str) {
-    let guest = Guest::boot(kernel, &[], "drivers=veth");
+    let guest = Guest::boot(kernel, &[], "");
+    let story = guest.run("matip demo");
+    assert!(
+        story.contains("did not use AF_XDP: the kernel has no veth") && !story.contains("sudo"),
+        "{story}"
+    );
+    guest.run("modprobe veth");
     let outcome: Value = serde_json::from_str(&guest.run("matip demo --json")).unwrap();
     assert_eq!([&outcome["backend"], &outcome["xdp"]["mode"]], ["xdp", "native, copy"], "{outcome}");
 }
