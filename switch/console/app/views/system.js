@@ -60,7 +60,12 @@ export function system({
     ),
     panel("", "Counters", null, counted(counters)),
     interfaces.map((port) =>
-      panel("", `${port.name}: ${port.driver}, ${port.mode}`, null, counted({ ...port.verdicts, ...port.counters })),
+      panel(
+        "",
+        `${port.name}: ${port.driver}, ${port.mode}`,
+        null,
+        counted({ ...port.verdicts, ...port.counters }),
+      ),
     ),
   ];
 }
