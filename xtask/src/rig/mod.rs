@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use siphasher::sip::SipHasher24;
 
 use self::images::{MODULES, PACKAGES, Programs, USER_SPACE};
@@ -80,12 +80,16 @@ pub fn run_tests(options: Options) -> Result<()> {
         }
     }
 
-    let mut tests = test_command();
-    tests.args(["--test=rig", "--"]).args(options.tests).env("MATIP_RIG", stage);
-    if options.quick {
-        tests.arg("--exact").args(QUICK_TESTS);
+    let (names, flags) = match options.quick {
+        true => (QUICK_TESTS.map(str::to_owned).to_vec(), &["--exact"][..]),
+        false => (options.tests, &[][..]),
+    };
+    let listed = output(test_command().args(["--quiet", "--test=rig", "--", "--list"]))?;
+    for name in &names {
+        let wanted = if options.quick { format!("{name}:") } else { name.clone() };
+        ensure!(listed.contains(&wanted), "the rig has no test {name}");
     }
-    run(&mut tests)
+    run(test_command().args(["--test=rig", "--"]).args(flags).args(names).env("MATIP_RIG", stage))
 }
 
 /// The `matip` that the tests are built with.
