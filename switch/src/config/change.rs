@@ -129,7 +129,7 @@ impl Link {
             Link, self, new, batap, window, sessions, peer_hld, local_hld, via;
             name, allow, dial, retry_first_after, tls, coding, charset, origins, addressees, hairpin, alternate,
             alternate_after, service_messages, short_blocks, ack_timeout, ack_delay, udp_probe, tries, rate_limit,
-            max_attempts, queue_limit, when_full, expire_after, status_query_after, stop_resume
+            send_rate, max_attempts, queue_limit, when_full, expire_after, status_query_after, stop_resume
         );
         let trusted = match (&self.tls, &new.tls) {
             (Some(old), Some(new)) => new.trusts_all_of(old),
@@ -167,6 +167,7 @@ impl Link {
             udp_probe: false,
             tries: 1,
             rate_limit: None,
+            send_rate: None,
             max_attempts: None,
             queue_limit: None,
             when_full: super::WhenFull::PushBack,

@@ -129,6 +129,7 @@ pub struct Link {
     pub tries: Option<Count>,
     pub rate_limit: Option<Within<1, 10_000_000>>,
     pub rate_burst: Option<Spanned<Count>>,
+    pub send_rate: Option<Within<1, 10_000_000>>,
     pub max_attempts: Option<Count>,
     pub queue_limit: Option<Within<1, { i64::MAX }>>,
     pub when_full: Option<Spanned<Text<WhenFull>>>,

@@ -88,6 +88,7 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
         ack_timeout,
         ack_delay: link.ack_delay.map_or(Duration::ZERO, |delay| value(&delay).0),
         rate_limit,
+        send_rate: link.send_rate.map(|rate| rate.get()),
         udp_probe: link.udp_probe.unwrap_or(!link.batap),
         tries: link.tries.map_or(3, |tries| tries.get()),
         max_attempts: link.max_attempts.map(|attempts| attempts.get()),

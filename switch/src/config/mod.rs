@@ -226,6 +226,8 @@ pub struct Link {
     pub tries: u32,
     /// Of the messages that are taken from it.
     pub rate_limit: Option<Rate>,
+    /// Messages a second towards it.
+    pub send_rate: Option<u32>,
     /// Sends of one message in all, before it is intercepted.
     pub max_attempts: Option<u32>,
     /// In messages.
