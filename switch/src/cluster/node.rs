@@ -62,12 +62,15 @@ fn raft_settings(lease: Duration) -> Result<openraft::Config> {
         heartbeat_interval: lease_ms / 6,
         // A node that was cut off does not unseat the leader when it is back.
         enable_pre_vote: Some(true),
+        // A leader without a majority falls silent for this long, every other time. Else the followers that it still
+        // reaches would refuse their votes to those that it does not, for ever. openraft allows no less.
+        quorum_loss_probe_interval: Some(2 * lease_ms),
         // Followers may have entries that a killed leader had not synced, so it must not go on in the same term.
         enable_leader_restore: Some(false),
         // The leader's write and the followers' then overlap.
         broadcast_submitted_on_append: Some(true),
         max_payload_entries: 4096,
-        backoff: "50ms 50ms 100ms 100ms 100ms".into(),
+        backoff: Some("50ms 50ms 100ms 100ms 100ms".into()),
         // The journal's retention says when.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,

@@ -9,8 +9,8 @@ use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable}
 use openraft::network::v2::RaftNetworkV2;
 use openraft::network::{RPCOption, RaftNetworkFactory};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::{mpsc, oneshot};
@@ -128,12 +128,13 @@ impl RaftNetworkV2<Types> for Peer {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let (previous, last) = (request.prev_log_id, request.last_log_id());
         let Reply::Appended { response, has_room } = self.call(Call::Append(request)).await? else {
             return Err(odd_reply().into());
         };
         self.cx.heard().room.insert(self.id, has_room);
-        Ok(response)
+        Ok(response.into_result(previous, last).ok_or_else(odd_reply)?)
     }
 
     async fn pre_vote(
@@ -141,7 +142,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.poll(Call::PreVote(request)).await
+        self.poll(Call::PreVote(request.into())).await
     }
 
     async fn vote(
@@ -149,7 +150,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.poll(Call::Vote(request)).await
+        self.poll(Call::Vote(request.into())).await
     }
 
     async fn transfer_leader(

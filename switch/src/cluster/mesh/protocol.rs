@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
-    VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::types::{NodeId, SnapshotMeta, Types, Vote};
+use crate::cluster::types::{LogId, NodeId, SnapshotMeta, Types, Vote};
 use crate::runtime::health::Impairment;
 
 #[derive(Serialize, Deserialize)]
@@ -25,8 +25,8 @@ pub enum Request {
 #[derive(Serialize, Deserialize)]
 pub enum Call {
     Append(AppendEntriesRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Vote(VoteRequest<Types>),
+    PreVote(Ballot),
+    Vote(Ballot),
     Transfer(TransferLeaderRequest<Types>),
     SnapshotPart(Bytes),
     SnapshotEnd { vote: Vote, meta: SnapshotMeta, next_id: u64 },
@@ -37,11 +37,73 @@ pub enum Reply {
     Done,
     Refused(String),
     Introduced(Introduction),
-    Appended { response: AppendEntriesResponse<Types>, has_room: bool },
+    Appended { response: AppendResponse, has_room: bool },
     Voted(VoteResponse<Types>),
     Transferred(TransferLeaderResponse<Types>),
     Installed(Vote),
     Impairment(Impairment),
+}
+
+/// A request for a vote.
+#[derive(Serialize, Deserialize)]
+pub struct Ballot {
+    vote: Vote,
+    last_log_id: Option<LogId>,
+    /// Whether the leader of the term before has told the candidate to stand.
+    leadership_transfer: bool,
+}
+
+impl From<VoteRequest<Types>> for Ballot {
+    fn from(VoteRequest { vote, last_log_id, leadership_transfer_from }: VoteRequest<Types>) -> Ballot {
+        Ballot { vote, last_log_id, leadership_transfer: leadership_transfer_from.is_some() }
+    }
+}
+
+impl Ballot {
+    /// openraft wants to know which leader has handed over. A term has only one, so a voter whose `own` vote is for
+    /// the leader of the term before knows it. No other voter's lease is lifted.
+    pub fn into_request(self, own: Vote) -> VoteRequest<Types> {
+        let Ballot { vote, last_log_id, leadership_transfer } = self;
+        let follows = own.committed && vote.leader_id.term.checked_sub(1) == Some(own.leader_id.term);
+        VoteRequest {
+            vote,
+            last_log_id,
+            leadership_transfer_from: (leadership_transfer && follows).then_some(own),
+        }
+    }
+}
+
+/// What a follower did with entries. openraft leaves the bytes of this to us.
+#[derive(Serialize, Deserialize)]
+pub enum AppendResponse {
+    Success,
+    PartialSuccess(Option<LogId>),
+    Conflict,
+    HigherVote(Vote),
+}
+
+impl AppendResponse {
+    /// For a request that ends with the entry `last`.
+    pub fn new(result: AppendResult<Types>, last: Option<LogId>) -> AppendResponse {
+        match result {
+            Ok(matched) if matched == last => AppendResponse::Success,
+            Ok(matched) => AppendResponse::PartialSuccess(matched),
+            Err(AppendError::Conflict { log_id: _, hint: _ }) => AppendResponse::Conflict,
+            Err(AppendError::HigherVote(vote)) => AppendResponse::HigherVote(vote),
+        }
+    }
+
+    /// `None` if it cannot be the answer to the entries after `previous` and up to `last`.
+    pub fn into_result(self, previous: Option<LogId>, last: Option<LogId>) -> Option<AppendResult<Types>> {
+        match self {
+            AppendResponse::Success => Some(Ok(last)),
+            AppendResponse::PartialSuccess(matched) => {
+                (previous..=last).contains(&matched).then_some(Ok(matched))
+            }
+            AppendResponse::Conflict => Some(Err(AppendError::Conflict { log_id: previous?, hint: None })),
+            AppendResponse::HigherVote(vote) => Some(Err(AppendError::HigherVote(vote))),
+        }
+    }
 }
 
 /// An operator's wish, which any node passes to the leader.

@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::channel::Channel;
-use super::protocol::Call;
+use super::protocol::{AppendResponse, Call};
 use super::{Reply, Request};
 use crate::cluster::node::Node;
 use crate::cluster::storage::{Spool, blocking};
@@ -68,12 +68,15 @@ async fn converse(mut channel: Channel, node: Arc<Node>) -> std::io::Result<()> 
 
 async fn answer(call: Call, node: &Node, spool: &mut Option<Spool>) -> Result<Reply> {
     let (raft, store) = (&node.raft, &node.cx.store);
+    let own_vote = || node.with_metrics(|metrics| metrics.vote);
     Ok(match call {
         Call::Append(request) => {
-            Reply::Appended { response: raft.append_entries(request).await?, has_room: store.has_room() }
+            let last = request.last_log_id();
+            let response = AppendResponse::new(raft.append_entries(request).await?, last);
+            Reply::Appended { response, has_room: store.has_room() }
         }
-        Call::PreVote(request) => Reply::Voted(raft.pre_vote(request).await?),
-        Call::Vote(request) => Reply::Voted(raft.vote(request).await?),
+        Call::PreVote(ballot) => Reply::Voted(raft.pre_vote(ballot.into_request(own_vote())).await?),
+        Call::Vote(ballot) => Reply::Voted(raft.vote(ballot.into_request(own_vote())).await?),
         Call::Transfer(request) => Reply::Transferred(raft.handle_transfer_leader(request).await?),
         Call::SnapshotPart(records) => {
             // An empty part begins a snapshot.
