@@ -79,7 +79,8 @@ impl From<envelope::Error> for Reason {
             envelope::Error::NoAddressee(_) => Self::NoAddressee,
             envelope::Error::NoOrigin(_) => Self::NoOrigin,
             envelope::Error::MalformedOrigin(_) => Self::MalformedOrigin,
-            envelope::Error::TooManyAddresses(_) => Self::TooManyAddresses,
+            // A second message brings addresses of its own.
+            _ => Self::TooManyAddresses,
         }
     }
 }

@@ -42,8 +42,14 @@ impl Hub<'_> {
 
     /// The journal's next sync does not return. `None` if strace cannot do that here.
     pub fn hang_disk(&self) -> Option<HungDisk> {
+        self.delay_syncs("60s")
+    }
+
+    /// Each of the journal's syncs takes that much longer.
+    pub fn delay_syncs(&self, delay: &str) -> Option<HungDisk> {
         let mut strace = Command::new("strace");
-        strace.args(["-o", "/dev/null", "-e", "trace=fdatasync", "-e", "inject=fdatasync:delay_enter=60s"]);
+        strace.args(["-o", "/dev/null", "-e", "trace=fdatasync", "-e"]);
+        strace.arg(format!("inject=fdatasync:delay_enter={delay}"));
         strace.args(["-p", &self.threads("journal")[0].to_string()]).stderr(Stdio::piped());
         let mut hung = HungDisk(strace.spawn().ok().or_else(|| privileged::skip("no strace"))?);
         let first = BufReader::new(hung.0.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
