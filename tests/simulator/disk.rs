@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use matip_switch::journal::disk::{BLOCK, Disk, File};
+use matip_switch::journal::disk::{BLOCK, Disk, File, Space};
 use matip_switch::time::Time;
 
 use crate::diary::{self, Dice, Happening::*, count};
@@ -222,8 +222,8 @@ impl Disk for VirtualDisk {
         Ok(())
     }
 
-    fn free_bytes(&self) -> io::Result<u64> {
-        Ok(self.operate()?.free())
+    fn space(&self) -> io::Result<Space> {
+        self.operate().map(|platter| Space { size: platter.capacity, free: platter.free() })
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::config_file::ConfigFile;
 use super::{count, print};
 use crate::config::Config;
 use crate::journal::directory::Directory;
+use crate::journal::identity;
 use crate::journal::repair::{self, Damage};
 use crate::journal::survey::{self, Backlog, Survey};
 use crate::runtime::privileges::as_owner_of;
@@ -30,8 +31,13 @@ pub enum Command {
     },
     /// Save all that is readable, list what is not, and mark all that is queued as possibly duplicate
     ///
-    /// Run it also after restoring a data directory from a backup.
+    /// Run it also after rolling a file system or a machine back to a snapshot.
     Repair(Common),
+    /// Say that the data directory is no backup but was moved here, so that its backlog leaves unmarked
+    ///
+    /// Run it before the first start, and only if the switch has not run since the files were copied. The old
+    /// directory must never be started again.
+    Moved(Common),
 }
 
 #[derive(clap::Args)]
@@ -71,6 +77,22 @@ pub fn run(command: Command) -> Result<()> {
             ))?;
             show_backlogs(&queues)
         }
+        Command::Moved(common) => {
+            let path = Config::load(common.config.path()?)?.data_dir;
+            let survey = as_owner_of(&path, || {
+                let directory = Directory::open(&path)?;
+                // While the old directory is still there is the time to find that not all has arrived.
+                let survey = survey::survey(&directory, 0)?;
+                ensure!(survey.segments > 0, "{} holds no journal; check `data_dir`", path.display());
+                identity::renew(&directory)?;
+                Ok(survey)
+            })?;
+            if common.json {
+                return print(json!({ "was_copy": survey.copy, "queues": survey.queues }));
+            }
+            print("The journal is sound, and this directory is now the original. Delete the old one.")?;
+            show_backlogs(&survey.queues)
+        }
     }
 }
 
@@ -93,6 +115,11 @@ fn show_survey(survey: &Survey, with_text: bool) -> Result<()> {
             "Its last commit never finished; start-up will cut off those {} bytes.",
             survey.torn_bytes
         ))?;
+    }
+    if survey.copy {
+        print(
+            "The directory is a copy: start-up will mark all that is undelivered, unless `matip journal moved` is run.",
+        )?;
     }
     show_backlogs(&survey.queues)?;
     print(format!("Intercepted: {}", survey.intercepted))?;

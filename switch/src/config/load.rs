@@ -176,7 +176,7 @@ fn check_journal(journal: file::Journal) -> Result<Journal, Problem> {
     Ok(Journal {
         segment_size: journal.segment_size.map_or(defaults::SEGMENT_SIZE, |size| size.get_ref().0),
         retain_for: journal.retain_for.map_or(defaults::RETAIN_FOR, |Text(period)| period.0),
-        retain_size: journal.retain_size.map_or(defaults::RETAIN_SIZE, |size| size.0),
+        retain_size: journal.retain_size.map_or(u64::MAX, |size| size.0),
         core: journal.core.map(Within::get),
     })
 }

@@ -112,10 +112,17 @@ pub struct Journal {
     pub segment_size: u64,
     /// How long delivered messages stay as the archive.
     pub retain_for: Duration,
-    /// How many bytes of them stay.
+    /// How many bytes of them stay. See [`Journal::size_limit`].
     pub retain_size: u64,
     /// The CPU of the committing thread; `None` leaves it to the scheduler.
     pub core: Option<usize>,
+}
+
+impl Journal {
+    /// `retain_size`, if it is set. Otherwise the free space of the file system is the limit.
+    pub fn size_limit(&self) -> Option<u64> {
+        Some(self.retain_size).filter(|&bytes| bytes != u64::MAX)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
 use crate::config::Config;
+use crate::journal::disk::Space;
 use crate::net::interfaces::Interfaces;
 use crate::net::netdev;
 use crate::net::xdp::device::{Device, Node, Offloads, read_cores};
@@ -186,7 +187,7 @@ pub struct Disk {
     pub directory: PathBuf,
     /// The file system's magic number.
     pub kind: u32,
-    pub free_bytes: u64,
+    pub space: Space,
     pub is_writable: bool,
 }
 
@@ -198,10 +199,9 @@ impl Disk {
         if !existing.is_dir() {
             return Err(io::ErrorKind::NotADirectory.into());
         }
-        let space = rustix::fs::statvfs(existing)?;
         Ok(Disk {
             kind: rustix::fs::statfs(existing)?.f_type as u32,
-            free_bytes: space.f_bavail.saturating_mul(space.f_frsize),
+            space: rustix::fs::statvfs(existing)?.into(),
             is_writable: rustix::fs::access(existing, Access::WRITE_OK | Access::EXEC_OK).is_ok(),
             directory,
         })

@@ -5,6 +5,7 @@ use rustix::thread::CapabilitySet;
 use super::facts::{Disk, Host, Runner};
 use super::{Finding, Level};
 use crate::config::Journal;
+use crate::journal::sizes::KEPT_FREE_ONE_IN;
 use crate::net::xdp::rings;
 use crate::net::xdp::startup::Unavailable;
 use crate::text::shell_word;
@@ -92,19 +93,22 @@ fn locked_memory(host: &Host, lack: Level, bytes: u64) -> Finding {
 
 pub fn judge_disk(disk: &Disk, journal: &Journal, runner: Runner) -> Finding {
     const CHECK: &str = "data directory";
-    let (directory, free) = (disk.directory.display().to_string(), disk.free_bytes >> 20);
+    let (directory, free) = (disk.directory.display().to_string(), disk.space.free >> 20);
     if !disk.is_writable && runner == Runner::ThisUser {
         Level::Failure.of(CHECK, format!("this user cannot write to {directory}")).mend(format!(
             "install -d -o {} {}",
             rustix::process::getuid().as_raw(),
             shell_word(&directory)
         ))
-    } else if disk.free_bytes < journal.segment_size {
+    } else if disk.space.free < journal.segment_size {
         Level::Failure.of(CHECK, format!("{directory} has {free} MiB free, less than a segment; make room"))
     } else if let Some((_, kind)) = UNSAFE_FILE_SYSTEMS.iter().find(|(magic, _)| *magic == disk.kind) {
         Level::Warning.of(CHECK, format!("{directory} is on {kind}; put `data_dir` on a local disk"))
-    } else if disk.free_bytes < journal.retain_size {
+    } else if journal.size_limit().is_some_and(|bytes| disk.space.free < bytes) {
         Level::Warning.of(CHECK, format!("{directory} has {free} MiB free, less than `retain_size`"))
+    } else if journal.size_limit().is_none() && disk.space.free < disk.space.size / KEPT_FREE_ONE_IN {
+        let short = "less than a fifth of its file system, so the archive may not last for `retain_for`";
+        Level::Warning.of(CHECK, format!("{directory} has {free} MiB free, {short}"))
     } else {
         Level::Ok.of(CHECK, format!("{directory} has {free} MiB free"))
     }

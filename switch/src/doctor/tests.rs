@@ -181,18 +181,18 @@ fn an_ordinary_user_lacks_privileges_unless_another_runs_the_switch() {
 #[test]
 fn a_disk_needs_room_and_must_outlast_a_reboot() {
     const EXT4: u32 = 0xEF53;
-    let journal = Config::parse("", "").unwrap().journal;
-    for (kind, free_bytes, level) in [
-        (EXT4, 1 << 40, Level::Ok),
-        (EXT4, 1 << 30, Warning),
-        (EXT4, 1 << 20, Failure),
-        (0x0102_1994, 1 << 40, Warning),
+    for (keys, kind, free, level) in [
+        ("", EXT4, 1 << 38, Level::Ok),
+        ("", EXT4, 1 << 37, Warning),
+        ("retain_size = '100GiB'", EXT4, 1 << 37, Level::Ok),
+        ("retain_size = '300GiB'", EXT4, 1 << 38, Warning),
+        ("", EXT4, 1 << 20, Failure),
+        ("", 0x0102_1994, 1 << 40, Warning),
     ] {
-        let disk = Disk { directory: "/data".into(), kind, free_bytes, is_writable: true };
-        assert_eq!(
-            host::judge_disk(&disk, &journal, Runner::ThisUser).level,
-            level,
-            "{kind:x} with {free_bytes}"
-        );
+        let journal = Config::parse(&format!("[journal]\n{keys}"), "").unwrap().journal;
+        let space = crate::journal::disk::Space { size: 1 << 40, free };
+        let disk = Disk { directory: "/data".into(), kind, space, is_writable: true };
+        let found = host::judge_disk(&disk, &journal, Runner::ThisUser).level;
+        assert_eq!(found, level, "{kind:x} with {free} and {keys:?}");
     }
 }

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{Advice, FallocateFlags, OFlags};
 use rustix::io::Errno;
 
-use super::disk::{Disk, File};
+use super::descriptors::{self, Refill};
+use super::disk::{Disk, File, Space};
 
 /// A process that was just killed keeps its lock until the kernel has cleared it away.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -42,6 +43,8 @@ impl Directory {
     pub fn open(path: &Path) -> Result<Directory> {
         let handle = fs::File::open(path)
             .with_context(|| format!("cannot open the data directory {}", path.display()))?;
+        descriptors::refill()
+            .context("too few file descriptors for the journal; raise the limit on open files")?;
         let start = Instant::now();
         loop {
             match handle.try_lock() {
@@ -65,23 +68,23 @@ impl Disk for Directory {
             let entry = entry?;
             Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()))
         };
-        fs::read_dir(&self.path)?.map(entry).collect()
+        // Another thread may remove or rename a file meanwhile.
+        let is_there =
+            |entry: &io::Result<_>| !entry.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotFound);
+        let _refill = Refill;
+        descriptors::with_one(|| fs::read_dir(&self.path))?.map(entry).filter(is_there).collect()
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
-        let file = OpenOptions::new()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(self.path(name))?;
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).truncate(false).mode(0o600);
+        let file = descriptors::with_one(|| options.open(self.path(name)))?;
         // Past the page cache a commit is quicker, and the archive crowds nothing out. Not every file system can.
         if rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_err() {
             // After a failed sync the cache may hold what the disk does not, and recovery must not trust it.
             rustix::fs::fadvise(&file, 0, None, Advice::DontNeed)?;
         }
-        Ok(Box::new(file))
+        Ok(Box::new(Opened { file, _refill: Refill }))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -96,9 +99,8 @@ impl Disk for Directory {
         self.handle.sync_all()
     }
 
-    fn free_bytes(&self) -> io::Result<u64> {
-        let status = rustix::fs::fstatvfs(&self.handle)?;
-        Ok(status.f_bavail.saturating_mul(status.f_frsize))
+    fn space(&self) -> io::Result<Space> {
+        Ok(rustix::fs::fstatvfs(&self.handle)?.into())
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -107,6 +109,30 @@ impl Disk for Directory {
 
     fn folder(&self) -> Option<&Path> {
         Some(&self.path)
+    }
+}
+
+/// Its descriptor goes back to the reserve, if that lacks one.
+struct Opened {
+    file: fs::File,
+    _refill: Refill,
+}
+
+impl File for Opened {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        File::read_at(&self.file, buffer, offset)
+    }
+
+    fn write_at(&self, buffer: &[u8], offset: u64) -> io::Result<()> {
+        File::write_at(&self.file, buffer, offset)
+    }
+
+    fn allocate(&self, length: u64) -> io::Result<bool> {
+        self.file.allocate(length)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync()
     }
 }
 

@@ -16,12 +16,27 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    fn free_bytes(&self) -> io::Result<u64>;
+    fn space(&self) -> io::Result<Space>;
     /// For messages.
     fn path(&self, name: &str) -> PathBuf;
     /// Where the archive reads the segments and keeps its own files. A stand-in has no archive.
     fn folder(&self) -> Option<&Path> {
         None
+    }
+}
+
+/// The bytes of a file system, without those that it keeps for root.
+#[derive(Clone, Copy, Default)]
+pub struct Space {
+    pub size: u64,
+    pub free: u64,
+}
+
+impl From<rustix::fs::StatVfs> for Space {
+    fn from(status: rustix::fs::StatVfs) -> Space {
+        let blocks = status.f_blocks.saturating_sub(status.f_bfree).saturating_add(status.f_bavail);
+        let [size, free] = [blocks, status.f_bavail].map(|blocks| blocks.saturating_mul(status.f_frsize));
+        Space { size, free }
     }
 }
 

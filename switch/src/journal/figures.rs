@@ -8,6 +8,7 @@ use super::reading::Reading;
 use super::store::Journal;
 use crate::engine::LinkId;
 use crate::engine::record::QueueId;
+use crate::time::Timestamp;
 use crate::wire::Priority;
 
 #[derive(Clone, Copy, Default)]
@@ -20,6 +21,10 @@ pub struct Figures {
     pub intercepted: u64,
     /// Whether senders are pushed back for lack of disk.
     pub full: bool,
+    /// The archive has every message since.
+    pub oldest: Timestamp,
+    /// Whether it lacks the room to keep them for `retain_for`.
+    pub cut_short: bool,
 }
 
 /// A queue in which something waits.

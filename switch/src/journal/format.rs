@@ -17,6 +17,8 @@ pub const PREPARING: &str = "spare.new";
 pub const REPAIRING: &str = "repairing";
 /// A node's identity and vote.
 pub const STANDING: &str = "cluster";
+/// The jumps of the clock that retention does not count.
+pub const CLOCK: &str = "clock";
 
 pub fn segment_name(number: u32) -> String {
     format!("{number:010}.segment")
@@ -74,6 +76,8 @@ pub enum Kind {
     Checkpoint = 2,
     /// One of the two blocks of [`STANDING`].
     Standing = 3,
+    /// All of [`CLOCK`].
+    Clock = 4,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -140,6 +144,7 @@ impl Frame {
             (VERSION, 1) => Kind::Patch,
             (VERSION, 2) => Kind::Checkpoint,
             (VERSION, 3) => Kind::Standing,
+            (VERSION, 4) => Kind::Clock,
             (VERSION, _) => return Err(NoFrame::Damaged),
             (version, _) => return Err(NoFrame::Version(version)),
         };

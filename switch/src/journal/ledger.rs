@@ -26,6 +26,8 @@ pub struct Ledger {
     pub live_shares: u64,
     /// Those of them that are in the intercept.
     pub intercepted: u64,
+    /// No later segment holds a message that is delivered or otherwise finished with.
+    newest_finished: u32,
     /// Empty, except in a cluster.
     pub lineage: Lineage,
 }
@@ -93,6 +95,9 @@ impl Ledger {
                 let place = Place { segment, offset: offset.try_into().ok()?, length: record.len() as u32 };
                 let open = || message.shares().filter(|share| !share.settled());
                 let sharers = NonZeroU16::new(open().count().try_into().unwrap_or(u16::MAX));
+                if sharers.is_none() {
+                    self.note_finished_in(segment);
+                }
                 for share in open() {
                     let id = QueueId { link: share.link(), priority: message.priority };
                     self.insert(
@@ -111,7 +116,7 @@ impl Ledger {
                 self.account(link).filter(|_| orders.diverted_to() != Some(link))?.orders = orders;
             }
             Record::Replication(body) if Lineage::is_reset(body) => {
-                *self = Ledger { next_id: self.next_id, ..Ledger::default() };
+                *self = Ledger { next_id: self.next_id, newest_finished: segment, ..Ledger::default() };
             }
             Record::Replication(body) => self.lineage.apply(body)?,
             Record::Link(link, name, marks) => {
@@ -152,6 +157,7 @@ impl Ledger {
                 self.intercepted += u64::from(slot.reason.is_none());
             }
         } else if let Some(slot) = queue.index.remove(position, queue.marks.tail) {
+            self.note_finished_in(slot.place.segment);
             self.release(slot);
         }
         Some(())
@@ -186,6 +192,16 @@ impl Ledger {
         }
         record::set_carried(record);
         needed
+    }
+
+    #[inline]
+    pub fn note_finished_in(&mut self, segment: u32) {
+        self.newest_finished = self.newest_finished.max(segment);
+    }
+
+    /// Whether `segment` or a later one may hold a message that is finished with.
+    pub fn has_finished_from(&self, segment: u32) -> bool {
+        self.newest_finished >= segment
     }
 
     pub fn live_bytes_in(&self, segment: u32) -> u64 {

@@ -4,9 +4,11 @@
 //! [`store::Journal`] is the logic, on any [`disk::Disk`]; [`service`] runs it on threads; [`memory`] stands in for it in
 //! a lab.
 
+mod ageing;
 pub mod archive;
 mod checkpoint;
 pub mod chore;
+pub mod descriptors;
 pub mod directory;
 pub mod disk;
 pub mod error;
@@ -14,6 +16,7 @@ pub mod figures;
 pub mod filter;
 pub mod format;
 pub mod hatch;
+pub mod identity;
 mod index;
 pub mod ledger;
 pub mod memory;
@@ -22,6 +25,7 @@ pub mod reading;
 pub mod recovery;
 pub mod repair;
 pub mod replica;
+mod retention;
 mod scan;
 pub mod service;
 mod shelf;
@@ -38,5 +42,6 @@ pub mod sizes {
     pub use super::disk::BLOCK as BLOCK_BYTES;
     pub use super::format::HEADER_LEN as BATCH_HEADER_BYTES;
     pub use super::index::INDEX_BYTES_PER_SHARE;
+    pub use super::retention::KEPT_FREE_ONE_IN;
     pub use super::shelf::SPARE_SEGMENTS;
 }

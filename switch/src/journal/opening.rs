@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use tracing::warn;
 
+use super::ageing::Ageing;
 use super::chore::{Done, Spare};
 use super::disk::{BLOCK, Disk};
 use super::error::{During, Error, Result};
 use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, STANDING, Salt};
+use super::identity;
 use super::ledger::Ledger;
 use super::recovery::{self, Listing, Recovered};
 use super::replica::Replica;
+use super::retention::Retention;
 use super::shelf::Shelf;
 use super::store::{self, Journal};
 use super::writer::Writer;
@@ -34,8 +37,18 @@ pub fn open(
     if listing.all.contains_key(STANDING) && recovered.ledger.lineage.last().is_some() {
         return Err(Error::Replicated { path: disk.path("") });
     }
-    let role = Role::Single { links: &config.links, suspect: false };
-    let journal = resume(disk, &listing, recovered, &config.journal, role, salt, now)?;
+    let is_copy = identity::is_copy(&*disk)? && recovered.last.is_some();
+    let role = Role::Single(&config.links);
+    let mut journal = resume(disk.clone(), &listing, recovered, &config.journal, role, salt, now)?;
+    if is_copy {
+        journal.mark_all(now)?;
+        warn!(
+            directory = %disk.path("").display(),
+            marked = journal.ledger().live_shares,
+            "the data directory is a copy, so all that is queued or intercepted will leave marked as a possible duplicate"
+        );
+    }
+    identity::renew_unless_full(&*disk)?;
     let stored = journal.stored(workers);
     Ok((journal, stored))
 }
@@ -57,8 +70,8 @@ impl Journal {
 }
 
 pub(super) enum Role<'a> {
-    /// It numbers the `links` that are new. If everything queued is `suspect`, that is recorded.
-    Single { links: &'a [config::Link], suspect: bool },
+    /// It numbers those of the links that are new.
+    Single(&'a [config::Link]),
     /// It changes nothing but by the cluster's entries.
     Replica(Replica),
 }
@@ -73,9 +86,9 @@ pub(super) fn resume(
     salt: Salt,
     now: Timestamp,
 ) -> Result<Journal> {
-    let (links, suspect, replica) = match role {
-        Role::Single { links, suspect } => (links, suspect, None),
-        Role::Replica(replica) => (&[][..], false, Some(replica)),
+    let (links, replica) = match role {
+        Role::Single(links) => (links, None),
+        Role::Replica(replica) => (&[][..], Some(replica)),
     };
     let Recovered { mut ledger, last, unvouched, ends, torn } = recovered;
     for name in [PREPARING, NEXT_CHECKPOINT].into_iter().filter(|name| listing.all.contains_key(*name)) {
@@ -83,10 +96,10 @@ pub(super) fn resume(
     }
     let known = ledger.names().len();
     ledger.enrol(links.iter().map(|link| link.name.as_str()));
-    let changed = suspect || ledger.names().len() > known;
+    let changed = ledger.names().len() > known;
     let segment_bytes = segment_bytes(&*disk, listing, settings, &ledger)?;
     let spares = listing.spares.iter().map(|(&number, &length)| Spare { number, length }).collect();
-    let mut shelf = Shelf::new(settings, segment_bytes, spares);
+    let mut shelf = Shelf::new(segment_bytes, spares);
     for (&number, &length) in &listing.segments {
         shelf.push(number, length, ends.get(&number).copied().unwrap_or(length));
     }
@@ -107,14 +120,13 @@ pub(super) fn resume(
             Writer::resume(disk.clone(), scan, segment, end, last)?
         }
     };
-    let mut journal = Journal::new(disk.clone(), ledger, shelf, writer, ends.values().sum());
+    let retention =
+        Retention::new(settings, Ageing::load(&*disk, listing, writer.last, shelf.newest().number)?);
+    let mut journal = Journal::new(disk.clone(), ledger, shelf, retention, writer, ends.values().sum());
+    journal.update_reach()?;
     journal.replica = replica;
     if changed && last.is_some() {
-        journal.write_links(|ledger| {
-            if suspect {
-                ledger.suspect_all();
-            }
-        });
+        journal.write_links();
     }
     settle(&mut journal, &*disk, now)?;
     if unvouched {
@@ -154,7 +166,7 @@ fn segment_bytes(
     settings: &config::Journal,
     ledger: &Ledger,
 ) -> Result<u64> {
-    let space = disk.free_bytes().during("measure", disk, "")?.saturating_add(listing.all.values().sum());
+    let space = disk.space().during("measure", disk, "")?.free.saturating_add(listing.all.values().sum());
     let mut opening = Vec::new();
     ledger.write_links(&mut opening);
     let wanted = settings.segment_size;

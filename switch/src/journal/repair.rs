@@ -12,6 +12,7 @@ use super::disk::Disk;
 use super::error::{During, Result};
 use super::filter::Filter;
 use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING, STANDING, Salt};
+use super::identity;
 use super::opening::{self, Role};
 use super::recovery::{self, Listing};
 use super::scan::Scan;
@@ -68,12 +69,24 @@ pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(J
 
     let listing = Listing::read(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, true)?;
-    let role = Role::Single { links: &config.links, suspect: true };
+    let role = Role::Single(&config.links);
     let mut journal = opening::resume(disk.clone(), &listing, recovered, &config.journal, role, salt, now)?;
-    mark_intercept(&mut journal, &*disk, now)?;
+    journal.mark_all(now)?;
     journal.close(now)?;
+    identity::renew_unless_full(&*disk)?;
     disk.remove(REPAIRING).and_then(|()| disk.sync()).during("remove", &*disk, REPAIRING)?;
     Ok((journal, damage))
+}
+
+impl Journal {
+    /// Has all that is queued or intercepted leave as a possible duplicate. Returns once that is committed.
+    pub fn mark_all(&mut self, now: Timestamp) -> Result<()> {
+        let disk = self.disk.clone();
+        self.ledger.suspect_all();
+        self.write_links();
+        opening::settle(self, &*disk, now)?;
+        mark_intercept(self, &*disk, now)
+    }
 }
 
 /// An operator may have sent on what is in the intercept, in records that are lost. No horizon covers that.

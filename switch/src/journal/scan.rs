@@ -29,7 +29,11 @@ impl<'a> Scan<'a> {
 
     /// The header of the file's first batch, at the cost of one block.
     pub fn opening(&mut self) -> Result<Option<Frame>> {
-        match Frame::parse(self.window.get(0, HEADER_LEN, 0).during("read", self.disk, &self.name)?) {
+        self.header_at(0)
+    }
+
+    pub fn header_at(&mut self, offset: u64) -> Result<Option<Frame>> {
+        match Frame::parse(self.window.get(offset, HEADER_LEN, 0).during("read", self.disk, &self.name)?) {
             Ok(frame) => Ok(Some(frame)),
             Err(NoFrame::Damaged) => Ok(None),
             Err(NoFrame::Version(found)) => Err(Error::Version { path: self.disk.path(&self.name), found }),

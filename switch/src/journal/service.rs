@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::archive::{Archive, View};
+use super::archive::{Archive, Reach, View};
 use super::chore::{Chore, Done};
 use super::disk::Disk;
 use super::error::{Error, Result};
 use super::hatch::{DiskLog, Hatch, Request};
+use super::identity;
 use super::store::{Fetching, Journal};
 use crate::limits;
 use crate::mailbox::{Bell, Mailbox};
@@ -51,6 +52,11 @@ impl Handle {
     /// All that is committed by now.
     pub fn archive(&self) -> anyhow::Result<View> {
         Ok(self.0.archive.clone().view(self.ask(|journal| journal.extent())?))
+    }
+
+    /// Retention goes on while the archive is read, so this is best asked afterwards.
+    pub fn reach(&self) -> anyhow::Result<Reach> {
+        self.ask(|journal| journal.reach())
     }
 
     /// Runs `question` between two commits. The next one waits meanwhile, so it has to be short.
@@ -174,7 +180,9 @@ fn commit(
             });
         }
     }
-    journal.close(Timestamp::now())
+    journal.close(Timestamp::now())?;
+    // A backup from this run is then known for one, even if it is written over these very files.
+    if identity::is_copy(&*shared.disk)? { Ok(()) } else { identity::renew_unless_full(&*shared.disk) }
 }
 
 fn read(shared: &Shared, fetchings: &Receiver<Fetching>) {

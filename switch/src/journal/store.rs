@@ -7,20 +7,21 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use tracing::{info, warn};
 
-use super::archive::Extent;
+use super::archive::{Extent, Reach};
 use super::checkpoint::{self, Checkpoint};
 use super::chore::{Chore, Done};
 use super::disk::Disk;
 use super::error::Result;
 use super::figures::Figures;
-use super::format;
+use super::format::{self, Header};
 use super::index::Place;
 use super::ledger::Ledger;
 use super::reading::Reading;
 use super::replica::lineage::{Lineage, Mark};
 use super::replica::{Replica, Spot};
+use super::retention::{Pressure, Retention};
 use super::scan::Scan;
-use super::shelf::{Pressure, Shelf};
+use super::shelf::Shelf;
 use super::writer::Writer;
 use crate::engine::WorkerId;
 use crate::engine::log::{Answer, Batch, Fetch};
@@ -41,6 +42,9 @@ pub struct Journal {
     pub(super) shelf: Shelf,
     pub(super) writer: Writer,
     pub(super) replica: Option<Replica>,
+    retention: Retention,
+    /// Where the archive is whole from, and what that means.
+    reach: (Spot, Reach),
     oldest_needed: u32,
     waiting: VecDeque<Batch>,
     /// The batches in the commit being written. If `unwritten`, that found no space, and the ledger is ahead of
@@ -59,6 +63,18 @@ pub struct Journal {
     /// When the disk last had no space for a spare, unless it has had since.
     no_space: Option<Timestamp>,
     had_room: bool,
+    /// The bytes of an operator's changes that wait for room.
+    room_wanted: Option<u64>,
+}
+
+/// When there is room for an operator's changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Now,
+    /// It is being made.
+    Soon,
+    /// Not before something is delivered or given up, or the disk has more.
+    None,
 }
 
 /// A fetch, ready to be carried out on any thread.
@@ -78,13 +94,18 @@ impl Journal {
     /// `replayed` is how much recovery had to read.
     pub(super) fn new(
         disk: Arc<dyn Disk>,
-        ledger: Ledger,
+        mut ledger: Ledger,
         shelf: Shelf,
+        retention: Retention,
         writer: Writer,
         replayed: u64,
     ) -> Journal {
+        // A checkpoint does not say what was finished with before it.
+        ledger.note_finished_in(shelf.newest().number);
         Journal {
             oldest_needed: shelf.oldest().number,
+            retention,
+            reach: Default::default(),
             disk,
             ledger,
             shelf,
@@ -102,6 +123,7 @@ impl Journal {
             chore_running: false,
             no_space: None,
             had_room: true,
+            room_wanted: None,
         }
     }
 
@@ -118,6 +140,55 @@ impl Journal {
         self.shelf.has_room_for_messages() && !self.unwritten
     }
 
+    /// For changes of so many `bytes` that write messages in the place of others, which is how an operator drains a
+    /// full disk. They use it no further, since retention wins back what they replace.
+    pub fn room_for_changes(&mut self, bytes: u64) -> Room {
+        let bytes = self.waiting.iter().fold(bytes, |sum, batch| sum + batch.records.len() as u64);
+        self.room_wanted = Some(bytes);
+        if self.unwritten {
+            Room::None
+        } else if self.shelf.has_room_for_changes(bytes) {
+            Room::Now
+        } else if self.no_space.is_none() || self.can_win_room() {
+            Room::Soon
+        } else {
+            Room::None
+        }
+    }
+
+    fn can_win_room(&self) -> bool {
+        self.shelf.size().0 > 1 && self.ledger.has_finished_from(self.shelf.oldest().number)
+    }
+
+    pub fn reach(&self) -> Reach {
+        self.reach.1
+    }
+
+    /// A node that was sent a snapshot lacks what was delivered while it was away.
+    pub(super) fn update_reach(&mut self) -> Result<()> {
+        let first = Spot { segment: self.shelf.oldest().number, offset: 0 };
+        let Lineage { base, since, .. } = self.ledger.lineage;
+        let start = if base.is_some() { first.max(since) } else { first };
+        if start != self.reach.0 {
+            let next = Spot { segment: start.segment + 1, offset: 0 };
+            let header = self.header_at(start)?.or(self.header_at(next)?).unwrap_or(self.writer.last);
+            let has_predecessors = start > Spot { segment: 1, offset: 0 };
+            self.reach = (start, Reach { oldest: header.time, first_id: header.next_id, has_predecessors });
+        }
+        Ok(())
+    }
+
+    fn header_at(&self, spot: Spot) -> Result<Option<Header>> {
+        let Some(segment) = self.shelf.get(spot.segment) else { return Ok(None) };
+        let mut scan = Scan::open(&*self.disk, format::segment_name(segment.number), segment.length)?;
+        Ok(scan.header_at(spot.offset)?.map(|frame| frame.header))
+    }
+
+    fn observe_clock(&mut self, now: Timestamp) -> Result<()> {
+        let segments = (self.shelf.oldest().number, self.shelf.newest().number);
+        self.retention.ageing.observe(now, segments, self.writer.last, &*self.disk)
+    }
+
     pub fn append(&mut self, batch: Batch) {
         self.waiting.push_back(batch);
     }
@@ -125,8 +196,9 @@ impl Journal {
     /// Commits as much of what waits as fits, with one write and one sync, and has each reader told. Returns
     /// whether it wrote anything. After an error nothing may be acknowledged any more.
     pub fn commit(&mut self, now: Timestamp, mut tell: impl FnMut(WorkerId, Answer)) -> Result<bool> {
+        self.observe_clock(now)?;
         if !self.unwritten {
-            if self.needs_segment(now) {
+            if self.needs_segment() {
                 self.roll(now)?;
             }
             self.stage_carried();
@@ -148,6 +220,7 @@ impl Journal {
     /// Vouches for the last batch, at shutdown.
     pub fn close(&mut self, now: Timestamp) -> Result<()> {
         if self.unvouched && !self.unwritten {
+            self.observe_clock(now)?;
             self.write(now)?;
         }
         Ok(())
@@ -182,11 +255,12 @@ impl Journal {
         self.writer.staged() + batch.records.len() as u64 <= self.shelf.room_for_batches(&self.ledger)
     }
 
-    fn needs_segment(&self, now: Timestamp) -> bool {
+    fn needs_segment(&self) -> bool {
         let waiting =
             || self.waiting.front().filter(|batch| self.may_write(batch)).map(|batch| batch.records.len());
         let full = record::length(&self.carried).or_else(waiting).is_some_and(|length| !self.fits(length));
-        let stale = self.has_news && self.shelf.is_stale(now) && !self.shelf.wants_spare();
+        let stale =
+            self.has_news && self.retention.is_stale(&self.shelf, &self.ledger) && !self.shelf.wants_spare();
         (full || stale) && !self.shelf.spares.is_empty()
     }
 
@@ -279,6 +353,7 @@ impl Journal {
     /// The next chore, unless one is under way. Its result is to be given to [`Journal::finish_chore`].
     pub fn next_chore(&mut self, now: Timestamp) -> Result<Option<Chore>> {
         self.report_room();
+        self.update_reach()?;
         if self.chore_running
             || self.unwritten
             || self.replica.as_ref().is_some_and(|replica| replica.cutting)
@@ -292,23 +367,29 @@ impl Journal {
         } else if let Some(checkpoint) = self.checkpoint.take() {
             Some(Chore::Checkpoint(checkpoint))
         } else {
-            let stuck = self.waiting.front().is_some_and(|batch| !self.may_write(batch));
-            self.retention(
-                if !short {
-                    Pressure::None
-                } else if stuck {
-                    Pressure::Stuck
-                } else {
-                    Pressure::DiskFull
-                },
-                now,
-            )?
+            self.retention.measure(&self.shelf, &*self.disk, now)?;
+            let pressure = self.pressure();
+            self.retire_oldest(pressure)?
         };
         self.chore_running = chore.is_some();
         Ok(chore)
     }
 
-    fn retention(&mut self, pressure: Pressure, now: Timestamp) -> Result<Option<Chore>> {
+    fn pressure(&mut self) -> Pressure {
+        let lacks_room = |bytes: &u64| !self.shelf.has_room_for_changes(*bytes) && self.can_win_room();
+        self.room_wanted = self.room_wanted.filter(lacks_room);
+        if !self.shelf.wants_spare() {
+            Pressure::None
+        } else if self.room_wanted.is_some()
+            || self.waiting.front().is_some_and(|batch| !self.may_write(batch))
+        {
+            Pressure::Stuck
+        } else {
+            Pressure::DiskFull
+        }
+    }
+
+    fn retire_oldest(&mut self, pressure: Pressure) -> Result<Option<Chore>> {
         if self.replica.as_ref().is_some_and(|replica| replica.held.is_some()) {
             return Ok(None);
         }
@@ -316,19 +397,24 @@ impl Journal {
         self.look_up_opening(oldest + 1)?;
         self.look_up_opening(self.shelf.newest().number)?;
         let carrying = !self.to_carry.is_empty() && self.ledger.live_bytes_in(oldest) > 0;
-        if !self.carried.is_empty() || !(carrying || self.shelf.should_retire(&self.ledger, pressure, now)) {
+        if !self.carried.is_empty()
+            || !(carrying || self.retention.should_retire(&self.shelf, &self.ledger, pressure))
+        {
             return Ok(None);
         }
         if oldest < self.writer.last.oldest_needed {
-            if !self.may_retire(oldest)? {
+            if !self.may_retire(oldest)? || self.shelf.is_oldest_being_read() {
                 return Ok(None);
             }
-            let Some(segment) = self.shelf.pop() else { return Ok(None) };
+            self.retention.note_removal(&self.shelf);
+            let segment = self.shelf.pop();
             self.to_carry.clear();
-            return Ok(Some(match pressure {
-                Pressure::None => Chore::Remove(oldest),
-                _ => self.shelf.prepare(segment.length, Some(oldest)),
-            }));
+            self.update_reach()?;
+            if pressure == Pressure::None {
+                return Ok(Some(Chore::Remove(oldest)));
+            }
+            self.no_space = None;
+            return Ok(Some(self.shelf.prepare(segment.length, Some(oldest))));
         }
         if !carrying {
             self.to_carry = self.ledger.places_in(oldest).into();
@@ -345,9 +431,9 @@ impl Journal {
 
     /// A segment of the archive is not read at start-up. One whose opening is damaged counts as new.
     fn look_up_opening(&mut self, number: u32) -> Result<()> {
-        if let Some(segment) = self.shelf.get(number).filter(|segment| segment.opened.is_none()) {
-            let opening = Scan::open(&*self.disk, format::segment_name(number), segment.length)?.opening()?;
-            self.shelf.set_opened(number, opening.map_or(self.writer.last.time, |frame| frame.header.time));
+        if self.shelf.get(number).is_some_and(|segment| segment.opened.is_none()) {
+            let opening = self.header_at(Spot { segment: number, offset: 0 })?;
+            self.shelf.set_opened(number, opening.unwrap_or(self.writer.last).time);
         }
         Ok(())
     }
@@ -369,7 +455,8 @@ impl Journal {
     pub fn figures(&self) -> Figures {
         let (segments, bytes) = self.shelf.size();
         let (undelivered_bytes, intercepted) = (self.ledger.live_bytes, self.ledger.intercepted);
-        Figures { bytes, segments, undelivered_bytes, intercepted, full: !self.had_room }
+        let (oldest, cut_short) = (self.reach().oldest, self.retention.cut_short);
+        Figures { bytes, segments, undelivered_bytes, intercepted, full: !self.had_room, oldest, cut_short }
     }
 
     /// Merely waiting for a spare to be written is not worth a word.
@@ -394,8 +481,7 @@ impl Journal {
     }
 
     /// Records the links, some of which may be new, and where their queues stand.
-    pub(super) fn write_links(&mut self, change: impl FnOnce(&mut Ledger)) {
-        change(&mut self.ledger);
+    pub(super) fn write_links(&mut self) {
         let mut records = Vec::new();
         self.ledger.write_links(&mut records);
         self.waiting.push_back(Batch { author: WorkerId(0), readers: 0, records: records[..].into() });

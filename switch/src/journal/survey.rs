@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::disk::Disk;
 use super::error::Result;
 use super::format::{self, Salt};
+use super::identity;
 use super::ledger::Ledger;
 use super::reading::{Pin, Reading};
 use super::recovery::{self, Listing};
@@ -20,6 +21,8 @@ pub struct Survey {
     pub bytes: u64,
     /// The bytes of an unfinished last commit, which the next start-up cuts off.
     pub torn_bytes: u64,
+    /// Whether the directory is a copy, so that the next start-up marks all that is undelivered.
+    pub copy: bool,
     pub queues: Vec<Backlog>,
     pub intercepted: u64,
     /// The first of them.
@@ -60,6 +63,7 @@ pub fn survey(disk: &dyn Disk, most: usize) -> Result<Survey> {
         segments: listing.segments.len(),
         bytes: listing.segments.values().sum(),
         torn_bytes: recovered.torn.map_or(0, |torn| torn.end - torn.start),
+        copy: identity::is_copy(disk)?,
         queues: backlogs(ledger),
         intercepted,
         intercept,

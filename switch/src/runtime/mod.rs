@@ -67,7 +67,9 @@ impl Switch {
         match config.durability {
             Durability::Sync => Switch::start_with(config, |bells| storage::open(config, bells)),
             Durability::Memory => Switch::start_on(config, |privileges, bells| {
-                warn!("durability is \"memory\": messages are accepted at once and forgotten at exit");
+                warn!(
+                    "durability is \"memory\": messages are accepted at once and forgotten at exit, and those that are intercepted are dropped"
+                );
                 // Only the API has a use for it, and a lab can do without that.
                 privileges.make_data_dir().unwrap_or_else(|error| warn!("{error:#}"));
                 let (stored, logs) = MemoryLog::open(config, bells);

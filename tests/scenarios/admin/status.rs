@@ -160,7 +160,7 @@ fn a_thousand_links_fit_a_screen_with_the_worst_first() {
     aa.send_data(&numbered("BA", 0));
     hub.expect_count("accepted", 1);
     let shown = hub.matip(&["status"]);
-    assert!(shown.lines().count() < 50 && names_in(&shown)[0] == "BA", "{shown}");
+    assert!(shown.lines().count() <= 50 && names_in(&shown)[0] == "BA", "{shown}");
     assert_says(&shown, "and 960 more (959 down, 1 up)");
     assert_eq!(names_in(&hub.matip(&["status", "--all"])).len(), 1000);
     assert_eq!(names_in(&hub.matip(&["status", "aa", "E-997"])), ["idle-997", "AA"]);

@@ -90,7 +90,8 @@ fn somebody_else_fills_the_disk(site: Site) {
 
 #[test]
 fn the_archive_gives_way_and_a_stuck_message_stays() {
-    let site = Site::loopback();
+    let mut site = Site::loopback();
+    site.journal = "segment_size = '256KiB'\nretain_size = '1GiB'";
     let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 3)) else { return };
     let links = [&links()[..], &[CX.plain("")]].concat();
     let hub = site.start(&links);

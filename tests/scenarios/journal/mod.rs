@@ -1,6 +1,9 @@
 //! The journal under the real binary: restarts, kills, power cuts, full and failing disks, damage and repair.
 
+mod clock;
+mod copies;
 mod damage;
+mod descriptors;
 mod format;
 mod full_disk;
 mod kills;

@@ -1,5 +1,8 @@
 //! The archive shrinks by size and by age, and undelivered messages outlive it.
 
+use std::time::{Duration, Instant};
+
+use super::volume::Mounts;
 use super::*;
 
 /// Leaves one message stuck for CX and one in the intercept, and then relays about 14 segments' worth.
@@ -55,9 +58,87 @@ fn the_archive_ages_out_even_on_a_quiet_switch() {
 fn a_backlog_outlives_both_limits() {
     let mut site = Site::loopback();
     site.journal = "segment_size = '256KiB'\nretain_size = '512KiB'\nretain_for = '1s'";
-    let hub = site.start(&links());
-    hand_over(&hub, (0..1500).map(nth));
+    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    hand_over(&hub, (0..700).map(nth).chain([numbered("CX", 0)]));
+    hub.plain(CX).expect_data(&numbered("CX", 0));
     wait_until("it has been carried forward", || !segment(&site, 3).exists());
     hub.kill();
-    expect_backlog(&site.start(&links()), (0..1500).map(nth), false);
+    expect_backlog(&site.start(&links()), (0..700).map(nth), false);
+}
+
+#[test]
+fn with_no_archive_an_idle_switch_leaves_its_backlog_alone() {
+    for backlog in [1, 3000] {
+        let mut site = Site::loopback();
+        site.journal = "segment_size = '256KiB'\nretain_for = '0s'";
+        let hub = site.start(&links());
+        hand_over(&hub, (0..backlog).map(nth));
+        let (mut segments, mut changed) = (Vec::new(), Instant::now());
+        wait_until("the journal is at rest", || {
+            let now = files(&site, ".segment");
+            if std::mem::replace(&mut segments, now) != segments {
+                changed = Instant::now();
+            }
+            changed.elapsed() > Duration::from_secs(3)
+        });
+        expect_backlog(&hub, (0..backlog).map(nth), false);
+        wait_until("what is delivered is gone", || segments.iter().all(|path| !path.exists()));
+    }
+}
+
+#[test]
+fn with_no_archive_a_trickle_of_traffic_does_not_keep_a_backlog_moving() {
+    let mut site = Site::loopback();
+    site.journal = "segment_size = '256KiB'\nretain_for = '0s'";
+    let (hub, start) = (site.start(&[&links()[..], &[CX.plain("")]].concat()), Instant::now());
+    hand_over(&hub, (0..3000).map(nth));
+    let (sender, receiver) = (hub.batap(AA), hub.plain(CX));
+    for number in 0..100 {
+        sender.send_data(&first_copy(&numbered("CX", number), 1));
+        sender.expect_data("IMA001");
+        receiver.expect_data(&numbered("CX", number));
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    // The backlog fills 14. Each second may close one, and carry another's worth forward.
+    let newest = files(&site, ".segment").pop().unwrap();
+    let most = 2 * 14 + 3 * start.elapsed().as_secs() as usize;
+    assert!(newest <= segment(&site, most), "{}", newest.display());
+}
+
+#[test]
+fn by_default_the_archive_takes_all_but_a_fifth_of_its_file_system() {
+    const SIZE: u64 = 12 << 20;
+    let site = Site::loopback();
+    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), SIZE >> 20)) else {
+        return;
+    };
+    let hub = site.start(&links());
+    let status = || hub.get("/status")["journal"].clone();
+    let relay = |count| {
+        for number in 0..count {
+            let messages = || (0..10).map(move |_| padded("BA", number, 20_000));
+            hand_over(&hub, messages());
+            let receiver = hub.batap(BA);
+            messages().for_each(|message| assert!(take(&receiver).0 == message));
+            receiver.stream.shutdown(std::net::Shutdown::Write).unwrap();
+            receiver.expect_hang_up();
+        }
+    };
+    let at_first = status();
+    relay(30);
+    assert_eq!((&status()["oldest"], &status()["cut_short"]), (&at_first["oldest"], &false.into()));
+
+    relay(40);
+    let free = || status()["free_bytes"].as_u64().unwrap();
+    wait_until("a fifth is free, and little more", || (SIZE / 5..SIZE / 5 + (1 << 20)).contains(&free()));
+    let oldest = |status: &Value| status["oldest"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    assert!(oldest(&status()) > oldest(&at_first));
+    hub.expect_log("for less than `retain_for`, since its disk is short of room");
+    assert_says(&hub.matip(&["status"]), "which for lack of room is less than `retain_for`");
+    let metrics = hub.http("GET /metrics", &[], "").body;
+    assert_says(&metrics, "\nmatip_journal_cut_short 1\n");
+    assert_says(
+        &metrics,
+        &format!("\nmatip_journal_oldest_timestamp_seconds {}\n", oldest(&status()).as_second()),
+    );
 }

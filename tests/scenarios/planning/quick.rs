@@ -98,7 +98,12 @@ fn the_host_follows_from_the_journals_format() {
     assert_near(&plan["disk_bytes_per_second"], 2.0 * per_second + 500.0 * 4096.0);
     assert_near(&plan["memory_bytes"], 64e6 + 12.0 * 65_536.0 + 268_435_456.0 + 17.0 * 28.8e6);
     assert_near(&plan["sent_bits_per_second"], 2000.0 * 8.0 * f64::from(2 * (508 + 78) + 10 + 78));
-    assert_says(&plan["notes"], "Set `retain_size`");
+    assert!(!plan["notes"].to_string().contains("retain_size"));
+}
+
+#[test]
+fn less_headroom_than_the_archive_leaves_free_needs_a_retain_size() {
+    assert_says(&plan("--rate 2000 --outage 4h --headroom 10%")["notes"], "Set `retain_size`");
 }
 
 #[test]

@@ -135,6 +135,12 @@ fn journal() -> Vec<Metric> {
             journal.undelivered_bytes
         }),
         of("free_bytes", "What is free on its file system.", |journal| journal.free_bytes),
+        of("oldest_timestamp_seconds", "The archive has every message since this time.", |journal| {
+            journal.oldest.map_or(0, |oldest| oldest.as_second().unsigned_abs())
+        }),
+        of("cut_short", "1 while the archive lacks the room to keep messages for `retain_for`.", |journal| {
+            journal.cut_short.into()
+        }),
     ]
 }
 

@@ -35,7 +35,7 @@ impl Backlogs {
         // Questions must not pile up in the mailbox that batches need.
         ensure!(Arc::strong_count(&self.unanswered) == 1, "the journal has yet to answer");
         self.figures = self.ask(journal, Journal::figures)?;
-        self.free_bytes = journal.disk().free_bytes().unwrap_or(0);
+        self.free_bytes = journal.disk().space().unwrap_or_default().free;
         let mut queues = HashMap::default();
         for links in slices(links) {
             for waiting in self.ask(journal, |journal| figures::waiting(journal.ledger(), links))? {

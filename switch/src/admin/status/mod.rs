@@ -50,6 +50,13 @@ pub struct JournalStatus {
     pub undelivered_bytes: u64,
     /// Of its file system.
     pub free_bytes: u64,
+    /// The archive has every message that was accepted since.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub oldest: Option<Timestamp>,
+    /// Whether the archive lacks the room to keep messages for `retain_for`.
+    #[serde(default)]
+    pub cut_short: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -155,6 +155,8 @@ fn journal_status(backlogs: &Backlogs, stalled: bool) -> JournalStatus {
         segments: figures.segments,
         undelivered_bytes: figures.undelivered_bytes,
         free_bytes: backlogs.free_bytes,
+        oldest: Some(figures.oldest).filter(|time| time.0 > 0).map(Into::into),
+        cut_short: figures.cut_short,
     }
 }
 

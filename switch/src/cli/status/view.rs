@@ -96,6 +96,10 @@ impl View {
                 members().any(|it| !it.reachable && it.role != Role::Outside),
                 "a node cannot be reached".into(),
             ),
+            (
+                members().any(|it| it.reachable && it.error.is_some()),
+                "a node of the cluster has trouble".into(),
+            ),
             (journal.stalled, "the journal is stuck, so nothing is accepted; see to its disk".into()),
             (journal.full, "the disk is full, so senders are pushed back".into()),
             (!unwell.is_empty(), format!("of {}, {}", count(links.len(), "link"), unwell.join(", "))),
@@ -117,8 +121,13 @@ impl View {
             thousands(sum(|link| link.depth.total() as f64)),
             number(*intercepted),
         );
+        let archive = journal.oldest.map(|oldest| {
+            let short =
+                if journal.cut_short { ", which for lack of room is less than `retain_for`" } else { "" };
+            ("Archive", format!("back to {oldest:.0}{short}"))
+        });
         let journal = match journal.durability.as_str() {
-            "memory" => "none: messages are forgotten at exit".into(),
+            "memory" => "none: queued messages are forgotten at exit, and intercepted ones at once".into(),
             _ => format!(
                 "{} in {}, {} undelivered, {} free",
                 binary_bytes(journal.bytes),
@@ -141,7 +150,12 @@ impl View {
             .interfaces
             .iter()
             .map(|it| ("Interface", format!("{} ({}; {}): {}", it.name, it.driver, it.mode, drops(it))));
-        [("Messages", messages), ("Journal", journal)].into_iter().chain(workers).chain(interfaces).collect()
+        [("Messages", messages), ("Journal", journal)]
+            .into_iter()
+            .chain(archive)
+            .chain(workers)
+            .chain(interfaces)
+            .collect()
     }
 
     fn table(&self, links: &[&LinkStatus]) -> Vec<String> {

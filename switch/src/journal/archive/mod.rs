@@ -8,6 +8,7 @@ mod index;
 mod indexer;
 mod parts;
 mod query;
+mod reach;
 pub mod resending;
 pub mod search;
 mod segment;
@@ -24,7 +25,9 @@ use anyhow::Result;
 
 use self::index::{Builder, Index};
 use self::query::Query;
+pub use self::reach::Reach;
 use self::segment::Segment;
+use super::descriptors::{self, Refill};
 use super::disk::Disk;
 use super::format::{self, Salt};
 use crate::engine::record::Record;
@@ -140,7 +143,9 @@ impl View {
 /// logged and no more, since the journal may need the room.
 pub fn retire(disk: &dyn Disk, segment: u32) {
     let Some(folder) = disk.folder() else { return };
-    if let Err(error) = traffic::books::enter(folder, segment) {
+    let lacks = |error: &anyhow::Error| error.downcast_ref().is_some_and(descriptors::is_exhausted);
+    let _refill = Refill;
+    if let Err(error) = descriptors::with_enough(|| traffic::books::enter(folder, segment), lacks) {
         tracing::error!(segment, "the traffic counts of a segment that is removed are lost: {error:#}");
     }
     index::remove(folder, segment);

@@ -4,7 +4,7 @@ use super::answer::{Drain, LinkSizing, Outage, Sizing};
 use super::host::{FRAMING_BYTES, tcp_window_bytes};
 use super::link::Served;
 use super::{Year, exceeds};
-use crate::config::defaults;
+use crate::journal::sizes::KEPT_FREE_ONE_IN;
 use crate::limits::{MAX_SESSIONS_PER_LINK, WORKERS};
 use crate::units::{bytes, clock, count, number, per_second, time};
 
@@ -204,11 +204,11 @@ pub fn notes(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
     if link.outage.is_none() {
         notes.push("No outage is planned for. `--outage 4h` plans for one.".to_owned());
     }
-    if exceeds(sizing.host.journal_bytes, defaults::RETAIN_SIZE as f64) {
+    if exceeds(1.0 / KEPT_FREE_ONE_IN as f64, question.headroom) {
         notes.push(format!(
-            "Set `retain_size` to {} or more. Its default would keep {} of this traffic, not {}.",
+            "Set `retain_size` to {} or more. Without it the archive leaves a fifth of the disk free, which is more \
+             than this headroom, and would not last {}.",
             bytes(sizing.host.journal_bytes * 1.01),
-            time(defaults::RETAIN_SIZE as f64 / year.host.journal_bytes_at(sizing.host.mean_per_second)),
             time(question.retain_seconds)
         ));
     }

@@ -140,7 +140,7 @@ pub struct HostSizing {
     pub sent_bits_per_second: f64,
     pub disk_bytes_per_second: f64,
     pub commits_per_second: f64,
-    /// What the retention takes: the least for `retain_size`.
+    /// What the retention takes, and so the least for `retain_size` if that is set.
     pub journal_bytes: f64,
     /// With spare segments, checkpoints and the headroom.
     pub disk_bytes: f64,

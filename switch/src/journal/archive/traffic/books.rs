@@ -16,7 +16,7 @@ use crate::journal::archive::index::{self, Index};
 use crate::journal::archive::numbered;
 use crate::journal::archive::parts::{self, Parts, Signature};
 use crate::journal::archive::segment::Segment;
-use crate::journal::disk;
+use crate::journal::{descriptors, disk};
 
 const SIGNATURE: Signature = *b"MTJT\x01\x00";
 const SUFFIX: &str = ".traffic";
@@ -104,7 +104,10 @@ pub fn enter(folder: &Path, number: u32) -> Result<()> {
     let (salt, room_bytes) = (segment.salt.0, room_bytes(segment.stamp.length));
     let last = list(folder)?.next_back().unwrap_or(0);
     // A file that cannot be read is left as it is.
-    let book = Book::open(folder, last).ok();
+    let book = match Book::open(folder, last) {
+        Err(error) if error.downcast_ref().is_some_and(descriptors::is_exhausted) => return Err(error),
+        book => book.ok(),
+    };
     if book.as_ref().is_some_and(|book| book.head.salt == salt && book.head.segment >= number) {
         return Ok(());
     }

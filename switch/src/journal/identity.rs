@@ -1,0 +1,121 @@
+//! Tells a data directory from a copy of it, whose backlog the original may have delivered since.
+//!
+//! The file `identity` names an empty file, its anchor, with the anchor's inode number and time of birth. A reboot, a
+//! rename or another device number changes neither, and no tool that copies files can keep the time. Each start and
+//! each stop makes a new anchor, so that a backup which is written over the old files does not find its own there.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::descriptors::with_one;
+use super::disk::Disk;
+use super::error::{During, Result};
+
+const IDENTITY: &str = "identity";
+const NEXT_IDENTITY: &str = "identity.new";
+const ANCHOR: &str = ".anchor";
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    anchor: u64,
+    birth: Birth,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Birth {
+    inode: u64,
+    /// Seconds and nanoseconds since 1970, if the file system keeps it.
+    born: Option<(u64, u32)>,
+    /// The last change of the inode. It is second best, since `chown` and `chmod` move it too.
+    changed: (i64, i64),
+}
+
+impl Birth {
+    fn of(status: &fs::Metadata) -> Birth {
+        let born = status.created().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let born = born.filter(|age| !age.is_zero()).map(|age| (age.as_secs(), age.subsec_nanos()));
+        Birth { inode: status.ino(), born, changed: (status.ctime(), status.ctime_nsec()) }
+    }
+
+    fn is_same(&self, other: &Birth) -> bool {
+        self.inode == other.inode
+            && self.born.zip(other.born).map_or(self.changed == other.changed, |(own, other)| own == other)
+    }
+}
+
+fn anchor_name(number: u64) -> String {
+    format!("{number:016x}{ANCHOR}")
+}
+
+/// Whether the directory is not the one in which its identity was [renewed](renew). One without an identity is taken
+/// for an original, and one whose identity is damaged for a copy. It changes nothing.
+pub fn is_copy(disk: &dyn Disk) -> Result<bool> {
+    let Some(folder) = disk.folder() else { return Ok(false) };
+    let bytes = match with_one(|| fs::read(folder.join(IDENTITY))) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        read => read.during("read", disk, IDENTITY)?,
+    };
+    let Ok(Identity { anchor, birth }) = serde_json::from_slice(&bytes) else { return Ok(true) };
+    match fs::metadata(folder.join(anchor_name(anchor))) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+        status => Ok(!birth.is_same(&Birth::of(&status.during("examine", disk, &anchor_name(anchor))?))),
+    }
+}
+
+/// Makes the directory an original from now on. If it fails, the directory is what it was.
+pub fn renew(disk: &dyn Disk) -> Result<()> {
+    let Some(folder) = disk.folder() else { return Ok(()) };
+    let anchor = fastrand::u64(..);
+    if let Err(error) = write(disk, folder, anchor) {
+        let _ = [NEXT_IDENTITY, &anchor_name(anchor)].map(|name| disk.remove(name));
+        return Err(error).during("write", disk, IDENTITY);
+    }
+    disk.sync().during("sync", disk, "")?;
+    let names = disk.list().during("list", disk, "")?.into_iter().map(|(name, _)| name);
+    let mut earlier = names.filter(|name| name.ends_with(ANCHOR) && *name != anchor_name(anchor));
+    earlier.try_for_each(|name| disk.remove(&name).during("remove", disk, &name))
+}
+
+/// Like [`renew`], for a switch that starts or stops, which a full disk must not prevent.
+pub fn renew_unless_full(disk: &dyn Disk) -> Result<()> {
+    renew(disk).or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+}
+
+fn write(disk: &dyn Disk, folder: &Path, anchor: u64) -> io::Result<()> {
+    let save = |name: &str, bytes: &[u8]| -> io::Result<File> {
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let mut file = with_one(|| options.open(folder.join(name)))?;
+        file.write_all(bytes).and_then(|()| file.sync_all()).map(|()| file)
+    };
+    let birth = Birth::of(&save(&anchor_name(anchor), &[])?.metadata()?);
+    save(NEXT_IDENTITY, &serde_json::to_vec(&Identity { anchor, birth })?)?;
+    // The anchor's name has to be stable before anything refers to it.
+    disk.sync()?;
+    disk.rename(NEXT_IDENTITY, IDENTITY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_of_change_counts_only_where_there_is_no_time_of_birth() {
+        let birth = |inode, born: Option<u64>, changed| Birth {
+            inode,
+            born: born.map(|seconds| (seconds, 0)),
+            changed: (changed, 0),
+        };
+        assert!(birth(7, Some(1), 1).is_same(&birth(7, Some(1), 2)), "chown");
+        assert!(!birth(7, Some(1), 1).is_same(&birth(7, Some(2), 2)), "a copy that got the same inode");
+        assert!(!birth(7, Some(1), 1).is_same(&birth(8, Some(1), 1)));
+        assert!(birth(7, None, 1).is_same(&birth(7, None, 1)));
+        assert!(birth(7, None, 1).is_same(&birth(7, Some(1), 1)), "a newer kernel");
+        assert!(!birth(7, None, 1).is_same(&birth(7, None, 2)));
+    }
+}
