@@ -107,7 +107,12 @@ fn decode_reads_every_sample() {
             panic!("six columns: {row}")
         };
         let (status, stdout, _) = matip(&["decode", "--json", &format!("tests/messages/{file}")]);
-        let read: Value = serde_json::from_str(&stdout).unwrap();
+        let read: Value = serde_json::from_str(stdout.lines().next().unwrap()).unwrap();
+        assert_eq!(stdout.lines().count(), 1 + usize::from(file == "two-in-one-packet.tty"), "{file}");
+        assert_eq!(
+            read["malformed"].as_array().is_some_and(|words| !words.is_empty()),
+            file == "one-bad-address.tty"
+        );
         assert_eq!(status, i32::from(origin.is_empty()), "{file}");
         if origin.is_empty() {
             assert!(read["error"].as_str().unwrap().contains("no origin line"));

@@ -3,6 +3,7 @@
 //! The fuzz targets in fuzz/ run the same checks.
 
 mod checks;
+mod packets;
 
 use fastrand::Rng;
 

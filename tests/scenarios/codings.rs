@@ -7,6 +7,7 @@ on_both_backends!(
     a_backlog_keeps_its_bytes_for_the_same_coding_across_a_restart,
     a_table_without_control_characters_gets_a_typed_envelope,
     held_messages_of_the_greatest_length_keep_their_bytes,
+    latin_1_crosses_to_a_code_page_and_back,
 );
 
 pub const OPEN_EBCDIC: &[u8] = b"\x01\xFE\x00\x06\x06\x00";
@@ -65,8 +66,7 @@ fn ebcdic_and_ascii_are_translated_with_trailers_and_acknowledgements(site: Site
     let text = b"\x81\xBA\x15\x51\x6F";
     mainframe.send(&coded(ebcdic, "QU LHRKKBA", text, " 001"));
     mainframe.expect(b"\x01\x00\x00\x0A\xC9\xD4\xC1\xF0\xF0\xF1");
-    ba.expect_data(&message("QU LHRKKBA", "a[\n??"));
-    hub.expect_count("replaced_characters", 1);
+    ba.expect(&coded(ascii, "QU LHRKKBA", b"a[\n\xE9?", ""));
 
     mainframe.send(&coded(ebcdic, "QU HKGKKCX", text, "P002"));
     mainframe.expect(&packet(&[&ebcdic("IMA002")]));
@@ -76,7 +76,7 @@ fn ebcdic_and_ascii_are_translated_with_trailers_and_acknowledgements(site: Site
     mainframe.expect(&coded(ebcdic, "QU JFKKKAA", b"\x81\xBA\x25\x6F\x6F", " 001"));
     mainframe.send(&packet(&[&ebcdic("IMA001")]));
     hub.expect_count("delivered", 3);
-    hub.expect_count("replaced_characters", 3);
+    hub.expect_count("replaced_characters", 2);
 
     mainframe.send(&coded(ebcdic, "QU LHRKKBA", text, ""));
     hub.expect_count("intercepted", 1);
@@ -142,4 +142,27 @@ fn held_messages_of_the_greatest_length_keep_their_bytes(site: Site) {
         receiver.send(&packet(&[&ebcdic(&format!("IMA{number:03}"))]));
     }
     hub.expect_count("delivered", 5);
+}
+
+fn latin_1_crosses_to_a_code_page_and_back(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain(EBCDIC), CX.plain("coding = 'ebcdic-500'")]);
+    let aa = hub.plain(AA);
+    // MÜLLER and the cent sign, which the pages have in different places.
+    for (partner, cent) in [(BA, 0x4A), (CX, 0xB0)] {
+        let (mainframe, to) = (session(&hub, partner, OPEN_EBCDIC), format!("QU LHRKK{}", partner.code));
+        aa.send(&coded(ascii, &to, b"M\xDCLLER\xA2", ""));
+        mainframe.expect(&coded(ebcdic, &to, &[0xD4, 0xFC, 0xD3, 0xD3, 0xC5, 0xD9, cent], ""));
+
+        let all = Vec::from_iter(0xA0..=0xFF);
+        aa.send(&coded(ascii, &to, &all, ""));
+        let packet = mainframe.packet();
+        mainframe.send(&coded(
+            ebcdic,
+            "QU JFKKKAA",
+            &packet[packet.len() - 3 - all.len()..][..all.len()],
+            "",
+        ));
+        aa.expect(&coded(ascii, "QU JFKKKAA", &all, ""));
+    }
+    assert_eq!(hub.count("replaced_characters"), 0);
 }

@@ -55,7 +55,8 @@ pub fn from_text(charset: &Charset, message: &[u8]) -> (Vec<u8>, usize) {
     if charset.national_code('A').is_some() {
         for chunk in message[text.clone()].utf8_chunks() {
             chunk.valid().chars().for_each(|character| put(charset.national_code(character)));
-            chunk.invalid().iter().for_each(|_| put(None));
+            // What is not UTF-8 was saved as ISO 8859-1.
+            chunk.invalid().iter().for_each(|&byte| put(charset.code(byte)));
         }
     } else {
         message[text.clone()].iter().for_each(|&byte| put(charset.code(byte)));

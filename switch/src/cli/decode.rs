@@ -27,33 +27,35 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let (mut unreadable, mut all) = (0, 0);
     for path in &args.files {
         let file = message::name(path);
-        let mut show = |name: &str, line: Option<usize>, message: anyhow::Result<Vec<u8>>| {
-            let read = message.and_then(|bytes| {
-                ensure!(
-                    bytes.len() <= MAX_PAYLOAD,
-                    "the message is longer than the {MAX_PAYLOAD} bytes that a packet holds"
-                );
-                Ok((describe(&Envelope::parse(&bytes)?), message::to_json(&bytes)))
-            });
-            (unreadable, all) = (unreadable + usize::from(read.is_err()), all + 1);
-            let (lines, mut object) = read.unwrap_or_else(|error| {
-                (format!("  unreadable  {error:#}"), json!({ "error": format!("{error:#}") }))
-            });
-            (object["file"], object["line"]) = (file.as_str().into(), line.into());
-            print(if args.json { object.to_string() } else { format!("{name}\n{lines}") })
-        };
+        let mut show =
+            |name: &str, line: Option<usize>, message: anyhow::Result<Vec<u8>>, left_off: &[String]| {
+                let read = message.and_then(|bytes| {
+                    ensure!(
+                        bytes.len() <= MAX_PAYLOAD,
+                        "the message is longer than the {MAX_PAYLOAD} bytes that a packet holds"
+                    );
+                    Ok((describe(&Envelope::parse(&bytes)?, left_off), message::to_json(&bytes)))
+                });
+                (unreadable, all) = (unreadable + usize::from(read.is_err()), all + 1);
+                let (lines, mut object) = read.unwrap_or_else(|error| {
+                    (format!("  unreadable  {error:#}"), json!({ "error": format!("{error:#}") }))
+                });
+                (object["file"], object["line"]) = (file.as_str().into(), line.into());
+                object["left_off"] = left_off.into();
+                print(if args.json { object.to_string() } else { format!("{name}\n{lines}") })
+            };
         match message::read(path, charset) {
             Ok(all) => all.into_iter().try_for_each(|saved| {
-                show(&saved.name, Some(saved.line), saved.message.map_err(Into::into))
+                show(&saved.name, Some(saved.line), saved.message.map_err(Into::into), &saved.left_off)
             })?,
-            Err(error) => show(&file, None, Err(error))?,
+            Err(error) => show(&file, None, Err(error), &[])?,
         }
     }
     ensure!(unreadable == 0, "{unreadable} of {} could not be read", count(all, "message"));
     Ok(())
 }
 
-fn describe(envelope: &Envelope<'_>) -> String {
+fn describe(envelope: &Envelope<'_>, left_off: &[String]) -> String {
     let all_addressees =
         envelope.short_block().map(|_| message::addresses(envelope.normal_lines()).join(" "));
     let fields = [
@@ -64,6 +66,7 @@ fn describe(envelope: &Envelope<'_>) -> String {
         ("origin", envelope.origin().to_string()),
         ("identity", text::printable(envelope.identity())),
         ("marked", if envelope.is_possible_duplicate() { "possible duplicate" } else { "" }.into()),
+        ("left off", left_off.join(", ")),
         ("text", text::printable_lines(envelope.text()).collect::<Vec<_>>().join(&format!("\n{:14}", ""))),
     ];
     let filled = fields.iter().filter(|(_, value)| !value.is_empty());

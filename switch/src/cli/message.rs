@@ -28,6 +28,8 @@ pub struct Saved {
     /// The file's name and, if that holds several messages, the line.
     pub name: String,
     pub message: Result<Vec<u8>, file::Error>,
+    /// Its SITATEX sections that Type B has no place for.
+    pub left_off: Vec<String>,
 }
 
 /// Reads the messages in a file, which is in ASCII unless it has a `charset`. `-` is standard input.
@@ -46,12 +48,13 @@ pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<Vec<Saved>
         Some(charset) => coding::to_text(charset, &bytes).0,
         None => text::to_plain(bytes)?,
     };
-    let entries: Vec<_> = file::messages(&text).collect();
+    let entries: Vec<_> = file::with_sections_left_off(&text).collect();
     ensure!(!entries.is_empty(), "it is empty");
     let (name, has_several) = (name(path), entries.len() > 1);
-    let saved = |file::Entry { line, message }| {
+    let saved = |(file::Entry { line, message }, left_off): (_, Vec<_>)| {
         let name = if has_several { format!("{name}:{line}") } else { name.clone() };
-        Saved { line, name, message: message.map(Cow::into_owned) }
+        let left_off = left_off.into_iter().map(text::printable).collect();
+        Saved { line, name, message: message.map(Cow::into_owned), left_off }
     };
     Ok(entries.into_iter().map(saved).collect())
 }

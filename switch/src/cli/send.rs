@@ -83,10 +83,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
     let (mut messages, max_len) = (Vec::new(), settings.max_message_len());
     for path in files {
-        for message::Saved { name, message, .. } in
+        for message::Saved { name, message, left_off, .. } in
             message::read(path, None).with_context(|| message::name(path))?
         {
             let message = message.with_context(|| name.clone())?;
+            if !left_off.is_empty() {
+                let sections = left_off.join(", ");
+                warn!(
+                    "{name}: not sent, since Type B has no place for it: {sections}; what the addressees need belongs in =TEXT"
+                );
+            }
             if let Err(error) = Envelope::parse(&message) {
                 warn!("{name}: {error}; a switch will intercept it");
             }

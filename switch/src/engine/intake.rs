@@ -8,8 +8,12 @@ use super::record::{self, Arrival, Letterhead, MessageId, NO_LINK, Stamp};
 use super::router::{Purpose, Routing, ShortCut, Target};
 use super::{ConnectionId, Counter, Flow, LinkId, Reason, Topology, service};
 use crate::time::Timestamp;
-use crate::wire::envelope::Single;
+use crate::wire::envelope::{self, Single, offset_in};
 use crate::wire::{Priority, matip};
+
+/// The messages of one packet are taken at once, and groups can make their records far longer than the packet. If
+/// they would take more than this, the packet is intercepted whole.
+const PACKET_RECORD_BYTES: usize = 4 << 20;
 
 /// What keeps a message from being taken now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,29 +194,74 @@ impl Context {
     #[inline(never)]
     pub(super) fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
         self.check_sender(from.source())?;
-        self.topology.router.route(arrival.bytes, from.source(), &mut self.intake.routing);
-        let skipped = self.intake.routing.skip_copies(|link| self.topology.link(link).is_full());
-        let mut addressees = 0;
-        for share in self.intake.routing.shares() {
-            addressees += share.addressees.len();
-            match share.target {
-                Target::Link(_) if share.purpose == Purpose::OptionalCopy => {}
-                Target::Link(link) => self.check(Blocker::Link(link))?,
-                Target::Intercept(_) => self.check(Blocker::Intercept)?,
-                Target::NotOurs => {}
+        let skipped = self.route(from, arrival.bytes);
+        if self.intake.routing.several {
+            return self.take_in_several(from, arrival);
+        }
+        self.check_targets()?;
+        self.store(from, arrival, 0, skipped);
+        Ok(())
+    }
+
+    /// Takes all the messages of a packet or none, since a packet that has to wait is offered again whole.
+    #[cold]
+    fn take_in_several(&mut self, from: &Letterhead, packet: Arrival<'_>) -> Result<(), Blocker> {
+        let mut total = 0;
+        for bytes in envelope::messages(packet.bytes) {
+            self.route(from, bytes);
+            self.check_targets()?;
+            total += self.record_length(from, bytes);
+            if total > PACKET_RECORD_BYTES {
+                self.route(from, packet.bytes);
+                self.check_targets()?;
+                self.store(from, packet, 0, 0);
+                return Ok(());
             }
         }
+        for bytes in envelope::messages(packet.bytes) {
+            let skipped = self.route(from, bytes);
+            self.store(from, Arrival { bytes, ..packet }, offset_in(packet.bytes, bytes), skipped);
+        }
+        Ok(())
+    }
 
+    /// Routes a message, and returns how many optional copies are left out.
+    #[inline]
+    fn route(&mut self, from: &Letterhead, bytes: &[u8]) -> usize {
+        self.topology.router.route(bytes, from.source(), &mut self.intake.routing);
+        self.intake.routing.skip_copies(|link| self.topology.link(link).is_full())
+    }
+
+    /// What holds up the message just routed.
+    #[inline]
+    fn check_targets(&self) -> Result<(), Blocker> {
+        self.intake.routing.shares().try_for_each(|share| match share.target {
+            Target::Link(_) if share.purpose == Purpose::OptionalCopy => Ok(()),
+            Target::Link(link) => self.check(Blocker::Link(link)),
+            Target::Intercept(_) => self.check(Blocker::Intercept),
+            Target::NotOurs => Ok(()),
+        })
+    }
+
+    /// The length of its record.
+    #[inline]
+    fn record_length(&self, from: &Letterhead, bytes: &[u8]) -> usize {
+        let shares = self.intake.routing.shares();
+        let (count, addressees) = (shares.len(), shares.map(|share| share.addressees.len()).sum());
+        record::message_length(bytes.len(), count, addressees) + self.original_length(from, bytes.len())
+    }
+
+    /// Writes its record. It starts at `offset` in its packet's payload.
+    fn store(&mut self, from: &Letterhead, mut arrival: Arrival<'_>, offset: usize, skipped: usize) {
         self.counters.add(Counter::CopiesSkipped, skipped as u64);
         self.book(from.source());
-        let stamp = self.stamp(self.intake.routing.priority);
-        let shares = self.intake.routing.shares();
-        let length = record::message_length(arrival.bytes.len(), shares.len(), addressees)
-            + self.original_length(from);
+        arrival.possible_duplicate |= self.intake.routing.marked;
+        let (stamp, length) =
+            (self.stamp(self.intake.routing.priority), self.record_length(from, arrival.bytes));
         // A service message has to commit with the intercept, so both go in one batch.
         from.write(self.batcher.room_for(length + service::ROOM), length, stamp, arrival);
         let mut intercepted = false;
-        for share in shares {
+        for share in self.intake.routing.shares() {
             let (link, reason) = match share.target {
                 Target::Link(link) if self.topology.link(link).enter() => {
                     self.batcher.add_reader(self.topology.link(link).home);
@@ -228,25 +277,26 @@ impl Context {
                 record::set_copy(self.batcher.room_for(0), share.addressees.len());
             }
         }
-        self.write_original(from);
+        self.write_original(from, offset..offset + arrival.bytes.len());
         if intercepted && self.wants_service_messages(from.source()) {
             self.tell_of_arrival(length);
         }
-        Ok(())
     }
 
     /// Takes a payload that cannot even be told from its BATAP trailer into the intercept.
     #[cold]
-    pub fn take_in_unframed(&mut self, from: &Letterhead, bytes: &[u8]) -> Result<(), Blocker> {
+    pub fn take_in_unframed(&mut self, from: &Letterhead, payload: &[u8]) -> Result<(), Blocker> {
         self.check_sender(from.source())?;
         self.check(Blocker::Intercept)?;
-        self.book(from.source());
-        let stamp = self.stamp(Priority::default());
-        let length = record::message_length(bytes.len(), 1, 0) + self.original_length(from);
-        let out = self.batcher.room_for(length);
-        from.write(out, length, stamp, Arrival { bytes, possible_duplicate: false });
-        record::write_share(out, NO_LINK, Some(Reason::NoSerial), false, &[]);
-        self.write_original(from);
+        for bytes in envelope::messages(payload) {
+            self.book(from.source());
+            let stamp = self.stamp(self.topology.router.priority_of_any(bytes));
+            let length = record::message_length(bytes.len(), 1, 0) + self.original_length(from, bytes.len());
+            let (out, offset) = (self.batcher.room_for(length), offset_in(payload, bytes));
+            from.write(out, length, stamp, Arrival { bytes, possible_duplicate: false });
+            record::write_share(out, NO_LINK, Some(Reason::NoSerial), false, &[]);
+            self.write_original(from, offset..offset + bytes.len());
+        }
         Ok(())
     }
 }

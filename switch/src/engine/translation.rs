@@ -3,21 +3,25 @@
 //! The switch routes on ASCII. A record therefore holds such a message twice: translated, and as it arrived. From
 //! the second, a link of the same coding gets the text's own bytes, whatever the configuration says by then.
 
+use std::ops::Range;
+
 use super::Counter;
 use super::context::Context;
 use super::intake::Blocker;
 use super::record::{Arrival, Letterhead, Message, Original};
 use super::serials::Doubles;
 use crate::wire::batap::{self, Payload, Serial};
-use crate::wire::charset::{Charset, Page, REPLACEMENT, text_range};
+use crate::wire::charset::{Charset, Page, REPLACEMENT, is_carried, text_range};
 use crate::wire::envelope::Envelope;
 
 /// A worker's buffers, kept so that translating allocates nothing in steady state.
 #[derive(Default)]
 pub struct Translator {
     ascii: Vec<u8>,
-    /// The end of the record that is being written.
-    pub original: Vec<u8>,
+    /// The payload that is being taken in, as it arrived.
+    payload: Vec<u8>,
+    /// What a record has before those bytes.
+    coding: Vec<u8>,
 }
 
 impl Context {
@@ -58,9 +62,9 @@ impl Context {
             let possible_duplicate =
                 possible_duplicate || doubles.as_ref().is_some_and(|(seen, serial)| seen.has(*serial, bytes));
             let (fingerprint, replacement) = (charset.fingerprint(), charset.write(REPLACEMENT));
-            cx.translator.original.clear();
-            Original { fingerprint, replacement, bytes: &payload[..bytes.len()] }
-                .write(&mut cx.translator.original);
+            cx.translator.coding.clear();
+            Original { fingerprint, replacement, bytes: &[] }.write(&mut cx.translator.coding);
+            payload.clone_into(&mut cx.translator.payload);
             match serial {
                 None if batap => cx.take_in_unframed(from, bytes),
                 _ => cx.take_in_any(from, Arrival { bytes, possible_duplicate }),
@@ -72,16 +76,19 @@ impl Context {
         })
     }
 
-    /// What ends the record of a message under this letterhead.
+    /// The length of what ends the record of a message of `length` bytes under this letterhead.
     #[inline]
-    pub fn original_length(&self, from: &Letterhead) -> usize {
-        if from.is_translated() { self.translator.original.len() } else { 0 }
+    pub fn original_length(&self, from: &Letterhead, length: usize) -> usize {
+        if from.is_translated() { self.translator.coding.len() + length } else { 0 }
     }
 
+    /// Ends the record of the message that stands at `place` in the payload.
     #[inline]
-    pub fn write_original(&mut self, from: &Letterhead) {
+    pub fn write_original(&mut self, from: &Letterhead, place: Range<usize>) {
         if from.is_translated() {
-            self.batcher.room_for(0).extend_from_slice(&self.translator.original);
+            let out = self.batcher.room_for(0);
+            out.extend_from_slice(&self.translator.coding);
+            out.extend_from_slice(&self.translator.payload[place]);
         }
     }
 
@@ -95,7 +102,9 @@ impl Context {
         let (kept, source) = if ascii == message.bytes && to.is_none_or(has_every_signal) {
             (0..ascii.len(), 0..ascii.len())
         } else {
-            (text_range(ascii), text_range(message.bytes))
+            // A mark that stood before the origin has been put before the text.
+            let (text, source) = (text_range(ascii), text_range(message.bytes));
+            (text.end - source.len().min(text.len())..text.end, source)
         };
         let original =
             message.original().map(|original| Original { bytes: &original.bytes[source], ..original });
@@ -135,9 +144,11 @@ fn write_text(
     let mut pages = [Page::Cp037, Page::Cp500].into_iter().map(Charset::ebcdic);
     let page = original.and_then(|original| pages.find(|page| page.fingerprint() == original.fingerprint));
     let code = |at: usize| match original {
-        // ASCII lacks this one, but another code page has it.
+        // The record's translation lacks this one, but the link may have it.
         Some(original) if ascii[at] == REPLACEMENT && original.bytes[at] != original.replacement => {
-            to?.national_code(page?.national_character(original.bytes[at])?)
+            let character = page?.national_character(original.bytes[at])?;
+            let byte = u8::try_from(character).ok().filter(|&byte| is_carried(byte));
+            to.map_or(byte, |to| to.national_code(character).or_else(|| to.code(byte?)))
         }
         _ => to.map_or(Some(ascii[at]), |to| to.code(ascii[at])),
     };

@@ -1,10 +1,12 @@
 //! Cuts a file into the messages that it holds, typed, captured or saved by SITATEX.
 //!
-//! A message ends at its ETX, at a line of `NNNN`, or where the next starts with SOH, `ZCZC` or a SITATEX section.
+//! A message ends at its ETX, at a line of `NNNN`, or where the next starts with SOH or a SITATEX section. One that
+//! starts with `ZCZC` also ends at the next `ZCZC`. A SITATEX text ends only where more SITATEX starts.
 
 use std::borrow::Cow;
 
-use super::envelope::Envelope;
+use super::envelope::lines::{has_start_signal, has_usual_code, is_all_addresses, is_binary, is_heading};
+use super::envelope::offset_in;
 use super::{Address, sitatex};
 
 const SOH: u8 = 0x01;
@@ -32,10 +34,20 @@ pub enum Error {
         "line {0} is the origin of a second message, or of one quoted in the text; end each message with a line of NNNN"
     )]
     Ambiguous(usize),
+    /// A text with no marked end has `ZCZC` on this line.
+    #[error(
+        "line {0} starts a second message, or one quoted in the text; end each message with a line of NNNN, or put a text that quotes one between STX and ETX"
+    )]
+    StartSignal(usize),
 }
 
 /// The messages of a file, in order.
 pub fn messages(file: &[u8]) -> impl Iterator<Item = Entry<'_>> {
+    with_sections_left_off(file).map(|(entry, _)| entry)
+}
+
+/// The same, each with the names of its SITATEX sections that Type B has no place for.
+pub(crate) fn with_sections_left_off(file: &[u8]) -> impl Iterator<Item = (Entry<'_>, Vec<&[u8]>)> {
     // DOS editors end a file with this.
     let mut rest = file.strip_suffix(b"\x1A").unwrap_or(file);
     let mut line = 1;
@@ -49,12 +61,17 @@ pub fn messages(file: &[u8]) -> impl Iterator<Item = Entry<'_>> {
         let bytes = &rest[rest.len() - filled.len() - lead..][..lead + extent.length];
         line = start + count_lines(&filled[..extent.length]);
         rest = &filled[extent.length..];
-        let message = match extent.second_origin {
-            _ if extent.is_sitatex => sitatex::to_message(bytes).map(Cow::Owned).map_err(Error::from),
-            Some(offset) => Err(Error::Ambiguous(start + count_lines(&filled[..offset]))),
-            None => Ok(Cow::Borrowed(bytes)),
+        let line_at = |offset| start + count_lines(&filled[..offset]);
+        let message = match extent {
+            Extent { is_sitatex: true, .. } => {
+                sitatex::to_message(bytes).map(Cow::Owned).map_err(Error::from)
+            }
+            Extent { start_signal: Some(offset), .. } => Err(Error::StartSignal(line_at(offset))),
+            Extent { second_origin: Some(offset), .. } => Err(Error::Ambiguous(line_at(offset))),
+            _ => Ok(Cow::Borrowed(bytes)),
         };
-        Some(Entry { line: start, message })
+        let left_off = if extent.is_sitatex { sitatex::left_off(bytes) } else { Vec::new() };
+        Some((Entry { line: start, message }, left_off))
     })
 }
 
@@ -63,15 +80,23 @@ struct Extent {
     length: usize,
     is_sitatex: bool,
     second_origin: Option<usize>,
+    start_signal: Option<usize>,
 }
 
 /// Finds the end of the message that `bytes` start with.
 fn measure(bytes: &[u8]) -> Extent {
     let (mut extent, mut rest) = (Extent::default(), bytes);
-    let (mut in_text, mut after_addresses) = (false, false);
+    let (mut in_text, mut after_addresses, mut has_signal) = (false, false, false);
     while let Some(line) = take_line(&mut rest) {
-        let (start, end) = (extent.length, bytes.len() - rest.len());
-        if in_text && starts_message(line) {
+        let start = offset_in(bytes, line);
+        if !in_text && sitatex::is_section(line) {
+            return Extent { length: start + sitatex::length(&bytes[start..]), is_sitatex: true, ..extent };
+        }
+        if in_text
+            && (line.first() == Some(&SOH)
+                || sitatex::is_section(line)
+                || (has_signal && has_start_signal(line)))
+        {
             // An empty line before SOH is the start of that message.
             let lead = match bytes[..=start] {
                 [.., b'\n', b'\r', b'\n', SOH] => 2,
@@ -80,28 +105,32 @@ fn measure(bytes: &[u8]) -> Extent {
             };
             return Extent { length: start - lead, ..extent };
         }
-        extent.is_sitatex |= sitatex::is_section(line);
-        if extent.is_sitatex {
-            in_text |= sitatex::starts_text(line);
-        } else if let Some(etx) = find_etx(line, &bytes[start..]) {
-            let after = &bytes[start + etx + 1..];
-            return Extent {
-                length: bytes.len() - if is_trailer(after) { 0 } else { after.len() },
-                ..Extent::default()
-            };
+        if let Some(etx) = find_etx(line, &bytes[start..]).filter(|_| in_text || !is_mq_header(line)) {
+            let end = start + etx + 1;
+            if let Some(next) = after_etx(&bytes[end..]) {
+                return Extent { length: end + next, start_signal: extent.start_signal, ..Extent::default() };
+            }
+            (rest, in_text, after_addresses) = (&bytes[end..], true, false);
         } else if is_end_signal(line) {
-            return Extent { length: end, ..Extent::default() };
+            return Extent { length: bytes.len() - rest.len(), second_origin: None, ..extent };
+        } else if has_start_signal(line) && in_text {
+            extent.start_signal.get_or_insert(start);
         } else if is_origin_line(line) {
             if in_text && after_addresses {
                 extent.second_origin.get_or_insert(start);
             }
             in_text = true;
         } else if words(line).next().is_some() {
+            has_signal |= has_start_signal(line);
             after_addresses = words(line).any(|word| Address::parse(word).is_ok());
         }
-        extent.length = end;
     }
-    extent
+    Extent { length: bytes.len(), ..extent }
+}
+
+/// Unlike a message that has lost its line ends, it has no origin.
+fn is_mq_header(line: &[u8]) -> bool {
+    is_binary(line) && !words(line).any(is_origin_line)
 }
 
 /// The ETX on this line, or the one that closes its STX: between the two, everything is text.
@@ -112,16 +141,30 @@ fn find_etx(line: &[u8], from_line: &[u8]) -> Option<usize> {
     })
 }
 
-/// Whether all that follows an ETX is the circuit's: at most one line that is no message.
-fn is_trailer(after: &[u8]) -> bool {
-    let Some(mut rest) = skip_filler(after) else { return true };
-    take_line(&mut rest).is_some_and(|line| skip_filler(rest).is_none() && Envelope::parse(line).is_err())
+/// How much of what follows an ETX still belongs to its message. `None` if the ETX is a stray one, and text goes on.
+fn after_etx(after: &[u8]) -> Option<usize> {
+    let (mut rest, mut is_blank) = (after, true);
+    while let Some(line) = take_line(&mut rest) {
+        if is_end_signal(line) {
+            return Some(if is_blank && skip_filler(rest).is_some() { 0 } else { offset_in(after, rest) });
+        }
+        let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
+        let starts = [has_usual_code, has_start_signal, is_origin_line, is_binary, sitatex::is_section];
+        if line.contains(&SOH) && is_blank_or_heading(line.split(|&byte| byte == SOH).next()?)
+            || starts.iter().any(|starts| starts(line))
+        {
+            return Some(0);
+        }
+        if line.contains(&ETX) || !(is_blank_or_heading(line) || is_all_addresses(line)) {
+            return None;
+        }
+        is_blank &= words(line).next().is_none();
+    }
+    Some(after.len())
 }
 
-fn starts_message(line: &[u8]) -> bool {
-    line.first() == Some(&SOH)
-        || words(line).next().is_some_and(|word| word.eq_ignore_ascii_case(b"ZCZC"))
-        || sitatex::is_section(line)
+fn is_blank_or_heading(line: &[u8]) -> bool {
+    words(line).next().is_none() || is_heading(line)
 }
 
 fn is_end_signal(line: &[u8]) -> bool {
@@ -180,9 +223,9 @@ mod tests {
     #[test]
     fn each_kind_of_end_is_found() {
         let (closed, headed) = (format!("{TYPED}nnnn\n"), format!("ZCZC A1\n{TYPED}"));
-        let file = [CANONICAL, "\n", &closed, "\n\n", TYPED, &headed, CANONICAL, CANONICAL].concat();
+        let file = [CANONICAL, "\n", &closed, "\n\n", &headed, &headed, CANONICAL, CANONICAL].concat();
         let expected =
-            [(2, CANONICAL), (8, &closed), (14, TYPED), (17, &headed), (22, CANONICAL), (28, CANONICAL)];
+            [(2, CANONICAL), (8, &closed), (14, &headed), (18, &headed), (23, CANONICAL), (29, CANONICAL)];
         assert_eq!(cut(&file), expected.map(|(line, message)| (line, Ok(message.to_owned()))));
     }
 
@@ -196,6 +239,25 @@ mod tests {
         let file = format!("{CANONICAL}\r\n0042 251200\r\nNNNN\r\n");
         assert_eq!(cut(&file), [(2, Ok(file.clone()))]);
         assert_eq!(cut(" \r\n\x1A"), []);
+    }
+
+    #[test]
+    fn a_stray_etx_ends_no_message() {
+        for rest in ["\r\n-LHR 1PAX\r\nEND\r\n\x03", "\nJOHNSON\n\x03", "\nOSL0915\n1TEST/ONE\n"] {
+            let first = format!("{CANONICAL}{rest}");
+            let texts: Vec<_> =
+                cut(&format!("{first}{CANONICAL}")).into_iter().map(|(_, text)| text).collect();
+            assert_eq!(texts, [Ok(first), Ok(CANONICAL.to_owned())]);
+        }
+    }
+
+    #[test]
+    fn a_quoted_telex_is_never_a_message_of_its_own() {
+        let quote = format!("ZCZC A1\n{TYPED}NNNN\nEND");
+        assert_eq!(cut(&format!("{TYPED}{quote}"))[0], (1, Err(Error::StartSignal(4))));
+        let saved = format!("=DESTINATION TYPE B\nSTX,LHRKKZZ\n=ORIGIN\nOSLKLZZ\n=TEXT\n{quote}\n=SUBJECT\n");
+        let message = format!("\r\n\x01LHRKKZZ\r\n.OSLKLZZ\r\n\x02{quote}\n=SUBJECT\r\n\x03");
+        assert_eq!(cut(&saved.repeat(2)), [1, 13].map(|line| (line, Ok(message.clone()))));
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! SITATEX files, in which desktop clients save a message as sections: a line `=NAME`, then its value.
 
 use super::Address;
+use super::envelope::offset_in;
+use super::file::take_line;
 
 /// Why a file is not a message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,15 +19,17 @@ pub enum Error {
     Malformed(&'static str, &'static str),
 }
 
+const HEADER: &str = "HEADER";
 const PRIORITY: &str = "PRIORITY";
 const DESTINATION: &str = "DESTINATION TYPE B";
 const ORIGIN: &str = "ORIGIN";
 const SIGNATURE: &str = "DBLSIG";
 const IDENTITY: &str = "MSGID";
+const SUBJECT: &str = "SUBJECT";
 const IDENTIFIER: &str = "SMI";
 const TEXT: &str = "TEXT";
 const SECTIONS: [&str; 9] =
-    ["HEADER", PRIORITY, DESTINATION, ORIGIN, SIGNATURE, IDENTITY, "SUBJECT", IDENTIFIER, TEXT];
+    [HEADER, PRIORITY, DESTINATION, ORIGIN, SIGNATURE, IDENTITY, SUBJECT, IDENTIFIER, TEXT];
 
 const ADDRESSES_PER_LINE: usize = 8;
 
@@ -34,12 +38,31 @@ pub(crate) fn is_section(line: &[u8]) -> bool {
     section(line).is_some()
 }
 
-/// Whether the line is the one after which everything is text.
-pub(super) fn starts_text(line: &[u8]) -> bool {
-    section(line) == Some(TEXT)
+/// The length of the message that `file` starts with. Its text ends where a section stands that starts a message.
+pub(super) fn length(file: &[u8]) -> usize {
+    let mut rest = file;
+    let mut lines =
+        std::iter::from_fn(|| take_line(&mut rest)).skip_while(|line| section(line) != Some(TEXT));
+    let next = lines.find(|line| matches!(section(line), Some(HEADER | PRIORITY | DESTINATION)));
+    next.map_or(file.len(), |line| offset_in(file, line))
+}
+
+/// The lines that name the subject and unknown sections, where those have a value.
+pub(super) fn left_off(mut file: &[u8]) -> Vec<&[u8]> {
+    let (mut names, mut open) = (Vec::new(), None);
+    while let Some(line) = take_line(&mut file).filter(|line| section(line) != Some(TEXT)) {
+        if section(line).is_some() || line.trim_ascii_start().starts_with(b"=") {
+            open = matches!(section(line), None | Some(SUBJECT)).then(|| line.trim_ascii());
+        } else if words(line).next().is_some() {
+            names.extend(open.take());
+        }
+    }
+    names
 }
 
 fn section(line: &[u8]) -> Option<&'static str> {
+    // Each of several files that were joined may start with a byte-order mark.
+    let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
     let name = line.trim_ascii().strip_prefix(b"=")?;
     let is_named = |known: &&str| words(name).map(<[u8]>::to_ascii_uppercase).eq(words(known.as_bytes()));
     SECTIONS.into_iter().find(is_named)
@@ -77,7 +100,7 @@ struct Sections<'a> {
 impl<'a> Sections<'a> {
     fn read(mut rest: &'a [u8]) -> Result<Self, Error> {
         let (mut values, mut is_known) = (Vec::<(_, Vec<_>)>::new(), false);
-        while let Some(line) = super::file::take_line(&mut rest) {
+        while let Some(line) = take_line(&mut rest) {
             match section(line) {
                 Some(TEXT) => return Ok(Self { values, text: rest }),
                 Some(name) if values.iter().any(|(earlier, _)| *earlier == name) => {
@@ -136,10 +159,13 @@ impl<'a> Sections<'a> {
     fn text(&self) -> Result<Vec<u8>, Error> {
         let ([text @ .., b'\r', b'\n'] | [text @ .., b'\r' | b'\n'] | text) = self.text;
         if text.contains(&0x03) {
-            return Err(Error::Malformed(TEXT, "plain text: it has an ETX, which would cut it short"));
+            return Err(Error::Malformed(
+                TEXT,
+                "plain text: it has an ETX, at which a receiver may cut it short",
+            ));
         }
         let identifier = self.words(IDENTIFIER).join(&b' ');
-        let first_line = super::file::take_line(&mut { text }).unwrap_or_default();
+        let first_line = take_line(&mut { text }).unwrap_or_default();
         Ok(if identifier.is_empty() || first_line.trim_ascii().eq_ignore_ascii_case(&identifier) {
             text.to_vec()
         } else if text.is_empty() {

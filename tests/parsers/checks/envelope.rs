@@ -1,4 +1,7 @@
-//! Whatever envelope is read, its copy is canonical and keeps the text, the origin and the share.
+//! Every byte of a payload is delivered, is envelope, heading or trailer, or its message is intercepted. A copy is
+//! canonical, and keeps the text, the origin and the share.
+//!
+//! The account is taken from the bytes that came and the bytes that leave, by none of the parser's rules.
 
 use matip_switch::wire::envelope::{self, Envelope};
 
@@ -8,28 +11,120 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "\r\n\x01QN LHRKKBA\r\n.\x1F\r\n\x01QN CDGKKAF\r\nFRAKKLHX\r\n.JFKKKAA QQ/251200\r\n\x02PDM\r\nLDM\r\n\x03\r\n",
         "ZCZC LHA042 251200\nqu lhrkkba\n.\nqu cdgkkaf lhrkkba\n.jfkkkaa\nCOR\n.L/A\nNNNN\n",
         "LHRKKBA CDGKK HKGKKCX\r\r\n.JFKKKAA 25\r\r\nTromsø",
+        "\x01QU LHRKKBA\r\n.JFKKKAA\r\n\x02PSM\x03\r\n1TEST/ONE\r\n\x03\r\nNNNN\r\n\0\0",
+        "ZCZC 042 SS LHRKKBA\nCDGKKAF\nPDM\n.JFKKKAA 251200\nMVT\n",
+        "From: a@example.invalid\nSubject: Arrival message\n\nQU LHRKKBA .JFKKKAA 251200\nMVT",
+        "RFH \0\0\0\x02\0\0\0H\0\0\x01\x11MQSTR   \0\0\0 <mcd/>\r\n\x01QU LHRKKBA\r\n.JFKKKAA\r\n\x02MVT\r\n\x03",
+        "QD LHRKKBA\nASM\nZZ412/14\nJ 738 .C12Y150 LNABC\nOSL0915 LHR1120\n",
     ];
     forms.map(Vec::from).into()
 }
 
-pub fn check(message: &[u8]) {
-    let mut out = Vec::new();
-    let Ok(original) = Envelope::parse(message) else {
-        assert!(envelope::rewrite(message, &[], true, &mut out).is_err() && out.is_empty());
-        return;
-    };
+pub fn check(payload: &[u8]) {
+    let messages: Vec<_> = envelope::messages(payload).collect();
+    assert_eq!(messages.concat(), payload);
+    for message in messages {
+        assert_eq!(envelope::messages(message).count(), 1);
+        let mut out = Vec::new();
+        let Ok(original) = Envelope::parse(message) else {
+            assert!(envelope::rewrite(message, &[], true, &mut out).is_err() && out.is_empty());
+            continue;
+        };
+        check_copies(message, &original);
+        // With a malformed address, the intercept gets the whole message too.
+        if original.routing_block().words().all(|word| word.is_ok()) {
+            envelope::rewrite(message, &[], false, &mut out).unwrap();
+            account(message, &original, &out);
+        }
+    }
+}
+
+fn check_copies(message: &[u8], original: &Envelope<'_>) {
     let share = [original.routing_block().addresses().last().expect("an envelope has an addressee")];
     for short_blocks in [false, true] {
-        out.clear();
+        let mut out = Vec::new();
         envelope::rewrite(message, &share, short_blocks, &mut out).unwrap();
         let copy = Envelope::parse(&out).unwrap();
-        assert_eq!((copy.text(), copy.origin()), (original.text(), original.origin()));
+        assert!(is_marked(copy.text(), original.text()) && copy.origin() == original.origin());
+        assert_eq!(copy.is_possible_duplicate(), original.is_possible_duplicate());
         assert_eq!(copy.priority_code().is_some(), original.priority_code().is_some());
         assert!(copy.is_canonical() || copy.short_block().is_some());
+        assert!(copy.routing_block().words().all(|word| word.is_ok()));
         assert!(!short_blocks || copy.routing_block().addresses().all(|address| address == share[0]));
 
-        envelope::mark_possible_duplicate(&mut out);
         let mark: &[u8] = if original.is_possible_duplicate() { b"" } else { b"PDM\r\n" };
-        assert_eq!(Envelope::parse(&out).unwrap().text(), [mark, original.text()].concat());
+        let marked = [mark, copy.text()].concat();
+        envelope::mark_possible_duplicate(&mut out);
+        assert_eq!(Envelope::parse(&out).unwrap().text(), marked);
     }
+}
+
+/// What was `read` only says where to cut the `message` in three. Each part is then held against the `copy`.
+fn account(message: &[u8], read: &Envelope<'_>, copy: &[u8]) {
+    let (text, has_short_block) = (read.text(), read.short_block().is_some());
+    let (head, rest) = message.split_at(text.as_ptr().addr() - message.as_ptr().addr());
+    let (copy_head, copy_text) = copy.split_at(copy.iter().position(|&byte| byte == 0x02).unwrap() + 1);
+    assert!(is_marked(copy_text.strip_suffix(b"\r\n\x03").unwrap(), text), "the text is not delivered");
+    let trailer = rest[text.len()..].iter().filter(|&&byte| byte > b' ' && byte != 0x7F);
+    assert!(trailer.map(u8::to_ascii_uppercase).collect::<Vec<_>>().chunks(4).all(|word| word == b"NNNN"));
+
+    let head = head.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(head);
+    let origin = copy_head.windows(3).rposition(|start| start == b"\r\n.").unwrap();
+    let head = without_end(head, &copy_head[origin..]).expect("the origin line is not delivered");
+    let (marks, lines): (Vec<_>, Vec<_>) = lines(head)
+        .partition(|line| matches!(&squeeze(line)[..], b"PDM" | b"COR") && words(line).count() == 1);
+    for mark in marks {
+        assert!(squeeze(copy_text).windows(3).any(|word| word == squeeze(mark)), "a mark is not delivered");
+    }
+
+    // Of a message with short blocks, the first has been routed on. The others are for other networks.
+    if has_short_block {
+        let is_dot = |line: &&[u8]| !line.contains(&0) && squeeze(line) == b".";
+        let is_text = |line: &&[u8]| line.contains(&b'/') && words(line).count() == 1;
+        let later = lines.iter().skip_while(|line| !is_dot(line));
+        return assert!(!{ later }.any(is_text), "a line of text is left off");
+    }
+    let block = lines.join(&b'\n');
+    let heading = without_end(&block, &copy_head[..origin]).expect("an address line is not delivered");
+    for line in self::lines(heading) {
+        let words: Vec<_> = words(line).collect();
+        let is_address = |word: &[u8]| word.len() == 7 && word.iter().all(u8::is_ascii_uppercase);
+        assert!(
+            !matches!(words[..], [b"QU" | b"SS", ..])
+                && !matches!(words[..], [b"ZCZC", .., b"QU" | b"SS", last] if is_address(last))
+                && !matches!(words[..], [[b'.', origin @ ..], ..] if is_address(origin)),
+            "a line of an envelope is taken for a heading"
+        );
+    }
+}
+
+/// Whether `copy` is the `text`, behind marks at most.
+fn is_marked(copy: &[u8], text: &[u8]) -> bool {
+    copy.strip_suffix(text)
+        .is_some_and(|marks| marks.chunks(5).all(|mark| matches!(mark, b"PDM\r\n" | b"COR\r\n")))
+}
+
+fn is_blank(byte: &u8) -> bool {
+    *byte <= b' ' || "\u{A0}".as_bytes().contains(byte)
+}
+
+fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(is_blank).filter(|word| !word.is_empty())
+}
+
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split(|byte| b"\r\n\x01".contains(byte))
+}
+
+fn squeeze(bytes: &[u8]) -> Vec<u8> {
+    bytes.iter().filter(|byte| !is_blank(byte)).map(u8::to_ascii_uppercase).collect()
+}
+
+/// What stands before `end`, whatever the blanks and the letter case.
+fn without_end<'a>(mut bytes: &'a [u8], end: &[u8]) -> Option<&'a [u8]> {
+    for wanted in squeeze(end).into_iter().rev() {
+        let at = bytes.iter().rposition(|byte| !is_blank(byte))?;
+        bytes = (bytes[at].to_ascii_uppercase() == wanted).then(|| &bytes[..at])?;
+    }
+    Some(bytes)
 }

@@ -95,6 +95,8 @@ offered! {
     is_error::<envelope::Error> => fn();
     [envelope::Error::NoAddressee, envelope::Error::NoOrigin] => [fn(usize) -> envelope::Error; 2];
     [envelope::Error::MalformedOrigin, envelope::Error::TooManyAddresses] => [fn(usize) -> envelope::Error; 2];
+    envelope::Error::SecondMessage => fn(usize) -> envelope::Error;
+    |payload| envelope::messages(payload).next() => fn(Bytes) -> Option<Bytes>;
     Envelope::parse => fn(Bytes) -> Result<Envelope<'static>, envelope::Error>;
     Envelope::short_block => fn(&Envelope<'static>) -> Option<Block<'static>>;
     [Envelope::normal_lines, Envelope::routing_block] => [fn(&Envelope<'static>) -> Block<'static>; 2];
@@ -122,6 +124,7 @@ offered! {
     is_error::<file::Error> => fn();
     file::Error::Sitatex => fn(sitatex::Error) -> file::Error;
     file::Error::Ambiguous => fn(usize) -> file::Error;
+    file::Error::StartSignal => fn(usize) -> file::Error;
     sitatex::to_message => fn(&[u8]) -> Result<Vec<u8>, sitatex::Error>;
     is_error::<sitatex::Error> => fn();
     [sitatex::Error::Missing(""), sitatex::Error::Repeated(""), sitatex::Error::Malformed("", "")] => [sitatex::Error; 3];

@@ -18,7 +18,7 @@ pub use self::short_cut::ShortCut;
 use self::table::Table;
 use super::{LinkId, Reason};
 use crate::config::{Config, Link};
-use crate::wire::envelope::Envelope;
+use crate::wire::envelope::{self, Envelope, Outline};
 use crate::wire::{Address, Pattern, Priority, PriorityTable};
 
 /// The routing rules of one configuration. It never changes, so workers can share it.
@@ -128,16 +128,23 @@ impl Router {
         self.priorities.get(envelope.priority_code())
     }
 
+    /// The same for a message that may be unreadable.
+    pub fn priority_of_any(&self, message: &[u8]) -> Priority {
+        self.priorities.get(Outline::of(message).code)
+    }
+
     /// Routes a message that came from link `from`, replacing what `out` held.
     pub fn route(&self, message: &[u8], from: LinkId, out: &mut Routing) {
         let envelope = match Envelope::parse(message) {
             Ok(envelope) => envelope,
             Err(error) => {
-                out.reset(Priority::Normal);
+                out.reset(self.priority_of_any(message));
+                out.several = matches!(error, envelope::Error::SecondMessage(_));
                 return out.push(Target::Intercept(error.into()), false, None);
             }
         };
         out.reset(self.priority_of(&envelope));
+        out.marked = envelope.is_marked_before_origin();
         out.walk.seen.clear();
         let policy = self.policy(from);
         let forged = !policy.origins.passes(envelope.origin());

@@ -39,6 +39,10 @@ pub struct Share<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Routing {
     pub priority: Priority,
+    /// Whether its envelope says that it is a possible duplicate.
+    pub marked: bool,
+    /// Whether it is unreadable only as a whole, since it is several messages.
+    pub several: bool,
     shares: Vec<(Target, Purpose, bool, Range<usize>)>,
     addressees: Vec<Address>,
     /// Each addressee's target and place in the message, before they are gathered into shares.
@@ -67,7 +71,7 @@ impl Routing {
 
     #[inline]
     pub(super) fn reset(&mut self, priority: Priority) {
-        self.priority = priority;
+        (self.priority, self.marked, self.several) = (priority, false, false);
         self.shares.clear();
         self.addressees.clear();
     }

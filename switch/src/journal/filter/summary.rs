@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 use crate::engine::record::{Message, Share};
 use crate::engine::{LinkId, Reason};
 use crate::text;
-use crate::wire::envelope::Envelope;
+use crate::wire::envelope::Outline;
 
 /// A first word that is longer is no message type, and may be somebody's name.
 const LONGEST_TYPE: usize = 3;
-const LONGEST_MALFORMED: usize = 16;
+/// Stands for malformed addresses that may be words of the text.
+const WITHHELD: &str = "?";
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Summary {
@@ -18,9 +19,9 @@ pub struct Summary {
     pub received: jiff::Timestamp,
     /// The link that it came in on.
     pub from: String,
-    /// Null if the envelope cannot be read.
+    /// Null if it cannot be read.
     pub origin: Option<String>,
-    /// A malformed address is given as it was written.
+    /// A malformed address is given as it was written, or as `?` if it may be a word of the text.
     pub addressees: Vec<String>,
     pub priority: String,
     /// The text's first word, if that has at most three characters.
@@ -60,26 +61,25 @@ impl Summary {
     }
 
     fn new<'a>(message: &Message<'_>, shares: impl Iterator<Item = Share<'a>>, names: &[String]) -> Summary {
-        let envelope = Envelope::parse(message.bytes).ok();
+        let outline = Outline::of(message.bytes);
         let mut addressees = Vec::new();
         for share in shares {
             addressees.extend(share.addressees().map(|address| address.to_string()));
-            if let Some(envelope) = envelope.filter(|_| share.reason() == Some(Reason::MalformedAddress)) {
-                let malformed = envelope.routing_block().words().filter_map(Result::err);
-                addressees.extend(
-                    malformed.map(|word| text::printable(&word[..word.len().min(LONGEST_MALFORMED)])),
-                );
+            if matches!(share.reason(), Some(Reason::MalformedAddress | Reason::NoAddressee)) {
+                match outline.mistyped() {
+                    Some(words) => addressees.extend(words.into_iter().map(text::printable)),
+                    None => addressees.push(WITHHELD.into()),
+                }
             }
         }
-        let word = envelope.map(|envelope| envelope.message_type());
         Summary {
             id: message.id().to_string(),
             received: message.received().into(),
             from: name(message.source(), names).unwrap_or_default(),
-            origin: envelope.map(|envelope| envelope.origin().to_string()),
+            origin: outline.origin.map(|origin| origin.to_string()),
             addressees,
             priority: message.priority.name().into(),
-            message_type: word
+            message_type: Some(outline.message_type)
                 .filter(|word| (1..=LONGEST_TYPE).contains(&word.len()))
                 .map(|word| text::unicode(word).to_ascii_uppercase()),
             characters: message.bytes.len(),

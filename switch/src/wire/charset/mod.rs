@@ -1,7 +1,7 @@
 //! Codings other than ASCII, as byte-for-byte translations to and from it.
 //!
-//! Bytes above `7F` have no agreed meaning in ASCII. A code page therefore gives them none, and only a site's own
-//! table can.
+//! A code page has all of ISO 8859-1, so bytes `A0` to `FF` of an ASCII link are taken for that. `80` to `9F` would be
+//! control characters, and are given no meaning.
 
 mod pages;
 
@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 pub use self::pages::Page;
-use super::envelope::Envelope;
+use super::envelope::{Envelope, offset_in};
 
 /// What stands for a character that a coding lacks.
 pub const REPLACEMENT: u8 = b'?';
@@ -40,12 +40,14 @@ impl Charset {
         static PAGES: LazyLock<[Charset; 2]> = LazyLock::new(|| {
             [Page::Cp037, Page::Cp500].map(|page| {
                 let characters = page.characters();
-                let pairs = (0..=u8::MAX).zip(characters).filter(|(_, character)| character.is_ascii());
-                let pairs: Vec<_> = pairs.chain([(EBCDIC_NEW_LINE as u8, b'\n')]).collect();
-                Charset {
-                    national: Some(characters),
-                    ..Charset::from_pairs(&pairs).expect("a page has all of ASCII")
-                }
+                let with = |has: fn(u8) -> bool| {
+                    let pairs = (0..=u8::MAX).zip(characters).filter(|&(_, character)| has(character));
+                    let pairs: Vec<_> = pairs.chain([(EBCDIC_NEW_LINE as u8, b'\n')]).collect();
+                    Charset::from_pairs(&pairs).expect("a page has all of ASCII")
+                };
+                // Journals and clusters know a page by the fingerprint of its ASCII characters alone.
+                let fingerprint = with(|character| character.is_ascii()).fingerprint;
+                Charset { national: Some(characters), fingerprint, ..with(is_carried) }
             })
         });
         &PAGES[page as usize]
@@ -69,7 +71,7 @@ impl Charset {
         Ok(Self { to_ascii, from_ascii, replacement: code(REPLACEMENT)?, national: None, fingerprint })
     }
 
-    /// Equal for codings that read every byte alike, in this release and in later ones.
+    /// The same for one coding in every release.
     pub(crate) fn fingerprint(&self) -> u64 {
         self.fingerprint
     }
@@ -118,10 +120,15 @@ impl fmt::Debug for Charset {
     }
 }
 
+/// Whether an ASCII link has this character of ISO 8859-1.
+pub(crate) fn is_carried(character: u8) -> bool {
+    !matches!(character, 0x80..0xA0)
+}
+
 /// Where the text stands in an ASCII message. One that has no readable envelope is all text.
 pub(crate) fn text_range(message: &[u8]) -> Range<usize> {
     let text = Envelope::parse(message).map_or(message, |envelope| envelope.text());
-    let start = text.as_ptr().addr() - message.as_ptr().addr();
+    let start = offset_in(message, text);
     start..start + text.len()
 }
 
@@ -135,15 +142,15 @@ mod tests {
             let charset = Charset::ebcdic(page);
             assert_eq!(b"[]!|".map(|byte| charset.write(byte)), brackets);
             assert_eq!(
-                b"AZaz09 .\r\n\x1F\xE9".map(|byte| charset.write(byte)),
-                *b"\xC1\xE9\x81\xA9\xF0\xF9\x40\x4B\x0D\x25\x1F\x6F"
+                b"AZaz09 .\r\n\x1F\xE9\x9F".map(|byte| charset.write(byte)),
+                *b"\xC1\xE9\x81\xA9\xF0\xF9\x40\x4B\x0D\x25\x1F\x51\x6F"
             );
-            assert_eq!([0x15, 0x25, 0x51].map(|code| charset.read(code)), *b"\n\n?");
+            assert_eq!([0x15, 0x25, 0x51, 0xFF].map(|code| charset.read(code)), *b"\n\n\xE9?");
             assert_eq!(
                 (charset.national_character(0x51), charset.national_code('é')),
                 (Some('é'), Some(0x51))
             );
-            assert!((0..0x80).all(|byte| charset.read(charset.write(byte)) == byte));
+            assert!((0..0x80).chain(0xA0..=0xFF).all(|byte| charset.read(charset.write(byte)) == byte));
         }
     }
 }

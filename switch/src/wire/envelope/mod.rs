@@ -8,6 +8,10 @@
 //! CR LF ETX
 //! ```
 
+mod ending;
+mod heading;
+pub(super) mod lines;
+mod outline;
 mod strict;
 mod tolerant;
 mod usual;
@@ -16,6 +20,7 @@ mod write;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use outline::Outline;
 pub(crate) use usual::Single;
 pub(crate) use write::{behind_short_block, names_exactly, readdress};
 pub use write::{mark_possible_duplicate, rewrite};
@@ -39,6 +44,7 @@ pub struct Envelope<'a> {
     normal: Block<'a>,
     origin: Address,
     identity: &'a [u8],
+    marks: Marks,
     text: &'a [u8],
     canonical: bool,
 }
@@ -48,6 +54,15 @@ pub struct Envelope<'a> {
 pub struct Block<'a> {
     code: Option<PriorityCode>,
     addresses: &'a [u8],
+    /// Words beside the block that may be meant as addressees. They count as malformed ones.
+    doubtful: &'a [u8],
+}
+
+/// Which of the lines `PDM` and `COR` there are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Marks {
+    possible_duplicate: bool,
+    correction: bool,
 }
 
 /// Why a message as a whole cannot be read, or cannot be written. Offsets count bytes from its start.
@@ -66,6 +81,20 @@ pub enum Error {
     /// The block that ends at this offset holds more than [`MAX_ADDRESSES`].
     #[error("more than {MAX_ADDRESSES} addresses stand before byte {0}")]
     TooManyAddresses(usize),
+    /// After an ETX, another message starts at this offset. [`messages`] cuts the two apart.
+    #[error("a second message starts at byte {0}")]
+    SecondMessage(usize),
+}
+
+/// The messages of a packet's payload, readable or not. There is at least one, and together they are all its bytes.
+pub fn messages(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(payload);
+    std::iter::from_fn(move || {
+        let bytes = rest.take()?;
+        let Err(Error::SecondMessage(at)) = tolerant::parse(bytes) else { return Some(bytes) };
+        rest = Some(&bytes[at..]);
+        Some(&bytes[..at])
+    })
 }
 
 impl<'a> Envelope<'a> {
@@ -112,7 +141,7 @@ impl<'a> Envelope<'a> {
         (rest.starts_with(b"/") && signature.iter().all(u8::is_ascii_alphanumeric)).then_some(signature)
     }
 
-    /// The text, byte for byte, without the line end that closes it.
+    /// The text, byte for byte, without the line end that closes it. It may hold a stray ETX.
     pub fn text(&self) -> &'a [u8] {
         self.text
     }
@@ -120,16 +149,17 @@ impl<'a> Envelope<'a> {
     /// The text's first word after any `PDM` or `COR`, such as `MVT`, in the case that it was written in.
     /// It ends at whatever is no letter or digit, and may be empty.
     pub fn message_type(&self) -> &'a [u8] {
-        let is_mark = |word: &[u8]| word.eq_ignore_ascii_case(b"PDM") || word.eq_ignore_ascii_case(b"COR");
-        let word = words(self.text).find(|word| !is_mark(word)).unwrap_or_default();
-        word.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default()
+        first_word(self.text)
     }
 
-    /// Whether the text starts with a `PDM` line, perhaps after a `COR` line.
+    /// Whether the text starts with a `PDM` line, perhaps after a `COR` line, or one stands before the origin.
     pub fn is_possible_duplicate(&self) -> bool {
-        let lines = self.text.split(is_line_end).map(<[u8]>::trim_ascii);
-        let first = { lines }.find(|line| !line.is_empty() && !line.eq_ignore_ascii_case(b"COR"));
-        first.is_some_and(|line| line.eq_ignore_ascii_case(b"PDM"))
+        self.marks.possible_duplicate || Marks::starting(self.text).possible_duplicate
+    }
+
+    /// Whether a `PDM` line stands before the origin.
+    pub(crate) fn is_marked_before_origin(&self) -> bool {
+        self.marks.possible_duplicate
     }
 
     /// Whether the message is in the canonical form and has no short block, so that it can leave as it is.
@@ -146,13 +176,38 @@ impl<'a> Block<'a> {
 
     /// Every word in order, repeats included: an address, or the bytes of a malformed one.
     pub fn words(&self) -> impl Iterator<Item = Result<Address, &'a [u8]>> + use<'a> {
-        words(self.addresses).map(|word| Address::parse(word).map_err(|_| word))
+        words(self.addresses)
+            .map(|word| Address::parse(word).map_err(|_| word))
+            .chain(words(self.doubtful).map(Err))
     }
 
     /// The well-formed addresses in order, repeats included.
     pub fn addresses(&self) -> impl Iterator<Item = Address> + use<'a> {
-        self.words().flatten()
+        words(self.addresses).flat_map(Address::parse)
     }
+}
+
+impl Marks {
+    fn with(self, line: &[u8]) -> Self {
+        Self {
+            possible_duplicate: self.possible_duplicate || lines::is_only(line, b"PDM"),
+            correction: self.correction || lines::is_only(line, b"COR"),
+        }
+    }
+
+    fn starting(text: &[u8]) -> Self {
+        lines::lines(text).take_while(|line| lines::is_mark(line)).fold(Self::default(), Self::with)
+    }
+}
+
+fn first_word(text: &[u8]) -> &[u8] {
+    let word = words(text).find(|word| !lines::is_mark(word)).unwrap_or_default();
+    word.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default()
+}
+
+/// Where `part`, which is a slice of `whole`, starts in it.
+pub(crate) fn offset_in(whole: &[u8], part: &[u8]) -> usize {
+    part.as_ptr().addr() - whole.as_ptr().addr()
 }
 
 fn words(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {

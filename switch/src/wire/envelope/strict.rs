@@ -1,6 +1,6 @@
 //! Recognises the canonical form without a short block, a word at a time.
 
-use super::{ADDRESSES_PER_LINE, Block, ETX, Envelope, MAX_ADDRESSES, SOH, STX};
+use super::{ADDRESSES_PER_LINE, Block, ETX, Envelope, MAX_ADDRESSES, Marks, SOH, STX, ending};
 use crate::wire::{Address, PriorityCode};
 
 /// The envelope, and its addressee if there is only one. `None` leaves the message to the tolerant parser.
@@ -21,12 +21,18 @@ pub(super) fn parse(message: &[u8]) -> Option<(Envelope<'_>, Option<Address>)> {
         Some(rest) => split_identity(rest)?,
         None => rest.split_at(0),
     };
-    let text = rest.strip_prefix(&[b'\r', b'\n', STX])?.strip_suffix(&[b'\r', b'\n', ETX])?;
-    if memchr::memchr(ETX, text).is_some() {
+    let body = rest.strip_prefix(&[b'\r', b'\n', STX])?;
+    let text = body.strip_suffix(&[b'\r', b'\n', ETX])?;
+    if memchr::memchr(ETX, text).is_some() && !ends_at_last_etx(body, text) {
         return None;
     }
-    let normal = Block { code, addresses };
-    Some((Envelope { short: None, normal, origin, identity, text, canonical: true }, sole))
+    let (normal, marks) = (Block { code, addresses, doubtful: &[] }, Marks::default());
+    Some((Envelope { short: None, normal, origin, identity, marks, text, canonical: true }, sole))
+}
+
+#[cold]
+fn ends_at_last_etx(body: &[u8], text: &[u8]) -> bool {
+    ending::second_message(body).is_none() && ending::text(body).len() == text.len()
 }
 
 /// Returns what follows the dot of the origin line.

@@ -73,6 +73,66 @@ fn errors_say_what_and_where() {
 }
 
 #[test]
+fn text_is_never_read_as_envelope() {
+    for message in [
+        "QD LHRKKZZ\nASM\nJ 738 .C12Y150 LNABC\nOSL0915",
+        "QD LHRKKZZ\nASM\n.C12Y150\nOSL0915",
+        "QD LHRKKZZ ASM J 738 .C12Y150\nOSL0915",
+        "QU LHRKKZZ\nPNL\n1TEST/ONE\nQU LHRKKZZ\n.OSLKLZZ\nFWD",
+        "QU LHRKKZZ\nJOHNSON\nQU CDGKKZZ\n.OSLKLZZ\nFWD",
+        "QU LHRKKZZ\nPNL\nJOHNSON\n.OSLKLZZ\nFWD",
+        "QU LHRKKZZ\nMR JOHNSON\n.OSLKLZZ\nFWD",
+        "LHRKKZZ\nPNL\n1TEST/ONE\nQU CDGKKZZ\n.OSLKLZZ\nFWD",
+        "QU LHRKKZZ\n.\nPNL\n1TEST/ONE\nQU CDGKKZZ\n.OSLKLZZ\nFWD",
+        "=DESTINATION TYPE B\nSTX,LHRKKZZ\n=TEXT\nQU CDGKKZZ\n.OSLKLZZ\nFWD",
+        "QU LHRKKZZ\n.OSLKLZZ 140915 MVT ZZ412/14\r\n\x03",
+        "QU LHRKKZZ .OSLKLZZ 140915 MVT ZZ412/14 AD0910\nSI Crew change",
+        "QU LHRKKZZ PNL 1TEST/ONE JOHNSON .OSLKLZZ\nFWD",
+    ] {
+        assert!(matches!(Envelope::parse(message.as_bytes()), Err(Error::NoOrigin(_))), "{message:?}");
+    }
+}
+
+#[test]
+fn what_may_be_an_addressee_is_never_left_off_unnoticed() {
+    for (head, malformed) in [
+        ("CDGKKZZ\nSS LHRKKZZ", "CDGKKZZ"),
+        ("ZCZC 042 CDGKKZZ\nSS LHRKKZZ", "CDGKKZZ"),
+        ("SS LHRKKZZ\nCDGKK", "CDGKK"),
+        ("SS LHRKKZZ\n.\nQU LHRKKZZ\nMVT", "MVT"),
+    ] {
+        let message = format!("{head}\n.OSLKLZZ\nA");
+        let block = Envelope::parse(message.as_bytes()).unwrap().routing_block();
+        assert_eq!(block.priority_code(), "SS".parse().ok());
+        assert!(block.words().eq([Ok("LHRKKZZ".parse().unwrap()), Err(malformed.as_bytes())]), "{head:?}");
+    }
+}
+
+#[test]
+fn a_payload_is_cut_only_before_a_whole_message() {
+    let cut = |parts: &[&str]| {
+        let payload = parts.concat();
+        assert!(messages(payload.as_bytes()).eq(parts.iter().map(|part| part.as_bytes())), "{payload:?}");
+    };
+    cut(&[CANONICAL, CANONICAL, "QS LHRKK\n.OSLKLZZ\nLDM"]);
+    cut(&[&format!("{CANONICAL}\r\nENDMVT"), CANONICAL]);
+    cut(&["QU LHRKKZZ\nMVT\x03", CANONICAL]);
+    cut(&[&format!("{CANONICAL}\nJOHNSON\n.C12Y150\nEND")]);
+    cut(&[&format!("{CANONICAL}\r\n\x01QU CDGKKZZ\r\n\x02LDM\r\n\x03")]);
+    assert_eq!(Envelope::parse(CANONICAL.repeat(2).as_bytes()), Err(Error::SecondMessage(CANONICAL.len())));
+}
+
+#[test]
+fn a_short_block_makes_a_message_with_a_heading_readable() {
+    let message = b"From: telex\nQS LHRKK\n.OSLKLZZ\nMVT";
+    let mended = behind_short_block(message, &["LHRKKZZ".parse().unwrap()]);
+    assert_eq!(
+        copy(str::from_utf8(&mended).unwrap(), "LHRKKZZ", true),
+        "\r\n\x01QS LHRKKZZ\r\n.OSLKLZZ\r\n\x02MVT\r\n\x03"
+    );
+}
+
+#[test]
 fn the_pdm_line_is_never_doubled() {
     for (text, marked) in [
         ("MVT", "PDM\r\nMVT"),

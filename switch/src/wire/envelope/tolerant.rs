@@ -1,102 +1,252 @@
 //! Reads an envelope as people and old systems write it: control characters optional, any line ends,
 //! any letter case, stray blanks, a heading before and `NNNN` after.
+//!
+//! It leaves out only what it recognises. Where text seems to stand in the envelope, the message is unreadable.
 
-use super::{Block, ETX, Envelope, Error, MAX_ADDRESSES, SOH, STX, US, is_gap, is_line_end, words};
-use crate::wire::{Address, PriorityCode};
+use super::lines::*;
+use super::{
+    Block, ETX, Envelope, Error, MAX_ADDRESSES, Marks, Outline, SOH, STX, US, ending, first_word, heading,
+    is_gap, is_line_end, offset_in, words,
+};
+use crate::wire::{Address, PriorityCode, sitatex};
+
+/// On an address line, an identity of more words is a text whose line ends were lost.
+const MOST_IDENTITY_WORDS: usize = 3;
+/// A time with a double signature, or a serial number, is no longer.
+const LONGEST_TIME: usize = 16;
 
 pub(super) fn parse(message: &[u8]) -> Result<Envelope<'_>, Error> {
-    let offset = |rest: &[u8]| message.len() - rest.len();
-    let mut rest = message.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(message);
-    let mut short = None;
-    let normal = loop {
-        let start = offset(rest);
-        let length = find_dot(rest).map_err(|end| Error::NoOrigin(start + end))?;
-        let (lines, dot) = (&rest[..length], start + length);
-        let block = read_block(if short.is_none() { skip_heading(lines) } else { lines });
-        if words(block.addresses).nth(MAX_ADDRESSES).is_some() {
-            return Err(Error::TooManyAddresses(dot));
-        }
-        if short.is_none() && block.addresses().next().is_none() {
-            return Err(Error::NoAddressee(dot));
-        }
-        rest = skip_while(&rest[length + 1..], |byte| matches!(byte, b' ' | b'\t' | 0xC2 | 0xA0));
-        if !matches!(rest.first(), Some(&(US | SOH | b'\r' | b'\n'))) {
-            break block;
-        }
-        short.get_or_insert(block);
+    let mut reader = Reader::new(message);
+    let envelope = reader.read();
+    match ending::second_message(reader.body) {
+        Some(at) => Err(Error::SecondMessage(offset_in(message, reader.body) + at)),
+        None => envelope,
+    }
+    .map(|envelope| Envelope { text: ending::text(reader.body), ..envelope })
+}
+
+pub(super) fn outline(message: &[u8]) -> Outline<'_> {
+    let mut reader = Reader::new(message);
+    let _ = reader.read();
+    let Reader { first, code, origin, body, .. } = reader;
+    Outline { code, origin, message_type: first_word(body), block: first }
+}
+
+pub(super) fn heading_length(message: &[u8]) -> usize {
+    let mut reader = Reader::new(message);
+    let _ = reader.read();
+    offset_in(message, reader.heading) + reader.heading.len()
+}
+
+/// Whether `bytes`, which may as well be text, start with address lines and an origin, sound or not.
+pub(super) fn starts_message(bytes: &[u8]) -> bool {
+    let mut reader = Reader::new(bytes);
+    let is_whole = match reader.read() {
+        Ok(_) | Err(Error::TooManyAddresses(_)) => true,
+        Err(Error::NoAddressee(_)) => reader.code.is_some(),
+        Err(_) => false,
     };
-
-    let (word, after) = split_before(rest, |byte| !byte.is_ascii_alphanumeric());
-    let origin = Address::parse(word).map_err(|_| Error::MalformedOrigin(offset(rest)))?;
-    let after = after.strip_prefix("\u{A0}".as_bytes()).unwrap_or(after);
-    let (identity, after) = split_before(after, |byte| is_line_end(byte) || matches!(*byte, STX | ETX));
-    let text = cut_ending(skip_to_text(after));
-    Ok(Envelope { short, normal, origin, identity: trim(identity), text, canonical: false })
+    let may_precede =
+        |line| words(line).next().is_none() || has_start_signal(line) || is_binary(line) || is_mark(line);
+    is_whole
+        && reader.origin.is_some_and(|origin| bytes[0] == SOH || is_likely_address(origin.as_bytes()))
+        && reader.heading.split(is_line_end).all(may_precede)
 }
 
-/// Finds the dot that starts a word, or else says where the address lines end without one.
-fn find_dot(bytes: &[u8]) -> Result<usize, usize> {
-    for at in memchr::memchr3_iter(b'.', STX, ETX, bytes) {
-        if bytes[at] != b'.' {
-            return Err(at);
+/// Keeps what it has read, also if the message turns out to be unreadable.
+struct Reader<'a> {
+    message: &'a [u8],
+    heading: &'a [u8],
+    first: Option<Block<'a>>,
+    code: Option<PriorityCode>,
+    origin: Option<Address>,
+    /// From the start of the text to the end of the payload.
+    body: &'a [u8],
+}
+
+impl<'a> Reader<'a> {
+    fn new(message: &'a [u8]) -> Self {
+        Self { message, heading: &message[..0], first: None, code: None, origin: None, body: &message[..0] }
+    }
+
+    /// The envelope, with all the rest of the payload for its text.
+    fn read(&mut self) -> Result<Envelope<'a>, Error> {
+        let message = self.message;
+        let mut rest = message.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(message);
+        let (mut short, mut fault, mut marks) = (None::<Block<'a>>, None, Marks::default());
+        let (normal, before_dot) = loop {
+            let (before, after) = rest.split_at(find_dot(rest));
+            let block = self.read_block(before, after)?;
+            marks = lines(before).fold(marks, Marks::with);
+            let dot = offset_in(message, after);
+            if words(block.addresses).nth(MAX_ADDRESSES).is_some() {
+                fault.get_or_insert(Error::TooManyAddresses(dot));
+            }
+            match &mut short {
+                None if block.addresses().next().is_none() => {
+                    _ = fault.get_or_insert(Error::NoAddressee(dot))
+                }
+                // Nobody looks at the malformed words of a later block, so a whole line of them has to show here.
+                Some(short) if short.doubtful.is_empty() => short.doubtful = stray_line(block).unwrap_or(&[]),
+                _ => {}
+            }
+            rest = skip_while(&after[1..], |byte| matches!(byte, b' ' | b'\t' | 0xC2 | 0xA0));
+            if !matches!(rest.first(), Some(&(US | SOH | b'\r' | b'\n'))) {
+                break (block, before);
+            }
+            short.get_or_insert(block);
+        };
+
+        let (word, after) = split_before(rest, |byte| !byte.is_ascii_alphanumeric());
+        let after = after.strip_prefix("\u{A0}".as_bytes()).unwrap_or(after);
+        let (identity, after) = split_before(after, |byte| is_line_end(byte) || matches!(*byte, STX | ETX));
+        let has_stx;
+        (self.body, has_stx) = skip_to_text(after);
+
+        let shares_line =
+            before_dot.rsplit(is_line_end).next().is_some_and(|line| words(line).next().is_some());
+        // A dotted word among other words than addresses is text, such as a cabin layout.
+        let text = match shares_line {
+            true => words(normal.addresses)
+                .find(|other| !is_address(other) && (!is_likely_address(word) || !may_be_addresses(other))),
+            false => stray_line(normal).filter(|_| !is_likely_address(word)),
+        };
+        if let Some(text) = text.filter(|_| !has_stx) {
+            return Err(self.text_starts_at(text));
         }
-        if bytes[..at].last().is_none_or(is_gap) {
-            return Ok(at);
+        self.origin = Address::parse(word).ok();
+        fault.map_or(Ok(()), Err)?;
+        let origin = self.origin.ok_or(Error::MalformedOrigin(offset_in(message, rest)))?;
+        if let Some(text) = text_in_identity(identity, shares_line, self.body).filter(|_| !has_stx) {
+            return Err(self.text_starts_at(text));
+        }
+        Ok(Envelope {
+            short,
+            normal,
+            origin,
+            identity: trim(identity),
+            marks,
+            text: self.body,
+            canonical: false,
+        })
+    }
+
+    /// Reads the lines that stand before `after`, which starts with their dot unless they have none.
+    fn read_block(&mut self, before: &'a [u8], after: &'a [u8]) -> Result<Block<'a>, Error> {
+        let mut doubtful: &[u8] = &[];
+        let mut own = before;
+        if self.first.is_none() {
+            (self.heading, own) = before.split_at(heading::length(before));
+            doubtful = heading::doubtful(self.heading);
+            let is_text = |line: &&[u8]| line.contains(&b'/') && !is_heading(line);
+            let section = lines(self.heading).find(|line| sitatex::is_section(line));
+            if let Some(text) = section.or_else(|| lines(doubtful).find(is_text)) {
+                return Err(self.text_starts_at(text));
+            }
+            if own.first() == Some(&SOH) && has_usual_code(own) {
+                doubtful = &[];
+            }
+        }
+        let own = strip_marks(own);
+        let (first, rest) = split_before(own, is_gap);
+        let code = PriorityCode::parse(first).ok();
+        let block = Block { code, addresses: if code.is_some() { trim(rest) } else { own }, doubtful };
+        self.first.get_or_insert(block);
+        self.code = self.code.or(code);
+
+        let has_dot = after.starts_with(b".");
+        let signal = memchr::memchr2(STX, ETX, own).map(|at| &own[at..]);
+        let text = match has_dot {
+            true => find_text(own),
+            false => lines(own).skip(1).find(|line| !is_mostly_addresses(line)).or(Some(after)),
+        };
+        text.or(signal).map_or(Ok(block), |text| Err(self.text_starts_at(text)))
+    }
+
+    fn text_starts_at(&mut self, text: &[u8]) -> Error {
+        let at = offset_in(self.message, text);
+        self.body = &self.message[at..];
+        Error::NoOrigin(at)
+    }
+}
+
+/// Finds the dot that starts a word, or else where the address lines end without one.
+fn find_dot(bytes: &[u8]) -> usize {
+    let (mut from, breaks_line) = (0, |byte: &u8| is_line_end(byte) || *byte == SOH);
+    while let Some(at) = memchr::memchr3(b'.', STX, ETX, &bytes[from..]).map(|at| from + at) {
+        from = at + 1;
+        match bytes[at..] {
+            [b'.', 0 | b'<', ..] if bytes[..at].ends_with(&[0]) => {}
+            [b'.', ..] if !bytes[..at].last().is_none_or(is_gap) => {}
+            [b'.', ..] if bytes[..at].rsplit(breaks_line).next().is_some_and(is_mail_header) => {
+                from += split_before(&bytes[from..], breaks_line).0.len();
+            }
+            [STX | ETX, ..] if is_in_number(bytes, at) => {}
+            _ => return at,
         }
     }
-    Err(bytes.len())
+    bytes.len()
 }
 
-/// Skips what the incoming circuit put before the first address line.
-///
-/// A first line is taken for a heading only on evidence, since a dropped addressee would go unnoticed.
-fn skip_heading(lines: &[u8]) -> &[u8] {
-    let starts_with_code = |line| read_block(line).code.is_some();
-    if let Some(soh) = memchr::memchr(SOH, lines) {
-        let before = read_block(&lines[..soh]);
-        let is_address_line = before.code.is_some() && before.addresses().next().is_some();
-        return if is_address_line { lines } else { &lines[soh..] };
+/// The first of a block's lines that shows text to have started.
+fn find_text(block: &[u8]) -> Option<&[u8]> {
+    let mut rest = lines(block).peekable();
+    let first = rest.next()?;
+    let is_one_word = |line: &[u8]| words(line).nth(1).is_none() && !line.contains(&b'/');
+    let holds_addresses = |line| is_mostly_addresses(line) || may_be_addresses(line);
+    if !(has_code(first) || words(first).next().is_some_and(is_address) || holds_addresses(first))
+        && !is_one_word(first)
+    {
+        return Some(first);
     }
-    let (first, rest) = split_before(skip_while(lines, is_gap), is_line_end);
-    let has_start_signal = words(first).next().is_some_and(|word| word.eq_ignore_ascii_case(b"ZCZC"));
-    let has_address = read_block(first).addresses().next().is_some();
-    if has_start_signal || (!has_address && !starts_with_code(first) && starts_with_code(rest)) {
-        return rest;
+    // Some repeat the code on each line. After a line without one, a code starts a quoted message.
+    let (mut all_coded, mut stray) = (has_code(first), None);
+    while let Some(line) = rest.next() {
+        all_coded &= has_usual_code(line);
+        if !all_coded && !is_mostly_addresses(line) {
+            stray.get_or_insert(line);
+        }
+        let fits = holds_addresses(line) || is_mark(line) || (is_one_word(line) && rest.peek().is_none());
+        if !all_coded && (has_usual_code(line) || !fits) {
+            return stray.or(Some(line));
+        }
     }
-    lines
+    None
 }
 
-fn read_block(lines: &[u8]) -> Block<'_> {
-    let lines = trim(skip_while(lines, is_gap));
-    let (first, rest) = split_before(lines, is_gap);
-    match PriorityCode::parse(first) {
-        Ok(code) => Block { code: Some(code), addresses: trim(rest) },
-        Err(_) => Block { code: None, addresses: lines },
-    }
+/// The first line, after a block's first, that has no address.
+fn stray_line(block: Block<'_>) -> Option<&[u8]> {
+    let is_stray = |line: &&[u8]| !words(line).any(is_address);
+    let mut lines = lines(block.addresses);
+    lines.next().filter(|line| block.code.is_none() && is_stray(line)).or_else(|| lines.find(is_stray))
 }
 
-/// The text starts after STX or, without one, on the line after the origin.
-fn skip_to_text(after_origin: &[u8]) -> &[u8] {
+/// The start of a text that has lost its line ends, and so stands on the origin line.
+fn text_in_identity<'a>(identity: &'a [u8], shares_line: bool, body: &[u8]) -> Option<&'a [u8]> {
+    let is_time = |word: &[u8]| word.len() <= LONGEST_TIME && word.iter().any(u8::is_ascii_digit);
+    let text = words(identity).nth(words(identity).next().is_some_and(is_time).into())?;
+    let is_crowded = shares_line && words(identity).nth(MOST_IDENTITY_WORDS).is_some();
+    let own = split_before(body, |&byte| byte == ETX).0;
+    (is_crowded || lines(own).all(|line| is_only(line, b"NNNN"))).then_some(text)
+}
+
+/// The lines without blanks, `PDM` or `COR` at either end.
+fn strip_marks(bytes: &[u8]) -> &[u8] {
+    let mut others = lines(bytes).filter(|line| !is_mark(line));
+    let Some(first) = others.next() else { return &bytes[bytes.len()..] };
+    let last = others.next_back().unwrap_or(first);
+    trim(skip_while(&bytes[offset_in(bytes, first)..offset_in(bytes, last) + last.len()], is_gap))
+}
+
+/// The text starts after STX or, without one, on the line after the origin. Also says whether there is one.
+fn skip_to_text(after_origin: &[u8]) -> (&[u8], bool) {
     if let [STX, text @ ..] = skip_while(after_origin, u8::is_ascii_whitespace) {
-        return text;
+        return (text, true);
     }
-    match after_origin {
-        // Teleprinters send the carriage return twice.
-        [b'\r', b'\r', b'\n', text @ ..] | [b'\r', b'\n', text @ ..] | [b'\r' | b'\n', text @ ..] => text,
-        text => text,
-    }
-}
-
-/// Cuts off ETX or a closing `NNNN` line, whatever follows, and one line end before.
-fn cut_ending(text: &[u8]) -> &[u8] {
-    let end = memchr::memchr(ETX, text).unwrap_or_else(|| {
-        let filled = text.trim_ascii_end();
-        let last_line = filled.iter().rposition(is_line_end).map_or(0, |at| at + 1);
-        if trim(&filled[last_line..]).eq_ignore_ascii_case(b"NNNN") { last_line } else { text.len() }
-    });
-    match &text[..end] {
-        [text @ .., b'\r', b'\n'] | [text @ .., b'\r' | b'\n'] | text => text,
-    }
+    // Teleprinters send the carriage return twice.
+    let ([b'\r', b'\r', b'\n', text @ ..] | [b'\r', b'\n', text @ ..] | [b'\r' | b'\n', text @ ..] | text) =
+        after_origin;
+    (text, false)
 }
 
 fn split_before(bytes: &[u8], is_end: impl Fn(&u8) -> bool) -> (&[u8], &[u8]) {

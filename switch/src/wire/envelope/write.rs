@@ -1,13 +1,14 @@
 //! Writes the canonical form, which is all that some receivers accept.
 
-use super::{ADDRESSES_PER_LINE, Block, ETX, Envelope, Error, MAX_ADDRESSES, SOH, STX, US};
+use super::{ADDRESSES_PER_LINE, Block, ETX, Envelope, Error, MAX_ADDRESSES, Marks, SOH, STX, US, tolerant};
 use crate::wire::{Address, PriorityCode};
 
 /// Appends the canonical copy of `message` for the link that is responsible for `share`.
 ///
-/// Short blocks that came in are left off, and so are malformed addresses. If `short_blocks` is set and the
-/// share differs from the normal lines, one short block names it. The copy can be longer than the message,
-/// so the caller checks that it fits a packet. After an error, `out` is as it was.
+/// Short blocks that came in are left off, and so are malformed addresses. A `PDM` or `COR` line before the origin
+/// moves to the start of the text. If `short_blocks` is set and the share differs from the normal lines, one short
+/// block names it. The copy can be longer than the message, so the caller checks that it fits a packet. After an
+/// error, `out` is as it was.
 pub fn rewrite(
     message: &[u8],
     share: &[Address],
@@ -35,11 +36,12 @@ pub(crate) fn readdress(message: &[u8], addressees: &[Address], out: &mut Vec<u8
     Ok(())
 }
 
-/// The message as it is, after a short block for `addressees`.
+/// The message as it is, with a short block for `addressees` before its address lines.
 pub(crate) fn behind_short_block(message: &[u8], addressees: &[Address]) -> Vec<u8> {
-    let mut out = Vec::new();
+    let (heading, rest) = message.split_at(tolerant::heading_length(message));
+    let mut out = heading.to_vec();
     write_short_block(None, addressees, &mut out);
-    out.extend_from_slice(message);
+    out.extend_from_slice(rest);
     out
 }
 
@@ -57,6 +59,15 @@ fn write_rest(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
         out.extend(envelope.identity.iter().map(|byte| byte.to_ascii_uppercase().max(b' ')));
     }
     out.extend_from_slice(&[b'\r', b'\n', STX]);
+    if envelope.marks != Marks::default() {
+        let (moved, own) = (envelope.marks, Marks::starting(envelope.text));
+        if moved.possible_duplicate && !own.possible_duplicate {
+            out.extend_from_slice(b"PDM\r\n");
+        }
+        if moved.correction && !own.correction {
+            out.extend_from_slice(b"COR\r\n");
+        }
+    }
     out.extend_from_slice(envelope.text);
     out.extend_from_slice(&[b'\r', b'\n', ETX]);
 }
