@@ -1,8 +1,9 @@
 //! `matip link hold`, `release`, `divert` and `close`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::journal::hand_over;
 
 on_both_backends!(
     a_hold_stops_delivery_until_the_release,
@@ -172,4 +173,35 @@ fn chains_cycles_and_unknown_links_are_refused() {
     hub.call_as(&hub.token_for("wall", "watch,read"), "POST", "/links/BA/release", "")
         .expect_error(403, "operate");
     assert!(hub.matip(&["audit"]).contains("link divert"));
+}
+
+/// Gives an order while the disk hangs, so that it is called off. Returns BA's state once the disk is back and the
+/// `later` orders are given, and its state after a crash.
+fn states_after_a_failed_order(earlier: &[&str], failing: &str, later: &[&str]) -> Option<[Value; 2]> {
+    let (site, links) = (Site::loopback(), [AA.batap(""), BA.batap(""), CX.batap("")]);
+    let hub = site.start(&links);
+    let give = |order: &&str| drop(hub.matip(&["link", order, "BA"]));
+    earlier.iter().for_each(give);
+    let hung = hub.hang_disk()?;
+    assert!(hub.matip_fails(&["link", failing, "BA"]).contains("has not committed in time"));
+    drop(hung);
+    later.iter().for_each(give);
+    // All that was recorded before a message has committed once that is acknowledged.
+    hand_over(&hub, [numbered("CX", 0)]);
+    let state = |hub: &Hub| hub.get("/status")["links"][1]["hold_delivery"].take();
+    let before = state(&hub);
+    hub.kill();
+    Some([before, state(&site.start(&links))])
+}
+
+#[test]
+fn a_hold_whose_commit_timed_out_does_not_survive_its_release() {
+    let Some(held) = states_after_a_failed_order(&[], "hold", &["release"]) else { return };
+    assert_eq!(held, [false, false]);
+}
+
+#[test]
+fn a_release_whose_commit_timed_out_does_not_take_effect_at_the_next_start() {
+    let Some(held) = states_after_a_failed_order(&["hold"], "release", &[]) else { return };
+    assert_eq!(held, [true, true]);
 }

@@ -30,7 +30,8 @@ pub enum Step {
     /// Gives up the links whose home changes.
     Emigrate,
     Adopt,
-    /// Lifts the bar and the pause. Before [`Step::Emigrate`] or [`Step::Adopt`], this calls the changeover off.
+    /// Lifts the bar and the pause. Before [`Step::Emigrate`] or [`Step::Adopt`], this calls the changeover off,
+    /// and takes back the orders that were recorded for it.
     Resume,
 }
 
@@ -57,6 +58,9 @@ pub(super) struct Passage {
 }
 
 impl Changeover {
+    /// The worker that writes the records, so that they keep their order.
+    pub const RECORDER: WorkerId = WorkerId(0);
+
     /// `new` has to be a [successor](Topology::successor) of `old`.
     pub fn new(old: Arc<Topology>, new: Arc<Topology>) -> Arc<Changeover> {
         let passage = |(id, after): (LinkId, &super::topology::LinkEntry)| {
@@ -148,6 +152,7 @@ impl Engine {
     pub fn take_step(&mut self, changeover: &Arc<Changeover>, step: Step) -> bool {
         match step {
             Step::Bar => {
+                self.leave_changeover();
                 self.cx.changeover = Some(changeover.clone());
                 self.end_where(Cause::Reconfigured, |connection| changeover.ends(connection));
                 changeover.moving().for_each(|link| self.links.review_if_here(link));
@@ -181,9 +186,6 @@ impl Engine {
     }
 
     fn record_changes(&mut self, changeover: &Changeover) {
-        if self.cx.worker != WorkerId(0) || !self.cx.durable {
-            return;
-        }
         let mut records = Vec::new();
         for (id, link) in changeover.new.links().skip(changeover.old.links().count()) {
             record::write_link(&mut records, id, &link.name, Default::default());
@@ -191,7 +193,27 @@ impl Engine {
         for id in changeover.new_orders() {
             record::write_orders(&mut records, id, changeover.new.link(id).orders);
         }
-        for record in record::split(&records) {
+        self.record(&records);
+    }
+
+    /// Forgets the changeover under way. If that was called off, the journal gets the orders that stay in force.
+    fn leave_changeover(&mut self) {
+        self.awaited_commit = None;
+        let Some(changeover) = self.cx.changeover.take() else { return };
+        if !Arc::ptr_eq(&self.cx.topology, &changeover.new) {
+            let mut records = Vec::new();
+            for id in changeover.new_orders() {
+                changeover.old.find(id).inspect(|link| record::write_orders(&mut records, id, link.orders));
+            }
+            self.record(&records);
+        }
+    }
+
+    fn record(&mut self, records: &[u8]) {
+        if self.cx.worker != Changeover::RECORDER || !self.cx.durable {
+            return;
+        }
+        for record in record::split(records) {
             self.cx.batcher.room_for(record.len()).extend_from_slice(record);
         }
     }
@@ -217,7 +239,7 @@ impl Engine {
     }
 
     fn resume(&mut self) {
-        (self.cx.changeover, self.awaited_commit) = (None, None);
+        self.leave_changeover();
         self.cx.batcher.set_paused(false);
         self.links.review_all();
         self.connections.iter_mut().for_each(|(_, connection)| connection.lift_bar(&mut self.cx));

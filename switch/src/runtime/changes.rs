@@ -54,6 +54,31 @@ impl Current {
             standby: stored.standby,
         })
     }
+
+    /// The links by number under another configuration, unless a reload cannot take that.
+    fn names_for(&self, config: &Config) -> Result<Vec<String>> {
+        let (old, topology, mut names) = (&self.config, &self.topology, self.names.clone());
+        if let keys @ [_, ..] = &old.restart_keys(config)[..] {
+            return Err(Error::Refused(format!("a change of `{}` needs a restart", keys.join("`, `"))));
+        }
+        let configured: HashSet<&str> = config.links.iter().map(|link| link.name.as_str()).collect();
+        for (link, target) in
+            topology.links().filter_map(|(_, link)| Some((link, link.orders.diverted_to()?)))
+        {
+            let target = topology.link(target);
+            if target.terms.is_some() && !configured.contains(target.name.as_str()) {
+                let (link, target) = (&link.name, &target.name);
+                return Err(Error::Refused(format!(
+                    "link `{link}` is diverted to `{target}`; release it before `{target}` is removed"
+                )));
+            }
+        }
+        let known: HashSet<String> = names.iter().cloned().collect();
+        names.extend(
+            config.links.iter().map(|link| &link.name).filter(|name| !known.contains(*name)).cloned(),
+        );
+        Ok(names)
+    }
 }
 
 fn check_homes(topology: &Topology, network: &Network) -> Result<()> {
@@ -81,26 +106,7 @@ pub enum Order<'a> {
 impl Control {
     /// Returns the links that went to another worker, and so lost their sessions.
     pub fn reconfigure(&self, config: Config, _turn: &MutexGuard<'_, ()>) -> Result<Vec<String>> {
-        let Current { config: old, topology, mut names, .. } = self.current();
-        if let keys @ [_, ..] = &old.restart_keys(&config)[..] {
-            return Err(Error::Refused(format!("a change of `{}` needs a restart", keys.join("`, `"))));
-        }
-        let configured: HashSet<&str> = config.links.iter().map(|link| link.name.as_str()).collect();
-        for (link, target) in
-            topology.links().filter_map(|(_, link)| Some((link, link.orders.diverted_to()?)))
-        {
-            let target = topology.link(target);
-            if target.terms.is_some() && !configured.contains(target.name.as_str()) {
-                let (link, target) = (&link.name, &target.name);
-                return Err(Error::Refused(format!(
-                    "link `{link}` is diverted to `{target}`; release it before `{target}` is removed"
-                )));
-            }
-        }
-        let known: HashSet<String> = names.iter().cloned().collect();
-        names.extend(
-            config.links.iter().map(|link| &link.name).filter(|name| !known.contains(*name)).cloned(),
-        );
+        let names = self.current().names_for(&config)?;
 
         // A peer that is no longer allowed has to be heard until its session has closed.
         let config = Arc::new(config);
@@ -109,6 +115,12 @@ impl Control {
         let config = self.config();
         let settled = self.settle_network(&config);
         moved.and_then(|moved| settled.map(|()| moved))
+    }
+
+    /// Answers as [`Control::reconfigure`] would, and changes nothing.
+    pub fn rehearse(&self, current: &Current, config: &Config) -> Result<Vec<String>> {
+        let (.., moved) = self.prepare(current.topology.clone(), config, &current.names_for(config)?, &[])?;
+        Ok(moved)
     }
 
     fn settle_network(&self, config: &Config) -> Result<()> {
@@ -143,6 +155,10 @@ impl Control {
                 Orders { delivery: Delivery::Diverted(target), ..old }
             }
         };
+        if orders == old {
+            // There is nothing to record, but the record that takes back an order that failed may have yet to commit.
+            self.commit(Changeover::RECORDER, |_| ()).map_err(|_| explain_delay(Step::Commit))?;
+        }
         Ok((orders, self.change(config, names, &[(link, orders)])?))
     }
 
@@ -153,19 +169,29 @@ impl Control {
         Ok(self.workers().map(close).sum::<anyhow::Result<_>>()?)
     }
 
+    /// The next topology, the way there, and the links that go to another worker on it.
+    fn prepare(
+        &self,
+        old: Arc<Topology>,
+        config: &Config,
+        names: &[String],
+        orders: &[(LinkId, Orders)],
+    ) -> Result<(Arc<Topology>, Arc<Changeover>, Vec<String>)> {
+        let can_dial = self.network().can_dial();
+        let topology = Arc::new(old.successor(config, names, orders, can_dial));
+        check_homes(&topology, &self.network())?;
+        let changeover = Changeover::new(old, topology.clone());
+        let moved = changeover.moving().map(|link| topology.link(link).name.clone()).collect();
+        Ok((topology, changeover, moved))
+    }
+
     fn change(
         &self,
         config: Arc<Config>,
         names: Vec<String>,
         orders: &[(LinkId, Orders)],
     ) -> Result<Vec<String>> {
-        let old = self.topology();
-        let can_dial = self.network().can_dial();
-        let topology = Arc::new(old.successor(&config, &names, orders, can_dial));
-        check_homes(&topology, &self.network())?;
-        let changeover = Changeover::new(old, topology.clone());
-        let moved = changeover.moving().map(|link| topology.link(link).name.clone()).collect();
-
+        let (topology, changeover, moved) = self.prepare(self.topology(), &config, &names, orders)?;
         self.set_current(Current { names: names.clone(), ..self.current() });
         let mut deadline = Some(Instant::now() + limits::CHANGEOVER);
         for step in changeover.steps() {
@@ -250,7 +276,9 @@ fn explain_delay(step: Step) -> anyhow::Error {
              sessions of its alternate; end those with `matip link close`, and try again"
         ),
         Step::Commit => {
-            anyhow!("the journal has not committed in time; the change may take effect at the next start")
+            anyhow!(
+                "the journal has not committed in time, so the change is called off; try again once the disk answers"
+            )
         }
         _ => anyhow!("a worker does not answer"),
     }
