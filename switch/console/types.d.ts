@@ -27,6 +27,8 @@ export interface Status {
     segments: number;
     undelivered_bytes: number;
     free_bytes: number;
+    oldest: string | null;
+    cut_short: boolean;
   };
   intercepted: number;
   links: Link[];
@@ -87,6 +89,7 @@ export interface Summary {
   possible_duplicate: boolean;
   copy: boolean;
   parent: string | null;
+  share?: string;
   in_flight?: boolean;
 }
 
@@ -94,6 +97,8 @@ export interface Page {
   messages: Summary[];
   next: string | null;
   damaged?: string[];
+  incomplete?: boolean;
+  oldest?: string | null;
 }
 
 /** What queues, intercept and archive all tell of one message. The text takes the right to read. */
@@ -122,6 +127,19 @@ export interface HistoryEvent {
 export interface Tally {
   changed: number;
   causes: { explanation: string; count: number }[];
+  stopped: boolean;
+  preview?: string;
+  incomplete?: boolean;
+  oldest?: string | null;
+}
+
+export interface Reloaded {
+  links: Record<"added" | "removed" | "changed", string[]> & { reconnecting: Record<string, string[]> };
+  changes: string[];
+  rerouted: number;
+  more_may_differ: boolean;
+  restart: string[];
+  warnings: string[];
 }
 
 export interface Explanation {
@@ -140,6 +158,8 @@ export interface AuditEntry {
   by: string;
   action: string;
   request: unknown;
-  answer?: unknown;
+  outcome: "begun" | "done" | "failed";
+  running?: boolean;
+  answer?: { stopped?: boolean };
   error?: string | null;
 }

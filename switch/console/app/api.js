@@ -2,9 +2,13 @@
 
 /** @import { Identity, Right } from "../types.js" */
 import { redraw } from "./dom.js";
+import { forgetSearches, randomName } from "./place.js";
 
 const TOKEN_KEY = "matip.token";
+/** It changes at each sign-out. A tab's own token holds only while the tab has the same value as the browser. */
+const SIGN_OUT_KEY = "matip.signed-out";
 const READ_TIMEOUT_MS = 30_000;
+const STOP_RETRY_MS = 200;
 
 export const session = {
   token: sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY),
@@ -20,18 +24,45 @@ export class Refusal extends Error {}
 /** @param {unknown} error */
 export const explain = (error) => (error instanceof Refusal ? error.message : "The switch does not answer.");
 
+const lastSignOut = () => localStorage.getItem(SIGN_OUT_KEY) ?? "";
+
+/** As of this tab's sign-in. */
+let knownSignOut = sessionStorage.getItem(TOKEN_KEY)
+  ? (sessionStorage.getItem(SIGN_OUT_KEY) ?? "")
+  : lastSignOut();
+
 /** @type {(token: string, remember: boolean) => void} */
 export function signIn(token, remember) {
+  knownSignOut = lastSignOut();
   (remember ? localStorage : sessionStorage).setItem(TOKEN_KEY, token);
+  if (!remember && knownSignOut) sessionStorage.setItem(SIGN_OUT_KEY, knownSignOut);
   Object.assign(session, { token, identity: null, refusal: "" });
 }
 
-export function signOut(refusal = "") {
-  sessionStorage.removeItem(TOKEN_KEY);
-  localStorage.removeItem(TOKEN_KEY);
+/**
+ * Has this tab forget its token, and what it was searching for.
+ * @param {string} refusal
+ */
+export function dropToken(refusal) {
+  [TOKEN_KEY, SIGN_OUT_KEY].forEach((key) => sessionStorage.removeItem(key));
   Object.assign(session, { token: null, identity: null, refusal });
+  forgetSearches();
   redraw();
 }
+
+/** Signs every tab out, including those that are asleep or are restored later. */
+export function signOut() {
+  localStorage.removeItem(TOKEN_KEY);
+  localStorage.setItem(SIGN_OUT_KEY, randomName());
+  dropToken("");
+}
+
+function followSignOut() {
+  if (session.token !== null && knownSignOut !== lastSignOut()) dropToken("Another tab has signed out.");
+}
+
+followSignOut();
+addEventListener("storage", followSignOut);
 
 /** @param {Right} right */
 export const may = (right) => session.identity?.rights.includes(right) ?? false;
@@ -46,13 +77,41 @@ export const get = (path, timeoutMs = READ_TIMEOUT_MS) =>
  */
 export const post = (path, body = {}) => request(path, { method: "POST", body: JSON.stringify(body) });
 
+/**
+ * Posts an action on messages, which the switch stops once `cancelled` says so. The answer then tells how far it came.
+ * @type {(path: string, body: object, cancelled: AbortSignal, onStopping?: () => void) => Promise<any>}
+ */
+export async function postUntil(path, body, cancelled, onStopping) {
+  const handle = randomName();
+  let isOver = false;
+  const stop = () => {
+    // The request to stop may overtake the action's own, and is then refused.
+    if (!isOver)
+      post(`/actions/${handle}/stop`).then(
+        () => isOver || onStopping?.(),
+        () => setTimeout(stop, STOP_RETRY_MS),
+      );
+  };
+  cancelled.addEventListener("abort", stop);
+  try {
+    return await post(`${path}?handle=${handle}`, body);
+  } finally {
+    isOver = true;
+  }
+}
+
 /** @type {(path: string, options: RequestInit) => Promise<any>} */
 async function request(path, options) {
+  followSignOut();
   const { token } = session;
+  if (token === null) throw new Refusal("This tab is signed out.");
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
   const response = await fetch(`api/v1${path}`, { ...options, headers, cache: "no-store" });
   if (response.ok) return response.status === 204 ? null : response.json();
-  if (response.status === 401 && token === session.token) signOut("The switch does not accept this token.");
+  if (response.status === 401) {
+    if (localStorage.getItem(TOKEN_KEY) === token) localStorage.removeItem(TOKEN_KEY);
+    if (token === session.token) dropToken("The switch does not accept this token.");
+  }
   const answer = await response.json().catch(() => null);
   throw new Refusal(answer?.error ?? `The answer was ${response.status} ${response.statusText}.`);
 }

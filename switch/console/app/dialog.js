@@ -18,14 +18,21 @@ const UNKNOWN = "The switch did not answer, so it may or may not have done this.
  * @property {Child} body What will happen, and any fields.
  * @property {string} verb
  * @property {boolean} [isDangerous]
- * @property {(fields: Fields) => Promise<Rehearsal>} [rehearse] A dry run, which the operator must see first.
+ * @property {(fields: Fields, cancelled: AbortSignal) => Promise<Rehearsal>} [rehearse] A dry run, which the operator must see first.
  * @property {boolean} [hasFields] Whether the dry run has to wait for them.
- * @property {(fields: Fields) => Promise<string>} act Answers with what was done.
+ * @property {(fields: Fields, cancelled: AbortSignal) => Promise<string>} act Answers with what was done.
+ * @property {boolean} [isStoppable] Whether it heeds `cancelled`. If not, there is no Cancel once it has been sent.
  */
 
-/** @typedef {{ finding: string, verb: string | null }} Rehearsal There is no verb if there is nothing to do. */
+/** @typedef {{ finding: string, lines?: string[], verb: string | null }} Rehearsal There is no verb if there is nothing to do. */
 
 let notice = { text: "", untilMs: 0 };
+
+/** @param {string} text */
+export function notify(text) {
+  notice = { text, untilMs: performance.now() + NOTICE_MS };
+  redraw();
+}
 
 export const noticeBar = () =>
   h("div.notice", { role: "status" }, performance.now() < notice.untilMs && h("p", {}, visible(notice.text)));
@@ -51,21 +58,32 @@ export function inform(title, body) {
 }
 
 /** @param {Question} question */
-export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act }) {
+export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act, isStoppable }) {
   /** @type {Rehearsal | null} */
   let rehearsal = null;
-  let [isBusy, error, edits] = [false, "", 0];
+  let [isBusy, isActing, error, edits] = [false, false, "", 0];
+  const cancel = new AbortController();
 
   /** @returns {Child[]} */
   const content = () => {
     const isReady = !rehearse || rehearsal !== null;
     const outcome = [
+      rehearsal?.lines &&
+        h(
+          "ul.lines",
+          {},
+          rehearsal.lines.map((line) => h("li", {}, visible(line))),
+        ),
       rehearsal && h("p.finding", {}, visible(rehearsal.finding)),
       error && h("p.error", {}, visible(error)),
     ];
     // Cancel comes first, so that it has the focus in a dialog without fields.
     const buttons = [
-      h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+      h(
+        "button",
+        { type: "button", onclick: () => dialog.close() },
+        isActing && !isStoppable ? "Close" : "Cancel",
+      ),
       h(
         isDangerous && isReady ? "button.danger.primary" : "button.primary",
         { disabled: isBusy || rehearsal?.verb === null },
@@ -88,14 +106,14 @@ export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act }
   /** @param {Fields} fields */
   const advance = async (fields) => {
     const [dryRun, editsBefore] = [rehearsal === null ? rehearse : undefined, edits];
-    [isBusy, error] = [true, ""];
+    [isBusy, isActing, error] = [true, !dryRun, ""];
     draw();
     try {
       if (dryRun) {
-        const found = await dryRun(fields);
+        const found = await dryRun(fields, cancel.signal);
         if (edits === editsBefore) rehearsal = found;
       } else {
-        notice = { text: await act(fields), untilMs: performance.now() + NOTICE_MS };
+        notify(await act(fields, cancel.signal));
         dialog.close();
         refresh();
         poll();
@@ -103,8 +121,9 @@ export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act }
     } catch (failure) {
       error = failure instanceof Refusal ? failure.message : dryRun ? "The switch does not answer." : UNKNOWN;
       rehearsal = null;
+      if (isActing && !dialog.open) notify(error);
     }
-    isBusy = false;
+    [isBusy, isActing] = [false, false];
     draw();
     redraw();
   };
@@ -116,5 +135,6 @@ export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act }
   };
 
   const dialog = open(title, content());
+  dialog.addEventListener("close", () => cancel.abort());
   if (rehearse && !hasFields) advance({});
 }

@@ -11,7 +11,7 @@ import { feed, isStale, keepPolling, now } from "./feed.js";
 import { clock, day, short } from "./format.js";
 import { onClick, onKey, showKeys } from "./keys.js";
 import { empty, linkNames } from "./parts.js";
-import { address, amended, here } from "./place.js";
+import { address, amended, here, hideText } from "./place.js";
 import { forgetUnused } from "./resource.js";
 import { signInForm } from "./sign-in.js";
 import { archive } from "./views/archive.js";
@@ -98,7 +98,7 @@ function masthead(current) {
       ),
       tool("Keys", showKeys),
       tool("Theme", switchTheme),
-      tool("Sign out", () => signOut()),
+      tool("Sign out", signOut),
     ),
     h(
       "div.clock",
@@ -121,6 +121,7 @@ const layer = (className) =>
 const [above, below] = [layer("top"), layer("view")];
 
 function draw() {
+  hideText();
   document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "dark";
   if (session.token === null) document.querySelector("dialog")?.close();
   try {
@@ -144,7 +145,7 @@ function tick() {
 }
 
 /** The address, less what changes without leaving the list, such as the message that is open beside it. */
-const scrollingPlace = () => amended({ show: null, find: null, only: null, sort: null });
+const scrollingPlace = () => amended({ show: null, share: null, find: null, only: null, sort: null });
 let scrolledPlace = scrollingPlace();
 
 addEventListener("redraw", draw);

@@ -1,6 +1,6 @@
 // The form that asks for a token.
 
-import { session, signIn, signOut } from "./api.js";
+import { dropToken, session, signIn } from "./api.js";
 import { h, redraw, submitted } from "./dom.js";
 import { poll } from "./feed.js";
 import { field } from "./parts.js";
@@ -37,7 +37,7 @@ export function signInForm() {
 function submit({ token = "", remember }) {
   // Anything else could not even be sent as a header, and would look like a switch that does not answer.
   if (!/^[!-~]+$/.test(token.trim())) {
-    signOut("That is not a token: it has spaces or unusual characters.");
+    dropToken("That is not a token: it has spaces or unusual characters.");
     return;
   }
   signIn(token.trim(), remember !== undefined);

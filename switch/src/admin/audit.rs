@@ -1,7 +1,7 @@
 //! The audit log, in a few files that rotate. An action has two synced lines of JSON under one number, one before it
 //! and one after, so that not even a crash hides what an operator had begun.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -21,6 +21,8 @@ use crate::lock::Mutex;
 
 /// Fields that hold passengers' data or a secret, wherever they stand.
 const WITHHELD: [&str; 2] = ["text", "token"];
+/// What is kept of each list in a request or an answer that is too long.
+const KEPT_ITEMS: usize = 50;
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct AuditEntry {
@@ -33,6 +35,9 @@ pub struct AuditEntry {
     pub action: String,
     pub request: Value,
     pub outcome: AuditOutcome,
+    /// Whether it is under way. One that is `begun` and is not was cut short.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub running: bool,
     /// If the action succeeded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<Value>,
@@ -54,6 +59,8 @@ pub struct Audit {
     files: Option<Arc<Files>>,
     /// The last entry's number, once it has been looked up. Held while the files change.
     last: Mutex<Option<u64>>,
+    /// The numbers of the actions under way.
+    running: Mutex<BTreeSet<u64>>,
     last_failed: Mutex<BTreeMap<String, bool>>,
     /// Entries that reached only the ordinary log.
     pub unwritten: AtomicU64,
@@ -61,14 +68,15 @@ pub struct Audit {
 
 impl Audit {
     pub fn new(files: Option<Arc<Files>>) -> Audit {
-        Audit { files, last: None.into(), last_failed: Mutex::default(), unwritten: 0.into() }
+        let (running, last_failed) = Default::default();
+        Audit { files, last: None.into(), running, last_failed, unwritten: 0.into() }
     }
 
     /// Like [`Audit::finish`], it returns once the line is on disk.
     pub fn begin(&self, by: &str, action: &str, request: &impl Serialize) -> AuditEntry {
         let mut last = self.last.lock();
         let before = last.unwrap_or_else(|| {
-            self.newest(1, |_| true).ok().and_then(|newest| Some(newest.first()?.number)).unwrap_or(0)
+            self.read(1, |_| true).ok().and_then(|newest| Some(newest.first()?.number)).unwrap_or(0)
         });
         let entry = AuditEntry {
             number: *last.insert(before.saturating_add(1)),
@@ -77,9 +85,11 @@ impl Audit {
             action: action.into(),
             request: fit_to_keep(request),
             outcome: AuditOutcome::Begun,
+            running: false,
             answer: None,
             error: None,
         };
+        self.running.lock().insert(entry.number);
         self.write(&entry);
         entry
     }
@@ -96,6 +106,7 @@ impl Audit {
         self.last_failed.lock().insert(entry.action.clone(), failed);
         let _files = self.last.lock();
         self.write(&entry);
+        self.running.lock().remove(&entry.number);
     }
 
     /// For each kind of action since start-up, whether the last one failed.
@@ -134,6 +145,17 @@ impl Audit {
 
     /// Up to `count` entries, newest first.
     pub fn newest(&self, count: usize, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
+        // An action may begin or end while the files are read.
+        let before = self.running.lock().clone();
+        let mut entries = self.read(count, wanted)?;
+        let after = self.running.lock();
+        for entry in entries.iter_mut().filter(|entry| entry.outcome == AuditOutcome::Begun) {
+            entry.running = before.contains(&entry.number) || after.contains(&entry.number);
+        }
+        Ok(entries)
+    }
+
+    fn read(&self, count: usize, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
         let (Some(files), mut found) = (&self.files, Vec::<AuditEntry>::new()) else { return Ok(Vec::new()) };
         // Actions end in any order, and begin in that of their numbers.
         let mut ended = HashMap::new();
@@ -170,8 +192,22 @@ fn unless_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
 fn fit_to_keep(value: &impl Serialize) -> Value {
     let mut value = serde_json::to_value(value).unwrap_or_default();
     withhold(&mut value);
-    let text = value.to_string();
-    if text.len() > limits::AUDIT_FIELD_BYTES { shortened(text).into() } else { value }
+    let is_too_long = |value: &Value| value.to_string().len() > limits::AUDIT_FIELD_BYTES;
+    if is_too_long(&value) {
+        shorten_lists(&mut value);
+    }
+    if is_too_long(&value) { shortened(value.to_string()).into() } else { value }
+}
+
+fn shorten_lists(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(shorten_lists),
+        Value::Array(items) if items.len() > KEPT_ITEMS => {
+            let more = items.len() - KEPT_ITEMS;
+            items.splice(KEPT_ITEMS.., [format!("and {more} more").into()]);
+        }
+        _ => {}
+    }
 }
 
 fn withhold(value: &mut Value) {

@@ -2,9 +2,11 @@
 //!
 //! It runs on a thread of its own, away from the workers' cores, and reaches them only through [`Control`].
 
+mod actions;
 pub mod api;
 pub mod audit;
 mod call;
+pub mod comparison;
 mod console;
 mod error;
 mod extract;
@@ -23,6 +25,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::Context;
 use tracing::{info, warn};
 
+use self::actions::{Previews, Running};
 use self::audit::Audit;
 pub use self::call::Call;
 use self::call::Lanes;
@@ -50,6 +53,8 @@ pub struct Admin {
     tokens: Tokens,
     monitor: Monitor,
     lanes: Lanes,
+    previews: Previews,
+    running: Running,
     stopping: AtomicBool,
 }
 
@@ -75,6 +80,8 @@ impl Admin {
             settings: Arc::new(config.admin.clone()).into(),
             tokens: Tokens::open(files),
             lanes: Lanes::default(),
+            previews: Previews::default(),
+            running: Running::default(),
             stopping: false.into(),
         });
         busy_cores.extend(config.journal.core);

@@ -47,8 +47,11 @@ pub fn run(args: Args) -> Result<()> {
         let failure =
             entry.error.map(|error| format!("FAILED: {}", error.lines().next().unwrap_or_default()));
         let outcome = failure.or(entry.answer.as_ref().map(in_words));
-        let outcome = outcome
-            .unwrap_or(if entry.outcome == AuditOutcome::Begun { "UNFINISHED" } else { "done" }.into());
+        let outcome = match entry.outcome {
+            AuditOutcome::Begun if entry.running => "RUNNING".into(),
+            AuditOutcome::Begun => "UNFINISHED".into(),
+            _ => outcome.unwrap_or("done".into()),
+        };
         let details = format!("{} -> {outcome}", in_words(&entry.request));
         table.row([&format!("{:.0}", entry.time), &entry.by, &entry.action, details.trim()]);
     }
@@ -64,7 +67,10 @@ fn in_words(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(in_words).collect::<Vec<_>>().join(","),
+        Value::Array(items) => {
+            let items: Vec<_> = items.iter().map(in_words).collect();
+            items.join(if items.iter().any(|item| item.contains(' ')) { "; " } else { "," })
+        }
         Value::Object(fields) => fields.iter().filter_map(field).collect::<Vec<_>>().join(" "),
         other => other.to_string(),
     }

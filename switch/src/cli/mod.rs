@@ -195,6 +195,12 @@ fn print(result: impl std::fmt::Display) -> anyhow::Result<()> {
     }
 }
 
+/// Tells the operator something that is no part of the result.
+fn print_aside(remark: impl std::fmt::Display) {
+    // The result does not depend on it.
+    let _ = writeln!(io::stderr(), "{remark}");
+}
+
 fn print_json(result: &impl serde::Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string(result)?)
 }

@@ -1,6 +1,8 @@
 //! `matip reload`: has a running switch read its configuration again, and says what came of it.
 
-use anyhow::Result;
+use std::borrow::Borrow;
+
+use anyhow::{Result, ensure};
 
 use super::remote::Target;
 use super::{count, print, print_json};
@@ -9,6 +11,9 @@ use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Only say what would change, against what the switch is running
+    #[arg(long)]
+    dry_run: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -16,14 +21,40 @@ pub struct Args {
     target: Target,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let reloaded: Reloaded = args.target.connect()?.post("/reload", &serde_json::json!({}))?;
-    if args.json {
-        return print_json(&reloaded);
-    }
+pub fn run(Args { dry_run, json, target }: Args) -> Result<()> {
+    let remote = target.connect()?;
+    let reloaded: Reloaded = if dry_run { remote.get("/reload", &()) } else { remote.post("/reload", &()) }?;
+    if json { print_json(&reloaded) } else { show(&reloaded, dry_run) }?;
+    ensure!(reloaded.restart.is_empty(), "a reload would be refused");
+    Ok(())
+}
+
+fn show(reloaded: &Reloaded, dry_run: bool) -> Result<()> {
     let warnings = reloaded.warnings.iter().map(|warning| format!("warning: {warning}"));
-    for line in warnings.chain(reloaded.links.lines()) {
+    for line in warnings.chain(reloaded.changes.iter().cloned()).chain(reloaded.links.lines()) {
         print(printable(line.as_bytes()))?;
     }
-    print(format_args!("reloaded: {}", count(reloaded.routes, "route")))
+    if !dry_run {
+        return print(format_args!("reloaded: {}", count(reloaded.routes, "route")));
+    }
+    print(routing_in_words(reloaded.rerouted, !reloaded.more_may_differ))?;
+    print(what_it_takes(&reloaded.restart))
+}
+
+/// Of so many `sets` of addresses that would be routed differently.
+pub fn routing_in_words(sets: usize, is_complete: bool) -> String {
+    match (sets, is_complete) {
+        (0, true) => "the routes and groups send every address where they did".into(),
+        (_, true) => format!("{} of addresses would be routed differently", count(sets, "set")),
+        (_, false) => {
+            format!("the routes are too entangled to compare in full; {sets} differences were found")
+        }
+    }
+}
+
+pub fn what_it_takes(restart_keys: &[impl Borrow<str>]) -> String {
+    match restart_keys {
+        [] => "a reload is enough".into(),
+        keys => format!("a restart is needed, for a change of {}", printable(keys.join(", ").as_bytes())),
+    }
 }

@@ -106,6 +106,7 @@ impl Target {
 }
 
 /// Paths start after `/api/v1`. A query is `&()`, a struct or a JSON object, or a tuple of those.
+#[derive(Clone)]
 pub struct Remote {
     agent: Agent,
     url: String,
@@ -119,9 +120,25 @@ impl Remote {
 
     /// The answer's bytes, as they arrive.
     pub fn download<Q: Serialize>(&self, path: &str, query: &Q) -> Result<impl Read + use<Q>> {
+        Ok(self.fetch(path, query)?.into_body().into_reader())
+    }
+
+    /// Like [`Remote::download`], with the value of the answer's `header`.
+    pub fn download_with_header<Q: Serialize>(
+        &self,
+        path: &str,
+        query: &Q,
+        header: &str,
+    ) -> Result<(impl Read + use<Q>, Option<String>)> {
+        let response = self.fetch(path, query)?;
+        let value = response.headers().get(header).map(|value| text::printable(value.as_bytes()));
+        Ok((response.into_body().into_reader(), value))
+    }
+
+    fn fetch(&self, path: &str, query: &impl Serialize) -> Result<Response<Body>> {
         let mut parameters = Vec::new();
         flatten("", serde_json::to_value(query)?, &mut parameters);
-        self.body(self.sign(self.agent.get(self.locate(path))).query_pairs(parameters).call())
+        self.success(self.sign(self.agent.get(self.locate(path))).query_pairs(parameters).call())
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
@@ -144,6 +161,10 @@ impl Remote {
     }
 
     fn body(&self, outcome: Result<Response<Body>, ureq::Error>) -> Result<impl Read + use<>> {
+        Ok(self.success(outcome)?.into_body().into_reader())
+    }
+
+    fn success(&self, outcome: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
         let url = &self.url;
         let mut response = outcome.map_err(|error| match error {
             ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
@@ -160,7 +181,7 @@ impl Remote {
         })?;
         let status = response.status();
         if status.is_success() {
-            return Ok(response.into_body().into_reader());
+            return Ok(response);
         }
         match response.body_mut().read_json::<admin::Error>() {
             Ok(error) => {

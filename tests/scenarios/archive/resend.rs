@@ -75,3 +75,23 @@ fn a_links_last_hour_is_what_it_was_given_then_in_that_order_and_once() {
     assert_eq!(resend(&hub, &["--dry-run", "--since", &since, "--text", "NUMBER 119"]), [11, 11]);
     assert_eq!(resend(&hub, &["--dry-run"]), [1201, 1201]);
 }
+
+#[test]
+fn a_resend_can_take_what_a_search_lists_and_goes_only_to_the_addressee_that_is_named() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    let both = message("QU LHRKKBA MANKKBA", "MVT");
+    hand_over(&hub, [numbered("BA", 0)]);
+    hand_over(&hub, [both.clone()]);
+    let since = hub.get("/archive")["messages"][0]["received"].as_str().unwrap().to_owned();
+    expect_backlog(&hub, [numbered("BA", 0), both.clone()], false);
+    wait_until("both are on record", || resend(&hub, &["--dry-run", "--since", &since]) == [2, 2]);
+    assert_eq!(resend(&hub, &["--as-listed", "--since", &since, "--addressee", "MANKKBA"]), [1, 1]);
+    expect_backlog(&hub, [format!("\r\n\x01QU MANKKBA\r\n.\x1F{both}")], true);
+
+    // The search now lists the resend too.
+    wait_until("that is on record", || {
+        let tally = hub.matip_json(&["archive", "resend", "--dry-run", "--as-listed", "--since", &since]);
+        tally["changed"] == 1 && tally["causes"][0]["cause"] == "resent_with_original"
+    });
+}

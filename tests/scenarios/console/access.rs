@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Console;
 use crate::harness::*;
 
-const STORED: &str = "return [sessionStorage.length, localStorage.length]";
+const STORED: &str = "return [sessionStorage, localStorage].map((store) => Number('matip.token' in store))";
 
 #[test]
 fn a_token_signs_in_and_its_rights_bound_what_is_offered() {
@@ -55,6 +55,40 @@ fn a_token_signs_in_and_its_rights_bound_what_is_offered() {
     console.press(".account", "Sign out");
     console.expect(".sign-in", "Token");
     assert_eq!(console.run(STORED, json!([])), json!([0, 0]));
+}
+
+#[test]
+fn signing_out_signs_every_tab_out() {
+    let site = Site::loopback();
+    let hub = site.start(&[AA.plain("")]);
+    let Some(console) = Console::signed_in(&hub) else { return };
+    let open_tab = || {
+        let tab = console.open_tab();
+        console.visit(&hub.url());
+        console.sign_in(&hub.token());
+        console.expect(".user", "admin");
+        tab
+    };
+    let live = open_tab();
+    console.go("link?name=AA");
+    console.press(".heading", "Hold");
+    // This one keeps its token while it shows another page, and so hears of nothing.
+    let away = open_tab();
+    console.visit(&format!("{}/console/icon.svg", hub.url()));
+    open_tab();
+    console.press(".account", "Sign out");
+
+    console.switch_to(&live);
+    console.expect(".sign-in", "Another tab has signed out");
+    console.expect_all("dialog", &[]);
+    console.switch_to(&away);
+    console.visit(&hub.url());
+    console.expect(".sign-in", "Another tab has signed out");
+    assert_eq!(console.run(STORED, json!([])), json!([0, 0]));
+
+    console.sign_in(&hub.token());
+    console.reload();
+    console.expect(".user", "admin");
 }
 
 /// Serves an empty page on another port of loopback, and returns its URL.

@@ -84,6 +84,17 @@ impl Browser {
         self.post("/url", json!({ "url": url })).unwrap();
     }
 
+    /// Goes on in a new tab, and returns its name.
+    pub fn open_tab(&self) -> Value {
+        let tab = self.post("/window/new", json!({ "type": "tab" })).unwrap()["handle"].take();
+        self.switch_to(&tab);
+        tab
+    }
+
+    pub fn switch_to(&self, tab: &Value) {
+        self.post("/window", json!({ "handle": tab })).unwrap();
+    }
+
     pub fn reload(&self) {
         self.post("/refresh", json!({})).unwrap();
     }

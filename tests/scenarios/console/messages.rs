@@ -3,6 +3,8 @@
 use std::fs::OpenOptions;
 use std::io::Write;
 
+use serde_json::json;
+
 use super::Console;
 use super::browser::ENTER;
 use crate::harness::*;
@@ -48,6 +50,7 @@ fn the_intercept_is_repaired_one_by_one_and_in_bulk() {
     config.write_all(b"[[route]]\nmatch = '?????ZZ'\nlink = 'BA'\n").unwrap();
     console.go("routes");
     console.press("main", "Reload configuration");
+    console.expect("dialog .lines", "?????ZZ, such as XXXXXZZ: no route -> BA");
     console.confirm("Reload", "with 3 routes");
     console.go("intercept");
     console.tick("thead [type=checkbox]");
@@ -142,8 +145,18 @@ fn a_message_is_found_traced_and_resent() {
     console.click("a.open");
     console.expect(".message", "AA100/25.N717AN.JFK");
 
+    // The browser is given nothing to keep of the text, so a new page has to be told it again.
+    let kept = "return JSON.stringify([navigation.entries().map((entry) => entry.url), history.state, localStorage, sessionStorage])";
+    let expect_not_kept = || {
+        let kept = console.run(kept, json!([])).to_string();
+        assert!(kept.contains("since=1h") && !kept.contains("n717an"), "{kept}");
+    };
+    expect_not_kept();
     console.reload();
+    console.expect(".list", "The text of a search is not kept");
+    console.go(&format!("archive?since=1h&text=n717an&show={}", console.texts(".message h2")[0]));
     console.expect_all("td.note", &["LHRKKBA HKGKKCX"]);
+    expect_not_kept();
     console.expect_all(".history b", &["LHRKKBA", "queued", "delivered", "HKGKKCX", "queued"]);
     let found = hub.get("/archive?type=MVT");
     let received = found["messages"][0]["received"].as_str().unwrap();

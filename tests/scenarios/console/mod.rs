@@ -2,6 +2,7 @@
 
 mod access;
 mod browser;
+mod choosing;
 mod links;
 mod messages;
 mod pages;

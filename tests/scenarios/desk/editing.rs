@@ -115,19 +115,24 @@ fn a_translated_text_keeps_its_own_bytes() {
     use crate::codings::{EBCDIC, OPEN_EBCDIC, ebcdic};
     let site = Site::loopback();
     let hub = site.start(&[AA.plain(EBCDIC), BA.plain(EBCDIC), CX.plain(EBCDIC)]);
-    // The cent sign, which ASCII lacks, takes the place of the dollar sign.
-    let packet = |to: &str| {
-        let cent = |byte| if byte == b'$' { 0x4A } else { byte };
-        let text = message(to, "FARE 9$");
-        [&data(&text)[..4], &ebcdic(&text).into_iter().map(cent).collect::<Vec<_>>()].concat()
+    // A control character that has no translation takes the place of the dollar sign.
+    let priced = |to: &str, text: &str| {
+        let control = |byte| if byte == b'$' { 0x21 } else { byte };
+        let text = message(to, text);
+        [&data(&text)[..4], &ebcdic(&text).into_iter().map(control).collect::<Vec<_>>()].concat()
     };
+    let packet = |to| priced(to, "FARE 9$");
     let [sender, receiver] = [AA, BA].map(|partner| hub.connect(partner.host));
     sender.open(OPEN_EBCDIC);
-    ["QU LHRKKCX", "QU LHRKK", "QU LHRKK"].into_iter().for_each(|to| sender.send(&packet(to)));
-    hub.expect_count("accepted", 3);
+    ["QU LHRKKCX", "QU LHRKK", "QU LHRKK", "QU LHRKK"].into_iter().for_each(|to| sender.send(&packet(to)));
+    hub.expect_count("accepted", 4);
     assert_eq!(tally(&hub, "queue move --all --to BA"), [1, 1, 0]);
     assert!(edit_with(&site, &first_id(&hub, "/intercept"), "sed -i s/LHRKK/MANKKBA/").status.success());
+    let both = "sed -i -e s/LHRKK/GLAKKBA/ -e s/FARE/COST/";
+    assert!(edit_with(&site, &first_id(&hub, "/intercept"), both).status.success());
     assert_eq!(tally(&hub, "intercept redirect --all --to-address LGWKKBA"), [1, 1, 0]);
     receiver.open(OPEN_EBCDIC);
-    ["QU LHRKKCX", "QU MANKKBA", "QU LGWKKBA"].into_iter().for_each(|to| receiver.expect(&packet(to)));
+    ["QU LHRKKCX", "QU MANKKBA"].into_iter().for_each(|to| receiver.expect(&packet(to)));
+    receiver.expect(&priced("QU GLAKKBA", "COST 9$"));
+    receiver.expect(&packet("QU LGWKKBA"));
 }

@@ -1,9 +1,12 @@
 //! `matip queue` and `matip intercept`, and their HTTP routes.
 
+mod choosing;
 mod editing;
+mod fan_out;
 mod intercept;
 mod lists;
 mod queues;
+pub mod stopping;
 mod strain;
 
 use serde_json::{Value, json};

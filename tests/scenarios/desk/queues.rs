@@ -2,7 +2,10 @@
 
 use super::*;
 
-on_both_backends!(a_backlog_moves_in_order_and_keeps_its_ids);
+on_both_backends!(
+    a_backlog_moves_in_order_and_keeps_its_ids,
+    copies_leave_their_link_only_if_they_are_asked_for
+);
 
 fn a_backlog_moves_in_order_and_keeps_its_ids(site: Site) {
     let nth = |number| padded("BA", number, 1000);
@@ -121,7 +124,7 @@ fn a_move_heeds_the_terms_of_the_new_link() {
     // Without short blocks, the two shares are the same bytes.
     hand_over(&hub, [both.clone(), numbered("BA", 1)]);
     assert_eq!(tally(&hub, "queue move --all --to DL"), [3, 3, 0]);
-    expect_all(&hub, DL, [(both.clone(), true), (numbered("BA", 1), false), (both, true)]);
+    expect_all(&hub, DL, [(both.clone(), true), (both, true), (numbered("BA", 1), false)]);
 }
 
 #[test]
@@ -157,10 +160,9 @@ fn a_copy_is_never_routed_and_stays_a_copy() {
         .expect_error(400, "a copy");
     assert_eq!(tally(&hub, "intercept retry --all"), [1, 1, 0]);
     assert_eq!(column(&hub, "/queue?link=DL", "copy"), json!([true]));
-    assert_eq!(tally(&hub, "queue move --link DL --to CX"), [1, 1, 0]);
-    for partner in [BA, CX] {
-        expect_all(&hub, partner, [unmarked(numbered("BA", 0))]);
-    }
+    assert_eq!(tally(&hub, "queue move --link DL --to CX --copies"), [1, 1, 0]);
+    expect_all(&hub, BA, [unmarked(numbered("BA", 0))]);
+    expect_all(&hub, CX, [(numbered("BA", 0), true)]);
     let names = ["queued", "delivered", "copies_queued", "copies_withdrawn", "copies_delivered"];
     assert_eq!(names.map(|name| hub.count(name)), [1, 1, 3, 2, 1]);
 }
@@ -179,4 +181,17 @@ fn the_backlog_of_a_link_that_is_held_or_parked_by_a_reload_is_rerouted() {
     assert_eq!(tally(&hub, "queue reroute --link BA"), [54, 54, 0]);
     let rest = (0..60).filter(|number| number % 10 != 7);
     expect_all(&hub, CX, rest.map(|number| unmarked(padded("BA", number, 1000))));
+}
+
+fn copies_leave_their_link_only_if_they_are_asked_for(site: Site) {
+    let hub = site.start(&[links(), vec!["[[copy]]\nlink = 'DL'".into()]].concat());
+    hand_over(&hub, [numbered("BA", 0), numbered("DL", 1)]);
+    assert_says(&run(&hub, "queue move --link DL --to BA"), "1 moved.\n1 skipped: it is a copy");
+    assert_eq!(tally(&hub, "queue intercept --link DL"), [1, 1, 0]);
+    for way in ["--to-link BA", "--to-address LHRKKBA"] {
+        assert_eq!(tally(&hub, &format!("intercept redirect --all {way} --dry-run")), [1, 0, 1]);
+    }
+    assert_eq!(tally(&hub, "intercept redirect --all --to-link DL --dry-run"), [1, 1, 0]);
+    assert_eq!(tally(&hub, "intercept redirect --all --to-address LHRKKBA --copies"), [1, 1, 0]);
+    expect_all(&hub, BA, [(numbered("BA", 0), false), (numbered("DL", 1), false), (numbered("BA", 0), true)]);
 }

@@ -102,7 +102,7 @@ fn an_intercepted_message_keeps_its_mark_through_retention_and_checkpoints() {
 }
 
 #[test]
-fn on_a_full_disk_a_move_is_refused_and_a_purge_makes_room() {
+fn on_a_full_disk_a_purge_makes_room() {
     let site = Site::loopback();
     let Some(mounts) = Mounts::private() else { return };
     let _volume = mounts.tmpfs(&site.data_dir(), 4);
@@ -111,7 +111,6 @@ fn on_a_full_disk_a_move_is_refused_and_a_purge_makes_room() {
     std::thread::scope(|scope| {
         scope.spawn(|| (0..300).for_each(|number| sender.send_data(&padded("BA", number, 16_000))));
         hub.expect_log("the disk is full");
-        assert_says(&complaint(&hub, "queue move --all --to CX"), "the disk is full");
         let [_, purged, _] = tally(&hub, "queue purge --all");
         assert!(purged > 100, "{purged}");
         hub.expect_count("accepted", 300);

@@ -99,3 +99,62 @@ fn the_route_tester_answers_as_the_command_does_and_follows_a_reload() {
     hub.call("GET", "/route?address=LHR", "").expect_error(400, "7 or 8 characters");
     hub.call("GET", "/route?address=LHRKKBA&from=ZZ", "").expect_error(404, "no link named");
 }
+
+#[test]
+fn a_dry_run_sees_an_edited_route_table_and_the_audit_log_keeps_what_a_reload_changed() {
+    let site = Site::loopback();
+    let (table, before) = (site.folder().join("routes.csv"), site.folder().join("before.toml"));
+    let parts =
+        |keys: &str| [keys.into(), AA.plain(""), BA.plain(""), "[[route_table]]\nfile = 'routes.csv'".into()];
+    std::fs::write(&table, "OSLKKZZ,AA\n").unwrap();
+    let hub = site.start(&parts(""));
+    let unchanged = "the routes and groups send every address where they did\na reload is enough\n";
+    assert_eq!(hub.matip(&["reload", "--dry-run"]), unchanged);
+
+    std::fs::copy(site.folder().join("matip.toml"), &before).unwrap();
+    std::fs::write(&table, "OSLKKZZ,BA\n").unwrap();
+    let compared = hub.matip(&["check", "--against", before.to_str().unwrap()]);
+    assert!(
+        compared.contains("routes.csv; `matip reload --dry-run`") && !compared.contains("where they did"),
+        "{compared}"
+    );
+
+    site.rewrite(&[&parts("max_connections = 777")[..], &[CX.plain("")]].concat());
+    let said = hub.matip(&["reload", "--dry-run"]);
+    let changes =
+        ["OSLKKZZ: AA (route OSLKKZZ on line 1 of", ") -> BA (route", "max_connections: ", "-> 777"];
+    for words in changes.iter().chain(&["link CX: added\n2 sets of addresses would be routed differently"]) {
+        assert!(said.contains(words), "{words:?} in {said}");
+    }
+    hub.call("POST", "/reload", r#"{"dry_run": true}"#).expect_error(400, "dry_run");
+    assert_eq!(hub.get("/route?address=OSLKKZZ")[0]["link"], "AA");
+    assert_eq!(hub.get("/audit")["entries"], json!([]));
+
+    hub.matip(&["reload"]);
+    let audited = hub.matip(&["audit"]);
+    assert!(changes.iter().chain(&["added=CX"]).all(|words| audited.contains(words)), "{audited}");
+    assert_eq!(hub.matip(&["reload", "--dry-run"]), unchanged);
+
+    // An entry stays within bounds, and still says how much has changed.
+    std::fs::write(&table, String::from_iter((0..2000).map(|number| format!("{number:05}ZZ,AA\n")))).unwrap();
+    hub.matip(&["reload"]);
+    let answer = hub.get("/audit")["entries"][0]["answer"].take();
+    assert_eq!([&answer["rerouted"], &answer["changes"][50]], [&json!(2001), &json!("and 1951 more")]);
+}
+
+#[test]
+fn a_dry_run_fails_where_the_reload_would() {
+    let site = Site::loopback();
+    let hub = site.start(&[AA.plain(""), BA.plain("")]);
+    hub.post("/links/AA/divert", json!({"to": "BA"}));
+    for (parts, words) in [
+        (vec![AA.plain("windw = 3")], "windw"),
+        (vec![AA.plain("")], "release it before `BA` is removed"),
+        (vec!["data_dir = 'data'\nuser = 'nobody'".into(), AA.plain(""), BA.plain("")], "would be refused"),
+    ] {
+        site.rewrite(&parts);
+        let complaint = hub.matip_fails(&["reload", "--dry-run"]);
+        assert!(complaint.contains(words), "{complaint}");
+    }
+    assert_eq!(hub.get("/reload")["restart"], json!(["user"]));
+}

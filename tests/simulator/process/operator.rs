@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use matip_switch::engine::desk::{Action, Change, Hindrance, Holding, Obstacle, Pick};
+use matip_switch::engine::desk::{Action, Change, Hindrance, Holding, Obstacle, Pick, Reach};
 use matip_switch::engine::{LinkId, WorkerId};
 use matip_switch::journal::filter::Filter;
 use matip_switch::journal::reading::Reading;
+use matip_switch::journal::store::Room;
 use matip_switch::journal::walk::{self, Area, Leg, Walk};
 
 use super::Process;
@@ -56,12 +57,15 @@ impl Process {
             5..7 => (Area::Queues, Action::Intercept),
             7 => (Area::Queues, Action::Discard),
             8..10 => (Area::Intercept, Action::Retry),
-            10 => (Area::Intercept, Action::Redirect { addressees: Vec::new(), link: Some(link) }),
+            10 => (
+                Area::Intercept,
+                Action::Redirect { addressees: Vec::new(), instead_of: Vec::new(), link: Some(link) },
+            ),
             _ => (Area::Intercept, Action::Discard),
         };
         let origin = self.rng.pick(&["*", "*", "ORA*"]).parse().unwrap();
         let wanted = Filter { origin: vec![origin], ..Filter::default() }.bind(&names).unwrap();
-        let walk = Walk::begin(self.journal.ledger(), area, wanted, None);
+        let walk = Walk::begin(self.journal.ledger(), area, wanted, None).by_record();
         self.job.get_or_insert_with(|| {
             trace!("operator: {action:?} in {area:?} for {origin}");
             Job { action, walk, found: Vec::new(), next: Step::Choose, waits: Arc::default() }
@@ -123,12 +127,17 @@ impl Process {
             // The peers' books know a share by the one link that its addressees belong to.
             if walk::still_holds(self.journal.ledger(), &holding)
                 && (owners.len() == 1 || !matches!(job.action, Action::Redirect { .. }))
-                && let Ok(change) = job.action.plan(&pick, &self.topology)
+                && let Ok(change) = job.action.plan(&pick, &Reach::default(), &self.topology)
             {
                 room = room.saturating_sub(change.weight());
                 changes.push(change);
                 touched.push((message::tags_in(pick.message.bytes).next().unwrap(), owners));
             }
+        }
+        let replacing = changes.iter().map(Change::replacing_bytes).sum();
+        if replacing > 0 && self.journal.room_for_changes(replacing) != Room::Now {
+            diary::add(OrderMetFullDisk, 1);
+            return Step::Choose;
         }
         Step::Apply(worker, changes, touched)
     }

@@ -3,13 +3,13 @@
 /** @import { Child, Sketch } from "../dom.js" */
 /** @import { Fields } from "../dialog.js" */
 /** @import { Filter } from "./filter.js" */
-/** @import { Tally } from "../../types.js" */
-import { post } from "../api.js";
-import { ask } from "../dialog.js";
+/** @import { Summary, Tally } from "../../types.js" */
+import { postUntil } from "../api.js";
+import { ask, notify } from "../dialog.js";
 import { h } from "../dom.js";
-import { now } from "../feed.js";
-import { count, plural } from "../format.js";
-import { command, field } from "../parts.js";
+import { count, moment, plural } from "../format.js";
+import { choice, command, field } from "../parts.js";
+import { refresh } from "../resource.js";
 import { describe } from "./filter.js";
 
 /**
@@ -19,13 +19,42 @@ import { describe } from "./filter.js";
  * @property {string} path
  * @property {string} effect
  * @property {boolean} [isDangerous]
- * @property {() => Child} [fields] Named as the API names them. Those left blank are not sent.
+ * @property {(scope: Scope) => Child} [fields] Named as the API names them. Those left blank are not sent.
+ * @property {object} [settings] More of the request.
  */
 
-/** @typedef {{ filter: Filter, words: string }} Scope Which messages, for the switch and for the operator. */
+/**
+ * @typedef {object} Scope Which messages.
+ * @property {{ filter?: Filter, shares?: string[] }} selection For the switch.
+ * @property {string} words For the operator.
+ * @property {Summary[]} [rows] If they were chosen one by one.
+ */
 
 /** @type {(label: string, name: string, required?: boolean) => Sketch} */
 const linkField = (label, name, required = false) => field(label, { name, list: "link-names", required });
+
+/** @param {Scope} scope */
+const copiesField = ({ rows }) =>
+  (rows?.some(({ copy }) => copy) ?? true) &&
+  h(
+    "label.check",
+    {},
+    h("input", { type: "checkbox", name: "copies" }),
+    "Copies too, marked as possible duplicates",
+  );
+
+/** @param {Scope} scope */
+function insteadOfField({ rows }) {
+  const [row] = rows ?? [];
+  if (rows?.length === 1 && row && row.addressees.length > 1) {
+    const each = row.addressees.map((addressee) => /** @type {[string, string]} */ ([addressee, addressee]));
+    return choice("Instead of", "instead_of", [["", "Choose…"], ...each, ["*", "All of them"]]);
+  }
+  return field("Instead of, if they have several", {
+    name: "instead_of",
+    placeholder: "LHRKKB8, or * for all",
+  });
+}
 
 /** @type {Action[]} */
 export const OF_QUEUES = [
@@ -34,7 +63,7 @@ export const OF_QUEUES = [
     done: "Moved",
     path: "/queue/move",
     effect: "They join the queue of another link, whatever the routes say.",
-    fields: () => linkField("To link", "to", true),
+    fields: (scope) => [linkField("To link", "to", true), copiesField(scope)],
   },
   {
     verb: "Reroute",
@@ -69,8 +98,14 @@ export const OF_INTERCEPT = [
     verb: "Redirect",
     done: "Redirected",
     path: "/intercept/redirect",
-    effect: "They go to other addressees, or by a given link whatever the routes say, or both.",
-    fields: () => [field("Addressees", { name: "addressees" }), linkField("By link", "link")],
+    effect:
+      "They go to other addressees, or by a given link whatever the routes say, or both. Addressees that you do not replace stay here.",
+    fields: (scope) => [
+      field("Addressees", { name: "addressees" }),
+      insteadOfField(scope),
+      linkField("By link", "link"),
+      copiesField(scope),
+    ],
   },
   {
     verb: "Discard",
@@ -87,30 +122,48 @@ export const OF_ARCHIVE = [
     verb: "Resend",
     done: "Resent",
     path: "/archive/resend",
-    effect:
-      "Their addressees get them again, marked as possible duplicates. Times in a filter are those of delivery.",
+    effect: "Their addressees get them again, marked as possible duplicates.",
+    settings: { as_listed: true },
     fields: () => linkField("By link, if not their own", "to"),
   },
 ];
 
 /** @type {(filter: Filter) => Scope} */
 export const allMatching = (filter) => ({
-  filter,
+  selection: { filter },
   words: describe(filter) ? `all with ${describe(filter)}` : "everything",
 });
 
 /**
- * A message may go several ways. What picks among those in the list's filter still holds, so that an action from one
- * link's list leaves the other links alone.
+ * Rows of a queue or of the intercept, and no other row of the same messages.
+ * @type {(rows: Summary[]) => Scope}
+ */
+export function entries(rows) {
+  const [row] = rows;
+  return {
+    selection: {
+      filter: { id: [...new Set(rows.map(({ id }) => id))].join() },
+      shares: rows.flatMap(({ share }) => share ?? []),
+    },
+    words:
+      row && rows.length === 1
+        ? `${row.id}${row.link ? ` for ${row.link}` : ""}`
+        : plural(rows.length, "message"),
+    rows,
+  };
+}
+
+/**
+ * Messages in the archive. One may have gone several ways, so what picks among those in the list's filter still holds.
  * @type {(ids: string[], filter: Filter) => Scope}
  */
 export function named(ids, filter) {
   const ways = Object.fromEntries(
-    Object.entries(filter).filter(([name]) => ["link", "addressee", "reason"].includes(name)),
+    Object.entries(filter).filter(([name]) => ["link", "addressee"].includes(name)),
   );
   const which = ids.length === 1 ? ids.join() : plural(ids.length, "message");
   return {
-    filter: { ...ways, id: ids.join() },
+    selection: { filter: { ...ways, id: ids.join() } },
     words: describe(ways) ? `${which} (${describe(ways)})` : which,
   };
 }
@@ -125,33 +178,46 @@ export const buttons = (actions, scope, obstacle, afterwards) =>
   );
 
 /** @type {(action: Action, scope: Scope, afterwards?: () => void) => void} */
-function confirm({ verb, done, path, effect, isDangerous, fields }, scope, afterwards) {
-  // What arrives while the operator reads the count was not counted, and so must be left alone.
-  const filter = scope.filter.id ? scope.filter : { until: new Date(now()).toISOString(), ...scope.filter };
-  /** @type {(typed: Fields, dry_run: boolean) => Promise<Tally>} */
-  const send = (typed, dry_run) => {
+function confirm({ verb, done, path, effect, isDangerous, fields, settings }, scope, afterwards) {
+  /** @type {string | undefined} The switch's name for what was counted. Nothing else is touched. */
+  let preview;
+  /** @param {Fields} typed */
+  const request = ({ copies, ...typed }) => {
     const given = Object.entries(typed).filter(([, value]) => value.trim() !== "");
-    return post(path, { ...Object.fromEntries(given), filter, dry_run });
+    return { ...settings, ...Object.fromEntries(given), ...(copies && { copies: true }), ...scope.selection };
   };
   ask({
     title: `${verb} ${scope.words}`,
-    body: [h("p", {}, effect), fields?.()],
+    body: [h("p", {}, effect), fields?.(scope)],
     verb,
     isDangerous,
     hasFields: fields !== undefined,
-    async rehearse(typed) {
-      const { changed, causes } = await send(typed, true);
-      const finding = `${plural(changed, "message")} would be ${done.toLowerCase()}.${leftAlone(causes)}`;
-      return { finding, verb: changed > 0 ? `${verb} ${count(changed)}` : null };
+    isStoppable: true,
+    async rehearse(typed, cancelled) {
+      /** @type {Tally} */
+      const tally = await postUntil(path, { ...request(typed), dry_run: true }, cancelled);
+      preview = tally.preview;
+      // The list behind the dialog is to show what was counted.
+      refresh();
+      const finding = `${plural(tally.changed, "message")} would be ${done.toLowerCase()}.${leftAlone(tally)}`;
+      return { finding, verb: tally.changed > 0 && preview ? `${verb} ${count(tally.changed)}` : null };
     },
-    async act(typed) {
-      const { changed, causes } = await send(typed, false);
+    async act(typed, cancelled) {
+      /** @type {Tally} */
+      const tally = await postUntil(path, { ...request(typed), preview }, cancelled, () =>
+        notify("Stopping…"),
+      );
       afterwards?.();
-      return `${done} ${plural(changed, "message")}.${leftAlone(causes)}`;
+      return `${tally.stopped ? "Stopped. " : ""}${done} ${plural(tally.changed, "message")}.${leftAlone(tally)}`;
     },
   });
 }
 
-/** @param {Tally["causes"]} causes */
-const leftAlone = (causes) =>
-  causes.map((cause) => ` ${count(cause.count)} skipped: ${cause.explanation}.`).join("");
+/** @param {Tally} tally */
+const leftAlone = ({ causes, incomplete, oldest }) =>
+  causes.map((cause) => ` ${count(cause.count)} skipped: ${cause.explanation}.`).join("") +
+  (incomplete && oldest ? ` ${archiveEnds(oldest)}` : "");
+
+/** @param {string} oldest */
+export const archiveEnds = (oldest) =>
+  `Messages may be missing, since the archive reaches back only to ${moment(oldest)} UTC.`;

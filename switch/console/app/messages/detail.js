@@ -1,17 +1,14 @@
 // One message beside its list: its envelope, its text, and what became of each addressee.
 
-/** @import { Archived, HistoryEvent, Particulars } from "../../types.js" */
+/** @import { Archived, HistoryEvent, Opened, Particulars } from "../../types.js" */
 /** @import { Child, Sketch } from "../dom.js" */
 /** @import { Resource } from "../resource.js" */
-/** @import { Action } from "./actions.js" */
-/** @import { Filter } from "./filter.js" */
 import { h } from "../dom.js";
 import { count, instant, words } from "../format.js";
 import { facts, lacking, linkTo, loaded, panel } from "../parts.js";
 import { address, amended, here } from "../place.js";
 import { resource } from "../resource.js";
 import { visible } from "../text.js";
-import { buttons, named } from "./actions.js";
 
 /** @type {Record<string, string>} */
 const TONES = { delivered: "good", intercepted: "warn", expired: "bad", discarded: "bad" };
@@ -22,17 +19,23 @@ const TONES = { delivered: "good", intercepted: "warn", expired: "bad", discarde
  */
 export function split(list, detail) {
   const { show } = here().query;
-  const closer = h("a.close", { href: amended({ show: null }) }, "Close");
+  const closer = h("a.close", { href: amended({ show: null, share: null }) }, "Close");
   return h("div.split", {}, list, show && panel(".message", visible(show), closer, detail(show)));
 }
 
-export const close = () => location.replace(amended({ show: null }));
+export const close = () => location.replace(amended({ show: null, share: null }));
 
 /** @type {(area: string, id: string) => Resource<any>} */
 export const messageIn = (area, id) => resource(`/${area}/${encodeURIComponent(id)}`);
 
-/** @type {(actions: Action[], id: string, filter: Filter) => Sketch[]} */
-export const buttonsFor = (actions, id, filter) => buttons(actions, named([id], filter), false, close);
+/**
+ * The entry whose row was opened, or all of a message that the address names by its ID alone.
+ * @param {Opened} message
+ */
+export function openedEntries({ entries }) {
+  const { share } = here().query;
+  return share ? entries.filter((entry) => entry.share === share) : entries;
+}
 
 /** @param {string} id */
 const archiveLink = (id) => h("a.code", { href: address("archive", { id, show: id }) }, id);

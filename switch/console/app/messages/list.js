@@ -12,7 +12,7 @@ import { badge, empty, linkTo, loaded, pager, panel, table, when } from "../part
 import { amended, here, withQuery } from "../place.js";
 import { resource } from "../resource.js";
 import { visible } from "../text.js";
-import { allMatching, buttons, named } from "./actions.js";
+import { allMatching, archiveEnds, buttons, entries, named } from "./actions.js";
 
 const PAGE_ROWS = 50;
 const SHOWN_ADDRESSEES = 3;
@@ -32,8 +32,14 @@ export const TO_LINK = { title: "To link", cell: ({ link }) => linkTo(link) };
 /** @type {Column<Summary>} */
 export const REASON = { title: "Reason", cell: ({ reason }) => reason && badge("warn", words(reason)) };
 
-/** The ticked messages of one page. It is dropped with that page, so that nothing unseen is acted on. */
-let selection = { page: "", ids: new Set([""]), isEverything: false };
+/** The ticked rows of one page. It is dropped with that page, so that nothing unseen is acted on. */
+let selection = { page: "", keys: new Set([""]), isEverything: false };
+
+/**
+ * In the archive a row is a message. Elsewhere a message has a row for each way that it goes.
+ * @param {Summary} row
+ */
+const keyOf = ({ id, share }) => share ?? id;
 
 /**
  * @param {Shelf} shelf
@@ -41,35 +47,46 @@ let selection = { page: "", ids: new Set([""]), isEverything: false };
  * @param {unknown} version The list is fetched again when this changes.
  */
 export function messageList(shelf, filter, version) {
+  // Without its text the filter would match more than was asked for.
+  if (here().query.search)
+    return panel(
+      ".list",
+      shelf.title,
+      null,
+      empty("The text of a search is not kept. Type it again, or clear the filter."),
+    );
   const path = withQuery(shelf.path, { ...filter, limit: String(PAGE_ROWS), after: here().query.after });
   /** @type {Resource<Page>} */
   const page = resource(path, filter.text ? undefined : version);
   const messages = page.value?.messages ?? [];
   // The switch gives a search only so much time, and then says where to go on.
   if (messages.length === 0 && page.value?.next) location.replace(amended({ after: page.value.next }));
-  if (selection.page !== path || !page.value) selection = { page: path, ids: new Set(), isEverything: false };
-  const ids = [...new Set(messages.map(({ id }) => id))];
-  const chosen = ids.filter((id) => selection.isEverything || selection.ids.has(id));
+  if (selection.page !== path || !page.value)
+    selection = { page: path, keys: new Set(), isEverything: false };
+  const keys = messages.map(keyOf);
+  const rows = messages.filter((row) => selection.isEverything || selection.keys.has(keyOf(row)));
+  const chosen = rows.map(keyOf);
 
   /** @type {(wanted: string[], isEverything?: boolean) => void} */
   const select = (wanted, isEverything = false) => {
-    selection = { page: path, ids: new Set(wanted), isEverything };
+    selection = { page: path, keys: new Set(wanted), isEverything };
     redraw();
   };
   /** @type {(label: string, isTicked: boolean, own: string[]) => Sketch} */
   const tick = (label, isTicked, own) => {
-    const others = chosen.filter((id) => !own.includes(id));
+    const others = chosen.filter((key) => !own.includes(key));
     const onchange = () => select(isTicked ? others : [...others, ...own]);
     return h("input", { type: "checkbox", "aria-label": label, checked: isTicked, onchange });
   };
   /** @type {Column<Summary>} */
   const ticks = {
-    title: tick("Select this page", chosen.length === ids.length, ids),
+    title: tick("Select this page", chosen.length === keys.length, keys),
     style: "pick",
-    cell: ({ id }) => tick(`Select ${id}`, chosen.includes(id), [id]),
+    cell: (row) => tick(`Select ${row.id}`, chosen.includes(keyOf(row)), [keyOf(row)]),
   };
 
-  const scope = selection.isEverything ? allMatching(filter) : named(chosen, filter);
+  const ticked = rows.some(({ share }) => share) ? entries(rows) : named(chosen, filter);
+  const scope = selection.isEverything ? allMatching(filter) : ticked;
   const tools = [
     h(
       "span.dim",
@@ -78,7 +95,7 @@ export function messageList(shelf, filter, version) {
         ? "All that match are selected"
         : chosen.length > 0 && `${count(chosen.length)} selected`,
     ),
-    ids.length > 0 &&
+    keys.length > 0 &&
       h(
         "button.quiet",
         { onclick: () => select([], !selection.isEverything) },
@@ -86,24 +103,30 @@ export function messageList(shelf, filter, version) {
       ),
     buttons(shelf.actions, scope, chosen.length === 0 && "Select messages first.", () => select([])),
   ];
+  const { show, share } = here().query;
   const nothing = here().query.after ? "No further message matches." : shelf.whenEmpty;
   const body = loaded(page, ({ next }) =>
     messages.length === 0
       ? empty(next ? "Searching further…" : nothing)
-      : table([ticks, ...columns(shelf.columns)], messages, ({ id, link, reason }) => ({
-          key: `${id} ${link} ${reason}`,
-          "aria-current": id === here().query.show && "true",
+      : table([ticks, ...columns(shelf.columns)], messages, (row) => ({
+          key: keyOf(row),
+          "aria-current": row.id === show && (!share || row.share === share) && "true",
         })),
   );
   const damaged = page.value?.damaged?.join(", ");
   const warning =
     damaged && h("p.error", {}, `Messages may be missing, since the archive is damaged in ${damaged}.`);
-  return panel(".list", shelf.title, tools, warning, body, pager(page.value?.next));
+  const end = page.value?.incomplete && page.value.oldest && h("p.error", {}, archiveEnds(page.value.oldest));
+  return panel(".list", shelf.title, tools, warning, end, body, pager(page.value?.next));
 }
 
 /** @type {(own: Column<Summary>[]) => Column<Summary>[]} */
 const columns = (own) => [
-  { title: "ID", style: "code", cell: ({ id }) => h("a.open", { href: amended({ show: id }) }, id) },
+  {
+    title: "ID",
+    style: "code",
+    cell: ({ id, share }) => h("a.open", { href: amended({ show: id, share }) }, id),
+  },
   { title: "Received", cell: ({ received }) => when(received) },
   ...own,
   { title: "Priority", style: "minor", cell: ({ priority }) => h(`span.priority.${priority}`, {}, priority) },

@@ -17,10 +17,17 @@ const COLUMNS = [
   { title: "Time (UTC)", cell: ({ time }) => h("time", { datetime: time }, moment(time)) },
   { title: "Token", cell: ({ by }) => visible(by) },
   { title: "Action", cell: ({ action }) => h("b", {}, visible(action)) },
-  { title: "Outcome", cell: ({ error }) => (error ? badge("bad", "failed") : badge("good", "done")) },
+  { title: "Outcome", cell: outcome },
   { title: "Request", style: "half.wrap", cell: ({ request }) => visible(flatten(request)) },
   { title: "Answer", style: "half.wrap.dim", cell: ({ answer, error }) => visible(error ?? flatten(answer)) },
 ];
+
+/** @param {AuditEntry} entry */
+function outcome({ outcome: word, running, answer }) {
+  if (word === "begun") return running ? badge("plain", "running") : badge("bad", "unfinished");
+  if (word === "failed") return badge("bad", "failed");
+  return answer?.stopped ? badge("warn", "stopped") : badge("good", "done");
+}
 
 /**
  * JSON without its punctuation, and without what is empty or false.
@@ -28,7 +35,10 @@ const COLUMNS = [
  * @returns {string}
  */
 function flatten(value) {
-  if (Array.isArray(value)) return value.map(flatten).join(" ");
+  if (Array.isArray(value)) {
+    const items = value.map(flatten);
+    return items.join(items.some((item) => item.includes(" ")) ? "; " : " ");
+  }
   if (typeof value === "boolean") return value ? "yes" : "";
   if (value === null || typeof value !== "object") return String(value ?? "");
   const given = Object.entries(value).filter(([, inner]) => flatten(inner) !== "");

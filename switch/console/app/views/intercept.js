@@ -5,8 +5,8 @@ import { post } from "../api.js";
 import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { words } from "../format.js";
-import { OF_INTERCEPT } from "../messages/actions.js";
-import { buttonsFor, close, history, messageIn, particulars, split } from "../messages/detail.js";
+import { OF_INTERCEPT, buttons, entries } from "../messages/actions.js";
+import { close, history, messageIn, openedEntries, particulars, split } from "../messages/detail.js";
 import { filterForm, filterOf } from "../messages/filter.js";
 import { REASON, messageList } from "../messages/list.js";
 import { REASONS } from "../messages/reasons.js";
@@ -34,8 +34,10 @@ export const intercept = (status) => [
 function detail(message) {
   const editing = command("Edit", () => edit(message), { obstacle: lacking("read") });
   return [
-    message.entries.map(advice),
-    h("div.tools", {}, editing, buttonsFor(OF_INTERCEPT, message.id, filterOf())),
+    openedEntries(message).map((entry) => [
+      advice(entry),
+      h("div.tools", {}, editing, buttons(OF_INTERCEPT, entries([entry]), false, close)),
+    ]),
     particulars(message),
   ];
 }
@@ -46,7 +48,7 @@ const advice = ({ reason, addressees }) =>
   h("p.advice", {}, h("code", {}, visible(addressees.join(" "))), " ", REASONS[reason] ?? words(reason));
 
 /** @param {Opened} message */
-function edit({ id, typed }) {
+function edit({ id, typed, entries: all }) {
   ask({
     title: `Edit ${id}`,
     body: [
@@ -55,7 +57,14 @@ function edit({ id, typed }) {
         {},
         "It goes out under a new ID, to the addressees that it has not yet reached. The archive keeps the original.",
       ),
-      h("textarea", { name: "text", rows: 16, spellcheck: "false", "aria-label": "Message" }, typed),
+      all.length > 1 && h("p", {}, `It takes the place of all ${all.length} entries of this message.`),
+      typed?.includes("\\x") &&
+        h("p", {}, "A byte that cannot be shown is written as \\x and two digits, and stays that byte."),
+      h(
+        "textarea",
+        { name: "text", rows: 16, autocomplete: "off", spellcheck: "false", "aria-label": "Message" },
+        typed,
+      ),
     ],
     verb: "Send",
     async act({ text }) {

@@ -3,8 +3,8 @@
 /** @import { Counts, Status } from "../../types.js" */
 /** @import { Column } from "../parts.js" */
 import { h } from "../dom.js";
-import { bytes, count, duration, plural, words } from "../format.js";
-import { facts, panel, table } from "../parts.js";
+import { bytes, count, duration, moment, plural, words } from "../format.js";
+import { badge, facts, panel, table } from "../parts.js";
 import { visible } from "../text.js";
 import { nodes } from "./nodes.js";
 import { reloadButton } from "./reload.js";
@@ -46,6 +46,13 @@ export function system({
     ["Running for", duration(uptime_seconds)],
     ["Durability", journal.durability],
     ["Journal", isOnDisk && `${bytes(journal.bytes)} in ${plural(journal.segments, "segment")}`],
+    [
+      "Archive since",
+      journal.oldest && [
+        `${moment(journal.oldest)} UTC `,
+        journal.cut_short && badge("warn", "cut short for lack of room"),
+      ],
+    ],
     ["Undelivered", isOnDisk && bytes(journal.undelivered_bytes)],
     ["Free on its disk", isOnDisk && bytes(journal.free_bytes)],
   ]);

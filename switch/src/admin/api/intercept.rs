@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::desk::{self, EntryPage, EntryQuery, Selection};
+use super::desk::{self, ActionQuery, EntryPage, EntryQuery, Selected, Selection, selecting};
 use crate::admin::route::routes;
-use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result};
+use crate::admin::{Admin, Call, Error, Json, Path, Queries, Query, Result};
 use crate::engine::desk::Action;
 use crate::journal::filter::{Filter, many};
 use crate::journal::walk::Area::Intercept;
 use crate::limits;
-use crate::runtime::desk::{Desk, Opened, Tally};
+use crate::runtime::desk::{Opened, Scope, Tally};
 use crate::wire::Address;
 
 routes! { Watch => list, Watch => show, Operate => retry, Operate => redirect, Operate => edit, Operate => discard }
@@ -24,17 +24,21 @@ pub struct Redirect {
     #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub addressees: Vec<Address>,
+    /// The addressees that those replace, as a list shows them, or `*` for all. The others stay in the intercept. An
+    /// entry with several addressees needs this, or a filter by addressee.
+    #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub instead_of: Vec<String>,
     /// The link that they leave by, whatever the routes say.
     pub link: Option<String>,
-    #[serde(default)]
-    pub filter: Filter,
-    /// An action with no filter is refused without this.
-    #[serde(default)]
-    pub all: bool,
-    /// Only count, and change nothing.
-    #[serde(default)]
-    pub dry_run: bool,
+    /// Lets the copies that `[[copy]]` rules made go too, marked as possible duplicates.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub copies: bool,
+    #[serde(flatten)]
+    pub selection: Selection,
 }
+
+selecting!(Redirect);
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -70,31 +74,44 @@ async fn show(call: Call, Path(id): Path<String>) -> Result<Json<Opened>> {
 }
 
 /// Routes intercepted messages again, by the configuration in force
-#[utoipa::path(post, path = "/intercept/retry", request_body = Selection,
+#[utoipa::path(post, path = "/intercept/retry", params(ActionQuery), request_body = Selected,
     responses((status = 200, description = "What was done", body = Tally)))]
-async fn retry(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("intercept retry", Intercept), selection.clone(), selection, |_| Ok(Action::Retry)).await
+async fn retry(
+    call: Call,
+    Query(query): Query<ActionQuery>,
+    Json(request): Json<Selected>,
+) -> Result<Json<Tally>> {
+    desk::act(call, query, ("intercept retry", Intercept), request, Action::Retry).await
 }
 
 /// Sends intercepted messages to other addressees, or by a given link
-#[utoipa::path(post, path = "/intercept/redirect", request_body = Redirect,
+#[utoipa::path(post, path = "/intercept/redirect", params(ActionQuery), request_body = Redirect,
     responses((status = 200, description = "What was done", body = Tally)))]
-async fn redirect(call: Call, Json(request): Json<Redirect>) -> Result<Json<Tally>> {
-    let Redirect { addressees, link, filter, all, dry_run } = request.clone();
+async fn redirect(
+    call: Call,
+    Query(query): Query<ActionQuery>,
+    Json(request): Json<Redirect>,
+) -> Result<Json<Tally>> {
+    let Redirect { addressees, instead_of, link, copies, .. } = request.clone();
     if addressees.is_empty() && link.is_none() {
         return Err(Error::invalid("a redirect needs `addressees`, a `link`, or both"));
     }
-    if addressees.len() > limits::REDIRECT_ADDRESSEES {
+    if addressees.len().max(instead_of.len()) > limits::REDIRECT_ADDRESSEES {
         return Err(Error::invalid(format!(
             "a redirect takes at most {} addressees",
             limits::REDIRECT_ADDRESSEES
         )));
     }
-    let action = move |desk: &Desk<'_>| {
-        Ok(Action::Redirect { addressees, link: link.map(|link| desk.destination(&link)).transpose()? })
-    };
-    desk::act(call, ("intercept redirect", Intercept), request, Selection { filter, all, dry_run }, action)
-        .await
+    desk::perform(call, query, "intercept redirect", request, move |desk, scope, tally| {
+        let link = link.map(|link| desk.destination(&link)).transpose()?;
+        desk.act(
+            Intercept,
+            Scope { copies, ..scope },
+            &Action::Redirect { addressees, instead_of, link },
+            tally,
+        )
+    })
+    .await
 }
 
 /// Replaces an intercepted message by a new one, for the addressees that the old one has not reached
@@ -118,9 +135,12 @@ async fn edit(
 }
 
 /// Drops intercepted messages. The archive keeps them for as long as any other
-#[utoipa::path(post, path = "/intercept/discard", request_body = Selection,
+#[utoipa::path(post, path = "/intercept/discard", params(ActionQuery), request_body = Selected,
     responses((status = 200, description = "What was done", body = Tally)))]
-async fn discard(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("intercept discard", Intercept), selection.clone(), selection, |_| Ok(Action::Discard))
-        .await
+async fn discard(
+    call: Call,
+    Query(query): Query<ActionQuery>,
+    Json(request): Json<Selected>,
+) -> Result<Json<Tally>> {
+    desk::act(call, query, ("intercept discard", Intercept), request, Action::Discard).await
 }

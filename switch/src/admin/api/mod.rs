@@ -1,5 +1,6 @@
 //! The handlers, a file for each topic. Paths are under `/api/v1`, except those in [`open`].
 
+pub mod actions;
 pub mod archive;
 pub mod audit;
 pub mod cluster;
@@ -23,6 +24,7 @@ use super::{Error, Json};
 pub(super) fn all() -> Vec<Route> {
     let topics = [
         routes(), // This file's own.
+        actions::routes(),
         archive::routes(),
         traffic::routes(),
         audit::routes(),

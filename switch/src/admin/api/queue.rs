@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::desk::{self, EntryPage, EntryQuery, Selection};
+use super::desk::{self, ActionQuery, EntryPage, EntryQuery, Selected, Selection, selecting};
 use crate::admin::route::routes;
-use crate::admin::{Call, Json, Path, Queries, Result};
+use crate::admin::{Call, Json, Path, Queries, Query, Result};
 use crate::engine::desk::Action;
 use crate::journal::filter::Filter;
 use crate::journal::walk::Area::Queues;
-use crate::runtime::desk::{Opened, Tally};
+use crate::runtime::desk::{Opened, Scope, Tally};
 
 routes! { Watch => list, Watch => show, Operate => move_to, Operate => reroute, Operate => intercept, Operate => purge }
 
@@ -18,15 +18,14 @@ routes! { Watch => list, Watch => show, Operate => move_to, Operate => reroute, 
 pub struct Move {
     /// The link whose queue they go to.
     pub to: String,
-    #[serde(default)]
-    pub filter: Filter,
-    /// An action with no filter is refused without this.
-    #[serde(default)]
-    pub all: bool,
-    /// Only count, and change nothing.
-    #[serde(default)]
-    pub dry_run: bool,
+    /// Lets the copies that `[[copy]]` rules made go too, marked as possible duplicates.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub copies: bool,
+    #[serde(flatten)]
+    pub selection: Selection,
 }
+
+selecting!(Move);
 
 /// What is queued: for each link, in the order in which it will leave
 #[utoipa::path(get, path = "/queue", params(EntryQuery, Filter),
@@ -43,35 +42,49 @@ async fn show(call: Call, Path(id): Path<String>) -> Result<Json<Opened>> {
 }
 
 /// Moves queued messages to the end of another link's queue, in their order
-#[utoipa::path(post, path = "/queue/move", request_body = Move,
+#[utoipa::path(post, path = "/queue/move", params(ActionQuery), request_body = Move,
     responses((status = 200, description = "What was done", body = Tally)))]
-async fn move_to(call: Call, Json(request): Json<Move>) -> Result<Json<Tally>> {
-    let Move { to, filter, all, dry_run } = request.clone();
-    let selection = Selection { filter, all, dry_run };
-    desk::act(call, ("queue move", Queues), request, selection, move |desk| {
-        desk.destination(&to).map(Action::Move)
+async fn move_to(
+    call: Call,
+    Query(query): Query<ActionQuery>,
+    Json(request): Json<Move>,
+) -> Result<Json<Tally>> {
+    let (to, copies) = (request.to.clone(), request.copies);
+    desk::perform(call, query, "queue move", request, move |desk, scope, tally| {
+        desk.act(Queues, Scope { copies, ..scope }, &Action::Move(desk.destination(&to)?), tally)
     })
     .await
 }
 
 /// Routes queued messages again, by the routes in force
-#[utoipa::path(post, path = "/queue/reroute", request_body = Selection,
+#[utoipa::path(post, path = "/queue/reroute", params(ActionQuery), request_body = Selected,
     responses((status = 200, description = "What was done", body = Tally)))]
-async fn reroute(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("queue reroute", Queues), selection.clone(), selection, |_| Ok(Action::Reroute)).await
+async fn reroute(
+    call: Call,
+    Query(query): Query<ActionQuery>,
+    Json(request): Json<Selected>,
+) -> Result<Json<Tally>> {
+    desk::act(call, query, ("queue reroute", Queues), request, Action::Reroute).await
 }
 
 /// Takes queued messages into the intercept
-#[utoipa::path(post, path = "/queue/intercept", request_body = Selection,
+#[utoipa::path(post, path = "/queue/intercept", params(ActionQuery), request_body = Selected,
     responses((status = 200, description = "What was done", body = Tally)))]
-async fn intercept(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("queue intercept", Queues), selection.clone(), selection, |_| Ok(Action::Intercept))
-        .await
+async fn intercept(
+    call: Call,
+    Query(query): Query<ActionQuery>,
+    Json(request): Json<Selected>,
+) -> Result<Json<Tally>> {
+    desk::act(call, query, ("queue intercept", Queues), request, Action::Intercept).await
 }
 
 /// Drops queued messages. The archive keeps them for as long as any other
-#[utoipa::path(post, path = "/queue/purge", request_body = Selection,
+#[utoipa::path(post, path = "/queue/purge", params(ActionQuery), request_body = Selected,
     responses((status = 200, description = "What was done", body = Tally)))]
-async fn purge(call: Call, Json(selection): Json<Selection>) -> Result<Json<Tally>> {
-    desk::act(call, ("queue purge", Queues), selection.clone(), selection, |_| Ok(Action::Discard)).await
+async fn purge(
+    call: Call,
+    Query(query): Query<ActionQuery>,
+    Json(request): Json<Selected>,
+) -> Result<Json<Tally>> {
+    desk::act(call, query, ("queue purge", Queues), request, Action::Discard).await
 }

@@ -1,17 +1,17 @@
 //! `matip archive`: finds what a running switch has carried, sends it again, and counts it.
 
 mod download;
+mod resend;
 mod show;
 
 use anyhow::Result;
 use tracing::warn;
 
-use super::desk::{Action, Show};
+use super::desk::Show;
 use super::remote::Target;
 use super::table::Table;
 use super::{print, print_json};
-use crate::admin::api::archive::{ArchivePage, Paging, Resend};
-use crate::admin::api::desk::Selection;
+use crate::admin::api::archive::{ArchivePage, Paging};
 use crate::journal::filter::{Filter, Summary};
 use crate::limits;
 
@@ -25,13 +25,7 @@ pub enum Command {
     /// Show a message, and what became of each addressee
     Show(Show),
     /// Send delivered messages again, marked as possible duplicates. --since and --until are times of delivery
-    Resend {
-        /// The link that they go to [default: the one that had them]
-        #[arg(long, value_name = "LINK")]
-        to: Option<String>,
-        #[command(flatten)]
-        action: Action,
-    },
+    Resend(resend::Args),
     /// Write the messages that fit a filter as CSV, as JSON lines, or for `matip send`
     Export(download::Export),
     /// Write the messages and characters of each link and minute as CSV
@@ -59,11 +53,7 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Search(args) => search(args),
         Command::Show(args) => show::run(args),
-        Command::Resend { to, action } => {
-            let body = |Selection { filter, all, dry_run }| Resend { filter, to, all, dry_run };
-            // A message that went to two links is resent to each.
-            action.run_on(["delivery", "deliveries"], "/archive/resend", "resent", body)
-        }
+        Command::Resend(args) => resend::run(args),
         Command::Export(args) => download::export(args),
         Command::Traffic(args) => download::traffic(args),
     }

@@ -1,13 +1,11 @@
 //! `matip intercept`: what needs an operator in a running switch, and its repair.
 
-use std::convert::identity;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::editor::{self, Draft};
 use super::{Action, List, Show};
-use crate::admin::api::desk::Selection;
 use crate::admin::api::intercept::{Edit, Edited, Redirect};
 use crate::cli::remote::Common;
 use crate::cli::{message, print, print_json};
@@ -31,9 +29,15 @@ pub enum Command {
         #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = Address::read)]
         #[arg(required_unless_present = "to_link")]
         to_address: Vec<Address>,
+        /// The addressees to redirect, as the list shows them, or '*' for all; the others stay in the intercept
+        #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = String::read)]
+        instead_of: Vec<String>,
         /// The link that they leave by, whatever the routes say
         #[arg(long, value_name = "LINK")]
         to_link: Option<String>,
+        /// Let the copies that [[copy]] rules made go too, marked as possible duplicates
+        #[arg(long)]
+        copies: bool,
         #[command(flatten)]
         action: Action,
     },
@@ -62,14 +66,13 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::List(list) => list.run("/intercept"),
         Command::Show(show) => show.run("/intercept"),
-        Command::Retry(action) => action.run("/intercept/retry", "retried", identity),
-        Command::Redirect { to_address: addressees, to_link: link, action } => {
-            let body =
-                |Selection { filter, all, dry_run }| Redirect { addressees, link, filter, all, dry_run };
+        Command::Retry(action) => action.run_plain("/intercept/retry", "retried"),
+        Command::Redirect { to_address: addressees, instead_of, to_link: link, copies, action } => {
+            let body = |selection| Redirect { addressees, instead_of, link, copies, selection };
             action.run("/intercept/redirect", "redirected", body)
         }
         Command::Edit(args) => edit(args),
-        Command::Discard(action) => action.run("/intercept/discard", "discarded", identity),
+        Command::Discard(action) => action.run_plain("/intercept/discard", "discarded"),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod editor;
 pub mod intercept;
+mod interrupt;
 pub mod queue;
 mod view;
 
@@ -10,30 +11,40 @@ use serde::Serialize;
 
 pub use self::view::{List, Show};
 use super::remote::Target;
-use super::{print, print_json};
-use crate::admin::api::desk::Selection;
+use super::{print, print_aside, print_json};
+use crate::admin::api::desk::{Selected, Selection};
 use crate::engine::desk::Obstacle;
 use crate::engine::record::MessageId;
 use crate::journal::filter::{Filter, Word};
 use crate::runtime::desk::Tally;
 use crate::text;
 
+/// The options that get past an obstacle.
+const REMEDIES: [(Obstacle, &str); 3] = [
+    (Obstacle::Copy, "--copies"),
+    (Obstacle::SeveralShares, "--link, --reason or --addressee; --all drops them all"),
+    (Obstacle::SeveralAddressees, "--instead-of"),
+];
+
 /// The messages that an action is for.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args([
-    "ids", "all", "dry_run", "id", "since", "until", "origin", "addressee", "from", "link", "priority", "message_type",
+    "ids", "all", "dry_run", "preview", "id", "since", "until", "origin", "addressee", "from", "link", "priority", "message_type",
     "reason", "text",
 ]))]
 pub struct Action {
     /// Messages by their IDs, as with --id
     #[arg(value_name = "ID", value_parser = MessageId::read)]
     ids: Vec<MessageId>,
-    /// Every message. Without a filter, this is needed
+    /// Every message; without a filter, this is needed. With IDs: every share of each, even to drop them
     #[arg(long)]
     all: bool,
     /// Only count, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Touch only what the dry run counted that printed this
+    #[arg(long, value_name = "NAME")]
+    preview: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -44,6 +55,11 @@ pub struct Action {
 }
 
 impl Action {
+    /// Posts an action that takes nothing but the selection.
+    pub fn run_plain(self, path: &str, done: &str) -> Result<()> {
+        self.run(path, done, |selection| Selected { selection })
+    }
+
     /// Posts the `body` that the selection becomes, and says what was `done`, which is a word such as "purged".
     pub fn run<T: Serialize>(self, path: &str, done: &str, body: impl FnOnce(Selection) -> T) -> Result<()> {
         self.run_on(["message", "messages"], path, done, body)
@@ -57,11 +73,14 @@ impl Action {
         done: &str,
         body: impl FnOnce(Selection) -> T,
     ) -> Result<()> {
-        let Action { ids, all, dry_run, json, mut filter, target } = self;
+        let Action { ids, all, dry_run, preview, json, mut filter, target } = self;
         filter.id.extend(ids);
         let by_id = !filter.id.is_empty();
-        let tally: Tally = target.connect()?.post(path, &body(Selection { filter, all, dry_run }))?;
+        let selection = Selection { filter, shares: Vec::new(), preview, all, dry_run };
+        let tally = interrupt::post(&target.connect()?, path, &body(selection))?;
         if json { print_json(&tally) } else { show_tally(&tally, things, done) }?;
+        tally.oldest.filter(|_| tally.incomplete).into_iter().for_each(warn_of_incomplete);
+        ensure!(!tally.stopped, "it was stopped, and the rest is untouched");
         ensure!(
             tally.matched > 0 || !by_id,
             "no such message is there; `matip archive show ID` says where one is"
@@ -76,11 +95,22 @@ fn show_tally(tally: &Tally, things: [&str; 2], done: &str) -> Result<()> {
     let (things, would) =
         (things[usize::from(tally.matched != 1)], if tally.dry_run { "would be " } else { "" });
     print(format_args!("{} {things} matched, {} {would}{done}.", tally.matched, tally.changed))?;
-    tally.causes.iter().try_for_each(|skipped| {
-        print(format_args!(
-            "{} {would}skipped: {}.",
-            skipped.count,
-            text::printable(skipped.explanation.as_bytes())
-        ))
-    })
+    for skipped in &tally.causes {
+        let remedy = REMEDIES.iter().find(|(obstacle, _)| obstacle.name() == skipped.cause);
+        let remedy = remedy.map(|(_, flags)| format!(" ({flags})")).unwrap_or_default();
+        let explanation = text::printable(skipped.explanation.as_bytes());
+        print(format_args!("{} {would}skipped: {explanation}{remedy}.", skipped.count))?;
+    }
+    if let Some(preview) = tally.preview.as_ref().filter(|_| tally.changed > 0) {
+        let preview = text::shell_word(preview);
+        print_aside(format_args!(
+            "To act on these and no others, put --preview {preview} in place of --dry-run."
+        ));
+    }
+    Ok(())
+}
+
+/// For an answer that reaches further back than the archive's `oldest` time.
+pub fn warn_of_incomplete(oldest: jiff::Timestamp) {
+    tracing::warn!("this is incomplete: the archive reaches back only to {oldest:.0}");
 }

@@ -1,11 +1,8 @@
 //! `matip queue`: what waits for the links of a running switch.
 
-use std::convert::identity;
-
 use anyhow::Result;
 
 use super::{Action, List, Show};
-use crate::admin::api::desk::Selection;
 use crate::admin::api::queue::Move;
 
 #[derive(clap::Subcommand)]
@@ -19,6 +16,9 @@ pub enum Command {
         /// The link that they go to
         #[arg(long, value_name = "LINK")]
         to: String,
+        /// Let the copies that [[copy]] rules made go too, marked as possible duplicates
+        #[arg(long)]
+        copies: bool,
         #[command(flatten)]
         action: Action,
     },
@@ -34,16 +34,11 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::List(list) => list.run("/queue"),
         Command::Show(show) => show.run("/queue"),
-        Command::Move { to, action } => {
-            action.run("/queue/move", "moved", |Selection { filter, all, dry_run }| Move {
-                to,
-                filter,
-                all,
-                dry_run,
-            })
+        Command::Move { to, copies, action } => {
+            action.run("/queue/move", "moved", |selection| Move { to, copies, selection })
         }
-        Command::Reroute(action) => action.run("/queue/reroute", "rerouted", identity),
-        Command::Intercept(action) => action.run("/queue/intercept", "intercepted", identity),
-        Command::Purge(action) => action.run("/queue/purge", "purged", identity),
+        Command::Reroute(action) => action.run_plain("/queue/reroute", "rerouted"),
+        Command::Intercept(action) => action.run_plain("/queue/intercept", "intercepted"),
+        Command::Purge(action) => action.run_plain("/queue/purge", "purged"),
     }
 }

@@ -110,7 +110,7 @@ impl Show {
     }
 }
 
-fn state(Entry { summary, in_flight }: &Entry) -> String {
+fn state(Entry { summary, in_flight, .. }: &Entry) -> String {
     let state = summary.reason.as_deref().unwrap_or(if *in_flight { "in_flight" } else { "waiting" });
     let notes = [(summary.copy, ",copy"), (summary.possible_duplicate, ",marked")];
     notes.iter().filter(|(applies, _)| *applies).fold(state.to_owned(), |state, (_, note)| state + note)

@@ -1,11 +1,11 @@
 //! What each action makes of a share.
 
 use super::sequel::Sequel;
-use super::{Change, Obstacle, Pick};
+use super::{Change, Obstacle, Pick, redirect};
 use crate::engine::record::{Fate, Message, NO_LINK, Share};
 use crate::engine::router::Target;
 use crate::engine::{Act, LinkId, Reason, Topology};
-use crate::wire::Address;
+use crate::wire::{Address, Pattern};
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -19,23 +19,50 @@ pub enum Action {
     Discard,
     /// Out of the intercept, to where the routes now lead.
     Retry,
-    /// Out of the intercept, to these addressees or else its own, by this link or else by the routes.
-    Redirect { addressees: Vec<Address>, link: Option<LinkId> },
+    /// Out of the intercept, to these addressees or else its own, by this link or else by the routes. The new
+    /// addressees replace those that `instead_of` names as a list shows them, and the others stay.
+    Redirect { addressees: Vec<Address>, instead_of: Vec<String>, link: Option<LinkId> },
+}
+
+/// How far the operator has let an action reach into the shares that it is for.
+#[derive(Default)]
+pub struct Reach {
+    /// If there are any, no addressee outside these is dropped, redirected or resent to.
+    pub addressees: Vec<Pattern>,
+    /// Whether a copy may go to another link than its own.
+    pub copies: bool,
+}
+
+impl Reach {
+    pub(super) fn covers(&self, addressee: Address) -> bool {
+        self.addressees.is_empty() || self.addressees.iter().any(|pattern| pattern.matches(addressee))
+    }
 }
 
 impl Action {
-    pub fn plan(&self, pick: &Pick<'_>, topology: &Topology) -> Result<Change, Obstacle> {
+    /// False for a share that has none of the addressees that are to be replaced.
+    pub fn concerns(&self, pick: &Pick<'_>) -> bool {
+        !matches!(self, Action::Redirect { instead_of, .. } if !redirect::concerns(pick, instead_of))
+    }
+
+    pub fn plan(&self, pick: &Pick<'_>, reach: &Reach, topology: &Topology) -> Result<Change, Obstacle> {
         let ending = |fate| Ok(Change { ends: vec![pick.end(fate)], ..Change::default() });
         let sequel = |act| Sequel::new(act, pick.message, vec![pick.share], topology);
+        let is_stray_copy = pick.share.is_copy() && self.leads_away_from(pick.share.link());
         let mut sequel = match self {
+            _ if is_stray_copy && !reach.copies => return Err(Obstacle::Copy),
             Action::Intercept => return ending(Fate::Intercepted(Reason::Operator)),
+            Action::Discard if !pick.share.addressees().all(|addressee| reach.covers(addressee)) => {
+                return Err(Obstacle::OtherAddressees);
+            }
             Action::Discard => return ending(Fate::Discarded),
             Action::Move(link) => sequel(Act::Moved).by_link(*link)?,
             Action::Reroute if is_for_a_link(pick) => return Err(Obstacle::NotRouted),
             Action::Reroute => sequel(Act::Rerouted).by_routes(),
             Action::Retry => retry(pick, sequel(Act::Retried), topology)?,
-            Action::Redirect { addressees, link } => {
-                let sequel = sequel(Act::Redirected).readdress(addressees);
+            Action::Redirect { addressees, instead_of, link } => {
+                let sequel =
+                    redirect::readdress(pick, sequel(Act::Redirected), addressees, instead_of, reach)?;
                 match link {
                     Some(link) => sequel.by_link(*link)?,
                     None => sequel.by_routes(),
@@ -46,8 +73,17 @@ impl Action {
         if pick.holding.reason.is_none() && sequel.targets().all(|target| target == here) {
             return Err(Obstacle::AlreadyThere);
         }
-        sequel.marked |= pick.holding.marked;
+        // To another link a copy looks like the original, which its addressees get as well.
+        sequel.marked |= pick.holding.marked || is_stray_copy;
         Ok(Change { ends: vec![pick.end(Fate::Replaced(sequel.act))], record: sequel.write()? })
+    }
+
+    fn leads_away_from(&self, own: LinkId) -> bool {
+        match self {
+            Action::Move(link) => *link != own,
+            Action::Redirect { addressees, link, .. } => !addressees.is_empty() || *link != Some(own),
+            _ => false,
+        }
     }
 }
 
@@ -77,12 +113,12 @@ pub fn resend<'a>(
     message: Message<'a>,
     shares: Vec<Share<'a>>,
     to: Option<LinkId>,
+    reach: &Reach,
     topology: &'a Topology,
 ) -> Result<Change, Obstacle> {
-    if shares.is_empty() {
-        return Err(Obstacle::NotDelivered);
-    }
-    let sequel = Sequel::new(Act::Resent, message, shares, topology);
+    let addressees = shares.iter().filter(|share| !share.is_copy()).flat_map(Share::addressees);
+    let others = addressees.filter(|&addressee| !reach.covers(addressee)).collect();
+    let sequel = Sequel::new(Act::Resent, message, shares, topology).without(others);
     let mut sequel = match to {
         Some(link) => sequel.by_link(link)?,
         None => sequel.by_own_links(),

@@ -10,8 +10,12 @@ use crate::limits;
 /// Why a worker takes no changes now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Hindrance {
-    #[error("the disk is full, and this needs room to write messages; purging and discarding do not")]
+    #[error(
+        "the disk is full, and has no room for what this would add; deliver, purge or discard something first"
+    )]
     DiskFull,
+    #[error("the journal is making room on a full disk")]
+    MakingRoom,
     #[error("the switch is stopping")]
     Stopping,
 }
@@ -34,13 +38,15 @@ impl Engine {
     /// Makes the changes, and gives the ID of each one's message: a new one for an edit or a resend.
     ///
     /// Their shares have to be [this worker's](Holding::worker), and have to have been in the journal after all
-    /// earlier changes had committed. Nothing else keeps an entry of the intercept from being sent twice.
+    /// earlier changes had committed. Nothing else keeps an entry of the intercept from being sent twice. The journal
+    /// has to have had room for their [`Change::replacing_bytes`].
     pub fn apply(&mut self, changes: &[Change]) -> Result<Vec<Result<MessageId, Obstacle>>, Hindrance> {
         let Engine { links, cx, .. } = self;
         if cx.stopping {
             return Err(Hindrance::Stopping);
         }
-        if cx.intake.disk_full && changes.iter().any(|change| !change.record.is_empty()) {
+        // What takes the place of something else is how a full disk is drained. A resend only adds.
+        if cx.intake.disk_full && changes.iter().any(|change| change.ends.is_empty()) {
             return Err(Hindrance::DiskFull);
         }
         for End { outcome, .. } in changes.iter().flat_map(|change| &change.ends).filter(|end| end.queued) {

@@ -7,13 +7,14 @@
 mod action;
 mod apply;
 mod edit;
+mod redirect;
 mod sequel;
 
 use std::fmt;
 
 use bytes::BytesMut;
 
-pub use self::action::{Action, resend};
+pub use self::action::{Action, Reach, resend};
 pub use self::apply::Hindrance;
 pub use self::edit::{edit, typed_form};
 use super::record::{Fate, Message, Outcome, QueueId, Share};
@@ -63,6 +64,11 @@ impl Change {
     pub fn weight(&self) -> usize {
         self.record.len() + super::record::outcomes_length(self.ends.len())
     }
+
+    /// Its weight, if it writes a message in the place of another.
+    pub fn replacing_bytes(&self) -> u64 {
+        if self.record.is_empty() || self.ends.is_empty() { 0 } else { self.weight() as u64 }
+    }
 }
 
 impl<'a> Pick<'a> {
@@ -91,9 +97,19 @@ pub enum Obstacle {
     UnknownLink,
     /// A copy or a service message, which is for a link and not for its addressees.
     NotRouted,
+    /// A copy, which another link would take for a second original.
+    Copy,
+    /// The operator has named a message, and not which of its shares.
+    SeveralShares,
+    /// The operator has named a share, and not which of its addressees.
+    SeveralAddressees,
+    /// It has addressees that the operator has not named, and cannot be parted from them.
+    OtherAddressees,
     NobodyNew,
     /// It is to be resent, and has not been sent yet.
     NotDelivered,
+    /// It is a resend, and its original is resent in its place.
+    ResentWithOriginal,
     /// It would only be intercepted.
     Because(Reason),
 }
@@ -106,6 +122,11 @@ impl Obstacle {
             Obstacle::AlreadyThere => "already_there",
             Obstacle::UnknownLink => "unknown_link",
             Obstacle::NotRouted => "not_routed",
+            Obstacle::Copy => "copy",
+            Obstacle::SeveralShares => "several_shares",
+            Obstacle::SeveralAddressees => "several_addressees",
+            Obstacle::OtherAddressees => "other_addressees",
+            Obstacle::ResentWithOriginal => "resent_with_original",
             Obstacle::NobodyNew => "nobody_new",
             Obstacle::NotDelivered => "not_delivered",
             Obstacle::Because(reason) => reason.name(),
@@ -117,7 +138,14 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Obstacle::InFlight => "it is on its way to the peer, or has just gone",
-            Obstacle::NotDelivered => "it is still queued, or never was",
+            Obstacle::NotDelivered => "it has not been delivered",
+            Obstacle::ResentWithOriginal => "it is itself a resend, of a message that is also chosen",
+            Obstacle::Copy => "it is a copy, which leaves its link only if copies are asked for",
+            Obstacle::SeveralShares => {
+                "its message goes several ways; choose one by its link, reason or addressee"
+            }
+            Obstacle::SeveralAddressees => "it has several addressees; say which the new ones are instead of",
+            Obstacle::OtherAddressees => "it is also for addressees that were not named",
             Obstacle::AlreadyThere => "it is in that queue already",
             Obstacle::UnknownLink => "its link is not in the configuration",
             Obstacle::NotRouted => "a copy or a service message follows no route; name a link for it",

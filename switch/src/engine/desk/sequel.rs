@@ -1,12 +1,14 @@
 //! Works out the record that takes the place of some shares: where it goes, and whether it has to be marked.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
 
 use bytes::BytesMut;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Obstacle;
-use crate::engine::record::{Arrival, Message, NO_LINK, Original, Part, Share};
+use crate::engine::record::{Arrival, Message, NO_LINK, Original, Part, Share, shares_mut};
 use crate::engine::router::{Purpose, Routing, Target};
 use crate::engine::{Act, LinkId, Reason, Topology};
 use crate::wire::Address;
@@ -20,16 +22,52 @@ pub struct Sequel<'a> {
     message: Message<'a>,
     /// The shares of `message` whose place it takes.
     shares: Vec<Share<'a>>,
-    /// Those that the operator named in place of theirs.
+    /// Their addressees.
+    own: HashSet<Address>,
+    /// Those of them that it is not for.
+    left_out: HashSet<Address>,
+    /// Those that the operator named in place of the rest.
     named: Vec<Address>,
+    /// Why a part of the share goes back to the intercept, if one does.
+    remainder: Option<Reason>,
+    never_routed: bool,
+    was_readdressed: bool,
     parts: Vec<Part>,
+    /// For each target, the place of its part and the addressees that are in it.
+    places: HashMap<Target, (usize, HashSet<Address>)>,
+    served: OnceCell<HashSet<Address>>,
     topology: &'a Topology,
 }
 
 impl<'a> Sequel<'a> {
     pub fn new(act: Act, message: Message<'a>, shares: Vec<Share<'a>>, topology: &'a Topology) -> Sequel<'a> {
-        let (bytes, marked) = (message.bytes.into(), message.possible_duplicate());
-        Sequel { act, bytes, marked, message, shares, named: Vec::new(), parts: Vec::new(), topology }
+        Sequel {
+            act,
+            bytes: message.bytes.into(),
+            marked: message.possible_duplicate(),
+            message,
+            own: shares.iter().flat_map(Share::addressees).collect(),
+            left_out: HashSet::default(),
+            named: Vec::new(),
+            remainder: None,
+            never_routed: was_never_routed(&message, &shares),
+            was_readdressed: act != Act::Edited && shares.iter().any(Share::is_readdressed),
+            shares,
+            parts: Vec::new(),
+            places: HashMap::default(),
+            served: OnceCell::new(),
+            topology,
+        }
+    }
+
+    /// Leaves some of its shares' addressees out.
+    pub fn without(self, left_out: HashSet<Address>) -> Self {
+        Sequel { left_out, ..self }
+    }
+
+    /// Puts what is left out back in the intercept.
+    pub fn with_remainder(self, reason: Reason) -> Self {
+        Sequel { remainder: Some(reason), ..self }
     }
 
     /// An envelope that has no readable addressee gets a short block before it, which makes it readable.
@@ -67,7 +105,7 @@ impl<'a> Sequel<'a> {
 
     /// Routes its bytes as on arrival, but for the addressees that other shares serve.
     pub fn by_envelope(mut self) -> Self {
-        let (mut routing, served) = (Routing::default(), self.served_elsewhere());
+        let mut routing = Routing::default();
         self.topology.router.route(&self.bytes, self.message.source(), &mut routing);
         routing.skip_copies(|link| self.topology.link(link).is_full());
         for share in routing.shares() {
@@ -75,9 +113,10 @@ impl<'a> Sequel<'a> {
             if share.addressees.is_empty() {
                 self.part(share.target, copy);
             }
-            for &addressee in share.addressees.iter().filter(|addressee| copy || !served.contains(addressee))
-            {
-                self.add(share.target, copy, addressee);
+            for &addressee in share.addressees {
+                if copy || !self.is_served_elsewhere(addressee) {
+                    self.add(share.target, copy, addressee);
+                }
             }
         }
         self
@@ -86,9 +125,11 @@ impl<'a> Sequel<'a> {
     /// Sends each share to the link that it had.
     pub fn by_own_links(mut self) -> Self {
         for share in self.shares.clone().into_iter().filter(|share| share.link() != NO_LINK) {
-            share
-                .addressees()
-                .for_each(|addressee| self.add(Target::Link(share.link()), share.is_copy(), addressee));
+            for addressee in share.addressees() {
+                if share.is_copy() || !self.left_out.contains(&addressee) {
+                    self.add(Target::Link(share.link()), share.is_copy(), addressee);
+                }
+            }
         }
         self
     }
@@ -97,11 +138,8 @@ impl<'a> Sequel<'a> {
         self.parts.iter().map(target_of)
     }
 
-    /// Whether the message was intercepted as a whole, before its addressees were looked at.
     pub fn was_never_routed(&self) -> bool {
-        let whole =
-            |share: &Share<'_>| matches!(share.reason(), Some(Reason::NoSerial | Reason::ForgedOrigin));
-        self.shares.iter().any(whole) || Envelope::parse(self.message.bytes).is_err()
+        self.never_routed
     }
 
     fn replaces(&self, share: &Share<'_>) -> bool {
@@ -111,61 +149,78 @@ impl<'a> Sequel<'a> {
     fn addressees(&self) -> Vec<Address> {
         match Envelope::parse(&self.bytes) {
             _ if !self.named.is_empty() => self.named.clone(),
-            Ok(envelope) if self.was_never_routed() => envelope.routing_block().addresses().collect(),
-            _ => self.shares.iter().flat_map(Share::addressees).collect(),
+            Ok(envelope) if self.never_routed => envelope.routing_block().addresses().collect(),
+            _ => {
+                let own = self.shares.iter().flat_map(Share::addressees);
+                own.filter(|addressee| !self.left_out.contains(addressee)).collect()
+            }
         }
+    }
+
+    /// The answer costs a pass over all the message's shares only for an addressee that is not its own.
+    fn is_served_elsewhere(&self, addressee: Address) -> bool {
+        !self.own.contains(&addressee) && self.served_elsewhere().contains(&addressee)
     }
 
     /// A record that an act wrote has only some of its message's shares, so the envelope has a say too.
-    fn served_elsewhere(&self) -> HashSet<Address> {
-        let Some(envelope) = Envelope::parse(self.message.bytes).ok().filter(|_| !self.was_never_routed())
-        else {
-            return HashSet::default();
-        };
-        let others = self.message.shares().filter(|share| !share.is_copy() && !self.replaces(share));
-        let mut served: HashSet<_> = others.flat_map(|share| share.addressees()).collect();
-        if self.message.act().is_some() {
-            let all =
-                self.topology.router.explain_all(&Vec::from_iter(envelope.routing_block().addresses()), None);
-            served.extend(all.iter().map(|routed| routed.addressee));
-        }
-        for addressee in self.shares.iter().flat_map(Share::addressees) {
-            served.remove(&addressee);
-        }
-        served
+    fn served_elsewhere(&self) -> &HashSet<Address> {
+        self.served.get_or_init(|| {
+            let Some(envelope) = Envelope::parse(self.message.bytes).ok().filter(|_| !self.never_routed)
+            else {
+                return HashSet::default();
+            };
+            let shares = self.message.shares().filter(|share| !share.is_copy());
+            let mut served: HashSet<_> = shares.flat_map(|share| share.addressees()).collect();
+            if self.message.act().is_some() {
+                let written = Vec::from_iter(envelope.routing_block().addresses());
+                served.extend(
+                    self.topology.router.explain_all(&written, None).iter().map(|routed| routed.addressee),
+                );
+            }
+            served.retain(|addressee| !self.own.contains(addressee));
+            served
+        })
     }
 
-    fn part(&mut self, target: Target, copy: bool) -> &mut Part {
-        let place = self.targets().position(|other| other == target).unwrap_or(self.parts.len());
-        if place == self.parts.len() {
+    /// Makes the part for a target, unless there is one.
+    fn part(&mut self, target: Target, copy: bool) -> (&mut Part, &mut HashSet<Address>) {
+        let (place, known) = self.places.entry(target).or_insert_with(|| {
             let (link, reason) = match target {
                 Target::Link(link) => (link, None),
                 Target::Intercept(reason) => (NO_LINK, Some(reason)),
                 Target::NotOurs => (NO_LINK, None),
             };
-            let readdressed = !self.named.is_empty()
-                || (self.act != Act::Edited && self.shares.iter().any(Share::is_readdressed));
-            self.parts.push(Part {
-                link,
-                reason,
-                addressees: Vec::new(),
-                verbatim: false,
-                copy,
-                readdressed,
-            });
-        }
-        &mut self.parts[place]
+            let readdressed = !self.named.is_empty() || self.was_readdressed;
+            let (addressees, verbatim) = Default::default();
+            self.parts.push(Part { link, reason, addressees, verbatim, copy, readdressed });
+            (self.parts.len() - 1, HashSet::default())
+        });
+        (&mut self.parts[*place], known)
     }
 
     fn add(&mut self, target: Target, copy: bool, addressee: Address) {
-        let addressees = &mut self.part(target, copy).addressees;
-        if !addressees.contains(&addressee) {
-            addressees.push(addressee);
+        let (part, known) = self.part(target, copy);
+        if known.insert(addressee) {
+            part.addressees.push(addressee);
         }
+    }
+
+    fn add_remainder(&mut self, reason: Reason) {
+        let (target, named) = (Target::Intercept(reason), std::mem::take(&mut self.named));
+        let sent: HashSet<_> =
+            self.parts.iter().flat_map(|part| &part.addressees).chain(&named).copied().collect();
+        let rest = self.shares.iter().flat_map(Share::addressees);
+        let rest: Vec<_> = rest.filter(|own| self.left_out.contains(own) && !sent.contains(own)).collect();
+        if rest.is_empty() && reason != Reason::MalformedAddress {
+            return;
+        }
+        rest.into_iter().for_each(|addressee| self.add(target, false, addressee));
+        self.part(target, false);
     }
 
     /// The record, unless it would put nothing in a queue.
     pub fn write(mut self) -> Result<BytesMut, Obstacle> {
+        self.remainder.into_iter().for_each(|reason| self.add_remainder(reason));
         let (bytes, mut parts) = (std::mem::take(&mut self.bytes), std::mem::take(&mut self.parts));
         let envelope = Envelope::parse(&bytes).map_err(|error| Obstacle::Because(error.into()))?;
         let only_copies = self.shares.iter().all(Share::is_copy);
@@ -179,53 +234,96 @@ impl<'a> Sequel<'a> {
             return Err(Obstacle::Because(Reason::TooManyAddresses));
         }
 
-        let (block, served) = (envelope.routing_block(), self.served_elsewhere());
+        let (block, mut any_unnamed) = (envelope.routing_block(), false);
         let is_split = parts.iter().filter(|part| part.link != NO_LINK && !part.copy).count() > 1;
         for part in parts.iter_mut().filter(|part| part.link != NO_LINK) {
             let terms = self.topology.link(part.link).terms.as_ref().ok_or(Obstacle::UnknownLink)?;
             let unnamed = !terms.short_blocks && !part.readdressed;
             let has_all = !is_split && envelope::names_exactly(block, &part.addressees);
             part.verbatim = envelope.is_canonical() && (has_all || unnamed || part.copy);
-            // A peer that takes no short block cannot tell one share of a message from another that it may get too.
-            let overlaps = unnamed && self.has_relatives(&served);
-            self.marked |= !part.copy && (overlaps || part.addressees.iter().any(|own| served.contains(own)));
+            if !part.copy {
+                any_unnamed |= unnamed;
+                self.marked |= part.addressees.iter().any(|&addressee| self.is_served_elsewhere(addressee));
+            }
         }
+        // A peer that takes no short block cannot tell one share of a message from another that it may get too.
+        self.marked = self.marked || (any_unnamed && self.has_relatives());
         // A message that could not be read had no priority of its own.
-        let priority = if self.was_never_routed() || self.act == Act::Edited {
+        let priority = if self.never_routed || self.act == Act::Edited {
             self.topology.router.priority_of(&envelope)
         } else {
             self.message.priority
         };
-        let recoded = self.recode(&bytes);
+        let is_unchanged = *bytes == *self.message.bytes;
+        let recoded = if is_unchanged { None } else { self.recode(&bytes) };
         let original = match &recoded {
-            _ if *bytes == *self.message.bytes => self.message.original(),
+            _ if is_unchanged => self.message.original(),
             recoded => {
                 self.message.original().zip(recoded.as_deref()).map(|(old, bytes)| Original { bytes, ..old })
             }
         };
         let arrival = Arrival { bytes: &bytes, possible_duplicate: self.marked };
-        Ok(self.message.sequel(self.act, priority, arrival, &parts, original))
+        let mut record = self.message.sequel(self.act, priority, arrival, &parts, original);
+        // It no longer names those whom an earlier redirect served, so nothing else would mark a repeat to them.
+        if let Some(reason) = self.remainder.filter(|_| self.message.act() == Some(Act::Redirected)) {
+            let remainder = shares_mut(&mut record).find(|share| share.get().reason() == Some(reason));
+            remainder.into_iter().for_each(|mut share| share.intercept(reason, true));
+        }
+        Ok(record)
     }
 
-    /// Whether this switch, and not another network, serves some of those addressees.
-    fn has_relatives(&self, served: &HashSet<Address>) -> bool {
-        let foreign =
-            self.message.shares().filter(|share| share.link() == NO_LINK && share.reason().is_none());
-        let foreign: HashSet<_> = foreign.flat_map(|share| share.addressees()).collect();
-        !served.is_subset(&foreign)
+    /// Whether this switch, and not another network, serves other addressees of the message.
+    fn has_relatives(&self) -> bool {
+        let is_foreign = |share: &Share<'_>| share.link() == NO_LINK && share.reason().is_none();
+        let addressees = |foreign: bool| {
+            let shares =
+                self.message.shares().filter(move |share| !share.is_copy() && is_foreign(share) == foreign);
+            shares.flat_map(|share| share.addressees())
+        };
+        !self.never_routed
+            && (addressees(false).any(|addressee| !self.own.contains(&addressee))
+                || !self.served_elsewhere().is_subset(&addressees(true).collect()))
     }
 
-    /// Other `bytes` around the same text, in the coding that the message came in. The text keeps its own bytes, and
-    /// with them the characters that ASCII lacks.
+    /// The new `bytes` in the coding that the message came in. What is left of its text keeps its own bytes, and with
+    /// them the characters that the translation lacks.
     fn recode(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let original = self.message.original()?;
+        let (old, original) = (self.message.bytes, self.message.original()?);
         let charset = self.topology.link(self.message.source()).terms.as_ref()?.charset.as_ref()?;
-        let text = text_range(bytes);
-        let old = memchr::memmem::rfind(self.message.bytes, &bytes[text.clone()])?;
         let mut recoded: Vec<u8> = bytes.iter().map(|&byte| charset.write(byte)).collect();
-        recoded[text.clone()].copy_from_slice(&original.bytes[old..][..text.len()]);
+        let text = text_range(bytes);
+        if let Some(start) = memchr::memmem::rfind(old, &bytes[text.clone()]) {
+            recoded[text.clone()].copy_from_slice(&original.bytes[start..][..text.len()]);
+        } else {
+            // Words that read alike are told apart by their order.
+            let mut codes = HashMap::<_, Vec<_>>::default();
+            for word in words(old, text_range(old)).collect::<Vec<_>>().into_iter().rev() {
+                codes.entry(&old[word.clone()]).or_default().push(&original.bytes[word]);
+            }
+            for word in words(bytes, text) {
+                if let Some(own) = codes.get_mut(&bytes[word.clone()]).and_then(Vec::pop) {
+                    recoded[word].copy_from_slice(own);
+                }
+            }
+        }
         (charset.fingerprint() == original.fingerprint).then_some(recoded)
     }
+}
+
+/// Whether the message was intercepted as a whole, before its addressees were looked at.
+pub fn was_never_routed(message: &Message<'_>, shares: &[Share<'_>]) -> bool {
+    let whole = |share: &Share<'_>| matches!(share.reason(), Some(Reason::NoSerial | Reason::ForgedOrigin));
+    shares.iter().any(whole) || Envelope::parse(message.bytes).is_err()
+}
+
+/// Where the words of a part of `bytes` stand.
+fn words(bytes: &[u8], part: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let mut next = part.start;
+    bytes[part].split(|byte| byte.is_ascii_whitespace() || *byte == b'/').map(move |word| {
+        let start = next;
+        next += word.len() + 1;
+        start..start + word.len()
+    })
 }
 
 fn target_of(part: &Part) -> Target {

@@ -74,6 +74,9 @@ struct Search<'a> {
 }
 
 pub fn differences<'a>(old: &'a Config, new: &'a Config) -> Differences<'a> {
+    if have_the_same_rules(old, new) {
+        return Differences { classes: Vec::new(), complete: true };
+    }
     let [before, after] =
         [old, new].map(|config| BTreeSet::from_iter(config.links.iter().map(|link| link.name.as_str())));
     let sources: Vec<&str> = before.intersection(&after).copied().collect();
@@ -91,6 +94,20 @@ pub fn differences<'a>(old: &'a Config, new: &'a Config) -> Differences<'a> {
         complete: search.steps <= limits::ROUTE_COMPARISON_STEPS,
         classes: search.classes.into_values().collect(),
     }
+}
+
+/// The usual case, which takes no memory to find.
+fn have_the_same_rules(old: &Config, new: &Config) -> bool {
+    let same_link = |was: usize, is: usize| old.links[was].name == new.links[is].name;
+    let same_route = |(was, is): (&Route, &Route)| {
+        (was.pattern, was.from.len()) == (is.pattern, is.from.len())
+            && same_link(was.link, is.link)
+            && was.from.iter().zip(is.from.iter()).all(|(&was, &is)| same_link(was, is))
+    };
+    let same_group = |(was, is): (&Group, &Group)| (was.address, &was.members) == (is.address, &is.members);
+    (old.routes.len(), old.groups.len()) == (new.routes.len(), new.groups.len())
+        && old.routes.iter().zip(&new.routes).all(same_route)
+        && old.groups.iter().zip(&new.groups).all(same_group)
 }
 
 /// One for each group, and for each route and link that it is for, in the order in which they win.

@@ -1,45 +1,92 @@
-//! Chooses what a resend is for. Its times are those of delivery, since a partner that lost an hour lost what it was given
-//! in that hour, however long that had waited.
+//! Chooses what a resend is for.
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
+use std::time::Instant;
 
 use anyhow::Result;
+use foldhash::{HashMap, HashSet};
 
 use super::index::{Sort, Trait};
 use super::query::{Query, Term};
-use super::search::Direction;
+use super::search::{Direction, Taker};
 use super::trail::{self, Step, TRAILS, Trail};
 use super::{Place, View};
 use crate::engine::Act;
+use crate::engine::desk::Obstacle;
 use crate::engine::record::{Fate, Message, MessageId, NO_LINK, Outcome, Record, Share};
 use crate::journal::filter::Matcher;
+use crate::journal::walk::ShareId;
+use crate::limits;
 use crate::time::Timestamp;
 
-/// A message, and those of its shares that are to go again. One that was named by its ID may have none.
-pub type Choice<'a> = (Message<'a>, Vec<Share<'a>>);
+/// What a filter's times are held against.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Times {
+    /// A partner that lost an hour lost what it was given in that hour, however long that had waited.
+    Delivery,
+    /// As in a search. Each message that the search lists is then accounted for.
+    Arrival,
+}
+
+/// A message, and those of its shares that are to go again, or why none is.
+pub type Choice<'a> = (Message<'a>, Result<Vec<Share<'a>>, Obstacle>);
+
+/// A share that has ended, with the place of its outcome.
+type End<'a> = (Place, Message<'a>, Share<'a>);
 
 /// A message to look at, and the delivery that led to it, if one did.
 type Lead = (MessageId, Option<Place>);
 
+/// A page of a search.
+struct Leads(Vec<Lead>, Instant);
+
+impl Taker for Leads {
+    fn take(&mut self, message: &Message<'_>) -> ControlFlow<()> {
+        if self.0.len() == TRAILS {
+            return ControlFlow::Break(());
+        }
+        self.0.push((message.id(), None));
+        ControlFlow::Continue(())
+    }
+
+    fn has_patience(&self) -> bool {
+        self.1.elapsed() < limits::SEARCH_TIME
+    }
+}
+
 struct Chooser<'a> {
     view: &'a View,
-    /// For any time of arrival.
     matcher: Matcher,
+    /// That of the deliveries.
     span: Range<Timestamp>,
-    send: &'a mut dyn FnMut(&[Choice<'_>]) -> Result<()>,
+    times: Times,
+    /// Whether a delivery was found whose message has left the archive.
+    lacks_messages: Cell<bool>,
+    send: &'a mut dyn FnMut(Vec<Choice<'_>>) -> Result<()>,
 }
 
 impl View {
-    /// Gives `send` the choices, oldest first and some at a time.
-    pub fn choose(&self, matcher: Matcher, send: &mut dyn FnMut(&[Choice<'_>]) -> Result<()>) -> Result<()> {
-        let span = matcher.span.clone();
-        let matcher = Matcher { span: Timestamp(0)..Timestamp(u64::MAX), ..matcher };
-        let mut chooser = Chooser { view: self, matcher, span, send };
-        if chooser.matcher.filter.since.is_some() && !chooser.is_by_id() {
-            chooser.follow_deliveries()
-        } else {
-            chooser.follow_messages()
+    /// Gives `send` the choices, oldest first and some at a time. While it finds none it still calls now and then,
+    /// so that `send` can end the search. Returns whether some delivery that may fit has lost its message to retention.
+    pub fn choose(
+        &self,
+        mut matcher: Matcher,
+        times: Times,
+        send: &mut dyn FnMut(Vec<Choice<'_>>) -> Result<()>,
+    ) -> Result<bool> {
+        let mut span = Timestamp(0)..Timestamp(u64::MAX);
+        if times == Times::Delivery {
+            std::mem::swap(&mut span, &mut matcher.span);
         }
+        let mut chooser = Chooser { view: self, matcher, span, times, lacks_messages: false.into(), send };
+        if times == Times::Delivery && chooser.matcher.filter.since.is_some() && !chooser.is_by_id() {
+            chooser.follow_deliveries()?;
+        } else {
+            chooser.follow_messages()?;
+        }
+        Ok(chooser.lacks_messages.get())
     }
 }
 
@@ -63,20 +110,9 @@ impl Chooser<'_> {
     fn follow_messages(&mut self) -> Result<()> {
         let mut after = None;
         loop {
-            let mut leads = Vec::new();
-            after = self.view.search(
-                &self.matcher,
-                Direction::OldestFirst,
-                after,
-                &mut |message: &Message<'_>| {
-                    if leads.len() == TRAILS {
-                        return ControlFlow::Break(());
-                    }
-                    leads.push((message.id(), None));
-                    ControlFlow::Continue(())
-                },
-            )?;
-            self.follow(&leads)?;
+            let mut leads = Leads(Vec::new(), Instant::now());
+            after = self.view.search(&self.matcher, Direction::OldestFirst, after, &mut leads)?;
+            self.follow(&leads.0)?;
             if after.is_none() {
                 return Ok(());
             }
@@ -99,6 +135,7 @@ impl Chooser<'_> {
                 })?;
                 leads.chunks_exact(TRAILS).try_for_each(|leads| self.follow(leads))?;
                 leads.drain(..leads.len() / TRAILS * TRAILS);
+                (self.send)(Vec::new())?;
             }
         }
         self.follow(&leads)
@@ -108,39 +145,53 @@ impl Chooser<'_> {
         let trails = self.view.trails(leads.iter().map(|(id, _)| *id))?;
         let resent = |(id, _): &Lead| resend_of(&trails[*id]).filter(|_| !self.is_by_id());
         let parents = self.view.trails(leads.iter().filter_map(resent))?;
-        let mut choices = Vec::new();
+        let (mut choices, mut known) = (Vec::new(), HashMap::default());
         for lead @ &(id, place) in leads {
-            let mut ends = self.ends(&trails[id]);
+            let ends = known.entry(id).or_insert_with(|| self.ends(&trails[id]));
             // A message with several deliveries is dealt with at the first.
             if place.is_some() && place != ends.first().map(|(first, ..)| *first) {
                 continue;
             }
+            let mut ends = ends.clone();
+            let obstacle =
+                if ends.is_empty() { Obstacle::NotDelivered } else { Obstacle::ResentWithOriginal };
             // Otherwise each resend of an hour would double what the next one sends.
             if let Some(parent) = resent(lead) {
-                let of_parent = self.ends(&parents[parent]);
-                ends.retain(|(.., share)| of_parent.iter().all(|(.., other)| other.link() != share.link()));
+                let served: HashSet<_> =
+                    self.ends(&parents[parent]).iter().map(|(.., share)| share.link()).collect();
+                ends.retain(|(.., share)| !served.contains(&share.link()));
             }
-            if ends.is_empty() && self.is_by_id() {
-                choices.extend(trails[id].records().next().map(|message| (message, Vec::new())));
+            if ends.is_empty() && (self.is_by_id() || self.times == Times::Arrival) {
+                choices.extend(trails[id].records().next().map(|message| (message, Err(obstacle))));
             }
             // Shares that were moved are in a record of their own.
             ends.sort_by_key(|(_, message, _)| message.bytes.as_ptr());
             for of_record in ends.chunk_by(|one, next| std::ptr::eq(one.1.bytes, next.1.bytes)) {
-                choices.push((of_record[0].1, of_record.iter().map(|(.., share)| *share).collect()));
+                choices.push((of_record[0].1, Ok(of_record.iter().map(|(.., share)| *share).collect())));
             }
         }
-        (self.send)(&choices)
+        (self.send)(choices)
     }
 
     /// The shares that fit, in the order of their outcomes. Copies go again only if their link is named.
-    fn ends<'t>(&self, trail: &'t Trail) -> Vec<(Place, Message<'t>, Share<'t>)> {
-        let end = |(place, step): &(Place, Step)| {
-            let Step::Outcome(time, outcome) = step else { return None };
-            let (message, share) = trail.share_of(outcome).filter(|_| self.counts(*time, outcome))?;
-            let fits = self.matcher.fits_share(&share, None) && self.matcher.fits_message(&message);
-            let was_queued = share.link() != NO_LINK;
-            (fits && was_queued && (!share.is_copy() || self.matcher.link.is_some()))
-                .then_some((*place, message, share))
+    fn ends<'t>(&self, trail: &'t Trail) -> Vec<End<'t>> {
+        let mut known = BTreeMap::new();
+        for message in trail.records() {
+            let fits = self.matcher.fits_message(&message);
+            for share in message.shares().filter(|share| share.link() != NO_LINK) {
+                let fits = fits
+                    && self.matcher.fits_share(&share, None)
+                    && (!share.is_copy() || self.matcher.link.is_some());
+                known.entry(ShareId::of(&message, &share)).or_insert(fits.then_some((message, share)));
+            }
+        }
+        let end = |(place, step): &(Place, Step)| match step {
+            Step::Outcome(time, outcome) if outcome.queue.link != NO_LINK && self.counts(*time, outcome) => {
+                let found = known.get(&ShareId(outcome.queue, outcome.position));
+                self.lacks_messages.update(|lacks| lacks || found.is_none());
+                found.copied().flatten().map(|(message, share)| (*place, message, share))
+            }
+            _ => None,
         };
         trail.0.iter().filter_map(end).collect()
     }

@@ -3,33 +3,60 @@
 use std::ops::ControlFlow::Continue;
 
 use anyhow::{Result, bail};
+use foldhash::HashSet;
 
 use super::listing::missing;
-use super::{Desk, Patience, Refusal, Tally};
+use super::{Desk, Order, Patience, Refusal, Scope, Tally};
 use crate::engine::desk::{self, Action, Change, Hindrance, Holding, Obstacle, Pick};
 use crate::engine::record::MessageId;
-use crate::engine::{LinkId, WorkerId};
-use crate::journal::archive::resending::Choice;
+use crate::engine::{Topology, WorkerId};
 use crate::journal::filter::Filter;
-use crate::journal::walk::{self, Area};
+use crate::journal::store::Room;
+use crate::journal::walk::{self, Area, ShareSet};
 use crate::limits;
 
 type Applied = Result<Vec<Result<MessageId, Obstacle>>, Hindrance>;
 
+/// Whether the action is refused for a message of which the scope has several shares: new addressees would get it
+/// once for each, and a bare ID does not say which of them is to be dropped.
+fn takes_one_share(action: &Action, Scope { filter, only, all, .. }: &Scope) -> bool {
+    let is_narrowed =
+        only.is_some() || filter.link.is_some() || filter.reason.is_some() || !filter.addressee.is_empty();
+    match action {
+        Action::Redirect { addressees, .. } => !addressees.is_empty(),
+        Action::Discard => !filter.id.is_empty() && !is_narrowed && !all,
+        _ => false,
+    }
+}
+
 impl Desk<'_> {
-    /// Takes an action on all that fits the filter now. After an error, `tally` has what was done until then.
-    pub fn act(&self, area: Area, filter: Filter, action: &Action, tally: &mut Tally) -> Result<()> {
-        self.walk(area, filter, None, |mut picks| {
+    /// Takes an action on all that is in the scope now. After an error, `tally` has what was done until then.
+    pub fn act(&self, area: Area, mut scope: Scope, action: &Action, tally: &mut Tally) -> Result<()> {
+        let ambiguous = if takes_one_share(action, &scope) {
+            self.survey(area, &mut scope, action)?
+        } else {
+            HashSet::default()
+        };
+        let reach = scope.reach();
+        let plan = |pick: &Pick<'_>, topology: &Topology| match ambiguous.contains(&pick.message.id()) {
+            true => Err(Obstacle::SeveralShares),
+            false => action.plan(pick, &reach, topology),
+        };
+        self.walk(area, scope, Order::ByRecord, |mut picks| {
+            picks.retain(|pick| action.concerns(pick));
+            let topology = self.control.topology();
             if tally.dry_run {
-                let topology = self.control.topology();
-                for (pick, standing) in picks.iter().zip(self.standings(picks)?) {
-                    tally.count(action.plan(pick, &topology).and(standing.ok_or(Obstacle::InFlight)));
+                for (pick, standing) in picks.iter().zip(self.standings(&picks)?) {
+                    let result = plan(pick, &topology).and(standing.ok_or(Obstacle::InFlight));
+                    result.iter().for_each(|_| tally.counted.insert(pick.holding.into()));
+                    tally.count(result);
                 }
                 return Ok(Continue(()));
             }
-            let mut patience = Patience::default();
+            picks.sort_by_key(|pick| pick.holding.worker(&topology).index());
+            let (mut picks, mut patience) = (&picks[..], Patience::default());
             while !picks.is_empty() {
-                match self.act_on_some(picks, action)? {
+                match self.act_on_some(picks, plan)? {
                     Ok(results) => {
                         (picks, patience) = (&picks[results.len()..], Patience::default());
                         results.into_iter().for_each(|result| tally.count(result));
@@ -41,15 +68,37 @@ impl Desk<'_> {
         })
     }
 
+    /// Narrows the scope to the shares that are in it now, and finds the messages that have several of those.
+    fn survey(&self, area: Area, scope: &mut Scope, action: &Action) -> Result<HashSet<MessageId>> {
+        let (mut shares, mut seen, mut repeated) =
+            (ShareSet::default(), HashSet::default(), HashSet::default());
+        self.walk(area, scope.clone(), Order::ByRecord, |picks| {
+            for pick in picks.iter().filter(|pick| action.concerns(pick)) {
+                shares.insert(pick.holding.into());
+                repeated.extend(seen.replace(pick.message.id()));
+            }
+            Ok(Continue(()))
+        })?;
+        scope.only = Some(shares.into());
+        Ok(repeated)
+    }
+
     /// Deals with as many of the first `picks` as make one errand, and has a result for each.
-    fn act_on_some(&self, picks: &[Pick<'_>], action: &Action) -> Result<Applied> {
+    fn act_on_some(
+        &self,
+        picks: &[Pick<'_>],
+        plan: impl Fn(&Pick<'_>, &Topology) -> Result<Change, Obstacle>,
+    ) -> Result<Applied> {
         let _turn = self.control.take_turn();
         let topology = self.control.topology();
         let worker = picks[0].holding.worker(&topology);
-        let picks = picks.iter().take_while(|pick| pick.holding.worker(&topology) == worker);
+        let picks = picks
+            .iter()
+            .take(limits::DESK_SHARES)
+            .take_while(|pick| pick.holding.worker(&topology) == worker);
         let (room, held) = self.confirm(worker, picks.clone().map(|pick| pick.holding).collect())?;
         let plan = |(pick, held): (&Pick<'_>, bool)| {
-            if held { action.plan(pick, &topology) } else { Err(Obstacle::InFlight) }
+            if held { plan(pick, &topology) } else { Err(Obstacle::InFlight) }
         };
         self.apply(worker, room, picks.zip(held).map(plan))
     }
@@ -65,7 +114,7 @@ impl Desk<'_> {
     }
 
     /// Commits the first of the `plans`, as many as fill the `room`, and has a result for each of those.
-    fn apply(
+    pub(super) fn apply(
         &self,
         worker: WorkerId,
         room: usize,
@@ -78,6 +127,15 @@ impl Desk<'_> {
         {
             bytes += plan.as_ref().map_or(0, Change::weight);
             obstacles.push(plan.map(|change| changes.push(change)).err());
+        }
+        self.go_on()?;
+        let replacing = changes.iter().map(Change::replacing_bytes).sum();
+        if replacing > 0 {
+            match self.journal.ask(move |journal| journal.room_for_changes(replacing))? {
+                Room::Now => {}
+                Room::Soon => return Ok(Err(Hindrance::MakingRoom)),
+                Room::None => return Ok(Err(Hindrance::DiskFull)),
+            }
         }
         // The changes come back, so that the worker does not spend its time freeing them.
         let (applied, _) = self.control.commit(worker, move |engine| (engine.apply(&changes), changes))?;
@@ -92,22 +150,31 @@ impl Desk<'_> {
 
     /// Replaces a message in the intercept by what an operator `typed`. Returns the new one's ID, unless it is a dry run.
     pub fn edit(&self, id: MessageId, typed: &str, dry_run: bool) -> Result<Option<MessageId>> {
-        let (mut found, mut has_copies) = (Vec::new(), false);
-        self.walk(Area::Intercept, Filter { id: vec![id], ..Filter::default() }, None, |picks| {
-            has_copies |= picks.iter().any(|pick| pick.share.is_copy());
-            for pick in picks.iter().filter(|pick| !pick.share.is_copy()) {
-                let mut record = Vec::new();
-                pick.message.copy_to(&mut record);
-                found.push((pick.holding, record));
-            }
-            Ok(Continue(()))
-        })?;
+        let (mut records, mut found, mut has_copies) = (Vec::<Vec<u8>>::new(), Vec::new(), false);
+        self.walk(
+            Area::Intercept,
+            Filter { id: vec![id], ..Filter::default() }.into(),
+            Order::ByRecord,
+            |picks| {
+                has_copies |= picks.iter().any(|pick| pick.share.is_copy());
+                for of_record in
+                    picks.chunk_by(|one, next| std::ptr::eq(one.message.bytes, next.message.bytes))
+                {
+                    let originals = of_record.iter().filter(|pick| !pick.share.is_copy());
+                    found.extend(originals.map(|pick| (pick.holding, records.len())));
+                    let mut record = Vec::new();
+                    of_record[0].message.copy_to(&mut record);
+                    records.push(record);
+                }
+                Ok(Continue(()))
+            },
+        )?;
         let refuse = |obstacle| Refusal::Invalid(format!("the edited message cannot be sent: {obstacle}"));
         if found.is_empty() && has_copies {
             bail!(refuse(Obstacle::NotRouted));
         }
         let picks: Vec<_> =
-            found.iter().filter_map(|(holding, record)| Pick::new(*holding, record)).collect();
+            found.iter().filter_map(|&(holding, record)| Pick::new(holding, &records[record])).collect();
         let mut patience = Patience::default();
         loop {
             let turn = self.control.take_turn();
@@ -130,44 +197,5 @@ impl Desk<'_> {
             }
         }
         bail!(missing(Area::Intercept, id))
-    }
-
-    /// Sends what was delivered and fits the filter again, marked: each share on the link that it was queued for, or
-    /// all on the link `to`.
-    pub fn resend(&self, filter: Filter, to: Option<LinkId>, tally: &mut Tally) -> Result<()> {
-        if filter.reason.is_some() {
-            bail!(Refusal::Invalid(
-                "`reason` is for the intercept, and a resend is of what was delivered".into()
-            ));
-        }
-        let matcher = filter.bind(&self.names()).map_err(Refusal::Invalid)?;
-        self.journal.archive()?.choose(matcher, &mut |choices| self.resend_these(choices, to, tally))
-    }
-
-    fn resend_these(&self, mut messages: &[Choice<'_>], to: Option<LinkId>, tally: &mut Tally) -> Result<()> {
-        let (mut patience, worker) = (Patience::default(), WorkerId(0));
-        while !messages.is_empty() {
-            let turn = self.control.take_turn();
-            let topology = self.control.topology();
-            let plans = messages
-                .iter()
-                .map(|(message, shares)| desk::resend(*message, shares.clone(), to, &topology));
-            if tally.dry_run {
-                drop(turn);
-                plans.for_each(|plan| tally.count(plan));
-                break;
-            }
-            let applied =
-                self.apply(worker, self.control.ask(worker, |engine, _| engine.room_for_changes())?, plans)?;
-            drop(turn);
-            match applied {
-                Ok(results) => {
-                    (messages, patience) = (&messages[results.len()..], Patience::default());
-                    results.into_iter().for_each(|result| tally.count(result));
-                }
-                Err(hindrance) => patience.wait(hindrance)?,
-            }
-        }
-        Ok(())
     }
 }

@@ -5,18 +5,21 @@ use std::ops::ControlFlow::{Break, Continue};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{Desk, Refusal};
+use super::{Desk, Order, Refusal};
 use crate::engine::desk::{self, Holding, Pick};
 use crate::engine::record::MessageId;
 use crate::journal::filter::{Filter, Summary};
-use crate::journal::walk::{Area, Cursor};
-use crate::text;
+use crate::journal::walk::{Area, ShareId};
+use crate::{limits, text};
 
 /// One share in a queue or in the intercept.
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Entry {
     #[serde(flatten)]
     pub summary: Summary,
+    /// Names this entry among the `shares` of an action.
+    #[serde(default)]
+    pub share: String,
     /// Whether a session has it, so that no action can reach it now.
     pub in_flight: bool,
 }
@@ -39,14 +42,14 @@ impl Desk<'_> {
         &self,
         area: Area,
         filter: Filter,
-        after: Option<Cursor>,
+        after: Option<ShareId>,
         limit: usize,
-    ) -> Result<(Vec<Entry>, Option<Cursor>)> {
+    ) -> Result<(Vec<Entry>, Option<ShareId>)> {
         let (mut entries, mut last, mut more) = (Vec::new(), None, false);
-        self.walk(area, filter, after, |picks| {
+        self.walk(area, filter.into(), Order::ByLink { after }, |picks| {
             let (page, rest) = picks.split_at(picks.len().min(limit - entries.len()));
             entries.extend(self.describe(page)?);
-            last = page.last().map(|pick| Cursor(pick.holding.queue, pick.holding.position)).or(last);
+            last = page.last().map(|pick| pick.holding.into()).or(last);
             more = !rest.is_empty();
             Ok(if more { Break(()) } else { Continue(()) })
         })?;
@@ -55,11 +58,13 @@ impl Desk<'_> {
 
     pub fn open(&self, area: Area, id: MessageId, with_text: bool) -> Result<Opened> {
         let (mut entries, mut bytes) = (Vec::new(), None);
-        self.walk(area, Filter { id: vec![id], ..Filter::default() }, None, |picks| {
+        self.walk(area, Filter { id: vec![id], ..Filter::default() }.into(), Order::ByRecord, |picks| {
             bytes = bytes.take().or_else(|| picks.first().map(|pick| pick.message.bytes.to_vec()));
-            entries.extend(self.describe(picks)?);
+            entries.extend(picks.iter().map(|pick| ShareId::from(pick.holding)).zip(self.describe(&picks)?));
             Ok(Continue(()))
         })?;
+        entries.sort_unstable_by_key(|(share, _)| *share);
+        let entries: Vec<Entry> = entries.into_iter().map(|(_, entry)| entry).collect();
         let Some(first) = entries.first() else { bail!(missing(area, id)) };
         let bytes = bytes.as_deref().filter(|_| with_text);
         let (text, typed) = (bytes.map(text::unicode), bytes.map(desk::typed_form));
@@ -71,20 +76,24 @@ impl Desk<'_> {
         let entry = |(pick, standing): (&Pick<'_>, Option<bool>)| {
             let mut summary = Summary::of_share(&pick.message, pick.share, pick.holding.reason, &names);
             summary.possible_duplicate |= standing == Some(true);
-            Entry { summary, in_flight: standing.is_none() }
+            Entry { summary, share: ShareId::from(pick.holding).to_string(), in_flight: standing.is_none() }
         };
         Ok(picks.iter().zip(self.standings(picks)?).map(entry).collect())
     }
 
     /// For each share, whether it would leave marked. `None` if it is on its way, or gone.
     pub(super) fn standings(&self, picks: &[Pick<'_>]) -> Result<Vec<Option<bool>>> {
-        let (topology, mut standings) = (self.control.topology(), Vec::new());
-        let worker = |pick: &Pick<'_>| pick.holding.worker(&topology);
-        for run in picks.chunk_by(|one, next| worker(one) == worker(next)) {
-            let holdings: Vec<Holding> = run.iter().map(|pick| pick.holding).collect();
-            standings.extend(self.control.ask(worker(&run[0]), move |engine, _| {
-                holdings.iter().map(|holding| engine.standing(holding)).collect::<Vec<_>>()
-            })?);
+        let (topology, mut standings) = (self.control.topology(), vec![None; picks.len()]);
+        for worker in self.control.workers() {
+            let all = picks.iter().map(|pick| pick.holding).enumerate();
+            let own: Vec<(usize, Holding)> =
+                all.filter(|(_, holding)| holding.worker(&topology) == worker).collect();
+            for some in own.chunks(limits::DESK_SHARES).map(<[_]>::to_vec) {
+                let found = self.control.ask(worker, move |engine, _| {
+                    Vec::from_iter(some.iter().map(|(place, holding)| (*place, engine.standing(holding))))
+                })?;
+                found.into_iter().for_each(|(place, standing)| standings[place] = standing);
+            }
         }
         Ok(standings)
     }

@@ -5,9 +5,12 @@
 
 mod actions;
 mod listing;
+mod resend;
 mod tally;
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -16,10 +19,10 @@ pub use self::listing::{Entry, Opened};
 pub use self::tally::Tally;
 use super::control::Control;
 use crate::engine::LinkId;
-use crate::engine::desk::{Hindrance, Pick};
+use crate::engine::desk::{Hindrance, Pick, Reach};
 use crate::journal::filter::Filter;
 use crate::journal::service::Handle;
-use crate::journal::walk::{Area, Cursor, Leg, Walk};
+use crate::journal::walk::{Area, Leg, ShareId, ShareSet, Walk};
 
 /// The journal is also out of room while it prepares a segment, which passes.
 const DISK_PATIENCE: Duration = Duration::from_secs(3);
@@ -34,15 +37,62 @@ pub enum Refusal {
     NotFound(String),
 }
 
+/// The operator has stopped the action.
+#[derive(Debug, thiserror::Error)]
+#[error("it was stopped")]
+pub struct Stopped;
+
+/// What an action is for.
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub filter: Filter,
+    /// No share outside these is touched.
+    pub only: Option<Arc<ShareSet>>,
+    /// Whether an ID stands for all the shares of its message, even where they are dropped.
+    pub all: bool,
+    /// Whether copies may go to another link than their own.
+    pub copies: bool,
+}
+
+impl Scope {
+    fn reach(&self) -> Reach {
+        Reach { addressees: self.filter.addressee.clone(), copies: self.copies }
+    }
+}
+
+impl From<Filter> for Scope {
+    fn from(filter: Filter) -> Scope {
+        Scope { filter, ..Scope::default() }
+    }
+}
+
+/// The order in which shares are visited. Each queue keeps its own in both.
+#[derive(Clone, Copy)]
+enum Order {
+    ByLink { after: Option<ShareId> },
+    ByRecord,
+}
+
+#[derive(Clone, Copy)]
 pub struct Desk<'a> {
     control: &'a Control,
     journal: &'a Handle,
+    stop: Option<&'a AtomicBool>,
 }
 
 impl<'a> Desk<'a> {
     /// Fails if the switch has no journal.
     pub fn new(control: &'a Control) -> Result<Desk<'a>> {
-        Ok(Desk { control, journal: control.journal()? })
+        Ok(Desk { control, journal: control.journal()?, stop: None })
+    }
+
+    /// Once `stop` is set, its work ends with [`Stopped`] before the next errand.
+    pub fn until(self, stop: &'a AtomicBool) -> Desk<'a> {
+        Desk { stop: Some(stop), ..self }
+    }
+
+    fn go_on(&self) -> Result<(), Stopped> {
+        if self.stop.is_some_and(|stop| stop.load(Relaxed)) { Err(Stopped) } else { Ok(()) }
     }
 
     /// The links' names, by number.
@@ -59,18 +109,22 @@ impl<'a> Desk<'a> {
         Ok(link)
     }
 
-    /// Gives `visit` the shares that fit the filter, a leg at a time.
+    /// Gives `visit` the shares in the scope, a leg at a time.
     fn walk(
         &self,
         area: Area,
-        filter: Filter,
-        after: Option<Cursor>,
-        mut visit: impl FnMut(&[Pick<'_>]) -> Result<ControlFlow<()>>,
+        Scope { filter, only, .. }: Scope,
+        order: Order,
+        mut visit: impl FnMut(Vec<Pick<'_>>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let wanted = filter.bind(&self.names()).map_err(Refusal::Invalid)?;
-        let mut walk = self.journal.ask(move |journal| Walk::begin(journal.ledger(), area, wanted, after))?;
-        let mut patience = Patience::default();
+        let walk = self.journal.ask(move |journal| match order {
+            Order::ByLink { after } => Walk::begin(journal.ledger(), area, wanted, after),
+            Order::ByRecord => Walk::begin(journal.ledger(), area, wanted, None).by_record(),
+        })?;
+        let (mut walk, mut patience) = (walk.only(only), Patience::default());
         while !walk.is_over() {
+            self.go_on()?;
             let leg;
             (leg, walk) = self.journal.ask(move |journal| (walk.next_leg(journal), walk))?;
             let Some(leg) = leg else {
@@ -79,7 +133,7 @@ impl<'a> Desk<'a> {
             };
             patience = Patience::default();
             let leg: Leg = leg.read(&**self.journal.disk())?;
-            if visit(&Vec::from_iter(walk.picks(&leg)))?.is_break() {
+            if visit(walk.picks(&leg).collect())?.is_break() {
                 break;
             }
         }
@@ -93,10 +147,11 @@ struct Patience(Option<Instant>);
 
 impl Patience {
     fn wait(&mut self, hindrance: Hindrance) -> Result<()> {
-        if hindrance != Hindrance::DiskFull
-            || self.0.get_or_insert_with(Instant::now).elapsed() > DISK_PATIENCE
-        {
-            bail!(hindrance);
+        match hindrance {
+            // That ends by itself, in room or in the lack of it.
+            Hindrance::MakingRoom => self.0 = None,
+            Hindrance::DiskFull if self.0.get_or_insert_with(Instant::now).elapsed() <= DISK_PATIENCE => {}
+            _ => bail!(hindrance),
         }
         std::thread::sleep(DISK_RETRY);
         Ok(())

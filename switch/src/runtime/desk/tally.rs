@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::engine::desk::Obstacle;
+use crate::journal::walk::ShareSet;
 
 /// It counts shares: a message for two links counts twice.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -15,11 +16,28 @@ pub struct Tally {
     /// Why they do.
     pub causes: Vec<Skipped>,
     pub dry_run: bool,
+    /// Whether it was stopped before its end. The counts are of what was done until then.
+    #[serde(default)]
+    pub stopped: bool,
+    /// Whether a resend reaches further back than the archive, so that messages may be missing.
+    #[serde(default)]
+    pub incomplete: bool,
+    /// After a resend: the archive has every message that was accepted since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub oldest: Option<jiff::Timestamp>,
+    /// After a dry run: give this with the action, and it touches nothing that was not counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+    /// In a dry run, the shares that would be changed.
+    #[serde(skip)]
+    pub counted: ShareSet,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Skipped {
-    /// `in_flight`, `already_there`, `unknown_link`, `not_routed`, `nobody_new`, `not_delivered`, or a reason for an intercept.
+    /// `in_flight`, `already_there`, `unknown_link`, `not_routed`, `copy`, `several_shares`, `several_addressees`,
+    /// `other_addressees`, `nobody_new`, `not_delivered`, `resent_with_original`, or a reason for an intercept.
     pub cause: String,
     /// The same in words.
     pub explanation: String,

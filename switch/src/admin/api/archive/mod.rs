@@ -1,6 +1,7 @@
 //! Where messages went.
 
 pub mod export;
+pub mod resend;
 
 use std::ops::ControlFlow;
 use std::time::Instant;
@@ -9,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use self::export::{__path_download, download};
-use super::desk::{self, Selection, check_rights, message_id};
+use self::resend::{__path_resend, resend};
+use super::desk::{check_rights, message_id};
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right};
 use crate::engine::record::Message;
@@ -18,7 +20,6 @@ use crate::journal::archive::history::History;
 use crate::journal::archive::search::{Cursor, Direction, Taker};
 use crate::journal::filter::{Filter, Matcher, Summary};
 use crate::limits;
-use crate::runtime::desk::Tally;
 
 routes! { Watch => search, Watch => download, Watch => show, Operate => resend }
 
@@ -119,34 +120,6 @@ async fn show(call: Call, Path(id): Path<String>) -> Result<Json<History>> {
             )),
         })?;
         Ok(History { text: history.text.filter(|_| may_read), ..history })
-    })
-    .await
-}
-
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Resend {
-    /// Its times are those of delivery.
-    #[serde(default)]
-    pub filter: Filter,
-    /// The link that they go to, if not the one that had them.
-    pub to: Option<String>,
-    /// An action with no filter is refused without this.
-    #[serde(default)]
-    pub all: bool,
-    /// Only count, and change nothing.
-    #[serde(default)]
-    pub dry_run: bool,
-}
-
-/// Sends delivered messages again, each as a new message that is marked as a possible duplicate
-#[utoipa::path(post, path = "/archive/resend", request_body = Resend,
-    responses((status = 200, description = "What was done", body = Tally)))]
-async fn resend(call: Call, Json(request): Json<Resend>) -> Result<Json<Tally>> {
-    let Resend { filter, to, all, dry_run } = request.clone();
-    let selection = Selection { filter, all, dry_run };
-    desk::perform(call, "archive resend", request, selection, move |desk, filter, tally| {
-        desk.resend(filter, to.map(|to| desk.destination(&to)).transpose()?, tally)
     })
     .await
 }

@@ -1,22 +1,22 @@
 //! `matip check`: loads a configuration as `serve` would, and starts nothing.
 
-mod against;
-
 use std::path::PathBuf;
 
 use anyhow::Context;
 use serde_json::json;
 
-use self::against::Changes;
 use super::config_file::ConfigFile;
+use super::reload::{routing_in_words, what_it_takes};
 use super::{count, print};
+use crate::admin::comparison::Changes;
 use crate::config::Config;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     config: ConfigFile,
-    /// An earlier configuration: say what a reload from it would change
+    /// An earlier configuration: say what differs. For a running switch, see `matip reload --dry-run`
     #[arg(long, value_name = "OLD")]
     against: Option<PathBuf>,
     /// Print one JSON object
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .map(Config::load)
         .transpose()
         .context("cannot compare with the old configuration")?;
-    let changes = old.as_ref().map(|old| Changes::between(old, &config));
+    let changes = old.as_ref().map(|old| Changes::between_files(old, &config));
     if args.json {
         let warnings = warnings.iter().map(|warning| json!({ "file": warning.file.as_ref().map(|file| file.display().to_string()), "line": warning.line, "message": warning.message }));
         let mut answer = json!({
@@ -72,5 +72,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         counts.insert(3, count(copies.len(), "copy rule"));
     }
     print(format_args!("valid: {}", counts.join(", ")))?;
-    changes.map_or(Ok(()), print)
+    changes.as_ref().map_or(Ok(()), show)
+}
+
+fn show(changes: &Changes<'_>) -> anyhow::Result<()> {
+    changes.lines(usize::MAX).chain(changes.links.lines()).try_for_each(print)?;
+    match &changes.tables_not_compared[..] {
+        [] => print(routing_in_words(changes.rerouted(), changes.routing_complete))?,
+        tables => print(format_args!(
+            "routing may differ in more than is listed, since both files read {}; `matip reload --dry-run` compares \
+             with what the switch is running",
+            printable(tables.join(" and ").as_bytes())
+        ))?,
+    }
+    print(what_it_takes(&changes.restart))
 }

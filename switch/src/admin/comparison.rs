@@ -1,25 +1,26 @@
-//! `matip check --against`: what a reload would change.
+//! What differs between two configurations, for a reload and for `matip check --against`.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use crate::admin::api::route::RoutePlace;
-use crate::cli::count;
-use crate::config::{Config, CopyRule, Link, LinkChanges};
+use super::api::route::RoutePlace;
+use crate::config::{Admission, Config, CopyRule, Link, LinkChanges};
 use crate::engine::router::differences::{self, Class, Ruling};
 
 #[derive(Serialize)]
 pub struct Changes<'a> {
     /// The keys that a reload would refuse.
-    restart: Vec<&'static str>,
-    links: LinkChanges,
+    pub restart: Vec<&'static str>,
+    pub links: LinkChanges,
     routing: Vec<Rerouted<'a>>,
     /// False if there may be more classes than `routing` has.
-    routing_complete: bool,
-    /// In words: what else bears on where messages go.
+    pub routing_complete: bool,
+    /// In words: what else differs.
     other: Vec<String>,
+    /// The route tables that both configurations were read with, so that an edit of one cannot show.
+    pub tables_not_compared: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -55,7 +56,39 @@ impl<'a> Changes<'a> {
             routing: differences.classes.into_iter().map(rerouted).collect(),
             routing_complete: differences.complete,
             other: other_changes(old, new),
+            tables_not_compared: Vec::new(),
         }
+    }
+
+    /// For two configurations that have both just been read.
+    pub fn between_files(old: &'a Config, new: &'a Config) -> Changes<'a> {
+        let [before, after] = [old, new].map(|config| {
+            let mut tables: Vec<_> = config.routes.iter().filter_map(|route| route.file.as_deref()).collect();
+            tables.dedup();
+            tables.into_iter().filter_map(|table| table.canonicalize().ok()).collect::<BTreeSet<_>>()
+        });
+        let shared: Vec<_> = before.intersection(&after).map(|table| table.display().to_string()).collect();
+        let changes = Changes::between(old, new);
+        Changes {
+            routing_complete: changes.routing_complete && shared.is_empty(),
+            tables_not_compared: shared,
+            ..changes
+        }
+    }
+
+    /// How many sets of addresses are routed differently.
+    pub fn rerouted(&self) -> usize {
+        self.routing.len()
+    }
+
+    /// A line for each of the first `most` of those sets, and for each other change but the links'.
+    pub fn lines(&self, most: usize) -> impl Iterator<Item = String> {
+        let line = |Rerouted { r#match: pattern, example, from, old, new }: &Rerouted<'_>| {
+            let example = if example == pattern { String::new() } else { format!(", such as {example}") };
+            let from = if from.is_empty() { String::new() } else { format!(", from {}", join(from)) };
+            format!("{pattern}{example}{from}: {old} -> {new}")
+        };
+        self.routing.iter().take(most).map(line).chain(self.other.iter().cloned())
     }
 }
 
@@ -70,7 +103,24 @@ fn other_changes(old: &Config, new: &Config) -> Vec<String> {
     let come = after.difference(&before).map(|rule| format!("from now on: {rule}"));
     let priorities =
         (old.priorities != new.priorities).then(|| "priority codes have other priorities".into());
-    gone.chain(come).chain(priorities).collect()
+    let settings = settings(old).into_iter().zip(settings(new)).filter(|(old, new)| old != new);
+    let settings = settings.map(|((key, old), (_, new))| format!("{key}: {old} -> {new}"));
+    gone.chain(come).chain(priorities).chain(settings).collect()
+}
+
+/// Those that a reload takes, and that belong to no link or route.
+fn settings(config: &Config) -> [(&'static str, String); 8] {
+    let Admission { max_connections, max_unopened, max_unopened_per_source, open_timeout } = config.admission;
+    [
+        ("address", config.address.map_or("none".into(), |address| address.to_string())),
+        ("memory_limit", format!("{} bytes", config.memory_limit)),
+        ("connections_per_second", config.connections_per_second.to_string()),
+        ("max_connections", max_connections.to_string()),
+        ("max_unopened", max_unopened.to_string()),
+        ("max_unopened_per_source", max_unopened_per_source.to_string()),
+        ("open_timeout", humantime::format_duration(open_timeout).to_string()),
+        ("admin.hosts", format!("[{}]", join(&config.admin.hosts))),
+    ]
 }
 
 fn join(items: impl IntoIterator<Item = impl Display>) -> String {
@@ -120,31 +170,6 @@ impl Display for Way<'_> {
             Way::Link { link, route } => write!(f, "{link} ({route})"),
             Way::Group { members } => write!(f, "the group of {}", members.join(" ")),
             Way::NoRoute => f.write_str("no route"),
-        }
-    }
-}
-
-impl Display for Changes<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Rerouted { r#match: pattern, example, from, old, new } in &self.routing {
-            let example = if example == pattern { String::new() } else { format!(", such as {example}") };
-            let from = if from.is_empty() { String::new() } else { format!(", from {}", join(from)) };
-            writeln!(f, "{pattern}{example}{from}: {old} -> {new}")?;
-        }
-        self.other.iter().chain(&self.links.lines()).try_for_each(|line| writeln!(f, "{line}"))?;
-        match (self.routing.len(), self.routing_complete) {
-            (0, true) => f.write_str("the routes and groups send every address where they did")?,
-            (classes, true) => {
-                write!(f, "{} of addresses would be routed differently", count(classes, "set"))?
-            }
-            (classes, false) => write!(
-                f,
-                "the routes are too entangled to compare in full; {classes} differences were found"
-            )?,
-        }
-        match &self.restart[..] {
-            [] => f.write_str("\na reload is enough"),
-            keys => write!(f, "\na restart is needed, for a change of {}", keys.join(", ")),
         }
     }
 }
