@@ -9,6 +9,7 @@ const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/messages/can
 const MESSAGE: &[u8] = include_bytes!("messages/canonical.tty");
 const ACCEPT: &[u8] = b"\x01\xFD\x00\x05\x00";
 const CLOSE: &[u8] = b"\x01\xFC\x00\x05\x00";
+const STOP: &[u8] = b"\x01\xF9\x00\x04";
 const OPEN: &[u8] = b"\x01\xFE\x00\x06\x04\x00";
 const OPEN_BATAP: &[u8] = b"\x01\xFE\x00\x06\x04\x20";
 
@@ -29,7 +30,7 @@ struct Peer {
 }
 
 impl Peer {
-    /// Runs a command with the peer's address as its last argument, and expects this open.
+    /// Runs a command with the peer's address as its last argument, and expects this open. `send` adds a stop.
     fn of(args: &[&str], open: &[u8]) -> Self {
         Self::fed(b"", args, open)
     }
@@ -44,6 +45,9 @@ impl Peer {
         let mut peer = Self { stream: listener.accept().unwrap().0, child };
         peer.stream.set_read_timeout(patience).unwrap();
         peer.expect(open);
+        if args[0] == "send" && !args.contains(&"--no-stop") {
+            peer.expect(STOP);
+        }
         peer
     }
 
@@ -93,7 +97,7 @@ fn send_repeats_marked_and_then_fails() {
 
 #[test]
 fn send_without_batap_closes_gracefully_and_keeps_what_it_is_given() {
-    let mut peer = Peer::of(&["send", SAMPLE, "--to"], OPEN);
+    let mut peer = Peer::of(&["send", SAMPLE, "--no-stop", "--to"], OPEN);
     peer.say(ACCEPT).expect(&data(&[MESSAGE])).expect(CLOSE).say(&data(&[b"LATE"]));
     assert_eq!(peer.finish(0, "acknowledged by the peer's TCP"), b"LATE\n");
 }
@@ -117,7 +121,78 @@ fn recv_saves_before_it_acknowledges_and_overwrites_nothing() {
     assert_eq!(std::fs::read(dir.path().join("000008.pdm.tty")).unwrap(), MESSAGE);
     peer.expect(CLOSE);
     peer.finish(0, "");
-    assert_eq!(dir.path().read_dir().unwrap().count(), 2);
+    assert_eq!(visible(dir.path()), ["000007.tty", "000008.pdm.tty"]);
+}
+
+fn visible(dir: &std::path::Path) -> Vec<String> {
+    let names = dir.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn recv_reuses_no_name_after_its_files_are_taken_away() {
+    let dir = tempfile::tempdir().unwrap();
+    let args = ["recv", "--batap", "--out", dir.path().to_str().unwrap(), "--from"];
+    let start = || {
+        let mut peer = Peer::of(&args, OPEN_BATAP);
+        peer.say(ACCEPT);
+        peer
+    };
+    let take = |peer: &mut Peer, name: &str| {
+        peer.say(&data(&[MESSAGE, b" 001"])).expect(&data(&[b"IMA001"]));
+        assert_eq!(visible(dir.path()), [name]);
+        std::fs::remove_file(dir.path().join(name)).unwrap();
+    };
+    let (mut first, mut beside) = (start(), start());
+    take(&mut first, "000001.tty");
+    take(&mut beside, "000002.tty");
+    take(&mut first, "000003.tty");
+    let mut later = start();
+    take(&mut later, "000004.tty");
+    for mut peer in [first, beside, later] {
+        peer.say(CLOSE);
+        peer.finish(0, "");
+    }
+}
+
+#[test]
+fn recv_shows_no_file_before_it_is_whole() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let dir = tempfile::tempdir().unwrap();
+    let mut peer =
+        Peer::of(&["recv", "--batap", "--out", dir.path().to_str().unwrap(), "--from"], OPEN_BATAP);
+    // The kernel kills the command when its file has reached this size.
+    for (resource, bytes) in [(Resource::Fsize, 50), (Resource::Core, 0)] {
+        prlimit(
+            Some(Pid::from_child(&peer.child)),
+            resource,
+            Rlimit { current: Some(bytes), maximum: Some(bytes) },
+        )
+        .unwrap();
+    }
+    peer.say(ACCEPT).say(&data(&[MESSAGE, b" 001"]));
+    assert_eq!(peer.stream.read(&mut [0]).unwrap(), 0);
+    assert!(!peer.child.wait().unwrap().success() && visible(dir.path()).is_empty());
+}
+
+#[test]
+fn send_names_the_sitatex_sections_that_it_leaves_off() {
+    let input = "=DESTINATION TYPE B\nSTX,LHRKKZZ\n=DESTINATION FAX\n1\n=ORIGIN\nOSLKLZZ\n=SUBJECT\nLate\n=EMPTY\n=TEXT\nA";
+    let mut peer = Peer::fed(input.as_bytes(), &["send", "--to"], OPEN);
+    peer.say(ACCEPT).expect(&data(&[b"\r\n\x01LHRKKZZ\r\n.OSLKLZZ\r\n\x02A\r\n\x03"])).expect(CLOSE);
+    peer.finish(0, "no place for it: =DESTINATION FAX, =SUBJECT;");
+}
+
+#[test]
+fn send_takes_a_file_in_latin_1_to_ebcdic() {
+    let args = ["send", "--coding=ebcdic", "--to"];
+    let mut peer = Peer::fed(b"LHRKKZZ\n.OSLKLZZ\n\xDC", &args, b"\x01\xFE\x00\x06\x06\x00");
+    let message = data(&[b"\xD3\xC8\xD9\xD2\xD2\xE9\xE9\x25\x4B\xD6\xE2\xD3\xD2\xD3\xE9\xE9\x25\xFC"]);
+    peer.say(ACCEPT).expect(&message).expect(CLOSE);
+    peer.finish(0, "sent 1 message");
 }
 
 #[test]

@@ -155,9 +155,47 @@ fn the_intercept_shows_what_can_be_read_and_nothing_of_the_text() {
         rows.iter().map(|row| json!([row["priority"], row["origin"], row["type"], row["addressees"]]));
     assert_eq!(Vec::from_iter(shown), cases.map(|(_, expected)| expected));
 
+    for list in ["/intercept", "/archive"] {
+        let found = watch(&format!("{list}?origin=OSLKLZZ&type=MVT&priority=emergency"))["messages"].take();
+        assert_eq!(json!([found[0]["id"], found[1]]), json!([rows[0]["id"], null]), "{list}");
+    }
+
     let ids = rows.iter().map(|row| row["id"].as_str().unwrap());
     for path in ids.flat_map(|id| ["/intercept", "/archive"].map(|list| format!("{list}/{id}"))) {
         assert!(!watch(&path).to_string().contains("TEST"), "{path}");
     }
     assert!(!watch("/archive").to_string().contains("TEST") && !hub.switch().log().contains("TEST"));
+}
+
+/// The fixture was written by a switch that ended a text at its first ETX, and read EBCDIC's national characters as `?`.
+/// It holds five of the samples, then `MÜLLER` and a new line in EBCDIC, for BA and for CX.
+#[test]
+fn a_backlog_that_was_read_by_older_rules_loses_nothing() {
+    let mut site = Site::loopback();
+    site.journal = "segment_size = '256KiB'\nretain_for = '100years'";
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/messages/backlog-1.tar.gz");
+    output(
+        std::process::Command::new("tar")
+            .args(["--no-same-owner", "-xzf", fixture])
+            .current_dir(site.folder()),
+    );
+    let hub = site.start(&[AA.batap(""), BA.plain(""), CX.plain(EBCDIC)]);
+
+    let ba = hub.plain(BA);
+    ba.expect(&packet(include_bytes!("../messages/etx-in-text.tty")));
+    ba.expect_data("\r\n\x01QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02PDM\r\nMVT\nZZ412/14.LNABC.OSL\r\n\x03");
+    ba.expect(&packet(b"\r\n\x01QU LHRKKZZ\r\n.JFKKKAA 251200\r\n\x02M\xDCLLER\n\r\n\x03"));
+    let cx = hub.connect(CX.host);
+    cx.open(crate::codings::OPEN_EBCDIC);
+    let head = ebcdic("\r\n\x01QU HKGKKCX\r\n.JFKKKAA 251200\r\n\x02");
+    cx.expect(&packet(&[&head[..], b"\xD4\xFC\xD3\xD3\xC5\xD9\x15", &ebcdic("\r\n\x03")].concat()));
+
+    let held = |reason: &str, text: &str| {
+        let rows = hub.get(&format!("/intercept?reason={reason}&text={text}"));
+        rows["messages"].as_array().unwrap().len()
+    };
+    for (reason, text) in [("too_many_addresses", "LNABD"), ("no_origin", "Crew"), ("no_origin", "LHR1120")] {
+        wait_until(&format!("{text} is intercepted"), || held(reason, text) == 1);
+    }
+    ba.expect_nothing();
 }

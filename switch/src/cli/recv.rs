@@ -1,15 +1,16 @@
 //! `matip recv`: receives messages, and acknowledges each only once it is written out.
 
-use std::fs::{self, File};
+mod folder;
+
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use tracing::{info, warn};
 
+use self::folder::Folder;
 use super::{coding, count, message, session};
 use crate::lab::client::{self, Client, Error, Received, Settings, Socket};
 use crate::wire::charset::Charset;
@@ -225,39 +226,4 @@ fn to_json(received: &Received, text: &[u8]) -> serde_json::Value {
 
 fn cannot_save(dir: &Path) -> String {
     format!("cannot save messages in {}", message::name(dir))
-}
-
-/// A directory of numbered messages. Numbers go on after those already there.
-struct Folder {
-    path: PathBuf,
-    last: u64,
-}
-
-impl Folder {
-    fn open(path: &Path) -> io::Result<Self> {
-        fs::create_dir_all(path)?;
-        let number = |entry: fs::DirEntry| entry.file_name().to_str()?.split('.').next()?.parse::<u32>().ok();
-        let last = fs::read_dir(path)?.flatten().filter_map(number).max().unwrap_or(0);
-        Ok(Self { path: path.into(), last: last.into() })
-    }
-
-    /// Returns once the message is on stable storage. No file is ever overwritten.
-    fn save(&mut self, message: &[u8], possible_duplicate: bool) -> io::Result<PathBuf> {
-        let mark = if possible_duplicate { ".pdm" } else { "" };
-        loop {
-            self.last += 1;
-            let path = self.path.join(format!("{:06}{mark}.tty", self.last));
-            let mut file = match File::options().write(true).create_new(true).mode(0o600).open(&path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
-                file => file?,
-            };
-            if let Err(error) = file.write_all(message).and_then(|()| file.sync_all()) {
-                // Half a message must not pass for a whole one.
-                let _ = fs::remove_file(&path);
-                return Err(error);
-            }
-            File::open(&self.path)?.sync_all()?;
-            return Ok(path);
-        }
-    }
 }

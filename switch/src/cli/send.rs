@@ -30,6 +30,9 @@ pub struct Args {
     /// With BATAP, how often to send a message before giving up
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     tries: u32,
+    /// Do not tell the peer to stop sending, for one that does not know the command; it may then deliver its queue here
+    #[arg(long)]
+    no_stop: bool,
     /// Print the result, and any message from the peer, as JSON objects
     #[arg(long)]
     json: bool,
@@ -37,7 +40,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { window, timeout, tries, .. } = args;
-    let settings = Settings { window, timeout, tries, ..args.session.settings()? };
+    let settings = Settings { window, timeout, tries, sends_only: !args.no_stop, ..args.session.settings()? };
     let messages = read_all(&args.files, &settings)?;
     let mut client = session::open(&args.to, settings)?;
 
@@ -113,8 +116,8 @@ fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(Strin
     Ok(messages)
 }
 
-/// The peer may use the session to deliver its own queue. With BATAP it keeps what is not acknowledged;
-/// without, this is the only copy.
+/// A peer that obeys no stop may use the session to deliver its own queue. With BATAP it keeps what is not
+/// acknowledged; without, this is the only copy.
 fn keep(received: Received, settings: &Settings, json: bool) -> anyhow::Result<()> {
     if received.serial.is_some() {
         info!("the peer sent a message, which stays with it until `matip recv` acknowledges it");

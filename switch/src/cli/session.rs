@@ -81,6 +81,9 @@ pub fn open(peer: &str, settings: Settings) -> anyhow::Result<Client> {
             Error::Timeout(_) if settings.udp => {
                 "; it may not listen on UDP, or not allow this source address"
             }
+            Error::NotOpened if settings.sends_only => {
+                "; it may not allow this source address, not lead its cluster, or need --no-stop"
+            }
             Error::NotOpened => "; it may not allow this source address, or not lead its cluster",
             _ => "",
         };

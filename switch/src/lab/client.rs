@@ -42,6 +42,8 @@ pub struct Settings {
     pub timeout: Duration,
     /// Sends of one message before giving up.
     pub tries: u32,
+    /// Whether the peer is told to stop sending as the session opens, so that it keeps its own queue.
+    pub sends_only: bool,
 }
 
 impl Default for Settings {
@@ -56,6 +58,7 @@ impl Default for Settings {
             window: 7,
             timeout: Duration::from_secs(30),
             tries: 3,
+            sends_only: false,
         }
     }
 }
@@ -160,7 +163,7 @@ impl Client {
     /// Opens a session on a connected stream.
     pub fn open(stream: impl Into<Socket>, settings: Settings) -> Result<Self, Error> {
         let mut client = Self::new(stream.into(), settings, State::AwaitingConfirm)?;
-        write_packet(&client.stream, Packet::Open(settings.open()))?;
+        client.write(Packet::Open(settings.open()))?;
         client.await_session("the open confirm")?;
         Ok(client)
     }
@@ -189,12 +192,13 @@ impl Client {
         self.await_window(self.settings.window.into())?;
         self.wait_until("leave to resume sending", |client| !client.stopped)?;
         if !self.settings.batap {
-            return Ok(write_packet(&self.stream, Packet::Data(message))?);
+            return Ok(self.write(Packet::Data(message))?);
         }
         let Some(payload) = self.window.push(message, Instant::now() + self.settings.timeout) else {
             return Err(Error::Misbehaved("has left a copy under every serial unanswered"));
         };
-        Ok(write_packet(&self.stream, Packet::Data(&self.settings.with_coded_trailer(payload)))?)
+        let payload = self.settings.with_coded_trailer(payload);
+        Ok(self.write(Packet::Data(&payload))?)
     }
 
     /// Waits until everything sent is acknowledged: by BATAP or, without it, by the peer's TCP.
@@ -247,7 +251,7 @@ impl Client {
     /// BATAP the peer counts those as delivered. Call [`flush`](Self::flush) first to learn what arrived.
     pub fn close<E>(mut self, mut late: impl FnMut(Received) -> Result<(), E>) -> Result<(), E> {
         // The peer may be gone already, and what it sent can still be read.
-        let _ = write_packet(&self.stream, Packet::Close(0)).and_then(|()| self.stream.finish_writing());
+        let _ = self.write(Packet::Close(0)).and_then(|()| self.stream.finish_writing());
         self.state = State::Closing;
         let linger = if self.stream.is_udp() { UDP_LINGER } else { LINGER };
         while let Ok(Some(received)) = self.receive(Some(Instant::now() + linger)) {
@@ -327,11 +331,11 @@ impl Client {
     fn nudge(&mut self) -> Result<(), Error> {
         self.nudged = Instant::now();
         match self.state {
-            State::AwaitingConfirm => write_packet(&self.stream, Packet::Open(self.settings.open()))?,
+            State::AwaitingConfirm => self.write(Packet::Open(self.settings.open()))?,
             State::Open if self.heard.elapsed() > UDP_IDLE.max(self.settings.timeout) => {
                 return Err(Error::Timeout("a status response"));
             }
-            State::Open => write_packet(&self.stream, Packet::StatusQuery)?,
+            State::Open => self.write(Packet::StatusQuery)?,
             State::AwaitingOpen | State::Closing => {}
         }
         Ok(())
@@ -344,7 +348,8 @@ impl Client {
                 None => return Err(Error::Timeout("an acknowledgement")),
                 Some(_) if self.stopped => {}
                 Some(payload) => {
-                    write_packet(&self.stream, Packet::Data(&self.settings.with_coded_trailer(payload)))?
+                    let payload = self.settings.with_coded_trailer(payload);
+                    self.write(Packet::Data(&payload))?
                 }
             }
         }
@@ -369,7 +374,7 @@ impl Client {
                 self.state = State::AwaitingOpen;
                 return Err(Error::Closed(cause));
             }
-            (Packet::StatusQuery, _) => write_packet(&self.stream, Packet::StatusResponse)?,
+            (Packet::StatusQuery, _) => self.write(Packet::StatusResponse)?,
             (Packet::Stop | Packet::Resume, _) => self.stopped = packet == Packet::Stop,
             (Packet::Accept | Packet::Refuse(_) | Packet::StatusResponse | Packet::Unknown(_), _) => {}
         }
@@ -377,7 +382,7 @@ impl Client {
     }
 
     fn answer_open(&mut self, refusal: Option<Refusal>) -> Result<(), Error> {
-        write_packet(&self.stream, refusal.map_or(Packet::Accept, Packet::Refuse))?;
+        self.write(refusal.map_or(Packet::Accept, Packet::Refuse))?;
         if let Some(refusal) = refusal {
             return Err(Error::Unwelcome(refusal));
         }
@@ -412,15 +417,27 @@ impl Client {
         }
         Ok(())
     }
-}
 
-fn write_packet(stream: &Socket, packet: Packet<'_>) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    packet.encode(&mut bytes);
-    stream.write_all(&bytes).map_err(|error| match error.kind() {
-        io::ErrorKind::WouldBlock => io::Error::new(io::ErrorKind::TimedOut, "the peer has stopped reading"),
-        _ => error,
-    })
+    /// A stop shares a write with the packet that opens the session, or the peer would have time to send. Over UDP a stop
+    /// can be lost and wears off, so it ends every datagram that has room for it.
+    fn write(&self, packet: Packet<'_>) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        packet.encode(&mut bytes);
+        let stops = match packet {
+            Packet::Open(_) | Packet::Accept => true,
+            Packet::Close(_) | Packet::Refuse(_) => false,
+            _ => self.stream.is_udp() && bytes.len() + matip::HEADER_LEN <= UDP_PACKET_BYTES,
+        };
+        if stops && self.settings.sends_only {
+            Packet::Stop.encode(&mut bytes);
+        }
+        self.stream.write_all(&bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => {
+                io::Error::new(io::ErrorKind::TimedOut, "the peer has stopped reading")
+            }
+            _ => error,
+        })
+    }
 }
 
 /// Waits for input or a connection. `false` means the deadline, or a signal.

@@ -1,7 +1,7 @@
 //! Cuts a file into the messages that it holds, typed, captured or saved by SITATEX.
 //!
 //! A message ends at its ETX, at a line of `NNNN`, or where the next starts with SOH or a SITATEX section. One that
-//! starts with `ZCZC` also ends at the next `ZCZC`. A SITATEX text ends only where more SITATEX starts.
+//! starts with `ZCZC` also ends at the next `ZCZC`. A SITATEX text ends at none of these signals.
 
 use std::borrow::Cow;
 

@@ -38,13 +38,17 @@ pub(crate) fn is_section(line: &[u8]) -> bool {
     section(line).is_some()
 }
 
-/// The length of the message that `file` starts with. Its text ends where a section stands that starts a message.
+/// The length of the message that `file` starts with. Its text ends only where another file seems to be appended: at a
+/// section that starts a message, or at the canonical form's CR LF SOH after a finished line.
 pub(super) fn length(file: &[u8]) -> usize {
     let mut rest = file;
     let mut lines =
         std::iter::from_fn(|| take_line(&mut rest)).skip_while(|line| section(line) != Some(TEXT));
-    let next = lines.find(|line| matches!(section(line), Some(HEADER | PRIORITY | DESTINATION)));
-    next.map_or(file.len(), |line| offset_in(file, line))
+    let end = |line: &[u8]| match (offset_in(file, line), section(line)) {
+        (at, Some(HEADER | PRIORITY | DESTINATION)) => Some(at),
+        (at, _) => (line.starts_with(b"\x01") && file[..at].ends_with(b"\n\r\n")).then(|| at - 2),
+    };
+    lines.find_map(end).unwrap_or(file.len())
 }
 
 /// The lines that name the subject and unknown sections, where those have a value.
