@@ -85,11 +85,13 @@ pub fn describe(status: &Status) -> String {
     };
     let mut table = Table::new(["NODE", "ADDRESS", "ROLE", "BEHIND", "VERSION", "TROUBLE"]);
     for member in &status.members {
-        let trouble = match (&member.error, member.same_configuration) {
-            (Some(error), _) => format!("UNREACHABLE: {error}"),
-            (_, Some(false)) => format!("ITS LINKS OR ROUTES DIFFER from those of {}", status.node),
-            _ => String::new(),
-        };
+        let error = member.error.as_ref().map(|error| match member.reachable {
+            true => error.clone(),
+            false => format!("UNREACHABLE: {error}"),
+        });
+        let differs = (member.same_configuration == Some(false))
+            .then(|| format!("ITS LINKS OR ROUTES DIFFER from those of {}", status.node));
+        let trouble = Vec::from_iter(differs.into_iter().chain(error)).join("; ");
         table.row([
             format!("{}{}", member.name, if member.name == status.node { " (this)" } else { "" }),
             member.address.to_string(),

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::mesh::{Directive, Line, Reply, Request};
+use super::mesh::{Directive, Introduction, Line, Reply, Request};
 use super::node::Node;
 use crate::limits::CARRIER_LOSS;
 use crate::runtime::health::Impairment;
@@ -24,7 +24,9 @@ impl Node {
             if own.faulty_interfaces == 0 || self.lease().is_none() {
                 continue;
             }
-            let Some((_, node)) = self.least_impaired().await.filter(|(other, _)| *other < own) else {
+            let Some((_, node)) =
+                self.least_impaired(|other| other.fit).await.filter(|(other, _)| *other < own)
+            else {
                 self.cx.complain(format_args!("an interface cannot serve, and no other node is better off"));
                 continue;
             };
@@ -35,12 +37,14 @@ impl Node {
         }
     }
 
-    /// Among the voters with a sound disk. A node of a release that does not know the question is left out.
-    async fn least_impaired(&self) -> Option<(Impairment, String)> {
-        let is_fit =
-            |name: &String| matches!(self.cx.heard().introductions.get(name), Some(Ok(other)) if other.fit);
-        let candidates = self.others().into_iter().filter(|(name, _)| self.has_vote(name) && is_fit(name));
-        let ask = async |(name, address)| match Line::new(self.cx.key.clone(), address)
+    /// Among the voters that `suit`. A node of a release that does not know the question is left out.
+    pub(super) async fn least_impaired(
+        &self,
+        suit: impl Fn(&Introduction) -> bool,
+    ) -> Option<(Impairment, String)> {
+        let suits = |name: &String| self.has_vote(name) && self.cx.heard().of(name).is_some_and(&suit);
+        let candidates = self.others().into_iter().filter(|(name, _)| suits(name));
+        let ask = async |(name, address)| match Line::new(&self.cx, address)
             .call(Request::Impairment, ANSWER_WITHIN)
             .await
         {

@@ -13,7 +13,7 @@ use tracing::info;
 use super::mesh::{Directive, Introduction, Line, Request};
 use super::node::Node;
 use super::status;
-use super::steward::{CHANGE_PATIENCE, ask_who, check_newcomer};
+use super::steward::{CHANGE_PATIENCE, ask_who};
 use super::tenure::TICK;
 use super::types::{Member, Metrics, NodeId};
 use crate::limits;
@@ -69,7 +69,7 @@ impl Node {
             if leader.name == self.cx.settings.node {
                 self.carry_out(directive.clone()).await?;
             } else {
-                let line = Line::new(self.cx.key.clone(), self.cx.address_of(&leader));
+                let line = Line::new(&self.cx, self.cx.address_of(&leader));
                 line.call(Request::Directive(directive.clone()), 3 * EFFECT_PATIENCE).await?;
             }
             let shows = || match &directive {
@@ -113,14 +113,14 @@ impl Node {
     }
 
     async fn meet(&self, name: &str, address: SocketAddr, founder: NodeId) -> Result<(Introduction, Member)> {
-        let other = ask_who(&Line::new(self.cx.key.clone(), address), name).await;
+        let other = ask_who(&Line::new(&self.cx, address), name).await;
         let other = other.with_context(|| format!("cannot reach node `{name}` at {address}"))?;
         Ok((other, Member { name: name.to_owned(), address, founder }))
     }
 
     /// The founder starts as the only voter, and purges its log. So the others get a snapshot, which has whatever it
     /// held as a single switch. It may be done again until one of them votes.
-    async fn found(&self) -> Result<()> {
+    pub(super) async fn found(&self) -> Result<()> {
         let (_turn, settings, id) = (self.changing.lock().await, &self.cx.settings, self.cx.store.id);
         let half_done = self.founder() == Some(id) && self.voters().len() == 1;
         ensure!(self.founder().is_none() || half_done, "the cluster is formed already");
@@ -132,7 +132,7 @@ impl Node {
                 other.founder.is_none_or(|founder| founder == id),
                 "the cluster is formed already, as node `{name}` says; this node joins by itself once the others have a leader"
             );
-            check_newcomer(&other, id)?;
+            self.check_newcomer(&other, id)?;
             others.push((other.id, member));
         }
         if !half_done {
@@ -173,7 +173,7 @@ impl Node {
         let count = self.with_metrics(|metrics| metrics.membership_config.nodes().count());
         ensure!(count < most, "a cluster has at most {most} members");
         let (other, member) = self.meet(name, address, founder).await?;
-        check_newcomer(&other, founder)?;
+        self.check_newcomer(&other, founder)?;
         self.add_learner(other.id, member).await
     }
 
@@ -207,7 +207,7 @@ impl Node {
         voters.remove(&self.cx.settings.node);
         let heard = self.cx.heard();
         let merit = |name: &String, id| {
-            let other = heard.introductions.get(name)?.as_ref().ok().filter(|other| other.id == id)?;
+            let other = heard.of(name).filter(|other| other.id == id)?;
             Some((other.fit, other.entries))
         };
         let named = voters.iter().filter(|(other, _)| name.is_none_or(|name| name == *other));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
-use super::mesh::Directive;
+use super::mesh::{Directive, Introduction};
 use super::node::Node;
 use super::types::NodeId;
 
@@ -24,7 +24,7 @@ impl Node {
             let trouble = if self.lease().is_some() { self.disk_trouble().await } else { None };
             match trouble {
                 Some(_) if well.elapsed() < PATIENCE_LEASES * self.cx.settings.lease => continue,
-                Some(_) if !self.others_are_fit() => continue,
+                Some(_) if !self.others_are_majority(|other| other.fit) => continue,
                 Some(trouble) => {
                     warn!("this node's disk {trouble}, so it hands the lead over");
                     if let Err(error) = self.carry_out(Directive::Transfer { to: None }).await {
@@ -41,6 +41,11 @@ impl Node {
         self.cx.store.has_stalled(self.cx.settings.lease)
     }
 
+    /// Whether to give up waiting for it. A disk that is only slow still lets the sessions finish.
+    pub(super) fn disk_is_stuck(&self) -> bool {
+        self.cx.store.has_stalled(PATIENCE_LEASES * self.cx.settings.lease)
+    }
+
     async fn disk_trouble(&self) -> Option<&'static str> {
         let store = &self.cx.store;
         // The journal is also out of room while it prepares a segment.
@@ -52,13 +57,13 @@ impl Node {
         }
     }
 
-    /// Whether the other voters with a sound disk are a majority.
-    fn others_are_fit(&self) -> bool {
+    /// Whether the other voters that `suit` are a majority.
+    pub(super) fn others_are_majority(&self, suit: impl Fn(&Introduction) -> bool) -> bool {
         let members = self.with_metrics(|metrics| metrics.membership_config.clone());
         let heard = self.cx.heard();
         let others = heard.introductions.values().flatten();
-        let fit: BTreeSet<NodeId> = others.filter(|other| other.fit).map(|other| other.id).collect();
+        let suited: BTreeSet<NodeId> = others.filter(|other| suit(other)).map(|other| other.id).collect();
         let mut voters = members.membership().get_joint_config().iter();
-        voters.all(|voters| 2 * voters.intersection(&fit).count() > voters.len())
+        voters.all(|voters| 2 * voters.intersection(&suited).count() > voters.len())
     }
 }

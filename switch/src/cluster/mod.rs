@@ -4,6 +4,7 @@
 //! which the workers' batches become entries. [`Cluster`] is the part that runs on the switch's own thread, and puts
 //! the workers to work or has them stand by.
 
+mod admission;
 mod alarm;
 mod carrier;
 mod context;
@@ -12,10 +13,14 @@ mod disk;
 mod fingerprint;
 pub mod mesh;
 mod node;
+mod restore;
+mod slow_disk;
 pub mod status;
 mod steward;
 mod storage;
 mod tenure;
+mod timings;
+mod trouble;
 mod types;
 
 use std::net::TcpListener;
@@ -31,6 +36,7 @@ use self::context::Context;
 pub use self::mesh::{Directive, Key};
 use self::node::Duty;
 pub use self::node::Node;
+pub use self::restore::check_repair;
 use self::storage::Store;
 use self::tenure::Tenure;
 use crate::config::{self, Config};
@@ -69,6 +75,7 @@ impl Cluster {
             let disk = Arc::new(Directory::create(&config.data_dir)?);
             let (service, store) =
                 Store::open(disk, &settings.node, &config.journal, limits::CLUSTER_CACHE_BYTES)?;
+            store.record_peers(settings)?;
             let mut stored = service.handle().ask(|journal| standby(journal))?;
             stored.enrol(config);
             opened = Some(store);
@@ -78,7 +85,7 @@ impl Cluster {
             TcpListener::bind(address).map_err(|error| network::explain_listen(address, &error))?;
         listener.set_nonblocking(true)?;
 
-        let cx = Context::new(settings.clone(), key, opened.expect("the switch has opened its journal"));
+        let cx = Context::new(settings.clone(), key, opened.expect("the switch has opened its journal"))?;
         let (bell, workers, busy_cores) =
             (switch.bell().clone(), switch.worker_bells().to_vec(), switch.control.cores().to_vec());
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -99,7 +106,12 @@ impl Cluster {
         let thread =
             std::thread::Builder::new().name("cluster".into()).spawn(run).context("cannot start a thread")?;
         info!(node = settings.node, %address, "standing by in a cluster");
-        if node.founder().is_none() {
+        if node.introduction().backup().is_some() {
+            warn!(
+                "this node's data directory is a copy, so it has no vote: it joins its cluster as a new node, or, if every \
+                 member is a copy, they go on from the latest, with all that is undelivered marked"
+            );
+        } else if node.founder().is_none() {
             info!(
                 "this node has no log yet: it joins a cluster that has it as a member, or waits for `matip cluster init`"
             );

@@ -47,6 +47,8 @@ pub struct Node {
     pub(super) handovers: AtomicUsize,
     /// Of the links and routes in force.
     pub(super) fingerprint: AtomicU64,
+    /// When it last handed over because its disk was slow.
+    pub(super) was_slow: Mutex<Option<tokio::time::Instant>>,
     /// Membership changes one at a time.
     pub(super) changing: tokio::sync::Mutex<()>,
     /// Ends [`Node::run`].
@@ -67,6 +69,9 @@ fn raft_settings(lease: Duration) -> Result<openraft::Config> {
         quorum_loss_probe_interval: Some(2 * lease_ms),
         // Followers may have entries that a killed leader had not synced, so it must not go on in the same term.
         enable_leader_restore: Some(false),
+        // A follower that was rolled back to a snapshot of its disk cannot know. The sooner it has its entries again,
+        // the better.
+        allow_log_reversion: Some(true),
         // The leader's write and the followers' then overlap.
         broadcast_submitted_on_append: Some(true),
         max_payload_entries: 4096,
@@ -105,6 +110,7 @@ impl Node {
             open_term: 0.into(),
             handovers: 0.into(),
             fingerprint: fingerprint.into(),
+            was_slow: Mutex::default(),
             changing: Default::default(),
             leaving: Default::default(),
         }))
@@ -117,7 +123,9 @@ impl Node {
         tokio::spawn(self.clone().tend_members());
         tokio::spawn(self.clone().tend_journal());
         tokio::spawn(self.clone().mind_disk());
+        tokio::spawn(self.clone().mind_write_time());
         tokio::spawn(self.clone().mind_carrier());
+        tokio::spawn(self.clone().form_from_backups());
         let left = async {
             self.leaving.notified().await;
             let _ = tokio::time::timeout(STOP_PATIENCE, self.raft.shutdown()).await;

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::mesh::Introduction;
+use super::mesh::{Condition, Introduction};
 use super::node::Node;
+use super::slow_disk::HOLD_DOWN;
 use super::types::{Metrics, NodeId};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -44,7 +45,7 @@ pub struct MemberStatus {
     pub address: SocketAddr,
     pub role: Role,
     pub reachable: bool,
-    /// Why it is not.
+    /// Why it is not, or else what is wrong with it.
     pub error: Option<String>,
     /// How many entries its log lacked when it was last asked. This and the rest are null if it is not reachable.
     pub behind_entries: Option<u64>,
@@ -66,8 +67,6 @@ impl Node {
     pub fn status(&self) -> Status {
         let (settings, metrics) = (&self.cx.settings, self.with_metrics(Clone::clone));
         let own = self.introduction();
-        let mut addresses = self.others();
-        addresses.insert(settings.node.clone(), settings.members[&settings.node]);
         let mut heard: BTreeMap<_, _> = self.cx.heard().introductions.clone();
         heard.insert(settings.node.clone(), Ok(own.clone()));
         let serves = |node: &&Introduction| {
@@ -101,7 +100,9 @@ impl Node {
             MemberStatus {
                 role: role(&name, node),
                 reachable: node.is_some(),
-                error: heard.and_then(|heard| heard.clone().err()),
+                error: heard.and_then(|heard| {
+                    heard.as_ref().map_or_else(|why| Some(why.clone()), |node| self.trouble_with(node))
+                }),
                 behind_entries: node.map(|node| ahead.saturating_sub(matched(node).unwrap_or(node.entries))),
                 same_configuration: node.map(|node| node.fingerprint == own.fingerprint),
                 version: node.map(|node| node.version.clone()),
@@ -115,7 +116,7 @@ impl Node {
             serving: own.serving_term.is_some(),
             leader: leader.map(|leader| leader.name.clone()),
             term: metrics.current_term,
-            members: addresses.into_iter().map(member).collect(),
+            members: self.addresses().into_iter().map(member).collect(),
         }
     }
 
@@ -132,16 +133,25 @@ impl Node {
 
     /// Without `own_backlog`, for which the journal has to be asked.
     pub(super) fn introduction(&self) -> Introduction {
+        let (store, founder) = (&self.cx.store, self.founder());
+        let condition = Condition {
+            process: self.cx.greeting.process,
+            lease: self.cx.settings.lease,
+            write_time: store.write_time(),
+            held_down: self.was_slow.lock().is_some_and(|when| when.elapsed() < HOLD_DOWN),
+            backup: store.backup.filter(|_| founder.is_none()),
+        };
         Introduction {
             name: self.cx.settings.node.clone(),
-            id: self.cx.store.id,
+            id: store.id,
             version: env!("CARGO_PKG_VERSION").into(),
-            founder: self.founder(),
+            founder,
             own_backlog: 0,
             fingerprint: self.fingerprint.load(Relaxed),
             entries: self.with_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1)),
             serving_term: self.serving_term(),
-            fit: self.cx.store.has_room() && !self.disk_hangs(),
+            fit: store.has_room() && !self.disk_hangs(),
+            condition: Some(condition),
         }
     }
 }

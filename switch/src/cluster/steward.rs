@@ -4,11 +4,11 @@
 //! learner, and takes its old self's place among the voters only once it has caught up.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use futures_util::future::join_all;
@@ -18,6 +18,7 @@ use tracing::{info, warn};
 use super::mesh::{Introduction, Line, Reply, Request};
 use super::node::Node;
 use super::types::{Member, NodeId};
+use crate::journal::replica::lineage::EntryId;
 
 const ROUND: Duration = Duration::from_millis(250);
 const INTRODUCTION_PATIENCE: Duration = Duration::from_secs(2);
@@ -28,38 +29,61 @@ pub async fn ask_who(line: &Line, name: &str) -> Result<Introduction> {
     let ask = || line.call(Request::Introduce, INTRODUCTION_PATIENCE);
     let reply = match ask().await {
         // The connection may have been to a process that another has replaced since.
-        Err(error) if error.kind() != ErrorKind::TimedOut => ask().await,
+        Err(error) if !matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::PermissionDenied) => {
+            ask().await
+        }
         reply => reply,
     };
-    match reply? {
-        Reply::Introduced(other) if other.name == name => Ok(other),
-        Reply::Introduced(other) => bail!("the node at that address is `{}`", other.name),
+    let other = match reply? {
+        Reply::Introduced(other) => other,
+        Reply::Described(other, condition) => Introduction { condition: Some(condition), ..other },
         _ => bail!("the reply does not fit the request"),
-    }
-}
-
-/// Whether the node may be given the log of the cluster that `founder` formed, in place of what it has.
-pub fn check_newcomer(other: &Introduction, founder: NodeId) -> Result<()> {
-    let Introduction { name, own_backlog, .. } = other;
-    ensure!(
-        other.founder.is_none_or(|theirs| theirs == founder),
-        "node `{name}` has the log of another cluster; empty its data directory"
-    );
-    ensure!(
-        *own_backlog == 0,
-        "node `{name}` holds {own_backlog} undelivered messages from its time as a single switch, which joining would \
-         replace; form the cluster on that node, or deliver them and empty its data directory"
-    );
-    Ok(())
+    };
+    ensure!(other.name == name, "the node at that address is `{}`", other.name);
+    Ok(other)
 }
 
 impl Node {
-    /// The other nodes of the configuration and of the log.
-    pub(super) fn others(&self) -> BTreeMap<String, SocketAddr> {
+    /// Whether the node may be given the log of the cluster that `founder` formed, in place of what it has.
+    pub(super) fn check_newcomer(&self, other: &Introduction, founder: NodeId) -> Result<()> {
+        let Introduction { name, own_backlog, .. } = other;
+        ensure!(
+            other.founder.is_none_or(|theirs| theirs == founder),
+            "node `{name}` has the log of another cluster; empty its data directory"
+        );
+        let Some(backup) = other.backup().filter(|_| *own_backlog > 0) else {
+            ensure!(
+                *own_backlog == 0,
+                "node `{name}` holds {own_backlog} undelivered messages from a repair or from its time as a single \
+                 switch, which joining would replace; form the cluster on that node, or empty its data directory once \
+                 they are delivered or the cluster has them"
+            );
+            return Ok(());
+        };
+        let applied = self.with_metrics(|metrics| metrics.last_applied.map(EntryId::from));
+        let logs =
+            [applied.map(|last| (founder, last)), self.cx.store.backup.map(|own| (own.founder, own.last))];
+        ensure!(
+            logs.into_iter()
+                .flatten()
+                .any(|(founder, last)| founder == backup.founder && last >= backup.last),
+            "node `{name}` has a later copy of the log than this node, or one of another cluster, with {own_backlog} \
+             undelivered messages; form the cluster on that node, or empty its data directory"
+        );
+        Ok(())
+    }
+
+    /// Of the nodes of the configuration and of the log.
+    pub(super) fn addresses(&self) -> BTreeMap<String, SocketAddr> {
         let membership = self.with_metrics(|metrics| metrics.membership_config.clone());
         let members = membership.nodes().map(|(_, member)| (member.name.clone(), member.address));
-        let all = members.chain(self.cx.settings.members.clone());
-        all.filter(|(name, _)| *name != self.cx.settings.node).collect()
+        members.chain(self.cx.settings.members.clone()).collect()
+    }
+
+    pub(super) fn others(&self) -> BTreeMap<String, SocketAddr> {
+        let mut others = self.addresses();
+        others.remove(&self.cx.settings.node);
+        others
     }
 
     /// Asks every other node who it is, round after round.
@@ -69,16 +93,28 @@ impl Node {
             let others = self.others();
             lines.retain(|(name, address), _| others.get(name) == Some(address));
             self.cx.heard().introductions.retain(|name, _| others.contains_key(name));
+            self.cx.heard().delays.retain(|name, _| others.contains_key(name));
             for (name, address) in others {
-                lines.entry((name, address)).or_insert_with(|| Line::new(self.cx.key.clone(), address));
+                lines.entry((name, address)).or_insert_with(|| Line::new(&self.cx, address));
             }
-            join_all(lines.iter().map(async |((name, _), line)| self.note(name, ask_who(line, name).await)))
-                .await;
+            join_all(lines.iter().map(|((name, _), line)| self.hear_from(name, line))).await;
             tokio::time::sleep(ROUND).await;
         }
     }
 
-    fn note(&self, node: &str, heard: Result<Introduction>) {
+    async fn hear_from(&self, node: &str, line: &Line) {
+        let asked = Instant::now();
+        let heard = ask_who(line, node).await;
+        if heard.is_ok() {
+            self.cx.heard().delays.entry(node.to_owned()).or_default().round_trips.add(asked.elapsed());
+            if let Some(trouble) = self.slow_heartbeats(node) {
+                self.cx.complain(format_args!("node `{node}` has {trouble}"));
+            }
+        }
+        let cause = heard.as_ref().err().and_then(|error| error.downcast_ref::<io::Error>());
+        if let Some(cause) = cause.filter(|cause| cause.kind() == ErrorKind::PermissionDenied) {
+            self.cx.complain(format_args!("node `{node}` turns this node away: {cause}"));
+        }
         let heard = heard.map_err(|error| crate::text::printable(format!("{error:#}").as_bytes()));
         let before = self.cx.heard().introductions.insert(node.to_owned(), heard.clone());
         match (before, heard) {
@@ -121,11 +157,15 @@ impl Node {
         }
         let mut caught_up = BTreeMap::new();
         for (&id, member) in membership.nodes() {
-            let Some(Ok(other)) = self.cx.heard().introductions.get(&member.name).cloned() else { continue };
+            let Some(other) = self.cx.heard().of(&member.name).cloned() else { continue };
             let matched = metrics.replication.as_ref().and_then(|progress| *progress.get(&id)?);
             if membership.get_node(&other.id).is_none() {
-                check_newcomer(&other, member.founder)?;
-                info!(node = member.name, "a node is back with an empty disk, and catches up as a learner");
+                if let Err(error) = self.check_newcomer(&other, member.founder) {
+                    self.cx.complain(format_args!("{error:#}"));
+                    continue;
+                }
+                let disk = if other.backup().is_some() { "a restored" } else { "an empty" };
+                info!(node = member.name, "a node is back with {disk} disk, and catches up as a learner");
                 return self.add_learner(other.id, member.clone()).await;
             } else if !voters.contains(&id) && other.id != id {
                 return Ok(self

@@ -80,7 +80,7 @@ impl Node {
             if self.lease() != Some(tenure.term) {
                 return Some(anyhow!("a majority has not confirmed this node as leader within the lease"));
             }
-            if self.is_stepping_aside() && self.disk_hangs() {
+            if self.is_stepping_aside() && self.disk_is_stuck() {
                 return Some(anyhow!("what is in flight cannot be written"));
             }
             if self.is_stepping_aside() && self.health.impairment(CARRIER_LOSS).is_cut_off {

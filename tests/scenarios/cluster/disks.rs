@@ -60,6 +60,28 @@ fn a_follower_gives_up_its_archive_to_catch_up_on_a_full_disk() {
 }
 
 #[test]
+fn a_follower_that_can_neither_vote_nor_give_up_its_archive_ends_to_be_started_again() {
+    let nodes = Nodes::new();
+    let Some(disks) = small_disks(&nodes) else { return };
+    let [a, b, c] = nodes.form();
+    pass_through(&a, 12);
+    wait_until("c has caught up", || member(&a, 2)["behind_entries"] == 0);
+    disks[2].fill();
+    // It is still making room, a segment at a time, when the lead changes.
+    let Some(_slow) = c.delay_syncs("1s") else { return };
+    let frozen = c.freeze();
+    pass_through(&a, 12);
+    drop(frozen);
+    c.expect_log(FULL);
+    a.matip(&["cluster", "transfer", "b"]);
+    let failure = c.failure();
+    assert!(failure.contains("start it again"), "{failure}");
+
+    let _c = nodes.start(2);
+    wait_until("c has caught up", || member(&b, 2)["behind_entries"] == 0);
+}
+
+#[test]
 fn a_follower_that_the_backlog_does_not_fit_stops_when_told_and_catches_up_once_it_has_room() {
     let nodes = Nodes::new();
     let Some(disks) = small_disks(&nodes) else { return };
@@ -137,4 +159,55 @@ fn a_leader_whose_disk_hangs_hands_over() {
     wait_until("a has caught up", || member(next, 0)["behind_entries"] == 0);
     next.matip(&["cluster", "transfer", "a"]);
     receive(&a, 0..6, 100);
+}
+
+const SLOW_SYNC: &str = "700ms";
+const HANDS_OVER: &str = "so it hands the lead over";
+
+/// Has AA send one message after the other, and returns how many it took until `holds`.
+fn send_until(hub: &Hub, what: &str, mut holds: impl FnMut() -> bool) -> usize {
+    let (sender, mut sent) = (hub.batap(AA), 0);
+    wait_within(lan::LONG_PATIENCE, what, || {
+        sender.send_data(&first_copy(&padded("BA", sent, 100), 1));
+        sender.expect_acknowledgements([1]);
+        sent += 1;
+        holds()
+    });
+    sent
+}
+
+fn is_shown_slow(hub: &Hub, node: usize) -> bool {
+    member(hub, node)["error"].as_str().is_some_and(|error| error.contains("slow disk"))
+}
+
+#[test]
+fn a_leader_with_slow_syncs_hands_over_and_the_next_one_does_not_hand_back() {
+    let nodes = Nodes::new();
+    let [a, b, c] = nodes.form();
+    let Some(slow) = a.delay_syncs(SLOW_SYNC) else { return };
+    let sent = send_until(&a, "the status names the disk", || is_shown_slow(&a, 0));
+    wait_within(lan::LONG_PATIENCE, "another serves", || is_ready(&b) || is_ready(&c));
+    a.expect_log(HANDS_OVER);
+    let place = leader(&[&b, &c]);
+    let next = [&b, &c][place];
+    receive(next, 0..sent, 100);
+
+    // As if it were the lead that makes a disk slow, such as by its load.
+    drop(slow);
+    let _slow = next.delay_syncs(SLOW_SYNC);
+    send_until(next, "it has decided", || says(next, "no majority of the others is faster"));
+    assert!(is_ready(next) && !says(next, HANDS_OVER));
+}
+
+#[test]
+fn a_leader_keeps_the_lead_while_all_disks_are_slow() {
+    let nodes = Nodes::new();
+    let hubs = nodes.form();
+    let Some(_slow) = hubs.iter().map(|hub| hub.delay_syncs("200ms")).collect::<Option<Vec<_>>>() else {
+        return;
+    };
+    let a = &hubs[0];
+    send_until(a, "it has decided", || says(a, "no majority of the others is faster"));
+    assert!(is_ready(a) && !says(a, HANDS_OVER));
+    assert!((0..3).all(|node| is_shown_slow(a, node)));
 }

@@ -82,6 +82,18 @@ fn a_client_that_shows_another_key_or_none_is_told_nothing() {
     assert!(refusal.to_string().contains("64 hexadecimal digits"), "{refusal}");
 }
 
+/// The first release sends no greeting, so a copy that runs it looks like a member, except that no member runs it.
+#[test]
+fn a_caller_of_an_earlier_release_than_any_member_changes_nothing() {
+    let nodes = Nodes::new();
+    let [a, _b, _c] = nodes.form();
+    let key = Some(std::array::from_fn(|byte| byte as u8));
+    let reply = stranger::call(nodes.address(0), key, &stranger::TRANSFER).unwrap();
+    assert!(String::from_utf8_lossy(&reply).contains("no member of the caller's release"), "{reply:02X?}");
+    expect_error(&a, 0, "may be a copy");
+    assert!(is_ready(&a));
+}
+
 /// A TLS client that trusts any server.
 mod stranger {
     use std::sync::Arc;
@@ -94,6 +106,7 @@ mod stranger {
     use super::*;
 
     pub const INTRODUCE: [u8; 5] = [1, 0, 0, 0, 0];
+    pub const TRANSFER: [u8; 7] = [3, 0, 0, 0, 1, 2, 0];
 
     #[derive(Debug)]
     struct Anybody(Option<Arc<rustls::sign::CertifiedKey>>);
@@ -145,6 +158,10 @@ mod stranger {
 
     /// Asks a node who it is, showing the key with this seed.
     pub fn ask(address: SocketAddr, seed: Option<[u8; 32]>) -> std::io::Result<Vec<u8>> {
+        call(address, seed, &INTRODUCE)
+    }
+
+    pub fn call(address: SocketAddr, seed: Option<[u8; 32]>, request: &[u8]) -> std::io::Result<Vec<u8>> {
         let key = seed.map(|seed| {
             let pkcs8 =
                 [&b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20"[..], &seed].concat();
@@ -161,7 +178,7 @@ mod stranger {
             builder.with_custom_certificate_verifier(anybody.clone()).with_client_cert_resolver(anybody);
         let connection = rustls::ClientConnection::new(settings.into(), address.ip().into()).unwrap();
         let mut stream = rustls::StreamOwned::new(connection, TcpStream::connect(address)?);
-        stream.write_all(&INTRODUCE)?;
+        stream.write_all(request)?;
         let mut length = [0; 4];
         stream.read_exact(&mut length)?;
         let mut reply = vec![0; u32::from_le_bytes(length) as usize];

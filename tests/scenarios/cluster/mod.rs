@@ -3,13 +3,17 @@
 mod carrier;
 mod catching_up;
 mod chaos;
+mod copies;
 mod disks;
 mod failover;
 mod keys;
 mod lan;
 mod membership;
+mod network;
+mod relay;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 
@@ -27,6 +31,8 @@ pub struct Nodes {
     /// Bound and not listening, so that no other scenario is given the port while its node is down.
     ports: [Socket; 5],
     links: OnceCell<Vec<String>>,
+    /// What one node's file gives for another node, where that is not its own port.
+    addresses: RefCell<HashMap<(usize, usize), SocketAddr>>,
 }
 
 impl Nodes {
@@ -39,16 +45,23 @@ impl Nodes {
             socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
             socket
         });
-        Nodes { sites, ports, links: OnceCell::new() }
+        Nodes { sites, ports, links: OnceCell::new(), addresses: RefCell::default() }
     }
 
     pub fn address(&self, node: usize) -> SocketAddr {
         self.ports[node].local_addr().unwrap().as_socket().unwrap()
     }
 
+    /// From their next start, the files of the nodes `of` give this address for `node`.
+    pub fn readdress(&self, of: &[usize], node: usize, address: SocketAddr) {
+        self.addresses.borrow_mut().extend(of.iter().map(|&of| ((of, node), address)));
+    }
+
     /// The lease is long, so that a busy machine causes no election of its own.
     pub fn table(&self, node: usize, members: usize) -> String {
-        let member = |node: usize| format!("{} = '{}'", NAMES[node], self.address(node));
+        let address =
+            |other| self.addresses.borrow().get(&(node, other)).copied().unwrap_or(self.address(other));
+        let member = |other: usize| format!("{} = '{}'", NAMES[other], address(other));
         let members: Vec<_> = (0..members).map(member).collect();
         let (name, members) = (NAMES[node], members.join(", "));
         format!(
@@ -100,6 +113,14 @@ pub fn expect_roles(hub: &Hub, roles: &[&str]) {
     wait_until(&format!("the roles are {roles:?}"), || {
         let status = hub.get("/cluster");
         status["members"].as_array().unwrap().iter().map(|member| &member["role"]).eq(roles)
+    });
+}
+
+/// Waits until the status of `hub` says this of `node`.
+#[track_caller]
+pub fn expect_error(hub: &Hub, node: usize, words: &str) {
+    wait_until(&format!("the status says {words:?}"), || {
+        member(hub, node)["error"].as_str().is_some_and(|error| error.contains(words))
     });
 }
 

@@ -3,7 +3,7 @@
 //!
 //! The samples are JSON only because some fields are private. They may follow a rename; the bytes may not change.
 
-use matip_switch::cluster::mesh::{Reply, Request};
+use matip_switch::cluster::mesh::{Greeting, Reply, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -36,6 +36,7 @@ fn the_bytes_between_nodes_stay() {
     let requests = [
         ("introduce", json!("Introduce")),
         ("ask impairment", json!("Impairment")),
+        ("ask process", json!("Process")),
         ("order add", json!({"Directive": {"Add": {"name": "d", "address": "[2001:db8::4]:7351"}}})),
         ("order remove", json!({"Directive": {"Remove": {"name": "d"}}})),
         ("order transfer", json!({"Directive": {"Transfer": {"to": "b"}}})),
@@ -51,12 +52,18 @@ fn the_bytes_between_nodes_stay() {
         "name": "a", "id": 1001, "version": "0.1.0", "founder": 1002,
         "own_backlog": 5, "fingerprint": 6, "entries": 7, "serving_term": 8, "fit": true,
     });
+    let condition = json!({
+        "process": 9, "lease": {"secs": 2, "nanos": 3}, "write_time": {"secs": 0, "nanos": 4}, "held_down": true,
+        "backup": {"founder": 1002, "last": {"term": 3, "index": 10}, "next_id": 42},
+    });
     let appended = |response: Value| json!({"Appended": {"response": response, "has_room": true}});
     let not_transferred = |error: Value| json!({"Transferred": {"Err": error}});
     let replies = [
         ("done", json!("Done")),
         ("refused", json!({"Refused": "no"})),
         ("introduced", json!({"Introduced": introduction})),
+        ("described", json!({"Described": [introduction, condition]})),
+        ("process", json!({"Process": 9})),
         ("appended", appended(json!("Success"))),
         ("appended in part", appended(json!({"PartialSuccess": id(11)}))),
         ("conflict", appended(json!("Conflict"))),
@@ -68,8 +75,7 @@ fn the_bytes_between_nodes_stay() {
         ("impairment", json!({"Impairment": {"is_cut_off": true, "faulty_interfaces": 2}})),
         ("installed", json!({"Installed": vote(4)})),
     ];
-    hold(
-        "mesh",
-        requests.map(bytes_of::<Request>).into_iter().chain(replies.map(bytes_of::<Reply>)).collect(),
-    );
+    let greeting = ("greeting", json!({"name": "a", "process": 9, "members": {"a": "192.0.2.1:7351"}}));
+    let calls = requests.map(bytes_of::<Request>).into_iter().chain([bytes_of::<Greeting>(greeting)]);
+    hold("mesh", calls.chain(replies.map(bytes_of::<Reply>)).collect());
 }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-use super::Key;
+use super::key::{Key, PROTOCOLS};
 use crate::limits::CLUSTER_FRAME_BYTES;
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(2);
@@ -59,6 +59,11 @@ impl Channel {
     pub async fn accept(key: &Key, stream: TcpStream) -> io::Result<Channel> {
         let stream = within(HANDSHAKE_PATIENCE, key.acceptor.accept(tune(stream)?)).await.map_err(explain)?;
         Ok(Channel { stream: stream.into(), buffer: Vec::new() })
+    }
+
+    /// Whether both ends know the version in which the caller begins with a greeting.
+    pub fn has_greeting(&self) -> bool {
+        self.stream.get_ref().1.alpn_protocol() == Some(PROTOCOLS[0])
     }
 
     pub async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {

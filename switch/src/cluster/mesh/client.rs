@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::v2::RaftNetworkV2;
@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::channel::{Channel, within};
 use super::protocol::Call;
-use super::{Key, Reply, Request};
+use super::{Reply, Request};
 use crate::cluster::context::Context;
 use crate::cluster::storage::{Spool, blocking};
 use crate::cluster::types::{Member, NodeId, SnapshotMeta, Types, Vote};
@@ -29,28 +29,42 @@ const INSTALL_PATIENCE: Duration = Duration::from_mins(30);
 
 type Errand = (Request, Duration, oneshot::Sender<io::Result<Reply>>);
 
-/// A connection that is made when it is needed. It has a task of its own, so that a caller who gives up, as
-/// openraft does on a slow heartbeat, does not cost a handshake.
+/// A connection that is made when it is needed. It has a task of its own, so that a caller who gives up does not cost
+/// a handshake.
 pub struct Line(mpsc::Sender<Errand>);
 
+async fn connect(cx: &Context, address: SocketAddr) -> io::Result<Channel> {
+    let mut channel = Channel::connect(&cx.key, address).await?;
+    if channel.has_greeting() {
+        channel.send(&cx.greeting).await?;
+    }
+    Ok(channel)
+}
+
 impl Line {
-    pub fn new(key: Key, address: SocketAddr) -> Line {
-        let (line, mut errands) = mpsc::channel::<Errand>(1);
+    pub fn new(cx: &Arc<Context>, address: SocketAddr) -> Line {
+        let (cx, (line, mut errands)) = (cx.clone(), mpsc::channel::<Errand>(1));
         tokio::spawn(async move {
             let mut kept = None;
             while let Some((request, patience, reply)) = errands.recv().await {
                 let exchange = async {
                     let mut channel = match kept.take() {
                         Some(channel) => channel,
-                        None => Channel::connect(&key, address).await?,
+                        None => connect(&cx, address).await?,
                     };
-                    channel.send(&request).await?;
-                    let reply = channel.receive().await?;
+                    if matches!(request, Request::Raft(..) | Request::Directive(_)) {
+                        cx.check_release(channel.has_greeting())?;
+                    }
+                    let reply = within(patience, async {
+                        channel.send(&request).await?;
+                        channel.receive().await
+                    });
+                    let reply = reply.await?;
                     kept = Some(channel);
                     Ok(reply)
                 };
                 if !reply.is_closed() {
-                    let _ = reply.send(within(patience, exchange).await);
+                    let _ = reply.send(exchange.await);
                 }
             }
         });
@@ -64,7 +78,7 @@ impl Line {
             .await
             .map_err(|_| io::Error::other("the node is stopping"))?;
         match answer.await.map_err(io::Error::other)?? {
-            Reply::Refused(why) => Err(io::Error::other(why)),
+            Reply::Refused(why) => Err(io::Error::new(io::ErrorKind::PermissionDenied, why)),
             reply => Ok(reply),
         }
     }
@@ -76,12 +90,14 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: NodeId, member: &Member) -> Peer {
-        Peer { id, line: Line::new(self.0.key.clone(), self.0.address_of(member)), cx: self.0.clone() }
+        let line = Line::new(&self.0, self.0.address_of(member));
+        Peer { id, name: member.name.clone(), line, cx: self.0.clone() }
     }
 }
 
 pub struct Peer {
     id: NodeId,
+    name: String,
     line: Line,
     cx: Arc<Context>,
 }
@@ -130,10 +146,17 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let (previous, last) = (request.prev_log_id, request.last_log_id());
+        let heartbeat = request.entries.is_empty().then(Instant::now);
         let Reply::Appended { response, has_room } = self.call(Call::Append(request)).await? else {
             return Err(odd_reply().into());
         };
-        self.cx.heard().room.insert(self.id, has_room);
+        let mut heard = self.cx.heard();
+        heard.room.insert(self.id, has_room);
+        if let Some(sent) = heartbeat
+            && let Some(delays) = heard.delays.get_mut(&self.name)
+        {
+            delays.heartbeats.add(sent.elapsed());
+        }
         Ok(response.into_result(previous, last).ok_or_else(odd_reply)?)
     }
 

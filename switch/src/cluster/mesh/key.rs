@@ -21,8 +21,8 @@ use tracing::warn;
 
 use crate::text;
 
-/// Names the version of what nodes say to each other.
-const PROTOCOL: &[u8] = b"matip-cluster/1";
+/// The versions of what nodes say to each other, the preferred one first. The second added the greeting.
+pub(super) const PROTOCOLS: [&[u8]; 2] = [b"matip-cluster/2", b"matip-cluster/1"];
 /// What makes a seed a PKCS #8 key, by RFC 8410, section 7.
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 const SEED_BYTES: usize = 32;
@@ -83,7 +83,8 @@ impl Key {
             .dangerous()
             .with_custom_certificate_verifier(verifier)
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(own)));
-        (server.alpn_protocols, client.alpn_protocols) = (vec![PROTOCOL.into()], vec![PROTOCOL.into()]);
+        server.alpn_protocols = PROTOCOLS.map(Vec::from).into();
+        client.alpn_protocols = server.alpn_protocols.clone();
         server.send_tls13_tickets = 0;
         Ok(Key { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }

@@ -8,5 +8,5 @@ mod server;
 
 pub use self::client::{Line, Network};
 pub use self::key::Key;
-pub use self::protocol::{Directive, Introduction, Reply, Request};
+pub use self::protocol::{Condition, Directive, Greeting, Introduction, Reply, Request};
 pub use self::server::serve;

@@ -1,6 +1,8 @@
 //! What nodes say to each other. Each request has one reply. A variant goes by its place, so new ones go last.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::raft::{
@@ -10,7 +12,18 @@ use openraft::raft::{
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::types::{LogId, NodeId, SnapshotMeta, Types, Vote};
+use crate::journal::replica::standing::Backup;
 use crate::runtime::health::Impairment;
+
+/// What a caller sends first. It has no reply: a caller that is not admitted has its requests refused.
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub name: String,
+    /// Random, and new at each start.
+    pub process: u64,
+    /// As its configuration has them.
+    pub members: BTreeMap<String, SocketAddr>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -20,6 +33,8 @@ pub enum Request {
     Raft(NodeId, Call),
     /// How well partners could reach it.
     Impairment,
+    /// The `process` of its greeting. Admission depends on it, so whoever has the key is told.
+    Process,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,11 +52,17 @@ pub enum Reply {
     Done,
     Refused(String),
     Introduced(Introduction),
-    Appended { response: AppendResponse, has_room: bool },
+    Appended {
+        response: AppendResponse,
+        has_room: bool,
+    },
     Voted(VoteResponse<Types>),
     Transferred(TransferLeaderResponse<Types>),
     Installed(Vote),
     Impairment(Impairment),
+    Process(u64),
+    /// In place of `Introduced`, to a caller that has greeted.
+    Described(Introduction, Condition),
 }
 
 /// A request for a vote.
@@ -132,4 +153,26 @@ pub struct Introduction {
     pub serving_term: Option<u64>,
     /// Whether its disk has room for messages, and writes them.
     pub fit: bool,
+    /// It travels beside the rest. A node of the first release has none.
+    #[serde(skip)]
+    pub condition: Option<Condition>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Condition {
+    /// That of its greeting.
+    pub process: u64,
+    pub lease: Duration,
+    /// What its journal has lately taken for a write.
+    pub write_time: Duration,
+    /// Whether it has lately handed over because that was too long.
+    pub held_down: bool,
+    /// What its data directory is a copy of, until it is in a cluster again.
+    pub backup: Option<Backup>,
+}
+
+impl Introduction {
+    pub fn backup(&self) -> Option<Backup> {
+        self.condition.as_ref()?.backup
+    }
 }

@@ -1,8 +1,9 @@
 //! Answering other nodes. Nothing is read from a connection, and nothing told, before it has shown the key.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use openraft::storage::Snapshot;
@@ -11,11 +12,15 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::channel::Channel;
 use super::protocol::{AppendResponse, Call};
-use super::{Reply, Request};
+use super::{Greeting, Introduction, Reply, Request};
 use crate::cluster::node::Node;
 use crate::cluster::storage::{Spool, blocking};
 use crate::engine::record::MessageId;
 use crate::limits::CLUSTER_CONNECTIONS;
+use crate::text::printable;
+
+/// How long a refusal stands before the caller is looked at again.
+const REFUSAL_STANDS: Duration = Duration::from_secs(1);
 
 /// Tasks, of which the oldest makes way. So strangers who hold connections open keep no node out.
 #[derive(Default)]
@@ -44,7 +49,9 @@ pub async fn serve(listener: TcpListener, node: Arc<Node>) {
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
             Some(ended) = handshakes.join_next() => match ended {
-                Ok((_, Ok(channel))) => nodes.admit(tokio::spawn(converse(channel, node.clone())).abort_handle()),
+                Ok((peer, Ok(channel))) => {
+                    nodes.admit(tokio::spawn(converse(channel, peer, node.clone())).abort_handle());
+                }
                 Ok((peer, Err(error))) => node.cx.complain(format_args!("turned away {peer}: {error}")),
                 Err(_) => {}
             },
@@ -52,13 +59,60 @@ pub async fn serve(listener: TcpListener, node: Arc<Node>) {
     }
 }
 
-async fn converse(mut channel: Channel, node: Arc<Node>) -> std::io::Result<()> {
-    let mut spool = None;
+/// The other end of a connection.
+struct Caller {
+    address: SocketAddr,
+    greeting: Option<Greeting>,
+    admitted: bool,
+    refusal: Option<(Instant, String)>,
+}
+
+impl Caller {
+    /// Why it may not make this request.
+    async fn refusal(&mut self, request: &Request, node: &Node) -> Option<String> {
+        let is_open_to_all = match request {
+            Request::Process => true,
+            Request::Introduce => self.greeting.is_none(),
+            _ => false,
+        };
+        if self.admitted || is_open_to_all {
+            return None;
+        }
+        if self.refusal.as_ref().is_none_or(|(when, _)| when.elapsed() >= REFUSAL_STANDS) {
+            let cause = node.admit(self.greeting.as_ref()).await.err();
+            self.refusal = cause.map(|cause| (Instant::now(), printable(cause.to_string().as_bytes())));
+            self.admitted = self.refusal.is_none();
+            if let Some((when, cause)) = &self.refusal {
+                let words = format!("refused a node that calls from {}: {cause}", self.address.ip());
+                node.cx.complain(format_args!("{words}"));
+                node.cx.heard().refusal = Some((*when, words));
+            }
+        }
+        self.refusal.as_ref().map(|(_, cause)| cause.clone())
+    }
+
+    fn introduced(&self, mut own: Introduction) -> Reply {
+        match own.condition.take().filter(|_| self.greeting.is_some()) {
+            Some(condition) => Reply::Described(own, condition),
+            None => Reply::Introduced(own),
+        }
+    }
+}
+
+async fn converse(mut channel: Channel, address: SocketAddr, node: Arc<Node>) -> std::io::Result<()> {
+    let greeting = if channel.has_greeting() { Some(channel.receive().await?) } else { None };
+    let (mut caller, mut spool) = (Caller { address, greeting, admitted: false, refusal: None }, None);
     loop {
-        let reply = match channel.receive().await? {
-            Request::Introduce => node.introduce().await.map(Reply::Introduced),
+        let request = channel.receive().await?;
+        if let Some(cause) = caller.refusal(&request, &node).await {
+            channel.send(&Reply::Refused(cause)).await?;
+            continue;
+        }
+        let reply = match request {
+            Request::Introduce => node.introduce().await.map(|own| caller.introduced(own)),
             Request::Directive(directive) => node.carry_out(directive).await.map(|()| Reply::Done),
             Request::Impairment => Ok(Reply::Impairment(node.health.impairment(Duration::ZERO))),
+            Request::Process => Ok(Reply::Process(node.cx.greeting.process)),
             Request::Raft(id, _) if id != node.cx.store.id => Ok(Reply::Refused("it has a new disk".into())),
             Request::Raft(_, call) => answer(call, &node, &mut spool).await,
         };

@@ -12,11 +12,14 @@ use tracing::info;
 use super::reader::Reader;
 use super::{Store, blocking, weight};
 use crate::cluster::types::{self, Entry, LogId, Types, Vote};
+use crate::journal::replica::Progress;
 use crate::journal::replica::lineage::{self, Mark};
 use crate::time::Timestamp;
 
 /// A cut that removes the checkpoint's segment has the whole journal read again.
 const CUT_PATIENCE: Duration = Duration::from_hours(1);
+/// How long a vote waits before the node sees whether only a restart, which drops what is unwritten, can end the wait.
+const VOTE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct LogStore(pub Arc<Store>);
 
@@ -33,8 +36,15 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, &vote: &Vote) -> io::Result<()> {
-        // openraft wants all writes in order.
-        self.0.flushed().await;
+        // openraft wants all writes in order. Nor does it purge meanwhile, which those before may need for room.
+        while tokio::time::timeout(VOTE_PATIENCE, self.0.flushed()).await.is_err() {
+            let Progress { purged, unwanted, .. } = &*self.0.progress;
+            if !self.0.has_room() && purged.load(Relaxed) < unwanted.load(Relaxed) {
+                return Err(io::Error::other(
+                    "the disk is full, and the archive cannot give way while a vote waits; start it again, and it will",
+                ));
+            }
+        }
         self.0.change_standing(move |standing| standing.vote = Some(vote.into())).await?;
         self.0.state().vote = Some(vote);
         Ok(())

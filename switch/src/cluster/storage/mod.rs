@@ -2,6 +2,7 @@
 
 mod log;
 mod machine;
+mod opening;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bytes::BytesMut;
 use openraft::EntryPayload;
 use openraft::storage::ApplyResponder;
@@ -21,28 +22,28 @@ use tokio::sync::Notify;
 pub use self::log::LogStore;
 pub use self::machine::{Machine, Spool};
 use super::alarm::Alarm;
-use super::types::{self, Entry, LogId, NodeId, StoredMembership, Types, Vote};
+use super::timings::Timings;
+use super::types::{self, Entry, LogId, Member, NodeId, StoredMembership, Types, Vote};
 use crate::config;
 use crate::engine::WorkerId;
 use crate::engine::log::{Answer, Batch, Fetch, Log};
 use crate::journal::disk::Disk;
-use crate::journal::format::Salt;
 use crate::journal::hatch::DiskLog;
-use crate::journal::recovery::Listing;
-use crate::journal::replica::standing::{Standing, StandingFile};
-use crate::journal::replica::{self, Progress, lineage};
+use crate::journal::replica::standing::{Backup, Standing, StandingFile};
+use crate::journal::replica::{Progress, lineage};
 use crate::journal::service::{Handle, Service};
 use crate::journal::store::Journal;
 use crate::lock::{Mutex, MutexGuard};
 use crate::mailbox::Bell;
 use crate::runtime::cores;
-use crate::time::Timestamp;
 
 /// To the journal, the cluster is its one worker.
 const CLUSTER: WorkerId = WorkerId(0);
 
 pub struct Store {
     pub id: NodeId,
+    /// What the data directory was a copy of, if it has had no new message since.
+    pub backup: Option<Backup>,
     pub progress: Arc<Progress>,
     journal: Handle,
     settings: config::Journal,
@@ -63,6 +64,10 @@ struct State {
     fetches: VecDeque<Box<dyn FnOnce(Answer) + Send>>,
     /// Since when the first of the `writes` has been the first.
     writing_since: Instant,
+    /// When the write that is being timed was asked for, and how many are before it. One is timed at a time, so that
+    /// a stall counts once.
+    timed: Option<(Instant, usize)>,
+    write_times: Timings,
     /// Those who wait for an entry that has committed, and is not written here yet.
     unanswered: VecDeque<(u64, ApplyResponder<Types>)>,
     /// The newest entries, of which the last `unwritten` are nowhere else yet.
@@ -111,7 +116,7 @@ impl Store {
         cache_limit_bytes: usize,
     ) -> Result<(Service, Store)> {
         let progress = Arc::new(Progress::default());
-        let (journal, standing) = open_files(&disk, name, settings, &progress)?;
+        let (journal, standing) = opening::open(&disk, name, settings, &progress)?;
         let lineage = &journal.ledger().lineage;
         let purged = standing.get().purged.max(lineage.base);
         let (last, applied) = (lineage.last().max(purged), lineage.applied.max(purged));
@@ -121,6 +126,7 @@ impl Store {
             Some((id, json)) => StoredMembership::new(Some((*id).into()), types::read_membership(json)?),
             None => StoredMembership::default(),
         };
+        let backup = standing.get().backup.filter(|backup| backup.next_id == journal.ledger().next_id.0);
         let (bell, core) = (Bell::new()?, settings.core);
         let prepare = move || core.into_iter().for_each(cores::pin);
         let (service, mut ends) = Service::start(journal, disk, std::slice::from_ref(&bell), prepare)?;
@@ -129,6 +135,8 @@ impl Store {
             writes: VecDeque::new(),
             fetches: VecDeque::new(),
             writing_since: Instant::now(),
+            timed: None,
+            write_times: Timings::default(),
             unanswered: VecDeque::new(),
             cache: VecDeque::new(),
             cache_bytes: 0,
@@ -142,6 +150,7 @@ impl Store {
         };
         let store = Store {
             id: standing.get().id,
+            backup,
             progress,
             journal: service.handle(),
             settings: settings.clone(),
@@ -172,6 +181,13 @@ impl Store {
             if let Answer::Committed { .. } = answer {
                 state.writes.pop_front().expect("the journal answers what it was asked")(state);
                 state.writing_since = Instant::now();
+                state.timed = match state.timed {
+                    Some((since, 0)) => {
+                        state.write_times.add(state.writing_since - since);
+                        None
+                    }
+                    timed => timed.map(|(since, before)| (since, before - 1)),
+                };
                 self.written.notify_waiters();
             } else {
                 state.fetches.pop_front().expect("the journal answers what it was asked")(answer);
@@ -187,6 +203,7 @@ impl Store {
         if state.writes.is_empty() {
             state.writing_since = Instant::now();
         }
+        state.timed.get_or_insert_with(|| (Instant::now(), state.writes.len()));
         state.writes.push_back(Box::new(then));
         self.exchange(state);
     }
@@ -206,6 +223,26 @@ impl Store {
     pub fn has_stalled(&self, patience: Duration) -> bool {
         let state = self.state();
         !state.writes.is_empty() && state.writing_since.elapsed() > patience
+    }
+
+    /// What a write has lately taken, with its wait for those before it.
+    pub fn write_time(&self) -> Duration {
+        self.state().write_times.median()
+    }
+
+    /// This node, as the log has it.
+    pub fn own_member(&self) -> Option<Member> {
+        self.state().membership.membership().get_node(&self.id).cloned()
+    }
+
+    /// Keeps the other members' addresses for a repair, which may find no `[cluster]`.
+    pub fn record_peers(&self, settings: &config::Cluster) -> Result<()> {
+        let (mut peers, mut standing) = (settings.members.clone(), self.standing.lock());
+        peers.remove(&settings.node);
+        if standing.get().peers != peers {
+            standing.change(|standing| standing.peers = peers)?;
+        }
+        Ok(())
     }
 
     async fn until(&self, holds: impl Fn(&State) -> bool) {
@@ -255,42 +292,4 @@ pub async fn blocking<T: Send + 'static, E: Into<anyhow::Error> + Send + 'static
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?.map_err(|error| io::Error::other(format!("{:#}", error.into())))
-}
-
-/// A node's ID and vote are only as good as the log that they were given with. Without either, it starts anew.
-fn open_files(
-    disk: &Arc<dyn Disk>,
-    name: &str,
-    settings: &config::Journal,
-    progress: &Arc<Progress>,
-) -> Result<(Journal, StandingFile)> {
-    let has_journal = !Listing::read(&**disk)?.segments.is_empty();
-    let standing = StandingFile::load(disk.clone())?.filter(|_| has_journal);
-    let cut = standing.as_ref().and_then(|file| file.get().cut);
-    let random = getrandom::u64().map_err(io::Error::other)?;
-    let mut journal =
-        replica::open(disk.clone(), settings, progress.clone(), cut, Salt::random()?, Timestamp::now())?;
-    let salt = journal.salt().0;
-    let standing = match standing.filter(|file| file.get().salt == salt) {
-        Some(mut file) => {
-            let owner = &file.get().name;
-            ensure!(
-                owner == name,
-                "{} is the data directory of node `{owner}`, not of `{name}`",
-                disk.path("").display()
-            );
-            if cut.is_some() {
-                file.change(|standing| standing.cut = None)?;
-            }
-            file
-        }
-        None => {
-            journal.disown(Timestamp::now())?;
-            // Small enough to survive any reader of JSON.
-            let standing = Standing { id: random >> 11, name: name.to_owned(), salt, ..Standing::default() };
-            StandingFile::create(disk.clone(), standing)?
-        }
-    };
-    journal.release();
-    Ok((journal, standing))
 }

@@ -3,6 +3,8 @@
 //! The file has two blocks that are written in turn, so a torn write leaves the one before, and a full disk cannot
 //! keep a node from voting.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,21 @@ pub struct Standing {
     pub purged: Option<EntryId>,
     /// The journal is to end here. Set while it is being cut back, and while a snapshot is half written.
     pub cut: Option<Spot>,
+    /// The other members, as the configuration had them at the last start.
+    #[serde(default)]
+    pub peers: BTreeMap<String, SocketAddr>,
+    #[serde(default)]
+    pub backup: Option<Backup>,
+}
+
+/// What a data directory held when it was found to be a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backup {
+    /// Of the cluster whose log it was.
+    pub founder: u64,
+    pub last: EntryId,
+    /// The next message's ID. A journal that is past it holds more than the backup.
+    pub next_id: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
