@@ -104,10 +104,15 @@ pub const LENT_BYTES: usize = 128 << 10;
 pub const LENT_BYTES_BATAP: usize = 4 << 20;
 /// Replies that a peer leaves unread before it is no longer read itself.
 pub const UNSENT_REPLY_BYTES: usize = 32 << 10;
+/// BATAP messages that a session holds while it is pushed back: the widest window, and three repeats of each. All
+/// sessions together hold at most half of `memory_limit`.
+pub const HELD_MESSAGES: usize = 4 * 999;
 /// The part of a queue that is kept in memory. The rest is in the journal alone.
 pub const QUEUE_HEAD_BYTES: usize = 4 << 20;
-/// The same while its link is down, or `memory_limit` is reached.
+/// The same at `memory_limit`. A link that is down keeps no more than this, and nothing at that limit.
 pub const QUEUE_HEAD_LEAST_BYTES: usize = 16 << 10;
+/// Reads of a backlog that one worker has under way.
+pub const FETCHES: usize = 16;
 /// The largest message buffer that is kept for use again.
 pub const SPARE_PARCEL_BYTES: usize = 8 << 10;
 /// All such buffers of one worker.
@@ -195,6 +200,8 @@ pub const UDP_SPARE_OPENS: u32 = 4;
 pub const UDP_HELD_BYTES: usize = 16 << 10;
 /// What waits for a session that is pushed back. Further datagrams are dropped.
 pub const UDP_UNREAD_BYTES: usize = 1 << 20;
+/// Messages a second at which a backlog leaves over UDP without BATAP, unless the link has a `send_rate`.
+pub const UDP_BACKLOG_PER_SECOND: u32 = 1000;
 /// Datagrams on their way between the rings and one worker, in each direction.
 pub const UDP_QUEUED_DATAGRAMS: usize = 4096;
 /// The receive buffer that a UDP socket asks for.
@@ -223,6 +230,13 @@ pub const UNOPENED: usize = 8192;
 pub const UNOPENED_PER_SOURCE: usize = 2048;
 /// Opens of one link that wait for a seat, beyond one for each of its `sessions`.
 pub const WAITING_OPENS: usize = 64;
+/// Connections of one link that are still read after their session, beyond one for each of its `sessions`. Its opens
+/// are then refused.
+pub const UNDRAINED_CONNECTIONS: usize = 4;
+/// What is read from one of those while it goes on sending, before the close and again after it.
+pub const DRAINED_BYTES: u64 = 64 << 20;
+/// Descriptors that connections leave to the journal, the API and the cluster, or a quarter of all if that is less.
+pub const SPARE_DESCRIPTORS: u64 = 512;
 /// For the open on a new connection, unless `open_timeout` is set.
 pub const OPEN_DEADLINE: Duration = Duration::from_secs(30);
 /// For the next open after a close.

@@ -8,6 +8,8 @@ on_both_backends!(
     no_copy_goes_back_or_to_a_link_that_has_the_message,
     a_full_link_skips_copies_only_where_the_rule_says_so,
     a_copy_survives_a_crash,
+    copies_wait_for_their_own_link_while_another_carries_its_messages,
+    copies_that_wait_can_expire_and_be_purged,
 );
 
 fn copy_to_dl(keys: &str) -> String {
@@ -97,4 +99,62 @@ fn a_copy_survives_a_crash(site: Site) {
     let feed = hub.plain(DL);
     feed.expect_data(&numbered("BA", 1));
     hub.expect_count("copies_delivered", 1);
+}
+
+fn copies_wait_for_their_own_link_while_another_carries_its_messages(mut site: Site) {
+    for (durability, alternate) in [("sync", true), ("sync", false), ("memory", true)] {
+        site.durability = durability;
+        let keys = if alternate { "alternate = 'CX'\nalternate_after = '0s'" } else { "" };
+        // With a journal, far more copies than the memory holds stand between the link's own messages.
+        let limit = if durability == "sync" { "memory_limit = '64KiB'" } else { "" };
+        let links = [AA.plain(""), BA.plain(""), CX.plain(""), DL.plain(keys)].concat();
+        let hub = site.start(&[limit.into(), links, copy_to_dl("")]);
+        let (sender, receiver) = (hub.plain(AA), hub.plain(BA));
+        let nth = |number| padded(if number % 50 == 0 { "DL" } else { "BA" }, number, 1000);
+        (1..=150).for_each(|number| sender.send_data(&nth(number)));
+        hub.expect_count("accepted", 150);
+        if !alternate {
+            hub.matip(&["link", "divert", "DL", "--to", "CX"]);
+        }
+        let carrier = hub.plain(CX);
+        (151..=300).for_each(|number| sender.send_data(&nth(number)));
+        (1..=300).for_each(|number| {
+            [&receiver, &carrier][usize::from(number % 50 == 0)].expect_data(&nth(number))
+        });
+        carrier.expect_nothing();
+        hub.expect_count("delivered", 300);
+
+        if !alternate {
+            hub.matip(&["link", "release", "DL"]);
+        }
+        let feed = hub.plain(DL);
+        (1..=300).filter(|number| number % 50 != 0).for_each(|number| feed.expect_data(&nth(number)));
+        hub.expect_count("copies_delivered", 294);
+        sender.send_data(&nth(301));
+        [feed, receiver].iter().for_each(|peer| peer.expect_data(&nth(301)));
+        hub.expect_count("copies_delivered", 295);
+        hub.expect_count("delivered", 301);
+    }
+}
+
+fn copies_that_wait_can_expire_and_be_purged(site: Site) {
+    let config = |keys: &str| {
+        let feed = DL.plain(&format!("alternate = 'CX'\nalternate_after = '0s'\n{keys}"));
+        ["memory_limit = '64KiB'".into(), AA.plain(""), BA.plain(""), CX.plain(""), feed, copy_to_dl("")]
+    };
+    let hub = site.start(&config(""));
+    let (sender, carrier) = (hub.plain(AA), hub.plain(CX));
+    let send = || {
+        (0..100).for_each(|number| sender.send_data(&padded("BA", number, 1000)));
+        sender.send_data(&numbered("DL", 1));
+        carrier.expect_data(&numbered("DL", 1));
+    };
+    send();
+    hub.expect_count("delivered", 1);
+    hub.matip(&["queue", "purge", "--link", "DL"]);
+    hub.expect_count("copies_withdrawn", 100);
+    send();
+    hub.reload(&config("expire_after = '1ms'"));
+    hub.expect_count("copies_withdrawn", 200);
+    hub.plain(DL).expect_nothing();
 }

@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Write};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::harness::*;
 
@@ -11,8 +12,11 @@ on_both_backends!(
     a_full_queue_says_stop_and_resume_where_that_is_set_up,
     a_full_queue_can_intercept_instead,
     two_full_links_that_send_to_each_other_do_not_deadlock,
-    messages_beyond_a_held_window_are_left_to_be_repeated,
+    a_wider_window_than_the_links_and_its_repeats_keep_their_order,
+    nothing_passes_a_message_that_could_not_be_held,
+    a_link_is_sent_to_at_its_send_rate,
     late_messages_expire,
+    a_backlog_on_the_disk_expires_too,
 );
 
 /// Writes messages until the switch pushes back and TCP takes no more. Returns how many were begun, and the
@@ -130,19 +134,49 @@ fn two_full_links_that_send_to_each_other_do_not_deadlock(site: Site) {
     hub.expect_count("delivered", 14);
 }
 
-fn messages_beyond_a_held_window_are_left_to_be_repeated(site: Site) {
-    let hub = site.start(&[AA.batap("window = 2"), BA.plain("queue_limit = 1")]);
+fn a_wider_window_than_the_links_and_its_repeats_keep_their_order(site: Site) {
+    let hub = site.start(&[AA.batap(""), BA.plain("queue_limit = 1")]);
     let sender = hub.batap(AA);
-    (1..=4).for_each(|serial| sender.send_data(&first_copy(&numbered("BA", serial), serial)));
-    hub.expect_count("left_unacknowledged", 1);
+    (1..=900).for_each(|serial| sender.send_data(&first_copy(&numbered("BA", serial), serial)));
+    (2..=10).for_each(|serial| sender.send_data(&marked_copy(&numbered("BA", serial), serial)));
+    sender.send_data(&first_copy(&numbered("BA", 901), 901));
+    sender.expect_acknowledgements([1]);
+    sender.expect_nothing();
+
+    hub.reload(&[AA.batap(""), BA.plain("")]);
+    sender.expect_acknowledgements((2..=900).chain(2..=10).chain([901]));
+    let receiver = hub.plain(BA);
+    (1..=900).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    (2..=10)
+        .for_each(|number| receiver.expect_data(&message("QU LHRKKBA", &format!("PDM\r\nNUMBER {number}"))));
+    receiver.expect_data(&numbered("BA", 901));
+}
+
+fn nothing_passes_a_message_that_could_not_be_held(site: Site) {
+    let hub = site.start(&["memory_limit = '64KiB'".into(), AA.batap(""), BA.plain("queue_limit = 1")]);
+    let sender = hub.batap(AA);
+    // Half the memory holds the second and the third, and would have room for the fifth.
+    let nth = |number| padded("BA", number, if number < 5 { 15_000 } else { 100 });
+    (1..=5).for_each(|serial| sender.send_data(&first_copy(&nth(serial), serial)));
+    hub.expect_count("left_unacknowledged", 2);
 
     let receiver = hub.plain(BA);
-    (1..=3).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    (1..=3).for_each(|number| receiver.expect_data(&nth(number)));
     sender.expect_acknowledgements(1..=3);
-    sender.expect_nothing();
-    sender.send_data(&marked_copy(&numbered("BA", 4), 4));
-    sender.expect_data("IMA004");
-    receiver.expect_data(&message("QU LHRKKBA", "PDM\r\nNUMBER 4"));
+    sender.expect(CLOSE);
+    receiver.expect_nothing();
+    let sender = hub.batap(AA);
+    (4..=5).for_each(|number| sender.send_data(&marked_copy(&nth(number), number)));
+    (4..=5).for_each(|number| receiver.expect_data(&nth(number).replace("NUMBER", "PDM\r\nNUMBER")));
+}
+
+fn a_link_is_sent_to_at_its_send_rate(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain("send_rate = 50")]);
+    let (sender, receiver, start) = (hub.plain(AA), hub.plain(BA), Instant::now());
+    (0..=25).for_each(|number| sender.send_data(&numbered("BA", number)));
+    (0..=25).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    // Only a lower bound is safe on a busy machine.
+    assert!(start.elapsed() >= Duration::from_millis(490));
 }
 
 fn late_messages_expire(site: Site) {
@@ -151,9 +185,19 @@ fn late_messages_expire(site: Site) {
     sender.send_data(&numbered("CX", 1));
     sender.send_data(&numbered("BA", 2));
     hub.expect_count("expired", 1);
+    hub.expect_log("expired undelivered");
 
     hub.plain(CX).expect_data(&numbered("CX", 1));
     let receiver = hub.plain(BA);
     sender.send_data(&numbered("BA", 3));
     receiver.expect_data(&numbered("BA", 3));
+}
+
+fn a_backlog_on_the_disk_expires_too(site: Site) {
+    let hub = site.start(&["memory_limit = '64KiB'".into(), AA.plain(""), BA.plain("expire_after = '1s'")]);
+    let sender = hub.plain(AA);
+    (0..100).for_each(|number| {
+        sender.send_data(&padded("BA", number, if number % 9 == 0 { 40_000 } else { 900 }))
+    });
+    hub.expect_count("expired", 100);
 }

@@ -5,6 +5,7 @@ use crate::harness::*;
 on_both_backends!(
     a_sender_is_told_what_was_intercepted_and_why,
     a_sender_is_told_of_a_later_intercept,
+    a_sender_is_told_of_an_expiry,
     nothing_is_told_that_could_loop_or_reach_a_victim,
     a_flood_of_intercepts_gets_a_bounded_answer,
     a_service_message_survives_a_crash,
@@ -56,6 +57,18 @@ fn a_sender_is_told_of_a_later_intercept(site: Site) {
     receiver.crash();
     let _receiver = hub.batap(BA);
     assert_eq!(reasons(&sender.payload()), "THE LINK NEVER ACKNOWLEDGED IT\r\nFOR LHRKKBA");
+}
+
+fn a_sender_is_told_of_an_expiry(site: Site) {
+    let hub = site.start(&[own_address(), AA.plain(TOLD), BA.plain("expire_after = '50ms'")]);
+    let sender = hub.plain(AA);
+    sender.send_data(&numbered("BA", 1));
+    let told = sender.payload();
+    assert!(told.contains("YOUR MESSAGE 251200 HAS EXPIRED AS M"), "{told}");
+    assert_eq!(
+        reasons(&told.replace("HAS EXPIRED", "IS HELD")),
+        "IT WAS NOT DELIVERED IN TIME\r\nFOR LHRKKBA"
+    );
 }
 
 fn nothing_is_told_that_could_loop_or_reach_a_victim(site: Site) {

@@ -31,6 +31,7 @@ on_both_backends!(
     an_idle_session_ends_when_its_peer_has_gone,
     a_restart_repeats_what_was_in_flight,
     a_full_queue_leaves_messages_unacknowledged,
+    a_backlog_without_batap_is_paced,
     strangers_are_bounded,
     a_link_that_demands_tls_is_refused,
 );
@@ -470,6 +471,19 @@ fn an_idle_session_ends_when_its_peer_has_gone(site: Site) {
     udp.open(OPEN_PLAIN);
     [STATUS_QUERY, STATUS_QUERY, STATUS_QUERY, CLOSE].into_iter().for_each(|packet| udp.expect(packet));
     wait_until("the pair is forgotten", || hub.report().udp["pairs"] == 0);
+}
+
+fn a_backlog_without_batap_is_paced(site: Site) {
+    let hub = start(&site, &[AA.plain(""), BA.plain("")]);
+    let (sender, udp) = (queue(&hub, 510), Station::new(&site, &hub, BA.host));
+    // A busy machine may keep this reader waiting, which is not to fail the test.
+    socket2::SockRef::from(&udp.socket).set_recv_buffer_size(4 << 20).unwrap();
+    let begun = Instant::now();
+    udp.open(OPEN_PLAIN);
+    (0..510).for_each(|number| udp.expect(&data(&numbered("BA", number))));
+    assert!(begun.elapsed() >= Duration::from_millis(490));
+    sender.send_data(&numbered("BA", 510));
+    udp.expect(&data(&numbered("BA", 510)));
 }
 
 fn strangers_are_bounded(site: Site) {

@@ -28,6 +28,10 @@ impl World {
         self.change(&[(id, Orders { delivery, intake_held })]);
     }
 
+    pub fn hold_intake(&mut self, link: usize) {
+        self.change(&[(LinkId(link as u32), Orders { intake_held: true, ..Orders::default() })]);
+    }
+
     pub fn undo_all_changes(&mut self) {
         self.scenario.edits.clear();
         let links = (0..self.peers.len() as u32).map(|link| (LinkId(link), Orders::default()));

@@ -80,7 +80,7 @@ macro_rules! happenings {
 happenings! {
     Acknowledged Arrived ArrivedMarked ArrivedWithPdm ArrivedTwice FannedOut GroupExpanded SerialWrapped
     Expired InterceptedQueueFull InterceptedAttempts InterceptedNoRoute InterceptedLoop
-    PushedBack LeftUnacknowledged RepeatedBySwitch RepeatedByPeer FetchedFromDisk SessionReplaced
+    PushedBack LeftUnacknowledged RepeatedBySwitch RepeatedByPeer FetchedFromDisk SessionReplaced SessionDrained
     ConnectionBroken BytesLostInFlight ConnectionHalfDead PeerHungUp PeerDown PeerFrozen ShortWrite
     ReconnectedOnAnotherWorker ReopenedOnSameConnection StoppedByPeer StoppedBySwitch
     AcknowledgementLost AcknowledgementLate AcknowledgementDoubled AcknowledgementInNextSession
@@ -88,7 +88,7 @@ happenings! {
     WriteDropped WriteTorn NameChangeDropped TornTailCutOff
     DiskFull OverwriteRefused FullDiskRecovered
     SegmentRolled SegmentRemoved SegmentRecycled CheckpointWritten Carried
-    Diverted DivertedMarked DrainedByAlternate
+    Diverted DivertedMarked DrainedByAlternate HungDrainedByAlternate
     Moved Rerouted InterceptedByOperator Retried Redirected Discarded ArrivedMoved OrderMetFlight OrderMetFullDisk
     WorkersChanged LinkPutBackWithBacklog
     ChangedOver HomeChanged ChangeoverCutShort StartedWithOrders

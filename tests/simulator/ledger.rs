@@ -59,6 +59,8 @@ pub struct Ledger {
     awaited: Vec<[BTreeMap<Tag, Time>; 4]>,
     /// The latest first copy to arrive, by source, origin, destination and priority.
     latest: BTreeMap<[usize; 4], Tag>,
+    /// By link: the latest of its messages to be accepted.
+    last_accepted: Vec<Tag>,
     /// By link: when the switch last had cause to doubt what it had sent.
     doubted: Vec<Time>,
     /// The links that have been out of the configuration.
@@ -72,6 +74,7 @@ impl Ledger {
         Ledger {
             awaited: vec![Default::default(); links.len()],
             doubted: vec![Time(0); links.len()],
+            last_accepted: vec![0; links.len()],
             links,
             disk,
             entries: Vec::new(),
@@ -354,7 +357,12 @@ impl Ledger {
     pub fn committed(&mut self, records: &[u8]) -> u64 {
         let accept = |stored: record::Message<'_>| {
             let (tag, _, committed) = self.ids.get_mut(&stored.id()).unwrap();
-            (self.entries[*tag].accepted, *committed) = (true, true);
+            let (entry, tag) = (&mut self.entries[*tag], *tag);
+            *committed = true;
+            if !std::mem::replace(&mut entry.accepted, true) && self.links[entry.source].sessions == 1 {
+                let before = std::mem::replace(&mut self.last_accepted[entry.source], tag);
+                check!(Order, before <= tag, "message {tag} was accepted after message {before}");
+            }
         };
         let messages = record::split(records).filter_map(record::Message::parse);
         messages.filter(|stored| stored.act().is_none()).map(accept).count() as u64
@@ -395,10 +403,8 @@ impl Ledger {
         }
     }
 
-    /// Even without BATAP, a clean stop loses nothing.
-    pub fn check_flawless(&self) {
-        for (tag, entry) in self.entries.iter().enumerate().skip(self.flawless_from) {
-            check!(CleanStop, entry.accepted, "message {tag} from link {} was lost", entry.source);
-        }
+    /// The first of the messages `from` this one on that has not been accepted.
+    pub fn first_missing(&self, from: Tag) -> Option<Tag> {
+        (from..self.entries.len()).find(|&tag| !self.entries[tag].accepted)
     }
 }

@@ -165,7 +165,7 @@ impl Line {
         diary::add(SerialWrapped, (session.received.len() == 1000).into());
         let share = ledger.arrived(&Arrival { link: desk.link, bytes, flagged: *flag == b'P', chosen_after });
 
-        if self.state != State::Open || desk.does(Habit::DropsMessages) {
+        if self.state != State::Open || desk.hung || desk.does(Habit::DropsMessages) {
             return;
         }
         ledger.taken(share);
@@ -187,7 +187,7 @@ impl Line {
     }
 
     fn may_send(&self, desk: &Desk) -> bool {
-        !self.session.stopped && self.session.flights.len() < desk.terms.window.into() && desk.has_mail()
+        !self.session.stopped && self.session.flights.len() < desk.window.min(999) && desk.has_mail()
     }
 
     pub fn due(&self, desk: &Desk) -> Time {

@@ -51,9 +51,9 @@ impl Pipe {
         if let Some((at, Segment::Reset)) = self.segments.back() { *at } else { Time::NEVER }
     }
 
-    /// Loses what is on its way from any byte on, and tells the reader at `noticed`.
-    fn cut(&mut self, noticed: Time, rng: &mut Rng) {
-        let mut lost = self.segments.split_off(rng.usize(..=self.segments.len()));
+    /// Loses what is on its way from any byte on, but for the first `kept` pieces, and tells the reader at `noticed`.
+    fn cut(&mut self, kept: usize, noticed: Time, rng: &mut Rng) {
+        let mut lost = self.segments.split_off(rng.usize(kept..=self.segments.len()));
         if let Some((arrives, Segment::Bytes(mut bytes, written))) = lost.pop_front() {
             count(BytesLostInFlight);
             bytes.truncate(rng.usize(..bytes.len()));
@@ -184,7 +184,9 @@ impl Network {
     /// The peer forgets the connection, and the switch learns of it within so many milliseconds.
     pub fn abandon(&mut self, id: usize, milliseconds: u64) {
         let (noticed, connection) = (self.rng.within(milliseconds), &mut self.connections[id]);
-        connection.to_switch.cut(noticed, &mut self.rng);
+        // The switch's TCP has what has arrived, whether or not that was read.
+        let arrived = connection.to_switch.segments.iter().take_while(|(at, _)| *at <= now()).count();
+        connection.to_switch.cut(arrived, noticed, &mut self.rng);
         connection.taken_known.take_if(|_| self.rng.bool());
     }
 
@@ -207,7 +209,7 @@ impl Network {
         trace!("net: the switch closes connection {id}, reset: {reset}");
         self.dials.retain(|&other| other != id);
         let (arrives, pipe) = (self.arrival(), &mut self.connections[id].to_peer);
-        if reset { pipe.cut(arrives, &mut self.rng) } else { pipe.push(arrives, Segment::Finish) }
+        if reset { pipe.cut(0, arrives, &mut self.rng) } else { pipe.push(arrives, Segment::Finish) }
     }
 }
 

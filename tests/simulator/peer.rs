@@ -41,6 +41,10 @@ pub struct Desk {
     pub terms: Link,
     pub rng: Rng,
     pub healthy: bool,
+    /// Whether it opens sessions, and drops every message.
+    pub hung: bool,
+    /// Its own, which need not be the one that the link is set up for.
+    pub window: usize,
     habits: Vec<Habit>,
     pub outbox: VecDeque<Tag>,
     /// Sent on a session that ended without their acknowledgement.
@@ -79,6 +83,8 @@ impl Peer {
         habits.retain(|_| rng.one_in(3));
         let desk = Desk {
             link,
+            hung: false,
+            window: usize::from(terms.window) + rng.pick(&[0, 0, 3, 40]),
             terms,
             rng,
             healthy: false,
@@ -90,7 +96,7 @@ impl Peer {
     }
 
     pub fn heal(&mut self) {
-        (self.desk.healthy, self.down_until, self.frozen_until) = (true, now(), now());
+        (self.desk.healthy, self.desk.hung, self.down_until, self.frozen_until) = (true, false, now(), now());
     }
 
     pub fn go_down(&mut self, until: Time, network: &mut Network) {

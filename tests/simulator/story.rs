@@ -65,6 +65,9 @@ impl World {
             self.isolate(victim);
         }
         self.recover();
+        if !self.peers[victim].desk.terms.batap {
+            self.reconnect_while_pushed_back(victim);
+        }
         self.stop_cleanly();
     }
 
@@ -94,7 +97,12 @@ impl World {
 
     /// Gives one peer some messages for the links `to`.
     fn burst(&mut self, to: &[usize]) {
-        let (source, favourite) = (self.rng.usize(..self.peers.len()), self.rng.pick(to));
+        let source = self.rng.usize(..self.peers.len());
+        self.burst_from(source, to);
+    }
+
+    fn burst_from(&mut self, source: usize, to: &[usize]) {
+        let favourite = self.rng.pick(to);
         let segment = self.scenario.config.journal.segment_size as usize;
         for _ in 0..self.rng.pick(&[1, 3, 10, 30]) {
             let mut addressees = vec![message::address("LHR", favourite)];
@@ -167,8 +175,11 @@ impl World {
         let (terms, silent) = (self.peers[victim].desk.terms.clone(), self.rng.one_in(3) && !stands_in);
         trace!("story: link {victim} is out, silent: {silent}");
         self.peers.iter_mut().for_each(|peer| peer.heal());
+        let hung = !silent && !stands_in && terms.batap && terms.alternate.is_some() && self.rng.bool();
         if silent {
             self.peers[victim].frozen_until = Time::NEVER;
+        } else if hung {
+            self.peers[victim].desk.hung = true;
         } else {
             self.peers[victim].go_down(Time::NEVER, &mut self.network.lock().unwrap());
             self.wait_for(Check::Isolation, "the end of a dead link's sessions", |world, process| {
@@ -189,7 +200,7 @@ impl World {
             self.wait_for(Check::Isolation, "an alternate to take the backlog", |_, process| {
                 process.queued(|link| link == victim) == 0
             });
-            count(DrainedByAlternate);
+            count(if hung { HungDrainedByAlternate } else { DrainedByAlternate });
         }
         count(IsolationChecked);
         self.check_retention();
@@ -237,15 +248,43 @@ impl World {
         self.ledger.audit(&self.running().holdings());
     }
 
+    /// A sender without BATAP loses its connections, one after the other, with all that it sent unread.
+    fn reconnect_while_pushed_back(&mut self, link: usize) {
+        trace!("story: link {link} reconnects while it is pushed back");
+        let (first, links) = (self.ledger.entries.len(), Vec::from_iter(0..self.peers.len()));
+        self.wait_for_sessions();
+        self.hold_intake(link);
+        self.wait_for(Check::Liveness, "a hold", |_, process| !process.is_changing());
+        for _ in 0..self.rng.u32(1..4) {
+            self.burst_from(link, &links);
+            self.run_until(now() + Duration::from_millis(1500));
+            let mishap = self.rng.pick(&[Mishap::Break, Mishap::Vanish]);
+            self.peers[link].suffer(mishap, &mut self.network.lock().unwrap());
+        }
+        self.run_until(now() + Duration::from_secs(6));
+        self.undo_all_changes();
+        self.wait_for(Check::Vanished, "all that TCP had acknowledged", |world, _| {
+            world.ledger.first_missing(first).is_none()
+        });
+        self.recover();
+    }
+
+    fn wait_for_sessions(&mut self) {
+        self.wait_for(Check::Liveness, "every session", |world, _| {
+            world.peers.iter().all(|peer| peer.is_steady(&world.network.lock().unwrap()))
+        });
+    }
+
     fn stop_cleanly(&mut self) {
         trace!("story: a clean stop");
         self.scenario.small_disk = None;
         self.disk.platter().capacity = LARGE_DISK;
+        // A sender has to repeat what there is no memory to hold.
+        self.scenario.config.memory_limit = self.scenario.config.memory_limit.max(512 << 10);
+        self.undo_all_changes();
         // The journal takes a moment to try a disk again that it has found full.
         self.run_until(now() + Duration::from_millis(500));
-        self.wait_for(Check::Liveness, "every session", |world, _| {
-            world.peers.iter().all(|peer| peer.is_steady(&world.network.lock().unwrap()))
-        });
+        self.wait_for_sessions();
         // What is pushed back while its link is stopping can only be left for the sender to repeat.
         let unlimited = |link: &usize| !self.peers[*link].desk.terms.when_full(WhenFull::PushBack);
         let links: Vec<_> = (0..self.peers.len()).filter(unlimited).collect();
@@ -262,7 +301,8 @@ impl World {
             }
             self.drain(Check::Liveness, |_| true);
         }
-        self.ledger.check_flawless();
+        let lost = self.ledger.first_missing(self.ledger.flawless_from);
+        check!(CleanStop, lost.is_none(), "a clean stop has lost message {lost:?}");
     }
 
     fn running(&self) -> &Process {

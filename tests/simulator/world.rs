@@ -287,6 +287,7 @@ impl World {
                 (LeftUnacknowledged, "left_unacknowledged"),
                 (RepeatedBySwitch, "repeated"),
                 (FetchedFromDisk, "fetched"),
+                (SessionDrained, "sessions_drained"),
                 (SessionReplaced, "sessions_replaced"),
             ];
             counted.into_iter().for_each(|(happening, name)| diary::add(happening, process.counter(name)));

@@ -19,7 +19,7 @@ use crate::wire::Priority;
 #[derive(Default)]
 pub struct Kin {
     pub alternate: Option<LinkId>,
-    /// Since when it has had no session.
+    /// Since when it has had no session, or none that answers.
     down_since: Option<Time>,
     /// Whether its parcels go to the alternate now.
     pub diverted: bool,
@@ -45,7 +45,7 @@ impl Link {
     /// The alternate, if the link has been down for long enough.
     fn alternate_due(&mut self, cx: &mut Context) -> Option<LinkId> {
         let (delivery, moves) = (cx.topology.link(self.id).orders.delivery, cx.passage(self.id).moves);
-        let (down, patience) = (self.seats.is_empty(), self.terms.alternate_after);
+        let (down, patience) = (self.seats.is_empty() || self.is_unresponsive(), self.terms.alternate_after);
         let kin = self.kin();
         let alternate = kin.alternate.filter(|_| delivery != Delivery::Held && !moves)?;
         if delivery != Delivery::Usual {
@@ -64,12 +64,7 @@ impl Link {
     pub fn would_loop(&self, parcel: &Parcel, alternate: LinkId, cx: &Context) -> bool {
         let (router, source) = (&cx.topology.router, parcel.source);
         // What is on its way back to its own link is a service message, or has `hairpin` to thank.
-        source != self.id
-            && if parcel.copy {
-                router.leads_back(source, alternate)
-            } else {
-                router.loops(source, alternate)
-            }
+        source != self.id && router.loops(source, alternate)
     }
 
     /// Cuts its ties to the links that do not stay on this worker.
@@ -104,7 +99,11 @@ impl Links {
         }
         self.tell_wards(id);
         let carrier = self.choose_carrier(id, cx);
-        at_home(&mut self.links, id).dispatch(&mut self.depot, connections, cx);
+        let link = at_home(&mut self.links, id);
+        link.dispatch(&mut self.depot, connections, cx);
+        if carrier != id {
+            link.probe(&mut self.depot, connections, cx);
+        }
 
         let mut line = std::mem::take(&mut at_home(&mut self.links, carrier).kin().line);
         if !line.contains(&id) {
@@ -113,7 +112,8 @@ impl Links {
         line.retain(|&member| {
             let link = at_home(&mut self.links, member);
             let is_ward = link.kin.as_ref().is_some_and(|kin| kin.diverted && kin.alternate == Some(carrier));
-            link.has_backlog() && (member == carrier || (is_ward && !link.seats.is_lending()))
+            let is_up = link.seats.is_lending() && !link.is_unresponsive();
+            link.has_backlog() && (member == carrier || (is_ward && !is_up))
         });
         if !cx.stopping {
             self.take_turns(carrier, &mut line, connections, cx);
@@ -169,7 +169,7 @@ impl Links {
                 link.lend(index, alternate, &mut self.depot, connections, cx);
                 let queue = &link.queues[index];
                 first = first.or((queue.head.len() < before).then_some(place));
-                waiting |= !queue.head.is_empty() || queue.has_spilled();
+                waiting |= queue.has_waiting();
             }
             if let Some(member) = first.and_then(|place| line.remove(place)) {
                 line.push_back(member);

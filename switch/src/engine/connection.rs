@@ -20,6 +20,9 @@ use crate::wire::matip::{self, Hld};
 
 /// After the peer's close on a connection that we dialled, it gets this long to open or hang up.
 const REOPEN_DELAY: Duration = Duration::from_secs(1);
+/// A session that ends sooner than this counts as a failure, so that a peer which accepts and hangs up is
+/// not hammered.
+const STEADY: Duration = Duration::from_secs(1);
 /// How long the last bytes get to leave.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -39,7 +42,9 @@ pub struct Connection {
     pub(super) link: Option<LinkId>,
     pub(super) sender: Option<Hld>,
     /// When its first session opened.
-    pub(super) opened: Option<Time>,
+    opened: Option<Time>,
+    /// Whether the peer did its part in the last one, if the way that it ended tells.
+    served: Option<bool>,
 }
 
 #[expect(
@@ -151,6 +156,7 @@ impl Connection {
             link: None,
             sender: None,
             opened: None,
+            served: None,
         }
     }
 
@@ -182,6 +188,7 @@ impl Connection {
 
     pub(super) fn receive(&mut self, mut bytes: &[u8], cx: &mut Context) {
         self.stream.heard = cx.now;
+        self.stream.received += bytes.len() as u64;
         if !self.input.is_empty() {
             bytes = self.complete_input(bytes, cx);
         }
@@ -197,6 +204,24 @@ impl Connection {
     pub(super) fn end_of_input(&mut self, cause: Cause, cx: &mut Context) {
         self.stream.ended = Some(cause);
         self.stream.stir(cx);
+    }
+
+    /// A connection that is being read finds its end by that.
+    pub(super) fn end_of_output(&mut self, cause: Cause, cx: &mut Context) {
+        let is_read = self.wants_input();
+        match &mut self.state {
+            _ if is_read => {}
+            State::Open(session) if session.may_drain(&self.stream) && !session.has_heard_end() => {
+                session.drain(cause, &mut self.stream, cx)
+            }
+            State::Seating { .. } => {}
+            _ => self.end_of_input(cause, cx),
+        }
+    }
+
+    /// Whether its address is worth dialling again at once.
+    pub(super) fn has_served(&self, now: Time) -> bool {
+        self.served.unwrap_or(self.opened.is_some_and(|opened| now - opened >= STEADY))
     }
 
     #[inline]
@@ -235,9 +260,24 @@ impl Connection {
         }
     }
 
+    pub(super) fn proceed(&mut self, id: SessionId, cx: &mut Context) {
+        if let Some((session, _)) = self.session(id) {
+            session.proceed();
+            self.read_on(cx);
+        }
+    }
+
     pub(super) fn unblock(&mut self, cx: &mut Context) {
         if let State::Open(session) = &mut self.state {
             session.inbound.unblock(&mut self.stream, cx);
+        }
+        self.read_on(cx);
+    }
+
+    /// A stream that was not being read cannot be said to have been quiet.
+    fn read_on(&mut self, cx: &mut Context) {
+        if !self.input.is_empty() {
+            self.stream.heard = cx.now;
         }
         self.consume_input(cx);
         self.stream.stir(cx);
@@ -381,17 +421,17 @@ impl Connection {
         self.stream.wake_by(cx.now + patience, cx);
     }
 
-    /// The packets that arrived before the end are handled first. After a break, they do not get to wait
-    /// for room in a queue, since the link may be needed meanwhile.
+    /// The packets that arrived before the end are handled first. Without BATAP they may wait for room for any length
+    /// of time, and the session makes way meanwhile.
     #[cold]
     fn notice_end(&mut self, cause: Cause, cx: &mut Context) {
-        let packets_wait = match &self.state {
+        let packets_wait = match &mut self.state {
             State::Seating { .. } => true,
-            State::Open(session) if session.is_ending() && !session.wants_input() => {
-                session.inbound.blocker.is_some()
-            }
             State::Open(session) if !session.inbound.wants_input() => {
-                cause == Cause::HungUp || session.inbound.blocker == Some(Blocker::Commit)
+                if session.inbound.is_pushed_back() && session.may_drain(&self.stream) {
+                    session.drain(cause, &mut self.stream, cx);
+                }
+                session.is_ending() || session.inbound.blocker == Some(Blocker::Commit)
             }
             _ => false,
         };
@@ -408,6 +448,8 @@ impl Connection {
         // If messages are stuck in the output, the connection is reset and they never leave.
         let reset = !keep && !session.outbound.has_left(self.stream.written);
         let left = if reset { self.stream.written } else { u64::MAX };
+        self.served =
+            (cause == Cause::Overrun).then_some(true).or(session.went_unanswered(cause).then_some(false));
         session.finish(cause, left, &self.stream, cx);
         match self.dialled {
             _ if !keep => self.leave(cause, reset, cx),

@@ -1,5 +1,6 @@
 //! What the connections and links of one worker have in common.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::batcher::Batcher;
@@ -20,7 +21,7 @@ pub struct Context {
     pub queued_bytes: usize,
     pub stopping: bool,
     pub changeover: Option<Arc<Changeover>>,
-    /// The sessions without BATAP that the switch is ending. What they leave unread would be lost.
+    /// The sessions without BATAP that the switch ends as planned. What they leave unread would be lost.
     pub leaving: Vec<(SessionId, LinkId, Cause)>,
     pub sessions_begun: u32,
     pub now: Time,
@@ -31,7 +32,8 @@ pub struct Context {
     pub intake: Intake,
     pub batcher: Batcher,
     pub translator: Translator,
-    pub fetches: Vec<Fetch>,
+    /// Those that have yet to be given to the log.
+    pub fetches: VecDeque<Fetch>,
     /// The notes for each worker, this one included.
     pub bags: Vec<Vec<Note>>,
     /// The connections that the backend should attend to.

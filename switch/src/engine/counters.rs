@@ -48,7 +48,7 @@ catalogue! {
     ReplacedCharacters "replaced_characters" "Characters of copies replaced by `?`, for lack of them in the link's coding.",
     Fetched "fetched" "Shares read back from the journal.",
     PushedBack "pushed_back" "Times that a session had to wait for room in a queue or on the disk.",
-    LeftUnacknowledged "left_unacknowledged" "BATAP messages beyond a held window, left for the sender to repeat.",
+    LeftUnacknowledged "left_unacknowledged" "BATAP messages left for the sender to repeat, since no more could be held.",
     StrayAcknowledgements "stray_acknowledgements" "Acknowledged serials under which nothing was outstanding.",
     UnknownCommands "unknown_commands" "Control packets skipped for an unknown command.",
     EmptyPackets "empty_packets" "Data packets skipped for having no payload.",
@@ -71,6 +71,7 @@ catalogue! {
     NoOpen "open_timeouts" "Connections ended because no session opened in time.",
     TlsFailed "tls_failed" "Connections ended for a fault in TLS, or for want of the certificate that their link demands.",
     Replaced "sessions_replaced" "Sessions ended to make room for a newer one.",
+    SessionsDrained "sessions_drained" "Sessions without BATAP that ended with input unread, whose connections were read to their end.",
     Unanswered "sessions_unanswered" "Sessions ended because messages or status queries went unanswered.",
 }
 

@@ -7,10 +7,6 @@ use super::ConnectionId;
 use crate::time::Time;
 use crate::{config, limits};
 
-/// A session that ends sooner than this counts as a failure, so that a peer which accepts and hangs up is
-/// not hammered.
-const STEADY: Duration = Duration::from_secs(1);
-
 pub struct Dialler {
     addresses: Vec<SocketAddr>,
     next: usize,
@@ -74,15 +70,14 @@ impl Dialler {
         self.addresses[0]
     }
 
-    /// `opened` is when the connection first had a session, if it did. After a steady session, dialling
-    /// starts again at the first address.
-    pub fn ended(&mut self, connection: ConnectionId, opened: Option<Time>, now: Time) {
+    /// After a connection that has `served`, dialling starts again at the first address.
+    pub fn ended(&mut self, connection: ConnectionId, served: bool, now: Time) {
         let Some(index) = self.connections.iter().position(|&(other, _)| other == connection) else { return };
         let (_, address) = self.connections.swap_remove(index);
         if address == 0 {
             self.left_first = now;
         }
-        if opened.is_some_and(|opened| now - opened >= STEADY) {
+        if served {
             self.pause = limits::REDIAL_LEAST;
             self.start_round(now);
         } else if address == self.next && now >= self.not_before {

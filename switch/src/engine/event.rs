@@ -48,6 +48,8 @@ pub enum Event {
         link: LinkId,
         addressee: Option<Address>,
         reason: Reason,
+        /// Without a journal there is no intercept to keep it in.
+        kept: bool,
     },
     /// The messages for `link` begin or cease to go by its alternate.
     Diversion {
@@ -60,6 +62,17 @@ pub enum Event {
         id: MessageId,
         link: LinkId,
         reason: Reason,
+        kept: bool,
+    },
+    /// A message has waited for `link` as long as its `expire_after`.
+    Expired {
+        id: MessageId,
+        link: LinkId,
+    },
+    /// The partner of `link` opens sessions and acknowledges nothing, or does so again.
+    Responsiveness {
+        link: LinkId,
+        responds: bool,
     },
 }
 
@@ -82,6 +95,7 @@ pub enum Cause {
     Unacknowledged,
     NoFreeSerial,
     Silent,
+    Overrun,
     Shutdown,
     Reconfigured,
     Operator,
@@ -114,7 +128,12 @@ impl Cause {
 
     /// Whether the peer is still heard and answered while the session ends.
     pub(super) fn is_gentle(self) -> bool {
-        self == Cause::Replaced || self.is_planned()
+        matches!(self, Cause::Replaced | Cause::Overrun) || self.is_planned()
+    }
+
+    /// Whether something waits for the connection to be gone.
+    pub(super) fn is_awaited(self) -> bool {
+        matches!(self, Cause::Shutdown | Cause::Reconfigured)
     }
 
     /// Whether a sound session is ended, which gets the time to finish what is in flight.
@@ -143,6 +162,9 @@ impl fmt::Display for Cause {
             Cause::Unacknowledged => "a message was not acknowledged after all its tries",
             Cause::NoFreeSerial => "no BATAP serial is free",
             Cause::Silent => "status queries went unanswered",
+            Cause::Overrun => {
+                "it sent more than could be held while it was pushed back, and is to repeat that"
+            }
             Cause::Shutdown => "the switch is stopping",
             Cause::Reconfigured => "its link has changed",
             Cause::Operator => "an operator closed it",

@@ -26,6 +26,8 @@ pub enum Excess {
     Unopened,
     #[error("the switch has reached max_connections")]
     Connections,
+    #[error("the switch is near its limit on open files")]
+    Descriptors,
 }
 
 /// The counts of all workers. Its lock is taken when a connection or a session begins or ends, never for a message.
@@ -89,7 +91,12 @@ impl Gate {
     }
 
     /// Counts a connection in. Returns the one that has to make room for it, which is counted out.
-    pub fn admit(&mut self, id: ConnectionId, source: IpAddr) -> Result<Option<ConnectionId>, Excess> {
+    pub fn admit(
+        &mut self,
+        id: ConnectionId,
+        source: IpAddr,
+        lacks_descriptors: bool,
+    ) -> Result<Option<ConnectionId>, Excess> {
         let (caps, mut counts) = (self.census.caps, self.census.counts());
         if counts.unopened_of.get(&source).is_some_and(|&count| count >= caps.max_unopened_per_source) {
             return Err(Excess::SourceUnopened);
@@ -97,6 +104,8 @@ impl Gate {
         let oldest = self.unopened.values().next().copied();
         let displaced = if counts.connections >= caps.max_connections {
             Some(oldest.ok_or(Excess::Connections)?)
+        } else if lacks_descriptors {
+            Some(oldest.ok_or(Excess::Descriptors)?)
         } else if counts.unopened >= caps.max_unopened {
             Some(oldest.ok_or(Excess::Unopened)?)
         } else {

@@ -63,6 +63,8 @@ pub struct LinkReading {
     pub last_mishap: Option<(Timestamp, Mishap)>,
     /// The other link whose sessions serve it now.
     pub diverted_to: Option<LinkId>,
+    /// Whether its partner opens sessions and acknowledges nothing.
+    pub unresponsive: bool,
     /// The parcels that its sessions hold.
     pub in_flight: usize,
     /// For each priority, the parcels that wait in memory.
@@ -121,6 +123,7 @@ impl LinkReading {
         self.last_mishap =
             self.last_mishap.into_iter().chain(other.last_mishap).max_by_key(|(time, _)| *time);
         self.diverted_to = self.diverted_to.or(other.diverted_to);
+        self.unresponsive |= other.unresponsive;
         self.in_flight += other.in_flight;
         self.waiting.iter_mut().zip(other.waiting).for_each(|(count, more)| *count += more);
         self.oldest = self.oldest.or(other.oldest);
@@ -158,9 +161,11 @@ impl Engine {
         }
         if let Some(Some(link)) = self.links.links.get(number) {
             reading.diverted_to = link.kin.as_ref().filter(|kin| kin.diverted).and_then(|kin| kin.alternate);
+            reading.unresponsive = link.is_unresponsive();
             reading.in_flight = link.seats.lent();
-            reading.waiting = link.queues.each_ref().map(|queue| queue.head.len());
-            reading.oldest = link.queues.iter().filter_map(|queue| Some(queue.head.front()?.received)).min();
+            reading.waiting = link.queues.each_ref().map(|queue| queue.heads().map(|head| head.len()).sum());
+            let heads = link.queues.iter().flat_map(|queue| queue.heads());
+            reading.oldest = heads.filter_map(|head| Some(head.front()?.received)).min();
         }
         reading
     }

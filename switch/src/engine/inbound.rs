@@ -1,10 +1,10 @@
 //! The receiving half of a session: takes messages in or pushes back, and acknowledges what has committed.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::batcher::FollowUp;
 use super::context::Context;
+use super::held::Held;
 use super::intake::Blocker;
 use super::record::{Arrival, Letterhead};
 use super::serials::Doubles;
@@ -24,9 +24,9 @@ pub struct Inbound {
     pub blocker: Option<Blocker>,
     /// When it was last pushed back.
     pub blocked_at: Time,
-    /// BATAP payloads that could not be taken yet, at most a window of them. They are set aside so that
-    /// the acknowledgements behind them can be read: those may be what makes room.
-    held: VecDeque<Vec<u8>>,
+    /// Whether a message waits for the link's earlier connections to drain.
+    pub behind: bool,
+    held: Option<Box<Held>>,
     doubles: Option<Box<Doubles>>,
     told_to_stop: bool,
     /// The messages taken in whose commit is awaited, to acknowledge them.
@@ -53,7 +53,8 @@ impl Inbound {
             letterhead,
             blocker: None,
             blocked_at: Time::NEVER,
-            held: VecDeque::new(),
+            behind: false,
+            held: None,
             told_to_stop: false,
             uncommitted: 0,
             committed: Vec::new(),
@@ -63,7 +64,18 @@ impl Inbound {
 
     #[inline]
     pub fn wants_input(&self) -> bool {
-        self.blocker.is_none() || !self.held.is_empty()
+        (self.blocker.is_none() && !self.behind) || self.held.is_some()
+    }
+
+    /// Whether its stream is left unread for want of room, which may last for any length of time.
+    pub fn is_pushed_back(&self) -> bool {
+        !self.wants_input() && self.blocker != Some(Blocker::Commit)
+    }
+
+    /// Whether all that was held has committed, and the sender now has to repeat what was left.
+    #[inline]
+    pub fn is_overrun(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.first().is_none()) && self.uncommitted == 0
     }
 
     /// Takes the messages that can take the short cut, on a link without BATAP, and returns the rest of `packets`.
@@ -104,16 +116,15 @@ impl Inbound {
         stream: &mut Stream,
         cx: &mut Context,
     ) -> Result<(), Later> {
-        if self.held.is_empty() {
+        if self.held.is_none() {
             let Err(blocker) = self.take(payload, decoded, cx) else { return Ok(()) };
             self.wait_for(blocker, stream, cx);
             if blocker == Blocker::Commit {
                 return Err(Later);
             }
         }
-        if self.held.len() < self.terms.window.into() {
-            self.held.push_back(payload.to_vec());
-        } else {
+        let held = self.held.get_or_insert_with(|| Held::new(&cx.topology).into());
+        if !held.push(payload, cx.topology.most_held_bytes()) {
             cx.counters.count(Counter::LeftUnacknowledged);
         }
         Ok(())
@@ -168,10 +179,19 @@ impl Inbound {
             } else {
                 Counter::PushedBack
             });
-            self.blocked_at = cx.now;
-            stream.wake_by(cx.now + limits::UNREAD_CHECK, cx);
-            self.tell_to_stop(stream, cx);
+            self.push_back(stream, cx);
         }
+    }
+
+    pub fn push_back(&mut self, stream: &mut Stream, cx: &mut Context) {
+        self.blocked_at = cx.now;
+        stream.wake_by(cx.now + limits::UNREAD_CHECK, cx);
+        self.tell_to_stop(stream, cx);
+    }
+
+    /// For a session that has given up its output.
+    pub fn never_tell_to_stop(&mut self) {
+        self.told_to_stop = true;
     }
 
     pub fn tell_to_stop(&mut self, stream: &mut Stream, cx: &mut Context) {
@@ -183,13 +203,16 @@ impl Inbound {
     /// The blocker has gone: takes in what was held, as far as the next one.
     pub fn unblock(&mut self, stream: &mut Stream, cx: &mut Context) {
         self.blocker = None;
-        while let Some(payload) = self.held.pop_front() {
-            let decoded = batap::decode(&payload).ok().filter(|_| self.terms.charset.is_none());
-            if let Err(blocker) = self.take(&payload, decoded, cx) {
-                self.held.push_front(payload);
-                return self.wait_for(blocker, stream, cx);
+        let Some(mut held) = self.held.take() else { return };
+        while let Some(payload) = held.first() {
+            let decoded = batap::decode(payload).ok().filter(|_| self.terms.charset.is_none());
+            if let Err(blocker) = self.take(payload, decoded, cx) {
+                self.wait_for(blocker, stream, cx);
+                break;
             }
+            held.remove_first();
         }
+        self.held = Some(held).filter(|held| held.first().is_some() || held.overflowed);
     }
 
     #[inline]
@@ -213,7 +236,7 @@ impl Inbound {
                 stream.wake_by(self.acknowledge_by, cx);
             }
         }
-        if self.told_to_stop && self.blocker.is_none() && !cx.stopping {
+        if self.told_to_stop && self.blocker.is_none() && !self.behind && !cx.stopping {
             self.told_to_stop = false;
             stream.send(Packet::Resume, cx);
         }

@@ -1,26 +1,32 @@
 //! A link at its home worker: queues the shares that commit, lends them to sessions in order of priority,
 //! and records what becomes of them.
 
+mod backlog;
 mod dialling;
 mod fitting;
 mod packing;
 mod passing;
+mod throttle;
 
 use std::sync::Arc;
 
+use self::throttle::Throttle;
 use super::alternate::Kin;
 use super::batcher::FollowUp;
 use super::connections::Connections;
 use super::context::Context;
 use super::dialler::Dialler;
-use super::log::Fetch;
 use super::parcel::{Depot, Form, Parcel};
-use super::queue::Queue;
-use super::record::{self, Fate, Message, Outcome, QueueId, Share};
+use super::queue::{Part, Queue};
+use super::record::{self, Fate, Outcome, QueueId, Share};
 use super::seats::Seats;
 use super::{Counter, Event, LinkId, SessionId};
+use crate::config;
 use crate::wire::Priority;
-use crate::{config, limits};
+use crate::wire::envelope::MAX_ADDRESSES;
+
+/// So many sessions in a row that end with nothing acknowledged are no accident.
+const UNRESPONSIVE: u8 = 2;
 
 pub struct Link {
     pub id: LinkId,
@@ -36,8 +42,13 @@ pub struct Link {
     pub over_datagrams: bool,
     /// Whether parcels may go by parallel sessions, and so have to know their origin.
     keeps_origins: bool,
-    /// Whether it has ever been given a copy, or may be.
-    takes_copies: bool,
+    /// Whether it has ever been given a copy or a share that leaves in parts, or may be.
+    takes_unusual: bool,
+    /// The sessions that have ended with nothing acknowledged, since the last delivery.
+    ignored: u8,
+    throttle: Option<Box<Throttle>>,
+    /// The new messages that may pass a throttle on the backlog.
+    arrivals: u64,
     /// The positions of its queues that no longer wait.
     gone: u64,
     /// The longest payload that fits a packet.
@@ -54,9 +65,11 @@ pub struct Link {
 
 impl Link {
     #[inline]
-    fn note_copy(&mut self, is_copy: bool) {
-        self.takes_copies |= is_copy;
-        self.settles_singly |= is_copy;
+    fn note_share(&mut self, share: &Share<'_>) {
+        // An operator can move a copy to a link that no rule names.
+        let unusual = share.is_copy() || share.width() > MAX_ADDRESSES;
+        self.takes_unusual |= unusual;
+        self.settles_singly |= unusual;
     }
 
     /// The shares that have committed and are not settled, lent ones included.
@@ -64,81 +77,47 @@ impl Link {
         self.queues.iter().map(|queue| queue.tail).sum::<u64>() - self.gone
     }
 
-    pub fn head_bytes(&self) -> usize {
-        self.queues.iter().map(|queue| queue.head_bytes).sum()
-    }
-
     /// Whether no other link's session has a parcel of it, and it awaits no answer from the log.
     pub fn is_still(&self) -> bool {
         self.kin.as_ref().is_none_or(|kin| kin.away == 0)
-            && self.queues.iter().all(|queue| !queue.fetching && queue.horizon.is_settled())
+            && self.queues.iter().all(|queue| queue.fetching.is_none() && queue.horizon.is_settled())
     }
 
     /// Whether it has a session to lend to, of its own or of its alternate's.
     #[inline]
     fn is_served(&self) -> bool {
-        !self.seats.is_empty() || self.kin.as_ref().is_some_and(|kin| kin.diverted)
+        !self.seats.is_empty() || self.is_diverted()
     }
 
-    /// The memory that the head of one queue may take. A link that is down keeps next to nothing.
-    fn head_limit(&self, cx: &Context) -> usize {
-        if cx.queued_bytes > cx.memory_budget || (!self.is_served() && self.terms.expire_after.is_none()) {
-            limits::QUEUE_HEAD_LEAST_BYTES
-        } else {
-            limits::QUEUE_HEAD_BYTES
+    #[inline]
+    pub fn is_diverted(&self) -> bool {
+        self.kin.as_ref().is_some_and(|kin| kin.diverted)
+    }
+
+    /// Whether its partner opens sessions and acknowledges nothing. The link then counts as down.
+    #[inline]
+    pub fn is_unresponsive(&self) -> bool {
+        self.ignored >= UNRESPONSIVE
+    }
+
+    pub fn note_unacknowledged(&mut self, timed_out: bool, cx: &mut Context) {
+        self.set_ignored(if timed_out { UNRESPONSIVE } else { self.ignored.saturating_add(1) }, cx);
+    }
+
+    #[inline(always)]
+    pub fn note_acknowledged(&mut self, cx: &mut Context) {
+        if self.ignored > 0 {
+            self.set_ignored(0, cx);
         }
     }
 
-    /// A share has committed, and has to wait its turn.
-    pub fn enqueue(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, cx: &mut Context) {
-        // An operator can move a copy to a link that no rule names.
-        self.note_copy(share.is_copy());
-        let index = message.priority.index();
-        let queue = &self.queues[index];
-        let position = queue.tail;
-        debug_assert!(!message.is_stamped() || position == share.position());
-        if !cx.durable || (!queue.has_spilled() && queue.head_bytes < self.head_limit(cx)) {
-            let parcel = self.pack(message, share, position, depot, cx);
-            self.queues[index].push(parcel, cx);
-            self.queues[index].loaded = position + 1;
+    #[cold]
+    fn set_ignored(&mut self, sessions: u8, cx: &mut Context) {
+        let responds = sessions < UNRESPONSIVE;
+        if responds == self.is_unresponsive() {
+            cx.events.push(Event::Responsiveness { link: self.id, responds });
         }
-        self.queues[index].tail = position + 1;
-        self.occupied |= 1 << index;
-    }
-
-    /// With no disk to spill to, a link that hoards memory when there is none left pushes back on its senders.
-    fn review_congestion(&self, cx: &Context) {
-        let entry = cx.topology.link(self.id);
-        let budget = if entry.is_congested() { cx.memory_budget / 8 * 7 } else { cx.memory_budget };
-        let congested = cx.queued_bytes > budget && self.head_bytes() > limits::QUEUE_HEAD_LEAST_BYTES;
-        if congested != entry.is_congested() {
-            entry.set_congested(congested);
-        }
-    }
-
-    /// The answer to a fetch.
-    pub fn refill(
-        &mut self,
-        priority: Priority,
-        until: u64,
-        records: &[u8],
-        depot: &mut Depot,
-        cx: &mut Context,
-    ) {
-        for message in record::split(records).filter_map(Message::parse) {
-            let share = message.shares().find(|share| share.link() == self.id);
-            let share = share.expect("the log answers with messages that have a share for the link");
-            if self.queues[priority.index()].is_struck(share.position()) {
-                continue;
-            }
-            self.note_copy(share.is_copy());
-            let mut parcel = self.pack(&message, &share, share.position(), depot, cx);
-            let queue = &mut self.queues[priority.index()];
-            parcel.marked |= queue.horizon.may_have_left(parcel.position);
-            queue.push(parcel, cx);
-            cx.counters.count(Counter::Fetched);
-        }
-        self.queues[priority.index()].fetched(until);
+        self.ignored = sessions;
     }
 
     /// Whether a delivery or a return may let something else go.
@@ -166,6 +145,7 @@ impl Link {
             depot.give_back(parcel);
         }
         self.seats.take_back(session, count, bytes, cx);
+        self.note_acknowledged(cx);
         self.gone += count as u64;
         cx.counters.add(Counter::Delivered, count as u64);
         cx.gauges.flow(self.id).delivered += count as u64;
@@ -195,10 +175,10 @@ impl Link {
             parcel.find_origin();
         }
         let index = parcel.queue.priority.index();
-        if parcel.attempts > 0 {
+        if parcel.has_left() {
             self.queues[index].horizon.left(parcel.position);
         }
-        self.queues[index].put_back(parcel, cx);
+        self.queues[index].head.put_back(parcel, cx);
         self.occupied |= 1 << index;
     }
 
@@ -220,20 +200,31 @@ impl Link {
         while occupied != 0 {
             let index = occupied.trailing_zeros() as usize % 4;
             occupied &= occupied - 1;
+            let has_copies = self.queues[index].copies.is_some();
+            if has_copies && !self.is_diverted() {
+                self.resume_copies(index, cx);
+            }
             // A worker that has stopped must have nothing more to record.
             if self.terms.expire_after.is_some() && !cx.stopping {
-                self.expire(index, depot, cx);
+                [Part::Main, Part::Copies].into_iter().for_each(|part| self.expire(index, part, depot, cx));
             }
             if its_turn {
                 self.lend(index, None, depot, connections, cx);
             }
             let queue = &self.queues[index];
-            if queue.head.is_empty() && !queue.has_spilled() {
-                self.occupied &= !(1 << index);
-            } else {
+            if queue.has_waiting() || queue.copies.is_some() {
                 its_turn = false;
-                self.fetch(index, cx);
+                self.shed(index, depot, cx);
+                self.fetch(index, Part::Main, cx);
+                if has_copies {
+                    self.fetch(index, Part::Copies, cx);
+                }
+            } else {
+                self.occupied &= !(1 << index);
             }
+        }
+        if self.occupied == 0 {
+            self.arrivals = 0;
         }
         if !cx.durable {
             self.review_congestion(cx);
@@ -265,6 +256,17 @@ impl Link {
                 alternate.as_deref().unwrap_or(self).seats.choose(&self.queues[index].head, passed)
         {
             passed = at;
+            let (first, carrier) = (&self.queues[index].head[at], alternate.as_deref().unwrap_or(self));
+            if first.copy && alternate.is_some() {
+                self.queues[index].set_copies_aside();
+                passed = 0;
+                continue;
+            }
+            // A link that is diverted gets one message at a time, to show whether its partner answers again.
+            let alone = carrier.sends_alone(first) || (alternate.is_none() && self.is_diverted());
+            if alone && !carrier.seats.is_idle(seat) {
+                return;
+            }
             let queue = &mut self.queues[index];
             let (position, marked) = (queue.head[at].position, queue.head[at].marked);
             let covered = marked || queue.horizon.covers(position);
@@ -273,7 +275,11 @@ impl Link {
             if !covered {
                 return;
             }
-            let mut parcel = self.queues[index].take(at, cx);
+            let throttle = alternate.as_mut().map_or(&mut self.throttle, |alternate| &mut alternate.throttle);
+            if let Some(Err(due)) = throttle.as_mut().map(|it| it.admit(&mut self.arrivals, cx.now)) {
+                return cx.link_timers.wake_by(self.id.index(), due);
+            }
+            let mut parcel = self.queues[index].head.take(at, cx);
             if let Err(fate) = self.make_ready(alternate.as_deref().unwrap_or(self), &mut parcel, depot, cx) {
                 self.withdraw(parcel, fate, depot, cx);
                 continue;
@@ -284,7 +290,25 @@ impl Link {
                 parcel.carrier = Some(alternate.id);
             }
             let seats = &mut alternate.as_deref_mut().unwrap_or(self).seats;
-            connections.lend(seats.book(seat, parcel.payload.len(), parcel.origin), parcel, cx);
+            connections.lend(seats.book(seat, &parcel, alone), parcel, cx);
+        }
+    }
+
+    /// A message has its last attempt alone, so that no other shares the blame if the partner fails on it. And nothing
+    /// may come between the parts of a share.
+    #[inline]
+    fn sends_alone(&self, parcel: &Parcel) -> bool {
+        let is_last = |most| parcel.attempts > 0 && parcel.attempts + 1 >= most;
+        self.terms.max_attempts.is_some_and(is_last) || (parcel.is_wide && self.form.short_blocks)
+    }
+
+    /// Lends one message to a session of its own, while its alternate has the rest.
+    pub fn probe(&mut self, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
+        if self.seats.has_open() && self.seats.lent() == 0 && !cx.stopping {
+            self.queues.iter_mut().for_each(Queue::take_copies_back);
+            if let Some(index) = self.queues.iter().position(Queue::has_waiting) {
+                self.lend(index, None, depot, connections, cx);
+            }
         }
     }
 
@@ -292,48 +316,16 @@ impl Link {
     fn withdraw(&mut self, mut parcel: Box<Parcel>, fate: Fate, depot: &mut Depot, cx: &mut Context) {
         cx.record_withdrawal(&mut parcel, fate);
         self.leave(cx);
-        if let Fate::Intercepted(reason) = fate {
-            cx.counters.count(if parcel.copy { Counter::CopiesWithdrawn } else { Counter::InterceptedLater });
-            cx.events.push(Event::Withdrawn { id: parcel.id, link: self.id, reason });
-            depot.intercept(parcel, cx);
-        } else {
-            cx.counters.count(if parcel.copy { Counter::CopiesWithdrawn } else { Counter::Expired });
-            depot.give_back(parcel);
-        }
-    }
-
-    fn expire(&mut self, index: usize, depot: &mut Depot, cx: &mut Context) {
-        while let Some((first, most)) = self.queues[index].head.front().zip(self.terms.expire_after) {
-            let age = cx.wall.since(first.received);
-            if age < most {
-                return cx.link_timers.wake_by(self.id.index(), cx.now + (most - age));
+        let (id, link) = (parcel.id, self.id);
+        let (counter, event) = match fate {
+            Fate::Intercepted(reason) => {
+                (Counter::InterceptedLater, Event::Withdrawn { id, link, reason, kept: cx.durable })
             }
-            let parcel = self.queues[index].take(0, cx);
-            self.withdraw(parcel, Fate::Expired, depot, cx);
-        }
-    }
-
-    /// Asks for more of the backlog while half the head is left, so that reading overlaps sending.
-    fn fetch(&mut self, index: usize, cx: &mut Context) {
-        let bytes = self.head_limit(cx) / 2;
-        let wanted = !cx.stopping && (self.is_served() || self.terms.expire_after.is_some());
-        let id = self.queue_id(index);
-        let queue = &mut self.queues[index];
-        if wanted
-            && queue.has_spilled()
-            && !queue.fetching
-            && queue.head_bytes < bytes
-            && !cx.passage(id.link).moves
-        {
-            queue.fetching = true;
-            cx.fetches.push(Fetch {
-                reader: cx.worker,
-                queue: id,
-                from: queue.loaded,
-                until: queue.tail,
-                bytes,
-            });
-        }
+            _ => (Counter::Expired, Event::Expired { id, link }),
+        };
+        cx.counters.count(if parcel.copy { Counter::CopiesWithdrawn } else { counter });
+        cx.events.push(event);
+        depot.give_back(parcel);
     }
 
     #[inline]

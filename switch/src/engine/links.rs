@@ -8,7 +8,6 @@ use super::link::Link;
 use super::parcel::{Depot, Parcel};
 use super::record::{self, Message, Plain, QueueId, Share};
 use super::{ConnectionId, Counter, Event, LinkId, SessionId};
-use crate::time::Time;
 
 #[derive(Default)]
 pub struct Links {
@@ -28,7 +27,7 @@ impl Links {
     }
 
     pub fn are_vacant(&self) -> bool {
-        self.stirred.is_empty() && self.links.iter().flatten().all(|link| link.seats.is_empty())
+        self.stirred.is_empty() && self.links.iter().flatten().all(|link| link.seats.is_vacant())
     }
 
     /// The link, which is now listed for dispatch.
@@ -114,7 +113,7 @@ impl Links {
                     let (link, depot) = self.stir(share.link());
                     link.enqueue(&message, &share, depot, cx);
                 }
-                None if own => self.set_aside(message, share, cx),
+                None if own => Links::set_aside(message, share, cx),
                 _ => {}
             }
         }
@@ -123,13 +122,12 @@ impl Links {
 
     /// A share that has no link.
     #[cold]
-    fn set_aside(&mut self, message: Message<'_>, share: Share<'_>, cx: &mut Context) {
+    fn set_aside(message: Message<'_>, share: Share<'_>, cx: &mut Context) {
         let Some(reason) = share.reason() else { return cx.counters.count(Counter::NotOurs) };
         cx.counters.count(Counter::Intercepted);
         let addressee = share.addressees().next();
-        cx.events.push(Event::Intercepted { id: message.id(), link: message.source(), addressee, reason });
-        let parcel = self.depot.pack(&message, &share, share.position(), None);
-        self.depot.intercept(parcel, cx);
+        let (id, link, kept) = (message.id(), message.source(), cx.durable);
+        cx.events.push(Event::Intercepted { id, link, addressee, reason, kept });
     }
 
     pub fn fetched(&mut self, queue: QueueId, until: u64, records: &[u8], cx: &mut Context) {
@@ -163,10 +161,12 @@ impl Links {
     #[inline(never)]
     fn delivered_singly(&mut self, session: SessionId, mut parcel: Box<Parcel>, cx: &mut Context) {
         let carrier = self.take_back(session, &mut parcel, cx);
-        if carrier.is_some() {
-            cx.counters.count(Counter::Diverted);
-        }
+        at_home(&mut self.links, carrier.unwrap_or(parcel.queue.link)).note_acknowledged(cx);
         let (link, depot) = self.stir(parcel.queue.link);
+        if parcel.has_more() {
+            return link.go_on_with(parcel, depot, cx);
+        }
+        cx.counters.add(Counter::Diverted, carrier.is_some().into());
         link.settle(parcel, carrier, depot, cx);
     }
 
@@ -207,9 +207,9 @@ impl Links {
         None
     }
 
-    pub fn dial_ended(&mut self, id: LinkId, connection: ConnectionId, opened: Option<Time>, cx: &Context) {
+    pub fn dial_ended(&mut self, id: LinkId, connection: ConnectionId, served: bool, cx: &Context) {
         if let Some(dialler) = &mut self.review(id).dialler {
-            dialler.ended(connection, opened, cx.now);
+            dialler.ended(connection, served, cx.now);
         }
     }
 }

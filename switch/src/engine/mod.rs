@@ -18,6 +18,7 @@ mod dialler;
 mod event;
 mod gate;
 mod gauges;
+mod held;
 mod histogram;
 mod homes;
 mod horizon;
@@ -92,6 +93,7 @@ pub struct Engine {
     cx: Context,
     /// An empty bag, to swap for a full one.
     spare_bag: Vec<Note>,
+    fetches_under_way: usize,
     /// One for each [`FollowUp::Reply`].
     replies: VecDeque<Box<dyn FnOnce() + Send>>,
     /// Set once the commit that a changeover waits for has come.
@@ -117,7 +119,7 @@ impl Engine {
             intake: Intake::new(stored.next_id, worker.index(), topology.workers),
             batcher: Batcher::new(worker, stored.credit_bytes),
             translator: Default::default(),
-            fetches: Vec::new(),
+            fetches: VecDeque::new(),
             bags: (0..topology.workers).map(|_| Vec::new()).collect(),
             ready: Vec::new(),
             spare_buffers: Vec::new(),
@@ -133,6 +135,7 @@ impl Engine {
             links: Links::new(stored, seed, &mut cx),
             cx,
             spare_bag: Vec::new(),
+            fetches_under_way: 0,
             replies: VecDeque::new(),
             awaited_commit: None,
         }
@@ -158,6 +161,10 @@ impl Engine {
 
     /// `None` if the connection is to be closed without a word.
     pub fn accept(&mut self, local: IpAddr, peer: SocketAddr) -> Option<ConnectionId> {
+        self.admit(local, peer, false)
+    }
+
+    fn admit(&mut self, local: IpAddr, peer: SocketAddr, lacks_descriptors: bool) -> Option<ConnectionId> {
         if !self.cx.topology.allows(peer.ip()) {
             self.cx.counters.count(Counter::Denied);
             self.cx.events.push(Event::Denied { peer });
@@ -167,7 +174,7 @@ impl Engine {
         if self.cx.stopping {
             return None;
         }
-        match self.cx.gate.admit(id, peer.ip()) {
+        match self.cx.gate.admit(id, peer.ip(), lacks_descriptors) {
             Ok(None) => {}
             Ok(Some(oldest)) => self.connections[oldest.0].end(Cause::CrowdedOut, &mut self.cx),
             Err(excess) => return self.turn_away(peer, excess, Counter::TooMany),
@@ -175,14 +182,20 @@ impl Engine {
         Some(ConnectionId(self.connections.insert(Connection::accepted(id, local, peer, &mut self.cx))))
     }
 
-    /// Like [`Engine::accept`], for a backend that does not itself limit how fast a source connects.
-    pub fn accept_paced(&mut self, local: IpAddr, peer: SocketAddr) -> Option<ConnectionId> {
+    /// Like [`Engine::accept`], for the kernel's sockets: nothing has limited how fast their source connects, and
+    /// each takes a descriptor.
+    pub fn accept_socket(
+        &mut self,
+        local: IpAddr,
+        peer: SocketAddr,
+        lacks_descriptors: bool,
+    ) -> Option<ConnectionId> {
         if self.cx.topology.allows(peer.ip())
             && let Err(excess) = self.cx.topology.census.pace(peer.ip(), self.cx.now)
         {
             return self.turn_away(peer, excess, Counter::TooFast);
         }
-        self.accept(local, peer)
+        self.admit(local, peer, lacks_descriptors)
     }
 
     fn turn_away(&mut self, peer: SocketAddr, excess: Excess, counter: Counter) -> Option<ConnectionId> {
@@ -230,6 +243,11 @@ impl Engine {
         self.connections[id.0].end_of_input(cause, &mut self.cx);
     }
 
+    /// A write has failed. What the peer sent before is still to be read.
+    pub fn end_of_output(&mut self, id: ConnectionId, cause: Cause) {
+        self.connections[id.0].end_of_output(cause, &mut self.cx);
+    }
+
     /// The backend has taken the first `count` bytes of [`Connection::output`].
     #[inline]
     pub fn wrote(&mut self, id: ConnectionId, count: usize) {
@@ -273,7 +291,7 @@ impl Engine {
         self.cx.gate.remove(id);
         self.cx.counters.add(Counter::UnreadBytes, connection.unread_bytes() as u64);
         if let Some(link) = connection.dialled {
-            self.links.dial_ended(link, id, connection.opened, &self.cx);
+            self.links.dial_ended(link, id, connection.has_served(self.cx.now), &self.cx);
         }
     }
 

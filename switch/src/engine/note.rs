@@ -10,7 +10,9 @@
 //!                 <-------------  Evict           if a newer session needs the seat
 //!   Pause         ------------->
 //!   Returned ...  ------------->                  also for a loan that arrives too late
+//!   Draining      ------------->                  if it gives up its seat with input unread
 //!   Left          ------------->                  once all that it received is committed
+//!                 <-------------  Proceed         to those that were seated behind it
 //! ```
 
 use super::parcel::Parcel;
@@ -56,7 +58,12 @@ pub enum Note {
         session: SessionId,
         yields: bool,
     },
-    Seated(SessionId),
+    /// `behind`: its messages have to wait for connections that are draining.
+    Seated {
+        session: SessionId,
+        behind: bool,
+    },
+    Proceed(SessionId),
     Refused(SessionId, crate::wire::matip::Refusal),
     Lend(SessionId, Box<Parcel>),
     Delivered(SessionId, Box<Parcel>),
@@ -66,5 +73,11 @@ pub enum Note {
     Datagrams(LinkId),
     Pause(LinkId, SessionId),
     Resume(LinkId, SessionId),
+    Draining(LinkId, SessionId),
+    /// A session has ended with messages that were not acknowledged: in all their tries, or none at all.
+    Unacknowledged {
+        link: LinkId,
+        timed_out: bool,
+    },
     Left(LinkId, SessionId),
 }

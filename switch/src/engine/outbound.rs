@@ -25,6 +25,8 @@ pub struct Outbound {
     streamed: Vec<(u64, Box<Parcel>)>,
     /// With BATAP: those that the peer has yet to acknowledge.
     flights: VecDeque<Flight>,
+    /// Whether the peer has acknowledged any by BATAP.
+    answered: bool,
     /// The bytes framed for either, repeats included.
     pub framed_bytes: usize,
 }
@@ -51,6 +53,7 @@ impl Outbound {
             waiting,
             streamed,
             flights,
+            answered: false,
             framed_bytes: 0,
         }
     }
@@ -75,6 +78,11 @@ impl Outbound {
         self.streamed.is_empty() && self.flights.is_empty()
     }
 
+    /// Whether the peer was sent messages with BATAP, and has acknowledged none.
+    pub fn is_ignored(&self) -> bool {
+        !self.answered && !self.flights.is_empty()
+    }
+
     /// Whether every message has begun to leave, given that the stream is `written` up to there.
     pub fn has_left(&self, written: u64) -> bool {
         let last = self.streamed.last().map(|&(start, _)| start);
@@ -91,6 +99,7 @@ impl Outbound {
     pub fn send(&mut self, parcel: Box<Parcel>, stream: &mut Stream, cx: &mut Context) {
         if self.stopped || !self.waiting.is_empty() {
             self.waiting.push_back(parcel);
+            stream.stir(cx);
         } else if let Err(parcel) = self.launch(parcel, stream, cx) {
             self.waiting.push_back(parcel);
         }
@@ -192,6 +201,7 @@ impl Outbound {
             index.and_then(|i| self.flights.remove(i))
         };
         if let Some(flight) = flight {
+            self.answered = true;
             let length = matip::HEADER_LEN + flight.parcel.payload.len() + batap::TRAILER_LEN;
             self.framed_bytes -= length * flight.copies as usize;
             cx.post(self.home, Note::Delivered(self.session, flight.parcel));
@@ -224,18 +234,21 @@ impl Outbound {
 
     /// Gives every parcel back to its home, marked if it starts before `left`: any byte before that
     /// offset may reach the peer.
-    pub fn give_up(self, left: u64, cx: &mut Context) {
-        let streamed = self.streamed.into_iter().map(|(start, parcel)| (parcel, start, 1));
-        let flights = self.flights.into_iter().map(|flight| (flight.parcel, flight.start, flight.copies));
+    pub fn give_up(&mut self, left: u64, cx: &mut Context) {
+        let starts = self.streamed.iter().map(|&(start, _)| start);
+        let alone = starts.chain(self.flights.iter().map(|it| it.start)).filter(|&at| at < left).count() == 1;
+        self.framed_bytes = 0;
+        let streamed = self.streamed.drain(..).map(|(start, parcel)| (parcel, start, 1));
+        let flights = self.flights.drain(..).map(|flight| (flight.parcel, flight.start, flight.copies));
         for (mut parcel, start, copies) in streamed.chain(flights) {
             if start < left {
-                parcel.marked = true;
+                (parcel.marked, parcel.failed_alone) = (true, alone);
             } else {
                 parcel.attempts -= copies;
             }
             cx.post(self.home, Note::Returned(self.session, parcel));
         }
-        for parcel in self.waiting {
+        for parcel in self.waiting.drain(..) {
             cx.post(self.home, Note::Returned(self.session, parcel));
         }
     }

@@ -23,6 +23,11 @@ impl Pace {
         booked <= now + self.lead
     }
 
+    /// The earliest time that it allows.
+    pub fn opens_at(self, booked: Time) -> Time {
+        Time(0) + (booked - (Time(0) + self.lead))
+    }
+
     pub fn book(self, booked: Time, now: Time) -> Time {
         booked.max(now) + self.interval
     }

@@ -5,11 +5,10 @@ use std::num::NonZeroU64;
 
 use bytes::BytesMut;
 
-use super::LinkId;
-use super::context::Context;
 use super::record::{self, Arrival, Letterhead, Message, MessageId, Plain, QueueId, Share, Stamp};
+use super::{LinkId, Reason};
 use crate::time::Timestamp;
-use crate::wire::envelope::{self, Envelope};
+use crate::wire::envelope::{self, Envelope, MAX_ADDRESSES};
 use crate::wire::{Address, Priority};
 use crate::{config, limits, prefetch};
 
@@ -26,6 +25,12 @@ pub struct Parcel {
     pub copy: bool,
     /// The copies that have left since start-up.
     pub attempts: u32,
+    /// Whether its last session ended with no other message unacknowledged.
+    pub failed_alone: bool,
+    /// Whether its share has more addressees than a short block holds, and so leaves in parts.
+    pub is_wide: bool,
+    /// The addressees whose parts are delivered.
+    pub served: u16,
     /// Known only on a link with parallel sessions, which keeps the order of each origin.
     pub origin: Option<Address>,
     pub payload: Vec<u8>,
@@ -76,6 +81,9 @@ impl Parcel {
             marked,
             copy,
             attempts,
+            failed_alone: false,
+            is_wide: false,
+            served: 0,
             origin,
             payload,
             source,
@@ -90,9 +98,33 @@ impl Parcel {
         if self.record.is_empty() { form.charset.is_none() } else { self.form == form }
     }
 
+    /// Whether any of it has been sent since start-up.
+    pub fn has_left(&self) -> bool {
+        self.attempts > 0 || self.served > 0
+    }
+
+    /// Whether the whole share would be a possible duplicate.
+    pub fn may_have_arrived(&self) -> bool {
+        self.marked || self.served > 0
+    }
+
+    /// Whether addressees are left for a further part.
+    pub fn has_more(&self) -> bool {
+        let width = || Some(Message::parse(&self.record)?.shares().next()?.width());
+        self.is_wide && self.form.short_blocks && width() > Some(usize::from(self.served) + MAX_ADDRESSES)
+    }
+
     pub fn find_origin(&mut self) {
         let bytes = Message::parse(&self.record).map_or(&self.payload[..], |message| message.bytes);
         self.origin = Envelope::parse(bytes).ok().map(|envelope| envelope.origin());
+    }
+
+    /// Why its payload is empty or too long.
+    #[cold]
+    pub fn why_unfit(&self) -> Reason {
+        let unreadable =
+            Message::parse(&self.record).and_then(|message| Envelope::parse(message.bytes).err());
+        unreadable.map_or(Reason::TooLong, Reason::from)
     }
 
     /// Makes up a record from the payload, if it has none.
@@ -128,35 +160,35 @@ pub struct Depot {
     #[expect(clippy::vec_box, reason = "the boxes are what is kept for use again")]
     spare: Vec<Box<Parcel>>,
     addressees: Vec<Address>,
-    /// The intercept, where there is no journal to hold it.
-    #[expect(clippy::vec_box, reason = "parcels come boxed")]
-    intercepted: Vec<Box<Parcel>>,
-    intercepted_bytes: usize,
 }
 
 impl Depot {
-    /// Without `terms`, the parcel holds the message as it arrived.
     #[inline(always)]
     pub fn pack(
         &mut self,
         message: &Message<'_>,
         share: &Share<'_>,
         position: u64,
-        terms: Option<&config::Link>,
+        served: u16,
+        terms: &config::Link,
     ) -> Box<Parcel> {
         let mut parcel = self.label(message, share.link(), position);
         (parcel.marked, parcel.copy) = (message.possible_duplicate(), share.is_copy());
-        match terms {
-            Some(terms) if !share.verbatim() => self.rewrite(message, share, terms, &mut parcel.payload),
-            _ => parcel.payload.extend_from_slice(message.bytes),
+        if share.verbatim() {
+            parcel.payload.extend_from_slice(message.bytes);
+        } else {
+            self.addressees.clear();
+            self.addressees.extend(share.addressees().skip(served.into()).take(MAX_ADDRESSES));
+            self.rewrite(message, share, terms, &mut parcel.payload);
         }
+        (parcel.is_wide, parcel.served) = (share.width() > MAX_ADDRESSES, served);
         parcel
     }
 
     #[inline(always)]
     pub fn pack_plain(&mut self, Plain { message, link }: Plain<'_>, position: u64) -> Box<Parcel> {
         let mut parcel = self.label(&message, link, position);
-        (parcel.marked, parcel.copy) = (false, false);
+        (parcel.marked, parcel.copy, parcel.is_wide, parcel.served) = (false, false, false, 0);
         parcel.payload.extend_from_slice(message.bytes);
         parcel
     }
@@ -166,32 +198,21 @@ impl Depot {
         let mut parcel = self.spare.pop().unwrap_or_else(Parcel::blank);
         (parcel.id, parcel.queue) = (message.id(), QueueId { link, priority: message.priority });
         (parcel.received, parcel.source) = (message.received(), message.source());
-        (parcel.position, parcel.attempts) = (position, 0);
+        (parcel.position, parcel.attempts, parcel.failed_alone) = (position, 0, false);
         parcel
     }
 
     #[inline(never)]
     fn rewrite(&mut self, message: &Message<'_>, share: &Share<'_>, terms: &config::Link, out: &mut Vec<u8>) {
-        self.addressees.clear();
-        self.addressees.extend(share.addressees());
         let written = if share.is_readdressed() && !terms.short_blocks {
             envelope::readdress(message.bytes, &self.addressees, out)
         } else {
             envelope::rewrite(message.bytes, &self.addressees, terms.short_blocks, out)
         };
         if written.is_err() {
-            // The envelope was read once already, when it was routed. An empty parcel is intercepted.
+            // An earlier release may have routed what this one cannot read. An empty parcel is intercepted.
             out.clear();
         }
-    }
-
-    pub fn intercept(&mut self, parcel: Box<Parcel>, cx: &mut Context) {
-        if cx.durable {
-            return self.give_back(parcel);
-        }
-        self.intercepted_bytes += parcel.weight();
-        self.intercepted.push(parcel);
-        cx.intake.intercept_full = self.intercepted_bytes > cx.memory_budget / 2;
     }
 
     #[inline]

@@ -20,6 +20,8 @@ pub struct Seats {
     seats: Vec<Seat>,
     /// The sessions that wait for a seat, and whether each was dialled.
     line: VecDeque<(SessionId, bool)>,
+    /// The sessions that have given up their seat and are still read, oldest first.
+    draining: VecDeque<SessionId>,
     capacity: usize,
     /// What one seat may have out: parcels, and bytes.
     credit: (usize, usize),
@@ -35,6 +37,8 @@ struct Seat {
     paused: bool,
     evicted: bool,
     left: bool,
+    /// Whether the one parcel that it holds is to have no other beside it.
+    reserved: bool,
     parcels: usize,
     bytes: usize,
 }
@@ -42,7 +46,7 @@ struct Seat {
 impl Seat {
     #[inline(always)]
     fn is_open(&self) -> bool {
-        !self.paused && !self.evicted
+        !self.paused && !self.evicted && !self.reserved
     }
 }
 
@@ -92,6 +96,20 @@ impl Seats {
         self.seats.is_empty()
     }
 
+    /// Whether no session is left that could have a word for this worker.
+    pub fn is_vacant(&self) -> bool {
+        self.is_empty() && self.draining.is_empty()
+    }
+
+    pub fn has_open(&self) -> bool {
+        self.credit.0 > 0 && self.seats.iter().any(Seat::is_open)
+    }
+
+    /// Whether so many connections are draining that the link is to have no further one.
+    pub fn is_clogged(&self) -> bool {
+        self.draining.len() >= self.capacity + limits::UNDRAINED_CONNECTIONS
+    }
+
     #[inline]
     pub fn anticipate(&self) {
         self.seats.first().into_iter().for_each(prefetch::value);
@@ -104,7 +122,7 @@ impl Seats {
     }
 
     pub fn join(&mut self, session: SessionId, dialled: bool, cx: &mut Context) {
-        if !dialled && self.line.len() >= self.capacity + limits::WAITING_OPENS {
+        if !dialled && (self.is_clogged() || self.line.len() >= self.capacity + limits::WAITING_OPENS) {
             return cx.post(session.worker(), Note::Refused(session, Refusal::AlreadyOpen));
         }
         self.line.push_back((session, dialled));
@@ -132,8 +150,27 @@ impl Seats {
         }
     }
 
+    /// The session gives up its seat, and has messages still to take in.
+    pub fn drain(&mut self, session: SessionId, cx: &mut Context) {
+        self.draining.push_back(session);
+        self.vacate(session, cx);
+    }
+
+    /// All that the session took in has committed, so the next in turn may take in its own.
     pub fn leave(&mut self, session: SessionId, cx: &mut Context) {
+        let was_first = self.draining.front() == Some(&session);
+        self.draining.retain(|&other| other != session);
+        if was_first {
+            let seated = self.seats.iter().map(|seat| seat.session).filter(|_| self.draining.is_empty());
+            for next in self.draining.front().copied().into_iter().chain(seated) {
+                cx.post(next.worker(), Note::Proceed(next));
+            }
+        }
         self.line.retain(|&(other, _)| other != session);
+        self.vacate(session, cx);
+    }
+
+    fn vacate(&mut self, session: SessionId, cx: &mut Context) {
         if let Some(seat) = self.seats.iter_mut().find(|seat| seat.session == session) {
             (seat.paused, seat.left) = (true, true);
         }
@@ -154,10 +191,11 @@ impl Seats {
                 paused: true,
                 evicted: false,
                 left: false,
+                reserved: false,
                 parcels: 0,
                 bytes: 0,
             });
-            cx.post(session.worker(), Note::Seated(session));
+            cx.post(session.worker(), Note::Seated { session, behind: !self.draining.is_empty() });
         }
         let vacating = self.seats.iter().filter(|seat| seat.evicted || seat.left).count();
         let staying = self.seats.iter_mut().filter(|seat| !seat.evicted && !seat.left);
@@ -198,14 +236,20 @@ impl Seats {
         Some(Credit { seat, most: self.credit })
     }
 
-    /// Counts a parcel as lent, and returns the session that is to get it.
+    pub fn is_idle(&self, seat: usize) -> bool {
+        self.seats[seat].parcels == 0
+    }
+
+    /// Counts a parcel as lent, and returns the session that is to get it. If it goes `alone`, that session gets
+    /// nothing else until it is back.
     #[inline(always)]
-    pub fn book(&mut self, seat: usize, bytes: usize, origin: Option<Address>) -> SessionId {
+    pub fn book(&mut self, seat: usize, parcel: &Parcel, alone: bool) -> SessionId {
         let seat = &mut self.seats[seat];
         seat.parcels += 1;
-        seat.bytes += bytes;
+        seat.bytes += parcel.payload.len();
+        seat.reserved = alone;
         if self.capacity > 1 {
-            self.origins.entry(origin).or_insert((seat.session, 0)).1 += 1;
+            self.origins.entry(parcel.origin).or_insert((seat.session, 0)).1 += 1;
         }
         seat.session
     }
@@ -234,6 +278,7 @@ impl Seats {
         let seat = seat.expect("a seat stays until its parcels are back");
         seat.parcels -= parcels;
         seat.bytes -= bytes;
+        seat.reserved = false;
         if seat.left {
             self.arrange(cx);
         }

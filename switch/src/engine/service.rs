@@ -1,7 +1,7 @@
-//! Service messages, which tell a sender what was intercepted and why.
+//! Service messages, which tell a sender what was intercepted and why, or has expired.
 //!
 //! One is never routed: it is put in the queue of the link that the message came from, in the same batch as
-//! the intercept that it tells of. It quotes the envelope alone, never the text.
+//! the outcome that it tells of. It quotes the envelope alone, never the text.
 
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -58,25 +58,21 @@ impl Context {
         let batch = self.batcher.room_for(0);
         let record = batch[batch.len() - length..].to_vec();
         let message = Message::parse(&record).expect("a message was just written");
-        let held = message.shares().filter_map(|share| Some((share.reason()?, share)));
+        let held = message.shares().filter_map(|share| Some((Some(share.reason()?), share)));
         if let Some(notice) = self.compose(&message, held) {
             self.send(notice);
         }
     }
 
-    /// Records that a parcel is taken out of its queue, and tells its sender if that is an intercept.
+    /// Records that a parcel is intercepted or has expired, and tells its sender.
     #[cold]
     pub fn record_withdrawal(&mut self, parcel: &mut Parcel, fate: Fate) {
-        if matches!(fate, Fate::Intercepted(_)) && self.wants_service_messages(parcel.source) {
+        if self.wants_service_messages(parcel.source) {
             parcel.restore_record();
         }
-        let notice = match (fate, Message::parse(&parcel.record)) {
-            (Fate::Intercepted(reason), Some(message)) => {
-                let share = message.shares().find(|share| share.link() == parcel.queue.link);
-                self.compose(&message, share.map(|share| (reason, share)).into_iter())
-            }
-            _ => None,
-        };
+        let reason = if let Fate::Intercepted(reason) = fate { Some(reason) } else { None };
+        let notice = Message::parse(&parcel.record)
+            .and_then(|message| self.compose(&message, message.shares().map(|share| (reason, share))));
         if notice.is_some() {
             self.batcher.write_outcomes(self.wall);
             self.batcher.room_for(record::outcomes_length(1) + ROOM);
@@ -87,7 +83,7 @@ impl Context {
                 queue: parcel.queue,
                 position: parcel.position,
                 fate,
-                marked: parcel.marked,
+                marked: parcel.may_have_arrived(),
             };
             self.batcher.add_outcome(outcome, self.now, self.wall);
         }
@@ -97,17 +93,17 @@ impl Context {
         }
     }
 
-    /// `None` if there is nothing to tell, or it must not be told.
+    /// `None` if there is nothing to tell, or it must not be told. A share without a reason has expired.
     fn compose<'a>(
         &mut self,
         message: &Message<'a>,
-        held: impl Iterator<Item = (Reason, Share<'a>)>,
+        held: impl Iterator<Item = (Option<Reason>, Share<'a>)>,
     ) -> Option<Notice> {
         let link = message.source();
         let own = self.topology.address.filter(|_| self.wants_service_messages(link))?;
         let mut held: Vec<_> = held.filter(|(_, share)| !share.is_copy()).collect();
         held.sort_by_key(|&(reason, _)| reason);
-        let forged = held.first()?.0 == Reason::ForgedOrigin;
+        let forged = held.first()?.0 == Some(Reason::ForgedOrigin);
         let Some(envelope) =
             Envelope::parse(message.bytes).ok().filter(|envelope| !forged && !is_service(envelope, own))
         else {
@@ -125,7 +121,8 @@ impl Context {
         let mut bytes = Vec::new();
         let quoted = quotable(envelope.identity()).map(|identity| format!(" {identity}")).unwrap_or_default();
         let _ = write!(bytes, "\r\n\x01QK {to}\r\n.{own} {time}\r\n\x02{TYPE}\r\n");
-        let _ = write!(bytes, "YOUR MESSAGE{quoted} IS HELD AS {}\r\n", message.id());
+        let fate = if held[0].0.is_some() { "IS HELD" } else { "HAS EXPIRED" };
+        let _ = write!(bytes, "YOUR MESSAGE{quoted} {fate} AS {}\r\n", message.id());
         for shares in held.chunk_by(|one, next| one.0 == next.0) {
             write_reason(shares[0].0, shares.iter().flat_map(|(_, share)| share.addressees()), &mut bytes);
         }
@@ -162,9 +159,10 @@ fn quotable(identity: &[u8]) -> Option<String> {
     fits.then(|| String::from_utf8_lossy(word).to_ascii_uppercase())
 }
 
-fn write_reason(reason: Reason, mut addressees: impl Iterator<Item = Address>, out: &mut Vec<u8>) {
+fn write_reason(reason: Option<Reason>, mut addressees: impl Iterator<Item = Address>, out: &mut Vec<u8>) {
+    let reason = reason.map_or("it was not delivered in time".to_owned(), |reason| reason.to_string());
     // Teletype alphabets have no apostrophe.
-    let _ = write!(out, "{}\r\n", reason.to_string().to_ascii_uppercase().replace('\'', ""));
+    let _ = write!(out, "{}\r\n", reason.to_ascii_uppercase().replace('\'', ""));
     let named: Vec<_> = addressees.by_ref().take(NAMED).map(|address| address.to_string()).collect();
     if !named.is_empty() {
         let _ = write!(out, "FOR {}\r\n", named.join(" "));

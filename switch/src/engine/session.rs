@@ -1,12 +1,14 @@
 //! One open MATIP session: its two halves, its status queries, and the ways that it ends.
 
+mod draining;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::draining::Drain;
 use super::batcher::FollowUp;
 use super::context::Context;
 use super::inbound::{Inbound, Later};
-use super::intake::Blocker;
 use super::outbound::Outbound;
 use super::record::Letterhead;
 use super::stream::Stream;
@@ -44,6 +46,18 @@ enum Payloads {
     Plain,
     Batap,
     Translated,
+    /// Messages that have to wait until the link's earlier connections have drained.
+    Behind,
+}
+
+impl Payloads {
+    fn of(terms: &config::Link) -> Payloads {
+        match terms.charset {
+            Some(_) => Payloads::Translated,
+            None if terms.batap => Payloads::Batap,
+            None => Payloads::Plain,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -53,10 +67,18 @@ struct Ending {
     deadline: Time,
     withhold_until: Time,
     close_sent: bool,
+    drain: Option<Drain>,
+}
+
+impl Ending {
+    fn new(cause: Cause, deadline: Time, close_sent: bool, cx: &Context) -> Ending {
+        let (not_before, withhold_until) = (cx.now + ENDING_TICK, cx.now + WITHHOLD);
+        Ending { cause, not_before, deadline, withhold_until, close_sent, drain: None }
+    }
 }
 
 impl Session {
-    pub fn open(id: SessionId, link: LinkId, stream: &mut Stream, cx: &mut Context) -> Session {
+    pub fn open(id: SessionId, link: LinkId, behind: bool, stream: &mut Stream, cx: &mut Context) -> Session {
         let terms = cx.topology.terms(link).clone();
         if let Some(serials) = &mut stream.serials {
             serials.restart();
@@ -78,11 +100,7 @@ impl Session {
             ),
             outbound: Outbound::new(id, cx.topology.link(link).home, terms.clone()),
             batap: terms.batap,
-            payloads: match terms.charset {
-                Some(_) => Payloads::Translated,
-                None if terms.batap => Payloads::Batap,
-                None => Payloads::Plain,
-            },
+            payloads: if behind { Payloads::Behind } else { Payloads::of(&terms) },
             terms,
             ending: None,
             queries: (0, cx.now),
@@ -99,6 +117,11 @@ impl Session {
         (self.inbound.terms, self.outbound.terms, self.terms) = (terms.clone(), terms.clone(), terms);
     }
 
+    /// The connections before it have drained.
+    pub fn proceed(&mut self) {
+        (self.payloads, self.inbound.behind) = (Payloads::of(&self.terms), false);
+    }
+
     #[inline]
     pub fn is_ending(&self) -> bool {
         self.ending.is_some()
@@ -106,7 +129,13 @@ impl Session {
 
     #[inline]
     pub fn wants_input(&self) -> bool {
-        self.inbound.wants_input() && self.ending.as_ref().is_none_or(|ending| ending.cause.is_gentle())
+        self.inbound.wants_input() && !self.has_heard_end()
+    }
+
+    /// Whether nothing more of its stream belongs to it.
+    #[inline]
+    pub fn has_heard_end(&self) -> bool {
+        self.ending.as_ref().is_some_and(|ending| !ending.cause.is_gentle() && ending.drain.is_none())
     }
 
     /// Takes the data packets that `bytes` start with, for as long as it can, and returns the rest.
@@ -132,6 +161,11 @@ impl Session {
         match self.payloads {
             Payloads::Plain => return self.inbound.plain(payload, stream, cx),
             Payloads::Translated => return self.translated(payload, stream, cx),
+            Payloads::Behind => {
+                self.inbound.behind = true;
+                self.inbound.push_back(stream, cx);
+                return Err(Later);
+            }
             Payloads::Batap => {}
         }
         match batap::decode(payload).ok() {
@@ -170,13 +204,12 @@ impl Session {
         }
     }
 
-    /// Whether its stream is left unread for want of room, which may last for any length of time.
     pub fn is_pushed_back(&self) -> bool {
-        !self.inbound.wants_input() && self.inbound.blocker != Some(Blocker::Commit) && !self.is_ending()
+        self.inbound.is_pushed_back() && (!self.is_ending() || self.is_draining())
     }
 
     pub fn on_timer(&mut self, stream: &mut Stream, cx: &mut Context) {
-        if self.is_pushed_back() {
+        if self.is_pushed_back() && !self.is_draining() {
             stream.wake_by(cx.now + limits::UNREAD_CHECK, cx);
             // The resume may lie unread behind messages that wait for this very link to drain.
             if self.outbound.is_stopped() && cx.now - self.inbound.blocked_at >= limits::UNREAD_STOP {
@@ -213,7 +246,7 @@ impl Session {
     /// as the cause allows. A gentle ending gives way to any other.
     pub fn end(&mut self, cause: Cause, stream: &mut Stream, cx: &mut Context) {
         let patience = match cause {
-            _ if cause.is_planned() => limits::SHUTDOWN_SESSIONS,
+            _ if cause.is_planned() || cause == Cause::Overrun => limits::SHUTDOWN_SESSIONS,
             Cause::Replaced => limits::REPLACED_SESSION,
             // The peer may have closed only its own direction, and still wait for acknowledgements.
             Cause::HungUp if self.batap => limits::SHUTDOWN_SESSIONS,
@@ -223,26 +256,21 @@ impl Session {
         };
         let deadline = cx.now + patience;
         match &mut self.ending {
+            Some(ending @ Ending { drain: Some(_), .. }) if !cause.is_gentle() => ending.deadline = cx.now,
+            Some(Ending { drain: Some(_), .. }) if !cause.is_awaited() => {}
             Some(ending) => {
                 ending.deadline = ending.deadline.min(deadline);
-                if ending.cause.is_gentle() && !cause.is_gentle() {
+                if ending.cause.is_gentle() && (!cause.is_gentle() || (cause.is_awaited() && !self.batap)) {
                     ending.cause = cause;
                 }
             }
             None => {
-                let (not_before, withhold_until) = (cx.now + ENDING_TICK, cx.now + WITHHOLD);
-                self.ending = Some(Ending {
-                    cause,
-                    not_before,
-                    deadline,
-                    withhold_until,
-                    close_sent: stream.reopens(cause),
-                });
+                self.ending = Some(Ending::new(cause, deadline, stream.reopens(cause), cx));
                 self.stop(cx);
-                if cause.is_gentle() && !self.batap {
-                    cx.leaving.push((self.id, self.link, cause));
-                }
             }
+        }
+        if cause.is_planned() && !self.batap && cx.leaving.iter().all(|&(session, ..)| session != self.id) {
+            cx.leaving.push((self.id, self.link, cause));
         }
         if cause.is_planned() {
             self.inbound.tell_to_stop(stream, cx);
@@ -255,7 +283,8 @@ impl Session {
     pub fn advance(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<Cause> {
         if !self.is_ending() {
             self.inbound.reply(stream, cx);
-            let Err(cause) = self.outbound.send_waiting(stream, cx) else { return None };
+            let overrun = self.inbound.is_overrun().then_some(Cause::Overrun);
+            let cause = overrun.or_else(|| self.outbound.send_waiting(stream, cx).err())?;
             self.end(cause, stream, cx);
         }
         self.wind_down(stream, cx)
@@ -263,14 +292,26 @@ impl Session {
 
     #[cold]
     fn wind_down(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<Cause> {
+        let Ending { cause, not_before, deadline, .. } = self.ending?;
+        let (landed, committed) = (self.outbound.is_idle(), self.inbound.uncommitted == 0);
+        let quiet = cx.now >= not_before.max(stream.heard + QUIET) && self.inbound.wants_input();
+        let unread = match cause {
+            Cause::Replaced if self.inbound.is_pushed_back() => true,
+            Cause::Replaced | Cause::Operator => cx.now >= deadline && !quiet,
+            _ => false,
+        };
+        if unread && self.may_drain(stream) {
+            self.drain(cause, stream, cx);
+        }
+        if self.is_draining() {
+            return self.go_on_draining(stream, cx);
+        }
         let ending = self.ending.as_mut()?;
-        let (cause, landed, committed) =
-            (ending.cause, self.outbound.is_idle(), self.inbound.uncommitted == 0);
-        let quiet = cx.now >= ending.not_before.max(stream.heard + QUIET) && self.inbound.wants_input();
         let over = cx.now >= ending.deadline
             || match cause {
                 _ if cause.is_planned() => quiet && committed && landed,
                 Cause::Replaced => quiet && committed,
+                Cause::Overrun => landed,
                 _ if self.batap => committed,
                 _ => landed,
             };
@@ -295,13 +336,29 @@ impl Session {
     /// Gives back what was not delivered; any byte of the stream before `left` may reach the peer. The
     /// seat is given up only when all that came in has committed, so that a later session's messages
     /// cannot overtake this one's.
-    pub fn finish(self, cause: Cause, left: u64, stream: &Stream, cx: &mut Context) {
+    pub fn finish(mut self, cause: Cause, left: u64, stream: &Stream, cx: &mut Context) {
         if self.inbound.blocker.is_some() {
             cx.intake.stop_waiting(stream.id);
         }
         cx.leaving.retain(|&(session, ..)| session != self.id);
+        if self.went_unanswered(cause) && self.batap && !self.outbound.is_idle() {
+            let timed_out = cause == Cause::Unacknowledged;
+            cx.post_home(self.link, Note::Unacknowledged { link: self.link, timed_out });
+        }
         self.outbound.give_up(left, cx);
         cx.batcher.after_commit(FollowUp::Leave(self.link, self.id));
+        if !self.is_draining() {
+            self.report_end(cause, stream, cx);
+        }
+    }
+
+    /// Whether the peer has failed to answer what it was sent, in a session that ends for `cause`.
+    pub fn went_unanswered(&self, cause: Cause) -> bool {
+        matches!(cause, Cause::Unacknowledged | Cause::Silent)
+            || (!cause.is_ours() && self.outbound.is_ignored())
+    }
+
+    fn report_end(&self, cause: Cause, stream: &Stream, cx: &mut Context) {
         cx.counters.count(Counter::SessionsEnded);
         cx.events.push(Event::Ended { link: self.link, peer: stream.peer, cause });
     }

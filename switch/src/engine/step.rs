@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::batcher::FollowUp;
-use super::log::{Answer, Log};
+use super::log::{Answer, Fetch, Log};
 use super::{Counter, Engine, LinkId, Note};
+use crate::limits;
 use crate::time::Time;
 use crate::wire::matip::Refusal;
 
@@ -32,8 +33,11 @@ impl Engine {
         while self.open_own_bag() {
             self.links.dispatch(&mut self.connections, &mut self.cx);
         }
-        while let Some(fetch) = self.cx.fetches.pop() {
-            log.fetch(fetch);
+        while self.fetches_under_way < limits::FETCHES
+            && let Some(fetch) = self.cx.fetches.pop_front()
+        {
+            self.fetches_under_way += 1;
+            log.fetch(Fetch { bytes: fetch.bytes.min(self.cx.head_limit(true)), ..fetch });
         }
         answered
     }
@@ -105,6 +109,7 @@ impl Engine {
                 }
             }
             Answer::Fetched { queue, until, records } => {
+                self.fetches_under_way -= 1;
                 self.links.fetched(queue, until, &records, &mut self.cx)
             }
         }
@@ -148,14 +153,24 @@ impl Engine {
             Note::Pause(link, session) => links.review(link).seats.set_paused(session, true),
             Note::Resume(link, session) => links.review(link).seats.set_paused(session, false),
             Note::Left(link, session) => links.review(link).seats.leave(session, cx),
-            Note::Seated(session) | Note::Refused(session, _) | Note::Evict(session) => {
-                match (connections.get_mut(session.connection().0), note) {
-                    (None, _) => {}
-                    (Some(connection), Note::Evict(_)) => connection.evict(session, cx),
-                    (Some(connection), Note::Refused(_, refusal)) => {
-                        connection.seat(session, Err(refusal), cx)
-                    }
-                    (Some(connection), _) => connection.seat(session, Ok(()), cx),
+            Note::Draining(link, session) => {
+                links.review(link).seats.drain(session, cx);
+                let id = session.connection();
+                if let Some(connection) = connections.get(id.0).filter(|_| session.worker() == cx.worker) {
+                    links.dial_ended(link, id, connection.has_served(cx.now), cx);
+                }
+            }
+            Note::Unacknowledged { link, timed_out } => links.review(link).note_unacknowledged(timed_out, cx),
+            Note::Seated { session, .. }
+            | Note::Refused(session, _)
+            | Note::Proceed(session)
+            | Note::Evict(session) => {
+                let Some(connection) = connections.get_mut(session.connection().0) else { return };
+                match note {
+                    Note::Seated { behind, .. } => connection.seat(session, Ok(behind), cx),
+                    Note::Refused(_, refusal) => connection.seat(session, Err(refusal), cx),
+                    Note::Proceed(_) => connection.proceed(session, cx),
+                    _ => connection.evict(session, cx),
                 }
             }
         }

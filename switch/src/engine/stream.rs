@@ -28,7 +28,9 @@ pub struct Stream {
     taken: usize,
     /// How many bytes the backend has taken.
     pub written: u64,
-    /// When the peer last sent anything.
+    /// How many it has brought.
+    pub received: u64,
+    /// When the peer last sent anything, or could first be heard again.
     pub heard: Time,
     /// Set once no more will arrive.
     pub ended: Option<Cause>,
@@ -47,6 +49,7 @@ impl Stream {
             buffer: Vec::new(),
             taken: 0,
             written: 0,
+            received: 0,
             heard: now,
             ended: None,
             serials: None,
@@ -63,7 +66,8 @@ impl Stream {
 
     /// Whether a session that ends for `cause` is followed by an open of ours, in place of a close.
     pub fn reopens(&self, cause: Cause) -> bool {
-        self.carrier == Carrier::UdpAccepted && matches!(cause, Cause::Unacknowledged | Cause::NoFreeSerial)
+        self.carrier == Carrier::UdpAccepted
+            && matches!(cause, Cause::Unacknowledged | Cause::NoFreeSerial | Cause::Overrun)
     }
 
     /// Asks for the backend's attention.

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
@@ -24,6 +24,8 @@ pub struct Topology {
     pub(super) workers: usize,
     pub(super) census: Arc<Census>,
     memory_limit: u64,
+    /// What the sessions that are pushed back hold.
+    pub(super) held_bytes: Arc<AtomicUsize>,
     links: Vec<LinkEntry>,
     /// The links that allow each prefix, by their `peer_hld`.
     allowed: HashMap<IpNet, HashMap<Option<Hld>, LinkId>>,
@@ -137,6 +139,7 @@ impl Topology {
             workers,
             address: config.address,
             memory_limit: config.memory_limit,
+            held_bytes: previous.map(|previous| previous.held_bytes.clone()).unwrap_or_default(),
             links,
             allowed,
             prefix_lengths,
@@ -155,6 +158,10 @@ impl Topology {
     /// One worker's part of `memory_limit`.
     pub(super) fn memory_budget(&self) -> usize {
         (self.memory_limit / self.workers as u64) as usize
+    }
+
+    pub(super) fn most_held_bytes(&self) -> usize {
+        self.memory_limit as usize / 2
     }
 
     pub fn links(&self) -> impl Iterator<Item = (LinkId, &LinkEntry)> {

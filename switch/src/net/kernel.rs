@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read as _, Write as _};
 use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
+use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
@@ -34,6 +36,29 @@ const TCP_RTO_MAX_MS: libc::c_int = 44;
 /// The pause after running out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// The sockets of all workers. The count guards no other memory, so it is relaxed.
+static SOCKETS: AtomicU64 = AtomicU64::new(0);
+
+/// A socket's place in that count.
+struct Counted {
+    is_spare: bool,
+}
+
+impl Counted {
+    fn new() -> Counted {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Counted {
+            is_spare: SOCKETS.fetch_add(1, Relaxed) >= limit - limits::SPARE_DESCRIPTORS.min(limit / 4),
+        }
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        SOCKETS.fetch_sub(1, Relaxed);
+    }
+}
+
 pub struct Kernel {
     poll: Poll,
     events: Events,
@@ -47,6 +72,7 @@ pub struct Kernel {
 
 struct Stream {
     socket: TcpStream,
+    counted: Counted,
     stage: Stage,
     /// Whether epoll has reported a hang-up, so that a short read does not mean that all has been read.
     hung_up: bool,
@@ -150,6 +176,7 @@ impl Kernel {
         let (hung_up, wants_room, written, acknowledged, next_silence_check, timed_out) = Default::default();
         let stream = Stream {
             socket,
+            counted: Counted::new(),
             stage,
             hung_up,
             wants_room,
@@ -384,6 +411,10 @@ impl Backend for Kernel {
     }
 
     fn flush(&mut self) {}
+
+    fn takes_spare_descriptor(&self, stream: StreamId) -> bool {
+        self.streams[stream.0].counted.is_spare
+    }
 
     fn due(&self) -> Time {
         self.timers.next().min(self.accept_at)

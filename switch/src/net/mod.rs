@@ -85,6 +85,11 @@ pub trait Backend: Send {
         false
     }
 
+    /// Whether this stream has one of the descriptors that are to be left to the rest of the switch.
+    fn takes_spare_descriptor(&self, _: StreamId) -> bool {
+        false
+    }
+
     /// Tells it the allowed sources anew, if it has a use for them.
     fn set_allowed(&mut self, _: &Arc<Prefixes>) {}
 

@@ -78,13 +78,22 @@ impl Logbook {
             Event::Diversion { link, alternate, .. } => {
                 info!(link = name(link), alternate = name(alternate), "diversion ended")
             }
-            Event::Intercepted { id, link, addressee, reason } => {
+            Event::Responsiveness { link, responds: false } => {
+                warn!(link = name(link), "the partner acknowledges nothing, so the link counts as down")
+            }
+            Event::Responsiveness { link, .. } => info!(link = name(link), "the partner acknowledges again"),
+            Event::Intercepted { id, link, addressee, reason, kept } => {
                 let addressee = addressee.map(tracing::field::display);
-                warn!(%id, from = name(link), addressee, reason = reason.name(), "intercepted: {reason}");
+                warn!(%id, from = name(link), addressee, reason = reason.name(), "{}: {reason}", fate(kept));
             }
-            Event::Withdrawn { id, link, reason } => {
-                warn!(%id, to = name(link), reason = reason.name(), "intercepted: {reason}")
+            Event::Withdrawn { id, link, reason, kept } => {
+                warn!(%id, to = name(link), reason = reason.name(), "{}: {reason}", fate(kept))
             }
+            Event::Expired { id, link } => warn!(%id, to = name(link), "expired undelivered"),
         }
     }
+}
+
+fn fate(kept: bool) -> &'static str {
+    if kept { "intercepted" } else { "intercepted and dropped, since there is no journal" }
 }

@@ -144,10 +144,13 @@ impl Switchboard {
     #[inline]
     fn answer(&mut self, backend: usize, signal: Signal, engine: &mut Engine) {
         let connection = |stream: StreamId| self.connections[backend].get(stream.0).copied().flatten();
-        // The first backend is the kernel's. The XDP program limits its sources itself.
-        let accept = if backend == 0 { Engine::accept_paced } else { Engine::accept };
+        let accept = |engine: &mut Engine, stream, local, peer| match backend {
+            // The first backend is the kernel's. The XDP program limits its sources itself.
+            0 => engine.accept_socket(local, peer, self.backends[0].takes_spare_descriptor(stream)),
+            _ => engine.accept(local, peer),
+        };
         match signal {
-            Signal::Accepted { stream, local, peer } => match accept(engine, local.ip(), peer) {
+            Signal::Accepted { stream, local, peer } => match accept(engine, stream, local.ip(), peer) {
                 Some(id) => {
                     self.plug(id, backend, stream, engine);
                     self.set_local(id, local);
@@ -381,11 +384,8 @@ fn trace(
     }
 }
 
-/// A write has failed. What the peer sent before is still read, if the engine can take it.
 #[cold]
 fn broken(id: ConnectionId, cord: &mut Cord, kind: ErrorKind, engine: &mut Engine) {
     (cord.full, cord.readable) = (true, true);
-    if !engine.connection(id).wants_input() {
-        engine.end_of_input(id, Cause::Broken(kind));
-    }
+    engine.end_of_output(id, Cause::Broken(kind));
 }

@@ -55,6 +55,13 @@ impl<'a> Hub<'a> {
         self.report().counters[counter]
     }
 
+    /// What the status says of a partner's link.
+    pub fn state_of(&self, partner: Partner) -> String {
+        let status = self.get("/status");
+        let link = status["links"].as_array().unwrap().iter().find(|link| link["name"] == partner.code);
+        link.unwrap()["state"].as_str().unwrap().to_owned()
+    }
+
     /// Waits for a counter to reach `value`, and checks that it went no further.
     #[track_caller]
     pub fn expect_count(&self, counter: &str, value: usize) {

@@ -14,6 +14,9 @@ impl Connection {
     pub(super) fn control(&mut self, packet: Packet<'_>, cx: &mut Context) -> Result<(), Later> {
         let yields = self.local.is_some_and(|local| self.stream.peer.ip() < local);
         let barred = matches!(&packet, Packet::Open(open) if self.is_barred(open, cx));
+        if self.current_session().is_some_and(Session::is_draining) && self.may_skip(&packet, cx) {
+            return Ok(());
+        }
         match (&mut self.state, packet) {
             (_, Packet::Data(_)) => self.end(Cause::DataBeforeOpen, cx),
             (_, Packet::StatusQuery) => self.stream.send(Packet::StatusResponse, cx),
@@ -59,6 +62,15 @@ impl Connection {
         Ok(())
     }
 
+    /// A connection that is draining gets no answers and no further session. All its messages are taken, as long as
+    /// they are of the same link.
+    fn may_skip(&self, packet: &Packet<'_>, cx: &Context) -> bool {
+        match packet {
+            Packet::Open(open) => cx.topology.admit(self.stream.peer, self.dialled, open).ok() == self.link,
+            other => !matches!(other, Packet::BadOpen(_)),
+        }
+    }
+
     pub(super) fn offer(&mut self, link: LinkId, cx: &mut Context) {
         let terms = cx.topology.terms(link);
         let [sender, recipient] = [terms.local_hld, terms.peer_hld].map(|hld| hld.unwrap_or(Hld(0)));
@@ -98,8 +110,8 @@ impl Connection {
         cx.post_home(link, Note::Join { link, session, yields });
     }
 
-    /// The home's answer to a join.
-    pub(in crate::engine) fn seat(&mut self, id: SessionId, answer: Result<(), Refusal>, cx: &mut Context) {
+    /// The home's answer to a join: whether the session is behind connections that are draining.
+    pub(in crate::engine) fn seat(&mut self, id: SessionId, answer: Result<bool, Refusal>, cx: &mut Context) {
         let State::Seating { link, session, confirm } = self.state else { return };
         if session != id {
             return;
@@ -114,7 +126,7 @@ impl Connection {
         if self.pair.is_some() {
             self.seat_pair(link, cx);
         }
-        self.state = State::Open(Session::open(id, link, &mut self.stream, cx));
+        self.state = State::Open(Session::open(id, link, answer == Ok(true), &mut self.stream, cx));
         self.opened.get_or_insert(cx.now);
         cx.gate.opened(self.stream.id);
         self.consume_input(cx);

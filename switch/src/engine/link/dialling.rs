@@ -12,6 +12,7 @@ impl Link {
     pub fn lacks_session(&self) -> bool {
         let sessions = |dialler: &Dialler| dialler.connections().len() + self.seats.accepted();
         self.dialler.as_deref().is_some_and(|dialler| sessions(dialler) < self.terms.sessions.into())
+            && !self.seats.is_clogged()
     }
 
     /// The first address, if it is time to dial it beside a session on a later one. That session stays

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::Link;
+use super::{Link, Throttle};
 use crate::engine::dialler::Dialler;
 use crate::engine::log::StoredQueue;
 use crate::engine::parcel::Form;
-use crate::engine::queue::Queue;
+use crate::engine::queue::{Part, Queue};
 use crate::engine::seats::Seats;
 use crate::engine::topology::LinkEntry;
 use crate::engine::{Delivery, LinkId};
@@ -29,7 +29,10 @@ impl Link {
             form: Form::default(),
             over_datagrams: false,
             keeps_origins: false,
-            takes_copies: false,
+            takes_unusual: false,
+            ignored: 0,
+            throttle: None,
+            arrivals: 0,
             gone: 0,
             longest: 0,
             longest_to_pass: 0,
@@ -57,9 +60,11 @@ impl Link {
         }
         let parallel = terms.sessions > 1 || entry.carrier().is_some();
         if !std::mem::replace(&mut self.keeps_origins, parallel) && parallel {
-            self.queues.iter_mut().flat_map(|queue| &mut queue.head).for_each(|parcel| parcel.find_origin());
+            for queue in &mut self.queues {
+                [Part::Main, Part::Copies].into_iter().for_each(|part| queue.part_mut(part).find_origins());
+            }
         }
-        self.takes_copies |= entry.takes_copies;
+        self.takes_unusual |= entry.takes_copies;
         self.fit_short_cuts();
     }
 
@@ -71,14 +76,16 @@ impl Link {
             matip::MAX_PAYLOAD
         };
         self.longest = packet - if terms.batap { batap::TRAILER_LEN } else { 0 };
-        let queues_all = has_kin || terms.expire_after.is_some() || terms.charset.is_some();
+        let queues_all =
+            has_kin || terms.expire_after.is_some() || terms.charset.is_some() || terms.send_rate.is_some();
         self.longest_to_pass = if queues_all { 0 } else { self.longest };
-        self.settles_singly = has_kin || self.limited || self.takes_copies;
+        self.settles_singly = has_kin || self.limited || self.takes_unusual;
+        self.throttle = Throttle::of(self);
     }
 
     /// From now on, a message that is too long for a datagram is intercepted.
     pub fn fit_datagrams(&mut self) {
-        self.over_datagrams = true;
+        (self.over_datagrams, self.arrivals) = (true, 0);
         self.fit_short_cuts();
     }
 }

@@ -8,16 +8,18 @@ use crate::engine::{Reason, translation};
 use crate::wire::envelope;
 
 impl Link {
+    /// The share's first `served` addressees have had their part.
     #[inline]
     pub fn pack(
         &self,
         message: &Message<'_>,
         share: &Share<'_>,
         position: u64,
+        served: u16,
         depot: &mut Depot,
         cx: &mut Context,
     ) -> Box<Parcel> {
-        let mut parcel = depot.pack(message, share, position, Some(&self.terms));
+        let mut parcel = depot.pack(message, share, position, served, &self.terms);
         let translated = self.terms.charset.is_some() || message.is_translated();
         if translated && !parcel.payload.is_empty() {
             cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
@@ -25,7 +27,7 @@ impl Link {
         let lacks_block = !self.terms.short_blocks && message.single_share().is_none();
         let may_change = self.kin.is_some() || !message.is_plain();
         if translated || !share.verbatim() || lacks_block || may_change {
-            message.copy_to(&mut parcel.record);
+            message.copy_with(share, &mut parcel.record);
             parcel.form = self.form;
         }
         if self.keeps_origins {
@@ -43,12 +45,22 @@ impl Link {
             record::shares_mut(&mut parcel.record).for_each(|mut share| share.rewrite());
         }
         let message = Message::parse(&parcel.record).expect("the record was restored");
-        let share = message.shares().find(|share| share.link() == parcel.queue.link);
-        let mut fresh =
-            self.pack(&message, &share.expect("the parcel is of a share"), parcel.position, depot, cx);
+        let share = message.shares().next().expect("the parcel is of a share");
+        let mut fresh = self.pack(&message, &share, parcel.position, parcel.served, depot, cx);
         std::mem::swap(&mut parcel.payload, &mut fresh.payload);
         parcel.form = self.form;
+        // Without a short block, it is for those too who have had their part.
+        parcel.marked |= parcel.served > 0 && !self.form.short_blocks;
         depot.give_back(fresh);
+    }
+
+    /// One part of a share is delivered, and the next takes its place in the queue.
+    #[cold]
+    pub fn go_on_with(&mut self, mut parcel: Box<Parcel>, depot: &mut Depot, cx: &mut Context) {
+        parcel.served += envelope::MAX_ADDRESSES as u16;
+        (parcel.attempts, parcel.failed_alone) = (0, false);
+        self.repack(&mut parcel, depot, cx);
+        self.returned(parcel, cx);
     }
 
     /// Adds a PDM line where one is due, and tells whether the parcel may go at all. Its age is
@@ -69,7 +81,7 @@ impl Link {
         }
         let terms = &*carrier.terms;
         if parcel.marked {
-            if terms.max_attempts.is_some_and(|most| parcel.attempts >= most) {
+            if parcel.failed_alone && terms.max_attempts.is_some_and(|most| parcel.attempts >= most) {
                 return Err(Fate::Intercepted(Reason::TooManyAttempts));
             }
             if !terms.batap && !parcel.payload.is_empty() {
@@ -82,7 +94,7 @@ impl Link {
             }
         }
         if !(1..=carrier.longest).contains(&parcel.payload.len()) {
-            Err(Fate::Intercepted(Reason::TooLong))
+            Err(Fate::Intercepted(parcel.why_unfit()))
         } else if self.terms.expire_after.is_some_and(|age| cx.wall.since(parcel.received) >= age) {
             Err(Fate::Expired)
         } else {

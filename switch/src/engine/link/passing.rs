@@ -74,7 +74,7 @@ impl Chute<'_> {
         }
         self.credit.book((position - first) as usize, bytes);
         // With nothing waiting, the queue has not spilled.
-        (self.queue.loaded, self.queue.tail, *records) = (position, position, rest);
+        (self.queue.head.loaded, self.queue.tail, *records) = (position, position, rest);
         position - first
     }
 }

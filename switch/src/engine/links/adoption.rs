@@ -40,7 +40,7 @@ impl Links {
     pub fn have_vacated(&self, changeover: &Changeover) -> bool {
         self.here().all(|link| {
             let passage = changeover.passage(link.id);
-            (!passage.reopens || link.seats.is_empty()) && (!passage.moves || link.is_still())
+            (!passage.reopens || link.seats.is_vacant()) && (!passage.moves || link.is_still())
         })
     }
 

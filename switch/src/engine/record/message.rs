@@ -104,6 +104,16 @@ impl<'a> Message<'a> {
         [self.head, self.bytes, self.shares].iter().for_each(|part| out.extend_from_slice(part));
     }
 
+    /// Appends the record without its other shares, which may be thousands.
+    pub fn copy_with(&self, share: &Share<'_>, out: &mut Vec<u8>) {
+        let (start, parts) =
+            (out.len(), [self.head, self.bytes, share.head, share.addressees, self.split_shares().1]);
+        let length = parts.iter().map(|part| part.len()).sum();
+        out.reserve_exact(length);
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+        set(&mut out[start..], LENGTH, (length as u32).to_le_bytes());
+    }
+
     /// Its only share, if it has one with one addressee.
     #[inline]
     pub fn single_share(&self) -> Option<Share<'a>> {
@@ -205,6 +215,12 @@ impl<'a> Share<'a> {
     #[inline]
     pub fn reason(&self) -> Option<Reason> {
         Reason::from_code(self.head[SHARE_REASON])
+    }
+
+    /// How many addressees it has.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.addressees.len() / ADDRESSEE_LEN
     }
 
     pub fn addressees(&self) -> impl Iterator<Item = Address> + use<'a> {

@@ -1,0 +1,134 @@
+//! A sender without BATAP that goes away while it is pushed back: all that TCP acknowledged is taken, in order.
+
+use std::ops::Range;
+
+use socket2::SockRef;
+
+use crate::harness::*;
+
+on_both_backends!(
+    a_rate_limited_sender_that_reconnects_loses_nothing,
+    a_connection_that_is_reset_is_read_to_its_end,
+    a_new_session_is_delivered_to_while_the_old_one_drains,
+    opens_are_refused_beyond_a_few_undrained_connections,
+    a_hold_on_intake_outlasts_a_reconnect,
+    a_dialled_link_dials_again_while_it_drains,
+    a_replaced_sender_that_goes_on_is_closed_and_loses_nothing,
+    a_stop_takes_in_what_waited_for_a_full_queue,
+);
+
+/// Sends these messages for BA, and closes once the switch's TCP has acknowledged them.
+fn send_and_close(sender: Peer, numbers: Range<usize>) {
+    numbers.for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send(CLOSE);
+    SockRef::from(&sender.stream).set_linger(Some(PATIENCE)).unwrap();
+}
+
+#[track_caller]
+fn expect_all(receiver: &Peer, numbers: Range<usize>) {
+    numbers.for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    receiver.expect_nothing();
+}
+
+fn a_rate_limited_sender_that_reconnects_loses_nothing(site: Site) {
+    let Some(site) = site.with_two_workers() else { return };
+    let hub = site.start(&[AA.plain("rate_limit = 60\nrate_burst = 1"), BA.plain("")]);
+    let receiver = hub.plain(BA);
+    for first in [0, 100, 200] {
+        send_and_close(hub.plain(AA), first..first + 100);
+    }
+    expect_all(&receiver, 0..300);
+}
+
+fn a_connection_that_is_reset_is_read_to_its_end(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain("queue_limit = 10"), CX.plain("")]);
+    let sender = hub.plain(AA);
+    (0..11).for_each(|number| sender.send_data(&numbered("BA", number)));
+    hub.expect_count("pushed_back", 1);
+    // These stay with the backend. The message for AA draws the reset, as a keep-alive would in the end.
+    send_and_close(sender, 11..100);
+    hub.plain(CX).send_data(&numbered("AA", 1));
+    hub.expect_count("sessions_drained", 1);
+    assert_eq!(hub.state_of(AA), "down");
+    expect_all(&hub.plain(BA), 0..100);
+    hub.plain(AA).expect_data(&message("QU LHRKKAA", "PDM\r\nNUMBER 1"));
+}
+
+fn a_new_session_is_delivered_to_while_the_old_one_drains(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain("queue_limit = 2"), CX.plain("")]);
+    send_and_close(hub.plain(AA), 0..5);
+    let (aa, cx) = (hub.plain(AA), hub.plain(CX));
+    aa.expect_nothing();
+    // There is room for this one, but it may not pass those of the old connection.
+    aa.send_data(&numbered("CX", 5));
+    cx.send_data(&numbered("AA", 1));
+    aa.expect_data(&numbered("AA", 1));
+    cx.expect_nothing();
+    expect_all(&hub.plain(BA), 0..5);
+    cx.expect_data(&numbered("CX", 5));
+}
+
+fn opens_are_refused_beyond_a_few_undrained_connections(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain("queue_limit = 1")]);
+    let taken = matip_switch::limits::UNDRAINED_CONNECTIONS + 2;
+    (0..taken).for_each(|round| send_and_close(hub.plain(AA), 3 * round..3 * round + 3));
+    let refused = hub.connect(AA.host);
+    refused.send(OPEN_PLAIN);
+    refused.expect(&refusal(0x47));
+    expect_all(&hub.plain(BA), 0..3 * taken);
+    refused.open(OPEN_PLAIN);
+}
+
+fn a_hold_on_intake_outlasts_a_reconnect(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain("")]);
+    hub.matip(&["link", "hold", "--intake", "AA"]);
+    let receiver = hub.plain(BA);
+    send_and_close(hub.plain(AA), 0..5);
+    send_and_close(hub.plain(AA), 5..10);
+    receiver.expect_nothing();
+    assert_eq!(hub.count("accepted"), 0);
+    hub.matip(&["link", "release", "AA"]);
+    expect_all(&receiver, 0..10);
+}
+
+fn a_dialled_link_dials_again_while_it_drains(site: Site) {
+    let port = site.listening_port(AA.host);
+    let link = AA.link(&format!("batap = false\ndial = ['{}']\nvia = 'wan'", port.address()));
+    let hub = site.start(&[link, BA.plain("queue_limit = 2"), CX.plain("")]);
+    let first = port.accept();
+    first.confirm(OPEN_PLAIN);
+    send_and_close(first, 0..10);
+    hub.plain(CX).send_data(&numbered("AA", 1));
+    let second = port.accept();
+    second.confirm(OPEN_PLAIN);
+    second.payload();
+    send_and_close(second, 10..20);
+    expect_all(&hub.plain(BA), 0..20);
+}
+
+fn a_replaced_sender_that_goes_on_is_closed_and_loses_nothing(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain("")]);
+    let (old, new) = (hub.plain(AA), hub.connect(AA.host));
+    new.send(OPEN_PLAIN);
+    let sent = std::thread::scope(|scope| {
+        let close = scope.spawn(|| old.expect(CLOSE));
+        let mut numbers = 0..;
+        while !close.is_finished() {
+            old.send_data(&numbered("BA", numbers.next().unwrap()));
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        numbers.start
+    });
+    new.expect(ACCEPT);
+    new.send_data(&numbered("BA", sent));
+    expect_all(&hub.plain(BA), 0..sent + 1);
+}
+
+fn a_stop_takes_in_what_waited_for_a_full_queue(site: Site) {
+    let links = [AA.plain(""), BA.plain("queue_limit = 2")];
+    let hub = site.start(&links);
+    send_and_close(hub.plain(AA), 0..10);
+    send_and_close(hub.plain(AA), 10..20);
+    hub.stop();
+    expect_all(&site.start(&links).plain(BA), 0..20);
+}

@@ -1,0 +1,105 @@
+//! Partners that open sessions and then fail: one that hangs, and one that a certain message brings down.
+
+use crate::dialling::dialled;
+use crate::harness::*;
+
+on_both_backends!(
+    a_hung_address_is_left_for_the_next,
+    an_address_that_hangs_up_unanswered_is_left_for_the_next,
+    a_hung_link_goes_by_its_alternate_until_it_answers,
+    only_the_message_that_fails_its_receiver_is_intercepted,
+);
+
+const IMPATIENT: &str = "batap = true\nack_timeout = '1200ms'\ntries = 1";
+
+fn a_hung_address_is_left_for_the_next(site: Site) {
+    let (first, second) = (site.listening_port(BA.host), site.listening_port(CX.host));
+    let hub = site.start(&[AA.plain(""), dialled(&[&first, &second], IMPATIENT)]);
+    let hung = first.accept();
+    hung.confirm(OPEN_BATAP);
+    hub.plain(AA).send_data(&numbered("BA", 1));
+
+    let sound = second.accept();
+    sound.confirm(OPEN_BATAP);
+    sound.expect_data(&marked_copy(&numbered("BA", 1), 1));
+    sound.acknowledge(1);
+    hub.expect_count("delivered", 1);
+    assert_eq!(hub.state_of(BA), "up");
+}
+
+fn an_address_that_hangs_up_unanswered_is_left_for_the_next(site: Site) {
+    let (first, second) = (site.listening_port(BA.host), site.listening_port(CX.host));
+    let hub = site.start(&[AA.plain(""), dialled(&[&first, &second], "batap = true")]);
+    let hung = first.accept();
+    hung.confirm(OPEN_BATAP);
+    hub.plain(AA).send_data(&numbered("BA", 1));
+    hung.payload();
+    // Long enough for the session to have seemed steady.
+    std::thread::sleep(std::time::Duration::from_millis(1200));
+    drop(hung);
+    second.accept().expect(OPEN_BATAP);
+}
+
+fn a_hung_link_goes_by_its_alternate_until_it_answers(site: Site) {
+    let port = site.listening_port(BA.host);
+    let keys = format!("{IMPATIENT}\nalternate = 'CX'\nalternate_after = '0s'");
+    let hub = site.start(&[AA.plain(""), dialled(&[&port], &keys), CX.plain("")]);
+    let (sender, hung) = (hub.plain(AA), port.accept());
+    hung.confirm(OPEN_BATAP);
+    sender.send_data(&numbered("BA", 1));
+    hung.expect_data(&first_copy(&numbered("BA", 1), 1));
+    let hung = port.accept();
+    hung.confirm(OPEN_BATAP);
+    hung.expect_data(&marked_copy(&numbered("BA", 1), 1));
+    hub.expect_log("the partner acknowledges nothing");
+    assert_eq!(hub.state_of(BA), "down");
+
+    // The link has a session whenever it can get one, and the alternate is used nevertheless.
+    let alternate = hub.plain(CX);
+    let mended = port.accept();
+    alternate.expect_data(&message("QU LHRKKBA", "PDM\r\nNUMBER 1"));
+    hub.reload(&[AA.plain(""), dialled(&[&port], &keys.replace("1200ms", "1m")), CX.plain("")]);
+    mended.confirm(OPEN_BATAP);
+    mended.expect_nothing();
+    (2..=4).for_each(|number| sender.send_data(&numbered("BA", number)));
+    mended.expect_data(&first_copy(&numbered("BA", 2), 1));
+    (3..=4).for_each(|number| alternate.expect_data(&numbered("BA", number)));
+
+    mended.acknowledge(1);
+    hub.expect_log("diversion ended");
+    (5..=6).for_each(|number| sender.send_data(&numbered("BA", number)));
+    (5..=6).for_each(|number| mended.expect_data(&first_copy(&numbered("BA", number), number - 3)));
+    (2..=3).for_each(|serial| mended.acknowledge(serial));
+    alternate.expect_nothing();
+}
+
+fn only_the_message_that_fails_its_receiver_is_intercepted(site: Site) {
+    for (most, sends) in [(1, 2), (3, 3)] {
+        let hub = site.start(&[AA.plain(""), BA.batap(&format!("max_attempts = {most}"))]);
+        let sender = hub.plain(AA);
+        (1..=7).for_each(|number| sender.send_data(&numbered("BA", number)));
+        hub.expect_count("queued", 7);
+
+        // It takes all that has come, and fails before it acknowledges any of it if the third is there.
+        let (mut receiver, mut taken, mut failures) = (hub.batap(BA), Vec::new(), 0);
+        while taken.len() < 6 {
+            let mut come = vec![receiver.payload()];
+            receiver.send(STATUS_QUERY);
+            let rest = std::iter::repeat_with(|| receiver.packet()).take_while(|it| it != STATUS_RESPONSE);
+            come.extend(rest.map(|packet| String::from_utf8(packet[4..].to_vec()).unwrap()));
+            if come.iter().any(|payload| payload.starts_with(&numbered("BA", 3))) {
+                receiver.crash();
+                (receiver, failures) = (hub.batap(BA), failures + 1);
+                continue;
+            }
+            for payload in come {
+                let (message, trailer) = payload.split_at(payload.len() - 4);
+                receiver.acknowledge(trailer[1..].parse().unwrap());
+                taken.push(message.to_owned());
+            }
+        }
+        assert_eq!(taken, [1, 2, 4, 5, 6, 7].map(|number| numbered("BA", number)));
+        hub.expect_count("delivered", 6);
+        assert_eq!((hub.count("intercepted_later"), failures), (1, sends));
+    }
+}
