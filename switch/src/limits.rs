@@ -143,6 +143,13 @@ pub const INDEXED_BYTES_PER_SECOND: u64 = 16 << 20;
 /// Rows of traffic counts that are gathered at once. A longer report is made in several rounds.
 pub const TRAFFIC_ROWS: usize = 200_000;
 
+/// Times that a message may come back by another link than it first came by, beyond one for each of its addressees.
+pub const LAPS: u16 = 50;
+/// The longest pause between two of those that counts.
+pub const LAP_TIME: Duration = Duration::from_secs(60);
+/// The latest messages, whose first link is remembered for that.
+pub const REMEMBERED_MESSAGES: usize = 256 << 10;
+
 /// Service messages that one link may be sent at once.
 pub const SERVICE_MESSAGE_BURST: u32 = 100;
 /// The time in which it earns one more.

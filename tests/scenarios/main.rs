@@ -31,6 +31,7 @@ mod journal;
 mod layers;
 mod lifecycle;
 mod links;
+mod loops;
 mod memory;
 mod network;
 mod night_shift;

@@ -6,6 +6,7 @@ on_both_backends!(
     a_sender_is_told_what_was_intercepted_and_why,
     a_sender_is_told_of_a_later_intercept,
     a_sender_is_told_of_an_expiry,
+    a_message_with_no_addressee_of_ours_is_intercepted,
     nothing_is_told_that_could_loop_or_reach_a_victim,
     a_flood_of_intercepts_gets_a_bounded_answer,
     a_service_message_survives_a_crash,
@@ -69,6 +70,20 @@ fn a_sender_is_told_of_an_expiry(site: Site) {
         reasons(&told.replace("HAS EXPIRED", "IS HELD")),
         "IT WAS NOT DELIVERED IN TIME\r\nFOR LHRKKBA"
     );
+}
+
+fn a_message_with_no_addressee_of_ours_is_intercepted(site: Site) {
+    let links = [own_address(), AA.plain(&format!("{TOLD}\naddressees = ['CDG*']")), BA.plain("")];
+    let hub = site.start(&links);
+    let sender = hub.plain(AA);
+    sender.send_data(&numbered("BA", 1));
+    assert_eq!(reasons(&sender.payload()), "NONE OF THE ADDRESSEES IS SERVED BY THIS SWITCH\r\nFOR LHRKKBA");
+    hub.kill();
+
+    let hub = site.start(&links);
+    assert!(hub.matip(&["intercept", "list", "--reason", "none_ours"]).contains("LHRKKBA"));
+    hub.matip(&["intercept", "retry", "--all"]);
+    hub.plain(BA).expect_data(&numbered("BA", 1));
 }
 
 fn nothing_is_told_that_could_loop_or_reach_a_victim(site: Site) {

@@ -7,7 +7,7 @@ use super::batcher::Batcher;
 use super::intake::Intake;
 use super::log::Fetch;
 use super::translation::Translator;
-use super::{Cause, Changeover, ConnectionId, Counters, Event, LinkId, Note, SessionId, Topology, WorkerId};
+use super::{Changeover, ConnectionId, Counters, Event, LinkId, Note, SessionId, Topology, WorkerId};
 use crate::time::{Time, Timers, Timestamp};
 
 pub struct Context {
@@ -22,7 +22,7 @@ pub struct Context {
     pub stopping: bool,
     pub changeover: Option<Arc<Changeover>>,
     /// The sessions without BATAP that the switch ends as planned. What they leave unread would be lost.
-    pub leaving: Vec<(SessionId, LinkId, Cause)>,
+    pub leaving: Vec<(SessionId, LinkId)>,
     pub sessions_begun: u32,
     pub now: Time,
     pub wall: Timestamp,
@@ -31,6 +31,7 @@ pub struct Context {
     pub udp_opens: foldhash::HashMap<LinkId, Time>,
     pub intake: Intake,
     pub batcher: Batcher,
+    pub laps: super::laps::Laps,
     pub translator: Translator,
     /// Those that have yet to be given to the log.
     pub fetches: VecDeque<Fetch>,

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 
 use super::batcher::Batcher;
 use super::context::Context;
+use super::laps::{Fingerprint, Laps};
 use super::record::{self, Arrival, Letterhead, MessageId, NO_LINK, Stamp};
 use super::router::{Purpose, Routing, ShortCut, Target};
 use super::{ConnectionId, Counter, Flow, LinkId, Reason, Topology, service};
-use crate::time::Timestamp;
+use crate::time::{Time, Timestamp};
 use crate::wire::envelope::{self, Single, offset_in};
 use crate::wire::{Priority, matip};
 
@@ -26,16 +27,18 @@ pub enum Blocker {
     Rate(LinkId),
     /// An operator holds the sender's intake.
     Hold(LinkId),
-    Intercept,
 }
 
 pub struct Intake {
+    /// Of the message at hand, as is its fingerprint if it is readable.
     routing: Routing,
+    print: Option<Fingerprint>,
     /// Workers number their messages in interleaved series.
     next_id: u64,
     id_step: u64,
     pub disk_full: bool,
-    pub intercept_full: bool,
+    /// Whether all who wait are to try again, whatever they wait for.
+    pub retry_all: bool,
     /// The connections that wait for each blocker, longest wait first.
     pub waiting: Vec<(Blocker, VecDeque<ConnectionId>)>,
 }
@@ -44,10 +47,11 @@ impl Intake {
     pub fn new(first_id: MessageId, worker: usize, workers: usize) -> Intake {
         Intake {
             routing: Routing::default(),
+            print: None,
             next_id: first_id.0 + worker as u64,
             id_step: workers as u64,
             disk_full: false,
-            intercept_full: false,
+            retry_all: false,
             waiting: Vec::new(),
         }
     }
@@ -80,6 +84,8 @@ struct Hopper<'a> {
     intake: &'a mut Intake,
     batcher: &'a mut Batcher,
     flow: &'a mut Flow,
+    laps: &'a mut Laps,
+    now: Time,
     wall: Timestamp,
 }
 
@@ -100,12 +106,18 @@ impl Hopper<'_> {
     }
 
     #[inline(always)]
-    fn take_single(&mut self, single: Single, arrival: Arrival<'_>) -> bool {
+    fn take_single(&mut self, single: Single<'_>, arrival: Arrival<'_>) -> bool {
         let Some((priority, link)) = self.routes.route(single) else { return false };
         let entry = self.topology.link(link);
         if !entry.takes_all() || self.intake.disk_full || self.batcher.is_behind() {
             return false;
         }
+        let (print, from) =
+            (self.laps.recent.fingerprint(single.origin, single.identity, single.text), self.from.source());
+        if self.laps.is_looping(print, from, self.now) {
+            return false;
+        }
+        self.laps.note(print, from, 1, self.now);
         let stamp = Stamp { id: self.intake.number(), received: self.wall, priority };
         let length = record::message_length(arrival.bytes.len(), 1, 1);
         let out = self.batcher.room_for(length);
@@ -124,18 +136,18 @@ impl Context {
             Blocker::Commit => self.batcher.is_behind(),
             Blocker::Disk => self.intake.disk_full,
             Blocker::Link(link) => self.topology.link(link).pushes_back(),
-            // These two give way to a session that the switch ends, whose unread messages would be lost.
             Blocker::Rate(link) => {
                 self.topology.link(link).pace.as_ref().is_some_and(|pace| !pace.allows(self.now))
                     && !self.stopping
-                    && !self.leaving.iter().any(|&(_, of, cause)| of == link && cause.is_planned())
+                    && !self.is_leaving(link)
             }
-            Blocker::Hold(link) => {
-                self.topology.link(link).orders.intake_held
-                    && !self.leaving.iter().any(|&(_, of, _)| of == link)
-            }
-            Blocker::Intercept => self.intake.intercept_full,
+            Blocker::Hold(link) => self.topology.link(link).orders.intake_held && !self.is_leaving(link),
         }
+    }
+
+    /// The limits give way to a session without BATAP that the switch ends, whose unread messages would be lost.
+    fn is_leaving(&self, link: LinkId) -> bool {
+        self.leaving.iter().any(|&(_, of)| of == link)
     }
 
     #[inline]
@@ -186,9 +198,9 @@ impl Context {
 
     #[inline(always)]
     fn hopper<'a>(&'a mut self, from: &'a Letterhead) -> Hopper<'a> {
-        let Context { topology, intake, batcher, gauges, wall, .. } = self;
+        let Context { topology, intake, batcher, gauges, laps, now, wall, .. } = self;
         let (routes, flow) = (topology.router.short_cut(from.source()), gauges.flow(from.source()));
-        Hopper { from, routes, topology, intake, batcher, flow, wall: *wall }
+        Hopper { from, routes, topology, intake, batcher, flow, laps, now: *now, wall: *wall }
     }
 
     #[inline(never)]
@@ -198,7 +210,7 @@ impl Context {
         if self.intake.routing.several {
             return self.take_in_several(from, arrival);
         }
-        self.check_targets()?;
+        self.check_targets(from.source())?;
         self.store(from, arrival, 0, skipped);
         Ok(())
     }
@@ -209,11 +221,11 @@ impl Context {
         let mut total = 0;
         for bytes in envelope::messages(packet.bytes) {
             self.route(from, bytes);
-            self.check_targets()?;
+            self.check_targets(from.source())?;
             total += self.record_length(from, bytes);
             if total > PACKET_RECORD_BYTES {
                 self.route(from, packet.bytes);
-                self.check_targets()?;
+                self.check_targets(from.source())?;
                 self.store(from, packet, 0, 0);
                 return Ok(());
             }
@@ -228,18 +240,25 @@ impl Context {
     /// Routes a message, and returns how many optional copies are left out.
     #[inline]
     fn route(&mut self, from: &Letterhead, bytes: &[u8]) -> usize {
-        self.topology.router.route(bytes, from.source(), &mut self.intake.routing);
+        let Intake { routing, print, .. } = &mut self.intake;
+        let envelope = self.topology.router.route(bytes, from.source(), routing);
+        *print = envelope.map(|envelope| self.laps.fingerprint(&envelope));
+        if print.is_some_and(|print| self.laps.is_looping(print, from.source(), self.now)) {
+            routing.intercept_deliveries(Reason::Circulating);
+        }
         self.intake.routing.skip_copies(|link| self.topology.link(link).is_full())
     }
 
     /// What holds up the message just routed.
     #[inline]
-    fn check_targets(&self) -> Result<(), Blocker> {
+    fn check_targets(&self, from: LinkId) -> Result<(), Blocker> {
         self.intake.routing.shares().try_for_each(|share| match share.target {
             Target::Link(_) if share.purpose == Purpose::OptionalCopy => Ok(()),
-            Target::Link(link) => self.check(Blocker::Link(link)),
-            Target::Intercept(_) => self.check(Blocker::Intercept),
-            Target::NotOurs => Ok(()),
+            Target::Link(link) => self.check(Blocker::Link(link)).or_else(|blocker| {
+                let gives_way = self.is_leaving(from) && !self.topology.link(link).is_congested();
+                if gives_way { Ok(()) } else { Err(blocker) }
+            }),
+            Target::Intercept(_) | Target::NotOurs => Ok(()),
         })
     }
 
@@ -260,11 +279,12 @@ impl Context {
             (self.stamp(self.intake.routing.priority), self.record_length(from, arrival.bytes));
         // A service message has to commit with the intercept, so both go in one batch.
         from.write(self.batcher.room_for(length + service::ROOM), length, stamp, arrival);
-        let mut intercepted = false;
+        let (mut intercepted, mut sent_on) = (false, 0);
         for share in self.intake.routing.shares() {
             let (link, reason) = match share.target {
                 Target::Link(link) if self.topology.link(link).enter() => {
                     self.batcher.add_reader(self.topology.link(link).home);
+                    sent_on += share.addressees.len();
                     (link, None)
                 }
                 Target::Link(_) => (NO_LINK, Some(Reason::QueueFull)),
@@ -278,6 +298,9 @@ impl Context {
             }
         }
         self.write_original(from, offset..offset + arrival.bytes.len());
+        if let Some(print) = self.intake.print.filter(|_| sent_on > 0) {
+            self.laps.note(print, from.source(), sent_on, self.now);
+        }
         if intercepted && self.wants_service_messages(from.source()) {
             self.tell_of_arrival(length);
         }
@@ -287,7 +310,6 @@ impl Context {
     #[cold]
     pub fn take_in_unframed(&mut self, from: &Letterhead, payload: &[u8]) -> Result<(), Blocker> {
         self.check_sender(from.source())?;
-        self.check(Blocker::Intercept)?;
         for bytes in envelope::messages(payload) {
             self.book(from.source());
             let stamp = self.stamp(self.topology.router.priority_of_any(bytes));

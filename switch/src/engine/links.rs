@@ -101,6 +101,9 @@ impl Links {
     #[inline(never)]
     fn enqueue(&mut self, message: Message<'_>, own: bool, cx: &mut Context) -> u64 {
         let mut queued = 0;
+        if own && message.act().is_some() {
+            cx.laps.recall(&message, cx.now);
+        }
         for share in message.shares() {
             let link = self.links.get(share.link().index());
             if link.is_some() && share.is_copy() {

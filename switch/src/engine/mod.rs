@@ -24,6 +24,7 @@ mod homes;
 mod horizon;
 mod inbound;
 mod intake;
+mod laps;
 mod link;
 mod link_id;
 mod links;
@@ -118,6 +119,7 @@ impl Engine {
             gate: Gate::new(topology.census.clone()),
             intake: Intake::new(stored.next_id, worker.index(), topology.workers),
             batcher: Batcher::new(worker, stored.credit_bytes),
+            laps: laps::Laps::new(topology.recent.clone()),
             translator: Default::default(),
             fetches: VecDeque::new(),
             bags: (0..topology.workers).map(|_| Vec::new()).collect(),

@@ -20,11 +20,13 @@ pub enum Reason {
     TooManyAttempts = 11,
     NoSerial = 12,
     Operator = 13,
+    NoneOurs = 14,
+    Circulating = 15,
 }
 
 impl Reason {
     /// Every reason, in the order of the codes.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::NoAddressee,
         Self::NoOrigin,
         Self::MalformedOrigin,
@@ -38,7 +40,12 @@ impl Reason {
         Self::TooManyAttempts,
         Self::NoSerial,
         Self::Operator,
+        Self::NoneOurs,
+        Self::Circulating,
     ];
+
+    const SPECIAL_CASES: [(Self, Self); 2] =
+        [(Self::NoRoute, Self::NoneOurs), (Self::Loop, Self::Circulating)];
 
     pub fn code(self) -> u8 {
         self as u8
@@ -47,6 +54,24 @@ impl Reason {
     #[inline]
     pub fn from_code(code: u8) -> Option<Self> {
         Self::ALL.get(usize::from(code).checked_sub(1)?).copied()
+    }
+
+    /// Its code in a record, and whether it is a special case of the reason with that code. Records reach all nodes of
+    /// a cluster, and one that knows only the general reason still finds the share in its intercept.
+    pub(super) fn to_record(self) -> (u8, bool) {
+        let general = Self::SPECIAL_CASES.iter().find(|(_, special)| *special == self);
+        general.map_or((self.code(), false), |(general, _)| (general.code(), true))
+    }
+
+    #[inline]
+    pub(super) fn from_record(code: u8, special: bool) -> Option<Self> {
+        let reason = Self::from_code(code)?;
+        Some(
+            Self::SPECIAL_CASES
+                .iter()
+                .find(|(general, _)| special && *general == reason)
+                .map_or(reason, |it| it.1),
+        )
     }
 
     /// The word for JSON and metrics.
@@ -69,6 +94,8 @@ impl Reason {
             Self::TooManyAttempts => ("too_many_attempts", "the link never acknowledged it"),
             Self::NoSerial => ("no_serial", "the message came on a BATAP link without a serial"),
             Self::Operator => ("operator", "an operator took it out of its queue"),
+            Self::NoneOurs => ("none_ours", "none of the addressees is served by this switch"),
+            Self::Circulating => ("circulating", "it is going round in a loop between switches"),
         }
     }
 }

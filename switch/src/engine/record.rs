@@ -67,6 +67,7 @@ const SETTLED: u8 = 2;
 const COPY: u8 = 4;
 const MARKED: u8 = 8;
 const READDRESSED: u8 = 16;
+const SPECIAL_REASON: u8 = 32;
 
 pub const HORIZON_LEN: usize = PREFIX_LEN + 13;
 const ORDERS_LEN: usize = PREFIX_LEN + 10;
@@ -183,6 +184,12 @@ impl<'a> Record<'a> {
             _ => None,
         }
     }
+}
+
+fn set_reason(share: &mut [u8], reason: Reason) {
+    let (code, special) = reason.to_record();
+    share[SHARE_REASON] = code;
+    share[SHARE_FLAGS] |= if special { SPECIAL_REASON } else { 0 };
 }
 
 #[inline]

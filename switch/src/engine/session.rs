@@ -9,6 +9,7 @@ use self::draining::Drain;
 use super::batcher::FollowUp;
 use super::context::Context;
 use super::inbound::{Inbound, Later};
+use super::intake::Blocker;
 use super::outbound::Outbound;
 use super::record::Letterhead;
 use super::stream::Stream;
@@ -33,6 +34,8 @@ pub struct Session {
     pub inbound: Inbound,
     pub outbound: Outbound,
     batap: bool,
+    /// Whether the peer said stop together with its open, and has not taken that back.
+    pub only_sends: bool,
     payloads: Payloads,
     terms: Arc<config::Link>,
     ending: Option<Ending>,
@@ -100,6 +103,7 @@ impl Session {
             ),
             outbound: Outbound::new(id, cx.topology.link(link).home, terms.clone()),
             batap: terms.batap,
+            only_sends: false,
             payloads: if behind { Payloads::Behind } else { Payloads::of(&terms) },
             terms,
             ending: None,
@@ -199,6 +203,7 @@ impl Session {
 
     pub fn resume(&mut self, stream: &mut Stream, cx: &mut Context) {
         if !self.is_ending() {
+            self.only_sends = false;
             self.outbound.resume(stream, cx);
             cx.post_home(self.link, Note::Resume(self.link, self.id));
         }
@@ -212,7 +217,11 @@ impl Session {
         if self.is_pushed_back() && !self.is_draining() {
             stream.wake_by(cx.now + limits::UNREAD_CHECK, cx);
             // The resume may lie unread behind messages that wait for this very link to drain.
-            if self.outbound.is_stopped() && cx.now - self.inbound.blocked_at >= limits::UNREAD_STOP {
+            let may_resume = !self.only_sends || self.inbound.blocker == Some(Blocker::Link(self.link));
+            if may_resume
+                && self.outbound.is_stopped()
+                && cx.now - self.inbound.blocked_at >= limits::UNREAD_STOP
+            {
                 self.resume(stream, cx);
             }
         }
@@ -270,7 +279,9 @@ impl Session {
             }
         }
         if cause.is_planned() && !self.batap && cx.leaving.iter().all(|&(session, ..)| session != self.id) {
-            cx.leaving.push((self.id, self.link, cause));
+            cx.leaving.push((self.id, self.link));
+            // The limits give way to it, so it may not have to wait any longer.
+            cx.intake.retry_all = true;
         }
         if cause.is_planned() {
             self.inbound.tell_to_stop(stream, cx);

@@ -18,6 +18,7 @@ impl Engine {
         self.run_timers();
         self.cx.intake.disk_full = !log.has_room();
         self.wake_waiting();
+        self.cx.laps.enter_pending(self.cx.now);
         self.cx.batcher.submit(log, self.cx.now, self.cx.wall);
         // Deliveries first: the parcels that they free are warm for the messages that commit.
         self.open_own_bag();
@@ -47,7 +48,7 @@ impl Engine {
         let cx = &self.cx;
         let now = !cx.ready.is_empty() || cx.bags.iter().any(|bag| !bag.is_empty()) || self.links.has_work();
         let waiting = || cx.intake.waiting.iter().filter(|(_, line)| !line.is_empty());
-        if now || waiting().any(|(blocker, _)| !cx.is_blocked(*blocker)) {
+        if now || cx.intake.retry_all || waiting().any(|(blocker, _)| !cx.is_blocked(*blocker)) {
             return cx.now;
         }
         let room = if waiting().next().is_some() { cx.now + ROOM_CHECK } else { Time::NEVER };
@@ -75,6 +76,11 @@ impl Engine {
 
     /// One at a time, so that a session which fills the room again goes to the back of the line.
     fn wake_waiting(&mut self) {
+        if std::mem::take(&mut self.cx.intake.retry_all) {
+            for (_, line) in std::mem::take(&mut self.cx.intake.waiting) {
+                line.into_iter().for_each(|id| self.connections[id.0].unblock(&mut self.cx));
+            }
+        }
         for index in 0..self.cx.intake.waiting.len() {
             while !self.cx.is_blocked(self.cx.intake.waiting[index].0)
                 && let Some(id) = self.cx.intake.waiting[index].1.pop_front()

@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
 
 use super::gate::Census;
+use super::laps::Recent;
 use super::log::Stored;
 use super::pace::SharedPace;
 use super::router::Router;
@@ -24,6 +25,7 @@ pub struct Topology {
     pub(super) workers: usize,
     pub(super) census: Arc<Census>,
     memory_limit: u64,
+    pub(super) recent: Arc<Recent>,
     /// What the sessions that are pushed back hold.
     pub(super) held_bytes: Arc<AtomicUsize>,
     links: Vec<LinkEntry>,
@@ -139,6 +141,7 @@ impl Topology {
             workers,
             address: config.address,
             memory_limit: config.memory_limit,
+            recent: previous.map(|previous| previous.recent.clone()).unwrap_or_default(),
             held_bytes: previous.map(|previous| previous.held_bytes.clone()).unwrap_or_default(),
             links,
             allowed,

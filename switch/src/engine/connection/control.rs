@@ -130,6 +130,9 @@ impl Connection {
         self.opened.get_or_insert(cx.now);
         cx.gate.opened(self.stream.id);
         self.consume_input(cx);
+        if let Some(session) = self.open_session() {
+            session.only_sends = session.outbound.is_stopped();
+        }
         self.stream.stir(cx);
     }
 

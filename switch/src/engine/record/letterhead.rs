@@ -91,7 +91,7 @@ pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, ver
     set(&mut head, 0, link.0.to_le_bytes());
     let settled = link == NO_LINK && reason.is_none();
     head[SHARE_FLAGS] = if verbatim { VERBATIM } else { 0 } | if settled { SETTLED } else { 0 };
-    head[SHARE_REASON] = reason.map_or(0, Reason::code);
+    reason.into_iter().for_each(|reason| set_reason(&mut head, reason));
     let count = u16::try_from(to.len()).expect("the router limits the addressees of a message");
     set(&mut head, SHARE_COUNT, count.to_le_bytes());
     out.extend_from_slice(&head);

@@ -214,7 +214,7 @@ impl<'a> Share<'a> {
     /// Why the share is in the intercept, if it is.
     #[inline]
     pub fn reason(&self) -> Option<Reason> {
-        Reason::from_code(self.head[SHARE_REASON])
+        Reason::from_record(self.head[SHARE_REASON], self.head[SHARE_FLAGS] & SPECIAL_REASON != 0)
     }
 
     /// How many addressees it has.
@@ -253,7 +253,7 @@ impl ShareMut<'_> {
     }
 
     pub fn intercept(&mut self, reason: Reason, marked: bool) {
-        self.0[SHARE_REASON] = reason.code();
+        set_reason(self.0, reason);
         self.0[SHARE_FLAGS] |= if marked { MARKED } else { 0 };
     }
 }

@@ -133,14 +133,16 @@ impl Router {
         self.priorities.get(Outline::of(message).code)
     }
 
-    /// Routes a message that came from link `from`, replacing what `out` held.
-    pub fn route(&self, message: &[u8], from: LinkId, out: &mut Routing) {
+    /// Routes a message that came from link `from`, replacing what `out` held. Returns its envelope, if that is
+    /// readable.
+    pub fn route<'a>(&self, message: &'a [u8], from: LinkId, out: &mut Routing) -> Option<Envelope<'a>> {
         let envelope = match Envelope::parse(message) {
             Ok(envelope) => envelope,
             Err(error) => {
                 out.reset(self.priority_of_any(message));
                 out.several = matches!(error, envelope::Error::SecondMessage(_));
-                return out.push(Target::Intercept(error.into()), false, None);
+                out.push(Target::Intercept(error.into()), false, None);
+                return None;
             }
         };
         out.reset(self.priority_of(&envelope));
@@ -166,7 +168,12 @@ impl Router {
         }
         // These come second, since an address that is not ours as written is ours as a member of our group.
         if forged || policy.addressees.0.is_some() {
-            let target = if forged { Target::Intercept(Reason::ForgedOrigin) } else { Target::NotOurs };
+            let target = match () {
+                () if forged => Target::Intercept(Reason::ForgedOrigin),
+                // Its sender counts on us for somebody.
+                () if out.walk.seen.is_empty() => Target::Intercept(Reason::NoneOurs),
+                () => Target::NotOurs,
+            };
             for address in envelope.routing_block().addresses() {
                 if out.walk.seen.insert(address) {
                     out.decide(address, target);
@@ -182,6 +189,7 @@ impl Router {
         if !self.copies.is_empty() && !forged {
             self.add_copies(&envelope, from, out);
         }
+        Some(envelope)
     }
 
     /// Takes the next address off the stack that is neither a repeat nor a group, expanding groups in place.

@@ -106,6 +106,25 @@ impl Routing {
         }
     }
 
+    /// Puts all that was for links into one share of the intercept, and drops the copies.
+    #[cold]
+    pub fn intercept_deliveries(&mut self, reason: Reason) {
+        let start = self.addressees.len();
+        for (_, purpose, _, range) in self.shares.extract_if(.., |share| matches!(share.0, Target::Link(_))) {
+            if purpose == Purpose::Delivery {
+                self.addressees.extend_from_within(range);
+            }
+        }
+        if self.addressees.len() > start {
+            self.shares.push((
+                Target::Intercept(reason),
+                Purpose::Delivery,
+                false,
+                start..self.addressees.len(),
+            ));
+        }
+    }
+
     /// Drops the optional copies for links that are full, and returns how many.
     #[inline]
     pub fn skip_copies(&mut self, is_full: impl Fn(LinkId) -> bool) -> usize {

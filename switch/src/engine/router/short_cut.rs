@@ -29,8 +29,8 @@ impl Router {
 
 impl ShortCut<'_> {
     #[inline(always)]
-    pub(in crate::engine) fn route(&self, single: Single) -> Option<(Priority, LinkId)> {
-        let (Single { code, addressee, origin }, policy) = (single, self.policy);
+    pub(in crate::engine) fn route(&self, single: Single<'_>) -> Option<(Priority, LinkId)> {
+        let (Single { code, addressee, origin, .. }, policy) = (single, self.policy);
         let passes = || policy.short_cut.passes(origin) && policy.addressees.passes(addressee);
         if !policy.unchecked && (!passes() || self.router.groups.contains_key(&addressee)) {
             return None;

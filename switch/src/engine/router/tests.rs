@@ -85,7 +85,7 @@ fn a_link_has_rules_of_its_own() {
     assert_eq!(check("hairpin = true", "OSLKKZZ", 0), ["a= [OSLKKZZ]"]);
     assert_eq!(check("origins = ['???RMZZ']", "LHRKKZZ", 0), ["forged_origin [LHRKKZZ]"]);
     assert_eq!(check("origins = ['???KLZZ']", "LHRKKZZ", 0), ["b= [LHRKKZZ]"]);
-    assert_eq!(check("addressees = ['CDG*']", "LHRKKZZ", 0), ["not_ours [LHRKKZZ]"]);
+    assert_eq!(check("addressees = ['CDG*']", "LHRKKZZ", 0), ["none_ours [LHRKKZZ]"]);
     assert_eq!(check("addressees = ['CDG*']", "LHRKKZZ CDGKKZZ", 0), ["c [CDGKKZZ]", "not_ours [LHRKKZZ]"]);
     assert_eq!(check("short_blocks = false", "OSLKKZZ CDGKKZZ", 1), ["a= [OSLKKZZ]", "c [CDGKKZZ]"]);
 }

@@ -1,7 +1,7 @@
 //! Recognises the commonest message of all: canonical, with a priority, one addressee and a time. Its
 //! envelope has a fixed layout, so the compiler checks it in a few vector instructions.
 
-use super::{ETX, STX};
+use super::{ETX, Envelope, STX};
 use crate::wire::{Address, PriorityCode};
 
 /// A byte fits if it lies between those of either pair. The pairs differ where digits and capitals both fit.
@@ -12,23 +12,25 @@ const LAYOUTS: [[&[u8; 32]; 2]; 2] = [
 
 /// What routing needs of a canonical message with one addressee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Single {
+pub(crate) struct Single<'a> {
     pub code: Option<PriorityCode>,
     pub addressee: Address,
     pub origin: Address,
+    pub identity: &'a [u8],
+    pub text: &'a [u8],
 }
 
-impl Single {
+impl<'a> Single<'a> {
     /// `None` unless the message is canonical, and has one addressee and no short block.
     #[inline]
-    pub fn parse(message: &[u8]) -> Option<Self> {
-        let (envelope, addressee) = super::strict::parse(message)?;
-        Some(Self { code: envelope.normal.code, addressee: addressee?, origin: envelope.origin })
+    pub fn parse(message: &'a [u8]) -> Option<Self> {
+        let (Envelope { normal, origin, identity, text, .. }, addressee) = super::strict::parse(message)?;
+        Some(Self { code: normal.code, addressee: addressee?, origin, identity, text })
     }
 
     /// The same, but `None` also for any other layout than the usual one.
     #[inline(always)]
-    pub fn parse_usual(message: &[u8]) -> Option<Self> {
+    pub fn parse_usual(message: &'a [u8]) -> Option<Self> {
         let (head, rest) = message.split_first_chunk::<32>().filter(|(_, rest)| rest.len() >= 4)?;
         let (text, &end) = (&rest[1..rest.len() - 3], rest.last_chunk()?);
         if rest[0] != STX || u32::from_le_bytes(end) >> 8 != u32::from_le_bytes([b'\r', b'\n', ETX, 0]) {
@@ -45,6 +47,8 @@ impl Single {
             code: Some(PriorityCode([head[3], head[4]])),
             addressee: address(6)?,
             origin: address(16)?,
+            identity: &head[24..30],
+            text,
         })
     }
 }

@@ -1,0 +1,83 @@
+//! Switches whose routes send a message round in a ring.
+
+use crate::harness::*;
+
+on_both_backends!(
+    an_application_that_repeats_itself_is_not_caught,
+    a_message_that_keeps_returning_is_intercepted
+);
+
+/// Each switch passes all that it has no route for to the next, on a link with `keys`. The first has AA and BA.
+fn ring<'a>(sites: &'a [Site], keys: &str) -> Vec<Hub<'a>> {
+    let incoming = "[[link]]\nname = 'in'\nbatap = true\nallow = ['127.0.0.1']".to_owned();
+    let local = |place| if place == 0 { AA.plain("") + &BA.plain("") } else { String::new() };
+    let hubs = Vec::from_iter(
+        sites.iter().enumerate().map(|(place, site)| site.start(&[incoming.clone(), local(place)])),
+    );
+    for (place, hub) in hubs.iter().enumerate() {
+        let next = hubs[(place + 1) % hubs.len()].address;
+        let outgoing = format!(
+            "[[link]]\nname = 'out'\nbatap = true\ndial = ['{next}']\n{keys}\n[[route]]\nmatch = '*'\nlink = 'out'"
+        );
+        hub.reload(&[incoming.clone(), local(place), outgoing]);
+    }
+    hubs
+}
+
+#[test]
+fn a_mistyped_address_is_intercepted_within_a_hundred_laps() {
+    for size in [2, 3] {
+        let sites = Vec::from_iter((0..size).map(|_| Site::loopback()));
+        let hubs = ring(&sites, "");
+        hubs[0].plain(AA).send_data("qu lhrkkxx\n.jfkkkaa 251200z\nMVT\nzz412/14\n");
+        hubs[0].expect_count("intercepted", 1);
+        hubs[0].expect_log("reason=\"circulating\"");
+        let laps = hubs[1].count("accepted");
+        assert!((2..=100).contains(&laps), "{laps}");
+
+        // With the routes as they are, it comes back to the intercept.
+        hubs[0].matip(&["intercept", "retry", "--all"]);
+        hubs[0].expect_count("intercepted", 2);
+        assert!(hubs[1].count("accepted") <= 200);
+    }
+}
+
+#[test]
+fn without_short_blocks_the_copies_end_too() {
+    let sites = [Site::loopback(), Site::loopback()];
+    let hubs = ring(&sites, "short_blocks = false");
+    hubs[0].plain(AA).send_data(&message("QU LHRKKBA LHRKKXX", "MVT"));
+    hubs[0].expect_count("intercepted", 1);
+    assert!(hubs[0].count("accepted") <= 100);
+}
+
+fn an_application_that_repeats_itself_is_not_caught(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain(""), CX.plain(""), DL.plain("")]);
+    let [sender, network, back, receiver] = [AA, BA, CX, DL].map(|partner| hub.plain(partner));
+    let (out, returned) = (message("QU LHRKKBA", "SAME"), message("QU ATLKKDL", "SAME"));
+    (0..500).for_each(|_| sender.send_data(&out));
+    // Another network takes them all, and then hands each back once.
+    (0..500).for_each(|_| network.expect_data(&out));
+    (0..500).for_each(|_| back.send_data(&returned));
+    (0..500).for_each(|_| receiver.expect_data(&returned));
+}
+
+/// The first arrival and the laps are on different workers, and the laps take the fast path and gain a mark.
+fn a_message_that_keeps_returning_is_intercepted(site: Site) {
+    let Some(site) = site.with_two_workers() else { return };
+    let links = [AA.plain(""), BA.plain(""), CX.plain("")];
+    let hub = site.start(&links);
+    hub.plain(AA).send_data(&numbered("BA", 1));
+    hub.expect_count("queued", 1);
+    hub.stop();
+
+    let hub = site.start(&links);
+    let (network, back) = (hub.plain(BA), hub.plain(CX));
+    network.expect_data(&numbered("BA", 1));
+    let passes = |lap: &u64| {
+        back.send_data(&message("QU LHRKKBA", if *lap < 10 { "NUMBER 1" } else { "PDM\r\nNUMBER 1" }));
+        hub.expect_count("accepted", *lap as usize);
+        hub.count("intercepted") == 0 && !network.payload().is_empty()
+    };
+    assert_eq!((1..=100).take_while(passes).count(), usize::from(matip_switch::limits::LAPS) + 1);
+}
