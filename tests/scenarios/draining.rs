@@ -70,11 +70,19 @@ fn a_new_session_is_delivered_to_while_the_old_one_drains(site: Site) {
 
 fn opens_are_refused_beyond_a_few_undrained_connections(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("queue_limit = 1")]);
-    let taken = matip_switch::limits::UNDRAINED_CONNECTIONS + 2;
-    (0..taken).for_each(|round| send_and_close(hub.plain(AA), 3 * round..3 * round + 3));
-    let refused = hub.connect(AA.host);
-    refused.send(OPEN_PLAIN);
-    refused.expect(&refusal(0x47));
+    let (few, mut taken) = (matip_switch::limits::UNDRAINED_CONNECTIONS + 1, 0);
+    let refused = loop {
+        let sender = hub.connect(AA.host);
+        sender.send(OPEN_PLAIN);
+        if sender.packet() == refusal(0x47) {
+            break sender;
+        }
+        send_and_close(sender, 3 * taken..3 * taken + 3);
+        taken += 1;
+        // The last may still have its seat.
+        assert!(taken <= few + 1);
+    };
+    assert!(taken >= few);
     expect_all(&hub.plain(BA), 0..3 * taken);
     refused.open(OPEN_PLAIN);
 }

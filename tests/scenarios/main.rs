@@ -44,6 +44,7 @@ mod privileges;
 mod reload;
 mod route_tables;
 mod routing;
+mod sending;
 mod service;
 mod sessions;
 mod silence;

@@ -548,6 +548,6 @@ fn send_repeats_its_open_and_recv_listens() {
     let deaf = Station::bind(&Site::loopback(), AA.host);
     let address = deaf.socket.local_addr().unwrap().to_string();
     let sender = client(&["send", SAMPLE, "--timeout", "3s", "--to", &address]).spawn().unwrap();
-    (0..2).for_each(|_| deaf.expect(OPEN_BATAP));
+    [OPEN_BATAP, STOP].repeat(2).into_iter().for_each(|packet| deaf.expect(packet));
     assert_eq!(sender.wait_with_output().unwrap().status.code(), Some(1));
 }
