@@ -87,7 +87,7 @@ struct Extent {
 fn measure(bytes: &[u8]) -> Extent {
     let (mut extent, mut rest) = (Extent::default(), bytes);
     let (mut in_text, mut after_addresses, mut has_signal) = (false, false, false);
-    while let Some(line) = take_line(&mut rest) {
+    while let Some(line) = take_line_or_message(&mut rest) {
         let start = offset_in(bytes, line);
         if !in_text && sitatex::is_section(line) {
             return Extent { length: start + sitatex::length(&bytes[start..]), is_sitatex: true, ..extent };
@@ -144,16 +144,17 @@ fn find_etx(line: &[u8], from_line: &[u8]) -> Option<usize> {
 /// How much of what follows an ETX still belongs to its message. `None` if the ETX is a stray one, and text goes on.
 fn after_etx(after: &[u8]) -> Option<usize> {
     let (mut rest, mut is_blank) = (after, true);
-    while let Some(line) = take_line(&mut rest) {
+    while let Some(line) = take_line_or_message(&mut rest) {
         if is_end_signal(line) {
             return Some(if is_blank && skip_filler(rest).is_some() { 0 } else { offset_in(after, rest) });
         }
         let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
         let starts = [has_usual_code, has_start_signal, is_origin_line, is_binary, sitatex::is_section];
-        if line.contains(&SOH) && is_blank_or_heading(line.split(|&byte| byte == SOH).next()?)
-            || starts.iter().any(|starts| starts(line))
-        {
+        if starts.iter().any(|starts| starts(line)) {
             return Some(0);
+        }
+        if let Some(soh) = memchr::memchr(SOH, line) {
+            return Some(if is_blank_or_heading(&line[..soh]) { 0 } else { offset_in(after, line) + soh });
         }
         if line.contains(&ETX) || !(is_blank_or_heading(line) || is_all_addresses(line)) {
             return None;
@@ -184,10 +185,18 @@ fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 fn skip_filler(mut rest: &[u8]) -> Option<&[u8]> {
     loop {
         rest = rest.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(rest);
-        let (from_line, line) = (rest, take_line(&mut rest)?);
+        let (from_line, line) = (rest, take_line_or_message(&mut rest)?);
         if line.iter().any(|&byte| byte > b' ') && !is_end_signal(line) {
             return Some(from_line);
         }
+    }
+}
+
+/// Like [`take_line`], but stops after an ETX, since a capture may have any number of messages on one line.
+fn take_line_or_message<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    match memchr::memchr3(b'\r', b'\n', ETX, rest) {
+        Some(at) if rest[at] == ETX => rest.split_off(..=at),
+        _ => take_line(rest),
     }
 }
 
@@ -243,12 +252,19 @@ mod tests {
 
     #[test]
     fn a_stray_etx_ends_no_message() {
-        for rest in ["\r\n-LHR 1PAX\r\nEND\r\n\x03", "\nJOHNSON\n\x03", "\nOSL0915\n1TEST/ONE\n"] {
+        for rest in ["\x03\x03", "\r\n-LHR 1PAX\r\nEND\r\n\x03", "\nJOHNSON\n\x03", "\nOSL0915\n1TEST/ONE\n"]
+        {
             let first = format!("{CANONICAL}{rest}");
             let texts: Vec<_> =
                 cut(&format!("{first}{CANONICAL}")).into_iter().map(|(_, text)| text).collect();
             assert_eq!(texts, [Ok(first), Ok(CANONICAL.to_owned())]);
         }
+    }
+
+    #[test]
+    fn text_between_etx_and_soh_stays_with_its_message() {
+        let (first, second) = (format!("{CANONICAL}END"), CANONICAL.trim_start());
+        assert_eq!(cut(&format!("{first}{second}")), [(2, Ok(first)), (7, Ok(second.to_owned()))]);
     }
 
     #[test]

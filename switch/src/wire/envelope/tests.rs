@@ -109,6 +109,12 @@ fn what_may_be_an_addressee_is_never_left_off_unnoticed() {
 }
 
 #[test]
+fn a_mistyped_priority_code_keeps_no_addressee_from_being_served() {
+    let block = Envelope::parse(b"Q1 LHRKKZZ\n.OSLKLZZ\nMVT").unwrap().routing_block();
+    assert!(block.words().eq([Err(&b"Q1"[..]), Ok("LHRKKZZ".parse().unwrap())]));
+}
+
+#[test]
 fn a_payload_is_cut_only_before_a_whole_message() {
     let cut = |parts: &[&str]| {
         let payload = parts.concat();

@@ -194,9 +194,8 @@ fn find_text(block: &[u8]) -> Option<&[u8]> {
     let first = rest.next()?;
     let is_one_word = |line: &[u8]| words(line).nth(1).is_none() && !line.contains(&b'/');
     let holds_addresses = |line| is_mostly_addresses(line) || may_be_addresses(line);
-    if !(has_code(first) || words(first).next().is_some_and(is_address) || holds_addresses(first))
-        && !is_one_word(first)
-    {
+    let starts_well = has_code(first) || words(first).take(2).any(is_address);
+    if !(starts_well || holds_addresses(first) || is_one_word(first)) {
         return Some(first);
     }
     // Some repeat the code on each line. After a line without one, a code starts a quoted message.
