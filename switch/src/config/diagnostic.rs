@@ -70,7 +70,13 @@ impl Problem {
 
     /// Puts the TOML library's error in the words of someone who writes the file.
     pub fn from_toml(error: &toml::de::Error) -> Self {
-        let (span, message) = (error.span(), error.message());
+        Self::from_toml_at(0, error)
+    }
+
+    /// The same for a piece that stands at `offset` of the file.
+    pub fn from_toml_at(offset: usize, error: &toml::de::Error) -> Self {
+        let (span, message) =
+            (error.span().map(|span| span.start + offset..span.end + offset), error.message());
         if let Some((key, known)) = message.strip_prefix("unknown field `").and_then(|m| m.split_once("`, "))
         {
             let known = || known.split('`').skip(1).step_by(2);

@@ -1,5 +1,6 @@
 //! From a file to a [`Config`]: the text's encoding, the order of the checks, and the top-level keys.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -63,22 +64,24 @@ impl Config {
 
     /// `path` names the file in errors, and is where relative paths start.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, Error> {
-        let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
+        let mut text = Cow::from(text.trim_start_matches('\u{FEFF}'));
+        if text.contains('\r') {
+            text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+        }
         let mut source = Source::new(&text, path.as_ref());
-        toml::from_str(&text)
-            .map_err(|error| Problem::from_toml(&error))
+        super::pieces::parse(&text)
             .and_then(|file| check(file, path.as_ref(), &mut source))
             .map_err(|problem| source.render(problem))
     }
 }
 
-fn check(file: file::File, path: &Path, source: &mut Source) -> Result<Config, Problem> {
+fn check(mut file: file::File, path: &Path, source: &mut Source) -> Result<Config, Problem> {
     let admission = check_admission(&file)?;
     let mut listeners = listeners::check(&file.listen)?;
     let cores = file.cores.as_ref().map(|cores| distinct(cores, "core")).transpose()?;
     let interfaces = interfaces::check(&file.interface, &listeners, cores.as_deref(), source)?;
     let link_names = Names::new("link", file.link.iter().map(|link| &link.name))?;
-    let mut routes = routes::check(&file.route, &link_names, source)?;
+    let mut routes = routes::check(std::mem::take(&mut file.route), &link_names, source)?;
     let copies = copies::check(&file.copy, &link_names, source)?;
     let groups = routes::check_groups(&file.group)?;
     let tls_tables: Vec<_> = file.link.iter().map(|link| link.tls.clone()).collect();

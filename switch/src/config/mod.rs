@@ -13,6 +13,7 @@ mod links;
 mod listeners;
 pub(crate) mod load;
 mod overlaps;
+mod pieces;
 mod route_table;
 mod routes;
 pub(crate) mod table_file;

@@ -4,47 +4,57 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::{Route, Warning};
 
-/// Routes with wildcards in the same places, in the order of the file.
-type Shape<'a> = Vec<(usize, &'a Route)>;
+/// The routes with wildcards in the same places, by their place in the file. There can be millions, so numbers are short.
+type Shape = Vec<u32>;
+/// Stands for the source of a route that has no `from`.
+const ANY: u32 = u32::MAX;
 
 /// At most one warning for each route.
 pub fn find(routes: &[Route]) -> impl Iterator<Item = Warning> {
     let mut ranks = BTreeMap::<u32, BTreeMap<u64, Shape>>::new();
-    for (place, route) in routes.iter().enumerate() {
+    for (place, route) in (0..).zip(routes) {
         let rank = ranks.entry(route.pattern.fixed_characters()).or_default();
-        rank.entry(route.pattern.mask()).or_default().push((place, route));
+        rank.entry(route.pattern.mask()).or_default().push(place);
     }
     let mut beaten_by = BTreeMap::new();
     for shapes in ranks.values() {
         for (mask, winners) in shapes {
             for (other_mask, losers) in shapes {
-                find_ties(winners, losers, mask & other_mask, &mut beaten_by);
+                find_ties(routes, [winners, losers], mask & other_mask, &mut beaten_by);
             }
         }
     }
-    beaten_by.into_iter().map(|(loser, winner)| describe(&routes[loser], &routes[winner]))
+    beaten_by.into_iter().map(|(loser, winner)| describe(&routes[loser as usize], &routes[winner as usize]))
 }
 
 /// Two patterns share an address exactly if they agree on the `common` bits that both fix.
-fn find_ties(winners: &Shape, losers: &Shape, common: u64, beaten_by: &mut BTreeMap<usize, usize>) {
-    let mut first = HashMap::default();
-    for &(place, route) in winners {
-        let sources = route.from.iter().copied().map(Some).chain(route.from.is_empty().then_some(None));
-        for from in sources {
-            first.entry((route.pattern.value() & common, from)).or_insert((place, route));
+fn find_ties(
+    routes: &[Route],
+    [winners, losers]: [&Shape; 2],
+    common: u64,
+    beaten_by: &mut BTreeMap<u32, u32>,
+) {
+    let route_at = |place: u32| &routes[place as usize];
+    let key = |route: &Route, from: u32| (route.pattern.value() & common, from);
+    let mut first = HashMap::with_capacity(winners.len());
+    for &place in winners {
+        let route = route_at(place);
+        for from in route.from.iter().map(|&link| link as u32).chain(route.from.is_empty().then_some(ANY)) {
+            first.entry(key(route, from)).or_insert(place);
         }
     }
-    for &(place, route) in losers {
+    for &place in losers {
+        let route = route_at(place);
         // An exception for some links before the rule for all is how `from` is meant to be used, so a
         // route for all links is compared only with its like.
-        let sources = route.from.iter().copied().map(Some).chain([None]);
-        let mut rivals = sources.filter_map(|from| first.get(&(route.pattern.value() & common, from)));
+        let sources = route.from.iter().map(|&link| link as u32).chain([ANY]);
+        let mut rivals = sources.filter_map(|from| first.get(&key(route, from)).copied());
         let surprises = |rival: &Route| rival.link != route.link || rival.pattern == route.pattern;
-        if let Some(&(winner, _)) = rivals.find(|(earlier, rival)| *earlier < place && surprises(rival)) {
+        if let Some(winner) = rivals.find(|&rival| rival < place && surprises(route_at(rival))) {
             beaten_by.entry(place).or_insert(winner);
         }
     }

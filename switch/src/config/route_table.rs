@@ -72,6 +72,7 @@ pub fn read(
     let mut warn = |line, message| warnings.push(Warning { file: file.clone(), line, message });
     layout.check_names(&mut warn).map_err(|cause| at(layout.first_line, cause))?;
     let before = routes.len();
+    routes.reserve(text.lines().filter(|line| !line.is_empty()).count());
     for (line, row) in rows(&text, layout.separator) {
         if layout.is_route(line, &row) {
             let (pattern, link, from) = layout.route(&row, links).map_err(|cause| at(line, cause))?;

@@ -8,8 +8,8 @@ use super::values::value;
 use super::{Group, Link, Route, file, route_table};
 use crate::wire::Address;
 
-pub fn check(written: &[file::Route], links: &Names, source: &Source) -> Result<Vec<Route>, Problem> {
-    let check_one = |route: &file::Route| {
+pub fn check(written: Vec<file::Route>, links: &Names, source: &Source) -> Result<Vec<Route>, Problem> {
+    let check_one = |route: file::Route| {
         let mut from = match &route.from {
             Some(from) if from.get_ref().is_empty() => {
                 return Err(Problem::at(from, "`from` is empty, so the route would never be used")
@@ -22,7 +22,8 @@ pub fn check(written: &[file::Route], links: &Names, source: &Source) -> Result<
         let (pattern, line) = (*value(&route.pattern), source.line(&route.pattern));
         Ok(Route { pattern, link: links.resolve(&route.link)?, from, file: None, line })
     };
-    written.iter().map(check_one).collect()
+    // The routes take the memory of what was written.
+    written.into_iter().map(check_one).collect()
 }
 
 /// Adds the routes of each `[[route_table]]`, after those of the configuration itself.

@@ -26,9 +26,15 @@ pub fn read(path: &Path) -> Result<String, String> {
         return Err(fail(&"it is a workbook; save the sheet as CSV"));
     }
     let bytes = text::to_plain(bytes).map_err(|error| fail(&error))?;
-    let text = String::from_utf8(bytes)
+    let mut text = String::from_utf8(bytes)
         .unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect());
-    Ok(text.trim_end_matches('\x1A').replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
+    text.truncate(text.trim_end_matches('\x1A').len());
+    for line_end in ["\r\r\n", "\r\n", "\r"] {
+        if text.contains(line_end) {
+            text = text.replace(line_end, "\n");
+        }
+    }
+    Ok(text)
 }
 
 /// Each row with the line that it starts on.

@@ -1,6 +1,7 @@
 //! `matip plan` and the reports, through the real binary. Every expected figure was worked out by hand.
 
 mod calibration;
+mod long_files;
 mod profiles;
 mod quick;
 mod reports;

@@ -1,0 +1,192 @@
+//! Parses a long file a piece at a time. The TOML library takes sixty times the size of its input, which for a million
+//! routes is gigabytes.
+//!
+//! All but the start of each long list is cut out and parsed apart. Every value keeps its place in the whole file.
+
+use std::ops::Range;
+
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+use toml_parser::lexer::{Token, TokenKind};
+
+use super::diagnostic::Problem;
+use super::file::File;
+
+const PIECE_BYTES: usize = 64 << 10;
+/// The lists that grow long. Their entries hold no table of their own, which could stand anywhere further down.
+const LISTS: [&str; 2] = ["route", "group"];
+
+/// Whole entries of one list.
+struct Piece {
+    list: &'static str,
+    /// Whether they stand in `list = [...]`, and not under `[[list]]`.
+    inline: bool,
+    bytes: Range<usize>,
+}
+
+pub fn parse(text: &str) -> Result<File, Problem> {
+    parse_in_pieces_of(PIECE_BYTES, text)
+}
+
+fn parse_in_pieces_of(size: usize, text: &str) -> Result<File, Problem> {
+    let pieces = cut(text, size);
+    let mut rest = String::with_capacity(text.len());
+    for Piece { bytes, .. } in &pieces {
+        rest.push_str(&text[rest.len()..bytes.start]);
+        rest.extend(std::iter::repeat_n(' ', bytes.len()));
+    }
+    rest.push_str(&text[rest.len()..]);
+    let mut file = parse_at(0, &rest)?;
+    drop(rest);
+
+    for Piece { list, inline, bytes } in pieces {
+        // An inline piece follows `list=[`, at the least.
+        let (open, close) = if inline { (format!("{list}=["), "]") } else { Default::default() };
+        let piece = parse_at(bytes.start - open.len(), &[&open, &text[bytes], close].concat())?;
+        file.route.extend(piece.route);
+        file.group.extend(piece.group);
+    }
+    Ok(file)
+}
+
+/// Parses a `text` that stands at `offset` of the file.
+fn parse_at(offset: usize, text: &str) -> Result<File, Problem> {
+    let table = DeTable::parse(text).map_err(|error| Problem::from_toml_at(offset, &error))?;
+    let table = shift(table, offset, |table| shift_table(table, offset));
+    File::deserialize(Deserializer::from(table)).map_err(|error| Problem::from_toml(&error))
+}
+
+fn shift<T>(value: Spanned<T>, by: usize, inner: impl FnOnce(T) -> T) -> Spanned<T> {
+    Spanned::new(value.span().start + by..value.span().end + by, inner(value.into_inner()))
+}
+
+fn shift_table(table: DeTable<'_>, by: usize) -> DeTable<'_> {
+    table.into_iter().map(|(key, value)| (shift(key, by, |key| key), shift_value(value, by))).collect()
+}
+
+fn shift_value(value: Spanned<DeValue<'_>>, by: usize) -> Spanned<DeValue<'_>> {
+    shift(value, by, |value| match value {
+        DeValue::Table(table) => DeValue::Table(shift_table(table, by)),
+        DeValue::Array(items) => {
+            DeValue::Array(items.into_iter().map(|item| shift_value(item, by)).collect())
+        }
+        plain => plain,
+    })
+}
+
+/// Gathers entries into pieces. The first of each list stays, so that the library sees how the list is defined.
+#[derive(Default)]
+struct Cutter {
+    pieces: Vec<Piece>,
+    begun: Vec<&'static str>,
+    /// The entry that is being read.
+    entry: Option<Piece>,
+}
+
+impl Cutter {
+    /// An entry of `list`, or something else, begins `at` this byte.
+    fn begin(&mut self, at: usize, list: Option<&'static str>, inline: bool, size: usize) {
+        let next = list.map(|list| Piece { list, inline, bytes: at..at });
+        let Some(entry) = std::mem::replace(&mut self.entry, next) else { return };
+        let goes_on = |last: &&mut Piece| {
+            (last.list, last.bytes.end) == (entry.list, entry.bytes.start) && last.bytes.len() < size
+        };
+        if !self.begun.contains(&entry.list) {
+            self.begun.push(entry.list);
+        } else if let Some(last) = self.pieces.last_mut().filter(goes_on) {
+            last.bytes.end = at;
+        } else {
+            self.pieces.push(Piece { bytes: entry.bytes.start..at, ..entry });
+        }
+    }
+}
+
+fn cut(text: &str, size: usize) -> Vec<Piece> {
+    use TokenKind::{LeftSquareBracket as Open, RightSquareBracket as Close, *};
+    let source = toml_parser::Source::new(text);
+    let list_named = |token: &Token| {
+        let mut key = String::new();
+        source.get(token)?.decode_key(&mut key, &mut ());
+        LISTS.into_iter().find(|list| *list == key)
+    };
+    let mut cutter = Cutter::default();
+    // The first tokens of the statement, and the brackets that are open in it.
+    let (mut first, mut depth, mut is_top_level) = (Vec::new(), 0usize, true);
+    for token in source.lex().filter(|token| !matches!(token.kind(), Whitespace | Comment | Eof)) {
+        if token.kind() == Newline {
+            first.retain(|_| depth > 0);
+        } else if first.len() < 4 {
+            first.push(token);
+            match std::array::from_fn(|at| first.get(at).map(Token::kind)) {
+                [Some(Open), None, None, None] => {
+                    cutter.begin(token.span().start(), None, false, size);
+                    is_top_level = false;
+                }
+                [Some(Open), Some(Open), _, Some(Close)] => {
+                    cutter.begin(first[0].span().start(), list_named(&first[2]), false, size);
+                }
+                [_, Some(Equals), Some(Open), None] if is_top_level => {
+                    cutter.begin(token.span().end(), list_named(&first[0]), true, size);
+                }
+                _ => {}
+            }
+        }
+        let inline = cutter.entry.as_ref().filter(|entry| entry.inline && depth == 1).map(|entry| entry.list);
+        match token.kind() {
+            Comma if inline.is_some() => cutter.begin(token.span().end(), inline, true, size),
+            Open | LeftCurlyBracket => depth += 1,
+            Close | RightCurlyBracket => {
+                depth = depth.saturating_sub(1);
+                inline.inspect(|_| cutter.begin(token.span().start(), None, true, size));
+            }
+            _ => {}
+        }
+    }
+    cutter.begin(text.len(), None, false, size);
+    cutter.pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLES: [&str; 2] = [
+        "user = '''\nx'''\n[[route]]\nmatch = 'A*'\nlink = '''\n[[route]]\n'''\n [[ \"route\" ]] # [[group]]\nmatch = 'B*'\n\
+         link = 'é'\nfrom = [\n'a', 'b',\n]\n[[group]]\naddress = 'AAAAAAA'\nmembers = []\n[[route]]\nmatch = 'C*'\nlink = 'c'\n\
+         [journal]\ncore = 1\n[[group]]\naddress = 'BBBBBBB'\nmembers = ['CCCCCCC']\n[[route]]\nmatch = 'D*'\nlink = 'd'",
+        "route = [ # first\n{match = 'A*', link = 'a'},\n{match = 'B*', link = ',]', from = ['a', 'b']}, # second\n\
+         {match = 'C*', link = 'c'}\n]\ngroup = [{address = 'AAAAAAA', members = []}, {address = 'BBBBBBB', members = ['CCCCCCC']},]\n\
+         [journal]\ncore = 1\n",
+    ];
+
+    /// What was read, with the place of each value.
+    fn outline(file: File) -> String {
+        let routes =
+            file.route.iter().map(|it| format!("{:?} {:?} {:?}", it.pattern.span(), it.link, it.from));
+        let groups = file.group.iter().map(|it| format!("{:?} {}", it.address.span(), it.members.len()));
+        routes.chain(groups).chain([file.journal.core.is_some().to_string()]).collect()
+    }
+
+    #[test]
+    fn pieces_read_as_the_whole_does_whatever_is_changed_in_it() {
+        let (mut random, mut valid) = (fastrand::Rng::with_seed(1), 0);
+        assert_eq!(SAMPLES.map(|sample| cut(sample, 0).len()), [4, 4]);
+        for round in 0..20_000 {
+            let mut text: Vec<char> = SAMPLES[round % 2].chars().collect();
+            for _ in 0..random.usize(..3) {
+                let (at, from, length) =
+                    (random.usize(..text.len()), random.usize(..text.len()), random.usize(..12));
+                let inserted = Vec::from_iter(text[from..].iter().copied().take(length));
+                text.splice(at..at + random.usize(..2), inserted);
+            }
+            let text = String::from_iter(text);
+            let whole = toml::from_str(&text).ok().map(outline);
+            valid += usize::from(whole.is_some());
+            for size in [0, 60, PIECE_BYTES] {
+                assert_eq!(parse_in_pieces_of(size, &text).ok().map(outline), whole, "{text}");
+            }
+        }
+        assert!((5000..15_000).contains(&valid), "{valid}");
+    }
+}
