@@ -1,6 +1,6 @@
 //! What it takes to go from one configuration to another: nothing, new sessions for a link, or a restart.
 //!
-//! Both lists of keys name every field, so that a new key does not compile until it has been thought about.
+//! The lists of keys name every field, so that a new key does not compile until it has been thought about.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -137,6 +137,18 @@ impl Link {
         };
         let coding = (self.coding, &self.charset) != (new.coding, &new.charset);
         keys.chain(coding.then_some("coding")).chain((!trusted).then_some("tls")).collect()
+    }
+
+    /// The keys that differ in `new` and that a session follows, but for those that say where messages go.
+    pub fn changed_keys(&self, new: &Link) -> Vec<&'static str> {
+        let keys = differing!(
+            Link, self, new, allow, dial, retry_first_after, tls, alternate_after, service_messages, short_blocks,
+            ack_timeout, ack_delay, udp_probe, tries, rate_limit, send_rate, max_attempts, queue_limit, when_full,
+            expire_after, status_query_after, stop_resume;
+            name, batap, window, sessions, peer_hld, local_hld, via, coding, charset, origins, addressees, hairpin, alternate
+        );
+        let of_sessions = self.session_keys(new);
+        keys.filter(|key| !of_sessions.contains(key)).collect()
     }
 
     /// The terms of a link that is not configured: nobody may open it, and nothing in its queues expires.
