@@ -41,3 +41,43 @@ fn send_reads_an_export_and_the_same_messages_arrive_in_the_same_order() {
     output(send.args(["send", "--batap", "--to", &hub.address.to_string()]).arg(&file));
     assert!(take_all() == first);
 }
+
+#[test]
+fn an_export_that_is_sent_again_reaches_only_those_that_fit_and_keeps_its_marks() {
+    let site = Site::loopback();
+    let more = "[[link]]\nname = 'desk'\nbatap = true\nallow = ['127.0.0.1']\n\
+                [[link]]\nname = 'feed'\nbatap = false\nallow = ['HOST20']\n[[copy]]\nlink = 'feed'\ntypes = ['LDM']";
+    let hub = site.start(&[AA.batap(""), BA.plain(""), CX.plain(""), more.into()]);
+    let (sender, ba, cx) = (hub.batap(AA), hub.plain(BA), hub.plain(CX));
+    let to = "QU LHRKKBA MANKKBA HKGKKCX";
+    sender.send_data(&first_copy(&message(to, "MVT"), 1));
+    sender.send_data(&marked_copy(&message(to, "PNL"), 2));
+    sender.send_data(&first_copy(&message(to, "LDM"), 3));
+    sender.expect_acknowledgements(1..=3);
+    let take = |peer: &Peer| [(); 3].map(|()| peer.payload());
+    let (for_ba, for_cx) = (take(&ba), take(&cx));
+    assert_eq!(for_ba.each_ref().map(|copy| copy.contains("PDM")), [false, true, false]);
+
+    let until = now();
+    let send_again = |filter: &[&str]| {
+        let file = site.folder().join("messages.tty");
+        let export = [&["archive", "export", "--format", "messages", "--until", &until], filter].concat();
+        std::fs::write(&file, hub.matip(&export)).unwrap();
+        let mut send = std::process::Command::new(env!("CARGO_BIN_EXE_matip"));
+        output(send.args(["send", "--batap", "--to", &hub.address.to_string()]).arg(&file));
+    };
+    // Order within a link is kept, so each round shows that the one before had nothing more for it.
+    send_again(&["--link", "BA"]);
+    assert_eq!(take(&ba), for_ba);
+    send_again(&["--addressee", "MANKKBA", "--type", "MVT"]);
+    assert!(ba.payload().starts_with("\r\n\x01QU MANKKBA\r\n.\x1F"));
+    send_again(&["--link", "feed"]);
+    [&ba, &cx].iter().for_each(|peer| assert!(peer.payload().contains("PDM\r\nLDM")));
+    send_again(&[]);
+    assert_eq!((take(&ba), take(&cx)), (for_ba, for_cx));
+
+    hub.matip(&["archive", "resend", &id(0), "--link", "CX"]);
+    let resent = cx.payload();
+    let export = hub.matip(&["archive", "export", "--format", "messages", "--type", "MVT"]);
+    assert!(resent.contains("PDM") && export.ends_with(&resent), "{export:?}");
+}

@@ -3,6 +3,7 @@
 mod export;
 mod history;
 mod index;
+mod reach;
 mod resend;
 mod search;
 mod traffic;

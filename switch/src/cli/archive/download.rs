@@ -4,8 +4,9 @@ use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::admin::api::archive::export::{ExportFormat, Exporting};
+use crate::admin::api::archive::export::{ExportFormat, Exporting, INCOMPLETE_BEFORE};
 use crate::admin::api::traffic::{TrafficFormat, TrafficQuery};
+use crate::cli::desk::warn_of_incomplete;
 use crate::cli::remote::{Common, Target};
 use crate::journal::filter::{Filter, Moment, Word};
 
@@ -44,7 +45,12 @@ pub fn export(Export { format, json, filter, target }: Export) -> Result<()> {
         format != ExportFormat::Messages || !io::stdout().is_terminal(),
         "messages can hold anything that a terminal obeys; send them to a file, as in `> messages.tty`"
     );
-    pass_on(target.connect()?.download("/archive/export", &(Exporting { format }, filter))?)
+    let query = (Exporting { format }, filter);
+    let (answer, oldest) =
+        target.connect()?.download_with_header("/archive/export", &query, INCOMPLETE_BEFORE)?;
+    pass_on(answer)?;
+    oldest.map(|time| time.parse()).transpose()?.into_iter().for_each(warn_of_incomplete);
+    Ok(())
 }
 
 pub fn traffic(Traffic { since, until, link, common: Common { json, target } }: Traffic) -> Result<()> {

@@ -7,7 +7,7 @@ mod show;
 use anyhow::Result;
 use tracing::warn;
 
-use super::desk::Show;
+use super::desk::{Show, warn_of_incomplete};
 use super::remote::Target;
 use super::table::Table;
 use super::{print, print_json};
@@ -67,7 +67,7 @@ fn search(Search { limit, after, json, filter, target }: Search) -> Result<()> {
         let page: ArchivePage = remote.get("/archive", &(paging, &filter))?;
         found.messages.extend(page.messages);
         found.damaged.extend(page.damaged);
-        found.next = page.next;
+        (found.next, found.oldest, found.incomplete) = (page.next, page.oldest, page.incomplete);
         if found.next.is_none() || found.messages.len() >= limit as usize {
             break;
         }
@@ -76,6 +76,9 @@ fn search(Search { limit, after, json, filter, target }: Search) -> Result<()> {
     found.damaged.dedup();
     for file in &found.damaged {
         warn!(file, "messages may be missing, since a segment is damaged");
+    }
+    if found.incomplete {
+        warn_of_incomplete(found.oldest);
     }
     if json {
         return print_json(&found);

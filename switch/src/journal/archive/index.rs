@@ -20,9 +20,9 @@ use crate::engine::{LinkId, Reason};
 use crate::limits;
 use crate::time::Timestamp;
 use crate::wire::Priority;
-use crate::wire::envelope::Envelope;
+use crate::wire::envelope::Outline;
 
-const SIGNATURE: Signature = *b"MTJI\x01\x00";
+const SIGNATURE: Signature = *b"MTJI\x02\x00";
 pub const SUFFIX: &str = ".index";
 const BLOCKS: usize = u64::BITS as usize;
 
@@ -255,10 +255,9 @@ impl Builder {
         }
         add_trait(Trait::From(message.source()));
         add_trait(Trait::Priority(message.priority));
-        if let Ok(envelope) = Envelope::parse(message.bytes) {
-            origins.add(envelope.origin().key(), block);
-            add_trait(Trait::Type(envelope.message_type()));
-        }
+        let outline = Outline::of(message.bytes);
+        outline.origin.into_iter().for_each(|origin| origins.add(origin.key(), block));
+        add_trait(Trait::Type(outline.message_type));
         for share in message.shares() {
             add_trait(Trait::Link(share.link()));
             share.reason().into_iter().for_each(|reason| add_trait(Trait::Reason(reason)));

@@ -15,7 +15,7 @@ mod segment;
 pub mod traffic;
 mod trail;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
@@ -63,7 +63,7 @@ impl Archive {
     }
 
     pub fn view(self: Arc<Self>, extent: Extent) -> View {
-        View { archive: self, extent, damaged: RefCell::default() }
+        View { archive: self, extent, damaged: RefCell::default(), overtaken: Cell::default() }
     }
 }
 
@@ -72,6 +72,7 @@ pub struct View {
     archive: Arc<Archive>,
     extent: Extent,
     damaged: RefCell<BTreeSet<u32>>,
+    overtaken: Cell<bool>,
 }
 
 impl View {
@@ -80,12 +81,19 @@ impl View {
         self.damaged.borrow().iter().copied().map(format::segment_name).collect()
     }
 
+    /// Whether retention took a segment before it had been read.
+    pub fn was_overtaken(&self) -> bool {
+        self.overtaken.get()
+    }
+
     fn segments(&self) -> RangeInclusive<u32> {
         self.extent.oldest..=self.extent.newest
     }
 
     fn open(&self, number: u32) -> Result<Option<Segment>> {
-        Segment::open(&self.archive.folder, number, self.extent.salt)
+        let segment = Segment::open(&self.archive.folder, number, self.extent.salt)?;
+        self.overtaken.update(|before| before || segment.is_none());
+        Ok(segment)
     }
 
     /// Puts a question to a segment's index, which is made if need be. The question gives `None` if it meets damage.
@@ -113,7 +121,9 @@ impl View {
 
     /// The stretches of a segment that may hold what is wanted, in order.
     fn blocks(&self, segment: &mut Segment, queries: &[Query<'_>]) -> Result<Vec<Range<u64>>> {
-        let mut blocks = self.consult(segment, |index| query::blocks(index, queries))?.unwrap_or_default();
+        let blocks = self.consult(segment, |index| query::blocks(index, queries))?;
+        self.overtaken.update(|before| before || blocks.is_none());
+        let mut blocks = blocks.unwrap_or_default();
         if segment.number == self.extent.newest {
             // A later view may have taken the index further.
             blocks.retain_mut(|block| {
@@ -132,7 +142,10 @@ impl View {
         mut visit: impl FnMut(Place, Record<'_>),
     ) -> Result<()> {
         let number = segment.number;
-        if segment.read(block, |offset, record| visit(Place { segment: number, offset }, record))?.damaged {
+        let passage =
+            segment.read(block, |offset, record| visit(Place { segment: number, offset }, record))?;
+        self.overtaken.update(|before| before || passage.gone);
+        if passage.damaged {
             self.damaged.borrow_mut().insert(number);
         }
         Ok(())

@@ -2,20 +2,25 @@
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::anyhow;
-use axum::response::Response;
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{bind, check_rights, open, summary};
+use super::{bind, check_rights, open, reach, summary};
 use crate::admin::{Call, Queries, Result, Right};
 use crate::engine::record::Message;
 use crate::journal::archive::search::Direction;
-use crate::journal::filter::{Filter, Summary};
+use crate::journal::filter::{Filter, Matcher, Summary};
 use crate::sheet;
 use crate::text;
+use crate::wire::Address;
 use crate::wire::envelope::{self, Envelope};
+
+/// The header with the archive's oldest time, if the export reaches further back.
+pub const INCOMPLETE_BEFORE: &str = "matip-incomplete-before";
 
 const COLUMNS: [&str; 12] = [
     "id",
@@ -63,6 +68,7 @@ struct Line {
 /// Every message that fits, oldest first. Texts come only with the right to read
 #[utoipa::path(get, path = "/archive/export", params(Exporting, Filter),
     responses((status = 200, description = "The messages",
+        headers(("Matip-Incomplete-Before" = String, description = "Present if earlier messages that fit may have left the archive")),
         content((String = "text/csv"), (String = "application/jsonl"), (String = "application/octet-stream")))))]
 pub(super) async fn download(
     call: Call,
@@ -75,9 +81,15 @@ pub(super) async fn download(
         ExportFormat::Messages => call.caller.demand(Right::Read).map(|()| "application/octet-stream")?,
     };
     let with_text = call.caller.may(Right::Read);
-    call.stream(content_type, move |admin, out| {
+    let incomplete_before = Arc::new(OnceLock::new());
+    let found = incomplete_before.clone();
+    let response = call.stream(content_type, move |admin, out| {
         let (view, names) = open(admin)?;
         let matcher = bind(filter, &names)?;
+        let at_first = reach(admin)?;
+        if at_first.falls_short_of(&matcher) {
+            found.get_or_init(|| jiff::Timestamp::from(at_first.oldest).to_string());
+        }
         let mut outcome = match format {
             ExportFormat::Csv => {
                 sheet::write_row(out, COLUMNS.into_iter().chain(with_text.then_some("text")))
@@ -89,18 +101,23 @@ pub(super) async fn download(
             outcome = match format {
                 ExportFormat::Csv => write_row(out, summary(message, &names), bytes),
                 ExportFormat::Jsonl => write_line(out, summary(message, &names), bytes),
-                ExportFormat::Messages => write_message(out, message.bytes),
+                ExportFormat::Messages => write_message(out, message, &matcher),
             };
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         outcome.and_then(|()| out.flush())?;
         // The answer is broken off after all that could be read, so that it cannot pass for the whole.
         match &view.damaged()[..] {
+            [] if found.get().is_none() && view.was_overtaken() && reach(admin)?.falls_short_of(&matcher) => {
+                Err(anyhow!("retention has removed messages before the export came to them").into())
+            }
             [] => Ok(()),
             files => Err(anyhow!("the archive is damaged in {}", files.join(", ")).into()),
         }
-    })
-    .await
+    });
+    let response = response.await?;
+    let header = incomplete_before.get().map(|time| (INCOMPLETE_BEFORE, time.clone()));
+    Ok((AppendHeaders(header), response).into_response())
 }
 
 fn write_row(out: &mut dyn Write, row: Summary, bytes: Option<&[u8]>) -> io::Result<()> {
@@ -129,15 +146,53 @@ fn write_line(out: &mut dyn Write, summary: Summary, bytes: Option<&[u8]>) -> io
     out.write_all(b"\n")
 }
 
-/// In the canonical form, whose end is plain to see in a file of many.
-fn write_message(out: &mut dyn Write, bytes: &[u8]) -> io::Result<()> {
+/// Sent again, it reaches only the addressees that fit, and has the mark that it had.
+fn write_message(out: &mut dyn Write, message: &Message<'_>, matcher: &Matcher) -> io::Result<()> {
+    let patterns = &matcher.filter.addressee;
+    let is_named = |address: &Address| patterns.is_empty() || patterns.iter().any(|it| it.matches(*address));
+    let originals = || message.shares().filter(|share| !share.is_copy());
+    let chosen = || originals().filter(|share| matcher.fits_share(share, share.reason()));
+
+    let mut addressees: Vec<_> = chosen().flat_map(|share| share.addressees()).filter(is_named).collect();
+    let is_whole = message.act().is_none()
+        && chosen().count() == originals().count()
+        && originals().all(|share| share.addressees().all(|address| is_named(&address)));
+    // What fits only by a `[[copy]]`, a mistyped address or a later intercept has to go to all, who may have had it.
+    let is_repeat = !is_whole && addressees.is_empty();
+    if is_whole {
+        addressees.clear();
+    }
+    let is_marked = is_repeat || message.possible_duplicate() || chosen().any(|share| share.marked());
+
+    // An old record may hold several messages, of which only the first was routed.
+    for bytes in envelope::messages(message.bytes) {
+        if addressees.is_empty() {
+            write_canonical(out, bytes, None, is_marked)?;
+        }
+        for block in std::mem::take(&mut addressees).chunks(envelope::MAX_ADDRESSES) {
+            write_canonical(out, bytes, Some(block), is_marked)?;
+        }
+    }
+    Ok(())
+}
+
+/// That form's end is plain to see in a file of many. It keeps its own short block, unless it is `only_for` some.
+fn write_canonical(
+    out: &mut dyn Write,
+    bytes: &[u8],
+    only_for: Option<&[Address]>,
+    is_marked: bool,
+) -> io::Result<()> {
     let mut canonical = Vec::new();
     let rewritten = Envelope::parse(bytes).and_then(|envelope| {
-        let share: Vec<_> = envelope.short_block().iter().flat_map(|block| block.addresses()).collect();
-        envelope::rewrite(bytes, &share, true, &mut canonical)
+        let own: Vec<_> = envelope.short_block().iter().flat_map(|block| block.addresses()).collect();
+        envelope::rewrite(bytes, only_for.unwrap_or(&own), true, &mut canonical)
     });
-    match rewritten {
-        Ok(()) => out.write_all(&canonical),
-        Err(_) => out.write_all(&[b"\r\n", bytes, b"\r\nNNNN\r\n"].concat()),
+    if rewritten.is_err() {
+        return out.write_all(&[b"\r\n", bytes, b"\r\nNNNN\r\n"].concat());
     }
+    if is_marked {
+        envelope::mark_possible_duplicate(&mut canonical);
+    }
+    out.write_all(&canonical)
 }

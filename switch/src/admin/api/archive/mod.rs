@@ -15,9 +15,9 @@ use super::desk::{check_rights, message_id};
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right};
 use crate::engine::record::Message;
-use crate::journal::archive::View;
 use crate::journal::archive::history::History;
 use crate::journal::archive::search::{Cursor, Direction, Taker};
+use crate::journal::archive::{Reach, View};
 use crate::journal::filter::{Filter, Matcher, Summary};
 use crate::limits;
 
@@ -27,6 +27,10 @@ routes! { Watch => search, Watch => download, Watch => show, Operate => resend }
 pub(super) fn open(admin: &Admin) -> Result<(View, Vec<String>)> {
     let view = admin.control.journal().map_err(Error::conflict)?.archive()?;
     Ok((view, admin.control.topology().links().map(|(_, link)| link.name.to_string()).collect()))
+}
+
+fn reach(admin: &Admin) -> Result<Reach> {
+    Ok(admin.control.journal().map_err(Error::conflict)?.reach()?)
 }
 
 fn bind(filter: Filter, names: &[String]) -> Result<Matcher> {
@@ -57,6 +61,13 @@ pub struct ArchivePage {
     pub next: Option<String>,
     /// Segments with unreadable stretches, whose messages may be missing.
     pub damaged: Vec<String>,
+    /// The archive has every message that was accepted since.
+    #[serde(default)]
+    #[schema(value_type = String, format = DateTime)]
+    pub oldest: jiff::Timestamp,
+    /// Whether the search reaches further back than that, to messages that have left the archive.
+    #[serde(default)]
+    pub incomplete: bool,
 }
 
 struct Filling<'a> {
@@ -95,11 +106,17 @@ async fn search(call: Call, Queries(paging, filter): Queries<Paging, Filter>) ->
         let start = Instant::now();
         let (view, names) = open(admin)?;
         let mut page = Filling { messages: Vec::new(), limit, names: &names, start };
-        let next = view.search(&bind(filter, &names)?, Direction::NewestFirst, after, &mut page)?;
+        let matcher = bind(filter, &names)?;
+        let next = view.search(&matcher, Direction::NewestFirst, after, &mut page)?;
+        let reach = reach(admin)?;
+        // With no `since`, a search reaches only as far back as its pages are read.
+        let reaches_its_end = next.is_none() || matcher.filter.since.is_some();
         Ok(ArchivePage {
             messages: page.messages,
             next: next.map(|next| next.to_string()),
             damaged: view.damaged(),
+            oldest: reach.oldest.into(),
+            incomplete: reaches_its_end && reach.falls_short_of(&matcher),
         })
     })
     .await
