@@ -72,13 +72,32 @@ groups:
           summary: "{{ $value }} in the intercept."
           description: "matip intercept list"
 
+      - alert: MatipMessagesExpired
+        expr: increase(matip_expired_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Messages have waited past their link's expire_after, and were dropped."
+          description: "The log names them, and matip archive resend ID sends one after all."
+
+      - alert: MatipArchiveCutShort
+        expr: matip_journal_cut_short == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The archive lacks the room to keep messages for retain_for."
+          description: "matip status shows how far back it reaches. Give it more disk, raise retain_size, or lower retain_for."
+
+      # The archive grows until it has to give way, so its bytes count as free here.
       - alert: MatipDiskFilling
-        expr: (matip_journal_free_bytes < 1e9 or predict_linear(matip_journal_free_bytes[1h], 4 * 3600) < 0) and matip_journal_durable == 1
+        expr: >-
+          (matip_journal_free_bytes < 1e9
+          or predict_linear((matip_journal_free_bytes + matip_journal_bytes - matip_journal_undelivered_bytes)[1h:1m], 4 * 3600) < 0)
+          and matip_journal_durable == 1
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "The journal's disk is nearly full, or will be in four hours."
-          description: "Make room, or lower retain_size and restart."
+          description: "Make room on it, or let a backlog drain: matip status"
 
       - alert: MatipSlowCommits
         expr: histogram_quantile(0.99, rate(matip_commit_latency_seconds_bucket[5m])) > 0.25

@@ -1,4 +1,4 @@
-# For `promtool test rules`: one switch is well and another has every trouble.
+# For `promtool test rules`: one switch is well, one is filling with backlog, and another has every trouble.
 rule_files: [../../../packaging/monitoring/alerts.yml]
 tests:
   - interval: 1m
@@ -9,13 +9,22 @@ tests:
       - { series: 'matip_link_depth{instance="well",link="a",priority="normal"}', values: 9x20 }
       - { series: 'matip_intercept_depth{instance="well"}', values: 0x20 }
       - { series: 'matip_journal_durable{instance="well"}', values: 1x20 }
-      - { series: 'matip_journal_free_bytes{instance="well"}', values: 90000000000x20 }
+      - { series: 'matip_journal_free_bytes{instance="well"}', values: 90000000000-1000000000x20 }
+      - { series: 'matip_journal_bytes{instance="well"}', values: 0+1000000000x20 }
+      - { series: 'matip_journal_undelivered_bytes{instance="well"}', values: 0x20 }
+      - { series: 'matip_journal_cut_short{instance="well"}', values: 0x20 }
+      - { series: 'matip_expired_total{instance="well"}', values: 3x20 }
       - { series: 'matip_last_action_failed{instance="well",action="token add"}', values: 1x20 }
       - { series: 'matip_commit_latency_seconds_bucket{instance="well",le="0.001"}', values: 0+100x20 }
       - { series: 'matip_commit_latency_seconds_bucket{instance="well",le="+Inf"}', values: 0+100x20 }
       - { series: 'matip_interface_serving{instance="well",interface="eth0"}', values: 1x20 }
       - { series: 'matip_interface_verdicts_total{instance="well",interface="eth0",verdict="redirected"}', values: 0+900x20 }
       - { series: 'matip_interface_verdicts_total{instance="well",interface="eth0",verdict="no_socket"}', values: 0x17 4x2 }
+
+      - { series: 'matip_journal_durable{instance="backlog"}', values: 1x20 }
+      - { series: 'matip_journal_free_bytes{instance="backlog"}', values: 90000000000-1000000000x20 }
+      - { series: 'matip_journal_bytes{instance="backlog"}', values: 0+1000000000x20 }
+      - { series: 'matip_journal_undelivered_bytes{instance="backlog"}', values: 0+1000000000x20 }
 
       - { series: 'up{job="matip",instance="gone"}', values: 0x20 }
       - { series: 'matip_link_state{instance="ill",link="a",state="down"}', values: 1x20 }
@@ -24,6 +33,8 @@ tests:
       - { series: 'matip_link_depth{instance="ill",link="a",priority="emergency"}', values: 1x20 }
       - { series: 'matip_intercept_depth{instance="ill"}', values: 3x20 }
       - { series: 'matip_journal_full{instance="ill"}', values: 1x20 }
+      - { series: 'matip_journal_cut_short{instance="ill"}', values: 1x20 }
+      - { series: 'matip_expired_total{instance="ill"}', values: 0x14 1x5 }
       - { series: 'matip_journal_stalled{instance="ill"}', values: 1x20 }
       - { series: 'matip_journal_durable{instance="ill"}', values: 1x20 }
       - { series: 'matip_journal_free_bytes{instance="ill"}', values: 1000x20 }
@@ -43,4 +54,5 @@ tests:
         eval_time: 20m
         exp_samples:
           - { labels: '{instance="gone"}', value: 1 }
-          - { labels: '{instance="ill"}', value: 17 }
+          - { labels: '{instance="ill"}', value: 19 }
+          - { labels: '{instance="backlog"}', value: 1 }
