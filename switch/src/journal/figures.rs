@@ -50,10 +50,11 @@ impl Waiting {
     }
 }
 
-/// Those of the queues in which something waits, and how to read the first message of each in that order.
+/// Those of the queues in which something waits, and how to read their first messages in that order, each once.
 pub fn firsts(journal: &Journal, queues: &[QueueId]) -> Option<(Vec<Waiting>, Reading)> {
     let mut all: Vec<_> = queues.iter().filter_map(|&queue| Waiting::of(journal.ledger(), queue)).collect();
     all.sort_unstable_by_key(|waiting| waiting.first.1);
-    let reading = journal.is_written().then(|| journal.reading(all.iter().map(|it| it.first.1).collect()))?;
-    Some((all, reading))
+    let mut places: Vec<_> = all.iter().map(|waiting| waiting.first.1).collect();
+    places.dedup();
+    journal.is_written().then(|| (all, journal.reading(places)))
 }

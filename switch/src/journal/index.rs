@@ -13,7 +13,7 @@ const PAGE_SLOTS: u64 = 126;
 pub const INDEX_BYTES_PER_SHARE: usize = size_of::<Page>().div_ceil(PAGE_SLOTS as usize);
 
 /// Where a message's record is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     pub segment: u32,
     pub offset: u32,

@@ -12,6 +12,7 @@ use super::error::{During, Error, Result};
 use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, STANDING, Salt};
 use super::identity;
 use super::ledger::Ledger;
+use super::newest;
 use super::recovery::{self, Listing, Recovered};
 use super::replica::Replica;
 use super::retention::Retention;
@@ -120,6 +121,7 @@ pub(super) fn resume(
             Writer::resume(disk.clone(), scan, segment, end, last)?
         }
     };
+    newest::reset(&*disk, listing, replica.is_none().then(|| shelf.newest().number))?;
     let retention =
         Retention::new(settings, Ageing::load(&*disk, listing, writer.last, shelf.newest().number)?);
     let mut journal = Journal::new(disk.clone(), ledger, shelf, retention, writer, ends.values().sum());

@@ -29,6 +29,11 @@ impl Reading {
         Reading { places, salt, _pins: pins }
     }
 
+    pub fn only(mut self, wanted: impl FnMut(&Place) -> bool) -> Reading {
+        self.places.retain(wanted);
+        self
+    }
+
     /// The records, one after the other, each checked.
     pub fn run(self, disk: &dyn Disk) -> Result<BytesMut> {
         let mut records =

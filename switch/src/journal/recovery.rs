@@ -8,6 +8,7 @@ use super::disk::Disk;
 use super::error::{During, Error, Result};
 use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING};
 use super::ledger::Ledger;
+use super::newest;
 use super::replica::Spot;
 use super::scan::Scan;
 use crate::engine::record;
@@ -60,6 +61,9 @@ pub struct Recovered {
 
 /// Reads every segment if `thorough`, and otherwise only those after the checkpoint.
 pub fn recover(disk: &dyn Disk, listing: &Listing, thorough: bool) -> Result<Recovered> {
+    if let Some(segment) = newest::missing(listing) {
+        return Err(missing(disk, segment));
+    }
     let mut recovered = read(disk, listing, thorough, None)?;
     if let Some((header, &last)) = recovered.last.zip(listing.segments.keys().next_back()) {
         recovered.examine_tail(listing.scan(disk, last)?, last, header)?;

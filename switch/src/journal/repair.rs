@@ -13,6 +13,7 @@ use super::error::{During, Result};
 use super::filter::Filter;
 use super::format::{self, CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING, STANDING, Salt};
 use super::identity;
+use super::newest;
 use super::opening::{self, Role};
 use super::recovery::{self, Listing};
 use super::scan::Scan;
@@ -26,7 +27,7 @@ use crate::engine::record::{self, Fate, Message, Outcome, Record};
 use crate::time::Timestamp;
 
 /// A stretch of the journal that could not be read as batches.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Damage {
     pub file: PathBuf,
     /// True if the whole file was missing.
@@ -65,7 +66,16 @@ pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(J
     // Segments from before the first, which the last batch still needed.
     let needed = mender.last.map_or(first, |header| header.oldest_needed.max(1));
     (needed..first).rev().try_for_each(|segment| mender.mend(segment, &listing))?;
-    let damage = mender.damage;
+    let mut damage = mender.damage;
+    if let Some(newest) = newest::missing(&listing) {
+        let lost = if listing.segments.is_empty() { newest } else { last + 1 }..=newest;
+        damage.extend(lost.map(|segment| Damage {
+            file: disk.path(&format::segment_name(segment)),
+            missing: true,
+            ..Damage::default()
+        }));
+        newest::reset(&*disk, &listing, None)?;
+    }
 
     let listing = Listing::read(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, true)?;

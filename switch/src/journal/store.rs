@@ -12,10 +12,13 @@ use super::checkpoint::{self, Checkpoint};
 use super::chore::{Chore, Done};
 use super::disk::Disk;
 use super::error::Result;
+pub use super::fetching::Fetching;
+use super::fetching::WideRecords;
 use super::figures::Figures;
 use super::format::{self, Header};
 use super::index::Place;
 use super::ledger::Ledger;
+use super::newest;
 use super::reading::Reading;
 use super::replica::lineage::{Lineage, Mark};
 use super::replica::{Replica, Spot};
@@ -26,6 +29,7 @@ use super::writer::Writer;
 use crate::engine::WorkerId;
 use crate::engine::log::{Answer, Batch, Fetch};
 use crate::engine::record::{self};
+use crate::lock::Mutex;
 use crate::time::Timestamp;
 
 /// Until a later batch vouches for it, damage to the last one would pass for a torn tail. If none comes this
@@ -57,6 +61,8 @@ pub struct Journal {
     /// The oldest segment's undelivered records that are still to be read, and those read but not yet written.
     to_carry: VecDeque<Place>,
     pub(super) carried: BytesMut,
+    /// Only those who carry out fetches lock it.
+    wide_records: Arc<Mutex<WideRecords>>,
     checkpoint: Option<Checkpoint>,
     since_checkpoint: u64,
     pub(super) chore_running: bool,
@@ -75,19 +81,6 @@ pub enum Room {
     Soon,
     /// Not before something is delivered or given up, or the disk has more.
     None,
-}
-
-/// A fetch, ready to be carried out on any thread.
-pub struct Fetching {
-    fetch: Fetch,
-    reading: Reading,
-}
-
-impl Fetching {
-    pub fn run(self, disk: &dyn Disk) -> Result<(WorkerId, Answer)> {
-        let Fetch { reader, queue, until, .. } = self.fetch;
-        Ok((reader, Answer::Fetched { queue, until, records: self.reading.run(disk)?.freeze() }))
-    }
 }
 
 impl Journal {
@@ -118,6 +111,7 @@ impl Journal {
             has_news: true,
             to_carry: VecDeque::new(),
             carried: BytesMut::new(),
+            wide_records: Arc::default(),
             checkpoint: None,
             since_checkpoint: replayed,
             chore_running: false,
@@ -275,6 +269,10 @@ impl Journal {
             self.shelf.spares.push(spare);
             return Ok(());
         };
+        // A node's newest segments can be taken back, and its cluster has them anyway.
+        if self.replica.is_none() {
+            newest::advance(&*self.disk, number)?;
+        }
         self.shelf.push(number, spare.length, used);
         self.shelf.set_opened(number, now);
         (self.writer, self.has_news, self.unvouched) = (writer, false, false);
@@ -334,20 +332,21 @@ impl Journal {
         if self.unwritten {
             return Err(fetch);
         }
-        let (mut places, mut bytes) = (Vec::new(), 0);
-        let slots =
+        let (mut slots, mut bytes) = (Vec::new(), 0);
+        let all =
             self.ledger.index(fetch.queue).into_iter().flat_map(|index| index.range(fetch.from..fetch.until));
         let mut until = fetch.until;
-        for (position, slot) in slots.filter(|(_, slot)| slot.reason.is_none()) {
+        for (position, slot) in all.filter(|(_, slot)| slot.reason.is_none()) {
             if bytes >= fetch.bytes {
                 until = position;
                 break;
             }
             bytes += slot.place.length as usize;
-            places.push(slot.place);
+            slots.push(slot);
         }
         fetch.until = until;
-        Ok(Fetching { fetch, reading: self.reading(places) })
+        let reading = self.reading(slots.iter().map(|slot| slot.place).collect());
+        Ok(Fetching { fetch, slots, reading, cache: self.wide_records.clone() })
     }
 
     /// The next chore, unless one is under way. Its result is to be given to [`Journal::finish_chore`].

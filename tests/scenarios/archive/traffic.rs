@@ -92,7 +92,7 @@ fn counts_outlive_retention_kills_and_the_journal_itself() {
     let (hub, newest) = (site.start(&all), files(&site, ".segment").pop().unwrap());
     wait_until("the archive is gone", || !newest.exists());
     hub.stop();
-    [files(&site, ".segment"), files(&site, "checkpoint")]
+    [files(&site, ".segment"), files(&site, "checkpoint"), files(&site, ".newest")]
         .concat()
         .iter()
         .try_for_each(fs::remove_file)

@@ -192,3 +192,22 @@ fn a_damaged_checkpoint_costs_nothing() {
     overwrite(&checkpoint, 1000, b"damage");
     expect_backlog(&site.start(&links()), (0..1500).map(nth), false);
 }
+
+#[test]
+fn the_loss_of_the_newest_segments_does_not_pass_for_an_earlier_state() {
+    for kept in [1, 0] {
+        let site = Site::loopback();
+        leave_backlog(&site, 0..600);
+        let segments = files(&site, ".segment");
+        segments[kept..].iter().for_each(|path| fs::remove_file(path).unwrap());
+        let missing = format!("{} is missing", segments.last().unwrap().display());
+        assert_says(&refusal_to_start(&site), &missing);
+        assert_says(&journal(&site, "moved").unwrap_err(), &missing);
+
+        let repaired = journal(&site, "repair").unwrap();
+        assert_eq!(repaired["damage"].as_array().unwrap().len(), [1, segments.len() - 1][kept]);
+        let left = repaired["queues"][0]["messages"].as_u64().unwrap_or(0) as usize;
+        assert_eq!(left > 0, kept > 0);
+        expect_backlog(&site.start(&links()), (0..left).map(nth), true);
+    }
+}

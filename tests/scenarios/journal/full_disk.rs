@@ -3,7 +3,11 @@
 use super::volume::{Mounts, Volume};
 use super::*;
 
-on_both_backends!(a_backlog_fills_the_disk_and_drains, somebody_else_fills_the_disk);
+on_both_backends!(
+    a_backlog_fills_the_disk_and_drains,
+    somebody_else_fills_the_disk,
+    an_intercept_fills_the_disk_and_drains
+);
 
 const FULL: &str = "the disk is full";
 
@@ -86,6 +90,61 @@ fn somebody_else_fills_the_disk(site: Site) {
     expect_backlog(&hub, (0..=held).map(large), false);
     hub.stop();
     assert_eq!(journal(&site, "check").unwrap()["queues"], serde_json::json!([]));
+}
+
+fn an_intercept_fills_the_disk_and_drains(site: Site) {
+    let Some(_volume) = small_ext4(&site) else { return };
+    let unrouted = [AA.batap("window = 50"), CX.batap("window = 50")];
+    let hub = site.start(&unrouted);
+    let sender = hub.batap(AA);
+    let held = send_until_held(&hub, &sender);
+    drop(sender);
+    let id = |number: usize| format!("M{:012X}", number + 1);
+    let changed = |arguments: &[&str]| hub.matip_json(arguments)["changed"].as_u64().unwrap() as usize;
+
+    // With no receiver there, nothing that an operator does makes the backlog any smaller.
+    hub.reload(&[&unrouted[..], &[BA.batap("window = 50")]].concat());
+    assert_eq!(changed(&["intercept", "retry", &id(0)]), 1);
+    assert_eq!(changed(&["intercept", "redirect", &id(held - 1), "--to-address", "HKGKKCX"]), 1);
+    let edited = format!("QU HKGKKCX\n.JFKKKAA\n{}", "EDITED\n".repeat(1000));
+    hub.post(&format!("/intercept/{}/edit", id(held - 2)), serde_json::json!({ "text": edited }));
+    let rest = held - 2;
+    assert_eq!(changed(&["intercept", "retry", "--until", &jiff::Timestamp::now().to_string()]) + 1, rest);
+    assert_eq!(changed(&["queue", "move", "--link", "BA", "--to", "CX"]), rest);
+    assert_eq!(changed(&["queue", "reroute", "--addressee", "?????BA"]), rest);
+
+    expect_in_order(&hub.batap(BA), 0..rest);
+    let cx = hub.batap(CX);
+    assert!(take(&cx).0.contains(&format!("NUMBER {}", held - 1)) && take(&cx).0.contains("EDITED"));
+    wait_until("the disk has room again", || !is_full(&hub));
+}
+
+/// Each redirect to a large group makes the message longer.
+#[test]
+fn changes_that_add_to_a_full_disk_are_refused_before_deliveries_lack_room() {
+    let site = Site::loopback();
+    let Some(_volume) = small_ext4(&site) else { return };
+    let members = Vec::from_iter((0..400).map(|number| format!("{number:05}CX")));
+    let group = format!("[[group]]\naddress = 'ALLKKZZ'\nmembers = {members:?}");
+    let hub = site.start(&[AA.batap("window = 50"), CX.batap("window = 50"), group]);
+    let held = send_until_held(&hub, &hub.batap(AA));
+    let request = serde_json::json!({ "all": true, "addressees": ["ALLKKZZ"] }).to_string();
+    let redirect = || hub.call("POST", "/intercept/redirect", &request);
+    redirect().expect_error(503, "the disk is full");
+
+    let cx = hub.batap(CX);
+    let mut delivered = 0;
+    while delivered < held as u64 {
+        let released = hub.count("released");
+        (delivered..released).for_each(|_| drop(take(&cx)));
+        delivered = released;
+        hub.expect_count("delivered", delivered as usize);
+        redirect();
+        assert!(
+            delivered >= held as u64 || hub.count("released") > released,
+            "stuck at {released} of {held}"
+        );
+    }
 }
 
 #[test]

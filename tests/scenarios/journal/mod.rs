@@ -4,6 +4,7 @@ mod clock;
 mod copies;
 mod damage;
 mod descriptors;
+mod fan_out;
 mod format;
 mod full_disk;
 mod kills;

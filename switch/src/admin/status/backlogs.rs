@@ -60,9 +60,9 @@ impl Backlogs {
         };
         // Delivery reports damage when it gets there. Here it only leaves an age unknown.
         let records = reading.run(&**journal.disk()).unwrap_or_default();
-        for (waiting, record) in firsts.into_iter().zip(record::split(&records)) {
-            self.queues
-                .insert(waiting.queue, (waiting, Message::parse(record).map(|message| message.received())));
+        for (same, record) in firsts.chunk_by(|a, b| a.first.1 == b.first.1).zip(record::split(&records)) {
+            let arrival = Message::parse(record).map(|message| message.received());
+            self.queues.extend(same.iter().map(|&waiting| (waiting.queue, (waiting, arrival))));
         }
         Ok(())
     }
