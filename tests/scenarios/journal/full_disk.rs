@@ -119,6 +119,31 @@ fn an_intercept_fills_the_disk_and_drains(site: Site) {
     wait_until("the disk has room again", || !is_full(&hub));
 }
 
+/// No segment is ever mostly rid of its messages, and the disk holds no more at the end than at the start.
+#[test]
+fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
+    let site = Site::loopback();
+    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 8)) else { return };
+    let hub = site.start(&[AA.plain("")]);
+    let nth = |number: usize| padded(if number.is_multiple_of(7) { "BA" } else { "ZZ" }, number, 100);
+    let sender = hub.plain(AA);
+    std::thread::scope(|scope| {
+        let packets = Vec::from_iter((0..60_000).flat_map(|number| data(&nth(number))));
+        let mut stream = &sender.stream;
+        scope.spawn(move || drop(std::io::Write::write_all(&mut stream, &packets)));
+        hub.expect_log(FULL);
+        hub.post("/links/AA/hold", serde_json::json!({ "intake": true }));
+        sender.stream.shutdown(std::net::Shutdown::Both).unwrap();
+    });
+    hub.kill();
+
+    let hub = site.start(&[AA.plain(""), BA.batap("window = 50")]);
+    let waiting = hub.get("/status")["intercepted"].as_u64().unwrap() as usize;
+    let retried = hub.matip_json(&["intercept", "retry", "--addressee", "?????BA"]);
+    assert!(waiting > 20_000 && retried["changed"] == waiting.div_ceil(7), "{retried} of {waiting}");
+    expect_backlog(&hub, (0..waiting).step_by(7).map(nth), false);
+}
+
 /// Each redirect to a large group makes the message longer.
 #[test]
 fn changes_that_add_to_a_full_disk_are_refused_before_deliveries_lack_room() {
@@ -145,6 +170,17 @@ fn changes_that_add_to_a_full_disk_are_refused_before_deliveries_lack_room() {
             "stuck at {released} of {held}"
         );
     }
+}
+
+#[test]
+fn without_a_journal_the_intercept_blocks_no_link_and_says_what_it_drops() {
+    let mut site = Site::loopback();
+    site.durability = "memory";
+    let hub = site.start(&[&["memory_limit = '1MiB'".into()], &links()[..]].concat());
+    hand_over(&hub, (0..200).map(|number| padded("ZZ", number, 16_000)).chain([nth(0)]));
+    expect_backlog(&hub, [nth(0)], false);
+    hub.expect_count("intercepted", 200);
+    hub.expect_log("intercepted and dropped");
 }
 
 #[test]

@@ -177,7 +177,7 @@ fn link_status(
         () if entry.terms.is_none() => LinkState::Parked,
         () if hold_delivery || hold_intake => LinkState::Held,
         () if diverted_to.is_some() => LinkState::Diverted,
-        () if reading.sessions > 0 => LinkState::Up,
+        () if reading.sessions > 0 && !reading.unresponsive => LinkState::Up,
         () => LinkState::Down,
     };
     LinkStatus {
