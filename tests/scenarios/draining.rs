@@ -125,7 +125,9 @@ fn a_replaced_sender_that_goes_on_is_closed_and_loses_nothing(site: Site) {
             old.send_data(&numbered("BA", numbers.next().unwrap()));
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
-        numbers.start
+        // What was on its way when the close came.
+        old.send_data(&numbered("BA", numbers.start));
+        numbers.start + 1
     });
     new.expect(ACCEPT);
     new.send_data(&numbered("BA", sent));

@@ -24,7 +24,7 @@ fn a_hung_address_is_left_for_the_next(site: Site) {
     sound.expect_data(&marked_copy(&numbered("BA", 1), 1));
     sound.acknowledge(1);
     hub.expect_count("delivered", 1);
-    assert_eq!(hub.state_of(BA), "up");
+    assert_eq!((hub.state_of(BA).as_str(), hub.count("connections")), ("up", 3));
 }
 
 fn an_address_that_hangs_up_unanswered_is_left_for_the_next(site: Site) {
@@ -37,7 +37,9 @@ fn an_address_that_hangs_up_unanswered_is_left_for_the_next(site: Site) {
     // Long enough for the session to have seemed steady.
     std::thread::sleep(std::time::Duration::from_millis(1200));
     drop(hung);
-    second.accept().expect(OPEN_BATAP);
+    let next = second.accept();
+    next.expect(OPEN_BATAP);
+    assert_eq!(hub.count("dials_failed"), 0);
 }
 
 fn a_hung_link_goes_by_its_alternate_until_it_answers(site: Site) {
