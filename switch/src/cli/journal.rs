@@ -64,6 +64,7 @@ pub fn run(command: Command) -> Result<()> {
             let config = Config::load(common.config.path()?)?;
             let (queues, damage) = as_owner_of(&config.data_dir, || {
                 let directory = Arc::new(Directory::open(&config.data_dir)?);
+                crate::cluster::check_repair(directory.clone(), &config)?;
                 let (journal, damage) = repair::repair(directory, &config, Timestamp::now())?;
                 Ok((survey::backlogs(journal.ledger()), damage))
             })?;

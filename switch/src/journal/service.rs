@@ -168,7 +168,7 @@ fn commit(
             }
         }
         // The threads at the other end of these channels live for as long as this one.
-        fetches.retain(|&fetch| journal.plan(fetch).map(|fetching| fetchings.send(fetching)).is_err());
+        fetches.retain(|&fetch| journal.plan(fetch).map(|fetching| drop(fetchings.send(fetching))).is_err());
         let wrote = journal.commit(now, |reader, answer| shared.hatch.tell(reader, answer))?;
         if let Some(chore) = journal.next_chore(now)? {
             let _ = chores.send(chore);
