@@ -116,3 +116,17 @@ fn a_message_that_was_intercepted_whole_is_redirected_whole_or_not_at_all() {
     assert_eq!(causes(&hub, &format!("{redirect} --instead-of LHRKKBA")), json!(["other_addressees"]));
     assert_eq!(tally(&hub, &format!("{redirect} --instead-of LHRKKBA,HKGKKCX")), [1, 1, 0]);
 }
+
+#[test]
+fn mistyped_addresses_are_counted_even_where_none_is_sound_or_none_is_shown() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    hand_over(&hub, [message("QU HKGKK ATLKK", "LDM"), message("QU LHRKKBA 1SMITH/J 1JONES/K", "PNL")]);
+    assert_eq!(column(&hub, "/intercept", "addressees"), json!([["HKGKK", "ATLKK"], ["?"]]));
+    let redirect = |rest: &str| tally(&hub, &format!("intercept redirect --to-address HKGKKCX {rest}"));
+    assert_eq!(redirect("--dry-run"), [2, 0, 2]);
+    // A word that may be text cannot be guessed at.
+    assert_eq!(redirect("--all --instead-of 1SMITH/J"), [0, 0, 0]);
+    assert_eq!(redirect("--all --instead-of ?"), [1, 1, 0]);
+    assert_eq!(redirect("--type LDM --origin JFK* --instead-of HKGKK,ATLKK"), [1, 1, 0]);
+}

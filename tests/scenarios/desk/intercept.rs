@@ -38,7 +38,7 @@ fn a_retry_follows_a_new_route_and_happens_once(site: Site) {
 fn a_malformed_address_is_shown_and_redirected() {
     let site = Site::loopback();
     let hub = site.start(&links());
-    hand_over(&hub, [message("QU LHRKKBA HKGKK", "MVT"), message("QS HKGKK", "LDM")]);
+    hand_over(&hub, [message("QU LHRKKBA HKGKK", "MVT"), message("QU HKGKK", "LDM")]);
     assert_eq!(column(&hub, "/intercept", "reason"), json!(["malformed_address", "no_addressee"]));
     assert_eq!(column(&hub, "/intercept", "addressees")[0], json!(["HKGKK"]));
     assert_says(&complaint(&hub, "intercept retry --all"), "nothing could be retried");
@@ -47,7 +47,7 @@ fn a_malformed_address_is_shown_and_redirected() {
 
     let hub = crash_and_restart(&site, hub, &links());
     let partly = message("QU LHRKKBA", "MVT");
-    expect_all(&hub, CX, [message("QS HKGKKCX", "LDM"), behind_block("QU HKGKKCX", &partly)].map(unmarked));
+    expect_all(&hub, CX, [behind_block("QU HKGKKCX", &partly), message("QU HKGKKCX", "LDM")].map(unmarked));
     expect_all(&hub, BA, [unmarked(partly)]);
 }
 

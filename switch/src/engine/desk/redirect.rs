@@ -7,15 +7,18 @@ use super::{Obstacle, Pick, Reach};
 use crate::engine::Reason;
 use crate::text;
 use crate::wire::Address;
-use crate::wire::envelope::Envelope;
+use crate::wire::envelope::{Envelope, Outline, offset_in};
 
 /// In `instead_of`, it stands for every addressee of a share.
 const ALL: &str = "*";
+/// What a list shows for malformed addresses that may be words of the text.
+const WITHHELD: &str = "?";
 
 enum Addressee {
     Sound(Address),
     /// Where it stands in the message.
     Malformed(Range<usize>),
+    Withheld,
 }
 
 impl Addressee {
@@ -23,27 +26,28 @@ impl Addressee {
         let own = match self {
             Addressee::Sound(address) => address.to_string(),
             Addressee::Malformed(place) => text::printable(&message[place.clone()]),
+            Addressee::Withheld => WITHHELD.into(),
         };
         words.iter().any(|word| word == ALL || word.eq_ignore_ascii_case(&own))
     }
 }
 
 fn addressees_of(pick: &Pick<'_>) -> Vec<Addressee> {
-    let (message, is_whole) = (pick.message.bytes, was_never_routed(&pick.message, &[pick.share]));
-    let envelope = Envelope::parse(message).ok();
-    let written = envelope.iter().flat_map(|envelope| envelope.routing_block().words()).map(|word| {
-        word.map_or_else(
-            |word| {
-                let start = word.as_ptr().addr() - message.as_ptr().addr();
-                Addressee::Malformed(start..start + word.len())
-            },
-            Addressee::Sound,
-        )
-    });
-    if is_whole {
-        written.collect()
+    let message = pick.message.bytes;
+    let block = Envelope::parse(message).ok().map(|envelope| envelope.routing_block());
+    let written = || block.iter().flat_map(|block| block.words());
+    let malformed = || match Outline::of(message).mistyped() {
+        Some(words) => {
+            let place = |word: &[u8]| offset_in(message, word)..offset_in(message, word) + word.len();
+            words.into_iter().map(place).map(Addressee::Malformed).collect()
+        }
+        None if block.is_none() => vec![Addressee::Withheld],
+        None => written().filter(Result::is_err).map(|_| Addressee::Withheld).collect::<Vec<_>>(),
+    };
+    if was_never_routed(&pick.message, &[pick.share]) {
+        written().flatten().map(Addressee::Sound).chain(malformed()).collect()
     } else if pick.holding.reason == Some(Reason::MalformedAddress) {
-        written.filter(|addressee| matches!(addressee, Addressee::Malformed(_))).collect()
+        malformed()
     } else {
         pick.share.addressees().map(Addressee::Sound).collect()
     }
@@ -67,7 +71,7 @@ pub fn readdress<'a>(
     let is_meant = |addressee: &Addressee| match addressee {
         _ if !instead_of.is_empty() => addressee.is_among(instead_of, pick.message.bytes),
         Addressee::Sound(address) => reach.covers(*address),
-        Addressee::Malformed(_) => reach.addressees.is_empty(),
+        Addressee::Malformed(_) | Addressee::Withheld => reach.addressees.is_empty(),
     };
     let (meant, others): (Vec<_>, Vec<_>) = addressees_of(pick).into_iter().partition(is_meant);
     if meant.len() > 1 && !new.is_empty() && instead_of.is_empty() && reach.addressees.is_empty() {

@@ -107,6 +107,7 @@ impl<'a> Sequel<'a> {
     pub fn by_envelope(mut self) -> Self {
         let mut routing = Routing::default();
         self.topology.router.route(&self.bytes, self.message.source(), &mut routing);
+        self.marked |= routing.marked;
         routing.skip_copies(|link| self.topology.link(link).is_full());
         for share in routing.shares() {
             let copy = share.purpose != Purpose::Delivery;
@@ -248,7 +249,7 @@ impl<'a> Sequel<'a> {
         }
         // A peer that takes no short block cannot tell one share of a message from another that it may get too.
         self.marked = self.marked || (any_unnamed && self.has_relatives());
-        // A message that could not be read had no priority of its own.
+        // The priority of a message that could not be read may have been a guess.
         let priority = if self.never_routed || self.act == Act::Edited {
             self.topology.router.priority_of(&envelope)
         } else {

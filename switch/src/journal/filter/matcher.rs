@@ -6,7 +6,7 @@ use super::Filter;
 use crate::engine::record::{Message, Share};
 use crate::engine::{LinkId, Reason};
 use crate::time::Timestamp;
-use crate::wire::envelope::Envelope;
+use crate::wire::envelope::Outline;
 use crate::wire::{Address, Pattern};
 
 /// A filter with its links by number.
@@ -38,18 +38,17 @@ impl Matcher {
     /// Whether the message fits in all that its shares have in common.
     pub fn fits_message(&self, message: &Message<'_>) -> bool {
         let Filter { id, origin, priority, message_type, text, .. } = &self.filter;
-        let fits_envelope = |envelope: Envelope<'_>| {
-            fits_any(origin, [envelope.origin()])
+        let fits_outline = |outline: Outline<'_>| {
+            fits_any(origin, outline.origin)
                 && message_type
                     .as_ref()
-                    .is_none_or(|word| word.as_bytes().eq_ignore_ascii_case(envelope.message_type()))
+                    .is_none_or(|word| word.as_bytes().eq_ignore_ascii_case(outline.message_type))
         };
         (id.is_empty() || id.binary_search(&message.id()).is_ok())
             && self.span.contains(&message.received())
             && self.from.is_none_or(|from| from == message.source())
             && priority.is_none_or(|priority| priority == message.priority)
-            && ((origin.is_empty() && message_type.is_none())
-                || Envelope::parse(message.bytes).is_ok_and(fits_envelope))
+            && ((origin.is_empty() && message_type.is_none()) || fits_outline(Outline::of(message.bytes)))
             && text.as_ref().is_none_or(|text| contains(message.bytes, text.as_bytes()))
     }
 
