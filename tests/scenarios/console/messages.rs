@@ -175,3 +175,31 @@ fn a_message_is_found_traced_and_resent() {
     console.click("a.open");
     console.expect(".message .facts", &format!("Made from {}", found["messages"][0]["id"].as_str().unwrap()));
 }
+
+#[test]
+fn a_search_or_a_resend_that_reaches_further_back_than_the_archive_says_so() {
+    let mut site = Site::loopback();
+    site.journal = "segment_size = '256KiB'\nretain_size = '512KiB'";
+    let hub = site.start(&[AA.plain(""), BA.plain("")]);
+    let (aa, ba) = (hub.plain(AA), hub.plain(BA));
+    for number in 0..40 {
+        aa.send_data(&padded("BA", number, 60_000));
+        ba.expect_data(&padded("BA", number, 60_000));
+    }
+    wait_until("a resend is incomplete", || {
+        hub.post("/archive/resend", json!({"dry_run": true}))["incomplete"] == true
+    });
+    let said = site.command(&["archive", "resend", "--since", "1h", "--dry-run"]).output().unwrap().stderr;
+    assert!(String::from_utf8(said).unwrap().contains("reaches back only to"));
+
+    let Some(console) = Console::signed_in(&hub) else { return };
+    console.go("archive");
+    console.expect(".list .error", "the archive reaches back only to 20");
+    console.press(".list", "Select all that match");
+    console.press(".list", "Resend");
+    console.press("dialog", "Count");
+    console.expect(".finding", "the archive reaches back only to 20");
+    console.press("dialog", "Cancel");
+    console.go("system");
+    console.expect(".facts", "cut short");
+}

@@ -16,7 +16,7 @@ fn markup_escapes_and_formulas_stay_text_and_every_view_is_legible() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain(""), odd, format!("[[route]]\nmatch = '?????BA'\nlink = '{NAME}'")]);
     let aa = hub.plain(AA);
-    aa.send_data(&message("QU LHRKKBA <i>x</i>", TEXT));
+    aa.send_data(&message("QU LHRKKBA LHR<i>", TEXT));
     hub.expect_count("intercepted", 1);
     let Some(console) = Console::signed_in(&hub) else { return };
     let shows = |selector: &str, words: &str| {
@@ -31,7 +31,7 @@ fn markup_escapes_and_formulas_stay_text_and_every_view_is_legible() {
     shows("dialog", &format!("Hold {NAME}"));
     console.confirm("Hold", &format!("Held {NAME}."));
     shows(".heading", &format!("{NAME} held"));
-    for (view, in_list) in [("queues", NAME), ("intercept", "<i>x</i>"), ("archive", "<i>x</i>")] {
+    for (view, in_list) in [("queues", NAME), ("intercept", "LHR<i>"), ("archive", "LHR<i>")] {
         console.go(view);
         console.click("a.open");
         console.expect(".history", NAME);

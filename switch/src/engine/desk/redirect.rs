@@ -88,6 +88,16 @@ pub fn readdress<'a>(
             sequel.bytes.to_mut()[place].fill(b' ');
         }
     }
+    if !reads_alike(pick.message.bytes, &sequel.bytes) {
+        return Err(Obstacle::OtherAddressees);
+    }
     let sound = |other| if let Addressee::Sound(address) = other { Some(address) } else { None };
     Ok(sequel.without(others.into_iter().filter_map(sound).collect()).with_remainder(reason).readdress(new))
+}
+
+/// A line that has become blank must not change where the addresses end and the text begins.
+fn reads_alike(old: &[u8], new: &[u8]) -> bool {
+    let (Ok(old), Ok(new)) = (Envelope::parse(old), Envelope::parse(new)) else { return false };
+    (old.origin(), old.text()) == (new.origin(), new.text())
+        && old.routing_block().addresses().eq(new.routing_block().addresses())
 }
