@@ -116,7 +116,9 @@ export function messageList(shelf, filter, version) {
   const damaged = page.value?.damaged?.join(", ");
   const warning =
     damaged && h("p.error", {}, `Messages may be missing, since the archive is damaged in ${damaged}.`);
-  const end = page.value?.incomplete && page.value.oldest && h("p.error", {}, archiveEnds(page.value.oldest));
+  // A search with no start reaches the archive's end only on its last page.
+  const fallsShort = page.value?.incomplete && (filter.since || !page.value.next);
+  const end = fallsShort && page.value?.oldest && h("p.error", {}, archiveEnds(page.value.oldest));
   return panel(".list", shelf.title, tools, warning, end, body, pager(page.value?.next));
 }
 

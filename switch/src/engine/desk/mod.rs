@@ -144,7 +144,7 @@ impl fmt::Display for Obstacle {
             Obstacle::SeveralShares => {
                 "its message goes several ways; choose one by its link, reason or addressee"
             }
-            Obstacle::SeveralAddressees => "it has several addressees; say which the new ones are instead of",
+            Obstacle::SeveralAddressees => "it has several addressees; say which of them to replace",
             Obstacle::OtherAddressees => "it is also for addressees that were not named",
             Obstacle::AlreadyThere => "it is in that queue already",
             Obstacle::UnknownLink => "its link is not in the configuration",
