@@ -244,8 +244,6 @@ impl Engine {
         self.links.review_all();
         self.connections.iter_mut().for_each(|(_, connection)| connection.lift_bar(&mut self.cx));
         // A message that waits for one link may be routed to another by now.
-        for (_, line) in std::mem::take(&mut self.cx.intake.waiting) {
-            line.into_iter().for_each(|id| self.connections[id.0].unblock(&mut self.cx));
-        }
+        self.cx.intake.retry_all = true;
     }
 }

@@ -92,3 +92,11 @@ fn an_interface_that_cannot_serve_raises_an_alarm() {
         json!(["eth1 cannot serve: Partners cannot come through it: it is down."])
     );
 }
+
+#[test]
+fn every_reason_has_its_advice() {
+    let advice = include_str!("../../../switch/console/app/messages/reasons.js");
+    for reason in matip_switch::engine::Reason::ALL {
+        assert!(advice.contains(&format!("\n  {}:", reason.name())), "{reason:?}");
+    }
+}

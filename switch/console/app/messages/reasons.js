@@ -14,5 +14,8 @@ export const REASONS = {
   queue_full: "The link's queue was full. Retry once there is room.",
   too_many_attempts: "The link never acknowledged it. Retry, or redirect it.",
   no_serial: "It came on a BATAP link without a serial. Check that it is whole, then retry.",
+  none_ours:
+    "None of its addressees is among the incoming link's addressees. Retry to route it anyway, or discard it.",
+  circulating: "It was going round in a loop between switches. Mend the routes and retry, or redirect it.",
   operator: "An operator took it out of its queue. Retry, or redirect it.",
 };

@@ -27,12 +27,12 @@ impl Engine {
     }
 
     /// Whether a share would leave marked. `None` if it is on its way, or gone.
-    pub fn standing(&self, holding: &Holding) -> Option<bool> {
+    pub fn standing(&self, holding: &Holding, is_copy: bool) -> Option<bool> {
         if holding.reason.is_some() {
             return Some(holding.marked);
         }
         let link = self.links.links.get(holding.queue.link.index())?.as_ref()?;
-        link.queues[holding.queue.priority.index()].standing(holding.position)
+        link.queues[holding.queue.priority.index()].standing_of(holding.position, is_copy)
     }
 
     /// Makes the changes, and gives the ID of each one's message: a new one for an edit or a resend.
@@ -60,7 +60,7 @@ fn apply(change: &Change, links: &mut Links, cx: &mut Context) -> Result<Message
     let mut outcomes = Vec::new();
     // A change that ends a queued share ends no other, so nothing is left half done here.
     for end in &change.ends {
-        let marked = if end.queued { strike(&end.outcome, links, cx)? } else { end.outcome.marked };
+        let marked = if end.queued { strike(end, links, cx)? } else { end.outcome.marked };
         outcomes.push(Outcome { marked, ..end.outcome });
         cx.counters.count(end.counter());
     }
@@ -90,10 +90,10 @@ fn apply(change: &Change, links: &mut Links, cx: &mut Context) -> Result<Message
 }
 
 /// Takes a share out of its queue, and says whether it may have left.
-fn strike(outcome: &Outcome, links: &mut Links, cx: &mut Context) -> Result<bool, Obstacle> {
+fn strike(End { outcome, copy, .. }: &End, links: &mut Links, cx: &mut Context) -> Result<bool, Obstacle> {
     let (link, depot) = links.stir(outcome.queue.link);
     let queue = &mut link.queues[outcome.queue.priority.index()];
-    let marked = queue.standing(outcome.position).filter(|_| outcome.position < queue.tail);
+    let marked = queue.standing_of(outcome.position, *copy).filter(|_| outcome.position < queue.tail);
     let marked = marked.ok_or(Obstacle::InFlight)?;
     queue.strike(outcome.position, cx).into_iter().for_each(|parcel| depot.give_back(parcel));
     link.leave(cx);

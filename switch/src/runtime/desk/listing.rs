@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{Desk, Order, Refusal};
-use crate::engine::desk::{self, Holding, Pick};
+use crate::engine::desk::{self, Pick};
 use crate::engine::record::MessageId;
 use crate::journal::filter::{Filter, Summary};
 use crate::journal::walk::{Area, ShareId};
@@ -85,12 +85,13 @@ impl Desk<'_> {
     pub(super) fn standings(&self, picks: &[Pick<'_>]) -> Result<Vec<Option<bool>>> {
         let (topology, mut standings) = (self.control.topology(), vec![None; picks.len()]);
         for worker in self.control.workers() {
-            let all = picks.iter().map(|pick| pick.holding).enumerate();
-            let own: Vec<(usize, Holding)> =
-                all.filter(|(_, holding)| holding.worker(&topology) == worker).collect();
+            let all = picks.iter().map(|pick| (pick.holding, pick.share.is_copy())).enumerate();
+            let own: Vec<_> = all.filter(|(_, (holding, _))| holding.worker(&topology) == worker).collect();
             for some in own.chunks(limits::DESK_SHARES).map(<[_]>::to_vec) {
                 let found = self.control.ask(worker, move |engine, _| {
-                    Vec::from_iter(some.iter().map(|(place, holding)| (*place, engine.standing(holding))))
+                    Vec::from_iter(
+                        some.iter().map(|&(place, (holding, copy))| (place, engine.standing(&holding, copy))),
+                    )
                 })?;
                 found.into_iter().for_each(|(place, standing)| standings[place] = standing);
             }
