@@ -1,6 +1,6 @@
 //! What differs between two configurations, for a reload and for `matip check --against`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::{self, Display};
 
 use serde::Serialize;
@@ -105,7 +105,15 @@ fn other_changes(old: &Config, new: &Config) -> Vec<String> {
         (old.priorities != new.priorities).then(|| "priority codes have other priorities".into());
     let settings = settings(old).into_iter().zip(settings(new)).filter(|(old, new)| old != new);
     let settings = settings.map(|((key, old), (_, new))| format!("{key}: {old} -> {new}"));
-    gone.chain(come).chain(priorities).chain(settings).collect()
+    let links: HashMap<&str, &Link> = old.links.iter().map(|link| (link.name.as_str(), link)).collect();
+    let keys = new.links.iter().filter_map(|link| {
+        let was = links.get(link.name.as_str())?;
+        let mut keys = was.changed_keys(link);
+        // Its default follows `batap`.
+        keys.retain(|&key| key != "udp_probe" || was.batap == link.batap);
+        (!keys.is_empty()).then(|| format!("link {} has another {}", link.name, keys.join(", ")))
+    });
+    gone.chain(come).chain(priorities).chain(settings).chain(keys).collect()
 }
 
 /// Those that a reload takes, and that belong to no link or route.

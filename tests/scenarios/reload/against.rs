@@ -119,11 +119,19 @@ fn a_dry_run_sees_an_edited_route_table_and_the_audit_log_keeps_what_a_reload_ch
         "{compared}"
     );
 
-    site.rewrite(&[&parts("max_connections = 777")[..], &[CX.plain("")]].concat());
+    let mut edited = [&parts("max_connections = 777")[..], &[CX.plain("")]].concat();
+    edited[1] = AA.plain("queue_limit = 5");
+    site.rewrite(&edited);
     let said = hub.matip(&["reload", "--dry-run"]);
-    let changes =
-        ["OSLKKZZ: AA (route OSLKKZZ on line 1 of", ") -> BA (route", "max_connections: ", "-> 777"];
-    for words in changes.iter().chain(&["link CX: added\n2 sets of addresses would be routed differently"]) {
+    let changes = [
+        "OSLKKZZ: AA (route OSLKKZZ on line 1 of",
+        ") -> BA (route",
+        "max_connections: ",
+        "-> 777",
+        "link AA has another queue_limit",
+    ];
+    for words in changes.iter().chain(&["link CX: added", "2 sets of addresses would be routed differently"])
+    {
         assert!(said.contains(words), "{words:?} in {said}");
     }
     hub.call("POST", "/reload", r#"{"dry_run": true}"#).expect_error(400, "dry_run");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use matip_switch::engine::desk::{Action, Change, Hindrance, Holding, Obstacle, Pick, Reach};
+use matip_switch::engine::desk::{Action, Change, Holding, Obstacle, Pick, Reach};
 use matip_switch::engine::{LinkId, WorkerId};
 use matip_switch::journal::filter::Filter;
 use matip_switch::journal::reading::Reading;
@@ -88,7 +88,6 @@ impl Process {
                 let engine = &mut self.workers[worker.index()].engine;
                 engine.set_time(now(), wall());
                 let results = engine.apply(&changes);
-                diary::add(OrderMetFullDisk, (results == Err(Hindrance::DiskFull)).into());
                 results.ok().map(|results| {
                     for (result, (tag, owners)) in results.into_iter().zip(touched) {
                         trace!("operator: message {tag} for {owners:?}: {result:?}");
@@ -135,8 +134,8 @@ impl Process {
             }
         }
         let replacing = changes.iter().map(Change::replacing_bytes).sum();
+        diary::add(OrderMetFullDisk, (replacing > 0 && !self.journal.has_room()).into());
         if replacing > 0 && self.journal.room_for_changes(replacing) != Room::Now {
-            diary::add(OrderMetFullDisk, 1);
             return Step::Choose;
         }
         Step::Apply(worker, changes, touched)
