@@ -59,7 +59,9 @@ impl Node {
         let time = delays.round_trips.median().max(delays.heartbeats.median() * u32::from(leads));
         let limit = lease / ROUND_TRIPS_IN_A_LEASE;
         (time > limit).then(|| {
-            format!("slow heartbeats: it answers in {time:.0?}, and a `lease` of {lease:?} allows {limit:?}")
+            format!(
+                "slow heartbeats: it answers in {time:.0?}, and a `lease` of {lease:?} allows {limit:.0?}"
+            )
         })
     }
 }
