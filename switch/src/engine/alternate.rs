@@ -113,7 +113,7 @@ impl Links {
             let link = at_home(&mut self.links, member);
             let is_ward = link.kin.as_ref().is_some_and(|kin| kin.diverted && kin.alternate == Some(carrier));
             let is_up = link.seats.is_lending() && !link.is_unresponsive();
-            link.has_backlog() && (member == carrier || (is_ward && !is_up))
+            link.has_backlog() && if member == carrier { !link.is_diverted() } else { is_ward && !is_up }
         });
         if !cx.stopping {
             self.take_turns(carrier, &mut line, connections, cx);

@@ -250,7 +250,7 @@ impl Link {
         connections: &mut Connections,
         cx: &mut Context,
     ) {
-        let mut passed = 0;
+        let (mut passed, is_probe) = (0, alternate.is_none() && self.is_diverted());
         while !self.queues[index].head.is_empty()
             && let Some((at, seat)) =
                 alternate.as_deref().unwrap_or(self).seats.choose(&self.queues[index].head, passed)
@@ -262,8 +262,7 @@ impl Link {
                 passed = 0;
                 continue;
             }
-            // A link that is diverted gets one message at a time, to show whether its partner answers again.
-            let alone = carrier.sends_alone(first) || (alternate.is_none() && self.is_diverted());
+            let alone = is_probe || carrier.sends_alone(first);
             if alone && !carrier.seats.is_idle(seat) {
                 return;
             }
@@ -291,6 +290,9 @@ impl Link {
             }
             let seats = &mut alternate.as_deref_mut().unwrap_or(self).seats;
             connections.lend(seats.book(seat, &parcel, alone), parcel, cx);
+            if is_probe {
+                return;
+            }
         }
     }
 
@@ -302,13 +304,18 @@ impl Link {
         self.terms.max_attempts.is_some_and(is_last) || (parcel.is_wide && self.form.short_blocks)
     }
 
-    /// Lends one message to a session of its own, while its alternate has the rest.
+    /// Lends one message to a session of its own, while its alternate has the rest. That one may be lost for a while, so
+    /// it is neither an emergency nor one that has been tried already.
     pub fn probe(&mut self, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
-        if self.seats.has_open() && self.seats.lent() == 0 && !cx.stopping {
-            self.queues.iter_mut().for_each(Queue::take_copies_back);
-            if let Some(index) = self.queues.iter().position(Queue::has_waiting) {
-                self.lend(index, None, depot, connections, cx);
-            }
+        if !self.seats.has_open() || self.seats.lent() > 0 || cx.stopping {
+            return;
+        }
+        self.queues.iter_mut().for_each(Queue::take_copies_back);
+        let suits = |it: &Parcel| it.copy || (!it.has_left() && it.queue.priority != Priority::Emergency);
+        if let Some(index) = self.queues.iter().position(Queue::has_waiting)
+            && self.queues[index].head.front().is_some_and(|first| suits(first))
+        {
+            self.lend(index, None, depot, connections, cx);
         }
     }
 

@@ -110,19 +110,14 @@ impl Queue {
     }
 
     /// Whether the share that the log holds at `position` would leave marked. `None` if it is lent, or gone.
-    pub fn standing_of(&self, position: u64, copy: bool) -> Option<bool> {
+    pub fn standing(&self, position: u64, copy: bool) -> Option<bool> {
         if position >= self.part(self.part_for(copy)).loaded {
             return Some(self.horizon.may_have_left(position));
         }
         self.heads().find_map(|head| Some(head[head.find(position)?].may_have_arrived()))
     }
 
-    /// The same for a share that is only looked at. While copies are set aside, it may miss that one is lent.
-    pub fn standing(&self, position: u64) -> Option<bool> {
-        self.standing_of(position, false).or_else(|| self.standing_of(position, true))
-    }
-
-    /// Takes out a share that has a [standing](Queue::standing_of).
+    /// Takes out a share that has a [standing](Queue::standing).
     pub fn strike(&mut self, position: u64, cx: &mut Context) -> Option<Box<Parcel>> {
         if self.heads().any(|head| position >= head.loaded) {
             self.struck.insert(position);

@@ -32,7 +32,7 @@ impl Engine {
             return Some(holding.marked);
         }
         let link = self.links.links.get(holding.queue.link.index())?.as_ref()?;
-        link.queues[holding.queue.priority.index()].standing_of(holding.position, is_copy)
+        link.queues[holding.queue.priority.index()].standing(holding.position, is_copy)
     }
 
     /// Makes the changes, and gives the ID of each one's message: a new one for an edit or a resend.
@@ -93,7 +93,7 @@ fn apply(change: &Change, links: &mut Links, cx: &mut Context) -> Result<Message
 fn strike(End { outcome, copy, .. }: &End, links: &mut Links, cx: &mut Context) -> Result<bool, Obstacle> {
     let (link, depot) = links.stir(outcome.queue.link);
     let queue = &mut link.queues[outcome.queue.priority.index()];
-    let marked = queue.standing_of(outcome.position, *copy).filter(|_| outcome.position < queue.tail);
+    let marked = queue.standing(outcome.position, *copy).filter(|_| outcome.position < queue.tail);
     let marked = marked.ok_or(Obstacle::InFlight)?;
     queue.strike(outcome.position, cx).into_iter().for_each(|parcel| depot.give_back(parcel));
     link.leave(cx);
