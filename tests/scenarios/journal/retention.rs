@@ -135,10 +135,10 @@ fn by_default_the_archive_takes_all_but_a_fifth_of_its_file_system() {
     assert!(oldest(&status()) > oldest(&at_first));
     hub.expect_log("for less than `retain_for`, since its disk is short of room");
     assert_says(&hub.matip(&["status"]), "which for lack of room is less than `retain_for`");
-    let metrics = hub.http("GET /metrics", &[], "").body;
-    assert_says(&metrics, "\nmatip_journal_cut_short 1\n");
-    assert_says(
-        &metrics,
-        &format!("\nmatip_journal_oldest_timestamp_seconds {}\n", oldest(&status()).as_second()),
-    );
+    let metrics = || hub.http("GET /metrics", &[], "").body;
+    assert_says(&metrics(), "\nmatip_journal_cut_short 1\n");
+    wait_until("the metrics have the same time", || {
+        let seconds = oldest(&status()).as_second();
+        metrics().contains(&format!("\nmatip_journal_oldest_timestamp_seconds {seconds}\n"))
+    });
 }
