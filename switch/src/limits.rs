@@ -92,6 +92,8 @@ pub const WORKERS: usize = 64;
 pub const MAILBOX_BATCHES: usize = 1024;
 /// What a worker takes in before it waits for the log to commit some of it.
 pub const UNCOMMITTED_BYTES: usize = 2 << 20;
+/// The records that the messages of one packet may make, with their groups. Beyond that, it is intercepted whole.
+pub const PACKET_RECORD_BYTES: usize = 4 << 20;
 /// Events on their way to the log. More are counted and left out.
 pub const UNLOGGED_EVENTS: usize = 4096;
 /// Log lines about one kind of event.
@@ -132,6 +134,10 @@ pub const DESK_READ_BYTES: usize = 1 << 20;
 pub const DESK_WRITE_BYTES: usize = 128 << 10;
 /// Entries of the journal's index that it looks through between two commits.
 pub const DESK_SLOTS: usize = 65_536;
+/// Dry runs of actions that are remembered. A further one replaces the oldest.
+pub const PREVIEWS: usize = 256;
+/// The memory of all of those but the newest.
+pub const PREVIEW_BYTES: usize = 64 << 20;
 /// Messages in one page of a search of the archive.
 pub const SEARCH_PAGE: usize = 1000;
 /// The time after which such a search hands back what it has, with a cursor.
@@ -161,8 +167,10 @@ pub const TRACE_TIME: Duration = Duration::from_secs(3600);
 pub const TRACE_BYTES: u64 = 4 << 30;
 /// What a worker holds for a trace between two collections. More is dropped from the trace, and counted.
 pub const TRACE_BUFFER_BYTES: usize = 4 << 20;
-/// How often `matip check --against` may look at a route, before it says that its answer is incomplete.
+/// How often a reload or `matip check --against` may look at a route, before it says that its answer is incomplete.
 pub const ROUTE_COMPARISON_STEPS: usize = 500_000_000;
+/// Sets of addresses that a reload lists as routed differently.
+pub const RELOAD_LISTED_SETS: usize = 10_000;
 /// HTTP connections. A further one replaces the oldest that has shown no token.
 pub const HTTP_CONNECTIONS: usize = 256;
 /// A request's line and headers.

@@ -9,12 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::{Error, Result};
 use crate::journal::filter::Filter;
 use crate::journal::walk::ShareSet;
+use crate::limits;
 use crate::lock::Mutex;
 
-/// Dry runs that are remembered. A further one replaces the oldest.
-const PREVIEWS: usize = 256;
-/// The memory of all of them but the newest.
-const PREVIEW_BYTES: usize = 64 << 20;
 const LONGEST_HANDLE: usize = 64;
 
 /// What a dry run would have changed.
@@ -34,7 +31,7 @@ impl Previews {
     pub fn keep(&self, preview: Preview) -> String {
         let (name, mut kept) = (format!("{:016x}", fastrand::u64(..)), self.0.lock());
         let mut bytes: usize = kept.iter().map(|(_, preview)| preview.shares.bytes()).sum();
-        while (kept.len() >= PREVIEWS || bytes > PREVIEW_BYTES)
+        while (kept.len() >= limits::PREVIEWS || bytes > limits::PREVIEW_BYTES)
             && let Some((_, oldest)) = kept.pop_front()
         {
             bytes -= oldest.shares.bytes();

@@ -26,6 +26,7 @@ pub struct Context {
     pub sessions_begun: u32,
     pub now: Time,
     pub wall: Timestamp,
+    pub ages: super::age::Ages,
     pub gate: super::gate::Gate,
     /// For each link, how far its opens over UDP have used up their pace.
     pub udp_opens: foldhash::HashMap<LinkId, Time>,

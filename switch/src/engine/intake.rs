@@ -8,13 +8,10 @@ use super::laps::{Fingerprint, Laps};
 use super::record::{self, Arrival, Letterhead, MessageId, NO_LINK, Stamp};
 use super::router::{Purpose, Routing, ShortCut, Target};
 use super::{ConnectionId, Counter, Flow, LinkId, Reason, Topology, service};
+use crate::limits;
 use crate::time::{Time, Timestamp};
 use crate::wire::envelope::{self, Single, offset_in};
 use crate::wire::{Priority, matip};
-
-/// The messages of one packet are taken at once, and groups can make their records far longer than the packet. If
-/// they would take more than this, the packet is intercepted whole.
-const PACKET_RECORD_BYTES: usize = 4 << 20;
 
 /// What keeps a message from being taken now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -223,7 +220,7 @@ impl Context {
             self.route(from, bytes);
             self.check_targets(from.source())?;
             total += self.record_length(from, bytes);
-            if total > PACKET_RECORD_BYTES {
+            if total > limits::PACKET_RECORD_BYTES {
                 self.route(from, packet.bytes);
                 self.check_targets(from.source())?;
                 self.store(from, packet, 0, 0);

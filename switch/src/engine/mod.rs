@@ -5,6 +5,7 @@
 //! drive this same code.
 
 mod act;
+mod age;
 mod alternate;
 mod anticipation;
 mod batcher;
@@ -116,6 +117,7 @@ impl Engine {
             udp_opens: Default::default(),
             now: Time::default(),
             wall: Timestamp::default(),
+            ages: Default::default(),
             gate: Gate::new(topology.census.clone()),
             intake: Intake::new(stored.next_id, worker.index(), topology.workers),
             batcher: Batcher::new(worker, stored.credit_bytes),
@@ -159,6 +161,7 @@ impl Engine {
     #[inline]
     pub fn set_time(&mut self, now: Time, wall: Timestamp) {
         (self.cx.now, self.cx.wall) = (now, wall);
+        self.cx.ages.follow(now, wall);
     }
 
     /// `None` if the connection is to be closed without a word.

@@ -8,11 +8,9 @@ use crate::admin::comparison::Changes;
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Result};
 use crate::config::{Config, LinkChanges};
+use crate::limits;
 
 routes! { Operate => dry_run, Operate => reload }
-
-/// Sets of addresses that an answer lists.
-const LISTED_SETS: usize = 10_000;
 
 /// It has no fields, and refuses any: who asks for a dry run in this way must not get a reload.
 #[derive(Deserialize)]
@@ -45,7 +43,7 @@ impl Reloaded {
         let mut changes = Changes::between(old, new);
         changes.links.add_reconnecting(moved);
         Reloaded {
-            changes: changes.lines(LISTED_SETS).collect(),
+            changes: changes.lines(limits::RELOAD_LISTED_SETS).collect(),
             rerouted: changes.rerouted(),
             more_may_differ: !changes.routing_complete,
             restart: changes.restart.into_iter().map(String::from).collect(),

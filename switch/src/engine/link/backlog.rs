@@ -88,7 +88,7 @@ impl Link {
 
     pub(super) fn expire(&mut self, index: usize, part: Part, depot: &mut Depot, cx: &mut Context) {
         while let Some((first, most)) = self.queues[index].part(part).front().zip(self.terms.expire_after) {
-            let age = cx.wall.since(first.received);
+            let age = cx.ages.of(first.received, cx.wall);
             if age < most {
                 return cx.link_timers.wake_by(self.id.index(), cx.now + (most - age));
             }
@@ -120,7 +120,7 @@ impl Link {
         let bytes = match (self.flows(part), self.terms.expire_after) {
             (true, _) if head.bytes() < cx.head_limit(true) / 2 => cx.head_limit(true) / 2,
             (false, Some(most)) if head.is_empty() => {
-                let age = head.next_arrival.map_or(most, |arrival| cx.wall.since(arrival));
+                let age = head.next_arrival.map_or(most, |arrival| cx.ages.of(arrival, cx.wall));
                 if age < most {
                     return cx.link_timers.wake_by(self.id.index(), cx.now + (most - age));
                 }

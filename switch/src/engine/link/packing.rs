@@ -95,7 +95,7 @@ impl Link {
         }
         if !(1..=carrier.longest).contains(&parcel.payload.len()) {
             Err(Fate::Intercepted(parcel.why_unfit()))
-        } else if self.terms.expire_after.is_some_and(|age| cx.wall.since(parcel.received) >= age) {
+        } else if self.terms.expire_after.is_some_and(|age| cx.ages.of(parcel.received, cx.wall) >= age) {
             Err(Fate::Expired)
         } else {
             Ok(())
