@@ -151,7 +151,9 @@ pub const TRAFFIC_ROWS: usize = 200_000;
 
 /// Times that a message may come back by another link than it first came by, beyond one for each of its addressees.
 pub const LAPS: u16 = 50;
-/// The longest pause between two of those that counts.
+/// The same with those for its addressees.
+pub const MOST_LAPS: u16 = 90;
+/// The longest pause between two laps that counts.
 pub const LAP_TIME: Duration = Duration::from_secs(60);
 /// The latest messages, whose first link is remembered for that.
 pub const REMEMBERED_MESSAGES: usize = 256 << 10;

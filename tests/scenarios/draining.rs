@@ -14,6 +14,7 @@ on_both_backends!(
     a_hold_on_intake_outlasts_a_reconnect,
     a_dialled_link_dials_again_while_it_drains,
     a_replaced_sender_that_goes_on_is_closed_and_loses_nothing,
+    a_draining_connection_ends_at_what_is_not_matip,
     a_stop_takes_in_what_waited_for_a_full_queue,
 );
 
@@ -134,11 +135,27 @@ fn a_replaced_sender_that_goes_on_is_closed_and_loses_nothing(site: Site) {
     expect_all(&hub.plain(BA), 0..sent + 1);
 }
 
+fn a_draining_connection_ends_at_what_is_not_matip(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain("queue_limit = 1")]);
+    let old = hub.plain(AA);
+    (0..3).for_each(|number| old.send_data(&numbered("BA", number)));
+    old.send(b"GET / HTTP/1.1");
+    hub.expect_count("pushed_back", 1);
+    send_and_close(hub.plain(AA), 3..5);
+    expect_all(&hub.plain(BA), 0..5);
+}
+
 fn a_stop_takes_in_what_waited_for_a_full_queue(site: Site) {
     let links = [AA.plain(""), BA.plain("queue_limit = 2")];
     let hub = site.start(&links);
-    send_and_close(hub.plain(AA), 0..10);
-    send_and_close(hub.plain(AA), 10..20);
+    // These connections fall silent, and are never closed.
+    let send = |first| {
+        let sender = hub.plain(AA);
+        (first..first + 5).for_each(|number| sender.send_data(&numbered("BA", number)));
+        sender
+    };
+    let _silent = [0, 5, 10, 15, 20].map(send);
+    send_and_close(hub.plain(AA), 25..30);
     hub.stop();
-    expect_all(&site.start(&links).plain(BA), 0..20);
+    expect_all(&site.start(&links).plain(BA), 0..30);
 }

@@ -60,6 +60,16 @@ fn an_application_that_repeats_itself_is_not_caught(site: Site) {
     (0..500).for_each(|_| network.expect_data(&out));
     (0..500).for_each(|_| back.send_data(&returned));
     (0..500).for_each(|_| receiver.expect_data(&returned));
+
+    // Nor is it once an operator has sent one of its messages on.
+    let unrouted = message("QU LHRKKXX", "OTHER");
+    sender.send_data(&unrouted);
+    hub.expect_count("intercepted", 1);
+    hub.matip(&["intercept", "redirect", "--all", "--to-link", "BA"]);
+    network.expect_data(&unrouted);
+    let routed = message("QU LHRKKBA", "OTHER");
+    (0..200).for_each(|_| sender.send_data(&routed));
+    (0..200).for_each(|_| network.expect_data(&routed));
 }
 
 /// The first arrival and the laps are on different workers, and the laps take the fast path and gain a mark.

@@ -54,3 +54,4 @@ mod two_hubs;
 mod udp;
 mod unit;
 mod unresponsive;
+mod wide_groups;

@@ -103,28 +103,3 @@ fn a_hub_that_is_killed_under_load_loses_nothing_and_doubles_nothing_unmarked() 
         assert_eq!((near.count("intercepted"), far.count("intercepted")), (0, 0));
     }
 }
-
-#[test]
-fn a_group_too_wide_for_one_short_block_reaches_the_next_switch_in_parts() {
-    let sites = [Site::loopback(), Site::loopback()];
-    let members = Vec::from_iter((0..1100).map(|number| format!("X{number:04}BA")));
-    let far = sites[1].start(&[CX.link("batap = true\nallow = ['127.0.0.1']"), BA.plain("")]);
-    let trunk = BA.link(&format!("batap = true\ndial = ['{}']", far.address));
-    let near = sites[0].start(&[
-        AA.plain(""),
-        trunk,
-        format!("[[group]]\naddress = 'HDQGPXX'\nmembers = {members:?}"),
-    ]);
-    let (sender, receiver) = (near.plain(AA), far.plain(BA));
-    let wide = message("QU HDQGPXX", "TO ALL");
-    sender.send_data(&wide);
-    sender.send_data(&numbered("BA", 1));
-
-    for part in members.chunks(512) {
-        let block = part.chunks(8).map(|line| line.join(" ")).collect::<Vec<_>>().join("\r\n");
-        receiver.expect_data(&format!("\r\n\x01QU {block}\r\n.\x1F{wide}"));
-    }
-    receiver.expect_data(&numbered("BA", 1));
-    near.expect_count("delivered", 2);
-    assert_eq!(far.count("intercepted"), 0);
-}

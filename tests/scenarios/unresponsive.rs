@@ -7,6 +7,8 @@ on_both_backends!(
     a_hung_address_is_left_for_the_next,
     an_address_that_hangs_up_unanswered_is_left_for_the_next,
     a_hung_link_goes_by_its_alternate_until_it_answers,
+    what_a_hung_partner_has_failed_on_gets_its_own_attempts_on_the_alternate,
+    a_partner_that_has_recovered_gets_what_its_alternate_fails_on,
     only_the_message_that_fails_its_receiver_is_intercepted,
 );
 
@@ -73,6 +75,26 @@ fn a_hung_link_goes_by_its_alternate_until_it_answers(site: Site) {
     (5..=6).for_each(|number| mended.expect_data(&first_copy(&numbered("BA", number), number - 3)));
     (2..=3).for_each(|serial| mended.acknowledge(serial));
     alternate.expect_nothing();
+}
+
+fn what_a_hung_partner_has_failed_on_gets_its_own_attempts_on_the_alternate(site: Site) {
+    let keys = "ack_timeout = '50ms'\nalternate = 'CX'\nalternate_after = '0s'";
+    let hub = site.start(&[AA.plain(""), BA.batap(keys), CX.batap("max_attempts = 3")]);
+    let (sender, _hung, alternate) = (hub.plain(AA), hub.batap(BA), hub.batap(CX));
+    sender.send_data(&numbered("BA", 1));
+    alternate.expect_data(&marked_copy(&numbered("BA", 1), 1));
+    alternate.acknowledge(1);
+}
+
+fn a_partner_that_has_recovered_gets_what_its_alternate_fails_on(site: Site) {
+    let keys = "ack_timeout = '50ms'\nalternate = 'CX'\nalternate_after = '0s'";
+    let hub = site.start(&[AA.plain(""), BA.batap(keys), CX.batap("sessions = 2")]);
+    let (sender, _hung, alternate) = (hub.plain(AA), hub.batap(BA), hub.batap(CX));
+    sender.send_data(&numbered("BA", 1));
+    alternate.payload();
+    let (recovered, _other) = (hub.batap(BA), hub.batap(CX));
+    alternate.crash();
+    recovered.expect_data(&marked_copy(&numbered("BA", 1), 1));
 }
 
 fn only_the_message_that_fails_its_receiver_is_intercepted(site: Site) {

@@ -81,6 +81,7 @@ impl Link {
             && std::mem::take(&mut kin.diverted)
         {
             cx.events.push(Event::Diversion { link: self.id, alternate, begins: false });
+            self.arrivals = 0;
         }
     }
 }
@@ -102,7 +103,7 @@ impl Links {
         let link = at_home(&mut self.links, id);
         link.dispatch(&mut self.depot, connections, cx);
         if carrier != id {
-            link.probe(&mut self.depot, connections, cx);
+            link.probe(carrier, &mut self.depot, connections, cx);
         }
 
         let mut line = std::mem::take(&mut at_home(&mut self.links, carrier).kin().line);
@@ -144,6 +145,7 @@ impl Links {
         {
             cx.counters.add(Counter::Diversions, diverted.into());
             cx.events.push(Event::Diversion { link: id, alternate, begins: diverted });
+            at_home(&mut self.links, id).arrivals = 0;
             // Its lower priorities may have been waiting for this link's.
             self.stir(alternate);
         }
@@ -166,10 +168,13 @@ impl Links {
                     _ => (at_home(&mut self.links, carrier), None),
                 };
                 let before = link.queues[index].head.len();
-                link.lend(index, alternate, &mut self.depot, connections, cx);
+                let needs_idle_session = link.lend(index, alternate, &mut self.depot, connections, cx);
                 let queue = &link.queues[index];
                 first = first.or((queue.head.len() < before).then_some(place));
                 waiting |= queue.has_waiting();
+                if needs_idle_session {
+                    break;
+                }
             }
             if let Some(member) = first.and_then(|place| line.remove(place)) {
                 line.push_back(member);

@@ -281,7 +281,7 @@ impl Context {
             let (link, reason) = match share.target {
                 Target::Link(link) if self.topology.link(link).enter() => {
                     self.batcher.add_reader(self.topology.link(link).home);
-                    sent_on += share.addressees.len();
+                    sent_on += if share.purpose == Purpose::Delivery { share.addressees.len() } else { 0 };
                     (link, None)
                 }
                 Target::Link(_) => (NO_LINK, Some(Reason::QueueFull)),

@@ -157,7 +157,11 @@ impl Laps {
     #[inline(always)]
     pub fn note(&mut self, print: Fingerprint, from: LinkId, addressees: usize, now: Time) {
         prefetch::lines::<1>(std::ptr::from_ref(self.recent.bucket(print)).cast());
-        self.pending.push((print, from, limits::LAPS.saturating_add(addressees as u16)));
+        self.pending.push((
+            print,
+            from,
+            (usize::from(limits::LAPS) + addressees).min(limits::MOST_LAPS.into()) as u16,
+        ));
         if self.pending.len() == PENDING {
             self.enter_pending(now);
         }
@@ -181,14 +185,13 @@ impl Laps {
     }
 
     /// A message is about to leave that may have been forgotten since it came: it has waited on the disk or in the
-    /// intercept. The link of one that an operator sends says nothing, since it may have been a lap.
-    pub fn recall(&mut self, message: &Message<'_>, now: Time) {
+    /// intercept. The link of one that has `circulated` says nothing, since it came by that on a lap.
+    pub fn recall(&mut self, message: &Message<'_>, circulated: bool, now: Time) {
         let Ok(envelope) = Envelope::parse(message.bytes) else { return };
-        let first = if message.act().is_some() { NO_LINK } else { message.source() };
+        let first = if circulated { NO_LINK } else { message.source() };
         let print = self.fingerprint(&envelope);
         let fresh = Entry::new(print, first, limits::LAPS + 1, tick(now));
-        let spent = |old: &Entry| old.laps_left == 0 && first == NO_LINK;
-        self.recent.enter(print, fresh, |old| if spent(&old) { fresh } else { old });
+        self.recent.enter(print, fresh, |old| if circulated { fresh } else { old });
     }
 }
 

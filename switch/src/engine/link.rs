@@ -48,7 +48,7 @@ pub struct Link {
     ignored: u8,
     throttle: Option<Box<Throttle>>,
     /// The new messages that may pass a throttle on the backlog.
-    arrivals: u64,
+    pub arrivals: u64,
     /// The positions of its queues that no longer wait.
     gone: u64,
     /// The longest payload that fits a packet.
@@ -240,7 +240,8 @@ impl Link {
         }
     }
 
-    /// Lends from one queue, to its own sessions or to those of its `alternate`.
+    /// Lends from one queue, to its own sessions or to those of its `alternate`. Returns whether it waits for a session
+    /// to be idle.
     #[inline(always)]
     pub fn lend(
         &mut self,
@@ -249,7 +250,7 @@ impl Link {
         depot: &mut Depot,
         connections: &mut Connections,
         cx: &mut Context,
-    ) {
+    ) -> bool {
         let (mut passed, is_probe) = (0, alternate.is_none() && self.is_diverted());
         while !self.queues[index].head.is_empty()
             && let Some((at, seat)) =
@@ -264,7 +265,7 @@ impl Link {
             }
             let alone = is_probe || carrier.sends_alone(first);
             if alone && !carrier.seats.is_idle(seat) {
-                return;
+                return true;
             }
             let queue = &mut self.queues[index];
             let (position, marked) = (queue.head[at].position, queue.head[at].marked);
@@ -272,11 +273,12 @@ impl Link {
             let horizon = queue.horizon.advance(position);
             self.propose(index, horizon, cx);
             if !covered {
-                return;
+                break;
             }
             let throttle = alternate.as_mut().map_or(&mut self.throttle, |alternate| &mut alternate.throttle);
             if let Some(Err(due)) = throttle.as_mut().map(|it| it.admit(&mut self.arrivals, cx.now)) {
-                return cx.link_timers.wake_by(self.id.index(), due);
+                cx.link_timers.wake_by(self.id.index(), due);
+                break;
             }
             let mut parcel = self.queues[index].head.take(at, cx);
             if let Err(fate) = self.make_ready(alternate.as_deref().unwrap_or(self), &mut parcel, depot, cx) {
@@ -291,9 +293,10 @@ impl Link {
             let seats = &mut alternate.as_deref_mut().unwrap_or(self).seats;
             connections.lend(seats.book(seat, &parcel, alone), parcel, cx);
             if is_probe {
-                return;
+                break;
             }
         }
+        false
     }
 
     /// A message has its last attempt alone, so that no other shares the blame if the partner fails on it. And nothing
@@ -301,17 +304,29 @@ impl Link {
     #[inline]
     fn sends_alone(&self, parcel: &Parcel) -> bool {
         let is_last = |most| parcel.attempts > 0 && parcel.attempts + 1 >= most;
-        self.terms.max_attempts.is_some_and(is_last) || (parcel.is_wide && self.form.short_blocks)
+        self.terms.max_attempts.is_some_and(is_last) || parcel.parted_share(self.form).is_some()
     }
 
     /// Lends one message to a session of its own, while its alternate has the rest. That one may be lost for a while, so
-    /// it is neither an emergency nor one that has been tried already.
-    pub fn probe(&mut self, depot: &mut Depot, connections: &mut Connections, cx: &mut Context) {
+    /// it is not one that has just failed there, nor an emergency that the alternate has yet to try.
+    pub fn probe(
+        &mut self,
+        alternate: LinkId,
+        depot: &mut Depot,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) {
         if !self.seats.has_open() || self.seats.lent() > 0 || cx.stopping {
             return;
         }
-        self.queues.iter_mut().for_each(Queue::take_copies_back);
-        let suits = |it: &Parcel| it.copy || (!it.has_left() && it.queue.priority != Priority::Emergency);
+        (0..self.queues.len()).for_each(|index| self.resume_copies(index, cx));
+        // An alternate with `max_attempts` sees to what it fails on.
+        let passes_back = cx.topology.terms(alternate).max_attempts.is_none();
+        let suits = |parcel: &Parcel| match parcel.attempts {
+            _ if parcel.copy => true,
+            0 => parcel.queue.priority != Priority::Emergency,
+            _ => passes_back && !parcel.failure.at_home,
+        };
         if let Some(index) = self.queues.iter().position(Queue::has_waiting)
             && self.queues[index].head.front().is_some_and(|first| suits(first))
         {

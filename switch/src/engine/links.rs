@@ -101,9 +101,6 @@ impl Links {
     #[inline(never)]
     fn enqueue(&mut self, message: Message<'_>, own: bool, cx: &mut Context) -> u64 {
         let mut queued = 0;
-        if own && message.act().is_some() {
-            cx.laps.recall(&message, cx.now);
-        }
         for share in message.shares() {
             let link = self.links.get(share.link().index());
             if link.is_some() && share.is_copy() {
@@ -174,7 +171,7 @@ impl Links {
     }
 
     pub fn returned(&mut self, session: SessionId, mut parcel: Box<Parcel>, cx: &mut Context) {
-        self.take_back(session, &mut parcel, cx);
+        parcel.failure.at_home = self.take_back(session, &mut parcel, cx).is_none();
         self.review(parcel.queue.link).returned(parcel, cx);
     }
 

@@ -242,7 +242,7 @@ impl Outbound {
         let flights = self.flights.drain(..).map(|flight| (flight.parcel, flight.start, flight.copies));
         for (mut parcel, start, copies) in streamed.chain(flights) {
             if start < left {
-                (parcel.marked, parcel.failed_alone) = (true, alone);
+                (parcel.marked, parcel.failure.alone) = (true, alone);
             } else {
                 parcel.attempts -= copies;
             }

@@ -25,9 +25,8 @@ pub struct Parcel {
     pub copy: bool,
     /// The copies that have left since start-up.
     pub attempts: u32,
-    /// Whether its last session ended with no other message unacknowledged.
-    pub failed_alone: bool,
-    /// Whether its share has more addressees than a short block holds, and so leaves in parts.
+    pub failure: Failure,
+    /// Whether its share has more addressees than a short block holds.
     pub is_wide: bool,
     /// The addressees whose parts are delivered.
     pub served: u16,
@@ -43,6 +42,15 @@ pub struct Parcel {
     pub form: Form,
     /// The other link whose session holds it, while one does.
     pub carrier: Option<LinkId>,
+}
+
+/// What is known of the last session that ended without delivering a parcel.
+#[derive(Clone, Copy, Default)]
+pub struct Failure {
+    /// No other message was unacknowledged, so this one may be to blame.
+    pub alone: bool,
+    /// It was a session of the parcel's own link.
+    pub at_home: bool,
 }
 
 const _: () = assert!(size_of::<Parcel>() <= 128, "a parcel takes two cache lines");
@@ -81,7 +89,7 @@ impl Parcel {
             marked,
             copy,
             attempts,
-            failed_alone: false,
+            failure: Failure::default(),
             is_wide: false,
             served: 0,
             origin,
@@ -108,10 +116,16 @@ impl Parcel {
         self.marked || self.served > 0
     }
 
+    /// Its share, if that leaves in parts on such a link.
+    #[inline]
+    pub fn parted_share(&self, form: Form) -> Option<Share<'_>> {
+        let share = self.is_wide.then(|| Message::parse(&self.record)?.shares().next()).flatten()?;
+        (form.short_blocks || share.is_readdressed()).then_some(share)
+    }
+
     /// Whether addressees are left for a further part.
     pub fn has_more(&self) -> bool {
-        let width = || Some(Message::parse(&self.record)?.shares().next()?.width());
-        self.is_wide && self.form.short_blocks && width() > Some(usize::from(self.served) + MAX_ADDRESSES)
+        self.parted_share(self.form).is_some_and(|it| it.width() > usize::from(self.served) + MAX_ADDRESSES)
     }
 
     pub fn find_origin(&mut self) {
@@ -174,14 +188,14 @@ impl Depot {
     ) -> Box<Parcel> {
         let mut parcel = self.label(message, share.link(), position);
         (parcel.marked, parcel.copy) = (message.possible_duplicate(), share.is_copy());
-        if share.verbatim() {
+        (parcel.is_wide, parcel.served) = (share.width() > MAX_ADDRESSES, served);
+        if share.verbatim() && !(parcel.is_wide && terms.short_blocks) {
             parcel.payload.extend_from_slice(message.bytes);
         } else {
             self.addressees.clear();
             self.addressees.extend(share.addressees().skip(served.into()).take(MAX_ADDRESSES));
             self.rewrite(message, share, terms, &mut parcel.payload);
         }
-        (parcel.is_wide, parcel.served) = (share.width() > MAX_ADDRESSES, served);
         parcel
     }
 
@@ -198,7 +212,7 @@ impl Depot {
         let mut parcel = self.spare.pop().unwrap_or_else(Parcel::blank);
         (parcel.id, parcel.queue) = (message.id(), QueueId { link, priority: message.priority });
         (parcel.received, parcel.source) = (message.received(), message.source());
-        (parcel.position, parcel.attempts, parcel.failed_alone) = (position, 0, false);
+        (parcel.position, parcel.attempts, parcel.failure) = (position, 0, Failure::default());
         parcel
     }
 

@@ -139,7 +139,9 @@ impl Session {
     /// Whether nothing more of its stream belongs to it.
     #[inline]
     pub fn has_heard_end(&self) -> bool {
-        self.ending.as_ref().is_some_and(|ending| !ending.cause.is_gentle() && ending.drain.is_none())
+        self.ending
+            .as_ref()
+            .is_some_and(|ending| ending.drain.map_or(!ending.cause.is_gentle(), |drain| drain.is_over))
     }
 
     /// Takes the data packets that `bytes` start with, for as long as it can, and returns the rest.
@@ -265,7 +267,7 @@ impl Session {
         };
         let deadline = cx.now + patience;
         match &mut self.ending {
-            Some(ending @ Ending { drain: Some(_), .. }) if !cause.is_gentle() => ending.deadline = cx.now,
+            Some(Ending { drain: Some(drain), .. }) if !cause.is_gentle() => drain.is_over = true,
             Some(Ending { drain: Some(_), .. }) if !cause.is_awaited() => {}
             Some(ending) => {
                 ending.deadline = ending.deadline.min(deadline);

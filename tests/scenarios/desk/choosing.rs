@@ -18,8 +18,6 @@ fn an_action_on_one_row_leaves_the_messages_other_rows(site: Site) {
     let hub = site.start(&links());
     hand_over(&hub, [message("QU LHRKKBA MANKKBA HKGKKCX ATLKKDL", "MVT")]);
     let id = first_id(&hub, "/queue");
-    assert_says(&complaint(&hub, &format!("queue purge {id}")), "nothing could be purged");
-    assert_says(&run(&hub, &format!("queue purge {id} --dry-run")), "goes several ways");
     assert_eq!(causes(&hub, "queue purge --addressee LHRKKBA"), json!(["other_addressees"]));
     assert_eq!(tally(&hub, "queue purge --addressee LHRKKBA,MANKKBA --dry-run"), [1, 1, 0]);
 
@@ -32,7 +30,7 @@ fn an_action_on_one_row_leaves_the_messages_other_rows(site: Site) {
     {
         hub.call("POST", "/queue/purge", body).expect_error(400, words);
     }
-    assert_eq!(tally(&hub, &format!("queue purge {id} --all")), [2, 2, 0]);
+    assert_eq!(tally(&hub, &format!("queue purge {id}")), [2, 2, 0]);
 }
 
 fn an_action_keeps_to_what_its_dry_run_counted(site: Site) {

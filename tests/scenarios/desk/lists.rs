@@ -79,7 +79,9 @@ fn text_stays_text_and_takes_the_right_to_read() {
         let answer = hub.call_as(&operator, "GET", path, "");
         assert!(answer.status == 200 && !answer.body.contains("SMITH"), "{answer:?}");
     }
-    hub.call_as(&watcher, "GET", "/queue?text=S", "").expect_error(403, "read");
+    for query in ["/queue?text=S", "/queue?type=SMITH"] {
+        hub.call_as(&watcher, "GET", query, "").expect_error(403, "read");
+    }
     let probe = r#"{"filter": {"text": "S"}, "dry_run": true}"#;
     hub.call_as(&operator, "POST", "/queue/purge", probe).expect_error(403, "read");
     hub.call_as(&watcher, "POST", "/intercept/discard", r#"{"all": true}"#).expect_error(403, "operate");

@@ -44,7 +44,7 @@ pub struct Selection {
     /// Only what the dry run counted that answered with this. Its filter applies, with the times that it had then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
-    /// An action that nothing narrows down is refused without this. With IDs, it drops all of a message's shares.
+    /// An action that nothing narrows down is refused without this.
     #[serde(default)]
     pub all: bool,
     /// Only count, and change nothing.
@@ -111,7 +111,7 @@ impl Selection {
                 "with no filter this is for every message; if that is meant, set `all`",
             ));
         }
-        Ok(Scope { filter: self.filter.clone(), only, all: self.all, copies: false })
+        Ok(Scope { filter: self.filter.clone(), only, copies: false })
     }
 }
 
@@ -130,9 +130,10 @@ pub fn message_id(text: &str) -> Result<MessageId> {
     MessageId::read(text).map_err(Error::invalid)
 }
 
-/// A search by text gives the text away, a letter at a time.
+/// A search by text gives the text away, a letter at a time. So does one for a first word that no list shows as a type.
 pub fn check_rights(call: &Call, filter: &Filter) -> Result<()> {
-    filter.text.as_ref().map_or(Ok(()), |_| call.caller.demand(Right::Read))
+    let is_text = filter.text.is_some() || filter.message_type.as_ref().is_some_and(|word| word.len() > 3);
+    if is_text { call.caller.demand(Right::Read) } else { Ok(()) }
 }
 
 pub async fn list(call: Call, area: Area, query: EntryQuery, filter: Filter) -> Result<Json<EntryPage>> {

@@ -22,7 +22,7 @@ use crate::text;
 /// The options that get past an obstacle.
 const REMEDIES: [(Obstacle, &str); 3] = [
     (Obstacle::Copy, "--copies"),
-    (Obstacle::SeveralShares, "--link, --reason or --addressee; --all drops them all"),
+    (Obstacle::SeveralShares, "--link, --reason or --addressee"),
     (Obstacle::SeveralAddressees, "--instead-of"),
 ];
 
@@ -36,7 +36,7 @@ pub struct Action {
     /// Messages by their IDs, as with --id
     #[arg(value_name = "ID", value_parser = MessageId::read)]
     ids: Vec<MessageId>,
-    /// Every message; without a filter, this is needed. With IDs: every share of each, even to drop them
+    /// Every message. Without a filter, this is needed
     #[arg(long)]
     all: bool,
     /// Only count, and change nothing

@@ -70,6 +70,7 @@ fn apply(change: &Change, links: &mut Links, cx: &mut Context) -> Result<Message
     }
 
     let message = Message::parse(&change.record).expect("a change has a message record, or none");
+    cx.laps.recall(&message, change.ends.iter().any(|end| end.circulated), cx.now);
     let stamp = message.act().is_some_and(Act::makes_child).then(|| cx.stamp(message.priority));
     let out = cx.batcher.room_for(change.weight());
     if !outcomes.is_empty() {

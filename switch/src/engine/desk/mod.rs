@@ -56,6 +56,7 @@ pub struct Change {
 struct End {
     outcome: Outcome,
     queued: bool,
+    circulated: bool,
     copy: bool,
 }
 
@@ -85,7 +86,12 @@ impl<'a> Pick<'a> {
     }
 
     fn end(&self, fate: Fate) -> End {
-        End { outcome: self.outcome(fate), queued: self.holding.reason.is_none(), copy: self.share.is_copy() }
+        End {
+            outcome: self.outcome(fate),
+            queued: self.holding.reason.is_none(),
+            circulated: self.holding.reason == Some(Reason::Circulating),
+            copy: self.share.is_copy(),
+        }
     }
 }
 

@@ -68,7 +68,7 @@ impl Link {
                 continue;
             }
             self.note_share(&share);
-            cx.laps.recall(&message, cx.now);
+            cx.laps.recall(&message, false, cx.now);
             let mut parcel = self.pack(&message, &share, share.position(), 0, depot, cx);
             let queue = &mut self.queues[index];
             parcel.marked |= queue.horizon.may_have_left(parcel.position);

@@ -26,7 +26,7 @@ impl Link {
         }
         let lacks_block = !self.terms.short_blocks && message.single_share().is_none();
         let may_change = self.kin.is_some() || !message.is_plain();
-        if translated || !share.verbatim() || lacks_block || may_change {
+        if translated || !share.verbatim() || parcel.is_wide || lacks_block || may_change {
             message.copy_with(share, &mut parcel.record);
             parcel.form = self.form;
         }
@@ -49,8 +49,6 @@ impl Link {
         let mut fresh = self.pack(&message, &share, parcel.position, parcel.served, depot, cx);
         std::mem::swap(&mut parcel.payload, &mut fresh.payload);
         parcel.form = self.form;
-        // Without a short block, it is for those too who have had their part.
-        parcel.marked |= parcel.served > 0 && !self.form.short_blocks;
         depot.give_back(fresh);
     }
 
@@ -58,7 +56,7 @@ impl Link {
     #[cold]
     pub fn go_on_with(&mut self, mut parcel: Box<Parcel>, depot: &mut Depot, cx: &mut Context) {
         parcel.served += envelope::MAX_ADDRESSES as u16;
-        (parcel.attempts, parcel.failed_alone) = (0, false);
+        (parcel.attempts, parcel.failure) = (0, Default::default());
         self.repack(&mut parcel, depot, cx);
         self.returned(parcel, cx);
     }
@@ -79,9 +77,13 @@ impl Link {
         if !parcel.suits(carrier.form) {
             carrier.repack(parcel, depot, cx);
         }
+        // If it now leaves whole, it is for those too who have had their part.
+        parcel.marked |= parcel.served > 0 && parcel.parted_share(carrier.form).is_none();
         let terms = &*carrier.terms;
         if parcel.marked {
-            if parcel.failed_alone && terms.max_attempts.is_some_and(|most| parcel.attempts >= most) {
+            // A link's own failure says nothing of how its alternate will fare, nor the other way round.
+            let is_to_blame = parcel.failure.alone && parcel.failure.at_home == (carrier.id == self.id);
+            if is_to_blame && terms.max_attempts.is_some_and(|most| parcel.attempts >= most) {
                 return Err(Fate::Intercepted(Reason::TooManyAttempts));
             }
             if !terms.batap && !parcel.payload.is_empty() {

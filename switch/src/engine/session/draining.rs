@@ -4,7 +4,7 @@
 //! however long that has to wait for room. The seat is given up at once, for the link's next session to be
 //! delivered to. That session's own messages wait until the connections before it have drained.
 
-use super::{ENDING_TICK, Ending, Session};
+use super::{ENDING_TICK, Ending, QUIET, Session};
 use crate::engine::context::Context;
 use crate::engine::stream::{Carrier, Stream};
 use crate::engine::{Cause, Counter, Note};
@@ -19,11 +19,13 @@ pub struct Drain {
     until: Time,
     /// How much the stream had brought when the wait began.
     received: u64,
+    /// Whether the stream has ended, or cannot be read any further.
+    pub is_over: bool,
 }
 
 impl Drain {
     fn begin(stream: &Stream) -> Drain {
-        Drain { until: Time::NEVER, received: stream.received }
+        Drain { until: Time::NEVER, received: stream.received, is_over: false }
     }
 }
 
@@ -70,8 +72,17 @@ impl Session {
         self.outbound.give_up(stream.written, cx);
         let ending = self.ending.as_mut()?;
         let drain = ending.drain.as_mut()?;
+        if drain.is_over {
+            return Some(ending.cause);
+        }
         let waits = !self.inbound.wants_input() && stream.received - drain.received < limits::DRAINED_BYTES;
-        drain.until = if waits { Time::NEVER } else { drain.until.min(cx.now + limits::REPLACED_SESSION) };
+        drain.until = match ending.deadline {
+            _ if waits => Time::NEVER,
+            Time::NEVER => drain.until.min(cx.now + limits::REPLACED_SESSION),
+            // The connections behind it have the same deadline.
+            _ if ending.close_sent => drain.until.min(cx.now + QUIET).max(stream.heard + QUIET),
+            _ => drain.until.min(cx.now + QUIET),
+        };
         if cx.now >= drain.until && !std::mem::replace(&mut ending.close_sent, true) {
             stream.send(Packet::Close(0), cx);
             *drain = Drain::begin(stream);

@@ -17,22 +17,11 @@ use crate::limits;
 
 type Applied = Result<Vec<Result<MessageId, Obstacle>>, Hindrance>;
 
-/// Whether the action is refused for a message of which the scope has several shares: new addressees would get it
-/// once for each, and a bare ID does not say which of them is to be dropped.
-fn takes_one_share(action: &Action, Scope { filter, only, all, .. }: &Scope) -> bool {
-    let is_narrowed =
-        only.is_some() || filter.link.is_some() || filter.reason.is_some() || !filter.addressee.is_empty();
-    match action {
-        Action::Redirect { addressees, .. } => !addressees.is_empty(),
-        Action::Discard => !filter.id.is_empty() && !is_narrowed && !all,
-        _ => false,
-    }
-}
-
 impl Desk<'_> {
     /// Takes an action on all that is in the scope now. After an error, `tally` has what was done until then.
     pub fn act(&self, area: Area, mut scope: Scope, action: &Action, tally: &mut Tally) -> Result<()> {
-        let ambiguous = if takes_one_share(action, &scope) {
+        // New addressees would get a message once for each of its shares.
+        let ambiguous = if matches!(action, Action::Redirect { addressees, .. } if !addressees.is_empty()) {
             self.survey(area, &mut scope, action)?
         } else {
             HashSet::default()

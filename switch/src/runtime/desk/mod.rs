@@ -48,8 +48,6 @@ pub struct Scope {
     pub filter: Filter,
     /// No share outside these is touched.
     pub only: Option<Arc<ShareSet>>,
-    /// Whether an ID stands for all the shares of its message, even where they are dropped.
-    pub all: bool,
     /// Whether copies may go to another link than their own.
     pub copies: bool,
 }
