@@ -148,9 +148,8 @@ impl Node {
             "this node has not elected itself; try again"
         );
         self.purge(self.raft.write_blank().await?.log_id.index + 1).await?;
-        for (id, member) in others {
-            self.add_learner(id, member).await?;
-        }
+        // All at once, so that a crash leaves none of them out.
+        self.raft.change_membership(ChangeMembers::AddNodes(others.into_iter().collect()), true).await?;
         info!("the cluster is formed");
         Ok(())
     }

@@ -89,6 +89,8 @@ impl Node {
                 None => Role::Outside,
             }
         };
+        let longest = heard.values().flatten().map(|node| node.entries).fold(own.entries, u64::max);
+        let ahead = leader.map_or(longest, |leader| leader.entries);
         let member = |(name, address): (String, SocketAddr)| {
             let heard = heard.get(&name);
             let node = heard.and_then(|heard| heard.as_ref().ok());
@@ -96,7 +98,6 @@ impl Node {
             let matched = |node: &Introduction| {
                 Some(metrics.replication.as_ref()?.get(&node.id)?.map_or(0, |id| id.index + 1))
             };
-            let ahead = leader.map_or(own.entries, |leader| leader.entries);
             MemberStatus {
                 role: role(&name, node),
                 reachable: node.is_some(),
@@ -141,6 +142,8 @@ impl Node {
             held_down: self.was_slow.lock().is_some_and(|when| when.elapsed() < HOLD_DOWN),
             backup: store.backup.filter(|_| founder.is_none()),
         };
+        // A copy has given up its log, but an operator who has to choose a node needs to know how far that went.
+        let last = self.with_metrics(|it| it.last_log_index).or(condition.backup.map(|it| it.last.index));
         Introduction {
             name: self.cx.settings.node.clone(),
             id: store.id,
@@ -148,7 +151,7 @@ impl Node {
             founder,
             own_backlog: 0,
             fingerprint: self.fingerprint.load(Relaxed),
-            entries: self.with_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1)),
+            entries: last.map_or(0, |last| last + 1),
             serving_term: self.serving_term(),
             fit: store.has_room() && !self.disk_hangs(),
             condition: Some(condition),

@@ -79,7 +79,7 @@ fn shift_value(value: Spanned<DeValue<'_>>, by: usize) -> Spanned<DeValue<'_>> {
 #[derive(Default)]
 struct Cutter {
     pieces: Vec<Piece>,
-    begun: Vec<&'static str>,
+    begun: Vec<(&'static str, bool)>,
     /// The entry that is being read.
     entry: Option<Piece>,
 }
@@ -92,8 +92,8 @@ impl Cutter {
         let goes_on = |last: &&mut Piece| {
             (last.list, last.bytes.end) == (entry.list, entry.bytes.start) && last.bytes.len() < size
         };
-        if !self.begun.contains(&entry.list) {
-            self.begun.push(entry.list);
+        if !self.begun.contains(&(entry.list, entry.inline)) {
+            self.begun.push((entry.list, entry.inline));
         } else if let Some(last) = self.pieces.last_mut().filter(goes_on) {
             last.bytes.end = at;
         } else {
@@ -172,6 +172,10 @@ mod tests {
     fn pieces_read_as_the_whole_does_whatever_is_changed_in_it() {
         let (mut random, mut valid) = (fastrand::Rng::with_seed(1), 0);
         assert_eq!(SAMPLES.map(|sample| cut(sample, 0).len()), [4, 4]);
+        for first in ["", "{match = 'A*', link = 'a'}"] {
+            let both = format!("route = [{first}]\n[[route]]\nmatch = 'B*'\nlink = 'b'\n");
+            assert!(parse_in_pieces_of(0, &both).is_err(), "{both}");
+        }
         for round in 0..20_000 {
             let mut text: Vec<char> = SAMPLES[round % 2].chars().collect();
             for _ in 0..random.usize(..3) {

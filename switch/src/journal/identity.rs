@@ -83,7 +83,16 @@ pub fn renew(disk: &dyn Disk) -> Result<()> {
 
 /// Like [`renew`], for a switch that starts or stops, which a full disk must not prevent.
 pub fn renew_unless_full(disk: &dyn Disk) -> Result<()> {
-    renew(disk).or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+    match renew(disk) {
+        Err(error) if error.is_disk_full() && is_copy(disk)? => {
+            tracing::warn!(
+                "the disk is full, so the data directory will count as a copy at the next start too"
+            );
+            Ok(())
+        }
+        Err(error) if error.is_disk_full() => Ok(()),
+        other => other,
+    }
 }
 
 fn write(disk: &dyn Disk, folder: &Path, anchor: u64) -> io::Result<()> {

@@ -154,6 +154,8 @@ fn a_cluster_that_is_restored_whole_goes_on_from_its_latest_backup_and_marks_it(
 
     let (c, b) = (nodes.start(2), nodes.start(1));
     expect_error(&c, 2, "its data directory is a copy");
+    wait_until("the status tells which copy is later", || member(&c, 2)["behind_entries"].as_u64() > Some(0));
+    assert_eq!(member(&c, 1)["behind_entries"], 0);
     let a = nodes.start(0);
     settled([&a, &b, &c]);
     lead_from(&c, 2);
