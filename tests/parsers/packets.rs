@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use matip_switch::wire::envelope::{self, Envelope};
 
-/// The first few may also follow another message.
+/// All but the last two may also follow another message.
 const HEADINGS: [&str; 12] = [
     "",
     "\n",
@@ -11,16 +11,18 @@ const HEADINGS: [&str; 12] = [
     "ZCZC 042 ",
     "\x01ZCZC OSA0042\n",
     "20270114 091500\n",
-    "OSA0042\n",
+    "OSA042\n",
     "From: telex@example.invalid\nTo: AMSKKZZ\nSubject: QU FRAKKZZ .NET message\n\n",
-    "RFH \0\0\0\x02\0\0\x03\x0A\0\0\x01\x11MQSTR   \0\0\0.<mcd><Msd>jms_text</Msd></mcd>  \n",
     "<usr> ARRIVAL </usr>\n",
     "ZCZC\n140915\n",
+    "RFH \0\0\0\x02\0\0\x03\x0A\0\0\x01\x11MQSTR   \0\0\0.<mcd><Msd>jms_text</Msd></mcd>  \n",
     "\u{FEFF}",
 ];
-const FURTHER_HEADINGS: usize = 5;
+const FURTHER_HEADINGS: usize = HEADINGS.len() - 2;
 const ADDRESSES: [&str; 4] = ["LHRKKZZ", "SIN05XH", "PEKDP1E", "OSLRMZZZ"];
-const TEXT_LINES: [&str; 12] = [
+/// It comes first: after an ETX or `NNNN` it could be a second message.
+const QUOTATION: &str = "SI\nQU FRAKKZZ\n.AMSKKZZ 140800\nQUOTED";
+const TEXT_LINES: [&str; 11] = [
     "MVT",
     "1TEST/ONE",
     "JOHNSON",
@@ -30,7 +32,6 @@ const TEXT_LINES: [&str; 12] = [
     "\x03ENDPART1",
     "ZCZC OSA042",
     "NNNN\nFWD",
-    "SI\nQU FRAKKZZ\n.AMSKKZZ 140800\nQUOTED",
     "Tromsø \x02",
     "=TEXT",
 ];
@@ -48,13 +49,16 @@ fn write(random: &mut Rng, is_first: bool, is_last: bool, packet: &mut String) -
     let line_end = random.choice(["\n", "\r\n"]).unwrap();
     let code = random.choice([None, Some("QU"), Some("SS"), Some("QD"), Some("FF")]).unwrap();
     let addressees: Vec<_> = (0..random.usize(1..4)).map(|_| random.choice(ADDRESSES).unwrap()).collect();
-    let text: Vec<_> = (0..random.usize(1..5)).map(|_| random.choice(TEXT_LINES).unwrap()).collect();
+    let mut text = Vec::from_iter((random.u8(..5) == 0).then_some(QUOTATION));
+    text.extend((0..random.usize(1..5)).map(|_| random.choice(TEXT_LINES).unwrap()));
     let marked = random.u8(..5) == 0;
 
     let heading = HEADINGS[random.usize(..if is_first { HEADINGS.len() } else { FURTHER_HEADINGS })];
     let mut head = random.choice(["", "\x01"]).unwrap().to_owned();
     head.extend(code.map(|code| format!("{code} ")));
-    head += &addressees.join(random.choice([" ", "  ", "\n"]).unwrap());
+    // One word at the end of a heading's line is no addressee unless a code says so.
+    let gaps = if heading.ends_with(' ') && code.is_none() { &[" ", "  "][..] } else { &[" ", "  ", "\n"] };
+    head += &addressees.join(random.choice(gaps).unwrap());
     head += if marked { "\nPDM\n" } else { random.choice(["\n", "\n\n", " "]).unwrap() };
     head += random.choice([".OSLKLZZ\n", ".OSLKLZZ 140915\n", ".OSLKLZZ QQ/140915\n\x02"]).unwrap();
     if random.bool() {
@@ -89,5 +93,25 @@ fn a_packet_is_read_as_the_parts_that_it_was_made_of() {
             (1..=count).map(|nth| Some(write(&mut random, nth == 1, nth == count, &mut packet))).collect();
         assert_eq!(Vec::from_iter(envelope::messages(packet.as_bytes()).map(read)), parts, "{packet:?}");
         crate::checks::envelope::check(packet.as_bytes());
+    }
+}
+
+#[test]
+fn lines_in_any_order_are_all_accounted_for() {
+    let ends = ["\x03", "NNNN", "\x02PNL", ".", "PDM", ""];
+    let others =
+        ["LHRKK CDGKKZZ", "Lhrkkzz", "ZCZC LHA042 LHRKKZZ 251200", "FROM GATEWAY", "ZZ412/14OCT OSL"];
+    let envelopes =
+        ["QU LHRKKZZ\n.OSLKLZZ", "\x01SS CDGKKZZ\n.OSLKLZZ 140915\n\x02MVT", "\x01QU FRAKKZZ", ".OSLKLZZ"];
+    let kinds = [&HEADINGS[..], &TEXT_LINES, &ADDRESSES, &ends, &others, &envelopes, &envelopes];
+    let mut random = Rng::with_seed(351);
+    for _ in 0..50_000 {
+        let mut line = |_| {
+            let kind = random.choice(kinds).unwrap();
+            random.choice(kind).unwrap().trim_end_matches('\n')
+        };
+        let packet = Vec::from_iter((0..8).map(&mut line))[random.usize(..7)..].join("\r\n");
+        let check = || crate::checks::envelope::check(packet.as_bytes());
+        assert!(std::panic::catch_unwind(check).is_ok(), "on {packet:?}");
     }
 }

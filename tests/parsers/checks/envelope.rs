@@ -16,6 +16,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "From: a@example.invalid\nSubject: Arrival message\n\nQU LHRKKBA .JFKKKAA 251200\nMVT",
         "RFH \0\0\0\x02\0\0\0H\0\0\x01\x11MQSTR   \0\0\0 <mcd/>\r\n\x01QU LHRKKBA\r\n.JFKKKAA\r\n\x02MVT\r\n\x03",
         "QD LHRKKBA\nASM\nZZ412/14\nJ 738 .C12Y150 LNABC\nOSL0915 LHR1120\n",
+        "ZCZC LHA042 251200\nPNL\n1TEST/ONE\nZCZC LHA043\nQU LHRKKBA\n.JFKKKAA\nFWD\nNNNN\n",
+        "ZCZC LHA042 CDGKKAF 251200\nHKGKK ATLKKDL\n\x01QU LHRKKBA\n.JFKKKAA\n\x02MVT\n",
     ];
     forms.map(Vec::from).into()
 }
@@ -31,6 +33,7 @@ pub fn check(payload: &[u8]) {
             continue;
         };
         check_copies(message, &original);
+        check_text(message, original.text());
         // With a malformed address, the intercept gets the whole message too.
         if original.routing_block().words().all(|word| word.is_ok()) {
             envelope::rewrite(message, &[], false, &mut out).unwrap();
@@ -65,7 +68,7 @@ fn account(message: &[u8], read: &Envelope<'_>, copy: &[u8]) {
     let (head, rest) = message.split_at(text.as_ptr().addr() - message.as_ptr().addr());
     let (copy_head, copy_text) = copy.split_at(copy.iter().position(|&byte| byte == 0x02).unwrap() + 1);
     assert!(is_marked(copy_text.strip_suffix(b"\r\n\x03").unwrap(), text), "the text is not delivered");
-    let trailer = rest[text.len()..].iter().filter(|&&byte| byte > b' ' && byte != 0x7F);
+    let trailer = rest[text.len()..].iter().filter(|&&byte| byte > b' ' && byte != 0x7F && byte != 0xFF);
     assert!(trailer.map(u8::to_ascii_uppercase).collect::<Vec<_>>().chunks(4).all(|word| word == b"NNNN"));
 
     let head = head.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(head);
@@ -80,22 +83,71 @@ fn account(message: &[u8], read: &Envelope<'_>, copy: &[u8]) {
     // Of a message with short blocks, the first has been routed on. The others are for other networks.
     if has_short_block {
         let is_dot = |line: &&[u8]| !line.contains(&0) && squeeze(line) == b".";
-        let is_text = |line: &&[u8]| line.contains(&b'/') && words(line).count() == 1;
+        let is_text = |line: &&[u8]| is_name(line) && words(line).count() == 1 && !line.contains(&b':');
         let later = lines.iter().skip_while(|line| !is_dot(line));
         return assert!(!{ later }.any(is_text), "a line of text is left off");
     }
     let block = lines.join(&b'\n');
-    let heading = without_end(&block, &copy_head[..origin]).expect("an address line is not delivered");
-    for line in self::lines(heading) {
-        let words: Vec<_> = words(line).collect();
-        let is_address = |word: &[u8]| word.len() == 7 && word.iter().all(u8::is_ascii_uppercase);
-        assert!(
-            !matches!(words[..], [b"QU" | b"SS", ..])
-                && !matches!(words[..], [b"ZCZC", .., b"QU" | b"SS", last] if is_address(last))
-                && !matches!(words[..], [[b'.', origin @ ..], ..] if is_address(origin)),
-            "a line of an envelope is taken for a heading"
-        );
+    check_heading(without_end(&block, &copy_head[..origin]).expect("an address line is not delivered"));
+}
+
+/// Each line that is left off unnoticed has to show that it is a heading. Not to look like an envelope is not enough.
+fn check_heading(heading: &[u8]) {
+    let (mut in_header, mut in_binary) = (false, false);
+    for line in lines(heading).filter(|line| !line.is_empty()) {
+        let name = line.split(|&byte| byte == b':').next().filter(|name| name.len() < line.len());
+        in_header = name.is_some_and(|name| !name.contains(&b' ')) || (in_header && is_blank(&line[0]));
+        let is_structured = in_header || in_binary || line.contains(&0) || line.starts_with(b"<");
+        in_binary = line.contains(&0);
+
+        let has_signal = words(line).next().is_some_and(|word| word.eq_ignore_ascii_case(b"ZCZC"));
+        let fits = |word: &[u8]| {
+            let is_stamp = word.iter().any(u8::is_ascii_digit) && !is_name(word) && !is_plain_address(word);
+            is_stamp || is_trailer(word) || (has_signal && word.len() <= 4)
+        };
+        assert!(is_structured || words(line).all(fits), "what may be text or an addressee is left off");
     }
+}
+
+/// A text may quote a message, but no envelope stands in it after an end, or with control characters of its own.
+fn check_text(message: &[u8], text: &[u8]) {
+    let (head, rest) = message.split_at(text.as_ptr().addr() - message.as_ptr().addr());
+    let is_enclosed = head.ends_with(b"\x02") && rest.contains(&0x03);
+    let lines: Vec<_> = text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty()).collect();
+    let mut has_ended = false;
+    for (place, line) in lines.iter().enumerate() {
+        let (has_soh, next) =
+            (line[0] == 0x01, |ahead: usize| lines.get(place + ahead).copied().unwrap_or_default());
+        if let Some((b"QU " | b"SS ", address)) = line[has_soh.into()..].split_first_chunk()
+            && address.split(|&byte| byte == b' ').all(is_plain_address)
+        {
+            let follows_etx = place > 0 && lines[place - 1].ends_with(b"\x03");
+            let origin = next(1).strip_prefix(b".").and_then(|rest| rest.split(|&byte| byte == b' ').next());
+            let has_stx = !next(1).contains(&0x03) && next(2).starts_with(b"\x02");
+            let stands_alone = has_ended || has_stx || (has_soh && !is_enclosed);
+            assert!(
+                !(follows_etx || (origin.is_some_and(is_plain_address) && stands_alone)),
+                "a second message is delivered as text"
+            );
+        }
+        has_ended |= line.contains(&0x03) || (!is_enclosed && *line == b"NNNN");
+    }
+}
+
+fn is_plain_address(word: &[u8]) -> bool {
+    word.len() == 7 && word.iter().all(u8::is_ascii_uppercase)
+}
+
+/// Such as `1TEST/ONE`, or a flight: `ZZ412/14`.
+fn is_name(word: &[u8]) -> bool {
+    let mut parts = word.split(|&byte| byte == b'/');
+    let letters = |part: &[u8]| part.iter().filter(|byte| byte.is_ascii_alphabetic()).count();
+    word.contains(&b'/') && (word[0].is_ascii_alphabetic() || parts.all(|part| letters(part) >= 2))
+}
+
+fn is_trailer(word: &[u8]) -> bool {
+    word.split(|byte| matches!(byte, 0x7F | 0xFF))
+        .all(|part| part.is_empty() || part.eq_ignore_ascii_case(b"NNNN"))
 }
 
 /// Whether `copy` is the `text`, behind marks at most.

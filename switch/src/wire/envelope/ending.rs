@@ -1,7 +1,7 @@
 //! Finds where a text ends. An ETX ends it only if a trailer or another message follows: any other is part of it.
 
-use super::lines::is_in_number;
-use super::{ETX, SOH, is_line_end, offset_in, tolerant};
+use super::lines::is_padding;
+use super::{ETX, SOH, is_line_end};
 
 const END_SIGNAL: &[u8; 4] = b"NNNN";
 
@@ -21,35 +21,16 @@ pub(super) fn text(body: &[u8]) -> &[u8] {
     }
 }
 
-/// Where a second message starts in the `body` of a first, after an ETX.
-pub(super) fn second_message(body: &[u8]) -> Option<usize> {
-    let start = body.split(|&byte| byte == ETX).skip(1).find_map(|after| {
-        let filled = skip_trailer(after);
-        if tolerant::starts_message(filled) {
-            return Some(filled);
-        }
-        // What stands before SOH may be a heading or more text, so it stays with the first message.
-        let soh = memchr::memchr_iter(SOH, after).find(|&at| !is_in_number(after, at))?;
-        Some(&after[soh..]).filter(|rest| tolerant::starts_message(rest))
-    })?;
-    let at = offset_in(body, start);
-    // The line end before SOH is part of the canonical form.
-    Some(if start[0] == SOH && body[..at].ends_with(b"\r\n") { at - 2 } else { at })
-}
-
 fn is_end_signal(bytes: &[u8; 4]) -> bool {
     bytes.eq_ignore_ascii_case(END_SIGNAL)
-}
-
-fn is_padding(byte: &u8) -> bool {
-    matches!(byte, 0..=b' ' | 0x7F)
 }
 
 fn trim_padding(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().rposition(|byte| !is_padding(byte)).map_or(0, |at| at + 1)]
 }
 
-fn skip_trailer(mut rest: &[u8]) -> &[u8] {
+/// Skips `NNNN` and padding, up to any SOH.
+pub(super) fn skip_trailer(mut rest: &[u8]) -> &[u8] {
     loop {
         rest = match rest.split_first_chunk() {
             Some((word, after)) if is_end_signal(word) && after.first().is_none_or(is_padding) => after,

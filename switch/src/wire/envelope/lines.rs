@@ -5,8 +5,11 @@
 use super::{SOH, is_line_end, words};
 use crate::wire::{Address, PriorityCode};
 
-/// A shorter word is not taken for a mistyped address.
-const SHORTEST_SLIP: usize = 4;
+/// The lengths of an address with a character or two too few, or one too many.
+const SLIP_LENGTHS: std::ops::RangeInclusive<usize> = 5..=9;
+/// A shorter word is taken for text, and not for what is left of an address.
+const SHORTEST_FRAGMENT: usize = 4;
+const MONTHS: &[u8] = b"JANFEBMARAPRMAYJUNJULAUGSEPOCTNOVDEC";
 
 /// The lines that are not blank. SOH starts a line too, and is its first byte.
 pub(super) fn lines(bytes: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
@@ -24,12 +27,54 @@ pub(super) fn is_likely_address(word: &[u8]) -> bool {
     is_address(word)
         && word[..3].iter().all(u8::is_ascii_alphabetic)
         && word[5..].iter().any(u8::is_ascii_alphabetic)
-        && !(word.iter().any(u8::is_ascii_uppercase) && word.iter().any(u8::is_ascii_lowercase))
+        && !has_both_cases(word)
 }
 
-/// Any two letters may be a priority code, but only those in use are evidence of an address line.
+/// Whether it is shaped like an address with a small typing error, or with none.
+pub(super) fn is_slip(word: &[u8]) -> bool {
+    SLIP_LENGTHS.contains(&word.len())
+        && word[..3].iter().all(u8::is_ascii_alphabetic)
+        && !word.contains(&b'/')
+        && !is_serial(word)
+}
+
+pub(super) fn has_both_cases(bytes: &[u8]) -> bool {
+    bytes.iter().any(u8::is_ascii_uppercase) && bytes.iter().any(u8::is_ascii_lowercase)
+}
+
+/// Such as `042`, `251200Z`, `14/10/26` or `14OCT26`.
+pub(super) fn is_number(word: &[u8]) -> bool {
+    let is_figure = |byte: &u8| byte.is_ascii_digit() || b":-./+".contains(byte);
+    let fits = |letters: &[u8]| {
+        matches!(letters, [] | [b'T' | b'Z'])
+            || MONTHS.chunks(3).any(|month| month.eq_ignore_ascii_case(letters))
+    };
+    word[0].is_ascii_digit() && word.split(is_figure).all(fits)
+}
+
+/// A channel's letters and a number, such as `LHA042` or `LHA042A`.
+pub(super) fn is_serial(word: &[u8]) -> bool {
+    let letters = word.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+    let digits = word[letters..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    matches!((letters, digits, &word[letters + digits..]), (3 | 4, 3.., [] | [b'A'..=b'Z' | b'a'..=b'z']))
+}
+
+/// What a circuit stamps a message with: a serial number, a date or a time.
+pub(super) fn is_stamp(word: &[u8]) -> bool {
+    is_serial(word) || is_number(word)
+}
+
+/// Whether a word on a `ZCZC` line is no addressee and no name: `GMT`, `A1` or `AB1234`.
+pub(super) fn is_label(word: &[u8]) -> bool {
+    let has_digit = word.iter().any(u8::is_ascii_digit);
+    word.iter().all(u8::is_ascii_alphanumeric)
+        && (word.len() <= SHORTEST_FRAGMENT || (has_digit && !is_slip(word) && !is_address(word)))
+}
+
+/// Any two letters may be a priority code, but only those in use, here or on the AFTN, are evidence of an address line.
 pub(super) fn is_usual_code(word: &[u8]) -> bool {
-    matches!(PriorityCode::parse(word), Ok(PriorityCode(code)) if code[0] == b'Q' || &code == b"SS")
+    let is_usual = |PriorityCode([a, b])| a == b'Q' || (a == b && b"SDFGK".contains(&a));
+    PriorityCode::parse(word).is_ok_and(is_usual)
 }
 
 pub(crate) fn has_usual_code(line: &[u8]) -> bool {
@@ -50,7 +95,28 @@ pub(crate) fn is_all_addresses(line: &[u8]) -> bool {
     after_code(line).next().is_some() && after_code(line).all(is_address)
 }
 
-/// Whether addresses outweigh the other words.
+/// The same, but some or all may be mistyped.
+pub(super) fn is_addresses_or_slips(line: &[u8]) -> bool {
+    let mut rest = words(line).skip(has_usual_code(line).into()).peekable();
+    rest.peek().is_some() && rest.all(|word| is_address(word) || is_slip(word))
+}
+
+/// Whether addresses make up half of the characters after any code. A sentence may have a word of seven letters too.
+pub(super) fn is_half_addresses(line: &[u8]) -> bool {
+    let (addresses, all) = after_code(line).fold((0, 0), |(addresses, all), word| {
+        (addresses + if is_address(word) { word.len() } else { 0 }, all + word.len())
+    });
+    addresses > 0 && 2 * addresses >= all
+}
+
+/// Whether it has no address, but may be meant as some: they are mistyped, or one is broken up.
+pub(super) fn is_botched(line: &[u8]) -> bool {
+    let length = after_code(line).map(<[u8]>::len).sum();
+    !words(line).any(is_address)
+        && (is_addresses_or_slips(line) || (SHORTEST_FRAGMENT..=*SLIP_LENGTHS.end()).contains(&length))
+}
+
+/// Whether addresses outnumber the other words.
 pub(super) fn is_mostly_addresses(line: &[u8]) -> bool {
     let lead = usize::from(words(line).next().is_some_and(is_address));
     2 * words(line).filter(|word| is_address(word)).count() + lead > words(line).count()
@@ -58,7 +124,7 @@ pub(super) fn is_mostly_addresses(line: &[u8]) -> bool {
 
 /// Whether each word is an address or may be a mistyped one. Names and flights have a slash.
 pub(super) fn may_be_addresses(line: &[u8]) -> bool {
-    words(line).all(|word| word.len() >= SHORTEST_SLIP && !word.contains(&b'/'))
+    words(line).all(|word| word.len() >= SHORTEST_FRAGMENT && !word.contains(&b'/'))
 }
 
 /// Whether the line is that one word.
@@ -71,15 +137,29 @@ pub(super) fn is_mark(line: &[u8]) -> bool {
     is_only(line, b"PDM") || is_only(line, b"COR")
 }
 
+/// Whether it has nothing but `NNNN` and padding.
+pub(super) fn is_trailer(line: &[u8]) -> bool {
+    line.split(is_padding).all(|word| word.is_empty() || word.eq_ignore_ascii_case(b"NNNN"))
+}
+
+pub(super) fn is_padding(byte: &u8) -> bool {
+    matches!(byte, 0..=b' ' | 0x7F | 0xFF)
+}
+
 pub(crate) fn has_start_signal(line: &[u8]) -> bool {
     words(line).next().is_some_and(|word| word.eq_ignore_ascii_case(b"ZCZC"))
 }
 
-/// Such as `Subject: Arrival`.
+/// Such as `Subject: Arrival`. A text has such lines too, as in `PAX: 12`, so few names count in capitals.
 pub(super) fn is_mail_header(line: &[u8]) -> bool {
     let line = line.strip_prefix(&[SOH]).unwrap_or(line);
-    let name = line.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)).count();
-    name > 0 && line.get(name) == Some(&b':')
+    let length =
+        line.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)).count();
+    let (name, rest) = line.split_at(length);
+    rest.starts_with(b":")
+        && name.first().is_some_and(u8::is_ascii_alphabetic)
+        && (name.iter().any(|byte| matches!(byte, b'a'..=b'z' | b'-' | b'_'))
+            || matches!(name, b"FROM" | b"TO" | b"CC" | b"DATE" | b"SUBJECT" | b"RECEIVED"))
 }
 
 /// Such as an MQ header, whose numbers have zero bytes. Those at either end of a line are padding.
@@ -96,13 +176,10 @@ pub(super) fn is_in_number(bytes: &[u8], at: usize) -> bool {
 
 /// Whether nothing but a circuit's heading looks like this.
 pub(crate) fn is_heading(line: &[u8]) -> bool {
-    let is_number = |word: &[u8]| {
-        word.last_chunk::<3>()
-            .is_some_and(|end| end.iter().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'-')))
-    };
     has_start_signal(line)
         || is_mail_header(line)
         || (is_binary(line) && !is_all_addresses(line))
-        || line.starts_with(b"<")
-        || words(line).all(is_number)
+        || (line.starts_with(b"<") && words(line).last().is_some_and(|word| word.ends_with(b">")))
+        // A leg of a schedule looks like two serial numbers: `OSL0915 LHR1120`.
+        || (words(line).all(is_stamp) && words(line).filter(|word| is_serial(word)).count() <= 1)
 }

@@ -12,6 +12,7 @@ mod ending;
 mod heading;
 pub(super) mod lines;
 mod outline;
+mod second;
 mod strict;
 mod tolerant;
 mod usual;
@@ -54,7 +55,7 @@ pub struct Envelope<'a> {
 pub struct Block<'a> {
     code: Option<PriorityCode>,
     addresses: &'a [u8],
-    /// Words beside the block that may be meant as addressees. They count as malformed ones.
+    /// Words beside the block that may be text, or be meant as addressees. They count as malformed ones.
     doubtful: &'a [u8],
 }
 
@@ -81,7 +82,7 @@ pub enum Error {
     /// The block that ends at this offset holds more than [`MAX_ADDRESSES`].
     #[error("more than {MAX_ADDRESSES} addresses stand before byte {0}")]
     TooManyAddresses(usize),
-    /// After an ETX, another message starts at this offset. [`messages`] cuts the two apart.
+    /// Another message starts at this offset. [`messages`] cuts the two apart, unless the first may be quoting it.
     #[error("a second message starts at byte {0}")]
     SecondMessage(usize),
 }
@@ -91,7 +92,7 @@ pub fn messages(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = Some(payload);
     std::iter::from_fn(move || {
         let bytes = rest.take()?;
-        let Err(Error::SecondMessage(at)) = tolerant::parse(bytes) else { return Some(bytes) };
+        let Some(at) = tolerant::cut(bytes) else { return Some(bytes) };
         rest = Some(&bytes[at..]);
         Some(&bytes[..at])
     })
@@ -149,7 +150,7 @@ impl<'a> Envelope<'a> {
     /// The text's first word after any `PDM` or `COR`, such as `MVT`, in the case that it was written in.
     /// It ends at whatever is no letter or digit, and may be empty.
     pub fn message_type(&self) -> &'a [u8] {
-        first_word(self.text)
+        split_type(self.text).0
     }
 
     /// Whether the text starts with a `PDM` line, perhaps after a `COR` line, or one stands before the origin.
@@ -200,9 +201,14 @@ impl Marks {
     }
 }
 
-fn first_word(text: &[u8]) -> &[u8] {
+/// The letters and digits that the first word after any marks starts with, and the rest of that word.
+fn split_type(text: &[u8]) -> (&[u8], &[u8]) {
     let word = words(text).find(|word| !lines::is_mark(word)).unwrap_or_default();
-    word.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default()
+    split_before(word, |byte| !byte.is_ascii_alphanumeric())
+}
+
+fn split_before(bytes: &[u8], is_end: impl Fn(&u8) -> bool) -> (&[u8], &[u8]) {
+    bytes.split_at(bytes.iter().position(is_end).unwrap_or(bytes.len()))
 }
 
 /// Where `part`, which is a slice of `whole`, starts in it.

@@ -1,53 +1,62 @@
 //! What can be told of any message, readable or not, and shown to those who may not read its text.
 
-use super::lines::{has_code, is_address, is_likely_address, lines};
-use super::{Block, Envelope, tolerant, words};
+use super::lines::{has_code, is_address, is_slip, lines};
+use super::tolerant::Reader;
+use super::{Block, Envelope, split_type, words};
 use crate::wire::{Address, PriorityCode};
-
-/// The lengths of an address with a character or two too few, or one too many.
-const SLIP_LENGTHS: std::ops::RangeInclusive<usize> = 5..=9;
 
 /// As much of an envelope as can be read.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Outline<'a> {
     pub code: Option<PriorityCode>,
     pub origin: Option<Address>,
-    /// As [`Envelope::message_type`] gives it.
+    /// As [`Envelope::message_type`] gives it, but empty if it may be a name.
     pub message_type: &'a [u8],
     /// The block to route on.
     pub(super) block: Option<Block<'a>>,
 }
 
 impl<'a> Outline<'a> {
+    /// A first word that is longer may be somebody's name, and is never shown.
+    pub const LONGEST_TYPE: usize = 3;
+
     pub fn of(message: &'a [u8]) -> Self {
         match Envelope::parse(message) {
             Ok(envelope) => Self {
                 code: envelope.priority_code(),
                 origin: Some(envelope.origin),
-                message_type: envelope.message_type(),
+                message_type: type_of(envelope.text),
                 block: Some(envelope.routing_block()),
             },
-            Err(_) => tolerant::outline(message),
+            Err(_) => {
+                let Reader { first, code, origin, body, .. } = Reader::after_reading(message);
+                // Where this text starts is a guess, so a long word is not even searched by.
+                let word = Some(type_of(body)).filter(|word| word.len() <= Self::LONGEST_TYPE);
+                Self { code, origin, message_type: word.unwrap_or_default(), block: first }
+            }
         }
     }
 
-    /// The malformed addresses, or `None` if any of them may be a word of the text: only slips on a line that has a
-    /// priority code or a sound address are not.
+    /// The malformed addresses, or `None` if any of them may be a word of the text. Only slips are not, on the line of
+    /// the priority code or among a greater number of sound addresses.
     pub fn mistyped(&self) -> Option<Vec<&'a [u8]>> {
         let block = self.block.filter(|block| block.doubtful.is_empty() && self.origin.is_some())?;
         let mut mistyped = Vec::new();
         for (place, line) in lines(block.addresses).enumerate() {
-            let is_address_line = (place == 0 && block.code.is_some()) || words(line).any(is_likely_address);
-            for word in words(line).skip(usize::from(place > 0 && has_code(line))) {
-                if is_address(word) {
-                    continue;
-                }
-                let is_slip = SLIP_LENGTHS.contains(&word.len())
-                    && word[..3].iter().all(u8::is_ascii_alphabetic)
-                    && !word.contains(&b'/');
-                mistyped.push((is_address_line && is_slip).then_some(word)?);
+            let (sound, others): (Vec<_>, Vec<_>) =
+                words(line).skip(usize::from(place > 0 && has_code(line))).partition(|word| is_address(word));
+            let is_address_line = (place == 0 && block.code.is_some()) || sound.len() > others.len();
+            if !others.iter().all(|word| is_address_line && is_slip(word)) {
+                return None;
             }
+            mistyped.extend(others);
         }
         Some(mistyped)
     }
+}
+
+/// A version may follow a type, as in `FFM/8`. Letters make it a name, as in `LEE/ANN`.
+fn type_of(text: &[u8]) -> &[u8] {
+    let (word, rest) = split_type(text);
+    if rest.iter().any(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii()) { &[] } else { word }
 }

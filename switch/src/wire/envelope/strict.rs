@@ -1,6 +1,6 @@
 //! Recognises the canonical form without a short block, a word at a time.
 
-use super::{ADDRESSES_PER_LINE, Block, ETX, Envelope, MAX_ADDRESSES, Marks, SOH, STX, ending};
+use super::{ADDRESSES_PER_LINE, Block, ETX, Envelope, MAX_ADDRESSES, Marks, SOH, STX, ending, second};
 use crate::wire::{Address, PriorityCode};
 
 /// The envelope, and its addressee if there is only one. `None` leaves the message to the tolerant parser.
@@ -23,7 +23,7 @@ pub(super) fn parse(message: &[u8]) -> Option<(Envelope<'_>, Option<Address>)> {
     };
     let body = rest.strip_prefix(&[b'\r', b'\n', STX])?;
     let text = body.strip_suffix(&[b'\r', b'\n', ETX])?;
-    if memchr::memchr(ETX, text).is_some() && !ends_at_last_etx(body, text) {
+    if memchr::memchr2(STX, ETX, text).is_some() && !ends_at_last_etx(body, text) {
         return None;
     }
     let (normal, marks) = (Block { code, addresses, doubtful: &[] }, Marks::default());
@@ -32,7 +32,7 @@ pub(super) fn parse(message: &[u8]) -> Option<(Envelope<'_>, Option<Address>)> {
 
 #[cold]
 fn ends_at_last_etx(body: &[u8], text: &[u8]) -> bool {
-    ending::second_message(body).is_none() && ending::text(body).len() == text.len()
+    second::find(body, true).is_none() && ending::text(body).len() == text.len()
 }
 
 /// Returns what follows the dot of the origin line.

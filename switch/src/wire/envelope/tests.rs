@@ -124,8 +124,174 @@ fn a_payload_is_cut_only_before_a_whole_message() {
     cut(&[&format!("{CANONICAL}\r\nENDMVT"), CANONICAL]);
     cut(&["QU LHRKKZZ\nMVT\x03", CANONICAL]);
     cut(&[&format!("{CANONICAL}\nJOHNSON\n.C12Y150\nEND")]);
-    cut(&[&format!("{CANONICAL}\r\n\x01QU CDGKKZZ\r\n\x02LDM\r\n\x03")]);
     assert_eq!(Envelope::parse(CANONICAL.repeat(2).as_bytes()), Err(Error::SecondMessage(CANONICAL.len())));
+}
+
+/// Spells out a case: `<T>` and `<S>` are an origin and a text, without and with STX and ETX; `<A>` is for London.
+fn spell(case: &str) -> Vec<u8> {
+    let case = case
+        .replace("<A>", "\n␁QU LHRKKZZ\n<S>")
+        .replace("<T>", ".OSLKLZZ 140915\nMVT\nZZ412/14.LNABC.OSL\n")
+        .replace("<S>", ".OSLKLZZ 140915\n␂MVT\nZZ412/14.LNABC.OSL\n␃");
+    let byte =
+        |character| "␁␂␃".chars().position(|it| it == character).map_or(character as u8, |at| at as u8 + 1);
+    case.chars().map(byte).collect()
+}
+
+/// For each message, its code, who is served, and `?` if it is also intercepted. `!` is intercepted whole.
+fn outcome(payload: &[u8]) -> String {
+    let of = |message| {
+        let Ok(envelope) = Envelope::parse(message) else { return "!".into() };
+        let block = envelope.routing_block();
+        let code = envelope.priority_code().map(|code| code.to_string());
+        let served = block.addresses().map(|address| address.as_str()[..3].to_owned());
+        let doubt = block.words().any(|word| word.is_err()).then(|| "?".into());
+        Vec::from_iter(code.into_iter().chain(served).chain(doubt)).join(" ")
+    };
+    Vec::from_iter(messages(payload).map(of)).join(", ")
+}
+
+#[track_caller]
+fn assert_outcomes(cases: &[(&str, &str)]) {
+    let mut wrong = Vec::new();
+    for (case, expected) in cases {
+        for case in [case.to_string(), case.replace('\n', "\r\n")] {
+            let found = outcome(&spell(&case));
+            wrong.extend((found != *expected).then(|| format!("{case:?} gives {found}, not {expected}")));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn text_is_never_dropped_as_a_heading() {
+    assert_outcomes(&[
+        ("PNL\nZZ412/14OCT OSL\n1TEST/ONE\nQU LHRKKZZ\n.OSLKLZZ\nFWD1", "!"),
+        ("ZCZC LHA042 251200\nPNL\n1LOST/ONE\n1LOST/TWO\nZCZC LHA043\nQU LHRKKZZ\n<T>", "!"),
+        ("LHRKK\nPNL\n1TEST/ONE\nQU LHRKKZZ\n<T>", "!"),
+        ("LHRKK\nPNL\nJOHNSON\n<T>", "!"),
+        ("KK LHRKKZZ\nPLEASE CANCEL BELOW\nQU CDGKKZZ\n<T>", "!"),
+        ("ZCZC 042 LHRKKZZ\nPNL\nJOHNSON\n<T>", "!"),
+        ("PNL\n1TEST/ONE\n␁QU LHRKKZZ\n<S>", "QU LHR ?"),
+        ("ZCZC LHA042 1LEE/AN\nQU LHRKKZZ\n<T>", "QU LHR ?"),
+        ("PAX: 12\nQU LHRKKZZ\n<T>", "QU LHR ?"),
+        ("OSL0915 LHR1120\nQU LHRKKZZ\n<T>", "QU LHR ?"),
+        ("QU LHRKKZZ\n.\nHOLD 12 BAGS\nQU CDGKKZZ\n<T>", "QU LHR ?"),
+    ]);
+}
+
+#[test]
+fn an_addressee_is_never_dropped_as_a_heading() {
+    assert_outcomes(&[
+        ("LHRKK CDGKKZZ\nQU FRAKKZZ\n<S>", "QU FRA ?"),
+        ("Lhrkkzz Cdgkkzz\nQU FRAKKZZ\n<S>", "QU FRA ?"),
+        ("ZCZC LHA042 LHRKKZZ CDGKK\nQU FRAKKZZ\n<T>", "QU FRA ?"),
+        ("LHRKKZZ CDGKKZZ\n␁QU FRAKKZZ\n<S>", "QU FRA ?"),
+        ("ZCZC LHA042 LHRKKZZ 251200\nQU CDGKKZZ\n<T>", "QU CDG ?"),
+        ("SIN0512\nLHRKKZZ\n<T>", "LHR ?"),
+        ("From: telex\n QU CDGKKZZ\nLHRKKZZ\n<T>", "LHR ?"),
+        ("From: telex\n QU LHRKKZZ\n<T>", "QU LHR"),
+        ("ZCZC LHA042 LHRKKZZ CDGKKZZ\nFRAKKZZ\n<T>", "LHR CDG FRA"),
+        ("ZCZC QU LHRKKZZ\nCDGKKZZ\n<T>", "QU LHR CDG"),
+    ]);
+}
+
+#[test]
+fn no_word_of_a_heading_is_an_addressee_or_the_priority() {
+    assert_outcomes(&[
+        ("ZCZC LHA042A 251200\nLHRKKZZ\n<T>", "LHR"),
+        ("ZCZC QA LHA042 251200\nQU LHRKKZZ\n<T>", "QU LHR"),
+        ("ZCZC AB1234 14OCT26 1200Z GMT\nLHRKKZZ\n<T>", "LHR"),
+        ("Subject: fwd\n QU CDGKKZZ delay\n\nSS LHRKKZZ\n<T>", "SS LHR"),
+        ("Received: from a\n\tby gateway with ESMTP\n\nLHRKKZZ\n<T>", "LHR"),
+        ("ZCZC LHA042 GATEWAY 251200\nLHRKKZZ\n<T>", "LHR ?"),
+        ("ZCZC LHA042 GATEWAY\nLHRKKZZ\n<T>", "LHR ?"),
+        ("ZCZC QR GATEWAY 042\nSS LHRKKZZ\n<T>", "SS LHR ?"),
+        ("ZCZC QR GATEWAY 042\nLHRKKZZ\n<T>", "LHR ?"),
+        ("ZCZC QR GATEWAY\nSS LHRKKZZ\n<T>", "SS LHR ?"),
+        ("QR 0042 251200\nSS LHRKKZZ\n<T>", "SS LHR ?"),
+        ("ZCZC LHA042\nRECEIVED VIA GATEWAY\nLHRKKZZ\n<T>", "LHR ?"),
+        ("␁GATEWAY 251200\nLHRKKZZ\n<S>", "LHR ?"),
+    ]);
+}
+
+#[test]
+fn good_addressees_are_served_beside_malformed_ones() {
+    assert_outcomes(&[
+        ("QU LHRKKZZ\nCDG KKZZ\n<S>", "QU LHR ?"),
+        ("QU LHRKKZZ\nCDG KKZZ\nFRAKKZZ\n<S>", "QU LHR FRA ?"),
+        ("QU LHRKKZZ\nCDG KKZZ\n.\x1F\n␁QU LHRKKZZ\n<S>", "QU LHR ?"),
+        ("QU LHRKKZZ\nCDGKKZZ FRA KKZZ\n<S>", "QU LHR CDG ?"),
+        ("QU LHRKKZZ\nCDGK/ZZ\n<S>", "QU LHR ?"),
+        ("QU LHRKKZZ\nCDGKKZZ\nQU FRAKKZZ\n<S>", "QU LHR CDG FRA ?"),
+        ("QU LHRKKZZ 140915\nCDGKKZZ\n<T>", "QU LHR CDG ?"),
+        ("LHRKK CDGKKZZ\nFRAKKZZ\n<T>", "CDG FRA ?"),
+        ("GG LHRKKZZ\nFF CDGKKZZ\n<T>", "GG LHR CDG ?"),
+        ("PRINTED 14/10/26\n␁QU LHRKKZZ\n<S>", "QU LHR ?"),
+        ("LHRKKZZ\n.\nZCZC LHA042 251200\nQU LHRKKZZ CDGKKZZ\n<T>", "QU LHR"),
+        ("QU LHRKKZZ .OSLKLZZ QQ/140915 REF 12 JOHN\nMVT\n", "QU LHR"),
+    ]);
+}
+
+#[test]
+fn a_second_message_never_goes_to_the_addressees_of_the_first() {
+    assert_outcomes(&[
+        ("<A>\nLHA043 251200\nQU CDGKKZZ\n.OSLKLZZ 140906\nPNL\n1FOUR/B", "QU LHR, QU CDG"),
+        ("<A>\nMessage-Id: 1\nQU CDGKKZZ\n<S>", "QU LHR, QU CDG"),
+        ("<A>\n␁QU CDGKKZZ\n␂PNL\n1FIVE/B\n␃", "QU LHR, !"),
+        ("<A>\nQU CDGKKZZ\nPNL\n1FIVE/B", "QU LHR, !"),
+        ("<A>\nZCZC LHA043 251200\nFROM GATEWAY\n␁QU CDGKKZZ\n<S>", "QU LHR, QU CDG ?"),
+        ("ZCZC A1\nQU LHRKKZZ\n<T>NNNN\nZCZC A2\nQU CDGKKZZ\n<T>NNNN", "QU LHR, QU CDG"),
+        ("QU LHRKKZZ\n<T>NNNN\nCDGKKZZ\n<T>", "QU LHR, CDG"),
+        ("QU LHRKKZZ\n<T>␁QU CDGKKZZ\n<T>", "QU LHR, QU CDG"),
+        ("\n␁QU LHRKKZZ\n.OSLKLZZ 140915\n␂MVT\n␁QU CDGKKZZ\n<S>", "QU LHR, QU CDG"),
+        // Each of these may be a quotation.
+        ("<A>\nFROM GATEWAY\nQU CDGKKZZ\n<T>", "!"),
+        ("ZCZC A1\nQU LHRKKZZ\n<T>ZCZC A2\nQU CDGKKZZ\n<T>", "!"),
+        ("QU LHRKKZZ\n.OSLKLZZ\n␂MVT\nNNNN\nQU CDGKKZZ\n<T>", "!"),
+        ("QU LHRKKZZ\n<T>QU CDGKKZZ\n<S>", "!"),
+        ("QU LHRKKZZ\nPNL\n1TEST/ONE\nQU CDGKKZZ\n<S>", "!"),
+        ("\n␁QU LHRKKZZ\n.OSLKLZZ\n␂FWD\n␁QU CDGKKZZ\n<S>\nEND\n␃", "!"),
+        // These are.
+        ("\n␁QU LHRKKZZ\n.OSLKLZZ\n␂FWD\nNNNN\nZCZC A2\nQU CDGKKZZ\n<T>NNNN\n␃", "QU LHR"),
+        ("QU LHRKKZZ\n.OSLKLZZ\nFWD\nQU CDGKKZZ\n<T>NNNN", "QU LHR"),
+    ]);
+}
+
+#[test]
+fn what_a_circuit_puts_after_etx_is_no_text() {
+    for after in
+        ["ÿÿÿ", "\nNNNNÿ\0", "ÿÿ<A>", "\nZCZC LHA043 251200\nFROM GATEWAY<A>", "\n043\nFROM GATEWAY<A>"]
+    {
+        for message in messages(&spell(&format!("<A>{after}"))) {
+            assert_eq!(Envelope::parse(message).unwrap().text(), b"MVT\nZZ412/14.LNABC.OSL", "{after:?}");
+        }
+    }
+    assert_eq!(Envelope::parse(&spell("LHRKKZZ\n.OSLKLZZ\n␂Haÿ␃ÿ")).unwrap().text(), b"Ha\xFF");
+}
+
+#[test]
+fn an_outline_has_no_word_that_may_be_text() {
+    for line in ["DECEASED PASSENGER SMITH", "PLEASE REBOOK ANDERSON", "PNL\nJOHNSON"] {
+        for end in ["<T>", "<S>"] {
+            let message = spell(&format!("QU LHRKKZZ\n{line}\n{end}"));
+            assert!(matches!(&*outcome(&message), "QU LHR ?" | "!"), "{line}");
+            assert_eq!(Outline::of(&message).mistyped(), None, "{line}");
+        }
+    }
+    for (case, expected) in [
+        ("QU LHRKKZZ\nLEE/ANN MRS", ""),
+        ("QU LHRKKZZ\nLEE-SMITH/ANN", ""),
+        ("QU LHRKKZZ\nSMITH/JOHN MR", ""),
+        ("QU LHRKKZZ\nSMITH JOHN", ""),
+        ("QU LHRKKZZ\n.OSLKLZZ 140915 KIM/SOO MR DIED", ""),
+        ("QU LHRKKZZ\n.OSLKLZZ\nKIM/SOO MR DIED", ""),
+        ("QU LHRKKZZ\n.OSLKLZZ\nFFM/8\n1/ZZ412", "FFM"),
+        ("QU LHRKKZZ\nFWB/16\n999-00000011", "FWB"),
+        ("QU LHRKKZZ\n.OSLKLZZ\nMETAR ENGM", "METAR"),
+    ] {
+        assert_eq!(Outline::of(case.as_bytes()).message_type, expected.as_bytes(), "{case:?}");
+    }
 }
 
 #[test]
@@ -151,6 +317,14 @@ fn the_pdm_line_is_never_doubled() {
         mark_possible_duplicate(&mut message);
         assert_eq!(message, CANONICAL.replace("MVT", marked).as_bytes());
     }
+}
+
+#[test]
+fn neither_fast_parser_takes_two_messages_for_one() {
+    let open = "\r\n\x01QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02MVT";
+    let payload = format!("{open}{CANONICAL}");
+    assert_eq!((Single::parse_usual(payload.as_bytes()), Single::parse(payload.as_bytes())), (None, None));
+    assert!(messages(payload.as_bytes()).eq([open, CANONICAL].map(str::as_bytes)));
 }
 
 #[test]

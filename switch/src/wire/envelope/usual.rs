@@ -39,7 +39,7 @@ impl<'a> Single<'a> {
         let within =
             |[low, high]: [&[u8; 32]; 2], at: usize| head[at].wrapping_sub(low[at]) <= high[at] - low[at];
         let fits = (0..32).fold(true, |fits, at| fits & (within(LAYOUTS[0], at) | within(LAYOUTS[1], at)));
-        if !fits || (may_have_etx(text) && memchr::memchr(ETX, text).is_some()) {
+        if !fits || (may_have_signal(text) && memchr::memchr2(STX, ETX, text).is_some()) {
             return None;
         }
         let address = |at: usize| head[at..].first_chunk().map(Address::from_first_seven);
@@ -53,10 +53,10 @@ impl<'a> Single<'a> {
     }
 }
 
-/// Few texts have any byte as low as ETX. On a few hundred bytes, finding their lowest takes fewer instructions than a
+/// Few texts have any byte as low as STX or ETX. On a few hundred bytes, finding their lowest takes fewer instructions than a
 /// call to `memchr`.
 #[inline(always)]
-fn may_have_etx(text: &[u8]) -> bool {
+fn may_have_signal(text: &[u8]) -> bool {
     #[inline(always)]
     fn lower(mut lowest: [u8; 16], block: &[u8; 64]) -> [u8; 16] {
         for at in 0..16 {
