@@ -10,6 +10,7 @@ on_both_backends!(
     every_sample_leaves_in_canonical_form,
     every_variation_leaves_in_canonical_form,
     the_messages_of_one_packet_are_taken_all_or_none,
+    a_second_message_is_routed_by_itself_or_intercepted_with_the_first,
     each_message_of_a_translated_packet_keeps_its_own_bytes
 );
 
@@ -100,6 +101,25 @@ fn the_messages_of_one_packet_are_taken_all_or_none(site: Site) {
     assert_eq!(take(&ba), (message("QU LHRKKBA", "PDM\r\nMVT"), true));
 }
 
+fn a_second_message_is_routed_by_itself_or_intercepted_with_the_first(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain(""), CX.plain("")]);
+    let [sender, ba, cx] = [AA, BA, CX].map(|partner| hub.plain(partner));
+    let [first, second] = ["QU LHRKKBA", "QU HKGKKCX"].map(|line| message(line, "MVT"));
+    let [typed_first, typed_second] =
+        ["LHRKKBA", "HKGKKCX"].map(|to| format!("ZCZC A1\nQU {to}\n.JFKKKAA 251200\nMVT\n"));
+    sender.send_data(&format!("{typed_first}{typed_second}"));
+    for payload in [
+        format!("{}{second}", first.trim_end_matches("\r\n\x03")),
+        format!("{first}\r\nMessage-Id: 1\r\n{}", second.replace('\x01', "")),
+        format!("{typed_first}NNNN\n{typed_second}NNNN"),
+    ] {
+        sender.send_data(&payload);
+        ba.expect_data(&first);
+        cx.expect_data(&second);
+    }
+    hub.expect_count("intercepted", 1);
+}
+
 fn each_message_of_a_translated_packet_keeps_its_own_bytes(site: Site) {
     let hub = site.start(&[AA.plain(EBCDIC), BA.plain(EBCDIC)]);
     let [sender, receiver] = [AA, BA].map(|partner| hub.connect(partner.host));
@@ -144,6 +164,11 @@ fn the_intercept_shows_what_can_be_read_and_nothing_of_the_text() {
         ("QU LHRKKBA\nPNL\nTESTSON\n.OSLKLZZ\nFWD\n", json!(["urgent", null, "PNL", []])),
         ("QU LHRKKBA\nTESTER\n.OSLKLZZ\nFWD", json!(["urgent", "OSLKLZZ", "FWD", ["?"]])),
         ("QU LHRKKBA 1TEST/ONE\n.OSLKLZZ\nFWD", json!(["urgent", "OSLKLZZ", "FWD", ["?"]])),
+        ("QU LHRKKBA\nDECEASED TESTER SMITH\n.OSLKLZZ\nFWD", json!(["urgent", "OSLKLZZ", "FWD", ["?"]])),
+        ("QU LHRKKBA\nPLEASE REBOOK TESTSON\n.OSLKLZZ\nFWD", json!(["urgent", "OSLKLZZ", "FWD", ["?"]])),
+        ("QU LHRKKBA\nLEE/ANN MRS", json!(["urgent", null, null, []])),
+        ("QU LHRKKBA\nSMITH/JOHN MR", json!(["urgent", null, null, []])),
+        ("QU LHRKKBA\nFFM/8", json!(["urgent", null, "FFM", []])),
         ("TESTSON\nQU LHRKKBA\n.OSLKLZZ\nFWD", json!(["urgent", "OSLKLZZ", "FWD", ["?"]])),
     ];
     hand_over(&hub, cases.iter().map(|(message, _)| message.to_string()));
@@ -158,6 +183,7 @@ fn the_intercept_shows_what_can_be_read_and_nothing_of_the_text() {
     for list in ["/intercept", "/archive"] {
         let found = watch(&format!("{list}?origin=OSLKLZZ&type=MVT&priority=emergency"))["messages"].take();
         assert_eq!(json!([found[0]["id"], found[1]]), json!([rows[0]["id"], null]), "{list}");
+        assert_eq!(watch(&format!("{list}?type=SMITH"))["messages"], json!([]), "{list}");
     }
 
     let ids = rows.iter().map(|row| row["id"].as_str().unwrap());
