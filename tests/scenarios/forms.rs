@@ -183,7 +183,7 @@ fn the_intercept_shows_what_can_be_read_and_nothing_of_the_text() {
     for list in ["/intercept", "/archive"] {
         let found = watch(&format!("{list}?origin=OSLKLZZ&type=MVT&priority=emergency"))["messages"].take();
         assert_eq!(json!([found[0]["id"], found[1]]), json!([rows[0]["id"], null]), "{list}");
-        assert_eq!(watch(&format!("{list}?type=SMITH"))["messages"], json!([]), "{list}");
+        assert_eq!(hub.get(&format!("{list}?type=SMITH"))["messages"], json!([]), "{list}");
     }
 
     let ids = rows.iter().map(|row| row["id"].as_str().unwrap());

@@ -5,7 +5,9 @@
 
 use std::borrow::Cow;
 
-use super::envelope::lines::{has_start_signal, has_usual_code, is_all_addresses, is_binary, is_heading};
+use super::envelope::lines::{
+    has_start_signal, has_usual_code, is_all_addresses, is_binary, is_heading, is_padding,
+};
 use super::envelope::offset_in;
 use super::{Address, sitatex};
 
@@ -178,7 +180,7 @@ fn is_origin_line(line: &[u8]) -> bool {
 }
 
 fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(|&byte| byte <= b' ').filter(|word| !word.is_empty())
+    line.split(is_padding).filter(|word| !word.is_empty())
 }
 
 /// Skips the lines between messages, and the byte-order mark of a file that was appended. `None` at the end.
@@ -186,7 +188,7 @@ fn skip_filler(mut rest: &[u8]) -> Option<&[u8]> {
     loop {
         rest = rest.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(rest);
         let (from_line, line) = (rest, take_line_or_message(&mut rest)?);
-        if line.iter().any(|&byte| byte > b' ') && !is_end_signal(line) {
+        if words(line).next().is_some() && !is_end_signal(line) {
             return Some(from_line);
         }
     }
@@ -248,6 +250,9 @@ mod tests {
         let file = format!("{CANONICAL}\r\n0042 251200\r\nNNNN\r\n");
         assert_eq!(cut(&file), [(2, Ok(file.clone()))]);
         assert_eq!(cut(" \r\n\x1A"), []);
+        let padded = [CANONICAL.as_bytes(), b"\xFF\xFF\r\n", TYPED.as_bytes()].concat();
+        let found = messages(&padded).map(|entry| entry.message.unwrap());
+        assert!(found.eq([CANONICAL, TYPED].map(str::as_bytes)));
     }
 
     #[test]
