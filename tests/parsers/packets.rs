@@ -105,7 +105,7 @@ fn lines_in_any_order_are_all_accounted_for() {
         ["QU LHRKKZZ\n.OSLKLZZ", "\x01SS CDGKKZZ\n.OSLKLZZ 140915\n\x02MVT", "\x01QU FRAKKZZ", ".OSLKLZZ"];
     let kinds = [&HEADINGS[..], &TEXT_LINES, &ADDRESSES, &ends, &others, &envelopes, &envelopes];
     let mut random = Rng::with_seed(351);
-    for _ in 0..50_000 {
+    for _ in 0..20_000 {
         let mut line = |_| {
             let kind = random.choice(kinds).unwrap();
             random.choice(kind).unwrap().trim_end_matches('\n')

@@ -17,6 +17,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "RFH \0\0\0\x02\0\0\0H\0\0\x01\x11MQSTR   \0\0\0 <mcd/>\r\n\x01QU LHRKKBA\r\n.JFKKKAA\r\n\x02MVT\r\n\x03",
         "QD LHRKKBA\nASM\nZZ412/14\nJ 738 .C12Y150 LNABC\nOSL0915 LHR1120\n",
         "ZCZC LHA042 251200\nPNL\n1TEST/ONE\nZCZC LHA043\nQU LHRKKBA\n.JFKKKAA\nFWD\nNNNN\n",
+        "QU LHRKKBA\n.JFKKKAA\n\x01QU CDGKKAF\nNNNN\n.JFKKKAA\n\x02PNL",
         "ZCZC LHA042 CDGKKAF 251200\nHKGKK ATLKKDL\n\x01QU LHRKKBA\n.JFKKKAA\n\x02MVT\n",
     ];
     forms.map(Vec::from).into()
@@ -123,7 +124,7 @@ fn check_text(message: &[u8], text: &[u8]) {
         {
             let follows_etx = place > 0 && lines[place - 1].ends_with(b"\x03");
             let origin = next(1).strip_prefix(b".").and_then(|rest| rest.split(|&byte| byte == b' ').next());
-            let has_stx = !next(1).contains(&0x03) && next(2).starts_with(b"\x02");
+            let has_stx = next(1).iter().all(|&byte| byte >= b' ') && next(2).starts_with(b"\x02");
             let stands_alone = has_ended || has_stx || (has_soh && !is_enclosed);
             assert!(
                 !(follows_etx || (origin.is_some_and(is_plain_address) && stands_alone)),

@@ -7,6 +7,8 @@ use crate::engine::{LinkId, Reason};
 use crate::text;
 use crate::wire::envelope::Outline;
 
+/// A first word that is longer is no message type, and may be somebody's name.
+const LONGEST_TYPE: usize = 3;
 /// Stands for malformed addresses that may be words of the text.
 const WITHHELD: &str = "?";
 
@@ -78,7 +80,7 @@ impl Summary {
             addressees,
             priority: message.priority.name().into(),
             message_type: Some(outline.message_type)
-                .filter(|word| (1..=Outline::LONGEST_TYPE).contains(&word.len()))
+                .filter(|word| (1..=LONGEST_TYPE).contains(&word.len()))
                 .map(|word| text::unicode(word).to_ascii_uppercase()),
             characters: message.bytes.len(),
             link: None,

@@ -17,9 +17,6 @@ pub(crate) struct Outline<'a> {
 }
 
 impl<'a> Outline<'a> {
-    /// A first word that is longer may be somebody's name, and is never shown.
-    pub const LONGEST_TYPE: usize = 3;
-
     pub fn of(message: &'a [u8]) -> Self {
         match Envelope::parse(message) {
             Ok(envelope) => Self {
@@ -30,9 +27,7 @@ impl<'a> Outline<'a> {
             },
             Err(_) => {
                 let Reader { first, code, origin, body, .. } = Reader::after_reading(message);
-                // Where this text starts is a guess, so a long word is not even searched by.
-                let word = Some(type_of(body)).filter(|word| word.len() <= Self::LONGEST_TYPE);
-                Self { code, origin, message_type: word.unwrap_or_default(), block: first }
+                Self { code, origin, message_type: type_of(body), block: first }
             }
         }
     }

@@ -147,7 +147,9 @@ impl<'a> Head<'a> {
             self.has_code |= has_code;
         } else {
             let is_mistyped = (self.has_soh || self.has_code) && (has_addresses || is_botched(line));
-            if !(is_mistyped || is_heading(line) || is_mark(line) || is_only(line, b".")) {
+            if is_only(line, b"NNNN")
+                || !(is_mistyped || is_heading(line) || is_mark(line) || is_only(line, b"."))
+            {
                 *self = Self::default();
             }
         }

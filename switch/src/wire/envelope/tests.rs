@@ -283,12 +283,10 @@ fn an_outline_has_no_word_that_may_be_text() {
         ("QU LHRKKZZ\nLEE/ANN MRS", ""),
         ("QU LHRKKZZ\nLEE-SMITH/ANN", ""),
         ("QU LHRKKZZ\nSMITH/JOHN MR", ""),
-        ("QU LHRKKZZ\nSMITH JOHN", ""),
         ("QU LHRKKZZ\n.OSLKLZZ 140915 KIM/SOO MR DIED", ""),
         ("QU LHRKKZZ\n.OSLKLZZ\nKIM/SOO MR DIED", ""),
         ("QU LHRKKZZ\n.OSLKLZZ\nFFM/8\n1/ZZ412", "FFM"),
         ("QU LHRKKZZ\nFWB/16\n999-00000011", "FWB"),
-        ("QU LHRKKZZ\n.OSLKLZZ\nMETAR ENGM", "METAR"),
     ] {
         assert_eq!(Outline::of(case.as_bytes()).message_type, expected.as_bytes(), "{case:?}");
     }
