@@ -148,7 +148,7 @@ fn a_full_packet_of_messages_is_routed_unless_groups_make_it_too_costly() {
     let held = &hub.get("/intercept")["messages"][0];
     assert_eq!(
         json!([held["reason"], held["characters"]]),
-        json!(["too_many_addresses", many("HDQGPZZ").len()])
+        json!(["several_messages", many("HDQGPZZ").len()])
     );
 }
 

@@ -22,11 +22,12 @@ pub enum Reason {
     Operator = 13,
     NoneOurs = 14,
     Circulating = 15,
+    SeveralMessages = 16,
 }
 
 impl Reason {
     /// Every reason, in the order of the codes.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::NoAddressee,
         Self::NoOrigin,
         Self::MalformedOrigin,
@@ -42,10 +43,14 @@ impl Reason {
         Self::Operator,
         Self::NoneOurs,
         Self::Circulating,
+        Self::SeveralMessages,
     ];
 
-    const SPECIAL_CASES: [(Self, Self); 2] =
-        [(Self::NoRoute, Self::NoneOurs), (Self::Loop, Self::Circulating)];
+    const SPECIAL_CASES: [(Self, Self); 3] = [
+        (Self::NoRoute, Self::NoneOurs),
+        (Self::Loop, Self::Circulating),
+        (Self::TooManyAddresses, Self::SeveralMessages),
+    ];
 
     pub fn code(self) -> u8 {
         self as u8
@@ -96,6 +101,7 @@ impl Reason {
             Self::Operator => ("operator", "an operator took it out of its queue"),
             Self::NoneOurs => ("none_ours", "none of the addressees is served by this switch"),
             Self::Circulating => ("circulating", "it is going round in a loop between switches"),
+            Self::SeveralMessages => ("several_messages", "the text may hold a second message"),
         }
     }
 }
@@ -106,8 +112,8 @@ impl From<envelope::Error> for Reason {
             envelope::Error::NoAddressee(_) => Self::NoAddressee,
             envelope::Error::NoOrigin(_) => Self::NoOrigin,
             envelope::Error::MalformedOrigin(_) => Self::MalformedOrigin,
-            // A second message brings addresses of its own.
-            _ => Self::TooManyAddresses,
+            envelope::Error::TooManyAddresses(_) => Self::TooManyAddresses,
+            envelope::Error::SecondMessage(_) => Self::SeveralMessages,
         }
     }
 }

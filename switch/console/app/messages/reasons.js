@@ -6,6 +6,7 @@ export const REASONS = {
   no_origin: "It has no origin line. Edit the message to add one.",
   malformed_origin: "Its origin is not an address. Edit the origin line.",
   too_many_addresses: "It has too many addresses. Edit the address lines.",
+  several_messages: "Its text may hold a second message. Edit it down to one, and send the other anew.",
   malformed_address: "An address is not 7 or 8 letters and digits. Redirect it to the right one.",
   no_route: "No route matches. Add one and retry, or redirect it.",
   loop: "It would go back to the link that it came from. Mend the route and retry, or redirect it.",

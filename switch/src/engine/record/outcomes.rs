@@ -93,7 +93,7 @@ pub fn write_outcomes(out: &mut BytesMut, time: Timestamp, outcomes: &[Outcome])
         (entry[5], [entry[6], entry[7]]) = match outcome.fate {
             Fate::Delivered { carrier: None, characters } => (1, characters.to_le_bytes()),
             Fate::Expired => (2, [0, marked]),
-            Fate::Intercepted(reason) => (3, [reason.code(), marked]),
+            Fate::Intercepted(reason) => (3, [reason.to_record().0, marked]),
             Fate::Discarded => (4, [0, marked]),
             Fate::Replaced(act) => (5, [act.code(), marked]),
             Fate::Delivered { carrier: Some(_), characters } => (6, characters.to_le_bytes()),
