@@ -33,12 +33,12 @@ pub struct Fingerprint(u64);
 /// The recent messages of all workers. Two that write one bucket at once may cost it an entry, which is no worse than
 /// its age would do, so all access is relaxed.
 pub struct Recent {
-    buckets: Box<[Bucket]>,
+    buckets: Box<[Bucket; BUCKETS]>,
     keys: RandomState,
 }
 
 /// Newest first.
-#[derive(Default)]
+#[derive(Debug, Default)]
 #[repr(align(32))]
 struct Bucket([AtomicU64; WAYS]);
 
@@ -90,19 +90,21 @@ impl Entry {
 
 impl Default for Recent {
     fn default() -> Recent {
-        Recent { buckets: (0..BUCKETS).map(|_| Bucket::default()).collect(), keys: RandomState::default() }
+        let buckets: Box<[Bucket]> = (0..BUCKETS).map(|_| Bucket::default()).collect();
+        Recent { buckets: buckets.try_into().expect("there are so many"), keys: RandomState::default() }
     }
 }
 
 impl Recent {
     #[inline(always)]
     pub fn fingerprint(&self, origin: Address, identity: &[u8], text: &[u8]) -> Fingerprint {
-        // An envelope that is rewritten is put in capitals.
-        let identity = identity.iter().take(8).fold(0, |word, byte| word << 8 | u64::from(byte & !0x20));
+        // Its two ends hold the time. An envelope that is rewritten is put in capitals.
+        let end =
+            |bytes: Option<&[u8; 4]>| u64::from(bytes.map_or(0, |&it| u32::from_le_bytes(it) & !0x2020_2020));
+        let identity = end(identity.first_chunk()) << 32 | end(identity.last_chunk());
         let mut hasher = self.keys.build_hasher();
         hasher.write(text.strip_prefix(b"PDM\r\n").unwrap_or(text));
-        hasher.write_u64(u64::from_le_bytes(origin.to_array()));
-        hasher.write_u64(identity);
+        hasher.write_u128(u128::from(identity) << 64 | u128::from(u64::from_le_bytes(origin.to_array())));
         Fingerprint(hasher.finish())
     }
 
@@ -111,16 +113,20 @@ impl Recent {
         &self.buckets[print.0 as usize % BUCKETS]
     }
 
-    /// Makes the message the newest of its bucket. `update` is asked if it was there.
+    /// Makes the message the newest of its bucket. If it was there, `update` gives its entry, which is returned.
     #[inline(always)]
-    fn enter(&self, print: Fingerprint, fresh: Entry, update: impl FnOnce(Entry) -> Entry) -> Entry {
+    fn enter(&self, print: Fingerprint, fresh: Entry, update: impl FnOnce(Entry) -> Entry) -> Option<Entry> {
         let Bucket(slots) = self.bucket(print);
         let words = slots.each_ref().map(|slot| slot.load(Relaxed));
-        let place = words.iter().position(|&word| Entry::unpack(word).tag == fresh.tag);
-        let entry = place.map_or(fresh, |place| update(Entry::unpack(words[place])));
-        (0..place.unwrap_or(WAYS - 1)).for_each(|way| slots[way + 1].store(words[way], Relaxed));
-        slots[0].store(entry.pack(), Relaxed);
-        entry
+        let put_first = |entry: Entry, place: usize| {
+            (0..place).for_each(|way| slots[way + 1].store(words[way], Relaxed));
+            slots[0].store(entry.pack(), Relaxed);
+        };
+        let Some(place) = words.iter().position(|&word| Entry::unpack(word).tag == fresh.tag) else {
+            put_first(fresh, WAYS - 1);
+            return None;
+        };
+        Some(update(Entry::unpack(words[place]))).inspect(|&entry| put_first(entry, place))
     }
 }
 
@@ -149,8 +155,12 @@ impl Laps {
 
     #[inline(always)]
     pub fn is_looping(&self, print: Fingerprint, from: LinkId, now: Time) -> bool {
-        !self.looping.is_empty()
-            && self.looping.get(&print).is_some_and(|&(first, until)| first != from.0 as u16 && now < until)
+        !self.looping.is_empty() && self.has_used_up_laps(print, from, now)
+    }
+
+    #[cold]
+    fn has_used_up_laps(&self, print: Fingerprint, from: LinkId, now: Time) -> bool {
+        self.looping.get(&print).is_some_and(|&(first, until)| first != from.0 as u16 && now < until)
     }
 
     /// A message is taken in to be sent on. Another switch may rightly return it once for each of its `addressees`.
@@ -170,15 +180,17 @@ impl Laps {
     /// To be called before any of those messages can leave.
     #[inline]
     pub fn enter_pending(&mut self, now: Time) {
-        let tick = tick(now);
-        for (print, from, laps) in self.pending.drain(..) {
+        let (tick, recent) = (tick(now), &*self.recent);
+        for &(print, from, laps) in &self.pending {
             let fresh = Entry::new(print, from, laps, tick);
-            let entry = self.recent.enter(print, fresh, |old| old.followed_by(fresh));
-            if entry.laps_left == 0 {
+            if let Some(entry) = recent.enter(print, fresh, |old| old.followed_by(fresh))
+                && entry.laps_left == 0
+            {
                 // By then the entry has lapsed too.
                 self.looping.insert(print, (entry.first, now + limits::LAP_TIME + TICK));
             }
         }
+        self.pending.clear();
         if std::mem::replace(&mut self.swept, tick) != tick {
             self.looping.retain(|_, &mut (_, until)| now < until);
         }
