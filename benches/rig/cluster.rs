@@ -25,7 +25,8 @@ impl<'a> Nodes<'a> {
         Key::generate(&folder.join("cluster.key"))?;
         let folders = NAMES.map(|name| folder.join(name));
         folders.iter().try_for_each(fs::create_dir)?;
-        let ports = NAMES.iter().map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
+        // On another address than their other listeners, which could be given the same ports meanwhile.
+        let ports = NAMES.iter().map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<Vec<_>, _>>()?;
         let member = |(name, port): (_, &TcpListener)| Ok(format!("{name} = '{}'", port.local_addr()?));
         let members = NAMES.iter().zip(&ports).map(member).collect::<Result<Vec<_>>>()?.join(", ");
         Ok(Nodes { folders, members, side })
