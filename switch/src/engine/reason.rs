@@ -61,6 +61,10 @@ impl Reason {
         Self::ALL.get(usize::from(code).checked_sub(1)?).copied()
     }
 
+    pub fn is_special(self) -> bool {
+        self.to_record().1
+    }
+
     /// Its code in a record, and whether it is a special case of the reason with that code. Records reach all nodes of
     /// a cluster, and one that knows only the general reason still finds the share in its intercept.
     pub(super) fn to_record(self) -> (u8, bool) {

@@ -20,6 +20,9 @@ use crate::wire::Priority;
 pub const ENTRY_LEN: usize = 28;
 /// Added to an entry's reason.
 const MARKED: u8 = 0x80;
+/// Added to the priority of an entry whose reason is a special case. A release that would misread the reason cannot read
+/// the priority either, and goes by the segments.
+const SPECIAL: u8 = 0x80;
 const PART_BYTES: usize = 1 << 20;
 const PARTS_AT_A_TIME: usize = 4;
 
@@ -86,7 +89,9 @@ fn encode(id: QueueId, (position, slot): (u64, Slot)) -> [u8; ENTRY_LEN] {
     let mut entry = [0; ENTRY_LEN];
     let mut out = &mut entry[..];
     out.put_u32_le(id.link.0);
-    out.put_u8(id.priority.index() as u8);
+    out.put_u8(
+        id.priority.index() as u8 | if slot.reason.is_some_and(Reason::is_special) { SPECIAL } else { 0 },
+    );
     out.put_u8(slot.reason.map_or(0, Reason::code) | if slot.marked { MARKED } else { 0 });
     out.put_u16_le(slot.sharers.get());
     out.put_u64_le(position);
@@ -97,8 +102,8 @@ fn encode(id: QueueId, (position, slot): (u64, Slot)) -> [u8; ENTRY_LEN] {
 }
 
 fn decode(mut entry: &[u8], ledger: &mut Ledger) -> Option<()> {
-    let id =
-        QueueId { link: LinkId(entry.get_u32_le()), priority: Priority::from_index(entry.get_u8().into())? };
+    let (link, priority) = (LinkId(entry.get_u32_le()), entry.get_u8() & !SPECIAL);
+    let id = QueueId { link, priority: Priority::from_index(priority.into())? };
     let (reason, sharers) = (entry.get_u8(), NonZeroU16::new(entry.get_u16_le())?);
     let position = entry.get_u64_le();
     let [segment, offset, length] = [(); 3].map(|()| entry.get_u32_le());
@@ -135,4 +140,22 @@ pub fn load(
         offset += frame.length();
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_reason_comes_back_and_none_above_13_has_a_plain_priority() {
+        let id = QueueId { link: LinkId(0), priority: Priority::Deferred };
+        for reason in Reason::ALL {
+            let place = Place { segment: 1, offset: 2, length: 3 };
+            let slot = Slot { place, sharers: NonZeroU16::MIN, reason: Some(reason), marked: true };
+            let (entry, mut ledger) = (encode(id, (7, slot)), Ledger::default());
+            decode(&entry, &mut ledger).unwrap();
+            assert_eq!(ledger.index(id).unwrap().get(7).unwrap().reason, Some(reason));
+            assert_eq!(entry[4] > 3, reason.code() > 13, "{reason:?}");
+        }
+    }
 }
