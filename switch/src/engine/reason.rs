@@ -74,7 +74,7 @@ impl Reason {
 
     #[inline]
     pub(super) fn from_record(code: u8, special: bool) -> Option<Self> {
-        let reason = Self::from_code(code)?;
+        let reason = Self::from_code(code).filter(|reason| !reason.is_special())?;
         Some(
             Self::SPECIAL_CASES
                 .iter()

@@ -60,7 +60,7 @@ impl Iterator for Outcomes<'_> {
         let fate = match entry[5] {
             1 => delivered(None),
             2 => Fate::Expired,
-            3 => Fate::Intercepted(Reason::from_code(entry[6])?),
+            3 => Fate::Intercepted(Reason::from_record(entry[6], false)?),
             4 => Fate::Discarded,
             5 => Fate::Replaced(Act::from_code(entry[6])?),
             6 => delivered(Some(LinkId(u32_at(self.entries.split_off(..CARRIER_LEN)?, 0)))),
