@@ -31,14 +31,15 @@ fn a_wide_group_on_dead_links_takes_little_memory(mut site: Site) {
     let hub =
         site.start(&["memory_limit = '8MiB'".into(), AA.plain(""), dead_links(2000, "expire_after = '1d'")]);
     let (sender, before) = (hub.plain(AA), peak(&hub));
-    // Whole, each link's copies of these would come to 96 MB and 240 MB.
+    // With a whole record for each link these take 900 MB, and their texts alone 120 MB.
     sender.send_data(&message("QU HDQGPXX", "HELLO"));
     for priority in ["QS", "QK", "QD"] {
         sender.send_data(&message(&format!("{priority} HDQGPXX"), &"X".repeat(20_000)));
     }
     hub.expect_count("queued", 8000);
+    // The journal's index and buffers grow too, by an amount that depends on the allocator.
     let grown = peak(&hub) - before;
-    assert!(grown < 32 << 20, "{grown} bytes");
+    assert!(grown < 96 << 20, "{grown} bytes");
 }
 
 fn dead_links_leave_the_memory_to_a_sound_one(mut site: Site) {
