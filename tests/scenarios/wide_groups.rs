@@ -55,12 +55,18 @@ fn the_parts_get_their_turn_on_a_busy_alternate(site: Site) {
     let ward = BA.plain("short_blocks = false\nalternate = 'CX'\nalternate_after = '0s'");
     let hub = site.start(&[AA.plain(""), ward, CX.batap("window = 3"), group()]);
     let (sender, alternate, wide) = (hub.plain(AA), hub.batap(CX), message("QU HDQGPXX", "TO ALL"));
-    (0..100).for_each(|number| sender.send_data(&numbered("CX", number)));
+    // A queue's first message waits for a sync, and on a slow disk the other queue would drain meanwhile.
+    for (serial, link) in [(1, "BA"), (2, "CX")] {
+        sender.send_data(&numbered(link, 0));
+        alternate.payload();
+        alternate.acknowledge(serial);
+    }
+    (1..=100).for_each(|number| sender.send_data(&numbered("CX", number)));
     sender.send_data(&wide);
-    hub.expect_count("queued", 101);
+    hub.expect_count("queued", 103);
 
     let mut arrivals = Vec::new();
-    for serial in 1..=103 {
+    for serial in 3..=105 {
         arrivals.push(alternate.payload());
         alternate.acknowledge(serial);
     }
