@@ -108,9 +108,7 @@ fn only_the_message_that_fails_its_receiver_is_intercepted(site: Site) {
         let (mut receiver, mut taken, mut failures) = (hub.batap(BA), Vec::new(), 0);
         while taken.len() < 6 {
             let mut come = vec![receiver.payload()];
-            receiver.send(STATUS_QUERY);
-            let rest = std::iter::repeat_with(|| receiver.packet()).take_while(|it| it != STATUS_RESPONSE);
-            come.extend(rest.map(|packet| String::from_utf8(packet[4..].to_vec()).unwrap()));
+            come.extend(receiver.payloads_so_far());
             if come.iter().any(|payload| payload.starts_with(&numbered("BA", 3))) {
                 receiver.crash();
                 (receiver, failures) = (hub.batap(BA), failures + 1);

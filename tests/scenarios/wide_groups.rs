@@ -66,9 +66,13 @@ fn the_parts_get_their_turn_on_a_busy_alternate(site: Site) {
     hub.expect_count("queued", 103);
 
     let mut arrivals = Vec::new();
-    for serial in 3..=105 {
-        arrivals.push(alternate.payload());
+    for (index, serial) in (3..=105).enumerate() {
+        if arrivals.len() == index {
+            arrivals.push(alternate.payload());
+        }
+        // The switch sees each acknowledgement by itself, so the session is never idle by chance.
         alternate.acknowledge(serial);
+        arrivals.extend(alternate.payloads_so_far());
     }
     for part in members().chunks(512) {
         let unmarked = format!("\r\n\x01QU {}\r\n.\x1F{wide} ", lines(part));

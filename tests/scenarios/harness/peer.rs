@@ -59,9 +59,7 @@ impl Peer {
     /// The payload of the next packet, which must be data.
     #[track_caller]
     pub fn payload(&self) -> String {
-        let packet = self.packet();
-        assert!(packet.starts_with(b"\x01\x00"), "expected data, got {packet:02X?}");
-        String::from_utf8(packet[4..].to_vec()).expect("text")
+        payload_of(self.packet())
     }
 
     #[track_caller]
@@ -91,6 +89,14 @@ impl Peer {
     pub fn expect_nothing(&self) {
         self.send(STATUS_QUERY);
         self.expect(STATUS_RESPONSE);
+    }
+
+    /// The payloads that come ahead of the answer to a status query.
+    #[track_caller]
+    pub fn payloads_so_far(&self) -> Vec<String> {
+        self.send(STATUS_QUERY);
+        let packets = std::iter::repeat_with(|| self.packet()).take_while(|packet| packet != STATUS_RESPONSE);
+        packets.map(payload_of).collect()
     }
 
     #[track_caller]
@@ -133,6 +139,12 @@ pub fn read_packet(mut input: impl Read) -> std::io::Result<Vec<u8>> {
     packet.resize(u16::from_be_bytes([packet[2], packet[3]]).into(), 0);
     input.read_exact(&mut packet[4..])?;
     Ok(packet)
+}
+
+#[track_caller]
+fn payload_of(packet: Vec<u8>) -> String {
+    assert!(packet.starts_with(b"\x01\x00"), "expected data, got {packet:02X?}");
+    String::from_utf8(packet[4..].to_vec()).expect("text")
 }
 
 fn show(bytes: &[u8]) -> String {
