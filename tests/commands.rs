@@ -148,8 +148,11 @@ fn decode_reads_each_message_of_a_file() {
 #[test]
 fn decode_reads_a_file_in_ebcdic() {
     let file = b"\xD3\xC8\xD9\xD2\xD2\xE9\xE9\x15\x4B\xD6\xE2\xD3\xD2\xD3\xE9\xE9\x15\x4A\x51\x5A";
-    let (status, stdout, _) = on_file(&["decode", "--coding", "ebcdic-500"], file);
-    assert!(status == 0 && stdout.contains("LHRKKZZ") && stdout.ends_with("  text        [é]\n"), "{stdout}");
+    for trailer in [&b""[..], b"\x03\xFF\xFF"] {
+        let (status, stdout, _) = on_file(&["decode", "--coding", "ebcdic-500"], [file, trailer].concat());
+        assert!(status == 0 && stdout.contains("LHRKKZZ"), "{stdout}");
+        assert!(stdout.ends_with("  text        [é]\n"), "{stdout}");
+    }
 }
 
 /// Runs a command on a configuration that has two links, these further keys, and this file as `table`.

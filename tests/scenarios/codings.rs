@@ -8,6 +8,7 @@ on_both_backends!(
     a_table_without_control_characters_gets_a_typed_envelope,
     held_messages_of_the_greatest_length_keep_their_bytes,
     latin_1_crosses_to_a_code_page_and_back,
+    padding_around_an_ebcdic_message_is_no_text,
 );
 
 pub const OPEN_EBCDIC: &[u8] = b"\x01\xFE\x00\x06\x06\x00";
@@ -165,4 +166,22 @@ fn latin_1_crosses_to_a_code_page_and_back(site: Site) {
         aa.expect(&coded(ascii, "QU JFKKKAA", &all, ""));
     }
     assert_eq!(hub.count("replaced_characters"), 0);
+}
+
+/// `FF` and `20` are control characters that ASCII lacks.
+fn padding_around_an_ebcdic_message_is_no_text(site: Site) {
+    let hub = site.start(&[AA.batap(EBCDIC), BA.plain(""), CX.plain(EBCDIC)]);
+    let (sender, ba, cx) =
+        (session(&hub, AA, OPEN_EBCDIC_BATAP), hub.plain(BA), session(&hub, CX, OPEN_EBCDIC));
+    let (text, padding) = (b"\xFF\xC1\x03\xFF\xC2\xFF", b"\xFF\x20\x40\xFF");
+    let [to_ba, to_cx] = ["QU LHRKKBA", "QU HKGKKCX"].map(|to| coded(ebcdic, to, text, ""));
+    let typed = ebcdic("QU LHRKKBA\n.JFKKKAA 251200\nTYPED\nNNNN");
+
+    sender.send(&packet(&[&to_ba[4..], padding, &ebcdic(" 001")]));
+    sender.send(&packet(&[padding, &to_cx[4..], padding, &to_ba[4..], padding, &ebcdic(" 002")]));
+    sender.send(&packet(&[&typed, padding, &ebcdic(" 003")]));
+    (0..2).for_each(|_| ba.expect_data(&message("QU LHRKKBA", "?A\x03?B?")));
+    ba.expect_data(&message("QU LHRKKBA", "TYPED"));
+    cx.expect(&to_cx);
+    assert_eq!((hub.count("replaced_characters"), hub.count("intercepted")), (6, 0));
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 
 use crate::config::CodingName;
-use crate::wire::charset::{Charset, REPLACEMENT, text_range};
+use crate::wire::charset::{Charset, PADDING, REPLACEMENT, text_range};
 use crate::wire::matip::Coding;
 
 #[derive(clap::Args)]
@@ -33,12 +33,15 @@ impl Args {
 /// The bytes as text, and how many of them stand for nothing.
 pub fn to_text(charset: &Charset, bytes: &[u8]) -> (Vec<u8>, usize) {
     let (mut text, mut replaced) = (Vec::with_capacity(bytes.len()), 0);
-    for &code in bytes {
-        if let Some(character) = charset.national_character(code) {
+    let mut ascii = Vec::from_iter(bytes.iter().map(|&code| charset.read(code)));
+    charset.restore_padding(bytes, &mut ascii);
+    for (&code, byte) in bytes.iter().zip(ascii) {
+        let is_padding = byte == PADDING && charset.is_unread_padding(code);
+        if let Some(character) = charset.national_character(code).filter(|_| !is_padding) {
             text.extend(character.encode_utf8(&mut [0; 4]).bytes());
         } else {
-            replaced += usize::from(charset.read(code) == REPLACEMENT && code != charset.write(REPLACEMENT));
-            text.push(charset.read(code));
+            replaced += usize::from(byte == REPLACEMENT && code != charset.write(REPLACEMENT));
+            text.push(byte);
         }
     }
     (text, replaced)

@@ -30,12 +30,12 @@ impl Context {
         &mut self,
         charset: &Charset,
         payload: &[u8],
-        read: impl FnOnce(&[u8], &mut Context) -> T,
+        read: impl FnOnce(&mut [u8], &mut Context) -> T,
     ) -> T {
         let mut ascii = std::mem::take(&mut self.translator.ascii);
         ascii.clear();
         ascii.extend(payload.iter().map(|&code| charset.read(code)));
-        let result = read(&ascii, self);
+        let result = read(&mut ascii, self);
         self.translator.ascii = ascii;
         result
     }
@@ -52,12 +52,14 @@ impl Context {
     ) -> Result<Option<Serial>, Blocker> {
         [Blocker::Disk, Blocker::Commit].into_iter().try_for_each(|blocker| self.check(blocker))?;
         self.in_ascii(charset, payload, |ascii, cx| {
-            let (bytes, serial, possible_duplicate) = match batap.then(|| batap::decode(ascii)) {
+            let (length, serial, possible_duplicate) = match batap.then(|| batap::decode(ascii)) {
                 Some(Ok(Payload::Message { message, serial, possible_duplicate })) => {
-                    (message, Some(serial), possible_duplicate)
+                    (message.len(), Some(serial), possible_duplicate)
                 }
-                _ => (ascii, None, false),
+                _ => (ascii.len(), None, false),
             };
+            charset.restore_padding(&payload[..length], &mut ascii[..length]);
+            let bytes = &ascii[..length];
             let doubles = doubles.zip(serial);
             let possible_duplicate =
                 possible_duplicate || doubles.as_ref().is_some_and(|(seen, serial)| seen.has(*serial, bytes));

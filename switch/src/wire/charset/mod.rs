@@ -10,12 +10,14 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 pub use self::pages::Page;
-use super::envelope::{Envelope, offset_in};
+use super::envelope::{self, Envelope, offset_in};
 
 /// What stands for a character that a coding lacks.
 pub const REPLACEMENT: u8 = b'?';
 
 const EBCDIC_NEW_LINE: usize = 0x15;
+/// What circuits of any coding pad with.
+pub(crate) const PADDING: u8 = 0xFF;
 
 /// The translation between one coding and ASCII.
 #[derive(Clone, PartialEq, Eq)]
@@ -92,6 +94,32 @@ impl Charset {
     #[inline]
     pub fn write(&self, ascii: u8) -> u8 {
         self.code(ascii).unwrap_or(self.replacement)
+    }
+
+    /// Whether a byte is `FF` or a code page's control character, and is [read](Charset::read) as the replacement.
+    pub(crate) fn is_unread_padding(&self, code: u8) -> bool {
+        self.read(code) == REPLACEMENT
+            && code != self.replacement
+            && (code == PADDING || self.national.is_some())
+    }
+
+    /// `ascii` is what was [read](Charset::read) from the `coded` messages. Outside them padding becomes [`PADDING`],
+    /// since as the replacement it would be taken for text.
+    pub(crate) fn restore_padding(&self, coded: &[u8], ascii: &mut [u8]) {
+        if !memchr::memchr_iter(REPLACEMENT, ascii).any(|at| self.is_unread_padding(coded[at])) {
+            return;
+        }
+        let set = |ascii: &mut [u8], range: Range<usize>, byte| {
+            range.filter(|&at| self.is_unread_padding(coded[at])).for_each(|at| ascii[at] = byte);
+        };
+        set(ascii, 0..coded.len(), PADDING);
+        let mut start = 0;
+        while start < ascii.len() {
+            let message = envelope::messages(&ascii[start..]).next().expect("a payload has a message");
+            let (extent, length) = (envelope::extent(message), message.len());
+            set(ascii, start + extent.start..start + extent.end, REPLACEMENT);
+            start += length;
+        }
     }
 
     /// The character of a byte that ASCII lacks, if this is a code page.

@@ -26,6 +26,8 @@ pub(crate) use usual::Single;
 pub(crate) use write::{behind_short_block, names_exactly, readdress};
 pub use write::{mark_possible_duplicate, rewrite};
 
+use std::ops::Range;
+
 use super::{Address, PriorityCode};
 
 /// The most addresses that one block may hold. Senders keep to 32.
@@ -96,6 +98,14 @@ pub fn messages(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
         rest = Some(&bytes[at..]);
         Some(&bytes[..at])
     })
+}
+
+/// Where a message stands without its heading and its trailer. One that cannot be read has neither.
+pub(crate) fn extent(message: &[u8]) -> Range<usize> {
+    match Envelope::parse(message) {
+        Ok(Envelope { text, .. }) => tolerant::heading_length(message)..offset_in(message, text) + text.len(),
+        Err(_) => 0..message.len(),
+    }
 }
 
 impl<'a> Envelope<'a> {
