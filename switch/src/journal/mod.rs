@@ -45,5 +45,5 @@ pub mod sizes {
     pub use super::format::HEADER_LEN as BATCH_HEADER_BYTES;
     pub use super::index::INDEX_BYTES_PER_SHARE;
     pub use super::retention::KEPT_FREE_ONE_IN;
-    pub use super::shelf::SPARE_SEGMENTS;
+    pub use super::shelf::{SPARE_ONE_IN, SPARE_SEGMENTS};
 }

@@ -141,7 +141,8 @@ pub(super) fn resume(
 pub(super) fn settle(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
     loop {
         let wrote = journal.commit(now, |_, _| {})?;
-        if journal.has_room() && !journal.has_waiting() {
+        // The room for a long backlog may take minutes to make, and deliveries need not wait for that.
+        if journal.shelf.has_room_for_messages(0) && !journal.has_waiting() {
             return Ok(());
         }
         match journal.next_chore(now)? {
@@ -183,7 +184,7 @@ fn first_segment(
     salt: Salt,
     now: Timestamp,
 ) -> Result<Writer> {
-    let spare = match shelf.spares.pop() {
+    let spare = match shelf.take_spare() {
         Some(spare) => spare,
         None => match shelf.prepare(shelf.segment_bytes, None).run(&**disk)? {
             Done::Prepared(spare) => spare,

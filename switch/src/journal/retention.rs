@@ -9,7 +9,7 @@ use super::ageing::Ageing;
 use super::disk::Disk;
 use super::error::{During, Result};
 use super::ledger::Ledger;
-use super::shelf::{SPARE_SEGMENTS, Shelf, UPKEEP_BYTES_PER_SECOND};
+use super::shelf::{SPARE_ONE_IN, SPARE_SEGMENTS, Shelf, UPKEEP_BYTES_PER_SECOND};
 use crate::config;
 use crate::time::Timestamp;
 
@@ -57,7 +57,13 @@ impl Retention {
 
     /// Without a `retain_size`, the segments may take what leaves a share of the file system free. No chore may be
     /// under way.
-    pub fn measure(&mut self, shelf: &Shelf, disk: &dyn Disk, now: Timestamp) -> Result<()> {
+    pub fn measure(
+        &mut self,
+        shelf: &Shelf,
+        backlog_bytes: u64,
+        disk: &dyn Disk,
+        now: Timestamp,
+    ) -> Result<()> {
         if self.retain_size.is_some()
             || now.since(self.measured).max(self.measured.since(now)) < self.holds_for
         {
@@ -65,7 +71,8 @@ impl Retention {
         }
         let space = disk.space().during("measure", disk, "")?;
         // A new segment is begun before the oldest goes.
-        let set_aside = space.size / KEPT_FREE_ONE_IN + (SPARE_SEGMENTS + 1) * shelf.segment_bytes;
+        let spares = (SPARE_SEGMENTS + 1) * shelf.segment_bytes + backlog_bytes / SPARE_ONE_IN;
+        let set_aside = space.size / KEPT_FREE_ONE_IN + spares;
         let left = (space.free + shelf.size().1 + shelf.spare_bytes()).saturating_sub(set_aside);
         // A file system that gives no size has only a full disk for a limit.
         self.allowance =

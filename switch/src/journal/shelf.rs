@@ -4,6 +4,10 @@
 //! three. When a full disk lets it sink, below 2¼ no new message is taken; what lies between there and 1¼ is
 //! for batches on their way and for outcomes, and down to 1½ for an operator's changes too; and the rest is for
 //! carrying the oldest segment's undelivered messages forward, which is what frees that segment.
+//!
+//! The first two marks rise with the backlog. A change writes a message anew, and the room of the old one may come back
+//! only after all the others have been carried forward. With a fixed room for changes, retrying a disk full of messages
+//! would copy them all once for each segment.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,6 +19,8 @@ use crate::time::Timestamp;
 
 /// The segments' worth of room that the journal keeps in hand.
 pub const SPARE_SEGMENTS: u64 = 3;
+/// Beyond those, it keeps one byte in hand for so many of the backlog.
+pub const SPARE_ONE_IN: u64 = 16;
 /// Zeros in a spare make a short commit a third quicker. But they double what the disk has to write, and each sync
 /// waits for them too, so above this rate a spare only has its space claimed.
 const HURRIED_BYTES_PER_SECOND: f64 = 8e6;
@@ -36,13 +42,23 @@ pub struct Shelf {
     segments: VecDeque<Segment>,
     total_length: u64,
     total_used: u64,
-    pub spares: Vec<Spare>,
+    /// In the order of their numbers.
+    spares: Vec<Spare>,
+    spare_bytes: u64,
     pub segment_bytes: u64,
 }
 
 impl Shelf {
     pub fn new(segment_bytes: u64, spares: Vec<Spare>) -> Shelf {
-        Shelf { segments: VecDeque::new(), total_length: 0, total_used: 0, spares, segment_bytes }
+        let spare_bytes = spares.iter().map(|spare| spare.length).sum();
+        Shelf {
+            segments: VecDeque::new(),
+            total_length: 0,
+            total_used: 0,
+            spares,
+            spare_bytes,
+            segment_bytes,
+        }
     }
 
     pub fn push(&mut self, number: u32, length: u64, used: u64) {
@@ -93,7 +109,16 @@ impl Shelf {
     }
 
     pub fn spare_bytes(&self) -> u64 {
-        self.spares.iter().map(|spare| spare.length).sum()
+        self.spare_bytes
+    }
+
+    pub fn add_spare(&mut self, spare: Spare) {
+        self.spare_bytes += spare.length;
+        self.spares.push(spare);
+    }
+
+    pub fn take_spare(&mut self) -> Option<Spare> {
+        self.spares.pop().inspect(|spare| self.spare_bytes -= spare.length)
     }
 
     pub fn set_opened(&mut self, number: u32, opened: Timestamp) {
@@ -113,16 +138,16 @@ impl Shelf {
 
     /// How far the room exceeds so many quarters of a segment.
     fn room_beyond(&self, quarters: u64) -> Option<u64> {
-        let room = self.left() + self.spare_bytes();
+        let room = self.left() + self.spare_bytes;
         room.checked_sub(self.segment_bytes.max(self.oldest().length) / 4 * quarters)
     }
 
-    pub fn wants_spare(&self) -> bool {
-        self.room_beyond(4 * SPARE_SEGMENTS).is_none()
+    pub fn wants_spare(&self, backlog_bytes: u64) -> bool {
+        self.room_beyond(4 * SPARE_SEGMENTS).is_none_or(|room| room < backlog_bytes / SPARE_ONE_IN)
     }
 
-    pub fn has_room_for_messages(&self) -> bool {
-        self.room_beyond(9).is_some()
+    pub fn has_room_for_messages(&self, backlog_bytes: u64) -> bool {
+        self.room_beyond(9).is_some_and(|room| room >= backlog_bytes / SPARE_ONE_IN)
     }
 
     pub fn has_room_for_changes(&self, bytes: u64) -> bool {
@@ -137,8 +162,7 @@ impl Shelf {
 
     /// The chore that makes the next spare.
     pub fn prepare(&self, length: u64, recycle: Option<u32>) -> Chore {
-        let number = (0..).find(|number| self.spares.iter().all(|spare| spare.number != *number));
-        let spare = Spare { number: number.expect("there are few spares"), length };
+        let spare = Spare { number: self.spares.last().map_or(0, |last| last.number + 1), length };
         Chore::Prepare { spare, recycle, hurried: self.is_hurried() }
     }
 

@@ -131,7 +131,11 @@ impl Journal {
     }
 
     pub fn has_room(&self) -> bool {
-        self.shelf.has_room_for_messages() && !self.unwritten
+        self.shelf.has_room_for_messages(self.ledger.live_bytes) && !self.unwritten
+    }
+
+    fn wants_spare(&self) -> bool {
+        self.shelf.wants_spare(self.ledger.live_bytes)
     }
 
     /// For changes of so many `bytes` that write messages in the place of others, which is how an operator drains a
@@ -254,19 +258,19 @@ impl Journal {
             || self.waiting.front().filter(|batch| self.may_write(batch)).map(|batch| batch.records.len());
         let full = record::length(&self.carried).or_else(waiting).is_some_and(|length| !self.fits(length));
         let stale =
-            self.has_news && self.retention.is_stale(&self.shelf, &self.ledger) && !self.shelf.wants_spare();
-        (full || stale) && !self.shelf.spares.is_empty()
+            self.has_news && self.retention.is_stale(&self.shelf, &self.ledger) && !self.wants_spare();
+        (full || stale) && self.shelf.spare_bytes() > 0
     }
 
     fn roll(&mut self, now: Timestamp) -> Result<()> {
-        let spare = self.shelf.spares.pop().expect("rolling needs a spare");
+        let spare = self.shelf.take_spare().expect("rolling needs a spare");
         let number = self.shelf.newest().number + 1;
         let oldest_needed = self.advance_oldest_needed();
         let mut writer =
             Writer::new(self.disk.clone(), format::spare_name(spare.number), number, self.writer.last)?;
         let used = open_segment(&mut writer, &mut self.ledger, oldest_needed, now)?;
         let Some(used) = used else {
-            self.shelf.spares.push(spare);
+            self.shelf.add_spare(spare);
             return Ok(());
         };
         // A node's newest segments can be taken back, and its cluster has them anyway.
@@ -359,14 +363,14 @@ impl Journal {
         {
             return Ok(None);
         }
-        let short = self.shelf.wants_spare();
+        let short = self.wants_spare();
         let chore = if short && self.no_space.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then)
         {
             Some(self.shelf.prepare(self.shelf.segment_bytes, None))
         } else if let Some(checkpoint) = self.checkpoint.take() {
             Some(Chore::Checkpoint(checkpoint))
         } else {
-            self.retention.measure(&self.shelf, &*self.disk, now)?;
+            self.retention.measure(&self.shelf, self.ledger.live_bytes, &*self.disk, now)?;
             let pressure = self.pressure();
             self.retire_oldest(pressure)?
         };
@@ -377,7 +381,7 @@ impl Journal {
     fn pressure(&mut self) -> Pressure {
         let lacks_room = |bytes: &u64| !self.shelf.has_room_for_changes(*bytes) && self.can_win_room();
         self.room_wanted = self.room_wanted.filter(lacks_room);
-        if !self.shelf.wants_spare() {
+        if !self.wants_spare() {
             Pressure::None
         } else if self.room_wanted.is_some()
             || self.waiting.front().is_some_and(|batch| !self.may_write(batch))
@@ -441,7 +445,7 @@ impl Journal {
         self.chore_running = false;
         match done {
             Done::Prepared(spare) => {
-                self.shelf.spares.push(spare);
+                self.shelf.add_spare(spare);
                 self.no_space = None;
             }
             Done::NoSpace => self.no_space = Some(now),
@@ -472,7 +476,7 @@ impl Journal {
 
     /// How long it may be left alone if nothing comes in.
     pub fn patience(&self) -> Duration {
-        if self.unvouched || self.shelf.wants_spare() || self.unwritten {
+        if self.unvouched || self.wants_spare() || self.unwritten {
             VOUCH_AFTER / 2
         } else {
             Duration::from_secs(1)

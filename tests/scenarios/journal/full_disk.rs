@@ -119,16 +119,12 @@ fn an_intercept_fills_the_disk_and_drains(site: Site) {
     wait_until("the disk has room again", || !is_full(&hub));
 }
 
-/// No segment is ever mostly rid of its messages, and the disk holds no more at the end than at the start.
-#[test]
-fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
-    let site = Site::loopback();
-    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 8)) else { return };
+/// Sends as fast as TCP allows, with no route, until the disk is full, and starts the switch again with a route to BA.
+fn flood_the_intercept(site: &Site, messages: impl Iterator<Item = String>) -> Hub<'_> {
     let hub = site.start(&[AA.plain("")]);
-    let nth = |number: usize| padded(if number.is_multiple_of(7) { "BA" } else { "ZZ" }, number, 100);
     let sender = hub.plain(AA);
     std::thread::scope(|scope| {
-        let packets = Vec::from_iter((0..60_000).flat_map(|number| data(&nth(number))));
+        let packets = Vec::from_iter(messages.flat_map(|message| data(&message)));
         let mut stream = &sender.stream;
         scope.spawn(move || drop(std::io::Write::write_all(&mut stream, &packets)));
         hub.expect_log(FULL);
@@ -136,8 +132,34 @@ fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
         sender.stream.shutdown(std::net::Shutdown::Both).unwrap();
     });
     hub.kill();
+    site.start(&[AA.plain(""), BA.batap("window = 50")])
+}
 
-    let hub = site.start(&[AA.plain(""), BA.batap("window = 50")]);
+/// With no receiver there, the room of what is replaced comes back only by copying the rest.
+#[test]
+fn a_full_disk_of_any_size_is_retried_in_a_few_passes() {
+    for megabytes in [4, 32] {
+        let site = Site::loopback();
+        let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), megabytes)) else {
+            return;
+        };
+        let hub = flood_the_intercept(&site, (0..2200).map(large));
+        let (waiting, segments) = (hub.get("/status")["intercepted"].clone(), files(&site, ".segment").len());
+        assert_eq!(hub.matip_json(&["intercept", "retry", "--all"])["changed"], waiting);
+        hub.stop();
+        let newest = files(&site, ".segment").pop().unwrap();
+        assert!(newest < segment(&site, 25 * segments), "{newest:?}, and {segments} fill the disk");
+        expect_backlog(&site.start(&links()), (0..waiting.as_u64().unwrap() as usize).map(large), false);
+    }
+}
+
+/// No segment is ever mostly rid of its messages, and the disk holds no more at the end than at the start.
+#[test]
+fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
+    let site = Site::loopback();
+    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 8)) else { return };
+    let nth = |number: usize| padded(if number.is_multiple_of(7) { "BA" } else { "ZZ" }, number, 100);
+    let hub = flood_the_intercept(&site, (0..60_000).map(nth));
     let waiting = hub.get("/status")["intercepted"].as_u64().unwrap() as usize;
     let retried = hub.matip_json(&["intercept", "retry", "--addressee", "?????BA"]);
     assert!(waiting > 20_000 && retried["changed"] == waiting.div_ceil(7), "{retried} of {waiting}");
@@ -148,7 +170,7 @@ fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
 #[test]
 fn changes_that_add_to_a_full_disk_are_refused_before_deliveries_lack_room() {
     let site = Site::loopback();
-    let Some(_volume) = small_ext4(&site) else { return };
+    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 4)) else { return };
     let members = Vec::from_iter((0..400).map(|number| format!("{number:05}CX")));
     let group = format!("[[group]]\naddress = 'ALLKKZZ'\nmembers = {members:?}");
     let hub = site.start(&[AA.batap("window = 50"), CX.batap("window = 50"), group]);

@@ -91,10 +91,12 @@ fn each_origin_keeps_to_one_session() {
 fn the_host_follows_from_the_journals_format() {
     let plan = plan("--rate 2000 --outage 4h --fan-out 2 --retain-for 30d --headroom 20%");
     // The header, the text, and for each copy a share, an addressee and an outcome. Commits are assumed to take 2 ms.
-    let per_second = 2000.0 * f64::from(64 + 500 + 2 * (16 + 8 + 28)) + 500.0 * f64::from(72 + 17);
+    let records = f64::from(64 + 500 + 2 * (16 + 8 + 28));
+    let per_second = 2000.0 * records + 500.0 * f64::from(72 + 17);
     let journal = per_second * 30.0 * 86_400.0;
     assert_near(&plan["journal_bytes"], journal);
-    assert_near(&plan["disk_bytes"], (journal + 4.0 * 67_108_864.0 + 2.0 * 28.0 * 28.8e6) / 0.8);
+    let spares = 4.0 * 67_108_864.0 + 28.8e6 * records / 16.0;
+    assert_near(&plan["disk_bytes"], (journal + spares + 2.0 * 28.0 * 28.8e6) / 0.8);
     assert_near(&plan["disk_bytes_per_second"], 2.0 * per_second + 500.0 * 4096.0);
     assert_near(&plan["memory_bytes"], 64e6 + 12.0 * 65_536.0 + 268_435_456.0 + 17.0 * 28.8e6);
     assert_near(&plan["sent_bits_per_second"], 2000.0 * 8.0 * f64::from(2 * (508 + 78) + 10 + 78));

@@ -8,7 +8,8 @@ use super::{Question, round_up};
 use crate::config::defaults;
 use crate::engine::record;
 use crate::journal::sizes::{
-    BATCH_HEADER_BYTES, BLOCK_BYTES, CHECKPOINT_BYTES_PER_SHARE, INDEX_BYTES_PER_SHARE, SPARE_SEGMENTS,
+    BATCH_HEADER_BYTES, BLOCK_BYTES, CHECKPOINT_BYTES_PER_SHARE, INDEX_BYTES_PER_SHARE, SPARE_ONE_IN,
+    SPARE_SEGMENTS,
 };
 use crate::net::xdp::attachment;
 use crate::wire::{batap, matip};
@@ -120,6 +121,12 @@ impl Host<'_> {
         rate * self.record_bytes() + self.commits_at(rate) * commit_bytes() as f64
     }
 
+    /// The room in hand, and the oldest segment, which is partly past the retention.
+    pub fn spare_bytes(&self, backlog: f64) -> f64 {
+        ((SPARE_SEGMENTS + 1) * defaults::SEGMENT_SIZE) as f64
+            + backlog * self.record_bytes() / SPARE_ONE_IN as f64
+    }
+
     /// An undelivered message stays, whatever the retention.
     pub fn kept_seconds(&self, links: &[LinkSizing]) -> f64 {
         let undelivered = |link: &LinkSizing| Some(link.outage?.seconds + link.outage?.drain_within_seconds);
@@ -151,7 +158,7 @@ impl Host<'_> {
                 + self.commits_at(peak) * BLOCK_BYTES as f64,
             commits_per_second: self.commits_at(peak),
             journal_bytes,
-            disk_bytes: (journal_bytes + spare_bytes() + checkpoint_bytes(backlog))
+            disk_bytes: (journal_bytes + self.spare_bytes(backlog) + checkpoint_bytes(backlog))
                 / (1.0 - self.question.headroom),
         }
     }
@@ -180,11 +187,6 @@ pub fn most_queued(links: &[LinkSizing]) -> f64 {
 
 pub fn all_sessions(links: &[LinkSizing]) -> f64 {
     links.iter().map(|link| f64::from(link.count) * link.sessions.max(link.sessions_recommended) as f64).sum()
-}
-
-/// The segments in hand, and the oldest, which is partly past the retention.
-pub fn spare_bytes() -> f64 {
-    ((SPARE_SEGMENTS + 1) * defaults::SEGMENT_SIZE) as f64
 }
 
 /// The last checkpoint stays until the next is complete.

@@ -257,7 +257,7 @@ fn sizes(year: &Year<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<For
             per_second(mean),
             per_second(host.commits_at(mean)),
             time(host.kept_seconds(links)),
-            bytes(host::spare_bytes()),
+            bytes(host.spare_bytes(backlog)),
             bytes(host::checkpoint_bytes(backlog)),
             number(1.0 - question.headroom),
             bytes(sized.disk_bytes)
