@@ -36,8 +36,10 @@ pub fn to_text(charset: &Charset, bytes: &[u8]) -> (Vec<u8>, usize) {
     let mut ascii = Vec::from_iter(bytes.iter().map(|&code| charset.read(code)));
     charset.restore_padding(bytes, &mut ascii);
     for (&code, byte) in bytes.iter().zip(ascii) {
-        let is_padding = byte == PADDING && charset.is_unread_padding(code);
-        if let Some(character) = charset.national_character(code).filter(|_| !is_padding) {
+        if byte == PADDING && charset.is_unread_padding(code) {
+            // A blank is padding in every coding, so the text can be sent again.
+            text.push(b' ');
+        } else if let Some(character) = charset.national_character(code) {
             text.extend(character.encode_utf8(&mut [0; 4]).bytes());
         } else {
             replaced += usize::from(byte == REPLACEMENT && code != charset.write(REPLACEMENT));
