@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::ageing::Ageing;
-use super::chore::{Done, Spare};
+use super::chore::{Chore, Done, Spare};
 use super::disk::{BLOCK, Disk};
 use super::error::{During, Error, Result};
 use super::format::{self, Header, NEXT_CHECKPOINT, PREPARING, STANDING, Salt};
@@ -141,8 +141,7 @@ pub(super) fn resume(
 pub(super) fn settle(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
     loop {
         let wrote = journal.commit(now, |_, _| {})?;
-        // The room for a long backlog may take minutes to make, and deliveries need not wait for that.
-        if journal.shelf.has_room_for_messages(0) && !journal.has_waiting() {
+        if journal.has_room() && !journal.has_waiting() {
             return Ok(());
         }
         match journal.next_chore(now)? {
@@ -184,9 +183,10 @@ fn first_segment(
     salt: Salt,
     now: Timestamp,
 ) -> Result<Writer> {
+    let first = Spare { number: 0, length: shelf.segment_bytes };
     let spare = match shelf.take_spare() {
         Some(spare) => spare,
-        None => match shelf.prepare(shelf.segment_bytes, None).run(&**disk)? {
+        None => match (Chore::Prepare { spare: first, recycle: None, hurried: false }).run(&**disk)? {
             Done::Prepared(spare) => spare,
             _ => return Err(no_space(&**disk)),
         },

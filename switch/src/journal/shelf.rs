@@ -160,10 +160,11 @@ impl Shelf {
         self.room_beyond(if sealed_live { 5 } else { 0 }).unwrap_or(0)
     }
 
-    /// The chore that makes the next spare.
-    pub fn prepare(&self, length: u64, recycle: Option<u32>) -> Chore {
+    /// The chore that makes the next spare. Senders do not wait for zeros in the room for a backlog, which may be vast.
+    pub fn prepare(&self, length: u64, recycle: Option<u32>, backlog_bytes: u64) -> Chore {
+        let is_for_backlog = self.has_room_for_messages(0) && !self.has_room_for_messages(backlog_bytes);
         let spare = Spare { number: self.spares.last().map_or(0, |last| last.number + 1), length };
-        Chore::Prepare { spare, recycle, hurried: self.is_hurried() }
+        Chore::Prepare { spare, recycle, hurried: is_for_backlog || self.is_hurried() }
     }
 
     /// Whether the last whole segment filled fast, or was closed so soon that its zeros were wasted.

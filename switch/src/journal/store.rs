@@ -66,7 +66,7 @@ pub struct Journal {
     checkpoint: Option<Checkpoint>,
     since_checkpoint: u64,
     pub(super) chore_running: bool,
-    /// When the disk last had no space for a spare, unless it has had since.
+    /// When the disk last had no space for a spare, unless it has had since, or none is wanted.
     no_space: Option<Timestamp>,
     had_room: bool,
     /// The bytes of an operator's changes that wait for room.
@@ -355,6 +355,8 @@ impl Journal {
 
     /// The next chore, unless one is under way. Its result is to be given to [`Journal::finish_chore`].
     pub fn next_chore(&mut self, now: Timestamp) -> Result<Option<Chore>> {
+        let short = self.wants_spare();
+        self.no_space = self.no_space.filter(|_| short);
         self.report_room();
         self.update_reach()?;
         if self.chore_running
@@ -363,10 +365,9 @@ impl Journal {
         {
             return Ok(None);
         }
-        let short = self.wants_spare();
         let chore = if short && self.no_space.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then)
         {
-            Some(self.shelf.prepare(self.shelf.segment_bytes, None))
+            Some(self.shelf.prepare(self.shelf.segment_bytes, None, self.ledger.live_bytes))
         } else if let Some(checkpoint) = self.checkpoint.take() {
             Some(Chore::Checkpoint(checkpoint))
         } else {
@@ -417,7 +418,7 @@ impl Journal {
                 return Ok(Some(Chore::Remove(oldest)));
             }
             self.no_space = None;
-            return Ok(Some(self.shelf.prepare(segment.length, Some(oldest))));
+            return Ok(Some(self.shelf.prepare(segment.length, Some(oldest), self.ledger.live_bytes)));
         }
         if !carrying {
             self.to_carry = self.ledger.places_in(oldest).into();
@@ -462,13 +463,14 @@ impl Journal {
         Figures { bytes, segments, undelivered_bytes, intercepted, full: !self.had_room, oldest, cut_short }
     }
 
-    /// Merely waiting for a spare to be written is not worth a word.
+    /// Merely waiting for a spare to be written is not worth a word. Nor is the room for one more message that a
+    /// shrinking backlog gives on a full disk.
     fn report_room(&mut self) {
         let directory = || self.disk.path("").display().to_string();
         if self.had_room && !self.has_room() && (self.no_space.is_some() || self.unwritten) {
             warn!(directory = directory(), "the disk is full: senders are pushed back, and delivery goes on");
             self.had_room = false;
-        } else if !self.had_room && self.has_room() {
+        } else if !self.had_room && self.has_room() && self.no_space.is_none() {
             info!(directory = directory(), "the disk has room again");
             self.had_room = true;
         }

@@ -153,6 +153,20 @@ fn a_full_disk_of_any_size_is_retried_in_a_few_passes() {
     }
 }
 
+/// As after an upgrade, the journal has no spares for its backlog.
+#[test]
+fn the_room_for_a_backlog_is_there_before_a_sender_is() {
+    let site = Site::loopback();
+    let hub = site.start(&links());
+    hand_over(&hub, (0..1000).map(large));
+    hub.stop();
+    files(&site, ".spare").into_iter().for_each(|spare| fs::remove_file(spare).unwrap());
+    let hub = site.start(&links());
+    // A sixteenth of the backlog is nearly four segments.
+    assert!(files(&site, ".spare").len() >= 5);
+    hand_over(&hub, [nth(0)]);
+}
+
 /// No segment is ever mostly rid of its messages, and the disk holds no more at the end than at the start.
 #[test]
 fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
