@@ -157,7 +157,7 @@ impl Control {
         };
         if orders == old {
             // There is nothing to record, but the record that takes back an order that failed may have yet to commit.
-            self.commit(Changeover::RECORDER, |_| ()).map_err(|_| explain_delay(Step::Commit))?;
+            self.commit(Changeover::RECORDER, |_| ()).map_err(|_| self.explain_delay(Step::Commit))?;
         }
         Ok((orders, self.change(config, names, &[(link, orders)])?))
     }
@@ -209,7 +209,7 @@ impl Control {
             }
             if !self.complete(&changeover, step, deadline) {
                 self.complete(&changeover, Step::Resume, Some(Instant::now() + limits::CHANGEOVER));
-                return Err(explain_delay(step).into());
+                return Err(self.explain_delay(step).into());
             }
         }
         Ok(moved)
@@ -241,6 +241,22 @@ impl Control {
             pause = (pause * 2).min(Duration::from_millis(if step == Step::Vacate { 20 } else { 1 }));
         }
     }
+
+    fn explain_delay(&self, step: Step) -> anyhow::Error {
+        match step {
+            _ if self.has_no_workers() => anyhow!("this node has just stopped serving; try again"),
+            Step::Vacate => anyhow!(
+                "nothing has changed: a link that has to go to another worker still has messages unacknowledged on the \
+                 sessions of its alternate; end those with `matip link close`, and try again"
+            ),
+            Step::Commit => {
+                anyhow!(
+                    "the journal has not committed in time, so the change is called off; try again once the disk answers"
+                )
+            }
+            _ => anyhow!("a worker does not answer"),
+        }
+    }
 }
 
 pub fn find(topology: &Topology, name: &str) -> Result<LinkId> {
@@ -266,20 +282,5 @@ fn check_diversion(topology: &Topology, link: LinkId, target: LinkId) -> std::re
         Err(format!("link `{}` is diverted to `{from}`; release it or divert it to `{to}` first", ward.name))
     } else {
         Ok(())
-    }
-}
-
-fn explain_delay(step: Step) -> anyhow::Error {
-    match step {
-        Step::Vacate => anyhow!(
-            "nothing has changed: a link that has to go to another worker still has messages unacknowledged on the \
-             sessions of its alternate; end those with `matip link close`, and try again"
-        ),
-        Step::Commit => {
-            anyhow!(
-                "the journal has not committed in time, so the change is called off; try again once the disk answers"
-            )
-        }
-        _ => anyhow!("a worker does not answer"),
     }
 }

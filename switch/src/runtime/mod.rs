@@ -147,10 +147,13 @@ impl Switch {
         logs: Vec<impl Log + Send + 'static>,
         enrol: impl FnOnce(BytesMut),
     ) -> Result<()> {
+        // Workers that stand by wait for no log, so a reload that is under way on them can finish.
+        let control = self.control.clone();
+        let turn = control.current().standby.then(|| control.take_turn());
         let stations = self.crew.dismiss(&self.post)?;
         // Events name links by number, and the numbers may be about to change.
         self.keep_log();
-        let _turn = self.control.seize_turn();
+        let _turn = turn.unwrap_or_else(|| control.seize_turn());
         let (config, cores) = (self.control.config(), self.control.cores());
         enrol(stored.enrol(&config));
         let current = Current::new(config, &stored, &self.control.network(), cores.len())?;

@@ -65,6 +65,20 @@ fn links_added_by_reload_have_one_number_on_every_node() {
     hubs[2].batap(CX).expect_data(&first_copy(&numbered("CX", 1), 1));
 }
 
+/// A follower takes over the leader's orders by replacing its workers.
+#[test]
+fn a_follower_reloads_while_the_leader_s_orders_change() {
+    let nodes = Nodes::new();
+    let [a, _b, c] = nodes.form();
+    for (order, state) in [("hold", "held"), ("release", "standby")].repeat(6) {
+        a.matip(&["link", order, "BA"]);
+        wait_until("the follower shows it", || {
+            (0..10).for_each(|_| drop(c.post("/reload", serde_json::json!({}))));
+            c.state_of(BA) == state
+        });
+    }
+}
+
 #[test]
 fn a_data_directory_is_one_node_s() {
     let nodes = Nodes::new();
