@@ -71,7 +71,13 @@ fn a_sender_that_closes_and_reconnects_at_once_loses_nothing(site: Site) {
         let packets: Vec<_> =
             (round * 100..(round + 1) * 100).flat_map(|number| data(&nth(number))).collect();
         let farewell = if round % 2 == 0 { CLOSE } else { &[] };
-        hub.plain(AA).send(&[&packets, farewell].concat());
+        let sender = hub.connect(AA.host);
+        // Behind a slow sync the earlier connections pile up undrained, and opens are refused for a while.
+        wait_until("the open is confirmed", || {
+            sender.send(OPEN_PLAIN);
+            sender.packet() == ACCEPT
+        });
+        sender.send(&[&packets, farewell].concat());
     }
     (0..2000).for_each(|number| receiver.expect_data(&nth(number)));
     hub.expect_count("delivered", 2000);

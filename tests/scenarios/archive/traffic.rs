@@ -89,7 +89,7 @@ fn counts_outlive_retention_kills_and_the_journal_itself() {
 
     // Everything ages out, and a new journal with other links goes on in the same directory.
     site.journal = "segment_size = '256KiB'\nretain_for = '1s'";
-    let (hub, newest) = (site.start(&all), files(&site, ".segment").pop().unwrap());
+    let (newest, hub) = (files(&site, ".segment").pop().unwrap(), site.start(&all));
     wait_until("the archive is gone", || !newest.exists());
     hub.stop();
     [files(&site, ".segment"), files(&site, "checkpoint"), files(&site, ".newest")]
