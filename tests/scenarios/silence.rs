@@ -38,7 +38,7 @@ fn wait_out(site: &Site) {
     std::thread::sleep(TCP_SILENCE - TCP_KEEP_ALIVE);
     assert_eq!(hub.count("sessions_ended"), 0, "after {:?}", start.elapsed());
     wait_within(TCP_KEEP_ALIVE + PATIENCE, "the dead are given up", || hub.count("sessions_ended") == 2);
-    assert_eq!(hub.switch().log().matches("reason=\"timed out\"").count(), 2);
+    wait_until("both are logged", || hub.switch().log().matches("reason=\"timed out\"").count() == 2);
     assert!(ek.payload().contains("PDM\r\nNUMBER 1"));
 
     std::thread::sleep(Duration::from_secs(5));
