@@ -14,6 +14,7 @@ on_both_backends!(
     a_hold_on_intake_outlasts_a_reconnect,
     a_dialled_link_dials_again_while_it_drains,
     a_replaced_sender_that_goes_on_is_closed_and_loses_nothing,
+    an_open_that_waits_on_a_replaced_connection_does_not_take_the_seat_back,
     a_draining_connection_ends_at_what_is_not_matip,
     a_stop_takes_in_what_waited_for_a_full_queue,
 );
@@ -133,6 +134,26 @@ fn a_replaced_sender_that_goes_on_is_closed_and_loses_nothing(site: Site) {
     new.expect(ACCEPT);
     new.send_data(&numbered("BA", sent));
     expect_all(&hub.plain(BA), 0..sent + 1);
+}
+
+/// The old connection reads nothing, so its session takes a moment to end.
+fn an_open_that_waits_on_a_replaced_connection_does_not_take_the_seat_back(site: Site) {
+    let hub = site.start(&[AA.plain(""), BA.plain("")]);
+    let socket = site.socket(AA.host);
+    socket.set_recv_buffer_size(4096).unwrap();
+    socket.connect(&hub.address.into()).unwrap();
+    let (old, ba) = (Peer::new(socket), hub.plain(BA));
+    old.open(OPEN_PLAIN);
+    ba.send_data(&padded("AA", 1, 60_000));
+    old.stream.peek(&mut [0]).unwrap();
+    old.send(&[&data(&numbered("BA", 1)), OPEN_PLAIN, &data(&numbered("BA", 2))].concat());
+    ba.expect_data(&numbered("BA", 1));
+
+    let new = hub.plain(AA);
+    ba.expect_data(&numbered("BA", 2));
+    ba.send_data(&numbered("AA", 2));
+    assert!(new.payload().contains("PDM\r\nNUMBER 1"));
+    assert!(new.payload().contains("NUMBER 2"));
 }
 
 fn a_draining_connection_ends_at_what_is_not_matip(site: Site) {

@@ -256,7 +256,8 @@ impl Connection {
 
     pub(super) fn evict(&mut self, id: SessionId, cx: &mut Context) {
         if let Some((session, stream)) = self.session(id) {
-            session.end(Cause::Replaced, stream, cx);
+            session.replace(stream, cx);
+            self.read_on(cx);
         }
     }
 
@@ -449,7 +450,7 @@ impl Connection {
         let reset = !keep && !session.outbound.has_left(self.stream.written);
         let left = if reset { self.stream.written } else { u64::MAX };
         self.served =
-            (cause == Cause::Overrun).then_some(true).or(session.went_unanswered(cause).then_some(false));
+            session.went_unanswered(cause).then_some(false).or((cause == Cause::Overrun).then_some(true));
         session.finish(cause, left, &self.stream, cx);
         match self.dialled {
             _ if !keep => self.leave(cause, reset, cx),

@@ -368,7 +368,7 @@ impl Session {
     /// Whether the peer has failed to answer what it was sent, in a session that ends for `cause`.
     pub fn went_unanswered(&self, cause: Cause) -> bool {
         matches!(cause, Cause::Unacknowledged | Cause::Silent)
-            || (!cause.is_ours() && self.outbound.is_ignored())
+            || ((!cause.is_ours() || cause == Cause::Overrun) && self.outbound.is_ignored())
     }
 
     fn report_end(&self, cause: Cause, stream: &Stream, cx: &mut Context) {

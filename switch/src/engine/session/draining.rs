@@ -39,6 +39,15 @@ impl Session {
         self.ending.as_ref().is_some_and(|ending| ending.drain.is_some())
     }
 
+    /// Makes way for a newer session. An open that has waited on this connection is older, and must not replace that.
+    pub fn replace(&mut self, stream: &mut Stream, cx: &mut Context) {
+        if self.may_drain(stream) && self.ending.is_some_and(|ending| ending.cause == Cause::Reopened) {
+            self.drain(Cause::Replaced, stream, cx);
+        } else {
+            self.end(Cause::Replaced, stream, cx);
+        }
+    }
+
     /// Ends the session for all but its input.
     pub fn drain(&mut self, cause: Cause, stream: &mut Stream, cx: &mut Context) {
         if self.is_draining() {
