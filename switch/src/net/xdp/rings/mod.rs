@@ -34,6 +34,9 @@ const PREFETCH_FRAMES: u32 = 4;
 const ETHERNET_HEADER: usize = 14;
 /// As much of `xsk_tx_metadata` as a request for a checksum takes.
 const METADATA_BYTES: usize = 16;
+/// A driver can say that it needs no wakeup and then never look at the TX ring again. It gets one anyway once it has
+/// taken nothing for so many flushes.
+const STALLED_FLUSHES: u32 = 32;
 
 /// What the kernel counted on this socket since it was bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -67,6 +70,8 @@ pub struct Rings {
     busy_poll: bool,
     /// Whether sending takes a system call even if the driver has not asked for one.
     always_wake: bool,
+    /// How many buffers the driver had taken from the TX ring at the last flush, and for how many flushes that is so.
+    stall: (u32, u32),
     checksum_offload: bool,
 }
 
@@ -128,6 +133,7 @@ impl Rings {
             ring_size,
             busy_poll: options.busy_poll.is_some(),
             always_wake: options.busy_poll.is_some() || !options.need_wakeup,
+            stall: (0, 0),
             checksum_offload: options.checksum_offload,
         };
         // Some drivers take their buffers while binding.
@@ -314,7 +320,7 @@ impl Rings {
         self.tx.publish();
         let mut waiting = self.tx.waiting();
         // Copy mode sends inside the call, a limited number at a time. Each round shortens the ring or is the last.
-        while waiting > 0 && (self.always_wake || self.tx.needs_wakeup()) {
+        while waiting > 0 && (self.always_wake || self.tx.needs_wakeup() || self.has_stalled(waiting)) {
             self.socket.wake_transmit();
             let before = std::mem::replace(&mut waiting, self.tx.waiting());
             if waiting >= before {
@@ -323,6 +329,13 @@ impl Rings {
         }
         self.reap();
         waiting > 0
+    }
+
+    fn has_stalled(&mut self, waiting: u32) -> bool {
+        let taken = self.tx.pushed().wrapping_sub(waiting);
+        let flushes = if taken == self.stall.0 { self.stall.1 + 1 } else { 0 };
+        self.stall = (taken, flushes % STALLED_FLUSHES);
+        flushes == STALLED_FLUSHES
     }
 
     /// Makes sure that nobody acts on the frames that still wait to be sent. They cannot be taken back, so they lose
