@@ -12,7 +12,7 @@ use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use matip_switch::lab::process::Switch;
+use matip_lab::process::Switch;
 
 use self::cluster::Nodes;
 use self::peers::{BURST, Receiver, Sender};
@@ -44,7 +44,7 @@ fn measure(backlog: u64) -> Result<()> {
 
     let (mut leader, mut gaps) = (0, Vec::new());
     for _ in 0..KILLS {
-        let caught_up = |status: matip_switch::cluster::status::Status| {
+        let caught_up = |status: matip_server::cluster::status::Status| {
             status.members.iter().all(|member| member.behind_entries == Some(0))
         };
         until("all nodes have caught up", || Ok(caught_up(nodes.ask(leader, "status")?).then_some(())))?;

@@ -5,21 +5,22 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use matip_switch::lab::bench::Plan;
-use matip_switch::lab::bench::load::{self, Server};
-use matip_switch::lab::bench::protocol::{Matip, Protocol};
-use matip_switch::lab::bench::site::{Site, Sockets};
-use matip_switch::lab::bench::switch::Settings;
-use matip_switch::lab::bench::workload::Preset;
-use matip_switch::lab::process::Switch;
-use matip_switch::limits::HALF_OPEN_CONNECTIONS;
-use matip_switch::net::xdp::frame;
-use matip_switch::runtime::cores;
+use matip_common::limits::HALF_OPEN_CONNECTIONS;
+use matip_lab::bench::load::Server;
+use matip_lab::bench::protocol::{Matip, Protocol};
+use matip_lab::bench::site::{Site, Sockets};
+use matip_lab::bench::switch::Settings;
+use matip_lab::bench::workload::Preset;
+use matip_lab::bench::{Plan, load};
+use matip_lab::process::Switch;
+use matip_net::xdp::frame;
+use matip_server::runtime::cores;
 use socket2::{Domain, Socket, Type};
 
 const USUAL_RATE: u32 = 50_000;
@@ -117,8 +118,13 @@ fn start_switch(site: &Site, plan: &Plan) -> Result<Running> {
         settings.configuration(&plan.workload, site, Some(&side.interface), Some(&plan.server_cores)),
         site.sources[0],
     );
-    Switch::start(env!("CARGO_BIN_EXE_matip").as_ref(), &configuration, site.folder()?, Some(side))
-        .map(Running)
+    Switch::start(
+        env!("CARGO_BIN_EXE_matip-under-bench").as_ref(),
+        &configuration,
+        site.folder()?,
+        Some(side),
+    )
+    .map(Running)
 }
 
 /// Fails unless every message arrives once and in order, and the newcomer always gets in.

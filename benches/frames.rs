@@ -8,23 +8,25 @@
 mod traffic;
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use matip_switch::engine::{Engine, Topology, WorkerId};
-use matip_switch::journal::memory::MemoryLog;
-use matip_switch::mailbox::Bell;
-use matip_switch::net::xdp::attachment;
-use matip_switch::net::xdp::exchange::Exchange;
-use matip_switch::net::xdp::frame::LinkHeader;
-use matip_switch::net::xdp::port::Port;
-use matip_switch::net::xdp::stack::{Settings, Stack};
-use matip_switch::net::{Backend, Signal};
-use matip_switch::runtime::cores;
-use matip_switch::runtime::switchboard::Switchboard;
-use matip_switch::runtime::worker::{Post, Worker};
-use matip_switch::time::{Clock, Time};
+use matip_common::mailbox::Bell;
+use matip_common::time::{Clock, Time};
+use matip_engine::{Engine, Topology};
+use matip_journal::memory::MemoryLog;
+use matip_net::xdp::attachment;
+use matip_net::xdp::exchange::Exchange;
+use matip_net::xdp::frame::LinkHeader;
+use matip_net::xdp::port::Port;
+use matip_net::xdp::stack::{Settings, Stack};
+use matip_net::{Backend, Signal};
+use matip_record::WorkerId;
+use matip_server::runtime::cores;
+use matip_server::runtime::switchboard::Switchboard;
+use matip_server::runtime::worker::{Post, Worker};
 use serde_json::json;
 
 use self::traffic::{WORKLOADS, Workload};

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use matip_switch::lab::bed::{Bed, Side};
-use matip_switch::lab::process::Switch;
-use matip_switch::runtime::footprint::resident_bytes;
+use matip_lab::bed::{Bed, Side};
+use matip_lab::process::Switch;
+use matip_server::runtime::footprint::resident_bytes;
 
 use self::api::Api;
 use self::cluster::Nodes;
@@ -53,7 +53,7 @@ fn main() -> Result<()> {
         .replace("'kernel'", &format!("'xdp'\ninterface = '{}'", bed.switch.interface));
     let single = |config: &str, folder: &Path, side| {
         anyhow::Ok(vec![(
-            Switch::start(env!("CARGO_BIN_EXE_matip").as_ref(), config, folder, side)?,
+            Switch::start(env!("CARGO_BIN_EXE_matip-under-bench").as_ref(), config, folder, side)?,
             folder.to_owned(),
         )])
     };

@@ -1,7 +1,7 @@
 //! The test bed carries traffic, spoils what it is told to, and leaves nothing behind.
 
-mod patience;
 mod privileged;
+mod wait;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -10,10 +10,10 @@ use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use matip_switch::lab::bed::{Bed, Faults, Options};
-use matip_switch::net::netlink;
-use matip_switch::net::xdp::device::Device;
-use patience::eventually;
+use matip_lab::bed::{Bed, Faults, Options};
+use matip_net::netlink;
+use matip_net::xdp::device::Device;
+use wait::eventually;
 
 const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
 

@@ -14,7 +14,7 @@ const OPEN: &[u8] = b"\x01\xFE\x00\x06\x04\x00";
 const OPEN_BATAP: &[u8] = b"\x01\xFE\x00\x06\x04\x20";
 
 fn spawn(args: &[&str]) -> Child {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
     command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 fn command(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
     command.args(args).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     command
 }

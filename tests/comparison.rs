@@ -7,7 +7,7 @@ mod markdown;
 mod protocol;
 
 use anyhow::Result;
-use matip_switch::lab::bench::protocol::{Heard, Protocol};
+use matip_lab::bench::protocol::{Heard, Protocol};
 
 use self::protocol::Client;
 

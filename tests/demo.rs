@@ -9,7 +9,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-const MATIP: &str = env!("CARGO_BIN_EXE_matip");
+const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-test");
 const NOBODY: u32 = 65_534;
 
 /// Runs the demo to its end, checks that it leaves no file behind, and gives its output.
@@ -84,7 +84,7 @@ fn root_without_capabilities_is_not_told_to_use_sudo() {
 
 #[test]
 fn a_program_that_the_verifier_refuses_is_a_failure_of_demo_doctor_and_bench() {
-    const OBJECT: &[u8] = include_bytes!("../switch/src/net/xdp/program.o");
+    const OBJECT: &[u8] = include_bytes!("../switch/crates/net/src/xdp/program.o");
     const EXIT: [u8; 8] = [0x95, 0, 0, 0, 0, 0, 0, 0];
     /// `r0 = 0`, so that the program runs off its end.
     const NO_EXIT: [u8; 8] = [0xB7, 0, 0, 0, 0, 0, 0, 0];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{env, fs};
 
-use matip_switch::wire::{envelope, matip};
+use matip_wire::{envelope, matip};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/limits.md");
 const HEADING: &str = "| Name | Value | Meaning |\n|---|---|---|\n";
@@ -61,7 +61,7 @@ fn rows() -> Vec<String> {
         row("MAX_ADDRESSES", &envelope::MAX_ADDRESSES.to_string(), "Addresses in one block of a message."),
     ];
     let (mut comment, mut item) = (Vec::new(), String::new());
-    for line in include_str!("../switch/src/limits.rs").lines() {
+    for line in include_str!("../switch/crates/common/src/limits.rs").lines() {
         if let Some(words) = line.strip_prefix("/// ") {
             comment.push(words);
         } else if line.starts_with("pub const ") || !item.is_empty() {

@@ -6,11 +6,12 @@ mod privileged;
 use std::net::Ipv4Addr;
 
 use ipnet::IpNet;
-use matip_switch::lab::bed::{Bed, Options};
-use matip_switch::limits::MAX_XDP_PREFIXES;
-use matip_switch::net::xdp::attachment::Queue;
-use matip_switch::net::xdp::program::{Action, Program, Rules, TurnedAway, Verdicts};
-use matip_switch::net::xdp::rings::{self, Rings};
+use matip_common::limits::MAX_XDP_PREFIXES;
+use matip_lab::bed::{Bed, Options};
+use matip_net::xdp::attachment::Queue;
+use matip_net::xdp::program::{Action, Program, Rules, TurnedAway, Verdicts};
+use matip_net::xdp::rings;
+use matip_net::xdp::rings::Rings;
 
 /// A SYN from 192.0.2.16:40000 to 192.0.2.1:351. The program reads no checksum.
 #[rustfmt::skip]

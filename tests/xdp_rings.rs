@@ -1,28 +1,29 @@
 //! AF_XDP rings and the attached program on the veth bed: frames arrive whole and in order, no buffer leaks,
 //! a killed owner leaves the interface clean, and each start-up error says how to mend it.
 
-mod patience;
 mod privileged;
+mod wait;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Stdio;
 use std::time::Duration;
 
-use matip_switch::lab::bed::{Faults, Options, Side};
-use matip_switch::net::interfaces::Interfaces;
-use matip_switch::net::netlink;
-use matip_switch::net::xdp::attachment::{self, Attachment, Mode, Queue};
-use matip_switch::net::xdp::device::Device;
-use matip_switch::net::xdp::frame::leave_checksum_unfinished;
-use matip_switch::net::xdp::program::{Attached, Program, Rules};
-use matip_switch::net::xdp::rings::{self, Drops, Rings};
-use matip_switch::net::xdp::uplink::Uplink;
-use patience::eventually;
+use matip_lab::bed::{Faults, Options, Side};
+use matip_net::interfaces::Interfaces;
+use matip_net::netlink;
+use matip_net::xdp::attachment::{Attachment, Mode, Queue};
+use matip_net::xdp::device::Device;
+use matip_net::xdp::frame::leave_checksum_unfinished;
+use matip_net::xdp::program::{Attached, Program, Rules};
+use matip_net::xdp::rings::{Drops, Rings};
+use matip_net::xdp::uplink::Uplink;
+use matip_net::xdp::{attachment, rings};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use socket2::{Domain, Socket, Type};
+use wait::eventually;
 
 const HEADERS: usize = 54;
 

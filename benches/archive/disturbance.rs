@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
-use matip_switch::lab::process::Switch;
+use matip_lab::process::Switch;
 
 use crate::api::Api;
 use crate::peers::{self, BURST};

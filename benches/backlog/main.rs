@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use matip_switch::lab::process::Switch;
-use matip_switch::runtime::footprint::{peak_resident_bytes, resident_bytes};
+use matip_lab::process::Switch;
+use matip_server::runtime::footprint::{peak_resident_bytes, resident_bytes};
 
 use self::peers::{BURST, Receiver, Sender, WINDOW};
 
@@ -158,7 +158,7 @@ fn restart(switch: &mut Switch, folder: &Path, queued: u64) -> Result<Switch> {
 }
 
 fn start(folder: &Path) -> Result<Switch> {
-    Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &peers::configuration(), folder, None)
+    Switch::start(Path::new(env!("CARGO_BIN_EXE_matip-under-bench")), &peers::configuration(), folder, None)
 }
 
 fn address(switch: &Switch) -> SocketAddr {

@@ -5,8 +5,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use matip_switch::wire::batap::{self, Payload, Serial};
-use matip_switch::wire::matip::{self, Packet};
+use matip_wire::batap::{Payload, Serial};
+use matip_wire::matip::Packet;
+use matip_wire::{batap, matip};
 
 pub const WINDOW: u64 = 900;
 /// Messages in one write.

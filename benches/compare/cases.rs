@@ -3,11 +3,11 @@
 use std::fmt;
 
 use clap::ValueEnum;
-use matip_switch::lab::bench::reflect::Reflector;
-use matip_switch::lab::bench::site::{Place, Sockets};
-use matip_switch::lab::bench::switch::{Own, Settings};
-use matip_switch::lab::bench::workload::{Preset, Workload};
-use matip_switch::lab::bench::{Plan, Subject};
+use matip_lab::bench::reflect::Reflector;
+use matip_lab::bench::site::{Place, Sockets};
+use matip_lab::bench::switch::{Own, Settings};
+use matip_lab::bench::workload::{Preset, Workload};
+use matip_lab::bench::{Plan, Subject};
 
 use crate::nats::Nats;
 use crate::replicated::Replicated;
@@ -29,7 +29,7 @@ impl Name {
     pub fn subject(self) -> Box<dyn Subject> {
         let own = |backend, batap, sync| {
             Box::new(Own {
-                program: env!("CARGO_BIN_EXE_matip").into(),
+                program: env!("CARGO_BIN_EXE_matip-under-bench").into(),
                 settings: Settings { backend, batap, sync },
             })
         };

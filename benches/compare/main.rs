@@ -20,9 +20,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
-use matip_switch::lab::bed::Bed;
-use matip_switch::lab::bench::workload::Preset;
-use matip_switch::lab::bench::{Plan, allowed_cores};
+use matip_lab::bed::Bed;
+use matip_lab::bench::workload::Preset;
+use matip_lab::bench::{Plan, allowed_cores};
 
 use self::cases::{Case, Name};
 use self::results::Results;
@@ -113,7 +113,7 @@ fn run(args: &Args, entries: Vec<(Case, Name)>) -> Result<()> {
     if entries.iter().any(|(_, name)| name.is_nats()) {
         nats::version()?;
     }
-    matip_switch::runtime::allow_many_files();
+    matip_server::runtime::allow_many_files();
     let mut results = Results {
         engine: results::micro(args.engine.as_deref())?,
         frames: results::micro(args.frames.as_deref())?,

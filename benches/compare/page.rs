@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use matip_switch::lab::bench::figures::Percentiles;
-use matip_switch::lab::bench::{Plan, allowed_cores};
-use matip_switch::lab::report::bars::{self, Bar, Group};
-use matip_switch::units::thousands;
+use matip_common::units::thousands;
+use matip_lab::bench::figures::Percentiles;
+use matip_lab::bench::{Plan, allowed_cores};
+use matip_lab::report::bars;
+use matip_lab::report::bars::{Bar, Group};
 
 use crate::cases::{Case, Name};
 use crate::results::{Results, Row};

@@ -1,10 +1,10 @@
 //! A cluster of three as a subject. Its leader is `xdp-sync`; the followers share the same cores and the same disk.
 
 use anyhow::Result;
-use matip_switch::lab::bench::figures::Trial;
-use matip_switch::lab::bench::site::Site;
-use matip_switch::lab::bench::switch::Own;
-use matip_switch::lab::bench::{Plan, Subject};
+use matip_lab::bench::figures::Trial;
+use matip_lab::bench::site::Site;
+use matip_lab::bench::switch::Own;
+use matip_lab::bench::{Plan, Subject};
 
 use crate::cluster::Nodes;
 

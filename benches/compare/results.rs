@@ -5,10 +5,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use matip_switch::lab::bench::Plan;
-use matip_switch::lab::bench::site::Site;
-use matip_switch::lab::bench::summary::Summary;
-use matip_switch::units::thousands;
+use matip_common::units::thousands;
+use matip_lab::bench::Plan;
+use matip_lab::bench::site::Site;
+use matip_lab::bench::summary::Summary;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! The results as tables.
 
-use matip_switch::units::thousands;
+use matip_common::units::thousands;
 
 use crate::cases::{Case, Name};
 use crate::markdown::table;

@@ -1,7 +1,7 @@
 //! The project's targets for speed, each held against what was measured.
 
-use matip_switch::lab::bench::summary::kept_up;
-use matip_switch::units::thousands;
+use matip_common::units::thousands;
+use matip_lab::bench::summary::kept_up;
 
 use crate::cases::{Case, Name};
 use crate::results::Results;

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use matip_switch::cluster::Key;
-use matip_switch::cluster::status::{Role, Status};
-use matip_switch::lab::bed::Side;
-use matip_switch::lab::process::Switch;
+use matip_lab::bed::Side;
+use matip_lab::process::Switch;
+use matip_server::cluster::Key;
+use matip_server::cluster::status::{Role, Status};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_matip");
+const PROGRAM: &str = env!("CARGO_BIN_EXE_matip-under-bench");
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
 pub struct Nodes<'a> {

@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use matip_switch::engine::{ConnectionId, Engine, Topology, WorkerId};
-use matip_switch::journal::memory::MemoryLog;
-use matip_switch::mailbox::Bell;
-use matip_switch::time::{Time, Timestamp};
-use matip_switch::wire::batap::{self, Serial};
+use matip_common::mailbox::Bell;
+use matip_common::time::{Time, Timestamp};
+use matip_engine::{ConnectionId, Engine, Topology};
+use matip_journal::memory::MemoryLog;
+use matip_record::WorkerId;
+use matip_wire::batap;
+use matip_wire::batap::Serial;
 
 use super::traffic::{self, Workload};
 

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use matip_switch::config::Config;
-use matip_switch::wire::matip::{Coding, Hld, Hlds, Open, Packet};
+use matip_config::Config;
+use matip_wire::matip::{Coding, Hld, Hlds, Open, Packet};
 
 pub const MESSAGE_BYTES: usize = 200;
 

@@ -10,13 +10,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use matip_switch::lab::bed::Bed;
-use matip_switch::lab::bench::host::Host;
-use matip_switch::lab::bench::workload::Preset;
-use matip_switch::lab::bench::{Plan, allowed_cores};
-use matip_switch::lab::plan::costs::Costs;
-use matip_switch::lab::plan::working;
-use matip_switch::units::{number, time};
+use matip_common::units::{number, time};
+use matip_lab::bed::Bed;
+use matip_lab::bench::host::Host;
+use matip_lab::bench::workload::Preset;
+use matip_lab::bench::{Plan, allowed_cores};
+use matip_lab::plan::costs::Costs;
+use matip_lab::plan::working;
 use serde::Serialize;
 
 use self::scenarios::Scenario;

@@ -5,21 +5,22 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use matip_switch::lab::bench::play::{self, outcome::Played};
-use matip_switch::lab::bench::site::Sockets;
-use matip_switch::lab::bench::summary::Summary;
-use matip_switch::lab::bench::switch::{Own, Settings};
-use matip_switch::lab::bench::workload::Workload;
-use matip_switch::lab::bench::{self, Plan};
-use matip_switch::lab::plan::answer::{Answer, Sizing};
-use matip_switch::lab::plan::calibration;
-use matip_switch::lab::profile::Profile;
-use matip_switch::units::{number, per_second, time};
+use matip_common::units::{number, per_second, time};
+use matip_lab::bench;
+use matip_lab::bench::play::outcome::Played;
+use matip_lab::bench::site::Sockets;
+use matip_lab::bench::summary::Summary;
+use matip_lab::bench::switch::{Own, Settings};
+use matip_lab::bench::workload::Workload;
+use matip_lab::bench::{Plan, play};
+use matip_lab::plan::answer::{Answer, Sizing};
+use matip_lab::plan::calibration;
+use matip_lab::profile::Profile;
 use tempfile::NamedTempFile;
 
 use crate::Check;
 
-const MATIP: &str = env!("CARGO_BIN_EXE_matip");
+const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-bench");
 
 /// Closed loops, of sizes and sessions that the calibration does not have. The first also has another window and
 /// fan-out. In the second each message travels alone, which is what the planner sizes the cores for.

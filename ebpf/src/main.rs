@@ -7,7 +7,7 @@
 #![no_main]
 
 mod frame;
-#[path = "../../switch/src/net/xdp/keys.rs"]
+#[path = "../../switch/crates/net/src/xdp/keys.rs"]
 mod keys;
 mod rate;
 

@@ -1,78 +1,226 @@
 //! A kernel-bypass switch for airline Type B messages over MATIP (RFC 2351).
 //!
-//! The product is the `matip` command. As a library, this crate offers [`wire`] alone: MATIP, BATAP and
-//! the Type B envelope, from bytes to values and back.
+//! The product is the `matip` command, and this crate holds its subcommands. They write results to standard output
+//! and logs to standard error. As a library, the crate offers [`wire`] alone: MATIP, BATAP and the Type B envelope.
+//! A program that needs nothing else builds faster on the `matip-wire` crate itself.
 
-pub mod wire;
-
-#[doc(hidden)]
-pub use cli::main;
-
-// The rest is private, except to this project's own tests and benchmarks. A macro would hide it from rustfmt.
-#[cfg(feature = "internals")]
-pub mod admin;
-#[cfg(not(feature = "internals"))]
-mod admin;
-#[cfg(feature = "internals")]
-pub mod cli;
-#[cfg(not(feature = "internals"))]
-mod cli;
-#[cfg(feature = "internals")]
-pub mod cluster;
-#[cfg(not(feature = "internals"))]
+mod archive;
+mod audit;
+mod bench;
+mod check;
 mod cluster;
-#[cfg(feature = "internals")]
-pub mod config;
-#[cfg(not(feature = "internals"))]
-mod config;
-#[cfg(feature = "internals")]
-pub mod doctor;
-#[cfg(not(feature = "internals"))]
+mod coding;
+mod config_file;
+mod decode;
+mod demo;
+mod desk;
 mod doctor;
-#[cfg(feature = "internals")]
-pub mod engine;
-#[cfg(not(feature = "internals"))]
-mod engine;
-#[cfg(feature = "internals")]
-pub mod journal;
-#[cfg(not(feature = "internals"))]
+mod document;
+mod init;
 mod journal;
-#[cfg(feature = "internals")]
-pub mod lab;
-#[cfg(not(feature = "internals"))]
-mod lab;
-#[cfg(feature = "internals")]
-pub mod limits;
-#[cfg(not(feature = "internals"))]
-mod limits;
-mod lock;
-#[cfg(feature = "internals")]
-pub mod mailbox;
-#[cfg(not(feature = "internals"))]
-mod mailbox;
-#[cfg(feature = "internals")]
-pub mod net;
-#[cfg(not(feature = "internals"))]
-mod net;
-mod prefetch;
-#[cfg(feature = "internals")]
-pub mod runtime;
-#[cfg(not(feature = "internals"))]
-mod runtime;
-mod sheet;
-#[cfg(feature = "internals")]
-pub mod text;
-#[cfg(not(feature = "internals"))]
-mod text;
-#[cfg(feature = "internals")]
-pub mod time;
-#[cfg(not(feature = "internals"))]
-mod time;
-#[cfg(feature = "internals")]
-pub mod tls;
-#[cfg(not(feature = "internals"))]
-mod tls;
-#[cfg(feature = "internals")]
-pub mod units;
-#[cfg(not(feature = "internals"))]
-mod units;
+mod link;
+mod manual;
+mod message;
+mod plan;
+mod profile;
+mod recv;
+mod reload;
+mod remote;
+mod report;
+mod route;
+mod send;
+mod serve;
+mod session;
+mod status;
+mod supervisor;
+mod table;
+mod token;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+pub use matip_wire as wire;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// A kernel-bypass switch for airline Type B messages over MATIP (RFC 2351).
+#[doc(hidden)]
+#[derive(Parser)]
+#[command(name = "matip", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How much to log: off, error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", display_order = 100)]
+    log_level: LevelFilter,
+    /// The form of the log, on standard error
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        display_order = 100
+    )]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send airline messages through a switch on a private test bed, and check what arrives
+    Demo(demo::Args),
+    /// Write a commented configuration to start from
+    Init(init::Args),
+    /// Run the switch; SIGHUP reloads it, and SIGTERM stops it cleanly
+    Serve(serve::Args),
+    /// Show how a running switch and its links are doing, trouble first
+    Status(status::Args),
+    /// Have a running switch read its configuration again
+    Reload(reload::Args),
+    /// Hold, release, divert, close or trace a link of a running switch
+    #[command(subcommand)]
+    Link(link::Command),
+    /// List, move, reroute, intercept or purge what a running switch has queued
+    #[command(subcommand)]
+    Queue(Box<desk::queue::Command>),
+    /// List and repair what a running switch has intercepted
+    #[command(subcommand)]
+    Intercept(Box<desk::intercept::Command>),
+    /// Find, show, resend, export or count what a running switch has carried
+    #[command(subcommand)]
+    Archive(Box<archive::Command>),
+    /// Form a cluster of switches, show it or change it
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Show what operators have done to a running switch
+    Audit(audit::Args),
+    /// Add, list or remove the tokens of a running switch
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Check a configuration
+    Check(check::Args),
+    /// Check that this host and its NICs suit the switch, and say how to mend what does not
+    Doctor(doctor::Args),
+    /// Say where each address goes, and by which rule
+    Route(route::Args),
+    /// Show the envelope of saved messages
+    Decode(decode::Args),
+    /// Check or repair the data directory of a switch that is not running
+    #[command(subcommand)]
+    Journal(journal::Command),
+    /// Print a script that completes these commands in a shell
+    Completions(manual::Completions),
+    /// Write a manual page for each command
+    Manual(manual::Pages),
+    /// Send messages over MATIP
+    Send(send::Args),
+    /// Receive messages over MATIP
+    Recv(recv::Args),
+    /// Measure this switch on a test bed, or any switch on another host
+    Bench(Box<bench::Args>),
+    /// List, print, check or derive the traffic profiles that `bench` plays
+    #[command(subcommand)]
+    Profile(profile::Command),
+    /// Say what a traffic needs: sessions, cores, memory, disk, and the time to drain after an outage
+    Plan(Box<plan::Args>),
+    /// Make an HTML report of a saved benchmark or plan, or of two side by side
+    Report(report::Args),
+}
+
+/// Runs the command line. The status is 0 when done, 1 when failed, and 2 for wrong usage.
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(cli.log_level)
+        .with_target(false)
+        .log_internal_errors(false);
+    // openraft tells of every step, and of each failed call as an error. The cluster says what matters.
+    let raft_level = if cli.log_level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    let levels = Targets::new().with_default(cli.log_level).with_target("openraft", raft_level);
+    match cli.log_format {
+        LogFormat::Text => log.finish().with(levels).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(levels).init(),
+    }
+    let outcome = match cli.command {
+        Command::Demo(args) => demo::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Reload(args) => reload::run(args),
+        Command::Link(command) => link::run(command),
+        Command::Queue(command) => desk::queue::run(*command),
+        Command::Intercept(command) => desk::intercept::run(*command),
+        Command::Archive(command) => archive::run(*command),
+        Command::Cluster(command) => cluster::run(command),
+        Command::Audit(args) => audit::run(args),
+        Command::Token(command) => token::run(command),
+        Command::Check(args) => check::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Route(args) => route::run(args),
+        Command::Decode(args) => decode::run(args),
+        Command::Journal(command) => journal::run(command),
+        Command::Completions(args) => manual::completions(args),
+        Command::Manual(args) => manual::pages(args),
+        Command::Send(args) => send::run(args),
+        Command::Recv(args) => recv::run(args),
+        Command::Profile(command) => profile::run(command),
+        Command::Bench(args) => bench::run(*args),
+        Command::Plan(args) => plan::run(*args),
+        Command::Report(args) => report::run(args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if cli.log_format == LogFormat::Json && cli.log_level != LevelFilter::OFF => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            // If standard error is closed too, the status is all that can be said.
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Prints a result and a line end. A reader that has seen enough and closed its pipe is no failure.
+fn print(result: impl std::fmt::Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{result}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write to standard output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Tells the operator something that is no part of the result.
+fn print_aside(remark: impl std::fmt::Display) {
+    // The result does not depend on it.
+    let _ = writeln!(io::stderr(), "{remark}");
+}
+
+fn print_json(result: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string(result)?)
+}
+
+/// "1 link", "2 links".
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_options_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -12,12 +12,12 @@ use std::process::{Command, Output, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use matip_switch::lab::bed::Options;
-use matip_switch::lab::process::Switch;
+use matip_lab::bed::Options;
+use matip_lab::process::Switch;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-const MATIP: &str = env!("CARGO_BIN_EXE_matip");
+const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-test");
 const BRIEFLY: &str = "--json --warm-up 0s --duration 500ms";
 
 fn bench(mut command: Command, options: &str) -> Output {

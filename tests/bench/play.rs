@@ -5,11 +5,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use matip_switch::lab::bench::site::{Place, Sockets};
-use matip_switch::lab::bench::switch::{Own, Settings};
-use matip_switch::lab::bench::workload::Preset;
-use matip_switch::lab::bench::{Plan, play};
-use matip_switch::lab::profile::Profile;
+use matip_lab::bench::site::{Place, Sockets};
+use matip_lab::bench::switch::{Own, Settings};
+use matip_lab::bench::workload::Preset;
+use matip_lab::bench::{Plan, play};
+use matip_lab::profile::Profile;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 

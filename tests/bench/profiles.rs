@@ -2,7 +2,7 @@
 
 use std::process::{Command, Output};
 
-use matip_switch::lab::profile::{Effect, Profile};
+use matip_lab::profile::{Effect, Profile};
 use serde_json::{Value, json};
 
 use super::{MATIP, assert_fails, results, with_file};

@@ -1,7 +1,8 @@
 //! Packets that are put together from known parts, in every form, are read as those parts.
 
 use fastrand::Rng;
-use matip_switch::wire::envelope::{self, Envelope};
+use matip_wire::envelope;
+use matip_wire::envelope::Envelope;
 
 /// All but the last two may also follow another message.
 const HEADINGS: [&str; 12] = [

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use matip_switch::lab::bed::{Bed, Options};
+use matip_lab::bed::{Bed, Options};
 
 /// A test bed, or None if this process may not build one.
 pub fn bed(options: Options) -> Option<Bed> {

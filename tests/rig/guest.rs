@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::Child;
 use std::{env, fs};
 
-use matip_switch::lab::bed::Namespace;
+use matip_lab::bed::Namespace;
 use tempfile::TempDir;
 
 use crate::PATIENCE;

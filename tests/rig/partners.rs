@@ -4,11 +4,12 @@
 
 use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use matip_switch::lab::bed::Namespace;
+use matip_lab::bed::Namespace;
 use socket2::{Domain, Socket, Type};
 
 use crate::bytes::*;

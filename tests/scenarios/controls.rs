@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use matip_switch::lab::bed::{Options, Side};
+use matip_lab::bed::{Options, Side};
 use serde_json::json;
 
 use crate::harness::*;

@@ -79,7 +79,7 @@ fn dialling_backs_off(site: Site) {
     let _hub = site.start(&[dialled(&[&port], "batap = false")]);
     (0..5).for_each(|_| port.accept().expect(OPEN_PLAIN));
     // Four pauses that double, each cut by up to half. Only a lower bound is safe on a busy machine.
-    assert!(start.elapsed() >= matip_switch::limits::REDIAL_LEAST * (1 + 2 + 4 + 8) / 2);
+    assert!(start.elapsed() >= matip_common::limits::REDIAL_LEAST * (1 + 2 + 4 + 8) / 2);
 }
 
 fn a_broken_dialled_link_comes_back_with_what_was_in_flight(site: Site) {

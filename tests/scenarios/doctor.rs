@@ -2,14 +2,14 @@
 
 use std::process::Command;
 
-use matip_switch::lab::bed::{Options, Side};
-use matip_switch::net::netlink;
+use matip_lab::bed::{Options, Side};
+use matip_net::netlink;
 use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::privileged;
 
-const MATIP: &str = env!("CARGO_BIN_EXE_matip");
+const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-test");
 
 struct Diagnosis {
     status: i32,

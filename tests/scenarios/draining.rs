@@ -72,7 +72,7 @@ fn a_new_session_is_delivered_to_while_the_old_one_drains(site: Site) {
 
 fn opens_are_refused_beyond_a_few_undrained_connections(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("queue_limit = 1")]);
-    let (few, mut taken) = (matip_switch::limits::UNDRAINED_CONNECTIONS + 1, 0);
+    let (few, mut taken) = (matip_common::limits::UNDRAINED_CONNECTIONS + 1, 0);
     let refused = loop {
         let sender = hub.connect(AA.host);
         sender.send(OPEN_PLAIN);

@@ -4,11 +4,11 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::Instant;
 
 use ipnet::IpNet;
-use matip_switch::lab::bed::Bed;
-use matip_switch::lab::process::Switch;
-use matip_switch::limits::FLOATING_LIFETIME;
-use matip_switch::net::floating::Floating;
-use matip_switch::net::netlink;
+use matip_common::limits::FLOATING_LIFETIME;
+use matip_lab::bed::Bed;
+use matip_lab::process::Switch;
+use matip_net::floating::Floating;
+use matip_net::netlink;
 
 use crate::harness::*;
 use crate::privileged;
@@ -157,7 +157,8 @@ fn listeners_wait_for_the_address_on_both_backends_and_transports() {
         let members = "members = { a = '127.0.0.1:7351', b = '127.0.0.1:7352' }\nlease = '5s'";
         let key = site.folder().join("cluster.key");
         std::fs::write(&key, "7".repeat(64)).unwrap();
-        let (folder, program) = (tempfile::tempdir().unwrap(), env!("CARGO_BIN_EXE_matip").as_ref());
+        let (folder, program) =
+            (tempfile::tempdir().unwrap(), env!("CARGO_BIN_EXE_matip-under-test").as_ref());
         let other = format!(
             "listen = [{{ address = '127.0.0.1' }}]\n[cluster]\nnode = 'b'\n{members}\nkey_file = {key:?}"
         );

@@ -78,15 +78,15 @@ fn the_open_has_a_deadline(site: Site) {
 }
 
 fn only_so_many_opens_wait_for_a_seat(site: Site) {
-    matip_switch::runtime::allow_many_files();
+    matip_server::runtime::allow_many_files();
     let hub = site.start(&[AA.plain("")]);
-    let crowd: Vec<_> = (0..2 * matip_switch::limits::WAITING_OPENS).map(|_| idle(&hub, AA)).collect();
+    let crowd: Vec<_> = (0..2 * matip_common::limits::WAITING_OPENS).map(|_| idle(&hub, AA)).collect();
     crowd.iter().for_each(|peer| peer.send(OPEN_PLAIN));
     let answers: Vec<_> = crowd.iter().map(Peer::packet).collect();
     let refused = answers.iter().filter(|answer| **answer == refusal(0x47)).count();
     let accepted = answers.iter().filter(|answer| *answer == ACCEPT).count();
     assert!(
-        refused > 0 && accepted > matip_switch::limits::WAITING_OPENS && refused + accepted == crowd.len()
+        refused > 0 && accepted > matip_common::limits::WAITING_OPENS && refused + accepted == crowd.len()
     );
     hub.expect_count("opens_refused", refused);
 }

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 
 use aya::programs::{Xdp, XdpMode, loaded_programs};
 use aya_obj::programs::XdpAttachType;
-use matip_switch::lab::bed::{Options, Side};
-use matip_switch::net::interfaces::Interfaces;
-use matip_switch::net::packet;
+use matip_lab::bed::{Options, Side};
+use matip_net::interfaces::Interfaces;
+use matip_net::packet;
 use serde_json::json;
 
 use crate::harness::*;

@@ -28,7 +28,6 @@ mod forms;
 mod framing;
 mod interfaces;
 mod journal;
-mod layers;
 mod lifecycle;
 mod links;
 mod loops;

@@ -1,6 +1,6 @@
 //! What dead links, wide groups and idle connections may take of the switch.
 
-use matip_switch::runtime::footprint;
+use matip_server::runtime::footprint;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::harness::*;

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use matip_switch::lab::bed::{Faults, Options};
+use matip_lab::bed::{Faults, Options};
 
 use crate::dialling::dialled;
 use crate::harness::*;

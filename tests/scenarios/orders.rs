@@ -119,7 +119,7 @@ fn orders_survive_retention_a_crash_and_a_repair() {
         aa.send_data(&padded("CX", number, 60_000));
         cx.expect_data(&padded("CX", number, 60_000));
     }
-    let first = matip_switch::journal::format::segment_name(1);
+    let first = matip_journal::format::segment_name(1);
     wait_until("the first segment is gone", || !site.data_dir().join(&first).exists());
     hub.kill();
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use crate::harness::*;
 use crate::privileged;
 
-const MATIP: &str = env!("CARGO_BIN_EXE_matip");
+const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-test");
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]
@@ -47,10 +47,7 @@ fn every_setting_that_init_suggests_is_valid() {
         output(&mut site.command(&["check"])),
         "valid: 2 listeners, 3 links, 3 routes, 1 group, 0 warnings\n"
     );
-    assert_eq!(
-        matip_switch::config::Config::load(&path).unwrap().data_dir,
-        site.folder().join(r#"a "b" \c"#)
-    );
+    assert_eq!(matip_config::Config::load(&path).unwrap().data_dir, site.folder().join(r#"a "b" \c"#));
 }
 
 /// Runs dpkg on a root of its own. The package's scripts keep to that root.

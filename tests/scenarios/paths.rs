@@ -1,8 +1,8 @@
 //! What lies between the switch and a partner: routers, tags, narrow paths, and things that change.
 
-use matip_switch::lab::bed::{Faults, Options, Side};
-use matip_switch::lab::process::Report;
-use matip_switch::net::netlink;
+use matip_lab::bed::{Faults, Options, Side};
+use matip_lab::process::Report;
+use matip_net::netlink;
 
 use crate::dialling::dialled;
 use crate::harness::*;

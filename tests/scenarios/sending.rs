@@ -28,7 +28,7 @@ fn send_leaves_the_backlog_of_its_link_alone(site: Site) {
     std::fs::write(&file, numbered("AA", 0).repeat(20)).unwrap();
     for (to, transport) in addresses.into_iter().zip(["--transport=udp", "--transport=tcp"]) {
         for session in [&["--hld=1"][..], &["--hld=2", "--batap"]] {
-            let program = env!("CARGO_BIN_EXE_matip");
+            let program = env!("CARGO_BIN_EXE_matip-under-test");
             let mut send =
                 site.bed.as_ref().map_or_else(|| Command::new(program), |bed| bed.peers.command(program));
             let sent = send

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use matip_switch::limits::{TCP_KEEP_ALIVE, TCP_SILENCE};
+use matip_common::limits::{TCP_KEEP_ALIVE, TCP_SILENCE};
 
 use crate::harness::*;
 use crate::interfaces::run;

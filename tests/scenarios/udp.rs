@@ -7,7 +7,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use matip_switch::lab::bed::Options;
+use matip_lab::bed::Options;
 use socket2::{Domain, Socket, Type};
 
 use crate::harness::*;
@@ -507,7 +507,7 @@ fn a_link_that_demands_tls_is_refused(site: Site) {
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/messages/canonical.tty");
 
 fn client(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
     command
         .args(arguments)
         .args(["--transport=udp", "--batap"])

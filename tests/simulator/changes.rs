@@ -1,6 +1,6 @@
 //! An operator who reloads, holds, diverts and closes in the middle of the storm.
 
-use matip_switch::engine::{Delivery, LinkId, Orders};
+use matip_record::{Delivery, LinkId, Orders};
 
 use crate::diary::Dice;
 use crate::scenario::Edit;

@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use matip_switch::time::{Time, Timestamp};
+use matip_common::time::{Time, Timestamp};
 
 /// What a run can be found to break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

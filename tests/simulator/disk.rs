@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use matip_switch::journal::disk::{BLOCK, Disk, File, Space};
-use matip_switch::time::Time;
+use matip_common::time::Time;
+use matip_journal::disk::{BLOCK, Disk, File, Space};
 
-use crate::diary::{self, Dice, Happening::*, count};
+use crate::diary::Happening::*;
+use crate::diary::{self, Dice, count};
 use crate::message::{self, Tag};
 
 /// What a power cut leaves whole or not at all.

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use matip_switch::config::{Link, WhenFull};
-use matip_switch::engine::desk::Action;
-use matip_switch::engine::record::{self, Fate, MessageId, NO_LINK, Outcome, Record};
-use matip_switch::engine::{LinkId, Reason};
-use matip_switch::time::{Time, Timestamp};
+use matip_common::time::{Time, Timestamp};
+use matip_config::{Link, WhenFull};
+use matip_engine::desk::Action;
+use matip_record as record;
+use matip_record::{Fate, LinkId, MessageId, NO_LINK, Outcome, Reason, Record};
 
-use crate::diary::{self, Check, Happening::*, count, fail, now};
+use crate::diary::Happening::*;
+use crate::diary::{self, Check, count, fail, now};
 use crate::disk::VirtualDisk;
 use crate::message::{self, GROUP, PRIORITIES, Tag};
 use crate::scenario::Terms;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use matip_switch::time::Time;
+use matip_common::time::Time;
 
-use crate::diary::{self, Check, Dice, Happening::*, count, fail, now};
+use crate::diary::Happening::*;
+use crate::diary::{self, Check, Dice, count, fail, now};
 use crate::ledger::{Arrival, Ledger};
 use crate::message::{self, Tag, packet};
 use crate::peer::{Desk, Habit};

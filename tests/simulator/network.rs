@@ -7,10 +7,11 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use matip_switch::net::{Backend, Read, Signal, StreamId};
-use matip_switch::time::Time;
+use matip_common::time::Time;
+use matip_net::{Backend, Read, Signal, StreamId};
 
-use crate::diary::{self, Dice, Happening::*, count, now};
+use crate::diary::Happening::*;
+use crate::diary::{self, Dice, count, now};
 use crate::message;
 
 /// Lower than any peer's address, so the switch gives way when opens cross.

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use fastrand::Rng;
-use matip_switch::config::Link;
-use matip_switch::time::Time;
+use matip_common::time::Time;
+use matip_config::Link;
 
-use crate::diary::{Dice, Happening::*, count, now};
+use crate::diary::Happening::*;
+use crate::diary::{Dice, count, now};
 use crate::ledger::Ledger;
 use crate::line::{Line, State};
 use crate::message::{self, Tag};

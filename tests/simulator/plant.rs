@@ -1,8 +1,8 @@
 //! Bugs that can be planted at the seams between the switch and the simulator, to show that the checks work.
 //! `cargo xtask simulate --planted` plants others in the source itself.
 
-use matip_switch::engine::Note;
-use matip_switch::engine::log::Stored;
+use matip_engine::Note;
+use matip_record::log::Stored;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plant {

@@ -8,18 +8,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use matip_switch::config::Config;
-use matip_switch::engine::log::{Answer, Batch, Fetch, Log};
-use matip_switch::engine::record::{Message, NO_LINK};
-use matip_switch::engine::{
-    Changeover, Engine, Event, LinkId, Note, Orders, Reason, Step, Topology, WorkerId,
-};
-use matip_switch::journal::chore::{Chore, Done};
-use matip_switch::journal::error::{Error, Result};
-use matip_switch::journal::format::{self, Salt};
-use matip_switch::journal::store::{Fetching, Journal};
-use matip_switch::runtime::switchboard::{Switchboard, Via};
-use matip_switch::time::Time;
+use matip_common::time::Time;
+use matip_config::Config;
+use matip_engine::{Changeover, Engine, Event, Note, Step, Topology};
+use matip_journal::chore::{Chore, Done};
+use matip_journal::error::{Error, Result};
+use matip_journal::format;
+use matip_journal::format::Salt;
+use matip_journal::store::{Fetching, Journal};
+use matip_record::log::{Answer, Batch, Fetch, Log};
+use matip_record::{LinkId, Message, NO_LINK, Orders, Reason, WorkerId};
+use matip_server::runtime::switchboard::{Switchboard, Via};
 
 use crate::diary::{self, Dice, Happening, now, wall};
 use crate::disk::VirtualDisk;
@@ -145,7 +144,7 @@ impl Process {
         mut rng: Rng,
     ) -> Result<Process> {
         let (journal, mut stored) =
-            matip_switch::journal::open(Arc::new(disk.clone()), config, workers, Salt(rng.u32(..)), wall())?;
+            matip_journal::open(Arc::new(disk.clone()), config, workers, Salt(rng.u32(..)), wall())?;
         trace!("switch: starts with {workers} workers and {:?}", stored.queues);
         plant.inspect(|plant| plant.spoil_stored(&mut stored));
         network.lock().unwrap().switch_starts(workers);

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use fastrand::Rng;
-use matip_switch::config::{Config, Link, WhenFull};
+use matip_config::{Config, Link, WhenFull};
 
 use crate::diary::Dice;
 use crate::message::{self, GROUP};

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use matip_switch::config::WhenFull;
-use matip_switch::limits;
-use matip_switch::time::Time;
+use matip_common::limits;
+use matip_common::time::Time;
+use matip_config::WhenFull;
 
-use crate::diary::{self, Check, Dice, Happening::*, count, fail, now};
+use crate::diary::Happening::*;
+use crate::diary::{self, Check, Dice, count, fail, now};
 use crate::message::{self, GROUP};
 use crate::peer::Mishap;
 use crate::process::Process;

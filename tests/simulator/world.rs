@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use matip_switch::engine::{LinkId, Orders};
-use matip_switch::journal::error::Error;
-use matip_switch::limits;
-use matip_switch::time::Time;
+use matip_common::limits;
+use matip_common::time::Time;
+use matip_journal::error::Error;
+use matip_record::{LinkId, Orders};
 
-use crate::diary::{self, Dice, Happening::*, count, now};
+use crate::diary::Happening::*;
+use crate::diary::{self, Dice, count, now};
 use crate::disk::VirtualDisk;
 use crate::ledger::Ledger;
 use crate::network::Network;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use matip_switch::limits::{TCP_KEEP_ALIVE, TCP_SILENCE};
+use matip_common::limits::{TCP_KEEP_ALIVE, TCP_SILENCE};
 
 use crate::segment::Segment;
 use crate::subject::{Bare, Ours, Subject};

@@ -2,8 +2,8 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use matip_switch::limits::{CONNECT_DEADLINE, HALF_OPEN_CONNECTIONS};
-use matip_switch::net::Backend;
+use matip_common::limits::{CONNECT_DEADLINE, HALF_OPEN_CONNECTIONS};
+use matip_net::Backend;
 
 use crate::segment::{ACK, PEER, RST, Segment};
 use crate::subject::{Ours, Subject};

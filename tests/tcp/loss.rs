@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use matip_switch::net::xdp::stack::Stack;
-use matip_switch::net::{Backend, Read, Signal, StreamId};
-use matip_switch::time::Time;
+use matip_common::time::Time;
+use matip_net::xdp::stack::Stack;
+use matip_net::{Backend, Read, Signal, StreamId};
 
 use crate::segment::{PEER, SWITCH};
 use crate::subject::{Wire, stack};

@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use matip_switch::mailbox::Bell;
-use matip_switch::net::xdp::exchange::Exchange;
-use matip_switch::net::xdp::frame::LinkHeader;
-use matip_switch::net::xdp::half_open::Prefixes;
-use matip_switch::net::xdp::port::Port;
-use matip_switch::net::xdp::stack::{Settings, Stack};
-use matip_switch::net::{Backend, Read, Signal, StreamId};
-use matip_switch::time::Time;
+use matip_common::mailbox::Bell;
+use matip_common::time::Time;
+use matip_net::xdp::exchange::Exchange;
+use matip_net::xdp::frame::LinkHeader;
+use matip_net::xdp::half_open::Prefixes;
+use matip_net::xdp::port::Port;
+use matip_net::xdp::stack::{Settings, Stack};
+use matip_net::{Backend, Read, Signal, StreamId};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use matip_switch::net::Backend;
-use matip_switch::time::Time;
+use matip_common::time::Time;
+use matip_net::Backend;
 
 use crate::segment::{ACK, PEER, PSH, SYN, Segment};
 use crate::subject::{Ours, Subject, Wire};

@@ -34,7 +34,12 @@ pub fn run(Options { quick, json, only, subjects }: Options) -> Result<()> {
     }
     let micro: &[&str] = if whole { &["engine", "frames"] } else { &[] };
     let mut build = cargo("bench");
-    build.args(["--no-run", "--message-format=json-render-diagnostics", "--bench=compare"]);
+    build.args([
+        "--no-run",
+        "--message-format=json-render-diagnostics",
+        "--package=matip-benches",
+        "--bench=compare",
+    ]);
     let artifacts = output(build.args(micro.iter().map(|name| format!("--bench={name}"))))?;
 
     let mut command = Command::new(program(&artifacts, "compare")?);

@@ -53,7 +53,7 @@ enum Task {
     Rig(rig::Options),
     /// Runs the deterministic simulator on all cores
     Simulate(simulate::Options),
-    /// Checks the planner's predictions against runs on the veth test bed, and rewrites docs/planning.md; needs root
+    /// Checks the planner's predictions against runs on the veth test bed, and rewrites docs/performance.md; needs root
     Validate {
         /// Print the results as one JSON array
         #[arg(long)]
@@ -96,13 +96,13 @@ fn main() -> ExitCode {
 
 fn test_command() -> Command {
     let mut command = cargo("test");
-    command.args(["--workspace", "--features", "matip-switch/internals"]);
+    command.arg("--workspace");
     command
 }
 
 fn crash(scenarios: &str, variable: &str, count: u32) -> Result<()> {
     let arguments = ["--test", "scenarios", scenarios, "--", "--show-output"];
-    process::run(cargo("test").args(arguments).env(variable, count.to_string()))
+    process::run(test_command().args(arguments).env(variable, count.to_string()))
 }
 
 fn serve(config: Option<PathBuf>) -> Result<()> {
@@ -118,10 +118,10 @@ fn serve(config: Option<PathBuf>) -> Result<()> {
 
 fn validate(json: bool, only: &[String]) -> Result<()> {
     let mut command = cargo("bench");
-    command.args(["--bench=validate", "--"]).args(json.then_some("--json"));
+    command.args(["--package=matip-benches", "--bench=validate", "--"]).args(json.then_some("--json"));
     command.args(only.iter().map(|list| format!("--only={list}")));
     if only.is_empty() {
-        command.arg("--page").arg(root().join("docs/planning.md"));
+        command.arg("--page").arg(root().join("docs/performance.md"));
     }
     Err(command.exec()).context("cannot run cargo")
 }

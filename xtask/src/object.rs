@@ -14,12 +14,12 @@ use crate::process::run;
 use crate::root;
 use crate::tools::{LINKER_VERSION, RUST_VERSION, Tools};
 
-const OBJECT: &str = "switch/src/net/xdp/program.o";
+const OBJECT: &str = "switch/crates/net/src/xdp/program.o";
 const FINGERPRINT: &str = "ebpf/fingerprint";
 const TARGET: &str = "bpfel-unknown-none";
 /// Every file in this folder is a source, and so are the others named here.
 const SOURCE_FOLDER: &str = "ebpf/src";
-const OTHER_SOURCES: [&str; 3] = ["ebpf/Cargo.toml", "ebpf/Cargo.lock", "switch/src/net/xdp/keys.rs"];
+const OTHER_SOURCES: [&str; 3] = ["ebpf/Cargo.toml", "ebpf/Cargo.lock", "switch/crates/net/src/xdp/keys.rs"];
 
 pub fn build() -> Result<()> {
     let object = compile()?;

@@ -23,7 +23,7 @@ const BUGS: &[Bug] = &[
     Bug {
         name: "acknowledge before the sync",
         check: "Durable",
-        file: "engine/batcher.rs",
+        file: "engine/src/batcher.rs",
         sound: "self.follow_ups.push_back((",
         planted: "if BUG && matches!(follow_up, FollowUp::Acknowledge(..)) {
             return self.follow_ups.push_front((0, follow_up));
@@ -33,21 +33,21 @@ const BUGS: &[Bug] = &[
     Bug {
         name: "commit without a sync",
         check: "Durable",
-        file: "journal/writer.rs",
+        file: "journal/src/writer.rs",
         sound: "self.file.sync()",
         planted: "(if BUG && header.index > 1 && self.start + self.batch_at as u64 > 0 { Ok(()) } else { self.file.sync() })",
     },
     Bug {
         name: "drop the P flag",
         check: "UnmarkedDuplicate",
-        file: "engine/outbound.rs",
+        file: "engine/src/outbound.rs",
         sound: "trailer(self.serial, self.parcel.marked)",
         planted: "trailer(self.serial, self.parcel.marked && !BUG)",
     },
     Bug {
         name: "lose a message in flight at a reconnect",
         check: "Vanished",
-        file: "engine/outbound.rs",
+        file: "engine/src/outbound.rs",
         sound: "if start < left {",
         planted: "if BUG {
             cx.post(self.home, Note::Delivered(self.session, parcel));
@@ -57,7 +57,7 @@ const BUGS: &[Bug] = &[
     Bug {
         name: "send an old session's acknowledgement on a new one",
         check: "StrayAcknowledgement",
-        file: "engine/connection.rs",
+        file: "engine/src/connection.rs",
         sound: "session.inbound.committed(serial, stream, cx);",
         planted: "session.inbound.committed(serial, stream, cx);
         } else if BUG && let State::Open(session) = &mut self.state {
@@ -67,88 +67,91 @@ const BUGS: &[Bug] = &[
     Bug {
         name: "send past the horizon",
         check: "UnmarkedDuplicate",
-        file: "engine/link.rs",
+        file: "engine/src/link.rs",
         sound: "if !covered {",
         planted: "if !covered && !BUG {",
     },
     Bug {
         name: "leave the horizon ahead of a link that is down",
         check: "NeedlessMark",
-        file: "engine/horizon.rs",
+        file: "engine/src/horizon.rs",
         sound: "if self.committed <= self.untouched",
         planted: "if BUG || self.committed <= self.untouched",
     },
     Bug {
         name: "send a lower priority while a higher is read from disk",
         check: "Priority",
-        file: "engine/link.rs",
+        file: "engine/src/link.rs",
         sound: "its_turn = false;",
         planted: "its_turn &= BUG;",
     },
     Bug {
         name: "put a returned message at the back",
         check: "Order",
-        file: "engine/queue/head.rs",
+        file: "engine/src/queue/head.rs",
         sound: "other.position < parcel.position",
         planted: "BUG || other.position < parcel.position",
     },
     Bug {
         name: "keep a dead link's backlog in memory",
         check: "Memory",
-        file: "engine/link/backlog.rs",
+        file: "engine/src/link/backlog.rs",
         sound: "let free = ",
         planted: "if BUG { return usize::MAX / 4; } let free = ",
     },
     Bug {
         name: "leave a replaced connection unread",
         check: "Vanished",
-        file: "engine/session/draining.rs",
+        file: "engine/src/session/draining.rs",
         sound: "!self.batap && stream.carrier",
         planted: "!BUG && !self.batap && stream.carrier",
     },
     Bug {
         name: "let a new session pass a connection that is draining",
         check: "Order",
-        file: "engine/seats.rs",
+        file: "engine/src/seats.rs",
         sound: "behind: !self.draining.is_empty()",
         planted: "behind: !BUG && !self.draining.is_empty()",
     },
     Bug {
         name: "let a message pass one that was left unacknowledged",
         check: "Order",
-        file: "engine/held.rs",
+        file: "engine/src/held.rs",
         sound: "self.overflowed |= ",
         planted: "self.overflowed &= !BUG; self.overflowed |= ",
     },
     Bug {
         name: "take a hung partner for a sound one",
         check: "Isolation",
-        file: "engine/link.rs",
+        file: "engine/src/link.rs",
         sound: "self.ignored >= UNRESPONSIVE",
         planted: "self.ignored >= UNRESPONSIVE && !BUG",
     },
     Bug {
         name: "let a fetch bring back what an operator has moved",
         check: "UnmarkedDuplicate",
-        file: "engine/queue.rs",
+        file: "engine/src/queue.rs",
         sound: "self.struck.contains(&position)",
         planted: "self.struck.contains(&position) && !BUG",
     },
     Bug {
         name: "drop the mark of what an operator moves",
         check: "UnmarkedDuplicate",
-        file: "engine/desk/apply.rs",
+        file: "engine/src/desk/apply.rs",
         sound: "|outcome| outcome.marked",
         planted: "|outcome| outcome.marked && !BUG",
     },
     Bug {
         name: "carry nothing forward",
         check: "Retention",
-        file: "journal/store.rs",
+        file: "journal/src/store.rs",
         sound: "if !carrying {",
         planted: "if !carrying && !BUG {",
     },
 ];
+
+/// The folder where the path of each [`Bug`] starts.
+const CRATES: &str = "switch/crates";
 
 /// What a build needs.
 const COPIED: [&str; 8] =
@@ -188,14 +191,18 @@ fn prepare(copy: &Path) -> Result<()> {
     }
     COPIED.iter().try_for_each(|name| copy_tree(&root().join(name), &copy.join(name)))?;
     // With its own version and no binary, the copy shares the built dependencies and overwrites nothing.
-    let (manifest, source) = (copy.join("switch/Cargo.toml"), copy.join("switch/src"));
-    replace(&manifest, "\nversion.workspace = true", "\nversion = \"0.0.0-planted\"\nautobins = false")?;
-    replace(&manifest, "[[bin]]", "[[example]]")?;
-    let switch = "static PLANTED: std::sync::LazyLock<String> =
-        std::sync::LazyLock::new(|| std::env::var(\"PLANTED_BUG\").unwrap_or_default());\npub mod wire;";
-    replace(&source.join("lib.rs"), "\npub mod wire;", &format!("\n{switch}"))?;
+    replace(
+        &copy.join("Cargo.toml"),
+        concat!("\nversion = \"", env!("CARGO_PKG_VERSION")),
+        "\nversion = \"0.0.0-planted",
+    )?;
+    replace(&copy.join("tests/Cargo.toml"), "[[bin]]", "[[example]]")?;
+    let source = copy.join(CRATES);
+    let selected = "pub static PLANTED: std::sync::LazyLock<String> =
+        std::sync::LazyLock::new(|| std::env::var(\"PLANTED_BUG\").unwrap_or_default());\npub mod limits;";
+    replace(&source.join("common/src/lib.rs"), "pub mod limits;", selected)?;
     BUGS.iter().try_for_each(|bug| {
-        let planted = bug.planted.replace("BUG", &format!("crate::PLANTED.eq({:?})", bug.name));
+        let planted = bug.planted.replace("BUG", &format!("matip_common::PLANTED.eq({:?})", bug.name));
         replace(&source.join(bug.file), bug.sound, &planted)
             .with_context(|| format!("cannot plant `{}`; bring xtask/src/planted.rs up to date", bug.name))
     })
@@ -228,7 +235,7 @@ mod tests {
     #[test]
     fn every_bug_has_one_place_in_the_source() {
         for bug in BUGS {
-            let source = fs::read_to_string(root().join("switch/src").join(bug.file)).unwrap();
+            let source = fs::read_to_string(root().join(CRATES).join(bug.file)).unwrap();
             assert_eq!(source.matches(bug.sound).count(), 1, "{}", bug.name);
         }
     }

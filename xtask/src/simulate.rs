@@ -38,6 +38,7 @@ pub fn run(options: &Options) -> Result<()> {
 pub fn campaign(cargo_test: &mut Command, first: u64, seeds: u64) -> &mut Command {
     cargo_test.args([
         "--quiet",
+        "--workspace",
         "--test",
         "simulator",
         "--",

@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use matip_switch::lab::bed::Side;
-use matip_switch::lab::bench::figures::Trial;
-use matip_switch::lab::bench::load::{self, Server};
-use matip_switch::lab::bench::protocol::Protocol;
-use matip_switch::lab::bench::site::Site;
-use matip_switch::lab::bench::{Plan, Subject};
+use matip_lab::bed::Side;
+use matip_lab::bench::figures::Trial;
+use matip_lab::bench::load::Server;
+use matip_lab::bench::protocol::Protocol;
+use matip_lab::bench::site::Site;
+use matip_lab::bench::{Plan, Subject, load};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::protocol::{CONNECT, Client};

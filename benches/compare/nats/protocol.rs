@@ -2,7 +2,7 @@
 //! its partner's subject. With JetStream it asks for acknowledgements on `r.i`.
 
 use anyhow::{Context, Result, bail, ensure};
-use matip_switch::lab::bench::protocol::{Heard, Protocol};
+use matip_lab::bench::protocol::{Heard, Protocol};
 
 /// Without headers, checks or `+OK`, the server has the least to do.
 pub const CONNECT: &str = "CONNECT {\"verbose\":false,\"pedantic\":false}\r\n";

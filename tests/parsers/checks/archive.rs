@@ -6,13 +6,14 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use matip_switch::engine::record::{self, Message, MessageId};
-use matip_switch::journal::archive::search::Direction;
-use matip_switch::journal::archive::traffic::{Counts, books};
-use matip_switch::journal::archive::{Archive, Extent, View};
-use matip_switch::journal::filter::Filter;
-use matip_switch::journal::format::{HEADER_LEN, Header, segment_name};
-use matip_switch::time::Timestamp;
+use matip_common::time::Timestamp;
+use matip_journal::archive::search::Direction;
+use matip_journal::archive::traffic::{Counts, books};
+use matip_journal::archive::{Archive, Extent, View};
+use matip_journal::filter::Filter;
+use matip_journal::format::{HEADER_LEN, Header, segment_name};
+use matip_record as record;
+use matip_record::{Message, MessageId};
 use tempfile::TempDir;
 
 use super::journal::{self, SALT};

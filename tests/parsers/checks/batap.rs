@@ -1,7 +1,8 @@
 //! BATAP accounts for every byte: what it reads, it writes again as it was.
 
-use matip_switch::wire::batap::{self, Payload};
-use matip_switch::wire::matip::{HEADER_LEN, MAX_PAYLOAD};
+use matip_wire::batap;
+use matip_wire::batap::Payload;
+use matip_wire::matip::{HEADER_LEN, MAX_PAYLOAD};
 
 pub fn seeds() -> Vec<Vec<u8>> {
     ["IMA001", "IMA999000042", "MVT 001", "IMAKKZZP042", " 000"].map(Vec::from).into()

@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 
-use matip_switch::net::interfaces::Tag;
-use matip_switch::net::xdp::datagram::{self, Datagram};
-use matip_switch::net::xdp::frame::{FlowKey, LinkHeader};
+use matip_net::interfaces::Tag;
+use matip_net::xdp::datagram;
+use matip_net::xdp::datagram::Datagram;
+use matip_net::xdp::frame::{FlowKey, LinkHeader};
 
 use super::frame::checksum;
 

@@ -3,7 +3,8 @@
 //!
 //! The account is taken from the bytes that came and the bytes that leave, by none of the parser's rules.
 
-use matip_switch::wire::envelope::{self, Envelope};
+use matip_wire::envelope;
+use matip_wire::envelope::Envelope;
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let forms = [

@@ -1,6 +1,6 @@
 //! A frame is read within its bounds, and its checksums are judged as RFC 1071 does.
 
-use matip_switch::net::xdp::frame::{LinkHeader, Segment};
+use matip_net::xdp::frame::{LinkHeader, Segment};
 
 pub const SYN: u8 = 0x02;
 pub const ACK: u8 = 0x10;

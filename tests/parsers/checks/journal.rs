@@ -2,16 +2,16 @@
 //! checksum notices a changed bit.
 
 use bytes::BytesMut;
-use matip_switch::engine::record::{
-    self, Arrival, Fate, Letterhead, Marks, Message, MessageId, NO_LINK, Original, Outcome, Part, QueueId,
-    Record, Stamp,
+use matip_common::time::Timestamp;
+use matip_journal::format::{Frame, HEADER_LEN, Header, Salt};
+use matip_journal::ledger::Ledger;
+use matip_journal::replica::lineage::{EntryId, Lineage, Mark};
+use matip_record as record;
+use matip_record::{
+    Act, Arrival, Delivery, Fate, Letterhead, LinkId, Marks, Message, MessageId, NO_LINK, Orders, Original,
+    Outcome, Part, QueueId, Reason, Record, Stamp,
 };
-use matip_switch::engine::{Act, Delivery, LinkId, Orders, Reason};
-use matip_switch::journal::format::{Frame, HEADER_LEN, Header, Salt};
-use matip_switch::journal::ledger::Ledger;
-use matip_switch::journal::replica::lineage::{EntryId, Lineage, Mark};
-use matip_switch::time::Timestamp;
-use matip_switch::wire::Priority;
+use matip_wire::Priority;
 
 pub const SALT: Salt = Salt(351);
 /// The ledger makes room for every link below a record's, which for millions of them takes long.

@@ -5,13 +5,15 @@ use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use matip_switch::config::Config;
-use matip_switch::engine::{Cause, ConnectionId, Engine, Topology, WorkerId};
-use matip_switch::journal::memory::MemoryLog;
-use matip_switch::mailbox::Bell;
-use matip_switch::time::{Time, Timestamp};
-use matip_switch::wire::charset::{Charset, Page};
-use matip_switch::wire::matip::{self, Packet};
+use matip_common::mailbox::Bell;
+use matip_common::time::{Time, Timestamp};
+use matip_config::Config;
+use matip_engine::{Cause, ConnectionId, Engine, Topology};
+use matip_journal::memory::MemoryLog;
+use matip_record::WorkerId;
+use matip_wire::charset::{Charset, Page};
+use matip_wire::matip;
+use matip_wire::matip::Packet;
 
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let text = "listen = [{address = '192.0.2.1'}]

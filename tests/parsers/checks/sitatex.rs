@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use matip_switch::wire::envelope::{Envelope, Error};
-use matip_switch::wire::{file, sitatex};
+use matip_wire::envelope::{Envelope, Error};
+use matip_wire::{file, sitatex};
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let least = "=DESTINATION TYPE B\nSTX,LHRKKBA\n=ORIGIN\nJFKKKAA\n=TEXT\nHello\n";

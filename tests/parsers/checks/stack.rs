@@ -6,14 +6,13 @@
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use matip_switch::mailbox::Bell;
-use matip_switch::net::xdp::exchange::Exchange;
-use matip_switch::net::xdp::frame::LinkHeader;
-use matip_switch::net::xdp::frame::Segment;
-use matip_switch::net::xdp::port::Port;
-use matip_switch::net::xdp::stack::{Settings, Stack};
-use matip_switch::net::{Backend, Read, Signal, StreamId};
-use matip_switch::time::Time;
+use matip_common::mailbox::Bell;
+use matip_common::time::Time;
+use matip_net::xdp::exchange::Exchange;
+use matip_net::xdp::frame::{LinkHeader, Segment};
+use matip_net::xdp::port::Port;
+use matip_net::xdp::stack::{Settings, Stack};
+use matip_net::{Backend, Read, Signal, StreamId};
 
 use super::frame::{ACK, Draft, SYN};
 

@@ -1,6 +1,6 @@
 //! The audit log: who did what, kept across crashes, within bounds, and without passengers' data.
 
-use matip_switch::limits::{AUDIT_FILE_BYTES, AUDIT_FILES};
+use matip_common::limits::{AUDIT_FILE_BYTES, AUDIT_FILES};
 
 use super::*;
 

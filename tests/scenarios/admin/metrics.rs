@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use matip_switch::admin::metrics::catalogue;
+use matip_server::admin::metrics::catalogue;
 
 use super::*;
 

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
-use matip_switch::limits;
+use matip_common::limits;
 
 use super::*;
 use crate::tls::pki::{issue, openssl};
@@ -95,7 +95,7 @@ fn the_default_port_gives_way_and_a_chosen_one_does_not() {
 #[test]
 fn a_host_without_loopback_still_carries_messages() {
     let Some(site) = Site::on_bed(Backend::Kernel, Default::default()) else { return };
-    let unconfigure = || matip_switch::net::netlink::remove_address(1, "127.0.0.1/8".parse().unwrap());
+    let unconfigure = || matip_net::netlink::remove_address(1, "127.0.0.1/8".parse().unwrap());
     site.bed.as_ref().unwrap().switch.run(unconfigure).unwrap();
     let hub = site.start(&[AA.plain(""), "[admin]".into()]);
     hub.expect_log("loopback is down");
@@ -110,7 +110,7 @@ fn off_loopback_takes_tls_or_an_override() {
 
     let bed = site.bed.as_ref().unwrap();
     let from_afar = |scheme: &str, more: &[&str]| {
-        let mut command = bed.peers.command(env!("CARGO_BIN_EXE_matip"));
+        let mut command = bed.peers.command(env!("CARGO_BIN_EXE_matip-under-test"));
         command.args(["status", "--token-file", "data/admin.token", "--url"]);
         command.arg(format!("{scheme}://{}:8351/", bed.switch.ipv4[0])).args(more);
         let output = command.current_dir(site.folder()).output().unwrap();

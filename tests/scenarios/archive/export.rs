@@ -37,7 +37,7 @@ fn send_reads_an_export_and_the_same_messages_arrive_in_the_same_order() {
 
     let file = site.folder().join("messages.tty");
     std::fs::write(&file, hub.matip(&["archive", "export", "--format", "messages", "--link", "BA"])).unwrap();
-    let mut send = std::process::Command::new(env!("CARGO_BIN_EXE_matip"));
+    let mut send = std::process::Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
     output(send.args(["send", "--batap", "--to", &hub.address.to_string()]).arg(&file));
     assert!(take_all() == first);
 }
@@ -63,7 +63,7 @@ fn an_export_that_is_sent_again_reaches_only_those_that_fit_and_keeps_its_marks(
         let file = site.folder().join("messages.tty");
         let export = [&["archive", "export", "--format", "messages", "--until", &until], filter].concat();
         std::fs::write(&file, hub.matip(&export)).unwrap();
-        let mut send = std::process::Command::new(env!("CARGO_BIN_EXE_matip"));
+        let mut send = std::process::Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
         output(send.args(["send", "--batap", "--to", &hub.address.to_string()]).arg(&file));
     };
     // Order within a link is kept, so each round shows that the one before had nothing more for it.

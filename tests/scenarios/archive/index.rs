@@ -3,11 +3,11 @@
 use std::fs;
 use std::ops::ControlFlow;
 
-use matip_switch::engine::record::Message;
-use matip_switch::journal::archive::search::{Direction, Taker};
-use matip_switch::journal::archive::{Archive, Extent};
-use matip_switch::journal::filter::Filter;
-use matip_switch::journal::format::Frame;
+use matip_journal::archive::search::{Direction, Taker};
+use matip_journal::archive::{Archive, Extent};
+use matip_journal::filter::Filter;
+use matip_journal::format::Frame;
+use matip_record::Message;
 
 use super::*;
 

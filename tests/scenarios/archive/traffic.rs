@@ -53,7 +53,7 @@ fn a_link_is_charged_with_what_crossed_it() {
 
     let exported = tempfile::NamedTempFile::new().unwrap();
     fs::write(&exported, hub.matip(&["archive", "traffic"])).unwrap();
-    let profile = matip_switch::lab::profile::derive(exported.path()).unwrap();
+    let profile = matip_lab::profile::derive(exported.path()).unwrap();
     assert!(profile.contains("name = \"AA\"\nsends = 1 ") && profile.contains("fan_out = 3"), "{profile}");
 
     let rows = hub.matip_json(&["archive", "traffic", "--link", "BA", "--since", &start]);

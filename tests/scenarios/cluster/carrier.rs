@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use matip_switch::limits::CARRIER_LOSS;
+use matip_common::limits::CARRIER_LOSS;
 
 use super::lan::LONG_PATIENCE;
 use super::{NAMES, expect_roles, give_key, is_ready};

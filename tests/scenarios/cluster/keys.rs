@@ -7,7 +7,11 @@ use std::process::Command;
 use super::*;
 
 fn keygen(path: &std::path::Path) -> std::process::Output {
-    Command::new(env!("CARGO_BIN_EXE_matip")).args(["cluster", "keygen"]).arg(path).output().unwrap()
+    Command::new(env!("CARGO_BIN_EXE_matip-under-test"))
+        .args(["cluster", "keygen"])
+        .arg(path)
+        .output()
+        .unwrap()
 }
 
 #[test]
@@ -172,7 +176,7 @@ mod stranger {
             ))
         });
         let anybody = Arc::new(Anybody(key));
-        let builder = rustls::ClientConfig::builder_with_provider(matip_switch::tls::provider());
+        let builder = rustls::ClientConfig::builder_with_provider(matip_tls::provider());
         let builder = builder.with_safe_default_protocol_versions().unwrap().dangerous();
         let settings =
             builder.with_custom_certificate_verifier(anybody.clone()).with_client_cert_resolver(anybody);

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use matip_switch::lab::bed::Bed;
-use matip_switch::limits::FLOATING_ANNOUNCEMENTS;
-use matip_switch::net::netlink;
+use matip_common::limits::FLOATING_ANNOUNCEMENTS;
+use matip_lab::bed::Bed;
+use matip_net::netlink;
 
 use super::*;
 

@@ -1,7 +1,7 @@
 //! Commands and their flags, with each one's short form, default and choices.
 
 use clap::{Command, CommandFactory};
-use matip_switch::cli::Cli;
+use matip_switch::Cli;
 
 use super::{Lines, hold};
 

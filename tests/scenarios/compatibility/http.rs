@@ -1,6 +1,6 @@
 //! The routes with their rights, parameters and fields, and the metrics with their labels.
 
-use matip_switch::admin::metrics::catalogue;
+use matip_server::admin::metrics::catalogue;
 use serde_json::Value;
 
 use super::{Lines, hold};

@@ -47,7 +47,7 @@ impl Fields {
     /// The same for a command that takes no configuration.
     #[track_caller]
     fn alone(&mut self, site: &Site, name: &str, rest: &str) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
         self.run(name, command.args(format!("{name} {rest}").split_whitespace()).current_dir(site.folder()));
     }
 }

@@ -2,9 +2,9 @@
 
 use std::fmt::{Debug, Display};
 
-use matip_switch::config::{Admin, Config};
-use matip_switch::lab::profile::Profile;
-use matip_switch::wire::PriorityTable;
+use matip_config::{Admin, Config};
+use matip_lab::profile::Profile;
+use matip_wire::PriorityTable;
 
 use super::{Lines, here, hold};
 

@@ -3,7 +3,7 @@
 //!
 //! The samples are JSON only because some fields are private. They may follow a rename; the bytes may not change.
 
-use matip_switch::cluster::mesh::{Greeting, Reply, Request};
+use matip_server::cluster::mesh::{Greeting, Reply, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

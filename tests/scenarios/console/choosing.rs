@@ -1,6 +1,6 @@
 //! The console acts on what was chosen and counted, and says truly what came of it.
 
-use matip_switch::limits::DESK_SHARES;
+use matip_common::limits::DESK_SHARES;
 use serde_json::json;
 
 use super::Console;

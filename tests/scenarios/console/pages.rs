@@ -95,8 +95,8 @@ fn an_interface_that_cannot_serve_raises_an_alarm() {
 
 #[test]
 fn every_reason_has_its_advice() {
-    let advice = include_str!("../../../switch/console/app/messages/reasons.js");
-    for reason in matip_switch::engine::Reason::ALL {
+    let advice = include_str!("../../../switch/crates/server/console/app/messages/reasons.js");
+    for reason in matip_record::Reason::ALL {
         assert!(advice.contains(&format!("\n  {}:", reason.name())), "{reason:?}");
     }
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use matip_switch::limits::DESK_SHARES;
+use matip_common::limits::DESK_SHARES;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;

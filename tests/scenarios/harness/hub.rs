@@ -3,7 +3,7 @@
 use std::cell::{RefCell, RefMut};
 use std::net::SocketAddr;
 
-use matip_switch::lab::process::{Report, Switch};
+use matip_lab::process::{Report, Switch};
 
 use super::{Backend, OPEN_BATAP, OPEN_PLAIN, PATIENCE, Partner, Peer, Site, wait_until};
 

@@ -3,12 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ipnet::IpNet;
-use matip_switch::lab::bed::{Bed, Options};
-use matip_switch::lab::process::Switch;
-use matip_switch::net::netlink;
+use matip_lab::bed::{Bed, Options};
+use matip_lab::process::Switch;
+use matip_net::netlink;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -176,7 +177,7 @@ impl Site {
 
     /// `matip` with these arguments, on the configuration of the last start.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let program = env!("CARGO_BIN_EXE_matip");
+        let program = env!("CARGO_BIN_EXE_matip-under-test");
         let mut command =
             self.bed.as_ref().map_or_else(|| Command::new(program), |bed| bed.switch.command(program));
         command.args(arguments).arg("--config").arg(self.folder().join("matip.toml"));
@@ -198,13 +199,19 @@ impl Site {
         let side = self.bed.as_ref().map(|bed| &bed.switch);
         Hub::new(
             self,
-            Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), config, self.folder(), side).unwrap(),
+            Switch::start(Path::new(env!("CARGO_BIN_EXE_matip-under-test")), config, self.folder(), side)
+                .unwrap(),
         )
     }
 
     pub fn try_start(&self, parts: &[String]) -> anyhow::Result<Switch> {
         let side = self.bed.as_ref().map(|bed| &bed.switch);
-        Switch::start(Path::new(env!("CARGO_BIN_EXE_matip")), &self.configuration(parts), self.folder(), side)
+        Switch::start(
+            Path::new(env!("CARGO_BIN_EXE_matip-under-test")),
+            &self.configuration(parts),
+            self.folder(),
+            side,
+        )
     }
 
     /// Replaces the configuration's file, for a reload.

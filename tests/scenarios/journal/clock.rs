@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use matip_switch::config::Config;
-use matip_switch::journal::directory::Directory;
-use matip_switch::journal::format::{Frame, Header, Salt};
-use matip_switch::journal::store::Journal;
-use matip_switch::time::Timestamp;
+use matip_common::time::Timestamp;
+use matip_config::Config;
+use matip_journal::directory::Directory;
+use matip_journal::format::{Frame, Header, Salt};
+use matip_journal::store::Journal;
 
 use super::*;
 
@@ -66,7 +66,7 @@ impl Clockwork<'_> {
         let (journal, disk) = self.running.get_or_insert_with(|| {
             let disk = Arc::new(Directory::open(&self.site.data_dir()).unwrap());
             let config = Config::parse("[journal]\nsegment_size = '256KiB'\nretain_for = '2h'", "").unwrap();
-            (matip_switch::journal::open(disk.clone(), &config, 1, Salt(0), self.now).unwrap().0, disk)
+            (matip_journal::open(disk.clone(), &config, 1, Salt(0), self.now).unwrap().0, disk)
         });
         for _ in 0..2 * minutes {
             journal.commit(self.now, |_, _| {}).unwrap();

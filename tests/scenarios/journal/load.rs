@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::io::{BufReader, Write};
 use std::net::Shutdown;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 

@@ -22,7 +22,7 @@ impl Desk {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
         command.args(line.split_whitespace()).current_dir(&self.0);
         command
     }

@@ -17,7 +17,7 @@ fn compare(files: [(&str, &str); 2], options: &[&str]) -> String {
         std::fs::write(folder.path().join("routes.csv"), format!("match,link\n{table}")).unwrap();
         folder
     });
-    let mut command = Command::new(env!("CARGO_BIN_EXE_matip"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
     command.current_dir(&folders[1]).args(["check", "--config", "matip.toml", "--against"]);
     let said = output(command.arg(folders[0].path().join("matip.toml")).args(options));
     said.replace(folders[0].path().to_str().unwrap(), "OLD")

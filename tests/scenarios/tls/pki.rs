@@ -49,7 +49,7 @@ impl Secure {
             |name| CertificateDer::from_pem_file(site.folder().join(format!("{name}.pem"))).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(certificate("ca")).unwrap();
-        let builder = ClientConfig::builder_with_provider(matip_switch::tls::provider())
+        let builder = ClientConfig::builder_with_provider(matip_tls::provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots);

@@ -1,17 +1,21 @@
 //! An operator at the desk, cut into steps like the other threads. It follows `runtime::desk`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use matip_switch::engine::desk::{Action, Change, Holding, Obstacle, Pick, Reach};
-use matip_switch::engine::{LinkId, WorkerId};
-use matip_switch::journal::filter::Filter;
-use matip_switch::journal::reading::Reading;
-use matip_switch::journal::store::Room;
-use matip_switch::journal::walk::{self, Area, Leg, Walk};
+use matip_engine::desk::owner_of;
+use matip_engine::desk::{Action, Change, Reach};
+use matip_journal::filter::Filter;
+use matip_journal::reading::Reading;
+use matip_journal::store::Room;
+use matip_journal::walk;
+use matip_journal::walk::{Area, Leg, Walk};
+use matip_record::{Holding, LinkId, Obstacle, Pick, WorkerId};
 
 use super::Process;
-use crate::diary::{self, Dice, Happening::*, now, wall};
+use crate::diary::Happening::*;
+use crate::diary::{self, Dice, now, wall};
 use crate::ledger::Ledger;
 use crate::message::{self, Tag};
 
@@ -106,7 +110,7 @@ impl Process {
         let Some((holding, _)) = job.found.first() else {
             return (!job.walk.is_over()).then(|| job.walk.next_leg(&self.journal))?.map(Step::Read);
         };
-        let (worker, waits) = (holding.worker(&self.topology), job.waits.clone());
+        let (worker, waits) = (owner_of(holding, &self.topology), job.waits.clone());
         waits.store(true, Relaxed);
         self.workers[worker.index()].engine.after_commit(Box::new(move || waits.store(false, Relaxed)));
         Some(Step::Confirm(worker))
@@ -116,7 +120,7 @@ impl Process {
         let (mut changes, mut touched) = (Vec::new(), Vec::new());
         let mut room = self.workers[worker.index()].engine.room_for_changes();
         while room > 0
-            && job.found.first().is_some_and(|(holding, _)| holding.worker(&self.topology) == worker)
+            && job.found.first().is_some_and(|(holding, _)| owner_of(holding, &self.topology) == worker)
         {
             let (holding, record) = job.found.remove(0);
             let pick = Pick::new(holding, &record).unwrap();

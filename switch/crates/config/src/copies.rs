@@ -1,0 +1,91 @@
+//! Checks `[[copy]]`.
+
+use matip_wire::Pattern;
+use toml::Spanned;
+
+use super::diagnostic::{Problem, Source};
+use super::load::Names;
+use super::values::{Text, value};
+use super::{Link, file};
+
+/// Sends a link its own copy of each message that meets all the conditions. An empty list is no condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CopyRule {
+    pub link: usize,
+    /// In capitals.
+    pub types: Vec<String>,
+    pub origins: Vec<Pattern>,
+    pub addressees: Vec<Pattern>,
+    pub from: Vec<usize>,
+    /// Whether the copy is left out while the link is full.
+    pub skip_when_full: bool,
+    /// Where the rule stands in the file.
+    pub line: usize,
+}
+
+pub fn check(
+    written: &[file::CopyRule],
+    links: &Names,
+    source: &mut Source,
+) -> Result<Vec<CopyRule>, Problem> {
+    written.iter().map(|rule| check_one(rule, links, source)).collect()
+}
+
+fn check_one(rule: &file::CopyRule, links: &Names, source: &mut Source) -> Result<CopyRule, Problem> {
+    let link = links.resolve(&rule.link)?;
+    let from = condition(&rule.from, |name| links.resolve(name))?;
+    if from == [link] {
+        source.warn(
+            &rule.link,
+            "this rule copies nothing, since no copy goes back to the link that it came from",
+        );
+    }
+    let pattern = |pattern: &Spanned<Text<Pattern>>| Ok(*value(pattern));
+    Ok(CopyRule {
+        link,
+        types: condition(&rule.types, check_type)?,
+        origins: condition(&rule.origins, pattern)?,
+        addressees: condition(&rule.addressees, pattern)?,
+        from,
+        skip_when_full: rule.skip_when_full.as_ref().is_some_and(|skip| *skip.get_ref()),
+        line: source.line(&rule.link),
+    })
+}
+
+/// Warns of a rule that is meant to hold up nobody, and can fill the disk.
+pub fn check_limits(written: &[file::CopyRule], rules: &[CopyRule], links: &[Link], source: &mut Source) {
+    for (written, rule) in written.iter().zip(rules) {
+        if let Some(skip) = &written.skip_when_full
+            && rule.skip_when_full
+            && links[rule.link].queue_limit.is_none()
+        {
+            let name = &links[rule.link].name;
+            source.warn(skip, format!("link `{name}` has no `queue_limit`, so its copies can fill the disk"));
+        }
+    }
+}
+
+fn condition<T, U>(
+    list: &Option<Spanned<Vec<T>>>,
+    check: impl Fn(&T) -> Result<U, Problem>,
+) -> Result<Vec<U>, Problem> {
+    match list {
+        Some(list) if list.get_ref().is_empty() => {
+            Err(Problem::at(list, "the list is empty, so nothing would be copied")
+                .help("leave it out to match all"))
+        }
+        Some(list) => list.get_ref().iter().map(check).collect(),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn check_type(written: &Spanned<String>) -> Result<String, Problem> {
+    let word = written.get_ref().trim().to_ascii_uppercase();
+    if word.is_empty() || !word.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        Err(Problem::at(written, "a message type is one word of letters and digits, such as \"MVT\""))
+    } else if word == "PDM" || word == "COR" {
+        Err(Problem::at(written, format!("{word} is no message type: the type is the word after it")))
+    } else {
+        Ok(word)
+    }
+}

@@ -1,0 +1,201 @@
+//! Checks `[[link]]`: each by itself, then that an open can tell them apart.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use matip_wire::Pattern;
+use toml::Spanned;
+
+use super::diagnostic::{Problem, Source};
+use super::load::Names;
+use super::values::{Period, Text, value};
+use super::{Backend, CodingName, Link, Listener, WhenFull, file};
+
+pub fn check(
+    written: Vec<file::Link>,
+    listeners: &[Listener],
+    source: &mut Source,
+) -> Result<Vec<Link>, Problem> {
+    check_distinct(&written)?;
+    if let Some(link) = written.iter().find(|link| listeners.is_empty() && !link.allow.is_empty()) {
+        source.warn(&link.allow[0], "`allow` has no effect, since there is no [[listen]]");
+    }
+    written.into_iter().map(|link| check_one(link, listeners, source)).collect()
+}
+
+fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> Result<Link, Problem> {
+    let name = value(&link.name).0.clone();
+    if link.allow.is_empty() && link.dial.is_empty() {
+        return Err(Problem::at(&link.name, format!("link `{name}` can never connect"))
+            .help("give it `allow` (sources that may open it) or `dial` (addresses to connect to)"));
+    }
+    let via = check_dial(&link, listeners)?;
+    for entry in &link.allow {
+        let network = value(entry).0;
+        if network != network.trunc() {
+            source.warn(entry, format!("{network} allows all of {}", network.trunc()));
+        }
+    }
+    if let (Some(when_full), None) = (&link.when_full, link.queue_limit) {
+        source.warn(when_full, "`when_full` has no effect without `queue_limit`");
+    }
+    if let Some(period) = link.retry_first_after.as_ref().filter(|_| link.dial.len() < 2) {
+        source.warn(period, "`retry_first_after` has no effect without a second address in `dial`");
+    }
+    let coding = link.coding.as_ref().map_or(CodingName::ASCII, |coding| *value(coding));
+    let charset = coding
+        .charset(link.coding_table.as_ref().map(|table| source.locate(table)).as_deref(), "`coding_table`");
+    let coding_span =
+        link.coding_table.as_ref().map(Spanned::span).or(link.coding.as_ref().map(Spanned::span));
+    if let (Some(burst), None) = (&link.rate_burst, link.rate_limit) {
+        source.warn(burst, "`rate_burst` has no effect without `rate_limit`");
+    }
+    let rate_limit = link.rate_limit.map(|rate| rate.get()).map(|per_second| super::Rate {
+        per_second,
+        burst: link.rate_burst.as_ref().map_or(per_second, |burst| burst.get_ref().get()),
+    });
+    let ack_timeout = positive(&link.ack_timeout)?.unwrap_or(Duration::from_secs(30));
+    if let Some(delay) = link.ack_delay.as_ref().filter(|delay| value(delay).0 >= ack_timeout) {
+        source.warn(
+            delay,
+            "`ack_delay` is no shorter than `ack_timeout`, so the peer may repeat every message",
+        );
+    }
+    let patterns = |list: Option<Vec<Text<Pattern>>>| {
+        list.map_or(vec![Pattern::ANY], |list| list.into_iter().map(|pattern| pattern.0).collect())
+    };
+    Ok(Link {
+        name,
+        batap: link.batap,
+        allow: link.allow.iter().map(|network| value(network).0.trunc()).collect(),
+        dial: link.dial.iter().map(|address| value(address).0).collect(),
+        retry_first_after: positive(&link.retry_first_after)?,
+        via,
+        tls: None,
+        peer_hld: link.peer_hld.map(|hld| hld.0),
+        local_hld: link.local_hld.map(|hld| hld.0),
+        window: link.window.map_or(super::defaults::WINDOW, |window| window.get()),
+        sessions: link.sessions.map_or(1, |sessions| sessions.get()),
+        coding: coding.coding,
+        charset: charset.map_err(|cause| Problem::new(coding_span, cause))?.map(Arc::new),
+        origins: patterns(link.origins),
+        addressees: patterns(link.addressees),
+        hairpin: link.hairpin.unwrap_or(false),
+        alternate: None,
+        alternate_after: link.alternate_after.map_or(Duration::from_mins(1), |period| value(&period).0),
+        service_messages: link.service_messages.is_some_and(Spanned::into_inner),
+        short_blocks: link.short_blocks.unwrap_or(true),
+        ack_timeout,
+        ack_delay: link.ack_delay.map_or(Duration::ZERO, |delay| value(&delay).0),
+        rate_limit,
+        send_rate: link.send_rate.map(|rate| rate.get()),
+        udp_probe: link.udp_probe.unwrap_or(!link.batap),
+        tries: link.tries.map_or(3, |tries| tries.get()),
+        max_attempts: link.max_attempts.map(|attempts| attempts.get()),
+        queue_limit: link.queue_limit.map(|limit| limit.get()),
+        when_full: link.when_full.map_or(WhenFull::PushBack, |when_full| *value(&when_full)),
+        expire_after: positive(&link.expire_after)?,
+        status_query_after: positive(&link.status_query_after)?,
+        stop_resume: link.stop_resume.unwrap_or(false),
+    })
+}
+
+/// The place of each link's alternate.
+pub fn check_alternates(
+    written: &[file::Link],
+    names: &Names,
+    source: &mut Source,
+) -> Result<Vec<Option<usize>>, Problem> {
+    let check_one = |(place, link): (usize, &file::Link)| match (&link.alternate, &link.alternate_after) {
+        (Some(name), _) if names.resolve(name)? == place => {
+            Err(Problem::at(name, "a link cannot be its own alternate"))
+        }
+        (Some(name), _) => names.resolve(name).map(Some),
+        (None, Some(period)) => {
+            source.warn(period, "`alternate_after` has no effect without `alternate`");
+            Ok(None)
+        }
+        (None, None) => Ok(None),
+    };
+    written.iter().enumerate().map(check_one).collect()
+}
+
+pub fn check_service_messages(file: &file::File) -> Result<(), Problem> {
+    match file.link.iter().flat_map(|link| &link.service_messages).find(|wanted| *wanted.get_ref()) {
+        Some(wanted) if file.address.is_none() => Err(Problem::at(wanted, "service messages need an origin")
+            .help("give the switch its own `address`, at the top of the file")),
+        _ => Ok(()),
+    }
+}
+
+pub fn positive(period: &Option<Spanned<Text<Period>>>) -> Result<Option<Duration>, Problem> {
+    match period {
+        Some(period) if value(period).0.is_zero() => {
+            Err(Problem::at(period, "this time must be more than zero")
+                .help("leave the key out for its default"))
+        }
+        _ => Ok(period.as_ref().map(|period| value(period).0)),
+    }
+}
+
+/// Checks that every `dial` address can be reached, and resolves `via`.
+fn check_dial(link: &file::Link, listeners: &[Listener]) -> Result<Option<usize>, Problem> {
+    for dial in &link.dial {
+        let address = value(dial).0;
+        if address.port() == 0 || address.ip().is_unspecified() || address.ip().is_multicast() {
+            return Err(Problem::at(dial, format!("{address} is not an address that can be dialled")));
+        }
+    }
+    let Some(via) = &link.via else { return Ok(None) };
+    if link.dial.is_empty() {
+        return Err(Problem::at(via, "`via` says where to dial from, but the link has no `dial`"));
+    }
+    let name = via.get_ref().trim();
+    let Some(place) = listeners.iter().position(|listener| listener.name == name) else {
+        return Err(Problem::at(via, format!("no listener is named `{name}`"))
+            .suggest(name, listeners.iter().map(|listener| listener.name.as_str())));
+    };
+    let Listener { address, backend, .. } = &listeners[place];
+    if *backend != Backend::Kernel && address.ip().is_unspecified() {
+        return Err(Problem::at(
+            via,
+            format!("the xdp listener `{name}` has no address of its own to dial from"),
+        )
+        .help(format!("give it one in place of {}", address.ip())));
+    }
+    match link.dial.iter().find(|dial| value(dial).0.is_ipv4() != address.is_ipv4()) {
+        Some(dial) => {
+            Err(Problem::at(dial, format!("{} cannot be dialled from {}", value(dial).0, address.ip()))
+                .and(via.span(), "this listener has the other IP version"))
+        }
+        None => Ok(Some(place)),
+    }
+}
+
+/// An open picks its link by HLD and, among links without one, by the longest prefix. So links with the same
+/// HLD may share no source, and links without one no prefix.
+fn check_distinct(links: &[file::Link]) -> Result<(), Problem> {
+    let mut entries = Vec::new();
+    for link in links {
+        let hld = link.peer_hld.map(|hld| hld.0);
+        entries.extend(
+            link.allow.iter().map(|entry| (hld, value(entry).0.trunc(), entry, &value(&link.name).0)),
+        );
+    }
+    // In this order a prefix comes right before those that it contains.
+    entries.sort_by_key(|&(hld, network, ..)| (hld, network.addr(), network.prefix_len()));
+    let Some(mut outer) = entries.first() else { return Ok(()) };
+    for inner @ (hld, network, entry, name) in &entries[1..] {
+        let (outer_hld, outer_network, outer_entry, outer_name) = outer;
+        let collides = if hld.is_some() { outer_network.contains(network) } else { outer_network == network };
+        if hld != outer_hld || !collides {
+            outer = inner;
+        } else if name != outer_name {
+            let message = format!("an open from {network} could be for link `{outer_name}` or for `{name}`");
+            return Err(Problem::at(entry, message)
+                .and(outer_entry.span(), "also allowed here")
+                .help("give each link its own `peer_hld`, or its own sources"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,232 @@
+//! From a file to a [`Config`]: the text's encoding, the order of the checks, and the top-level keys.
+
+use std::borrow::Cow;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use foldhash::{HashMap, HashSet};
+use matip_common::limits::{MAX_CONFIG_BYTES, MIN_MEMORY_LIMIT, SEGMENT_BYTES};
+use matip_common::{limits, text};
+use matip_wire::{Priority, PriorityTable};
+use toml::Spanned;
+
+use super::diagnostic::{Problem, Source};
+use super::values::{Name, Text, Within, value};
+use super::{
+    Config, Durability, Error, Journal, copies, defaults, file, interfaces, links, listeners, overlaps,
+    routes,
+};
+
+const DATA_DIR: &str = "data";
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        Self::parse(&Self::read(path)?, path)
+    }
+
+    /// Reads this one key, so that a running switch can be found while the rest of its file is being edited.
+    pub fn data_dir_of(path: &Path) -> Result<PathBuf, Error> {
+        #[derive(serde::Deserialize)]
+        struct Top {
+            data_dir: Option<PathBuf>,
+        }
+        let text = Self::read(path)?;
+        let top = text.split(['\r', '\n']).take_while(|line| !line.trim_start().starts_with('['));
+        let mut own = top.filter(|line| {
+            line.trim_start_matches([' ', '\t', '"', '\'', '\u{FEFF}']).starts_with("data_dir")
+        });
+        let written = match own.next().map(toml::from_str) {
+            None => DATA_DIR.into(),
+            Some(Ok(Top { data_dir: Some(written) })) => written,
+            Some(_) => return Ok(Self::parse(&text, path)?.data_dir),
+        };
+        Ok(path.parent().unwrap_or(Path::new("")).join(written))
+    }
+
+    fn read(path: &Path) -> Result<String, Error> {
+        let fail = |cause: String| Error(format!("cannot read {}: {cause}", path.display()));
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| fail(error.to_string()))?;
+        if bytes.len() as u64 > MAX_CONFIG_BYTES {
+            return Err(fail(format!("a configuration can be at most {} MiB", MAX_CONFIG_BYTES >> 20)));
+        }
+        let bytes = text::to_plain(bytes).map_err(|error| fail(error.to_string()))?;
+        String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            fail(format!(
+                "line {} is not UTF-8; save the file as UTF-8",
+                valid.split(|&b| b == b'\n').count()
+            ))
+        })
+    }
+
+    /// `path` names the file in errors, and is where relative paths start.
+    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let mut text = Cow::from(text.trim_start_matches('\u{FEFF}'));
+        if text.contains('\r') {
+            text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+        }
+        let mut source = Source::new(&text, path.as_ref());
+        super::pieces::parse(&text)
+            .and_then(|file| check(file, path.as_ref(), &mut source))
+            .map_err(|problem| source.render(problem))
+    }
+}
+
+fn check(mut file: file::File, path: &Path, source: &mut Source) -> Result<Config, Problem> {
+    let admission = check_admission(&file)?;
+    let mut listeners = listeners::check(&file.listen)?;
+    let cores = file.cores.as_ref().map(|cores| distinct(cores, "core")).transpose()?;
+    let interfaces = interfaces::check(&file.interface, &listeners, cores.as_deref(), source)?;
+    let link_names = Names::new("link", file.link.iter().map(|link| &link.name))?;
+    let mut routes = routes::check(std::mem::take(&mut file.route), &link_names, source)?;
+    let copies = copies::check(&file.copy, &link_names, source)?;
+    let groups = routes::check_groups(&file.group)?;
+    let tls_tables: Vec<_> = file.link.iter().map(|link| link.tls.clone()).collect();
+    let alternates = links::check_alternates(&file.link, &link_names, source)?;
+    links::check_service_messages(&file)?;
+    let mut links = links::check(file.link, &listeners, source)?;
+    links.iter_mut().zip(alternates).for_each(|(link, alternate)| link.alternate = alternate);
+    copies::check_limits(&file.copy, &copies, &links, source);
+    routes::add_tables(&file.route_table, &links, &mut routes, source)?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    super::tls::check((&file.listen, &mut listeners), (&tls_tables, &mut links), folder, source)?;
+    let durability = file.durability.map_or(Durability::Sync, |durability| durability.0);
+    let cluster =
+        file.cluster.map(|cluster| super::cluster::check(&cluster, durability, source)).transpose()?;
+    let admin = super::admin::check(&file.admin, folder, source)?;
+    source.warnings.extend(overlaps::find(&routes));
+    source.warnings.sort_by_key(|warning| (warning.file.clone(), warning.line));
+
+    let data_dir = match &file.data_dir {
+        Some(dir) if dir.get_ref().as_os_str().is_empty() => {
+            return Err(Problem::at(dir, "the path is empty"));
+        }
+        Some(dir) => dir.get_ref(),
+        None => Path::new(DATA_DIR),
+    };
+    let memory_limit = match &file.memory_limit {
+        Some(limit) if limit.get_ref().0 < MIN_MEMORY_LIMIT => {
+            return Err(Problem::at(
+                limit,
+                format!("`memory_limit` is at least {}KiB", MIN_MEMORY_LIMIT >> 10),
+            ));
+        }
+        Some(limit) => limit.get_ref().0,
+        None => defaults::MEMORY_LIMIT,
+    };
+    Ok(Config {
+        path: path.to_owned(),
+        address: file.address.map(|address| address.0),
+        data_dir: folder.join(data_dir),
+        connections_per_second: file.connections_per_second.map_or(10_000, |rate| rate.get()),
+        user: file.user.map(|Text(name)| name.0),
+        durability,
+        cluster,
+        cores: cores.or_else(|| interfaces::cores(&interfaces)),
+        memory_limit,
+        admission,
+        admin,
+        journal: check_journal(file.journal)?,
+        listeners,
+        interfaces,
+        links,
+        routes,
+        copies,
+        groups,
+        priorities: check_priorities(file.priorities)?,
+        warnings: std::mem::take(&mut source.warnings),
+    })
+}
+
+/// A list of cores or queues: not empty, and none twice.
+pub fn distinct<T: TryFrom<i64, Error: std::fmt::Debug>, const MAX: i64>(
+    list: &Spanned<Vec<Within<0, MAX>>>,
+    noun: &str,
+) -> Result<Vec<T>, Problem> {
+    if list.get_ref().is_empty() {
+        return Err(
+            Problem::at(list, format!("`{noun}s` is empty")).help("leave it out to let the switch choose")
+        );
+    }
+    let mut seen = HashSet::default();
+    match list.get_ref().iter().map(|number| number.get::<u64>()).find(|&number| !seen.insert(number)) {
+        Some(number) => Err(Problem::at(list, format!("{noun} {number} is named twice"))),
+        None => Ok(list.get_ref().iter().map(|number| number.get()).collect()),
+    }
+}
+
+fn check_admission(file: &file::File) -> Result<super::Admission, Problem> {
+    Ok(super::Admission {
+        max_connections: file.max_connections.map_or(limits::CONNECTIONS, Within::get),
+        max_unopened: file.max_unopened.map_or(limits::UNOPENED, Within::get),
+        max_unopened_per_source: file
+            .max_unopened_per_source
+            .map_or(limits::UNOPENED_PER_SOURCE, Within::get),
+        open_timeout: links::positive(&file.open_timeout)?.unwrap_or(limits::OPEN_DEADLINE),
+    })
+}
+
+fn check_journal(journal: file::Journal) -> Result<Journal, Problem> {
+    if let Some(size) =
+        journal.segment_size.as_ref().filter(|size| !SEGMENT_BYTES.contains(&size.get_ref().0))
+    {
+        let (min, max) = (SEGMENT_BYTES.start() >> 10, SEGMENT_BYTES.end() >> 30);
+        return Err(Problem::at(size, format!("`segment_size` is from {min}KiB to {max}GiB")));
+    }
+    Ok(Journal {
+        segment_size: journal.segment_size.map_or(defaults::SEGMENT_SIZE, |size| size.get_ref().0),
+        retain_for: journal.retain_for.map_or(defaults::RETAIN_FOR, |Text(period)| period.0),
+        retain_size: journal.retain_size.map_or(u64::MAX, |size| size.0),
+        core: journal.core.map(Within::get),
+    })
+}
+
+fn check_priorities(written: file::Priorities) -> Result<PriorityTable, Problem> {
+    let (mut table, mut seen) = (PriorityTable::default(), HashMap::default());
+    let lists = [written.emergency, written.urgent, written.normal, written.deferred];
+    for (codes, priority) in lists.iter().zip(Priority::ALL) {
+        for code in codes {
+            if let Some(first) = seen.insert(*value(code), code.span()) {
+                return Err(
+                    Problem::at(code, format!("{} is listed twice", value(code))).and(first, "also here")
+                );
+            }
+            table.set(*value(code), priority);
+        }
+    }
+    Ok(table)
+}
+
+/// The names of one kind of table, each with its place in the file's list.
+pub struct Names<'a> {
+    kind: &'static str,
+    places: HashMap<&'a str, (usize, &'a Spanned<Text<Name>>)>,
+}
+
+impl<'a> Names<'a> {
+    /// Refuses a name that is used twice.
+    pub fn new(
+        kind: &'static str,
+        names: impl Iterator<Item = &'a Spanned<Text<Name>>>,
+    ) -> Result<Self, Problem> {
+        let mut places = HashMap::default();
+        for (place, name) in names.enumerate() {
+            if let Some((_, first)) = places.insert(value(name).0.as_str(), (place, name)) {
+                let message = format!("two {kind}s are named `{}`", value(name).0);
+                return Err(Problem::at(name, message).and(first.span(), "the first"));
+            }
+        }
+        Ok(Self { kind, places })
+    }
+
+    pub fn resolve(&self, reference: &Spanned<String>) -> Result<usize, Problem> {
+        let name = reference.get_ref().trim();
+        self.places.get(name).map(|&(place, _)| place).ok_or_else(|| {
+            Problem::at(reference, format!("no {} is named `{name}`", self.kind))
+                .suggest(name, self.places.keys().copied())
+        })
+    }
+}

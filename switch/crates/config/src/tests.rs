@@ -1,0 +1,135 @@
+use super::*;
+
+const LINK: &str = "[[link]]\nname = 'a'\nbatap = true\ndial = ['192.0.2.9']\n";
+
+fn parse(text: &str) -> Config {
+    Config::parse(text, "/etc/matip/hub.toml").unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn listening_links(one: &str, other: &str) -> String {
+    format!("[[link]]\nname = 'a'\nbatap = true\n{one}\n[[link]]\nname = 'b'\nbatap = true\n{other}")
+}
+
+#[test]
+fn defaults_are_as_documented() {
+    let config = parse(&format!("[[listen]]\naddress = '::1'\n{LINK}"));
+    assert_eq!((config.durability, config.memory_limit), (Durability::Sync, 268_435_456));
+    assert_eq!(config.data_dir, PathBuf::from("/etc/matip/data"));
+    assert_eq!((config.journal.segment_size, config.journal.retain_for.as_secs()), (67_108_864, 604_800));
+    assert_eq!(
+        (config.listeners[0].name.as_str(), &config.listeners[0].backend),
+        ("[::1]:351", &Backend::Kernel)
+    );
+    let link = &config.links[0];
+    assert_eq!((link.window, link.sessions, link.tries, link.ack_timeout.as_secs()), (7, 1, 3, 30));
+    assert_eq!((link.hairpin, link.short_blocks, link.when_full), (false, true, WhenFull::PushBack));
+}
+
+#[test]
+fn values_are_read_as_people_write_them() {
+    let top = "\u{FEFF}durability = 'Memory'\r\nmemory_limit = '1.5 gib'\r\npriorities.deferred = ['qn']\r\n";
+    let config = parse(&format!("{top}{LINK}peer_hld = '1111'\nlocal_hld = 0x2222\nexpire_after = '1H 30m'"));
+    assert_eq!((config.durability, config.memory_limit), (Durability::Memory, 1_610_612_736));
+    assert_eq!(config.priorities.get("QN".parse().ok()), matip_wire::Priority::Deferred);
+    let link = &config.links[0];
+    assert_eq!((link.peer_hld, link.local_hld), (Some(Hld(0x1111)), Some(Hld(0x2222))));
+    assert_eq!(link.expire_after, Some(Duration::from_mins(90)));
+}
+
+#[test]
+fn errors_name_the_line_and_the_cause() {
+    let link = |keys: &str| format!("{LINK}{keys}");
+    let via =
+        |address| link(&format!("via = 'w'\n[[listen]]\nname = 'w'\naddress = '{address}'\ninterface = 'e'"));
+    let interface = |keys: &str| format!("[[interface]]\nname = 'e'\n{keys}");
+    let cycle = "[[group]]\naddress = 'AAAAAAA'\nmembers = ['BBBBBBB']\n\
+                 [[group]]\naddress = 'BBBBBBB'\nmembers = ['AAAAAAA']";
+    for (text, line, cause) in [
+        (link("windw = 3"), 5, "did you mean `window`?"),
+        (link("window = 1000"), 5, "from 1 to 999"),
+        (link("ack_timeout = 30"), 5, "needs its unit"),
+        (link("ack_timeout = '0s'"), 5, "more than zero"),
+        (link("expire_after = '5M'"), 5, "minutes or months"),
+        (link("peer_hld = 0x10000"), 5, "0xFFFF"),
+        (link("coding = 'utf-8'"), 5, "expected \"ascii\""),
+        (link("coding = 'baudot'"), 5, "needs `coding_table`"),
+        (link("allow = '10.0.0.1'"), 5, "square brackets"),
+        (link("via = 'wan'"), 5, "no listener is named `wan`"),
+        (link(LINK), 6, "two links are named `a`"),
+        (link("[[route]]\nmatch = '*BA'\nlink = 'a'"), 6, "`*` can only come last"),
+        (link("[[route]]\nmatch = '*'\nlink = 'A'"), 7, "did you mean `a`?"),
+        (link("[[copy]]\nlink = 'b'"), 6, "no link is named `b`"),
+        (link("[[copy]]\nlink = 'a'\ntypes = []"), 7, "nothing would be copied"),
+        (link("[[copy]]\nlink = 'a'\ntypes = ['MVT, LDM']"), 7, "one word"),
+        (link("[[copy]]\nlink = 'a'\ntypes = ['pdm']"), 7, "the word after it"),
+        (link("alternate = 'a'"), 5, "its own alternate"),
+        (link("alternate = 'b'"), 5, "no link is named `b`"),
+        (link("service_messages = true"), 5, "its own `address`"),
+        (via("0.0.0.0"), 5, "no address of its own"),
+        (via("2001:db8::1"), 4, "other IP version"),
+        ("\n[[link]]\nname = 'a'".into(), 2, "needs the key `batap`"),
+        ("[link]\nname = 'a'".into(), 1, "double brackets"),
+        ("[[link]]\nname = 'a'\nbatap = true".into(), 2, "can never connect"),
+        ("[[listen]]\naddress = '::1'\nbackend = 'xdp'".into(), 3, "needs an `interface`"),
+        ("[[listen]]\naddress = '::1'\n[[listen]]\naddress = '[::1]:351'".into(), 4, "two listeners"),
+        ("cores = [1, 1]".into(), 1, "named twice"),
+        (interface("ring_size = 1000"), 3, "512 or 1024"),
+        (interface("ring_size = 32"), 3, "from 64 to 32768"),
+        (interface("batch_size = '8'"), 3, "leave out the quotes"),
+        (interface("busy_poll = 'true'"), 3, "true or false, without quotes"),
+        (interface("batch_size\u{A0}= 8"), 3, "special space (U+00A0)"),
+        (interface("batch_size = 0"), 3, "from 1 to 32768"),
+        (interface("frame_size = '2KB'"), 3, "2048 or 4096 bytes, not 2000"),
+        (interface("tcp_window = 100"), 3, "from 4KiB to 4MiB"),
+        (interface("busy_poll_budget = 8"), 3, "needs busy_poll = true"),
+        (interface("queues = []"), 3, "`queues` is empty"),
+        (interface("queues = [2, 2]"), 3, "queue 2 is named twice"),
+        (interface("queues = [0]\ncores = [1, 2]"), 4, "more cores than queues"),
+        (format!("cores = [1]\n{}", interface("cores = [2]")), 4, "no worker runs on core 2"),
+        ("journal.segment_size = '1KiB'".into(), 1, "from 256KiB to 1GiB"),
+        (cycle.into(), 6, "contains itself"),
+        (listening_links("allow = ['10.0.0.0/8']", "allow = ['10.0.0.0/8']"), 8, "could be for link"),
+        (
+            listening_links("allow=['10.0.0.0/8']\npeer_hld=1", "allow=['10.1.2.3']\npeer_hld=1"),
+            9,
+            "could be for",
+        ),
+    ] {
+        let error = Config::parse(&text, "hub.toml").unwrap_err().to_string();
+        assert!(error.contains(&format!("hub.toml:{line}:")) && error.contains(cause), "{text}\n{error}");
+    }
+}
+
+#[test]
+fn the_cores_of_the_interfaces_are_the_workers_unless_those_are_named() {
+    let interfaces = "interface = [{name = 'a', cores = [5, 3]}, {name = 'b', cores = [3, 4]}]";
+    assert_eq!(parse(interfaces).cores, Some(vec![3, 4, 5]));
+    assert_eq!(parse(&format!("cores = [6, 5, 4, 3]\n{interfaces}")).cores, Some(vec![6, 5, 4, 3]));
+}
+
+#[test]
+fn links_may_share_sources_if_an_open_tells_them_apart() {
+    for other in ["allow = ['10.1.0.0/16']", "allow = ['10.0.0.0/8']\npeer_hld = 1"] {
+        assert_eq!(parse(&listening_links("allow = ['10.0.0.0/8']", other)).links.len(), 2);
+    }
+}
+
+#[test]
+fn only_ties_between_routes_are_warned_of() {
+    let routes = "route = [
+        {match = 'LHR*', link = 'a'},
+        {match = '????KBA', link = 'b'},
+        {match = '?????BA', link = 'b'},
+        {match = 'CDG*', link = 'a', from = ['b']},
+        {match = 'JFK????', link = 'b'},
+        {match = '*', link = 'a', from = ['b']},
+        {match = '*', link = 'b'},
+        {match = '*', link = 'a'},
+    ]\n";
+    let config = parse(&format!("{routes}{}", listening_links("dial = ['::1']", "dial = ['::1']")));
+    let warnings: Vec<_> = config.warnings.iter().map(ToString::to_string).collect();
+    assert_eq!(warnings.len(), 3, "{warnings:#?}");
+    assert!(warnings[0].starts_with("line 3: ????KBA overlaps LHR* on line 2"));
+    assert!(warnings[1].starts_with("line 5: CDG* overlaps ????KBA on line 3"));
+    assert!(warnings[2].starts_with("line 9: this route for * is never used, since the one on line 8"));
+}

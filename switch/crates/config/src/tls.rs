@@ -1,0 +1,113 @@
+//! Checks the `tls` tables of listeners and links, and reads the files that they name.
+
+use std::path::{Path, PathBuf};
+
+use matip_tls::{Partner, Server, files};
+use rustls::pki_types::ServerName;
+use rustls::sign::CertifiedKey;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::diagnostic::{Problem, Source};
+use super::{Link, Listener, Transport, file};
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `certificate` and `key`")]
+pub struct OfListener {
+    certificate: Spanned<PathBuf>,
+    key: Spanned<PathBuf>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `authority` and `name`")]
+pub struct OfLink {
+    authority: Spanned<PathBuf>,
+    name: Spanned<String>,
+    certificate: Option<Spanned<PathBuf>>,
+    key: Option<Spanned<PathBuf>>,
+}
+
+/// Gives each listener and link its TLS. Relative paths start in `folder`.
+pub fn check(
+    (listens, listeners): (&[file::Listen], &mut [Listener]),
+    (tables, links): (&[Option<OfLink>], &mut [Link]),
+    folder: &Path,
+    source: &mut Source,
+) -> Result<(), Problem> {
+    let mut reader = Reader { folder, source };
+    for (listen, listener) in listens.iter().zip(&mut *listeners) {
+        if let Some(OfListener { certificate, key }) = &listen.tls {
+            if listener.transport == Transport::Udp {
+                return Err(Problem::at(certificate, "TLS needs TCP, and this listener is for UDP"));
+            }
+            listener.tls = Some(Server::new(reader.identity(certificate, key, true)?));
+        }
+    }
+    let served = listeners.iter().any(|listener| listener.tls.is_some());
+    for (table, link) in tables.iter().zip(links) {
+        let Some(table) = table else { continue };
+        if link.via.is_some_and(|via| listeners[via].transport == Transport::Udp) {
+            return Err(Problem::at(
+                &table.name,
+                "TLS needs TCP, and this link's `via` is a listener for UDP",
+            ));
+        }
+        if !served && !link.allow.is_empty() {
+            reader
+                .source
+                .warn(&table.name, "no listener has `tls`, so no source in `allow` can open this link");
+        }
+        link.tls = Some(reader.partner(table)?);
+    }
+    Ok(())
+}
+
+/// What a server shows its clients.
+pub fn identity(table: &OfListener, folder: &Path, source: &mut Source) -> Result<CertifiedKey, Problem> {
+    Reader { folder, source }.identity(&table.certificate, &table.key, true)
+}
+
+struct Reader<'a, 'b> {
+    folder: &'a Path,
+    source: &'a mut Source<'b>,
+}
+
+impl Reader<'_, '_> {
+    fn read<T>(
+        &self,
+        path: &Spanned<PathBuf>,
+        read: impl FnOnce(&Path) -> anyhow::Result<T>,
+    ) -> Result<T, Problem> {
+        read(&self.folder.join(path.get_ref())).map_err(|error| Problem::at(path, format!("{error:#}")))
+    }
+
+    /// A certificate that has run out is only a warning, so that it does not keep all other links down.
+    fn identity(
+        &mut self,
+        certificate: &Spanned<PathBuf>,
+        key: &Spanned<PathBuf>,
+        serves: bool,
+    ) -> Result<CertifiedKey, Problem> {
+        let chain = self.read(certificate, files::certificates)?;
+        let identity = self.read(key, |key| files::identity(chain, key))?;
+        if let Some(objection) = files::objection(&identity, serves) {
+            self.source.warn(certificate, objection);
+        }
+        Ok(identity)
+    }
+
+    fn partner(&mut self, table: &OfLink) -> Result<Partner, Problem> {
+        let name = ServerName::try_from(table.name.get_ref().trim().to_owned()).map_err(|_| {
+            Problem::at(&table.name, "this is neither a DNS name nor an IP address")
+                .help("give one of the subject alternative names in the partner's certificate")
+        })?;
+        let own = match (&table.certificate, &table.key) {
+            (Some(certificate), Some(key)) => Some(self.identity(certificate, key, false)?),
+            (Some(one), None) | (None, Some(one)) => {
+                return Err(Problem::at(one, "`certificate` and `key` go together"));
+            }
+            (None, None) => None,
+        };
+        Ok(Partner::new(name, self.read(&table.authority, files::authorities)?, own))
+    }
+}

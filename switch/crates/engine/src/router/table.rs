@@ -1,0 +1,111 @@
+//! Finds the route that wins for an address, in a time that does not depend on the number of routes.
+//!
+//! Patterns with wildcards in the same places share a hash table. A look-up probes one table for each such
+//! shape, most fixed characters first. Real configurations have a handful, and none has more than 512.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use matip_config::Route;
+use matip_record::LinkId;
+use matip_wire::Address;
+
+use super::rules::Rules;
+
+/// A route, reduced to what a look-up needs. Rules sort by their order in the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rule {
+    /// The route's place in the configuration.
+    pub route: u32,
+    pub link: LinkId,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Shape {
+    mask: u64,
+    /// Whether every later shape has fewer fixed characters, so that a match so far has won.
+    ends_rank: bool,
+    from_any: Rules,
+    from_link: HashMap<(u64, LinkId), Rule>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    shapes: Vec<Shape>,
+    /// Usually the first shape has no rival and no `from`, so that a rule found there has won. It is then kept here.
+    decisive: Shape,
+}
+
+impl Table {
+    pub fn new(routes: &[Route], ids: &[LinkId]) -> Self {
+        let mut by_rank = std::collections::BTreeMap::<_, Shape>::new();
+        for (place, route) in (0..).zip(routes) {
+            let (pattern, rule) = (route.pattern, Rule { route: place, link: ids[route.link] });
+            let shape = by_rank.entry((Reverse(pattern.fixed_characters()), pattern.mask())).or_default();
+            if route.from.is_empty() {
+                shape.from_any.offer(pattern.value(), rule);
+            }
+            for &from in &route.from {
+                shape.from_link.entry((pattern.value(), ids[from])).or_insert(rule);
+            }
+        }
+        let mut shapes = Vec::with_capacity(by_rank.len());
+        while let Some(((rank, mask), shape)) = by_rank.pop_first() {
+            let ends_rank = by_rank.first_key_value().is_none_or(|((next, _), _)| *next != rank);
+            shapes.push(Shape { mask, ends_rank, ..shape });
+        }
+        let decides = shapes.first().is_some_and(|first| first.ends_rank && first.from_link.is_empty());
+        Self { decisive: if decides { shapes.remove(0) } else { Shape::default() }, shapes }
+    }
+
+    pub fn find(&self, address: Address, from: Option<LinkId>) -> Option<Rule> {
+        self.decide(address).or_else(|| self.search(address, from))
+    }
+
+    /// That of the rule that [`Table::find`] gives.
+    #[inline(always)]
+    pub fn link(&self, address: Address, from: LinkId) -> Option<LinkId> {
+        #[inline(never)]
+        fn search(table: &Table, address: Address, from: LinkId) -> Option<LinkId> {
+            Some(table.search(address, Some(from))?.link)
+        }
+        self.decide(address).map(|rule| rule.link).or_else(|| search(self, address, from))
+    }
+
+    #[inline(always)]
+    fn decide(&self, address: Address) -> Option<Rule> {
+        self.decisive.from_any.get(address.key() & self.decisive.mask)
+    }
+
+    #[inline]
+    fn search(&self, address: Address, from: Option<LinkId>) -> Option<Rule> {
+        let key = address.key();
+        let mut best = None;
+        for shape in &self.shapes {
+            let value = key & shape.mask;
+            best = earlier(best, shape.from_any.get(value));
+            if !shape.from_link.is_empty() {
+                best = earlier(best, shape.find_from(value, from));
+            }
+            if shape.ends_rank && best.is_some() {
+                break;
+            }
+        }
+        best
+    }
+}
+
+impl Shape {
+    #[inline(never)]
+    fn find_from(&self, value: u64, from: Option<LinkId>) -> Option<Rule> {
+        self.from_link.get(&(value, from?)).copied()
+    }
+}
+
+#[inline(always)]
+fn earlier(one: Option<Rule>, other: Option<Rule>) -> Option<Rule> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
+}

@@ -1,0 +1,122 @@
+//! Which messages an operator means. One filter serves the queues, the intercept and the archive, as flags, as query
+//! parameters and as JSON.
+
+mod matcher;
+mod summary;
+mod words;
+
+use matip_record::{MessageId, Reason};
+use matip_wire::{Pattern, Priority};
+use serde::{Deserialize, Serialize};
+
+pub use self::matcher::Matcher;
+pub use self::summary::Summary;
+pub use self::words::{Moment, Word, many, one};
+
+/// A message has to fit every field that is given.
+// A misspelt field is refused, since leaving it out would widen what is purged.
+#[derive(
+    Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args, utoipa::ToSchema, utoipa::IntoParams,
+)]
+#[serde(deny_unknown_fields)]
+#[command(next_help_heading = "Filter", about = None, long_about = None)]
+#[into_params(parameter_in = Query)]
+pub struct Filter {
+    /// With one of these IDs
+    #[arg(long, value_delimiter = ',', value_parser = MessageId::read)]
+    #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    #[param(value_type = Option<Vec<String>>)]
+    pub id: Vec<MessageId>,
+    /// Received at or after this: RFC 3339, a date or a time in UTC, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = Moment::<false>::read)]
+    #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    #[param(value_type = Option<String>)]
+    pub since: Option<Moment<false>>,
+    /// Received before this. A date includes its whole day
+    #[arg(long, value_name = "TIME", value_parser = Moment::<true>::read)]
+    #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    #[param(value_type = Option<String>)]
+    pub until: Option<Moment<true>>,
+    /// With an origin that fits one of these patterns, such as LHR* or ?????BA
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::read)]
+    #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    #[param(value_type = Option<Vec<String>>)]
+    pub origin: Vec<Pattern>,
+    /// With an addressee that fits one of these patterns
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::read)]
+    #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    #[param(value_type = Option<Vec<String>>)]
+    pub addressee: Vec<Pattern>,
+    /// That came in on this link
+    #[arg(long, value_name = "LINK", value_parser = String::read)]
+    #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// That are or were queued for this link
+    #[arg(long, value_parser = String::read)]
+    #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
+    /// Of this priority: emergency, urgent, normal or deferred
+    #[arg(long, value_parser = Priority::read)]
+    #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    #[param(value_type = Option<String>)]
+    pub priority: Option<Priority>,
+    /// Of this message type, such as MVT
+    #[arg(long = "type", value_name = "TYPE", value_parser = String::read)]
+    #[serde(default, rename = "type", with = "one", skip_serializing_if = "Option::is_none")]
+    pub message_type: Option<String>,
+    /// Intercepted for this reason, such as no_route
+    #[arg(long, value_parser = Reason::read)]
+    #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    #[param(value_type = Option<String>)]
+    pub reason: Option<Reason>,
+    /// That contain this, in either letter case. It takes the right to read
+    #[arg(long, value_parser = String::read)]
+    #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl Filter {
+    /// Whether nothing narrows it down.
+    pub fn is_empty(&self) -> bool {
+        *self == Filter::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_in_any_form_and_written_back() {
+        let json = r#"{"id": "m2a, M2B", "origin": ["lhr*"], "priority": "Urgent", "reason": "no-route", "until": "2026-07-01"}"#;
+        let filter: Filter = serde_json::from_str(json).unwrap();
+        assert_eq!(filter.id, [0x2A, 0x2B].map(MessageId));
+        assert_eq!(filter.until.unwrap().write(), "2026-07-02T00:00:00Z");
+        assert_eq!(serde_json::from_value::<Filter>(serde_json::to_value(&filter).unwrap()).unwrap(), filter);
+    }
+
+    #[test]
+    fn what_would_widen_a_filter_is_refused() {
+        for json in
+            [r#"{"lnk": "a"}"#, r#"{"id": []}"#, r#"{"id": ""}"#, r#"{"link": ""}"#, r#"{"since": "14:05"}"#]
+        {
+            assert!(serde_json::from_str::<Filter>(json).is_err(), "{json}");
+        }
+    }
+
+    #[test]
+    fn times_are_in_utc_unless_they_say_otherwise() {
+        for text in ["2026-07-01T14:05:00Z", "2026-07-01t16:05:00+02:00", "2026-07-01 14:05"] {
+            assert_eq!(Moment::<false>::read(text).unwrap().write(), "2026-07-01T14:05:00Z");
+        }
+        let two_hours_ago = Moment::<false>::read("2h").unwrap().0;
+        assert_eq!(matip_common::time::Timestamp::now().since(two_hours_ago).as_secs() / 600, 12);
+    }
+}

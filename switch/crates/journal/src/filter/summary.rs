@@ -1,0 +1,95 @@
+//! A message as one row of a list. It holds nothing of the text but its type.
+
+use matip_common::text;
+use matip_record::{LinkId, Message, Reason, Share};
+use matip_wire::envelope::Outline;
+use serde::{Deserialize, Serialize};
+
+/// A first word that is longer is no message type, and may be somebody's name.
+const LONGEST_TYPE: usize = 3;
+/// Stands for malformed addresses that may be words of the text.
+const WITHHELD: &str = "?";
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Summary {
+    pub id: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub received: jiff::Timestamp,
+    /// The link that it came in on.
+    pub from: String,
+    /// Null if it cannot be read.
+    pub origin: Option<String>,
+    /// A malformed address is given as it was written, or as `?` if it may be a word of the text.
+    pub addressees: Vec<String>,
+    pub priority: String,
+    /// The text's first word, if that has at most three characters.
+    #[serde(rename = "type")]
+    pub message_type: Option<String>,
+    pub characters: usize,
+    /// The link that it is or was queued for.
+    pub link: Option<String>,
+    /// Why it is in the intercept.
+    pub reason: Option<String>,
+    pub possible_duplicate: bool,
+    /// Whether a `[[copy]]` rule asked for it.
+    pub copy: bool,
+    /// The message that it is an edit or a resend of.
+    pub parent: Option<String>,
+}
+
+impl Summary {
+    /// The whole message, with every addressee and neither link nor reason. `names` are the links', by number.
+    pub fn of_message(message: &Message<'_>, names: &[String]) -> Summary {
+        Summary::new(message, message.shares().filter(|share| !share.is_copy()), names)
+    }
+
+    /// One share of it, which is in the intercept if it has a `reason`.
+    pub fn of_share(
+        message: &Message<'_>,
+        share: Share<'_>,
+        reason: Option<Reason>,
+        names: &[String],
+    ) -> Summary {
+        Summary {
+            link: name(share.link(), names),
+            reason: reason.map(|reason| reason.name().into()),
+            copy: share.is_copy(),
+            ..Summary::new(message, [share].into_iter(), names)
+        }
+    }
+
+    fn new<'a>(message: &Message<'_>, shares: impl Iterator<Item = Share<'a>>, names: &[String]) -> Summary {
+        let outline = Outline::of(message.bytes);
+        let mut addressees = Vec::new();
+        for share in shares {
+            addressees.extend(share.addressees().map(|address| address.to_string()));
+            if matches!(share.reason(), Some(Reason::MalformedAddress | Reason::NoAddressee)) {
+                match outline.mistyped() {
+                    Some(words) => addressees.extend(words.into_iter().map(text::printable)),
+                    None => addressees.push(WITHHELD.into()),
+                }
+            }
+        }
+        Summary {
+            id: message.id().to_string(),
+            received: message.received().into(),
+            from: name(message.source(), names).unwrap_or_default(),
+            origin: outline.origin.map(|origin| origin.to_string()),
+            addressees,
+            priority: message.priority.name().into(),
+            message_type: Some(outline.message_type)
+                .filter(|word| (1..=LONGEST_TYPE).contains(&word.len()))
+                .map(|word| text::unicode(word).to_ascii_uppercase()),
+            characters: message.bytes.len(),
+            link: None,
+            reason: None,
+            possible_duplicate: message.possible_duplicate(),
+            copy: false,
+            parent: message.parent().map(|parent| parent.to_string()),
+        }
+    }
+}
+
+fn name(link: LinkId, names: &[String]) -> Option<String> {
+    names.get(link.index()).cloned()
+}

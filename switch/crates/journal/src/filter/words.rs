@@ -1,0 +1,147 @@
+//! The values of a filter, as operators write them.
+
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use matip_common::time::Timestamp;
+use matip_record::{MessageId, Reason};
+use matip_wire::{Address, Pattern, Priority};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serializer};
+
+/// A value that is a string in flags, queries and JSON alike.
+pub trait Word: Sized {
+    fn read(text: &str) -> Result<Self, String>;
+
+    fn write(&self) -> String;
+}
+
+macro_rules! parsed {
+    ($($kind:ty),*) => {$(
+        impl Word for $kind {
+            fn read(text: &str) -> Result<Self, String> {
+                text.trim().parse::<Self>().map_err(|error| error.to_string())
+            }
+
+            fn write(&self) -> String {
+                self.to_string()
+            }
+        }
+    )*};
+}
+
+parsed!(MessageId, Pattern, Address);
+
+impl Word for String {
+    fn read(text: &str) -> Result<String, String> {
+        if text.trim().is_empty() { Err("it is empty".into()) } else { Ok(text.to_owned()) }
+    }
+
+    fn write(&self) -> String {
+        self.clone()
+    }
+}
+
+fn one_of<T: Word + Copy>(all: &[T], text: &str) -> Result<T, String> {
+    let word = text.trim().to_ascii_lowercase().replace(['-', ' '], "_");
+    let choices = || all.iter().map(T::write).collect::<Vec<_>>().join(", ");
+    all.iter()
+        .copied()
+        .find(|choice| choice.write() == word)
+        .ok_or_else(|| format!("it is none of {}", choices()))
+}
+
+impl Word for Priority {
+    fn read(text: &str) -> Result<Priority, String> {
+        one_of(&Priority::ALL, text)
+    }
+
+    fn write(&self) -> String {
+        self.name().into()
+    }
+}
+
+impl Word for Reason {
+    fn read(text: &str) -> Result<Reason, String> {
+        one_of(&Reason::ALL, text)
+    }
+
+    fn write(&self) -> String {
+        self.name().into()
+    }
+}
+
+/// One end of a span of time. At its `END`, a date stands for the midnight that ends the day.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment<const END: bool>(pub Timestamp);
+
+impl<const END: bool> Word for Moment<END> {
+    fn read(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if let Ok(age) = humantime::parse_duration(text.strip_suffix(" ago").unwrap_or(text)) {
+            let age = age.as_micros().try_into().unwrap_or(u64::MAX);
+            return Ok(Moment(Timestamp(Timestamp::now().0.saturating_sub(age))));
+        }
+        let in_utc = |_| {
+            let time = match text.parse::<Date>() {
+                Ok(date) if END && !text.contains(['T', 't', ' ']) => date.tomorrow()?.into(),
+                _ => text.parse::<DateTime>()?,
+            };
+            TimeZone::UTC.to_timestamp(time)
+        };
+        match text.parse::<jiff::Timestamp>().or_else(in_utc) {
+            Ok(time) => Ok(Moment(Timestamp(time.as_microsecond().max(0) as u64))),
+            Err(_) => Err("a time is like 2026-07-01T14:05:00Z or 2026-07-01, or an age such as 2h".into()),
+        }
+    }
+
+    fn write(&self) -> String {
+        jiff::Timestamp::from(self.0).to_string()
+    }
+}
+
+fn read<T: Word, E: Error>(text: &str) -> Result<T, E> {
+    T::read(text).map_err(|error| E::custom(format!("cannot use {text:?}: {error}")))
+}
+
+/// For serde's `with`: an optional word.
+pub mod one {
+    use super::*;
+
+    pub fn serialize<T: Word, S: Serializer>(word: &Option<T>, out: S) -> Result<S::Ok, S::Error> {
+        serde::Serialize::serialize(&word.as_ref().map(T::write), out)
+    }
+
+    pub fn deserialize<'de, T: Word, D: Deserializer<'de>>(input: D) -> Result<Option<T>, D::Error> {
+        Option::<String>::deserialize(input)?.map(|text| read(&text)).transpose()
+    }
+}
+
+/// For serde's `with`: a list of words, or one string of them. An empty list is refused, since a script that found
+/// nothing does not mean everything.
+pub mod many {
+    use super::*;
+
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a string or a list of strings")]
+    enum Given {
+        Joined(String),
+        List(Vec<String>),
+    }
+
+    pub fn serialize<T: Word, S: Serializer>(words: &[T], out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(words.iter().map(T::write))
+    }
+
+    pub fn deserialize<'de, T: Word, D: Deserializer<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+        let joined = match Option::<Given>::deserialize(input)? {
+            None => return Ok(Vec::new()),
+            Some(Given::Joined(joined)) => joined,
+            Some(Given::List(list)) => list.join(","),
+        };
+        let words: Vec<_> = joined.split([',', ' ']).filter(|word| !word.is_empty()).collect();
+        if words.is_empty() {
+            return Err(D::Error::custom("a list is empty; leave it out, or name something"));
+        }
+        words.into_iter().map(read).collect()
+    }
+}

@@ -1,0 +1,68 @@
+//! Orders of events that a running node meets too seldom to show.
+
+use std::time::Duration;
+
+use matip_record as record;
+use matip_record::{LinkId, QueueId};
+use matip_wire::Priority;
+
+use super::*;
+use crate::chore::Chore;
+use crate::directory::Directory;
+
+const QUEUE: QueueId = QueueId { link: LinkId(0), priority: Priority::Emergency };
+const MESSAGE_BYTES_WITHOUT_TEXT: usize = 64 + 16;
+
+/// A link, and a message with one share at the start of its queue, as docs/journal.md lays them out.
+fn link_and_message(text: &str) -> BytesMut {
+    let mut message = [&[0; 64], text.as_bytes(), &[0; 16]].concat();
+    let length = message.len() as u32;
+    message[4..8].copy_from_slice(&length.to_le_bytes());
+    message[8] = 1;
+    message[60..64].copy_from_slice(&(text.len() as u32).to_le_bytes());
+    record::set_carried(&mut message);
+    let mut records = BytesMut::new();
+    record::write_link(&mut records, QUEUE.link, "BA", Default::default());
+    records.extend_from_slice(&message);
+    records
+}
+
+fn commit(journal: &mut Journal, records: BytesMut, now: Timestamp) {
+    journal.append(Batch { author: WorkerId(0), readers: 0, records });
+    journal.commit(now, |_, _| {}).unwrap();
+}
+
+#[test]
+fn retention_carries_nothing_into_a_snapshot() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk: Arc<dyn Disk> = Arc::new(Directory::open(folder.path()).unwrap());
+    let retain_for = Duration::from_secs(1);
+    let settings = config::Journal { segment_size: 256 << 10, retain_for, retain_size: 1 << 30, core: None };
+    let mut journal = open(disk.clone(), &settings, Arc::default(), None, Salt(1), Timestamp(0)).unwrap();
+    commit(&mut journal, link_and_message("NO MAJORITY GOT THIS"), Timestamp(0));
+    let mut seconds = 1..100;
+    let (carry, now) = loop {
+        let now = Timestamp(seconds.next().expect("retention comes to the message") * 1_000_000);
+        journal.commit(now, |_, _| {}).unwrap();
+        match journal.next_chore(now).unwrap() {
+            Some(carry @ Chore::Carry(_)) => break (carry, now),
+            Some(other) => journal.finish_chore(other.run(&*disk).unwrap(), now),
+            None => {}
+        }
+    };
+
+    // The chore ends as late as the journal lets it.
+    let mut carried = Some(carry.run(&*disk).unwrap());
+    while journal.begin_install(MessageId(0)).is_none() {
+        journal.finish_chore(carried.take().unwrap(), now);
+    }
+    let (mut snapshot, text) = (BytesMut::new(), "ACKNOWLEDGED");
+    Lineage::write_reset(&mut snapshot);
+    snapshot.extend(link_and_message(text));
+    commit(&mut journal, snapshot, now);
+    carried.into_iter().for_each(|carried| journal.finish_chore(carried, now));
+    journal.commit(now, |_, _| {}).unwrap();
+
+    let slot = journal.ledger().index(QUEUE).unwrap().get(0).unwrap();
+    assert_eq!(slot.place.length as usize, MESSAGE_BYTES_WITHOUT_TEXT + text.len());
+}

@@ -1,0 +1,38 @@
+//! A bed for a cluster: each switch in a namespace of its own, on one Ethernet with the peers.
+
+use anyhow::{Context, Result};
+use matip_net::netlink;
+use matip_net::xdp::device::Device;
+
+use super::{Bed, NEAR, Options, PEER_HOSTS, Side, join, new_namespace};
+
+const BRIDGE: &str = "bridge0";
+
+impl Bed {
+    /// A bed for each of the switches at 192.0.2.1 and up. They share their peers and the bridge between them.
+    pub fn bridged(switches: u8) -> Result<Vec<Bed>> {
+        let middle = new_namespace()?;
+        middle.tune("ipv6/conf/default/disable_ipv6", "1");
+        let make = || -> Result<u32> {
+            netlink::add_bridge(BRIDGE).context("cannot make a bridge; try `modprobe bridge`")?;
+            let index = Device::find(BRIDGE)?.index;
+            Ok(netlink::set_up(index, true).map(|()| index)?)
+        };
+        let bridge = middle.run(make)?;
+        let plug_in = |side: &Side| -> Result<Side> {
+            let interface = format!("to-{}", side.ipv4[0]);
+            let port = Side { interface, ipv4: Vec::new(), ipv6: Vec::new(), namespace: middle.clone() };
+            join(side, &port, &Options::default())?;
+            let index = port.device()?.index;
+            middle.run(|| netlink::plug_into_bridge(index, bridge))?;
+            Ok(port)
+        };
+        let peers = Side::new("peers0", NEAR, PEER_HOSTS)?;
+        plug_in(&peers)?;
+        let bed = |host| {
+            let switch = Side::new("switch0", NEAR, &[host])?;
+            Ok(Bed { router: Some(plug_in(&switch)?), switch, peers: peers.clone(), forwarder: None })
+        };
+        (1..=switches).map(bed).collect()
+    }
+}

@@ -1,0 +1,223 @@
+//! A bad cable: copies frames between two interfaces, and loses, delays and reorders some. It stands in for
+//! netem, which not every kernel has, and its choices follow from a seed.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use matip_net::packet;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{self, SendFlags};
+
+/// How much longer than the others a reordered frame is held.
+const REORDER_DELAY: Duration = Duration::from_millis(2);
+/// The most frames that one direction holds; any more overflow.
+const MAX_HELD_FRAMES: usize = 16_384;
+const SOCKET_BUFFER_BYTES: usize = 16 << 20;
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+const ETHERNET_HEADER: usize = 14;
+const FRAMES_PER_ROUND: usize = 64;
+
+/// What goes wrong, in each direction. ARP and ICMPv6 are only delayed, since one lost neighbour
+/// solicitation would stall a test for a second.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Faults {
+    /// The share of frames that are lost, from 0 to 1.
+    pub loss: f64,
+    /// The share of frames that are held back for later ones to overtake.
+    pub reorder: f64,
+    /// One way.
+    pub delay: Duration,
+    pub seed: u64,
+    /// Longer packets from the switch's side are lost without a word.
+    pub black_hole: Option<usize>,
+    /// TCP is on this VLAN at the switch's end: it arrives there tagged, and is lost unless it leaves so. ARP and
+    /// neighbour discovery go untagged, which stands in for a VLAN device, since not every kernel has those.
+    pub vlan: Option<u16>,
+}
+
+/// Frames so far, in both directions together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub forwarded: u64,
+    /// Lost on purpose.
+    pub dropped: u64,
+    pub reordered: u64,
+    /// Lost because too many were held, or the far side refused them.
+    pub overflowed: u64,
+}
+
+#[derive(Default)]
+struct Shared {
+    stop: AtomicBool,
+    forwarded: AtomicU64,
+    dropped: AtomicU64,
+    reordered: AtomicU64,
+    overflowed: AtomicU64,
+}
+
+pub struct Forwarder {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Forwarder {
+    /// Joins two interfaces of the calling thread's namespace, until dropped. The first leads to the switch.
+    pub fn start(device_indexes: [u32; 2], faults: Faults) -> io::Result<Self> {
+        let (left, right) = (packet_socket(device_indexes[0])?, packet_socket(device_indexes[1])?);
+        let mut forwarder = Self { shared: Arc::default(), threads: Vec::new() };
+        let mut seeds = fastrand::Rng::with_seed(faults.seed);
+        for (from, to, from_switch) in [(left.try_clone()?, right.try_clone()?, true), (right, left, false)] {
+            let shared = Arc::clone(&forwarder.shared);
+            let direction = Direction {
+                from,
+                to,
+                from_switch,
+                faults,
+                random: seeds.fork(),
+                held: BTreeMap::new(),
+                arrivals: 0,
+                shared,
+            };
+            forwarder
+                .threads
+                .push(thread::Builder::new().name("forwarder".into()).spawn(|| direction.run())?);
+        }
+        Ok(forwarder)
+    }
+
+    pub fn tally(&self) -> Tally {
+        Tally {
+            forwarded: self.shared.forwarded.load(Relaxed),
+            dropped: self.shared.dropped.load(Relaxed),
+            reordered: self.shared.reordered.load(Relaxed),
+            overflowed: self.shared.overflowed.load(Relaxed),
+        }
+    }
+}
+
+impl Drop for Forwarder {
+    fn drop(&mut self) {
+        self.shared.stop.store(true, Relaxed);
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+struct Direction {
+    from: OwnedFd,
+    to: OwnedFd,
+    from_switch: bool,
+    faults: Faults,
+    random: fastrand::Rng,
+    /// By the time they are due, then by arrival.
+    held: BTreeMap<(Instant, u64), Vec<u8>>,
+    arrivals: u64,
+    shared: Arc<Shared>,
+}
+
+impl Direction {
+    fn run(mut self) {
+        let mut buffer = vec![0; 1 << 17];
+        while !self.shared.stop.load(Relaxed) {
+            self.wait();
+            for _ in 0..FRAMES_PER_ROUND {
+                let Some((length, vlan)) = receive(&self.from, &mut buffer) else { break };
+                self.admit(&buffer[..length], vlan);
+            }
+            self.release();
+        }
+    }
+
+    fn wait(&self) {
+        let next = self.held.keys().next().map(|(due, _)| due.saturating_duration_since(Instant::now()));
+        let timeout = Timespec::try_from(next.unwrap_or(Duration::MAX).min(STOP_CHECK_INTERVAL)).ok();
+        // An interrupted wait only makes for an early round.
+        let _ = poll(&mut [PollFd::new(&self.from, PollFlags::IN)], timeout.as_ref());
+    }
+
+    fn admit(&mut self, frame: &[u8], vlan: Option<u16>) {
+        let mut frame = frame.to_vec();
+        let mut due = Instant::now() + self.faults.delay;
+        if !is_neighbour_discovery(&frame) {
+            let is_too_long = self.faults.black_hole.is_some_and(|mtu| frame.len() > ETHERNET_HEADER + mtu);
+            let is_refused = self.from_switch && (is_too_long || vlan != self.faults.vlan);
+            if let Some(vlan) = self.faults.vlan.filter(|_| !self.from_switch) {
+                frame.splice(12..12, [[0x81, 0x00], vlan.to_be_bytes()].concat());
+            }
+            if self.random.f64() < self.faults.loss || is_refused {
+                self.shared.dropped.fetch_add(1, Relaxed);
+                return;
+            }
+            if self.random.f64() < self.faults.reorder {
+                self.shared.reordered.fetch_add(1, Relaxed);
+                due += REORDER_DELAY;
+            }
+        }
+        if self.held.len() == MAX_HELD_FRAMES {
+            self.shared.overflowed.fetch_add(1, Relaxed);
+            return;
+        }
+        self.arrivals += 1;
+        self.held.insert((due, self.arrivals), frame);
+    }
+
+    fn release(&mut self) {
+        let now = Instant::now();
+        while let Some(first) = self.held.first_entry().filter(|first| first.key().0 <= now) {
+            match net::send(&self.to, &first.remove(), SendFlags::DONTWAIT) {
+                Ok(_) => self.shared.forwarded.fetch_add(1, Relaxed),
+                Err(_) => self.shared.overflowed.fetch_add(1, Relaxed),
+            };
+        }
+    }
+}
+
+/// ARP, or ICMPv6 either bare or behind the hop-by-hop header of a multicast report.
+fn is_neighbour_discovery(frame: &[u8]) -> bool {
+    matches!(frame.get(12..), Some([0x08, 0x06, ..] | [0x86, 0xdd, _, _, _, _, _, _, 0 | 58, ..]))
+}
+
+/// The length of the next frame, if one waits, and its VLAN. The kernel takes the tag off and reports it aside.
+fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> Option<(usize, Option<u16>)> {
+    #[repr(C)]
+    struct Control(libc::cmsghdr, libc::tpacket_auxdata);
+    // SAFETY: both are plain data, for which zeros are valid.
+    let (mut control, mut message): (Control, libc::msghdr) = unsafe { std::mem::zeroed() };
+    let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
+    (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), size_of::<Control>() as _);
+    // SAFETY: `message` points at `buffer` and `control`, with their lengths.
+    let length = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_DONTWAIT) };
+    let is_tagged = control.1.tp_status & libc::TP_STATUS_VLAN_VALID != 0;
+    Some((length.try_into().ok()?, is_tagged.then_some(control.1.tp_vlan_tci & 0x0FFF)))
+}
+
+/// A socket that hears every frame arriving on one interface, and sends on it.
+fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
+    let socket = packet::open(device_index, libc::ETH_P_ALL as u16)?;
+    net::sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES)?;
+    let on: libc::c_int = 1;
+    // SAFETY: the kernel reads the four bytes of `on`.
+    if unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_PACKET,
+            libc::PACKET_AUXDATA,
+            (&raw const on).cast(),
+            4,
+        )
+    } < 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(socket)
+}

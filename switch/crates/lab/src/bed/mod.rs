@@ -1,0 +1,259 @@
+//! The test bed: two network namespaces joined by a veth pair, one for the switch and one for its peers.
+//!
+//! It touches none of the host's interfaces, runs no other program, and leaves nothing behind, even when killed.
+
+mod bridge;
+mod forwarder;
+mod namespace;
+mod router;
+
+use std::ffi::OsStr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::AsFd;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use forwarder::Forwarder;
+pub use forwarder::{Faults, Tally};
+use ipnet::IpNet;
+use matip_net::interfaces::Interfaces;
+use matip_net::netlink;
+use matip_net::xdp::device::Device;
+use matip_net::xdp::program::{Program, Rules};
+use matip_net::xdp::startup::Unavailable;
+pub use namespace::Namespace;
+
+const LOOPBACK_INDEX: u32 = 1;
+const CARRIER_WITHIN: Duration = Duration::from_secs(5);
+
+/// The first three bytes of a network's IPv4 addresses, and the third word of its IPv6 ones.
+type Network = ([u8; 3], u16);
+const NEAR: Network = ([192, 0, 2], 0);
+const FAR: Network = ([198, 51, 100], 1);
+
+/// The last part of each side's addresses.
+const SWITCH_HOSTS: &[u8] = &[1];
+const PEER_HOSTS: &[u8] = &[16, 17, 18, 19, 20, 21, 22, 23];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// In each direction. The kernel spreads its connections over them at random.
+    pub queues: u32,
+    pub mtu: u32,
+    /// Lets the kernel pass uncut segments with unfinished checksums, which only another kernel socket accepts.
+    pub offloads: bool,
+    /// Puts a forwarder between the sides.
+    pub faults: Option<Faults>,
+    /// Puts a router between them instead, which carries packets of up to this length towards the peers.
+    pub router: Option<u32>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { queues: 1, mtu: 1500, offloads: false, faults: None, router: None }
+    }
+}
+
+pub struct Bed {
+    /// 192.0.2.1 and 2001:db8::1.
+    pub switch: Side,
+    /// 192.0.2.16 to 192.0.2.23, and 2001:db8::10 to 2001:db8::17.
+    /// Behind a router they are in 198.51.100.0/24 and 2001:db8:1::/64.
+    pub peers: Side,
+    /// The router's interface towards the switch, or the bridge's.
+    pub router: Option<Side>,
+    forwarder: Option<Forwarder>,
+}
+
+impl Bed {
+    /// Why this process cannot build a bed and use AF_XDP on it, if that is for lack of privileges or of kernel
+    /// support. Any other trouble, such as a program that the verifier refuses, is an error.
+    pub fn unavailable() -> Result<Option<Unavailable>> {
+        let attempt = || {
+            let sides = [new_namespace()?, new_namespace()?];
+            Program::load(&Rules::default())?;
+            let ends = [("near", sides[0].as_fd()), ("far", sides[1].as_fd())];
+            sides[0].run(|| netlink::add_veth(ends, 1, 1500)).map_err(|error| match error.raw_os_error() {
+                Some(libc::EOPNOTSUPP) => {
+                    Unavailable::Kernel("the kernel has no veth; try `modprobe veth`".into()).into()
+                }
+                Some(libc::EPERM) => Unavailable::not_permitted("make a veth pair").into(),
+                _ => anyhow::Error::new(error).context("cannot make a veth pair"),
+            })
+        };
+        attempt().err().map(anyhow::Error::downcast).transpose()
+    }
+
+    /// Fails unless this process can.
+    pub fn available() -> Result<()> {
+        Bed::unavailable()?.map_or(Ok(()), |reason| Err(reason.into()))
+    }
+
+    pub fn new(options: Options) -> Result<Self> {
+        ensure!(
+            !(options.offloads && options.faults.is_some()),
+            "the test bed cannot have both faults and offloads: the forwarder needs finished frames"
+        );
+        let switch = Side::new("switch0", NEAR, SWITCH_HOSTS)?;
+        if let Some(path_mtu) = options.router {
+            ensure!(options.faults.is_none(), "the test bed cannot have both faults and a router");
+            let peers = Side::new("peers0", FAR, PEER_HOSTS)?;
+            let router = router::join_through_router(&switch, &peers, path_mtu, &options)?;
+            return Ok(Self { switch, peers, router: Some(router), forwarder: None });
+        }
+        let peers = Side::new("peers0", NEAR, PEER_HOSTS)?;
+        let forwarder = match options.faults {
+            None => join(&switch, &peers, &options).map(|()| None)?,
+            Some(faults) => Some(join_through_forwarder([&switch, &peers], faults, &options)?),
+        };
+        Ok(Self { switch, peers, router: None, forwarder })
+    }
+
+    /// Makes the veth pair anew, after it was deleted.
+    pub fn replug(&self) -> Result<()> {
+        join(&self.switch, &self.peers, &Options::default())
+    }
+
+    /// What the forwarder did; all zeros in a bed without faults.
+    pub fn tally(&self) -> Tally {
+        self.forwarder.as_ref().map(Forwarder::tally).unwrap_or_default()
+    }
+}
+
+/// One host of the bed.
+#[derive(Clone, Debug)]
+pub struct Side {
+    pub interface: String,
+    /// The first is the one that a socket gets by default.
+    pub ipv4: Vec<Ipv4Addr>,
+    /// Empty if the kernel has no IPv6.
+    pub ipv6: Vec<Ipv6Addr>,
+    namespace: Namespace,
+}
+
+impl Side {
+    /// Runs `work` on a thread inside this side, and waits for it. Sockets made there can be used from any
+    /// thread, and threads started there stay inside.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.namespace.run(work)
+    }
+
+    /// A command that runs inside this side. The kernel kills the child when the *thread* that spawned it ends,
+    /// so spawn it from one that lasts, and never within [`Side::run`].
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.namespace.command(program)
+    }
+
+    pub fn device(&self) -> Result<Device> {
+        self.run(|| Device::find(&self.interface))
+    }
+
+    /// Sets a value under /proc/sys/net, for this side alone.
+    pub fn tune(&self, setting: &str, value: &str) -> Result<()> {
+        let written = self.run(|| std::fs::write(format!("/proc/sys/net/{setting}"), value));
+        written.with_context(|| format!("cannot set {setting} on the test bed"))
+    }
+
+    fn new(interface: &str, network: Network, hosts: &[u8]) -> Result<Self> {
+        let namespace = new_namespace()?;
+        namespace.tune("ipv6/conf/default/accept_dad", "0");
+        namespace.tune("ipv6/conf/default/router_solicitations", "0");
+        // A NIC keeps a connection on one queue. On veth the sender picks, and would pick anew after a timeout.
+        namespace.tune("core/txrehash", "0");
+        namespace
+            .run(|| netlink::set_up(LOOPBACK_INDEX, true))
+            .context("cannot bring up the test bed's loopback")?;
+        Self::within(namespace, interface, network, hosts)
+    }
+
+    fn within(
+        namespace: Namespace,
+        interface: &str,
+        ([a, b, c], subnet): Network,
+        hosts: &[u8],
+    ) -> Result<Self> {
+        let has_ipv6 = namespace.run(|| netlink::addresses(LOOPBACK_INDEX))?.iter().any(IpAddr::is_ipv6);
+        let ipv6 = hosts
+            .iter()
+            .filter(|_| has_ipv6)
+            .map(|&host| Ipv6Addr::new(0x2001, 0xdb8, subnet, 0, 0, 0, 0, host.into()));
+        Ok(Self {
+            interface: interface.to_owned(),
+            ipv4: hosts.iter().map(|&host| Ipv4Addr::new(a, b, c, host)).collect(),
+            ipv6: ipv6.collect(),
+            namespace,
+        })
+    }
+
+    fn bring_up(&self, options: &Options) -> Result<()> {
+        let device = Device::find(&self.interface)?;
+        if !options.offloads {
+            device.disable_transmit_offloads()?;
+        }
+        Ok(netlink::set_up(device.index, true)?)
+    }
+
+    fn add_addresses_once_running(&self) -> Result<()> {
+        let index = Device::find(&self.interface)?.index;
+        // The kernel notices a carrier in the background, and drops what is sent before then.
+        let deadline = Instant::now() + CARRIER_WITHIN;
+        while !Interfaces::read()?.get(index).is_some_and(|interface| interface.has_carrier) {
+            ensure!(Instant::now() < deadline, "{} got no carrier", self.interface);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        for &address in &self.ipv4 {
+            netlink::add_address(index, IpNet::new(address.into(), 24)?)?;
+        }
+        // Among equal IPv6 addresses the kernel prefers the one added last.
+        for &address in self.ipv6.iter().rev() {
+            netlink::add_address(index, IpNet::new(address.into(), 64)?)?;
+        }
+        Ok(())
+    }
+}
+
+fn new_namespace() -> Result<Namespace> {
+    Namespace::new().map_err(|error| {
+        let cause = format!("cannot make a network namespace ({error})");
+        match error.raw_os_error() {
+            Some(libc::EPERM | libc::ENOSPC) => Unavailable::Privileges(format!(
+                "{cause}: the test bed needs root, or a privileged container"
+            ))
+            .into(),
+            Some(libc::EINVAL) => {
+                Unavailable::Kernel(format!("{cause}: the kernel lacks CONFIG_NET_NS")).into()
+            }
+            _ => anyhow::anyhow!(cause),
+        }
+    })
+}
+
+fn join(left: &Side, right: &Side, options: &Options) -> Result<()> {
+    let Options { queues, mtu, .. } = *options;
+    let ends = [left, right].map(|side| (side.interface.as_str(), side.namespace.as_fd()));
+    left.run(|| netlink::add_veth(ends, queues, mtu))
+        .with_context(|| format!("cannot make a veth pair with {queues} queues and an MTU of {mtu}"))?;
+    for side in [left, right] {
+        side.run(|| side.bring_up(options)).with_context(|| format!("cannot bring up {}", side.interface))?;
+    }
+    for side in [left, right] {
+        side.run(|| side.add_addresses_once_running())
+            .with_context(|| format!("cannot set up {}", side.interface))?;
+    }
+    Ok(())
+}
+
+/// Joins each side to a third namespace, which has no addresses and lives as long as the forwarder's sockets.
+fn join_through_forwarder(sides: [&Side; 2], faults: Faults, options: &Options) -> Result<Forwarder> {
+    let middle = new_namespace()?;
+    middle.tune("ipv6/conf/default/disable_ipv6", "1");
+    let connect = |side: &Side| -> Result<u32> {
+        let interface = format!("to-{}", side.interface);
+        let end = Side { interface, ipv4: Vec::new(), ipv6: Vec::new(), namespace: middle.clone() };
+        join(side, &end, options)?;
+        Ok(end.device()?.index)
+    };
+    let indexes = [connect(sides[0])?, connect(sides[1])?];
+    middle.run(|| Forwarder::start(indexes, faults)).context("cannot start the test bed's forwarder")
+}

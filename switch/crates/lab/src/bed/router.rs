@@ -1,0 +1,48 @@
+//! A router between the bed's two sides: a third namespace, whose kernel forwards and says what is too big.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use matip_net::netlink;
+
+use super::{FAR, NEAR, Options, Side, join};
+
+const ROUTER_HOSTS: &[u8] = &[254];
+
+/// Returns the router's end towards the switch.
+pub fn join_through_router(switch: &Side, peers: &Side, path_mtu: u32, options: &Options) -> Result<Side> {
+    let near = Side::new("to-switch0", NEAR, ROUTER_HOSTS)?;
+    let far = Side::within(near.namespace.clone(), "to-peers0", FAR, ROUTER_HOSTS)?;
+    near.tune("ipv4/ip_forward", "1")?;
+    if !near.ipv6.is_empty() {
+        near.tune("ipv6/conf/all/forwarding", "1")?;
+    }
+    for (side, router, beyond) in [(switch, &near, peers), (peers, &far, switch)] {
+        join(side, router, options)?;
+        for (gateway, destination) in first_addresses(router).zip(first_addresses(beyond)) {
+            let length = if destination.is_ipv4() { 24 } else { 64 };
+            add_route(side, IpNet::new(destination, length)?, Some(gateway), None)?;
+        }
+    }
+    // The peers' own link stays wide, so the segment size that they announce gives nothing away.
+    for peer in first_addresses(peers) {
+        add_route(&far, IpNet::new(peer, if peer.is_ipv4() { 25 } else { 120 })?, None, Some(path_mtu))?;
+    }
+    Ok(near)
+}
+
+/// One of each family.
+fn first_addresses(side: &Side) -> impl Iterator<Item = IpAddr> {
+    side.ipv4
+        .first()
+        .map(|&address| address.into())
+        .into_iter()
+        .chain(side.ipv6.first().map(|&address| address.into()))
+}
+
+fn add_route(side: &Side, destination: IpNet, gateway: Option<IpAddr>, mtu: Option<u32>) -> Result<()> {
+    let index = side.device()?.index;
+    let added = side.run(|| netlink::add_route(index, destination, gateway, mtu));
+    added.with_context(|| format!("cannot add a route to {destination} on {}", side.interface))
+}

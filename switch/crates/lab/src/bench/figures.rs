@@ -1,0 +1,222 @@
+//! From the threads' raw counts to the figures of one trial. The field names are part of `--json`.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use matip_common::time::Time;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use super::host::{Host, Usage};
+use super::ledger::Totals;
+
+/// In nanoseconds, to three digits.
+pub struct Latencies(pub(super) Histogram<u64>);
+
+impl Default for Latencies {
+    fn default() -> Latencies {
+        const DAY: u64 = 86_400_000_000_000;
+        Latencies(Histogram::new_with_max(DAY, 3).expect("the bounds are sound"))
+    }
+}
+
+impl Latencies {
+    #[inline]
+    pub fn record(&mut self, departure: Time, arrival: Time, count: u64) {
+        self.0.saturating_record_n(arrival.0.saturating_sub(departure.0), count);
+    }
+
+    pub fn reset(&mut self) {
+        self.0.reset();
+    }
+}
+
+/// One thread's running totals at one moment.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub at: Time,
+    pub idle: Duration,
+    pub sent: u64,
+    pub accepted: u64,
+    pub delivered: u64,
+    pub frames: Option<Frames>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Frames {
+    pub sent: u64,
+    pub received: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+}
+
+/// What one thread brings back.
+pub struct Shift {
+    /// As the measurement began and ended.
+    pub readings: [Reading; 2],
+    /// Whether the protocol told it what was accepted.
+    pub acknowledged: bool,
+    pub totals: Totals,
+    pub latencies: Latencies,
+    pub ring_drops: Option<u64>,
+}
+
+impl Shift {
+    fn per_second(&self, count: impl Fn(&Reading) -> Option<u64>) -> Option<f64> {
+        let [first, last] = &self.readings;
+        Some((count(last)? - count(first)?) as f64 / (last.at - first.at).as_secs_f64())
+    }
+}
+
+/// The frames that found no room in a ring, from a backend's counters.
+pub fn ring_drops(counter: impl Fn(&str) -> Option<u64>) -> Option<u64> {
+    Some(counter("rx_ring_full")? + counter("rx_dropped")?)
+}
+
+/// One end of the wire.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    #[serde(flatten)]
+    pub host: Host,
+    pub driver: Option<String>,
+    /// Such as "native, copy". None on kernel sockets.
+    pub xdp_mode: Option<String>,
+    pub ring_drops: Option<u64>,
+}
+
+impl End {
+    pub fn kernel(driver: Option<String>) -> End {
+        End { host: Host::this(), driver, xdp_mode: None, ring_drops: None }
+    }
+
+    pub fn xdp(driver: &str, mode: String) -> End {
+        End { xdp_mode: Some(mode), ..End::kernel(Some(driver.to_owned())) }
+    }
+}
+
+/// In microseconds.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Percentiles {
+    pub mean: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub p99_9: f64,
+    pub p99_99: f64,
+    pub max: f64,
+}
+
+/// In microseconds for each verified delivery.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CpuTime {
+    /// The server's process, with any spinning.
+    pub server: Option<f64>,
+    /// The generator's turns that found work.
+    pub generator: Option<f64>,
+    /// All CPUs of the generator's host, less the generator's idle turns.
+    pub total: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trial {
+    /// Verified deliveries. A message counts once for each addressee.
+    pub messages_per_second: f64,
+    /// The set rate of an open loop.
+    pub offered_per_second: Option<f64>,
+    pub sent_per_second: f64,
+    /// By acknowledgements, or else by the server's own count.
+    pub accepted_per_second: Option<f64>,
+    /// Of the verified deliveries, without any framing.
+    pub message_bits_per_second: f64,
+    /// Ethernet frames at the generator, which kernel sockets do not show.
+    pub frames_sent_per_second: Option<f64>,
+    pub frames_received_per_second: Option<f64>,
+    pub bits_sent_per_second: Option<f64>,
+    pub bits_received_per_second: Option<f64>,
+    pub latency_microseconds: Percentiles,
+    pub cpu_microseconds_per_message: CpuTime,
+    /// Of its busiest thread, from 0 to 1.
+    pub generator_idle_share: f64,
+    /// The whole process, as the measurement ends.
+    pub server_resident_bytes: Option<u64>,
+    pub server_resident_bytes_per_session: Option<u64>,
+    /// Whether the server acknowledged each message.
+    pub acknowledged: bool,
+    /// These four cover the whole trial, warm-up included.
+    pub sent: u64,
+    pub verified: u64,
+    pub rewritten: u64,
+    pub stale: u64,
+    pub generator: End,
+    pub server: Option<End>,
+}
+
+impl Trial {
+    pub fn new(
+        plan: &Plan,
+        shifts: Vec<Shift>,
+        usage: [Usage; 2],
+        generator: End,
+        server: Option<End>,
+    ) -> Trial {
+        let rate = |count: &dyn Fn(&Reading) -> Option<u64>| {
+            shifts.iter().map(|shift| shift.per_second(count)).sum::<Option<f64>>()
+        };
+        let frames = |count: fn(Frames) -> u64| rate(&|reading| reading.frames.map(count));
+        let total = |count: fn(&Totals) -> u64| shifts.iter().map(|shift| count(&shift.totals)).sum();
+        let [first, last] = usage;
+        let sampled = |value: fn(&Usage) -> Option<f64>| {
+            Some((value(&last)? - value(&first)?) / (last.at - first.at).as_secs_f64())
+        };
+
+        let delivered = rate(&|reading| Some(reading.delivered)).unwrap_or(0.0);
+        let per_message = |cores: f64| (delivered > 0.0).then(|| cores.max(0.0) * 1e6 / delivered);
+        let idle_shares = shifts
+            .iter()
+            .filter_map(|shift| shift.per_second(|reading| Some(reading.idle.as_nanos() as u64)));
+        let idle_shares: Vec<f64> = idle_shares.map(|nanoseconds| nanoseconds / 1e9).collect();
+        let idle_cores: f64 = idle_shares.iter().sum();
+        let acknowledged = shifts.iter().all(|shift| shift.acknowledged);
+        Trial {
+            messages_per_second: delivered,
+            offered_per_second: plan.workload.rate,
+            sent_per_second: rate(&|reading| Some(reading.sent)).unwrap_or(0.0),
+            accepted_per_second: match acknowledged {
+                true => rate(&|reading| Some(reading.accepted)),
+                false => sampled(|usage| Some(usage.accepted? as f64)),
+            },
+            message_bits_per_second: delivered * 8.0 * plan.workload.message_bytes as f64,
+            frames_sent_per_second: frames(|frames| frames.sent),
+            frames_received_per_second: frames(|frames| frames.received),
+            bits_sent_per_second: frames(|frames| 8 * frames.bytes_sent),
+            bits_received_per_second: frames(|frames| 8 * frames.bytes_received),
+            latency_microseconds: percentiles(&shifts),
+            cpu_microseconds_per_message: CpuTime {
+                server: sampled(|usage| Some(usage.server_cpu?.as_secs_f64())).and_then(per_message),
+                generator: per_message(shifts.len() as f64 - idle_cores),
+                total: sampled(|usage| Some(usage.host_cpu?.as_secs_f64()))
+                    .and_then(|cores| per_message(cores - idle_cores)),
+            },
+            generator_idle_share: idle_shares.into_iter().fold(1.0, f64::min),
+            server_resident_bytes: last.server_resident_bytes,
+            server_resident_bytes_per_session: last
+                .server_resident_bytes
+                .map(|bytes| bytes / u64::from(plan.workload.sessions)),
+            acknowledged,
+            sent: total(|totals| totals.sent),
+            verified: total(|totals| totals.delivered),
+            rewritten: total(|totals| totals.rewritten),
+            stale: total(|totals| totals.stale),
+            generator: End { ring_drops: shifts.iter().map(|shift| shift.ring_drops).sum(), ..generator },
+            server,
+        }
+    }
+}
+
+fn percentiles(shifts: &[Shift]) -> Percentiles {
+    let Latencies(mut all) = Latencies::default();
+    shifts.iter().for_each(|shift| all += &shift.latencies.0);
+    let [p50, p90, p99, p99_9, p99_99, max] =
+        [0.5, 0.9, 0.99, 0.999, 0.9999, 1.0].map(|quantile| all.value_at_quantile(quantile) as f64 / 1e3);
+    Percentiles { mean: all.mean() / 1e3, p50, p90, p99, p99_9, p99_99, max }
+}

@@ -1,0 +1,222 @@
+//! The messages of a run. Each follows from its sender and its sequence number by patching a few bytes of a
+//! prebuilt one, so a receiver can make it again and compare every byte.
+
+use matip_wire::envelope;
+use matip_wire::envelope::Envelope;
+use memchr::memmem;
+
+use super::workload::Workload;
+
+const ADDRESS_BYTES: usize = 7;
+/// A number of 32 bits takes this many letters.
+pub const NUMBER_BYTES: usize = 8;
+/// Starts the text. The run's tag and the sequence number follow.
+const TITLE: &[u8] = b"BENCH ";
+pub const END: &[u8] = b"\r\n\x03";
+/// What a switch puts before a copy for one addressee of several.
+pub const SHORT_BLOCK: [u8; 17] = *b"\r\n\x01QK AAAAAAA\r\n.\x1F";
+/// Neighbouring messages differ all through their text, so that a mix of two does not pass for one.
+const TEXTS: u32 = 8;
+
+/// Which message of which session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label {
+    pub sender: u32,
+    /// It wraps.
+    pub sequence: u32,
+}
+
+/// What a message that is not byte for byte one of this run turns out to be.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Oddity {
+    /// Sound, in an envelope of another form.
+    Rewritten(Label),
+    /// Left in the switch by another run.
+    Stale,
+    Corrupt,
+}
+
+pub struct Messages {
+    texts: Vec<Vec<u8>>,
+    places: Places,
+    tag: [u8; NUMBER_BYTES],
+    sessions: u32,
+    /// The addresses that each session has.
+    laps: u32,
+}
+
+/// Where the parts that vary start.
+struct Places {
+    addressees: Vec<usize>,
+    origin: usize,
+    sequence: usize,
+}
+
+/// Hexadecimal, with the letters A to P as digits.
+#[inline]
+pub fn letters(number: u32) -> [u8; NUMBER_BYTES] {
+    let mut spread = u64::from(number);
+    spread = (spread | spread << 16) & 0x0000_FFFF_0000_FFFF;
+    spread = (spread | spread << 8) & 0x00FF_00FF_00FF_00FF;
+    spread = (spread | spread << 4) & 0x0F0F_0F0F_0F0F_0F0F;
+    (spread + u64::from_ne_bytes([b'A'; 8])).to_be_bytes()
+}
+
+/// Any other byte gives some number, whose message then fails the comparison.
+#[inline]
+pub fn number(letters: &[u8]) -> u32 {
+    letters.iter().fold(0, |number, letter| number << 4 | u32::from(letter.wrapping_sub(b'A') & 0xF))
+}
+
+/// The address of a route, which leads to the session of its number modulo the number of sessions.
+#[inline]
+pub fn address(route: u32) -> [u8; ADDRESS_BYTES] {
+    let [_, address @ ..] = letters(route);
+    address
+}
+
+/// What stands before the addressee at this place.
+#[inline]
+pub fn separator(place: u32) -> &'static [u8] {
+    if place > 0 && place.is_multiple_of(8) { b"\r\n" } else { b" " }
+}
+
+/// Lines of letters.
+pub fn filler(bytes: usize, random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut text: Vec<_> = (0..bytes).map(|_| random.u8(b'A'..=b'Z')).collect();
+    for line in text.chunks_mut(64).filter(|line| line.len() > 2) {
+        line[..2].copy_from_slice(b"\r\n");
+    }
+    text
+}
+
+pub fn least_bytes(fan_out: u32) -> usize {
+    head(fan_out, &letters(0)).0.len() + END.len()
+}
+
+/// A message up to the end of its sequence number.
+fn head(fan_out: u32, tag: &[u8]) -> (Vec<u8>, Places) {
+    let mut bytes = b"\r\n\x01QK".to_vec();
+    let mut field = |before: &[u8], length: usize| {
+        bytes.extend(before);
+        bytes.resize(bytes.len() + length, b'A');
+        bytes.len() - length
+    };
+    let addressees = (0..fan_out).map(|place| field(separator(place), ADDRESS_BYTES)).collect();
+    let origin = field(b"\r\n.", ADDRESS_BYTES);
+    let sequence = field(&[b"\r\n\x02", TITLE, tag, b" "].concat(), NUMBER_BYTES);
+    (bytes, Places { addressees, origin, sequence })
+}
+
+impl Messages {
+    /// `tag` tells this run's messages from those of others.
+    pub fn new(workload: &Workload, tag: u32) -> Messages {
+        let tag = letters(tag);
+        let (head, places) = head(workload.fan_out, &tag);
+        let mut random = fastrand::Rng::with_seed(0);
+        let text = |_| {
+            [&head[..], &filler(workload.message_bytes - head.len() - END.len(), &mut random), END].concat()
+        };
+        let texts = (0..TEXTS).map(text).collect();
+        Messages {
+            texts,
+            places,
+            tag,
+            sessions: workload.sessions,
+            laps: workload.routes / workload.sessions,
+        }
+    }
+
+    #[inline]
+    fn first_route(&self, label: Label) -> u32 {
+        label.sequence % self.laps * self.sessions
+    }
+
+    #[inline]
+    pub fn make(&mut self, label: Label) -> &[u8] {
+        let first_route = self.first_route(label);
+        let message = &mut self.texts[(label.sender.wrapping_add(label.sequence) % TEXTS) as usize];
+        for (&at, place) in self.places.addressees.iter().zip(1..) {
+            message[at..at + ADDRESS_BYTES].copy_from_slice(&address(first_route + (label.sender ^ place)));
+        }
+        message[self.places.origin..][..ADDRESS_BYTES].copy_from_slice(&address(label.sender));
+        message[self.places.sequence..][..NUMBER_BYTES].copy_from_slice(&letters(label.sequence));
+        message
+    }
+
+    /// The label of `copy` if it is a message of this run, alone or behind the short block for `receiver`.
+    #[inline]
+    pub fn recognise(&mut self, copy: &[u8], receiver: u32) -> Option<Label> {
+        let (block, message) = copy.split_at(copy.len().checked_sub(self.texts[0].len())?);
+        let label = Label {
+            sender: number(&message[self.places.origin..][..ADDRESS_BYTES]),
+            sequence: number(&message[self.places.sequence..][..NUMBER_BYTES]),
+        };
+        let block_fits = block.is_empty() || {
+            let mut expected = SHORT_BLOCK;
+            expected[6..][..ADDRESS_BYTES].copy_from_slice(&address(self.first_route(label) + receiver));
+            block == expected
+        };
+        (block_fits && self.make(label) == message).then_some(label)
+    }
+
+    /// A closer look at a copy that was not recognised.
+    #[cold]
+    pub fn examine(&mut self, copy: &[u8], receiver: u32) -> Oddity {
+        let mut canonical = Vec::new();
+        if envelope::rewrite(copy, &[], false, &mut canonical).is_ok()
+            && let Some(label) = self.recognise(&canonical, receiver)
+            && let Ok(envelope) = Envelope::parse(copy)
+            && let own = address(self.first_route(label) + receiver)
+            && envelope.routing_block().addresses().any(|addressee| addressee.as_bytes() == own)
+        {
+            return Oddity::Rewritten(label);
+        }
+        match memmem::find(copy, TITLE).and_then(|at| copy[at + TITLE.len()..].first_chunk()) {
+            Some(tag) if *tag != self.tag => Oddity::Stale,
+            _ => Oddity::Corrupt,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::workload::Preset;
+    use super::*;
+
+    const LABEL: Label = Label { sender: 0x12, sequence: 0x0123_ABCF };
+
+    #[test]
+    fn a_message_is_canonical_and_uses_the_routes_in_turn() {
+        let workload = Workload { message_bytes: 52, routes: 512, ..Preset::Chatty.into() };
+        assert_eq!(
+            Messages::new(&workload, 0xF).make(LABEL),
+            b"\r\n\x01QK AAAABBD\r\n.AAAAABC\r\n\x02BENCH AAAAAAAP ABCDKLMP\r\n\x03"
+        );
+    }
+
+    #[test]
+    fn no_changed_byte_goes_unnoticed() {
+        for fan_out in [1, 9] {
+            let mut messages = Messages::new(&Workload { fan_out, ..Preset::Chatty.into() }, 7);
+            let sound = messages.make(LABEL).to_vec();
+            assert_eq!((sound.len(), messages.recognise(&sound, 0x13)), (200, Some(LABEL)));
+            for at in 0..sound.len() {
+                let mut damaged = sound.clone();
+                damaged[at] ^= 1;
+                assert_ne!(messages.recognise(&damaged, 0x13), Some(LABEL), "byte {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn other_envelopes_and_other_runs_are_told_from_damage() {
+        let workload = Preset::Chatty.into();
+        let mut messages = Messages::new(&workload, 7);
+        let sound = messages.make(LABEL).to_vec();
+        assert_eq!(messages.examine(&[b"ZCZC LHA042", &sound[..]].concat(), 0x13), Oddity::Rewritten(LABEL));
+        assert_eq!(messages.examine(&[&SHORT_BLOCK, &sound[..]].concat(), 0x13), Oddity::Corrupt);
+        assert_eq!(messages.examine(&sound[..150], 0x13), Oddity::Corrupt);
+        assert_eq!(messages.examine(Messages::new(&workload, 8).make(LABEL), 0x13), Oddity::Stale);
+    }
+}

@@ -1,0 +1,182 @@
+//! The load generator and its bookkeeping. [`run`] takes a [`Plan`] and some [`Subject`]s, and gives a
+//! [`Summary`] of each.
+//!
+//! Only [`protocol`] and [`switch`] know MATIP. Another kind of server gets the same generator, checks and
+//! figures through a [`Subject`] that starts it, a [`load::Server`] and a [`protocol::Protocol`].
+
+mod crew;
+mod driver;
+pub mod figures;
+mod generator;
+pub mod host;
+mod ledger;
+pub mod load;
+mod messages;
+mod pace;
+pub mod play;
+mod progress;
+pub mod protocol;
+pub mod reflect;
+mod search;
+pub mod site;
+mod steady;
+pub mod summary;
+pub mod sweep;
+pub mod switch;
+pub mod table;
+pub mod workload;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use matip_common::units::thousands;
+use matip_config::Transport;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tracing::info;
+
+use self::figures::Trial;
+use self::site::{Place, Site, Sockets};
+use self::summary::Summary;
+use self::workload::Workload;
+
+/// Something to measure.
+pub trait Subject {
+    fn name(&self) -> String;
+
+    /// Starts afresh at `site`, is measured once, usually by [`load::drive`], and stops.
+    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub workload: Workload,
+    pub place: Place,
+    pub transport: Transport,
+    pub generator: Sockets,
+    /// A thread is pinned to each.
+    pub generator_cores: Vec<usize>,
+    /// For a server that the trial starts.
+    pub server_cores: Vec<usize>,
+    pub warm_up: Duration,
+    pub duration: Duration,
+    pub repeats: u32,
+    /// With it, each subject runs at the highest rate at which its 99th percentile is no more than this.
+    pub latency_bound: Option<Duration>,
+    /// The wait without progress after which a session has failed to open, or a message is lost.
+    pub patience: Duration,
+    /// Where a server's files go, such as its journal.
+    pub scratch: PathBuf,
+    /// Ends the run when set.
+    pub interrupted: Arc<AtomicBool>,
+}
+
+impl Plan {
+    /// On the bed, with the generator on the first core allowed and the server on the last.
+    pub fn new(workload: Workload) -> Result<Plan> {
+        let cores = allowed_cores()?;
+        Ok(Plan {
+            workload,
+            place: Place::Bed { offloads: false },
+            transport: Transport::Tcp,
+            generator: Sockets::Xdp,
+            generator_cores: cores[..1].to_vec(),
+            server_cores: cores[cores.len() - 1..].to_vec(),
+            warm_up: Duration::from_millis(300),
+            duration: Duration::from_secs(1),
+            repeats: 5,
+            latency_bound: None,
+            patience: Duration::from_secs(10),
+            // Unlike /tmp, this is hardly ever in memory.
+            scratch: std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from),
+            interrupted: Arc::default(),
+        })
+    }
+
+    /// An error is one of usage.
+    pub fn check(&self) -> Result<()> {
+        self.workload.check(self.generator_cores.len())?;
+        let longest = matip_common::limits::UDP_PACKET_BYTES - 64;
+        ensure!(
+            self.transport == Transport::Tcp || self.workload.message_bytes <= longest,
+            "over UDP, --size must leave room in a datagram for what is added, and be at most {longest}"
+        );
+        Ok(())
+    }
+
+    #[inline]
+    fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Relaxed)
+    }
+
+    /// Ending in good order removes the server's files. A second signal ends the process at once.
+    pub fn end_on_signals(&self) -> Result<()> {
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_shutdown(signal, 1, self.interrupted.clone())?;
+            signal_hook::flag::register(signal, self.interrupted.clone())?;
+        }
+        Ok(())
+    }
+
+    fn at_rate(&self, rate: Option<f64>) -> Plan {
+        Plan { workload: Workload { rate, ..self.workload }, ..self.clone() }
+    }
+}
+
+pub fn allowed_cores() -> Result<Vec<usize>> {
+    let cores = core_affinity::get_core_ids().context("cannot tell which CPUs this process may use")?;
+    Ok(cores.into_iter().map(|core| core.id).collect())
+}
+
+/// Measures the subjects in turn, again and again, so that a drift of the machine touches all alike.
+/// The calling thread must not be pinned, since the servers inherit its CPUs.
+pub fn run(plan: &Plan, subjects: &[Box<dyn Subject>]) -> Result<Vec<Summary>> {
+    run_each(plan, &subjects.iter().map(Box::as_ref).collect::<Vec<_>>())
+}
+
+fn run_each(plan: &Plan, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
+    plan.check()?;
+    ensure!(plan.repeats > 0 && !plan.duration.is_zero(), "there is nothing to measure in no time");
+    matip_server::runtime::allow_many_files();
+    let mut runs = Vec::new();
+    for &subject in subjects {
+        let plan = match plan.latency_bound {
+            Some(bound) => plan.at_rate(Some(highest_rate(subject, plan, bound)?)),
+            None => plan.clone(),
+        };
+        runs.push((subject, plan));
+    }
+    in_turns(runs)
+}
+
+/// The same for subjects that each have a plan of their own.
+pub fn in_turns<'a>(runs: impl IntoIterator<Item = (&'a dyn Subject, Plan)>) -> Result<Vec<Summary>> {
+    let mut runs: Vec<_> = runs.into_iter().map(|(subject, plan)| (subject, plan, Vec::new())).collect();
+    let repeats = runs.iter().map(|(_, plan, _)| plan.repeats).max().unwrap_or(0);
+    for repeat in 1..=repeats {
+        for (subject, plan, trials) in &mut runs {
+            trials.push(trial(*subject, plan, &format!("{repeat} of {repeats}"))?);
+        }
+    }
+    Ok(runs.into_iter().map(|(subject, plan, trials)| Summary::new(subject.name(), &plan, trials)).collect())
+}
+
+fn trial(subject: &dyn Subject, plan: &Plan, occasion: &str) -> Result<Trial> {
+    let trial = subject.trial(&Site::new(plan)?, plan).with_context(|| subject.name())?;
+    let (rate, p99) = (thousands(trial.messages_per_second), thousands(trial.latency_microseconds.p99));
+    info!("{}, {occasion}: {rate} a second, p99 {p99} µs", subject.name());
+    Ok(trial)
+}
+
+/// A closed loop gives the first guess.
+fn highest_rate(subject: &dyn Subject, plan: &Plan, bound: Duration) -> Result<f64> {
+    let guess = trial(subject, &plan.at_rate(None), "closed loop")?.sent_per_second;
+    search::highest(guess, |rate| {
+        let trial = trial(subject, &plan.at_rate(Some(rate)), &format!("trying {}", thousands(rate)))?;
+        Ok(summary::kept_up(&trial, &plan.workload)
+            && trial.latency_microseconds.p99 <= bound.as_secs_f64() * 1e6)
+    })
+}

@@ -1,0 +1,83 @@
+//! When a sender may send, and from when a message's latency counts.
+
+use matip_common::time::Time;
+
+use super::ledger::Ledger;
+use super::workload::Workload;
+
+pub enum Pace {
+    /// A message leaves when an earlier one has arrived.
+    Closed {
+        window: u64,
+        /// For each sender, a ring of the times at which its messages in flight left.
+        departures: Vec<Time>,
+        ring: usize,
+    },
+    /// Messages are due at even intervals, from each sender in turn. Latency counts from then, so a switch
+    /// that holds the senders up cannot hide it.
+    Open { start: Time, interval_nanoseconds: f64, senders: u64, due: u64 },
+}
+
+impl Pace {
+    /// For a thread with this many of the workload's `senders`.
+    pub fn new(workload: &Workload, senders: usize) -> Pace {
+        let Some(rate) = workload.rate else {
+            let ring = workload.window.next_power_of_two() as usize;
+            return Pace::Closed {
+                window: workload.window.into(),
+                departures: vec![Time(0); senders * ring],
+                ring,
+            };
+        };
+        let interval_nanoseconds = 1e9 / rate * f64::from(workload.sessions) / senders as f64;
+        Pace::Open { start: Time::NEVER, interval_nanoseconds, senders: senders as u64, due: 0 }
+    }
+
+    pub fn start(&mut self, at: Time) {
+        if let Pace::Open { start, .. } = self {
+            *start = at;
+        }
+    }
+
+    /// Wakes each sender for which a message has become due.
+    #[inline]
+    pub fn advance(&mut self, now: Time, wake: impl FnMut(usize)) {
+        if let Pace::Open { start, interval_nanoseconds, senders, due } = self
+            && now >= *start
+        {
+            let before =
+                std::mem::replace(due, ((now.0 - start.0) as f64 / *interval_nanoseconds) as u64 + 1);
+            (before..(*due).min(before + *senders))
+                .map(|message| (message % *senders) as usize)
+                .for_each(wake);
+        }
+    }
+
+    /// How many messages `sender` may have sent by now.
+    #[inline]
+    pub fn allowance(&self, sender: usize, ledger: &Ledger) -> u64 {
+        match *self {
+            Pace::Closed { window, .. } => ledger.completed(sender) + window,
+            Pace::Open { senders, due, .. } => (due + senders - 1 - sender as u64) / senders,
+        }
+    }
+
+    #[inline]
+    pub fn note_departure(&mut self, sender: usize, sequence: u64, now: Time) {
+        if let Pace::Closed { departures, ring, .. } = self {
+            departures[sender * *ring + (sequence as usize & (*ring - 1))] = now;
+        }
+    }
+
+    #[inline]
+    pub fn departure(&self, sender: usize, sequence: u64) -> Time {
+        match *self {
+            Pace::Closed { ref departures, ring, .. } => {
+                departures[sender * ring + (sequence as usize & (ring - 1))]
+            }
+            Pace::Open { start, interval_nanoseconds, senders, .. } => {
+                Time(start.0 + ((sequence * senders + sender as u64) as f64 * interval_nanoseconds) as u64)
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Verifies every delivery of a play, in memory that does not grow with the backlog.
+//!
+//! A flow is what the switch promises to keep in order. A copy counts if every byte is right, it is for this
+//! link, and it is later than the last in its flow. So none counts twice, and once as many have counted as were
+//! sent, none is lost.
+
+use anyhow::{Result, bail};
+use matip_wire::Priority;
+
+use super::traffic::{Draw, Label, Traffic};
+use crate::profile::Profile;
+
+pub struct Audit {
+    pub traffic: Traffic,
+    /// The messages of each session so far.
+    sent: Vec<u32>,
+    /// Whether each link has parallel sessions, which keep the order of an origin, but not of a whole session.
+    parallel: Vec<bool>,
+    /// For each origin, link and priority, the lowest sequence number that may come next.
+    flows: Vec<u32>,
+    /// The switch has cause to repeat a message only once a connection has been cut.
+    pub expects_repeats: bool,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub sent: u64,
+    pub copies_sent: u64,
+    pub delivered: u64,
+    pub marked_duplicates: u64,
+}
+
+impl Audit {
+    pub fn new(profile: &Profile, seed: u64) -> Audit {
+        let traffic = Traffic::new(profile, seed);
+        let parallel: Vec<_> =
+            profile.links.iter().flat_map(|link| (0..link.count).map(|_| link.sessions > 1)).collect();
+        Audit {
+            sent: vec![0; profile.session_count() as usize],
+            flows: vec![0; traffic.origin_count() * parallel.len() * Priority::ALL.len()],
+            traffic,
+            parallel,
+            expects_repeats: false,
+            totals: Totals::default(),
+        }
+    }
+
+    /// The message, which now counts as sent unless it did already.
+    #[inline]
+    pub fn issue(&mut self, label: Label) -> &[u8] {
+        let (draw, sent) = (self.traffic.draw(label), &mut self.sent[usize::from(label.session)]);
+        if label.sequence == *sent {
+            *sent += 1;
+            self.totals.sent += 1;
+            self.totals.copies_sent += u64::from(draw.copies);
+        }
+        self.traffic.make(label, draw)
+    }
+
+    /// None for a marked duplicate.
+    #[inline]
+    pub fn verify(&mut self, copy: &[u8], marked: bool, link: usize) -> Result<Option<(Label, Draw)>> {
+        let Some((label @ Label { session, sequence, .. }, draw)) = self.traffic.recognise(copy, link) else {
+            bail!("corrupt: a message of {} bytes is none that was sent", copy.len());
+        };
+        if sequence >= self.sent[usize::from(session)] {
+            bail!("corrupt: message {sequence} of session {session} has arrived, and was never sent");
+        }
+        if !self.traffic.receivers(draw).any(|receiver| receiver == link) {
+            bail!("misrouted: message {sequence} of session {session} is not for this link");
+        }
+        let source =
+            self.traffic.first_origin(session).filter(|_| !self.parallel[link]).unwrap_or(draw.origin);
+        let flow =
+            (source as usize * self.parallel.len() + link) * Priority::ALL.len() + draw.priority.index();
+        let next = &mut self.flows[flow];
+        if sequence >= *next {
+            *next = sequence + 1;
+            self.totals.delivered += 1;
+            return Ok(Some((label, draw)));
+        }
+        if !(marked && self.expects_repeats) {
+            bail!(
+                "duplicate or out of order: message {sequence} of session {session} has arrived {} after message {}",
+                if marked { "marked, for no reason," } else { "unmarked" },
+                *next - 1
+            );
+        }
+        self.totals.marked_duplicates += 1;
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use matip_common::time::Time;
+
+    use super::*;
+
+    /// Three messages from link 0 to link 1.
+    fn sent() -> (Audit, [Vec<u8>; 3]) {
+        let text = "rate = 1\nlink = [{name = 'a', receives = 0}, {name = 'b', sends = 0}]\n\
+                    message = [{type = 'MVT', size = [70, 300]}]";
+        let mut audit = Audit::new(&Profile::parse(text, "test").unwrap(), 1);
+        let label = |sequence| Label { session: 0, sequence, due: Time(1 << 40) };
+        let messages = [0, 1, 2].map(|sequence| audit.issue(label(sequence)).to_vec());
+        (audit, messages)
+    }
+
+    fn verdict(audit: &mut Audit, copy: &[u8], marked: bool, link: usize) -> String {
+        match audit.verify(copy, marked, link) {
+            Ok(delivery) => if delivery.is_some() { "counted" } else { "passed over" }.to_owned(),
+            Err(error) => error.to_string().split(':').next().unwrap().to_owned(),
+        }
+    }
+
+    #[test]
+    fn no_changed_byte_or_wrong_link_goes_unnoticed() {
+        let (mut audit, [message, ..]) = sent();
+        for at in 0..message.len() {
+            let mut damaged = message.clone();
+            damaged[at] ^= 1;
+            assert_eq!(verdict(&mut audit, &damaged, false, 1), "corrupt", "byte {at}");
+        }
+        assert_eq!(verdict(&mut audit, &message, false, 0), "misrouted");
+        assert_eq!(verdict(&mut audit, &message, false, 1), "counted");
+    }
+
+    #[test]
+    fn a_copy_comes_again_only_marked_and_after_a_cut_and_cannot_stand_in_for_a_lost_one() {
+        let (mut audit, [first, second, third]) = sent();
+        assert_eq!(verdict(&mut audit, &first, false, 1), "counted");
+        assert_eq!(verdict(&mut audit, &first, true, 1), "duplicate or out of order");
+        audit.expects_repeats = true;
+        assert_eq!(verdict(&mut audit, &first, false, 1), "duplicate or out of order");
+        assert_eq!(verdict(&mut audit, &first, true, 1), "passed over");
+        assert_eq!(verdict(&mut audit, &third, true, 1), "counted");
+        assert_eq!(verdict(&mut audit, &second, false, 1), "duplicate or out of order");
+        assert_eq!((audit.totals.copies_sent, audit.totals.delivered), (3, 2));
+    }
+}

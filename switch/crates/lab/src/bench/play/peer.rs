@@ -1,0 +1,155 @@
+//! The far end of one session: when its messages and its acknowledgements reach the switch.
+//!
+//! Distance costs no copy and no timer in the kernel. The peer writes each thing at the moment when it would have
+//! arrived: a message half a round trip after it is due, and an answer a whole one after its cause left the switch.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use matip_common::time::Time;
+
+use super::score::{Arrivals, Score};
+use super::traffic::Label;
+use crate::profile::Link;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Down,
+    Opening,
+    Open,
+}
+
+pub struct Peer {
+    /// Its place in the profile's links, and its link among all that those stand for.
+    pub place: usize,
+    pub link: usize,
+    pub state: State,
+    pub window: usize,
+    pub one_way: Duration,
+    ack_delay: Duration,
+    session: u16,
+    arrivals: Arrivals,
+    /// The messages taken from `arrivals`.
+    pub issued: u32,
+    /// When it last had nothing overdue.
+    caught_up: Time,
+    /// Sent on this connection, oldest first.
+    unacknowledged: VecDeque<Label>,
+    /// Left unacknowledged on the one before.
+    to_repeat: VecDeque<Label>,
+    /// When each place in the window that the switch has freed can bring it the next message.
+    freed: VecDeque<Time>,
+    /// When each acknowledgement is due at the switch, unless the peer is slowed down.
+    owed: VecDeque<Time>,
+    ack_interval: Duration,
+    next_ack: Time,
+}
+
+impl Peer {
+    pub fn new(session: u16, (place, link): (usize, usize), terms: &Link, arrivals: Arrivals) -> Peer {
+        let (unacknowledged, to_repeat, freed, owed) = Default::default();
+        Peer {
+            place,
+            link,
+            state: State::Opening,
+            window: terms.window as usize,
+            one_way: terms.round_trip / 2,
+            ack_delay: terms.ack_delay,
+            session,
+            arrivals,
+            issued: 0,
+            caught_up: Time(0),
+            unacknowledged,
+            to_repeat,
+            freed,
+            owed,
+            ack_interval: Duration::ZERO,
+            next_ack: Time(0),
+        }
+    }
+
+    /// The next message if it is time for it, and whether it is a repeat. Or else when to ask again.
+    #[inline]
+    pub fn next_message(&mut self, score: &Score, now: Time) -> Result<(Label, bool), Time> {
+        let due = self.arrivals.due + self.one_way;
+        if due > now && self.to_repeat.is_empty() {
+            self.caught_up = now;
+            return Err(due);
+        }
+        if self.unacknowledged.len() + self.freed.len() >= self.window
+            && self.freed.pop_front_if(|usable| *usable <= now).is_none()
+        {
+            return Err(self.freed.front().copied().unwrap_or(Time::NEVER));
+        }
+        let repeat = self.to_repeat.pop_front();
+        let label = repeat.unwrap_or_else(|| {
+            let label = Label { session: self.session, sequence: self.issued, due: self.arrivals.due };
+            self.issued += 1;
+            self.arrivals.advance(score);
+            label
+        });
+        self.unacknowledged.push_back(label);
+        Ok((label, repeat.is_some()))
+    }
+
+    /// The switch acknowledges a session's messages in order.
+    #[inline]
+    pub fn accepted(&mut self, now: Time) -> Option<Label> {
+        self.freed.push_back(now + 2 * self.one_way);
+        self.unacknowledged.pop_front()
+    }
+
+    #[inline]
+    pub fn received(&mut self, now: Time) {
+        self.owed.push_back(now + 2 * self.one_way + self.ack_delay);
+    }
+
+    /// How many acknowledgements are due, and when the next will be.
+    #[inline]
+    pub fn acknowledgements(&mut self, now: Time) -> (usize, Time) {
+        let mut count = 0;
+        while let Some(due) = self.owed.front().map(|&due| due.max(self.next_ack)) {
+            if due > now {
+                return (count, due);
+            }
+            self.owed.pop_front();
+            (count, self.next_ack) = (count + 1, due + self.ack_interval);
+        }
+        (count, Time::NEVER)
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_ack_interval(&mut self, interval: Duration, now: Time) -> bool {
+        let changed = std::mem::replace(&mut self.ack_interval, interval) != interval;
+        if changed {
+            self.next_ack = now;
+        }
+        changed
+    }
+
+    /// The connection is gone, with all that was under way on it.
+    pub fn cut(&mut self) {
+        self.state = State::Down;
+        self.unacknowledged.append(&mut self.to_repeat);
+        self.to_repeat = std::mem::take(&mut self.unacknowledged);
+        self.freed.clear();
+        self.owed.clear();
+    }
+
+    /// From now on it sends nothing new, and is next door to the switch.
+    pub fn hurry(&mut self) {
+        self.arrivals.due = Time::NEVER;
+        (self.one_way, self.ack_delay, self.ack_interval, self.next_ack) = Default::default();
+        self.freed.clear();
+        self.owed.iter_mut().for_each(|due| *due = Time(0));
+    }
+
+    /// Whether it has had nothing overdue at some time from `since` to `now`.
+    pub fn has_caught_up(&self, since: Time, now: Time) -> bool {
+        self.state == State::Open && (self.caught_up >= since || self.arrivals.due + self.one_way > now)
+    }
+
+    pub fn has_sent_all(&self) -> bool {
+        self.arrivals.due == Time::NEVER
+    }
+}

@@ -1,0 +1,139 @@
+//! Watches a play: samples its time line, follows each event until it has drained, and times the generator.
+
+use std::time::Duration;
+
+use matip_common::time::Time;
+
+use super::player::Player;
+use super::score::{Cue, Score};
+use crate::bench::crew::Stopwatch;
+use crate::bench::summary::LEAST_IDLE_SHARE;
+use crate::profile::{Effect, Profile};
+
+/// In the time that messages are offered, unless they would be shorter than the least.
+const SAMPLES: u32 = 240;
+const LEAST_SAMPLE: Duration = Duration::from_millis(20);
+/// A longer wait for the next beat means that the generator had no CPU.
+const STALL: Duration = Duration::from_millis(20);
+
+/// The running totals at one moment.
+#[derive(Clone, Copy, Default)]
+pub struct Reading {
+    pub at: Time,
+    pub idle: Duration,
+    pub accepted: u64,
+    pub delivered: u64,
+    pub backlog: u64,
+    /// Since the reading before.
+    pub p99: Option<Duration>,
+}
+
+pub struct Followed {
+    pub cue: Cue,
+    pub peak_backlog: u64,
+    pub drained: Option<Time>,
+}
+
+pub struct Recorder {
+    /// The first is at time zero, and one is at the first beat after the score's end.
+    pub readings: Vec<Reading>,
+    pub events: Vec<Followed>,
+    pub peak_backlog: u64,
+    /// The time in which the generator had next to no idle turn, and that in which it did not run.
+    pub saturated: Duration,
+    pub stalled: Duration,
+    /// The copies that were still in the switch when the recording stopped.
+    pub left_over: u64,
+    interval: Duration,
+    next_reading: Time,
+    last_beat: Time,
+    /// For each place in the profile's links, the copies that their windows hold.
+    windows: Vec<u64>,
+}
+
+impl Recorder {
+    pub fn new(profile: &Profile, score: &Score) -> Recorder {
+        let interval = ((score.end - Time(0)) / SAMPLES).max(LEAST_SAMPLE);
+        Recorder {
+            readings: Vec::new(),
+            events: score.cues.iter().map(|&cue| Followed { cue, peak_backlog: 0, drained: None }).collect(),
+            peak_backlog: 0,
+            saturated: Duration::ZERO,
+            stalled: Duration::ZERO,
+            left_over: 0,
+            interval,
+            next_reading: (Time(0) + interval).min(score.end),
+            last_beat: Time(0),
+            windows: profile
+                .links
+                .iter()
+                .map(|link| (link.count * link.sessions * link.window).into())
+                .collect(),
+        }
+    }
+
+    pub fn start(&mut self, watch: &Stopwatch<'_>) {
+        self.readings.push(Reading { idle: watch.idle, ..Reading::default() });
+    }
+
+    pub fn observe(&mut self, player: &mut Player<'_>, watch: &Stopwatch<'_>, now: Time) {
+        let pause = now - std::mem::replace(&mut self.last_beat, now);
+        if pause > STALL {
+            self.stalled += pause;
+        }
+        self.peak_backlog = self.peak_backlog.max(player.backlog(None));
+        for event in self.events.iter_mut().filter(|event| event.cue.start <= now && event.drained.is_none())
+        {
+            event.follow(player, &self.windows, now);
+        }
+        if now >= self.next_reading {
+            self.read(player, watch, now);
+        }
+    }
+
+    pub fn stop(&mut self, player: &mut Player<'_>, watch: &Stopwatch<'_>, now: Time) {
+        self.left_over = player.balance().outstanding;
+        if self.readings.last().is_some_and(|last| last.at < now) {
+            self.read(player, watch, now);
+        }
+    }
+
+    fn read(&mut self, player: &mut Player<'_>, watch: &Stopwatch<'_>, now: Time) {
+        let last = self.readings.last().copied().unwrap_or_default();
+        if watch.idle - last.idle < (now - last.at).mul_f64(LEAST_IDLE_SHARE) {
+            self.saturated += now - last.at;
+        }
+        let recent = &player.recent.0;
+        self.readings.push(Reading {
+            at: now,
+            idle: watch.idle,
+            accepted: player.accepted,
+            delivered: player.audit.totals.delivered,
+            backlog: player.backlog(None),
+            p99: (!recent.is_empty()).then(|| Duration::from_nanos(recent.value_at_quantile(0.99))),
+        });
+        player.recent.reset();
+        // A sliver of a sample before the end would show noise for a rate.
+        let (next, end) = (now + self.interval, player.score.end);
+        self.next_reading = if now < end && next + self.interval / 2 > end { end } else { next };
+    }
+}
+
+impl Followed {
+    /// It has drained once no receiver that it touches has more than its windows waiting, and each sender that
+    /// it touches has caught up.
+    fn follow(&mut self, player: &Player<'_>, windows: &[u64], now: Time) {
+        let Cue { end, effect, .. } = self.cue;
+        let senders = effect.link();
+        let receivers = senders.filter(|_| !matches!(effect, Effect::Burst { .. }));
+        self.peak_backlog = self.peak_backlog.max(player.backlog(receivers));
+        let mut places = receivers.map_or(0..windows.len(), |place| place..place + 1);
+        let mut peers = player.peers.iter().filter(|peer| senders.is_none_or(|place| place == peer.place));
+        if now >= end
+            && places.all(|place| player.backlog(Some(place)) <= windows[place])
+            && peers.all(|peer| peer.has_caught_up(end, now))
+        {
+            self.drained = Some(now);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The reflecting end: sends each frame straight back.
+
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use matip_net::xdp::frame::split_link;
+use matip_net::xdp::program::Rules;
+use matip_net::xdp::rings::Rings;
+use matip_net::xdp::uplink::Uplink;
+use matip_server::runtime::cores;
+
+use super::{Tap, ring_drops};
+use crate::bench::figures::End;
+use crate::bench::{Plan, site};
+
+pub struct Mirror {
+    tap: Tap,
+    threads: Vec<(usize, Vec<Rings>)>,
+}
+
+impl Mirror {
+    /// Takes the frames for `address` from the `allowed` sources, with a thread on each of `cores`.
+    pub fn open(
+        interface: &str,
+        address: SocketAddr,
+        allowed: Vec<IpNet>,
+        cores: &[usize],
+        plan: &Plan,
+    ) -> Result<Mirror> {
+        let rules = Rules { listeners: vec![address], allowed, ..Rules::default() };
+        let (tap, rings) = Tap::open(Uplink::find(interface)?, rules, cores.len(), plan)?;
+        Ok(Mirror { tap, threads: cores.iter().copied().zip(rings).collect() })
+    }
+
+    /// Spins until `stop` is set. Also gives the number of frames reflected.
+    pub fn run(mut self, stop: &AtomicBool) -> (u64, End) {
+        let frames = thread::scope(|scope| {
+            let threads =
+                self.threads.iter_mut().map(|(core, queues)| scope.spawn(|| reflect(*core, queues, stop)));
+            let threads: Vec<_> = threads.collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .sum()
+        });
+        (
+            frames,
+            End {
+                ring_drops: self.threads.iter().map(|(_, queues)| ring_drops(queues)).sum(),
+                ..self.tap.end
+            },
+        )
+    }
+}
+
+fn reflect(core: usize, queues: &mut [Rings], stop: &AtomicBool) -> u64 {
+    cores::pin(core);
+    let mut frames = 0;
+    while !stop.load(Relaxed) {
+        let before = frames;
+        for rings in &mut *queues {
+            rings.receive(site::BATCH, |frame, out| {
+                frames += u64::from(out.transmit(frame.len(), |copy| {
+                    copy.copy_from_slice(frame);
+                    turn_round(copy);
+                }));
+            });
+            rings.flush();
+        }
+        if frames == before {
+            thread::yield_now();
+        }
+    }
+    frames
+}
+
+/// Swaps the two ends' addresses and ports, which leaves the checksums right. A frame with IP options is no probe,
+/// and keeps its IP header.
+#[inline]
+pub(super) fn turn_round(frame: &mut [u8]) {
+    let pairs = match split_link(frame) {
+        Some((link, [0x45, ..])) => [(0, 6), (link.len() + 12, 4), (link.len() + 20, 2)],
+        Some((link, [0x60..=0x6F, ..])) => [(0, 6), (link.len() + 8, 16), (link.len() + 40, 2)],
+        _ => [(0, 6), (0, 0), (0, 0)],
+    };
+    for (at, length) in pairs {
+        if let Some(pair) = frame.get_mut(at..at + 2 * length) {
+            let (first, second) = pair.split_at_mut(length);
+            first.swap_with_slice(second);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The ceiling of an interface: raw frames sent through AF_XDP to a mirror, with no TCP and no MATIP.
+//!
+//! Each frame that comes back is replaced by a new one. A frame carries all that is needed to check and time
+//! it, so it may come back on any thread's queue.
+
+pub mod mirror;
+mod probe;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use matip_common::time::Time;
+use matip_net::xdp::attachment::Attachment;
+use matip_net::xdp::frame::{FlowKey, LinkHeader};
+use matip_net::xdp::next_hop::Resolver;
+use matip_net::xdp::program::Rules;
+use matip_net::xdp::rings::Rings;
+use matip_net::xdp::uplink::Uplink;
+
+use self::mirror::Mirror;
+use self::probe::Probe;
+use super::crew::{Crew, Stopwatch};
+use super::figures::{End, Frames, Latencies, Reading, Shift, Trial};
+use super::host::Usage;
+use super::ledger::Totals;
+use super::site::Site;
+use super::{Plan, Subject, site};
+
+/// How long the frames in flight get to come back at the end. Nothing repeats one that is lost.
+const LAST_FRAMES: Duration = Duration::from_millis(500);
+
+/// On the bed it starts its own mirror. Elsewhere somebody else runs one at the site's server address.
+pub struct Reflector;
+
+impl Subject for Reflector {
+    fn name(&self) -> String {
+        "reflector".to_owned()
+    }
+
+    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+        ensure!(plan.workload.rate.is_none(), "the reflector is measured in a closed loop only");
+        let Some(side) = site.server_side() else { return measure(site, plan) };
+        let allowed = site.sources.iter().map(|&source| source.into()).collect();
+        let mirror =
+            side.run(|| Mirror::open(&side.interface, site.server, allowed, &plan.server_cores, plan))?;
+        let stop = AtomicBool::new(false);
+        thread::scope(|scope| {
+            let mirror = scope.spawn(|| mirror.run(&stop));
+            let trial = measure(site, plan);
+            stop.store(true, Relaxed);
+            let (_, end) = mirror.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            Ok(Trial { server: Some(end), ..trial? })
+        })
+    }
+}
+
+/// An interface with a socket on every queue.
+struct Tap {
+    attachment: Attachment,
+    end: End,
+}
+
+impl Tap {
+    /// Also gives the rings of each of `threads`.
+    fn open(uplink: Uplink, rules: Rules, threads: usize, plan: &Plan) -> Result<(Tap, Vec<Vec<Rings>>)> {
+        let Uplink { base, devices, .. } = &uplink;
+        ensure!(devices.len() == 1, "the reflector measures one NIC, and {} is a bond of several", base.name);
+        let mut attachment = Attachment::new(uplink, rules, site::xdp_options(plan))?;
+        let shares = site::share_queues(&attachment.uplink, threads)?.into_iter();
+        let rings = shares.map(|queues| queues.into_iter().map(|queue| attachment.bind(queue)).collect());
+        let rings = rings.collect::<Result<_>>()?;
+        Ok((Tap { end: End::xdp(attachment.driver(), attachment.mode()), attachment }, rings))
+    }
+}
+
+fn ring_drops(queues: &[Rings]) -> Option<u64> {
+    queues.iter().map(|rings| rings.drops().ok().map(|drops| drops.rx_ring_full + drops.rx_dropped)).sum()
+}
+
+fn measure(site: &Site, plan: &Plan) -> Result<Trial> {
+    let (uplink, threads) = (site.uplink()?, plan.generator_cores.len());
+    let (tap, rings) = site.at_generator(|| Tap::open(uplink, site.rules(site.server), threads, plan))?;
+    let link = site.at_generator(|| next_hop(&tap.attachment.uplink, site, plan.patience))?;
+    let probe = Probe::new(link, tap.attachment.controls().mtu, site.sources[0], site.server, &plan.workload);
+    let ring_size = site::xdp_options(plan).rings.ring_size;
+    let in_flight = AtomicU64::new(0);
+    let work = |crew: &Crew<'_>, thread, queues| {
+        let owed = (plan.workload.share(thread, threads).len() as u32 * plan.workload.window).min(ring_size);
+        let (totals, latencies) = Default::default();
+        let watch = Stopwatch::new(&crew.clock);
+        Prober { crew, thread, watch, queues, probe: &probe, owed, totals, latencies }.run(&in_flight)
+    };
+    let (shifts, usage) = Crew::run(plan, site, rings, work, || Ok(Usage::now(None)))?;
+    let trial = Trial::new(plan, shifts, usage, tap.end, None);
+    ensure!(trial.verified <= trial.sent, "duplicate: {} frames came back of {}", trial.verified, trial.sent);
+    ensure!(
+        trial.messages_per_second > 0.0,
+        "no frame came back; is `matip bench --reflect --listen {}` running there, and does it allow this source?",
+        site.server
+    );
+    Ok(Trial {
+        message_bits_per_second: trial.messages_per_second * 8.0 * probe.message_bytes() as f64,
+        ..trial
+    })
+}
+
+fn next_hop(uplink: &Uplink, site: &Site, patience: Duration) -> Result<LinkHeader> {
+    let (deadline, key) = (Instant::now() + patience, FlowKey::new((site.sources[0], 0).into(), site.server));
+    let mut resolver = Resolver::new(uplink.clone(), Vec::new());
+    while Instant::now() < deadline {
+        match resolver.resolve(key) {
+            Some(link) => return Ok(link),
+            None => thread::sleep(Duration::from_millis(5)),
+        }
+    }
+    bail!("{} has no route through {}, or does not answer there", site.server.ip(), uplink.name())
+}
+
+/// One measuring thread.
+struct Prober<'a> {
+    crew: &'a Crew<'a>,
+    thread: usize,
+    watch: Stopwatch<'a>,
+    queues: Vec<Rings>,
+    probe: &'a Probe,
+    /// Frames that may leave.
+    owed: u32,
+    totals: Totals,
+    latencies: Latencies,
+}
+
+impl Prober<'_> {
+    /// `in_flight` is kept only once sending has ended, and wraps until every thread has added its part.
+    fn run(mut self, in_flight: &AtomicU64) -> Result<Shift> {
+        self.crew.report_ready();
+        let timetable = loop {
+            match self.crew.timetable() {
+                Some(timetable) => break timetable,
+                None => self.turn(false)?,
+            }
+        };
+        self.send_until(timetable.measure)?;
+        self.latencies.reset();
+        let first = self.reading();
+        self.send_until(timetable.end)?;
+        let readings = [first, self.reading()];
+        in_flight.fetch_add(self.totals.sent.wrapping_sub(self.totals.delivered), Relaxed);
+        self.crew.report_drained();
+        let until = self.watch.now + LAST_FRAMES;
+        while !self.crew.all_drained() || (in_flight.load(Relaxed) != 0 && self.watch.now < until) {
+            let before = self.totals.delivered;
+            self.turn(false)?;
+            in_flight.fetch_sub(self.totals.delivered - before, Relaxed);
+        }
+        let Prober { totals, latencies, queues, .. } = self;
+        Ok(Shift { readings, acknowledged: false, totals, latencies, ring_drops: ring_drops(&queues) })
+    }
+
+    fn send_until(&mut self, end: Time) -> Result<()> {
+        loop {
+            self.turn(true)?;
+            if self.watch.now >= end {
+                return Ok(());
+            }
+        }
+    }
+
+    fn turn(&mut self, sending: bool) -> Result<()> {
+        self.crew.check()?;
+        let Prober { crew, probe, owed, totals, latencies, .. } = self;
+        let (before, mut damaged) = (totals.sent + totals.delivered, false);
+        for rings in &mut self.queues {
+            let mut now = None;
+            let mut now = || *now.get_or_insert_with(|| crew.clock.now());
+            let count = rings.receive(site::BATCH, |frame, _| match probe.departure(frame) {
+                Some(departure) => latencies.record(departure, now(), 1),
+                None => damaged = true,
+            });
+            totals.delivered += count as u64;
+            *owed += count as u32;
+            for _ in 0..if sending { (*owed).min(site::BATCH as u32) } else { 0 } {
+                if rings.transmit(probe.length(), |frame| probe.fill(frame, totals.sent, now())) {
+                    totals.sent += 1;
+                    *owed -= 1;
+                }
+            }
+            rings.flush();
+        }
+        ensure!(
+            !damaged,
+            "a frame that came back is none that was sent: it is corrupt, or the target is no reflector"
+        );
+        crew.report_delivered(self.thread, totals.delivered);
+        self.watch.end_turn(totals.sent + totals.delivered > before);
+        Ok(())
+    }
+
+    fn reading(&self) -> Reading {
+        let (Totals { sent, delivered, .. }, length) = (self.totals, self.probe.length() as u64);
+        let frames = Frames {
+            sent,
+            received: delivered,
+            bytes_sent: sent * length,
+            bytes_received: delivered * length,
+        };
+        Reading {
+            at: self.watch.now,
+            idle: self.watch.idle,
+            sent,
+            accepted: 0,
+            delivered,
+            frames: Some(frames),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The frame that goes to the mirror: a TCP segment of no connection, as long as one that holds a message.
+
+use std::net::{IpAddr, SocketAddr};
+
+use matip_common::time::Time;
+use matip_net::xdp::frame;
+use matip_net::xdp::frame::LinkHeader;
+use matip_net::xdp::program::DIAL_PORTS;
+use matip_wire::matip;
+
+use crate::bench::workload::Workload;
+
+const TCP_HEADER: usize = 20;
+/// The payload starts with the time, its complement, and the complement of the source port. A value and its
+/// complement add nothing to a checksum, so the prebuilt one stays right.
+const STAMP: usize = 18;
+
+pub struct Probe {
+    frame: Vec<u8>,
+    tcp_at: usize,
+    /// Source ports, used in turn so that a NIC spreads the frames as it would the sessions.
+    ports: u64,
+}
+
+impl Probe {
+    pub fn new(link: LinkHeader, mtu: u32, source: IpAddr, target: SocketAddr, workload: &Workload) -> Probe {
+        let ip_header = if source.is_ipv4() { 20 } else { 40 };
+        let segment = (TCP_HEADER + matip::HEADER_LEN + workload.message_bytes).min(mtu as usize - ip_header);
+        let mut frame = link.as_bytes().to_vec();
+        let [high, low] = (segment as u16 + if source.is_ipv4() { 20 } else { 0 }).to_be_bytes();
+        match source {
+            IpAddr::V4(_) => frame.extend([0x45, 0, high, low, 0, 0, 0x40, 0, 64, 6, 0, 0]),
+            IpAddr::V6(_) => frame.extend([0x60, 0, 0, 0, high, low, 6, 64]),
+        }
+        for address in [source, target.ip()] {
+            match address {
+                IpAddr::V4(address) => frame.extend(address.octets()),
+                IpAddr::V6(address) => frame.extend(address.octets()),
+            }
+        }
+        let tcp_at = frame.len();
+        frame.resize(tcp_at + TCP_HEADER + STAMP, 0);
+        frame[tcp_at + 2..][..2].copy_from_slice(&target.port().to_be_bytes());
+        // Five words of header, PSH and ACK, and a full window.
+        frame[tcp_at + 12..][..4].copy_from_slice(&[0x50, 0x18, 0xFF, 0xFF]);
+        frame.extend((b'A'..=b'Z').cycle().take(segment - TCP_HEADER - STAMP));
+        frame::finish(&mut frame[link.as_bytes().len()..], false);
+        Probe { frame, tcp_at, ports: u64::from(workload.sessions).min(DIAL_PORTS.len() as u64) }
+    }
+
+    pub fn length(&self) -> usize {
+        self.frame.len()
+    }
+
+    /// How much of a message it stands for, which is less than all if that exceeds the MTU.
+    pub fn message_bytes(&self) -> usize {
+        self.frame.len() - self.tcp_at - TCP_HEADER - matip::HEADER_LEN
+    }
+
+    #[inline]
+    pub fn fill(&self, frame: &mut [u8], number: u64, now: Time) {
+        let port = DIAL_PORTS.min().unwrap_or_default() + (number % self.ports) as u16;
+        frame.copy_from_slice(&self.frame);
+        frame[self.tcp_at..][..2].copy_from_slice(&port.to_be_bytes());
+        let stamp = &mut frame[self.tcp_at + TCP_HEADER..][..STAMP];
+        stamp[..8].copy_from_slice(&now.0.to_be_bytes());
+        stamp[8..16].copy_from_slice(&(!now.0).to_be_bytes());
+        stamp[16..].copy_from_slice(&(!port).to_be_bytes());
+    }
+
+    /// When the frame left, if its payload has come back unchanged.
+    #[inline]
+    pub fn departure(&self, frame: &[u8]) -> Option<Time> {
+        let (stamp, rest) = frame.get(self.tcp_at + TCP_HEADER..)?.split_first_chunk::<STAMP>()?;
+        let (time, complement) =
+            (u64::from_be_bytes(*stamp.first_chunk()?), u64::from_be_bytes(*stamp[8..].first_chunk()?));
+        (time == !complement && rest == &self.frame[self.tcp_at + TCP_HEADER + STAMP..]).then_some(Time(time))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use matip_net::interfaces::Tag;
+    use matip_net::xdp::frame::Segment;
+
+    use super::super::mirror::turn_round;
+    use super::*;
+    use crate::bench::workload::Preset;
+
+    #[test]
+    fn a_probe_is_a_sound_segment_there_and_back() {
+        for (source, target, tags, length) in [
+            ("192.0.2.16", "192.0.2.1:351", &[][..], 258),
+            ("2001:db8::10", "[2001:db8::1]:351", &[], 278),
+            ("192.0.2.16", "192.0.2.1:351", &[Tag::customer(100)], 262),
+        ] {
+            let (source, target) = (source.parse().unwrap(), target.parse().unwrap());
+            let link = LinkHeader::new([4; 6], [2; 6], tags, source);
+            let probe = Probe::new(link, 1500, source, target, &Preset::Chatty.into());
+            let mut frame = vec![0; length];
+            probe.fill(&mut frame, 77, Time(123_456_789));
+            let there = Segment::parse(&frame).unwrap();
+            assert_eq!((there.verify(), there.key.local()), (Ok(()), target));
+            turn_round(&mut frame);
+            let back = Segment::parse(&frame).unwrap();
+            assert_eq!((back.verify(), back.key.peer(), &back.macs()[6..]), (Ok(()), target, &[4; 6][..]));
+            assert_eq!(probe.departure(&frame), Some(Time(123_456_789)));
+            frame[length - 1] ^= 1;
+            assert_eq!(probe.departure(&frame), None);
+        }
+    }
+}

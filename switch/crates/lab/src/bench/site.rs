@@ -1,0 +1,228 @@
+//! Where a trial takes place, and how the generator gets onto the network there.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use matip_common::mailbox::Bell;
+use matip_config::Transport;
+use matip_net::kernel::Kernel;
+use matip_net::udp::Udp;
+use matip_net::xdp::attachment;
+use matip_net::xdp::attachment::{Attachment, Queue};
+use matip_net::xdp::device::Device;
+use matip_net::xdp::lane::Lane;
+use matip_net::xdp::program::Rules;
+use matip_net::xdp::uplink::Uplink;
+use matip_net::{Backend, netlink};
+use matip_wire::matip;
+use tempfile::TempDir;
+
+use super::Plan;
+use crate::bed;
+use crate::bed::{Bed, Side};
+
+/// Frames that the generator takes in before it answers. With more, it and the switch would take turns.
+pub(super) const BATCH: usize = 64;
+
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// A fresh veth bed for each trial.
+    Bed {
+        offloads: bool,
+    },
+    Loopback,
+    /// The server is elsewhere, and somebody else runs it. Without `sources`, those of the interface are used.
+    Remote {
+        target: SocketAddr,
+        interface: Option<String>,
+        sources: Vec<IpAddr>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Sockets {
+    /// AF_XDP and TCP in user space
+    Xdp,
+    /// Ordinary sockets
+    Kernel,
+}
+
+pub struct Site {
+    /// Where the server is to listen. On loopback the port is 0.
+    pub server: SocketAddr,
+    /// The generator's addresses.
+    pub sources: Vec<IpAddr>,
+    pub transport: Transport,
+    interface: Option<String>,
+    bed: Option<Bed>,
+    folder: Option<TempDir>,
+}
+
+impl Site {
+    pub fn new(plan: &Plan) -> Result<Site> {
+        let folder = || {
+            let made = tempfile::Builder::new().prefix("matip-bench-").tempdir_in(&plan.scratch);
+            made.map(Some).with_context(|| format!("cannot make a folder in {}", plan.scratch.display()))
+        };
+        let transport = plan.transport;
+        Ok(match &plan.place {
+            &Place::Bed { offloads } => {
+                let queues = plan.generator_cores.len().max(plan.server_cores.len()) as u32;
+                let bed = Bed::new(bed::Options { queues, offloads, ..Default::default() })?;
+                Site {
+                    server: (bed.switch.ipv4[0], matip::PORT).into(),
+                    sources: bed.peers.ipv4.iter().map(|&address| address.into()).collect(),
+                    interface: Some(bed.peers.interface.clone()),
+                    transport,
+                    bed: Some(bed),
+                    folder: folder()?,
+                }
+            }
+            Place::Loopback => {
+                let host = IpAddr::from(Ipv4Addr::LOCALHOST);
+                Site {
+                    server: (host, 0).into(),
+                    sources: vec![host],
+                    transport,
+                    interface: None,
+                    bed: None,
+                    folder: folder()?,
+                }
+            }
+            Place::Remote { target, interface, sources } => {
+                let sources = if sources.is_empty() {
+                    own_sources(*target, interface.as_deref())?
+                } else {
+                    sources.clone()
+                };
+                Site {
+                    server: *target,
+                    sources,
+                    transport,
+                    interface: interface.clone(),
+                    bed: None,
+                    folder: None,
+                }
+            }
+        })
+    }
+
+    /// The server's side of the bed, if there is one.
+    pub fn server_side(&self) -> Option<&Side> {
+        self.bed.as_ref().map(|bed| &bed.switch)
+    }
+
+    /// For the server's files. It is removed after the trial.
+    pub fn folder(&self) -> Result<&Path> {
+        self.folder.as_ref().map(TempDir::path).context("a server cannot be started on another host")
+    }
+
+    /// Runs `work` in the generator's network namespace.
+    pub fn at_generator<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.bed {
+            Some(bed) => bed.peers.run(work),
+            None => work(),
+        }
+    }
+
+    pub(super) fn uplink(&self) -> Result<Uplink> {
+        let name = self.interface.as_deref().context("AF_XDP needs the test bed, or --interface")?;
+        self.at_generator(|| Uplink::find(name))
+    }
+
+    pub(super) fn driver(&self) -> Option<String> {
+        self.uplink().ok().map(|mut uplink| uplink.devices.swap_remove(0).driver)
+    }
+
+    /// Steers the replies from `target` to the generator.
+    pub(super) fn rules(&self, target: SocketAddr) -> Rules {
+        let dialled = self.sources.iter().map(|&source| (source, target)).collect();
+        match self.transport {
+            Transport::Tcp => Rules { dialled, ..Rules::default() },
+            Transport::Udp => Rules { udp_dialled: dialled, ..Rules::default() },
+        }
+    }
+
+    /// One for each thread, and the interface if they have taken it over.
+    pub(super) fn backends(&self, plan: &Plan, target: SocketAddr) -> Result<(Option<Attachment>, Backends)> {
+        let threads = plan.generator_cores.len();
+        if plan.generator == Sockets::Kernel {
+            let kernel = |_| {
+                Ok(match self.transport {
+                    Transport::Tcp => Box::new(Kernel::new(Vec::new())?) as Box<dyn Backend>,
+                    Transport::Udp => Box::new(Udp::new(Vec::new(), None)?),
+                })
+            };
+            return Ok((None, (0..threads).map(kernel).collect::<Result<_>>()?));
+        }
+        let uplink = self.uplink()?;
+        let mut attachment =
+            self.at_generator(|| Attachment::new(uplink, self.rules(target), xdp_options(plan)))?;
+        let crews =
+            share_queues(&attachment.uplink, threads)?.into_iter().map(|queues| Ok((Bell::new()?, queues)));
+        let crews = crews.collect::<Result<Vec<_>>>()?;
+        let mut stacks = self.at_generator(|| attachment.stacks(&crews, Vec::new()))?;
+        if self.transport == Transport::Udp {
+            let lanes = Lane::lay(&mut stacks, &crews);
+            let udp =
+                |(lane, stack)| Ok(Box::new(Udp::new(Vec::new(), Some(lane))?.driving(Box::new(stack))) as _);
+            return Ok((Some(attachment), lanes.into_iter().zip(stacks).map(udp).collect::<Result<_>>()?));
+        }
+        Ok((Some(attachment), stacks.into_iter().map(|stack| Box::new(stack) as Box<dyn Backend>).collect()))
+    }
+}
+
+type Backends = Vec<Box<dyn Backend>>;
+
+/// Deals out all the queues, since a reply can arrive on any.
+pub(super) fn share_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<Queue>>> {
+    for Device { name, queues, .. } in &uplink.devices {
+        ensure!(
+            threads <= *queues as usize,
+            "each of {threads} threads needs a queue, and {name} has {queues}; try `ethtool -L {name} combined {threads}`"
+        );
+    }
+    attachment::deal(&uplink.devices, None, threads)
+}
+
+/// Rings and windows that hold all that can be in flight, and are otherwise small enough for the cache.
+pub(super) fn xdp_options(plan: &Plan) -> attachment::Options {
+    let workload = &plan.workload;
+    let copies = (workload.window * workload.fan_out) as usize;
+    let window_bytes = if workload.rate.is_some() { 64 << 10 } else { 4 * copies * workload.message_bytes };
+    let mut options = attachment::Options {
+        batch: BATCH,
+        window_bytes: window_bytes.next_power_of_two().clamp(8 << 10, 256 << 10),
+        ..Default::default()
+    };
+    options.rings.ring_size = ring_size(workload);
+    options
+}
+
+/// The usual size, unless more frames than that can be in flight. Small writes may leave frames half empty.
+pub(super) fn ring_size(workload: &super::Workload) -> u32 {
+    let copies = workload.window * workload.fan_out;
+    let frames = workload.sessions.saturating_mul((copies * workload.message_bytes as u32).div_ceil(700));
+    let usual = attachment::Options::default().rings.ring_size;
+    frames.min(matip_common::limits::MAX_RING_SIZE).next_power_of_two().max(usual)
+}
+
+/// The interface's addresses that can reach `target`, or else the one that the kernel would choose.
+fn own_sources(target: SocketAddr, interface: Option<&str>) -> Result<Vec<IpAddr>> {
+    let Some(name) = interface else {
+        let socket = UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+        socket.connect(target).with_context(|| format!("there is no route to {target}"))?;
+        return Ok(vec![socket.local_addr()?.ip()]);
+    };
+    let mut sources = netlink::addresses(Device::find(name)?.index)?;
+    sources.retain(|source| match source {
+        IpAddr::V4(_) => target.is_ipv4(),
+        IpAddr::V6(source) => target.is_ipv6() && !source.is_unicast_link_local(),
+    });
+    ensure!(
+        !sources.is_empty(),
+        "{name} has no address from which to reach {target}; add one with `ip address add`"
+    );
+    Ok(sources)
+}

@@ -1,0 +1,109 @@
+//! One subject's repeats, boiled down to medians, with whatever should make a reader doubt them.
+
+use matip_common::units::thousands;
+use matip_config::Transport;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use super::figures::{End, Percentiles, Trial};
+use super::workload::Workload;
+
+/// A generator with less idle time than this may have set the pace.
+pub const LEAST_IDLE_SHARE: f64 = 0.05;
+/// An open loop has kept up if it delivers this much of what was offered.
+pub const KEPT_UP: f64 = 0.98;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub workload: String,
+    pub subject: String,
+    pub traffic: Workload,
+    pub transport: Transport,
+    /// Those of a server on this host.
+    pub workers: usize,
+    /// The repeat with the median rate. Each percentile of latency is the median of its own, and `max` the highest.
+    #[serde(flatten)]
+    pub median: Trial,
+    pub slowest_per_second: f64,
+    pub fastest_per_second: f64,
+    pub warnings: Vec<String>,
+    /// In the order of running.
+    pub repeats: Vec<Trial>,
+}
+
+/// Of an even number, the lower of the middle two.
+fn median<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> f64) -> T {
+    let mut items: Vec<T> = items.collect();
+    items.sort_by(|left, right| key(left).total_cmp(&key(right)));
+    items.swap_remove((items.len() - 1) / 2)
+}
+
+/// Whether the rate of an open loop was reached.
+pub fn kept_up(trial: &Trial, workload: &Workload) -> bool {
+    trial
+        .offered_per_second
+        .is_none_or(|rate| trial.messages_per_second >= KEPT_UP * rate * f64::from(workload.fan_out))
+}
+
+impl Summary {
+    /// There must be at least one repeat.
+    pub fn new(subject: String, plan: &Plan, repeats: Vec<Trial>) -> Summary {
+        let latencies = || repeats.iter().map(|trial| trial.latency_microseconds);
+        let middle = |percentile: fn(Percentiles) -> f64| median(latencies().map(percentile), |value| *value);
+        let latency_microseconds = Percentiles {
+            mean: middle(|latency| latency.mean),
+            p50: middle(|latency| latency.p50),
+            p90: middle(|latency| latency.p90),
+            p99: middle(|latency| latency.p99),
+            p99_9: middle(|latency| latency.p99_9),
+            p99_99: middle(|latency| latency.p99_99),
+            max: latencies().map(|latency| latency.max).fold(0.0, f64::max),
+        };
+        let median = Trial {
+            latency_microseconds,
+            ..median(repeats.iter(), |trial| trial.messages_per_second).clone()
+        };
+        let rates = || repeats.iter().map(|trial| trial.messages_per_second);
+        Summary {
+            workload: plan.workload.name().to_owned(),
+            subject,
+            traffic: plan.workload,
+            transport: plan.transport,
+            workers: plan.server_cores.len(),
+            slowest_per_second: rates().fold(f64::INFINITY, f64::min),
+            fastest_per_second: rates().fold(0.0, f64::max),
+            warnings: warnings(plan, &median, &repeats),
+            median,
+            repeats,
+        }
+    }
+}
+
+fn warnings(plan: &Plan, median: &Trial, repeats: &[Trial]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if median.generator_idle_share < LEAST_IDLE_SHARE {
+        warnings.push(format!(
+            "the generator was idle for only {:.1}% of the time, so it may have been the bottleneck; give it more --threads",
+            100.0 * median.generator_idle_share
+        ));
+    }
+    if !kept_up(median, &plan.workload) {
+        warnings.push("the set rate was not reached, so latency grows with the length of the run".to_owned());
+    }
+    let drops = |end: Option<&End>| end.and_then(|end| end.ring_drops).unwrap_or(0);
+    type Count<'a> = &'a dyn Fn(&Trial) -> u64;
+    let counts: [(Count<'_>, &str); 5] = [
+        (&|trial| drops(Some(&trial.generator)), "frames were dropped at the generator's rings"),
+        (&|trial| drops(trial.server.as_ref()), "frames were dropped at the server's rings"),
+        (&|trial| trial.sent.saturating_sub(trial.verified), "frames never came back"),
+        (&|trial| trial.rewritten, "messages arrived in a rewritten envelope, which is slower to check"),
+        (&|trial| trial.stale, "messages of another run arrived, and were not counted"),
+    ];
+    for (count, what) in counts {
+        match repeats.iter().map(count).sum() {
+            0 => {}
+            sum => warnings.push(format!("{} {what}", thousands(sum as f64))),
+        }
+    }
+    warnings
+}

@@ -1,0 +1,147 @@
+//! Tells the good points of a sweep from the bad, and finds where the one kind gives way to the other.
+
+use std::time::Duration;
+
+use matip_common::units::{number, time};
+
+use super::axis::Parameter;
+use super::{Point, setting};
+use crate::bench::summary::KEPT_UP;
+
+/// Without a bound, an open loop is good while its 99th percentile is within this many times the sweep's lowest.
+const LATENCY_FACTOR: f64 = 5.0;
+/// A closed loop is good while it delivers this much of the sweep's best.
+const NEAR_BEST: f64 = 0.9;
+
+pub struct Judge {
+    pub parameter: Parameter,
+    pub latency_bound: Option<Duration>,
+}
+
+/// Two neighbours among the points.
+pub struct Bend {
+    pub good: usize,
+    pub bad: usize,
+    /// What is wrong with the bad one.
+    fault: String,
+}
+
+impl Judge {
+    /// None for a good point.
+    fn fault(&self, point: &Point, points: &[Point]) -> Option<String> {
+        let (delivered, p99) = (point.delivered_per_second, point.latency.p99_seconds);
+        if let Some(bound) = self.latency_bound.map(|bound| bound.as_secs_f64()).filter(|&bound| p99 > bound)
+        {
+            return Some(format!("p99 is {}, over the bound of {}", time(p99), time(bound)));
+        }
+        let Some(offered) = point.offered_per_second else {
+            let best = points.iter().map(|point| point.delivered_per_second).fold(0.0, f64::max);
+            return (delivered < NEAR_BEST * best)
+                .then(|| format!("it delivers {:.0}% of the best rate", 100.0 * delivered / best));
+        };
+        // A longer line is slower without being any fuller. And what is on it at the end is not late.
+        let distance = |point: &Point| if self.parameter == Parameter::Rtt { point.value } else { 0.0 };
+        let measured = points.iter().filter(|point| point.latency.count > 0);
+        let least =
+            measured.map(|point| (point.latency.p99_seconds - distance(point)).max(0.0)).reduce(f64::min);
+        let usual = least.unwrap_or(0.0) + distance(point);
+        if delivered < KEPT_UP * offered && (p99 > 2.0 * usual || delivered < NEAR_BEST * offered) {
+            return Some(format!("it delivers {:.0}% of what is offered", 100.0 * delivered / offered));
+        }
+        (self.latency_bound.is_none() && p99 > LATENCY_FACTOR * usual)
+            .then(|| format!("p99 is {}, or {} times the lowest", time(p99), number(p99 / usual)))
+    }
+
+    /// A bad point among good ones is taken for noise: the bend is where the bad ones run on to an end of the
+    /// sweep. The error says why there is none.
+    pub fn bend(&self, points: &[Point]) -> Result<Bend, String> {
+        let mut faults: Vec<_> = points.iter().map(|point| self.fault(point, points)).collect();
+        let (first, last) =
+            (faults.iter().position(Option::is_none), faults.iter().rposition(Option::is_none));
+        let at = |place: usize| setting(self.parameter, points[place].value);
+        let end = points.len() - 1;
+        let Some((first, last)) = first.zip(last) else {
+            return Err(format!(
+                "no value is good; at {}, {}",
+                at(0),
+                faults.swap_remove(0).unwrap_or_default()
+            ));
+        };
+        let closed = points[0].offered_per_second.is_none() && self.latency_bound.is_none();
+        let (good, bad) = match (first, last) {
+            (0, last) if last == end => {
+                return Err(format!("{} and {} are both good; widen the sweep", at(0), at(end)));
+            }
+            (first, _) if closed && first == end => {
+                return Err(format!("the rate still rises at {}", at(end)));
+            }
+            (_, 0) if closed => return Err(format!("the rate falls from {} on", at(0))),
+            // A closed loop's knee is where more stops paying, even if still more does harm.
+            (first @ 1.., last) if closed || last == end => (first, first - 1),
+            (_, last) => (last, last + 1),
+        };
+        Ok(Bend { good, bad, fault: faults.swap_remove(bad).unwrap_or_default() })
+    }
+
+    pub fn describe(&self, points: &[Point], bend: &Bend) -> String {
+        let (good, bad) = (&points[bend.good], &points[bend.bad]);
+        let doubt = match good.generator_limited || bad.generator_limited {
+            true => "; the generator had no time to spare there, so the knee may be its own",
+            false => "",
+        };
+        format!(
+            "the knee is at {}, with {} copies a second and p99 {}; at {}, {}{doubt}",
+            setting(self.parameter, good.value),
+            number(good.delivered_per_second),
+            time(good.latency.p99_seconds),
+            self.parameter.show(bad.value),
+            bend.fault
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::play::outcome::Latency;
+
+    /// Each point is what it delivers, of 100 if the loop is `open`, and its 99th percentile.
+    fn knee(parameter: Parameter, open: bool, figures: &[(f64, f64)]) -> Result<usize, String> {
+        let point = |(value, &(delivered_per_second, p99_seconds)): (u32, &(f64, f64))| Point {
+            value: value.into(),
+            offered_per_second: open.then_some(100.0),
+            delivered_per_second,
+            latency: Latency { count: 1, p99_seconds, ..Latency::default() },
+            ..Point::default()
+        };
+        let points: Vec<_> = (0..).zip(figures).map(point).collect();
+        Judge { parameter, latency_bound: None }.bend(&points).map(|bend| bend.good)
+    }
+
+    #[test]
+    fn an_open_loop_bends_where_latency_or_delivery_gives_way_for_good() {
+        let open = |figures| knee(Parameter::Rate, true, figures);
+        assert_eq!(open(&[(100.0, 1.0), (100.0, 9.0), (100.0, 2.0), (100.0, 6.0), (50.0, 90.0)]), Ok(2));
+        assert_eq!(open(&[(20.0, 90.0), (80.0, 2.0), (100.0, 1.0), (100.0, 1.0)]), Ok(2));
+        assert!(open(&[(100.0, 1.0), (100.0, 4.0)]).unwrap_err().contains("both good"));
+        assert!(open(&[(60.0, 1.0), (30.0, 4.0)]).unwrap_err().contains("it delivers 60%"));
+    }
+
+    #[test]
+    fn distance_alone_makes_no_knee() {
+        assert_eq!(
+            knee(Parameter::Rtt, true, &[(100.0, 0.01), (97.0, 1.1), (96.0, 2.1), (96.0, 30.0)]),
+            Ok(2)
+        );
+    }
+
+    #[test]
+    fn a_closed_loop_bends_where_more_stops_paying() {
+        let closed = |rates: &[f64]| {
+            knee(Parameter::Window, false, &Vec::from_iter(rates.iter().map(|&rate| (rate, 1.0))))
+        };
+        assert_eq!(closed(&[10.0, 50.0, 95.0, 100.0, 70.0]), Ok(2));
+        assert_eq!(closed(&[100.0, 96.0, 60.0]), Ok(1));
+        assert!(closed(&[10.0, 20.0, 40.0]).unwrap_err().contains("still rises"));
+    }
+}

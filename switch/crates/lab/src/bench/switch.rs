@@ -1,0 +1,206 @@
+//! MATIP switches as subjects: this one, started for each trial, or any that somebody else runs.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use matip_common::limits::MAX_BENCH_WINDOW;
+use matip_config::Transport;
+
+use super::figures::{End, Trial};
+use super::load::Server;
+use super::protocol::{Matip, Protocol};
+use super::site::{Site, Sockets};
+use super::workload::Workload;
+use super::{Plan, Subject, figures, load, messages, protocol};
+use crate::process::Switch;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub backend: Sockets,
+    pub batap: bool,
+    /// Whether messages go through the journal.
+    pub sync: bool,
+}
+
+impl Settings {
+    /// Such as "xdp" or "kernel-sync".
+    pub fn name(&self) -> String {
+        let backend = if self.backend == Sockets::Xdp { "xdp" } else { "kernel" };
+        format!("{backend}{}", if self.sync { "-sync" } else { "" })
+    }
+
+    /// The configuration of a switch that serves `workload` at `site`, with a link for each session.
+    pub fn configuration(
+        &self,
+        workload: &Workload,
+        site: &Site,
+        interface: Option<&str>,
+        cores: Option<&[usize]>,
+    ) -> String {
+        self.preamble(workload, site, interface, cores) + &self.links(workload, site)
+    }
+
+    pub fn links(&self, workload: &Workload, site: &Site) -> String {
+        let terms = match self.batap {
+            true => format!(
+                "batap = true\nwindow = {}",
+                (workload.window * workload.fan_out).min(MAX_BENCH_WINDOW)
+            ),
+            false => "batap = false".to_owned(),
+        };
+        links(site, &vec![terms; workload.sessions as usize], workload.routes)
+    }
+
+    /// All but the links and the routes.
+    fn preamble(
+        &self,
+        workload: &Workload,
+        site: &Site,
+        interface: Option<&str>,
+        cores: Option<&[usize]>,
+    ) -> String {
+        let mut text = format!("durability = \"{}\"\n", if self.sync { "sync" } else { "memory" });
+        if let Some(cores) = cores {
+            let _ = writeln!(text, "cores = {cores:?}");
+        }
+        let _ = write!(text, "\n[[listen]]\naddress = \"{}\"\n", site.server);
+        if site.transport == Transport::Udp {
+            text += "transport = \"udp\"\n";
+        }
+        match interface.filter(|_| self.backend == Sockets::Xdp) {
+            Some(name) => text += &format!("backend = \"xdp\"\ninterface = {}\n", toml::Value::from(name)),
+            None => text += "backend = \"kernel\"\n",
+        }
+        if let Some(name) = interface.filter(|_| self.backend == Sockets::Xdp) {
+            // A ring must hold all the frames that can be in flight.
+            let (name, slots) = (toml::Value::from(name), super::site::ring_size(workload));
+            let _ = write!(text, "\n[[interface]]\nname = {name}\nring_size = {slots}\n");
+        }
+        text
+    }
+}
+
+/// A link with each of these `terms`, and routes that lead to them in turn.
+pub(super) fn links(site: &Site, terms: &[String], routes: u32) -> String {
+    let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
+    let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
+    let mut text = String::new();
+    for (link, terms) in (0..).zip(terms) {
+        let hld = protocol::hld(link);
+        let _ =
+            write!(text, "\n[[link]]\nname = \"s{link}\"\nallow = {allow:?}\npeer_hld = {hld}\n{terms}\n");
+    }
+    for route in 0..routes {
+        let (address, link) = (messages::address(route), route as usize % terms.len());
+        let _ = write!(text, "\n[[route]]\nmatch = \"{}\"\nlink = \"s{link}\"\n", address.escape_ascii());
+    }
+    text
+}
+
+/// `matip serve`, on the server's cores.
+pub struct Own {
+    /// The `matip` binary.
+    pub program: PathBuf,
+    pub settings: Settings,
+}
+
+impl Own {
+    pub fn configuration(&self, site: &Site, plan: &Plan, links: &str) -> Result<String> {
+        let interface = site.server_side().map(|side| side.interface.as_str());
+        let mut configuration =
+            self.settings.preamble(&plan.workload, site, interface, Some(&plan.server_cores)) + links;
+        // Left to the scheduler, the journal's thread would as often interrupt a worker as the generator.
+        let others = super::allowed_cores()?.into_iter().filter(|core| !plan.server_cores.contains(core));
+        if let Some(core) =
+            others.min_by_key(|core| plan.generator_cores.contains(core)).filter(|_| self.settings.sync)
+        {
+            let _ = write!(configuration, "\n[journal]\ncore = {core}\n");
+        }
+        Ok(configuration)
+    }
+
+    pub(super) fn start(&self, site: &Site, plan: &Plan, links: &str) -> Result<Switch> {
+        Switch::start(
+            &self.program,
+            &self.configuration(site, plan, links)?,
+            site.folder()?,
+            site.server_side(),
+        )
+    }
+
+    /// A trial of a switch that is running.
+    pub fn load(&self, switch: Switch, site: &Site, plan: &Plan) -> Result<Trial> {
+        let mut server = Running {
+            address: switch.ready.listeners[0].address,
+            window: self.settings.batap.then_some(plan.workload.window),
+            own: Some((switch, site.driver())),
+        };
+        load::drive(site, plan, &mut server)
+    }
+}
+
+impl Subject for Own {
+    fn name(&self) -> String {
+        self.settings.name()
+    }
+
+    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+        self.load(self.start(site, plan, &self.settings.links(&plan.workload, site))?, site, plan)
+    }
+}
+
+/// Whatever switch listens at the site's server address.
+pub struct Remote {
+    pub batap: bool,
+}
+
+impl Subject for Remote {
+    fn name(&self) -> String {
+        "target".to_owned()
+    }
+
+    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+        let window = self.batap.then_some(plan.workload.window);
+        load::drive(site, plan, &mut Running { address: site.server, window, own: None })
+    }
+}
+
+struct Running {
+    address: SocketAddr,
+    /// With BATAP.
+    window: Option<u32>,
+    /// The process and its interface's driver.
+    own: Option<(Switch, Option<String>)>,
+}
+
+impl Server for Running {
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn protocol(&self, session: u32) -> Box<dyn Protocol> {
+        Box::new(Matip::new(session, self.window))
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.own.as_ref().map(|(switch, _)| switch.pid())
+    }
+
+    fn accepted(&mut self) -> Result<Option<u64>> {
+        self.own.as_mut().map(|(switch, _)| Ok(switch.report()?.counters["accepted"])).transpose()
+    }
+
+    fn describe(&mut self) -> Result<Option<End>> {
+        let Some((switch, driver)) = &mut self.own else { return Ok(None) };
+        Ok(Some(match switch.report()?.interfaces.pop() {
+            Some(interface) => End {
+                ring_drops: figures::ring_drops(|name| interface.counters.get(name).copied()),
+                ..End::xdp(&interface.driver, interface.mode)
+            },
+            None => End::kernel(driver.clone()),
+        }))
+    }
+}

@@ -1,0 +1,105 @@
+//! The traffic: how many sessions send what to whom, and how fast.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use matip_common::limits::{MAX_BENCH_FAN_OUT, MAX_BENCH_ROUTES, MAX_BENCH_SESSIONS, MAX_BENCH_WINDOW};
+use matip_wire::{batap, matip};
+use serde::{Deserialize, Serialize};
+
+use super::messages;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    /// 256 sessions with 1 message in flight each
+    Chatty,
+    /// 256 sessions with 10 each
+    Windowed,
+    /// 16 sessions with 256 each
+    Bulk,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Workload {
+    pub sessions: u32,
+    /// The messages of one sender that may be undelivered in a closed loop, or unacknowledged in any.
+    pub window: u32,
+    /// Envelope and text.
+    pub message_bytes: usize,
+    /// The addressees of a message, each on another session.
+    pub fan_out: u32,
+    /// Addresses, dealt out among the sessions. A sender uses those of its receivers in turn.
+    pub routes: u32,
+    /// Messages a second from all senders together. With it the loop is open.
+    pub rate: Option<f64>,
+}
+
+impl From<Preset> for Workload {
+    fn from(preset: Preset) -> Workload {
+        let (sessions, window) = match preset {
+            Preset::Chatty => (256, 1),
+            Preset::Windowed => (256, 10),
+            Preset::Bulk => (16, 256),
+        };
+        Workload { sessions, window, message_bytes: 200, fan_out: 1, routes: sessions, rate: None }
+    }
+}
+
+impl Workload {
+    /// The preset with these sessions and this window, or "custom".
+    pub fn name(&self) -> &'static str {
+        let presets = [(Preset::Chatty, "chatty"), (Preset::Windowed, "windowed"), (Preset::Bulk, "bulk")];
+        let fits = |preset: Workload| (preset.sessions, preset.window) == (self.sessions, self.window);
+        presets.into_iter().find(|(preset, _)| fits((*preset).into())).map_or("custom", |(_, name)| name)
+    }
+
+    /// The sessions that `session` sends to, which are also those that send to it.
+    pub fn partners(&self, session: u32) -> impl Iterator<Item = u32> + use<> {
+        (1..=self.fan_out).map(move |place| session ^ place)
+    }
+
+    /// The size of the runs of sessions that talk among themselves.
+    pub(super) fn circle(&self) -> u32 {
+        (self.fan_out + 1).next_power_of_two()
+    }
+
+    /// The sessions of one of `threads`. It has whole circles, so it sees both ends of every message.
+    pub(super) fn share(&self, thread: usize, threads: usize) -> Range<u32> {
+        let circles = (self.sessions / self.circle()) as usize;
+        let edge = |thread: usize| (circles * thread / threads) as u32 * self.circle();
+        edge(thread)..edge(thread + 1)
+    }
+
+    pub fn check(&self, threads: usize) -> Result<()> {
+        let Workload { sessions, window, message_bytes, fan_out, routes, rate } = *self;
+        for (what, value, most) in [
+            ("--sessions", sessions, MAX_BENCH_SESSIONS),
+            ("--window", window, MAX_BENCH_WINDOW),
+            ("--fan-out", fan_out, MAX_BENCH_FAN_OUT),
+            ("--routes", routes, MAX_BENCH_ROUTES),
+        ] {
+            ensure!((1..=most).contains(&value), "{what} is {value}, and must be from 1 to {most}");
+        }
+        let circle = self.circle();
+        ensure!(
+            sessions.is_multiple_of(circle),
+            "with a fan-out of {fan_out}, sessions talk in circles of {circle}, so --sessions must be a multiple of that"
+        );
+        ensure!(
+            (1..=(sessions / circle) as usize).contains(&threads),
+            "each of {threads} threads needs at least {circle} sessions, and there are {sessions}"
+        );
+        ensure!(routes >= sessions, "--routes is {routes}, and each of the {sessions} sessions needs one");
+        let least = messages::least_bytes(fan_out);
+        let most = matip::MAX_PAYLOAD
+            - batap::TRAILER_LEN
+            - if fan_out > 1 { messages::SHORT_BLOCK.len() } else { 0 };
+        ensure!(
+            (least..=most).contains(&message_bytes),
+            "--size is {message_bytes}, and with a fan-out of {fan_out} must be from {least} to {most}"
+        );
+        ensure!(rate.is_none_or(|rate| (1.0..=1e9).contains(&rate)), "--rate must be from 1 to 1000000000");
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! The demo: plays a script of airline messages through a real switch, and checks every byte that arrives.
+
+mod script;
+mod stage;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use matip_client::Client;
+use matip_common::text::printable;
+use matip_net::xdp::startup::Unavailable;
+use matip_record::Reason;
+use serde::Serialize;
+
+use self::script::{ACTS, Act, LINKS, LONDON, Message};
+use self::stage::{PATIENCE, Stage};
+use super::bed::{Bed, Options};
+use super::process::Report;
+
+/// What a demo saw. There is one only if every check held.
+#[derive(Serialize)]
+pub struct Outcome {
+    pub backend: String,
+    pub address: SocketAddr,
+    pub xdp: Option<Xdp>,
+    /// Why the kernel backend ran instead.
+    pub xdp_unavailable: Option<String>,
+    /// Whether it would not have under sudo.
+    #[serde(skip)]
+    pub needs_root: bool,
+    pub links: Vec<LinkSeen>,
+    pub acts: Vec<ActSeen>,
+    /// The switch's own counts, which agree with what its peers saw.
+    pub accepted: u64,
+    pub delivered: u64,
+    pub intercepted: u64,
+}
+
+#[derive(Serialize)]
+pub struct Xdp {
+    pub interface: String,
+    pub driver: String,
+    pub mode: String,
+    pub frames_received: u64,
+    pub frames_sent: u64,
+}
+
+#[derive(Serialize)]
+pub struct LinkSeen {
+    pub name: &'static str,
+    pub batap: bool,
+    pub route: &'static str,
+    pub role: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct ActSeen {
+    pub title: &'static str,
+    /// In the order of arrival.
+    pub messages: Vec<MessageSeen>,
+}
+
+#[derive(Serialize)]
+pub struct MessageSeen {
+    /// Its place in the order of sending, from 1.
+    pub number: usize,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub about: &'static str,
+    #[serde(rename = "priority_code")]
+    pub priority: &'static str,
+    pub from: &'static str,
+    pub to: Vec<&'static str>,
+    pub text: &'static [&'static str],
+    pub copies: Vec<CopySeen>,
+    /// The addressee for which there is no route.
+    pub intercepted: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct CopySeen {
+    pub link: &'static str,
+    pub addressees: &'static str,
+}
+
+/// Runs `program` as the switch: on AF_XDP if this process and the kernel can, and else on kernel sockets.
+pub fn run(program: &Path) -> Result<Outcome> {
+    let unavailable = Bed::unavailable()?;
+    let bed = unavailable.is_none().then(|| Bed::new(Options::default())).transpose()?;
+    let mut stage = Stage::new(program, bed)?;
+    let acts = match play(&stage) {
+        Ok(acts) => acts,
+        Err(error) => bail!("{error:#}\nThe switch's log:\n{}", stage.switch.log()),
+    };
+    let report = stage.switch.stop()?;
+    audit(&report, &stage.switch.log())?;
+
+    let listener = &stage.switch.ready.listeners[0];
+    let xdp = report.interfaces.into_iter().next().map(|interface| Xdp {
+        frames_received: interface.counters["frames_received"],
+        frames_sent: interface.counters["frames_sent"],
+        interface: interface.name,
+        driver: interface.driver,
+        mode: interface.mode,
+    });
+    let links = LINKS.map(|script::Link { name, batap, route, role }| LinkSeen { name, batap, route, role });
+    Ok(Outcome {
+        backend: listener.backend.clone(),
+        address: listener.address,
+        xdp,
+        needs_root: matches!(unavailable, Some(Unavailable::Privileges(_)))
+            && !rustix::process::geteuid().is_root(),
+        xdp_unavailable: unavailable.map(|reason| reason.to_string()),
+        links: links.into(),
+        acts,
+        accepted: report.counters["accepted"],
+        delivered: report.counters["delivered"],
+        intercepted: report.counters["intercepted"],
+    })
+}
+
+fn play(stage: &Stage) -> Result<Vec<ActSeen>> {
+    let mut peers = Peers { stage, clients: Default::default(), sent: 0 };
+    for link in (0..LINKS.len()).filter(|&link| link != LONDON) {
+        peers.client(link)?;
+    }
+    let acts = ACTS.iter().map(|act| peers.perform(act)).collect::<Result<_>>()?;
+    for (client, link) in peers.clients.into_iter().zip(LINKS) {
+        let client = client.expect("every link has had its turn");
+        client.close(|_| bail!("{} got a message that was not for it", link.name))?;
+    }
+    Ok(acts)
+}
+
+struct Peers<'a> {
+    stage: &'a Stage,
+    clients: [Option<Client>; LINKS.len()],
+    sent: usize,
+}
+
+impl Peers<'_> {
+    /// A link that is down comes up when it is first needed.
+    fn client(&mut self, link: usize) -> Result<&mut Client> {
+        let open =
+            || self.stage.open(link).with_context(|| format!("{} cannot open its session", LINKS[link].name));
+        let client = self.clients[link].take().map_or_else(open, Ok)?;
+        Ok(self.clients[link].insert(client))
+    }
+
+    fn perform(&mut self, act: &Act) -> Result<ActSeen> {
+        for message in act.messages {
+            let client = self.client(message.from)?;
+            let sent = client.send(message.bytes().as_bytes()).and_then(|()| client.flush());
+            sent.with_context(|| format!("{} cannot send its {}", LINKS[message.from].name, message.kind()))?;
+        }
+        let first = self.sent + 1;
+        self.sent += act.messages.len();
+        let messages = act.arrival.iter().map(|&place| self.collect(&act.messages[place], first + place));
+        Ok(ActSeen { title: act.title, messages: messages.collect::<Result<_>>()? })
+    }
+
+    /// Receives, checks and acknowledges every copy of a message.
+    fn collect(&mut self, message: &Message, number: usize) -> Result<MessageSeen> {
+        let mut copies = Vec::new();
+        for &(link, addressees) in message.copies {
+            let name = LINKS[link].name;
+            expect(self.client(link)?, message.copy_for(addressees).as_bytes())
+                .with_context(|| format!("{name} did not get message {number}, the {}", message.kind()))?;
+            copies.push(CopySeen { link: name, addressees });
+        }
+        Ok(MessageSeen {
+            number,
+            kind: message.kind(),
+            about: message.about,
+            priority: message.priority,
+            from: LINKS[message.from].name,
+            to: message.to.split(' ').collect(),
+            text: message.text,
+            copies,
+            intercepted: message.unroutable,
+        })
+    }
+}
+
+fn expect(client: &mut Client, expected: &[u8]) -> Result<()> {
+    let received = client.receive(Some(Instant::now() + PATIENCE))?.context("nothing arrived")?;
+    ensure!(received.message == expected, "this arrived in its place: {}", printable(&received.message));
+    ensure!(!received.possible_duplicate, "it is marked as a possible duplicate");
+    Ok(client.acknowledge(&received)?)
+}
+
+/// Checks the switch's own books against the script.
+fn audit(report: &Report, log: &str) -> Result<()> {
+    let messages = || ACTS.iter().flat_map(|act| act.messages);
+    for (counter, expected) in [
+        ("accepted", messages().count()),
+        ("delivered", messages().map(|message| message.copies.len()).sum()),
+        ("intercepted", messages().filter_map(|message| message.unroutable).count()),
+    ] {
+        let counted = report.counters[counter];
+        ensure!(
+            counted == expected as u64,
+            "the switch counts {counted} {counter}, where {expected} were due"
+        );
+    }
+    let reason = Reason::NoRoute.to_string();
+    for addressee in messages().filter_map(|message| message.unroutable) {
+        let is_logged = log.lines().any(|line| line.contains(addressee) && line.contains(&reason));
+        ensure!(is_logged, "the switch did not log that {addressee} has no route:\n{log}");
+    }
+    for interface in &report.interfaces {
+        ensure!(interface.counters["frames_leaked"] == 0, "frame buffers leaked on {}", interface.name);
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! The runs of `matip bench --calibrate`. They differ in one thing at a time, so that each cost can be told apart.
+
+use std::time::Duration;
+
+use crate::bench::Plan;
+use crate::bench::switch::{Own, Settings};
+use crate::bench::workload::Workload;
+
+pub const USUAL_DURATION: Duration = Duration::from_millis(500);
+
+const BASE: Workload =
+    Workload { sessions: 128, window: 8, message_bytes: 200, fan_out: 1, routes: 128, rate: None };
+
+/// Each with whether it goes through the journal.
+const RUNS: [(Workload, bool); 7] = [
+    (Workload { window: 1, ..BASE }, false),
+    (BASE, false),
+    (Workload { message_bytes: 1500, ..BASE }, false),
+    (Workload { fan_out: 3, ..BASE }, false),
+    // With this much in flight, the journal sets the pace and not the wait for each commit.
+    (Workload { window: 32, ..BASE }, true),
+    (Workload { message_bytes: 1500, ..BASE }, true),
+    (Workload { rate: Some(5000.0), ..BASE }, true),
+];
+
+/// For [`crate::bench::in_turns`]. `plan` gives all but the traffic, and `switch` the program and the backend.
+pub fn runs(plan: &Plan, switch: &Own) -> Vec<(Own, Plan)> {
+    let own = |sync| Own {
+        program: switch.program.clone(),
+        settings: Settings { batap: true, sync, ..switch.settings },
+    };
+    RUNS.map(|(workload, sync)| (own(sync), Plan { workload, ..plan.clone() })).into()
+}

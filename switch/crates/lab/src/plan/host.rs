@@ -1,0 +1,196 @@
+//! The cores, memory, network and disk that the switch's host needs.
+
+use matip_config::defaults;
+use matip_journal::sizes::{
+    BATCH_HEADER_BYTES, BLOCK_BYTES, CHECKPOINT_BYTES_PER_DELIVERY, INDEX_BYTES_PER_SHARE, SPARE_ONE_IN,
+    SPARE_SEGMENTS,
+};
+use matip_net::xdp::attachment;
+use matip_record as record;
+use matip_wire::{batap, matip};
+
+use super::answer::{HostSizing, LinkSizing};
+use super::costs::{record_bytes, work};
+use super::link::Demand;
+use super::traffic::Traffic;
+use super::{Question, round_up};
+
+/// One for the journal's commits, and one for its other threads, the API and the system.
+pub const OTHER_CORES: u64 = 2;
+/// Preamble, Ethernet, its checksum and gap, IPv4 and TCP.
+pub const FRAME_BYTES: usize = 8 + 14 + 4 + 12 + 20 + 20;
+/// The most of a stream that an Ethernet frame holds.
+pub const SEGMENT_BYTES: usize = 1460;
+pub const FRAMING_BYTES: usize = matip::HEADER_LEN + batap::TRAILER_LEN;
+pub const ACKNOWLEDGEMENT_BYTES: usize = matip::HEADER_LEN + b"IMA001".len();
+
+/// A message in frames of its own.
+pub fn wire_bytes(message_bytes: f64) -> f64 {
+    let packet = message_bytes + FRAMING_BYTES as f64;
+    packet + (packet / SEGMENT_BYTES as f64).ceil() * FRAME_BYTES as f64
+}
+
+/// A second's bits in one direction: its own messages, and the acknowledgements of those that come the other way.
+pub fn wire_bits(messages: f64, message_bytes: f64, acknowledgements: f64) -> f64 {
+    8.0 * (messages * wire_bytes(message_bytes)
+        + acknowledgements * (ACKNOWLEDGEMENT_BYTES + FRAME_BYTES) as f64)
+}
+
+/// What a commit adds to its records.
+pub fn commit_bytes() -> usize {
+    BATCH_HEADER_BYTES + record::outcomes_length(0)
+}
+
+/// Each connection's receive window on the xdp backend, unless `tcp_window` is set. It sends from as large a buffer.
+pub fn tcp_window_bytes() -> f64 {
+    attachment::Options::default().window_bytes as f64
+}
+
+/// The host under all the traffic.
+pub struct Host<'a> {
+    pub question: &'a Question,
+    pub traffic: &'a Traffic,
+}
+
+impl Host<'_> {
+    pub fn work(&self, batch: f64) -> [f64; 4] {
+        work(self.traffic.mean_bytes, self.traffic.copy_bytes, self.traffic.fan_out, batch)
+    }
+
+    /// A worker's time for a message and its copies, each on its own.
+    pub fn message_seconds(&self) -> f64 {
+        self.question.costs.worker_seconds(self.work(1.0))
+    }
+
+    /// The part of that for one copy.
+    pub fn copy_seconds(&self) -> f64 {
+        self.message_seconds() / (1.0 + self.traffic.fan_out)
+    }
+
+    pub fn record_bytes(&self) -> f64 {
+        record_bytes(self.traffic.mean_bytes, self.traffic.fan_out)
+    }
+
+    pub fn journal_per_second(&self) -> f64 {
+        1.0 / self.question.costs.journal_seconds(self.record_bytes())
+    }
+
+    /// The bits that one incoming message causes: received, and sent.
+    pub fn bits(&self) -> [f64; 2] {
+        let Traffic { mean_bytes, copy_bytes, fan_out, .. } = *self.traffic;
+        [wire_bits(1.0, mean_bytes, fan_out), wire_bits(fan_out, copy_bytes, 1.0)]
+    }
+
+    /// The copies a second that the heaviest drain adds to the peak.
+    pub fn drain_surplus(&self, demands: &[&Demand<'_>]) -> f64 {
+        let surplus = |demand: &&Demand<'_>| {
+            f64::from(demand.link.count) * (demand.drain_rates()[0] - demand.peaks()[0])
+        };
+        demands.iter().map(surplus).fold(0.0, f64::max)
+    }
+
+    fn busy_workers(&self, demands: &[&Demand<'_>]) -> f64 {
+        self.traffic.incoming.peak() * self.message_seconds()
+            + self.drain_surplus(demands) * self.copy_seconds()
+    }
+
+    pub fn workers(&self, demands: &[&Demand<'_>]) -> u64 {
+        round_up(self.busy_workers(demands) / (1.0 - self.question.headroom)).max(1)
+    }
+
+    /// The most copies a second for one link. Its queue is on one worker, and its backlog is taken to be read as fast
+    /// as it was written. Beyond that it gets its usual rate and what the rest of the traffic leaves.
+    pub fn most_for(&self, demand: &Demand<'_>, workers: u64) -> f64 {
+        let (link, mean) = (demand.link, self.traffic.incoming.mean());
+        let spare = |capacity: f64, message: f64, copy: f64| match mean * message {
+            used if used > capacity => link.reach * capacity / message,
+            used => link.reach * mean + (capacity - used) / copy / f64::from(link.count),
+        };
+        let by_workers = spare(workers as f64, self.message_seconds(), self.copy_seconds());
+        let by_port =
+            spare(self.question.port_bits_per_second, self.bits()[1], wire_bits(1.0, link.mean_bytes, 0.0));
+        let by_journal = 1.0 / self.question.costs.journal_seconds(record_bytes(link.mean_bytes, 1.0));
+        [1.0 / self.copy_seconds(), by_workers, by_port, by_journal].into_iter().fold(f64::INFINITY, f64::min)
+    }
+
+    /// A message and its outcome may each have a commit to themselves, until commits follow each other without a pause.
+    pub fn commits_at(&self, rate: f64) -> f64 {
+        (2.0 * rate).min(1.0 / self.question.costs.commit_seconds.value)
+    }
+
+    pub fn journal_bytes_at(&self, rate: f64) -> f64 {
+        rate * self.record_bytes() + self.commits_at(rate) * commit_bytes() as f64
+    }
+
+    /// The room in hand, and the oldest segment, which is partly past the retention.
+    pub fn spare_bytes(&self, backlog: f64) -> f64 {
+        ((SPARE_SEGMENTS + 1) * defaults::SEGMENT_SIZE) as f64
+            + backlog * self.record_bytes() / SPARE_ONE_IN as f64
+    }
+
+    /// An undelivered message stays, whatever the retention.
+    pub fn kept_seconds(&self, links: &[LinkSizing]) -> f64 {
+        let undelivered = |link: &LinkSizing| Some(link.outage?.seconds + link.outage?.drain_within_seconds);
+        links.iter().filter_map(undelivered).fold(self.question.retain_seconds, f64::max)
+    }
+
+    pub fn sizing(&self, demands: &[&Demand<'_>], links: &[LinkSizing]) -> HostSizing {
+        let (costs, incoming) = (&self.question.costs, &self.traffic.incoming);
+        let (peak, mean, workers) = (incoming.peak(), incoming.mean(), self.workers(demands));
+        let (backlog, sessions) = (most_queued(links), all_sessions(links));
+        let journal_bytes = self.journal_bytes_at(mean) * self.kept_seconds(links);
+        HostSizing {
+            peak_per_second: peak,
+            mean_per_second: mean,
+            worker_per_second: 1.0 / self.message_seconds(),
+            worker_saturated_per_second: 1.0 / costs.worker_seconds(self.work(self.mean_window())),
+            journal_per_second: self.journal_per_second(),
+            busy_workers: self.busy_workers(demands),
+            workers,
+            cores: workers.saturating_add(OTHER_CORES),
+            memory_bytes: workers as f64 * costs.process_bytes.value
+                + sessions * 2.0 * tcp_window_bytes()
+                + defaults::MEMORY_LIMIT as f64
+                + backlog * INDEX_BYTES_PER_SHARE as f64,
+            received_bits_per_second: peak * self.bits()[0],
+            sent_bits_per_second: peak * self.bits()[1],
+            // A segment may be filled with zeros first, and each commit writes the last partial block again.
+            disk_bytes_per_second: 2.0 * self.journal_bytes_at(peak)
+                + self.commits_at(peak) * BLOCK_BYTES as f64,
+            commits_per_second: self.commits_at(peak),
+            journal_bytes,
+            disk_bytes: (journal_bytes + self.spare_bytes(backlog) + checkpoint_bytes(backlog))
+                / (1.0 - self.question.headroom),
+        }
+    }
+
+    /// The window that, on every link, would make for as many turns.
+    fn mean_window(&self) -> f64 {
+        let links = self
+            .traffic
+            .links
+            .iter()
+            .map(|link| (f64::from(link.count) * link.reach, f64::from(link.window)));
+        let (copies, turns) =
+            links.fold((0.0, 0.0), |sums, (copies, window)| (sums.0 + copies, sums.1 + copies / window));
+        copies / turns
+    }
+}
+
+/// One link, or one group of like links, is down at a time.
+pub fn most_queued(links: &[LinkSizing]) -> f64 {
+    let queued = |link: &LinkSizing| {
+        f64::from(link.count)
+            * link.with_recommended.peak_backlog_messages.unwrap_or(link.backlog_messages) as f64
+    };
+    links.iter().map(queued).fold(0.0, f64::max)
+}
+
+pub fn all_sessions(links: &[LinkSizing]) -> f64 {
+    links.iter().map(|link| f64::from(link.count) * link.sessions.max(link.sessions_recommended) as f64).sum()
+}
+
+/// The last checkpoint stays until the next is complete.
+pub fn checkpoint_bytes(backlog: f64) -> f64 {
+    2.0 * backlog * CHECKPOINT_BYTES_PER_DELIVERY as f64
+}

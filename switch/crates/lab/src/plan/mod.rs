@@ -1,0 +1,212 @@
+//! The planner: what a traffic needs of a host and of each link, today and after years of growth.
+//!
+//! It is arithmetic on [`costs::Costs`] and on the switch's own constants, and does no I/O. docs/planning.md gives
+//! the model, and how far it is from real runs.
+
+mod advice;
+pub mod answer;
+mod backlog;
+pub mod calibration;
+pub mod costs;
+mod curve;
+mod host;
+mod link;
+pub mod traffic;
+mod waiting;
+pub mod working;
+
+use matip_wire::Priority;
+use serde::{Deserialize, Serialize};
+
+use self::answer::{Answer, Charts, LinkSizing, Load, Sizing};
+use self::costs::Costs;
+use self::host::Host;
+use self::link::{Demand, Served};
+use self::traffic::Traffic;
+use self::working::Input;
+
+/// Two figures that differ by no more than this share differ by rounding alone.
+const SLACK: f64 = 1e-12;
+
+pub struct Question {
+    pub traffic: Traffic,
+    pub costs: Costs,
+    /// Of each link in turn, at the worst time of day. Without it, the links' own troubles count.
+    pub outage_seconds: Option<f64>,
+    /// The only link to have any trouble, and the one that the answer is about.
+    pub link: Option<String>,
+    /// Without it, as long as the outage lasted.
+    pub drain_within_seconds: Option<f64>,
+    /// The origins that a link's messages come from in equal parts. Without it, more than enough.
+    pub origins: Option<u32>,
+    /// Those that the host has. Without it, today's recommendation.
+    pub workers: Option<u64>,
+    pub port_bits_per_second: f64,
+    pub retain_seconds: f64,
+    pub headroom: f64,
+    /// 0.05 for 5% a year.
+    pub growth: f64,
+    pub years: f64,
+    /// The above for people, with where each came from.
+    pub inputs: Vec<Input>,
+}
+
+/// Where an input comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Given,
+    Profile,
+    Measured,
+    /// Assumed proportions, brought to the size of too few measurements.
+    Scaled,
+    Assumed,
+    /// One of the switch's constants or defaults.
+    Switch,
+}
+
+fn exceeds(one: f64, other: f64) -> bool {
+    one > other * (1.0 + SLACK)
+}
+
+/// 2,100 a second at 20 ms fill six windows of 7, although floating point makes that a hair more.
+fn round_up(value: f64) -> u64 {
+    (value * (1.0 - SLACK)).ceil() as u64
+}
+
+pub fn answer(question: &Question) -> Answer {
+    let today = Year::new(question, &question.traffic, 0.0, None);
+    let grown = question.traffic.times((1.0 + question.growth).powf(question.years));
+    let grows = question.growth != 0.0 && question.years > 0.0;
+    let sizing = today.sizing();
+    Answer {
+        profile: question.traffic.name.clone(),
+        illustrative: question.traffic.illustrative,
+        measured_on: question.costs.origin.clone(),
+        headroom: question.headroom,
+        future: grows.then(|| Year::new(question, &grown, question.years, Some(&today)).sizing()),
+        notes: advice::notes(&today, &sizing),
+        inputs: working::inputs(question),
+        formulas: working::formulas(&today, &sizing),
+        charts: today.charts(&sizing.link),
+        today: sizing,
+    }
+}
+
+/// The traffic of one year, on today's equipment.
+struct Year<'a> {
+    years: f64,
+    host: Host<'a>,
+    workers: u64,
+    links: Vec<Served<'a>>,
+    /// The place of the link that the answer is about.
+    focus: usize,
+}
+
+impl<'a> Year<'a> {
+    fn new(question: &'a Question, traffic: &'a Traffic, years: f64, today: Option<&Year<'_>>) -> Year<'a> {
+        let host = Host { question, traffic };
+        let demands: Vec<_> = traffic.links.iter().map(|link| Demand::new(question, traffic, link)).collect();
+        let needed = host.workers(&demands.iter().collect::<Vec<_>>());
+        let weight = |demand: &Demand<'_>| {
+            let is_named = question.link.as_ref() == Some(&demand.link.name);
+            let backlog = demand.trouble.map_or(0.0, |trouble| demand.owed(trouble, 0.0)[0]);
+            (is_named, backlog as u64, demand.recommended())
+        };
+        let heaviest = (0..demands.len()).rev().max_by_key(|&place| weight(&demands[place]));
+        let serve = |(place, demand): (usize, Demand<'a>)| Served {
+            host_per_second: host.most_for(&demand, question.workers.unwrap_or(needed)),
+            sessions: match today {
+                Some(today) => today.links[place].sessions,
+                None => demand.link.sessions.map_or_else(|| demand.recommended(), u64::from),
+            },
+            demand,
+        };
+        Year {
+            years,
+            workers: today.map_or(question.workers.unwrap_or(needed), |today| today.workers),
+            focus: today.map_or(heaviest.unwrap_or(0), |today| today.focus),
+            links: demands.into_iter().enumerate().map(serve).collect(),
+            host,
+        }
+    }
+
+    fn demands(&self) -> Vec<&Demand<'a>> {
+        self.links.iter().map(|served| &served.demand).collect()
+    }
+
+    fn sizing(&self) -> Sizing {
+        let links: Vec<_> = self.links.iter().map(Served::sizing).collect();
+        let loads = self.loads();
+        let mut sizing = Sizing {
+            years: self.years,
+            recommendation: String::new(),
+            obstacles: Vec::new(),
+            link: links[self.focus].clone(),
+            host: self.host.sizing(&self.demands(), &links),
+            bottleneck: loads[0].resource.clone(),
+            links,
+            loads,
+        };
+        (sizing.recommendation, sizing.obstacles) =
+            (advice::recommendation(self, &sizing), advice::obstacles(self, &sizing));
+        sizing
+    }
+
+    /// Of all that can fill up, the fullest first.
+    fn loads(&self) -> Vec<Load> {
+        let Host { question, traffic } = self.host;
+        let (peak, [received, sent]) = (traffic.incoming.peak(), self.host.bits());
+        let mut all = vec![
+            ("workers".to_owned(), peak, self.workers as f64 / self.host.message_seconds()),
+            ("journal".to_owned(), peak, self.host.journal_per_second()),
+            ("network port".to_owned(), peak, question.port_bits_per_second / received.max(sent)),
+        ];
+        for Served { demand, sessions, .. } in &self.links {
+            let (name, [to_peer, from_peer], windows) =
+                (&demand.link.name, demand.peaks(), demand.windows(*sessions));
+            let home = 1.0 / self.host.copy_seconds();
+            let outward = if windows.to_peer <= home { "windows to" } else { "home worker of" };
+            let both = [
+                (format!("{outward} {name}"), to_peer, windows.to_peer.min(home)),
+                (format!("windows from {name}"), from_peer, windows.from_peer),
+            ];
+            all.extend(both.into_iter().filter(|(_, demand, _)| *demand > 0.0));
+        }
+        let load = |(resource, demand_per_second, capacity_per_second): (String, f64, f64)| {
+            let load = demand_per_second / capacity_per_second;
+            let years = (self.years - load.ln() / question.growth.ln_1p()).max(0.0);
+            let full_in_years = (question.growth > 0.0 && years.is_finite()).then_some(years);
+            Load { resource, demand_per_second, capacity_per_second, load, full_in_years }
+        };
+        let mut loads: Vec<_> = all.into_iter().map(load).collect();
+        loads.sort_by(|one, other| other.load.total_cmp(&one.load));
+        loads
+    }
+
+    fn charts(&self, link: &LinkSizing) -> Charts {
+        let (served, incoming) = (&self.links[self.focus], &self.host.traffic.incoming);
+        let mut drains = vec![link.with_recommended, link.with_sessions, link.with_minimum];
+        drains.sort_by_key(|drain| std::cmp::Reverse(drain.sessions));
+        drains.dedup_by_key(|drain| drain.sessions);
+        // A drain that takes ages is cut off, lest the others be squeezed out of sight.
+        let longest =
+            drains.iter().map(|drain| drain.drain_seconds.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
+        let after = link
+            .outage
+            .map_or(0.0, |outage| (1.1 * longest).min(4.0 * outage.seconds.max(outage.drain_within_seconds)));
+        let waits = |priority: Priority| {
+            let point = |load: f64| Some([load, served.waits(load)[priority.index()]?]);
+            (priority.to_string(), (1..100).filter_map(|percent| point(f64::from(percent) / 100.0)).collect())
+        };
+        let is_present = |priority: &Priority| served.demand.link.priorities[priority.index()] > 0.0;
+        Charts {
+            day: if incoming.is_flat() { Vec::new() } else { incoming.outline() },
+            backlogs: drains
+                .into_iter()
+                .filter_map(|drain| Some((drain, served.trace(drain.sessions, after)?)))
+                .collect(),
+            waits: Priority::ALL.into_iter().filter(is_present).map(waits).collect(),
+        }
+    }
+}

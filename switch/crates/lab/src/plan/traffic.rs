@@ -1,0 +1,145 @@
+//! The traffic that is planned for, from a profile or from a few figures.
+
+use matip_wire::Priority;
+
+use super::curve::Curve;
+use crate::profile;
+use crate::profile::{Effect, Kind, Profile};
+
+#[derive(Clone)]
+pub struct Traffic {
+    /// That of the profile, if there is one.
+    pub name: Option<String>,
+    pub illustrative: bool,
+    /// Messages a second into the switch.
+    pub incoming: Curve,
+    /// Of a message that comes in.
+    pub mean_bytes: f64,
+    /// The copies of one that leave.
+    pub fan_out: f64,
+    /// The mean size of those.
+    pub copy_bytes: f64,
+    pub links: Vec<Link>,
+}
+
+/// `count` links that are alike. The rest is of each.
+#[derive(Clone)]
+pub struct Link {
+    pub name: String,
+    pub count: u32,
+    /// Those that it has, if that is settled.
+    pub sessions: Option<u32>,
+    pub window: u32,
+    pub round_trip_seconds: f64,
+    pub ack_delay_seconds: f64,
+    /// Messages a second from the peer.
+    pub sends: Curve,
+    /// The share of all incoming messages that go to it.
+    pub reach: f64,
+    /// Of the messages that go to it: their mean size, and the share of each priority.
+    pub mean_bytes: f64,
+    pub priorities: [f64; 4],
+    pub troubles: Vec<Trouble>,
+}
+
+/// An outage, or a slowdown to so many messages a second.
+#[derive(Clone, Copy, Debug)]
+pub struct Trouble {
+    pub start: f64,
+    pub seconds: f64,
+    pub slowed_to: Option<f64>,
+}
+
+impl Link {
+    /// One that is sent every message, all of one priority, and sends none.
+    pub fn receiving(window: u32, round_trip_seconds: f64, mean_bytes: f64) -> Link {
+        Link {
+            name: "the link".to_owned(),
+            count: 1,
+            sessions: None,
+            window,
+            round_trip_seconds,
+            ack_delay_seconds: 0.0,
+            sends: Curve::flat(0.0),
+            reach: 1.0,
+            mean_bytes,
+            priorities: Priority::ALL.map(|priority| f64::from(priority == Priority::default())),
+            troubles: Vec::new(),
+        }
+    }
+}
+
+impl Traffic {
+    /// The same `rate` all day, to `link` and to as many others as `fan_out` leaves.
+    pub fn steady(rate: f64, fan_out: f64, link: Link) -> Traffic {
+        Traffic {
+            name: None,
+            illustrative: false,
+            incoming: Curve::flat(rate),
+            mean_bytes: link.mean_bytes,
+            fan_out,
+            copy_bytes: link.mean_bytes,
+            links: vec![link],
+        }
+    }
+
+    pub fn of(profile: &Profile) -> Traffic {
+        // A step's middle is safe from the rounding of its ends.
+        let changes = profile.changes();
+        let steps = || changes.windows(2).map(|ends| (ends[0].as_secs_f64(), (ends[0] + ends[1]) / 2));
+        let reaches: Vec<_> = profile.mix.iter().map(|kind| profile.reach(kind.fan_out)).collect();
+        let link = |(place, link): (usize, &profile::Link)| {
+            let sum = |value: &dyn Fn(&Kind) -> f64| -> f64 {
+                profile
+                    .mix
+                    .iter()
+                    .zip(&reaches)
+                    .map(|(kind, reach)| kind.share * reach[place] * value(kind))
+                    .sum()
+            };
+            let reach = sum(&|_| 1.0);
+            let mean = |value: &dyn Fn(&Kind) -> f64| if reach > 0.0 { sum(value) / reach } else { 0.0 };
+            Link {
+                name: link.name.clone(),
+                count: link.count,
+                sessions: Some(link.sessions),
+                window: link.window,
+                round_trip_seconds: link.round_trip.as_secs_f64(),
+                ack_delay_seconds: link.ack_delay.as_secs_f64(),
+                sends: Curve::new(steps().map(|(start, time)| (start, profile.sent_per_second(place, time)))),
+                reach,
+                mean_bytes: mean(&Kind::mean_bytes),
+                priorities: Priority::ALL.map(|priority| mean(&|kind| f64::from(kind.priority == priority))),
+                troubles: profile.events.iter().filter_map(|event| trouble(event, place)).collect(),
+            }
+        };
+        let fan_out = profile.per_message(|kind| kind.fan_out.into());
+        Traffic {
+            name: Some(profile.name.clone()),
+            illustrative: profile.illustrative,
+            incoming: Curve::new(steps().map(|(start, time)| (start, profile.offered_per_second(time)))),
+            mean_bytes: profile.per_message(Kind::mean_bytes),
+            fan_out,
+            copy_bytes: profile.per_message(|kind| f64::from(kind.fan_out) * kind.mean_bytes()) / fan_out,
+            links: profile.links.iter().enumerate().map(link).collect(),
+        }
+    }
+
+    pub fn times(&self, factor: f64) -> Traffic {
+        let link = |link: &Link| Link { sends: link.sends.times(factor), ..link.clone() };
+        Traffic {
+            incoming: self.incoming.times(factor),
+            links: self.links.iter().map(link).collect(),
+            ..self.clone()
+        }
+    }
+}
+
+fn trouble(event: &profile::Event, place: usize) -> Option<Trouble> {
+    let slowed_to = match event.effect {
+        Effect::Outage { link } if link == place => None,
+        Effect::Slowdown { link, rate } if link == place => Some(rate),
+        _ => return None,
+    };
+    Some(Trouble { start: event.at.as_secs_f64(), seconds: event.lasts.as_secs_f64(), slowed_to })
+}

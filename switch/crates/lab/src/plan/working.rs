@@ -1,0 +1,288 @@
+//! The planner shows its working: each input with where it came from, and each formula with the numbers put in.
+
+use matip_common::units::{bits_per_second, bytes, bytes_per_second, number, per_second, percent, time};
+use matip_config::defaults;
+use matip_journal::sizes::{BLOCK_BYTES, INDEX_BYTES_PER_SHARE};
+use matip_record::MESSAGE_LEN;
+use serde::{Deserialize, Serialize};
+
+use super::answer::{LinkSizing, Sizing};
+use super::costs::{Costs, copy_record_bytes};
+use super::host::{ACKNOWLEDGEMENT_BYTES, FRAME_BYTES, OTHER_CORES};
+use super::link::{Need, Served};
+use super::{Question, Source, Year, host};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Input {
+    pub name: String,
+    pub value: String,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Formula {
+    pub quantity: String,
+    pub formula: String,
+    /// The same with the numbers put in, and the result.
+    pub numbers: String,
+}
+
+impl Input {
+    pub fn new(name: &str, value: String, source: Source) -> Input {
+        Input { name: name.to_owned(), value, source }
+    }
+}
+
+/// `formula!(quantity, formula, numbers, arguments...)`, where the numbers are a format.
+macro_rules! formula {
+    ($quantity:expr, $formula:expr, $($numbers:tt)+) => {
+        Formula { quantity: $quantity.into(), formula: $formula.into(), numbers: format!($($numbers)+) }
+    };
+}
+
+pub fn costs(costs: &Costs) -> Vec<Input> {
+    let ([message, copy, byte, turn], worker) = (costs.worker.value, costs.worker.source);
+    let ([record, record_byte], journal) = (costs.journal.value, costs.journal.source);
+    // A cost that the runs do not show is fitted ever closer to zero.
+    let cost = |seconds: f64| time((seconds * 1e12).round() / 1e12);
+    vec![
+        Input::new("Worker: a message and its first copy", cost(message), worker),
+        Input::new("Worker: a further copy", cost(copy), worker),
+        Input::new("Worker: a byte in or out", cost(byte), worker),
+        Input::new("Worker: a session's turn, in or out", cost(turn), worker),
+        Input::new("Journal: a message", cost(record), journal),
+        Input::new("Journal: a byte", cost(record_byte), journal),
+        Input::new("Wait for a commit", time(costs.commit_seconds.value), costs.commit_seconds.source),
+        Input::new(
+            "Memory with one worker and no backlog",
+            bytes(costs.process_bytes.value),
+            costs.process_bytes.source,
+        ),
+    ]
+}
+
+pub(super) fn inputs(question: &Question) -> Vec<Input> {
+    let constants = [
+        Input::new("Index of a queued message", bytes(INDEX_BYTES_PER_SHARE as f64), Source::Switch),
+        Input::new(
+            "Heads of the queues (memory_limit)",
+            bytes(defaults::MEMORY_LIMIT as f64),
+            Source::Switch,
+        ),
+        Input::new("Ethernet, IPv4 and TCP of a frame", bytes(FRAME_BYTES as f64), Source::Assumed),
+    ];
+    [&question.inputs[..], &costs(&question.costs), &constants].concat()
+}
+
+pub(super) fn formulas(year: &Year<'_>, sizing: &Sizing) -> Vec<Formula> {
+    let served = &year.links[year.focus];
+    [
+        sessions(year, served, &sizing.link),
+        outage(served, &sizing.link),
+        cores(year, sizing),
+        sizes(year, sizing),
+    ]
+    .concat()
+}
+
+/// "2,000/s ÷ 350/s = 5.71, so 6".
+fn divided(served: &Served<'_>, need: Need) -> String {
+    let (demand, session) = (&served.demand, served.demand.session());
+    let (one, side) =
+        if need.from_peer { (session.from_peer, " from the peer") } else { (session.to_peer, "") };
+    let sessions = demand.sessions_for(need) as f64;
+    let uneven = if sessions > need.sessions.ceil().max(1.0) {
+        ", since the origins do not divide evenly"
+    } else {
+        ""
+    };
+    format!(
+        "{}{side} ÷ {} = {}, so {}{uneven}",
+        per_second(need.per_second),
+        per_second(one),
+        number(need.sessions),
+        number(sessions)
+    )
+}
+
+fn sessions(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Vec<Formula> {
+    let (demand, question) = (&served.demand, year.host.question);
+    let (round_trip, session) = (time(demand.link.round_trip_seconds), demand.session());
+    let waits = link
+        .priorities
+        .iter()
+        .map(|of| format!("{} {}", of.priority, of.wait_seconds.map_or("without bound".to_owned(), time)));
+    vec![
+        formula!(
+            "One session, to the peer",
+            "window ÷ (round trip + the peer's delay)",
+            "{} ÷ ({round_trip} + {}) = {}",
+            number(demand.in_flight()),
+            time(demand.link.ack_delay_seconds),
+            per_second(session.to_peer)
+        ),
+        formula!(
+            "One session, from the peer",
+            "window ÷ (round trip + wait for a commit)",
+            "{} ÷ ({round_trip} + {}) = {}",
+            link.window,
+            time(question.costs.commit_seconds.value),
+            per_second(session.from_peer)
+        ),
+        formula!("Sessions, minimum", "peak ÷ one session", "{}", divided(served, demand.at_peak())),
+        formula!(
+            "Sessions, with headroom",
+            "(peak ÷ (1 − headroom)) ÷ one session",
+            "{}",
+            divided(served, demand.with_headroom())
+        ),
+        formula!(
+            "Wait at the peak",
+            "commit + Erlang C ÷ (2 × capacity × (1 − load of higher priorities) × (1 − load with its own))",
+            "at a load of {} on {}: {}",
+            percent(served.load()),
+            per_second(link.with_sessions.capacity_per_second),
+            waits.collect::<Vec<_>>().join(", ")
+        ),
+    ]
+}
+
+fn outage(served: &Served<'_>, link: &LinkSizing) -> Vec<Formula> {
+    let (demand, backlog) = (&served.demand, link.backlog_messages as f64);
+    let Some(trouble) = demand.trouble else { return Vec::new() };
+    let (within, need, drain) = (demand.drain_within(trouble), demand.draining(), link.with_recommended);
+    let (held_up, owed) = (demand.owed(trouble, 0.0), demand.owed(trouble, within));
+    let side = usize::from(need.from_peer);
+    let mut formulas = vec![
+        formula!(
+            "Backlog",
+            "the mean rate at which the queue grows × outage",
+            "{} × {} s = {}",
+            per_second(backlog / trouble.seconds),
+            number(trouble.seconds),
+            number(backlog)
+        ),
+        formula!(
+            "Rate, to drain in time",
+            "(held up at either end + new meanwhile) ÷ time allowed",
+            "({} + {}) ÷ {} s = {}",
+            number(held_up[side]),
+            number(owed[side] - held_up[side]),
+            number(within),
+            per_second(need.per_second)
+        ),
+        formula!("Sessions, to drain in time", "that rate ÷ one session", "{}", divided(served, need)),
+    ];
+    if let Some(seconds) = drain.drain_seconds.filter(|seconds| *seconds > 0.0) {
+        let capacities = [drain.capacity_per_second, demand.windows(drain.sessions).from_peer];
+        // The direction that is busy for the longest sets the time.
+        let carried = demand.owed(trouble, seconds);
+        let side = usize::from(carried[1] / capacities[1] > carried[0] / capacities[0]);
+        let (capacity, meanwhile) = (capacities[side], (carried[side] - held_up[side]) / seconds);
+        formulas.push(formula!(
+            "Drain time",
+            "held up ÷ (capacity of the recommended sessions − mean rate meanwhile)",
+            "{} ÷ ({} − {}) = {}",
+            number(held_up[side]),
+            per_second(capacity),
+            per_second(meanwhile),
+            time(seconds)
+        ));
+    }
+    formulas
+}
+
+fn cores(year: &Year<'_>, Sizing { host: sized, .. }: &Sizing) -> Vec<Formula> {
+    let (host, question) = (&year.host, year.host.question);
+    let (work, costs) = (host.work(1.0), costs(&question.costs));
+    let term = |place: usize| format!("{} × {}", number(work[place]), costs[place].value);
+    vec![
+        formula!(
+            "A worker's time a message",
+            "message + further copies + bytes in and out + turns, each times its cost",
+            "{} = {}",
+            [0, 1, 2, 3].map(term).join(" + "),
+            time(host.message_seconds())
+        ),
+        formula!(
+            "Cores",
+            "(peak × that + a drain's extra copies × a copy's part) ÷ (1 − headroom), + the journal's + the system's",
+            "({} × {} + {} × {}) ÷ {} = {}, so {} + {OTHER_CORES} = {}",
+            per_second(sized.peak_per_second),
+            time(host.message_seconds()),
+            per_second(host.drain_surplus(&year.demands())),
+            time(host.copy_seconds()),
+            number(1.0 - question.headroom),
+            number(sized.busy_workers / (1.0 - question.headroom)),
+            number(sized.workers as f64),
+            number(sized.cores as f64)
+        ),
+        formula!(
+            "The journal's limit",
+            "1 ÷ (a message's cost + its records × a byte's cost)",
+            "1 ÷ ({} + {} × {}) = {}",
+            costs[4].value,
+            number(host.record_bytes()),
+            costs[5].value,
+            per_second(sized.journal_per_second)
+        ),
+    ]
+}
+
+fn sizes(year: &Year<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<Formula> {
+    let (host, question, traffic) = (&year.host, year.host.question, year.host.traffic);
+    let (peak, mean, backlog) = (sized.peak_per_second, sized.mean_per_second, host::most_queued(links));
+    let (records, commit) = (number(host.record_bytes()), host::commit_bytes());
+    vec![
+        formula!(
+            "Records of a message",
+            "header + size + fan-out × (share + addressee + outcome)",
+            "{MESSAGE_LEN} + {} + {} × {} = {records} B",
+            number(traffic.mean_bytes),
+            number(traffic.fan_out),
+            copy_record_bytes()
+        ),
+        formula!(
+            "Disk rate",
+            "2 × (peak × records + commits × headers) + commits × block, at most, since a segment may be zeroed first",
+            "2 × ({} × {records} B + {1} × {commit} B) + {1} × {BLOCK_BYTES} B = {2}",
+            per_second(peak),
+            per_second(sized.commits_per_second),
+            bytes_per_second(sized.disk_bytes_per_second)
+        ),
+        formula!(
+            "Disk size",
+            "((mean × records + commits × headers) × retention + spare segments + checkpoints) ÷ (1 − headroom)",
+            "(({} × {records} B + {} × {commit} B) × {} + {} + {}) ÷ {} = {}",
+            per_second(mean),
+            per_second(host.commits_at(mean)),
+            time(host.kept_seconds(links)),
+            bytes(host.spare_bytes(backlog)),
+            bytes(host::checkpoint_bytes(backlog)),
+            number(1.0 - question.headroom),
+            bytes(sized.disk_bytes)
+        ),
+        formula!(
+            "Memory",
+            "workers × process + sessions × TCP buffers + heads of the queues + peak backlog × index",
+            "{} × {} + {} × {} + {} + {} × {INDEX_BYTES_PER_SHARE} B = {}",
+            number(sized.workers as f64),
+            bytes(question.costs.process_bytes.value),
+            number(host::all_sessions(links)),
+            bytes(2.0 * host::tcp_window_bytes()),
+            bytes(defaults::MEMORY_LIMIT as f64),
+            number(backlog),
+            bytes(sized.memory_bytes)
+        ),
+        formula!(
+            "Bandwidth, sent",
+            "peak × (fan-out × a copy in its frames + an acknowledgement in its frame) × 8",
+            "{} × ({} × {} B + {} B) × 8 = {}",
+            per_second(peak),
+            number(traffic.fan_out),
+            number(host::wire_bytes(traffic.copy_bytes)),
+            ACKNOWLEDGEMENT_BYTES + FRAME_BYTES,
+            bits_per_second(sized.sent_bits_per_second)
+        ),
+    ]
+}

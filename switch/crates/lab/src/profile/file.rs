@@ -1,0 +1,214 @@
+//! A profile's keys as they are written, and the kinds of value that only profiles have.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use matip_common::limits::{MAX_BENCH_FAN_OUT, MAX_BENCH_WINDOW, MAX_PROFILE_LINKS, MAX_SESSIONS_PER_LINK};
+use matip_config::Period;
+use matip_config::values::{Name, Text, Within};
+use matip_wire::{Priority, PriorityTable};
+use serde::Deserialize;
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use toml::Spanned;
+
+use super::DAY;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub name: Option<Text<Name>>,
+    pub description: Option<String>,
+    #[serde(default)]
+    pub illustrative: bool,
+    pub rate: Option<Spanned<Amount>>,
+    pub curve: Option<Spanned<Vec<Amount>>>,
+    pub growth: Option<Text<Growth>>,
+    #[serde(default)]
+    pub link: Vec<Link>,
+    #[serde(default)]
+    pub message: Vec<Message>,
+    #[serde(default)]
+    pub burst: Vec<Burst>,
+    #[serde(default)]
+    pub outage: Vec<Outage>,
+    #[serde(default)]
+    pub slowdown: Vec<Slowdown>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[link]] table")]
+pub struct Link {
+    pub name: Spanned<Text<Name>>,
+    pub count: Option<Within<1, { MAX_PROFILE_LINKS as i64 }>>,
+    pub sessions: Option<Within<1, { MAX_SESSIONS_PER_LINK as i64 }>>,
+    pub window: Option<Within<1, { MAX_BENCH_WINDOW as i64 }>>,
+    pub rtt: Option<Spanned<Text<Period>>>,
+    pub ack_delay: Option<Spanned<Text<Period>>>,
+    pub sends: Option<Amount>,
+    pub receives: Option<Amount>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[message]] table")]
+pub struct Message {
+    #[serde(rename = "type")]
+    pub name: Spanned<Text<TypeName>>,
+    pub share: Option<Amount>,
+    pub size: Spanned<Sizes>,
+    pub priority: Option<Text<PriorityName>>,
+    pub fan_out: Option<Spanned<Within<1, { MAX_BENCH_FAN_OUT as i64 }>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[burst]] table")]
+pub struct Burst {
+    pub link: Option<Spanned<String>>,
+    pub at: Spanned<Text<TimeOfDay>>,
+    pub lasts: Spanned<Text<Period>>,
+    pub every: Option<Spanned<Text<Period>>>,
+    pub factor: Spanned<Amount>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [[outage]] table")]
+pub struct Outage {
+    pub link: Spanned<String>,
+    pub at: Spanned<Text<TimeOfDay>>,
+    pub lasts: Spanned<Text<Period>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[slowdown]] table")]
+pub struct Slowdown {
+    pub link: Spanned<String>,
+    pub at: Spanned<Text<TimeOfDay>>,
+    pub lasts: Spanned<Text<Period>>,
+    pub rate: Spanned<Amount>,
+}
+
+/// A number that is not negative, and small enough that sums and products of such stay finite.
+#[derive(Clone, Copy)]
+pub struct Amount(pub f64);
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Number;
+        impl Visitor<'_> for Number {
+            type Value = Amount;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a number without quotes or unit")
+            }
+
+            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Amount, E> {
+                self.visit_f64(number as f64)
+            }
+
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Amount, E> {
+                match number == 0.0 || (1e-15..=1e15).contains(&number) {
+                    true => Ok(Amount(number.abs())),
+                    false => Err(E::custom("expected 0, or a number from 1e-15 to 1e15")),
+                }
+            }
+        }
+        deserializer.deserialize_any(Number)
+    }
+}
+
+/// A number of bytes, or the least and the most.
+pub struct Sizes(pub i64, pub i64);
+
+impl<'de> Deserialize<'de> for Sizes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Range;
+        impl<'de> Visitor<'de> for Range {
+            type Value = Sizes;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("bytes such as 300, or the least and the most, such as [120, 400]")
+            }
+
+            fn visit_i64<E: de::Error>(self, bytes: i64) -> Result<Sizes, E> {
+                Ok(Sizes(bytes, bytes))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Sizes, A::Error> {
+                match (list.next_element()?, list.next_element()?, list.next_element::<i64>()?) {
+                    (Some(least), Some(most), None) => Ok(Sizes(least, most)),
+                    _ => Err(de::Error::custom("a range has two sizes, the least and the most")),
+                }
+            }
+        }
+        deserializer.deserialize_any(Range)
+    }
+}
+
+/// The time from midnight, up to the next.
+#[derive(Clone, Copy, Debug)]
+pub struct TimeOfDay(pub Duration);
+
+impl FromStr for TimeOfDay {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if matches!(text, "24:00" | "24:00:00") {
+            return Ok(Self(DAY));
+        }
+        let read = |format| jiff::civil::Time::strptime(format, text).ok();
+        let time = read("%H:%M").or_else(|| read("%H:%M:%S%.f"));
+        let time =
+            time.ok_or("expected a time of day on the 24-hour clock, such as \"07:30\" or \"19:30:15\"")?;
+        Ok(Self(time.duration_since(jiff::civil::Time::midnight()).unsigned_abs()))
+    }
+}
+
+impl fmt::Display for TimeOfDay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = self.0.as_secs_f64().round() as u64;
+        write!(f, "{:02}:{:02}", seconds / 3600, seconds / 60 % 60)?;
+        if seconds.is_multiple_of(60) { Ok(()) } else { write!(f, ":{:02}", seconds % 60) }
+    }
+}
+
+/// Written in per cent, since 5 and 0.05 would each be meant by somebody.
+pub struct Growth(pub f64);
+
+impl FromStr for Growth {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let percent = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+        match percent.filter(|percent| (-99.0..=1000.0).contains(percent)) {
+            Some(percent) => Ok(Self(percent / 100.0)),
+            None => Err("expected a year's growth from \"-99%\" to \"1000%\", such as \"4.5%\""),
+        }
+    }
+}
+
+pub struct TypeName(pub String);
+
+impl FromStr for TypeName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (1..=8).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            true => Ok(Self(text.to_ascii_uppercase())),
+            false => Err("a message type is 1 to 8 letters or digits, such as \"MVT\""),
+        }
+    }
+}
+
+/// By its name, or by one of the usual codes.
+pub struct PriorityName(pub Priority);
+
+impl FromStr for PriorityName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = Priority::ALL.into_iter().find(|priority| priority.name().eq_ignore_ascii_case(text));
+        let coded = || Some(PriorityTable::default().get(Some(text.parse().ok()?)));
+        let priority = named.or_else(|| coded().filter(|_| text.starts_with(['Q', 'q', 'S', 's'])));
+        priority.map(Self).ok_or("expected emergency, urgent, normal or deferred, or a code such as \"QU\"")
+    }
+}

@@ -1,0 +1,263 @@
+//! From a name or a file to a [`Profile`]: whatever makes no sense gets an error with its line.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use matip_common::limits::{
+    MAX_PROFILE_DELAY, MAX_PROFILE_EVENTS, MAX_PROFILE_KINDS, MAX_PROFILE_LINKS, MAX_PROFILE_SESSIONS,
+    MAX_PROFILE_STEPS, PROFILE_MESSAGE_BYTES,
+};
+use matip_common::text;
+use matip_config::diagnostic::{Problem, Source};
+use matip_config::load::Names;
+use matip_config::values::{Text, value};
+use matip_config::{Error, Period, table_file};
+use toml::Spanned;
+
+use super::file::{Amount, File, Sizes, TimeOfDay};
+use super::{DAY, Effect, Event, Kind, Link, Profile, file};
+
+/// The profiles that the binary holds, by name.
+pub const SHIPPED: [(&str, &str); 3] = [
+    ("regional", include_str!("shipped/regional.toml")),
+    ("hub", include_str!("shipped/hub.toml")),
+    ("disruption", include_str!("shipped/disruption.toml")),
+];
+
+pub fn shipped(name: &str) -> Option<&'static str> {
+    SHIPPED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, text)| *text)
+}
+
+impl Profile {
+    /// A shipped profile by its name, or else a file. `./hub` is always a file.
+    pub fn load(name_or_path: &str) -> Result<Profile> {
+        if let Some(text) = shipped(name_or_path) {
+            return Ok(Profile::parse(text, name_or_path)?);
+        }
+        if !Path::new(name_or_path).exists() {
+            let names = SHIPPED.map(|(name, _)| name).join(", ");
+            bail!("there is no file {name_or_path:?}, and the shipped profiles are {names}");
+        }
+        let text = table_file::read(Path::new(name_or_path)).map_err(|cause| anyhow!(cause))?;
+        Ok(Profile::parse(&text, name_or_path)?)
+    }
+
+    /// `path` names the file in errors, and the profile if it has no `name`.
+    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Profile, Error> {
+        toml::from_str(text)
+            .map_err(|error| Problem::from_toml(&error))
+            .and_then(|file| check(&file, path.as_ref()))
+            .map_err(|problem| Source::new(text, path.as_ref()).render(problem))
+    }
+}
+
+/// For what the file lacks altogether.
+fn lacks(what: &str, example: &str) -> Problem {
+    Problem::new(Some(0..0), format!("the profile has no {what}"))
+        .help(format!("add one, such as:\n{example}\n`matip profile show regional` prints a whole profile"))
+}
+
+fn check(file: &File, path: &Path) -> Result<Profile, Problem> {
+    let rate = file.rate.as_ref().ok_or_else(|| lacks("`rate`", "rate = 200  # messages a second"))?;
+    let links = check_links(&file.link)?;
+    let stem = || text::printable(path.file_stem().unwrap_or_default().as_encoded_bytes());
+    Ok(Profile {
+        name: file.name.as_ref().map_or_else(stem, |Text(name)| name.0.clone()),
+        description: file
+            .description
+            .as_ref()
+            .map(|words| text::printable(words.split_whitespace().collect::<Vec<_>>().join(" ").as_bytes())),
+        illustrative: file.illustrative,
+        rate: positive(rate, "rate")?,
+        curve: file.curve.as_ref().map_or(Ok(vec![1.0]), check_curve)?,
+        growth: file.growth.as_ref().map_or(0.0, |Text(growth)| growth.0),
+        mix: check_mix(&file.message, &links)?,
+        events: check_events(file, &links)?,
+        links,
+    })
+}
+
+fn positive(amount: &Spanned<Amount>, key: &str) -> Result<f64, Problem> {
+    match amount.get_ref().0 {
+        0.0 => Err(Problem::at(amount, format!("`{key}` must be more than zero"))),
+        number => Ok(number),
+    }
+}
+
+fn check_curve(curve: &Spanned<Vec<Amount>>) -> Result<Vec<f64>, Problem> {
+    let steps = curve.get_ref().len();
+    if !MAX_PROFILE_STEPS.is_multiple_of(steps) {
+        return Err(Problem::at(curve, format!("{steps} steps do not divide a day into whole minutes"))
+            .help("give 24 numbers for the hours, or 96 for the quarters"));
+    }
+    match curve.get_ref().iter().map(|step| step.0).fold(0.0, f64::max) {
+        0.0 => Err(Problem::at(curve, "the curve is zero all day")),
+        top => Ok(curve.get_ref().iter().map(|step| step.0 / top).collect()),
+    }
+}
+
+fn check_links(written: &[file::Link]) -> Result<Vec<Link>, Problem> {
+    let first =
+        written.first().ok_or_else(|| lacks("link", "[[link]]\nname = \"carrier\"\nrtt = \"20ms\""))?;
+    let delay = |period: &Option<Spanned<Text<Period>>>| match period {
+        Some(period) if value(period).0 > MAX_PROFILE_DELAY => {
+            let most = humantime::format_duration(MAX_PROFILE_DELAY);
+            Err(Problem::at(period, format!("a delay can be at most {most}")).help("milliseconds are `ms`"))
+        }
+        _ => Ok(period.as_ref().map_or(Duration::ZERO, |period| value(period).0)),
+    };
+    let (mut links, mut count, mut sessions) = (Vec::new(), 0, 0);
+    for entry in written {
+        let link = Link {
+            name: value(&entry.name).0.clone(),
+            count: entry.count.map_or(1, |count| count.get()),
+            sessions: entry.sessions.map_or(1, |sessions| sessions.get()),
+            window: entry.window.map_or(7, |window| window.get()),
+            round_trip: delay(&entry.rtt)?,
+            ack_delay: delay(&entry.ack_delay)?,
+            sends: entry.sends.map_or(1.0, |weight| weight.0),
+            receives: entry.receives.map_or(1.0, |weight| weight.0),
+        };
+        (count, sessions) = (count + link.count, sessions + link.count * link.sessions);
+        if count > MAX_PROFILE_LINKS || sessions > MAX_PROFILE_SESSIONS {
+            return Err(Problem::at(
+                &entry.name,
+                format!("this makes {count} links with {sessions} sessions"),
+            )
+            .help(format!("a profile can have {MAX_PROFILE_LINKS} and {MAX_PROFILE_SESSIONS}")));
+        }
+        links.push(link);
+    }
+    let total = |key: &str, weight: fn(&Link) -> f64| match links.iter().map(weight).sum() {
+        0.0 => Err(Problem::at(&first.name, format!("`{key}` is 0 for every link"))),
+        total => Ok(total),
+    };
+    // A weight is that of the whole entry, so that the weights can be written as per cent.
+    let (sends, receives) = (total("sends", |link| link.sends)?, total("receives", |link| link.receives)?);
+    for link in &mut links {
+        link.sends /= sends * f64::from(link.count);
+        link.receives /= receives * f64::from(link.count);
+    }
+    Ok(links)
+}
+
+fn check_mix(written: &[file::Message], links: &[Link]) -> Result<Vec<Kind>, Problem> {
+    let first = written.first().ok_or_else(|| lacks("message", "[[message]]\ntype = \"MVT\"\nsize = 200"))?;
+    if let Some(excess) = written.get(MAX_PROFILE_KINDS) {
+        return Err(Problem::at(
+            &excess.name,
+            format!("a profile can have {MAX_PROFILE_KINDS} kinds of message"),
+        ));
+    }
+    let share = |message: &file::Message| message.share.map_or(1.0, |share| share.0);
+    let total: f64 = written.iter().map(share).sum();
+    if total == 0.0 {
+        return Err(Problem::at(&first.name, "`share` is 0 for every message"));
+    }
+    let receivers: u32 = links.iter().filter(|link| link.receives > 0.0).map(|link| link.count).sum();
+    let check_one = |message: &file::Message| {
+        let fan_out = message.fan_out.as_ref().map_or(1, |fan_out| fan_out.get_ref().get());
+        if let Some(written) = message.fan_out.as_ref().filter(|_| fan_out > receivers) {
+            let cause = format!("a message cannot go to {fan_out} links, since only {receivers} receive");
+            return Err(Problem::at(written, cause));
+        }
+        let &Sizes(least, most) = message.size.get_ref();
+        let allowed = PROFILE_MESSAGE_BYTES;
+        if [least, most]
+            .iter()
+            .any(|&bytes| !u64::try_from(bytes).is_ok_and(|bytes| allowed.contains(&bytes)))
+        {
+            let cause =
+                format!("a message has {} to {} bytes, envelope included", allowed.start(), allowed.end());
+            return Err(Problem::at(&message.size, cause));
+        }
+        if least > most {
+            return Err(Problem::at(&message.size, "the least size comes first"));
+        }
+        Ok(Kind {
+            name: value(&message.name).0.clone(),
+            share: share(message) / total,
+            least_bytes: least as usize,
+            most_bytes: most as usize,
+            priority: message.priority.as_ref().map(|Text(priority)| priority.0).unwrap_or_default(),
+            fan_out,
+        })
+    };
+    written.iter().map(check_one).collect()
+}
+
+/// The events so far, each with the place of its `at`.
+#[derive(Default)]
+struct Diary<'a>(Vec<(Event, &'a Spanned<Text<TimeOfDay>>)>);
+
+impl<'a> Diary<'a> {
+    fn enter(
+        &mut self,
+        at: &'a Spanned<Text<TimeOfDay>>,
+        lasts: &Spanned<Text<Period>>,
+        every: Option<Duration>,
+        effect: Effect,
+    ) -> Result<(), Problem> {
+        let mut event = Event { at: value(at).0, lasts: value(lasts).0, effect };
+        if event.at == DAY {
+            return Err(Problem::at(at, "the day is over at 24:00").help("it starts at 00:00"));
+        }
+        if event.lasts.is_zero() {
+            return Err(Problem::at(lasts, "`lasts` must be more than zero"));
+        }
+        let clashes = |other: &Event| match (other.effect, effect) {
+            (Effect::Outage { link: one }, Effect::Outage { link })
+            | (Effect::Slowdown { link: one, .. }, Effect::Slowdown { link, .. }) => {
+                one == link && (other.covers(event.at) || event.covers(other.at))
+            }
+            _ => false,
+        };
+        if let Some((_, other)) = self.0.iter().find(|(other, _)| clashes(other)) {
+            return Err(Problem::at(at, format!("this overlaps another {} of the same link", effect.name()))
+                .and(other.span(), "the other"));
+        }
+        while event.at < DAY {
+            if self.0.len() == MAX_PROFILE_EVENTS {
+                return Err(Problem::at(
+                    at,
+                    format!("this makes more than {MAX_PROFILE_EVENTS} events a day"),
+                ));
+            }
+            self.0.push((event, at));
+            event.at += every.unwrap_or(DAY);
+        }
+        Ok(())
+    }
+}
+
+fn check_events(file: &File, links: &[Link]) -> Result<Vec<Event>, Problem> {
+    let names = Names::new("link", file.link.iter().map(|link| &link.name))?;
+    let active = |name: &Spanned<String>, verb: &str, share: fn(&Link) -> f64| match names.resolve(name)? {
+        place if share(&links[place]) > 0.0 => Ok(place),
+        _ => Err(Problem::at(name, format!("this link {verb} nothing, so the event has no effect"))),
+    };
+    let mut diary = Diary::default();
+    for file::Burst { link, at, lasts, every, factor } in &file.burst {
+        if let Some(every) = every.as_ref().filter(|every| value(every).0 <= value(lasts).0) {
+            return Err(
+                Problem::at(every, "the burst comes again before it is over").and(lasts.span(), "its length")
+            );
+        }
+        if factor.get_ref().0 <= 1.0 {
+            return Err(Problem::at(factor, "`factor` must be more than 1").help("2 doubles the traffic"));
+        }
+        let link = link.as_ref().map(|name| active(name, "sends", |link| link.sends)).transpose()?;
+        let every = every.as_ref().map(|every| value(every).0);
+        diary.enter(at, lasts, every, Effect::Burst { link, factor: factor.get_ref().0 })?;
+    }
+    for file::Outage { link, at, lasts } in &file.outage {
+        diary.enter(at, lasts, None, Effect::Outage { link: names.resolve(link)? })?;
+    }
+    for file::Slowdown { link, at, lasts, rate } in &file.slowdown {
+        let link = active(link, "receives", |link| link.receives)?;
+        diary.enter(at, lasts, None, Effect::Slowdown { link, rate: positive(rate, "rate")? })?;
+    }
+    diary.0.sort_by_key(|(event, _)| event.at);
+    Ok(diary.0.into_iter().map(|(event, _)| event).collect())
+}

@@ -1,0 +1,138 @@
+//! Reports: one self-contained HTML page of a benchmark, a played profile, a sweep or a plan, or of two of a kind.
+
+mod axis;
+pub mod bars;
+mod bench;
+pub mod document;
+mod files;
+mod html;
+mod lines;
+pub mod plan;
+mod played;
+mod sheet;
+mod svg;
+mod sweep;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use matip_config::table_file;
+use serde::Serialize;
+use serde_json::{Value, from_value};
+
+use self::axis::Scale;
+use self::document::Document;
+pub use self::files::Files;
+use self::lines::{Chart, Series, Style};
+use super::bench::play::outcome::{Latency, Played};
+use super::bench::summary::Summary;
+use super::bench::sweep::Sweep;
+use super::plan::answer::Answer;
+
+/// What one command's `--json` prints. No list is empty.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Results {
+    Bench(Vec<Summary>),
+    Played(Vec<Played>),
+    Sweep(Vec<Sweep>),
+    Plan(Box<Answer>),
+}
+
+impl Results {
+    pub fn read(path: &Path) -> Result<Results> {
+        let text = table_file::read(path).map_err(|cause| anyhow!(cause))?;
+        let parse = || {
+            let value: Value = serde_json::from_str(&text)?;
+            let first_has = |field| value[0].get(field).is_some();
+            Ok(match () {
+                () if value.get("recommendation").is_some() => Results::Plan(from_value(value)?),
+                () if first_has("repeats") => Results::Bench(from_value(value)?),
+                () if first_has("timeline") => Results::Played(from_value(value)?),
+                () if first_has("points") => Results::Sweep(from_value(value)?),
+                () => bail!("it is JSON of another kind"),
+            })
+        };
+        parse().with_context(|| {
+            format!("{} is not what `matip bench --json` or `matip plan --json` prints", path.display())
+        })
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Results::Bench(_) => "a benchmark",
+            Results::Played(_) => "a played profile",
+            Results::Sweep(_) => "a sweep",
+            Results::Plan(_) => "a plan",
+        }
+    }
+}
+
+/// What has a column in tables and a colour in charts, with its label.
+type Labelled<'a, T> = (String, &'a T);
+
+/// Of one or two results, each with a name.
+fn document(all: &[(String, Results)]) -> Result<Document> {
+    let [(first_name, first), (last_name, last)] = [&all[0], &all[all.len() - 1]];
+    ensure!(
+        first.kind() == last.kind(),
+        "{first_name} is {} and {last_name} is {}, and only two of a kind can stand side by side",
+        first.kind(),
+        last.kind()
+    );
+    let (mut summaries, mut plays, mut sweeps, mut plans) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (name, results) in all {
+        let label =
+            |subject: &str| if all.len() > 1 { format!("{name}: {subject}") } else { subject.to_owned() };
+        match results {
+            Results::Bench(list) => {
+                summaries.extend(list.iter().map(|one| (label(&bench::name(one, list)), one)))
+            }
+            Results::Played(list) => plays.extend(list.iter().map(|one| (label(&one.subject), one))),
+            Results::Sweep(list) => sweeps.extend(list.iter().map(|one| (label(&one.subject), one))),
+            Results::Plan(answer) => plans.push((name.clone(), &**answer)),
+        }
+    }
+    Ok(match first {
+        Results::Bench(_) => bench::document(&summaries),
+        Results::Played(_) => played::document(&plays),
+        Results::Sweep(_) => sweep::document(&sweeps),
+        Results::Plan(answer) if all.len() == 1 => plan::document(answer),
+        Results::Plan(_) => plan::comparison(&plans),
+    })
+}
+
+/// Each different one once, in their order.
+fn distinct(texts: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut seen = foldhash::HashSet::default();
+    texts.into_iter().filter(|text| seen.insert(text.clone())).collect()
+}
+
+/// The warnings of each, under its label.
+fn warnings<T>(all: &[Labelled<'_, T>], of: fn(&T) -> &[String]) -> document::Block {
+    let labelled =
+        all.iter().flat_map(|(label, one)| of(one).iter().map(move |warning| format!("{label}: {warning}")));
+    document::Block::Warnings(labelled.collect())
+}
+
+/// A series for each, in its colour.
+fn series<T>(
+    all: &[Labelled<'_, T>],
+    suffix: &str,
+    style: Style,
+    points: impl Fn(&T) -> Vec<[f64; 2]>,
+) -> Vec<Series> {
+    let one = |(place, (label, of)): (usize, &Labelled<'_, T>)| {
+        Series::new(format!("{label}{suffix}"), place, style, points(of))
+    };
+    all.iter().enumerate().map(one).filter(|series| !series.points.is_empty()).collect()
+}
+
+fn percentile_curve(latency: &Latency) -> Vec<[f64; 2]> {
+    latency.curve.iter().map(|point| [point.percentile, point.seconds]).collect()
+}
+
+fn percentile_chart(title: impl Into<String>, series: Vec<Series>) -> document::Block {
+    Chart::new(title, (Scale::Nines, "Share of the messages"), (Scale::Latency, "Arrived within"), series)
+        .block()
+}

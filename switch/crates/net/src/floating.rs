@@ -1,0 +1,156 @@
+//! An address that moves between the nodes of a cluster. The kernel has it only on short loan, so a process that
+//! is killed or frozen loses it without doing anything.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use matip_common::limits::{FLOATING_ANNOUNCEMENTS, FLOATING_LIFETIME, FLOATING_REMINDER};
+use rustix::net::{SendFlags, send};
+use tracing::debug;
+
+use super::xdp::checksum::Sum;
+use super::xdp::device::Device;
+use super::xdp::frame::Mac;
+use super::{netlink, packet};
+
+const RENEW_EVERY: Duration = Duration::from_millis(250);
+
+/// Dropping it releases the address. It must be used in the network namespace that it was made in.
+pub struct Floating {
+    interface: String,
+    index: u32,
+    address: IpNet,
+    socket: OwnedFd,
+    loan: Option<Loan>,
+}
+
+#[derive(Clone, Copy)]
+struct Loan {
+    /// Whether the interface has no address of its own in the network, and so no route to it.
+    brings_route: bool,
+    taken: Instant,
+    renewed: Instant,
+    announced: Instant,
+}
+
+impl Floating {
+    /// Does not hold the address yet. This needs CAP_NET_RAW, and every method CAP_NET_ADMIN.
+    pub fn new(interface: &str, address: IpNet) -> Result<Floating> {
+        let index = Device::find_for(interface, "a floating address needs")?.index;
+        let lifetime = netlink::lifetime_of(address.addr()).context("cannot list this host's addresses")?;
+        ensure!(
+            lifetime.is_none_or(|lifetime| lifetime <= FLOATING_LIFETIME),
+            "the floating address {} is one of this host's own; choose one that no host has, since the leader adds it",
+            address.addr()
+        );
+        let socket = packet::open(index, packet::HEARS_NOTHING)
+            .context("a floating address needs root or CAP_NET_RAW, to be announced")?;
+        // An earlier process may have left it. This also shows at once whether it could be taken later.
+        netlink::remove_address(index, address).context("a floating address needs root or CAP_NET_ADMIN")?;
+        Ok(Floating { interface: interface.to_owned(), index, address, socket, loan: None })
+    }
+
+    /// Adds the address to the interface and tells the neighbours.
+    pub fn take(&mut self) -> Result<()> {
+        self.follow_interface().with_context(|| self.failure("take"))?;
+        let own = netlink::addresses(self.index).with_context(|| self.failure("take"))?;
+        let brings_route = !own.iter().any(|own| *own != self.address.addr() && self.address.contains(own));
+        let now = Instant::now();
+        netlink::lend_address(self.index, self.address, FLOATING_LIFETIME, brings_route)
+            .with_context(|| self.failure("take"))?;
+        self.loan = Some(Loan { brings_route, taken: now, renewed: now, announced: now });
+        self.announce();
+        Ok(())
+    }
+
+    /// Keeps the address, and takes it if it is not held or has lapsed. Call it a few times a second or more; a
+    /// call that comes early costs nothing.
+    pub fn renew(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let Some(mut loan) = self.loan.filter(|loan| now - loan.renewed < FLOATING_LIFETIME) else {
+            return self.take();
+        };
+        if now - loan.renewed < RENEW_EVERY {
+            return Ok(());
+        }
+        if netlink::lend_address(self.index, self.address, FLOATING_LIFETIME, loan.brings_route).is_err() {
+            self.loan = None;
+            return self.take();
+        }
+        loan.renewed = now;
+        if now - loan.taken < FLOATING_ANNOUNCEMENTS || now - loan.announced >= FLOATING_REMINDER {
+            loan.announced = now;
+            self.announce();
+        }
+        self.loan = Some(loan);
+        Ok(())
+    }
+
+    /// Removes the address, if it is held. Close connections first: afterwards the kernel's cannot say goodbye.
+    pub fn release(&mut self) -> Result<()> {
+        if self.loan.take().is_some() {
+            netlink::remove_address(self.index, self.address).with_context(|| self.failure("release"))?;
+        }
+        Ok(())
+    }
+
+    /// An interface that was removed comes back with another index.
+    fn follow_interface(&mut self) -> Result<()> {
+        self.index = Device::find(&self.interface)?.index;
+        Ok(packet::bind(&self.socket, self.index, packet::HEARS_NOTHING)?)
+    }
+
+    /// One that fails is like one that is lost on the wire: another follows.
+    fn announce(&self) {
+        // A bond may have changed its MAC address.
+        let sent = Device::find(&self.interface).and_then(|Device { mac, .. }| {
+            let frame = match self.address.addr() {
+                IpAddr::V4(address) => gratuitous_arp(mac, address),
+                IpAddr::V6(address) => neighbour_advertisement(mac, address),
+            };
+            Ok(send(&self.socket, &frame, SendFlags::DONTWAIT)?)
+        });
+        if let Err(error) = sent {
+            debug!("{}: {error:#}", self.failure("announce"));
+        }
+    }
+
+    fn failure(&self, verb: &str) -> String {
+        format!("cannot {verb} the floating address {} on {}", self.address, self.interface)
+    }
+}
+
+impl Drop for Floating {
+    fn drop(&mut self) {
+        // If this fails, the address lapses.
+        let _ = self.release();
+    }
+}
+
+/// A request for our own address, to everybody (RFC 5227, section 2.3).
+fn gratuitous_arp(mac: Mac, address: Ipv4Addr) -> Vec<u8> {
+    const ARP: [u8; 2] = [0x08, 0x06];
+    const REQUEST_FOR_IPV4_ON_ETHERNET: [u8; 8] = [0, 1, 0x08, 0x00, 6, 4, 0, 1];
+    let address = address.octets();
+    [&[0xFF; 6][..], &mac, &ARP, &REQUEST_FOR_IPV4_ON_ETHERNET, &mac, &address, &[0; 6], &address].concat()
+}
+
+/// An unsolicited advertisement to all nodes, which overrides what they know (RFC 4861, section 7.2.6).
+fn neighbour_advertisement(mac: Mac, address: Ipv6Addr) -> Vec<u8> {
+    const ALL_NODES_MAC: Mac = [0x33, 0x33, 0, 0, 0, 1];
+    const ALL_NODES: [u8; 16] = Ipv6Addr::new(0xFF02, 0, 0, 0, 0, 0, 0, 1).octets();
+    const IPV6: [u8; 2] = [0x86, 0xDD];
+    const ICMPV6: u8 = libc::IPPROTO_ICMPV6 as u8;
+    const OVERRIDING_ADVERTISEMENT: [u8; 8] = [136, 0, 0, 0, 0x20, 0, 0, 0];
+    const TARGET_MAC_OPTION: [u8; 2] = [2, 1];
+    let address = address.octets();
+    let mut icmp = [&OVERRIDING_ADVERTISEMENT[..], &address, &TARGET_MAC_OPTION, &mac].concat();
+    let length = icmp.len() as u8;
+    let sum = Sum::default().add(&address).add(&ALL_NODES).add(&[0, length, 0, ICMPV6]).add(&icmp);
+    icmp[2..4].copy_from_slice(&sum.complement());
+    let header = [0x60, 0, 0, 0, 0, length, ICMPV6, u8::MAX];
+    [&ALL_NODES_MAC[..], &mac, &IPV6, &header, &address, &ALL_NODES, &icmp].concat()
+}

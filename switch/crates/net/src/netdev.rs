@@ -1,0 +1,107 @@
+//! What a driver says of itself through the kernel's `netdev` netlink family (linux/netdev.h), in the calling
+//! thread's network namespace.
+
+use std::io;
+
+use netlink_packet_core::NLM_F_REQUEST;
+use netlink_sys::protocols::NETLINK_GENERIC;
+use netlink_sys::{Socket, SocketAddr};
+
+const DEV_GET: u8 = 1;
+const DEV_IFINDEX: u16 = 1;
+const DEV_XDP_FEATURES: u16 = 3;
+const DEV_XDP_ZC_MAX_SEGS: u16 = 4;
+const DEV_XSK_FEATURES: u16 = 6;
+const XDP_ACT_REDIRECT: u64 = 2;
+const XDP_ACT_XSK_ZEROCOPY: u64 = 8;
+const XDP_ACT_RX_SG: u64 = 32;
+const XSK_FLAGS_TX_CHECKSUM: u64 = 2;
+
+const QUEUE_GET: u8 = 10;
+const QUEUE_ID: u16 = 1;
+const QUEUE_IFINDEX: u16 = 2;
+const QUEUE_TYPE: u16 = 3;
+const QUEUE_NAPI_ID: u16 = 4;
+const QUEUE_TYPE_RX: u32 = 0;
+
+const NAPI_GET: u8 = 11;
+const NAPI_ID: u16 = 2;
+const NAPI_IRQ: u16 = 3;
+
+/// The headers of netlink and of generic netlink.
+const HEADERS: usize = 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features {
+    /// Whether a program in the driver can redirect to a socket.
+    pub native: bool,
+    /// Whether it can do so with a frame that spans several buffers.
+    pub multi_buffer: bool,
+    pub zero_copy: bool,
+    /// The most buffers that a frame can span in zero-copy.
+    pub zero_copy_buffers: u32,
+    /// Whether a zero-copy socket can ask for checksums.
+    pub transmit_checksum: bool,
+}
+
+/// Fails before Linux 6.3.
+pub fn features(device_index: u32) -> io::Result<Features> {
+    let reply = ask(family()?, DEV_GET, &[(DEV_IFINDEX, &device_index.to_ne_bytes())])?;
+    let has =
+        |kind, flag: u64| attribute(&reply, kind).is_ok_and(|flags| u64::from_ne_bytes(flags) & flag != 0);
+    Ok(Features {
+        native: has(DEV_XDP_FEATURES, XDP_ACT_REDIRECT),
+        multi_buffer: has(DEV_XDP_FEATURES, XDP_ACT_RX_SG),
+        zero_copy: has(DEV_XDP_FEATURES, XDP_ACT_XSK_ZEROCOPY),
+        zero_copy_buffers: attribute(&reply, DEV_XDP_ZC_MAX_SEGS).map_or(1, u32::from_ne_bytes),
+        transmit_checksum: has(DEV_XSK_FEATURES, XSK_FLAGS_TX_CHECKSUM),
+    })
+}
+
+/// The interrupt of a receive queue. Fails before Linux 6.8, and if the driver does not say.
+pub fn interrupt(device_index: u32, queue: u32) -> io::Result<u32> {
+    let family = family()?;
+    let [index, kind, queue] = [device_index, QUEUE_TYPE_RX, queue].map(u32::to_ne_bytes);
+    let reply = ask(family, QUEUE_GET, &[(QUEUE_IFINDEX, &index), (QUEUE_TYPE, &kind), (QUEUE_ID, &queue)])?;
+    let poller: [u8; 4] = attribute(&reply, QUEUE_NAPI_ID)?;
+    attribute(&ask(family, NAPI_GET, &[(NAPI_ID, &poller)])?, NAPI_IRQ).map(u32::from_ne_bytes)
+}
+
+fn family() -> io::Result<u16> {
+    let name = (libc::CTRL_ATTR_FAMILY_NAME as u16, &b"netdev\0"[..]);
+    let reply = ask(libc::GENL_ID_CTRL as u16, libc::CTRL_CMD_GETFAMILY as u8, &[name])?;
+    attribute(&reply, libc::CTRL_ATTR_FAMILY_ID as u16).map(u16::from_ne_bytes)
+}
+
+/// Sends one command, and returns the attributes of its one reply.
+fn ask(family: u16, command: u8, attributes: &[(u16, &[u8])]) -> io::Result<Vec<u8>> {
+    let mut request =
+        [&[0; 4][..], &family.to_ne_bytes(), &NLM_F_REQUEST.to_ne_bytes(), &[0; 8], &[command, 1, 0, 0]]
+            .concat();
+    for (kind, value) in attributes {
+        request.extend([&(4 + value.len() as u16).to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat());
+        request.resize(request.len().next_multiple_of(4), 0);
+    }
+    let length = request.len() as u32;
+    request[..4].copy_from_slice(&length.to_ne_bytes());
+    let socket = Socket::new(NETLINK_GENERIC)?;
+    socket.send_to(&request, &SocketAddr::new(0, 0), 0)?;
+    let (reply, _) = socket.recv_from_full()?;
+    let (headers, attributes) = reply.split_first_chunk::<HEADERS>().ok_or(io::ErrorKind::InvalidData)?;
+    if headers[4..6] != family.to_ne_bytes() {
+        let [.., a, b, c, d] = *headers;
+        return Err(io::Error::from_raw_os_error(-i32::from_ne_bytes([a, b, c, d])));
+    }
+    Ok(attributes.to_vec())
+}
+
+fn attribute<const SIZE: usize>(mut attributes: &[u8], kind: u16) -> io::Result<[u8; SIZE]> {
+    while let Some((header, value)) = attributes.split_first_chunk::<4>() {
+        if header[2..] == kind.to_ne_bytes() {
+            return value.first_chunk().copied().ok_or_else(|| io::ErrorKind::InvalidData.into());
+        }
+        let length = usize::from(u16::from_ne_bytes([header[0], header[1]])).max(4);
+        attributes = attributes.get(length.next_multiple_of(4)..).unwrap_or_default();
+    }
+    Err(io::ErrorKind::NotFound.into())
+}

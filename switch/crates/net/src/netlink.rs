@@ -1,0 +1,293 @@
+//! Reads and changes the kernel's interfaces, addresses, routes and neighbours, in the calling thread's
+//! network namespace. Every call waits for the kernel's answer, which takes microseconds.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST,
+    NetlinkDeserializable, NetlinkMessage, NetlinkPayload,
+};
+use netlink_packet_route::address::{
+    AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, CacheInfo,
+};
+use netlink_packet_route::link::{
+    InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+};
+use netlink_packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
+};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteType, RouteVia,
+};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use netlink_sys::protocols::NETLINK_ROUTE;
+use netlink_sys::{Socket, SocketAddr};
+
+/// The MAC address that frames from `local` to `remote` go to.
+///
+/// If the kernel does not know it, it is asked to find out, and the answer is None meanwhile. A stale entry is
+/// returned while the kernel reconfirms it, which takes it seconds; its own traffic does the same.
+pub fn next_hop(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<[u8; 6]>> {
+    let hop = gateway(device_index, local, remote)?.unwrap_or(remote);
+    let mut query = NeighbourMessage::default();
+    query.header.family = family(hop);
+    query.header.ifindex = device_index;
+    query.attributes.push(NeighbourAttribute::Destination(match hop {
+        IpAddr::V4(address) => NeighbourAddress::Inet(address),
+        IpAddr::V6(address) => NeighbourAddress::Inet6(address),
+    }));
+    let entry = match request(Message::GetNeighbour(query.clone()), 0).map(|mut replies| replies.pop()) {
+        Ok(Some(Message::NewNeighbour(entry))) => entry,
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => NeighbourMessage::default(),
+    };
+    if matches!(entry.header.state, NeighbourState::None | NeighbourState::Stale | NeighbourState::Failed) {
+        // The kernel sees none of our traffic, so it has to be told that the entry is in use.
+        query.header.flags = NeighbourFlags::Use;
+        request(Message::NewNeighbour(query), NLM_F_CREATE)?;
+    }
+    // The kernel includes the address only while it is valid.
+    Ok(entry.attributes.iter().find_map(|attribute| match attribute {
+        NeighbourAttribute::LinkLayerAddress(mac) => mac.as_slice().try_into().ok(),
+        _ => None,
+    }))
+}
+
+/// None if `remote` is on the link.
+fn gateway(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<IpAddr>> {
+    Ok(route_to(remote, Some(device_index), local)?.iter().find_map(|attribute| match *attribute {
+        RouteAttribute::Gateway(RouteAddress::Inet(hop)) | RouteAttribute::Via(RouteVia::Inet(hop)) => {
+            Some(hop.into())
+        }
+        RouteAttribute::Gateway(RouteAddress::Inet6(hop)) | RouteAttribute::Via(RouteVia::Inet6(hop)) => {
+            Some(hop.into())
+        }
+        _ => None,
+    }))
+}
+
+/// The interface through which another host is reached. None if there is no route, or `remote` is this host.
+pub fn interface_towards(remote: IpAddr) -> Option<u32> {
+    let index = |attribute| if let RouteAttribute::Oif(index) = attribute { Some(index) } else { None };
+    route_to(remote, None, Ipv4Addr::UNSPECIFIED.into()).ok()?.into_iter().find_map(index)
+}
+
+fn route_to(remote: IpAddr, device_index: Option<u32>, local: IpAddr) -> io::Result<Vec<RouteAttribute>> {
+    let mut query = RouteMessage::default();
+    query.header.address_family = family(remote);
+    query.header.destination_prefix_length = IpNet::from(remote).prefix_len();
+    query.attributes.push(RouteAttribute::Destination(remote.into()));
+    query.attributes.extend(device_index.map(RouteAttribute::Oif));
+    if !local.is_unspecified() {
+        query.header.source_prefix_length = IpNet::from(local).prefix_len();
+        query.attributes.push(RouteAttribute::Source(local.into()));
+    }
+    match request(Message::GetRoute(query), 0)?.pop() {
+        Some(Message::NewRoute(route)) if route.header.kind == RouteType::Unicast => Ok(route.attributes),
+        _ => Err(io::Error::new(
+            io::ErrorKind::HostUnreachable,
+            format!("{remote} is not another host's address"),
+        )),
+    }
+}
+
+/// The addresses of an interface, of both families.
+pub fn addresses(device_index: u32) -> io::Result<Vec<IpAddr>> {
+    Ok(all_addresses()?
+        .into_iter()
+        .filter_map(|(index, address)| (index == device_index).then_some(address))
+        .collect())
+}
+
+/// Every address, with the index of its interface.
+pub fn all_addresses() -> io::Result<Vec<(u32, IpAddr)>> {
+    Ok(address_entries()?.filter_map(|entry| Some((entry.header.index, own_address(&entry)?))).collect())
+}
+
+/// How much longer this host has an address; over a century if for good, and None if it does not have it.
+pub fn lifetime_of(address: IpAddr) -> io::Result<Option<Duration>> {
+    let entries = address_entries()?.filter(|entry| own_address(entry) == Some(address));
+    let lifetime = |attribute| match attribute {
+        AddressAttribute::CacheInfo(times) => Some(Duration::from_secs(times.ifa_valid.into())),
+        _ => None,
+    };
+    Ok(entries.flat_map(|entry| entry.attributes).filter_map(lifetime).max())
+}
+
+fn address_entries() -> io::Result<impl Iterator<Item = AddressMessage>> {
+    let entry = |reply| if let Message::NewAddress(entry) = reply { Some(entry) } else { None };
+    Ok(dump::<Message>(Message::GetAddress(AddressMessage::default()))?.into_iter().filter_map(entry))
+}
+
+/// Where there is a `Local`, `Address` may be the far end of a point-to-point link.
+fn own_address(entry: &AddressMessage) -> Option<IpAddr> {
+    entry.attributes.iter().fold(None, |found, attribute| match *attribute {
+        AddressAttribute::Local(address) => Some(address),
+        AddressAttribute::Address(address) => found.or(Some(address)),
+        _ => found,
+    })
+}
+
+/// Adds an address that is usable at once, without duplicate address detection.
+pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
+    request(Message::NewAddress(address_entry(device_index, address)), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+/// Adds such an address for a `lifetime` of whole seconds, or starts that anew.
+///
+/// It is deprecated from the first, so that only a socket that asks for it sends from it. Where the interface
+/// has a route to the network already, it must bring none: IPv6 could let that route lapse with the address.
+pub fn lend_address(
+    device_index: u32,
+    address: IpNet,
+    lifetime: Duration,
+    brings_route: bool,
+) -> io::Result<()> {
+    let (mut entry, mut times) = (address_entry(device_index, address), CacheInfo::default());
+    times.ifa_valid = lifetime.as_secs() as u32;
+    let mut flags = AddressFlags::Nodad;
+    flags.set(AddressFlags::Noprefixroute, !brings_route);
+    entry.attributes.extend([AddressAttribute::CacheInfo(times), AddressAttribute::Flags(flags)]);
+    request(Message::NewAddress(entry), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+}
+
+/// It is no error if the interface does not have the address, or has gone.
+pub fn remove_address(device_index: u32, address: IpNet) -> io::Result<()> {
+    match request(Message::DelAddress(address_entry(device_index, address)), 0) {
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::EADDRNOTAVAIL | libc::ENODEV)) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn address_entry(device_index: u32, address: IpNet) -> AddressMessage {
+    let mut entry = AddressMessage::default();
+    entry.header.family = family(address.addr());
+    entry.header.prefix_len = address.prefix_len();
+    entry.header.flags = AddressHeaderFlags::Nodad;
+    entry.header.index = device_index;
+    entry.attributes =
+        vec![AddressAttribute::Local(address.addr()), AddressAttribute::Address(address.addr())];
+    entry
+}
+
+/// Adds a route through an interface, to a `gateway` or else onto the link, for packets of at most `mtu`.
+pub fn add_route(
+    device_index: u32,
+    destination: IpNet,
+    gateway: Option<IpAddr>,
+    mtu: Option<u32>,
+) -> io::Result<()> {
+    let mut route = RouteMessage::default();
+    route.header.address_family = family(destination.addr());
+    route.header.destination_prefix_length = destination.prefix_len();
+    route.header.kind = RouteType::Unicast;
+    route.attributes =
+        vec![RouteAttribute::Destination(destination.network().into()), RouteAttribute::Oif(device_index)];
+    route.attributes.extend(gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
+    route.attributes.extend(mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)])));
+    request(Message::NewRoute(route), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+pub fn set_mac(device_index: u32, mac: [u8; 6]) -> io::Result<()> {
+    let mut link = LinkMessage::default();
+    link.header.index = device_index;
+    link.attributes.push(LinkAttribute::Address(mac.into()));
+    request(Message::SetLink(link), 0).map(drop)
+}
+
+/// Makes a veth pair. Each end has a name and a network namespace.
+pub fn add_veth(ends: [(&str, BorrowedFd); 2], queues: u32, mtu: u32) -> io::Result<()> {
+    let [mut first, second] = ends.map(|(name, namespace)| {
+        let mut link = LinkMessage::default();
+        link.attributes = vec![
+            LinkAttribute::IfName(name.to_owned()),
+            LinkAttribute::NetNsFd(namespace.as_raw_fd()),
+            LinkAttribute::Mtu(mtu),
+            LinkAttribute::NumRxQueues(queues),
+            LinkAttribute::NumTxQueues(queues),
+        ];
+        link
+    });
+    let peer = LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(second)));
+    first.attributes.push(LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Veth), peer]));
+    request(Message::NewLink(first), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+pub fn add_bridge(name: &str) -> io::Result<()> {
+    let mut link = LinkMessage::default();
+    let kind = LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge)]);
+    link.attributes = vec![LinkAttribute::IfName(name.to_owned()), kind];
+    request(Message::NewLink(link), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+}
+
+pub fn plug_into_bridge(device_index: u32, bridge_index: u32) -> io::Result<()> {
+    let mut link = LinkMessage::default();
+    link.header.index = device_index;
+    link.attributes.push(LinkAttribute::Controller(bridge_index));
+    request(Message::SetLink(link), 0).map(drop)
+}
+
+/// Brings an interface up, or takes it down.
+pub fn set_up(device_index: u32, up: bool) -> io::Result<()> {
+    let mut link = LinkMessage::default();
+    link.header.index = device_index;
+    link.header.change_mask = LinkFlags::Up;
+    link.header.flags.set(LinkFlags::Up, up);
+    request(Message::SetLink(link), 0).map(drop)
+}
+
+fn family(address: IpAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+/// A list that changes while the kernel writes it may lack entries, and is then asked for again.
+pub(super) fn dump<Reply: NetlinkDeserializable>(message: Message) -> io::Result<Vec<Reply>> {
+    const TRIES: usize = 20;
+    let is_whole = |outcome: &io::Result<_>| {
+        !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
+    };
+    let outcome = (0..TRIES).map(|_| exchange(message.clone(), NLM_F_DUMP)).find(is_whole);
+    outcome.unwrap_or_else(|| Err(io::Error::other("the kernel's list keeps changing")))
+}
+
+fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
+    exchange(message, flags)
+}
+
+/// Sends one request on a socket of its own, so that no answer can be another's, and collects the replies.
+fn exchange<Reply: NetlinkDeserializable>(message: Message, flags: u16) -> io::Result<Vec<Reply>> {
+    let mut packet = NetlinkMessage::from(message);
+    packet.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+    packet.finalize();
+    let mut bytes = vec![0; packet.buffer_len()];
+    packet.serialize(&mut bytes);
+    let socket = Socket::new(NETLINK_ROUTE)?;
+    socket.connect(&SocketAddr::new(0, 0))?;
+    socket.send(&bytes, 0)?;
+
+    let mut replies = Vec::new();
+    loop {
+        let (datagram, _) = socket.recv_from_full()?;
+        let mut rest = &datagram[..];
+        while !rest.is_empty() {
+            let reply = NetlinkMessage::<Reply>::deserialize(rest).map_err(io::Error::other)?;
+            rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+            if flags == NLM_F_DUMP && reply.header.flags & NLM_F_DUMP_INTR != 0 {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            match reply.payload {
+                NetlinkPayload::Done(done) if done.code < 0 => {
+                    return Err(io::Error::from_raw_os_error(-done.code));
+                }
+                NetlinkPayload::InnerMessage(message) => replies.push(message),
+                NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
+                NetlinkPayload::Error(_) | NetlinkPayload::Done(_) => return Ok(replies),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,357 @@
+//! Takes over an uplink: loads and attaches the program, binds the queues, and makes a stack for each worker.
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use matip_common::mailbox::Bell;
+use matip_common::text::shell_word;
+use serde::Serialize;
+use tracing::{info, warn};
+
+use super::device::{Device, Offloads};
+use super::exchange::Exchange;
+use super::half_open::Prefixes;
+use super::next_hop::{Resolver, Source};
+use super::program::{Attached, Program, Rules};
+use super::rings;
+use super::rings::{Layout, Rings};
+use super::stack::{Settings, Stack};
+use super::startup::{Refusal, Unavailable, is_taken};
+use super::uplink::Uplink;
+use crate::interfaces::Interfaces;
+
+/// Every driver with native XDP takes this MTU.
+pub const USUAL_MTU: u32 = 1500;
+/// Some drivers deny having native XDP or zero-copy at all until these hold.
+pub const NATIVE_NEEDS: &str = "some drivers need `lro` and `rx-gro-hw` off (`ethtool -K`), \
+    at most half their channels (`ethtool -L`), or an MTU of 1500";
+
+/// Where the program is asked to run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Native if the driver agrees and can be trusted with it, else generic.
+    #[default]
+    Auto,
+    Native,
+    Generic,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub mode: Mode,
+    pub rings: rings::Options,
+    pub batch: usize,
+    pub window_bytes: usize,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { mode: Mode::Auto, rings: rings::Options::default(), batch: 64, window_bytes: 32 << 10 }
+    }
+}
+
+impl Options {
+    /// Whether generic mode will not do.
+    pub fn insists_on_native(&self) -> bool {
+        self.mode == Mode::Native || self.rings.zero_copy == Some(true)
+    }
+
+    pub fn tries_native(&self, device: &Device) -> bool {
+        self.insists_on_native() || (self.mode == Mode::Auto && !device.quirks().forgets_program)
+    }
+
+    /// The zero-copy layout to try under a native program, if any. Fails if one is insisted on and known not to work.
+    pub fn zero_copy_layout(&self, device: &Device, base: &str) -> Result<Option<Layout>, Refusal> {
+        let is_offered = device.features.is_none_or(|features| features.zero_copy);
+        let (layout, driver) = (self.rings.zero_copy_on(device), &device.driver);
+        match self.rings.zero_copy {
+            Some(false) => Ok(None),
+            None => Ok(layout.filter(|_| is_offered)),
+            Some(true) if !is_offered => Err(Refusal::new(
+                "driver",
+                format!(
+                    "driver {driver} has no zero-copy as it is set up; allow copy mode, or note that {NATIVE_NEEDS}"
+                ),
+            )),
+            Some(true) if layout.is_some() => Ok(layout),
+            Some(true) if device.mtu > USUAL_MTU => Err(mtu_refusal(device, base, "zero-copy")),
+            Some(true) => Err(Refusal::new(
+                "mtu",
+                format!("driver {driver} needs larger frames for zero-copy; remove `frame_size`"),
+            )),
+        }
+    }
+}
+
+/// The driver has no such `mode` at the device's MTU, which is set on `base`: its bond, or itself.
+pub fn mtu_refusal(device: &Device, base: &str, mode: &str) -> Refusal {
+    let Device { name, driver, mtu, .. } = device;
+    Refusal::new("mtu", format!("{name} has an MTU of {mtu}, at which driver {driver} has no {mode}"))
+        .cured_by([format!("ip link set dev {} mtu {USUAL_MTU}", shell_word(base))])
+}
+
+/// The controls in force, under their names in the configuration, and what follows from them.
+#[derive(Clone, Debug, Serialize)]
+pub struct Controls {
+    pub zero_copy: bool,
+    pub need_wakeup: bool,
+    pub busy_poll: bool,
+    pub busy_poll_budget: Option<u16>,
+    pub ring_size: u32,
+    pub batch_size: usize,
+    pub frame_size: u32,
+    pub tcp_window: usize,
+    pub checksum_offload: bool,
+    pub multi_buffer: bool,
+    pub mtu: u32,
+}
+
+/// A receive queue of one of an uplink's devices.
+#[derive(Clone, Copy, Debug)]
+pub struct Queue {
+    pub device: usize,
+    pub number: u32,
+}
+
+/// The program stays attached for as long as this lives.
+pub struct Attachment {
+    /// With the queues that its devices have now that the program is attached.
+    pub uplink: Uplink,
+    pub program: Program,
+    /// By device.
+    pub attached: Vec<Attached>,
+    /// By device: the zero-copy layout, until the driver has refused it.
+    zero_copy: Vec<Option<Layout>>,
+    /// Of each socket so far.
+    layouts: Vec<Layout>,
+    has_multi_buffer: bool,
+    options: Options,
+    rules: Rules,
+}
+
+impl Attachment {
+    /// A driver turns zero-copy on only for a queue that has a program, so this comes before any socket. Until a
+    /// queue has its socket the program drops our segments there, and the peer repeats them.
+    pub fn new(mut uplink: Uplink, rules: Rules, options: Options) -> Result<Attachment> {
+        let mut program = Program::load(&rules)?;
+        let has_multi_buffer = rings::has_multi_buffer()?;
+        check_devices(&uplink, has_multi_buffer)?;
+        let layout_of = |device| options.zero_copy_layout(device, &uplink.base.name);
+        let mut zero_copy = uplink.devices.iter().map(layout_of).collect::<Result<Vec<_>, _>>()?;
+        let copying = options.rings.copying(uplink.base.mtu, has_multi_buffer);
+        program.set_devices(&uplink.devices, (copying.mtu < uplink.base.mtu).then_some(copying.mtu))?;
+
+        let mut attached = Vec::new();
+        for (device, zero_copy) in uplink.devices.iter().zip(&mut zero_copy) {
+            let how =
+                attach(&mut program, device, &uplink, &options, has_multi_buffer && device.mtu > USUAL_MTU)?;
+            zero_copy.take_if(|_| how == Attached::Generic);
+            attached.push(how);
+        }
+        // virtio_net adds queues for a program, and receives on those too.
+        for device in &mut uplink.devices {
+            *device = Device::find(&device.name)?;
+        }
+        Ok(Attachment {
+            uplink,
+            program,
+            attached,
+            zero_copy,
+            layouts: Vec::new(),
+            has_multi_buffer,
+            options,
+            rules,
+        })
+    }
+
+    /// Gives a queue its socket.
+    pub fn bind(&mut self, queue: Queue) -> Result<Rings> {
+        let (device, options) = (&self.uplink.devices[queue.device], &self.options.rings);
+        let bind = |layout| Rings::bind(device, queue.number, options, layout);
+        let copying = || bind(options.copying(device.mtu, self.has_multi_buffer));
+        let rings = match self.zero_copy[queue.device].map(bind) {
+            Some(Err(error)) if options.zero_copy.is_none() => {
+                // Without the driver's word that it has zero-copy, this was only a try.
+                if device.features.is_some() {
+                    info!("using copy mode: {error:#}");
+                }
+                self.zero_copy[queue.device] = None;
+                copying()
+            }
+            outcome => outcome.unwrap_or_else(copying),
+        }?;
+        if options.checksum_offload {
+            check_checksum_offload(device, rings.layout().zero_copy, device.offloads()?)?;
+        }
+        self.program.register(queue, &rings)?;
+        self.layouts.push(rings.layout());
+        Ok(rings)
+    }
+
+    /// `crews` gives each stack's bell and its queues, of which it needs at least one on every device.
+    pub fn stacks(
+        &mut self,
+        crews: &[(Arc<Bell>, Vec<Queue>)],
+        sources: Vec<Source>,
+    ) -> Result<Vec<Stack<Rings>>> {
+        let bells: Vec<_> = crews.iter().map(|(bell, _)| bell.clone()).collect();
+        let mut resolver = Resolver::new(self.uplink.clone(), sources);
+        let exchange = Exchange::new(&bells, move |key| resolver.resolve(key))
+            .context("cannot start looking up next hops")?;
+        exchange.set_active_devices(self.uplink.active(&Interfaces::read()?));
+
+        let ports = self.bind_all(crews).or_else(|error| {
+            // The first queues' larger frames may have used up the memory that can be locked.
+            if self.options.rings.zero_copy.is_some() || !self.layouts.iter().any(|layout| layout.zero_copy) {
+                return Err(error);
+            }
+            info!("using copy mode on every queue: {error:#}");
+            self.layouts.clear();
+            self.zero_copy.fill(None);
+            self.bind_all(crews)
+        })?;
+        let settings = Settings {
+            mtu: self.controls().mtu as usize,
+            listeners: self.rules.listeners.clone(),
+            allowed: Arc::new(Prefixes::new(&self.rules.allowed)),
+            batch: self.options.batch,
+            window_bytes: self.options.window_bytes,
+            trust_unfinished_checksums: self.uplink.devices.iter().all(|device| device.quirks().is_virtual),
+            devices: Vec::new(),
+        };
+        let stack = |(number, (ports, (_, queues))): (usize, (_, &(_, Vec<Queue>)))| {
+            let devices = queues.iter().map(|queue| queue.device).collect();
+            Ok(Stack::new(ports, Settings { devices, ..settings.clone() }, exchange.clone(), number)?)
+        };
+        ports.into_iter().zip(crews).enumerate().map(stack).collect()
+    }
+
+    fn bind_all(&mut self, crews: &[(Arc<Bell>, Vec<Queue>)]) -> Result<Vec<Vec<Rings>>> {
+        crews.iter().map(|(_, queues)| queues.iter().map(|&queue| self.bind(queue)).collect()).collect()
+    }
+
+    /// Where the sockets differ, it gives the least that they have in common.
+    pub fn controls(&self) -> Controls {
+        let (Options { rings, batch, window_bytes, .. }, layouts) = (&self.options, self.layouts.iter());
+        Controls {
+            zero_copy: layouts.clone().all(|layout| layout.zero_copy),
+            need_wakeup: rings.need_wakeup,
+            busy_poll: rings.busy_poll.is_some(),
+            busy_poll_budget: rings.busy_poll,
+            ring_size: rings.ring_size,
+            batch_size: (rings.ring_size as usize).min(*batch),
+            frame_size: layouts.clone().map(|layout| layout.frame_size).min().unwrap_or(0),
+            tcp_window: *window_bytes,
+            checksum_offload: rings.checksum_offload,
+            multi_buffer: layouts.clone().all(|layout| layout.multi_buffer),
+            mtu: layouts.map(|layout| layout.mtu).fold(self.uplink.mtu(), u32::min),
+        }
+    }
+
+    /// The mode in force, such as "native, zero-copy".
+    pub fn mode(&self) -> String {
+        let how =
+            if self.attached.contains(&Attached::Generic) { Attached::Generic } else { Attached::Native };
+        format!("{how}, {}", if self.controls().zero_copy { "zero-copy" } else { "copy" })
+    }
+
+    /// That of the first device.
+    pub fn driver(&self) -> &str {
+        &self.uplink.devices[0].driver
+    }
+}
+
+/// Deals the `chosen` queues of each device, or else all, to at most so many `workers` in turn. Each that gets any
+/// has one on every device, so that its connections outlive a failover.
+pub fn deal(devices: &[Device], chosen: Option<&[u32]>, workers: usize) -> Result<Vec<Vec<Queue>>> {
+    let served = |device: &Device| chosen.map_or_else(|| (0..device.queues).collect(), <[u32]>::to_vec);
+    let workers = devices.iter().map(|device| served(device).len()).fold(workers, usize::min);
+    let mut hands = vec![Vec::new(); workers];
+    for (place, device @ Device { name, queues: count, .. }) in devices.iter().enumerate() {
+        for (number, worker) in served(device).into_iter().zip((0..workers).cycle()) {
+            ensure!(
+                number < *count,
+                "`queues` names queue {number}, and {name} has {count}, numbered from 0"
+            );
+            hands[worker].push(Queue { device: place, number });
+        }
+    }
+    Ok(hands)
+}
+
+pub fn check_devices(uplink: &Uplink, has_multi_buffer: bool) -> Result<(), Refusal> {
+    match uplink.devices.iter().find(|device| device.quirks().is_stacked && !has_multi_buffer) {
+        None => Ok(()),
+        Some(Device { name, .. }) => Err(Refusal::new(
+            "interface",
+            format!(
+                "the NIC under {name} merges segments into frames that AF_XDP cannot take before Linux 6.6; \
+                 name that NIC, or use backend = \"kernel\""
+            ),
+        )),
+    }
+}
+
+fn attach(
+    program: &mut Program,
+    device: &Device,
+    uplink: &Uplink,
+    options: &Options,
+    multi_buffer: bool,
+) -> Result<Attached> {
+    let mut attach = |how| program.attach(device, how, multi_buffer).map(|()| how);
+    if options.tries_native(device) {
+        match attach(Attached::Native) {
+            Ok(how) => return Ok(how),
+            Err(error) => {
+                let is_final = is_taken(&error) || error.kind() == io::ErrorKind::PermissionDenied;
+                let error = explain(&error, device, uplink, Attached::Native);
+                if is_final || options.insists_on_native() {
+                    bail!(error);
+                }
+                warn!("using generic XDP, which is slower: {error:#}");
+            }
+        }
+    }
+    attach(Attached::Generic).map_err(|error| explain(&error, device, uplink, Attached::Generic))
+}
+
+fn explain(error: &io::Error, device: &Device, uplink: &Uplink, how: Attached) -> anyhow::Error {
+    let Device { name, driver, .. } = device;
+    let has_native = device.features.map(|features| features.native);
+    let cause = match error.raw_os_error() {
+        _ if is_taken(error) => anyhow!(
+            "another XDP program is attached, perhaps another switch's; `ip link show {name}` names it. \
+             Stop its owner, or remove it with `ip link set {name} xdp off`"
+        ),
+        Some(libc::EPERM) => Unavailable::not_permitted("do so").into(),
+        Some(libc::ENODEV) => anyhow!("the interface has gone"),
+        _ if how == Attached::Generic => anyhow!("this needs Linux 5.10 or later"),
+        _ if device.mtu > USUAL_MTU && has_native != Some(false) => {
+            mtu_refusal(device, &uplink.base.name, "native XDP").into()
+        }
+        _ => anyhow!("driver {driver} has no native XDP as it is set up; {NATIVE_NEEDS}"),
+    };
+    cause.context(format!("cannot attach the XDP program to {name} in {how} mode ({error})"))
+}
+
+/// The kernel refuses no request for a checksum. A zero-copy driver that does not know of them sends the frame
+/// unfinished, and in copy mode the kernel quietly does the work itself.
+pub fn check_checksum_offload(device: &Device, zero_copy: bool, offloads: Offloads) -> Result<(), Refusal> {
+    let Device { name, driver, features, .. } = device;
+    let refuse = |cause: String| Refusal::new("checksum offload", cause);
+    match zero_copy {
+        true if features.is_some_and(|features| features.transmit_checksum) => Ok(()),
+        true => Err(refuse(format!(
+            "driver {driver} cannot offload checksums in zero-copy mode; remove `checksum_offload`"
+        ))),
+        // Its frames are built in a way of their own, on which older kernels pass the request over.
+        false if driver == "virtio_net" => Err(refuse(format!(
+            "driver {driver} may send copied frames without their checksum; remove `checksum_offload`"
+        ))),
+        false if offloads.transmit_checksum => Ok(()),
+        false => Err(refuse(format!("{name} does not offload checksums, which `checksum_offload` needs"))
+            .cured_by([format!("ethtool -K {} tx on", shell_word(name))])),
+    }
+}

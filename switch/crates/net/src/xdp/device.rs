@@ -1,0 +1,309 @@
+//! What the kernel knows about a network interface. It is asked by ioctl, which answers for the calling
+//! thread's network namespace; /sys/class/net answers for whichever mounted it.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::quirks::Quirks;
+use crate::netdev;
+use crate::netdev::Features;
+
+const ETHTOOL_GDRVINFO: u32 = 0x03;
+const ETHTOOL_GTXCSUM: u32 = 0x16;
+const ETHTOOL_STXCSUM: u32 = 0x17;
+const ETHTOOL_GSTRINGS: u32 = 0x1b;
+const ETHTOOL_GTSO: u32 = 0x1e;
+const ETHTOOL_STSO: u32 = 0x1f;
+const ETHTOOL_GFLAGS: u32 = 0x25;
+const ETHTOOL_GRXFH: u32 = 0x29;
+const ETHTOOL_GSSET_INFO: u32 = 0x37;
+const ETHTOOL_GRXFHINDIR: u32 = 0x38;
+const ETHTOOL_GFEATURES: u32 = 0x3a;
+const ETHTOOL_GCHANNELS: u32 = 0x3c;
+const ETH_SS_FEATURES: u32 = 4;
+/// The length of a name in such a set, in words.
+const STRING_WORDS: usize = 8;
+const ETH_FLAG_RXVLAN: u32 = 1 << 8;
+const ETH_FLAG_LRO: u32 = 1 << 15;
+const TCP_V4_FLOW: u32 = 0x01;
+const TCP_V6_FLOW: u32 = 0x05;
+/// RXH_L4_B_0_1 and RXH_L4_B_2_3.
+const HASH_ON_PORTS: u64 = 0b11 << 6;
+const VIRTIO_F_ACCESS_PLATFORM: usize = 33;
+
+/// An Ethernet interface, as it was when it was looked up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub name: String,
+    pub index: u32,
+    pub mac: [u8; 6],
+    pub mtu: u32,
+    /// Receive queues in use.
+    pub queues: u32,
+    pub driver: String,
+    /// None before Linux 6.3.
+    pub features: Option<Features>,
+}
+
+/// A line of `ethtool -k`.
+#[derive(Clone, Copy, Debug)]
+pub struct Feature {
+    pub is_on: bool,
+    pub is_fixed: bool,
+}
+
+/// The offloads that are on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Offloads {
+    pub transmit_checksum: bool,
+    pub segmentation: bool,
+    pub large_receive: bool,
+    pub vlan_stripping: bool,
+}
+
+/// The NUMA node that a device is attached to.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub number: usize,
+    pub cores: Vec<usize>,
+}
+
+impl Device {
+    pub fn find(name: &str) -> Result<Self> {
+        Self::find_for(name, "the xdp backend needs; for loopback, tunnels and VPNs use backend = \"kernel\"")
+    }
+
+    /// `purpose` says what needs an Ethernet device, should this be another kind.
+    pub fn find_for(name: &str, purpose: &str) -> Result<Self> {
+        match Control::open(name).and_then(|control| control.describe(name)) {
+            Ok(Some(device)) => {
+                Ok(Self { features: device.read_features(), queues: device.count_queues(), ..device })
+            }
+            Ok(None) => bail!("interface {name:?} is not an Ethernet device, which {purpose}"),
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {
+                bail!(
+                    "there is no interface {name:?} in this network namespace; `ip link` lists those there are"
+                )
+            }
+            Err(error) => Err(error).with_context(|| format!("cannot look up interface {name:?}")),
+        }
+    }
+
+    /// Some drivers have several and do not say so, such as vmxnet3 on Linux 5.10.
+    fn count_queues(&self) -> u32 {
+        let is_listed =
+            |queue: &u32| self.own_folder().is_some_and(|it| it.join(format!("queues/rx-{queue}")).exists());
+        let said = Control::open(&self.name).ok().and_then(|control| control.queues());
+        said.map_or_else(|| 1 + (1..).take_while(is_listed).count() as u32, |[receive, _]| receive)
+    }
+
+    fn read_features(&self) -> Option<Features> {
+        let mut features = netdev::features(self.index).ok()?;
+        // virtio_net claims zero-copy on every device, and has it only on those that use the DMA interface.
+        if self.driver == "virtio_net"
+            && let Some(bits) = self.attribute("device/features")
+        {
+            features.zero_copy &= bits.as_bytes().get(VIRTIO_F_ACCESS_PLATFORM) == Some(&b'1');
+        }
+        Some(features)
+    }
+
+    pub fn quirks(&self) -> Quirks {
+        Quirks::of(&self.driver)
+    }
+
+    /// By the kernel's name for it. None if the kernel does not know that.
+    pub fn feature(&self, name: &str) -> Option<Feature> {
+        let control = Control::open(&self.name).ok()?;
+        let set = (1_u64 << ETH_SS_FEATURES).to_ne_bytes();
+        let [first, second] = [0, 1].map(|half| u32::from_ne_bytes(set.as_chunks().0[half]));
+        let count = control.ask(&[ETHTOOL_GSSET_INFO, 0, first, second], 1).ok()?[0];
+        let names =
+            control.ask(&[ETHTOOL_GSTRINGS, ETH_SS_FEATURES, count], count as usize * STRING_WORDS).ok()?;
+        let bit = names.chunks(STRING_WORDS).position(|words| text(words).as_deref() == Some(name))?;
+        let blocks = count.div_ceil(u32::BITS);
+        let states = control.ask(&[ETHTOOL_GFEATURES, blocks], 4 * blocks as usize).ok()?;
+        let [changeable, _, active, _] =
+            states.as_chunks().0[bit / 32].map(|word| word >> (bit % 32) & 1 == 1);
+        Some(Feature { is_on: active, is_fixed: !changeable })
+    }
+
+    /// Makes the kernel finish checksums and cut segments itself, as a NIC would before the wire.
+    pub fn disable_transmit_offloads(&self) -> Result<()> {
+        let control = Control::open(&self.name)?;
+        for command in [ETHTOOL_STSO, ETHTOOL_STXCSUM] {
+            control
+                .ethtool(command)
+                .with_context(|| format!("cannot turn off the offloads of {}", self.name))?;
+        }
+        Ok(())
+    }
+
+    pub fn offloads(&self) -> io::Result<Offloads> {
+        let control = Control::open(&self.name)?;
+        let value = |command| control.ethtool(command).map(|words| words[1]);
+        let flags = value(ETHTOOL_GFLAGS)?;
+        Ok(Offloads {
+            transmit_checksum: value(ETHTOOL_GTXCSUM)? != 0,
+            segmentation: value(ETHTOOL_GTSO)? != 0,
+            large_receive: flags & ETH_FLAG_LRO != 0,
+            vlan_stripping: flags & ETH_FLAG_RXVLAN != 0,
+        })
+    }
+
+    /// None if the driver does not say.
+    pub(super) fn transmit_queues(&self) -> Option<u32> {
+        Control::open(&self.name).ok()?.queues().map(|[_, transmit]| transmit)
+    }
+
+    /// The queue for each value of the RSS hash. None if the driver has no such table.
+    pub fn indirection_table(&self) -> Option<Vec<u32>> {
+        let control = Control::open(&self.name).ok()?;
+        let size = control.ethtool(ETHTOOL_GRXFHINDIR).ok().map(|words| words[1]).filter(|&size| size > 0)?;
+        control.ask(&[ETHTOOL_GRXFHINDIR, size], size as usize).ok()
+    }
+
+    /// Whether RSS hashes TCP's ports, over IPv4 and over IPv6. None where the driver does not say.
+    pub fn hashes_ports(&self) -> [Option<bool>; 2] {
+        [TCP_V4_FLOW, TCP_V6_FLOW].map(|flow| {
+            let mut words = [0; 64];
+            words[..2].copy_from_slice(&[ETHTOOL_GRXFH, flow]);
+            Control::open(&self.name).ok()?.ioctl(libc::SIOCETHTOOL, &mut words).ok()?;
+            let fields = u64::from_ne_bytes(
+                [words[2], words[3]].map(u32::to_ne_bytes).as_flattened().try_into().ok()?,
+            );
+            Some(fields & HASH_ON_PORTS == HASH_ON_PORTS)
+        })
+    }
+
+    /// The device's folder in /sys, unless that shows another namespace's device of the same name.
+    fn own_folder(&self) -> Option<PathBuf> {
+        let folder = Path::new("/sys/class/net").join(&self.name);
+        let mac = self.mac.map(|byte| format!("{byte:02x}")).join(":");
+        (read_line(&folder.join("ifindex"))? == self.index.to_string()
+            && read_line(&folder.join("address"))? == mac)
+            .then_some(folder)
+    }
+
+    /// A file of that folder.
+    pub fn attribute(&self, file: &str) -> Option<String> {
+        read_line(&self.own_folder()?.join(file))
+    }
+
+    /// None if the device is virtual, or the firmware does not say.
+    pub fn node(&self) -> Option<Node> {
+        // A virtio device hangs one level below its PCI function.
+        let number = self
+            .attribute("device/numa_node")
+            .or_else(|| self.attribute("device/../numa_node"))?
+            .parse()
+            .ok()?;
+        Some(Node { number, cores: read_cores(&format!("/sys/devices/system/node/node{number}/cpulist"))? })
+    }
+}
+
+fn read_line(path: &Path) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+/// Reads one of the kernel's lists of CPUs, such as `0-3,8`.
+pub fn read_cores(path: &str) -> Option<Vec<usize>> {
+    let mut cores = Vec::new();
+    for range in fs::read_to_string(path).ok()?.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
+    }
+    Some(cores)
+}
+
+/// A string that ends at its first zero byte.
+fn text(words: &[u32]) -> Option<String> {
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+    Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
+}
+
+/// A socket to ask through, and the interface to ask about.
+struct Control {
+    socket: OwnedFd,
+    name: [libc::c_char; libc::IFNAMSIZ],
+}
+
+impl Control {
+    fn open(interface: &str) -> io::Result<Self> {
+        let mut name = [0; libc::IFNAMSIZ];
+        // The kernel would cut such a name short, and might find another interface.
+        if interface.len() >= name.len() || interface.contains(['\0', ':']) {
+            return Err(io::Error::from_raw_os_error(libc::ENODEV));
+        }
+        name.iter_mut().zip(interface.bytes()).for_each(|(to, from)| *to = from as libc::c_char);
+        let socket =
+            rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+        Ok(Self { socket, name })
+    }
+
+    /// Without its queues and features. None if the interface is not Ethernet.
+    fn describe(&self, name: &str) -> io::Result<Option<Device>> {
+        let ask = |request| self.ioctl(request, &mut [0; 64]);
+        // SAFETY: each request fills the member of the union that is read from its answer.
+        let (index, mtu, hardware) = unsafe {
+            (
+                ask(libc::SIOCGIFINDEX)?.ifru_ifindex,
+                ask(libc::SIOCGIFMTU)?.ifru_mtu,
+                ask(libc::SIOCGIFHWADDR)?.ifru_hwaddr,
+            )
+        };
+        Ok((hardware.sa_family == libc::ARPHRD_ETHER).then(|| Device {
+            name: name.to_owned(),
+            index: index as u32,
+            mac: std::array::from_fn(|at| hardware.sa_data[at].to_ne_bytes()[0]),
+            mtu: mtu as u32,
+            queues: 0,
+            driver: self.driver().unwrap_or_else(|| "unknown".to_owned()),
+            features: None,
+        }))
+    }
+
+    /// How many receive and how many transmit. None if the driver does not say, as those with a single queue do not.
+    fn queues(&self) -> Option<[u32; 2]> {
+        let [_, _, _, _, _, receive, transmit, _, combined, ..] = self.ethtool(ETHTOOL_GCHANNELS).ok()?;
+        Some([receive, transmit].map(|only| (only + combined).max(1)))
+    }
+
+    fn driver(&self) -> Option<String> {
+        text(&self.ethtool(ETHTOOL_GDRVINFO).ok()?[1..9])
+    }
+
+    /// Runs a command whose `head` is followed by so many words, and returns those.
+    fn ask(&self, head: &[u32], length: usize) -> io::Result<Vec<u32>> {
+        let mut words = [head, &vec![0; length]].concat();
+        self.ioctl(libc::SIOCETHTOOL, &mut words)?;
+        Ok(words.split_off(head.len()))
+    }
+
+    /// Runs a command whose arguments are all zero, and returns its structure from linux/ethtool.h as words.
+    fn ethtool(&self, command: u32) -> io::Result<[u32; 64]> {
+        let mut words = [0; 64];
+        words[0] = command;
+        self.ioctl(libc::SIOCETHTOOL, &mut words)?;
+        Ok(words)
+    }
+
+    fn ioctl(&self, request: libc::c_ulong, data: &mut [u32]) -> io::Result<libc::__c_anonymous_ifr_ifru> {
+        // SAFETY: `ifreq` is plain data, for which zeros are valid.
+        let mut argument: libc::ifreq = unsafe { std::mem::zeroed() };
+        argument.ifr_name = self.name;
+        argument.ifr_ifru.ifru_data = data.as_mut_ptr().cast();
+        // SAFETY: every request made here takes an `ifreq`, and each caller's `data` holds all that its request writes.
+        if unsafe { libc::ioctl(self.socket.as_raw_fd(), request as _, &raw mut argument) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(argument.ifr_ifru)
+    }
+}

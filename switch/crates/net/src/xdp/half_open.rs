@@ -1,0 +1,129 @@
+//! The handshakes that a stack has answered and their peers have not completed.
+//!
+//! Each is a small record without buffers, from which its flow is made when the peer's ACK comes. When there are
+//! too many, the allowed prefix that has the most loses its oldest, so a flood crowds out only itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use foldhash::{HashMap, HashSet};
+use ipnet::IpNet;
+use matip_common::limits;
+use matip_common::time::Time;
+use smoltcp::wire::TcpSeqNumber;
+
+use super::frame::{FlowKey, Segment};
+
+/// The allowed prefixes, which tell one partner's addresses from another's.
+#[derive(Debug, Default)]
+pub struct Prefixes {
+    all: HashSet<IpNet>,
+    lengths: BTreeSet<u8>,
+}
+
+impl Prefixes {
+    pub fn new(prefixes: &[IpNet]) -> Prefixes {
+        let lengths = prefixes.iter().map(IpNet::prefix_len).collect();
+        Prefixes { all: prefixes.iter().map(IpNet::trunc).collect(), lengths }
+    }
+
+    /// The longest that covers `source`, or else that address alone.
+    fn of(&self, source: IpAddr) -> IpNet {
+        let mut covering = self.lengths.iter().rev().filter_map(|&length| IpNet::new(source, length).ok());
+        covering
+            .find(|prefix| self.all.contains(&prefix.trunc()))
+            .map_or(source.into(), |prefix| prefix.trunc())
+    }
+}
+
+/// All that it takes to give the same answer to a SYN again.
+pub struct Handshake {
+    /// The SYN's frame, without any payload.
+    pub syn: Vec<u8>,
+    pub seed: u64,
+    pub answered: Time,
+    /// What the peer has to acknowledge.
+    pub first_sent: TcpSeqNumber,
+}
+
+impl Handshake {
+    pub fn syn(&self) -> Segment<'_> {
+        Segment::parse(&self.syn).expect("it was parsed when it came")
+    }
+
+    /// A repeated SYN can reach another worker, which answers it too. Only the number tells whose answer counts.
+    pub fn is_completed_by(&self, segment: &Segment<'_>) -> bool {
+        let tcp = &segment.tcp;
+        tcp.ack() && !tcp.rst() && !tcp.syn() && tcp.ack_number() == self.first_sent
+    }
+
+    fn has_expired(&self, now: Time) -> bool {
+        self.answered + limits::CONNECT_DEADLINE <= now
+    }
+}
+
+#[derive(Default)]
+pub struct HalfOpen {
+    /// Each with its prefix, and a serial number that gives its age.
+    by_key: HashMap<FlowKey, (Handshake, IpNet, u64)>,
+    by_age: BTreeMap<u64, FlowKey>,
+    by_prefix: BTreeSet<(IpNet, u64)>,
+    counts: HashMap<IpNet, usize>,
+    by_count: BTreeSet<(usize, IpNet)>,
+    serial: u64,
+}
+
+impl HalfOpen {
+    pub fn count(&self) -> usize {
+        self.by_key.len()
+    }
+
+    pub fn get(&self, key: &FlowKey, now: Time) -> Option<&Handshake> {
+        self.by_key.get(key).map(|(handshake, ..)| handshake).filter(|handshake| !handshake.has_expired(now))
+    }
+
+    /// Returns how many others were given up, for being too old or to make room.
+    pub fn insert(&mut self, key: FlowKey, handshake: Handshake, prefixes: &Prefixes) -> u64 {
+        self.remove(&key);
+        let mut dropped = 0;
+        while let Some(victim) = self.victim(handshake.answered) {
+            self.remove(&victim);
+            dropped += 1;
+        }
+        let prefix = prefixes.of(key.peer().ip());
+        self.serial += 1;
+        self.by_key.insert(key, (handshake, prefix, self.serial));
+        self.by_age.insert(self.serial, key);
+        self.by_prefix.insert((prefix, self.serial));
+        self.recount(prefix, 1);
+        dropped
+    }
+
+    pub fn remove(&mut self, key: &FlowKey) -> Option<Handshake> {
+        let (handshake, prefix, serial) = self.by_key.remove(key)?;
+        self.by_age.remove(&serial);
+        self.by_prefix.remove(&(prefix, serial));
+        self.recount(prefix, -1);
+        Some(handshake)
+    }
+
+    fn victim(&self, now: Time) -> Option<FlowKey> {
+        let oldest = self.by_age.values().next()?;
+        if self.get(oldest, now).is_none() {
+            return Some(*oldest);
+        }
+        let &(_, greediest) =
+            self.by_count.last().filter(|_| self.count() >= limits::HALF_OPEN_CONNECTIONS)?;
+        let (_, serial) = self.by_prefix.range((greediest, 0)..).next()?;
+        Some(self.by_age[serial])
+    }
+
+    fn recount(&mut self, prefix: IpNet, change: isize) {
+        let before = self.counts.remove(&prefix).unwrap_or(0);
+        self.by_count.remove(&(before, prefix));
+        if let after @ 1.. = before.saturating_add_signed(change) {
+            self.counts.insert(prefix, after);
+            self.by_count.insert((after, prefix));
+        }
+    }
+}

@@ -1,0 +1,423 @@
+//! One AF_XDP socket on one queue: whole Ethernet frames in and out, with no allocation.
+//!
+//! A frame buffer is always in one of three places. It is free; or it is receiving (fill ring, driver, RX
+//! ring); or it is sending (TX ring, driver, completion ring). Callers only borrow one inside a closure, so they
+//! cannot lose it. Each direction has its own quota and cannot starve the other. A frame that spans several buffers
+//! is copied, so that callers see it in one piece.
+
+#![allow(unsafe_code)]
+
+mod layout;
+mod shared;
+mod socket;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use libc::{XDP_PKT_CONTD, xdp_desc};
+use matip_common::limits::MAX_XDP_QUEUES;
+use matip_common::prefetch;
+use serde::Serialize;
+
+use self::layout::{BUFFERS_PER_SLOT, HEADROOM, LINK_HEADERS};
+pub use self::layout::{Layout, Options};
+use self::shared::{Consumer, Producer, Umem};
+use self::socket::Socket;
+pub use self::socket::has_multi_buffer;
+use super::device::Device;
+use super::frame;
+use super::startup::{Unavailable, is_taken, outwait_predecessor};
+
+/// A frame was written by a NIC or another core, so it is fetched into the cache this many frames ahead.
+const PREFETCH_FRAMES: u32 = 4;
+const ETHERNET_HEADER: usize = 14;
+/// As much of `xsk_tx_metadata` as a request for a checksum takes.
+const METADATA_BYTES: usize = 16;
+/// A driver can say that it needs no wakeup and then never look at the TX ring again. It gets one anyway once it has
+/// taken nothing for so many flushes.
+const STALLED_FLUSHES: u32 = 32;
+
+/// What the kernel counted on this socket since it was bound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Drops {
+    /// Frames lost because the RX ring was full.
+    pub rx_ring_full: u64,
+    /// Frames lost because they found no buffer, or were too long for one.
+    pub rx_dropped: u64,
+    /// Times that the fill ring was empty. In copy mode each is also in `rx_dropped`.
+    pub fill_ring_empty: u64,
+    /// Descriptors that the kernel refused, which would be a bug here.
+    pub invalid_descriptors: u64,
+}
+
+pub struct Rings {
+    fill: Producer<u64>,
+    rx: Consumer<xdp_desc>,
+    tx: Producer<xdp_desc>,
+    completion: Consumer<u64>,
+    socket: Socket,
+    umem: Umem,
+    layout: Layout,
+    /// The parts so far of a frame that is being received, and room to write a long one in.
+    joined: Vec<u8>,
+    unsplit: Vec<u8>,
+    /// Buffers on their way out. At most `ring_size`, so that neither of their rings can overflow.
+    sending: usize,
+    /// The most of them that leave room for the longest frame.
+    sending_limit: usize,
+    ring_size: usize,
+    busy_poll: bool,
+    /// Whether sending takes a system call even if the driver has not asked for one.
+    always_wake: bool,
+    /// How many buffers the driver had taken from the TX ring at the last flush, and for how many flushes that is so.
+    stall: (u32, u32),
+    checksum_offload: bool,
+}
+
+impl Rings {
+    pub fn bind(device: &Device, queue: u32, options: &Options, layout: Layout) -> Result<Self> {
+        let Device { name, queues, .. } = device;
+        ensure!(queue < *queues, "{name} has no queue {queue}: its {queues} are numbered from 0");
+        ensure!(
+            (queue as usize) < MAX_XDP_QUEUES,
+            "{name} has over {MAX_XDP_QUEUES} queues; use fewer with `ethtool -L {name}`"
+        );
+        // The kernel would bind the socket, and then quietly send nothing.
+        ensure!(
+            device.transmit_queues().is_none_or(|count| queue < count),
+            "queue {queue} of {name} receives and cannot send; give it as many transmit queues as receive queues \
+             with `ethtool -L {name}`"
+        );
+        options.check()?;
+        let rings = outwait_predecessor(|| Self::open(device, queue, options, layout)).map_err(|error| {
+            let cause = explain(&error, device, options, layout);
+            anyhow!("cannot bind an AF_XDP socket to queue {queue} of {name} ({error}): {cause}")
+        })?;
+        if let Some(budget) = options.busy_poll {
+            rings.socket.prefer_busy_polling(budget).context(
+                "cannot turn on `busy_poll`, which needs Linux 5.11, CAP_NET_ADMIN and CONFIG_NET_RX_BUSY_POLL",
+            )?;
+        }
+        Ok(rings)
+    }
+
+    fn open(device: &Device, queue: u32, options: &Options, layout: Layout) -> io::Result<Self> {
+        use libc::*;
+        let (socket, slots) = (Socket::new()?, options.ring_size);
+        let metadata_bytes = if options.checksum_offload { METADATA_BYTES as u32 } else { 0 };
+        let (offsets, ring_size) = (socket.ring_offsets()?, slots as usize);
+        let longest = (layout.mtu + LINK_HEADERS).div_ceil(layout.frame_size - HEADROOM) as usize;
+        let mut rings = Self {
+            umem: Umem::register(&socket, BUFFERS_PER_SLOT * slots, layout.frame_size, metadata_bytes)?,
+            fill: Producer::map(
+                &socket,
+                (XDP_UMEM_FILL_RING, XDP_UMEM_PGOFF_FILL_RING),
+                offsets.fr,
+                2 * slots,
+            )?,
+            rx: Consumer::map(&socket, (XDP_RX_RING, XDP_PGOFF_RX_RING as u64), offsets.rx, slots)?,
+            tx: Producer::map(&socket, (XDP_TX_RING, XDP_PGOFF_TX_RING as u64), offsets.tx, slots)?,
+            completion: Consumer::map(
+                &socket,
+                (XDP_UMEM_COMPLETION_RING, XDP_UMEM_PGOFF_COMPLETION_RING),
+                offsets.cr,
+                slots,
+            )?,
+            socket,
+            layout,
+            joined: Vec::new(),
+            unsplit: Vec::new(),
+            sending: 0,
+            sending_limit: ring_size - longest,
+            ring_size,
+            busy_poll: options.busy_poll.is_some(),
+            always_wake: options.busy_poll.is_some() || !options.need_wakeup,
+            stall: (0, 0),
+            checksum_offload: options.checksum_offload,
+        };
+        // Some drivers take their buffers while binding.
+        rings.refill(if layout.zero_copy { 2 * slots } else { slots });
+        let flags = [
+            if layout.zero_copy { XDP_ZEROCOPY } else { XDP_COPY },
+            if layout.multi_buffer { XDP_USE_SG } else { 0 },
+            if options.need_wakeup { XDP_USE_NEED_WAKEUP } else { 0 },
+        ];
+        rings.socket.bind(device.index, queue, flags.into_iter().sum())?;
+        rings.socket.raise_transmit_budget(slots);
+        Ok(rings)
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The longest frame that one buffer holds.
+    #[inline]
+    fn capacity(&self) -> usize {
+        (self.layout.frame_size - HEADROOM) as usize
+    }
+
+    #[inline]
+    pub fn offloads_checksum(&self) -> bool {
+        self.checksum_offload
+    }
+
+    /// Whether busy polling is on and reaches the driver.
+    pub fn is_busy_polled(&self) -> bool {
+        self.busy_poll && self.socket.has_poller()
+    }
+
+    /// Shows `each` up to `budget` frames, oldest first, and returns how many. It may transmit meanwhile.
+    #[inline]
+    pub fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
+        if self.busy_poll && self.rx.waiting() == 0 {
+            self.socket.wake_receive();
+        }
+        let (mut frames, mut buffers) = (0, 0);
+        if self.rx.refresh() {
+            (0..PREFETCH_FRAMES).for_each(|ahead| self.prefetch(ahead));
+            while frames < budget
+                && let Some(xdp_desc { addr, len, options }) = self.rx.pop()
+            {
+                self.prefetch(PREFETCH_FRAMES - 1);
+                // SAFETY: the kernel has given the buffer up, and nothing else gets it before it is freed below.
+                let bytes = unsafe { self.umem.bytes(addr, len as usize).as_ref() };
+                if options & XDP_PKT_CONTD == 0 && self.joined.is_empty() {
+                    each(bytes, self);
+                } else {
+                    self.join(bytes, options & XDP_PKT_CONTD == 0, &mut each);
+                }
+                self.umem.free(addr);
+                frames += usize::from(options & XDP_PKT_CONTD == 0);
+                buffers += 1;
+            }
+            self.rx.release();
+            self.refill(buffers);
+        }
+        // A driver may ask just after the last refill, and without buffers it has no frame to bring another about.
+        if self.layout.zero_copy && self.fill.needs_wakeup() {
+            self.socket.wake_receive();
+        }
+        frames
+    }
+
+    /// The kernel puts a frame into the RX ring whole or not at all, which bounds its length.
+    #[inline(never)]
+    fn join(&mut self, part: &[u8], is_last: bool, each: &mut dyn FnMut(&[u8], &mut Self)) {
+        self.joined.extend_from_slice(part);
+        if is_last {
+            let mut frame = std::mem::take(&mut self.joined);
+            each(&frame, self);
+            frame.clear();
+            self.joined = frame;
+        }
+    }
+
+    #[inline]
+    fn prefetch(&self, ahead: u32) {
+        if let Some(xdp_desc { addr, len, .. }) = self.rx.peek(ahead) {
+            let start = self.umem.bytes(addr, 0).as_ptr().cast::<u8>().cast_const();
+            prefetch::range(start..start.wrapping_add(len as usize));
+        }
+    }
+
+    /// Shows `each` the buffers that the next `receive` will take, as a hint of what is to come.
+    #[inline]
+    pub fn peek(&mut self, budget: usize, mut each: impl FnMut(&[u8])) {
+        self.rx.refresh();
+        let waiting = || (0..budget as u32).map_while(|ahead| self.rx.peek(ahead));
+        let buffers = || waiting().map(|xdp_desc { addr, len, .. }| self.umem.bytes(addr, len as usize));
+        buffers().for_each(|bytes| prefetch::lines::<1>(bytes.as_ptr().cast()));
+        // SAFETY: the kernel has given the buffer up, and it stays in the RX ring meanwhile.
+        buffers().for_each(|bytes| each(unsafe { bytes.as_ref() }));
+    }
+
+    /// Buffers that wait in the RX ring.
+    pub fn unread(&self) -> u32 {
+        self.rx.waiting()
+    }
+
+    #[inline]
+    fn refill(&mut self, buffers: u32) {
+        (0..buffers).for_each(|_| self.fill.push(self.umem.allocate()));
+        self.fill.publish();
+    }
+
+    /// Whether the next `transmit` will succeed. Makes no system call: only `flush` gets a full ring moving.
+    #[inline]
+    pub fn has_room(&mut self) -> bool {
+        if self.sending > self.sending_limit {
+            self.reap();
+        }
+        self.sending <= self.sending_limit
+    }
+
+    /// Queues a frame of `length` bytes for the next `flush`, unless there is no room or the MTU forbids it. The
+    /// buffer holds old bytes, so `fill` must write all of it.
+    #[inline]
+    pub fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        if !self.has_room()
+            || !(ETHERNET_HEADER..=(self.layout.mtu + LINK_HEADERS) as usize).contains(&length)
+        {
+            return false;
+        }
+        let offloaded = self.checksum_offload;
+        let write = |frame: &mut [u8]| {
+            fill(frame);
+            offloaded.then(|| checksum_request(frame))
+        };
+        if length <= self.capacity() {
+            self.push(length, 0, write);
+        } else {
+            let mut frame = std::mem::take(&mut self.unsplit);
+            frame.resize(length, 0);
+            let request = write(&mut frame);
+            self.split(&frame, request);
+            self.unsplit = frame;
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn split(&mut self, frame: &[u8], mut request: Option<[u8; METADATA_BYTES]>) {
+        let mut parts = frame.chunks(self.capacity()).peekable();
+        while let Some(part) = parts.next() {
+            self.push(part.len(), if parts.peek().is_some() { XDP_PKT_CONTD } else { 0 }, |buffer| {
+                buffer.copy_from_slice(part);
+                request.take()
+            });
+        }
+    }
+
+    /// Puts one buffer into the TX ring. `write` fills it, and gives any metadata that is to stand before it.
+    #[inline]
+    fn push(
+        &mut self,
+        length: usize,
+        mut options: u32,
+        write: impl FnOnce(&mut [u8]) -> Option<[u8; METADATA_BYTES]>,
+    ) {
+        let addr = self.umem.allocate() + u64::from(HEADROOM);
+        // SAFETY: the buffer was free, and holds these bytes.
+        let buffer =
+            unsafe { self.umem.bytes(addr - METADATA_BYTES as u64, METADATA_BYTES + length).as_mut() };
+        let (before, frame) = buffer.split_at_mut(METADATA_BYTES);
+        if let Some(metadata) = write(frame) {
+            before.copy_from_slice(&metadata);
+            options |= libc::XDP_TX_METADATA;
+        }
+        self.tx.push(xdp_desc { addr, len: length as u32, options });
+        self.sending += 1;
+    }
+
+    /// Sends what is queued. Returns true if frames still wait, because the device is busy or down; they
+    /// leave with a later call.
+    pub fn flush(&mut self) -> bool {
+        if self.sending == 0 {
+            return false;
+        }
+        self.tx.publish();
+        let mut waiting = self.tx.waiting();
+        // Copy mode sends inside the call, a limited number at a time. Each round shortens the ring or is the last.
+        while waiting > 0 && (self.always_wake || self.tx.needs_wakeup() || self.has_stalled(waiting)) {
+            self.socket.wake_transmit();
+            let before = std::mem::replace(&mut waiting, self.tx.waiting());
+            if waiting >= before {
+                break;
+            }
+        }
+        self.reap();
+        waiting > 0
+    }
+
+    fn has_stalled(&mut self, waiting: u32) -> bool {
+        let taken = self.tx.pushed().wrapping_sub(waiting);
+        let flushes = if taken == self.stall.0 { self.stall.1 + 1 } else { 0 };
+        self.stall = (taken, flushes % STALLED_FLUSHES);
+        flushes == STALLED_FLUSHES
+    }
+
+    /// Makes sure that nobody acts on the frames that still wait to be sent. They cannot be taken back, so they lose
+    /// their Ethernet headers, and the next hop drops them without learning an address.
+    pub fn cancel(&mut self) {
+        for xdp_desc { addr, len, .. } in self.tx.untaken() {
+            let header = self.umem.bytes(addr, ETHERNET_HEADER.min(len as usize));
+            // SAFETY: the buffer has not been reaped, so nobody but the kernel uses it, and that only reads.
+            unsafe { header.cast::<u8>().write_bytes(0, header.len()) };
+        }
+    }
+
+    fn reap(&mut self) {
+        if self.completion.refresh() {
+            while let Some(address) = self.completion.pop() {
+                self.umem.free(address);
+                self.sending -= 1;
+            }
+            self.completion.release();
+        }
+    }
+
+    pub fn drops(&self) -> Result<Drops> {
+        let counted = self.socket.statistics().context("cannot read the AF_XDP statistics")?;
+        Ok(Drops {
+            rx_ring_full: counted.rx_ring_full,
+            rx_dropped: counted.rx_dropped,
+            fill_ring_empty: counted.rx_fill_ring_empty_descs,
+            invalid_descriptors: counted.rx_invalid_descs + counted.tx_invalid_descs,
+        })
+    }
+
+    /// Buffers that are in none of their three places, or in two, by the counters of the rings.
+    pub fn leaked_frames(&self) -> usize {
+        let receiving = self.fill.pushed().wrapping_sub(self.rx.popped()) as usize;
+        let sending = self.tx.pushed().wrapping_sub(self.completion.popped()) as usize;
+        (BUFFERS_PER_SLOT as usize * self.ring_size).abs_diff(self.umem.free_count() + receiving + sending)
+    }
+}
+
+/// Readable while frames wait to be received.
+impl AsFd for Rings {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// Asks the device for the frame's TCP checksum. Any other frame gets an empty request, since a zero-copy driver
+/// reads one whatever the descriptor says, and would follow that of the buffer's last frame.
+#[inline(never)]
+fn checksum_request(frame: &mut [u8]) -> [u8; METADATA_BYTES] {
+    let mut request = [0; METADATA_BYTES];
+    if let Some((start, offset)) = frame::leave_checksum_unfinished(frame) {
+        request[..8].copy_from_slice(&u64::from(libc::XDP_TXMD_FLAGS_CHECKSUM).to_ne_bytes());
+        request[8..12].copy_from_slice([start, offset].map(u16::to_ne_bytes).as_flattened());
+    }
+    request
+}
+
+fn explain(error: &io::Error, device: &Device, options: &Options, layout: Layout) -> String {
+    let locked_mebibytes = options.locked_bytes(layout.frame_size).div_ceil(1 << 20);
+    match error.raw_os_error() {
+        _ if is_taken(error) => {
+            "another AF_XDP socket holds the queue, perhaps another switch's; `ss --xdp -p` names it"
+                .to_owned()
+        }
+        Some(libc::EPERM | libc::EACCES) => Unavailable::not_permitted("do so").to_string(),
+        Some(libc::ENOBUFS | libc::ENOMEM) => format!(
+            "each queue locks {locked_mebibytes} MiB of memory; grant CAP_IPC_LOCK, raise the limit \
+             (`ulimit -l`, or LimitMEMLOCK under systemd), or use smaller rings"
+        ),
+        Some(libc::ENODEV) => "the interface has gone".to_owned(),
+        Some(libc::ENETDOWN) => format!("the interface is down; run `ip link set {} up`", device.name),
+        Some(libc::EINVAL) if options.checksum_offload => {
+            "`checksum_offload` needs Linux 6.11 or later".to_owned()
+        }
+        _ if layout.zero_copy => {
+            format!(
+                "driver {} has no zero-copy, or not with its present settings; allow copy mode",
+                device.driver
+            )
+        }
+        _ => "the number of queues must not change meanwhile".to_owned(),
+    }
+}

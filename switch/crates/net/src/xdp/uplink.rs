@@ -1,0 +1,142 @@
+//! The NICs underneath the interfaces that listeners name.
+//!
+//! The program has to run where frames arrive: on a VLAN device it would see them after the NIC has merged them, and
+//! a socket on a bond does not hear the members. A NIC takes one program, so all the VLANs on it share an [`Uplink`].
+
+use anyhow::{Context, Result, bail, ensure};
+use matip_common::limits::MAX_BOND_MEMBERS;
+use matip_common::text::shell_word;
+use netlink_packet_route::link::{BondMode, InfoKind};
+
+use super::device::Device;
+use super::startup::Refusal;
+use crate::interfaces::{Interface, Interfaces, Tag};
+
+/// A NIC, or a bond of NICs.
+#[derive(Clone, Debug)]
+pub struct Uplink {
+    /// The bond, or else the NIC.
+    pub base: Interface,
+    pub devices: Vec<Device>,
+    /// The interfaces on it that were asked for, each with the tags of its frames.
+    pub named: Vec<(Interface, Vec<Tag>)>,
+}
+
+impl Uplink {
+    /// In the calling thread's network namespace.
+    pub fn find(name: &str) -> Result<Uplink> {
+        Uplink::of(&Interfaces::read()?, name)
+    }
+
+    /// A bond's member stands for the bond, since a failover would take its traffic to another.
+    pub fn of(interfaces: &Interfaces, name: &str) -> Result<Uplink> {
+        let named = interfaces.get(Device::find(name)?.index).context("the interface is new; try again")?;
+        let (lower, tags) = interfaces.below_vlans(named);
+        ensure!(tags.len() <= 2, "{name} has {} VLAN tags, and two are the most", tags.len());
+        let bond =
+            lower.controller.and_then(|index| interfaces.get(index)).filter(|it| it.bond_mode.is_some());
+        let base = bond.unwrap_or(lower);
+        let devices =
+            nics(interfaces, base)?.into_iter().map(|nic| Device::find(&nic.name)).collect::<Result<_>>()?;
+        // It may have been asked for by an alternative name.
+        let named = vec![(Interface { name: name.to_owned(), ..named.clone() }, tags)];
+        Ok(Uplink { base: base.clone(), devices, named })
+    }
+
+    /// Makes one of those that have the same NICs.
+    pub fn merge(uplinks: impl IntoIterator<Item = Uplink>) -> Vec<Uplink> {
+        let mut merged: Vec<Uplink> = Vec::new();
+        for uplink in uplinks {
+            match merged.iter_mut().find(|other| other.base.index == uplink.base.index) {
+                Some(other) => other.named.extend(uplink.named),
+                None => merged.push(uplink),
+            }
+        }
+        merged
+    }
+
+    /// What its counters go under: the interface that was asked for, or what several have in common.
+    pub fn name(&self) -> &str {
+        match &self.named[..] {
+            [(only, _)] => &only.name,
+            _ => &self.base.name,
+        }
+    }
+
+    /// None unless the interface of that name is on it.
+    pub fn tags_of(&self, name: &str) -> Option<&[Tag]> {
+        self.named.iter().find(|(interface, _)| interface.name == name).map(|(_, tags)| &tags[..])
+    }
+
+    /// The longest packet that all its interfaces carry.
+    pub fn mtu(&self) -> u32 {
+        self.named.iter().map(|(interface, _)| interface.mtu).fold(self.base.mtu, u32::min)
+    }
+
+    /// A bit for each of `devices` on which frames are now to be sent and received.
+    pub fn active(&self, interfaces: &Interfaces) -> u32 {
+        let is_active = |nic: &Interface| {
+            let is_member = nic.controller == Some(self.base.index) && nic.is_active_member;
+            nic.outage().is_none() && (nic.index == self.base.index || is_member)
+        };
+        let bit = |(place, device): (usize, &Device)| {
+            u32::from(interfaces.get(device.index).is_some_and(is_active)) << place
+        };
+        self.devices.iter().enumerate().map(bit).sum()
+    }
+
+    /// Fails unless the NICs leave the `outer` tag in a frame. The program could not tell its VLAN, nor the answer.
+    pub fn check_tag(&self, outer: Tag) -> Result<(), Refusal> {
+        let (feature, word) = match outer == Tag::customer(outer.id) {
+            true => ("rx-vlan-hw-parse", "rxvlan"),
+            false => ("rx-vlan-stag-hw-parse", "rx-vlan-stag-hw-parse"),
+        };
+        let stripping = self
+            .devices
+            .iter()
+            .filter_map(|device| Some((device, device.feature(feature).filter(|it| it.is_on)?)));
+        let stripping: Vec<_> = stripping.collect();
+        let Some((Device { name, .. }, _)) = stripping.first() else { return Ok(()) };
+        let cause = format!("{name} strips VLAN tags, so no session could open on VLAN {}", outer.id);
+        if stripping.iter().any(|(_, feature)| feature.is_fixed) {
+            return Err(Refusal::new("vlan", format!("{cause}, and cannot stop; use backend = \"kernel\"")));
+        }
+        let turn_off =
+            |(device, _): &(&Device, _)| format!("ethtool -K {} {word} off", shell_word(&device.name));
+        Err(Refusal::new("vlan", cause).cured_by(stripping.iter().map(turn_off)))
+    }
+}
+
+fn nics<'a>(interfaces: &'a Interfaces, base: &'a Interface) -> Result<Vec<&'a Interface>> {
+    let (name, members) = (&base.name, Vec::from_iter(interfaces.members(base)));
+    let refuse = |cause: String| Refusal::new("interface", cause);
+    match (&base.kind, base.bond_mode) {
+        (
+            _,
+            Some(BondMode::ActiveBackup | BondMode::Ieee8023Ad | BondMode::BalanceXor | BondMode::BalanceRr),
+        ) => {
+            ensure!(!members.is_empty(), "the bond {name} has no members");
+            ensure!(members.len() <= MAX_BOND_MEMBERS, "the bond {name} has over {MAX_BOND_MEMBERS} members");
+            Ok(members)
+        }
+        (_, Some(mode)) => bail!(refuse(format!(
+            "the bond {name} is in mode {mode}, which rewrites or doubles frames; make it active-backup or 802.3ad, \
+             or use backend = \"kernel\""
+        ))),
+        (Some(kind), _) if matches!(&*kind.to_string(), "bridge" | "team" | "openvswitch") => {
+            // Hardware, or a bond, is the likeliest to lead to the partners.
+            let port = members.iter().min_by_key(|port| port.kind.is_some() && port.bond_mode.is_none());
+            let way_out = match port.filter(|_| *kind == InfoKind::Bridge) {
+                Some(port) => format!(
+                    "name the port that leads to the partners, as in interface = {:?}, or ",
+                    port.name
+                ),
+                None => String::new(),
+            };
+            bail!(refuse(format!(
+                "{name} is a {kind} device, which AF_XDP cannot serve; {way_out}use backend = \"kernel\""
+            )))
+        }
+        _ => Ok(vec![base]),
+    }
+}

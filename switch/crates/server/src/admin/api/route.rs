@@ -1,0 +1,165 @@
+//! Where addresses go, and by which rule. `matip route` gives the same answers from a file.
+
+use std::fmt;
+
+use matip_config as config;
+use matip_config::{Config, CopyRule};
+use matip_engine::router::{Explanation, Router, Target};
+use matip_record::{LinkId, Reason};
+use matip_wire::Address;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::admin::route::routes;
+use crate::admin::{Call, Error, Json, Query, Result};
+use crate::runtime::changes;
+use crate::runtime::changes::Current;
+
+routes! { Watch => route }
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct RouteQuery {
+    /// One address or several.
+    #[serde(default)]
+    address: Vec<String>,
+    /// The link that the message comes from, whose own rules then apply.
+    from: Option<String>,
+}
+
+/// One addressee's way, or a copy that it causes.
+#[derive(Serialize, ToSchema)]
+pub struct Destination {
+    address: String,
+    /// The address asked about, if that is a group.
+    group: Option<String>,
+    /// `link`, `intercept`, `not_ours` or `copy`.
+    outcome: &'static str,
+    link: Option<String>,
+    /// Why it is intercepted.
+    #[serde(serialize_with = "reason_by_name")]
+    #[schema(value_type = Option<String>)]
+    reason: Option<Reason>,
+    route: Option<RoutePlace>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    copy: Option<CopyConditions>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RoutePlace {
+    r#match: String,
+    /// The route table, unless it stands in the configuration itself.
+    file: Option<String>,
+    line: usize,
+}
+
+/// What else a message needs for the rule on this line to copy it. An empty list is no condition.
+#[derive(Serialize, ToSchema)]
+struct CopyConditions {
+    line: usize,
+    types: Vec<String>,
+    origins: Vec<String>,
+    from: Vec<String>,
+}
+
+fn reason_by_name<S: serde::Serializer>(reason: &Option<Reason>, out: S) -> Result<S::Ok, S::Error> {
+    reason.map(Reason::name).serialize(out)
+}
+
+/// Where the running configuration sends addresses. Nothing is sent
+#[utoipa::path(get, path = "/route", params(RouteQuery),
+    responses((status = 200, description = "Each addressee and each copy", body = Vec<Destination>)))]
+async fn route(call: Call, Query(query): Query<RouteQuery>) -> Result<Json<Vec<Destination>>> {
+    let parse =
+        |text: &String| text.trim().parse().map_err(|error| Error::invalid(format!("{text:?}: {error}")));
+    let addresses = query.address.iter().map(parse).collect::<Result<Vec<Address>>>()?;
+    if addresses.is_empty() {
+        return Err(Error::invalid("give an `address`"));
+    }
+    call.read(move |admin| {
+        let Current { config, topology, .. } = admin.control.current();
+        let from = query.from.map(|name| changes::find(&topology, &name)).transpose()?;
+        let name = |link| topology.link(link).name.clone();
+        Ok(addresses
+            .into_iter()
+            .flat_map(|address| explain(&config, &topology.router, name, address, from))
+            .collect())
+    })
+    .await
+}
+
+/// `router` has to be that of `config`, and `name` has to know its links.
+pub fn explain(
+    config: &Config,
+    router: &Router,
+    name: impl Fn(LinkId) -> String,
+    address: Address,
+    from: Option<LinkId>,
+) -> Vec<Destination> {
+    let routed = |Explanation { addressee, target, route }| {
+        let (outcome, link, reason) = match target {
+            Target::Link(link) => ("link", Some(name(link)), None),
+            Target::Intercept(reason) => ("intercept", None, Some(reason)),
+            Target::NotOurs => ("not_ours", None, None),
+        };
+        let group = (addressee != address).then(|| address.to_string());
+        let route = route.map(|place| RoutePlace::from(&config.routes[place]));
+        Destination { address: addressee.to_string(), group, outcome, link, reason, route, copy: None }
+    };
+    let copied = |rule: &CopyRule| {
+        let sources = rule.from.iter().filter(|_| from.is_none());
+        let copy = Some(CopyConditions {
+            line: rule.line,
+            types: rule.types.clone(),
+            origins: rule.origins.iter().map(ToString::to_string).collect(),
+            from: sources.map(|&link| config.links[link].name.clone()).collect(),
+        });
+        let link = Some(config.links[rule.link].name.clone());
+        Destination {
+            address: address.to_string(),
+            group: None,
+            outcome: "copy",
+            link,
+            reason: None,
+            route: None,
+            copy,
+        }
+    };
+    let copies = router.explain_copies(address, from).into_iter().map(|place| copied(&config.copies[place]));
+    router.explain(address, from).into_iter().map(routed).chain(copies).collect()
+}
+
+impl From<&config::Route> for RoutePlace {
+    fn from(route: &config::Route) -> RoutePlace {
+        let file = route.file.as_ref().map(|file| file.display().to_string());
+        RoutePlace { r#match: route.pattern.to_string(), file, line: route.line }
+    }
+}
+
+impl fmt::Display for RoutePlace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "route {} on line {}", self.r#match, self.line)?;
+        self.file.iter().try_for_each(|file| write!(f, " of {file}"))
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> ", self.address)?;
+        match (&self.link, self.reason, &self.copy) {
+            (Some(link), _, Some(CopyConditions { line, types, origins, from })) => {
+                write!(f, "copy to {link}, by the rule on line {line}")?;
+                for (key, values) in [("types", types), ("origins", origins), ("from", from)] {
+                    if !values.is_empty() {
+                        write!(f, ", only {key} {}", values.join(" "))?;
+                    }
+                }
+            }
+            (Some(link), ..) => f.write_str(link)?,
+            (None, Some(reason), _) => write!(f, "intercept: {reason}")?,
+            (None, None, _) => f.write_str("not ours: outside the link's addressees")?,
+        }
+        self.route.iter().try_for_each(|route| write!(f, ", by {route}"))?;
+        self.group.iter().try_for_each(|group| write!(f, ", as a member of {group}"))
+    }
+}

@@ -1,0 +1,233 @@
+//! The audit log, in a few files that rotate. An action has two synced lines of JSON under one number, one before it
+//! and one after, so that not even a crash hides what an operator had begun.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use matip_common::limits;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tracing::{error, info};
+
+use super::files;
+use super::files::Files;
+
+/// Fields that hold passengers' data or a secret, wherever they stand.
+const WITHHELD: [&str; 2] = ["text", "token"];
+/// What is kept of each list in a request or an answer that is too long.
+const KEPT_ITEMS: usize = 50;
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct AuditEntry {
+    /// One more than that of the entry before.
+    pub number: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub time: jiff::Timestamp,
+    /// The name of the token, or `signal`.
+    pub by: String,
+    pub action: String,
+    pub request: Value,
+    pub outcome: AuditOutcome,
+    /// Whether it is under way. One that is `begun` and is not was cut short.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub running: bool,
+    /// If the action succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Value>,
+    /// If it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AuditOutcome {
+    /// It is under way, or the switch ended before it did.
+    Begun,
+    Done,
+    Failed,
+}
+
+pub struct Audit {
+    files: Option<Arc<Files>>,
+    /// The last entry's number, once it has been looked up. Held while the files change.
+    last: Mutex<Option<u64>>,
+    /// The numbers of the actions under way.
+    running: Mutex<BTreeSet<u64>>,
+    last_failed: Mutex<BTreeMap<String, bool>>,
+    /// Entries that reached only the ordinary log.
+    pub unwritten: AtomicU64,
+}
+
+impl Audit {
+    pub fn new(files: Option<Arc<Files>>) -> Audit {
+        let (running, last_failed) = Default::default();
+        Audit { files, last: None.into(), running, last_failed, unwritten: 0.into() }
+    }
+
+    /// Like [`Audit::finish`], it returns once the line is on disk.
+    pub fn begin(&self, by: &str, action: &str, request: &impl Serialize) -> AuditEntry {
+        let mut last = self.last.lock();
+        let before = last.unwrap_or_else(|| {
+            self.read(1, |_| true).ok().and_then(|newest| Some(newest.first()?.number)).unwrap_or(0)
+        });
+        let entry = AuditEntry {
+            number: *last.insert(before.saturating_add(1)),
+            time: matip_common::time::Timestamp::now().into(),
+            by: by.into(),
+            action: action.into(),
+            request: fit_to_keep(request),
+            outcome: AuditOutcome::Begun,
+            running: false,
+            answer: None,
+            error: None,
+        };
+        self.running.lock().insert(entry.number);
+        self.write(&entry);
+        entry
+    }
+
+    pub fn finish(&self, mut entry: AuditEntry, outcome: Result<&impl Serialize, impl Display>) {
+        let failed = outcome.is_err();
+        match outcome {
+            Ok(answer) => (entry.outcome, entry.answer) = (AuditOutcome::Done, Some(fit_to_keep(answer))),
+            Err(error) => {
+                (entry.outcome, entry.error) = (AuditOutcome::Failed, Some(shortened(format!("{error:#}"))))
+            }
+        }
+        info!(by = entry.by, action = entry.action, failed, "operator's action");
+        self.last_failed.lock().insert(entry.action.clone(), failed);
+        let _files = self.last.lock();
+        self.write(&entry);
+        self.running.lock().remove(&entry.number);
+    }
+
+    /// For each kind of action since start-up, whether the last one failed.
+    pub fn last_failed(&self) -> BTreeMap<String, bool> {
+        self.last_failed.lock().clone()
+    }
+
+    /// What cannot be written goes to the ordinary log: a full disk must not keep an operator from making room.
+    fn write(&self, entry: &AuditEntry) {
+        let line = serde_json::to_string(entry).expect("plain data");
+        if let Err(cause) = self.append(&line) {
+            self.unwritten.fetch_add(1, Relaxed);
+            error!(entry = line, "cannot write the audit log: {cause:#}");
+        }
+    }
+
+    fn append(&self, line: &str) -> Result<()> {
+        let files = self.files.as_ref().context("the data directory cannot be used")?;
+        if fs::metadata(path(files, 0)).is_ok_and(|file| file.len() >= limits::AUDIT_FILE_BYTES) {
+            for age in (1..limits::AUDIT_FILES).rev() {
+                unless_missing(fs::rename(path(files, age - 1), path(files, age)))?;
+            }
+        }
+        let mut file = files::private().read(true).append(true).open(path(files, 0))?;
+        let (length, mut last_byte) = (file.metadata()?.len(), [b'\n']);
+        file.read_at(&mut last_byte, length.saturating_sub(1))?;
+        // A line that a crash or a full disk has cut short must not spoil this one.
+        let start = if last_byte == *b"\n" { "" } else { "\n" };
+        file.write_all(format!("{start}{line}\n").as_bytes())?;
+        file.sync_data()?;
+        if length == 0 {
+            files.sync()?;
+        }
+        Ok(())
+    }
+
+    /// Up to `count` entries, newest first.
+    pub fn newest(&self, count: usize, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
+        // An action may begin or end while the files are read.
+        let before = self.running.lock().clone();
+        let mut entries = self.read(count, wanted)?;
+        let after = self.running.lock();
+        for entry in entries.iter_mut().filter(|entry| entry.outcome == AuditOutcome::Begun) {
+            entry.running = before.contains(&entry.number) || after.contains(&entry.number);
+        }
+        Ok(entries)
+    }
+
+    fn read(&self, count: usize, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
+        let (Some(files), mut found) = (&self.files, Vec::<AuditEntry>::new()) else { return Ok(Vec::new()) };
+        // Actions end in any order, and begin in that of their numbers.
+        let mut ended = HashMap::new();
+        for path in (0..limits::AUDIT_FILES).map(|age| path(files, age)) {
+            let bytes =
+                unless_missing(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))?;
+            // A rotation meanwhile shows a file twice.
+            let oldest = found.last().map(|entry| entry.number);
+            let entries =
+                bytes.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+            let entries =
+                entries.filter(|entry: &AuditEntry| oldest.is_none_or(|oldest| entry.number < oldest));
+            let entries = entries.filter(&wanted).filter_map(|entry| match entry.outcome {
+                AuditOutcome::Begun => Some(ended.remove(&entry.number).unwrap_or(entry)),
+                _ => ended.insert(entry.number, entry).and(None),
+            });
+            found.extend(entries.take(count - found.len()));
+            if found.len() == count {
+                break;
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn path(files: &Files, age: usize) -> PathBuf {
+    if age == 0 { files.path("audit.log") } else { files.path(&format!("audit.log.{age}")) }
+}
+
+fn unless_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+}
+
+fn fit_to_keep(value: &impl Serialize) -> Value {
+    let mut value = serde_json::to_value(value).unwrap_or_default();
+    withhold(&mut value);
+    let is_too_long = |value: &Value| value.to_string().len() > limits::AUDIT_FIELD_BYTES;
+    if is_too_long(&value) {
+        shorten_lists(&mut value);
+    }
+    if is_too_long(&value) { shortened(value.to_string()).into() } else { value }
+}
+
+fn shorten_lists(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(shorten_lists),
+        Value::Array(items) if items.len() > KEPT_ITEMS => {
+            let more = items.len() - KEPT_ITEMS;
+            items.splice(KEPT_ITEMS.., [format!("and {more} more").into()]);
+        }
+        _ => {}
+    }
+}
+
+fn withhold(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            for (name, field) in fields {
+                if WITHHELD.contains(&name.as_str()) { *field = "(withheld)".into() } else { withhold(field) }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(withhold),
+        _ => {}
+    }
+}
+
+fn shortened(mut text: String) -> String {
+    if text.len() > limits::AUDIT_FIELD_BYTES {
+        text.replace_range(text.floor_char_boundary(limits::AUDIT_FIELD_BYTES).., "...");
+    }
+    text
+}

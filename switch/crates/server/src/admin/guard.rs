@@ -1,0 +1,93 @@
+//! What every request passes before it is routed: it must not come from a page on another origin, and under
+//! `/api` it must carry a token.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use matip_config as config;
+
+use super::tokens::Caller;
+use super::{Admin, Error, Result};
+
+const HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'none'; \
+         frame-ancestors 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("cache-control", "no-store"),
+    ("referrer-policy", "no-referrer"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+];
+
+/// Whether a connection has shown a good token.
+#[derive(Clone, Default)]
+pub struct Trust(Arc<AtomicBool>);
+
+impl Trust {
+    pub fn is_earned(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+pub async fn guard(State(admin): State<Arc<Admin>>, mut request: Request, next: Next) -> Response {
+    let mut response = match admit(&admin, &mut request) {
+        Ok(()) => next.run(request).await,
+        Err(error) => error.into_response(),
+    };
+    for (name, value) in HEADERS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn admit(admin: &Admin, request: &mut Request) -> Result<()> {
+    if request.uri().path().split('/').nth(1) == Some("api") {
+        let caller = identify(admin, request.headers())?;
+        request.extensions().get::<Trust>().inspect(|trust| trust.0.store(true, Relaxed));
+        request.extensions_mut().insert(caller);
+    }
+    check_origin(&admin.settings(), request.headers())
+}
+
+fn identify(admin: &Admin, headers: &HeaderMap) -> Result<Caller> {
+    let refuse = |words| Error::new(StatusCode::UNAUTHORIZED, words);
+    let (_, token) = (headers.get(header::AUTHORIZATION))
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .ok_or_else(|| refuse("this needs a token, in the header `Authorization: Bearer TOKEN`"))?;
+    admin.tokens.identify(token.trim()).ok_or_else(|| refuse("this switch does not know that token"))
+}
+
+/// Whoever owns a DNS name can point it at this host, and a browser then takes the switch for part of their site.
+/// Under TLS the certificate prevents that. Without it, a name has to be one that the configuration knows.
+fn check_origin(settings: &config::Admin, headers: &HeaderMap) -> Result<()> {
+    let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let name_in = |authority: &str| authority.parse::<Authority>().ok().map(|it| it.host().to_lowercase());
+    let is_listed = |name: &str| settings.hosts.iter().any(|host| host == name.trim_end_matches('.'));
+    let host = text(header::HOST);
+    if let Some(host) = host.as_ref().filter(|_| settings.tls.is_none()) {
+        let is_own = |name: String| {
+            name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || is_listed(&name)
+        };
+        if !name_in(host).is_some_and(is_own) {
+            return Err(Error::forbidden(format!(
+                "{host:?} is not this switch's name; add it to `hosts` in [admin]"
+            )));
+        }
+    }
+    let Some(origin) = text(header::ORIGIN) else { return Ok(()) };
+    match (origin.split_once("://"), host) {
+        (Some((_, authority)), Some(host)) if authority.eq_ignore_ascii_case(&host) => Ok(()),
+        _ => Err(Error::forbidden("a page on another origin may not use this switch")),
+    }
+}

@@ -1,0 +1,53 @@
+//! openraft's own suite, on a real directory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use matip_config as config;
+use matip_journal::directory::Directory;
+use matip_journal::service::Service;
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::{LogStore, Machine, Store};
+use crate::cluster::types::Types;
+
+struct Builder {
+    cache_bytes: usize,
+}
+
+struct Guard(Option<Service>, #[expect(dead_code, reason = "it is removed when dropped")] TempDir);
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.0.take().unwrap().close().unwrap();
+    }
+}
+
+impl StoreBuilder<Types, LogStore, Machine, Guard> for Builder {
+    async fn build(&self) -> Result<(Guard, LogStore, Machine), StorageError<Types>> {
+        let folder = TempDir::new().unwrap();
+        let disk = Arc::new(Directory::open(folder.path()).unwrap());
+        let settings = config::Journal {
+            segment_size: 256 << 10,
+            retain_for: Duration::from_hours(1),
+            retain_size: 1 << 30,
+            core: None,
+        };
+        let (service, store) = Store::open(disk, "a", &settings, self.cache_bytes).unwrap();
+        let store = Arc::new(store);
+        tokio::spawn(store.clone().listen());
+        Ok((Guard(Some(service), folder), LogStore(store.clone()), Machine(store)))
+    }
+}
+
+#[tokio::test]
+async fn passes_the_suite_from_the_files() {
+    Suite::test_all(Builder { cache_bytes: 0 }).await.unwrap();
+}
+
+#[tokio::test]
+async fn passes_the_suite_from_the_cache() {
+    Suite::test_all(Builder { cache_bytes: 1 << 20 }).await.unwrap();
+}

@@ -1,0 +1,100 @@
+//! What openraft is instantiated with, and how its values become the journal's.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use matip_journal::replica::lineage::EntryId;
+use matip_journal::replica::standing;
+use openraft::impls::leader_id_std::LeaderId;
+use openraft::type_config::alias;
+use openraft::vote::RaftLeaderId;
+use serde::{Deserialize, Serialize};
+
+use super::storage::Machine;
+
+openraft::declare_raft_types!(
+    pub Types:
+        D = Records,
+        R = (),
+        Node = Member,
+        LeaderId = LeaderId<u64, NodeId>,
+);
+
+/// Names a node for as long as its disk lasts.
+pub type NodeId = u64;
+pub type Raft = openraft::Raft<Types, Machine>;
+pub type Entry = alias::EntryOf<Types>;
+pub type LogId = alias::LogIdOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
+pub type Metrics = openraft::RaftMetrics<Types>;
+pub type Membership = openraft::Membership<NodeId, Member>;
+pub type StoredMembership = alias::StoredMembershipOf<Types>;
+pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub address: SocketAddr,
+    /// The node that formed the cluster. It tells apart two clusters that share a key.
+    pub founder: NodeId,
+}
+
+/// For openraft's own tests.
+impl Default for Member {
+    fn default() -> Member {
+        Member { name: String::new(), address: ([0, 0, 0, 0], 0).into(), founder: 0 }
+    }
+}
+
+/// The workers' batches, one after the other.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Records(pub Bytes);
+
+/// openraft logs its entries, and these hold passenger data.
+impl fmt::Display for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.0.len())
+    }
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+pub fn journal_id(id: LogId) -> EntryId {
+    EntryId { term: id.leader_id.term, index: id.index }
+}
+
+pub fn raft_id(id: EntryId) -> LogId {
+    LogId::new(id.term.into(), id.index)
+}
+
+pub fn journal_vote(Vote { leader_id, committed }: Vote) -> standing::Vote {
+    standing::Vote { term: leader_id.term, voted_for: leader_id.voted_for, committed }
+}
+
+pub fn raft_vote(standing::Vote { term, voted_for, committed }: standing::Vote) -> Vote {
+    Vote { leader_id: LeaderId::new(term, voted_for), committed }
+}
+
+/// The members as the journal holds them: in a form of our own, which outlives openraft's.
+#[derive(Serialize, Deserialize)]
+struct Roll {
+    /// Two sets while one takes over from the other.
+    voters: Vec<std::collections::BTreeSet<NodeId>>,
+    members: std::collections::BTreeMap<NodeId, Member>,
+}
+
+pub fn write_membership(membership: &Membership) -> String {
+    let members = membership.nodes().map(|(&id, member)| (id, member.clone())).collect();
+    let roll = Roll { voters: membership.get_joint_config().clone(), members };
+    serde_json::to_string(&roll).expect("numbers and strings make JSON")
+}
+
+pub fn read_membership(json: &str) -> std::io::Result<Membership> {
+    let Roll { voters, members } = serde_json::from_str(json)?;
+    Membership::new(voters, members).map_err(std::io::Error::other)
+}

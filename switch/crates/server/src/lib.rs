@@ -1,0 +1,7 @@
+//! A running switch: the workers that join the network, the engine and the journal; the cluster; the HTTP API with
+//! the console; and the checks of the host.
+
+pub mod admin;
+pub mod cluster;
+pub mod doctor;
+pub mod runtime;

@@ -1,0 +1,101 @@
+//! Which cores the workers get.
+
+use anyhow::{Context, Result, bail, ensure};
+use matip_common::limits;
+use matip_config::Config;
+use matip_net::xdp::device::Device;
+use matip_net::xdp::uplink::Uplink;
+
+/// More workers than this rarely help kernel sockets, and each spins on a core.
+const KERNEL_WORKERS: usize = 4;
+
+/// The CPUs that this process may use.
+pub fn allowed() -> Result<Vec<usize>> {
+    let allowed = core_affinity::get_core_ids().context("cannot tell which CPUs this process may use")?;
+    Ok(allowed.into_iter().map(|core| core.id).collect())
+}
+
+pub fn check_allowed(key: &str, cores: &[usize], allowed: &[usize]) -> Result<()> {
+    match cores.iter().find(|core| !allowed.contains(core)) {
+        Some(core) => bail!(
+            "{key} names CPU {core}, but this process may only use {allowed:?}; change it or leave it out"
+        ),
+        None => Ok(()),
+    }
+}
+
+/// The configured cores, checked; or else the default for these uplinks.
+pub fn choose(config: &Config, uplinks: &[Uplink]) -> Result<Vec<usize>> {
+    let allowed = allowed()?;
+    let Some(cores) = &config.cores else {
+        let queues = |uplink: &Uplink| {
+            let chosen = super::uplinks::settings(config, uplink).ok().and_then(|settings| settings.queues);
+            chosen.map(|queues| queues.len()).or(uplink
+                .devices
+                .iter()
+                .map(|device| device.queues as usize)
+                .min())
+        };
+        let devices = uplinks.iter().flat_map(|uplink| &uplink.devices);
+        let near: Vec<usize> = devices.filter_map(Device::node).flat_map(|node| node.cores).collect();
+        return Ok(by_default(allowed, &near, config.journal.core, uplinks.iter().filter_map(queues).max()));
+    };
+    check_allowed("`cores`", cores, &allowed)?;
+    ensure!(
+        cores.len() <= limits::WORKERS,
+        "`cores` names {} CPUs, and {} is the most",
+        cores.len(),
+        limits::WORKERS
+    );
+    Ok(cores.clone())
+}
+
+/// A worker for each of `queues`, on at most half of the cores `near` the NICs, or else of all. They take the last
+/// ones, since interrupts and daemons favour the first, and keep off the journal's if they can.
+fn by_default(
+    mut cores: Vec<usize>,
+    near: &[usize],
+    journal: Option<usize>,
+    queues: Option<usize>,
+) -> Vec<usize> {
+    if cores.iter().any(|core| near.contains(core)) {
+        cores.retain(|core| near.contains(core));
+    }
+    let count = queues.unwrap_or(KERNEL_WORKERS).min(cores.len() / 2).clamp(1, limits::WORKERS);
+    cores.sort_by_key(|&core| Some(core) != journal);
+    cores.split_off(cores.len() - count)
+}
+
+/// Keeps the calling thread on `core`.
+pub fn pin(core: usize) {
+    if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
+        tracing::warn!(core, "cannot pin a thread to its CPU");
+    }
+}
+
+/// Keeps the calling thread, and those that it starts, off these cores: off each in turn, while others are left.
+pub fn avoid(cores: &[usize]) {
+    let Ok(mut allowed) = rustix::thread::sched_getaffinity(None) else { return };
+    for &core in cores {
+        if allowed.count() > 1 {
+            allowed.unset(core);
+        }
+    }
+    if let Err(error) = rustix::thread::sched_setaffinity(None, &allowed) {
+        tracing::warn!(%error, "cannot keep a thread off the workers' CPUs");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::by_default;
+
+    #[test]
+    fn default_cores_are_near_the_nic_and_off_the_journal() {
+        let (all, first_node) = (|| (0..16).collect(), [0, 1, 2, 3, 4, 5, 6, 7]);
+        assert_eq!(by_default(all(), &[], None, Some(2)), [14, 15]);
+        assert_eq!(by_default(all(), &first_node, None, Some(64)), [4, 5, 6, 7]);
+        assert_eq!(by_default(all(), &first_node, Some(7), Some(2)), [5, 6]);
+        assert_eq!(by_default(vec![9], &first_node, Some(9), Some(2)), [9]);
+    }
+}

@@ -1,0 +1,104 @@
+//! Compares an uplink with what it was when the program was attached.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use matip_config::{Config, Floating, Listener};
+use matip_net::interfaces::{Interface, Interfaces, Tag};
+use matip_net::xdp::device::Device;
+use matip_net::xdp::exchange::Exchange;
+use matip_net::xdp::program::Attached;
+use matip_net::xdp::uplink::Uplink;
+
+use super::{Fault, Observation};
+use crate::runtime::{network, uplinks};
+
+pub struct WatchedUplink {
+    uplink: Uplink,
+    /// By device. None once it has left this namespace, which unbinds its sockets even if it returns.
+    held: Vec<Option<Held>>,
+    exchange: Arc<Exchange>,
+    serves_every_queue: bool,
+    listeners: Vec<Listener>,
+    floating: Option<Floating>,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    how: Attached,
+    carrier_changes: u32,
+}
+
+impl WatchedUplink {
+    pub fn new(
+        config: &Config,
+        network::Interface { attachment, exchange, .. }: &network::Interface,
+        interfaces: &Interfaces,
+    ) -> Result<WatchedUplink> {
+        let uplink = attachment.uplink.clone();
+        let held = |(device, &how): (&Device, _)| {
+            Some(Held { how, carrier_changes: interfaces.get(device.index)?.carrier_changes })
+        };
+        Ok(WatchedUplink {
+            held: uplink.devices.iter().zip(&attachment.attached).map(held).collect(),
+            exchange: exchange.clone(),
+            serves_every_queue: uplinks::settings(config, &uplink)?.queues.is_none(),
+            listeners: config.listeners.clone(),
+            floating: config.floating().cloned(),
+            uplink,
+        })
+    }
+
+    /// What is amiss with each of its named interfaces.
+    pub fn look(&mut self, interfaces: &Interfaces) -> Vec<Observation> {
+        self.exchange.set_active_devices(self.uplink.active(interfaces));
+        for (held, device) in self.held.iter_mut().zip(&self.uplink.devices) {
+            held.take_if(|_| interfaces.get(device.index).is_none());
+        }
+        let observation = |named: &(Interface, _)| Observation {
+            interface: named.0.name.clone(),
+            is_named: true,
+            fault: self.fault(named, interfaces),
+        };
+        self.uplink.named.iter().map(observation).collect()
+    }
+
+    fn fault(&self, (before, tags): &(Interface, Vec<Tag>), interfaces: &Interfaces) -> Option<Fault> {
+        let name = &before.name;
+        let now = match Uplink::of(interfaces, name) {
+            Ok(now) => now,
+            Err(_) if interfaces.named(name).is_none() => return Some(Fault::gone()),
+            Err(error) => return Some(Fault::Refused(format!("{error:#}"))),
+        };
+        let (interface, new_tags) = &now.named[0];
+        if let Err(refusal) = uplinks::check(&self.listeners, self.floating.as_ref(), interfaces, &now) {
+            return Some(Fault::Refused(refusal.to_string()));
+        }
+        let is_made_anew = now.base.index != self.uplink.base.index || new_tags != tags;
+        let has_new_mtu = (interface.mtu, now.base.mtu) != (before.mtu, self.uplink.base.mtu);
+        let change = (now.devices.iter().find_map(|device| self.device_change(device, interfaces)))
+            .or_else(|| is_made_anew.then(|| format!("{name} has been made anew")))
+            .or_else(|| has_new_mtu.then(|| format!("the MTU of {name} has changed")));
+        // Whoever is setting it up may not have finished while it is down.
+        let restart = change.filter(|_| interface.is_up).map(Fault::NeedsRestart);
+        let idle =
+            || (now.active(interfaces) == 0).then(|| Fault::Outage("none of its NICs is active".into()));
+        restart.or_else(|| Fault::outage_of(interface)).or_else(idle)
+    }
+
+    fn device_change(&self, device: &Device, interfaces: &Interfaces) -> Option<String> {
+        let (name, now) = (&device.name, interfaces.get(device.index)?);
+        let mut known = self.uplink.devices.iter().zip(&self.held);
+        let Some((before, Some(held))) = known.find(|(before, _)| before.index == device.index) else {
+            return Some(format!("{name} is new, or was removed and has come back"));
+        };
+        let has_forgotten = held.how == Attached::Native
+            && device.quirks().forgets_program
+            && now.carrier_changes != held.carrier_changes;
+        if now.program.is_none() || has_forgotten {
+            return Some(format!("{name} has lost the XDP program"));
+        }
+        (self.serves_every_queue && device.queues > before.queues)
+            .then(|| format!("{name} has more queues than before"))
+    }
+}

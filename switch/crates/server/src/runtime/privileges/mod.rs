@@ -1,0 +1,104 @@
+//! What the process keeps of its privileges once the rings are bound, and whose user it runs as.
+
+mod credentials;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use matip_config::{Config, Durability};
+use matip_journal::directory::Directory;
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::process::{Gid, Uid, geteuid};
+use rustix::thread::CapabilitySet;
+use tracing::{info, warn};
+
+use self::credentials::{Credentials, User};
+use super::network::Network;
+
+pub struct Privileges<'a> {
+    /// With no capability.
+    least: Credentials,
+    config: &'a Config,
+}
+
+impl Privileges<'_> {
+    pub fn new(config: &Config) -> Result<Privileges<'_>> {
+        let user = config.user.as_deref().map(User::named).transpose()?;
+        Ok(Privileges { least: Credentials { user, capabilities: CapabilitySet::empty() }, config })
+    }
+
+    /// If there is none yet. It belongs to the configured user.
+    pub fn make_data_dir(&self) -> Result<()> {
+        let path = &self.config.data_dir;
+        if path.exists() {
+            return Ok(());
+        }
+        Directory::create(path)?;
+        let (Some(user), Some(name)) = (self.least.user, &self.config.user) else { return Ok(()) };
+        rustix::fs::chown(path, Some(user.uid), Some(user.gid))
+            .with_context(|| format!("cannot give {} to the user {name}", path.display()))
+    }
+
+    /// Runs `open` as the configured user, so that every file of the journal is that user's from the first.
+    pub fn open_journal<T: Send>(&self, open: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let Some(name) = &self.config.user else { return open() };
+        let (path, shown) = (&self.config.data_dir, self.config.data_dir.display());
+        self.make_data_dir()?;
+        self.least.try_out(|| {
+            if !is_usable(path) {
+                bail!(
+                    "the user {name} cannot use the data directory; run `chown -R {name}: {shown}`, \
+                     and let that user enter the folders above it"
+                );
+            }
+            open()
+        })?
+    }
+
+    /// Confines every thread that there is. Those that start later inherit it.
+    pub fn give_up(self, network: &Network) -> Result<()> {
+        let mut capabilities = CapabilitySet::empty();
+        // To add and remove it.
+        capabilities.set(CapabilitySet::NET_ADMIN, self.config.floating().is_some());
+        for interface in &network.interfaces {
+            // To have the kernel find a next hop's MAC address.
+            capabilities |= CapabilitySet::NET_ADMIN;
+            // Older kernels want this even of a process that holds the map.
+            if self.least.try_out(|| interface.attachment.program.verdicts())?.is_err() {
+                capabilities |= CapabilitySet::BPF;
+            }
+        }
+        let path = &self.config.data_dir;
+        if self.config.durability == Durability::Sync && !self.least.try_out(|| is_usable(path))? {
+            warn!(directory = %path.display(), "keeping CAP_DAC_OVERRIDE to reach another user's files; set `user`");
+            capabilities |= CapabilitySet::DAC_OVERRIDE;
+        }
+        Credentials { capabilities, ..self.least }
+            .assume_everywhere()
+            .context("cannot give up privileges")?;
+        let kept: Vec<_> = capabilities.iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
+        info!(user = self.config.user, kept = kept.join(" "), "privileges given up");
+        Ok(())
+    }
+}
+
+/// Runs `work`, under root as the owner of `folder`, so that the files that it makes there are that user's too.
+pub fn as_owner_of<T: Send>(folder: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let owned = rustix::fs::stat(folder).ok().filter(|stat| stat.st_uid != 0 && geteuid().is_root());
+    let Some(stat) = owned else { return work() };
+    let user = User { uid: Uid::from_raw(stat.st_uid), gid: Gid::from_raw(stat.st_gid) };
+    // The owner may have no way through the folders above.
+    Credentials { user: Some(user), capabilities: CapabilitySet::DAC_OVERRIDE }.try_out(work)?
+}
+
+/// Whether this thread may read and write the folder and the files in it.
+fn is_usable(folder: &Path) -> bool {
+    let may = |path: &Path, more| {
+        // The journal may have removed a file meanwhile.
+        let access = accessat(CWD, path, Access::READ_OK | Access::WRITE_OK | more, AtFlags::EACCESS);
+        access != Err(rustix::io::Errno::ACCESS)
+    };
+    let Ok(entries) = folder.read_dir() else { return false };
+    let mut files = entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
+    may(folder, Access::EXEC_OK) && files.all(|file| may(&file, Access::empty()))
+}

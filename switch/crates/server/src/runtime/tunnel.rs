@@ -1,0 +1,155 @@
+//! TLS on one stream of any backend. The engine sees plain bytes, and counts acknowledgements in them.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read as _, Write as _};
+
+use matip_common::limits;
+use matip_net::{Backend, Read, StreamId};
+use matip_tls::{Chain, Fault};
+use rustls::Connection;
+
+/// The most that one TLS record holds.
+const RECORD_BYTES: usize = 16 << 10;
+
+pub struct Tunnel {
+    tls: Connection,
+    /// What is encrypted and the backend has not taken. No record is added to it until it is empty.
+    unsent: Vec<u8>,
+    /// What the backend has taken.
+    sent: u64,
+    /// Where each record that is not yet acknowledged ends: on the wire, and in plain bytes.
+    records: VecDeque<(u64, u64)>,
+    /// In plain bytes.
+    taken: u64,
+    acknowledged: u64,
+    handshake_bytes: usize,
+    introduced: bool,
+    /// Whether the peer has said that it sends no more.
+    finished: bool,
+    failed: bool,
+}
+
+impl Tunnel {
+    pub fn new(tls: Connection) -> Box<Tunnel> {
+        Box::new(Tunnel {
+            tls,
+            unsent: Vec::new(),
+            sent: 0,
+            records: VecDeque::new(),
+            taken: 0,
+            acknowledged: 0,
+            handshake_bytes: 0,
+            introduced: false,
+            finished: false,
+            failed: false,
+        })
+    }
+
+    /// Adds what has arrived to `plain`. What came before a fault is there too.
+    pub fn read(
+        &mut self,
+        backend: &mut dyn Backend,
+        stream: StreamId,
+        plain: &mut Vec<u8>,
+    ) -> Result<Read, Fault> {
+        let mut outcome = Ok(());
+        let read =
+            backend.read(stream, &mut |bytes| outcome = outcome.and_then(|()| self.decrypt(bytes, plain)));
+        // If the answer or the alert cannot be written, the stream is broken, and a read says so.
+        let _ = self.flush(backend, stream);
+        if self.unsent.len() > limits::TLS_HANDSHAKE_BYTES {
+            outcome = outcome.and(Err(Fault::Excess));
+        }
+        self.failed = outcome.is_err();
+        outcome.map(|()| if self.finished { Read::Finished } else { read })
+    }
+
+    fn decrypt(&mut self, mut bytes: &[u8], plain: &mut Vec<u8>) -> Result<(), Fault> {
+        while !bytes.is_empty() && !self.finished {
+            let count = self.tls.read_tls(&mut bytes).map_err(|_| Fault::Excess)?;
+            if self.tls.is_handshaking() {
+                self.handshake_bytes += count;
+            }
+            let state = self.tls.process_new_packets();
+            // This ends in an error as long as the stream is open, having added all that there is.
+            let _ = self.tls.reader().read_to_end(plain);
+            self.finished = state?.peer_has_closed();
+            if self.handshake_bytes > limits::TLS_HANDSHAKE_BYTES {
+                return Err(Fault::Excess);
+            }
+        }
+        Ok(())
+    }
+
+    /// The peer's certificates, once: when the handshake has proved that it holds their key.
+    pub fn introduction(&mut self) -> Option<Chain> {
+        if self.tls.is_handshaking() || std::mem::replace(&mut self.introduced, true) {
+            return None;
+        }
+        self.tls.peer_certificates().map(<[_]>::to_vec)
+    }
+
+    /// Returns how much it took: nothing during the handshake, and at most a record more than the backend did.
+    pub fn write(
+        &mut self,
+        backend: &mut dyn Backend,
+        stream: StreamId,
+        bytes: &[u8],
+    ) -> Result<usize, ErrorKind> {
+        if bytes.is_empty() {
+            return backend.write(stream, bytes);
+        }
+        let mut count = 0;
+        while self.flush(backend, stream)?
+            && count < bytes.len()
+            && !self.tls.is_handshaking()
+            && !self.failed
+        {
+            let record = &bytes[count..bytes.len().min(count + RECORD_BYTES)];
+            // This fails once the keys of TLS 1.2 are worn out. The goodbye that rustls has ready then ends the stream.
+            if let Err(error) = self.tls.writer().write_all(record) {
+                let _ = self.flush(backend, stream);
+                return if count == 0 { Err(error.kind()) } else { Ok(count) };
+            }
+            self.collect();
+            count += record.len();
+            self.taken += record.len() as u64;
+            self.records.push_back((self.sent + self.unsent.len() as u64, self.taken));
+            // The engine must learn of every byte that may have left, so a failure waits for the next call.
+            if self.flush(backend, stream) != Ok(true) {
+                break;
+            }
+        }
+        Ok(count)
+    }
+
+    fn collect(&mut self) {
+        while self.tls.wants_write() && self.tls.write_tls(&mut self.unsent).is_ok() {}
+    }
+
+    /// Returns whether the backend has taken everything. If not, it signals progress later.
+    pub fn flush(&mut self, backend: &mut dyn Backend, stream: StreamId) -> Result<bool, ErrorKind> {
+        self.collect();
+        if !self.unsent.is_empty() {
+            let count = backend.write(stream, &self.unsent)?;
+            self.unsent.drain(..count);
+            self.sent += count as u64;
+        }
+        Ok(self.unsent.is_empty())
+    }
+
+    /// The plain bytes in the records that lie wholly within the first `on_the_wire` bytes. A peer can read
+    /// nothing of a record until it has all of it.
+    pub fn acknowledged(&mut self, on_the_wire: u64) -> u64 {
+        while let Some((_, plain)) = self.records.pop_front_if(|(end, _)| *end <= on_the_wire) {
+            self.acknowledged = plain;
+        }
+        self.acknowledged
+    }
+
+    /// Says goodbye. Returns whether the stream may be closed now.
+    pub fn close(&mut self, backend: &mut dyn Backend, stream: StreamId) -> bool {
+        self.tls.send_close_notify();
+        self.flush(backend, stream) != Ok(false)
+    }
+}

@@ -1,0 +1,189 @@
+//! What the configuration asks of each uplink, and whether the host can give it. `serve` and `doctor` both ask here.
+
+use std::net::{SocketAddr, UdpSocket};
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use matip_common::text::shell_word;
+use matip_config as config;
+use matip_config::{Config, Floating, Listener, Transport, XdpMode};
+use matip_net::interfaces::{Interfaces, Tag};
+use matip_net::xdp::attachment::{Mode, Queue};
+use matip_net::xdp::device::Device;
+use matip_net::xdp::next_hop::Source;
+use matip_net::xdp::program::Rules;
+use matip_net::xdp::startup::Refusal;
+use matip_net::xdp::uplink::Uplink;
+use matip_net::xdp::{attachment, rings};
+
+/// The interfaces that `xdp` listeners name.
+pub fn interface_names(config: &Config) -> Vec<&str> {
+    let mut names: Vec<&str> = config.listeners.iter().filter_map(Listener::interface).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+/// Fails if any cannot be served as the host stands.
+pub fn find(config: &Config) -> Result<Vec<Uplink>> {
+    let names = interface_names(config);
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let interfaces = Interfaces::read().context("cannot list the interfaces")?;
+    let each = names.into_iter().map(|name| Uplink::of(&interfaces, name));
+    let uplinks = Uplink::merge(each.collect::<Result<Vec<_>>>()?);
+    for uplink in &uplinks {
+        check(&config.listeners, config.floating(), &interfaces, uplink)?;
+    }
+    Ok(uplinks)
+}
+
+/// Those of `all` that are on the uplink, each with the tags of its interface.
+fn listeners_on<'a>(
+    all: &'a [Listener],
+    uplink: &'a Uplink,
+) -> impl Iterator<Item = (&'a Listener, &'a [Tag])> + Clone {
+    all.iter().filter_map(|listener| Some((listener, uplink.tags_of(listener.interface()?)?)))
+}
+
+/// Whether frames for the listeners can reach the uplink and be told apart there.
+pub fn check(
+    all: &[Listener],
+    floating: Option<&Floating>,
+    interfaces: &Interfaces,
+    uplink: &Uplink,
+) -> Result<(), Refusal> {
+    uplink
+        .named
+        .iter()
+        .filter_map(|(_, tags)| tags.first())
+        .try_for_each(|&outer| uplink.check_tag(outer))?;
+    let listeners = listeners_on(all, uplink);
+    for (listener, tags) in listeners.clone() {
+        let (address, name) = (listener.address.ip(), listener.interface().unwrap_or_default());
+        let floats_on = floating.filter(|it| it.address.addr() == address).map(|it| it.interface.as_str());
+        let mut holders =
+            interfaces.holders(address).chain(floats_on.and_then(|name| interfaces.named(name))).peekable();
+        // A local route makes an address the host's own too.
+        if holders.peek().is_none() && floats_on.is_none() && UdpSocket::bind((address, 0)).is_err() {
+            let name = shell_word(name);
+            let cause = format!(
+                "no interface has the address {address}, so no peer could find it; add it to {name} with `ip address add`"
+            );
+            return Err(Refusal::new("address", cause));
+        }
+        let above =
+            holders.filter_map(|holder| interfaces.tags_between(holder, &uplink.base)?.first().copied());
+        // A veth strips nothing, whatever it says.
+        let given = listener.vlan.map(Tag::customer).filter(|_| uplink.devices[0].driver != "veth");
+        above.chain(given).try_for_each(|outer| uplink.check_tag(outer))?;
+
+        if let Some((other, _)) =
+            listeners.clone().find(|(other, its)| other.address == listener.address && *its != tags)
+        {
+            let cause = format!(
+                "the listeners `{}` and `{}` are both {} on {}; give each the address of its VLAN",
+                listener.name, other.name, listener.address, uplink.base.name
+            );
+            return Err(Refusal::new("address", cause));
+        }
+    }
+    Ok(())
+}
+
+/// The `[[interface]]` table of any of its interfaces. They share their rings, so several have to agree.
+pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, Refusal> {
+    let mut tables = config.interfaces.iter().filter(|table| uplink.tags_of(&table.name).is_some());
+    let Some(first) = tables.next() else { return Ok(config::Interface::default()) };
+    match tables.find(|other| **other != config::Interface { name: other.name.clone(), ..first.clone() }) {
+        None => Ok(first.clone()),
+        Some(other) => Err(Refusal::new(
+            "interface",
+            format!(
+                "{} and {} are both on {}, and their [[interface]] tables differ; keep one",
+                first.name, other.name, uplink.base.name
+            ),
+        )),
+    }
+}
+
+pub fn options(settings: &config::Interface) -> attachment::Options {
+    let usual = attachment::Options::default();
+    attachment::Options {
+        mode: match settings.mode {
+            XdpMode::Auto => Mode::Auto,
+            XdpMode::Native => Mode::Native,
+            XdpMode::Generic => Mode::Generic,
+        },
+        rings: rings::Options {
+            zero_copy: settings.zero_copy,
+            ring_size: settings.ring_size.unwrap_or(usual.rings.ring_size),
+            frame_size: settings.frame_size,
+            need_wakeup: settings.need_wakeup.unwrap_or(usual.rings.need_wakeup),
+            busy_poll: settings.busy_poll,
+            checksum_offload: settings.checksum_offload,
+        },
+        batch: settings.batch.unwrap_or(usual.batch),
+        window_bytes: settings.tcp_window.unwrap_or(usual.window_bytes),
+    }
+}
+
+/// The queues of each worker: those to be served, dealt in turn to the interface's cores.
+pub fn deal(devices: &[Device], settings: &config::Interface, cores: &[usize]) -> Result<Vec<Vec<Queue>>> {
+    let chosen = settings.cores.as_deref().unwrap_or(cores);
+    let mut hands = vec![Vec::new(); cores.len()];
+    for (hand, core) in
+        attachment::deal(devices, settings.queues.as_deref(), chosen.len())?.into_iter().zip(chosen)
+    {
+        hands[cores.iter().position(|own| own == core).expect("the configuration was checked")] = hand;
+    }
+    Ok(hands)
+}
+
+pub fn sources(config: &Config, uplink: &Uplink) -> Vec<Source> {
+    let source = |(listener, _): (&Listener, _)| {
+        Some(Source {
+            address: listener.address.ip(),
+            interface: listener.interface()?.to_owned(),
+            vlan: listener.vlan,
+        })
+    };
+    listeners_on(&config.listeners, uplink).filter_map(source).collect()
+}
+
+pub fn allowed(config: &Config) -> Vec<IpNet> {
+    config.links.iter().flat_map(|link| link.allow.clone()).collect()
+}
+
+pub fn rules(config: &Config, uplink: &Uplink) -> Rules {
+    let listeners = listeners_on(&config.listeners, uplink);
+    let listening = |transport| -> Vec<SocketAddr> {
+        let here = listeners.clone().filter(|(listener, _)| listener.transport == transport);
+        here.map(|(listener, _)| listener.address).collect()
+    };
+    let dialled = |transport| {
+        let mut dialled = Vec::new();
+        for link in &config.links {
+            if let Some(via) = link.via.map(|index| &config.listeners[index])
+                && via.transport == transport
+                && via.interface().is_some_and(|name| uplink.tags_of(name).is_some())
+            {
+                dialled.extend(link.dial.iter().map(|&peer| (via.address.ip(), peer)));
+            }
+        }
+        dialled
+    };
+    let vlans = |(listener, tags): (&Listener, &[Tag])| {
+        (listener.address, [0, 1].map(|depth| tags.get(depth).map_or(0, |tag| tag.id)))
+    };
+    Rules {
+        connections_per_second: Some(config.connections_per_second),
+        listeners: listening(Transport::Tcp),
+        udp_listeners: listening(Transport::Udp),
+        vlans: listeners.clone().map(vlans).collect(),
+        udp_dialled: dialled(Transport::Udp),
+        allowed: allowed(config),
+        dialled: dialled(Transport::Tcp),
+    }
+}

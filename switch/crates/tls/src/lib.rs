@@ -1,0 +1,176 @@
+//! Who is who under TLS: the switch's own certificates, and what a link demands of its partner's.
+//!
+//! A listener takes any client certificate whose key the peer holds. The certificate is judged at the open,
+//! by the authority of the link that is asked for, so one partner's authority cannot vouch for another.
+
+mod fault;
+pub mod files;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use matip_common::time::Timestamp;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::client::{Resumption, verify_server_name};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms, ring};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{
+    ClientConfig, ClientConnection, Connection, DigitallySignedStruct, DistinguishedName, Error,
+    RootCertStore, ServerConfig, ServerConnection, SignatureScheme,
+};
+
+pub use self::fault::Fault;
+
+/// A certificate, and those that lead from it to its authority.
+pub type Chain = Vec<CertificateDer<'static>>;
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler to build")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+/// The TLS of a listener.
+#[derive(Clone, Debug)]
+pub struct Server(Arc<ServerConfig>);
+
+impl Server {
+    pub fn new(own: CertifiedKey) -> Server {
+        Server::asking(own, Arc::new(KeyHolder(provider().signature_verification_algorithms)))
+    }
+
+    /// It asks for no client certificate, which a browser would pester its user for.
+    pub fn for_browsers(own: CertifiedKey) -> Server {
+        Server::asking(own, WebPkiClientVerifier::no_client_auth())
+    }
+
+    fn asking(own: CertifiedKey, verifier: Arc<dyn ClientCertVerifier>) -> Server {
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring has both versions")
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
+        // Sessions last for days, so resuming saves nothing, and every peer proves its key anew.
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        Server(Arc::new(config))
+    }
+
+    pub fn settings(&self) -> Arc<ServerConfig> {
+        self.0.clone()
+    }
+
+    pub fn answer(&self) -> Result<Connection, Fault> {
+        Ok(ServerConnection::new(self.0.clone())?.into())
+    }
+}
+
+/// The TLS of a link: its partner holds a certificate for one name, whichever end dials.
+#[derive(Clone, Debug)]
+pub struct Partner {
+    name: ServerName<'static>,
+    verifier: Arc<dyn ClientCertVerifier>,
+    client: Arc<ClientConfig>,
+    authorities: Arc<RootCertStore>,
+    own: Option<Chain>,
+}
+
+impl Partner {
+    /// `own` is shown to a partner that is dialled and asks for a certificate.
+    pub fn new(name: ServerName<'static>, authorities: RootCertStore, own: Option<CertifiedKey>) -> Partner {
+        let authorities = Arc::new(authorities);
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring has both versions")
+            .with_root_certificates(authorities.clone());
+        let chain = own.as_ref().map(|own| own.cert.clone());
+        let mut client = match own {
+            Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
+            None => builder.with_no_client_auth(),
+        };
+        client.resumption = Resumption::disabled();
+        let verifier = WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider())
+            .build()
+            .expect("there is an authority");
+        Partner { name, verifier, client: Arc::new(client), authorities, own: chain }
+    }
+
+    /// Whether every peer that `other` has recognised is this partner too.
+    pub fn trusts_all_of(&self, other: &Partner) -> bool {
+        self.name == other.name
+            && other.authorities.roots.iter().all(|root| self.authorities.roots.contains(root))
+    }
+
+    pub fn call(&self) -> Result<Connection, Fault> {
+        Ok(ClientConnection::new(self.client.clone(), self.name.clone())?.into())
+    }
+
+    /// Whether a peer that has connected with this chain is the partner.
+    pub fn recognise(&self, chain: &[CertificateDer<'_>], now: Timestamp) -> Result<(), Fault> {
+        let (own, intermediates) = chain.split_first().ok_or(Fault::NoCertificate)?;
+        let now = UnixTime::since_unix_epoch(Duration::from_micros(now.0));
+        self.verifier.verify_client_cert(own, intermediates, now)?;
+        Ok(verify_server_name(&ParsedCertificate::try_from(own)?, &self.name)?)
+    }
+}
+
+impl PartialEq for Server {
+    fn eq(&self, other: &Server) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl PartialEq for Partner {
+    fn eq(&self, other: &Partner) -> bool {
+        self.trusts_all_of(other) && other.trusts_all_of(self) && self.own == other.own
+    }
+}
+
+impl Eq for Server {}
+impl Eq for Partner {}
+
+/// Checks only that a client holds the key of the certificate that it shows. [`Partner::recognise`] does the rest.
+#[derive(Debug)]
+struct KeyHolder(WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for KeyHolder {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

@@ -1,0 +1,144 @@
+//! Tells the heading that a circuit put before a message from the message's first address lines.
+//!
+//! Only what is recognised as a heading is left off. Any other word before the address lines is doubtful: it is neither
+//! routed on nor dropped, but brings the message to the intercept.
+
+use super::lines::*;
+use super::{SOH, offset_in, words};
+use crate::{PriorityCode, sitatex};
+
+/// Where the address lines start in `bytes`, which end before a dot. The best evidence decides.
+pub(super) fn length(bytes: &[u8]) -> usize {
+    let first = |start: fn(&[u8]) -> Option<&[u8]>| {
+        let candidates = with_parts(bytes).filter(|(_, part)| !matches!(part, Part::Header | Part::Folded));
+        candidates.map(|(line, _)| line).find_map(start)
+    };
+    let start = first(from_sure_code)
+        .or_else(|| first(from_soh))
+        .or_else(|| first(from_likely_code))
+        .or_else(|| first(from_bare_addresses))
+        .or_else(|| first(|line| from_usual_code(line).or_else(|| after_start_signal(line))))
+        .or_else(|| first(|line| (!is_heading(line) && is_half_addresses(line)).then_some(line)))
+        .or_else(|| doubtful_lines(bytes).map(|(line, _)| line).find(|line| !has_start_signal(line)))
+        .or_else(|| lines(bytes).next_back().filter(|line| is_all_addresses(line)));
+    start.map_or(bytes.len(), |start| offset_in(bytes, start))
+}
+
+/// The part of a heading that may be text, or be meant as addressees. `block` is what follows the heading.
+pub(super) fn doubtful<'a>(heading: &'a [u8], block: &[u8]) -> &'a [u8] {
+    // Unless a code or SOH shows where the addresses start, a serial number may be the first of them.
+    let serial = lines(heading).next_back().filter(|line| {
+        let is_marked = has_code(block) || block.starts_with(&[SOH]);
+        !is_marked && is_all_addresses(line) && words(line).any(is_serial)
+    });
+    let start = doubtful_lines(heading).next().map(|(_, word)| word).or(serial);
+    &heading[start.map_or(heading.len(), |start| offset_in(heading, start))..]
+}
+
+/// Where text starts in a heading, so that the `block` after it may be one that the text quotes.
+pub(super) fn find_text<'a>(heading: &'a [u8], block: &[u8]) -> Option<&'a [u8]> {
+    let section = lines(heading).find(|line| sitatex::is_section(line));
+    if section.is_some() || block.starts_with(&[SOH]) {
+        return section;
+    }
+    let mut rest = doubtful_lines(heading).map(|(line, word)| &line[offset_in(line, word)..]);
+    let first = rest.next()?;
+    if has_usual_code(first) || is_addresses_or_slips(first) {
+        rest.find(|line| !is_addresses_or_slips(line))
+    } else {
+        // Names and flights have a slash.
+        rest.flat_map(words).any(|word| word.contains(&b'/') && !is_number(word)).then_some(first)
+    }
+}
+
+/// What a line is by its place among the others.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Header,
+    /// It continues a mail header.
+    Folded,
+    /// It belongs to an MQ header, whose numbers may hold the bytes of a line end or of SOH.
+    Binary,
+    Other,
+}
+
+fn with_parts(bytes: &[u8]) -> impl Iterator<Item = (&[u8], Part)> {
+    lines(bytes).scan((Part::Other, 0), move |(part, end), line| {
+        let start = offset_in(bytes, line);
+        let is_next = *end == start || bytes[end.saturating_sub(1)..start] == *b"\r\n";
+        *part = match *part {
+            Part::Header | Part::Folded if is_next && matches!(line[0], b' ' | b'\t') => Part::Folded,
+            Part::Binary if line.contains(&0) || bytes[..start].ends_with(&[0]) => Part::Binary,
+            _ if is_binary(line) || line.starts_with(b"RFH \0") => Part::Binary,
+            _ if is_mail_header(line) => Part::Header,
+            _ => Part::Other,
+        };
+        *end = start + line.len();
+        Some((line, *part))
+    })
+}
+
+/// The lines that are not recognised, each with the word at which the doubt starts.
+fn doubtful_lines(bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    with_parts(bytes).filter_map(|(line, part)| {
+        let is_doubtful = match part {
+            Part::Header => false,
+            Part::Folded => is_all_addresses(line) || (!has_both_cases(line) && words(line).any(is_address)),
+            Part::Binary => is_addresses_or_slips(line) && words(line).any(is_address),
+            Part::Other if has_start_signal(line) => {
+                return words(line).find(|word| !is_stamp(word) && !is_label(word)).map(|word| (line, word));
+            }
+            Part::Other => !(is_heading(line) || is_mark(line) || is_trailer(line)),
+        };
+        words(line).next().filter(|_| is_doubtful).map(|word| (line, word))
+    })
+}
+
+/// A heading may have a word such as `QR` too, but beside a serial number or a time, or right after `ZCZC`.
+fn from_sure_code(line: &[u8]) -> Option<&[u8]> {
+    let rest = from_usual_code(line)?;
+    let names_channel = has_start_signal(line) && words(&line[..offset_in(line, rest)]).count() == 1;
+    (!names_channel && !words(rest).any(is_stamp)).then_some(rest)
+}
+
+fn from_soh(line: &[u8]) -> Option<&[u8]> {
+    let has_addresses = || !is_heading(line) && words(line).any(is_address) && !words(line).any(is_stamp);
+    (line[0] == SOH && (is_all_addresses(line) || has_addresses())).then_some(line)
+}
+
+fn from_likely_code(line: &[u8]) -> Option<&[u8]> {
+    let has_addresses = has_usual_code(line) && words(line).any(is_likely_address);
+    if has_addresses || (has_code(line) && is_all_addresses(line)) {
+        return Some(line);
+    }
+    from_usual_code(line).filter(|rest| is_addresses_or_slips(rest))
+}
+
+/// One word at the end of a `ZCZC` line may as well be the circuit's name.
+fn from_bare_addresses(line: &[u8]) -> Option<&[u8]> {
+    match has_start_signal(line) {
+        true => after_start_signal(line).filter(|rest| words(rest).nth(1).is_some()),
+        false => (!is_heading(line) && is_addresses_or_slips(line)).then_some(line),
+    }
+}
+
+/// The line from its priority code on. A heading may stand before that.
+fn from_usual_code(line: &[u8]) -> Option<&[u8]> {
+    if has_usual_code(line) {
+        return Some(line);
+    }
+    let signal = has_start_signal(line);
+    let starts = |(code, next): &(&[u8], &[u8])| {
+        is_usual_code(code) && (is_likely_address(next) || (signal && is_slip(next)))
+    };
+    let (code, _) = words(line).zip(words(line).skip(1)).find(starts)?;
+    Some(&line[offset_in(line, code)..])
+}
+
+/// The addresses that a `ZCZC` line ends with, and any code before them.
+fn after_start_signal(line: &[u8]) -> Option<&[u8]> {
+    let fits = |word: &[u8]| (is_address(word) && !is_stamp(word)) || is_slip(word);
+    let last = words(line).filter(|word| !fits(word)).last().filter(|_| has_start_signal(line))?;
+    let end = offset_in(line, last) + if PriorityCode::parse(last).is_ok() { 0 } else { last.len() };
+    Some(&line[end..]).filter(|rest| words(rest).any(is_likely_address))
+}

@@ -1,0 +1,245 @@
+//! The Type B envelope: read tolerantly, written strictly. The canonical form is
+//!
+//! ```text
+//! CR LF SOH [priority SP] addresses CR LF "." US       short address block: none, or more
+//! CR LF SOH [priority SP] addresses {CR LF addresses}  normal address lines
+//! CR LF "." origin [SP identity]                       origin line
+//! CR LF STX text
+//! CR LF ETX
+//! ```
+
+mod ending;
+mod heading;
+pub(super) mod lines;
+mod outline;
+mod second;
+mod strict;
+mod tolerant;
+mod usual;
+mod write;
+
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+#[doc(hidden)]
+pub use outline::Outline;
+#[doc(hidden)]
+pub use usual::Single;
+#[doc(hidden)]
+pub use write::{behind_short_block, names_exactly, readdress};
+pub use write::{mark_possible_duplicate, rewrite};
+
+use super::{Address, PriorityCode};
+
+/// The most addresses that one block may hold. Senders keep to 32.
+pub const MAX_ADDRESSES: usize = 512;
+
+const ADDRESSES_PER_LINE: usize = 8;
+
+const SOH: u8 = 0x01;
+const STX: u8 = 0x02;
+const ETX: u8 = 0x03;
+const US: u8 = 0x1F;
+
+/// The parts of a message, borrowed from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope<'a> {
+    short: Option<Block<'a>>,
+    normal: Block<'a>,
+    origin: Address,
+    identity: &'a [u8],
+    marks: Marks,
+    text: &'a [u8],
+    canonical: bool,
+}
+
+/// A priority code and the addresses after it, on one line or more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block<'a> {
+    code: Option<PriorityCode>,
+    addresses: &'a [u8],
+    /// Words beside the block that may be text, or be meant as addressees. They count as malformed ones.
+    doubtful: &'a [u8],
+}
+
+/// Which of the lines `PDM` and `COR` there are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Marks {
+    possible_duplicate: bool,
+    correction: bool,
+}
+
+/// Why a message as a whole cannot be read, or cannot be written. Offsets count bytes from its start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// No well-formed address stands before the dot at this offset.
+    #[error("no address of 7 or 8 letters and digits stands before the dot at byte {0}")]
+    NoAddressee(usize),
+    /// The text starts, or the message ends, at this offset without an origin line.
+    #[error("no origin line (a dot and an address) stands before byte {0}")]
+    NoOrigin(usize),
+    /// The origin at this offset is not an address.
+    #[error("the origin at byte {0} is not an address of 7 or 8 letters and digits")]
+    MalformedOrigin(usize),
+    /// The block that ends at this offset holds more than [`MAX_ADDRESSES`].
+    #[error("more than {MAX_ADDRESSES} addresses stand before byte {0}")]
+    TooManyAddresses(usize),
+    /// Another message starts at this offset. [`messages`] cuts the two apart, unless the first may be quoting it.
+    #[error("a second message starts at byte {0}")]
+    SecondMessage(usize),
+}
+
+/// The messages of a packet's payload, readable or not. There is at least one, and together they are all its bytes.
+pub fn messages(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(payload);
+    std::iter::from_fn(move || {
+        let bytes = rest.take()?;
+        let Some(at) = tolerant::cut(bytes) else { return Some(bytes) };
+        rest = Some(&bytes[at..]);
+        Some(&bytes[..at])
+    })
+}
+
+/// Where a message stands without its heading and its trailer. One that cannot be read has neither.
+#[doc(hidden)]
+pub fn extent(message: &[u8]) -> Range<usize> {
+    match Envelope::parse(message) {
+        Ok(Envelope { text, .. }) => tolerant::heading_length(message)..offset_in(message, text) + text.len(),
+        Err(_) => 0..message.len(),
+    }
+}
+
+impl<'a> Envelope<'a> {
+    /// Reads a message in any of the forms that occur in real traffic.
+    pub fn parse(message: &'a [u8]) -> Result<Self, Error> {
+        strict::parse(message).map_or_else(|| tolerant::parse(message), |(envelope, _)| Ok(envelope))
+    }
+
+    /// The first short address block, which names the addressees that the receiver is responsible for.
+    pub fn short_block(&self) -> Option<Block<'a>> {
+        self.short
+    }
+
+    /// The normal address lines, which name everyone that the message is for.
+    pub fn normal_lines(&self) -> Block<'a> {
+        self.normal
+    }
+
+    /// The block to route on: the short one if there is one. It holds at least one well-formed address.
+    pub fn routing_block(&self) -> Block<'a> {
+        self.short.unwrap_or(self.normal)
+    }
+
+    /// The priority code of the short block, or else of the normal lines.
+    #[inline]
+    pub fn priority_code(&self) -> Option<PriorityCode> {
+        self.short.and_then(|block| block.code).or(self.normal.code)
+    }
+
+    /// Who sent the message.
+    #[inline]
+    pub fn origin(&self) -> Address {
+        self.origin
+    }
+
+    /// The free-form rest of the origin line: usually a time, perhaps after a double signature.
+    pub fn identity(&self) -> &'a [u8] {
+        self.identity
+    }
+
+    /// The two characters before a slash at the start of the identity.
+    pub fn double_signature(&self) -> Option<&'a [u8]> {
+        let (signature, rest) = self.identity.split_at_checked(2)?;
+        (rest.starts_with(b"/") && signature.iter().all(u8::is_ascii_alphanumeric)).then_some(signature)
+    }
+
+    /// The text, byte for byte, without the line end that closes it. It may hold a stray ETX.
+    pub fn text(&self) -> &'a [u8] {
+        self.text
+    }
+
+    /// The text's first word after any `PDM` or `COR`, such as `MVT`, in the case that it was written in.
+    /// It ends at whatever is no letter or digit, and may be empty.
+    pub fn message_type(&self) -> &'a [u8] {
+        split_type(self.text).0
+    }
+
+    /// Whether the text starts with a `PDM` line, perhaps after a `COR` line, or one stands before the origin.
+    pub fn is_possible_duplicate(&self) -> bool {
+        self.marks.possible_duplicate || Marks::starting(self.text).possible_duplicate
+    }
+
+    /// Whether a `PDM` line stands before the origin.
+    #[doc(hidden)]
+    pub fn is_marked_before_origin(&self) -> bool {
+        self.marks.possible_duplicate
+    }
+
+    /// Whether the message is in the canonical form and has no short block, so that it can leave as it is.
+    pub fn is_canonical(&self) -> bool {
+        self.canonical
+    }
+}
+
+impl<'a> Block<'a> {
+    /// The priority code, if the block has one.
+    pub fn priority_code(&self) -> Option<PriorityCode> {
+        self.code
+    }
+
+    /// Every word in order, repeats included: an address, or the bytes of a malformed one.
+    pub fn words(&self) -> impl Iterator<Item = Result<Address, &'a [u8]>> + use<'a> {
+        words(self.addresses)
+            .map(|word| Address::parse(word).map_err(|_| word))
+            .chain(words(self.doubtful).map(Err))
+    }
+
+    /// The well-formed addresses in order, repeats included.
+    pub fn addresses(&self) -> impl Iterator<Item = Address> + use<'a> {
+        words(self.addresses).flat_map(Address::parse)
+    }
+}
+
+impl Marks {
+    fn with(self, line: &[u8]) -> Self {
+        Self {
+            possible_duplicate: self.possible_duplicate || lines::is_only(line, b"PDM"),
+            correction: self.correction || lines::is_only(line, b"COR"),
+        }
+    }
+
+    fn starting(text: &[u8]) -> Self {
+        lines::lines(text).take_while(|line| lines::is_mark(line)).fold(Self::default(), Self::with)
+    }
+}
+
+/// The letters and digits that the first word after any marks starts with, and the rest of that word.
+fn split_type(text: &[u8]) -> (&[u8], &[u8]) {
+    let word = words(text).find(|word| !lines::is_mark(word)).unwrap_or_default();
+    split_before(word, |byte| !byte.is_ascii_alphanumeric())
+}
+
+fn split_before(bytes: &[u8], is_end: impl Fn(&u8) -> bool) -> (&[u8], &[u8]) {
+    bytes.split_at(bytes.iter().position(is_end).unwrap_or(bytes.len()))
+}
+
+/// Where `part`, which is a slice of `whole`, starts in it.
+#[doc(hidden)]
+pub fn offset_in(whole: &[u8], part: &[u8]) -> usize {
+    part.as_ptr().addr() - whole.as_ptr().addr()
+}
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split(is_gap).filter(|word| !word.is_empty())
+}
+
+/// Blanks, control characters and the bytes of a pasted no-break space alike set words apart.
+fn is_gap(byte: &u8) -> bool {
+    matches!(byte, 0..=b' ' | 0xC2 | 0xA0)
+}
+
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
+}

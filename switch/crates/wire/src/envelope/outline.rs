@@ -1,0 +1,58 @@
+//! What can be told of any message, readable or not, and shown to those who may not read its text.
+
+use super::lines::{has_code, is_address, is_slip, lines};
+use super::tolerant::Reader;
+use super::{Block, Envelope, split_type, words};
+use crate::{Address, PriorityCode};
+
+/// As much of an envelope as can be read.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct Outline<'a> {
+    pub code: Option<PriorityCode>,
+    pub origin: Option<Address>,
+    /// As [`Envelope::message_type`] gives it, but empty if it may be a name.
+    pub message_type: &'a [u8],
+    /// The block to route on.
+    pub(super) block: Option<Block<'a>>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn of(message: &'a [u8]) -> Self {
+        match Envelope::parse(message) {
+            Ok(envelope) => Self {
+                code: envelope.priority_code(),
+                origin: Some(envelope.origin),
+                message_type: type_of(envelope.text),
+                block: Some(envelope.routing_block()),
+            },
+            Err(_) => {
+                let Reader { first, code, origin, body, .. } = Reader::after_reading(message);
+                Self { code, origin, message_type: type_of(body), block: first }
+            }
+        }
+    }
+
+    /// The malformed addresses, or `None` if any of them may be a word of the text. Only slips are not, on the line of
+    /// the priority code or among a greater number of sound addresses.
+    pub fn mistyped(&self) -> Option<Vec<&'a [u8]>> {
+        let block = self.block.filter(|block| block.doubtful.is_empty() && self.origin.is_some())?;
+        let mut mistyped = Vec::new();
+        for (place, line) in lines(block.addresses).enumerate() {
+            let (sound, others): (Vec<_>, Vec<_>) =
+                words(line).skip(usize::from(place > 0 && has_code(line))).partition(|word| is_address(word));
+            let is_address_line = (place == 0 && block.code.is_some()) || sound.len() > others.len();
+            if !others.iter().all(|word| is_address_line && is_slip(word)) {
+                return None;
+            }
+            mistyped.extend(others);
+        }
+        Some(mistyped)
+    }
+}
+
+/// A version may follow a type, as in `FFM/8`. Letters make it a name, as in `LEE/ANN`.
+fn type_of(text: &[u8]) -> &[u8] {
+    let (word, rest) = split_type(text);
+    if rest.iter().any(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii()) { &[] } else { word }
+}

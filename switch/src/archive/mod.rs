@@ -1,0 +1,114 @@
+//! `matip archive`: finds what a running switch has carried, sends it again, and counts it.
+
+mod download;
+mod resend;
+mod show;
+
+use anyhow::Result;
+use matip_common::limits;
+use matip_journal::filter::{Filter, Summary};
+use matip_server::admin::api::archive::{ArchivePage, Paging};
+use tracing::warn;
+
+use super::desk::{Show, warn_of_incomplete};
+use super::remote::Target;
+use super::table::Table;
+use super::{print, print_json};
+
+/// A row names this many addressees, and counts the rest.
+const NAMED: usize = 3;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the messages that fit a filter, newest first
+    Search(Search),
+    /// Show a message, and what became of each addressee
+    Show(Show),
+    /// Send delivered messages again, marked as possible duplicates. --since and --until are times of delivery
+    Resend(resend::Args),
+    /// Write the messages that fit a filter as CSV, as JSON lines, or for `matip send`
+    Export(download::Export),
+    /// Write the messages and characters of each link and minute as CSV
+    Traffic(download::Traffic),
+}
+
+#[derive(clap::Args)]
+pub struct Search {
+    /// How many messages at most
+    #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Go on where an earlier search stopped
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Search(args) => search(args),
+        Command::Show(args) => show::run(args),
+        Command::Resend(args) => resend::run(args),
+        Command::Export(args) => download::export(args),
+        Command::Traffic(args) => download::traffic(args),
+    }
+}
+
+fn search(Search { limit, after, json, filter, target }: Search) -> Result<()> {
+    let (remote, mut found) = (target.connect()?, ArchivePage { next: after, ..ArchivePage::default() });
+    loop {
+        let wanted = (limit as usize).saturating_sub(found.messages.len()).min(limits::SEARCH_PAGE);
+        let paging = Paging { limit: Some(wanted), after: found.next };
+        let page: ArchivePage = remote.get("/archive", &(paging, &filter))?;
+        found.messages.extend(page.messages);
+        found.damaged.extend(page.damaged);
+        (found.next, found.oldest, found.incomplete) = (page.next, page.oldest, page.incomplete);
+        if found.next.is_none() || found.messages.len() >= limit as usize {
+            break;
+        }
+    }
+    found.damaged.sort();
+    found.damaged.dedup();
+    for file in &found.damaged {
+        warn!(file, "messages may be missing, since a segment is damaged");
+    }
+    if found.incomplete {
+        warn_of_incomplete(found.oldest);
+    }
+    if json {
+        return print_json(&found);
+    }
+    if found.messages.is_empty() {
+        return print("No message in the archive fits.");
+    }
+    let mut table =
+        Table::new(["ID", "RECEIVED", "FROM", "ORIGIN", "ADDRESSEES", "PRIORITY", "TYPE", "CHARACTERS"]);
+    found.messages.into_iter().for_each(|message| table.row(row(message)));
+    print(table)?;
+    found
+        .next
+        .iter()
+        .try_for_each(|next| print(format_args!("There may be more: add --after {}", next.escape_debug())))
+}
+
+fn row(message: Summary) -> [String; 8] {
+    let mut addressees = message.addressees;
+    if let more @ 2.. = addressees.len().saturating_sub(NAMED) {
+        addressees.splice(NAMED.., [format!("+{more}")]);
+    }
+    [
+        message.id,
+        format!("{:.0}", message.received),
+        message.from,
+        message.origin.unwrap_or("-".into()),
+        addressees.join(" "),
+        message.priority,
+        message.message_type.unwrap_or("-".into()),
+        message.characters.to_string(),
+    ]
+}

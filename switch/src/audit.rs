@@ -1,0 +1,77 @@
+//! `matip audit`: what operators have done to a running switch.
+
+use anyhow::Result;
+use matip_common::limits;
+use matip_server::admin::api::audit::{AuditPage, AuditQuery};
+use matip_server::admin::audit::AuditOutcome;
+use serde_json::Value;
+
+use super::remote::Target;
+use super::table::Table;
+use super::{print, print_json};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many of the newest entries to show
+    #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Only what this token did
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+    /// Print JSON, newest first
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (remote, wanted) = (args.target.connect()?, args.limit as usize);
+    let mut all = AuditPage { entries: Vec::new(), next: None };
+    loop {
+        let limit = Some((wanted - all.entries.len()).min(limits::AUDIT_PAGE));
+        let page: AuditPage =
+            remote.get("/audit", &AuditQuery { limit, after: all.next, by: args.by.clone() })?;
+        let is_last = page.next.is_none() || page.entries.is_empty();
+        all.entries.extend(page.entries);
+        all.next = page.next;
+        if is_last || all.entries.len() >= wanted {
+            break;
+        }
+    }
+    if args.json {
+        return print_json(&all);
+    }
+    let mut table = Table::new(["TIME", "BY", "ACTION", "DETAILS"]);
+    for entry in all.entries.into_iter().rev() {
+        let failure =
+            entry.error.map(|error| format!("FAILED: {}", error.lines().next().unwrap_or_default()));
+        let outcome = failure.or(entry.answer.as_ref().map(in_words));
+        let outcome = match entry.outcome {
+            AuditOutcome::Begun if entry.running => "RUNNING".into(),
+            AuditOutcome::Begun => "UNFINISHED".into(),
+            _ => outcome.unwrap_or("done".into()),
+        };
+        let details = format!("{} -> {outcome}", in_words(&entry.request));
+        table.row([&format!("{:.0}", entry.time), &entry.by, &entry.action, details.trim()]);
+    }
+    print(table)
+}
+
+fn in_words(value: &Value) -> String {
+    let field = |(name, value): (&String, &Value)| match (value, in_words(value)) {
+        (Value::Bool(false), _) => None,
+        (Value::Object(_), words) => Some(words).filter(|words| !words.is_empty()),
+        (_, words) => (!words.is_empty()).then(|| format!("{name}={words}")),
+    };
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => {
+            let items: Vec<_> = items.iter().map(in_words).collect();
+            items.join(if items.iter().any(|item| item.contains(' ')) { "; " } else { "," })
+        }
+        Value::Object(fields) => fields.iter().filter_map(field).collect::<Vec<_>>().join(" "),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,401 @@
+//! `matip bench`: measures this switch on the test bed, or any switch on another host.
+
+mod job;
+mod profile;
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use clap::error::ErrorKind;
+use ipnet::IpNet;
+use matip_config::{Period, Transport};
+use matip_lab::bed::Bed;
+use matip_lab::bench;
+use matip_lab::bench::figures::End;
+use matip_lab::bench::reflect::Reflector;
+use matip_lab::bench::reflect::mirror::Mirror;
+use matip_lab::bench::site::{Place, Site, Sockets};
+use matip_lab::bench::sweep::axis::Axis;
+use matip_lab::bench::switch::{Own, Remote, Settings};
+use matip_lab::bench::workload::{Preset, Workload};
+use matip_lab::bench::{Plan, Subject};
+use matip_lab::plan::calibration;
+use matip_lab::report::Files;
+use serde::Serialize;
+use tracing::{info, warn};
+
+use self::profile::Playing;
+use super::session::{parse_timeout, resolve};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write an HTML report, with a .csv and a .json beside it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["print_config", "listen"])]
+    report: Option<PathBuf>,
+    /// Measure what a message costs this host, in under a minute; `matip plan --bench` reads the JSON
+    #[arg(long, conflicts_with_all = ["Traffic", "Hosts", "profile", "rate", "max_p99", "reflect", "sweep"])]
+    calibrate: bool,
+    #[command(flatten, next_help_heading = "Traffic")]
+    traffic: Traffic,
+    #[command(flatten, next_help_heading = "A traffic profile")]
+    playing: Playing,
+    #[command(flatten, next_help_heading = "Method")]
+    method: Method,
+    #[command(flatten, next_help_heading = "On this host")]
+    local: Local,
+    #[command(flatten, next_help_heading = "Between two hosts")]
+    hosts: Hosts,
+}
+
+#[derive(clap::Args)]
+struct Traffic {
+    /// Sets the sessions and the window
+    #[arg(long, value_name = "NAME", default_value = "chatty")]
+    workload: Preset,
+    /// Sessions, each a link of its own
+    #[arg(long, value_name = "N")]
+    sessions: Option<u32>,
+    /// Messages that a session may have in flight
+    #[arg(long, value_name = "N")]
+    window: Option<u32>,
+    /// The size of a message, envelope included
+    #[arg(long, value_name = "BYTES", default_value_t = 200)]
+    size: usize,
+    /// Addressees of a message, each on another link
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    fan_out: u32,
+    /// Routes, which the traffic uses in turn [default: one a session]
+    #[arg(long, value_name = "N")]
+    routes: Option<u32>,
+    /// Use BATAP, so that every message is acknowledged
+    #[arg(long)]
+    batap: bool,
+    /// What carries the sessions; over UDP, a datagram that is lost or out of order fails the run
+    #[arg(long, value_name = "KIND", default_value = "tcp", conflicts_with = "reflect")]
+    transport: Transport,
+    /// Whether the switch keeps a journal
+    #[arg(long, value_name = "KIND", default_value = "memory")]
+    durability: Durability,
+}
+
+#[derive(clap::Args)]
+struct Method {
+    /// Open loop: send this many messages a second, whatever arrives
+    #[arg(long, value_name = "N")]
+    rate: Option<f64>,
+    /// Search for the highest rate whose 99th percentile of latency is within this, such as 500us; or judge a sweep by it
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, conflicts_with = "rate")]
+    max_p99: Option<Duration>,
+    /// Measure the ceiling: raw AF_XDP frames to a mirror and back, alone or beside --subjects
+    #[arg(long, conflicts_with_all = ["rate", "max_p99", "print_config"])]
+    reflect: bool,
+    /// Vary rate, sessions, window, size, fan-out, routes, or a profile's rtt or scale, and find the knee: such as
+    /// window=1,4,16 or rate=1000..64000
+    #[arg(long, value_name = "NAME=VALUES", conflicts_with_all = ["reflect", "print_config"])]
+    sweep: Option<Axis>,
+    /// The length of one measurement [default: 1s; 30s for a profile, 500ms to calibrate]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    duration: Option<Duration>,
+    /// Traffic before each measurement
+    #[arg(long, value_name = "TIME", default_value = "300ms")]
+    warm_up: Period,
+    /// Measurements of each subject
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    repeats: u32,
+    /// The wait without progress after which a message is lost
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "10s")]
+    timeout: Duration,
+    /// What the generator runs on [default: xdp on the test bed and with --interface]
+    #[arg(long, value_name = "KIND")]
+    generator: Option<Sockets>,
+    /// Generator threads, on the first CPUs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = threads())]
+    threads: u16,
+    /// The generator's CPUs, with a thread on each
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "threads")]
+    cores: Vec<usize>,
+}
+
+#[derive(clap::Args)]
+#[group(conflicts_with_all = ["target", "listen"])]
+struct Local {
+    /// What to compare [default: xdp,kernel; for a profile, xdp-sync]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    subjects: Vec<Name>,
+    /// Workers of the switch, on the last CPUs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = threads())]
+    workers: u16,
+    /// Leave the test bed's checksum and segmentation offloads on
+    #[arg(long)]
+    offloads: bool,
+    /// Use kernel sockets on loopback, which needs no privileges
+    #[arg(long, conflicts_with = "offloads")]
+    loopback: bool,
+    /// Where to make the folder for the switch's journal [default: $TMPDIR, or /var/tmp]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct Hosts {
+    /// Load the MATIP switch that listens here
+    #[arg(long, value_name = "HOST[:PORT]", group = "end")]
+    target: Option<String>,
+    /// This host's interface, for AF_XDP
+    #[arg(long, value_name = "NAME", requires = "end")]
+    interface: Option<String>,
+    /// The generator's addresses [default: those of the interface]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "target")]
+    source: Vec<IpAddr>,
+    /// Print the configuration that the target needs for this traffic, and send nothing
+    #[arg(long, requires = "target", conflicts_with = "json")]
+    print_config: bool,
+    /// In that configuration, use the xdp backend on this interface of the target
+    #[arg(long, value_name = "NAME", requires = "print_config")]
+    target_interface: Option<String>,
+    /// Be the mirror for another host's --reflect, on this address, until interrupted
+    #[arg(long, value_name = "ADDRESS[:PORT]", group = "end", requires_all = ["reflect", "interface", "allow"])]
+    listen: Option<String>,
+    /// The sources whose frames the mirror reflects, such as 192.0.2.0/24
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "listen")]
+    allow: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Durability {
+    Memory,
+    Sync,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Name {
+    /// The switch on AF_XDP
+    Xdp,
+    /// The switch on kernel sockets
+    Kernel,
+    /// As xdp, with BATAP and the journal
+    XdpSync,
+    /// As kernel, with BATAP and the journal
+    KernelSync,
+}
+
+fn threads() -> clap::builder::RangedI64ValueParser<u16> {
+    clap::value_parser!(u16).range(1..=matip_common::limits::WORKERS as i64)
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let place = args.place()?;
+    let plan = usage(args.plan(place));
+    if args.hosts.print_config {
+        let interface = args.hosts.target_interface.as_deref();
+        let settings = args.traffic.settings(Name::Xdp);
+        return super::print(
+            settings.configuration(&plan.workload, &Site::new(&plan)?, interface, None).trim_end(),
+        );
+    }
+    plan.end_on_signals()?;
+    if cfg!(debug_assertions) {
+        warn!("this is a debug build, whose speed says little; build with --release");
+    }
+    if let (Some(address), Some(interface)) = (&args.hosts.listen, &args.hosts.interface) {
+        return mirror(&args, &plan, endpoint(address)?, interface);
+    }
+    let files = args.report.as_ref().map(|path| Files::new(path, &[])).transpose()?;
+    let results = job::run(&args, &plan)?;
+    super::print(if args.json {
+        serde_json::to_string_pretty(&results)?
+    } else {
+        job::render(&args, &results)?
+    })?;
+    files.map_or(Ok(()), |files| files.write_one(results))
+}
+
+/// Ends the process on an error, with the status for wrong usage.
+fn usage<T>(outcome: Result<T>) -> T {
+    outcome
+        .unwrap_or_else(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error:#}\n")).exit())
+}
+
+fn mirror(args: &Args, plan: &Plan, address: SocketAddr, interface: &str) -> Result<()> {
+    #[derive(Serialize)]
+    struct Report {
+        frames: u64,
+        #[serde(flatten)]
+        end: End,
+    }
+    let mirror = Mirror::open(interface, address, args.hosts.allow.clone(), &plan.generator_cores, plan)?;
+    info!("reflecting the frames for {address} until interrupted");
+    let (frames, end) = mirror.run(&plan.interrupted);
+    if args.json {
+        return super::print(serde_json::to_string_pretty(&Report { frames, end })?);
+    }
+    let drops = end.ring_drops.map_or("unknown".to_owned(), |drops| drops.to_string());
+    let (driver, mode) = (end.driver.unwrap_or_default(), end.xdp_mode.unwrap_or_default());
+    super::print(format!(
+        "frames reflected: {frames}\nring drops: {drops}\n{driver}, XDP {mode}, on {}, Linux {}",
+        end.host.cpu, end.host.kernel
+    ))
+}
+
+impl Args {
+    /// Without privileges it is loopback, unless something was asked for that needs the bed.
+    fn place(&self) -> Result<Place> {
+        let (local, hosts) = (&self.local, &self.hosts);
+        if let Some(target) = hosts.target.as_ref().or(hosts.listen.as_ref()) {
+            return Ok(Place::Remote {
+                target: endpoint(target)?,
+                interface: hosts.interface.clone(),
+                sources: hosts.source.clone(),
+            });
+        }
+        if local.loopback {
+            return Ok(Place::Loopback);
+        }
+        match Bed::unavailable()? {
+            None => Ok(Place::Bed { offloads: local.offloads }),
+            Some(reason) if local.offloads || self.wants_xdp() => Err(reason.into()),
+            Some(reason) => {
+                warn!("measuring only the kernel backend, on loopback: {reason:#}");
+                Ok(Place::Loopback)
+            }
+        }
+    }
+
+    fn wants_xdp(&self) -> bool {
+        self.method.reflect
+            || self.method.generator == Some(Sockets::Xdp)
+            || self.local.subjects.iter().any(|name| !matches!(name, Name::Kernel | Name::KernelSync))
+    }
+
+    /// An error here is one of usage.
+    fn plan(&self, place: Place) -> Result<Plan> {
+        let Args { method, local, .. } = self;
+        let has_interface = matches!(place, Place::Bed { .. } | Place::Remote { interface: Some(_), .. });
+        ensure!(
+            has_interface || !self.wants_xdp(),
+            "AF_XDP needs the test bed, or --target with --interface"
+        );
+        if let Place::Remote { target, sources, .. } = &place {
+            ensure!(
+                sources.iter().all(|source| source.is_ipv4() == target.is_ipv4()),
+                "--source and --target mix IPv4 and IPv6"
+            );
+        }
+        let defaults = Plan::new(self.traffic.workload(method.rate))?;
+        let (generator_cores, server_cores) = self.cores()?;
+        let usual = match self.playing.profile {
+            Some(_) => self.playing.usual_duration(),
+            None if self.calibrate => calibration::USUAL_DURATION,
+            None => defaults.duration,
+        };
+        let plan = Plan {
+            place,
+            transport: self.traffic.transport,
+            generator: method.generator.unwrap_or(if has_interface { Sockets::Xdp } else { Sockets::Kernel }),
+            generator_cores,
+            server_cores,
+            warm_up: method.warm_up.0,
+            duration: method.duration.unwrap_or(usual),
+            repeats: method.repeats,
+            latency_bound: method.max_p99,
+            patience: method.timeout,
+            scratch: local.scratch.clone().unwrap_or(defaults.scratch),
+            ..defaults
+        };
+        // A sweep replaces one of the values, and checks each of its runs.
+        if method.sweep.is_none() {
+            plan.check()?;
+        }
+        Ok(plan)
+    }
+
+    /// The generator's and the switch's. They share only if there are too few.
+    fn cores(&self) -> Result<(Vec<usize>, Vec<usize>)> {
+        let (mut allowed, workers) = (bench::allowed_cores()?, usize::from(self.local.workers));
+        let mut generator = self.method.cores.clone();
+        if generator.is_empty() {
+            generator.extend(allowed.iter().cycle().take(self.method.threads.into()));
+        }
+        ensure!(
+            generator.iter().all(|core| allowed.contains(core)),
+            "--cores must be among the CPUs allowed, {allowed:?}"
+        );
+        ensure!(
+            generator.len() <= matip_common::limits::WORKERS,
+            "--cores names more than {} CPUs",
+            matip_common::limits::WORKERS
+        );
+        ensure!(workers <= allowed.len(), "--workers is {workers}, and there are {} CPUs", allowed.len());
+        let threads = generator.len()
+            + if self.hosts.target.is_some() || self.hosts.listen.is_some() { 0 } else { workers };
+        if threads > allowed.len() {
+            warn!("{threads} busy threads share {} CPUs, which spoils the figures", allowed.len());
+        }
+        allowed.sort_by_key(|core| !generator.contains(core));
+        Ok((generator, allowed.split_off(allowed.len() - workers)))
+    }
+
+    fn subjects(&self, plan: &Plan) -> Result<Vec<Box<dyn Subject>>> {
+        if matches!(plan.place, Place::Remote { .. }) && !self.method.reflect {
+            return Ok(vec![Box::new(Remote { batap: self.traffic.batap })]);
+        }
+        let switches = self.switches(plan)?.into_iter().map(|switch| Box::new(switch) as _);
+        Ok(switches.chain(self.method.reflect.then(|| Box::new(Reflector) as _)).collect())
+    }
+
+    /// Those that are started here. A profile's links always have BATAP.
+    fn switches(&self, plan: &Plan) -> Result<Vec<Own>> {
+        let (played, on_bed) = (self.playing.profile.is_some(), matches!(plan.place, Place::Bed { .. }));
+        let names = match (&self.local.subjects[..], played, on_bed) {
+            ([], ..) if self.method.reflect => &[][..],
+            ([], false, false) => &[Name::Kernel],
+            ([], false, true) => &[Name::Xdp, Name::Kernel],
+            ([], true, false) => &[Name::KernelSync],
+            ([], true, true) => &[Name::XdpSync],
+            (names, ..) => names,
+        };
+        let program = std::env::current_exe().context("cannot find this program's own file")?;
+        Ok(names
+            .iter()
+            .map(|&name| Own { program: program.clone(), settings: self.traffic.settings(name) })
+            .collect())
+    }
+}
+
+impl Traffic {
+    fn workload(&self, rate: Option<f64>) -> Workload {
+        let preset = Workload::from(self.workload);
+        let sessions = self.sessions.unwrap_or(preset.sessions);
+        Workload {
+            sessions,
+            window: self.window.unwrap_or(preset.window),
+            message_bytes: self.size,
+            fan_out: self.fan_out,
+            routes: self.routes.unwrap_or(sessions),
+            rate,
+        }
+    }
+
+    fn settings(&self, name: Name) -> Settings {
+        let stored = matches!(name, Name::XdpSync | Name::KernelSync);
+        Settings {
+            backend: if matches!(name, Name::Kernel | Name::KernelSync) {
+                Sockets::Kernel
+            } else {
+                Sockets::Xdp
+            },
+            batap: stored || self.batap,
+            sync: stored || self.durability == Durability::Sync,
+        }
+    }
+}
+
+fn endpoint(text: &str) -> Result<SocketAddr> {
+    resolve(text)?.first().copied().with_context(|| format!("{text:?} has no address"))
+}

@@ -1,0 +1,89 @@
+//! `matip check`: loads a configuration as `serve` would, and starts nothing.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use matip_common::text::printable;
+use matip_config::Config;
+use matip_server::admin::comparison::Changes;
+use serde_json::json;
+
+use super::config_file::ConfigFile;
+use super::reload::{routing_in_words, what_it_takes};
+use super::{count, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// An earlier configuration: say what differs. For a running switch, see `matip reload --dry-run`
+    #[arg(long, value_name = "OLD")]
+    against: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let config = match Config::load(args.config.path()?) {
+        Ok(config) => config,
+        Err(error) => {
+            if args.json {
+                print(json!({ "valid": false, "error": error.to_string() }))?;
+            }
+            return Err(error.into());
+        }
+    };
+    let Config { listeners, links, routes, copies, groups, warnings, .. } = &config;
+    let old = args
+        .against
+        .as_deref()
+        .map(Config::load)
+        .transpose()
+        .context("cannot compare with the old configuration")?;
+    let changes = old.as_ref().map(|old| Changes::between_files(old, &config));
+    if args.json {
+        let warnings = warnings.iter().map(|warning| json!({ "file": warning.file.as_ref().map(|file| file.display().to_string()), "line": warning.line, "message": warning.message }));
+        let mut answer = json!({
+            "valid": true,
+            "listeners": listeners.len(),
+            "links": links.len(),
+            "routes": routes.len(),
+            "copies": copies.len(),
+            "groups": groups.len(),
+            "warnings": warnings.collect::<Vec<_>>(),
+        });
+        if let Some(changes) = changes {
+            answer["changes"] = serde_json::to_value(changes)?;
+        }
+        return print(answer);
+    }
+    for warning in warnings {
+        print(format_args!("warning: {warning}"))?;
+    }
+    let mut counts = vec![
+        count(listeners.len(), "listener"),
+        count(links.len(), "link"),
+        count(routes.len(), "route"),
+        count(groups.len(), "group"),
+        count(warnings.len(), "warning"),
+    ];
+    if !copies.is_empty() {
+        counts.insert(3, count(copies.len(), "copy rule"));
+    }
+    print(format_args!("valid: {}", counts.join(", ")))?;
+    changes.as_ref().map_or(Ok(()), show)
+}
+
+fn show(changes: &Changes<'_>) -> anyhow::Result<()> {
+    changes.lines(usize::MAX).chain(changes.links.lines()).try_for_each(print)?;
+    match &changes.tables_not_compared[..] {
+        [] => print(routing_in_words(changes.rerouted(), changes.routing_complete))?,
+        tables => print(format_args!(
+            "routing may differ in more than is listed, since both files read {}; `matip reload --dry-run` compares \
+             with what the switch is running",
+            printable(tables.join(" and ").as_bytes())
+        ))?,
+    }
+    print(what_it_takes(&changes.restart))
+}

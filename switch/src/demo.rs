@@ -1,0 +1,110 @@
+//! `matip demo`: runs the demo, and tells what it saw.
+
+use std::fmt::{self, Write};
+use std::io;
+use std::path::Path;
+
+use anstream::adapter::strip_str;
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+use matip_common::text::shell_word;
+use matip_lab::demo;
+use matip_lab::demo::{MessageSeen, Outcome};
+use matip_record::Reason;
+
+use super::print;
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const GOOD: Style = AnsiColor::Green.on_default();
+const NOTABLE: Style = AnsiColor::Yellow.on_default();
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let program = std::env::current_exe().context("cannot find this program's own file")?;
+    let outcome = demo::run(&program).context("the demo failed")?;
+    if args.json {
+        return print(serde_json::to_string(&outcome)?);
+    }
+    let mut story = String::new();
+    tell_setting(&outcome, &mut story)?;
+    tell_acts(&outcome, &mut story)?;
+    tell_result(&outcome, &program, &mut story)?;
+    match AutoStream::choice(&io::stdout()) {
+        ColorChoice::Never => print(strip_str(story.trim_end())),
+        _ => print(story.trim_end()),
+    }
+}
+
+fn tell_setting(outcome: &Outcome, out: &mut String) -> fmt::Result {
+    let address = outcome.address;
+    writeln!(out, "{BOLD}Flight ZZ101 from New York to London, in Type B messages over MATIP{BOLD:#}\n")?;
+    if let Some(xdp) = &outcome.xdp {
+        writeln!(out, "  Switch  {address} on {GOOD}AF_XDP ({}){GOOD:#}, with TCP in user space", xdp.mode)?;
+        writeln!(out, "  Peers   ordinary kernel TCP clients, across a private {} pair", xdp.driver)?;
+    } else {
+        writeln!(
+            out,
+            "  Switch  {address} on the {NOTABLE}kernel backend{NOTABLE:#}, without kernel bypass"
+        )?;
+        writeln!(out, "  Peers   ordinary kernel TCP clients, on loopback")?;
+    }
+    writeln!(out, "\n  {DIM}Link          Route    Receipt  Role{DIM:#}")?;
+    for link in &outcome.links {
+        let receipt = if link.batap { "BATAP" } else { "TCP" };
+        writeln!(out, "  {:<14}{:<9}{receipt:<9}{}", link.name, link.route, link.role)?;
+    }
+    Ok(())
+}
+
+fn tell_acts(outcome: &Outcome, out: &mut String) -> fmt::Result {
+    for act in &outcome.acts {
+        writeln!(out, "\n{BOLD}{}{BOLD:#}", act.title)?;
+        act.messages.iter().try_for_each(|message| tell_message(message, out))?;
+    }
+    Ok(())
+}
+
+/// One line for each place that the message went to.
+fn tell_message(message: &MessageSeen, out: &mut String) -> fmt::Result {
+    let MessageSeen { number, priority, kind, about, from, .. } = message;
+    let mut lead = format!("  {DIM}#{number}{DIM:#} {priority} {kind} {about:<17}  {from:>12}");
+    let indent = " ".repeat(strip_str(&lead).to_string().len());
+    let mut lead = || std::mem::replace(&mut lead, indent.clone());
+    for copy in &message.copies {
+        write!(out, "{} → {:<13}{} {GOOD}✓{GOOD:#}", lead(), copy.link, copy.addressees)?;
+        if !copy.addressees.split(' ').all(|addressee| message.to.contains(&addressee)) {
+            write!(out, " {DIM}in {}{DIM:#}", message.to.join(" "))?;
+        }
+        writeln!(out)?;
+    }
+    if let Some(addressee) = message.intercepted {
+        writeln!(out, "{} → {NOTABLE}{:<13}{addressee}{NOTABLE:#} {}", lead(), "intercept", Reason::NoRoute)?;
+    }
+    Ok(())
+}
+
+fn tell_result(outcome: &Outcome, program: &Path, out: &mut String) -> fmt::Result {
+    let Outcome { accepted, delivered, intercepted, .. } = outcome;
+    write!(out, "\n{GOOD}✓{GOOD:#} {BOLD}{accepted} messages accepted, ")?;
+    writeln!(out, "{delivered} copies delivered, {intercepted} intercepted.{BOLD:#}")?;
+    writeln!(out, "  Every copy was checked byte for byte, and the switch's counters agree.")?;
+    if let Some(xdp) = &outcome.xdp {
+        let (received, sent) = (xdp.frames_received, xdp.frames_sent);
+        writeln!(out, "  {received} frames in and {sent} out bypassed the kernel's network stack.")?;
+    }
+    if let Some(reason) = &outcome.xdp_unavailable {
+        writeln!(out, "\n{NOTABLE}This run did not use AF_XDP:{NOTABLE:#} {reason}.")?;
+    }
+    if outcome.needs_root {
+        writeln!(out, "For the full demo:\n\n  sudo {} demo", shell_word(program))?;
+    }
+    Ok(())
+}

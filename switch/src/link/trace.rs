@@ -1,0 +1,73 @@
+//! `matip link trace`: saves a packet capture of one link.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use matip_config::{Period, Size};
+use matip_server::admin::api::trace::TraceQuery;
+use matip_server::runtime::trace::pcap;
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::Link;
+use crate::remote::segment;
+use crate::{count, print, print_json};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A new file, which only its owner may read
+    #[arg(long, short, value_name = "FILE")]
+    out: PathBuf,
+    /// How long to trace. Ctrl-C ends it sooner, and leaves a whole file
+    #[arg(long, value_name = "TIME", default_value = "60s")]
+    duration: Period,
+    /// The size at which to stop sooner
+    #[arg(long, value_name = "SIZE", default_value = "100MiB", value_parser = size)]
+    max_size: u64,
+    #[command(flatten)]
+    link: Link,
+}
+
+fn size(text: &str) -> Result<u64> {
+    Size::parse(text).map(|size| size.0).context("expected a size such as 64MiB or 1GB")
+}
+
+pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
+    let query = TraceQuery { duration_seconds: Some(duration.0.as_secs_f64()), max_bytes: Some(max_size) };
+    let path = format!("/links/{}/trace", segment(&link.name));
+    let mut capture = BufReader::new(link.common.target.connect()?.download(&path, &query)?);
+    let mut record = vec![0; pcap::FILE_HEADER.len()];
+    capture.read_exact(&mut record).context("the switch broke off")?;
+    ensure!(record == pcap::FILE_HEADER, "the answer is not a pcap");
+
+    let (file, shown) = (File::options().write(true).create_new(true).mode(0o600).open(&out), out.display());
+    let mut file = BufWriter::new(file.with_context(|| format!("cannot create {shown}"))?);
+    info!(link = link.name, "tracing; the file will hold passenger data");
+    let (mut records, mut notices, mut dropped, mut bytes) = (0, 0, 0, 0);
+    loop {
+        // Only whole records are written, so the file can be read whenever this ends.
+        let written = file
+            .write_all(&record)
+            .and_then(|()| if capture.buffer().is_empty() { file.flush() } else { Ok(()) });
+        written.with_context(|| format!("cannot write {shown}"))?;
+        bytes += record.len();
+        let more = pcap::read_record(&mut capture, &mut record);
+        if !more.with_context(|| format!("the switch broke off; {shown} holds what came until then"))? {
+            break;
+        }
+        records += 1;
+        if let Some(count) = pcap::read_notice(&record) {
+            warn!(packets = count, "the trace fell behind, and has a gap");
+            (notices, dropped) = (notices + 1, dropped + count);
+        }
+    }
+    let packets = records - notices;
+    if link.common.json {
+        print_json(&json!({ "packets": packets, "dropped": dropped, "bytes": bytes }))
+    } else {
+        print(format_args!("{shown}: {}, {dropped} dropped", count(packets, "packet")))
+    }
+}

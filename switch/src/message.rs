@@ -1,0 +1,90 @@
+//! Messages as the commands read them from files and describe them.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use matip_common::limits::MAX_MESSAGE_FILE_BYTES;
+use matip_common::text;
+use matip_wire::charset::Charset;
+use matip_wire::envelope::{Block, Envelope};
+use matip_wire::{Address, file};
+use serde_json::{Value, json};
+
+use super::coding;
+
+/// A file's name, safe for a terminal.
+pub fn name(path: &Path) -> String {
+    text::printable(path.as_os_str().as_encoded_bytes())
+}
+
+/// One message of a file.
+pub struct Saved {
+    /// The line that it starts on.
+    pub line: usize,
+    /// The file's name and, if that holds several messages, the line.
+    pub name: String,
+    pub message: Result<Vec<u8>, file::Error>,
+    /// Its SITATEX sections that Type B has no place for.
+    pub left_off: Vec<String>,
+}
+
+/// Reads the messages in a file, which is in ASCII unless it has a `charset`. `-` is standard input.
+pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<Vec<Saved>> {
+    let too_long = format!("a file of messages can be at most {} MiB", MAX_MESSAGE_FILE_BYTES >> 20);
+    ensure!(path == "-" || !path.metadata().is_ok_and(|file| file.len() > MAX_MESSAGE_FILE_BYTES), too_long);
+    let source: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).context("cannot open it")?)
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_MESSAGE_FILE_BYTES + 1).read_to_end(&mut bytes).context("cannot read it")?;
+    ensure!(bytes.len() as u64 <= MAX_MESSAGE_FILE_BYTES, too_long);
+    let text = match charset {
+        Some(charset) => coding::to_text(charset, &bytes).0,
+        None => text::to_plain(bytes)?,
+    };
+    let entries: Vec<_> = file::with_sections_left_off(&text).collect();
+    ensure!(!entries.is_empty(), "it is empty");
+    let (name, has_several) = (name(path), entries.len() > 1);
+    let saved = |(file::Entry { line, message }, left_off): (_, Vec<_>)| {
+        let name = if has_several { format!("{name}:{line}") } else { name.clone() };
+        let left_off = left_off.into_iter().map(text::printable).collect();
+        Saved { line, name, message: message.map(Cow::into_owned), left_off }
+    };
+    Ok(entries.into_iter().map(saved).collect())
+}
+
+/// The well-formed addresses of a block, each once.
+pub fn addresses(block: Block<'_>) -> Vec<String> {
+    let mut seen = HashSet::<Address>::new();
+    block.addresses().filter(|&address| seen.insert(address)).map(|address| address.to_string()).collect()
+}
+
+pub fn malformed(block: Block<'_>) -> Vec<String> {
+    block.words().filter_map(Result::err).map(text::printable).collect()
+}
+
+/// The parts of a message as a JSON object, or why it has none.
+pub fn to_json(message: &[u8]) -> Value {
+    let envelope = match Envelope::parse(message) {
+        Ok(envelope) => envelope,
+        Err(error) => return json!({ "error": error.to_string() }),
+    };
+    json!({
+        "priority_code": envelope.priority_code().map(|code| code.to_string()),
+        "route_to": addresses(envelope.routing_block()),
+        "malformed": malformed(envelope.routing_block()),
+        "addressees": addresses(envelope.normal_lines()),
+        "short_block": envelope.short_block().is_some(),
+        "origin": envelope.origin().as_str(),
+        "double_signature": envelope.double_signature().map(text::unicode),
+        "identity": text::unicode(envelope.identity()),
+        "possible_duplicate": envelope.is_possible_duplicate(),
+        "text": text::unicode(envelope.text()),
+    })
+}

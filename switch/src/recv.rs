@@ -1,0 +1,231 @@
+//! `matip recv`: receives messages, and acknowledges each only once it is written out.
+
+mod folder;
+
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use matip_client as client;
+use matip_client::{Client, Error, Received, Settings, Socket};
+use matip_wire::charset::Charset;
+use matip_wire::matip;
+use matip_wire::matip::Packet;
+use tracing::{info, warn};
+
+use self::folder::Folder;
+use super::{coding, count, message, session};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("peer").required(true))]
+pub struct Args {
+    /// Connect to this peer and open a session; the port is 351 if left out
+    #[arg(long, value_name = "HOST:PORT", group = "peer")]
+    from: Option<String>,
+    /// Wait here for peers to open sessions, one at a time
+    #[arg(long, value_name = "ADDRESS:PORT", group = "peer")]
+    listen: Option<String>,
+    #[command(flatten)]
+    session: session::Args,
+    /// Stop after this many messages, and fail with fewer
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    count: Option<u32>,
+    /// Stop when no message has come for this long, such as 5s
+    #[arg(long, value_name = "TIME", value_parser = session::parse_timeout)]
+    timeout: Option<Duration>,
+    /// Save each message in a numbered file here, and print the file's name
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print one JSON object for each message
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let folder =
+        args.out.as_deref().map(|dir| Folder::open(dir).with_context(|| cannot_save(dir))).transpose()?;
+    let settings = args.session.settings()?;
+    let mut receiver =
+        Receiver { args: &args, charset: settings.charset, folder, received: 0, idle_since: Instant::now() };
+    let settings =
+        Settings { timeout: settings.timeout.min(args.timeout.unwrap_or(Duration::MAX)), ..settings };
+    if let Some(address) = args.listen.as_ref().filter(|_| settings.udp) {
+        receiver.listen_udp(address, settings)?;
+    } else if let Some(address) = &args.listen {
+        receiver.listen(address, settings)?;
+    } else if let Some(peer) = &args.from {
+        let mut client = session::open(peer, settings)?;
+        info!("session open with {peer}");
+        match receiver.drain(&mut client)? {
+            None => receiver.close(client)?,
+            Some(Error::Closed(0)) => info!("the peer closed the session"),
+            Some(error) => bail!("{error}, after {}", count(receiver.received, "message")),
+        }
+    }
+    match args.count {
+        Some(wanted) if !receiver.has_all() => {
+            bail!("only {} of {} arrived", receiver.received, count(wanted as usize, "message"))
+        }
+        _ => Ok(()),
+    }
+}
+
+struct Receiver<'a> {
+    args: &'a Args,
+    charset: Option<&'a Charset>,
+    folder: Option<Folder>,
+    received: usize,
+    idle_since: Instant,
+}
+
+impl Receiver<'_> {
+    fn has_all(&self) -> bool {
+        self.args.count.is_some_and(|wanted| self.received >= wanted as usize)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.args.timeout.map(|timeout| self.idle_since + timeout)
+    }
+
+    /// One peer's fault ends its session, not the command.
+    fn listen(&mut self, address: &str, settings: Settings) -> anyhow::Result<()> {
+        let listener = TcpListener::bind(&session::resolve(address)?[..])
+            .with_context(|| format!("cannot listen on {address}"))?;
+        info!("listening on {}", listener.local_addr()?);
+        while self.deadline().is_none_or(|deadline| Instant::now() < deadline) {
+            if !client::is_readable(&listener, self.deadline())? {
+                continue;
+            }
+            let (stream, peer) = listener.accept().context("cannot accept a connection")?;
+            if self.serve(stream.into(), peer, settings)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The socket is connected to each peer in turn, which keeps the others out meanwhile.
+    fn listen_udp(&mut self, address: &str, settings: Settings) -> anyhow::Result<()> {
+        let bind = |addresses: &[SocketAddr]| {
+            UdpSocket::bind(addresses).with_context(|| format!("cannot listen on {address}"))
+        };
+        let mut socket = bind(&session::resolve(address)?)?;
+        let (local, mut datagram) = (socket.local_addr()?, vec![0; 1 << 16]);
+        info!("listening on {local}");
+        while self.deadline().is_none_or(|deadline| Instant::now() < deadline) {
+            if !client::is_readable(&socket, self.deadline())? {
+                continue;
+            }
+            let (length, peer) = socket.peek_from(&mut datagram)?;
+            if !matches!(matip::decode(&datagram[..length]), Ok(Some((Packet::Open(_), _))))
+                || socket.connect(peer).is_err()
+            {
+                socket.recv(&mut datagram)?;
+            } else if self.serve(Socket::Udp(socket), peer, settings)? {
+                break;
+            } else {
+                socket = bind(&[local])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Receives from one peer. Returns whether the count or the timeout has been reached.
+    fn serve(&mut self, socket: Socket, peer: SocketAddr, settings: Settings) -> anyhow::Result<bool> {
+        let mut session = Client::accept(socket, settings).inspect_err(|error| warn!("{peer}: {error}"));
+        while let Ok(mut client) = session {
+            info!("session open with {peer}");
+            session = match self.drain(&mut client)? {
+                None => return self.close(client).map(|()| true),
+                Some(Error::Closed(_)) if settings.udp => break,
+                Some(Error::Closed(_)) => client.accept_again(),
+                Some(error) => Err(error).inspect_err(|error| warn!("{peer}: {error}")),
+            };
+        }
+        Ok(false)
+    }
+
+    /// Receives until the count or the timeout is reached, or else says what ended the session.
+    fn drain(&mut self, client: &mut Client) -> anyhow::Result<Option<Error>> {
+        while !self.has_all() {
+            let received = match client.receive(self.deadline()) {
+                Ok(Some(received)) => received,
+                other => return Ok(other.err()),
+            };
+            self.write_out(&received)?;
+            if let Err(error) = client.acknowledge(&received) {
+                warn!("a message is written out but not acknowledged, so it will come again: {error}");
+            }
+        }
+        Ok(None)
+    }
+
+    fn close(&mut self, client: Client) -> anyhow::Result<()> {
+        client.close(|late| {
+            if late.serial.is_some() {
+                return Ok(());
+            }
+            warn!("one more message was under way; without BATAP it will not come again, so it is kept");
+            self.write_out(&late)
+        })
+    }
+
+    fn write_out(&mut self, received: &Received) -> anyhow::Result<()> {
+        match &mut self.folder {
+            None => show(received, self.charset, self.args.json)?,
+            Some(folder) => {
+                let text = to_text(received, self.charset);
+                let name = message::name(
+                    &folder
+                        .save(&text, received.possible_duplicate)
+                        .with_context(|| cannot_save(&folder.path))?,
+                );
+                let mut object = to_json(received, &text);
+                object["file"] = name.as_str().into();
+                super::print(if self.args.json { object.to_string() } else { name })?;
+            }
+        }
+        self.received += 1;
+        self.idle_since = Instant::now();
+        Ok(())
+    }
+}
+
+/// Writes a message to standard output. A closed pipe is a failure here, since this is the only copy.
+pub fn show(received: &Received, charset: Option<&Charset>, json: bool) -> anyhow::Result<()> {
+    let text = to_text(received, charset);
+    if received.possible_duplicate && !json {
+        warn!("the next message is a possible duplicate");
+    }
+    match json {
+        true => writeln!(io::stdout(), "{}", to_json(received, &text)),
+        false => session::show(&text),
+    }
+    .context("cannot write a message to standard output")
+}
+
+fn to_text(received: &Received, charset: Option<&Charset>) -> Vec<u8> {
+    let Some(charset) = charset else { return received.message.clone() };
+    let (text, replaced) = coding::to_text(charset, &received.message);
+    if replaced > 0 {
+        warn!(
+            "`?` replaces {} that the coding's table lacks; --json shows what arrived",
+            count(replaced, "byte")
+        );
+    }
+    text
+}
+
+fn to_json(received: &Received, text: &[u8]) -> serde_json::Value {
+    let mut object = message::to_json(text);
+    object["possible_duplicate"] =
+        (received.possible_duplicate || object["possible_duplicate"] == true).into();
+    object["hex"] = received.message.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
+    object
+}
+
+fn cannot_save(dir: &Path) -> String {
+    format!("cannot save messages in {}", message::name(dir))
+}

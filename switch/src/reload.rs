@@ -1,0 +1,60 @@
+//! `matip reload`: has a running switch read its configuration again, and says what came of it.
+
+use std::borrow::Borrow;
+
+use anyhow::{Result, ensure};
+use matip_common::text::printable;
+use matip_server::admin::api::reload::Reloaded;
+
+use super::remote::Target;
+use super::{count, print, print_json};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only say what would change, against what the switch is running
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(Args { dry_run, json, target }: Args) -> Result<()> {
+    let remote = target.connect()?;
+    let reloaded: Reloaded = if dry_run { remote.get("/reload", &()) } else { remote.post("/reload", &()) }?;
+    if json { print_json(&reloaded) } else { show(&reloaded, dry_run) }?;
+    ensure!(reloaded.restart.is_empty(), "a reload would be refused");
+    Ok(())
+}
+
+fn show(reloaded: &Reloaded, dry_run: bool) -> Result<()> {
+    let warnings = reloaded.warnings.iter().map(|warning| format!("warning: {warning}"));
+    for line in warnings.chain(reloaded.changes.iter().cloned()).chain(reloaded.links.lines()) {
+        print(printable(line.as_bytes()))?;
+    }
+    if !dry_run {
+        return print(format_args!("reloaded: {}", count(reloaded.routes, "route")));
+    }
+    print(routing_in_words(reloaded.rerouted, !reloaded.more_may_differ))?;
+    print(what_it_takes(&reloaded.restart))
+}
+
+/// Of so many `sets` of addresses that would be routed differently.
+pub fn routing_in_words(sets: usize, is_complete: bool) -> String {
+    match (sets, is_complete) {
+        (0, true) => "the routes and groups send every address where they did".into(),
+        (_, true) => format!("{} of addresses would be routed differently", count(sets, "set")),
+        (_, false) => {
+            format!("the routes are too entangled to compare in full; {sets} differences were found")
+        }
+    }
+}
+
+pub fn what_it_takes(restart_keys: &[impl Borrow<str>]) -> String {
+    match restart_keys {
+        [] => "a reload is enough".into(),
+        keys => format!("a restart is needed, for a change of {}", printable(keys.join(", ").as_bytes())),
+    }
+}

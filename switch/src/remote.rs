@@ -1,0 +1,232 @@
+//! The HTTP client of the commands that operate a running switch.
+
+use std::fmt::Write;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use matip_common::text;
+use matip_config::Config;
+use matip_server::admin;
+use matip_server::admin::files;
+use matip_tls as tls;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::http::{Response, Uri};
+use ureq::tls::{Certificate, TlsConfig};
+use ureq::{Agent, Body, RequestBuilder};
+
+use super::config_file::ConfigFile;
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+/// A search of a large backlog takes a while. An action on one gets as long as it needs.
+const ANSWER_WITHIN: Duration = Duration::from_secs(600);
+const LONGEST_ANSWER_BYTES: u64 = 1 << 30;
+const SYSTEM_AUTHORITIES: [&str; 2] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+
+/// Which switch a command is for.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which switch")]
+pub struct Target {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Where a switch on another host serves HTTP, such as https://hub.example.net:8351
+    #[arg(long, requires = "token_file", conflicts_with = "config", value_parser = base_url)]
+    url: Option<String>,
+    /// A file that holds the token [default: the first token, in the data directory]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The authority that signed the certificate at --url, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "url", conflicts_with = "config")]
+    authority: Option<PathBuf>,
+}
+
+// The options of a command that asks a switch and prints its answer. A doc comment would show in the help.
+#[derive(clap::Args)]
+pub struct Common {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+fn base_url(text: &str) -> Result<String> {
+    let uri = text.trim().parse::<Uri>().ok().filter(|uri| uri.query().is_none());
+    let parts = uri.as_ref().and_then(|uri| Some((uri.scheme_str()?, uri.authority()?, uri.path())));
+    let Some((scheme @ ("http" | "https"), authority, path)) = parts else {
+        bail!("expected a URL such as http://127.0.0.1:8351 or https://hub.example.net:8351");
+    };
+    ensure!(!authority.as_str().contains('@'), "a URL takes no user or password; give --token-file");
+    Ok(format!("{scheme}://{authority}{}", path.trim_end_matches('/').trim_end_matches("/api/v1")))
+}
+
+impl Target {
+    pub fn connect(&self) -> Result<Remote> {
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(tls::provider());
+        let (url, token_file) = match (&self.url, &self.token_file) {
+            (None, token_file) => {
+                let folder = Config::data_dir_of(self.config.path()?)?;
+                // The connection stays on this host, and the lock on the URL's file shows whose port it is. The
+                // certificate is for a name that others use.
+                tls = tls.disable_verification(true);
+                (files::running_url(&folder)?, token_file.clone().unwrap_or(folder.join(files::FIRST_TOKEN)))
+            }
+            (Some(url), Some(token_file)) => {
+                if url.starts_with("https:") {
+                    tls = tls.root_certs(self.authorities()?.into());
+                }
+                (url.clone(), token_file.clone())
+            }
+            (Some(_), None) => bail!("--url needs --token-file"),
+        };
+        // The token goes where it was sent and nowhere else: by no proxy of the environment, and after no redirect.
+        let settings = Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .max_idle_connections(0)
+            .http_status_as_error(false)
+            .timeout_connect(Some(CONNECT_WITHIN))
+            .timeout_recv_response(Some(ANSWER_WITHIN))
+            .tls_config(tls.build());
+        let authorization = format!("Bearer {}", files::read_token(&token_file)?);
+        Ok(Remote { agent: settings.build().new_agent(), url, authorization })
+    }
+
+    fn authorities(&self) -> Result<Vec<Certificate<'static>>> {
+        let system = || SYSTEM_AUTHORITIES.into_iter().map(Path::new).find(|path| path.exists());
+        let path = self
+            .authority
+            .as_deref()
+            .or_else(system)
+            .context("this host knows no authorities; give --authority")?;
+        Ok(tls::files::certificates(path)?.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
+    }
+}
+
+/// Paths start after `/api/v1`. A query is `&()`, a struct or a JSON object, or a tuple of those.
+#[derive(Clone)]
+pub struct Remote {
+    agent: Agent,
+    url: String,
+    authorization: String,
+}
+
+impl Remote {
+    pub fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
+        self.parse(self.download(path, query)?)
+    }
+
+    /// The answer's bytes, as they arrive.
+    pub fn download<Q: Serialize>(&self, path: &str, query: &Q) -> Result<impl Read + use<Q>> {
+        Ok(self.fetch(path, query)?.into_body().into_reader())
+    }
+
+    /// Like [`Remote::download`], with the value of the answer's `header`.
+    pub fn download_with_header<Q: Serialize>(
+        &self,
+        path: &str,
+        query: &Q,
+        header: &str,
+    ) -> Result<(impl Read + use<Q>, Option<String>)> {
+        let response = self.fetch(path, query)?;
+        let value = response.headers().get(header).map(|value| text::printable(value.as_bytes()));
+        Ok((response.into_body().into_reader(), value))
+    }
+
+    fn fetch(&self, path: &str, query: &impl Serialize) -> Result<Response<Body>> {
+        let mut parameters = Vec::new();
+        flatten("", serde_json::to_value(query)?, &mut parameters);
+        self.success(self.sign(self.agent.get(self.locate(path))).query_pairs(parameters).call())
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        let body = Some(serde_json::to_value(body)?).filter(|body| !body.is_null());
+        let request =
+            self.sign(self.agent.post(self.locate(path)).config().timeout_recv_response(None).build());
+        self.parse(self.body(request.send_json(body.unwrap_or(serde_json::json!({}))))?)
+    }
+
+    pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.parse(self.body(self.sign(self.agent.delete(self.locate(path))).call())?)
+    }
+
+    fn locate(&self, path: &str) -> String {
+        format!("{}/api/v1{path}", self.url)
+    }
+
+    fn sign<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        request.header("authorization", &self.authorization)
+    }
+
+    fn body(&self, outcome: Result<Response<Body>, ureq::Error>) -> Result<impl Read + use<>> {
+        Ok(self.success(outcome)?.into_body().into_reader())
+    }
+
+    fn success(&self, outcome: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
+        let url = &self.url;
+        let mut response = outcome.map_err(|error| match error {
+            ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                anyhow!("nothing listens at {url}; is the switch running?")
+            }
+            ureq::Error::Io(error) if error.to_string().contains("UnknownIssuer") => {
+                anyhow!("the certificate at {url} is from an unknown authority; name the authority with --authority")
+            }
+            ureq::Error::Io(error) => anyhow!("no answer from {url}: {error}"),
+            ureq::Error::Protocol(_) if url.starts_with("http:") => {
+                anyhow!("{url} does not speak plain HTTP; try https://")
+            }
+            error => anyhow!("no answer from {url}: {error}"),
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        match response.body_mut().read_json::<admin::Error>() {
+            Ok(error) => {
+                bail!(text::printable_lines(error.to_string().as_bytes()).collect::<Vec<_>>().join("\n"))
+            }
+            Err(_) => bail!("{url} answers {status}, and not as a switch would"),
+        }
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: impl Read) -> Result<T> {
+        let (mut bytes, url) = (Vec::new(), &self.url);
+        body.take(LONGEST_ANSWER_BYTES)
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("{url} broke off"))?;
+        serde_json::from_slice(&bytes).map_err(|error| {
+            anyhow!(
+                "{url} does not answer as a switch would: {}",
+                text::printable(error.to_string().as_bytes())
+            )
+        })
+    }
+}
+
+fn flatten(name: &str, value: Value, parameters: &mut Vec<(String, String)>) {
+    match value {
+        Value::Null => {}
+        Value::Array(items) => items.into_iter().for_each(|item| flatten(name, item, parameters)),
+        Value::Object(fields) => {
+            fields.into_iter().for_each(|(name, field)| flatten(&name, field, parameters))
+        }
+        Value::String(text) => parameters.push((name.into(), text)),
+        other => parameters.push((name.into(), other.to_string())),
+    }
+}
+
+/// A name as one segment of a path, whatever it holds.
+pub fn segment(name: &str) -> String {
+    name.bytes().fold(String::new(), |mut segment, byte| {
+        let _ = if byte.is_ascii_alphanumeric() {
+            segment.write_char(byte.into())
+        } else {
+            write!(segment, "%{byte:02X}")
+        };
+        segment
+    })
+}

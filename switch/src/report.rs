@@ -1,0 +1,33 @@
+//! `matip report`: an HTML report of results that `--json` has saved.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use matip_lab::report::{Files, Results};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What `matip bench --json` or `matip plan --json` printed, or the JSON beside a report
+    #[arg(value_name = "FILE")]
+    first: PathBuf,
+    /// Another of the same kind, to set beside it
+    #[arg(value_name = "OTHER")]
+    second: Option<PathBuf>,
+    /// The report, which gets a .csv beside it [default: FILE.html, or FILE-OTHER.html]
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(Args { first, second, out }: Args) -> Result<()> {
+    let paths: Vec<_> = [&first].into_iter().chain(&second).map(PathBuf::as_path).collect();
+    let mut names: Vec<_> = paths
+        .iter()
+        .map(|path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned())
+        .collect();
+    let out = out.unwrap_or_else(|| first.with_file_name(names.join("-") + ".html"));
+    if names.get(1) == Some(&names[0]) {
+        names = vec!["A".to_owned(), "B".to_owned()];
+    }
+    let results = paths.iter().map(|path| Results::read(path)).collect::<Result<Vec<_>>>()?;
+    Files::without_json(&out, &paths)?.write(&names.into_iter().zip(results).collect::<Vec<_>>())
+}

@@ -1,0 +1,48 @@
+//! `matip route`: asks the switch's own router where addresses go.
+
+use anyhow::Context;
+use matip_config::Config;
+use matip_engine::router::Router;
+use matip_record::LinkId;
+use matip_server::admin::api::route::explain;
+use matip_wire::Address;
+
+use super::config_file::ConfigFile;
+use super::{print, print_json};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Type B addresses, such as LHRKKBA
+    #[arg(required = true, value_name = "ADDRESS")]
+    addresses: Vec<Address>,
+    #[command(flatten)]
+    config: ConfigFile,
+    /// The link that the message comes from, whose own rules then apply
+    #[arg(long, value_name = "LINK")]
+    from: Option<String>,
+    /// Print one JSON object for each addressee
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let path = args.config.path()?;
+    let config = Config::load(path)?;
+    let ids: Vec<_> = (0..).map(LinkId).take(config.links.len()).collect();
+    let from = args.from.map(|name| {
+        let place = config.links.iter().position(|link| link.name == name);
+        place
+            .map(|place| ids[place])
+            .with_context(|| format!("{} has no link named {name:?}", path.display()))
+    });
+    let from = from.transpose()?;
+    let router = Router::new(&config, &ids);
+    for address in args.addresses {
+        for destination in
+            explain(&config, &router, |link| config.links[link.index()].name.clone(), address, from)
+        {
+            if args.json { print_json(&destination) } else { print(destination) }?;
+        }
+    }
+    Ok(())
+}

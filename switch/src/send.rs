@@ -1,0 +1,128 @@
+//! `matip send`: sends files as messages, and succeeds only once the peer has them all.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use matip_client::{Received, Settings};
+use matip_wire::envelope::Envelope;
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::{coding, count, message, print, session};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files of messages, also from SITATEX; - is standard input
+    #[arg(default_value = "-", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The peer; the port is 351 if left out
+    #[arg(long, value_name = "HOST:PORT")]
+    to: String,
+    #[command(flatten)]
+    session: session::Args,
+    /// With BATAP, how many messages may be unacknowledged
+    #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..=999))]
+    window: u16,
+    /// How long to wait for an answer; with BATAP, the time before a repeat
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = session::parse_timeout)]
+    timeout: Duration,
+    /// With BATAP, how often to send a message before giving up
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    tries: u32,
+    /// Do not tell the peer to stop sending, for one that does not know the command; it may then deliver its queue here
+    #[arg(long)]
+    no_stop: bool,
+    /// Print the result, and any message from the peer, as JSON objects
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let Args { window, timeout, tries, .. } = args;
+    let settings = Settings { window, timeout, tries, sends_only: !args.no_stop, ..args.session.settings()? };
+    let messages = read_all(&args.files, &settings)?;
+    let mut client = session::open(&args.to, settings)?;
+
+    let mut sent = 0;
+    let mut send_all = || -> anyhow::Result<()> {
+        for (_, message) in &messages {
+            client.send(message)?;
+            sent += 1;
+            client.take_received().try_for_each(|received| keep(received, &settings, args.json))?;
+        }
+        Ok(client.flush()?)
+    };
+    let outcome = send_all();
+    // Without BATAP, a failure leaves every message in doubt.
+    let mut in_doubt: Vec<_> =
+        if settings.batap { client.unacknowledged().collect() } else { (0..sent).collect() };
+    in_doubt.extend(sent..messages.len());
+    in_doubt.sort_unstable();
+    in_doubt.dedup();
+    client.close(|received| keep(received, &settings, args.json))?;
+
+    let names = outcome.is_err().then(|| in_doubt.iter().map(|&place| messages[place].0.as_str()));
+    let names: Vec<_> = names.into_iter().flatten().collect();
+    if args.json {
+        print(
+            json!({ "confirmed": messages.len() - names.len(), "unconfirmed": names, "batap": settings.batap }),
+        )?;
+    }
+    if let Err(error) = outcome {
+        bail!("{error:#}; not confirmed: {}", names.join(", "));
+    }
+    let by = match settings {
+        Settings { batap: true, .. } => "BATAP",
+        Settings { udp: true, .. } => "nothing, since this is UDP without --batap",
+        _ => "the peer's TCP",
+    };
+    info!("sent {}, acknowledged by {by}", count(messages.len(), "message"));
+    Ok(())
+}
+
+/// Reads every file before anything is sent, so that a bad one does not leave the job half done.
+/// Returns each message's name and its bytes in the session's coding.
+fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+    let (mut messages, max_len) = (Vec::new(), settings.max_message_len());
+    for path in files {
+        for message::Saved { name, message, left_off, .. } in
+            message::read(path, None).with_context(|| message::name(path))?
+        {
+            let message = message.with_context(|| name.clone())?;
+            if !left_off.is_empty() {
+                let sections = left_off.join(", ");
+                warn!(
+                    "{name}: not sent, since Type B has no place for it: {sections}; what the addressees need belongs in =TEXT"
+                );
+            }
+            if let Err(error) = Envelope::parse(&message) {
+                warn!("{name}: {error}; a switch will intercept it");
+            }
+            let (bytes, replaced) = match settings.charset {
+                Some(charset) => coding::from_text(charset, &message),
+                None => (message, 0),
+            };
+            if replaced > 0 {
+                warn!("{name}: `?` replaces {} that the coding lacks", count(replaced, "character"));
+            }
+            ensure!(
+                bytes.len() <= max_len,
+                "{name}: the message is longer than the {max_len} bytes that a packet holds"
+            );
+            messages.push((name, bytes));
+        }
+    }
+    Ok(messages)
+}
+
+/// A peer that obeys no stop may use the session to deliver its own queue. With BATAP it keeps what is not
+/// acknowledged; without, this is the only copy.
+fn keep(received: Received, settings: &Settings, json: bool) -> anyhow::Result<()> {
+    if received.serial.is_some() {
+        info!("the peer sent a message, which stays with it until `matip recv` acknowledges it");
+        return Ok(());
+    }
+    warn!("the peer sent a message, which goes to standard output");
+    super::recv::show(&received, settings.charset, json)
+}

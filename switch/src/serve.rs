@@ -1,0 +1,129 @@
+//! `matip serve`: runs the switch until it is told to stop.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use anyhow::{Context, Result, bail};
+use matip_config::Config;
+use matip_server::admin;
+use matip_server::admin::Admin;
+use matip_server::cluster::Cluster;
+use matip_server::runtime::Switch;
+use matip_server::runtime::report::Report;
+use serde::Serialize;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+use tracing::{info, warn};
+
+use super::config_file::ConfigFile;
+use super::supervisor::Supervisor;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Print a line of JSON when ready, on SIGUSR1 and when stopped
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let config = Arc::new(Config::load(args.config.path()?)?);
+    for warning in &config.warnings {
+        warn!("{warning}");
+    }
+    let (read, write) = UnixStream::pair()?;
+    let mut signals = SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP, SIGUSR1])
+        .context("cannot handle signals")?;
+    crash_on_panic();
+
+    let supervisor = Arc::new(Supervisor::find());
+    let socket = admin::Socket::bind(&config)?;
+    let (mut switch, mut cluster) = match &config.cluster {
+        Some(settings) => {
+            Cluster::start(&config, settings).map(|(switch, cluster)| (switch, Some(cluster)))?
+        }
+        None => (Switch::start(&config)?, None),
+    };
+    let node = cluster.as_ref().map(|cluster| cluster.node.clone());
+    let admin = Admin::start(socket, &config, switch.control.clone(), node)?;
+    let reloads = reload_on_request(admin.clone(), supervisor.clone())?;
+    drop(config);
+    // Reading a large configuration leaves more garbage than the switch will ever use again.
+    mimalloc::collect(true);
+    if args.json {
+        announce("ready", &switch.control.report()?, &admin, true)?;
+    }
+    supervisor.ready();
+    let restart = 'serving: loop {
+        match &mut cluster {
+            Some(cluster) => cluster.watch(&mut switch, signals.get_read().as_fd())?,
+            None => switch.watch(signals.get_read().as_fd(), || false)?,
+        }
+        for signal in signals.pending() {
+            match signal {
+                SIGUSR1 => announce("counters", &switch.control.report()?, &admin, args.json)?,
+                // A request that waits already will read the newest file.
+                SIGHUP => drop(reloads.try_send(())),
+                _ => break 'serving None,
+            }
+        }
+        if let Some(cause) = switch.control.health.reason_to_restart() {
+            break Some(cause.to_owned());
+        }
+    };
+    supervisor.stopping();
+    admin.begin_stopping();
+    info!("stopping");
+    cluster.map_or(Ok(()), |cluster| cluster.leave(&mut switch))?;
+    announce("stopped", &switch.stop()?, &admin, args.json)?;
+    match restart {
+        Some(cause) => bail!("{cause}; the switch has stopped in good order, and has to be started again"),
+        None => Ok(()),
+    }
+}
+
+/// A reload may wait for sessions to close, and the log is kept meanwhile.
+fn reload_on_request(admin: Arc<Admin>, supervisor: Arc<Supervisor>) -> Result<SyncSender<()>> {
+    let (requests, requested) = sync_channel(1);
+    let serve = move || {
+        matip_server::runtime::cores::avoid(admin.control.cores());
+        for () in requested {
+            let entry = admin.audit.begin(admin::tokens::SIGNAL, "reload", &());
+            admin.audit.finish(entry, supervisor.reloading(|| admin.reload()).as_ref());
+        }
+    };
+    std::thread::Builder::new().name("reload".into()).spawn(serve).context("cannot start a thread")?;
+    Ok(requests)
+}
+
+/// A switch that has lost one thread would go on accepting for links that nobody serves.
+fn crash_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+fn announce(event: &str, report: &Report, admin: &Admin, json: bool) -> Result<()> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        event: &'a str,
+        admin: &'a str,
+        #[serde(flatten)]
+        report: &'a Report,
+    }
+    if json {
+        return super::print(serde_json::to_string(&Line { event, admin: &admin.url, report })?);
+    }
+    let all =
+        report.counters.iter().chain(report.interfaces.iter().flat_map(|interface| &interface.counters));
+    let counts: Vec<_> =
+        all.filter(|(_, count)| **count > 0).map(|(name, count)| format!("{name}={count}")).collect();
+    info!("{event} {}", counts.join(" "));
+    Ok(())
+}

@@ -1,0 +1,231 @@
+//! The status for people: what is wrong, then the whole in a few lines, then the links with the worst first.
+
+use std::cmp::Reverse;
+
+use anstyle::{AnsiColor, Style};
+use matip_common::text;
+use matip_common::units::{age, binary_bytes, thousands};
+use matip_lab::process::{Interface, Report};
+use matip_server::admin::status::{LinkState, LinkStatus, Status};
+use matip_server::cluster::status::Role;
+
+use crate::table::Table;
+use crate::{cluster, count};
+
+const LINKS_SHOWN: usize = 40;
+/// A link that is up is late once its oldest message has waited this long.
+const LATE_SECONDS: f64 = 60.0;
+const BAD: Style = AnsiColor::Red.on_default().bold();
+const ODD: Style = AnsiColor::Yellow.on_default();
+const WELL: Style = AnsiColor::Green.on_default();
+/// Worst first.
+const CONDITIONS: [(&str, Style); 7] = [
+    ("down", BAD),
+    ("parked", BAD),
+    ("late", BAD),
+    ("held", ODD),
+    ("diverted", ODD),
+    ("standby", Style::new()),
+    ("up", Style::new()),
+];
+
+pub struct View {
+    pub status: Status,
+    pub report: Report,
+}
+
+pub fn no_contact(error: &anyhow::Error) -> String {
+    paint(BAD, &format!("{:.0}  NO CONTACT: {error:#}", jiff::Timestamp::now()))
+}
+
+impl View {
+    pub fn render(&self, is_wanted: impl Fn(&str) -> bool, all: bool) -> String {
+        let Status { version, address, time, uptime_seconds, .. } = &self.status;
+        let name = address.as_ref().map(|address| format!("{address}, ")).unwrap_or_default();
+        let trouble = self.trouble();
+        let mut lines = vec![
+            paint(
+                Style::new(),
+                &format!("{name}matip {version}, running for {}, at {time:.0}", age(*uptime_seconds)),
+            ),
+            match trouble.is_empty() {
+                true => paint(WELL, "All is well."),
+                false => paint(BAD, &format!("Trouble: {}.", trouble.join("; "))),
+            },
+            String::new(),
+        ];
+        lines
+            .extend(self.facts().iter().map(|(name, fact)| paint(Style::new(), &format!("{name:10}{fact}"))));
+        lines.extend(
+            self.status.cluster.iter().map(|status| format!("\n{}", cluster::describe(status).trim_end())),
+        );
+
+        let mut links: Vec<_> = self.status.links.iter().filter(|link| is_wanted(&link.name)).collect();
+        // Waits grow in step, so rows do not jump about.
+        let wait = |link: &LinkStatus| {
+            link.oldest_seconds.filter(|_| CONDITIONS[rank(link)].0 != "up").map(f64::to_bits)
+        };
+        links.sort_by_key(|link| (rank(link), Reverse(wait(link))));
+        let rest = links.split_off(if all { links.len() } else { links.len().min(LINKS_SHOWN) });
+        if !links.is_empty() {
+            lines.push(String::new());
+            lines.extend(self.table(&links));
+        }
+        if !rest.is_empty() {
+            lines.push(format!(
+                "and {} more ({}); --all lists them",
+                rest.len(),
+                census(rest.into_iter()).join(", ")
+            ));
+        }
+        lines.join("\n")
+    }
+
+    fn trouble(&self) -> Vec<String> {
+        let Status { journal, intercepted, links, .. } = &self.status;
+        let unwell = census(links.iter().filter(|link| CONDITIONS[rank(link)].1 != Style::new()));
+        let members = || self.status.cluster.iter().flat_map(|cluster| &cluster.members);
+        let leaderless = self.status.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none());
+        let all = [
+            (leaderless, "no node of the cluster serves".into()),
+            (
+                members().any(|it| it.same_configuration == Some(false)),
+                "the nodes' links or routes differ".into(),
+            ),
+            (
+                members().any(|it| !it.reachable && it.role != Role::Outside),
+                "a node cannot be reached".into(),
+            ),
+            (
+                members().any(|it| it.reachable && it.error.is_some()),
+                "a node of the cluster has trouble".into(),
+            ),
+            (journal.stalled, "the journal is stuck, so nothing is accepted; see to its disk".into()),
+            (journal.full, "the disk is full, so senders are pushed back".into()),
+            (!unwell.is_empty(), format!("of {}, {}", count(links.len(), "link"), unwell.join(", "))),
+            (*intercepted > 0, format!("{} intercepted", number(*intercepted))),
+        ];
+        let network = self.status.network.iter();
+        let faults =
+            network.filter_map(|it| Some(format!("{} cannot serve: {}", it.interface, it.fault.as_ref()?)));
+        faults.chain(all.into_iter().filter_map(|(holds, words)| holds.then_some(words))).collect()
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let Status { journal, intercepted, links, .. } = &self.status;
+        let sum = |read: fn(&LinkStatus) -> f64| links.iter().map(read).fold(0.0, |sum, more| sum + more);
+        let messages = format!(
+            "{}/s in, {}/s out, {} queued, {} intercepted",
+            rate(sum(|link| link.received_per_second)),
+            rate(sum(|link| link.delivered_per_second)),
+            thousands(sum(|link| link.depth.total() as f64)),
+            number(*intercepted),
+        );
+        let archive = journal.oldest.map(|oldest| {
+            let short =
+                if journal.cut_short { ", which for lack of room is less than `retain_for`" } else { "" };
+            ("Archive", format!("back to {oldest:.0}{short}"))
+        });
+        let journal = match journal.durability.as_str() {
+            "memory" => "none: queued messages are forgotten at exit, and intercepted ones at once".into(),
+            _ => format!(
+                "{} in {}, {} undelivered, {} free",
+                binary_bytes(journal.bytes),
+                count(journal.segments, "segment"),
+                binary_bytes(journal.undelivered_bytes),
+                binary_bytes(journal.free_bytes)
+            ),
+        };
+        let workers = self.report.workers.iter().map(|worker| {
+            let [accepted, delivered] =
+                ["accepted", "delivered"].map(|name| worker.counters.get(name).copied());
+            let [accepted, delivered] = [accepted, delivered].map(|count| number(count.unwrap_or(0)));
+            (
+                "Worker",
+                format!("core {}: {accepted} accepted, {delivered} delivered", worker.core.unwrap_or(0)),
+            )
+        });
+        let interfaces = self
+            .report
+            .interfaces
+            .iter()
+            .map(|it| ("Interface", format!("{} ({}; {}): {}", it.name, it.driver, it.mode, drops(it))));
+        [("Messages", messages), ("Journal", journal)]
+            .into_iter()
+            .chain(archive)
+            .chain(workers)
+            .chain(interfaces)
+            .collect()
+    }
+
+    fn table(&self, links: &[&LinkStatus]) -> Vec<String> {
+        let heading = [
+            "LINK", "STATE", "PEER", "IN/S", "OUT/S", "EMERG", "URGENT", "NORMAL", "DEFER", "OLDEST", "NOTE",
+        ];
+        let mut table = Table::new(heading);
+        for link in links {
+            let more = if link.sessions > 1 { format!(" +{}", link.sessions - 1) } else { String::new() };
+            let peer = link.peers.first().map_or("-".into(), |peer| format!("{peer}{more}"));
+            let cells = [link.name.clone(), CONDITIONS[rank(link)].0.into(), peer].into_iter();
+            let cells = cells.chain([link.received_per_second, link.delivered_per_second].map(rate));
+            let cells = cells.chain(link.depth.each().map(number));
+            table.row(cells.chain([link.oldest_seconds.map_or("-".into(), age), self.note(link)]));
+        }
+        let styles =
+            [Style::new().bold()].into_iter().chain(links.iter().map(|link| CONDITIONS[rank(link)].1));
+        styles.zip(table.to_string().lines()).map(|(style, line)| paint(style, line)).collect()
+    }
+
+    fn note(&self, link: &LinkStatus) -> String {
+        let ago = |time| age(self.status.time.duration_since(time).as_secs_f64());
+        let notes = [
+            (link.state == LinkState::Parked).then(|| "not in the configuration".into()),
+            link.hold_delivery.then(|| "delivery held".into()),
+            link.hold_intake.then(|| "intake held".into()),
+            link.diverted_to.as_ref().map(|carrier| format!("goes by {carrier}")),
+            link.last_error.as_ref().map(|error| format!("{} ago, {}", ago(error.time), error.text)),
+        ];
+        notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// Its place in [`CONDITIONS`].
+fn rank(link: &LinkStatus) -> usize {
+    let is_late = link.state == LinkState::Up && link.oldest_seconds.is_some_and(|age| age >= LATE_SECONDS);
+    let condition = if is_late { "late" } else { link.state.name() };
+    CONDITIONS.iter().position(|(name, _)| *name == condition).expect("every state is a condition")
+}
+
+/// "3 down", "1 held".
+fn census<'a>(links: impl Iterator<Item = &'a LinkStatus>) -> Vec<String> {
+    let mut counts = [0; CONDITIONS.len()];
+    links.for_each(|link| counts[rank(link)] += 1);
+    let present = counts.into_iter().zip(CONDITIONS).filter(|(count, _)| *count > 0);
+    present.map(|(count, (name, _))| format!("{} {name}", number(count))).collect()
+}
+
+/// The frames for the switch that were dropped since it started.
+fn drops(Interface { counters, verdicts, .. }: &Interface) -> String {
+    let count = |name: &str| counters.get(name).or(verdicts.get(name)).copied().unwrap_or(0);
+    let in_rings = count("rx_ring_full") + count("rx_dropped");
+    let others = [
+        (count("frames_missed").saturating_sub(in_rings), "redirected and never received"),
+        (count("no_socket"), "on a queue with no socket"),
+        (count("bad_checksums"), "with a bad checksum"),
+    ];
+    let all =
+        [(in_rings, "ring drops")].into_iter().chain(others.into_iter().filter(|&(count, _)| count > 0));
+    all.map(|(count, words)| format!("{} {words}", number(count))).collect::<Vec<_>>().join(", ")
+}
+
+fn paint(style: Style, line: &str) -> String {
+    format!("{style}{}{style:#}", text::printable(line.as_bytes()))
+}
+
+fn number(number: u64) -> String {
+    thousands(number as f64)
+}
+
+fn rate(per_second: f64) -> String {
+    if per_second > 0.0 && per_second < 9.95 { format!("{per_second:.1}") } else { thousands(per_second) }
+}

@@ -1,0 +1,66 @@
+//! `matip token`: who may use the API of a running switch.
+
+use anyhow::Result;
+use matip_server::admin::Right;
+use matip_server::admin::api::tokens::{NewToken, TokenList};
+use matip_server::admin::tokens::Caller;
+use tracing::info;
+
+use super::remote::{Common, segment};
+use super::table::Table;
+use super::{print, print_json};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a token and print it. The switch keeps only its hash
+    Add {
+        /// The name that the audit log will show
+        name: String,
+        /// What it may do
+        #[arg(long, value_delimiter = ',', default_value = "watch", ignore_case = true)]
+        rights: Vec<Right>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// List the names and rights of the tokens
+    List(Common),
+    /// Withdraw a token, at once
+    Remove {
+        /// Its name
+        name: String,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Add { name, rights, common } => {
+            let wanted = Caller { name, rights: rights.into_iter().collect() };
+            let new: NewToken = common.target.connect()?.post("/tokens", &wanted)?;
+            if common.json {
+                return print_json(&new);
+            }
+            info!(name = wanted.name, rights = rights_of(&new.caller), "token made; it is shown this once");
+            print(matip_common::text::printable(new.token.as_bytes()))
+        }
+        Command::List(common) => {
+            let list: TokenList = common.target.connect()?.get("/tokens", &())?;
+            let mut table = Table::new(["NAME", "RIGHTS"]);
+            list.tokens.iter().for_each(|token| table.row([&token.name, &rights_of(token)]));
+            if common.json { print_json(&list) } else { print(table) }
+        }
+        Command::Remove { name, common } => {
+            let gone: Caller = common.target.connect()?.delete(&format!("/tokens/{}", segment(&name)))?;
+            if common.json {
+                print_json(&gone)
+            } else {
+                print(format_args!("The token {name} is withdrawn."))
+            }
+        }
+    }
+}
+
+fn rights_of(caller: &Caller) -> String {
+    caller.rights.iter().map(Right::to_string).collect::<Vec<_>>().join(",")
+}
