@@ -12,7 +12,7 @@ use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use matip_lab::process::Switch;
+use matip_lab::process::SwitchProcess;
 
 use self::cluster::Nodes;
 use self::peers::{BURST, Receiver, Sender};
@@ -44,7 +44,7 @@ fn measure(backlog: u64) -> Result<()> {
 
     let (mut leader, mut gaps) = (0, Vec::new());
     for _ in 0..KILLS {
-        let caught_up = |status: matip_server::cluster::status::Status| {
+        let caught_up = |status: matip_server::cluster::status::ClusterStatus| {
             status.members.iter().all(|member| member.behind_entries == Some(0))
         };
         until("all nodes have caught up", || Ok(caught_up(nodes.ask(leader, "status")?).then_some(())))?;
@@ -65,7 +65,7 @@ fn measure(backlog: u64) -> Result<()> {
     Ok(())
 }
 
-fn address(switch: &Switch) -> SocketAddr {
+fn address(switch: &SwitchProcess) -> SocketAddr {
     switch.ready.listeners[0].address
 }
 
@@ -81,7 +81,7 @@ fn until<T>(what: &str, mut found: impl FnMut() -> Result<Option<T>>) -> Result<
 }
 
 /// The load is for another dead link. Returns the moment of the kill.
-fn kill_under_load(switch: &mut Switch) -> Result<Instant> {
+fn kill_under_load(switch: &mut SwitchProcess) -> Result<Instant> {
     let mut load = Sender::open(address(switch), "AA", "CX")?;
     scope(|scope| {
         scope.spawn(move || {
@@ -96,7 +96,7 @@ fn kill_under_load(switch: &mut Switch) -> Result<Instant> {
 }
 
 /// Whether a burst is acknowledged and delivered there.
-fn carries(switch: &Switch) -> Result<()> {
+fn carries(switch: &SwitchProcess) -> Result<()> {
     let mut sender = Sender::open(address(switch), "AA", "BA")?;
     sender.burst()?;
     sender.await_window(0)?;

@@ -14,11 +14,11 @@ use anyhow::{Context, Result, bail, ensure};
 use matip_common::limits::HALF_OPEN_CONNECTIONS;
 use matip_lab::bench::load::Server;
 use matip_lab::bench::protocol::{Matip, Protocol};
-use matip_lab::bench::site::{Site, Sockets};
-use matip_lab::bench::switch::Settings;
+use matip_lab::bench::site::{SocketKind, TrialSite};
+use matip_lab::bench::switch::SwitchSettings;
 use matip_lab::bench::workload::Preset;
-use matip_lab::bench::{Plan, load};
-use matip_lab::process::Switch;
+use matip_lab::bench::{RunConfig, load};
+use matip_lab::process::SwitchProcess;
 use matip_net::xdp::frame;
 use matip_server::runtime::cores;
 use socket2::{Domain, Socket, Type};
@@ -45,7 +45,7 @@ struct Figures {
     opens: Vec<Duration>,
 }
 
-struct Running(Switch);
+struct Running(SwitchProcess);
 
 impl Server for Running {
     fn address(&self) -> SocketAddr {
@@ -71,7 +71,7 @@ fn syn(source: SocketAddrV4, target: SocketAddrV4) -> Vec<u8> {
         &[0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x02, 0xFF, 0xFF, 0, 0, 0, 0],
     ]
     .concat();
-    frame::finish(&mut packet, false);
+    frame::fill_checksums(&mut packet, false);
     packet
 }
 
@@ -109,16 +109,16 @@ fn keep_connecting(target: SocketAddr, goes_on: impl Fn() -> bool) -> Result<Vec
     Ok(opens)
 }
 
-fn start_switch(site: &Site, plan: &Plan) -> Result<Running> {
+fn start_switch(site: &TrialSite, plan: &RunConfig) -> Result<Running> {
     let side = site.server_side().context("a flood needs the test bed")?;
-    let settings = Settings { backend: Sockets::Xdp, batap: false, sync: false };
+    let settings = SwitchSettings { backend: SocketKind::Xdp, batap: false, sync: false };
     let configuration = format!(
         "{}\n[[link]]\nname = 'flooder'\nallow = ['{ALLOWED}/16']\nbatap = false\n\
          [[link]]\nname = 'newcomer'\nallow = ['{}']\npeer_hld = 0xFFF0\nbatap = false\n",
         settings.configuration(&plan.workload, site, Some(&side.interface), Some(&plan.server_cores)),
         site.sources[0],
     );
-    Switch::start(
+    SwitchProcess::start(
         env!("CARGO_BIN_EXE_matip-under-bench").as_ref(),
         &configuration,
         site.folder()?,
@@ -128,8 +128,8 @@ fn start_switch(site: &Site, plan: &Plan) -> Result<Running> {
 }
 
 /// Fails unless every message arrives once and in order, and the newcomer always gets in.
-fn trial(plan: &Plan, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
-    let site = Site::new(plan)?;
+fn trial(plan: &RunConfig, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
+    let site = TrialSite::new(plan)?;
     let mut switch = start_switch(&site, plan)?;
     let (target, start, over) = (switch.address(), Instant::now(), AtomicBool::new(false));
     let goes_on = || !over.load(Relaxed) && start.elapsed() < LONGEST_TRIAL;
@@ -158,8 +158,11 @@ fn trial(plan: &Plan, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
 
 fn main() -> Result<()> {
     let rate = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(USUAL_RATE);
-    let plan =
-        Plan { duration: MEASURED, patience: Duration::from_secs(4), ..Plan::new(Preset::Windowed.into())? };
+    let plan = RunConfig {
+        duration: MEASURED,
+        timeout: Duration::from_secs(4),
+        ..RunConfig::new(Preset::Windowed.into())?
+    };
     println!(
         "{} sessions with {} messages in flight each, from core {}. The switch and the flood's sender share core {}.",
         plan.workload.sessions, plan.workload.window, plan.generator_cores[0], plan.server_cores[0]

@@ -13,20 +13,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_common::time::{Clock, Time};
 use matip_engine::{Engine, Topology};
 use matip_journal::memory::MemoryLog;
 use matip_net::xdp::attachment;
-use matip_net::xdp::exchange::Exchange;
-use matip_net::xdp::frame::LinkHeader;
-use matip_net::xdp::port::Port;
-use matip_net::xdp::stack::{Settings, Stack};
+use matip_net::xdp::frame::EthernetHeader;
+use matip_net::xdp::frame_queue::FrameQueue;
+use matip_net::xdp::handoff::FlowHandoff;
+use matip_net::xdp::stack::{Stack, StackSettings};
 use matip_net::{Backend, Signal};
 use matip_record::WorkerId;
 use matip_server::runtime::cores;
-use matip_server::runtime::switchboard::Switchboard;
-use matip_server::runtime::worker::{Post, Worker};
+use matip_server::runtime::io_driver::IoDriver;
+use matip_server::runtime::worker::{Worker, WorkerChannels};
 use serde_json::json;
 
 use self::traffic::{WORKLOADS, Workload};
@@ -59,7 +59,7 @@ fn cable() -> (Plug, Plug) {
     (Plug { incoming: one.outgoing.clone(), outgoing: one.incoming.clone(), ..Plug::default() }, one)
 }
 
-impl Port for Plug {
+impl FrameQueue for Plug {
     fn receive(&mut self, _: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
         let mut frames =
             std::mem::replace(&mut *self.incoming.lock().unwrap(), std::mem::take(&mut self.received));
@@ -94,9 +94,9 @@ impl Port for Plug {
     }
 }
 
-fn stack(plug: Plug, listeners: Vec<SocketAddr>, exchange: &Arc<Exchange>, number: usize) -> Stack<Plug> {
-    let attachment::Options { batch, window_bytes, .. } = attachment::Options::default();
-    let settings = Settings { mtu: 1500, listeners, batch, window_bytes, ..Settings::default() };
+fn stack(plug: Plug, listeners: Vec<SocketAddr>, exchange: &Arc<FlowHandoff>, number: usize) -> Stack<Plug> {
+    let attachment::XdpOptions { batch, window_bytes, .. } = attachment::XdpOptions::default();
+    let settings = StackSettings { mtu: 1500, listeners, batch, window_bytes, ..StackSettings::default() };
     Stack::new(vec![plug], settings, exchange.clone(), number).unwrap()
 }
 
@@ -128,8 +128,8 @@ impl Peers {
         let mut stack = stack(
             plug,
             vec![],
-            &Exchange::new(&[Bell::new().unwrap()], |key| {
-                Some(LinkHeader::new([4; 6], [2; 6], &[], key.peer().ip()))
+            &FlowHandoff::new(&[Waker::new().unwrap()], |key| {
+                Some(EthernetHeader::new([4; 6], [2; 6], &[], key.peer().ip()))
             })
             .unwrap(),
             0,
@@ -181,17 +181,17 @@ impl Peers {
 fn measure(workload: Workload, cores: &[usize]) -> f64 {
     let (config, workers) = (workload.config(false), cores.len());
     let switch = config.listeners[0].address;
-    let bells: Vec<_> = cores.iter().map(|_| Bell::new().unwrap()).collect();
+    let bells: Vec<_> = cores.iter().map(|_| Waker::new().unwrap()).collect();
     let (stored, logs) = MemoryLog::open(&config, &bells);
     let topology = Arc::new(Topology::new(&config, &stored, workers, |_, _| true));
-    let exchange = Exchange::new(&bells, |_| None).unwrap();
-    let post = Arc::new(Post::new(bells, Bell::new().unwrap()));
+    let exchange = FlowHandoff::new(&bells, |_| None).unwrap();
+    let post = Arc::new(WorkerChannels::new(bells, Waker::new().unwrap()));
     let (messages, nanoseconds, start) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
     let work = |index: usize, log| {
         cores::pin(cores[index]);
         let (id, (near, far), clock) = (WorkerId(index as u8), cable(), Clock::default());
         let switchboard =
-            Switchboard::new(vec![Box::new(stack(near, vec![switch], &exchange, index))], vec![None]);
+            IoDriver::new(vec![Box::new(stack(near, vec![switch], &exchange, index))], vec![None]);
         let mut worker =
             Worker::new(id, Engine::new(id, topology.clone(), &stored, 0), log, switchboard, post.clone());
         let mut peers =

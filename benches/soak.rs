@@ -15,7 +15,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use matip_lab::bed::{Bed, Side};
-use matip_lab::process::Switch;
+use matip_lab::process::SwitchProcess;
 use matip_server::runtime::footprint::resident_bytes;
 
 use self::api::Api;
@@ -33,7 +33,7 @@ const MEASURES: [&str; 4] = ["resident MB", "descriptors", "threads", "MB on dis
 
 struct Subject<'a> {
     name: &'a str,
-    switches: Vec<(Switch, PathBuf)>,
+    switches: Vec<(SwitchProcess, PathBuf)>,
     bed: Option<&'a Bed>,
     nodes: Option<&'a Nodes<'a>>,
 }
@@ -53,7 +53,7 @@ fn main() -> Result<()> {
         .replace("'kernel'", &format!("'xdp'\ninterface = '{}'", bed.switch.interface));
     let single = |config: &str, folder: &Path, side| {
         anyhow::Ok(vec![(
-            Switch::start(env!("CARGO_BIN_EXE_matip-under-bench").as_ref(), config, folder, side)?,
+            SwitchProcess::start(env!("CARGO_BIN_EXE_matip-under-bench").as_ref(), config, folder, side)?,
             folder.to_owned(),
         )])
     };

@@ -10,23 +10,23 @@ use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use matip_lab::bed::{Bed, Faults, Options};
+use matip_lab::bed::{Bed, BedOptions, Faults};
 use matip_net::netlink;
 use matip_net::xdp::device::Device;
 use wait::eventually;
 
 const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
 
-fn with_faults(faults: Faults) -> Options {
-    Options { faults: Some(faults), ..Options::default() }
+fn with_faults(faults: Faults) -> BedOptions {
+    BedOptions { faults: Some(faults), ..BedOptions::default() }
 }
 
 #[test]
 fn every_kind_of_bed_carries_tcp_in_both_families() {
     let megabyte: Vec<u8> = (0..1 << 20).map(|at| (at % 251) as u8).collect();
     for options in [
-        Options::default(),
-        Options { queues: 4, mtu: 9000, offloads: true, ..Options::default() },
+        BedOptions::default(),
+        BedOptions { queues: 4, mtu: 9000, offloads: true, ..BedOptions::default() },
         with_faults(Faults {
             loss: 0.02,
             reorder: 0.02,
@@ -68,7 +68,7 @@ fn pairs(bed: &Bed) -> [(IpAddr, IpAddr); 2] {
 
 #[test]
 fn the_next_hop_is_resolved_on_request() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let (index, mac) = (bed.switch.device().unwrap().index, bed.peers.device().unwrap().mac);
     bed.switch.run(|| {
         for (switch, peer) in pairs(&bed) {
@@ -104,7 +104,7 @@ fn survivors(bed: &Bed) -> Vec<u16> {
         while receiver.recv(&mut bytes).is_ok() {
             numbers.push(u16::from_be_bytes(bytes));
         }
-        numbers.len() as u64 + bed.tally().dropped == 1000
+        numbers.len() as u64 + bed.forwarder_counts().dropped == 1000
     });
     numbers
 }
@@ -128,7 +128,7 @@ fn reordering_loses_nothing() {
     };
     let mut numbers = survivors(&bed);
     assert!(!numbers.is_sorted());
-    assert!((60..=140).contains(&bed.tally().reordered), "{:?}", bed.tally());
+    assert!((60..=140).contains(&bed.forwarder_counts().reordered), "{:?}", bed.forwarder_counts());
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..1000));
 }
@@ -155,7 +155,7 @@ fn watch(observer: &Bed, namespace: File, name: &'static str) -> impl Fn() -> bo
 
 #[test]
 fn a_dropped_bed_leaves_nothing() {
-    let Some(observer) = privileged::bed(Options::default()) else { return };
+    let Some(observer) = privileged::bed(BedOptions::default()) else { return };
     let bed = Bed::new(with_faults(Faults::default())).unwrap();
     let gone = [(&bed.switch, "first"), (&bed.peers, "second")]
         .map(|(side, name)| watch(&observer, side.run(|| File::open(OWN_NAMESPACE)).unwrap(), name));
@@ -169,13 +169,13 @@ fn a_dropped_bed_leaves_nothing() {
 fn a_killed_owner_takes_its_bed_and_its_children_with_it() {
     const NAME: &str = "a_killed_owner_takes_its_bed_and_its_children_with_it";
     if std::env::var_os(NAME).is_some() {
-        let bed = Bed::new(Options::default()).unwrap();
+        let bed = Bed::new(BedOptions::default()).unwrap();
         let mut child = bed.peers.command("sleep").arg("120").spawn().unwrap();
         eprintln!("{}", child.id());
         child.wait().unwrap();
         return;
     }
-    let Some(observer) = privileged::bed(Options::default()) else { return };
+    let Some(observer) = privileged::bed(BedOptions::default()) else { return };
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args([NAME, "--nocapture"]).env(NAME, "owner").stdout(Stdio::null()).stderr(Stdio::piped());
     let mut owner = command.spawn().unwrap();

@@ -7,9 +7,9 @@ use std::net::Ipv4Addr;
 
 use ipnet::IpNet;
 use matip_common::limits::MAX_XDP_PREFIXES;
-use matip_lab::bed::{Bed, Options};
-use matip_net::xdp::attachment::Queue;
-use matip_net::xdp::program::{Action, Program, Rules, TurnedAway, Verdicts};
+use matip_lab::bed::{Bed, BedOptions};
+use matip_net::xdp::attachment::NicQueue;
+use matip_net::xdp::program::{Action, DroppedSource, Program, SteeringRules, Verdicts};
 use matip_net::xdp::rings;
 use matip_net::xdp::rings::Rings;
 
@@ -49,15 +49,15 @@ const MALFORMED: Outcome = (Action::Drop, [0, 0, 0, 1, 0, 0]);
 const NO_SOCKET: Outcome = (Action::Drop, [0, 0, 0, 0, 1, 0]);
 const LIMITED: Outcome = (Action::Drop, [0, 0, 0, 0, 0, 1]);
 
-fn rules() -> Rules {
+fn rules() -> SteeringRules {
     let dial = |local: &str, remote: &str| (local.parse().unwrap(), remote.parse().unwrap());
-    Rules {
+    SteeringRules {
         listeners: ["192.0.2.1:351", "[2001:db8::1]:351", "0.0.0.0:352", "192.0.2.1:62000"]
             .map(|text| text.parse().unwrap())
             .into(),
         allowed: ["192.0.2.16/28", "2001:db8::10/124"].map(|text| text.parse().unwrap()).into(),
         dialled: vec![dial("192.0.2.1", "198.51.100.7:351"), dial("2001:db8::1", "[2001:db8::77]:351")],
-        ..Rules::default()
+        ..SteeringRules::default()
     }
 }
 
@@ -69,13 +69,13 @@ struct Judge {
 }
 
 impl Judge {
-    fn new(rules: &Rules) -> Option<Self> {
-        let bed = privileged::bed(Options::default())?;
-        let (device, options) = (bed.switch.device().unwrap(), rings::Options::default());
+    fn new(rules: &SteeringRules) -> Option<Self> {
+        let bed = privileged::bed(BedOptions::default())?;
+        let (device, options) = (bed.switch.device().unwrap(), rings::RingOptions::default());
         let rings =
             bed.switch.run(|| Rings::bind(&device, 0, &options, options.copying(1500, false))).unwrap();
         let mut program = Program::load(rules).unwrap();
-        program.register(Queue { device: 0, number: 0 }, &rings).unwrap();
+        program.register(NicQueue { device: 0, number: 0 }, &rings).unwrap();
         Some(Self { program, rings: Some(rings), _bed: bed })
     }
 
@@ -114,7 +114,8 @@ fn only_allowed_sources_reach_a_listener() {
 #[test]
 fn a_prefix_covers_its_own_family_alone() {
     for (prefix, v4, v6) in [("0.0.0.0/0", REDIRECTED, DENIED), ("::/0", DENIED, REDIRECTED)] {
-        let Some(judge) = Judge::new(&Rules { allowed: vec![prefix.parse().unwrap()], ..rules() }) else {
+        let Some(judge) = Judge::new(&SteeringRules { allowed: vec![prefix.parse().unwrap()], ..rules() })
+        else {
             return;
         };
         assert_eq!((judge.outcome(&SYN_V4), judge.outcome(&SYN_V6)), (v4, v6), "{prefix}");
@@ -132,7 +133,7 @@ fn a_listener_on_a_vlan_takes_that_vlan_alone() {
         ([7, 100], [PASSED, PASSED, PASSED, PASSED, REDIRECTED, PASSED]),
     ] {
         let vlans = [("192.0.2.1:351".parse().unwrap(), vlans)].into();
-        let Some(judge) = Judge::new(&Rules { vlans, ..rules() }) else { return };
+        let Some(judge) = Judge::new(&SteeringRules { vlans, ..rules() }) else { return };
         assert_eq!(frames.each_ref().map(|frame| judge.outcome(frame)), expected);
     }
 }
@@ -162,8 +163,10 @@ fn other_traffic_is_left_to_the_kernel() {
 
 #[test]
 fn whole_datagrams_take_the_rings_and_fragments_the_kernel() {
-    let Rules { listeners: udp_listeners, dialled: udp_dialled, allowed, .. } = rules();
-    let Some(judge) = Judge::new(&Rules { udp_listeners, udp_dialled, allowed, ..Rules::default() }) else {
+    let SteeringRules { listeners: udp_listeners, dialled: udp_dialled, allowed, .. } = rules();
+    let Some(judge) =
+        Judge::new(&SteeringRules { udp_listeners, udp_dialled, allowed, ..SteeringRules::default() })
+    else {
         return;
     };
     let (v4, v6) = (with(&SYN_V4, IP + 9, &[17]), with(&SYN_V6, IP + 6, &[17]));
@@ -274,18 +277,20 @@ fn a_hundred_thousand_prefixes_fit_and_too_many_are_refused() {
     let even_hosts = |count| {
         (0..count).map(|n| IpNet::new(Ipv4Addr::from_bits(0x0a00_0000 + 2 * n).into(), 32).unwrap()).collect()
     };
-    let Some(judge) = Judge::new(&Rules { allowed: even_hosts(100_000), ..rules() }) else { return };
+    let Some(judge) = Judge::new(&SteeringRules { allowed: even_hosts(100_000), ..rules() }) else { return };
     assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4, &[10, 3, 13, 62])), REDIRECTED, "the last one");
     assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4, &[10, 3, 13, 61])), DENIED);
 
-    let too_many = Rules { allowed: even_hosts(MAX_XDP_PREFIXES as u32 + 1), ..rules() };
+    let too_many = SteeringRules { allowed: even_hosts(MAX_XDP_PREFIXES as u32 + 1), ..rules() };
     let refusal = Program::load(&too_many).err().unwrap().to_string();
     assert!(refusal.contains("allowed prefixes on one interface are more than the limit"), "{refusal}");
 }
 
 #[test]
 fn each_source_has_its_own_allowance_of_syns_which_comes_back() {
-    let Some(mut judge) = Judge::new(&Rules { connections_per_second: Some(5), ..rules() }) else { return };
+    let Some(mut judge) = Judge::new(&SteeringRules { connections_per_second: Some(5), ..rules() }) else {
+        return;
+    };
     for (syn, host, tcp) in [(&SYN_V4[..], SOURCE_V4 + 3, TCP_V4), (&SYN_V6, SOURCE_V6 + 15, TCP_V6)] {
         let start = std::time::Instant::now();
         let admitted = (0..1000).take_while(|_| judge.outcome(syn) != LIMITED).count() as u128;
@@ -295,8 +300,8 @@ fn each_source_has_its_own_allowance_of_syns_which_comes_back() {
     }
     let sources = ["192.0.2.16:40000", "[2001:db8::10]:40000"];
     assert_eq!(
-        judge.program.turned_away(),
-        sources.map(|source| TurnedAway::Limited(source.parse().unwrap()))
+        judge.program.sample_drops(),
+        sources.map(|source| DroppedSource::Limited(source.parse().unwrap()))
     );
     std::thread::sleep(std::time::Duration::from_millis(200));
     assert_eq!(judge.outcome(&SYN_V4), REDIRECTED);
@@ -308,14 +313,14 @@ fn denied_sources_are_sampled_at_a_bounded_rate() {
     let (start, mut samples) = (std::time::Instant::now(), Vec::new());
     for _ in 0..500 {
         assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4 + 3, &[99])), DENIED);
-        samples.extend(judge.program.turned_away());
+        samples.extend(judge.program.sample_drops());
     }
     assert!(
         (20..=20 + start.elapsed().as_millis() / 50).contains(&(samples.len() as u128)),
         "{}",
         samples.len()
     );
-    assert_eq!(samples[0], TurnedAway::Denied("192.0.2.99:40000".parse().unwrap()));
+    assert_eq!(samples[0], DroppedSource::Denied("192.0.2.99:40000".parse().unwrap()));
 }
 
 #[test]

@@ -9,13 +9,13 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Stdio;
 use std::time::Duration;
 
-use matip_lab::bed::{Faults, Options, Side};
+use matip_lab::bed::{BedOptions, Faults, Side};
 use matip_net::interfaces::Interfaces;
 use matip_net::netlink;
-use matip_net::xdp::attachment::{Attachment, Mode, Queue};
+use matip_net::xdp::attachment::{Attachment, Mode, NicQueue};
 use matip_net::xdp::device::Device;
 use matip_net::xdp::frame::leave_checksum_unfinished;
-use matip_net::xdp::program::{Attached, Program, Rules};
+use matip_net::xdp::program::{AttachMode, Program, SteeringRules};
 use matip_net::xdp::rings::{Drops, Rings};
 use matip_net::xdp::uplink::Uplink;
 use matip_net::xdp::{attachment, rings};
@@ -40,25 +40,25 @@ impl Port {
     }
 
     fn open_here(interface: &str, mode: Mode) -> anyhow::Result<Self> {
-        let rules = Rules {
+        let rules = SteeringRules {
             listeners: vec!["0.0.0.0:351".parse()?],
             allowed: vec!["192.0.2.0/24".parse()?],
-            ..Rules::default()
+            ..SteeringRules::default()
         };
-        let options = attachment::Options { mode, ..Default::default() };
+        let options = attachment::XdpOptions { mode, ..Default::default() };
         let mut attachment = Attachment::new(Uplink::find(interface)?, rules, options)?;
         assert_eq!(
             attachment.attached,
-            [if mode == Mode::Generic { Attached::Generic } else { Attached::Native }]
+            [if mode == Mode::Generic { AttachMode::Generic } else { AttachMode::Native }]
         );
         let device = attachment.uplink.devices[0].clone();
-        let queues = (0..device.queues).map(|number| attachment.bind(Queue { device: 0, number }));
+        let queues = (0..device.queues).map(|number| attachment.bind(NicQueue { device: 0, number }));
         Ok(Self { queues: queues.collect::<Result<_, _>>()?, device, program: attachment.program })
     }
 }
 
 /// In copy mode, with no program.
-fn bind(device: &Device, queue: u32, options: rings::Options) -> anyhow::Result<Rings> {
+fn bind(device: &Device, queue: u32, options: rings::RingOptions) -> anyhow::Result<Rings> {
     Rings::bind(device, queue, &options, options.copying(device.mtu, true))
 }
 
@@ -105,7 +105,7 @@ fn is_readable(rings: &Rings) -> bool {
 #[test]
 fn bursts_arrive_whole_and_in_order_and_no_buffer_leaks() {
     for mode in [Mode::Auto, Mode::Generic] {
-        let Some(bed) = privileged::bed(Options { queues: 2, ..Options::default() }) else { return };
+        let Some(bed) = privileged::bed(BedOptions { queues: 2, ..BedOptions::default() }) else { return };
         let (mut here, mut there) = (Port::open(&bed.switch, mode), Port::open(&bed.peers, mode));
         let mut sent = 0;
         for burst in [1, 31, 33, 256, 257, 2000, 2048].repeat(10) {
@@ -127,7 +127,7 @@ fn bursts_arrive_whole_and_in_order_and_no_buffer_leaks() {
 
 #[test]
 fn frames_keep_their_queue_and_a_budget_is_kept() {
-    let Some(bed) = privileged::bed(Options { queues: 2, ..Options::default() }) else { return };
+    let Some(bed) = privileged::bed(BedOptions { queues: 2, ..BedOptions::default() }) else { return };
     let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
     assert!(!here.queues[1].layout().zero_copy);
     send(&mut there.queues[1], 0..10);
@@ -141,7 +141,7 @@ fn frames_keep_their_queue_and_a_budget_is_kept() {
 
 #[test]
 fn a_receiver_that_does_not_read_loses_counted_frames_and_no_buffer() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
     let (near, far) = (&mut here.queues[0], &mut there.queues[0]);
     send(far, 0..2048);
@@ -157,7 +157,7 @@ fn a_receiver_that_does_not_read_loses_counted_frames_and_no_buffer() {
 
 #[test]
 fn a_full_ring_pushes_back_and_outlasts_an_interface_that_is_down() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
     let (index, near) = (here.device.index, &mut here.queues[0]);
     bed.switch.run(|| netlink::set_up(index, false)).unwrap();
@@ -178,7 +178,7 @@ fn a_full_ring_pushes_back_and_outlasts_an_interface_that_is_down() {
 
 #[test]
 fn cancelled_frames_reach_nobody_when_the_interface_returns() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
     let (index, near) = (here.device.index, &mut here.queues[0]);
     send(near, 0..5);
@@ -199,7 +199,9 @@ fn cancelled_frames_reach_nobody_when_the_interface_returns() {
 #[test]
 fn kernel_clients_reach_every_queue_and_other_ports_still_work() {
     for faults in [None, Some(Faults::default())] {
-        let Some(bed) = privileged::bed(Options { queues: 4, faults, ..Options::default() }) else { return };
+        let Some(bed) = privileged::bed(BedOptions { queues: 4, faults, ..BedOptions::default() }) else {
+            return;
+        };
         let mut port = Port::open(&bed.switch, Mode::Native);
         let switch = |port| SocketAddr::from((bed.switch.ipv4[0], port));
 
@@ -232,7 +234,7 @@ fn after_sigkill_a_successor_starts_at_once() {
         let _ = std::io::stdin().read(&mut [0]);
         return;
     }
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let mut command = bed.switch.command(std::env::current_exe().unwrap());
     command.args([NAME, "--nocapture"]).env(NAME, &bed.switch.interface);
     let mut owner =
@@ -258,9 +260,9 @@ fn after_sigkill_a_successor_starts_at_once() {
 
 #[test]
 fn an_offloaded_checksum_is_left_to_the_device() {
-    let Some(bed) = privileged::bed(Options { offloads: true, ..Options::default() }) else { return };
+    let Some(bed) = privileged::bed(BedOptions { offloads: true, ..BedOptions::default() }) else { return };
     let mut here = Port::open(&bed.switch, Mode::Native);
-    let options = rings::Options { checksum_offload: true, ..rings::Options::default() };
+    let options = rings::RingOptions { checksum_offload: true, ..rings::RingOptions::default() };
     let mut there = bed.peers.run(|| bind(&Device::find("peers0")?, 0, options)).unwrap();
     send(&mut there, 1460..1461);
     // veth computes none, so the request shows.
@@ -272,7 +274,7 @@ fn an_offloaded_checksum_is_left_to_the_device() {
 
 #[test]
 fn a_queue_that_cannot_send_is_refused() {
-    let Some(bed) = privileged::bed(Options { queues: 2, ..Options::default() }) else { return };
+    let Some(bed) = privileged::bed(BedOptions { queues: 2, ..BedOptions::default() }) else { return };
     match bed.switch.command("ethtool").args(["-L", "switch0", "tx", "1"]).status() {
         Ok(status) => assert!(status.success()),
         Err(_) => return privileged::skip("ethtool is not installed").unwrap_or(()),
@@ -291,7 +293,7 @@ fn assert_refused<T>(outcome: anyhow::Result<T>, words: &str) {
 
 #[test]
 fn wrong_settings_are_refused_with_their_cause() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     bed.switch.run(|| {
         for name in ["eth9", "", "switch0:1", "a-name-too-long-for-any-interface"] {
             assert_refused(Device::find(name), "there is no interface");
@@ -300,10 +302,10 @@ fn wrong_settings_are_refused_with_their_cause() {
         let device = Device::find("switch0").unwrap();
         assert_eq!((device.driver.as_str(), device.mtu, device.queues), ("veth", 1500, 1));
         let bind = |queue, options| bind(&device, queue, options);
-        let usual = rings::Options::default;
+        let usual = rings::RingOptions::default;
         assert_refused(bind(1, usual()), "has no queue 1");
-        assert_refused(bind(0, rings::Options { ring_size: 1000, ..usual() }), "power of two");
-        assert_refused(bind(0, rings::Options { frame_size: Some(0), ..usual() }), "2048 or 4096");
+        assert_refused(bind(0, rings::RingOptions { ring_size: 1000, ..usual() }), "power of two");
+        assert_refused(bind(0, rings::RingOptions { frame_size: Some(0), ..usual() }), "2048 or 4096");
         let zero_copy = usual().zero_copy_on(&device).unwrap();
         assert_refused(Rings::bind(&device, 0, &usual(), zero_copy), "driver veth has no zero-copy");
     });
@@ -312,7 +314,7 @@ fn wrong_settings_are_refused_with_their_cause() {
 #[test]
 fn jumbo_frames_span_buffers_in_both_directions() {
     for mode in [Mode::Native, Mode::Generic] {
-        let Some(bed) = privileged::bed(Options { mtu: 9000, ..Options::default() }) else { return };
+        let Some(bed) = privileged::bed(BedOptions { mtu: 9000, ..BedOptions::default() }) else { return };
         let (mut here, mut there) = (Port::open(&bed.switch, mode), Port::open(&bed.peers, mode));
         let (near, far) = (&mut here.queues[0], &mut there.queues[0]);
         // Around the ends of the first and second buffer, and enough of them to go round the rings.
@@ -335,18 +337,21 @@ fn jumbo_frames_span_buffers_in_both_directions() {
 
 #[test]
 fn a_second_owner_is_told_of_the_first() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let first = Port::open(&bed.switch, Mode::Native);
     bed.switch.run(|| {
         assert_refused(Port::open_here("switch0", Mode::Auto), "another XDP program is attached");
     });
     let device = &first.device;
-    assert_refused(bed.switch.run(|| bind(device, 0, rings::Options::default())), "another AF_XDP socket");
+    assert_refused(
+        bed.switch.run(|| bind(device, 0, rings::RingOptions::default())),
+        "another AF_XDP socket",
+    );
 }
 
 #[test]
 fn the_documented_capabilities_suffice_and_their_lack_is_named() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     // Capabilities belong to a thread, and `run` has one of its own.
     let open_with = |set| {
         bed.switch.run(|| {

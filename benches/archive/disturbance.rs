@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
-use matip_lab::process::Switch;
+use matip_lab::process::SwitchProcess;
 
 use crate::api::Api;
 use crate::peers::{self, BURST};
@@ -32,7 +32,7 @@ struct Figures {
     done: [usize; 3],
 }
 
-pub fn compare(api: &Api, switch: &Switch, relay: &mut Relay, config: &Path) -> Result<()> {
+pub fn compare(api: &Api, switch: &SwitchProcess, relay: &mut Relay, config: &Path) -> Result<()> {
     let mut probe = peers::connect(switch.ready.listeners[0].address, "CX")?;
     let new =
         || anyhow::Ok(Figures { delivery: Histogram::new(3)?, answer: Histogram::new(3)?, done: [0; 3] });

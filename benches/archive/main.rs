@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use matip_lab::process::Switch;
+use matip_lab::process::SwitchProcess;
 use rustix::fs::{Advice, fadvise};
 
 use self::api::Api;
@@ -49,7 +49,7 @@ struct Relay {
 }
 
 impl Relay {
-    fn open(switch: &Switch) -> Result<Relay> {
+    fn open(switch: &SwitchProcess) -> Result<Relay> {
         let address = switch.ready.listeners[0].address;
         let (mut sender, mut receiver) = (Sender::open(address, "AA", "BA")?, Receiver::open(address, "BA")?);
         (sender.template.vary, receiver.template.vary) = (vary, vary);
@@ -81,8 +81,12 @@ fn main() -> Result<()> {
     let segment_kibibytes = ((64 << 10) * count.min(FULL_SIZE) / FULL_SIZE).max(256);
     let journal = format!("[journal]\nsegment_size = '{segment_kibibytes}KiB'\nretain_size = '1024GiB'\n");
     let config = peers::configuration() + &journal;
-    let mut switch =
-        Switch::start(Path::new(env!("CARGO_BIN_EXE_matip-under-bench")), &config, folder.path(), None)?;
+    let mut switch = SwitchProcess::start(
+        Path::new(env!("CARGO_BIN_EXE_matip-under-bench")),
+        &config,
+        folder.path(),
+        None,
+    )?;
     let api = Api::new(&switch.ready.admin, &data)?;
 
     let (mut relay, begin) = (Relay::open(&switch)?, Instant::now());

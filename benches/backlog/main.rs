@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use matip_lab::process::Switch;
+use matip_lab::process::SwitchProcess;
 use matip_server::runtime::footprint::{peak_resident_bytes, resident_bytes};
 
 use self::peers::{BURST, Receiver, Sender, WINDOW};
@@ -52,7 +52,7 @@ fn main() -> Result<()> {
 }
 
 /// Queues at least `count` messages for DL. Returns how many, and the resident memory before the first.
-fn fill(switch: &Switch, count: u64) -> Result<(u64, f64)> {
+fn fill(switch: &SwitchProcess, count: u64) -> Result<(u64, f64)> {
     let address = address(switch);
     let mut others = Others::open(address)?;
     let mut feeder = Sender::open(address, "CX", "DL")?;
@@ -146,7 +146,7 @@ fn restart_with_small_backlog(folder: &Path) -> Result<()> {
 }
 
 /// Times it from SIGKILL to the new process's word that it serves.
-fn restart(switch: &mut Switch, folder: &Path, queued: u64) -> Result<Switch> {
+fn restart(switch: &mut SwitchProcess, folder: &Path, queued: u64) -> Result<SwitchProcess> {
     let begin = Instant::now();
     switch.kill()?;
     let switch = start(folder)?;
@@ -157,11 +157,16 @@ fn restart(switch: &mut Switch, folder: &Path, queued: u64) -> Result<Switch> {
     Ok(switch)
 }
 
-fn start(folder: &Path) -> Result<Switch> {
-    Switch::start(Path::new(env!("CARGO_BIN_EXE_matip-under-bench")), &peers::configuration(), folder, None)
+fn start(folder: &Path) -> Result<SwitchProcess> {
+    SwitchProcess::start(
+        Path::new(env!("CARGO_BIN_EXE_matip-under-bench")),
+        &peers::configuration(),
+        folder,
+        None,
+    )
 }
 
-fn address(switch: &Switch) -> SocketAddr {
+fn address(switch: &SwitchProcess) -> SocketAddr {
     switch.ready.listeners[0].address
 }
 

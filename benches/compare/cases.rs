@@ -4,10 +4,10 @@ use std::fmt;
 
 use clap::ValueEnum;
 use matip_lab::bench::reflect::Reflector;
-use matip_lab::bench::site::{Place, Sockets};
-use matip_lab::bench::switch::{Own, Settings};
+use matip_lab::bench::site::{Place, SocketKind};
+use matip_lab::bench::switch::{Own, SwitchSettings};
 use matip_lab::bench::workload::{Preset, Workload};
-use matip_lab::bench::{Plan, Subject};
+use matip_lab::bench::{RunConfig, Subject};
 
 use crate::nats::Nats;
 use crate::replicated::Replicated;
@@ -30,15 +30,15 @@ impl Name {
         let own = |backend, batap, sync| {
             Box::new(Own {
                 program: env!("CARGO_BIN_EXE_matip-under-bench").into(),
-                settings: Settings { backend, batap, sync },
+                settings: SwitchSettings { backend, batap, sync },
             })
         };
         match self {
-            Name::Xdp => own(Sockets::Xdp, false, false),
-            Name::Kernel => own(Sockets::Kernel, false, false),
-            Name::XdpBatap => own(Sockets::Xdp, true, false),
-            Name::XdpSync => own(Sockets::Xdp, true, true),
-            Name::XdpCluster => Box::new(Replicated(*own(Sockets::Xdp, true, true))),
+            Name::Xdp => own(SocketKind::Xdp, false, false),
+            Name::Kernel => own(SocketKind::Kernel, false, false),
+            Name::XdpBatap => own(SocketKind::Xdp, true, false),
+            Name::XdpSync => own(SocketKind::Xdp, true, true),
+            Name::XdpCluster => Box::new(Replicated(*own(SocketKind::Xdp, true, true))),
             Name::Nats => Box::new(Nats { replicas: 0 }),
             Name::Jetstream => Box::new(Nats { replicas: 1 }),
             Name::JetstreamCluster => Box::new(Nats { replicas: 3 }),
@@ -96,20 +96,20 @@ impl Case {
     }
 
     /// The caller adds the rate of [`Case::Latency`].
-    pub fn plan(self, base: &Plan) -> Plan {
+    pub fn plan(self, base: &RunConfig) -> RunConfig {
         let workload = match self {
             Case::Chatty | Case::Sockets | Case::Latency => Preset::Chatty.into(),
             Case::Windowed | Case::Stored | Case::Replicated => Preset::Windowed.into(),
             Case::Bulk | Case::Offloads => Preset::Bulk.into(),
             Case::Crowd => Workload { sessions: 10_000, routes: 100_000, ..Preset::Chatty.into() },
         };
-        Plan {
+        RunConfig {
             workload,
             place: Place::Bed { offloads: self == Case::Offloads },
             generator: if matches!(self, Case::Offloads | Case::Sockets) {
-                Sockets::Kernel
+                SocketKind::Kernel
             } else {
-                Sockets::Xdp
+                SocketKind::Xdp
             },
             ..base.clone()
         }

@@ -22,7 +22,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 use matip_lab::bed::Bed;
 use matip_lab::bench::workload::Preset;
-use matip_lab::bench::{Plan, allowed_cores};
+use matip_lab::bench::{RunConfig, allowed_cores};
 
 use self::cases::{Case, Name};
 use self::results::Results;
@@ -78,13 +78,13 @@ impl Args {
         all.filter(|entry| chosen(entry) || (yardstick && *entry == (Case::Chatty, Name::Kernel))).collect()
     }
 
-    fn plan(&self) -> Result<Plan> {
-        let plan = Plan::new(Preset::Chatty.into())?;
+    fn plan(&self) -> Result<RunConfig> {
+        let plan = RunConfig::new(Preset::Chatty.into())?;
         let (warm_up, duration) = (Duration::from_millis(200), Duration::from_millis(500));
         Ok(if self.quick {
-            Plan { warm_up, duration, repeats: 3, ..plan }
+            RunConfig { warm_up, duration, repeats: 3, ..plan }
         } else {
-            Plan { repeats: REPEATS, ..plan }
+            RunConfig { repeats: REPEATS, ..plan }
         })
     }
 }

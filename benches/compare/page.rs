@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use matip_common::units::thousands;
 use matip_lab::bench::figures::Percentiles;
-use matip_lab::bench::{Plan, allowed_cores};
+use matip_lab::bench::{RunConfig, allowed_cores};
 use matip_lab::report::bars;
 use matip_lab::report::bars::{Bar, Group};
 
@@ -18,7 +18,7 @@ const RATES: [Case; 6] =
     [Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Replicated, Case::Crowd];
 const LOSSES: [Case; 2] = [Case::Offloads, Case::Sockets];
 
-pub fn rewrite(page: &Path, results: &Results, plan: &Plan) -> Result<()> {
+pub fn rewrite(page: &Path, results: &Results, plan: &RunConfig) -> Result<()> {
     let charts = [
         ("rates", "Messages a second on one core (longer is better)", rate_groups(results, &RATES)),
         ("latency", "Latency at half of kernel's top rate (shorter is better)", latency_groups(results)),
@@ -52,7 +52,7 @@ fn write(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn machine(results: &Results, plan: &Plan) -> Result<String> {
+fn machine(results: &Results, plan: &RunConfig) -> Result<String> {
     let summary = results.find(Case::Chatty, Name::Xdp).context("the page needs a whole run")?;
     let end = summary.median.server.as_ref().context("the switch did not describe itself")?;
     let [driver, mode] = [&end.driver, &end.xdp_mode].map(|text| text.as_deref().unwrap_or("unknown"));

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use matip_lab::bench::figures::Trial;
-use matip_lab::bench::site::Site;
+use matip_lab::bench::site::TrialSite;
 use matip_lab::bench::switch::Own;
-use matip_lab::bench::{Plan, Subject};
+use matip_lab::bench::{RunConfig, Subject};
 
 use crate::cluster::Nodes;
 
@@ -15,7 +15,7 @@ impl Subject for Replicated {
         "xdp-cluster".to_owned()
     }
 
-    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
         let (nodes, links) =
             (Nodes::new(site.folder()?, site.server_side())?, self.0.settings.links(&plan.workload, site));
         let leader = nodes.start(0, &self.0.configuration(site, plan, &links)?)?;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use matip_common::units::thousands;
-use matip_lab::bench::Plan;
-use matip_lab::bench::site::Site;
+use matip_lab::bench::RunConfig;
+use matip_lab::bench::site::TrialSite;
 use matip_lab::bench::summary::Summary;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -61,7 +61,7 @@ impl Results {
 
     /// Each repeat goes through all `entries`, so that a drift of the machine touches both sides of every ratio.
     /// No further repeat starts that would overrun the `budget`.
-    pub fn measure(&mut self, entries: &[(Case, Name)], base: &Plan, budget: Duration) -> Result<()> {
+    pub fn measure(&mut self, entries: &[(Case, Name)], base: &RunConfig, budget: Duration) -> Result<()> {
         let mut runs = Vec::new();
         for &(case, name) in entries {
             let mut plan = case.plan(base);
@@ -77,7 +77,7 @@ impl Results {
             for (case, name, plan, trials) in &mut runs {
                 let trial = name
                     .subject()
-                    .trial(&Site::new(plan)?, plan)
+                    .trial(&TrialSite::new(plan)?, plan)
                     .with_context(|| format!("{case}, {name}"))?;
                 let (rate, p99) =
                     (thousands(trial.messages_per_second), thousands(trial.latency_microseconds.p99));

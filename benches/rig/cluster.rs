@@ -7,9 +7,9 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use matip_lab::bed::Side;
-use matip_lab::process::Switch;
-use matip_server::cluster::Key;
-use matip_server::cluster::status::{Role, Status};
+use matip_lab::process::SwitchProcess;
+use matip_server::cluster::ClusterKey;
+use matip_server::cluster::status::{ClusterStatus, Role};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_matip-under-bench");
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -22,7 +22,7 @@ pub struct Nodes<'a> {
 
 impl<'a> Nodes<'a> {
     pub fn new(folder: &Path, side: Option<&'a Side>) -> Result<Nodes<'a>> {
-        Key::generate(&folder.join("cluster.key"))?;
+        ClusterKey::generate(&folder.join("cluster.key"))?;
         let folders = NAMES.map(|name| folder.join(name));
         folders.iter().try_for_each(fs::create_dir)?;
         // On another address than their other listeners, which could be given the same ports meanwhile.
@@ -33,15 +33,20 @@ impl<'a> Nodes<'a> {
     }
 
     /// With the default lease.
-    pub fn start(&self, node: usize, config: &str) -> Result<Switch> {
+    pub fn start(&self, node: usize, config: &str) -> Result<SwitchProcess> {
         let (name, members) = (NAMES[node], &self.members);
         let table =
             format!("[cluster]\nnode = '{name}'\nmembers = {{ {members} }}\nkey_file = '../cluster.key'\n");
-        Switch::start(Path::new(PROGRAM), &format!("{config}\n{table}"), &self.folders[node], self.side)
+        SwitchProcess::start(
+            Path::new(PROGRAM),
+            &format!("{config}\n{table}"),
+            &self.folders[node],
+            self.side,
+        )
     }
 
     /// Runs `matip cluster` against a node.
-    pub fn ask(&self, node: usize, command: &str) -> Result<Status> {
+    pub fn ask(&self, node: usize, command: &str) -> Result<ClusterStatus> {
         let mut matip = self.side.map_or_else(|| Command::new(PROGRAM), |side| side.command(PROGRAM));
         let output = matip
             .args(["cluster", command, "--json", "--config"])

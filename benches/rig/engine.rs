@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_common::time::{Time, Timestamp};
 use matip_engine::{ConnectionId, Engine, Topology};
 use matip_journal::memory::MemoryLog;
@@ -36,7 +36,7 @@ struct Peer {
 impl Rig {
     pub fn new(workload: Workload, batap: bool) -> Rig {
         let config = workload.config(batap);
-        let (stored, mut logs) = MemoryLog::open(&config, &[Bell::new().unwrap()]);
+        let (stored, mut logs) = MemoryLog::open(&config, &[Waker::new().unwrap()]);
         let topology = Arc::new(Topology::new(&config, &stored, 1, |_, _| true));
         let mut engine = Engine::new(WorkerId(0), topology, &stored, 0);
         let peer = |session| {
@@ -69,7 +69,7 @@ impl Rig {
             if self.batap {
                 self.engine.receive(id, &self.acknowledgement);
             } else {
-                self.engine.transported(id, peer.received);
+                self.engine.tcp_acknowledged(id, peer.received);
             }
             self.engine.receive(id, &peer.input);
         }

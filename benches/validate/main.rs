@@ -14,7 +14,7 @@ use matip_common::units::{number, time};
 use matip_lab::bed::Bed;
 use matip_lab::bench::host::Host;
 use matip_lab::bench::workload::Preset;
-use matip_lab::bench::{Plan, allowed_cores};
+use matip_lab::bench::{RunConfig, allowed_cores};
 use matip_lab::plan::costs::Costs;
 use matip_lab::plan::working;
 use serde::Serialize;
@@ -106,7 +106,7 @@ fn main() -> Result<()> {
         allowed_cores()?.len() >= 2,
         "the generator and the switch need a CPU each, and there is only one"
     );
-    let plan = Plan::new(Preset::Chatty.into())?;
+    let plan = RunConfig::new(Preset::Chatty.into())?;
     plan.end_on_signals()?;
     let (calibration, checks) = scenarios::run(&plan, &args.only)?;
 

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use matip_common::units::{number, per_second, time};
 use matip_lab::bench;
 use matip_lab::bench::play::outcome::Played;
-use matip_lab::bench::site::Sockets;
+use matip_lab::bench::site::SocketKind;
 use matip_lab::bench::summary::Summary;
-use matip_lab::bench::switch::{Own, Settings};
+use matip_lab::bench::switch::{Own, SwitchSettings};
 use matip_lab::bench::workload::Workload;
-use matip_lab::bench::{Plan, play};
+use matip_lab::bench::{RunConfig, play};
 use matip_lab::plan::answer::{Answer, Sizing};
 use matip_lab::plan::calibration;
 use matip_lab::profile::Profile;
@@ -57,16 +57,17 @@ impl Calibration {
 }
 
 fn own(sync: bool) -> Own {
-    Own { program: MATIP.into(), settings: Settings { backend: Sockets::Xdp, batap: true, sync } }
+    Own { program: MATIP.into(), settings: SwitchSettings { backend: SocketKind::Xdp, batap: true, sync } }
 }
 
-pub fn run(plan: &Plan, chosen: &[Scenario]) -> Result<(Calibration, Vec<Check>)> {
+pub fn run(plan: &RunConfig, chosen: &[Scenario]) -> Result<(Calibration, Vec<Check>)> {
     // The runs that are bound by CPU take turns with the calibration's, so that a drift of the machine touches both.
-    let (started, brief) = (Instant::now(), Plan { duration: calibration::USUAL_DURATION, ..plan.clone() });
+    let (started, brief) =
+        (Instant::now(), RunConfig { duration: calibration::USUAL_DURATION, ..plan.clone() });
     let mut runs = calibration::runs(&brief, &own(false));
     let calibrating = runs.len();
     if chosen.contains(&Scenario::Cpu) {
-        runs.extend(CPU_BOUND.map(|workload| (own(false), Plan { workload, ..brief.clone() })));
+        runs.extend(CPU_BOUND.map(|workload| (own(false), RunConfig { workload, ..brief.clone() })));
     }
     eprintln!("{} runs, {} times over", runs.len(), plan.repeats);
     let mut summaries = bench::in_turns(runs.iter().map(|(own, plan)| (own as _, plan.clone())))?;
@@ -96,7 +97,7 @@ fn cpu(calibration: &Calibration, run: &Summary) -> Result<Check> {
 }
 
 /// The profile at `path` has one event, and one link that receives.
-fn played(scenario: Scenario, path: &str, calibration: &Calibration, plan: &Plan) -> Result<[Check; 3]> {
+fn played(scenario: Scenario, path: &str, calibration: &Calibration, plan: &RunConfig) -> Result<[Check; 3]> {
     let sizing = calibration.predict(&[path])?;
     let (link, drain) = (&sizing.link, sizing.link.with_sessions);
     let (backlog, seconds) = match link.rush {
@@ -105,7 +106,7 @@ fn played(scenario: Scenario, path: &str, calibration: &Calibration, plan: &Plan
             drain.peak_backlog_messages.zip(drain.drain_seconds).context("it is planned never to drain")?
         }
     };
-    let (profile, plan) = (Profile::load(path)?, Plan { duration: PLAY, ..plan.clone() });
+    let (profile, plan) = (Profile::load(path)?, RunConfig { duration: PLAY, ..plan.clone() });
     let play = |seed| {
         let options = play::Options { seed, scale: 1.0, from: Duration::ZERO, until: PLAY };
         play::run(&plan, &own(true), &profile, &options)

@@ -6,7 +6,7 @@ use matip_server::admin::api::audit::{AuditPage, AuditQuery};
 use matip_server::admin::audit::AuditOutcome;
 use serde_json::Value;
 
-use super::remote::Target;
+use super::remote::SwitchArgs;
 use super::table::Table;
 use super::{print, print_json};
 
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: SwitchArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {

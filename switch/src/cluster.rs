@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use matip_common::text::printable;
 use matip_server::admin::api::cluster::{NewMember, Transfer};
-use matip_server::cluster::Key;
-use matip_server::cluster::status::{Role, Status};
+use matip_server::cluster::ClusterKey;
+use matip_server::cluster::status::{ClusterStatus, Role};
 use serde_json::json;
 
-use super::remote::{Common, segment};
+use super::remote::{RemoteArgs, path_segment};
 use super::table::Table;
 use super::{print, print_json};
 
@@ -22,9 +22,9 @@ pub enum Command {
         file: PathBuf,
     },
     /// Form the cluster from the configured members, with the messages of this node
-    Init(Common),
+    Init(RemoteArgs),
     /// Show the members, and who leads
-    Status(Common),
+    Status(RemoteArgs),
     /// Add a running node, which votes once it has caught up
     Add {
         /// Its `node`
@@ -32,28 +32,28 @@ pub enum Command {
         /// Its address among its `members`
         address: SocketAddr,
         #[command(flatten)]
-        common: Common,
+        common: RemoteArgs,
     },
     /// Remove a node that does not lead
     Remove {
         /// Its `node`
         name: String,
         #[command(flatten)]
-        common: Common,
+        common: RemoteArgs,
     },
     /// Have the leader finish what is in flight, and hand over
     Transfer {
         /// The next leader; by default, the voter that is furthest along
         name: Option<String>,
         #[command(flatten)]
-        common: Common,
+        common: RemoteArgs,
     },
 }
 
 pub fn run(command: Command) -> Result<()> {
-    let (status, Common { json, .. }): (Status, _) = match command {
+    let (status, RemoteArgs { json, .. }): (ClusterStatus, _) = match command {
         Command::Keygen { file } => {
-            Key::generate(&file)?;
+            ClusterKey::generate(&file)?;
             return print(format_args!(
                 "Wrote {}. Copy it to every node, and name it as `key_file`.",
                 file.display()
@@ -65,7 +65,7 @@ pub fn run(command: Command) -> Result<()> {
             (common.target.connect()?.post("/cluster/members", &NewMember { name, address })?, common)
         }
         Command::Remove { name, common } => {
-            (common.target.connect()?.delete(&format!("/cluster/members/{}", segment(&name)))?, common)
+            (common.target.connect()?.delete(&format!("/cluster/members/{}", path_segment(&name)))?, common)
         }
         Command::Transfer { name, common } => {
             (common.target.connect()?.post("/cluster/transfer", &Transfer { to: name })?, common)
@@ -75,7 +75,7 @@ pub fn run(command: Command) -> Result<()> {
 }
 
 /// A headline, the members, and what is wrong with any.
-pub fn describe(status: &Status) -> String {
+pub fn describe(status: &ClusterStatus) -> String {
     let headline = match &status.leader {
         Some(leader) => format!("Node {leader} leads and serves, in term {}.", status.term),
         None if status.role == Role::Outside => {

@@ -66,7 +66,7 @@ pub fn run(command: Command) -> Result<()> {
                 let directory = Arc::new(Directory::open(&config.data_dir)?);
                 matip_server::cluster::check_repair(directory.clone(), &config)?;
                 let (journal, damage) = repair::repair(directory, &config, Timestamp::now())?;
-                Ok((survey::backlogs(journal.ledger()), damage))
+                Ok((survey::backlogs(journal.queue_index()), damage))
             })?;
             if common.json {
                 return print(json!({ "damage": damage, "queues": queues }));

@@ -13,7 +13,6 @@ mod coding;
 mod config_file;
 mod decode;
 mod demo;
-mod desk;
 mod doctor;
 mod document;
 mod init;
@@ -23,6 +22,7 @@ mod manual;
 mod message;
 mod plan;
 mod profile;
+mod queue_admin;
 mod recv;
 mod reload;
 mod remote;
@@ -90,10 +90,10 @@ enum Command {
     Link(link::Command),
     /// List, move, reroute, intercept or purge what a running switch has queued
     #[command(subcommand)]
-    Queue(Box<desk::queue::Command>),
+    Queue(Box<queue_admin::queue::Command>),
     /// List and repair what a running switch has intercepted
     #[command(subcommand)]
-    Intercept(Box<desk::intercept::Command>),
+    Intercept(Box<queue_admin::intercept::Command>),
     /// Find, show, resend, export or count what a running switch has carried
     #[command(subcommand)]
     Archive(Box<archive::Command>),
@@ -158,8 +158,8 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Reload(args) => reload::run(args),
         Command::Link(command) => link::run(command),
-        Command::Queue(command) => desk::queue::run(*command),
-        Command::Intercept(command) => desk::intercept::run(*command),
+        Command::Queue(command) => queue_admin::queue::run(*command),
+        Command::Intercept(command) => queue_admin::intercept::run(*command),
         Command::Archive(command) => archive::run(*command),
         Command::Cluster(command) => cluster::run(command),
         Command::Audit(args) => audit::run(args),
@@ -203,7 +203,7 @@ fn print(result: impl std::fmt::Display) -> anyhow::Result<()> {
 }
 
 /// Tells the operator something that is no part of the result.
-fn print_aside(remark: impl std::fmt::Display) {
+fn print_note(remark: impl std::fmt::Display) {
     // The result does not depend on it.
     let _ = writeln!(io::stderr(), "{remark}");
 }

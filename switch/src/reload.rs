@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use matip_common::text::printable;
 use matip_server::admin::api::reload::Reloaded;
 
-use super::remote::Target;
+use super::remote::SwitchArgs;
 use super::{count, print, print_json};
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: SwitchArgs,
 }
 
 pub fn run(Args { dry_run, json, target }: Args) -> Result<()> {

@@ -30,7 +30,7 @@ const SYSTEM_AUTHORITIES: [&str; 2] =
 /// Which switch a command is for.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which switch")]
-pub struct Target {
+pub struct SwitchArgs {
     #[command(flatten)]
     config: ConfigFile,
     /// Where a switch on another host serves HTTP, such as https://hub.example.net:8351
@@ -46,12 +46,12 @@ pub struct Target {
 
 // The options of a command that asks a switch and prints its answer. A doc comment would show in the help.
 #[derive(clap::Args)]
-pub struct Common {
+pub struct RemoteArgs {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    pub target: Target,
+    pub target: SwitchArgs,
 }
 
 fn base_url(text: &str) -> Result<String> {
@@ -64,8 +64,8 @@ fn base_url(text: &str) -> Result<String> {
     Ok(format!("{scheme}://{authority}{}", path.trim_end_matches('/').trim_end_matches("/api/v1")))
 }
 
-impl Target {
-    pub fn connect(&self) -> Result<Remote> {
+impl SwitchArgs {
+    pub fn connect(&self) -> Result<ApiClient> {
         let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(tls::provider());
         let (url, token_file) = match (&self.url, &self.token_file) {
             (None, token_file) => {
@@ -93,7 +93,7 @@ impl Target {
             .timeout_recv_response(Some(ANSWER_WITHIN))
             .tls_config(tls.build());
         let authorization = format!("Bearer {}", files::read_token(&token_file)?);
-        Ok(Remote { agent: settings.build().new_agent(), url, authorization })
+        Ok(ApiClient { agent: settings.build().new_agent(), url, authorization })
     }
 
     fn authorities(&self) -> Result<Vec<Certificate<'static>>> {
@@ -109,13 +109,13 @@ impl Target {
 
 /// Paths start after `/api/v1`. A query is `&()`, a struct or a JSON object, or a tuple of those.
 #[derive(Clone)]
-pub struct Remote {
+pub struct ApiClient {
     agent: Agent,
     url: String,
     authorization: String,
 }
 
-impl Remote {
+impl ApiClient {
     pub fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
         self.parse(self.download(path, query)?)
     }
@@ -220,7 +220,7 @@ fn flatten(name: &str, value: Value, parameters: &mut Vec<(String, String)>) {
 }
 
 /// A name as one segment of a path, whatever it holds.
-pub fn segment(name: &str) -> String {
+pub fn path_segment(name: &str) -> String {
     name.bytes().fold(String::new(), |mut segment, byte| {
         let _ = if byte.is_ascii_alphanumeric() {
             segment.write_char(byte.into())

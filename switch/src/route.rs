@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use matip_config::Config;
-use matip_engine::router::Router;
+use matip_engine::routing::Router;
 use matip_record::LinkId;
 use matip_server::admin::api::route::explain;
 use matip_wire::Address;

@@ -11,7 +11,7 @@ use matip_server::admin;
 use matip_server::admin::Admin;
 use matip_server::cluster::Cluster;
 use matip_server::runtime::Switch;
-use matip_server::runtime::report::Report;
+use matip_server::runtime::report::SwitchReport;
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -109,13 +109,13 @@ fn crash_on_panic() {
     }));
 }
 
-fn announce(event: &str, report: &Report, admin: &Admin, json: bool) -> Result<()> {
+fn announce(event: &str, report: &SwitchReport, admin: &Admin, json: bool) -> Result<()> {
     #[derive(Serialize)]
     struct Line<'a> {
         event: &'a str,
         admin: &'a str,
         #[serde(flatten)]
-        report: &'a Report,
+        report: &'a SwitchReport,
     }
     if json {
         return super::print(serde_json::to_string(&Line { event, admin: &admin.url, report })?);

@@ -6,7 +6,7 @@ use matip_server::admin::api::tokens::{NewToken, TokenList};
 use matip_server::admin::tokens::Caller;
 use tracing::info;
 
-use super::remote::{Common, segment};
+use super::remote::{RemoteArgs, path_segment};
 use super::table::Table;
 use super::{print, print_json};
 
@@ -20,16 +20,16 @@ pub enum Command {
         #[arg(long, value_delimiter = ',', default_value = "watch", ignore_case = true)]
         rights: Vec<Right>,
         #[command(flatten)]
-        common: Common,
+        common: RemoteArgs,
     },
     /// List the names and rights of the tokens
-    List(Common),
+    List(RemoteArgs),
     /// Withdraw a token, at once
     Remove {
         /// Its name
         name: String,
         #[command(flatten)]
-        common: Common,
+        common: RemoteArgs,
     },
 }
 
@@ -51,7 +51,8 @@ pub fn run(command: Command) -> Result<()> {
             if common.json { print_json(&list) } else { print(table) }
         }
         Command::Remove { name, common } => {
-            let gone: Caller = common.target.connect()?.delete(&format!("/tokens/{}", segment(&name)))?;
+            let gone: Caller =
+                common.target.connect()?.delete(&format!("/tokens/{}", path_segment(&name)))?;
             if common.json {
                 print_json(&gone)
             } else {

@@ -12,8 +12,8 @@ use std::process::{Command, Output, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use matip_lab::bed::Options;
-use matip_lab::process::Switch;
+use matip_lab::bed::BedOptions;
+use matip_lab::process::SwitchProcess;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -161,7 +161,7 @@ fn the_real_switch_passes_on_loopback() {
 
 #[test]
 fn every_subject_passes_on_the_bed() {
-    let Some(_) = privileged::bed(Options::default()) else { return };
+    let Some(_) = privileged::bed(BedOptions::default()) else { return };
     let options =
         format!("{BRIEFLY} --repeats 1 --sessions 32 --threads 2 --batap --subjects xdp,kernel --reflect");
     let all = results(&bench(Command::new(MATIP), &options));
@@ -174,12 +174,13 @@ fn every_subject_passes_on_the_bed() {
 
 #[test]
 fn the_printed_configuration_serves_a_generator_on_another_host() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let options = "--target 192.0.2.1 --interface peers0 --sessions 8 --window 3";
     let printed =
         bench(bed.peers.command(MATIP), &format!("{options} --print-config --target-interface switch0"));
     let (configuration, folder) = (String::from_utf8(printed.stdout).unwrap(), tempfile::tempdir().unwrap());
-    let mut switch = Switch::start(MATIP.as_ref(), &configuration, folder.path(), Some(&bed.switch)).unwrap();
+    let mut switch =
+        SwitchProcess::start(MATIP.as_ref(), &configuration, folder.path(), Some(&bed.switch)).unwrap();
     assert_eq!(switch.ready.listeners[0].backend, "xdp");
     let result = &results(&bench(bed.peers.command(MATIP), &format!("{BRIEFLY} --repeats 2 {options}")))[0];
     let repeats = result["repeats"].as_array().unwrap();
@@ -190,7 +191,7 @@ fn the_printed_configuration_serves_a_generator_on_another_host() {
 
 #[test]
 fn a_mirror_on_another_host_reflects_what_was_counted() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let options = "bench --reflect --listen 192.0.2.1 --interface switch0 --allow 192.0.2.0/24 --json";
     let mut mirror = bed.switch.command(MATIP);
     let mut mirror =

@@ -5,10 +5,10 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use matip_lab::bench::site::{Place, Sockets};
-use matip_lab::bench::switch::{Own, Settings};
+use matip_lab::bench::site::{Place, SocketKind};
+use matip_lab::bench::switch::{Own, SwitchSettings};
 use matip_lab::bench::workload::Preset;
-use matip_lab::bench::{Plan, play};
+use matip_lab::bench::{RunConfig, play};
 use matip_lab::profile::Profile;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -205,14 +205,15 @@ fn against_tampered(script: &str) -> String {
     fs::write(&text, format!("#!/bin/sh\nsed -i '{script}' \"$4\" && exec '{MATIP}' \"$@\"\n")).unwrap();
     // A program that this process had written itself could be busy, in the fork of another test.
     assert!(Command::new("install").args([&text, &program]).status().unwrap().success());
-    let plan = Plan {
+    let plan = RunConfig {
         place: Place::Loopback,
-        generator: Sockets::Kernel,
+        generator: SocketKind::Kernel,
         duration: Duration::from_millis(300),
-        patience: Duration::from_secs(3),
-        ..Plan::new(Preset::Chatty.into()).unwrap()
+        timeout: Duration::from_secs(3),
+        ..RunConfig::new(Preset::Chatty.into()).unwrap()
     };
-    let subject = Own { program, settings: Settings { backend: Sockets::Kernel, batap: true, sync: false } };
+    let subject =
+        Own { program, settings: SwitchSettings { backend: SocketKind::Kernel, batap: true, sync: false } };
     let profile = Profile::parse(&one_way(500, "window = 1\nrtt = '50ms'"), "test").unwrap();
     format!("{:#}", play::run(&plan, &subject, &profile, &Default::default()).unwrap_err())
 }

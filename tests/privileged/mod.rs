@@ -2,10 +2,10 @@
 
 use std::io::Write;
 
-use matip_lab::bed::{Bed, Options};
+use matip_lab::bed::{Bed, BedOptions};
 
 /// A test bed, or None if this process may not build one.
-pub fn bed(options: Options) -> Option<Bed> {
+pub fn bed(options: BedOptions) -> Option<Bed> {
     match Bed::available() {
         Ok(()) => Some(Bed::new(options).expect("a test bed")),
         Err(reason) => skip(&format!("{reason:#}")),

@@ -11,7 +11,7 @@ use std::{env, fs};
 use matip_lab::bed::Namespace;
 use tempfile::TempDir;
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 /// Dropping it pulls the plug.
 pub struct Guest {
@@ -33,7 +33,7 @@ impl Guest {
     pub fn boot(kernel: &str, devices: &[String], parameters: &str) -> Guest {
         let outside = Namespace::new().expect("the rig needs root");
         let (folder, (shell, serial)) = (tempfile::tempdir().unwrap(), UnixStream::pair().unwrap());
-        shell.set_read_timeout(Some(2 * PATIENCE)).unwrap();
+        shell.set_read_timeout(Some(2 * TIMEOUT)).unwrap();
         // The timer check and the self-tests are for real hardware, and mitigations only slow the emulator.
         let parameters = format!(
             "console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests mitigations=off {parameters}"

@@ -13,8 +13,8 @@ use matip_lab::bed::Namespace;
 use socket2::{Domain, Socket, Type};
 
 use crate::bytes::*;
-use crate::peer::{Peer, Port};
-use crate::{PATIENCE, wait_until};
+use crate::peer::{Peer, PeerPort};
+use crate::{TIMEOUT, wait_until};
 
 pub const HUB: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1))];
@@ -138,7 +138,7 @@ impl Session {
 
 pub struct Partners<'a> {
     outside: &'a Namespace,
-    ports: Vec<Port>,
+    ports: Vec<PeerPort>,
     sessions: Vec<Session>,
     /// How many messages each has sent, and how many of those before the switch last started.
     sent: usize,
@@ -148,15 +148,16 @@ pub struct Partners<'a> {
 impl<'a> Partners<'a> {
     /// Those that the switch dials listen from now on.
     pub fn new(outside: &'a Namespace) -> Self {
-        let ports: Vec<_> =
-            (FIRST_DIALLED..RING).map(|partner| Port(bound(outside, partner, Type::STREAM, 351))).collect();
-        ports.iter().for_each(Port::listen);
+        let ports: Vec<_> = (FIRST_DIALLED..RING)
+            .map(|partner| PeerPort(bound(outside, partner, Type::STREAM, 351)))
+            .collect();
+        ports.iter().for_each(PeerPort::listen);
         Partners { outside, ports, sessions: Vec::new(), sent: 0, sent_before_start: 0 }
     }
 
     /// Opens the ring's sessions with a switch that has just started.
     pub fn connect(&mut self) {
-        let dialled = self.ports.iter().map(Port::accept).inspect(|peer| peer.confirm(OPEN_BATAP));
+        let dialled = self.ports.iter().map(PeerPort::accept).inspect(|peer| peer.confirm(OPEN_BATAP));
         let mut peers: Vec<_> = dialled.collect();
         peers.splice(..0, (0..FIRST_DIALLED).map(|partner| open(self.outside, partner)));
         self.sessions =
@@ -213,7 +214,7 @@ impl<'a> Partners<'a> {
     pub fn exchange_datagrams(&mut self, mtu: u32) {
         let socket = UdpSocket::from(bound(self.outside, ON_UDP, Type::DGRAM, 0));
         socket.connect((HUB[0], 351)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let answer = || {
             let mut buffer = vec![0; 1 << 16];
             let length = socket.recv(&mut buffer).expect("a datagram");

@@ -27,7 +27,7 @@ fn relay(hub: &Hub) -> [Peer; 2] {
 fn reach_the_kernel(site: &Site, address: SocketAddr) -> [Peer; 2] {
     let listener = site.bed.as_ref().unwrap().switch.run(|| TcpListener::bind(address)).unwrap();
     let socket = site.socket(AA.host);
-    socket.connect_timeout(&address.into(), PATIENCE).expect("the kernel answers");
+    socket.connect_timeout(&address.into(), TIMEOUT).expect("the kernel answers");
     let (client, server) = (Peer::new(socket), Peer::new(listener.accept().unwrap().0.into()));
     client.send_data("THROUGH THE KERNEL");
     server.expect_data("THROUGH THE KERNEL");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use matip_lab::bed::{Options, Side};
+use matip_lab::bed::{BedOptions, Side};
 use serde_json::json;
 
 use crate::harness::*;
@@ -34,7 +34,7 @@ fn messages_are_relayed_with_each_control() {
         ("frame_size = '4KiB'", "frame_size", json!(4096)),
         ("tcp_window = '4KiB'", "tcp_window", json!(4096)),
     ] {
-        let Some(mut site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+        let Some(mut site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
         site.durability = "memory";
         let hub = site.start(&parts(keys));
         relay(&hub);
@@ -51,7 +51,7 @@ fn finish_checksums_in_software(side: &Side) {
 #[test]
 fn offloaded_checksums_come_out_right() {
     for ipv6 in [false, true] {
-        let site = Site::on_bed(Backend::Xdp, Options { offloads: true, ..Options::default() });
+        let site = Site::on_bed(Backend::Xdp, BedOptions { offloads: true, ..BedOptions::default() });
         let Some(mut site) = site.and_then(|site| if ipv6 { site.with_ipv6() } else { Some(site) }) else {
             return;
         };
@@ -69,7 +69,7 @@ fn offloaded_checksums_come_out_right() {
 
 #[test]
 fn what_the_device_cannot_do_is_refused() {
-    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
     for (keys, cause) in [
         ("checksum_offload = true", "ethtool -K switch0 tx on"),
         ("queues = [1]", "names queue 1, and switch0 has 1"),
@@ -82,7 +82,7 @@ fn what_the_device_cannot_do_is_refused() {
 
 #[test]
 fn a_subset_of_the_queues_goes_to_the_core_named() {
-    let site = Site::on_bed(Backend::Xdp, Options { queues: 2, ..Options::default() });
+    let site = Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() });
     let Some(mut site) = site.and_then(Site::with_two_workers) else { return };
     site.durability = "memory";
     // veth has no RSS: a peer with one queue is what keeps frames off the other.

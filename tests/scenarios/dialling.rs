@@ -17,7 +17,7 @@ on_both_backends!(
 );
 
 /// BA's link, dialled from the listener.
-pub fn dialled(ports: &[&Port], keys: &str) -> String {
+pub fn dialled(ports: &[&PeerPort], keys: &str) -> String {
     let addresses: Vec<_> = ports.iter().map(|port| port.address().to_string()).collect();
     BA.link(&format!("dial = {addresses:?}\nvia = 'wan'\n{keys}"))
 }
@@ -54,7 +54,8 @@ fn a_link_without_via_dials_on_kernel_sockets(site: Site) {
 }
 
 fn addresses_are_tried_in_order(site: Site) {
-    let (dead, refusing, willing) = (Port(site.socket(17)), site.listening_port(18), site.listening_port(19));
+    let (dead, refusing, willing) =
+        (PeerPort(site.socket(17)), site.listening_port(18), site.listening_port(19));
     let hub = site.start(&[dialled(&[&dead, &refusing, &willing], "batap = false")]);
     let second = refusing.accept();
     assert_eq!(hub.count("dials_failed"), 1);
@@ -79,7 +80,7 @@ fn dialling_backs_off(site: Site) {
     let _hub = site.start(&[dialled(&[&port], "batap = false")]);
     (0..5).for_each(|_| port.accept().expect(OPEN_PLAIN));
     // Four pauses that double, each cut by up to half. Only a lower bound is safe on a busy machine.
-    assert!(start.elapsed() >= matip_common::limits::REDIAL_LEAST * (1 + 2 + 4 + 8) / 2);
+    assert!(start.elapsed() >= matip_common::limits::MIN_REDIAL_DELAY * (1 + 2 + 4 + 8) / 2);
 }
 
 fn a_broken_dialled_link_comes_back_with_what_was_in_flight(site: Site) {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use matip_lab::bed::{Options, Side};
+use matip_lab::bed::{BedOptions, Side};
 use matip_net::netlink;
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ impl Diagnosis {
 
 #[test]
 fn the_printed_commands_mend_the_findings() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let (side, index) = (&bed.switch, bed.switch.device().unwrap().index);
     side.run(|| netlink::set_up(index, false)).unwrap();
     let before = Diagnosis::of_interface(side, "switch0");
@@ -61,7 +61,9 @@ fn the_printed_commands_mend_the_findings() {
 
 #[test]
 fn a_configuration_is_examined_and_a_running_switch_is_noticed() {
-    let Some(site) = Site::on_bed(Backend::Xdp, Options { queues: 2, ..Options::default() }) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() }) else {
+        return;
+    };
     let hub = site
         .start(&[AA.plain(""), "[[interface]]\nname = 'switch0'\nring_size = 64\nbusy_poll = true".into()]);
     let bed = site.bed.as_ref().unwrap();
@@ -88,7 +90,7 @@ fn a_configuration_is_examined_and_a_running_switch_is_noticed() {
 
 #[test]
 fn a_veth_peer_in_reach_is_examined_and_a_missing_interface_fails() {
-    let Some(bed) = privileged::bed(Options::default()) else { return };
+    let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let mut add = bed.switch.command("ip");
     assert!(
         add.args(["link", "add", "near", "type", "veth", "peer", "name", "far"]).status().unwrap().success()

@@ -23,7 +23,7 @@ on_both_backends!(
 fn send_and_close(sender: Peer, numbers: Range<usize>) {
     numbers.for_each(|number| sender.send_data(&numbered("BA", number)));
     sender.send(CLOSE);
-    SockRef::from(&sender.stream).set_linger(Some(PATIENCE)).unwrap();
+    SockRef::from(&sender.stream).set_linger(Some(TIMEOUT)).unwrap();
 }
 
 #[track_caller]

@@ -6,8 +6,8 @@ use std::time::Instant;
 use ipnet::IpNet;
 use matip_common::limits::FLOATING_LIFETIME;
 use matip_lab::bed::Bed;
-use matip_lab::process::Switch;
-use matip_net::floating::Floating;
+use matip_lab::process::SwitchProcess;
+use matip_net::floating::FloatingAddress;
 use matip_net::netlink;
 
 use crate::harness::*;
@@ -48,7 +48,7 @@ fn a_neighbour_follows_the_address_to_another_node() {
         // Another MAC address makes it another node.
         for mac in [device.mac, [2, 0, 0, 0, 0, 0xB]] {
             netlink::set_mac(device.index, mac).unwrap();
-            let mut floating = Floating::new(&device.name, address).unwrap();
+            let mut floating = FloatingAddress::new(&device.name, address).unwrap();
             assert!(!is_held(address) && known() != Some(mac));
             floating.take().unwrap();
             wait_until("the peer knows the holder", || {
@@ -65,7 +65,7 @@ fn a_neighbour_follows_the_address_to_another_node() {
 fn the_address_lasts_while_it_is_renewed_and_then_lapses_alone() {
     in_both_families(|bed, address, peer| {
         let own = source_towards(peer);
-        let mut floating = Floating::new(&bed.switch.interface, address).unwrap();
+        let mut floating = FloatingAddress::new(&bed.switch.interface, address).unwrap();
         floating.take().unwrap();
         let start = Instant::now();
         wait_until("two lifetimes have passed", || {
@@ -87,7 +87,7 @@ fn the_address_lasts_while_it_is_renewed_and_then_lapses_alone() {
 #[test]
 fn the_address_follows_an_interface_that_is_removed_and_comes_back() {
     in_both_families(|bed, address, peer| {
-        let mut floating = Floating::new(&bed.switch.interface, address).unwrap();
+        let mut floating = FloatingAddress::new(&bed.switch.interface, address).unwrap();
         floating.take().unwrap();
         assert!(
             std::process::Command::new("ip").args(["link", "del", "switch0"]).status().unwrap().success()
@@ -112,13 +112,13 @@ fn the_address_follows_an_interface_that_is_removed_and_comes_back() {
 #[test]
 fn what_a_killed_process_left_is_removed_and_the_hosts_own_address_is_refused() {
     in_both_families(|bed, address, peer| {
-        let mut killed = Floating::new(&bed.switch.interface, address).unwrap();
+        let mut killed = FloatingAddress::new(&bed.switch.interface, address).unwrap();
         killed.take().unwrap();
-        let _restarted = Floating::new(&bed.switch.interface, address).unwrap();
+        let _restarted = FloatingAddress::new(&bed.switch.interface, address).unwrap();
         assert!(!is_held(address));
 
         let own = IpNet::new(source_towards(peer), address.prefix_len()).unwrap();
-        let error = Floating::new(&bed.switch.interface, own).err().unwrap().to_string();
+        let error = FloatingAddress::new(&bed.switch.interface, own).err().unwrap().to_string();
         assert!(error.contains("is one of this host's own"), "{error}");
         assert!(is_held(own));
     });
@@ -132,7 +132,7 @@ fn an_address_in_another_network_brings_its_route() {
             IpAddr::V6(_) => ("2001:db8:7::a/64", "2001:db8:7::10"),
         };
         let address: IpNet = address.parse().unwrap();
-        let mut floating = Floating::new(&bed.switch.interface, address).unwrap();
+        let mut floating = FloatingAddress::new(&bed.switch.interface, address).unwrap();
         floating.take().unwrap();
         let socket = UdpSocket::bind((address.addr(), 0)).unwrap();
         socket.connect((peer, 9)).expect("a route");
@@ -162,7 +162,7 @@ fn listeners_wait_for_the_address_on_both_backends_and_transports() {
         let other = format!(
             "listen = [{{ address = '127.0.0.1' }}]\n[cluster]\nnode = 'b'\n{members}\nkey_file = {key:?}"
         );
-        let _other = Switch::start(program, &other, folder.path(), Some(&bed.switch)).unwrap();
+        let _other = SwitchProcess::start(program, &other, folder.path(), Some(&bed.switch)).unwrap();
         let hub = site.start(&[
             format!("[[listen]]\nname = 'floats'\naddress = '{at}'\n{nic}"),
             format!("[[listen]]\ntransport = 'udp'\naddress = '{at}'\n{nic}"),
@@ -185,7 +185,7 @@ fn listeners_wait_for_the_address_on_both_backends_and_transports() {
         ba.expect_data(&numbered("BA", 1));
 
         let (cx, mut answer) = (bed.peers.run(|| UdpSocket::bind((site.host(CX.host), 0))).unwrap(), [0; 64]);
-        cx.set_read_timeout(Some(PATIENCE)).unwrap();
+        cx.set_read_timeout(Some(TIMEOUT)).unwrap();
         cx.send_to(OPEN_BATAP, at).unwrap();
         let (length, from) = cx.recv_from(&mut answer).unwrap();
         assert_eq!((&answer[..length], from), (ACCEPT, at));

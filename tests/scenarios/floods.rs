@@ -26,7 +26,7 @@ fn idle(hub: &Hub, partner: Partner) -> Peer {
 /// A connection that the switch may reset before its maker has seen it succeed.
 fn knock(site: &Site, hub: &Hub, host: u8) -> Peer {
     let socket = site.socket(host);
-    let _ = socket.connect_timeout(&hub.address.into(), PATIENCE);
+    let _ = socket.connect_timeout(&hub.address.into(), TIMEOUT);
     Peer::new(socket)
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use aya::programs::{Xdp, XdpMode, loaded_programs};
 use aya_obj::programs::XdpAttachType;
-use matip_lab::bed::{Options, Side};
+use matip_lab::bed::{BedOptions, Side};
 use matip_net::interfaces::Interfaces;
 use matip_net::packet;
 use serde_json::json;
@@ -14,13 +14,13 @@ use crate::harness::*;
 use crate::network::{exchange, on_the_bed};
 
 on_the_bed! {
-    an_outage_shows_everywhere_while_it_lasts: Options::default(),
-    a_nic_that_is_removed_and_comes_back_is_served_again: Options::default(),
+    an_outage_shows_everywhere_while_it_lasts: BedOptions::default(),
+    a_nic_that_is_removed_and_comes_back_is_served_again: BedOptions::default(),
 }
 
 /// Runs commands such as "ip link set switch0 down" on that side.
 #[track_caller]
-pub fn run(side: &Side, commands: &str) {
+pub fn run_shell(side: &Side, commands: &str) {
     output(side.command("sh").args(["-ec", commands]));
 }
 
@@ -59,9 +59,9 @@ fn an_outage_shows_everywhere_while_it_lasts(site: Site) {
             "address add 192.0.2.1/24 dev switch0",
         ),
     ] {
-        run(side, &format!("ip {harm}"));
+        run_shell(side, &format!("ip {harm}"));
         expect_fault(&hub, cause);
-        run(side, &format!("ip {cure}"));
+        run_shell(side, &format!("ip {cure}"));
         expect_service(&hub);
     }
     hub.expect_log("an interface serves again");
@@ -69,11 +69,11 @@ fn an_outage_shows_everywhere_while_it_lasts(site: Site) {
 
 fn a_nic_that_is_removed_and_comes_back_is_served_again(site: Site) {
     let (bed, mut hub) = (site.bed.as_ref().unwrap(), site.start(&links()));
-    run(&bed.switch, "ip link del switch0");
+    run_shell(&bed.switch, "ip link del switch0");
     expect_fault(&hub, if site.backend == Backend::Xdp { "it has gone" } else { "it has lost the address" });
     bed.replug().unwrap();
     if site.backend == Backend::Xdp {
-        let failure = hub.failure();
+        let failure = hub.wait_for_failure();
         assert!(failure.contains("exit status: 1") && failure.contains("has come back"), "{failure}");
         hub = site.start(&links());
     }
@@ -82,42 +82,42 @@ fn a_nic_that_is_removed_and_comes_back_is_served_again(site: Site) {
 
 #[test]
 fn a_kernel_listener_on_every_address_depends_on_the_way_to_its_partners() {
-    let Some(site) = Site::on_bed(Backend::Kernel, Options::default()) else { return };
+    let Some(site) = Site::on_bed(Backend::Kernel, BedOptions::default()) else { return };
     let bed = site.bed.as_ref().unwrap();
-    run(&bed.switch, "ip link add unused up type veth; ip address add 203.0.113.1/24 dev unused");
-    run(&bed.switch, "ip route add default via 192.0.2.16");
+    run_shell(&bed.switch, "ip link add unused up type veth; ip address add 203.0.113.1/24 dev unused");
+    run_shell(&bed.switch, "ip route add default via 192.0.2.16");
     for allow in ["192.0.2.16", "192.0.2.0/24", "0.0.0.0/0"] {
         let link = AA.link(&format!("batap = false\nallow = ['{allow}']"));
         let hub =
-            site.start_whole(&format!("durability = 'memory'\n[[listen]]\naddress = '0.0.0.0'\n{link}"));
+            site.start_verbatim(&format!("durability = 'memory'\n[[listen]]\naddress = '0.0.0.0'\n{link}"));
         assert_eq!(hub.get("/status")["network"], json!([{"interface": "switch0", "fault": null}]));
-        run(&bed.peers, "ip link set peers0 down");
+        run_shell(&bed.peers, "ip link set peers0 down");
         expect_fault(&hub, "it has no carrier");
-        run(&bed.peers, "ip link set peers0 up");
+        run_shell(&bed.peers, "ip link set peers0 up");
         wait_until("it is ready", || hub.http("GET /readyz", &[], "").status == 200);
     }
 }
 
 #[test]
 fn the_way_to_the_partners_follows_the_routes_and_a_reload() {
-    let Some(site) = Site::on_bed(Backend::Kernel, Options::default()) else { return };
+    let Some(site) = Site::on_bed(Backend::Kernel, BedOptions::default()) else { return };
     let bed = site.bed.as_ref().unwrap();
-    run(&bed.switch, "ip link add spare up type veth peer name far; ip link set far up");
-    run(&bed.switch, "ip route add default via 192.0.2.16; ip route add default dev spare metric 9");
+    run_shell(&bed.switch, "ip link add spare up type veth peer name far; ip link set far up");
+    run_shell(&bed.switch, "ip route add default via 192.0.2.16; ip route add default dev spare metric 9");
     let configuration = |allow: &str| {
         let link = AA.link(&format!("batap = false\nallow = ['{allow}']"));
         format!(
             "durability = 'memory'\n[admin]\naddress = '127.0.0.1:0'\n[[listen]]\naddress = '0.0.0.0'\n{link}"
         )
     };
-    let hub = site.start_whole(&configuration("203.0.113.7"));
+    let hub = site.start_verbatim(&configuration("203.0.113.7"));
     let expect_watched = |name| {
         wait_until(name, || hub.get("/status")["network"] == json!([{"interface": name, "fault": null}]));
     };
     expect_watched("switch0");
-    run(&bed.switch, "ip link set switch0 down");
+    run_shell(&bed.switch, "ip link set switch0 down");
     expect_watched("spare");
-    run(&bed.switch, "ip link set switch0 up");
+    run_shell(&bed.switch, "ip link set switch0 up");
     std::fs::write(site.folder().join("matip.toml"), configuration("192.0.2.16")).unwrap();
     hub.matip(&["reload"]);
     expect_watched("switch0");
@@ -125,43 +125,45 @@ fn the_way_to_the_partners_follows_the_routes_and_a_reload() {
 
 #[test]
 fn a_restart_waits_until_it_would_succeed() {
-    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
     let bed = site.bed.as_ref().unwrap();
     let add = "ip link add other up type veth peer name far; ip link set far up";
-    run(&bed.switch, add);
+    run_shell(&bed.switch, add);
     let hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '0.0.0.0:352'\ninterface = 'other'".into()]);
-    run(&bed.switch, "ip link del other; ip link set switch0 mtu 1400");
+    run_shell(&bed.switch, "ip link del other; ip link set switch0 mtu 1400");
     hub.expect_log("the MTU of switch0 has changed");
     std::thread::sleep(std::time::Duration::from_secs(1));
     assert_eq!(hub.http("GET /healthz", &[], "").status, 200);
-    run(&bed.switch, add);
-    assert!(hub.failure().contains("has to be started again"));
+    run_shell(&bed.switch, add);
+    assert!(hub.wait_for_failure().contains("has to be started again"));
 }
 
 #[test]
 fn one_kernel_listener_of_two_that_is_cut_off_leaves_the_switch_ready() {
-    let Some(site) = Site::on_bed(Backend::Kernel, Options::default()) else { return };
+    let Some(site) = Site::on_bed(Backend::Kernel, BedOptions::default()) else { return };
     let hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '127.0.0.1:0'".into()]);
-    run(&site.bed.as_ref().unwrap().peers, "ip link set peers0 down");
+    run_shell(&site.bed.as_ref().unwrap().peers, "ip link set peers0 down");
     wait_until("the status shows it", || hub.get("/status")["network"][0]["fault"] == "it has no carrier");
     assert_eq!(hub.http("GET /readyz", &[], "").status, 200);
 }
 
 #[test]
 fn new_queues_and_a_new_mtu_end_the_switch_in_good_order() {
-    let Some(site) = Site::on_bed(Backend::Xdp, Options { queues: 2, ..Options::default() }) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() }) else {
+        return;
+    };
     let bed = site.bed.as_ref().unwrap();
-    run(&bed.peers, "ethtool -L peers0 tx 1");
-    run(&bed.switch, "ethtool -L switch0 rx 1");
+    run_shell(&bed.peers, "ethtool -L peers0 tx 1");
+    run_shell(&bed.switch, "ethtool -L switch0 rx 1");
     for (change, cause) in
         [("ethtool -L switch0 rx 2", "more queues"), ("ip link set switch0 mtu 1400", "the MTU")]
     {
         let hub = site.start(&links());
         let aa = hub.plain(AA);
-        run(&bed.switch, change);
+        run_shell(&bed.switch, change);
         aa.expect(CLOSE);
         drop(aa);
-        let failure = hub.failure();
+        let failure = hub.wait_for_failure();
         assert!(failure.contains("exit status: 1") && failure.contains(cause), "{failure}");
     }
 }
@@ -169,7 +171,7 @@ fn new_queues_and_a_new_mtu_end_the_switch_in_good_order() {
 #[test]
 fn sessions_relay_in_jumbo_frames_and_the_kernel_gets_its_own() {
     for mode in ["native", "generic"] {
-        let Some(site) = Site::on_bed(Backend::Xdp, Options { mtu: 9000, ..Options::default() }) else {
+        let Some(site) = Site::on_bed(Backend::Xdp, BedOptions { mtu: 9000, ..BedOptions::default() }) else {
             return;
         };
         let hub =
@@ -185,7 +187,7 @@ fn sessions_relay_in_jumbo_frames_and_the_kernel_gets_its_own() {
 
         let (bed, address) = (site.bed.as_ref().unwrap(), SocketAddr::new(hub.address.ip(), 9));
         let kernel = bed.switch.run(|| std::net::UdpSocket::bind(address)).unwrap();
-        kernel.set_read_timeout(Some(PATIENCE)).unwrap();
+        kernel.set_read_timeout(Some(TIMEOUT)).unwrap();
         bed.peers.run(|| std::net::UdpSocket::bind("0.0.0.0:0")?.send_to(&[7; 8972], address)).unwrap();
         assert_eq!(kernel.recv(&mut [0; 9000]).unwrap(), 8972);
     }
@@ -206,14 +208,14 @@ fn frames_that_are_dropped_on_the_way_to_a_worker_show_in_the_status() {
             std::fs::File::from(side.run(|| packet::open(index, packet::HEARS_NOTHING)).unwrap());
         (0..count).for_each(|_| socket.write_all(&SYN).unwrap());
     };
-    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
     let (bed, hub) = (site.bed.as_ref().unwrap(), site.start(&links()));
     exchange(&hub.plain(AA), &hub.plain(BA), 100);
     assert!(hub.matip(&["status"]).contains("): 0 ring drops\n"));
     send(&bed.peers, "peers0", 2);
 
     // A socket hears only its own device, and the kernel counts nothing that is redirected to it from another.
-    run(&bed.switch, "ip link add near up type veth peer name far; ip link set far up");
+    run_shell(&bed.switch, "ip link add near up type veth peer name far; ip link set far up");
     let (_, id) = bed.switch.run(Interfaces::read).unwrap().named("switch0").unwrap().program.unwrap();
     let info = loaded_programs().flatten().find(|program| program.id() == id).unwrap();
     let mut program = Xdp::from_program_info(info, "matip".into(), XdpAttachType::Interface).unwrap();
@@ -233,19 +235,21 @@ fn frames_that_are_dropped_on_the_way_to_a_worker_show_in_the_status() {
 
 #[test]
 fn frames_on_a_queue_that_is_not_served_show_in_the_status() {
-    let Some(site) = Site::on_bed(Backend::Xdp, Options { queues: 2, ..Options::default() }) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() }) else {
+        return;
+    };
     let hub = site.start(&[AA.plain(""), "[[interface]]\nname = 'switch0'\nqueues = [0]".into()]);
     wait_until("a connection falls to the other queue", || {
-        let _ = site.socket(AA.host).connect_timeout(&hub.address.into(), PATIENCE / 1000);
+        let _ = site.socket(AA.host).connect_timeout(&hub.address.into(), TIMEOUT / 1000);
         hub.matip(&["status"]).contains(" on a queue with no socket")
     });
 }
 
 #[test]
 fn a_bridge_is_refused_and_dials_leave_through_its_port() {
-    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
     let bed = site.bed.as_ref().unwrap();
-    run(
+    run_shell(
         &bed.switch,
         "ip address flush dev switch0; ip link add br0 address 2:0:0:0:0:b up type bridge; \
          ip link set switch0 master br0; ip address add 192.0.2.1/24 dev br0",

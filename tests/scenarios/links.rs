@@ -67,7 +67,7 @@ fn a_forged_origin_reaches_nobody_in_any_form(site: Site) {
 }
 
 fn the_first_address_takes_over_only_once_it_opens(site: Site) {
-    let (first, second) = (Port(site.socket(17)), site.listening_port(18));
+    let (first, second) = (PeerPort(site.socket(17)), site.listening_port(18));
     let hub =
         site.start(&[AA.plain(""), dialled(&[&first, &second], "batap = true\nretry_first_after = '50ms'")]);
     let (sender, standby) = (hub.plain(AA), second.accept());

@@ -89,5 +89,5 @@ fn a_message_that_keeps_returning_is_intercepted(site: Site) {
         hub.expect_count("accepted", *lap as usize);
         hub.count("intercepted") == 0 && !network.payload().is_empty()
     };
-    assert_eq!((1..=100).take_while(passes).count(), usize::from(matip_common::limits::LAPS) + 1);
+    assert_eq!((1..=100).take_while(passes).count(), usize::from(matip_common::limits::LOOP_RETURNS) + 1);
 }

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use matip_lab::bed::{Faults, Options};
+use matip_lab::bed::{BedOptions, Faults};
 
 use crate::dialling::dialled;
 use crate::harness::*;
@@ -36,15 +36,15 @@ macro_rules! on_the_bed {
 pub(crate) use on_the_bed;
 
 on_the_bed! {
-    sender_and_receiver_may_be_on_different_workers: Options { queues: 4, ..Options::default() },
-    dialled_connections_work_whichever_queue_answers: Options { queues: 4, ..Options::default() },
+    sender_and_receiver_may_be_on_different_workers: BedOptions { queues: 4, ..BedOptions::default() },
+    dialled_connections_work_whichever_queue_answers: BedOptions { queues: 4, ..BedOptions::default() },
     nothing_is_lost_when_frames_are: faulty(Faults { loss: 0.02, seed: 1, ..Faults::default() }),
     nothing_is_reordered_when_frames_are: faulty(Faults { reorder: 0.05, seed: 2, ..Faults::default() }),
     nothing_stalls_with_five_percent_lost_and_reordered: faulty(Faults { loss: 0.05, reorder: 0.05, seed: 3, ..Faults::default() }),
 }
 
-pub fn faulty(faults: Faults) -> Options {
-    Options { faults: Some(faults), ..Options::default() }
+pub fn faulty(faults: Faults) -> BedOptions {
+    BedOptions { faults: Some(faults), ..BedOptions::default() }
 }
 
 /// Sends `count` messages each way at once, between AA's and BA's sessions without BATAP.
@@ -126,16 +126,16 @@ fn exchange_over_a_bad_cable(site: &Site, count: usize) {
 
 fn nothing_is_lost_when_frames_are(site: Site) {
     exchange_over_a_bad_cable(&site, 200);
-    assert!(site.bed.unwrap().tally().dropped > 0);
+    assert!(site.bed.unwrap().forwarder_counts().dropped > 0);
 }
 
 fn nothing_is_reordered_when_frames_are(site: Site) {
     exchange_over_a_bad_cable(&site, 200);
-    assert!(site.bed.unwrap().tally().reordered > 0);
+    assert!(site.bed.unwrap().forwarder_counts().reordered > 0);
 }
 
 fn nothing_stalls_with_five_percent_lost_and_reordered(site: Site) {
     exchange_over_a_bad_cable(&site, 100);
-    let tally = site.bed.unwrap().tally();
+    let tally = site.bed.unwrap().forwarder_counts();
     assert!(tally.dropped > 0 && tally.reordered > 0);
 }

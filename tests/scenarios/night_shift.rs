@@ -158,9 +158,9 @@ fn a_night_of_trouble_loses_nothing(site: Site) {
     mira.await_status("3 intercepted");
     let with_route =
         |link| [&evening[..], &[format!("[[route]]\nmatch = '?????DL'\nlink = '{link}'")]].concat();
-    site.rewrite(&with_route("LD"));
+    site.rewrite_config(&with_route("LD"));
     assert!(hub.matip_fails(&mira.words("reload")).contains("no link is named `LD`"));
-    site.rewrite(&with_route("DL"));
+    site.rewrite_config(&with_route("DL"));
     mira.run("reload");
     assert_eq!(
         mira.run("intercept retry --reason no_route --dry-run"),

@@ -168,7 +168,7 @@ fn chains_cycles_and_unknown_links_are_refused() {
         hub.call("POST", &format!("/links/{link}/divert"), &json!({"to": to}).to_string())
             .expect_error(status, words);
     }
-    site.rewrite(&[AA.plain(""), BA.plain("")]);
+    site.rewrite_config(&[AA.plain(""), BA.plain("")]);
     assert!(hub.matip_fails(&["reload"]).contains("release it before `CX` is removed"));
     hub.call_as(&hub.token_for("wall", "watch,read"), "POST", "/links/BA/release", "")
         .expect_error(403, "operate");

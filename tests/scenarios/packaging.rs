@@ -13,7 +13,7 @@ const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]
 fn init_writes_a_configuration_that_carries_a_message_and_never_overwrites() {
-    let (site, host) = (Site::loopback(), OwnHost::new());
+    let (site, host) = (Site::loopback(), UniqueLoopback::new());
     let matip = |arguments: &[&str]| {
         let mut command = Command::new(MATIP);
         command.args(arguments).current_dir(site.folder());
@@ -26,7 +26,7 @@ fn init_writes_a_configuration_that_carries_a_message_and_never_overwrites() {
     assert!(again.status.code() == Some(1) && String::from_utf8_lossy(&again.stderr).contains("exists"));
     assert_eq!(fs::read_to_string(site.folder().join("matip.toml")).unwrap(), written);
 
-    let hub = site.start_whole(&host.adopt(&written));
+    let hub = site.start_verbatim(&host.rebind(&written));
     let (address, sample) = (hub.address.to_string(), format!("{CHECKOUT}/tests/messages/canonical.tty"));
     output(&mut matip(&["send", "--to", &address, "--hld", "1111", "--batap", &sample]));
     let received =

@@ -1,6 +1,6 @@
 //! What lies between the switch and a partner: routers, tags, narrow paths, and things that change.
 
-use matip_lab::bed::{Faults, Options, Side};
+use matip_lab::bed::{BedOptions, Faults, Side};
 use matip_lab::process::Report;
 use matip_net::netlink;
 
@@ -11,16 +11,16 @@ use crate::network::{exchange, faulty, on_the_bed};
 on_the_bed! {
     partners_may_be_behind_a_router: routed(1500),
     partners_may_be_behind_an_ipv6_router: routed(1500),
-    a_router_reports_a_narrow_path: Options { queues: 4, ..routed(1300) },
-    an_ipv6_router_reports_a_narrow_path: Options { queues: 4, ..routed(1300) },
+    a_router_reports_a_narrow_path: BedOptions { queues: 4, ..routed(1300) },
+    an_ipv6_router_reports_a_narrow_path: BedOptions { queues: 4, ..routed(1300) },
     a_narrow_path_is_found_without_a_report: faulty(Faults { black_hole: Some(1300), ..Faults::default() }),
     a_router_changes_its_mac_and_partners_speak_first: routed(1500),
     a_router_changes_its_mac_and_only_the_switch_has_something_to_send: routed(1500),
-    sessions_outlive_an_interface_that_goes_down: Options::default(),
+    sessions_outlive_an_interface_that_goes_down: BedOptions::default(),
 }
 
-fn routed(path_mtu: u32) -> Options {
-    Options { router: Some(path_mtu), ..Options::default() }
+fn routed(path_mtu: u32) -> BedOptions {
+    BedOptions { router: Some(path_mtu), ..BedOptions::default() }
 }
 
 /// Opens a session from AA and one to BA. Both last through whatever `happens`, and then carry messages.
@@ -65,7 +65,7 @@ fn a_narrow_path_is_found_without_a_report(site: Site) {
         bed.switch.tune("ipv4/tcp_mtu_probing", "1").unwrap();
     }
     with_sessions(&site, |_, _, _| {});
-    assert!(bed.tally().dropped > 0);
+    assert!(bed.forwarder_counts().dropped > 0);
 }
 
 /// The router tells nobody.
@@ -139,12 +139,14 @@ fn a_tagged_listener_answers_and_dials_on_its_vlan() {
     let Some(mut site) = Site::on_bed(Backend::Xdp, trunk) else { return };
     site.listener = "vlan = 100";
     with_sessions(&site, |_, _, _| {});
-    assert_eq!(site.bed.as_ref().unwrap().tally().dropped, 0);
+    assert_eq!(site.bed.as_ref().unwrap().forwarder_counts().dropped, 0);
 
     site.listener = "vlan = 101";
     let port = site.listening_port(BA.host);
     let hub = site.start(&[AA.plain(""), dialled(&[&port], "batap = false")]);
-    wait_until("a dial with the wrong tag is lost", || site.bed.as_ref().unwrap().tally().dropped > 0);
+    wait_until("a dial with the wrong tag is lost", || {
+        site.bed.as_ref().unwrap().forwarder_counts().dropped > 0
+    });
     hub.plain(AA).expect_nothing();
     assert_eq!(hub.count("sessions_opened"), 1);
 }
@@ -159,7 +161,7 @@ fn a_kernel_listener_refuses_a_vlan() {
 
 #[test]
 fn sources_that_xdp_denies_or_limits_are_counted_and_logged() {
-    let Some(site) = Site::on_bed(Backend::Xdp, Options::default()) else { return };
+    let Some(site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
     let hub = site.start(&["connections_per_second = 2".into(), AA.plain(""), BA.plain("")]);
     let aa = hub.plain(AA);
     let knock = |host| {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use matip_common::limits::{TCP_KEEP_ALIVE, TCP_SILENCE};
 
 use crate::harness::*;
-use crate::interfaces::run;
+use crate::interfaces::run_shell;
 
 const EK: Partner = Partner { code: "EK", host: 20 };
 
@@ -31,13 +31,13 @@ fn wait_out(site: &Site) {
     std::thread::sleep(Duration::from_secs(1));
     let (peers, start) = (&site.bed.as_ref().unwrap().peers, Instant::now());
     for partner in [BA, DL] {
-        run(peers, &format!("ip address del {}/24 dev peers0", site.host(partner.host)));
+        run_shell(peers, &format!("ip address del {}/24 dev peers0", site.host(partner.host)));
     }
     sender.send_data(&numbered("BA", 1));
 
     std::thread::sleep(TCP_SILENCE - TCP_KEEP_ALIVE);
     assert_eq!(hub.count("sessions_ended"), 0, "after {:?}", start.elapsed());
-    wait_within(TCP_KEEP_ALIVE + PATIENCE, "the dead are given up", || hub.count("sessions_ended") == 2);
+    wait_within(TCP_KEEP_ALIVE + TIMEOUT, "the dead are given up", || hub.count("sessions_ended") == 2);
     wait_until("both are logged", || hub.switch().log().matches("reason=\"timed out\"").count() == 2);
     assert!(ek.payload().contains("PDM\r\nNUMBER 1"));
 

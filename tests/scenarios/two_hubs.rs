@@ -34,8 +34,9 @@ fn note(packet: &[u8], unmarked: &mut BTreeMap<String, usize>) -> usize {
 
 #[test]
 fn each_addressee_gets_one_copy_and_an_unroutable_one_stops_at_the_far_hub() {
-    let (sites, host) = ([Site::loopback(), Site::loopback()], OwnHost::new());
-    let (east, west) = (sites[0].start_whole(&host.adopt(EAST)), sites[1].start_whole(&host.adopt(WEST)));
+    let (sites, host) = ([Site::loopback(), Site::loopback()], UniqueLoopback::new());
+    let (east, west) =
+        (sites[0].start_verbatim(&host.rebind(EAST)), sites[1].start_verbatim(&host.rebind(WEST)));
     let [london, oslo] = [LONDON, OSLO].map(|hld| open(&east, hld));
     let [new_york, chicago] = [NEW_YORK, CHICAGO].map(|hld| open(&west, hld));
 
@@ -67,9 +68,9 @@ fn a_hub_that_is_killed_under_load_loses_nothing_and_doubles_nothing_unmarked() 
     for (victim, survivor, from, to, address) in
         [(WEST, EAST, LONDON, NEW_YORK, "QU JFKKKZZ"), (EAST, WEST, CHICAGO, OSLO, "QU OSLKKZZ")]
     {
-        let (sites, host) = ([Site::loopback(), Site::loopback()], OwnHost::new());
+        let (sites, host) = ([Site::loopback(), Site::loopback()], UniqueLoopback::new());
         let (near, far) =
-            (sites[0].start_whole(&host.adopt(survivor)), sites[1].start_whole(&host.adopt(victim)));
+            (sites[0].start_verbatim(&host.rebind(survivor)), sites[1].start_verbatim(&host.rebind(victim)));
         let (sender, receiver) = (open(&near, from), open(&far, to));
         let messages: Vec<_> =
             (1..=MESSAGES).map(|number| message(address, &format!("NUMBER {number}"))).collect();
@@ -89,7 +90,7 @@ fn a_hub_that_is_killed_under_load_loses_nothing_and_doubles_nothing_unmarked() 
             note(&packet, &mut unmarked);
         }
 
-        let far = sites[1].start_whole(&host.adopt(victim));
+        let far = sites[1].start_verbatim(&host.rebind(victim));
         let receiver = open(&far, to);
         // Order holds from link to link, so nothing that was sent before this can come after it.
         let last = message(address, "LAST");

@@ -7,7 +7,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use matip_lab::bed::Options;
+use matip_lab::bed::BedOptions;
 use socket2::{Domain, Socket, Type};
 
 use crate::harness::*;
@@ -115,13 +115,13 @@ impl Station {
 
     #[track_caller]
     fn expect(&self, expected: &[u8]) {
-        assert_eq!(self.packet_within(PATIENCE).as_deref(), Some(expected));
+        assert_eq!(self.packet_within(TIMEOUT).as_deref(), Some(expected));
     }
 
     /// Expects a BATAP copy of `message` with this flag, and returns its serial.
     #[track_caller]
     fn expect_copy(&self, message: &str, flag: char) -> usize {
-        let packet = self.packet_within(PATIENCE).expect("a message");
+        let packet = self.packet_within(TIMEOUT).expect("a message");
         let (copy, serial) = packet[4..].split_at(packet.len().saturating_sub(7));
         assert_eq!(String::from_utf8_lossy(copy), format!("{message}{flag}"));
         String::from_utf8_lossy(serial).parse().unwrap()
@@ -167,8 +167,12 @@ fn messages_of_any_size_cross_in_both_directions(site: Site) {
 
 #[test]
 fn ipv6_and_two_workers_carry_the_same() {
-    let sites =
-        || [Some(Site::loopback()), Site::on_bed(Backend::Xdp, Options { queues: 2, ..Options::default() })];
+    let sites = || {
+        [
+            Some(Site::loopback()),
+            Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() }),
+        ]
+    };
     let two_workers = || sites().into_iter().flatten().filter_map(Site::with_two_workers);
     for site in two_workers().chain(two_workers().filter_map(Site::with_ipv6)) {
         let hub = start(&site, &[AA.batap("hairpin = true\nsessions = 8")]);
@@ -193,7 +197,8 @@ fn ipv6_and_two_workers_carry_the_same() {
 
 #[test]
 fn a_wildcard_listener_answers_from_the_address_that_was_asked() {
-    let Some(site) = Site::on_bed(Backend::Kernel, Options::default()).map(Site::with_highest_address) else {
+    let Some(site) = Site::on_bed(Backend::Kernel, BedOptions::default()).map(Site::with_highest_address)
+    else {
         return;
     };
     let _hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '0.0.0.0:351'\ntransport = 'udp'".into()]);
@@ -368,7 +373,7 @@ fn nothing_is_lost_on_a_bad_network(site: Site) {
         }
         _ => udp.send(datagram),
     };
-    let (mut unmarked, deadline) = (BTreeMap::<Vec<u8>, usize>::new(), Instant::now() + 2 * PATIENCE);
+    let (mut unmarked, deadline) = (BTreeMap::<Vec<u8>, usize>::new(), Instant::now() + 2 * TIMEOUT);
     loop {
         assert!(Instant::now() < deadline, "only {} arrived", unmarked.len());
         match udp.packet_within(Duration::from_millis(200)).as_deref() {
@@ -403,7 +408,7 @@ fn the_switch_dials_and_repeats_its_open(site: Site) {
     let udp = Station::bind(&site, BA.host);
     let dial = format!("batap = true\nvia = 'udp'\ndial = ['{}']", udp.socket.local_addr().unwrap());
     let hub = start(&site, &[AA.plain(""), BA.link(&dial)]);
-    udp.socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    udp.socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     udp.socket.connect(udp.socket.peek_from(&mut [0]).unwrap().1).unwrap();
     udp.expect(OPEN_BATAP);
     udp.send(&data(&first_copy(&numbered("AA", 0), 1)));

@@ -47,7 +47,7 @@ fn the_switch_works_on_af_xdp_within_the_unit_and_reports_its_states() {
     // The build folder may be out of another user's reach.
     output(Command::new("cp").arg(env!("CARGO_BIN_EXE_matip-under-test")).arg(folder));
     let systemd = UnixDatagram::bind(folder.join("notify")).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
     for name in ["", "notify", "matip", "matip.toml"] {
         fs::set_permissions(folder.join(name), Permissions::from_mode(0o777)).unwrap();
     }

@@ -1,6 +1,6 @@
 //! An operator who reloads, holds, diverts and closes in the middle of the storm.
 
-use matip_record::{Delivery, LinkId, Orders};
+use matip_record::{AdminState, DeliveryMode, LinkId};
 
 use crate::diary::Dice;
 use crate::scenario::Edit;
@@ -22,24 +22,25 @@ impl World {
         if self.rng.one_in(4) {
             return self.process.iter_mut().for_each(|process| process.close_sessions(id));
         }
-        let diverted = alternate.map_or(Delivery::Usual, |target| Delivery::Diverted(LinkId(target as u32)));
-        let delivery = self.rng.pick(&[Delivery::Usual, Delivery::Held, diverted, diverted]);
+        let diverted =
+            alternate.map_or(DeliveryMode::Normal, |target| DeliveryMode::Diverted(LinkId(target as u32)));
+        let delivery = self.rng.pick(&[DeliveryMode::Normal, DeliveryMode::Held, diverted, diverted]);
         let intake_held = self.rng.one_in(4);
-        self.change(&[(id, Orders { delivery, intake_held })]);
+        self.change(&[(id, AdminState { delivery_mode: delivery, intake_held })]);
     }
 
     pub fn hold_intake(&mut self, link: usize) {
-        self.change(&[(LinkId(link as u32), Orders { intake_held: true, ..Orders::default() })]);
+        self.change(&[(LinkId(link as u32), AdminState { intake_held: true, ..AdminState::default() })]);
     }
 
     pub fn undo_all_changes(&mut self) {
         self.scenario.edits.clear();
-        let links = (0..self.peers.len() as u32).map(|link| (LinkId(link), Orders::default()));
+        let links = (0..self.peers.len() as u32).map(|link| (LinkId(link), AdminState::default()));
         self.change(&links.collect::<Vec<_>>());
     }
 
     /// Edits that no reload takes wait for the next, or for a start.
-    fn change(&mut self, orders: &[(LinkId, Orders)]) {
+    fn change(&mut self, orders: &[(LinkId, AdminState)]) {
         let Some(process) = self.process.as_mut().filter(|process| process.is_turn_free()) else { return };
         trace!("operator: without {:?}, {:?}, {orders:?}", self.to_remove, self.scenario.edits);
         process.change(&self.scenario.without(self.to_remove), orders);

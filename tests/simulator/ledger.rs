@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use matip_common::time::{Time, Timestamp};
 use matip_config::{Link, WhenFull};
-use matip_engine::desk::Action;
+use matip_engine::queue_admin::QueueAction;
 use matip_record as record;
-use matip_record::{Fate, LinkId, MessageId, NO_LINK, Outcome, Reason, Record};
+use matip_record::{LinkId, MessageId, NO_LINK, Outcome, OutcomeKind, Reason, Record};
 
 use crate::diary::Happening::*;
 use crate::diary::{self, Check, count, fail, now};
@@ -200,21 +200,21 @@ impl Ledger {
     }
 
     /// An operator's action has taken effect on the shares of some links, though it may never commit.
-    pub fn handled(&mut self, tag: Tag, links: &[usize], action: &Action) {
+    pub fn handled(&mut self, tag: Tag, links: &[usize], action: &QueueAction) {
         let (happening, to) = match *action {
-            Action::Move(to) => (Moved, Some(to)),
-            Action::Reroute => (Rerouted, None),
-            Action::Intercept => (InterceptedByOperator, None),
-            Action::Discard => (Discarded, None),
-            Action::Retry => (Retried, None),
-            Action::Redirect { link, .. } => (Redirected, link),
+            QueueAction::Move(to) => (Moved, Some(to)),
+            QueueAction::Reroute => (Rerouted, None),
+            QueueAction::Intercept => (InterceptedByOperator, None),
+            QueueAction::Discard => (Discarded, None),
+            QueueAction::Retry => (Retried, None),
+            QueueAction::Redirect { link, .. } => (Redirected, link),
         };
         count(happening);
         let entry = &mut self.entries[tag];
         for &link in links {
             let share = entry.shares.get_mut(&link).unwrap();
             share.handled = true;
-            share.dropped |= matches!(action, Action::Discard);
+            share.dropped |= matches!(action, QueueAction::Discard);
             share.moved_to.extend(to.map(|to| to.index()));
             self.awaited.get_mut(link).map(|awaited| awaited[entry.priority].remove(&tag));
         }
@@ -297,7 +297,9 @@ impl Ledger {
     pub fn appended(&mut self, records: &[u8]) {
         for record in record::split(records).filter_map(Record::parse) {
             match record {
-                Record::Message(stored) if stored.act().is_some() => trace!("log: {} again", stored.id()),
+                Record::Message(stored) if stored.operator_action().is_some() => {
+                    trace!("log: {} again", stored.id())
+                }
                 Record::Message(stored) => {
                     let (id, tag) = (stored.id(), message::tags_in(stored.bytes).next().unwrap());
                     trace!("log: message {tag} is {id}");
@@ -309,43 +311,43 @@ impl Ledger {
                     );
                 }
                 Record::Outcomes(outcomes) => outcomes.for_each(|outcome| self.check_outcome(outcome)),
-                Record::Horizon(queue, horizon) => trace!("log: horizon {horizon} for {queue:?}"),
-                Record::Link(..) | Record::Orders(..) | Record::Replication(_) => {}
+                Record::SendWatermark(queue, horizon) => trace!("log: horizon {horizon} for {queue:?}"),
+                Record::Link(..) | Record::AdminState(..) | Record::Replication(_) => {}
             }
         }
     }
 
-    fn check_outcome(&mut self, Outcome { id, queue, fate, position, .. }: Outcome) {
+    fn check_outcome(&mut self, Outcome { id, queue, kind: fate, position, .. }: Outcome) {
         let ((tag, received, _), link) = (self.ids[&id], queue.link.index());
         trace!("log: message {tag}, at {position} of {queue:?}, is {fate:?}");
         let shares = self.entries[tag].shares.iter_mut();
         let mut shares = shares.filter(|(own, share)| **own == link || share.moved_to.contains(&link));
         match fate {
-            Fate::Delivered { .. } => {
+            OutcomeKind::Delivered { .. } => {
                 check!(
                     Vanished,
                     shares.any(|(_, share)| share.taken),
                     "link {link} never took the delivered message {tag}"
                 )
             }
-            Fate::Expired => {
+            OutcomeKind::Expired => {
                 let due =
                     self.links[link].expire_after.is_some_and(|age| diary::wall().since(received) >= age);
                 check!(Vanished, due, "message {tag} for link {link} expired before its time");
                 count(Expired);
                 shares.for_each(|(_, share)| share.dropped = true);
             }
-            Fate::Intercepted(_) | Fate::Discarded | Fate::Replaced(_) => {}
+            OutcomeKind::Intercepted(_) | OutcomeKind::Discarded | OutcomeKind::Replaced(_) => {}
         }
     }
 
     /// A worker reads a committed batch. Until its link's home has, a message competes with no other: a home that
     /// lags hands an idle session what it reads first.
     pub fn heard_of(&mut self, records: &[u8], is_home: &dyn Fn(LinkId) -> bool) {
-        for stored in record::split(records).filter_map(record::Message::parse) {
+        for stored in record::split(records).filter_map(record::MessageRecord::parse) {
             let tag = self.ids[&stored.id()].0;
             for link in
-                stored.shares().map(|share| share.link()).filter(|&link| link != NO_LINK && is_home(link))
+                stored.deliveries().map(|share| share.link()).filter(|&link| link != NO_LINK && is_home(link))
             {
                 self.awaited[link.index()][self.entries[tag].priority]
                     .entry(tag)
@@ -356,7 +358,7 @@ impl Ledger {
 
     /// Returns how many messages that was.
     pub fn committed(&mut self, records: &[u8]) -> u64 {
-        let accept = |stored: record::Message<'_>| {
+        let accept = |stored: record::MessageRecord<'_>| {
             let (tag, _, committed) = self.ids.get_mut(&stored.id()).unwrap();
             let (entry, tag) = (&mut self.entries[*tag], *tag);
             *committed = true;
@@ -365,8 +367,8 @@ impl Ledger {
                 check!(Order, before <= tag, "message {tag} was accepted after message {before}");
             }
         };
-        let messages = record::split(records).filter_map(record::Message::parse);
-        messages.filter(|stored| stored.act().is_none()).map(accept).count() as u64
+        let messages = record::split(records).filter_map(record::MessageRecord::parse);
+        messages.filter(|stored| stored.operator_action().is_none()).map(accept).count() as u64
     }
 
     /// Accounts for every addressee of every accepted message. The journal `holds` shares, each queued or

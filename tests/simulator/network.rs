@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use matip_common::time::Time;
-use matip_net::{Backend, Read, Signal, StreamId};
+use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
 use crate::diary::Happening::*;
 use crate::diary::{self, Dice, count, now};
@@ -251,7 +251,7 @@ impl Backend for VirtualBackend {
         Ok(StreamId(id))
     }
 
-    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> Read {
+    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
         let network = &mut *self.network.lock().unwrap();
         let connection = &mut network.connections[stream.0];
         let most = if network.rng.one_in(8) { network.rng.usize(1..300) } else { 64 << 10 };
@@ -266,15 +266,15 @@ impl Backend for VirtualBackend {
                     pipe.segments.pop_front();
                 }
                 _ if !read.is_empty() => break,
-                Segment::Finish => return Read::Finished,
-                Segment::Reset => return Read::Broken(ErrorKind::ConnectionReset),
+                Segment::Finish => return ReadStatus::Finished,
+                Segment::Reset => return ReadStatus::Broken(ErrorKind::ConnectionReset),
             }
         }
         if !read.is_empty() {
             sink(&read);
         }
         connection.readable = pipe.due() <= now();
-        if connection.readable { Read::More } else { Read::Drained }
+        if connection.readable { ReadStatus::More } else { ReadStatus::Drained }
     }
 
     fn write(&mut self, stream: StreamId, bytes: &[u8]) -> Result<usize, ErrorKind> {
@@ -340,7 +340,7 @@ impl Backend for VirtualBackend {
         Vec::new()
     }
 
-    fn tally(&self) -> BTreeMap<&'static str, u64> {
+    fn counters(&self) -> BTreeMap<&'static str, u64> {
         BTreeMap::new()
     }
 

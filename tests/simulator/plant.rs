@@ -1,8 +1,8 @@
 //! Bugs that can be planted at the seams between the switch and the simulator, to show that the checks work.
 //! `cargo xtask simulate --planted` plants others in the source itself.
 
-use matip_engine::Note;
-use matip_record::log::Stored;
+use matip_engine::WorkerMessage;
+use matip_record::log::StoredState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plant {
@@ -21,22 +21,24 @@ pub enum Plant {
 }
 
 impl Plant {
-    pub fn spoil_stored(self, stored: &mut Stored) {
-        for marks in stored.queues.iter_mut().map(|queue| &mut queue.marks) {
+    pub fn spoil_stored(self, stored: &mut StoredState) {
+        for marks in stored.queues.iter_mut().map(|queue| &mut queue.positions) {
             match self {
-                Plant::IgnoreHorizon => marks.horizon = 0,
-                Plant::MarkBacklog => marks.horizon = marks.tail.max(marks.horizon),
+                Plant::IgnoreHorizon => marks.send_watermark = 0,
+                Plant::MarkBacklog => marks.send_watermark = marks.tail.max(marks.send_watermark),
                 _ => {}
             }
         }
     }
 
-    pub fn spoil_bag(self, bag: &mut Vec<Note>) {
+    pub fn spoil_bag(self, bag: &mut Vec<WorkerMessage>) {
         let spoil = |note| match (self, note) {
-            (Plant::LoseInFlight, Note::Returned(session, parcel)) => Note::Delivered(session, parcel),
-            (Plant::DropMark, Note::Returned(session, mut parcel)) => {
+            (Plant::LoseInFlight, WorkerMessage::Returned(session, parcel)) => {
+                WorkerMessage::Delivered(session, parcel)
+            }
+            (Plant::DropMark, WorkerMessage::Returned(session, mut parcel)) => {
                 parcel.marked = false;
-                Note::Returned(session, parcel)
+                WorkerMessage::Returned(session, parcel)
             }
             (_, note) => note,
         };

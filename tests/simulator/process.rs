@@ -10,15 +10,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use matip_common::time::Time;
 use matip_config::Config;
-use matip_engine::{Changeover, Engine, Event, Note, Step, Topology};
-use matip_journal::chore::{Chore, Done};
+use matip_engine::{Engine, Event, Reconfiguration, ReconfigurationStep, Topology, WorkerMessage};
 use matip_journal::error::{Error, Result};
 use matip_journal::format;
 use matip_journal::format::Salt;
-use matip_journal::store::{Fetching, Journal};
-use matip_record::log::{Answer, Batch, Fetch, Log};
-use matip_record::{LinkId, Message, NO_LINK, Orders, Reason, WorkerId};
-use matip_server::runtime::switchboard::{Switchboard, Via};
+use matip_journal::store::{Journal, PlannedFetch};
+use matip_journal::task::{BackgroundTask, TaskResult};
+use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch};
+use matip_record::{AdminState, LinkId, MessageRecord, NO_LINK, Reason, WorkerId};
+use matip_server::runtime::io_driver::{IoDriver, Via};
 
 use crate::diary::{self, Dice, Happening, now, wall};
 use crate::disk::VirtualDisk;
@@ -48,10 +48,10 @@ enum Part {
 
 struct Worker {
     engine: Engine,
-    switchboard: Switchboard,
+    switchboard: IoDriver,
     next: Part,
-    mail: VecDeque<Vec<Note>>,
-    answers: VecDeque<Answer>,
+    mail: VecDeque<Vec<WorkerMessage>>,
+    answers: VecDeque<LogResponse>,
     told_to_stop: bool,
     stopped: bool,
     /// When it is next asked to take the changeover's step, unless it has finished that.
@@ -59,15 +59,15 @@ struct Worker {
 }
 
 struct Changing {
-    changeover: Arc<Changeover>,
+    changeover: Arc<Reconfiguration>,
     topology: Arc<Topology>,
-    steps: VecDeque<Step>,
+    steps: VecDeque<ReconfigurationStep>,
 }
 
 enum Request {
-    Append(Batch),
-    Fetch(Fetch),
-    Done(Done),
+    Append(RecordBatch),
+    Fetch(FetchRequest),
+    Done(TaskResult),
     Fail(Error),
 }
 
@@ -75,7 +75,7 @@ enum Request {
 struct End<'a> {
     has_room: bool,
     requests: &'a mut VecDeque<Request>,
-    answers: &'a mut VecDeque<Answer>,
+    answers: &'a mut VecDeque<LogResponse>,
     uncommitted: &'a mut usize,
     ledger: &'a mut Ledger,
     is_home: &'a dyn Fn(LinkId) -> bool,
@@ -86,20 +86,20 @@ impl Log for End<'_> {
         self.has_room
     }
 
-    fn append(&mut self, batch: Batch) {
+    fn append(&mut self, batch: RecordBatch) {
         self.ledger.appended(&batch.records);
         *self.uncommitted += 1;
         self.requests.push_back(Request::Append(batch));
     }
 
-    fn fetch(&mut self, fetch: Fetch) {
+    fn fetch(&mut self, fetch: FetchRequest) {
         trace!("log: {fetch:?}");
         self.requests.push_back(Request::Fetch(fetch));
     }
 
-    fn poll(&mut self) -> Option<Answer> {
+    fn poll(&mut self) -> Option<LogResponse> {
         let answer = self.answers.pop_front()?;
-        if let Answer::Committed { records, .. } = &answer {
+        if let LogResponse::Committed { records, .. } = &answer {
             self.ledger.heard_of(records, self.is_home);
         }
         Some(answer)
@@ -121,10 +121,10 @@ pub struct Process {
     journal: Journal,
     requests: VecDeque<Request>,
     /// Answers that the committer has yet to put in the workers' mailboxes.
-    untold: VecDeque<(WorkerId, Answer)>,
-    fetches: Vec<Fetch>,
-    fetchings: VecDeque<Fetching>,
-    chore: Option<Chore>,
+    untold: VecDeque<(WorkerId, LogResponse)>,
+    fetches: Vec<FetchRequest>,
+    fetchings: VecDeque<PlannedFetch>,
+    chore: Option<BackgroundTask>,
     commit_due: Time,
     uncommitted: usize,
     pub has_room: bool,
@@ -151,7 +151,7 @@ impl Process {
         let topology = Arc::new(Topology::new(config, &stored, workers, |_, _| true));
         let worker = |worker| Worker {
             engine: Engine::new(WorkerId(worker as u8), topology.clone(), &stored, rng.u64(..)),
-            switchboard: Switchboard::new(
+            switchboard: IoDriver::new(
                 vec![Box::new(VirtualBackend { network: network.clone(), worker })],
                 vec![Some(Via { backend: 0, local: None })],
             ),
@@ -218,7 +218,10 @@ impl Process {
                 None => {}
             },
             Thread::Chores => {
-                diary::add(Happening::Carried, matches!(self.chore, Some(Chore::Carry(_))).into());
+                diary::add(
+                    Happening::Carried,
+                    matches!(self.chore, Some(BackgroundTask::CarryForward(_))).into(),
+                );
                 let done = self.chore.take().map(|chore| chore.run(&self.disk));
                 self.requests.extend(done.map(|done| done.map_or_else(Request::Fail, Request::Done)));
             }
@@ -242,15 +245,15 @@ impl Process {
                     engine.shut_down();
                 }
                 if let Some(change) = self.change.as_ref().filter(|_| *step_due <= now()) {
-                    let finished = engine.take_step(&change.changeover, change.steps[0]);
+                    let finished = engine.reconfigure(&change.changeover, change.steps[0]);
                     *step_due = if finished { Time::NEVER } else { now() + Duration::from_millis(5) };
                 }
-                mail.drain(..).for_each(|mut bag| engine.open_bag(&mut bag));
+                mail.drain(..).for_each(|mut bag| engine.handle_messages(&mut bag));
                 Part::Step
             }
             Part::Step => {
                 let (requests, uncommitted) = (&mut self.requests, &mut self.uncommitted);
-                let is_home = &|link| self.topology.link(link).home.index() == index;
+                let is_home = &|link| self.topology.link(link).owner.index() == index;
                 engine.step(&mut End {
                     has_room: self.has_room,
                     requests,
@@ -263,7 +266,7 @@ impl Process {
             }
             Part::SendMail => {
                 // Now and then a mailbox is full, and the bag stays.
-                let sent = engine.bags().filter(|_| !self.rng.one_in(20));
+                let sent = engine.outboxes().filter(|_| !self.rng.one_in(20));
                 bags.extend(sent.map(|(to, bag)| (to, std::mem::take(bag))));
                 Part::PutOut
             }
@@ -288,10 +291,10 @@ impl Process {
     }
 
     /// A reload, or new orders. None may be under way.
-    pub fn change(&mut self, config: &Config, orders: &[(LinkId, Orders)]) {
+    pub fn change(&mut self, config: &Config, orders: &[(LinkId, AdminState)]) {
         let names: Vec<_> = self.topology.links().map(|(_, link)| link.name.clone()).collect();
         let topology = Arc::new(self.topology.successor(config, &names, orders, |_, _| true));
-        let changeover = Changeover::new(self.topology.clone(), topology.clone());
+        let changeover = Reconfiguration::new(self.topology.clone(), topology.clone());
         self.change = Some(Changing { steps: changeover.steps().into(), changeover, topology });
         self.workers.iter_mut().for_each(|worker| worker.step_due = now());
     }
@@ -320,10 +323,10 @@ impl Process {
     }
 
     /// The orders in force, and then those under way if there is a change.
-    pub fn orders(&self) -> Vec<Vec<(LinkId, Orders)>> {
+    pub fn orders(&self) -> Vec<Vec<(LinkId, AdminState)>> {
         let of = |topology: &Arc<Topology>| {
-            let all = topology.links().map(|(id, link)| (id, link.orders));
-            all.filter(|(_, orders)| *orders != Orders::default()).collect()
+            let all = topology.links().map(|(id, link)| (id, link.admin_state));
+            all.filter(|(_, orders)| *orders != AdminState::default()).collect()
         };
         [&self.topology]
             .into_iter()
@@ -344,22 +347,22 @@ impl Process {
                 match request {
                     Request::Append(batch) => self.journal.append(batch),
                     Request::Fetch(fetch) => self.fetches.push(fetch),
-                    Request::Done(done) => self.journal.finish_chore(done, wall()),
+                    Request::Done(done) => self.journal.finish_task(done, wall()),
                     Request::Fail(error) => return Err(error),
                 }
             }
             self.fetches.retain(|&fetch| {
-                self.journal.plan(fetch).map(|plan| self.fetchings.push_back(plan)).is_err()
+                self.journal.plan_fetch(fetch).map(|plan| self.fetchings.push_back(plan)).is_err()
             });
             let wrote =
                 self.journal.commit(wall(), |reader, answer| self.untold.push_back((reader, answer)))?;
-            self.chore = self.journal.next_chore(wall())?.or(self.chore.take());
-            self.commit_due = if wrote { now() } else { now() + self.journal.patience() };
+            self.chore = self.journal.next_task(wall())?.or(self.chore.take());
+            self.commit_due = if wrote { now() } else { now() + self.journal.idle_timeout() };
         }
         while !self.rng.one_in(6)
             && let Some((reader, answer)) = self.untold.pop_front()
         {
-            if let Answer::Committed { author, records } = &answer
+            if let LogResponse::Committed { author, records } = &answer
                 && *author == reader
             {
                 self.uncommitted -= 1;
@@ -421,13 +424,13 @@ impl Process {
 
     /// The shares that wait for some of the links.
     pub fn queued(&self, links: impl Fn(usize) -> bool) -> u64 {
-        let queues = self.journal.ledger().stored_queues();
+        let queues = self.journal.queue_index().stored_queues();
         queues.iter().filter(|queue| links(queue.queue.link.index())).map(|queue| queue.depth).sum()
     }
 
     /// The bytes of the records that are queued or intercepted, or else of the intercepted alone.
     pub fn held_bytes(&self, with_queued: bool) -> u64 {
-        let slots = self.journal.ledger().indexes().flat_map(|(_, index)| index.iter());
+        let slots = self.journal.queue_index().all_slots().flat_map(|(_, index)| index.iter());
         slots.filter(|(_, slot)| with_queued || slot.reason.is_some()).map(|(_, slot)| slot.weight()).sum()
     }
 
@@ -435,14 +438,14 @@ impl Process {
     /// intercepted if it is.
     pub fn holdings(&self) -> Vec<(Tag, usize, Option<Reason>)> {
         let (platter, mut holdings) = (self.disk.platter(), Vec::new());
-        for (queue, index) in self.journal.ledger().indexes() {
+        for (queue, index) in self.journal.queue_index().all_slots() {
             for (position, slot) in index.iter() {
-                let (offset, length) = (slot.place.offset as usize, slot.place.length as usize);
-                let segment = platter.contents(&format::segment_name(slot.place.segment));
+                let (offset, length) = (slot.location.offset as usize, slot.location.length as usize);
+                let segment = platter.contents(&format::segment_name(slot.location.segment));
                 let found = segment
-                    .and_then(|bytes| Message::parse(bytes.get(offset..offset + length)?))
+                    .and_then(|bytes| MessageRecord::parse(bytes.get(offset..offset + length)?))
                     .and_then(|stored| {
-                        let mut shares = stored.shares().filter(|share| !share.settled());
+                        let mut shares = stored.deliveries().filter(|share| !share.is_settled());
                         let share = shares
                             .find(|share| (share.link(), share.position()) == (queue.link, position))?;
                         Some((message::tags_in(stored.bytes).next()?, share))

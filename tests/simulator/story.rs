@@ -212,10 +212,13 @@ impl World {
         if terms.queue_limit.is_none() && !terms.withdraws() && !loops {
             let kept = (flood as u64).saturating_sub(self.running().counter("fetched") - fetched_before)
                 * length as u64;
-            let lent =
-                if terms.batap { usize::from(terms.window) * length } else { limits::LENT_BYTES + length };
+            let lent = if terms.batap {
+                usize::from(terms.window) * length
+            } else {
+                limits::IN_FLIGHT_BYTES + length
+            };
             let busy = self.scenario.config.memory_limit + u64::from(terms.sessions) * lent as u64;
-            let most = (limits::QUEUE_HEAD_LEAST_BYTES + length) as u64 + if silent { busy } else { 0 };
+            let most = (limits::MIN_QUEUE_HEAD_BYTES + length) as u64 + if silent { busy } else { 0 };
             check!(
                 Memory,
                 kept <= most,

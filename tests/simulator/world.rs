@@ -7,7 +7,7 @@ use fastrand::Rng;
 use matip_common::limits;
 use matip_common::time::Time;
 use matip_journal::error::Error;
-use matip_record::{LinkId, Orders};
+use matip_record::{AdminState, LinkId};
 
 use crate::diary::Happening::*;
 use crate::diary::{self, Dice, count, now};
@@ -52,7 +52,7 @@ pub struct World {
     pub to_remove: Option<usize>,
     pub removed: Option<usize>,
     /// The orders that the next start may find: those in force at the last end, or those under way then.
-    orders: Vec<Vec<(LinkId, Orders)>>,
+    orders: Vec<Vec<(LinkId, AdminState)>>,
     plant: Option<Plant>,
     slots: Vec<Slot>,
     steps: u64,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use matip_common::time::Time;
 use matip_net::xdp::stack::Stack;
-use matip_net::{Backend, Read, Signal, StreamId};
+use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
 use crate::segment::{PEER, SWITCH};
 use crate::subject::{Wire, stack};
@@ -57,7 +57,10 @@ impl End {
                 self.paused_until = now + random.u32(..2000) * MILLISECOND;
             }
             if now >= self.paused_until {
-                assert_eq!(self.stack.read(stream, &mut |bytes| self.received.extend(bytes)), Read::Drained);
+                assert_eq!(
+                    self.stack.read(stream, &mut |bytes| self.received.extend(bytes)),
+                    ReadStatus::Drained
+                );
             }
             let end = BYTES.min(self.written + random.usize(..4000));
             self.written += self.stack.write(stream, &text[self.written..end]).unwrap();

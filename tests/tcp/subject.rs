@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_common::time::Time;
-use matip_net::xdp::exchange::Exchange;
-use matip_net::xdp::frame::LinkHeader;
-use matip_net::xdp::half_open::Prefixes;
-use matip_net::xdp::port::Port;
-use matip_net::xdp::stack::{Settings, Stack};
-use matip_net::{Backend, Read, Signal, StreamId};
+use matip_net::xdp::frame::EthernetHeader;
+use matip_net::xdp::frame_queue::FrameQueue;
+use matip_net::xdp::half_open::AllowedPrefixes;
+use matip_net::xdp::handoff::FlowHandoff;
+use matip_net::xdp::stack::{Stack, StackSettings};
+use matip_net::{Backend, ReadStatus, Signal, StreamId};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};
@@ -48,16 +48,18 @@ pub trait Subject {
 }
 
 pub fn stack(wire: Wire) -> Stack<Wire> {
-    let settings = Settings {
+    let settings = StackSettings {
         mtu: 1500,
         listeners: vec![SWITCH.into()],
-        allowed: Arc::new(Prefixes::new(&["10.0.0.0/8", "192.0.2.16/28"].map(|text| text.parse().unwrap()))),
+        allowed: Arc::new(AllowedPrefixes::new(
+            &["10.0.0.0/8", "192.0.2.16/28"].map(|text| text.parse().unwrap()),
+        )),
         batch: 256,
         window_bytes: WINDOW,
-        ..Settings::default()
+        ..StackSettings::default()
     };
-    let exchange = Exchange::new(&[Bell::new().unwrap()], |key| {
-        Some(LinkHeader::new([2, 0, 0, 0, 0, 2], [2, 0, 0, 0, 0, 1], &[], key.peer().ip()))
+    let exchange = FlowHandoff::new(&[Waker::new().unwrap()], |key| {
+        Some(EthernetHeader::new([2, 0, 0, 0, 0, 2], [2, 0, 0, 0, 0, 1], &[], key.peer().ip()))
     })
     .unwrap();
     Stack::new(vec![wire], settings, exchange, 0).unwrap()
@@ -80,7 +82,7 @@ impl Subject for Ours {
             if let Signal::Accepted { stream, .. } = signal {
                 self.stream = Some(stream);
             } else if let Signal::Readable(stream) = signal
-                && self.stack.read(stream, &mut |bytes| received.extend(bytes)) != Read::Drained
+                && self.stack.read(stream, &mut |bytes| received.extend(bytes)) != ReadStatus::Drained
             {
                 self.stream = None;
                 self.stack.close(stream, true);
@@ -138,7 +140,7 @@ impl Subject for Bare {
     }
 }
 
-impl Port for Wire {
+impl FrameQueue for Wire {
     fn receive(&mut self, _: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
         let frames = std::mem::take(&mut self.frames().incoming);
         frames.iter().for_each(|frame| each(frame, self));

@@ -93,6 +93,6 @@ impl<S: Subject> Talk<S> {
 
 impl Talk<Ours> {
     pub fn count(&self, counter: &str) -> u64 {
-        self.subject.stack.tally()[counter]
+        self.subject.stack.counters()[counter]
     }
 }

@@ -15,8 +15,8 @@ use matip_lab::bed::Side;
 use matip_lab::bench::figures::Trial;
 use matip_lab::bench::load::Server;
 use matip_lab::bench::protocol::Protocol;
-use matip_lab::bench::site::Site;
-use matip_lab::bench::{Plan, Subject, load};
+use matip_lab::bench::site::TrialSite;
+use matip_lab::bench::{RunConfig, Subject, load};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::protocol::{CONNECT, Client};
@@ -51,17 +51,17 @@ impl Subject for Nats {
         ["nats", "jetstream", "jetstream-cluster"][usize::from(self.replicas.min(2))].to_owned()
     }
 
-    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
         let side = site.server_side().context("nats-server runs on the test bed only")?;
         let servers = (0..self.replicas.max(1)).map(|number| self.start(number, site, side, plan));
         let mut servers = servers.collect::<Result<Vec<_>>>()?;
         let mut prepare = || {
-            let connections = servers.iter_mut().map(|server| server.connect(plan.patience));
+            let connections = servers.iter_mut().map(|server| server.connect(plan.timeout));
             let connections = connections.collect::<Result<Vec<_>>>()?;
             if self.replicas == 0 {
                 Ok(0)
             } else {
-                create_stream(&connections[0], self.replicas, plan.patience)
+                create_stream(&connections[0], self.replicas, plan.timeout)
             }
         };
         let leader = side.run(&mut prepare).with_context(|| {
@@ -73,7 +73,7 @@ impl Subject for Nats {
 }
 
 impl Nats {
-    fn start(&self, number: u16, site: &Site, side: &Side, plan: &Plan) -> Result<Running> {
+    fn start(&self, number: u16, site: &TrialSite, side: &Side, plan: &RunConfig) -> Result<Running> {
         let (folder, address) =
             (site.folder()?, SocketAddr::new(site.server.ip(), site.server.port() + number));
         let (mut command, mut cores) = (side.command(program()?), plan.server_cores.clone());

@@ -3,12 +3,12 @@
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 
 use anyhow::{Context, Result, ensure};
-use matip_journal::filter::{Filter, Moment, Word};
-use matip_server::admin::api::archive::export::{ExportFormat, Exporting, INCOMPLETE_BEFORE};
+use matip_journal::filter::{Filter, TextValue, TimeBound};
+use matip_server::admin::api::archive::export::{ExportFormat, ExportQuery, INCOMPLETE_BEFORE};
 use matip_server::admin::api::traffic::{TrafficFormat, TrafficQuery};
 
-use crate::desk::warn_of_incomplete;
-use crate::remote::{Common, Target};
+use crate::queue_admin::warn_of_incomplete;
+use crate::remote::{RemoteArgs, SwitchArgs};
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -21,22 +21,22 @@ pub struct Export {
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
-    target: Target,
+    target: SwitchArgs,
 }
 
 #[derive(clap::Args)]
 pub struct Traffic {
     /// From the minute that has this time: RFC 3339, a date or a time in UTC, or an age such as 2h
-    #[arg(long, value_name = "TIME", value_parser = Moment::<false>::read)]
-    since: Option<Moment<false>>,
+    #[arg(long, value_name = "TIME", value_parser = TimeBound::<false>::read)]
+    since: Option<TimeBound<false>>,
     /// Up to this time. A date includes its whole day
-    #[arg(long, value_name = "TIME", value_parser = Moment::<true>::read)]
-    until: Option<Moment<true>>,
+    #[arg(long, value_name = "TIME", value_parser = TimeBound::<true>::read)]
+    until: Option<TimeBound<true>>,
     /// Only this link
     #[arg(long, value_parser = String::read)]
     link: Option<String>,
     #[command(flatten)]
-    common: Common,
+    common: RemoteArgs,
 }
 
 pub fn export(Export { format, json, filter, target }: Export) -> Result<()> {
@@ -45,7 +45,7 @@ pub fn export(Export { format, json, filter, target }: Export) -> Result<()> {
         format != ExportFormat::Messages || !io::stdout().is_terminal(),
         "messages can hold anything that a terminal obeys; send them to a file, as in `> messages.tty`"
     );
-    let query = (Exporting { format }, filter);
+    let query = (ExportQuery { format }, filter);
     let (answer, oldest) =
         target.connect()?.download_with_header("/archive/export", &query, INCOMPLETE_BEFORE)?;
     pass_on(answer)?;
@@ -53,8 +53,8 @@ pub fn export(Export { format, json, filter, target }: Export) -> Result<()> {
     Ok(())
 }
 
-pub fn traffic(Traffic { since, until, link, common: Common { json, target } }: Traffic) -> Result<()> {
-    let (since, until) = (since.as_ref().map(Word::write), until.as_ref().map(Word::write));
+pub fn traffic(Traffic { since, until, link, common: RemoteArgs { json, target } }: Traffic) -> Result<()> {
+    let (since, until) = (since.as_ref().map(TextValue::write), until.as_ref().map(TextValue::write));
     let format = if json { TrafficFormat::Json } else { TrafficFormat::Csv };
     pass_on(target.connect()?.download("/traffic", &TrafficQuery { since, until, link, format })?)
 }

@@ -7,11 +7,11 @@ mod show;
 use anyhow::Result;
 use matip_common::limits;
 use matip_journal::filter::{Filter, Summary};
-use matip_server::admin::api::archive::{ArchivePage, Paging};
+use matip_server::admin::api::archive::{ArchivePage, SearchQuery};
 use tracing::warn;
 
-use super::desk::{Show, warn_of_incomplete};
-use super::remote::Target;
+use super::queue_admin::{ShowArgs, warn_of_incomplete};
+use super::remote::SwitchArgs;
 use super::table::Table;
 use super::{print, print_json};
 
@@ -23,7 +23,7 @@ pub enum Command {
     /// List the messages that fit a filter, newest first
     Search(Search),
     /// Show a message, and what became of each addressee
-    Show(Show),
+    Show(ShowArgs),
     /// Send delivered messages again, marked as possible duplicates. --since and --until are times of delivery
     Resend(resend::Args),
     /// Write the messages that fit a filter as CSV, as JSON lines, or for `matip send`
@@ -46,7 +46,7 @@ pub struct Search {
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
-    target: Target,
+    target: SwitchArgs,
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -63,7 +63,7 @@ fn search(Search { limit, after, json, filter, target }: Search) -> Result<()> {
     let (remote, mut found) = (target.connect()?, ArchivePage { next: after, ..ArchivePage::default() });
     loop {
         let wanted = (limit as usize).saturating_sub(found.messages.len()).min(limits::SEARCH_PAGE);
-        let paging = Paging { limit: Some(wanted), after: found.next };
+        let paging = SearchQuery { limit: Some(wanted), after: found.next };
         let page: ArchivePage = remote.get("/archive", &(paging, &filter))?;
         found.messages.extend(page.messages);
         found.damaged.extend(page.damaged);

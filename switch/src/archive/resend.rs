@@ -3,7 +3,7 @@
 use anyhow::Result;
 use matip_server::admin::api::archive::resend::Resend;
 
-use crate::desk::Action;
+use crate::queue_admin::ActionArgs;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -15,12 +15,12 @@ pub struct Args {
     #[arg(long)]
     as_listed: bool,
     #[command(flatten)]
-    action: Action,
+    action: ActionArgs,
 }
 
 pub fn run(Args { to, as_listed, action }: Args) -> Result<()> {
     // A message that went to two links is resent to each.
-    action.run_on(["delivery", "deliveries"], "/archive/resend", "resent", |selection| Resend {
+    action.run_with_noun(["delivery", "deliveries"], "/archive/resend", "resent", |selection| Resend {
         to,
         as_listed,
         selection,

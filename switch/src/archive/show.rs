@@ -4,11 +4,11 @@ use anyhow::Result;
 use matip_common::text;
 use matip_journal::archive::history::{Addressee, Event, History};
 
-use crate::desk::Show;
+use crate::queue_admin::ShowArgs;
 use crate::table::Table;
 use crate::{print, print_json};
 
-pub fn run(args: Show) -> Result<()> {
+pub fn run(args: ShowArgs) -> Result<()> {
     let history: History = args.fetch("/archive")?;
     if args.json {
         return print_json(&history);

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use matip_lab::bench::sweep::Sweep;
 use matip_lab::bench::sweep::axis::Axis;
 use matip_lab::bench::sweep::load::Load;
-use matip_lab::bench::{Plan, play, sweep, table};
+use matip_lab::bench::{RunConfig, play, sweep, table};
 use matip_lab::plan::calibration;
 use matip_lab::plan::costs::Costs;
 use matip_lab::profile::Profile;
@@ -14,7 +14,7 @@ use matip_lab::{bench, report};
 use super::{Args, usage};
 use crate::document;
 
-pub fn run(args: &Args, plan: &Plan) -> Result<Results> {
+pub fn run(args: &Args, plan: &RunConfig) -> Result<Results> {
     if args.calibrate {
         usage(check_calibration(args));
         let runs = calibration::runs(plan, &args.switches(plan)?[0]);
@@ -49,7 +49,7 @@ fn check_calibration(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn check_play(args: &Args, plan: &Plan) -> Result<()> {
+fn check_play(args: &Args, plan: &RunConfig) -> Result<()> {
     ensure!(plan.generator_cores.len() == 1, "a profile is played by one thread, so --cores names one CPU");
     ensure!(
         plan.latency_bound.is_none() || args.method.sweep.is_some(),
@@ -58,7 +58,7 @@ fn check_play(args: &Args, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn sweep_each<'a>(axis: &Axis, plan: &Plan, loads: impl Iterator<Item = Load<'a>>) -> Result<Results> {
+fn sweep_each<'a>(axis: &Axis, plan: &RunConfig, loads: impl Iterator<Item = Load<'a>>) -> Result<Results> {
     let sweeps = loads.map(|load| {
         usage(sweep::check(axis, &load));
         sweep::run(axis, &load, plan.latency_bound)

@@ -17,11 +17,11 @@ use matip_lab::bench;
 use matip_lab::bench::figures::End;
 use matip_lab::bench::reflect::Reflector;
 use matip_lab::bench::reflect::mirror::Mirror;
-use matip_lab::bench::site::{Place, Site, Sockets};
+use matip_lab::bench::site::{Place, SocketKind, TrialSite};
 use matip_lab::bench::sweep::axis::Axis;
-use matip_lab::bench::switch::{Own, Remote, Settings};
+use matip_lab::bench::switch::{Own, Remote, SwitchSettings};
 use matip_lab::bench::workload::{Preset, Workload};
-use matip_lab::bench::{Plan, Subject};
+use matip_lab::bench::{RunConfig, Subject};
 use matip_lab::plan::calibration;
 use matip_lab::report::Files;
 use serde::Serialize;
@@ -113,7 +113,7 @@ struct Method {
     timeout: Duration,
     /// What the generator runs on [default: xdp on the test bed and with --interface]
     #[arg(long, value_name = "KIND")]
-    generator: Option<Sockets>,
+    generator: Option<SocketKind>,
     /// Generator threads, on the first CPUs
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = threads())]
     threads: u16,
@@ -196,7 +196,7 @@ pub fn run(args: Args) -> Result<()> {
         let interface = args.hosts.target_interface.as_deref();
         let settings = args.traffic.settings(Name::Xdp);
         return super::print(
-            settings.configuration(&plan.workload, &Site::new(&plan)?, interface, None).trim_end(),
+            settings.configuration(&plan.workload, &TrialSite::new(&plan)?, interface, None).trim_end(),
         );
     }
     plan.end_on_signals()?;
@@ -222,7 +222,7 @@ fn usage<T>(outcome: Result<T>) -> T {
         .unwrap_or_else(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error:#}\n")).exit())
 }
 
-fn mirror(args: &Args, plan: &Plan, address: SocketAddr, interface: &str) -> Result<()> {
+fn mirror(args: &Args, plan: &RunConfig, address: SocketAddr, interface: &str) -> Result<()> {
     #[derive(Serialize)]
     struct Report {
         frames: u64,
@@ -269,12 +269,12 @@ impl Args {
 
     fn wants_xdp(&self) -> bool {
         self.method.reflect
-            || self.method.generator == Some(Sockets::Xdp)
+            || self.method.generator == Some(SocketKind::Xdp)
             || self.local.subjects.iter().any(|name| !matches!(name, Name::Kernel | Name::KernelSync))
     }
 
     /// An error here is one of usage.
-    fn plan(&self, place: Place) -> Result<Plan> {
+    fn plan(&self, place: Place) -> Result<RunConfig> {
         let Args { method, local, .. } = self;
         let has_interface = matches!(place, Place::Bed { .. } | Place::Remote { interface: Some(_), .. });
         ensure!(
@@ -287,24 +287,28 @@ impl Args {
                 "--source and --target mix IPv4 and IPv6"
             );
         }
-        let defaults = Plan::new(self.traffic.workload(method.rate))?;
+        let defaults = RunConfig::new(self.traffic.workload(method.rate))?;
         let (generator_cores, server_cores) = self.cores()?;
         let usual = match self.playing.profile {
             Some(_) => self.playing.usual_duration(),
             None if self.calibrate => calibration::USUAL_DURATION,
             None => defaults.duration,
         };
-        let plan = Plan {
+        let plan = RunConfig {
             place,
             transport: self.traffic.transport,
-            generator: method.generator.unwrap_or(if has_interface { Sockets::Xdp } else { Sockets::Kernel }),
+            generator: method.generator.unwrap_or(if has_interface {
+                SocketKind::Xdp
+            } else {
+                SocketKind::Kernel
+            }),
             generator_cores,
             server_cores,
             warm_up: method.warm_up.0,
             duration: method.duration.unwrap_or(usual),
             repeats: method.repeats,
             latency_bound: method.max_p99,
-            patience: method.timeout,
+            timeout: method.timeout,
             scratch: local.scratch.clone().unwrap_or(defaults.scratch),
             ..defaults
         };
@@ -341,7 +345,7 @@ impl Args {
         Ok((generator, allowed.split_off(allowed.len() - workers)))
     }
 
-    fn subjects(&self, plan: &Plan) -> Result<Vec<Box<dyn Subject>>> {
+    fn subjects(&self, plan: &RunConfig) -> Result<Vec<Box<dyn Subject>>> {
         if matches!(plan.place, Place::Remote { .. }) && !self.method.reflect {
             return Ok(vec![Box::new(Remote { batap: self.traffic.batap })]);
         }
@@ -350,7 +354,7 @@ impl Args {
     }
 
     /// Those that are started here. A profile's links always have BATAP.
-    fn switches(&self, plan: &Plan) -> Result<Vec<Own>> {
+    fn switches(&self, plan: &RunConfig) -> Result<Vec<Own>> {
         let (played, on_bed) = (self.playing.profile.is_some(), matches!(plan.place, Place::Bed { .. }));
         let names = match (&self.local.subjects[..], played, on_bed) {
             ([], ..) if self.method.reflect => &[][..],
@@ -382,13 +386,13 @@ impl Traffic {
         }
     }
 
-    fn settings(&self, name: Name) -> Settings {
+    fn settings(&self, name: Name) -> SwitchSettings {
         let stored = matches!(name, Name::XdpSync | Name::KernelSync);
-        Settings {
+        SwitchSettings {
             backend: if matches!(name, Name::Kernel | Name::KernelSync) {
-                Sockets::Kernel
+                SocketKind::Kernel
             } else {
-                Sockets::Xdp
+                SocketKind::Xdp
             },
             batap: stored || self.batap,
             sync: stored || self.durability == Durability::Sync,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::remote::{Common, segment};
+use super::remote::{RemoteArgs, path_segment};
 use super::{count, print, print_json};
 
 #[derive(clap::Subcommand)]
@@ -43,7 +43,7 @@ pub struct Link {
     /// The link's name
     name: String,
     #[command(flatten)]
-    common: Common,
+    common: RemoteArgs,
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -69,7 +69,7 @@ impl Link {
             .common
             .target
             .connect()?
-            .post(&format!("/links/{}/{action}", segment(&self.name)), request)?;
+            .post(&format!("/links/{}/{action}", path_segment(&self.name)), request)?;
         if self.common.json { print_json(&answer) } else { print(printable(describe(answer).as_bytes())) }
     }
 }

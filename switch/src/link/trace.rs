@@ -13,7 +13,7 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use super::Link;
-use crate::remote::segment;
+use crate::remote::path_segment;
 use crate::{count, print, print_json};
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ fn size(text: &str) -> Result<u64> {
 
 pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
     let query = TraceQuery { duration_seconds: Some(duration.0.as_secs_f64()), max_bytes: Some(max_size) };
-    let path = format!("/links/{}/trace", segment(&link.name));
+    let path = format!("/links/{}/trace", path_segment(&link.name));
     let mut capture = BufReader::new(link.common.target.connect()?.download(&path, &query)?);
     let mut record = vec![0; pcap::FILE_HEADER.len()];
     capture.read_exact(&mut record).context("the switch broke off")?;

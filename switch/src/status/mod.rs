@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::view::View;
-use super::remote::Target;
+use super::remote::SwitchArgs;
 
 const QUICKEST: Duration = Duration::from_millis(100);
 
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: SwitchArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -8,12 +8,12 @@ use std::time::SystemTime;
 
 use matip_common::time::Timestamp;
 use matip_journal::archive::search::Direction;
-use matip_journal::archive::traffic::{Counts, books};
-use matip_journal::archive::{Archive, Extent, View};
+use matip_journal::archive::traffic::{Counts, retired};
+use matip_journal::archive::{Archive, ArchiveView, Extent};
 use matip_journal::filter::Filter;
-use matip_journal::format::{HEADER_LEN, Header, segment_name};
+use matip_journal::format::{BatchHeader, HEADER_LEN, segment_name};
 use matip_record as record;
-use matip_record::{Message, MessageId};
+use matip_record::{MessageId, MessageRecord};
 use tempfile::TempDir;
 
 use super::journal::{self, SALT};
@@ -33,7 +33,7 @@ impl Folder {
             segment.extend(record);
             SALT.sign(&mut segment[start..]);
         }
-        Header { salt: SALT, index: 1, ..Header::default() }.write(&mut segment);
+        BatchHeader { salt: SALT, index: 1, ..BatchHeader::default() }.write(&mut segment);
         // In memory if it can be, since each case syncs.
         let folder = Folder(tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap());
         fs::write(folder.path(&segment_name(1)), segment).unwrap();
@@ -52,7 +52,7 @@ impl Folder {
         self.0.path().join(name)
     }
 
-    fn view(&self) -> View {
+    fn view(&self) -> ArchiveView {
         let oldest = if self.path(&segment_name(1)).exists() { 1 } else { 2 };
         Archive::new(self.0.path()).view(Extent { salt: SALT, oldest, newest: 2, end: 0 })
     }
@@ -61,7 +61,7 @@ impl Folder {
     fn search(&self, wanted: Option<MessageId>) -> Option<Vec<MessageId>> {
         let matcher = Filter { id: Vec::from_iter(wanted), ..Filter::default() }.bind(&[]).unwrap();
         let mut found = Vec::new();
-        let mut take = |message: &Message<'_>| {
+        let mut take = |message: &MessageRecord<'_>| {
             found.push(message.id());
             ControlFlow::Continue(())
         };
@@ -75,7 +75,7 @@ impl Folder {
     }
 
     fn retire(&self) {
-        books::enter(self.0.path(), 1).unwrap();
+        retired::save_counts(self.0.path(), 1).unwrap();
         fs::remove_file(self.path(&segment_name(1))).unwrap();
     }
 }

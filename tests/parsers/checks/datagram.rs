@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
-use matip_net::interfaces::Tag;
+use matip_net::interfaces::VlanTag;
 use matip_net::xdp::datagram;
 use matip_net::xdp::datagram::Datagram;
-use matip_net::xdp::frame::{FlowKey, LinkHeader};
+use matip_net::xdp::frame::{EthernetHeader, FlowKey};
 
 use super::frame::checksum;
 
@@ -14,7 +14,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     for ends in [["192.0.2.2:1024", "192.0.2.1:351"], ["[2001:db8::2]:1024", "[2001:db8::1]:351"]] {
         let [from, to] = ends.map(|end| end.parse::<SocketAddr>().unwrap());
         let [link, tagged] =
-            [&[][..], &[Tag::customer(7)]].map(|tags| LinkHeader::new([2; 6], [4; 6], tags, to.ip()));
+            [&[][..], &[VlanTag::customer(7)]].map(|tags| EthernetHeader::new([2; 6], [4; 6], tags, to.ip()));
         for (link, payload) in [(link, &b""[..]), (link, b"MVT"), (tagged, b"\x01\xFD\x00\x05\x00")] {
             let mut frame = Vec::new();
             datagram::write(&mut frame, &link, &FlowKey::new(from, to), 7, payload);
@@ -37,7 +37,7 @@ pub fn check(frame: &[u8]) {
     assert_eq!(read.verify().is_ok(), is_sound(frame, &read));
 
     let mut answer = Vec::new();
-    datagram::write(&mut answer, &LinkHeader::back_along(read.link), &read.key, 7, read.payload());
+    datagram::write(&mut answer, &EthernetHeader::reversed(read.ethernet), &read.key, 7, read.payload());
     let back = Datagram::parse(&answer).unwrap();
     assert!(is_sound(&answer, &back));
     assert_eq!((back.key.peer(), back.key.local()), (read.key.local(), read.key.peer()));
@@ -46,7 +46,7 @@ pub fn check(frame: &[u8]) {
 
 /// Also checks that each field came from its place.
 fn is_sound(frame: &[u8], read: &Datagram<'_>) -> bool {
-    let (packet, is_ipv4) = (frame.strip_prefix(read.link).unwrap(), read.key.peer().is_ipv4());
+    let (packet, is_ipv4) = (frame.strip_prefix(read.ethernet).unwrap(), read.key.peer().is_ipv4());
     assert_eq!(packet[0] >> 4, if is_ipv4 { 4 } else { 6 });
     let (header, rest) = packet.split_at(if is_ipv4 { 4 * usize::from(packet[0] & 0xF) } else { 40 });
     let word = |at: usize| u16::from_be_bytes([rest[at], rest[at + 1]]);

@@ -1,6 +1,6 @@
 //! A frame is read within its bounds, and its checksums are judged as RFC 1071 does.
 
-use matip_net::xdp::frame::{LinkHeader, Segment};
+use matip_net::xdp::frame::{EthernetHeader, Segment};
 
 pub const SYN: u8 = 0x02;
 pub const ACK: u8 = 0x10;
@@ -66,7 +66,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn check(frame: &[u8]) {
     let Some(segment) = Segment::parse(frame) else { return };
-    let start = LinkHeader::answering(&segment).as_bytes().len();
+    let start = EthernetHeader::reply_to(&segment).as_bytes().len();
     assert_eq!(segment.packet, &frame[start..][..segment.packet.len()]);
     assert_eq!(segment.macs(), frame[..12]);
     let (header, tcp) = segment.packet.split_at(segment.tcp_at);

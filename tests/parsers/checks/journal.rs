@@ -3,13 +3,14 @@
 
 use bytes::BytesMut;
 use matip_common::time::Timestamp;
-use matip_journal::format::{Frame, HEADER_LEN, Header, Salt};
-use matip_journal::ledger::Ledger;
-use matip_journal::replica::lineage::{EntryId, Lineage, Mark};
+use matip_journal::format::{BatchHeader, HEADER_LEN, ParsedHeader, Salt};
+use matip_journal::queue_index::QueueIndex;
+use matip_journal::replica::log_metadata::{EntryHeader, EntryId, RaftLogMetadata};
 use matip_record as record;
 use matip_record::{
-    Act, Arrival, Delivery, Fate, Letterhead, LinkId, Marks, Message, MessageId, NO_LINK, Orders, Original,
-    Outcome, Part, QueueId, Reason, Record, Stamp,
+    AdminState, DeliveryMode, HeaderTemplate, IncomingMessage, LinkId, MessageId, MessageRecord,
+    MessageStamp, NO_LINK, NewDelivery, OperatorAction, OriginalBytes, Outcome, OutcomeKind, QueueId,
+    QueuePositions, Reason, Record,
 };
 use matip_wire::Priority;
 
@@ -22,58 +23,69 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let (id, received, bytes) = (MessageId(1), Timestamp(2), &b"QU LHRKKBA\n.JFKKKAA\nMVT"[..]);
     let batch = |translated: bool| {
         let (mut out, mut original) = (BytesMut::zeroed(HEADER_LEN), Vec::new());
-        record::write_link(&mut out, queue.link, "carrier", [Marks::default(); 4]);
+        record::write_link(&mut out, queue.link, "carrier", [QueuePositions::default(); 4]);
         if translated {
-            Original { fingerprint: 3, replacement: 0x6F, bytes }.write(&mut original);
+            OriginalBytes { fingerprint: 3, replacement: 0x6F, bytes }.write(&mut original);
         }
-        let letterhead = Letterhead::new(LinkId(0), "192.0.2.2:1024".parse().unwrap()).translated(translated);
+        let letterhead =
+            HeaderTemplate::new(LinkId(0), "192.0.2.2:1024".parse().unwrap()).translated(translated);
         let length = record::message_length(bytes.len(), 2, 1) + original.len();
         letterhead.write(
             &mut out,
             length,
-            Stamp { id, received, priority: queue.priority },
-            Arrival { bytes, possible_duplicate: false },
+            MessageStamp { id, received, priority: queue.priority },
+            IncomingMessage { bytes, possible_duplicate: false },
         );
-        record::write_share(&mut out, queue.link, None, true, &["LHRKKBA".parse().unwrap()]);
-        record::write_share(&mut out, NO_LINK, Some(Reason::NoRoute), false, &[]);
+        record::write_delivery(&mut out, queue.link, None, true, &["LHRKKBA".parse().unwrap()]);
+        record::write_delivery(&mut out, NO_LINK, Some(Reason::NoRoute), false, &[]);
         out.extend(original);
-        record::write_horizon(&mut out, queue, 64);
-        let delivered = |carrier| Fate::Delivered { carrier, characters: 40 };
-        let outcomes = [Fate::Intercepted(Reason::TooLong), delivered(Some(queue.link)), delivered(None)]
-            .map(|fate| Outcome { marked: false, id, queue, position: 0, fate });
+        record::write_send_watermark(&mut out, queue, 64);
+        let delivered = |carrier| OutcomeKind::Delivered { via_link: carrier, characters: 40 };
+        let outcomes =
+            [OutcomeKind::Intercepted(Reason::TooLong), delivered(Some(queue.link)), delivered(None)]
+                .map(|fate| Outcome { possible_duplicate: false, id, queue, position: 0, kind: fate });
         record::write_outcomes(&mut out, received, &outcomes);
-        Header { salt: SALT, index: 1, ..Header::default() }.write(&mut out);
+        BatchHeader { salt: SALT, index: 1, ..BatchHeader::default() }.write(&mut out);
         assert_eq!(record::split(&out[HEADER_LEN..]).filter_map(Record::parse).count(), 4);
         out.to_vec()
     };
-    let acts = [Act::Moved, Act::Edited, Act::Resent].map(|act| with_act(batch(act == Act::Moved), act));
+    let acts = [OperatorAction::Moved, OperatorAction::Edited, OperatorAction::Resent]
+        .map(|act| with_act(batch(act == OperatorAction::Moved), act));
     [batch(false), batch(true), replicated(&batch(false))].into_iter().chain(acts).collect()
 }
 
 /// Adds an operator's act on the batch's message, and an order of each kind.
-fn with_act(batch: Vec<u8>, act: Act) -> Vec<u8> {
-    let message = record::split(&batch[HEADER_LEN..]).find_map(Message::parse).unwrap();
+fn with_act(batch: Vec<u8>, act: OperatorAction) -> Vec<u8> {
+    let message = record::split(&batch[HEADER_LEN..]).find_map(MessageRecord::parse).unwrap();
     let (mut out, priority) = (BytesMut::from(&batch[..]), message.priority);
     let queue = QueueId { link: NO_LINK, priority };
-    let outcomes = [Fate::Replaced(act), Fate::Discarded, Fate::Expired].map(|fate| Outcome {
-        marked: true,
-        id: message.id(),
-        queue,
-        position: 0,
-        fate,
-    });
+    let outcomes = [OutcomeKind::Replaced(act), OutcomeKind::Discarded, OutcomeKind::Expired]
+        .map(|fate| Outcome { possible_duplicate: true, id: message.id(), queue, position: 0, kind: fate });
     record::write_outcomes(&mut out, Timestamp(3), &outcomes);
     let addressees = vec!["CDGKKAF".parse().unwrap()];
-    let part =
-        Part { link: LinkId(2), reason: None, addressees, verbatim: false, copy: false, readdressed: true };
-    let arrival = Arrival { bytes: message.bytes, possible_duplicate: true };
-    let mut sequel = message.sequel(act, priority, arrival, &[part], message.original());
-    if act.makes_child() {
-        record::restamp(&mut sequel, Stamp { id: MessageId(1 << 20), received: Timestamp(3), priority });
+    let part = NewDelivery {
+        link: LinkId(2),
+        reason: None,
+        addressees,
+        verbatim: false,
+        copy: false,
+        readdressed: true,
+    };
+    let arrival = IncomingMessage { bytes: message.bytes, possible_duplicate: true };
+    let mut sequel = message.replacement(act, priority, arrival, &[part], message.original());
+    if act.creates_message() {
+        record::restamp(
+            &mut sequel,
+            MessageStamp { id: MessageId(1 << 20), received: Timestamp(3), priority },
+        );
     }
     out.extend(sequel);
-    for delivery in [Delivery::Usual, Delivery::Held, Delivery::Diverted(LinkId(2))] {
-        record::write_orders(&mut out, LinkId(1), Orders { delivery, intake_held: act.makes_child() });
+    for delivery in [DeliveryMode::Normal, DeliveryMode::Held, DeliveryMode::Diverted(LinkId(2))] {
+        record::write_admin_state(
+            &mut out,
+            LinkId(1),
+            AdminState { delivery_mode: delivery, intake_held: act.creates_message() },
+        );
     }
     sealed(out)
 }
@@ -82,29 +94,31 @@ fn with_act(batch: Vec<u8>, act: Act) -> Vec<u8> {
 fn replicated(batch: &[u8]) -> Vec<u8> {
     let (id, applied) = (EntryId { term: 2, index: 9 }, Some(EntryId { term: 1, index: 8 }));
     let mut out = BytesMut::zeroed(HEADER_LEN);
-    out.extend(Mark { id, applied, members: "{}" }.with(&batch[HEADER_LEN..]));
-    Lineage { terms: vec![id], applied, ..Lineage::default() }.restate(&mut out);
-    Lineage::write_reset(&mut out);
+    out.extend(EntryHeader { id, applied, members: "{}" }.encode(&batch[HEADER_LEN..]));
+    RaftLogMetadata { terms: vec![id], applied, ..RaftLogMetadata::default() }.write_record(&mut out);
+    RaftLogMetadata::write_reset(&mut out);
     sealed(out)
 }
 
 fn sealed(mut batch: BytesMut) -> Vec<u8> {
-    Header { salt: SALT, index: 1, ..Header::default() }.write(&mut batch);
-    let mut ledger = Ledger::default();
+    BatchHeader { salt: SALT, index: 1, ..BatchHeader::default() }.write(&mut batch);
+    let mut ledger = QueueIndex::default();
     assert!(record::split(&batch[HEADER_LEN..]).all(|record| ledger.apply(record, 0, 0).is_some()));
     batch.to_vec()
 }
 
 pub fn check(batch: &[u8]) {
-    let Some(body) = batch.get(HEADER_LEN..) else { return assert!(Frame::parse(batch).is_err()) };
-    let header = Frame::parse(batch).map_or(Header::default(), |frame| frame.header);
+    let Some(body) = batch.get(HEADER_LEN..) else { return assert!(ParsedHeader::parse(batch).is_err()) };
+    let header = ParsedHeader::parse(batch).map_or(BatchHeader::default(), |frame| frame.header);
     let mut again = batch.to_vec();
     header.write(&mut again);
-    assert!(Frame::parse(&again).is_ok_and(|frame| frame.header == header && frame.fits(body)));
+    assert!(
+        ParsedHeader::parse(&again).is_ok_and(|frame| frame.header == header && frame.matches_body(body))
+    );
     flip(&mut again);
-    assert!(!Frame::parse(&again).is_ok_and(|frame| frame.fits(&again[HEADER_LEN..])));
+    assert!(!ParsedHeader::parse(&again).is_ok_and(|frame| frame.matches_body(&again[HEADER_LEN..])));
 
-    let mut ledger = Ledger::default();
+    let mut ledger = QueueIndex::default();
     for (segment, record) in (0..).zip(record::split(body)) {
         let mut signed = record.to_vec();
         SALT.sign(&mut signed);
@@ -116,9 +130,9 @@ pub fn check(batch: &[u8]) {
         }
     }
     check_ledger(&ledger);
-    if let Some((mark, records)) = Mark::split(body) {
-        let again = mark.with(records);
-        let (read, rest) = Mark::split(&again).unwrap();
+    if let Some((mark, records)) = EntryHeader::split(body) {
+        let again = mark.encode(records);
+        let (read, rest) = EntryHeader::split(&again).unwrap();
         assert_eq!(
             (read.id, read.applied, read.members, rest),
             (mark.id, mark.applied, mark.members, records)
@@ -127,18 +141,18 @@ pub fn check(batch: &[u8]) {
 }
 
 /// Its totals are those of its slots, and what it restates at the start of a segment is read back.
-fn check_ledger(ledger: &Ledger) {
-    let slots = || ledger.indexes().flat_map(|(_, index)| index.iter()).map(|(_, slot)| slot);
-    assert_eq!(ledger.live_shares, slots().count() as u64);
+fn check_ledger(ledger: &QueueIndex) {
+    let slots = || ledger.all_slots().flat_map(|(_, index)| index.iter()).map(|(_, slot)| slot);
+    assert_eq!(ledger.live_deliveries, slots().count() as u64);
     assert_eq!(ledger.live_bytes, slots().map(|slot| slot.weight()).sum::<u64>());
     assert_eq!(ledger.intercepted, slots().filter(|slot| slot.reason.is_some()).count() as u64);
 
-    let (mut opening, mut next) = (Vec::new(), Ledger::default());
+    let (mut opening, mut next) = (Vec::new(), QueueIndex::default());
     ledger.write_links(&mut opening);
-    ledger.lineage.restate(&mut opening);
+    ledger.log_metadata.write_record(&mut opening);
     assert!(record::split(&opening).all(|record| next.apply(record, 0, 0).is_some()));
-    assert!(next.orders().eq(ledger.orders()) && next.tails().eq(ledger.tails()));
-    assert_eq!((next.names(), &next.lineage), (ledger.names(), &ledger.lineage));
+    assert!(next.admin_states().eq(ledger.admin_states()) && next.tails().eq(ledger.tails()));
+    assert_eq!((next.link_names(), &next.log_metadata), (ledger.link_names(), &ledger.log_metadata));
 }
 
 /// Changes one bit, which the bytes themselves choose.
@@ -153,7 +167,7 @@ fn links(record: &[u8]) -> Vec<LinkId> {
         None | Some(Record::Replication(_)) => Vec::new(),
         Some(Record::Message(message)) => {
             check_message(&message, record);
-            message.shares().map(|share| share.link()).collect()
+            message.deliveries().map(|share| share.link()).collect()
         }
         Some(Record::Outcomes(outcomes)) => {
             let (time, outcomes, mut again) = (outcomes.time, Vec::from_iter(outcomes), BytesMut::new());
@@ -163,21 +177,21 @@ fn links(record: &[u8]) -> Vec<LinkId> {
             );
             outcomes.iter().map(|outcome| outcome.queue.link).collect()
         }
-        Some(Record::Horizon(QueueId { link, .. }, _) | Record::Link(link, ..)) => vec![link],
-        Some(Record::Orders(link, orders)) => orders.diverted_to().into_iter().chain([link]).collect(),
+        Some(Record::SendWatermark(QueueId { link, .. }, _) | Record::Link(link, ..)) => vec![link],
+        Some(Record::AdminState(link, orders)) => orders.diverted_to().into_iter().chain([link]).collect(),
     }
 }
 
 /// The journal's view of the shares is the engine's, and rewriting them changes nothing else.
-fn check_message(message: &Message<'_>, record: &[u8]) {
-    let addressees: usize = message.shares().map(|share| share.addressees().count()).sum();
+fn check_message(message: &MessageRecord<'_>, record: &[u8]) {
+    let addressees: usize = message.deliveries().map(|share| share.addressees().count()).sum();
     assert!(
-        record::message_length(message.bytes.len(), message.shares().count(), addressees) <= record.len()
+        record::message_length(message.bytes.len(), message.deliveries().count(), addressees) <= record.len()
     );
     let mut copy = record.to_vec();
-    record::shares_mut(&mut copy).for_each(|mut share| share.set_position(7));
-    let rewritten = Message::parse(&copy).unwrap();
-    assert!(rewritten.shares().map(|share| share.position()).eq(message.shares().map(|_| 7)));
+    record::deliveries_mut(&mut copy).for_each(|mut share| share.set_position(7));
+    let rewritten = MessageRecord::parse(&copy).unwrap();
+    assert!(rewritten.deliveries().map(|share| share.position()).eq(message.deliveries().map(|_| 7)));
     assert_eq!((rewritten.bytes, rewritten.peer()), (message.bytes, message.peer()));
     assert_eq!(
         rewritten.original().map(|original| original.bytes),

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_common::time::{Time, Timestamp};
 use matip_config::Config;
-use matip_engine::{Cause, ConnectionId, Engine, Topology};
+use matip_engine::{ConnectionId, EndCause, Engine, Topology};
 use matip_journal::memory::MemoryLog;
 use matip_record::WorkerId;
 use matip_wire::charset::{Charset, Page};
@@ -90,7 +90,7 @@ fn run(input: &[u8]) -> u64 {
         }
     }
     rig.turn(Duration::ZERO);
-    rig.open.iter().for_each(|&id| rig.engine.end_of_input(id, Cause::HungUp));
+    rig.open.iter().for_each(|&id| rig.engine.end_of_input(id, EndCause::HungUp));
     (0..8).for_each(|_| rig.turn(Duration::from_secs(10)));
     // Only a sender that is pushed back may stay, until expiry has made room for its last messages.
     assert!(rig.open.iter().all(|&id| rig.engine.connection(id).is_pushed_back()), "a connection lingers");
@@ -119,7 +119,7 @@ struct Rig {
 
 impl Rig {
     fn new() -> Rig {
-        let (stored, mut logs) = MemoryLog::open(&CONFIG, &[Bell::new().unwrap()]);
+        let (stored, mut logs) = MemoryLog::open(&CONFIG, &[Waker::new().unwrap()]);
         let engine =
             Engine::new(WorkerId(0), Arc::new(Topology::new(&CONFIG, &stored, 1, |_, _| true)), &stored, 0);
         Rig { engine, log: logs.remove(0), now: Time(1), open: Vec::new(), written: [0; _] }
@@ -156,7 +156,7 @@ impl Rig {
         }
         self.written[id.0] += count as u64;
         self.engine.wrote(id, count);
-        self.engine.transported(id, self.written[id.0]);
+        self.engine.tcp_acknowledged(id, self.written[id.0]);
         if self.engine.connection(id).hang_up().is_some() {
             self.engine.remove(id);
             self.open.retain(|&other| other != id);

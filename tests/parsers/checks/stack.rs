@@ -6,13 +6,13 @@
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_common::time::Time;
-use matip_net::xdp::exchange::Exchange;
-use matip_net::xdp::frame::{LinkHeader, Segment};
-use matip_net::xdp::port::Port;
-use matip_net::xdp::stack::{Settings, Stack};
-use matip_net::{Backend, Read, Signal, StreamId};
+use matip_net::xdp::frame::{EthernetHeader, Segment};
+use matip_net::xdp::frame_queue::FrameQueue;
+use matip_net::xdp::handoff::FlowHandoff;
+use matip_net::xdp::stack::{Stack, StackSettings};
+use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
 use super::frame::{ACK, Draft, SYN};
 
@@ -27,9 +27,11 @@ const RESET: u8 = 0x20;
 const RAW: u8 = 0x40;
 
 /// An exchange starts a thread, which is too slow for every case.
-static EXCHANGE: LazyLock<Arc<Exchange>> = LazyLock::new(|| {
-    Exchange::new(&[Bell::new().unwrap()], |key| Some(LinkHeader::new([4; 6], [2; 6], &[], key.peer().ip())))
-        .unwrap()
+static EXCHANGE: LazyLock<Arc<FlowHandoff>> = LazyLock::new(|| {
+    FlowHandoff::new(&[Waker::new().unwrap()], |key| {
+        Some(EthernetHeader::new([4; 6], [2; 6], &[], key.peer().ip()))
+    })
+    .unwrap()
 });
 
 /// Frames on their way in, and on their way out.
@@ -42,7 +44,7 @@ impl Wire {
     }
 }
 
-impl Port for Wire {
+impl FrameQueue for Wire {
     fn receive(&mut self, _: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
         let frames = self.take(0);
         frames.iter().for_each(|frame| each(frame, self));
@@ -138,13 +140,13 @@ fn run(mut script: &[u8]) -> u64 {
 impl Rig {
     fn new() -> Rig {
         let listeners = ["192.0.2.1:351", "[2001:db8::1]:351"].map(|address| address.parse().unwrap()).into();
-        let settings = Settings {
+        let settings = StackSettings {
             mtu: MTU,
             listeners,
             batch: 64,
             window_bytes: 4096,
             trust_unfinished_checksums: false,
-            ..Settings::default()
+            ..StackSettings::default()
         };
         let wire = Wire::default();
         let stack = Stack::new(vec![wire.clone()], settings, EXCHANGE.clone(), 0).unwrap();
@@ -203,7 +205,7 @@ impl Rig {
         }
         for stream in &mut self.streams {
             let mut bytes = Vec::new();
-            while self.stack.read(stream.id, &mut |more| bytes.extend_from_slice(more)) == Read::More {}
+            while self.stack.read(stream.id, &mut |more| bytes.extend_from_slice(more)) == ReadStatus::More {}
             for &byte in bytes.iter().filter(|_| self.is_numbered) {
                 assert!(
                     stream.last_read.replace(byte).is_none_or(|last| last.wrapping_add(1) == byte),

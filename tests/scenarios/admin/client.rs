@@ -86,7 +86,7 @@ fn a_configuration_leads_to_its_switch_only_while_that_runs() {
     );
     assert!(successor.accept().is_err());
 
-    let closed = Port(site.socket(AA.host));
+    let closed = PeerPort(site.socket(AA.host));
     let url = format!("http://{}", closed.address());
     let complaint = list_tokens(&site, &["--url", &url, "--token-file", "else where/admin.token"], "").1;
     assert_says(&complaint, "is the switch running?");

@@ -39,7 +39,7 @@ fn a_wrong_request_is_told_what_is_wrong() {
     );
     let mut stream = hub.http_connection();
     stream.write_all(OPEN_PLAIN).unwrap();
-    assert_eq!(Answer::read(stream).status, 400);
+    assert_eq!(HttpResponse::read(stream).status, 400);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn idle_and_slow_clients_make_room_and_are_sent_away() {
     let mut slow = idlers.pop().unwrap();
     slow.write_all(b"GET /healthz HT").unwrap();
 
-    assert_says(&Answer::read(b"HTTP/1.1 200".chain(operator)).body, "the body did not arrive in time");
+    assert_says(&HttpResponse::read(b"HTTP/1.1 200".chain(operator)).body, "the body did not arrive in time");
     assert!(slow.read_to_end(&mut Vec::new()).is_ok(), "it is closed, and not left waiting");
     assert_eq!(idlers.pop().unwrap().read(&mut [0]).unwrap(), 0);
 }

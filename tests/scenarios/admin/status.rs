@@ -136,7 +136,7 @@ fn rates_rise_with_traffic_and_fall_without() {
 #[test]
 fn a_failed_dial_and_an_alternate_show() {
     let site = Site::loopback();
-    let closed = Port(site.socket(BA.host));
+    let closed = PeerPort(site.socket(BA.host));
     let ward = dialled(&[&closed], "batap = false\nalternate = 'CX'\nalternate_after = '1ms'");
     let hub = site.start(&[ward, CX.plain("")]);
     let failed = link_once(&hub, "BA", |link| !link["last_error"].is_null());

@@ -3,11 +3,11 @@
 use std::fs;
 use std::ops::ControlFlow;
 
-use matip_journal::archive::search::{Direction, Taker};
+use matip_journal::archive::search::{Direction, SearchSink};
 use matip_journal::archive::{Archive, Extent};
 use matip_journal::filter::Filter;
-use matip_journal::format::Frame;
-use matip_record::Message;
+use matip_journal::format::ParsedHeader;
+use matip_record::MessageRecord;
 
 use super::*;
 
@@ -80,13 +80,13 @@ fn damage_costs_a_batch_and_is_told_and_a_repair_brings_back_the_rest_of_it() {
 /// Has run out of time before the search begins.
 struct Hasty(Vec<String>);
 
-impl Taker for Hasty {
-    fn take(&mut self, message: &Message<'_>) -> ControlFlow<()> {
+impl SearchSink for Hasty {
+    fn take(&mut self, message: &MessageRecord<'_>) -> ControlFlow<()> {
         self.0.push(message.id().to_string());
         ControlFlow::Continue(())
     }
 
-    fn has_patience(&self) -> bool {
+    fn has_time_left(&self) -> bool {
         false
     }
 }
@@ -98,7 +98,7 @@ fn a_search_that_is_out_of_time_gets_further_with_every_page() {
     fill(&hub);
     hub.stop();
     let segments = files(&site, ".segment");
-    let salt = Frame::parse(&fs::read(&segments[0]).unwrap()).ok().unwrap().header.salt;
+    let salt = ParsedHeader::parse(&fs::read(&segments[0]).unwrap()).ok().unwrap().header.salt;
     let extent = Extent { salt, oldest: 1, newest: segments.len() as u32, end: 256 << 10 };
     let view = Archive::new(&site.data_dir()).view(extent);
     let matcher = Filter { text: Some("MANKKBA".into()), ..Filter::default() }.bind(&[]).unwrap();

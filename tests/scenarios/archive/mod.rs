@@ -73,7 +73,7 @@ fn expect_history(hub: &Hub, id: &str, expected: &[&str]) {
 
 #[track_caller]
 fn expect_soon<T: PartialEq + std::fmt::Debug>(look: impl Fn() -> T, expected: T) {
-    let deadline = std::time::Instant::now() + PATIENCE;
+    let deadline = std::time::Instant::now() + TIMEOUT;
     while look() != expected && std::time::Instant::now() < deadline {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }

@@ -7,7 +7,7 @@ use matip_common::limits::CARRIER_LOSS;
 use super::lan::LONG_PATIENCE;
 use super::{NAMES, expect_roles, give_key, is_ready};
 use crate::harness::*;
-use crate::interfaces::run;
+use crate::interfaces::run_shell;
 
 #[test]
 fn a_leader_without_carrier_hands_over_only_to_a_node_that_is_better_off() {
@@ -18,7 +18,7 @@ fn a_leader_without_carrier_hands_over_only_to_a_node_that_is_better_off() {
 
 /// Each also has a VPN that is down throughout.
 fn hand_over(sites: &[Site; 3]) {
-    let on = |node: usize, commands: &str| run(&sites[node].bed.as_ref().unwrap().switch, commands);
+    let on = |node: usize, commands: &str| run_shell(&sites[node].bed.as_ref().unwrap().switch, commands);
     let hubs = [0, 1, 2].map(|node| {
         let site = &sites[node];
         give_key(site);

@@ -222,7 +222,7 @@ fn one_node_of_a_live_cluster_is_not_repaired() {
         String::from_utf8(output.stderr).unwrap()
     };
     assert!(refusal().contains("empty its data directory"), "{}", refusal());
-    site.rewrite(&nodes.links());
+    site.rewrite_config(&nodes.links());
     let cause = format!("node `a` still runs at {}", nodes.address(0));
     assert!(refusal().contains(&cause), "{}", refusal());
 
@@ -240,7 +240,7 @@ fn a_node_that_is_repaired_while_all_are_stopped_is_kept_out_and_the_status_says
     send(&hubs[0], 0..5, 100);
     settled(hubs.each_ref());
     stop_all(hubs);
-    nodes.sites[2].rewrite(&nodes.links());
+    nodes.sites[2].rewrite_config(&nodes.links());
     output(&mut nodes.sites[2].command(&["journal", "repair"]));
     let [a, b, _c] = [0, 1, 2].map(|node| nodes.start(node));
     expect_error(&a, 2, "holds 5 undelivered messages");

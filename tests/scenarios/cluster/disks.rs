@@ -74,7 +74,7 @@ fn a_follower_that_can_neither_vote_nor_give_up_its_archive_ends_to_be_started_a
     drop(frozen);
     c.expect_log(FULL);
     a.matip(&["cluster", "transfer", "b"]);
-    let failure = c.failure();
+    let failure = c.wait_for_failure();
     assert!(failure.contains("start it again"), "{failure}");
 
     let _c = nodes.start(2);

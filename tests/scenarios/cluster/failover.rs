@@ -189,7 +189,7 @@ fn a_transfer_fails_if_the_chosen_node_cannot_stand_and_another_serves() {
     let votes = c.site.data_dir().join("cluster");
     std::fs::remove_file(&votes).and_then(|()| std::fs::create_dir(&votes)).unwrap();
     let failure = a.matip_fails(&["cluster", "transfer", "c"]);
-    c.failure();
+    c.wait_for_failure();
     let winner = leader(&[&a, &b]);
     // An election that is split may outlast the command's patience.
     let cause = ["no other node has taken the lead", "node `c` has not won its election; node `b` leads"];

@@ -178,7 +178,7 @@ pub fn depth(hub: &Hub, name: &str) -> u64 {
 pub fn expect_turned_away(hub: &Hub) {
     let socket = hub.site.socket(AA.host);
     // The reset may overtake the handshake's last step.
-    if socket.connect_timeout(&hub.address.into(), PATIENCE).is_ok() {
+    if socket.connect_timeout(&hub.address.into(), TIMEOUT).is_ok() {
         Peer::new(socket).expect_hang_up();
     }
 }

@@ -3,7 +3,7 @@
 use clap::{Command, CommandFactory};
 use matip_switch::Cli;
 
-use super::{Lines, hold};
+use super::{Lines, expect_still_offered};
 
 fn list(command: &Command, path: &str, lines: &mut Lines) {
     lines.insert(path.into());
@@ -31,5 +31,5 @@ fn list(command: &Command, path: &str, lines: &mut Lines) {
 fn commands_and_flags_stay() {
     let mut lines = Lines::new();
     list(&Cli::command(), "matip", &mut lines);
-    hold("commands", lines);
+    expect_still_offered("commands", lines);
 }

@@ -3,7 +3,7 @@
 use matip_server::admin::metrics::catalogue;
 use serde_json::Value;
 
-use super::{Lines, hold};
+use super::{Lines, expect_still_offered};
 use crate::harness::*;
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -59,7 +59,7 @@ fn routes_and_their_fields_stay() {
             }
         }
     }
-    hold("routes", lines);
+    expect_still_offered("routes", lines);
 }
 
 #[test]
@@ -69,5 +69,5 @@ fn metrics_and_their_labels_stay() {
         lines.insert(format!("{} is a {}", metric.name, metric.kind));
         lines.extend(metric.labels.iter().map(|label| format!("{} has the label {label}", metric.name)));
     }
-    hold("metrics", lines);
+    expect_still_offered("metrics", lines);
 }

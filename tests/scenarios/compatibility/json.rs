@@ -5,16 +5,16 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::data::{self, id_of};
-use super::{Lines, here, hold};
+use super::{Lines, data_file, expect_still_offered};
 use crate::harness::*;
 
 /// What is inside these differs from run to run, repeats another part, or is not promised.
 const NOT_ENTERED: [&str; 7] = ["answer", "charts", "knee", "last_error", "repeats", "request", "xdp"];
 
 #[derive(Default)]
-pub struct Fields(pub Lines);
+pub struct JsonFields(pub Lines);
 
-impl Fields {
+impl JsonFields {
     fn list(&mut self, path: &str, value: &Value) {
         for item in value.as_array().into_iter().flatten() {
             self.list(&format!("{path}[]"), item);
@@ -40,7 +40,7 @@ impl Fields {
 
     /// `rest` is what the name leaves out of the command line.
     #[track_caller]
-    pub fn of(&mut self, site: &Site, name: &str, rest: &str) {
+    pub fn collect(&mut self, site: &Site, name: &str, rest: &str) {
         self.run(name, &mut site.command(&Vec::from_iter(format!("{name} {rest}").split_whitespace())));
     }
 
@@ -54,7 +54,7 @@ impl Fields {
 
 #[test]
 fn the_fields_of_an_operators_commands_stay() {
-    let (site, mut fields) = (data::unpacked(), Fields::default());
+    let (site, mut fields) = (data::unpacked(), JsonFields::default());
     let file = |name: &str| site.folder().join(name).display().to_string();
     let mut links = data::links();
     links.push("[[link]]\nname = 'own'\nbatap = true\nallow = ['127.0.0.1']\nhairpin = true".into());
@@ -101,7 +101,7 @@ fn the_fields_of_an_operators_commands_stay() {
         ("token list", ""),
         ("token remove", "bob"),
     ] {
-        fields.of(&site, name, rest);
+        fields.collect(&site, name, rest);
     }
     for name in ["export", "traffic"] {
         let table = hub.matip(&["archive", name]);
@@ -109,15 +109,15 @@ fn the_fields_of_an_operators_commands_stay() {
         fields.0.extend(columns.map(|(column, place)| format!("archive {name} column {place} is {column}")));
     }
     hub.stop();
-    fields.of(&site, "journal check", "--with-text");
-    fields.of(&site, "journal repair", "");
-    hold("json", fields.0);
+    fields.collect(&site, "journal check", "--with-text");
+    fields.collect(&site, "journal repair", "");
+    expect_still_offered("json", fields.0);
 }
 
 #[test]
 fn the_fields_of_the_labs_commands_stay() {
-    let (site, mut fields) = (Site::loopback(), Fields::default());
-    std::fs::copy(here("offered/profile.toml"), site.folder().join("day.toml")).unwrap();
+    let (site, mut fields) = (Site::loopback(), JsonFields::default());
+    std::fs::copy(data_file("offered/profile.toml"), site.folder().join("day.toml")).unwrap();
     let briefly = "--loopback --warm-up 0s --duration 200ms --repeats 1 --sessions 2";
     for (name, rest) in [
         ("demo", ""),
@@ -130,17 +130,17 @@ fn the_fields_of_the_labs_commands_stay() {
     ] {
         fields.alone(&site, name, rest);
     }
-    hold("json-lab", fields.0);
+    expect_still_offered("json-lab", fields.0);
 }
 
 #[test]
 fn the_fields_and_defaults_of_an_xdp_interface_stay() {
     let Some(site) = Site::on_bed(Backend::Xdp, Default::default()) else { return };
-    let (hub, mut fields) = (site.start(&[AA.batap("")]), Fields::default());
+    let (hub, mut fields) = (site.start(&[AA.batap("")]), JsonFields::default());
     let interfaces = hub.matip_json(&["status"])["interfaces"].take();
     fields.list("status .interfaces", &interfaces);
     for key in ["need_wakeup", "ring_size", "batch_size", "tcp_window"] {
         fields.0.insert(format!(".interface[].{key} defaults to {}", interfaces[0]["controls"][key]));
     }
-    hold("xdp", fields.0);
+    expect_still_offered("xdp", fields.0);
 }

@@ -6,7 +6,7 @@ use matip_config::{Admin, Config};
 use matip_lab::profile::Profile;
 use matip_wire::PriorityTable;
 
-use super::{Lines, here, hold};
+use super::{Lines, data_file, expect_still_offered};
 
 /// Learns what the real parser takes from its complaints of nonsense. `wrap` sets a value at `path` in a file.
 fn list(complain: &dyn Fn(&str) -> String, path: &str, wrap: &dyn Fn(&str) -> String, lines: &mut Lines) {
@@ -34,7 +34,7 @@ fn list(complain: &dyn Fn(&str) -> String, path: &str, wrap: &dyn Fn(&str) -> St
 fn keys<T: Debug, E: Display>(example: &str, parse: impl Fn(&str) -> Result<T, E>) -> Lines {
     let meaning =
         |text: &str| parse(text).map(|parsed| format!("{parsed:?}")).map_err(|error| error.to_string());
-    let text = std::fs::read_to_string(here(example)).unwrap();
+    let text = std::fs::read_to_string(data_file(example)).unwrap();
     let whole = meaning(&text).unwrap();
     for line in text.lines().filter(|line| line.ends_with("# default")) {
         let without = meaning(&text.replace(&format!("\n{line}\n"), "\n\n"));
@@ -54,10 +54,13 @@ fn the_keys_of_the_configuration_stay() {
         let priority = PriorityTable::default().get(code.parse().ok());
         lines.insert(format!(".priorities.{priority} by default has {code}"));
     }
-    hold("configuration", lines);
+    expect_still_offered("configuration", lines);
 }
 
 #[test]
 fn the_keys_of_a_profile_stay() {
-    hold("profile", keys("offered/profile.toml", |text| Profile::parse(text, "profile.toml")));
+    expect_still_offered(
+        "profile",
+        keys("offered/profile.toml", |text| Profile::parse(text, "profile.toml")),
+    );
 }

@@ -3,12 +3,12 @@
 //!
 //! The samples are JSON only because some fields are private. They may follow a rename; the bytes may not change.
 
-use matip_server::cluster::mesh::{Greeting, Reply, Request};
+use matip_server::cluster::transport::{Greeting, RpcReply, RpcRequest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::hold;
+use super::expect_still_offered;
 
 fn bytes_of<T: Serialize + DeserializeOwned>((name, sample): (&str, Value)) -> String {
     let bytes = postcard::to_stdvec(&serde_json::from_value::<T>(sample.clone()).expect(name)).unwrap();
@@ -76,6 +76,6 @@ fn the_bytes_between_nodes_stay() {
         ("installed", json!({"Installed": vote(4)})),
     ];
     let greeting = ("greeting", json!({"name": "a", "process": 9, "members": {"a": "192.0.2.1:7351"}}));
-    let calls = requests.map(bytes_of::<Request>).into_iter().chain([bytes_of::<Greeting>(greeting)]);
-    hold("mesh", calls.chain(replies.map(bytes_of::<Reply>)).collect());
+    let calls = requests.map(bytes_of::<RpcRequest>).into_iter().chain([bytes_of::<Greeting>(greeting)]);
+    expect_still_offered("mesh", calls.chain(replies.map(bytes_of::<RpcReply>)).collect());
 }

@@ -15,15 +15,15 @@ use std::path::{Path, PathBuf};
 
 type Lines = BTreeSet<String>;
 
-fn here(name: &str) -> PathBuf {
+fn data_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/scenarios/compatibility").join(name)
 }
 
 /// Fails unless every line of `offered/LIST.txt` is still offered. With `ADD_OFFERED` set, the list first gains the
 /// lines that it lacks. Nothing removes one.
 #[track_caller]
-fn hold(list: &str, offered: Lines) {
-    let path = here(&format!("offered/{list}.txt"));
+fn expect_still_offered(list: &str, offered: Lines) {
+    let path = data_file(&format!("offered/{list}.txt"));
     let mut promised: Lines = fs::read_to_string(&path).unwrap().lines().map(String::from).collect();
     if std::env::var_os("ADD_OFFERED").is_some() {
         promised.extend(offered.iter().cloned());

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::PATIENCE;
+use crate::harness::TIMEOUT;
 use crate::privileged;
 
 pub const ENTER: &str = "\u{E007}";
@@ -56,7 +56,7 @@ impl Browser {
         flags.push(format!("--user-data-dir={}", profile.path().display()));
         flags.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".into()));
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = agent.timeout_global(Some(6 * PATIENCE)).build().into();
+        let agent = agent.timeout_global(Some(6 * TIMEOUT)).build().into();
         let url = format!("http://127.0.0.1:{}/session", port.expect("chromedriver names its port"));
         let mut browser = Browser { driver, agent, url, _profile: profile };
         let mut wanted = json!({
@@ -174,7 +174,7 @@ impl Browser {
 
     #[track_caller]
     fn eventually(&self, what: &str, attempt: impl Fn() -> Result<(), String>) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             // One attempt starts after the deadline, in case this process was the one that stood still.
             let is_last = Instant::now() > deadline;

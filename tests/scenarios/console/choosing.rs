@@ -1,13 +1,13 @@
 //! The console acts on what was chosen and counted, and says truly what came of it.
 
-use matip_common::limits::DESK_SHARES;
+use matip_common::limits::ACTION_DELIVERIES;
 use serde_json::json;
 
 use super::Console;
 use super::browser::ENTER;
-use crate::desk::stopping::hang_idle_disk;
 use crate::harness::*;
 use crate::journal::{hand_over, take};
+use crate::queue_admin::stopping::hang_idle_disk;
 
 fn links() -> Vec<String> {
     [AA, BA, CX, DL].map(|partner| partner.batap("window = 50")).into()
@@ -144,7 +144,7 @@ fn an_edited_line_keeps_a_byte_that_cannot_be_shown() {
 fn cancel_stops_a_purge_and_the_audit_tells_that_from_a_crash() {
     let site = Site::loopback();
     let hub = site.start(&links());
-    hand_over(&hub, (0..3 * DESK_SHARES).map(|number| numbered("BA", number)));
+    hand_over(&hub, (0..3 * ACTION_DELIVERIES).map(|number| numbered("BA", number)));
     let Some(console) = Console::signed_in(&hub) else { return };
     console.go("queues");
     console.press(".list", "Select all that match");
@@ -159,7 +159,7 @@ fn cancel_stops_a_purge_and_the_audit_tells_that_from_a_crash() {
     drop(hung);
     console.expect(".notice", "Stopped.");
     assert_eq!(console.texts(".notice")[0].replace(',', ""), format!("Stopped. Purged {done} messages."));
-    assert!(hub.count("purged") == done && done <= DESK_SHARES as u64);
+    assert!(hub.count("purged") == done && done <= ACTION_DELIVERIES as u64);
     drop(console);
 
     let hung = hang_idle_disk(&hub);

@@ -5,20 +5,20 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use super::{Hub, PATIENCE};
+use super::{Hub, TIMEOUT};
 
 #[derive(Debug)]
-pub struct Answer {
+pub struct HttpResponse {
     pub status: u16,
     /// In lower case.
     pub head: String,
     pub body: String,
 }
 
-impl Answer {
+impl HttpResponse {
     /// Reads until the server hangs up.
     #[track_caller]
-    pub fn read(mut stream: impl Read) -> Answer {
+    pub fn read(mut stream: impl Read) -> HttpResponse {
         let mut bytes = Vec::new();
         // A server that refuses a request unread resets the connection after its answer.
         let ending = stream.read_to_end(&mut bytes);
@@ -33,7 +33,7 @@ impl Answer {
             body += chunk;
             rest = &after[2..];
         }
-        Answer { status: head[9..12].parse().unwrap(), head, body }
+        HttpResponse { status: head[9..12].parse().unwrap(), head, body }
     }
 
     #[track_caller]
@@ -73,13 +73,13 @@ impl Hub<'_> {
         let url = self.url();
         let connect = || TcpStream::connect(url.split_once("://").unwrap().1).unwrap();
         let stream = self.site.bed.as_ref().map_or_else(connect, |bed| bed.switch.run(connect));
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 
     /// `line` is like "GET /metrics". No token is sent unless it is among the `headers`.
     #[track_caller]
-    pub fn http(&self, line: &str, headers: &[&str], body: &str) -> Answer {
+    pub fn http(&self, line: &str, headers: &[&str], body: &str) -> HttpResponse {
         let mut stream = self.http_connection();
         let mut head = format!("{line} HTTP/1.1\r\nConnection: close\r\nContent-Length: {}\r\n", body.len());
         if !headers.iter().any(|header| header.starts_with("Host:")) {
@@ -88,17 +88,17 @@ impl Hub<'_> {
         head.extend(headers.iter().flat_map(|header| [header, "\r\n"]));
         // The server may refuse before it has read everything.
         let _ = stream.write_all(format!("{head}\r\n{body}").as_bytes());
-        Answer::read(stream)
+        HttpResponse::read(stream)
     }
 
     /// `path` starts after `/api/v1`.
     #[track_caller]
-    pub fn call_as(&self, token: &str, method: &str, path: &str, body: &str) -> Answer {
+    pub fn call_as(&self, token: &str, method: &str, path: &str, body: &str) -> HttpResponse {
         self.http(&format!("{method} /api/v1{path}"), &[&format!("Authorization: Bearer {token}")], body)
     }
 
     #[track_caller]
-    pub fn call(&self, method: &str, path: &str, body: &str) -> Answer {
+    pub fn call(&self, method: &str, path: &str, body: &str) -> HttpResponse {
         self.call_as(&self.token(), method, path, body)
     }
 
@@ -115,7 +115,7 @@ impl Hub<'_> {
     /// Has the switch take these parts of a configuration, and returns what it says of its links.
     #[track_caller]
     pub fn reload(&self, parts: &[String]) -> Value {
-        self.site.rewrite(parts);
+        self.site.rewrite_config(parts);
         self.call("POST", "/reload", "").ok()["links"].take()
     }
 

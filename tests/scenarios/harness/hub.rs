@@ -3,23 +3,23 @@
 use std::cell::{RefCell, RefMut};
 use std::net::SocketAddr;
 
-use matip_lab::process::{Report, Switch};
+use matip_lab::process::{Report, SwitchProcess};
 
-use super::{Backend, OPEN_BATAP, OPEN_PLAIN, PATIENCE, Partner, Peer, Site, wait_until};
+use super::{Backend, OPEN_BATAP, OPEN_PLAIN, Partner, Peer, Site, TIMEOUT, wait_until};
 
 pub struct Hub<'a> {
     pub address: SocketAddr,
     pub site: &'a Site,
-    switch: RefCell<Switch>,
+    switch: RefCell<SwitchProcess>,
     ended: bool,
 }
 
 impl<'a> Hub<'a> {
-    pub fn new(site: &'a Site, switch: Switch) -> Self {
+    pub fn new(site: &'a Site, switch: SwitchProcess) -> Self {
         Self { address: switch.ready.listeners[0].address, site, switch: switch.into(), ended: false }
     }
 
-    pub fn switch(&self) -> RefMut<'_, Switch> {
+    pub fn switch(&self) -> RefMut<'_, SwitchProcess> {
         self.switch.borrow_mut()
     }
 
@@ -27,7 +27,7 @@ impl<'a> Hub<'a> {
     #[track_caller]
     pub fn connect(&self, host: u8) -> Peer {
         let socket = self.site.socket(host);
-        socket.connect_timeout(&self.address.into(), PATIENCE).expect("the switch takes the connection");
+        socket.connect_timeout(&self.address.into(), TIMEOUT).expect("the switch takes the connection");
         Peer::new(socket)
     }
 
@@ -90,7 +90,7 @@ impl<'a> Hub<'a> {
     }
 
     /// Waits for a switch that is to fail by itself, and returns its exit status and the end of its log.
-    pub fn failure(mut self) -> String {
+    pub fn wait_for_failure(mut self) -> String {
         self.ended = true;
         self.switch().wait().expect_err("the switch fails").to_string()
     }

@@ -11,14 +11,14 @@ mod site;
 use std::time::{Duration, Instant};
 
 pub use self::bytes::*;
-pub use self::http::Answer;
+pub use self::http::HttpResponse;
 pub use self::hub::Hub;
-pub use self::peer::{Peer, Port, read_packet};
-pub use self::programs::{OwnHost, has_program, output};
+pub use self::peer::{Peer, PeerPort, read_packet};
+pub use self::programs::{UniqueLoopback, has_program, output};
 pub use self::site::{AA, BA, Backend, CX, DL, Partner, Site};
 
 /// How long anything may take before a scenario fails. No passing scenario waits for it.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Makes two tests of each `fn(Site)`, one for each backend.
 macro_rules! on_both_backends {
@@ -43,7 +43,7 @@ macro_rules! on_both_backends {
 
 #[track_caller]
 pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
-    wait_within(PATIENCE, what, holds);
+    wait_within(TIMEOUT, what, holds);
 }
 
 #[track_caller]

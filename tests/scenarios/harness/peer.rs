@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use socket2::{SockRef, Socket};
 
-use super::{ACCEPT, PATIENCE, STATUS_QUERY, STATUS_RESPONSE, acknowledged, data};
+use super::{ACCEPT, STATUS_QUERY, STATUS_RESPONSE, TIMEOUT, acknowledged, data};
 
 pub struct Peer {
     pub stream: TcpStream,
@@ -16,8 +16,8 @@ impl Peer {
     pub fn new(socket: Socket) -> Self {
         let stream = TcpStream::from(socket);
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         Self { stream }
     }
 
@@ -115,15 +115,15 @@ impl Peer {
 }
 
 /// A port for the switch to dial. It refuses connections until it listens.
-pub struct Port(pub Socket);
+pub struct PeerPort(pub Socket);
 
-impl Port {
+impl PeerPort {
     pub fn address(&self) -> SocketAddr {
         self.0.local_addr().unwrap().as_socket().unwrap()
     }
 
     pub fn listen(&self) {
-        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.0.set_read_timeout(Some(TIMEOUT)).unwrap();
         self.0.listen(128).unwrap();
     }
 

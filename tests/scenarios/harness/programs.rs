@@ -23,9 +23,9 @@ pub fn has_program(name: &str) -> bool {
 }
 
 /// A loopback address that no other test has, so that fixed ports are free on it.
-pub struct OwnHost(Ipv4Addr);
+pub struct UniqueLoopback(Ipv4Addr);
 
-impl OwnHost {
+impl UniqueLoopback {
     pub fn new() -> Self {
         static NEXT: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
@@ -33,7 +33,7 @@ impl OwnHost {
     }
 
     /// Moves the ports of a configuration here. Connections to them still come from 127.0.0.1.
-    pub fn adopt(&self, config: &str) -> String {
+    pub fn rebind(&self, config: &str) -> String {
         config.replace("127.0.0.1:", &format!("{}:", self.0))
     }
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ipnet::IpNet;
-use matip_lab::bed::{Bed, Options};
-use matip_lab::process::Switch;
+use matip_lab::bed::{Bed, BedOptions};
+use matip_lab::process::SwitchProcess;
 use matip_net::netlink;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Hub, Port};
+use super::{Hub, PeerPort};
 use crate::privileged;
 
 /// What every scenario runs with, unless it is about one kind.
@@ -74,7 +74,7 @@ impl Site {
     }
 
     /// `None` without the privileges for it.
-    pub fn on_bed(backend: Backend, options: Options) -> Option<Self> {
+    pub fn on_bed(backend: Backend, options: BedOptions) -> Option<Self> {
         let bed = privileged::bed(options)?;
         let address = bed.switch.ipv4[0];
         Some(Self::new(backend, Some(bed), address))
@@ -160,8 +160,8 @@ impl Site {
         socket
     }
 
-    pub fn listening_port(&self, host: u8) -> Port {
-        let port = Port(self.socket(host));
+    pub fn listening_port(&self, host: u8) -> PeerPort {
+        let port = PeerPort(self.socket(host));
         port.listen();
         port
     }
@@ -195,18 +195,23 @@ impl Site {
 
     /// Starts a switch on a whole configuration, with nothing added.
     #[track_caller]
-    pub fn start_whole(&self, config: &str) -> Hub<'_> {
+    pub fn start_verbatim(&self, config: &str) -> Hub<'_> {
         let side = self.bed.as_ref().map(|bed| &bed.switch);
         Hub::new(
             self,
-            Switch::start(Path::new(env!("CARGO_BIN_EXE_matip-under-test")), config, self.folder(), side)
-                .unwrap(),
+            SwitchProcess::start(
+                Path::new(env!("CARGO_BIN_EXE_matip-under-test")),
+                config,
+                self.folder(),
+                side,
+            )
+            .unwrap(),
         )
     }
 
-    pub fn try_start(&self, parts: &[String]) -> anyhow::Result<Switch> {
+    pub fn try_start(&self, parts: &[String]) -> anyhow::Result<SwitchProcess> {
         let side = self.bed.as_ref().map(|bed| &bed.switch);
-        Switch::start(
+        SwitchProcess::start(
             Path::new(env!("CARGO_BIN_EXE_matip-under-test")),
             &self.configuration(parts),
             self.folder(),
@@ -215,7 +220,7 @@ impl Site {
     }
 
     /// Replaces the configuration's file, for a reload.
-    pub fn rewrite(&self, parts: &[String]) {
+    pub fn rewrite_config(&self, parts: &[String]) {
         let text = self.configuration(parts) + "[admin]\naddress = '127.0.0.1:0'\n";
         std::fs::write(self.folder().join("matip.toml"), text).unwrap();
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use matip_common::time::Timestamp;
 use matip_config::Config;
 use matip_journal::directory::Directory;
-use matip_journal::format::{Frame, Header, Salt};
+use matip_journal::format::{BatchHeader, ParsedHeader, Salt};
 use matip_journal::store::Journal;
 
 use super::*;
@@ -25,9 +25,9 @@ fn leave_archive(site: &Site) {
 fn backdate(site: &Site, by: Duration) {
     for path in files(site, ".segment") {
         let (mut bytes, mut offset) = (fs::read(&path).unwrap(), 0);
-        while let Ok(frame) = Frame::parse(&bytes[offset..]) {
+        while let Ok(frame) = ParsedHeader::parse(&bytes[offset..]) {
             let time = Timestamp(frame.header.time.0 - by.as_micros() as u64);
-            Header { time, ..frame.header }.write(&mut bytes[offset..][..frame.length() as usize]);
+            BatchHeader { time, ..frame.header }.write(&mut bytes[offset..][..frame.length() as usize]);
             offset += frame.length() as usize;
         }
         fs::write(path, bytes).unwrap();
@@ -70,8 +70,8 @@ impl Clockwork<'_> {
         });
         for _ in 0..2 * minutes {
             journal.commit(self.now, |_, _| {}).unwrap();
-            if let Some(chore) = journal.next_chore(self.now).unwrap() {
-                journal.finish_chore(chore.run(&**disk).unwrap(), self.now);
+            if let Some(chore) = journal.next_task(self.now).unwrap() {
+                journal.finish_task(chore.run(&**disk).unwrap(), self.now);
             }
             self.now.0 += 30_000_000;
         }

@@ -177,7 +177,7 @@ fn damage_met_while_reading_a_backlog_stops_the_switch() {
     // Start-up does not read what lies before the checkpoint.
     let hub = site.start(&links());
     let _receiver = hub.batap(BA);
-    assert_says(&hub.failure(), &format!("{} is damaged at offset {record};", path.display()));
+    assert_says(&hub.wait_for_failure(), &format!("{} is damaged at offset {record};", path.display()));
     expect_refusal(&site, &path, &format!("is damaged at offset {batch};"));
     repair_and_expect(&site, (0..1500).filter(|&number| number != 100));
 }

@@ -28,7 +28,7 @@ fn send_until_held(hub: &Hub, sender: &Peer) -> usize {
         loop {
             sender.stream.set_read_timeout(Some(std::time::Duration::from_millis(600))).unwrap();
             let answered = sender.stream.peek(&mut [0]).is_ok();
-            sender.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            sender.stream.set_read_timeout(Some(TIMEOUT)).unwrap();
             if answered {
                 break sender.expect_data("IMA001");
             } else if is_full(hub) && hub.count("pushed_back") > 0 && hub.count("accepted") == number as u64 {

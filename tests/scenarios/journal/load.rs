@@ -63,16 +63,16 @@ impl Load {
 
     /// Repeats what is unacknowledged, and waits until every message ever sent has reached both receivers.
     pub fn finish(&self, hub: Hub) {
-        let totals = self.wind_up();
+        let totals = self.finish_sending();
         self.run(hub, |hub| {
-            self.expect_all(totals, PATIENCE);
+            self.expect_all(totals, TIMEOUT);
             hub.stop();
         });
         assert_eq!(self.acknowledged(), totals.iter().sum::<usize>());
     }
 
     /// Leaves each sender a last, new message, which shows that no duplicate is still to come. Returns their totals.
-    pub fn wind_up(&self) -> [usize; 2] {
+    pub fn finish_sending(&self) -> [usize; 2] {
         self.outboxes.each_ref().map(|outbox| {
             let outbox = &mut *outbox.lock().unwrap();
             *outbox.end.insert(outbox.next + 1)
@@ -171,7 +171,7 @@ impl Load {
             assert_eq!(body, text(sender, number));
             // The thread of an earlier session may not have read all that it got.
             let start = Instant::now();
-            while number > self.arrived(receiver, sender) && start.elapsed() < PATIENCE / 2 {
+            while number > self.arrived(receiver, sender) && start.elapsed() < TIMEOUT / 2 {
                 thread::sleep(Duration::from_millis(2));
             }
             self.inboxes[receiver].lock().unwrap().enter(code, sender, number, marked);

@@ -95,7 +95,7 @@ fn a_failed_sync_stops_the_switch_with_nothing_more_acknowledged() {
     wait_until("the spares are ready", || files(&site, ".spare").len() == 3);
     let ballast = backing.fill();
     sender.send_data(&first_copy(&nth(10), 1));
-    let failure = hub.failure();
+    let failure = hub.wait_for_failure();
     for words in ["exit status: 1", "nothing more is acknowledged", "cannot sync", "0000000001.segment"] {
         assert_says(&failure, words);
     }

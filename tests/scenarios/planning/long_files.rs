@@ -45,7 +45,7 @@ fn an_error_far_down_is_shown_at_its_line() {
             |number| if number == 99_999 { [route(number)[0].clone(), wrong.into()] } else { route(number) };
         for routes in forms(spoilt) {
             let site = Site::loopback();
-            site.rewrite(&[routes, BA.plain("").split("[[route]]").next().unwrap().into()]);
+            site.rewrite_config(&[routes, BA.plain("").split("[[route]]").next().unwrap().into()]);
             let text = fs::read_to_string(site.folder().join("matip.toml")).unwrap();
             let line = text.lines().position(|line| line.contains(wrong)).unwrap() + 1;
             let complaint = String::from_utf8(site.command(&["check"]).output().unwrap().stderr).unwrap();

@@ -121,7 +121,7 @@ fn a_dry_run_sees_an_edited_route_table_and_the_audit_log_keeps_what_a_reload_ch
 
     let mut edited = [&parts("max_connections = 777")[..], &[CX.plain("")]].concat();
     edited[1] = AA.plain("queue_limit = 5");
-    site.rewrite(&edited);
+    site.rewrite_config(&edited);
     let said = hub.matip(&["reload", "--dry-run"]);
     let changes = [
         "OSLKKZZ: AA (route OSLKKZZ on line 1 of",
@@ -160,7 +160,7 @@ fn a_dry_run_fails_where_the_reload_would() {
         (vec![AA.plain("")], "release it before `BA` is removed"),
         (vec!["data_dir = 'data'\nuser = 'nobody'".into(), AA.plain(""), BA.plain("")], "would be refused"),
     ] {
-        site.rewrite(&parts);
+        site.rewrite_config(&parts);
         let complaint = hub.matip_fails(&["reload", "--dry-run"]);
         assert!(complaint.contains(words), "{complaint}");
     }

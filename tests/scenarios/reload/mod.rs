@@ -112,7 +112,7 @@ fn new_session_terms_close_only_that_links_sessions(site: Site) {
     ba.expect_data(&first_copy(&numbered("BA", 1), 1));
 
     // The reload waits for the message in flight, and all else goes on meanwhile.
-    site.rewrite(&[AA.plain(""), BA.plain("")]);
+    site.rewrite_config(&[AA.plain(""), BA.plain("")]);
     let reload = site.command(&["reload"]).stdout(std::process::Stdio::piped()).spawn().unwrap();
     hub.expect_log("closing sessions");
     let early = hub.connect(BA.host);
@@ -154,7 +154,7 @@ fn only_the_peer_that_is_no_longer_allowed_is_closed(site: Site) {
 
 fn a_link_dials_its_new_address(site: Site) {
     let ports = [17, 18, 19].map(|host| site.listening_port(host));
-    let dialling = |ports: &[&Port]| {
+    let dialling = |ports: &[&PeerPort]| {
         let addresses: Vec<_> = ports.iter().map(|port| port.address().to_string()).collect();
         [AA.plain(""), BA.link(&format!("batap = false\nvia = 'wan'\ndial = {addresses:?}"))]
     };
@@ -218,14 +218,14 @@ fn a_bad_file_or_a_key_that_needs_a_restart_changes_nothing_and_is_audited() {
     let (aa, ba) = (hub.plain(AA), hub.plain(BA));
     let hang_up = || kill_process(Pid::from_raw(hub.switch().pid() as i32).unwrap(), Signal::HUP).unwrap();
 
-    site.rewrite(&[AA.plain("windw = 3")]);
+    site.rewrite_config(&[AA.plain("windw = 3")]);
     hub.call("POST", "/reload", "").expect_error(400, "windw");
     hang_up();
     wait_until("both are audited", || hub.call("GET", "/audit", "").body.matches("\"reload\"").count() == 2);
     hub.expect_log("the old configuration goes on running");
 
     let file = site.folder().join("matip.toml");
-    site.rewrite(&[AA.plain("")]);
+    site.rewrite_config(&[AA.plain("")]);
     let text = std::fs::read_to_string(&file).unwrap();
     std::fs::write(&file, text.replace("512KiB", "1MiB").replace("'wan'", "'lan'")).unwrap();
     assert!(hub.matip_fails(&["reload"]).contains("a change of `journal`, `listen` needs a restart"));
@@ -233,7 +233,7 @@ fn a_bad_file_or_a_key_that_needs_a_restart_changes_nothing_and_is_audited() {
     aa.send_data(&numbered("BA", 1));
     ba.expect_data(&numbered("BA", 1));
 
-    site.rewrite(&[AA.plain("")]);
+    site.rewrite_config(&[AA.plain("")]);
     hang_up();
     ba.expect(CLOSE);
     hub.expect_log("reloaded added=0 removed=1");

@@ -175,7 +175,7 @@ fn openssl_connects(site: Site) {
 
 fn openssl_is_dialled(site: Site) {
     let site = secured(site);
-    let ports = [Port(site.socket(CX.host)), Port(site.socket(BA.host))];
+    let ports = [PeerPort(site.socket(CX.host)), PeerPort(site.socket(BA.host))];
     let [wrong, right] = ports.map(|port| port.address());
     let serve = |at, name| {
         Openssl::start(&site, &format!("s_server -accept {at} -cert {name}.pem -key {name}.key -Verify 1"))

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use matip_engine::desk::owner_of;
-use matip_engine::desk::{Action, Change, Reach};
+use matip_engine::queue_admin::owner_of;
+use matip_engine::queue_admin::{ActionLimits, QueueAction, QueueChange};
 use matip_journal::filter::Filter;
-use matip_journal::reading::Reading;
+use matip_journal::queue_scan;
+use matip_journal::queue_scan::{Area, QueueScan, ScanChunk};
+use matip_journal::read_plan::ReadPlan;
 use matip_journal::store::Room;
-use matip_journal::walk;
-use matip_journal::walk::{Area, Leg, Walk};
-use matip_record::{Holding, LinkId, Obstacle, Pick, WorkerId};
+use matip_record::{LinkId, QueueEntry, SelectedEntry, SkipReason, WorkerId};
 
 use super::Process;
 use crate::diary::Happening::*;
@@ -20,11 +20,11 @@ use crate::ledger::Ledger;
 use crate::message::{self, Tag};
 
 /// A share with a copy of its record.
-type Found = (Holding, Vec<u8>);
+type Found = (QueueEntry, Vec<u8>);
 
 pub struct Job {
-    action: Action,
-    walk: Walk,
+    action: QueueAction,
+    walk: QueueScan,
     found: Vec<Found>,
     next: Step,
     /// Set while it waits for a commit.
@@ -33,9 +33,9 @@ pub struct Job {
 
 enum Step {
     Choose,
-    Read(Leg<Reading>),
+    Read(ScanChunk<ReadPlan>),
     Confirm(WorkerId),
-    Apply(WorkerId, Vec<Change>, Vec<Touched>),
+    Apply(WorkerId, Vec<QueueChange>, Vec<Touched>),
 }
 
 /// A message, and the links whose addressees a share has.
@@ -53,23 +53,23 @@ impl Process {
         if self.is_changing() {
             return;
         }
-        let names = self.journal.ledger().names();
+        let names = self.journal.queue_index().link_names();
         let link = LinkId(self.rng.u32(..names.len() as u32));
         let (area, action) = match self.rng.u8(..12) {
-            0..4 => (Area::Queues, Action::Move(link)),
-            4 => (Area::Queues, Action::Reroute),
-            5..7 => (Area::Queues, Action::Intercept),
-            7 => (Area::Queues, Action::Discard),
-            8..10 => (Area::Intercept, Action::Retry),
+            0..4 => (Area::Queues, QueueAction::Move(link)),
+            4 => (Area::Queues, QueueAction::Reroute),
+            5..7 => (Area::Queues, QueueAction::Intercept),
+            7 => (Area::Queues, QueueAction::Discard),
+            8..10 => (Area::Intercept, QueueAction::Retry),
             10 => (
                 Area::Intercept,
-                Action::Redirect { addressees: Vec::new(), instead_of: Vec::new(), link: Some(link) },
+                QueueAction::Redirect { addressees: Vec::new(), instead_of: Vec::new(), link: Some(link) },
             ),
-            _ => (Area::Intercept, Action::Discard),
+            _ => (Area::Intercept, QueueAction::Discard),
         };
         let origin = self.rng.pick(&["*", "*", "ORA*"]).parse().unwrap();
         let wanted = Filter { origin: vec![origin], ..Filter::default() }.bind(&names).unwrap();
-        let walk = Walk::begin(self.journal.ledger(), area, wanted, None).by_record();
+        let walk = QueueScan::begin(self.journal.queue_index(), area, wanted, None).by_record();
         self.job.get_or_insert_with(|| {
             trace!("operator: {action:?} in {area:?} for {origin}");
             Job { action, walk, found: Vec::new(), next: Step::Choose, waits: Arc::default() }
@@ -81,8 +81,8 @@ impl Process {
         let next = match std::mem::replace(&mut job.next, Step::Choose) {
             Step::Choose => self.choose(&mut job),
             Step::Read(leg) => leg.read(&self.disk).ok().map(|leg| {
-                for pick in job.walk.picks(&leg) {
-                    job.found.push((pick.holding, Vec::new()));
+                for pick in job.walk.selections(&leg) {
+                    job.found.push((pick.entry, Vec::new()));
                     pick.message.copy_to(&mut job.found.last_mut().unwrap().1);
                 }
                 Step::Choose
@@ -95,7 +95,7 @@ impl Process {
                 results.ok().map(|results| {
                     for (result, (tag, owners)) in results.into_iter().zip(touched) {
                         trace!("operator: message {tag} for {owners:?}: {result:?}");
-                        diary::add(OrderMetFlight, (result == Err(Obstacle::InFlight)).into());
+                        diary::add(OrderMetFlight, (result == Err(SkipReason::InFlight)).into());
                         result.iter().for_each(|_| ledger.handled(tag, &owners, &job.action));
                     }
                     Step::Choose
@@ -108,7 +108,7 @@ impl Process {
     /// Either waits for a worker's commit before dealing with what was found, or looks for more.
     fn choose(&mut self, job: &mut Job) -> Option<Step> {
         let Some((holding, _)) = job.found.first() else {
-            return (!job.walk.is_over()).then(|| job.walk.next_leg(&self.journal))?.map(Step::Read);
+            return (!job.walk.is_finished()).then(|| job.walk.next_chunk(&self.journal))?.map(Step::Read);
         };
         let (worker, waits) = (owner_of(holding, &self.topology), job.waits.clone());
         waits.store(true, Relaxed);
@@ -123,21 +123,21 @@ impl Process {
             && job.found.first().is_some_and(|(holding, _)| owner_of(holding, &self.topology) == worker)
         {
             let (holding, record) = job.found.remove(0);
-            let pick = Pick::new(holding, &record).unwrap();
+            let pick = SelectedEntry::new(holding, &record).unwrap();
             let mut owners: Vec<_> =
-                pick.share.addressees().map(|to| message::link_of(to.as_str())).collect();
+                pick.delivery.addressees().map(|to| message::link_of(to.as_str())).collect();
             owners.dedup();
             // The peers' books know a share by the one link that its addressees belong to.
-            if walk::still_holds(self.journal.ledger(), &holding)
-                && (owners.len() == 1 || !matches!(job.action, Action::Redirect { .. }))
-                && let Ok(change) = job.action.plan(&pick, &Reach::default(), &self.topology)
+            if queue_scan::is_unchanged(self.journal.queue_index(), &holding)
+                && (owners.len() == 1 || !matches!(job.action, QueueAction::Redirect { .. }))
+                && let Ok(change) = job.action.plan(&pick, &ActionLimits::default(), &self.topology)
             {
-                room = room.saturating_sub(change.weight());
+                room = room.saturating_sub(change.journal_bytes());
                 changes.push(change);
                 touched.push((message::tags_in(pick.message.bytes).next().unwrap(), owners));
             }
         }
-        let replacing = changes.iter().map(Change::replacing_bytes).sum();
+        let replacing = changes.iter().map(QueueChange::replacement_bytes).sum();
         diary::add(OrderMetFullDisk, (replacing > 0 && !self.journal.has_room()).into());
         if replacing > 0 && self.journal.room_for_changes(replacing) != Room::Now {
             return Step::Choose;

@@ -101,9 +101,9 @@ pub const LOG_LINES_PER_SECOND: u32 = 100;
 
 /// What a session without BATAP has sent and the peer's TCP has not acknowledged. A message of higher
 /// priority waits behind no more than this.
-pub const LENT_BYTES: usize = 128 << 10;
+pub const IN_FLIGHT_BYTES: usize = 128 << 10;
 /// The same with BATAP, where the window is usually reached first.
-pub const LENT_BYTES_BATAP: usize = 4 << 20;
+pub const IN_FLIGHT_BYTES_BATAP: usize = 4 << 20;
 /// Replies that a peer leaves unread before it is no longer read itself.
 pub const UNSENT_REPLY_BYTES: usize = 32 << 10;
 /// BATAP messages that a session holds while it is pushed back: the widest window, and three repeats of each. All
@@ -112,28 +112,28 @@ pub const HELD_MESSAGES: usize = 4 * 999;
 /// The part of a queue that is kept in memory. The rest is in the journal alone.
 pub const QUEUE_HEAD_BYTES: usize = 4 << 20;
 /// The same at `memory_limit`. A link that is down keeps no more than this, and nothing at that limit.
-pub const QUEUE_HEAD_LEAST_BYTES: usize = 16 << 10;
+pub const MIN_QUEUE_HEAD_BYTES: usize = 16 << 10;
 /// Reads of a backlog that one worker has under way.
 pub const FETCHES: usize = 16;
 /// The largest message buffer that is kept for use again.
-pub const SPARE_PARCEL_BYTES: usize = 8 << 10;
+pub const POOLED_BUFFER_BYTES: usize = 8 << 10;
 /// All such buffers of one worker.
-pub const SPARE_PARCELS: usize = 16 << 10;
+pub const POOLED_BUFFERS: usize = 16 << 10;
 /// Messages of one queue that a crash can mark although they never left.
-pub const SEND_HORIZON: u64 = 4096;
+pub const SEND_WATERMARK_LEAD: u64 = 4096;
 
 /// Entries on a page of the queues or the intercept.
-pub const DESK_PAGE: usize = 10_000;
+pub const QUEUE_PAGE: usize = 10_000;
 /// The addressees that a redirect names.
 pub const REDIRECT_ADDRESSEES: usize = 32;
 /// Shares that an operator's action reads, or hands to a worker, at a time.
-pub const DESK_SHARES: usize = 1024;
+pub const ACTION_DELIVERIES: usize = 1024;
 /// The bytes of their records that it reads at a time.
-pub const DESK_READ_BYTES: usize = 1 << 20;
+pub const ACTION_READ_BYTES: usize = 1 << 20;
 /// The bytes that it has a worker write at a time.
-pub const DESK_WRITE_BYTES: usize = 128 << 10;
+pub const ACTION_WRITE_BYTES: usize = 128 << 10;
 /// Entries of the journal's index that it looks through between two commits.
-pub const DESK_SLOTS: usize = 65_536;
+pub const ACTION_INDEX_SLOTS: usize = 65_536;
 /// Dry runs of actions that are remembered. A further one replaces the oldest.
 pub const PREVIEWS: usize = 256;
 /// The memory of all of those but the newest.
@@ -150,11 +150,11 @@ pub const INDEXED_BYTES_PER_SECOND: u64 = 16 << 20;
 pub const TRAFFIC_ROWS: usize = 200_000;
 
 /// Times that a message may come back by another link than it first came by, beyond one for each of its addressees.
-pub const LAPS: u16 = 50;
+pub const LOOP_RETURNS: u16 = 50;
 /// The same with those for its addressees.
-pub const MOST_LAPS: u16 = 90;
+pub const MAX_LOOP_RETURNS: u16 = 90;
 /// The longest pause between two laps that counts.
-pub const LAP_TIME: Duration = Duration::from_secs(60);
+pub const LOOP_INTERVAL: Duration = Duration::from_secs(60);
 /// The latest messages, whose first link is remembered for that.
 pub const REMEMBERED_MESSAGES: usize = 256 << 10;
 
@@ -259,9 +259,9 @@ pub const OPEN_DEADLINE: Duration = Duration::from_secs(30);
 /// For the next open after a close.
 pub const REOPEN_DEADLINE: Duration = Duration::from_secs(600);
 /// The pause after the first round of dials that fails. It doubles with each further round.
-pub const REDIAL_LEAST: Duration = Duration::from_millis(200);
+pub const MIN_REDIAL_DELAY: Duration = Duration::from_millis(200);
 /// The longest such pause.
-pub const REDIAL_MOST: Duration = Duration::from_secs(10);
+pub const MAX_REDIAL_DELAY: Duration = Duration::from_secs(10);
 /// For a session to finish once a newer one needs its place.
 pub const REPLACED_SESSION: Duration = Duration::from_secs(1);
 /// How often a session that is pushed back, and so not read, is tested for a broken connection.
@@ -269,7 +269,7 @@ pub const UNREAD_CHECK: Duration = Duration::from_secs(1);
 /// How long such a session obeys a stop, since it cannot hear the resume.
 pub const UNREAD_STOP: Duration = Duration::from_secs(30);
 /// For a reload or an order for a link to close the sessions that cannot stay, and to commit.
-pub const CHANGEOVER: Duration = Duration::from_secs(15);
+pub const RECONFIGURATION_DEADLINE: Duration = Duration::from_secs(15);
 /// For the whole of a shutdown.
 pub const SHUTDOWN: Duration = Duration::from_secs(10);
 /// The part of that which sessions get. The rest is for their connections and the last commit.

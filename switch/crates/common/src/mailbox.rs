@@ -11,20 +11,20 @@ use crossbeam_utils::CachePadded;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 /// One thread's bell. Ringing costs a system call only while that thread sleeps.
-pub struct Bell {
+pub struct Waker {
     asleep: CachePadded<AtomicBool>,
     event: OwnedFd,
 }
 
-impl Bell {
-    pub fn new() -> io::Result<Arc<Bell>> {
+impl Waker {
+    pub fn new() -> io::Result<Arc<Waker>> {
         let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Arc::new(Bell { asleep: CachePadded::default(), event }))
+        Ok(Arc::new(Waker { asleep: CachePadded::default(), event }))
     }
 
     /// Call it after publishing the work.
     #[inline]
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         // Pairs with the fence in `fall_asleep`: either the sleeper's last look sees the work, or this sees the flag.
         fence(Ordering::SeqCst);
         if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed) {
@@ -41,34 +41,34 @@ impl Bell {
         timeout: Duration,
         has_work: impl FnOnce() -> bool,
     ) {
-        self.fall_asleep();
+        self.arm();
         if !has_work() {
             let mut watched = vec![PollFd::new(&self.event, PollFlags::IN)];
             watched.extend(others.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
             let timeout = Timespec::try_from(timeout).ok();
             if poll(&mut watched, timeout.as_ref()).is_ok() && !watched[0].revents().is_empty() {
-                self.silence();
+                self.clear();
             }
         }
-        self.wake_up();
+        self.disarm();
     }
 
     /// From now on a ring makes the descriptor readable. A last look for work has to follow.
-    pub fn fall_asleep(&self) {
+    pub fn arm(&self) {
         self.asleep.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
     }
 
-    pub fn silence(&self) {
+    pub fn clear(&self) {
         let _ = rustix::io::read(&self.event, &mut [0; 8]);
     }
 
-    pub fn wake_up(&self) {
+    pub fn disarm(&self) {
         self.asleep.store(false, Ordering::Relaxed);
     }
 }
 
-impl AsRawFd for Bell {
+impl AsRawFd for Waker {
     fn as_raw_fd(&self) -> RawFd {
         self.event.as_raw_fd()
     }
@@ -77,16 +77,16 @@ impl AsRawFd for Bell {
 /// Any thread may send; the bell's thread receives. Items arrive in the order that their sends completed.
 pub struct Mailbox<T> {
     queue: ArrayQueue<T>,
-    bell: Arc<Bell>,
+    bell: Arc<Waker>,
 }
 
 impl<T> Mailbox<T> {
-    pub fn new(capacity: usize, bell: Arc<Bell>) -> Mailbox<T> {
+    pub fn new(capacity: usize, bell: Arc<Waker>) -> Mailbox<T> {
         Mailbox { queue: ArrayQueue::new(capacity), bell }
     }
 
     /// One mailbox for each bell.
-    pub fn each(capacity: usize, bells: &[Arc<Bell>]) -> Arc<[Mailbox<T>]> {
+    pub fn for_each_waker(capacity: usize, bells: &[Arc<Waker>]) -> Arc<[Mailbox<T>]> {
         bells.iter().map(|bell| Mailbox::new(capacity, bell.clone())).collect()
     }
 
@@ -94,7 +94,7 @@ impl<T> Mailbox<T> {
     #[inline]
     pub fn send(&self, item: T) -> Result<(), T> {
         self.queue.push(item)?;
-        self.bell.ring();
+        self.bell.wake();
         Ok(())
     }
 
@@ -115,8 +115,8 @@ mod tests {
     /// A lost wake-up would leave one side asleep for the hour.
     #[test]
     fn no_wake_up_is_lost() {
-        let bells = [Bell::new().unwrap(), Bell::new().unwrap()];
-        let boxes = Mailbox::each(1, &bells);
+        let bells = [Waker::new().unwrap(), Waker::new().unwrap()];
+        let boxes = Mailbox::for_each_waker(1, &bells);
         let play = |side: usize| loop {
             let Some(count) = boxes[side].receive() else {
                 bells[side].sleep([], Duration::from_secs(3600), || !boxes[side].is_empty());

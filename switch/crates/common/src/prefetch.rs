@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// With more connections than this, their state has left the nearest cache by the time that it is needed again. It then
 /// pays to go over a batch once for each pointer that has to be followed, so that the misses overlap.
-pub const CROWD: usize = 64;
+pub const CONNECTION_THRESHOLD: usize = 64;
 
 const LINE_BYTES: usize = 64;
 

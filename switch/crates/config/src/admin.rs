@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
-use matip_tls::Server;
+use matip_tls::TlsServer;
 use rustls::pki_types::DnsName;
 use serde::Deserialize;
 use toml::Spanned;
@@ -17,7 +17,7 @@ use super::tls::OfListener;
 pub struct Admin {
     /// `None` is the default, or a free port if that is taken.
     pub address: Option<SocketAddr>,
-    pub tls: Option<Server>,
+    pub tls: Option<TlsServer>,
     /// The DNS names that it answers to without TLS, in lower case.
     pub hosts: Vec<String>,
 }
@@ -39,7 +39,7 @@ pub fn check(written: &Written, folder: &Path, source: &mut Source) -> Result<Ad
     let address = written.address.as_ref().map(|address| check_address(address, written)).transpose()?;
     let identity = written.tls.as_ref().map(|table| tls::identity(table, folder, source)).transpose()?;
     let hosts = written.hosts.iter().map(check_host).collect::<Result<_, _>>()?;
-    Ok(Admin { address, tls: identity.map(Server::for_browsers), hosts })
+    Ok(Admin { address, tls: identity.map(TlsServer::for_browsers), hosts })
 }
 
 fn check_address(text: &Spanned<String>, written: &Written) -> Result<SocketAddr, Problem> {

@@ -135,7 +135,7 @@ pub struct Listener {
     /// The tag for what is dialled through it, where no VLAN device gives one.
     pub vlan: Option<u16>,
     pub name: String,
-    pub tls: Option<matip_tls::Server>,
+    pub tls: Option<matip_tls::TlsServer>,
     pub transport: Transport,
     pub address: SocketAddr,
     pub backend: Backend,
@@ -208,7 +208,7 @@ pub struct Link {
     /// The listener whose address and backend to dial from.
     pub via: Option<usize>,
     /// The certificate that the partner must hold, whichever end dials.
-    pub tls: Option<matip_tls::Partner>,
+    pub tls: Option<matip_tls::TlsPeer>,
     pub peer_hld: Option<Hld>,
     pub local_hld: Option<Hld>,
     /// Messages that a BATAP session may have unacknowledged.
@@ -271,7 +271,7 @@ pub struct Route {
 
 impl Route {
     /// Where it stands, in words.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         match &self.file {
             Some(file) => format!("line {} of {}", self.line, file.display()),
             None => format!("line {}", self.line),

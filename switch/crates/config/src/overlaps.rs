@@ -63,7 +63,7 @@ fn find_ties(
 fn describe(loser: &Route, winner: &Route) -> Warning {
     let pattern = loser.pattern;
     let elsewhere = if winner.file.is_none() && loser.file.is_some() { " of the configuration" } else { "" };
-    let place = winner.place() + elsewhere;
+    let place = winner.location() + elsewhere;
     let message = if winner.pattern != pattern {
         let other = winner.pattern;
         format!(

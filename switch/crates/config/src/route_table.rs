@@ -7,7 +7,7 @@ use csv::StringRecord;
 use foldhash::HashMap;
 use matip_wire::Pattern;
 
-use super::table_file::{SEPARATORS, TITLE_ROWS, cell, excerpt, is_remark, rows, trim};
+use super::table_file::{SEPARATORS, TITLE_ROWS, cell, excerpt, is_comment, rows, trim};
 use super::{Link, Route, Warning, table_file};
 
 const MATCH: &[&str] = &["match", "pattern", "address"];
@@ -91,7 +91,7 @@ fn is_named(cell: &str, names: &[&str]) -> bool {
 
 impl Layout {
     fn find(text: &str, separator: u8, links: &Links<'_>) -> Option<Self> {
-        rows(text, separator).take(TITLE_ROWS).filter(|(_, row)| !is_remark(row)).find_map(
+        rows(text, separator).take(TITLE_ROWS).filter(|(_, row)| !is_comment(row)).find_map(
             |(first_line, row)| {
                 let column = |names| row.iter().position(|cell| is_named(cell, names));
                 // With blanks between the columns, a title could pass for their names.
@@ -146,7 +146,7 @@ impl Layout {
     /// Whether the row is meant as a route, even if it is a faulty one.
     fn is_route(&self, line: usize, row: &StringRecord) -> bool {
         let (pattern, link) = (cell(row, self.pattern), cell(row, self.link));
-        if is_remark(row) || (is_named(pattern, MATCH) && is_named(link, LINK)) {
+        if is_comment(row) || (is_named(pattern, MATCH) && is_named(link, LINK)) {
             return false;
         }
         // Without names for the columns, only a row of one cell is safely a title.

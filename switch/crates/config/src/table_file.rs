@@ -56,7 +56,7 @@ pub fn cell(row: &StringRecord, column: usize) -> &str {
     trim(row.get(column).unwrap_or_default())
 }
 
-pub fn is_remark(row: &StringRecord) -> bool {
+pub fn is_comment(row: &StringRecord) -> bool {
     row.iter().map(trim).find(|cell| !cell.is_empty()).is_none_or(|first| first.starts_with('#'))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use matip_tls::{Partner, Server, files};
+use matip_tls::{TlsPeer, TlsServer, files};
 use rustls::pki_types::ServerName;
 use rustls::sign::CertifiedKey;
 use serde::Deserialize;
@@ -40,7 +40,7 @@ pub fn check(
             if listener.transport == Transport::Udp {
                 return Err(Problem::at(certificate, "TLS needs TCP, and this listener is for UDP"));
             }
-            listener.tls = Some(Server::new(reader.identity(certificate, key, true)?));
+            listener.tls = Some(TlsServer::new(reader.identity(certificate, key, true)?));
         }
     }
     let served = listeners.iter().any(|listener| listener.tls.is_some());
@@ -90,13 +90,13 @@ impl Reader<'_, '_> {
     ) -> Result<CertifiedKey, Problem> {
         let chain = self.read(certificate, files::certificates)?;
         let identity = self.read(key, |key| files::identity(chain, key))?;
-        if let Some(objection) = files::objection(&identity, serves) {
+        if let Some(objection) = files::certificate_warning(&identity, serves) {
             self.source.warn(certificate, objection);
         }
         Ok(identity)
     }
 
-    fn partner(&mut self, table: &OfLink) -> Result<Partner, Problem> {
+    fn partner(&mut self, table: &OfLink) -> Result<TlsPeer, Problem> {
         let name = ServerName::try_from(table.name.get_ref().trim().to_owned()).map_err(|_| {
             Problem::at(&table.name, "this is neither a DNS name nor an IP address")
                 .help("give one of the subject alternative names in the partner's certificate")
@@ -108,6 +108,6 @@ impl Reader<'_, '_> {
             }
             (None, None) => None,
         };
-        Ok(Partner::new(name, self.read(&table.authority, files::authorities)?, own))
+        Ok(TlsPeer::new(name, self.read(&table.authority, files::authorities)?, own))
     }
 }

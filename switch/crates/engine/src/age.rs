@@ -39,7 +39,7 @@ impl Ages {
 mod tests {
     use std::sync::Arc;
 
-    use matip_common::mailbox::Bell;
+    use matip_common::mailbox::Waker;
     use matip_config::Config;
     use matip_journal::memory::MemoryLog;
     use matip_record::WorkerId;
@@ -53,7 +53,7 @@ mod tests {
             {name = 'a', batap = false, allow = ['127.0.0.1']},\
             {name = 'b', batap = false, allow = ['127.0.0.2'], expire_after = '100s'}]";
         let config = Config::parse(text, "test.toml").unwrap();
-        let (stored, mut logs) = MemoryLog::open(&config, &[Bell::new().unwrap()]);
+        let (stored, mut logs) = MemoryLog::open(&config, &[Waker::new().unwrap()]);
         let topology = Arc::new(Topology::new(&config, &stored, 1, |_, _| true));
         let mut engine = Engine::new(WorkerId(0), topology, &stored, 0);
         let id = engine.accept([127, 0, 0, 1].into(), "127.0.0.1:1".parse().unwrap()).unwrap();

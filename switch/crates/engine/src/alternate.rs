@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use matip_common::time::Time;
-use matip_record::{Delivery, LinkId};
+use matip_record::{DeliveryMode, LinkId};
 use matip_wire::Priority;
 
 use super::connections::Connections;
@@ -46,11 +46,12 @@ impl Link {
 
     /// The alternate, if the link has been down for long enough.
     fn alternate_due(&mut self, cx: &mut Context) -> Option<LinkId> {
-        let (delivery, moves) = (cx.topology.link(self.id).orders.delivery, cx.passage(self.id).moves);
+        let (delivery, moves) =
+            (cx.topology.link(self.id).admin_state.delivery_mode, cx.passage(self.id).moves);
         let (down, patience) = (self.seats.is_empty() || self.is_unresponsive(), self.terms.alternate_after);
         let kin = self.kin();
-        let alternate = kin.alternate.filter(|_| delivery != Delivery::Held && !moves)?;
-        if delivery != Delivery::Usual {
+        let alternate = kin.alternate.filter(|_| delivery != DeliveryMode::Held && !moves)?;
+        if delivery != DeliveryMode::Normal {
             return Some(alternate);
         }
         kin.down_since = down.then(|| kin.down_since.unwrap_or(cx.now));

@@ -7,8 +7,8 @@ use super::{ConnectionId, Engine};
 impl Engine {
     /// These connections are about to have messages delivered, receive others, and be sent more.
     #[inline]
-    pub fn anticipate(&self, ids: impl Iterator<Item = ConnectionId> + Clone) {
-        if self.connections.len() <= prefetch::CROWD {
+    pub fn prefetch(&self, ids: impl Iterator<Item = ConnectionId> + Clone) {
+        if self.connections.len() <= prefetch::CONNECTION_THRESHOLD {
             return;
         }
         let connections = ids.filter_map(|id| self.connections.get(id.0));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use matip_common::time::{Time, Timestamp};
 use matip_record as record;
-use matip_record::log::{Batch, Log};
+use matip_record::log::{Log, RecordBatch};
 use matip_record::{LinkId, Outcome, QueueId, WorkerId};
 use matip_wire::batap::Serial;
 
@@ -34,7 +34,7 @@ pub struct Batcher {
     arenas: VecDeque<BytesMut>,
     outcomes: Vec<Outcome>,
     outcomes_due: Time,
-    sealed: VecDeque<Batch>,
+    sealed: VecDeque<RecordBatch>,
     /// When each batch that has yet to commit was submitted.
     submitted: VecDeque<Time>,
     sealed_count: u64,
@@ -149,7 +149,7 @@ impl Batcher {
             let readers = std::mem::replace(&mut self.readers, self.author.bit());
             self.sealed_count += 1;
             self.pending_bytes += self.open.len();
-            self.sealed.push_back(Batch { author: self.author, readers, records: self.open.split() });
+            self.sealed.push_back(RecordBatch { author: self.author, readers, records: self.open.split() });
         }
     }
 

@@ -16,14 +16,14 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::context::Context;
 use super::link::Link;
-use super::{Cause, Connection, Engine, Topology};
+use super::{Connection, EndCause, Engine, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum ReconfigurationStep {
     /// Starts to end the sessions that cannot stay, and has new ones like them wait.
-    Bar,
+    Block,
     /// Waits until they are gone.
-    Vacate,
+    Drain,
     /// Records new links and orders.
     Record,
     /// Waits until what the worker has recorded is committed, and it has read what others had committed before.
@@ -31,14 +31,14 @@ pub enum Step {
     /// Stops taking messages in, as if the log were behind.
     Pause,
     /// Gives up the links whose home changes.
-    Emigrate,
-    Adopt,
+    Migrate,
+    Install,
     /// Lifts the bar and the pause. Before [`Step::Emigrate`] or [`Step::Adopt`], this calls the changeover off,
     /// and takes back the orders that were recorded for it.
     Resume,
 }
 
-pub struct Changeover {
+pub struct Reconfiguration {
     old: Arc<Topology>,
     new: Arc<Topology>,
     /// By link number.
@@ -60,16 +60,16 @@ pub(super) struct Passage {
     pub recounts: bool,
 }
 
-impl Changeover {
+impl Reconfiguration {
     /// The worker that writes the records, so that they keep their order.
     pub const RECORDER: WorkerId = WorkerId(0);
 
     /// `new` has to be a [successor](Topology::successor) of `old`.
-    pub fn new(old: Arc<Topology>, new: Arc<Topology>) -> Arc<Changeover> {
+    pub fn new(old: Arc<Topology>, new: Arc<Topology>) -> Arc<Reconfiguration> {
         let passage = |(id, after): (LinkId, &super::topology::LinkEntry)| {
             let before = old.find(id);
-            let moves = before.is_some_and(|before| before.home != after.home);
-            let terms = (before.and_then(|before| before.terms.as_deref()), after.terms.as_deref());
+            let moves = before.is_some_and(|before| before.owner != after.owner);
+            let terms = (before.and_then(|before| before.config.as_deref()), after.config.as_deref());
             let reopens = moves || !before.is_some_and(|before| before.keeps_sessions_as(after));
             let [was_limited, is_limited] =
                 [terms.0, terms.1].map(|terms| terms.is_some_and(|terms| terms.queue_limit.is_some()));
@@ -81,26 +81,26 @@ impl Changeover {
             }
         };
         let passages = new.links().map(passage).collect();
-        Arc::new(Changeover { old, new, passages, emigrants: Mutex::default() })
+        Arc::new(Reconfiguration { old, new, passages, emigrants: Mutex::default() })
     }
 
-    pub fn steps(&self) -> Vec<Step> {
+    pub fn steps(&self) -> Vec<ReconfigurationStep> {
         let moves = self.passages.iter().any(|passage| passage.moves);
         let settles = moves || self.passages.iter().any(|passage| passage.recounts);
         let grows = self.passages.len() > self.old.links().count();
         let records = grows || self.new_orders().next().is_some();
         let steps = [
-            (Step::Bar, true),
-            (Step::Vacate, true),
-            (Step::Record, records),
-            (Step::Commit, records),
-            (Step::Pause, settles || grows),
+            (ReconfigurationStep::Block, true),
+            (ReconfigurationStep::Drain, true),
+            (ReconfigurationStep::Record, records),
+            (ReconfigurationStep::Commit, records),
+            (ReconfigurationStep::Pause, settles || grows),
             // After the first, every message has committed. After the second, its link's home has it.
-            (Step::Commit, settles),
-            (Step::Commit, settles),
-            (Step::Emigrate, moves),
-            (Step::Adopt, true),
-            (Step::Resume, true),
+            (ReconfigurationStep::Commit, settles),
+            (ReconfigurationStep::Commit, settles),
+            (ReconfigurationStep::Migrate, moves),
+            (ReconfigurationStep::Install, true),
+            (ReconfigurationStep::Resume, true),
         ];
         steps.into_iter().filter_map(|(step, needed)| needed.then_some(step)).collect()
     }
@@ -111,8 +111,8 @@ impl Changeover {
     }
 
     fn new_orders(&self) -> impl Iterator<Item = LinkId> {
-        let before = |id| self.old.find(id).map(|link| link.orders).unwrap_or_default();
-        self.new.links().filter(move |(id, link)| link.orders != before(*id)).map(|(id, _)| id)
+        let before = |id| self.old.find(id).map(|link| link.admin_state).unwrap_or_default();
+        self.new.links().filter(move |(id, link)| link.admin_state != before(*id)).map(|(id, _)| id)
     }
 
     pub(super) fn passage(&self, link: LinkId) -> Passage {
@@ -152,49 +152,49 @@ impl Context {
 
 impl Engine {
     /// Returns whether this worker has finished the step. If not, it is to be given the same step again.
-    pub fn take_step(&mut self, changeover: &Arc<Changeover>, step: Step) -> bool {
+    pub fn reconfigure(&mut self, changeover: &Arc<Reconfiguration>, step: ReconfigurationStep) -> bool {
         match step {
-            Step::Bar => {
+            ReconfigurationStep::Block => {
                 self.leave_changeover();
                 self.cx.changeover = Some(changeover.clone());
-                self.end_where(Cause::Reconfigured, |connection| changeover.ends(connection));
+                self.end_where(EndCause::Reconfigured, |connection| changeover.ends(connection));
                 changeover.moving().for_each(|link| self.links.review_if_here(link));
             }
-            Step::Vacate => {
+            ReconfigurationStep::Drain => {
                 let lingers =
                     |connection: &Connection| connection.link.is_some() && changeover.ends(connection);
                 return !self.connections.iter().any(|(_, connection)| lingers(connection))
                     && self.links.have_vacated(changeover);
             }
-            Step::Record => self.record_changes(changeover),
-            Step::Commit => return self.has_committed(),
-            Step::Pause => self.cx.batcher.set_paused(true),
-            Step::Emigrate => return self.links.emigrate(changeover, &mut self.cx),
-            Step::Adopt => self.adopt(changeover),
-            Step::Resume => self.resume(),
+            ReconfigurationStep::Record => self.record_changes(changeover),
+            ReconfigurationStep::Commit => return self.has_committed(),
+            ReconfigurationStep::Pause => self.cx.batcher.set_paused(true),
+            ReconfigurationStep::Migrate => return self.links.emigrate(changeover, &mut self.cx),
+            ReconfigurationStep::Install => self.adopt(changeover),
+            ReconfigurationStep::Resume => self.resume(),
         }
         true
     }
 
     /// Closes the link's sessions on this worker in good order, and returns how many connections that ends.
     pub fn close_sessions(&mut self, link: LinkId) -> usize {
-        self.end_where(Cause::Operator, |connection| {
+        self.end_where(EndCause::Operator, |connection| {
             connection.link == Some(link) && connection.current_session().is_some()
         })
     }
 
-    pub(super) fn end_where(&mut self, cause: Cause, ends: impl Fn(&Connection) -> bool) -> usize {
+    pub(super) fn end_where(&mut self, cause: EndCause, ends: impl Fn(&Connection) -> bool) -> usize {
         let ending = self.connections.iter_mut().filter(|(_, connection)| ends(connection));
         ending.map(|(_, connection)| connection.end(cause, &mut self.cx)).count()
     }
 
-    fn record_changes(&mut self, changeover: &Changeover) {
+    fn record_changes(&mut self, changeover: &Reconfiguration) {
         let mut records = Vec::new();
         for (id, link) in changeover.new.links().skip(changeover.old.links().count()) {
             record::write_link(&mut records, id, &link.name, Default::default());
         }
         for id in changeover.new_orders() {
-            record::write_orders(&mut records, id, changeover.new.link(id).orders);
+            record::write_admin_state(&mut records, id, changeover.new.link(id).admin_state);
         }
         self.record(&records);
     }
@@ -206,14 +206,17 @@ impl Engine {
         if !Arc::ptr_eq(&self.cx.topology, &changeover.new) {
             let mut records = Vec::new();
             for id in changeover.new_orders() {
-                changeover.old.find(id).inspect(|link| record::write_orders(&mut records, id, link.orders));
+                changeover
+                    .old
+                    .find(id)
+                    .inspect(|link| record::write_admin_state(&mut records, id, link.admin_state));
             }
             self.record(&records);
         }
     }
 
     fn record(&mut self, records: &[u8]) {
-        if self.cx.worker != Changeover::RECORDER || !self.cx.durable {
+        if self.cx.worker != Reconfiguration::RECORDER || !self.cx.durable {
             return;
         }
         for record in record::split(records) {
@@ -230,9 +233,9 @@ impl Engine {
         self.awaited_commit.take_if(|committed| committed.load(Relaxed)).is_some()
     }
 
-    fn adopt(&mut self, changeover: &Changeover) {
+    fn adopt(&mut self, changeover: &Reconfiguration) {
         // A source that is no longer allowed could still connect until now.
-        self.end_where(Cause::Reconfigured, |connection| changeover.ends(connection));
+        self.end_where(EndCause::Reconfigured, |connection| changeover.ends(connection));
         let cx = &mut self.cx;
         cx.topology = changeover.new.clone();
         cx.memory_budget = cx.topology.memory_budget();

@@ -18,7 +18,7 @@ use super::context::Context;
 use super::intake::Blocker;
 use super::session::Session;
 use super::stream::Stream;
-use super::{Cause, ConnectionId, Counter, Event, Note, SessionId};
+use super::{ConnectionId, Counter, EndCause, Event, SessionId, WorkerMessage};
 
 /// After the peer's close on a connection that we dialled, it gets this long to open or hang up.
 const REOPEN_DELAY: Duration = Duration::from_secs(1);
@@ -203,13 +203,13 @@ impl Connection {
         self.stream.stir(cx);
     }
 
-    pub(super) fn end_of_input(&mut self, cause: Cause, cx: &mut Context) {
+    pub(super) fn end_of_input(&mut self, cause: EndCause, cx: &mut Context) {
         self.stream.ended = Some(cause);
         self.stream.stir(cx);
     }
 
     /// A connection that is being read finds its end by that.
-    pub(super) fn end_of_output(&mut self, cause: Cause, cx: &mut Context) {
+    pub(super) fn end_of_output(&mut self, cause: EndCause, cx: &mut Context) {
         let is_read = self.wants_input();
         match &mut self.state {
             _ if is_read => {}
@@ -304,8 +304,8 @@ impl Connection {
             }
             (State::HangingUp(_), _) => self.state = State::Abandoned,
             (State::Closed(_), Some(link)) => self.offer(link, cx),
-            (State::Connecting(_), _) => self.end(Cause::Broken(std::io::ErrorKind::TimedOut), cx),
-            (State::Closed(_) | State::Offered(_), _) => self.end(Cause::NoOpen, cx),
+            (State::Connecting(_), _) => self.end(EndCause::Broken(std::io::ErrorKind::TimedOut), cx),
+            (State::Closed(_) | State::Offered(_), _) => self.end(EndCause::NoOpen, cx),
         }
         self.stream.stir(cx);
     }
@@ -328,12 +328,14 @@ impl Connection {
     }
 
     /// Ends the session if there is one, and with it the connection unless the cause keeps that.
-    pub(super) fn end(&mut self, cause: Cause, cx: &mut Context) {
+    pub(super) fn end(&mut self, cause: EndCause, cx: &mut Context) {
         let peer = self.stream.peer;
         match &mut self.state {
             State::Open(session) => return session.end(cause, &mut self.stream, cx),
             State::HangingUp(_) | State::Abandoned => return,
-            &mut State::Seating { link, session, .. } => cx.post_home(link, Note::Left(link, session)),
+            &mut State::Seating { link, session, .. } => {
+                cx.post_home(link, WorkerMessage::Left(link, session))
+            }
             _ => {}
         }
         match self.dialled {
@@ -413,8 +415,8 @@ impl Connection {
             Ok(packet) => {
                 return packet.map(|(packet, length)| self.control(packet, cx).map_or(0, |()| length));
             }
-            Err(matip::Error::Version(_)) => self.end(Cause::WrongVersion, cx),
-            Err(_) => self.end(Cause::WrongLength, cx),
+            Err(matip::Error::Version(_)) => self.end(EndCause::WrongVersion, cx),
+            Err(_) => self.end(EndCause::WrongLength, cx),
         }
         Some(0)
     }
@@ -427,7 +429,7 @@ impl Connection {
     /// The packets that arrived before the end are handled first. Without BATAP they may wait for room for any length
     /// of time, and the session makes way meanwhile.
     #[cold]
-    fn notice_end(&mut self, cause: Cause, cx: &mut Context) {
+    fn notice_end(&mut self, cause: EndCause, cx: &mut Context) {
         let packets_wait = match &mut self.state {
             State::Seating { .. } => true,
             State::Open(session) if !session.inbound.wants_input() => {
@@ -444,7 +446,7 @@ impl Connection {
     }
 
     #[cold]
-    fn finish_session(&mut self, cause: Cause, cx: &mut Context) {
+    fn finish_session(&mut self, cause: EndCause, cx: &mut Context) {
         let State::Open(session) = std::mem::replace(&mut self.state, State::Abandoned) else { return };
         let stays = !cx.stopping && cx.changeover.as_ref().is_none_or(|changeover| !changeover.ends(self));
         let keep = stays && (cause.keeps_connection() || self.stream.reopens(cause));
@@ -452,7 +454,7 @@ impl Connection {
         let reset = !keep && !session.outbound.has_left(self.stream.written);
         let left = if reset { self.stream.written } else { u64::MAX };
         self.served =
-            session.went_unanswered(cause).then_some(false).or((cause == Cause::Overrun).then_some(true));
+            session.went_unanswered(cause).then_some(false).or((cause == EndCause::Overrun).then_some(true));
         session.finish(cause, left, &self.stream, cx);
         match self.dialled {
             _ if !keep => self.leave(cause, reset, cx),
@@ -465,11 +467,11 @@ impl Connection {
         }
     }
 
-    fn leave(&mut self, cause: Cause, reset: bool, cx: &mut Context) {
+    fn leave(&mut self, cause: EndCause, reset: bool, cx: &mut Context) {
         if let Some(counter) = cause.counter() {
             cx.counters.count(counter);
         }
-        if reset || matches!(cause, Cause::Broken(_) | Cause::CrowdedOut) {
+        if reset || matches!(cause, EndCause::Broken(_) | EndCause::CrowdedOut) {
             self.stream.discard_output();
             self.state = State::Abandoned;
         } else {

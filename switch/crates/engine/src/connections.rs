@@ -8,7 +8,7 @@ use super::context::Context;
 use super::parcel::Parcel;
 use super::session::Session;
 use super::stream::Stream;
-use super::{Connection, Note, SessionId};
+use super::{Connection, SessionId, WorkerMessage};
 
 #[derive(Default)]
 pub struct Connections(Slab<Connection>);
@@ -20,8 +20,10 @@ impl Connections {
     pub fn lend(&mut self, session: SessionId, parcel: Box<Parcel>, cx: &mut Context) {
         match self.find(session, cx) {
             Some((session, stream)) => session.outbound.send(parcel, stream, cx),
-            None if session.worker() != cx.worker => cx.post(session.worker(), Note::Lend(session, parcel)),
-            None => cx.post_home(parcel.queue.link, Note::Returned(session, parcel)),
+            None if session.worker() != cx.worker => {
+                cx.post(session.worker(), WorkerMessage::Lend(session, parcel))
+            }
+            None => cx.post_home(parcel.queue.link, WorkerMessage::Returned(session, parcel)),
         }
     }
 

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use matip_common::time::{Time, Timers, Timestamp};
-use matip_record::log::Fetch;
+use matip_record::log::FetchRequest;
 use matip_record::{LinkId, WorkerId};
 
 use super::batcher::Batcher;
 use super::intake::Intake;
 use super::translation::Translator;
-use super::{Changeover, ConnectionId, Counters, Event, Note, SessionId, Topology};
+use super::{ConnectionId, Counters, Event, Reconfiguration, SessionId, Topology, WorkerMessage};
 
 pub struct Context {
     pub worker: WorkerId,
@@ -22,7 +22,7 @@ pub struct Context {
     /// What the heads of its queues take of that.
     pub queued_bytes: usize,
     pub stopping: bool,
-    pub changeover: Option<Arc<Changeover>>,
+    pub changeover: Option<Arc<Reconfiguration>>,
     /// The sessions without BATAP that the switch ends as planned. What they leave unread would be lost.
     pub leaving: Vec<(SessionId, LinkId)>,
     pub sessions_begun: u32,
@@ -37,9 +37,9 @@ pub struct Context {
     pub laps: super::laps::Laps,
     pub translator: Translator,
     /// Those that have yet to be given to the log.
-    pub fetches: VecDeque<Fetch>,
+    pub fetches: VecDeque<FetchRequest>,
     /// The notes for each worker, this one included.
-    pub bags: Vec<Vec<Note>>,
+    pub bags: Vec<Vec<WorkerMessage>>,
     /// The connections that the backend should attend to.
     pub ready: Vec<ConnectionId>,
     /// Empty output buffers.
@@ -53,11 +53,11 @@ pub struct Context {
 
 impl Context {
     #[inline]
-    pub fn post(&mut self, to: WorkerId, note: Note) {
+    pub fn post(&mut self, to: WorkerId, note: WorkerMessage) {
         self.bags[to.index()].push(note);
     }
 
-    pub fn post_home(&mut self, link: LinkId, note: Note) {
-        self.post(self.topology.link(link).home, note);
+    pub fn post_home(&mut self, link: LinkId, note: WorkerMessage) {
+        self.post(self.topology.link(link).owner, note);
     }
 }

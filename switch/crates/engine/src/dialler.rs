@@ -24,7 +24,7 @@ pub struct Dialler {
 
 impl Dialler {
     pub fn new(terms: &config::Link, seed: u64) -> Dialler {
-        let (pause, random) = (limits::REDIAL_LEAST, fastrand::Rng::with_seed(seed));
+        let (pause, random) = (limits::MIN_REDIAL_DELAY, fastrand::Rng::with_seed(seed));
         Dialler {
             addresses: terms.dial.clone(),
             next: 0,
@@ -46,7 +46,7 @@ impl Dialler {
                     terms.dial.iter().position(|&address| address == self.addresses[*index]).unwrap_or(0);
             }
             self.addresses.clone_from(&terms.dial);
-            (self.next, self.pause, self.not_before) = (0, limits::REDIAL_LEAST, Time(0));
+            (self.next, self.pause, self.not_before) = (0, limits::MIN_REDIAL_DELAY, Time(0));
         }
     }
 
@@ -80,7 +80,7 @@ impl Dialler {
             self.left_first = now;
         }
         if served {
-            self.pause = limits::REDIAL_LEAST;
+            self.pause = limits::MIN_REDIAL_DELAY;
             self.start_round(now);
         } else if address == self.next && now >= self.not_before {
             self.next += 1;
@@ -94,6 +94,6 @@ impl Dialler {
     fn start_round(&mut self, now: Time) {
         self.next = 0;
         self.not_before = now + self.pause.mul_f64(0.5 + self.random.f64() / 2.0);
-        self.pause = (self.pause * 2).min(limits::REDIAL_MOST);
+        self.pause = (self.pause * 2).min(limits::MAX_REDIAL_DELAY);
     }
 }

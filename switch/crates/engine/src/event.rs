@@ -27,12 +27,12 @@ pub enum Event {
     /// A connection was ended while it carried no session.
     Dropped {
         peer: SocketAddr,
-        cause: Cause,
+        cause: EndCause,
     },
     DialFailed {
         link: LinkId,
         peer: SocketAddr,
-        cause: Cause,
+        cause: EndCause,
     },
     Opened {
         link: LinkId,
@@ -41,7 +41,7 @@ pub enum Event {
     Ended {
         link: LinkId,
         peer: SocketAddr,
-        cause: Cause,
+        cause: EndCause,
     },
     /// `link` is the one that the message came from, and `addressee` the first of those concerned.
     Intercepted {
@@ -79,7 +79,7 @@ pub enum Event {
 
 /// Why a session or a connection ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum EndCause {
     WrongVersion,
     WrongLength,
     DataBeforeOpen,
@@ -91,7 +91,7 @@ pub enum Cause {
     Reopened,
     HungUp,
     Broken(io::ErrorKind),
-    Tls(matip_tls::Fault),
+    Tls(matip_tls::TlsError),
     Replaced,
     Unacknowledged,
     NoFreeSerial,
@@ -102,24 +102,24 @@ pub enum Cause {
     Operator,
 }
 
-impl Cause {
+impl EndCause {
     pub(super) fn counter(self) -> Option<Counter> {
         match self {
-            Cause::WrongVersion => Some(Counter::WrongVersion),
-            Cause::WrongLength => Some(Counter::WrongLength),
-            Cause::DataBeforeOpen => Some(Counter::DataBeforeOpen),
-            Cause::CrowdedOut => Some(Counter::CrowdedOut),
-            Cause::NoOpen | Cause::Unproven => Some(Counter::NoOpen),
-            Cause::Tls(_) => Some(Counter::TlsFailed),
-            Cause::Replaced => Some(Counter::Replaced),
-            Cause::Unacknowledged | Cause::NoFreeSerial | Cause::Silent => Some(Counter::Unanswered),
+            EndCause::WrongVersion => Some(Counter::WrongVersion),
+            EndCause::WrongLength => Some(Counter::WrongLength),
+            EndCause::DataBeforeOpen => Some(Counter::DataBeforeOpen),
+            EndCause::CrowdedOut => Some(Counter::CrowdedOut),
+            EndCause::NoOpen | EndCause::Unproven => Some(Counter::NoOpen),
+            EndCause::Tls(_) => Some(Counter::TlsFailed),
+            EndCause::Replaced => Some(Counter::Replaced),
+            EndCause::Unacknowledged | EndCause::NoFreeSerial | EndCause::Silent => Some(Counter::Unanswered),
             _ => None,
         }
     }
 
     /// Whether the connection may carry another session afterwards.
     pub(super) fn keeps_connection(self) -> bool {
-        matches!(self, Cause::Closed(_) | Cause::Reopened)
+        matches!(self, EndCause::Closed(_) | EndCause::Reopened)
     }
 
     /// Whether the switch ends the session of its own accord, and so says so with a close.
@@ -129,46 +129,46 @@ impl Cause {
 
     /// Whether the peer is still heard and answered while the session ends.
     pub(super) fn is_gentle(self) -> bool {
-        matches!(self, Cause::Replaced | Cause::Overrun) || self.is_planned()
+        matches!(self, EndCause::Replaced | EndCause::Overrun) || self.is_planned()
     }
 
     /// Whether something waits for the connection to be gone.
     pub(super) fn is_awaited(self) -> bool {
-        matches!(self, Cause::Shutdown | Cause::Reconfigured)
+        matches!(self, EndCause::Shutdown | EndCause::Reconfigured)
     }
 
     /// Whether a sound session is ended, which gets the time to finish what is in flight.
     pub fn is_planned(self) -> bool {
-        matches!(self, Cause::Shutdown | Cause::Reconfigured | Cause::Operator)
+        matches!(self, EndCause::Shutdown | EndCause::Reconfigured | EndCause::Operator)
     }
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for EndCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Cause::WrongVersion => "not MATIP: wrong version",
-            Cause::WrongLength => "not MATIP: packet length below 4",
-            Cause::DataBeforeOpen => "data before an open",
-            Cause::CrowdedOut => "no session yet, and a newer connection needed the room",
-            Cause::NoOpen => "no session opened in time",
-            Cause::Unproven => "it opened over UDP and did not answer the status query; see `udp_probe`",
-            Cause::Refused(refusal) => return write!(f, "the peer refused our open: {refusal}"),
-            Cause::Closed(0) => "the peer closed the session in good order",
-            Cause::Closed(code) => return write!(f, "the peer closed the session with code {code:02X}"),
-            Cause::Reopened => "the peer opened anew",
-            Cause::HungUp => "the peer closed the connection",
-            Cause::Broken(kind) => return kind.fmt(f),
-            Cause::Tls(fault) => return fault.fmt(f),
-            Cause::Replaced => "replaced by a newer session",
-            Cause::Unacknowledged => "a message was not acknowledged after all its tries",
-            Cause::NoFreeSerial => "no BATAP serial is free",
-            Cause::Silent => "status queries went unanswered",
-            Cause::Overrun => {
+            EndCause::WrongVersion => "not MATIP: wrong version",
+            EndCause::WrongLength => "not MATIP: packet length below 4",
+            EndCause::DataBeforeOpen => "data before an open",
+            EndCause::CrowdedOut => "no session yet, and a newer connection needed the room",
+            EndCause::NoOpen => "no session opened in time",
+            EndCause::Unproven => "it opened over UDP and did not answer the status query; see `udp_probe`",
+            EndCause::Refused(refusal) => return write!(f, "the peer refused our open: {refusal}"),
+            EndCause::Closed(0) => "the peer closed the session in good order",
+            EndCause::Closed(code) => return write!(f, "the peer closed the session with code {code:02X}"),
+            EndCause::Reopened => "the peer opened anew",
+            EndCause::HungUp => "the peer closed the connection",
+            EndCause::Broken(kind) => return kind.fmt(f),
+            EndCause::Tls(fault) => return fault.fmt(f),
+            EndCause::Replaced => "replaced by a newer session",
+            EndCause::Unacknowledged => "a message was not acknowledged after all its tries",
+            EndCause::NoFreeSerial => "no BATAP serial is free",
+            EndCause::Silent => "status queries went unanswered",
+            EndCause::Overrun => {
                 "it sent more than could be held while it was pushed back, and is to repeat that"
             }
-            Cause::Shutdown => "the switch is stopping",
-            Cause::Reconfigured => "its link has changed",
-            Cause::Operator => "an operator closed it",
+            EndCause::Shutdown => "the switch is stopping",
+            EndCause::Reconfigured => "its link has changed",
+            EndCause::Operator => "an operator closed it",
         })
     }
 }

@@ -11,19 +11,19 @@ use matip_wire::matip::Refusal;
 
 use super::histogram::{Histogram, Runs};
 use super::parcel::Parcel;
-use super::{Cause, Engine, Event};
+use super::{EndCause, Engine, Event};
 
 #[derive(Default)]
 pub struct Gauges {
     /// By link number. They stand apart from the contacts so that few cache lines hold all that messages touch.
-    flows: Vec<Flow>,
+    flows: Vec<LinkTraffic>,
     contacts: Vec<Contact>,
     pub commit_times: Histogram,
     delivery_times: Runs,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Flow {
+pub struct LinkTraffic {
     pub received: u64,
     pub delivered: u64,
 }
@@ -38,10 +38,10 @@ struct Contact {
 /// Why a link lost a session, or did not get one.
 #[derive(Clone, Copy)]
 pub enum Mishap {
-    Ended(SocketAddr, Cause),
-    DialFailed(SocketAddr, Cause),
+    Ended(SocketAddr, EndCause),
+    DialFailed(SocketAddr, EndCause),
     Refused(SocketAddr, Refusal),
-    Unrecognised(SocketAddr, matip_tls::Fault),
+    Unrecognised(SocketAddr, matip_tls::TlsError),
 }
 
 impl fmt::Display for Mishap {
@@ -57,12 +57,12 @@ impl fmt::Display for Mishap {
 
 /// One worker's part of a link's figures.
 #[derive(Default)]
-pub struct LinkReading {
-    pub flow: Flow,
+pub struct LinkStats {
+    pub traffic: LinkTraffic,
     pub sessions: usize,
     /// The first few.
     pub peers: Vec<SocketAddr>,
-    pub last_mishap: Option<(Timestamp, Mishap)>,
+    pub last_failure: Option<(Timestamp, Mishap)>,
     /// The other link whose sessions serve it now.
     pub diverted_to: Option<LinkId>,
     /// Whether its partner opens sessions and acknowledges nothing.
@@ -87,7 +87,7 @@ fn entry<T: Default>(list: &mut Vec<T>, link: LinkId) -> &mut T {
 
 impl Gauges {
     #[inline(always)]
-    pub fn flow(&mut self, link: LinkId) -> &mut Flow {
+    pub fn flow(&mut self, link: LinkId) -> &mut LinkTraffic {
         entry(&mut self.flows, link)
     }
 
@@ -108,7 +108,7 @@ impl Gauges {
             Event::Ended { link, peer, cause } => {
                 let peers = &mut entry(&mut self.contacts, link).peers;
                 peers.iter().position(|&other| other == peer).map(|place| peers.remove(place));
-                if !matches!(cause, Cause::Reopened | Cause::Shutdown | Cause::Reconfigured) {
+                if !matches!(cause, EndCause::Reopened | EndCause::Shutdown | EndCause::Reconfigured) {
                     self.note(link, Mishap::Ended(peer, cause), wall);
                 }
             }
@@ -117,13 +117,13 @@ impl Gauges {
     }
 }
 
-impl LinkReading {
-    pub fn merge(&mut self, other: LinkReading) {
-        self.flow.merge(other.flow);
+impl LinkStats {
+    pub fn merge(&mut self, other: LinkStats) {
+        self.traffic.merge(other.traffic);
         self.sessions += other.sessions;
         self.peers.extend(other.peers.iter().take(limits::STATUS_PEERS - self.peers.len()));
-        self.last_mishap =
-            self.last_mishap.into_iter().chain(other.last_mishap).max_by_key(|(time, _)| *time);
+        self.last_failure =
+            self.last_failure.into_iter().chain(other.last_failure).max_by_key(|(time, _)| *time);
         self.diverted_to = self.diverted_to.or(other.diverted_to);
         self.unresponsive |= other.unresponsive;
         self.in_flight += other.in_flight;
@@ -132,8 +132,8 @@ impl LinkReading {
     }
 }
 
-impl Flow {
-    pub fn merge(&mut self, other: Flow) {
+impl LinkTraffic {
+    pub fn merge(&mut self, other: LinkTraffic) {
         self.received += other.received;
         self.delivered += other.delivered;
     }
@@ -141,7 +141,7 @@ impl Flow {
 
 impl Engine {
     /// By link number, as far as any has carried a message here.
-    pub fn flows(&self) -> &[Flow] {
+    pub fn link_traffic(&self) -> &[LinkTraffic] {
         &self.cx.gauges.flows
     }
 
@@ -150,16 +150,16 @@ impl Engine {
         [self.cx.gauges.commit_times.clone(), self.cx.gauges.delivery_times.histogram()]
     }
 
-    pub fn read_links(&self, numbers: Range<usize>) -> Vec<LinkReading> {
+    pub fn link_stats(&self, numbers: Range<usize>) -> Vec<LinkStats> {
         numbers.map(|number| self.read_link(number)).collect()
     }
 
-    fn read_link(&self, number: usize) -> LinkReading {
-        let flow = self.flows().get(number).copied().unwrap_or_default();
-        let mut reading = LinkReading { flow, ..LinkReading::default() };
+    fn read_link(&self, number: usize) -> LinkStats {
+        let flow = self.link_traffic().get(number).copied().unwrap_or_default();
+        let mut reading = LinkStats { traffic: flow, ..LinkStats::default() };
         if let Some(Contact { peers, last_mishap }) = self.cx.gauges.contacts.get(number) {
             reading.peers.extend(peers.iter().take(limits::STATUS_PEERS));
-            (reading.sessions, reading.last_mishap) = (peers.len(), *last_mishap);
+            (reading.sessions, reading.last_failure) = (peers.len(), *last_mishap);
         }
         if let Some(Some(link)) = self.links.links.get(number) {
             reading.diverted_to = link.kin.as_ref().filter(|kin| kin.diverted).and_then(|kin| kin.alternate);

@@ -20,18 +20,18 @@ pub fn settle(
     for family in families(links) {
         let members = || family.iter().map(|&number| (number, &links[number]));
         let suits = |&worker: &WorkerId| {
-            members().filter_map(|(_, link)| link.terms.as_ref()?.via).all(|via| can_dial(worker, via))
+            members().filter_map(|(_, link)| link.config.as_ref()?.via).all(|via| can_dial(worker, via))
         };
         let staying = |worker| -> u32 {
             members()
-                .filter(|(_, link)| link.home == worker)
+                .filter(|(_, link)| link.owner == worker)
                 .map(|(number, link)| attachment(number, link))
                 .sum()
         };
-        let in_turn = (links[family[0]].home.index()..).take(workers).map(|n| WorkerId((n % workers) as u8));
+        let in_turn = (links[family[0]].owner.index()..).take(workers).map(|n| WorkerId((n % workers) as u8));
         let home = in_turn.filter(suits).min_by_key(|&worker| Reverse(staying(worker)));
-        let home = home.unwrap_or(links[family[0]].home);
-        family.iter().for_each(|&number| links[number].home = home);
+        let home = home.unwrap_or(links[family[0]].owner);
+        family.iter().for_each(|&number| links[number].owner = home);
     }
 }
 
@@ -40,7 +40,7 @@ pub fn settle(
 fn families(links: &[LinkEntry]) -> Vec<Vec<usize>> {
     let mut neighbours = vec![Vec::new(); links.len()];
     for (number, link) in links.iter().enumerate() {
-        for other in link.alternate.into_iter().chain(link.orders.diverted_to()) {
+        for other in link.alternate.into_iter().chain(link.admin_state.diverted_to()) {
             neighbours[number].push(other.index());
             neighbours[other.index()].push(number);
         }

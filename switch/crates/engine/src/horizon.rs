@@ -73,7 +73,7 @@ impl Horizon {
         }
         let reach =
             if std::mem::take(&mut self.starved) { self.reach * 2 } else { self.reach - self.reach / 16 };
-        self.reach = reach.clamp(LEAST_REACH, limits::SEND_HORIZON);
+        self.reach = reach.clamp(LEAST_REACH, limits::SEND_WATERMARK_LEAD);
         self.propose(position + self.reach)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use matip_common::limits;
 use matip_common::time::Time;
 use matip_config as config;
-use matip_record::{Arrival, Letterhead};
+use matip_record::{HeaderTemplate, IncomingMessage};
 use matip_wire::batap;
 use matip_wire::batap::{Payload, Serial};
 use matip_wire::charset::Charset;
@@ -22,7 +22,7 @@ use super::{Counter, SessionId};
 pub struct Inbound {
     session: SessionId,
     pub terms: Arc<config::Link>,
-    letterhead: Letterhead,
+    letterhead: HeaderTemplate,
     /// What the session waits for. Unless it is holding messages, its stream is not read meanwhile.
     pub blocker: Option<Blocker>,
     /// When it was last pushed back.
@@ -46,7 +46,7 @@ impl Inbound {
     pub fn new(
         session: SessionId,
         terms: Arc<config::Link>,
-        letterhead: Letterhead,
+        letterhead: HeaderTemplate,
         carrier: Carrier,
     ) -> Inbound {
         Inbound {
@@ -90,10 +90,12 @@ impl Inbound {
     /// Any message on such a link. If it has to wait, the TCP window pushes back.
     #[inline(never)]
     pub fn plain(&mut self, bytes: &[u8], stream: &mut Stream, cx: &mut Context) -> Result<(), Later> {
-        cx.take_in_any(&self.letterhead, Arrival { bytes, possible_duplicate: false }).map_err(|blocker| {
-            self.wait_for(blocker, stream, cx);
-            Later
-        })
+        cx.take_in_any(&self.letterhead, IncomingMessage { bytes, possible_duplicate: false }).map_err(
+            |blocker| {
+                self.wait_for(blocker, stream, cx);
+                Later
+            },
+        )
     }
 
     /// The same in a coding other than ASCII.
@@ -145,7 +147,7 @@ impl Inbound {
         };
         let possible_duplicate =
             possible_duplicate || self.doubles.as_ref().is_some_and(|seen| seen.has(serial, bytes));
-        cx.take_in(&self.letterhead, Arrival { bytes, possible_duplicate })?;
+        cx.take_in(&self.letterhead, IncomingMessage { bytes, possible_duplicate })?;
         if let Some(seen) = &mut self.doubles {
             seen.note(serial, bytes);
         }

@@ -5,15 +5,15 @@ use std::collections::VecDeque;
 use matip_common::limits;
 use matip_common::time::{Time, Timestamp};
 use matip_record as record;
-use matip_record::{Arrival, Letterhead, LinkId, MessageId, NO_LINK, Reason, Stamp};
+use matip_record::{HeaderTemplate, IncomingMessage, LinkId, MessageId, MessageStamp, NO_LINK, Reason};
 use matip_wire::envelope::{Single, offset_in};
 use matip_wire::{Priority, envelope, matip};
 
 use super::batcher::Batcher;
 use super::context::Context;
 use super::laps::{Fingerprint, Laps};
-use super::router::{Purpose, Routing, ShortCut, Target};
-use super::{ConnectionId, Counter, Flow, Topology, service};
+use super::routing::{Purpose, RoutingResult, ShortCut, Target};
+use super::{ConnectionId, Counter, LinkTraffic, Topology, service};
 
 /// What keeps a message from being taken now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub enum Blocker {
 
 pub struct Intake {
     /// Of the message at hand, as is its fingerprint if it is readable.
-    routing: Routing,
+    routing: RoutingResult,
     print: Option<Fingerprint>,
     /// Workers number their messages in interleaved series.
     next_id: u64,
@@ -45,7 +45,7 @@ pub struct Intake {
 impl Intake {
     pub fn new(first_id: MessageId, worker: usize, workers: usize) -> Intake {
         Intake {
-            routing: Routing::default(),
+            routing: RoutingResult::default(),
             print: None,
             next_id: first_id.0 + worker as u64,
             id_step: workers as u64,
@@ -77,12 +77,12 @@ impl Intake {
 
 /// What the short cut needs, looked up once for all the messages of a read.
 struct Hopper<'a> {
-    from: &'a Letterhead,
+    from: &'a HeaderTemplate,
     routes: ShortCut<'a>,
     topology: &'a Topology,
     intake: &'a mut Intake,
     batcher: &'a mut Batcher,
-    flow: &'a mut Flow,
+    flow: &'a mut LinkTraffic,
     laps: &'a mut Laps,
     now: Time,
     wall: Timestamp,
@@ -91,7 +91,7 @@ struct Hopper<'a> {
 impl Hopper<'_> {
     /// Returns false, having done nothing, if the message has to go the long way.
     #[inline(always)]
-    fn take(&mut self, arrival: Arrival<'_>) -> bool {
+    fn take(&mut self, arrival: IncomingMessage<'_>) -> bool {
         match Single::parse_usual(arrival.bytes) {
             Some(single) => self.take_single(single, arrival),
             None => self.take_unusual(arrival.bytes, arrival.possible_duplicate),
@@ -101,11 +101,11 @@ impl Hopper<'_> {
     #[inline(never)]
     fn take_unusual(&mut self, bytes: &[u8], possible_duplicate: bool) -> bool {
         Single::parse(bytes)
-            .is_some_and(|single| self.take_single(single, Arrival { bytes, possible_duplicate }))
+            .is_some_and(|single| self.take_single(single, IncomingMessage { bytes, possible_duplicate }))
     }
 
     #[inline(always)]
-    fn take_single(&mut self, single: Single<'_>, arrival: Arrival<'_>) -> bool {
+    fn take_single(&mut self, single: Single<'_>, arrival: IncomingMessage<'_>) -> bool {
         let Some((priority, link)) = self.routes.route(single) else { return false };
         let entry = self.topology.link(link);
         if !entry.takes_all() || self.intake.disk_full || self.batcher.is_behind() {
@@ -117,12 +117,12 @@ impl Hopper<'_> {
             return false;
         }
         self.laps.note(print, from, 1, self.now);
-        let stamp = Stamp { id: self.intake.number(), received: self.wall, priority };
+        let stamp = MessageStamp { id: self.intake.number(), received: self.wall, priority };
         let length = record::message_length(arrival.bytes.len(), 1, 1);
         let out = self.batcher.room_for(length);
         self.from.write(out, length, stamp, arrival);
-        record::write_sole_share(out, link, single.addressee);
-        self.batcher.add_reader(entry.home);
+        record::write_single_delivery(out, link, single.addressee);
+        self.batcher.add_reader(entry.owner);
         self.flow.received += 1;
         true
     }
@@ -140,7 +140,7 @@ impl Context {
                     && !self.stopping
                     && !self.is_leaving(link)
             }
-            Blocker::Hold(link) => self.topology.link(link).orders.intake_held && !self.is_leaving(link),
+            Blocker::Hold(link) => self.topology.link(link).admin_state.intake_held && !self.is_leaving(link),
         }
     }
 
@@ -164,8 +164,8 @@ impl Context {
     }
 
     #[inline]
-    pub(super) fn stamp(&mut self, priority: Priority) -> Stamp {
-        Stamp { id: self.intake.number(), received: self.wall, priority }
+    pub(super) fn stamp(&mut self, priority: Priority) -> MessageStamp {
+        MessageStamp { id: self.intake.number(), received: self.wall, priority }
     }
 
     /// Counts a message against its sender's rate. The router keeps a link that has one off the short cut.
@@ -178,17 +178,17 @@ impl Context {
 
     /// Takes the message for all its addressees, or for none.
     #[inline(always)]
-    pub fn take_in(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
+    pub fn take_in(&mut self, from: &HeaderTemplate, arrival: IncomingMessage<'_>) -> Result<(), Blocker> {
         if self.hopper(from).take(arrival) { Ok(()) } else { self.take_in_any(from, arrival) }
     }
 
     /// Takes the data packets that `bytes` start with, from a link without BATAP, for as long as they can take the
     /// short cut. Returns the rest.
     #[inline(always)]
-    pub fn take_in_run<'a>(&mut self, from: &Letterhead, mut bytes: &'a [u8]) -> &'a [u8] {
+    pub fn take_in_run<'a>(&mut self, from: &HeaderTemplate, mut bytes: &'a [u8]) -> &'a [u8] {
         let mut hopper = self.hopper(from);
         while let Some((payload, rest)) = matip::split_data(bytes)
-            && hopper.take(Arrival { bytes: payload, possible_duplicate: false })
+            && hopper.take(IncomingMessage { bytes: payload, possible_duplicate: false })
         {
             bytes = rest;
         }
@@ -196,17 +196,21 @@ impl Context {
     }
 
     #[inline(always)]
-    fn hopper<'a>(&'a mut self, from: &'a Letterhead) -> Hopper<'a> {
+    fn hopper<'a>(&'a mut self, from: &'a HeaderTemplate) -> Hopper<'a> {
         let Context { topology, intake, batcher, gauges, laps, now, wall, .. } = self;
         let (routes, flow) = (topology.router.short_cut(from.source()), gauges.flow(from.source()));
         Hopper { from, routes, topology, intake, batcher, flow, laps, now: *now, wall: *wall }
     }
 
     #[inline(never)]
-    pub(super) fn take_in_any(&mut self, from: &Letterhead, arrival: Arrival<'_>) -> Result<(), Blocker> {
+    pub(super) fn take_in_any(
+        &mut self,
+        from: &HeaderTemplate,
+        arrival: IncomingMessage<'_>,
+    ) -> Result<(), Blocker> {
         self.check_sender(from.source())?;
         let skipped = self.route(from, arrival.bytes);
-        if self.intake.routing.several {
+        if self.intake.routing.has_several_messages {
             return self.take_in_several(from, arrival);
         }
         self.check_targets(from.source())?;
@@ -216,7 +220,7 @@ impl Context {
 
     /// Takes all the messages of a packet or none, since a packet that has to wait is offered again whole.
     #[cold]
-    fn take_in_several(&mut self, from: &Letterhead, packet: Arrival<'_>) -> Result<(), Blocker> {
+    fn take_in_several(&mut self, from: &HeaderTemplate, packet: IncomingMessage<'_>) -> Result<(), Blocker> {
         let mut total = 0;
         for bytes in envelope::messages(packet.bytes) {
             self.route(from, bytes);
@@ -231,14 +235,14 @@ impl Context {
         }
         for bytes in envelope::messages(packet.bytes) {
             let skipped = self.route(from, bytes);
-            self.store(from, Arrival { bytes, ..packet }, offset_in(packet.bytes, bytes), skipped);
+            self.store(from, IncomingMessage { bytes, ..packet }, offset_in(packet.bytes, bytes), skipped);
         }
         Ok(())
     }
 
     /// Routes a message, and returns how many optional copies are left out.
     #[inline]
-    fn route(&mut self, from: &Letterhead, bytes: &[u8]) -> usize {
+    fn route(&mut self, from: &HeaderTemplate, bytes: &[u8]) -> usize {
         let Intake { routing, print, .. } = &mut self.intake;
         let envelope = self.topology.router.route(bytes, from.source(), routing);
         *print = envelope.map(|envelope| self.laps.fingerprint(&envelope));
@@ -251,7 +255,7 @@ impl Context {
     /// What holds up the message just routed.
     #[inline]
     fn check_targets(&self, from: LinkId) -> Result<(), Blocker> {
-        self.intake.routing.shares().try_for_each(|share| match share.target {
+        self.intake.routing.deliveries().try_for_each(|share| match share.target {
             Target::Link(_) if share.purpose == Purpose::OptionalCopy => Ok(()),
             Target::Link(link) => self.check(Blocker::Link(link)).or_else(|blocker| {
                 let gives_way = self.is_leaving(from) && !self.topology.link(link).is_congested();
@@ -263,26 +267,32 @@ impl Context {
 
     /// The length of its record.
     #[inline]
-    fn record_length(&self, from: &Letterhead, bytes: &[u8]) -> usize {
-        let shares = self.intake.routing.shares();
+    fn record_length(&self, from: &HeaderTemplate, bytes: &[u8]) -> usize {
+        let shares = self.intake.routing.deliveries();
         let (count, addressees) = (shares.len(), shares.map(|share| share.addressees.len()).sum());
         record::message_length(bytes.len(), count, addressees) + self.original_length(from, bytes.len())
     }
 
     /// Writes its record. It starts at `offset` in its packet's payload.
-    fn store(&mut self, from: &Letterhead, mut arrival: Arrival<'_>, offset: usize, skipped: usize) {
+    fn store(
+        &mut self,
+        from: &HeaderTemplate,
+        mut arrival: IncomingMessage<'_>,
+        offset: usize,
+        skipped: usize,
+    ) {
         self.counters.add(Counter::CopiesSkipped, skipped as u64);
         self.book(from.source());
-        arrival.possible_duplicate |= self.intake.routing.marked;
+        arrival.possible_duplicate |= self.intake.routing.possible_duplicate;
         let (stamp, length) =
             (self.stamp(self.intake.routing.priority), self.record_length(from, arrival.bytes));
         // A service message has to commit with the intercept, so both go in one batch.
         from.write(self.batcher.room_for(length + service::ROOM), length, stamp, arrival);
         let (mut intercepted, mut sent_on) = (false, 0);
-        for share in self.intake.routing.shares() {
+        for share in self.intake.routing.deliveries() {
             let (link, reason) = match share.target {
                 Target::Link(link) if self.topology.link(link).enter() => {
-                    self.batcher.add_reader(self.topology.link(link).home);
+                    self.batcher.add_reader(self.topology.link(link).owner);
                     sent_on += if share.purpose == Purpose::Delivery { share.addressees.len() } else { 0 };
                     (link, None)
                 }
@@ -291,7 +301,7 @@ impl Context {
                 Target::NotOurs => (NO_LINK, None),
             };
             intercepted |= reason.is_some();
-            record::write_share(self.batcher.room_for(0), link, reason, share.verbatim, share.addressees);
+            record::write_delivery(self.batcher.room_for(0), link, reason, share.verbatim, share.addressees);
             if share.purpose != Purpose::Delivery {
                 record::set_copy(self.batcher.room_for(0), share.addressees.len());
             }
@@ -307,15 +317,15 @@ impl Context {
 
     /// Takes a payload that cannot even be told from its BATAP trailer into the intercept.
     #[cold]
-    pub fn take_in_unframed(&mut self, from: &Letterhead, payload: &[u8]) -> Result<(), Blocker> {
+    pub fn take_in_unframed(&mut self, from: &HeaderTemplate, payload: &[u8]) -> Result<(), Blocker> {
         self.check_sender(from.source())?;
         for bytes in envelope::messages(payload) {
             self.book(from.source());
-            let stamp = self.stamp(self.topology.router.priority_of_any(bytes));
+            let stamp = self.stamp(self.topology.router.priority_of_message(bytes));
             let length = record::message_length(bytes.len(), 1, 0) + self.original_length(from, bytes.len());
             let (out, offset) = (self.batcher.room_for(length), offset_in(payload, bytes));
-            from.write(out, length, stamp, Arrival { bytes, possible_duplicate: false });
-            record::write_share(out, NO_LINK, Some(Reason::NoSerial), false, &[]);
+            from.write(out, length, stamp, IncomingMessage { bytes, possible_duplicate: false });
+            record::write_delivery(out, NO_LINK, Some(Reason::NoSerial), false, &[]);
             self.write_original(from, offset..offset + bytes.len());
         }
         Ok(())
@@ -326,7 +336,7 @@ impl Context {
 mod tests {
     use std::sync::Arc;
 
-    use matip_common::mailbox::Bell;
+    use matip_common::mailbox::Waker;
     use matip_config::Config;
     use matip_journal::memory::MemoryLog;
     use matip_record::WorkerId;
@@ -339,7 +349,7 @@ mod tests {
         let text = "listen = [{address = '127.0.0.1'}]\nroute = [{match = '*', link = 'b'}]\nlink = [\
             {name = 'a', batap = false, allow = ['127.0.0.1']}, {name = 'b', batap = false, allow = ['127.0.0.2']}]";
         let config = Config::parse(text, "test.toml").unwrap();
-        let (stored, mut logs) = MemoryLog::open(&config, &[Bell::new().unwrap(), Bell::new().unwrap()]);
+        let (stored, mut logs) = MemoryLog::open(&config, &[Waker::new().unwrap(), Waker::new().unwrap()]);
         let topology = Arc::new(Topology::new(&config, &stored, 2, |_, _| true));
         let mut engine = Engine::new(WorkerId(0), topology, &stored, 0);
         let id = engine.accept([127, 0, 0, 1].into(), "127.0.0.1:1".parse().unwrap()).unwrap();

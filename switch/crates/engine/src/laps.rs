@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use matip_common::time::Time;
 use matip_common::{limits, prefetch};
-use matip_record::{LinkId, Message, NO_LINK};
+use matip_record::{LinkId, MessageRecord, NO_LINK};
 use matip_wire::Address;
 use matip_wire::envelope::Envelope;
 
@@ -77,8 +77,8 @@ impl Entry {
     fn followed_by(self, fresh: Entry) -> Entry {
         let pause = TICK * fresh.tick.wrapping_sub(self.tick).into();
         let laps_left = match self.laps_left {
-            0 if pause > limits::LAP_TIME => return fresh,
-            _ if pause > limits::LAP_TIME => fresh.laps_left,
+            0 if pause > limits::LOOP_INTERVAL => return fresh,
+            _ if pause > limits::LOOP_INTERVAL => fresh.laps_left,
             left if fresh.first != self.first => left.saturating_sub(1),
             // What earlier arrivals have not used lapses.
             left => (left >> u32::from(!pause.is_zero())).saturating_add(fresh.laps_left),
@@ -169,7 +169,7 @@ impl Laps {
         self.pending.push((
             print,
             from,
-            (usize::from(limits::LAPS) + addressees).min(limits::MOST_LAPS.into()) as u16,
+            (usize::from(limits::LOOP_RETURNS) + addressees).min(limits::MAX_LOOP_RETURNS.into()) as u16,
         ));
         if self.pending.len() == PENDING {
             self.enter_pending(now);
@@ -186,7 +186,7 @@ impl Laps {
                 && entry.laps_left == 0
             {
                 // By then the entry has lapsed too.
-                self.looping.insert(print, (entry.first, now + limits::LAP_TIME + TICK));
+                self.looping.insert(print, (entry.first, now + limits::LOOP_INTERVAL + TICK));
             }
         }
         self.pending.clear();
@@ -197,11 +197,11 @@ impl Laps {
 
     /// A message is about to leave that may have been forgotten since it came: it has waited on the disk or in the
     /// intercept. The link of one that has `circulated` says nothing, since it came by that on a lap.
-    pub fn recall(&mut self, message: &Message<'_>, circulated: bool, now: Time) {
+    pub fn recall(&mut self, message: &MessageRecord<'_>, circulated: bool, now: Time) {
         let Ok(envelope) = Envelope::parse(message.bytes) else { return };
         let first = if circulated { NO_LINK } else { message.source() };
         let print = self.fingerprint(&envelope);
-        let fresh = Entry::new(print, first, limits::LAPS + 1, tick(now));
+        let fresh = Entry::new(print, first, limits::LOOP_RETURNS + 1, tick(now));
         self.recent.enter(print, fresh, |old| if circulated { fresh } else { old });
     }
 }
@@ -229,7 +229,7 @@ mod tests {
     #[test]
     fn only_returns_by_another_link_are_laps() {
         let (mut laps, mut now, soon) = (Laps::new(Arc::default()), Time(0), Duration::from_micros(1));
-        let allowed = usize::from(limits::LAPS) + 1;
+        let allowed = usize::from(limits::LOOP_RETURNS) + 1;
         assert_eq!(passing(&mut laps, &mut now, APPLICATION, 3, soon), 3);
         assert_eq!(passing(&mut laps, &mut now, TRUNK, 1000, soon), 3 * allowed);
         assert_eq!(passing(&mut laps, &mut now, APPLICATION, 100_000, soon), 100_000);
@@ -239,7 +239,7 @@ mod tests {
     fn an_application_that_has_moved_to_another_link_is_not_caught_for_good() {
         let (mut laps, mut now, second) = (Laps::new(Arc::default()), Time(0), Duration::from_secs(1));
         passing(&mut laps, &mut now, APPLICATION, 1, second);
-        assert_eq!(passing(&mut laps, &mut now, TRUNK, 500, 2 * limits::LAP_TIME), 500);
+        assert_eq!(passing(&mut laps, &mut now, TRUNK, 500, 2 * limits::LOOP_INTERVAL), 500);
         assert!(passing(&mut laps, &mut now, TRUNK, 200, second) < 200);
         assert_eq!(passing(&mut laps, &mut now, TRUNK, 1000, second), 1000);
     }
@@ -253,6 +253,6 @@ mod tests {
             (0..5000).for_each(|_| laps.note(Fingerprint(random.u64(..)), APPLICATION, 1, now));
             passing(&mut laps, &mut now, TRUNK, 1, Duration::from_secs(1)) == 1
         };
-        assert_eq!((0..100).take_while(lap).count(), usize::from(limits::LAPS) + 1);
+        assert_eq!((0..100).take_while(lap).count(), usize::from(limits::LOOP_RETURNS) + 1);
     }
 }

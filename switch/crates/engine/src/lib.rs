@@ -12,8 +12,8 @@ mod changeover;
 mod connection;
 mod connections;
 mod context;
+mod control;
 mod counters;
-pub mod desk;
 mod dialler;
 mod event;
 mod gate;
@@ -32,7 +32,7 @@ mod outbound;
 mod pace;
 mod parcel;
 mod queue;
-pub mod router;
+pub mod routing;
 mod seats;
 mod serials;
 mod service;
@@ -49,21 +49,22 @@ use std::sync::atomic::AtomicBool;
 
 use matip_common::time::{Time, Timers, Timestamp};
 use matip_record::WorkerId;
-use matip_record::log::Stored;
+use matip_record::log::StoredState;
 
 use self::batcher::{Batcher, FollowUp};
-pub use self::changeover::{Changeover, Step};
+pub use self::changeover::{Reconfiguration, ReconfigurationStep};
 pub use self::connection::{Connection, HangUp};
 use self::connections::Connections;
 use self::context::Context;
+pub use self::control::queue_admin;
 pub use self::counters::{Counter, Counters};
-pub use self::event::{Cause, Event};
+pub use self::event::{EndCause, Event};
 use self::gate::{Excess, Gate};
-pub use self::gauges::{Flow, LinkReading};
+pub use self::gauges::{LinkStats, LinkTraffic};
 pub use self::histogram::{BOUNDS_MICROSECONDS, Histogram};
 use self::intake::Intake;
 use self::links::Links;
-pub use self::note::{Note, SessionId};
+pub use self::note::{SessionId, WorkerMessage};
 use self::session::Session;
 pub use self::topology::Topology;
 
@@ -86,7 +87,7 @@ pub struct Engine {
     links: Links,
     cx: Context,
     /// An empty bag, to swap for a full one.
-    spare_bag: Vec<Note>,
+    spare_bag: Vec<WorkerMessage>,
     fetches_under_way: usize,
     /// One for each [`FollowUp::Reply`].
     replies: VecDeque<Box<dyn FnOnce() + Send>>,
@@ -96,7 +97,7 @@ pub struct Engine {
 
 impl Engine {
     /// `seed` spreads the pauses between dials.
-    pub fn new(worker: WorkerId, topology: Arc<Topology>, stored: &Stored, seed: u64) -> Engine {
+    pub fn new(worker: WorkerId, topology: Arc<Topology>, stored: &StoredState, seed: u64) -> Engine {
         let mut cx = Context {
             worker,
             durable: stored.durable,
@@ -138,7 +139,7 @@ impl Engine {
     }
 
     /// Goes on from the counts of an earlier engine, whose sessions have ended with it.
-    pub fn count_from(&mut self, earlier: &Counters) {
+    pub fn continue_counters(&mut self, earlier: &Counters) {
         self.cx.counters = earlier.clone();
         self.cx.counters.add(
             Counter::SessionsEnded,
@@ -173,7 +174,7 @@ impl Engine {
         }
         match self.cx.gate.admit(id, peer.ip(), lacks_descriptors) {
             Ok(None) => {}
-            Ok(Some(oldest)) => self.connections[oldest.0].end(Cause::CrowdedOut, &mut self.cx),
+            Ok(Some(oldest)) => self.connections[oldest.0].end(EndCause::CrowdedOut, &mut self.cx),
             Err(excess) => return self.turn_away(peer, excess, Counter::TooMany),
         }
         Some(ConnectionId(self.connections.insert(Connection::accepted(id, local, peer, &mut self.cx))))
@@ -215,12 +216,12 @@ impl Engine {
     }
 
     /// The TLS that a dialled connection is to speak.
-    pub fn partner(&self, id: ConnectionId) -> Option<&matip_tls::Partner> {
+    pub fn tls_partner(&self, id: ConnectionId) -> Option<&matip_tls::TlsPeer> {
         self.cx.topology.terms(self.connections[id.0].dialled?).tls.as_ref()
     }
 
     /// The peer has proved that it holds the key of the first of these certificates.
-    pub fn introduce(&mut self, id: ConnectionId, certificates: matip_tls::Chain) {
+    pub fn set_peer_certificates(&mut self, id: ConnectionId, certificates: matip_tls::Chain) {
         self.connections[id.0].certificates = certificates;
     }
 
@@ -236,12 +237,12 @@ impl Engine {
     }
 
     /// The peer has finished sending, or the connection has broken.
-    pub fn end_of_input(&mut self, id: ConnectionId, cause: Cause) {
+    pub fn end_of_input(&mut self, id: ConnectionId, cause: EndCause) {
         self.connections[id.0].end_of_input(cause, &mut self.cx);
     }
 
     /// A write has failed. What the peer sent before is still to be read.
-    pub fn end_of_output(&mut self, id: ConnectionId, cause: Cause) {
+    pub fn end_of_output(&mut self, id: ConnectionId, cause: EndCause) {
         self.connections[id.0].end_of_output(cause, &mut self.cx);
     }
 
@@ -253,17 +254,17 @@ impl Engine {
 
     /// The peer's TCP has acknowledged the first `total` bytes ever written.
     #[inline]
-    pub fn transported(&mut self, id: ConnectionId, total: u64) {
+    pub fn tcp_acknowledged(&mut self, id: ConnectionId, total: u64) {
         let Some(Session { id, link, outbound, .. }) = self.connections[id.0].open_session() else { return };
         let Some(parcels) = outbound.transported(total) else { return };
-        match self.cx.topology.link(*link).home {
+        match self.cx.topology.link(*link).owner {
             home if home == self.cx.worker => self.links.delivered(*link, *id, parcels, &mut self.cx),
-            home => parcels.for_each(|parcel| self.cx.post(home, Note::Delivered(*id, parcel))),
+            home => parcels.for_each(|parcel| self.cx.post(home, WorkerMessage::Delivered(*id, parcel))),
         }
     }
 
     /// Lists the connection as ready, because its stream has room again.
-    pub fn stir(&mut self, id: ConnectionId) {
+    pub fn mark_ready(&mut self, id: ConnectionId) {
         self.connections[id.0].stir(&mut self.cx);
     }
 
@@ -293,7 +294,7 @@ impl Engine {
     }
 
     /// The notes for each worker. The caller carries the others' bags away, keeping their order.
-    pub fn bags(&mut self) -> impl Iterator<Item = (WorkerId, &mut Vec<Note>)> {
+    pub fn outboxes(&mut self) -> impl Iterator<Item = (WorkerId, &mut Vec<WorkerMessage>)> {
         let own = self.cx.worker;
         (0..).map(WorkerId).zip(&mut self.cx.bags).filter(move |(to, bag)| *to != own && !bag.is_empty())
     }
@@ -313,7 +314,7 @@ impl Engine {
     /// Sends nothing new from now on, and closes each session once its messages in flight are through.
     pub fn shut_down(&mut self) {
         self.cx.stopping = true;
-        self.end_where(Cause::Shutdown, |_| true);
+        self.end_where(EndCause::Shutdown, |_| true);
     }
 
     /// Whether shutting down is complete, as far as this worker goes.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use matip_config as config;
 use matip_record as record;
-use matip_record::{Fate, LinkId, Outcome, QueueId, Share};
+use matip_record::{Delivery, LinkId, Outcome, OutcomeKind, QueueId};
 use matip_wire::Priority;
 use matip_wire::envelope::MAX_ADDRESSES;
 
@@ -67,9 +67,9 @@ pub struct Link {
 
 impl Link {
     #[inline]
-    fn note_share(&mut self, share: &Share<'_>) {
+    fn note_share(&mut self, share: &Delivery<'_>) {
         // An operator can move a copy to a link that no rule names.
-        let unusual = share.is_copy() || share.width() > MAX_ADDRESSES;
+        let unusual = share.is_copy() || share.addressee_count() > MAX_ADDRESSES;
         self.takes_unusual |= unusual;
         self.settles_singly |= unusual;
     }
@@ -337,12 +337,12 @@ impl Link {
     }
 
     #[cold]
-    fn withdraw(&mut self, mut parcel: Box<Parcel>, fate: Fate, depot: &mut Depot, cx: &mut Context) {
+    fn withdraw(&mut self, mut parcel: Box<Parcel>, fate: OutcomeKind, depot: &mut Depot, cx: &mut Context) {
         cx.record_withdrawal(&mut parcel, fate);
         self.leave(cx);
         let (id, link) = (parcel.id, self.id);
         let (counter, event) = match fate {
-            Fate::Intercepted(reason) => {
+            OutcomeKind::Intercepted(reason) => {
                 (Counter::InterceptedLater, Event::Withdrawn { id, link, reason, kept: cx.durable })
             }
             _ => (Counter::Expired, Event::Expired { id, link }),
@@ -355,7 +355,11 @@ impl Link {
     #[inline]
     fn propose(&self, index: usize, horizon: Option<u64>, cx: &mut Context) {
         if let Some(horizon) = horizon {
-            record::write_horizon(cx.batcher.room_for(record::HORIZON_LEN), self.queue_id(index), horizon);
+            record::write_send_watermark(
+                cx.batcher.room_for(record::SEND_WATERMARK_LEN),
+                self.queue_id(index),
+                horizon,
+            );
             cx.batcher.after_commit(FollowUp::Horizon(self.queue_id(index)));
         }
     }
@@ -368,9 +372,15 @@ impl Link {
 #[inline]
 fn record_delivery(parcel: &Parcel, carrier: Option<LinkId>, cx: &mut Context) {
     // What does not fit a packet is never delivered.
-    let fate = Fate::Delivered { carrier, characters: parcel.payload.len() as u16 };
+    let fate = OutcomeKind::Delivered { via_link: carrier, characters: parcel.payload.len() as u16 };
     cx.batcher.add_outcome(
-        Outcome { id: parcel.id, queue: parcel.queue, position: parcel.position, fate, marked: false },
+        Outcome {
+            id: parcel.id,
+            queue: parcel.queue,
+            position: parcel.position,
+            kind: fate,
+            possible_duplicate: false,
+        },
         cx.now,
         cx.wall,
     );

@@ -3,7 +3,7 @@
 mod adoption;
 
 use matip_record as record;
-use matip_record::{LinkId, Message, Plain, QueueId, Share};
+use matip_record::{Delivery, LinkId, MessageRecord, QueueId, SimpleRecord};
 
 use super::connections::Connections;
 use super::context::Context;
@@ -77,7 +77,7 @@ impl Links {
     ) {
         let (mut accepted, mut queued) = (0, 0);
         loop {
-            if let Some((Plain { message, link }, _)) = Plain::split(records)
+            if let Some((SimpleRecord { message, link }, _)) = SimpleRecord::split(records)
                 && let Some(Some(link)) = self.links.get_mut(link.index())
                 && let passed @ 1.. =
                     link.pass(message.priority, &mut records, &mut self.depot, connections, cx)
@@ -86,8 +86,8 @@ impl Links {
             } else if let Some(record) =
                 record::length(records).and_then(|length| records.split_off(..length))
             {
-                let Some(message) = Message::parse(record) else { continue };
-                accepted += u64::from(message.act().is_none());
+                let Some(message) = MessageRecord::parse(record) else { continue };
+                accepted += u64::from(message.operator_action().is_none());
                 queued += self.enqueue(message, own, cx);
             } else {
                 break;
@@ -101,9 +101,9 @@ impl Links {
 
     /// Returns how many of the message's shares, copies apart, are for links, at home here or not.
     #[inline(never)]
-    fn enqueue(&mut self, message: Message<'_>, own: bool, cx: &mut Context) -> u64 {
+    fn enqueue(&mut self, message: MessageRecord<'_>, own: bool, cx: &mut Context) -> u64 {
         let mut queued = 0;
-        for share in message.shares() {
+        for share in message.deliveries() {
             let link = self.links.get(share.link().index());
             if link.is_some() && share.is_copy() {
                 cx.counters.add(Counter::CopiesQueued, own.into());
@@ -124,7 +124,7 @@ impl Links {
 
     /// A share that has no link.
     #[cold]
-    fn set_aside(message: Message<'_>, share: Share<'_>, cx: &mut Context) {
+    fn set_aside(message: MessageRecord<'_>, share: Delivery<'_>, cx: &mut Context) {
         let Some(reason) = share.reason() else { return cx.counters.count(Counter::NotOurs) };
         cx.counters.count(Counter::Intercepted);
         let addressee = share.addressees().next();

@@ -40,7 +40,7 @@ impl SessionId {
     }
 }
 
-pub enum Note {
+pub enum WorkerMessage {
     /// `yields`: this open came from the lower address, so it loses if it crosses one of ours.
     Join {
         link: LinkId,

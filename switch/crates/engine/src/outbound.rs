@@ -13,7 +13,7 @@ use matip_wire::{batap, matip};
 use super::context::Context;
 use super::parcel::Parcel;
 use super::stream::Stream;
-use super::{Cause, Counter, Note, SessionId};
+use super::{Counter, EndCause, SessionId, WorkerMessage};
 
 pub struct Outbound {
     session: SessionId,
@@ -141,7 +141,7 @@ impl Outbound {
 
     /// Sends what had to wait. Fails if it never can.
     #[inline]
-    pub fn send_waiting(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), Cause> {
+    pub fn send_waiting(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), EndCause> {
         while !self.stopped
             && let Some(parcel) = self.waiting.pop_front()
         {
@@ -151,7 +151,7 @@ impl Outbound {
                     stream.wake_by(at, cx);
                     return Ok(());
                 }
-                return if self.is_idle() { Err(Cause::NoFreeSerial) } else { Ok(()) };
+                return if self.is_idle() { Err(EndCause::NoFreeSerial) } else { Ok(()) };
             }
         }
         Ok(())
@@ -207,12 +207,12 @@ impl Outbound {
             self.answered = true;
             let length = matip::HEADER_LEN + flight.parcel.payload.len() + batap::TRAILER_LEN;
             self.framed_bytes -= length * flight.copies as usize;
-            cx.post(self.home, Note::Delivered(self.session, flight.parcel));
+            cx.post(self.home, WorkerMessage::Delivered(self.session, flight.parcel));
         }
     }
 
     /// Repeats the messages whose acknowledgement is overdue. Fails if one has had all its tries.
-    pub fn repeat_overdue(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), Cause> {
+    pub fn repeat_overdue(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), EndCause> {
         if self.stopped || !self.batap {
             return Ok(());
         }
@@ -221,7 +221,7 @@ impl Outbound {
                 || self.terms.max_attempts.is_some_and(|most| flight.parcel.attempts >= most)
         };
         if self.flights.iter().any(|flight| flight.due <= cx.now && spent(flight)) {
-            return Err(Cause::Unacknowledged);
+            return Err(EndCause::Unacknowledged);
         }
         for flight in &mut self.flights {
             if flight.due <= cx.now {
@@ -249,10 +249,10 @@ impl Outbound {
             } else {
                 parcel.attempts -= copies;
             }
-            cx.post(self.home, Note::Returned(self.session, parcel));
+            cx.post(self.home, WorkerMessage::Returned(self.session, parcel));
         }
         for parcel in self.waiting.drain(..) {
-            cx.post(self.home, Note::Returned(self.session, parcel));
+            cx.post(self.home, WorkerMessage::Returned(self.session, parcel));
         }
     }
 }

@@ -8,7 +8,10 @@ use matip_common::time::Timestamp;
 use matip_common::{limits, prefetch};
 use matip_config as config;
 use matip_record as record;
-use matip_record::{Arrival, Letterhead, LinkId, Message, MessageId, Plain, QueueId, Reason, Share, Stamp};
+use matip_record::{
+    Delivery, HeaderTemplate, IncomingMessage, LinkId, MessageId, MessageRecord, MessageStamp, QueueId,
+    Reason, SimpleRecord,
+};
 use matip_wire::envelope::{Envelope, MAX_ADDRESSES};
 use matip_wire::{Address, Priority, envelope};
 
@@ -118,18 +121,20 @@ impl Parcel {
 
     /// Its share, if that leaves in parts on such a link.
     #[inline]
-    pub fn parted_share(&self, form: Form) -> Option<Share<'_>> {
-        let share = self.is_wide.then(|| Message::parse(&self.record)?.shares().next()).flatten()?;
+    pub fn parted_share(&self, form: Form) -> Option<Delivery<'_>> {
+        let share =
+            self.is_wide.then(|| MessageRecord::parse(&self.record)?.deliveries().next()).flatten()?;
         (form.short_blocks || share.is_readdressed()).then_some(share)
     }
 
     /// Whether addressees are left for a further part.
     pub fn has_more(&self) -> bool {
-        self.parted_share(self.form).is_some_and(|it| it.width() > usize::from(self.served) + MAX_ADDRESSES)
+        self.parted_share(self.form)
+            .is_some_and(|it| it.addressee_count() > usize::from(self.served) + MAX_ADDRESSES)
     }
 
     pub fn find_origin(&mut self) {
-        let bytes = Message::parse(&self.record).map_or(&self.payload[..], |message| message.bytes);
+        let bytes = MessageRecord::parse(&self.record).map_or(&self.payload[..], |message| message.bytes);
         self.origin = Envelope::parse(bytes).ok().map(|envelope| envelope.origin());
     }
 
@@ -137,7 +142,7 @@ impl Parcel {
     #[cold]
     pub fn why_unfit(&self) -> Reason {
         let unreadable =
-            Message::parse(&self.record).and_then(|message| Envelope::parse(message.bytes).err());
+            MessageRecord::parse(&self.record).and_then(|message| Envelope::parse(message.bytes).err());
         unreadable.map_or(Reason::TooLong, Reason::from)
     }
 
@@ -150,11 +155,11 @@ impl Parcel {
         let envelope = Envelope::parse(&self.payload);
         let to: Vec<_> = envelope.iter().flat_map(|envelope| envelope.routing_block().addresses()).collect();
         let (mut out, length) = (BytesMut::new(), record::message_length(self.payload.len(), 1, to.len()));
-        let stamp = Stamp { id: self.id, received: self.received, priority: self.queue.priority };
-        let arrival = Arrival { bytes: &self.payload, possible_duplicate: false };
-        Letterhead::new(self.source, (Ipv4Addr::UNSPECIFIED, 0).into())
+        let stamp = MessageStamp { id: self.id, received: self.received, priority: self.queue.priority };
+        let arrival = IncomingMessage { bytes: &self.payload, possible_duplicate: false };
+        HeaderTemplate::new(self.source, (Ipv4Addr::UNSPECIFIED, 0).into())
             .write(&mut out, length, stamp, arrival);
-        record::write_share(&mut out, self.queue.link, None, true, &to);
+        record::write_delivery(&mut out, self.queue.link, None, true, &to);
         if self.copy {
             record::set_copy(&mut out, to.len());
         }
@@ -180,16 +185,16 @@ impl Depot {
     #[inline(always)]
     pub fn pack(
         &mut self,
-        message: &Message<'_>,
-        share: &Share<'_>,
+        message: &MessageRecord<'_>,
+        share: &Delivery<'_>,
         position: u64,
         served: u16,
         terms: &config::Link,
     ) -> Box<Parcel> {
         let mut parcel = self.label(message, share.link(), position);
         (parcel.marked, parcel.copy) = (message.possible_duplicate(), share.is_copy());
-        (parcel.is_wide, parcel.served) = (share.width() > MAX_ADDRESSES, served);
-        if share.verbatim() && !(parcel.is_wide && terms.short_blocks) {
+        (parcel.is_wide, parcel.served) = (share.addressee_count() > MAX_ADDRESSES, served);
+        if share.is_verbatim() && !(parcel.is_wide && terms.short_blocks) {
             parcel.payload.extend_from_slice(message.bytes);
         } else {
             self.addressees.clear();
@@ -200,7 +205,11 @@ impl Depot {
     }
 
     #[inline(always)]
-    pub fn pack_plain(&mut self, Plain { message, link }: Plain<'_>, position: u64) -> Box<Parcel> {
+    pub fn pack_plain(
+        &mut self,
+        SimpleRecord { message, link }: SimpleRecord<'_>,
+        position: u64,
+    ) -> Box<Parcel> {
         let mut parcel = self.label(&message, link, position);
         (parcel.marked, parcel.copy, parcel.is_wide, parcel.served) = (false, false, false, 0);
         parcel.payload.extend_from_slice(message.bytes);
@@ -208,7 +217,7 @@ impl Depot {
     }
 
     #[inline(always)]
-    fn label(&mut self, message: &Message<'_>, link: LinkId, position: u64) -> Box<Parcel> {
+    fn label(&mut self, message: &MessageRecord<'_>, link: LinkId, position: u64) -> Box<Parcel> {
         let mut parcel = self.spare.pop().unwrap_or_else(Parcel::blank);
         (parcel.id, parcel.queue) = (message.id(), QueueId { link, priority: message.priority });
         (parcel.received, parcel.source) = (message.received(), message.source());
@@ -217,7 +226,13 @@ impl Depot {
     }
 
     #[inline(never)]
-    fn rewrite(&mut self, message: &Message<'_>, share: &Share<'_>, terms: &config::Link, out: &mut Vec<u8>) {
+    fn rewrite(
+        &mut self,
+        message: &MessageRecord<'_>,
+        share: &Delivery<'_>,
+        terms: &config::Link,
+        out: &mut Vec<u8>,
+    ) {
         let written = if share.is_readdressed() && !terms.short_blocks {
             envelope::readdress(message.bytes, &self.addressees, out)
         } else {
@@ -231,8 +246,8 @@ impl Depot {
 
     #[inline]
     pub fn give_back(&mut self, mut parcel: Box<Parcel>) {
-        if parcel.payload.capacity() + parcel.record.capacity() <= limits::SPARE_PARCEL_BYTES
-            && self.spare.len() < limits::SPARE_PARCELS
+        if parcel.payload.capacity() + parcel.record.capacity() <= limits::POOLED_BUFFER_BYTES
+            && self.spare.len() < limits::POOLED_BUFFERS
         {
             // It is mostly used again within the turn.
             prefetch::lines::<4>(parcel.payload.as_ptr());

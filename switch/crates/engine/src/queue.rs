@@ -40,8 +40,8 @@ impl Queue {
     }
 
     pub fn recovered(stored: &StoredQueue) -> Queue {
-        let horizon = Horizon::recovered(stored.marks.horizon, stored.marks.tail);
-        Queue { head: Head::at(stored.first), tail: stored.marks.tail, horizon, ..Queue::empty(true) }
+        let horizon = Horizon::recovered(stored.positions.send_watermark, stored.positions.tail);
+        Queue { head: Head::at(stored.first), tail: stored.positions.tail, horizon, ..Queue::empty(true) }
     }
 
     /// The head that takes such a share from the log.

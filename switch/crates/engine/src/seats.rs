@@ -10,7 +10,7 @@ use matip_wire::matip::Refusal;
 
 use super::context::Context;
 use super::parcel::Parcel;
-use super::{ConnectionId, Note, SessionId};
+use super::{ConnectionId, SessionId, WorkerMessage};
 
 /// How far into a queue to look for an origin whose session has room.
 const LOOK_AHEAD: usize = 512;
@@ -82,8 +82,8 @@ impl Seats {
         self.capacity = terms.sessions.into();
         self.credit = match (lends, terms.batap) {
             (false, _) => (0, 0),
-            (true, true) => (terms.window.into(), limits::LENT_BYTES_BATAP),
-            (true, false) => (usize::MAX, limits::LENT_BYTES),
+            (true, true) => (terms.window.into(), limits::IN_FLIGHT_BYTES_BATAP),
+            (true, false) => (usize::MAX, limits::IN_FLIGHT_BYTES),
         };
     }
 
@@ -124,7 +124,7 @@ impl Seats {
 
     pub fn join(&mut self, session: SessionId, dialled: bool, cx: &mut Context) {
         if !dialled && (self.is_clogged() || self.line.len() >= self.capacity + limits::WAITING_OPENS) {
-            return cx.post(session.worker(), Note::Refused(session, Refusal::AlreadyOpen));
+            return cx.post(session.worker(), WorkerMessage::Refused(session, Refusal::AlreadyOpen));
         }
         self.line.push_back((session, dialled));
         self.arrange(cx);
@@ -164,7 +164,7 @@ impl Seats {
         if was_first {
             let seated = self.seats.iter().map(|seat| seat.session).filter(|_| self.draining.is_empty());
             for next in self.draining.front().copied().into_iter().chain(seated) {
-                cx.post(next.worker(), Note::Proceed(next));
+                cx.post(next.worker(), WorkerMessage::Proceed(next));
             }
         }
         self.line.retain(|&(other, _)| other != session);
@@ -196,13 +196,13 @@ impl Seats {
                 parcels: 0,
                 bytes: 0,
             });
-            cx.post(session.worker(), Note::Seated { session, behind: !self.draining.is_empty() });
+            cx.post(session.worker(), WorkerMessage::Seated { session, behind: !self.draining.is_empty() });
         }
         let vacating = self.seats.iter().filter(|seat| seat.evicted || seat.left).count();
         let staying = self.seats.iter_mut().filter(|seat| !seat.evicted && !seat.left);
         for seat in staying.take(self.line.len().saturating_sub(vacating)) {
             seat.evicted = true;
-            cx.post(seat.session.worker(), Note::Evict(seat.session));
+            cx.post(seat.session.worker(), WorkerMessage::Evict(seat.session));
         }
     }
 

@@ -11,7 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use matip_common::limits;
 use matip_common::time::{Time, Timestamp};
 use matip_record as record;
-use matip_record::{Arrival, Fate, Letterhead, LinkId, Message, Outcome, Reason, Share};
+use matip_record::{
+    Delivery, HeaderTemplate, IncomingMessage, LinkId, MessageRecord, Outcome, OutcomeKind, Reason,
+};
 use matip_wire::envelope::Envelope;
 use matip_wire::{Address, Priority};
 
@@ -51,7 +53,7 @@ struct Notice {
 impl Context {
     #[inline]
     pub fn wants_service_messages(&self, link: LinkId) -> bool {
-        self.topology.link(link).terms.as_ref().is_some_and(|terms| terms.service_messages)
+        self.topology.link(link).config.as_ref().is_some_and(|terms| terms.service_messages)
     }
 
     /// Tells of the intercepted shares of the record just written, which is `length` bytes long and has
@@ -60,8 +62,8 @@ impl Context {
     pub fn tell_of_arrival(&mut self, length: usize) {
         let batch = self.batcher.room_for(0);
         let record = batch[batch.len() - length..].to_vec();
-        let message = Message::parse(&record).expect("a message was just written");
-        let held = message.shares().filter_map(|share| Some((Some(share.reason()?), share)));
+        let message = MessageRecord::parse(&record).expect("a message was just written");
+        let held = message.deliveries().filter_map(|share| Some((Some(share.reason()?), share)));
         if let Some(notice) = self.compose(&message, held) {
             self.send(notice);
         }
@@ -69,13 +71,13 @@ impl Context {
 
     /// Records that a parcel is intercepted or has expired, and tells its sender.
     #[cold]
-    pub fn record_withdrawal(&mut self, parcel: &mut Parcel, fate: Fate) {
+    pub fn record_withdrawal(&mut self, parcel: &mut Parcel, fate: OutcomeKind) {
         if self.wants_service_messages(parcel.source) {
             parcel.restore_record();
         }
-        let reason = if let Fate::Intercepted(reason) = fate { Some(reason) } else { None };
-        let notice = Message::parse(&parcel.record)
-            .and_then(|message| self.compose(&message, message.shares().map(|share| (reason, share))));
+        let reason = if let OutcomeKind::Intercepted(reason) = fate { Some(reason) } else { None };
+        let notice = MessageRecord::parse(&parcel.record)
+            .and_then(|message| self.compose(&message, message.deliveries().map(|share| (reason, share))));
         if notice.is_some() {
             self.batcher.write_outcomes(self.wall);
             self.batcher.room_for(record::outcomes_length(1) + ROOM);
@@ -85,8 +87,8 @@ impl Context {
                 id: parcel.id,
                 queue: parcel.queue,
                 position: parcel.position,
-                fate,
-                marked: parcel.may_have_arrived(),
+                kind: fate,
+                possible_duplicate: parcel.may_have_arrived(),
             };
             self.batcher.add_outcome(outcome, self.now, self.wall);
         }
@@ -99,8 +101,8 @@ impl Context {
     /// `None` if there is nothing to tell, or it must not be told. A share without a reason has expired.
     fn compose<'a>(
         &mut self,
-        message: &Message<'a>,
-        held: impl Iterator<Item = (Option<Reason>, Share<'a>)>,
+        message: &MessageRecord<'a>,
+        held: impl Iterator<Item = (Option<Reason>, Delivery<'a>)>,
     ) -> Option<Notice> {
         let link = message.source();
         let own = self.topology.address.filter(|_| self.wants_service_messages(link))?;
@@ -137,10 +139,10 @@ impl Context {
         let (stamp, length) = (self.stamp(Priority::Normal), record::message_length(bytes.len(), 1, 1));
         debug_assert!(length <= ROOM);
         let out = self.batcher.room_for(length);
-        let arrival = Arrival { bytes: &bytes, possible_duplicate: false };
-        Letterhead::new(link, (Ipv4Addr::UNSPECIFIED, 0).into()).write(out, length, stamp, arrival);
-        record::write_share(out, link, None, true, &[to]);
-        self.batcher.add_reader(self.topology.link(link).home);
+        let arrival = IncomingMessage { bytes: &bytes, possible_duplicate: false };
+        HeaderTemplate::new(link, (Ipv4Addr::UNSPECIFIED, 0).into()).write(out, length, stamp, arrival);
+        record::write_delivery(out, link, None, true, &[to]);
+        self.batcher.add_reader(self.topology.link(link).owner);
         self.counters.count(Counter::ServiceMessages);
     }
 }

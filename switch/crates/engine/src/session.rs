@@ -8,7 +8,7 @@ use std::time::Duration;
 use matip_common::limits;
 use matip_common::time::Time;
 use matip_config as config;
-use matip_record::{Letterhead, LinkId};
+use matip_record::{HeaderTemplate, LinkId};
 use matip_wire::batap::Payload;
 use matip_wire::matip::Packet;
 use matip_wire::{batap, matip};
@@ -20,7 +20,7 @@ use super::inbound::{Inbound, Later};
 use super::intake::Blocker;
 use super::outbound::Outbound;
 use super::stream::Stream;
-use super::{Cause, Counter, Event, Note, SessionId};
+use super::{Counter, EndCause, Event, SessionId, WorkerMessage};
 
 /// How often an ending session looks whether it is over.
 const ENDING_TICK: Duration = Duration::from_millis(20);
@@ -68,7 +68,7 @@ impl Payloads {
 
 #[derive(Clone, Copy)]
 struct Ending {
-    cause: Cause,
+    cause: EndCause,
     not_before: Time,
     deadline: Time,
     withhold_until: Time,
@@ -77,7 +77,7 @@ struct Ending {
 }
 
 impl Ending {
-    fn new(cause: Cause, deadline: Time, close_sent: bool, cx: &Context) -> Ending {
+    fn new(cause: EndCause, deadline: Time, close_sent: bool, cx: &Context) -> Ending {
         let (not_before, withhold_until) = (cx.now + ENDING_TICK, cx.now + WITHHOLD);
         Ending { cause, not_before, deadline, withhold_until, close_sent, drain: None }
     }
@@ -92,7 +92,7 @@ impl Session {
         if let Some(idle) = stream.status_query(&terms) {
             stream.wake_by(cx.now + idle, cx);
         }
-        cx.post_home(link, Note::Resume(link, id));
+        cx.post_home(link, WorkerMessage::Resume(link, id));
         cx.counters.count(Counter::SessionsOpened);
         cx.events.push(Event::Opened { link, peer: stream.peer });
         Session {
@@ -101,10 +101,10 @@ impl Session {
             inbound: Inbound::new(
                 id,
                 terms.clone(),
-                Letterhead::new(link, stream.peer).translated(terms.charset.is_some()),
+                HeaderTemplate::new(link, stream.peer).translated(terms.charset.is_some()),
                 stream.carrier,
             ),
-            outbound: Outbound::new(id, cx.topology.link(link).home, terms.clone()),
+            outbound: Outbound::new(id, cx.topology.link(link).owner, terms.clone()),
             batap: terms.batap,
             only_sends: false,
             payloads: if behind { Payloads::Behind } else { Payloads::of(&terms) },
@@ -203,14 +203,14 @@ impl Session {
 
     pub fn stop(&mut self, cx: &mut Context) {
         self.outbound.stop();
-        cx.post_home(self.link, Note::Pause(self.link, self.id));
+        cx.post_home(self.link, WorkerMessage::Pause(self.link, self.id));
     }
 
     pub fn resume(&mut self, stream: &mut Stream, cx: &mut Context) {
         if !self.is_ending() {
             self.only_sends = false;
             self.outbound.resume(stream, cx);
-            cx.post_home(self.link, Note::Resume(self.link, self.id));
+            cx.post_home(self.link, WorkerMessage::Resume(self.link, self.id));
         }
     }
 
@@ -235,7 +235,7 @@ impl Session {
         }
     }
 
-    fn query(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), Cause> {
+    fn query(&mut self, stream: &mut Stream, cx: &mut Context) -> Result<(), EndCause> {
         let Some(idle) = stream.status_query(&self.terms).filter(|_| !self.is_ending()) else {
             return Ok(());
         };
@@ -247,7 +247,7 @@ impl Session {
         let due = |(count, heard): (u32, Time)| heard + idle * (count + 1);
         if due(self.queries) <= cx.now {
             if self.queries.0 == limits::UNANSWERED_STATUS_QUERIES {
-                return Err(Cause::Silent);
+                return Err(EndCause::Silent);
             }
             self.queries.0 += 1;
             stream.send(Packet::StatusQuery, cx);
@@ -258,13 +258,13 @@ impl Session {
 
     /// Starts to end the session. Nothing new is sent from here on, and what is outstanding gets as long
     /// as the cause allows. A gentle ending gives way to any other.
-    pub fn end(&mut self, cause: Cause, stream: &mut Stream, cx: &mut Context) {
+    pub fn end(&mut self, cause: EndCause, stream: &mut Stream, cx: &mut Context) {
         let patience = match cause {
-            _ if cause.is_planned() || cause == Cause::Overrun => limits::SHUTDOWN_SESSIONS,
-            Cause::Replaced => limits::REPLACED_SESSION,
+            _ if cause.is_planned() || cause == EndCause::Overrun => limits::SHUTDOWN_SESSIONS,
+            EndCause::Replaced => limits::REPLACED_SESSION,
             // The peer may have closed only its own direction, and still wait for acknowledgements.
-            Cause::HungUp if self.batap => limits::SHUTDOWN_SESSIONS,
-            Cause::Broken(_) => Duration::ZERO,
+            EndCause::HungUp if self.batap => limits::SHUTDOWN_SESSIONS,
+            EndCause::Broken(_) => Duration::ZERO,
             _ if self.batap || cause.is_ours() => Duration::ZERO,
             _ => LAST_TCP_ACK,
         };
@@ -296,10 +296,10 @@ impl Session {
 
     /// Adds to the output whatever is due. Returns the cause once the session is over.
     #[inline]
-    pub fn advance(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<Cause> {
+    pub fn advance(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<EndCause> {
         if !self.is_ending() {
             self.inbound.reply(stream, cx);
-            let overrun = self.inbound.is_overrun().then_some(Cause::Overrun);
+            let overrun = self.inbound.is_overrun().then_some(EndCause::Overrun);
             let cause = overrun.or_else(|| self.outbound.send_waiting(stream, cx).err())?;
             self.end(cause, stream, cx);
         }
@@ -307,13 +307,13 @@ impl Session {
     }
 
     #[cold]
-    fn wind_down(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<Cause> {
+    fn wind_down(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<EndCause> {
         let Ending { cause, not_before, deadline, .. } = self.ending?;
         let (landed, committed) = (self.outbound.is_idle(), self.inbound.uncommitted == 0);
         let quiet = cx.now >= not_before.max(stream.heard + QUIET) && self.inbound.wants_input();
         let unread = match cause {
-            Cause::Replaced if self.inbound.is_pushed_back() => true,
-            Cause::Replaced | Cause::Operator => cx.now >= deadline && !quiet,
+            EndCause::Replaced if self.inbound.is_pushed_back() => true,
+            EndCause::Replaced | EndCause::Operator => cx.now >= deadline && !quiet,
             _ => false,
         };
         if unread && self.may_drain(stream) {
@@ -326,15 +326,15 @@ impl Session {
         let over = cx.now >= ending.deadline
             || match cause {
                 _ if cause.is_planned() => quiet && committed && landed,
-                Cause::Replaced => quiet && committed,
-                Cause::Overrun => landed,
+                EndCause::Replaced => quiet && committed,
+                EndCause::Overrun => landed,
                 _ if self.batap => committed,
                 _ => landed,
             };
         // A sender whose window is full falls quiet. The close then travels with its last
         // acknowledgements, and it is left with nothing to repeat.
         let withheld = cause.is_planned() && !over && cx.now < ending.withhold_until;
-        if (cause.is_ours() || cause == Cause::HungUp) && !withheld {
+        if (cause.is_ours() || cause == EndCause::HungUp) && !withheld {
             self.inbound.acknowledge(stream, cx);
             if cx.now >= ending.withhold_until {
                 ending.withhold_until = cx.now + WITHHOLD;
@@ -352,14 +352,14 @@ impl Session {
     /// Gives back what was not delivered; any byte of the stream before `left` may reach the peer. The
     /// seat is given up only when all that came in has committed, so that a later session's messages
     /// cannot overtake this one's.
-    pub fn finish(mut self, cause: Cause, left: u64, stream: &Stream, cx: &mut Context) {
+    pub fn finish(mut self, cause: EndCause, left: u64, stream: &Stream, cx: &mut Context) {
         if self.inbound.blocker.is_some() {
             cx.intake.stop_waiting(stream.id);
         }
         cx.leaving.retain(|&(session, ..)| session != self.id);
         if self.went_unanswered(cause) && self.batap && !self.outbound.is_idle() {
-            let timed_out = cause == Cause::Unacknowledged;
-            cx.post_home(self.link, Note::Unacknowledged { link: self.link, timed_out });
+            let timed_out = cause == EndCause::Unacknowledged;
+            cx.post_home(self.link, WorkerMessage::Unacknowledged { link: self.link, timed_out });
         }
         self.outbound.give_up(left, cx);
         cx.batcher.after_commit(FollowUp::Leave(self.link, self.id));
@@ -369,12 +369,12 @@ impl Session {
     }
 
     /// Whether the peer has failed to answer what it was sent, in a session that ends for `cause`.
-    pub fn went_unanswered(&self, cause: Cause) -> bool {
-        matches!(cause, Cause::Unacknowledged | Cause::Silent)
-            || ((!cause.is_ours() || cause == Cause::Overrun) && self.outbound.is_ignored())
+    pub fn went_unanswered(&self, cause: EndCause) -> bool {
+        matches!(cause, EndCause::Unacknowledged | EndCause::Silent)
+            || ((!cause.is_ours() || cause == EndCause::Overrun) && self.outbound.is_ignored())
     }
 
-    fn report_end(&self, cause: Cause, stream: &Stream, cx: &mut Context) {
+    fn report_end(&self, cause: EndCause, stream: &Stream, cx: &mut Context) {
         cx.counters.count(Counter::SessionsEnded);
         cx.events.push(Event::Ended { link: self.link, peer: stream.peer, cause });
     }

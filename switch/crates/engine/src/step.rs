@@ -5,11 +5,11 @@ use std::time::Duration;
 use matip_common::limits;
 use matip_common::time::Time;
 use matip_record::LinkId;
-use matip_record::log::{Answer, Fetch, Log};
+use matip_record::log::{FetchRequest, Log, LogResponse};
 use matip_wire::matip::Refusal;
 
 use super::batcher::FollowUp;
-use super::{Counter, Engine, Note};
+use super::{Counter, Engine, WorkerMessage};
 
 /// Room may come free on another worker, which sends no note about it, so those who wait look this often.
 const ROOM_CHECK: Duration = Duration::from_millis(2);
@@ -40,7 +40,7 @@ impl Engine {
             && let Some(fetch) = self.cx.fetches.pop_front()
         {
             self.fetches_under_way += 1;
-            log.fetch(Fetch { bytes: fetch.bytes.min(self.cx.head_limit(true)), ..fetch });
+            log.fetch(FetchRequest { bytes: fetch.bytes.min(self.cx.head_limit(true)), ..fetch });
         }
         answered
     }
@@ -59,7 +59,7 @@ impl Engine {
 
     /// Handles and empties a bag of notes.
     #[inline]
-    pub fn open_bag(&mut self, bag: &mut Vec<Note>) {
+    pub fn handle_messages(&mut self, bag: &mut Vec<WorkerMessage>) {
         for note in bag.drain(..) {
             self.handle(note);
         }
@@ -99,14 +99,14 @@ impl Engine {
             return false;
         }
         let mut bag = std::mem::replace(own, std::mem::take(&mut self.spare_bag));
-        self.open_bag(&mut bag);
+        self.handle_messages(&mut bag);
         self.spare_bag = bag;
         true
     }
 
-    fn take_answer(&mut self, answer: Answer) {
+    fn take_answer(&mut self, answer: LogResponse) {
         match answer {
-            Answer::Committed { author, records } => {
+            LogResponse::Committed { author, records } => {
                 let (own, before) = (author == self.cx.worker, self.cx.counters.get(Counter::Accepted));
                 self.links.committed(&records, own, &mut self.connections, &mut self.cx);
                 if own {
@@ -116,7 +116,7 @@ impl Engine {
                     self.cx.gauges.commit_times.add(wait.as_micros() as u64, accepted);
                 }
             }
-            Answer::Fetched { queue, until, records } => {
+            LogResponse::Fetched { queue, until, records } => {
                 self.fetches_under_way -= 1;
                 self.links.fetched(queue, until, &records, &mut self.cx)
             }
@@ -131,53 +131,55 @@ impl Engine {
                     connection.committed(session, serial, &mut self.cx);
                 }
             }
-            FollowUp::Leave(link, session) => self.cx.post_home(link, Note::Left(link, session)),
+            FollowUp::Leave(link, session) => self.cx.post_home(link, WorkerMessage::Left(link, session)),
             FollowUp::Horizon(queue) => self.links.horizon_committed(queue),
             FollowUp::Reply => self.replies.pop_front().into_iter().for_each(|reply| reply()),
         }
     }
 
     #[inline]
-    fn handle(&mut self, note: Note) {
+    fn handle(&mut self, note: WorkerMessage) {
         let Engine { connections, links, cx, .. } = self;
         match note {
-            Note::Lend(session, parcel) => connections.lend(session, parcel, cx),
-            Note::Delivered(session, parcel) => {
+            WorkerMessage::Lend(session, parcel) => connections.lend(session, parcel, cx),
+            WorkerMessage::Delivered(session, parcel) => {
                 links.delivered(parcel.queue.link, session, [parcel].into_iter(), cx)
             }
-            Note::Returned(session, parcel) => links.returned(session, parcel, cx),
+            WorkerMessage::Returned(session, parcel) => links.returned(session, parcel, cx),
             // Of a session that a changeover ended before it had a seat, while its link went to another worker.
-            Note::Join { link, .. } | Note::Left(link, _) if !links.is_here(link) => {}
-            Note::Join { link, session, yields } => {
+            WorkerMessage::Join { link, .. } | WorkerMessage::Left(link, _) if !links.is_here(link) => {}
+            WorkerMessage::Join { link, session, yields } => {
                 if yields && links.dialled(link).any(|id| connections[id.0].is_offering()) {
-                    cx.post(session.worker(), Note::Refused(session, Refusal::Collision));
+                    cx.post(session.worker(), WorkerMessage::Refused(session, Refusal::Collision));
                 } else {
                     let dialled = session.worker() == cx.worker
                         && links.dialled(link).any(|id| id == session.connection());
                     links.review(link).seats.join(session, dialled, cx);
                 }
             }
-            Note::Datagrams(link) => links.review(link).fit_datagrams(),
-            Note::Pause(link, session) => links.review(link).seats.set_paused(session, true),
-            Note::Resume(link, session) => links.review(link).seats.set_paused(session, false),
-            Note::Left(link, session) => links.review(link).seats.leave(session, cx),
-            Note::Draining(link, session) => {
+            WorkerMessage::Datagrams(link) => links.review(link).fit_datagrams(),
+            WorkerMessage::Pause(link, session) => links.review(link).seats.set_paused(session, true),
+            WorkerMessage::Resume(link, session) => links.review(link).seats.set_paused(session, false),
+            WorkerMessage::Left(link, session) => links.review(link).seats.leave(session, cx),
+            WorkerMessage::Draining(link, session) => {
                 links.review(link).seats.drain(session, cx);
                 let id = session.connection();
                 if let Some(connection) = connections.get(id.0).filter(|_| session.worker() == cx.worker) {
                     links.dial_ended(link, id, connection.has_served(cx.now), cx);
                 }
             }
-            Note::Unacknowledged { link, timed_out } => links.review(link).note_unacknowledged(timed_out, cx),
-            Note::Seated { session, .. }
-            | Note::Refused(session, _)
-            | Note::Proceed(session)
-            | Note::Evict(session) => {
+            WorkerMessage::Unacknowledged { link, timed_out } => {
+                links.review(link).note_unacknowledged(timed_out, cx)
+            }
+            WorkerMessage::Seated { session, .. }
+            | WorkerMessage::Refused(session, _)
+            | WorkerMessage::Proceed(session)
+            | WorkerMessage::Evict(session) => {
                 let Some(connection) = connections.get_mut(session.connection().0) else { return };
                 match note {
-                    Note::Seated { behind, .. } => connection.seat(session, Ok(behind), cx),
-                    Note::Refused(_, refusal) => connection.seat(session, Err(refusal), cx),
-                    Note::Proceed(_) => connection.proceed(session, cx),
+                    WorkerMessage::Seated { behind, .. } => connection.seat(session, Ok(behind), cx),
+                    WorkerMessage::Refused(_, refusal) => connection.seat(session, Err(refusal), cx),
+                    WorkerMessage::Proceed(_) => connection.proceed(session, cx),
                     _ => connection.evict(session, cx),
                 }
             }

@@ -10,7 +10,7 @@ use matip_wire::matip::Packet;
 
 use super::context::Context;
 use super::serials::Serials;
-use super::{Cause, ConnectionId};
+use super::{ConnectionId, EndCause};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Carrier {
@@ -35,7 +35,7 @@ pub struct Stream {
     /// When the peer last sent anything, or could first be heard again.
     pub heard: Time,
     /// Set once no more will arrive.
-    pub ended: Option<Cause>,
+    pub ended: Option<EndCause>,
     /// They outlast a session, since an answer to its messages can still arrive in the next one.
     pub serials: Option<Box<Serials>>,
     /// Whether it is listed in [`Context::ready`].
@@ -67,9 +67,9 @@ impl Stream {
     }
 
     /// Whether a session that ends for `cause` is followed by an open of ours, in place of a close.
-    pub fn reopens(&self, cause: Cause) -> bool {
+    pub fn reopens(&self, cause: EndCause) -> bool {
         self.carrier == Carrier::UdpAccepted
-            && matches!(cause, Cause::Unacknowledged | Cause::NoFreeSerial | Cause::Overrun)
+            && matches!(cause, EndCause::Unacknowledged | EndCause::NoFreeSerial | EndCause::Overrun)
     }
 
     /// Asks for the backend's attention.

@@ -9,8 +9,8 @@ use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
 use matip_config as config;
 use matip_config::{Config, Rate, WhenFull};
-use matip_record::log::Stored;
-use matip_record::{LinkId, Orders, WorkerId};
+use matip_record::log::StoredState;
+use matip_record::{AdminState, LinkId, WorkerId};
 use matip_wire::Address;
 use matip_wire::matip::{Hld, Open, Refusal};
 
@@ -18,7 +18,7 @@ use super::gate::Census;
 use super::homes;
 use super::laps::Recent;
 use super::pace::SharedPace;
-use super::router::Router;
+use super::routing::Router;
 use super::service::Allowance;
 
 /// Shared by all workers. Only the census and the gauges of a link's load ever change, and its successor shares those.
@@ -41,9 +41,9 @@ pub struct Topology {
 pub struct LinkEntry {
     pub name: String,
     /// `None` for a link that the journal knows and the configuration does not: its queue is parked.
-    pub terms: Option<Arc<config::Link>>,
-    pub home: WorkerId,
-    pub orders: Orders,
+    pub config: Option<Arc<config::Link>>,
+    pub owner: WorkerId,
+    pub admin_state: AdminState,
     pub(super) pace: Option<Arc<SharedPace>>,
     /// Whether a `[[copy]]` rule names it.
     pub(super) takes_copies: bool,
@@ -62,14 +62,14 @@ impl Topology {
     /// can dial through a listener, which it cannot if it has none of that interface's queues.
     pub fn new(
         config: &Config,
-        stored: &Stored,
+        stored: &StoredState,
         workers: usize,
         can_dial: impl Fn(WorkerId, usize) -> bool,
     ) -> Topology {
         let mut links: Vec<_> =
             stored.links.iter().enumerate().map(|link| LinkEntry::parked(link, workers)).collect();
-        for &(link, orders) in &stored.orders {
-            links[link.index()].orders = orders;
+        for &(link, orders) in &stored.admin_states {
+            links[link.index()].admin_state = orders;
         }
         for queue in &stored.queues {
             links[queue.queue.link.index()].depth.fetch_add(queue.depth, Relaxed);
@@ -83,14 +83,14 @@ impl Topology {
         &self,
         config: &Config,
         names: &[String],
-        orders: &[(LinkId, Orders)],
+        orders: &[(LinkId, AdminState)],
         can_dial: impl Fn(WorkerId, usize) -> bool,
     ) -> Topology {
         let new =
             names.iter().enumerate().skip(self.links.len()).map(|link| LinkEntry::parked(link, self.workers));
         let mut links: Vec<_> = self.links.iter().map(LinkEntry::legacy).chain(new).collect();
         for &(link, orders) in orders {
-            links[link.index()].orders = orders;
+            links[link.index()].admin_state = orders;
         }
         Topology::build(config, links, self.workers, Some(self), can_dial)
     }
@@ -112,11 +112,11 @@ impl Topology {
             let entry = &mut links[id.index()];
             let kept = previous.and_then(|previous| previous.find(id)?.pace_at(link.rate_limit));
             entry.pace = kept.or_else(|| link.rate_limit.map(|rate| SharedPace::new(rate).into()));
-            entry.terms = Some(Arc::new(link.clone()));
+            entry.config = Some(Arc::new(link.clone()));
             entry.alternate = link.alternate.map(|place| ids[place]);
             entry.limit = link.queue_limit.map(|limit| (limit, link.when_full));
-            if entry.orders.intake_held {
-                router.bar_short_cut(id);
+            if entry.admin_state.intake_held {
+                router.disable_fast_path(id);
             }
             for prefix in &link.allow {
                 allowed.entry(prefix.trunc()).or_default().entry(link.peer_hld).or_insert(id);
@@ -126,7 +126,7 @@ impl Topology {
         let attachment = |number: usize, link: &LinkEntry| match previous
             .and_then(|previous| previous.links.get(number))
         {
-            Some(before) if before.terms.is_some() && before.keeps_sessions_as(link) => {
+            Some(before) if before.config.is_some() && before.keeps_sessions_as(link) => {
                 if before.carrier() == link.carrier() { 2 } else { 1 }
             }
             _ => 0,
@@ -175,7 +175,7 @@ impl Topology {
     }
 
     pub(super) fn terms(&self, id: LinkId) -> &Arc<config::Link> {
-        self.link(id).terms.as_ref().expect("only a configured link has sessions")
+        self.link(id).config.as_ref().expect("only a configured link has sessions")
     }
 
     pub(super) fn allows(&self, source: IpAddr) -> bool {
@@ -224,10 +224,10 @@ impl LinkEntry {
         let (depth, congested, allowance, orders) = Default::default();
         LinkEntry {
             name: name.to_owned(),
-            terms: None,
+            config: None,
             pace: None,
-            home: WorkerId((number % workers) as u8),
-            orders,
+            owner: WorkerId((number % workers) as u8),
+            admin_state: orders,
             takes_copies: false,
             alternate: None,
             allowance,
@@ -240,8 +240,8 @@ impl LinkEntry {
     /// The link as its successor finds it: parked, with all that does not come from the configuration.
     fn legacy(&self) -> LinkEntry {
         LinkEntry {
-            home: self.home,
-            orders: self.orders,
+            owner: self.owner,
+            admin_state: self.admin_state,
             allowance: self.allowance.clone(),
             depth: self.depth.clone(),
             congested: self.is_congested().into(),
@@ -250,12 +250,12 @@ impl LinkEntry {
     }
 
     fn pace_at(&self, rate: Option<Rate>) -> Option<Arc<SharedPace>> {
-        self.pace.clone().filter(|_| self.terms.as_ref().is_some_and(|terms| terms.rate_limit == rate))
+        self.pace.clone().filter(|_| self.config.as_ref().is_some_and(|terms| terms.rate_limit == rate))
     }
 
     /// Whether its sessions can go on under the terms of `next`.
     pub(super) fn keeps_sessions_as(&self, next: &LinkEntry) -> bool {
-        match (&self.terms, &next.terms) {
+        match (&self.config, &next.config) {
             (Some(old), Some(new)) => old.session_keys(new).is_empty(),
             (old, new) => old.is_none() && new.is_none(),
         }
@@ -263,7 +263,7 @@ impl LinkEntry {
 
     /// The other link whose sessions may carry its queues.
     pub(super) fn carrier(&self) -> Option<LinkId> {
-        self.orders.diverted_to().or(self.alternate)
+        self.admin_state.diverted_to().or(self.alternate)
     }
 
     pub(super) fn set_depth(&self, depth: u64) {

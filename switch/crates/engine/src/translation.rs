@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use matip_record::{Arrival, Letterhead, Message, Original};
+use matip_record::{HeaderTemplate, IncomingMessage, MessageRecord, OriginalBytes};
 use matip_wire::batap;
 use matip_wire::batap::{Payload, Serial};
 use matip_wire::charset::{Charset, Page, REPLACEMENT, is_carried, text_range};
@@ -46,7 +46,7 @@ impl Context {
     #[inline(never)]
     pub fn take_in_translated(
         &mut self,
-        from: &Letterhead,
+        from: &HeaderTemplate,
         charset: &Charset,
         batap: bool,
         doubles: Option<&mut Doubles>,
@@ -67,11 +67,11 @@ impl Context {
                 possible_duplicate || doubles.as_ref().is_some_and(|(seen, serial)| seen.has(*serial, bytes));
             let (fingerprint, replacement) = (charset.fingerprint(), charset.write(REPLACEMENT));
             cx.translator.coding.clear();
-            Original { fingerprint, replacement, bytes: &[] }.write(&mut cx.translator.coding);
+            OriginalBytes { fingerprint, replacement, bytes: &[] }.write(&mut cx.translator.coding);
             payload.clone_into(&mut cx.translator.payload);
             match serial {
                 None if batap => cx.take_in_unframed(from, bytes),
-                _ => cx.take_in_any(from, Arrival { bytes, possible_duplicate }),
+                _ => cx.take_in_any(from, IncomingMessage { bytes, possible_duplicate }),
             }?;
             if let Some((seen, serial)) = doubles {
                 seen.note(serial, bytes);
@@ -82,13 +82,13 @@ impl Context {
 
     /// The length of what ends the record of a message of `length` bytes under this letterhead.
     #[inline]
-    pub fn original_length(&self, from: &Letterhead, length: usize) -> usize {
+    pub fn original_length(&self, from: &HeaderTemplate, length: usize) -> usize {
         if from.is_translated() { self.translator.coding.len() + length } else { 0 }
     }
 
     /// Ends the record of the message that stands at `place` in the payload.
     #[inline]
-    pub fn write_original(&mut self, from: &Letterhead, place: Range<usize>) {
+    pub fn write_original(&mut self, from: &HeaderTemplate, place: Range<usize>) {
         if from.is_translated() {
             let out = self.batcher.room_for(0);
             out.extend_from_slice(&self.translator.coding);
@@ -98,7 +98,7 @@ impl Context {
 
     /// Turns the ASCII `copy` of a message into the coding of its link.
     #[inline(never)]
-    pub fn translate_copy(&mut self, message: &Message<'_>, to: Option<&Charset>, copy: &mut Vec<u8>) {
+    pub fn translate_copy(&mut self, message: &MessageRecord<'_>, to: Option<&Charset>, copy: &mut Vec<u8>) {
         let ascii = &mut self.translator.ascii;
         ascii.clear();
         ascii.append(copy);
@@ -111,7 +111,7 @@ impl Context {
             (text.end - source.len().min(text.len())..text.end, source)
         };
         let original =
-            message.original().map(|original| Original { bytes: &original.bytes[source], ..original });
+            message.original().map(|original| OriginalBytes { bytes: &original.bytes[source], ..original });
         let original = original.filter(|original| original.bytes.len() == kept.len());
         let replaced = write_envelope(&ascii[..kept.start], to, copy)
             + write_text(&ascii[kept.clone()], original, to, copy)
@@ -135,7 +135,7 @@ fn write_envelope(ascii: &[u8], to: Option<&Charset>, out: &mut Vec<u8>) -> usiz
 /// Returns how many characters were replaced.
 fn write_text(
     ascii: &[u8],
-    original: Option<Original<'_>>,
+    original: Option<OriginalBytes<'_>>,
     to: Option<&Charset>,
     out: &mut Vec<u8>,
 ) -> usize {

@@ -9,11 +9,11 @@ use bytes::{Buf, BufMut};
 use matip_common::time::Timestamp;
 use tracing::info;
 
-use super::disk::{BLOCK, Blocks, Disk, is_full};
+use super::batch_reader::BatchReader;
+use super::disk::{AlignedBuffer, BLOCK, Disk, is_full};
 use super::error::{During, Result};
-use super::format::{CLOCK, HEADER_LEN, Header, Kind};
+use super::format::{BatchHeader, BatchKind, CLOCK, HEADER_LEN};
 use super::recovery::Listing;
-use super::scan::Scan;
 
 /// A shorter jump may be a slow disk or a restart, and passes for time.
 const LEAST_JUMP: Duration = Duration::from_mins(1);
@@ -42,10 +42,10 @@ pub struct Ageing {
 
 impl Ageing {
     /// For a journal whose `last` batch is in the segment `newest`.
-    pub fn load(disk: &dyn Disk, listing: &Listing, last: Header, newest: u32) -> Result<Ageing> {
+    pub fn load(disk: &dyn Disk, listing: &Listing, last: BatchHeader, newest: u32) -> Result<Ageing> {
         let mut ageing = Ageing { seen: last.time, ..Ageing::default() };
         let Some(&length) = listing.all.get(CLOCK) else { return Ok(ageing) };
-        if let Some((frame, body)) = Scan::open(disk, CLOCK.to_owned(), length)?.batch(0, last.salt)? {
+        if let Some((frame, body)) = BatchReader::open(disk, CLOCK.to_owned(), length)?.batch(0, last.salt)? {
             // A cluster may have taken segments back.
             let jump = |mut it: &[u8]| Jump { segment: it.get_u32_le().min(newest), micros: it.get_i64_le() };
             ageing.jumps = body.chunks_exact(JUMP_LEN).map(jump).collect();
@@ -69,7 +69,7 @@ impl Ageing {
         &mut self,
         now: Timestamp,
         (oldest, newest): (u32, u32),
-        last: Header,
+        last: BatchHeader,
         disk: &dyn Disk,
     ) -> Result<()> {
         let micros = now.0.wrapping_sub(std::mem::replace(&mut self.seen, now).0) as i64;
@@ -100,15 +100,15 @@ impl Ageing {
     }
 
     /// A full disk has no archive to protect.
-    fn save(&mut self, last: Header, disk: &dyn Disk) -> Result<()> {
+    fn save(&mut self, last: BatchHeader, disk: &dyn Disk) -> Result<()> {
         let mut bytes = Vec::with_capacity(BLOCK);
         bytes.put_bytes(0, HEADER_LEN);
         for jump in &self.jumps {
             bytes.put_u32_le(jump.segment);
             bytes.put_i64_le(jump.micros);
         }
-        Header { kind: Kind::Clock, time: self.seen, ..last }.write(&mut bytes);
-        let mut blocks = Blocks::default();
+        BatchHeader { kind: BatchKind::Clock, time: self.seen, ..last }.write(&mut bytes);
+        let mut blocks = AlignedBuffer::default();
         blocks.extend(&bytes);
         self.saved = self.seen;
         let written = disk.open(CLOCK).and_then(|file| blocks.write(&*file, 0).map(|()| file));

@@ -9,12 +9,12 @@ use bytes::{Buf, BufMut};
 use matip_record::{LinkId, QueueId, Reason};
 use matip_wire::Priority;
 
-use super::disk::{Blocks, Disk};
+use super::batch_reader::BatchReader;
+use super::disk::{AlignedBuffer, Disk};
 use super::error::Result;
-use super::format::{CHECKPOINT, HEADER_LEN, Header, Kind, NEXT_CHECKPOINT};
+use super::format::{BatchHeader, BatchKind, CHECKPOINT, HEADER_LEN, NEXT_CHECKPOINT};
 use super::index::{Index, Place, Slot};
-use super::ledger::Ledger;
-use super::scan::Scan;
+use super::queue_index::QueueIndex;
 
 pub const ENTRY_LEN: usize = 28;
 /// Added to an entry's reason.
@@ -27,23 +27,23 @@ const PARTS_AT_A_TIME: usize = 4;
 
 pub struct Checkpoint {
     /// That of the segment's opening batch, with the segment's number for `oldest_needed`.
-    header: Header,
+    header: BatchHeader,
     /// What is still to be written, starting at `position` in the last one.
     indexes: Vec<(QueueId, Index)>,
     position: u64,
     /// The file's last, partial block, which is at `offset`.
-    blocks: Blocks,
+    blocks: AlignedBuffer,
     offset: u64,
 }
 
 impl Checkpoint {
-    pub fn take(ledger: &Ledger, segment: u32, opening: Header) -> Checkpoint {
-        let indexes = ledger.indexes().filter(|(_, index)| index.iter().next().is_some());
+    pub fn take(ledger: &QueueIndex, segment: u32, opening: BatchHeader) -> Checkpoint {
+        let indexes = ledger.all_slots().filter(|(_, index)| index.iter().next().is_some());
         Checkpoint {
-            header: Header { kind: Kind::Checkpoint, oldest_needed: segment, ..opening },
+            header: BatchHeader { kind: BatchKind::Checkpoint, oldest_needed: segment, ..opening },
             indexes: indexes.map(|(id, index)| (id, index.clone())).collect(),
             position: 0,
-            blocks: Blocks::default(),
+            blocks: AlignedBuffer::default(),
             offset: 0,
         }
     }
@@ -89,18 +89,19 @@ fn encode(id: QueueId, (position, slot): (u64, Slot)) -> [u8; ENTRY_LEN] {
     let mut out = &mut entry[..];
     out.put_u32_le(id.link.0);
     out.put_u8(
-        id.priority.index() as u8 | if slot.reason.is_some_and(Reason::is_special) { SPECIAL } else { 0 },
+        id.priority.index() as u8
+            | if slot.reason.is_some_and(Reason::is_special_case) { SPECIAL } else { 0 },
     );
     out.put_u8(slot.reason.map_or(0, Reason::code) | if slot.marked { MARKED } else { 0 });
     out.put_u16_le(slot.sharers.get());
     out.put_u64_le(position);
-    [slot.place.segment, slot.place.offset, slot.place.length]
+    [slot.location.segment, slot.location.offset, slot.location.length]
         .into_iter()
         .for_each(|part| out.put_u32_le(part));
     entry
 }
 
-fn decode(mut entry: &[u8], ledger: &mut Ledger) -> Option<()> {
+fn decode(mut entry: &[u8], ledger: &mut QueueIndex) -> Option<()> {
     let (link, priority) = (LinkId(entry.get_u32_le()), entry.get_u8() & !SPECIAL);
     let id = QueueId { link, priority: Priority::from_index(priority.into())? };
     let (reason, sharers) = (entry.get_u8(), NonZeroU16::new(entry.get_u16_le())?);
@@ -108,7 +109,7 @@ fn decode(mut entry: &[u8], ledger: &mut Ledger) -> Option<()> {
     let [segment, offset, length] = [(); 3].map(|()| entry.get_u32_le());
     let place = Some(Place { segment, offset, length }).filter(|_| length > 0)?;
     let (reason, marked) = (Reason::from_code(reason & !MARKED), reason & MARKED != 0);
-    ledger.insert(id, position, Slot { place, sharers, reason, marked })
+    ledger.insert(id, position, Slot { location: place, sharers, reason, marked })
 }
 
 /// The ledger, and the segment to go on from, if the checkpoint is whole and `opening` gives that segment the
@@ -116,9 +117,9 @@ fn decode(mut entry: &[u8], ledger: &mut Ledger) -> Option<()> {
 pub fn load(
     disk: &dyn Disk,
     length: u64,
-    opening: impl Fn(u32) -> Result<Option<Header>>,
-) -> Result<Option<(Ledger, u32)>> {
-    let mut scan = Scan::open(disk, CHECKPOINT.to_owned(), length)?;
+    opening: impl Fn(u32) -> Result<Option<BatchHeader>>,
+) -> Result<Option<(QueueIndex, u32)>> {
+    let mut scan = BatchReader::open(disk, CHECKPOINT.to_owned(), length)?;
     let Some(header) = scan.opening()?.map(|frame| frame.header) else { return Ok(None) };
     let segment = header.oldest_needed;
     if opening(segment)?
@@ -126,7 +127,7 @@ pub fn load(
     {
         return Ok(None);
     }
-    let (mut ledger, mut offset) = (Ledger::default(), 0);
+    let (mut ledger, mut offset) = (QueueIndex::default(), 0);
     while let Some((frame, body)) =
         scan.batch(offset, header.salt)?.filter(|(frame, _)| frame.header == header)
     {
@@ -150,8 +151,8 @@ mod tests {
         let id = QueueId { link: LinkId(0), priority: Priority::Deferred };
         for reason in Reason::ALL {
             let place = Place { segment: 1, offset: 2, length: 3 };
-            let slot = Slot { place, sharers: NonZeroU16::MIN, reason: Some(reason), marked: true };
-            let (entry, mut ledger) = (encode(id, (7, slot)), Ledger::default());
+            let slot = Slot { location: place, sharers: NonZeroU16::MIN, reason: Some(reason), marked: true };
+            let (entry, mut ledger) = (encode(id, (7, slot)), QueueIndex::default());
             decode(&entry, &mut ledger).unwrap();
             assert_eq!(ledger.index(id).unwrap().get(7).unwrap().reason, Some(reason));
             assert_eq!(entry[4] > 3, reason.code() > 13, "{reason:?}");

@@ -55,19 +55,19 @@ pub fn is_full(error: &io::Error) -> bool {
 
 /// Bytes that start on a block boundary in memory.
 #[derive(Default)]
-pub struct Blocks {
+pub struct AlignedBuffer {
     bytes: Vec<u8>,
     start: usize,
 }
 
-impl Blocks {
+impl AlignedBuffer {
     fn reserve(&mut self, length: usize) {
         if self.start + length > self.bytes.capacity() {
             let mut bytes = Vec::<u8>::with_capacity(length.max(2 * self.len()) + BLOCK);
             let start = bytes.as_ptr().align_offset(BLOCK);
             bytes.resize(start, 0);
             bytes.extend_from_slice(self);
-            *self = Blocks { bytes, start };
+            *self = AlignedBuffer { bytes, start };
         }
     }
 
@@ -99,7 +99,7 @@ impl Blocks {
     }
 }
 
-impl Deref for Blocks {
+impl Deref for AlignedBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -107,7 +107,7 @@ impl Deref for Blocks {
     }
 }
 
-impl DerefMut for Blocks {
+impl DerefMut for AlignedBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.bytes[self.start..]
     }
@@ -116,14 +116,14 @@ impl DerefMut for Blocks {
 /// A view of any range of a file, read in whole blocks.
 pub struct Window {
     file: Box<dyn File>,
-    blocks: Blocks,
+    blocks: AlignedBuffer,
     start: u64,
     filled: usize,
 }
 
 impl Window {
     pub fn new(file: Box<dyn File>) -> Window {
-        Window { file, blocks: Blocks::default(), start: 0, filled: 0 }
+        Window { file, blocks: AlignedBuffer::default(), start: 0, filled: 0 }
     }
 
     /// The `length` bytes at `offset`, or as many as the file has. If it has to read, it reads up to `ahead`.

@@ -10,48 +10,53 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use foldhash::HashMap;
 use matip_record as record;
-use matip_record::log::{Answer, Fetch};
-use matip_record::{LinkId, Message, WorkerId};
+use matip_record::log::{FetchRequest, LogResponse};
+use matip_record::{LinkId, MessageRecord, WorkerId};
 use parking_lot::Mutex;
 
 use super::disk::Disk;
 use super::error::Result;
 use super::index::{Place, Slot};
-use super::reading::Reading;
+use super::read_plan::ReadPlan;
 
 /// A record with so many shares is worth keeping.
 const WIDE_SHARES: u16 = 16;
 const CACHE_BYTES: usize = 16 << 20;
 
 /// A fetch, ready to be carried out on any thread.
-pub struct Fetching {
-    pub(super) fetch: Fetch,
+pub struct PlannedFetch {
+    pub(super) fetch: FetchRequest,
     pub(super) slots: Vec<Slot>,
     /// Of the same places.
-    pub(super) reading: Reading,
+    pub(super) reading: ReadPlan,
     pub(super) cache: Arc<Mutex<WideRecords>>,
 }
 
-impl Fetching {
-    pub fn run(self, disk: &dyn Disk) -> Result<(WorkerId, Answer)> {
-        let Fetch { reader, queue, until, .. } = self.fetch;
+impl PlannedFetch {
+    pub fn run(self, disk: &dyn Disk) -> Result<(WorkerId, LogResponse)> {
+        let FetchRequest { reader, queue, until, .. } = self.fetch;
         let is_wide = |slot: &Slot| slot.sharers.get() >= WIDE_SHARES;
         if !self.slots.iter().any(is_wide) {
-            return Ok((reader, Answer::Fetched { queue, until, records: self.reading.run(disk)?.freeze() }));
+            return Ok((
+                reader,
+                LogResponse::Fetched { queue, until, records: self.reading.run(disk)?.freeze() },
+            ));
         }
         let mut cache = self.cache.lock();
-        let kept: Vec<_> = self.slots.iter().map(|slot| cache.records.get(&slot.place).cloned()).collect();
+        let kept: Vec<_> = self.slots.iter().map(|slot| cache.records.get(&slot.location).cloned()).collect();
         let read = self.reading.only(|place| !cache.records.contains_key(place)).run(disk)?;
         let (mut read, mut records) = (record::split(&read), BytesMut::new());
         for (slot, kept) in self.slots.iter().zip(kept) {
             let mut next = || read.next().expect("each record that is not kept was read");
             match kept {
                 Some(wide) => wide.write_for(queue.link, &mut records),
-                None if is_wide(slot) => cache.keep(slot.place, next()).write_for(queue.link, &mut records),
+                None if is_wide(slot) => {
+                    cache.keep(slot.location, next()).write_for(queue.link, &mut records)
+                }
                 None => records.extend_from_slice(next()),
             }
         }
-        Ok((reader, Answer::Fetched { queue, until, records: records.freeze() }))
+        Ok((reader, LogResponse::Fetched { queue, until, records: records.freeze() }))
     }
 }
 
@@ -86,10 +91,10 @@ struct Wide {
 
 impl Wide {
     fn new(record: &[u8]) -> Wide {
-        let message = Message::parse(record).expect("only messages are queued");
+        let message = MessageRecord::parse(record).expect("only messages are queued");
         let start = record::message_length(message.bytes.len(), 0, 0);
         let (mut shares, mut end) = (Vec::new(), start);
-        for share in message.shares() {
+        for share in message.deliveries() {
             let length =
                 record::message_length(0, 1, share.addressees().count()) - record::message_length(0, 0, 0);
             shares.push((share.link().0, end as u32..(end + length) as u32));

@@ -67,7 +67,7 @@ impl Salt {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kind {
+pub enum BatchKind {
     #[default]
     Records = 0,
     /// Laid over damage by a repair. Any index may follow it.
@@ -81,8 +81,8 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Header {
-    pub kind: Kind,
+pub struct BatchHeader {
+    pub kind: BatchKind,
     pub salt: Salt,
     /// Batches are numbered from 1, across segments.
     pub index: u64,
@@ -97,8 +97,8 @@ pub struct Header {
 
 /// An intact header, with what it says of the body behind it.
 #[derive(Clone, Copy)]
-pub struct Frame {
-    pub header: Header,
+pub struct ParsedHeader {
+    pub header: BatchHeader,
     pub body_length: usize,
     body_checksum: u32,
 }
@@ -109,7 +109,7 @@ pub enum NoFrame {
     Version(u16),
 }
 
-impl Header {
+impl BatchHeader {
     /// Fills in the first [`HEADER_LEN`] bytes of `batch`, whose body follows them.
     pub fn write(&self, batch: &mut [u8]) {
         let (head, body) = batch.split_at_mut(HEADER_LEN);
@@ -132,19 +132,19 @@ impl Header {
     }
 }
 
-impl Frame {
-    pub fn parse(bytes: &[u8]) -> Result<Frame, NoFrame> {
+impl ParsedHeader {
+    pub fn parse(bytes: &[u8]) -> Result<ParsedHeader, NoFrame> {
         let mut bytes =
             bytes.get(..HEADER_LEN).and_then(|head| head.strip_prefix(MAGIC)).ok_or(NoFrame::Damaged)?;
         if bytes.get_u32_le() != crc32fast::hash(bytes) {
             return Err(NoFrame::Damaged);
         }
         let kind = match (bytes.get_u16_le(), bytes.get_u16_le()) {
-            (VERSION, 0) => Kind::Records,
-            (VERSION, 1) => Kind::Patch,
-            (VERSION, 2) => Kind::Checkpoint,
-            (VERSION, 3) => Kind::Standing,
-            (VERSION, 4) => Kind::Clock,
+            (VERSION, 0) => BatchKind::Records,
+            (VERSION, 1) => BatchKind::Patch,
+            (VERSION, 2) => BatchKind::Checkpoint,
+            (VERSION, 3) => BatchKind::Standing,
+            (VERSION, 4) => BatchKind::Clock,
             (VERSION, _) => return Err(NoFrame::Damaged),
             (version, _) => return Err(NoFrame::Version(version)),
         };
@@ -152,14 +152,14 @@ impl Frame {
             (Salt(bytes.get_u32_le()), bytes.get_u32_le() as usize, bytes.get_u32_le());
         let [_reserved, index, synced, time, next_id, oldest_needed] = [(); 6].map(|()| bytes.get_u64_le());
         let (time, next_id, oldest_needed) = (Timestamp(time), MessageId(next_id), oldest_needed as u32);
-        Ok(Frame {
-            header: Header { kind, salt, index, synced, time, next_id, oldest_needed },
+        Ok(ParsedHeader {
+            header: BatchHeader { kind, salt, index, synced, time, next_id, oldest_needed },
             body_length,
             body_checksum,
         })
     }
 
-    pub fn fits(&self, body: &[u8]) -> bool {
+    pub fn matches_body(&self, body: &[u8]) -> bool {
         body.len() == self.body_length && self.header.salt.checksum(body) == self.body_checksum
     }
 

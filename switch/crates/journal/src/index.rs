@@ -10,7 +10,7 @@ use matip_record::Reason;
 /// As many as make a page, with its counts, just under 2 KiB.
 const PAGE_SLOTS: u64 = 126;
 /// The memory that a share takes, with its part of a page's counts.
-pub const INDEX_BYTES_PER_SHARE: usize = size_of::<Page>().div_ceil(PAGE_SLOTS as usize);
+pub const INDEX_BYTES_PER_DELIVERY: usize = size_of::<Page>().div_ceil(PAGE_SLOTS as usize);
 
 /// Where a message's record is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,7 +22,7 @@ pub struct Place {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot {
-    pub place: Place,
+    pub location: Place,
     /// How many undelivered shares the record had when it was written.
     pub sharers: std::num::NonZeroU16,
     /// Set if the share is in the intercept, and so no longer waits for its link.
@@ -34,7 +34,7 @@ pub struct Slot {
 impl Slot {
     /// This share's part of the record.
     pub fn weight(&self) -> u64 {
-        self.place.length.div_ceil(self.sharers.get().into()).into()
+        self.location.length.div_ceil(self.sharers.get().into()).into()
     }
 }
 
@@ -79,7 +79,7 @@ impl Index {
         } else {
             self.has_intercepted = true;
         }
-        page.oldest = page.oldest.min(slot.place.segment);
+        page.oldest = page.oldest.min(slot.location.segment);
         old
     }
 
@@ -108,7 +108,7 @@ impl Index {
         let (&number, _) = pages.find(|(_, page)| page.waiting > 0)?;
         self.first_page.set(number);
         let mut slots = self.range(number * PAGE_SLOTS..u64::MAX);
-        slots.find(|(_, slot)| slot.reason.is_none()).map(|(position, slot)| (position, slot.place))
+        slots.find(|(_, slot)| slot.reason.is_none()).map(|(position, slot)| (position, slot.location))
     }
 
     pub fn range(&self, positions: Range<u64>) -> impl Iterator<Item = (u64, Slot)> {
@@ -127,7 +127,7 @@ impl Index {
     /// Adds the places in `segment`, before which there are none.
     pub fn places_in(&mut self, segment: u32, places: &mut Vec<Place>) {
         for page in self.pages.values_mut().filter(|page| page.oldest <= segment) {
-            let all = || page.slots.iter().flatten().map(|slot| slot.place);
+            let all = || page.slots.iter().flatten().map(|slot| slot.location);
             places.extend(all().filter(|place| place.segment == segment));
             let oldest = all().map(|place| place.segment).min().unwrap_or(u32::MAX);
             Arc::make_mut(page).oldest = oldest;
@@ -150,7 +150,7 @@ mod tests {
             match random.bool() {
                 true => index.insert(
                     position,
-                    Slot { place, sharers: std::num::NonZeroU16::MIN, reason, marked: false },
+                    Slot { location: place, sharers: std::num::NonZeroU16::MIN, reason, marked: false },
                 ),
                 false => index.remove(position, tail),
             };
@@ -159,7 +159,7 @@ mod tests {
                 assert_eq!(index.waiting(), waiting().count() as u64);
                 assert_eq!(
                     index.first_waiting(),
-                    waiting().next().map(|(position, slot)| (position, slot.place))
+                    waiting().next().map(|(position, slot)| (position, slot.location))
                 );
             }
         }

@@ -6,34 +6,34 @@
 
 mod ageing;
 pub mod archive;
+mod batch_reader;
 mod checkpoint;
-pub mod chore;
 pub mod descriptors;
 pub mod directory;
 pub mod disk;
 pub mod error;
 mod fetching;
-pub mod figures;
 pub mod filter;
 pub mod format;
-pub mod hatch;
 pub mod identity;
 mod index;
-pub mod ledger;
+pub mod log_channel;
 pub mod memory;
 mod newest;
 mod opening;
-pub mod reading;
+pub mod queue_index;
+pub mod queue_scan;
+pub mod read_plan;
 pub mod recovery;
 pub mod repair;
 pub mod replica;
 mod retention;
-mod scan;
 pub mod service;
 mod shelf;
+pub mod stats;
 pub mod store;
 pub mod survey;
-pub mod walk;
+pub mod task;
 mod writer;
 
 pub use self::opening::open;
@@ -43,7 +43,7 @@ pub mod sizes {
     pub use super::checkpoint::ENTRY_LEN as CHECKPOINT_BYTES_PER_DELIVERY;
     pub use super::disk::BLOCK as BLOCK_BYTES;
     pub use super::format::HEADER_LEN as BATCH_HEADER_BYTES;
-    pub use super::index::INDEX_BYTES_PER_SHARE;
+    pub use super::index::INDEX_BYTES_PER_DELIVERY;
     pub use super::retention::KEPT_FREE_ONE_IN;
     pub use super::shelf::{SPARE_ONE_IN, SPARE_SEGMENTS};
 }

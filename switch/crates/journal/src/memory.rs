@@ -4,35 +4,35 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use matip_common::limits;
-use matip_common::mailbox::{Bell, Mailbox};
+use matip_common::mailbox::{Mailbox, Waker};
 use matip_config::Config;
-use matip_record::log::{Answer, Batch, Fetch, Log, Stored};
+use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch, StoredState};
 use matip_record::{MessageId, WorkerId};
 
 pub struct MemoryLog {
     worker: WorkerId,
-    mailboxes: Arc<[Mailbox<Answer>]>,
+    mailboxes: Arc<[Mailbox<LogResponse>]>,
     /// Answers not yet sent, in order: one that finds its mailbox full holds up those behind it.
-    unsent: VecDeque<(WorkerId, Answer)>,
+    unsent: VecDeque<(WorkerId, LogResponse)>,
 }
 
 impl MemoryLog {
     /// An empty log, with one end for each worker's bell.
-    pub fn open(config: &Config, bells: &[Arc<Bell>]) -> (Stored, Vec<MemoryLog>) {
-        let stored = Stored {
+    pub fn open(config: &Config, bells: &[Arc<Waker>]) -> (StoredState, Vec<MemoryLog>) {
+        let stored = StoredState {
             durable: false,
             standby: false,
             links: config.links.iter().map(|link| link.name.clone()).collect(),
             queues: Vec::new(),
-            orders: Vec::new(),
+            admin_states: Vec::new(),
             next_id: MessageId(1),
             credit_bytes: limits::UNCOMMITTED_BYTES,
         };
-        (stored, MemoryLog::ends(bells))
+        (stored, MemoryLog::for_workers(bells))
     }
 
-    pub fn ends(bells: &[Arc<Bell>]) -> Vec<MemoryLog> {
-        let mailboxes = Mailbox::each(limits::MAILBOX_BATCHES, bells);
+    pub fn for_workers(bells: &[Arc<Waker>]) -> Vec<MemoryLog> {
+        let mailboxes = Mailbox::for_each_waker(limits::MAILBOX_BATCHES, bells);
         let end = |worker| MemoryLog {
             worker: WorkerId(worker),
             mailboxes: mailboxes.clone(),
@@ -48,15 +48,15 @@ impl Log for MemoryLog {
         true
     }
 
-    fn append(&mut self, batch: Batch) {
+    fn append(&mut self, batch: RecordBatch) {
         batch.commit(|reader, answer| self.unsent.push_back((reader, answer)));
     }
 
-    fn fetch(&mut self, _: Fetch) {
+    fn fetch(&mut self, _: FetchRequest) {
         unreachable!("the engine spills only to a durable log");
     }
 
-    fn poll(&mut self) -> Option<Answer> {
+    fn poll(&mut self) -> Option<LogResponse> {
         // What others sent comes first: it may have been committed before our own batch was begun.
         if let Some(answer) = self.mailboxes[self.worker.index()].receive() {
             return Some(answer);

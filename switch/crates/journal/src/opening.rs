@@ -8,21 +8,21 @@ use matip_common::time::Timestamp;
 use matip_config as config;
 use matip_config::Config;
 use matip_record::MessageId;
-use matip_record::log::Stored;
+use matip_record::log::StoredState;
 use tracing::warn;
 
 use super::ageing::Ageing;
-use super::chore::{Chore, Done, Spare};
 use super::disk::{BLOCK, Disk};
 use super::error::{During, Error, Result};
-use super::format::{Header, NEXT_CHECKPOINT, PREPARING, STANDING, Salt};
-use super::ledger::Ledger;
+use super::format::{BatchHeader, NEXT_CHECKPOINT, PREPARING, STANDING, Salt};
+use super::queue_index::QueueIndex;
 use super::recovery::{Listing, Recovered};
 use super::replica::Replica;
 use super::retention::Retention;
 use super::shelf::Shelf;
 use super::store::Journal;
-use super::writer::Writer;
+use super::task::{BackgroundTask, Spare, TaskResult};
+use super::writer::SegmentWriter;
 use super::{format, identity, newest, recovery, store};
 
 /// Opens the journal for a switch with so many `workers`. `salt` is used if it is a new one.
@@ -32,10 +32,10 @@ pub fn open(
     workers: usize,
     salt: Salt,
     now: Timestamp,
-) -> Result<(Journal, Stored)> {
+) -> Result<(Journal, StoredState)> {
     let listing = Listing::read_unless_repairing(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, false)?;
-    if listing.all.contains_key(STANDING) && recovered.ledger.lineage.last().is_some() {
+    if listing.all.contains_key(STANDING) && recovered.ledger.log_metadata.last().is_some() {
         return Err(Error::Replicated { path: disk.path("") });
     }
     let is_copy = identity::is_copy(&*disk)? && recovered.last.is_some();
@@ -45,7 +45,7 @@ pub fn open(
         journal.mark_all(now)?;
         warn!(
             directory = %disk.path("").display(),
-            marked = journal.ledger().live_shares,
+            marked = journal.queue_index().live_deliveries,
             "the data directory is a copy, so all that is queued or intercepted will leave marked as a possible duplicate"
         );
     }
@@ -56,14 +56,14 @@ pub fn open(
 
 impl Journal {
     /// What so many `workers` start from.
-    pub fn stored(&self, workers: usize) -> Stored {
-        let ledger = self.ledger();
-        Stored {
+    pub fn stored(&self, workers: usize) -> StoredState {
+        let ledger = self.queue_index();
+        StoredState {
             durable: true,
-            links: ledger.names(),
+            links: ledger.link_names(),
             standby: false,
             queues: ledger.stored_queues(),
-            orders: ledger.orders().collect(),
+            admin_states: ledger.admin_states().collect(),
             next_id: ledger.next_id.max(MessageId(1)),
             credit_bytes: limits::UNCOMMITTED_BYTES.min(self.shelf.segment_bytes as usize / 2 / workers),
         }
@@ -95,9 +95,9 @@ pub(super) fn resume(
     for name in [PREPARING, NEXT_CHECKPOINT].into_iter().filter(|name| listing.all.contains_key(*name)) {
         disk.remove(name).during("remove", &*disk, name)?;
     }
-    let known = ledger.names().len();
+    let known = ledger.link_names().len();
     ledger.enrol(links.iter().map(|link| link.name.as_str()));
-    let changed = ledger.names().len() > known;
+    let changed = ledger.link_names().len() > known;
     let segment_bytes = segment_bytes(&*disk, listing, settings, &ledger)?;
     let spares = listing.spares.iter().map(|(&number, &length)| Spare { number, length }).collect();
     let mut shelf = Shelf::new(segment_bytes, spares);
@@ -118,7 +118,7 @@ pub(super) fn resume(
                 let (file, bytes) = (disk.path(&scan.name), torn.end - torn.start);
                 warn!(file = %file.display(), offset = end, bytes, saved, "cut off a torn tail: a commit that never finished");
             }
-            Writer::resume(disk.clone(), scan, segment, end, last)?
+            SegmentWriter::resume(disk.clone(), scan, segment, end, last)?
         }
     };
     newest::reset(&*disk, listing, replica.is_none().then(|| shelf.newest().number))?;
@@ -144,8 +144,8 @@ pub(super) fn settle(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> 
         if journal.has_room() && !journal.has_waiting() {
             return Ok(());
         }
-        match journal.next_chore(now)? {
-            Some(chore) => journal.finish_chore(chore.run(disk)?, now),
+        match journal.next_task(now)? {
+            Some(chore) => journal.finish_task(chore.run(disk)?, now),
             None if wrote => {}
             None if journal.has_waiting() => return Err(no_space(disk)),
             None => return Ok(()),
@@ -166,7 +166,7 @@ fn segment_bytes(
     disk: &dyn Disk,
     listing: &Listing,
     settings: &config::Journal,
-    ledger: &Ledger,
+    ledger: &QueueIndex,
 ) -> Result<u64> {
     let space = disk.space().during("measure", disk, "")?.free.saturating_add(listing.all.values().sum());
     let mut opening = Vec::new();
@@ -179,20 +179,26 @@ fn segment_bytes(
 fn first_segment(
     disk: &Arc<dyn Disk>,
     shelf: &mut Shelf,
-    ledger: &mut Ledger,
+    ledger: &mut QueueIndex,
     salt: Salt,
     now: Timestamp,
-) -> Result<Writer> {
+) -> Result<SegmentWriter> {
     let first = Spare { number: 0, length: shelf.segment_bytes };
     let spare = match shelf.take_spare() {
         Some(spare) => spare,
-        None => match (Chore::Prepare { spare: first, recycle: None, hurried: false }).run(&**disk)? {
-            Done::Prepared(spare) => spare,
-            _ => return Err(no_space(&**disk)),
-        },
+        None => {
+            match (BackgroundTask::Prepare { spare: first, recycle: None, hurried: false }).run(&**disk)? {
+                TaskResult::Prepared(spare) => spare,
+                _ => return Err(no_space(&**disk)),
+            }
+        }
     };
-    let mut writer =
-        Writer::new(disk.clone(), format::spare_name(spare.number), 1, Header { salt, ..Header::default() })?;
+    let mut writer = SegmentWriter::new(
+        disk.clone(),
+        format::spare_name(spare.number),
+        1,
+        BatchHeader { salt, ..BatchHeader::default() },
+    )?;
     let used = store::open_segment(&mut writer, ledger, 1, now)?.ok_or_else(|| no_space(&**disk))?;
     shelf.push(1, spare.length, used);
     Ok(writer)

@@ -5,12 +5,12 @@ use std::ops::{ControlFlow, Range};
 
 use matip_record as record;
 
+use super::batch_reader::BatchReader;
 use super::disk::Disk;
 use super::error::{During, Error, Result};
-use super::format::{CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING};
-use super::ledger::Ledger;
+use super::format::{BatchHeader, BatchKind, CHECKPOINT, HEADER_LEN, REPAIRING};
+use super::queue_index::QueueIndex;
 use super::replica::Spot;
-use super::scan::Scan;
 use super::{checkpoint, format, newest};
 
 /// The files of a data directory, with their lengths.
@@ -39,18 +39,18 @@ impl Listing {
         }
     }
 
-    pub fn scan<'a>(&self, disk: &'a dyn Disk, segment: u32) -> Result<Scan<'a>> {
+    pub fn scan<'a>(&self, disk: &'a dyn Disk, segment: u32) -> Result<BatchReader<'a>> {
         let name = format::segment_name(segment);
         let length = self.segments.get(&segment).ok_or_else(|| Error::Missing { path: disk.path(&name) })?;
-        Scan::open(disk, name, *length)
+        BatchReader::open(disk, name, *length)
     }
 }
 
 #[derive(Default)]
 pub struct Recovered {
-    pub ledger: Ledger,
+    pub ledger: QueueIndex,
     /// The header of the last intact batch. `None` if there is no segment.
-    pub last: Option<Header>,
+    pub last: Option<BatchHeader>,
     /// Whether that batch has records and is not a segment's opening, so that damage to it would pass for a tear.
     pub unvouched: bool,
     /// Where the batches end, in each segment that was read.
@@ -73,7 +73,7 @@ pub fn recover(disk: &dyn Disk, listing: &Listing, thorough: bool) -> Result<Rec
 }
 
 /// The ledger as it stood before the batch at `until`. The journal may be written to meanwhile.
-pub fn recover_until(disk: &dyn Disk, listing: &Listing, until: Spot) -> Result<Ledger> {
+pub fn recover_until(disk: &dyn Disk, listing: &Listing, until: Spot) -> Result<QueueIndex> {
     let recovered = read(disk, listing, false, Some(until))?;
     recovered.check_needed(disk, listing)?;
     Ok(recovered.ledger)
@@ -103,7 +103,7 @@ fn read(disk: &dyn Disk, listing: &Listing, thorough: bool, until: Option<Spot>)
         .get(CHECKPOINT)
         .filter(|_| !thorough)
         .map(|&length| checkpoint::load(disk, length, opening));
-    let (ledger, start) = short_cut.transpose()?.flatten().unwrap_or((Ledger::default(), first));
+    let (ledger, start) = short_cut.transpose()?.flatten().unwrap_or((QueueIndex::default(), first));
 
     let mut recovered = Recovered { ledger, ..Recovered::default() };
     for segment in start..=last {
@@ -115,9 +115,10 @@ fn read(disk: &dyn Disk, listing: &Listing, thorough: bool, until: Option<Spot>)
 }
 
 /// Whether a batch with the header `next` may stand after one with the header `last`.
-pub fn follows(last: Option<Header>, next: Header) -> bool {
-    let in_sequence = |last: Header| last.kind == Kind::Patch || next.index == last.index.wrapping_add(1);
-    matches!(next.kind, Kind::Records | Kind::Patch)
+pub fn follows(last: Option<BatchHeader>, next: BatchHeader) -> bool {
+    let in_sequence =
+        |last: BatchHeader| last.kind == BatchKind::Patch || next.index == last.index.wrapping_add(1);
+    matches!(next.kind, BatchKind::Records | BatchKind::Patch)
         && last.is_none_or(|last| next.salt == last.salt && in_sequence(last))
 }
 
@@ -169,7 +170,7 @@ impl Recovered {
     }
 
     /// If any later header vouches that the first unreadable batch was synced, it was not torn but damaged.
-    fn examine_tail(&mut self, mut scan: Scan<'_>, segment: u32, last: Header) -> Result<()> {
+    fn examine_tail(&mut self, mut scan: BatchReader<'_>, segment: u32, last: BatchHeader) -> Result<()> {
         let end = self.ends[&segment];
         let written = scan.written_end(end)?;
         if written > end {

@@ -9,19 +9,19 @@ use bytes::BytesMut;
 use matip_common::time::Timestamp;
 use matip_config::Config;
 use matip_record as record;
-use matip_record::log::Batch;
-use matip_record::{Fate, Message, Outcome, Pick, Record, WorkerId};
+use matip_record::log::RecordBatch;
+use matip_record::{MessageRecord, Outcome, OutcomeKind, Record, SelectedEntry, WorkerId};
 use serde::Serialize;
 
+use super::batch_reader::BatchReader;
 use super::disk::Disk;
 use super::error::{During, Result};
 use super::filter::Filter;
-use super::format::{CHECKPOINT, HEADER_LEN, Header, Kind, REPAIRING, STANDING, Salt};
+use super::format::{BatchHeader, BatchKind, CHECKPOINT, HEADER_LEN, REPAIRING, STANDING, Salt};
 use super::opening::Role;
+use super::queue_scan::{Area, QueueScan};
 use super::recovery::Listing;
-use super::scan::Scan;
 use super::store::Journal;
-use super::walk::{Area, Walk};
 use super::{format, identity, newest, opening, recovery};
 
 /// A stretch of the journal that could not be read as batches.
@@ -90,7 +90,7 @@ impl Journal {
     /// Has all that is queued or intercepted leave as a possible duplicate. Returns once that is committed.
     pub fn mark_all(&mut self, now: Timestamp) -> Result<()> {
         let disk = self.disk.clone();
-        self.ledger.suspect_all();
+        self.queue_index.suspect_all();
         self.write_links();
         opening::settle(self, &*disk, now)?;
         mark_intercept(self, &*disk, now)
@@ -100,18 +100,21 @@ impl Journal {
 /// An operator may have sent on what is in the intercept, in records that are lost. No horizon covers that.
 fn mark_intercept(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
     let everything = Filter::default().bind(&[]).expect("it names no link");
-    let mut walk = Walk::begin(journal.ledger(), Area::Intercept, everything, None);
-    while !walk.is_over() {
-        let leg = walk.next_leg(journal).ok_or_else(|| opening::no_space(disk))?.read(disk)?;
-        let marking = |pick: Pick<'_>| {
-            Some(Outcome { marked: true, ..pick.outcome(Fate::Intercepted(pick.holding.reason?)) })
+    let mut walk = QueueScan::begin(journal.queue_index(), Area::Intercept, everything, None);
+    while !walk.is_finished() {
+        let leg = walk.next_chunk(journal).ok_or_else(|| opening::no_space(disk))?.read(disk)?;
+        let marking = |pick: SelectedEntry<'_>| {
+            Some(Outcome {
+                possible_duplicate: true,
+                ..pick.outcome(OutcomeKind::Intercepted(pick.entry.reason?))
+            })
         };
         let outcomes: Vec<_> =
-            walk.picks(&leg).filter(|pick| !pick.holding.marked).filter_map(marking).collect();
+            walk.selections(&leg).filter(|pick| !pick.entry.possible_duplicate).filter_map(marking).collect();
         if !outcomes.is_empty() {
             let mut records = BytesMut::new();
             record::write_outcomes(&mut records, now, &outcomes);
-            journal.append(Batch { author: WorkerId(0), readers: 0, records });
+            journal.append(RecordBatch { author: WorkerId(0), readers: 0, records });
             opening::settle(journal, disk, now)?;
         }
     }
@@ -135,14 +138,14 @@ struct Mender<'a> {
     disk: &'a dyn Disk,
     salt: Salt,
     now: Timestamp,
-    last: Option<Header>,
+    last: Option<BatchHeader>,
     damage: Vec<Damage>,
 }
 
 impl Mender<'_> {
     fn mend(&mut self, segment: u32, listing: &Listing) -> Result<()> {
         let length = listing.segments.get(&segment).copied();
-        let mut scan = Scan::open(self.disk, format::segment_name(segment), length.unwrap_or(0))?;
+        let mut scan = BatchReader::open(self.disk, format::segment_name(segment), length.unwrap_or(0))?;
         let (salt, mut offset) = (self.salt, 0);
         loop {
             // An intact batch in the wrong place is damage too.
@@ -166,7 +169,7 @@ impl Mender<'_> {
         }
     }
 
-    fn next_intact(&self, scan: &mut Scan<'_>, damaged: u64) -> Result<Option<u64>> {
+    fn next_intact(&self, scan: &mut BatchReader<'_>, damaged: u64) -> Result<Option<u64>> {
         let mut from = damaged + HEADER_LEN as u64;
         while let Some((at, _)) = scan.find(from, |frame| frame.header.salt == self.salt)? {
             if scan.batch(at, self.salt)?.is_some() {
@@ -186,16 +189,27 @@ impl Mender<'_> {
         Ok(next.batch(0, self.salt)?.is_some_and(|(frame, _)| !recovery::follows(self.last, frame.header)))
     }
 
-    fn patch(&mut self, scan: &mut Scan<'_>, range: Range<u64>, segment: u32, missing: bool) -> Result<()> {
+    fn patch(
+        &mut self,
+        scan: &mut BatchReader<'_>,
+        range: Range<u64>,
+        segment: u32,
+        missing: bool,
+    ) -> Result<()> {
         let length = range.end - range.start;
         let saved_as = (!missing).then(|| scan.save_aside(range.clone(), "damaged")).transpose()?;
         let mut patch = vec![0; HEADER_LEN];
         let (messages_saved, unreadable) =
             salvage(scan.bytes(range.clone())?, range.start, self.salt, &mut patch);
         patch.resize(patch.len().max(length as usize), 0);
-        let last = self.last.unwrap_or(Header { oldest_needed: segment, ..Header::default() });
-        let header =
-            Header { kind: Kind::Patch, salt: self.salt, index: last.index + 1, time: self.now, ..last };
+        let last = self.last.unwrap_or(BatchHeader { oldest_needed: segment, ..BatchHeader::default() });
+        let header = BatchHeader {
+            kind: BatchKind::Patch,
+            salt: self.salt,
+            index: last.index + 1,
+            time: self.now,
+            ..last
+        };
         header.write(&mut patch);
         scan.overwrite(range.start, &patch)?;
         self.last = Some(header);
@@ -220,7 +234,7 @@ fn salvage(bytes: &[u8], offset: u64, salt: Salt, out: &mut Vec<u8>) -> (usize, 
     let mut note = |gap: Range<usize>| {
         let lost = &bytes[gap.clone()];
         if lost.iter().any(|&byte| byte != 0) {
-            let message = record::length(lost).and_then(|length| Message::parse(&lost[..length]));
+            let message = record::length(lost).and_then(|length| MessageRecord::parse(&lost[..length]));
             let message = message.map(|message| message.id().to_string());
             unreadable.push(Unreadable {
                 offset: offset + gap.start as u64,
@@ -234,15 +248,18 @@ fn salvage(bytes: &[u8], offset: u64, salt: Salt, out: &mut Vec<u8>) -> (usize, 
         let rest = &bytes[at..];
         let is_record = |length| at >= HEADER_LEN && Record::parse(&rest[..length]).is_some();
         let record = record::length(rest).filter(|&length| is_record(length)).and_then(|_| salt.record(rest));
-        let header =
-            || format::Frame::parse(rest).is_ok_and(|frame| frame.header.salt == salt).then_some(HEADER_LEN);
+        let header = || {
+            format::ParsedHeader::parse(rest)
+                .is_ok_and(|frame| frame.header.salt == salt)
+                .then_some(HEADER_LEN)
+        };
         let Some(length) = record.map(<[u8]>::len).or_else(header) else {
             at += 1;
             continue;
         };
         note(gap..at);
         out.extend_from_slice(record.unwrap_or_default());
-        messages += usize::from(record.and_then(Message::parse).is_some());
+        messages += usize::from(record.and_then(MessageRecord::parse).is_some());
         at += length;
         gap = at;
     }

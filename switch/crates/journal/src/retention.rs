@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use super::ageing::Ageing;
 use super::disk::Disk;
 use super::error::{During, Result};
-use super::ledger::Ledger;
+use super::queue_index::QueueIndex;
 use super::shelf::{SPARE_ONE_IN, SPARE_SEGMENTS, Shelf, UPKEEP_BYTES_PER_SECOND};
 
 /// Without a `retain_size`, the archive leaves one byte in so many of its file system free.
@@ -87,7 +87,7 @@ impl Retention {
 
     /// Whether the newest segment is to be closed although it has room. Otherwise a quiet switch would keep its
     /// messages long past their age.
-    pub fn is_stale(&self, shelf: &Shelf, ledger: &Ledger) -> bool {
+    pub fn is_stale(&self, shelf: &Shelf, ledger: &QueueIndex) -> bool {
         let (newest, most) = (shelf.newest().number, (self.retain_for / 8).max(Duration::from_secs(1)));
         ledger.has_finished_from(newest) && self.age(shelf, newest).is_some_and(|age| age > most)
     }
@@ -97,7 +97,7 @@ impl Retention {
         self.age(shelf, shelf.oldest().number + 1).filter(|age| *age >= self.retain_for)
     }
 
-    pub fn should_retire(&self, shelf: &Shelf, ledger: &Ledger, pressure: Pressure) -> bool {
+    pub fn should_retire(&self, shelf: &Shelf, ledger: &QueueIndex, pressure: Pressure) -> bool {
         let (oldest, (segments, bytes)) = (shelf.oldest(), shelf.size());
         let (live, live_here) = (ledger.live_bytes, ledger.live_bytes_in(oldest.number));
         let garbage = shelf.used().saturating_sub(live);

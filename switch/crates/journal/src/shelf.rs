@@ -14,9 +14,9 @@ use std::sync::Arc;
 
 use matip_common::time::Timestamp;
 
-use super::chore::{Chore, Spare};
-use super::ledger::Ledger;
-use super::reading::Pin;
+use super::queue_index::QueueIndex;
+use super::read_plan::Pin;
+use super::task::{BackgroundTask, Spare};
 
 /// The segments' worth of room that the journal keeps in hand.
 pub const SPARE_SEGMENTS: u64 = 3;
@@ -156,16 +156,16 @@ impl Shelf {
     }
 
     /// What the workers' batches may take. With nothing to carry, that is all.
-    pub fn room_for_batches(&self, ledger: &Ledger) -> u64 {
+    pub fn room_for_batches(&self, ledger: &QueueIndex) -> u64 {
         let sealed_live = ledger.live_bytes > ledger.live_bytes_in(self.newest().number);
         self.room_beyond(if sealed_live { 5 } else { 0 }).unwrap_or(0)
     }
 
     /// The chore that makes the next spare. Senders do not wait for zeros in the room for a backlog, which may be vast.
-    pub fn prepare(&self, length: u64, recycle: Option<u32>, backlog_bytes: u64) -> Chore {
+    pub fn prepare(&self, length: u64, recycle: Option<u32>, backlog_bytes: u64) -> BackgroundTask {
         let is_for_backlog = self.has_room_for_messages(0) && !self.has_room_for_messages(backlog_bytes);
         let spare = Spare { number: self.spares.last().map_or(0, |last| last.number + 1), length };
-        Chore::Prepare { spare, recycle, hurried: is_for_backlog || self.is_hurried() }
+        BackgroundTask::Prepare { spare, recycle, hurried: is_for_backlog || self.is_hurried() }
     }
 
     /// Whether the last whole segment filled fast, or was closed so soon that its zeros were wasted.

@@ -8,28 +8,28 @@ use bytes::{Buf, BytesMut};
 use matip_common::time::Timestamp;
 use matip_record as record;
 use matip_record::WorkerId;
-use matip_record::log::{Answer, Batch, Fetch};
+use matip_record::log::{FetchRequest, LogResponse, RecordBatch};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use super::archive::{Extent, Reach};
+use super::archive::{Coverage, Extent};
+use super::batch_reader::BatchReader;
 use super::checkpoint::Checkpoint;
-use super::chore::{Chore, Done};
 use super::disk::Disk;
 use super::error::Result;
-pub use super::fetching::Fetching;
+pub use super::fetching::PlannedFetch;
 use super::fetching::WideRecords;
-use super::figures::Figures;
-use super::format::Header;
+use super::format::BatchHeader;
 use super::index::Place;
-use super::ledger::Ledger;
-use super::reading::Reading;
-use super::replica::lineage::{Lineage, Mark};
+use super::queue_index::QueueIndex;
+use super::read_plan::ReadPlan;
+use super::replica::log_metadata::{EntryHeader, RaftLogMetadata};
 use super::replica::{Replica, Spot};
 use super::retention::{Pressure, Retention};
-use super::scan::Scan;
 use super::shelf::Shelf;
-use super::writer::Writer;
+use super::stats::JournalStats;
+use super::task::{BackgroundTask, TaskResult};
+use super::writer::SegmentWriter;
 use super::{checkpoint, format, newest};
 
 /// Until a later batch vouches for it, damage to the last one would pass for a torn tail. If none comes this
@@ -42,18 +42,18 @@ const CARRY_BYTES: u64 = 512 << 10;
 
 pub struct Journal {
     pub(super) disk: Arc<dyn Disk>,
-    pub(super) ledger: Ledger,
+    pub(super) queue_index: QueueIndex,
     pub(super) shelf: Shelf,
-    pub(super) writer: Writer,
+    pub(super) writer: SegmentWriter,
     pub(super) replica: Option<Replica>,
     retention: Retention,
     /// Where the archive is whole from, and what that means.
-    reach: (Spot, Reach),
+    coverage: (Spot, Coverage),
     oldest_needed: u32,
-    waiting: VecDeque<Batch>,
+    waiting: VecDeque<RecordBatch>,
     /// The batches in the commit being written. If `unwritten`, that found no space, and the ledger is ahead of
     /// the disk.
-    staged: Vec<Batch>,
+    staged: Vec<RecordBatch>,
     unwritten: bool,
     unvouched: bool,
     /// Whether the newest segment has more than its opening and empty batches.
@@ -87,10 +87,10 @@ impl Journal {
     /// `replayed` is how much recovery had to read.
     pub(super) fn new(
         disk: Arc<dyn Disk>,
-        mut ledger: Ledger,
+        mut ledger: QueueIndex,
         shelf: Shelf,
         retention: Retention,
-        writer: Writer,
+        writer: SegmentWriter,
         replayed: u64,
     ) -> Journal {
         // A checkpoint does not say what was finished with before it.
@@ -98,9 +98,9 @@ impl Journal {
         Journal {
             oldest_needed: shelf.oldest().number,
             retention,
-            reach: Default::default(),
+            coverage: Default::default(),
             disk,
-            ledger,
+            queue_index: ledger,
             shelf,
             writer,
             replica: None,
@@ -121,8 +121,8 @@ impl Journal {
         }
     }
 
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+    pub fn queue_index(&self) -> &QueueIndex {
+        &self.queue_index
     }
 
     pub fn extent(&mut self) -> Extent {
@@ -131,11 +131,11 @@ impl Journal {
     }
 
     pub fn has_room(&self) -> bool {
-        self.shelf.has_room_for_messages(self.ledger.live_bytes) && !self.unwritten
+        self.shelf.has_room_for_messages(self.queue_index.live_bytes) && !self.unwritten
     }
 
     fn wants_spare(&self) -> bool {
-        self.shelf.wants_spare(self.ledger.live_bytes)
+        self.shelf.wants_spare(self.queue_index.live_bytes)
     }
 
     /// For changes of so many `bytes` that write messages in the place of others, which is how an operator drains a
@@ -155,30 +155,31 @@ impl Journal {
     }
 
     fn can_win_room(&self) -> bool {
-        self.shelf.size().0 > 1 && self.ledger.has_finished_from(self.shelf.oldest().number)
+        self.shelf.size().0 > 1 && self.queue_index.has_finished_from(self.shelf.oldest().number)
     }
 
-    pub fn reach(&self) -> Reach {
-        self.reach.1
+    pub fn coverage(&self) -> Coverage {
+        self.coverage.1
     }
 
     /// A node that was sent a snapshot lacks what was delivered while it was away.
     pub(super) fn update_reach(&mut self) -> Result<()> {
         let first = Spot { segment: self.shelf.oldest().number, offset: 0 };
-        let Lineage { base, since, .. } = self.ledger.lineage;
+        let RaftLogMetadata { base, since, .. } = self.queue_index.log_metadata;
         let start = if base.is_some() { first.max(since) } else { first };
-        if start != self.reach.0 {
+        if start != self.coverage.0 {
             let next = Spot { segment: start.segment + 1, offset: 0 };
             let header = self.header_at(start)?.or(self.header_at(next)?).unwrap_or(self.writer.last);
             let has_predecessors = start > Spot { segment: 1, offset: 0 };
-            self.reach = (start, Reach { oldest: header.time, first_id: header.next_id, has_predecessors });
+            self.coverage =
+                (start, Coverage { oldest: header.time, first_id: header.next_id, has_predecessors });
         }
         Ok(())
     }
 
-    fn header_at(&self, spot: Spot) -> Result<Option<Header>> {
+    fn header_at(&self, spot: Spot) -> Result<Option<BatchHeader>> {
         let Some(segment) = self.shelf.get(spot.segment) else { return Ok(None) };
-        let mut scan = Scan::open(&*self.disk, format::segment_name(segment.number), segment.length)?;
+        let mut scan = BatchReader::open(&*self.disk, format::segment_name(segment.number), segment.length)?;
         Ok(scan.header_at(spot.offset)?.map(|frame| frame.header))
     }
 
@@ -187,13 +188,13 @@ impl Journal {
         self.retention.ageing.observe(now, segments, self.writer.last, &*self.disk)
     }
 
-    pub fn append(&mut self, batch: Batch) {
+    pub fn append(&mut self, batch: RecordBatch) {
         self.waiting.push_back(batch);
     }
 
     /// Commits as much of what waits as fits, with one write and one sync, and has each reader told. Returns
     /// whether it wrote anything. After an error nothing may be acknowledged any more.
-    pub fn commit(&mut self, now: Timestamp, mut tell: impl FnMut(WorkerId, Answer)) -> Result<bool> {
+    pub fn commit(&mut self, now: Timestamp, mut tell: impl FnMut(WorkerId, LogResponse)) -> Result<bool> {
         self.observe_clock(now)?;
         if !self.unwritten {
             if self.needs_segment() {
@@ -226,7 +227,7 @@ impl Journal {
 
     fn advance_oldest_needed(&mut self) -> u32 {
         while self.oldest_needed < self.shelf.newest().number
-            && self.ledger.live_bytes_in(self.oldest_needed) == 0
+            && self.queue_index.live_bytes_in(self.oldest_needed) == 0
         {
             self.oldest_needed += 1;
         }
@@ -234,7 +235,7 @@ impl Journal {
     }
 
     fn write(&mut self, now: Timestamp) -> Result<bool> {
-        let written = self.writer.commit(&self.ledger, self.oldest_needed, now)?;
+        let written = self.writer.commit(&self.queue_index, self.oldest_needed, now)?;
         self.shelf.add_used(written.unwrap_or(0));
         self.since_checkpoint += written.unwrap_or(0);
         self.unwritten = written.is_none();
@@ -249,8 +250,8 @@ impl Journal {
             || (!self.has_news && staged == format::HEADER_LEN as u64)
     }
 
-    fn may_write(&self, batch: &Batch) -> bool {
-        self.writer.staged() + batch.records.len() as u64 <= self.shelf.room_for_batches(&self.ledger)
+    fn may_write(&self, batch: &RecordBatch) -> bool {
+        self.writer.staged() + batch.records.len() as u64 <= self.shelf.room_for_batches(&self.queue_index)
     }
 
     fn needs_segment(&self) -> bool {
@@ -258,7 +259,7 @@ impl Journal {
             || self.waiting.front().filter(|batch| self.may_write(batch)).map(|batch| batch.records.len());
         let full = record::length(&self.carried).or_else(waiting).is_some_and(|length| !self.fits(length));
         let stale =
-            self.has_news && self.retention.is_stale(&self.shelf, &self.ledger) && !self.wants_spare();
+            self.has_news && self.retention.is_stale(&self.shelf, &self.queue_index) && !self.wants_spare();
         (full || stale) && self.shelf.spare_bytes() > 0
     }
 
@@ -266,9 +267,13 @@ impl Journal {
         let spare = self.shelf.take_spare().expect("rolling needs a spare");
         let number = self.shelf.newest().number + 1;
         let oldest_needed = self.advance_oldest_needed();
-        let mut writer =
-            Writer::new(self.disk.clone(), format::spare_name(spare.number), number, self.writer.last)?;
-        let used = open_segment(&mut writer, &mut self.ledger, oldest_needed, now)?;
+        let mut writer = SegmentWriter::new(
+            self.disk.clone(),
+            format::spare_name(spare.number),
+            number,
+            self.writer.last,
+        )?;
+        let used = open_segment(&mut writer, &mut self.queue_index, oldest_needed, now)?;
         let Some(used) = used else {
             self.shelf.add_spare(spare);
             return Ok(());
@@ -281,11 +286,11 @@ impl Journal {
         self.shelf.set_opened(number, now);
         (self.writer, self.has_news, self.unvouched) = (writer, false, false);
 
-        let checkpoint_bytes = self.ledger.live_shares * checkpoint::ENTRY_LEN as u64;
+        let checkpoint_bytes = self.queue_index.live_deliveries * checkpoint::ENTRY_LEN as u64;
         if self.checkpoint.is_none()
             && self.since_checkpoint >= (4 * self.shelf.segment_bytes).max(4 * checkpoint_bytes)
         {
-            self.checkpoint = Some(Checkpoint::take(&self.ledger, number, self.writer.last));
+            self.checkpoint = Some(Checkpoint::take(&self.queue_index, number, self.writer.last));
             self.since_checkpoint = 0;
         }
         Ok(())
@@ -299,12 +304,12 @@ impl Journal {
             && let Some(mut batch) = self.waiting.pop_front()
         {
             if let Some(replica) = &mut self.replica
-                && let Some((mark, _)) = Mark::split(&batch.records)
+                && let Some((mark, _)) = EntryHeader::split(&batch.records)
             {
-                let offset = self.writer.begin_batch(&self.ledger, now);
+                let offset = self.writer.begin_batch(&self.queue_index, now);
                 replica.staged(mark.id.index, Spot { segment: self.shelf.newest().number, offset });
             }
-            self.writer.stage(&mut batch.records, &mut self.ledger);
+            self.writer.stage(&mut batch.records, &mut self.queue_index);
             self.staged.push(batch);
         }
     }
@@ -313,8 +318,8 @@ impl Journal {
     fn stage_carried(&mut self) {
         while let Some(length) = record::length(&self.carried).filter(|&length| self.fits(length)) {
             let record = &mut self.carried[..length];
-            if self.ledger.bring_up_to_date(record) {
-                self.writer.stage(record, &mut self.ledger);
+            if self.queue_index.bring_up_to_date(record) {
+                self.writer.stage(record, &mut self.queue_index);
             }
             self.carried.advance(length);
         }
@@ -325,36 +330,39 @@ impl Journal {
         !self.unwritten
     }
 
-    pub(super) fn reading(&self, places: Vec<Place>) -> Reading {
+    pub(super) fn reading(&self, places: Vec<Place>) -> ReadPlan {
         let pin =
             |segment| self.shelf.get(segment).expect("an undelivered message's segment is kept").pin.clone();
-        Reading::new(places, self.writer.last.salt, pin)
+        ReadPlan::new(places, self.writer.last.salt, pin)
     }
 
     /// Hands the fetch back while the ledger is ahead of the disk.
-    pub fn plan(&self, mut fetch: Fetch) -> std::result::Result<Fetching, Fetch> {
+    pub fn plan_fetch(&self, mut fetch: FetchRequest) -> std::result::Result<PlannedFetch, FetchRequest> {
         if self.unwritten {
             return Err(fetch);
         }
         let (mut slots, mut bytes) = (Vec::new(), 0);
-        let all =
-            self.ledger.index(fetch.queue).into_iter().flat_map(|index| index.range(fetch.from..fetch.until));
+        let all = self
+            .queue_index
+            .index(fetch.queue)
+            .into_iter()
+            .flat_map(|index| index.range(fetch.from..fetch.until));
         let mut until = fetch.until;
         for (position, slot) in all.filter(|(_, slot)| slot.reason.is_none()) {
             if bytes >= fetch.bytes {
                 until = position;
                 break;
             }
-            bytes += slot.place.length as usize;
+            bytes += slot.location.length as usize;
             slots.push(slot);
         }
         fetch.until = until;
-        let reading = self.reading(slots.iter().map(|slot| slot.place).collect());
-        Ok(Fetching { fetch, slots, reading, cache: self.wide_records.clone() })
+        let reading = self.reading(slots.iter().map(|slot| slot.location).collect());
+        Ok(PlannedFetch { fetch, slots, reading, cache: self.wide_records.clone() })
     }
 
     /// The next chore, unless one is under way. Its result is to be given to [`Journal::finish_chore`].
-    pub fn next_chore(&mut self, now: Timestamp) -> Result<Option<Chore>> {
+    pub fn next_task(&mut self, now: Timestamp) -> Result<Option<BackgroundTask>> {
         let short = self.wants_spare();
         self.no_space = self.no_space.filter(|_| short);
         self.report_room();
@@ -367,11 +375,11 @@ impl Journal {
         }
         let chore = if short && self.no_space.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then)
         {
-            Some(self.shelf.prepare(self.shelf.segment_bytes, None, self.ledger.live_bytes))
+            Some(self.shelf.prepare(self.shelf.segment_bytes, None, self.queue_index.live_bytes))
         } else if let Some(checkpoint) = self.checkpoint.take() {
-            Some(Chore::Checkpoint(checkpoint))
+            Some(BackgroundTask::Checkpoint(checkpoint))
         } else {
-            self.retention.measure(&self.shelf, self.ledger.live_bytes, &*self.disk, now)?;
+            self.retention.measure(&self.shelf, self.queue_index.live_bytes, &*self.disk, now)?;
             let pressure = self.pressure();
             self.retire_oldest(pressure)?
         };
@@ -393,16 +401,16 @@ impl Journal {
         }
     }
 
-    fn retire_oldest(&mut self, pressure: Pressure) -> Result<Option<Chore>> {
+    fn retire_oldest(&mut self, pressure: Pressure) -> Result<Option<BackgroundTask>> {
         if self.replica.as_ref().is_some_and(|replica| replica.held.is_some()) {
             return Ok(None);
         }
         let oldest = self.shelf.oldest().number;
         self.look_up_opening(oldest + 1)?;
         self.look_up_opening(self.shelf.newest().number)?;
-        let carrying = !self.to_carry.is_empty() && self.ledger.live_bytes_in(oldest) > 0;
+        let carrying = !self.to_carry.is_empty() && self.queue_index.live_bytes_in(oldest) > 0;
         if !self.carried.is_empty()
-            || !(carrying || self.retention.should_retire(&self.shelf, &self.ledger, pressure))
+            || !(carrying || self.retention.should_retire(&self.shelf, &self.queue_index, pressure))
         {
             return Ok(None);
         }
@@ -415,13 +423,13 @@ impl Journal {
             self.to_carry.clear();
             self.update_reach()?;
             if pressure == Pressure::None {
-                return Ok(Some(Chore::Remove(oldest)));
+                return Ok(Some(BackgroundTask::Remove(oldest)));
             }
             self.no_space = None;
-            return Ok(Some(self.shelf.prepare(segment.length, Some(oldest), self.ledger.live_bytes)));
+            return Ok(Some(self.shelf.prepare(segment.length, Some(oldest), self.queue_index.live_bytes)));
         }
         if !carrying {
-            self.to_carry = self.ledger.places_in(oldest).into();
+            self.to_carry = self.queue_index.places_in(oldest).into();
         }
         let mut bytes = 0;
         let places = std::iter::from_fn(|| {
@@ -430,7 +438,7 @@ impl Journal {
             Some(place)
         });
         let places: Vec<_> = places.collect();
-        Ok((!places.is_empty()).then(|| Chore::Carry(self.reading(places))))
+        Ok((!places.is_empty()).then(|| BackgroundTask::CarryForward(self.reading(places))))
     }
 
     /// A segment of the archive is not read at start-up. One whose opening is damaged counts as new.
@@ -442,25 +450,33 @@ impl Journal {
         Ok(())
     }
 
-    pub fn finish_chore(&mut self, done: Done, now: Timestamp) {
+    pub fn finish_task(&mut self, done: TaskResult, now: Timestamp) {
         self.chore_running = false;
         match done {
-            Done::Prepared(spare) => {
+            TaskResult::Prepared(spare) => {
                 self.shelf.add_spare(spare);
                 self.no_space = None;
             }
-            Done::NoSpace => self.no_space = Some(now),
-            Done::Carried(records) => self.carried = records,
-            Done::Unfinished(checkpoint) => self.checkpoint = Some(checkpoint),
-            Done::Nothing => {}
+            TaskResult::NoSpace => self.no_space = Some(now),
+            TaskResult::Carried(records) => self.carried = records,
+            TaskResult::Unfinished(checkpoint) => self.checkpoint = Some(checkpoint),
+            TaskResult::Nothing => {}
         }
     }
 
-    pub fn figures(&self) -> Figures {
+    pub fn stats(&self) -> JournalStats {
         let (segments, bytes) = self.shelf.size();
-        let (undelivered_bytes, intercepted) = (self.ledger.live_bytes, self.ledger.intercepted);
-        let (oldest, cut_short) = (self.reach().oldest, self.retention.cut_short);
-        Figures { bytes, segments, undelivered_bytes, intercepted, full: !self.had_room, oldest, cut_short }
+        let (undelivered_bytes, intercepted) = (self.queue_index.live_bytes, self.queue_index.intercepted);
+        let (oldest, cut_short) = (self.coverage().oldest, self.retention.cut_short);
+        JournalStats {
+            bytes,
+            segments,
+            undelivered_bytes,
+            intercepted,
+            full: !self.had_room,
+            oldest,
+            cut_short,
+        }
     }
 
     /// Merely waiting for a spare to be written is not worth a word. Nor is the room for one more message that a
@@ -477,7 +493,7 @@ impl Journal {
     }
 
     /// How long it may be left alone if nothing comes in.
-    pub fn patience(&self) -> Duration {
+    pub fn idle_timeout(&self) -> Duration {
         if self.unvouched || self.wants_spare() || self.unwritten {
             VOUCH_AFTER / 2
         } else {
@@ -488,8 +504,8 @@ impl Journal {
     /// Records the links, some of which may be new, and where their queues stand.
     pub(super) fn write_links(&mut self) {
         let mut records = Vec::new();
-        self.ledger.write_links(&mut records);
-        self.waiting.push_back(Batch { author: WorkerId(0), readers: 0, records: records[..].into() });
+        self.queue_index.write_links(&mut records);
+        self.waiting.push_back(RecordBatch { author: WorkerId(0), readers: 0, records: records[..].into() });
     }
 
     /// Has an empty batch follow the last one, unless another does.
@@ -504,15 +520,15 @@ impl Journal {
 
 /// Writes a segment's opening batch, and only then names it. Returns that batch's length, if there was space.
 pub(super) fn open_segment(
-    writer: &mut Writer,
-    ledger: &mut Ledger,
+    writer: &mut SegmentWriter,
+    ledger: &mut QueueIndex,
     oldest_needed: u32,
     now: Timestamp,
 ) -> Result<Option<u64>> {
     let mut records = Vec::new();
     ledger.write_links(&mut records);
-    if ledger.lineage != Lineage::default() {
-        ledger.lineage.restate(&mut records);
+    if ledger.log_metadata != RaftLogMetadata::default() {
+        ledger.log_metadata.write_record(&mut records);
     }
     writer.stage(&mut records, ledger);
     let used = writer.commit(ledger, oldest_needed, now)?;

@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use matip_record as record;
-use matip_record::{Message, NO_LINK};
+use matip_record::{MessageRecord, NO_LINK};
 use serde::Serialize;
 
 use super::disk::Disk;
 use super::error::Result;
 use super::format::Salt;
-use super::ledger::Ledger;
-use super::reading::{Pin, Reading};
+use super::queue_index::QueueIndex;
+use super::read_plan::{Pin, ReadPlan};
 use super::recovery::Listing;
 use super::{format, identity, recovery};
 
@@ -71,13 +71,15 @@ pub fn survey(disk: &dyn Disk, most: usize) -> Result<Survey> {
     })
 }
 
-pub fn backlogs(ledger: &Ledger) -> Vec<Backlog> {
-    let names = ledger.names();
+pub fn backlogs(ledger: &QueueIndex) -> Vec<Backlog> {
+    let names = ledger.link_names();
     let waiting = ledger.stored_queues().into_iter().filter(|stored| stored.depth > 0);
     waiting
         .map(|stored| {
-            let suspect =
-                ledger.index(stored.queue).into_iter().flat_map(|index| index.range(0..stored.marks.horizon));
+            let suspect = ledger
+                .index(stored.queue)
+                .into_iter()
+                .flat_map(|index| index.range(0..stored.positions.send_watermark));
             Backlog {
                 link: names[stored.queue.link.index()].clone(),
                 priority: stored.queue.priority.name(),
@@ -88,23 +90,28 @@ pub fn backlogs(ledger: &Ledger) -> Vec<Backlog> {
         .collect()
 }
 
-fn intercept(disk: &dyn Disk, ledger: &Ledger, salt: Salt, most: usize) -> Result<(u64, Vec<Intercepted>)> {
+fn intercept(
+    disk: &dyn Disk,
+    ledger: &QueueIndex,
+    salt: Salt,
+    most: usize,
+) -> Result<(u64, Vec<Intercepted>)> {
     let all = || {
         let slots = ledger
-            .indexes()
+            .all_slots()
             .flat_map(|(id, index)| index.iter().map(move |(position, slot)| (id.link, position, slot)));
-        slots.filter_map(|(link, position, slot)| Some((link, position, slot.place, slot.reason?)))
+        slots.filter_map(|(link, position, slot)| Some((link, position, slot.location, slot.reason?)))
     };
     let shown: Vec<_> = all().take(most).collect();
     let records =
-        Reading::new(shown.iter().map(|entry| entry.2).collect(), salt, |_| Pin::default()).run(disk)?;
-    let names = ledger.names();
+        ReadPlan::new(shown.iter().map(|entry| entry.2).collect(), salt, |_| Pin::default()).run(disk)?;
+    let names = ledger.link_names();
     let name = |link: matip_record::LinkId| names.get(link.index()).cloned().unwrap_or_default();
     let describe =
-        |(message, &(link, position, _, reason)): (Message<'_>, &(_, _, _, matip_record::Reason))| {
+        |(message, &(link, position, _, reason)): (MessageRecord<'_>, &(_, _, _, matip_record::Reason))| {
             let shares = message
-                .shares()
-                .filter(|share| !share.settled() && (share.link(), share.position()) == (link, position));
+                .deliveries()
+                .filter(|share| !share.is_settled() && (share.link(), share.position()) == (link, position));
             let received = SystemTime::UNIX_EPOCH + Duration::from_micros(message.received().0);
             Intercepted {
                 id: message.id().to_string(),
@@ -120,6 +127,6 @@ fn intercept(disk: &dyn Disk, ledger: &Ledger, salt: Salt, most: usize) -> Resul
                 message: message.bytes.to_vec(),
             }
         };
-    let messages = record::split(&records).filter_map(Message::parse);
+    let messages = record::split(&records).filter_map(MessageRecord::parse);
     Ok((all().count() as u64, messages.zip(&shown).map(describe).collect()))
 }

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use matip_common::time::Timestamp;
 use matip_record as record;
 
-use super::disk::{BLOCK, Blocks, Disk, File};
+use super::batch_reader::BatchReader;
+use super::disk::{AlignedBuffer, BLOCK, Disk, File};
 use super::error::{During, Result};
 use super::format;
-use super::format::{HEADER_LEN, Header, Kind};
-use super::ledger::Ledger;
-use super::scan::Scan;
+use super::format::{BatchHeader, BatchKind, HEADER_LEN};
+use super::queue_index::QueueIndex;
 
-pub struct Writer {
+pub struct SegmentWriter {
     disk: Arc<dyn Disk>,
     file: Box<dyn File>,
     name: String,
     segment: u32,
     /// The file from `start` on: its last, partial block, and then the batch being built. That block is written
     /// again with the same bytes in it, which is safe on a disk that writes each sector whole or not at all.
-    blocks: Blocks,
+    blocks: AlignedBuffer,
     start: u64,
     /// Where in `blocks` the commit being built starts, and its last batch.
     commit_at: usize,
@@ -27,19 +27,19 @@ pub struct Writer {
     /// The batches between the two.
     sealed: u64,
     /// The header of the last batch that is synced.
-    pub last: Header,
+    pub last: BatchHeader,
 }
 
-impl Writer {
+impl SegmentWriter {
     /// Goes on after `last`, which ends at `end`.
     pub fn resume(
         disk: Arc<dyn Disk>,
-        mut scan: Scan<'_>,
+        mut scan: BatchReader<'_>,
         segment: u32,
         end: u64,
-        last: Header,
-    ) -> Result<Writer> {
-        let mut writer = Writer::new(disk, scan.name.clone(), segment, last)?;
+        last: BatchHeader,
+    ) -> Result<SegmentWriter> {
+        let mut writer = SegmentWriter::new(disk, scan.name.clone(), segment, last)?;
         writer.start = end - end % BLOCK as u64;
         writer.blocks.extend(scan.bytes(writer.start..end)?);
         (writer.commit_at, writer.batch_at) = (writer.blocks.len(), writer.blocks.len());
@@ -49,10 +49,10 @@ impl Writer {
     }
 
     /// Starts on the empty file `name`, which is to become `segment`.
-    pub fn new(disk: Arc<dyn Disk>, name: String, segment: u32, last: Header) -> Result<Writer> {
+    pub fn new(disk: Arc<dyn Disk>, name: String, segment: u32, last: BatchHeader) -> Result<SegmentWriter> {
         let file = disk.open(&name).during("open", &*disk, &name)?;
         let (blocks, start, commit_at, batch_at, sealed) = Default::default();
-        Ok(Writer { disk, file, name, segment, blocks, start, commit_at, batch_at, sealed, last })
+        Ok(SegmentWriter { disk, file, name, segment, blocks, start, commit_at, batch_at, sealed, last })
     }
 
     /// Gives the file its name as a segment.
@@ -73,7 +73,7 @@ impl Writer {
     }
 
     /// Has the next records start a batch, within the same commit, and returns its offset.
-    pub fn begin_batch(&mut self, ledger: &Ledger, time: Timestamp) -> u64 {
+    pub fn begin_batch(&mut self, ledger: &QueueIndex, time: Timestamp) -> u64 {
         if self.blocks.len() > self.batch_at + HEADER_LEN {
             self.write_header(ledger, self.last.oldest_needed, time);
             (self.batch_at, self.sealed) = (self.blocks.len(), self.sealed + 1);
@@ -81,17 +81,17 @@ impl Writer {
         self.start + self.batch_at as u64
     }
 
-    fn write_header(&mut self, ledger: &Ledger, oldest_needed: u32, time: Timestamp) -> Header {
-        let (kind, synced, next_id) = (Kind::Records, self.last.index, ledger.next_id);
+    fn write_header(&mut self, ledger: &QueueIndex, oldest_needed: u32, time: Timestamp) -> BatchHeader {
+        let (kind, synced, next_id) = (BatchKind::Records, self.last.index, ledger.next_id);
         let index = synced + self.sealed + 1;
-        let header = Header { kind, salt: self.last.salt, index, synced, time, next_id, oldest_needed };
+        let header = BatchHeader { kind, salt: self.last.salt, index, synced, time, next_id, oldest_needed };
         self.blocks.resize(self.commit_at + self.staged() as usize);
         header.write(&mut self.blocks[self.batch_at..]);
         header
     }
 
     /// Adds records to the batch, stamping them in place.
-    pub fn stage(&mut self, records: &mut [u8], ledger: &mut Ledger) {
+    pub fn stage(&mut self, records: &mut [u8], ledger: &mut QueueIndex) {
         self.blocks.resize(self.commit_at + self.staged() as usize);
         let (mut offset, mut rest) = (self.start + self.blocks.len() as u64, &mut *records);
         while let Some(record) = record::length(rest).and_then(|length| rest.split_off_mut(..length)) {
@@ -104,7 +104,12 @@ impl Writer {
 
     /// Writes and syncs the commit, and returns its length. After a write that found no space it may be called
     /// again. A failed sync is final: the kernel may have dropped the data, and would not say so twice.
-    pub fn commit(&mut self, ledger: &Ledger, oldest_needed: u32, time: Timestamp) -> Result<Option<u64>> {
+    pub fn commit(
+        &mut self,
+        ledger: &QueueIndex,
+        oldest_needed: u32,
+        time: Timestamp,
+    ) -> Result<Option<u64>> {
         let (length, header) = (self.staged(), self.write_header(ledger, oldest_needed, time));
         match self.blocks.write(&*self.file, self.start) {
             Err(error) if super::disk::is_full(&error) => return Ok(None),

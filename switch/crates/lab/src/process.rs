@@ -23,7 +23,7 @@ const REPORT_WITHIN: Duration = Duration::from_secs(60);
 const LOG_LINES_SHOWN: usize = 60;
 
 /// A running switch. Dropping it kills the process.
-pub struct Switch {
+pub struct SwitchProcess {
     pub ready: Ready,
     process: Process,
 }
@@ -80,7 +80,7 @@ pub struct Interface {
 /// Indexing by a name that the switch did not report panics, so that a misspelt name cannot pass for 0.
 pub type Counters = BTreeMap<String, u64>;
 
-impl Switch {
+impl SwitchProcess {
     /// Writes `config` to `matip.toml` in `folder`, starts `program` on it, inside `side` if one is given, and
     /// waits until it serves. The log goes to `matip.log` there. The calling thread must outlive the switch.
     ///

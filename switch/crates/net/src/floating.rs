@@ -19,7 +19,7 @@ use super::{netlink, packet};
 const RENEW_EVERY: Duration = Duration::from_millis(250);
 
 /// Dropping it releases the address. It must be used in the network namespace that it was made in.
-pub struct Floating {
+pub struct FloatingAddress {
     interface: String,
     index: u32,
     address: IpNet,
@@ -36,9 +36,9 @@ struct Loan {
     announced: Instant,
 }
 
-impl Floating {
+impl FloatingAddress {
     /// Does not hold the address yet. This needs CAP_NET_RAW, and every method CAP_NET_ADMIN.
-    pub fn new(interface: &str, address: IpNet) -> Result<Floating> {
+    pub fn new(interface: &str, address: IpNet) -> Result<FloatingAddress> {
         let index = Device::find_for(interface, "a floating address needs")?.index;
         let lifetime = netlink::lifetime_of(address.addr()).context("cannot list this host's addresses")?;
         ensure!(
@@ -50,7 +50,7 @@ impl Floating {
             .context("a floating address needs root or CAP_NET_RAW, to be announced")?;
         // An earlier process may have left it. This also shows at once whether it could be taken later.
         netlink::remove_address(index, address).context("a floating address needs root or CAP_NET_ADMIN")?;
-        Ok(Floating { interface: interface.to_owned(), index, address, socket, loan: None })
+        Ok(FloatingAddress { interface: interface.to_owned(), index, address, socket, loan: None })
     }
 
     /// Adds the address to the interface and tells the neighbours.
@@ -123,7 +123,7 @@ impl Floating {
     }
 }
 
-impl Drop for Floating {
+impl Drop for FloatingAddress {
     fn drop(&mut self) {
         // If this fails, the address lapses.
         let _ = self.release();

@@ -22,15 +22,15 @@ use super::netlink;
 
 /// A VLAN tag, as it stands in a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tag {
+pub struct VlanTag {
     pub ether_type: u16,
     pub id: u16,
 }
 
-impl Tag {
+impl VlanTag {
     /// That of 802.1Q.
-    pub fn customer(id: u16) -> Tag {
-        Tag { ether_type: libc::ETH_P_8021Q as u16, id }
+    pub fn customer(id: u16) -> VlanTag {
+        VlanTag { ether_type: libc::ETH_P_8021Q as u16, id }
     }
 }
 
@@ -53,7 +53,7 @@ pub struct Interface {
     /// Whether its bond sends and receives on it.
     pub is_active_member: bool,
     pub bond_mode: Option<BondMode>,
-    pub tag: Option<Tag>,
+    pub tag: Option<VlanTag>,
     /// An attached XDP program: the word that `ip link` has for its mode, and its identifier.
     pub program: Option<(&'static str, u32)>,
 }
@@ -76,11 +76,12 @@ impl Interface {
                 self.bond_mode = settings.into_iter().find_map(mode);
             }
             LinkInfo::Data(InfoData::Vlan(settings)) => {
-                self.tag = Some(settings.into_iter().fold(Tag::customer(0), |tag, setting| match setting {
-                    InfoVlan::Id(id) => Tag { id, ..tag },
-                    InfoVlan::Protocol(protocol) => Tag { ether_type: protocol.into(), ..tag },
-                    _ => tag,
-                }));
+                self.tag =
+                    Some(settings.into_iter().fold(VlanTag::customer(0), |tag, setting| match setting {
+                        InfoVlan::Id(id) => VlanTag { id, ..tag },
+                        InfoVlan::Protocol(protocol) => VlanTag { ether_type: protocol.into(), ..tag },
+                        _ => tag,
+                    }));
             }
             LinkInfo::PortData(InfoPortData::BondPort(state)) => {
                 self.is_active_member = state.contains(&InfoBondPort::BondPortState(BondPortState::Active))
@@ -152,7 +153,7 @@ impl Interfaces {
     }
 
     /// Those that have the address.
-    pub fn holders(&self, address: IpAddr) -> impl Iterator<Item = &Interface> {
+    pub fn with_address(&self, address: IpAddr) -> impl Iterator<Item = &Interface> {
         self.addresses
             .iter()
             .filter(move |(_, own)| *own == address)
@@ -165,7 +166,7 @@ impl Interfaces {
     }
 
     /// What lies below any VLAN devices, and the tags that they add on the way there, the outermost first.
-    pub fn below_vlans<'a>(&'a self, mut interface: &'a Interface) -> (&'a Interface, Vec<Tag>) {
+    pub fn below_vlans<'a>(&'a self, mut interface: &'a Interface) -> (&'a Interface, Vec<VlanTag>) {
         let mut tags = Vec::new();
         while let Some((tag, parent)) = interface.tag.zip(interface.parent.and_then(|index| self.get(index)))
         {
@@ -176,7 +177,7 @@ impl Interfaces {
     }
 
     /// The tags with which the frames of `upper` leave through `lower`. None if they do not.
-    pub fn tags_between(&self, upper: &Interface, lower: &Interface) -> Option<Vec<Tag>> {
+    pub fn tags_between(&self, upper: &Interface, lower: &Interface) -> Option<Vec<VlanTag>> {
         let (bottom, tags) = self.below_vlans(upper);
         let mut controllers = std::iter::successors(Some(lower), |interface| self.get(interface.controller?));
         controllers.any(|interface| interface.index == bottom.index).then_some(tags)

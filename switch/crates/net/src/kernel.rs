@@ -16,7 +16,7 @@ use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::{Backend, Read, Signal, StreamId};
+use super::{Backend, ReadStatus, Signal, StreamId};
 
 /// Tokens from here up are listeners.
 const LISTENERS: usize = 1 << 31;
@@ -24,7 +24,7 @@ const READ_BYTES: usize = 64 << 10;
 
 /// The kernel does not announce acknowledgements, and asking is a system call. So a stream is asked once
 /// much is outstanding, and otherwise a while after a write.
-const SAMPLE_BYTES: u64 = limits::LENT_BYTES as u64 / 2;
+const SAMPLE_BYTES: u64 = limits::IN_FLIGHT_BYTES as u64 / 2;
 const SAMPLE_SOON: Duration = Duration::from_micros(250);
 const SAMPLE_LAZILY: Duration = Duration::from_millis(25);
 const SAMPLE_AT_LEAST: Duration = Duration::from_millis(100);
@@ -60,7 +60,7 @@ impl Drop for Counted {
     }
 }
 
-pub struct Kernel {
+pub struct KernelBackend {
     poll: Poll,
     events: Events,
     listeners: Vec<TcpListener>,
@@ -152,14 +152,14 @@ fn cap_retransmission_timeout(socket: &Socket, most: Duration) -> io::Result<()>
     }
 }
 
-impl Kernel {
-    pub fn new(listeners: Vec<std::net::TcpListener>) -> io::Result<Kernel> {
+impl KernelBackend {
+    pub fn new(listeners: Vec<std::net::TcpListener>) -> io::Result<KernelBackend> {
         let poll = Poll::new()?;
         let mut listeners: Vec<_> = listeners.into_iter().map(TcpListener::from_std).collect();
         for (index, listener) in listeners.iter_mut().enumerate() {
             poll.registry().register(listener, Token(LISTENERS + index), Interest::READABLE)?;
         }
-        Ok(Kernel {
+        Ok(KernelBackend {
             poll,
             events: Events::with_capacity(256),
             listeners,
@@ -266,24 +266,24 @@ impl Stream {
         self.timed_out
     }
 
-    fn read(&mut self, buffer: &mut [u8], sink: &mut dyn FnMut(&[u8])) -> Read {
+    fn read(&mut self, buffer: &mut [u8], sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
         match self.socket.read(buffer) {
-            Ok(0) => Read::Finished,
+            Ok(0) => ReadStatus::Finished,
             Ok(count) => {
                 sink(&buffer[..count]);
                 // A short read has emptied the socket, which saves the call that would say so.
-                if count == buffer.len() || self.hung_up { Read::More } else { Read::Drained }
+                if count == buffer.len() || self.hung_up { ReadStatus::More } else { ReadStatus::Drained }
             }
-            Err(_) if self.timed_out => Read::Broken(ErrorKind::TimedOut),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Read::Drained,
-            Err(error) => Read::Broken(error.kind()),
+            Err(_) if self.timed_out => ReadStatus::Broken(ErrorKind::TimedOut),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => ReadStatus::Drained,
+            Err(error) => ReadStatus::Broken(error.kind()),
         }
     }
 
     /// Discards input. Returns whether the peer has closed too.
     fn drain(&mut self, buffer: &mut [u8]) -> bool {
-        let last = (0..16).map(|_| self.read(buffer, &mut |_| {})).find(|read| *read != Read::More);
-        matches!(last, Some(Read::Finished | Read::Broken(_)))
+        let last = (0..16).map(|_| self.read(buffer, &mut |_| {})).find(|read| *read != ReadStatus::More);
+        matches!(last, Some(ReadStatus::Finished | ReadStatus::Broken(_)))
     }
 }
 
@@ -312,7 +312,7 @@ fn has_gone_silent(socket: &TcpStream) -> bool {
     silence >= limits::TCP_SILENCE && info.tcpi_retransmits.max(info.tcpi_probes) > 2
 }
 
-impl Backend for Kernel {
+impl Backend for KernelBackend {
     fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool {
         self.now = now;
         if self.streams.is_empty() && self.listeners.is_empty() {
@@ -370,7 +370,7 @@ impl Backend for Kernel {
         }
     }
 
-    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> Read {
+    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
         self.streams[stream.0].read(&mut self.buffer, sink)
     }
 
@@ -425,7 +425,7 @@ impl Backend for Kernel {
         vec![self.poll.registry().as_fd()]
     }
 
-    fn tally(&self) -> BTreeMap<&'static str, u64> {
+    fn counters(&self) -> BTreeMap<&'static str, u64> {
         BTreeMap::new()
     }
 

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use matip_common::time::Time;
 
-use self::xdp::half_open::Prefixes;
+use self::xdp::half_open::AllowedPrefixes;
 
 /// Lets a socket be bound to an address that the host does not have yet.
 fn bind_freely(socket: &socket2::Socket, address: SocketAddr) -> io::Result<()> {
@@ -47,7 +47,7 @@ pub enum Signal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Read {
+pub enum ReadStatus {
     /// Read again.
     More,
     /// Wait for the next signal.
@@ -68,7 +68,7 @@ pub trait Backend: Send {
     fn dial(&mut self, local: Option<IpAddr>, peer: SocketAddr) -> io::Result<StreamId>;
 
     /// Shows `sink` what has arrived, up to about 64 KiB.
-    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> Read;
+    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus;
 
     /// Returns how much it took. If that is not all, [`Signal::Progress`] follows.
     fn write(&mut self, stream: StreamId, bytes: &[u8]) -> Result<usize, ErrorKind>;
@@ -92,7 +92,7 @@ pub trait Backend: Send {
     }
 
     /// Tells it the allowed sources anew, if it has a use for them.
-    fn set_allowed(&mut self, _: &Arc<Prefixes>) {}
+    fn set_allowed(&mut self, _: &Arc<AllowedPrefixes>) {}
 
     /// When it needs a turn even if no descriptor becomes readable. Another thread can bring this forward,
     /// and then rings the worker's bell.
@@ -102,7 +102,7 @@ pub trait Backend: Send {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
 
     /// Its counters, by name.
-    fn tally(&self) -> BTreeMap<&'static str, u64>;
+    fn counters(&self) -> BTreeMap<&'static str, u64>;
 
     /// Whether it holds no stream, not even a closing one.
     fn is_empty(&self) -> bool;

@@ -224,7 +224,7 @@ pub fn add_bridge(name: &str) -> io::Result<()> {
     request(Message::NewLink(link), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
-pub fn plug_into_bridge(device_index: u32, bridge_index: u32) -> io::Result<()> {
+pub fn add_bridge_port(device_index: u32, bridge_index: u32) -> io::Result<()> {
     let mut link = LinkMessage::default();
     link.header.index = device_index;
     link.attributes.push(LinkAttribute::Controller(bridge_index));

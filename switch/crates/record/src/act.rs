@@ -2,7 +2,7 @@
 
 /// Each writes a message record of its own. The journal stores the numbers, so they never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Act {
+pub enum OperatorAction {
     /// From a queue to a link that the operator named.
     Moved = 1,
     /// From a queue to wherever the routes now lead.
@@ -17,17 +17,23 @@ pub enum Act {
     Resent = 6,
 }
 
-impl Act {
-    const ALL: [Act; 6] =
-        [Act::Moved, Act::Rerouted, Act::Retried, Act::Redirected, Act::Edited, Act::Resent];
+impl OperatorAction {
+    const ALL: [OperatorAction; 6] = [
+        OperatorAction::Moved,
+        OperatorAction::Rerouted,
+        OperatorAction::Retried,
+        OperatorAction::Redirected,
+        OperatorAction::Edited,
+        OperatorAction::Resent,
+    ];
 
     pub fn code(self) -> u8 {
         self as u8
     }
 
     #[inline]
-    pub fn from_code(code: u8) -> Option<Act> {
-        Act::ALL.get(usize::from(code).checked_sub(1)?).copied()
+    pub fn from_code(code: u8) -> Option<OperatorAction> {
+        OperatorAction::ALL.get(usize::from(code).checked_sub(1)?).copied()
     }
 
     /// The word for JSON.
@@ -37,7 +43,7 @@ impl Act {
 
     /// Whether its record is of a new message, with an ID and a time of its own and a parent. Otherwise the record
     /// keeps the message's ID and time of arrival, and has only the shares that take the place of the old one.
-    pub fn makes_child(self) -> bool {
-        matches!(self, Act::Edited | Act::Resent)
+    pub fn creates_message(self) -> bool {
+        matches!(self, OperatorAction::Edited | OperatorAction::Resent)
     }
 }

@@ -5,18 +5,18 @@ use std::net::{IpAddr, SocketAddr};
 use super::*;
 
 /// What all the records of one session's messages have in common.
-pub struct Letterhead([u8; MESSAGE_LEN]);
+pub struct HeaderTemplate([u8; MESSAGE_HEADER_LEN]);
 
 /// What is known of a message on arrival.
 #[derive(Clone, Copy)]
-pub struct Arrival<'a> {
+pub struct IncomingMessage<'a> {
     pub bytes: &'a [u8],
     pub possible_duplicate: bool,
 }
 
-impl Letterhead {
-    pub fn new(source: LinkId, peer: SocketAddr) -> Letterhead {
-        let mut head = [0; MESSAGE_LEN];
+impl HeaderTemplate {
+    pub fn new(source: LinkId, peer: SocketAddr) -> HeaderTemplate {
+        let mut head = [0; MESSAGE_HEADER_LEN];
         head[KIND] = MESSAGE;
         set(&mut head, SOURCE, source.0.to_le_bytes());
         let address = match peer.ip() {
@@ -25,22 +25,22 @@ impl Letterhead {
         };
         set(&mut head, PEER, address.octets());
         set(&mut head, PEER + 16, peer.port().to_le_bytes());
-        Letterhead(head)
+        HeaderTemplate(head)
     }
 
     /// For the record that follows `message` by `act`.
-    pub(super) fn following(message: &Message<'_>, act: Act) -> Letterhead {
-        let Letterhead(mut head) = Letterhead::new(message.source(), message.peer());
+    pub(super) fn following(message: &MessageRecord<'_>, act: OperatorAction) -> HeaderTemplate {
+        let HeaderTemplate(mut head) = HeaderTemplate::new(message.source(), message.peer());
         head[ACT] = act.code();
-        if let Some(parent) = act.makes_child().then(|| message.id()).or(message.parent()) {
+        if let Some(parent) = act.creates_message().then(|| message.id()).or(message.parent()) {
             head[FLAGS] = HAS_PARENT;
             set(&mut head, PARENT, parent.0.to_le_bytes());
         }
-        Letterhead(head)
+        HeaderTemplate(head)
     }
 
     /// Says whether its records end in an [`Original`].
-    pub fn translated(mut self, translated: bool) -> Letterhead {
+    pub fn translated(mut self, translated: bool) -> HeaderTemplate {
         self.0[FLAGS] |= if translated { TRANSLATED } else { 0 };
         self
     }
@@ -57,9 +57,15 @@ impl Letterhead {
 
     /// Writes a message record of `length` bytes up to its shares, which [`write_share`] adds.
     #[inline(always)]
-    pub fn write(&self, out: &mut BytesMut, length: usize, stamp: Stamp, arrival: Arrival<'_>) {
+    pub fn write(
+        &self,
+        out: &mut BytesMut,
+        length: usize,
+        stamp: MessageStamp,
+        arrival: IncomingMessage<'_>,
+    ) {
         // Word by word, it takes the fewest stores. The fields that are filled in are zero in the letterhead.
-        let mut words: [u64; MESSAGE_LEN / 8] = std::array::from_fn(|word| u64_at(&self.0, 8 * word));
+        let mut words: [u64; MESSAGE_HEADER_LEN / 8] = std::array::from_fn(|word| u64_at(&self.0, 8 * word));
         let mut fill = |at: usize, value: u64| words[at / 8] |= value << (8 * (at % 8));
         fill(PRIORITY, stamp.priority.index() as u64);
         fill(FLAGS, if arrival.possible_duplicate { POSSIBLE_DUPLICATE.into() } else { 0 });
@@ -73,7 +79,7 @@ impl Letterhead {
 
 /// What the switch adds to a message on arrival.
 #[derive(Clone, Copy)]
-pub struct Stamp {
+pub struct MessageStamp {
     pub id: MessageId,
     pub received: Timestamp,
     pub priority: Priority,
@@ -81,13 +87,19 @@ pub struct Stamp {
 
 #[inline]
 pub fn message_length(bytes: usize, shares: usize, addressees: usize) -> usize {
-    MESSAGE_LEN + bytes + shares * SHARE_LEN + addressees * 8
+    MESSAGE_HEADER_LEN + bytes + shares * DELIVERY_HEADER_LEN + addressees * 8
 }
 
 /// A share with neither a link nor a reason is not ours.
 #[inline]
-pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, verbatim: bool, to: &[Address]) {
-    let mut head = [0; SHARE_LEN];
+pub fn write_delivery(
+    out: &mut BytesMut,
+    link: LinkId,
+    reason: Option<Reason>,
+    verbatim: bool,
+    to: &[Address],
+) {
+    let mut head = [0; DELIVERY_HEADER_LEN];
     set(&mut head, 0, link.0.to_le_bytes());
     let settled = link == NO_LINK && reason.is_none();
     head[SHARE_FLAGS] = if verbatim { VERBATIM } else { 0 } | if settled { SETTLED } else { 0 };
@@ -102,12 +114,12 @@ pub fn write_share(out: &mut BytesMut, link: LinkId, reason: Option<Reason>, ver
 
 /// The share of a [`Plain`] message.
 #[inline(always)]
-pub fn write_sole_share(out: &mut BytesMut, link: LinkId, to: Address) {
+pub fn write_single_delivery(out: &mut BytesMut, link: LinkId, to: Address) {
     let head = u64::from(link.0) | u64::from(VERBATIM) << (8 * SHARE_FLAGS) | 1 << (8 * SHARE_COUNT);
     out.extend_from_slice([head.to_le_bytes(), [0; 8], to.to_array()].as_flattened());
 }
 
 /// Marks the share just written, for `addressees` addressees, as a copy.
 pub fn set_copy(out: &mut [u8], addressees: usize) {
-    out[out.len() - 8 * addressees - SHARE_LEN + SHARE_FLAGS] |= COPY;
+    out[out.len() - 8 * addressees - DELIVERY_HEADER_LEN + SHARE_FLAGS] |= COPY;
 }

@@ -23,15 +23,15 @@ use bytes::{BufMut, BytesMut};
 use matip_common::time::Timestamp;
 use matip_wire::{Address, Priority};
 
-pub use self::act::Act;
+pub use self::act::OperatorAction;
 pub use self::letterhead::*;
 pub use self::link_id::LinkId;
 pub use self::message::*;
-pub use self::orders::{Delivery, Orders};
+pub use self::orders::{AdminState, DeliveryMode};
 pub use self::outcomes::*;
 pub use self::plain::*;
 pub use self::reason::Reason;
-pub use self::selection::{Holding, Obstacle, Pick};
+pub use self::selection::{QueueEntry, SelectedEntry, SkipReason};
 pub use self::sequel::*;
 pub use self::worker_id::WorkerId;
 
@@ -57,7 +57,7 @@ const TIME: usize = 24;
 const PARENT: usize = 32;
 const PEER: usize = 40;
 const TEXT_LENGTH: usize = 60;
-pub const MESSAGE_LEN: usize = 64;
+pub const MESSAGE_HEADER_LEN: usize = 64;
 
 const POSSIBLE_DUPLICATE: u8 = 1;
 const CARRIED: u8 = 2;
@@ -71,7 +71,7 @@ const SHARE_FLAGS: usize = 4;
 const SHARE_REASON: usize = 5;
 const SHARE_COUNT: usize = 6;
 const SHARE_POSITION: usize = 8;
-pub const SHARE_LEN: usize = 16;
+pub const DELIVERY_HEADER_LEN: usize = 16;
 pub const ADDRESSEE_LEN: usize = 8;
 
 const VERBATIM: u8 = 1;
@@ -81,7 +81,7 @@ const MARKED: u8 = 8;
 const READDRESSED: u8 = 16;
 const SPECIAL_REASON: u8 = 32;
 
-pub const HORIZON_LEN: usize = PREFIX_LEN + 13;
+pub const SEND_WATERMARK_LEN: usize = PREFIX_LEN + 13;
 const ORDERS_LEN: usize = PREFIX_LEN + 10;
 const LINK_LEN: usize = PREFIX_LEN + 4 + 16 * Priority::ALL.len();
 
@@ -118,21 +118,21 @@ pub struct QueueId {
 
 /// Where a queue stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct QueuePositions {
     /// The position that the next share will get.
     pub tail: u64,
     /// No share at or past this position has left unmarked.
-    pub horizon: u64,
+    pub send_watermark: u64,
 }
 
 pub enum Record<'a> {
-    Message(Message<'a>),
+    Message(MessageRecord<'a>),
     Outcomes(Outcomes<'a>),
-    Horizon(QueueId, u64),
+    SendWatermark(QueueId, u64),
     /// Binds a link's number to its name, and says where its queues stand.
-    Link(LinkId, &'a str, [Marks; 4]),
+    Link(LinkId, &'a str, [QueuePositions; 4]),
     /// Replaces a link's orders.
-    Orders(LinkId, Orders),
+    AdminState(LinkId, AdminState),
     /// The journal's own, in a cluster.
     Replication(&'a [u8]),
 }
@@ -175,22 +175,30 @@ impl<'a> Record<'a> {
     pub fn parse(record: &'a [u8]) -> Option<Record<'a>> {
         let body = record.get(PREFIX_LEN..)?;
         match record[KIND] {
-            MESSAGE => Message::parse(record).map(Record::Message),
+            MESSAGE => MessageRecord::parse(record).map(Record::Message),
             OUTCOMES => Outcomes::parse(record).map(Record::Outcomes),
-            HORIZON if record.len() == HORIZON_LEN => Some(Record::Horizon(queue_at(body)?, u64_at(body, 5))),
+            HORIZON if record.len() == SEND_WATERMARK_LEN => {
+                Some(Record::SendWatermark(queue_at(body)?, u64_at(body, 5)))
+            }
             ORDERS if record.len() == ORDERS_LEN => {
                 let delivery = match body[4] {
-                    0 => Delivery::Usual,
-                    1 => Delivery::Held,
-                    2 => Delivery::Diverted(LinkId(u32_at(body, 6))),
+                    0 => DeliveryMode::Normal,
+                    1 => DeliveryMode::Held,
+                    2 => DeliveryMode::Diverted(LinkId(u32_at(body, 6))),
                     _ => return None,
                 };
-                Some(Record::Orders(LinkId(u32_at(body, 0)), Orders { delivery, intake_held: body[5] != 0 }))
+                Some(Record::AdminState(
+                    LinkId(u32_at(body, 0)),
+                    AdminState { delivery_mode: delivery, intake_held: body[5] != 0 },
+                ))
             }
             REPLICATION => Some(Record::Replication(body)),
             LINK => {
                 let name = str::from_utf8(record.get(LINK_LEN..)?).ok()?;
-                let marks = |n| Marks { tail: u64_at(body, 4 + 16 * n), horizon: u64_at(body, 12 + 16 * n) };
+                let marks = |n| QueuePositions {
+                    tail: u64_at(body, 4 + 16 * n),
+                    send_watermark: u64_at(body, 12 + 16 * n),
+                };
                 Some(Record::Link(LinkId(u32_at(body, 0)), name, std::array::from_fn(marks)))
             }
             _ => None,
@@ -221,29 +229,29 @@ pub fn write_replication(out: &mut impl BufMut, parts: &[&[u8]]) {
     parts.iter().for_each(|part| out.put_slice(part));
 }
 
-pub fn write_horizon(out: &mut impl BufMut, queue: QueueId, horizon: u64) {
-    write_prefix(out, HORIZON, HORIZON_LEN);
+pub fn write_send_watermark(out: &mut impl BufMut, queue: QueueId, horizon: u64) {
+    write_prefix(out, HORIZON, SEND_WATERMARK_LEN);
     out.put_u32_le(queue.link.0);
     out.put_u8(queue.priority.index() as u8);
     out.put_u64_le(horizon);
 }
 
-pub fn write_orders(out: &mut impl BufMut, link: LinkId, orders: Orders) {
+pub fn write_admin_state(out: &mut impl BufMut, link: LinkId, orders: AdminState) {
     write_prefix(out, ORDERS, ORDERS_LEN);
     out.put_u32_le(link.0);
-    out.put_u8(match orders.delivery {
-        Delivery::Usual => 0,
-        Delivery::Held => 1,
-        Delivery::Diverted(_) => 2,
+    out.put_u8(match orders.delivery_mode {
+        DeliveryMode::Normal => 0,
+        DeliveryMode::Held => 1,
+        DeliveryMode::Diverted(_) => 2,
     });
     out.put_u8(orders.intake_held.into());
     out.put_u32_le(orders.diverted_to().unwrap_or(NO_LINK).0);
 }
 
-pub fn write_link(out: &mut impl BufMut, link: LinkId, name: &str, marks: [Marks; 4]) {
+pub fn write_link(out: &mut impl BufMut, link: LinkId, name: &str, marks: [QueuePositions; 4]) {
     write_prefix(out, LINK, LINK_LEN + name.len());
     out.put_u32_le(link.0);
-    for Marks { tail, horizon } in marks {
+    for QueuePositions { tail, send_watermark: horizon } in marks {
         out.put_u64_le(tail);
         out.put_u64_le(horizon);
     }

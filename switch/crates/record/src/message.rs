@@ -6,21 +6,26 @@ use super::*;
 
 /// A message as it arrived, with the result of routing it.
 #[derive(Clone, Copy)]
-pub struct Message<'a> {
-    pub(super) head: &'a [u8; MESSAGE_LEN],
-    pub(super) shares: &'a [u8],
+pub struct MessageRecord<'a> {
+    pub(super) head: &'a [u8; MESSAGE_HEADER_LEN],
+    pub(super) deliveries: &'a [u8],
     pub priority: Priority,
     /// Envelope and text in ASCII, without a BATAP trailer.
     pub bytes: &'a [u8],
 }
 
-impl<'a> Message<'a> {
+impl<'a> MessageRecord<'a> {
     #[inline]
-    pub fn parse(record: &'a [u8]) -> Option<Message<'a>> {
+    pub fn parse(record: &'a [u8]) -> Option<MessageRecord<'a>> {
         let (head, rest) =
-            record.split_first_chunk::<MESSAGE_LEN>().filter(|(head, _)| head[KIND] == MESSAGE)?;
+            record.split_first_chunk::<MESSAGE_HEADER_LEN>().filter(|(head, _)| head[KIND] == MESSAGE)?;
         let (bytes, shares) = rest.split_at_checked(u32_at(head, TEXT_LENGTH) as usize)?;
-        Some(Message { head, shares, priority: Priority::from_index(head[PRIORITY].into())?, bytes })
+        Some(MessageRecord {
+            head,
+            deliveries: shares,
+            priority: Priority::from_index(head[PRIORITY].into())?,
+            bytes,
+        })
     }
 
     #[inline]
@@ -35,8 +40,8 @@ impl<'a> Message<'a> {
 
     /// The operator's act that wrote this record, unless a peer or the switch sent the message.
     #[inline]
-    pub fn act(&self) -> Option<Act> {
-        Act::from_code(self.head[ACT])
+    pub fn operator_action(&self) -> Option<OperatorAction> {
+        OperatorAction::from_code(self.head[ACT])
     }
 
     /// The message that this one is an edit or a resend of.
@@ -72,40 +77,40 @@ impl<'a> Message<'a> {
     }
 
     /// What arrived, if that was not ASCII.
-    pub fn original(&self) -> Option<Original<'a>> {
+    pub fn original(&self) -> Option<OriginalBytes<'a>> {
         let (head, bytes) = self.split_shares().1.split_first_chunk::<ORIGINAL_LEN>()?;
-        Some(Original { fingerprint: u64_at(head, 0), replacement: head[8], bytes })
+        Some(OriginalBytes { fingerprint: u64_at(head, 0), replacement: head[8], bytes })
     }
 
     /// The shares, and the original that may follow them.
     #[inline]
     fn split_shares(&self) -> (&'a [u8], &'a [u8]) {
         if !self.is_translated() {
-            return (self.shares, &[]);
+            return (self.deliveries, &[]);
         }
-        self.shares
+        self.deliveries
             .len()
             .checked_sub(ORIGINAL_LEN + self.bytes.len())
-            .map_or((&[], &[]), |end| self.shares.split_at(end))
+            .map_or((&[], &[]), |end| self.deliveries.split_at(end))
     }
 
     /// Whether it has been through a journal, and so its shares have their positions.
-    pub fn is_stamped(&self) -> bool {
+    pub fn has_positions(&self) -> bool {
         u32_at(self.head, 0) != 0
     }
 
     /// Whether this is retention's copy of an earlier record.
-    pub fn carried(&self) -> bool {
+    pub fn is_carried_forward(&self) -> bool {
         self.head[FLAGS] & CARRIED != 0
     }
 
     /// Appends the whole record.
     pub fn copy_to(&self, out: &mut Vec<u8>) {
-        [self.head, self.bytes, self.shares].iter().for_each(|part| out.extend_from_slice(part));
+        [self.head, self.bytes, self.deliveries].iter().for_each(|part| out.extend_from_slice(part));
     }
 
     /// Appends the record without its other shares, which may be thousands.
-    pub fn copy_with(&self, share: &Share<'_>, out: &mut Vec<u8>) {
+    pub fn copy_with(&self, share: &Delivery<'_>, out: &mut Vec<u8>) {
         let (start, parts) =
             (out.len(), [self.head, self.bytes, share.head, share.addressees, self.split_shares().1]);
         let length = parts.iter().map(|part| part.len()).sum();
@@ -116,25 +121,25 @@ impl<'a> Message<'a> {
 
     /// Its only share, if it has one with one addressee.
     #[inline]
-    pub fn single_share(&self) -> Option<Share<'a>> {
+    pub fn single_delivery(&self) -> Option<Delivery<'a>> {
         let (head, addressees) =
-            self.shares.split_first_chunk().filter(|(_, addressees)| addressees.len() == 8)?;
-        Some(Share { head, addressees })
+            self.deliveries.split_first_chunk().filter(|(_, addressees)| addressees.len() == 8)?;
+        Some(Delivery { head, addressees })
     }
 
     #[inline]
-    pub fn shares(&self) -> impl Iterator<Item = Share<'a>> + use<'a> {
+    pub fn deliveries(&self) -> impl Iterator<Item = Delivery<'a>> + use<'a> {
         let mut rest = self.split_shares().0;
         std::iter::from_fn(move || {
             let (head, addressees) = rest.split_off(..share_length(rest)?)?.split_first_chunk()?;
-            Some(Share { head, addressees })
+            Some(Delivery { head, addressees })
         })
     }
 }
 
 /// A message in the coding that it arrived in, byte for byte beside its translation.
 #[derive(Clone, Copy)]
-pub struct Original<'a> {
+pub struct OriginalBytes<'a> {
     /// That of the coding.
     pub fingerprint: u64,
     /// The coding's own `?`. Any other byte that was translated to one is a character that ASCII lacks.
@@ -142,7 +147,7 @@ pub struct Original<'a> {
     pub bytes: &'a [u8],
 }
 
-impl Original<'_> {
+impl OriginalBytes<'_> {
     pub fn write(&self, out: &mut impl BufMut) {
         out.put_u64_le(self.fingerprint);
         out.put_u8(self.replacement);
@@ -153,19 +158,20 @@ impl Original<'_> {
 #[inline]
 fn share_length(bytes: &[u8]) -> Option<usize> {
     Some(
-        SHARE_LEN
-            + ADDRESSEE_LEN * usize::from(u16::from_le_bytes(field(bytes.get(..SHARE_LEN)?, SHARE_COUNT))),
+        DELIVERY_HEADER_LEN
+            + ADDRESSEE_LEN
+                * usize::from(u16::from_le_bytes(field(bytes.get(..DELIVERY_HEADER_LEN)?, SHARE_COUNT))),
     )
 }
 
 /// The addressees of a message that go one way.
 #[derive(Clone, Copy)]
-pub struct Share<'a> {
-    head: &'a [u8; SHARE_LEN],
+pub struct Delivery<'a> {
+    head: &'a [u8; DELIVERY_HEADER_LEN],
     addressees: &'a [u8],
 }
 
-impl<'a> Share<'a> {
+impl<'a> Delivery<'a> {
     #[inline]
     pub fn link(&self) -> LinkId {
         LinkId(u32_at(self.head, 0))
@@ -178,7 +184,7 @@ impl<'a> Share<'a> {
 
     /// Whether the message leaves byte for byte.
     #[inline]
-    pub fn verbatim(&self) -> bool {
+    pub fn is_verbatim(&self) -> bool {
         self.head[SHARE_FLAGS] & VERBATIM != 0
     }
 
@@ -191,7 +197,7 @@ impl<'a> Share<'a> {
     /// Whether nothing is left to do: the addressees are not ours, or were served before the record was
     /// carried forward.
     #[inline]
-    pub fn settled(&self) -> bool {
+    pub fn is_settled(&self) -> bool {
         self.head[SHARE_FLAGS] & SETTLED != 0
     }
 
@@ -202,12 +208,12 @@ impl<'a> Share<'a> {
     }
 
     /// Whether both are the same share of the same record.
-    pub fn is(&self, other: &Share<'_>) -> bool {
+    pub fn is_same_as(&self, other: &Delivery<'_>) -> bool {
         (self.head, self.addressees) == (other.head, other.addressees)
     }
 
     /// Whether it may have left before it was intercepted.
-    pub fn marked(&self) -> bool {
+    pub fn possible_duplicate(&self) -> bool {
         self.head[SHARE_FLAGS] & MARKED != 0
     }
 
@@ -219,7 +225,7 @@ impl<'a> Share<'a> {
 
     /// How many addressees it has.
     #[inline]
-    pub fn width(&self) -> usize {
+    pub fn addressee_count(&self) -> usize {
         self.addressees.len() / ADDRESSEE_LEN
     }
 
@@ -229,13 +235,13 @@ impl<'a> Share<'a> {
 }
 
 /// The part of a share that the journal may rewrite.
-pub struct ShareMut<'a>(&'a mut [u8]);
+pub struct DeliveryMut<'a>(&'a mut [u8]);
 
-impl ShareMut<'_> {
+impl DeliveryMut<'_> {
     #[inline]
-    pub fn get(&self) -> Share<'_> {
+    pub fn get(&self) -> Delivery<'_> {
         let (head, addressees) = self.0.split_first_chunk().expect("a share has a head");
-        Share { head, addressees }
+        Delivery { head, addressees }
     }
 
     #[inline]
@@ -244,7 +250,7 @@ impl ShareMut<'_> {
     }
 
     /// It no longer leaves byte for byte.
-    pub fn rewrite(&mut self) {
+    pub fn clear_verbatim(&mut self) {
         self.0[SHARE_FLAGS] &= !VERBATIM;
     }
 
@@ -260,13 +266,13 @@ impl ShareMut<'_> {
 
 /// The shares of `record`, which are none unless it is a message.
 #[inline]
-pub fn shares_mut(record: &mut [u8]) -> impl Iterator<Item = ShareMut<'_>> {
-    let (start, length) = Message::parse(record)
-        .map_or((0, 0), |message| (MESSAGE_LEN + message.bytes.len(), message.split_shares().0.len()));
+pub fn deliveries_mut(record: &mut [u8]) -> impl Iterator<Item = DeliveryMut<'_>> {
+    let (start, length) = MessageRecord::parse(record)
+        .map_or((0, 0), |message| (MESSAGE_HEADER_LEN + message.bytes.len(), message.split_shares().0.len()));
     let mut rest = &mut record[start..][..length];
-    std::iter::from_fn(move || rest.split_off_mut(..share_length(rest)?).map(ShareMut))
+    std::iter::from_fn(move || rest.split_off_mut(..share_length(rest)?).map(DeliveryMut))
 }
 
-pub fn set_carried(message: &mut [u8]) {
+pub fn set_carried_forward(message: &mut [u8]) {
     message[FLAGS] |= CARRIED;
 }

@@ -3,24 +3,24 @@
 use crate::LinkId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Orders {
-    pub delivery: Delivery,
+pub struct AdminState {
+    pub delivery_mode: DeliveryMode,
     /// Whether its sessions are pushed back, whatever they send.
     pub intake_held: bool,
 }
 
 /// Whose sessions carry a link's queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Delivery {
+pub enum DeliveryMode {
     /// Its own, or its alternate's while it is down.
     #[default]
-    Usual,
+    Normal,
     Held,
     Diverted(LinkId),
 }
 
-impl Orders {
+impl AdminState {
     pub fn diverted_to(self) -> Option<LinkId> {
-        if let Delivery::Diverted(target) = self.delivery { Some(target) } else { None }
+        if let DeliveryMode::Diverted(target) = self.delivery_mode { Some(target) } else { None }
     }
 }

@@ -2,20 +2,20 @@
 
 use super::*;
 
-const SOLE_SHARE_LEN: usize = SHARE_LEN + ADDRESSEE_LEN;
+const SOLE_SHARE_LEN: usize = DELIVERY_HEADER_LEN + ADDRESSEE_LEN;
 
 /// A message from a peer that came in ASCII without the `P` flag, has one addressee, and leaves as it came.
 #[derive(Clone, Copy)]
-pub struct Plain<'a> {
-    pub message: Message<'a>,
+pub struct SimpleRecord<'a> {
+    pub message: MessageRecord<'a>,
     pub link: LinkId,
 }
 
-impl<'a> Plain<'a> {
+impl<'a> SimpleRecord<'a> {
     /// The first record, if it is one, and those after it.
     #[inline(always)]
-    pub fn split(records: &'a [u8]) -> Option<(Plain<'a>, &'a [u8])> {
-        let (head, rest) = records.split_first_chunk::<MESSAGE_LEN>()?;
+    pub fn split(records: &'a [u8]) -> Option<(SimpleRecord<'a>, &'a [u8])> {
+        let (head, rest) = records.split_first_chunk::<MESSAGE_HEADER_LEN>()?;
         // Kind, priority, flags and act.
         let tested = u32::from_le_bytes([u8::MAX, !3, POSSIBLE_DUPLICATE | TRANSLATED, u8::MAX]);
         let (bytes, rest) = rest.split_at_checked(u32_at(head, TEXT_LENGTH) as usize)?;
@@ -23,12 +23,12 @@ impl<'a> Plain<'a> {
         let is_plain = u32_at(head, KIND) & tested == u32::from(MESSAGE)
             && u32_at(head, LENGTH) as usize == message_length(bytes.len(), 1, 1)
             && share[SHARE_FLAGS] == VERBATIM;
-        let message = Message {
+        let message = MessageRecord {
             head,
-            shares: share,
+            deliveries: share,
             priority: Priority::from_index(usize::from(head[PRIORITY] & 3))?,
             bytes,
         };
-        is_plain.then(|| (Plain { message, link: LinkId(u32_at(share, 0)) }, rest))
+        is_plain.then(|| (SimpleRecord { message, link: LinkId(u32_at(share, 0)) }, rest))
     }
 }

@@ -61,7 +61,7 @@ impl Reason {
         Self::ALL.get(usize::from(code).checked_sub(1)?).copied()
     }
 
-    pub fn is_special(self) -> bool {
+    pub fn is_special_case(self) -> bool {
         self.to_record().1
     }
 
@@ -74,7 +74,7 @@ impl Reason {
 
     #[inline]
     pub(super) fn from_record(code: u8, special: bool) -> Option<Self> {
-        let reason = Self::from_code(code).filter(|reason| !reason.is_special())?;
+        let reason = Self::from_code(code).filter(|reason| !reason.is_special_case())?;
         Some(
             Self::SPECIAL_CASES
                 .iter()

@@ -2,44 +2,45 @@
 
 use std::fmt;
 
-use crate::{Fate, Message, Outcome, QueueId, Reason, Share};
+use crate::{Delivery, MessageRecord, Outcome, OutcomeKind, QueueId, Reason};
 
 /// Where the journal holds an undelivered share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Holding {
+pub struct QueueEntry {
     pub queue: QueueId,
     pub position: u64,
     /// Why it is in the intercept, if it is.
     pub reason: Option<Reason>,
     /// Whether it may have left before it was intercepted. Of a queued share, only its link's home knows.
-    pub marked: bool,
+    pub possible_duplicate: bool,
 }
 
 /// A holding with its record.
 #[derive(Clone, Copy)]
-pub struct Pick<'a> {
-    pub holding: Holding,
-    pub message: Message<'a>,
-    pub share: Share<'a>,
+pub struct SelectedEntry<'a> {
+    pub entry: QueueEntry,
+    pub message: MessageRecord<'a>,
+    pub delivery: Delivery<'a>,
 }
 
-impl<'a> Pick<'a> {
-    pub fn new(holding: Holding, record: &'a [u8]) -> Option<Pick<'a>> {
-        let (message, place) = (Message::parse(record)?, (holding.queue.link, holding.position));
-        let share =
-            message.shares().find(|share| !share.settled() && (share.link(), share.position()) == place)?;
-        Some(Pick { holding, message, share })
+impl<'a> SelectedEntry<'a> {
+    pub fn new(holding: QueueEntry, record: &'a [u8]) -> Option<SelectedEntry<'a>> {
+        let (message, place) = (MessageRecord::parse(record)?, (holding.queue.link, holding.position));
+        let share = message
+            .deliveries()
+            .find(|share| !share.is_settled() && (share.link(), share.position()) == place)?;
+        Some(SelectedEntry { entry: holding, message, delivery: share })
     }
 
-    pub fn outcome(&self, fate: Fate) -> Outcome {
-        let Holding { queue, position, marked, .. } = self.holding;
-        Outcome { id: self.message.id(), queue, position, fate, marked }
+    pub fn outcome(&self, fate: OutcomeKind) -> Outcome {
+        let QueueEntry { queue, position, possible_duplicate: marked, .. } = self.entry;
+        Outcome { id: self.message.id(), queue, position, kind: fate, possible_duplicate: marked }
     }
 }
 
 /// Why a share stays where it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Obstacle {
+pub enum SkipReason {
     InFlight,
     AlreadyThere,
     UnknownLink,
@@ -48,7 +49,7 @@ pub enum Obstacle {
     /// A copy, which another link would take for a second original.
     Copy,
     /// The operator has named a message, and not which of its shares.
-    SeveralShares,
+    SeveralDeliveries,
     /// The operator has named a share, and not which of its addressees.
     SeveralAddressees,
     /// It has addressees that the operator has not named, and cannot be parted from them.
@@ -59,46 +60,46 @@ pub enum Obstacle {
     /// It is a resend, and its original is resent in its place.
     ResentWithOriginal,
     /// It would only be intercepted.
-    Because(Reason),
+    WouldBeIntercepted(Reason),
 }
 
-impl Obstacle {
+impl SkipReason {
     /// The word for JSON.
     pub fn name(self) -> &'static str {
         match self {
-            Obstacle::InFlight => "in_flight",
-            Obstacle::AlreadyThere => "already_there",
-            Obstacle::UnknownLink => "unknown_link",
-            Obstacle::NotRouted => "not_routed",
-            Obstacle::Copy => "copy",
-            Obstacle::SeveralShares => "several_shares",
-            Obstacle::SeveralAddressees => "several_addressees",
-            Obstacle::OtherAddressees => "other_addressees",
-            Obstacle::ResentWithOriginal => "resent_with_original",
-            Obstacle::NobodyNew => "nobody_new",
-            Obstacle::NotDelivered => "not_delivered",
-            Obstacle::Because(reason) => reason.name(),
+            SkipReason::InFlight => "in_flight",
+            SkipReason::AlreadyThere => "already_there",
+            SkipReason::UnknownLink => "unknown_link",
+            SkipReason::NotRouted => "not_routed",
+            SkipReason::Copy => "copy",
+            SkipReason::SeveralDeliveries => "several_shares",
+            SkipReason::SeveralAddressees => "several_addressees",
+            SkipReason::OtherAddressees => "other_addressees",
+            SkipReason::ResentWithOriginal => "resent_with_original",
+            SkipReason::NobodyNew => "nobody_new",
+            SkipReason::NotDelivered => "not_delivered",
+            SkipReason::WouldBeIntercepted(reason) => reason.name(),
         }
     }
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for SkipReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Obstacle::InFlight => "it is on its way to the peer, or has just gone",
-            Obstacle::NotDelivered => "it has not been delivered",
-            Obstacle::ResentWithOriginal => "it is itself a resend, of a message that is also chosen",
-            Obstacle::Copy => "it is a copy, which leaves its link only if copies are asked for",
-            Obstacle::SeveralShares => {
+            SkipReason::InFlight => "it is on its way to the peer, or has just gone",
+            SkipReason::NotDelivered => "it has not been delivered",
+            SkipReason::ResentWithOriginal => "it is itself a resend, of a message that is also chosen",
+            SkipReason::Copy => "it is a copy, which leaves its link only if copies are asked for",
+            SkipReason::SeveralDeliveries => {
                 "its message goes several ways; choose one by its link, reason or addressee"
             }
-            Obstacle::SeveralAddressees => "it has several addressees; say which of them to replace",
-            Obstacle::OtherAddressees => "it is also for addressees that were not named",
-            Obstacle::AlreadyThere => "it is in that queue already",
-            Obstacle::UnknownLink => "its link is not in the configuration",
-            Obstacle::NotRouted => "a copy or a service message follows no route; name a link for it",
-            Obstacle::NobodyNew => "it names no addressee that is left to serve",
-            Obstacle::Because(reason) => return reason.fmt(f),
+            SkipReason::SeveralAddressees => "it has several addressees; say which of them to replace",
+            SkipReason::OtherAddressees => "it is also for addressees that were not named",
+            SkipReason::AlreadyThere => "it is in that queue already",
+            SkipReason::UnknownLink => "its link is not in the configuration",
+            SkipReason::NotRouted => "a copy or a service message follows no route; name a link for it",
+            SkipReason::NobodyNew => "it names no addressee that is left to serve",
+            SkipReason::WouldBeIntercepted(reason) => return reason.fmt(f),
         })
     }
 }

@@ -5,7 +5,7 @@ use bytes::BytesMut;
 use super::*;
 
 /// A share of such a record.
-pub struct Part {
+pub struct NewDelivery {
     pub link: LinkId,
     pub reason: Option<Reason>,
     pub addressees: Vec<Address>,
@@ -14,26 +14,26 @@ pub struct Part {
     pub readdressed: bool,
 }
 
-impl Message<'_> {
+impl MessageRecord<'_> {
     /// The record that follows this one by `act`, with the same source. A child is yet to be [stamped](restamp).
-    pub fn sequel(
+    pub fn replacement(
         &self,
-        act: Act,
+        act: OperatorAction,
         priority: Priority,
-        arrival: Arrival<'_>,
-        parts: &[Part],
-        original: Option<Original<'_>>,
+        arrival: IncomingMessage<'_>,
+        parts: &[NewDelivery],
+        original: Option<OriginalBytes<'_>>,
     ) -> BytesMut {
-        let letterhead = Letterhead::following(self, act).translated(original.is_some());
+        let letterhead = HeaderTemplate::following(self, act).translated(original.is_some());
         let addressees = parts.iter().map(|part| part.addressees.len()).sum();
         let length = message_length(arrival.bytes.len(), parts.len(), addressees)
             + original.map_or(0, |original| ORIGINAL_LEN + original.bytes.len());
-        let stamp = Stamp { id: self.id(), received: self.received(), priority };
+        let stamp = MessageStamp { id: self.id(), received: self.received(), priority };
         let mut out = BytesMut::with_capacity(length);
         letterhead.write(&mut out, length, stamp, arrival);
         for part in parts {
             let flags = out.len() + SHARE_FLAGS;
-            write_share(&mut out, part.link, part.reason, part.verbatim, &part.addressees);
+            write_delivery(&mut out, part.link, part.reason, part.verbatim, &part.addressees);
             out[flags] |= if part.copy { COPY } else { 0 } | if part.readdressed { READDRESSED } else { 0 };
         }
         original.inspect(|original| original.write(&mut out));
@@ -41,7 +41,7 @@ impl Message<'_> {
     }
 }
 
-pub fn restamp(message: &mut [u8], stamp: Stamp) {
+pub fn restamp(message: &mut [u8], stamp: MessageStamp) {
     set(message, ID, stamp.id.0.to_le_bytes());
     set(message, TIME, stamp.received.0.to_le_bytes());
 }
@@ -57,20 +57,20 @@ mod tests {
     #[test]
     fn a_sequel_has_its_own_text_and_priority_whatever_came_before() {
         let (source, peer) = (LinkId(3), "192.0.2.1:4000".parse().unwrap());
-        let arrival = |bytes| Arrival { bytes, possible_duplicate: false };
+        let arrival = |bytes| IncomingMessage { bytes, possible_duplicate: false };
         for (old, new) in Priority::ALL.into_iter().flat_map(|old| Priority::ALL.map(|new| (old, new))) {
-            let stamp = Stamp { id: MessageId(7), received: Timestamp(9), priority: old };
+            let stamp = MessageStamp { id: MessageId(7), received: Timestamp(9), priority: old };
             let mut first = BytesMut::new();
-            Letterhead::new(source, peer).write(
+            HeaderTemplate::new(source, peer).write(
                 &mut first,
                 message_length(100, 1, 0),
                 stamp,
                 arrival(&[b'A'; 100]),
             );
-            write_share(&mut first, NO_LINK, Some(Reason::Loop), false, &[]);
+            write_delivery(&mut first, NO_LINK, Some(Reason::Loop), false, &[]);
             for length in [1, 90, 96, 100, 155] {
                 let text = &[b'B'; 155][..length];
-                let parts = [Part {
+                let parts = [NewDelivery {
                     link: LinkId(5),
                     reason: None,
                     addressees: Vec::new(),
@@ -78,12 +78,17 @@ mod tests {
                     copy: false,
                     readdressed: false,
                 }];
-                let record =
-                    Message::parse(&first).unwrap().sequel(Act::Edited, new, arrival(text), &parts, None);
-                let sequel = Message::parse(&record).unwrap();
+                let record = MessageRecord::parse(&first).unwrap().replacement(
+                    OperatorAction::Edited,
+                    new,
+                    arrival(text),
+                    &parts,
+                    None,
+                );
+                let sequel = MessageRecord::parse(&record).unwrap();
                 assert_eq!((sequel.bytes, sequel.priority), (text, new));
                 assert_eq!((sequel.source(), sequel.peer(), sequel.parent()), (source, peer, Some(stamp.id)));
-                assert!(sequel.shares().map(|share| share.link()).eq([LinkId(5)]));
+                assert!(sequel.deliveries().map(|share| share.link()).eq([LinkId(5)]));
             }
         }
     }

@@ -3,7 +3,7 @@
 use rustls::{AlertDescription, CertificateError, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum TlsError {
     #[error("what the peer sent is not TLS")]
     NotTls,
     #[error("no TLS version or cipher in common; the switch speaks TLS 1.2 and 1.3")]
@@ -15,7 +15,7 @@ pub enum Fault {
     #[error("the peer broke the rules of TLS")]
     Misbehaved,
     #[error("the TLS handshake is too long, or its answers are left unread")]
-    Excess,
+    HandshakeTooLong,
     #[error("the link demands a certificate, and the peer showed none")]
     NoCertificate,
     #[error("the certificate is not from the link's authority")]
@@ -34,24 +34,24 @@ pub enum Fault {
     BadCertificate,
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Fault {
+impl From<Error> for TlsError {
+    fn from(error: Error) -> TlsError {
         use CertificateError::*;
         match error {
-            Error::InvalidMessage(_) => Fault::NotTls,
-            Error::PeerIncompatible(_) => Fault::Incompatible,
-            Error::AlertReceived(alert) => Fault::Alert(alert.into()),
-            Error::DecryptError => Fault::Damaged,
-            Error::NoCertificatesPresented => Fault::NoCertificate,
+            Error::InvalidMessage(_) => TlsError::NotTls,
+            Error::PeerIncompatible(_) => TlsError::Incompatible,
+            Error::AlertReceived(alert) => TlsError::Alert(alert.into()),
+            Error::DecryptError => TlsError::Damaged,
+            Error::NoCertificatesPresented => TlsError::NoCertificate,
             Error::InvalidCertificate(error) => match error {
-                UnknownIssuer => Fault::UnknownAuthority,
-                NotValidForName | NotValidForNameContext { .. } => Fault::WrongName,
-                Expired | ExpiredContext { .. } => Fault::Expired,
-                NotValidYet | NotValidYetContext { .. } => Fault::NotYetValid,
-                InvalidPurpose | InvalidPurposeContext { .. } => Fault::WrongPurpose,
-                _ => Fault::BadCertificate,
+                UnknownIssuer => TlsError::UnknownAuthority,
+                NotValidForName | NotValidForNameContext { .. } => TlsError::WrongName,
+                Expired | ExpiredContext { .. } => TlsError::Expired,
+                NotValidYet | NotValidYetContext { .. } => TlsError::NotYetValid,
+                InvalidPurpose | InvalidPurposeContext { .. } => TlsError::WrongPurpose,
+                _ => TlsError::BadCertificate,
             },
-            _ => Fault::Misbehaved,
+            _ => TlsError::Misbehaved,
         }
     }
 }

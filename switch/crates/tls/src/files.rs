@@ -14,7 +14,7 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use rustls::{Error, RootCertStore};
 
-use super::{Chain, Fault, provider};
+use super::{Chain, TlsError, provider};
 
 /// How long before its end a certificate earns a warning.
 const NOTICE_DAYS: u64 = 30;
@@ -73,7 +73,7 @@ pub fn identity(chain: Chain, key_path: &Path) -> Result<CertifiedKey> {
 }
 
 /// What a peer will hold against our own certificate, now or soon, whichever authority it trusts.
-pub fn objection(own: &CertifiedKey, serves: bool) -> Option<String> {
+pub fn certificate_warning(own: &CertifiedKey, serves: bool) -> Option<String> {
     let certificate = ParsedCertificate::try_from(own.cert.first()?).ok()?;
     let algorithms = provider().signature_verification_algorithms.all;
     let fault_in = |days: u64| {
@@ -81,8 +81,10 @@ pub fn objection(own: &CertifiedKey, serves: bool) -> Option<String> {
         let (nobody, time) = (RootCertStore::empty(), UnixTime::since_unix_epoch(time));
         verify_server_cert_signed_by_trust_anchor(&certificate, &nobody, &[], time, algorithms)
             .err()
-            .map(Fault::from)
-            .filter(|&fault| fault != Fault::UnknownAuthority && (serves || fault != Fault::WrongPurpose))
+            .map(TlsError::from)
+            .filter(|&fault| {
+                fault != TlsError::UnknownAuthority && (serves || fault != TlsError::WrongPurpose)
+            })
     };
     let soon = || fault_in(NOTICE_DAYS).map(|_| format!("the certificate expires within {NOTICE_DAYS} days"));
     fault_in(0).map(|fault| fault.to_string()).or_else(soon)

@@ -22,7 +22,7 @@ use rustls::{
     RootCertStore, ServerConfig, ServerConnection, SignatureScheme,
 };
 
-pub use self::fault::Fault;
+pub use self::fault::TlsError;
 
 /// A certificate, and those that lead from it to its authority.
 pub type Chain = Vec<CertificateDer<'static>>;
@@ -34,19 +34,19 @@ pub fn provider() -> Arc<CryptoProvider> {
 
 /// The TLS of a listener.
 #[derive(Clone, Debug)]
-pub struct Server(Arc<ServerConfig>);
+pub struct TlsServer(Arc<ServerConfig>);
 
-impl Server {
-    pub fn new(own: CertifiedKey) -> Server {
-        Server::asking(own, Arc::new(KeyHolder(provider().signature_verification_algorithms)))
+impl TlsServer {
+    pub fn new(own: CertifiedKey) -> TlsServer {
+        TlsServer::asking(own, Arc::new(KeyHolder(provider().signature_verification_algorithms)))
     }
 
     /// It asks for no client certificate, which a browser would pester its user for.
-    pub fn for_browsers(own: CertifiedKey) -> Server {
-        Server::asking(own, WebPkiClientVerifier::no_client_auth())
+    pub fn for_browsers(own: CertifiedKey) -> TlsServer {
+        TlsServer::asking(own, WebPkiClientVerifier::no_client_auth())
     }
 
-    fn asking(own: CertifiedKey, verifier: Arc<dyn ClientCertVerifier>) -> Server {
+    fn asking(own: CertifiedKey, verifier: Arc<dyn ClientCertVerifier>) -> TlsServer {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring has both versions")
@@ -54,21 +54,21 @@ impl Server {
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
         // Sessions last for days, so resuming saves nothing, and every peer proves its key anew.
         (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
-        Server(Arc::new(config))
+        TlsServer(Arc::new(config))
     }
 
-    pub fn settings(&self) -> Arc<ServerConfig> {
+    pub fn config(&self) -> Arc<ServerConfig> {
         self.0.clone()
     }
 
-    pub fn answer(&self) -> Result<Connection, Fault> {
+    pub fn accept(&self) -> Result<Connection, TlsError> {
         Ok(ServerConnection::new(self.0.clone())?.into())
     }
 }
 
 /// The TLS of a link: its partner holds a certificate for one name, whichever end dials.
 #[derive(Clone, Debug)]
-pub struct Partner {
+pub struct TlsPeer {
     name: ServerName<'static>,
     verifier: Arc<dyn ClientCertVerifier>,
     client: Arc<ClientConfig>,
@@ -76,9 +76,9 @@ pub struct Partner {
     own: Option<Chain>,
 }
 
-impl Partner {
+impl TlsPeer {
     /// `own` is shown to a partner that is dialled and asks for a certificate.
-    pub fn new(name: ServerName<'static>, authorities: RootCertStore, own: Option<CertifiedKey>) -> Partner {
+    pub fn new(name: ServerName<'static>, authorities: RootCertStore, own: Option<CertifiedKey>) -> TlsPeer {
         let authorities = Arc::new(authorities);
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
@@ -93,42 +93,42 @@ impl Partner {
         let verifier = WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider())
             .build()
             .expect("there is an authority");
-        Partner { name, verifier, client: Arc::new(client), authorities, own: chain }
+        TlsPeer { name, verifier, client: Arc::new(client), authorities, own: chain }
     }
 
     /// Whether every peer that `other` has recognised is this partner too.
-    pub fn trusts_all_of(&self, other: &Partner) -> bool {
+    pub fn trusts_all_of(&self, other: &TlsPeer) -> bool {
         self.name == other.name
             && other.authorities.roots.iter().all(|root| self.authorities.roots.contains(root))
     }
 
-    pub fn call(&self) -> Result<Connection, Fault> {
+    pub fn connect(&self) -> Result<Connection, TlsError> {
         Ok(ClientConnection::new(self.client.clone(), self.name.clone())?.into())
     }
 
     /// Whether a peer that has connected with this chain is the partner.
-    pub fn recognise(&self, chain: &[CertificateDer<'_>], now: Timestamp) -> Result<(), Fault> {
-        let (own, intermediates) = chain.split_first().ok_or(Fault::NoCertificate)?;
+    pub fn verify(&self, chain: &[CertificateDer<'_>], now: Timestamp) -> Result<(), TlsError> {
+        let (own, intermediates) = chain.split_first().ok_or(TlsError::NoCertificate)?;
         let now = UnixTime::since_unix_epoch(Duration::from_micros(now.0));
         self.verifier.verify_client_cert(own, intermediates, now)?;
         Ok(verify_server_name(&ParsedCertificate::try_from(own)?, &self.name)?)
     }
 }
 
-impl PartialEq for Server {
-    fn eq(&self, other: &Server) -> bool {
+impl PartialEq for TlsServer {
+    fn eq(&self, other: &TlsServer) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl PartialEq for Partner {
-    fn eq(&self, other: &Partner) -> bool {
+impl PartialEq for TlsPeer {
+    fn eq(&self, other: &TlsPeer) -> bool {
         self.trusts_all_of(other) && other.trusts_all_of(self) && self.own == other.own
     }
 }
 
-impl Eq for Server {}
-impl Eq for Partner {}
+impl Eq for TlsServer {}
+impl Eq for TlsPeer {}
 
 /// Checks only that a client holds the key of the certificate that it shows. [`Partner::recognise`] does the rest.
 #[derive(Debug)]

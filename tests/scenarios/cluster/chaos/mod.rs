@@ -55,7 +55,7 @@ fn loses_nothing_and_marks_every_duplicate(backend: Backend, reach: Reach) {
             rounds.play(fault);
             println!(", {:.1?}", start.elapsed());
         }
-        let totals = load.wind_up();
+        let totals = load.finish_sending();
         load.expect_all(totals, LONG_PATIENCE);
         wait_within(LONG_PATIENCE, "all is acknowledged", || {
             load.acknowledged() == totals.iter().sum::<usize>()

@@ -5,7 +5,7 @@ use crate::codings::{OPEN_EBCDIC, ebcdic};
 
 fn pack(fixture: &str, site: &Site, names: &[&str]) {
     let mut tar = Command::new("tar");
-    tar.args(["--owner=0", "--group=0", "--numeric-owner", "--sort=name", "-czf"]).arg(here(fixture));
+    tar.args(["--owner=0", "--group=0", "--numeric-owner", "--sort=name", "-czf"]).arg(data_file(fixture));
     output(tar.args(names).current_dir(site.folder()));
 }
 
@@ -36,7 +36,7 @@ fn wait_for_file(hub: &Hub, ending: &str) {
 #[test]
 #[ignore = "makes a fixture"]
 fn a_switch() {
-    assert!(!here(SWITCH).exists(), "{SWITCH} is there already");
+    assert!(!data_file(SWITCH).exists(), "{SWITCH} is there already");
     let (mut site, all) = (Site::loopback(), [links(), vec![ZZ.batap("")]].concat());
     site.journal = "segment_size = '256KiB'\nretain_size = '512KiB'";
     let hub = site.start(&all);
@@ -80,7 +80,7 @@ fn a_switch() {
 #[test]
 #[ignore = "makes a fixture"]
 fn a_cluster() {
-    assert!(!here(NODES[0]).exists(), "{} is there already", NODES[0]);
+    assert!(!data_file(NODES[0]).exists(), "{} is there already", NODES[0]);
     let nodes = Nodes::new();
     let hubs = nodes.form();
     cluster::send(&hubs[0], 0..3, 200);

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::json::Fields;
-use super::{here, hold};
+use super::json::JsonFields;
+use super::{data_file, expect_still_offered};
 use crate::cluster::{self, Nodes};
 use crate::codings::EBCDIC;
 use crate::harness::*;
@@ -29,7 +29,10 @@ pub fn links() -> Vec<String> {
 fn unpack(fixture: &str, site: &mut Site) {
     site.journal = KEEP_ALL;
     output(
-        Command::new("tar").args(["--no-same-owner", "-xzf"]).arg(here(fixture)).current_dir(site.folder()),
+        Command::new("tar")
+            .args(["--no-same-owner", "-xzf"])
+            .arg(data_file(fixture))
+            .current_dir(site.folder()),
     );
 }
 
@@ -126,7 +129,7 @@ fn expect_the_backlogs(hub: &Hub) {
 
 fn expect_all(site: &Site) {
     let checked: Value = {
-        site.rewrite(&links());
+        site.rewrite_config(&links());
         serde_json::from_str(&output(&mut site.command(&["journal", "check", "--json"]))).unwrap()
     };
     assert_eq!([&checked["format_version"], &checked["torn_bytes"]], [1, 0]);
@@ -163,7 +166,7 @@ fn a_clusters_directories_are_whole() {
     let history = &leader.get(&format!("/archive/{}", id_of(leader, "NUMBER 0")))["addressees"][0]["history"];
     assert_eq!(column(history, "event"), ["queued", "delivered"]);
 
-    let mut fields = Fields::default();
-    fields.of(leader.site, "cluster status", "");
-    hold("json-cluster", fields.0);
+    let mut fields = JsonFields::default();
+    fields.collect(leader.site, "cluster status", "");
+    expect_still_offered("json-cluster", fields.0);
 }

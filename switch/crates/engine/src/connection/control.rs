@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::gauges::Mishap;
 use crate::inbound::Later;
 use crate::session::Session;
-use crate::{Cause, Counter, Event, Note, SessionId};
+use crate::{Counter, EndCause, Event, SessionId, WorkerMessage};
 
 impl Connection {
     #[cold]
@@ -20,14 +20,14 @@ impl Connection {
             return Ok(());
         }
         match (&mut self.state, packet) {
-            (_, Packet::Data(_)) => self.end(Cause::DataBeforeOpen, cx),
+            (_, Packet::Data(_)) => self.end(EndCause::DataBeforeOpen, cx),
             (_, Packet::StatusQuery) => self.stream.send(Packet::StatusResponse, cx),
             (_, Packet::Unknown(_)) => cx.counters.count(Counter::UnknownCommands),
             (State::Open(_), Packet::Open(_) | Packet::BadOpen(_)) => {
-                self.end(Cause::Reopened, cx);
+                self.end(EndCause::Reopened, cx);
                 return Err(Later);
             }
-            (State::Open(_), Packet::Close(code)) => self.end(Cause::Closed(code), cx),
+            (State::Open(_), Packet::Close(code)) => self.end(EndCause::Closed(code), cx),
             (State::Open(session), Packet::Stop) => session.stop(cx),
             (State::Open(session), Packet::Resume) => session.resume(&mut self.stream, cx),
             // When opens cross, the one from the lower address is ignored.
@@ -47,7 +47,7 @@ impl Connection {
                         self.stream.send(Packet::Refuse(Refusal::UnknownSender), cx);
                         cx.counters.count(Counter::Refused);
                         cx.gauges.note(link, Mishap::Unrecognised(self.stream.peer, fault), cx.wall);
-                        self.end(Cause::Tls(fault), cx);
+                        self.end(EndCause::Tls(fault), cx);
                     }
                 },
                 Err(refusal) => self.refuse(refusal, open.hlds.map(|hlds| hlds.sender), cx),
@@ -56,8 +56,8 @@ impl Connection {
             (State::Offered(_), Packet::Accept) => {
                 self.join(self.dialled.expect("only a dialled connection offers"), false, false, cx);
             }
-            (State::Offered(_), Packet::Refuse(refusal)) => self.end(Cause::Refused(refusal), cx),
-            (State::Offered(_), Packet::Close(code)) => self.end(Cause::Closed(code), cx),
+            (State::Offered(_), Packet::Refuse(refusal)) => self.end(EndCause::Refused(refusal), cx),
+            (State::Offered(_), Packet::Close(code)) => self.end(EndCause::Closed(code), cx),
             // An answer to nothing that was asked, or flow control outside a session.
             _ => {}
         }
@@ -86,9 +86,9 @@ impl Connection {
     }
 
     /// On a connection that we dialled, the handshake has judged the peer already.
-    fn authenticate(&self, link: LinkId, cx: &Context) -> Result<(), matip_tls::Fault> {
+    fn authenticate(&self, link: LinkId, cx: &Context) -> Result<(), matip_tls::TlsError> {
         let partner = cx.topology.terms(link).tls.as_ref().filter(|_| self.dialled.is_none());
-        partner.map_or(Ok(()), |partner| partner.recognise(&self.certificates, cx.wall))
+        partner.map_or(Ok(()), |partner| partner.verify(&self.certificates, cx.wall))
     }
 
     pub(super) fn refuse(&mut self, refusal: Refusal, sender: Option<Hld>, cx: &mut Context) {
@@ -109,7 +109,7 @@ impl Connection {
         cx.sessions_begun = cx.sessions_begun.wrapping_add(1);
         let session = SessionId::new(cx.worker, self.stream.id, cx.sessions_begun);
         self.state = State::Seating { link, session, confirm };
-        cx.post_home(link, Note::Join { link, session, yields });
+        cx.post_home(link, WorkerMessage::Join { link, session, yields });
     }
 
     /// The home's answer to a join: whether the session is behind connections that are draining.

@@ -20,7 +20,7 @@ use crate::inbound::Later;
 use crate::pace::Pace;
 use crate::serials::Serials;
 use crate::stream::Carrier;
-use crate::{Cause, ConnectionId, Counter, Engine, Note};
+use crate::{ConnectionId, Counter, EndCause, Engine, WorkerMessage};
 
 /// How often our open is repeated until it is answered.
 const OPEN_REPEAT: Duration = Duration::from_secs(1);
@@ -186,7 +186,7 @@ impl Connection {
 
     /// Its session has just opened. The home hears of the transport before it is asked to lend.
     pub(super) fn seat_pair(&mut self, link: LinkId, cx: &mut Context) {
-        cx.post_home(link, Note::Datagrams(link));
+        cx.post_home(link, WorkerMessage::Datagrams(link));
         self.pair().credit = 0;
         let held = std::mem::take(&mut self.pair().held);
         self.input = [&held[..], &self.input[..]].concat().as_slice().into();
@@ -216,8 +216,8 @@ impl Connection {
         let &mut Pair { repeat_at, stopped_at, opening, probe, .. } = self.pair();
         let was_guessed_at = self.stream.serials.as_ref().is_some_and(|serials| serials.was_guessed_at());
         match &mut self.state {
-            State::Open(_) if was_guessed_at => self.end(Cause::Unacknowledged, cx),
-            State::Closed(due) if *due <= cx.now && probe.is_some() => self.end(Cause::Unproven, cx),
+            State::Open(_) if was_guessed_at => self.end(EndCause::Unacknowledged, cx),
+            State::Closed(due) if *due <= cx.now && probe.is_some() => self.end(EndCause::Unproven, cx),
             State::Open(_) | State::Offered(_) if cx.now < repeat_at => self.stream.wake_by(repeat_at, cx),
             State::Open(session) => {
                 if session.outbound.is_stopped() && cx.now - stopped_at >= limits::UDP_IDLE {

@@ -2,8 +2,8 @@
 
 use matip_common::limits;
 use matip_record as record;
-use matip_record::log::Fetch;
-use matip_record::{Fate, Message, Share};
+use matip_record::log::FetchRequest;
+use matip_record::{Delivery, MessageRecord, OutcomeKind};
 use matip_wire::Priority;
 
 use super::Link;
@@ -18,8 +18,8 @@ impl Context {
     pub fn head_limit(&self, flows: bool) -> usize {
         let free = self.memory_budget.saturating_sub(self.queued_bytes) / 4;
         match flows {
-            true => free.clamp(limits::QUEUE_HEAD_LEAST_BYTES, limits::QUEUE_HEAD_BYTES),
-            false => free.min(limits::QUEUE_HEAD_LEAST_BYTES),
+            true => free.clamp(limits::MIN_QUEUE_HEAD_BYTES, limits::QUEUE_HEAD_BYTES),
+            false => free.min(limits::MIN_QUEUE_HEAD_BYTES),
         }
     }
 }
@@ -36,12 +36,18 @@ impl Link {
     }
 
     /// A share has committed, and has to wait its turn.
-    pub fn enqueue(&mut self, message: &Message<'_>, share: &Share<'_>, depot: &mut Depot, cx: &mut Context) {
+    pub fn enqueue(
+        &mut self,
+        message: &MessageRecord<'_>,
+        share: &Delivery<'_>,
+        depot: &mut Depot,
+        cx: &mut Context,
+    ) {
         self.note_share(share);
         self.note_arrival(message);
         let index = message.priority.index();
         let queue = &self.queues[index];
-        debug_assert!(!message.is_stamped() || queue.tail == share.position());
+        debug_assert!(!message.has_positions() || queue.tail == share.position());
         let part = queue.part_for(share.is_copy());
         let head = queue.part(part);
         let fits = head.bytes() < cx.head_limit(self.flows(part));
@@ -62,8 +68,8 @@ impl Link {
     ) {
         let index = priority.index();
         let part = self.queues[index].fetching.expect("the log answers what it was asked");
-        for message in record::split(records).filter_map(Message::parse) {
-            let share = message.shares().find(|share| share.link() == self.id);
+        for message in record::split(records).filter_map(MessageRecord::parse) {
+            let share = message.deliveries().find(|share| share.link() == self.id);
             let share = share.expect("the log answers with messages that have a share for the link");
             let queue = &self.queues[index];
             if queue.is_struck(share.position()) || queue.part_for(share.is_copy()) != part {
@@ -95,7 +101,7 @@ impl Link {
                 return cx.link_timers.wake_by(self.id.index(), cx.now + (most - age));
             }
             let parcel = self.queues[index].part_mut(part).take(0, cx);
-            self.withdraw(parcel, Fate::Expired, depot, cx);
+            self.withdraw(parcel, OutcomeKind::Expired, depot, cx);
         }
     }
 
@@ -126,12 +132,18 @@ impl Link {
                 if age < most {
                     return cx.link_timers.wake_by(self.id.index(), cx.now + (most - age));
                 }
-                limits::QUEUE_HEAD_LEAST_BYTES
+                limits::MIN_QUEUE_HEAD_BYTES
             }
             _ => return,
         };
         let (from, until) = (head.loaded, queue.tail);
-        cx.fetches.push_back(Fetch { reader: cx.worker, queue: self.queue_id(index), from, until, bytes });
+        cx.fetches.push_back(FetchRequest {
+            reader: cx.worker,
+            queue: self.queue_id(index),
+            from,
+            until,
+            bytes,
+        });
         self.queues[index].fetching = Some(part);
     }
 
@@ -139,7 +151,7 @@ impl Link {
     pub(super) fn review_congestion(&self, cx: &Context) {
         let entry = cx.topology.link(self.id);
         let budget = if entry.is_congested() { cx.memory_budget / 8 * 7 } else { cx.memory_budget };
-        let congested = cx.queued_bytes > budget && self.head_bytes() > limits::QUEUE_HEAD_LEAST_BYTES;
+        let congested = cx.queued_bytes > budget && self.head_bytes() > limits::MIN_QUEUE_HEAD_BYTES;
         if congested != entry.is_congested() {
             entry.set_congested(congested);
         }

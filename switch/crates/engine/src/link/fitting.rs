@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use matip_common::limits;
 use matip_config as config;
 use matip_record::log::StoredQueue;
-use matip_record::{Delivery, LinkId};
+use matip_record::{DeliveryMode, LinkId};
 use matip_wire::{batap, matip};
 
 use super::{Link, Throttle};
@@ -46,15 +46,15 @@ impl Link {
 
     pub fn recover(&mut self, stored: &StoredQueue) {
         self.queues[stored.queue.priority.index()] = Queue::recovered(stored);
-        self.gone += stored.marks.tail - stored.depth;
+        self.gone += stored.positions.tail - stored.depth;
     }
 
     /// Takes on its terms and orders. Parcels that were written for others are written anew as they leave.
     pub fn fit(&mut self, entry: &LinkEntry, seed: u64) {
-        self.terms = entry.terms.as_ref().unwrap_or(&PARKED).clone();
+        self.terms = entry.config.as_ref().unwrap_or(&PARKED).clone();
         let terms = &*self.terms;
         (self.form, self.limited) = (Form::of(terms), terms.queue_limit.is_some());
-        self.seats.fit(terms, entry.orders.delivery == Delivery::Usual);
+        self.seats.fit(terms, entry.admin_state.delivery_mode == DeliveryMode::Normal);
         match &mut self.dialler {
             _ if terms.dial.is_empty() => self.dialler = None,
             Some(dialler) => dialler.fit(terms),

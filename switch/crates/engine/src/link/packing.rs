@@ -1,7 +1,7 @@
 //! How a share is written for a link: its address block, its coding, and the mark of a possible duplicate.
 
 use matip_record as record;
-use matip_record::{Fate, Message, Reason, Share};
+use matip_record::{Delivery, MessageRecord, OutcomeKind, Reason};
 use matip_wire::envelope;
 
 use super::Link;
@@ -14,8 +14,8 @@ impl Link {
     #[inline]
     pub fn pack(
         &self,
-        message: &Message<'_>,
-        share: &Share<'_>,
+        message: &MessageRecord<'_>,
+        share: &Delivery<'_>,
         position: u64,
         served: u16,
         depot: &mut Depot,
@@ -26,9 +26,9 @@ impl Link {
         if translated && !parcel.payload.is_empty() {
             cx.translate_copy(message, self.terms.charset.as_deref(), &mut parcel.payload);
         }
-        let lacks_block = !self.terms.short_blocks && message.single_share().is_none();
+        let lacks_block = !self.terms.short_blocks && message.single_delivery().is_none();
         let may_change = self.kin.is_some() || !message.is_plain();
-        if translated || !share.verbatim() || parcel.is_wide || lacks_block || may_change {
+        if translated || !share.is_verbatim() || parcel.is_wide || lacks_block || may_change {
             message.copy_with(share, &mut parcel.record);
             parcel.form = self.form;
         }
@@ -44,10 +44,10 @@ impl Link {
         parcel.restore_record();
         if self.form.short_blocks && !parcel.form.short_blocks {
             // The router may have let it leave as it came only because its link took no short block.
-            record::shares_mut(&mut parcel.record).for_each(|mut share| share.rewrite());
+            record::deliveries_mut(&mut parcel.record).for_each(|mut share| share.clear_verbatim());
         }
-        let message = Message::parse(&parcel.record).expect("the record was restored");
-        let share = message.shares().next().expect("the parcel is of a share");
+        let message = MessageRecord::parse(&parcel.record).expect("the record was restored");
+        let share = message.deliveries().next().expect("the parcel is of a share");
         let mut fresh = self.pack(&message, &share, parcel.position, parcel.served, depot, cx);
         std::mem::swap(&mut parcel.payload, &mut fresh.payload);
         parcel.form = self.form;
@@ -72,9 +72,9 @@ impl Link {
         parcel: &mut Parcel,
         depot: &mut Depot,
         cx: &mut Context,
-    ) -> Result<(), Fate> {
+    ) -> Result<(), OutcomeKind> {
         if carrier.id != self.id && self.would_loop(parcel, carrier.id, cx) {
-            return Err(Fate::Intercepted(Reason::Loop));
+            return Err(OutcomeKind::Intercepted(Reason::Loop));
         }
         if !parcel.suits(carrier.form) {
             carrier.repack(parcel, depot, cx);
@@ -86,7 +86,7 @@ impl Link {
             // A link's own failure says nothing of how its alternate will fare, nor the other way round.
             let is_to_blame = parcel.failure.alone && parcel.failure.at_home == (carrier.id == self.id);
             if is_to_blame && terms.max_attempts.is_some_and(|most| parcel.attempts >= most) {
-                return Err(Fate::Intercepted(Reason::TooManyAttempts));
+                return Err(OutcomeKind::Intercepted(Reason::TooManyAttempts));
             }
             if !terms.batap && !parcel.payload.is_empty() {
                 parcel.restore_record();
@@ -98,9 +98,9 @@ impl Link {
             }
         }
         if !(1..=carrier.longest).contains(&parcel.payload.len()) {
-            Err(Fate::Intercepted(parcel.why_unfit()))
+            Err(OutcomeKind::Intercepted(parcel.why_unfit()))
         } else if self.terms.expire_after.is_some_and(|age| cx.ages.of(parcel.received, cx.wall) >= age) {
-            Err(Fate::Expired)
+            Err(OutcomeKind::Expired)
         } else {
             Ok(())
         }

@@ -1,6 +1,6 @@
 //! The short cut past a link's queues, for a message that can leave as it came and finds nothing waiting.
 
-use matip_record::{LinkId, Plain};
+use matip_record::{LinkId, SimpleRecord};
 use matip_wire::Priority;
 
 use super::Link;
@@ -60,13 +60,13 @@ impl Chute<'_> {
         let (mut position, mut bytes, mut rest) = (first, 0, *records);
         while position < end
             && bytes < room
-            && let Some((plain @ Plain { message, link }, after)) = Plain::split(rest)
+            && let Some((plain @ SimpleRecord { message, link }, after)) = SimpleRecord::split(rest)
             && link == self.link
             && message.priority == self.priority
             && message.bytes.len() <= self.longest
         {
             debug_assert!(
-                !message.is_stamped() || message.shares().all(|share| share.position() == position)
+                !message.has_positions() || message.deliveries().all(|share| share.position() == position)
             );
             (rest, bytes) = (after, bytes + message.bytes.len());
             lend(depot.pack_plain(plain, position));

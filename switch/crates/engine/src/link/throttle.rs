@@ -3,7 +3,7 @@
 use matip_common::limits;
 use matip_common::time::Time;
 use matip_config::Rate;
-use matip_record::Message;
+use matip_record::MessageRecord;
 
 use super::Link;
 use crate::pace::Pace;
@@ -41,9 +41,9 @@ impl Throttle {
 impl Link {
     /// Counts a message that is no backlog: it comes from a peer, while a session could take it.
     #[inline]
-    pub(super) fn note_arrival(&mut self, message: &Message<'_>) {
+    pub(super) fn note_arrival(&mut self, message: &MessageRecord<'_>) {
         if (self.throttle.is_some() && self.seats.has_open()) || self.is_diverted() {
-            self.arrivals += u64::from(message.act().is_none());
+            self.arrivals += u64::from(message.operator_action().is_none());
         }
     }
 }

@@ -1,15 +1,15 @@
 //! How the links of one worker come to match a topology, at start-up and in a changeover.
 
 use matip_record::LinkId;
-use matip_record::log::Stored;
+use matip_record::log::StoredState;
 
 use super::{Links, at_home};
-use crate::changeover::Changeover;
+use crate::changeover::Reconfiguration;
 use crate::context::Context;
 use crate::link::Link;
 
 impl Links {
-    pub fn new(stored: &Stored, seed: u64, cx: &mut Context) -> Links {
+    pub fn new(stored: &StoredState, seed: u64, cx: &mut Context) -> Links {
         let mut links = Links { seed, ..Links::default() };
         links.fit(cx);
         for stored in &stored.queues {
@@ -38,7 +38,7 @@ impl Links {
         (0..self.links.len() as u32).for_each(|number| self.review_if_here(LinkId(number)));
     }
 
-    pub fn have_vacated(&self, changeover: &Changeover) -> bool {
+    pub fn have_vacated(&self, changeover: &Reconfiguration) -> bool {
         self.here().all(|link| {
             let passage = changeover.passage(link.id);
             (!passage.reopens || link.seats.is_vacant()) && (!passage.moves || link.is_still())
@@ -46,7 +46,7 @@ impl Links {
     }
 
     /// Hands over the links that move, once nothing more is addressed to them here. Returns whether it has.
-    pub fn emigrate(&mut self, changeover: &Changeover, cx: &mut Context) -> bool {
+    pub fn emigrate(&mut self, changeover: &Reconfiguration, cx: &mut Context) -> bool {
         if !self.have_vacated(changeover) {
             return false;
         }
@@ -65,9 +65,9 @@ impl Links {
         true
     }
 
-    pub fn adopt(&mut self, changeover: &Changeover, cx: &mut Context) {
+    pub fn adopt(&mut self, changeover: &Reconfiguration, cx: &mut Context) {
         let (topology, worker) = (cx.topology.clone(), cx.worker);
-        for link in changeover.emigrants().extract_if(.., |link| topology.link(link.id).home == worker) {
+        for link in changeover.emigrants().extract_if(.., |link| topology.link(link.id).owner == worker) {
             cx.queued_bytes += link.head_bytes();
             let number = link.id.index();
             self.links[number] = Some(link);
@@ -89,7 +89,7 @@ impl Links {
         let topology = cx.topology.clone();
         self.links.resize_with(topology.links().count(), || None);
         let worker = cx.worker;
-        let own = || topology.links().filter(|(_, entry)| entry.home == worker);
+        let own = || topology.links().filter(|(_, entry)| entry.owner == worker);
         for (id, entry) in own() {
             let link = self.links[id.index()].get_or_insert_with(|| Box::new(Link::new(id, cx.durable)));
             if let Some(kin) = &mut link.kin {

@@ -11,7 +11,7 @@ use matip_wire::matip::Packet;
 use super::{ENDING_TICK, Ending, QUIET, Session};
 use crate::context::Context;
 use crate::stream::{Carrier, Stream};
-use crate::{Cause, Counter, Note};
+use crate::{Counter, EndCause, WorkerMessage};
 
 /// One of the two waits for the stream's end: before our close, and after it.
 #[derive(Clone, Copy)]
@@ -42,15 +42,15 @@ impl Session {
 
     /// Makes way for a newer session. An open that has waited on this connection is older, and must not replace that.
     pub fn replace(&mut self, stream: &mut Stream, cx: &mut Context) {
-        if self.may_drain(stream) && self.ending.is_some_and(|ending| ending.cause == Cause::Reopened) {
-            self.drain(Cause::Replaced, stream, cx);
+        if self.may_drain(stream) && self.ending.is_some_and(|ending| ending.cause == EndCause::Reopened) {
+            self.drain(EndCause::Replaced, stream, cx);
         } else {
-            self.end(Cause::Replaced, stream, cx);
+            self.end(EndCause::Replaced, stream, cx);
         }
     }
 
     /// Ends the session for all but its input.
-    pub fn drain(&mut self, cause: Cause, stream: &mut Stream, cx: &mut Context) {
+    pub fn drain(&mut self, cause: EndCause, stream: &mut Stream, cx: &mut Context) {
         if self.is_draining() {
             return;
         }
@@ -67,7 +67,7 @@ impl Session {
         self.inbound.never_tell_to_stop();
         self.stop(cx);
         self.outbound.give_up(stream.written, cx);
-        cx.post_home(self.link, Note::Draining(self.link, self.id));
+        cx.post_home(self.link, WorkerMessage::Draining(self.link, self.id));
         cx.counters.count(Counter::SessionsDrained);
         self.report_end(cause, stream, cx);
         stream.stir(cx);
@@ -77,7 +77,7 @@ impl Session {
     ///
     /// A write draws a reset from a peer that has closed, which would cost what its TCP has yet to send. So the close
     /// leaves only when the stream has been read for a while and has not ended.
-    pub(super) fn go_on_draining(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<Cause> {
+    pub(super) fn go_on_draining(&mut self, stream: &mut Stream, cx: &mut Context) -> Option<EndCause> {
         // What the home lent before it heard.
         self.outbound.give_up(stream.written, cx);
         let ending = self.ending.as_mut()?;

@@ -3,12 +3,14 @@
 use anyhow::Result;
 use matip_common::text;
 use matip_common::time::Timestamp;
-use matip_record::{Act, Fate, LinkId, Message, MessageId, NO_LINK, Outcome, Reason, Share};
+use matip_record::{
+    Delivery, LinkId, MessageId, MessageRecord, NO_LINK, OperatorAction, Outcome, OutcomeKind, Reason,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::trail::{Step, Trail};
-use super::{View, trail};
+use super::{ArchiveView, trail};
 use crate::filter::Summary;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -57,7 +59,7 @@ pub struct Event {
     pub id: Option<String>,
 }
 
-impl View {
+impl ArchiveView {
     /// `None` if the archive has no such message. `names` are the links', by number.
     pub fn history(&self, id: MessageId, names: &[String]) -> Result<Option<History>> {
         let trail = &self.trails([id])?[id];
@@ -107,11 +109,11 @@ impl Teller<'_> {
         let mut acted = None;
         for step in trail.steps() {
             match step {
-                Step::Record(kept) if kept.get().carried() => {}
+                Step::Record(kept) if kept.get().is_carried_forward() => {}
                 Step::Record(kept) => {
                     let message = kept.get();
                     let time = if trail::is_first(&message) { Some(message.received()) } else { acted };
-                    for share in message.shares() {
+                    for share in message.deliveries() {
                         self.add(&message, share, self.start(time, &share, share.reason()));
                     }
                 }
@@ -130,47 +132,53 @@ impl Teller<'_> {
     fn tell_of_carried(&mut self) {
         let (trail, mut seen) = (self.trail, foldhash::HashSet::default());
         for message in trail.records() {
-            for share in message.shares() {
+            for share in message.deliveries() {
                 let key = (share.link(), share.position(), trail::is_foreign(&share));
-                if !seen.insert(key) || !message.carried() {
+                if !seen.insert(key) || !message.is_carried_forward() {
                     continue;
                 }
                 let has_outcome = |intercepted: bool| {
                     trail.steps().any(|step| {
                         matches!(step, Step::Outcome(_, outcome)
                             if (outcome.queue.link, outcome.position, false) == key
-                                && matches!(outcome.fate, Fate::Intercepted(_)) == intercepted)
+                                && matches!(outcome.kind, OutcomeKind::Intercepted(_)) == intercepted)
                     })
                 };
-                let time = message.act().is_none_or(Act::makes_child).then(|| message.received());
+                let time = message
+                    .operator_action()
+                    .is_none_or(OperatorAction::creates_message)
+                    .then(|| message.received());
                 let was_queued = share.link() != NO_LINK;
                 self.add(&message, share, self.start(time, &share, share.reason().filter(|_| !was_queued)));
                 if was_queued && share.reason().is_some() && !has_outcome(true) {
                     self.add(&message, share, self.start(None, &share, share.reason()));
                 }
-                if share.settled() && !trail::is_foreign(&share) && !has_outcome(false) {
+                if share.is_settled() && !trail::is_foreign(&share) && !has_outcome(false) {
                     self.add(&message, share, self.event(None, "finished", share.link(), None));
                 }
             }
         }
     }
 
-    fn tell_of_child(&mut self, child: &Message<'_>) {
+    fn tell_of_child(&mut self, child: &MessageRecord<'_>) {
         let id = Some(child.id().to_string());
-        if child.act() == Some(Act::Resent) {
-            for share in child.shares() {
-                let event = self.event(Some(child.received()), Act::Resent.name(), share.link(), None);
+        if child.operator_action() == Some(OperatorAction::Resent) {
+            for share in child.deliveries() {
+                let event =
+                    self.event(Some(child.received()), OperatorAction::Resent.name(), share.link(), None);
                 self.add(child, share, Event { id: id.clone(), ..event });
             }
         } else {
             let events = self.addressees.iter_mut().flat_map(|addressee| &mut addressee.history);
-            for edit in events.filter(|event| event.event == Act::Edited.name() && event.id.is_none()) {
+            for edit in
+                events.filter(|event| event.event == OperatorAction::Edited.name() && event.id.is_none())
+            {
                 edit.id.clone_from(&id);
             }
         }
     }
 
-    fn start(&self, time: Option<Timestamp>, share: &Share<'_>, reason: Option<Reason>) -> Event {
+    fn start(&self, time: Option<Timestamp>, share: &Delivery<'_>, reason: Option<Reason>) -> Event {
         let word = match reason {
             Some(_) => "intercepted",
             None if share.link() == NO_LINK => "not_ours",
@@ -181,12 +189,14 @@ impl Teller<'_> {
 
     fn end(&self, time: Timestamp, outcome: &Outcome) -> Event {
         let (time, link) = (Some(time), outcome.queue.link);
-        match outcome.fate {
-            Fate::Delivered { carrier, .. } => self.event(time, "delivered", carrier.unwrap_or(link), None),
-            Fate::Expired => self.event(time, "expired", link, None),
-            Fate::Intercepted(reason) => self.event(time, "intercepted", link, Some(reason)),
-            Fate::Discarded => self.event(time, "discarded", link, None),
-            Fate::Replaced(act) => self.event(time, act.name(), link, None),
+        match outcome.kind {
+            OutcomeKind::Delivered { via_link: carrier, .. } => {
+                self.event(time, "delivered", carrier.unwrap_or(link), None)
+            }
+            OutcomeKind::Expired => self.event(time, "expired", link, None),
+            OutcomeKind::Intercepted(reason) => self.event(time, "intercepted", link, Some(reason)),
+            OutcomeKind::Discarded => self.event(time, "discarded", link, None),
+            OutcomeKind::Replaced(act) => self.event(time, act.name(), link, None),
         }
     }
 
@@ -201,8 +211,8 @@ impl Teller<'_> {
     }
 
     /// Adds the event to the history of each of the share's addressees.
-    fn add(&mut self, message: &Message<'_>, share: Share<'_>, event: Event) {
-        let Summary { addressees, copy, .. } = Summary::of_share(message, share, None, self.names);
+    fn add(&mut self, message: &MessageRecord<'_>, share: Delivery<'_>, event: Event) {
+        let Summary { addressees, copy, .. } = Summary::of_delivery(message, share, None, self.names);
         let nobody = addressees.is_empty().then_some(None);
         for address in addressees.into_iter().map(Some).chain(nobody) {
             match self.addressees.iter_mut().find(|known| known.address == address && known.copy == copy) {

@@ -12,9 +12,9 @@ use anyhow::Result;
 use foldhash::HashMap;
 use matip_common::limits;
 use matip_common::time::Timestamp;
-use matip_record::{Fate, LinkId, Message, MessageId, Outcomes, Reason, Record};
+use matip_record::{LinkId, MessageId, MessageRecord, OutcomeKind, Outcomes, Reason, Record};
 use matip_wire::Priority;
-use matip_wire::envelope::Outline;
+use matip_wire::envelope::PartialEnvelope;
 use serde::{Deserialize, Serialize};
 
 use super::parts::{Parts, Signature};
@@ -54,8 +54,8 @@ pub enum Sort {
 }
 
 impl Sort {
-    pub fn of(message: &Message<'_>) -> Sort {
-        if message.carried() { Sort::Carried } else { Sort::Fresh }
+    pub fn of(message: &MessageRecord<'_>) -> Sort {
+        if message.is_carried_forward() { Sort::Carried } else { Sort::Fresh }
     }
 }
 
@@ -170,7 +170,7 @@ impl Index {
             segment.warn_of_damage();
         }
         let (bytes, path) = (builder.bytes(), path(&segment.folder, segment.number));
-        let saved = traffic::books::keep_room(&segment.folder, segment.stamp.length)
+        let saved = traffic::retired::keep_room(&segment.folder, segment.stamp.length)
             .and_then(|()| parts::create(&path)?.write_all(&bytes));
         if saved.is_err() || segment.is_gone() {
             remove(&segment.folder, segment.number);
@@ -245,7 +245,7 @@ impl Builder {
         1 << last
     }
 
-    fn add_message(&mut self, message: &Message<'_>) {
+    fn add_message(&mut self, message: &MessageRecord<'_>) {
         let block = self.touch(Sort::of(message), message.received());
         let [ids, origins, addressees, traits] = &mut self.tables;
         let mut add_trait = |it: Trait<'_>| traits.add(it.key(), block);
@@ -255,10 +255,10 @@ impl Builder {
         }
         add_trait(Trait::From(message.source()));
         add_trait(Trait::Priority(message.priority));
-        let outline = Outline::of(message.bytes);
+        let outline = PartialEnvelope::of(message.bytes);
         outline.origin.into_iter().for_each(|origin| origins.add(origin.key(), block));
         add_trait(Trait::Type(outline.message_type));
-        for share in message.shares() {
+        for share in message.deliveries() {
             add_trait(Trait::Link(share.link()));
             share.reason().into_iter().for_each(|reason| add_trait(Trait::Reason(reason)));
             share.addressees().for_each(|address| addressees.add(address.key(), block));
@@ -270,9 +270,11 @@ impl Builder {
         let [ids, .., traits] = &mut self.tables;
         for outcome in outcomes {
             ids.add(id_key(outcome.id), block);
-            match outcome.fate {
-                Fate::Delivered { .. } => traits.add(Trait::Delivered(outcome.queue.link).key(), block),
-                Fate::Intercepted(reason) => traits.add(Trait::Withdrawn(reason).key(), block),
+            match outcome.kind {
+                OutcomeKind::Delivered { .. } => {
+                    traits.add(Trait::Delivered(outcome.queue.link).key(), block)
+                }
+                OutcomeKind::Intercepted(reason) => traits.add(Trait::Withdrawn(reason).key(), block),
                 _ => {}
             }
         }

@@ -56,7 +56,7 @@ impl Archive {
         for &orphan in numbered(&self.folder, index::SUFFIX).unwrap_or_default().range(..extent.oldest) {
             index::remove(&self.folder, orphan);
         }
-        let _ = traffic::books::keep_room(&self.folder, segment_bytes);
+        let _ = traffic::retired::keep_room(&self.folder, segment_bytes);
     }
 
     fn index(&self, number: u32, extent: Extent) -> Result<()> {

@@ -9,7 +9,7 @@ mod indexer;
 mod parts;
 mod query;
 mod reach;
-pub mod resending;
+pub mod resend;
 pub mod search;
 mod segment;
 pub mod traffic;
@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 
 use self::index::{Builder, Index};
 use self::query::Query;
-pub use self::reach::Reach;
+pub use self::reach::Coverage;
 use self::segment::Segment;
 use super::descriptors::Refill;
 use super::disk::Disk;
@@ -63,27 +63,27 @@ impl Archive {
         Arc::new(Archive { folder: folder.to_owned(), newest: Mutex::new(None) })
     }
 
-    pub fn view(self: Arc<Self>, extent: Extent) -> View {
-        View { archive: self, extent, damaged: RefCell::default(), overtaken: Cell::default() }
+    pub fn view(self: Arc<Self>, extent: Extent) -> ArchiveView {
+        ArchiveView { archive: self, extent, damaged: RefCell::default(), overtaken: Cell::default() }
     }
 }
 
 /// The archive as it stood at one moment, less what retention has removed since.
-pub struct View {
+pub struct ArchiveView {
     archive: Arc<Archive>,
     extent: Extent,
     damaged: RefCell<BTreeSet<u32>>,
     overtaken: Cell<bool>,
 }
 
-impl View {
+impl ArchiveView {
     /// The segments that were looked at and have unreadable stretches, so that an answer may lack something.
     pub fn damaged(&self) -> Vec<String> {
         self.damaged.borrow().iter().copied().map(format::segment_name).collect()
     }
 
     /// Whether retention took a segment before it had been read.
-    pub fn was_overtaken(&self) -> bool {
+    pub fn missed_a_segment(&self) -> bool {
         self.overtaken.get()
     }
 
@@ -159,7 +159,7 @@ pub fn retire(disk: &dyn Disk, segment: u32) {
     let Some(folder) = disk.folder() else { return };
     let lacks = |error: &anyhow::Error| error.downcast_ref().is_some_and(descriptors::is_exhausted);
     let _refill = Refill;
-    if let Err(error) = descriptors::with_enough(|| traffic::books::enter(folder, segment), lacks) {
+    if let Err(error) = descriptors::with_enough(|| traffic::retired::save_counts(folder, segment), lacks) {
         tracing::error!(segment, "the traffic counts of a segment that is removed are lost: {error:#}");
     }
     index::remove(folder, segment);

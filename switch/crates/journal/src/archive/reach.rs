@@ -6,7 +6,7 @@ use matip_record::MessageId;
 use crate::filter::Matcher;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reach {
+pub struct Coverage {
     /// It has every message that was accepted since. Of earlier ones it has only those that waited for long.
     pub oldest: Timestamp,
     /// Above the ID of every earlier one.
@@ -15,9 +15,9 @@ pub struct Reach {
     pub has_predecessors: bool,
 }
 
-impl Reach {
+impl Coverage {
     /// Whether messages that fit may have left the archive.
-    pub fn falls_short_of(&self, matcher: &Matcher) -> bool {
+    pub fn may_have_lost(&self, matcher: &Matcher) -> bool {
         self.has_predecessors
             && matcher.span.start < self.oldest
             && matcher.filter.id.first().is_none_or(|&lowest| lowest < self.first_id)

@@ -9,13 +9,13 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use matip_common::time::Timestamp;
-use matip_record::{Fate, Message, MessageId, Record};
+use matip_record::{MessageId, MessageRecord, OutcomeKind, Record};
 
 use super::index::{Sort, Trait};
 use super::query::{Query, Term};
 use super::segment::Segment;
 use super::trail::{Kept, TRAILS};
-use super::{Place, View, trail};
+use super::{ArchiveView, Place, trail};
 use crate::filter::Matcher;
 
 /// A point between two places of one pass. Neither new messages nor retention move it.
@@ -64,18 +64,18 @@ impl Direction {
 }
 
 /// Is given what a search finds.
-pub trait Taker {
+pub trait SearchSink {
     /// Breaks if it has no room for this message, which is then the first of the next page.
-    fn take(&mut self, message: &Message<'_>) -> ControlFlow<()>;
+    fn take(&mut self, message: &MessageRecord<'_>) -> ControlFlow<()>;
 
     /// Asked between two reads.
-    fn has_patience(&self) -> bool {
+    fn has_time_left(&self) -> bool {
         true
     }
 }
 
-impl<F: FnMut(&Message<'_>) -> ControlFlow<()>> Taker for F {
-    fn take(&mut self, message: &Message<'_>) -> ControlFlow<()> {
+impl<F: FnMut(&MessageRecord<'_>) -> ControlFlow<()>> SearchSink for F {
+    fn take(&mut self, message: &MessageRecord<'_>) -> ControlFlow<()> {
         self(message)
     }
 }
@@ -87,22 +87,22 @@ enum Hit {
 }
 
 struct Search<'a> {
-    view: &'a View,
+    view: &'a ArchiveView,
     matcher: &'a Matcher,
     direction: Direction,
     /// All on the near side of it is done.
     cursor: Option<Cursor>,
-    taker: &'a mut dyn Taker,
+    taker: &'a mut dyn SearchSink,
 }
 
-impl View {
+impl ArchiveView {
     /// Returns where to go on, unless it came to the end.
     pub fn search(
         &self,
         matcher: &Matcher,
         direction: Direction,
         after: Option<Cursor>,
-        taker: &mut dyn Taker,
+        taker: &mut dyn SearchSink,
     ) -> Result<Option<Cursor>> {
         let mut search = Search { view: self, matcher, direction, cursor: after, taker };
         for pass in direction.arrange(PASSES) {
@@ -132,7 +132,7 @@ impl Search<'_> {
 
     /// Each time that it is asked the cursor has moved, so that every page gets further.
     fn go_on(&self) -> ControlFlow<()> {
-        if self.taker.has_patience() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if self.taker.has_time_left() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     }
 
     fn segment(&mut self, pass: Sort, number: u32) -> Result<ControlFlow<()>> {
@@ -171,8 +171,8 @@ impl Search<'_> {
                 ));
             }
             Record::Outcomes(outcomes) if pass == Sort::Fresh => {
-                let Some(fate) = matcher.filter.reason.map(Fate::Intercepted) else { return };
-                let withdrawn = trail::placed(place, outcomes).filter(|(_, outcome)| outcome.fate == fate);
+                let Some(fate) = matcher.filter.reason.map(OutcomeKind::Intercepted) else { return };
+                let withdrawn = trail::placed(place, outcomes).filter(|(_, outcome)| outcome.kind == fate);
                 hits.extend(withdrawn.map(|(place, outcome)| (place, Hit::Later(outcome.id))));
             }
             _ => {}

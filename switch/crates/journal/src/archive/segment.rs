@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::Window;
 use crate::format;
-use crate::format::{Frame, HEADER_LEN, MAGIC, Salt};
+use crate::format::{HEADER_LEN, MAGIC, ParsedHeader, Salt};
 
 /// No record is longer.
 const READ_BYTES: u64 = 2 << 20;
@@ -97,7 +97,7 @@ impl Segment {
             let mut rest = bytes;
             while !rest.is_empty() {
                 let offset = start + (bytes.len() - rest.len()) as u64;
-                let length = if Frame::parse(rest).is_ok() {
+                let length = if ParsedHeader::parse(rest).is_ok() {
                     HEADER_LEN
                 } else if let Some(record) = self.salt.record(rest) {
                     Record::parse(record).into_iter().for_each(|record| visit(offset, record));
@@ -123,6 +123,7 @@ impl Segment {
     }
 }
 
-fn headers(bytes: &[u8]) -> impl Iterator<Item = (usize, Frame)> {
-    memchr::memmem::find_iter(bytes, MAGIC).filter_map(|at| Some((at, Frame::parse(&bytes[at..]).ok()?)))
+fn headers(bytes: &[u8]) -> impl Iterator<Item = (usize, ParsedHeader)> {
+    memchr::memmem::find_iter(bytes, MAGIC)
+        .filter_map(|at| Some((at, ParsedHeader::parse(&bytes[at..]).ok()?)))
 }

@@ -6,10 +6,12 @@ use std::ops::Index;
 
 use anyhow::Result;
 use matip_common::time::Timestamp;
-use matip_record::{Act, Fate, Message, MessageId, NO_LINK, Outcome, Outcomes, Record, Share};
+use matip_record::{
+    Delivery, MessageId, MessageRecord, NO_LINK, OperatorAction, Outcome, OutcomeKind, Outcomes, Record,
+};
 
 use super::query::{Query, Term};
-use super::{Place, View};
+use super::{ArchiveView, Place};
 use crate::filter::Matcher;
 
 /// How many trails are followed at once. They are held in memory, with their messages.
@@ -20,14 +22,14 @@ pub const TRAILS: usize = 1024;
 pub struct Kept(Vec<u8>);
 
 impl Kept {
-    pub fn new(message: &Message<'_>) -> Kept {
+    pub fn new(message: &MessageRecord<'_>) -> Kept {
         let mut record = Vec::new();
         message.copy_to(&mut record);
         Kept(record)
     }
 
-    pub fn get(&self) -> Message<'_> {
-        Message::parse(&self.0).expect("it is a copy of a message")
+    pub fn get(&self) -> MessageRecord<'_> {
+        MessageRecord::parse(&self.0).expect("it is a copy of a message")
     }
 }
 
@@ -57,18 +59,19 @@ impl Index<MessageId> for Trails {
 }
 
 /// Whether this is the first record with its ID.
-pub fn is_first(message: &Message<'_>) -> bool {
-    !message.carried() && message.act().is_none_or(Act::makes_child)
+pub fn is_first(message: &MessageRecord<'_>) -> bool {
+    !message.is_carried_forward() && message.operator_action().is_none_or(OperatorAction::creates_message)
 }
 
 /// Who sent it, unless it is a service message or an operator's.
-pub fn peer(message: &Message<'_>) -> Option<SocketAddr> {
-    Some(message.peer())
-        .filter(|peer| !peer.ip().is_unspecified() && !message.act().is_some_and(Act::makes_child))
+pub fn peer(message: &MessageRecord<'_>) -> Option<SocketAddr> {
+    Some(message.peer()).filter(|peer| {
+        !peer.ip().is_unspecified() && !message.operator_action().is_some_and(OperatorAction::creates_message)
+    })
 }
 
 /// Whether the share is nobody's to deliver. Any other is known by its link and position.
-pub fn is_foreign(share: &Share<'_>) -> bool {
+pub fn is_foreign(share: &Delivery<'_>) -> bool {
     share.link() == NO_LINK && share.reason().is_none()
 }
 
@@ -82,28 +85,28 @@ impl Trail {
         self.0.iter().map(|(_, step)| step)
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Message<'_>> {
+    pub fn records(&self) -> impl Iterator<Item = MessageRecord<'_>> {
         self.steps().filter_map(|step| if let Step::Record(kept) = step { Some(kept.get()) } else { None })
     }
 
     /// The share that an outcome is of, and its record.
-    pub fn share_of(&self, outcome: &Outcome) -> Option<(Message<'_>, Share<'_>)> {
-        let named = |share: &Share<'_>| {
+    pub fn share_of(&self, outcome: &Outcome) -> Option<(MessageRecord<'_>, Delivery<'_>)> {
+        let named = |share: &Delivery<'_>| {
             !is_foreign(share) && (share.link(), share.position()) == (outcome.queue.link, outcome.position)
         };
         let mut records = self.records().filter(|message| message.priority == outcome.queue.priority);
-        records.find_map(|message| Some((message, message.shares().find(named)?)))
+        records.find_map(|message| Some((message, message.deliveries().find(named)?)))
     }
 
     /// The first step by which the message fits.
-    pub(super) fn first_fit(&self, matcher: &Matcher) -> Option<(Place, Message<'_>)> {
+    pub(super) fn first_fit(&self, matcher: &Matcher) -> Option<(Place, MessageRecord<'_>)> {
         self.0.iter().find_map(|(place, step)| match step {
             Step::Record(kept) => fits(matcher, &kept.get()).then(|| (*place, kept.get())),
-            Step::Outcome(_, outcome @ Outcome { fate: Fate::Intercepted(reason), .. })
+            Step::Outcome(_, outcome @ Outcome { kind: OutcomeKind::Intercepted(reason), .. })
                 if matcher.filter.reason.is_some() =>
             {
                 let (message, share) = self.share_of(outcome)?;
-                (matcher.fits_share(&share, Some(*reason)) && matcher.fits_message(&message))
+                (matcher.matches_delivery(&share, Some(*reason)) && matcher.matches_message(&message))
                     .then_some((*place, message))
             }
             _ => None,
@@ -111,11 +114,12 @@ impl Trail {
     }
 }
 
-pub fn fits(matcher: &Matcher, message: &Message<'_>) -> bool {
-    message.shares().any(|share| matcher.fits_share(&share, share.reason())) && matcher.fits_message(message)
+pub fn fits(matcher: &Matcher, message: &MessageRecord<'_>) -> bool {
+    message.deliveries().any(|share| matcher.matches_delivery(&share, share.reason()))
+        && matcher.matches_message(message)
 }
 
-impl View {
+impl ArchiveView {
     pub(super) fn trails(&self, ids: impl IntoIterator<Item = MessageId>) -> Result<Trails> {
         let ids = Vec::from_iter(BTreeSet::from_iter(ids));
         let mut trails: Vec<Trail> = ids.iter().map(|_| Trail::default()).collect();

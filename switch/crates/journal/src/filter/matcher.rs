@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use matip_common::time::Timestamp;
-use matip_record::{LinkId, Message, Reason, Share};
-use matip_wire::envelope::Outline;
+use matip_record::{Delivery, LinkId, MessageRecord, Reason};
+use matip_wire::envelope::PartialEnvelope;
 use matip_wire::{Address, Pattern};
 
 use super::Filter;
@@ -36,9 +36,9 @@ impl Filter {
 
 impl Matcher {
     /// Whether the message fits in all that its shares have in common.
-    pub fn fits_message(&self, message: &Message<'_>) -> bool {
+    pub fn matches_message(&self, message: &MessageRecord<'_>) -> bool {
         let Filter { id, origin, priority, message_type, text, .. } = &self.filter;
-        let fits_outline = |outline: Outline<'_>| {
+        let fits_outline = |outline: PartialEnvelope<'_>| {
             fits_any(origin, outline.origin)
                 && message_type
                     .as_ref()
@@ -48,12 +48,13 @@ impl Matcher {
             && self.span.contains(&message.received())
             && self.from.is_none_or(|from| from == message.source())
             && priority.is_none_or(|priority| priority == message.priority)
-            && ((origin.is_empty() && message_type.is_none()) || fits_outline(Outline::of(message.bytes)))
+            && ((origin.is_empty() && message_type.is_none())
+                || fits_outline(PartialEnvelope::of(message.bytes)))
             && text.as_ref().is_none_or(|text| contains(message.bytes, text.as_bytes()))
     }
 
     /// Whether one of its shares fits in the rest. `reason` is why that is in the intercept.
-    pub fn fits_share(&self, share: &Share<'_>, reason: Option<Reason>) -> bool {
+    pub fn matches_delivery(&self, share: &Delivery<'_>, reason: Option<Reason>) -> bool {
         self.link.is_none_or(|link| link == share.link())
             && self.filter.reason.is_none_or(|wanted| reason == Some(wanted))
             && fits_any(&self.filter.addressee, share.addressees())

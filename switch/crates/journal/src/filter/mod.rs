@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::matcher::Matcher;
 pub use self::summary::Summary;
-pub use self::words::{Moment, Word, many, one};
+pub use self::words::{TextValue, TimeBound, many, one};
 
 /// A message has to fit every field that is given.
 // A misspelt field is refused, since leaving it out would widen what is purged.
@@ -29,17 +29,17 @@ pub struct Filter {
     #[param(value_type = Option<Vec<String>>)]
     pub id: Vec<MessageId>,
     /// Received at or after this: RFC 3339, a date or a time in UTC, or an age such as 2h
-    #[arg(long, value_name = "TIME", value_parser = Moment::<false>::read)]
+    #[arg(long, value_name = "TIME", value_parser = TimeBound::<false>::read)]
     #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>)]
-    pub since: Option<Moment<false>>,
+    pub since: Option<TimeBound<false>>,
     /// Received before this. A date includes its whole day
-    #[arg(long, value_name = "TIME", value_parser = Moment::<true>::read)]
+    #[arg(long, value_name = "TIME", value_parser = TimeBound::<true>::read)]
     #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>)]
-    pub until: Option<Moment<true>>,
+    pub until: Option<TimeBound<true>>,
     /// With an origin that fits one of these patterns, such as LHR* or ?????BA
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::read)]
     #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
@@ -114,9 +114,9 @@ mod tests {
     #[test]
     fn times_are_in_utc_unless_they_say_otherwise() {
         for text in ["2026-07-01T14:05:00Z", "2026-07-01t16:05:00+02:00", "2026-07-01 14:05"] {
-            assert_eq!(Moment::<false>::read(text).unwrap().write(), "2026-07-01T14:05:00Z");
+            assert_eq!(TimeBound::<false>::read(text).unwrap().write(), "2026-07-01T14:05:00Z");
         }
-        let two_hours_ago = Moment::<false>::read("2h").unwrap().0;
+        let two_hours_ago = TimeBound::<false>::read("2h").unwrap().0;
         assert_eq!(matip_common::time::Timestamp::now().since(two_hours_ago).as_secs() / 600, 12);
     }
 }

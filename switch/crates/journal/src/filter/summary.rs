@@ -1,8 +1,8 @@
 //! A message as one row of a list. It holds nothing of the text but its type.
 
 use matip_common::text;
-use matip_record::{LinkId, Message, Reason, Share};
-use matip_wire::envelope::Outline;
+use matip_record::{Delivery, LinkId, MessageRecord, Reason};
+use matip_wire::envelope::PartialEnvelope;
 use serde::{Deserialize, Serialize};
 
 /// A first word that is longer is no message type, and may be somebody's name.
@@ -39,14 +39,14 @@ pub struct Summary {
 
 impl Summary {
     /// The whole message, with every addressee and neither link nor reason. `names` are the links', by number.
-    pub fn of_message(message: &Message<'_>, names: &[String]) -> Summary {
-        Summary::new(message, message.shares().filter(|share| !share.is_copy()), names)
+    pub fn of_message(message: &MessageRecord<'_>, names: &[String]) -> Summary {
+        Summary::new(message, message.deliveries().filter(|share| !share.is_copy()), names)
     }
 
     /// One share of it, which is in the intercept if it has a `reason`.
-    pub fn of_share(
-        message: &Message<'_>,
-        share: Share<'_>,
+    pub fn of_delivery(
+        message: &MessageRecord<'_>,
+        share: Delivery<'_>,
         reason: Option<Reason>,
         names: &[String],
     ) -> Summary {
@@ -58,8 +58,12 @@ impl Summary {
         }
     }
 
-    fn new<'a>(message: &Message<'_>, shares: impl Iterator<Item = Share<'a>>, names: &[String]) -> Summary {
-        let outline = Outline::of(message.bytes);
+    fn new<'a>(
+        message: &MessageRecord<'_>,
+        shares: impl Iterator<Item = Delivery<'a>>,
+        names: &[String],
+    ) -> Summary {
+        let outline = PartialEnvelope::of(message.bytes);
         let mut addressees = Vec::new();
         for share in shares {
             addressees.extend(share.addressees().map(|address| address.to_string()));

@@ -9,7 +9,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serializer};
 
 /// A value that is a string in flags, queries and JSON alike.
-pub trait Word: Sized {
+pub trait TextValue: Sized {
     fn read(text: &str) -> Result<Self, String>;
 
     fn write(&self) -> String;
@@ -17,7 +17,7 @@ pub trait Word: Sized {
 
 macro_rules! parsed {
     ($($kind:ty),*) => {$(
-        impl Word for $kind {
+        impl TextValue for $kind {
             fn read(text: &str) -> Result<Self, String> {
                 text.trim().parse::<Self>().map_err(|error| error.to_string())
             }
@@ -31,7 +31,7 @@ macro_rules! parsed {
 
 parsed!(MessageId, Pattern, Address);
 
-impl Word for String {
+impl TextValue for String {
     fn read(text: &str) -> Result<String, String> {
         if text.trim().is_empty() { Err("it is empty".into()) } else { Ok(text.to_owned()) }
     }
@@ -41,7 +41,7 @@ impl Word for String {
     }
 }
 
-fn one_of<T: Word + Copy>(all: &[T], text: &str) -> Result<T, String> {
+fn one_of<T: TextValue + Copy>(all: &[T], text: &str) -> Result<T, String> {
     let word = text.trim().to_ascii_lowercase().replace(['-', ' '], "_");
     let choices = || all.iter().map(T::write).collect::<Vec<_>>().join(", ");
     all.iter()
@@ -50,7 +50,7 @@ fn one_of<T: Word + Copy>(all: &[T], text: &str) -> Result<T, String> {
         .ok_or_else(|| format!("it is none of {}", choices()))
 }
 
-impl Word for Priority {
+impl TextValue for Priority {
     fn read(text: &str) -> Result<Priority, String> {
         one_of(&Priority::ALL, text)
     }
@@ -60,7 +60,7 @@ impl Word for Priority {
     }
 }
 
-impl Word for Reason {
+impl TextValue for Reason {
     fn read(text: &str) -> Result<Reason, String> {
         one_of(&Reason::ALL, text)
     }
@@ -72,14 +72,14 @@ impl Word for Reason {
 
 /// One end of a span of time. At its `END`, a date stands for the midnight that ends the day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Moment<const END: bool>(pub Timestamp);
+pub struct TimeBound<const END: bool>(pub Timestamp);
 
-impl<const END: bool> Word for Moment<END> {
+impl<const END: bool> TextValue for TimeBound<END> {
     fn read(text: &str) -> Result<Self, String> {
         let text = text.trim();
         if let Ok(age) = humantime::parse_duration(text.strip_suffix(" ago").unwrap_or(text)) {
             let age = age.as_micros().try_into().unwrap_or(u64::MAX);
-            return Ok(Moment(Timestamp(Timestamp::now().0.saturating_sub(age))));
+            return Ok(TimeBound(Timestamp(Timestamp::now().0.saturating_sub(age))));
         }
         let in_utc = |_| {
             let time = match text.parse::<Date>() {
@@ -89,7 +89,7 @@ impl<const END: bool> Word for Moment<END> {
             TimeZone::UTC.to_timestamp(time)
         };
         match text.parse::<jiff::Timestamp>().or_else(in_utc) {
-            Ok(time) => Ok(Moment(Timestamp(time.as_microsecond().max(0) as u64))),
+            Ok(time) => Ok(TimeBound(Timestamp(time.as_microsecond().max(0) as u64))),
             Err(_) => Err("a time is like 2026-07-01T14:05:00Z or 2026-07-01, or an age such as 2h".into()),
         }
     }
@@ -99,7 +99,7 @@ impl<const END: bool> Word for Moment<END> {
     }
 }
 
-fn read<T: Word, E: Error>(text: &str) -> Result<T, E> {
+fn read<T: TextValue, E: Error>(text: &str) -> Result<T, E> {
     T::read(text).map_err(|error| E::custom(format!("cannot use {text:?}: {error}")))
 }
 
@@ -107,11 +107,11 @@ fn read<T: Word, E: Error>(text: &str) -> Result<T, E> {
 pub mod one {
     use super::*;
 
-    pub fn serialize<T: Word, S: Serializer>(word: &Option<T>, out: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<T: TextValue, S: Serializer>(word: &Option<T>, out: S) -> Result<S::Ok, S::Error> {
         serde::Serialize::serialize(&word.as_ref().map(T::write), out)
     }
 
-    pub fn deserialize<'de, T: Word, D: Deserializer<'de>>(input: D) -> Result<Option<T>, D::Error> {
+    pub fn deserialize<'de, T: TextValue, D: Deserializer<'de>>(input: D) -> Result<Option<T>, D::Error> {
         Option::<String>::deserialize(input)?.map(|text| read(&text)).transpose()
     }
 }
@@ -128,11 +128,11 @@ pub mod many {
         List(Vec<String>),
     }
 
-    pub fn serialize<T: Word, S: Serializer>(words: &[T], out: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<T: TextValue, S: Serializer>(words: &[T], out: S) -> Result<S::Ok, S::Error> {
         out.collect_seq(words.iter().map(T::write))
     }
 
-    pub fn deserialize<'de, T: Word, D: Deserializer<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+    pub fn deserialize<'de, T: TextValue, D: Deserializer<'de>>(input: D) -> Result<Vec<T>, D::Error> {
         let joined = match Option::<Given>::deserialize(input)? {
             None => return Ok(Vec::new()),
             Some(Given::Joined(joined)) => joined,

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use matip_record as record;
 
-use super::lineage::Mark;
-use super::{Spot, lineage};
+use super::log_metadata::EntryHeader;
+use super::{Spot, log_metadata};
+use crate::batch_reader::BatchReader;
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::format;
 use crate::format::Salt;
-use crate::ledger::Ledger;
-use crate::reading::Pin;
-use crate::scan::Scan;
+use crate::queue_index::QueueIndex;
+use crate::read_plan::Pin;
 
 /// The journal's segments at one moment.
 pub struct Shelved {
@@ -26,11 +26,11 @@ pub struct Shelved {
 }
 
 impl Shelved {
-    fn scan(&self, segment: u32) -> Result<Option<Scan<'_>>> {
+    fn scan(&self, segment: u32) -> Result<Option<BatchReader<'_>>> {
         let place =
             segment.checked_sub(self.segments[0].0).and_then(|place| self.segments.get(place as usize));
         place
-            .map(|&(_, length, _)| Scan::open(&*self.disk, format::segment_name(segment), length))
+            .map(|&(_, length, _)| BatchReader::open(&*self.disk, format::segment_name(segment), length))
             .transpose()
     }
 
@@ -40,11 +40,11 @@ impl Shelved {
             return Ok(0);
         };
         let Some((_, opening)) = scan.batch(0, self.salt)? else { return Err(scan.damaged(0)) };
-        let mut ledger = Ledger::default();
+        let mut ledger = QueueIndex::default();
         for record in record::split(opening) {
             ledger.apply(record, segment, 0);
         }
-        Ok(lineage::count(ledger.lineage.last()))
+        Ok(log_metadata::count(ledger.log_metadata.last()))
     }
 
     /// A spot at or before the entry `index`, found by bisection.
@@ -62,11 +62,11 @@ impl Shelved {
     fn walk(
         &self,
         mut spot: Spot,
-        mut visit: impl FnMut(Mark<'_>, &[u8]) -> ControlFlow<()>,
+        mut visit: impl FnMut(EntryHeader<'_>, &[u8]) -> ControlFlow<()>,
     ) -> Result<Option<Spot>> {
         while let Some(mut scan) = self.scan(spot.segment)? {
             while let Some((frame, body)) = scan.batch(spot.offset, self.salt)? {
-                if Mark::split(body).is_some_and(|(mark, records)| visit(mark, records).is_break()) {
+                if EntryHeader::split(body).is_some_and(|(mark, records)| visit(mark, records).is_break()) {
                     return Ok(Some(spot));
                 }
                 spot.offset += frame.length();
@@ -78,7 +78,7 @@ impl Shelved {
 
     /// Where the first entry at or after `index` starts.
     pub fn locate(&self, index: u64) -> Result<Option<Spot>> {
-        let reached = |mark: Mark<'_>, _: &[u8]| match mark.id.index >= index {
+        let reached = |mark: EntryHeader<'_>, _: &[u8]| match mark.id.index >= index {
             true => ControlFlow::Break(()),
             false => ControlFlow::Continue(()),
         };
@@ -92,7 +92,7 @@ impl Shelved {
         range: Range<u64>,
         mut bytes: usize,
         bookmark: &mut Option<(u64, Spot)>,
-        mut take: impl FnMut(Mark<'_>, &[u8]),
+        mut take: impl FnMut(EntryHeader<'_>, &[u8]),
     ) -> Result<()> {
         let mut found = false;
         if let Some((_, spot)) = bookmark.filter(|&(index, spot)| index == range.start && spot >= self.since)

@@ -5,9 +5,9 @@
 //! before anybody knows whether it commits. To take entries back, the files are cut and read again.
 
 pub mod entries;
-pub mod lineage;
+pub mod hard_state;
+pub mod log_metadata;
 pub mod snapshot;
-pub mod standing;
 #[cfg(test)]
 mod tests;
 
@@ -19,12 +19,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::BytesMut;
 use matip_common::time::Timestamp;
 use matip_config as config;
-use matip_record::log::Batch;
+use matip_record::log::RecordBatch;
 use matip_record::{MessageId, WorkerId};
 use serde::{Deserialize, Serialize};
 
 use self::entries::Shelved;
-use self::lineage::Lineage;
+use self::log_metadata::RaftLogMetadata;
 use super::disk::Disk;
 use super::error::{During, Result};
 use super::format::Salt;
@@ -91,13 +91,13 @@ pub fn open(
     }
     let listing = Listing::read_unless_repairing(&*disk)?;
     let recovered = recovery::recover(&*disk, &listing, false)?;
-    let lineage = &recovered.ledger.lineage;
-    progress.applied.fetch_max(lineage::count(lineage.applied), Relaxed);
-    let (applied, written) = (progress.applied.load(Relaxed), lineage::count(lineage.last()));
+    let lineage = &recovered.ledger.log_metadata;
+    progress.applied.fetch_max(log_metadata::count(lineage.applied), Relaxed);
+    let (applied, written) = (progress.applied.load(Relaxed), log_metadata::count(lineage.last()));
     let role = Role::Replica(Replica { progress, held: cut, ..Replica::default() });
     let mut journal = opening::resume(disk, &listing, recovered, settings, role, salt, now)?;
     if applied < written
-        && let Some(spot) = journal.shelved().locate(applied)?
+        && let Some(spot) = journal.entry_reader().locate(applied)?
     {
         journal.replica().tentative.push_back((written, spot));
     }
@@ -137,23 +137,24 @@ impl Journal {
     }
 
     /// The segments as they are now, held against retention.
-    pub fn shelved(&self) -> Shelved {
+    pub fn entry_reader(&self) -> Shelved {
         let numbers = self.shelf.oldest().number..=self.shelf.newest().number;
         let segments = numbers.filter_map(|number| self.shelf.get(number));
         // The newest may have grown past its length, for a record that fits no segment.
         let segments = segments.map(|one| (one.number, one.length.max(one.used), one.pin.clone())).collect();
-        let (disk, salt, since) = (self.disk.clone(), self.writer.last.salt, self.ledger.lineage.since);
+        let (disk, salt, since) =
+            (self.disk.clone(), self.writer.last.salt, self.queue_index.log_metadata.since);
         Shelved { disk, salt, since, end: self.end(), segments }
     }
 
     /// Whether the oldest segment, which the last header does not need, may go. The batches that made it needless
     /// must be past taking back, and its entries past asking for.
     pub(super) fn may_retire(&mut self, oldest: u32) -> Result<bool> {
-        let written = lineage::count(self.ledger().lineage.last());
+        let written = log_metadata::count(self.queue_index().log_metadata.last());
         let Some(replica) = &self.replica else { return Ok(true) };
         if replica.retiring.is_none_or(|(segment, _)| segment != oldest) {
-            self.ledger.lineage.forget(replica.progress.purged.load(Relaxed));
-            let unwanted = self.shelved().entries_before(oldest + 1)?.min(written);
+            self.queue_index.log_metadata.forget(replica.progress.purged.load(Relaxed));
+            let unwanted = self.entry_reader().entries_before(oldest + 1)?.min(written);
             self.replica().progress.unwanted.fetch_max(unwanted, Relaxed);
             self.replica().retiring = Some((oldest, written));
         }
@@ -179,7 +180,7 @@ impl Journal {
 
     /// Where a snapshot is to start, once the journal is at rest. It is to be [released](Journal::release).
     pub fn begin_install(&mut self, next_id: MessageId) -> Option<Spot> {
-        self.ledger.next_id = self.ledger.next_id.max(next_id);
+        self.queue_index.next_id = self.queue_index.next_id.max(next_id);
         self.replica().held = Some(self.end());
         // A message that was never committed would be carried into the place of the snapshot's at its position.
         self.carried.clear();
@@ -195,12 +196,12 @@ impl Journal {
 
     /// Keeps the messages, and forgets that they were ever a cluster's entries.
     pub fn disown(&mut self, now: Timestamp) -> Result<()> {
-        if self.ledger.lineage.last().is_none() {
+        if self.queue_index.log_metadata.last().is_none() {
             return Ok(());
         }
         let mut records = BytesMut::new();
-        Lineage { since: self.end(), ..Lineage::default() }.restate(&mut records);
-        self.append(Batch { author: WorkerId(0), readers: 0, records });
+        RaftLogMetadata { since: self.end(), ..RaftLogMetadata::default() }.write_record(&mut records);
+        self.append(RecordBatch { author: WorkerId(0), readers: 0, records });
         self.replica().tentative.clear();
         self.replica().progress.applied.store(0, Relaxed);
         opening::settle(self, &*self.disk.clone(), now)

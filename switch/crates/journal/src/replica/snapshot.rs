@@ -6,42 +6,42 @@ use matip_record as record;
 use matip_record::MessageId;
 
 use super::entries::Shelved;
-use super::lineage;
-use super::lineage::EntryId;
+use super::log_metadata;
+use super::log_metadata::EntryId;
 use crate::error::{Error, Result};
 use crate::index::Place;
-use crate::ledger::Ledger;
-use crate::reading::{Pin, Reading};
+use crate::queue_index::QueueIndex;
+use crate::read_plan::{Pin, ReadPlan};
 use crate::recovery;
 use crate::recovery::Listing;
 
 const PART_BYTES: u64 = 1 << 20;
 
-pub struct Snapshot {
+pub struct SnapshotReader {
     shelved: Shelved,
-    ledger: Ledger,
+    ledger: QueueIndex,
     links: Option<Vec<u8>>,
     /// Those still to be read, the next one last.
     places: Vec<Place>,
 }
 
-impl Snapshot {
+impl SnapshotReader {
     /// The running ledger is ahead of what is committed, so the one as of `last` is read from the files.
-    pub fn as_of(shelved: Shelved, last: Option<EntryId>) -> Result<Snapshot> {
+    pub fn as_of(shelved: Shelved, last: Option<EntryId>) -> Result<SnapshotReader> {
         let mut listing = Listing::read(&*shelved.disk)?;
         listing.segments = shelved.segments.iter().map(|&(number, length, _)| (number, length)).collect();
-        let until = shelved.locate(lineage::count(last))?.unwrap_or(shelved.end);
+        let until = shelved.locate(log_metadata::count(last))?.unwrap_or(shelved.end);
         let ledger = recovery::recover_until(&*shelved.disk, &listing, until)?;
-        if ledger.lineage.last() != last {
+        if ledger.log_metadata.last() != last {
             return Err(Error::Overtaken { path: shelved.disk.path("") });
         }
-        let slots = ledger.indexes().flat_map(|(_, index)| index.iter());
-        let mut places: Vec<_> = slots.map(|(_, slot)| slot.place).collect();
+        let slots = ledger.all_slots().flat_map(|(_, index)| index.iter());
+        let mut places: Vec<_> = slots.map(|(_, slot)| slot.location).collect();
         places.sort_unstable_by(|a, b| b.cmp(a));
         places.dedup();
         let mut links = Vec::new();
         ledger.write_links(&mut links);
-        Ok(Snapshot { shelved, ledger, links: Some(links), places })
+        Ok(SnapshotReader { shelved, ledger, links: Some(links), places })
     }
 
     pub fn next_id(&self) -> MessageId {
@@ -59,7 +59,7 @@ impl Snapshot {
             places.push(place);
         }
         let mut records: BytesMut =
-            Reading::new(places, self.shelved.salt, |_| Pin::default()).run(&*self.shelved.disk)?;
+            ReadPlan::new(places, self.shelved.salt, |_| Pin::default()).run(&*self.shelved.disk)?;
         let mut rest = &mut records[..];
         while let Some(record) = record::length(rest).and_then(|length| rest.split_off_mut(..length)) {
             self.ledger.bring_up_to_date(record);

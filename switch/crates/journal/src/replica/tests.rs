@@ -7,8 +7,8 @@ use matip_record::{LinkId, QueueId};
 use matip_wire::Priority;
 
 use super::*;
-use crate::chore::Chore;
 use crate::directory::Directory;
+use crate::task::BackgroundTask;
 
 const QUEUE: QueueId = QueueId { link: LinkId(0), priority: Priority::Emergency };
 const MESSAGE_BYTES_WITHOUT_TEXT: usize = 64 + 16;
@@ -20,7 +20,7 @@ fn link_and_message(text: &str) -> BytesMut {
     message[4..8].copy_from_slice(&length.to_le_bytes());
     message[8] = 1;
     message[60..64].copy_from_slice(&(text.len() as u32).to_le_bytes());
-    record::set_carried(&mut message);
+    record::set_carried_forward(&mut message);
     let mut records = BytesMut::new();
     record::write_link(&mut records, QUEUE.link, "BA", Default::default());
     records.extend_from_slice(&message);
@@ -28,7 +28,7 @@ fn link_and_message(text: &str) -> BytesMut {
 }
 
 fn commit(journal: &mut Journal, records: BytesMut, now: Timestamp) {
-    journal.append(Batch { author: WorkerId(0), readers: 0, records });
+    journal.append(RecordBatch { author: WorkerId(0), readers: 0, records });
     journal.commit(now, |_, _| {}).unwrap();
 }
 
@@ -44,9 +44,9 @@ fn retention_carries_nothing_into_a_snapshot() {
     let (carry, now) = loop {
         let now = Timestamp(seconds.next().expect("retention comes to the message") * 1_000_000);
         journal.commit(now, |_, _| {}).unwrap();
-        match journal.next_chore(now).unwrap() {
-            Some(carry @ Chore::Carry(_)) => break (carry, now),
-            Some(other) => journal.finish_chore(other.run(&*disk).unwrap(), now),
+        match journal.next_task(now).unwrap() {
+            Some(carry @ BackgroundTask::CarryForward(_)) => break (carry, now),
+            Some(other) => journal.finish_task(other.run(&*disk).unwrap(), now),
             None => {}
         }
     };
@@ -54,15 +54,15 @@ fn retention_carries_nothing_into_a_snapshot() {
     // The chore ends as late as the journal lets it.
     let mut carried = Some(carry.run(&*disk).unwrap());
     while journal.begin_install(MessageId(0)).is_none() {
-        journal.finish_chore(carried.take().unwrap(), now);
+        journal.finish_task(carried.take().unwrap(), now);
     }
     let (mut snapshot, text) = (BytesMut::new(), "ACKNOWLEDGED");
-    Lineage::write_reset(&mut snapshot);
+    RaftLogMetadata::write_reset(&mut snapshot);
     snapshot.extend(link_and_message(text));
     commit(&mut journal, snapshot, now);
-    carried.into_iter().for_each(|carried| journal.finish_chore(carried, now));
+    carried.into_iter().for_each(|carried| journal.finish_task(carried, now));
     journal.commit(now, |_, _| {}).unwrap();
 
-    let slot = journal.ledger().index(QUEUE).unwrap().get(0).unwrap();
-    assert_eq!(slot.place.length as usize, MESSAGE_BYTES_WITHOUT_TEXT + text.len());
+    let slot = journal.queue_index().index(QUEUE).unwrap().get(0).unwrap();
+    assert_eq!(slot.location.length as usize, MESSAGE_BYTES_WITHOUT_TEXT + text.len());
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use matip_net::netlink;
 use matip_net::xdp::device::Device;
 
-use super::{Bed, NEAR, Options, PEER_HOSTS, Side, join, new_namespace};
+use super::{Bed, BedOptions, NEAR, PEER_HOSTS, Side, join, new_namespace};
 
 const BRIDGE: &str = "bridge0";
 
@@ -22,9 +22,9 @@ impl Bed {
         let plug_in = |side: &Side| -> Result<Side> {
             let interface = format!("to-{}", side.ipv4[0]);
             let port = Side { interface, ipv4: Vec::new(), ipv6: Vec::new(), namespace: middle.clone() };
-            join(side, &port, &Options::default())?;
+            join(side, &port, &BedOptions::default())?;
             let index = port.device()?.index;
-            middle.run(|| netlink::plug_into_bridge(index, bridge))?;
+            middle.run(|| netlink::add_bridge_port(index, bridge))?;
             Ok(port)
         };
         let peers = Side::new("peers0", NEAR, PEER_HOSTS)?;

@@ -20,7 +20,7 @@ use ipnet::IpNet;
 use matip_net::interfaces::Interfaces;
 use matip_net::netlink;
 use matip_net::xdp::device::Device;
-use matip_net::xdp::program::{Program, Rules};
+use matip_net::xdp::program::{Program, SteeringRules};
 use matip_net::xdp::startup::Unavailable;
 pub use namespace::Namespace;
 
@@ -37,7 +37,7 @@ const SWITCH_HOSTS: &[u8] = &[1];
 const PEER_HOSTS: &[u8] = &[16, 17, 18, 19, 20, 21, 22, 23];
 
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
+pub struct BedOptions {
     /// In each direction. The kernel spreads its connections over them at random.
     pub queues: u32,
     pub mtu: u32,
@@ -49,7 +49,7 @@ pub struct Options {
     pub router: Option<u32>,
 }
 
-impl Default for Options {
+impl Default for BedOptions {
     fn default() -> Self {
         Self { queues: 1, mtu: 1500, offloads: false, faults: None, router: None }
     }
@@ -72,7 +72,7 @@ impl Bed {
     pub fn unavailable() -> Result<Option<Unavailable>> {
         let attempt = || {
             let sides = [new_namespace()?, new_namespace()?];
-            Program::load(&Rules::default())?;
+            Program::load(&SteeringRules::default())?;
             let ends = [("near", sides[0].as_fd()), ("far", sides[1].as_fd())];
             sides[0].run(|| netlink::add_veth(ends, 1, 1500)).map_err(|error| match error.raw_os_error() {
                 Some(libc::EOPNOTSUPP) => {
@@ -90,7 +90,7 @@ impl Bed {
         Bed::unavailable()?.map_or(Ok(()), |reason| Err(reason.into()))
     }
 
-    pub fn new(options: Options) -> Result<Self> {
+    pub fn new(options: BedOptions) -> Result<Self> {
         ensure!(
             !(options.offloads && options.faults.is_some()),
             "the test bed cannot have both faults and offloads: the forwarder needs finished frames"
@@ -112,11 +112,11 @@ impl Bed {
 
     /// Makes the veth pair anew, after it was deleted.
     pub fn replug(&self) -> Result<()> {
-        join(&self.switch, &self.peers, &Options::default())
+        join(&self.switch, &self.peers, &BedOptions::default())
     }
 
     /// What the forwarder did; all zeros in a bed without faults.
-    pub fn tally(&self) -> Tally {
+    pub fn forwarder_counts(&self) -> Tally {
         self.forwarder.as_ref().map(Forwarder::tally).unwrap_or_default()
     }
 }
@@ -186,7 +186,7 @@ impl Side {
         })
     }
 
-    fn bring_up(&self, options: &Options) -> Result<()> {
+    fn bring_up(&self, options: &BedOptions) -> Result<()> {
         let device = Device::find(&self.interface)?;
         if !options.offloads {
             device.disable_transmit_offloads()?;
@@ -229,8 +229,8 @@ fn new_namespace() -> Result<Namespace> {
     })
 }
 
-fn join(left: &Side, right: &Side, options: &Options) -> Result<()> {
-    let Options { queues, mtu, .. } = *options;
+fn join(left: &Side, right: &Side, options: &BedOptions) -> Result<()> {
+    let BedOptions { queues, mtu, .. } = *options;
     let ends = [left, right].map(|side| (side.interface.as_str(), side.namespace.as_fd()));
     left.run(|| netlink::add_veth(ends, queues, mtu))
         .with_context(|| format!("cannot make a veth pair with {queues} queues and an MTU of {mtu}"))?;
@@ -245,7 +245,7 @@ fn join(left: &Side, right: &Side, options: &Options) -> Result<()> {
 }
 
 /// Joins each side to a third namespace, which has no addresses and lives as long as the forwarder's sockets.
-fn join_through_forwarder(sides: [&Side; 2], faults: Faults, options: &Options) -> Result<Forwarder> {
+fn join_through_forwarder(sides: [&Side; 2], faults: Faults, options: &BedOptions) -> Result<Forwarder> {
     let middle = new_namespace()?;
     middle.tune("ipv6/conf/default/disable_ipv6", "1");
     let connect = |side: &Side| -> Result<u32> {

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use ipnet::IpNet;
 use matip_net::netlink;
 
-use super::{FAR, NEAR, Options, Side, join};
+use super::{BedOptions, FAR, NEAR, Side, join};
 
 const ROUTER_HOSTS: &[u8] = &[254];
 
 /// Returns the router's end towards the switch.
-pub fn join_through_router(switch: &Side, peers: &Side, path_mtu: u32, options: &Options) -> Result<Side> {
+pub fn join_through_router(switch: &Side, peers: &Side, path_mtu: u32, options: &BedOptions) -> Result<Side> {
     let near = Side::new("to-switch0", NEAR, ROUTER_HOSTS)?;
     let far = Side::within(near.namespace.clone(), "to-peers0", FAR, ROUTER_HOSTS)?;
     near.tune("ipv4/ip_forward", "1")?;

@@ -11,9 +11,9 @@ use crossbeam_utils::CachePadded;
 use matip_common::time::{Clock, Time};
 use matip_server::runtime::cores;
 
-use super::Plan;
+use super::RunConfig;
 use super::progress::Progress;
-use super::site::Site;
+use super::site::TrialSite;
 
 /// How often the thread that watches looks at the others.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -27,7 +27,7 @@ pub struct Timetable {
 
 /// No atomic here orders anything: results travel by joining the threads.
 pub struct Crew<'a> {
-    pub plan: &'a Plan,
+    pub plan: &'a RunConfig,
     pub clock: Clock,
     timetable: OnceLock<Timetable>,
     unready: AtomicUsize,
@@ -41,8 +41,8 @@ pub struct Crew<'a> {
 impl<'a> Crew<'a> {
     /// Runs `work` on each of `members`, pinned, and takes a `sample` as the measurement begins and ends.
     pub fn run<M: Send, T: Send, S>(
-        plan: &'a Plan,
-        site: &Site,
+        plan: &'a RunConfig,
+        site: &TrialSite,
         members: Vec<M>,
         work: impl Fn(&Crew<'a>, usize, M) -> Result<T> + Sync,
         sample: impl FnMut() -> Result<S>,

@@ -49,7 +49,7 @@ impl<'a, B: Books> Driver<'a, B> {
             if left != last {
                 (last, since) = (left, self.watch.now);
             }
-            if left == 0 || self.watch.now - since > self.crew.plan.patience {
+            if left == 0 || self.watch.now - since > self.crew.plan.timeout {
                 return Ok(left);
             }
             self.turn()?;
@@ -65,7 +65,7 @@ impl<'a, B: Books> Driver<'a, B> {
         ensure!(
             unopened == 0,
             "{unopened} sessions did not open within {:?}; is a switch listening on {}, and does it allow this source?",
-            self.crew.plan.patience,
+            self.crew.plan.timeout,
             endpoints.target
         );
         self.crew.report_ready();
@@ -81,7 +81,7 @@ impl<'a, B: Books> Driver<'a, B> {
     pub fn drain(&mut self, mut balance: impl FnMut(&mut Generator<B>) -> Result<Balance>) -> Result<()> {
         self.work_off(|generator| balance(generator).map(|owed| owed.outstanding + owed.unacknowledged))?;
         let Balance { sent, outstanding, unacknowledged } = balance(&mut self.generator)?;
-        let patience = self.crew.plan.patience;
+        let patience = self.crew.plan.timeout;
         if outstanding > 0 {
             bail!(
                 "lost: {outstanding} copies of {sent} messages have not arrived, after a wait of {patience:?}"
@@ -99,7 +99,7 @@ impl<'a, B: Books> Driver<'a, B> {
     }
 
     pub fn ring_drops(&self) -> Option<u64> {
-        figures::ring_drops(|name| self.generator.backend.tally().get(name).copied())
+        figures::ring_drops(|name| self.generator.backend.counters().get(name).copied())
     }
 
     /// An orderly close tells the server that everything has arrived, so that it keeps nothing for the next trial.

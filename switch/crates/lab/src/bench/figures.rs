@@ -6,7 +6,7 @@ use hdrhistogram::Histogram;
 use matip_common::time::Time;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::RunConfig;
 use super::host::{Host, Usage};
 use super::ledger::Totals;
 
@@ -153,7 +153,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(
-        plan: &Plan,
+        plan: &RunConfig,
         shifts: Vec<Shift>,
         usage: [Usage; 2],
         generator: End,

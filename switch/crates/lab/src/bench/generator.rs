@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, bail};
 use matip_common::time::{Clock, Time};
-use matip_net::{Backend, Read, Signal, StreamId};
+use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
 use super::protocol::{Heard, Protocol};
 
@@ -183,10 +183,10 @@ impl<B: Books> Generator<B> {
             });
             match (fault, read) {
                 (Some(fault), _) => return Err(fault),
-                (None, Read::More) => {}
-                (None, Read::Drained) => return Ok(()),
-                (None, Read::Finished) => bail!("the server hung up"),
-                (None, Read::Broken(kind)) => return Err(io::Error::from(kind).into()),
+                (None, ReadStatus::More) => {}
+                (None, ReadStatus::Drained) => return Ok(()),
+                (None, ReadStatus::Finished) => bail!("the server hung up"),
+                (None, ReadStatus::Broken(kind)) => return Err(io::Error::from(kind).into()),
             }
         }
     }

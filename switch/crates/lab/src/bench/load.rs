@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 
-use super::Plan;
+use super::RunConfig;
 use super::crew::{Crew, Timetable};
 use super::driver::{Balance, Driver};
 use super::figures::{End, Frames, Reading, Shift, Trial};
 use super::generator::{Endpoints, Generator};
 use super::host::Usage;
 use super::protocol::Protocol;
-use super::site::Site;
+use super::site::TrialSite;
 use super::steady::Steady;
 
 /// A running server, as the generator needs to know it.
@@ -38,7 +38,7 @@ pub trait Server {
 }
 
 /// Loads `server` once. Fails unless every message arrives once, in order and unchanged.
-pub fn drive(site: &Site, plan: &Plan, server: &mut dyn Server) -> Result<Trial> {
+pub fn drive(site: &TrialSite, plan: &RunConfig, server: &mut dyn Server) -> Result<Trial> {
     let (workload, threads, tag) = (&plan.workload, plan.generator_cores.len(), fastrand::u32(..));
     let endpoints = Endpoints { sources: site.sources.clone(), target: server.address() };
     let (attachment, backends) = site.backends(plan, endpoints.target)?;
@@ -97,7 +97,7 @@ impl Driver<'_, Steady> {
     }
 
     fn reading(&self) -> Reading {
-        let (books, tally) = (&self.generator.books, self.generator.backend.tally());
+        let (books, tally) = (&self.generator.books, self.generator.backend.counters());
         let frames = || {
             Some(Frames {
                 sent: *tally.get("frames_sent")?,

@@ -39,7 +39,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
 
 use self::figures::Trial;
-use self::site::{Place, Site, Sockets};
+use self::site::{Place, SocketKind, TrialSite};
 use self::summary::Summary;
 use self::workload::Workload;
 
@@ -48,15 +48,15 @@ pub trait Subject {
     fn name(&self) -> String;
 
     /// Starts afresh at `site`, is measured once, usually by [`load::drive`], and stops.
-    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial>;
+    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial>;
 }
 
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct RunConfig {
     pub workload: Workload,
     pub place: Place,
     pub transport: Transport,
-    pub generator: Sockets,
+    pub generator: SocketKind,
     /// A thread is pinned to each.
     pub generator_cores: Vec<usize>,
     /// For a server that the trial starts.
@@ -67,29 +67,29 @@ pub struct Plan {
     /// With it, each subject runs at the highest rate at which its 99th percentile is no more than this.
     pub latency_bound: Option<Duration>,
     /// The wait without progress after which a session has failed to open, or a message is lost.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Where a server's files go, such as its journal.
     pub scratch: PathBuf,
     /// Ends the run when set.
     pub interrupted: Arc<AtomicBool>,
 }
 
-impl Plan {
+impl RunConfig {
     /// On the bed, with the generator on the first core allowed and the server on the last.
-    pub fn new(workload: Workload) -> Result<Plan> {
+    pub fn new(workload: Workload) -> Result<RunConfig> {
         let cores = allowed_cores()?;
-        Ok(Plan {
+        Ok(RunConfig {
             workload,
             place: Place::Bed { offloads: false },
             transport: Transport::Tcp,
-            generator: Sockets::Xdp,
+            generator: SocketKind::Xdp,
             generator_cores: cores[..1].to_vec(),
             server_cores: cores[cores.len() - 1..].to_vec(),
             warm_up: Duration::from_millis(300),
             duration: Duration::from_secs(1),
             repeats: 5,
             latency_bound: None,
-            patience: Duration::from_secs(10),
+            timeout: Duration::from_secs(10),
             // Unlike /tmp, this is hardly ever in memory.
             scratch: std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from),
             interrupted: Arc::default(),
@@ -121,8 +121,8 @@ impl Plan {
         Ok(())
     }
 
-    fn at_rate(&self, rate: Option<f64>) -> Plan {
-        Plan { workload: Workload { rate, ..self.workload }, ..self.clone() }
+    fn at_rate(&self, rate: Option<f64>) -> RunConfig {
+        RunConfig { workload: Workload { rate, ..self.workload }, ..self.clone() }
     }
 }
 
@@ -133,11 +133,11 @@ pub fn allowed_cores() -> Result<Vec<usize>> {
 
 /// Measures the subjects in turn, again and again, so that a drift of the machine touches all alike.
 /// The calling thread must not be pinned, since the servers inherit its CPUs.
-pub fn run(plan: &Plan, subjects: &[Box<dyn Subject>]) -> Result<Vec<Summary>> {
+pub fn run(plan: &RunConfig, subjects: &[Box<dyn Subject>]) -> Result<Vec<Summary>> {
     run_each(plan, &subjects.iter().map(Box::as_ref).collect::<Vec<_>>())
 }
 
-fn run_each(plan: &Plan, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
+fn run_each(plan: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
     plan.check()?;
     ensure!(plan.repeats > 0 && !plan.duration.is_zero(), "there is nothing to measure in no time");
     matip_server::runtime::allow_many_files();
@@ -153,7 +153,7 @@ fn run_each(plan: &Plan, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
 }
 
 /// The same for subjects that each have a plan of their own.
-pub fn in_turns<'a>(runs: impl IntoIterator<Item = (&'a dyn Subject, Plan)>) -> Result<Vec<Summary>> {
+pub fn in_turns<'a>(runs: impl IntoIterator<Item = (&'a dyn Subject, RunConfig)>) -> Result<Vec<Summary>> {
     let mut runs: Vec<_> = runs.into_iter().map(|(subject, plan)| (subject, plan, Vec::new())).collect();
     let repeats = runs.iter().map(|(_, plan, _)| plan.repeats).max().unwrap_or(0);
     for repeat in 1..=repeats {
@@ -164,15 +164,15 @@ pub fn in_turns<'a>(runs: impl IntoIterator<Item = (&'a dyn Subject, Plan)>) -> 
     Ok(runs.into_iter().map(|(subject, plan, trials)| Summary::new(subject.name(), &plan, trials)).collect())
 }
 
-fn trial(subject: &dyn Subject, plan: &Plan, occasion: &str) -> Result<Trial> {
-    let trial = subject.trial(&Site::new(plan)?, plan).with_context(|| subject.name())?;
+fn trial(subject: &dyn Subject, plan: &RunConfig, occasion: &str) -> Result<Trial> {
+    let trial = subject.trial(&TrialSite::new(plan)?, plan).with_context(|| subject.name())?;
     let (rate, p99) = (thousands(trial.messages_per_second), thousands(trial.latency_microseconds.p99));
     info!("{}, {occasion}: {rate} a second, p99 {p99} µs", subject.name());
     Ok(trial)
 }
 
 /// A closed loop gives the first guess.
-fn highest_rate(subject: &dyn Subject, plan: &Plan, bound: Duration) -> Result<f64> {
+fn highest_rate(subject: &dyn Subject, plan: &RunConfig, bound: Duration) -> Result<f64> {
     let guess = trial(subject, &plan.at_rate(None), "closed loop")?.sent_per_second;
     search::highest(guess, |rate| {
         let trial = trial(subject, &plan.at_rate(Some(rate)), &format!("trying {}", thousands(rate)))?;

@@ -4,21 +4,21 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_config::Transport;
-use matip_net::kernel::Kernel;
-use matip_net::udp::Udp;
+use matip_net::kernel::KernelBackend;
+use matip_net::udp::UdpBackend;
 use matip_net::xdp::attachment;
-use matip_net::xdp::attachment::{Attachment, Queue};
+use matip_net::xdp::attachment::{Attachment, NicQueue};
 use matip_net::xdp::device::Device;
-use matip_net::xdp::lane::Lane;
-use matip_net::xdp::program::Rules;
+use matip_net::xdp::program::SteeringRules;
+use matip_net::xdp::udp_queue::UdpQueue;
 use matip_net::xdp::uplink::Uplink;
 use matip_net::{Backend, netlink};
 use matip_wire::matip;
 use tempfile::TempDir;
 
-use super::Plan;
+use super::RunConfig;
 use crate::bed;
 use crate::bed::{Bed, Side};
 
@@ -41,14 +41,14 @@ pub enum Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Sockets {
+pub enum SocketKind {
     /// AF_XDP and TCP in user space
     Xdp,
     /// Ordinary sockets
     Kernel,
 }
 
-pub struct Site {
+pub struct TrialSite {
     /// Where the server is to listen. On loopback the port is 0.
     pub server: SocketAddr,
     /// The generator's addresses.
@@ -59,8 +59,8 @@ pub struct Site {
     folder: Option<TempDir>,
 }
 
-impl Site {
-    pub fn new(plan: &Plan) -> Result<Site> {
+impl TrialSite {
+    pub fn new(plan: &RunConfig) -> Result<TrialSite> {
         let folder = || {
             let made = tempfile::Builder::new().prefix("matip-bench-").tempdir_in(&plan.scratch);
             made.map(Some).with_context(|| format!("cannot make a folder in {}", plan.scratch.display()))
@@ -69,8 +69,8 @@ impl Site {
         Ok(match &plan.place {
             &Place::Bed { offloads } => {
                 let queues = plan.generator_cores.len().max(plan.server_cores.len()) as u32;
-                let bed = Bed::new(bed::Options { queues, offloads, ..Default::default() })?;
-                Site {
+                let bed = Bed::new(bed::BedOptions { queues, offloads, ..Default::default() })?;
+                TrialSite {
                     server: (bed.switch.ipv4[0], matip::PORT).into(),
                     sources: bed.peers.ipv4.iter().map(|&address| address.into()).collect(),
                     interface: Some(bed.peers.interface.clone()),
@@ -81,7 +81,7 @@ impl Site {
             }
             Place::Loopback => {
                 let host = IpAddr::from(Ipv4Addr::LOCALHOST);
-                Site {
+                TrialSite {
                     server: (host, 0).into(),
                     sources: vec![host],
                     transport,
@@ -96,7 +96,7 @@ impl Site {
                 } else {
                     sources.clone()
                 };
-                Site {
+                TrialSite {
                     server: *target,
                     sources,
                     transport,
@@ -136,22 +136,26 @@ impl Site {
     }
 
     /// Steers the replies from `target` to the generator.
-    pub(super) fn rules(&self, target: SocketAddr) -> Rules {
+    pub(super) fn rules(&self, target: SocketAddr) -> SteeringRules {
         let dialled = self.sources.iter().map(|&source| (source, target)).collect();
         match self.transport {
-            Transport::Tcp => Rules { dialled, ..Rules::default() },
-            Transport::Udp => Rules { udp_dialled: dialled, ..Rules::default() },
+            Transport::Tcp => SteeringRules { dialled, ..SteeringRules::default() },
+            Transport::Udp => SteeringRules { udp_dialled: dialled, ..SteeringRules::default() },
         }
     }
 
     /// One for each thread, and the interface if they have taken it over.
-    pub(super) fn backends(&self, plan: &Plan, target: SocketAddr) -> Result<(Option<Attachment>, Backends)> {
+    pub(super) fn backends(
+        &self,
+        plan: &RunConfig,
+        target: SocketAddr,
+    ) -> Result<(Option<Attachment>, Backends)> {
         let threads = plan.generator_cores.len();
-        if plan.generator == Sockets::Kernel {
+        if plan.generator == SocketKind::Kernel {
             let kernel = |_| {
                 Ok(match self.transport {
-                    Transport::Tcp => Box::new(Kernel::new(Vec::new())?) as Box<dyn Backend>,
-                    Transport::Udp => Box::new(Udp::new(Vec::new(), None)?),
+                    Transport::Tcp => Box::new(KernelBackend::new(Vec::new())?) as Box<dyn Backend>,
+                    Transport::Udp => Box::new(UdpBackend::new(Vec::new(), None)?),
                 })
             };
             return Ok((None, (0..threads).map(kernel).collect::<Result<_>>()?));
@@ -160,13 +164,14 @@ impl Site {
         let mut attachment =
             self.at_generator(|| Attachment::new(uplink, self.rules(target), xdp_options(plan)))?;
         let crews =
-            share_queues(&attachment.uplink, threads)?.into_iter().map(|queues| Ok((Bell::new()?, queues)));
+            share_queues(&attachment.uplink, threads)?.into_iter().map(|queues| Ok((Waker::new()?, queues)));
         let crews = crews.collect::<Result<Vec<_>>>()?;
         let mut stacks = self.at_generator(|| attachment.stacks(&crews, Vec::new()))?;
         if self.transport == Transport::Udp {
-            let lanes = Lane::lay(&mut stacks, &crews);
-            let udp =
-                |(lane, stack)| Ok(Box::new(Udp::new(Vec::new(), Some(lane))?.driving(Box::new(stack))) as _);
+            let lanes = UdpQueue::attach(&mut stacks, &crews);
+            let udp = |(lane, stack)| {
+                Ok(Box::new(UdpBackend::new(Vec::new(), Some(lane))?.with_stack(Box::new(stack))) as _)
+            };
             return Ok((Some(attachment), lanes.into_iter().zip(stacks).map(udp).collect::<Result<_>>()?));
         }
         Ok((Some(attachment), stacks.into_iter().map(|stack| Box::new(stack) as Box<dyn Backend>).collect()))
@@ -176,22 +181,22 @@ impl Site {
 type Backends = Vec<Box<dyn Backend>>;
 
 /// Deals out all the queues, since a reply can arrive on any.
-pub(super) fn share_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<Queue>>> {
+pub(super) fn share_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<NicQueue>>> {
     for Device { name, queues, .. } in &uplink.devices {
         ensure!(
             threads <= *queues as usize,
             "each of {threads} threads needs a queue, and {name} has {queues}; try `ethtool -L {name} combined {threads}`"
         );
     }
-    attachment::deal(&uplink.devices, None, threads)
+    attachment::assign_queues(&uplink.devices, None, threads)
 }
 
 /// Rings and windows that hold all that can be in flight, and are otherwise small enough for the cache.
-pub(super) fn xdp_options(plan: &Plan) -> attachment::Options {
+pub(super) fn xdp_options(plan: &RunConfig) -> attachment::XdpOptions {
     let workload = &plan.workload;
     let copies = (workload.window * workload.fan_out) as usize;
     let window_bytes = if workload.rate.is_some() { 64 << 10 } else { 4 * copies * workload.message_bytes };
-    let mut options = attachment::Options {
+    let mut options = attachment::XdpOptions {
         batch: BATCH,
         window_bytes: window_bytes.next_power_of_two().clamp(8 << 10, 256 << 10),
         ..Default::default()
@@ -204,7 +209,7 @@ pub(super) fn xdp_options(plan: &Plan) -> attachment::Options {
 pub(super) fn ring_size(workload: &super::Workload) -> u32 {
     let copies = workload.window * workload.fan_out;
     let frames = workload.sessions.saturating_mul((copies * workload.message_bytes as u32).div_ceil(700));
-    let usual = attachment::Options::default().rings.ring_size;
+    let usual = attachment::XdpOptions::default().rings.ring_size;
     frames.min(matip_common::limits::MAX_RING_SIZE).next_power_of_two().max(usual)
 }
 

@@ -4,7 +4,7 @@ use matip_common::units::thousands;
 use matip_config::Transport;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::RunConfig;
 use super::figures::{End, Percentiles, Trial};
 use super::workload::Workload;
 
@@ -47,7 +47,7 @@ pub fn kept_up(trial: &Trial, workload: &Workload) -> bool {
 
 impl Summary {
     /// There must be at least one repeat.
-    pub fn new(subject: String, plan: &Plan, repeats: Vec<Trial>) -> Summary {
+    pub fn new(subject: String, plan: &RunConfig, repeats: Vec<Trial>) -> Summary {
         let latencies = || repeats.iter().map(|trial| trial.latency_microseconds);
         let middle = |percentile: fn(Percentiles) -> f64| median(latencies().map(percentile), |value| *value);
         let latency_microseconds = Percentiles {
@@ -79,7 +79,7 @@ impl Summary {
     }
 }
 
-fn warnings(plan: &Plan, median: &Trial, repeats: &[Trial]) -> Vec<String> {
+fn warnings(plan: &RunConfig, median: &Trial, repeats: &[Trial]) -> Vec<String> {
     let mut warnings = Vec::new();
     if median.generator_idle_share < LEAST_IDLE_SHARE {
         warnings.push(format!(

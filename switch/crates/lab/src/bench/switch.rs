@@ -12,23 +12,23 @@ use matip_config::Transport;
 use super::figures::{End, Trial};
 use super::load::Server;
 use super::protocol::{Matip, Protocol};
-use super::site::{Site, Sockets};
+use super::site::{SocketKind, TrialSite};
 use super::workload::Workload;
-use super::{Plan, Subject, figures, load, messages, protocol};
-use crate::process::Switch;
+use super::{RunConfig, Subject, figures, load, messages, protocol};
+use crate::process::SwitchProcess;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    pub backend: Sockets,
+pub struct SwitchSettings {
+    pub backend: SocketKind,
     pub batap: bool,
     /// Whether messages go through the journal.
     pub sync: bool,
 }
 
-impl Settings {
+impl SwitchSettings {
     /// Such as "xdp" or "kernel-sync".
     pub fn name(&self) -> String {
-        let backend = if self.backend == Sockets::Xdp { "xdp" } else { "kernel" };
+        let backend = if self.backend == SocketKind::Xdp { "xdp" } else { "kernel" };
         format!("{backend}{}", if self.sync { "-sync" } else { "" })
     }
 
@@ -36,14 +36,14 @@ impl Settings {
     pub fn configuration(
         &self,
         workload: &Workload,
-        site: &Site,
+        site: &TrialSite,
         interface: Option<&str>,
         cores: Option<&[usize]>,
     ) -> String {
         self.preamble(workload, site, interface, cores) + &self.links(workload, site)
     }
 
-    pub fn links(&self, workload: &Workload, site: &Site) -> String {
+    pub fn links(&self, workload: &Workload, site: &TrialSite) -> String {
         let terms = match self.batap {
             true => format!(
                 "batap = true\nwindow = {}",
@@ -58,7 +58,7 @@ impl Settings {
     fn preamble(
         &self,
         workload: &Workload,
-        site: &Site,
+        site: &TrialSite,
         interface: Option<&str>,
         cores: Option<&[usize]>,
     ) -> String {
@@ -70,11 +70,11 @@ impl Settings {
         if site.transport == Transport::Udp {
             text += "transport = \"udp\"\n";
         }
-        match interface.filter(|_| self.backend == Sockets::Xdp) {
+        match interface.filter(|_| self.backend == SocketKind::Xdp) {
             Some(name) => text += &format!("backend = \"xdp\"\ninterface = {}\n", toml::Value::from(name)),
             None => text += "backend = \"kernel\"\n",
         }
-        if let Some(name) = interface.filter(|_| self.backend == Sockets::Xdp) {
+        if let Some(name) = interface.filter(|_| self.backend == SocketKind::Xdp) {
             // A ring must hold all the frames that can be in flight.
             let (name, slots) = (toml::Value::from(name), super::site::ring_size(workload));
             let _ = write!(text, "\n[[interface]]\nname = {name}\nring_size = {slots}\n");
@@ -84,7 +84,7 @@ impl Settings {
 }
 
 /// A link with each of these `terms`, and routes that lead to them in turn.
-pub(super) fn links(site: &Site, terms: &[String], routes: u32) -> String {
+pub(super) fn links(site: &TrialSite, terms: &[String], routes: u32) -> String {
     let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
     let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
     let mut text = String::new();
@@ -104,11 +104,11 @@ pub(super) fn links(site: &Site, terms: &[String], routes: u32) -> String {
 pub struct Own {
     /// The `matip` binary.
     pub program: PathBuf,
-    pub settings: Settings,
+    pub settings: SwitchSettings,
 }
 
 impl Own {
-    pub fn configuration(&self, site: &Site, plan: &Plan, links: &str) -> Result<String> {
+    pub fn configuration(&self, site: &TrialSite, plan: &RunConfig, links: &str) -> Result<String> {
         let interface = site.server_side().map(|side| side.interface.as_str());
         let mut configuration =
             self.settings.preamble(&plan.workload, site, interface, Some(&plan.server_cores)) + links;
@@ -122,8 +122,8 @@ impl Own {
         Ok(configuration)
     }
 
-    pub(super) fn start(&self, site: &Site, plan: &Plan, links: &str) -> Result<Switch> {
-        Switch::start(
+    pub(super) fn start(&self, site: &TrialSite, plan: &RunConfig, links: &str) -> Result<SwitchProcess> {
+        SwitchProcess::start(
             &self.program,
             &self.configuration(site, plan, links)?,
             site.folder()?,
@@ -132,7 +132,7 @@ impl Own {
     }
 
     /// A trial of a switch that is running.
-    pub fn load(&self, switch: Switch, site: &Site, plan: &Plan) -> Result<Trial> {
+    pub fn load(&self, switch: SwitchProcess, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
         let mut server = Running {
             address: switch.ready.listeners[0].address,
             window: self.settings.batap.then_some(plan.workload.window),
@@ -147,7 +147,7 @@ impl Subject for Own {
         self.settings.name()
     }
 
-    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
         self.load(self.start(site, plan, &self.settings.links(&plan.workload, site))?, site, plan)
     }
 }
@@ -162,7 +162,7 @@ impl Subject for Remote {
         "target".to_owned()
     }
 
-    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
         let window = self.batap.then_some(plan.workload.window);
         load::drive(site, plan, &mut Running { address: site.server, window, own: None })
     }
@@ -173,7 +173,7 @@ struct Running {
     /// With BATAP.
     window: Option<u32>,
     /// The process and its interface's driver.
-    own: Option<(Switch, Option<String>)>,
+    own: Option<(SwitchProcess, Option<String>)>,
 }
 
 impl Server for Running {

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use self::script::{ACTS, Act, LINKS, LONDON, Message};
 use self::stage::{PATIENCE, Stage};
-use super::bed::{Bed, Options};
+use super::bed::{Bed, BedOptions};
 use super::process::Report;
 
 /// What a demo saw. There is one only if every check held.
@@ -88,7 +88,7 @@ pub struct CopySeen {
 /// Runs `program` as the switch: on AF_XDP if this process and the kernel can, and else on kernel sockets.
 pub fn run(program: &Path) -> Result<Outcome> {
     let unavailable = Bed::unavailable()?;
-    let bed = unavailable.is_none().then(|| Bed::new(Options::default())).transpose()?;
+    let bed = unavailable.is_none().then(|| Bed::new(BedOptions::default())).transpose()?;
     let mut stage = Stage::new(program, bed)?;
     let acts = match play(&stage) {
         Ok(acts) => acts,

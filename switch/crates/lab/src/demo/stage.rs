@@ -14,14 +14,14 @@ use tempfile::TempDir;
 
 use super::script::{GROUP, GROUP_MEMBERS, LINKS};
 use crate::bed::Bed;
-use crate::process::Switch;
+use crate::process::SwitchProcess;
 
 /// How long any one step may take.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The fields are dropped in this order.
 pub struct Stage {
-    pub switch: Switch,
+    pub switch: SwitchProcess,
     bed: Option<Bed>,
     _folder: TempDir,
 }
@@ -31,7 +31,7 @@ impl Stage {
         let folder =
             TempDir::with_prefix("matip-demo-").context("cannot make a scratch folder; set TMPDIR")?;
         let side = bed.as_ref().map(|bed| &bed.switch);
-        let switch = Switch::start(program, &configuration(bed.as_ref())?, folder.path(), side)?;
+        let switch = SwitchProcess::start(program, &configuration(bed.as_ref())?, folder.path(), side)?;
         Ok(Self { switch, bed, _folder: folder })
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::bench::Plan;
-use crate::bench::switch::{Own, Settings};
+use crate::bench::RunConfig;
+use crate::bench::switch::{Own, SwitchSettings};
 use crate::bench::workload::Workload;
 
 pub const USUAL_DURATION: Duration = Duration::from_millis(500);
@@ -24,10 +24,10 @@ const RUNS: [(Workload, bool); 7] = [
 ];
 
 /// For [`crate::bench::in_turns`]. `plan` gives all but the traffic, and `switch` the program and the backend.
-pub fn runs(plan: &Plan, switch: &Own) -> Vec<(Own, Plan)> {
+pub fn runs(plan: &RunConfig, switch: &Own) -> Vec<(Own, RunConfig)> {
     let own = |sync| Own {
         program: switch.program.clone(),
-        settings: Settings { batap: true, sync, ..switch.settings },
+        settings: SwitchSettings { batap: true, sync, ..switch.settings },
     };
-    RUNS.map(|(workload, sync)| (own(sync), Plan { workload, ..plan.clone() })).into()
+    RUNS.map(|(workload, sync)| (own(sync), RunConfig { workload, ..plan.clone() })).into()
 }

@@ -46,11 +46,12 @@ pub fn work(bytes: f64, copy_bytes: f64, fan_out: f64, batch: f64) -> [f64; 4] {
 
 /// What the journal holds for each copy of a message: its share, its addressee and its outcome.
 pub fn copy_record_bytes() -> usize {
-    record::SHARE_LEN + record::ADDRESSEE_LEN + record::outcomes_length(1) - record::outcomes_length(0)
+    record::DELIVERY_HEADER_LEN + record::ADDRESSEE_LEN + record::outcomes_length(1)
+        - record::outcomes_length(0)
 }
 
 pub fn record_bytes(bytes: f64, fan_out: f64) -> f64 {
-    record::MESSAGE_LEN as f64 + bytes + fan_out * copy_record_bytes() as f64
+    record::MESSAGE_HEADER_LEN as f64 + bytes + fan_out * copy_record_bytes() as f64
 }
 
 fn total<const N: usize>(costs: [f64; N], counts: [f64; N]) -> f64 {

@@ -2,7 +2,7 @@
 
 use matip_config::defaults;
 use matip_journal::sizes::{
-    BATCH_HEADER_BYTES, BLOCK_BYTES, CHECKPOINT_BYTES_PER_DELIVERY, INDEX_BYTES_PER_SHARE, SPARE_ONE_IN,
+    BATCH_HEADER_BYTES, BLOCK_BYTES, CHECKPOINT_BYTES_PER_DELIVERY, INDEX_BYTES_PER_DELIVERY, SPARE_ONE_IN,
     SPARE_SEGMENTS,
 };
 use matip_net::xdp::attachment;
@@ -43,7 +43,7 @@ pub fn commit_bytes() -> usize {
 
 /// Each connection's receive window on the xdp backend, unless `tcp_window` is set. It sends from as large a buffer.
 pub fn tcp_window_bytes() -> f64 {
-    attachment::Options::default().window_bytes as f64
+    attachment::XdpOptions::default().window_bytes as f64
 }
 
 /// The host under all the traffic.
@@ -151,7 +151,7 @@ impl Host<'_> {
             memory_bytes: workers as f64 * costs.process_bytes.value
                 + sessions * 2.0 * tcp_window_bytes()
                 + defaults::MEMORY_LIMIT as f64
-                + backlog * INDEX_BYTES_PER_SHARE as f64,
+                + backlog * INDEX_BYTES_PER_DELIVERY as f64,
             received_bits_per_second: peak * self.bits()[0],
             sent_bits_per_second: peak * self.bits()[1],
             // A segment may be filled with zeros first, and each commit writes the last partial block again.

@@ -1,7 +1,7 @@
 //! The sessions that one link needs, and what becomes of its backlog with them. The rules are those of
 //! `engine::seats`.
 
-use matip_common::limits::{LENT_BYTES_BATAP, MAX_BENCH_WINDOW};
+use matip_common::limits::{IN_FLIGHT_BYTES_BATAP, MAX_BENCH_WINDOW};
 use matip_wire::Priority;
 
 use super::answer::{Drain, LinkSizing, Outage, Rush, Waiting};
@@ -46,7 +46,7 @@ impl<'a> Demand<'a> {
 
     /// The messages that a session may have unacknowledged.
     pub fn in_flight(&self) -> f64 {
-        f64::from(self.link.window).min((LENT_BYTES_BATAP as f64 / self.link.mean_bytes).ceil())
+        f64::from(self.link.window).min((IN_FLIGHT_BYTES_BATAP as f64 / self.link.mean_bytes).ceil())
     }
 
     /// How long a message holds its place in the window towards the peer.
@@ -242,7 +242,7 @@ impl Served<'_> {
         let wanted = demand.with_headroom().sessions.max(demand.draining().sessions);
         let window = round_up(f64::from(link.window) * wanted / demand.in_use(self.sessions)).max(1);
         let fits = window <= MAX_BENCH_WINDOW.into()
-            && (window - 1) as f64 * link.mean_bytes < LENT_BYTES_BATAP as f64;
+            && (window - 1) as f64 * link.mean_bytes < IN_FLIGHT_BYTES_BATAP as f64;
         LinkSizing {
             link: link.name.clone(),
             count: link.count,

@@ -2,8 +2,8 @@
 
 use matip_common::units::{bits_per_second, bytes, bytes_per_second, number, per_second, percent, time};
 use matip_config::defaults;
-use matip_journal::sizes::{BLOCK_BYTES, INDEX_BYTES_PER_SHARE};
-use matip_record::MESSAGE_LEN;
+use matip_journal::sizes::{BLOCK_BYTES, INDEX_BYTES_PER_DELIVERY};
+use matip_record::MESSAGE_HEADER_LEN;
 use serde::{Deserialize, Serialize};
 
 use super::answer::{LinkSizing, Sizing};
@@ -63,7 +63,7 @@ pub fn costs(costs: &Costs) -> Vec<Input> {
 
 pub(super) fn inputs(question: &Question) -> Vec<Input> {
     let constants = [
-        Input::new("Index of a queued message", bytes(INDEX_BYTES_PER_SHARE as f64), Source::Switch),
+        Input::new("Index of a queued message", bytes(INDEX_BYTES_PER_DELIVERY as f64), Source::Switch),
         Input::new(
             "Heads of the queues (memory_limit)",
             bytes(defaults::MEMORY_LIMIT as f64),
@@ -237,7 +237,7 @@ fn sizes(year: &Year<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<For
         formula!(
             "Records of a message",
             "header + size + fan-out × (share + addressee + outcome)",
-            "{MESSAGE_LEN} + {} + {} × {} = {records} B",
+            "{MESSAGE_HEADER_LEN} + {} + {} × {} = {records} B",
             number(traffic.mean_bytes),
             number(traffic.fan_out),
             copy_record_bytes()
@@ -265,7 +265,7 @@ fn sizes(year: &Year<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<For
         formula!(
             "Memory",
             "workers × process + sessions × TCP buffers + heads of the queues + peak backlog × index",
-            "{} × {} + {} × {} + {} + {} × {INDEX_BYTES_PER_SHARE} B = {}",
+            "{} × {} + {} × {} + {} + {} × {INDEX_BYTES_PER_DELIVERY} B = {}",
             number(sized.workers as f64),
             bytes(question.costs.process_bytes.value),
             number(host::all_sessions(links)),

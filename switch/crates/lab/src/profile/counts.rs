@@ -12,7 +12,7 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use matip_common::limits::MAX_PROFILE_LINKS;
 use matip_config::table_file;
-use matip_config::table_file::{SEPARATORS, TITLE_ROWS, cell, excerpt, is_remark, rows};
+use matip_config::table_file::{SEPARATORS, TITLE_ROWS, cell, excerpt, is_comment, rows};
 use matip_config::values::Name;
 use tracing::warn;
 
@@ -61,7 +61,7 @@ pub fn read(path: &Path) -> Result<Counts> {
     }
     let mut counts = Counts::default();
     // A spreadsheet's `####` or `#VALUE!` for a minute must not make a remark of a row with counts.
-    let is_remark = |row: &StringRecord| is_remark(row) && count(cell(row, columns[2])).is_err();
+    let is_remark = |row: &StringRecord| is_comment(row) && count(cell(row, columns[2])).is_err();
     for (line, row) in rows(&text, separator).filter(|(line, row)| *line > first_line && !is_remark(row)) {
         if (header.len()..row.len()).any(|column| !cell(&row, column).is_empty()) {
             return Err(at(

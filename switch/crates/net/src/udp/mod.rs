@@ -20,11 +20,11 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use slab::Slab;
 
-pub use self::socket::Socket;
-use super::xdp::frame::{FlowKey, LinkHeader};
-use super::xdp::lane::{Arrival, Lane};
+pub use self::socket::DatagramSocket;
+use super::xdp::frame::{EthernetHeader, FlowKey};
 use super::xdp::program::DIAL_PORTS;
-use super::{Backend, Read, Signal, StreamId};
+use super::xdp::udp_queue::{Arrival, UdpQueue};
+use super::{Backend, ReadStatus, Signal, StreamId};
 
 /// Datagrams taken from one socket in one turn.
 const BATCH: usize = 256;
@@ -35,7 +35,7 @@ const WAY_BACK: Duration = Duration::from_secs(5);
 /// Ports tried for a dial through the rings.
 const PORT_TRIES: usize = 1024;
 
-pub struct Udp {
+pub struct UdpBackend {
     poll: Poll,
     events: Events,
     /// The listeners come first, and stay. Each dial has one of its own.
@@ -43,7 +43,7 @@ pub struct Udp {
     listeners: usize,
     /// The sockets that may have more to read.
     unread: Vec<usize>,
-    lane: Option<Lane>,
+    lane: Option<UdpQueue>,
     /// The stack behind the lane, where nobody else gives it its turns.
     stack: Option<Box<dyn Backend>>,
     pairs: Slab<Pair>,
@@ -58,7 +58,7 @@ pub struct Udp {
 }
 
 struct Outlet {
-    socket: Socket,
+    socket: DatagramSocket,
     /// The pair that it was dialled for.
     dialled: Option<usize>,
 }
@@ -69,7 +69,7 @@ struct Pair {
     peer: SocketAddr,
     socket: usize,
     /// The way back through the rings, and until when it holds.
-    link: Option<(LinkHeader, Time)>,
+    link: Option<(EthernetHeader, Time)>,
     inbox: Vec<u8>,
     /// Packets that wait for the socket.
     outbox: Vec<u8>,
@@ -88,9 +88,9 @@ struct Tally {
     dropped: u64,
 }
 
-impl Udp {
-    pub fn new(listeners: Vec<Socket>, lane: Option<Lane>) -> io::Result<Udp> {
-        let mut udp = Udp {
+impl UdpBackend {
+    pub fn new(listeners: Vec<DatagramSocket>, lane: Option<UdpQueue>) -> io::Result<UdpBackend> {
+        let mut udp = UdpBackend {
             poll: Poll::new()?,
             events: Events::with_capacity(256),
             sockets: Slab::new(),
@@ -111,11 +111,11 @@ impl Udp {
     }
 
     /// Makes one backend of this and the stack behind its lane, for an interface that carries no TCP.
-    pub fn driving(self, stack: Box<dyn Backend>) -> Udp {
-        Udp { stack: Some(stack), ..self }
+    pub fn with_stack(self, stack: Box<dyn Backend>) -> UdpBackend {
+        UdpBackend { stack: Some(stack), ..self }
     }
 
-    fn adopt(&mut self, socket: Socket, dialled: Option<usize>) -> io::Result<usize> {
+    fn adopt(&mut self, socket: DatagramSocket, dialled: Option<usize>) -> io::Result<usize> {
         let token = Token(self.sockets.vacant_key());
         self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE)?;
         Ok(self.sockets.insert(Outlet { socket, dialled }))
@@ -150,7 +150,7 @@ impl Udp {
         true
     }
 
-    fn take(&mut self, key: FlowKey, peer: SocketAddr, link: Option<LinkHeader>, datagram: &[u8]) {
+    fn take(&mut self, key: FlowKey, peer: SocketAddr, link: Option<EthernetHeader>, datagram: &[u8]) {
         self.tally.received += 1;
         if !is_whole(datagram) {
             return self.tally.malformed += 1;
@@ -233,13 +233,13 @@ impl Udp {
     }
 
     /// Each dial has a fresh port, so nothing meant for an earlier one can reach it.
-    fn dial_socket(&self, local: IpAddr, peer: SocketAddr) -> io::Result<Socket> {
-        let Some(lane) = &self.lane else { return Socket::dial((local, 0).into(), peer) };
+    fn dial_socket(&self, local: IpAddr, peer: SocketAddr) -> io::Result<DatagramSocket> {
+        let Some(lane) = &self.lane else { return DatagramSocket::dial((local, 0).into(), peer) };
         for _ in 0..PORT_TRIES {
             let port = DIAL_PORTS.start()
                 + (getrandom::u32().map_err(io::Error::other)? % DIAL_PORTS.len() as u32) as u16;
             if lane.claims(&FlowKey::new((local, port).into(), peer)) {
-                match Socket::dial((local, port).into(), peer) {
+                match DatagramSocket::dial((local, port).into(), peer) {
                     Err(error) if error.kind() == ErrorKind::AddrInUse => {}
                     outcome => return outcome,
                 }
@@ -249,7 +249,7 @@ impl Udp {
     }
 }
 
-impl Backend for Udp {
+impl Backend for UdpBackend {
     fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool {
         self.now = now;
         let received = self.tally.received;
@@ -286,12 +286,12 @@ impl Backend for Udp {
         Ok(stream)
     }
 
-    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> Read {
+    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
         let pair = &mut self.pairs[stream.0];
         sink(&pair.inbox);
         pair.inbox.clear();
         pair.inbox.shrink_to(limits::UDP_HELD_BYTES);
-        pair.broken.map_or(Read::Drained, Read::Broken)
+        pair.broken.map_or(ReadStatus::Drained, ReadStatus::Broken)
     }
 
     /// Takes all of `bytes`, which must be whole packets, or nothing. Whatever follows a datagram for the socket
@@ -352,7 +352,7 @@ impl Backend for Udp {
         if has_mail || !self.signals.is_empty() || !self.unread.is_empty() {
             return self.now;
         }
-        let waits = !self.busy.is_empty() || self.lane.as_ref().is_some_and(Lane::has_departures);
+        let waits = !self.busy.is_empty() || self.lane.as_ref().is_some_and(UdpQueue::has_departures);
         let retry = if waits { self.now + SOCKET_RETRY } else { Time::NEVER };
         self.stack.as_ref().map_or(retry, |stack| stack.due().min(retry))
     }
@@ -365,8 +365,8 @@ impl Backend for Udp {
             .collect()
     }
 
-    fn tally(&self) -> BTreeMap<&'static str, u64> {
-        let mut counts = self.stack.as_ref().map(|stack| stack.tally()).unwrap_or_default();
+    fn counters(&self) -> BTreeMap<&'static str, u64> {
+        let mut counts = self.stack.as_ref().map(|stack| stack.counters()).unwrap_or_default();
         counts.extend([
             ("datagrams_received", self.tally.received),
             ("datagrams_sent", self.tally.sent),

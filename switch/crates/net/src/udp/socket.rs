@@ -21,28 +21,28 @@ const DESTINATION_V4: usize = CONTROL_DATA + std::mem::offset_of!(in_pktinfo, ip
 #[repr(C, align(8))]
 struct Control([u8; 40]);
 
-pub struct Socket {
+pub struct DatagramSocket {
     socket: socket2::Socket,
     pub address: SocketAddr,
 }
 
-impl Socket {
+impl DatagramSocket {
     /// One socket for each worker, among which the kernel spreads the pairs. An address that `floats` need not be
     /// this host's at present.
-    pub fn listen(address: SocketAddr, floats: bool, workers: usize) -> io::Result<Vec<Socket>> {
+    pub fn listen(address: SocketAddr, floats: bool, workers: usize) -> io::Result<Vec<DatagramSocket>> {
         // Binding alone first keeps a second switch from quietly joining the first one's port.
-        let address = Socket::bind(address, floats, false)?.address;
-        (0..workers).map(|_| Socket::bind(address, floats, workers > 1)).collect()
+        let address = DatagramSocket::bind(address, floats, false)?.address;
+        (0..workers).map(|_| DatagramSocket::bind(address, floats, workers > 1)).collect()
     }
 
     /// A socket that hears `peer` alone, and learns of its ICMP errors.
-    pub fn dial(local: SocketAddr, peer: SocketAddr) -> io::Result<Socket> {
-        let Socket { socket, .. } = Socket::bind(local, false, false)?;
+    pub fn dial(local: SocketAddr, peer: SocketAddr) -> io::Result<DatagramSocket> {
+        let DatagramSocket { socket, .. } = DatagramSocket::bind(local, false, false)?;
         socket.connect(&peer.into())?;
-        Socket::bound(socket)
+        DatagramSocket::bound(socket)
     }
 
-    fn bind(address: SocketAddr, floats: bool, shared: bool) -> io::Result<Socket> {
+    fn bind(address: SocketAddr, floats: bool, shared: bool) -> io::Result<DatagramSocket> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
         socket.set_reuse_port(shared)?;
         if address.is_ipv6() {
@@ -58,12 +58,12 @@ impl Socket {
             crate::bind_freely(&socket, address)?;
         }
         socket.bind(&address.into())?;
-        Socket::bound(socket)
+        DatagramSocket::bound(socket)
     }
 
-    fn bound(socket: socket2::Socket) -> io::Result<Socket> {
+    fn bound(socket: socket2::Socket) -> io::Result<DatagramSocket> {
         let address = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
-        Ok(Socket { socket, address })
+        Ok(DatagramSocket { socket, address })
     }
 
     /// Returns the length of the next datagram, the address that it came to, and its source.
@@ -113,7 +113,7 @@ impl Socket {
     }
 }
 
-impl AsRawFd for Socket {
+impl AsRawFd for DatagramSocket {
     fn as_raw_fd(&self) -> RawFd {
         self.socket.as_raw_fd()
     }

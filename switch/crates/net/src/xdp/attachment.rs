@@ -4,20 +4,20 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_common::text::shell_word;
 use serde::Serialize;
 use tracing::{info, warn};
 
 use super::device::{Device, Offloads};
-use super::exchange::Exchange;
-use super::half_open::Prefixes;
-use super::next_hop::{Resolver, Source};
-use super::program::{Attached, Program, Rules};
+use super::half_open::AllowedPrefixes;
+use super::handoff::FlowHandoff;
+use super::next_hop::{LocalAddress, Resolver};
+use super::program::{AttachMode, Program, SteeringRules};
 use super::rings;
-use super::rings::{Layout, Rings};
-use super::stack::{Settings, Stack};
-use super::startup::{Refusal, Unavailable, is_taken};
+use super::rings::{BufferLayout, Rings};
+use super::stack::{Stack, StackSettings};
+use super::startup::{SetupError, Unavailable, is_taken};
 use super::uplink::Uplink;
 use crate::interfaces::Interfaces;
 
@@ -38,20 +38,25 @@ pub enum Mode {
 }
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct XdpOptions {
     pub mode: Mode,
-    pub rings: rings::Options,
+    pub rings: rings::RingOptions,
     pub batch: usize,
     pub window_bytes: usize,
 }
 
-impl Default for Options {
-    fn default() -> Options {
-        Options { mode: Mode::Auto, rings: rings::Options::default(), batch: 64, window_bytes: 32 << 10 }
+impl Default for XdpOptions {
+    fn default() -> XdpOptions {
+        XdpOptions {
+            mode: Mode::Auto,
+            rings: rings::RingOptions::default(),
+            batch: 64,
+            window_bytes: 32 << 10,
+        }
     }
 }
 
-impl Options {
+impl XdpOptions {
     /// Whether generic mode will not do.
     pub fn insists_on_native(&self) -> bool {
         self.mode == Mode::Native || self.rings.zero_copy == Some(true)
@@ -62,13 +67,13 @@ impl Options {
     }
 
     /// The zero-copy layout to try under a native program, if any. Fails if one is insisted on and known not to work.
-    pub fn zero_copy_layout(&self, device: &Device, base: &str) -> Result<Option<Layout>, Refusal> {
+    pub fn zero_copy_layout(&self, device: &Device, base: &str) -> Result<Option<BufferLayout>, SetupError> {
         let is_offered = device.features.is_none_or(|features| features.zero_copy);
         let (layout, driver) = (self.rings.zero_copy_on(device), &device.driver);
         match self.rings.zero_copy {
             Some(false) => Ok(None),
             None => Ok(layout.filter(|_| is_offered)),
-            Some(true) if !is_offered => Err(Refusal::new(
+            Some(true) if !is_offered => Err(SetupError::new(
                 "driver",
                 format!(
                     "driver {driver} has no zero-copy as it is set up; allow copy mode, or note that {NATIVE_NEEDS}"
@@ -76,7 +81,7 @@ impl Options {
             )),
             Some(true) if layout.is_some() => Ok(layout),
             Some(true) if device.mtu > USUAL_MTU => Err(mtu_refusal(device, base, "zero-copy")),
-            Some(true) => Err(Refusal::new(
+            Some(true) => Err(SetupError::new(
                 "mtu",
                 format!("driver {driver} needs larger frames for zero-copy; remove `frame_size`"),
             )),
@@ -85,15 +90,15 @@ impl Options {
 }
 
 /// The driver has no such `mode` at the device's MTU, which is set on `base`: its bond, or itself.
-pub fn mtu_refusal(device: &Device, base: &str, mode: &str) -> Refusal {
+pub fn mtu_refusal(device: &Device, base: &str, mode: &str) -> SetupError {
     let Device { name, driver, mtu, .. } = device;
-    Refusal::new("mtu", format!("{name} has an MTU of {mtu}, at which driver {driver} has no {mode}"))
+    SetupError::new("mtu", format!("{name} has an MTU of {mtu}, at which driver {driver} has no {mode}"))
         .cured_by([format!("ip link set dev {} mtu {USUAL_MTU}", shell_word(base))])
 }
 
 /// The controls in force, under their names in the configuration, and what follows from them.
 #[derive(Clone, Debug, Serialize)]
-pub struct Controls {
+pub struct AppliedSettings {
     pub zero_copy: bool,
     pub need_wakeup: bool,
     pub busy_poll: bool,
@@ -109,7 +114,7 @@ pub struct Controls {
 
 /// A receive queue of one of an uplink's devices.
 #[derive(Clone, Copy, Debug)]
-pub struct Queue {
+pub struct NicQueue {
     pub device: usize,
     pub number: u32,
 }
@@ -120,20 +125,20 @@ pub struct Attachment {
     pub uplink: Uplink,
     pub program: Program,
     /// By device.
-    pub attached: Vec<Attached>,
+    pub attached: Vec<AttachMode>,
     /// By device: the zero-copy layout, until the driver has refused it.
-    zero_copy: Vec<Option<Layout>>,
+    zero_copy: Vec<Option<BufferLayout>>,
     /// Of each socket so far.
-    layouts: Vec<Layout>,
+    layouts: Vec<BufferLayout>,
     has_multi_buffer: bool,
-    options: Options,
-    rules: Rules,
+    options: XdpOptions,
+    rules: SteeringRules,
 }
 
 impl Attachment {
     /// A driver turns zero-copy on only for a queue that has a program, so this comes before any socket. Until a
     /// queue has its socket the program drops our segments there, and the peer repeats them.
-    pub fn new(mut uplink: Uplink, rules: Rules, options: Options) -> Result<Attachment> {
+    pub fn new(mut uplink: Uplink, rules: SteeringRules, options: XdpOptions) -> Result<Attachment> {
         let mut program = Program::load(&rules)?;
         let has_multi_buffer = rings::has_multi_buffer()?;
         check_devices(&uplink, has_multi_buffer)?;
@@ -146,7 +151,7 @@ impl Attachment {
         for (device, zero_copy) in uplink.devices.iter().zip(&mut zero_copy) {
             let how =
                 attach(&mut program, device, &uplink, &options, has_multi_buffer && device.mtu > USUAL_MTU)?;
-            zero_copy.take_if(|_| how == Attached::Generic);
+            zero_copy.take_if(|_| how == AttachMode::Generic);
             attached.push(how);
         }
         // virtio_net adds queues for a program, and receives on those too.
@@ -166,7 +171,7 @@ impl Attachment {
     }
 
     /// Gives a queue its socket.
-    pub fn bind(&mut self, queue: Queue) -> Result<Rings> {
+    pub fn bind(&mut self, queue: NicQueue) -> Result<Rings> {
         let (device, options) = (&self.uplink.devices[queue.device], &self.options.rings);
         let bind = |layout| Rings::bind(device, queue.number, options, layout);
         let copying = || bind(options.copying(device.mtu, self.has_multi_buffer));
@@ -192,12 +197,12 @@ impl Attachment {
     /// `crews` gives each stack's bell and its queues, of which it needs at least one on every device.
     pub fn stacks(
         &mut self,
-        crews: &[(Arc<Bell>, Vec<Queue>)],
-        sources: Vec<Source>,
+        crews: &[(Arc<Waker>, Vec<NicQueue>)],
+        sources: Vec<LocalAddress>,
     ) -> Result<Vec<Stack<Rings>>> {
         let bells: Vec<_> = crews.iter().map(|(bell, _)| bell.clone()).collect();
         let mut resolver = Resolver::new(self.uplink.clone(), sources);
-        let exchange = Exchange::new(&bells, move |key| resolver.resolve(key))
+        let exchange = FlowHandoff::new(&bells, move |key| resolver.resolve(key))
             .context("cannot start looking up next hops")?;
         exchange.set_active_devices(self.uplink.active(&Interfaces::read()?));
 
@@ -211,30 +216,30 @@ impl Attachment {
             self.zero_copy.fill(None);
             self.bind_all(crews)
         })?;
-        let settings = Settings {
+        let settings = StackSettings {
             mtu: self.controls().mtu as usize,
             listeners: self.rules.listeners.clone(),
-            allowed: Arc::new(Prefixes::new(&self.rules.allowed)),
+            allowed: Arc::new(AllowedPrefixes::new(&self.rules.allowed)),
             batch: self.options.batch,
             window_bytes: self.options.window_bytes,
             trust_unfinished_checksums: self.uplink.devices.iter().all(|device| device.quirks().is_virtual),
             devices: Vec::new(),
         };
-        let stack = |(number, (ports, (_, queues))): (usize, (_, &(_, Vec<Queue>)))| {
+        let stack = |(number, (ports, (_, queues))): (usize, (_, &(_, Vec<NicQueue>)))| {
             let devices = queues.iter().map(|queue| queue.device).collect();
-            Ok(Stack::new(ports, Settings { devices, ..settings.clone() }, exchange.clone(), number)?)
+            Ok(Stack::new(ports, StackSettings { devices, ..settings.clone() }, exchange.clone(), number)?)
         };
         ports.into_iter().zip(crews).enumerate().map(stack).collect()
     }
 
-    fn bind_all(&mut self, crews: &[(Arc<Bell>, Vec<Queue>)]) -> Result<Vec<Vec<Rings>>> {
+    fn bind_all(&mut self, crews: &[(Arc<Waker>, Vec<NicQueue>)]) -> Result<Vec<Vec<Rings>>> {
         crews.iter().map(|(_, queues)| queues.iter().map(|&queue| self.bind(queue)).collect()).collect()
     }
 
     /// Where the sockets differ, it gives the least that they have in common.
-    pub fn controls(&self) -> Controls {
-        let (Options { rings, batch, window_bytes, .. }, layouts) = (&self.options, self.layouts.iter());
-        Controls {
+    pub fn controls(&self) -> AppliedSettings {
+        let (XdpOptions { rings, batch, window_bytes, .. }, layouts) = (&self.options, self.layouts.iter());
+        AppliedSettings {
             zero_copy: layouts.clone().all(|layout| layout.zero_copy),
             need_wakeup: rings.need_wakeup,
             busy_poll: rings.busy_poll.is_some(),
@@ -251,8 +256,11 @@ impl Attachment {
 
     /// The mode in force, such as "native, zero-copy".
     pub fn mode(&self) -> String {
-        let how =
-            if self.attached.contains(&Attached::Generic) { Attached::Generic } else { Attached::Native };
+        let how = if self.attached.contains(&AttachMode::Generic) {
+            AttachMode::Generic
+        } else {
+            AttachMode::Native
+        };
         format!("{how}, {}", if self.controls().zero_copy { "zero-copy" } else { "copy" })
     }
 
@@ -264,7 +272,11 @@ impl Attachment {
 
 /// Deals the `chosen` queues of each device, or else all, to at most so many `workers` in turn. Each that gets any
 /// has one on every device, so that its connections outlive a failover.
-pub fn deal(devices: &[Device], chosen: Option<&[u32]>, workers: usize) -> Result<Vec<Vec<Queue>>> {
+pub fn assign_queues(
+    devices: &[Device],
+    chosen: Option<&[u32]>,
+    workers: usize,
+) -> Result<Vec<Vec<NicQueue>>> {
     let served = |device: &Device| chosen.map_or_else(|| (0..device.queues).collect(), <[u32]>::to_vec);
     let workers = devices.iter().map(|device| served(device).len()).fold(workers, usize::min);
     let mut hands = vec![Vec::new(); workers];
@@ -274,16 +286,16 @@ pub fn deal(devices: &[Device], chosen: Option<&[u32]>, workers: usize) -> Resul
                 number < *count,
                 "`queues` names queue {number}, and {name} has {count}, numbered from 0"
             );
-            hands[worker].push(Queue { device: place, number });
+            hands[worker].push(NicQueue { device: place, number });
         }
     }
     Ok(hands)
 }
 
-pub fn check_devices(uplink: &Uplink, has_multi_buffer: bool) -> Result<(), Refusal> {
+pub fn check_devices(uplink: &Uplink, has_multi_buffer: bool) -> Result<(), SetupError> {
     match uplink.devices.iter().find(|device| device.quirks().is_stacked && !has_multi_buffer) {
         None => Ok(()),
-        Some(Device { name, .. }) => Err(Refusal::new(
+        Some(Device { name, .. }) => Err(SetupError::new(
             "interface",
             format!(
                 "the NIC under {name} merges segments into frames that AF_XDP cannot take before Linux 6.6; \
@@ -297,16 +309,16 @@ fn attach(
     program: &mut Program,
     device: &Device,
     uplink: &Uplink,
-    options: &Options,
+    options: &XdpOptions,
     multi_buffer: bool,
-) -> Result<Attached> {
+) -> Result<AttachMode> {
     let mut attach = |how| program.attach(device, how, multi_buffer).map(|()| how);
     if options.tries_native(device) {
-        match attach(Attached::Native) {
+        match attach(AttachMode::Native) {
             Ok(how) => return Ok(how),
             Err(error) => {
                 let is_final = is_taken(&error) || error.kind() == io::ErrorKind::PermissionDenied;
-                let error = explain(&error, device, uplink, Attached::Native);
+                let error = explain(&error, device, uplink, AttachMode::Native);
                 if is_final || options.insists_on_native() {
                     bail!(error);
                 }
@@ -314,10 +326,10 @@ fn attach(
             }
         }
     }
-    attach(Attached::Generic).map_err(|error| explain(&error, device, uplink, Attached::Generic))
+    attach(AttachMode::Generic).map_err(|error| explain(&error, device, uplink, AttachMode::Generic))
 }
 
-fn explain(error: &io::Error, device: &Device, uplink: &Uplink, how: Attached) -> anyhow::Error {
+fn explain(error: &io::Error, device: &Device, uplink: &Uplink, how: AttachMode) -> anyhow::Error {
     let Device { name, driver, .. } = device;
     let has_native = device.features.map(|features| features.native);
     let cause = match error.raw_os_error() {
@@ -327,7 +339,7 @@ fn explain(error: &io::Error, device: &Device, uplink: &Uplink, how: Attached) -
         ),
         Some(libc::EPERM) => Unavailable::not_permitted("do so").into(),
         Some(libc::ENODEV) => anyhow!("the interface has gone"),
-        _ if how == Attached::Generic => anyhow!("this needs Linux 5.10 or later"),
+        _ if how == AttachMode::Generic => anyhow!("this needs Linux 5.10 or later"),
         _ if device.mtu > USUAL_MTU && has_native != Some(false) => {
             mtu_refusal(device, &uplink.base.name, "native XDP").into()
         }
@@ -338,9 +350,13 @@ fn explain(error: &io::Error, device: &Device, uplink: &Uplink, how: Attached) -
 
 /// The kernel refuses no request for a checksum. A zero-copy driver that does not know of them sends the frame
 /// unfinished, and in copy mode the kernel quietly does the work itself.
-pub fn check_checksum_offload(device: &Device, zero_copy: bool, offloads: Offloads) -> Result<(), Refusal> {
+pub fn check_checksum_offload(
+    device: &Device,
+    zero_copy: bool,
+    offloads: Offloads,
+) -> Result<(), SetupError> {
     let Device { name, driver, features, .. } = device;
-    let refuse = |cause: String| Refusal::new("checksum offload", cause);
+    let refuse = |cause: String| SetupError::new("checksum offload", cause);
     match zero_copy {
         true if features.is_some_and(|features| features.transmit_checksum) => Ok(()),
         true => Err(refuse(format!(

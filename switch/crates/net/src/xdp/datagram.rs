@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use super::checksum::Sum;
-use super::frame::{Fault, FlowKey, IPV4, IPV6, LinkHeader, split_link};
+use super::frame::{EthernetHeader, Fault, FlowKey, IPV4, IPV6, split_ethernet};
 
 const UDP: u8 = libc::IPPROTO_UDP as u8;
 const UDP_HEADER: usize = 8;
@@ -14,7 +14,7 @@ pub const HEADERS_V4: usize = 20 + UDP_HEADER;
 /// A view of one received datagram, with every length checked.
 pub struct Datagram<'a> {
     pub key: FlowKey,
-    pub link: &'a [u8],
+    pub ethernet: &'a [u8],
     /// Empty on IPv6, whose header has no checksum.
     header_v4: &'a [u8],
     addresses: &'a [u8],
@@ -23,7 +23,7 @@ pub struct Datagram<'a> {
 
 impl<'a> Datagram<'a> {
     pub fn parse(frame: &'a [u8]) -> Option<Datagram<'a>> {
-        let (link, ip) = split_link(frame)?;
+        let (link, ip) = split_ethernet(frame)?;
         let word = |bytes: &[u8], at: usize| Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
         let (header_v4, addresses, rest) = match (*link.last_chunk()?, *ip.first()?) {
             (IPV4, first @ 0x45..=0x4F) if *ip.get(9)? == UDP && word(ip, 6)? & 0x3FFF == 0 => {
@@ -40,7 +40,7 @@ impl<'a> Datagram<'a> {
         let (source, destination) = addresses.split_at(addresses.len() / 2);
         let peer = SocketAddr::new(address(source)?, word(udp, 0)?);
         let local = SocketAddr::new(address(destination)?, word(udp, 2)?);
-        Some(Datagram { key: FlowKey::new(local, peer), link, header_v4, addresses, udp })
+        Some(Datagram { key: FlowKey::new(local, peer), ethernet: link, header_v4, addresses, udp })
     }
 
     pub fn verify(&self) -> Result<(), Fault> {
@@ -80,7 +80,7 @@ fn pseudo_header(addresses: &[u8], length: usize) -> Sum {
 }
 
 /// Fills the empty `frame`. A router may fragment an IPv4 packet of ours, so each has an `identification`.
-pub fn write(frame: &mut Vec<u8>, link: &LinkHeader, key: &FlowKey, identification: u16, payload: &[u8]) {
+pub fn write(frame: &mut Vec<u8>, link: &EthernetHeader, key: &FlowKey, identification: u16, payload: &[u8]) {
     let (local, peer, length) = (key.local(), key.peer(), UDP_HEADER + payload.len());
     frame.extend_from_slice(link.as_bytes());
     let ip_at = frame.len();
@@ -123,7 +123,7 @@ mod tests {
             let mut frame = Vec::new();
             write(
                 &mut frame,
-                &LinkHeader::new([4; 6], [2; 6], &[], peer.ip()),
+                &EthernetHeader::new([4; 6], [2; 6], &[], peer.ip()),
                 &FlowKey::new(local, peer),
                 7,
                 b"seven b",

@@ -70,7 +70,7 @@ pub struct Offloads {
 
 /// The NUMA node that a device is attached to.
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct NumaNode {
     pub number: usize,
     pub cores: Vec<usize>,
 }
@@ -198,14 +198,17 @@ impl Device {
     }
 
     /// None if the device is virtual, or the firmware does not say.
-    pub fn node(&self) -> Option<Node> {
+    pub fn numa_node(&self) -> Option<NumaNode> {
         // A virtio device hangs one level below its PCI function.
         let number = self
             .attribute("device/numa_node")
             .or_else(|| self.attribute("device/../numa_node"))?
             .parse()
             .ok()?;
-        Some(Node { number, cores: read_cores(&format!("/sys/devices/system/node/node{number}/cpulist"))? })
+        Some(NumaNode {
+            number,
+            cores: read_cores(&format!("/sys/devices/system/node/node{number}/cpulist"))?,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use smoltcp::wire::{TcpPacket, TcpSeqNumber};
 
 use super::checksum::Sum;
-use crate::interfaces::Tag;
+use crate::interfaces::VlanTag;
 
 pub type Mac = [u8; 6];
 /// The two that a frame starts with.
@@ -56,31 +56,31 @@ impl Hash for FlowKey {
 
 /// The Ethernet header for a connection's frames, with up to two VLAN tags. The default is one not known yet.
 #[derive(Clone, Copy, Default)]
-pub struct LinkHeader {
+pub struct EthernetHeader {
     bytes: [u8; 22],
     length: u8,
 }
 
-impl LinkHeader {
-    pub fn new(next_hop: Mac, own: Mac, tags: &[Tag], peer: IpAddr) -> LinkHeader {
+impl EthernetHeader {
+    pub fn new(next_hop: Mac, own: Mac, tags: &[VlanTag], peer: IpAddr) -> EthernetHeader {
         let tags: Vec<_> =
             tags.iter().flat_map(|tag| [tag.ether_type, tag.id]).flat_map(u16::to_be_bytes).collect();
-        LinkHeader::back_along(
+        EthernetHeader::reversed(
             &[&own[..], &next_hop, &tags, if peer.is_ipv4() { &IPV4 } else { &IPV6 }].concat(),
         )
     }
 
     /// The way back to where `segment` came from.
-    pub fn answering(segment: &Segment<'_>) -> LinkHeader {
-        LinkHeader::back_along(segment.link)
+    pub fn reply_to(segment: &Segment<'_>) -> EthernetHeader {
+        EthernetHeader::reversed(segment.link)
     }
 
     /// The way back for a frame with this header.
-    pub fn back_along(link: &[u8]) -> LinkHeader {
+    pub fn reversed(link: &[u8]) -> EthernetHeader {
         let mut bytes = [0; 22];
         bytes[..link.len()].copy_from_slice(link);
         bytes[..12].rotate_left(6);
-        LinkHeader { bytes, length: link.len() as u8 }
+        EthernetHeader { bytes, length: link.len() as u8 }
     }
 
     #[inline]
@@ -94,8 +94,8 @@ impl LinkHeader {
     }
 
     /// Whether the two are for the same VLAN, whatever their priorities.
-    pub fn has_vlans_of(&self, other: &LinkHeader) -> bool {
-        let numbers = |link: &LinkHeader| {
+    pub fn has_vlans_of(&self, other: &EthernetHeader) -> bool {
+        let numbers = |link: &EthernetHeader| {
             [14, 18]
                 .map(|at| (at + 4 <= link.length.into()).then(|| [link.bytes[at] & 0x0F, link.bytes[at + 1]]))
         };
@@ -129,7 +129,7 @@ pub struct Segment<'a> {
 impl<'a> Segment<'a> {
     #[inline]
     pub fn parse(frame: &'a [u8]) -> Option<Segment<'a>> {
-        let (link, ip) = split_link(frame)?;
+        let (link, ip) = split_ethernet(frame)?;
         let (peer, local, tcp_at, length) = match *link.last_chunk()? {
             IPV4 => {
                 let header: &[u8; 20] = ip.first_chunk()?;
@@ -201,7 +201,7 @@ impl<'a> Segment<'a> {
 
 /// The Ethernet header with its tags, and the rest.
 #[inline(always)]
-pub fn split_link(frame: &[u8]) -> Option<(&[u8], &[u8])> {
+pub fn split_ethernet(frame: &[u8]) -> Option<(&[u8], &[u8])> {
     let is_tag = |at: usize| TAGS.iter().any(|tag| frame.get(at..at + 2) == Some(tag));
     frame.split_at_checked([12, 16, 20].into_iter().find(|&at| !is_tag(at))? + 2)
 }
@@ -228,7 +228,7 @@ pub fn leave_checksum_unfinished(frame: &mut [u8]) -> Option<(u16, u16)> {
 /// Fills in the checksums of a packet of ours, in which they are zero. If it is a SYN, returns its
 /// sequence number.
 #[inline]
-pub fn finish(packet: &mut [u8], tcp_is_offloaded: bool) -> Option<TcpSeqNumber> {
+pub fn fill_checksums(packet: &mut [u8], tcp_is_offloaded: bool) -> Option<TcpSeqNumber> {
     let (header, tcp) = packet.split_at_mut(if is_ipv4(packet) { 20 } else { 40 });
     if is_ipv4(header) {
         let sum = Sum::default().add(header);

@@ -16,15 +16,15 @@ use super::frame::{FlowKey, Segment};
 
 /// The allowed prefixes, which tell one partner's addresses from another's.
 #[derive(Debug, Default)]
-pub struct Prefixes {
+pub struct AllowedPrefixes {
     all: HashSet<IpNet>,
     lengths: BTreeSet<u8>,
 }
 
-impl Prefixes {
-    pub fn new(prefixes: &[IpNet]) -> Prefixes {
+impl AllowedPrefixes {
+    pub fn new(prefixes: &[IpNet]) -> AllowedPrefixes {
         let lengths = prefixes.iter().map(IpNet::prefix_len).collect();
-        Prefixes { all: prefixes.iter().map(IpNet::trunc).collect(), lengths }
+        AllowedPrefixes { all: prefixes.iter().map(IpNet::trunc).collect(), lengths }
     }
 
     /// The longest that covers `source`, or else that address alone.
@@ -83,7 +83,7 @@ impl HalfOpen {
     }
 
     /// Returns how many others were given up, for being too old or to make room.
-    pub fn insert(&mut self, key: FlowKey, handshake: Handshake, prefixes: &Prefixes) -> u64 {
+    pub fn insert(&mut self, key: FlowKey, handshake: Handshake, prefixes: &AllowedPrefixes) -> u64 {
         self.remove(&key);
         let mut dropped = 0;
         while let Some(victim) = self.victim(handshake.answered) {

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::frame::{FlowKey, LinkHeader};
+use super::frame::{EthernetHeader, FlowKey};
 use super::uplink::Uplink;
-use crate::interfaces::{Interfaces, Tag};
+use crate::interfaces::{Interfaces, VlanTag};
 use crate::netlink;
 
 /// After an outage every connection asks at once, and one list of the interfaces serves them all.
@@ -13,7 +13,7 @@ const LIST_LIFETIME: Duration = Duration::from_millis(100);
 
 /// How a listener is attached.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct LocalAddress {
     pub address: IpAddr,
     pub interface: String,
     /// The tag of its frames, where no VLAN device gives one.
@@ -22,18 +22,18 @@ pub struct Source {
 
 pub struct Resolver {
     uplink: Uplink,
-    sources: Vec<Source>,
+    sources: Vec<LocalAddress>,
     listed: Option<(Instant, Interfaces)>,
 }
 
 impl Resolver {
-    pub fn new(uplink: Uplink, sources: Vec<Source>) -> Resolver {
+    pub fn new(uplink: Uplink, sources: Vec<LocalAddress>) -> Resolver {
         Resolver { uplink, sources, listed: None }
     }
 
     /// Routes and neighbours belong to the interface that has the address, which may be a VLAN, bond or bridge above
     /// the NIC. An address that is elsewhere, as on loopback, goes by the listener's interface.
-    pub fn resolve(&mut self, key: FlowKey) -> Option<LinkHeader> {
+    pub fn resolve(&mut self, key: FlowKey) -> Option<EthernetHeader> {
         if self.listed.as_ref().is_none_or(|(when, _)| when.elapsed() > LIST_LIFETIME) {
             self.listed = Some((Instant::now(), Interfaces::read().ok()?));
         }
@@ -41,12 +41,12 @@ impl Resolver {
         let source = self.sources.iter().find(|source| source.address == local);
         let named = interfaces.named(source.map_or(self.uplink.name(), |source| &source.interface));
         let base = interfaces.get(self.uplink.base.index)?;
-        let mut candidates = interfaces.holders(local).chain(named).chain([base]);
+        let mut candidates = interfaces.with_address(local).chain(named).chain([base]);
         let (sender, mut tags) = candidates.find_map(|it| Some((it, interfaces.tags_between(it, base)?)))?;
         if tags.is_empty() {
-            tags.extend(source.and_then(|source| source.vlan).map(Tag::customer));
+            tags.extend(source.and_then(|source| source.vlan).map(VlanTag::customer));
         }
         let next_hop = netlink::next_hop(sender.index, local, peer).ok()??;
-        (tags.len() <= 2).then(|| LinkHeader::new(next_hop, sender.mac, &tags, peer))
+        (tags.len() <= 2).then(|| EthernetHeader::new(next_hop, sender.mac, &tags, peer))
     }
 }

@@ -36,7 +36,7 @@ impl TooBig {
     pub fn parse(frame: &[u8]) -> Option<TooBig> {
         let word = |bytes: &[u8], at: usize| Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
         let long = |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-        let (_, ip) = frame::split_link(frame)?;
+        let (_, ip) = frame::split_ethernet(frame)?;
         let (icmp, pseudo_header) = match *ip.first_chunk::<10>()? {
             [first @ 0x45..=0x4F, .., ICMP] => {
                 let icmp = ip.get(usize::from(first & 0xF) * 4..word(ip, 2)?.into())?;

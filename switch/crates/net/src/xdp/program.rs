@@ -41,7 +41,7 @@ const _: () = assert!(MAX_BOND_MEMBERS == DEVICES);
 
 /// Whose traffic on an interface is the switch's.
 #[derive(Clone, Debug, Default)]
-pub struct Rules {
+pub struct SteeringRules {
     /// An unspecified address stands for every address of its own family.
     pub listeners: Vec<SocketAddr>,
     /// As `listeners` and `dialled`, which are for TCP.
@@ -57,7 +57,7 @@ pub struct Rules {
     pub dialled: Vec<(IpAddr, SocketAddr)>,
 }
 
-impl Rules {
+impl SteeringRules {
     /// Each map, what it holds, how many of them and how many it can.
     fn sizes(&self) -> [(&'static str, &'static str, usize, usize); 3] {
         [
@@ -82,14 +82,14 @@ impl Rules {
 /// Where the program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Attached {
+pub enum AttachMode {
     /// In the driver.
     Native,
     /// In the kernel's receive path, with any driver, more slowly, and never with zero-copy rings.
     Generic,
 }
 
-impl fmt::Display for Attached {
+impl fmt::Display for AttachMode {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {
             Self::Native => "native",
@@ -117,9 +117,9 @@ pub struct Verdicts {
 
 /// Where the program counts its verdicts. Any thread may read it.
 #[derive(Clone)]
-pub struct Scoreboard(Arc<PerCpuArray<MapData, u64>>);
+pub struct VerdictCounters(Arc<PerCpuArray<MapData, u64>>);
 
-impl Scoreboard {
+impl VerdictCounters {
     pub fn read(&self) -> Result<Verdicts> {
         let mut totals = [0; Verdict::COUNT as usize];
         for (total, per_cpu) in totals.iter_mut().zip(self.0.iter()) {
@@ -138,7 +138,7 @@ impl Scoreboard {
 
 /// The source of a frame that was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TurnedAway {
+pub enum DroppedSource {
     Denied(SocketAddr),
     Limited(SocketAddr),
 }
@@ -156,12 +156,12 @@ pub struct Program {
     links: Vec<OwnedFd>,
     ebpf: Ebpf,
     /// What its maps hold.
-    rules: Rules,
-    pub scoreboard: Scoreboard,
+    rules: SteeringRules,
+    pub counters: VerdictCounters,
 }
 
 impl Program {
-    pub fn load(rules: &Rules) -> Result<Self> {
+    pub fn load(rules: &SteeringRules) -> Result<Self> {
         let entries = &ENTRIES[..1 + usize::from(rings::has_multi_buffer()?)];
         let mut loader = EbpfLoader::new();
         loader.btf(None).map_max_entries("SOCKETS", socket_key(0, MAX_XDP_QUEUES as u32));
@@ -175,8 +175,9 @@ impl Program {
             for entry in entries {
                 <&mut Xdp>::try_from(ebpf.program_mut(entry).context(NO_PROGRAM)?)?.load()?;
             }
-            let scoreboard = Scoreboard(Arc::new(ebpf.take_map("VERDICTS").context(NO_MAP)?.try_into()?));
-            Ok(Self { links: Vec::new(), ebpf, rules: Rules::default(), scoreboard })
+            let scoreboard =
+                VerdictCounters(Arc::new(ebpf.take_map("VERDICTS").context(NO_MAP)?.try_into()?));
+            Ok(Self { links: Vec::new(), ebpf, rules: SteeringRules::default(), counters: scoreboard })
         };
         let mut program = load(&mut loader).map_err(explain_load)?;
         program.set_rules(rules)?;
@@ -184,7 +185,7 @@ impl Program {
     }
 
     /// Changes whom it lets through. Whoever is in both the old rules and the new is never turned away.
-    pub fn set_rules(&mut self, rules: &Rules) -> Result<()> {
+    pub fn set_rules(&mut self, rules: &SteeringRules) -> Result<()> {
         rules.check()?;
         self.remove_all_but(rules)
             .and_then(|()| self.insert(rules))
@@ -194,7 +195,7 @@ impl Program {
     }
 
     /// Lets those of `rules` through as well.
-    pub fn add_rules(&mut self, rules: &Rules) -> Result<()> {
+    pub fn add_rules(&mut self, rules: &SteeringRules) -> Result<()> {
         let mut both = self.rules.clone();
         both.allowed = union(&both.allowed, &rules.allowed);
         both.dialled = union(&both.dialled, &rules.dialled);
@@ -202,7 +203,7 @@ impl Program {
         self.set_rules(&both)
     }
 
-    fn remove_all_but(&mut self, rules: &Rules) -> Result<()> {
+    fn remove_all_but(&mut self, rules: &SteeringRules) -> Result<()> {
         let old = self.rules.clone();
         let (before, after) = (old.prefixes(), rules.prefixes());
         let mut allowed = LpmTrie::<_, _, u8>::try_from(self.map_mut("ALLOWED")?)?;
@@ -215,7 +216,7 @@ impl Program {
         Ok(())
     }
 
-    fn insert(&mut self, rules: &Rules) -> Result<()> {
+    fn insert(&mut self, rules: &SteeringRules) -> Result<()> {
         let cost = rules.connections_per_second.map_or(0, |rate| 1_000_000_000 / u64::from(rate.max(1)));
         Array::try_from(self.map_mut("CONNECTION_COST")?)?.set(0, cost, 0)?;
         let mut listeners = HashMap::try_from(self.map_mut("LISTENERS")?)?;
@@ -245,7 +246,7 @@ impl Program {
         Ok(Array::try_from(self.map_mut("SETTINGS")?)?.set(0, settings, 0)?)
     }
 
-    pub fn attach(&mut self, device: &Device, how: Attached, multi_buffer: bool) -> io::Result<()> {
+    pub fn attach(&mut self, device: &Device, how: AttachMode, multi_buffer: bool) -> io::Result<()> {
         let descriptor = || anyhow::Ok(self.entry(multi_buffer)?.fd()?.as_fd().as_raw_fd());
         let program = descriptor().map_err(io::Error::other)?;
         self.links.push(outwait_predecessor(|| create_link(program, device.index, how))?);
@@ -253,22 +254,22 @@ impl Program {
     }
 
     /// Sends our frames that arrive on `queue` to `rings`, for as long as those exist.
-    pub fn register(&mut self, queue: attachment::Queue, rings: &Rings) -> Result<()> {
+    pub fn register(&mut self, queue: attachment::NicQueue, rings: &Rings) -> Result<()> {
         XskMap::try_from(self.map_mut("SOCKETS")?)?
             .set(socket_key(queue.device, queue.number), rings.as_fd(), 0)
             .with_context(|| format!("cannot give the socket of queue {} to the XDP program", queue.number))
     }
 
     pub fn verdicts(&self) -> Result<Verdicts> {
-        self.scoreboard.read()
+        self.counters.read()
     }
 
     /// A sample of those dropped since the last call. The program takes it at a bounded rate.
-    pub fn turned_away(&mut self) -> Vec<TurnedAway> {
+    pub fn sample_drops(&mut self) -> Vec<DroppedSource> {
         let Ok(Ok(mut samples)) = self.map_mut("SAMPLES").map(Queue::try_from) else { return Vec::new() };
         let read = |Sample { source, verdict }| match verdict == Verdict::Limited as u16 {
-            true => TurnedAway::Limited(source.into()),
-            false => TurnedAway::Denied(source.into()),
+            true => DroppedSource::Limited(source.into()),
+            false => DroppedSource::Denied(source.into()),
         };
         std::iter::from_fn(|| samples.pop(0).ok()).take(4 * SAMPLES_PER_SECOND as usize).map(read).collect()
     }
@@ -314,14 +315,14 @@ const NO_MAP: &str = "the XDP object lacks a map; rebuild it with `cargo xtask b
 
 /// Attaches as a bpf_link, which ends with its descriptor. When that is refused, aya's own `attach` tries
 /// netlink, and such an attachment would outlive a killed switch.
-fn create_link(program: RawFd, device_index: u32, how: Attached) -> io::Result<OwnedFd> {
+fn create_link(program: RawFd, device_index: u32, how: AttachMode) -> io::Result<OwnedFd> {
     const BPF_LINK_CREATE: libc::c_int = 28;
     const BPF_XDP: u32 = 37;
     const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
     const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
     let flags = match how {
-        Attached::Native => XDP_FLAGS_DRV_MODE,
-        Attached::Generic => XDP_FLAGS_SKB_MODE,
+        AttachMode::Native => XDP_FLAGS_DRV_MODE,
+        AttachMode::Generic => XDP_FLAGS_SKB_MODE,
     };
     let attributes = [program as u32, device_index, BPF_XDP, flags];
     // SAFETY: `attributes` is the start of `bpf_attr.link_create`, and the kernel takes the rest as zeros.

@@ -31,7 +31,7 @@ impl Unavailable {
 
 /// What cannot work as the host stands. `serve` fails with it, and `doctor` lists it.
 #[derive(Debug, thiserror::Error)]
-pub struct Refusal {
+pub struct SetupError {
     /// The name of its check in `doctor`.
     pub check: &'static str,
     pub cause: String,
@@ -39,18 +39,18 @@ pub struct Refusal {
     pub cure: Vec<String>,
 }
 
-impl Refusal {
-    pub fn new(check: &'static str, cause: impl Into<String>) -> Refusal {
-        Refusal { check, cause: cause.into(), cure: Vec::new() }
+impl SetupError {
+    pub fn new(check: &'static str, cause: impl Into<String>) -> SetupError {
+        SetupError { check, cause: cause.into(), cure: Vec::new() }
     }
 
-    pub fn cured_by(mut self, commands: impl IntoIterator<Item = String>) -> Refusal {
+    pub fn cured_by(mut self, commands: impl IntoIterator<Item = String>) -> SetupError {
         self.cure.extend(commands);
         self
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for SetupError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.cure[..] {
             [] => formatter.write_str(&self.cause),

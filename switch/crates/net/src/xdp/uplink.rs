@@ -9,8 +9,8 @@ use matip_common::text::shell_word;
 use netlink_packet_route::link::{BondMode, InfoKind};
 
 use super::device::Device;
-use super::startup::Refusal;
-use crate::interfaces::{Interface, Interfaces, Tag};
+use super::startup::SetupError;
+use crate::interfaces::{Interface, Interfaces, VlanTag};
 
 /// A NIC, or a bond of NICs.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub struct Uplink {
     pub base: Interface,
     pub devices: Vec<Device>,
     /// The interfaces on it that were asked for, each with the tags of its frames.
-    pub named: Vec<(Interface, Vec<Tag>)>,
+    pub named: Vec<(Interface, Vec<VlanTag>)>,
 }
 
 impl Uplink {
@@ -64,7 +64,7 @@ impl Uplink {
     }
 
     /// None unless the interface of that name is on it.
-    pub fn tags_of(&self, name: &str) -> Option<&[Tag]> {
+    pub fn tags_of(&self, name: &str) -> Option<&[VlanTag]> {
         self.named.iter().find(|(interface, _)| interface.name == name).map(|(_, tags)| &tags[..])
     }
 
@@ -86,8 +86,8 @@ impl Uplink {
     }
 
     /// Fails unless the NICs leave the `outer` tag in a frame. The program could not tell its VLAN, nor the answer.
-    pub fn check_tag(&self, outer: Tag) -> Result<(), Refusal> {
-        let (feature, word) = match outer == Tag::customer(outer.id) {
+    pub fn check_tag(&self, outer: VlanTag) -> Result<(), SetupError> {
+        let (feature, word) = match outer == VlanTag::customer(outer.id) {
             true => ("rx-vlan-hw-parse", "rxvlan"),
             false => ("rx-vlan-stag-hw-parse", "rx-vlan-stag-hw-parse"),
         };
@@ -99,17 +99,20 @@ impl Uplink {
         let Some((Device { name, .. }, _)) = stripping.first() else { return Ok(()) };
         let cause = format!("{name} strips VLAN tags, so no session could open on VLAN {}", outer.id);
         if stripping.iter().any(|(_, feature)| feature.is_fixed) {
-            return Err(Refusal::new("vlan", format!("{cause}, and cannot stop; use backend = \"kernel\"")));
+            return Err(SetupError::new(
+                "vlan",
+                format!("{cause}, and cannot stop; use backend = \"kernel\""),
+            ));
         }
         let turn_off =
             |(device, _): &(&Device, _)| format!("ethtool -K {} {word} off", shell_word(&device.name));
-        Err(Refusal::new("vlan", cause).cured_by(stripping.iter().map(turn_off)))
+        Err(SetupError::new("vlan", cause).cured_by(stripping.iter().map(turn_off)))
     }
 }
 
 fn nics<'a>(interfaces: &'a Interfaces, base: &'a Interface) -> Result<Vec<&'a Interface>> {
     let (name, members) = (&base.name, Vec::from_iter(interfaces.members(base)));
-    let refuse = |cause: String| Refusal::new("interface", cause);
+    let refuse = |cause: String| SetupError::new("interface", cause);
     match (&base.kind, base.bond_mode) {
         (
             _,

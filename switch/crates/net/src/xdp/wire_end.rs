@@ -5,8 +5,8 @@ use smoltcp::time::Instant;
 use smoltcp::wire::TcpSeqNumber;
 
 use super::frame;
-use super::frame::LinkHeader;
-use super::port::Port;
+use super::frame::EthernetHeader;
+use super::frame_queue::FrameQueue;
 
 pub struct WireEnd<'a, P> {
     pub incoming: Option<&'a [u8]>,
@@ -17,7 +17,7 @@ pub struct WireEnd<'a, P> {
 /// Puts Ethernet and the checksums around smoltcp's packets, which it writes straight into a frame.
 pub struct Outlet<'a, P> {
     pub port: &'a mut P,
-    pub link: &'a LinkHeader,
+    pub link: &'a EthernetHeader,
     pub sent: &'a mut Sent,
 }
 
@@ -34,7 +34,7 @@ pub struct Sent {
 
 pub struct Incoming<'a>(&'a [u8]);
 
-impl<'a, P: Port> Device for WireEnd<'a, P> {
+impl<'a, P: FrameQueue> Device for WireEnd<'a, P> {
     type RxToken<'t>
         = Incoming<'t>
     where
@@ -71,7 +71,7 @@ impl RxToken for Incoming<'_> {
     }
 }
 
-impl<P: Port> TxToken for &mut Outlet<'_, P> {
+impl<P: FrameQueue> TxToken for &mut Outlet<'_, P> {
     #[inline]
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
         if !self.port.has_room() {
@@ -85,7 +85,7 @@ impl<P: Port> TxToken for &mut Outlet<'_, P> {
             header.copy_from_slice(link);
             result = Some(write(packet));
             self.sent.payload = length - if packet[0] >> 4 == 4 { 40 } else { 60 };
-            self.sent.syn = frame::finish(packet, offloaded).or(self.sent.syn);
+            self.sent.syn = frame::fill_checksums(packet, offloaded).or(self.sent.syn);
         });
         self.sent.frames += 1;
         self.sent.bytes += (link.len() + length) as u64;

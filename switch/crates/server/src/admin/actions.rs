@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use matip_common::limits;
 use matip_journal::filter::Filter;
-use matip_journal::walk::ShareSet;
+use matip_journal::queue_scan::DeliverySet;
 use parking_lot::Mutex;
 
 use super::{Error, Result};
@@ -22,7 +22,7 @@ pub struct Preview {
     pub action: &'static str,
     /// Its ages have become times.
     pub filter: Filter,
-    pub shares: Arc<ShareSet>,
+    pub shares: Arc<DeliverySet>,
 }
 
 #[derive(Default)]

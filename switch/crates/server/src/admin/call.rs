@@ -97,7 +97,7 @@ impl Call {
 
     /// For what only a cluster's leader can do.
     pub fn on_leader(self) -> Result<Call> {
-        self.admin.cluster.iter().try_for_each(|node| node.demand_lead()).map_err(Error::unavailable)?;
+        self.admin.cluster.iter().try_for_each(|node| node.ensure_leader()).map_err(Error::unavailable)?;
         Ok(self)
     }
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::{self, Display};
 
 use matip_config::{Admission, Config, CopyRule, Link, LinkChanges};
-use matip_engine::router::differences;
-use matip_engine::router::differences::{Class, Ruling};
+use matip_engine::routing::differences;
+use matip_engine::routing::differences::{AddressClass, WinningRule};
 use serde::Serialize;
 
 use super::api::route::RoutePlace;
@@ -44,7 +44,7 @@ enum Way<'a> {
 impl<'a> Changes<'a> {
     pub fn between(old: &'a Config, new: &'a Config) -> Changes<'a> {
         let differences = differences::differences(old, new);
-        let rerouted = |Class { pattern, example, from, old, new }| Rerouted {
+        let rerouted = |AddressClass { pattern, example, from, old, new }| Rerouted {
             r#match: pattern.to_string(),
             example: example.to_string(),
             from,
@@ -161,14 +161,14 @@ fn describe_policy(config: &Config, link: &Link) -> impl Iterator<Item = String>
     rules.into_iter().flatten().map(|rule| format!("link {} {rule}", link.name))
 }
 
-impl<'a> From<Ruling<'a>> for Way<'a> {
-    fn from(ruling: Ruling<'a>) -> Way<'a> {
+impl<'a> From<WinningRule<'a>> for Way<'a> {
+    fn from(ruling: WinningRule<'a>) -> Way<'a> {
         match ruling {
-            Ruling::Route(route, link) => Way::Link { link, route: route.into() },
-            Ruling::Group(group) => {
+            WinningRule::Route(route, link) => Way::Link { link, route: route.into() },
+            WinningRule::Group(group) => {
                 Way::Group { members: group.members.iter().map(|member| member.as_str()).collect() }
             }
-            Ruling::NoRoute => Way::NoRoute,
+            WinningRule::NoRoute => Way::NoRoute,
         }
     }
 }

@@ -117,7 +117,7 @@ impl Admin {
     pub fn readiness(&self) -> anyhow::Result<()> {
         anyhow::ensure!(!self.stopping.load(Relaxed), "the switch is stopping");
         self.control.health.check()?;
-        self.cluster.iter().try_for_each(|node| node.demand_lead())?;
+        self.cluster.iter().try_for_each(|node| node.ensure_leader())?;
         self.control.workers().try_for_each(|worker| self.control.ask(worker, |_, _| ()))
     }
 }

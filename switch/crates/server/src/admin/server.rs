@@ -138,14 +138,14 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
 /// A failure is the client's, and ends only its connection.
 async fn greet(
     stream: TcpStream,
-    tls: Option<matip_tls::Server>,
+    tls: Option<matip_tls::TlsServer>,
     router: Router,
     trust: Trust,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(limits::HTTP_UNREAD))?;
     let Some(tls) = tls else { return converse(stream, router, trust).await };
-    let handshake = TlsAcceptor::from(tls.settings()).accept(stream);
+    let handshake = TlsAcceptor::from(tls.config()).accept(stream);
     converse(tokio::time::timeout(limits::HTTP_REQUEST_DEADLINE, handshake).await??, router, trust).await
 }
 

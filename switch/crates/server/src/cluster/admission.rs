@@ -10,9 +10,9 @@ use anyhow::{Result, bail, ensure};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::mesh::{Greeting, Introduction, Line, Reply, Request};
 use super::node::Node;
 use super::steward::ask_who;
+use super::transport::{Greeting, Introduction, Line, RpcReply, RpcRequest};
 
 const CALL_BACK_PATIENCE: Duration = Duration::from_secs(2);
 const CAUSE: &str = "one of them may be a copy from another cluster; check `members` on every node";
@@ -53,8 +53,8 @@ impl Node {
     }
 
     async fn process_at(&self, address: SocketAddr) -> Option<u64> {
-        match Line::new(&self.cx, address).call(Request::Process, CALL_BACK_PATIENCE).await {
-            Ok(Reply::Process(process)) => Some(process),
+        match Line::new(&self.cx, address).call(RpcRequest::Process, CALL_BACK_PATIENCE).await {
+            Ok(RpcReply::Process(process)) => Some(process),
             _ => None,
         }
     }

@@ -9,8 +9,8 @@ use matip_common::limits::CARRIER_LOSS;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::mesh::{Directive, Introduction, Line, Reply, Request};
 use super::node::Node;
+use super::transport::{AdminRequest, Introduction, Line, RpcReply, RpcRequest};
 use crate::runtime::health::Impairment;
 
 const ROUND: Duration = Duration::from_millis(250);
@@ -31,7 +31,7 @@ impl Node {
                 continue;
             };
             warn!(node, "this node has an interface that cannot serve, so it hands the lead over");
-            if let Err(error) = self.carry_out(Directive::Transfer { to: Some(node) }).await {
+            if let Err(error) = self.carry_out(AdminRequest::Transfer { to: Some(node) }).await {
                 warn!("cannot hand the lead over: {error:#}");
             }
         }
@@ -45,10 +45,10 @@ impl Node {
         let suits = |name: &String| self.has_vote(name) && self.cx.heard().of(name).is_some_and(&suit);
         let candidates = self.others().into_iter().filter(|(name, _)| suits(name));
         let ask = async |(name, address)| match Line::new(&self.cx, address)
-            .call(Request::Impairment, ANSWER_WITHIN)
+            .call(RpcRequest::Impairment, ANSWER_WITHIN)
             .await
         {
-            Ok(Reply::Impairment(impairment)) => Some((impairment, name)),
+            Ok(RpcReply::Impairment(impairment)) => Some((impairment, name)),
             _ => None,
         };
         join_all(candidates.map(ask)).await.into_iter().flatten().min()

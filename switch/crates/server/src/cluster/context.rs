@@ -11,17 +11,17 @@ use matip_config as config;
 use parking_lot::{Mutex, MutexGuard};
 use tracing::warn;
 
-use super::mesh::{Greeting, Introduction, Key};
-use super::storage::Store;
-use super::timings::Timings;
+use super::recent_durations::RecentDurations;
+use super::storage::RaftStorage;
+use super::transport::{ClusterKey, Greeting, Introduction};
 use super::types::{Member, NodeId};
 
 const COMPLAINT_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Context {
     pub settings: config::Cluster,
-    pub key: Key,
-    pub store: Arc<Store>,
+    pub key: ClusterKey,
+    pub store: Arc<RaftStorage>,
     pub greeting: Greeting,
     heard: Mutex<Heard>,
 }
@@ -42,8 +42,8 @@ pub struct Heard {
 /// How long a node takes to answer.
 #[derive(Clone, Copy, Default)]
 pub struct Delays {
-    pub round_trips: Timings,
-    pub heartbeats: Timings,
+    pub round_trips: RecentDurations,
+    pub heartbeats: RecentDurations,
 }
 
 impl Heard {
@@ -54,7 +54,7 @@ impl Heard {
 }
 
 impl Context {
-    pub fn new(settings: config::Cluster, key: Key, store: Store) -> io::Result<Context> {
+    pub fn new(settings: config::Cluster, key: ClusterKey, store: RaftStorage) -> io::Result<Context> {
         let process = getrandom::u64().map_err(io::Error::other)?;
         let greeting = Greeting { name: settings.node.clone(), process, members: settings.members.clone() };
         Ok(Context { settings, key, store: store.into(), greeting, heard: Mutex::default() })

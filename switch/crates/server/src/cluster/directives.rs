@@ -11,11 +11,11 @@ use openraft::{ChangeMembers, Instant as _, TokioInstant};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
-use super::mesh::{Directive, Introduction, Line, Request};
 use super::node::Node;
 use super::status;
 use super::steward::{CHANGE_PATIENCE, ask_who};
 use super::tenure::TICK;
+use super::transport::{AdminRequest, Introduction, Line, RpcRequest};
 use super::types::{Member, Metrics, NodeId};
 
 /// How long a directive waits to see its effect. A node with much to catch up on takes longer, and does so by itself.
@@ -62,7 +62,7 @@ impl Node {
     }
 
     /// Has the leader carry out a directive. Blocks.
-    pub fn direct(&self, directive: Directive) -> Result<()> {
+    pub fn submit(&self, directive: AdminRequest) -> Result<()> {
         self.runtime.block_on(async {
             let leader =
                 self.leader().context("the cluster has no leader now; `matip cluster status` shows why")?;
@@ -70,15 +70,17 @@ impl Node {
                 self.carry_out(directive.clone()).await?;
             } else {
                 let line = Line::new(&self.cx, self.cx.address_of(&leader));
-                line.call(Request::Directive(directive.clone()), 3 * EFFECT_PATIENCE).await?;
+                line.call(RpcRequest::Directive(directive.clone()), 3 * EFFECT_PATIENCE).await?;
             }
             let shows = || match &directive {
-                Directive::Add { name, .. } => self.has_vote(name),
-                Directive::Remove { name } => *name == self.cx.settings.node || self.ids_of(name).is_empty(),
-                Directive::Transfer { .. } => self.status().leader.is_some_and(|name| name != leader.name),
+                AdminRequest::Add { name, .. } => self.has_vote(name),
+                AdminRequest::Remove { name } => {
+                    *name == self.cx.settings.node || self.ids_of(name).is_empty()
+                }
+                AdminRequest::Transfer { .. } => self.status().leader.is_some_and(|name| name != leader.name),
             };
             until(EFFECT_PATIENCE, shows).await;
-            if let Directive::Transfer { to: Some(chosen) } = &directive {
+            if let AdminRequest::Transfer { to: Some(chosen) } = &directive {
                 let serving =
                     self.status().leader.context("no node serves yet; see `matip cluster status`")?;
                 ensure!(
@@ -154,13 +156,13 @@ impl Node {
         Ok(())
     }
 
-    pub(super) async fn carry_out(&self, directive: Directive) -> Result<()> {
+    pub(super) async fn carry_out(&self, directive: AdminRequest) -> Result<()> {
         let _turn = self.changing.lock().await;
         ensure!(self.lease().is_some(), "the cluster has no leader with a majority now");
         let change = match directive {
-            Directive::Add { name, address } => timeout(CHANGE_PATIENCE, self.add(&name, address)).await,
-            Directive::Remove { name } => timeout(CHANGE_PATIENCE, self.remove(&name)).await,
-            Directive::Transfer { to } => return self.transfer(to.as_deref()).await,
+            AdminRequest::Add { name, address } => timeout(CHANGE_PATIENCE, self.add(&name, address)).await,
+            AdminRequest::Remove { name } => timeout(CHANGE_PATIENCE, self.remove(&name)).await,
+            AdminRequest::Transfer { to } => return self.transfer(to.as_deref()).await,
         };
         change.context("the change has not committed in time, and may or may not take effect")?
     }

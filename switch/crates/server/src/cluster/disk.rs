@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
-use super::mesh::{Directive, Introduction};
 use super::node::Node;
+use super::transport::{AdminRequest, Introduction};
 use super::types::NodeId;
 
 const ROUND: Duration = Duration::from_millis(100);
@@ -27,7 +27,7 @@ impl Node {
                 Some(_) if !self.others_are_majority(|other| other.fit) => continue,
                 Some(trouble) => {
                     warn!("this node's disk {trouble}, so it hands the lead over");
-                    if let Err(error) = self.carry_out(Directive::Transfer { to: None }).await {
+                    if let Err(error) = self.carry_out(AdminRequest::Transfer { to: None }).await {
                         warn!("cannot hand the lead over: {error:#}");
                     }
                 }
@@ -49,7 +49,7 @@ impl Node {
     async fn disk_trouble(&self) -> Option<&'static str> {
         let store = &self.cx.store;
         // The journal is also out of room while it prepares a segment.
-        let is_full = || timeout(self.cx.settings.lease, store.ask(|journal| journal.figures().full));
+        let is_full = || timeout(self.cx.settings.lease, store.ask(|journal| journal.stats().full));
         if self.disk_hangs() {
             Some("does not finish a write")
         } else {

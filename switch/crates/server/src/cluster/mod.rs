@@ -5,21 +5,21 @@
 //! the workers to work or has them stand by.
 
 mod admission;
-mod alarm;
+mod async_waker;
 mod carrier;
 mod context;
 mod directives;
 mod disk;
 mod fingerprint;
-pub mod mesh;
 mod node;
+mod recent_durations;
 mod restore;
 mod slow_disk;
 pub mod status;
 mod steward;
 mod storage;
 mod tenure;
-mod timings;
+pub mod transport;
 mod trouble;
 mod types;
 
@@ -34,21 +34,21 @@ use matip_common::limits;
 use matip_config as config;
 use matip_config::Config;
 use matip_journal::directory::Directory;
-use matip_journal::hatch::Request;
+use matip_journal::log_channel::LogRequest;
 use matip_journal::memory::MemoryLog;
 use matip_journal::store::Journal;
-use matip_net::floating::Floating;
+use matip_net::floating::FloatingAddress;
 use matip_record::WorkerId;
-use matip_record::log::{Batch, Stored};
+use matip_record::log::{RecordBatch, StoredState};
 use tracing::{info, warn};
 
 use self::context::Context;
-pub use self::mesh::{Directive, Key};
 use self::node::Duty;
 pub use self::node::Node;
 pub use self::restore::check_repair;
-use self::storage::Store;
+use self::storage::RaftStorage;
 use self::tenure::Tenure;
+pub use self::transport::{AdminRequest, ClusterKey};
 use crate::runtime::{Switch, cores, network};
 
 pub struct Cluster {
@@ -56,31 +56,38 @@ pub struct Cluster {
     thread: Option<JoinHandle<Result<()>>>,
     /// The one that the workers are at work for.
     tenure: Option<Arc<Tenure>>,
-    floating: Option<Floating>,
+    floating: Option<FloatingAddress>,
     /// The configuration that the node's fingerprint is of.
     fingerprinted: Weak<Config>,
 }
 
 /// What workers that stand by start from: the links, and no queue.
-fn standby(journal: &Journal) -> Stored {
-    let (links, orders) = (journal.ledger().names(), journal.ledger().orders().collect());
-    Stored { standby: true, links, orders, credit_bytes: limits::UNCOMMITTED_BYTES, ..Stored::default() }
+fn standby(journal: &Journal) -> StoredState {
+    let (links, orders) =
+        (journal.queue_index().link_names(), journal.queue_index().admin_states().collect());
+    StoredState {
+        standby: true,
+        links,
+        admin_states: orders,
+        credit_bytes: limits::UNCOMMITTED_BYTES,
+        ..StoredState::default()
+    }
 }
 
 impl Cluster {
     /// Starts a switch that stands by, and the node that may put it to work.
     pub fn start(config: &Arc<Config>, settings: &config::Cluster) -> Result<(Switch, Cluster)> {
-        let (key, address) = (Key::load(&settings.key_file)?, settings.members[&settings.node]);
+        let (key, address) = (ClusterKey::load(&settings.key_file)?, settings.members[&settings.node]);
         let mut opened = None;
         let switch = Switch::start_with(config, |bells| {
             let disk = Arc::new(Directory::create(&config.data_dir)?);
             let (service, store) =
-                Store::open(disk, &settings.node, &config.journal, limits::CLUSTER_CACHE_BYTES)?;
+                RaftStorage::open(disk, &settings.node, &config.journal, limits::CLUSTER_CACHE_BYTES)?;
             store.record_peers(settings)?;
             let mut stored = service.handle().ask(|journal| standby(journal))?;
-            stored.enrol(config.link_names());
+            stored.register_links(config.link_names());
             opened = Some(store);
-            Ok((service, stored, MemoryLog::ends(bells)))
+            Ok((service, stored, MemoryLog::for_workers(bells)))
         })?;
         let listener =
             TcpListener::bind(address).map_err(|error| network::explain_listen(address, &error))?;
@@ -88,7 +95,7 @@ impl Cluster {
 
         let cx = Context::new(settings.clone(), key, opened.expect("the switch has opened its journal"))?;
         let (bell, workers, busy_cores) =
-            (switch.bell().clone(), switch.worker_bells().to_vec(), switch.control.cores().to_vec());
+            (switch.waker().clone(), switch.worker_wakers().to_vec(), switch.control.cores().to_vec());
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .thread_name("cluster-files")
@@ -156,17 +163,17 @@ impl Cluster {
         Ok(())
     }
 
-    fn serve(&mut self, switch: &mut Switch, tenure: Arc<Tenure>, stored: Stored) -> Result<()> {
+    fn serve(&mut self, switch: &mut Switch, tenure: Arc<Tenure>, stored: StoredState) -> Result<()> {
         self.stand_down(switch)?;
         self.tenure = Some(tenure.clone());
         self.node.staffed.store(true, Relaxed);
         // The workers may dial from it.
         self.tend_floating();
         let queued: u64 = stored.queues.iter().map(|queue| queue.depth).sum();
-        switch.replace_workers(stored, tenure.hatch.ends(), |records| {
+        switch.replace_workers(stored, tenure.hatch.worker_logs(), |records| {
             if !records.is_empty() {
-                let batch = Batch { author: WorkerId(0), readers: 0, records };
-                tenure.hatch.insist(&tenure.hatch.requests, Request::Append(batch));
+                let batch = RecordBatch { author: WorkerId(0), readers: 0, records };
+                tenure.hatch.send_blocking(&tenure.hatch.requests, LogRequest::Append(batch));
             }
         })?;
         self.node.open_term.store(tenure.term, Relaxed);
@@ -189,7 +196,12 @@ impl Cluster {
         let links = switch.control.topology().links().map(|(_, link)| link.name.clone()).collect();
         stand_by(
             switch,
-            Stored { standby: true, links, credit_bytes: limits::UNCOMMITTED_BYTES, ..Stored::default() },
+            StoredState {
+                standby: true,
+                links,
+                credit_bytes: limits::UNCOMMITTED_BYTES,
+                ..StoredState::default()
+            },
         )?;
         self.tenure = None;
         self.tend_floating();
@@ -233,6 +245,6 @@ impl Cluster {
     }
 }
 
-fn stand_by(switch: &mut Switch, stored: Stored) -> Result<()> {
-    switch.replace_workers(stored, MemoryLog::ends(switch.worker_bells()), |_| {})
+fn stand_by(switch: &mut Switch, stored: StoredState) -> Result<()> {
+    switch.replace_workers(stored, MemoryLog::for_workers(switch.worker_wakers()), |_| {})
 }

@@ -7,17 +7,17 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
-use matip_common::mailbox::Bell;
-use matip_record::log::Stored;
+use matip_common::mailbox::Waker;
+use matip_record::log::StoredState;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{LogIdOptionExt, SnapshotPolicy};
 use parking_lot::Mutex;
 
 use super::context::Context;
-use super::mesh;
-use super::mesh::{Introduction, Network};
-use super::storage::{LogStore, Machine};
+use super::storage::{LogStore, StateMachine};
 use super::tenure::Tenure;
+use super::transport;
+use super::transport::{Introduction, Network};
 use super::types::{Metrics, NodeId, Raft};
 use crate::runtime::health::Health;
 
@@ -26,9 +26,9 @@ const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What the workers are to do next.
 pub enum Duty {
-    Serve(Arc<Tenure>, Stored),
+    Serve(Arc<Tenure>, StoredState),
     /// Nothing, but for these links.
-    StandBy(Stored),
+    StandBy(StoredState),
 }
 
 /// The flags are relaxed: none guards other memory.
@@ -37,8 +37,8 @@ pub struct Node {
     pub(super) raft: Raft,
     pub(super) runtime: tokio::runtime::Handle,
     /// That of the thread which runs the switch, and those of its workers.
-    pub(super) bell: Arc<Bell>,
-    pub(super) workers: Vec<Arc<Bell>>,
+    pub(super) bell: Arc<Waker>,
+    pub(super) workers: Vec<Arc<Waker>>,
     pub(super) health: Arc<Health>,
     duty: Mutex<Option<Duty>>,
     /// Whether the workers are at work for a tenure, or about to be.
@@ -89,13 +89,13 @@ fn raft_settings(lease: Duration) -> Result<openraft::Config> {
 impl Node {
     pub(super) async fn new(
         cx: Context,
-        bell: Arc<Bell>,
-        workers: Vec<Arc<Bell>>,
+        bell: Arc<Waker>,
+        workers: Vec<Arc<Waker>>,
         health: Arc<Health>,
         fingerprint: u64,
     ) -> Result<Arc<Node>> {
         let cx = Arc::new(cx);
-        let (log, machine) = (LogStore(cx.store.clone()), Machine(cx.store.clone()));
+        let (log, machine) = (LogStore(cx.store.clone()), StateMachine(cx.store.clone()));
         let settings = raft_settings(cx.settings.lease)?.into();
         let raft = Raft::new(cx.store.id, settings, Network(cx.clone()), log, machine).await?;
         // Its metrics are blank until its task has run.
@@ -120,7 +120,7 @@ impl Node {
 
     /// Returns once the node is leaving, or something has failed for good.
     pub(super) async fn run(self: Arc<Self>, listener: TcpListener) -> Result<()> {
-        tokio::spawn(mesh::serve(tokio::net::TcpListener::from_std(listener)?, self.clone()));
+        tokio::spawn(transport::serve(tokio::net::TcpListener::from_std(listener)?, self.clone()));
         tokio::spawn(self.clone().hear_from_all());
         tokio::spawn(self.clone().tend_members());
         tokio::spawn(self.clone().tend_journal());
@@ -143,7 +143,7 @@ impl Node {
             }
         };
         tokio::select! {
-            ended = self.cx.store.clone().listen() => Ok(ended?),
+            ended = self.cx.store.clone().process_answers() => Ok(ended?),
             ended = tokio::spawn(self.clone().lead()) => ended?,
             ended = stopped => ended,
             () = left => Ok(()),
@@ -172,7 +172,7 @@ impl Node {
         if matches!(duty, Duty::Serve(..)) || !matches!(*next, Some(Duty::Serve(..))) {
             *next = Some(duty);
         }
-        self.bell.ring();
+        self.bell.wake();
     }
 
     pub(super) fn next_duty(&self) -> Option<Duty> {
@@ -192,7 +192,7 @@ impl Node {
     pub(super) async fn introduce(&self) -> Result<Introduction> {
         let mut own = self.introduction();
         if own.founder.is_none() {
-            own.own_backlog = self.cx.store.ask(|journal| journal.ledger().live_shares).await?;
+            own.own_backlog = self.cx.store.ask(|journal| journal.queue_index().live_deliveries).await?;
         }
         Ok(own)
     }
@@ -226,7 +226,7 @@ impl Node {
             } else if round % 10 == 0
                 && let Ok(stored) = self.cx.store.ask(|journal| super::standby(journal)).await
             {
-                let links = Some((stored.links.clone(), stored.orders.clone()));
+                let links = Some((stored.links.clone(), stored.admin_states.clone()));
                 if shown != links {
                     shown = links;
                     self.assign(Duty::StandBy(stored));

@@ -12,7 +12,7 @@ use anyhow::{Result, bail, ensure};
 use matip_config::Config;
 use matip_journal::disk::Disk;
 use matip_journal::identity;
-use matip_journal::replica::standing::{Backup, StandingFile};
+use matip_journal::replica::hard_state::{Backup, HardStateFile};
 use tracing::warn;
 
 use super::node::Node;
@@ -51,7 +51,7 @@ impl Node {
 /// Fails if the directory is that of a node whose cluster may go on. A repair ends its membership.
 pub fn check_repair(disk: Arc<dyn Disk>, config: &Config) -> Result<()> {
     let (path, is_copy) = (disk.path(""), identity::is_copy(&*disk)?);
-    let peers = match StandingFile::load(disk) {
+    let peers = match HardStateFile::load(disk) {
         Ok(Some(file)) if file.get().vote.is_some() => file.get().peers.clone(),
         Ok(_) => return Ok(()),
         // That file is damaged too.

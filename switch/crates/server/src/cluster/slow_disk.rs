@@ -8,8 +8,8 @@ use matip_common::limits::CARRIER_LOSS;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
-use super::mesh::{Directive, Introduction};
 use super::node::Node;
+use super::transport::{AdminRequest, Introduction};
 
 /// A disk whose writes take so long is slow.
 pub const SLOW_WRITE: Duration = Duration::from_millis(100);
@@ -75,7 +75,7 @@ impl Node {
             );
         };
         warn!(node, "this node's disk takes {own:.0?} for a write, so it hands the lead over");
-        match self.carry_out(Directive::Transfer { to: Some(node) }).await {
+        match self.carry_out(AdminRequest::Transfer { to: Some(node) }).await {
             Ok(()) => *self.was_slow.lock() = Some(Instant::now()),
             Err(error) => warn!("cannot hand the lead over: {error:#}"),
         }

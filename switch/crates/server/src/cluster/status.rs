@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::mesh::{Condition, Introduction};
 use super::node::Node;
 use super::slow_disk::HOLD_DOWN;
+use super::transport::{Condition, Introduction};
 use super::types::{Metrics, NodeId};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = ClusterStatus)]
-pub struct Status {
+pub struct ClusterStatus {
     /// The name of the node that answers.
     pub node: String,
     pub role: Role,
@@ -64,7 +64,7 @@ pub(super) fn votes(metrics: &Metrics, id: NodeId) -> bool {
 }
 
 impl Node {
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ClusterStatus {
         let (settings, metrics) = (&self.cx.settings, self.with_metrics(Clone::clone));
         let own = self.introduction();
         let mut heard: BTreeMap<_, _> = self.cx.heard().introductions.clone();
@@ -111,7 +111,7 @@ impl Node {
                 address,
             }
         };
-        Status {
+        ClusterStatus {
             node: settings.node.clone(),
             role: role(&settings.node, Some(&own)),
             serving: own.serving_term.is_some(),
@@ -122,7 +122,7 @@ impl Node {
     }
 
     /// Fails unless this node serves, and says which does.
-    pub fn demand_lead(&self) -> anyhow::Result<()> {
+    pub fn ensure_leader(&self) -> anyhow::Result<()> {
         if self.is_serving() {
             return Ok(());
         }

@@ -15,8 +15,8 @@ use futures_util::future::join_all;
 use openraft::{ChangeMembers, LogIdOptionExt};
 use tracing::{info, warn};
 
-use super::mesh::{Introduction, Line, Reply, Request};
 use super::node::Node;
+use super::transport::{Introduction, Line, RpcReply, RpcRequest};
 use super::types::{Member, NodeId};
 
 const ROUND: Duration = Duration::from_millis(250);
@@ -25,7 +25,7 @@ const INTRODUCTION_PATIENCE: Duration = Duration::from_secs(2);
 pub const CHANGE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn ask_who(line: &Line, name: &str) -> Result<Introduction> {
-    let ask = || line.call(Request::Introduce, INTRODUCTION_PATIENCE);
+    let ask = || line.call(RpcRequest::Introduce, INTRODUCTION_PATIENCE);
     let reply = match ask().await {
         // The connection may have been to a process that another has replaced since.
         Err(error) if !matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::PermissionDenied) => {
@@ -34,8 +34,8 @@ pub async fn ask_who(line: &Line, name: &str) -> Result<Introduction> {
         reply => reply,
     };
     let other = match reply? {
-        Reply::Introduced(other) => other,
-        Reply::Described(other, condition) => Introduction { condition: Some(condition), ..other },
+        RpcReply::Introduced(other) => other,
+        RpcReply::Described(other, condition) => Introduction { condition: Some(condition), ..other },
         _ => bail!("the reply does not fit the request"),
     };
     ensure!(other.name == name, "the node at that address is `{}`", other.name);

@@ -13,14 +13,14 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use bytes::BytesMut;
 use matip_common::limits::CARRIER_LOSS;
-use matip_common::mailbox::Bell;
-use matip_journal::hatch::{Hatch, Request};
-use matip_record::log::Batch;
+use matip_common::mailbox::Waker;
+use matip_journal::log_channel::{LogChannel, LogRequest};
+use matip_record::log::RecordBatch;
 use openraft::impls::ProgressResponder;
 use openraft::{Instant, ServerState};
 use tracing::{info, warn};
 
-use super::alarm::Alarm;
+use super::async_waker::AsyncWaker;
 use super::node::{Duty, Node};
 use super::types::{Metrics, NodeId, Records};
 
@@ -34,7 +34,7 @@ const ENTRY_BYTES: usize = 1 << 20;
 pub struct Tenure {
     pub term: u64,
     /// Closed when the tenure is over.
-    pub hatch: Arc<Hatch>,
+    pub hatch: Arc<LogChannel>,
     /// Whether the workers are to finish what is in flight, and end it.
     pub resigning: AtomicBool,
 }
@@ -55,11 +55,11 @@ impl Node {
 
     /// Serves whenever this node may.
     pub(super) async fn lead(self: Arc<Self>) -> Result<()> {
-        let alarm = Alarm::new(Bell::new()?)?;
+        let alarm = AsyncWaker::new(Waker::new()?)?;
         loop {
             tokio::time::sleep(TICK).await;
             let Some(term) = self.lease().filter(|_| !self.is_stepping_aside()) else { continue };
-            let hatch = Hatch::new(alarm.bell().clone(), &self.workers, false);
+            let hatch = LogChannel::new(alarm.bell().clone(), &self.workers, false);
             let tenure = Arc::new(Tenure { term, hatch, resigning: false.into() });
             let cause = tokio::select! {
                 biased;
@@ -67,7 +67,7 @@ impl Node {
                 Err(error) = self.serve(&tenure, &alarm) => Some(error),
             };
             tenure.hatch.close();
-            self.bell.ring();
+            self.bell.wake();
             match cause {
                 Some(cause) => warn!(term, "no longer serving: {cause:#}"),
                 None => info!(term, "no longer serving"),
@@ -89,7 +89,7 @@ impl Node {
             }
             tenure.hatch.set_room(self.majority_has_room());
             if self.is_stepping_aside() && !tenure.resigning.swap(true, Relaxed) {
-                self.bell.ring();
+                self.bell.wake();
             }
             tokio::time::sleep(TICK).await;
         }
@@ -114,7 +114,7 @@ impl Node {
         majority && self.cx.store.has_room()
     }
 
-    async fn serve(&self, tenure: &Arc<Tenure>, alarm: &Alarm) -> Result<Infallible> {
+    async fn serve(&self, tenure: &Arc<Tenure>, alarm: &AsyncWaker) -> Result<Infallible> {
         // Once this has committed, so has all that the ledger has folded.
         self.raft.write_blank().await?;
         let workers = self.workers.len();
@@ -128,8 +128,8 @@ impl Node {
     async fn propose(
         &self,
         term: u64,
-        hatch: &Arc<Hatch>,
-        alarm: &Alarm,
+        hatch: &Arc<LogChannel>,
+        alarm: &AsyncWaker,
         entry_bytes: usize,
     ) -> Result<Infallible> {
         let (mut waiting, mut in_flight) = (VecDeque::new(), VecDeque::new());
@@ -149,19 +149,19 @@ impl Node {
             outcome??;
             let (batches, _) = in_flight.pop_front().expect("its outcome has just come");
             // The batch that numbers new links has no reader.
-            for batch in batches.into_iter().filter(|batch: &Batch| batch.readers != 0) {
-                batch.commit(|reader, answer| hatch.tell(reader, answer));
+            for batch in batches.into_iter().filter(|batch: &RecordBatch| batch.readers != 0) {
+                batch.commit(|reader, answer| hatch.answer(reader, answer));
             }
         }
     }
 
-    fn take_requests(&self, hatch: &Arc<Hatch>, waiting: &mut VecDeque<Batch>) {
+    fn take_requests(&self, hatch: &Arc<LogChannel>, waiting: &mut VecDeque<RecordBatch>) {
         while let Some(request) = hatch.requests.receive() {
             match request {
-                Request::Append(batch) => waiting.push_back(batch),
-                Request::Fetch(fetch) => {
+                LogRequest::Append(batch) => waiting.push_back(batch),
+                LogRequest::Fetch(fetch) => {
                     let hatch = hatch.clone();
-                    self.cx.store.fetch(fetch, move |answer| hatch.tell(fetch.reader, answer));
+                    self.cx.store.fetch(fetch, move |answer| hatch.answer(fetch.reader, answer));
                 }
             }
         }
@@ -169,7 +169,7 @@ impl Node {
 }
 
 /// The first batches that wait, and their records as one entry.
-fn gather(waiting: &mut VecDeque<Batch>, most_bytes: usize) -> (Vec<Batch>, Records) {
+fn gather(waiting: &mut VecDeque<RecordBatch>, most_bytes: usize) -> (Vec<RecordBatch>, Records) {
     let (mut batches, mut bytes) = (Vec::new(), 0);
     while let Some(batch) =
         waiting.pop_front_if(|batch| bytes == 0 || bytes + batch.records.len() <= most_bytes)

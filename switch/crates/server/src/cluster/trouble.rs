@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use openraft::ServerState;
 
-use super::mesh::Introduction;
 use super::node::Node;
 use super::slow_disk::SLOW_WRITE;
+use super::transport::Introduction;
 
 /// A lease runs from when a heartbeat was sent, and openraft sends the next only once that is answered. So it has to
 /// outlast two round trips, and the wait for a heartbeat to be due.

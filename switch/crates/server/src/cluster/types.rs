@@ -4,14 +4,14 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use matip_journal::replica::lineage::EntryId;
-use matip_journal::replica::standing;
+use matip_journal::replica::hard_state;
+use matip_journal::replica::log_metadata::EntryId;
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias;
 use openraft::vote::RaftLeaderId;
 use serde::{Deserialize, Serialize};
 
-use super::storage::Machine;
+use super::storage::StateMachine;
 
 openraft::declare_raft_types!(
     pub Types:
@@ -23,7 +23,7 @@ openraft::declare_raft_types!(
 
 /// Names a node for as long as its disk lasts.
 pub type NodeId = u64;
-pub type Raft = openraft::Raft<Types, Machine>;
+pub type Raft = openraft::Raft<Types, StateMachine>;
 pub type Entry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
@@ -72,11 +72,11 @@ pub fn raft_id(id: EntryId) -> LogId {
     LogId::new(id.term.into(), id.index)
 }
 
-pub fn journal_vote(Vote { leader_id, committed }: Vote) -> standing::Vote {
-    standing::Vote { term: leader_id.term, voted_for: leader_id.voted_for, committed }
+pub fn journal_vote(Vote { leader_id, committed }: Vote) -> hard_state::Vote {
+    hard_state::Vote { term: leader_id.term, voted_for: leader_id.voted_for, committed }
 }
 
-pub fn raft_vote(standing::Vote { term, voted_for, committed }: standing::Vote) -> Vote {
+pub fn raft_vote(hard_state::Vote { term, voted_for, committed }: hard_state::Vote) -> Vote {
     Vote { leader_id: LeaderId::new(term, voted_for), committed }
 }
 

@@ -8,8 +8,8 @@ use matip_config::Config;
 use matip_journal::disk::Space;
 use matip_net::interfaces::Interfaces;
 use matip_net::netdev;
-use matip_net::xdp::device::{Device, Node, Offloads, read_cores};
-use matip_net::xdp::program::{Program, Rules};
+use matip_net::xdp::device::{Device, NumaNode, Offloads, read_cores};
+use matip_net::xdp::program::{Program, SteeringRules};
 use matip_net::xdp::rings;
 use matip_net::xdp::uplink::Uplink;
 use netlink_packet_route::link::InfoKind;
@@ -80,7 +80,7 @@ impl Host {
         Ok(Host {
             runner,
             release: rustix::system::uname().release().to_string_lossy().into_owned(),
-            program: Program::load(&Rules::default()).map(drop),
+            program: Program::load(&SteeringRules::default()).map(drop),
             has_multi_buffer: rings::has_multi_buffer().ok(),
             page_bytes: rustix::param::page_size() as u32,
             capabilities: if is_confined {
@@ -126,7 +126,7 @@ pub struct Nic {
     /// Over IPv4 and IPv6.
     pub hashes_ports: [Option<bool>; 2],
     pub interrupts: Vec<Interrupt>,
-    pub node: Option<Node>,
+    pub node: Option<NumaNode>,
     /// Whether both `napi_defer_hard_irqs` and `gro_flush_timeout` are set.
     pub defers_interrupts: Option<bool>,
 }
@@ -164,7 +164,7 @@ impl Nic {
             indirection_table: device.indirection_table(),
             hashes_ports: device.hashes_ports(),
             interrupts: (0..device.queues).filter_map(|queue| interrupt(&device, queue)).collect(),
-            node: device.node(),
+            node: device.numa_node(),
             defers_interrupts: is_set("napi_defer_hard_irqs")
                 .zip(is_set("gro_flush_timeout"))
                 .map(|(a, b)| a && b),

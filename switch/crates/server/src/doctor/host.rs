@@ -20,7 +20,7 @@ const UNSAFE_FILE_SYSTEMS: [(u32, &str); 4] = [
 
 /// What one queue locks with the default settings and the usual MTU.
 pub fn default_locked_bytes() -> u64 {
-    rings::Options::default().locked_bytes(2048)
+    rings::RingOptions::default().locked_bytes(2048)
 }
 
 /// What the xdp backend needs of the host. A lack of it has the level `lack`.

@@ -12,7 +12,7 @@ mod tests;
 use anyhow::{Context, Result};
 use matip_config::{Config, Durability};
 use matip_net::interfaces::Interfaces;
-use matip_net::xdp::startup::Refusal;
+use matip_net::xdp::startup::SetupError;
 use matip_net::xdp::uplink::Uplink;
 use serde::Serialize;
 
@@ -62,13 +62,13 @@ impl Finding {
     /// For an interface that cannot be examined.
     fn of_error(error: anyhow::Error) -> Finding {
         error
-            .downcast::<Refusal>()
+            .downcast::<SetupError>()
             .map_or_else(|error| Level::Failure.of("interface", format!("{error:#}")), Finding::from)
     }
 }
 
-impl From<Refusal> for Finding {
-    fn from(Refusal { check, cause, cure }: Refusal) -> Finding {
+impl From<SetupError> for Finding {
+    fn from(SetupError { check, cause, cure }: SetupError) -> Finding {
         Finding { mend: cure, ..Level::Failure.of(check, cause) }
     }
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use matip_common::text::shell_word;
 use matip_config::Interface;
 use matip_net::xdp::attachment;
-use matip_net::xdp::attachment::{NATIVE_NEEDS, Options, USUAL_MTU, check_checksum_offload};
-use matip_net::xdp::rings::Layout;
-use matip_net::xdp::startup::Refusal;
+use matip_net::xdp::attachment::{NATIVE_NEEDS, USUAL_MTU, XdpOptions, check_checksum_offload};
+use matip_net::xdp::rings::BufferLayout;
+use matip_net::xdp::startup::SetupError;
 
 use super::facts::{Host, Interrupt, Nic, Runner};
 use super::{Finding, Level};
@@ -22,7 +22,7 @@ type Served = BTreeMap<u32, usize>;
 struct Case<'a> {
     nic: &'a Nic,
     settings: &'a Interface,
-    options: Options,
+    options: XdpOptions,
     host: &'a Host,
     /// The interface's name, ready for a shell.
     name: String,
@@ -32,7 +32,7 @@ struct Case<'a> {
 pub fn locked_bytes(nic: &Nic, settings: &Interface, host: &Host) -> u64 {
     let case = Case::new(nic, settings, host);
     let queues = settings.queues.as_ref().map_or(nic.device.queues as usize, Vec::len);
-    let bytes = |layout: Layout| queues as u64 * case.options.rings.locked_bytes(layout.frame_size);
+    let bytes = |layout: BufferLayout| queues as u64 * case.options.rings.locked_bytes(layout.frame_size);
     let is_allowed =
         |&bytes: &u64| settings.zero_copy.is_some() || host.memory_limit().is_none_or(|limit| bytes <= limit);
     case.layout().ok().map(bytes).filter(is_allowed).unwrap_or(bytes(case.copying()))
@@ -63,12 +63,12 @@ impl<'a> Case<'a> {
         spans_buffers || device.mtu + PAGE_OVERHEAD <= host.page_bytes
     }
 
-    fn copying(&self) -> Layout {
+    fn copying(&self) -> BufferLayout {
         self.options.rings.copying(self.nic.device.mtu, self.host.has_multi_buffer.unwrap_or(false))
     }
 
     /// What `serve` will end up with, as far as can be told without attaching, which resets some NICs.
-    fn layout(&self) -> Result<Layout, Refusal> {
+    fn layout(&self) -> Result<BufferLayout, SetupError> {
         let Nic { device, base, .. } = self.nic;
         let zero_copy = self.options.zero_copy_layout(device, base)?;
         if self.options.insists_on_native() && !self.mtu_allows_native() {
@@ -208,15 +208,16 @@ impl<'a> Case<'a> {
 
     /// How frames get from the wire to the workers.
     fn placement(&self, workers: &[usize]) -> Vec<Finding> {
-        let hands = match uplinks::deal(std::slice::from_ref(&self.nic.device), self.settings, workers) {
-            Ok(hands) => hands,
-            Err(error) => {
-                let needed = self.settings.queues.iter().flatten().max().map_or(1, |last| last + 1);
-                return vec![
-                    Level::Failure.of("queues", error.to_string()).mend(self.set_queues(needed as usize)),
-                ];
-            }
-        };
+        let hands =
+            match uplinks::assign_queues(std::slice::from_ref(&self.nic.device), self.settings, workers) {
+                Ok(hands) => hands,
+                Err(error) => {
+                    let needed = self.settings.queues.iter().flatten().max().map_or(1, |last| last + 1);
+                    return vec![
+                        Level::Failure.of("queues", error.to_string()).mend(self.set_queues(needed as usize)),
+                    ];
+                }
+            };
         let served: Served = hands
             .iter()
             .zip(workers)

@@ -1,7 +1,7 @@
 //! The judgments, on written-out facts of a two-socket server with a zero-copy NIC.
 
 use matip_net::netdev::Features;
-use matip_net::xdp::device::{Device, Node, Offloads};
+use matip_net::xdp::device::{Device, NumaNode, Offloads};
 use matip_net::xdp::startup::Unavailable;
 use rustix::thread::CapabilitySet;
 
@@ -45,7 +45,7 @@ fn tuned() -> Nic {
         interrupts: (0..4)
             .map(|queue| Interrupt { queue, number: 90 + queue, cores: vec![queue as usize] })
             .collect(),
-        node: Some(Node { number: 0, cores: (0..8).collect() }),
+        node: Some(NumaNode { number: 0, cores: (0..8).collect() }),
         defers_interrupts: Some(false),
     }
 }

@@ -8,24 +8,24 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use matip_config::Config;
 use matip_engine::{Engine, Topology};
-use matip_journal::service::Handle;
+use matip_journal::service::JournalHandle;
 use matip_record::WorkerId;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use super::changes::Current;
 use super::health::Health;
+use super::io_driver::IoDriver;
 use super::layout::Layout;
 use super::network::Network;
-use super::report::Report;
-use super::switchboard::Switchboard;
-use super::worker::{Post, Snapshot};
+use super::reconfiguration::RunningConfig;
+use super::report::SwitchReport;
+use super::worker::{Snapshot, WorkerChannels};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Control {
-    post: Arc<Post>,
-    journal: Option<Handle>,
-    current: RwLock<Current>,
+    post: Arc<WorkerChannels>,
+    journal: Option<JournalHandle>,
+    current: RwLock<RunningConfig>,
     network: Mutex<Network>,
     turn: Mutex<()>,
     pub(super) layout: Layout,
@@ -34,9 +34,9 @@ pub struct Control {
 
 impl Control {
     pub fn new(
-        post: Arc<Post>,
-        journal: Option<Handle>,
-        current: Current,
+        post: Arc<WorkerChannels>,
+        journal: Option<JournalHandle>,
+        current: RunningConfig,
         network: Network,
         layout: Layout,
         health: Arc<Health>,
@@ -57,7 +57,7 @@ impl Control {
         &self.layout.cores
     }
 
-    pub fn report(&self) -> Result<Report> {
+    pub fn report(&self) -> Result<SwitchReport> {
         let ask =
             |worker| self.ask(worker, |engine, switchboard| Snapshot::take(engine.counters(), switchboard));
         self.layout.report(|| self.workers().map(ask).collect())
@@ -72,12 +72,12 @@ impl Control {
         self.current.read().config.clone()
     }
 
-    pub fn current(&self) -> Current {
+    pub fn current(&self) -> RunningConfig {
         self.current.read().clone()
     }
 
     /// The caller has the turn.
-    pub(super) fn set_current(&self, current: Current) {
+    pub(super) fn set_current(&self, current: RunningConfig) {
         *self.current.write() = current;
     }
 
@@ -85,7 +85,7 @@ impl Control {
         self.network.lock()
     }
 
-    pub fn journal(&self) -> Result<&Handle> {
+    pub fn journal(&self) -> Result<&JournalHandle> {
         self.journal.as_ref().context("this switch has no journal, since its durability is \"memory\"")
     }
 
@@ -94,7 +94,7 @@ impl Control {
     }
 
     /// Whatever changes the switch holds this from reading its state until the change has committed.
-    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+    pub fn lock_changes(&self) -> MutexGuard<'_, ()> {
         self.turn.lock()
     }
 
@@ -117,7 +117,7 @@ impl Control {
     pub fn ask<T: Send + 'static>(
         &self,
         worker: WorkerId,
-        errand: impl FnOnce(&mut Engine, &mut Switchboard) -> T + Send + 'static,
+        errand: impl FnOnce(&mut Engine, &mut IoDriver) -> T + Send + 'static,
     ) -> Result<T> {
         self.begin(worker, errand)?
             .recv_timeout(PATIENCE)
@@ -128,7 +128,7 @@ impl Control {
     pub(super) fn begin<T: Send + 'static>(
         &self,
         worker: WorkerId,
-        errand: impl FnOnce(&mut Engine, &mut Switchboard) -> T + Send + 'static,
+        errand: impl FnOnce(&mut Engine, &mut IoDriver) -> T + Send + 'static,
     ) -> Result<Receiver<T>> {
         let (reply, answer) = sync_channel(1);
         self.post.send(worker, move |engine, switchboard| drop(reply.send(errand(engine, switchboard))))?;

@@ -37,7 +37,7 @@ pub fn choose(config: &Config, uplinks: &[Uplink]) -> Result<Vec<usize>> {
                 .min())
         };
         let devices = uplinks.iter().flat_map(|uplink| &uplink.devices);
-        let near: Vec<usize> = devices.filter_map(Device::node).flat_map(|node| node.cores).collect();
+        let near: Vec<usize> = devices.filter_map(Device::numa_node).flat_map(|node| node.cores).collect();
         return Ok(by_default(allowed, &near, config.journal.core, uplinks.iter().filter_map(queues).max()));
     };
     check_allowed("`cores`", cores, &allowed)?;

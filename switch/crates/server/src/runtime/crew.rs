@@ -7,15 +7,15 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result, anyhow};
 use matip_engine::{Counters, Engine, Topology};
 use matip_record::WorkerId;
-use matip_record::log::{Log, Stored};
+use matip_record::log::{Log, StoredState};
 
 use super::cores;
-use super::switchboard::Switchboard;
-use super::worker::{Post, Worker};
+use super::io_driver::IoDriver;
+use super::worker::{Worker, WorkerChannels};
 
 /// What one worker leaves to the next.
 pub struct Station {
-    pub switchboard: Switchboard,
+    pub switchboard: IoDriver,
     pub counters: Counters,
 }
 
@@ -27,9 +27,9 @@ impl Crew {
     pub fn spawn(
         stations: Vec<Station>,
         cores: &[usize],
-        (topology, stored): (&Arc<Topology>, Stored),
+        (topology, stored): (&Arc<Topology>, StoredState),
         logs: Vec<impl Log + Send + 'static>,
-        post: &Arc<Post>,
+        post: &Arc<WorkerChannels>,
     ) -> Result<Crew> {
         let stored = Arc::new(stored);
         post.begin_shift();
@@ -39,7 +39,7 @@ impl Crew {
             let work = move || {
                 cores::pin(core);
                 let mut engine = Engine::new(id, topology, &stored, fastrand::u64(..));
-                engine.count_from(&counters);
+                engine.continue_counters(&counters);
                 let standby = { stored }.standby;
                 Worker::new(id, engine, log, switchboard, post).run(standby)
             };
@@ -56,7 +56,7 @@ impl Crew {
     }
 
     /// Workers that have not finished drop their connections, and whatever has not committed.
-    pub fn dismiss(&mut self, post: &Post) -> Result<Vec<Station>> {
+    pub fn dismiss(&mut self, post: &WorkerChannels) -> Result<Vec<Station>> {
         post.dismiss();
         self.0.drain(..).map(|worker| worker.join().map_err(|_| anyhow!("a worker has panicked"))).collect()
     }

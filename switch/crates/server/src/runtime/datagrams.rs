@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use matip_config::Config;
 use matip_net::Backend;
-use matip_net::udp::{Socket, Udp};
-use matip_net::xdp::lane::Lane;
+use matip_net::udp::{DatagramSocket, UdpBackend};
+use matip_net::xdp::udp_queue::UdpQueue;
 
 use super::network::explain_listen;
 
@@ -23,12 +23,12 @@ impl Datagrams {
     pub fn open(
         config: &Config,
         mut listeners: Vec<(usize, SocketAddr)>,
-        crew: Vec<(usize, Option<Lane>)>,
+        crew: Vec<(usize, Option<UdpQueue>)>,
         backends: &mut [Vec<Box<dyn Backend>>],
     ) -> Result<Datagrams> {
-        let mut sockets: Vec<Vec<Socket>> = crew.iter().map(|_| Vec::new()).collect();
+        let mut sockets: Vec<Vec<DatagramSocket>> = crew.iter().map(|_| Vec::new()).collect();
         for (_, address) in &mut listeners {
-            let bound = Socket::listen(*address, config.floats(address.ip()), crew.len())
+            let bound = DatagramSocket::listen(*address, config.floats(address.ip()), crew.len())
                 .map_err(|error| explain_listen(*address, &error))?;
             *address = bound[0].address;
             sockets.iter_mut().zip(bound).for_each(|(own, socket)| own.push(socket));
@@ -36,7 +36,7 @@ impl Datagrams {
         let mut indexes = vec![None; backends.len()];
         for ((worker, lane), sockets) in crew.into_iter().zip(sockets).filter(|_| !listeners.is_empty()) {
             indexes[worker] = Some(backends[worker].len());
-            backends[worker].push(Box::new(Udp::new(sockets, lane)?));
+            backends[worker].push(Box::new(UdpBackend::new(sockets, lane)?));
         }
         Ok(Datagrams { listeners, backends: indexes })
     }

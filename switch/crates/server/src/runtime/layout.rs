@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use matip_config::Config;
-use matip_net::xdp::program::{Scoreboard, Verdicts};
+use matip_net::xdp::program::{VerdictCounters, Verdicts};
 
 use super::network::Network;
-use super::report::{Counts, Report};
+use super::report::{Counts, SwitchReport};
 use super::worker::Snapshot;
 use super::{network, report};
 
@@ -29,7 +29,7 @@ pub struct Layout {
 struct Interface {
     /// With no counts yet.
     blank: report::Interface,
-    scoreboard: Scoreboard,
+    scoreboard: VerdictCounters,
     backends: Backends,
     /// The most frames that have been found missing.
     missed: AtomicU64,
@@ -74,7 +74,7 @@ impl Layout {
                 verdicts: Default::default(),
                 counters: Counts::new(),
             };
-            let scoreboard = attachment.program.scoreboard.clone();
+            let scoreboard = attachment.program.counters.clone();
             Interface { blank, scoreboard, backends: backends.clone(), missed: 0.into() }
         };
         Layout {
@@ -86,7 +86,7 @@ impl Layout {
     }
 
     /// `take` gives a snapshot of each worker.
-    pub fn report(&self, take: impl Fn() -> Result<Vec<Snapshot>>) -> Result<Report> {
+    pub fn report(&self, take: impl Fn() -> Result<Vec<Snapshot>>) -> Result<SwitchReport> {
         let verdicts = self.interfaces.iter().map(|it| it.scoreboard.read()).collect::<Result<Vec<_>>>()?;
         let (interfaces, mut snapshots) = (self.interfaces.iter().zip(verdicts), take()?);
         if interfaces
@@ -102,7 +102,7 @@ impl Layout {
             counters: snapshot.counters.named().collect(),
         };
         let workers: Vec<_> = self.cores.iter().zip(snapshots).map(worker).collect();
-        Ok(Report {
+        Ok(SwitchReport {
             udp: report::sum(self.datagrams.iter().flat_map(|backends| tallies(backends, snapshots))),
             counters: report::sum(workers.iter().map(|worker| &worker.counters)),
             workers,

@@ -6,7 +6,7 @@ use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
 use matip_common::limits;
-use matip_engine::{Cause, Event, Topology};
+use matip_engine::{EndCause, Event, Topology};
 use matip_record::LinkId;
 use tracing::{info, warn};
 
@@ -61,12 +61,12 @@ impl Logbook {
                 link,
                 peer,
                 cause:
-                    cause @ (Cause::Closed(0)
-                    | Cause::Reopened
-                    | Cause::HungUp
-                    | Cause::Shutdown
-                    | Cause::Reconfigured
-                    | Cause::Operator),
+                    cause @ (EndCause::Closed(0)
+                    | EndCause::Reopened
+                    | EndCause::HungUp
+                    | EndCause::Shutdown
+                    | EndCause::Reconfigured
+                    | EndCause::Operator),
             } => {
                 info!(link = name(link), %peer, reason = cause.to_string(), "session ended");
             }

@@ -1,21 +1,21 @@
 //! A running switch: start-up, the workers and the queues between them, and shut-down.
 
-pub mod changes;
 pub mod control;
 pub mod cores;
 mod crew;
 mod datagrams;
-pub mod desk;
 pub mod footprint;
 pub mod health;
+pub mod io_driver;
 mod layout;
 mod logbook;
 pub mod network;
 pub mod privileges;
+pub mod queue_admin;
+pub mod reconfiguration;
 mod rejection;
 pub mod report;
 mod storage;
-pub mod switchboard;
 pub mod trace;
 mod tunnel;
 pub mod uplinks;
@@ -29,36 +29,36 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use bytes::BytesMut;
 use matip_common::limits;
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_config::{Config, Durability};
 use matip_engine::Counters;
 use matip_journal::memory::MemoryLog;
-use matip_journal::service::Service;
-use matip_net::floating::Floating;
-use matip_record::log::{Log, Stored};
+use matip_journal::service::JournalService;
+use matip_net::floating::FloatingAddress;
+use matip_record::log::{Log, StoredState};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::{info, warn};
 
-use self::changes::Current;
 use self::control::Control;
 use self::crew::{Crew, Station};
 use self::layout::Layout;
 use self::logbook::Logbook;
 use self::network::Network;
 use self::privileges::Privileges;
+use self::reconfiguration::RunningConfig;
 use self::rejection::Rejection;
-use self::report::Report;
-use self::worker::{Post, Snapshot};
+use self::report::SwitchReport;
+use self::worker::{Snapshot, WorkerChannels};
 
 /// How soon a failure of the journal ends the process.
 const WATCH: Duration = Duration::from_millis(250);
 
 pub struct Switch {
-    post: Arc<Post>,
+    post: Arc<WorkerChannels>,
     pub control: Arc<Control>,
-    bell: Arc<Bell>,
+    waker: Arc<Waker>,
     logbook: Logbook,
-    journal: Option<Service>,
+    journal: Option<JournalService>,
     crew: Crew,
 }
 
@@ -81,7 +81,7 @@ impl Switch {
     /// `open` opens the journal, and gives what the workers start from and a log for each one's bell.
     pub fn start_with<L: Log + Send + 'static>(
         config: &Arc<Config>,
-        open: impl FnOnce(&[Arc<Bell>]) -> Result<(Service, Stored, Vec<L>)> + Send,
+        open: impl FnOnce(&[Arc<Waker>]) -> Result<(JournalService, StoredState, Vec<L>)> + Send,
     ) -> Result<Switch> {
         cores::check_allowed("`core` in [journal]", config.journal.core.as_slice(), &cores::allowed()?)?;
         Switch::start_on(config, |privileges, bells| {
@@ -92,21 +92,21 @@ impl Switch {
 
     fn start_on<L: Log + Send + 'static>(
         config: &Arc<Config>,
-        open: impl FnOnce(&Privileges, &[Arc<Bell>]) -> Result<(Option<Service>, Stored, Vec<L>)>,
+        open: impl FnOnce(&Privileges, &[Arc<Waker>]) -> Result<(Option<JournalService>, StoredState, Vec<L>)>,
     ) -> Result<Switch> {
         allow_many_files();
         let privileges = Privileges::new(config)?;
         let uplinks = uplinks::find(config)?;
         let cores = cores::choose(config, &uplinks)?;
-        let bells = cores.iter().map(|_| Bell::new()).collect::<Result<Vec<_>, _>>()?;
+        let bells = cores.iter().map(|_| Waker::new()).collect::<Result<Vec<_>, _>>()?;
         let (journal, stored, logs) = open(&privileges, &bells)?;
         let (network, switchboards) = Network::open(config, uplinks, &cores, &bells)?;
         privileges.give_up(&network)?;
         let health = health::watch(config, &network, &cores)?;
 
-        let current = Current::new(config.clone(), &stored, &network, cores.len())?;
-        let bell = Bell::new()?;
-        let post = Arc::new(Post::new(bells, bell.clone()));
+        let current = RunningConfig::new(config.clone(), &stored, &network, cores.len())?;
+        let bell = Waker::new()?;
+        let post = Arc::new(WorkerChannels::new(bells, bell.clone()));
         let station = |switchboard| Station { switchboard, counters: Counters::default() };
         let stations = switchboards.into_iter().map(station).collect();
         let crew = Crew::spawn(stations, &cores, (&current.topology, stored), logs, &post)?;
@@ -117,25 +117,25 @@ impl Switch {
         info!(?cores, links = config.links.len(), routes = config.routes.len(), "ready");
         let control = Control::new(
             post.clone(),
-            journal.as_ref().map(Service::handle),
+            journal.as_ref().map(JournalService::handle),
             current,
             network,
             layout,
             health,
         );
-        Ok(Switch { control: control.into(), post, logbook: Logbook::default(), journal, crew, bell })
+        Ok(Switch { control: control.into(), post, logbook: Logbook::default(), journal, crew, waker: bell })
     }
 
     /// That of the thread which calls [`Switch::watch`].
-    pub fn bell(&self) -> &Arc<Bell> {
-        &self.bell
+    pub fn waker(&self) -> &Arc<Waker> {
+        &self.waker
     }
 
-    pub fn worker_bells(&self) -> &[Arc<Bell>] {
+    pub fn worker_wakers(&self) -> &[Arc<Waker>] {
         &self.post.bells
     }
 
-    pub fn take_floating(&self) -> Option<Floating> {
+    pub fn take_floating(&self) -> Option<FloatingAddress> {
         self.control.network().floating.take()
     }
 
@@ -143,20 +143,20 @@ impl Switch {
     /// of the configured links that it lacks.
     pub fn replace_workers(
         &mut self,
-        mut stored: Stored,
+        mut stored: StoredState,
         logs: Vec<impl Log + Send + 'static>,
         enrol: impl FnOnce(BytesMut),
     ) -> Result<()> {
         // Workers that stand by wait for no log, so a reload that is under way on them can finish.
         let control = self.control.clone();
-        let turn = control.current().standby.then(|| control.take_turn());
+        let turn = control.current().standby.then(|| control.lock_changes());
         let stations = self.crew.dismiss(&self.post)?;
         // Events name links by number, and the numbers may be about to change.
         self.keep_log();
         let _turn = turn.unwrap_or_else(|| control.seize_turn());
         let (config, cores) = (self.control.config(), self.control.cores());
-        enrol(stored.enrol(config.link_names()));
-        let current = Current::new(config, &stored, &self.control.network(), cores.len())?;
+        enrol(stored.register_links(config.link_names()));
+        let current = RunningConfig::new(config, &stored, &self.control.network(), cores.len())?;
         self.control.set_current(current.clone());
         self.crew = Crew::spawn(stations, cores, (&current.topology, stored), logs, &self.post)?;
         Ok(())
@@ -165,13 +165,13 @@ impl Switch {
     /// Keeps the log until `interruption` is readable or the caller `has_work`, or for a moment at the most. Fails
     /// if the journal has.
     pub fn watch(&mut self, interruption: BorrowedFd<'_>, has_work: impl FnOnce() -> bool) -> Result<()> {
-        self.bell.sleep([interruption], WATCH, || !self.post.events.is_empty() || has_work());
+        self.waker.sleep([interruption], WATCH, || !self.post.events.is_empty() || has_work());
         self.keep_log();
         self.check_journal()
     }
 
     fn check_journal(&mut self) -> Result<()> {
-        self.journal.take_if(|journal| journal.has_failed()).map_or(Ok(()), Service::close)
+        self.journal.take_if(|journal| journal.has_failed()).map_or(Ok(()), JournalService::close)
     }
 
     fn keep_log(&mut self) {
@@ -181,7 +181,7 @@ impl Switch {
         }
         for interface in &mut self.control.network().interfaces {
             // The program has bounded their rate already.
-            for sample in interface.attachment.program.turned_away() {
+            for sample in interface.attachment.program.sample_drops() {
                 Rejection::of_sample(sample).log();
             }
         }
@@ -203,21 +203,21 @@ impl Switch {
         let start = Instant::now();
         while !self.crew.has_finished() && !gives_up() && start.elapsed() < limits::SHUTDOWN {
             self.check_journal()?;
-            self.bell.sleep([], Duration::from_millis(5), || false);
+            self.waker.sleep([], Duration::from_millis(5), || false);
             self.keep_log();
         }
         Ok(self.crew.has_finished())
     }
 
     /// Winds down, and gives the final figures.
-    pub fn stop(mut self) -> Result<Report> {
+    pub fn stop(mut self) -> Result<SwitchReport> {
         ensure!(
             self.control.current().standby || self.wind_down(|| false)?,
             "the journal could not record the last deliveries in time; they will be repeated, marked"
         );
         let stations = self.crew.dismiss(&self.post)?;
         self.keep_log();
-        self.journal.take().map_or(Ok(()), Service::close)?;
+        self.journal.take().map_or(Ok(()), JournalService::close)?;
         let last = |station: &Station| Snapshot::take(&station.counters, &station.switchboard);
         self.control.layout.report(|| Ok(stations.iter().map(last).collect()))
     }

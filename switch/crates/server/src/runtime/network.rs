@@ -5,24 +5,24 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_config as config;
 use matip_config::{Config, Transport};
-use matip_net::floating::Floating;
-use matip_net::kernel::Kernel;
+use matip_net::floating::FloatingAddress;
+use matip_net::kernel::KernelBackend;
 use matip_net::xdp::attachment;
 use matip_net::xdp::attachment::Attachment;
-use matip_net::xdp::exchange::Exchange;
-use matip_net::xdp::half_open::Prefixes;
-use matip_net::xdp::lane::Lane;
+use matip_net::xdp::half_open::AllowedPrefixes;
+use matip_net::xdp::handoff::FlowHandoff;
+use matip_net::xdp::udp_queue::UdpQueue;
 use matip_net::xdp::uplink::Uplink;
 use matip_net::{Backend, kernel};
 use matip_record::WorkerId;
 use tracing::{info, warn};
 
 use super::datagrams::Datagrams;
+use super::io_driver::{Door, IoDriver, Via};
 use super::report::Queue;
-use super::switchboard::{Door, Switchboard, Via};
 use super::uplinks;
 
 pub struct Network {
@@ -31,13 +31,13 @@ pub struct Network {
     pub interfaces: Vec<Interface>,
     pub datagrams: Vec<Datagrams>,
     /// Not yet held. It is made here, since that takes a privilege which is then given up.
-    pub floating: Option<Floating>,
+    pub floating: Option<FloatingAddress>,
     workers: usize,
 }
 
 pub struct Interface {
     pub attachment: Attachment,
-    pub exchange: Arc<Exchange>,
+    pub exchange: Arc<FlowHandoff>,
     /// By worker: the index of its backend for this interface, if it has any of the queues.
     pub backends: Vec<Option<usize>>,
     pub queues: Vec<Queue>,
@@ -57,8 +57,8 @@ impl Network {
         config: &Config,
         uplinks: Vec<Uplink>,
         cores: &[usize],
-        bells: &[Arc<Bell>],
-    ) -> Result<(Network, Vec<Switchboard>)> {
+        bells: &[Arc<Waker>],
+    ) -> Result<(Network, Vec<IoDriver>)> {
         let mut sockets: Vec<Vec<TcpListener>> = bells.iter().map(|_| Vec::new()).collect();
         let mut listeners = Vec::new();
         for listener in &config.listeners {
@@ -70,7 +70,7 @@ impl Network {
             };
             listeners.push((address, uplink));
         }
-        let kernel = |sockets| Ok(vec![Box::new(Kernel::new(sockets)?) as Box<dyn Backend>]);
+        let kernel = |sockets| Ok(vec![Box::new(KernelBackend::new(sockets)?) as Box<dyn Backend>]);
         let mut backends = sockets.into_iter().map(kernel).collect::<Result<Vec<_>>>()?;
         let everyone = (0..bells.len()).map(|worker| (worker, None)).collect();
         let mut datagrams =
@@ -82,7 +82,8 @@ impl Network {
         for &(index, address) in datagrams.iter().flat_map(|datagrams| &datagrams.listeners) {
             listeners[index].0 = address;
         }
-        let floating = config.floating().map(|floating| Floating::new(&floating.interface, floating.address));
+        let floating =
+            config.floating().map(|floating| FloatingAddress::new(&floating.interface, floating.address));
         let network = Network {
             listeners,
             interfaces,
@@ -92,7 +93,7 @@ impl Network {
         };
         let switchboards = backends.into_iter().enumerate().map(|(worker, backends)| {
             let vias = (0..network.listeners.len()).map(|index| network.via(worker, index));
-            let mut switchboard = Switchboard::new(backends, vias.collect());
+            let mut switchboard = IoDriver::new(backends, vias.collect());
             switchboard.set_doors(network.doors(worker, config));
             switchboard
         });
@@ -107,10 +108,10 @@ impl Network {
     }
 
     /// Has them let through no others. Returns the sources, for the backends.
-    pub fn allow_only(&mut self, config: &Config) -> Result<Arc<Prefixes>> {
+    pub fn allow_only(&mut self, config: &Config) -> Result<Arc<AllowedPrefixes>> {
         let mut all = self.interfaces.iter_mut().map(|interface| &mut interface.attachment);
         all.try_for_each(|it| it.program.set_rules(&uplinks::rules(config, &it.uplink)))?;
-        Ok(Prefixes::new(&uplinks::allowed(config)).into())
+        Ok(AllowedPrefixes::new(&uplinks::allowed(config)).into())
     }
 
     /// Tells whether a worker can dial through a listener, which it cannot without a queue of that interface.
@@ -176,20 +177,20 @@ fn take_over(
     uplink: Uplink,
     config: &Config,
     cores: &[usize],
-    bells: &[Arc<Bell>],
+    bells: &[Arc<Waker>],
     backends: &mut [Vec<Box<dyn Backend>>],
     datagrams: &mut Vec<Datagrams>,
 ) -> Result<Interface> {
     let (settings, rules) = (uplinks::settings(config, &uplink)?, uplinks::rules(config, &uplink));
     let mut attachment = Attachment::new(uplink, rules, uplinks::options(&settings))?;
-    let hands = uplinks::deal(&attachment.uplink.devices, &settings, cores)?;
+    let hands = uplinks::assign_queues(&attachment.uplink.devices, &settings, cores)?;
     let workers: Vec<usize> = (0..cores.len()).filter(|&worker| !hands[worker].is_empty()).collect();
     let crews: Vec<_> =
         workers.iter().map(|&worker| (bells[worker].clone(), hands[worker].clone())).collect();
     let mut stacks = attachment.stacks(&crews, uplinks::sources(config, &attachment.uplink))?;
-    let exchange = stacks[0].exchange().clone();
+    let exchange = stacks[0].handoff().clone();
     let udp = udp_listeners(config, Some(&attachment.uplink));
-    let lanes = if udp.is_empty() { Vec::new() } else { Lane::lay(&mut stacks, &crews) };
+    let lanes = if udp.is_empty() { Vec::new() } else { UdpQueue::attach(&mut stacks, &crews) };
     let mut indexes = vec![None; bells.len()];
     for (&worker, stack) in workers.iter().zip(stacks) {
         indexes[worker] = Some(backends[worker].len());
@@ -204,7 +205,7 @@ fn take_over(
     )?);
     let mut queues = Vec::new();
     for (hand, &core) in hands.iter().zip(cores) {
-        queues.extend(hand.iter().map(|&attachment::Queue { device, number }| Queue {
+        queues.extend(hand.iter().map(|&attachment::NicQueue { device, number }| Queue {
             device: attachment.uplink.devices[device].name.clone(),
             queue: number,
             core,
@@ -229,7 +230,7 @@ impl Interface {
                     "segments that arrive on the other queues are dropped; `matip doctor` checks RSS"
                 );
             }
-            if let Some(node) = device.node()
+            if let Some(node) = device.numa_node()
                 && let Some(far) = queues.find(|queue| !node.cores.contains(&queue.core))
             {
                 warn!(interface, core = far.core, near = ?node.cores, "a worker is not on the NIC's NUMA node");

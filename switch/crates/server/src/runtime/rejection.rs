@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use matip_engine::{Cause, Event};
-use matip_net::xdp::program::TurnedAway;
+use matip_engine::{EndCause, Event};
+use matip_net::xdp::program::DroppedSource;
 use tracing::warn;
 
 pub struct Rejection<'a> {
@@ -20,11 +20,11 @@ impl Rejection<'_> {
             Event::Flooded { peer, excess } => ("flood", peer, excess),
             Event::Refused { peer, refusal } => ("refused", peer, refusal),
             Event::Dropped { peer, cause } | Event::Ended { peer, cause, .. } => match cause {
-                Cause::WrongVersion | Cause::WrongLength | Cause::DataBeforeOpen => {
+                EndCause::WrongVersion | EndCause::WrongLength | EndCause::DataBeforeOpen => {
                     ("not_matip", peer, cause)
                 }
-                Cause::NoOpen | Cause::CrowdedOut => ("no_open", peer, cause),
-                Cause::Tls(_) => ("tls", peer, cause),
+                EndCause::NoOpen | EndCause::CrowdedOut => ("no_open", peer, cause),
+                EndCause::Tls(_) => ("tls", peer, cause),
                 _ => return None,
             },
             _ => return None,
@@ -33,10 +33,12 @@ impl Rejection<'_> {
     }
 
     /// These have kinds of their own, since no handshake has shown that the source is real.
-    pub fn of_sample(sample: TurnedAway) -> Rejection<'static> {
+    pub fn of_sample(sample: DroppedSource) -> Rejection<'static> {
         let (kind, peer, reason): (_, _, &dyn std::fmt::Display) = match sample {
-            TurnedAway::Denied(peer) => ("xdp_denied", peer, &"no link allows this source"),
-            TurnedAway::Limited(peer) => ("xdp_limited", peer, &"too many new connections from this source"),
+            DroppedSource::Denied(peer) => ("xdp_denied", peer, &"no link allows this source"),
+            DroppedSource::Limited(peer) => {
+                ("xdp_limited", peer, &"too many new connections from this source")
+            }
         };
         Rejection { kind, peer, reason }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use matip_net::xdp::attachment::Controls;
+use matip_net::xdp::attachment::AppliedSettings;
 use matip_net::xdp::program::Verdicts;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 pub type Counts = BTreeMap<&'static str, u64>;
 
 #[derive(Serialize, ToSchema)]
-pub struct Report {
+pub struct SwitchReport {
     /// Summed over the workers.
     #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counts,
@@ -48,7 +48,7 @@ pub struct Interface {
     pub driver: String,
     pub mode: String,
     #[schema(value_type = Object)]
-    pub controls: Controls,
+    pub controls: AppliedSettings,
     pub queues: Vec<Queue>,
     #[schema(value_type = BTreeMap<String, u64>)]
     pub verdicts: Verdicts,

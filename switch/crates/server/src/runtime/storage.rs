@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_common::time::Timestamp;
 use matip_config::Config;
 use matip_journal::directory::Directory;
 use matip_journal::format::Salt;
-use matip_journal::hatch::DiskLog;
-use matip_journal::service::Service;
-use matip_record::log::Stored;
+use matip_journal::log_channel::DiskLog;
+use matip_journal::service::JournalService;
+use matip_record::log::StoredState;
 use tracing::{info, warn};
 
 use super::cores;
 
 /// Also returns what is stored, and an end of the log for each worker's bell.
-pub fn open(config: &Config, bells: &[Arc<Bell>]) -> Result<(Service, Stored, Vec<DiskLog>)> {
+pub fn open(config: &Config, bells: &[Arc<Waker>]) -> Result<(JournalService, StoredState, Vec<DiskLog>)> {
     let core = config.journal.core;
     let start = Instant::now();
     let disk = Arc::new(Directory::create(&config.data_dir)?);
@@ -26,17 +26,17 @@ pub fn open(config: &Config, bells: &[Arc<Bell>]) -> Result<(Service, Stored, Ve
     let (journal, stored) = matip_journal::open(disk.clone(), config, bells.len(), salt, Timestamp::now())?;
 
     let queued: u64 = stored.queues.iter().map(|queue| queue.depth).sum();
-    let intercepted = journal.ledger().intercepted;
+    let intercepted = journal.queue_index().intercepted;
     let (directory, milliseconds) = (config.data_dir.display(), start.elapsed().as_millis());
     info!(%directory, queued, intercepted, milliseconds, core, "journal recovered");
     warn_of_parked(config, &stored);
 
     let (service, logs) =
-        Service::start(journal, disk, bells, move || core.into_iter().for_each(cores::pin))?;
+        JournalService::start(journal, disk, bells, move || core.into_iter().for_each(cores::pin))?;
     Ok((service, stored, logs))
 }
 
-fn warn_of_parked(config: &Config, stored: &Stored) {
+fn warn_of_parked(config: &Config, stored: &StoredState) {
     let configured: HashSet<&str> = config.links.iter().map(|link| link.name.as_str()).collect();
     let mut parked = BTreeMap::<&str, u64>::new();
     for queue in stored.queues.iter().filter(|queue| queue.depth > 0) {

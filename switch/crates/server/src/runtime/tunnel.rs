@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io::{ErrorKind, Read as _, Write as _};
 
 use matip_common::limits;
-use matip_net::{Backend, Read, StreamId};
-use matip_tls::{Chain, Fault};
+use matip_net::{Backend, ReadStatus, StreamId};
+use matip_tls::{Chain, TlsError};
 use rustls::Connection;
 
 /// The most that one TLS record holds.
@@ -51,22 +51,22 @@ impl Tunnel {
         backend: &mut dyn Backend,
         stream: StreamId,
         plain: &mut Vec<u8>,
-    ) -> Result<Read, Fault> {
+    ) -> Result<ReadStatus, TlsError> {
         let mut outcome = Ok(());
         let read =
             backend.read(stream, &mut |bytes| outcome = outcome.and_then(|()| self.decrypt(bytes, plain)));
         // If the answer or the alert cannot be written, the stream is broken, and a read says so.
         let _ = self.flush(backend, stream);
         if self.unsent.len() > limits::TLS_HANDSHAKE_BYTES {
-            outcome = outcome.and(Err(Fault::Excess));
+            outcome = outcome.and(Err(TlsError::HandshakeTooLong));
         }
         self.failed = outcome.is_err();
-        outcome.map(|()| if self.finished { Read::Finished } else { read })
+        outcome.map(|()| if self.finished { ReadStatus::Finished } else { read })
     }
 
-    fn decrypt(&mut self, mut bytes: &[u8], plain: &mut Vec<u8>) -> Result<(), Fault> {
+    fn decrypt(&mut self, mut bytes: &[u8], plain: &mut Vec<u8>) -> Result<(), TlsError> {
         while !bytes.is_empty() && !self.finished {
-            let count = self.tls.read_tls(&mut bytes).map_err(|_| Fault::Excess)?;
+            let count = self.tls.read_tls(&mut bytes).map_err(|_| TlsError::HandshakeTooLong)?;
             if self.tls.is_handshaking() {
                 self.handshake_bytes += count;
             }
@@ -75,7 +75,7 @@ impl Tunnel {
             let _ = self.tls.reader().read_to_end(plain);
             self.finished = state?.peer_has_closed();
             if self.handshake_bytes > limits::TLS_HANDSHAKE_BYTES {
-                return Err(Fault::Excess);
+                return Err(TlsError::HandshakeTooLong);
             }
         }
         Ok(())

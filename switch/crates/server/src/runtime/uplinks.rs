@@ -7,12 +7,12 @@ use ipnet::IpNet;
 use matip_common::text::shell_word;
 use matip_config as config;
 use matip_config::{Config, Floating, Listener, Transport, XdpMode};
-use matip_net::interfaces::{Interfaces, Tag};
-use matip_net::xdp::attachment::{Mode, Queue};
+use matip_net::interfaces::{Interfaces, VlanTag};
+use matip_net::xdp::attachment::{Mode, NicQueue};
 use matip_net::xdp::device::Device;
-use matip_net::xdp::next_hop::Source;
-use matip_net::xdp::program::Rules;
-use matip_net::xdp::startup::Refusal;
+use matip_net::xdp::next_hop::LocalAddress;
+use matip_net::xdp::program::SteeringRules;
+use matip_net::xdp::startup::SetupError;
 use matip_net::xdp::uplink::Uplink;
 use matip_net::xdp::{attachment, rings};
 
@@ -43,7 +43,7 @@ pub fn find(config: &Config) -> Result<Vec<Uplink>> {
 fn listeners_on<'a>(
     all: &'a [Listener],
     uplink: &'a Uplink,
-) -> impl Iterator<Item = (&'a Listener, &'a [Tag])> + Clone {
+) -> impl Iterator<Item = (&'a Listener, &'a [VlanTag])> + Clone {
     all.iter().filter_map(|listener| Some((listener, uplink.tags_of(listener.interface()?)?)))
 }
 
@@ -53,7 +53,7 @@ pub fn check(
     floating: Option<&Floating>,
     interfaces: &Interfaces,
     uplink: &Uplink,
-) -> Result<(), Refusal> {
+) -> Result<(), SetupError> {
     uplink
         .named
         .iter()
@@ -63,20 +63,22 @@ pub fn check(
     for (listener, tags) in listeners.clone() {
         let (address, name) = (listener.address.ip(), listener.interface().unwrap_or_default());
         let floats_on = floating.filter(|it| it.address.addr() == address).map(|it| it.interface.as_str());
-        let mut holders =
-            interfaces.holders(address).chain(floats_on.and_then(|name| interfaces.named(name))).peekable();
+        let mut holders = interfaces
+            .with_address(address)
+            .chain(floats_on.and_then(|name| interfaces.named(name)))
+            .peekable();
         // A local route makes an address the host's own too.
         if holders.peek().is_none() && floats_on.is_none() && UdpSocket::bind((address, 0)).is_err() {
             let name = shell_word(name);
             let cause = format!(
                 "no interface has the address {address}, so no peer could find it; add it to {name} with `ip address add`"
             );
-            return Err(Refusal::new("address", cause));
+            return Err(SetupError::new("address", cause));
         }
         let above =
             holders.filter_map(|holder| interfaces.tags_between(holder, &uplink.base)?.first().copied());
         // A veth strips nothing, whatever it says.
-        let given = listener.vlan.map(Tag::customer).filter(|_| uplink.devices[0].driver != "veth");
+        let given = listener.vlan.map(VlanTag::customer).filter(|_| uplink.devices[0].driver != "veth");
         above.chain(given).try_for_each(|outer| uplink.check_tag(outer))?;
 
         if let Some((other, _)) =
@@ -86,19 +88,19 @@ pub fn check(
                 "the listeners `{}` and `{}` are both {} on {}; give each the address of its VLAN",
                 listener.name, other.name, listener.address, uplink.base.name
             );
-            return Err(Refusal::new("address", cause));
+            return Err(SetupError::new("address", cause));
         }
     }
     Ok(())
 }
 
 /// The `[[interface]]` table of any of its interfaces. They share their rings, so several have to agree.
-pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, Refusal> {
+pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, SetupError> {
     let mut tables = config.interfaces.iter().filter(|table| uplink.tags_of(&table.name).is_some());
     let Some(first) = tables.next() else { return Ok(config::Interface::default()) };
     match tables.find(|other| **other != config::Interface { name: other.name.clone(), ..first.clone() }) {
         None => Ok(first.clone()),
-        Some(other) => Err(Refusal::new(
+        Some(other) => Err(SetupError::new(
             "interface",
             format!(
                 "{} and {} are both on {}, and their [[interface]] tables differ; keep one",
@@ -108,15 +110,15 @@ pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, R
     }
 }
 
-pub fn options(settings: &config::Interface) -> attachment::Options {
-    let usual = attachment::Options::default();
-    attachment::Options {
+pub fn options(settings: &config::Interface) -> attachment::XdpOptions {
+    let usual = attachment::XdpOptions::default();
+    attachment::XdpOptions {
         mode: match settings.mode {
             XdpMode::Auto => Mode::Auto,
             XdpMode::Native => Mode::Native,
             XdpMode::Generic => Mode::Generic,
         },
-        rings: rings::Options {
+        rings: rings::RingOptions {
             zero_copy: settings.zero_copy,
             ring_size: settings.ring_size.unwrap_or(usual.rings.ring_size),
             frame_size: settings.frame_size,
@@ -130,20 +132,24 @@ pub fn options(settings: &config::Interface) -> attachment::Options {
 }
 
 /// The queues of each worker: those to be served, dealt in turn to the interface's cores.
-pub fn deal(devices: &[Device], settings: &config::Interface, cores: &[usize]) -> Result<Vec<Vec<Queue>>> {
+pub fn assign_queues(
+    devices: &[Device],
+    settings: &config::Interface,
+    cores: &[usize],
+) -> Result<Vec<Vec<NicQueue>>> {
     let chosen = settings.cores.as_deref().unwrap_or(cores);
     let mut hands = vec![Vec::new(); cores.len()];
     for (hand, core) in
-        attachment::deal(devices, settings.queues.as_deref(), chosen.len())?.into_iter().zip(chosen)
+        attachment::assign_queues(devices, settings.queues.as_deref(), chosen.len())?.into_iter().zip(chosen)
     {
         hands[cores.iter().position(|own| own == core).expect("the configuration was checked")] = hand;
     }
     Ok(hands)
 }
 
-pub fn sources(config: &Config, uplink: &Uplink) -> Vec<Source> {
+pub fn sources(config: &Config, uplink: &Uplink) -> Vec<LocalAddress> {
     let source = |(listener, _): (&Listener, _)| {
-        Some(Source {
+        Some(LocalAddress {
             address: listener.address.ip(),
             interface: listener.interface()?.to_owned(),
             vlan: listener.vlan,
@@ -156,7 +162,7 @@ pub fn allowed(config: &Config) -> Vec<IpNet> {
     config.links.iter().flat_map(|link| link.allow.clone()).collect()
 }
 
-pub fn rules(config: &Config, uplink: &Uplink) -> Rules {
+pub fn rules(config: &Config, uplink: &Uplink) -> SteeringRules {
     let listeners = listeners_on(&config.listeners, uplink);
     let listening = |transport| -> Vec<SocketAddr> {
         let here = listeners.clone().filter(|(listener, _)| listener.transport == transport);
@@ -174,10 +180,10 @@ pub fn rules(config: &Config, uplink: &Uplink) -> Rules {
         }
         dialled
     };
-    let vlans = |(listener, tags): (&Listener, &[Tag])| {
+    let vlans = |(listener, tags): (&Listener, &[VlanTag])| {
         (listener.address, [0, 1].map(|depth| tags.get(depth).map_or(0, |tag| tag.id)))
     };
-    Rules {
+    SteeringRules {
         connections_per_second: Some(config.connections_per_second),
         listeners: listening(Transport::Tcp),
         udp_listeners: listening(Transport::Udp),

@@ -8,21 +8,21 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use crossbeam_queue::ArrayQueue;
 use matip_common::limits;
-use matip_common::mailbox::{Bell, Mailbox};
+use matip_common::mailbox::{Mailbox, Waker};
 use matip_common::time::{Clock, Time};
-use matip_engine::{Counters, Engine, Event, Note};
+use matip_engine::{Counters, Engine, Event, WorkerMessage};
 use matip_record::WorkerId;
 use matip_record::log::Log;
 
 use super::crew::Station;
-use super::switchboard::Switchboard;
+use super::io_driver::IoDriver;
 
 /// Waking costs tens of microseconds, so a worker stays awake this long after its last work.
 const SPIN: Duration = Duration::from_micros(500);
 /// How often a worker that has stopped looks whether the others have too.
 const STOP_CHECK: Duration = Duration::from_millis(2);
 
-type Errand = Box<dyn FnOnce(&mut Engine, &mut Switchboard) + Send>;
+type Errand = Box<dyn FnOnce(&mut Engine, &mut IoDriver) + Send>;
 
 pub struct Snapshot {
     pub counters: Counters,
@@ -31,21 +31,21 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn take(counters: &Counters, switchboard: &Switchboard) -> Snapshot {
-        let backends = switchboard.backends.iter().map(|backend| backend.tally()).collect();
+    pub fn take(counters: &Counters, switchboard: &IoDriver) -> Snapshot {
+        let backends = switchboard.backends.iter().map(|backend| backend.counters()).collect();
         Snapshot { counters: counters.clone(), backends }
     }
 }
 
 /// The queues between the workers, and to and from the thread that controls them.
-pub struct Post {
-    pub bells: Vec<Arc<Bell>>,
+pub struct WorkerChannels {
+    pub bells: Vec<Arc<Waker>>,
     errands: Arc<[Mailbox<Errand>]>,
     pub events: Mailbox<Event>,
     /// Events that found their mailbox full.
     pub events_missed: AtomicU64,
-    bags: Arc<[Mailbox<Vec<Note>>]>,
-    empty_bags: ArrayQueue<Vec<Note>>,
+    bags: Arc<[Mailbox<Vec<WorkerMessage>>]>,
+    empty_bags: ArrayQueue<Vec<WorkerMessage>>,
     /// The workers that have not finished stopping. Those that have stay, since the others may still need them.
     running: AtomicUsize,
     /// Whether they are to end at once. A bell follows it, and their threads are joined.
@@ -54,13 +54,13 @@ pub struct Post {
     clock: Clock,
 }
 
-impl Post {
-    pub fn new(bells: Vec<Arc<Bell>>, control: Arc<Bell>) -> Post {
-        Post {
-            errands: Mailbox::each(256, &bells),
+impl WorkerChannels {
+    pub fn new(bells: Vec<Arc<Waker>>, control: Arc<Waker>) -> WorkerChannels {
+        WorkerChannels {
+            errands: Mailbox::for_each_waker(256, &bells),
             events: Mailbox::new(limits::UNLOGGED_EVENTS, control),
             events_missed: AtomicU64::new(0),
-            bags: Mailbox::each(limits::MAILBOX_BATCHES, &bells),
+            bags: Mailbox::for_each_waker(limits::MAILBOX_BATCHES, &bells),
             empty_bags: ArrayQueue::new(limits::MAILBOX_BATCHES),
             clock: Clock::default(),
             running: AtomicUsize::new(bells.len()),
@@ -71,7 +71,7 @@ impl Post {
 
     pub(super) fn dismiss(&self) {
         self.dismissed.store(true, Ordering::Relaxed);
-        self.bells.iter().for_each(|bell| bell.ring());
+        self.bells.iter().for_each(|bell| bell.wake());
     }
 
     #[inline]
@@ -95,7 +95,7 @@ impl Post {
     pub fn send(
         &self,
         worker: WorkerId,
-        errand: impl FnOnce(&mut Engine, &mut Switchboard) + Send + 'static,
+        errand: impl FnOnce(&mut Engine, &mut IoDriver) + Send + 'static,
     ) -> Result<()> {
         let sent = self.errands[worker.index()].send(Box::new(errand));
         sent.map_err(|_| anyhow!("worker {} has too many errands waiting", worker.0))
@@ -106,14 +106,20 @@ pub struct Worker<L> {
     id: WorkerId,
     engine: Engine,
     log: L,
-    switchboard: Switchboard,
-    post: Arc<Post>,
+    switchboard: IoDriver,
+    post: Arc<WorkerChannels>,
     clock: Clock,
     stopped: bool,
 }
 
 impl<L: Log> Worker<L> {
-    pub fn new(id: WorkerId, engine: Engine, log: L, switchboard: Switchboard, post: Arc<Post>) -> Worker<L> {
+    pub fn new(
+        id: WorkerId,
+        engine: Engine,
+        log: L,
+        switchboard: IoDriver,
+        post: Arc<WorkerChannels>,
+    ) -> Worker<L> {
         Worker { id, engine, log, switchboard, clock: post.clock.clone(), post, stopped: false }
     }
 
@@ -156,7 +162,7 @@ impl<L: Log> Worker<L> {
         }
         let mut any = false;
         while let Some(mut bag) = self.post.bags[self.id.index()].receive() {
-            self.engine.open_bag(&mut bag);
+            self.engine.handle_messages(&mut bag);
             let _ = self.post.empty_bags.push(bag);
             any = true;
         }
@@ -165,7 +171,7 @@ impl<L: Log> Worker<L> {
 
     /// A bag that finds its mailbox full stays, and goes in a later turn with whatever was added to it.
     fn send_mail(&mut self) {
-        for (to, bag) in self.engine.bags() {
+        for (to, bag) in self.engine.outboxes() {
             let full = std::mem::replace(bag, self.post.empty_bags.pop().unwrap_or_default());
             if let Err(full) = self.post.bags[to.index()].send(full) {
                 *bag = full;

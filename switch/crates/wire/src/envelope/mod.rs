@@ -24,7 +24,7 @@ mod tests;
 use std::ops::Range;
 
 #[doc(hidden)]
-pub use outline::Outline;
+pub use outline::PartialEnvelope;
 #[doc(hidden)]
 pub use usual::Single;
 #[doc(hidden)]

@@ -8,7 +8,7 @@ use crate::{Address, PriorityCode};
 /// As much of an envelope as can be read.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
-pub struct Outline<'a> {
+pub struct PartialEnvelope<'a> {
     pub code: Option<PriorityCode>,
     pub origin: Option<Address>,
     /// As [`Envelope::message_type`] gives it, but empty if it may be a name.
@@ -17,7 +17,7 @@ pub struct Outline<'a> {
     pub(super) block: Option<Block<'a>>,
 }
 
-impl<'a> Outline<'a> {
+impl<'a> PartialEnvelope<'a> {
     pub fn of(message: &'a [u8]) -> Self {
         match Envelope::parse(message) {
             Ok(envelope) => Self {

@@ -276,7 +276,7 @@ fn an_outline_has_no_word_that_may_be_text() {
         for end in ["<T>", "<S>"] {
             let message = spell(&format!("QU LHRKKZZ\n{line}\n{end}"));
             assert!(matches!(&*outcome(&message), "QU LHR ?" | "!"), "{line}");
-            assert_eq!(Outline::of(&message).mistyped(), None, "{line}");
+            assert_eq!(PartialEnvelope::of(&message).mistyped(), None, "{line}");
         }
     }
     for (case, expected) in [
@@ -288,7 +288,7 @@ fn an_outline_has_no_word_that_may_be_text() {
         ("QU LHRKKZZ\n.OSLKLZZ\nFFM/8\n1/ZZ412", "FFM"),
         ("QU LHRKKZZ\nFWB/16\n999-00000011", "FWB"),
     ] {
-        assert_eq!(Outline::of(case.as_bytes()).message_type, expected.as_bytes(), "{case:?}");
+        assert_eq!(PartialEnvelope::of(case.as_bytes()).message_type, expected.as_bytes(), "{case:?}");
     }
 }
 

@@ -3,7 +3,7 @@
 //! They are a fold of the journal's records, so a crash cannot make them differ from it. While a segment is there, its
 //! index has its counts. Just before it goes, they are entered in the [`books`].
 
-pub mod books;
+pub mod retired;
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Range};
@@ -12,12 +12,12 @@ use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
 use matip_common::limits;
 use matip_common::time::Timestamp;
-use matip_record::{Fate, LinkId, Record};
+use matip_record::{LinkId, OutcomeKind, Record};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::index::Index;
-use super::{View, trail};
+use super::{ArchiveView, trail};
 use crate::format;
 
 const MINUTE_MICROSECONDS: u64 = 60_000_000;
@@ -77,7 +77,7 @@ impl Tally {
             }
             Record::Outcomes(outcomes) => {
                 for outcome in outcomes.clone() {
-                    if let Fate::Delivered { carrier, characters } = outcome.fate {
+                    if let OutcomeKind::Delivered { via_link: carrier, characters } = outcome.kind {
                         let counts = self.at(carrier.unwrap_or(outcome.queue.link), outcomes.time);
                         counts.messages_out += 1;
                         counts.characters_out += u64::from(characters);
@@ -146,7 +146,7 @@ impl Page<'_> {
     }
 }
 
-impl View {
+impl ArchiveView {
     /// The rows of the minutes that overlap `span`, in order, and where to go on if there may be more.
     pub fn traffic(
         &self,
@@ -176,7 +176,8 @@ impl View {
         while first < self.extent.newest && self.open(first)?.is_none() {
             first += 1;
         }
-        let entered = books::read(&self.archive.folder, page)?.filter(|last| last.salt == self.extent.salt.0);
+        let entered =
+            retired::read(&self.archive.folder, page)?.filter(|last| last.salt == self.extent.salt.0);
         for number in first.max(entered.map_or(0, |last| last.segment.saturating_add(1)))..=self.extent.newest
         {
             let Some(mut segment) = self.open(number)? else {

@@ -32,10 +32,10 @@ use super::driver::Driver;
 use super::figures::ring_drops;
 use super::generator::{Endpoints, Generator};
 use super::host::{Host, Usage};
-use super::site::{Place, Site};
+use super::site::{Place, TrialSite};
 use super::switch::Own;
 use super::workload::Workload;
-use super::{Plan, Subject, switch};
+use super::{RunConfig, Subject, switch};
 use crate::profile::{DAY, Kind, Profile};
 
 #[derive(Clone, Copy, Debug)]
@@ -71,11 +71,11 @@ pub fn check(profile: &Profile, options: &Options, duration: Duration) -> Result
 
 /// Plays for `plan.duration`, against a fresh switch. Fails unless every copy arrives, in order and unchanged, and
 /// no more than once unmarked. The plan's workload, warm-up and repeats play no part.
-pub fn run(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> Result<Played> {
+pub fn run(plan: &RunConfig, subject: &Own, profile: &Profile, options: &Options) -> Result<Played> {
     check(profile, options, plan.duration)?;
     ensure!(plan.generator_cores.len() == 1, "a profile is played by one thread");
     matip_server::runtime::allow_many_files();
-    let plan = &Plan { workload: outline(profile), warm_up: Duration::ZERO, ..plan.clone() };
+    let plan = &RunConfig { workload: outline(profile), warm_up: Duration::ZERO, ..plan.clone() };
     let played = play(plan, subject, profile, options).with_context(|| subject.name())?;
     info!(
         "{}: {} copies verified, {} a second",
@@ -86,8 +86,8 @@ pub fn run(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> 
     Ok(played)
 }
 
-fn play(plan: &Plan, subject: &Own, profile: &Profile, options: &Options) -> Result<Played> {
-    let site = Site::new(plan)?;
+fn play(plan: &RunConfig, subject: &Own, profile: &Profile, options: &Options) -> Result<Played> {
+    let site = TrialSite::new(plan)?;
     let mut switch = subject.start(&site, plan, &links(profile, &site))?;
     let endpoints = Endpoints { sources: site.sources.clone(), target: switch.ready.listeners[0].address };
     let (_nic, backends) = site.backends(plan, endpoints.target)?;
@@ -149,7 +149,7 @@ fn outline(profile: &Profile) -> Workload {
 }
 
 /// The switch waits long for an acknowledgement, so that a slow receiver is only slow.
-fn links(profile: &Profile, site: &Site) -> String {
+fn links(profile: &Profile, site: &TrialSite) -> String {
     let terms = profile.links.iter().flat_map(|link| {
         let (window, sessions) = (link.window, link.sessions);
         let terms = format!(

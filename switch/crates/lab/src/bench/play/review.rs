@@ -12,7 +12,7 @@ use super::outcome::{Latency, Percentile, Played, PlayedEvent, PriorityLatency, 
 use super::player::Player;
 use super::recorder::{Followed, Reading, Recorder};
 use super::traffic::least_bytes;
-use crate::bench::Plan;
+use crate::bench::RunConfig;
 use crate::bench::figures::Latencies;
 use crate::profile::Profile;
 
@@ -31,7 +31,7 @@ fn seconds(time: Time) -> f64 {
 
 /// All that the player and the recorder know. The rest is left at its default.
 pub fn review(
-    plan: &Plan,
+    plan: &RunConfig,
     profile: &Profile,
     player: &mut Player<'_>,
     recorder: &Recorder,
@@ -79,7 +79,7 @@ pub fn review(
 
 /// The messages that had come due by each reading, from drawing them all again. One that never left enters the
 /// latencies with its wait so far.
-fn count_offered(plan: &Plan, player: &mut Player<'_>, readings: &[Reading]) -> Result<Vec<u64>> {
+fn count_offered(plan: &RunConfig, player: &mut Player<'_>, readings: &[Reading]) -> Result<Vec<u64>> {
     let (mut offered, last) = (vec![0; readings.len()], readings.len() - 1);
     for session in 0..player.peers.len() {
         let mut at = 1;

@@ -7,15 +7,15 @@ use std::thread;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use matip_net::xdp::frame::split_link;
-use matip_net::xdp::program::Rules;
+use matip_net::xdp::frame::split_ethernet;
+use matip_net::xdp::program::SteeringRules;
 use matip_net::xdp::rings::Rings;
 use matip_net::xdp::uplink::Uplink;
 use matip_server::runtime::cores;
 
 use super::{Tap, ring_drops};
 use crate::bench::figures::End;
-use crate::bench::{Plan, site};
+use crate::bench::{RunConfig, site};
 
 pub struct Mirror {
     tap: Tap,
@@ -29,9 +29,9 @@ impl Mirror {
         address: SocketAddr,
         allowed: Vec<IpNet>,
         cores: &[usize],
-        plan: &Plan,
+        plan: &RunConfig,
     ) -> Result<Mirror> {
-        let rules = Rules { listeners: vec![address], allowed, ..Rules::default() };
+        let rules = SteeringRules { listeners: vec![address], allowed, ..SteeringRules::default() };
         let (tap, rings) = Tap::open(Uplink::find(interface)?, rules, cores.len(), plan)?;
         Ok(Mirror { tap, threads: cores.iter().copied().zip(rings).collect() })
     }
@@ -82,7 +82,7 @@ fn reflect(core: usize, queues: &mut [Rings], stop: &AtomicBool) -> u64 {
 /// and keeps its IP header.
 #[inline]
 pub(super) fn turn_round(frame: &mut [u8]) {
-    let pairs = match split_link(frame) {
+    let pairs = match split_ethernet(frame) {
         Some((link, [0x45, ..])) => [(0, 6), (link.len() + 12, 4), (link.len() + 20, 2)],
         Some((link, [0x60..=0x6F, ..])) => [(0, 6), (link.len() + 8, 16), (link.len() + 40, 2)],
         _ => [(0, 6), (0, 0), (0, 0)],

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use matip_common::time::Time;
 use matip_net::xdp::attachment::Attachment;
-use matip_net::xdp::frame::{FlowKey, LinkHeader};
+use matip_net::xdp::frame::{EthernetHeader, FlowKey};
 use matip_net::xdp::next_hop::Resolver;
-use matip_net::xdp::program::Rules;
+use matip_net::xdp::program::SteeringRules;
 use matip_net::xdp::rings::Rings;
 use matip_net::xdp::uplink::Uplink;
 
@@ -26,8 +26,8 @@ use super::crew::{Crew, Stopwatch};
 use super::figures::{End, Frames, Latencies, Reading, Shift, Trial};
 use super::host::Usage;
 use super::ledger::Totals;
-use super::site::Site;
-use super::{Plan, Subject, site};
+use super::site::TrialSite;
+use super::{RunConfig, Subject, site};
 
 /// How long the frames in flight get to come back at the end. Nothing repeats one that is lost.
 const LAST_FRAMES: Duration = Duration::from_millis(500);
@@ -40,7 +40,7 @@ impl Subject for Reflector {
         "reflector".to_owned()
     }
 
-    fn trial(&self, site: &Site, plan: &Plan) -> Result<Trial> {
+    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
         ensure!(plan.workload.rate.is_none(), "the reflector is measured in a closed loop only");
         let Some(side) = site.server_side() else { return measure(site, plan) };
         let allowed = site.sources.iter().map(|&source| source.into()).collect();
@@ -65,7 +65,12 @@ struct Tap {
 
 impl Tap {
     /// Also gives the rings of each of `threads`.
-    fn open(uplink: Uplink, rules: Rules, threads: usize, plan: &Plan) -> Result<(Tap, Vec<Vec<Rings>>)> {
+    fn open(
+        uplink: Uplink,
+        rules: SteeringRules,
+        threads: usize,
+        plan: &RunConfig,
+    ) -> Result<(Tap, Vec<Vec<Rings>>)> {
         let Uplink { base, devices, .. } = &uplink;
         ensure!(devices.len() == 1, "the reflector measures one NIC, and {} is a bond of several", base.name);
         let mut attachment = Attachment::new(uplink, rules, site::xdp_options(plan))?;
@@ -80,10 +85,10 @@ fn ring_drops(queues: &[Rings]) -> Option<u64> {
     queues.iter().map(|rings| rings.drops().ok().map(|drops| drops.rx_ring_full + drops.rx_dropped)).sum()
 }
 
-fn measure(site: &Site, plan: &Plan) -> Result<Trial> {
+fn measure(site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
     let (uplink, threads) = (site.uplink()?, plan.generator_cores.len());
     let (tap, rings) = site.at_generator(|| Tap::open(uplink, site.rules(site.server), threads, plan))?;
-    let link = site.at_generator(|| next_hop(&tap.attachment.uplink, site, plan.patience))?;
+    let link = site.at_generator(|| next_hop(&tap.attachment.uplink, site, plan.timeout))?;
     let probe = Probe::new(link, tap.attachment.controls().mtu, site.sources[0], site.server, &plan.workload);
     let ring_size = site::xdp_options(plan).rings.ring_size;
     let in_flight = AtomicU64::new(0);
@@ -107,7 +112,7 @@ fn measure(site: &Site, plan: &Plan) -> Result<Trial> {
     })
 }
 
-fn next_hop(uplink: &Uplink, site: &Site, patience: Duration) -> Result<LinkHeader> {
+fn next_hop(uplink: &Uplink, site: &TrialSite, patience: Duration) -> Result<EthernetHeader> {
     let (deadline, key) = (Instant::now() + patience, FlowKey::new((site.sources[0], 0).into(), site.server));
     let mut resolver = Resolver::new(uplink.clone(), Vec::new());
     while Instant::now() < deadline {

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use matip_common::time::Time;
 use matip_net::xdp::frame;
-use matip_net::xdp::frame::LinkHeader;
+use matip_net::xdp::frame::EthernetHeader;
 use matip_net::xdp::program::DIAL_PORTS;
 use matip_wire::matip;
 
@@ -23,7 +23,13 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(link: LinkHeader, mtu: u32, source: IpAddr, target: SocketAddr, workload: &Workload) -> Probe {
+    pub fn new(
+        link: EthernetHeader,
+        mtu: u32,
+        source: IpAddr,
+        target: SocketAddr,
+        workload: &Workload,
+    ) -> Probe {
         let ip_header = if source.is_ipv4() { 20 } else { 40 };
         let segment = (TCP_HEADER + matip::HEADER_LEN + workload.message_bytes).min(mtu as usize - ip_header);
         let mut frame = link.as_bytes().to_vec();
@@ -44,7 +50,7 @@ impl Probe {
         // Five words of header, PSH and ACK, and a full window.
         frame[tcp_at + 12..][..4].copy_from_slice(&[0x50, 0x18, 0xFF, 0xFF]);
         frame.extend((b'A'..=b'Z').cycle().take(segment - TCP_HEADER - STAMP));
-        frame::finish(&mut frame[link.as_bytes().len()..], false);
+        frame::fill_checksums(&mut frame[link.as_bytes().len()..], false);
         Probe { frame, tcp_at, ports: u64::from(workload.sessions).min(DIAL_PORTS.len() as u64) }
     }
 
@@ -80,7 +86,7 @@ impl Probe {
 
 #[cfg(test)]
 mod tests {
-    use matip_net::interfaces::Tag;
+    use matip_net::interfaces::VlanTag;
     use matip_net::xdp::frame::Segment;
 
     use super::super::mirror::turn_round;
@@ -92,10 +98,10 @@ mod tests {
         for (source, target, tags, length) in [
             ("192.0.2.16", "192.0.2.1:351", &[][..], 258),
             ("2001:db8::10", "[2001:db8::1]:351", &[], 278),
-            ("192.0.2.16", "192.0.2.1:351", &[Tag::customer(100)], 262),
+            ("192.0.2.16", "192.0.2.1:351", &[VlanTag::customer(100)], 262),
         ] {
             let (source, target) = (source.parse().unwrap(), target.parse().unwrap());
-            let link = LinkHeader::new([4; 6], [2; 6], tags, source);
+            let link = EthernetHeader::new([4; 6], [2; 6], tags, source);
             let probe = Probe::new(link, 1500, source, target, &Preset::Chatty.into());
             let mut frame = vec![0; length];
             probe.fill(&mut frame, 77, Time(123_456_789));

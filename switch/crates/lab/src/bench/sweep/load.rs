@@ -10,12 +10,12 @@ use crate::bench::play::Options;
 use crate::bench::play::outcome::{Latency, Percentile};
 use crate::bench::summary::LEAST_IDLE_SHARE;
 use crate::bench::switch::Own;
-use crate::bench::{Plan, Subject, play};
+use crate::bench::{RunConfig, Subject, play};
 use crate::profile::Profile;
 
 pub enum Load<'a> {
-    Workload(&'a Plan, &'a dyn Subject),
-    Profile(&'a Plan, &'a Own, &'a Profile, Options),
+    Workload(&'a RunConfig, &'a dyn Subject),
+    Profile(&'a RunConfig, &'a Own, &'a Profile, Options),
 }
 
 impl Load<'_> {
@@ -93,8 +93,12 @@ impl Load<'_> {
     }
 }
 
-fn varied(plan: &Plan, parameter: Parameter, value: f64) -> Result<Plan> {
-    Ok(Plan { workload: parameter.vary_workload(plan.workload, value)?, latency_bound: None, ..plan.clone() })
+fn varied(plan: &RunConfig, parameter: Parameter, value: f64) -> Result<RunConfig> {
+    Ok(RunConfig {
+        workload: parameter.vary_workload(plan.workload, value)?,
+        latency_bound: None,
+        ..plan.clone()
+    })
 }
 
 fn latency(trial: &Trial) -> Latency {

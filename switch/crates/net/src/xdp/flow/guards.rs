@@ -7,8 +7,8 @@ use smoltcp::socket::tcp::State;
 use smoltcp::wire::{TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
 use super::{Flow, Line, distance, span};
-use crate::xdp::frame::{LinkHeader, Segment};
-use crate::xdp::port::Port;
+use crate::xdp::frame::{EthernetHeader, Segment};
+use crate::xdp::frame_queue::FrameQueue;
 
 /// A timeout that finds the window shut leaves smoltcp without a timer. Frequent keep-alives then probe it.
 const STALL_PROBE: Duration = Duration::from_millis(200);
@@ -20,7 +20,7 @@ const PLAUSIBLE: u32 = 1 << 24;
 impl Flow {
     /// Returns whether the segment acknowledged anything new.
     #[inline]
-    pub fn feed(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl Port>) -> bool {
+    pub fn feed(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl FrameQueue>) -> bool {
         let (tcp, socket) = (&segment.tcp, self.socket());
         let (queued, state) = (socket.send_queue(), socket.state());
         let synchronised = !matches!(state, State::Listen | State::SynSent | State::SynReceived);
@@ -81,7 +81,7 @@ impl Flow {
     #[inline]
     fn note_peer(&mut self, segment: &Segment<'_>) {
         if segment.macs() != self.heard {
-            (self.heard, self.link) = (segment.macs(), LinkHeader::answering(segment));
+            (self.heard, self.link) = (segment.macs(), EthernetHeader::reply_to(segment));
         }
     }
 
@@ -90,7 +90,7 @@ impl Flow {
         &mut self,
         segment: &Segment<'_>,
         acknowledges: i32,
-        line: &mut Line<'_, impl Port>,
+        line: &mut Line<'_, impl FrameQueue>,
     ) {
         let is_current = segment.tcp.ack()
             && usize::try_from(acknowledges).is_ok_and(|count| count <= self.socket().send_queue());
@@ -112,7 +112,7 @@ impl Flow {
 
     /// When a window shuts and reopens with data in flight, smoltcp is left without a timer. Duplicate ACKs set
     /// off a fast retransmit, which starts one; with nothing in flight they do nothing.
-    fn restart_timer(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl Port>) {
+    fn restart_timer(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl FrameQueue>) {
         if let Some(next_read) =
             self.next_read.filter(|_| self.peer_window != 0 && self.socket().send_queue() > 0)
         {
@@ -131,7 +131,7 @@ impl Flow {
         segment: &Segment<'_>,
         expected: TcpSeqNumber,
         acknowledges: i32,
-        line: &mut Line<'_, impl Port>,
+        line: &mut Line<'_, impl FrameQueue>,
     ) {
         let (tcp, socket) = (&segment.tcp, self.socket());
         let is_recent = distance(tcp.seq_number(), expected) as usize <= socket.recv_capacity();
@@ -155,7 +155,7 @@ impl Flow {
     }
 
     #[cold]
-    pub(super) fn feed_handshake(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl Port>) {
+    pub(super) fn feed_handshake(&mut self, segment: &Segment<'_>, line: &mut Line<'_, impl FrameQueue>) {
         let (before, sequence) = (self.state(), segment.tcp.seq_number());
         let wild = self.next_read.is_some_and(|next| distance(next, sequence).unsigned_abs() >= PLAUSIBLE);
         if wild || !self.has_next_hop() {
@@ -175,7 +175,7 @@ impl Flow {
         &mut self,
         segment: &Segment<'_>,
         unacknowledged: TcpSeqNumber,
-        line: &mut Line<'_, impl Port>,
+        line: &mut Line<'_, impl FrameQueue>,
     ) {
         // RFC 5961, section 5: an ACK from further back is a blind guess.
         let lag = distance(segment.tcp.ack_number(), unacknowledged).unsigned_abs();
@@ -196,7 +196,7 @@ impl Flow {
         segment: &Segment<'_>,
         sequence: TcpSeqNumber,
         ack: TcpSeqNumber,
-        line: &mut Line<'_, impl Port>,
+        line: &mut Line<'_, impl FrameQueue>,
     ) {
         let mut packet = segment.headers();
         let mut tcp = TcpPacket::new_unchecked(&mut packet[segment.tcp_at..]);

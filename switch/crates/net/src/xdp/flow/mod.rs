@@ -16,11 +16,11 @@ use smoltcp::wire::{HardwareAddress, IpCidr, TcpSeqNumber};
 use self::buffers::Buffered;
 use super::delayed_ack;
 use super::delayed_ack::DelayedAck;
-use super::frame::{FlowKey, LinkHeader, Macs, Segment};
+use super::frame::{EthernetHeader, FlowKey, Macs, Segment};
+use super::frame_queue::FrameQueue;
 use super::path::{Path, TooBig};
-use super::port::Port;
 use super::wire_end::{Outlet, Sent, WireEnd};
-use crate::Read;
+use crate::ReadStatus;
 
 /// smoltcp never retransmits sooner than after a second. Its clock runs this much faster than ours, which
 /// makes that 200 ms, as on Linux. Reno does not depend on the clock, so it is unaffected.
@@ -50,14 +50,14 @@ pub struct Line<'a, P> {
 
 impl<P> Line<'_, P> {
     #[inline]
-    fn end<'e>(&'e mut self, link: &'e LinkHeader, incoming: Option<&'e [u8]>) -> WireEnd<'e, P> {
+    fn end<'e>(&'e mut self, link: &'e EthernetHeader, incoming: Option<&'e [u8]>) -> WireEnd<'e, P> {
         WireEnd { incoming, outlet: Outlet { port: self.port, link, sent: self.sent }, mtu: self.mtu }
     }
 }
 
 pub struct Flow {
     pub key: FlowKey,
-    link: LinkHeader,
+    link: EthernetHeader,
     /// Where the peer's frames last came from, and went to. When that changes, ours follow.
     heard: Macs,
     interface: Interface,
@@ -78,10 +78,10 @@ impl Flow {
     /// `seed` decides the initial sequence number.
     fn new(
         key: FlowKey,
-        link: LinkHeader,
+        link: EthernetHeader,
         seed: u64,
         buffer_bytes: usize,
-        line: &mut Line<'_, impl Port>,
+        line: &mut Line<'_, impl FrameQueue>,
     ) -> io::Result<Flow> {
         let mut tcp = Buffered::new(buffer_bytes)?;
         let socket = tcp.set.get_mut::<Socket>(tcp.handle);
@@ -112,9 +112,9 @@ impl Flow {
         syn: &Segment<'_>,
         seed: u64,
         buffer_bytes: usize,
-        line: &mut Line<'_, impl Port>,
+        line: &mut Line<'_, impl FrameQueue>,
     ) -> Option<Flow> {
-        let mut flow = Flow::new(syn.key, LinkHeader::answering(syn), seed, buffer_bytes, line).ok()?;
+        let mut flow = Flow::new(syn.key, EthernetHeader::reply_to(syn), seed, buffer_bytes, line).ok()?;
         flow.socket_mut().listen(syn.key.local()).ok()?;
         flow.feed_handshake(syn, line);
         flow.send(line);
@@ -125,9 +125,9 @@ impl Flow {
         key: FlowKey,
         seed: u64,
         buffer_bytes: usize,
-        line: &mut Line<'_, impl Port>,
+        line: &mut Line<'_, impl FrameQueue>,
     ) -> io::Result<Flow> {
-        let mut flow = Flow::new(key, LinkHeader::default(), seed, buffer_bytes, line)?;
+        let mut flow = Flow::new(key, EthernetHeader::default(), seed, buffer_bytes, line)?;
         let socket = flow.tcp.set.get_mut::<Socket>(flow.tcp.handle);
         socket
             .connect(flow.interface.context(), key.peer(), key.local())
@@ -164,7 +164,7 @@ impl Flow {
 
     /// Takes the kernel's way to the peer, unless that is on another VLAN than the one in use. If the kernel is wrong,
     /// the peer's next segment puts it right.
-    pub fn set_next_hop(&mut self, link: LinkHeader) {
+    pub fn set_next_hop(&mut self, link: EthernetHeader) {
         if !self.link.is_known() || (self.link.has_vlans_of(&link) && self.link.macs() != link.macs()) {
             (self.link, self.heard) = (link, Macs::default());
         }
@@ -172,7 +172,7 @@ impl Flow {
 
     /// Believes a router only if it quotes data that is unacknowledged (RFC 5927). Returns whether the path's
     /// MTU is now lower.
-    pub fn note_too_big(&mut self, report: &TooBig, line: &mut Line<'_, impl Port>) -> bool {
+    pub fn note_too_big(&mut self, report: &TooBig, line: &mut Line<'_, impl FrameQueue>) -> bool {
         let offset = usize::try_from(distance(self.unacknowledged(), report.sequence));
         let is_in_flight = offset.is_ok_and(|offset| offset < self.socket().send_queue());
         let narrower = is_in_flight.then(|| self.path.narrow(report.mtu, line.now)).flatten();
@@ -181,7 +181,7 @@ impl Flow {
 
     /// A timer is due. Returns whether the path's MTU is now lower, for want of an answer.
     #[cold]
-    pub fn review_path(&mut self, line: &mut Line<'_, impl Port>) -> bool {
+    pub fn review_path(&mut self, line: &mut Line<'_, impl FrameQueue>) -> bool {
         let outstanding = if self.peer_window == 0 { 0 } else { self.socket().send_queue() };
         let narrower = self.path.review(self.acknowledged(), outstanding, line.now);
         narrower.map(|mtu| self.set_mtu(mtu, line)).is_some()
@@ -189,13 +189,13 @@ impl Flow {
 
     /// An interface's MTU is fixed when it is made, and it holds nothing else that the connection needs.
     #[cold]
-    fn set_mtu(&mut self, mtu: usize, line: &mut Line<'_, impl Port>) {
+    fn set_mtu(&mut self, mtu: usize, line: &mut Line<'_, impl FrameQueue>) {
         let mut line = Line { port: &mut *line.port, sent: &mut *line.sent, mtu, now: line.now };
         self.interface = interface(self.key, &self.link, 0, &mut line);
     }
 
     #[inline]
-    fn ingress(&mut self, packet: &[u8], line: &mut Line<'_, impl Port>) {
+    fn ingress(&mut self, packet: &[u8], line: &mut Line<'_, impl FrameQueue>) {
         self.interface.poll_ingress_single(
             instant(line.now),
             &mut line.end(&self.link, Some(packet)),
@@ -205,7 +205,7 @@ impl Flow {
 
     /// Sends all that is due and fits. Returns when to call again.
     #[inline]
-    pub fn send(&mut self, line: &mut Line<'_, impl Port>) -> Time {
+    pub fn send(&mut self, line: &mut Line<'_, impl FrameQueue>) -> Time {
         if let Some(until) = self.ack.wait(line.now) {
             return until;
         }
@@ -255,7 +255,7 @@ impl Flow {
     }
 
     #[inline]
-    pub fn read(&mut self, sink: &mut dyn FnMut(&[u8])) -> Read {
+    pub fn read(&mut self, sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
         while self.is_readable() {
             let read = self.socket_mut().recv(|bytes| {
                 // The buffer is a ring, so the next write lands behind this one, on lines long out of the cache.
@@ -268,14 +268,14 @@ impl Flow {
                 Ok((count, end)) => {
                     (self.next_read, self.next_landing) = (self.next_read.map(|next| next + count), end)
                 }
-                Err(RecvError::Finished) => return Read::Finished,
+                Err(RecvError::Finished) => return ReadStatus::Finished,
                 Err(RecvError::InvalidState) if self.state() == State::Closed => {
-                    return Read::Broken(self.failure());
+                    return ReadStatus::Broken(self.failure());
                 }
                 Err(RecvError::InvalidState) => break,
             }
         }
-        Read::Drained
+        ReadStatus::Drained
     }
 
     fn failure(&self) -> ErrorKind {
@@ -313,7 +313,12 @@ impl Flow {
     }
 }
 
-fn interface(key: FlowKey, link: &LinkHeader, seed: u64, line: &mut Line<'_, impl Port>) -> Interface {
+fn interface(
+    key: FlowKey,
+    link: &EthernetHeader,
+    seed: u64,
+    line: &mut Line<'_, impl FrameQueue>,
+) -> Interface {
     let mut config = Config::new(HardwareAddress::Ip);
     config.random_seed = seed;
     let now = instant(line.now);
@@ -330,9 +335,9 @@ pub fn answer(
     syn: &Segment<'_>,
     seed: u64,
     window: &mut [u8],
-    line: &mut Line<'_, impl Port>,
+    line: &mut Line<'_, impl FrameQueue>,
 ) -> Option<TcpSeqNumber> {
-    let (link, now) = (LinkHeader::answering(syn), instant(line.now));
+    let (link, now) = (EthernetHeader::reply_to(syn), instant(line.now));
     let mut socket = Socket::new(SocketBuffer::new(window), SocketBuffer::new(Vec::new()));
     socket.listen(syn.key.local()).ok()?;
     let mut sockets = SocketSet::new(Vec::with_capacity(1));
@@ -345,8 +350,8 @@ pub fn answer(
 }
 
 /// Answers a segment that belongs to no connection with a reset.
-pub fn reject(segment: &Segment<'_>, line: &mut Line<'_, impl Port>) {
-    let (link, now) = (LinkHeader::answering(segment), instant(line.now));
+pub fn reject(segment: &Segment<'_>, line: &mut Line<'_, impl FrameQueue>) {
+    let (link, now) = (EthernetHeader::reply_to(segment), instant(line.now));
     let mut interface = interface(segment.key, &link, 0, line);
     interface.poll_ingress_single(
         now,

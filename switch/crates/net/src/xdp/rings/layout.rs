@@ -15,7 +15,7 @@ pub const LINK_HEADERS: u32 = 22;
 const CHECK_SEQUENCE: u32 = 4;
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct RingOptions {
     /// None takes zero-copy where the driver has it; `Some(true)` insists on it.
     pub zero_copy: Option<bool>,
     /// Frames that can wait in each direction: a power of two.
@@ -30,7 +30,7 @@ pub struct Options {
     pub checksum_offload: bool,
 }
 
-impl Default for Options {
+impl Default for RingOptions {
     fn default() -> Self {
         Self {
             zero_copy: None,
@@ -45,7 +45,7 @@ impl Default for Options {
 
 /// How a socket is bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
+pub struct BufferLayout {
     pub zero_copy: bool,
     /// Whether a frame may span several buffers.
     pub multi_buffer: bool,
@@ -54,7 +54,7 @@ pub struct Layout {
     pub mtu: u32,
 }
 
-impl Options {
+impl RingOptions {
     pub(super) fn check(&self) -> Result<()> {
         let (slots, bytes) = (self.ring_size, self.frame_size.unwrap_or(2048));
         ensure!(
@@ -67,21 +67,21 @@ impl Options {
 
     /// Copy mode serves any MTU: only our own frames come to these buffers, and TCP can ask for shorter ones. If the
     /// kernel has `multi_buffer` it is always used, since a virtual device may pass on frames beyond its MTU.
-    pub fn copying(&self, device_mtu: u32, multi_buffer: bool) -> Layout {
+    pub fn copying(&self, device_mtu: u32, multi_buffer: bool) -> BufferLayout {
         let holds = |frame_size: u32| frame_size.saturating_sub(HEADROOM + LINK_HEADERS);
         let frame_size = self.frame_size.unwrap_or(if device_mtu <= holds(2048) { 2048 } else { 4096 });
         let mtu = if multi_buffer { device_mtu } else { device_mtu.min(holds(frame_size)) };
-        Layout { zero_copy: false, multi_buffer, frame_size, mtu }
+        BufferLayout { zero_copy: false, multi_buffer, frame_size, mtu }
     }
 
     /// In zero-copy all frames come to these buffers, the kernel's too. So there is no layout unless the whole MTU
     /// fits those that the driver can chain.
-    pub fn zero_copy_on(&self, device: &Device) -> Option<Layout> {
+    pub fn zero_copy_on(&self, device: &Device) -> Option<BufferLayout> {
         let (frame_size, step) = (self.frame_size.unwrap_or(4096), device.quirks().buffer_step);
         let capacity = frame_size.saturating_sub(HEADROOM) / step * step;
         let buffers = (device.mtu + LINK_HEADERS + CHECK_SEQUENCE).div_ceil(capacity.max(1));
         let chained = device.features.map_or(1, |features| features.zero_copy_buffers.max(1));
-        (buffers <= chained).then_some(Layout {
+        (buffers <= chained).then_some(BufferLayout {
             zero_copy: true,
             multi_buffer: buffers > 1,
             frame_size,

@@ -21,7 +21,7 @@ use matip_common::prefetch;
 use serde::Serialize;
 
 use self::layout::{BUFFERS_PER_SLOT, HEADROOM, LINK_HEADERS};
-pub use self::layout::{Layout, Options};
+pub use self::layout::{BufferLayout, RingOptions};
 use self::shared::{Consumer, Producer, Umem};
 use self::socket::Socket;
 pub use self::socket::has_multi_buffer;
@@ -58,7 +58,7 @@ pub struct Rings {
     completion: Consumer<u64>,
     socket: Socket,
     umem: Umem,
-    layout: Layout,
+    layout: BufferLayout,
     /// The parts so far of a frame that is being received, and room to write a long one in.
     joined: Vec<u8>,
     unsplit: Vec<u8>,
@@ -76,7 +76,7 @@ pub struct Rings {
 }
 
 impl Rings {
-    pub fn bind(device: &Device, queue: u32, options: &Options, layout: Layout) -> Result<Self> {
+    pub fn bind(device: &Device, queue: u32, options: &RingOptions, layout: BufferLayout) -> Result<Self> {
         let Device { name, queues, .. } = device;
         ensure!(queue < *queues, "{name} has no queue {queue}: its {queues} are numbered from 0");
         ensure!(
@@ -102,7 +102,7 @@ impl Rings {
         Ok(rings)
     }
 
-    fn open(device: &Device, queue: u32, options: &Options, layout: Layout) -> io::Result<Self> {
+    fn open(device: &Device, queue: u32, options: &RingOptions, layout: BufferLayout) -> io::Result<Self> {
         use libc::*;
         let (socket, slots) = (Socket::new()?, options.ring_size);
         let metadata_bytes = if options.checksum_offload { METADATA_BYTES as u32 } else { 0 };
@@ -148,7 +148,7 @@ impl Rings {
         Ok(rings)
     }
 
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> BufferLayout {
         self.layout
     }
 
@@ -395,7 +395,7 @@ fn checksum_request(frame: &mut [u8]) -> [u8; METADATA_BYTES] {
     request
 }
 
-fn explain(error: &io::Error, device: &Device, options: &Options, layout: Layout) -> String {
+fn explain(error: &io::Error, device: &Device, options: &RingOptions, layout: BufferLayout) -> String {
     let locked_mebibytes = options.locked_bytes(layout.frame_size).div_ceil(1 << 20);
     match error.raw_os_error() {
         _ if is_taken(error) => {

@@ -17,25 +17,25 @@ use siphasher::sip::SipHasher24;
 use slab::Slab;
 
 use super::deadlines::Deadlines;
-use super::exchange::{Delivery, Exchange};
 use super::flow::{Flow, Line};
 use super::frame::FlowKey;
-use super::half_open::{HalfOpen, Prefixes};
-use super::lane::Lane;
-use super::port::Port;
+use super::frame_queue::FrameQueue;
+use super::half_open::{AllowedPrefixes, HalfOpen};
+use super::handoff::{Delivery, FlowHandoff};
+use super::udp_queue::UdpQueue;
 use super::wire_end::Sent;
-use crate::{Backend, Read, Signal, StreamId};
+use crate::{Backend, ReadStatus, Signal, StreamId};
 
 /// How soon frames that a busy device did not take are offered again.
 const DEVICE_RETRY: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Debug, Default)]
-pub struct Settings {
+pub struct StackSettings {
     pub mtu: usize,
     /// Where connections are accepted. An unspecified address stands for any.
     pub listeners: Vec<SocketAddr>,
     /// Room for unfinished handshakes is shared out among these.
-    pub allowed: Arc<Prefixes>,
+    pub allowed: Arc<AllowedPrefixes>,
     /// By port, the member of a bond that it is on. It may be empty if there is only one.
     pub devices: Vec<usize>,
     /// Frames taken from one queue in one turn.
@@ -82,14 +82,14 @@ pub struct Stack<P> {
 
 /// All but the ports, so that one of them can be lent out while it delivers frames.
 struct Table {
-    settings: Settings,
-    exchange: Arc<Exchange>,
+    settings: StackSettings,
+    exchange: Arc<FlowHandoff>,
     /// This stack's number at the exchange.
     number: usize,
     flows: Slab<Entry>,
     by_key: HashMap<FlowKey, usize>,
     /// Where datagrams come and go, if the interface carries any.
-    lane: Option<Lane>,
+    lane: Option<UdpQueue>,
     half_open: HalfOpen,
     /// Stands in for a receive buffer while a SYN is answered.
     spare_window: Vec<u8>,
@@ -132,11 +132,11 @@ enum Stage {
     Closing(Time),
 }
 
-impl<P: Port> Stack<P> {
+impl<P: FrameQueue> Stack<P> {
     pub fn new(
         ports: Vec<P>,
-        settings: Settings,
-        exchange: Arc<Exchange>,
+        settings: StackSettings,
+        exchange: Arc<FlowHandoff>,
         number: usize,
     ) -> io::Result<Stack<P>> {
         let mut secret = [0; 16];
@@ -195,20 +195,20 @@ impl<P: Port> Stack<P> {
         self.active_devices & 1 << self.table.settings.devices.get(port).unwrap_or(&0) != 0
     }
 
-    pub fn carry_datagrams(&mut self, lane: Lane) {
+    pub fn carry_datagrams(&mut self, lane: UdpQueue) {
         self.table.lane = Some(lane);
     }
 
-    pub fn exchange(&self) -> &Arc<Exchange> {
+    pub fn handoff(&self) -> &Arc<FlowHandoff> {
         &self.table.exchange
     }
 
-    pub fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &StackSettings {
         &self.table.settings
     }
 }
 
-impl<P: Port> Backend for Stack<P> {
+impl<P: FrameQueue> Backend for Stack<P> {
     fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool {
         if self.table.exchange.active_devices() != self.active_devices {
             self.follow_bond();
@@ -221,7 +221,7 @@ impl<P: Port> Backend for Stack<P> {
         let mut frames = 0;
         for &number in &*active {
             let port = &mut ports[number];
-            if table.flows.len() > prefetch::CROWD {
+            if table.flows.len() > prefetch::CONNECTION_THRESHOLD {
                 table.anticipate(port);
             }
             let (mut bytes, batch) = (0, table.settings.batch);
@@ -278,10 +278,10 @@ impl<P: Port> Backend for Stack<P> {
     }
 
     #[inline]
-    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> Read {
+    fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
         let entry = self.table.touch(stream.0);
         let read = entry.flow.read(sink);
-        entry.signalled = read != Read::Drained;
+        entry.signalled = read != ReadStatus::Drained;
         read
     }
 
@@ -314,7 +314,7 @@ impl<P: Port> Backend for Stack<P> {
         self.backlog = self.active.iter().fold(false, |backlog, &port| self.ports[port].flush() | backlog);
     }
 
-    fn set_allowed(&mut self, allowed: &Arc<Prefixes>) {
+    fn set_allowed(&mut self, allowed: &Arc<AllowedPrefixes>) {
         self.table.settings.allowed = allowed.clone();
     }
 
@@ -333,10 +333,10 @@ impl<P: Port> Backend for Stack<P> {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.ports.iter().filter_map(Port::descriptor).collect()
+        self.ports.iter().filter_map(FrameQueue::descriptor).collect()
     }
 
-    fn tally(&self) -> BTreeMap<&'static str, u64> {
+    fn counters(&self) -> BTreeMap<&'static str, u64> {
         let Table { tally, sent, .. } = &self.table;
         let mut counts = BTreeMap::from([
             ("frames_received", tally.frames_received),
@@ -355,7 +355,7 @@ impl<P: Port> Backend for Stack<P> {
             ("too_big_reports", tally.too_big_reports),
             ("black_holes", tally.black_holes),
         ]);
-        for (name, count) in self.ports.iter().flat_map(Port::tally) {
+        for (name, count) in self.ports.iter().flat_map(FrameQueue::tally) {
             *counts.entry(name).or_default() += count;
         }
         counts

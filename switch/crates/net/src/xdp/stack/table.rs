@@ -12,11 +12,11 @@ use super::{DEVICE_RETRY, Entry, Stage, Table};
 use crate::xdp::flow;
 use crate::xdp::flow::{Flow, Line};
 use crate::xdp::frame::{Fault, FlowKey, Segment};
+use crate::xdp::frame_queue::{FrameQueue, Void};
 use crate::xdp::half_open::Handshake;
-use crate::xdp::lane::Rejection;
 use crate::xdp::path::TooBig;
-use crate::xdp::port::{Port, Void};
 use crate::xdp::program::DIAL_PORTS;
+use crate::xdp::udp_queue::Rejection;
 use crate::xdp::wire_end::Sent;
 use crate::{Signal, StreamId};
 
@@ -78,7 +78,7 @@ impl Table {
 
     /// Has the flows of the port's next frames fetched into the cache.
     #[inline(never)]
-    pub(super) fn anticipate(&mut self, port: &mut impl Port) {
+    pub(super) fn anticipate(&mut self, port: &mut impl FrameQueue) {
         let Table { by_key, flows, expected, settings, .. } = self;
         port.peek(settings.batch, |frame| {
             expected.extend(Segment::parse(frame).and_then(|segment| by_key.get(&segment.key)));
@@ -88,7 +88,7 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn receive(&mut self, frame: &[u8], port: usize, out: &mut impl Port, seen: u64) {
+    pub(super) fn receive(&mut self, frame: &[u8], port: usize, out: &mut impl FrameQueue, seen: u64) {
         let Some(segment) = Segment::parse(frame) else { return self.receive_other(frame, out, seen) };
         match segment.verify() {
             Ok(()) => {}
@@ -114,7 +114,7 @@ impl Table {
 
     /// A frame that is no TCP segment.
     #[inline(never)]
-    fn receive_other(&mut self, frame: &[u8], out: &mut impl Port, seen: u64) {
+    fn receive_other(&mut self, frame: &[u8], out: &mut impl FrameQueue, seen: u64) {
         let Some(report) = TooBig::parse(frame) else { return self.receive_datagram(frame) };
         if let Some(&index) = self.by_key.get(&report.key) {
             let mut line = Line { port: out, sent: &mut self.sent, mtu: self.settings.mtu, now: self.now };
@@ -142,7 +142,7 @@ impl Table {
         segment: &Segment<'_>,
         frame: &[u8],
         port: usize,
-        out: &mut impl Port,
+        out: &mut impl FrameQueue,
         seen: u64,
     ) -> Option<usize> {
         if let Some(&index) = self.by_key.get(&segment.key) {
@@ -178,7 +178,7 @@ impl Table {
     }
 
     /// Answers a SYN, once. If the answer is lost the peer asks again, and gets the same one.
-    fn answer(&mut self, syn: &Segment<'_>, out: &mut impl Port) {
+    fn answer(&mut self, syn: &Segment<'_>, out: &mut impl FrameQueue) {
         let begun = self.half_open.get(&syn.key, self.now);
         let repeated = begun.filter(|begun| begun.syn().tcp.seq_number() == syn.tcp.seq_number());
         let seed = repeated.map(|begun| begun.seed).unwrap_or_else(|| self.seed());
@@ -239,7 +239,7 @@ impl Table {
 
     /// Gives a touched flow its turn to send.
     #[inline]
-    pub(super) fn send(&mut self, index: usize, ports: &mut [impl Port]) {
+    pub(super) fn send(&mut self, index: usize, ports: &mut [impl FrameQueue]) {
         let Some(entry) = self.flows.get_mut(index) else { return };
         entry.touched = false;
         let before = self.sent.frames;

@@ -1,19 +1,19 @@
 //! What needs an operator, and its repair.
 
 use matip_common::limits;
-use matip_engine::desk::Action;
+use matip_engine::queue_admin::QueueAction;
 use matip_journal::filter::{Filter, many};
-use matip_journal::walk::Area::Intercept;
+use matip_journal::queue_scan::Area::Intercept;
 use matip_wire::Address;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::desk;
-use super::desk::{ActionQuery, EntryPage, EntryQuery, Selected, Selection, selecting};
+use super::queue_admin;
+use super::queue_admin::{ActionQuery, EntryPage, EntryQuery, Selected, Selection, selecting};
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Path, Queries, Query, Result};
-use crate::runtime::desk::{Opened, Scope, Tally};
+use crate::runtime::queue_admin::{ActionResult, ActionScope, OpenedMessage};
 
 routes! { Watch => list, Watch => show, Operate => retry, Operate => redirect, Operate => edit, Operate => discard }
 
@@ -64,35 +64,35 @@ pub struct Edited {
 #[utoipa::path(get, path = "/intercept", params(EntryQuery, Filter),
     responses((status = 200, description = "A page of it", body = EntryPage)))]
 async fn list(call: Call, Queries(query, filter): Queries<EntryQuery, Filter>) -> Result<Json<EntryPage>> {
-    desk::list(call, Intercept, query, filter).await
+    queue_admin::list(call, Intercept, query, filter).await
 }
 
 /// One intercepted message. Its text needs `read`
 #[utoipa::path(get, path = "/intercept/{id}", params(("id" = String, Path)),
-    responses((status = 200, description = "The message", body = Opened)))]
-async fn show(call: Call, Path(id): Path<String>) -> Result<Json<Opened>> {
-    desk::show(call, Intercept, &id).await
+    responses((status = 200, description = "The message", body = OpenedMessage)))]
+async fn show(call: Call, Path(id): Path<String>) -> Result<Json<OpenedMessage>> {
+    queue_admin::show(call, Intercept, &id).await
 }
 
 /// Routes intercepted messages again, by the configuration in force
 #[utoipa::path(post, path = "/intercept/retry", params(ActionQuery), request_body = Selected,
-    responses((status = 200, description = "What was done", body = Tally)))]
+    responses((status = 200, description = "What was done", body = ActionResult)))]
 async fn retry(
     call: Call,
     Query(query): Query<ActionQuery>,
     Json(request): Json<Selected>,
-) -> Result<Json<Tally>> {
-    desk::act(call, query, ("intercept retry", Intercept), request, Action::Retry).await
+) -> Result<Json<ActionResult>> {
+    queue_admin::act(call, query, ("intercept retry", Intercept), request, QueueAction::Retry).await
 }
 
 /// Sends intercepted messages to other addressees, or by a given link
 #[utoipa::path(post, path = "/intercept/redirect", params(ActionQuery), request_body = Redirect,
-    responses((status = 200, description = "What was done", body = Tally)))]
+    responses((status = 200, description = "What was done", body = ActionResult)))]
 async fn redirect(
     call: Call,
     Query(query): Query<ActionQuery>,
     Json(request): Json<Redirect>,
-) -> Result<Json<Tally>> {
+) -> Result<Json<ActionResult>> {
     let Redirect { addressees, instead_of, link, copies, .. } = request.clone();
     if addressees.is_empty() && link.is_none() {
         return Err(Error::invalid("a redirect needs `addressees`, a `link`, or both"));
@@ -103,12 +103,12 @@ async fn redirect(
             limits::REDIRECT_ADDRESSEES
         )));
     }
-    desk::perform(call, query, "intercept redirect", request, move |desk, scope, tally| {
+    queue_admin::perform(call, query, "intercept redirect", request, move |desk, scope, tally| {
         let link = link.map(|link| desk.destination(&link)).transpose()?;
-        desk.act(
+        desk.run_action(
             Intercept,
-            Scope { copies, ..scope },
-            &Action::Redirect { addressees, instead_of, link },
+            ActionScope { copies, ..scope },
+            &QueueAction::Redirect { addressees, instead_of, link },
             tally,
         )
     })
@@ -123,9 +123,9 @@ async fn edit(
     Path(id): Path<String>,
     Json(Edit { text, dry_run }): Json<Edit>,
 ) -> Result<Json<Edited>> {
-    let parent = desk::message_id(&id)?;
+    let parent = queue_admin::message_id(&id)?;
     let work = move |admin: &Admin| {
-        let id = desk::at_desk(admin, |desk| desk.edit(parent, &text, dry_run))?;
+        let id = queue_admin::at_desk(admin, |desk| desk.edit(parent, &text, dry_run))?;
         Ok(Edited { id: id.map(|id| id.to_string()), parent: parent.to_string(), dry_run })
     };
     if dry_run {
@@ -137,11 +137,11 @@ async fn edit(
 
 /// Drops intercepted messages. The archive keeps them for as long as any other
 #[utoipa::path(post, path = "/intercept/discard", params(ActionQuery), request_body = Selected,
-    responses((status = 200, description = "What was done", body = Tally)))]
+    responses((status = 200, description = "What was done", body = ActionResult)))]
 async fn discard(
     call: Call,
     Query(query): Query<ActionQuery>,
     Json(request): Json<Selected>,
-) -> Result<Json<Tally>> {
-    desk::act(call, query, ("intercept discard", Intercept), request, Action::Discard).await
+) -> Result<Json<ActionResult>> {
+    queue_admin::act(call, query, ("intercept discard", Intercept), request, QueueAction::Discard).await
 }

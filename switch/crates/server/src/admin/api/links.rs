@@ -1,6 +1,6 @@
 //! An operator's orders for one link.
 
-use matip_record::Delivery;
+use matip_record::DeliveryMode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::info;
@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Path, Result};
-use crate::runtime::changes;
-use crate::runtime::changes::Order;
+use crate::runtime::reconfiguration;
+use crate::runtime::reconfiguration::LinkCommand;
 
 routes! { Operate => hold, Operate => release, Operate => divert, Operate => close }
 
@@ -54,7 +54,7 @@ async fn hold(
     Path(name): Path<String>,
     Json(Hold { intake }): Json<Hold>,
 ) -> Result<Json<LinkOrders>> {
-    let order = if intake { Order::HoldIntake } else { Order::HoldDelivery };
+    let order = if intake { LinkCommand::HoldIntake } else { LinkCommand::HoldDelivery };
     call.on_leader()?
         .act("link hold", json!({ "name": name, "intake": intake }), move |admin| give(admin, name, order))
         .await
@@ -65,7 +65,7 @@ async fn hold(
     responses((status = 200, description = "Its orders", body = LinkOrders)))]
 async fn release(call: Call, Path(name): Path<String>) -> Result<Json<LinkOrders>> {
     call.on_leader()?
-        .act("link release", json!({ "name": name }), move |admin| give(admin, name, Order::Release))
+        .act("link release", json!({ "name": name }), move |admin| give(admin, name, LinkCommand::Release))
         .await
 }
 
@@ -79,7 +79,7 @@ async fn divert(
 ) -> Result<Json<LinkOrders>> {
     call.on_leader()?
         .act("link divert", json!({ "name": name, "to": to }), move |admin| {
-            give(admin, name, Order::Divert(&to))
+            give(admin, name, LinkCommand::Divert(&to))
         })
         .await
 }
@@ -95,20 +95,20 @@ async fn close(call: Call, Path(name): Path<String>) -> Result<Json<Closed>> {
         .await
 }
 
-fn give(admin: &Admin, name: String, order: Order<'_>) -> Result<LinkOrders> {
-    let (orders, reconnecting) = admin.control.order(&name, order)?;
-    let (hold_delivery, hold_intake) = (orders.delivery == Delivery::Held, orders.intake_held);
+fn give(admin: &Admin, name: String, order: LinkCommand<'_>) -> Result<LinkOrders> {
+    let (orders, reconnecting) = admin.control.command_link(&name, order)?;
+    let (hold_delivery, hold_intake) = (orders.delivery_mode == DeliveryMode::Held, orders.intake_held);
     let diverted_to = orders.diverted_to().map(|target| admin.control.topology().link(target).name.clone());
     info!(link = name, hold_delivery, hold_intake, diverted_to, "orders changed");
     Ok(LinkOrders { name, hold_delivery, hold_intake, diverted_to, reconnecting })
 }
 
-impl From<changes::Error> for Error {
-    fn from(error: changes::Error) -> Error {
+impl From<reconfiguration::Error> for Error {
+    fn from(error: reconfiguration::Error) -> Error {
         match error {
-            changes::Error::NoSuchLink(_) => Error::not_found(error),
-            changes::Error::Refused(_) => Error::conflict(error),
-            changes::Error::Failed(error) => Error::unavailable(error),
+            reconfiguration::Error::NoSuchLink(_) => Error::not_found(error),
+            reconfiguration::Error::Refused(_) => Error::conflict(error),
+            reconfiguration::Error::Failed(error) => Error::unavailable(error),
         }
     }
 }

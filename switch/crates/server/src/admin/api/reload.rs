@@ -90,7 +90,7 @@ impl Admin {
 
     fn try_reload(&self) -> Result<Reloaded> {
         // The file is read in turn, so that of two reloads the one with the newer file comes last.
-        let turn = self.control.take_turn();
+        let turn = self.control.lock_changes();
         let old = self.control.config();
         let new = Config::load(&old.path).map_err(Error::invalid)?;
         let moved = self.control.reconfigure(new, &turn)?;
@@ -104,7 +104,7 @@ impl Admin {
         let current = self.control.current();
         let (old, new) = (&current.config, Config::load(&current.config.path).map_err(Error::invalid)?);
         let moved = if old.restart_keys(&new).is_empty() {
-            self.control.rehearse(&current, &new)?
+            self.control.dry_run(&current, &new)?
         } else {
             Vec::new()
         };

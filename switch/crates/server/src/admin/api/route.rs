@@ -4,7 +4,7 @@ use std::fmt;
 
 use matip_config as config;
 use matip_config::{Config, CopyRule};
-use matip_engine::router::{Explanation, Router, Target};
+use matip_engine::routing::{Explanation, Router, Target};
 use matip_record::{LinkId, Reason};
 use matip_wire::Address;
 use serde::{Deserialize, Serialize};
@@ -12,8 +12,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::admin::route::routes;
 use crate::admin::{Call, Error, Json, Query, Result};
-use crate::runtime::changes;
-use crate::runtime::changes::Current;
+use crate::runtime::reconfiguration;
+use crate::runtime::reconfiguration::RunningConfig;
 
 routes! { Watch => route }
 
@@ -77,8 +77,8 @@ async fn route(call: Call, Query(query): Query<RouteQuery>) -> Result<Json<Vec<D
         return Err(Error::invalid("give an `address`"));
     }
     call.read(move |admin| {
-        let Current { config, topology, .. } = admin.control.current();
-        let from = query.from.map(|name| changes::find(&topology, &name)).transpose()?;
+        let RunningConfig { config, topology, .. } = admin.control.current();
+        let from = query.from.map(|name| reconfiguration::find_link(&topology, &name)).transpose()?;
         let name = |link| topology.link(link).name.clone();
         Ok(addresses
             .into_iter()

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::admin::route::routes;
 use crate::admin::status::Status;
 use crate::admin::{Call, Error, Json, Result};
-use crate::runtime::report::Report;
+use crate::runtime::report::SwitchReport;
 
 routes! { Watch => show }
 
@@ -16,7 +16,7 @@ struct FullStatus<'a> {
     #[serde(flatten)]
     status: &'a Status,
     #[serde(flatten)]
-    report: &'a Report,
+    report: &'a SwitchReport,
 }
 
 /// Every link's state, rates and backlog, and the counters of the whole

@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 
 use crate::admin::route::routes;
 use crate::admin::{Call, Error, Path, Query, Result};
-use crate::runtime::changes;
+use crate::runtime::reconfiguration;
 use crate::runtime::trace::Trace;
 
 routes! { Read => trace }
@@ -47,7 +47,7 @@ async fn trace(call: Call, Path(name): Path<String>, Query(query): Query<TraceQu
     let by = call.caller.name.clone();
     call.on_leader()?
         .stream("application/vnd.tcpdump.pcap", move |admin, out| {
-            let link = changes::find(&admin.control.topology(), &name)?;
+            let link = reconfiguration::find_link(&admin.control.topology(), &name)?;
             let request = json!({ "name": name, "duration_seconds": seconds, "max_bytes": max_bytes });
             let entry = admin.audit.begin(&by, "link trace", &request);
             let outcome =

@@ -6,7 +6,7 @@ use axum::response::Response;
 use matip_common::sheet;
 use matip_common::time::Timestamp;
 use matip_journal::archive::traffic::{Counts, Row};
-use matip_journal::filter::{Moment, Word};
+use matip_journal::filter::{TextValue, TimeBound};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -42,7 +42,7 @@ pub struct TrafficQuery {
 }
 
 fn time<const END: bool>(name: &str, text: Option<&str>) -> Result<Option<Timestamp>> {
-    let moment = text.map(Moment::<END>::read).transpose();
+    let moment = text.map(TimeBound::<END>::read).transpose();
     Ok(moment
         .map_err(|error| Error::invalid(format!("cannot use `{name}`: {error}")))?
         .map(|moment| moment.0))

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use matip_engine::Counter;
 use matip_wire::Priority;
 
-use super::{Metric, Section, Series, tallies};
+use super::{Metric, MetricGroup, Series, tallies};
 use crate::admin::status::{JournalStatus, LinkState, LinkStatus};
 use crate::cluster::status as cluster;
 use crate::cluster::status::{MemberStatus, Role};
 use crate::runtime::footprint::resident_bytes;
 
-pub fn catalogue() -> Vec<Section> {
+pub fn catalogue() -> Vec<MetricGroup> {
     let sections = [
         ("Of the switch", switch()),
         ("Of each link", links()),
@@ -23,7 +23,7 @@ pub fn catalogue() -> Vec<Section> {
         ("Of an `xdp` interface", tallies::interfaces()),
         ("Of the process", process()),
     ];
-    sections.into_iter().map(|(title, metrics)| Section { title, metrics }).collect()
+    sections.into_iter().map(|(title, metrics)| MetricGroup { title, metrics }).collect()
 }
 
 fn gauge<T: Display>(name: &str, meaning: &'static str, read: impl Fn(&Series<'_>) -> T + 'static) -> Metric {
@@ -147,7 +147,7 @@ fn journal() -> Vec<Metric> {
 }
 
 fn cluster() -> Vec<Metric> {
-    let of = |name: &str, meaning, read: fn(&cluster::Status) -> u64| {
+    let of = |name: &str, meaning, read: fn(&cluster::ClusterStatus) -> u64| {
         Metric::new("gauge", &format!("cluster_{name}"), &[], meaning, move |series| {
             series.sample.status.cluster.iter().for_each(|status| series.add(&[], read(status)));
         })

@@ -14,7 +14,7 @@ use super::status::Sample;
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Metrics that belong together.
-pub struct Section {
+pub struct MetricGroup {
     pub title: &'static str,
     pub metrics: Vec<Metric>,
 }

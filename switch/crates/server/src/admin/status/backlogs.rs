@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use matip_common::limits;
 use matip_common::time::Timestamp;
-use matip_journal::figures;
-use matip_journal::figures::{Figures, Waiting};
-use matip_journal::service::Handle;
+use matip_journal::service::JournalHandle;
+use matip_journal::stats;
+use matip_journal::stats::{JournalStats, WaitingQueue};
 use matip_journal::store::Journal;
 use matip_record as record;
-use matip_record::{LinkId, Message, QueueId};
+use matip_record::{LinkId, MessageRecord, QueueId};
 use matip_wire::Priority;
 
 use super::monitor::slices;
@@ -22,24 +22,24 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Backlogs {
-    pub figures: Figures,
+    pub figures: JournalStats,
     pub free_bytes: u64,
     /// Each with the arrival of its first share, which is read from disk once.
-    queues: HashMap<QueueId, (Waiting, Option<Timestamp>)>,
+    queues: HashMap<QueueId, (WaitingQueue, Option<Timestamp>)>,
     /// Each question holds a clone until it has been answered.
     unanswered: Arc<()>,
 }
 
 impl Backlogs {
     /// Fails if the journal is stuck, and leaves the last figures.
-    pub fn refresh(&mut self, journal: &Handle, links: usize) -> Result<()> {
+    pub fn refresh(&mut self, journal: &JournalHandle, links: usize) -> Result<()> {
         // Questions must not pile up in the mailbox that batches need.
         ensure!(Arc::strong_count(&self.unanswered) == 1, "the journal has yet to answer");
-        self.figures = self.ask(journal, Journal::figures)?;
+        self.figures = self.ask(journal, Journal::stats)?;
         self.free_bytes = journal.disk().space().unwrap_or_default().free;
         let mut queues = HashMap::default();
         for links in slices(links) {
-            for waiting in self.ask(journal, |journal| figures::waiting(journal.ledger(), links))? {
+            for waiting in self.ask(journal, |journal| stats::waiting_queues(journal.queue_index(), links))? {
                 let same = self.queues.get(&waiting.queue).filter(|(old, _)| old.first.0 == waiting.first.0);
                 queues.insert(waiting.queue, (waiting, same.and_then(|&(_, arrival)| arrival)));
             }
@@ -53,16 +53,17 @@ impl Backlogs {
     }
 
     /// Looks the queues up afresh, since only the places of shares that still wait can be read.
-    fn date(&mut self, journal: &Handle, queues: &[Waiting]) -> Result<()> {
+    fn date(&mut self, journal: &JournalHandle, queues: &[WaitingQueue]) -> Result<()> {
         let ids: Vec<_> = queues.iter().map(|waiting| waiting.queue).collect();
-        let Some((firsts, reading)) = self.ask(journal, move |journal| figures::firsts(journal, &ids))?
+        let Some((firsts, reading)) =
+            self.ask(journal, move |journal| stats::first_messages(journal, &ids))?
         else {
             return Ok(());
         };
         // Delivery reports damage when it gets there. Here it only leaves an age unknown.
         let records = reading.run(&**journal.disk()).unwrap_or_default();
         for (same, record) in firsts.chunk_by(|a, b| a.first.1 == b.first.1).zip(record::split(&records)) {
-            let arrival = Message::parse(record).map(|message| message.received());
+            let arrival = MessageRecord::parse(record).map(|message| message.received());
             self.queues.extend(same.iter().map(|&waiting| (waiting.queue, (waiting, arrival))));
         }
         Ok(())
@@ -70,7 +71,7 @@ impl Backlogs {
 
     fn ask<T: Send + 'static>(
         &self,
-        journal: &Handle,
+        journal: &JournalHandle,
         question: impl FnOnce(&Journal) -> T + Send + 'static,
     ) -> Result<T> {
         let unanswered = self.unanswered.clone();

@@ -28,7 +28,7 @@ pub struct Status {
     pub network: Vec<InterfaceStatus>,
     /// Absent on a single switch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cluster: Option<crate::cluster::status::Status>,
+    pub cluster: Option<crate::cluster::status::ClusterStatus>,
     /// The shares in the intercept now.
     pub intercepted: u64,
     /// Those configured, and those parked with a backlog.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use matip_common::limits;
 use matip_common::time::Timestamp;
-use matip_engine::{Histogram, LinkReading, Topology};
-use matip_record::{Delivery, LinkId};
+use matip_engine::{Histogram, LinkStats, Topology};
+use matip_record::{DeliveryMode, LinkId};
 use parking_lot::Mutex;
 
 use super::backlogs::Backlogs;
@@ -17,7 +17,7 @@ use super::rates::Rates;
 use super::{Depth, JournalStatus, LastError, LinkState, LinkStatus, Status, rates};
 use crate::cluster::Node;
 use crate::runtime::control::Control;
-use crate::runtime::report::Report;
+use crate::runtime::report::SwitchReport;
 
 /// After collecting, the monitor rests this many times as long as that took, up to [`LONGEST_REST`].
 const REST: u32 = 3;
@@ -26,7 +26,7 @@ const LONGEST_REST: Duration = Duration::from_millis(500);
 /// All that the status and the metrics are made of.
 pub struct Sample {
     pub status: Status,
-    pub report: Report,
+    pub report: SwitchReport,
     pub commit_times: Histogram,
     pub delivery_times: Histogram,
 }
@@ -99,10 +99,10 @@ impl Monitor {
             }
         };
         let (now, cluster) = (Timestamp::now(), self.cluster.as_deref().map(Node::status));
-        let link = |(id, reading): (LinkId, LinkReading)| {
+        let link = |(id, reading): (LinkId, LinkStats)| {
             let in_memory = || (reading.waiting.map(|count| count as u64), reading.oldest);
             let (depth, oldest) = backlogs.map_or_else(in_memory, |backlogs| backlogs.of(id));
-            let rates = base.per_second(id, reading.flow, read_at);
+            let rates = base.per_second(id, reading.traffic, read_at);
             let link =
                 link_status(&topology, id, reading, rates, depth, oldest.map(|arrival| now.since(arrival)));
             let is_elsewhere =
@@ -133,13 +133,13 @@ impl Monitor {
         Ok(sums)
     }
 
-    fn read_links(&self, count: usize) -> Result<Vec<LinkReading>> {
-        let mut sums: Vec<_> = (0..count).map(|_| LinkReading::default()).collect();
+    fn read_links(&self, count: usize) -> Result<Vec<LinkStats>> {
+        let mut sums: Vec<_> = (0..count).map(|_| LinkStats::default()).collect();
         for (slice, worker) in
             slices(count).flat_map(|slice| self.control.workers().map(move |it| (slice.clone(), it)))
         {
             let sums = &mut sums[slice.clone()];
-            let own = self.control.ask(worker, |engine, _| engine.read_links(slice))?;
+            let own = self.control.ask(worker, |engine, _| engine.link_stats(slice))?;
             sums.iter_mut().zip(own).for_each(|(sum, own)| sum.merge(own));
         }
         Ok(sums)
@@ -164,7 +164,7 @@ fn journal_status(backlogs: &Backlogs, stalled: bool) -> JournalStatus {
 fn link_status(
     topology: &Topology,
     id: LinkId,
-    reading: LinkReading,
+    reading: LinkStats,
     [received_per_second, delivered_per_second]: [f64; 2],
     [emergency, urgent, normal, deferred]: [u64; 4],
     oldest: Option<Duration>,
@@ -172,10 +172,11 @@ fn link_status(
     let entry = topology.link(id);
     // A reload meanwhile may have given the worker a link that this topology lacks.
     let name_of = |link: LinkId| topology.find(link).map(|entry| entry.name.clone());
-    let (hold_delivery, hold_intake) = (entry.orders.delivery == Delivery::Held, entry.orders.intake_held);
-    let diverted_to = entry.orders.diverted_to().or(reading.diverted_to).and_then(name_of);
+    let (hold_delivery, hold_intake) =
+        (entry.admin_state.delivery_mode == DeliveryMode::Held, entry.admin_state.intake_held);
+    let diverted_to = entry.admin_state.diverted_to().or(reading.diverted_to).and_then(name_of);
     let state = match () {
-        () if entry.terms.is_none() => LinkState::Parked,
+        () if entry.config.is_none() => LinkState::Parked,
         () if hold_delivery || hold_intake => LinkState::Held,
         () if diverted_to.is_some() => LinkState::Diverted,
         () if reading.sessions > 0 && !reading.unresponsive => LinkState::Up,
@@ -190,15 +191,15 @@ fn link_status(
         hold_intake,
         diverted_to,
         alternate: entry.alternate.and_then(name_of),
-        received: reading.flow.received,
-        delivered: reading.flow.delivered,
+        received: reading.traffic.received,
+        delivered: reading.traffic.delivered,
         received_per_second,
         delivered_per_second,
         depth: Depth { emergency, urgent, normal, deferred },
         in_flight: reading.in_flight,
         oldest_seconds: oldest.map(seconds),
         last_error: reading
-            .last_mishap
+            .last_failure
             .map(|(time, mishap)| LastError { time: time.into(), text: mishap.to_string() }),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use matip_engine::Flow;
+use matip_engine::LinkTraffic;
 use matip_record::LinkId;
 use parking_lot::Mutex;
 
@@ -16,7 +16,7 @@ pub const PERIOD: Duration = Duration::from_secs(2);
 pub struct Mark {
     time: Instant,
     /// By link number.
-    flows: Vec<Flow>,
+    flows: Vec<LinkTraffic>,
 }
 
 /// The last two marks, the older first.
@@ -32,10 +32,10 @@ impl Default for Rates {
 impl Rates {
     /// It costs a worker the copying of sixteen bytes a link.
     pub fn mark(&self, control: &Control) -> Result<()> {
-        let mut flows = Vec::<Flow>::new();
+        let mut flows = Vec::<LinkTraffic>::new();
         for worker in control.workers() {
-            let own = control.ask(worker, |engine, _| engine.flows().to_vec())?;
-            flows.resize(flows.len().max(own.len()), Flow::default());
+            let own = control.ask(worker, |engine, _| engine.link_traffic().to_vec())?;
+            flows.resize(flows.len().max(own.len()), LinkTraffic::default());
             flows.iter_mut().zip(own).for_each(|(sum, flow)| sum.merge(flow));
         }
         let mut marks = self.0.lock();
@@ -50,7 +50,7 @@ impl Rates {
 
 impl Mark {
     /// Received and delivered, from this mark until the link's count was `flow`.
-    pub fn per_second(&self, link: LinkId, flow: Flow, time: Instant) -> [f64; 2] {
+    pub fn per_second(&self, link: LinkId, flow: LinkTraffic, time: Instant) -> [f64; 2] {
         let before = self.flows.get(link.index()).copied().unwrap_or_default();
         let seconds = (time - self.time).max(PERIOD / 2).as_secs_f64();
         let counts = [(flow.received, before.received), (flow.delivered, before.delivered)];

@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use matip_common::time::Timestamp;
-use matip_journal::replica::lineage::Mark;
-use matip_journal::replica::{Progress, lineage};
+use matip_journal::replica::log_metadata::EntryHeader;
+use matip_journal::replica::{Progress, log_metadata};
 use openraft::EntryPayload;
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use tracing::info;
 
 use super::reader::Reader;
-use super::{Store, blocking, weight};
+use super::{RaftStorage, blocking, weight};
 use crate::cluster::types;
 use crate::cluster::types::{Entry, LogId, Types, Vote};
 
@@ -22,7 +22,7 @@ const CUT_PATIENCE: Duration = Duration::from_hours(1);
 /// How long a vote waits before the node sees whether only a restart, which drops what is unwritten, can end the wait.
 const VOTE_PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct LogStore(pub Arc<Store>);
+pub struct LogStore(pub Arc<RaftStorage>);
 
 impl RaftLogStorage<Types> for LogStore {
     type LogReader = Reader;
@@ -63,12 +63,12 @@ impl RaftLogStorage<Types> for LogStore {
                 EntryPayload::Normal(records) => (String::new(), &records.0[..]),
                 EntryPayload::Membership(membership) => (types::write_membership(membership), &[][..]),
             };
-            let mark = Mark {
+            let mark = EntryHeader {
                 id: types::journal_id(entry.log_id),
                 applied: state.applied.map(types::journal_id),
                 members: &members,
             };
-            let body = mark.with(records);
+            let body = mark.encode(records);
             (state.last, state.unwritten) = (Some(entry.log_id), state.unwritten + 1);
             state.cache_bytes += weight(&entry);
             state.cache.push_back(entry);
@@ -84,9 +84,9 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        let (store, kept) = (&self.0, lineage::count(last.map(types::journal_id)));
+        let (store, kept) = (&self.0, log_metadata::count(last.map(types::journal_id)));
         store.flushed().await;
-        let shelved = store.ask(|journal| journal.shelved()).await?;
+        let shelved = store.ask(|journal| journal.entry_reader()).await?;
         let Some(spot) = blocking(move || shelved.locate(kept)).await? else { return Ok(()) };
         info!(from = kept, "taking back entries that no majority got");
         {

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::{Stream, TryStreamExt};
-use matip_journal::replica::lineage;
-use matip_journal::replica::lineage::Lineage;
+use matip_journal::replica::log_metadata;
+use matip_journal::replica::log_metadata::RaftLogMetadata;
 use matip_record as record;
 use matip_record::MessageId;
 use openraft::EntryPayload;
@@ -18,7 +18,7 @@ use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::alias::SnapshotOf;
 use tracing::info;
 
-use super::{Store, blocking};
+use super::{RaftStorage, blocking};
 use crate::cluster::types;
 use crate::cluster::types::{LogId, SnapshotMeta, StoredMembership, Types};
 
@@ -28,17 +28,20 @@ const BATCH_BYTES: usize = 96 << 10;
 const BATCHES_AHEAD: usize = 32;
 
 /// A snapshot of our own is `None`: it is read from the journal while it is sent.
-pub type Snapshot = SnapshotOf<Types, Option<Spool>>;
+pub type RaftSnapshot = SnapshotOf<Types, Option<SnapshotFile>>;
 
 /// The records of a snapshot that has come from the leader, in a file without a name.
-pub struct Spool {
+pub struct SnapshotFile {
     file: File,
     pub next_id: MessageId,
 }
 
-impl Spool {
-    pub fn new(store: &Store) -> io::Result<Spool> {
-        Ok(Spool { file: tempfile::tempfile_in(store.journal.disk().path(""))?, next_id: MessageId(0) })
+impl SnapshotFile {
+    pub fn new(store: &RaftStorage) -> io::Result<SnapshotFile> {
+        Ok(SnapshotFile {
+            file: tempfile::tempfile_in(store.journal.disk().path(""))?,
+            next_id: MessageId(0),
+        })
     }
 
     pub fn add(&mut self, records: &[u8]) -> io::Result<()> {
@@ -47,24 +50,24 @@ impl Spool {
 }
 
 #[derive(Clone)]
-pub struct Machine(pub Arc<Store>);
+pub struct StateMachine(pub Arc<RaftStorage>);
 
-impl Machine {
-    fn snapshot(&self) -> Snapshot {
+impl StateMachine {
+    fn snapshot(&self) -> RaftSnapshot {
         let state = self.0.state();
         let meta = SnapshotMeta { last_log_id: state.applied, last_membership: state.membership.clone() };
-        Snapshot { meta, snapshot: None }
+        RaftSnapshot { meta, snapshot: None }
     }
 
     fn note_applied(&self, id: Option<LogId>, membership: Option<StoredMembership>) {
         let mut state = self.0.state();
         state.applied = id;
         membership.into_iter().for_each(|membership| state.membership = membership);
-        self.0.progress.applied.store(lineage::count(id.map(types::journal_id)), Relaxed);
+        self.0.progress.applied.store(log_metadata::count(id.map(types::journal_id)), Relaxed);
     }
 
     /// Puts the snapshot in the place of the ledger. The segments stay, as this node's archive.
-    async fn replace_ledger(&self, meta: &SnapshotMeta, spool: Option<Spool>) -> io::Result<()> {
+    async fn replace_ledger(&self, meta: &SnapshotMeta, spool: Option<SnapshotFile>) -> io::Result<()> {
         let (store, next_id) = (&self.0, spool.as_ref().map_or(MessageId(0), |spool| spool.next_id));
         let start = loop {
             match store.ask(move |journal| journal.begin_install(next_id)).await? {
@@ -74,9 +77,9 @@ impl Machine {
         };
         store.change_standing(move |standing| standing.cut = Some(start)).await?;
         let mut reset = BytesMut::new();
-        Lineage::write_reset(&mut reset);
+        RaftLogMetadata::write_reset(&mut reset);
         store.write(&mut store.state(), reset, |_| {});
-        if let Some(Spool { mut file, .. }) = spool {
+        if let Some(SnapshotFile { mut file, .. }) = spool {
             file.rewind()?;
             let store = store.clone();
             let runtime = tokio::runtime::Handle::current();
@@ -95,8 +98,14 @@ impl Machine {
             members.log_id().map(|id| (types::journal_id(id), types::write_membership(members.membership())));
         let since = store.ask(|journal| journal.end()).await?;
         let mut end = BytesMut::new();
-        Lineage { since, base, applied: base, terms: Vec::new(), memberships: roll.into_iter().collect() }
-            .restate(&mut end);
+        RaftLogMetadata {
+            since,
+            base,
+            applied: base,
+            terms: Vec::new(),
+            memberships: roll.into_iter().collect(),
+        }
+        .write_record(&mut end);
         store.write(&mut store.state(), end, |_| {});
         store.flushed().await;
         {
@@ -120,9 +129,9 @@ fn each_batch(file: File, mut take: impl FnMut(BytesMut)) -> io::Result<()> {
     if bytes.is_empty() { Ok(()) } else { Err(io::Error::other("the snapshot ends within a record")) }
 }
 
-impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = Option<Spool>;
-    type SnapshotBuilder = Machine;
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Option<SnapshotFile>;
+    type SnapshotBuilder = StateMachine;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
         let SnapshotMeta { last_log_id, last_membership } = self.snapshot().meta;
@@ -152,33 +161,37 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> Machine {
+    async fn get_snapshot_builder(&mut self) -> StateMachine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMeta, spool: Option<Spool>) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, spool: Option<SnapshotFile>) -> io::Result<()> {
         self.0.flushed().await;
         let last = meta.last_log_id.map(types::journal_id);
         // If the log has that very entry, the ledger is as good already, and openraft keeps the entries after it.
-        if !self.0.ask(move |journal| last.is_some_and(|last| journal.ledger().lineage.holds(last))).await? {
+        if !self
+            .0
+            .ask(move |journal| last.is_some_and(|last| journal.queue_index().log_metadata.holds(last)))
+            .await?
+        {
             self.replace_ledger(meta, spool).await?;
-            info!(entries = lineage::count(last), "caught up from the leader's snapshot");
+            info!(entries = log_metadata::count(last), "caught up from the leader's snapshot");
         }
         self.note_applied(meta.last_log_id, Some(meta.last_membership.clone()));
         self.0.state().has_snapshot = true;
         Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<RaftSnapshot>> {
         let has_snapshot = self.0.state().has_snapshot;
         Ok(has_snapshot.then(|| self.snapshot()))
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Machine {
-    type SnapshotData = Option<Spool>;
+impl RaftSnapshotBuilder<Types> for StateMachine {
+    type SnapshotData = Option<SnapshotFile>;
 
-    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+    async fn build_snapshot(&mut self) -> io::Result<RaftSnapshot> {
         self.0.state().has_snapshot = true;
         Ok(self.snapshot())
     }

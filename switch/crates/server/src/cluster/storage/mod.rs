@@ -15,25 +15,25 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytes::BytesMut;
-use matip_common::mailbox::Bell;
+use matip_common::mailbox::Waker;
 use matip_config as config;
 use matip_journal::disk::Disk;
-use matip_journal::hatch::DiskLog;
-use matip_journal::replica::standing::{Backup, Standing, StandingFile};
-use matip_journal::replica::{Progress, lineage};
-use matip_journal::service::{Handle, Service};
+use matip_journal::log_channel::DiskLog;
+use matip_journal::replica::hard_state::{Backup, HardState, HardStateFile};
+use matip_journal::replica::{Progress, log_metadata};
+use matip_journal::service::{JournalHandle, JournalService};
 use matip_journal::store::Journal;
 use matip_record::WorkerId;
-use matip_record::log::{Answer, Batch, Fetch, Log};
+use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch};
 use openraft::EntryPayload;
 use openraft::storage::ApplyResponder;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 pub use self::log::LogStore;
-pub use self::machine::{Machine, Spool};
-use super::alarm::Alarm;
-use super::timings::Timings;
+pub use self::machine::{SnapshotFile, StateMachine};
+use super::async_waker::AsyncWaker;
+use super::recent_durations::RecentDurations;
 use super::types;
 use super::types::{Entry, LogId, Member, NodeId, StoredMembership, Types, Vote};
 use crate::runtime::cores;
@@ -41,15 +41,15 @@ use crate::runtime::cores;
 /// To the journal, the cluster is its one worker.
 const CLUSTER: WorkerId = WorkerId(0);
 
-pub struct Store {
+pub struct RaftStorage {
     pub id: NodeId,
     /// What the data directory was a copy of, if it has had no new message since.
     pub backup: Option<Backup>,
     pub progress: Arc<Progress>,
-    journal: Handle,
+    journal: JournalHandle,
     settings: config::Journal,
-    standing: Mutex<StandingFile>,
-    bell: Arc<Bell>,
+    standing: Mutex<HardStateFile>,
+    bell: Arc<Waker>,
     state: Mutex<State>,
     /// Tells of each batch that the journal has written.
     written: Notify,
@@ -62,13 +62,13 @@ struct State {
     end: DiskLog,
     /// What follows from each batch being written, and from each fetch. The journal answers both in order.
     writes: VecDeque<Sequel>,
-    fetches: VecDeque<Box<dyn FnOnce(Answer) + Send>>,
+    fetches: VecDeque<Box<dyn FnOnce(LogResponse) + Send>>,
     /// Since when the first of the `writes` has been the first.
     writing_since: Instant,
     /// When the write that is being timed was asked for, and how many are before it. One is timed at a time, so that
     /// a stall counts once.
     timed: Option<(Instant, usize)>,
-    write_times: Timings,
+    write_times: RecentDurations,
     /// Those who wait for an entry that has committed, and is not written here yet.
     unanswered: VecDeque<(u64, ApplyResponder<Types>)>,
     /// The newest entries, of which the last `unwritten` are nowhere else yet.
@@ -91,7 +91,7 @@ impl State {
     fn cached_from(&self) -> u64 {
         self.cache
             .front()
-            .map_or(lineage::count(self.last.map(types::journal_id)), |entry| entry.log_id.index)
+            .map_or(log_metadata::count(self.last.map(types::journal_id)), |entry| entry.log_id.index)
     }
 
     fn is_written(&self, index: u64) -> bool {
@@ -110,38 +110,38 @@ impl State {
     }
 }
 
-impl Store {
+impl RaftStorage {
     /// Opens the journal of the node `name`.
     pub fn open(
         disk: Arc<dyn Disk>,
         name: &str,
         settings: &config::Journal,
         cache_limit_bytes: usize,
-    ) -> Result<(Service, Store)> {
+    ) -> Result<(JournalService, RaftStorage)> {
         let progress = Arc::new(Progress::default());
         let (journal, standing) = opening::open(&disk, name, settings, &progress)?;
-        let lineage = &journal.ledger().lineage;
+        let lineage = &journal.queue_index().log_metadata;
         let purged = standing.get().purged.max(lineage.base);
         let (last, applied) = (lineage.last().max(purged), lineage.applied.max(purged));
-        progress.purged.store(lineage::count(purged), Relaxed);
-        progress.applied.store(lineage::count(applied), Relaxed);
+        progress.purged.store(log_metadata::count(purged), Relaxed);
+        progress.applied.store(log_metadata::count(applied), Relaxed);
         let membership = match lineage.members_at(applied) {
             Some((id, json)) => {
                 StoredMembership::new(Some(types::raft_id(*id)), types::read_membership(json)?)
             }
             None => StoredMembership::default(),
         };
-        let backup = standing.get().backup.filter(|backup| backup.next_id == journal.ledger().next_id.0);
-        let (bell, core) = (Bell::new()?, settings.core);
+        let backup = standing.get().backup.filter(|backup| backup.next_id == journal.queue_index().next_id.0);
+        let (bell, core) = (Waker::new()?, settings.core);
         let prepare = move || core.into_iter().for_each(cores::pin);
-        let (service, mut ends) = Service::start(journal, disk, std::slice::from_ref(&bell), prepare)?;
+        let (service, mut ends) = JournalService::start(journal, disk, std::slice::from_ref(&bell), prepare)?;
         let state = State {
             end: ends.remove(0),
             writes: VecDeque::new(),
             fetches: VecDeque::new(),
             writing_since: Instant::now(),
             timed: None,
-            write_times: Timings::default(),
+            write_times: RecentDurations::default(),
             unanswered: VecDeque::new(),
             cache: VecDeque::new(),
             cache_bytes: 0,
@@ -153,7 +153,7 @@ impl Store {
             membership,
             has_snapshot: false,
         };
-        let store = Store {
+        let store = RaftStorage {
             id: standing.get().id,
             backup,
             progress,
@@ -173,8 +173,8 @@ impl Store {
     }
 
     /// Takes the journal's answers, for as long as the store is in use.
-    pub async fn listen(self: Arc<Self>) -> io::Result<()> {
-        let alarm = Alarm::new(self.bell.clone())?;
+    pub async fn process_answers(self: Arc<Self>) -> io::Result<()> {
+        let alarm = AsyncWaker::new(self.bell.clone())?;
         loop {
             self.exchange(&mut self.state());
             alarm.wait(|| self.state().end.has_work()).await;
@@ -183,7 +183,7 @@ impl Store {
 
     fn exchange(&self, state: &mut State) {
         while let Some(answer) = state.end.poll() {
-            if let Answer::Committed { .. } = answer {
+            if let LogResponse::Committed { .. } = answer {
                 state.writes.pop_front().expect("the journal answers what it was asked")(state);
                 state.writing_since = Instant::now();
                 state.timed = match state.timed {
@@ -204,7 +204,7 @@ impl Store {
     }
 
     fn write(&self, state: &mut State, records: BytesMut, then: impl FnOnce(&mut State) + Send + 'static) {
-        state.end.append(Batch { author: CLUSTER, readers: 0, records });
+        state.end.append(RecordBatch { author: CLUSTER, readers: 0, records });
         if state.writes.is_empty() {
             state.writing_since = Instant::now();
         }
@@ -213,9 +213,9 @@ impl Store {
         self.exchange(state);
     }
 
-    pub fn fetch(&self, fetch: Fetch, then: impl FnOnce(Answer) + Send + 'static) {
+    pub fn fetch(&self, fetch: FetchRequest, then: impl FnOnce(LogResponse) + Send + 'static) {
         let state = &mut *self.state();
-        state.end.fetch(Fetch { reader: CLUSTER, ..fetch });
+        state.end.fetch(FetchRequest { reader: CLUSTER, ..fetch });
         state.fetches.push_back(Box::new(then));
         self.exchange(state);
     }
@@ -280,7 +280,7 @@ impl Store {
 
     async fn change_standing(
         self: &Arc<Self>,
-        change: impl FnOnce(&mut Standing) + Send + 'static,
+        change: impl FnOnce(&mut HardState) + Send + 'static,
     ) -> io::Result<()> {
         let store = self.clone();
         blocking(move || store.standing.lock().change(change)).await

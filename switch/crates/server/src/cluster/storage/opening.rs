@@ -10,7 +10,7 @@ use matip_journal::disk::Disk;
 use matip_journal::format::Salt;
 use matip_journal::recovery::Listing;
 use matip_journal::replica::Progress;
-use matip_journal::replica::standing::{Backup, Standing, StandingFile};
+use matip_journal::replica::hard_state::{Backup, HardState, HardStateFile};
 use matip_journal::store::Journal;
 use matip_journal::{identity, replica};
 
@@ -23,18 +23,18 @@ pub fn open(
     name: &str,
     settings: &config::Journal,
     progress: &Arc<Progress>,
-) -> Result<(Journal, StandingFile)> {
+) -> Result<(Journal, HardStateFile)> {
     let has_journal = !Listing::read(&**disk)?.segments.is_empty();
     let is_copy = has_journal && identity::is_copy(&**disk)?;
-    let standing = StandingFile::load(disk.clone())?.filter(|_| has_journal);
+    let standing = HardStateFile::load(disk.clone())?.filter(|_| has_journal);
     let (cut, now) = (standing.as_ref().and_then(|file| file.get().cut), Timestamp::now());
     let mut journal = replica::open(disk.clone(), settings, progress.clone(), cut, Salt::random()?, now)?;
     let salt = journal.salt().0;
-    let create = |backup| -> Result<StandingFile> {
+    let create = |backup| -> Result<HardStateFile> {
         // Small enough to survive any reader of JSON.
         let id = getrandom::u64().map_err(io::Error::other)? >> 11;
-        let standing = Standing { id, name: name.to_owned(), salt, backup, ..Standing::default() };
-        Ok(StandingFile::create(disk.clone(), standing)?)
+        let standing = HardState { id, name: name.to_owned(), salt, backup, ..HardState::default() };
+        Ok(HardStateFile::create(disk.clone(), standing)?)
     };
     let standing = match standing.filter(|file| file.get().salt == salt) {
         // It is a copy until all of this is done, so a crash has it done again.
@@ -70,7 +70,7 @@ pub fn open(
 
 /// `None` if the journal holds no cluster's log.
 fn backup_in(journal: &Journal) -> Result<Option<Backup>> {
-    let (lineage, next_id) = (&journal.ledger().lineage, journal.ledger().next_id.0);
+    let (lineage, next_id) = (&journal.queue_index().log_metadata, journal.queue_index().next_id.0);
     let Some((last, (_, members))) = lineage.last().zip(lineage.memberships.last()) else { return Ok(None) };
     let founder = types::read_membership(members)?.nodes().next().map(|(_, member)| member.founder);
     Ok(founder.map(|founder| Backup { founder, last, next_id }))

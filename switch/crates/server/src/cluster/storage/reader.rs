@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use matip_journal::replica::Spot;
-use matip_journal::replica::lineage::Mark;
+use matip_journal::replica::log_metadata::EntryHeader;
 use openraft::storage::RaftLogReader;
 use openraft::{EntryPayload, LogIdOptionExt};
 
-use super::{Store, blocking, weight};
+use super::{RaftStorage, blocking, weight};
 use crate::cluster::types;
 use crate::cluster::types::{Entry, LogId, Records, Types, Vote};
 
@@ -19,11 +19,11 @@ use crate::cluster::types::{Entry, LogId, Records, Types, Vote};
 const SEND_BYTES: usize = 2 << 20;
 
 pub struct Reader {
-    store: Arc<Store>,
+    store: Arc<RaftStorage>,
     bookmark: Option<(u64, Spot)>,
 }
 
-fn entry(mark: &Mark<'_>, records: &[u8]) -> io::Result<Entry> {
+fn entry(mark: &EntryHeader<'_>, records: &[u8]) -> io::Result<Entry> {
     let payload = match (mark.members, records) {
         ("", []) => EntryPayload::Blank,
         ("", records) => EntryPayload::Normal(Records(Bytes::copy_from_slice(records))),
@@ -33,7 +33,7 @@ fn entry(mark: &Mark<'_>, records: &[u8]) -> io::Result<Entry> {
 }
 
 impl Reader {
-    pub(super) fn new(store: Arc<Store>) -> Reader {
+    pub(super) fn new(store: Arc<RaftStorage>) -> Reader {
         Reader { store, bookmark: None }
     }
 
@@ -75,7 +75,8 @@ impl Reader {
     }
 
     async fn read_files(&mut self, range: Range<u64>, bytes: usize) -> io::Result<Vec<Entry>> {
-        let (shelved, mut bookmark) = (self.store.ask(|journal| journal.shelved()).await?, self.bookmark);
+        let (shelved, mut bookmark) =
+            (self.store.ask(|journal| journal.entry_reader()).await?, self.bookmark);
         let read = move || {
             let mut entries = Vec::new();
             shelved.read(range, bytes, &mut bookmark, |mark, records| entries.push(entry(&mark, records)))?;
@@ -128,7 +129,7 @@ impl RaftLogReader<Types> for Reader {
     /// The last entry of each term. openraft would otherwise search a week's archive for them.
     async fn get_key_log_ids(&mut self, range: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
         self.store.flushed().await;
-        let terms = self.store.ask(|journal| journal.ledger().lineage.terms.clone()).await?;
+        let terms = self.store.ask(|journal| journal.queue_index().log_metadata.terms.clone()).await?;
         let (first, last) = range.into_inner();
         let ends = terms.into_iter().map(types::raft_id);
         Ok(ends.filter(|end| (first.index..last.index).contains(&end.index)).chain([last]).collect())

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use matip_config as config;
 use matip_journal::directory::Directory;
-use matip_journal::service::Service;
+use matip_journal::service::JournalService;
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
-use super::{LogStore, Machine, Store};
+use super::{LogStore, RaftStorage, StateMachine};
 use crate::cluster::types::Types;
 
 struct Builder {
     cache_bytes: usize,
 }
 
-struct Guard(Option<Service>, #[expect(dead_code, reason = "it is removed when dropped")] TempDir);
+struct Guard(Option<JournalService>, #[expect(dead_code, reason = "it is removed when dropped")] TempDir);
 
 impl Drop for Guard {
     fn drop(&mut self) {
@@ -25,8 +25,8 @@ impl Drop for Guard {
     }
 }
 
-impl StoreBuilder<Types, LogStore, Machine, Guard> for Builder {
-    async fn build(&self) -> Result<(Guard, LogStore, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, LogStore, StateMachine, Guard> for Builder {
+    async fn build(&self) -> Result<(Guard, LogStore, StateMachine), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
         let disk = Arc::new(Directory::open(folder.path()).unwrap());
         let settings = config::Journal {
@@ -35,10 +35,10 @@ impl StoreBuilder<Types, LogStore, Machine, Guard> for Builder {
             retain_size: 1 << 30,
             core: None,
         };
-        let (service, store) = Store::open(disk, "a", &settings, self.cache_bytes).unwrap();
+        let (service, store) = RaftStorage::open(disk, "a", &settings, self.cache_bytes).unwrap();
         let store = Arc::new(store);
-        tokio::spawn(store.clone().listen());
-        Ok((Guard(Some(service), folder), LogStore(store.clone()), Machine(store)))
+        tokio::spawn(store.clone().process_answers());
+        Ok((Guard(Some(service), folder), LogStore(store.clone()), StateMachine(store)))
     }
 }
 

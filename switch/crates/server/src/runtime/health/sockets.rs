@@ -48,7 +48,7 @@ pub fn partners(config: &Config) -> Vec<IpAddr> {
 impl WatchedSockets {
     pub fn new(config: &Config, interfaces: &Interfaces) -> WatchedSockets {
         let holder = |address: IpAddr| {
-            let holder = interfaces.holders(address).next().filter(|_| !address.is_loopback());
+            let holder = interfaces.with_address(address).next().filter(|_| !address.is_loopback());
             (address, holder.map(|holder| holder.name.clone()))
         };
         let holders = addresses(config).filter(|address| !address.is_unspecified()).map(holder).collect();
@@ -74,7 +74,7 @@ impl WatchedSockets {
             self.routes_expire = Instant::now() + ROUTE_LIFETIME;
         }
         let held = self.holders.iter().filter_map(|(&address, name)| {
-            let best = interfaces.holders(address).min_by_key(|holder| holder.outage());
+            let best = interfaces.with_address(address).min_by_key(|holder| holder.outage());
             let lost = || Some(Fault::Refused(format!("it has lost the address {address}")));
             Some((name.as_ref()?, best.map_or_else(lost, Fault::outage_of)))
         });

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use matip_config::{Config, Floating, Listener};
-use matip_net::interfaces::{Interface, Interfaces, Tag};
+use matip_net::interfaces::{Interface, Interfaces, VlanTag};
 use matip_net::xdp::device::Device;
-use matip_net::xdp::exchange::Exchange;
-use matip_net::xdp::program::Attached;
+use matip_net::xdp::handoff::FlowHandoff;
+use matip_net::xdp::program::AttachMode;
 use matip_net::xdp::uplink::Uplink;
 
 use super::{Fault, Observation};
@@ -17,7 +17,7 @@ pub struct WatchedUplink {
     uplink: Uplink,
     /// By device. None once it has left this namespace, which unbinds its sockets even if it returns.
     held: Vec<Option<Held>>,
-    exchange: Arc<Exchange>,
+    exchange: Arc<FlowHandoff>,
     serves_every_queue: bool,
     listeners: Vec<Listener>,
     floating: Option<Floating>,
@@ -25,7 +25,7 @@ pub struct WatchedUplink {
 
 #[derive(Clone, Copy)]
 struct Held {
-    how: Attached,
+    how: AttachMode,
     carrier_changes: u32,
 }
 
@@ -63,7 +63,7 @@ impl WatchedUplink {
         self.uplink.named.iter().map(observation).collect()
     }
 
-    fn fault(&self, (before, tags): &(Interface, Vec<Tag>), interfaces: &Interfaces) -> Option<Fault> {
+    fn fault(&self, (before, tags): &(Interface, Vec<VlanTag>), interfaces: &Interfaces) -> Option<Fault> {
         let name = &before.name;
         let now = match Uplink::of(interfaces, name) {
             Ok(now) => now,
@@ -92,7 +92,7 @@ impl WatchedUplink {
         let Some((before, Some(held))) = known.find(|(before, _)| before.index == device.index) else {
             return Some(format!("{name} is new, or was removed and has come back"));
         };
-        let has_forgotten = held.how == Attached::Native
+        let has_forgotten = held.how == AttachMode::Native
             && device.quirks().forgets_program
             && now.carrier_changes != held.carrier_changes;
         if now.program.is_none() || has_forgotten {

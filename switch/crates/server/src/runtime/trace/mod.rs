@@ -31,7 +31,7 @@ impl<'a> Trace<'a> {
     pub fn start(control: &'a Control, link: LinkId) -> Result<Trace<'a>> {
         let catches = control.workers().map(|_| Catch::default()).collect();
         let trace = Trace { control, number: fastrand::u64(..), catches };
-        let sources = control.topology().link(link).terms.as_ref().map(|terms| terms.allow.clone());
+        let sources = control.topology().link(link).config.as_ref().map(|terms| terms.allow.clone());
         for worker in control.workers() {
             let tap = Tap::new(trace.number, link, sources.clone().unwrap_or_default());
             control.ask(worker, |_, switchboard| switchboard.taps.push(tap))?;

@@ -9,7 +9,7 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use matip_common::{sheet, text};
 use matip_journal::archive::search::Direction;
 use matip_journal::filter::{Filter, Matcher, Summary};
-use matip_record::Message;
+use matip_record::MessageRecord;
 use matip_wire::envelope::Envelope;
 use matip_wire::{Address, envelope};
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,7 @@ pub enum ExportFormat {
 
 #[derive(Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Exporting {
+pub struct ExportQuery {
     #[serde(default)]
     #[param(inline, required = false)]
     pub format: ExportFormat,
@@ -65,13 +65,13 @@ struct Line {
 }
 
 /// Every message that fits, oldest first. Texts come only with the right to read
-#[utoipa::path(get, path = "/archive/export", params(Exporting, Filter),
+#[utoipa::path(get, path = "/archive/export", params(ExportQuery, Filter),
     responses((status = 200, description = "The messages",
         headers(("Matip-Incomplete-Before" = String, description = "Present if earlier messages that fit may have left the archive")),
         content((String = "text/csv"), (String = "application/jsonl"), (String = "application/octet-stream")))))]
 pub(super) async fn download(
     call: Call,
-    Queries(Exporting { format }, filter): Queries<Exporting, Filter>,
+    Queries(ExportQuery { format }, filter): Queries<ExportQuery, Filter>,
 ) -> Result<Response> {
     check_rights(&call, &filter)?;
     let content_type = match format {
@@ -86,7 +86,7 @@ pub(super) async fn download(
         let (view, names) = open(admin)?;
         let matcher = bind(filter, &names)?;
         let at_first = reach(admin)?;
-        if at_first.falls_short_of(&matcher) {
+        if at_first.may_have_lost(&matcher) {
             found.get_or_init(|| jiff::Timestamp::from(at_first.oldest).to_string());
         }
         let mut outcome = match format {
@@ -95,7 +95,7 @@ pub(super) async fn download(
             }
             _ => Ok(()),
         };
-        view.search(&matcher, Direction::OldestFirst, None, &mut |message: &Message<'_>| {
+        view.search(&matcher, Direction::OldestFirst, None, &mut |message: &MessageRecord<'_>| {
             let bytes = with_text.then_some(message.bytes);
             outcome = match format {
                 ExportFormat::Csv => write_row(out, summary(message, &names), bytes),
@@ -107,7 +107,10 @@ pub(super) async fn download(
         outcome.and_then(|()| out.flush())?;
         // The answer is broken off after all that could be read, so that it cannot pass for the whole.
         match &view.damaged()[..] {
-            [] if found.get().is_none() && view.was_overtaken() && reach(admin)?.falls_short_of(&matcher) => {
+            [] if found.get().is_none()
+                && view.missed_a_segment()
+                && reach(admin)?.may_have_lost(&matcher) =>
+            {
                 Err(anyhow!("retention has removed messages before the export came to them").into())
             }
             [] => Ok(()),
@@ -146,14 +149,14 @@ fn write_line(out: &mut dyn Write, summary: Summary, bytes: Option<&[u8]>) -> io
 }
 
 /// Sent again, it reaches only the addressees that fit, and has the mark that it had.
-fn write_message(out: &mut dyn Write, message: &Message<'_>, matcher: &Matcher) -> io::Result<()> {
+fn write_message(out: &mut dyn Write, message: &MessageRecord<'_>, matcher: &Matcher) -> io::Result<()> {
     let patterns = &matcher.filter.addressee;
     let is_named = |address: &Address| patterns.is_empty() || patterns.iter().any(|it| it.matches(*address));
-    let originals = || message.shares().filter(|share| !share.is_copy());
-    let chosen = || originals().filter(|share| matcher.fits_share(share, share.reason()));
+    let originals = || message.deliveries().filter(|share| !share.is_copy());
+    let chosen = || originals().filter(|share| matcher.matches_delivery(share, share.reason()));
 
     let mut addressees: Vec<_> = chosen().flat_map(|share| share.addressees()).filter(is_named).collect();
-    let is_whole = message.act().is_none()
+    let is_whole = message.operator_action().is_none()
         && chosen().count() == originals().count()
         && originals().all(|share| share.addressees().all(|address| is_named(&address)));
     // What fits only by a `[[copy]]`, a mistyped address or a later intercept has to go to all, who may have had it.
@@ -161,7 +164,8 @@ fn write_message(out: &mut dyn Write, message: &Message<'_>, matcher: &Matcher) 
     if is_whole {
         addressees.clear();
     }
-    let is_marked = is_repeat || message.possible_duplicate() || chosen().any(|share| share.marked());
+    let is_marked =
+        is_repeat || message.possible_duplicate() || chosen().any(|share| share.possible_duplicate());
 
     // An old record may hold several messages, of which only the first was routed.
     for bytes in envelope::messages(message.bytes) {

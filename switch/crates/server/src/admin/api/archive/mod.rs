@@ -8,29 +8,29 @@ use std::time::Instant;
 
 use matip_common::limits;
 use matip_journal::archive::history::History;
-use matip_journal::archive::search::{Cursor, Direction, Taker};
-use matip_journal::archive::{Reach, View};
+use matip_journal::archive::search::{Cursor, Direction, SearchSink};
+use matip_journal::archive::{ArchiveView, Coverage};
 use matip_journal::filter::{Filter, Matcher, Summary};
-use matip_record::Message;
+use matip_record::MessageRecord;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use self::export::{__path_download, download};
 use self::resend::{__path_resend, resend};
-use super::desk::{check_rights, message_id};
+use super::queue_admin::{check_rights, message_id};
 use crate::admin::route::routes;
 use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right};
 
 routes! { Watch => search, Watch => download, Watch => show, Operate => resend }
 
 /// The archive as it stands, and the links' names by number.
-pub(super) fn open(admin: &Admin) -> Result<(View, Vec<String>)> {
+pub(super) fn open(admin: &Admin) -> Result<(ArchiveView, Vec<String>)> {
     let view = admin.control.journal().map_err(Error::conflict)?.archive()?;
     Ok((view, admin.control.topology().links().map(|(_, link)| link.name.to_string()).collect()))
 }
 
-fn reach(admin: &Admin) -> Result<Reach> {
-    Ok(admin.control.journal().map_err(Error::conflict)?.reach()?)
+fn reach(admin: &Admin) -> Result<Coverage> {
+    Ok(admin.control.journal().map_err(Error::conflict)?.coverage()?)
 }
 
 fn bind(filter: Filter, names: &[String]) -> Result<Matcher> {
@@ -38,16 +38,16 @@ fn bind(filter: Filter, names: &[String]) -> Result<Matcher> {
 }
 
 /// A message that goes only one way has its link or its reason.
-fn summary(message: &Message<'_>, names: &[String]) -> Summary {
-    match message.shares().filter(|share| !share.is_copy()).collect::<Vec<_>>()[..] {
-        [only] => Summary::of_share(message, only, only.reason(), names),
+fn summary(message: &MessageRecord<'_>, names: &[String]) -> Summary {
+    match message.deliveries().filter(|share| !share.is_copy()).collect::<Vec<_>>()[..] {
+        [only] => Summary::of_delivery(message, only, only.reason(), names),
         _ => Summary::of_message(message, names),
     }
 }
 
 #[derive(Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Paging {
+pub struct SearchQuery {
     /// How many messages at most; 100 unless given.
     pub limit: Option<usize>,
     /// The `next` of the page before.
@@ -77,8 +77,8 @@ struct Filling<'a> {
     start: Instant,
 }
 
-impl Taker for Filling<'_> {
-    fn take(&mut self, message: &Message<'_>) -> ControlFlow<()> {
+impl SearchSink for Filling<'_> {
+    fn take(&mut self, message: &MessageRecord<'_>) -> ControlFlow<()> {
         if self.messages.len() == self.limit {
             return ControlFlow::Break(());
         }
@@ -86,15 +86,18 @@ impl Taker for Filling<'_> {
         ControlFlow::Continue(())
     }
 
-    fn has_patience(&self) -> bool {
+    fn has_time_left(&self) -> bool {
         self.start.elapsed() < limits::SEARCH_TIME
     }
 }
 
 /// Messages in the archive, newest first
-#[utoipa::path(get, path = "/archive", params(Paging, Filter),
+#[utoipa::path(get, path = "/archive", params(SearchQuery, Filter),
     responses((status = 200, description = "A page of them", body = ArchivePage)))]
-async fn search(call: Call, Queries(paging, filter): Queries<Paging, Filter>) -> Result<Json<ArchivePage>> {
+async fn search(
+    call: Call,
+    Queries(paging, filter): Queries<SearchQuery, Filter>,
+) -> Result<Json<ArchivePage>> {
     check_rights(&call, &filter)?;
     let limit = paging.limit.unwrap_or(100);
     if !(1..=limits::SEARCH_PAGE).contains(&limit) {
@@ -116,7 +119,7 @@ async fn search(call: Call, Queries(paging, filter): Queries<Paging, Filter>) ->
             next: next.map(|next| next.to_string()),
             damaged: view.damaged(),
             oldest: reach.oldest.into(),
-            incomplete: reaches_its_end && reach.falls_short_of(&matcher),
+            incomplete: reaches_its_end && reach.may_have_lost(&matcher),
         })
     })
     .await

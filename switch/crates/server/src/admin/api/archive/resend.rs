@@ -1,13 +1,13 @@
 //! Sending delivered messages again.
 
-use matip_journal::archive::resending::Times;
+use matip_journal::archive::resend::TimeBasis;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::admin::api::desk;
-use crate::admin::api::desk::{ActionQuery, Selection, selecting};
+use crate::admin::api::queue_admin;
+use crate::admin::api::queue_admin::{ActionQuery, Selection, selecting};
 use crate::admin::{Call, Json, Query, Result};
-use crate::runtime::desk::Tally;
+use crate::runtime::queue_admin::ActionResult;
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -25,14 +25,15 @@ selecting!(Resend);
 
 /// Sends delivered messages again, each as a new message that is marked as a possible duplicate
 #[utoipa::path(post, path = "/archive/resend", params(ActionQuery), request_body = Resend,
-    responses((status = 200, description = "What was done", body = Tally)))]
+    responses((status = 200, description = "What was done", body = ActionResult)))]
 pub(super) async fn resend(
     call: Call,
     Query(query): Query<ActionQuery>,
     Json(request): Json<Resend>,
-) -> Result<Json<Tally>> {
-    let (to, times) = (request.to.clone(), if request.as_listed { Times::Arrival } else { Times::Delivery });
-    desk::perform(call, query, "archive resend", request, move |desk, scope, tally| {
+) -> Result<Json<ActionResult>> {
+    let (to, times) =
+        (request.to.clone(), if request.as_listed { TimeBasis::Arrival } else { TimeBasis::Delivery });
+    queue_admin::perform(call, query, "archive resend", request, move |desk, scope, tally| {
         desk.resend(scope, times, to.map(|to| desk.destination(&to)).transpose()?, tally)
     })
     .await

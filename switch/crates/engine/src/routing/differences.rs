@@ -1,0 +1,295 @@
+//! Finds every address that two configurations route differently.
+//!
+//! The addresses are split by one character after another, or by the incoming link, until in each part one rule
+//! of each configuration wins throughout. A part in which both have the same rules is not split further, so the
+//! work grows with the size of the change. All that the same two rules win is one class.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use matip_common::limits;
+use matip_config::{Config, Group, Route};
+use matip_wire::{Address, Pattern};
+
+/// What decides where an address goes.
+#[derive(Clone, Copy, Debug)]
+pub enum WinningRule<'a> {
+    /// With the name of its link.
+    Route(&'a Route, &'a str),
+    Group(&'a Group),
+    NoRoute,
+}
+
+#[derive(Debug)]
+pub struct AddressClass<'a> {
+    /// It holds the addresses that match this, except those that other rules win.
+    pub pattern: Pattern,
+    pub example: Address,
+    /// The incoming links. If there is none: all that have no route of their own for the address.
+    pub from: BTreeSet<&'a str>,
+    pub old: WinningRule<'a>,
+    pub new: WinningRule<'a>,
+}
+
+pub struct Differences<'a> {
+    /// In the order of the new configuration's rules.
+    pub classes: Vec<AddressClass<'a>>,
+    /// False if the search met its limit.
+    pub complete: bool,
+}
+
+/// The eight characters, and the incoming link.
+const DIMENSIONS: usize = 9;
+const SOURCE: usize = 8;
+/// In a rule it matches anything, and in a part it is yet to be chosen.
+const OPEN: u32 = 0;
+/// An incoming link that no rule names.
+const OTHER_SOURCE: u32 = u32::MAX;
+const CHARACTERS: &[u8] = b"XYZABCDEFGHIJKLMNOPQRSTUVW0123456789";
+
+type Cube = [u32; DIMENSIONS];
+
+struct Rule<'a> {
+    cube: Cube,
+    pattern: Pattern,
+    /// The same for the same link, or for a group of the same members.
+    target: usize,
+    /// Among the groups and then the routes of its configuration.
+    place: usize,
+    ruling: WinningRule<'a>,
+}
+
+/// The rules of the old and the new configuration that can match in one part, winners first.
+type Contenders<'r, 'a> = [Vec<&'r Rule<'a>>; 2];
+
+struct Search<'a> {
+    /// The links that both configurations have. A cube numbers them from one.
+    sources: Vec<&'a str>,
+    length: usize,
+    /// By the places of the new rule and the old.
+    classes: BTreeMap<[usize; 2], AddressClass<'a>>,
+    steps: usize,
+}
+
+pub fn differences<'a>(old: &'a Config, new: &'a Config) -> Differences<'a> {
+    if have_the_same_rules(old, new) {
+        return Differences { classes: Vec::new(), complete: true };
+    }
+    let [before, after] =
+        [old, new].map(|config| BTreeSet::from_iter(config.links.iter().map(|link| link.name.as_str())));
+    let sources: Vec<&str> = before.intersection(&after).copied().collect();
+    let mut targets = HashMap::default();
+    let rules = [old, new].map(|config| rules(config, &sources, &mut targets));
+    let mut search = Search { sources, length: 0, classes: BTreeMap::new(), steps: 0 };
+    for length in [7, 8] {
+        search.length = length;
+        let fitting = rules
+            .each_ref()
+            .map(|rules| rules.iter().filter(|rule| rule.pattern.has_length(length)).collect());
+        search.split([OPEN; DIMENSIONS], fitting);
+    }
+    Differences {
+        complete: search.steps <= limits::ROUTE_COMPARISON_STEPS,
+        classes: search.classes.into_values().collect(),
+    }
+}
+
+/// The usual case, which takes no memory to find.
+fn have_the_same_rules(old: &Config, new: &Config) -> bool {
+    let same_link = |was: usize, is: usize| old.links[was].name == new.links[is].name;
+    let same_route = |(was, is): (&Route, &Route)| {
+        (was.pattern, was.from.len()) == (is.pattern, is.from.len())
+            && same_link(was.link, is.link)
+            && was.from.iter().zip(is.from.iter()).all(|(&was, &is)| same_link(was, is))
+    };
+    let same_group = |(was, is): (&Group, &Group)| (was.address, &was.members) == (is.address, &is.members);
+    (old.routes.len(), old.groups.len()) == (new.routes.len(), new.groups.len())
+        && old.routes.iter().zip(&new.routes).all(same_route)
+        && old.groups.iter().zip(&new.groups).all(same_group)
+}
+
+/// One for each group, and for each route and link that it is for, in the order in which they win.
+fn rules<'a>(
+    config: &'a Config,
+    sources: &[&str],
+    targets: &mut HashMap<(&'a str, &'a [Address]), usize>,
+) -> Vec<Rule<'a>> {
+    let groups = config.groups.iter().map(|group| {
+        (Pattern::only(group.address), &[][..], ("", &group.members[..]), WinningRule::Group(group))
+    });
+    let routes = config.routes.iter().map(|route| {
+        let link = config.links[route.link].name.as_str();
+        (route.pattern, &route.from[..], (link, &[][..]), WinningRule::Route(route, link))
+    });
+    let mut rules = Vec::new();
+    for (place, (pattern, from, target, ruling)) in groups.chain(routes).enumerate() {
+        let next = targets.len();
+        let target = *targets.entry(target).or_insert(next);
+        let named = from
+            .iter()
+            .filter_map(|&link: &usize| sources.binary_search(&config.links[link].name.as_str()).ok());
+        for source in named.map(|index| index as u32 + 1).chain(from.is_empty().then_some(OPEN)) {
+            let cube =
+                std::array::from_fn(|at| pattern.characters().get(at).map_or(source, |&byte| byte.into()));
+            rules.push(Rule { cube, pattern, target, place, ruling });
+        }
+    }
+    rules.sort_by_key(|rule| {
+        (!matches!(rule.ruling, WinningRule::Group(_)), Reverse(rule.pattern.fixed_characters()))
+    });
+    rules
+}
+
+impl Rule<'_> {
+    /// The dimensions in which it demands something that the part leaves open.
+    fn undecided(&self, part: Cube) -> impl Iterator<Item = usize> {
+        (0..DIMENSIONS).filter(move |&at| self.cube[at] != OPEN && part[at] == OPEN)
+    }
+
+    fn covers(&self, part: Cube) -> bool {
+        self.undecided(part).next().is_none()
+    }
+}
+
+impl<'a> Search<'a> {
+    fn split(&mut self, part: Cube, mut contenders: Contenders<'_, 'a>) {
+        for rules in &mut contenders {
+            self.steps += rules.len();
+            rules.truncate(
+                rules.iter().position(|rule| rule.covers(part)).map_or(usize::MAX, |last| last + 1),
+            );
+        }
+        let [old, new] = contenders.each_ref().map(|rules| rules.iter().map(|rule| (rule.cube, rule.target)));
+        if old.eq(new) || self.steps > limits::ROUTE_COMPARISON_STEPS {
+            return;
+        }
+        let leaders = contenders.each_ref().map(|rules| rules.first().copied());
+        let Some(leader) = leaders.into_iter().flatten().find(|rule| !rule.covers(part)) else {
+            return self.note(part, leaders);
+        };
+        // A rule that is open in the chosen dimension goes into every part, so as few as possible should be.
+        let fixing = |&at: &usize| contenders.iter().flatten().filter(|rule| rule.cube[at] != OPEN).count();
+        let at = leader.undecided(part).max_by_key(fixing).expect("it does not cover the part");
+
+        let values: BTreeSet<u32> =
+            contenders.iter().flatten().map(|rule| rule.cube[at]).filter(|&value| value != OPEN).collect();
+        let unused =
+            CHARACTERS.iter().map(|&character| character.into()).find(|value| !values.contains(value));
+        let others = if at == SOURCE { Some(OTHER_SOURCE) } else { unused };
+        let mut parts: BTreeMap<u32, Contenders> =
+            values.into_iter().chain(others).map(|value| (value, Default::default())).collect();
+        for (side, rules) in contenders.iter().enumerate() {
+            for &rule in rules {
+                let values =
+                    if rule.cube[at] == OPEN { OPEN..=OTHER_SOURCE } else { rule.cube[at]..=rule.cube[at] };
+                parts.range_mut(values).for_each(|(_, contenders)| contenders[side].push(rule));
+            }
+        }
+        // A class takes its example from the first part that it is found in, and this one gives the plainest.
+        let plainest = others.and_then(|value| parts.remove_entry(&value));
+        for (value, contenders) in plainest.into_iter().chain(parts) {
+            let mut smaller = part;
+            smaller[at] = value;
+            self.split(smaller, contenders);
+        }
+    }
+
+    /// Each of the `winners` wins in all of the part.
+    fn note(&mut self, part: Cube, winners: [Option<&Rule<'a>>; 2]) {
+        let [old, new] = winners;
+        if old.map(|rule| rule.target) == new.map(|rule| rule.target) {
+            return;
+        }
+        let class = self
+            .classes
+            .entry([new, old].map(|rule| rule.map_or(usize::MAX, |rule| rule.place)))
+            .or_insert_with(|| {
+                let characters = part.map(|value| if value == OPEN { CHARACTERS[0] } else { value as u8 });
+                let [old, new] = winners.map(|rule| rule.map_or(WinningRule::NoRoute, |rule| rule.ruling));
+                AddressClass {
+                    pattern: winners.iter().flatten().fold(Pattern::ANY, |both, rule| both.and(rule.pattern)),
+                    example: Address::parse(&characters[..self.length])
+                        .expect("they are an address's characters"),
+                    from: BTreeSet::new(),
+                    old,
+                    new,
+                }
+            });
+        if winners.iter().flatten().any(|rule| rule.cube[SOURCE] != OPEN) {
+            class.from.insert(self.sources[part[SOURCE] as usize - 1]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use matip_record::LinkId;
+
+    use super::*;
+    use crate::routing::Router;
+
+    fn config(routes: &[String]) -> Config {
+        let links = (0..3).map(|link| {
+            format!("[[link]]\nname = '{link}'\nbatap = true\nhairpin = true\ndial = ['127.0.0.1:1']\n")
+        });
+        Config::parse(&links.chain(routes.iter().cloned()).collect::<String>(), "test.toml").unwrap()
+    }
+
+    /// Three of the characters matter, and each is A, B or anything else.
+    fn random_route(random: &mut fastrand::Rng) -> String {
+        let [first, second, last] = [(); 3].map(|()| random.choice(['A', 'B', '?', '?']).unwrap());
+        let tail = random.choice([String::new(), "*".into(), last.into()]).unwrap();
+        let from = random.choice(["", "", "", "from = ['0']", "from = ['0', '1']"]).unwrap();
+        format!("[[route]]\nmatch = '{first}?????{second}{tail}'\nlink = '{}'\n{from}\n", random.u8(..3))
+    }
+
+    #[test]
+    fn the_classes_are_those_that_trying_every_address_finds() {
+        let ids = [0, 1, 2].map(LinkId);
+        for seed in 0..300 {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let before: Vec<_> = (0..random.usize(1..10)).map(|_| random_route(random)).collect();
+            let mut after = before.clone();
+            after.swap(0, random.usize(..before.len()));
+            after.splice(..random.usize(..2), (0..random.usize(..3)).map(|_| random_route(random)));
+            let configs = [config(&before), config(&after)];
+            let routers = configs.each_ref().map(|config| Router::new(config, &ids));
+            let winners = |address, from| {
+                let [old, new] = routers.each_ref().map(|router| router.explain(address, from)[0]);
+                let line =
+                    |side: usize, route: Option<usize>| route.map(|place| configs[side].routes[place].line);
+                (old.target != new.target).then(|| [line(0, old.route), line(1, new.route)])
+            };
+
+            let mut expected = BTreeMap::<_, BTreeSet<_>>::new();
+            for number in 0..36 {
+                let [first, second, last] =
+                    [number % 3, number / 3 % 3, number / 9].map(|at| ["A", "B", "C", ""][at]);
+                let address = format!("{first}XXXXX{second}{last}").parse().unwrap();
+                for (from, name) in ids.into_iter().zip(["0", "1", "2"]) {
+                    winners(address, Some(from)).map(|lines| expected.entry(lines).or_default().insert(name));
+                }
+            }
+            for class in differences(&configs[0], &configs[1]).classes {
+                let lines = [class.old, class.new].map(|ruling| {
+                    if let WinningRule::Route(route, _) = ruling { Some(route.line) } else { None }
+                });
+                let sources =
+                    expected.remove(&lines).unwrap_or_else(|| panic!("seed {seed}: {class:?} is no class"));
+                // Link 2 has no routes of its own.
+                assert!(
+                    class.from == sources || (class.from.is_empty() && sources.contains("2")),
+                    "seed {seed}"
+                );
+                let mut from = sources.iter().map(|name| Some(LinkId(name.parse().unwrap())));
+                assert!(
+                    from.any(|from| winners(class.example, from) == Some(lines)),
+                    "seed {seed}: {class:?}"
+                );
+                assert!(class.pattern.matches(class.example));
+            }
+            assert!(expected.is_empty(), "seed {seed} misses {expected:?}");
+        }
+    }
+}

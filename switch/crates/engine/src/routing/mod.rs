@@ -1,0 +1,262 @@
+//! Decides who is responsible for each addressee of a message: a link, the intercept, or nobody here.
+
+mod copies;
+pub mod differences;
+mod routing;
+mod rules;
+mod short_cut;
+mod table;
+
+#[cfg(test)]
+mod tests;
+
+use foldhash::HashMap;
+use matip_config::{Config, Link};
+use matip_record::{LinkId, Reason};
+use matip_wire::envelope::{Envelope, PartialEnvelope};
+use matip_wire::{Address, Pattern, Priority, PriorityTable, envelope};
+
+use self::routing::Walk;
+pub use self::routing::{Purpose, RoutingResult, Target};
+pub use self::short_cut::ShortCut;
+use self::table::Table;
+
+/// The routing rules of one configuration. It never changes, so workers can share it.
+#[derive(Clone, Debug)]
+pub struct Router {
+    table: Table,
+    groups: HashMap<Address, Box<[Address]>>,
+    copies: Vec<copies::Rule>,
+    priorities: PriorityTable,
+    /// Indexed by link ID.
+    policies: Vec<Policy>,
+}
+
+/// What routing needs to know of a link.
+#[derive(Clone, Debug)]
+struct Policy {
+    origins: Filter,
+    /// The origins that may take the short cut: none, if there is more to decide than it does.
+    short_cut: Filter,
+    /// Whether every message with one addressee may, so that no filter and no group need be looked at.
+    unchecked: bool,
+    addressees: Filter,
+    hairpin: bool,
+    alternate: Option<LinkId>,
+    short_blocks: bool,
+}
+
+/// For a link that the configuration does not have (any more).
+static DEFAULT_POLICY: Policy = Policy {
+    origins: Filter(None),
+    short_cut: Filter(None),
+    unchecked: false,
+    addressees: Filter(None),
+    hairpin: false,
+    alternate: None,
+    short_blocks: true,
+};
+
+/// A list of patterns; `None` when it lets every address pass.
+#[derive(Clone, Debug)]
+struct Filter(Option<Box<[Pattern]>>);
+
+/// Where one addressee goes, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Explanation {
+    /// The address asked about or, for a group, one of its members.
+    pub addressee: Address,
+    pub target: Target,
+    /// The place in the configuration of the route that won.
+    pub route: Option<usize>,
+}
+
+impl Router {
+    /// `ids[i]` is the ID of `config.links[i]`.
+    pub fn new(config: &Config, ids: &[LinkId]) -> Self {
+        assert_eq!(ids.len(), config.links.len(), "every link has an ID");
+        let size = ids.iter().max().map_or(0, |id| id.index() + 1);
+        let mut policies = vec![DEFAULT_POLICY.clone(); size];
+        for (link, id) in config.links.iter().zip(ids) {
+            policies[id.index()] = Policy::new(link, ids);
+        }
+        let mut router = Self {
+            table: Table::new(&config.routes, ids),
+            groups: config.groups.iter().map(|group| (group.address, group.members[..].into())).collect(),
+            copies: config.copies.iter().map(|rule| copies::Rule::new(rule, ids)).collect(),
+            priorities: config.priorities.clone(),
+            policies,
+        };
+        for &id in ids {
+            let Policy { short_cut, addressees, unchecked, .. } = &mut router.policies[id.index()];
+            *unchecked = short_cut.0.is_none() && addressees.0.is_none() && config.groups.is_empty();
+            if router.policy(id).alternate.is_some()
+                || router.copies.iter().any(|rule| router.copies_from(rule, id))
+            {
+                router.disable_fast_path(id);
+            }
+        }
+        router
+    }
+
+    /// The [`ShortCut`] takes no message of this link.
+    pub(super) fn disable_fast_path(&mut self, link: LinkId) {
+        let policy = &mut self.policies[link.index()];
+        (policy.short_cut, policy.unchecked) = (Filter::new(&[]), false);
+    }
+
+    /// Says where an address on the normal lines would go. Without `from`, no link's own rules apply.
+    pub fn explain(&self, address: Address, from: Option<LinkId>) -> Vec<Explanation> {
+        if from.is_some_and(|from| !self.policy(from).addressees.passes(address)) {
+            return vec![Explanation { addressee: address, target: Target::NotOurs, route: None }];
+        }
+        self.explain_all(&[address], from)
+    }
+
+    /// Says where addresses would go that this switch is responsible for, each once.
+    pub fn explain_all(&self, addresses: &[Address], from: Option<LinkId>) -> Vec<Explanation> {
+        let (mut walk, mut explanations) = (Walk::default(), Vec::new());
+        walk.stack.extend(addresses.iter().rev());
+        while let Some(addressee) = self.next_addressee(&mut walk) {
+            explanations.push(self.decide(addressee, from));
+        }
+        explanations
+    }
+
+    #[inline]
+    pub fn priority_of(&self, envelope: &Envelope<'_>) -> Priority {
+        self.priorities.get(envelope.priority_code())
+    }
+
+    /// The same for a message that may be unreadable.
+    pub fn priority_of_message(&self, message: &[u8]) -> Priority {
+        self.priorities.get(PartialEnvelope::of(message).code)
+    }
+
+    /// Routes a message that came from link `from`, replacing what `out` held. Returns its envelope, if that is
+    /// readable.
+    pub fn route<'a>(
+        &self,
+        message: &'a [u8],
+        from: LinkId,
+        out: &mut RoutingResult,
+    ) -> Option<Envelope<'a>> {
+        let envelope = match Envelope::parse(message) {
+            Ok(envelope) => envelope,
+            Err(error) => {
+                out.reset(self.priority_of_message(message));
+                out.has_several_messages = matches!(error, envelope::Error::SecondMessage(_));
+                out.push(Target::Intercept(error.into()), false, None);
+                return None;
+            }
+        };
+        out.reset(self.priority_of(&envelope));
+        out.possible_duplicate = envelope.is_marked_before_origin();
+        out.walk.seen.clear();
+        let policy = self.policy(from);
+        let forged = !policy.origins.passes(envelope.origin());
+        let is_ours = |address| envelope.short_block().is_some() || policy.addressees.passes(address);
+
+        let (mut malformed, mut expanded) = (false, false);
+        for word in envelope.routing_block().words() {
+            match word {
+                Err(_) => malformed = true,
+                Ok(address) if !forged && is_ours(address) => {
+                    out.walk.stack.push(address);
+                    while let Some(addressee) = self.next_addressee(&mut out.walk) {
+                        out.decide(addressee, self.decide(addressee, Some(from)).target);
+                    }
+                    expanded |= self.groups.contains_key(&address);
+                }
+                Ok(_) => {}
+            }
+        }
+        // These come second, since an address that is not ours as written is ours as a member of our group.
+        if forged || policy.addressees.0.is_some() {
+            let target = match () {
+                () if forged => Target::Intercept(Reason::ForgedOrigin),
+                // Its sender counts on us for somebody.
+                () if out.walk.seen.is_empty() => Target::Intercept(Reason::NoneOurs),
+                () => Target::NotOurs,
+            };
+            for address in envelope.routing_block().addresses() {
+                if out.walk.seen.insert(address) {
+                    out.decide(address, target);
+                }
+            }
+        }
+
+        let needs_no_block = |link, has_all: bool| (has_all && !expanded) || !self.policy(link).short_blocks;
+        out.gather(|link, has_all| envelope.is_canonical() && needs_no_block(link, has_all));
+        if malformed && !forged {
+            out.push(Target::Intercept(Reason::MalformedAddress), false, None);
+        }
+        if !self.copies.is_empty() && !forged {
+            self.add_copies(&envelope, from, out);
+        }
+        Some(envelope)
+    }
+
+    /// Takes the next address off the stack that is neither a repeat nor a group, expanding groups in place.
+    fn next_addressee(&self, walk: &mut Walk) -> Option<Address> {
+        while let Some(address) = walk.stack.pop() {
+            if walk.seen.insert(address) {
+                match self.groups.get(&address) {
+                    Some(members) => walk.stack.extend(members.iter().rev()),
+                    None => return Some(address),
+                }
+            }
+        }
+        None
+    }
+
+    fn decide(&self, addressee: Address, from: Option<LinkId>) -> Explanation {
+        let rule = self.table.find(addressee, from);
+        let target = match rule.map(|rule| rule.link) {
+            None => Target::Intercept(Reason::NoRoute),
+            Some(link) if from.is_some_and(|from| self.loops(from, link)) => Target::Intercept(Reason::Loop),
+            Some(link) => Target::Link(link),
+        };
+        Explanation { addressee, target, route: rule.map(|rule| rule.route as usize) }
+    }
+
+    /// Whether sending to `to` takes a message back where it came from: to that link, or to its alternate.
+    pub fn leads_back(&self, from: LinkId, to: LinkId) -> bool {
+        from == to || self.policy(from).alternate == Some(to)
+    }
+
+    /// The same, unless the link allows it.
+    pub fn loops(&self, from: LinkId, to: LinkId) -> bool {
+        self.leads_back(from, to) && !self.policy(from).hairpin
+    }
+
+    #[inline]
+    fn policy(&self, link: LinkId) -> &Policy {
+        self.policies.get(link.index()).unwrap_or(&DEFAULT_POLICY)
+    }
+}
+
+impl Policy {
+    fn new(link: &Link, ids: &[LinkId]) -> Self {
+        Self {
+            origins: Filter::new(&link.origins),
+            short_cut: Filter::new(if link.rate_limit.is_some() { &[] } else { &link.origins }),
+            unchecked: false,
+            addressees: Filter::new(&link.addressees),
+            hairpin: link.hairpin,
+            alternate: link.alternate.map(|place| ids[place]),
+            short_blocks: link.short_blocks,
+        }
+    }
+}
+
+impl Filter {
+    fn new(patterns: &[Pattern]) -> Self {
+        Self((!patterns.contains(&Pattern::ANY)).then(|| patterns.into()))
+    }
+
+    #[inline(always)]
+    fn passes(&self, address: Address) -> bool {
+        self.0.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| pattern.matches(address)))
+    }
+}

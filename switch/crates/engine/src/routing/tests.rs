@@ -1,0 +1,133 @@
+use matip_wire::envelope::Single;
+
+use super::routing::RoutedDelivery;
+use super::*;
+
+const IDS: [LinkId; 3] = [LinkId(7), LinkId(2), LinkId(4)];
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+/// Links a, b and c, with `keys` added to a.
+fn router(keys: &str, tables: &str) -> Router {
+    let link = |name| format!("[[link]]\nname = '{name}'\nbatap = true\ndial = ['127.0.0.1']\n");
+    let text = format!("{tables}\n{}{keys}\n{}{}", link("a"), link("b"), link("c"));
+    Router::new(&Config::parse(&text, "test.toml").unwrap(), &IDS)
+}
+
+fn canonical(addresses: &str) -> String {
+    format!("\r\n\x01QU {addresses}\r\n.OSLKLZZ 140915\r\n\x02MVT\r\n\x03")
+}
+
+/// The shares, sorted; `=` marks one that leaves byte for byte.
+fn shares(router: &Router, message: &str, from: usize) -> Vec<String> {
+    // The scratch space is used first, so that leftovers would show.
+    let mut routing = RoutingResult::default();
+    router.route(b"QD LHRKKZZ CDGKKZZ X\n.OSLKLZZ", IDS[from], &mut routing);
+    router.route(message.as_bytes(), IDS[from], &mut routing);
+    if let Some(single @ Single { addressee, .. }) = Single::parse(message.as_bytes())
+        && let Some((priority, link)) = router.short_cut(IDS[from]).route(single)
+    {
+        let share = RoutedDelivery {
+            target: Target::Link(link),
+            purpose: Purpose::Delivery,
+            verbatim: true,
+            addressees: &[addressee],
+        };
+        assert!(routing.deliveries().eq([share]) && routing.priority == priority, "the short cut agrees");
+    }
+
+    let describe = |share: RoutedDelivery| {
+        let target = match share.target {
+            Target::Link(link) => NAMES[IDS.iter().position(|&id| id == link).unwrap()],
+            Target::Intercept(reason) => reason.name(),
+            Target::NotOurs => "not_ours",
+        };
+        format!("{target}{} {:?}", if share.verbatim { "=" } else { "" }, share.addressees)
+    };
+    let mut shares: Vec<_> = routing.deliveries().map(describe).collect();
+    shares.sort();
+    shares
+}
+
+const BY_CITY: &str = "route = [{match='OSL*',link='a'}, {match='LHR*',link='b'}, {match='CDG*',link='c'}]";
+
+#[test]
+fn each_target_gets_one_share_in_the_order_of_the_message() {
+    let router = router("", BY_CITY);
+    assert_eq!(shares(&router, &canonical("LHRKKZZ"), 0), ["b= [LHRKKZZ]"]);
+    assert_eq!(shares(&router, &canonical("LHRRMZZ LHRKKZZ LHRRMZZ"), 0), ["b= [LHRRMZZ, LHRKKZZ]"]);
+    assert_eq!(shares(&router, "QU LHRKKZZ\n.OSLKLZZ\nMVT", 0), ["b [LHRKKZZ]"]);
+    assert_eq!(
+        shares(&router, &canonical("LHRRMZZ CDGKKZZ JFKKKZZ BAD OSLKKZZ LHRKKZZ"), 0),
+        [
+            "b [LHRRMZZ, LHRKKZZ]",
+            "c [CDGKKZZ]",
+            "loop [OSLKKZZ]",
+            "malformed_address []",
+            "no_route [JFKKKZZ]"
+        ]
+    );
+    assert_eq!(shares(&router, "QU LHRKKZZ\nMVT", 0), ["no_origin []"]);
+}
+
+#[test]
+fn a_short_block_decides_addressees_and_priority() {
+    let router = router("addressees = ['CDG*']", BY_CITY);
+    let message = format!("\r\n\x01QS LHRKKZZ\r\n.\x1f{}", canonical("CDGKKZZ LHRKKZZ"));
+    assert_eq!(shares(&router, &message, 0), ["b [LHRKKZZ]"]);
+    let mut routing = RoutingResult::default();
+    router.route(message.as_bytes(), IDS[0], &mut routing);
+    assert_eq!(routing.priority, Priority::Emergency);
+}
+
+#[test]
+fn a_link_has_rules_of_its_own() {
+    let check = |keys, addresses, from| shares(&router(keys, BY_CITY), &canonical(addresses), from);
+    assert_eq!(check("", "OSLKKZZ", 0), ["loop [OSLKKZZ]"]);
+    assert_eq!(check("hairpin = true", "OSLKKZZ", 0), ["a= [OSLKKZZ]"]);
+    assert_eq!(check("origins = ['???RMZZ']", "LHRKKZZ", 0), ["forged_origin [LHRKKZZ]"]);
+    assert_eq!(check("origins = ['???KLZZ']", "LHRKKZZ", 0), ["b= [LHRKKZZ]"]);
+    assert_eq!(check("addressees = ['CDG*']", "LHRKKZZ", 0), ["none_ours [LHRKKZZ]"]);
+    assert_eq!(check("addressees = ['CDG*']", "LHRKKZZ CDGKKZZ", 0), ["c [CDGKKZZ]", "not_ours [LHRKKZZ]"]);
+    assert_eq!(check("short_blocks = false", "OSLKKZZ CDGKKZZ", 1), ["a= [OSLKKZZ]", "c [CDGKKZZ]"]);
+}
+
+#[test]
+fn groups_expand_in_place_and_members_count_once() {
+    let groups = "group = [{address='LHRGPZZ',members=['LHRAAZZ','HDQGPZZ','LHRCCZZ']},
+                           {address='HDQGPZZ',members=['LHRBBZZ','LHRAAZZ']}]";
+    let router = router("addressees = ['???GPZZ']", &format!("{BY_CITY}\n{groups}"));
+    assert_eq!(shares(&router, &canonical("LHRGPZZ"), 2), ["b [LHRAAZZ, LHRBBZZ, LHRCCZZ]"]);
+    assert_eq!(shares(&router, &canonical("LHRAAZZ HDQGPZZ"), 0), ["b [LHRBBZZ, LHRAAZZ]"]);
+}
+
+#[test]
+fn the_table_picks_what_a_scan_of_the_routes_picks() {
+    let mut random = fastrand::Rng::with_seed(351);
+    let mut word = |alphabet: &str, endings: &[&str]| {
+        let head: String =
+            (0..4).map(|_| random.choice(alphabet.as_bytes()).map(|&b| b as char).unwrap()).collect();
+        head + random.choice(endings).unwrap()
+    };
+    for _ in 0..50 {
+        let route = |place: usize| {
+            let from = ["", ",from=['a']", "", ",from=['b','c']"][place % 4];
+            format!(
+                "{{match='{}',link='{}'{from}}}",
+                word("AB??", &["*", "???", "????", "??Z*"]),
+                NAMES[place % 3]
+            )
+        };
+        let routes = format!("route = [{}]", (0..20).map(route).collect::<Vec<_>>().join(","));
+        let links = NAMES.map(|name| format!("{{name='{name}',batap=true,dial=['::1']}}")).join(",");
+        let config = Config::parse(&format!("{routes}\nlink = [{links}]"), "test.toml").unwrap();
+        let router = Router::new(&config, &IDS);
+        for from in (0..3).cycle().take(60) {
+            let address = word("AB", &["KZZ", "KZZZ", "KZY"]).parse().unwrap();
+            let applies = |route: &matip_config::Route| route.from.is_empty() || route.from.contains(&from);
+            let matching =
+                config.routes.iter().enumerate().filter(|(_, r)| r.pattern.matches(address) && applies(r));
+            let best = matching.min_by_key(|(place, route)| (8 - route.pattern.fixed_characters(), *place));
+            assert_eq!(router.explain(address, Some(IDS[from]))[0].route, best.map(|(place, _)| place));
+        }
+    }
+}

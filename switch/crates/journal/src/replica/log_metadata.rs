@@ -1,0 +1,128 @@
+//! Which entries a replica's journal holds, as a fold of its replication records. docs/journal.md gives their layout.
+
+use bytes::{Buf, BufMut, BytesMut};
+use matip_record as record;
+use matip_record::Record;
+use serde::{Deserialize, Serialize};
+
+use super::Spot;
+
+const ENTRY: u8 = 0;
+const RESTATEMENT: u8 = 1;
+const RESET: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct EntryId {
+    pub term: u64,
+    pub index: u64,
+}
+
+/// How many entries there are up to and with `last`. They are numbered from 0.
+pub fn count(last: Option<EntryId>) -> u64 {
+    last.map_or(0, |id| id.index.saturating_add(1))
+}
+
+/// The record that a batch starts with if it is an entry.
+pub struct EntryHeader<'a> {
+    pub id: EntryId,
+    /// The last entry that this node knew to be committed when it wrote this one.
+    pub applied: Option<EntryId>,
+    /// The cluster's members from here on, as the cluster wrote them. Empty if they stay.
+    pub members: &'a str,
+}
+
+impl<'a> EntryHeader<'a> {
+    /// The mark of a batch with this body, and the records after it.
+    pub fn split(body: &'a [u8]) -> Option<(EntryHeader<'a>, &'a [u8])> {
+        let (first, records) = body.split_at(record::length(body)?);
+        match Record::parse(first)? {
+            Record::Replication([ENTRY, fields @ ..]) => Some((EntryHeader::parse(fields)?, records)),
+            _ => None,
+        }
+    }
+
+    fn parse(mut fields: &'a [u8]) -> Option<EntryHeader<'a>> {
+        let mut number = || fields.try_get_u64_le().ok();
+        let id = EntryId { term: number()?, index: number()? };
+        let (term, count) = (number()?, number()?);
+        let applied = count.checked_sub(1).map(|index| EntryId { term, index });
+        Some(EntryHeader { id, applied, members: str::from_utf8(fields).ok()? })
+    }
+
+    /// The body of the entry's batch.
+    pub fn encode(&self, records: &[u8]) -> BytesMut {
+        let applied_term = self.applied.map_or(0, |id| id.term);
+        let numbers = [self.id.term, self.id.index, applied_term, count(self.applied)].map(u64::to_le_bytes);
+        let mut body = BytesMut::with_capacity(64 + self.members.len() + records.len());
+        record::write_replication(&mut body, &[&[ENTRY], numbers.as_flattened(), self.members.as_bytes()]);
+        body.extend_from_slice(records);
+        body
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RaftLogMetadata {
+    /// Entries before this spot are another life's: from before a snapshot, or from another cluster.
+    pub since: Spot,
+    /// The last entry of the snapshot that was written there.
+    pub base: Option<EntryId>,
+    /// The last entry of each term, oldest first.
+    pub terms: Vec<EntryId>,
+    pub applied: Option<EntryId>,
+    pub memberships: Vec<(EntryId, String)>,
+}
+
+impl RaftLogMetadata {
+    pub fn last(&self) -> Option<EntryId> {
+        self.terms.last().copied().or(self.base)
+    }
+
+    pub fn holds(&self, id: EntryId) -> bool {
+        let last_of_term = self.terms.iter().find(|last| last.index >= id.index);
+        self.base == Some(id) || last_of_term.is_some_and(|last| last.term == id.term)
+    }
+
+    /// The members as of `entry`, and the entry that made them so.
+    pub fn members_at(&self, entry: Option<EntryId>) -> Option<&(EntryId, String)> {
+        self.memberships.iter().rfind(|(id, _)| id.index < count(entry))
+    }
+
+    /// Whether the record empties the ledger, for a snapshot that follows.
+    pub fn is_reset(body: &[u8]) -> bool {
+        body == [RESET]
+    }
+
+    /// `None` if the record makes no sense.
+    pub fn apply(&mut self, body: &[u8]) -> Option<()> {
+        match body.split_first()? {
+            (&ENTRY, fields) => {
+                let EntryHeader { id, applied, members } = EntryHeader::parse(fields)?;
+                self.terms.pop_if(|last| last.term == id.term);
+                self.terms.push(id);
+                self.applied = self.applied.max(applied);
+                self.memberships.extend((!members.is_empty()).then(|| (id, members.to_owned())));
+            }
+            (&RESTATEMENT, json) => *self = serde_json::from_slice(json).ok()?,
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Drops what only the first `purged` entries need.
+    pub fn forget(&mut self, purged: u64) {
+        let terms = self.terms.partition_point(|last| last.index < purged);
+        self.terms.drain(..terms.saturating_sub(1));
+        let memberships = self.memberships.partition_point(|(id, _)| id.index < purged);
+        self.memberships.drain(..memberships.saturating_sub(1));
+    }
+
+    /// A record that puts all of this in the place of what was.
+    pub fn write_record(&self, out: &mut impl BufMut) {
+        let json = serde_json::to_vec(self).expect("numbers and strings make JSON");
+        record::write_replication(out, &[&[RESTATEMENT], &json]);
+    }
+
+    pub fn write_reset(out: &mut impl BufMut) {
+        record::write_replication(out, &[&[RESET]]);
+    }
+}

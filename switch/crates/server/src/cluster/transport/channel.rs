@@ -1,0 +1,88 @@
+//! One connection between two nodes. Each value goes as its length in four bytes, and then its bytes by postcard.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use matip_common::limits::CLUSTER_FRAME_BYTES;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+use super::key::{ClusterKey, PROTOCOLS};
+
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Channel {
+    stream: TlsStream<TcpStream>,
+    buffer: Vec<u8>,
+}
+
+pub async fn within<T>(patience: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let late = |_| io::Error::new(io::ErrorKind::TimedOut, "no answer in time");
+    tokio::time::timeout(patience, work).await.map_err(late)?
+}
+
+fn tune(stream: TcpStream) -> io::Result<TcpStream> {
+    let idle = Duration::from_secs(5);
+    SockRef::from(&stream)
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(idle).with_interval(idle).with_retries(3))?;
+    stream.set_nodelay(true).map(|()| stream)
+}
+
+/// rustls speaks of certificates, which an operator of a cluster has never seen.
+fn explain(error: io::Error) -> io::Error {
+    use rustls::{AlertDescription, Error};
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Error::InvalidCertificate(_) | Error::AlertReceived(AlertDescription::UnknownCA)) => {
+            io::Error::new(io::ErrorKind::PermissionDenied, "it has another key")
+        }
+        _ if error.kind() == io::ErrorKind::UnexpectedEof => io::Error::other("it has hung up"),
+        _ => error,
+    }
+}
+
+impl Channel {
+    pub async fn connect(key: &ClusterKey, address: SocketAddr) -> io::Result<Channel> {
+        let connect = async {
+            key.connector.connect(address.ip().into(), tune(TcpStream::connect(address).await?)?).await
+        };
+        Ok(Channel {
+            stream: within(HANDSHAKE_PATIENCE, connect).await.map_err(explain)?.into(),
+            buffer: Vec::new(),
+        })
+    }
+
+    pub async fn accept(key: &ClusterKey, stream: TcpStream) -> io::Result<Channel> {
+        let stream = within(HANDSHAKE_PATIENCE, key.acceptor.accept(tune(stream)?)).await.map_err(explain)?;
+        Ok(Channel { stream: stream.into(), buffer: Vec::new() })
+    }
+
+    /// Whether both ends know the version in which the caller begins with a greeting.
+    pub fn has_greeting(&self) -> bool {
+        self.stream.get_ref().1.alpn_protocol() == Some(PROTOCOLS[0])
+    }
+
+    pub async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.buffer.clear();
+        self.buffer.extend([0; 4]);
+        postcard::to_io(value, &mut self.buffer).map_err(io::Error::other)?;
+        let length = self.buffer.len() as u32 - 4;
+        self.buffer[..4].copy_from_slice(&length.to_le_bytes());
+        self.stream.write_all(&self.buffer).await?;
+        self.stream.flush().await
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let length = self.stream.read_u32_le().await.map_err(explain)? as usize;
+        if length > CLUSTER_FRAME_BYTES {
+            return Err(io::Error::other(format!("it sent {length} bytes at once")));
+        }
+        self.buffer.resize(length.max(self.buffer.len()), 0);
+        self.stream.read_exact(&mut self.buffer[..length]).await.map_err(explain)?;
+        postcard::from_bytes(&self.buffer[..length]).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,105 @@
+//! `matip intercept`: what needs an operator in a running switch, and its repair.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use matip_common::text;
+use matip_journal::filter::TextValue;
+use matip_record::MessageId;
+use matip_server::admin::api::intercept::{Edit, Edited, Redirect};
+use matip_server::runtime::queue_admin::OpenedMessage;
+use matip_wire::Address;
+
+use super::editor::Draft;
+use super::{ActionArgs, List, ShowArgs, editor};
+use crate::remote::RemoteArgs;
+use crate::{message, print, print_json};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List what is intercepted, and why
+    List(List),
+    /// Show one intercepted message
+    Show(ShowArgs),
+    /// Route intercepted messages again, by the configuration in force
+    Retry(ActionArgs),
+    /// Send intercepted messages to other addressees, or by a given link
+    Redirect {
+        /// Who gets them, in place of their own addressees
+        #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = Address::read)]
+        #[arg(required_unless_present = "to_link")]
+        to_address: Vec<Address>,
+        /// The addressees to redirect, as the list shows them, or '*' for all; the others stay in the intercept
+        #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = String::read)]
+        instead_of: Vec<String>,
+        /// The link that they leave by, whatever the routes say
+        #[arg(long, value_name = "LINK")]
+        to_link: Option<String>,
+        /// Let the copies that [[copy]] rules made go too, marked as possible duplicates
+        #[arg(long)]
+        copies: bool,
+        #[command(flatten)]
+        action: ActionArgs,
+    },
+    /// Replace an intercepted message by a corrected one, for the addressees that it has not reached
+    Edit(EditArgs),
+    /// Drop intercepted messages; the archive keeps them for as long as any other
+    Discard(ActionArgs),
+}
+
+#[derive(clap::Args)]
+pub struct EditArgs {
+    /// The message's ID
+    #[arg(value_parser = MessageId::read)]
+    id: MessageId,
+    /// The corrected message, envelope and text [default: standard input if that is a pipe or a file, else $EDITOR]
+    #[arg(long)]
+    file: Option<PathBuf>,
+    /// Only check that it could be sent
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    common: RemoteArgs,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::List(list) => list.run("/intercept"),
+        Command::Show(show) => show.run("/intercept"),
+        Command::Retry(action) => action.run_plain("/intercept/retry", "retried"),
+        Command::Redirect { to_address: addressees, instead_of, to_link: link, copies, action } => {
+            let body = |selection| Redirect { addressees, instead_of, link, copies, selection };
+            action.run("/intercept/redirect", "redirected", body)
+        }
+        Command::Edit(args) => edit(args),
+        Command::Discard(action) => action.run_plain("/intercept/discard", "discarded"),
+    }
+}
+
+fn edit(EditArgs { id, file, dry_run, common: RemoteArgs { json, target } }: EditArgs) -> Result<()> {
+    let remote = target.connect()?;
+    let send = |text| remote.post::<Edited>(&format!("/intercept/{id}/edit"), &Edit { text, dry_run });
+    let edited = match file.or_else(|| editor::has_input().then(|| "-".into())) {
+        Some(file) => send(read(&file).with_context(|| message::name(&file))?)?,
+        None => {
+            let opened: OpenedMessage = remote.get(&format!("/intercept/{id}"), &())?;
+            let typed =
+                opened.typed.context("this token may not read the text; give the new one with --file")?;
+            let draft = Draft::edit(&typed)?;
+            draft.text().and_then(send).map_err(|error| draft.keep(error))?
+        }
+    };
+    match &edited.id {
+        _ if json => print_json(&edited),
+        Some(new) => print(format_args!("{} is queued in place of {id}.", text::printable(new.as_bytes()))),
+        None => print(format_args!("It would be queued in place of {id}.")),
+    }
+}
+
+fn read(file: &Path) -> Result<String> {
+    let mut saved = message::read(file, None)?;
+    if let Some(second) = saved.get(1) {
+        bail!("a second message starts on line {}, and an edit takes one", second.line);
+    }
+    String::from_utf8(saved.remove(0).message?).map_err(|_| anyhow!(editor::NOT_UTF8))
+}

@@ -1,0 +1,115 @@
+//! `matip queue` and `matip intercept`, and the options and output that they share.
+
+mod editor;
+pub mod intercept;
+mod interrupt;
+pub mod queue;
+mod view;
+
+use anyhow::{Result, ensure};
+use matip_common::text;
+use matip_journal::filter::{Filter, TextValue};
+use matip_record::{MessageId, SkipReason};
+use matip_server::admin::api::queue_admin::{Selected, Selection};
+use matip_server::runtime::queue_admin::ActionResult;
+use serde::Serialize;
+
+pub use self::view::{List, ShowArgs};
+use super::remote::SwitchArgs;
+use super::{print, print_json, print_note};
+
+/// The options that get past an obstacle.
+const REMEDIES: [(SkipReason, &str); 3] = [
+    (SkipReason::Copy, "--copies"),
+    (SkipReason::SeveralDeliveries, "--link, --reason or --addressee"),
+    (SkipReason::SeveralAddressees, "--instead-of"),
+];
+
+/// The messages that an action is for.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args([
+    "ids", "all", "dry_run", "preview", "id", "since", "until", "origin", "addressee", "from", "link", "priority", "message_type",
+    "reason", "text",
+]))]
+pub struct ActionArgs {
+    /// Messages by their IDs, as with --id
+    #[arg(value_name = "ID", value_parser = MessageId::read)]
+    ids: Vec<MessageId>,
+    /// Every message. Without a filter, this is needed
+    #[arg(long)]
+    all: bool,
+    /// Only count, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Touch only what the dry run counted that printed this
+    #[arg(long, value_name = "NAME")]
+    preview: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    target: SwitchArgs,
+}
+
+impl ActionArgs {
+    /// Posts an action that takes nothing but the selection.
+    pub fn run_plain(self, path: &str, done: &str) -> Result<()> {
+        self.run(path, done, |selection| Selected { selection })
+    }
+
+    /// Posts the `body` that the selection becomes, and says what was `done`, which is a word such as "purged".
+    pub fn run<T: Serialize>(self, path: &str, done: &str, body: impl FnOnce(Selection) -> T) -> Result<()> {
+        self.run_with_noun(["message", "messages"], path, done, body)
+    }
+
+    /// The same for other `things`, in the singular and the plural.
+    pub fn run_with_noun<T: Serialize>(
+        self,
+        things: [&str; 2],
+        path: &str,
+        done: &str,
+        body: impl FnOnce(Selection) -> T,
+    ) -> Result<()> {
+        let ActionArgs { ids, all, dry_run, preview, json, mut filter, target } = self;
+        filter.id.extend(ids);
+        let by_id = !filter.id.is_empty();
+        let selection = Selection { filter, shares: Vec::new(), preview, all, dry_run };
+        let tally = interrupt::post(&target.connect()?, path, &body(selection))?;
+        if json { print_json(&tally) } else { show_tally(&tally, things, done) }?;
+        tally.oldest.filter(|_| tally.incomplete).into_iter().for_each(warn_of_incomplete);
+        ensure!(!tally.stopped, "it was stopped, and the rest is untouched");
+        ensure!(
+            tally.matched > 0 || !by_id,
+            "no such message is there; `matip archive show ID` says where one is"
+        );
+        let hindered = tally.causes.iter().any(|skipped| skipped.cause != SkipReason::AlreadyThere.name());
+        ensure!(tally.changed > 0 || !hindered || dry_run, "nothing could be {done}");
+        Ok(())
+    }
+}
+
+fn show_tally(tally: &ActionResult, things: [&str; 2], done: &str) -> Result<()> {
+    let (things, would) =
+        (things[usize::from(tally.matched != 1)], if tally.dry_run { "would be " } else { "" });
+    print(format_args!("{} {things} matched, {} {would}{done}.", tally.matched, tally.changed))?;
+    for skipped in &tally.causes {
+        let remedy = REMEDIES.iter().find(|(obstacle, _)| obstacle.name() == skipped.cause);
+        let remedy = remedy.map(|(_, flags)| format!(" ({flags})")).unwrap_or_default();
+        let explanation = text::printable(skipped.explanation.as_bytes());
+        print(format_args!("{} {would}skipped: {explanation}{remedy}.", skipped.count))?;
+    }
+    if let Some(preview) = tally.preview.as_ref().filter(|_| tally.changed > 0) {
+        let preview = text::shell_word(preview);
+        print_note(format_args!(
+            "To act on these and no others, put --preview {preview} in place of --dry-run."
+        ));
+    }
+    Ok(())
+}
+
+/// For an answer that reaches further back than the archive's `oldest` time.
+pub fn warn_of_incomplete(oldest: jiff::Timestamp) {
+    tracing::warn!("this is incomplete: the archive reaches back only to {oldest:.0}");
+}

@@ -1,0 +1,44 @@
+//! `matip queue`: what waits for the links of a running switch.
+
+use anyhow::Result;
+use matip_server::admin::api::queue::Move;
+
+use super::{ActionArgs, List, ShowArgs};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List what is queued: for each link, in the order in which it will leave
+    List(List),
+    /// Show one queued message
+    Show(ShowArgs),
+    /// Move queued messages to the end of another link's queue, in their order
+    Move {
+        /// The link that they go to
+        #[arg(long, value_name = "LINK")]
+        to: String,
+        /// Let the copies that [[copy]] rules made go too, marked as possible duplicates
+        #[arg(long)]
+        copies: bool,
+        #[command(flatten)]
+        action: ActionArgs,
+    },
+    /// Route queued messages again, by the routes in force
+    Reroute(ActionArgs),
+    /// Take queued messages into the intercept
+    Intercept(ActionArgs),
+    /// Drop queued messages; the archive keeps them for as long as any other
+    Purge(ActionArgs),
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::List(list) => list.run("/queue"),
+        Command::Show(show) => show.run("/queue"),
+        Command::Move { to, copies, action } => {
+            action.run("/queue/move", "moved", |selection| Move { to, copies, selection })
+        }
+        Command::Reroute(action) => action.run_plain("/queue/reroute", "rerouted"),
+        Command::Intercept(action) => action.run_plain("/queue/intercept", "intercepted"),
+        Command::Purge(action) => action.run_plain("/queue/purge", "purged"),
+    }
+}

@@ -1,0 +1,120 @@
+//! Lists and shows what is queued or intercepted.
+
+use anyhow::Result;
+use matip_common::text;
+use matip_journal::filter::{Filter, TextValue};
+use matip_record::{MessageId, Reason};
+use matip_server::admin::api::queue_admin::{EntryPage, EntryQuery};
+use matip_server::runtime::queue_admin::{ListedEntry, OpenedMessage};
+
+use crate::remote::SwitchArgs;
+use crate::table::Table;
+use crate::{print, print_json};
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    query: EntryQuery,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    target: SwitchArgs,
+}
+
+impl List {
+    pub fn run(self, path: &str) -> Result<()> {
+        let page: EntryPage = self.target.connect()?.get(path, &(self.query, self.filter))?;
+        if self.json {
+            return print_json(&page);
+        }
+        if page.messages.is_empty() {
+            return print("No messages.");
+        }
+        let mut table = Table::new([
+            "ID",
+            "RECEIVED",
+            "FROM",
+            "ORIGIN",
+            "PRIORITY",
+            "TYPE",
+            "LINK",
+            "STATE",
+            "ADDRESSEES",
+        ]);
+        for entry @ ListedEntry { summary, .. } in &page.messages {
+            table.row([
+                &summary.id,
+                &format!("{:.0}", summary.received),
+                &summary.from,
+                summary.origin.as_deref().unwrap_or("-"),
+                &summary.priority,
+                summary.message_type.as_deref().unwrap_or("-"),
+                summary.link.as_deref().unwrap_or("-"),
+                &state(entry),
+                &summary.addressees.join(" "),
+            ]);
+        }
+        print(table)?;
+        page.next
+            .iter()
+            .try_for_each(|next| print(format_args!("There are more: add --after {}", safe(next))))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ShowArgs {
+    /// The message's ID
+    #[arg(value_parser = MessageId::read)]
+    id: MessageId,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    target: SwitchArgs,
+}
+
+impl ShowArgs {
+    pub fn fetch<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.target.connect()?.get(&format!("{path}/{}", self.id), &())
+    }
+
+    pub fn run(self, path: &str) -> Result<()> {
+        let opened: OpenedMessage = self.fetch(path)?;
+        if self.json {
+            return print_json(&opened);
+        }
+        let OpenedMessage { summary, entries, typed, .. } = &opened;
+        let parent =
+            summary.parent.as_ref().map(|parent| format!(", in place of {parent}")).unwrap_or_default();
+        let (id, received, from, priority) =
+            (&summary.id, summary.received, &summary.from, &summary.priority);
+        let characters = summary.characters;
+        print(safe(&format!(
+            "{id}{parent}: received {received:.3} from {from}, {priority}, {characters} characters"
+        )))?;
+        for entry @ ListedEntry { summary, .. } in entries {
+            let to =
+                if summary.addressees.is_empty() { "all of it".into() } else { summary.addressees.join(" ") };
+            let link = summary.link.as_ref().map(|link| format!(" on {link}")).unwrap_or_default();
+            let reason = summary.reason.as_ref().and_then(|reason| Reason::read(reason).ok());
+            let why = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+            print(safe(&format!("  {to}{link}: {}{why}", state(entry))))?;
+        }
+        let Some(typed) = typed else { return print("Its text takes a token with the right `read`.") };
+        print("")?;
+        text::printable_lines(typed.trim_end().as_bytes()).try_for_each(print)
+    }
+}
+
+fn state(ListedEntry { summary, in_flight, .. }: &ListedEntry) -> String {
+    let state = summary.reason.as_deref().unwrap_or(if *in_flight { "in_flight" } else { "waiting" });
+    let notes = [(summary.copy, ",copy"), (summary.possible_duplicate, ",marked")];
+    notes.iter().filter(|(applies, _)| *applies).fold(state.to_owned(), |state, (_, note)| state + note)
+}
+
+fn safe(line: &str) -> String {
+    text::printable(line.as_bytes())
+}

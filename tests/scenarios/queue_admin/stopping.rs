@@ -1,0 +1,65 @@
+//! Ctrl-C stops an action, and a lost connection does not.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use matip_common::limits::ACTION_DELIVERIES;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::*;
+
+on_both_backends!(an_interrupt_stops_a_purge_and_reports_the_count, a_lost_connection_lets_a_purge_run_on);
+
+const MESSAGES: usize = 2 * ACTION_DELIVERIES + 100;
+
+/// Hangs the disk once the journal has nothing left to write, so that an action gets as far as its first commit.
+pub fn hang_idle_disk(hub: &Hub) -> Option<impl Sized + use<>> {
+    // An empty batch is due a tenth of a second after the last one. The journal answers a list only between commits.
+    std::thread::sleep(Duration::from_millis(200));
+    (0..2).for_each(|_| drop(hub.get("/queue?limit=1")));
+    hub.hang_disk()
+}
+
+/// Starts a purge, and waits until the hung disk holds it up after its first errand. Says how many that took.
+fn begin_purge(hub: &Hub) -> (Child, usize) {
+    let mut command = hub.site.command(&["queue", "purge", "--all"]);
+    let purge = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("some are purged", || hub.count("purged") > 0);
+    (purge, hub.count("purged") as usize)
+}
+
+fn with_backlog(site: &Site) -> Hub<'_> {
+    let hub = site.start(&links());
+    hand_over(&hub, (0..MESSAGES).map(|number| numbered("BA", number)));
+    hub
+}
+
+fn an_interrupt_stops_a_purge_and_reports_the_count(site: Site) {
+    let hub = with_backlog(&site);
+    let Some(hung) = hang_idle_disk(&hub) else { return };
+    let (mut purge, done) = begin_purge(&hub);
+    assert_says(&run(&hub, "audit"), "-> RUNNING");
+    kill_process(Pid::from_child(&purge), Signal::INT).unwrap();
+    let mut remarks = BufReader::new(purge.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert_says(&remarks.next().expect("it waits for the count"), "Stopping");
+    drop(hung);
+
+    let output = purge.wait_with_output().unwrap();
+    assert_eq!(output.stdout, format!("{done} messages matched, {done} purged.\n").as_bytes());
+    assert_says(&remarks.next().unwrap(), "it was stopped");
+    assert_eq!(output.status.code(), Some(1));
+    assert_says(&run(&hub, "audit"), "stopped=true");
+    expect_all(&hub, BA, (done..MESSAGES).map(|number| unmarked(numbered("BA", number))));
+    hub.call("POST", "/actions/over/stop", "").expect_error(404, "no action");
+    hub.call("POST", "/queue/purge?handle=a%20b", r#"{"all": true}"#).expect_error(400, "`handle`");
+}
+
+fn a_lost_connection_lets_a_purge_run_on(site: Site) {
+    let hub = with_backlog(&site);
+    let Some(hung) = hang_idle_disk(&hub) else { return };
+    let (mut purge, _) = begin_purge(&hub);
+    purge.kill().and_then(|()| purge.wait()).unwrap();
+    drop(hung);
+    hub.expect_count("purged", MESSAGES);
+}
