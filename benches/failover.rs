@@ -1,6 +1,6 @@
-//! How long traffic stops when a cluster's leader is killed under load, without and with a long backlog.
+//! Measures how long traffic stops when a cluster's leader is killed under load, without and with a long backlog.
 //!
-//! `cargo bench --bench failover [-- MESSAGES]`. docs/cluster.md gives the method and the figures.
+//! Run it with `cargo bench --bench failover [-- MESSAGES]`. docs/performance.md gives the method and the figures.
 
 #[path = "rig/cluster.rs"]
 mod cluster;
@@ -19,7 +19,7 @@ use self::peers::{BURST, Receiver, Sender};
 
 const KILLS: usize = 9;
 const PATIENCE: Duration = Duration::from_secs(60);
-/// Between a partner's tries, and between the bursts of the load.
+/// The pause between a partner's attempts, and between the bursts of the load.
 const PAUSE: Duration = Duration::from_millis(10);
 
 fn main() -> Result<()> {
@@ -80,7 +80,7 @@ fn until<T>(what: &str, mut found: impl FnMut() -> Result<Option<T>>) -> Result<
     }
 }
 
-/// The load is for another dead link. Returns the moment of the kill.
+/// Kills the switch while it accepts messages for a second dead link. Returns the moment of the kill.
 fn kill_under_load(switch: &mut SwitchProcess) -> Result<Instant> {
     let mut load = Sender::open(address(switch), "AA", "CX")?;
     scope(|scope| {
@@ -95,7 +95,7 @@ fn kill_under_load(switch: &mut SwitchProcess) -> Result<Instant> {
     })
 }
 
-/// Whether a burst is acknowledged and delivered there.
+/// Succeeds if this node acknowledges and delivers a burst.
 fn carries(switch: &SwitchProcess) -> Result<()> {
     let mut sender = Sender::open(address(switch), "AA", "BA")?;
     sender.burst()?;

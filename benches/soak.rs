@@ -23,10 +23,10 @@ use self::cluster::Nodes;
 use self::peers::{BURST, Receiver, Sender};
 
 const JOURNAL: &str = "[journal]\nsegment_size = '4MiB'\nretain_size = '48MiB'\n";
-/// Each has new sessions, a reload, a scrape and a search.
+/// Each round has new sessions, a reload, a scrape and a search.
 const ROUND: Duration = Duration::from_millis(500);
 const ROUNDS_OF_BACKLOG: usize = 40;
-/// How much more than in the second fifth of the run there may be in the last.
+/// The mean of the run's last fifth may be at most this factor above that of its second fifth.
 const LEVEL: f64 = 1.1;
 const LOG_LINES: usize = 100;
 const MEASURES: [&str; 4] = ["resident MB", "descriptors", "threads", "MB on disk"];
@@ -91,7 +91,7 @@ fn within<T: Send>(side: Option<&Side>, work: impl FnOnce() -> T + Send) -> T {
 }
 
 impl Subject<'_> {
-    /// A failure comes with the end of each log, since the folders go with the run.
+    /// On failure, prints the end of each log, since the folders are removed with the run.
     fn run(mut self, length: Duration) -> Result<()> {
         self.soak(length).inspect_err(|error| {
             eprintln!("{} failed at {}: {error:#}", self.name, jiff::Timestamp::now());
@@ -173,7 +173,7 @@ impl Subject<'_> {
     }
 }
 
-/// Some messages over sessions of their own, each checked. Returns how many.
+/// Relays and checks some messages over new sessions, and returns their number.
 fn relay(address: std::net::SocketAddr) -> Result<u64> {
     let (mut sender, mut receiver) = (Sender::open(address, "AA", "BA")?, Receiver::open(address, "BA")?);
     for _ in 0..20 {

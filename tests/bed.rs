@@ -1,4 +1,4 @@
-//! The test bed carries traffic, spoils what it is told to, and leaves nothing behind.
+//! The test bed carries traffic, injects the faults that it is asked for, and leaves nothing behind.
 
 mod privileged;
 mod wait;

@@ -11,7 +11,7 @@ use matip_lab::bench::protocol::{Heard, Protocol};
 
 use self::protocol::Client;
 
-/// What the client hears and answers when `input` arrives in pieces of `step` bytes.
+/// Returns the client's events and its replies when `input` arrives in pieces of `step` bytes.
 fn hear(client: &mut Client, input: &[u8], step: usize) -> Result<(Vec<String>, Vec<u8>)> {
     let (mut heard, mut out, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
     for piece in input.chunks(step) {

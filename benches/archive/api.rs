@@ -1,4 +1,4 @@
-//! The switch's HTTP API, with its first token.
+//! A client of the switch's HTTP API, which uses the admin token from the data directory.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! A steady load, in spells with and without operators at work, which alternate so that drift hits both alike.
+//! Measures a steady load with and without operators at work. The periods alternate, so that drift affects both alike.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -16,19 +16,19 @@ use crate::{RARE, Relay, searches};
 
 const SPELL: Duration = Duration::from_secs(3);
 const SPELLS: usize = 3;
-/// Between two bursts.
+/// The time between two bursts.
 const PACE: Duration = Duration::from_millis(5);
 const PROBE_PAUSE: Duration = Duration::from_millis(1);
 const SCRAPE_PAUSE: Duration = Duration::from_millis(100);
 const RELOAD_PAUSE: Duration = Duration::from_millis(250);
 
-/// In microseconds.
+/// Times are in microseconds.
 struct Figures {
-    /// From when a burst was due until its last message has arrived.
+    /// The time from when a burst was due until its last message arrived.
     delivery: Histogram<u64>,
-    /// For the answer to a status query, which needs the worker and no commit.
+    /// The time to answer a MATIP status query, which needs the worker but no commit.
     answer: Histogram<u64>,
-    /// Scrapes, searches and reloads.
+    /// How many scrapes, searches and reloads were done.
     done: [usize; 3],
 }
 
@@ -69,7 +69,7 @@ pub fn compare(api: &Api, switch: &SwitchProcess, relay: &mut Relay, config: &Pa
     Ok(())
 }
 
-/// The pause between two rounds, and the work of one.
+/// A repeated operator task: the pause between two rounds, and the work of one round.
 type Chore<'a> = (Duration, &'a (dyn Fn(usize) -> Result<()> + Sync));
 
 fn spell(
@@ -103,7 +103,7 @@ fn spell(
     })
 }
 
-/// Until the spell is over. Returns how many rounds there were.
+/// Repeats `work` until the period is over, and returns the number of rounds.
 fn repeat(begin: Instant, pause: Duration, mut work: impl FnMut(usize) -> Result<()>) -> Result<usize> {
     let mut rounds = 0;
     while begin.elapsed() < SPELL {

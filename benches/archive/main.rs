@@ -1,6 +1,6 @@
-//! A large archive: how soon searches answer, and whether scraping, searching and reloading disturb the switching.
+//! Measures searches in a large archive, and whether scraping, searching and reloading disturb the switching.
 //!
-//! `cargo bench --bench archive [-- MESSAGES]`. docs/archive.md gives the method and the figures.
+//! Run it with `cargo bench --bench archive [-- MESSAGES]`. docs/performance.md gives the method and the figures.
 
 mod api;
 mod disturbance;
@@ -20,9 +20,9 @@ use self::api::Api;
 use self::peers::{BURST, Receiver, Sender, WINDOW};
 
 const FULL_SIZE: u64 = 10_000_000;
-/// Origins, and as many addressees.
+/// The number of distinct origins, and of distinct addressees.
 const ADDRESSES: u64 = 10_000;
-/// One message in so many is for [`RARE`], beginning with the first.
+/// Every so many messages, starting with the first, one goes to [`RARE`].
 const RARE_EVERY: u64 = 200_000;
 const RARE: &str = "RAREKBA";
 
@@ -77,7 +77,7 @@ fn main() -> Result<()> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let data = folder.path().join("data");
 
-    // A smaller run has as many segments. The full one has the default size.
+    // Segments shrink with the run, so that their number stays that of the full run with the default size.
     let segment_kibibytes = ((64 << 10) * count.min(FULL_SIZE) / FULL_SIZE).max(256);
     let journal = format!("[journal]\nsegment_size = '{segment_kibibytes}KiB'\nretain_size = '1024GiB'\n");
     let config = peers::configuration() + &journal;
@@ -126,7 +126,7 @@ fn await_indexes(data: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Takes the indexes out of the page cache. The segments are never in it, where the file system has `O_DIRECT`.
+/// Evicts the indexes from the page cache. Segments are never in it if the file system supports `O_DIRECT`.
 fn forget_indexes(data: &Path) -> Result<()> {
     for path in files(data, "index")? {
         let file = File::open(path)?;

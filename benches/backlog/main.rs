@@ -1,6 +1,6 @@
-//! A long backlog for a dead link: what it costs in memory, in other links' rate and in restart time.
+//! Measures what a long backlog for a dead link costs in memory, in other links' rate and in restart time.
 //!
-//! `cargo bench --bench backlog [-- MESSAGES]`. docs/journal.md gives the method and the figures.
+//! Run it with `cargo bench --bench backlog [-- MESSAGES]`. docs/performance.md gives the method and the figures.
 
 mod peers;
 
@@ -17,7 +17,7 @@ use self::peers::{BURST, Receiver, Sender, WINDOW};
 
 const SPELL: Duration = Duration::from_secs(1);
 const SPELLS: usize = 3;
-/// The dead link's paced feed, as a part of the other links' rate.
+/// The rate of the dead link's paced feed, as a fraction of the other links' rate.
 const SHARE: f64 = 0.1;
 const SMALL_BACKLOG: u64 = 10_000;
 
@@ -56,7 +56,7 @@ fn fill(switch: &SwitchProcess, count: u64) -> Result<(u64, f64)> {
     let address = address(switch);
     let mut others = Others::open(address)?;
     let mut feeder = Sender::open(address, "CX", "DL")?;
-    // The first spell only warms up.
+    // The first period only warms up.
     others.rate_during(rest)?;
     let pace = others.rate_during(rest)? * SHARE;
     let before = megabytes(resident_bytes(switch.pid()))?;
@@ -94,7 +94,7 @@ impl Others {
         Ok(Others { sender: Sender::open(address, "AA", "BA")?, receiver: Receiver::open(address, "BA")? })
     }
 
-    /// Messages delivered each second while `work` runs on another thread.
+    /// Measures the messages delivered each second while `work` runs on another thread.
     fn rate_during(&mut self, work: impl FnOnce() -> Result<()> + Send) -> Result<f64> {
         let (begin, first) = (Instant::now(), self.receiver.received);
         thread::scope(|scope| {
@@ -109,7 +109,7 @@ impl Others {
         Ok((self.receiver.received - first) as f64 / begin.elapsed().as_secs_f64())
     }
 
-    /// The mean rate without and with a feed at `pace`, in alternating spells so that drift hits both alike.
+    /// Measures the mean rate without and with a feed. The periods alternate, so that drift affects both alike.
     fn compare(&mut self, feeder: &mut Sender, pace: f64) -> Result<(f64, f64)> {
         let (mut without, mut with) = (0.0, 0.0);
         for _ in 0..SPELLS {
@@ -126,7 +126,7 @@ fn rest() -> Result<()> {
     Ok(())
 }
 
-/// Sends `pace` messages a second until `count` in all are acknowledged.
+/// Sends `rate` messages a second until `count` in all are acknowledged.
 fn feed(feeder: &mut Sender, count: u64, pace: f64) -> Result<()> {
     let (begin, first) = (Instant::now(), feeder.sent);
     while feeder.sent < count {
@@ -145,7 +145,7 @@ fn restart_with_small_backlog(folder: &Path) -> Result<()> {
     Receiver::open(address(&switch), "DL")?.receive_until(SMALL_BACKLOG)
 }
 
-/// Times it from SIGKILL to the new process's word that it serves.
+/// Restarts the switch, and prints the time from SIGKILL until the new process is ready.
 fn restart(switch: &mut SwitchProcess, folder: &Path, queued: u64) -> Result<SwitchProcess> {
     let begin = Instant::now();
     switch.kill()?;

@@ -10,18 +10,18 @@ use matip_wire::matip::Packet;
 use matip_wire::{batap, matip};
 
 pub const WINDOW: u64 = 900;
-/// Messages in one write.
+/// The number of messages in one write.
 pub const BURST: u64 = 100;
 const MESSAGE_BYTES: usize = 200;
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Each link has the index here, plus one, for its HLD.
+/// A link's HLD is its index here plus one.
 const LINKS: [&str; 4] = ["AA", "BA", "CX", "DL"];
 
 /// The message for one link, whose number can be changed in place.
 pub struct Template {
     bytes: Vec<u8>,
-    /// Changes more of the message with this number.
+    /// A hook that changes other parts of the message with this number.
     pub vary: fn(u64, &mut [u8]),
 }
 
@@ -43,7 +43,7 @@ impl Template {
     }
 }
 
-/// A switch with the [`LINKS`] and a route for each.
+/// The configuration of a switch with the [`LINKS`] and a route for each.
 pub fn configuration() -> String {
     let mut config = "[[listen]]\naddress = '127.0.0.1:0'\nbackend = 'kernel'\n".to_owned();
     for (name, hld) in LINKS.iter().zip(1..) {
@@ -55,7 +55,7 @@ pub fn configuration() -> String {
     config
 }
 
-/// An open session of this link.
+/// Opens a MATIP session for this link.
 pub fn connect(address: SocketAddr, link: &str) -> Result<TcpStream> {
     let hld = LINKS.iter().position(|name| *name == link).expect("a configured link") as u8 + 1;
     let mut stream = TcpStream::connect(address)?;

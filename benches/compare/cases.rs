@@ -1,4 +1,4 @@
-//! What is compared with what, and under which traffic.
+//! The subjects and workloads of the comparison.
 
 use std::fmt;
 
@@ -90,7 +90,7 @@ impl Case {
         }
     }
 
-    /// The `workload` of its rows. Storing belongs to the subject, so that case goes by its traffic.
+    /// The `workload` field of this case's JSON rows. `stored` is `windowed` traffic on subjects that store it.
     pub fn label(self) -> String {
         if self == Case::Stored { Case::Windowed } else { self }.to_string()
     }

@@ -1,5 +1,5 @@
-//! The switch side by side with its peers, on one test bed and under one generator. `cargo xtask bench` runs it,
-//! and docs/performance.md gives the method.
+//! Compares the switch with other systems, on one test bed and under one generator. `cargo xtask bench` runs it, and
+//! docs/performance.md gives the method.
 
 mod cases;
 #[path = "../rig/cluster.rs"]
@@ -27,16 +27,16 @@ use matip_lab::bench::{RunConfig, allowed_cores};
 use self::cases::{Case, Name};
 use self::results::Results;
 
-/// The same as under `matip bench`.
+/// The generator uses the same allocator as in `matip bench`.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A shared host's speed can halve from one second to the next, and a median of fewer repeats follows it.
 const REPEATS: u32 = 9;
-/// What a quick run may spend on its closed loops, and on its open ones. A slow machine gets fewer repeats.
+/// The time that a quick run may spend on closed loops, and on open ones. A slow machine gets fewer repeats.
 const QUICK_BUDGETS: [Duration; 2] = [Duration::from_secs(80), Duration::from_secs(10)];
 
-/// The options that people give are described in xtask.
+/// xtask has the help text for the options that users give.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Args {
@@ -73,7 +73,7 @@ impl Args {
             (if self.only.is_empty() { usual } else { self.only.contains(case) })
                 && (self.subjects.is_empty() || self.subjects.contains(name))
         };
-        // The rate for latency follows from this one.
+        // The latency case takes its rate from the kernel backend's chatty rate, so it needs that run too.
         let yardstick = all.clone().filter(chosen).any(|(case, _)| case == Case::Latency);
         all.filter(|entry| chosen(entry) || (yardstick && *entry == (Case::Chatty, Name::Kernel))).collect()
     }
@@ -150,7 +150,7 @@ fn report(results: &Results) -> String {
     parts.join("\n")
 }
 
-/// A reader that has seen enough and closed its pipe is no failure.
+/// Prints `text`. It is not an error if the reader has closed its pipe.
 fn print(text: &str) -> io::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -69,7 +69,7 @@ fn machine(results: &Results, plan: &RunConfig) -> Result<String> {
     ))
 }
 
-/// From the palette of Okabe and Ito, which colour-blind readers can tell apart.
+/// Gives each family of subjects one colour.
 fn colour(name: Name) -> &'static str {
     match name {
         Name::Xdp | Name::XdpBatap | Name::XdpSync | Name::XdpCluster => "#56b4e9",
@@ -88,7 +88,7 @@ fn rate_groups(results: &Results, cases: &[Case]) -> Vec<Group> {
         colour: colour(*name),
     };
     let group = |&case: &Case| {
-        // The crowd has one subject, which is compared with its own chatty rate.
+        // The crowd case has only one subject, which is compared with its own chatty rate.
         let chatty = results.of(Case::Chatty).filter(|row| case == Case::Crowd && row.name == Name::Xdp);
         let yardstick = chatty.map(|row| Bar { label: "xdp, chatty".to_owned(), ..bar(row) });
         Group {

@@ -19,7 +19,8 @@ impl Subject for Replicated {
         let (nodes, links) =
             (Nodes::new(site.folder()?, site.server_side())?, self.0.settings.links(&plan.workload, site));
         let leader = nodes.start(0, &self.0.configuration(site, plan, &links)?)?;
-        // A node replicates off its workers' cores. The leader does so on the generator's, and these on the leader's.
+        // A node replicates on the cores that its workers do not use. The leader does so on the generator's cores, so
+        // the followers are configured to use the leader's.
         let follower =
             format!("cores = {:?}\n[[listen]]\naddress = '127.0.0.1:0'\n{links}", plan.generator_cores);
         let _followers = [nodes.start(1, &follower)?, nodes.start(2, &follower)?];

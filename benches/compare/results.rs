@@ -59,8 +59,8 @@ impl Results {
         Some(self.find(case, name)?.median.messages_per_second)
     }
 
-    /// Each repeat goes through all `entries`, so that a drift of the machine touches both sides of every ratio.
-    /// No further repeat starts that would overrun the `budget`.
+    /// Each repeat runs all `entries`, so that a drift in the machine's speed affects both sides of every ratio. A
+    /// further repeat starts only if it fits into the `budget`.
     pub fn measure(&mut self, entries: &[(Case, Name)], base: &RunConfig, budget: Duration) -> Result<()> {
         let mut runs = Vec::new();
         for &(case, name) in entries {
@@ -97,7 +97,7 @@ impl Results {
         Ok(())
     }
 
-    /// The objects of `matip bench --json`, each with its case.
+    /// Returns the objects of `matip bench --json`, each with its case added.
     pub fn json(&self) -> Result<Value> {
         let object = |row: &Row| {
             let mut object = serde_json::to_value(&row.summary)?;
@@ -109,7 +109,7 @@ impl Results {
     }
 }
 
-/// The rows of a micro-benchmark, or none without its `program`.
+/// Runs a micro-benchmark and returns its rows, or no rows if no `program` is given.
 pub fn micro<T: DeserializeOwned>(program: Option<&Path>) -> Result<Vec<T>> {
     let Some(program) = program else { return Ok(Vec::new()) };
     let name = program.display();

@@ -1,4 +1,4 @@
-//! The results as tables.
+//! Renders the results as Markdown tables.
 
 use matip_common::units::thousands;
 
@@ -7,7 +7,7 @@ use crate::markdown::table;
 use crate::results::{FramesRow, Results, Row};
 use crate::targets;
 
-/// Assumed for the projection: what a zero-copy driver and its rings spend on a frame, in or out.
+/// The projection assumes that a zero-copy driver and its rings spend this long on a frame, in or out.
 const DRIVER_NANOSECONDS: f64 = 50.0;
 /// An Ethernet frame's preamble, checksum and gap.
 const WIRE_OVERHEAD_BITS: f64 = 24.0 * 8.0;
@@ -98,7 +98,7 @@ pub fn projection(results: &Results) -> String {
     table(head, 1, [Case::Chatty, Case::Windowed, Case::Bulk].into_iter().filter_map(row))
 }
 
-/// Whatever should make a reader doubt a row, as a list.
+/// Lists the warnings of all rows.
 pub fn warnings(results: &Results) -> String {
     let items = results.rows.iter().flat_map(|Row { case, name, summary }| {
         // What follows a semicolon is advice on the options of `matip bench`.

@@ -1,4 +1,4 @@
-//! The project's targets for speed, each held against what was measured.
+//! Checks the project's speed targets against the measurements.
 
 use matip_common::units::thousands;
 use matip_lab::bench::summary::kept_up;
@@ -29,7 +29,7 @@ pub struct Verdict {
     pub holds: bool,
 }
 
-/// Rounded down, so that a miss never reads as its target.
+/// Rounds down, so that a miss never looks equal to its target.
 fn times(ratio: f64) -> String {
     format!("{:.2}x", (ratio * 100.0).floor() / 100.0)
 }

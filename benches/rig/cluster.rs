@@ -25,14 +25,14 @@ impl<'a> Nodes<'a> {
         ClusterKey::generate(&folder.join("cluster.key"))?;
         let folders = NAMES.map(|name| folder.join(name));
         folders.iter().try_for_each(fs::create_dir)?;
-        // On another address than their other listeners, which could be given the same ports meanwhile.
+        // The cluster ports are on an address of their own, so that no other listener can take them in the meantime.
         let ports = NAMES.iter().map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<Vec<_>, _>>()?;
         let member = |(name, port): (_, &TcpListener)| Ok(format!("{name} = '{}'", port.local_addr()?));
         let members = NAMES.iter().zip(&ports).map(member).collect::<Result<Vec<_>>>()?.join(", ");
         Ok(Nodes { folders, members, side })
     }
 
-    /// With the default lease.
+    /// Starts a node, with the default lease.
     pub fn start(&self, node: usize, config: &str) -> Result<SwitchProcess> {
         let (name, members) = (NAMES[node], &self.members);
         let table =
@@ -56,7 +56,7 @@ impl<'a> Nodes<'a> {
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
-    /// The first node leads.
+    /// Forms the cluster, with the first node as its leader.
     pub fn form(&self) -> Result<()> {
         let roles: Vec<_> = self.ask(0, "init")?.members.iter().map(|member| member.role).collect();
         ensure!(

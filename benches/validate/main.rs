@@ -1,5 +1,5 @@
-//! Holds what `matip plan` predicts against real runs on the veth test bed. `cargo xtask validate` runs it, and
-//! docs/planning.md gives the method.
+//! Compares the predictions of `matip plan` with real runs on the veth test bed. `cargo xtask validate` runs it, and
+//! docs/performance.md gives the method.
 
 #[path = "../compare/markdown.rs"]
 mod markdown;
@@ -21,14 +21,14 @@ use serde::Serialize;
 
 use self::scenarios::Scenario;
 
-/// The same as under `matip bench`.
+/// The generator uses the same allocator as in `matip bench`.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The largest error that passes, as a share of what was measured.
 const TOLERANCE: f64 = 0.2;
 
-/// The options that people give are described in xtask.
+/// xtask has the help text for the options that users give.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask validate")]
 struct Args {
@@ -44,7 +44,7 @@ struct Args {
     bench: bool,
 }
 
-/// One prediction.
+/// One prediction and its measurement.
 #[derive(Serialize)]
 struct Check {
     scenario: String,
@@ -53,7 +53,7 @@ struct Check {
     /// The median of the runs.
     measured: f64,
     error: f64,
-    /// From the lowest to the highest.
+    /// The value of each run, in ascending order.
     runs: Vec<f64>,
     #[serde(skip)]
     show: fn(f64) -> String,

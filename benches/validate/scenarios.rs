@@ -1,4 +1,4 @@
-//! The scenarios. The planner is the real command, and sees the calibration and nothing of their runs.
+//! The scenarios to validate. Predictions come from the real `matip plan`, which sees only the calibration.
 
 use std::fs;
 use std::process::Command;
@@ -22,7 +22,7 @@ use crate::Check;
 
 const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-bench");
 
-/// Closed loops, of sizes and sessions that the calibration does not have. The first also has another window and
+/// Closed loops with sizes and sessions that the calibration does not have. The first also has another window and
 /// fan-out. In the second each message travels alone, which is what the planner sizes the cores for.
 const CPU_BOUND: [Workload; 2] = [
     Workload { sessions: 192, window: 4, message_bytes: 600, fan_out: 2, routes: 192, rate: None },
@@ -61,7 +61,7 @@ fn own(sync: bool) -> Own {
 }
 
 pub fn run(plan: &RunConfig, chosen: &[Scenario]) -> Result<(Calibration, Vec<Check>)> {
-    // The runs that are bound by CPU take turns with the calibration's, so that a drift of the machine touches both.
+    // The CPU-bound runs are interleaved with the calibration, so that a drift in the machine's speed affects both.
     let (started, brief) =
         (Instant::now(), RunConfig { duration: calibration::USUAL_DURATION, ..plan.clone() });
     let mut runs = calibration::runs(&brief, &own(false));

@@ -1,4 +1,4 @@
-//! `matip demo`: runs the demo, and tells what it saw.
+//! `matip demo`: runs the demo, and prints what happened.
 
 use std::fmt::{self, Write};
 use std::io;
@@ -72,7 +72,7 @@ fn tell_acts(outcome: &Outcome, out: &mut String) -> fmt::Result {
     Ok(())
 }
 
-/// One line for each place that the message went to.
+/// Writes one line for each destination of the message.
 fn tell_message(message: &MessageSeen, out: &mut String) -> fmt::Result {
     let MessageSeen { number, priority, kind, about, from, .. } = message;
     let mut lead = format!("  {DIM}#{number}{DIM:#} {priority} {kind} {about:<17}  {from:>12}");

@@ -1,4 +1,4 @@
-//! `matip plan`: from a profile or a few figures to the planner's question.
+//! `matip plan`: turns a profile or a few figures into a request for the planner, and prints the plan.
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -100,11 +100,11 @@ struct Aims {
     port_speed: Option<f64>,
 }
 
-/// A number in a `range`, which ends in `sign`.
+/// Parses a number within `range` that is followed by `sign`.
 fn figure(sign: &'static str, range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {
         let figure = text.strip_suffix(sign).and_then(|number| number.trim().parse().ok());
-        // Adding zero does away with "-0".
+        // Adding zero turns -0 into 0.
         figure.filter(|figure| range.contains(figure)).map(|figure: f64| figure + 0.0).ok_or_else(|| {
             format!(
                 "expected a number from {}{sign} to {}{sign}, with no separators",
@@ -138,7 +138,7 @@ pub fn run(args: Args) -> Result<()> {
     files.map_or(Ok(()), |files| files.write_one(Results::Plan(Box::new(answer))))
 }
 
-/// Notes each input down as it is taken.
+/// Records each input with its source, for the report.
 #[derive(Default)]
 struct Inputs(Vec<Input>);
 

@@ -1,4 +1,4 @@
-//! `matip profile`: the shipped traffic profiles, and one's own.
+//! `matip profile`: lists, shows, checks and derives traffic profiles.
 
 use std::path::PathBuf;
 
@@ -47,7 +47,7 @@ struct Totals {
     links: u32,
     sessions: u32,
     messages_per_day: f64,
-    /// Bursts included.
+    /// The peak includes bursts.
     peak_per_second: f64,
     peak_at: String,
     mean_message_bytes: f64,

@@ -1,4 +1,4 @@
-//! `matip bench` must notice a switch that lies, and must count right. Nothing here asserts a speed.
+//! `matip bench` must notice a faulty switch, and must count correctly. Nothing here asserts a speed.
 
 mod play;
 #[path = "../privileged/mod.rs"]
@@ -53,7 +53,7 @@ fn assert_fails(output: &Output, status: i32, cause: &str) {
     assert!(output.stdout.is_empty());
 }
 
-/// What a mock switch does with the second and third packets of one session: those that it passes on.
+/// Takes the second and third packets of one session, and returns the packets that the mock switch passes on.
 type Lie = fn(Vec<u8>, Vec<u8>) -> Vec<Vec<u8>>;
 
 fn packet(stream: &mut TcpStream) -> Option<Vec<u8>> {

@@ -1,5 +1,5 @@
-//! `matip bench --profile`. A slow machine can only lower a rate or lengthen a time, so each is checked from the
-//! other side alone.
+//! `matip bench --profile`. A slow machine can only lower a rate or lengthen a time, so the tests assert only upper
+//! bounds on rates and lower bounds on times.
 
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::{MATIP, assert_fails, bench, number, privileged, results, with_file};
 
-/// In real time, so that the times in a profile are those of the play.
+/// Plays in real time, so that the times in a profile are those of the play.
 const TWO_SECONDS: &str = "--until 00:00:02";
 
 fn play(profile: &str, options: &str) -> Value {
@@ -26,7 +26,7 @@ fn warns(played: &Value, words: &str) -> bool {
     played["warnings"].to_string().contains(words)
 }
 
-/// The sum of a rate over the time line.
+/// Integrates a rate over the timeline.
 fn total(played: &Value, rate: &str) -> f64 {
     let mut before = 0.0;
     let count = |sample: &Value| {
@@ -59,7 +59,7 @@ fn assert_outlasts_outages(played: &Value) {
     let [first, _] = &played["events"].as_array().unwrap()[..] else { panic!("{played}") };
     assert_eq!((&first["kind"], &first["link"]), (&"outage".into(), &"carrier".into()));
     assert_eq!((number(&first["start_seconds"]), number(&first["end_seconds"])), (0.5, 1.0));
-    // What came due just after the carrier failed can have arrived no sooner than it returned.
+    // A message that was due just after the carrier failed cannot have arrived before the carrier returned.
     assert!(number(&played["latency"]["max_seconds"]) > 0.48, "{played}");
     let priorities = played["latency_by_priority"].as_array().unwrap();
     assert_eq!(Vec::from_iter(priorities.iter().map(|of| &of["priority"])), ["urgent", "deferred"]);
@@ -82,7 +82,7 @@ fn every_copy_outlasts_outages_on_loopback_and_on_the_bed() {
     }
 }
 
-/// From `in` to `out`, whose terms follow.
+/// A profile in which link `in` sends to link `out`. The argument `out` holds further keys of that link.
 fn one_way(rate: u32, out: &str) -> String {
     format!(
         "rate = {rate}\n[[message]]\ntype = 'MVT'\nsize = 200\n\
@@ -96,7 +96,7 @@ fn a_window_over_a_distance_bounds_the_rate_and_what_cannot_drain_is_still_verif
     let profile = one_way(2000, "sessions = 2\nwindow = 5\nrtt = '80ms'\nack_delay = '20ms'");
     let played = play(&profile, "--loopback --duration 1s");
     let last = played["timeline"].as_array().unwrap().last().unwrap();
-    // Ten at once, and ten more in each tenth of a second.
+    // Ten messages leave at once, and ten more in each tenth of a second.
     assert!(total(&played, "delivered_per_second") <= 10.0 + 100.0 * number(&last["at_seconds"]), "{played}");
     assert!(number(&played["latency"]["curve"][0]["seconds"]) > 0.0699, "half of each round trip: {played}");
     assert_eq!(
@@ -203,7 +203,7 @@ fn against_tampered(script: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let (text, program) = (folder.path().join("text"), folder.path().join("tampered"));
     fs::write(&text, format!("#!/bin/sh\nsed -i '{script}' \"$4\" && exec '{MATIP}' \"$@\"\n")).unwrap();
-    // A program that this process had written itself could be busy, in the fork of another test.
+    // If this process wrote the program itself, another test's fork could hold it open and make it fail with ETXTBSY.
     assert!(Command::new("install").args([&text, &program]).status().unwrap().success());
     let plan = RunConfig {
         place: Place::Loopback,

@@ -118,8 +118,8 @@ fn a_profile_that_makes_no_sense_gets_an_error_with_its_line() {
     }
 }
 
-/// Two hours. `host` sends 60 messages a minute and then 120, but 1,320 at 15:10; `carrier` gets each, and
-/// `feed` every second one.
+/// Counts for two hours. `host` sends 60 messages a minute and then 120, but 1,320 at 15:10. `carrier` receives every
+/// message, and `feed` every second one.
 fn counts() -> String {
     let mut text = "minute,link,messages_in,characters_in,messages_out,characters_out\n".to_owned();
     for minute in 0..120 {

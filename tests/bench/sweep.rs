@@ -1,4 +1,4 @@
-//! `matip bench --sweep`. The rules for the knee have unit tests; here only a window that starves makes one.
+//! `matip bench --sweep`. The rules for the knee have unit tests; here the only knee comes from too small a window.
 
 use std::process::Command;
 

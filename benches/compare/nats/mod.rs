@@ -21,16 +21,16 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::protocol::{CONNECT, Client};
 
-/// Go collects garbage an eighth as often as by default, for memory that nothing here counts.
+/// Makes Go collect garbage an eighth as often as by default. That costs memory, which is not compared.
 const GOGC: &str = "800";
 const ROUTE_PORT: u16 = 6222;
 
 pub struct Nats {
-    /// Of JetStream's one stream, each on a server of its own. With none there is no JetStream.
+    /// The replicas of the one JetStream stream, each on a server of its own. Zero turns JetStream off.
     pub replicas: u16,
 }
 
-/// Debian puts it in a folder that not every PATH has.
+/// Finds nats-server. Debian installs it in /usr/sbin, which not every PATH has.
 fn program() -> Result<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(["/usr/sbin".into()])
@@ -39,7 +39,7 @@ fn program() -> Result<PathBuf> {
         .context("nats-server is missing; run `apt-get install nats-server`, or leave it out with --subjects")
 }
 
-/// Such as "nats-server v2.9.10".
+/// Returns a version such as "nats-server v2.9.10".
 pub fn version() -> Result<String> {
     let output = Command::new(program()?).arg("--version").output().context("cannot run nats-server")?;
     ensure!(output.status.success(), "`nats-server --version` failed ({})", output.status);
@@ -110,7 +110,7 @@ impl Nats {
     }
 }
 
-/// A child inherits its CPUs from the calling thread, and passes them on to every thread of its own.
+/// Spawns `command` on `cores`. A child and all its threads inherit the CPU affinity of the calling thread.
 fn spawn_on(cores: &[usize], command: &mut Command) -> Result<Child> {
     let (own, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
     cores.iter().for_each(|&core| chosen.set(core));
@@ -120,17 +120,17 @@ fn spawn_on(cores: &[usize], command: &mut Command) -> Result<Child> {
     Ok(child?)
 }
 
-/// Dropping it kills the process.
+/// A running nats-server. Dropping it kills the process.
 struct Running {
     child: Child,
     address: SocketAddr,
     message_bytes: usize,
-    /// With JetStream.
+    /// The window of unacknowledged messages. None without JetStream.
     window: Option<u32>,
 }
 
 impl Running {
-    /// Waits until it listens.
+    /// Connects as soon as the server listens.
     fn connect(&mut self, patience: Duration) -> Result<TcpStream> {
         let deadline = Instant::now() + patience;
         let connection = loop {
@@ -146,13 +146,13 @@ impl Running {
     }
 }
 
-/// The stream captures every session's subject. Receivers subscribe directly, which spares the server a consumer.
-/// Returns the number of the server that leads it, where a publish has the shortest way.
+/// Creates a stream that captures every session's subject. Receivers subscribe directly, which spares the server a
+/// consumer. Returns the number of the stream's leader, where publishing is fastest.
 fn create_stream(mut connection: &TcpStream, replicas: u16, patience: Duration) -> Result<usize> {
     let stream = format!(r#"{{"name":"B","subjects":["m.*"],"storage":"file","num_replicas":{replicas}}}"#);
     let (deadline, mut lines) = (Instant::now() + 3 * patience, BufReader::new(connection).lines());
     write!(connection, "{CONNECT}SUB made 1\r\n")?;
-    // Until the servers have elected one of them, the request is refused or goes unanswered.
+    // Until the servers have elected a leader, the request is refused or goes unanswered.
     loop {
         write!(connection, "PUB $JS.API.STREAM.CREATE.B made {}\r\n{stream}\r\n", stream.len())?;
         let line =
@@ -183,7 +183,7 @@ impl Server for Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // Either fails only if the process is gone already.
+        // These calls fail only if the process is gone already.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -12,7 +12,7 @@ const PAYLOAD_BYTES: usize = 1 << 20;
 
 pub struct Client {
     session: u32,
-    /// The line before each message.
+    /// The PUB line that precedes each message.
     publish: Vec<u8>,
     /// With JetStream, the most messages that may be unacknowledged.
     window: Option<u32>,
@@ -40,7 +40,7 @@ impl Client {
     }
 }
 
-/// The subscription and the payload's size, from `subject subscription [reply] size`.
+/// Parses the subscription and the payload's size from `subject subscription [reply] size`.
 fn delivery(fields: &[u8]) -> Option<(&[u8], usize)> {
     let mut fields = fields.split(|&byte| byte == b' ');
     let (subscription, size) = (fields.nth(1)?, fields.next_back()?);

@@ -1,4 +1,4 @@
-//! Which of its jobs `matip bench` does, and what comes of it.
+//! Chooses between a calibration, a benchmark, a play and a sweep for `matip bench`, and runs it.
 
 use anyhow::{Result, ensure};
 use matip_lab::bench::sweep::Sweep;

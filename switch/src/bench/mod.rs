@@ -216,7 +216,7 @@ pub fn run(args: Args) -> Result<()> {
     files.map_or(Ok(()), |files| files.write_one(results))
 }
 
-/// Ends the process on an error, with the status for wrong usage.
+/// On an error, ends the process with the exit status for wrong usage.
 fn usage<T>(outcome: Result<T>) -> T {
     outcome
         .unwrap_or_else(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error:#}\n")).exit())
@@ -244,7 +244,7 @@ fn mirror(args: &Args, plan: &RunConfig, address: SocketAddr, interface: &str) -
 }
 
 impl Args {
-    /// Without privileges it is loopback, unless something was asked for that needs the bed.
+    /// Without privileges this falls back to loopback, unless an option needs the test bed.
     fn place(&self) -> Result<Place> {
         let (local, hosts) = (&self.local, &self.hosts);
         if let Some(target) = hosts.target.as_ref().or(hosts.listen.as_ref()) {
@@ -273,7 +273,7 @@ impl Args {
             || self.local.subjects.iter().any(|name| !matches!(name, Name::Kernel | Name::KernelSync))
     }
 
-    /// An error here is one of usage.
+    /// Any error is a usage error.
     fn plan(&self, place: Place) -> Result<RunConfig> {
         let Args { method, local, .. } = self;
         let has_interface = matches!(place, Place::Bed { .. } | Place::Remote { interface: Some(_), .. });
@@ -319,7 +319,7 @@ impl Args {
         Ok(plan)
     }
 
-    /// The generator's and the switch's. They share only if there are too few.
+    /// Returns the generator's cores and the switch's. They overlap only if there are too few.
     fn cores(&self) -> Result<(Vec<usize>, Vec<usize>)> {
         let (mut allowed, workers) = (bench::allowed_cores()?, usize::from(self.local.workers));
         let mut generator = self.method.cores.clone();
@@ -353,7 +353,7 @@ impl Args {
         Ok(switches.chain(self.method.reflect.then(|| Box::new(Reflector) as _)).collect())
     }
 
-    /// Those that are started here. A profile's links always have BATAP.
+    /// The switches to start on this host. A profile's links always have BATAP.
     fn switches(&self, plan: &RunConfig) -> Result<Vec<Own>> {
         let (played, on_bed) = (self.playing.profile.is_some(), matches!(plan.place, Place::Bed { .. }));
         let names = match (&self.local.subjects[..], played, on_bed) {

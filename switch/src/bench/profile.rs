@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use matip_lab::bench::play::Options;
 use matip_lab::profile::{Profile, TimeOfDay};
 
-/// Of a play, unless the part of the day is shorter.
+/// The default duration of a play, unless the chosen part of the day is shorter.
 const USUAL_DURATION: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]

@@ -1,11 +1,11 @@
-//! From a benchmark's results to a host's costs.
+//! `matip plan --bench` derives a host's costs from a benchmark's results.
 
 use serde_json::{Value, json};
 
 use super::{Desk, assert_near, assert_says, entry};
 
-/// Real runs, with the figures of a host that takes 1 µs a message, 2 µs a further copy, 3 ns a byte and 4 µs a turn,
-/// and whose journal takes 5 µs a message, 10 ns a byte and 3 ms a commit.
+/// Returns real runs, with their figures replaced by those of a known host. Its worker takes 1 µs a message, 2 µs a
+/// further copy, 3 ns a byte and 4 µs a turn. Its journal takes 5 µs a message, 10 ns a byte and 3 ms a commit.
 fn known_host(desk: &Desk) -> Vec<Value> {
     let printed = desk.run("bench --calibrate --loopback --json --repeats 1 --warm-up 0s --duration 20ms");
     let mut runs: Vec<Value> = serde_json::from_str(&printed).unwrap();
@@ -30,7 +30,7 @@ fn the_costs_come_from_the_runs_and_the_rest_is_called_assumed() {
     let desk = Desk::new();
     let runs = known_host(&desk);
     let plan = |runs: &[Value]| {
-        // As PowerShell saves what a command prints.
+        // PowerShell saves a command's output as UTF-16 with a byte-order mark and CRLF.
         let text = serde_json::to_string_pretty(runs).unwrap().replace('\n', "\r\n");
         desk.write(
             "host.json",

@@ -65,7 +65,7 @@ fn assert_says(value: &Value, words: &str) {
     assert!(value.to_string().contains(words), "{value} lacks {words:?}");
 }
 
-/// The entry of a list whose `key` is `name`.
+/// Finds the entry of a list whose `key` is `name`.
 #[track_caller]
 fn entry<'a>(list: &'a Value, key: &str, name: &str) -> &'a Value {
     let found = list.as_array().unwrap().iter().find(|entry| entry[key] == name);

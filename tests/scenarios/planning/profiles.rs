@@ -6,7 +6,7 @@ use super::{Desk, assert_near, assert_says, entry};
 
 const HOUR: f64 = 3600.0;
 
-/// `far` carries 2 × 10 ÷ 100 ms = 200 messages a second, and sends such a `share` of all.
+/// Plans a profile in which `far` carries 2 × 10 ÷ 100 ms = 200 messages a second, and sends `share` per cent of all.
 fn plan(head: &str, share: u32, tail: &str, options: &str) -> Value {
     let desk = Desk::new();
     desk.write(
@@ -37,7 +37,7 @@ fn an_outage_falls_on_the_worst_hours_and_drains_in_those_that_follow() {
     assert_near(&entry(&plan["priorities"], "priority", "urgent")["clear_seconds"], 275.0 / 187.5 * HOUR);
     let wait =
         |priority| entry(&plan["priorities"], "priority", priority)["wait_seconds"].as_f64().unwrap() - 0.002;
-    // Cobham: the waits are as (1 − load) to 1.
+    // By Cobham's formula, the ratio of the waits is 1 − load.
     assert_near(&json!(wait("urgent") / wait("normal")), 0.25);
     assert_eq!(entry(&plan["links"], "link", "near")["outage"], Value::Null);
 }

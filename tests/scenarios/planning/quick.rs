@@ -1,4 +1,4 @@
-//! The form that needs no file.
+//! `matip plan` for one link, with options instead of a profile.
 
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ fn the_time_to_drain_and_the_delay_of_acknowledgements_count() {
     assert_eq!(sessions(&plan("--rate 2000 --outage 4h --drain-within 1h")), [6, 29]);
     // A session now carries 7 ÷ 270 ms.
     assert_eq!(sessions(&plan("--rate 2000 --outage 4h --ack-delay 250ms")), [78, 155]);
-    // With all the time in the world, the headroom decides: 2,000 ÷ 0.7 ÷ 350.
+    // With a very long time to drain, the headroom decides: 2,000 ÷ 0.7 ÷ 350.
     assert_eq!(sessions(&plan("--rate 2000 --outage 4h --drain-within 30d")), [6, 9]);
 }
 
@@ -65,7 +65,7 @@ fn a_load_that_can_never_drain_is_called_so() {
     assert_eq!(short["with_sessions"]["drain_seconds"], Value::Null);
     assert_eq!(short["with_sessions"]["peak_backlog_messages"], Value::Null);
     assert_eq!(short["priorities"][0]["wait_seconds"], Value::Null);
-    // 4,000 a second take 80 places, which is 16 on each of five sessions.
+    // 4,000 a second fill 80 window slots, which is 16 on each of five sessions.
     assert_says(&short["obstacles"], "a backlog never drains. Give it 12 sessions, or a window of 16.");
 
     let flood = plan("--rate 1e9 --outage 30d");
@@ -82,7 +82,7 @@ fn each_origin_keeps_to_one_session() {
     assert_near(&one["with_recommended"]["capacity_per_second"], 350.0);
     assert_says(&one["obstacles"], "too few origins");
     assert_says(&one["obstacles"], "A window of 80");
-    // On 12 to 19 sessions, one has two of 20 origins, and a tenth of 4,000 is more than it carries.
+    // With 12 to 19 sessions, some session has two of the 20 origins, and a tenth of 4,000 is more than it carries.
     assert_eq!(sessions(&plan("--rate 2000 --outage 4h --origins 20")), [7, 20]);
     assert_eq!(sessions(&plan("--rate 2000 --outage 4h --origins 1000")), [6, 12]);
 }
@@ -90,7 +90,7 @@ fn each_origin_keeps_to_one_session() {
 #[test]
 fn the_host_follows_from_the_journals_format() {
     let plan = plan("--rate 2000 --outage 4h --fan-out 2 --retain-for 30d --headroom 20%");
-    // The header, the text, and for each copy a share, an addressee and an outcome. Commits are assumed to take 2 ms.
+    // A record has a header, the text, and a delivery, an addressee and an outcome for each copy. A commit takes 2 ms.
     let records = f64::from(64 + 500 + 2 * (16 + 8 + 28));
     let per_second = 2000.0 * records + 500.0 * f64::from(72 + 17);
     let journal = per_second * 30.0 * 86_400.0;

@@ -6,7 +6,7 @@ use super::Desk;
 
 const BRIEFLY: &str = "bench --loopback --warm-up 0s --duration 400ms --repeats 2 --sessions 4";
 
-/// It has these charts, and nothing that would run or be fetched.
+/// Asserts that the page has these charts, and nothing that a browser would run or fetch.
 #[track_caller]
 fn assert_page(page: &str, charts: &[&str]) {
     for chart in charts {
@@ -18,7 +18,7 @@ fn assert_page(page: &str, charts: &[&str]) {
     }
 }
 
-/// The cells of one column.
+/// Returns the cells of one column.
 fn column(sheet: &str, name: &str) -> Vec<String> {
     let mut reader = csv::Reader::from_reader(sheet.as_bytes());
     let place = reader.headers().unwrap().iter().position(|head| head == name).unwrap();

@@ -19,7 +19,7 @@ use super::bed::Side;
 
 /// How long a report may take. It covers a clean stop, which waits ten seconds for silent peers.
 const REPORT_WITHIN: Duration = Duration::from_secs(60);
-/// How much of the log's end an error shows.
+/// How many of the log's last lines an error shows.
 const LOG_LINES_SHOWN: usize = 60;
 
 /// A running switch. Dropping it kills the process.
@@ -81,10 +81,10 @@ pub struct Interface {
 pub type Counters = BTreeMap<String, u64>;
 
 impl SwitchProcess {
-    /// Writes `config` to `matip.toml` in `folder`, starts `program` on it, inside `side` if one is given, and
-    /// waits until it serves. The log goes to `matip.log` there. The calling thread must outlive the switch.
+    /// Writes `config` to `matip.toml` in `folder`, starts `program` on it, inside `side` if one is given, and waits
+    /// until it serves. The log goes to `matip.log` there. The calling thread must outlive the switch.
     ///
-    /// Without an `[admin]` table it gets a free port, and leaves the default one to a real switch on this host.
+    /// Without an `[admin]` table the switch gets a free port, which leaves the default port to a real switch.
     pub fn start(program: &Path, config: &str, folder: &Path, side: Option<&Side>) -> Result<Self> {
         let admin = if config.contains("[admin]") { "" } else { "\n[admin]\naddress = '127.0.0.1:0'\n" };
         let mut process = Process::spawn(program, &format!("{config}{admin}"), folder, side)?;
@@ -133,7 +133,7 @@ impl SwitchProcess {
 
 struct Process {
     child: Child,
-    /// Standard output, by way of a thread, so that a wait for it can time out.
+    /// Lines of standard output. A thread reads them, so that a wait for one can time out.
     lines: Receiver<String>,
     log_path: PathBuf,
 }
@@ -154,7 +154,7 @@ impl Process {
     }
 
     fn signal(&mut self, signal: Signal) -> Result<()> {
-        // Once a child has been waited for, its number may belong to another process.
+        // Once a child has been waited for, its ID may belong to another process.
         match self.child.try_wait()? {
             None => Ok(kill_process(Pid::from_child(&self.child), signal)?),
             Some(status) => Err(self.failure(&format!("has ended with {status}"))),
@@ -199,7 +199,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Either fails only if the process is gone already.
+        // These calls fail only if the process is gone already.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

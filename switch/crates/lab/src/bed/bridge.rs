@@ -1,4 +1,4 @@
-//! A bed for a cluster: each switch in a namespace of its own, on one Ethernet with the peers.
+//! A test bed for a cluster: each switch has a namespace of its own, and a bridge joins them to the peers.
 
 use anyhow::{Context, Result};
 use matip_net::netlink;
@@ -9,7 +9,7 @@ use super::{Bed, BedOptions, NEAR, PEER_HOSTS, Side, join, new_namespace};
 const BRIDGE: &str = "bridge0";
 
 impl Bed {
-    /// A bed for each of the switches at 192.0.2.1 and up. They share their peers and the bridge between them.
+    /// Returns one bed for each switch, at 192.0.2.1 and up. The beds share their peers and the bridge.
     pub fn bridged(switches: u8) -> Result<Vec<Bed>> {
         let middle = new_namespace()?;
         middle.tune("ipv6/conf/default/disable_ipv6", "1");

@@ -1,5 +1,5 @@
-//! A bad cable: copies frames between two interfaces, and loses, delays and reorders some. It stands in for
-//! netem, which not every kernel has, and its choices follow from a seed.
+//! Simulates a bad cable: copies frames between two interfaces, and loses, delays and reorders some. It replaces netem,
+//! which not every kernel has, and a seed makes its choices repeatable.
 
 #![allow(unsafe_code)]
 
@@ -18,39 +18,39 @@ use rustix::net::{self, SendFlags};
 
 /// How much longer than the others a reordered frame is held.
 const REORDER_DELAY: Duration = Duration::from_millis(2);
-/// The most frames that one direction holds; any more overflow.
+/// The most frames that one direction can delay. Further frames are dropped.
 const MAX_HELD_FRAMES: usize = 16_384;
 const SOCKET_BUFFER_BYTES: usize = 16 << 20;
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const ETHERNET_HEADER: usize = 14;
 const FRAMES_PER_ROUND: usize = 64;
 
-/// What goes wrong, in each direction. ARP and ICMPv6 are only delayed, since one lost neighbour
-/// solicitation would stall a test for a second.
+/// The faults to inject, in each direction. ARP and ICMPv6 are only delayed, since one lost neighbour solicitation
+/// would stall a test for a second.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
     /// The share of frames that are lost, from 0 to 1.
     pub loss: f64,
     /// The share of frames that are held back for later ones to overtake.
     pub reorder: f64,
-    /// One way.
+    /// The one-way delay.
     pub delay: Duration,
     pub seed: u64,
-    /// Longer packets from the switch's side are lost without a word.
+    /// Packets from the switch that exceed this length are dropped, with no ICMP error.
     pub black_hole: Option<usize>,
-    /// TCP is on this VLAN at the switch's end: it arrives there tagged, and is lost unless it leaves so. ARP and
-    /// neighbour discovery go untagged, which stands in for a VLAN device, since not every kernel has those.
+    /// The switch receives TCP tagged with this VLAN, and must tag what it sends or lose it. ARP and neighbour
+    /// discovery stay untagged. This imitates a VLAN device, which not every kernel supports.
     pub vlan: Option<u16>,
 }
 
-/// Frames so far, in both directions together.
+/// Frame counts of both directions together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub forwarded: u64,
-    /// Lost on purpose.
+    /// Frames dropped by an injected fault.
     pub dropped: u64,
     pub reordered: u64,
-    /// Lost because too many were held, or the far side refused them.
+    /// Frames dropped because the delay queue was full, or the outgoing interface refused them.
     pub overflowed: u64,
 }
 
@@ -69,7 +69,7 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// Joins two interfaces of the calling thread's namespace, until dropped. The first leads to the switch.
+    /// Forwards between two interfaces of the calling thread's namespace. The first one leads to the switch.
     pub fn start(device_indexes: [u32; 2], faults: Faults) -> io::Result<Self> {
         let (left, right) = (packet_socket(device_indexes[0])?, packet_socket(device_indexes[1])?);
         let mut forwarder = Self { shared: Arc::default(), threads: Vec::new() };
@@ -118,7 +118,7 @@ struct Direction {
     from_switch: bool,
     faults: Faults,
     random: fastrand::Rng,
-    /// By the time they are due, then by arrival.
+    /// Delayed frames, ordered by the time they are due and then by arrival.
     held: BTreeMap<(Instant, u64), Vec<u8>>,
     arrivals: u64,
     shared: Arc<Shared>,
@@ -140,7 +140,7 @@ impl Direction {
     fn wait(&self) {
         let next = self.held.keys().next().map(|(due, _)| due.saturating_duration_since(Instant::now()));
         let timeout = Timespec::try_from(next.unwrap_or(Duration::MAX).min(STOP_CHECK_INTERVAL)).ok();
-        // An interrupted wait only makes for an early round.
+        // An interrupted wait only starts the next round early.
         let _ = poll(&mut [PollFd::new(&self.from, PollFlags::IN)], timeout.as_ref());
     }
 
@@ -181,12 +181,12 @@ impl Direction {
     }
 }
 
-/// ARP, or ICMPv6 either bare or behind the hop-by-hop header of a multicast report.
+/// Whether a frame is ARP or ICMPv6. A multicast report has a hop-by-hop header before its ICMPv6.
 fn is_neighbour_discovery(frame: &[u8]) -> bool {
     matches!(frame.get(12..), Some([0x08, 0x06, ..] | [0x86, 0xdd, _, _, _, _, _, _, 0 | 58, ..]))
 }
 
-/// The length of the next frame, if one waits, and its VLAN. The kernel takes the tag off and reports it aside.
+/// Reads a waiting frame, and returns its length and its VLAN, which the kernel reports as a control message.
 fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> Option<(usize, Option<u16>)> {
     #[repr(C)]
     struct Control(libc::cmsghdr, libc::tpacket_auxdata);
@@ -201,7 +201,7 @@ fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> Option<(usize, Option<u16>)> 
     Some((length.try_into().ok()?, is_tagged.then_some(control.1.tp_vlan_tci & 0x0FFF)))
 }
 
-/// A socket that hears every frame arriving on one interface, and sends on it.
+/// Opens a packet socket that receives every frame arriving on one interface, and sends on it.
 fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
     let socket = packet::open(device_index, libc::ETH_P_ALL as u16)?;
     net::sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES)?;

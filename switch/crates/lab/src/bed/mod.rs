@@ -32,20 +32,20 @@ type Network = ([u8; 3], u16);
 const NEAR: Network = ([192, 0, 2], 0);
 const FAR: Network = ([198, 51, 100], 1);
 
-/// The last part of each side's addresses.
+/// The host part of each side's addresses.
 const SWITCH_HOSTS: &[u8] = &[1];
 const PEER_HOSTS: &[u8] = &[16, 17, 18, 19, 20, 21, 22, 23];
 
 #[derive(Clone, Copy, Debug)]
 pub struct BedOptions {
-    /// In each direction. The kernel spreads its connections over them at random.
+    /// The number of queues in each direction. The kernel spreads its connections over them at random.
     pub queues: u32,
     pub mtu: u32,
-    /// Lets the kernel pass uncut segments with unfinished checksums, which only another kernel socket accepts.
+    /// Turns on segmentation and checksum offloads, whose frames only another kernel socket accepts.
     pub offloads: bool,
-    /// Puts a forwarder between the sides.
+    /// Puts a forwarder between the sides, which injects these faults.
     pub faults: Option<Faults>,
-    /// Puts a router between them instead, which carries packets of up to this length towards the peers.
+    /// Puts a router between the sides, with this path MTU towards the peers.
     pub router: Option<u32>,
 }
 
@@ -56,19 +56,19 @@ impl Default for BedOptions {
 }
 
 pub struct Bed {
-    /// 192.0.2.1 and 2001:db8::1.
+    /// The switch has 192.0.2.1 and 2001:db8::1.
     pub switch: Side,
-    /// 192.0.2.16 to 192.0.2.23, and 2001:db8::10 to 2001:db8::17.
-    /// Behind a router they are in 198.51.100.0/24 and 2001:db8:1::/64.
+    /// The peers have 192.0.2.16 to 192.0.2.23, and 2001:db8::10 to 2001:db8::17. Behind a router they are in
+    /// 198.51.100.0/24 and 2001:db8:1::/64.
     pub peers: Side,
-    /// The router's interface towards the switch, or the bridge's.
+    /// The interface of the router or bridge that faces the switch.
     pub router: Option<Side>,
     forwarder: Option<Forwarder>,
 }
 
 impl Bed {
-    /// Why this process cannot build a bed and use AF_XDP on it, if that is for lack of privileges or of kernel
-    /// support. Any other trouble, such as a program that the verifier refuses, is an error.
+    /// Returns the privilege or kernel feature that this process lacks to build a bed and use AF_XDP on it. Any other
+    /// failure, such as a program that the verifier refuses, is an error.
     pub fn unavailable() -> Result<Option<Unavailable>> {
         let attempt = || {
             let sides = [new_namespace()?, new_namespace()?];
@@ -85,7 +85,7 @@ impl Bed {
         attempt().err().map(anyhow::Error::downcast).transpose()
     }
 
-    /// Fails unless this process can.
+    /// Fails unless this process can build a bed and use AF_XDP on it.
     pub fn available() -> Result<()> {
         Bed::unavailable()?.map_or(Ok(()), |reason| Err(reason.into()))
     }
@@ -110,12 +110,12 @@ impl Bed {
         Ok(Self { switch, peers, router: None, forwarder })
     }
 
-    /// Makes the veth pair anew, after it was deleted.
+    /// Creates the veth pair again, after a test has deleted it.
     pub fn replug(&self) -> Result<()> {
         join(&self.switch, &self.peers, &BedOptions::default())
     }
 
-    /// What the forwarder did; all zeros in a bed without faults.
+    /// The counts are all zero in a bed without faults.
     pub fn forwarder_counts(&self) -> Tally {
         self.forwarder.as_ref().map(Forwarder::tally).unwrap_or_default()
     }
@@ -125,7 +125,7 @@ impl Bed {
 #[derive(Clone, Debug)]
 pub struct Side {
     pub interface: String,
-    /// The first is the one that a socket gets by default.
+    /// A socket gets the first address by default.
     pub ipv4: Vec<Ipv4Addr>,
     /// Empty if the kernel has no IPv6.
     pub ipv6: Vec<Ipv6Addr>,
@@ -133,8 +133,8 @@ pub struct Side {
 }
 
 impl Side {
-    /// Runs `work` on a thread inside this side, and waits for it. Sockets made there can be used from any
-    /// thread, and threads started there stay inside.
+    /// Runs `work` on a thread in this side's namespace, and waits for it. Sockets made there can be used from any
+    /// thread, and threads started there stay in the namespace.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         self.namespace.run(work)
     }
@@ -159,7 +159,7 @@ impl Side {
         let namespace = new_namespace()?;
         namespace.tune("ipv6/conf/default/accept_dad", "0");
         namespace.tune("ipv6/conf/default/router_solicitations", "0");
-        // A NIC keeps a connection on one queue. On veth the sender picks, and would pick anew after a timeout.
+        // A NIC keeps a connection on one queue. On veth the sender picks the queue, and would rehash after a timeout.
         namespace.tune("core/txrehash", "0");
         namespace
             .run(|| netlink::set_up(LOOPBACK_INDEX, true))

@@ -1,5 +1,5 @@
-//! A network namespace with no name. Only descriptors, sockets and processes keep it alive, so the kernel
-//! removes it and its interfaces however its maker ends.
+//! An unnamed network namespace. Only descriptors, sockets and processes keep it alive, so the kernel removes it and
+//! its interfaces even if its creator is killed.
 
 #![allow(unsafe_code)]
 
@@ -38,7 +38,7 @@ impl Namespace {
         let prepare = move || {
             namespace.enter()?;
             set_parent_process_death_signal(Some(Signal::KILL))?;
-            // A parent that died just before that sends no signal.
+            // If the parent died before the death signal was set, no signal will come.
             if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
         };
         let mut command = Command::new(program);
@@ -47,7 +47,7 @@ impl Namespace {
         command
     }
 
-    /// Sets a value under /proc/sys/net, if this kernel has it and lets it be written, as a container may not.
+    /// Sets a value under /proc/sys/net if possible. A kernel may lack the setting, and a container may forbid it.
     pub fn tune(&self, setting: &str, value: &str) {
         if let Err(error) = self.run(|| std::fs::write(format!("/proc/sys/net/{setting}"), value)) {
             tracing::debug!("the test bed goes without {setting} = {value}: {error}");
@@ -65,7 +65,7 @@ impl AsFd for Namespace {
     }
 }
 
-/// A namespace belongs to a thread, so the caller's own is never changed.
+/// Entering a namespace changes the current thread, so `work` gets a thread of its own.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|payload| panic::resume_unwind(payload))
 }

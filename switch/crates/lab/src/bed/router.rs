@@ -1,4 +1,4 @@
-//! A router between the bed's two sides: a third namespace, whose kernel forwards and says what is too big.
+//! A router between the bed's two sides: a third namespace, whose kernel forwards packets and reports the path MTU.
 
 use std::net::IpAddr;
 
@@ -10,7 +10,7 @@ use super::{BedOptions, FAR, NEAR, Side, join};
 
 const ROUTER_HOSTS: &[u8] = &[254];
 
-/// Returns the router's end towards the switch.
+/// Returns the router's interface towards the switch.
 pub fn join_through_router(switch: &Side, peers: &Side, path_mtu: u32, options: &BedOptions) -> Result<Side> {
     let near = Side::new("to-switch0", NEAR, ROUTER_HOSTS)?;
     let far = Side::within(near.namespace.clone(), "to-peers0", FAR, ROUTER_HOSTS)?;
@@ -25,14 +25,14 @@ pub fn join_through_router(switch: &Side, peers: &Side, path_mtu: u32, options: 
             add_route(side, IpNet::new(destination, length)?, Some(gateway), None)?;
         }
     }
-    // The peers' own link stays wide, so the segment size that they announce gives nothing away.
+    // Only the route has the small MTU, so the peers' MSS does not reveal it and the switch has to discover it.
     for peer in first_addresses(peers) {
         add_route(&far, IpNet::new(peer, if peer.is_ipv4() { 25 } else { 120 })?, None, Some(path_mtu))?;
     }
     Ok(near)
 }
 
-/// One of each family.
+/// The side's first IPv4 address and its first IPv6 address.
 fn first_addresses(side: &Side) -> impl Iterator<Item = IpAddr> {
     side.ipv4
         .first()

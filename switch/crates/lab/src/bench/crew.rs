@@ -1,4 +1,4 @@
-//! The measuring threads of one trial and their common timetable: get ready, warm up, measure, drain.
+//! Starts the generator threads of one trial, and keeps them in step: get ready, warm up, measure, drain.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -15,7 +15,7 @@ use super::RunConfig;
 use super::progress::Progress;
 use super::site::TrialSite;
 
-/// How often the thread that watches looks at the others.
+/// How often the supervising thread checks on the generator threads.
 const GLANCE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub struct Timetable {
     pub end: Time,
 }
 
-/// No atomic here orders anything: results travel by joining the threads.
+/// The state that the generator threads share. Their results are returned by joining them, not through this.
 pub struct Crew<'a> {
     pub plan: &'a RunConfig,
     pub clock: Clock,
@@ -34,12 +34,12 @@ pub struct Crew<'a> {
     undrained: AtomicUsize,
     delivered: Vec<CachePadded<AtomicU64>>,
     abandoned: AtomicBool,
-    /// The first, since the others follow from it.
+    /// Only the first error is kept, since later ones are its consequences.
     failure: Mutex<Option<Error>>,
 }
 
 impl<'a> Crew<'a> {
-    /// Runs `work` on each of `members`, pinned, and takes a `sample` as the measurement begins and ends.
+    /// Runs `work` on a pinned thread for each of `members`, and takes a `sample` as measuring begins and ends.
     pub fn run<M: Send, T: Send, S>(
         plan: &'a RunConfig,
         site: &TrialSite,
@@ -105,7 +105,7 @@ impl<'a> Crew<'a> {
         Ok([first, sample()?])
     }
 
-    /// Fails once another thread has, or the user has had enough.
+    /// Fails once another thread has failed, or the user has interrupted the run.
     #[inline]
     pub fn check(&self) -> Result<()> {
         if self.abandoned.load(Relaxed) || self.plan.is_interrupted() {
@@ -114,7 +114,7 @@ impl<'a> Crew<'a> {
         Ok(())
     }
 
-    /// The last thread to be ready sets the timetable.
+    /// The last thread to become ready fixes the times of the phases.
     pub fn report_ready(&self) {
         if self.unready.fetch_sub(1, Relaxed) == 1 {
             let start = self.clock.now();
@@ -132,19 +132,18 @@ impl<'a> Crew<'a> {
         self.delivered[thread].store(total, Relaxed);
     }
 
-    /// Whoever then finds all drained also sees what this thread has counted.
+    /// A thread that then sees [`Self::all_drained`] also sees everything that this thread has counted.
     pub fn report_drained(&self) {
         self.undrained.fetch_sub(1, Release);
     }
 
-    /// Until then every thread must go on, since its queues may receive another's frames.
+    /// Every thread must keep polling until all have drained, since its queues may receive another thread's frames.
     pub fn all_drained(&self) -> bool {
         self.undrained.load(Acquire) == 0
     }
 }
 
-/// A thread's clock, which tells apart the time in turns that found nothing to do. The thread spins, so its
-/// CPU time would not.
+/// A thread's clock, which also adds up the time of idle turns. CPU time cannot show that, since the thread spins.
 pub struct Stopwatch<'a> {
     clock: &'a Clock,
     pub now: Time,
@@ -159,7 +158,7 @@ impl Stopwatch<'_> {
     #[inline]
     pub fn end_turn(&mut self, worked: bool) {
         if !worked {
-            // The switch's journal may be waiting for this very core.
+            // The switch's journal thread may be waiting for this core.
             thread::yield_now();
         }
         let began = std::mem::replace(&mut self.now, self.clock.now());

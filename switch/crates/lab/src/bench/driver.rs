@@ -1,4 +1,4 @@
-//! Takes one thread's generator through what every run has: opening, turns, the final account, and closing.
+//! The steps that every generator thread goes through: open the sessions, take turns, drain, and close.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::crew::{Crew, Stopwatch, Timetable};
 use super::figures;
 use super::generator::{Books, Endpoints, Generator};
 
-/// How long to listen after the last delivery, for a duplicate of it.
+/// How long to keep listening after the last delivery, in case a duplicate of it follows.
 const AFTERMATH: Duration = Duration::from_millis(30);
 
 pub struct Driver<'a, B: Books> {
@@ -41,7 +41,7 @@ impl<'a, B: Books> Driver<'a, B> {
         Ok(())
     }
 
-    /// Takes turns until nothing is `left`, or that has not changed for too long. Returns what is left.
+    /// Takes turns until `left` returns zero, or makes no progress within the timeout. Returns its last value.
     fn work_off(&mut self, mut left: impl FnMut(&mut Generator<B>) -> Result<u64>) -> Result<u64> {
         let (mut last, mut since) = (0, self.watch.now);
         loop {
@@ -102,7 +102,7 @@ impl<'a, B: Books> Driver<'a, B> {
         figures::ring_drops(|name| self.generator.backend.counters().get(name).copied())
     }
 
-    /// An orderly close tells the server that everything has arrived, so that it keeps nothing for the next trial.
+    /// A clean close tells the server that everything has arrived, so that it keeps nothing for the next trial.
     pub fn close(&mut self, reset: bool) {
         self.generator.close(reset);
         let (backend, until) = (&mut self.generator.backend, self.watch.now + TCP_LINGER);

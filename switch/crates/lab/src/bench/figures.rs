@@ -1,4 +1,4 @@
-//! From the threads' raw counts to the figures of one trial. The field names are part of `--json`.
+//! Turns the threads' raw counts into the figures of one trial. The field names are part of `--json`.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::RunConfig;
 use super::host::{Host, Usage};
 use super::ledger::Totals;
 
-/// In nanoseconds, to three digits.
+/// A histogram of latencies in nanoseconds, with three significant digits.
 pub struct Latencies(pub(super) Histogram<u64>);
 
 impl Default for Latencies {
@@ -50,9 +50,9 @@ pub struct Frames {
     pub bytes_received: u64,
 }
 
-/// What one thread brings back.
+/// What one generator thread has measured.
 pub struct Shift {
-    /// As the measurement began and ended.
+    /// The readings at the start and the end of the measurement.
     pub readings: [Reading; 2],
     /// Whether the protocol told it what was accepted.
     pub acknowledged: bool,
@@ -68,18 +68,18 @@ impl Shift {
     }
 }
 
-/// The frames that found no room in a ring, from a backend's counters.
+/// Sums a backend's counters of frames that found no room in a ring.
 pub fn ring_drops(counter: impl Fn(&str) -> Option<u64>) -> Option<u64> {
     Some(counter("rx_ring_full")? + counter("rx_dropped")?)
 }
 
-/// One end of the wire.
+/// Describes the generator's or the server's end of the wire.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct End {
     #[serde(flatten)]
     pub host: Host,
     pub driver: Option<String>,
-    /// Such as "native, copy". None on kernel sockets.
+    /// The XDP mode, such as "native, copy". None on kernel sockets.
     pub xdp_mode: Option<String>,
     pub ring_drops: Option<u64>,
 }
@@ -94,7 +94,7 @@ impl End {
     }
 }
 
-/// In microseconds.
+/// Latency percentiles in microseconds.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Percentiles {
     pub mean: f64,
@@ -106,14 +106,14 @@ pub struct Percentiles {
     pub max: f64,
 }
 
-/// In microseconds for each verified delivery.
+/// CPU microseconds for each verified delivery.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CpuTime {
-    /// The server's process, with any spinning.
+    /// The time of the server's process, including any spinning.
     pub server: Option<f64>,
-    /// The generator's turns that found work.
+    /// The time of the generator's turns that found work.
     pub generator: Option<f64>,
-    /// All CPUs of the generator's host, less the generator's idle turns.
+    /// The time of all CPUs of the generator's host, less the generator's idle turns.
     pub total: Option<f64>,
 }
 
@@ -121,28 +121,28 @@ pub struct CpuTime {
 pub struct Trial {
     /// Verified deliveries. A message counts once for each addressee.
     pub messages_per_second: f64,
-    /// The set rate of an open loop.
+    /// The target rate of an open loop.
     pub offered_per_second: Option<f64>,
     pub sent_per_second: f64,
-    /// By acknowledgements, or else by the server's own count.
+    /// Counted from acknowledgements, or by the server if the protocol has none.
     pub accepted_per_second: Option<f64>,
-    /// Of the verified deliveries, without any framing.
+    /// The payload of the verified deliveries, without any framing.
     pub message_bits_per_second: f64,
-    /// Ethernet frames at the generator, which kernel sockets do not show.
+    /// Ethernet frames at the generator. None on kernel sockets, which do not count them.
     pub frames_sent_per_second: Option<f64>,
     pub frames_received_per_second: Option<f64>,
     pub bits_sent_per_second: Option<f64>,
     pub bits_received_per_second: Option<f64>,
     pub latency_microseconds: Percentiles,
     pub cpu_microseconds_per_message: CpuTime,
-    /// Of its busiest thread, from 0 to 1.
+    /// The idle time of the generator's busiest thread, from 0 to 1.
     pub generator_idle_share: f64,
-    /// The whole process, as the measurement ends.
+    /// The memory of the server's whole process at the end of the measurement.
     pub server_resident_bytes: Option<u64>,
     pub server_resident_bytes_per_session: Option<u64>,
     /// Whether the server acknowledged each message.
     pub acknowledged: bool,
-    /// These four cover the whole trial, warm-up included.
+    /// `sent`, `verified`, `rewritten` and `stale` cover the whole trial, warm-up included.
     pub sent: u64,
     pub verified: u64,
     pub rewritten: u64,

@@ -1,5 +1,5 @@
-//! One thread's sessions. A turn reads all that has arrived, and then writes once to each session that has
-//! something to say, since frames are the cost. In steady state it allocates nothing.
+//! The I/O of one generator thread's sessions. A turn reads all that has arrived, and then writes once to each session
+//! that has output, since the cost is per frame. In steady state it allocates nothing.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -10,19 +10,19 @@ use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
 use super::protocol::{Heard, Protocol};
 
-/// Sessions that may be opening at once, which keeps within any server's backlog.
+/// The most sessions that may be opening at once, which fits any server's listen backlog.
 pub const OPENING: usize = 64;
-/// A session adds no further message to a write of this size.
+/// No further message is added to a write that has reached this size.
 pub const WRITE_BYTES: usize = 64 << 10;
 
 /// Where the sessions connect.
 pub struct Endpoints {
-    /// Used in turn. With none, the kernel chooses.
+    /// Source addresses, used round-robin. If there are none, the kernel chooses.
     pub sources: Vec<IpAddr>,
     pub target: SocketAddr,
 }
 
-/// What the sessions send and when, and the account of what they hear. Sessions are given by their index.
+/// Decides what the sessions send and when, and accounts for what they receive. A session is named by its index.
 pub trait Books {
     type Protocol: Protocol + ?Sized;
 
@@ -33,12 +33,12 @@ pub trait Books {
 
     fn delivered(&self) -> u64;
 
-    /// Wakes the sessions whose time has come.
+    /// Marks the sessions whose next message or acknowledgement is due as ready.
     fn advance(&mut self, now: Time);
 
     fn note(&mut self, heard: Heard<'_>, session: usize, now: Time) -> Result<()>;
 
-    /// Appends what the session has to say, but no further message once `out` has [`WRITE_BYTES`].
+    /// Appends the session's output, but no further message once `out` has [`WRITE_BYTES`].
     fn write(&mut self, session: usize, protocol: &mut Self::Protocol, out: &mut Vec<u8>, now: Time);
 }
 
@@ -50,18 +50,18 @@ pub struct Generator<B: Books> {
     dialled: usize,
     by_stream: Vec<usize>,
     signals: Vec<Signal>,
-    /// The write in the making. One buffer for all sessions stays in the cache.
+    /// The output of the session being written. One buffer for all sessions stays in the cache.
     out: Vec<u8>,
 }
 
 struct Session<P: ?Sized> {
     protocol: Box<P>,
     stream: StreamId,
-    /// Without it, `stream` means nothing.
+    /// `stream` is valid only while this is true.
     connected: bool,
-    /// The start of a packet.
+    /// The start of a packet whose rest has not arrived.
     partial: Vec<u8>,
-    /// Replies, and what the backend has not taken yet.
+    /// Protocol replies, and output that the backend has not taken yet.
     unsent: Vec<u8>,
 }
 
@@ -107,7 +107,7 @@ impl<B: Books> Generator<B> {
         self.sessions.len()
     }
 
-    /// Dials as many more sessions for the first time as may be opening.
+    /// Dials the next sessions that have never been dialled, keeping at most [`OPENING`] opens under way.
     pub fn dial_more(&mut self, endpoints: &Endpoints) -> Result<()> {
         while self.dialled < self.sessions.len().min(self.books.opened() + OPENING) {
             self.dial(self.dialled, endpoints)?;
@@ -127,7 +127,7 @@ impl<B: Books> Generator<B> {
         Ok(())
     }
 
-    /// Resets a session's connection. The books must write nothing to it until it is dialled again.
+    /// Resets a session's connection. Nothing may be written to the session until it is dialled again.
     pub fn cut(&mut self, index: usize, fresh: Box<B::Protocol>) {
         let session = std::mem::replace(&mut self.sessions[index], Session::new(fresh));
         self.backend.close(session.stream, true);
@@ -137,7 +137,7 @@ impl<B: Books> Generator<B> {
     pub fn turn(&mut self, mut now: Time, clock: &Clock) -> Result<bool> {
         let traffic = self.backend.poll(now, &mut self.signals);
         if traffic {
-            // What has just been taken in may have arrived after the turn began.
+            // The input may have arrived after the turn began, and latency must not be understated.
             now = clock.now();
         }
         for at in 0..self.signals.len() {
@@ -214,7 +214,7 @@ impl<B: Books> Generator<B> {
         for Session { protocol, stream, unsent, .. } in self.sessions.iter_mut().filter(|one| one.connected) {
             if !reset {
                 protocol.close(unsent);
-                // The run has been verified, so a peer that misses this changes nothing.
+                // The run has been verified, so it does not matter if the close packet is lost.
                 let _ = self.backend.write(*stream, unsent);
             }
             self.backend.close(*stream, reset);

@@ -1,4 +1,4 @@
-//! What this host is, and what it has spent so far.
+//! Reads this host's CPU model and kernel version, and its use of CPU time and memory.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use matip_server::runtime::footprint;
 use serde::{Deserialize, Serialize};
 
-/// The tick of /proc, which is fixed whatever the kernel's own.
+/// /proc counts in USER_HZ ticks, which do not depend on the kernel's own tick rate.
 const TICK_MILLISECONDS: u64 = 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,15 +24,15 @@ impl Host {
     }
 }
 
-/// Running totals at one moment. Each is None where it cannot be had.
+/// Running totals at one moment. A total that cannot be read is None.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     pub at: Instant,
-    /// Of all CPUs, whoever used them, interrupts included.
+    /// The busy time of all CPUs, interrupts included.
     pub host_cpu: Option<Duration>,
     pub server_cpu: Option<Duration>,
     pub server_resident_bytes: Option<u64>,
-    /// By the server's own count.
+    /// The messages that the server says it has accepted.
     pub accepted: Option<u64>,
 }
 
@@ -48,7 +48,7 @@ impl Usage {
     }
 }
 
-/// The value in the first line of the form `name: value`.
+/// Reads the value of the file's first line of the form `name: value`.
 fn field(path: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;
     let (_, value) =
@@ -56,19 +56,19 @@ fn field(path: &str, name: &str) -> Option<String> {
     Some(value.trim().to_owned())
 }
 
-/// The sum of some columns of clock ticks, as proc(5) lists them.
+/// Sums some columns of clock ticks, numbered as in proc(5).
 fn ticks(line: &str, columns: &[usize]) -> Option<Duration> {
     let words: Vec<_> = line.split_whitespace().collect();
     let sum: u64 = columns.iter().map(|&column| words.get(column)?.parse::<u64>().ok()).sum::<Option<_>>()?;
     Some(Duration::from_millis(sum * TICK_MILLISECONDS))
 }
 
-/// User, nice, system, hard and soft interrupts.
+/// Sums user, nice, system, hard interrupt and soft interrupt time.
 fn host_cpu() -> Option<Duration> {
     ticks(fs::read_to_string("/proc/stat").ok()?.lines().next()?, &[1, 2, 3, 6, 7])
 }
 
-/// User and system. The columns count from the end of the name, which may hold blanks.
+/// Sums user and system time. Columns are counted from the end of the process name, which may contain spaces.
 fn process_cpu(pid: u32) -> Option<Duration> {
     ticks(fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(')')?.1, &[11, 12])
 }

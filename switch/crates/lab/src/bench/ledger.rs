@@ -1,5 +1,5 @@
-//! One thread's account of what was sent and what has arrived. A delivery counts once its content, its
-//! receiver and its place in the order are right; any other ends the run.
+//! Verifies the deliveries of a steady workload on one thread. A copy counts if its content, its receiver and its order
+//! are right. Any other copy ends the run.
 
 use std::ops::Range;
 
@@ -8,13 +8,13 @@ use anyhow::{Error, Result, anyhow, bail};
 use super::messages::{Label, Messages, Oddity};
 use super::workload::Workload;
 
-/// Sessions are given by their index within the thread's share.
+/// A session is named by its index among this thread's sessions.
 pub struct Ledger {
     messages: Messages,
     first: u32,
     fan_out: usize,
     sent: Vec<u64>,
-    /// For each sender and each of its partners, the messages that have arrived.
+    /// How many messages have arrived, for each sender and each of its receivers.
     arrived: Vec<u64>,
     pub totals: Totals,
 }
@@ -51,7 +51,7 @@ impl Ledger {
         self.sent[sender]
     }
 
-    /// The messages of `sender` that have reached all their addressees.
+    /// How many messages of `sender` have reached all their addressees.
     #[inline]
     pub fn completed(&self, sender: usize) -> u64 {
         self.arrived[sender * self.fan_out..][..self.fan_out].iter().copied().min().unwrap_or(0)
@@ -62,7 +62,7 @@ impl Ledger {
         self.totals.sent * self.fan_out as u64 - self.totals.delivered
     }
 
-    /// The next message of `sender`, which now counts as sent.
+    /// Builds the next message of `sender`, and counts it as sent.
     #[inline]
     pub fn issue(&mut self, sender: usize) -> &[u8] {
         let label = Label { sender: self.first + sender as u32, sequence: self.sent[sender] as u32 };
@@ -71,7 +71,7 @@ impl Ledger {
         self.messages.make(label)
     }
 
-    /// None for a message of another run.
+    /// Checks and counts a copy. Returns None for a message left over from another run.
     #[inline]
     pub fn verify(&mut self, copy: &[u8], receiver: usize) -> Result<Option<Delivery>> {
         let receiver = self.first + receiver as u32;

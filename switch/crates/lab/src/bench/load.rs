@@ -1,4 +1,4 @@
-//! One trial against a server: opens the sessions, keeps to the timetable, and accounts for every message.
+//! Runs one trial of a steady workload against a server: opens the sessions, measures, and verifies every message.
 
 use std::net::SocketAddr;
 
@@ -18,20 +18,20 @@ use super::steady::Steady;
 pub trait Server {
     fn address(&self) -> SocketAddr;
 
-    /// The generator's end of the session with this number.
+    /// Creates the generator's end of the session with this number.
     fn protocol(&self, session: u32) -> Box<dyn Protocol>;
 
-    /// Its process, if that is on this host.
+    /// The server's process ID, if it runs on this host.
     fn pid(&self) -> Option<u32> {
         None
     }
 
-    /// The messages that it has accepted so far by its own count, if it tells.
+    /// How many messages the server says it has accepted, if it reports that.
     fn accepted(&mut self) -> Result<Option<u64>> {
         Ok(None)
     }
 
-    /// What it says of itself after the traffic, if anything.
+    /// The server's description of itself after the traffic, if it gives one.
     fn describe(&mut self) -> Result<Option<End>> {
         Ok(None)
     }

@@ -1,5 +1,5 @@
-//! The messages of a run. Each follows from its sender and its sequence number by patching a few bytes of a
-//! prebuilt one, so a receiver can make it again and compare every byte.
+//! Builds the messages of a steady workload. A message is a template patched with its sender and sequence number, so
+//! the receiver can build it again and compare every byte.
 
 use matip_wire::envelope;
 use matip_wire::envelope::Envelope;
@@ -10,28 +10,28 @@ use super::workload::Workload;
 const ADDRESS_BYTES: usize = 7;
 /// A number of 32 bits takes this many letters.
 pub const NUMBER_BYTES: usize = 8;
-/// Starts the text. The run's tag and the sequence number follow.
+/// The start of the text. The run's tag and the sequence number follow it.
 const TITLE: &[u8] = b"BENCH ";
 pub const END: &[u8] = b"\r\n\x03";
-/// What a switch puts before a copy for one addressee of several.
+/// The short address block that a switch puts before a copy for one of several addressees.
 pub const SHORT_BLOCK: [u8; 17] = *b"\r\n\x01QK AAAAAAA\r\n.\x1F";
-/// Neighbouring messages differ all through their text, so that a mix of two does not pass for one.
+/// The number of templates. Consecutive messages differ throughout, so that a splice of two is noticed.
 const TEXTS: u32 = 8;
 
-/// Which message of which session.
+/// Identifies a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label {
     pub sender: u32,
-    /// It wraps.
+    /// The sequence number wraps around.
     pub sequence: u32,
 }
 
-/// What a message that is not byte for byte one of this run turns out to be.
+/// Why a copy differs from the message that this run would have sent.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Oddity {
-    /// Sound, in an envelope of another form.
+    /// The text is intact, but the switch has rewritten the envelope.
     Rewritten(Label),
-    /// Left in the switch by another run.
+    /// Another run left the message in the switch.
     Stale,
     Corrupt,
 }
@@ -41,18 +41,17 @@ pub struct Messages {
     places: Places,
     tag: [u8; NUMBER_BYTES],
     sessions: u32,
-    /// The addresses that each session has.
     laps: u32,
 }
 
-/// Where the parts that vary start.
+/// The offsets of the fields that vary between messages.
 struct Places {
     addressees: Vec<usize>,
     origin: usize,
     sequence: usize,
 }
 
-/// Hexadecimal, with the letters A to P as digits.
+/// Encodes a number in hexadecimal, with the letters A to P as digits.
 #[inline]
 pub fn letters(number: u32) -> [u8; NUMBER_BYTES] {
     let mut spread = u64::from(number);
@@ -62,26 +61,26 @@ pub fn letters(number: u32) -> [u8; NUMBER_BYTES] {
     (spread + u64::from_ne_bytes([b'A'; 8])).to_be_bytes()
 }
 
-/// Any other byte gives some number, whose message then fails the comparison.
+/// Decodes [`letters`]. Any other byte yields some number, whose message then fails the comparison.
 #[inline]
 pub fn number(letters: &[u8]) -> u32 {
     letters.iter().fold(0, |number, letter| number << 4 | u32::from(letter.wrapping_sub(b'A') & 0xF))
 }
 
-/// The address of a route, which leads to the session of its number modulo the number of sessions.
+/// The address that a route matches. Route `n` leads to session `n` modulo the number of sessions.
 #[inline]
 pub fn address(route: u32) -> [u8; ADDRESS_BYTES] {
     let [_, address @ ..] = letters(route);
     address
 }
 
-/// What stands before the addressee at this place.
+/// The separator before the addressee with this index. A line holds eight addressees.
 #[inline]
 pub fn separator(place: u32) -> &'static [u8] {
     if place > 0 && place.is_multiple_of(8) { b"\r\n" } else { b" " }
 }
 
-/// Lines of letters.
+/// Makes lines of random letters.
 pub fn filler(bytes: usize, random: &mut fastrand::Rng) -> Vec<u8> {
     let mut text: Vec<_> = (0..bytes).map(|_| random.u8(b'A'..=b'Z')).collect();
     for line in text.chunks_mut(64).filter(|line| line.len() > 2) {
@@ -94,7 +93,7 @@ pub fn least_bytes(fan_out: u32) -> usize {
     head(fan_out, &letters(0)).0.len() + END.len()
 }
 
-/// A message up to the end of its sequence number.
+/// Builds a template up to the end of its sequence number.
 fn head(fan_out: u32, tag: &[u8]) -> (Vec<u8>, Places) {
     let mut bytes = b"\r\n\x01QK".to_vec();
     let mut field = |before: &[u8], length: usize| {
@@ -144,7 +143,7 @@ impl Messages {
         message
     }
 
-    /// The label of `copy` if it is a message of this run, alone or behind the short block for `receiver`.
+    /// Returns the label of `copy` if it is a message of this run, bare or behind the short block for `receiver`.
     #[inline]
     pub fn recognise(&mut self, copy: &[u8], receiver: u32) -> Option<Label> {
         let (block, message) = copy.split_at(copy.len().checked_sub(self.texts[0].len())?);
@@ -160,7 +159,7 @@ impl Messages {
         (block_fits && self.make(label) == message).then_some(label)
     }
 
-    /// A closer look at a copy that was not recognised.
+    /// Classifies a copy that [`Self::recognise`] has rejected.
     #[cold]
     pub fn examine(&mut self, copy: &[u8], receiver: u32) -> Oddity {
         let mut canonical = Vec::new();

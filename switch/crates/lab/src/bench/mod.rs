@@ -1,8 +1,7 @@
-//! The load generator and its bookkeeping. [`run`] takes a [`Plan`] and some [`Subject`]s, and gives a
-//! [`Summary`] of each.
+//! The load generator. [`run`] measures some [`Subject`]s under a [`RunConfig`], and returns a [`Summary`] of each.
 //!
-//! Only [`protocol`] and [`switch`] know MATIP. Another kind of server gets the same generator, checks and
-//! figures through a [`Subject`] that starts it, a [`load::Server`] and a [`protocol::Protocol`].
+//! Only [`protocol`] and [`switch`] know MATIP. To measure another kind of server with the same generator and checks,
+//! implement [`Subject`], [`load::Server`] and [`protocol::Protocol`].
 
 mod crew;
 mod driver;
@@ -43,11 +42,11 @@ use self::site::{Place, SocketKind, TrialSite};
 use self::summary::Summary;
 use self::workload::Workload;
 
-/// Something to measure.
+/// A system under test.
 pub trait Subject {
     fn name(&self) -> String;
 
-    /// Starts afresh at `site`, is measured once, usually by [`load::drive`], and stops.
+    /// Starts a fresh server at `site`, measures it once, usually with [`load::drive`], and stops it.
     fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial>;
 }
 
@@ -57,25 +56,25 @@ pub struct RunConfig {
     pub place: Place,
     pub transport: Transport,
     pub generator: SocketKind,
-    /// A thread is pinned to each.
+    /// One generator thread is pinned to each of these cores.
     pub generator_cores: Vec<usize>,
-    /// For a server that the trial starts.
+    /// The cores of a server that the trial starts.
     pub server_cores: Vec<usize>,
     pub warm_up: Duration,
     pub duration: Duration,
     pub repeats: u32,
-    /// With it, each subject runs at the highest rate at which its 99th percentile is no more than this.
+    /// If set, each subject runs at the highest rate that keeps the 99th percentile of latency within this bound.
     pub latency_bound: Option<Duration>,
-    /// The wait without progress after which a session has failed to open, or a message is lost.
+    /// After this long without progress, a session has failed to open or a message is lost.
     pub timeout: Duration,
     /// Where a server's files go, such as its journal.
     pub scratch: PathBuf,
-    /// Ends the run when set.
+    /// Setting this flag ends the run.
     pub interrupted: Arc<AtomicBool>,
 }
 
 impl RunConfig {
-    /// On the bed, with the generator on the first core allowed and the server on the last.
+    /// Defaults to the test bed, with the generator on the first allowed core and the server on the last.
     pub fn new(workload: Workload) -> Result<RunConfig> {
         let cores = allowed_cores()?;
         Ok(RunConfig {
@@ -90,13 +89,13 @@ impl RunConfig {
             repeats: 5,
             latency_bound: None,
             timeout: Duration::from_secs(10),
-            // Unlike /tmp, this is hardly ever in memory.
+            // Unlike /tmp, /var/tmp is hardly ever a file system in memory.
             scratch: std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from),
             interrupted: Arc::default(),
         })
     }
 
-    /// An error is one of usage.
+    /// Any error is a usage error.
     pub fn check(&self) -> Result<()> {
         self.workload.check(self.generator_cores.len())?;
         let longest = matip_common::limits::UDP_PACKET_BYTES - 64;
@@ -112,7 +111,7 @@ impl RunConfig {
         self.interrupted.load(Relaxed)
     }
 
-    /// Ending in good order removes the server's files. A second signal ends the process at once.
+    /// Makes SIGINT and SIGTERM end the run cleanly, which removes the server's files. A second signal exits at once.
     pub fn end_on_signals(&self) -> Result<()> {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_conditional_shutdown(signal, 1, self.interrupted.clone())?;
@@ -131,8 +130,8 @@ pub fn allowed_cores() -> Result<Vec<usize>> {
     Ok(cores.into_iter().map(|core| core.id).collect())
 }
 
-/// Measures the subjects in turn, again and again, so that a drift of the machine touches all alike.
-/// The calling thread must not be pinned, since the servers inherit its CPUs.
+/// Measures the subjects in interleaved repeats, so that a drift in the machine's speed affects all alike. The calling
+/// thread must not be pinned, since the servers inherit its CPUs.
 pub fn run(plan: &RunConfig, subjects: &[Box<dyn Subject>]) -> Result<Vec<Summary>> {
     run_each(plan, &subjects.iter().map(Box::as_ref).collect::<Vec<_>>())
 }
@@ -152,7 +151,7 @@ fn run_each(plan: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<Summary>>
     in_turns(runs)
 }
 
-/// The same for subjects that each have a plan of their own.
+/// Measures subjects that each have a configuration of their own, in interleaved repeats.
 pub fn in_turns<'a>(runs: impl IntoIterator<Item = (&'a dyn Subject, RunConfig)>) -> Result<Vec<Summary>> {
     let mut runs: Vec<_> = runs.into_iter().map(|(subject, plan)| (subject, plan, Vec::new())).collect();
     let repeats = runs.iter().map(|(_, plan, _)| plan.repeats).max().unwrap_or(0);
@@ -171,7 +170,7 @@ fn trial(subject: &dyn Subject, plan: &RunConfig, occasion: &str) -> Result<Tria
     Ok(trial)
 }
 
-/// A closed loop gives the first guess.
+/// Searches for the highest rate within the latency `bound`, starting from the rate of a closed loop.
 fn highest_rate(subject: &dyn Subject, plan: &RunConfig, bound: Duration) -> Result<f64> {
     let guess = trial(subject, &plan.at_rate(None), "closed loop")?.sent_per_second;
     search::highest(guess, |rate| {

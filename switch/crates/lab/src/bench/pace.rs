@@ -1,4 +1,4 @@
-//! When a sender may send, and from when a message's latency counts.
+//! Decides when a sender may send, and from when a message's latency counts.
 
 use matip_common::time::Time;
 
@@ -6,20 +6,20 @@ use super::ledger::Ledger;
 use super::workload::Workload;
 
 pub enum Pace {
-    /// A message leaves when an earlier one has arrived.
+    /// Closed loop: a message leaves when an earlier one has arrived.
     Closed {
         window: u64,
-        /// For each sender, a ring of the times at which its messages in flight left.
+        /// A ring for each sender, with the departure times of its messages in flight.
         departures: Vec<Time>,
         ring: usize,
     },
-    /// Messages are due at even intervals, from each sender in turn. Latency counts from then, so a switch
-    /// that holds the senders up cannot hide it.
+    /// Open loop: messages are due at even intervals, from each sender in turn. Latency counts from the due time, so a
+    /// switch that stalls the senders cannot hide the stall.
     Open { start: Time, interval_nanoseconds: f64, senders: u64, due: u64 },
 }
 
 impl Pace {
-    /// For a thread with this many of the workload's `senders`.
+    /// `senders` is the number of the workload's sessions that this thread has.
     pub fn new(workload: &Workload, senders: usize) -> Pace {
         let Some(rate) = workload.rate else {
             let ring = workload.window.next_power_of_two() as usize;

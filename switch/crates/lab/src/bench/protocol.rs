@@ -1,4 +1,4 @@
-//! The seam between the generator and what it speaks, and MATIP behind it.
+//! The interface between the generator and a wire protocol, and its implementation for MATIP.
 
 use anyhow::{Result, bail, ensure};
 use matip_wire::batap::{Payload, Serial};
@@ -7,10 +7,10 @@ use matip_wire::{batap, matip};
 
 /// The generator's end of one session. Whatever it appends to `out` within a turn leaves in one write.
 pub trait Protocol: Send {
-    /// The connection is up.
+    /// Called when the connection is up.
     fn open(&mut self, out: &mut Vec<u8>);
 
-    /// Reads the packet at the start of `input` and gives its length too, or None if it is not whole yet.
+    /// Parses the packet at the start of `input`, and returns it with its length. Returns None if it is incomplete.
     fn read<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<(Heard<'a>, usize)>>;
 
     /// Whether the protocol's own flow control lets a message go. Only a `read` may turn this true.
@@ -18,10 +18,10 @@ pub trait Protocol: Send {
 
     fn send(&mut self, message: &[u8], out: &mut Vec<u8>);
 
-    /// Appends what it has gathered during the turn, such as acknowledgements.
+    /// Appends the output gathered during the turn, such as acknowledgements.
     fn end_turn(&mut self, _out: &mut Vec<u8>) {}
 
-    /// The run is over.
+    /// Called when the run is over.
     fn close(&mut self, _out: &mut Vec<u8>) {}
 
     /// Whether every message sent is answered by [`Heard::Accepted`].
@@ -29,12 +29,12 @@ pub trait Protocol: Send {
 }
 
 pub enum Heard<'a> {
-    /// From now on, messages for this session reach it. No session sends until all have heard this.
+    /// The session is open and can receive. No session sends until all are open.
     Opened,
     Message(&'a [u8]),
-    /// A message that says that it may have come before.
+    /// A message that is marked as a possible duplicate.
     Marked(&'a [u8]),
-    /// The server has taken over this many more of the session's messages.
+    /// The server has acknowledged this many more of the session's messages.
     Accepted(u64),
     Nothing,
 }
@@ -58,7 +58,7 @@ struct Batap {
     /// How many more messages the window takes.
     room: u32,
     next: Serial,
-    /// A bit for each serial.
+    /// A bit for each serial, set while it is unacknowledged.
     unanswered: [u64; 16],
     owed: Vec<Serial>,
 }

@@ -1,4 +1,4 @@
-//! Finds the highest rate that a subject keeps up within a latency bound.
+//! Finds the highest rate that a subject sustains within a latency bound.
 
 use anyhow::{Context, Result};
 

@@ -1,4 +1,4 @@
-//! Where a trial takes place, and how the generator gets onto the network there.
+//! Sets up the network and the scratch folder of one trial, and the generator's backends on that network.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::Path;
@@ -22,7 +22,7 @@ use super::RunConfig;
 use crate::bed;
 use crate::bed::{Bed, Side};
 
-/// Frames that the generator takes in before it answers. With more, it and the switch would take turns.
+/// How many frames the generator reads before it answers. With more, it and the switch would alternate, not overlap.
 pub(super) const BATCH: usize = 64;
 
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub enum Place {
         offloads: bool,
     },
     Loopback,
-    /// The server is elsewhere, and somebody else runs it. Without `sources`, those of the interface are used.
+    /// The user runs the server on another host. If `sources` is empty, the interface's addresses are used.
     Remote {
         target: SocketAddr,
         interface: Option<String>,
@@ -113,7 +113,7 @@ impl TrialSite {
         self.bed.as_ref().map(|bed| &bed.switch)
     }
 
-    /// For the server's files. It is removed after the trial.
+    /// The folder for the server's files, which is removed after the trial.
     pub fn folder(&self) -> Result<&Path> {
         self.folder.as_ref().map(TempDir::path).context("a server cannot be started on another host")
     }
@@ -135,7 +135,7 @@ impl TrialSite {
         self.uplink().ok().map(|mut uplink| uplink.devices.swap_remove(0).driver)
     }
 
-    /// Steers the replies from `target` to the generator.
+    /// The XDP rules that steer the replies from `target` to the generator.
     pub(super) fn rules(&self, target: SocketAddr) -> SteeringRules {
         let dialled = self.sources.iter().map(|&source| (source, target)).collect();
         match self.transport {
@@ -144,7 +144,7 @@ impl TrialSite {
         }
     }
 
-    /// One for each thread, and the interface if they have taken it over.
+    /// Creates a backend for each generator thread, and the XDP attachment if they use AF_XDP.
     pub(super) fn backends(
         &self,
         plan: &RunConfig,
@@ -180,7 +180,7 @@ impl TrialSite {
 
 type Backends = Vec<Box<dyn Backend>>;
 
-/// Deals out all the queues, since a reply can arrive on any.
+/// Distributes all the queues over the threads, since a reply can arrive on any queue.
 pub(super) fn share_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<NicQueue>>> {
     for Device { name, queues, .. } in &uplink.devices {
         ensure!(
@@ -191,7 +191,7 @@ pub(super) fn share_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<Ni
     attachment::assign_queues(&uplink.devices, None, threads)
 }
 
-/// Rings and windows that hold all that can be in flight, and are otherwise small enough for the cache.
+/// Sizes rings and windows to hold all that can be in flight, but no larger, so that they stay in the cache.
 pub(super) fn xdp_options(plan: &RunConfig) -> attachment::XdpOptions {
     let workload = &plan.workload;
     let copies = (workload.window * workload.fan_out) as usize;
@@ -205,7 +205,7 @@ pub(super) fn xdp_options(plan: &RunConfig) -> attachment::XdpOptions {
     options
 }
 
-/// The usual size, unless more frames than that can be in flight. Small writes may leave frames half empty.
+/// The default ring size, unless more frames can be in flight. Small writes may leave frames half empty.
 pub(super) fn ring_size(workload: &super::Workload) -> u32 {
     let copies = workload.window * workload.fan_out;
     let frames = workload.sessions.saturating_mul((copies * workload.message_bytes as u32).div_ceil(700));

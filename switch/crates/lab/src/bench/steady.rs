@@ -1,4 +1,4 @@
-//! The books of a [`Workload`]: like messages at an even pace, between sessions that stay up.
+//! The accounting of a steady [`Workload`]: messages of one size, between sessions that stay up.
 
 use std::ops::Range;
 
@@ -51,7 +51,7 @@ impl Books for Steady {
     #[inline]
     fn note(&mut self, heard: Heard<'_>, session: usize, now: Time) -> Result<()> {
         match heard {
-            // Nothing here gives cause for a duplicate, so a mark excuses none.
+            // No connection is ever cut here, so even a marked duplicate is an error.
             Heard::Message(copy) | Heard::Marked(copy) => {
                 if let Some(delivery) = self.ledger.verify(copy, session)? {
                     self.latencies.record(self.pace.departure(delivery.sender, delivery.sequence), now, 1);
@@ -101,10 +101,10 @@ impl Steady {
         self.accepted.map_or(0, |accepted| self.ledger.totals.sent.saturating_sub(accepted))
     }
 
-    /// In an open loop, enters the messages that were due and never left as if they arrived `now`, which is
-    /// the least that they would have taken.
+    /// In an open loop, records the messages that were due but never sent as if they arrived `now`. That is a lower
+    /// bound of their latency.
     pub fn enter_unsent(&mut self, senders: usize, now: Time) {
-        /// A sender's backlog is entered in this many steps at most.
+        /// A sender's backlog is recorded in at most this many steps.
         const STEPS: u64 = 64;
         if matches!(self.pace, Pace::Closed { .. }) {
             return;

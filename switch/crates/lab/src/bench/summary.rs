@@ -1,4 +1,4 @@
-//! One subject's repeats, boiled down to medians, with whatever should make a reader doubt them.
+//! Reduces one subject's repeats to medians, with warnings where the figures may mislead.
 
 use matip_common::units::thousands;
 use matip_config::Transport;
@@ -8,9 +8,9 @@ use super::RunConfig;
 use super::figures::{End, Percentiles, Trial};
 use super::workload::Workload;
 
-/// A generator with less idle time than this may have set the pace.
+/// A generator with a smaller share of idle time may have been the bottleneck.
 pub const LEAST_IDLE_SHARE: f64 = 0.05;
-/// An open loop has kept up if it delivers this much of what was offered.
+/// An open loop has kept up if it delivers this share of what was offered.
 pub const KEPT_UP: f64 = 0.98;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,19 +19,20 @@ pub struct Summary {
     pub subject: String,
     pub traffic: Workload,
     pub transport: Transport,
-    /// Those of a server on this host.
+    /// The number of workers, if the server runs on this host.
     pub workers: usize,
-    /// The repeat with the median rate. Each percentile of latency is the median of its own, and `max` the highest.
+    /// The repeat with the median rate. Each latency percentile is its own median over the repeats, and `max` the
+    /// highest.
     #[serde(flatten)]
     pub median: Trial,
     pub slowest_per_second: f64,
     pub fastest_per_second: f64,
     pub warnings: Vec<String>,
-    /// In the order of running.
+    /// All repeats, in the order in which they ran.
     pub repeats: Vec<Trial>,
 }
 
-/// Of an even number, the lower of the middle two.
+/// For an even number of items, returns the lower of the middle two.
 fn median<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> f64) -> T {
     let mut items: Vec<T> = items.collect();
     items.sort_by(|left, right| key(left).total_cmp(&key(right)));

@@ -1,4 +1,4 @@
-//! MATIP switches as subjects: this one, started for each trial, or any that somebody else runs.
+//! MATIP switches as subjects: this switch, started for each trial, or any switch that the user runs elsewhere.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -26,7 +26,7 @@ pub struct SwitchSettings {
 }
 
 impl SwitchSettings {
-    /// Such as "xdp" or "kernel-sync".
+    /// The subject's name, such as "xdp" or "kernel-sync".
     pub fn name(&self) -> String {
         let backend = if self.backend == SocketKind::Xdp { "xdp" } else { "kernel" };
         format!("{backend}{}", if self.sync { "-sync" } else { "" })
@@ -54,7 +54,7 @@ impl SwitchSettings {
         links(site, &vec![terms; workload.sessions as usize], workload.routes)
     }
 
-    /// All but the links and the routes.
+    /// The configuration without its links and routes.
     fn preamble(
         &self,
         workload: &Workload,
@@ -83,7 +83,7 @@ impl SwitchSettings {
     }
 }
 
-/// A link with each of these `terms`, and routes that lead to them in turn.
+/// Writes a link for each of the `link_configs`, and routes that lead to the links round-robin.
 pub(super) fn links(site: &TrialSite, terms: &[String], routes: u32) -> String {
     let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
     let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
@@ -100,7 +100,7 @@ pub(super) fn links(site: &TrialSite, terms: &[String], routes: u32) -> String {
     text
 }
 
-/// `matip serve`, on the server's cores.
+/// Runs `matip serve` on the server's cores.
 pub struct Own {
     /// The `matip` binary.
     pub program: PathBuf,
@@ -112,7 +112,7 @@ impl Own {
         let interface = site.server_side().map(|side| side.interface.as_str());
         let mut configuration =
             self.settings.preamble(&plan.workload, site, interface, Some(&plan.server_cores)) + links;
-        // Left to the scheduler, the journal's thread would as often interrupt a worker as the generator.
+        // If it were not pinned, the journal's thread would interrupt a worker as often as the generator.
         let others = super::allowed_cores()?.into_iter().filter(|core| !plan.server_cores.contains(core));
         if let Some(core) =
             others.min_by_key(|core| plan.generator_cores.contains(core)).filter(|_| self.settings.sync)
@@ -131,7 +131,7 @@ impl Own {
         )
     }
 
-    /// A trial of a switch that is running.
+    /// Runs a trial against a switch that has been started already.
     pub fn load(&self, switch: SwitchProcess, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
         let mut server = Running {
             address: switch.ready.listeners[0].address,
@@ -170,9 +170,9 @@ impl Subject for Remote {
 
 struct Running {
     address: SocketAddr,
-    /// With BATAP.
+    /// The BATAP window. None without BATAP.
     window: Option<u32>,
-    /// The process and its interface's driver.
+    /// The process and its interface's driver, if the switch runs on this host.
     own: Option<(SwitchProcess, Option<String>)>,
 }
 

@@ -1,4 +1,4 @@
-//! The traffic: how many sessions send what to whom, and how fast.
+//! A steady workload: how many sessions send what to whom, and how fast.
 
 use std::ops::Range;
 
@@ -23,15 +23,15 @@ pub enum Preset {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     pub sessions: u32,
-    /// The messages of one sender that may be undelivered in a closed loop, or unacknowledged in any.
+    /// How many messages of one sender may be undelivered (in a closed loop) or unacknowledged (in any loop).
     pub window: u32,
-    /// Envelope and text.
+    /// The size of a message, envelope included.
     pub message_bytes: usize,
     /// The addressees of a message, each on another session.
     pub fan_out: u32,
-    /// Addresses, dealt out among the sessions. A sender uses those of its receivers in turn.
+    /// The number of addresses, spread evenly over the sessions. A sender rotates through its receivers' addresses.
     pub routes: u32,
-    /// Messages a second from all senders together. With it the loop is open.
+    /// Messages a second from all senders together. If it is set, the loop is open.
     pub rate: Option<f64>,
 }
 
@@ -47,7 +47,7 @@ impl From<Preset> for Workload {
 }
 
 impl Workload {
-    /// The preset with these sessions and this window, or "custom".
+    /// The name of the preset with these sessions and this window, or "custom".
     pub fn name(&self) -> &'static str {
         let presets = [(Preset::Chatty, "chatty"), (Preset::Windowed, "windowed"), (Preset::Bulk, "bulk")];
         let fits = |preset: Workload| (preset.sessions, preset.window) == (self.sessions, self.window);
@@ -59,12 +59,12 @@ impl Workload {
         (1..=self.fan_out).map(move |place| session ^ place)
     }
 
-    /// The size of the runs of sessions that talk among themselves.
+    /// The size of a group of consecutive sessions that send only to each other.
     pub(super) fn circle(&self) -> u32 {
         (self.fan_out + 1).next_power_of_two()
     }
 
-    /// The sessions of one of `threads`. It has whole circles, so it sees both ends of every message.
+    /// The sessions of one of the `threads`. It gets whole groups, so it sees both ends of every message.
     pub(super) fn share(&self, thread: usize, threads: usize) -> Range<u32> {
         let circles = (self.sessions / self.circle()) as usize;
         let edge = |thread: usize| (circles * thread / threads) as u32 * self.circle();

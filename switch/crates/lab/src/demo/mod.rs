@@ -19,7 +19,7 @@ use self::stage::{PATIENCE, Stage};
 use super::bed::{Bed, BedOptions};
 use super::process::Report;
 
-/// What a demo saw. There is one only if every check held.
+/// What the demo observed. It exists only if every check passed.
 #[derive(Serialize)]
 pub struct Outcome {
     pub backend: String,
@@ -27,7 +27,7 @@ pub struct Outcome {
     pub xdp: Option<Xdp>,
     /// Why the kernel backend ran instead.
     pub xdp_unavailable: Option<String>,
-    /// Whether it would not have under sudo.
+    /// Whether AF_XDP would have worked under sudo.
     #[serde(skip)]
     pub needs_root: bool,
     pub links: Vec<LinkSeen>,
@@ -58,13 +58,13 @@ pub struct LinkSeen {
 #[derive(Serialize)]
 pub struct ActSeen {
     pub title: &'static str,
-    /// In the order of arrival.
+    /// The messages in the order of their arrival.
     pub messages: Vec<MessageSeen>,
 }
 
 #[derive(Serialize)]
 pub struct MessageSeen {
-    /// Its place in the order of sending, from 1.
+    /// The message's position in the order of sending, from 1.
     pub number: usize,
     #[serde(rename = "type")]
     pub kind: &'static str,
@@ -141,7 +141,7 @@ struct Peers<'a> {
 }
 
 impl Peers<'_> {
-    /// A link that is down comes up when it is first needed.
+    /// Returns a link's client, and opens its session on first use.
     fn client(&mut self, link: usize) -> Result<&mut Client> {
         let open =
             || self.stage.open(link).with_context(|| format!("{} cannot open its session", LINKS[link].name));
@@ -191,7 +191,7 @@ fn expect(client: &mut Client, expected: &[u8]) -> Result<()> {
     Ok(client.acknowledge(&received)?)
 }
 
-/// Checks the switch's own books against the script.
+/// Checks the switch's counters and log against the script.
 fn audit(report: &Report, log: &str) -> Result<()> {
     let messages = || ACTS.iter().flat_map(|act| act.messages);
     for (counter, expected) in [

@@ -1,10 +1,10 @@
-//! The demo's cast and plot: five systems around flight ZZ101 from New York to London, what each sends, and
-//! what each must receive. The airline and its messages are made up.
+//! The demo's script: five systems that handle flight ZZ101 from New York to London, what each sends, and what each
+//! must receive. The airline and its messages are made up.
 
 pub struct Link {
     pub name: &'static str,
     pub batap: bool,
-    /// The addresses routed to it.
+    /// The pattern of the addresses that are routed to the link.
     pub route: &'static str,
     pub role: &'static str,
 }
@@ -17,7 +17,7 @@ pub const LINKS: [Link; 5] = [
     Link { name: "london", batap: true, route: "LHR*", role: "the arrival station, down at first" },
 ];
 
-// Places in `LINKS`.
+// Indexes into `LINKS`.
 const NEW_YORK: usize = 0;
 const OPERATIONS: usize = 1;
 const RESERVATIONS: usize = 2;
@@ -27,11 +27,11 @@ pub const LONDON: usize = 4;
 pub const GROUP: &str = "HDQMVZZ";
 pub const GROUP_MEMBERS: [&str; 2] = ["HDQOPZZ", "HDQRMZZ"];
 
-/// All of an act's messages are sent before any is received.
+/// One step of the demo. All its messages are sent before any is received.
 pub struct Act {
     pub title: &'static str,
     pub messages: &'static [Message],
-    /// Places in `messages`, in the order in which they must arrive.
+    /// Indexes into `messages`, in the order in which the messages must arrive.
     pub arrival: &'static [usize],
 }
 
@@ -42,13 +42,13 @@ pub struct Message {
     pub origin: &'static str,
     pub about: &'static str,
     pub text: &'static [&'static str],
-    /// Each link that must get a copy, with its share of the addressees.
+    /// Each link that must get a copy, with the addressees of that copy.
     pub copies: &'static [(usize, &'static str)],
     pub unroutable: Option<&'static str>,
 }
 
 impl Message {
-    /// MVT, LDM and so on.
+    /// The message type, such as MVT or LDM.
     pub fn kind(&self) -> &'static str {
         self.text[0]
     }
@@ -58,7 +58,7 @@ impl Message {
         format!("\r\n\x01{priority} {to}\r\n.{origin}\r\n\x02{}\r\n\x03", self.text.join("\r\n"))
     }
 
-    /// What a link must receive: the same bytes, behind a short address block if its share is not the whole.
+    /// What a link must receive: the same bytes, behind a short address block if it has only some addressees.
     pub fn copy_for(&self, share: &str) -> String {
         if share == self.to {
             return self.bytes();

@@ -1,4 +1,4 @@
-//! Where the demo plays: a real `matip serve` on the test bed or, without privileges, on loopback.
+//! Starts the demo's switch, a real `matip serve`: on the test bed or, without privileges, on loopback.
 
 use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -19,7 +19,7 @@ use crate::process::SwitchProcess;
 /// How long any one step may take.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The fields are dropped in this order.
+/// Fields are dropped in order, so the switch ends before its bed and its folder go.
 pub struct Stage {
     pub switch: SwitchProcess,
     bed: Option<Bed>,
@@ -35,7 +35,7 @@ impl Stage {
         Ok(Self { switch, bed, _folder: folder })
     }
 
-    /// Opens the session of the link at this place in [`LINKS`], on an ordinary kernel socket.
+    /// Opens the session of the link with this index in [`LINKS`], on an ordinary kernel socket.
     pub fn open(&self, link: usize) -> Result<Client> {
         let address = self.switch.ready.listeners[0].address;
         let connect = || {

@@ -1,4 +1,4 @@
-//! The figures in sentences: what to do, what stands in the way, and what to keep in mind.
+//! Puts a plan into sentences: the recommendation, the obstacles and the notes.
 
 use matip_common::limits::{MAX_SESSIONS_PER_LINK, WORKERS};
 use matip_common::units::{bytes, clock, count, number, per_second, time};
@@ -13,7 +13,7 @@ pub fn sessions(number: u64) -> String {
     count(number as f64, "session")
 }
 
-/// As a sentence names it.
+/// How a sentence refers to the link.
 pub fn name(year: &Year<'_>, link: &LinkSizing) -> String {
     match (&year.host.traffic.name, link.count) {
         (None, _) => link.link.clone(),
@@ -23,7 +23,7 @@ pub fn name(year: &Year<'_>, link: &LinkSizing) -> String {
 }
 
 impl Outage {
-    /// Such as "an outage of 4 h from 06:00".
+    /// Returns a phrase such as "an outage of 4 h from 06:00".
     pub fn describe(&self) -> String {
         let what = self
             .slowed_to_per_second
@@ -91,7 +91,7 @@ pub fn obstacles(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
         .concat()
 }
 
-/// What no number of sessions or cores can mend.
+/// Lists the limits that more sessions or cores cannot remove.
 fn limits(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
     let (host, question, mut found) = (&sizing.host, year.host.question, Vec::new());
     let [received, sent] = year.host.bits();
@@ -150,7 +150,7 @@ fn link_limit(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Option
     }
 }
 
-/// What is wrong with the sessions that a link has.
+/// Says why the sessions that a link has today are too few, if they are.
 fn shortfall(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Option<String> {
     let (has, name) = (sessions(link.sessions), name(year, link));
     let fault = match (link.with_sessions.drain_seconds, link.outage) {

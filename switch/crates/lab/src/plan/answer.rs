@@ -1,4 +1,4 @@
-//! What the planner says. The field names are part of `--json`.
+//! The planner's result. The field names are part of `--json`.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,11 +15,11 @@ pub struct Answer {
     pub headroom: f64,
     #[serde(flatten)]
     pub today: Sizing,
-    /// After the years of growth, if there is any.
+    /// The sizing after the years of growth. None if the traffic does not grow.
     pub future: Option<Sizing>,
     pub notes: Vec<String>,
     pub inputs: Vec<Input>,
-    /// Today's.
+    /// The formulas behind today's sizing.
     pub formulas: Vec<Formula>,
     pub charts: Charts,
 }
@@ -28,61 +28,61 @@ pub struct Answer {
 pub struct Sizing {
     pub years: f64,
     pub recommendation: String,
-    /// What cannot work, whatever is bought, or does not with what was given.
+    /// What cannot work with any equipment, or does not work with the given sessions.
     pub obstacles: Vec<String>,
-    /// The link that the answer is about: the one with the largest backlog.
+    /// The link that the plan focuses on: by default the one with the largest backlog.
     #[serde(flatten)]
     pub link: LinkSizing,
     #[serde(flatten)]
     pub host: HostSizing,
     pub links: Vec<LinkSizing>,
-    /// Against today's workers and sessions, the fullest first.
+    /// The load on each resource with today's workers and sessions, highest first.
     pub loads: Vec<Load>,
-    /// The first of those.
+    /// The resource with the highest load.
     pub bottleneck: String,
 }
 
-/// Each figure is of one of the `count` links.
+/// The sizing of `count` identical links. Each figure is for one of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LinkSizing {
     pub link: String,
     pub count: u32,
     pub window: u32,
-    /// Messages, at the peak.
+    /// The message rates at the peak.
     pub to_peer_per_second: f64,
     pub from_peer_per_second: f64,
     pub to_peer_bits_per_second: f64,
     pub from_peer_bits_per_second: f64,
     /// What one session can carry towards the peer. None if its acknowledgements take no time.
     pub session_per_second: Option<f64>,
-    /// Those that just keep up with the peak.
+    /// The fewest sessions that keep up with the peak.
     pub sessions_minimum: u64,
-    /// Those that leave the headroom, and drain the backlog in time.
+    /// The fewest sessions that leave the headroom free and drain the backlog in time.
     pub sessions_recommended: u64,
-    /// Those that it has, or else today's recommendation.
+    /// The sessions that the link has, or else today's recommendation.
     pub sessions: u64,
-    /// The window with which those would do as well as the recommended ones. None if BATAP has none so large.
+    /// The window with which `sessions` would do as well as the recommended ones. None if BATAP has none so large.
     pub window_instead: Option<u32>,
     pub outage: Option<Outage>,
-    /// In the switch, as the outage ends.
+    /// The backlog in the switch when the outage ends.
     pub backlog_messages: u64,
     pub backlog_bytes: f64,
-    /// With the minimum, the recommended, and its own sessions.
+    /// How the backlog drains with the minimum, the recommended and the actual sessions.
     pub with_minimum: Drain,
     pub with_recommended: Drain,
     pub with_sessions: Drain,
-    /// Only if those fall behind at some time of an ordinary day, and catch up again.
+    /// Set if the actual sessions fall behind at some time of an ordinary day, and catch up again.
     pub rush: Option<Rush>,
-    /// With its own sessions. A priority without messages is left out.
+    /// Waiting times with the actual sessions. A priority without messages is left out.
     pub priorities: Vec<Waiting>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Outage {
-    /// From midnight. None if the traffic is the same all day.
+    /// The start as a time since midnight. None if the traffic is the same all day.
     pub start_seconds: Option<f64>,
     pub seconds: f64,
-    /// If the link is not down, but slow.
+    /// Set if the link is slow rather than down.
     pub slowed_to_per_second: Option<f64>,
     pub drain_within_seconds: f64,
 }
@@ -90,20 +90,20 @@ pub struct Outage {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Drain {
     pub sessions: u64,
-    /// Towards the peer.
+    /// The capacity towards the peer.
     pub capacity_per_second: f64,
-    /// Whether the host sets that, and not the windows.
+    /// Whether the host limits the capacity, rather than the windows.
     pub bound_by_host: bool,
-    /// It can go on growing after the outage. None if it does so without end.
+    /// The backlog can keep growing after the outage. None if it grows without end.
     pub peak_backlog_messages: Option<u64>,
-    /// From the end of the outage until nothing waits at either end. None if never.
+    /// The time from the end of the outage until nothing waits at either end. None if that never happens.
     pub drain_seconds: Option<f64>,
 }
 
 /// The moment at which a link is furthest behind.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rush {
-    /// From midnight.
+    /// The time since midnight.
     pub at_seconds: f64,
     pub backlog_messages: u64,
     pub drain_seconds: f64,
@@ -113,52 +113,52 @@ pub struct Rush {
 pub struct Waiting {
     pub priority: String,
     pub share: f64,
-    /// The mean from arrival to departure, at the peak. None if it grows for as long as the peak lasts.
+    /// The mean time from arrival to departure, at the peak. None if it grows for as long as the peak lasts.
     pub wait_seconds: Option<f64>,
-    /// From the end of the outage until none of this priority waits in the switch. None if never.
+    /// The time from the end of the outage until no message of this priority waits in the switch. None if never.
     pub clear_seconds: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostSizing {
-    /// Messages that come in.
+    /// The rates of incoming messages.
     pub peak_per_second: f64,
     pub mean_per_second: f64,
-    /// What one worker can take in and deliver, if each message travels alone. The workers follow from this.
+    /// What one worker can accept and deliver if each message travels alone. `workers` follows from this.
     pub worker_per_second: f64,
-    /// The same once the sessions are so busy that each sends a whole window at a time.
+    /// What one worker can carry if the sessions are so busy that each sends a whole window at a time.
     pub worker_saturated_per_second: f64,
     pub journal_per_second: f64,
-    /// The workers' worth of time that is needed at the peak, with the worst drain on top.
+    /// How many workers the peak keeps busy, with the heaviest drain on top.
     pub busy_workers: f64,
     pub workers: u64,
-    /// With one for the journal and one for all else.
+    /// The workers, plus one core for the journal and one for everything else.
     pub cores: u64,
     pub memory_bytes: f64,
-    /// At the peak.
+    /// Bandwidth, disk writes and commits are those at the peak.
     pub received_bits_per_second: f64,
     pub sent_bits_per_second: f64,
     pub disk_bytes_per_second: f64,
     pub commits_per_second: f64,
-    /// What the retention takes, and so the least for `retain_size` if that is set.
+    /// The journal space that the retention needs, and so the least value for `retain_size`.
     pub journal_bytes: f64,
-    /// With spare segments, checkpoints and the headroom.
+    /// The journal plus spare segments, checkpoints and the headroom.
     pub disk_bytes: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Load {
     pub resource: String,
-    /// Messages, at the peak.
+    /// Messages a second at the peak.
     pub demand_per_second: f64,
     pub capacity_per_second: f64,
-    /// From 0, and above 1 if it is overloaded.
+    /// Demand divided by capacity. Above 1 the resource is overloaded.
     pub load: f64,
-    /// From today. None if the traffic does not grow.
+    /// Years from today until the resource is full. None if the traffic does not grow.
     pub full_in_years: Option<f64>,
 }
 
-/// Today's, as pairs of x and y.
+/// The data of today's charts, as pairs of x and y.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Charts {
     /// Incoming messages a second, by the seconds from midnight. Empty if they are the same all day.

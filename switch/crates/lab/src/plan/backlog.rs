@@ -1,16 +1,16 @@
-//! A link's backlog through an outage and after it. Messages are taken as a fluid, so a queue is a straight line
-//! from one change of rate to the next.
+//! Follows a link's backlog through an outage and after it. Messages are modelled as a fluid, so a queue's length is
+//! linear from one change of rate to the next.
 //!
-//! There are two queues. What the link's peer cannot send waits there, and some of that is for the link itself,
-//! which stands for a whole network. So the backlog in the switch can go on growing once the link is back.
+//! There is a queue in the switch and one at the peer. A link stands for a whole network, so some of the messages that
+//! wait at the peer are for the link itself. The backlog in the switch can thus keep growing once the link is back.
 
 use super::curve::{Curve, DAY};
 use super::traffic::{Link, Trouble};
 use super::{SLACK, exceeds};
 
-/// A drain that takes longer is reckoned on at the day's mean.
+/// A drain is simulated for this long. The rest is extrapolated at the day's mean rate.
 const FOLLOWED_SECONDS: f64 = 8.0 * DAY;
-/// The points of a chart: during the trouble, and after it.
+/// How many points a chart has during the disruption, and after it.
 const POINTS: [u32; 2] = [30, 120];
 
 /// Messages a second that a link can carry.
@@ -33,12 +33,12 @@ pub struct Queues<'a> {
 }
 
 impl<'a> Queues<'a> {
-    /// Empty at `time`. Of the link's messages, only a `share` is followed: those of the higher priorities.
+    /// Starts with empty queues at `time`. Only a `share` of the link's messages is followed: the higher priorities.
     pub fn new(incoming: &'a Curve, link: &'a Link, share: f64, time: f64) -> Queues<'a> {
         Queues { incoming, link, reach: link.reach * share, time, at_peer: 0.0, in_switch: 0.0, peak: 0.0 }
     }
 
-    /// Goes on to the next change of a rate or until a queue is empty, and for `most` seconds at most.
+    /// Advances until a rate changes or a queue empties, but by at most `most` seconds. Returns the seconds.
     fn step(&mut self, capacity: Capacity, most: f64) -> f64 {
         let ((all, all_lasts), (own, own_lasts)) =
             (self.incoming.at(self.time), self.link.sends.at(self.time));
@@ -49,7 +49,7 @@ impl<'a> Queues<'a> {
         let empty_in = |length: f64, slope: f64| {
             if length > 0.0 && slope < 0.0 { length / -slope } else { f64::INFINITY }
         };
-        // No step is so short that it leaves the time as it was.
+        // A step must be long enough to change the time in floating point.
         let lasts = all_lasts.min(own_lasts).max(self.time * SLACK).min(most);
         let seconds = queues.iter().map(|(length, slope)| empty_in(**length, *slope)).fold(lasts, f64::min);
         for (length, slope) in queues {
@@ -71,7 +71,7 @@ impl<'a> Queues<'a> {
         self.run(during(trouble, usual), trouble.seconds);
     }
 
-    /// As they are when most waits in the switch, with no trouble. A rush may run past midnight, hence two days.
+    /// Returns the queues at their fullest on an undisturbed day. A rush may pass midnight, so two days are simulated.
     pub fn fullest(mut self, capacity: Capacity) -> Queues<'a> {
         let mut fullest = self.clone();
         while self.time < 2.0 * DAY {
@@ -83,7 +83,7 @@ impl<'a> Queues<'a> {
         fullest
     }
 
-    /// The seconds until nothing waits in the switch, nor at the peer if that counts too. None if never.
+    /// Returns the seconds until the queue in the switch is empty, and optionally the peer's too. None if never.
     pub fn drain(&mut self, capacity: Capacity, peer_counts_too: bool) -> Option<f64> {
         let left = |queues: &Self| [queues.in_switch, if peer_counts_too { queues.at_peer } else { 0.0 }];
         let means = [self.reach * self.incoming.mean(), self.link.sends.mean()];
@@ -97,7 +97,7 @@ impl<'a> Queues<'a> {
             rest[0] += self.reach * f64::from(self.link.count) * self.at_peer;
         }
         let further = |side: usize| match rest[side] {
-            // A queue that is empty in a lull, and is owed more than a day can carry, has not drained.
+            // A queue may be empty in a lull, but it has not drained if a day brings more than a day can carry.
             0.0 if side == 1 && !peer_counts_too || !exceeds(means[side], capacities[side]) => Some(0.0),
             length => {
                 exceeds(capacities[side], means[side]).then(|| length / (capacities[side] - means[side]))
@@ -106,7 +106,7 @@ impl<'a> Queues<'a> {
         Some(seconds + further(0)?.max(further(1)?))
     }
 
-    /// The backlog in the switch, by the seconds from the start of `trouble` to so long `after` its end.
+    /// Samples the backlog in the switch, from the start of the disruption until `after` seconds past its end.
     pub fn trace(mut self, trouble: Trouble, usual: Capacity, after: f64) -> Vec<[f64; 2]> {
         let mut points = vec![[0.0; 2]];
         for ((capacity, seconds), steps) in

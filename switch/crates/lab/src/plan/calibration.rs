@@ -11,19 +11,19 @@ pub const USUAL_DURATION: Duration = Duration::from_millis(500);
 const BASE: Workload =
     Workload { sessions: 128, window: 8, message_bytes: 200, fan_out: 1, routes: 128, rate: None };
 
-/// Each with whether it goes through the journal.
+/// Each workload, and whether it goes through the journal.
 const RUNS: [(Workload, bool); 7] = [
     (Workload { window: 1, ..BASE }, false),
     (BASE, false),
     (Workload { message_bytes: 1500, ..BASE }, false),
     (Workload { fan_out: 3, ..BASE }, false),
-    // With this much in flight, the journal sets the pace and not the wait for each commit.
+    // With this much in flight, the journal's throughput is the limit, not the wait for each commit.
     (Workload { window: 32, ..BASE }, true),
     (Workload { message_bytes: 1500, ..BASE }, true),
     (Workload { rate: Some(5000.0), ..BASE }, true),
 ];
 
-/// For [`crate::bench::in_turns`]. `plan` gives all but the traffic, and `switch` the program and the backend.
+/// Returns the runs for [`crate::bench::run_interleaved`]. `switch` supplies the program and the backend.
 pub fn runs(plan: &RunConfig, switch: &Own) -> Vec<(Own, RunConfig)> {
     let own = |sync| Own {
         program: switch.program.clone(),

@@ -8,7 +8,7 @@ use super::Source;
 use crate::bench::summary::{Summary, kept_up};
 use crate::bench::workload::Workload;
 
-/// Guesses that give about the rates with BATAP in docs/performance.md: the xdp backend, on veth.
+/// The assumed costs roughly reproduce the rates with BATAP in docs/performance.md, for the xdp backend on veth.
 const ASSUMED_WORKER: [f64; 4] = [0.7e-6, 0.4e-6, 1e-9, 1.5e-6];
 const ASSUMED_JOURNAL: [f64; 2] = [1e-6, 6e-9];
 const ASSUMED_COMMIT: f64 = 2e-3;
@@ -24,27 +24,27 @@ pub struct Known<T> {
 
 #[derive(Clone, Debug)]
 pub struct Costs {
-    /// What was measured, and where.
+    /// The backend and the host that were measured. None if all costs are assumed.
     pub origin: Option<String>,
     /// A worker's seconds for each of the things that [`work`] counts.
     pub worker: Known<[f64; 4]>,
     /// The journal's seconds for a message, and for each byte of its records.
     pub journal: Known<[f64; 2]>,
-    /// From a message's arrival to its acknowledgement.
+    /// The time from a message's arrival to its acknowledgement.
     pub commit_seconds: Known<f64>,
-    /// The switch with no backlog.
+    /// The memory of the switch with no backlog.
     pub process_bytes: Known<f64>,
     /// Why the measurements may mislead.
     pub doubts: Vec<String>,
 }
 
-/// What a worker does for a message: itself with one copy, further copies, bytes in and out, and turns of a
-/// session in and out. A turn has its own frames or system calls, which `batch` messages share.
+/// Counts a worker's work for one message: the message with its first copy, further copies, bytes in and out, and
+/// session turns in and out. A turn has its own frames or system calls, which `batch` messages share.
 pub fn work(bytes: f64, copy_bytes: f64, fan_out: f64, batch: f64) -> [f64; 4] {
     [1.0, fan_out - 1.0, bytes + fan_out * copy_bytes, (1.0 + fan_out) / batch]
 }
 
-/// What the journal holds for each copy of a message: its share, its addressee and its outcome.
+/// The bytes that the journal holds for each copy of a message: its delivery, its addressee and its outcome.
 pub fn copy_record_bytes() -> usize {
     record::DELIVERY_HEADER_LEN + record::ADDRESSEE_LEN + record::outcomes_length(1)
         - record::outcomes_length(0)
@@ -78,7 +78,7 @@ impl Costs {
         total(self.journal.value, [1.0, record_bytes])
     }
 
-    /// From the runs of the first backend among `summaries`. What none of them tells stays assumed.
+    /// Fits the costs to the runs of the first backend in `summaries`. A cost that no run shows stays assumed.
     pub fn measured(summaries: &[Summary]) -> Result<Costs> {
         let backend =
             |run: &Summary| ["xdp", "kernel"].into_iter().find(|name| run.subject.starts_with(name));
@@ -161,8 +161,8 @@ fn doubts(runs: &[&Summary]) -> Vec<String> {
     doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, doubt)| doubt.to_owned()).collect()
 }
 
-/// The costs that best explain the seconds of each run by its counts. Each round scales a cost by how far the runs
-/// that it weighs in are off, so none turns negative, and what the runs cannot tell apart keeps its assumed proportions.
+/// Finds the costs that best explain each run's seconds by its counts. The updates are multiplicative, so no cost turns
+/// negative, and costs that the runs cannot tell apart keep their assumed proportions.
 fn fit<const N: usize>(mut costs: [f64; N], runs: &[([f64; N], f64)]) -> Known<[f64; N]> {
     for _ in 0..ROUNDS_OF_FITTING / runs.len().max(1) {
         costs = std::array::from_fn(|term| {
@@ -182,7 +182,7 @@ fn fit<const N: usize>(mut costs: [f64; N], runs: &[([f64; N], f64)]) -> Known<[
     Known { value: costs, source }
 }
 
-/// How many of the costs these counts can tell apart.
+/// The rank of the matrix of counts, which is how many of the costs the runs can tell apart.
 fn rank<const N: usize>(mut rows: Vec<[f64; N]>) -> usize {
     let eliminate = |&column: &usize| {
         let Some(place) = rows.iter().position(|row| row[column].abs() > 1e-6) else { return false };

@@ -4,7 +4,7 @@ pub const DAY: f64 = crate::profile::DAY.as_secs_f64();
 
 #[derive(Clone, Debug)]
 pub struct Curve {
-    /// The first starts at zero.
+    /// The first step starts at zero.
     steps: Vec<Step>,
 }
 
@@ -12,7 +12,7 @@ pub struct Curve {
 struct Step {
     start: f64,
     rate: f64,
-    /// The messages of the day before its start.
+    /// How many messages the day has had before this step.
     before: f64,
 }
 
@@ -21,7 +21,7 @@ impl Curve {
         Curve::new([(0.0, rate)])
     }
 
-    /// From each step's start and rate, in order.
+    /// Takes each step's start and rate, in order.
     pub fn new(rates: impl IntoIterator<Item = (f64, f64)>) -> Curve {
         let mut steps: Vec<Step> = Vec::new();
         for (start, rate) in rates {
@@ -63,7 +63,7 @@ impl Curve {
         self.steps.get(place + 1).map_or(DAY, |next| next.start)
     }
 
-    /// The messages in so many `seconds`.
+    /// Counts the messages in the `seconds` after `from`.
     pub fn volume(&self, from: f64, seconds: f64) -> f64 {
         let up_to = |time: f64| {
             (time / DAY).floor() * DAY * self.mean() + self.steps[self.place(time)].up_to(time % DAY)
@@ -71,7 +71,7 @@ impl Curve {
         up_to(from + seconds) - up_to(from)
     }
 
-    /// The start of the `seconds` that hold the most messages. They begin or end where the rate changes.
+    /// Returns the start of the busiest period of this length. Such a period begins or ends where the rate changes.
     pub fn busiest(&self, seconds: f64) -> f64 {
         let starts = self.steps.iter().flat_map(|step| [step.start, (step.start - seconds).rem_euclid(DAY)]);
         let better =
@@ -79,7 +79,7 @@ impl Curve {
         starts.map(|start| (start, self.volume(start, seconds))).fold((0.0, 0.0), better).0
     }
 
-    /// The corners of its outline.
+    /// Returns the corners of the curve, for a chart.
     pub fn outline(&self) -> Vec<[f64; 2]> {
         let corners =
             |(place, step): (usize, &Step)| [[step.start, step.rate], [self.end_of(place), step.rate]];

@@ -15,38 +15,38 @@ use super::link::Demand;
 use super::traffic::Traffic;
 use super::{Question, round_up};
 
-/// One for the journal's commits, and one for its other threads, the API and the system.
+/// One core for the journal's commits, and one for the other threads, the API and the system.
 pub const OTHER_CORES: u64 = 2;
-/// Preamble, Ethernet, its checksum and gap, IPv4 and TCP.
+/// The overhead of a frame: preamble, Ethernet header, checksum and gap, IPv4 and TCP.
 pub const FRAME_BYTES: usize = 8 + 14 + 4 + 12 + 20 + 20;
-/// The most of a stream that an Ethernet frame holds.
+/// The most TCP payload that an Ethernet frame holds.
 pub const SEGMENT_BYTES: usize = 1460;
 pub const FRAMING_BYTES: usize = matip::HEADER_LEN + batap::TRAILER_LEN;
 pub const ACKNOWLEDGEMENT_BYTES: usize = matip::HEADER_LEN + b"IMA001".len();
 
-/// A message in frames of its own.
+/// The bytes on the wire of a message that shares its frames with no other.
 pub fn wire_bytes(message_bytes: f64) -> f64 {
     let packet = message_bytes + FRAMING_BYTES as f64;
     packet + (packet / SEGMENT_BYTES as f64).ceil() * FRAME_BYTES as f64
 }
 
-/// A second's bits in one direction: its own messages, and the acknowledgements of those that come the other way.
+/// The bits a second in one direction: its messages, and the acknowledgements of the opposite direction's.
 pub fn wire_bits(messages: f64, message_bytes: f64, acknowledgements: f64) -> f64 {
     8.0 * (messages * wire_bytes(message_bytes)
         + acknowledgements * (ACKNOWLEDGEMENT_BYTES + FRAME_BYTES) as f64)
 }
 
-/// What a commit adds to its records.
+/// The bytes that a commit adds to its records.
 pub fn commit_bytes() -> usize {
     BATCH_HEADER_BYTES + record::outcomes_length(0)
 }
 
-/// Each connection's receive window on the xdp backend, unless `tcp_window` is set. It sends from as large a buffer.
+/// The default receive window of a connection on the xdp backend. The send buffer has the same size.
 pub fn tcp_window_bytes() -> f64 {
     attachment::XdpOptions::default().window_bytes as f64
 }
 
-/// The host under all the traffic.
+/// A model of the host under the whole traffic.
 pub struct Host<'a> {
     pub question: &'a Question,
     pub traffic: &'a Traffic,
@@ -57,12 +57,12 @@ impl Host<'_> {
         work(self.traffic.mean_bytes, self.traffic.copy_bytes, self.traffic.fan_out, batch)
     }
 
-    /// A worker's time for a message and its copies, each on its own.
+    /// A worker's time for a message and its copies, if each travels alone.
     pub fn message_seconds(&self) -> f64 {
         self.question.costs.worker_seconds(self.work(1.0))
     }
 
-    /// The part of that for one copy.
+    /// The part of [`Self::message_seconds`] that one copy takes.
     pub fn copy_seconds(&self) -> f64 {
         self.message_seconds() / (1.0 + self.traffic.fan_out)
     }
@@ -98,8 +98,8 @@ impl Host<'_> {
         round_up(self.busy_workers(demands) / (1.0 - self.question.headroom)).max(1)
     }
 
-    /// The most copies a second for one link. Its queue is on one worker, and its backlog is taken to be read as fast
-    /// as it was written. Beyond that it gets its usual rate and what the rest of the traffic leaves.
+    /// The most copies a second that the host can send to one link. The link's queue is on one worker, and its backlog
+    /// is assumed to be read as fast as it was written. It gets its usual rate plus the spare capacity.
     pub fn most_for(&self, demand: &Demand<'_>, workers: u64) -> f64 {
         let (link, mean) = (demand.link, self.traffic.incoming.mean());
         let spare = |capacity: f64, message: f64, copy: f64| match mean * message {
@@ -113,7 +113,7 @@ impl Host<'_> {
         [1.0 / self.copy_seconds(), by_workers, by_port, by_journal].into_iter().fold(f64::INFINITY, f64::min)
     }
 
-    /// A message and its outcome may each have a commit to themselves, until commits follow each other without a pause.
+    /// At low rates a message and its outcome each get their own commit. At high rates commits run back to back.
     pub fn commits_at(&self, rate: f64) -> f64 {
         (2.0 * rate).min(1.0 / self.question.costs.commit_seconds.value)
     }
@@ -122,13 +122,13 @@ impl Host<'_> {
         rate * self.record_bytes() + self.commits_at(rate) * commit_bytes() as f64
     }
 
-    /// The room in hand, and the oldest segment, which is partly past the retention.
+    /// The journal's reserve, plus the oldest segment, which is partly past the retention.
     pub fn spare_bytes(&self, backlog: f64) -> f64 {
         ((SPARE_SEGMENTS + 1) * defaults::SEGMENT_SIZE) as f64
             + backlog * self.record_bytes() / SPARE_ONE_IN as f64
     }
 
-    /// An undelivered message stays, whatever the retention.
+    /// How long the journal holds a message. An undelivered message stays even beyond the retention.
     pub fn kept_seconds(&self, links: &[LinkSizing]) -> f64 {
         let undelivered = |link: &LinkSizing| Some(link.outage?.seconds + link.outage?.drain_within_seconds);
         links.iter().filter_map(undelivered).fold(self.question.retain_seconds, f64::max)
@@ -164,7 +164,7 @@ impl Host<'_> {
         }
     }
 
-    /// The window that, on every link, would make for as many turns.
+    /// The single window size that would give the same number of session turns as the links' actual windows.
     fn mean_window(&self) -> f64 {
         let links = self
             .traffic
@@ -177,7 +177,7 @@ impl Host<'_> {
     }
 }
 
-/// One link, or one group of like links, is down at a time.
+/// The largest backlog, assuming that only one link, or one group of identical links, is down at a time.
 pub fn most_queued(links: &[LinkSizing]) -> f64 {
     let queued = |link: &LinkSizing| {
         f64::from(link.count)
@@ -190,7 +190,7 @@ pub fn all_sessions(links: &[LinkSizing]) -> f64 {
     links.iter().map(|link| f64::from(link.count) * link.sessions.max(link.sessions_recommended) as f64).sum()
 }
 
-/// The last checkpoint stays until the next is complete.
+/// There are two checkpoints at times, since the last one stays until the next is complete.
 pub fn checkpoint_bytes(backlog: f64) -> f64 {
     2.0 * backlog * CHECKPOINT_BYTES_PER_DELIVERY as f64
 }

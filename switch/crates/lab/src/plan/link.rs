@@ -1,5 +1,5 @@
-//! The sessions that one link needs, and what becomes of its backlog with them. The rules are those of
-//! `engine::seats`.
+//! Works out the sessions that one link needs, and how its backlog drains with them. The rules mirror the way in which
+//! the engine dispatches messages to a link's session slots.
 
 use matip_common::limits::{IN_FLIGHT_BYTES_BATAP, MAX_BENCH_WINDOW};
 use matip_wire::Priority;
@@ -11,16 +11,16 @@ use super::host::wire_bits;
 use super::traffic::{Link, Traffic, Trouble};
 use super::{Question, exceeds, round_up, waiting};
 
-/// One link, and what is asked of it.
+/// One link and the traffic that it must carry.
 pub struct Demand<'a> {
     question: &'a Question,
     pub traffic: &'a Traffic,
     pub link: &'a Link,
-    /// The one that leaves the most behind.
+    /// The disruption that leaves the largest backlog.
     pub trouble: Option<Trouble>,
 }
 
-/// How many sessions' worth it takes, in the direction that takes more.
+/// A rate and the sessions that it fills, in the direction that needs more of them.
 #[derive(Clone, Copy)]
 pub struct Need {
     pub per_second: f64,
@@ -44,17 +44,17 @@ impl<'a> Demand<'a> {
         Demand { trouble: trouble.filter(|trouble| is_chosen && trouble.seconds > 0.0), ..demand }
     }
 
-    /// The messages that a session may have unacknowledged.
+    /// How many messages a session may have unacknowledged.
     pub fn in_flight(&self) -> f64 {
         f64::from(self.link.window).min((IN_FLIGHT_BYTES_BATAP as f64 / self.link.mean_bytes).ceil())
     }
 
-    /// How long a message holds its place in the window towards the peer.
+    /// How long a message occupies a slot in the window towards the peer.
     pub fn held_seconds(&self) -> f64 {
         self.link.round_trip_seconds + self.link.ack_delay_seconds
     }
 
-    /// That of one session. The switch acknowledges a message once it has committed.
+    /// The capacity of one session. The switch acknowledges a message only after its commit.
     pub fn session(&self) -> Capacity {
         let from_peer_seconds = self.link.round_trip_seconds + self.question.costs.commit_seconds.value;
         Capacity {
@@ -70,7 +70,7 @@ impl<'a> Demand<'a> {
         if inward.sessions > outward.sessions { inward } else { outward }
     }
 
-    /// Messages a second to the peer, and from it.
+    /// The peak messages a second to the peer, and from it.
     pub fn peaks(&self) -> [f64; 2] {
         [self.link.reach * self.traffic.incoming.peak(), self.link.sends.peak()]
     }
@@ -83,7 +83,7 @@ impl<'a> Demand<'a> {
         self.need(self.peaks().map(|peak| peak / (1.0 - self.question.headroom)))
     }
 
-    /// The messages to the peer and from it that `trouble` holds up, with those of so many seconds `after` it.
+    /// Counts the messages to and from the peer that a disruption holds up, plus those of `after` further seconds.
     pub fn owed(&self, trouble: Trouble, after: f64) -> [f64; 2] {
         let (Trouble { start, seconds, slowed_to }, link) = (trouble, self.link);
         let [to_peer, from_peer] =
@@ -105,7 +105,7 @@ impl<'a> Demand<'a> {
         self.question.drain_within_seconds.unwrap_or(trouble.seconds)
     }
 
-    /// Messages a second to the peer and from it, that drain the backlog in time.
+    /// The rates to and from the peer that drain the backlog in time.
     pub fn drain_rates(&self) -> [f64; 2] {
         let rates = |trouble| {
             self.owed(trouble, self.drain_within(trouble)).map(|owed| owed / self.drain_within(trouble))
@@ -117,8 +117,8 @@ impl<'a> Demand<'a> {
         self.need(self.drain_rates())
     }
 
-    /// An origin stays on one session while it has a message unacknowledged. Unless the origins outnumber the
-    /// places in the windows that is for good, and the session with the most of them sets the pace.
+    /// How many of the `sessions` are effectively used. An origin stays on one session while it has a message
+    /// unacknowledged. With fewer origins than window slots it never moves, so the busiest session sets the limit.
     fn in_use(&self, sessions: u64) -> f64 {
         match (sessions as f64, self.question.origins.map(f64::from)) {
             (sessions, Some(origins)) if origins < sessions * self.in_flight() => {
@@ -128,7 +128,7 @@ impl<'a> Demand<'a> {
         }
     }
 
-    /// The fewest sessions of which `need` are in use, or else as many as would do with enough origins.
+    /// The fewest sessions that meet `need`. If there are too few origins for that, the number that would otherwise do.
     pub fn sessions_for(&self, need: Need) -> u64 {
         let plain = round_up(need.sessions).max(1);
         match self.question.origins.map(u64::from) {
@@ -145,7 +145,7 @@ impl<'a> Demand<'a> {
         self.sessions_for(self.with_headroom()).max(self.sessions_for(self.draining()))
     }
 
-    /// What the windows of so many sessions can carry.
+    /// What the windows of this many sessions can carry.
     pub fn windows(&self, sessions: u64) -> Capacity {
         let one = self.session();
         Capacity { to_peer: one.to_peer * self.in_use(sessions), from_peer: one.from_peer * sessions as f64 }
@@ -156,11 +156,11 @@ impl<'a> Demand<'a> {
     }
 }
 
-/// A link on a host that can send it `host_per_second`.
+/// A link with its sessions, on a host that can send it `host_per_second`.
 pub struct Served<'a> {
     pub demand: Demand<'a>,
     pub host_per_second: f64,
-    /// Those that it has.
+    /// The sessions that the link has.
     pub sessions: u64,
 }
 
@@ -170,7 +170,7 @@ impl Served<'_> {
         Capacity { to_peer: windows.to_peer.min(self.host_per_second), ..windows }
     }
 
-    /// As its trouble ends.
+    /// The link's queues at the end of its disruption.
     fn queues(&self, sessions: u64, share: f64) -> Queues<'_> {
         let trouble = self.demand.trouble.unwrap_or(Trouble { start: 0.0, seconds: 0.0, slowed_to: None });
         let mut queues = self.demand.queues(share, trouble.start);
@@ -199,7 +199,7 @@ impl Served<'_> {
         Some(Rush { at_seconds, backlog_messages, drain_seconds })
     }
 
-    /// The seconds from arrival to departure of each priority, at a load from 0 to 1 or more.
+    /// The seconds from arrival to departure for each priority. A `load` of 1 is the link's capacity.
     pub fn waits(&self, load: f64) -> [Option<f64>; 4] {
         let Served { demand, sessions, .. } = self;
         let places = (demand.in_use(*sessions) * demand.in_flight()).round();
@@ -228,7 +228,7 @@ impl Served<'_> {
         Priority::ALL.into_iter().filter(|priority| shares[priority.index()] > 0.0).map(waiting).collect()
     }
 
-    /// The backlog with so many sessions, until so long `after` the trouble.
+    /// Samples the backlog with this many sessions, until `after` seconds past the disruption.
     pub fn trace(&self, sessions: u64, after: f64) -> Option<Vec<[f64; 2]>> {
         let trouble = self.demand.trouble?;
         Some(self.demand.queues(1.0, trouble.start).trace(trouble, self.capacity(sessions), after))

@@ -1,7 +1,7 @@
-//! The planner: what a traffic needs of a host and of each link, today and after years of growth.
+//! The planner: works out what a given traffic needs of a host and of each link, today and after years of growth.
 //!
-//! It is arithmetic on [`costs::Costs`] and on the switch's own constants, and does no I/O. docs/planning.md gives
-//! the model, and how far it is from real runs.
+//! It is arithmetic on [`costs::Costs`] and on the switch's own constants, and does no I/O. docs/planning.md describes
+//! the model, and docs/performance.md compares it with real runs.
 
 mod advice;
 pub mod answer;
@@ -25,29 +25,29 @@ use self::link::{Demand, Served};
 use self::traffic::Traffic;
 use self::working::Input;
 
-/// Two figures that differ by no more than this share differ by rounding alone.
+/// A relative difference up to this is only a rounding error.
 const SLACK: f64 = 1e-12;
 
 pub struct Question {
     pub traffic: Traffic,
     pub costs: Costs,
-    /// Of each link in turn, at the worst time of day. Without it, the links' own troubles count.
+    /// An outage of each link in turn, at the worst time of day. If None, the profile's own events are used.
     pub outage_seconds: Option<f64>,
-    /// The only link to have any trouble, and the one that the answer is about.
+    /// If set, only this link is disrupted, and the plan focuses on it.
     pub link: Option<String>,
-    /// Without it, as long as the outage lasted.
+    /// The time allowed for draining. If None, it is as long as the outage.
     pub drain_within_seconds: Option<f64>,
-    /// The origins that a link's messages come from in equal parts. Without it, more than enough.
+    /// How many origins a link's messages come from, in equal parts. If None, there are more than enough.
     pub origins: Option<u32>,
-    /// Those that the host has. Without it, today's recommendation.
+    /// The workers that the host has. If None, today's recommendation is used.
     pub workers: Option<u64>,
     pub port_bits_per_second: f64,
     pub retain_seconds: f64,
     pub headroom: f64,
-    /// 0.05 for 5% a year.
+    /// The yearly growth, such as 0.05 for 5%.
     pub growth: f64,
     pub years: f64,
-    /// The above for people, with where each came from.
+    /// The inputs as text for the report, each with its source.
     pub inputs: Vec<Input>,
 }
 
@@ -58,7 +58,7 @@ pub enum Source {
     Given,
     Profile,
     Measured,
-    /// Assumed proportions, brought to the size of too few measurements.
+    /// The assumed proportions, scaled to fit measurements that were too few to separate the costs.
     Scaled,
     Assumed,
     /// One of the switch's constants or defaults.
@@ -69,7 +69,7 @@ fn exceeds(one: f64, other: f64) -> bool {
     one > other * (1.0 + SLACK)
 }
 
-/// 2,100 a second at 20 ms fill six windows of 7, although floating point makes that a hair more.
+/// Rounds up, ignoring rounding errors: 2,100 a second at 20 ms fill exactly six windows of 7.
 fn round_up(value: f64) -> u64 {
     (value * (1.0 - SLACK)).ceil() as u64
 }
@@ -99,7 +99,7 @@ struct Year<'a> {
     host: Host<'a>,
     workers: u64,
     links: Vec<Served<'a>>,
-    /// The place of the link that the answer is about.
+    /// The index of the link that the plan focuses on.
     focus: usize,
 }
 
@@ -153,7 +153,7 @@ impl<'a> Year<'a> {
         sizing
     }
 
-    /// Of all that can fill up, the fullest first.
+    /// The load on every resource that can fill up, highest first.
     fn loads(&self) -> Vec<Load> {
         let Host { question, traffic } = self.host;
         let (peak, [received, sent]) = (traffic.incoming.peak(), self.host.bits());
@@ -189,7 +189,7 @@ impl<'a> Year<'a> {
         let mut drains = vec![link.with_recommended, link.with_sessions, link.with_minimum];
         drains.sort_by_key(|drain| std::cmp::Reverse(drain.sessions));
         drains.dedup_by_key(|drain| drain.sessions);
-        // A drain that takes ages is cut off, lest the others be squeezed out of sight.
+        // A very long drain is cut off, so that the others stay visible in the chart.
         let longest =
             drains.iter().map(|drain| drain.drain_seconds.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
         let after = link

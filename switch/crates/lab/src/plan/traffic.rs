@@ -8,35 +8,35 @@ use crate::profile::{Effect, Kind, Profile};
 
 #[derive(Clone)]
 pub struct Traffic {
-    /// That of the profile, if there is one.
+    /// The profile's name, if there is a profile.
     pub name: Option<String>,
     pub illustrative: bool,
     /// Messages a second into the switch.
     pub incoming: Curve,
-    /// Of a message that comes in.
+    /// The mean size of an incoming message.
     pub mean_bytes: f64,
-    /// The copies of one that leave.
+    /// The mean number of copies that leave for each incoming message.
     pub fan_out: f64,
-    /// The mean size of those.
+    /// The mean size of a copy.
     pub copy_bytes: f64,
     pub links: Vec<Link>,
 }
 
-/// `count` links that are alike. The rest is of each.
+/// `count` identical links. The other fields describe each one of them.
 #[derive(Clone)]
 pub struct Link {
     pub name: String,
     pub count: u32,
-    /// Those that it has, if that is settled.
+    /// The sessions that the link has, if they are given.
     pub sessions: Option<u32>,
     pub window: u32,
     pub round_trip_seconds: f64,
     pub ack_delay_seconds: f64,
     /// Messages a second from the peer.
     pub sends: Curve,
-    /// The share of all incoming messages that go to it.
+    /// The share of all incoming messages that go to the link.
     pub reach: f64,
-    /// Of the messages that go to it: their mean size, and the share of each priority.
+    /// The mean size of the messages that go to the link, and the share of each priority among them.
     pub mean_bytes: f64,
     pub priorities: [f64; 4],
     pub troubles: Vec<Trouble>,
@@ -51,7 +51,7 @@ pub struct Trouble {
 }
 
 impl Link {
-    /// One that is sent every message, all of one priority, and sends none.
+    /// A link that receives every message, all of one priority, and sends none.
     pub fn receiving(window: u32, round_trip_seconds: f64, mean_bytes: f64) -> Link {
         Link {
             name: "the link".to_owned(),
@@ -70,7 +70,7 @@ impl Link {
 }
 
 impl Traffic {
-    /// The same `rate` all day, to `link` and to as many others as `fan_out` leaves.
+    /// A constant `rate` all day. Each message goes to `link`, and to `fan_out` links in all.
     pub fn steady(rate: f64, fan_out: f64, link: Link) -> Traffic {
         Traffic {
             name: None,
@@ -84,7 +84,7 @@ impl Traffic {
     }
 
     pub fn of(profile: &Profile) -> Traffic {
-        // A step's middle is safe from the rounding of its ends.
+        // Rates are sampled in the middle of a step, where the rounding of its ends cannot matter.
         let changes = profile.changes();
         let steps = || changes.windows(2).map(|ends| (ends[0].as_secs_f64(), (ends[0] + ends[1]) / 2));
         let reaches: Vec<_> = profile.mix.iter().map(|kind| profile.reach(kind.fan_out)).collect();

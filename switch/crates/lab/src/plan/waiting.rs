@@ -1,11 +1,11 @@
-//! How long a message waits for a place in a window, when messages come at random.
+//! How long a message waits for a slot in a window, when messages arrive at random.
 //!
-//! Each place in a link's windows is a server, which a message holds until it is acknowledged. That time hardly
-//! varies, so the wait is taken as half of Erlang's, and it is shared out among the priorities as Cobham has it.
+//! Each slot is a server in the sense of queueing theory, which a message holds until it is acknowledged. That time
+//! hardly varies, so the wait is taken as half of Erlang C's. Cobham's formula divides it among the priorities.
 
-/// The chance that all of `places` are taken, at a `load` below 1.
+/// The probability that all `slots` are taken, at a `load` below 1.
 fn erlang_c(places: f64, load: f64) -> f64 {
-    // The sum is the inverse of Erlang's B. Its terms rise, if at all, and then fall.
+    // The sum is the inverse of Erlang B. Its terms may rise at first and then fall, so a tiny term ends it.
     let (mut sum, mut term, mut left) = (1.0, 1.0, places.round());
     while left > 0.0 && sum < 1e15 && term > sum * 1e-15 {
         term *= left / (places * load);
@@ -14,7 +14,7 @@ fn erlang_c(places: f64, load: f64) -> f64 {
     if sum < 1e15 { 1.0 / (load + sum * (1.0 - load)) } else { 0.0 }
 }
 
-/// The mean wait of each priority, in seconds. None for one that, with those above it, is more than the link carries.
+/// The mean wait of each priority in seconds. None if it and the higher priorities exceed the link's capacity.
 pub fn by_priority(places: f64, held_seconds: f64, load: f64, shares: [f64; 4]) -> [Option<f64>; 4] {
     let all_taken = if load < 1.0 { erlang_c(places, load) } else { 1.0 };
     let until_one_is_free = held_seconds / places / 2.0;

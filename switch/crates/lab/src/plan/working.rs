@@ -1,4 +1,4 @@
-//! The planner shows its working: each input with where it came from, and each formula with the numbers put in.
+//! Explains a plan: lists each input with its source, and each formula with the numbers put in.
 
 use matip_common::units::{bits_per_second, bytes, bytes_per_second, number, per_second, percent, time};
 use matip_config::defaults;
@@ -23,7 +23,7 @@ pub struct Input {
 pub struct Formula {
     pub quantity: String,
     pub formula: String,
-    /// The same with the numbers put in, and the result.
+    /// The formula with the numbers put in, and the result.
     pub numbers: String,
 }
 
@@ -33,7 +33,7 @@ impl Input {
     }
 }
 
-/// `formula!(quantity, formula, numbers, arguments...)`, where the numbers are a format.
+/// `formula!(quantity, formula, numbers, arguments...)`, where `numbers` is a format string.
 macro_rules! formula {
     ($quantity:expr, $formula:expr, $($numbers:tt)+) => {
         Formula { quantity: $quantity.into(), formula: $formula.into(), numbers: format!($($numbers)+) }
@@ -43,7 +43,7 @@ macro_rules! formula {
 pub fn costs(costs: &Costs) -> Vec<Input> {
     let ([message, copy, byte, turn], worker) = (costs.worker.value, costs.worker.source);
     let ([record, record_byte], journal) = (costs.journal.value, costs.journal.source);
-    // A cost that the runs do not show is fitted ever closer to zero.
+    // Fitting drives a cost that no run shows towards zero, so costs are rounded to picoseconds.
     let cost = |seconds: f64| time((seconds * 1e12).round() / 1e12);
     vec![
         Input::new("Worker: a message and its first copy", cost(message), worker),
@@ -85,7 +85,7 @@ pub(super) fn formulas(year: &Year<'_>, sizing: &Sizing) -> Vec<Formula> {
     .concat()
 }
 
-/// "2,000/s ÷ 350/s = 5.71, so 6".
+/// Formats a division such as "2,000/s ÷ 350/s = 5.71, so 6".
 fn divided(served: &Served<'_>, need: Need) -> String {
     let (demand, session) = (&served.demand, served.demand.session());
     let (one, side) =

@@ -19,11 +19,11 @@ use tracing::warn;
 const COLUMNS: [&str; 6] =
     ["minute", "link", "messages_in", "characters_in", "messages_out", "characters_out"];
 
-/// Minutes count from 1970, in UTC.
+/// Traffic counts. A minute is numbered from 1970, in UTC.
 #[derive(Default)]
 pub struct Counts {
     pub links: BTreeMap<String, LinkCounts>,
-    /// The messages that came in, from all links. A minute without a row is absent.
+    /// The incoming messages of all links in each minute. A minute without a row is absent.
     pub minutes: BTreeMap<i64, f64>,
     pub characters_in: f64,
 }
@@ -34,7 +34,7 @@ pub struct LinkCounts {
     pub messages_out: f64,
     /// The most messages in one direction in one minute.
     pub busiest_minute: f64,
-    /// The line of each minute.
+    /// The file's line for each minute, to report duplicates.
     lines: HashMap<i64, usize>,
 }
 
@@ -60,7 +60,7 @@ pub fn read(path: &Path) -> Result<Counts> {
         };
     }
     let mut counts = Counts::default();
-    // A spreadsheet's `####` or `#VALUE!` for a minute must not make a remark of a row with counts.
+    // A row with counts is not a comment, even if a spreadsheet has put `####` or `#VALUE!` in its first cell.
     let is_remark = |row: &StringRecord| is_comment(row) && count(cell(row, columns[2])).is_err();
     for (line, row) in rows(&text, separator).filter(|(line, row)| *line > first_line && !is_remark(row)) {
         if (header.len()..row.len()).any(|column| !cell(&row, column).is_empty()) {
@@ -69,7 +69,7 @@ pub fn read(path: &Path) -> Result<Counts> {
                 format!("the row has {} cells, and the header {}", row.len(), header.len()),
             ));
         }
-        // Exports that were joined have a header each.
+        // Concatenated exports repeat the header, which is skipped.
         if places(&row) != found {
             counts.enter(columns.map(|column| cell(&row, column)), line).map_err(|cause| at(line, cause))?;
         }
@@ -86,7 +86,7 @@ pub fn read(path: &Path) -> Result<Counts> {
     Ok(counts)
 }
 
-/// What is left of a name without letter case, width, punctuation and accented letters.
+/// Strips a name of letter case, character width, punctuation and accented letters, to find look-alikes.
 fn skeleton(name: &str) -> String {
     let mut skeleton = String::new();
     for character in name.chars() {
@@ -100,7 +100,7 @@ fn skeleton(name: &str) -> String {
     skeleton.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "")
 }
 
-/// For each of the [`COLUMNS`], the cells that have its name.
+/// For each of the [`COLUMNS`], finds the indexes of the cells that have its name.
 fn places(row: &StringRecord) -> [Vec<usize>; 6] {
     let letters = |name: &'_ str| name.chars().filter(char::is_ascii_alphanumeric).collect::<String>();
     let names: Vec<_> = row.iter().map(letters).collect();
@@ -150,7 +150,7 @@ fn count(cell: &str) -> Result<f64, String> {
     let groups: Vec<_> = digits.split(['.', ',']).collect();
     let whole = match groups[..] {
         [whole] | [whole, "0" | "00"] => whole.to_owned(),
-        // Anything but three zeros can only be a thousand, since a count has no fraction.
+        // A count has no fraction, so three digits after a separator are thousands. Only `000` is ambiguous.
         [_, "000"] => {
             return Err(format!(
                 "is `{}`, which could be thousands or not; write digits only",
@@ -162,7 +162,7 @@ fn count(cell: &str) -> Result<f64, String> {
         {
             groups.concat()
         }
-        // A narrow column in a spreadsheet, as in 1.234E+05.
+        // A spreadsheet writes a number in a narrow column as 1.234E+05.
         _ if digits.contains(['E', 'e']) => {
             digits.replace(',', ".").parse::<f64>().map(|count| count.to_string()).unwrap_or_default()
         }

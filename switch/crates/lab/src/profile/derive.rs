@@ -1,4 +1,4 @@
-//! Writes the profile that fits a switch's traffic counts. Its comments tell what was derived from what was assumed.
+//! Writes a profile that fits a switch's traffic counts. Comments in the profile mark each value as derived or assumed.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,7 +12,7 @@ use super::{Link, Profile, TimeOfDay, counts};
 
 const ASSUMED_ROUND_TRIP: Duration = Duration::from_millis(20);
 const ASSUMED_WINDOW: u32 = 7;
-/// A minute is a burst if it has this much more than its hour, and more than chance would give it.
+/// A minute is a burst if it exceeds its hour's mean by this factor, and by this many standard deviations.
 const LEAST_BURST: f64 = 1.2;
 const LEAST_BURST_DEVIATIONS: f64 = 4.0;
 const FITTING_ROUNDS: usize = 100;
@@ -30,8 +30,8 @@ pub fn derive(path: &Path) -> Result<String> {
     Ok(text(&fit(draft.context("these counts give no sound profile")?, &received)))
 }
 
-/// The weights by which each link gets its share of `received`. Those are the counts themselves, unless a link
-/// gets so many of the messages that its chance of one with a wide fan-out would be over one.
+/// Finds the weights that give each link its share of `received`. They equal the counts, unless a link receives so much
+/// that its probability for a message with a wide fan-out would exceed one.
 fn fit(mut profile: Profile, received: &[f64]) -> Vec<f64> {
     let (total, copies) = (received.iter().sum::<f64>(), profile.per_message(|kind| kind.fan_out.into()));
     for _ in 0..FITTING_ROUNDS {
@@ -47,7 +47,7 @@ fn fit(mut profile: Profile, received: &[f64]) -> Vec<f64> {
     profile.links.iter().zip(received).map(weight).collect()
 }
 
-/// The first and the last minute.
+/// Returns the first and the last minute of the counts.
 fn span(counts: &Counts) -> (i64, i64) {
     let mut minutes = counts.minutes.keys().copied();
     let first = minutes.next().unwrap_or_default();
@@ -84,7 +84,7 @@ fn hours(counts: &Counts) -> [Option<f64>; 24] {
     hours
 }
 
-/// To four digits, or else to a whole number.
+/// Rounds to four significant digits, but keeps all digits before the point.
 fn rounded(number: f64) -> f64 {
     let scale = 10_f64.powf((3.0 - number.log10().floor()).clamp(0.0, 12.0));
     (number * scale).round() / scale
@@ -130,7 +130,7 @@ fn links(counts: &Counts, receives: &[f64]) -> String {
     counts.links.iter().zip(receives).map(table).collect()
 }
 
-/// The two whole fan-outs on either side of the mean, in the shares that give it.
+/// Writes the two whole fan-outs on either side of the mean, with the shares that give that mean.
 fn mix(counts: &Counts, copies: f64) -> String {
     let messages: f64 = counts.minutes.values().sum();
     let receivers = counts.links.values().filter(|link| link.messages_out > 0.0).count() as u32;

@@ -1,4 +1,4 @@
-//! A profile's keys as they are written, and the kinds of value that only profiles have.
+//! The keys of a profile's TOML file, and the value types that only profiles have.
 
 use std::fmt;
 use std::str::FromStr;
@@ -87,7 +87,7 @@ pub struct Slowdown {
     pub rate: Spanned<Amount>,
 }
 
-/// A number that is not negative, and small enough that sums and products of such stay finite.
+/// A number that is not negative, and small enough that sums and products stay finite.
 #[derive(Clone, Copy)]
 pub struct Amount(pub f64);
 
@@ -116,7 +116,7 @@ impl<'de> Deserialize<'de> for Amount {
     }
 }
 
-/// A number of bytes, or the least and the most.
+/// A message size in bytes, or a minimum and a maximum.
 pub struct Sizes(pub i64, pub i64);
 
 impl<'de> Deserialize<'de> for Sizes {
@@ -144,7 +144,7 @@ impl<'de> Deserialize<'de> for Sizes {
     }
 }
 
-/// The time from midnight, up to the next.
+/// A time since midnight, up to 24:00.
 #[derive(Clone, Copy, Debug)]
 pub struct TimeOfDay(pub Duration);
 
@@ -171,7 +171,7 @@ impl fmt::Display for TimeOfDay {
     }
 }
 
-/// Written in per cent, since 5 and 0.05 would each be meant by somebody.
+/// Yearly growth. It must have a per cent sign, since a bare 5 or 0.05 would be ambiguous.
 pub struct Growth(pub f64);
 
 impl FromStr for Growth {
@@ -199,7 +199,7 @@ impl FromStr for TypeName {
     }
 }
 
-/// By its name, or by one of the usual codes.
+/// A priority, given by its name or by one of the usual codes.
 pub struct PriorityName(pub Priority);
 
 impl FromStr for PriorityName {

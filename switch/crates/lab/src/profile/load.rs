@@ -1,4 +1,4 @@
-//! From a name or a file to a [`Profile`]: whatever makes no sense gets an error with its line.
+//! Loads and validates a [`Profile`], shipped or from a file. Every error names its line.
 
 use std::path::Path;
 use std::time::Duration;
@@ -30,7 +30,7 @@ pub fn shipped(name: &str) -> Option<&'static str> {
 }
 
 impl Profile {
-    /// A shipped profile by its name, or else a file. `./hub` is always a file.
+    /// Loads a shipped profile by its name, or else a file. `./hub` is always a file.
     pub fn load(name_or_path: &str) -> Result<Profile> {
         if let Some(text) = shipped(name_or_path) {
             return Ok(Profile::parse(text, name_or_path)?);
@@ -52,7 +52,7 @@ impl Profile {
     }
 }
 
-/// For what the file lacks altogether.
+/// The error for a required key or table that is missing.
 fn lacks(what: &str, example: &str) -> Problem {
     Problem::new(Some(0..0), format!("the profile has no {what}"))
         .help(format!("add one, such as:\n{example}\n`matip profile show regional` prints a whole profile"))
@@ -133,7 +133,7 @@ fn check_links(written: &[file::Link]) -> Result<Vec<Link>, Problem> {
         0.0 => Err(Problem::at(&first.name, format!("`{key}` is 0 for every link"))),
         total => Ok(total),
     };
-    // A weight is that of the whole entry, so that the weights can be written as per cent.
+    // A weight is for the whole entry, not for each of its links, so that weights can be written as percentages.
     let (sends, receives) = (total("sends", |link| link.sends)?, total("receives", |link| link.receives)?);
     for link in &mut links {
         link.sends /= sends * f64::from(link.count);
@@ -187,7 +187,7 @@ fn check_mix(written: &[file::Message], links: &[Link]) -> Result<Vec<Kind>, Pro
     written.iter().map(check_one).collect()
 }
 
-/// The events so far, each with the place of its `at`.
+/// The events so far, each with the position of its `at` key for error messages.
 #[derive(Default)]
 struct Diary<'a>(Vec<(Event, &'a Spanned<Text<TimeOfDay>>)>);
 

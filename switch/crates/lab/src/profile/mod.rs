@@ -1,7 +1,7 @@
-//! Traffic profiles: one day of a network's traffic, as plain data that is known to make sense.
+//! Traffic profiles: one day of a network's traffic, as validated plain data.
 //!
-//! A message's sender, its kind and its receivers are drawn independently. A link stands for a whole network,
-//! so it may be among the receivers of its own message.
+//! A message's sender, its kind and its receivers are drawn independently. A link stands for a whole network, so it may
+//! be among the receivers of its own message.
 
 mod counts;
 mod derive;
@@ -28,29 +28,29 @@ pub struct Profile {
     pub rate: f64,
     /// The day in equal steps from midnight, each as a share of `rate`. The highest is 1.
     pub curve: Vec<f64>,
-    /// A year's growth: 0.05 for 5%.
+    /// The yearly growth, such as 0.05 for 5%.
     pub growth: f64,
     pub links: Vec<Link>,
     pub mix: Vec<Kind>,
-    /// In the order of their starts. A burst that recurs is here once for each time.
+    /// The events by start time. A recurring burst is listed once for each occurrence.
     pub events: Vec<Event>,
 }
 
-/// `count` links that are alike.
+/// `count` identical links.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Link {
     pub name: String,
     pub count: u32,
-    /// Of each link.
+    /// The sessions of each link.
     pub sessions: u32,
-    /// Of each session, in each direction.
+    /// The window of each session, in each direction.
     pub window: u32,
     pub round_trip: Duration,
     /// How long the peer takes to acknowledge a message.
     pub ack_delay: Duration,
     /// The share of all messages that each of these links sends. With the counts, the shares add up to 1.
     pub sends: f64,
-    /// The same for receiving, if every message had one receiver. See [`Profile::reach`].
+    /// The share that each of these links would receive if every message had one receiver. See [`Profile::reach`].
     pub receives: f64,
 }
 
@@ -59,28 +59,28 @@ pub struct Link {
 pub struct Kind {
     /// The message type, such as `MVT`.
     pub name: String,
-    /// The shares add up to 1.
+    /// This kind's share of all messages. The shares add up to 1.
     pub share: f64,
-    /// Sizes are spread evenly from the one to the other, envelope included.
+    /// Sizes are uniformly distributed between the minimum and the maximum, envelope included.
     pub least_bytes: usize,
     pub most_bytes: usize,
     pub priority: Priority,
-    /// The links that each message goes to. No more than there are links that receive.
+    /// How many links each message goes to, at most the number of links that receive.
     pub fan_out: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Event {
-    /// From midnight.
+    /// The start as a time since midnight.
     pub at: Duration,
     pub lasts: Duration,
     pub effect: Effect,
 }
 
-/// A `link` is a place in [`Profile::links`], and means all `count` of them.
+/// A `link` is an index into [`Profile::links`], and means all `count` links of that entry.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
-    /// The link sends `factor` times as much, or else all links do. Factors that overlap multiply.
+    /// The link, or every link if None, sends `factor` times as much. Overlapping factors multiply.
     Burst { link: Option<usize>, factor: f64 },
     /// The link is down. Its messages wait in the switch, and what it would have sent waits at the peer.
     Outage { link: usize },
@@ -119,7 +119,7 @@ impl Kind {
 }
 
 impl Profile {
-    /// The messages a second that each link at this place has to send, at a time from midnight.
+    /// The messages a second that each link of an entry sends, at a time since midnight.
     pub fn sent_per_second(&self, link: usize, time: Duration) -> f64 {
         let step = (time.as_nanos() * self.curve.len() as u128 / DAY.as_nanos()) as usize % self.curve.len();
         let factor = |event: &Event| match event.effect {
@@ -130,7 +130,7 @@ impl Profile {
         self.rate * self.curve[step] * self.links[link].sends * bursts
     }
 
-    /// The same from all links together.
+    /// The messages a second that all links send together, at a time since midnight.
     pub fn offered_per_second(&self, time: Duration) -> f64 {
         let of = |(place, link): (usize, &Link)| f64::from(link.count) * self.sent_per_second(place, time);
         self.links.iter().enumerate().map(of).sum()
@@ -146,8 +146,8 @@ impl Profile {
         times
     }
 
-    /// For each place in `links`, the chance that one such link gets a message that goes to `fan_out` links.
-    /// It follows `receives`, except that no link gets a message twice: the others take what is over.
+    /// For each entry in `links`, the probability that one of its links gets a message that goes to `fan_out` links. It
+    /// is proportional to `receives`, but no link gets a message twice, so any excess goes to the other links.
     pub fn reach(&self, fan_out: u32) -> Vec<f64> {
         let mut chances = vec![0.0; self.links.len()];
         let mut order: Vec<_> =
@@ -170,12 +170,12 @@ impl Profile {
         self.links.iter().map(|link| link.count * link.sessions).sum()
     }
 
-    /// The mean over the mix.
+    /// The mean of `figure` over the mix, weighted by the kinds' shares.
     pub fn per_message(&self, figure: impl Fn(&Kind) -> f64) -> f64 {
         self.mix.iter().map(|kind| kind.share * figure(kind)).sum()
     }
 
-    /// What `rate` is multiplied by after so many years.
+    /// The factor by which `rate` grows in this many years.
     pub fn growth_after(&self, years: f64) -> f64 {
         (1.0 + self.growth).powf(years)
     }

@@ -12,7 +12,7 @@ use crate::bench::summary::Summary;
 use crate::bench::table;
 use crate::bench::workload::Workload;
 
-/// Its subject, with whatever sets its traffic apart from the first of `all`.
+/// Names a summary by its subject, and by whatever sets its traffic apart from the first of `all`.
 pub fn name(summary: &Summary, all: &[Summary]) -> String {
     let (Workload { window, message_bytes, fan_out, rate, .. }, first) = (summary.traffic, all[0].traffic);
     let parts = [

@@ -1,5 +1,4 @@
-//! A report before it is set: as a page, or for a terminal. All its text is plain, and whoever sets it makes
-//! that safe.
+//! The content of a report, independent of its rendering. All its text is plain, and each renderer escapes it.
 
 use matip_common::units;
 
@@ -13,17 +12,17 @@ pub struct Document {
 
 pub enum Block {
     Heading(String),
-    /// The answer.
+    /// The main result, shown prominently.
     Lead(String),
     Text(String),
     /// What the reader must not miss.
     Warnings(Vec<String>),
     Notes(Vec<String>),
-    /// The few figures that sum it up. A terminal leaves them out, like the charts.
+    /// The key figures. A terminal leaves them out, as it does the charts.
     Cards(Vec<Card>),
     Table(Table),
     Formulas(Vec<Formula>),
-    /// As SVG.
+    /// A chart as SVG, or an empty string if there was nothing to draw.
     Chart(String),
 }
 
@@ -55,7 +54,7 @@ impl Card {
 
 pub struct Table {
     pub head: Vec<String>,
-    /// So many columns are set left, and the others right.
+    /// This many leading columns are aligned left, and the others right.
     pub labels: usize,
     pub rows: Vec<Vec<String>>,
 }

@@ -1,4 +1,4 @@
-//! A report's files: the page, and its figures as CSV and JSON beside it.
+//! Writes a report's files: the HTML page, and its figures as CSV and JSON beside it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub struct Files {
 }
 
 impl Files {
-    /// Checks what it can before any work is done. None of the files may be one of the `inputs`.
+    /// Checks the paths before any work is done. None of the files may be one of the `inputs`.
     pub fn new(page: &Path, inputs: &[&Path]) -> Result<Files> {
         Files::named(page, Some(page.with_extension("json")), inputs)
     }
@@ -35,7 +35,8 @@ impl Files {
         for file in [&files.page, &files.sheet].into_iter().chain(&files.json) {
             let Ok(real) = file.canonicalize() else { continue };
             let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
-            // The user named only the page. An empty file may be where the shell sends standard output.
+            // The user named only the page, so a file beside it is replaced only if an earlier page exists, or if it is
+            // empty: the shell may have just created it for standard output.
             let is_ours = page.exists() || real.metadata().is_ok_and(|about| about.len() == 0);
             ensure!(
                 is_ours && !is_input,
@@ -50,7 +51,7 @@ impl Files {
         self.write(&[(String::new(), results)])
     }
 
-    /// Of one or two results, each with a name.
+    /// Writes the report of one or two named results.
     pub fn write(&self, all: &[(String, Results)]) -> Result<()> {
         let write = |path: &Path, text: String| {
             fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))

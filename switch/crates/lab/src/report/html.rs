@@ -1,4 +1,4 @@
-//! A document as one HTML file, which needs no script and fetches nothing.
+//! Renders a document as one HTML file, which needs no script and fetches nothing.
 
 use super::document::{Block, Card, Document, Table};
 use super::svg::escape;
@@ -40,7 +40,7 @@ fn block(block: &Block) -> String {
     }
 }
 
-/// What stands between backticks is to be typed.
+/// Escapes `text`, and marks what is between backticks as code.
 fn with_code(text: &str) -> String {
     let set =
         |(place, part)| if place % 2 == 1 { format!("<code>{}</code>", escape(part)) } else { escape(part) };

@@ -1,4 +1,6 @@
-//! Reports: one self-contained HTML page of a benchmark, a played profile, a sweep or a plan, or of two of a kind.
+//! Reports of a benchmark, a played profile, a sweep or a plan, or of two of the same kind side by side.
+//!
+//! A result becomes a [`Document`], which is rendered as a self-contained HTML page or for a terminal.
 
 mod axis;
 pub mod bars;
@@ -68,10 +70,10 @@ impl Results {
     }
 }
 
-/// What has a column in tables and a colour in charts, with its label.
+/// A result with its label. Each gets a column in tables and a colour in charts.
 type Labelled<'a, T> = (String, &'a T);
 
-/// Of one or two results, each with a name.
+/// Builds the document of one or two named results.
 fn document(all: &[(String, Results)]) -> Result<Document> {
     let [(first_name, first), (last_name, last)] = [&all[0], &all[all.len() - 1]];
     ensure!(
@@ -102,20 +104,20 @@ fn document(all: &[(String, Results)]) -> Result<Document> {
     })
 }
 
-/// Each different one once, in their order.
+/// Removes duplicates, and keeps the order.
 fn distinct(texts: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut seen = foldhash::HashSet::default();
     texts.into_iter().filter(|text| seen.insert(text.clone())).collect()
 }
 
-/// The warnings of each, under its label.
+/// Lists the warnings of all results, each prefixed with its result's label.
 fn warnings<T>(all: &[Labelled<'_, T>], of: fn(&T) -> &[String]) -> document::Block {
     let labelled =
         all.iter().flat_map(|(label, one)| of(one).iter().map(move |warning| format!("{label}: {warning}")));
     document::Block::Warnings(labelled.collect())
 }
 
-/// A series for each, in its colour.
+/// Makes a series for each result, in that result's colour.
 fn series<T>(
     all: &[Labelled<'_, T>],
     suffix: &str,

@@ -14,7 +14,7 @@ use crate::plan::costs::Costs;
 use crate::plan::working;
 use crate::plan::working::Input;
 
-/// Of all that can fill up, so many of the fullest are shown.
+/// How many of the most loaded resources are shown.
 const LOADS_SHOWN: usize = 10;
 
 pub fn document(answer: &Answer) -> Document {
@@ -100,7 +100,7 @@ pub fn comparison(all: &[Labelled<'_, Answer>]) -> Document {
     Document { title: "Two capacity plans".to_owned(), subtitle, blocks }
 }
 
-/// What a calibration has found.
+/// The report of a calibration.
 pub fn costs(costs: &Costs) -> Document {
     let blocks = vec![
         Block::Lead(format!("The costs of {}.", costs.origin.as_deref().unwrap_or("no host"))),

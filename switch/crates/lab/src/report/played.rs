@@ -80,7 +80,7 @@ fn caveats(of: &Played) -> impl Iterator<Item = String> + use<> {
         .filter_map(|(applies, text)| applies.then_some(text))
 }
 
-/// By the profile's clock, unless the play was short, or the plays are of different stretches.
+/// The x axis is the profile's time of day, unless the play was short or the plays cover different periods.
 fn over_time(all: &[Labelled<'_, Played>]) -> [Block; 3] {
     let first = all[0].1;
     let alike = all
@@ -107,7 +107,7 @@ fn over_time(all: &[Labelled<'_, Played>]) -> [Block; 3] {
             .shading(first.events.iter().map(band))
             .block()
     };
-    // With one play there are colours to spare.
+    // With only one play, the second series gets a colour of its own instead of dashes.
     let second = |lines: Vec<Series>| match all.len() {
         1 => lines.into_iter().map(|line| Series::new(line.label, 1, Style::Solid, line.points)).collect(),
         _ => lines,

@@ -1,4 +1,4 @@
-//! A report's figures as CSV. The columns have the names of the JSON's fields.
+//! Renders a report's figures as CSV. The columns are named after the JSON fields.
 
 use anyhow::Result;
 use matip_common::sheet::write_row;
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Results, distinct};
 
-/// Names and cells.
+/// Pairs of a column name and a cell.
 type Row = Vec<(String, String)>;
 
 pub fn render(all: &[(String, Results)]) -> Result<String> {
@@ -25,7 +25,7 @@ pub fn render(all: &[(String, Results)]) -> Result<String> {
     Ok(String::from_utf8(out)?)
 }
 
-/// One for each repeat of a benchmark, each stretch of a play, each point of a sweep, or each link and year of a plan.
+/// Makes a row for each repeat of a benchmark, sample of a play, point of a sweep, or link and year of a plan.
 fn rows_of(results: &Results) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut add = |parts: &[Value]| rows.push(parts.iter().flat_map(|part| cells("", part)).collect());
@@ -62,7 +62,7 @@ fn rows_of(results: &Results) -> Vec<Row> {
     rows
 }
 
-/// A field within a field is named `outer.inner`. Lists are left to the JSON.
+/// Flattens a JSON value. A nested field is named `outer.inner`, and lists are left out.
 fn cells(name: &str, value: &Value) -> Row {
     match value {
         Value::Object(fields) => {
@@ -73,7 +73,7 @@ fn cells(name: &str, value: &Value) -> Row {
         Value::Null => vec![(name.to_owned(), String::new())],
         Value::String(text) => vec![(name.to_owned(), text.clone())],
         Value::Number(number) if let Some(number) = number.as_f64().filter(|_| number.is_f64()) => {
-            // Twelve digits leave out the noise of arithmetic.
+            // Rounding to twelve digits removes floating-point noise.
             let rounded = format!("{number:.11e}").parse().unwrap_or(number);
             vec![(name.to_owned(), json!(rounded).to_string())]
         }

@@ -8,7 +8,7 @@ use super::lines::{Band, Chart, Series, Style};
 use super::{Labelled, distinct, percentile_chart, percentile_curve, series, warnings};
 use crate::bench::sweep::{Point, Sweep};
 
-/// The most curves of percentiles in one chart. They are spread over the sweep.
+/// The most percentile curves in one chart. They are picked evenly from the sweep.
 const CURVES: usize = 6;
 
 pub fn document(all: &[Labelled<'_, Sweep>]) -> Document {
@@ -72,7 +72,7 @@ pub fn document(all: &[Labelled<'_, Sweep>]) -> Document {
     Document { title: format!("Sweep of {parameter}"), subtitle: distinct(about).join("; "), blocks }
 }
 
-/// Values that lie far apart get as much room for each power of ten.
+/// Chooses a logarithmic scale if the values lie far apart.
 fn scale(all: &[Labelled<'_, Sweep>]) -> Scale {
     let values = || all.iter().flat_map(|(_, of)| &of.points).map(|point| point.value);
     let (least, most) = (values().fold(f64::INFINITY, f64::min), values().fold(0.0, f64::max));

@@ -1,8 +1,8 @@
 //! Verifies every delivery of a play, in memory that does not grow with the backlog.
 //!
-//! A flow is what the switch promises to keep in order. A copy counts if every byte is right, it is for this
-//! link, and it is later than the last in its flow. So none counts twice, and once as many have counted as were
-//! sent, none is lost.
+//! A flow is a sequence of messages that the switch promises to keep in order. A copy counts if every byte is right, it
+//! is for this link, and it is later than the flow's last copy. So no copy counts twice, and none is lost once as many
+//! have counted as were sent.
 
 use anyhow::{Result, bail};
 use matip_wire::Priority;
@@ -12,13 +12,13 @@ use crate::profile::Profile;
 
 pub struct Audit {
     pub traffic: Traffic,
-    /// The messages of each session so far.
+    /// How many messages each session has sent.
     sent: Vec<u32>,
-    /// Whether each link has parallel sessions, which keep the order of an origin, but not of a whole session.
+    /// Whether each link has parallel sessions. Those keep only each origin's messages in order.
     parallel: Vec<bool>,
     /// For each origin, link and priority, the lowest sequence number that may come next.
     flows: Vec<u32>,
-    /// The switch has cause to repeat a message only once a connection has been cut.
+    /// Set once a connection has been cut. Until then the switch has no reason to repeat a message.
     pub expects_repeats: bool,
     pub totals: Totals,
 }
@@ -46,7 +46,7 @@ impl Audit {
         }
     }
 
-    /// The message, which now counts as sent unless it did already.
+    /// Builds a message, and counts it as sent unless it is a repeat.
     #[inline]
     pub fn issue(&mut self, label: Label) -> &[u8] {
         let (draw, sent) = (self.traffic.draw(label), &mut self.sent[usize::from(label.session)]);
@@ -58,7 +58,7 @@ impl Audit {
         self.traffic.make(label, draw)
     }
 
-    /// None for a marked duplicate.
+    /// Checks and counts a copy. Returns None for a marked duplicate.
     #[inline]
     pub fn verify(&mut self, copy: &[u8], marked: bool, link: usize) -> Result<Option<(Label, Draw)>> {
         let Some((label @ Label { session, sequence, .. }, draw)) = self.traffic.recognise(copy, link) else {
@@ -98,7 +98,7 @@ mod tests {
 
     use super::*;
 
-    /// Three messages from link 0 to link 1.
+    /// Sends three messages from link 0 to link 1.
     fn sent() -> (Audit, [Vec<u8>; 3]) {
         let text = "rate = 1\nlink = [{name = 'a', receives = 0}, {name = 'b', sends = 0}]\n\
                     message = [{type = 'MVT', size = [70, 300]}]";

@@ -1,4 +1,4 @@
-//! Takes the player through a play: cuts and restores links as the score says, and decides when it is over.
+//! Drives a play: cuts and restores links as the schedule says, and decides when the play is over.
 
 use std::time::Duration;
 
@@ -11,14 +11,14 @@ use super::recorder::Recorder;
 use crate::bench::driver::Driver;
 use crate::bench::generator::{Books, Endpoints, Generator, OPENING};
 
-/// How closely events keep to their times, and how closely a drain is timed.
+/// How often the schedule is checked, which is the resolution of events and drain times.
 const BEAT: Duration = Duration::from_millis(1);
-/// The least overtime, so that a very short play can finish too.
+/// The least time allowed for draining after the schedule's end, so that a very short play can finish too.
 const LEAST_OVERTIME: Duration = Duration::from_secs(2);
 
 pub struct Conductor<'a> {
     endpoints: &'a Endpoints,
-    /// The stretches that have begun.
+    /// How many of the schedule's intervals have begun.
     begun: usize,
     /// Whether a session may be down that ought to be up.
     dialling: bool,
@@ -29,8 +29,8 @@ impl<'a> Conductor<'a> {
         Conductor { endpoints, begun: 0, dialling: false }
     }
 
-    /// Plays the score, and for as long again if messages still wait. What is left then is fetched in a hurry,
-    /// so that every message is accounted for even if the links would take days over it.
+    /// Plays the schedule, and allows as long again for backlogs to drain. Whatever is left then is fetched with no
+    /// simulated delays, so that every message is verified even if the links would need days.
     pub fn play(&mut self, driver: &mut Driver<'_, Player<'_>>, recorder: &mut Recorder) -> Result<()> {
         let start = driver.open(self.endpoints)?.start;
         driver.generator.books.start = start;

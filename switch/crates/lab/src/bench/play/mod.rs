@@ -1,7 +1,7 @@
-//! Plays a traffic profile against the switch, with BATAP on every link.
+//! Plays a traffic profile against the switch, with BATAP on every link. One such run is called a play.
 //!
-//! Only the profile's calendar is compressed: its curve and the times of its events. Rates, round trips, windows
-//! and delays stay as written, so the switch sees the real load at each moment, but for a shorter time.
+//! Only the profile's timeline is compressed: its curve and the times of its events. Rates, round trips, windows and
+//! delays stay as written, so the switch sees the real load at each moment, but for a shorter time.
 
 mod audit;
 mod conductor;
@@ -41,9 +41,9 @@ use crate::profile::{DAY, Kind, Profile};
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub seed: u64,
-    /// What the profile's rates are multiplied by.
+    /// The factor by which the profile's rates are multiplied.
     pub scale: f64,
-    /// The part of the day that is played, from midnight.
+    /// The part of the day to play, as times since midnight.
     pub from: Duration,
     pub until: Duration,
 }
@@ -54,7 +54,7 @@ impl Default for Options {
     }
 }
 
-/// Whether a play of this `duration` can be had. An error is one of usage.
+/// Checks that a play of this `duration` is possible. Any error is a usage error.
 pub fn check(profile: &Profile, options: &Options, duration: Duration) -> Result<()> {
     ensure!(options.from < options.until && options.until <= DAY, "--from must be earlier than --until");
     ensure!(options.scale > 0.0 && options.scale.is_finite(), "--scale must be more than zero");
@@ -69,8 +69,8 @@ pub fn check(profile: &Profile, options: &Options, duration: Duration) -> Result
     Ok(())
 }
 
-/// Plays for `plan.duration`, against a fresh switch. Fails unless every copy arrives, in order and unchanged, and
-/// no more than once unmarked. The plan's workload, warm-up and repeats play no part.
+/// Plays for `config.duration` against a fresh switch. Fails unless every copy arrives in order, unchanged, and at most
+/// once unmarked. The workload, warm-up and repeats in `config` are ignored.
 pub fn run(plan: &RunConfig, subject: &Own, profile: &Profile, options: &Options) -> Result<Played> {
     check(profile, options, plan.duration)?;
     ensure!(plan.generator_cores.len() == 1, "a profile is played by one thread");
@@ -134,7 +134,7 @@ fn play(plan: &RunConfig, subject: &Own, profile: &Profile, options: &Options) -
     })
 }
 
-/// The workload that comes nearest, by which the rings are sized.
+/// The steady workload nearest to the profile. It is used only to size the rings.
 fn outline(profile: &Profile) -> Workload {
     let sessions = profile.session_count();
     let in_flight: u32 = profile.links.iter().map(|link| link.count * link.sessions * link.window).sum();
@@ -148,7 +148,7 @@ fn outline(profile: &Profile) -> Workload {
     }
 }
 
-/// The switch waits long for an acknowledgement, so that a slow receiver is only slow.
+/// Configures the switch's links, with a long `ack_timeout` so that a slow receiver causes no repeats.
 fn links(profile: &Profile, site: &TrialSite) -> String {
     let terms = profile.links.iter().flat_map(|link| {
         let (window, sessions) = (link.window, link.sessions);

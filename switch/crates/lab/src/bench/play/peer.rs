@@ -1,7 +1,7 @@
-//! The far end of one session: when its messages and its acknowledgements reach the switch.
+//! The simulated far end of one session, which decides when its messages and acknowledgements reach the switch.
 //!
-//! Distance costs no copy and no timer in the kernel. The peer writes each thing at the moment when it would have
-//! arrived: a message half a round trip after it is due, and an answer a whole one after its cause left the switch.
+//! The kernel delays nothing. The peer writes each packet at the moment when it would have arrived: a message half a
+//! round trip after it is due, and an answer a whole round trip after the switch sent its cause.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub enum State {
 }
 
 pub struct Peer {
-    /// Its place in the profile's links, and its link among all that those stand for.
+    /// `entry` is an index into the profile's links. An entry stands for `count` links, and `link` numbers them all.
     pub place: usize,
     pub link: usize,
     pub state: State,
@@ -29,15 +29,15 @@ pub struct Peer {
     ack_delay: Duration,
     session: u16,
     arrivals: Arrivals,
-    /// The messages taken from `arrivals`.
+    /// How many messages have been taken from `arrivals`.
     pub issued: u32,
-    /// When it last had nothing overdue.
+    /// When the peer last had no overdue message.
     caught_up: Time,
-    /// Sent on this connection, oldest first.
+    /// The unacknowledged messages of this connection, oldest first.
     unacknowledged: VecDeque<Label>,
-    /// Left unacknowledged on the one before.
+    /// Messages that the previous connection left unacknowledged.
     to_repeat: VecDeque<Label>,
-    /// When each place in the window that the switch has freed can bring it the next message.
+    /// For each acknowledged window slot, the earliest time at which its next message can reach the switch.
     freed: VecDeque<Time>,
     /// When each acknowledgement is due at the switch, unless the peer is slowed down.
     owed: VecDeque<Time>,
@@ -68,7 +68,7 @@ impl Peer {
         }
     }
 
-    /// The next message if it is time for it, and whether it is a repeat. Or else when to ask again.
+    /// Returns the next message and whether it is a repeat, or else the time at which to ask again.
     #[inline]
     pub fn next_message(&mut self, score: &Score, now: Time) -> Result<(Label, bool), Time> {
         let due = self.arrivals.due + self.one_way;
@@ -92,7 +92,7 @@ impl Peer {
         Ok((label, repeat.is_some()))
     }
 
-    /// The switch acknowledges a session's messages in order.
+    /// Returns the message that an acknowledgement is for. The switch acknowledges a session's messages in order.
     #[inline]
     pub fn accepted(&mut self, now: Time) -> Option<Label> {
         self.freed.push_back(now + 2 * self.one_way);
@@ -104,7 +104,7 @@ impl Peer {
         self.owed.push_back(now + 2 * self.one_way + self.ack_delay);
     }
 
-    /// How many acknowledgements are due, and when the next will be.
+    /// Takes the acknowledgements that are due. Returns their number, and when the next one will be due.
     #[inline]
     pub fn acknowledgements(&mut self, now: Time) -> (usize, Time) {
         let mut count = 0;
@@ -118,7 +118,7 @@ impl Peer {
         (count, Time::NEVER)
     }
 
-    /// Returns whether that is a change.
+    /// Returns whether the interval has changed.
     pub fn set_ack_interval(&mut self, interval: Duration, now: Time) -> bool {
         let changed = std::mem::replace(&mut self.ack_interval, interval) != interval;
         if changed {
@@ -127,7 +127,7 @@ impl Peer {
         changed
     }
 
-    /// The connection is gone, with all that was under way on it.
+    /// Drops the connection's state, and queues its unacknowledged messages to be repeated.
     pub fn cut(&mut self) {
         self.state = State::Down;
         self.unacknowledged.append(&mut self.to_repeat);
@@ -136,7 +136,7 @@ impl Peer {
         self.owed.clear();
     }
 
-    /// From now on it sends nothing new, and is next door to the switch.
+    /// Stops new messages and removes all simulated delays, so that the backlog drains at full speed.
     pub fn hurry(&mut self) {
         self.arrivals.due = Time::NEVER;
         (self.one_way, self.ack_delay, self.ack_interval, self.next_ack) = Default::default();
@@ -144,7 +144,7 @@ impl Peer {
         self.owed.iter_mut().for_each(|due| *due = Time(0));
     }
 
-    /// Whether it has had nothing overdue at some time from `since` to `now`.
+    /// Whether the peer had no overdue message at some time from `since` to `now`.
     pub fn has_caught_up(&self, since: Time, now: Time) -> bool {
         self.state == State::Open && (self.caught_up >= since || self.arrivals.due + self.one_way > now)
     }

@@ -1,4 +1,4 @@
-//! The books of a play: the peers, the audit of their traffic, and the running totals.
+//! The accounting of a play: the simulated peers, the verifier of their traffic, and the running totals.
 
 use anyhow::{Context, Result};
 use matip_common::time::{Time, Timers};
@@ -15,22 +15,22 @@ use crate::profile::Profile;
 
 pub struct Player<'a> {
     pub score: &'a Score,
-    /// One for each session, in the order of the profile's links.
+    /// One peer for each session, in the order of the profile's links.
     pub peers: Vec<Peer>,
     pub audit: Audit,
     /// The start of the play on the generator's clock.
     pub start: Time,
     pub accepted: u64,
     pub accepted_bytes: u64,
-    /// For each place in the profile's links, the copies accepted less those delivered. A copy can overtake the
-    /// acknowledgement of its message.
+    /// The copies accepted less those delivered, for each entry in the profile's links. The difference can be negative,
+    /// since a copy can overtake the acknowledgement of its message.
     backlogs: Vec<i64>,
-    /// By priority.
+    /// The latencies of each priority.
     pub latencies: [Latencies; 4],
-    /// Since the last sample.
+    /// The latencies since the last sample.
     pub recent: Latencies,
     seed: u64,
-    /// Of each link.
+    /// For each link, the index of its entry in the profile.
     places: Vec<usize>,
     timers: Timers,
     opened: usize,
@@ -66,7 +66,7 @@ impl<'a> Player<'a> {
         }
     }
 
-    /// From the generator's clock to the play's, which stands at zero until the start.
+    /// Converts the generator's time to the play's, which stays at zero until the start.
     #[inline]
     pub fn time(&self, now: Time) -> Time {
         Time(now.0.saturating_sub(self.start.0))
@@ -77,7 +77,7 @@ impl<'a> Player<'a> {
         Box::new(Matip::new(peer.link as u32, Some(peer.window as u32)))
     }
 
-    /// The copies that wait in the switch for the links at one place, or for any.
+    /// Counts the copies that wait in the switch for the links of one entry, or for all links.
     pub fn backlog(&self, place: Option<usize>) -> u64 {
         let backlogs = place.map_or(&self.backlogs[..], |place| &self.backlogs[place..=place]);
         backlogs.iter().map(|&backlog| backlog.max(0) as u64).sum()
@@ -89,7 +89,7 @@ impl<'a> Player<'a> {
         Balance { sent: totals.sent, outstanding, unacknowledged: totals.sent - self.accepted }
     }
 
-    /// Every message that the play holds for a session, whether it has been sent or not.
+    /// Lists every message that the schedule holds for a session, sent or not.
     pub fn offered(&self, session: usize) -> impl Iterator<Item = Label> + use<'a> {
         let score = self.score;
         let mut arrivals = arrivals(score, self.peers[session].place, session, self.seed);
@@ -125,7 +125,7 @@ impl<'a> Player<'a> {
 }
 
 fn arrivals(score: &Score, place: usize, session: usize, seed: u64) -> Arrivals {
-    // The complement keeps these draws apart from those of the messages.
+    // Inverting the seed keeps the arrival times independent of the messages' contents.
     Arrivals::new(score, place, reseed(!seed, session as u64))
 }
 

@@ -1,4 +1,4 @@
-//! Watches a play: samples its time line, follows each event until it has drained, and times the generator.
+//! Observes a play: samples its timeline, tracks each event until it has drained, and times the generator.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use crate::bench::crew::Stopwatch;
 use crate::bench::summary::LEAST_IDLE_SHARE;
 use crate::profile::{Effect, Profile};
 
-/// In the time that messages are offered, unless they would be shorter than the least.
+/// The number of samples while messages are offered. A short play has fewer, none shorter than `MIN_SAMPLE`.
 const SAMPLES: u32 = 240;
 const LEAST_SAMPLE: Duration = Duration::from_millis(20);
-/// A longer wait for the next beat means that the generator had no CPU.
+/// A longer gap between two ticks means that the generator had no CPU.
 const STALL: Duration = Duration::from_millis(20);
 
 /// The running totals at one moment.
@@ -24,7 +24,7 @@ pub struct Reading {
     pub accepted: u64,
     pub delivered: u64,
     pub backlog: u64,
-    /// Since the reading before.
+    /// The 99th percentile of latency since the previous reading.
     pub p99: Option<Duration>,
 }
 
@@ -35,11 +35,11 @@ pub struct Followed {
 }
 
 pub struct Recorder {
-    /// The first is at time zero, and one is at the first beat after the score's end.
+    /// The first reading is at time zero, and one is at the first tick after the schedule's end.
     pub readings: Vec<Reading>,
     pub events: Vec<Followed>,
     pub peak_backlog: u64,
-    /// The time in which the generator had next to no idle turn, and that in which it did not run.
+    /// How long the generator had almost no idle turn (`saturated`), and how long it did not run (`stalled`).
     pub saturated: Duration,
     pub stalled: Duration,
     /// The copies that were still in the switch when the recording stopped.
@@ -47,7 +47,7 @@ pub struct Recorder {
     interval: Duration,
     next_reading: Time,
     last_beat: Time,
-    /// For each place in the profile's links, the copies that their windows hold.
+    /// For each entry in the profile's links, how many copies its windows hold.
     windows: Vec<u64>,
 }
 
@@ -113,15 +113,15 @@ impl Recorder {
             p99: (!recent.is_empty()).then(|| Duration::from_nanos(recent.value_at_quantile(0.99))),
         });
         player.recent.reset();
-        // A sliver of a sample before the end would show noise for a rate.
+        // A very short sample before the end would give a noisy rate, so it is merged into the one before.
         let (next, end) = (now + self.interval, player.score.end);
         self.next_reading = if now < end && next + self.interval / 2 > end { end } else { next };
     }
 }
 
 impl Followed {
-    /// It has drained once no receiver that it touches has more than its windows waiting, and each sender that
-    /// it touches has caught up.
+    /// An event has drained once the backlog of each affected receiver fits into its windows, and each affected sender
+    /// has caught up.
     fn follow(&mut self, player: &Player<'_>, windows: &[u64], now: Time) {
         let Cue { end, effect, .. } = self.cue;
         let senders = effect.link();

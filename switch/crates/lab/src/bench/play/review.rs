@@ -1,4 +1,4 @@
-//! From what was recorded of a play to its figures, with whatever should make a reader doubt them.
+//! Turns the recording of a play into its figures, with warnings where they may mislead.
 
 use std::time::Duration;
 
@@ -20,16 +20,16 @@ const PERCENTILES: [f64; 19] = [
     0.0, 10.0, 25.0, 50.0, 60.0, 70.0, 80.0, 85.0, 90.0, 95.0, 97.5, 99.0, 99.5, 99.75, 99.9, 99.95, 99.99,
     99.999, 100.0,
 ];
-/// The generator may have been the limit if it had no time to spare, or no CPU, for this much of the play.
+/// The generator may have been the limit if it was saturated or stalled for this share of the play.
 const LIMITING_SHARE: f64 = 0.05;
-/// An event of fewer round trips than this is over before a queue has formed as it would in life.
+/// An event shorter than this many round trips ends before a realistic queue has formed.
 const LEAST_ROUND_TRIPS: u32 = 3;
 
 fn seconds(time: Time) -> f64 {
     time.0 as f64 / 1e9
 }
 
-/// All that the player and the recorder know. The rest is left at its default.
+/// Fills in what the player and the recorder know, and leaves the other fields at their defaults.
 pub fn review(
     plan: &RunConfig,
     profile: &Profile,
@@ -77,8 +77,8 @@ pub fn review(
     Ok(played)
 }
 
-/// The messages that had come due by each reading, from drawing them all again. One that never left enters the
-/// latencies with its wait so far.
+/// Counts the messages that were due by each reading, by generating their times again. A message that was never sent is
+/// added to the latencies with its wait so far.
 fn count_offered(plan: &RunConfig, player: &mut Player<'_>, readings: &[Reading]) -> Result<Vec<u64>> {
     let (mut offered, last) = (vec![0; readings.len()], readings.len() - 1);
     for session in 0..player.peers.len() {

@@ -1,6 +1,6 @@
-//! A profile set on the clock of one play, and the moments at which its messages come due.
+//! Maps a profile onto the clock of one play, and draws the times at which its messages are due.
 //!
-//! Here and in the rest of the player, a [`Time`] counts from the start of the play.
+//! Throughout the `play` module, a [`Time`] counts from the start of the play.
 
 use std::time::Duration;
 
@@ -10,23 +10,23 @@ use super::Options;
 use crate::profile::{Effect, Profile};
 
 pub struct Score {
-    /// In order, from time zero. The last starts at `end` and is silent, with every link sound.
+    /// The intervals in order, from time zero. The last starts at `end`, and has no traffic and no faults.
     pub stretches: Vec<Stretch>,
-    /// The events that reach into the play, cut to it.
+    /// The events that overlap the play, clipped to it.
     pub cues: Vec<Cue>,
     pub end: Time,
     /// The mean number of messages in the whole play.
     pub expected_messages: f64,
 }
 
-/// While nothing changes.
+/// A period in which no rate changes and no event begins or ends.
 pub struct Stretch {
     pub start: Time,
-    /// For each place in the profile's links.
+    /// One condition for each entry in the profile's links.
     pub conditions: Vec<Condition>,
 }
 
-/// Of each session of a link.
+/// The state of each session of a link during an interval.
 #[derive(Clone, Copy, Default)]
 pub struct Condition {
     pub messages_per_second: f64,
@@ -90,9 +90,9 @@ fn condition(profile: &Profile, place: usize, time: Duration, scale: f64) -> Con
     condition
 }
 
-/// One session's messages, as a Poisson process. Only the next is known, so those that wait take no memory.
+/// One session's due times, as a Poisson process. Only the next time is stored, so a backlog takes no memory.
 pub struct Arrivals {
-    /// Never, once the play has no more.
+    /// When the next message is due, or [`Time::NEVER`] after the last.
     pub due: Time,
     place: usize,
     stretch: usize,
@@ -109,7 +109,7 @@ impl Arrivals {
 
     #[inline]
     pub fn advance(&mut self, score: &Score) {
-        // The gap, in messages that are expected within it.
+        // The exponential gap is measured in expected messages, so it carries over into intervals with other rates.
         let mut gap = -(1.0 - self.random.f64()).ln();
         while let [stretch, next, ..] = &score.stretches[self.stretch..] {
             let per_nanosecond = stretch.conditions[self.place].messages_per_second / 1e9;

@@ -1,5 +1,5 @@
-//! The messages of a play. All of a message follows from the seed and its [`Label`], which it carries, so a
-//! receiver can make it again and compare every byte, and nobody remembers the messages in a backlog.
+//! Builds the messages of a play. A message follows entirely from the seed and the [`Label`] that it carries, so the
+//! receiver can build it again and compare every byte, and the generator need not remember a backlog.
 
 use std::ops::Range;
 
@@ -10,13 +10,13 @@ use matip_wire::Priority;
 use crate::bench::messages::{END, NUMBER_BYTES, SHORT_BLOCK, address, filler, letters, number, separator};
 use crate::profile::{Kind, Profile};
 
-/// A link's parallel sessions share out its messages by origin, so there have to be many, as in life.
+/// A link spreads its messages over parallel sessions by origin, so there must be many origins, as in real traffic.
 const ORIGINS: f64 = 1024.0;
-/// The label and a check of it, at the end of the text.
+/// The text ends in a stamp: the label and a checksum of it.
 const STAMP_BYTES: usize = 4 * NUMBER_BYTES;
-/// A text starts anywhere this far into the filler, so that a mix of two does not pass for one.
+/// A text starts at a random offset below this in the filler, so that a splice of two messages is noticed.
 const FILLER_STARTS: usize = 4096;
-/// A chance of one.
+/// A probability of one, in fixed point.
 const CERTAIN: u64 = 1 << 32;
 const CODES: [&[u8; 2]; 4] = [b"QS", b"QU", b"QK", b"QD"];
 
@@ -24,11 +24,11 @@ const CODES: [&[u8; 2]; 4] = [b"QS", b"QU", b"QK", b"QD"];
 pub struct Label {
     pub session: u16,
     pub sequence: u32,
-    /// It takes 48 bits.
+    /// The stamp holds the low 48 bits of the due time.
     pub due: Time,
 }
 
-/// What chance has made of a message.
+/// The randomly drawn properties of a message.
 #[derive(Clone, Copy)]
 pub struct Draw {
     pub priority: Priority,
@@ -43,7 +43,7 @@ pub struct Draw {
 pub struct Traffic {
     seed: u64,
     mix: Vec<Mixed>,
-    /// Of each session. No origin has two, which keeps its messages in order.
+    /// The origins of each session. No two sessions share an origin, which keeps its messages in order.
     origins: Vec<Range<u32>>,
     filler: Vec<u8>,
     message: Vec<u8>,
@@ -51,21 +51,21 @@ pub struct Traffic {
 
 struct Mixed {
     kind: Kind,
-    /// The sum of the shares up to this one.
+    /// The cumulative share of the mix, up to and including this kind.
     threshold: f64,
     least_bytes: usize,
-    /// The links' chances, laid end to end. Marks at intervals of [`CERTAIN`] hit each link with exactly its
-    /// chance, and none twice.
+    /// The links' cumulative probabilities. Marks spaced [`CERTAIN`] apart from a random start hit each link with
+    /// exactly its probability, and none twice (systematic sampling).
     edges: Vec<u64>,
 }
 
-/// The envelope, the type and the stamp.
+/// The size of a message with no filler: the envelope, the type and the stamp.
 pub fn least_bytes(kind: &Kind) -> usize {
     let addresses: usize = (0..kind.fan_out).map(|place| separator(place).len() + address(0).len()).sum();
     "\r\n\x01QK\r\n.AAAAAAA\r\n\x02\r\n".len() + addresses + kind.name.len() + STAMP_BYTES + END.len()
 }
 
-/// A seed for one of many things. The mixing is SplitMix64's.
+/// Derives an independent seed for each `number`, with SplitMix64's mixing function.
 pub fn reseed(seed: u64, number: u64) -> u64 {
     let mut mixed = seed.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
     mixed = (mixed ^ mixed >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
@@ -105,7 +105,7 @@ impl Traffic {
         self.origins.last().map_or(0, |origins| origins.end as usize)
     }
 
-    /// None if there is no such session.
+    /// Returns None if there is no such session.
     pub fn first_origin(&self, session: u16) -> Option<u32> {
         self.origins.get(usize::from(session)).map(|origins| origins.start)
     }
@@ -163,7 +163,7 @@ impl Traffic {
         message
     }
 
-    /// What `copy` is if it is a message of this play, behind the short block for `link` if it needs one.
+    /// Identifies `copy` if it is a message of this play, behind the short block for `link` if it needs one.
     #[inline]
     pub fn recognise(&mut self, copy: &[u8], link: usize) -> Option<(Label, Draw)> {
         let stamp = copy.strip_suffix(END)?.last_chunk::<STAMP_BYTES>()?;

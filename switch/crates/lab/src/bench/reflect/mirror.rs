@@ -1,4 +1,4 @@
-//! The reflecting end: sends each frame straight back.
+//! The far end of the reflector benchmark, which sends each frame straight back.
 
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
@@ -36,7 +36,7 @@ impl Mirror {
         Ok(Mirror { tap, threads: cores.iter().copied().zip(rings).collect() })
     }
 
-    /// Spins until `stop` is set. Also gives the number of frames reflected.
+    /// Reflects frames until `stop` is set. Returns their number and a description of this end.
     pub fn run(mut self, stop: &AtomicBool) -> (u64, End) {
         let frames = thread::scope(|scope| {
             let threads =
@@ -78,8 +78,8 @@ fn reflect(core: usize, queues: &mut [Rings], stop: &AtomicBool) -> u64 {
     frames
 }
 
-/// Swaps the two ends' addresses and ports, which leaves the checksums right. A frame with IP options is no probe,
-/// and keeps its IP header.
+/// Swaps source and destination, which leaves the checksums valid. A frame with IP options is not a probe, so only its
+/// MAC addresses are swapped.
 #[inline]
 pub(super) fn turn_round(frame: &mut [u8]) {
     let pairs = match split_ethernet(frame) {

@@ -1,7 +1,7 @@
-//! The ceiling of an interface: raw frames sent through AF_XDP to a mirror, with no TCP and no MATIP.
+//! Measures the ceiling of an interface: raw frames go through AF_XDP to a mirror and back, with no TCP or MATIP.
 //!
-//! Each frame that comes back is replaced by a new one. A frame carries all that is needed to check and time
-//! it, so it may come back on any thread's queue.
+//! Each frame that comes back is replaced by a new one. A frame carries all that is needed to check and time it, so it
+//! may come back on any thread's queue.
 
 pub mod mirror;
 mod probe;
@@ -29,10 +29,10 @@ use super::ledger::Totals;
 use super::site::TrialSite;
 use super::{RunConfig, Subject, site};
 
-/// How long the frames in flight get to come back at the end. Nothing repeats one that is lost.
+/// How long to wait for the frames in flight at the end. A lost frame is never sent again.
 const LAST_FRAMES: Duration = Duration::from_millis(500);
 
-/// On the bed it starts its own mirror. Elsewhere somebody else runs one at the site's server address.
+/// The raw ceiling as a subject. On the bed it starts a mirror; elsewhere the user runs one at the target.
 pub struct Reflector;
 
 impl Subject for Reflector {
@@ -57,14 +57,14 @@ impl Subject for Reflector {
     }
 }
 
-/// An interface with a socket on every queue.
+/// An interface with an AF_XDP socket on every queue.
 struct Tap {
     attachment: Attachment,
     end: End,
 }
 
 impl Tap {
-    /// Also gives the rings of each of `threads`.
+    /// Also returns the rings of each of the `threads`.
     fn open(
         uplink: Uplink,
         rules: SteeringRules,
@@ -124,21 +124,21 @@ fn next_hop(uplink: &Uplink, site: &TrialSite, patience: Duration) -> Result<Eth
     bail!("{} has no route through {}, or does not answer there", site.server.ip(), uplink.name())
 }
 
-/// One measuring thread.
+/// One generator thread of the reflector benchmark.
 struct Prober<'a> {
     crew: &'a Crew<'a>,
     thread: usize,
     watch: Stopwatch<'a>,
     queues: Vec<Rings>,
     probe: &'a Probe,
-    /// Frames that may leave.
+    /// How many more frames the window allows.
     owed: u32,
     totals: Totals,
     latencies: Latencies,
 }
 
 impl Prober<'_> {
-    /// `in_flight` is kept only once sending has ended, and wraps until every thread has added its part.
+    /// `in_flight` is used only once sending has ended. It may wrap until every thread has added its part.
     fn run(mut self, in_flight: &AtomicU64) -> Result<Shift> {
         self.crew.report_ready();
         let timetable = loop {

@@ -1,4 +1,4 @@
-//! The frame that goes to the mirror: a TCP segment of no connection, as long as one that holds a message.
+//! The frame that goes to the mirror: a TCP segment outside any connection, as long as one that carries a message.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -11,14 +11,14 @@ use matip_wire::matip;
 use crate::bench::workload::Workload;
 
 const TCP_HEADER: usize = 20;
-/// The payload starts with the time, its complement, and the complement of the source port. A value and its
-/// complement add nothing to a checksum, so the prebuilt one stays right.
+/// The payload starts with the time, its complement, and the complement of the source port. A value and its complement
+/// cancel out in a checksum, so the precomputed checksum stays valid.
 const STAMP: usize = 18;
 
 pub struct Probe {
     frame: Vec<u8>,
     tcp_at: usize,
-    /// Source ports, used in turn so that a NIC spreads the frames as it would the sessions.
+    /// The number of source ports. They rotate, so that a NIC spreads the frames as it would spread sessions.
     ports: u64,
 }
 
@@ -58,7 +58,7 @@ impl Probe {
         self.frame.len()
     }
 
-    /// How much of a message it stands for, which is less than all if that exceeds the MTU.
+    /// The message size that the frame stands for, capped by the MTU.
     pub fn message_bytes(&self) -> usize {
         self.frame.len() - self.tcp_at - TCP_HEADER - matip::HEADER_LEN
     }
@@ -74,7 +74,7 @@ impl Probe {
         stamp[16..].copy_from_slice(&(!port).to_be_bytes());
     }
 
-    /// When the frame left, if its payload has come back unchanged.
+    /// Returns when the frame was sent, if its payload has come back unchanged.
     #[inline]
     pub fn departure(&self, frame: &[u8]) -> Option<Time> {
         let (stamp, rest) = frame.get(self.tcp_at + TCP_HEADER..)?.split_first_chunk::<STAMP>()?;

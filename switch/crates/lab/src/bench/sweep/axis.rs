@@ -1,4 +1,4 @@
-//! What a sweep varies, the values that it tries, and what a value does to a workload or a profile.
+//! Parses the argument of `--sweep`, and applies a parameter's value to a workload or a profile.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::bench::play::Options;
 use crate::bench::workload::Workload;
 use crate::profile::Profile;
 
-/// The values in a range, before any that close in on the knee.
+/// How many values of a range are tried before bisection closes in on the knee.
 const RANGE_STEPS: u32 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -30,11 +30,11 @@ pub enum Parameter {
     Scale,
 }
 
-/// As in `window=1,4,16` or `rate=1000..64000`.
+/// A parameter and its values, as in `window=1,4,16` or `rate=1000..64000`.
 #[derive(Clone, Debug)]
 pub struct Axis {
     pub parameter: Parameter,
-    /// Rising.
+    /// The values in ascending order.
     pub values: Vec<f64>,
     /// Whether values in between may be tried too.
     pub is_range: bool,
@@ -104,7 +104,7 @@ impl Parameter {
         number.with_context(|| format!("{text:?} is not a {kind} above zero and up to 1e9"))
     }
 
-    /// To three digits, and to a whole number where it counts something.
+    /// Rounds to three significant digits, and to a whole number if the parameter is a count.
     pub fn round(self, value: f64) -> f64 {
         let value: f64 = format!("{value:.2e}").parse().unwrap_or(value);
         if self.is_whole() { value.round() } else { value }
@@ -118,7 +118,7 @@ impl Parameter {
         match self {
             Parameter::Rate => workload.rate = Some(value),
             Parameter::Sessions => {
-                // Routes that were left at one a session stay so.
+                // If there was one route for each session, keep it so.
                 if workload.routes == workload.sessions {
                     workload.routes = value as u32;
                 }
@@ -133,7 +133,7 @@ impl Parameter {
         Ok(workload)
     }
 
-    /// The value holds for every link, or every kind of message.
+    /// Applies the value to every link, or to every kind of message.
     pub fn vary_profile(
         self,
         profile: &Profile,

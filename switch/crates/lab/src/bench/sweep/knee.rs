@@ -1,4 +1,4 @@
-//! Tells the good points of a sweep from the bad, and finds where the one kind gives way to the other.
+//! Classifies the points of a sweep as good or bad, and finds the knee between them.
 
 use std::time::Duration;
 
@@ -8,9 +8,9 @@ use super::axis::Parameter;
 use super::{Point, setting};
 use crate::bench::summary::KEPT_UP;
 
-/// Without a bound, an open loop is good while its 99th percentile is within this many times the sweep's lowest.
+/// Without a latency bound, an open loop is good while its p99 is within this factor of the sweep's lowest.
 const LATENCY_FACTOR: f64 = 5.0;
-/// A closed loop is good while it delivers this much of the sweep's best.
+/// A closed loop is good while it delivers this share of the sweep's best rate.
 const NEAR_BEST: f64 = 0.9;
 
 pub struct Judge {
@@ -18,16 +18,16 @@ pub struct Judge {
     pub latency_bound: Option<Duration>,
 }
 
-/// Two neighbours among the points.
+/// The indexes of the two neighbouring points on either side of the knee.
 pub struct Bend {
     pub good: usize,
     pub bad: usize,
-    /// What is wrong with the bad one.
+    /// What is wrong with the bad point.
     fault: String,
 }
 
 impl Judge {
-    /// None for a good point.
+    /// Says what is wrong with a point, or returns None if it is good.
     fn fault(&self, point: &Point, points: &[Point]) -> Option<String> {
         let (delivered, p99) = (point.delivered_per_second, point.latency.p99_seconds);
         if let Some(bound) = self.latency_bound.map(|bound| bound.as_secs_f64()).filter(|&bound| p99 > bound)
@@ -39,7 +39,8 @@ impl Judge {
             return (delivered < NEAR_BEST * best)
                 .then(|| format!("it delivers {:.0}% of the best rate", 100.0 * delivered / best));
         };
-        // A longer line is slower without being any fuller. And what is on it at the end is not late.
+        // A longer round trip raises latency without any overload, and messages still in transit at the end are not
+        // late.
         let distance = |point: &Point| if self.parameter == Parameter::Rtt { point.value } else { 0.0 };
         let measured = points.iter().filter(|point| point.latency.count > 0);
         let least =
@@ -52,8 +53,8 @@ impl Judge {
             .then(|| format!("p99 is {}, or {} times the lowest", time(p99), number(p99 / usual)))
     }
 
-    /// A bad point among good ones is taken for noise: the bend is where the bad ones run on to an end of the
-    /// sweep. The error says why there is none.
+    /// The knee is where the points turn bad and stay bad up to one end of the sweep. A bad point among good ones is
+    /// noise. The error says why there is no knee.
     pub fn bend(&self, points: &[Point]) -> Result<Bend, String> {
         let mut faults: Vec<_> = points.iter().map(|point| self.fault(point, points)).collect();
         let (first, last) =
@@ -76,7 +77,7 @@ impl Judge {
                 return Err(format!("the rate still rises at {}", at(end)));
             }
             (_, 0) if closed => return Err(format!("the rate falls from {} on", at(0))),
-            // A closed loop's knee is where more stops paying, even if still more does harm.
+            // A closed loop's knee is where raising the value stops helping, even if higher values then do harm.
             (first @ 1.., last) if closed || last == end => (first, first - 1),
             (_, last) => (last, last + 1),
         };

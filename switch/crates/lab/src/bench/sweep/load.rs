@@ -36,7 +36,7 @@ impl Load<'_> {
         }
     }
 
-    /// A workload's sessions come in whole circles.
+    /// Rounds a value up to one that is possible: a workload's sessions come in whole groups.
     pub(super) fn nearest(&self, parameter: Parameter, value: f64) -> f64 {
         match (self, parameter) {
             (Load::Workload(plan, _), Parameter::Sessions) => {
@@ -57,7 +57,7 @@ impl Load<'_> {
         }
     }
 
-    /// With the run's warnings.
+    /// Runs at one value, and returns the point with the run's warnings.
     pub(super) fn measure(&self, parameter: Parameter, value: f64) -> Result<(Point, Vec<String>)> {
         match *self {
             Load::Workload(plan, subject) => {

@@ -1,4 +1,4 @@
-//! Runs at several values of one parameter, and the knee among them. The field names are part of `--json`.
+//! Runs a benchmark at several values of one parameter, and finds the knee. The field names are part of `--json`.
 
 pub mod axis;
 mod knee;
@@ -18,21 +18,21 @@ use super::host::Host;
 use super::play::outcome::Latency;
 use super::table::columns;
 
-/// The runs that a range gets to close in on its knee.
+/// How many extra runs a range gets to close in on its knee.
 const BISECTIONS: usize = 3;
 
-/// One subject's runs. `matip bench --sweep` gives a list of these.
+/// One subject's runs. `matip bench --sweep` prints a list of these.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sweep {
-    /// As written after `--sweep`, such as "rate" or "rtt".
+    /// The parameter as written after `--sweep`, such as "rate" or "rtt".
     pub parameter: String,
-    /// Of the values, such as "seconds". Empty for a plain number.
+    /// The unit of the values, such as "seconds". Empty for a plain number.
     pub unit: String,
     /// The name of the profile or the workload.
     pub traffic: String,
     pub subject: String,
     pub host: Host,
-    /// By rising value.
+    /// The points, by ascending value.
     pub points: Vec<Point>,
     pub knee: Option<Knee>,
     /// A sentence that names the knee, or says why there is none.
@@ -43,24 +43,24 @@ pub struct Sweep {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Point {
     pub value: f64,
-    /// In copies, like the deliveries. None in a closed loop.
+    /// Counts copies, as `delivered_per_second` does. None in a closed loop.
     pub offered_per_second: Option<f64>,
     pub delivered_per_second: f64,
     pub latency: Latency,
-    /// Only a profile has one.
+    /// None unless a profile was played.
     pub peak_backlog: Option<u64>,
     pub cpu_microseconds_per_message: Option<f64>,
     pub generator_limited: bool,
 }
 
-/// The last point on the good side of the bend.
+/// The last good point before the bad ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Knee {
     pub value: f64,
     pub delivered_per_second: f64,
 }
 
-/// The values that [`run`] starts with, once each is known to be possible. An error is one of usage.
+/// Checks every value that [`run`] starts with, and returns them. Any error is a usage error.
 pub fn check(axis: &Axis, load: &Load<'_>) -> Result<Vec<f64>> {
     let parameter = axis.parameter;
     let mut values = axis.values.clone();
@@ -74,7 +74,7 @@ pub fn check(axis: &Axis, load: &Load<'_>) -> Result<Vec<f64>> {
     Ok(values)
 }
 
-/// With a `latency_bound`, that is what a point's 99th percentile must keep within.
+/// If there is a `latency_bound`, a point is good only if its 99th percentile is within it.
 pub fn run(axis: &Axis, load: &Load<'_>, latency_bound: Option<Duration>) -> Result<Sweep> {
     let (parameter, mut warnings) = (axis.parameter, Vec::new());
     let mut measure = |value: f64| {
