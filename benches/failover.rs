@@ -7,25 +7,22 @@ mod cluster;
 #[path = "backlog/peers.rs"]
 mod peers;
 
-use std::net::SocketAddr;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use matip_lab::process::SwitchProcess;
 
 use self::cluster::Nodes;
 use self::peers::{BURST, Receiver, Sender};
 
 const KILLS: usize = 9;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// The pause between a partner's attempts, and between the bursts of the load.
 const PAUSE: Duration = Duration::from_millis(10);
 
 fn main() -> Result<()> {
-    let count = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let count: u64 =
-        count.map_or(Ok(1_000_000), |count| count.parse()).context("give a number of messages")?;
+    let count: u64 = peers::argument("messages", 1_000_000)?;
     [0, count].into_iter().try_for_each(measure)
 }
 
@@ -35,7 +32,7 @@ fn measure(backlog: u64) -> Result<()> {
     let start = |node| nodes.start(node, &peers::configuration());
     let mut switches = [start(0)?, start(1)?, start(2)?];
     nodes.form()?;
-    let mut feeder = Sender::open(address(&switches[0]), "CX", "DL")?;
+    let mut feeder = Sender::open(switches[0].address(), "CX", "DL")?;
     while feeder.sent < backlog {
         feeder.burst()?;
     }
@@ -55,7 +52,7 @@ fn measure(backlog: u64) -> Result<()> {
         gaps.push(killed.elapsed());
         (switches[leader], leader) = (start(leader)?, next);
     }
-    Receiver::open(address(&switches[leader]), "DL")?.receive_until(backlog)?;
+    Receiver::open(switches[leader].address(), "DL")?.receive_until(backlog)?;
     gaps.sort_unstable();
     let (least, median, most) = (gaps[0], gaps[KILLS / 2], gaps[KILLS - 1]);
     println!(
@@ -65,12 +62,8 @@ fn measure(backlog: u64) -> Result<()> {
     Ok(())
 }
 
-fn address(switch: &SwitchProcess) -> SocketAddr {
-    switch.ready.listeners[0].address
-}
-
 fn until<T>(what: &str, mut found: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(found) = found()? {
             return Ok(found);
@@ -82,7 +75,7 @@ fn until<T>(what: &str, mut found: impl FnMut() -> Result<Option<T>>) -> Result<
 
 /// Kills the switch while it accepts messages for a second dead link. Returns the moment of the kill.
 fn kill_under_load(switch: &mut SwitchProcess) -> Result<Instant> {
-    let mut load = Sender::open(address(switch), "AA", "CX")?;
+    let mut load = Sender::open(switch.address(), "AA", "CX")?;
     scope(|scope| {
         scope.spawn(move || {
             while load.burst().is_ok() {
@@ -97,8 +90,8 @@ fn kill_under_load(switch: &mut SwitchProcess) -> Result<Instant> {
 
 /// Succeeds if this node acknowledges and delivers a burst.
 fn carries(switch: &SwitchProcess) -> Result<()> {
-    let mut sender = Sender::open(address(switch), "AA", "BA")?;
+    let mut sender = Sender::open(switch.address(), "AA", "BA")?;
     sender.burst()?;
     sender.await_window(0)?;
-    Receiver::open(address(switch), "BA")?.receive_until(BURST)
+    Receiver::open(switch.address(), "BA")?.receive_until(BURST)
 }

@@ -27,7 +27,7 @@ const JOURNAL: &str = "[journal]\nsegment_size = '4MiB'\nretain_size = '48MiB'\n
 const ROUND: Duration = Duration::from_millis(500);
 const ROUNDS_OF_BACKLOG: usize = 40;
 /// The mean of the run's last fifth may be at most this factor above that of its second fifth.
-const LEVEL: f64 = 1.1;
+const MAX_GROWTH: f64 = 1.1;
 const LOG_LINES: usize = 100;
 const MEASURES: [&str; 4] = ["resident MB", "descriptors", "threads", "MB on disk"];
 
@@ -39,9 +39,7 @@ struct Subject<'a> {
 }
 
 fn main() -> Result<()> {
-    let minutes = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let minutes: f64 =
-        minutes.map_or(Ok(30.0), |minutes| minutes.parse()).context("give a number of minutes")?;
+    let minutes: f64 = peers::argument("minutes", 30.0)?;
     let [of_kernel, of_xdp, of_cluster] = [(); 3].map(|()| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")));
     let (of_kernel, of_xdp, of_cluster) = (of_kernel?, of_xdp?, of_cluster?);
     let (bed, nodes) = (Bed::new(Default::default())?, Nodes::new(of_cluster.path(), None)?);
@@ -58,19 +56,11 @@ fn main() -> Result<()> {
         )])
     };
     let three = (0..3).map(|node| Ok((nodes.start(node, &config)?, nodes.folders[node].clone())));
+    let (on_kernel, on_xdp) =
+        (single(&config, of_kernel.path(), None)?, single(&on_bed, of_xdp.path(), Some(&bed.switch))?);
     let subjects = [
-        Subject {
-            name: "kernel",
-            switches: single(&config, of_kernel.path(), None)?,
-            bed: None,
-            nodes: None,
-        },
-        Subject {
-            name: "xdp",
-            switches: single(&on_bed, of_xdp.path(), Some(&bed.switch))?,
-            bed: Some(&bed),
-            nodes: None,
-        },
+        Subject { name: "kernel", switches: on_kernel, bed: None, nodes: None },
+        Subject { name: "xdp", switches: on_xdp, bed: Some(&bed), nodes: None },
         Subject { name: "cluster", switches: three.collect::<Result<_>>()?, bed: None, nodes: Some(&nodes) },
     ];
     nodes.form()?;
@@ -107,8 +97,7 @@ impl Subject<'_> {
     fn soak(&mut self, length: Duration) -> Result<()> {
         let (start, mut samples, mut messages, mut leader) = (Instant::now(), Vec::new(), 0, 0);
         while start.elapsed() < length {
-            let (address, peers) =
-                (self.switches[leader].0.ready.listeners[0].address, self.bed.map(|bed| &bed.peers));
+            let (address, peers) = (self.switches[leader].0.address(), self.bed.map(|bed| &bed.peers));
             let mut feeder = within(peers, || Sender::open(address, "CX", "DL"))?;
             for _ in 0..ROUNDS_OF_BACKLOG {
                 let next = Instant::now() + ROUND;
@@ -136,7 +125,11 @@ impl Subject<'_> {
             (0..MEASURES.len()).map(|it| format!("{:.1}, {:.1}", mean(1, it), mean(4, it))).collect();
         println!("| {} | {messages} | {} | {} |", self.name, samples.len(), cells.join(" | "));
         for (measure, name) in MEASURES.iter().enumerate() {
-            ensure!(mean(4, measure) <= LEVEL * mean(1, measure), "{}: {name} did not stay level", self.name);
+            ensure!(
+                mean(4, measure) <= MAX_GROWTH * mean(1, measure),
+                "{}: {name} did not stay level",
+                self.name
+            );
         }
         Ok(())
     }

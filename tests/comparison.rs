@@ -1,32 +1,33 @@
 //! The parts of benches/compare that need no server: the NATS client, against bytes written out by hand, and the
 //! rewriting of the page.
 
-#[path = "../benches/compare/markdown.rs"]
-mod markdown;
 #[path = "../benches/compare/nats/protocol.rs"]
 mod protocol;
 
 use anyhow::Result;
-use matip_lab::bench::protocol::{Heard, Protocol};
+use matip_lab::bench::protocol::{Protocol, ProtocolEvent};
+use matip_lab::report::markdown;
 
 use self::protocol::Client;
 
 /// Returns the client's events and its replies when `input` arrives in pieces of `step` bytes.
-fn hear(client: &mut Client, input: &[u8], step: usize) -> Result<(Vec<String>, Vec<u8>)> {
-    let (mut heard, mut out, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
+fn feed(client: &mut Client, input: &[u8], step: usize) -> Result<(Vec<String>, Vec<u8>)> {
+    let (mut events, mut out, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
     for piece in input.chunks(step) {
         buffer.extend_from_slice(piece);
         while let Some((event, length)) = client.read(&buffer, &mut out)? {
             match event {
-                Heard::Opened => heard.push("opened".to_owned()),
-                Heard::Message(text) | Heard::Marked(text) => heard.push(String::from_utf8(text.to_vec())?),
-                Heard::Accepted(count) => heard.push(format!("accepted {count}")),
-                Heard::Nothing => {}
+                ProtocolEvent::Opened => events.push("opened".to_owned()),
+                ProtocolEvent::Message(text) | ProtocolEvent::Marked(text) => {
+                    events.push(String::from_utf8(text.to_vec())?)
+                }
+                ProtocolEvent::Accepted(count) => events.push(format!("accepted {count}")),
+                ProtocolEvent::Nothing => {}
             }
             buffer.drain(..length);
         }
     }
-    Ok((heard, out))
+    Ok((events, out))
 }
 
 #[test]
@@ -51,8 +52,8 @@ fn a_conversation_reads_the_same_wherever_it_is_cut() {
     for step in 1..=input.len() {
         let mut client = Client::new(6, 2, Some(1));
         client.send(b"ho", &mut Vec::new());
-        let (heard, out) = hear(&mut client, input, step).unwrap();
-        assert_eq!(heard, ["opened", "\r\nPING\r\n", "hi", "accepted 1"], "in pieces of {step}");
+        let (events, out) = feed(&mut client, input, step).unwrap();
+        assert_eq!(events, ["opened", "\r\nPING\r\n", "hi", "accepted 1"], "in pieces of {step}");
         assert_eq!(out, b"PONG\r\n");
         assert!(client.may_send());
     }
@@ -70,7 +71,7 @@ fn refusals_and_nonsense_end_the_run() {
         ("MSG m.6 1 18446744073709551615\r\n", "MSG m.6 1 1844"),
         (&"x".repeat(5000), "a line of over"),
     ] {
-        let error = hear(&mut Client::new(6, 2, Some(1)), input.as_bytes(), 7).unwrap_err().to_string();
+        let error = feed(&mut Client::new(6, 2, Some(1)), input.as_bytes(), 7).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }
@@ -79,7 +80,7 @@ fn refusals_and_nonsense_end_the_run() {
 fn only_the_named_section_of_a_page_is_rewritten() {
     let table = markdown::table(["Subject", "µs"], 1, [["xdp".to_owned(), "12.5".to_owned()]]);
     let page = "Prose.\n<!-- begin a -->\nold\n<!-- end a -->\n<!-- begin b -->kept<!-- end b -->\n";
-    let expected = "Prose.\n<!-- begin a -->\n\n| Subject |   µs |\n| ------- | ---: |\n| xdp     | 12.5 |\n\n\
+    let expected = "Prose.\n<!-- begin a -->\n\n| Subject |   µs |\n|---------|-----:|\n| xdp     | 12.5 |\n\n\
         <!-- end a -->\n<!-- begin b -->kept<!-- end b -->\n";
     assert_eq!(markdown::fill(page, "a", &table).unwrap(), expected);
     assert_eq!(markdown::fill(expected, "a", &table).unwrap(), expected);

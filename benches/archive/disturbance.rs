@@ -14,10 +14,10 @@ use crate::api::Api;
 use crate::peers::{self, BURST};
 use crate::{RARE, Relay, searches};
 
-const SPELL: Duration = Duration::from_secs(3);
-const SPELLS: usize = 3;
+const PERIOD: Duration = Duration::from_secs(3);
+const PERIODS: usize = 3;
 /// The time between two bursts.
-const PACE: Duration = Duration::from_millis(5);
+const BURST_INTERVAL: Duration = Duration::from_millis(5);
 const PROBE_PAUSE: Duration = Duration::from_millis(1);
 const SCRAPE_PAUSE: Duration = Duration::from_millis(100);
 const RELOAD_PAUSE: Duration = Duration::from_millis(250);
@@ -33,7 +33,7 @@ struct Figures {
 }
 
 pub fn compare(api: &Api, switch: &SwitchProcess, relay: &mut Relay, config: &Path) -> Result<()> {
-    let mut probe = peers::connect(switch.ready.listeners[0].address, "CX")?;
+    let mut probe = peers::connect(switch.address(), "CX")?;
     let new =
         || anyhow::Ok(Figures { delivery: Histogram::new(3)?, answer: Histogram::new(3)?, done: [0; 3] });
     let (mut alone, mut disturbed) = (new()?, new()?);
@@ -44,14 +44,14 @@ pub fn compare(api: &Api, switch: &SwitchProcess, relay: &mut Relay, config: &Pa
     };
     let queries = [format!("addressee={RARE}"), "origin=1234KAA".into(), "text=MVT&addressee=12*".into()];
     let search = |round: usize| searches::search(api, &queries[round % queries.len()]).map(drop);
-    for _ in 0..SPELLS {
-        spell(relay, &mut probe, &mut alone, &[])?;
-        let chores: [Chore<'_>; 3] =
+    for _ in 0..PERIODS {
+        run_period(relay, &mut probe, &mut alone, &[])?;
+        let tasks: [Task<'_>; 3] =
             [(SCRAPE_PAUSE, &|_| api.scrape()), (Duration::ZERO, &search), (RELOAD_PAUSE, &reload)];
-        spell(relay, &mut probe, &mut disturbed, &chores)?;
+        run_period(relay, &mut probe, &mut disturbed, &tasks)?;
     }
 
-    let rate = BURST as f64 / PACE.as_secs_f64();
+    let rate = BURST as f64 / BURST_INTERVAL.as_secs_f64();
     println!(
         "| At {rate:.0} messages/s | Delivery: median | 99% | longest | Worker's answer: median | 99% | longest |"
     );
@@ -70,13 +70,13 @@ pub fn compare(api: &Api, switch: &SwitchProcess, relay: &mut Relay, config: &Pa
 }
 
 /// A repeated operator task: the pause between two rounds, and the work of one round.
-type Chore<'a> = (Duration, &'a (dyn Fn(usize) -> Result<()> + Sync));
+type Task<'a> = (Duration, &'a (dyn Fn(usize) -> Result<()> + Sync));
 
-fn spell(
+fn run_period(
     relay: &mut Relay,
     probe: &mut TcpStream,
     figures: &mut Figures,
-    chores: &[Chore<'_>],
+    tasks: &[Task<'_>],
 ) -> Result<()> {
     let Figures { delivery, answer, done } = figures;
     let begin = Instant::now();
@@ -89,15 +89,15 @@ fn spell(
         };
         let probing = scope.spawn(move || repeat(begin, PROBE_PAUSE, ask));
         let working: Vec<_> =
-            chores.iter().map(|&(pause, work)| scope.spawn(move || repeat(begin, pause, work))).collect();
-        for due in (0..).map(|burst| PACE * burst).take_while(|due| *due < SPELL) {
+            tasks.iter().map(|&(pause, work)| scope.spawn(move || repeat(begin, pause, work))).collect();
+        for due in (0..).map(|burst| BURST_INTERVAL * burst).take_while(|due| *due < PERIOD) {
             thread::sleep(due.saturating_sub(begin.elapsed()));
             relay.sender.burst()?;
             relay.finish()?;
             delivery.record((begin.elapsed() - due).as_micros() as u64)?;
         }
         for (thread, done) in working.into_iter().zip(done) {
-            *done += thread.join().expect("a chore does not panic")?;
+            *done += thread.join().expect("a task does not panic")?;
         }
         probing.join().expect("the probe does not panic").map(drop)
     })
@@ -106,7 +106,7 @@ fn spell(
 /// Repeats `work` until the period is over, and returns the number of rounds.
 fn repeat(begin: Instant, pause: Duration, mut work: impl FnMut(usize) -> Result<()>) -> Result<usize> {
     let mut rounds = 0;
-    while begin.elapsed() < SPELL {
+    while begin.elapsed() < PERIOD {
         work(rounds)?;
         rounds += 1;
         thread::sleep(pause);

@@ -12,7 +12,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use matip_lab::process::SwitchProcess;
 use rustix::fs::{Advice, fadvise};
 
@@ -50,7 +50,7 @@ struct Relay {
 
 impl Relay {
     fn open(switch: &SwitchProcess) -> Result<Relay> {
-        let address = switch.ready.listeners[0].address;
+        let address = switch.address();
         let (mut sender, mut receiver) = (Sender::open(address, "AA", "BA")?, Receiver::open(address, "BA")?);
         (sender.template.vary, receiver.template.vary) = (vary, vary);
         Ok(Relay { sender, receiver })
@@ -71,9 +71,7 @@ impl Relay {
 }
 
 fn main() -> Result<()> {
-    let count = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let count: u64 =
-        count.map_or(Ok(FULL_SIZE), |count| count.parse()).context("give a number of messages")?;
+    let count: u64 = peers::argument("messages", FULL_SIZE)?;
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let data = folder.path().join("data");
 

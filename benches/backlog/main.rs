@@ -15,16 +15,14 @@ use matip_server::runtime::footprint::{peak_resident_bytes, resident_bytes};
 
 use self::peers::{BURST, Receiver, Sender, WINDOW};
 
-const SPELL: Duration = Duration::from_secs(1);
-const SPELLS: usize = 3;
+const PERIOD: Duration = Duration::from_secs(1);
+const PERIODS: usize = 3;
 /// The rate of the dead link's paced feed, as a fraction of the other links' rate.
-const SHARE: f64 = 0.1;
+const FEED_FRACTION: f64 = 0.1;
 const SMALL_BACKLOG: u64 = 10_000;
 
 fn main() -> Result<()> {
-    let count = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let count: u64 =
-        count.map_or(Ok(10_000_000), |count| count.parse()).context("give a number of messages")?;
+    let count: u64 = peers::argument("messages", 10_000_000)?;
     let scratch = || tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"));
     let folder = scratch()?;
 
@@ -39,7 +37,7 @@ fn main() -> Result<()> {
 
     let mut switch = restart(&mut switch, folder.path(), queued)?;
     let begin = Instant::now();
-    Receiver::open(address(&switch), "DL")?.receive_until(queued)?;
+    Receiver::open(switch.address(), "DL")?.receive_until(queued)?;
     println!("drained complete, in order and unmarked in {:.1?}", begin.elapsed());
     println!(
         "extra memory at the peak of restart and drain: {:.0} MB",
@@ -53,16 +51,16 @@ fn main() -> Result<()> {
 
 /// Queues at least `count` messages for DL. Returns how many, and the resident memory before the first.
 fn fill(switch: &SwitchProcess, count: u64) -> Result<(u64, f64)> {
-    let address = address(switch);
+    let address = switch.address();
     let mut others = Others::open(address)?;
     let mut feeder = Sender::open(address, "CX", "DL")?;
     // The first period only warms up.
     others.rate_during(rest)?;
-    let pace = others.rate_during(rest)? * SHARE;
+    let feed_rate = others.rate_during(rest)? * FEED_FRACTION;
     let before = megabytes(resident_bytes(switch.pid()))?;
-    println!("resident memory with no backlog: {before:.0} MB; the paced feed is {pace:.0} messages/s");
+    println!("resident memory with no backlog: {before:.0} MB; the paced feed is {feed_rate:.0} messages/s");
 
-    let (alone, fed) = others.compare(&mut feeder, pace)?;
+    let (alone, fed) = others.compare(&mut feeder, feed_rate)?;
     let show =
         |what, rate: f64| println!("other links, {what}: {rate:.0} messages/s, {:.0}%", 100.0 * rate / alone);
     show("alone", alone);
@@ -77,7 +75,7 @@ fn fill(switch: &SwitchProcess, count: u64) -> Result<(u64, f64)> {
     );
     feed(&mut feeder, count, f64::INFINITY)?;
 
-    let (idle, fed) = others.compare(&mut feeder, pace)?;
+    let (idle, fed) = others.compare(&mut feeder, feed_rate)?;
     show("with the full backlog in place", idle);
     show("with the full backlog and the paced feed", fed);
     Ok((feeder.sent, before))
@@ -110,28 +108,28 @@ impl Others {
     }
 
     /// Measures the mean rate without and with a feed. The periods alternate, so that drift affects both alike.
-    fn compare(&mut self, feeder: &mut Sender, pace: f64) -> Result<(f64, f64)> {
+    fn compare(&mut self, feeder: &mut Sender, feed_rate: f64) -> Result<(f64, f64)> {
         let (mut without, mut with) = (0.0, 0.0);
-        for _ in 0..SPELLS {
+        for _ in 0..PERIODS {
             without += self.rate_during(rest)?;
-            let until = feeder.sent + (pace * SPELL.as_secs_f64()) as u64;
-            with += self.rate_during(|| feed(feeder, until, pace))?;
+            let until = feeder.sent + (feed_rate * PERIOD.as_secs_f64()) as u64;
+            with += self.rate_during(|| feed(feeder, until, feed_rate))?;
         }
-        Ok((without / SPELLS as f64, with / SPELLS as f64))
+        Ok((without / PERIODS as f64, with / PERIODS as f64))
     }
 }
 
 fn rest() -> Result<()> {
-    thread::sleep(SPELL);
+    thread::sleep(PERIOD);
     Ok(())
 }
 
-/// Sends `rate` messages a second until `count` in all are acknowledged.
-fn feed(feeder: &mut Sender, count: u64, pace: f64) -> Result<()> {
+/// Sends `feed_rate` messages a second until `count` in all are acknowledged.
+fn feed(feeder: &mut Sender, count: u64, feed_rate: f64) -> Result<()> {
     let (begin, first) = (Instant::now(), feeder.sent);
     while feeder.sent < count {
         thread::sleep(
-            Duration::from_secs_f64((feeder.sent - first) as f64 / pace).saturating_sub(begin.elapsed()),
+            Duration::from_secs_f64((feeder.sent - first) as f64 / feed_rate).saturating_sub(begin.elapsed()),
         );
         feeder.burst()?;
     }
@@ -140,9 +138,9 @@ fn feed(feeder: &mut Sender, count: u64, pace: f64) -> Result<()> {
 
 fn restart_with_small_backlog(folder: &Path) -> Result<()> {
     let mut switch = start(folder)?;
-    feed(&mut Sender::open(address(&switch), "CX", "DL")?, SMALL_BACKLOG, f64::INFINITY)?;
+    feed(&mut Sender::open(switch.address(), "CX", "DL")?, SMALL_BACKLOG, f64::INFINITY)?;
     let switch = restart(&mut switch, folder, SMALL_BACKLOG)?;
-    Receiver::open(address(&switch), "DL")?.receive_until(SMALL_BACKLOG)
+    Receiver::open(switch.address(), "DL")?.receive_until(SMALL_BACKLOG)
 }
 
 /// Restarts the switch, and prints the time from SIGKILL until the new process is ready.
@@ -164,10 +162,6 @@ fn start(folder: &Path) -> Result<SwitchProcess> {
         folder,
         None,
     )
-}
-
-fn address(switch: &SwitchProcess) -> SocketAddr {
-    switch.ready.listeners[0].address
 }
 
 fn megabytes(bytes: Option<u64>) -> Result<f64> {

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use matip_wire::batap::{Payload, Serial};
 use matip_wire::matip::Packet;
 use matip_wire::{batap, matip};
@@ -13,7 +13,7 @@ pub const WINDOW: u64 = 900;
 /// The number of messages in one write.
 pub const BURST: u64 = 100;
 const MESSAGE_BYTES: usize = 200;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A link's HLD is its index here plus one.
 const LINKS: [&str; 4] = ["AA", "BA", "CX", "DL"];
@@ -43,6 +43,14 @@ impl Template {
     }
 }
 
+/// The benchmark's one argument, a number of `what`. Options such as cargo's `--bench` are skipped.
+pub fn argument<T: std::str::FromStr>(what: &str, default: T) -> Result<T> {
+    let argument = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    argument
+        .map_or(Some(default), |text| text.parse().ok())
+        .with_context(|| format!("give a number of {what}"))
+}
+
 /// The configuration of a switch with the [`LINKS`] and a route for each.
 pub fn configuration() -> String {
     let mut config = "[[listen]]\naddress = '127.0.0.1:0'\nbackend = 'kernel'\n".to_owned();
@@ -60,7 +68,7 @@ pub fn connect(address: SocketAddr, link: &str) -> Result<TcpStream> {
     let hld = LINKS.iter().position(|name| *name == link).expect("a configured link") as u8 + 1;
     let mut stream = TcpStream::connect(address)?;
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(&[0x01, 0xFE, 0, 10, 0x04, 0x22, 0, hld, 0, 0])?;
     let mut confirm = [0; 5];
     stream.read_exact(&mut confirm)?;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use clap::ValueEnum;
 use matip_lab::bench::reflect::Reflector;
-use matip_lab::bench::site::{Place, SocketKind};
-use matip_lab::bench::switch::{Own, SwitchSettings};
+use matip_lab::bench::site::{Location, SocketKind};
+use matip_lab::bench::switch::{LocalSwitch, SwitchSettings};
 use matip_lab::bench::workload::{Preset, Workload};
 use matip_lab::bench::{RunConfig, Subject};
 
@@ -13,7 +13,7 @@ use crate::nats::Nats;
 use crate::replicated::Replicated;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Name {
+pub enum SubjectName {
     Xdp,
     Kernel,
     XdpBatap,
@@ -25,29 +25,29 @@ pub enum Name {
     Reflector,
 }
 
-impl Name {
+impl SubjectName {
     pub fn subject(self) -> Box<dyn Subject> {
-        let own = |backend, batap, sync| {
-            Box::new(Own {
+        let local = |backend, batap, sync| {
+            Box::new(LocalSwitch {
                 program: env!("CARGO_BIN_EXE_matip-under-bench").into(),
                 settings: SwitchSettings { backend, batap, sync },
             })
         };
         match self {
-            Name::Xdp => own(SocketKind::Xdp, false, false),
-            Name::Kernel => own(SocketKind::Kernel, false, false),
-            Name::XdpBatap => own(SocketKind::Xdp, true, false),
-            Name::XdpSync => own(SocketKind::Xdp, true, true),
-            Name::XdpCluster => Box::new(Replicated(*own(SocketKind::Xdp, true, true))),
-            Name::Nats => Box::new(Nats { replicas: 0 }),
-            Name::Jetstream => Box::new(Nats { replicas: 1 }),
-            Name::JetstreamCluster => Box::new(Nats { replicas: 3 }),
-            Name::Reflector => Box::new(Reflector),
+            SubjectName::Xdp => local(SocketKind::Xdp, false, false),
+            SubjectName::Kernel => local(SocketKind::Kernel, false, false),
+            SubjectName::XdpBatap => local(SocketKind::Xdp, true, false),
+            SubjectName::XdpSync => local(SocketKind::Xdp, true, true),
+            SubjectName::XdpCluster => Box::new(Replicated(*local(SocketKind::Xdp, true, true))),
+            SubjectName::Nats => Box::new(Nats { replicas: 0 }),
+            SubjectName::Jetstream => Box::new(Nats { replicas: 1 }),
+            SubjectName::JetstreamCluster => Box::new(Nats { replicas: 3 }),
+            SubjectName::Reflector => Box::new(Reflector),
         }
     }
 
     pub fn is_nats(self) -> bool {
-        matches!(self, Name::Nats | Name::Jetstream | Name::JetstreamCluster)
+        matches!(self, SubjectName::Nats | SubjectName::Jetstream | SubjectName::JetstreamCluster)
     }
 }
 
@@ -65,14 +65,20 @@ pub enum Case {
 }
 
 impl Case {
-    pub fn subjects(self) -> &'static [Name] {
+    pub fn subjects(self) -> &'static [SubjectName] {
         match self {
-            Case::Chatty => &[Name::Xdp, Name::Kernel, Name::Nats, Name::Reflector],
-            Case::Windowed | Case::Bulk | Case::Offloads => &[Name::Xdp, Name::Kernel, Name::Nats],
-            Case::Stored => &[Name::XdpBatap, Name::XdpSync, Name::Jetstream],
-            Case::Replicated => &[Name::XdpSync, Name::XdpCluster, Name::JetstreamCluster],
-            Case::Crowd => &[Name::Xdp],
-            Case::Sockets | Case::Latency => &[Name::Xdp, Name::Kernel],
+            Case::Chatty => {
+                &[SubjectName::Xdp, SubjectName::Kernel, SubjectName::Nats, SubjectName::Reflector]
+            }
+            Case::Windowed | Case::Bulk | Case::Offloads => {
+                &[SubjectName::Xdp, SubjectName::Kernel, SubjectName::Nats]
+            }
+            Case::Stored => &[SubjectName::XdpBatap, SubjectName::XdpSync, SubjectName::Jetstream],
+            Case::Replicated => {
+                &[SubjectName::XdpSync, SubjectName::XdpCluster, SubjectName::JetstreamCluster]
+            }
+            Case::Crowd => &[SubjectName::Xdp],
+            Case::Sockets | Case::Latency => &[SubjectName::Xdp, SubjectName::Kernel],
         }
     }
 
@@ -96,7 +102,7 @@ impl Case {
     }
 
     /// The caller adds the rate of [`Case::Latency`].
-    pub fn plan(self, base: &RunConfig) -> RunConfig {
+    pub fn config(self, base: &RunConfig) -> RunConfig {
         let workload = match self {
             Case::Chatty | Case::Sockets | Case::Latency => Preset::Chatty.into(),
             Case::Windowed | Case::Stored | Case::Replicated => Preset::Windowed.into(),
@@ -105,7 +111,7 @@ impl Case {
         };
         RunConfig {
             workload,
-            place: Place::Bed { offloads: self == Case::Offloads },
+            location: Location::Bed { offloads: self == Case::Offloads },
             generator: if matches!(self, Case::Offloads | Case::Sockets) {
                 SocketKind::Kernel
             } else {
@@ -116,18 +122,18 @@ impl Case {
     }
 }
 
-fn spell(value: &impl ValueEnum, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+fn write_name(value: &impl ValueEnum, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
     formatter.pad(value.to_possible_value().expect("no value is hidden").get_name())
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for SubjectName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        spell(self, formatter)
+        write_name(self, formatter)
     }
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        spell(self, formatter)
+        write_name(self, formatter)
     }
 }

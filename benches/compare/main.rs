@@ -4,7 +4,7 @@
 mod cases;
 #[path = "../rig/cluster.rs"]
 mod cluster;
-mod markdown;
+
 mod nats;
 mod page;
 mod replicated;
@@ -24,7 +24,7 @@ use matip_lab::bed::Bed;
 use matip_lab::bench::workload::Preset;
 use matip_lab::bench::{RunConfig, allowed_cores};
 
-use self::cases::{Case, Name};
+use self::cases::{Case, SubjectName};
 use self::results::Results;
 
 /// The generator uses the same allocator as in `matip bench`.
@@ -47,7 +47,7 @@ struct Args {
     #[arg(long, value_name = "WORKLOAD", value_delimiter = ',')]
     only: Vec<Case>,
     #[arg(long, value_name = "SUBJECT", value_delimiter = ',')]
-    subjects: Vec<Name>,
+    subjects: Vec<SubjectName>,
     /// The program of benches/engine.rs
     #[arg(long)]
     engine: Option<PathBuf>,
@@ -63,28 +63,29 @@ struct Args {
 }
 
 impl Args {
-    fn entries(&self) -> Vec<(Case, Name)> {
+    fn entries(&self) -> Vec<(Case, SubjectName)> {
         let all = Case::value_variants()
             .iter()
             .flat_map(|&case| case.subjects().iter().map(move |&name| (case, name)));
-        let chosen = |(case, name): &(Case, Name)| {
+        let chosen = |(case, name): &(Case, SubjectName)| {
             // Clusters take seconds to form.
             let usual = !(self.quick && *case == Case::Replicated);
             (if self.only.is_empty() { usual } else { self.only.contains(case) })
                 && (self.subjects.is_empty() || self.subjects.contains(name))
         };
         // The latency case takes its rate from the kernel backend's chatty rate, so it needs that run too.
-        let yardstick = all.clone().filter(chosen).any(|(case, _)| case == Case::Latency);
-        all.filter(|entry| chosen(entry) || (yardstick && *entry == (Case::Chatty, Name::Kernel))).collect()
+        let baseline = all.clone().filter(chosen).any(|(case, _)| case == Case::Latency);
+        all.filter(|entry| chosen(entry) || (baseline && *entry == (Case::Chatty, SubjectName::Kernel)))
+            .collect()
     }
 
-    fn plan(&self) -> Result<RunConfig> {
-        let plan = RunConfig::new(Preset::Chatty.into())?;
+    fn config(&self) -> Result<RunConfig> {
+        let config = RunConfig::new(Preset::Chatty.into())?;
         let (warm_up, duration) = (Duration::from_millis(200), Duration::from_millis(500));
         Ok(if self.quick {
-            RunConfig { warm_up, duration, repeats: 3, ..plan }
+            RunConfig { warm_up, duration, repeats: 3, ..config }
         } else {
-            RunConfig { repeats: REPEATS, ..plan }
+            RunConfig { repeats: REPEATS, ..config }
         })
     }
 }
@@ -104,7 +105,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(args: &Args, entries: Vec<(Case, Name)>) -> Result<()> {
+fn run(args: &Args, entries: Vec<(Case, SubjectName)>) -> Result<()> {
     Bed::available()?;
     ensure!(
         allowed_cores()?.len() >= 2,
@@ -119,12 +120,12 @@ fn run(args: &Args, entries: Vec<(Case, Name)>) -> Result<()> {
         frames: results::micro(args.frames.as_deref())?,
         rows: Vec::new(),
     };
-    let plan = args.plan()?;
-    plan.end_on_signals()?;
+    let config = args.config()?;
+    config.end_on_signals()?;
     let (open, closed): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(case, _)| *case == Case::Latency);
     let budgets = if args.quick { QUICK_BUDGETS } else { [Duration::MAX; 2] };
     for (entries, budget) in [closed, open].iter().zip(budgets) {
-        results.measure(entries, &plan, budget)?;
+        results.measure(entries, &config, budget)?;
     }
     if args.json {
         eprintln!("\n{}", report(&results));
@@ -132,7 +133,7 @@ fn run(args: &Args, entries: Vec<(Case, Name)>) -> Result<()> {
     } else {
         print(&report(&results))?;
     }
-    args.page.as_ref().map_or(Ok(()), |page| page::rewrite(page, &results, &plan))
+    args.page.as_ref().map_or(Ok(()), |page| page::rewrite(page, &results, &config))
 }
 
 fn report(results: &Results) -> String {

@@ -7,18 +7,18 @@ use anyhow::{Context, Result};
 use matip_common::units::thousands;
 use matip_lab::bench::figures::Percentiles;
 use matip_lab::bench::{RunConfig, allowed_cores};
-use matip_lab::report::bars;
-use matip_lab::report::bars::{Bar, Group};
+use matip_lab::report::bars::{self, Bar, BarGroup};
+use matip_lab::report::markdown;
 
-use crate::cases::{Case, Name};
+use crate::cases::{Case, SubjectName};
 use crate::results::{Results, Row};
-use crate::{markdown, nats, tables};
+use crate::{nats, tables};
 
 const RATES: [Case; 6] =
     [Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Replicated, Case::Crowd];
 const LOSSES: [Case; 2] = [Case::Offloads, Case::Sockets];
 
-pub fn rewrite(page: &Path, results: &Results, plan: &RunConfig) -> Result<()> {
+pub fn rewrite(page: &Path, results: &Results, config: &RunConfig) -> Result<()> {
     let charts = [
         ("rates", "Messages a second on one core (longer is better)", rate_groups(results, &RATES)),
         ("latency", "Latency at half of kernel's top rate (shorter is better)", latency_groups(results)),
@@ -28,7 +28,7 @@ pub fn rewrite(page: &Path, results: &Results, plan: &RunConfig) -> Result<()> {
         charts.each_ref().map(|(name, title, _)| format!("![{title}](performance-{name}.svg)\n\n"));
     let warnings = Some(tables::warnings(results)).filter(|list| !list.is_empty());
     let sections = [
-        ("machine", machine(results, plan)?),
+        ("machine", machine(results, config)?),
         ("targets", tables::targets(results)),
         ("rates", rates + &tables::rates(results, &RATES)),
         ("latency", latency + &tables::latency(results)),
@@ -52,8 +52,8 @@ fn write(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn machine(results: &Results, plan: &RunConfig) -> Result<String> {
-    let summary = results.find(Case::Chatty, Name::Xdp).context("the page needs a whole run")?;
+fn machine(results: &Results, config: &RunConfig) -> Result<String> {
+    let summary = results.find(Case::Chatty, SubjectName::Xdp).context("the page needs a whole run")?;
     let end = summary.median.server.as_ref().context("the switch did not describe itself")?;
     let [driver, mode] = [&end.driver, &end.xdp_mode].map(|text| text.as_deref().unwrap_or("unknown"));
     Ok(format!(
@@ -64,22 +64,24 @@ fn machine(results: &Results, plan: &RunConfig) -> Result<String> {
         end.host.kernel,
         nats::version()?,
         summary.repeats.len(),
-        plan.duration,
-        plan.warm_up,
+        config.duration,
+        config.warm_up,
     ))
 }
 
 /// Gives each family of subjects one colour.
-fn colour(name: Name) -> &'static str {
+fn colour(name: SubjectName) -> bars::Colour {
     match name {
-        Name::Xdp | Name::XdpBatap | Name::XdpSync | Name::XdpCluster => "#56b4e9",
-        Name::Kernel => "#009e73",
-        Name::Nats | Name::Jetstream | Name::JetstreamCluster => "#e69f00",
-        Name::Reflector => "#999999",
+        SubjectName::Xdp | SubjectName::XdpBatap | SubjectName::XdpSync | SubjectName::XdpCluster => {
+            bars::SKY
+        }
+        SubjectName::Kernel => bars::GREEN,
+        SubjectName::Nats | SubjectName::Jetstream | SubjectName::JetstreamCluster => bars::ORANGE,
+        SubjectName::Reflector => bars::GREY,
     }
 }
 
-fn rate_groups(results: &Results, cases: &[Case]) -> Vec<Group> {
+fn rate_groups(results: &Results, cases: &[Case]) -> Vec<BarGroup> {
     let bar = |Row { name, summary, .. }: &Row| Bar {
         label: name.to_string(),
         value: summary.median.messages_per_second,
@@ -89,22 +91,23 @@ fn rate_groups(results: &Results, cases: &[Case]) -> Vec<Group> {
     };
     let group = |&case: &Case| {
         // The crowd case has only one subject, which is compared with its own chatty rate.
-        let chatty = results.of(Case::Chatty).filter(|row| case == Case::Crowd && row.name == Name::Xdp);
-        let yardstick = chatty.map(|row| Bar { label: "xdp, chatty".to_owned(), ..bar(row) });
-        Group {
+        let chatty =
+            results.of(Case::Chatty).filter(|row| case == Case::Crowd && row.name == SubjectName::Xdp);
+        let baseline = chatty.map(|row| Bar { label: "xdp, chatty".to_owned(), ..bar(row) });
+        BarGroup {
             title: format!("{case}: {}", case.description()),
-            bars: results.of(case).map(bar).chain(yardstick).collect(),
+            bars: results.of(case).map(bar).chain(baseline).collect(),
             limit: None,
         }
     };
     cases.iter().map(group).collect()
 }
 
-fn latency_groups(results: &Results) -> Vec<Group> {
-    let group = |title: &str, pick: fn(Percentiles) -> f64| {
+fn latency_groups(results: &Results) -> Vec<BarGroup> {
+    let group = |title: &str, percentile: fn(Percentiles) -> f64| {
         let bar = |Row { name, summary, .. }: &Row| {
-            let value = pick(summary.median.latency_microseconds);
-            let repeats = summary.repeats.iter().map(|trial| pick(trial.latency_microseconds));
+            let value = percentile(summary.median.latency_microseconds);
+            let repeats = summary.repeats.iter().map(|trial| percentile(trial.latency_microseconds));
             let spread = repeats.fold((value, value), |(low, high), each| (low.min(each), high.max(each)));
             Bar {
                 label: name.to_string(),
@@ -114,7 +117,7 @@ fn latency_groups(results: &Results) -> Vec<Group> {
                 colour: colour(*name),
             }
         };
-        Group { title: title.to_owned(), bars: results.of(Case::Latency).map(bar).collect(), limit: None }
+        BarGroup { title: title.to_owned(), bars: results.of(Case::Latency).map(bar).collect(), limit: None }
     };
     vec![group("p50", |all| all.p50), group("p99", |all| all.p99), group("p99.9", |all| all.p99_9)]
 }

@@ -3,28 +3,28 @@
 use anyhow::Result;
 use matip_lab::bench::figures::Trial;
 use matip_lab::bench::site::TrialSite;
-use matip_lab::bench::switch::Own;
+use matip_lab::bench::switch::LocalSwitch;
 use matip_lab::bench::{RunConfig, Subject};
 
 use crate::cluster::Nodes;
 
-pub struct Replicated(pub Own);
+pub struct Replicated(pub LocalSwitch);
 
 impl Subject for Replicated {
     fn name(&self) -> String {
         "xdp-cluster".to_owned()
     }
 
-    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
+    fn trial(&self, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
         let (nodes, links) =
-            (Nodes::new(site.folder()?, site.server_side())?, self.0.settings.links(&plan.workload, site));
-        let leader = nodes.start(0, &self.0.configuration(site, plan, &links)?)?;
+            (Nodes::new(site.folder()?, site.server_side())?, self.0.settings.links(&config.workload, site));
+        let leader = nodes.start(0, &self.0.configuration(site, config, &links)?)?;
         // A node replicates on the cores that its workers do not use. The leader does so on the generator's cores, so
         // the followers are configured to use the leader's.
         let follower =
-            format!("cores = {:?}\n[[listen]]\naddress = '127.0.0.1:0'\n{links}", plan.generator_cores);
+            format!("cores = {:?}\n[[listen]]\naddress = '127.0.0.1:0'\n{links}", config.generator_cores);
         let _followers = [nodes.start(1, &follower)?, nodes.start(2, &follower)?];
         nodes.form()?;
-        self.0.load(leader, site, plan)
+        self.0.load(leader, site, config)
     }
 }

@@ -13,11 +13,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::cases::{Case, Name};
+use crate::cases::{Case, SubjectName};
 
 pub struct Row {
     pub case: Case,
-    pub name: Name,
+    pub name: SubjectName,
     pub summary: Summary,
 }
 
@@ -51,33 +51,39 @@ impl Results {
         self.rows.iter().filter(move |row| row.case == case)
     }
 
-    pub fn find(&self, case: Case, name: Name) -> Option<&Summary> {
+    pub fn find(&self, case: Case, name: SubjectName) -> Option<&Summary> {
         self.of(case).find(|row| row.name == name).map(|row| &row.summary)
     }
 
-    pub fn rate(&self, case: Case, name: Name) -> Option<f64> {
+    pub fn rate(&self, case: Case, name: SubjectName) -> Option<f64> {
         Some(self.find(case, name)?.median.messages_per_second)
     }
 
     /// Each repeat runs all `entries`, so that a drift in the machine's speed affects both sides of every ratio. A
     /// further repeat starts only if it fits into the `budget`.
-    pub fn measure(&mut self, entries: &[(Case, Name)], base: &RunConfig, budget: Duration) -> Result<()> {
+    pub fn measure(
+        &mut self,
+        entries: &[(Case, SubjectName)],
+        base: &RunConfig,
+        budget: Duration,
+    ) -> Result<()> {
         let mut runs = Vec::new();
         for &(case, name) in entries {
-            let mut plan = case.plan(base);
+            let mut config = case.config(base);
             if case == Case::Latency {
-                let top = self.rate(Case::Chatty, Name::Kernel).context("kernel's top rate is unknown")?;
-                plan.workload.rate = Some((top / 2.0).round());
+                let top =
+                    self.rate(Case::Chatty, SubjectName::Kernel).context("kernel's top rate is unknown")?;
+                config.workload.rate = Some((top / 2.0).round());
             }
-            plan.workload.check(plan.generator_cores.len())?;
-            runs.push((case, name, plan, Vec::new()));
+            config.workload.check(config.generator_cores.len())?;
+            runs.push((case, name, config, Vec::new()));
         }
         let start = Instant::now();
         for repeat in 1..=base.repeats {
-            for (case, name, plan, trials) in &mut runs {
+            for (case, name, config, trials) in &mut runs {
                 let trial = name
                     .subject()
-                    .trial(&TrialSite::new(plan)?, plan)
+                    .trial(&TrialSite::new(config)?, config)
                     .with_context(|| format!("{case}, {name}"))?;
                 let (rate, p99) =
                     (thousands(trial.messages_per_second), thousands(trial.latency_microseconds.p99));
@@ -91,8 +97,8 @@ impl Results {
                 break;
             }
         }
-        for (case, name, plan, trials) in runs {
-            self.rows.push(Row { case, name, summary: Summary::new(name.to_string(), &plan, trials) });
+        for (case, name, config, trials) in runs {
+            self.rows.push(Row { case, name, summary: Summary::new(name.to_string(), &config, trials) });
         }
         Ok(())
     }

@@ -1,9 +1,10 @@
 //! Renders the results as Markdown tables.
 
 use matip_common::units::thousands;
+use matip_lab::report::markdown::table;
 
-use crate::cases::{Case, Name};
-use crate::markdown::table;
+use crate::cases::{Case, SubjectName};
+
 use crate::results::{FramesRow, Results, Row};
 use crate::targets;
 
@@ -17,8 +18,8 @@ fn decimals(value: Option<f64>, places: usize) -> String {
 }
 
 pub fn targets(results: &Results) -> String {
-    let rows = targets::judge(results).into_iter().map(|verdict| {
-        [verdict.what, verdict.target, verdict.measured, if verdict.holds { "held" } else { "MISSED" }.into()]
+    let rows = targets::evaluate(results).into_iter().map(|result| {
+        [result.what, result.target, result.measured, if result.holds { "held" } else { "MISSED" }.into()]
     });
     table(["What", "Target", "Measured", "Verdict"], 2, rows)
 }
@@ -79,7 +80,7 @@ pub fn frames(results: &Results) -> String {
 pub fn projection(results: &Results) -> String {
     let row = |case: Case| {
         let own = results.frames.iter().find(|row| row.workers == 1 && row.workload == case.to_string())?;
-        let veth = &results.find(case, Name::Xdp)?.median;
+        let veth = &results.find(case, SubjectName::Xdp)?.median;
         let (sent, received) = (veth.frames_sent_per_second?, veth.frames_received_per_second?);
         let frames = (sent + received) / veth.messages_per_second;
         let bits = f64::max(

@@ -3,26 +3,26 @@
 use matip_common::units::thousands;
 use matip_lab::bench::summary::kept_up;
 
-use crate::cases::{Case, Name};
+use crate::cases::{Case, SubjectName};
 use crate::results::Results;
 
 /// In each case, the first subject's rate is to be at least this many times the second's.
-const RATIOS: [(Case, Name, Name, f64); 9] = [
-    (Case::Chatty, Name::Xdp, Name::Kernel, 2.0),
-    (Case::Chatty, Name::Xdp, Name::Nats, 3.0),
-    (Case::Chatty, Name::Xdp, Name::Reflector, 0.75),
-    (Case::Windowed, Name::Xdp, Name::Kernel, 1.7),
-    (Case::Windowed, Name::Xdp, Name::Nats, 2.5),
-    (Case::Bulk, Name::Xdp, Name::Kernel, 1.0),
-    (Case::Bulk, Name::Xdp, Name::Nats, 1.5),
-    (Case::Stored, Name::XdpSync, Name::Jetstream, 5.0),
-    (Case::Replicated, Name::XdpCluster, Name::JetstreamCluster, 1.0),
+const RATIOS: [(Case, SubjectName, SubjectName, f64); 9] = [
+    (Case::Chatty, SubjectName::Xdp, SubjectName::Kernel, 2.0),
+    (Case::Chatty, SubjectName::Xdp, SubjectName::Nats, 3.0),
+    (Case::Chatty, SubjectName::Xdp, SubjectName::Reflector, 0.75),
+    (Case::Windowed, SubjectName::Xdp, SubjectName::Kernel, 1.7),
+    (Case::Windowed, SubjectName::Xdp, SubjectName::Nats, 2.5),
+    (Case::Bulk, SubjectName::Xdp, SubjectName::Kernel, 1.0),
+    (Case::Bulk, SubjectName::Xdp, SubjectName::Nats, 1.5),
+    (Case::Stored, SubjectName::XdpSync, SubjectName::Jetstream, 5.0),
+    (Case::Replicated, SubjectName::XdpCluster, SubjectName::JetstreamCluster, 1.0),
 ];
 const CROWD_RATIO: f64 = 0.7;
 const RESIDENT_BYTES: f64 = 64_000.0;
 const INSTRUCTIONS: f64 = 600.0;
 
-pub struct Verdict {
+pub struct TargetResult {
     pub what: String,
     pub target: String,
     pub measured: String,
@@ -34,17 +34,22 @@ fn times(ratio: f64) -> String {
     format!("{:.2}x", (ratio * 100.0).floor() / 100.0)
 }
 
-fn at_least(what: String, ratio: f64, least: f64) -> Verdict {
-    Verdict { what, target: format!("at least {least:.2}x"), measured: times(ratio), holds: ratio >= least }
+fn at_least(what: String, ratio: f64, least: f64) -> TargetResult {
+    TargetResult {
+        what,
+        target: format!("at least {least:.2}x"),
+        measured: times(ratio),
+        holds: ratio >= least,
+    }
 }
 
-fn under(what: &str, value: f64, bound: f64) -> Verdict {
+fn under(what: &str, value: f64, bound: f64) -> TargetResult {
     let target = format!("under {}", thousands(bound));
-    Verdict { what: what.to_owned(), target, measured: thousands(value), holds: value < bound }
+    TargetResult { what: what.to_owned(), target, measured: thousands(value), holds: value < bound }
 }
 
 /// Leaves out a target whose figures were not measured.
-pub fn judge(results: &Results) -> Vec<Verdict> {
+pub fn evaluate(results: &Results) -> Vec<TargetResult> {
     let ratios = RATIOS.map(|(case, ours, theirs, least)| {
         let ratio = results.rate(case, ours)? / results.rate(case, theirs)?;
         Some(at_least(format!("{case}: {ours} against {theirs}"), ratio, least))
@@ -52,36 +57,29 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
     let instructions = results.engine.iter().filter(|row| !row.batap).map(|row| {
         under(&format!("engine, {}: instructions a message", row.workload), row.instructions, INSTRUCTIONS)
     });
-    let (latency, crowd) = (latency(results).into_iter().flatten(), crowd(results));
-    ratios
-        .into_iter()
-        .flatten()
-        .chain(latency)
-        .chain(crowd.into_iter().flatten())
-        .chain(instructions)
-        .collect()
+    let others = latency(results).into_iter().flatten().chain(crowd(results).into_iter().flatten());
+    ratios.into_iter().flatten().chain(others).chain(instructions).collect()
 }
 
-fn latency(results: &Results) -> Option<[Verdict; 2]> {
-    let xdp = results.find(Case::Latency, Name::Xdp)?;
+fn latency(results: &Results) -> Option<[TargetResult; 2]> {
+    let xdp = results.find(Case::Latency, SubjectName::Xdp)?;
     let ours = xdp.median.latency_microseconds;
-    let theirs = results.find(Case::Latency, Name::Kernel)?.median.latency_microseconds;
-    Some([("p50", ours.p50, theirs.p50), ("p99", ours.p99, theirs.p99)].map(|(name, ours, theirs)| Verdict {
-        what: format!("latency: {name} of xdp against kernel"),
-        target: "under 1.00x".to_owned(),
-        measured: times(ours / theirs),
-        holds: ours < theirs && kept_up(&xdp.median, &xdp.traffic),
+    let theirs = results.find(Case::Latency, SubjectName::Kernel)?.median.latency_microseconds;
+    Some([("p50", ours.p50, theirs.p50), ("p99", ours.p99, theirs.p99)].map(|(name, ours, theirs)| {
+        TargetResult {
+            what: format!("latency: {name} of xdp against kernel"),
+            target: "under 1.00x".to_owned(),
+            measured: times(ours / theirs),
+            holds: ours < theirs && kept_up(&xdp.median, &xdp.traffic),
+        }
     }))
 }
 
-fn crowd(results: &Results) -> [Option<Verdict>; 2] {
-    let crowd = results.find(Case::Crowd, Name::Xdp).map(|summary| &summary.median);
-    let rate = crowd.zip(results.rate(Case::Chatty, Name::Xdp)).map(|(crowd, chatty)| {
-        at_least(
-            "crowd: xdp against its chatty rate".to_owned(),
-            crowd.messages_per_second / chatty,
-            CROWD_RATIO,
-        )
+fn crowd(results: &Results) -> [Option<TargetResult>; 2] {
+    let crowd = results.find(Case::Crowd, SubjectName::Xdp).map(|summary| &summary.median);
+    let rate = crowd.zip(results.rate(Case::Chatty, SubjectName::Xdp)).map(|(crowd, chatty)| {
+        let ratio = crowd.messages_per_second / chatty;
+        at_least("crowd: xdp against its chatty rate".to_owned(), ratio, CROWD_RATIO)
     });
     let resident = crowd.and_then(|crowd| crowd.server_resident_bytes_per_session);
     [rate, resident.map(|bytes| under("crowd: resident bytes a session", bytes as f64, RESIDENT_BYTES))]

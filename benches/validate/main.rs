@@ -1,8 +1,6 @@
 //! Compares the predictions of `matip plan` with real runs on the veth test bed. `cargo xtask validate` runs it, and
 //! docs/performance.md gives the method.
 
-#[path = "../compare/markdown.rs"]
-mod markdown;
 mod scenarios;
 
 use std::fs;
@@ -12,11 +10,12 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use matip_common::units::{number, time};
 use matip_lab::bed::Bed;
-use matip_lab::bench::host::Host;
+use matip_lab::bench::host::HostInfo;
 use matip_lab::bench::workload::Preset;
 use matip_lab::bench::{RunConfig, allowed_cores};
 use matip_lab::plan::costs::Costs;
-use matip_lab::plan::working;
+use matip_lab::plan::formulas;
+use matip_lab::report::markdown;
 use serde::Serialize;
 
 use self::scenarios::Scenario;
@@ -70,15 +69,8 @@ impl Check {
         runs.sort_by(f64::total_cmp);
         let measured = runs[runs.len() / 2];
         let scenario = scenario.to_possible_value().expect("none is hidden").get_name().to_owned();
-        Check {
-            scenario,
-            figure: figure.to_owned(),
-            predicted,
-            measured,
-            error: predicted / measured - 1.0,
-            runs,
-            show,
-        }
+        let error = predicted / measured - 1.0;
+        Check { scenario, figure: figure.to_owned(), predicted, measured, error, runs, show }
     }
 
     fn passes(&self) -> bool {
@@ -106,25 +98,25 @@ fn main() -> Result<()> {
         allowed_cores()?.len() >= 2,
         "the generator and the switch need a CPU each, and there is only one"
     );
-    let plan = RunConfig::new(Preset::Chatty.into())?;
-    plan.end_on_signals()?;
-    let (calibration, checks) = scenarios::run(&plan, &args.only)?;
+    let config = RunConfig::new(Preset::Chatty.into())?;
+    config.end_on_signals()?;
+    let (calibration, checks) = scenarios::run(&config, &args.only)?;
 
     let head = ["Scenario", "Figure", "Predicted", "Measured", "All runs", "Error", "Within 20%"];
     let errors = markdown::table(head, 2, checks.iter().map(Check::row));
     println!("{}", if args.json { serde_json::to_string_pretty(&checks)? } else { errors.clone() });
     if let Some(page) = &args.page {
-        let Host { cpu, kernel } = Host::this();
+        let HostInfo { cpu, kernel } = HostInfo::this();
         let machine = format!(
             "Measured on {} CPUs ({cpu}), Linux {kernel}, with the `xdp` backend on veth. Each figure is the median of {} \
              runs, and the whole check took {}.",
             allowed_cores()?.len(),
-            number(plan.repeats as f64),
+            number(config.repeats as f64),
             time(calibration.started.elapsed().as_secs_f64()),
         );
-        let costs = working::costs(&Costs::measured(&calibration.summaries)?)
+        let costs = formulas::costs(&Costs::measured(&calibration.summaries)?)
             .into_iter()
-            .zip(working::costs(&Costs::assumed()));
+            .zip(formulas::costs(&Costs::assumed()));
         let costs = costs.map(|(measured, assumed)| [measured.name, assumed.value, measured.value]);
         let text = fs::read_to_string(page).with_context(|| format!("cannot read {}", page.display()))?;
         let text = markdown::fill(&text, "errors", &format!("{machine}\n\n{errors}"))?;

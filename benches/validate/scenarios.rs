@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use matip_common::units::{number, per_second, time};
-use matip_lab::bench;
-use matip_lab::bench::play::outcome::Played;
+use matip_lab::bench::play::results::PlayResult;
 use matip_lab::bench::site::SocketKind;
 use matip_lab::bench::summary::Summary;
-use matip_lab::bench::switch::{Own, SwitchSettings};
+use matip_lab::bench::switch::{LocalSwitch, SwitchSettings};
 use matip_lab::bench::workload::Workload;
-use matip_lab::bench::{RunConfig, play};
-use matip_lab::plan::answer::{Answer, Sizing};
+use matip_lab::bench::{self, RunConfig, play};
 use matip_lab::plan::calibration;
+use matip_lab::plan::result::{CapacityPlan, Sizing};
 use matip_lab::profile::Profile;
 use tempfile::NamedTempFile;
 
@@ -52,25 +51,29 @@ impl Calibration {
             .args(arguments)
             .output()?;
         ensure!(output.status.success(), "`matip plan` failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(serde_json::from_slice::<Answer>(&output.stdout)?.today)
+        Ok(serde_json::from_slice::<CapacityPlan>(&output.stdout)?.today)
     }
 }
 
-fn own(sync: bool) -> Own {
-    Own { program: MATIP.into(), settings: SwitchSettings { backend: SocketKind::Xdp, batap: true, sync } }
+fn local(sync: bool) -> LocalSwitch {
+    LocalSwitch {
+        program: MATIP.into(),
+        settings: SwitchSettings { backend: SocketKind::Xdp, batap: true, sync },
+    }
 }
 
-pub fn run(plan: &RunConfig, chosen: &[Scenario]) -> Result<(Calibration, Vec<Check>)> {
+pub fn run(config: &RunConfig, chosen: &[Scenario]) -> Result<(Calibration, Vec<Check>)> {
     // The CPU-bound runs are interleaved with the calibration, so that a drift in the machine's speed affects both.
     let (started, brief) =
-        (Instant::now(), RunConfig { duration: calibration::USUAL_DURATION, ..plan.clone() });
-    let mut runs = calibration::runs(&brief, &own(false));
+        (Instant::now(), RunConfig { duration: calibration::DEFAULT_DURATION, ..config.clone() });
+    let mut runs = calibration::runs(&brief, &local(false));
     let calibrating = runs.len();
     if chosen.contains(&Scenario::Cpu) {
-        runs.extend(CPU_BOUND.map(|workload| (own(false), RunConfig { workload, ..brief.clone() })));
+        runs.extend(CPU_BOUND.map(|workload| (local(false), RunConfig { workload, ..brief.clone() })));
     }
-    eprintln!("{} runs, {} times over", runs.len(), plan.repeats);
-    let mut summaries = bench::in_turns(runs.iter().map(|(own, plan)| (own as _, plan.clone())))?;
+    eprintln!("{} runs, {} times over", runs.len(), config.repeats);
+    let mut summaries =
+        bench::run_interleaved(runs.iter().map(|(local, config)| (local as _, config.clone())))?;
     let cpu_bound = summaries.split_off(calibrating);
     let calibration = Calibration { started, summaries, file: NamedTempFile::new()? };
     fs::write(&calibration.file, serde_json::to_vec(&calibration.summaries)?)?;
@@ -79,8 +82,8 @@ pub fn run(plan: &RunConfig, chosen: &[Scenario]) -> Result<(Calibration, Vec<Ch
     for (scenario, file) in [(Scenario::Window, "window.toml"), (Scenario::Outage, "outage.toml")] {
         if chosen.contains(&scenario) {
             let path = format!("{}/../benches/validate/{file}", env!("CARGO_MANIFEST_DIR"));
-            eprintln!("{file}, {} times over", plan.repeats);
-            checks.extend(played(scenario, &path, &calibration, plan)?);
+            eprintln!("{file}, {} times over", config.repeats);
+            checks.extend(played(scenario, &path, &calibration, config)?);
         }
     }
     Ok((calibration, checks))
@@ -97,7 +100,12 @@ fn cpu(calibration: &Calibration, run: &Summary) -> Result<Check> {
 }
 
 /// The profile at `path` has one event, and one link that receives.
-fn played(scenario: Scenario, path: &str, calibration: &Calibration, plan: &RunConfig) -> Result<[Check; 3]> {
+fn played(
+    scenario: Scenario,
+    path: &str,
+    calibration: &Calibration,
+    config: &RunConfig,
+) -> Result<[Check; 3]> {
     let sizing = calibration.predict(&[path])?;
     let (link, drain) = (&sizing.link, sizing.link.with_sessions);
     let (backlog, seconds) = match link.rush {
@@ -106,40 +114,27 @@ fn played(scenario: Scenario, path: &str, calibration: &Calibration, plan: &RunC
             drain.peak_backlog_messages.zip(drain.drain_seconds).context("it is planned never to drain")?
         }
     };
-    let (profile, plan) = (Profile::load(path)?, RunConfig { duration: PLAY, ..plan.clone() });
+    let (profile, config) = (Profile::load(path)?, RunConfig { duration: PLAY, ..config.clone() });
     let play = |seed| {
-        let options = play::Options { seed, scale: 1.0, from: Duration::ZERO, until: PLAY };
-        play::run(&plan, &own(true), &profile, &options)
+        let options = play::PlayOptions { seed, scale: 1.0, from: Duration::ZERO, until: PLAY };
+        play::run(&config, &local(true), &profile, &options)
     };
-    let plays = (1..=plan.repeats.into()).map(play).collect::<Result<Vec<_>>>()?;
-    let measured = |figure: fn(&Played) -> Option<f64>| {
-        plays
-            .iter()
-            .map(figure)
-            .collect::<Option<Vec<_>>>()
-            .context("the backlog did not drain within the play")
+    let plays = (1..=config.repeats.into()).map(play).collect::<Result<Vec<_>>>()?;
+    let measured = |figure: fn(&PlayResult) -> Option<f64>| {
+        let runs: Option<Vec<_>> = plays.iter().map(figure).collect();
+        runs.context("the backlog did not drain within the play")
     };
+    let peak_backlogs = measured(|of| Some(of.events[0].peak_backlog as f64))?;
+    let (capacity, rates) = (drain.capacity_per_second, measured(draining_rate)?);
     Ok([
-        Check::new(
-            scenario,
-            "rate while it drains",
-            per_second,
-            drain.capacity_per_second,
-            measured(draining_rate)?,
-        ),
-        Check::new(
-            scenario,
-            "peak backlog",
-            number,
-            backlog as f64,
-            measured(|of| Some(of.events[0].peak_backlog as f64))?,
-        ),
+        Check::new(scenario, "rate while it drains", per_second, capacity, rates),
+        Check::new(scenario, "peak backlog", number, backlog as f64, peak_backlogs),
         Check::new(scenario, "drain time", time, seconds, measured(|of| of.events[0].drain_seconds)?),
     ])
 }
 
 /// The copies a second that were delivered from the end of the event until its backlog was gone.
-fn draining_rate(played: &Played) -> Option<f64> {
+fn draining_rate(played: &PlayResult) -> Option<f64> {
     let event = &played.events[0];
     let drain = event.end_seconds..=event.end_seconds + event.drain_seconds?;
     let within =

@@ -9,8 +9,7 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use matip_common::text::shell_word;
-use matip_lab::demo;
-use matip_lab::demo::{MessageSeen, Outcome};
+use matip_lab::demo::{self, DemoResult, MessageResult};
 use matip_record::Reason;
 
 use super::print;
@@ -29,24 +28,24 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;
-    let outcome = demo::run(&program).context("the demo failed")?;
+    let result = demo::run(&program).context("the demo failed")?;
     if args.json {
-        return print(serde_json::to_string(&outcome)?);
+        return print(serde_json::to_string(&result)?);
     }
-    let mut story = String::new();
-    tell_setting(&outcome, &mut story)?;
-    tell_acts(&outcome, &mut story)?;
-    tell_result(&outcome, &program, &mut story)?;
+    let mut text = String::new();
+    write_setup(&result, &mut text)?;
+    write_steps(&result, &mut text)?;
+    write_result(&result, &program, &mut text)?;
     match AutoStream::choice(&io::stdout()) {
-        ColorChoice::Never => print(strip_str(story.trim_end())),
-        _ => print(story.trim_end()),
+        ColorChoice::Never => print(strip_str(text.trim_end())),
+        _ => print(text.trim_end()),
     }
 }
 
-fn tell_setting(outcome: &Outcome, out: &mut String) -> fmt::Result {
-    let address = outcome.address;
+fn write_setup(result: &DemoResult, out: &mut String) -> fmt::Result {
+    let address = result.address;
     writeln!(out, "{BOLD}Flight ZZ101 from New York to London, in Type B messages over MATIP{BOLD:#}\n")?;
-    if let Some(xdp) = &outcome.xdp {
+    if let Some(xdp) = &result.xdp {
         writeln!(out, "  Switch  {address} on {GOOD}AF_XDP ({}){GOOD:#}, with TCP in user space", xdp.mode)?;
         writeln!(out, "  Peers   ordinary kernel TCP clients, across a private {} pair", xdp.driver)?;
     } else {
@@ -57,24 +56,24 @@ fn tell_setting(outcome: &Outcome, out: &mut String) -> fmt::Result {
         writeln!(out, "  Peers   ordinary kernel TCP clients, on loopback")?;
     }
     writeln!(out, "\n  {DIM}Link          Route    Receipt  Role{DIM:#}")?;
-    for link in &outcome.links {
+    for link in result.links {
         let receipt = if link.batap { "BATAP" } else { "TCP" };
         writeln!(out, "  {:<14}{:<9}{receipt:<9}{}", link.name, link.route, link.role)?;
     }
     Ok(())
 }
 
-fn tell_acts(outcome: &Outcome, out: &mut String) -> fmt::Result {
-    for act in &outcome.acts {
-        writeln!(out, "\n{BOLD}{}{BOLD:#}", act.title)?;
-        act.messages.iter().try_for_each(|message| tell_message(message, out))?;
+fn write_steps(result: &DemoResult, out: &mut String) -> fmt::Result {
+    for step in &result.acts {
+        writeln!(out, "\n{BOLD}{}{BOLD:#}", step.title)?;
+        step.messages.iter().try_for_each(|message| write_message(message, out))?;
     }
     Ok(())
 }
 
 /// Writes one line for each destination of the message.
-fn tell_message(message: &MessageSeen, out: &mut String) -> fmt::Result {
-    let MessageSeen { number, priority, kind, about, from, .. } = message;
+fn write_message(message: &MessageResult, out: &mut String) -> fmt::Result {
+    let MessageResult { number, priority, kind, about, from, .. } = message;
     let mut lead = format!("  {DIM}#{number}{DIM:#} {priority} {kind} {about:<17}  {from:>12}");
     let indent = " ".repeat(strip_str(&lead).to_string().len());
     let mut lead = || std::mem::replace(&mut lead, indent.clone());
@@ -91,19 +90,19 @@ fn tell_message(message: &MessageSeen, out: &mut String) -> fmt::Result {
     Ok(())
 }
 
-fn tell_result(outcome: &Outcome, program: &Path, out: &mut String) -> fmt::Result {
-    let Outcome { accepted, delivered, intercepted, .. } = outcome;
+fn write_result(result: &DemoResult, program: &Path, out: &mut String) -> fmt::Result {
+    let DemoResult { accepted, delivered, intercepted, .. } = result;
     write!(out, "\n{GOOD}✓{GOOD:#} {BOLD}{accepted} messages accepted, ")?;
     writeln!(out, "{delivered} copies delivered, {intercepted} intercepted.{BOLD:#}")?;
     writeln!(out, "  Every copy was checked byte for byte, and the switch's counters agree.")?;
-    if let Some(xdp) = &outcome.xdp {
+    if let Some(xdp) = &result.xdp {
         let (received, sent) = (xdp.frames_received, xdp.frames_sent);
         writeln!(out, "  {received} frames in and {sent} out bypassed the kernel's network stack.")?;
     }
-    if let Some(reason) = &outcome.xdp_unavailable {
+    if let Some(reason) = &result.xdp_unavailable {
         writeln!(out, "\n{NOTABLE}This run did not use AF_XDP:{NOTABLE:#} {reason}.")?;
     }
-    if outcome.needs_root {
+    if result.needs_root {
         writeln!(out, "For the full demo:\n\n  sudo {} demo", shell_word(program))?;
     }
     Ok(())

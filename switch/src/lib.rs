@@ -14,7 +14,6 @@ mod config_file;
 mod decode;
 mod demo;
 mod doctor;
-mod document;
 mod init;
 mod journal;
 mod link;

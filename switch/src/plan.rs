@@ -9,22 +9,20 @@ use clap::value_parser;
 use matip_common::limits::{
     MAX_BENCH_WINDOW, MAX_PLANNED_OUTAGE, MAX_PLANNED_RATE, MAX_SESSIONS_PER_LINK, WORKERS,
 };
-use matip_common::units;
-use matip_common::units::{bits_per_second, bytes, number, per_second, percent, time};
+use matip_common::units::{self, bits_per_second, bytes, number, per_second, percent, time};
 use matip_config::{Period, defaults};
 use matip_lab::plan::costs::Costs;
-use matip_lab::plan::traffic::{Link, Traffic};
-use matip_lab::plan::working::Input;
-use matip_lab::plan::{Question, Source};
+use matip_lab::plan::formulas::PlanInput;
+use matip_lab::plan::traffic::{PlannedLink, PlannedTraffic};
+use matip_lab::plan::{self, InputSource, PlanRequest};
 use matip_lab::profile::Profile;
-use matip_lab::report::{Files, Results};
-use matip_lab::{plan, report};
+use matip_lab::report::{ReportFiles, Results};
 use matip_wire::{batap, envelope, matip};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A traffic profile: its file, or one of regional, hub and disruption
-    #[arg(required_unless_present = "rate", conflicts_with = "Quick")]
+    #[arg(required_unless_present = "rate", conflicts_with = "SingleLinkArgs")]
     profile: Option<String>,
     /// This host's costs, as `matip bench --calibrate --json` prints them [default: assumed ones]
     #[arg(long, value_name = "FILE")]
@@ -36,13 +34,13 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     #[command(flatten, next_help_heading = "One link, without a profile")]
-    quick: Quick,
+    single_link: SingleLinkArgs,
     #[command(flatten, next_help_heading = "What to plan for")]
-    aims: Aims,
+    goals: GoalArgs,
 }
 
 #[derive(clap::Args)]
-struct Quick {
+struct SingleLinkArgs {
     /// Messages a second to the link, all day
     #[arg(long, value_name = "N", value_parser = figure("", 0.0..=MAX_PLANNED_RATE as f64), allow_negative_numbers = true)]
     rate: Option<f64>,
@@ -64,12 +62,12 @@ struct Quick {
 }
 
 #[derive(clap::Args)]
-struct Aims {
+struct GoalArgs {
     /// An outage of each link in turn, at the worst time of day [default: those of the profile]
     #[arg(long, value_name = "TIME", value_parser = seconds(true))]
     outage: Option<f64>,
     /// The only link of the profile to fail, and the one that the answer is about
-    #[arg(long, value_name = "NAME", conflicts_with = "Quick")]
+    #[arg(long, value_name = "NAME", conflicts_with = "SingleLinkArgs")]
     link: Option<String>,
     /// The time in which the backlog is to be gone [default: as long as the outage]
     #[arg(long, value_name = "TIME", value_parser = seconds(false))]
@@ -106,11 +104,8 @@ fn figure(sign: &'static str, range: RangeInclusive<f64>) -> impl Fn(&str) -> Re
         let figure = text.strip_suffix(sign).and_then(|number| number.trim().parse().ok());
         // Adding zero turns -0 into 0.
         figure.filter(|figure| range.contains(figure)).map(|figure: f64| figure + 0.0).ok_or_else(|| {
-            format!(
-                "expected a number from {}{sign} to {}{sign}, with no separators",
-                range.start(),
-                range.end()
-            )
+            let (min, max) = (range.start(), range.end());
+            format!("expected a number from {min}{sign} to {max}{sign}, with no separators")
         })
     }
 }
@@ -124,125 +119,105 @@ fn seconds(may_be_zero: bool) -> impl Fn(&str) -> Result<f64, String> + Clone {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let read = [args.profile.as_ref().map(Path::new), args.bench.as_deref()];
-    let files = args
-        .report
-        .as_ref()
-        .map(|path| Files::new(path, &Vec::from_iter(read.into_iter().flatten())))
-        .transpose()?;
-    let answer = plan::answer(&args.question()?);
-    match args.json {
-        true => super::print_json(&answer)?,
-        false => super::print(super::document::render(&report::plan::document(&answer)))?,
-    }
-    files.map_or(Ok(()), |files| files.write_one(Results::Plan(Box::new(answer))))
+    let inputs: Vec<_> = args.profile.iter().map(Path::new).chain(args.bench.as_deref()).collect();
+    let files = args.report.as_ref().map(|path| ReportFiles::new(path, true, &inputs)).transpose()?;
+    let results = Results::Plan(Box::new(plan::compute(&args.request()?)));
+    if args.json { super::print_json(&results) } else { super::print(results.text()) }?;
+    files.map_or(Ok(()), |files| files.write_one(results))
 }
+
+type Show = fn(f64) -> String;
 
 /// Records each input with its source, for the report.
 #[derive(Default)]
-struct Inputs(Vec<Input>);
+struct Inputs(Vec<PlanInput>);
 
 impl Inputs {
-    fn take(
-        &mut self,
-        name: &str,
-        given: Option<f64>,
-        otherwise: (f64, Source),
-        show: fn(f64) -> String,
-    ) -> f64 {
-        let (value, source) = given.map_or(otherwise, |value| (value, Source::Given));
-        self.0.push(Input::new(name, show(value), source));
+    /// Returns the `given` value, or else the `default`, which comes with its source.
+    fn take(&mut self, name: &str, given: Option<f64>, default: (f64, InputSource), show: Show) -> f64 {
+        let (value, source) = given.map_or(default, |value| (value, InputSource::Given));
+        self.0.push(PlanInput::new(name, show(value), source));
         value
     }
 
+    fn assume(&mut self, name: &str, given: Option<f64>, default: f64, show: Show) -> f64 {
+        self.take(name, given, (default, InputSource::Assumed), show)
+    }
+
     fn note(&mut self, name: &str, given: Option<String>, assumed: &str) {
-        let source = if given.is_some() { Source::Given } else { Source::Assumed };
-        self.0.push(Input::new(name, given.unwrap_or_else(|| assumed.to_owned()), source));
+        let source = if given.is_some() { InputSource::Given } else { InputSource::Assumed };
+        self.0.push(PlanInput::new(name, given.unwrap_or_else(|| assumed.to_owned()), source));
     }
 }
 
 impl Args {
-    fn question(&self) -> Result<Question> {
-        let (aims, mut inputs) = (&self.aims, Inputs::default());
+    fn request(&self) -> Result<PlanRequest> {
+        let (goals, mut inputs) = (&self.goals, Inputs::default());
         let (traffic, growth) = match &self.profile {
             Some(name) => {
                 let profile = Profile::load(name)?;
-                (aims.traffic_of(&profile, &mut inputs)?, (profile.growth, Source::Profile))
+                (goals.traffic_of(&profile, &mut inputs)?, (profile.growth, InputSource::Profile))
             }
-            None => (self.quick.traffic(aims.ack_delay, &mut inputs), (0.0, Source::Assumed)),
+            None => (self.single_link.traffic(goals.ack_delay, &mut inputs), (0.0, InputSource::Assumed)),
         };
-        if let Some(outage) = aims.outage {
+        if let Some(outage) = goals.outage {
             inputs.note("Outage", Some(time(outage)), "");
         }
-        inputs.note("Time to drain", aims.drain_within.map(time), "as long as the outage");
-        inputs.note(
-            "Origins of a link's messages",
-            aims.origins.map(|origins| number(origins.into())),
-            "many",
-        );
-        inputs.note("Workers", aims.workers.map(|workers| workers.to_string()), "as recommended");
+        inputs.note("Time to drain", goals.drain_within.map(time), "as long as the outage");
+        let origins = goals.origins.map(|origins| number(origins.into()));
+        inputs.note("Origins of a link's messages", origins, "many");
+        inputs.note("Workers", goals.workers.map(|workers| workers.to_string()), "as recommended");
         let share = |percent: Option<f64>| percent.map(|percent| percent / 100.0);
-        let question = Question {
+        let retention = (defaults::RETAIN_FOR.as_secs_f64(), InputSource::Switch);
+        let port_speed = goals.port_speed.map(|megabits| megabits * 1e6);
+        let request = PlanRequest {
             traffic,
             costs: self.bench.as_deref().map_or_else(|| Ok(Costs::assumed()), measured)?,
-            outage_seconds: aims.outage,
-            link: aims.link.clone(),
-            drain_within_seconds: aims.drain_within,
-            origins: aims.origins,
-            workers: aims.workers,
-            retain_seconds: inputs.take(
-                "Retention",
-                aims.retain_for,
-                (defaults::RETAIN_FOR.as_secs_f64(), Source::Switch),
-                time,
-            ),
-            headroom: inputs.take("Headroom", share(aims.headroom), (0.3, Source::Assumed), percent),
-            growth: inputs.take("Growth in a year", share(aims.growth), growth, percent),
-            years: inputs.take("Looking ahead", aims.years, (5.0, Source::Assumed), |years| {
-                units::count(years, "year")
-            }),
-            port_bits_per_second: inputs.take(
-                "Network port",
-                aims.port_speed.map(|speed| speed * 1e6),
-                (1e10, Source::Assumed),
-                bits_per_second,
-            ),
+            outage_seconds: goals.outage,
+            link: goals.link.clone(),
+            drain_within_seconds: goals.drain_within,
+            origins: goals.origins,
+            workers: goals.workers,
+            retain_seconds: inputs.take("Retention", goals.retain_for, retention, time),
+            headroom: inputs.assume("Headroom", share(goals.headroom), 0.3, percent),
+            growth: inputs.take("Growth in a year", share(goals.growth), growth, percent),
+            years: inputs.assume("Looking ahead", goals.years, 5.0, |years| units::count(years, "year")),
+            port_bits_per_second: inputs.assume("Network port", port_speed, 1e10, bits_per_second),
             inputs: inputs.0,
         };
-        let peak = question.traffic.incoming.peak() * (1.0 + question.growth).powf(question.years).max(1.0);
+        let peak = request.traffic.incoming.peak() * (1.0 + request.growth).powf(request.years).max(1.0);
         ensure!(
             peak <= MAX_PLANNED_RATE as f64,
             "the traffic comes to {} messages a second, and a plan is for {} at most; look fewer --years ahead",
             number(peak),
             number(MAX_PLANNED_RATE as f64)
         );
-        Ok(question)
+        Ok(request)
     }
 }
 
-impl Quick {
-    fn traffic(&self, ack_delay: Option<f64>, inputs: &mut Inputs) -> Traffic {
-        let rate = inputs.take("Rate", self.rate, (0.0, Source::Assumed), per_second);
-        let size = inputs.take("Size of a message", self.size, (500.0, Source::Assumed), bytes);
-        let fan_out = inputs.take("Fan-out", self.fan_out, (1.0, Source::Assumed), number);
-        let round_trip = inputs.take("Round trip", self.rtt, (0.02, Source::Assumed), time);
-        let ack_delay_seconds =
-            inputs.take("The peer's delay in acknowledging", ack_delay, (0.0, Source::Assumed), time);
-        let window = inputs.take(
-            "Window",
-            self.window.map(f64::from),
-            (defaults::WINDOW.into(), Source::Switch),
-            number,
-        );
+impl SingleLinkArgs {
+    fn traffic(&self, ack_delay: Option<f64>, inputs: &mut Inputs) -> PlannedTraffic {
+        let rate = inputs.assume("Rate", self.rate, 0.0, per_second);
+        let size = inputs.assume("Size of a message", self.size, 500.0, bytes);
+        let fan_out = inputs.assume("Fan-out", self.fan_out, 1.0, number);
+        let round_trip = inputs.assume("Round trip", self.rtt, 0.02, time);
+        let ack_delay_seconds = inputs.assume("The peer's delay in acknowledging", ack_delay, 0.0, time);
+        let default_window = (defaults::WINDOW.into(), InputSource::Switch);
+        let window = inputs.take("Window", self.window.map(f64::from), default_window, number);
         inputs.note("Sessions", self.sessions.map(|sessions| sessions.to_string()), "as recommended");
-        let link = Link::receiving(window as u32, round_trip, size);
-        Traffic::steady(rate, fan_out, Link { sessions: self.sessions, ack_delay_seconds, ..link })
+        let link = PlannedLink::receiving(window as u32, round_trip, size);
+        PlannedTraffic::steady(
+            rate,
+            fan_out,
+            PlannedLink { sessions: self.sessions, ack_delay_seconds, ..link },
+        )
     }
 }
 
-impl Aims {
-    fn traffic_of(&self, profile: &Profile, inputs: &mut Inputs) -> Result<Traffic> {
-        let mut traffic = Traffic::of(profile);
+impl GoalArgs {
+    fn traffic_of(&self, profile: &Profile, inputs: &mut Inputs) -> Result<PlannedTraffic> {
+        let mut traffic = PlannedTraffic::of(profile);
         let names: Vec<_> = profile.links.iter().map(|link| link.name.as_str()).collect();
         if let Some(name) = self.link.as_deref().filter(|name| !names.contains(name)) {
             bail!("the profile has no link {name:?}; it has {}", names.join(", "));
@@ -254,7 +229,7 @@ impl Aims {
             ("Mean fan-out", number(traffic.fan_out)),
             ("Links, with their sessions, windows and round trips", number(profile.link_count().into())),
         ] {
-            inputs.0.push(Input::new(name, value, Source::Profile));
+            inputs.0.push(PlanInput::new(name, value, InputSource::Profile));
         }
         if let Some(seconds) = self.ack_delay {
             inputs.note("Each peer's delay in acknowledging", Some(time(seconds)), "");

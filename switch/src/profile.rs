@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use matip_common::units::{number, thousands};
-use matip_lab::bench::table::columns;
-use matip_lab::profile;
-use matip_lab::profile::{Kind, Profile, SHIPPED, TimeOfDay};
+use matip_lab::profile::{self, MessageKind, Profile, SHIPPED, TimeOfDay};
+use matip_lab::report::document::Table;
 use serde::Serialize;
 
 #[derive(clap::Subcommand)]
@@ -40,7 +39,7 @@ pub enum Command {
 
 /// The field names are part of `--json`.
 #[derive(Serialize)]
-struct Totals {
+struct ProfileTotals {
     name: String,
     description: Option<String>,
     illustrative: bool,
@@ -56,11 +55,11 @@ struct Totals {
 }
 
 pub fn run(command: Command) -> Result<()> {
-    let totals = |name: &str| Profile::load(name).map(Totals::of);
+    let totals = |name: &str| Profile::load(name).map(ProfileTotals::of);
     super::print(match command {
         Command::List { json } => {
             let all = SHIPPED.iter().map(|(name, _)| totals(name)).collect::<Result<Vec<_>>>()?;
-            let paragraphs: Vec<_> = all.iter().map(Totals::render).collect();
+            let paragraphs: Vec<_> = all.iter().map(ProfileTotals::render).collect();
             if json { serde_json::to_string_pretty(&all)? } else { paragraphs.join("\n\n") }
         }
         Command::Show { name } => profile::shipped(&name).context("no such profile")?.trim_end().to_owned(),
@@ -70,8 +69,8 @@ pub fn run(command: Command) -> Result<()> {
     })
 }
 
-impl Totals {
-    fn of(profile: Profile) -> Totals {
+impl ProfileTotals {
+    fn of(profile: Profile) -> ProfileTotals {
         let (mut messages, mut peak) = (0.0, (0.0, Default::default()));
         for &[start, end] in profile.changes().array_windows() {
             let rate = profile.offered_per_second(start);
@@ -80,13 +79,13 @@ impl Totals {
                 peak = (rate, start);
             }
         }
-        Totals {
+        ProfileTotals {
             links: profile.link_count(),
             sessions: profile.session_count(),
             messages_per_day: messages.round(),
             peak_per_second: peak.0,
             peak_at: TimeOfDay(peak.1).to_string(),
-            mean_message_bytes: profile.per_message(Kind::mean_bytes),
+            mean_message_bytes: profile.per_message(MessageKind::mean_bytes),
             copies_per_message: profile.per_message(|kind| kind.fan_out.into()),
             events: profile.events.len(),
             illustrative: profile.illustrative,
@@ -107,7 +106,7 @@ impl Totals {
             ("copies a message", format!("{:.2}", self.copies_per_message)),
             ("events", self.events.to_string()),
         ];
-        let rows = rows.map(|(label, value)| vec![format!("  {label}"), value]);
-        format!("{}{label}{description}\n{}", self.name, columns(&rows))
+        let rows = rows.map(|(label, value)| vec![format!("  {label}"), value]).into();
+        format!("{}{label}{description}\n{}", self.name, Table { head: Vec::new(), labels: 1, rows })
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use matip_lab::report::{Files, Results};
+use matip_lab::report::{ReportFiles, Results};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,5 +29,5 @@ pub fn run(Args { first, second, out }: Args) -> Result<()> {
         names = vec!["A".to_owned(), "B".to_owned()];
     }
     let results = paths.iter().map(|path| Results::read(path)).collect::<Result<Vec<_>>>()?;
-    Files::without_json(&out, &paths)?.write(&names.into_iter().zip(results).collect::<Vec<_>>())
+    ReportFiles::new(&out, false, &paths)?.write(&names.into_iter().zip(results).collect::<Vec<_>>())
 }

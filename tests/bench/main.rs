@@ -54,7 +54,7 @@ fn assert_fails(output: &Output, status: i32, cause: &str) {
 }
 
 /// Takes the second and third packets of one session, and returns the packets that the mock switch passes on.
-type Lie = fn(Vec<u8>, Vec<u8>) -> Vec<Vec<u8>>;
+type Fault = fn(Vec<u8>, Vec<u8>) -> Vec<Vec<u8>>;
 
 fn packet(stream: &mut TcpStream) -> Option<Vec<u8>> {
     let mut packet = vec![0; 4];
@@ -64,18 +64,18 @@ fn packet(stream: &mut TcpStream) -> Option<Vec<u8>> {
     Some(packet)
 }
 
-fn relay(mut from: TcpStream, mut to: TcpStream, lie: Lie) -> Option<()> {
+fn relay(mut from: TcpStream, mut to: TcpStream, fault: Fault) -> Option<()> {
     let [first, second, third] = [packet(&mut from)?, packet(&mut from)?, packet(&mut from)?];
-    to.write_all(&[first, lie(second, third).concat()].concat()).ok()?;
+    to.write_all(&[first, fault(second, third).concat()].concat()).ok()?;
     loop {
         to.write_all(&packet(&mut from).filter(|packet| packet[1] == 0)?).ok()?;
     }
 }
 
-const HONEST: Lie = |second, third| vec![second, third];
+const NO_FAULT: Fault = |second, third| vec![second, third];
 
 /// Runs two sessions against a switch that passes each one's packets to the other.
-fn against_mock(lie: Lie, options: &str) -> Output {
+fn against_mock(fault: Fault, options: &str) -> Output {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let target = listener.local_addr().unwrap();
     thread::spawn(move || {
@@ -88,28 +88,28 @@ fn against_mock(lie: Lie, options: &str) -> Output {
         });
         // The clones keep both connections open for as long as either relay runs.
         let (from, to) = (left.try_clone().unwrap(), right.try_clone().unwrap());
-        thread::spawn(move || relay(from, to, lie));
-        relay(right, left, HONEST);
+        thread::spawn(move || relay(from, to, fault));
+        relay(right, left, NO_FAULT);
     });
     bench(Command::new(MATIP), &format!("{BRIEFLY} --repeats 1 --target {target} --sessions 2 {options}"))
 }
 
 #[test]
-fn an_honest_switch_passes() {
-    assert_verified(&results(&against_mock(HONEST, "--window 4"))[0], "target", 1);
+fn a_correct_switch_passes() {
+    assert_verified(&results(&against_mock(NO_FAULT, "--window 4"))[0], "target", 1);
 }
 
 #[test]
-fn a_switch_that_lies_fails_the_run() {
-    let lies: [(Lie, &str); 5] = [
+fn a_faulty_switch_fails_the_run() {
+    let faults: [(Fault, &str); 5] = [
         (|_, third| vec![third], "lost or out of order: message 2 of"),
         (|second, third| vec![third, second], "lost or out of order: message 2 of"),
         (|second, third| vec![second.clone(), second, third], "duplicate: message 1 of"),
         (|second, third| vec![[&second[..150], b"?", &second[151..]].concat(), third], "corrupt"),
         (|second, third| vec![[&second[..100], &third[100..]].concat(), third], "corrupt"),
     ];
-    for (lie, cause) in lies {
-        assert_fails(&against_mock(lie, "--window 4"), 1, cause);
+    for (fault, cause) in faults {
+        assert_fails(&against_mock(fault, "--window 4"), 1, cause);
     }
 }
 
@@ -120,7 +120,7 @@ fn the_loss_of_the_last_messages_is_noticed() {
 
 #[test]
 fn an_open_loop_charges_a_stall_to_every_message_that_was_due() {
-    let stall: Lie = |second, third| {
+    let stall: Fault = |second, third| {
         thread::sleep(Duration::from_millis(1500));
         vec![second, third]
     };

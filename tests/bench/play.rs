@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use matip_lab::bench::site::{Place, SocketKind};
-use matip_lab::bench::switch::{Own, SwitchSettings};
+use matip_lab::bench::site::{Location, SocketKind};
+use matip_lab::bench::switch::{LocalSwitch, SwitchSettings};
 use matip_lab::bench::workload::Preset;
 use matip_lab::bench::{RunConfig, play};
 use matip_lab::profile::Profile;
@@ -53,7 +53,7 @@ outage = [
 ]
 "#;
 
-fn assert_outlasts_outages(played: &Value) {
+fn assert_survives_outages(played: &Value) {
     assert_eq!(number(&played["delivered"]), 2.0 * number(&played["accepted"]), "{played}");
     assert_eq!(total(played, "offered_per_second"), number(&played["offered"]));
     let [first, _] = &played["events"].as_array().unwrap()[..] else { panic!("{played}") };
@@ -70,14 +70,14 @@ fn assert_outlasts_outages(played: &Value) {
 }
 
 #[test]
-fn every_copy_outlasts_outages_on_loopback_and_on_the_bed() {
+fn every_copy_survives_outages_on_loopback_and_on_the_bed() {
     let played = play(OUTAGES, &format!("{TWO_SECONDS} --loopback"));
     assert_eq!((&played["subject"], &played["place"]), (&"kernel-sync".into(), &"loopback".into()));
-    assert_outlasts_outages(&played);
+    assert_survives_outages(&played);
     if privileged::bed(Default::default()).is_some() {
         let on_bed = play(OUTAGES, TWO_SECONDS);
         assert_eq!((&on_bed["subject"], &on_bed["place"]), (&"xdp-sync".into(), &"veth".into()));
-        assert_outlasts_outages(&on_bed);
+        assert_survives_outages(&on_bed);
         assert_eq!(on_bed["offered"], played["offered"], "the seed is the same");
     }
 }
@@ -140,7 +140,7 @@ fn a_slow_receiver_takes_no_more_than_its_rate() {
 }
 
 #[test]
-fn what_a_sender_cannot_get_rid_of_is_reported_and_counts_in_the_latency() {
+fn unsent_messages_are_reported_and_count_in_the_latency() {
     let profile = one_way(1000, "").replace("window = 999", "window = 1");
     let played = play(&profile, "--loopback --duration 500ms");
     assert!(number(&played["accepted"]) < 100.0 && warns(&played, "the load was not carried"), "{played}");
@@ -205,17 +205,19 @@ fn against_tampered(script: &str) -> String {
     fs::write(&text, format!("#!/bin/sh\nsed -i '{script}' \"$4\" && exec '{MATIP}' \"$@\"\n")).unwrap();
     // If this process wrote the program itself, another test's fork could hold it open and make it fail with ETXTBSY.
     assert!(Command::new("install").args([&text, &program]).status().unwrap().success());
-    let plan = RunConfig {
-        place: Place::Loopback,
+    let config = RunConfig {
+        location: Location::Loopback,
         generator: SocketKind::Kernel,
         duration: Duration::from_millis(300),
         timeout: Duration::from_secs(3),
         ..RunConfig::new(Preset::Chatty.into()).unwrap()
     };
-    let subject =
-        Own { program, settings: SwitchSettings { backend: SocketKind::Kernel, batap: true, sync: false } };
+    let subject = LocalSwitch {
+        program,
+        settings: SwitchSettings { backend: SocketKind::Kernel, batap: true, sync: false },
+    };
     let profile = Profile::parse(&one_way(500, "window = 1\nrtt = '50ms'"), "test").unwrap();
-    format!("{:#}", play::run(&plan, &subject, &profile, &Default::default()).unwrap_err())
+    format!("{:#}", play::run(&config, &subject, &profile, &Default::default()).unwrap_err())
 }
 
 #[test]
@@ -231,7 +233,7 @@ fn a_switch_that_loses_misroutes_or_repeats_fails_the_play() {
 }
 
 #[test]
-fn a_play_that_cannot_be_is_wrong_usage() {
+fn an_impossible_play_is_wrong_usage() {
     for (options, cause) in [
         ("--profile hub --from 10:00 --until 09:00", "--from must be earlier"),
         ("--profile hub --from 7pm", "24-hour clock"),

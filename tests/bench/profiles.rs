@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{MATIP, assert_fails, results, with_file};
 
-const SOUND: &str = r#"rate = 10
+const VALID: &str = r#"rate = 10
 curve = [1, 2]
 [[link]]
 name = "host"
@@ -46,20 +46,20 @@ fn a_profile_adds_up_however_it_was_saved() {
         "messages_per_day": (12 * 5 + 10 * 10 + 2 * 30) as f64 * 3600.0, "peak_per_second": 30.0, "peak_at": "13:00",
         "mean_message_bytes": 200.0, "copies_per_message": 2.0, "events": 3,
     });
-    let windows = format!("\u{FEFF}{}", SOUND.replace('\n', "\r\n"));
+    let windows = format!("\u{FEFF}{}", VALID.replace('\n', "\r\n"));
     let wide = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
-    for saved in [SOUND.as_bytes(), windows.as_bytes(), &wide] {
+    for saved in [VALID.as_bytes(), windows.as_bytes(), &wide] {
         assert_eq!(totals(saved), expected);
     }
 }
 
 #[test]
-fn no_link_is_reached_twice_and_the_others_take_what_is_over() {
+fn no_link_gets_a_message_twice_and_the_excess_goes_to_the_others() {
     let profile =
-        Profile::parse(&SOUND.replace("\"host\"\n[[l", "\"host\"\nreceives = 3\n[[l"), "p").unwrap();
+        Profile::parse(&VALID.replace("\"host\"\n[[l", "\"host\"\nreceives = 3\n[[l"), "p").unwrap();
     for (fan_out, expected) in [(1, [0.75, 0.25 / 3.0]), (2, [1.0, 1.0 / 3.0]), (4, [1.0, 1.0])] {
-        let reach = profile.reach(fan_out);
-        assert!(reach.iter().zip(expected).all(|(one, other)| (one - other).abs() < 1e-12), "{reach:?}");
+        let chances = profile.receive_chances(fan_out);
+        assert!(chances.iter().zip(expected).all(|(one, other)| (one - other).abs() < 1e-12), "{chances:?}");
     }
 }
 
@@ -82,7 +82,7 @@ fn what_is_printed_of_a_shipped_profile_is_that_profile() {
 #[test]
 fn a_profile_that_makes_no_sense_gets_an_error_with_its_line() {
     let again = "lasts = \"4h\"\n[[outage]]\nlink = \"host\"\nat = \"09:00\"\nlasts = \"1h\"";
-    for (sound, wrong, line, cause) in [
+    for (valid, wrong, line, cause) in [
         ("rate = 10", "", 1, "has no `rate`"),
         ("rate = 10", "rate = 0", 1, "more than zero"),
         ("rate = 10", "rate = nan", 1, "a number from"),
@@ -112,7 +112,7 @@ fn a_profile_that_makes_no_sense_gets_an_error_with_its_line() {
         ("\"4h\"", "\"0s\"", 21, "more than zero"),
         ("lasts = \"4h\"", again, 24, "overlaps another outage"),
     ] {
-        let output = with_file("p.toml", SOUND.replace(sound, wrong), "profile check p.toml");
+        let output = with_file("p.toml", VALID.replace(valid, wrong), "profile check p.toml");
         assert_fails(&output, 1, cause);
         assert_fails(&output, 1, &format!("p.toml:{line}:"));
     }
@@ -144,12 +144,12 @@ fn a_derived_profile_gives_the_counts_back_and_says_what_it_assumes() {
     assert_eq!(Vec::from_iter(profile.links.iter().map(|link| link.sends)), [0.0, 0.0, 1.0]);
     assert_eq!(profile.per_message(|kind| kind.mean_bytes()), 250.0);
     assert_eq!(profile.per_message(|kind| kind.fan_out.into()), 1.5);
-    let copies = [0, 1].map(|link| profile.per_message(|kind| profile.reach(kind.fan_out)[link]));
+    let copies = [0, 1].map(|link| profile.per_message(|kind| profile.receive_chances(kind.fan_out)[link]));
     assert!((copies[0] - 1.0).abs() < 0.01 && (copies[1] - 0.5).abs() < 0.01, "{copies:?}");
     let [burst] = profile.events[..] else { panic!("{text}") };
     assert_eq!((burst.at.as_secs() / 60, burst.effect), (910, Effect::Burst { link: None, factor: 9.429 }));
-    for remark in ["rtt = \"20ms\"  # assumed", "size = 250  # derived", "# 03:00, assumed", "# 14:00\n"] {
-        assert!(text.contains(remark), "{remark:?} in {text}");
+    for comment in ["rtt = \"20ms\"  # assumed", "size = 250  # derived", "# 03:00, assumed", "# 14:00\n"] {
+        assert!(text.contains(comment), "{comment:?} in {text}");
     }
 }
 
@@ -183,7 +183,7 @@ fn a_link_that_is_spelt_in_two_ways_draws_a_warning() {
 
 #[test]
 fn counts_that_are_wrong_or_ambiguous_get_an_error_with_their_line() {
-    for (sound, wrong, cause) in [
+    for (valid, wrong, cause) in [
         ("messages_out", "out", "c.csv:1: there is no column `messages_out`"),
         ("2026-07-01T14:00:00Z", "01/07/2026 14:00", "c.csv:2: `01/07/2026 14:00` is not a minute"),
         (",15000,0", ",15.000,0", "c.csv:2: `characters_in` is `15.000`, which could be thousands"),
@@ -193,7 +193,7 @@ fn counts_that_are_wrong_or_ambiguous_get_an_error_with_their_line() {
         ("host,60", "host,", "c.csv:2: `messages_in` is empty"),
         ("14:01:00Z,host", "14:00:00Z,host", "c.csv:5: line 2 is for the same minute and link"),
     ] {
-        assert_fails(&derive(&counts().replacen(sound, wrong, 1)), 1, cause);
+        assert_fails(&derive(&counts().replacen(valid, wrong, 1)), 1, cause);
     }
     assert_fails(&derive(counts().lines().next().unwrap()), 1, "no message came in");
     assert_fails(&derive(""), 1, "no row names the columns");

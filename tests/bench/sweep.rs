@@ -34,7 +34,7 @@ fn a_range_of_a_workload_gives_rising_points_that_are_possible() {
 }
 
 #[test]
-fn a_sweep_that_cannot_be_is_refused_before_any_run() {
+fn an_impossible_sweep_is_refused_before_any_run() {
     for (options, cause) in [
         ("colour=1,2", "the parameters are rate, sessions"),
         ("window", "such as window=1,4,16"),

@@ -13,10 +13,10 @@ use std::{env, thread};
 use anyhow::{Context, Result, bail, ensure};
 use matip_lab::bed::Side;
 use matip_lab::bench::figures::Trial;
-use matip_lab::bench::load::Server;
+use matip_lab::bench::load::{self, Server};
 use matip_lab::bench::protocol::Protocol;
 use matip_lab::bench::site::TrialSite;
-use matip_lab::bench::{RunConfig, Subject, load};
+use matip_lab::bench::{RunConfig, Subject};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::protocol::{CONNECT, Client};
@@ -51,32 +51,32 @@ impl Subject for Nats {
         ["nats", "jetstream", "jetstream-cluster"][usize::from(self.replicas.min(2))].to_owned()
     }
 
-    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
+    fn trial(&self, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
         let side = site.server_side().context("nats-server runs on the test bed only")?;
-        let servers = (0..self.replicas.max(1)).map(|number| self.start(number, site, side, plan));
+        let servers = (0..self.replicas.max(1)).map(|number| self.start(number, site, side, config));
         let mut servers = servers.collect::<Result<Vec<_>>>()?;
         let mut prepare = || {
-            let connections = servers.iter_mut().map(|server| server.connect(plan.timeout));
+            let connections = servers.iter_mut().map(|server| server.connect(config.timeout));
             let connections = connections.collect::<Result<Vec<_>>>()?;
             if self.replicas == 0 {
                 Ok(0)
             } else {
-                create_stream(&connections[0], self.replicas, plan.timeout)
+                create_stream(&connections[0], self.replicas, config.timeout)
             }
         };
         let leader = side.run(&mut prepare).with_context(|| {
             let log = site.folder().and_then(|folder| Ok(fs::read_to_string(folder.join("0.log"))?));
             format!("nats-server did not start. Its log:\n{}", log.unwrap_or_default())
         })?;
-        load::drive(site, plan, &mut servers[leader])
+        load::drive(site, config, &mut servers[leader])
     }
 }
 
 impl Nats {
-    fn start(&self, number: u16, site: &TrialSite, side: &Side, plan: &RunConfig) -> Result<Running> {
+    fn start(&self, number: u16, site: &TrialSite, side: &Side, config: &RunConfig) -> Result<RunningServer> {
         let (folder, address) =
             (site.folder()?, SocketAddr::new(site.server.ip(), site.server.port() + number));
-        let (mut command, mut cores) = (side.command(program()?), plan.server_cores.clone());
+        let (mut command, mut cores) = (side.command(program()?), config.server_cores.clone());
         command.args(["--addr", &address.ip().to_string(), "--port", &address.port().to_string()]);
         if self.replicas > 0 {
             command.args(["--jetstream", "--store_dir"]).arg(folder.join(number.to_string()));
@@ -84,28 +84,21 @@ impl Nats {
         if self.replicas > 1 {
             let route = |number| format!("nats://127.0.0.1:{}", ROUTE_PORT + number);
             let routes: Vec<_> = (0..self.replicas).filter(|&other| other != number).map(route).collect();
-            command.args([
-                "--name",
-                &number.to_string(),
-                "--cluster_name",
-                "bench",
-                "--cluster",
-                &route(number),
-            ]);
-            command.args(["--routes", &routes.join(",")]);
+            command.args(["--name", &number.to_string(), "--cluster_name", "bench"]);
+            command.args(["--cluster", &route(number), "--routes", &routes.join(",")]);
             // Our cluster uses the generator's cores too.
-            cores.extend(&plan.generator_cores);
+            cores.extend(&config.generator_cores);
         }
         command.env("GOMAXPROCS", cores.len().to_string()).env("GOGC", GOGC);
         command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(File::create(folder.join(format!("{number}.log")))?);
-        Ok(Running {
+        Ok(RunningServer {
             child: spawn_on(&cores, &mut command).context("cannot run nats-server")?,
             address,
-            message_bytes: plan.workload.message_bytes,
-            window: (self.replicas > 0).then_some(plan.workload.window),
+            message_bytes: config.workload.message_bytes,
+            window: (self.replicas > 0).then_some(config.workload.window),
         })
     }
 }
@@ -121,7 +114,7 @@ fn spawn_on(cores: &[usize], command: &mut Command) -> Result<Child> {
 }
 
 /// A running nats-server. Dropping it kills the process.
-struct Running {
+struct RunningServer {
     child: Child,
     address: SocketAddr,
     message_bytes: usize,
@@ -129,10 +122,10 @@ struct Running {
     window: Option<u32>,
 }
 
-impl Running {
+impl RunningServer {
     /// Connects as soon as the server listens.
-    fn connect(&mut self, patience: Duration) -> Result<TcpStream> {
-        let deadline = Instant::now() + patience;
+    fn connect(&mut self, timeout: Duration) -> Result<TcpStream> {
+        let deadline = Instant::now() + timeout;
         let connection = loop {
             match (TcpStream::connect(self.address), self.child.try_wait()?) {
                 (_, Some(status)) => bail!("it ended with {status}"),
@@ -148,9 +141,9 @@ impl Running {
 
 /// Creates a stream that captures every session's subject. Receivers subscribe directly, which spares the server a
 /// consumer. Returns the number of the stream's leader, where publishing is fastest.
-fn create_stream(mut connection: &TcpStream, replicas: u16, patience: Duration) -> Result<usize> {
+fn create_stream(mut connection: &TcpStream, replicas: u16, timeout: Duration) -> Result<usize> {
     let stream = format!(r#"{{"name":"B","subjects":["m.*"],"storage":"file","num_replicas":{replicas}}}"#);
-    let (deadline, mut lines) = (Instant::now() + 3 * patience, BufReader::new(connection).lines());
+    let (deadline, mut lines) = (Instant::now() + 3 * timeout, BufReader::new(connection).lines());
     write!(connection, "{CONNECT}SUB made 1\r\n")?;
     // Until the servers have elected a leader, the request is refused or goes unanswered.
     loop {
@@ -167,7 +160,7 @@ fn create_stream(mut connection: &TcpStream, replicas: u16, patience: Duration) 
     }
 }
 
-impl Server for Running {
+impl Server for RunningServer {
     fn address(&self) -> SocketAddr {
         self.address
     }
@@ -181,7 +174,7 @@ impl Server for Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningServer {
     fn drop(&mut self) {
         // These calls fail only if the process is gone already.
         let _ = self.child.kill();

@@ -2,7 +2,7 @@
 //! its partner's subject. With JetStream it asks for acknowledgements on `r.i`.
 
 use anyhow::{Context, Result, bail, ensure};
-use matip_lab::bench::protocol::{Heard, Protocol};
+use matip_lab::bench::protocol::{Protocol, ProtocolEvent};
 
 /// Without headers, checks or `+OK`, the server has the least to do.
 pub const CONNECT: &str = "CONNECT {\"verbose\":false,\"pedantic\":false}\r\n";
@@ -27,7 +27,7 @@ impl Client {
         Client { session, publish, window, unacknowledged: 0 }
     }
 
-    fn acknowledge(&mut self, answer: &[u8]) -> Result<Heard<'static>> {
+    fn acknowledge(&mut self, answer: &[u8]) -> Result<ProtocolEvent<'static>> {
         // A refusal starts with its "error" field.
         ensure!(
             answer.starts_with(b"{\"stream\":"),
@@ -36,7 +36,7 @@ impl Client {
         );
         self.unacknowledged =
             self.unacknowledged.checked_sub(1).context("JetStream acknowledged more than was sent")?;
-        Ok(Heard::Accepted(1))
+        Ok(ProtocolEvent::Accepted(1))
     }
 }
 
@@ -56,7 +56,7 @@ impl Protocol for Client {
         out.extend(format!("{CONNECT}SUB m.{session} 1\r\n{answers}PING\r\n").bytes());
     }
 
-    fn read<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<(Heard<'a>, usize)>> {
+    fn read<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<(ProtocolEvent<'a>, usize)>> {
         let Some(end) = memchr::memchr(b'\n', input) else {
             ensure!(input.len() <= LINE_BYTES, "nats-server sent a line of over {LINE_BYTES} bytes");
             return Ok(None);
@@ -66,18 +66,18 @@ impl Protocol for Client {
         let unexpected = || format!("nats-server sent: {}", text.escape_ascii());
         let Some(fields) = text.strip_prefix(b"MSG ") else {
             match text {
-                b"PONG" => return Ok(Some((Heard::Opened, line.len()))),
+                b"PONG" => return Ok(Some((ProtocolEvent::Opened, line.len()))),
                 b"PING" => out.extend_from_slice(b"PONG\r\n"),
                 _ if text.starts_with(b"INFO ") => {}
                 _ => bail!(unexpected()),
             }
-            return Ok(Some((Heard::Nothing, line.len())));
+            return Ok(Some((ProtocolEvent::Nothing, line.len())));
         };
         let (subscription, size) = delivery(fields).with_context(unexpected)?;
         let Some(body) = rest.get(..size + 2) else { return Ok(None) };
         let payload = body.strip_suffix(b"\r\n").context("nats-server sent a payload of another size")?;
         let heard = match subscription {
-            b"1" => Heard::Message(payload),
+            b"1" => ProtocolEvent::Message(payload),
             b"2" => self.acknowledge(payload)?,
             _ => bail!(unexpected()),
         };

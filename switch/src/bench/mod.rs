@@ -11,23 +11,23 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use clap::error::ErrorKind;
 use ipnet::IpNet;
+use matip_common::limits::WORKERS;
 use matip_config::{Period, Transport};
 use matip_lab::bed::Bed;
-use matip_lab::bench;
-use matip_lab::bench::figures::End;
+use matip_lab::bench::figures::TrialHost;
 use matip_lab::bench::reflect::Reflector;
 use matip_lab::bench::reflect::mirror::Mirror;
-use matip_lab::bench::site::{Place, SocketKind, TrialSite};
-use matip_lab::bench::sweep::axis::Axis;
-use matip_lab::bench::switch::{Own, Remote, SwitchSettings};
+use matip_lab::bench::site::{Location, SocketKind, TrialSite};
+use matip_lab::bench::sweep::parameter::SweepSpec;
+use matip_lab::bench::switch::{LocalSwitch, RemoteSwitch, SwitchSettings};
 use matip_lab::bench::workload::{Preset, Workload};
-use matip_lab::bench::{RunConfig, Subject};
+use matip_lab::bench::{self, RunConfig, Subject};
 use matip_lab::plan::calibration;
-use matip_lab::report::Files;
+use matip_lab::report::ReportFiles;
 use serde::Serialize;
 use tracing::{info, warn};
 
-use self::profile::Playing;
+use self::profile::ProfileArgs;
 use super::session::{parse_timeout, resolve};
 
 #[derive(clap::Args)]
@@ -39,22 +39,22 @@ pub struct Args {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["print_config", "listen"])]
     report: Option<PathBuf>,
     /// Measure what a message costs this host, in under a minute; `matip plan --bench` reads the JSON
-    #[arg(long, conflicts_with_all = ["Traffic", "Hosts", "profile", "rate", "max_p99", "reflect", "sweep"])]
+    #[arg(long, conflicts_with_all = ["TrafficArgs", "RemoteArgs", "profile", "rate", "max_p99", "reflect", "sweep"])]
     calibrate: bool,
     #[command(flatten, next_help_heading = "Traffic")]
-    traffic: Traffic,
+    traffic: TrafficArgs,
     #[command(flatten, next_help_heading = "A traffic profile")]
-    playing: Playing,
+    playing: ProfileArgs,
     #[command(flatten, next_help_heading = "Method")]
-    method: Method,
+    method: MethodArgs,
     #[command(flatten, next_help_heading = "On this host")]
-    local: Local,
+    local: LocalArgs,
     #[command(flatten, next_help_heading = "Between two hosts")]
-    hosts: Hosts,
+    hosts: RemoteArgs,
 }
 
 #[derive(clap::Args)]
-struct Traffic {
+struct TrafficArgs {
     /// Sets the sessions and the window
     #[arg(long, value_name = "NAME", default_value = "chatty")]
     workload: Preset,
@@ -85,7 +85,7 @@ struct Traffic {
 }
 
 #[derive(clap::Args)]
-struct Method {
+struct MethodArgs {
     /// Open loop: send this many messages a second, whatever arrives
     #[arg(long, value_name = "N")]
     rate: Option<f64>,
@@ -98,7 +98,7 @@ struct Method {
     /// Vary rate, sessions, window, size, fan-out, routes, or a profile's rtt or scale, and find the knee: such as
     /// window=1,4,16 or rate=1000..64000
     #[arg(long, value_name = "NAME=VALUES", conflicts_with_all = ["reflect", "print_config"])]
-    sweep: Option<Axis>,
+    sweep: Option<SweepSpec>,
     /// The length of one measurement [default: 1s; 30s for a profile, 500ms to calibrate]
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     duration: Option<Duration>,
@@ -124,10 +124,10 @@ struct Method {
 
 #[derive(clap::Args)]
 #[group(conflicts_with_all = ["target", "listen"])]
-struct Local {
+struct LocalArgs {
     /// What to compare [default: xdp,kernel; for a profile, xdp-sync]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    subjects: Vec<Name>,
+    subjects: Vec<SubjectName>,
     /// Workers of the switch, on the last CPUs
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = threads())]
     workers: u16,
@@ -143,7 +143,7 @@ struct Local {
 }
 
 #[derive(clap::Args)]
-struct Hosts {
+struct RemoteArgs {
     /// Load the MATIP switch that listens here
     #[arg(long, value_name = "HOST[:PORT]", group = "end")]
     target: Option<String>,
@@ -174,7 +174,7 @@ enum Durability {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Name {
+enum SubjectName {
     /// The switch on AF_XDP
     Xdp,
     /// The switch on kernel sockets
@@ -186,33 +186,31 @@ enum Name {
 }
 
 fn threads() -> clap::builder::RangedI64ValueParser<u16> {
-    clap::value_parser!(u16).range(1..=matip_common::limits::WORKERS as i64)
+    clap::value_parser!(u16).range(1..=WORKERS as i64)
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let place = args.place()?;
-    let plan = usage(args.plan(place));
+    let location = args.location()?;
+    let config = usage(args.config(location));
     if args.hosts.print_config {
         let interface = args.hosts.target_interface.as_deref();
-        let settings = args.traffic.settings(Name::Xdp);
+        let settings = args.traffic.settings(SubjectName::Xdp);
         return super::print(
-            settings.configuration(&plan.workload, &TrialSite::new(&plan)?, interface, None).trim_end(),
+            settings.configuration(&config.workload, &TrialSite::new(&config)?, interface, None).trim_end(),
         );
     }
-    plan.end_on_signals()?;
+    config.end_on_signals()?;
     if cfg!(debug_assertions) {
         warn!("this is a debug build, whose speed says little; build with --release");
     }
     if let (Some(address), Some(interface)) = (&args.hosts.listen, &args.hosts.interface) {
-        return mirror(&args, &plan, endpoint(address)?, interface);
+        return mirror(&args, &config, endpoint(address)?, interface);
     }
-    let files = args.report.as_ref().map(|path| Files::new(path, &[])).transpose()?;
-    let results = job::run(&args, &plan)?;
-    super::print(if args.json {
-        serde_json::to_string_pretty(&results)?
-    } else {
-        job::render(&args, &results)?
-    })?;
+    let files = args.report.as_ref().map(|path| ReportFiles::new(path, true, &[])).transpose()?;
+    let results = job::run(&args, &config)?;
+    let text =
+        if args.json { serde_json::to_string_pretty(&results)? } else { job::render(&args, &results)? };
+    super::print(text)?;
     files.map_or(Ok(()), |files| files.write_one(results))
 }
 
@@ -222,47 +220,44 @@ fn usage<T>(outcome: Result<T>) -> T {
         .unwrap_or_else(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error:#}\n")).exit())
 }
 
-fn mirror(args: &Args, plan: &RunConfig, address: SocketAddr, interface: &str) -> Result<()> {
+fn mirror(args: &Args, config: &RunConfig, address: SocketAddr, interface: &str) -> Result<()> {
     #[derive(Serialize)]
-    struct Report {
+    struct MirrorReport {
         frames: u64,
         #[serde(flatten)]
-        end: End,
+        end: TrialHost,
     }
-    let mirror = Mirror::open(interface, address, args.hosts.allow.clone(), &plan.generator_cores, plan)?;
+    let mirror = Mirror::open(interface, address, args.hosts.allow.clone(), &config.generator_cores, config)?;
     info!("reflecting the frames for {address} until interrupted");
-    let (frames, end) = mirror.run(&plan.interrupted);
+    let (frames, end) = mirror.run(&config.interrupted);
     if args.json {
-        return super::print(serde_json::to_string_pretty(&Report { frames, end })?);
+        return super::print(serde_json::to_string_pretty(&MirrorReport { frames, end })?);
     }
     let drops = end.ring_drops.map_or("unknown".to_owned(), |drops| drops.to_string());
     let (driver, mode) = (end.driver.unwrap_or_default(), end.xdp_mode.unwrap_or_default());
     super::print(format!(
-        "frames reflected: {frames}\nring drops: {drops}\n{driver}, XDP {mode}, on {}, Linux {}",
-        end.host.cpu, end.host.kernel
+        "frames reflected: {frames}\nring drops: {drops}\n{driver}, XDP {mode}, on {}",
+        end.host
     ))
 }
 
 impl Args {
     /// Without privileges this falls back to loopback, unless an option needs the test bed.
-    fn place(&self) -> Result<Place> {
+    fn location(&self) -> Result<Location> {
         let (local, hosts) = (&self.local, &self.hosts);
         if let Some(target) = hosts.target.as_ref().or(hosts.listen.as_ref()) {
-            return Ok(Place::Remote {
-                target: endpoint(target)?,
-                interface: hosts.interface.clone(),
-                sources: hosts.source.clone(),
-            });
+            let (interface, sources) = (hosts.interface.clone(), hosts.source.clone());
+            return Ok(Location::Remote { target: endpoint(target)?, interface, sources });
         }
         if local.loopback {
-            return Ok(Place::Loopback);
+            return Ok(Location::Loopback);
         }
         match Bed::unavailable()? {
-            None => Ok(Place::Bed { offloads: local.offloads }),
+            None => Ok(Location::Bed { offloads: local.offloads }),
             Some(reason) if local.offloads || self.wants_xdp() => Err(reason.into()),
             Some(reason) => {
                 warn!("measuring only the kernel backend, on loopback: {reason:#}");
-                Ok(Place::Loopback)
+                Ok(Location::Loopback)
             }
         }
     }
@@ -270,18 +265,23 @@ impl Args {
     fn wants_xdp(&self) -> bool {
         self.method.reflect
             || self.method.generator == Some(SocketKind::Xdp)
-            || self.local.subjects.iter().any(|name| !matches!(name, Name::Kernel | Name::KernelSync))
+            || self
+                .local
+                .subjects
+                .iter()
+                .any(|name| !matches!(name, SubjectName::Kernel | SubjectName::KernelSync))
     }
 
     /// Any error is a usage error.
-    fn plan(&self, place: Place) -> Result<RunConfig> {
+    fn config(&self, location: Location) -> Result<RunConfig> {
         let Args { method, local, .. } = self;
-        let has_interface = matches!(place, Place::Bed { .. } | Place::Remote { interface: Some(_), .. });
+        let has_interface =
+            matches!(location, Location::Bed { .. } | Location::Remote { interface: Some(_), .. });
         ensure!(
             has_interface || !self.wants_xdp(),
             "AF_XDP needs the test bed, or --target with --interface"
         );
-        if let Place::Remote { target, sources, .. } = &place {
+        if let Location::Remote { target, sources, .. } = &location {
             ensure!(
                 sources.iter().all(|source| source.is_ipv4() == target.is_ipv4()),
                 "--source and --target mix IPv4 and IPv6"
@@ -289,13 +289,13 @@ impl Args {
         }
         let defaults = RunConfig::new(self.traffic.workload(method.rate))?;
         let (generator_cores, server_cores) = self.cores()?;
-        let usual = match self.playing.profile {
-            Some(_) => self.playing.usual_duration(),
-            None if self.calibrate => calibration::USUAL_DURATION,
+        let default_duration = match self.playing.profile {
+            Some(_) => self.playing.default_duration(),
+            None if self.calibrate => calibration::DEFAULT_DURATION,
             None => defaults.duration,
         };
-        let plan = RunConfig {
-            place,
+        let config = RunConfig {
+            location,
             transport: self.traffic.transport,
             generator: method.generator.unwrap_or(if has_interface {
                 SocketKind::Xdp
@@ -305,7 +305,7 @@ impl Args {
             generator_cores,
             server_cores,
             warm_up: method.warm_up.0,
-            duration: method.duration.unwrap_or(usual),
+            duration: method.duration.unwrap_or(default_duration),
             repeats: method.repeats,
             latency_bound: method.max_p99,
             timeout: method.timeout,
@@ -314,9 +314,9 @@ impl Args {
         };
         // A sweep replaces one of the values, and checks each of its runs.
         if method.sweep.is_none() {
-            plan.check()?;
+            config.check()?;
         }
-        Ok(plan)
+        Ok(config)
     }
 
     /// Returns the generator's cores and the switch's. They overlap only if there are too few.
@@ -330,11 +330,7 @@ impl Args {
             generator.iter().all(|core| allowed.contains(core)),
             "--cores must be among the CPUs allowed, {allowed:?}"
         );
-        ensure!(
-            generator.len() <= matip_common::limits::WORKERS,
-            "--cores names more than {} CPUs",
-            matip_common::limits::WORKERS
-        );
+        ensure!(generator.len() <= WORKERS, "--cores names more than {WORKERS} CPUs");
         ensure!(workers <= allowed.len(), "--workers is {workers}, and there are {} CPUs", allowed.len());
         let threads = generator.len()
             + if self.hosts.target.is_some() || self.hosts.listen.is_some() { 0 } else { workers };
@@ -345,34 +341,33 @@ impl Args {
         Ok((generator, allowed.split_off(allowed.len() - workers)))
     }
 
-    fn subjects(&self, plan: &RunConfig) -> Result<Vec<Box<dyn Subject>>> {
-        if matches!(plan.place, Place::Remote { .. }) && !self.method.reflect {
-            return Ok(vec![Box::new(Remote { batap: self.traffic.batap })]);
+    fn subjects(&self, config: &RunConfig) -> Result<Vec<Box<dyn Subject>>> {
+        if matches!(config.location, Location::Remote { .. }) && !self.method.reflect {
+            return Ok(vec![Box::new(RemoteSwitch { batap: self.traffic.batap })]);
         }
-        let switches = self.switches(plan)?.into_iter().map(|switch| Box::new(switch) as _);
+        let switches = self.switches(config)?.into_iter().map(|switch| Box::new(switch) as _);
         Ok(switches.chain(self.method.reflect.then(|| Box::new(Reflector) as _)).collect())
     }
 
     /// The switches to start on this host. A profile's links always have BATAP.
-    fn switches(&self, plan: &RunConfig) -> Result<Vec<Own>> {
-        let (played, on_bed) = (self.playing.profile.is_some(), matches!(plan.place, Place::Bed { .. }));
+    fn switches(&self, config: &RunConfig) -> Result<Vec<LocalSwitch>> {
+        let (played, on_bed) =
+            (self.playing.profile.is_some(), matches!(config.location, Location::Bed { .. }));
         let names = match (&self.local.subjects[..], played, on_bed) {
             ([], ..) if self.method.reflect => &[][..],
-            ([], false, false) => &[Name::Kernel],
-            ([], false, true) => &[Name::Xdp, Name::Kernel],
-            ([], true, false) => &[Name::KernelSync],
-            ([], true, true) => &[Name::XdpSync],
+            ([], false, false) => &[SubjectName::Kernel],
+            ([], false, true) => &[SubjectName::Xdp, SubjectName::Kernel],
+            ([], true, false) => &[SubjectName::KernelSync],
+            ([], true, true) => &[SubjectName::XdpSync],
             (names, ..) => names,
         };
         let program = std::env::current_exe().context("cannot find this program's own file")?;
-        Ok(names
-            .iter()
-            .map(|&name| Own { program: program.clone(), settings: self.traffic.settings(name) })
-            .collect())
+        let switch = |&name| LocalSwitch { program: program.clone(), settings: self.traffic.settings(name) };
+        Ok(names.iter().map(switch).collect())
     }
 }
 
-impl Traffic {
+impl TrafficArgs {
     fn workload(&self, rate: Option<f64>) -> Workload {
         let preset = Workload::from(self.workload);
         let sessions = self.sessions.unwrap_or(preset.sessions);
@@ -386,14 +381,11 @@ impl Traffic {
         }
     }
 
-    fn settings(&self, name: Name) -> SwitchSettings {
-        let stored = matches!(name, Name::XdpSync | Name::KernelSync);
+    fn settings(&self, name: SubjectName) -> SwitchSettings {
+        let stored = matches!(name, SubjectName::XdpSync | SubjectName::KernelSync);
+        let is_kernel = matches!(name, SubjectName::Kernel | SubjectName::KernelSync);
         SwitchSettings {
-            backend: if matches!(name, Name::Kernel | Name::KernelSync) {
-                SocketKind::Kernel
-            } else {
-                SocketKind::Xdp
-            },
+            backend: if is_kernel { SocketKind::Kernel } else { SocketKind::Xdp },
             batap: stored || self.batap,
             sync: stored || self.durability == Durability::Sync,
         }

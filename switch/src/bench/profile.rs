@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use matip_lab::bench::play::Options;
+use matip_lab::bench::play::PlayOptions;
 use matip_lab::profile::{Profile, TimeOfDay};
 
 /// The default duration of a play, unless the chosen part of the day is shorter.
-const USUAL_DURATION: Duration = Duration::from_secs(30);
+const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
-pub struct Playing {
+pub struct ProfileArgs {
     /// Play a day of this traffic, with BATAP and the journal: regional, hub, disruption, or a file
     #[arg(long, value_name = "NAME|FILE", conflicts_with_all = [
         "workload", "sessions", "window", "size", "fan_out", "routes", "transport", "durability", "rate", "reflect",
@@ -30,18 +30,18 @@ pub struct Playing {
     #[arg(long, value_name = "N", default_value_t = 0.0, requires = "profile")]
     years: f64,
     /// The same seed gives the same messages, due at the same times
-    #[arg(long, value_name = "N", default_value_t = Options::default().seed, requires = "profile")]
+    #[arg(long, value_name = "N", default_value_t = PlayOptions::default().seed, requires = "profile")]
     seed: u64,
 }
 
-impl Playing {
-    pub fn options(&self, profile: &Profile) -> Result<Options> {
+impl ProfileArgs {
+    pub fn options(&self, profile: &Profile) -> Result<PlayOptions> {
         ensure!((0.0..=100.0).contains(&self.years), "--years must be from 0 to 100");
         let scale = self.scale * profile.growth_after(self.years);
-        Ok(Options { seed: self.seed, scale, from: self.from.0, until: self.until.0 })
+        Ok(PlayOptions { seed: self.seed, scale, from: self.from.0, until: self.until.0 })
     }
 
-    pub fn usual_duration(&self) -> Duration {
-        USUAL_DURATION.min(self.until.0.saturating_sub(self.from.0))
+    pub fn default_duration(&self) -> Duration {
+        DEFAULT_DURATION.min(self.until.0.saturating_sub(self.from.0))
     }
 }

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Desk, assert_near, assert_says, entry};
+use super::{WorkDir, assert_near, assert_says, entry};
 
 /// Returns real runs, with their figures replaced by those of a known host. Its worker takes 1 µs a message, 2 µs a
 /// further copy, 3 ns a byte and 4 µs a turn. Its journal takes 5 µs a message, 10 ns a byte and 3 ms a commit.
-fn known_host(desk: &Desk) -> Vec<Value> {
-    let printed = desk.run("bench --calibrate --loopback --json --repeats 1 --warm-up 0s --duration 20ms");
+fn known_host(dir: &WorkDir) -> Vec<Value> {
+    let printed = dir.run("bench --calibrate --loopback --json --repeats 1 --warm-up 0s --duration 20ms");
     let mut runs: Vec<Value> = serde_json::from_str(&printed).unwrap();
     for run in &mut runs {
         let [size, window, fan_out] =
@@ -27,16 +27,16 @@ fn known_host(desk: &Desk) -> Vec<Value> {
 
 #[test]
 fn the_costs_come_from_the_runs_and_the_rest_is_called_assumed() {
-    let desk = Desk::new();
-    let runs = known_host(&desk);
+    let dir = WorkDir::new();
+    let runs = known_host(&dir);
     let plan = |runs: &[Value]| {
         // PowerShell saves a command's output as UTF-16 with a byte-order mark and CRLF.
         let text = serde_json::to_string_pretty(runs).unwrap().replace('\n', "\r\n");
-        desk.write(
+        dir.write(
             "host.json",
             Vec::from_iter([0xFEFF].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes)),
         );
-        desk.plan("--bench host.json --rate 50000 --size 1000 --fan-out 2 --window 100")
+        dir.plan("--bench host.json --rate 50000 --size 1000 --fan-out 2 --window 100")
     };
     let sources = |plan: &Value| {
         ["Worker: a byte in or out", "Journal: a byte", "Wait for a commit"]
@@ -55,7 +55,7 @@ fn the_costs_come_from_the_runs_and_the_rest_is_called_assumed() {
 
     // One ordinary run tells the size of a worker's costs, but not their proportions.
     assert_eq!(sources(&plan(&runs[..1])), ["scaled", "assumed", "assumed"]);
-    assert_near(&desk.plan("--bench host.json --rate 1 --size 200")["worker_per_second"], 1.0 / 10.2e-6);
+    assert_near(&dir.plan("--bench host.json --rate 1 --size 200")["worker_per_second"], 1.0 / 10.2e-6);
 
     for (field, value, cause) in [
         ("messages_per_second", json!(0), "cannot be"),
@@ -64,9 +64,9 @@ fn the_costs_come_from_the_runs_and_the_rest_is_called_assumed() {
     ] {
         let mut run = runs[0].clone();
         run[field] = value;
-        desk.write("bad.json", json!([run]).to_string());
-        desk.fails("plan --rate 1 --bench bad.json", 1, cause);
+        dir.write("bad.json", json!([run]).to_string());
+        dir.fails("plan --rate 1 --bench bad.json", 1, cause);
     }
-    desk.fails("plan --rate 1 --bench host.json --report host.html", 1, "would replace host.json");
-    desk.fails("bench --calibrate --window 3", 2, "cannot be used with");
+    dir.fails("plan --rate 1 --bench host.json --report host.html", 1, "would replace host.json");
+    dir.fails("bench --calibrate --window 3", 2, "cannot be used with");
 }

@@ -41,9 +41,9 @@ fn an_error_far_down_is_shown_at_its_line() {
         ("lnk = 'BA'", "unknown key `lnk`"),
         ("link = BA", "quoted"),
     ] {
-        let spoilt =
+        let with_error =
             |number| if number == 99_999 { [route(number)[0].clone(), wrong.into()] } else { route(number) };
-        for routes in forms(spoilt) {
+        for routes in forms(with_error) {
             let site = Site::loopback();
             site.rewrite_config(&[routes, BA.plain("").split("[[route]]").next().unwrap().into()]);
             let text = fs::read_to_string(site.folder().join("matip.toml")).unwrap();

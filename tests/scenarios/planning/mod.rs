@@ -14,11 +14,11 @@ use tempfile::TempDir;
 use crate::harness::output;
 
 /// A folder to run the commands in.
-struct Desk(TempDir);
+struct WorkDir(TempDir);
 
-impl Desk {
-    fn new() -> Desk {
-        Desk(TempDir::new().unwrap())
+impl WorkDir {
+    fn new() -> WorkDir {
+        WorkDir(TempDir::new().unwrap())
     }
 
     fn command(&self, line: &str) -> Command {

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Desk, assert_near, assert_says, entry};
+use super::{WorkDir, assert_near, assert_says, entry};
 
 const HOUR: f64 = 3600.0;
 
 /// Plans a profile in which `far` carries 2 × 10 ÷ 100 ms = 200 messages a second, and sends `share` per cent of all.
 fn plan(head: &str, share: u32, tail: &str, options: &str) -> Value {
-    let desk = Desk::new();
-    desk.write(
+    let dir = WorkDir::new();
+    dir.write(
         "day.toml",
         format!(
             "{head}
@@ -21,7 +21,7 @@ fn plan(head: &str, share: u32, tail: &str, options: &str) -> Value {
             100 - share
         ),
     );
-    desk.plan(&format!("day.toml {options}"))
+    dir.plan(&format!("day.toml {options}"))
 }
 
 #[test]
@@ -78,9 +78,9 @@ fn a_slowdown_and_a_burst_leave_a_backlog_too() {
 
 #[test]
 fn the_shipped_profiles_can_be_served() {
-    let desk = Desk::new();
+    let dir = WorkDir::new();
     for name in ["regional", "hub", "disruption"] {
-        let plan = desk.plan(name);
+        let plan = dir.plan(name);
         assert_says(&plan["recommendation"], "Recommended: ");
         assert_eq!((&plan["illustrative"], &plan["future"]["years"]), (&json!(true), &json!(5.0)));
     }

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Desk, assert_near, assert_says, entry};
+use super::{WorkDir, assert_near, assert_says, entry};
 
 /// One session carries 7 ÷ 20 ms = 350 messages a second.
 const LINK: &str = "--size 500 --rtt 20ms --window 7";
 
 fn plan(options: &str) -> Value {
-    Desk::new().plan(&format!("{LINK} {options}"))
+    WorkDir::new().plan(&format!("{LINK} {options}"))
 }
 
 fn sessions(plan: &Value) -> [u64; 2] {
@@ -23,7 +23,7 @@ fn the_answer_leads_with_the_recommendation() {
     assert_near(&plan["with_recommended"]["drain_seconds"], 28.8e6 / (4200.0 - 2000.0));
     assert_eq!(plan["bottleneck"], "windows to the link");
 
-    let text = Desk::new().run(&format!("plan {LINK} --rate 2000 --outage 4h")).replace('\n', " ");
+    let text = WorkDir::new().run(&format!("plan {LINK} --rate 2000 --outage 4h")).replace('\n', " ");
     assert!(text.starts_with("Recommended: 12 sessions for the link"), "{text}");
     for words in ["drains in 80 h", "2,000/s ÷ 350/s = 5.71, so 6", "Nothing was measured on this host"] {
         assert!(text.contains(words), "{words:?} in {text}");
@@ -119,20 +119,20 @@ fn growth_compounds_and_fills_the_sessions_of_today() {
 
 #[test]
 fn nothing_at_all_is_planned_too() {
-    let desk = Desk::new();
+    let dir = WorkDir::new();
     for options in
         ["--rate 0 --outage 1h", "--rate 5 --rtt 0s --outage 0s", "--rate 1e-300 --outage 1ns --growth -99%"]
     {
-        let plan = desk.plan(&format!("{options} --report zero.html"));
+        let plan = dir.plan(&format!("{options} --report zero.html"));
         assert_eq!((&plan["backlog_messages"], sessions(&plan)), (&json!(0), [1, 1]), "{options}");
-        desk.run("report zero.json --out again.html");
-        assert!(!desk.read("again.html").contains("NaN"), "{options}");
+        dir.run("report zero.json --out again.html");
+        assert!(!dir.read("again.html").contains("NaN"), "{options}");
     }
 }
 
 #[test]
 fn absurd_input_is_refused_with_its_cause() {
-    let desk = Desk::new();
+    let dir = WorkDir::new();
     for (options, status, cause) in [
         ("", 2, "<PROFILE>"),
         ("--rate -5", 2, "from 0 to 1000000000"),
@@ -150,6 +150,6 @@ fn absurd_input_is_refused_with_its_cause() {
         ("hub --link nowhere", 1, "it has carrier, second-carrier"),
         ("--rate 1000 --growth 1000% --years 100", 1, "fewer --years"),
     ] {
-        desk.fails(&format!("plan {options}"), status, cause);
+        dir.fails(&format!("plan {options}"), status, cause);
     }
 }

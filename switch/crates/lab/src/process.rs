@@ -91,6 +91,11 @@ impl SwitchProcess {
         Ok(Self { ready: process.next_event("ready")?, process })
     }
 
+    /// The address of the switch's first listener.
+    pub fn address(&self) -> SocketAddr {
+        self.ready.listeners[0].address
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.child.id()
     }

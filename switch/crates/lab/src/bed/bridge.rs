@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use matip_net::netlink;
 use matip_net::xdp::device::Device;
 
-use super::{Bed, BedOptions, NEAR, PEER_HOSTS, Side, join, new_namespace};
+use super::{Bed, BedOptions, NEAR, PEER_HOSTS, Side, add_port, new_namespace};
 
 const BRIDGE: &str = "bridge0";
 
@@ -20,9 +20,7 @@ impl Bed {
         };
         let bridge = middle.run(make)?;
         let plug_in = |side: &Side| -> Result<Side> {
-            let interface = format!("to-{}", side.ipv4[0]);
-            let port = Side { interface, ipv4: Vec::new(), ipv6: Vec::new(), namespace: middle.clone() };
-            join(side, &port, &BedOptions::default())?;
+            let port = add_port(&middle, &side.ipv4[0].to_string(), side, &BedOptions::default())?;
             let index = port.device()?.index;
             middle.run(|| netlink::add_bridge_port(index, bridge))?;
             Ok(port)

@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use matip_net::packet;
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, SendFlags};
 
@@ -45,7 +46,7 @@ pub struct Faults {
 
 /// Frame counts of both directions together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct ForwarderCounts {
     pub forwarded: u64,
     /// Frames dropped by an injected fault.
     pub dropped: u64,
@@ -57,10 +58,7 @@ pub struct Tally {
 #[derive(Default)]
 struct Shared {
     stop: AtomicBool,
-    forwarded: AtomicU64,
-    dropped: AtomicU64,
-    reordered: AtomicU64,
-    overflowed: AtomicU64,
+    counts: Mutex<ForwarderCounts>,
 }
 
 pub struct Forwarder {
@@ -75,31 +73,16 @@ impl Forwarder {
         let mut forwarder = Self { shared: Arc::default(), threads: Vec::new() };
         let mut seeds = fastrand::Rng::with_seed(faults.seed);
         for (from, to, from_switch) in [(left.try_clone()?, right.try_clone()?, true), (right, left, false)] {
-            let shared = Arc::clone(&forwarder.shared);
-            let direction = Direction {
-                from,
-                to,
-                from_switch,
-                faults,
-                random: seeds.fork(),
-                held: BTreeMap::new(),
-                arrivals: 0,
-                shared,
-            };
-            forwarder
-                .threads
-                .push(thread::Builder::new().name("forwarder".into()).spawn(|| direction.run())?);
+            let (random, held, shared) = (seeds.fork(), BTreeMap::new(), Arc::clone(&forwarder.shared));
+            let direction = Direction { from, to, from_switch, faults, random, held, arrivals: 0, shared };
+            let thread = thread::Builder::new().name("forwarder".into()).spawn(|| direction.run())?;
+            forwarder.threads.push(thread);
         }
         Ok(forwarder)
     }
 
-    pub fn tally(&self) -> Tally {
-        Tally {
-            forwarded: self.shared.forwarded.load(Relaxed),
-            dropped: self.shared.dropped.load(Relaxed),
-            reordered: self.shared.reordered.load(Relaxed),
-            overflowed: self.shared.overflowed.load(Relaxed),
-        }
+    pub fn counts(&self) -> ForwarderCounts {
+        *self.shared.counts.lock()
     }
 }
 
@@ -154,16 +137,16 @@ impl Direction {
                 frame.splice(12..12, [[0x81, 0x00], vlan.to_be_bytes()].concat());
             }
             if self.random.f64() < self.faults.loss || is_refused {
-                self.shared.dropped.fetch_add(1, Relaxed);
+                self.shared.counts.lock().dropped += 1;
                 return;
             }
             if self.random.f64() < self.faults.reorder {
-                self.shared.reordered.fetch_add(1, Relaxed);
+                self.shared.counts.lock().reordered += 1;
                 due += REORDER_DELAY;
             }
         }
         if self.held.len() == MAX_HELD_FRAMES {
-            self.shared.overflowed.fetch_add(1, Relaxed);
+            self.shared.counts.lock().overflowed += 1;
             return;
         }
         self.arrivals += 1;
@@ -174,8 +157,8 @@ impl Direction {
         let now = Instant::now();
         while let Some(first) = self.held.first_entry().filter(|first| first.key().0 <= now) {
             match net::send(&self.to, &first.remove(), SendFlags::DONTWAIT) {
-                Ok(_) => self.shared.forwarded.fetch_add(1, Relaxed),
-                Err(_) => self.shared.overflowed.fetch_add(1, Relaxed),
+                Ok(_) => self.shared.counts.lock().forwarded += 1,
+                Err(_) => self.shared.counts.lock().overflowed += 1,
             };
         }
     }
@@ -205,19 +188,12 @@ fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> Option<(usize, Option<u16>)> 
 fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
     let socket = packet::open(device_index, libc::ETH_P_ALL as u16)?;
     net::sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES)?;
-    let on: libc::c_int = 1;
+    let (descriptor, on): (_, libc::c_int) = (socket.as_raw_fd(), 1);
     // SAFETY: the kernel reads the four bytes of `on`.
-    if unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_PACKET,
-            libc::PACKET_AUXDATA,
-            (&raw const on).cast(),
-            4,
-        )
-    } < 0
-    {
-        return Err(io::Error::last_os_error());
+    match unsafe {
+        libc::setsockopt(descriptor, libc::SOL_PACKET, libc::PACKET_AUXDATA, (&raw const on).cast(), 4)
+    } {
+        0 => Ok(socket),
+        _ => Err(io::Error::last_os_error()),
     }
-    Ok(socket)
 }

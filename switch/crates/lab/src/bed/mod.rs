@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use forwarder::Forwarder;
-pub use forwarder::{Faults, Tally};
+pub use forwarder::{Faults, ForwarderCounts};
 use ipnet::IpNet;
 use matip_net::interfaces::Interfaces;
 use matip_net::netlink;
@@ -116,8 +116,8 @@ impl Bed {
     }
 
     /// The counts are all zero in a bed without faults.
-    pub fn forwarder_counts(&self) -> Tally {
-        self.forwarder.as_ref().map(Forwarder::tally).unwrap_or_default()
+    pub fn forwarder_counts(&self) -> ForwarderCounts {
+        self.forwarder.as_ref().map(Forwarder::counts).unwrap_or_default()
     }
 }
 
@@ -164,24 +164,17 @@ impl Side {
         namespace
             .run(|| netlink::set_up(LOOPBACK_INDEX, true))
             .context("cannot bring up the test bed's loopback")?;
-        Self::within(namespace, interface, network, hosts)
+        Self::in_namespace(namespace, interface, network, hosts)
     }
 
-    fn within(
-        namespace: Namespace,
-        interface: &str,
-        ([a, b, c], subnet): Network,
-        hosts: &[u8],
-    ) -> Result<Self> {
+    fn in_namespace(namespace: Namespace, interface: &str, network: Network, hosts: &[u8]) -> Result<Self> {
+        let ([a, b, c], subnet) = network;
         let has_ipv6 = namespace.run(|| netlink::addresses(LOOPBACK_INDEX))?.iter().any(IpAddr::is_ipv6);
-        let ipv6 = hosts
-            .iter()
-            .filter(|_| has_ipv6)
-            .map(|&host| Ipv6Addr::new(0x2001, 0xdb8, subnet, 0, 0, 0, 0, host.into()));
+        let ipv6 = |&host: &u8| Ipv6Addr::new(0x2001, 0xdb8, subnet, 0, 0, 0, 0, host.into());
         Ok(Self {
             interface: interface.to_owned(),
             ipv4: hosts.iter().map(|&host| Ipv4Addr::new(a, b, c, host)).collect(),
-            ipv6: ipv6.collect(),
+            ipv6: hosts.iter().filter(|_| has_ipv6).map(ipv6).collect(),
             namespace,
         })
     }
@@ -244,16 +237,19 @@ fn join(left: &Side, right: &Side, options: &BedOptions) -> Result<()> {
     Ok(())
 }
 
+/// Joins `side` to a new interface in the `middle` namespace, which gets no addresses. Returns that interface.
+fn add_port(middle: &Namespace, name: &str, side: &Side, options: &BedOptions) -> Result<Side> {
+    middle.tune("ipv6/conf/default/disable_ipv6", "1");
+    let interface = format!("to-{name}");
+    let port = Side { interface, ipv4: Vec::new(), ipv6: Vec::new(), namespace: middle.clone() };
+    join(side, &port, options).map(|()| port)
+}
+
 /// Joins each side to a third namespace, which has no addresses and lives as long as the forwarder's sockets.
 fn join_through_forwarder(sides: [&Side; 2], faults: Faults, options: &BedOptions) -> Result<Forwarder> {
     let middle = new_namespace()?;
-    middle.tune("ipv6/conf/default/disable_ipv6", "1");
-    let connect = |side: &Side| -> Result<u32> {
-        let interface = format!("to-{}", side.interface);
-        let end = Side { interface, ipv4: Vec::new(), ipv6: Vec::new(), namespace: middle.clone() };
-        join(side, &end, options)?;
-        Ok(end.device()?.index)
-    };
+    let connect =
+        |side: &Side| add_port(&middle, &side.interface, side, options)?.device().map(|port| port.index);
     let indexes = [connect(sides[0])?, connect(sides[1])?];
     middle.run(|| Forwarder::start(indexes, faults)).context("cannot start the test bed's forwarder")
 }

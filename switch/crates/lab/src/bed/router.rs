@@ -13,7 +13,7 @@ const ROUTER_HOSTS: &[u8] = &[254];
 /// Returns the router's interface towards the switch.
 pub fn join_through_router(switch: &Side, peers: &Side, path_mtu: u32, options: &BedOptions) -> Result<Side> {
     let near = Side::new("to-switch0", NEAR, ROUTER_HOSTS)?;
-    let far = Side::within(near.namespace.clone(), "to-peers0", FAR, ROUTER_HOSTS)?;
+    let far = Side::in_namespace(near.namespace.clone(), "to-peers0", FAR, ROUTER_HOSTS)?;
     near.tune("ipv4/ip_forward", "1")?;
     if !near.ipv6.is_empty() {
         near.tune("ipv6/conf/all/forwarding", "1")?;
@@ -34,11 +34,8 @@ pub fn join_through_router(switch: &Side, peers: &Side, path_mtu: u32, options: 
 
 /// The side's first IPv4 address and its first IPv6 address.
 fn first_addresses(side: &Side) -> impl Iterator<Item = IpAddr> {
-    side.ipv4
-        .first()
-        .map(|&address| address.into())
-        .into_iter()
-        .chain(side.ipv6.first().map(|&address| address.into()))
+    let (ipv4, ipv6) = (side.ipv4.iter().take(1), side.ipv6.iter().take(1));
+    ipv4.map(|&address| address.into()).chain(ipv6.map(|&address| address.into()))
 }
 
 fn add_route(side: &Side, destination: IpNet, gateway: Option<IpAddr>, mtu: Option<u32>) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Turns the threads' raw counts into the figures of one trial. The field names are part of `--json`.
 
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
@@ -7,8 +9,7 @@ use matip_common::time::Time;
 use serde::{Deserialize, Serialize};
 
 use super::RunConfig;
-use super::host::{Host, Usage};
-use super::ledger::Totals;
+use super::host::{HostInfo, ResourceUsage};
 
 /// A histogram of latencies in nanoseconds, with three significant digits.
 pub struct Latencies(pub(super) Histogram<u64>);
@@ -16,7 +17,7 @@ pub struct Latencies(pub(super) Histogram<u64>);
 impl Default for Latencies {
     fn default() -> Latencies {
         const DAY: u64 = 86_400_000_000_000;
-        Latencies(Histogram::new_with_max(DAY, 3).expect("the bounds are sound"))
+        Latencies(Histogram::new_with_max(DAY, 3).expect("the bounds are valid"))
     }
 }
 
@@ -29,6 +30,31 @@ impl Latencies {
     pub fn reset(&mut self) {
         self.0.reset();
     }
+
+    pub fn merge<'a>(parts: impl IntoIterator<Item = &'a Latencies>) -> Histogram<u64> {
+        parts.into_iter().fold(Latencies::default().0, |all, part| all + &part.0)
+    }
+}
+
+/// The messages of one generator thread so far.
+#[derive(Clone, Copy, Default)]
+pub struct MessageCounts {
+    pub sent: u64,
+    /// Messages that the server has acknowledged.
+    pub accepted: u64,
+    /// A message counts once for each addressee in `copies_sent` and `delivered`.
+    pub copies_sent: u64,
+    pub delivered: u64,
+    pub rewritten: u64,
+    pub stale: u64,
+    pub marked_duplicates: u64,
+}
+
+impl MessageCounts {
+    /// The copies that have not arrived yet.
+    pub fn outstanding(&self) -> u64 {
+        self.copies_sent - self.delivered
+    }
 }
 
 /// One thread's running totals at one moment.
@@ -36,9 +62,7 @@ impl Latencies {
 pub struct Reading {
     pub at: Time,
     pub idle: Duration,
-    pub sent: u64,
-    pub accepted: u64,
-    pub delivered: u64,
+    pub counts: MessageCounts,
     pub frames: Option<Frames>,
 }
 
@@ -51,46 +75,46 @@ pub struct Frames {
 }
 
 /// What one generator thread has measured.
-pub struct Shift {
+pub struct ThreadResult {
     /// The readings at the start and the end of the measurement.
     pub readings: [Reading; 2],
     /// Whether the protocol told it what was accepted.
     pub acknowledged: bool,
-    pub totals: Totals,
+    pub counts: MessageCounts,
     pub latencies: Latencies,
     pub ring_drops: Option<u64>,
 }
 
-impl Shift {
+impl ThreadResult {
     fn per_second(&self, count: impl Fn(&Reading) -> Option<u64>) -> Option<f64> {
         let [first, last] = &self.readings;
         Some((count(last)? - count(first)?) as f64 / (last.at - first.at).as_secs_f64())
     }
 }
 
-/// Sums a backend's counters of frames that found no room in a ring.
-pub fn ring_drops(counter: impl Fn(&str) -> Option<u64>) -> Option<u64> {
-    Some(counter("rx_ring_full")? + counter("rx_dropped")?)
+/// Sums a backend's counters of frames that found no room in a ring. Returns None for kernel sockets.
+pub fn ring_drops(counters: &BTreeMap<impl Borrow<str> + Ord, u64>) -> Option<u64> {
+    Some(counters.get("rx_ring_full")? + counters.get("rx_dropped")?)
 }
 
 /// Describes the generator's or the server's end of the wire.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct End {
+pub struct TrialHost {
     #[serde(flatten)]
-    pub host: Host,
+    pub host: HostInfo,
     pub driver: Option<String>,
     /// The XDP mode, such as "native, copy". None on kernel sockets.
     pub xdp_mode: Option<String>,
     pub ring_drops: Option<u64>,
 }
 
-impl End {
-    pub fn kernel(driver: Option<String>) -> End {
-        End { host: Host::this(), driver, xdp_mode: None, ring_drops: None }
+impl TrialHost {
+    pub fn kernel(driver: Option<String>) -> TrialHost {
+        TrialHost { host: HostInfo::this(), driver, xdp_mode: None, ring_drops: None }
     }
 
-    pub fn xdp(driver: &str, mode: String) -> End {
-        End { xdp_mode: Some(mode), ..End::kernel(Some(driver.to_owned())) }
+    pub fn xdp(driver: &str, mode: String) -> TrialHost {
+        TrialHost { xdp_mode: Some(mode), ..TrialHost::kernel(Some(driver.to_owned())) }
     }
 }
 
@@ -104,6 +128,14 @@ pub struct Percentiles {
     pub p99_9: f64,
     pub p99_99: f64,
     pub max: f64,
+}
+
+impl Percentiles {
+    /// Returns pairs of a percentile and its latency in seconds.
+    pub fn curve(&self) -> [[f64; 2]; 5] {
+        [[50.0, self.p50], [90.0, self.p90], [99.0, self.p99], [99.9, self.p99_9], [99.99, self.p99_99]]
+            .map(|[percentile, microseconds]| [percentile, microseconds / 1e6])
+    }
 }
 
 /// CPU microseconds for each verified delivery.
@@ -147,53 +179,53 @@ pub struct Trial {
     pub verified: u64,
     pub rewritten: u64,
     pub stale: u64,
-    pub generator: End,
-    pub server: Option<End>,
+    pub generator: TrialHost,
+    pub server: Option<TrialHost>,
 }
 
 impl Trial {
     pub fn new(
-        plan: &RunConfig,
-        shifts: Vec<Shift>,
-        usage: [Usage; 2],
-        generator: End,
-        server: Option<End>,
+        config: &RunConfig,
+        results: Vec<ThreadResult>,
+        usage: [ResourceUsage; 2],
+        generator: TrialHost,
+        server: Option<TrialHost>,
     ) -> Trial {
         let rate = |count: &dyn Fn(&Reading) -> Option<u64>| {
-            shifts.iter().map(|shift| shift.per_second(count)).sum::<Option<f64>>()
+            results.iter().map(|result| result.per_second(count)).sum::<Option<f64>>()
         };
         let frames = |count: fn(Frames) -> u64| rate(&|reading| reading.frames.map(count));
-        let total = |count: fn(&Totals) -> u64| shifts.iter().map(|shift| count(&shift.totals)).sum();
+        let total =
+            |count: fn(&MessageCounts) -> u64| results.iter().map(|result| count(&result.counts)).sum();
         let [first, last] = usage;
-        let sampled = |value: fn(&Usage) -> Option<f64>| {
+        let sampled = |value: fn(&ResourceUsage) -> Option<f64>| {
             Some((value(&last)? - value(&first)?) / (last.at - first.at).as_secs_f64())
         };
 
-        let delivered = rate(&|reading| Some(reading.delivered)).unwrap_or(0.0);
+        let delivered = rate(&|reading| Some(reading.counts.delivered)).unwrap_or(0.0);
         let per_message = |cores: f64| (delivered > 0.0).then(|| cores.max(0.0) * 1e6 / delivered);
-        let idle_shares = shifts
-            .iter()
-            .filter_map(|shift| shift.per_second(|reading| Some(reading.idle.as_nanos() as u64)));
-        let idle_shares: Vec<f64> = idle_shares.map(|nanoseconds| nanoseconds / 1e9).collect();
+        let idle_nanoseconds = |reading: &Reading| Some(reading.idle.as_nanos() as u64);
+        let idle_shares: Vec<_> =
+            results.iter().filter_map(|result| Some(result.per_second(idle_nanoseconds)? / 1e9)).collect();
         let idle_cores: f64 = idle_shares.iter().sum();
-        let acknowledged = shifts.iter().all(|shift| shift.acknowledged);
+        let acknowledged = results.iter().all(|result| result.acknowledged);
         Trial {
             messages_per_second: delivered,
-            offered_per_second: plan.workload.rate,
-            sent_per_second: rate(&|reading| Some(reading.sent)).unwrap_or(0.0),
+            offered_per_second: config.workload.rate,
+            sent_per_second: rate(&|reading| Some(reading.counts.sent)).unwrap_or(0.0),
             accepted_per_second: match acknowledged {
-                true => rate(&|reading| Some(reading.accepted)),
+                true => rate(&|reading| Some(reading.counts.accepted)),
                 false => sampled(|usage| Some(usage.accepted? as f64)),
             },
-            message_bits_per_second: delivered * 8.0 * plan.workload.message_bytes as f64,
+            message_bits_per_second: delivered * 8.0 * config.workload.message_bytes as f64,
             frames_sent_per_second: frames(|frames| frames.sent),
             frames_received_per_second: frames(|frames| frames.received),
             bits_sent_per_second: frames(|frames| 8 * frames.bytes_sent),
             bits_received_per_second: frames(|frames| 8 * frames.bytes_received),
-            latency_microseconds: percentiles(&shifts),
+            latency_microseconds: percentiles(&results),
             cpu_microseconds_per_message: CpuTime {
                 server: sampled(|usage| Some(usage.server_cpu?.as_secs_f64())).and_then(per_message),
-                generator: per_message(shifts.len() as f64 - idle_cores),
+                generator: per_message(results.len() as f64 - idle_cores),
                 total: sampled(|usage| Some(usage.host_cpu?.as_secs_f64()))
                     .and_then(|cores| per_message(cores - idle_cores)),
             },
@@ -201,21 +233,23 @@ impl Trial {
             server_resident_bytes: last.server_resident_bytes,
             server_resident_bytes_per_session: last
                 .server_resident_bytes
-                .map(|bytes| bytes / u64::from(plan.workload.sessions)),
+                .map(|bytes| bytes / u64::from(config.workload.sessions)),
             acknowledged,
-            sent: total(|totals| totals.sent),
-            verified: total(|totals| totals.delivered),
-            rewritten: total(|totals| totals.rewritten),
-            stale: total(|totals| totals.stale),
-            generator: End { ring_drops: shifts.iter().map(|shift| shift.ring_drops).sum(), ..generator },
+            sent: total(|counts| counts.sent),
+            verified: total(|counts| counts.delivered),
+            rewritten: total(|counts| counts.rewritten),
+            stale: total(|counts| counts.stale),
+            generator: TrialHost {
+                ring_drops: results.iter().map(|result| result.ring_drops).sum(),
+                ..generator
+            },
             server,
         }
     }
 }
 
-fn percentiles(shifts: &[Shift]) -> Percentiles {
-    let Latencies(mut all) = Latencies::default();
-    shifts.iter().for_each(|shift| all += &shift.latencies.0);
+fn percentiles(results: &[ThreadResult]) -> Percentiles {
+    let all = Latencies::merge(results.iter().map(|result| &result.latencies));
     let [p50, p90, p99, p99_9, p99_99, max] =
         [0.5, 0.9, 0.99, 0.999, 0.9999, 1.0].map(|quantile| all.value_at_quantile(quantile) as f64 / 1e3);
     Percentiles { mean: all.mean() / 1e3, p50, p90, p99, p99_9, p99_99, max }

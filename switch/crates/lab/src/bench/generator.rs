@@ -8,7 +8,8 @@ use anyhow::{Context, Result, bail};
 use matip_common::time::{Clock, Time};
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
-use super::protocol::{Heard, Protocol};
+use super::figures::MessageCounts;
+use super::protocol::{Protocol, ProtocolEvent};
 
 /// The most sessions that may be opening at once, which fits any server's listen backlog.
 pub const OPENING: usize = 64;
@@ -23,29 +24,33 @@ pub struct Endpoints {
 }
 
 /// Decides what the sessions send and when, and accounts for what they receive. A session is named by its index.
-pub trait Books {
+pub trait Accounting {
     type Protocol: Protocol + ?Sized;
 
-    fn awake(&mut self) -> &mut Awake;
-
-    /// How many opens have been confirmed.
-    fn opened(&self) -> usize;
-
-    fn delivered(&self) -> u64;
+    fn counts(&self) -> &MessageCounts;
 
     /// Marks the sessions whose next message or acknowledgement is due as ready.
-    fn advance(&mut self, now: Time);
+    fn advance(&mut self, now: Time, ready: &mut ReadySessions);
 
-    fn note(&mut self, heard: Heard<'_>, session: usize, now: Time) -> Result<()>;
+    fn on_event(
+        &mut self,
+        event: ProtocolEvent<'_>,
+        session: usize,
+        now: Time,
+        ready: &mut ReadySessions,
+    ) -> Result<()>;
 
     /// Appends the session's output, but no further message once `out` has [`WRITE_BYTES`].
     fn write(&mut self, session: usize, protocol: &mut Self::Protocol, out: &mut Vec<u8>, now: Time);
 }
 
-pub struct Generator<B: Books> {
+pub struct Generator<A: Accounting> {
     pub backend: Box<dyn Backend>,
-    pub books: B,
-    sessions: Vec<Session<B::Protocol>>,
+    pub accounting: A,
+    pub ready: ReadySessions,
+    /// How many opens the server has confirmed.
+    opened: usize,
+    sessions: Vec<Session<A::Protocol>>,
     first: usize,
     dialled: usize,
     by_stream: Vec<usize>,
@@ -66,16 +71,12 @@ struct Session<P: ?Sized> {
 }
 
 /// The sessions that may have something to write.
-pub struct Awake {
+pub struct ReadySessions {
     list: Vec<usize>,
     listed: Vec<bool>,
 }
 
-impl Awake {
-    pub fn new(sessions: usize) -> Awake {
-        Awake { list: Vec::new(), listed: vec![false; sessions] }
-    }
-
+impl ReadySessions {
     pub fn add_all(&mut self) {
         (0..self.listed.len()).for_each(|session| self.add(session));
     }
@@ -88,12 +89,19 @@ impl Awake {
     }
 }
 
-impl<B: Books> Generator<B> {
+impl<A: Accounting> Generator<A> {
     /// `first` is the number by which errors name the first session.
-    pub fn new(backend: Box<dyn Backend>, protocols: Vec<Box<B::Protocol>>, books: B, first: usize) -> Self {
+    pub fn new(
+        backend: Box<dyn Backend>,
+        protocols: Vec<Box<A::Protocol>>,
+        accounting: A,
+        first: usize,
+    ) -> Self {
         Generator {
             backend,
-            books,
+            accounting,
+            ready: ReadySessions { list: Vec::new(), listed: vec![false; protocols.len()] },
+            opened: 0,
             sessions: protocols.into_iter().map(Session::new).collect(),
             first,
             dialled: 0,
@@ -103,17 +111,24 @@ impl<B: Books> Generator<B> {
         }
     }
 
-    pub fn sessions(&self) -> usize {
-        self.sessions.len()
+    /// Whether the protocol acknowledges messages.
+    pub fn acknowledges(&self) -> bool {
+        self.sessions[0].protocol.acknowledges()
+    }
+
+    pub fn unacknowledged(&self) -> u64 {
+        let counts = self.accounting.counts();
+        if self.acknowledges() { counts.sent.saturating_sub(counts.accepted) } else { 0 }
     }
 
     /// Dials the next sessions that have never been dialled, keeping at most [`OPENING`] opens under way.
-    pub fn dial_more(&mut self, endpoints: &Endpoints) -> Result<()> {
-        while self.dialled < self.sessions.len().min(self.books.opened() + OPENING) {
+    /// Returns how many sessions are not open yet.
+    pub fn dial_more(&mut self, endpoints: &Endpoints) -> Result<u64> {
+        while self.dialled < self.sessions.len().min(self.opened + OPENING) {
             self.dial(self.dialled, endpoints)?;
             self.dialled += 1;
         }
-        Ok(())
+        Ok(self.sessions.len().saturating_sub(self.opened) as u64)
     }
 
     pub fn dial(&mut self, index: usize, Endpoints { sources, target }: &Endpoints) -> Result<()> {
@@ -128,7 +143,7 @@ impl<B: Books> Generator<B> {
     }
 
     /// Resets a session's connection. Nothing may be written to the session until it is dialled again.
-    pub fn cut(&mut self, index: usize, fresh: Box<B::Protocol>) {
+    pub fn cut(&mut self, index: usize, fresh: Box<A::Protocol>) {
         let session = std::mem::replace(&mut self.sessions[index], Session::new(fresh));
         self.backend.close(session.stream, true);
     }
@@ -149,36 +164,41 @@ impl<B: Books> Generator<B> {
                 Signal::Connected { stream, .. } => {
                     let session = &mut self.sessions[self.by_stream[stream.0]];
                     session.protocol.open(&mut session.unsent);
-                    self.books.awake().add(self.by_stream[stream.0]);
+                    self.ready.add(self.by_stream[stream.0]);
                 }
                 Signal::Progress(stream) if !self.sessions[self.by_stream[stream.0]].unsent.is_empty() => {
-                    self.books.awake().add(self.by_stream[stream.0]);
+                    self.ready.add(self.by_stream[stream.0]);
                 }
                 Signal::Progress(_) | Signal::Accepted { .. } => {}
             }
         }
         self.signals.clear();
-        self.books.advance(now);
-        let awake = self.books.awake().list.len();
-        for at in 0..awake {
-            let index = self.books.awake().list[at];
-            self.books.awake().listed[index] = false;
+        self.accounting.advance(now, &mut self.ready);
+        let ready = self.ready.list.len();
+        for at in 0..ready {
+            let index = self.ready.list[at];
+            self.ready.listed[index] = false;
             self.write(index, now).with_context(|| format!("session {}", self.first + index))?;
         }
-        self.books.awake().list.drain(..awake);
+        self.ready.list.drain(..ready);
         self.backend.flush();
-        Ok(traffic || awake > 0)
+        Ok(traffic || ready > 0)
     }
 
     #[inline]
     fn read(&mut self, index: usize, now: Time) -> Result<()> {
-        let (session, books) = (&mut self.sessions[index], &mut self.books);
-        books.awake().add(index);
+        let Generator { backend, accounting, ready, opened, .. } = self;
+        let session = &mut self.sessions[index];
+        ready.add(index);
+        let mut on_event = |event: ProtocolEvent<'_>| {
+            *opened += usize::from(matches!(event, ProtocolEvent::Opened));
+            accounting.on_event(event, index, now, ready)
+        };
         loop {
             let mut fault = None;
-            let read = self.backend.read(session.stream, &mut |bytes| {
+            let read = backend.read(session.stream, &mut |bytes| {
                 if fault.is_none() {
-                    fault = session.take_in(bytes, index, books, now).err();
+                    fault = session.parse(bytes, &mut on_event).err();
                 }
             });
             match (fault, read) {
@@ -193,17 +213,17 @@ impl<B: Books> Generator<B> {
 
     #[inline]
     fn write(&mut self, index: usize, now: Time) -> io::Result<()> {
-        let Generator { backend, books, out, .. } = self;
+        let Generator { backend, accounting, out, .. } = self;
         let Session { protocol, stream, unsent, .. } = &mut self.sessions[index];
         out.clear();
         out.append(unsent);
-        books.write(index, protocol, out, now);
+        accounting.write(index, protocol, out, now);
         if !out.is_empty() {
             let taken = backend.write(*stream, out)?;
             if taken < out.len() {
                 unsent.extend_from_slice(&out[taken..]);
             } else if taken >= WRITE_BYTES {
-                books.awake().add(index);
+                self.ready.add(index);
             }
         }
         Ok(())
@@ -229,7 +249,11 @@ impl<P: Protocol + ?Sized> Session<P> {
     }
 
     #[inline]
-    fn take_in(&mut self, bytes: &[u8], index: usize, books: &mut impl Books, now: Time) -> Result<()> {
+    fn parse(
+        &mut self,
+        bytes: &[u8],
+        on_event: &mut impl FnMut(ProtocolEvent<'_>) -> Result<()>,
+    ) -> Result<()> {
         let Session { protocol, partial, unsent, .. } = self;
         let joined = !partial.is_empty();
         if joined {
@@ -237,9 +261,9 @@ impl<P: Protocol + ?Sized> Session<P> {
         }
         let mut input = if joined { &partial[..] } else { bytes };
         while !input.is_empty()
-            && let Some((heard, length)) = protocol.read(input, unsent)?
+            && let Some((event, length)) = protocol.read(input, unsent)?
         {
-            books.note(heard, index, now)?;
+            on_event(event)?;
             input = &input[length..];
         }
         let left = input.len();

@@ -1,7 +1,7 @@
 //! Reads this host's CPU model and kernel version, and its use of CPU time and memory.
 
-use std::fs;
 use std::time::{Duration, Instant};
+use std::{fmt, fs};
 
 use matip_server::runtime::footprint;
 use serde::{Deserialize, Serialize};
@@ -10,23 +10,29 @@ use serde::{Deserialize, Serialize};
 const TICK_MILLISECONDS: u64 = 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Host {
+pub struct HostInfo {
     pub cpu: String,
     pub kernel: String,
 }
 
-impl Host {
-    pub fn this() -> Host {
+impl HostInfo {
+    pub fn this() -> HostInfo {
         let names = rustix::system::uname();
         let cpu =
             field("/proc/cpuinfo", "model name").unwrap_or_else(|| names.machine().to_string_lossy().into());
-        Host { cpu, kernel: names.release().to_string_lossy().into() }
+        HostInfo { cpu, kernel: names.release().to_string_lossy().into() }
+    }
+}
+
+impl fmt::Display for HostInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, Linux {}", self.cpu, self.kernel)
     }
 }
 
 /// Running totals at one moment. A total that cannot be read is None.
 #[derive(Clone, Copy, Debug)]
-pub struct Usage {
+pub struct ResourceUsage {
     pub at: Instant,
     /// The busy time of all CPUs, interrupts included.
     pub host_cpu: Option<Duration>,
@@ -36,9 +42,9 @@ pub struct Usage {
     pub accepted: Option<u64>,
 }
 
-impl Usage {
-    pub fn now(server: Option<u32>) -> Usage {
-        Usage {
+impl ResourceUsage {
+    pub fn now(server: Option<u32>) -> ResourceUsage {
+        ResourceUsage {
             at: Instant::now(),
             host_cpu: host_cpu(),
             server_cpu: server.and_then(process_cpu),

@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use super::RunConfig;
-use super::crew::{Crew, Timetable};
-use super::driver::{Balance, Driver};
-use super::figures::{End, Frames, Reading, Shift, Trial};
+use super::figures::{Frames, Reading, ThreadResult, Trial, TrialHost};
 use super::generator::{Endpoints, Generator};
-use super::host::Usage;
+use super::generator_thread::GeneratorThread;
+use super::host::ResourceUsage;
 use super::protocol::Protocol;
 use super::site::TrialSite;
-use super::steady::Steady;
+use super::steady::SteadyLoad;
+use super::threads::{Phases, ThreadGroup};
 
 /// A running server, as the generator needs to know it.
 pub trait Server {
@@ -32,88 +32,73 @@ pub trait Server {
     }
 
     /// The server's description of itself after the traffic, if it gives one.
-    fn describe(&mut self) -> Result<Option<End>> {
+    fn describe(&mut self) -> Result<Option<TrialHost>> {
         Ok(None)
     }
 }
 
 /// Loads `server` once. Fails unless every message arrives once, in order and unchanged.
-pub fn drive(site: &TrialSite, plan: &RunConfig, server: &mut dyn Server) -> Result<Trial> {
-    let (workload, threads, tag) = (&plan.workload, plan.generator_cores.len(), fastrand::u32(..));
+pub fn drive(site: &TrialSite, config: &RunConfig, server: &mut dyn Server) -> Result<Trial> {
+    let (workload, threads, tag) = (&config.workload, config.generator_cores.len(), fastrand::u32(..));
     let endpoints = Endpoints { sources: site.sources.clone(), target: server.address() };
-    let (attachment, backends) = site.backends(plan, endpoints.target)?;
+    let (attachment, backends) = site.backends(config, endpoints.target)?;
     let generator = |(thread, backend)| {
-        let share = workload.share(thread, threads);
-        let protocols: Vec<_> = share.clone().map(|session| server.protocol(session)).collect();
-        let books = Steady::new(workload, &share, tag, protocols[0].acknowledges());
-        Generator::new(backend, protocols, books, share.start as usize)
+        let sessions = workload.sessions_of(thread, threads);
+        let protocols = sessions.clone().map(|session| server.protocol(session)).collect();
+        Generator::new(backend, protocols, SteadyLoad::new(workload, &sessions, tag), sessions.start as usize)
     };
     let generators = backends.into_iter().enumerate().map(generator).collect();
-    let work = |crew: &Crew<'_>, thread, generator| Driver::new(crew, thread, generator).run(&endpoints);
-    let sample = || Ok(Usage { accepted: server.accepted()?, ..Usage::now(server.pid()) });
-    let (shifts, usage) = Crew::run(plan, site, generators, work, sample)?;
-    let generator = match &attachment {
-        Some(attachment) => End::xdp(attachment.driver(), attachment.mode()),
-        None => End::kernel(site.driver()),
+    let work = |group: &ThreadGroup<'_>, thread, generator| {
+        GeneratorThread::new(group, thread, generator).run(&endpoints)
     };
-    Ok(Trial::new(plan, shifts, usage, generator, server.describe()?))
+    let sample = || Ok(ResourceUsage { accepted: server.accepted()?, ..ResourceUsage::now(server.pid()) });
+    let (results, usage) = ThreadGroup::run(config, site, generators, work, sample)?;
+    let generator = match &attachment {
+        Some(attachment) => TrialHost::xdp(attachment.driver(), attachment.mode()),
+        None => TrialHost::kernel(site.driver()),
+    };
+    Ok(Trial::new(config, results, usage, generator, server.describe()?))
 }
 
-impl Driver<'_, Steady> {
-    fn run(mut self, endpoints: &Endpoints) -> Result<Shift> {
-        let measured = self.open(endpoints).and_then(|timetable| self.measure(timetable));
-        let balance = |Generator { books, .. }: &mut Generator<Steady>| {
-            let (sent, outstanding) = (books.ledger.totals.sent, books.ledger.outstanding());
-            Ok(Balance { sent, outstanding, unacknowledged: books.unacknowledged() })
-        };
-        let outcome = measured.and_then(|readings| self.drain(balance).map(|()| readings));
-        let ring_drops = self.ring_drops();
+impl GeneratorThread<'_, SteadyLoad> {
+    fn run(mut self, endpoints: &Endpoints) -> Result<ThreadResult> {
+        let measured = self.open(endpoints).and_then(|phases| self.measure(phases));
+        let outcome = measured.and_then(|readings| self.drain(|_| Ok(())).map(|()| readings));
+        let (ring_drops, acknowledged) = (self.ring_drops(), self.generator.acknowledges());
         self.close(outcome.is_err());
-        let books = self.generator.books;
-        Ok(Shift {
-            readings: outcome?,
-            acknowledged: books.accepted.is_some(),
-            totals: books.ledger.totals,
-            latencies: books.latencies,
-            ring_drops,
-        })
+        let SteadyLoad { verifier, latencies, .. } = self.generator.accounting;
+        Ok(ThreadResult { readings: outcome?, acknowledged, counts: verifier.counts, latencies, ring_drops })
     }
 
-    fn measure(&mut self, Timetable { start, measure, end }: Timetable) -> Result<[Reading; 2]> {
-        self.generator.books.start_sending(start);
+    fn measure(&mut self, Phases { start, measure, end }: Phases) -> Result<[Reading; 2]> {
+        self.generator.accounting.start_sending(start);
+        self.generator.ready.add_all();
         while self.watch.now < measure {
             self.turn()?;
         }
-        self.generator.books.latencies.reset();
+        self.generator.accounting.latencies.reset();
         let first = self.reading();
         self.turn()?;
         while self.watch.now < end {
             self.turn()?;
         }
-        self.generator.books.sending = false;
-        let senders = self.generator.sessions();
-        self.generator.books.enter_unsent(senders, self.watch.now);
+        self.generator.accounting.sending = false;
+
+        self.generator.accounting.record_unsent(self.watch.now);
         Ok([first, self.reading()])
     }
 
     fn reading(&self) -> Reading {
-        let (books, tally) = (&self.generator.books, self.generator.backend.counters());
+        let counters = self.generator.backend.counters();
         let frames = || {
             Some(Frames {
-                sent: *tally.get("frames_sent")?,
-                received: *tally.get("frames_received")?,
-                bytes_sent: *tally.get("bytes_sent")?,
-                bytes_received: *tally.get("bytes_received")?,
+                sent: *counters.get("frames_sent")?,
+                received: *counters.get("frames_received")?,
+                bytes_sent: *counters.get("bytes_sent")?,
+                bytes_received: *counters.get("bytes_received")?,
             })
         };
-        let (at, idle, totals) = (self.watch.now, self.watch.idle, books.ledger.totals);
-        Reading {
-            at,
-            idle,
-            sent: totals.sent,
-            accepted: books.accepted.unwrap_or(0),
-            delivered: totals.delivered,
-            frames: frames(),
-        }
+        let counts = self.generator.accounting.verifier.counts;
+        Reading { at: self.watch.now, idle: self.watch.idle, counts, frames: frames() }
     }
 }

@@ -1,8 +1,7 @@
 //! Builds the messages of a steady workload. A message is a template patched with its sender and sequence number, so
 //! the receiver can build it again and compare every byte.
 
-use matip_wire::envelope;
-use matip_wire::envelope::Envelope;
+use matip_wire::envelope::{self, Envelope};
 use memchr::memmem;
 
 use super::workload::Workload;
@@ -20,7 +19,7 @@ const TEXTS: u32 = 8;
 
 /// Identifies a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Label {
+pub struct MessageLabel {
     pub sender: u32,
     /// The sequence number wraps around.
     pub sequence: u32,
@@ -28,24 +27,24 @@ pub struct Label {
 
 /// Why a copy differs from the message that this run would have sent.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Oddity {
+pub enum Mismatch {
     /// The text is intact, but the switch has rewritten the envelope.
-    Rewritten(Label),
+    Rewritten(MessageLabel),
     /// Another run left the message in the switch.
     Stale,
     Corrupt,
 }
 
-pub struct Messages {
+pub struct MessageBuilder {
     texts: Vec<Vec<u8>>,
-    places: Places,
+    offsets: Offsets,
     tag: [u8; NUMBER_BYTES],
     sessions: u32,
-    laps: u32,
+    routes_per_session: u32,
 }
 
 /// The offsets of the fields that vary between messages.
-struct Places {
+struct Offsets {
     addressees: Vec<usize>,
     origin: usize,
     sequence: usize,
@@ -76,8 +75,8 @@ pub fn address(route: u32) -> [u8; ADDRESS_BYTES] {
 
 /// The separator before the addressee with this index. A line holds eight addressees.
 #[inline]
-pub fn separator(place: u32) -> &'static [u8] {
-    if place > 0 && place.is_multiple_of(8) { b"\r\n" } else { b" " }
+pub fn separator(position: u32) -> &'static [u8] {
+    if position > 0 && position.is_multiple_of(8) { b"\r\n" } else { b" " }
 }
 
 /// Makes lines of random letters.
@@ -89,67 +88,68 @@ pub fn filler(bytes: usize, random: &mut fastrand::Rng) -> Vec<u8> {
     text
 }
 
-pub fn least_bytes(fan_out: u32) -> usize {
+pub fn min_bytes(fan_out: u32) -> usize {
     head(fan_out, &letters(0)).0.len() + END.len()
 }
 
 /// Builds a template up to the end of its sequence number.
-fn head(fan_out: u32, tag: &[u8]) -> (Vec<u8>, Places) {
+fn head(fan_out: u32, tag: &[u8]) -> (Vec<u8>, Offsets) {
     let mut bytes = b"\r\n\x01QK".to_vec();
     let mut field = |before: &[u8], length: usize| {
         bytes.extend(before);
         bytes.resize(bytes.len() + length, b'A');
         bytes.len() - length
     };
-    let addressees = (0..fan_out).map(|place| field(separator(place), ADDRESS_BYTES)).collect();
+    let addressees = (0..fan_out).map(|position| field(separator(position), ADDRESS_BYTES)).collect();
     let origin = field(b"\r\n.", ADDRESS_BYTES);
     let sequence = field(&[b"\r\n\x02", TITLE, tag, b" "].concat(), NUMBER_BYTES);
-    (bytes, Places { addressees, origin, sequence })
+    (bytes, Offsets { addressees, origin, sequence })
 }
 
-impl Messages {
+impl MessageBuilder {
     /// `tag` tells this run's messages from those of others.
-    pub fn new(workload: &Workload, tag: u32) -> Messages {
+    pub fn new(workload: &Workload, tag: u32) -> MessageBuilder {
         let tag = letters(tag);
-        let (head, places) = head(workload.fan_out, &tag);
+        let (head, offsets) = head(workload.fan_out, &tag);
         let mut random = fastrand::Rng::with_seed(0);
         let text = |_| {
             [&head[..], &filler(workload.message_bytes - head.len() - END.len(), &mut random), END].concat()
         };
         let texts = (0..TEXTS).map(text).collect();
-        Messages {
+        MessageBuilder {
             texts,
-            places,
+            offsets,
             tag,
             sessions: workload.sessions,
-            laps: workload.routes / workload.sessions,
+            routes_per_session: workload.routes / workload.sessions,
         }
     }
 
     #[inline]
-    fn first_route(&self, label: Label) -> u32 {
-        label.sequence % self.laps * self.sessions
+    fn first_route(&self, label: MessageLabel) -> u32 {
+        label.sequence % self.routes_per_session * self.sessions
     }
 
     #[inline]
-    pub fn make(&mut self, label: Label) -> &[u8] {
+    pub fn make(&mut self, label: MessageLabel) -> &[u8] {
         let first_route = self.first_route(label);
         let message = &mut self.texts[(label.sender.wrapping_add(label.sequence) % TEXTS) as usize];
-        for (&at, place) in self.places.addressees.iter().zip(1..) {
-            message[at..at + ADDRESS_BYTES].copy_from_slice(&address(first_route + (label.sender ^ place)));
+        for (&at, position) in self.offsets.addressees.iter().zip(1..) {
+            message[at..at + ADDRESS_BYTES]
+                .copy_from_slice(&address(first_route + (label.sender ^ position)));
         }
-        message[self.places.origin..][..ADDRESS_BYTES].copy_from_slice(&address(label.sender));
-        message[self.places.sequence..][..NUMBER_BYTES].copy_from_slice(&letters(label.sequence));
+        message[self.offsets.origin..][..ADDRESS_BYTES].copy_from_slice(&address(label.sender));
+        message[self.offsets.sequence..][..NUMBER_BYTES].copy_from_slice(&letters(label.sequence));
         message
     }
 
     /// Returns the label of `copy` if it is a message of this run, bare or behind the short block for `receiver`.
     #[inline]
-    pub fn recognise(&mut self, copy: &[u8], receiver: u32) -> Option<Label> {
+    pub fn recognise(&mut self, copy: &[u8], receiver: u32) -> Option<MessageLabel> {
         let (block, message) = copy.split_at(copy.len().checked_sub(self.texts[0].len())?);
-        let label = Label {
-            sender: number(&message[self.places.origin..][..ADDRESS_BYTES]),
-            sequence: number(&message[self.places.sequence..][..NUMBER_BYTES]),
+        let label = MessageLabel {
+            sender: number(&message[self.offsets.origin..][..ADDRESS_BYTES]),
+            sequence: number(&message[self.offsets.sequence..][..NUMBER_BYTES]),
         };
         let block_fits = block.is_empty() || {
             let mut expected = SHORT_BLOCK;
@@ -161,7 +161,7 @@ impl Messages {
 
     /// Classifies a copy that [`Self::recognise`] has rejected.
     #[cold]
-    pub fn examine(&mut self, copy: &[u8], receiver: u32) -> Oddity {
+    pub fn classify(&mut self, copy: &[u8], receiver: u32) -> Mismatch {
         let mut canonical = Vec::new();
         if envelope::rewrite(copy, &[], false, &mut canonical).is_ok()
             && let Some(label) = self.recognise(&canonical, receiver)
@@ -169,11 +169,11 @@ impl Messages {
             && let own = address(self.first_route(label) + receiver)
             && envelope.routing_block().addresses().any(|addressee| addressee.as_bytes() == own)
         {
-            return Oddity::Rewritten(label);
+            return Mismatch::Rewritten(label);
         }
         match memmem::find(copy, TITLE).and_then(|at| copy[at + TITLE.len()..].first_chunk()) {
-            Some(tag) if *tag != self.tag => Oddity::Stale,
-            _ => Oddity::Corrupt,
+            Some(tag) if *tag != self.tag => Mismatch::Stale,
+            _ => Mismatch::Corrupt,
         }
     }
 }
@@ -183,13 +183,13 @@ mod tests {
     use super::super::workload::Preset;
     use super::*;
 
-    const LABEL: Label = Label { sender: 0x12, sequence: 0x0123_ABCF };
+    const LABEL: MessageLabel = MessageLabel { sender: 0x12, sequence: 0x0123_ABCF };
 
     #[test]
     fn a_message_is_canonical_and_uses_the_routes_in_turn() {
         let workload = Workload { message_bytes: 52, routes: 512, ..Preset::Chatty.into() };
         assert_eq!(
-            Messages::new(&workload, 0xF).make(LABEL),
+            MessageBuilder::new(&workload, 0xF).make(LABEL),
             b"\r\n\x01QK AAAABBD\r\n.AAAAABC\r\n\x02BENCH AAAAAAAP ABCDKLMP\r\n\x03"
         );
     }
@@ -197,11 +197,11 @@ mod tests {
     #[test]
     fn no_changed_byte_goes_unnoticed() {
         for fan_out in [1, 9] {
-            let mut messages = Messages::new(&Workload { fan_out, ..Preset::Chatty.into() }, 7);
-            let sound = messages.make(LABEL).to_vec();
-            assert_eq!((sound.len(), messages.recognise(&sound, 0x13)), (200, Some(LABEL)));
-            for at in 0..sound.len() {
-                let mut damaged = sound.clone();
+            let mut messages = MessageBuilder::new(&Workload { fan_out, ..Preset::Chatty.into() }, 7);
+            let intact = messages.make(LABEL).to_vec();
+            assert_eq!((intact.len(), messages.recognise(&intact, 0x13)), (200, Some(LABEL)));
+            for at in 0..intact.len() {
+                let mut damaged = intact.clone();
                 damaged[at] ^= 1;
                 assert_ne!(messages.recognise(&damaged, 0x13), Some(LABEL), "byte {at}");
             }
@@ -211,11 +211,14 @@ mod tests {
     #[test]
     fn other_envelopes_and_other_runs_are_told_from_damage() {
         let workload = Preset::Chatty.into();
-        let mut messages = Messages::new(&workload, 7);
-        let sound = messages.make(LABEL).to_vec();
-        assert_eq!(messages.examine(&[b"ZCZC LHA042", &sound[..]].concat(), 0x13), Oddity::Rewritten(LABEL));
-        assert_eq!(messages.examine(&[&SHORT_BLOCK, &sound[..]].concat(), 0x13), Oddity::Corrupt);
-        assert_eq!(messages.examine(&sound[..150], 0x13), Oddity::Corrupt);
-        assert_eq!(messages.examine(Messages::new(&workload, 8).make(LABEL), 0x13), Oddity::Stale);
+        let mut messages = MessageBuilder::new(&workload, 7);
+        let intact = messages.make(LABEL).to_vec();
+        assert_eq!(
+            messages.classify(&[b"ZCZC LHA042", &intact[..]].concat(), 0x13),
+            Mismatch::Rewritten(LABEL)
+        );
+        assert_eq!(messages.classify(&[&SHORT_BLOCK, &intact[..]].concat(), 0x13), Mismatch::Corrupt);
+        assert_eq!(messages.classify(&intact[..150], 0x13), Mismatch::Corrupt);
+        assert_eq!(messages.classify(MessageBuilder::new(&workload, 8).make(LABEL), 0x13), Mismatch::Stale);
     }
 }

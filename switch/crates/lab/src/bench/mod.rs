@@ -3,17 +3,17 @@
 //! Only [`protocol`] and [`switch`] know MATIP. To measure another kind of server with the same generator and checks,
 //! implement [`Subject`], [`load::Server`] and [`protocol::Protocol`].
 
-mod crew;
-mod driver;
 pub mod figures;
 mod generator;
+mod generator_thread;
 pub mod host;
-mod ledger;
 pub mod load;
 mod messages;
-mod pace;
+mod pacing;
 pub mod play;
-mod progress;
+mod threads;
+mod verifier;
+
 pub mod protocol;
 pub mod reflect;
 mod search;
@@ -22,7 +22,7 @@ mod steady;
 pub mod summary;
 pub mod sweep;
 pub mod switch;
-pub mod table;
+
 pub mod workload;
 
 use std::path::PathBuf;
@@ -38,7 +38,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::info;
 
 use self::figures::Trial;
-use self::site::{Place, SocketKind, TrialSite};
+use self::site::{Location, SocketKind, TrialSite};
 use self::summary::Summary;
 use self::workload::Workload;
 
@@ -47,13 +47,13 @@ pub trait Subject {
     fn name(&self) -> String;
 
     /// Starts a fresh server at `site`, measures it once, usually with [`load::drive`], and stops it.
-    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial>;
+    fn trial(&self, site: &TrialSite, config: &RunConfig) -> Result<Trial>;
 }
 
 #[derive(Clone, Debug)]
 pub struct RunConfig {
     pub workload: Workload,
-    pub place: Place,
+    pub location: Location,
     pub transport: Transport,
     pub generator: SocketKind,
     /// One generator thread is pinned to each of these cores.
@@ -79,7 +79,7 @@ impl RunConfig {
         let cores = allowed_cores()?;
         Ok(RunConfig {
             workload,
-            place: Place::Bed { offloads: false },
+            location: Location::Bed { offloads: false },
             transport: Transport::Tcp,
             generator: SocketKind::Xdp,
             generator_cores: cores[..1].to_vec(),
@@ -132,50 +132,58 @@ pub fn allowed_cores() -> Result<Vec<usize>> {
 
 /// Measures the subjects in interleaved repeats, so that a drift in the machine's speed affects all alike. The calling
 /// thread must not be pinned, since the servers inherit its CPUs.
-pub fn run(plan: &RunConfig, subjects: &[Box<dyn Subject>]) -> Result<Vec<Summary>> {
-    run_each(plan, &subjects.iter().map(Box::as_ref).collect::<Vec<_>>())
+pub fn run(config: &RunConfig, subjects: &[Box<dyn Subject>]) -> Result<Vec<Summary>> {
+    run_subjects(config, &subjects.iter().map(Box::as_ref).collect::<Vec<_>>())
 }
 
-fn run_each(plan: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
-    plan.check()?;
-    ensure!(plan.repeats > 0 && !plan.duration.is_zero(), "there is nothing to measure in no time");
+fn run_subjects(config: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
+    config.check()?;
+    ensure!(
+        config.repeats > 0 && !config.duration.is_zero(),
+        "the repeats and the duration must be more than zero"
+    );
     matip_server::runtime::allow_many_files();
     let mut runs = Vec::new();
     for &subject in subjects {
-        let plan = match plan.latency_bound {
-            Some(bound) => plan.at_rate(Some(highest_rate(subject, plan, bound)?)),
-            None => plan.clone(),
+        let config = match config.latency_bound {
+            Some(bound) => config.at_rate(Some(highest_rate(subject, config, bound)?)),
+            None => config.clone(),
         };
-        runs.push((subject, plan));
+        runs.push((subject, config));
     }
-    in_turns(runs)
+    run_interleaved(runs)
 }
 
 /// Measures subjects that each have a configuration of their own, in interleaved repeats.
-pub fn in_turns<'a>(runs: impl IntoIterator<Item = (&'a dyn Subject, RunConfig)>) -> Result<Vec<Summary>> {
-    let mut runs: Vec<_> = runs.into_iter().map(|(subject, plan)| (subject, plan, Vec::new())).collect();
-    let repeats = runs.iter().map(|(_, plan, _)| plan.repeats).max().unwrap_or(0);
+pub fn run_interleaved<'a>(
+    runs: impl IntoIterator<Item = (&'a dyn Subject, RunConfig)>,
+) -> Result<Vec<Summary>> {
+    let mut runs: Vec<_> = runs.into_iter().map(|(subject, config)| (subject, config, Vec::new())).collect();
+    let repeats = runs.iter().map(|(_, config, _)| config.repeats).max().unwrap_or(0);
     for repeat in 1..=repeats {
-        for (subject, plan, trials) in &mut runs {
-            trials.push(trial(*subject, plan, &format!("{repeat} of {repeats}"))?);
+        for (subject, config, trials) in &mut runs {
+            trials.push(trial(*subject, config, &format!("{repeat} of {repeats}"))?);
         }
     }
-    Ok(runs.into_iter().map(|(subject, plan, trials)| Summary::new(subject.name(), &plan, trials)).collect())
+    Ok(runs
+        .into_iter()
+        .map(|(subject, config, trials)| Summary::new(subject.name(), &config, trials))
+        .collect())
 }
 
-fn trial(subject: &dyn Subject, plan: &RunConfig, occasion: &str) -> Result<Trial> {
-    let trial = subject.trial(&TrialSite::new(plan)?, plan).with_context(|| subject.name())?;
+fn trial(subject: &dyn Subject, config: &RunConfig, label: &str) -> Result<Trial> {
+    let trial = subject.trial(&TrialSite::new(config)?, config).with_context(|| subject.name())?;
     let (rate, p99) = (thousands(trial.messages_per_second), thousands(trial.latency_microseconds.p99));
-    info!("{}, {occasion}: {rate} a second, p99 {p99} µs", subject.name());
+    info!("{}, {label}: {rate} a second, p99 {p99} µs", subject.name());
     Ok(trial)
 }
 
 /// Searches for the highest rate within the latency `bound`, starting from the rate of a closed loop.
-fn highest_rate(subject: &dyn Subject, plan: &RunConfig, bound: Duration) -> Result<f64> {
-    let guess = trial(subject, &plan.at_rate(None), "closed loop")?.sent_per_second;
+fn highest_rate(subject: &dyn Subject, config: &RunConfig, bound: Duration) -> Result<f64> {
+    let guess = trial(subject, &config.at_rate(None), "closed loop")?.sent_per_second;
     search::highest(guess, |rate| {
-        let trial = trial(subject, &plan.at_rate(Some(rate)), &format!("trying {}", thousands(rate)))?;
-        Ok(summary::kept_up(&trial, &plan.workload)
+        let trial = trial(subject, &config.at_rate(Some(rate)), &format!("trying {}", thousands(rate)))?;
+        Ok(summary::kept_up(&trial, &config.workload)
             && trial.latency_microseconds.p99 <= bound.as_secs_f64() * 1e6)
     })
 }

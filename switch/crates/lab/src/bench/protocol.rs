@@ -1,9 +1,8 @@
 //! The interface between the generator and a wire protocol, and its implementation for MATIP.
 
 use anyhow::{Result, bail, ensure};
-use matip_wire::batap::{Payload, Serial};
-use matip_wire::matip::{Coding, Hld, Hlds, Open, Packet};
-use matip_wire::{batap, matip};
+use matip_wire::batap::{self, Payload, Serial};
+use matip_wire::matip::{self, Coding, Hld, Hlds, Open, Packet};
 
 /// The generator's end of one session. Whatever it appends to `out` within a turn leaves in one write.
 pub trait Protocol: Send {
@@ -11,7 +10,7 @@ pub trait Protocol: Send {
     fn open(&mut self, out: &mut Vec<u8>);
 
     /// Parses the packet at the start of `input`, and returns it with its length. Returns None if it is incomplete.
-    fn read<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<(Heard<'a>, usize)>>;
+    fn read<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<(ProtocolEvent<'a>, usize)>>;
 
     /// Whether the protocol's own flow control lets a message go. Only a `read` may turn this true.
     fn may_send(&self) -> bool;
@@ -24,11 +23,11 @@ pub trait Protocol: Send {
     /// Called when the run is over.
     fn close(&mut self, _out: &mut Vec<u8>) {}
 
-    /// Whether every message sent is answered by [`Heard::Accepted`].
+    /// Whether every message sent is answered by [`ProtocolEvent::Accepted`].
     fn acknowledges(&self) -> bool;
 }
 
-pub enum Heard<'a> {
+pub enum ProtocolEvent<'a> {
     /// The session is open and can receive. No session sends until all are open.
     Opened,
     Message(&'a [u8]),
@@ -75,11 +74,15 @@ impl Batap {
     }
 
     #[inline]
-    fn read<'a>(&mut self, payload: &'a [u8]) -> Result<Heard<'a>> {
+    fn read<'a>(&mut self, payload: &'a [u8]) -> Result<ProtocolEvent<'a>> {
         match batap::decode(payload)? {
             Payload::Message { message, serial, possible_duplicate } => {
                 self.owed.push(serial);
-                Ok(if possible_duplicate { Heard::Marked(message) } else { Heard::Message(message) })
+                Ok(if possible_duplicate {
+                    ProtocolEvent::Marked(message)
+                } else {
+                    ProtocolEvent::Message(message)
+                })
             }
             Payload::Ack(serials) => {
                 let count = serials.len();
@@ -91,7 +94,7 @@ impl Batap {
                     self.flip(serial);
                 }
                 self.room += count as u32;
-                Ok(Heard::Accepted(count as u64))
+                Ok(ProtocolEvent::Accepted(count as u64))
             }
         }
     }
@@ -128,11 +131,11 @@ impl Matip {
     }
 
     #[cold]
-    fn control(&mut self, packet: Packet<'_>, out: &mut Vec<u8>) -> Result<Heard<'static>> {
+    fn control(&mut self, packet: Packet<'_>, out: &mut Vec<u8>) -> Result<ProtocolEvent<'static>> {
         match packet {
             Packet::Accept if !self.is_open => {
                 self.is_open = true;
-                return Ok(Heard::Opened);
+                return Ok(ProtocolEvent::Opened);
             }
             Packet::Refuse(refusal) => bail!("the switch refused the open from HLD {}: {refusal}", self.hld),
             Packet::Close(cause) => bail!("the switch closed the session (cause {cause:#04X})"),
@@ -145,7 +148,7 @@ impl Matip {
             | Packet::StatusResponse
             | Packet::Unknown(_) => {}
         }
-        Ok(Heard::Nothing)
+        Ok(ProtocolEvent::Nothing)
     }
 }
 
@@ -156,14 +159,14 @@ impl Protocol for Matip {
             .encode(out);
     }
 
-    fn read<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<(Heard<'a>, usize)>> {
+    fn read<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<(ProtocolEvent<'a>, usize)>> {
         let Some((packet, length)) = matip::decode(input)? else { return Ok(None) };
-        let heard = match (packet, &mut self.batap) {
-            (Packet::Data(payload), None) if self.is_open => Heard::Message(payload),
+        let event = match (packet, &mut self.batap) {
+            (Packet::Data(payload), None) if self.is_open => ProtocolEvent::Message(payload),
             (Packet::Data(payload), Some(batap)) if self.is_open => batap.read(payload)?,
             _ => self.control(packet, out)?,
         };
-        Ok(Some((heard, length)))
+        Ok(Some((event, length)))
     }
 
     fn may_send(&self) -> bool {

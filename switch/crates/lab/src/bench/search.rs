@@ -4,22 +4,22 @@ use anyhow::{Context, Result};
 
 /// The search ends when the bounds are this close.
 const PRECISION: f64 = 1.05;
-const MOST_TRIALS: usize = 14;
+const MAX_TRIALS: usize = 14;
 /// Below this rate a short trial has too few messages for a percentile.
-const LEAST_RATE: f64 = 500.0;
+const MIN_RATE: f64 = 500.0;
 
 /// Doubles or halves `guess` until one rate `passes` and another does not, and then bisects.
 pub fn highest(guess: f64, mut passes: impl FnMut(f64) -> Result<bool>) -> Result<f64> {
-    let (mut passed, mut failed, mut rate) = (None, None, guess.max(LEAST_RATE));
-    for _ in 0..MOST_TRIALS {
+    let (mut passed, mut failed, mut rate) = (None, None, guess.max(MIN_RATE));
+    for _ in 0..MAX_TRIALS {
         rate = rate.round();
         *(if passes(rate)? { &mut passed } else { &mut failed }) = Some(rate);
         rate = match (passed, failed) {
             (Some(low), Some(high)) if high <= low * PRECISION => break,
             (Some(low), Some(high)) => (low * high).sqrt(),
             (Some(_), None) => rate * 2.0,
-            (None, _) if rate <= LEAST_RATE => break,
-            (None, _) => (rate / 2.0).max(LEAST_RATE),
+            (None, _) if rate <= MIN_RATE => break,
+            (None, _) => (rate / 2.0).max(MIN_RATE),
         };
     }
     passed.with_context(|| {

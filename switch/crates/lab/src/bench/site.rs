@@ -8,8 +8,7 @@ use matip_common::mailbox::Waker;
 use matip_config::Transport;
 use matip_net::kernel::KernelBackend;
 use matip_net::udp::UdpBackend;
-use matip_net::xdp::attachment;
-use matip_net::xdp::attachment::{Attachment, NicQueue};
+use matip_net::xdp::attachment::{self, Attachment, NicQueue};
 use matip_net::xdp::device::Device;
 use matip_net::xdp::program::SteeringRules;
 use matip_net::xdp::udp_queue::UdpQueue;
@@ -19,14 +18,13 @@ use matip_wire::matip;
 use tempfile::TempDir;
 
 use super::RunConfig;
-use crate::bed;
-use crate::bed::{Bed, Side};
+use crate::bed::{self, Bed, Side};
 
 /// How many frames the generator reads before it answers. With more, it and the switch would alternate, not overlap.
 pub(super) const BATCH: usize = 64;
 
 #[derive(Clone, Debug)]
-pub enum Place {
+pub enum Location {
     /// A fresh veth bed for each trial.
     Bed {
         offloads: bool,
@@ -60,52 +58,34 @@ pub struct TrialSite {
 }
 
 impl TrialSite {
-    pub fn new(plan: &RunConfig) -> Result<TrialSite> {
-        let folder = || {
-            let made = tempfile::Builder::new().prefix("matip-bench-").tempdir_in(&plan.scratch);
-            made.map(Some).with_context(|| format!("cannot make a folder in {}", plan.scratch.display()))
-        };
-        let transport = plan.transport;
-        Ok(match &plan.place {
-            &Place::Bed { offloads } => {
-                let queues = plan.generator_cores.len().max(plan.server_cores.len()) as u32;
+    pub fn new(config: &RunConfig) -> Result<TrialSite> {
+        let (server, sources, interface, bed) = match &config.location {
+            &Location::Bed { offloads } => {
+                let queues = config.generator_cores.len().max(config.server_cores.len()) as u32;
                 let bed = Bed::new(bed::BedOptions { queues, offloads, ..Default::default() })?;
-                TrialSite {
-                    server: (bed.switch.ipv4[0], matip::PORT).into(),
-                    sources: bed.peers.ipv4.iter().map(|&address| address.into()).collect(),
-                    interface: Some(bed.peers.interface.clone()),
-                    transport,
-                    bed: Some(bed),
-                    folder: folder()?,
-                }
-            }
-            Place::Loopback => {
-                let host = IpAddr::from(Ipv4Addr::LOCALHOST);
-                TrialSite {
-                    server: (host, 0).into(),
-                    sources: vec![host],
-                    transport,
-                    interface: None,
-                    bed: None,
-                    folder: folder()?,
-                }
-            }
-            Place::Remote { target, interface, sources } => {
-                let sources = if sources.is_empty() {
-                    own_sources(*target, interface.as_deref())?
-                } else {
-                    sources.clone()
-                };
-                TrialSite {
-                    server: *target,
+                let sources = bed.peers.ipv4.iter().map(|&address| address.into()).collect();
+                (
+                    (bed.switch.ipv4[0], matip::PORT).into(),
                     sources,
-                    transport,
-                    interface: interface.clone(),
-                    bed: None,
-                    folder: None,
-                }
+                    Some(bed.peers.interface.clone()),
+                    Some(bed),
+                )
             }
-        })
+            Location::Loopback => {
+                ((Ipv4Addr::LOCALHOST, 0).into(), vec![Ipv4Addr::LOCALHOST.into()], None, None)
+            }
+            Location::Remote { target, interface, sources } if sources.is_empty() => {
+                (*target, own_sources(*target, interface.as_deref())?, interface.clone(), None)
+            }
+            Location::Remote { target, interface, sources } => {
+                (*target, sources.clone(), interface.clone(), None)
+            }
+        };
+        let is_local = !matches!(config.location, Location::Remote { .. });
+        let folder = is_local.then(|| TempDir::with_prefix_in("matip-bench-", &config.scratch)).transpose();
+        let folder =
+            folder.with_context(|| format!("cannot make a folder in {}", config.scratch.display()))?;
+        Ok(TrialSite { server, sources, transport: config.transport, interface, bed, folder })
     }
 
     /// The server's side of the bed, if there is one.
@@ -147,11 +127,11 @@ impl TrialSite {
     /// Creates a backend for each generator thread, and the XDP attachment if they use AF_XDP.
     pub(super) fn backends(
         &self,
-        plan: &RunConfig,
+        config: &RunConfig,
         target: SocketAddr,
     ) -> Result<(Option<Attachment>, Backends)> {
-        let threads = plan.generator_cores.len();
-        if plan.generator == SocketKind::Kernel {
+        let threads = config.generator_cores.len();
+        if config.generator == SocketKind::Kernel {
             let kernel = |_| {
                 Ok(match self.transport {
                     Transport::Tcp => Box::new(KernelBackend::new(Vec::new())?) as Box<dyn Backend>,
@@ -162,17 +142,18 @@ impl TrialSite {
         }
         let uplink = self.uplink()?;
         let mut attachment =
-            self.at_generator(|| Attachment::new(uplink, self.rules(target), xdp_options(plan)))?;
-        let crews =
-            share_queues(&attachment.uplink, threads)?.into_iter().map(|queues| Ok((Waker::new()?, queues)));
-        let crews = crews.collect::<Result<Vec<_>>>()?;
-        let mut stacks = self.at_generator(|| attachment.stacks(&crews, Vec::new()))?;
+            self.at_generator(|| Attachment::new(uplink, self.rules(target), xdp_options(config)))?;
+        let workers = distribute_queues(&attachment.uplink, threads)?
+            .into_iter()
+            .map(|queues| Ok((Waker::new()?, queues)));
+        let workers = workers.collect::<Result<Vec<_>>>()?;
+        let mut stacks = self.at_generator(|| attachment.stacks(&workers, Vec::new()))?;
         if self.transport == Transport::Udp {
-            let lanes = UdpQueue::attach(&mut stacks, &crews);
-            let udp = |(lane, stack)| {
-                Ok(Box::new(UdpBackend::new(Vec::new(), Some(lane))?.with_stack(Box::new(stack))) as _)
+            let queues = UdpQueue::attach(&mut stacks, &workers);
+            let udp = |(queue, stack)| {
+                Ok(Box::new(UdpBackend::new(Vec::new(), Some(queue))?.with_stack(Box::new(stack))) as _)
             };
-            return Ok((Some(attachment), lanes.into_iter().zip(stacks).map(udp).collect::<Result<_>>()?));
+            return Ok((Some(attachment), queues.into_iter().zip(stacks).map(udp).collect::<Result<_>>()?));
         }
         Ok((Some(attachment), stacks.into_iter().map(|stack| Box::new(stack) as Box<dyn Backend>).collect()))
     }
@@ -181,7 +162,7 @@ impl TrialSite {
 type Backends = Vec<Box<dyn Backend>>;
 
 /// Distributes all the queues over the threads, since a reply can arrive on any queue.
-pub(super) fn share_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<NicQueue>>> {
+pub(super) fn distribute_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<NicQueue>>> {
     for Device { name, queues, .. } in &uplink.devices {
         ensure!(
             threads <= *queues as usize,
@@ -192,8 +173,8 @@ pub(super) fn share_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<Ni
 }
 
 /// Sizes rings and windows to hold all that can be in flight, but no larger, so that they stay in the cache.
-pub(super) fn xdp_options(plan: &RunConfig) -> attachment::XdpOptions {
-    let workload = &plan.workload;
+pub(super) fn xdp_options(config: &RunConfig) -> attachment::XdpOptions {
+    let workload = &config.workload;
     let copies = (workload.window * workload.fan_out) as usize;
     let window_bytes = if workload.rate.is_some() { 64 << 10 } else { 4 * copies * workload.message_bytes };
     let mut options = attachment::XdpOptions {

@@ -5,11 +5,11 @@ use matip_config::Transport;
 use serde::{Deserialize, Serialize};
 
 use super::RunConfig;
-use super::figures::{End, Percentiles, Trial};
+use super::figures::{Percentiles, Trial, TrialHost};
 use super::workload::Workload;
 
 /// A generator with a smaller share of idle time may have been the bottleneck.
-pub const LEAST_IDLE_SHARE: f64 = 0.05;
+pub const MIN_IDLE_SHARE: f64 = 0.05;
 /// An open loop has kept up if it delivers this share of what was offered.
 pub const KEPT_UP: f64 = 0.98;
 
@@ -48,7 +48,7 @@ pub fn kept_up(trial: &Trial, workload: &Workload) -> bool {
 
 impl Summary {
     /// There must be at least one repeat.
-    pub fn new(subject: String, plan: &RunConfig, repeats: Vec<Trial>) -> Summary {
+    pub fn new(subject: String, config: &RunConfig, repeats: Vec<Trial>) -> Summary {
         let latencies = || repeats.iter().map(|trial| trial.latency_microseconds);
         let middle = |percentile: fn(Percentiles) -> f64| median(latencies().map(percentile), |value| *value);
         let latency_microseconds = Percentiles {
@@ -66,32 +66,32 @@ impl Summary {
         };
         let rates = || repeats.iter().map(|trial| trial.messages_per_second);
         Summary {
-            workload: plan.workload.name().to_owned(),
+            workload: config.workload.name().to_owned(),
             subject,
-            traffic: plan.workload,
-            transport: plan.transport,
-            workers: plan.server_cores.len(),
+            traffic: config.workload,
+            transport: config.transport,
+            workers: config.server_cores.len(),
             slowest_per_second: rates().fold(f64::INFINITY, f64::min),
             fastest_per_second: rates().fold(0.0, f64::max),
-            warnings: warnings(plan, &median, &repeats),
+            warnings: warnings(config, &median, &repeats),
             median,
             repeats,
         }
     }
 }
 
-fn warnings(plan: &RunConfig, median: &Trial, repeats: &[Trial]) -> Vec<String> {
+fn warnings(config: &RunConfig, median: &Trial, repeats: &[Trial]) -> Vec<String> {
     let mut warnings = Vec::new();
-    if median.generator_idle_share < LEAST_IDLE_SHARE {
+    if median.generator_idle_share < MIN_IDLE_SHARE {
         warnings.push(format!(
             "the generator was idle for only {:.1}% of the time, so it may have been the bottleneck; give it more --threads",
             100.0 * median.generator_idle_share
         ));
     }
-    if !kept_up(median, &plan.workload) {
+    if !kept_up(median, &config.workload) {
         warnings.push("the set rate was not reached, so latency grows with the length of the run".to_owned());
     }
-    let drops = |end: Option<&End>| end.and_then(|end| end.ring_drops).unwrap_or(0);
+    let drops = |end: Option<&TrialHost>| end.and_then(|end| end.ring_drops).unwrap_or(0);
     type Count<'a> = &'a dyn Fn(&Trial) -> u64;
     let counts: [(Count<'_>, &str); 5] = [
         (&|trial| drops(Some(&trial.generator)), "frames were dropped at the generator's rings"),

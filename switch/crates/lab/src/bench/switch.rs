@@ -9,12 +9,12 @@ use ipnet::IpNet;
 use matip_common::limits::MAX_BENCH_WINDOW;
 use matip_config::Transport;
 
-use super::figures::{End, Trial};
-use super::load::Server;
-use super::protocol::{Matip, Protocol};
+use super::figures::{self, Trial, TrialHost};
+use super::load::{self, Server};
+use super::protocol::{self, Matip, Protocol};
 use super::site::{SocketKind, TrialSite};
 use super::workload::Workload;
-use super::{RunConfig, Subject, figures, load, messages, protocol};
+use super::{RunConfig, Subject, messages};
 use crate::process::SwitchProcess;
 
 #[derive(Clone, Copy, Debug)]
@@ -44,14 +44,10 @@ impl SwitchSettings {
     }
 
     pub fn links(&self, workload: &Workload, site: &TrialSite) -> String {
-        let terms = match self.batap {
-            true => format!(
-                "batap = true\nwindow = {}",
-                (workload.window * workload.fan_out).min(MAX_BENCH_WINDOW)
-            ),
-            false => "batap = false".to_owned(),
-        };
-        links(site, &vec![terms; workload.sessions as usize], workload.routes)
+        let window = (workload.window * workload.fan_out).min(MAX_BENCH_WINDOW);
+        let link_config =
+            if self.batap { format!("batap = true\nwindow = {window}") } else { "batap = false".into() };
+        links(site, &vec![link_config; workload.sessions as usize], workload.routes)
     }
 
     /// The configuration without its links and routes.
@@ -70,113 +66,109 @@ impl SwitchSettings {
         if site.transport == Transport::Udp {
             text += "transport = \"udp\"\n";
         }
-        match interface.filter(|_| self.backend == SocketKind::Xdp) {
-            Some(name) => text += &format!("backend = \"xdp\"\ninterface = {}\n", toml::Value::from(name)),
-            None => text += "backend = \"kernel\"\n",
-        }
-        if let Some(name) = interface.filter(|_| self.backend == SocketKind::Xdp) {
-            // A ring must hold all the frames that can be in flight.
-            let (name, slots) = (toml::Value::from(name), super::site::ring_size(workload));
-            let _ = write!(text, "\n[[interface]]\nname = {name}\nring_size = {slots}\n");
-        }
-        text
+        let Some(name) = interface.filter(|_| self.backend == SocketKind::Xdp) else {
+            return text + "backend = \"kernel\"\n";
+        };
+        // A ring must hold all the frames that can be in flight.
+        let (name, slots) = (toml::Value::from(name), super::site::ring_size(workload));
+        format!(
+            "{text}backend = \"xdp\"\ninterface = {name}\n\n[[interface]]\nname = {name}\nring_size = {slots}\n"
+        )
     }
 }
 
-/// Writes a link for each of the `link_configs`, and routes that lead to the links round-robin.
-pub(super) fn links(site: &TrialSite, terms: &[String], routes: u32) -> String {
+/// Writes a link for each of the `link_config` entries, and routes that lead to the links round-robin.
+pub(super) fn links(site: &TrialSite, link_config: &[String], routes: u32) -> String {
     let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
     let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
     let mut text = String::new();
-    for (link, terms) in (0..).zip(terms) {
+    for (link, link_config) in (0..).zip(link_config) {
         let hld = protocol::hld(link);
-        let _ =
-            write!(text, "\n[[link]]\nname = \"s{link}\"\nallow = {allow:?}\npeer_hld = {hld}\n{terms}\n");
+        let _ = write!(
+            text,
+            "\n[[link]]\nname = \"s{link}\"\nallow = {allow:?}\npeer_hld = {hld}\n{link_config}\n"
+        );
     }
     for route in 0..routes {
-        let (address, link) = (messages::address(route), route as usize % terms.len());
+        let (address, link) = (messages::address(route), route as usize % link_config.len());
         let _ = write!(text, "\n[[route]]\nmatch = \"{}\"\nlink = \"s{link}\"\n", address.escape_ascii());
     }
     text
 }
 
 /// Runs `matip serve` on the server's cores.
-pub struct Own {
+pub struct LocalSwitch {
     /// The `matip` binary.
     pub program: PathBuf,
     pub settings: SwitchSettings,
 }
 
-impl Own {
-    pub fn configuration(&self, site: &TrialSite, plan: &RunConfig, links: &str) -> Result<String> {
+impl LocalSwitch {
+    pub fn configuration(&self, site: &TrialSite, config: &RunConfig, links: &str) -> Result<String> {
         let interface = site.server_side().map(|side| side.interface.as_str());
         let mut configuration =
-            self.settings.preamble(&plan.workload, site, interface, Some(&plan.server_cores)) + links;
+            self.settings.preamble(&config.workload, site, interface, Some(&config.server_cores)) + links;
         // If it were not pinned, the journal's thread would interrupt a worker as often as the generator.
-        let others = super::allowed_cores()?.into_iter().filter(|core| !plan.server_cores.contains(core));
+        let others = super::allowed_cores()?.into_iter().filter(|core| !config.server_cores.contains(core));
         if let Some(core) =
-            others.min_by_key(|core| plan.generator_cores.contains(core)).filter(|_| self.settings.sync)
+            others.min_by_key(|core| config.generator_cores.contains(core)).filter(|_| self.settings.sync)
         {
             let _ = write!(configuration, "\n[journal]\ncore = {core}\n");
         }
         Ok(configuration)
     }
 
-    pub(super) fn start(&self, site: &TrialSite, plan: &RunConfig, links: &str) -> Result<SwitchProcess> {
-        SwitchProcess::start(
-            &self.program,
-            &self.configuration(site, plan, links)?,
-            site.folder()?,
-            site.server_side(),
-        )
+    pub(super) fn start(&self, site: &TrialSite, config: &RunConfig, links: &str) -> Result<SwitchProcess> {
+        let configuration = self.configuration(site, config, links)?;
+        SwitchProcess::start(&self.program, &configuration, site.folder()?, site.server_side())
     }
 
     /// Runs a trial against a switch that has been started already.
-    pub fn load(&self, switch: SwitchProcess, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
-        let mut server = Running {
-            address: switch.ready.listeners[0].address,
-            window: self.settings.batap.then_some(plan.workload.window),
-            own: Some((switch, site.driver())),
+    pub fn load(&self, switch: SwitchProcess, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
+        let mut server = RunningSwitch {
+            address: switch.address(),
+            window: self.settings.batap.then_some(config.workload.window),
+            local: Some((switch, site.driver())),
         };
-        load::drive(site, plan, &mut server)
+        load::drive(site, config, &mut server)
     }
 }
 
-impl Subject for Own {
+impl Subject for LocalSwitch {
     fn name(&self) -> String {
         self.settings.name()
     }
 
-    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
-        self.load(self.start(site, plan, &self.settings.links(&plan.workload, site))?, site, plan)
+    fn trial(&self, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
+        self.load(self.start(site, config, &self.settings.links(&config.workload, site))?, site, config)
     }
 }
 
 /// Whatever switch listens at the site's server address.
-pub struct Remote {
+pub struct RemoteSwitch {
     pub batap: bool,
 }
 
-impl Subject for Remote {
+impl Subject for RemoteSwitch {
     fn name(&self) -> String {
         "target".to_owned()
     }
 
-    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
-        let window = self.batap.then_some(plan.workload.window);
-        load::drive(site, plan, &mut Running { address: site.server, window, own: None })
+    fn trial(&self, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
+        let window = self.batap.then_some(config.workload.window);
+        load::drive(site, config, &mut RunningSwitch { address: site.server, window, local: None })
     }
 }
 
-struct Running {
+struct RunningSwitch {
     address: SocketAddr,
     /// The BATAP window. None without BATAP.
     window: Option<u32>,
     /// The process and its interface's driver, if the switch runs on this host.
-    own: Option<(SwitchProcess, Option<String>)>,
+    local: Option<(SwitchProcess, Option<String>)>,
 }
 
-impl Server for Running {
+impl Server for RunningSwitch {
     fn address(&self) -> SocketAddr {
         self.address
     }
@@ -186,21 +178,21 @@ impl Server for Running {
     }
 
     fn pid(&self) -> Option<u32> {
-        self.own.as_ref().map(|(switch, _)| switch.pid())
+        self.local.as_ref().map(|(switch, _)| switch.pid())
     }
 
     fn accepted(&mut self) -> Result<Option<u64>> {
-        self.own.as_mut().map(|(switch, _)| Ok(switch.report()?.counters["accepted"])).transpose()
+        self.local.as_mut().map(|(switch, _)| Ok(switch.report()?.counters["accepted"])).transpose()
     }
 
-    fn describe(&mut self) -> Result<Option<End>> {
-        let Some((switch, driver)) = &mut self.own else { return Ok(None) };
+    fn describe(&mut self) -> Result<Option<TrialHost>> {
+        let Some((switch, driver)) = &mut self.local else { return Ok(None) };
         Ok(Some(match switch.report()?.interfaces.pop() {
-            Some(interface) => End {
-                ring_drops: figures::ring_drops(|name| interface.counters.get(name).copied()),
-                ..End::xdp(&interface.driver, interface.mode)
+            Some(interface) => TrialHost {
+                ring_drops: figures::ring_drops(&interface.counters),
+                ..TrialHost::xdp(&interface.driver, interface.mode)
             },
-            None => End::kernel(driver.clone()),
+            None => TrialHost::kernel(driver.clone()),
         }))
     }
 }

@@ -54,50 +54,45 @@ impl Workload {
         presets.into_iter().find(|(preset, _)| fits((*preset).into())).map_or("custom", |(_, name)| name)
     }
 
-    /// The sessions that `session` sends to, which are also those that send to it.
-    pub fn partners(&self, session: u32) -> impl Iterator<Item = u32> + use<> {
-        (1..=self.fan_out).map(move |place| session ^ place)
-    }
-
     /// The size of a group of consecutive sessions that send only to each other.
-    pub(super) fn circle(&self) -> u32 {
+    pub(super) fn group_size(&self) -> u32 {
         (self.fan_out + 1).next_power_of_two()
     }
 
     /// The sessions of one of the `threads`. It gets whole groups, so it sees both ends of every message.
-    pub(super) fn share(&self, thread: usize, threads: usize) -> Range<u32> {
-        let circles = (self.sessions / self.circle()) as usize;
-        let edge = |thread: usize| (circles * thread / threads) as u32 * self.circle();
+    pub(super) fn sessions_of(&self, thread: usize, threads: usize) -> Range<u32> {
+        let groups = (self.sessions / self.group_size()) as usize;
+        let edge = |thread: usize| (groups * thread / threads) as u32 * self.group_size();
         edge(thread)..edge(thread + 1)
     }
 
     pub fn check(&self, threads: usize) -> Result<()> {
         let Workload { sessions, window, message_bytes, fan_out, routes, rate } = *self;
-        for (what, value, most) in [
+        for (what, value, max) in [
             ("--sessions", sessions, MAX_BENCH_SESSIONS),
             ("--window", window, MAX_BENCH_WINDOW),
             ("--fan-out", fan_out, MAX_BENCH_FAN_OUT),
             ("--routes", routes, MAX_BENCH_ROUTES),
         ] {
-            ensure!((1..=most).contains(&value), "{what} is {value}, and must be from 1 to {most}");
+            ensure!((1..=max).contains(&value), "{what} is {value}, and must be from 1 to {max}");
         }
-        let circle = self.circle();
+        let group_size = self.group_size();
         ensure!(
-            sessions.is_multiple_of(circle),
-            "with a fan-out of {fan_out}, sessions talk in circles of {circle}, so --sessions must be a multiple of that"
+            sessions.is_multiple_of(group_size),
+            "with a fan-out of {fan_out}, sessions talk in groups of {group_size}, so --sessions must be a multiple of that"
         );
         ensure!(
-            (1..=(sessions / circle) as usize).contains(&threads),
-            "each of {threads} threads needs at least {circle} sessions, and there are {sessions}"
+            (1..=(sessions / group_size) as usize).contains(&threads),
+            "each of {threads} threads needs at least {group_size} sessions, and there are {sessions}"
         );
         ensure!(routes >= sessions, "--routes is {routes}, and each of the {sessions} sessions needs one");
-        let least = messages::least_bytes(fan_out);
-        let most = matip::MAX_PAYLOAD
+        let min = messages::min_bytes(fan_out);
+        let max = matip::MAX_PAYLOAD
             - batap::TRAILER_LEN
             - if fan_out > 1 { messages::SHORT_BLOCK.len() } else { 0 };
         ensure!(
-            (least..=most).contains(&message_bytes),
-            "--size is {message_bytes}, and with a fan-out of {fan_out} must be from {least} to {most}"
+            (min..=max).contains(&message_bytes),
+            "--size is {message_bytes}, and with a fan-out of {fan_out} must be from {min} to {max}"
         );
         ensure!(rate.is_none_or(|rate| (1.0..=1e9).contains(&rate)), "--rate must be from 1 to 1000000000");
         Ok(())

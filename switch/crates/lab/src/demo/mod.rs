@@ -1,7 +1,7 @@
 //! The demo: plays a script of airline messages through a real switch, and checks every byte that arrives.
 
 mod script;
-mod stage;
+mod setup;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -14,24 +14,24 @@ use matip_net::xdp::startup::Unavailable;
 use matip_record::Reason;
 use serde::Serialize;
 
-use self::script::{ACTS, Act, LINKS, LONDON, Message};
-use self::stage::{PATIENCE, Stage};
+use self::script::{DemoMessage, LINKS, LONDON, STEPS, Step};
+use self::setup::{DemoSetup, TIMEOUT};
 use super::bed::{Bed, BedOptions};
 use super::process::Report;
 
 /// What the demo observed. It exists only if every check passed.
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct DemoResult {
     pub backend: String,
     pub address: SocketAddr,
-    pub xdp: Option<Xdp>,
+    pub xdp: Option<XdpDetails>,
     /// Why the kernel backend ran instead.
     pub xdp_unavailable: Option<String>,
     /// Whether AF_XDP would have worked under sudo.
     #[serde(skip)]
     pub needs_root: bool,
-    pub links: Vec<LinkSeen>,
-    pub acts: Vec<ActSeen>,
+    pub links: &'static [script::DemoLink],
+    pub acts: Vec<StepResult>,
     /// The switch's own counts, which agree with what its peers saw.
     pub accepted: u64,
     pub delivered: u64,
@@ -39,7 +39,7 @@ pub struct Outcome {
 }
 
 #[derive(Serialize)]
-pub struct Xdp {
+pub struct XdpDetails {
     pub interface: String,
     pub driver: String,
     pub mode: String,
@@ -48,22 +48,14 @@ pub struct Xdp {
 }
 
 #[derive(Serialize)]
-pub struct LinkSeen {
-    pub name: &'static str,
-    pub batap: bool,
-    pub route: &'static str,
-    pub role: &'static str,
-}
-
-#[derive(Serialize)]
-pub struct ActSeen {
+pub struct StepResult {
     pub title: &'static str,
     /// The messages in the order of their arrival.
-    pub messages: Vec<MessageSeen>,
+    pub messages: Vec<MessageResult>,
 }
 
 #[derive(Serialize)]
-pub struct MessageSeen {
+pub struct MessageResult {
     /// The message's position in the order of sending, from 1.
     pub number: usize,
     #[serde(rename = "type")]
@@ -74,46 +66,46 @@ pub struct MessageSeen {
     pub from: &'static str,
     pub to: Vec<&'static str>,
     pub text: &'static [&'static str],
-    pub copies: Vec<CopySeen>,
+    pub copies: Vec<CopyResult>,
     /// The addressee for which there is no route.
     pub intercepted: Option<&'static str>,
 }
 
 #[derive(Serialize)]
-pub struct CopySeen {
+pub struct CopyResult {
     pub link: &'static str,
     pub addressees: &'static str,
 }
 
 /// Runs `program` as the switch: on AF_XDP if this process and the kernel can, and else on kernel sockets.
-pub fn run(program: &Path) -> Result<Outcome> {
+pub fn run(program: &Path) -> Result<DemoResult> {
     let unavailable = Bed::unavailable()?;
     let bed = unavailable.is_none().then(|| Bed::new(BedOptions::default())).transpose()?;
-    let mut stage = Stage::new(program, bed)?;
-    let acts = match play(&stage) {
+    let mut setup = DemoSetup::new(program, bed)?;
+    let acts = match play(&setup) {
         Ok(acts) => acts,
-        Err(error) => bail!("{error:#}\nThe switch's log:\n{}", stage.switch.log()),
+        Err(error) => bail!("{error:#}\nThe switch's log:\n{}", setup.switch.log()),
     };
-    let report = stage.switch.stop()?;
-    audit(&report, &stage.switch.log())?;
+    let report = setup.switch.stop()?;
+    check_counters(&report, &setup.switch.log())?;
 
-    let listener = &stage.switch.ready.listeners[0];
-    let xdp = report.interfaces.into_iter().next().map(|interface| Xdp {
+    let listener = &setup.switch.ready.listeners[0];
+    let xdp = report.interfaces.into_iter().next().map(|interface| XdpDetails {
         frames_received: interface.counters["frames_received"],
         frames_sent: interface.counters["frames_sent"],
         interface: interface.name,
         driver: interface.driver,
         mode: interface.mode,
     });
-    let links = LINKS.map(|script::Link { name, batap, route, role }| LinkSeen { name, batap, route, role });
-    Ok(Outcome {
+
+    Ok(DemoResult {
         backend: listener.backend.clone(),
         address: listener.address,
         xdp,
         needs_root: matches!(unavailable, Some(Unavailable::Privileges(_)))
             && !rustix::process::geteuid().is_root(),
         xdp_unavailable: unavailable.map(|reason| reason.to_string()),
-        links: links.into(),
+        links: &LINKS,
         acts,
         accepted: report.counters["accepted"],
         delivered: report.counters["delivered"],
@@ -121,12 +113,12 @@ pub fn run(program: &Path) -> Result<Outcome> {
     })
 }
 
-fn play(stage: &Stage) -> Result<Vec<ActSeen>> {
-    let mut peers = Peers { stage, clients: Default::default(), sent: 0 };
+fn play(setup: &DemoSetup) -> Result<Vec<StepResult>> {
+    let mut peers = DemoPeers { setup, clients: Default::default(), sent: 0 };
     for link in (0..LINKS.len()).filter(|&link| link != LONDON) {
         peers.client(link)?;
     }
-    let acts = ACTS.iter().map(|act| peers.perform(act)).collect::<Result<_>>()?;
+    let acts = STEPS.iter().map(|step| peers.run_step(step)).collect::<Result<_>>()?;
     for (client, link) in peers.clients.into_iter().zip(LINKS) {
         let client = client.expect("every link has had its turn");
         client.close(|_| bail!("{} got a message that was not for it", link.name))?;
@@ -134,43 +126,43 @@ fn play(stage: &Stage) -> Result<Vec<ActSeen>> {
     Ok(acts)
 }
 
-struct Peers<'a> {
-    stage: &'a Stage,
+struct DemoPeers<'a> {
+    setup: &'a DemoSetup,
     clients: [Option<Client>; LINKS.len()],
     sent: usize,
 }
 
-impl Peers<'_> {
+impl DemoPeers<'_> {
     /// Returns a link's client, and opens its session on first use.
     fn client(&mut self, link: usize) -> Result<&mut Client> {
         let open =
-            || self.stage.open(link).with_context(|| format!("{} cannot open its session", LINKS[link].name));
+            || self.setup.open(link).with_context(|| format!("{} cannot open its session", LINKS[link].name));
         let client = self.clients[link].take().map_or_else(open, Ok)?;
         Ok(self.clients[link].insert(client))
     }
 
-    fn perform(&mut self, act: &Act) -> Result<ActSeen> {
-        for message in act.messages {
+    fn run_step(&mut self, step: &Step) -> Result<StepResult> {
+        for message in step.messages {
             let client = self.client(message.from)?;
             let sent = client.send(message.bytes().as_bytes()).and_then(|()| client.flush());
             sent.with_context(|| format!("{} cannot send its {}", LINKS[message.from].name, message.kind()))?;
         }
         let first = self.sent + 1;
-        self.sent += act.messages.len();
-        let messages = act.arrival.iter().map(|&place| self.collect(&act.messages[place], first + place));
-        Ok(ActSeen { title: act.title, messages: messages.collect::<Result<_>>()? })
+        self.sent += step.messages.len();
+        let messages = step.arrival.iter().map(|&index| self.collect(&step.messages[index], first + index));
+        Ok(StepResult { title: step.title, messages: messages.collect::<Result<_>>()? })
     }
 
     /// Receives, checks and acknowledges every copy of a message.
-    fn collect(&mut self, message: &Message, number: usize) -> Result<MessageSeen> {
+    fn collect(&mut self, message: &DemoMessage, number: usize) -> Result<MessageResult> {
         let mut copies = Vec::new();
         for &(link, addressees) in message.copies {
             let name = LINKS[link].name;
             expect(self.client(link)?, message.copy_for(addressees).as_bytes())
                 .with_context(|| format!("{name} did not get message {number}, the {}", message.kind()))?;
-            copies.push(CopySeen { link: name, addressees });
+            copies.push(CopyResult { link: name, addressees });
         }
-        Ok(MessageSeen {
+        Ok(MessageResult {
             number,
             kind: message.kind(),
             about: message.about,
@@ -185,15 +177,15 @@ impl Peers<'_> {
 }
 
 fn expect(client: &mut Client, expected: &[u8]) -> Result<()> {
-    let received = client.receive(Some(Instant::now() + PATIENCE))?.context("nothing arrived")?;
+    let received = client.receive(Some(Instant::now() + TIMEOUT))?.context("nothing arrived")?;
     ensure!(received.message == expected, "this arrived in its place: {}", printable(&received.message));
     ensure!(!received.possible_duplicate, "it is marked as a possible duplicate");
     Ok(client.acknowledge(&received)?)
 }
 
 /// Checks the switch's counters and log against the script.
-fn audit(report: &Report, log: &str) -> Result<()> {
-    let messages = || ACTS.iter().flat_map(|act| act.messages);
+fn check_counters(report: &Report, log: &str) -> Result<()> {
+    let messages = || STEPS.iter().flat_map(|step| step.messages);
     for (counter, expected) in [
         ("accepted", messages().count()),
         ("delivered", messages().map(|message| message.copies.len()).sum()),

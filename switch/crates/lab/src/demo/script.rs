@@ -1,7 +1,8 @@
 //! The demo's script: five systems that handle flight ZZ101 from New York to London, what each sends, and what each
 //! must receive. The airline and its messages are made up.
 
-pub struct Link {
+#[derive(serde::Serialize)]
+pub struct DemoLink {
     pub name: &'static str,
     pub batap: bool,
     /// The pattern of the addresses that are routed to the link.
@@ -9,12 +10,12 @@ pub struct Link {
     pub role: &'static str,
 }
 
-pub const LINKS: [Link; 5] = [
-    Link { name: "new-york", batap: true, route: "JFK*", role: "departure control" },
-    Link { name: "operations", batap: true, route: "?????ZZ", role: "the airline's control centre" },
-    Link { name: "reservations", batap: true, route: "HDQRMZZ", role: "the reservation host" },
-    Link { name: "baggage", batap: false, route: "???BSXH", role: "a handler's baggage system" },
-    Link { name: "london", batap: true, route: "LHR*", role: "the arrival station, down at first" },
+pub const LINKS: [DemoLink; 5] = [
+    DemoLink { name: "new-york", batap: true, route: "JFK*", role: "departure control" },
+    DemoLink { name: "operations", batap: true, route: "?????ZZ", role: "the airline's control centre" },
+    DemoLink { name: "reservations", batap: true, route: "HDQRMZZ", role: "the reservation host" },
+    DemoLink { name: "baggage", batap: false, route: "???BSXH", role: "a handler's baggage system" },
+    DemoLink { name: "london", batap: true, route: "LHR*", role: "the arrival station, down at first" },
 ];
 
 // Indexes into `LINKS`.
@@ -28,14 +29,14 @@ pub const GROUP: &str = "HDQMVZZ";
 pub const GROUP_MEMBERS: [&str; 2] = ["HDQOPZZ", "HDQRMZZ"];
 
 /// One step of the demo. All its messages are sent before any is received.
-pub struct Act {
+pub struct Step {
     pub title: &'static str,
-    pub messages: &'static [Message],
+    pub messages: &'static [DemoMessage],
     /// Indexes into `messages`, in the order in which the messages must arrive.
     pub arrival: &'static [usize],
 }
 
-pub struct Message {
+pub struct DemoMessage {
     pub from: usize,
     pub priority: &'static str,
     pub to: &'static str,
@@ -47,7 +48,7 @@ pub struct Message {
     pub unroutable: Option<&'static str>,
 }
 
-impl Message {
+impl DemoMessage {
     /// The message type, such as MVT or LDM.
     pub fn kind(&self) -> &'static str {
         self.text[0]
@@ -59,31 +60,39 @@ impl Message {
     }
 
     /// What a link must receive: the same bytes, behind a short address block if it has only some addressees.
-    pub fn copy_for(&self, share: &str) -> String {
-        if share == self.to {
+    pub fn copy_for(&self, addressees: &str) -> String {
+        if addressees == self.to {
             return self.bytes();
         }
-        format!("\r\n\x01{} {share}\r\n.\x1F{}", self.priority, self.bytes())
+        format!("\r\n\x01{} {addressees}\r\n.\x1F{}", self.priority, self.bytes())
     }
 }
 
-pub const ACTS: [Act; 5] = [
-    Act { title: "One addressee: the message leaves byte for byte", messages: &[PNL, BSM], arrival: &[0, 1] },
-    Act { title: "Fan-out: one copy for each link, naming its share", messages: &[LDM], arrival: &[0] },
-    Act { title: "A group address stands for its members", messages: &[DEPARTURE], arrival: &[0] },
-    Act {
+pub const STEPS: [Step; 5] = [
+    Step {
+        title: "One addressee: the message leaves byte for byte",
+        messages: &[PNL, BSM],
+        arrival: &[0, 1],
+    },
+    Step {
+        title: "Fan-out: one copy for each link, naming its own addressees",
+        messages: &[LDM],
+        arrival: &[0],
+    },
+    Step { title: "A group address stands for its members", messages: &[DEPARTURE], arrival: &[0] },
+    Step {
         title: "A mistyped address is intercepted, and the rest served",
         messages: &[ESTIMATE],
         arrival: &[0],
     },
-    Act {
+    Step {
         title: "london comes up late, and gets its queue by priority",
         messages: &[CONTAINERS, TRANSFERS, ASSISTANCE, DIVERSION],
         arrival: &[3, 2, 1, 0],
     },
 ];
 
-const PNL: Message = Message {
+const PNL: DemoMessage = DemoMessage {
     from: RESERVATIONS,
     priority: "QK",
     to: "JFKKPZZ",
@@ -103,7 +112,7 @@ const PNL: Message = Message {
     unroutable: None,
 };
 
-const BSM: Message = Message {
+const BSM: DemoMessage = DemoMessage {
     from: NEW_YORK,
     priority: "QU",
     to: "JFKBSXH",
@@ -122,7 +131,7 @@ const BSM: Message = Message {
     unroutable: None,
 };
 
-const LDM: Message = Message {
+const LDM: DemoMessage = DemoMessage {
     from: NEW_YORK,
     priority: "QU",
     to: "HDQOPZZ LHRBSXH",
@@ -138,7 +147,7 @@ const LDM: Message = Message {
     unroutable: None,
 };
 
-const DEPARTURE: Message = Message {
+const DEPARTURE: DemoMessage = DemoMessage {
     from: NEW_YORK,
     priority: "QU",
     to: GROUP,
@@ -149,7 +158,7 @@ const DEPARTURE: Message = Message {
     unroutable: None,
 };
 
-const ESTIMATE: Message = Message {
+const ESTIMATE: DemoMessage = DemoMessage {
     from: OPERATIONS,
     priority: "QU",
     to: "JFKKLZZ LRHKLXH",
@@ -160,7 +169,7 @@ const ESTIMATE: Message = Message {
     unroutable: Some("LRHKLXH"),
 };
 
-const CONTAINERS: Message = Message {
+const CONTAINERS: DemoMessage = DemoMessage {
     from: NEW_YORK,
     priority: "QD",
     to: "LHRKLZZ",
@@ -171,14 +180,14 @@ const CONTAINERS: Message = Message {
     unroutable: None,
 };
 
-const TRANSFERS: Message = Message {
+const TRANSFERS: DemoMessage = DemoMessage {
     priority: "QK",
     about: "transfers",
     text: &["PTM", "ZZ101/14MAR JFKLHR PART1", "ZZ412/15 FRA 2Y 3B SAMPLE/B/C", "ENDPTM"],
     ..CONTAINERS
 };
 
-const ASSISTANCE: Message = Message {
+const ASSISTANCE: DemoMessage = DemoMessage {
     priority: "QU",
     about: "wheelchair needed",
     text: &[
@@ -192,7 +201,7 @@ const ASSISTANCE: Message = Message {
     ..CONTAINERS
 };
 
-const DIVERSION: Message = Message {
+const DIVERSION: DemoMessage = DemoMessage {
     from: OPERATIONS,
     priority: "QS",
     origin: "HDQOPZZ 150412",

@@ -4,17 +4,17 @@ use matip_common::limits::{MAX_SESSIONS_PER_LINK, WORKERS};
 use matip_common::units::{bytes, clock, count, number, per_second, time};
 use matip_journal::sizes::KEPT_FREE_ONE_IN;
 
-use super::answer::{Drain, LinkSizing, Outage, Sizing};
 use super::host::{FRAMING_BYTES, tcp_window_bytes};
-use super::link::Served;
-use super::{Year, exceeds};
+use super::link::ServedLink;
+use super::result::{Drain, LinkSizing, Outage, Sizing};
+use super::{YearPlan, exceeds};
 
 pub fn sessions(number: u64) -> String {
     count(number as f64, "session")
 }
 
 /// How a sentence refers to the link.
-pub fn name(year: &Year<'_>, link: &LinkSizing) -> String {
+pub fn name(year: &YearPlan<'_>, link: &LinkSizing) -> String {
     match (&year.host.traffic.name, link.count) {
         (None, _) => link.link.clone(),
         (_, 1) => format!("link {}", link.link),
@@ -37,15 +37,11 @@ fn drains(drain: &Drain) -> String {
     drain.drain_seconds.map_or("never drains".to_owned(), |seconds| format!("drains in {}", time(seconds)))
 }
 
-pub fn recommendation(year: &Year<'_>, sizing: &Sizing) -> String {
+pub fn recommendation(year: &YearPlan<'_>, sizing: &Sizing) -> String {
     let (link, host) = (&sizing.link, &sizing.host);
     let (recommended, name) = (sessions(link.sessions_recommended), name(year, link));
-    let equipment = format!(
-        "{}, {} of memory and {} of disk",
-        count(host.cores as f64, "core"),
-        bytes(host.memory_bytes),
-        bytes(host.disk_bytes)
-    );
+    let (cores, memory) = (count(host.cores as f64, "core"), bytes(host.memory_bytes));
+    let equipment = format!("{cores}, {memory} of memory and {} of disk", bytes(host.disk_bytes));
     let has = year.links[year.focus].demand.link.sessions.map(|has| format!(" (it has {has})"));
     let opening = match limits(year, sizing).is_empty() {
         true => "Recommended:",
@@ -56,12 +52,9 @@ pub fn recommendation(year: &Year<'_>, sizing: &Sizing) -> String {
         has.unwrap_or_default()
     );
     if let Some(outage) = link.outage {
-        text += &format!(
-            " After {}, a backlog of {} then {}.",
-            outage.describe(),
-            count(link.backlog_messages as f64, "message"),
-            drains(&link.with_recommended)
-        );
+        let (backlog, drain) =
+            (count(link.backlog_messages as f64, "message"), drains(&link.with_recommended));
+        text += &format!(" After {}, a backlog of {backlog} then {drain}.", outage.describe());
     }
     if link.sessions_minimum < link.sessions_recommended {
         let backlog =
@@ -84,7 +77,7 @@ pub fn recommendation(year: &Year<'_>, sizing: &Sizing) -> String {
     }
 }
 
-pub fn obstacles(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
+pub fn obstacles(year: &YearPlan<'_>, sizing: &Sizing) -> Vec<String> {
     let as_given =
         year.links.iter().zip(&sizing.links).filter(|(served, _)| served.demand.link.sessions.is_some());
     [limits(year, sizing), as_given.filter_map(|(served, link)| shortfall(year, served, link)).collect()]
@@ -92,25 +85,17 @@ pub fn obstacles(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
 }
 
 /// Lists the limits that more sessions or cores cannot remove.
-fn limits(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
-    let (host, question, mut found) = (&sizing.host, year.host.question, Vec::new());
+fn limits(year: &YearPlan<'_>, sizing: &Sizing) -> Vec<String> {
+    let (host, request, mut found) = (&sizing.host, year.host.request, Vec::new());
     let [received, sent] = year.host.bits();
+    let port = request.port_bits_per_second / received.max(sent);
+    let workers = request.workers.unwrap_or(WORKERS as u64) as f64 * host.worker_per_second;
     let parts = [
         ("The journal", host.journal_per_second, "Use a faster disk, or several switches."),
-        (
-            "The network port",
-            question.port_bits_per_second / received.max(sent),
-            "Use a faster one, and say so with --port-speed.",
-        ),
-        (
-            "The workers",
-            question.workers.unwrap_or(WORKERS as u64) as f64 * host.worker_per_second,
-            "Use more of them, or several switches.",
-        ),
+        ("The network port", port, "Use a faster one, and say so with --port-speed."),
+        ("The workers", workers, "Use more of them, or several switches."),
     ];
-    for (part, capacity, remedy) in
-        parts.into_iter().filter(|(_, capacity, _)| exceeds(host.peak_per_second, *capacity))
-    {
+    for (part, capacity, remedy) in parts.into_iter().filter(|part| exceeds(host.peak_per_second, part.1)) {
         let (which, rate, result) = match exceeds(host.mean_per_second, capacity) {
             true => ("mean", host.mean_per_second, "the backlog at the senders never drains"),
             false => ("peak", host.peak_per_second, "the senders are pushed back"),
@@ -124,7 +109,7 @@ fn limits(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
     found
 }
 
-fn link_limit(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Option<String> {
+fn link_limit(year: &YearPlan<'_>, served: &ServedLink<'_>, link: &LinkSizing) -> Option<String> {
     let (name, demand) = (name(year, link), &served.demand);
     let wanted = demand.drain_rates()[0].max(link.to_peer_per_second);
     let remedy = match link.window_instead {
@@ -151,7 +136,7 @@ fn link_limit(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Option
 }
 
 /// Says why the sessions that a link has today are too few, if they are.
-fn shortfall(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Option<String> {
+fn shortfall(year: &YearPlan<'_>, served: &ServedLink<'_>, link: &LinkSizing) -> Option<String> {
     let (has, name) = (sessions(link.sessions), name(year, link));
     let fault = match (link.with_sessions.drain_seconds, link.outage) {
         _ if link.sessions >= link.sessions_recommended => return None,
@@ -159,43 +144,35 @@ fn shortfall(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Option<
         _ if link.sessions < link.sessions_minimum => {
             let behind = link.rush.map(|rush| {
                 let (backlog, drain) = (number(rush.backlog_messages as f64), time(rush.drain_seconds));
-                format!(
-                    ": by {}, {backlog} messages wait, which take {drain} to drain",
-                    clock(rush.at_seconds)
-                )
+                let at = clock(rush.at_seconds);
+                format!(": by {at}, {backlog} messages wait, which take {drain} to drain")
             });
             let peak = per_second(served.demand.at_peak().per_second);
             format!("{name} falls behind at its peak of {peak}{}", behind.unwrap_or_default())
         }
         (Some(seconds), Some(outage)) if exceeds(seconds, outage.drain_within_seconds) => {
-            format!(
-                "{name} takes {} to drain, where {} is allowed",
-                time(seconds),
-                time(outage.drain_within_seconds)
-            )
+            let [needed, allowed] = [seconds, outage.drain_within_seconds].map(time);
+            format!("{name} takes {needed} to drain, where {allowed} is allowed")
         }
         _ => return None,
     };
     let window = link.window_instead.map(|window| format!(", or a window of {window}"));
-    Some(format!(
-        "With its {has}, {fault}. Give it {}{}.",
-        sessions(link.sessions_recommended),
-        window.unwrap_or_default()
-    ))
+    let recommended = sessions(link.sessions_recommended);
+    Some(format!("With its {has}, {fault}. Give it {recommended}{}.", window.unwrap_or_default()))
 }
 
-pub fn notes(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
-    let (question, traffic, link) = (year.host.question, year.host.traffic, &sizing.link);
+pub fn notes(year: &YearPlan<'_>, sizing: &Sizing) -> Vec<String> {
+    let (request, traffic, link) = (year.host.request, year.host.traffic, &sizing.link);
     let mut notes = Vec::new();
-    if question.costs.origin.is_none() {
+    if request.costs.origin.is_none() {
         notes.push(
             "Nothing was measured on this host, so cores and the journal's speed rest on assumed costs. Run `matip bench \
              --calibrate --json > host.json`, and add `--bench host.json`."
                 .to_owned(),
         );
     }
-    notes.extend(question.costs.doubts.iter().cloned());
-    if question.origins.is_none() && link.sessions_recommended > 1 {
+    notes.extend(request.costs.caveats.iter().cloned());
+    if request.origins.is_none() && link.sessions_recommended > 1 {
         notes.push(
             "Each origin keeps to one session, so parallel sessions help only if the messages come from many origins. \
              `--origins` says how many there are."
@@ -205,12 +182,12 @@ pub fn notes(year: &Year<'_>, sizing: &Sizing) -> Vec<String> {
     if link.outage.is_none() {
         notes.push("No outage is planned for. `--outage 4h` plans for one.".to_owned());
     }
-    if exceeds(1.0 / KEPT_FREE_ONE_IN as f64, question.headroom) {
+    if exceeds(1.0 / KEPT_FREE_ONE_IN as f64, request.headroom) {
         notes.push(format!(
             "Set `retain_size` to {} or more. Without it the archive leaves a fifth of the disk free, which is more \
              than this headroom, and would not last {}.",
             bytes(sizing.host.journal_bytes * 1.01),
-            time(question.retain_seconds)
+            time(request.retain_seconds)
         ));
     }
     let sending = traffic.links.iter().filter(|link| link.sends.peak() > 0.0 || traffic.name.is_none());

@@ -5,7 +5,7 @@
 //! wait at the peer are for the link itself. The backlog in the switch can thus keep growing once the link is back.
 
 use super::curve::{Curve, DAY};
-use super::traffic::{Link, Trouble};
+use super::traffic::{Disruption, PlannedLink};
 use super::{SLACK, exceeds};
 
 /// A drain is simulated for this long. The rest is extrapolated at the day's mean rate.
@@ -21,21 +21,29 @@ pub struct Capacity {
 }
 
 #[derive(Clone)]
-pub struct Queues<'a> {
+pub struct FluidQueues<'a> {
     incoming: &'a Curve,
-    link: &'a Link,
+    link: &'a PlannedLink,
     /// The share of all incoming messages that join the queue in the switch.
-    reach: f64,
+    receive_share: f64,
     pub time: f64,
     at_peer: f64,
     pub in_switch: f64,
     pub peak: f64,
 }
 
-impl<'a> Queues<'a> {
+impl<'a> FluidQueues<'a> {
     /// Starts with empty queues at `time`. Only a `share` of the link's messages is followed: the higher priorities.
-    pub fn new(incoming: &'a Curve, link: &'a Link, share: f64, time: f64) -> Queues<'a> {
-        Queues { incoming, link, reach: link.reach * share, time, at_peer: 0.0, in_switch: 0.0, peak: 0.0 }
+    pub fn new(incoming: &'a Curve, link: &'a PlannedLink, share: f64, time: f64) -> FluidQueues<'a> {
+        FluidQueues {
+            incoming,
+            link,
+            receive_share: link.receive_share * share,
+            time,
+            at_peer: 0.0,
+            in_switch: 0.0,
+            peak: 0.0,
+        }
     }
 
     /// Advances until a rate changes or a queue empties, but by at most `most` seconds. Returns the seconds.
@@ -43,7 +51,7 @@ impl<'a> Queues<'a> {
         let ((all, all_lasts), (own, own_lasts)) =
             (self.incoming.at(self.time), self.link.sends.at(self.time));
         let from_peer = if self.at_peer > 0.0 { capacity.from_peer } else { own.min(capacity.from_peer) };
-        let arriving = self.reach * (all - f64::from(self.link.count) * (own - from_peer)).max(0.0);
+        let arriving = self.receive_share * (all - f64::from(self.link.count) * (own - from_peer)).max(0.0);
         let queues =
             [(&mut self.at_peer, own - from_peer), (&mut self.in_switch, arriving - capacity.to_peer)];
         let empty_in = |length: f64, slope: f64| {
@@ -67,12 +75,12 @@ impl<'a> Queues<'a> {
         }
     }
 
-    pub fn suffer(&mut self, trouble: Trouble, usual: Capacity) {
-        self.run(during(trouble, usual), trouble.seconds);
+    pub fn run_through(&mut self, disruption: Disruption, usual: Capacity) {
+        self.run(during(disruption, usual), disruption.seconds);
     }
 
     /// Returns the queues at their fullest on an undisturbed day. A rush may pass midnight, so two days are simulated.
-    pub fn fullest(mut self, capacity: Capacity) -> Queues<'a> {
+    pub fn fullest(mut self, capacity: Capacity) -> FluidQueues<'a> {
         let mut fullest = self.clone();
         while self.time < 2.0 * DAY {
             self.step(capacity, DAY);
@@ -86,7 +94,7 @@ impl<'a> Queues<'a> {
     /// Returns the seconds until the queue in the switch is empty, and optionally the peer's too. None if never.
     pub fn drain(&mut self, capacity: Capacity, peer_counts_too: bool) -> Option<f64> {
         let left = |queues: &Self| [queues.in_switch, if peer_counts_too { queues.at_peer } else { 0.0 }];
-        let means = [self.reach * self.incoming.mean(), self.link.sends.mean()];
+        let means = [self.receive_share * self.incoming.mean(), self.link.sends.mean()];
         let capacities = [capacity.to_peer, capacity.from_peer];
         let mut seconds = 0.0;
         while left(self) != [0.0; 2] && seconds < FOLLOWED_SECONDS {
@@ -94,7 +102,7 @@ impl<'a> Queues<'a> {
         }
         let mut rest = left(self);
         if rest[0] > 0.0 {
-            rest[0] += self.reach * f64::from(self.link.count) * self.at_peer;
+            rest[0] += self.receive_share * f64::from(self.link.count) * self.at_peer;
         }
         let further = |side: usize| match rest[side] {
             // A queue may be empty in a lull, but it has not drained if a day brings more than a day can carry.
@@ -107,22 +115,22 @@ impl<'a> Queues<'a> {
     }
 
     /// Samples the backlog in the switch, from the start of the disruption until `after` seconds past its end.
-    pub fn trace(mut self, trouble: Trouble, usual: Capacity, after: f64) -> Vec<[f64; 2]> {
+    pub fn trace(mut self, disruption: Disruption, usual: Capacity, after: f64) -> Vec<[f64; 2]> {
         let mut points = vec![[0.0; 2]];
         for ((capacity, seconds), steps) in
-            [(during(trouble, usual), trouble.seconds), (usual, after)].into_iter().zip(POINTS)
+            [(during(disruption, usual), disruption.seconds), (usual, after)].into_iter().zip(POINTS)
         {
             for _ in 0..steps {
                 self.run(capacity, seconds / f64::from(steps));
-                points.push([self.time - trouble.start, self.in_switch.round()]);
+                points.push([self.time - disruption.start, self.in_switch.round()]);
             }
         }
         points
     }
 }
 
-fn during(trouble: Trouble, usual: Capacity) -> Capacity {
-    match trouble.slowed_to {
+fn during(disruption: Disruption, usual: Capacity) -> Capacity {
+    match disruption.slowed_to {
         Some(rate) => Capacity { to_peer: usual.to_peer.min(rate), ..usual },
         None => Capacity { to_peer: 0.0, from_peer: 0.0 },
     }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use crate::bench::RunConfig;
-use crate::bench::switch::{Own, SwitchSettings};
+use crate::bench::switch::{LocalSwitch, SwitchSettings};
 use crate::bench::workload::Workload;
 
-pub const USUAL_DURATION: Duration = Duration::from_millis(500);
+pub const DEFAULT_DURATION: Duration = Duration::from_millis(500);
 
 const BASE: Workload =
     Workload { sessions: 128, window: 8, message_bytes: 200, fan_out: 1, routes: 128, rate: None };
@@ -24,10 +24,10 @@ const RUNS: [(Workload, bool); 7] = [
 ];
 
 /// Returns the runs for [`crate::bench::run_interleaved`]. `switch` supplies the program and the backend.
-pub fn runs(plan: &RunConfig, switch: &Own) -> Vec<(Own, RunConfig)> {
-    let own = |sync| Own {
+pub fn runs(config: &RunConfig, switch: &LocalSwitch) -> Vec<(LocalSwitch, RunConfig)> {
+    let own = |sync| LocalSwitch {
         program: switch.program.clone(),
         settings: SwitchSettings { batap: true, sync, ..switch.settings },
     };
-    RUNS.map(|(workload, sync)| (own(sync), RunConfig { workload, ..plan.clone() })).into()
+    RUNS.map(|(workload, sync)| (own(sync), RunConfig { workload, ..config.clone() })).into()
 }

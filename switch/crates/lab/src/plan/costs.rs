@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use matip_record as record;
 use serde::{Deserialize, Serialize};
 
-use super::Source;
+use super::InputSource;
 use crate::bench::summary::{Summary, kept_up};
 use crate::bench::workload::Workload;
 
@@ -14,12 +14,12 @@ const ASSUMED_JOURNAL: [f64; 2] = [1e-6, 6e-9];
 const ASSUMED_COMMIT: f64 = 2e-3;
 const ASSUMED_PROCESS: f64 = 64e6;
 
-const ROUNDS_OF_FITTING: usize = 20_000;
+const FITTING_ROUNDS: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Known<T> {
+pub struct Sourced<T> {
     pub value: T,
-    pub source: Source,
+    pub source: InputSource,
 }
 
 #[derive(Clone, Debug)]
@@ -27,15 +27,15 @@ pub struct Costs {
     /// The backend and the host that were measured. None if all costs are assumed.
     pub origin: Option<String>,
     /// A worker's seconds for each of the things that [`work`] counts.
-    pub worker: Known<[f64; 4]>,
+    pub worker: Sourced<[f64; 4]>,
     /// The journal's seconds for a message, and for each byte of its records.
-    pub journal: Known<[f64; 2]>,
+    pub journal: Sourced<[f64; 2]>,
     /// The time from a message's arrival to its acknowledgement.
-    pub commit_seconds: Known<f64>,
+    pub commit_seconds: Sourced<f64>,
     /// The memory of the switch with no backlog.
-    pub process_bytes: Known<f64>,
+    pub process_bytes: Sourced<f64>,
     /// Why the measurements may mislead.
-    pub doubts: Vec<String>,
+    pub caveats: Vec<String>,
 }
 
 /// Counts a worker's work for one message: the message with its first copy, further copies, bytes in and out, and
@@ -62,11 +62,11 @@ impl Costs {
     pub fn assumed() -> Costs {
         Costs {
             origin: None,
-            worker: Known::or(None, ASSUMED_WORKER),
-            journal: Known::or(None, ASSUMED_JOURNAL),
-            commit_seconds: Known::or(None, ASSUMED_COMMIT),
-            process_bytes: Known::or(None, ASSUMED_PROCESS),
-            doubts: Vec::new(),
+            worker: Sourced::or(None, ASSUMED_WORKER),
+            journal: Sourced::or(None, ASSUMED_JOURNAL),
+            commit_seconds: Sourced::or(None, ASSUMED_COMMIT),
+            process_bytes: Sourced::or(None, ASSUMED_PROCESS),
+            caveats: Vec::new(),
         }
     }
 
@@ -116,28 +116,29 @@ impl Costs {
             origin: chosen.zip(runs.first()).map(|(backend, run)| origin(backend, run)),
             worker: fit(ASSUMED_WORKER, &worker.collect::<Vec<_>>()),
             journal: fit(ASSUMED_JOURNAL, &journal.collect::<Vec<_>>()),
-            commit_seconds: Known::or(
+            commit_seconds: Sourced::or(
                 calmest.map(|run| run.median.latency_microseconds.p50 / 1e6),
                 ASSUMED_COMMIT,
             ),
-            process_bytes: Known::or(
+            process_bytes: Sourced::or(
                 calmest.and_then(|run| Some(run.median.server_resident_bytes? as f64)),
                 ASSUMED_PROCESS,
             ),
-            doubts: doubts(&runs),
+            caveats: caveats(&runs),
         };
         ensure!(
-            [costs.worker.source, costs.journal.source, costs.commit_seconds.source] != [Source::Assumed; 3],
+            [costs.worker.source, costs.journal.source, costs.commit_seconds.source]
+                != [InputSource::Assumed; 3],
             "none of its runs tells what a message costs this switch; `matip bench --calibrate --json` makes some that do"
         );
         Ok(costs)
     }
 }
 
-impl<T> Known<T> {
-    fn or(measured: Option<T>, assumed: T) -> Known<T> {
-        let source = if measured.is_some() { Source::Measured } else { Source::Assumed };
-        Known { value: measured.unwrap_or(assumed), source }
+impl<T> Sourced<T> {
+    fn or(measured: Option<T>, assumed: T) -> Sourced<T> {
+        let source = if measured.is_some() { InputSource::Measured } else { InputSource::Assumed };
+        Sourced { value: measured.unwrap_or(assumed), source }
     }
 }
 
@@ -146,9 +147,9 @@ fn origin(backend: &str, run: &Summary) -> String {
     format!("the {backend} backend on {}, {}", end.driver.as_deref().unwrap_or("loopback"), end.host.cpu)
 }
 
-fn doubts(runs: &[&Summary]) -> Vec<String> {
+fn caveats(runs: &[&Summary]) -> Vec<String> {
     let spread = runs.iter().map(|run| run.fastest_per_second / run.slowest_per_second).fold(1.0, f64::max);
-    let doubts = [
+    let caveats = [
         (
             runs.iter().any(|run| !run.median.acknowledged),
             "The benchmark ran without BATAP, which makes a message look cheaper than it is.",
@@ -158,13 +159,13 @@ fn doubts(runs: &[&Summary]) -> Vec<String> {
             "The benchmark's repeats differ by more than half. Run it again while the host is idle.",
         ),
     ];
-    doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, doubt)| doubt.to_owned()).collect()
+    caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, caveat)| caveat.to_owned()).collect()
 }
 
 /// Finds the costs that best explain each run's seconds by its counts. The updates are multiplicative, so no cost turns
 /// negative, and costs that the runs cannot tell apart keep their assumed proportions.
-fn fit<const N: usize>(mut costs: [f64; N], runs: &[([f64; N], f64)]) -> Known<[f64; N]> {
-    for _ in 0..ROUNDS_OF_FITTING / runs.len().max(1) {
+fn fit<const N: usize>(mut costs: [f64; N], runs: &[([f64; N], f64)]) -> Sourced<[f64; N]> {
+    for _ in 0..FITTING_ROUNDS / runs.len().max(1) {
         costs = std::array::from_fn(|term| {
             let (mut weights, mut scaled) = (0.0, 0.0);
             for &(counts, seconds) in runs {
@@ -175,18 +176,18 @@ fn fit<const N: usize>(mut costs: [f64; N], runs: &[([f64; N], f64)]) -> Known<[
         });
     }
     let source = match rank(runs.iter().map(|run| run.0).collect()) {
-        0 => Source::Assumed,
-        rank if rank < N => Source::Scaled,
-        _ => Source::Measured,
+        0 => InputSource::Assumed,
+        rank if rank < N => InputSource::Scaled,
+        _ => InputSource::Measured,
     };
-    Known { value: costs, source }
+    Sourced { value: costs, source }
 }
 
 /// The rank of the matrix of counts, which is how many of the costs the runs can tell apart.
 fn rank<const N: usize>(mut rows: Vec<[f64; N]>) -> usize {
     let eliminate = |&column: &usize| {
-        let Some(place) = rows.iter().position(|row| row[column].abs() > 1e-6) else { return false };
-        let pivot = rows.swap_remove(place);
+        let Some(index) = rows.iter().position(|row| row[column].abs() > 1e-6) else { return false };
+        let pivot = rows.swap_remove(index);
         for row in &mut rows {
             *row = std::array::from_fn(|at| row[at] - pivot[at] * row[column] / pivot[column]);
         }

@@ -48,25 +48,25 @@ impl Curve {
         self.steps[self.steps.len() - 1].up_to(DAY) / DAY
     }
 
-    fn place(&self, time: f64) -> usize {
+    fn index(&self, time: f64) -> usize {
         self.steps.partition_point(|step| step.start <= time % DAY) - 1
     }
 
     /// The rate at `time`, and for how long it holds.
     pub fn at(&self, time: f64) -> (f64, f64) {
-        let place = self.place(time);
-        let end = if self.is_flat() { f64::INFINITY } else { self.end_of(place) };
-        (self.steps[place].rate, end - time % DAY)
+        let index = self.index(time);
+        let end = if self.is_flat() { f64::INFINITY } else { self.end_of(index) };
+        (self.steps[index].rate, end - time % DAY)
     }
 
-    fn end_of(&self, place: usize) -> f64 {
-        self.steps.get(place + 1).map_or(DAY, |next| next.start)
+    fn end_of(&self, index: usize) -> f64 {
+        self.steps.get(index + 1).map_or(DAY, |next| next.start)
     }
 
     /// Counts the messages in the `seconds` after `from`.
     pub fn volume(&self, from: f64, seconds: f64) -> f64 {
         let up_to = |time: f64| {
-            (time / DAY).floor() * DAY * self.mean() + self.steps[self.place(time)].up_to(time % DAY)
+            (time / DAY).floor() * DAY * self.mean() + self.steps[self.index(time)].up_to(time % DAY)
         };
         up_to(from + seconds) - up_to(from)
     }
@@ -82,7 +82,7 @@ impl Curve {
     /// Returns the corners of the curve, for a chart.
     pub fn outline(&self) -> Vec<[f64; 2]> {
         let corners =
-            |(place, step): (usize, &Step)| [[step.start, step.rate], [self.end_of(place), step.rate]];
+            |(index, step): (usize, &Step)| [[step.start, step.rate], [self.end_of(index), step.rate]];
         self.steps.iter().enumerate().flat_map(corners).collect()
     }
 }

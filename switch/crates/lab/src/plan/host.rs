@@ -9,11 +9,11 @@ use matip_net::xdp::attachment;
 use matip_record as record;
 use matip_wire::{batap, matip};
 
-use super::answer::{HostSizing, LinkSizing};
 use super::costs::{record_bytes, work};
-use super::link::Demand;
-use super::traffic::Traffic;
-use super::{Question, round_up};
+use super::link::LinkDemand;
+use super::result::{HostSizing, LinkSizing};
+use super::traffic::PlannedTraffic;
+use super::{PlanRequest, round_up};
 
 /// One core for the journal's commits, and one for the other threads, the API and the system.
 pub const OTHER_CORES: u64 = 2;
@@ -47,19 +47,19 @@ pub fn tcp_window_bytes() -> f64 {
 }
 
 /// A model of the host under the whole traffic.
-pub struct Host<'a> {
-    pub question: &'a Question,
-    pub traffic: &'a Traffic,
+pub struct HostModel<'a> {
+    pub request: &'a PlanRequest,
+    pub traffic: &'a PlannedTraffic,
 }
 
-impl Host<'_> {
+impl HostModel<'_> {
     pub fn work(&self, batch: f64) -> [f64; 4] {
         work(self.traffic.mean_bytes, self.traffic.copy_bytes, self.traffic.fan_out, batch)
     }
 
     /// A worker's time for a message and its copies, if each travels alone.
     pub fn message_seconds(&self) -> f64 {
-        self.question.costs.worker_seconds(self.work(1.0))
+        self.request.costs.worker_seconds(self.work(1.0))
     }
 
     /// The part of [`Self::message_seconds`] that one copy takes.
@@ -72,50 +72,50 @@ impl Host<'_> {
     }
 
     pub fn journal_per_second(&self) -> f64 {
-        1.0 / self.question.costs.journal_seconds(self.record_bytes())
+        1.0 / self.request.costs.journal_seconds(self.record_bytes())
     }
 
     /// The bits that one incoming message causes: received, and sent.
     pub fn bits(&self) -> [f64; 2] {
-        let Traffic { mean_bytes, copy_bytes, fan_out, .. } = *self.traffic;
+        let PlannedTraffic { mean_bytes, copy_bytes, fan_out, .. } = *self.traffic;
         [wire_bits(1.0, mean_bytes, fan_out), wire_bits(fan_out, copy_bytes, 1.0)]
     }
 
     /// The copies a second that the heaviest drain adds to the peak.
-    pub fn drain_surplus(&self, demands: &[&Demand<'_>]) -> f64 {
-        let surplus = |demand: &&Demand<'_>| {
+    pub fn drain_surplus(&self, demands: &[LinkDemand<'_>]) -> f64 {
+        let surplus = |demand: &LinkDemand<'_>| {
             f64::from(demand.link.count) * (demand.drain_rates()[0] - demand.peaks()[0])
         };
         demands.iter().map(surplus).fold(0.0, f64::max)
     }
 
-    fn busy_workers(&self, demands: &[&Demand<'_>]) -> f64 {
+    fn busy_workers(&self, demands: &[LinkDemand<'_>]) -> f64 {
         self.traffic.incoming.peak() * self.message_seconds()
             + self.drain_surplus(demands) * self.copy_seconds()
     }
 
-    pub fn workers(&self, demands: &[&Demand<'_>]) -> u64 {
-        round_up(self.busy_workers(demands) / (1.0 - self.question.headroom)).max(1)
+    pub fn workers(&self, demands: &[LinkDemand<'_>]) -> u64 {
+        round_up(self.busy_workers(demands) / (1.0 - self.request.headroom)).max(1)
     }
 
     /// The most copies a second that the host can send to one link. The link's queue is on one worker, and its backlog
     /// is assumed to be read as fast as it was written. It gets its usual rate plus the spare capacity.
-    pub fn most_for(&self, demand: &Demand<'_>, workers: u64) -> f64 {
+    pub fn most_for(&self, demand: &LinkDemand<'_>, workers: u64) -> f64 {
         let (link, mean) = (demand.link, self.traffic.incoming.mean());
         let spare = |capacity: f64, message: f64, copy: f64| match mean * message {
-            used if used > capacity => link.reach * capacity / message,
-            used => link.reach * mean + (capacity - used) / copy / f64::from(link.count),
+            used if used > capacity => link.receive_share * capacity / message,
+            used => link.receive_share * mean + (capacity - used) / copy / f64::from(link.count),
         };
         let by_workers = spare(workers as f64, self.message_seconds(), self.copy_seconds());
         let by_port =
-            spare(self.question.port_bits_per_second, self.bits()[1], wire_bits(1.0, link.mean_bytes, 0.0));
-        let by_journal = 1.0 / self.question.costs.journal_seconds(record_bytes(link.mean_bytes, 1.0));
+            spare(self.request.port_bits_per_second, self.bits()[1], wire_bits(1.0, link.mean_bytes, 0.0));
+        let by_journal = 1.0 / self.request.costs.journal_seconds(record_bytes(link.mean_bytes, 1.0));
         [1.0 / self.copy_seconds(), by_workers, by_port, by_journal].into_iter().fold(f64::INFINITY, f64::min)
     }
 
     /// At low rates a message and its outcome each get their own commit. At high rates commits run back to back.
     pub fn commits_at(&self, rate: f64) -> f64 {
-        (2.0 * rate).min(1.0 / self.question.costs.commit_seconds.value)
+        (2.0 * rate).min(1.0 / self.request.costs.commit_seconds.value)
     }
 
     pub fn journal_bytes_at(&self, rate: f64) -> f64 {
@@ -131,11 +131,11 @@ impl Host<'_> {
     /// How long the journal holds a message. An undelivered message stays even beyond the retention.
     pub fn kept_seconds(&self, links: &[LinkSizing]) -> f64 {
         let undelivered = |link: &LinkSizing| Some(link.outage?.seconds + link.outage?.drain_within_seconds);
-        links.iter().filter_map(undelivered).fold(self.question.retain_seconds, f64::max)
+        links.iter().filter_map(undelivered).fold(self.request.retain_seconds, f64::max)
     }
 
-    pub fn sizing(&self, demands: &[&Demand<'_>], links: &[LinkSizing]) -> HostSizing {
-        let (costs, incoming) = (&self.question.costs, &self.traffic.incoming);
+    pub fn sizing(&self, demands: &[LinkDemand<'_>], links: &[LinkSizing]) -> HostSizing {
+        let (costs, incoming) = (&self.request.costs, &self.traffic.incoming);
         let (peak, mean, workers) = (incoming.peak(), incoming.mean(), self.workers(demands));
         let (backlog, sessions) = (most_queued(links), all_sessions(links));
         let journal_bytes = self.journal_bytes_at(mean) * self.kept_seconds(links);
@@ -160,17 +160,14 @@ impl Host<'_> {
             commits_per_second: self.commits_at(peak),
             journal_bytes,
             disk_bytes: (journal_bytes + self.spare_bytes(backlog) + checkpoint_bytes(backlog))
-                / (1.0 - self.question.headroom),
+                / (1.0 - self.request.headroom),
         }
     }
 
     /// The single window size that would give the same number of session turns as the links' actual windows.
     fn mean_window(&self) -> f64 {
-        let links = self
-            .traffic
-            .links
-            .iter()
-            .map(|link| (f64::from(link.count) * link.reach, f64::from(link.window)));
+        let links = self.traffic.links.iter();
+        let links = links.map(|link| (f64::from(link.count) * link.receive_share, f64::from(link.window)));
         let (copies, turns) =
             links.fold((0.0, 0.0), |sums, (copies, window)| (sums.0 + copies, sums.1 + copies / window));
         copies / turns

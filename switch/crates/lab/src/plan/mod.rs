@@ -4,32 +4,32 @@
 //! the model, and docs/performance.md compares it with real runs.
 
 mod advice;
-pub mod answer;
 mod backlog;
 pub mod calibration;
 pub mod costs;
 mod curve;
+pub mod formulas;
 mod host;
 mod link;
+pub mod result;
 pub mod traffic;
 mod waiting;
-pub mod working;
 
 use matip_wire::Priority;
 use serde::{Deserialize, Serialize};
 
-use self::answer::{Answer, Charts, LinkSizing, Load, Sizing};
 use self::costs::Costs;
-use self::host::Host;
-use self::link::{Demand, Served};
-use self::traffic::Traffic;
-use self::working::Input;
+use self::formulas::PlanInput;
+use self::host::HostModel;
+use self::link::{LinkDemand, ServedLink};
+use self::result::{CapacityPlan, Charts, LinkSizing, ResourceLoad, Sizing};
+use self::traffic::PlannedTraffic;
 
 /// A relative difference up to this is only a rounding error.
 const SLACK: f64 = 1e-12;
 
-pub struct Question {
-    pub traffic: Traffic,
+pub struct PlanRequest {
+    pub traffic: PlannedTraffic,
     pub costs: Costs,
     /// An outage of each link in turn, at the worst time of day. If None, the profile's own events are used.
     pub outage_seconds: Option<f64>,
@@ -48,13 +48,13 @@ pub struct Question {
     pub growth: f64,
     pub years: f64,
     /// The inputs as text for the report, each with its source.
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<PlanInput>,
 }
 
 /// Where an input comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Source {
+pub enum InputSource {
     Given,
     Profile,
     Measured,
@@ -74,69 +74,75 @@ fn round_up(value: f64) -> u64 {
     (value * (1.0 - SLACK)).ceil() as u64
 }
 
-pub fn answer(question: &Question) -> Answer {
-    let today = Year::new(question, &question.traffic, 0.0, None);
-    let grown = question.traffic.times((1.0 + question.growth).powf(question.years));
-    let grows = question.growth != 0.0 && question.years > 0.0;
+pub fn compute(request: &PlanRequest) -> CapacityPlan {
+    let today = YearPlan::new(request, &request.traffic, 0.0, None);
+    let grown = request.traffic.times((1.0 + request.growth).powf(request.years));
+    let grows = request.growth != 0.0 && request.years > 0.0;
     let sizing = today.sizing();
-    Answer {
-        profile: question.traffic.name.clone(),
-        illustrative: question.traffic.illustrative,
-        measured_on: question.costs.origin.clone(),
-        headroom: question.headroom,
-        future: grows.then(|| Year::new(question, &grown, question.years, Some(&today)).sizing()),
+    CapacityPlan {
+        profile: request.traffic.name.clone(),
+        illustrative: request.traffic.illustrative,
+        measured_on: request.costs.origin.clone(),
+        headroom: request.headroom,
+        future: grows.then(|| YearPlan::new(request, &grown, request.years, Some(&today)).sizing()),
         notes: advice::notes(&today, &sizing),
-        inputs: working::inputs(question),
-        formulas: working::formulas(&today, &sizing),
+        inputs: formulas::inputs(request),
+        formulas: formulas::formulas(&today, &sizing),
         charts: today.charts(&sizing.link),
         today: sizing,
     }
 }
 
 /// The traffic of one year, on today's equipment.
-struct Year<'a> {
+struct YearPlan<'a> {
     years: f64,
-    host: Host<'a>,
+    host: HostModel<'a>,
     workers: u64,
-    links: Vec<Served<'a>>,
+    links: Vec<ServedLink<'a>>,
     /// The index of the link that the plan focuses on.
     focus: usize,
 }
 
-impl<'a> Year<'a> {
-    fn new(question: &'a Question, traffic: &'a Traffic, years: f64, today: Option<&Year<'_>>) -> Year<'a> {
-        let host = Host { question, traffic };
-        let demands: Vec<_> = traffic.links.iter().map(|link| Demand::new(question, traffic, link)).collect();
-        let needed = host.workers(&demands.iter().collect::<Vec<_>>());
-        let weight = |demand: &Demand<'_>| {
-            let is_named = question.link.as_ref() == Some(&demand.link.name);
-            let backlog = demand.trouble.map_or(0.0, |trouble| demand.owed(trouble, 0.0)[0]);
+impl<'a> YearPlan<'a> {
+    fn new(
+        request: &'a PlanRequest,
+        traffic: &'a PlannedTraffic,
+        years: f64,
+        today: Option<&YearPlan<'_>>,
+    ) -> YearPlan<'a> {
+        let host = HostModel { request, traffic };
+        let demands: Vec<_> =
+            traffic.links.iter().map(|link| LinkDemand::new(request, traffic, link)).collect();
+        let needed = host.workers(&demands);
+        let weight = |demand: &LinkDemand<'_>| {
+            let is_named = request.link.as_ref() == Some(&demand.link.name);
+            let backlog = demand.disruption.map_or(0.0, |disruption| demand.owed(disruption, 0.0)[0]);
             (is_named, backlog as u64, demand.recommended())
         };
-        let heaviest = (0..demands.len()).rev().max_by_key(|&place| weight(&demands[place]));
-        let serve = |(place, demand): (usize, Demand<'a>)| Served {
-            host_per_second: host.most_for(&demand, question.workers.unwrap_or(needed)),
+        let heaviest = (0..demands.len()).rev().max_by_key(|&index| weight(&demands[index]));
+        let serve = |(index, demand): (usize, LinkDemand<'a>)| ServedLink {
+            host_per_second: host.most_for(&demand, request.workers.unwrap_or(needed)),
             sessions: match today {
-                Some(today) => today.links[place].sessions,
+                Some(today) => today.links[index].sessions,
                 None => demand.link.sessions.map_or_else(|| demand.recommended(), u64::from),
             },
             demand,
         };
-        Year {
+        YearPlan {
             years,
-            workers: today.map_or(question.workers.unwrap_or(needed), |today| today.workers),
+            workers: today.map_or(request.workers.unwrap_or(needed), |today| today.workers),
             focus: today.map_or(heaviest.unwrap_or(0), |today| today.focus),
             links: demands.into_iter().enumerate().map(serve).collect(),
             host,
         }
     }
 
-    fn demands(&self) -> Vec<&Demand<'a>> {
-        self.links.iter().map(|served| &served.demand).collect()
+    fn demands(&self) -> Vec<LinkDemand<'a>> {
+        self.links.iter().map(|served| served.demand).collect()
     }
 
     fn sizing(&self) -> Sizing {
-        let links: Vec<_> = self.links.iter().map(Served::sizing).collect();
+        let links: Vec<_> = self.links.iter().map(ServedLink::sizing).collect();
         let loads = self.loads();
         let mut sizing = Sizing {
             years: self.years,
@@ -154,30 +160,30 @@ impl<'a> Year<'a> {
     }
 
     /// The load on every resource that can fill up, highest first.
-    fn loads(&self) -> Vec<Load> {
-        let Host { question, traffic } = self.host;
+    fn loads(&self) -> Vec<ResourceLoad> {
+        let HostModel { request, traffic } = self.host;
         let (peak, [received, sent]) = (traffic.incoming.peak(), self.host.bits());
         let mut all = vec![
             ("workers".to_owned(), peak, self.workers as f64 / self.host.message_seconds()),
             ("journal".to_owned(), peak, self.host.journal_per_second()),
-            ("network port".to_owned(), peak, question.port_bits_per_second / received.max(sent)),
+            ("network port".to_owned(), peak, request.port_bits_per_second / received.max(sent)),
         ];
-        for Served { demand, sessions, .. } in &self.links {
+        for ServedLink { demand, sessions, .. } in &self.links {
             let (name, [to_peer, from_peer], windows) =
                 (&demand.link.name, demand.peaks(), demand.windows(*sessions));
-            let home = 1.0 / self.host.copy_seconds();
-            let outward = if windows.to_peer <= home { "windows to" } else { "home worker of" };
+            let owner = 1.0 / self.host.copy_seconds();
+            let outward = if windows.to_peer <= owner { "windows to" } else { "home worker of" };
             let both = [
-                (format!("{outward} {name}"), to_peer, windows.to_peer.min(home)),
+                (format!("{outward} {name}"), to_peer, windows.to_peer.min(owner)),
                 (format!("windows from {name}"), from_peer, windows.from_peer),
             ];
             all.extend(both.into_iter().filter(|(_, demand, _)| *demand > 0.0));
         }
         let load = |(resource, demand_per_second, capacity_per_second): (String, f64, f64)| {
             let load = demand_per_second / capacity_per_second;
-            let years = (self.years - load.ln() / question.growth.ln_1p()).max(0.0);
-            let full_in_years = (question.growth > 0.0 && years.is_finite()).then_some(years);
-            Load { resource, demand_per_second, capacity_per_second, load, full_in_years }
+            let years = (self.years - load.ln() / request.growth.ln_1p()).max(0.0);
+            let full_in_years = (request.growth > 0.0 && years.is_finite()).then_some(years);
+            ResourceLoad { resource, demand_per_second, capacity_per_second, load, full_in_years }
         };
         let mut loads: Vec<_> = all.into_iter().map(load).collect();
         loads.sort_by(|one, other| other.load.total_cmp(&one.load));

@@ -3,11 +3,10 @@
 use matip_wire::Priority;
 
 use super::curve::Curve;
-use crate::profile;
-use crate::profile::{Effect, Kind, Profile};
+use crate::profile::{self, Effect, MessageKind, Profile};
 
 #[derive(Clone)]
-pub struct Traffic {
+pub struct PlannedTraffic {
     /// The profile's name, if there is a profile.
     pub name: Option<String>,
     pub illustrative: bool,
@@ -19,12 +18,12 @@ pub struct Traffic {
     pub fan_out: f64,
     /// The mean size of a copy.
     pub copy_bytes: f64,
-    pub links: Vec<Link>,
+    pub links: Vec<PlannedLink>,
 }
 
 /// `count` identical links. The other fields describe each one of them.
 #[derive(Clone)]
-pub struct Link {
+pub struct PlannedLink {
     pub name: String,
     pub count: u32,
     /// The sessions that the link has, if they are given.
@@ -35,25 +34,25 @@ pub struct Link {
     /// Messages a second from the peer.
     pub sends: Curve,
     /// The share of all incoming messages that go to the link.
-    pub reach: f64,
+    pub receive_share: f64,
     /// The mean size of the messages that go to the link, and the share of each priority among them.
     pub mean_bytes: f64,
     pub priorities: [f64; 4],
-    pub troubles: Vec<Trouble>,
+    pub disruptions: Vec<Disruption>,
 }
 
 /// An outage, or a slowdown to so many messages a second.
 #[derive(Clone, Copy, Debug)]
-pub struct Trouble {
+pub struct Disruption {
     pub start: f64,
     pub seconds: f64,
     pub slowed_to: Option<f64>,
 }
 
-impl Link {
+impl PlannedLink {
     /// A link that receives every message, all of one priority, and sends none.
-    pub fn receiving(window: u32, round_trip_seconds: f64, mean_bytes: f64) -> Link {
-        Link {
+    pub fn receiving(window: u32, round_trip_seconds: f64, mean_bytes: f64) -> PlannedLink {
+        PlannedLink {
             name: "the link".to_owned(),
             count: 1,
             sessions: None,
@@ -61,18 +60,18 @@ impl Link {
             round_trip_seconds,
             ack_delay_seconds: 0.0,
             sends: Curve::flat(0.0),
-            reach: 1.0,
+            receive_share: 1.0,
             mean_bytes,
             priorities: Priority::ALL.map(|priority| f64::from(priority == Priority::default())),
-            troubles: Vec::new(),
+            disruptions: Vec::new(),
         }
     }
 }
 
-impl Traffic {
+impl PlannedTraffic {
     /// A constant `rate` all day. Each message goes to `link`, and to `fan_out` links in all.
-    pub fn steady(rate: f64, fan_out: f64, link: Link) -> Traffic {
-        Traffic {
+    pub fn steady(rate: f64, fan_out: f64, link: PlannedLink) -> PlannedTraffic {
+        PlannedTraffic {
             name: None,
             illustrative: false,
             incoming: Curve::flat(rate),
@@ -83,51 +82,49 @@ impl Traffic {
         }
     }
 
-    pub fn of(profile: &Profile) -> Traffic {
+    pub fn of(profile: &Profile) -> PlannedTraffic {
         // Rates are sampled in the middle of a step, where the rounding of its ends cannot matter.
         let changes = profile.changes();
         let steps = || changes.windows(2).map(|ends| (ends[0].as_secs_f64(), (ends[0] + ends[1]) / 2));
-        let reaches: Vec<_> = profile.mix.iter().map(|kind| profile.reach(kind.fan_out)).collect();
-        let link = |(place, link): (usize, &profile::Link)| {
-            let sum = |value: &dyn Fn(&Kind) -> f64| -> f64 {
-                profile
-                    .mix
-                    .iter()
-                    .zip(&reaches)
-                    .map(|(kind, reach)| kind.share * reach[place] * value(kind))
-                    .sum()
+        let chances: Vec<_> = profile.mix.iter().map(|kind| profile.receive_chances(kind.fan_out)).collect();
+        let link = |(index, link): (usize, &profile::ProfileLink)| {
+            let sum = |value: &dyn Fn(&MessageKind) -> f64| -> f64 {
+                let kinds = profile.mix.iter().zip(&chances);
+                kinds.map(|(kind, chances)| kind.share * chances[index] * value(kind)).sum()
             };
-            let reach = sum(&|_| 1.0);
-            let mean = |value: &dyn Fn(&Kind) -> f64| if reach > 0.0 { sum(value) / reach } else { 0.0 };
-            Link {
+            let receive_share = sum(&|_| 1.0);
+            let mean = |value: &dyn Fn(&MessageKind) -> f64| {
+                if receive_share > 0.0 { sum(value) / receive_share } else { 0.0 }
+            };
+            PlannedLink {
                 name: link.name.clone(),
                 count: link.count,
                 sessions: Some(link.sessions),
                 window: link.window,
                 round_trip_seconds: link.round_trip.as_secs_f64(),
                 ack_delay_seconds: link.ack_delay.as_secs_f64(),
-                sends: Curve::new(steps().map(|(start, time)| (start, profile.sent_per_second(place, time)))),
-                reach,
-                mean_bytes: mean(&Kind::mean_bytes),
+                sends: Curve::new(steps().map(|(start, time)| (start, profile.sent_per_second(index, time)))),
+                receive_share,
+                mean_bytes: mean(&MessageKind::mean_bytes),
                 priorities: Priority::ALL.map(|priority| mean(&|kind| f64::from(kind.priority == priority))),
-                troubles: profile.events.iter().filter_map(|event| trouble(event, place)).collect(),
+                disruptions: profile.events.iter().filter_map(|event| disruption(event, index)).collect(),
             }
         };
         let fan_out = profile.per_message(|kind| kind.fan_out.into());
-        Traffic {
+        PlannedTraffic {
             name: Some(profile.name.clone()),
             illustrative: profile.illustrative,
             incoming: Curve::new(steps().map(|(start, time)| (start, profile.offered_per_second(time)))),
-            mean_bytes: profile.per_message(Kind::mean_bytes),
+            mean_bytes: profile.per_message(MessageKind::mean_bytes),
             fan_out,
             copy_bytes: profile.per_message(|kind| f64::from(kind.fan_out) * kind.mean_bytes()) / fan_out,
             links: profile.links.iter().enumerate().map(link).collect(),
         }
     }
 
-    pub fn times(&self, factor: f64) -> Traffic {
-        let link = |link: &Link| Link { sends: link.sends.times(factor), ..link.clone() };
-        Traffic {
+    pub fn times(&self, factor: f64) -> PlannedTraffic {
+        let link = |link: &PlannedLink| PlannedLink { sends: link.sends.times(factor), ..link.clone() };
+        PlannedTraffic {
             incoming: self.incoming.times(factor),
             links: self.links.iter().map(link).collect(),
             ..self.clone()
@@ -135,11 +132,11 @@ impl Traffic {
     }
 }
 
-fn trouble(event: &profile::Event, place: usize) -> Option<Trouble> {
+fn disruption(event: &profile::Event, index: usize) -> Option<Disruption> {
     let slowed_to = match event.effect {
-        Effect::Outage { link } if link == place => None,
-        Effect::Slowdown { link, rate } if link == place => Some(rate),
+        Effect::Outage { link } if link == index => None,
+        Effect::Slowdown { link, rate } if link == index => Some(rate),
         _ => return None,
     };
-    Some(Trouble { start: event.at.as_secs_f64(), seconds: event.lasts.as_secs_f64(), slowed_to })
+    Some(Disruption { start: event.at.as_secs_f64(), seconds: event.lasts.as_secs_f64(), slowed_to })
 }

@@ -4,20 +4,20 @@
 //! hardly varies, so the wait is taken as half of Erlang C's. Cobham's formula divides it among the priorities.
 
 /// The probability that all `slots` are taken, at a `load` below 1.
-fn erlang_c(places: f64, load: f64) -> f64 {
+fn erlang_c(slots: f64, load: f64) -> f64 {
     // The sum is the inverse of Erlang B. Its terms may rise at first and then fall, so a tiny term ends it.
-    let (mut sum, mut term, mut left) = (1.0, 1.0, places.round());
+    let (mut sum, mut term, mut left) = (1.0, 1.0, slots.round());
     while left > 0.0 && sum < 1e15 && term > sum * 1e-15 {
-        term *= left / (places * load);
+        term *= left / (slots * load);
         (sum, left) = (sum + term, left - 1.0);
     }
     if sum < 1e15 { 1.0 / (load + sum * (1.0 - load)) } else { 0.0 }
 }
 
 /// The mean wait of each priority in seconds. None if it and the higher priorities exceed the link's capacity.
-pub fn by_priority(places: f64, held_seconds: f64, load: f64, shares: [f64; 4]) -> [Option<f64>; 4] {
-    let all_taken = if load < 1.0 { erlang_c(places, load) } else { 1.0 };
-    let until_one_is_free = held_seconds / places / 2.0;
+pub fn by_priority(slots: f64, held_seconds: f64, load: f64, shares: [f64; 4]) -> [Option<f64>; 4] {
+    let all_taken = if load < 1.0 { erlang_c(slots, load) } else { 1.0 };
+    let until_one_is_free = held_seconds / slots / 2.0;
     let mut above = 0.0;
     shares.map(|share| {
         let (before, with) = (above, above + share * load);

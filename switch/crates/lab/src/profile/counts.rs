@@ -11,8 +11,7 @@ use jiff::civil::DateTime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use matip_common::limits::MAX_PROFILE_LINKS;
-use matip_config::table_file;
-use matip_config::table_file::{SEPARATORS, TITLE_ROWS, cell, excerpt, is_comment, rows};
+use matip_config::table_file::{self, SEPARATORS, TITLE_ROWS, cell, excerpt, is_comment, rows};
 use matip_config::values::Name;
 use tracing::warn;
 
@@ -21,7 +20,7 @@ const COLUMNS: [&str; 6] =
 
 /// Traffic counts. A minute is numbered from 1970, in UTC.
 #[derive(Default)]
-pub struct Counts {
+pub struct TrafficCounts {
     pub links: BTreeMap<String, LinkCounts>,
     /// The incoming messages of all links in each minute. A minute without a row is absent.
     pub minutes: BTreeMap<i64, f64>,
@@ -39,15 +38,15 @@ pub struct LinkCounts {
 }
 
 /// An error starts with the file and line.
-pub fn read(path: &Path) -> Result<Counts> {
+pub fn read(path: &Path) -> Result<TrafficCounts> {
     let text = table_file::read(path).map_err(|cause| anyhow!(cause))?;
     let at = |line: usize, cause: String| anyhow!("{}:{line}: {cause}", path.display());
     let headers = SEPARATORS.into_iter().flat_map(|separator| {
-        rows(&text, separator).take(TITLE_ROWS).map(move |(line, row)| (separator, line, places(&row), row))
+        rows(&text, separator).take(TITLE_ROWS).map(move |(line, row)| (separator, line, indexes(&row), row))
     });
-    let named = |places: &[Vec<usize>; 6]| places.iter().filter(|found| !found.is_empty()).count();
-    let best = headers.min_by_key(|(_, line, places, _)| (COLUMNS.len() - named(places), *line));
-    let Some((separator, first_line, found, header)) = best.filter(|(_, _, places, _)| named(places) > 1)
+    let named = |indexes: &[Vec<usize>; 6]| indexes.iter().filter(|found| !found.is_empty()).count();
+    let best = headers.min_by_key(|(_, line, indexes, _)| (COLUMNS.len() - named(indexes), *line));
+    let Some((separator, first_line, found, header)) = best.filter(|(_, _, indexes, _)| named(indexes) > 1)
     else {
         return Err(at(1, format!("no row names the columns {}", COLUMNS.join(", "))));
     };
@@ -59,7 +58,7 @@ pub fn read(path: &Path) -> Result<Counts> {
             _ => return Err(at(first_line, format!("two columns are named `{name}`"))),
         };
     }
-    let mut counts = Counts::default();
+    let mut counts = TrafficCounts::default();
     // A row with counts is not a comment, even if a spreadsheet has put `####` or `#VALUE!` in its first cell.
     let is_remark = |row: &StringRecord| is_comment(row) && count(cell(row, columns[2])).is_err();
     for (line, row) in rows(&text, separator).filter(|(line, row)| *line > first_line && !is_remark(row)) {
@@ -70,8 +69,8 @@ pub fn read(path: &Path) -> Result<Counts> {
             ));
         }
         // Concatenated exports repeat the header, which is skipped.
-        if places(&row) != found {
-            counts.enter(columns.map(|column| cell(&row, column)), line).map_err(|cause| at(line, cause))?;
+        if indexes(&row) != found {
+            counts.add(columns.map(|column| cell(&row, column)), line).map_err(|cause| at(line, cause))?;
         }
     }
     if counts.minutes.values().all(|&messages| messages == 0.0) {
@@ -101,7 +100,7 @@ fn skeleton(name: &str) -> String {
 }
 
 /// For each of the [`COLUMNS`], finds the indexes of the cells that have its name.
-fn places(row: &StringRecord) -> [Vec<usize>; 6] {
+fn indexes(row: &StringRecord) -> [Vec<usize>; 6] {
     let letters = |name: &'_ str| name.chars().filter(char::is_ascii_alphanumeric).collect::<String>();
     let names: Vec<_> = row.iter().map(letters).collect();
     COLUMNS
@@ -109,8 +108,8 @@ fn places(row: &StringRecord) -> [Vec<usize>; 6] {
         .map(|name| (0..row.len()).filter(|&at| names[at].eq_ignore_ascii_case(&name)).collect())
 }
 
-impl Counts {
-    fn enter(&mut self, cells: [&str; 6], line: usize) -> Result<(), String> {
+impl TrafficCounts {
+    fn add(&mut self, cells: [&str; 6], line: usize) -> Result<(), String> {
         let minute = minute(cells[0])?;
         let Name(name) = cells[1].parse().map_err(|cause| format!("`link`: {cause}"))?;
         let [messages_in, characters_in, messages_out, characters_out] = [2, 3, 4, 5]

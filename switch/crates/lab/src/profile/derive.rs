@@ -7,14 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use matip_common::limits::{MAX_BENCH_FAN_OUT, MAX_PROFILE_SESSIONS, PROFILE_MESSAGE_BYTES};
 
-use super::counts::Counts;
-use super::{Link, Profile, TimeOfDay, counts};
+use super::counts::{self, TrafficCounts};
+use super::{Profile, ProfileLink, TimeOfDay};
 
 const ASSUMED_ROUND_TRIP: Duration = Duration::from_millis(20);
 const ASSUMED_WINDOW: u32 = 7;
 /// A minute is a burst if it exceeds its hour's mean by this factor, and by this many standard deviations.
-const LEAST_BURST: f64 = 1.2;
-const LEAST_BURST_DEVIATIONS: f64 = 4.0;
+const MIN_BURST: f64 = 1.2;
+const MIN_BURST_DEVIATIONS: f64 = 4.0;
 const FITTING_ROUNDS: usize = 100;
 
 pub fn derive(path: &Path) -> Result<String> {
@@ -27,7 +27,7 @@ pub fn derive(path: &Path) -> Result<String> {
     let text = |receives: &[f64]| format!("{opening}{}{closing}", links(&counts, receives));
     let received: Vec<_> = counts.links.values().map(|link| link.messages_out).collect();
     let draft = Profile::parse(&text(&received), "the derived profile");
-    Ok(text(&fit(draft.context("these counts give no sound profile")?, &received)))
+    Ok(text(&fit(draft.context("these counts give no valid profile")?, &received)))
 }
 
 /// Finds the weights that give each link its share of `received`. They equal the counts, unless a link receives so much
@@ -35,26 +35,27 @@ pub fn derive(path: &Path) -> Result<String> {
 fn fit(mut profile: Profile, received: &[f64]) -> Vec<f64> {
     let (total, copies) = (received.iter().sum::<f64>(), profile.per_message(|kind| kind.fan_out.into()));
     for _ in 0..FITTING_ROUNDS {
-        let reaches: Vec<_> =
-            profile.mix.iter().map(|kind| (kind.share, profile.reach(kind.fan_out))).collect();
-        for (place, link) in profile.links.iter_mut().enumerate().filter(|(_, link)| link.receives > 0.0) {
-            let chance: f64 = reaches.iter().map(|(share, reach)| share * reach[place]).sum();
-            link.receives *= (copies * received[place] / total).min(1.0) / chance;
+        let by_kind: Vec<_> =
+            profile.mix.iter().map(|kind| (kind.share, profile.receive_chances(kind.fan_out))).collect();
+        for (index, link) in profile.links.iter_mut().enumerate().filter(|(_, link)| link.receives > 0.0) {
+            let chance: f64 = by_kind.iter().map(|(share, chances)| share * chances[index]).sum();
+            link.receives *= (copies * received[index] / total).min(1.0) / chance;
         }
     }
     let sum: f64 = profile.links.iter().map(|link| link.receives).sum();
-    let weight = |(link, count): (&Link, &f64)| (total * link.receives / sum).round().max(count.min(1.0));
+    let weight =
+        |(link, count): (&ProfileLink, &f64)| (total * link.receives / sum).round().max(count.min(1.0));
     profile.links.iter().zip(received).map(weight).collect()
 }
 
 /// Returns the first and the last minute of the counts.
-fn span(counts: &Counts) -> (i64, i64) {
+fn span(counts: &TrafficCounts) -> (i64, i64) {
     let mut minutes = counts.minutes.keys().copied();
     let first = minutes.next().unwrap_or_default();
     (first, minutes.next_back().unwrap_or(first))
 }
 
-fn heading(counts: &Counts) -> Result<String> {
+fn heading(counts: &TrafficCounts) -> Result<String> {
     let (first, last) = span(counts);
     let [from, to] = [first, last].map(|minute| jiff::Timestamp::from_second(minute * 60));
     let (from, to, messages) = (from?, to?, counts.minutes.values().sum::<f64>());
@@ -66,7 +67,7 @@ fn heading(counts: &Counts) -> Result<String> {
 }
 
 /// For each hour of the day that the counts cover, the messages a minute on the day when it was busiest.
-fn hours(counts: &Counts) -> [Option<f64>; 24] {
+fn hours(counts: &TrafficCounts) -> [Option<f64>; 24] {
     let (first, last) = span(counts);
     let mut hours: [Option<f64>; 24] = [None; 24];
     for hour in (first.div_euclid(60)..=last.div_euclid(60)).take(24) {
@@ -109,11 +110,11 @@ fn day(hours: &[Option<f64>; 24]) -> String {
     )
 }
 
-fn links(counts: &Counts, receives: &[f64]) -> String {
+fn links(counts: &TrafficCounts, receives: &[f64]) -> String {
     let per_session = f64::from(ASSUMED_WINDOW) / ASSUMED_ROUND_TRIP.as_secs_f64();
-    let most = MAX_PROFILE_SESSIONS / counts.links.len() as u32;
+    let max = MAX_PROFILE_SESSIONS / counts.links.len() as u32;
     let table = |((name, link), receives): ((&String, &counts::LinkCounts), &f64)| {
-        let sessions = ((2.0 * link.busiest_minute / 60.0 / per_session).ceil() as u32).clamp(1, most);
+        let sessions = ((2.0 * link.busiest_minute / 60.0 / per_session).ceil() as u32).clamp(1, max);
         format!(
             "\n[[link]]\nname = {}\n\
              sends = {}  # derived: messages in\n\
@@ -131,7 +132,7 @@ fn links(counts: &Counts, receives: &[f64]) -> String {
 }
 
 /// Writes the two whole fan-outs on either side of the mean, with the shares that give that mean.
-fn mix(counts: &Counts, copies: f64) -> String {
+fn mix(counts: &TrafficCounts, copies: f64) -> String {
     let messages: f64 = counts.minutes.values().sum();
     let receivers = counts.links.values().filter(|link| link.messages_out > 0.0).count() as u32;
     let (mean_bytes, mean_copies) = ((counts.characters_in / messages).round() as u64, copies / messages);
@@ -155,12 +156,12 @@ fn mix(counts: &Counts, copies: f64) -> String {
     shares.into_iter().filter(|(_, share)| *share > 0.0).map(table).collect()
 }
 
-fn burst(counts: &Counts, hours: &[Option<f64>; 24]) -> String {
+fn burst(counts: &TrafficCounts, hours: &[Option<f64>; 24]) -> String {
     let busiest = counts.minutes.iter().max_by(|one, other| one.1.total_cmp(other.1));
     let Some((minute, &messages)) = busiest else { return String::new() };
     let minute = minute.rem_euclid(24 * 60) as u64;
     let usual = hours[minute as usize / 60].unwrap_or(messages);
-    if messages < LEAST_BURST * usual || messages < usual + LEAST_BURST_DEVIATIONS * usual.sqrt() {
+    if messages < MIN_BURST * usual || messages < usual + MIN_BURST_DEVIATIONS * usual.sqrt() {
         return "\n# Derived: the busiest minute is no burst. Assumed: there is none shorter than a minute.\n".into();
     }
     format!(

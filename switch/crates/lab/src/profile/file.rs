@@ -16,7 +16,7 @@ use super::DAY;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct File {
+pub struct ProfileFile {
     pub name: Option<Text<Name>>,
     pub description: Option<String>,
     #[serde(default)]
@@ -25,9 +25,9 @@ pub struct File {
     pub curve: Option<Spanned<Vec<Amount>>>,
     pub growth: Option<Text<Growth>>,
     #[serde(default)]
-    pub link: Vec<Link>,
+    pub link: Vec<LinkTable>,
     #[serde(default)]
-    pub message: Vec<Message>,
+    pub message: Vec<MessageTable>,
     #[serde(default)]
     pub burst: Vec<Burst>,
     #[serde(default)]
@@ -38,7 +38,7 @@ pub struct File {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[link]] table")]
-pub struct Link {
+pub struct LinkTable {
     pub name: Spanned<Text<Name>>,
     pub count: Option<Within<1, { MAX_PROFILE_LINKS as i64 }>>,
     pub sessions: Option<Within<1, { MAX_SESSIONS_PER_LINK as i64 }>>,
@@ -51,7 +51,7 @@ pub struct Link {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[message]] table")]
-pub struct Message {
+pub struct MessageTable {
     #[serde(rename = "type")]
     pub name: Spanned<Text<TypeName>>,
     pub share: Option<Amount>,
@@ -135,7 +135,7 @@ impl<'de> Deserialize<'de> for Sizes {
 
             fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Sizes, A::Error> {
                 match (list.next_element()?, list.next_element()?, list.next_element::<i64>()?) {
-                    (Some(least), Some(most), None) => Ok(Sizes(least, most)),
+                    (Some(min), Some(max), None) => Ok(Sizes(min, max)),
                     _ => Err(de::Error::custom("a range has two sizes, the least and the most")),
                 }
             }

@@ -15,8 +15,8 @@ use matip_config::values::{Text, value};
 use matip_config::{Error, Period, table_file};
 use toml::Spanned;
 
-use super::file::{Amount, File, Sizes, TimeOfDay};
-use super::{DAY, Effect, Event, Kind, Link, Profile, file};
+use super::file::{self, Amount, ProfileFile, Sizes, TimeOfDay};
+use super::{DAY, Effect, Event, MessageKind, Profile, ProfileLink};
 
 /// The profiles that the binary holds, by name.
 pub const SHIPPED: [(&str, &str); 3] = [
@@ -53,13 +53,13 @@ impl Profile {
 }
 
 /// The error for a required key or table that is missing.
-fn lacks(what: &str, example: &str) -> Problem {
+fn missing(what: &str, example: &str) -> Problem {
     Problem::new(Some(0..0), format!("the profile has no {what}"))
         .help(format!("add one, such as:\n{example}\n`matip profile show regional` prints a whole profile"))
 }
 
-fn check(file: &File, path: &Path) -> Result<Profile, Problem> {
-    let rate = file.rate.as_ref().ok_or_else(|| lacks("`rate`", "rate = 200  # messages a second"))?;
+fn check(file: &ProfileFile, path: &Path) -> Result<Profile, Problem> {
+    let rate = file.rate.as_ref().ok_or_else(|| missing("`rate`", "rate = 200  # messages a second"))?;
     let links = check_links(&file.link)?;
     let stem = || text::printable(path.file_stem().unwrap_or_default().as_encoded_bytes());
     Ok(Profile {
@@ -97,19 +97,19 @@ fn check_curve(curve: &Spanned<Vec<Amount>>) -> Result<Vec<f64>, Problem> {
     }
 }
 
-fn check_links(written: &[file::Link]) -> Result<Vec<Link>, Problem> {
+fn check_links(written: &[file::LinkTable]) -> Result<Vec<ProfileLink>, Problem> {
     let first =
-        written.first().ok_or_else(|| lacks("link", "[[link]]\nname = \"carrier\"\nrtt = \"20ms\""))?;
+        written.first().ok_or_else(|| missing("link", "[[link]]\nname = \"carrier\"\nrtt = \"20ms\""))?;
     let delay = |period: &Option<Spanned<Text<Period>>>| match period {
         Some(period) if value(period).0 > MAX_PROFILE_DELAY => {
-            let most = humantime::format_duration(MAX_PROFILE_DELAY);
-            Err(Problem::at(period, format!("a delay can be at most {most}")).help("milliseconds are `ms`"))
+            let max = humantime::format_duration(MAX_PROFILE_DELAY);
+            Err(Problem::at(period, format!("a delay can be at most {max}")).help("milliseconds are `ms`"))
         }
         _ => Ok(period.as_ref().map_or(Duration::ZERO, |period| value(period).0)),
     };
     let (mut links, mut count, mut sessions) = (Vec::new(), 0, 0);
     for entry in written {
-        let link = Link {
+        let link = ProfileLink {
             name: value(&entry.name).0.clone(),
             count: entry.count.map_or(1, |count| count.get()),
             sessions: entry.sessions.map_or(1, |sessions| sessions.get()),
@@ -121,15 +121,13 @@ fn check_links(written: &[file::Link]) -> Result<Vec<Link>, Problem> {
         };
         (count, sessions) = (count + link.count, sessions + link.count * link.sessions);
         if count > MAX_PROFILE_LINKS || sessions > MAX_PROFILE_SESSIONS {
-            return Err(Problem::at(
-                &entry.name,
-                format!("this makes {count} links with {sessions} sessions"),
-            )
-            .help(format!("a profile can have {MAX_PROFILE_LINKS} and {MAX_PROFILE_SESSIONS}")));
+            let help = format!("a profile can have {MAX_PROFILE_LINKS} and {MAX_PROFILE_SESSIONS}");
+            let cause = format!("this makes {count} links with {sessions} sessions");
+            return Err(Problem::at(&entry.name, cause).help(help));
         }
         links.push(link);
     }
-    let total = |key: &str, weight: fn(&Link) -> f64| match links.iter().map(weight).sum() {
+    let total = |key: &str, weight: fn(&ProfileLink) -> f64| match links.iter().map(weight).sum() {
         0.0 => Err(Problem::at(&first.name, format!("`{key}` is 0 for every link"))),
         total => Ok(total),
     };
@@ -142,44 +140,41 @@ fn check_links(written: &[file::Link]) -> Result<Vec<Link>, Problem> {
     Ok(links)
 }
 
-fn check_mix(written: &[file::Message], links: &[Link]) -> Result<Vec<Kind>, Problem> {
-    let first = written.first().ok_or_else(|| lacks("message", "[[message]]\ntype = \"MVT\"\nsize = 200"))?;
+fn check_mix(written: &[file::MessageTable], links: &[ProfileLink]) -> Result<Vec<MessageKind>, Problem> {
+    let first =
+        written.first().ok_or_else(|| missing("message", "[[message]]\ntype = \"MVT\"\nsize = 200"))?;
     if let Some(excess) = written.get(MAX_PROFILE_KINDS) {
-        return Err(Problem::at(
-            &excess.name,
-            format!("a profile can have {MAX_PROFILE_KINDS} kinds of message"),
-        ));
+        let cause = format!("a profile can have {MAX_PROFILE_KINDS} kinds of message");
+        return Err(Problem::at(&excess.name, cause));
     }
-    let share = |message: &file::Message| message.share.map_or(1.0, |share| share.0);
+    let share = |message: &file::MessageTable| message.share.map_or(1.0, |share| share.0);
     let total: f64 = written.iter().map(share).sum();
     if total == 0.0 {
         return Err(Problem::at(&first.name, "`share` is 0 for every message"));
     }
     let receivers: u32 = links.iter().filter(|link| link.receives > 0.0).map(|link| link.count).sum();
-    let check_one = |message: &file::Message| {
+    let check_one = |message: &file::MessageTable| {
         let fan_out = message.fan_out.as_ref().map_or(1, |fan_out| fan_out.get_ref().get());
         if let Some(written) = message.fan_out.as_ref().filter(|_| fan_out > receivers) {
             let cause = format!("a message cannot go to {fan_out} links, since only {receivers} receive");
             return Err(Problem::at(written, cause));
         }
-        let &Sizes(least, most) = message.size.get_ref();
+        let &Sizes(min, max) = message.size.get_ref();
         let allowed = PROFILE_MESSAGE_BYTES;
-        if [least, most]
-            .iter()
-            .any(|&bytes| !u64::try_from(bytes).is_ok_and(|bytes| allowed.contains(&bytes)))
-        {
+        let is_allowed = |bytes| u64::try_from(bytes).is_ok_and(|bytes| allowed.contains(&bytes));
+        if !(is_allowed(min) && is_allowed(max)) {
             let cause =
                 format!("a message has {} to {} bytes, envelope included", allowed.start(), allowed.end());
             return Err(Problem::at(&message.size, cause));
         }
-        if least > most {
+        if min > max {
             return Err(Problem::at(&message.size, "the least size comes first"));
         }
-        Ok(Kind {
+        Ok(MessageKind {
             name: value(&message.name).0.clone(),
             share: share(message) / total,
-            least_bytes: least as usize,
-            most_bytes: most as usize,
+            min_bytes: min as usize,
+            max_bytes: max as usize,
             priority: message.priority.as_ref().map(|Text(priority)| priority.0).unwrap_or_default(),
             fan_out,
         })
@@ -189,10 +184,10 @@ fn check_mix(written: &[file::Message], links: &[Link]) -> Result<Vec<Kind>, Pro
 
 /// The events so far, each with the position of its `at` key for error messages.
 #[derive(Default)]
-struct Diary<'a>(Vec<(Event, &'a Spanned<Text<TimeOfDay>>)>);
+struct EventList<'a>(Vec<(Event, &'a Spanned<Text<TimeOfDay>>)>);
 
-impl<'a> Diary<'a> {
-    fn enter(
+impl<'a> EventList<'a> {
+    fn add(
         &mut self,
         at: &'a Spanned<Text<TimeOfDay>>,
         lasts: &Spanned<Text<Period>>,
@@ -219,10 +214,8 @@ impl<'a> Diary<'a> {
         }
         while event.at < DAY {
             if self.0.len() == MAX_PROFILE_EVENTS {
-                return Err(Problem::at(
-                    at,
-                    format!("this makes more than {MAX_PROFILE_EVENTS} events a day"),
-                ));
+                let cause = format!("this makes more than {MAX_PROFILE_EVENTS} events a day");
+                return Err(Problem::at(at, cause));
             }
             self.0.push((event, at));
             event.at += every.unwrap_or(DAY);
@@ -231,13 +224,14 @@ impl<'a> Diary<'a> {
     }
 }
 
-fn check_events(file: &File, links: &[Link]) -> Result<Vec<Event>, Problem> {
+fn check_events(file: &ProfileFile, links: &[ProfileLink]) -> Result<Vec<Event>, Problem> {
     let names = Names::new("link", file.link.iter().map(|link| &link.name))?;
-    let active = |name: &Spanned<String>, verb: &str, share: fn(&Link) -> f64| match names.resolve(name)? {
-        place if share(&links[place]) > 0.0 => Ok(place),
-        _ => Err(Problem::at(name, format!("this link {verb} nothing, so the event has no effect"))),
-    };
-    let mut diary = Diary::default();
+    let active =
+        |name: &Spanned<String>, verb: &str, share: fn(&ProfileLink) -> f64| match names.resolve(name)? {
+            index if share(&links[index]) > 0.0 => Ok(index),
+            _ => Err(Problem::at(name, format!("this link {verb} nothing, so the event has no effect"))),
+        };
+    let mut events = EventList::default();
     for file::Burst { link, at, lasts, every, factor } in &file.burst {
         if let Some(every) = every.as_ref().filter(|every| value(every).0 <= value(lasts).0) {
             return Err(
@@ -249,15 +243,15 @@ fn check_events(file: &File, links: &[Link]) -> Result<Vec<Event>, Problem> {
         }
         let link = link.as_ref().map(|name| active(name, "sends", |link| link.sends)).transpose()?;
         let every = every.as_ref().map(|every| value(every).0);
-        diary.enter(at, lasts, every, Effect::Burst { link, factor: factor.get_ref().0 })?;
+        events.add(at, lasts, every, Effect::Burst { link, factor: factor.get_ref().0 })?;
     }
     for file::Outage { link, at, lasts } in &file.outage {
-        diary.enter(at, lasts, None, Effect::Outage { link: names.resolve(link)? })?;
+        events.add(at, lasts, None, Effect::Outage { link: names.resolve(link)? })?;
     }
     for file::Slowdown { link, at, lasts, rate } in &file.slowdown {
         let link = active(link, "receives", |link| link.receives)?;
-        diary.enter(at, lasts, None, Effect::Slowdown { link, rate: positive(rate, "rate")? })?;
+        events.add(at, lasts, None, Effect::Slowdown { link, rate: positive(rate, "rate")? })?;
     }
-    diary.0.sort_by_key(|(event, _)| event.at);
-    Ok(diary.0.into_iter().map(|(event, _)| event).collect())
+    events.0.sort_by_key(|(event, _)| event.at);
+    Ok(events.0.into_iter().map(|(event, _)| event).collect())
 }

@@ -30,15 +30,15 @@ pub struct Profile {
     pub curve: Vec<f64>,
     /// The yearly growth, such as 0.05 for 5%.
     pub growth: f64,
-    pub links: Vec<Link>,
-    pub mix: Vec<Kind>,
+    pub links: Vec<ProfileLink>,
+    pub mix: Vec<MessageKind>,
     /// The events by start time. A recurring burst is listed once for each occurrence.
     pub events: Vec<Event>,
 }
 
 /// `count` identical links.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Link {
+pub struct ProfileLink {
     pub name: String,
     pub count: u32,
     /// The sessions of each link.
@@ -50,20 +50,20 @@ pub struct Link {
     pub ack_delay: Duration,
     /// The share of all messages that each of these links sends. With the counts, the shares add up to 1.
     pub sends: f64,
-    /// The share that each of these links would receive if every message had one receiver. See [`Profile::reach`].
+    /// The share that each of these links would receive if every message had one receiver. See [`Profile::receive_chances`].
     pub receives: f64,
 }
 
 /// One kind of message in the mix.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kind {
+pub struct MessageKind {
     /// The message type, such as `MVT`.
     pub name: String,
     /// This kind's share of all messages. The shares add up to 1.
     pub share: f64,
     /// Sizes are uniformly distributed between the minimum and the maximum, envelope included.
-    pub least_bytes: usize,
-    pub most_bytes: usize,
+    pub min_bytes: usize,
+    pub max_bytes: usize,
     pub priority: Priority,
     /// How many links each message goes to, at most the number of links that receive.
     pub fan_out: u32,
@@ -112,9 +112,16 @@ impl Effect {
     }
 }
 
-impl Kind {
+impl ProfileLink {
+    /// How many messages the windows of all sessions of all these links hold.
+    pub fn window_slots(&self) -> u32 {
+        self.count * self.sessions * self.window
+    }
+}
+
+impl MessageKind {
     pub fn mean_bytes(&self) -> f64 {
-        (self.least_bytes + self.most_bytes) as f64 / 2.0
+        (self.min_bytes + self.max_bytes) as f64 / 2.0
     }
 }
 
@@ -132,7 +139,8 @@ impl Profile {
 
     /// The messages a second that all links send together, at a time since midnight.
     pub fn offered_per_second(&self, time: Duration) -> f64 {
-        let of = |(place, link): (usize, &Link)| f64::from(link.count) * self.sent_per_second(place, time);
+        let of =
+            |(index, link): (usize, &ProfileLink)| f64::from(link.count) * self.sent_per_second(index, time);
         self.links.iter().enumerate().map(of).sum()
     }
 
@@ -148,16 +156,16 @@ impl Profile {
 
     /// For each entry in `links`, the probability that one of its links gets a message that goes to `fan_out` links. It
     /// is proportional to `receives`, but no link gets a message twice, so any excess goes to the other links.
-    pub fn reach(&self, fan_out: u32) -> Vec<f64> {
+    pub fn receive_chances(&self, fan_out: u32) -> Vec<f64> {
         let mut chances = vec![0.0; self.links.len()];
         let mut order: Vec<_> =
             self.links.iter().enumerate().filter(|(_, link)| link.receives > 0.0).collect();
         order.sort_by(|(_, one), (_, other)| other.receives.total_cmp(&one.receives));
         let mut copies = f64::from(fan_out);
-        for (rank, &(place, link)) in order.iter().enumerate() {
+        for (rank, &(index, link)) in order.iter().enumerate() {
             let rest: f64 = order[rank..].iter().map(|(_, link)| f64::from(link.count) * link.receives).sum();
-            chances[place] = (copies * link.receives / rest).clamp(0.0, 1.0);
-            copies -= f64::from(link.count) * chances[place];
+            chances[index] = (copies * link.receives / rest).clamp(0.0, 1.0);
+            copies -= f64::from(link.count) * chances[index];
         }
         chances
     }
@@ -171,7 +179,7 @@ impl Profile {
     }
 
     /// The mean of `figure` over the mix, weighted by the kinds' shares.
-    pub fn per_message(&self, figure: impl Fn(&Kind) -> f64) -> f64 {
+    pub fn per_message(&self, figure: impl Fn(&MessageKind) -> f64) -> f64 {
         self.mix.iter().map(|kind| kind.share * figure(kind)).sum()
     }
 

@@ -1,39 +1,44 @@
-//! The axis of a chart: where a value lies on it, and which round values are labelled.
+//! A chart's axis, as a coordinate for plotters. plotters' own axes have neither ticks that are round on a clock nor a
+//! scale of nines.
+
+use std::ops::Range;
 
 use matip_common::units;
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 
 /// Steps that are round on a clock, in seconds.
 const CLOCK_STEPS: [f64; 13] =
     [15., 30., 60., 120., 300., 600., 900., 1800., 3600., 7200., 10_800., 21_600., 43_200.];
 const DAY: f64 = 86_400.0;
-const MOST_STEPS: f64 = 8.0;
+const MAX_STEPS: f64 = 8.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scale {
-    /// From zero.
+    /// Linear from zero.
     Count,
-    /// From zero, where 1 is 100%.
+    /// Linear from zero, where 1 is shown as 100%.
     Share,
-    /// Seconds from zero.
+    /// Linear, in seconds from zero.
     Time,
-    /// Seconds from midnight.
+    /// Linear, in seconds since midnight.
     Clock,
-    /// Seconds, with as much room for each power of ten.
+    /// Logarithmic, in seconds.
     Latency,
-    /// The same for a plain number.
+    /// Logarithmic, for a plain number.
     Powers,
-    /// Percentiles, with as much room for each nine.
+    /// Percentiles, with equal distances between 90%, 99%, 99.9% and so on.
     Nines,
 }
 
 impl Scale {
-    /// Not finite for a value that has no place, such as zero among powers.
-    pub fn stretch(self, value: f64) -> f64 {
-        match self {
+    /// Maps a value to a position that is linear along the axis. Some have none, such as zero on a logarithmic axis.
+    pub fn position(self, value: f64) -> Option<f64> {
+        let position = match self {
             Scale::Latency | Scale::Powers => value.log10(),
             Scale::Nines => -(1.0 - value / 100.0).log10(),
             _ => value,
-        }
+        };
+        (position.abs() < 1e30).then_some(position)
     }
 
     fn label(self, at: f64) -> String {
@@ -50,63 +55,76 @@ impl Scale {
     }
 
     fn step(self, span: f64) -> f64 {
-        let least = span / MOST_STEPS;
+        let min = span / MAX_STEPS;
         match self {
-            Scale::Latency | Scale::Powers | Scale::Nines => least.ceil().max(1.0),
-            Scale::Time | Scale::Clock if least > 10.0 => {
-                let on_clock = CLOCK_STEPS.into_iter().find(|&step| step >= least);
-                on_clock.unwrap_or_else(|| DAY * round_above(least / DAY))
+            Scale::Latency | Scale::Powers | Scale::Nines => min.ceil().max(1.0),
+            Scale::Time | Scale::Clock if min > 10.0 => {
+                let on_clock = CLOCK_STEPS.into_iter().find(|&step| step >= min);
+                on_clock.unwrap_or_else(|| DAY * round_above(min / DAY))
             }
-            _ => round_above(least),
+            _ => round_above(min),
         }
     }
 }
 
-/// The next of 1, 2, 5, 10 and so on.
-fn round_above(least: f64) -> f64 {
-    let power = 10_f64.powf(least.log10().floor());
-    power * [1.0, 2.0, 5.0].into_iter().find(|digit| power * digit >= least).unwrap_or(10.0)
+/// Rounds up to 1, 2 or 5 times a power of ten.
+fn round_above(min: f64) -> f64 {
+    let power = 10_f64.powf(min.log10().floor());
+    power * [1.0, 2.0, 5.0].into_iter().find(|digit| power * digit >= min).unwrap_or(10.0)
 }
 
+/// An axis works in positions, as [`Scale::position`] gives them, and not in values.
 pub struct Axis {
     scale: Scale,
-    /// All three are stretched.
     low: f64,
     high: f64,
     step: f64,
 }
 
 impl Axis {
-    /// One that holds all of `values` that have a place.
+    /// Makes an axis that covers all `values`.
     pub fn over(scale: Scale, values: impl Iterator<Item = f64>) -> Axis {
         let from_zero = !matches!(scale, Scale::Latency | Scale::Powers | Scale::Clock);
-        let places = values.map(|value| scale.stretch(value)).filter(|at| at.abs() < 1e30);
-        let ends = places.chain(from_zero.then_some(0.0)).map(|at| (at, at));
+        let ends = values
+            .filter_map(|value| scale.position(value))
+            .chain(from_zero.then_some(0.0))
+            .map(|at| (at, at));
         let (low, high) = ends.reduce(|all, one| (all.0.min(one.0), all.1.max(one.1))).unwrap_or_default();
-        let step = scale.step(if high - low > 1e-12 { high - low } else { MOST_STEPS });
+        let step = scale.step(if high - low > 1e-12 { high - low } else { MAX_STEPS });
         let low = (low / step + 1e-9).floor() * step;
-        // Time runs across, where an axis may end between two ticks.
+        // Time is always on the x axis, which may end between two ticks.
         let is_time = matches!(scale, Scale::Time | Scale::Clock);
         let high = if is_time { high } else { (high / step - 1e-9).ceil() * step };
         Axis { scale, low, high: high.max(low + step), step }
     }
+}
 
-    /// From 0 to 1.
-    pub fn place(&self, value: f64) -> Option<f64> {
-        let at = self.scale.stretch(value);
-        at.is_finite().then(|| ((at - self.low) / (self.high - self.low)).clamp(0.0, 1.0))
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn range(&self) -> Range<f64> {
+        self.low..self.high
     }
 
-    /// Each with its place.
-    pub fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
-        let steps = (self.high - self.low) / self.step;
-        // Few powers of ten leave room for the twos and fives between them.
+    fn map(&self, position: &f64, (start, end): (i32, i32)) -> i32 {
+        let fraction = ((position - self.low) / (self.high - self.low)).clamp(0.0, 1.0);
+        start + (fraction * f64::from(end - start)).round() as i32
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
+        // A logarithmic axis over few powers of ten has room for ticks at 2 and 5 too.
         let is_roomy = matches!(self.scale, Scale::Latency | Scale::Powers) && self.high - self.low < 2.5;
-        let between = [2_f64.log10(), 5_f64.log10()].into_iter().filter(move |_| is_roomy);
-        let whole = (0..=2 * MOST_STEPS as u32).map(f64::from);
-        let all = whole.flat_map(move |n| [n].into_iter().chain(between.clone().map(move |part| n + part)));
-        all.take_while(move |n| *n <= steps + 1e-6)
-            .map(move |n| (n / steps, self.scale.label(self.low + n * self.step)))
+        let offsets = &[0.0, 2_f64.log10(), 5_f64.log10()][..if is_roomy { 3 } else { 1 }];
+        let steps =
+            (0..=2 * MAX_STEPS as u32).flat_map(|n| offsets.iter().map(move |part| f64::from(n) + part));
+        steps.map(|n| self.low + n * self.step).take_while(|at| *at <= self.high + 1e-6 * self.step).collect()
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format_ext(&self, position: &f64) -> String {
+        self.scale.label(*position)
     }
 }
 
@@ -116,7 +134,7 @@ mod tests {
 
     fn labels(scale: Scale, values: &[f64]) -> String {
         let axis = Axis::over(scale, values.iter().copied());
-        axis.ticks().map(|(_, label)| label).collect::<Vec<_>>().join(", ")
+        axis.key_points(0).iter().map(|tick| axis.format_ext(tick)).collect::<Vec<_>>().join(", ")
     }
 
     #[test]

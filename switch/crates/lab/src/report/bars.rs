@@ -1,77 +1,72 @@
-//! Groups of horizontal bars, as SVG.
+//! Draws groups of horizontal bars.
 
-use super::svg;
-use super::svg::{LINE, MARGIN, WIDTH};
+use plotters::element::{DashedPathElement, PathElement, Rectangle};
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+use plotters::style::{Color, FontStyle};
 
-const LONGEST_LABEL: usize = 34;
-const GAP: f64 = 8.0;
+use super::canvas::{self, INK, LINE, MARGIN, TITLE_Y, WIDTH, font, shorten, text_width};
+pub use super::canvas::{Colour, GREEN, GREY, ORANGE, SKY};
 
-pub struct Group {
+const MAX_LABEL: usize = 34;
+const GAP: i32 = 8;
+/// The height of a group's title.
+const HEADING: i32 = 33;
+
+pub struct BarGroup {
     pub title: String,
     pub bars: Vec<Bar>,
-    /// A value that a line marks. The groups that have one share a scale.
+    /// A value to mark with a dashed line. The groups that have one share a scale; any other has its own.
     pub limit: Option<f64>,
 }
 
 pub struct Bar {
     pub label: String,
     pub value: f64,
-    /// The lowest and the highest repeat.
+    /// The lowest and the highest repeat, drawn as a whisker.
     pub spread: Option<(f64, f64)>,
     pub caption: String,
-    pub colour: &'static str,
+    pub colour: Colour,
 }
 
-/// A group without a limit has a scale of its own. All start at zero.
-pub fn draw(title: &str, groups: &[Group]) -> String {
-    let widest = |text: fn(&Bar) -> String| {
-        groups.iter().flat_map(|group| &group.bars).map(|bar| svg::width(&text(bar))).fold(0.0, f64::max)
-    };
-    let axis = MARGIN + widest(Bar::label) + GAP;
-    let reach = WIDTH - MARGIN - widest(|bar| bar.caption.clone()) - 2.0 * GAP - axis;
-    let (mut y, mut body) = (svg::TITLE_Y, String::new());
-    let shared_end = groups.iter().filter(|group| group.limit.is_some()).map(Group::end).fold(0.0, f64::max);
-    for group @ Group { title, bars, limit } in groups {
-        y += LINE * 1.5;
-        body += &svg::text(MARGIN, y, "font-weight='bold'", &svg::shorten(title, 90));
-        let (scale, top) = (reach / if limit.is_some() { shared_end } else { group.end() }, y + 6.0);
-        for bar in bars {
-            y += LINE;
-            body += &bar.draw(axis, y, scale);
-        }
-        if let Some(x) = limit.map(|limit| axis + limit * scale) {
-            body += &format!("<path class='ink' d='M{x:.1} {top} V{}' stroke-dasharray='3 3'/>\n", y + 6.0);
-        }
-    }
-    svg::frame(title, y + MARGIN, &body)
-}
-
-impl Group {
-    /// The largest value that its scale must hold.
-    fn end(&self) -> f64 {
+impl BarGroup {
+    /// The largest value that the group's scale must hold.
+    fn max(&self) -> f64 {
         let ends = self.bars.iter().map(|bar| bar.spread.map_or(bar.value, |(_, high)| high));
         ends.chain(self.limit).fold(1e-300, f64::max)
     }
 }
 
-impl Bar {
-    fn label(&self) -> String {
-        svg::shorten(&self.label, LONGEST_LABEL)
-    }
-
-    /// `y` is the baseline of its text.
-    fn draw(&self, axis: f64, y: f64, scale: f64) -> String {
-        let (top, length, colour) = (y - 13.0, (self.value * scale).max(1.0), self.colour);
-        let whisker = |(low, high): (f64, f64)| {
-            let (low, high, middle) = (axis + low * scale, axis + high * scale, y - 5.0);
-            format!("<path class='ink' d='M{low:.1} {middle} m0 -4 v8 m0 -4 H{high:.1} m0 -4 v8'/>\n")
-        };
-        [
-            svg::text(axis - GAP, y, "text-anchor='end'", &self.label()),
-            format!("<rect x='{axis:.1}' y='{top}' width='{length:.1}' height='16' fill='{colour}'/>\n"),
-            self.spread.map(whisker).unwrap_or_default(),
-            svg::text(WIDTH - MARGIN, y, "text-anchor='end'", &self.caption),
-        ]
-        .concat()
-    }
+/// Returns the chart as SVG. Every scale starts at zero.
+pub fn draw(title: &str, groups: &[BarGroup]) -> String {
+    let bars = || groups.iter().flat_map(|group| &group.bars);
+    let left = MARGIN + GAP + bars().map(|bar| text_width(&shorten(&bar.label, MAX_LABEL))).fold(0, i32::max);
+    let right = WIDTH - MARGIN - 2 * GAP - bars().map(|bar| text_width(&bar.caption)).fold(0, i32::max);
+    let shared_max =
+        groups.iter().filter(|group| group.limit.is_some()).map(BarGroup::max).fold(0.0, f64::max);
+    let text = font(13.0, FontStyle::Normal, INK).pos(Pos::new(HPos::Right, VPos::Center));
+    let height = TITLE_Y + HEADING * groups.len() as i32 + LINE * (bars().count() as i32 + 1);
+    canvas::render(title, height, |canvas| {
+        let mut y = TITLE_Y;
+        for group in groups {
+            y += HEADING;
+            canvas.draw_text(&shorten(&group.title, 90), &font(13.0, FontStyle::Bold, INK), (MARGIN, y))?;
+            let (max, top) = (if group.limit.is_some() { shared_max } else { group.max() }, y + LINE / 2);
+            let x = |value: f64| left + ((value / max).clamp(0.0, 1.0) * f64::from(right - left)) as i32;
+            for bar in &group.bars {
+                y += LINE;
+                canvas.draw_text(&shorten(&bar.label, MAX_LABEL), &text, (left - GAP, y))?;
+                canvas.draw_text(&bar.caption, &text, (WIDTH - MARGIN, y))?;
+                let corners = [(left, y - 8), (x(bar.value).max(left + 1), y + 8)];
+                canvas.draw(&Rectangle::new(corners, bar.colour.filled()))?;
+                if let Some((low, high)) = bar.spread {
+                    let [low, high] = [low, high].map(|end| [y, y - 4, y + 4, y].map(|y| (x(end), y)));
+                    canvas.draw(&PathElement::new([low, high].concat(), INK))?;
+                }
+            }
+            if let Some(x) = group.limit.map(x) {
+                canvas.draw(&DashedPathElement::new([(x, top), (x, y + LINE / 2)], 3, 3, INK))?;
+            }
+        }
+        Ok(())
+    })
 }

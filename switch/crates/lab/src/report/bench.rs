@@ -1,15 +1,15 @@
-//! The report of a benchmark.
+//! The report of a benchmark, as a page and as text.
 
-use matip_common::units::{number, time};
+use matip_common::units::{number, thousands, time};
 
-use super::axis::Scale;
-use super::bars::{Bar, Group};
-use super::document::{Block, Document, Table};
-use super::lines::{Chart, Style};
-use super::{Labelled, bars, distinct, percentile_chart, series, svg, warnings};
-use crate::bench::figures::{Percentiles, Trial};
+use super::bars::{self, Bar, BarGroup};
+use super::document::{Block, Document, SideBySide, Table};
+use super::lines::{LineStyle, chart};
+use super::{
+    DELIVERED, Labelled, P99, canvas, distinct, paragraphs, percentile_chart, series, warning_lines, warnings,
+};
+use crate::bench::figures::{Trial, TrialHost};
 use crate::bench::summary::Summary;
-use crate::bench::table;
 use crate::bench::workload::Workload;
 
 /// Names a summary by its subject, and by whatever sets its traffic apart from the first of `all`.
@@ -26,54 +26,43 @@ pub fn name(summary: &Summary, all: &[Summary]) -> String {
 }
 
 pub fn document(all: &[Labelled<'_, Summary>]) -> Document {
-    let renamed: Vec<_> =
-        all.iter().map(|(label, of)| Summary { subject: label.clone(), ..(*of).clone() }).collect();
-    let mut rows = table::rows(&renamed);
-    let curve = |of: &Summary| {
-        let Percentiles { p50, p90, p99, p99_9, p99_99, .. } = of.median.latency_microseconds;
-        [[50.0, p50], [90.0, p90], [99.0, p99], [99.9, p99_9], [99.99, p99_99]]
-            .map(|[x, y]| [x, y / 1e6])
-            .into()
-    };
     let point = |trial: &Trial| [trial.messages_per_second, trial.latency_microseconds.p99 / 1e6];
-    let repeats = series(all, "", Style::Dots, |of| of.repeats.iter().map(point).collect());
-    let mut traffics = distinct(all.iter().map(|(_, of)| table::heading(of).replace('\n', "; ")));
-    Document {
-        title: "Benchmark".to_owned(),
-        subtitle: if traffics.len() == 1 {
-            traffics.remove(0)
-        } else {
-            format!("{} kinds of traffic", traffics.len())
-        },
-        blocks: vec![
-            Block::Lead(verdict(all)),
-            warnings(all, |of| &of.warnings),
-            Block::Chart(bars::draw("Verified deliveries a second", &[rates(all)])),
-            Block::heading("Latency"),
-            Block::Text(
-                "In a closed loop, latency is mostly the time spent behind the other messages in flight."
-                    .to_owned(),
-            ),
-            percentile_chart("Percentiles of latency", series(all, "", Style::Dotted, curve)),
-            Chart::new(
-                "Latency against load, in each repeat",
-                (Scale::Count, "Delivered a second"),
-                (Scale::Latency, "99th percentile"),
-                repeats,
-            )
-            .block(),
-            Block::heading("Figures"),
-            Block::Table(Table { head: rows.remove(0), labels: 1, rows }),
-            Block::Notes(traffics),
-        ],
-    }
+    let repeats = series(all, "", LineStyle::Dots, |of| of.repeats.iter().map(point).collect());
+    let curves =
+        series(all, "", LineStyle::SolidWithDots, |of| of.median.latency_microseconds.curve().into());
+    let mut workloads = distinct(all.iter().map(|(_, of)| heading(of).replace('\n', "; ")));
+    let subtitle = match workloads.len() {
+        1 => workloads.remove(0),
+        count => format!("{count} kinds of traffic"),
+    };
+    let note = "In a closed loop, latency is mostly the time spent behind the other messages in flight.";
+    let blocks = vec![
+        Block::Lead(conclusion(all)),
+        warnings(all, |of| &of.warnings),
+        Block::Chart(bars::draw("Verified deliveries a second", &[rates(all)])),
+        Block::heading("Latency"),
+        Block::Text(note.to_owned()),
+        percentile_chart("Percentiles of latency", &curves),
+        chart("Latency against load, in each repeat", DELIVERED, P99, &repeats, &[]),
+        Block::heading("Figures"),
+        Block::Table(figures(all)),
+        Block::Notes(workloads),
+    ];
+    Document { title: "Benchmark".to_owned(), subtitle, blocks }
 }
 
-fn verdict(all: &[Labelled<'_, Summary>]) -> String {
+pub fn text(summaries: &[Summary]) -> String {
+    let all: Vec<_> = summaries.iter().map(|of| (of.subject.clone(), of)).collect();
+    let warnings =
+        summaries.iter().flat_map(|of| of.warnings.iter().map(|text| format!("{}: {text}", of.subject)));
+    paragraphs([heading(&summaries[0]), figures(&all).to_string(), warning_lines(warnings)])
+}
+
+fn conclusion(all: &[Labelled<'_, Summary>]) -> String {
     let mut ranked: Vec<_> = all.iter().map(|(label, of)| (label, &of.median)).collect();
     ranked.sort_by(|(_, one), (_, other)| other.messages_per_second.total_cmp(&one.messages_per_second));
     let (label, best) = ranked[0];
-    let rival = ranked.get(1).filter(|(_, next)| next.messages_per_second > 0.0).map(|(label, next)| {
+    let comparison = ranked.get(1).filter(|(_, next)| next.messages_per_second > 0.0).map(|(label, next)| {
         format!(
             " That is {} times the rate of {label}.",
             number(best.messages_per_second / next.messages_per_second)
@@ -82,18 +71,73 @@ fn verdict(all: &[Labelled<'_, Summary>]) -> String {
     let (rate, latency) = (number(best.messages_per_second), time(best.latency_microseconds.p99 / 1e6));
     format!(
         "{label} delivered {rate} messages a second, 99% of them within {latency}.{}",
-        rival.unwrap_or_default()
+        comparison.unwrap_or_default()
     )
 }
 
-fn rates(all: &[Labelled<'_, Summary>]) -> Group {
-    let bar = |(place, (label, of)): (usize, &Labelled<'_, Summary>)| Bar {
+fn rates(all: &[Labelled<'_, Summary>]) -> BarGroup {
+    let bar = |(index, (label, of)): (usize, &Labelled<'_, Summary>)| Bar {
         label: label.clone(),
         value: of.median.messages_per_second,
         spread: Some((of.slowest_per_second, of.fastest_per_second)),
         caption: number(of.median.messages_per_second),
-        colour: svg::colour(place),
+        colour: canvas::colour(index),
     };
     let title = "The median, with the slowest and the fastest repeat".to_owned();
-    Group { title, bars: all.iter().enumerate().map(bar).collect(), limit: None }
+    BarGroup { title, bars: all.iter().enumerate().map(bar).collect(), limit: None }
+}
+
+fn heading(summary: &Summary) -> String {
+    let Workload { sessions, window, message_bytes, fan_out, routes, rate } = summary.traffic;
+    let (name, repeats, host) = (&summary.workload, summary.repeats.len(), &summary.median.generator.host);
+    let kind = if rate.is_some() { "open" } else { "closed" };
+    format!(
+        "{name}: {sessions} sessions, window {window}, {message_bytes} bytes, fan-out {fan_out}, {routes} routes, \
+         {kind} loop\nmedian of {repeats} on {host}"
+    )
+}
+
+fn figures<'a>(all: &[Labelled<'a, Summary>]) -> Table {
+    let (tenths, hundredths) = (|value| format!("{value:.1}"), |value| format!("{value:.2}"));
+    let (base_name, base) = all.iter().find(|(label, _)| label == "kernel").unwrap_or(&all[all.len() - 1]);
+    let relative = |of: &Summary| {
+        let ratio = of.median.messages_per_second / base.median.messages_per_second;
+        (all.len() > 1 && ratio.is_finite()).then_some(ratio)
+    };
+    let table = SideBySide::new(all.iter().cloned())
+        .row("offered/s", thousands, |of| of.median.offered_per_second)
+        .row("delivered/s, verified", thousands, |of| of.median.messages_per_second)
+        .row("  slowest repeat", thousands, |of| of.slowest_per_second)
+        .row("  fastest repeat", thousands, |of| of.fastest_per_second)
+        .row(&format!("  times {base_name}"), hundredths, relative)
+        .row("accepted/s", thousands, |of| of.median.accepted_per_second)
+        .text("  acknowledged", |of| of.median.acknowledged.then(|| "yes".to_owned()))
+        .row("frames/s to the server", thousands, |of| of.median.frames_sent_per_second)
+        .row("frames/s from it", thousands, |of| of.median.frames_received_per_second)
+        .row("Mbit/s of messages", tenths, |of| of.median.message_bits_per_second / 1e6)
+        .row("Mbit/s to the server", tenths, |of| Some(of.median.bits_sent_per_second? / 1e6))
+        .row("Mbit/s from it", tenths, |of| Some(of.median.bits_received_per_second? / 1e6))
+        .row("latency, µs: p50", tenths, |of| of.median.latency_microseconds.p50)
+        .row("  p90", tenths, |of| of.median.latency_microseconds.p90)
+        .row("  p99", tenths, |of| of.median.latency_microseconds.p99)
+        .row("  p99.9", tenths, |of| of.median.latency_microseconds.p99_9)
+        .row("  p99.99", tenths, |of| of.median.latency_microseconds.p99_99)
+        .row("  max", tenths, |of| of.median.latency_microseconds.max)
+        .row("CPU µs a message: total", hundredths, |of| of.median.cpu_microseconds_per_message.total)
+        .row("  server", hundredths, |of| of.median.cpu_microseconds_per_message.server)
+        .row("  generator", hundredths, |of| of.median.cpu_microseconds_per_message.generator)
+        .row("generator idle, %", tenths, |of| 100.0 * of.median.generator_idle_share)
+        .row("server resident, MB", tenths, |of| Some(of.median.server_resident_bytes? as f64 / 1e6))
+        .row("  KB a session", tenths, |of| Some(of.median.server_resident_bytes_per_session? as f64 / 1e3));
+    let sockets = |end: &TrialHost| {
+        end.xdp_mode.as_ref().map_or("kernel sockets".to_owned(), |mode| format!("XDP {mode}"))
+    };
+    let add_host = |table: SideBySide<'a, Summary>, name, end: fn(&Trial) -> Option<&TrialHost>| {
+        table
+            .text(name, |of| end(&of.median).map(sockets))
+            .text("  driver", |of| end(&of.median)?.driver.clone())
+            .row("  ring drops", thousands, |of| Some(end(&of.median)?.ring_drops? as f64))
+    };
+    let table = add_host(table, "server", |trial| trial.server.as_ref());
+    add_host(table, "generator", |trial| Some(&trial.generator)).table
 }

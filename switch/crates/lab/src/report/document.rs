@@ -1,8 +1,12 @@
 //! The content of a report, independent of its rendering. All its text is plain, and each renderer escapes it.
 
+use std::fmt;
+
+use comfy_table::{CellAlignment, TableStyle, presets};
+use matip_common::text::printable;
 use matip_common::units;
 
-use crate::plan::working::Formula;
+use crate::plan::formulas::Formula;
 
 pub struct Document {
     pub title: String,
@@ -18,8 +22,8 @@ pub enum Block {
     /// What the reader must not miss.
     Warnings(Vec<String>),
     Notes(Vec<String>),
-    /// The key figures. A terminal leaves them out, as it does the charts.
-    Cards(Vec<Card>),
+    /// The key figures, each a value and its label. A terminal leaves them out, as it does the charts.
+    Cards(Vec<(String, String)>),
     Table(Table),
     Formulas(Vec<Formula>),
     /// A chart as SVG, or an empty string if there was nothing to draw.
@@ -41,17 +45,6 @@ impl Block {
     }
 }
 
-pub struct Card {
-    pub value: String,
-    pub label: String,
-}
-
-impl Card {
-    pub fn new(value: String, label: impl Into<String>) -> Card {
-        Card { value, label: label.into() }
-    }
-}
-
 pub struct Table {
     pub head: Vec<String>,
     /// This many leading columns are aligned left, and the others right.
@@ -65,44 +58,76 @@ impl Table {
         labels: usize,
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> Table {
-        Table {
-            head: head.map(str::to_owned).into(),
-            labels,
-            rows: rows.into_iter().map(Vec::from).collect(),
+        let rows = rows.into_iter().map(Vec::from).collect();
+        Table { head: head.map(str::to_owned).into(), labels, rows }
+    }
+
+    /// Aligns the columns as plain text. Control characters in a cell are escaped, so that a row stays one line.
+    pub(super) fn lay_out(&self, style: TableStyle, padding: (u16, u16)) -> comfy_table::Table {
+        let safe = |row: &[String]| Vec::from_iter(row.iter().map(|cell| printable(cell.as_bytes())));
+        let mut table = comfy_table::Table::new();
+        table.load_style(style).add_rows(self.rows.iter().map(|row| safe(row)));
+        if !self.head.is_empty() {
+            table.set_header(safe(&self.head));
         }
+        for column in table.column_iter_mut() {
+            let alignment =
+                if column.index < self.labels { CellAlignment::Left } else { CellAlignment::Right };
+            column.set_padding(padding).set_cell_alignment(alignment);
+        }
+        table
     }
 }
 
-/// A table with a column for each of some things, and a row for each figure. Two things also get their ratio.
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.lay_out(presets::NOTHING, (0, 2)).trim_fmt())
+    }
+}
+
+/// Builds a table with a column for each item and a row for each figure. A row that no item has a value for is left out.
 pub struct SideBySide<'a, T> {
-    things: Vec<&'a T>,
-    table: Table,
+    items: Vec<&'a T>,
+    has_ratio: bool,
+    pub table: Table,
 }
 
 impl<'a, T> SideBySide<'a, T> {
     pub fn new(columns: impl IntoIterator<Item = (String, &'a T)>) -> Self {
-        let (mut head, things): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        let (mut head, items): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         head.insert(0, String::new());
-        head.extend((things.len() == 2).then(|| "Ratio".to_owned()));
-        SideBySide { things, table: Table { head, labels: 1, rows: Vec::new() } }
+        SideBySide { items, has_ratio: false, table: Table { head, labels: 1, rows: Vec::new() } }
     }
 
-    /// A row that none of them has a figure for is left out.
+    /// If there are two items, adds a column with the ratio of the second to the first.
+    pub fn with_ratio(mut self) -> Self {
+        self.has_ratio = self.items.len() == 2;
+        self.table.head.extend(self.has_ratio.then(|| "Ratio".to_owned()));
+        self
+    }
+
+    pub fn text(self, label: &str, cell: impl Fn(&T) -> Option<String>) -> Self {
+        let cells = self.items.iter().map(|item| cell(item)).collect();
+        self.add(label, cells)
+    }
+
     pub fn row<F: Into<Option<f64>>>(
-        mut self,
+        self,
         label: &str,
         show: fn(f64) -> String,
         figure: impl Fn(&T) -> F,
     ) -> Self {
-        let figures: Vec<Option<f64>> = self.things.iter().map(|thing| figure(thing).into()).collect();
-        let cells = figures.iter().map(|figure| figure.map_or("-".to_owned(), show));
-        let mut row: Vec<_> = [label.to_owned()].into_iter().chain(cells).collect();
-        if let [first, second] = figures[..] {
-            let ratio =
-                first.zip(second).map(|(first, second)| second / first).filter(|ratio| ratio.is_normal());
-            row.push(ratio.map_or("-".to_owned(), |ratio| format!("× {}", units::number(ratio))));
+        let figures: Vec<Option<f64>> = self.items.iter().map(|item| figure(item).into()).collect();
+        let ratio = || Some(figures[1]? / figures[0]?).filter(|ratio| ratio.is_normal());
+        let ratio = self.has_ratio.then(|| ratio().map(|ratio| format!("× {}", units::number(ratio))));
+        self.add(label, figures.iter().map(|figure| figure.map(show)).chain(ratio).collect())
+    }
+
+    fn add(mut self, label: &str, cells: Vec<Option<String>>) -> Self {
+        if cells.iter().any(Option::is_some) {
+            let cells = cells.into_iter().map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
+            self.table.rows.push([label.to_owned()].into_iter().chain(cells).collect());
         }
-        self.table.rows.extend(figures.iter().any(Option::is_some).then_some(row));
         self
     }
 

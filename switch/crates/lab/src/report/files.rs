@@ -8,30 +8,23 @@ use tracing::info;
 
 use super::{Results, html, sheet};
 
-pub struct Files {
+pub struct ReportFiles {
     page: PathBuf,
     sheet: PathBuf,
     json: Option<PathBuf>,
 }
 
-impl Files {
+impl ReportFiles {
     /// Checks the paths before any work is done. None of the files may be one of the `inputs`.
-    pub fn new(page: &Path, inputs: &[&Path]) -> Result<Files> {
-        Files::named(page, Some(page.with_extension("json")), inputs)
-    }
-
-    pub fn without_json(page: &Path, inputs: &[&Path]) -> Result<Files> {
-        Files::named(page, None, inputs)
-    }
-
-    fn named(page: &Path, json: Option<PathBuf>, inputs: &[&Path]) -> Result<Files> {
+    pub fn new(page: &Path, with_json: bool, inputs: &[&Path]) -> Result<ReportFiles> {
         let is_page = page
             .extension()
             .is_some_and(|it| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm"));
         ensure!(is_page, "a report's name ends in .html, and {} does not", page.display());
         let folder = page.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         ensure!(folder.is_dir(), "cannot write {}: there is no folder {}", page.display(), folder.display());
-        let files = Files { page: page.to_owned(), sheet: page.with_extension("csv"), json };
+        let json = with_json.then(|| page.with_extension("json"));
+        let files = ReportFiles { page: page.to_owned(), sheet: page.with_extension("csv"), json };
         for file in [&files.page, &files.sheet].into_iter().chain(&files.json) {
             let Ok(real) = file.canonicalize() else { continue };
             let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));

@@ -1,10 +1,17 @@
 //! Renders a document as one HTML file, which needs no script and fetches nothing.
 
-use super::document::{Block, Card, Document, Table};
-use super::svg::escape;
-use crate::plan::working::Formula;
+use super::document::{Block, Document, Table};
+
+use crate::plan::formulas::Formula;
 
 const STYLE: &str = include_str!("style.css");
+
+/// Escapes text for HTML or SVG, also within quotes.
+pub fn escape(text: &str) -> String {
+    let markup = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    let text = matip_common::text::printable(text.as_bytes());
+    markup.into_iter().fold(text, |text, (mark, entity)| text.replace(mark, entity))
+}
 
 pub fn render(document: &Document) -> String {
     let (title, subtitle) = (escape(&document.title), escape(&document.subtitle));
@@ -43,11 +50,11 @@ fn block(block: &Block) -> String {
 /// Escapes `text`, and marks what is between backticks as code.
 fn with_code(text: &str) -> String {
     let set =
-        |(place, part)| if place % 2 == 1 { format!("<code>{}</code>", escape(part)) } else { escape(part) };
+        |(index, part)| if index % 2 == 1 { format!("<code>{}</code>", escape(part)) } else { escape(part) };
     text.split('`').enumerate().map(set).collect()
 }
 
-fn card(Card { value, label }: &Card) -> String {
+fn card((value, label): &(String, String)) -> String {
     format!("<div><strong>{}</strong>{}</div>\n", escape(value), escape(label))
 }
 

@@ -5,15 +5,18 @@
 mod axis;
 pub mod bars;
 mod bench;
+mod canvas;
 pub mod document;
 mod files;
 mod html;
 mod lines;
+pub mod markdown;
 pub mod plan;
 mod played;
+mod played_text;
 mod sheet;
-mod svg;
 mod sweep;
+pub mod terminal;
 
 use std::path::Path;
 
@@ -23,22 +26,25 @@ use serde::Serialize;
 use serde_json::{Value, from_value};
 
 use self::axis::Scale;
-use self::document::Document;
-pub use self::files::Files;
-use self::lines::{Chart, Series, Style};
-use super::bench::play::outcome::{Latency, Played};
+use self::document::{Block, Document};
+pub use self::files::ReportFiles;
+use self::lines::{AxisSpec, LineStyle, Series};
+use super::bench::play::results::{Latency, PlayResult};
 use super::bench::summary::Summary;
 use super::bench::sweep::Sweep;
-use super::plan::answer::Answer;
+use super::plan::result::CapacityPlan;
+
+const DELIVERED: AxisSpec<'_> = (Scale::Count, "Delivered a second");
+const P99: AxisSpec<'_> = (Scale::Latency, "99th percentile");
 
 /// What one command's `--json` prints. No list is empty.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Results {
     Bench(Vec<Summary>),
-    Played(Vec<Played>),
+    PlayResult(Vec<PlayResult>),
     Sweep(Vec<Sweep>),
-    Plan(Box<Answer>),
+    Plan(Box<CapacityPlan>),
 }
 
 impl Results {
@@ -50,7 +56,7 @@ impl Results {
             Ok(match () {
                 () if value.get("recommendation").is_some() => Results::Plan(from_value(value)?),
                 () if first_has("repeats") => Results::Bench(from_value(value)?),
-                () if first_has("timeline") => Results::Played(from_value(value)?),
+                () if first_has("timeline") => Results::PlayResult(from_value(value)?),
                 () if first_has("points") => Results::Sweep(from_value(value)?),
                 () => bail!("it is JSON of another kind"),
             })
@@ -60,10 +66,20 @@ impl Results {
         })
     }
 
+    /// Renders the results for a terminal.
+    pub fn text(&self) -> String {
+        match self {
+            Results::Bench(summaries) => bench::text(summaries),
+            Results::PlayResult(plays) => Vec::from_iter(plays.iter().map(played_text::text)).join("\n\n\n"),
+            Results::Sweep(sweeps) => Vec::from_iter(sweeps.iter().map(sweep::text)).join("\n\n\n"),
+            Results::Plan(plan) => terminal::render(&plan::document(plan)),
+        }
+    }
+
     fn kind(&self) -> &'static str {
         match self {
             Results::Bench(_) => "a benchmark",
-            Results::Played(_) => "a played profile",
+            Results::PlayResult(_) => "a played profile",
             Results::Sweep(_) => "a sweep",
             Results::Plan(_) => "a plan",
         }
@@ -90,16 +106,16 @@ fn document(all: &[(String, Results)]) -> Result<Document> {
             Results::Bench(list) => {
                 summaries.extend(list.iter().map(|one| (label(&bench::name(one, list)), one)))
             }
-            Results::Played(list) => plays.extend(list.iter().map(|one| (label(&one.subject), one))),
+            Results::PlayResult(list) => plays.extend(list.iter().map(|one| (label(&one.subject), one))),
             Results::Sweep(list) => sweeps.extend(list.iter().map(|one| (label(&one.subject), one))),
-            Results::Plan(answer) => plans.push((name.clone(), &**answer)),
+            Results::Plan(plan) => plans.push((name.clone(), &**plan)),
         }
     }
     Ok(match first {
         Results::Bench(_) => bench::document(&summaries),
-        Results::Played(_) => played::document(&plays),
+        Results::PlayResult(_) => played::document(&plays),
         Results::Sweep(_) => sweep::document(&sweeps),
-        Results::Plan(answer) if all.len() == 1 => plan::document(answer),
+        Results::Plan(plan) if all.len() == 1 => plan::document(plan),
         Results::Plan(_) => plan::comparison(&plans),
     })
 }
@@ -111,30 +127,51 @@ fn distinct(texts: impl IntoIterator<Item = String>) -> Vec<String> {
 }
 
 /// Lists the warnings of all results, each prefixed with its result's label.
-fn warnings<T>(all: &[Labelled<'_, T>], of: fn(&T) -> &[String]) -> document::Block {
+fn warnings<T>(all: &[Labelled<'_, T>], of: fn(&T) -> &[String]) -> Block {
     let labelled =
         all.iter().flat_map(|(label, one)| of(one).iter().map(move |warning| format!("{label}: {warning}")));
-    document::Block::Warnings(labelled.collect())
+    Block::Warnings(labelled.collect())
 }
 
 /// Makes a series for each result, in that result's colour.
 fn series<T>(
     all: &[Labelled<'_, T>],
     suffix: &str,
-    style: Style,
+    style: LineStyle,
     points: impl Fn(&T) -> Vec<[f64; 2]>,
 ) -> Vec<Series> {
-    let one = |(place, (label, of)): (usize, &Labelled<'_, T>)| {
-        Series::new(format!("{label}{suffix}"), place, style, points(of))
+    let one = |(colour, (label, of)): (usize, &Labelled<'_, T>)| {
+        let (label, points) = (format!("{label}{suffix}"), points(of));
+        (!points.is_empty()).then_some(Series { label, colour, style, points })
     };
-    all.iter().enumerate().map(one).filter(|series| !series.points.is_empty()).collect()
+    all.iter().enumerate().filter_map(one).collect()
+}
+
+/// Makes a solid series of each label and its points, each in the next colour.
+fn solid_lines(lines: impl IntoIterator<Item = (String, Vec<[f64; 2]>)>) -> Vec<Series> {
+    let one = |(colour, (label, points))| Series { label, colour, style: LineStyle::Solid, points };
+    lines.into_iter().enumerate().map(one).collect()
 }
 
 fn percentile_curve(latency: &Latency) -> Vec<[f64; 2]> {
     latency.curve.iter().map(|point| [point.percentile, point.seconds]).collect()
 }
 
-fn percentile_chart(title: impl Into<String>, series: Vec<Series>) -> document::Block {
-    Chart::new(title, (Scale::Nines, "Share of the messages"), (Scale::Latency, "Arrived within"), series)
-        .block()
+fn percentile_chart(title: &str, series: &[Series]) -> Block {
+    lines::chart(
+        title,
+        (Scale::Nines, "Share of the messages"),
+        (Scale::Latency, "Arrived within"),
+        series,
+        &[],
+    )
+}
+
+/// Joins the parts that are not empty with blank lines.
+fn paragraphs<const N: usize>(parts: [String; N]) -> String {
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
+}
+
+fn warning_lines(warnings: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    Vec::from_iter(warnings.into_iter().map(|warning| format!("warning: {warning}"))).join("\n")
 }

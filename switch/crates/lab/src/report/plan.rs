@@ -5,27 +5,26 @@ use matip_common::units::{
 };
 
 use super::axis::Scale;
-use super::bars::{Bar, Group};
-use super::document::{Block, Card, Document, SideBySide, Table};
-use super::lines::{Band, Chart, Series, Style};
-use super::{Labelled, bars, distinct, series, svg, warnings};
-use crate::plan::answer::{Answer, Drain, LinkSizing, Load, Sizing};
+use super::bars::{self, Bar, BarGroup};
+use super::document::{Block, Document, SideBySide, Table};
+use super::lines::{Band, LineStyle, Series, chart};
+use super::{Labelled, canvas, distinct, series, solid_lines, warnings};
 use crate::plan::costs::Costs;
-use crate::plan::working;
-use crate::plan::working::Input;
+use crate::plan::formulas::{self, PlanInput};
+use crate::plan::result::{CapacityPlan, Drain, LinkSizing, ResourceLoad, Sizing};
 
 /// How many of the most loaded resources are shown.
 const LOADS_SHOWN: usize = 10;
 
-pub fn document(answer: &Answer) -> Document {
-    let (today, future) = (&answer.today, answer.future.as_ref());
+pub fn document(plan: &CapacityPlan) -> Document {
+    let (today, future) = (&plan.today, plan.future.as_ref());
     let years = || [today].into_iter().chain(future).map(|sizing| (when(sizing), sizing));
     let mut blocks = vec![
         Block::Lead(today.recommendation.clone()),
         Block::Warnings(today.obstacles.clone()),
         cards(today),
         Block::Text(bottleneck(&today.loads)),
-        Block::Notes(answer.notes.clone()),
+        Block::Notes(plan.notes.clone()),
         Block::heading("What it takes"),
         needs(years()),
     ];
@@ -33,25 +32,16 @@ pub fn document(answer: &Answer) -> Document {
         blocks.push(Block::Text(format!("{}. {}", when(future), future.recommendation)));
         blocks.push(Block::Warnings(future.obstacles.clone()));
     }
-    let day = vec![Series::new("", 0, Style::Solid, answer.charts.day.clone())];
-    blocks.push(
-        Chart::new(
-            "A day's traffic",
-            (Scale::Clock, "Time of day"),
-            (Scale::Count, "Messages in, a second"),
-            day,
-        )
-        .block(),
-    );
-    blocks.extend(outage(answer));
-    blocks.extend(waiting(answer));
+    let day = solid_lines([(String::new(), plan.charts.day.clone())]);
+    let (x, y) = ((Scale::Clock, "Time of day"), (Scale::Count, "Messages in, a second"));
+    blocks.push(chart("A day's traffic", x, y, &day, &[]));
+    blocks.extend(outage(plan));
+    blocks.extend(waiting(plan));
+    let groups: Vec<_> = years().map(|(title, of)| load_bars(title, of, plan)).collect();
     blocks.extend([
         Block::heading("Headroom"),
         Block::Text("At the peak, with the sessions that the links have and today's workers.".to_owned()),
-        Block::Chart(bars::draw(
-            "Share of each capacity in use",
-            &years().map(|(title, of)| load_bars(title, of, answer)).collect::<Vec<_>>(),
-        )),
+        Block::Chart(bars::draw("Share of each capacity in use", &groups)),
         loads(today, future),
     ]);
     if today.links.len() > 1 {
@@ -59,16 +49,16 @@ pub fn document(answer: &Answer) -> Document {
     }
     blocks.extend([
         Block::heading("Formulas"),
-        Block::Formulas(answer.formulas.clone()),
+        Block::Formulas(plan.formulas.clone()),
         Block::heading("Inputs"),
-        inputs(&answer.inputs),
+        inputs(&plan.inputs),
     ]);
     let title =
-        answer.profile.as_ref().map_or("Capacity plan".to_owned(), |name| format!("Capacity plan: {name}"));
-    Document { title, subtitle: footing(answer), blocks }
+        plan.profile.as_ref().map_or("Capacity plan".to_owned(), |name| format!("Capacity plan: {name}"));
+    Document { title, subtitle: assumptions(plan), blocks }
 }
 
-pub fn comparison(all: &[Labelled<'_, Answer>]) -> Document {
+pub fn comparison(all: &[Labelled<'_, CapacityPlan>]) -> Document {
     let mut blocks: Vec<_> =
         all.iter().map(|(name, of)| Block::Lead(format!("{name}. {}", of.today.recommendation))).collect();
     let todays = || all.iter().map(|(name, of)| (name.clone(), &of.today));
@@ -83,20 +73,20 @@ pub fn comparison(all: &[Labelled<'_, Answer>]) -> Document {
         });
         blocks.extend([Block::heading("After growth"), needs(futures)]);
     }
-    let backlog = |of: &Answer| {
+    let backlog = |of: &CapacityPlan| {
         let own = of.charts.backlogs.iter().find(|(drain, _)| drain.sessions == of.today.link.sessions);
         own.map(|(_, points)| points.clone()).unwrap_or_default()
     };
+    let backlogs = series(all, "", LineStyle::Solid, backlog);
     let groups: Vec<_> = all.iter().map(|(name, of)| load_bars(name.clone(), &of.today, of)).collect();
     blocks.extend([
         Block::heading("Backlog and headroom"),
-        backlog_chart("Backlog, with the sessions that the link has", series(all, "", Style::Solid, backlog))
-            .block(),
+        backlog_chart("Backlog, with the sessions that the link has", &backlogs, &[]),
         Block::Chart(bars::draw("Share of each capacity in use at the peak", &groups)),
         Block::heading("Inputs that differ"),
         differences(all),
     ]);
-    let subtitle = distinct(all.iter().map(|(_, of)| footing(of))).join(" ");
+    let subtitle = distinct(all.iter().map(|(_, of)| assumptions(of))).join(" ");
     Document { title: "Two capacity plans".to_owned(), subtitle, blocks }
 }
 
@@ -104,8 +94,8 @@ pub fn comparison(all: &[Labelled<'_, Answer>]) -> Document {
 pub fn costs(costs: &Costs) -> Document {
     let blocks = vec![
         Block::Lead(format!("The costs of {}.", costs.origin.as_deref().unwrap_or("no host"))),
-        Block::Warnings(costs.doubts.clone()),
-        inputs(&working::costs(costs)),
+        Block::Warnings(costs.caveats.clone()),
+        inputs(&formulas::costs(costs)),
         Block::Text(
             "To plan with them, save what `--json` prints, and give the file to `matip plan --bench`."
                 .to_owned(),
@@ -114,19 +104,19 @@ pub fn costs(costs: &Costs) -> Document {
     Document { title: "Calibration".to_owned(), subtitle: String::new(), blocks }
 }
 
-fn inputs(all: &[Input]) -> Block {
-    let row = |input: &Input| {
+fn inputs(all: &[PlanInput]) -> Block {
+    let row = |input: &PlanInput| {
         [input.name.clone(), input.value.clone(), format!("{:?}", input.source).to_lowercase()]
     };
     Block::Table(Table::new(["Input", "Value", "Source"], 3, all.iter().map(row)))
 }
 
-fn footing(answer: &Answer) -> String {
+fn assumptions(plan: &CapacityPlan) -> String {
     let costs =
-        answer.measured_on.as_ref().map_or("assumed, not measured".to_owned(), |host| format!("from {host}"));
+        plan.measured_on.as_ref().map_or("assumed, not measured".to_owned(), |host| format!("from {host}"));
     format!(
         "The host's costs are {costs}.{}",
-        if answer.illustrative { " The traffic is illustrative." } else { "" }
+        if plan.illustrative { " The traffic is illustrative." } else { "" }
     )
 }
 
@@ -134,7 +124,7 @@ fn when(sizing: &Sizing) -> String {
     if sizing.years == 0.0 { "Today".to_owned() } else { format!("In {}", count(sizing.years, "year")) }
 }
 
-fn bottleneck(loads: &[Load]) -> String {
+fn bottleneck(loads: &[ResourceLoad]) -> String {
     let Some(first) = loads.first().filter(|first| first.load > 0.0) else {
         return "Nothing is loaded.".to_owned();
     };
@@ -153,14 +143,14 @@ fn drain_seconds(drain: &Drain) -> f64 {
 fn cards(Sizing { link, host, .. }: &Sizing) -> Block {
     let bandwidth = bits_per_second(host.sent_bits_per_second.max(host.received_bits_per_second));
     Block::Cards(vec![
-        Card::new(
+        (
             number(link.sessions_recommended as f64),
-            format!("sessions for {}", svg::shorten(&link.link, 40)),
+            format!("sessions for {}", canvas::shorten(&link.link, 40)),
         ),
-        Card::new(number(host.cores as f64), "cores"),
-        Card::new(bytes(host.memory_bytes), "of memory"),
-        Card::new(bytes(host.disk_bytes), "of disk"),
-        Card::new(bandwidth, "at the peak"),
+        (number(host.cores as f64), "cores".into()),
+        (bytes(host.memory_bytes), "of memory".into()),
+        (bytes(host.disk_bytes), "of disk".into()),
+        (bandwidth, "at the peak".into()),
     ])
 }
 
@@ -168,6 +158,7 @@ fn needs<'a>(columns: impl Iterator<Item = Labelled<'a, Sizing>>) -> Block {
     let columns: Vec<_> = columns.collect();
     let links = distinct(columns.iter().map(|(_, of)| of.link.link.clone())).join(" or ");
     SideBySide::new(columns)
+        .with_ratio()
         .row("Messages in, at the peak", per_second, |of| of.host.peak_per_second)
         .row(&format!("Sessions for {links}"), number, |of| of.link.sessions_recommended as f64)
         .row("  minimum", number, |of| of.link.sessions_minimum as f64)
@@ -186,12 +177,12 @@ fn needs<'a>(columns: impl Iterator<Item = Labelled<'a, Sizing>>) -> Block {
         .block()
 }
 
-fn backlog_chart(title: &str, lines: Vec<Series>) -> Chart<'static> {
-    Chart::new(title, (Scale::Time, "From the start of the outage"), (Scale::Count, "Messages"), lines)
+fn backlog_chart(title: &str, lines: &[Series], bands: &[Band<'_>]) -> Block {
+    chart(title, (Scale::Time, "From the start of the outage"), (Scale::Count, "Messages"), lines, bands)
 }
 
-fn outage(answer: &Answer) -> Vec<Block> {
-    let link = &answer.today.link;
+fn outage(plan: &CapacityPlan) -> Vec<Block> {
+    let link = &plan.today.link;
     let Some(outage) = link.outage else { return Vec::new() };
     let sessions = |drain: &Drain| {
         let roles = [
@@ -212,90 +203,62 @@ fn outage(answer: &Answer) -> Vec<Block> {
             time(drain_seconds(drain)),
         ]
     };
-    let backlogs = || answer.charts.backlogs.iter();
-    let line = |(place, (drain, points)): (usize, &(Drain, Vec<_>))| {
-        Series::new(sessions(drain), place, Style::Solid, points.clone())
-    };
-    let label = if outage.slowed_to_per_second.is_some() { "slowdown" } else { "outage" }.to_owned();
+    let backlogs = || plan.charts.backlogs.iter();
+    let lines = solid_lines(backlogs().map(|(drain, points)| (sessions(drain), points.clone())));
+    let label = if outage.slowed_to_per_second.is_some() { "slowdown" } else { "outage" };
+    let band = Band { label, from: 0.0, to: outage.seconds };
+    let head = ["With", "Capacity", "Set by", "Peak backlog", "Drained in"];
     vec![
         Block::Heading(format!("After {}", outage.describe())),
-        backlog_chart(&format!("Backlog of {}", link.link), backlogs().enumerate().map(line).collect())
-            .shading([Band { label, from: 0.0, to: outage.seconds }])
-            .block(),
-        Block::Table(Table::new(
-            ["With", "Capacity", "Set by", "Peak backlog", "Drained in"],
-            1,
-            backlogs().map(row),
-        )),
+        backlog_chart(&format!("Backlog of {}", link.link), &lines, &[band]),
+        Block::Table(Table::new(head, 1, backlogs().map(row))),
     ]
 }
 
-fn waiting(answer: &Answer) -> Vec<Block> {
-    let link = &answer.today.link;
+fn waiting(plan: &CapacityPlan) -> Vec<Block> {
+    let link = &plan.today.link;
     let rows = link.priorities.iter().map(|of| {
         let clear = link.outage.map_or("-".to_owned(), |_| time(of.clear_seconds.unwrap_or(f64::INFINITY)));
         [of.priority.clone(), percent(of.share), of.wait_seconds.map_or("grows".to_owned(), time), clear]
     });
-    let line = |(place, (priority, points)): (usize, &(String, Vec<_>))| {
-        Series::new(priority, place, Style::Solid, points.clone())
-    };
-    let lines = answer.charts.waits.iter().enumerate().map(line).collect();
+    let head = ["Priority", "Share", "Mean wait at the peak", "Clear after the outage"];
+    let sessions = count(link.sessions as f64, "session");
     let load = link.to_peer_per_second / link.with_sessions.capacity_per_second;
+    let peak = (load <= 1.0).then_some(Band { label: "today's peak", from: load, to: load });
+    let (x, y) = ((Scale::Share, "Load on the link"), (Scale::Latency, "Mean wait"));
     vec![
         Block::heading("Waiting time"),
-        Block::Text(format!(
-            "From arrival to departure for {}, with {}.",
-            link.link,
-            count(link.sessions as f64, "session")
-        )),
-        Block::Table(Table::new(
-            ["Priority", "Share", "Mean wait at the peak", "Clear after the outage"],
-            1,
-            rows,
-        )),
-        Chart::new(
-            "Waiting time against load",
-            (Scale::Share, "Load on the link"),
-            (Scale::Latency, "Mean wait"),
-            lines,
-        )
-        .shading((load <= 1.0).then(|| Band { label: "today's peak".to_owned(), from: load, to: load }))
-        .block(),
+        Block::Text(format!("From arrival to departure for {}, with {sessions}.", link.link)),
+        Block::Table(Table::new(head, 1, rows)),
+        chart("Waiting time against load", x, y, &solid_lines(plan.charts.waits.clone()), peak.as_slice()),
     ]
 }
 
-fn load_bars(title: String, sizing: &Sizing, answer: &Answer) -> Group {
-    let bar = |load: &Load| Bar {
+fn load_bars(title: String, sizing: &Sizing, plan: &CapacityPlan) -> BarGroup {
+    let bar = |load: &ResourceLoad| Bar {
         label: load.resource.clone(),
         value: load.load.min(1.5),
         spread: None,
         caption: percent(load.load),
         colour: match load.load {
-            1.0.. => svg::WARNING,
-            load => svg::colour(usize::from(load > 1.0 - answer.headroom)),
+            1.0.. => canvas::RED,
+            load => canvas::colour(usize::from(load > 1.0 - plan.headroom)),
         },
     };
-    Group { title, bars: sizing.loads.iter().take(LOADS_SHOWN / 2).map(bar).collect(), limit: Some(1.0) }
+    BarGroup { title, bars: sizing.loads.iter().take(LOADS_SHOWN / 2).map(bar).collect(), limit: Some(1.0) }
 }
 
 fn loads(today: &Sizing, future: Option<&Sizing>) -> Block {
-    let is_of_host = |load: &Load| !load.resource.starts_with("windows");
+    let is_of_host = |load: &ResourceLoad| !load.resource.starts_with("windows");
     let shown = today.loads.iter().enumerate().filter(|(rank, load)| *rank < LOADS_SHOWN || is_of_host(load));
     let mut table = Table::new(["Resource", "Peak", "Capacity", "Load", "Room to grow"], 1, []);
-    table.head.extend(
-        future
-            .iter()
-            .flat_map(|future| [format!("Load {}", when(future).to_lowercase()), "Full in".to_owned()]),
-    );
+    if let Some(future) = future {
+        table.head.extend([format!("Load {}", when(future).to_lowercase()), "Full in".to_owned()]);
+    }
     for (_, load) in shown {
         let room = if load.load > 0.0 { format!("× {}", number(1.0 / load.load)) } else { "-".to_owned() };
-        let mut row = vec![
-            load.resource.clone(),
-            per_second(load.demand_per_second),
-            per_second(load.capacity_per_second),
-            percent(load.load),
-            room,
-        ];
+        let [demand, capacity] = [load.demand_per_second, load.capacity_per_second].map(per_second);
+        let mut row = vec![load.resource.clone(), demand, capacity, percent(load.load), room];
         if let Some(future) = future {
             let later = future.loads.iter().find(|other| other.resource == load.resource);
             row.push(later.map_or("-".to_owned(), |later| percent(later.load)));
@@ -311,8 +274,8 @@ fn loads(today: &Sizing, future: Option<&Sizing>) -> Block {
 }
 
 fn links(today: &Sizing, future: Option<&Sizing>) -> Block {
-    let row = |(place, link): (usize, &LinkSizing)| {
-        let later = future.and_then(|future| future.links.get(place));
+    let row = |(index, link): (usize, &LinkSizing)| {
+        let later = future.and_then(|future| future.links.get(index));
         let later = later.map(|later| format!(" → {}", number(later.sessions_recommended as f64)));
         [
             if link.count > 1 { format!("{} × {}", link.link, link.count) } else { link.link.clone() },
@@ -330,14 +293,12 @@ fn links(today: &Sizing, future: Option<&Sizing>) -> Block {
     Block::Table(Table::new(head, 1, today.links.iter().enumerate().map(row)))
 }
 
-fn differences(all: &[Labelled<'_, Answer>]) -> Block {
+fn differences(all: &[Labelled<'_, CapacityPlan>]) -> Block {
     let names = distinct(all.iter().flat_map(|(_, of)| &of.inputs).map(|input| input.name.clone()));
     let row = |name: String| {
-        let value = |of: &Answer| {
-            of.inputs
-                .iter()
-                .find(|input| input.name == name)
-                .map_or("-".to_owned(), |input| input.value.clone())
+        let value = |of: &CapacityPlan| {
+            let input = of.inputs.iter().find(|input| input.name == name);
+            input.map_or("-".to_owned(), |input| input.value.clone())
         };
         let values: Vec<_> = all.iter().map(|(_, of)| value(of)).collect();
         values.iter().any(|value| *value != values[0]).then(|| [vec![name], values].concat())

@@ -1,52 +1,42 @@
-//! The report of a played profile.
+//! The report of a played profile, as a page.
 
 use matip_common::units::{bytes, clock, count, number, per_second, percent, time};
 
 use super::axis::Scale;
-use super::document::{Block, Card, Document, SideBySide, Table};
-use super::lines::{Band, Chart, Series, Style};
-use super::{Labelled, distinct, percentile_chart, percentile_curve, series, warnings};
-use crate::bench::play::outcome::{Played, PlayedEvent, PriorityLatency, Sample};
+use super::document::{Block, Document, SideBySide, Table};
+use super::lines::{Band, LineStyle, Series, chart};
+use super::{Labelled, P99, distinct, percentile_chart, percentile_curve, series, solid_lines, warnings};
+use crate::bench::play::results::{PlayResult, PlayedEvent, Sample};
 
-pub fn document(all: &[Labelled<'_, Played>]) -> Document {
-    let first = all[0].1;
+pub fn document(all: &[Labelled<'_, PlayResult>]) -> Document {
     let profiles = distinct(all.iter().map(|(_, of)| of.profile.clone()));
     let hosts = distinct(all.iter().map(|(_, of)| format!("Measured on {}, {}", of.place, of.host.cpu)));
     let load = |sample: &Sample| {
         Some([sample.rates.offered_per_second, sample.p99_seconds?]).filter(|[load, _]| *load > 0.0)
     };
-    let loads = series(all, "", Style::Dots, |of| of.timeline.iter().filter_map(load).collect());
-    let mut blocks = vec![
-        Block::Lead(all.iter().map(verdict).collect::<Vec<_>>().join(" ")),
-        warnings(all, |of| &of.warnings),
-        cards(first),
-        Block::Notes(distinct(all.iter().flat_map(|(_, of)| caveats(of)))),
-        Block::heading("Over time"),
-    ];
+    let loads = series(all, "", LineStyle::Dots, |of| of.timeline.iter().filter_map(load).collect());
+    let note = "From when a message was due until its copy reached the peer. It includes half a round trip at each \
+                end, and any wait for a link that was down.";
+    let mut blocks = vec![Block::Lead(all.iter().map(conclusion).collect::<Vec<_>>().join(" "))];
+    blocks.push(warnings(all, |of| &of.warnings));
+    blocks.extend((all.len() == 1).then(|| cards(all[0].1)));
+    blocks.push(Block::Notes(distinct(all.iter().flat_map(|(_, of)| caveats(of)))));
+    blocks.push(Block::heading("Over time"));
     blocks.extend(over_time(all));
-    blocks.extend([
-        events(all),
-        Block::heading("Latency"),
-        Block::Text("From when a message was due until its copy reached the peer. It includes half a round trip at each end, and any wait for a link that was down.".to_owned()),
-        Chart::new("Latency against load, in each stretch of the play", (Scale::Count, "Offered a second"), (Scale::Latency, "99th percentile"), loads).block(),
-    ]);
+    blocks.extend([events(all), Block::heading("Latency"), Block::Text(note.to_owned())]);
+    let offered = (Scale::Count, "Offered a second");
+    blocks.push(chart("Latency against load, in each interval of the play", offered, P99, &loads, &[]));
     if all.len() > 1 {
-        blocks.retain(|block| !matches!(block, Block::Cards(_)));
-        blocks.push(percentile_chart(
-            "Percentiles of latency",
-            series(all, "", Style::Solid, |of| percentile_curve(&of.latency)),
-        ));
+        let curves = series(all, "", LineStyle::Solid, |of| percentile_curve(&of.latency));
+        blocks.push(percentile_chart("Percentiles of latency", &curves));
     }
     blocks.extend(all.iter().map(by_priority));
     blocks.extend([Block::heading("Figures"), figures(all)]);
-    Document {
-        title: format!("Played profile: {}", profiles.join(" and ")),
-        subtitle: hosts.join("; "),
-        blocks,
-    }
+    let title = format!("Played profile: {}", profiles.join(" and "));
+    Document { title, subtitle: hosts.join("; "), blocks }
 }
 
-fn verdict((label, of): &Labelled<'_, Played>) -> String {
+fn conclusion((label, of): &Labelled<'_, PlayResult>) -> String {
     let drained = of.drain_seconds.map(|seconds| format!(", and the longest drain took {}", time(seconds)));
     format!(
         "{label} delivered {} copies of {}, each verified. At most {} waited in the switch{}.",
@@ -57,16 +47,16 @@ fn verdict((label, of): &Labelled<'_, Played>) -> String {
     )
 }
 
-fn cards(of: &Played) -> Block {
+fn cards(of: &PlayResult) -> Block {
     Block::Cards(vec![
-        Card::new(per_second(of.rates.delivered_per_second), "delivered, on average"),
-        Card::new(time(of.latency.p50_seconds), "median latency"),
-        Card::new(time(of.latency.p99_seconds), "99th percentile"),
-        Card::new(number(of.peak_backlog as f64), "peak backlog"),
+        (per_second(of.rates.delivered_per_second), "delivered, on average".into()),
+        (time(of.latency.p50_seconds), "median latency".into()),
+        (time(of.latency.p99_seconds), "99th percentile".into()),
+        (number(of.peak_backlog as f64), "peak backlog".into()),
     ])
 }
 
-fn caveats(of: &Played) -> impl Iterator<Item = String> + use<> {
+fn caveats(of: &PlayResult) -> impl Iterator<Item = String> + use<> {
     let (factor, from) = (number(of.compression), clock(of.from_seconds));
     let compressed = format!(
         "{} of the profile, from {from}, were played in {}, with the real rates and round trips. In real time, an \
@@ -81,63 +71,42 @@ fn caveats(of: &Played) -> impl Iterator<Item = String> + use<> {
 }
 
 /// The x axis is the profile's time of day, unless the play was short or the plays cover different periods.
-fn over_time(all: &[Labelled<'_, Played>]) -> [Block; 3] {
+fn over_time<'a>(all: &[Labelled<'a, PlayResult>]) -> [Block; 3] {
     let first = all[0].1;
     let alike = all
         .iter()
         .all(|(_, of)| (of.compression, of.from_seconds) == (first.compression, first.from_seconds));
     let by_clock = alike && first.duration_seconds * first.compression >= 600.0;
-    let x = if by_clock {
-        (Scale::Clock, "The profile's time of day")
-    } else {
-        (Scale::Time, "Time into the play")
+    let x = match by_clock {
+        true => (Scale::Clock, "The profile's time of day"),
+        false => (Scale::Time, "Time into the play"),
     };
     let at = |seconds: f64| if by_clock { first.from_seconds + seconds * first.compression } else { seconds };
+    let band =
+        |of: &'a PlayedEvent| Band { label: &of.kind, from: at(of.start_seconds), to: at(of.end_seconds) };
+    let bands: Vec<_> = first.events.iter().map(band).collect();
     let lines = |suffix, style, value: fn(&Sample) -> Option<f64>| {
         let point = |sample: &Sample| Some([at(sample.at_seconds), value(sample)?]);
         series(all, suffix, style, |of| of.timeline.iter().filter_map(point).collect())
     };
-    let chart = |title, y, lines: [Vec<Series>; 2]| {
-        let band = |event: &PlayedEvent| Band {
-            label: event.kind.clone(),
-            from: at(event.start_seconds),
-            to: at(event.end_seconds),
-        };
-        Chart::new(title, x, y, lines.into_iter().flatten().collect())
-            .shading(first.events.iter().map(band))
-            .block()
+    // With only one play, a chart's second series gets a colour of its own instead of dashes.
+    let secondary = |suffix, value| {
+        let recolour =
+            |line| if all.len() == 1 { Series { colour: 1, style: LineStyle::Solid, ..line } } else { line };
+        lines(suffix, LineStyle::Dashed, value).into_iter().map(recolour)
     };
-    // With only one play, the second series gets a colour of its own instead of dashes.
-    let second = |lines: Vec<Series>| match all.len() {
-        1 => lines.into_iter().map(|line| Series::new(line.label, 1, Style::Solid, line.points)).collect(),
-        _ => lines,
-    };
+    let mut traffic = lines(", copies delivered", LineStyle::Solid, |at| Some(at.rates.delivered_per_second));
+    traffic.extend(secondary(", messages offered", |at| Some(at.rates.offered_per_second)));
+    let mut backlog = lines(", in the switch", LineStyle::Solid, |at| Some(at.backlog as f64));
+    backlog.extend(secondary(", at the senders", |at| Some(at.waiting_at_senders as f64)));
     [
-        chart(
-            "Traffic",
-            (Scale::Count, "A second"),
-            [
-                lines(", copies delivered", Style::Solid, |at| Some(at.rates.delivered_per_second)),
-                second(lines(", messages offered", Style::Dashed, |at| Some(at.rates.offered_per_second))),
-            ],
-        ),
-        chart(
-            "Backlog",
-            (Scale::Count, "Messages"),
-            [
-                lines(", in the switch", Style::Solid, |at| Some(at.backlog as f64)),
-                second(lines(", at the senders", Style::Dashed, |at| Some(at.waiting_at_senders as f64))),
-            ],
-        ),
-        chart(
-            "Latency",
-            (Scale::Latency, "99th percentile"),
-            [lines("", Style::Solid, |at| at.p99_seconds), Vec::new()],
-        ),
+        chart("Traffic", x, (Scale::Count, "A second"), &traffic, &bands),
+        chart("Backlog", x, (Scale::Count, "Messages"), &backlog, &bands),
+        chart("Latency", x, P99, &lines("", LineStyle::Solid, |at| at.p99_seconds), &bands),
     ]
 }
 
-fn events(all: &[Labelled<'_, Played>]) -> Block {
+fn events(all: &[Labelled<'_, PlayResult>]) -> Block {
     let rows = all.iter().flat_map(|(label, of)| {
         of.events.iter().map(move |event| {
             [
@@ -151,23 +120,18 @@ fn events(all: &[Labelled<'_, Played>]) -> Block {
             ]
         })
     });
-    Block::Table(Table::new(
-        ["Subject", "Event", "Link", "From", "Played for", "Peak backlog", "Drained in"],
-        3,
-        rows,
-    ))
+    let head = ["Subject", "Event", "Link", "From", "Played for", "Peak backlog", "Drained in"];
+    Block::Table(Table::new(head, 3, rows))
 }
 
-fn by_priority((label, of): &Labelled<'_, Played>) -> Block {
-    let line = |(place, of): (usize, &PriorityLatency)| {
-        Series::new(&of.priority, place, Style::Solid, percentile_curve(&of.latency))
-    };
-    let lines = of.latency_by_priority.iter().enumerate().map(line).collect();
-    percentile_chart(format!("Percentiles of latency by priority: {label}"), lines)
+fn by_priority((label, of): &Labelled<'_, PlayResult>) -> Block {
+    let curves = of.latency_by_priority.iter().map(|of| (of.priority.clone(), percentile_curve(&of.latency)));
+    percentile_chart(&format!("Percentiles of latency by priority: {label}"), &solid_lines(curves))
 }
 
-fn figures(all: &[Labelled<'_, Played>]) -> Block {
+fn figures(all: &[Labelled<'_, PlayResult>]) -> Block {
     SideBySide::new(all.iter().cloned())
+        .with_ratio()
         .row("Links", number, |of| f64::from(of.links))
         .row("Sessions", number, |of| f64::from(of.sessions))
         .row("Workers", number, |of| of.workers as f64)

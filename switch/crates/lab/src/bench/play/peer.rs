@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use matip_common::time::Time;
 
-use super::score::{Arrivals, Score};
-use super::traffic::Label;
-use crate::profile::Link;
+use super::messages::PlayLabel;
+use super::schedule::{Arrivals, Schedule};
+use crate::profile::ProfileLink;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum SessionState {
     Down,
     Opening,
     Open,
@@ -21,9 +21,9 @@ pub enum State {
 
 pub struct Peer {
     /// `entry` is an index into the profile's links. An entry stands for `count` links, and `link` numbers them all.
-    pub place: usize,
+    pub entry: usize,
     pub link: usize,
-    pub state: State,
+    pub state: SessionState,
     pub window: usize,
     pub one_way: Duration,
     ack_delay: Duration,
@@ -34,9 +34,9 @@ pub struct Peer {
     /// When the peer last had no overdue message.
     caught_up: Time,
     /// The unacknowledged messages of this connection, oldest first.
-    unacknowledged: VecDeque<Label>,
+    unacknowledged: VecDeque<PlayLabel>,
     /// Messages that the previous connection left unacknowledged.
-    to_repeat: VecDeque<Label>,
+    to_repeat: VecDeque<PlayLabel>,
     /// For each acknowledged window slot, the earliest time at which its next message can reach the switch.
     freed: VecDeque<Time>,
     /// When each acknowledgement is due at the switch, unless the peer is slowed down.
@@ -46,15 +46,20 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(session: u16, (place, link): (usize, usize), terms: &Link, arrivals: Arrivals) -> Peer {
+    pub fn new(
+        session: u16,
+        (entry, link): (usize, usize),
+        link_config: &ProfileLink,
+        arrivals: Arrivals,
+    ) -> Peer {
         let (unacknowledged, to_repeat, freed, owed) = Default::default();
         Peer {
-            place,
+            entry,
             link,
-            state: State::Opening,
-            window: terms.window as usize,
-            one_way: terms.round_trip / 2,
-            ack_delay: terms.ack_delay,
+            state: SessionState::Opening,
+            window: link_config.window as usize,
+            one_way: link_config.round_trip / 2,
+            ack_delay: link_config.ack_delay,
             session,
             arrivals,
             issued: 0,
@@ -70,7 +75,7 @@ impl Peer {
 
     /// Returns the next message and whether it is a repeat, or else the time at which to ask again.
     #[inline]
-    pub fn next_message(&mut self, score: &Score, now: Time) -> Result<(Label, bool), Time> {
+    pub fn next_message(&mut self, schedule: &Schedule, now: Time) -> Result<(PlayLabel, bool), Time> {
         let due = self.arrivals.due + self.one_way;
         if due > now && self.to_repeat.is_empty() {
             self.caught_up = now;
@@ -83,9 +88,9 @@ impl Peer {
         }
         let repeat = self.to_repeat.pop_front();
         let label = repeat.unwrap_or_else(|| {
-            let label = Label { session: self.session, sequence: self.issued, due: self.arrivals.due };
+            let label = PlayLabel { session: self.session, sequence: self.issued, due: self.arrivals.due };
             self.issued += 1;
-            self.arrivals.advance(score);
+            self.arrivals.advance(schedule);
             label
         });
         self.unacknowledged.push_back(label);
@@ -94,7 +99,7 @@ impl Peer {
 
     /// Returns the message that an acknowledgement is for. The switch acknowledges a session's messages in order.
     #[inline]
-    pub fn accepted(&mut self, now: Time) -> Option<Label> {
+    pub fn accepted(&mut self, now: Time) -> Option<PlayLabel> {
         self.freed.push_back(now + 2 * self.one_way);
         self.unacknowledged.pop_front()
     }
@@ -129,7 +134,7 @@ impl Peer {
 
     /// Drops the connection's state, and queues its unacknowledged messages to be repeated.
     pub fn cut(&mut self) {
-        self.state = State::Down;
+        self.state = SessionState::Down;
         self.unacknowledged.append(&mut self.to_repeat);
         self.to_repeat = std::mem::take(&mut self.unacknowledged);
         self.freed.clear();
@@ -137,7 +142,7 @@ impl Peer {
     }
 
     /// Stops new messages and removes all simulated delays, so that the backlog drains at full speed.
-    pub fn hurry(&mut self) {
+    pub fn remove_delays(&mut self) {
         self.arrivals.due = Time::NEVER;
         (self.one_way, self.ack_delay, self.ack_interval, self.next_ack) = Default::default();
         self.freed.clear();
@@ -146,7 +151,8 @@ impl Peer {
 
     /// Whether the peer had no overdue message at some time from `since` to `now`.
     pub fn has_caught_up(&self, since: Time, now: Time) -> bool {
-        self.state == State::Open && (self.caught_up >= since || self.arrivals.due + self.one_way > now)
+        self.state == SessionState::Open
+            && (self.caught_up >= since || self.arrivals.due + self.one_way > now)
     }
 
     pub fn has_sent_all(&self) -> bool {

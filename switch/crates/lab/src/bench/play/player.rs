@@ -3,24 +3,23 @@
 use anyhow::{Context, Result};
 use matip_common::time::{Time, Timers};
 
-use super::audit::Audit;
-use super::peer::{Peer, State};
-use super::score::{Arrivals, Score};
-use super::traffic::{Label, reseed};
-use crate::bench::driver::Balance;
-use crate::bench::figures::Latencies;
-use crate::bench::generator::{Awake, Books, WRITE_BYTES};
-use crate::bench::protocol::{Heard, Matip, Protocol};
+use super::messages::{PlayLabel, reseed};
+use super::peer::{Peer, SessionState};
+use super::schedule::{Arrivals, Schedule};
+use super::verifier::PlayVerifier;
+use crate::bench::figures::{Latencies, MessageCounts};
+use crate::bench::generator::{Accounting, ReadySessions, WRITE_BYTES};
+use crate::bench::protocol::{Matip, Protocol, ProtocolEvent};
 use crate::profile::Profile;
 
 pub struct Player<'a> {
-    pub score: &'a Score,
+    pub schedule: &'a Schedule,
     /// One peer for each session, in the order of the profile's links.
     pub peers: Vec<Peer>,
-    pub audit: Audit,
+    pub verifier: PlayVerifier,
     /// The start of the play on the generator's clock.
     pub start: Time,
-    pub accepted: u64,
+
     pub accepted_bytes: u64,
     /// The copies accepted less those delivered, for each entry in the profile's links. The difference can be negative,
     /// since a copy can overtake the acknowledgement of its message.
@@ -31,38 +30,35 @@ pub struct Player<'a> {
     pub recent: Latencies,
     seed: u64,
     /// For each link, the index of its entry in the profile.
-    places: Vec<usize>,
+    entries: Vec<usize>,
     timers: Timers,
-    opened: usize,
-    awake: Awake,
 }
 
 impl<'a> Player<'a> {
-    pub fn new(profile: &Profile, score: &'a Score, seed: u64) -> Player<'a> {
+    pub fn new(profile: &Profile, schedule: &'a Schedule, seed: u64) -> Player<'a> {
         let links = profile.links.iter().enumerate();
-        let places: Vec<_> = links.flat_map(|(place, link)| (0..link.count).map(move |_| place)).collect();
+        let entries: Vec<_> = links.flat_map(|(entry, link)| (0..link.count).map(move |_| entry)).collect();
         let mut peers = Vec::new();
-        for (link, &place) in places.iter().enumerate() {
-            for _ in 0..profile.links[place].sessions {
-                let arrivals = arrivals(score, place, peers.len(), seed);
-                peers.push(Peer::new(peers.len() as u16, (place, link), &profile.links[place], arrivals));
+        for (link, &entry) in entries.iter().enumerate() {
+            for _ in 0..profile.links[entry].sessions {
+                let arrivals = arrivals(schedule, entry, peers.len(), seed);
+                peers.push(Peer::new(peers.len() as u16, (entry, link), &profile.links[entry], arrivals));
             }
         }
         Player {
-            score,
-            awake: Awake::new(peers.len()),
+            schedule,
+
             peers,
-            audit: Audit::new(profile, seed),
+            verifier: PlayVerifier::new(profile, seed),
             start: Time::NEVER,
-            accepted: 0,
+
             accepted_bytes: 0,
             backlogs: vec![0; profile.links.len()],
             latencies: Default::default(),
             recent: Latencies::default(),
             seed,
-            places,
+            entries,
             timers: Timers::default(),
-            opened: 0,
         }
     }
 
@@ -78,25 +74,19 @@ impl<'a> Player<'a> {
     }
 
     /// Counts the copies that wait in the switch for the links of one entry, or for all links.
-    pub fn backlog(&self, place: Option<usize>) -> u64 {
-        let backlogs = place.map_or(&self.backlogs[..], |place| &self.backlogs[place..=place]);
+    pub fn backlog(&self, entry: Option<usize>) -> u64 {
+        let backlogs = entry.map_or(&self.backlogs[..], |entry| &self.backlogs[entry..=entry]);
         backlogs.iter().map(|&backlog| backlog.max(0) as u64).sum()
     }
 
-    pub fn balance(&self) -> Balance {
-        let totals = self.audit.totals;
-        let outstanding = totals.copies_sent - totals.delivered;
-        Balance { sent: totals.sent, outstanding, unacknowledged: totals.sent - self.accepted }
-    }
-
     /// Lists every message that the schedule holds for a session, sent or not.
-    pub fn offered(&self, session: usize) -> impl Iterator<Item = Label> + use<'a> {
-        let score = self.score;
-        let mut arrivals = arrivals(score, self.peers[session].place, session, self.seed);
+    pub fn offered(&self, session: usize) -> impl Iterator<Item = PlayLabel> + use<'a> {
+        let schedule = self.schedule;
+        let mut arrivals = arrivals(schedule, self.peers[session].entry, session, self.seed);
         (0..).map_while(move |sequence| {
             let due = Some(arrivals.due).filter(|&due| due != Time::NEVER)?;
-            arrivals.advance(score);
-            Some(Label { session: session as u16, sequence, due })
+            arrivals.advance(schedule);
+            Some(PlayLabel { session: session as u16, sequence, due })
         })
     }
 
@@ -104,8 +94,8 @@ impl<'a> Player<'a> {
     fn receive(&mut self, copy: &[u8], marked: bool, session: usize, now: Time) -> Result<()> {
         let peer = &mut self.peers[session];
         peer.received(now);
-        if let Some((label, draw)) = self.audit.verify(copy, marked, peer.link)? {
-            self.backlogs[peer.place] -= 1;
+        if let Some((label, draw)) = self.verifier.verify(copy, marked, peer.link)? {
+            self.backlogs[peer.entry] -= 1;
             self.latencies[draw.priority.index()].record(label.due, now + peer.one_way, 1);
             self.recent.record(label.due, now + peer.one_way, 1);
         }
@@ -116,55 +106,49 @@ impl<'a> Player<'a> {
     fn accept(&mut self, session: usize, now: Time) -> Result<()> {
         let label =
             self.peers[session].accepted(now).context("the switch acknowledged more than was sent")?;
-        let draw = self.audit.traffic.draw(label);
-        self.accepted += 1;
+        let draw = self.verifier.traffic.draw(label);
+        self.verifier.counts.accepted += 1;
         self.accepted_bytes += draw.bytes as u64;
-        self.audit.traffic.receivers(draw).for_each(|link| self.backlogs[self.places[link]] += 1);
+        self.verifier.traffic.receivers(draw).for_each(|link| self.backlogs[self.entries[link]] += 1);
         Ok(())
     }
 }
 
-fn arrivals(score: &Score, place: usize, session: usize, seed: u64) -> Arrivals {
+fn arrivals(schedule: &Schedule, entry: usize, session: usize, seed: u64) -> Arrivals {
     // Inverting the seed keeps the arrival times independent of the messages' contents.
-    Arrivals::new(score, place, reseed(!seed, session as u64))
+    Arrivals::new(schedule, entry, reseed(!seed, session as u64))
 }
 
-impl Books for Player<'_> {
+impl Accounting for Player<'_> {
     type Protocol = Matip;
 
-    #[inline]
-    fn awake(&mut self) -> &mut Awake {
-        &mut self.awake
-    }
-
-    fn opened(&self) -> usize {
-        self.opened
-    }
-
-    fn delivered(&self) -> u64 {
-        self.audit.totals.delivered
+    fn counts(&self) -> &MessageCounts {
+        &self.verifier.counts
     }
 
     #[inline]
-    fn advance(&mut self, now: Time) {
+    fn advance(&mut self, now: Time, ready: &mut ReadySessions) {
         let now = self.time(now);
         while let Some(session) = self.timers.pop_due(now) {
-            self.awake.add(session);
+            ready.add(session);
         }
     }
 
     #[inline]
-    fn note(&mut self, heard: Heard<'_>, session: usize, now: Time) -> Result<()> {
+    fn on_event(
+        &mut self,
+        event: ProtocolEvent<'_>,
+        session: usize,
+        now: Time,
+        _: &mut ReadySessions,
+    ) -> Result<()> {
         let now = self.time(now);
-        match heard {
-            Heard::Message(copy) => self.receive(copy, false, session, now)?,
-            Heard::Marked(copy) => self.receive(copy, true, session, now)?,
-            Heard::Accepted(count) => (0..count).try_for_each(|_| self.accept(session, now))?,
-            Heard::Opened => {
-                self.peers[session].state = State::Open;
-                self.opened += 1;
-            }
-            Heard::Nothing => {}
+        match event {
+            ProtocolEvent::Message(copy) => self.receive(copy, false, session, now)?,
+            ProtocolEvent::Marked(copy) => self.receive(copy, true, session, now)?,
+            ProtocolEvent::Accepted(count) => (0..count).try_for_each(|_| self.accept(session, now))?,
+            ProtocolEvent::Opened => self.peers[session].state = SessionState::Open,
+            ProtocolEvent::Nothing => {}
         }
         Ok(())
     }
@@ -172,15 +156,15 @@ impl Books for Player<'_> {
     #[inline]
     fn write(&mut self, session: usize, protocol: &mut Matip, out: &mut Vec<u8>, now: Time) {
         let (now, peer) = (self.time(now), &mut self.peers[session]);
-        if peer.state != State::Open {
+        if peer.state != SessionState::Open {
             return;
         }
         let (count, next) = peer.acknowledgements(now);
         protocol.acknowledge(count, out);
         self.timers.wake_by(session, next);
         while out.len() < WRITE_BYTES && protocol.may_send() {
-            match peer.next_message(self.score, now) {
-                Ok((label, repeat)) => protocol.send_marked(self.audit.issue(label), repeat, out),
+            match peer.next_message(self.schedule, now) {
+                Ok((label, repeat)) => protocol.send_marked(self.verifier.issue(label), repeat, out),
                 Err(again) => return self.timers.wake_by(session, again),
             }
         }

@@ -13,12 +13,12 @@ use matip_net::xdp::rings::Rings;
 use matip_net::xdp::uplink::Uplink;
 use matip_server::runtime::cores;
 
-use super::{Tap, ring_drops};
-use crate::bench::figures::End;
+use super::{XdpInterface, ring_drops};
+use crate::bench::figures::TrialHost;
 use crate::bench::{RunConfig, site};
 
 pub struct Mirror {
-    tap: Tap,
+    interface: XdpInterface,
     threads: Vec<(usize, Vec<Rings>)>,
 }
 
@@ -29,15 +29,15 @@ impl Mirror {
         address: SocketAddr,
         allowed: Vec<IpNet>,
         cores: &[usize],
-        plan: &RunConfig,
+        config: &RunConfig,
     ) -> Result<Mirror> {
         let rules = SteeringRules { listeners: vec![address], allowed, ..SteeringRules::default() };
-        let (tap, rings) = Tap::open(Uplink::find(interface)?, rules, cores.len(), plan)?;
-        Ok(Mirror { tap, threads: cores.iter().copied().zip(rings).collect() })
+        let (interface, rings) = XdpInterface::open(Uplink::find(interface)?, rules, cores.len(), config)?;
+        Ok(Mirror { interface, threads: cores.iter().copied().zip(rings).collect() })
     }
 
     /// Reflects frames until `stop` is set. Returns their number and a description of this end.
-    pub fn run(mut self, stop: &AtomicBool) -> (u64, End) {
+    pub fn run(mut self, stop: &AtomicBool) -> (u64, TrialHost) {
         let frames = thread::scope(|scope| {
             let threads =
                 self.threads.iter_mut().map(|(core, queues)| scope.spawn(|| reflect(*core, queues, stop)));
@@ -47,13 +47,8 @@ impl Mirror {
                 .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
                 .sum()
         });
-        (
-            frames,
-            End {
-                ring_drops: self.threads.iter().map(|(_, queues)| ring_drops(queues)).sum(),
-                ..self.tap.end
-            },
-        )
+        let ring_drops = self.threads.iter().map(|(_, queues)| ring_drops(queues)).sum();
+        (frames, TrialHost { ring_drops, ..self.interface.end })
     }
 }
 
@@ -66,7 +61,7 @@ fn reflect(core: usize, queues: &mut [Rings], stop: &AtomicBool) -> u64 {
             rings.receive(site::BATCH, |frame, out| {
                 frames += u64::from(out.transmit(frame.len(), |copy| {
                     copy.copy_from_slice(frame);
-                    turn_round(copy);
+                    swap_addresses(copy);
                 }));
             });
             rings.flush();
@@ -81,7 +76,7 @@ fn reflect(core: usize, queues: &mut [Rings], stop: &AtomicBool) -> u64 {
 /// Swaps source and destination, which leaves the checksums valid. A frame with IP options is not a probe, so only its
 /// MAC addresses are swapped.
 #[inline]
-pub(super) fn turn_round(frame: &mut [u8]) {
+pub(super) fn swap_addresses(frame: &mut [u8]) {
     let pairs = match split_ethernet(frame) {
         Some((link, [0x45, ..])) => [(0, 6), (link.len() + 12, 4), (link.len() + 20, 2)],
         Some((link, [0x60..=0x6F, ..])) => [(0, 6), (link.len() + 8, 16), (link.len() + 40, 2)],

@@ -22,12 +22,12 @@ use matip_net::xdp::uplink::Uplink;
 
 use self::mirror::Mirror;
 use self::probe::Probe;
-use super::crew::{Crew, Stopwatch};
-use super::figures::{End, Frames, Latencies, Reading, Shift, Trial};
-use super::host::Usage;
-use super::ledger::Totals;
-use super::site::TrialSite;
-use super::{RunConfig, Subject, site};
+use super::figures::{Frames, Latencies, MessageCounts, Reading, ThreadResult, Trial, TrialHost};
+use super::host::ResourceUsage;
+use super::threads::{Stopwatch, ThreadGroup};
+
+use super::site::{self, TrialSite};
+use super::{RunConfig, Subject};
 
 /// How long to wait for the frames in flight at the end. A lost frame is never sent again.
 const LAST_FRAMES: Duration = Duration::from_millis(500);
@@ -40,16 +40,16 @@ impl Subject for Reflector {
         "reflector".to_owned()
     }
 
-    fn trial(&self, site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
-        ensure!(plan.workload.rate.is_none(), "the reflector is measured in a closed loop only");
-        let Some(side) = site.server_side() else { return measure(site, plan) };
+    fn trial(&self, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
+        ensure!(config.workload.rate.is_none(), "the reflector is measured in a closed loop only");
+        let Some(side) = site.server_side() else { return measure(site, config) };
         let allowed = site.sources.iter().map(|&source| source.into()).collect();
         let mirror =
-            side.run(|| Mirror::open(&side.interface, site.server, allowed, &plan.server_cores, plan))?;
+            side.run(|| Mirror::open(&side.interface, site.server, allowed, &config.server_cores, config))?;
         let stop = AtomicBool::new(false);
         thread::scope(|scope| {
             let mirror = scope.spawn(|| mirror.run(&stop));
-            let trial = measure(site, plan);
+            let trial = measure(site, config);
             stop.store(true, Relaxed);
             let (_, end) = mirror.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             Ok(Trial { server: Some(end), ..trial? })
@@ -58,26 +58,26 @@ impl Subject for Reflector {
 }
 
 /// An interface with an AF_XDP socket on every queue.
-struct Tap {
+struct XdpInterface {
     attachment: Attachment,
-    end: End,
+    end: TrialHost,
 }
 
-impl Tap {
+impl XdpInterface {
     /// Also returns the rings of each of the `threads`.
     fn open(
         uplink: Uplink,
         rules: SteeringRules,
         threads: usize,
-        plan: &RunConfig,
-    ) -> Result<(Tap, Vec<Vec<Rings>>)> {
+        config: &RunConfig,
+    ) -> Result<(XdpInterface, Vec<Vec<Rings>>)> {
         let Uplink { base, devices, .. } = &uplink;
         ensure!(devices.len() == 1, "the reflector measures one NIC, and {} is a bond of several", base.name);
-        let mut attachment = Attachment::new(uplink, rules, site::xdp_options(plan))?;
-        let shares = site::share_queues(&attachment.uplink, threads)?.into_iter();
-        let rings = shares.map(|queues| queues.into_iter().map(|queue| attachment.bind(queue)).collect());
+        let mut attachment = Attachment::new(uplink, rules, site::xdp_options(config))?;
+        let per_thread = site::distribute_queues(&attachment.uplink, threads)?.into_iter();
+        let rings = per_thread.map(|queues| queues.into_iter().map(|queue| attachment.bind(queue)).collect());
         let rings = rings.collect::<Result<_>>()?;
-        Ok((Tap { end: End::xdp(attachment.driver(), attachment.mode()), attachment }, rings))
+        Ok((XdpInterface { end: TrialHost::xdp(attachment.driver(), attachment.mode()), attachment }, rings))
     }
 }
 
@@ -85,21 +85,24 @@ fn ring_drops(queues: &[Rings]) -> Option<u64> {
     queues.iter().map(|rings| rings.drops().ok().map(|drops| drops.rx_ring_full + drops.rx_dropped)).sum()
 }
 
-fn measure(site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
-    let (uplink, threads) = (site.uplink()?, plan.generator_cores.len());
-    let (tap, rings) = site.at_generator(|| Tap::open(uplink, site.rules(site.server), threads, plan))?;
-    let link = site.at_generator(|| next_hop(&tap.attachment.uplink, site, plan.timeout))?;
-    let probe = Probe::new(link, tap.attachment.controls().mtu, site.sources[0], site.server, &plan.workload);
-    let ring_size = site::xdp_options(plan).rings.ring_size;
+fn measure(site: &TrialSite, config: &RunConfig) -> Result<Trial> {
+    let (uplink, threads) = (site.uplink()?, config.generator_cores.len());
+    let (interface, rings) =
+        site.at_generator(|| XdpInterface::open(uplink, site.rules(site.server), threads, config))?;
+    let link = site.at_generator(|| next_hop(&interface.attachment.uplink, site, config.timeout))?;
+    let probe =
+        Probe::new(link, interface.attachment.controls().mtu, site.sources[0], site.server, &config.workload);
+    let ring_size = site::xdp_options(config).rings.ring_size;
     let in_flight = AtomicU64::new(0);
-    let work = |crew: &Crew<'_>, thread, queues| {
-        let owed = (plan.workload.share(thread, threads).len() as u32 * plan.workload.window).min(ring_size);
-        let (totals, latencies) = Default::default();
-        let watch = Stopwatch::new(&crew.clock);
-        Prober { crew, thread, watch, queues, probe: &probe, owed, totals, latencies }.run(&in_flight)
+    let work = |group: &ThreadGroup<'_>, thread, queues| {
+        let owed = (config.workload.sessions_of(thread, threads).len() as u32 * config.workload.window)
+            .min(ring_size);
+        let (counts, latencies) = Default::default();
+        let watch = Stopwatch::new(&group.clock);
+        Prober { group, thread, watch, queues, probe: &probe, owed, counts, latencies }.run(&in_flight)
     };
-    let (shifts, usage) = Crew::run(plan, site, rings, work, || Ok(Usage::now(None)))?;
-    let trial = Trial::new(plan, shifts, usage, tap.end, None);
+    let (results, usage) = ThreadGroup::run(config, site, rings, work, || Ok(ResourceUsage::now(None)))?;
+    let trial = Trial::new(config, results, usage, interface.end, None);
     ensure!(trial.verified <= trial.sent, "duplicate: {} frames came back of {}", trial.verified, trial.sent);
     ensure!(
         trial.messages_per_second > 0.0,
@@ -112,8 +115,8 @@ fn measure(site: &TrialSite, plan: &RunConfig) -> Result<Trial> {
     })
 }
 
-fn next_hop(uplink: &Uplink, site: &TrialSite, patience: Duration) -> Result<EthernetHeader> {
-    let (deadline, key) = (Instant::now() + patience, FlowKey::new((site.sources[0], 0).into(), site.server));
+fn next_hop(uplink: &Uplink, site: &TrialSite, timeout: Duration) -> Result<EthernetHeader> {
+    let (deadline, key) = (Instant::now() + timeout, FlowKey::new((site.sources[0], 0).into(), site.server));
     let mut resolver = Resolver::new(uplink.clone(), Vec::new());
     while Instant::now() < deadline {
         match resolver.resolve(key) {
@@ -126,42 +129,42 @@ fn next_hop(uplink: &Uplink, site: &TrialSite, patience: Duration) -> Result<Eth
 
 /// One generator thread of the reflector benchmark.
 struct Prober<'a> {
-    crew: &'a Crew<'a>,
+    group: &'a ThreadGroup<'a>,
     thread: usize,
     watch: Stopwatch<'a>,
     queues: Vec<Rings>,
     probe: &'a Probe,
     /// How many more frames the window allows.
     owed: u32,
-    totals: Totals,
+    counts: MessageCounts,
     latencies: Latencies,
 }
 
 impl Prober<'_> {
     /// `in_flight` is used only once sending has ended. It may wrap until every thread has added its part.
-    fn run(mut self, in_flight: &AtomicU64) -> Result<Shift> {
-        self.crew.report_ready();
-        let timetable = loop {
-            match self.crew.timetable() {
-                Some(timetable) => break timetable,
+    fn run(mut self, in_flight: &AtomicU64) -> Result<ThreadResult> {
+        self.group.report_ready();
+        let phases = loop {
+            match self.group.phases() {
+                Some(phases) => break phases,
                 None => self.turn(false)?,
             }
         };
-        self.send_until(timetable.measure)?;
+        self.send_until(phases.measure)?;
         self.latencies.reset();
         let first = self.reading();
-        self.send_until(timetable.end)?;
+        self.send_until(phases.end)?;
         let readings = [first, self.reading()];
-        in_flight.fetch_add(self.totals.sent.wrapping_sub(self.totals.delivered), Relaxed);
-        self.crew.report_drained();
+        in_flight.fetch_add(self.counts.sent.wrapping_sub(self.counts.delivered), Relaxed);
+        self.group.report_drained();
         let until = self.watch.now + LAST_FRAMES;
-        while !self.crew.all_drained() || (in_flight.load(Relaxed) != 0 && self.watch.now < until) {
-            let before = self.totals.delivered;
+        while !self.group.all_drained() || (in_flight.load(Relaxed) != 0 && self.watch.now < until) {
+            let before = self.counts.delivered;
             self.turn(false)?;
-            in_flight.fetch_sub(self.totals.delivered - before, Relaxed);
+            in_flight.fetch_sub(self.counts.delivered - before, Relaxed);
         }
-        let Prober { totals, latencies, queues, .. } = self;
-        Ok(Shift { readings, acknowledged: false, totals, latencies, ring_drops: ring_drops(&queues) })
+        let Prober { counts, latencies, queues, .. } = self;
+        Ok(ThreadResult { readings, acknowledged: false, counts, latencies, ring_drops: ring_drops(&queues) })
     }
 
     fn send_until(&mut self, end: Time) -> Result<()> {
@@ -174,21 +177,21 @@ impl Prober<'_> {
     }
 
     fn turn(&mut self, sending: bool) -> Result<()> {
-        self.crew.check()?;
-        let Prober { crew, probe, owed, totals, latencies, .. } = self;
-        let (before, mut damaged) = (totals.sent + totals.delivered, false);
+        self.group.check()?;
+        let Prober { group, probe, owed, counts, latencies, .. } = self;
+        let (before, mut damaged) = (counts.sent + counts.delivered, false);
         for rings in &mut self.queues {
             let mut now = None;
-            let mut now = || *now.get_or_insert_with(|| crew.clock.now());
+            let mut now = || *now.get_or_insert_with(|| group.clock.now());
             let count = rings.receive(site::BATCH, |frame, _| match probe.departure(frame) {
                 Some(departure) => latencies.record(departure, now(), 1),
                 None => damaged = true,
             });
-            totals.delivered += count as u64;
+            counts.delivered += count as u64;
             *owed += count as u32;
             for _ in 0..if sending { (*owed).min(site::BATCH as u32) } else { 0 } {
-                if rings.transmit(probe.length(), |frame| probe.fill(frame, totals.sent, now())) {
-                    totals.sent += 1;
+                if rings.transmit(probe.length(), |frame| probe.fill(frame, counts.sent, now())) {
+                    counts.sent += 1;
                     *owed -= 1;
                 }
             }
@@ -198,26 +201,15 @@ impl Prober<'_> {
             !damaged,
             "a frame that came back is none that was sent: it is corrupt, or the target is no reflector"
         );
-        crew.report_delivered(self.thread, totals.delivered);
-        self.watch.end_turn(totals.sent + totals.delivered > before);
+        group.report_delivered(self.thread, counts.delivered);
+        self.watch.end_turn(counts.sent + counts.delivered > before);
         Ok(())
     }
 
     fn reading(&self) -> Reading {
-        let (Totals { sent, delivered, .. }, length) = (self.totals, self.probe.length() as u64);
-        let frames = Frames {
-            sent,
-            received: delivered,
-            bytes_sent: sent * length,
-            bytes_received: delivered * length,
-        };
-        Reading {
-            at: self.watch.now,
-            idle: self.watch.idle,
-            sent,
-            accepted: 0,
-            delivered,
-            frames: Some(frames),
-        }
+        let (MessageCounts { sent, delivered: received, .. }, length) =
+            (self.counts, self.probe.length() as u64);
+        let frames = Frames { sent, received, bytes_sent: sent * length, bytes_received: received * length };
+        Reading { at: self.watch.now, idle: self.watch.idle, counts: self.counts, frames: Some(frames) }
     }
 }

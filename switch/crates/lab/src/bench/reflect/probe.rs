@@ -3,8 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use matip_common::time::Time;
-use matip_net::xdp::frame;
-use matip_net::xdp::frame::EthernetHeader;
+use matip_net::xdp::frame::{self, EthernetHeader};
 use matip_net::xdp::program::DIAL_PORTS;
 use matip_wire::matip;
 
@@ -89,12 +88,12 @@ mod tests {
     use matip_net::interfaces::VlanTag;
     use matip_net::xdp::frame::Segment;
 
-    use super::super::mirror::turn_round;
+    use super::super::mirror::swap_addresses;
     use super::*;
     use crate::bench::workload::Preset;
 
     #[test]
-    fn a_probe_is_a_sound_segment_there_and_back() {
+    fn a_probe_is_a_valid_segment_there_and_back() {
         for (source, target, tags, length) in [
             ("192.0.2.16", "192.0.2.1:351", &[][..], 258),
             ("2001:db8::10", "[2001:db8::1]:351", &[], 278),
@@ -107,7 +106,7 @@ mod tests {
             probe.fill(&mut frame, 77, Time(123_456_789));
             let there = Segment::parse(&frame).unwrap();
             assert_eq!((there.verify(), there.key.local()), (Ok(()), target));
-            turn_round(&mut frame);
+            swap_addresses(&mut frame);
             let back = Segment::parse(&frame).unwrap();
             assert_eq!((back.verify(), back.key.peer(), &back.macs()[6..]), (Ok(()), target, &[4; 6][..]));
             assert_eq!(probe.departure(&frame), Some(Time(123_456_789)));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use matip_common::units::{number, time};
 
-use super::axis::Parameter;
+use super::parameter::Parameter;
 use super::{Point, setting};
 use crate::bench::summary::KEPT_UP;
 
@@ -13,20 +13,20 @@ const LATENCY_FACTOR: f64 = 5.0;
 /// A closed loop is good while it delivers this share of the sweep's best rate.
 const NEAR_BEST: f64 = 0.9;
 
-pub struct Judge {
+pub struct KneeFinder {
     pub parameter: Parameter,
     pub latency_bound: Option<Duration>,
 }
 
 /// The indexes of the two neighbouring points on either side of the knee.
-pub struct Bend {
+pub struct Transition {
     pub good: usize,
     pub bad: usize,
     /// What is wrong with the bad point.
     fault: String,
 }
 
-impl Judge {
+impl KneeFinder {
     /// Says what is wrong with a point, or returns None if it is good.
     fn fault(&self, point: &Point, points: &[Point]) -> Option<String> {
         let (delivered, p99) = (point.delivered_per_second, point.latency.p99_seconds);
@@ -43,9 +43,9 @@ impl Judge {
         // late.
         let distance = |point: &Point| if self.parameter == Parameter::Rtt { point.value } else { 0.0 };
         let measured = points.iter().filter(|point| point.latency.count > 0);
-        let least =
+        let min =
             measured.map(|point| (point.latency.p99_seconds - distance(point)).max(0.0)).reduce(f64::min);
-        let usual = least.unwrap_or(0.0) + distance(point);
+        let usual = min.unwrap_or(0.0) + distance(point);
         if delivered < KEPT_UP * offered && (p99 > 2.0 * usual || delivered < NEAR_BEST * offered) {
             return Some(format!("it delivers {:.0}% of what is offered", 100.0 * delivered / offered));
         }
@@ -55,18 +55,15 @@ impl Judge {
 
     /// The knee is where the points turn bad and stay bad up to one end of the sweep. A bad point among good ones is
     /// noise. The error says why there is no knee.
-    pub fn bend(&self, points: &[Point]) -> Result<Bend, String> {
+    pub fn transition(&self, points: &[Point]) -> Result<Transition, String> {
         let mut faults: Vec<_> = points.iter().map(|point| self.fault(point, points)).collect();
         let (first, last) =
             (faults.iter().position(Option::is_none), faults.iter().rposition(Option::is_none));
-        let at = |place: usize| setting(self.parameter, points[place].value);
+        let at = |index: usize| setting(self.parameter, points[index].value);
         let end = points.len() - 1;
         let Some((first, last)) = first.zip(last) else {
-            return Err(format!(
-                "no value is good; at {}, {}",
-                at(0),
-                faults.swap_remove(0).unwrap_or_default()
-            ));
+            let fault = faults.swap_remove(0).unwrap_or_default();
+            return Err(format!("no value is good; at {}, {fault}", at(0)));
         };
         let closed = points[0].offered_per_second.is_none() && self.latency_bound.is_none();
         let (good, bad) = match (first, last) {
@@ -81,22 +78,22 @@ impl Judge {
             (first @ 1.., last) if closed || last == end => (first, first - 1),
             (_, last) => (last, last + 1),
         };
-        Ok(Bend { good, bad, fault: faults.swap_remove(bad).unwrap_or_default() })
+        Ok(Transition { good, bad, fault: faults.swap_remove(bad).unwrap_or_default() })
     }
 
-    pub fn describe(&self, points: &[Point], bend: &Bend) -> String {
-        let (good, bad) = (&points[bend.good], &points[bend.bad]);
-        let doubt = match good.generator_limited || bad.generator_limited {
+    pub fn describe(&self, points: &[Point], transition: &Transition) -> String {
+        let (good, bad) = (&points[transition.good], &points[transition.bad]);
+        let warning = match good.generator_limited || bad.generator_limited {
             true => "; the generator had no time to spare there, so the knee may be its own",
             false => "",
         };
         format!(
-            "the knee is at {}, with {} copies a second and p99 {}; at {}, {}{doubt}",
+            "the knee is at {}, with {} copies a second and p99 {}; at {}, {}{warning}",
             setting(self.parameter, good.value),
             number(good.delivered_per_second),
             time(good.latency.p99_seconds),
             self.parameter.show(bad.value),
-            bend.fault
+            transition.fault
         )
     }
 }
@@ -104,7 +101,7 @@ impl Judge {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::play::outcome::Latency;
+    use crate::bench::play::results::Latency;
 
     /// Each point is what it delivers, of 100 if the loop is `open`, and its 99th percentile.
     fn knee(parameter: Parameter, open: bool, figures: &[(f64, f64)]) -> Result<usize, String> {
@@ -116,11 +113,11 @@ mod tests {
             ..Point::default()
         };
         let points: Vec<_> = (0..).zip(figures).map(point).collect();
-        Judge { parameter, latency_bound: None }.bend(&points).map(|bend| bend.good)
+        KneeFinder { parameter, latency_bound: None }.transition(&points).map(|transition| transition.good)
     }
 
     #[test]
-    fn an_open_loop_bends_where_latency_or_delivery_gives_way_for_good() {
+    fn an_open_loop_has_its_knee_where_latency_or_delivery_stays_bad() {
         let open = |figures| knee(Parameter::Rate, true, figures);
         assert_eq!(open(&[(100.0, 1.0), (100.0, 9.0), (100.0, 2.0), (100.0, 6.0), (50.0, 90.0)]), Ok(2));
         assert_eq!(open(&[(20.0, 90.0), (80.0, 2.0), (100.0, 1.0), (100.0, 1.0)]), Ok(2));
@@ -137,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn a_closed_loop_bends_where_more_stops_paying() {
+    fn a_closed_loop_has_its_knee_where_the_rate_stops_rising() {
         let closed = |rates: &[f64]| {
             knee(Parameter::Window, false, &Vec::from_iter(rates.iter().map(|&rate| (rate, 1.0))))
         };

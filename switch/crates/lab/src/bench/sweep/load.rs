@@ -3,45 +3,44 @@
 use anyhow::Result;
 
 use super::Point;
-use super::axis::Parameter;
-use crate::bench;
+use super::parameter::Parameter;
 use crate::bench::figures::Trial;
-use crate::bench::play::Options;
-use crate::bench::play::outcome::{Latency, Percentile};
-use crate::bench::summary::LEAST_IDLE_SHARE;
-use crate::bench::switch::Own;
-use crate::bench::{RunConfig, Subject, play};
+use crate::bench::play::results::{Latency, Percentile};
+use crate::bench::play::{self, PlayOptions};
+use crate::bench::summary::MIN_IDLE_SHARE;
+use crate::bench::switch::LocalSwitch;
+use crate::bench::{self, RunConfig, Subject};
 use crate::profile::Profile;
 
-pub enum Load<'a> {
+pub enum SweepLoad<'a> {
     Workload(&'a RunConfig, &'a dyn Subject),
-    Profile(&'a RunConfig, &'a Own, &'a Profile, Options),
+    Profile(&'a RunConfig, &'a LocalSwitch, &'a Profile, PlayOptions),
 }
 
-impl Load<'_> {
+impl SweepLoad<'_> {
     pub(super) fn traffic(&self) -> String {
         match self {
-            Load::Workload(plan, _) => plan.workload.name().to_owned(),
-            Load::Profile(_, _, profile, _) if profile.illustrative => {
+            SweepLoad::Workload(config, _) => config.workload.name().to_owned(),
+            SweepLoad::Profile(_, _, profile, _) if profile.illustrative => {
                 format!("{} (illustrative)", profile.name)
             }
-            Load::Profile(_, _, profile, _) => profile.name.clone(),
+            SweepLoad::Profile(_, _, profile, _) => profile.name.clone(),
         }
     }
 
     pub(super) fn subject(&self) -> String {
         match self {
-            Load::Workload(_, subject) => subject.name(),
-            Load::Profile(_, subject, ..) => subject.name(),
+            SweepLoad::Workload(_, subject) => subject.name(),
+            SweepLoad::Profile(_, subject, ..) => subject.name(),
         }
     }
 
     /// Rounds a value up to one that is possible: a workload's sessions come in whole groups.
     pub(super) fn nearest(&self, parameter: Parameter, value: f64) -> f64 {
         match (self, parameter) {
-            (Load::Workload(plan, _), Parameter::Sessions) => {
-                let circle = f64::from(plan.workload.circle());
-                (value / circle).ceil() * circle
+            (SweepLoad::Workload(config, _), Parameter::Sessions) => {
+                let group_size = f64::from(config.workload.group_size());
+                (value / group_size).ceil() * group_size
             }
             _ => value,
         }
@@ -49,10 +48,10 @@ impl Load<'_> {
 
     pub(super) fn check(&self, parameter: Parameter, value: f64) -> Result<()> {
         match *self {
-            Load::Workload(plan, _) => varied(plan, parameter, value)?.check(),
-            Load::Profile(plan, _, profile, options) => {
+            SweepLoad::Workload(config, _) => varied(config, parameter, value)?.check(),
+            SweepLoad::Profile(config, _, profile, options) => {
                 let (profile, options) = parameter.vary_profile(profile, options, value)?;
-                play::check(&profile, &options, plan.duration)
+                play::check(&profile, &options, config.duration)
             }
         }
     }
@@ -60,8 +59,8 @@ impl Load<'_> {
     /// Runs at one value, and returns the point with the run's warnings.
     pub(super) fn measure(&self, parameter: Parameter, value: f64) -> Result<(Point, Vec<String>)> {
         match *self {
-            Load::Workload(plan, subject) => {
-                let summary = bench::run_each(&varied(plan, parameter, value)?, &[subject])?.remove(0);
+            SweepLoad::Workload(config, subject) => {
+                let summary = bench::run_subjects(&varied(config, parameter, value)?, &[subject])?.remove(0);
                 let (trial, copies) = (&summary.median, f64::from(summary.traffic.fan_out));
                 let point = Point {
                     value,
@@ -70,13 +69,13 @@ impl Load<'_> {
                     latency: latency(trial),
                     peak_backlog: None,
                     cpu_microseconds_per_message: trial.cpu_microseconds_per_message.server,
-                    generator_limited: trial.generator_idle_share < LEAST_IDLE_SHARE,
+                    generator_limited: trial.generator_idle_share < MIN_IDLE_SHARE,
                 };
                 Ok((point, summary.warnings))
             }
-            Load::Profile(plan, subject, profile, options) => {
+            SweepLoad::Profile(config, subject, profile, options) => {
                 let (profile, options) = parameter.vary_profile(profile, options, value)?;
-                let played = play::run(plan, subject, &profile, &options)?;
+                let played = play::run(config, subject, &profile, &options)?;
                 let point = Point {
                     value,
                     // The latencies count every copy that came due, sent or not.
@@ -93,30 +92,23 @@ impl Load<'_> {
     }
 }
 
-fn varied(plan: &RunConfig, parameter: Parameter, value: f64) -> Result<RunConfig> {
+fn varied(config: &RunConfig, parameter: Parameter, value: f64) -> Result<RunConfig> {
     Ok(RunConfig {
-        workload: parameter.vary_workload(plan.workload, value)?,
+        workload: parameter.vary_workload(config.workload, value)?,
         latency_bound: None,
-        ..plan.clone()
+        ..config.clone()
     })
 }
 
 fn latency(trial: &Trial) -> Latency {
     let of = trial.latency_microseconds;
-    let curve = [
-        (50.0, of.p50),
-        (90.0, of.p90),
-        (99.0, of.p99),
-        (99.9, of.p99_9),
-        (99.99, of.p99_99),
-        (100.0, of.max),
-    ];
+    let curve = of.curve().into_iter().chain([[100.0, of.max / 1e6]]);
     Latency {
         count: trial.verified,
         mean_seconds: of.mean / 1e6,
         p50_seconds: of.p50 / 1e6,
         p99_seconds: of.p99 / 1e6,
         max_seconds: of.max / 1e6,
-        curve: curve.map(|(percentile, micros)| Percentile { percentile, seconds: micros / 1e6 }).into(),
+        curve: curve.map(|[percentile, seconds]| Percentile { percentile, seconds }).collect(),
     }
 }

@@ -1,15 +1,13 @@
-//! A report's document as lines for a terminal.
+//! Renders a document as text for a terminal.
 
 use matip_common::text::printable;
-use matip_lab::plan::working::Formula;
-use matip_lab::report::document;
-use matip_lab::report::document::{Block, Document};
 
-use super::table::Table;
+use super::document::{Block, Document};
+use crate::plan::formulas::Formula;
 
 const WIDTH: usize = 100;
 
-/// The answer comes first, so there is no title.
+/// Leaves out the title, so that the result is the first thing that the user reads.
 pub fn render(document: &Document) -> String {
     let paragraphs = document.blocks.iter().filter(|block| !block.is_empty()).map(lines);
     let paragraphs = paragraphs.filter(|lines| !lines.is_empty()).map(|lines| {
@@ -27,13 +25,13 @@ fn lines(block: &Block) -> Vec<String> {
         Block::Lead(text) | Block::Text(text) => wrap("", text),
         Block::Warnings(items) => items.iter().flat_map(|item| wrap("! ", item)).collect(),
         Block::Notes(items) => items.iter().flat_map(|item| wrap("- ", item)).collect(),
-        Block::Table(rows) => table(rows),
+        Block::Table(table) => table.to_string().lines().map(str::to_owned).collect(),
         Block::Formulas(all) => all.iter().flat_map(formula).collect(),
         Block::Cards(_) | Block::Chart(_) => Vec::new(),
     }
 }
 
-/// Further lines are indented as far as `lead` reaches.
+/// Wraps `text` after the prefix `lead`, and indents further lines by the width of that prefix.
 fn wrap(lead: &str, text: &str) -> Vec<String> {
     let (mut lines, mut line) = (Vec::new(), lead.to_owned());
     for word in text.split(' ') {
@@ -44,10 +42,4 @@ fn wrap(lead: &str, text: &str) -> Vec<String> {
     }
     lines.push(line);
     lines
-}
-
-fn table(table: &document::Table) -> Vec<String> {
-    let mut columns = Table::new(table.head.iter().map(String::as_str)).figures_from(table.labels);
-    table.rows.iter().for_each(|row| columns.row(row));
-    columns.to_string().lines().map(str::to_owned).collect()
 }

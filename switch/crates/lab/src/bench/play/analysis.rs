@@ -8,10 +8,10 @@ use matip_common::time::Time;
 use matip_common::units::{thousands, time};
 use matip_wire::Priority;
 
-use super::outcome::{Latency, Percentile, Played, PlayedEvent, PriorityLatency, Rates, Sample};
+use super::messages::min_bytes;
 use super::player::Player;
-use super::recorder::{Followed, Reading, Recorder};
-use super::traffic::least_bytes;
+use super::recorder::{Recorder, TimelineReading, TrackedEvent};
+use super::results::{Latency, Percentile, PlayResult, PlayedEvent, PriorityLatency, Rates, Sample};
 use crate::bench::RunConfig;
 use crate::bench::figures::Latencies;
 use crate::profile::Profile;
@@ -23,22 +23,22 @@ const PERCENTILES: [f64; 19] = [
 /// The generator may have been the limit if it was saturated or stalled for this share of the play.
 const LIMITING_SHARE: f64 = 0.05;
 /// An event shorter than this many round trips ends before a realistic queue has formed.
-const LEAST_ROUND_TRIPS: u32 = 3;
+const MIN_ROUND_TRIPS: u32 = 3;
 
 fn seconds(time: Time) -> f64 {
     time.0 as f64 / 1e9
 }
 
 /// Fills in what the player and the recorder know, and leaves the other fields at their defaults.
-pub fn review(
-    plan: &RunConfig,
+pub fn analyse(
+    config: &RunConfig,
     profile: &Profile,
     player: &mut Player<'_>,
     recorder: &Recorder,
-) -> Result<Played> {
+) -> Result<PlayResult> {
     let readings = &recorder.readings;
-    let offered = count_offered(plan, player, readings)?;
-    let end = readings.partition_point(|reading| reading.at < player.score.end);
+    let offered = count_offered(config, player, readings)?;
+    let end = readings.partition_point(|reading| reading.at < player.schedule.end);
     let sample = |at: usize| Sample {
         at_seconds: seconds(readings[at].at),
         rates: rates(readings, &offered, at - 1, at),
@@ -46,20 +46,19 @@ pub fn review(
         waiting_at_senders: offered[at].saturating_sub(readings[at].accepted),
         p99_seconds: readings[at].p99.map(|p99| p99.as_secs_f64()),
     };
-    let Latencies(mut all) = Latencies::default();
-    player.latencies.iter().for_each(|latencies| all += &latencies.0);
+    let counts = player.verifier.counts;
     let by_priority = Priority::ALL.iter().zip(&player.latencies).filter(|(_, of)| !of.0.is_empty());
     let events: Vec<_> = recorder.events.iter().map(|event| played_event(profile, event)).collect();
     let drains: Option<Vec<_>> = events.iter().map(|event| event.drain_seconds).collect();
-    let mut played = Played {
-        duration_seconds: seconds(player.score.end),
+    let mut played = PlayResult {
+        duration_seconds: seconds(player.schedule.end),
         rates: rates(readings, &offered, 0, end),
         offered: offered[offered.len() - 1],
-        accepted: player.accepted,
-        delivered: player.audit.totals.delivered,
-        marked_duplicates: player.audit.totals.marked_duplicates,
-        mean_message_bytes: player.accepted_bytes as f64 / player.accepted.max(1) as f64,
-        latency: latency(&all),
+        accepted: counts.accepted,
+        delivered: counts.delivered,
+        marked_duplicates: counts.marked_duplicates,
+        mean_message_bytes: player.accepted_bytes as f64 / counts.accepted.max(1) as f64,
+        latency: latency(&Latencies::merge(&player.latencies)),
         latency_by_priority: by_priority
             .map(|(priority, of)| PriorityLatency { priority: priority.to_string(), latency: latency(&of.0) })
             .collect(),
@@ -71,7 +70,7 @@ pub fn review(
             / seconds(readings[end].at),
         generator_limited: recorder.saturated + recorder.stalled
             > (readings[readings.len() - 1].at - Time(0)).mul_f64(LIMITING_SHARE),
-        ..Played::default()
+        ..PlayResult::default()
     };
     played.warnings = warnings(profile, recorder, &played);
     Ok(played)
@@ -79,7 +78,11 @@ pub fn review(
 
 /// Counts the messages that were due by each reading, by generating their times again. A message that was never sent is
 /// added to the latencies with its wait so far.
-fn count_offered(plan: &RunConfig, player: &mut Player<'_>, readings: &[Reading]) -> Result<Vec<u64>> {
+fn count_offered(
+    config: &RunConfig,
+    player: &mut Player<'_>,
+    readings: &[TimelineReading],
+) -> Result<Vec<u64>> {
     let (mut offered, last) = (vec![0; readings.len()], readings.len() - 1);
     for session in 0..player.peers.len() {
         let mut at = 1;
@@ -89,13 +92,10 @@ fn count_offered(plan: &RunConfig, player: &mut Player<'_>, readings: &[Reading]
             }
             offered[at] += 1;
             if label.sequence >= player.peers[session].issued {
-                ensure!(!plan.is_interrupted(), "interrupted");
-                let draw = player.audit.traffic.draw(label);
-                player.latencies[draw.priority.index()].record(
-                    label.due,
-                    readings[last].at,
-                    draw.copies.into(),
-                );
+                ensure!(!config.is_interrupted(), "interrupted");
+                let draw = player.verifier.traffic.draw(label);
+                let latencies = &mut player.latencies[draw.priority.index()];
+                latencies.record(label.due, readings[last].at, draw.copies.into());
             }
         }
     }
@@ -103,7 +103,7 @@ fn count_offered(plan: &RunConfig, player: &mut Player<'_>, readings: &[Reading]
     Ok(offered)
 }
 
-fn rates(readings: &[Reading], offered: &[u64], from: usize, to: usize) -> Rates {
+fn rates(readings: &[TimelineReading], offered: &[u64], from: usize, to: usize) -> Rates {
     let (first, last) = (readings[from], readings[to]);
     let per_second = |count: u64| count as f64 / (last.at - first.at).as_secs_f64();
     Rates {
@@ -125,71 +125,65 @@ fn latency(nanoseconds: &Histogram<u64>) -> Latency {
     }
 }
 
-fn played_event(profile: &Profile, &Followed { cue, peak_backlog, drained }: &Followed) -> PlayedEvent {
+fn played_event(
+    profile: &Profile,
+    &TrackedEvent { scheduled, peak_backlog, drained }: &TrackedEvent,
+) -> PlayedEvent {
     PlayedEvent {
-        kind: cue.effect.name().to_owned(),
-        link: cue.effect.link().map(|place| profile.links[place].name.clone()),
-        start_seconds: seconds(cue.start),
-        end_seconds: seconds(cue.end),
+        kind: scheduled.effect.name().to_owned(),
+        link: scheduled.effect.link().map(|entry| profile.links[entry].name.clone()),
+        start_seconds: seconds(scheduled.start),
+        end_seconds: seconds(scheduled.end),
         peak_backlog,
-        drain_seconds: drained.map(|drained| (drained - cue.end).as_secs_f64()),
+        drain_seconds: drained.map(|drained| (drained - scheduled.end).as_secs_f64()),
     }
 }
 
-fn warnings(profile: &Profile, recorder: &Recorder, played: &Played) -> Vec<String> {
+fn warnings(profile: &Profile, recorder: &Recorder, played: &PlayResult) -> Vec<String> {
     let mut warnings = Vec::new();
-    let mut warn = |applies: bool, words: String| warnings.extend(applies.then_some(words));
-    let [saturated, stalled] = [recorder.saturated, recorder.stalled].map(|lost| time(lost.as_secs_f64()));
-    warn(
-        played.generator_limited,
-        format!(
+    if played.generator_limited {
+        let [saturated, stalled] =
+            [recorder.saturated, recorder.stalled].map(|lost| time(lost.as_secs_f64()));
+        warnings.push(format!(
             "the generator had no time to spare for {saturated} and no CPU for {stalled}, so the limit may be \
              its own and not the switch's"
-        ),
-    );
-    warn(played.offered == 0, "no message came due; lengthen --duration, or raise --scale".to_owned());
-    let unsent = played.offered - played.accepted;
-    warn(
-        unsent > 0,
-        format!(
-            "the load was not carried: {} messages never left their senders, and count with their wait so far",
-            thousands(unsent as f64)
-        ),
-    );
-    warn(
-        recorder.left_over > 0,
-        format!(
-            "the backlog did not drain: the last {} copies were fetched without delay to be verified, so their \
-             latency is understated",
-            thousands(recorder.left_over as f64)
-        ),
-    );
+        ));
+    }
+    if played.offered == 0 {
+        warnings.push("no message came due; lengthen --duration, or raise --scale".to_owned());
+    }
     let is_late = |event: &&PlayedEvent| {
         event.drain_seconds.is_some_and(|drain| event.end_seconds + drain > played.duration_seconds)
     };
-    let late = played.events.iter().filter(is_late).count();
-    warn(
-        late > 0,
-        format!("{late} of the events drained only after the traffic had ended, and so sooner than in life"),
-    );
-    let is_brief = |Followed { cue, .. }: &&Followed| {
-        let links = cue.effect.link().map_or(&profile.links[..], |place| &profile.links[place..=place]);
+    let is_brief = |TrackedEvent { scheduled, .. }: &&TrackedEvent| {
+        let links = scheduled.effect.link().map_or(&profile.links[..], |entry| &profile.links[entry..=entry]);
         let round_trip = links.iter().map(|link| link.round_trip).max().unwrap_or(Duration::ZERO);
-        cue.end - cue.start < LEAST_ROUND_TRIPS * round_trip
+        scheduled.end - scheduled.start < MIN_ROUND_TRIPS * round_trip
     };
-    let brief = recorder.events.iter().filter(is_brief).count();
+    // In each text, N stands for the count.
+    let mut warn = |count: u64, text: &str| {
+        warnings.extend((count > 0).then(|| text.replacen('N', &thousands(count as f64), 1)));
+    };
     warn(
-        brief > 0,
-        format!(
-            "{brief} of the events lasted under {LEAST_ROUND_TRIPS} round trips, which says little; lengthen \
-             --duration, or narrow --from and --until"
-        ),
+        played.offered - played.accepted,
+        "the load was not carried: N messages never left their senders, and count with their wait so far",
     );
-    for kind in profile.mix.iter().filter(|kind| kind.least_bytes < least_bytes(kind)) {
-        warn(
-            true,
-            format!("a {} was made at least {} bytes long, to be verifiable", kind.name, least_bytes(kind)),
-        );
+    warn(
+        recorder.left_over,
+        "the backlog did not drain: the last N copies were fetched without delay to be verified, so their \
+         latency is understated",
+    );
+    let late = played.events.iter().filter(is_late).count() as u64;
+    warn(late, "N of the events drained only after the traffic had ended, and so sooner than in real use");
+    let advice = "lengthen --duration, or narrow --from and --until";
+    let brief = recorder.events.iter().filter(is_brief).count() as u64;
+    warn(
+        brief,
+        &format!("N of the events lasted under {MIN_ROUND_TRIPS} round trips, which says little; {advice}"),
+    );
+    for kind in profile.mix.iter().filter(|kind| kind.min_bytes < min_bytes(kind)) {
+        let (name, bytes) = (&kind.name, min_bytes(kind));
+        warnings.push(format!("a {name} was made at least {bytes} bytes long, to be verifiable"));
     }
     warnings
 }

@@ -8,28 +8,29 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use crossbeam_utils::CachePadded;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use matip_common::time::{Clock, Time};
 use matip_server::runtime::cores;
 
 use super::RunConfig;
-use super::progress::Progress;
+
 use super::site::TrialSite;
 
 /// How often the supervising thread checks on the generator threads.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
-pub struct Timetable {
+pub struct Phases {
     pub start: Time,
     pub measure: Time,
     pub end: Time,
 }
 
 /// The state that the generator threads share. Their results are returned by joining them, not through this.
-pub struct Crew<'a> {
-    pub plan: &'a RunConfig,
+pub struct ThreadGroup<'a> {
+    pub config: &'a RunConfig,
     pub clock: Clock,
-    timetable: OnceLock<Timetable>,
+    phases: OnceLock<Phases>,
     unready: AtomicUsize,
     undrained: AtomicUsize,
     delivered: Vec<CachePadded<AtomicU64>>,
@@ -38,19 +39,19 @@ pub struct Crew<'a> {
     failure: Mutex<Option<Error>>,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> ThreadGroup<'a> {
     /// Runs `work` on a pinned thread for each of `members`, and takes a `sample` as measuring begins and ends.
     pub fn run<M: Send, T: Send, S>(
-        plan: &'a RunConfig,
+        config: &'a RunConfig,
         site: &TrialSite,
         members: Vec<M>,
-        work: impl Fn(&Crew<'a>, usize, M) -> Result<T> + Sync,
+        work: impl Fn(&ThreadGroup<'a>, usize, M) -> Result<T> + Sync,
         sample: impl FnMut() -> Result<S>,
     ) -> Result<(Vec<T>, [S; 2])> {
-        let crew = Crew {
-            plan,
+        let group = ThreadGroup {
+            config,
             clock: Clock::default(),
-            timetable: OnceLock::new(),
+            phases: OnceLock::new(),
             unready: members.len().into(),
             undrained: members.len().into(),
             delivered: members.iter().map(|_| CachePadded::default()).collect(),
@@ -58,25 +59,25 @@ impl<'a> Crew<'a> {
             failure: Mutex::new(None),
         };
         let outcome = thread::scope(|scope| {
-            let (crew, work) = (&crew, &work);
+            let (group, work) = (&group, &work);
             let spawn = |(index, member)| {
                 let work = move || {
-                    cores::pin(plan.generator_cores[index]);
-                    crew.note(work(crew, index, member))
+                    cores::pin(config.generator_cores[index]);
+                    group.record_failure(work(group, index, member))
                 };
                 let thread = thread::Builder::new().name(format!("generator-{index}"));
-                crew.note(site.at_generator(|| thread.spawn_scoped(scope, work)))
+                group.record_failure(site.at_generator(|| thread.spawn_scoped(scope, work)))
             };
             let threads: Vec<_> = members.into_iter().enumerate().map(spawn).collect();
-            let samples = crew.note(crew.watch(sample));
+            let samples = group.record_failure(group.supervise(sample));
             let results: Option<Vec<T>> = threads.into_iter().map(|thread| thread?.join().ok()?).collect();
             results.zip(samples)
         });
-        let failure = crew.failure.into_inner().ok().flatten();
+        let failure = group.failure.into_inner().ok().flatten();
         outcome.ok_or_else(|| failure.unwrap_or_else(|| anyhow!("a generator thread has panicked")))
     }
 
-    fn note<T>(&self, outcome: Result<T, impl Into<Error>>) -> Option<T> {
+    fn record_failure<T>(&self, outcome: Result<T, impl Into<Error>>) -> Option<T> {
         let fail = |error| {
             if let Ok(mut failure) = self.failure.lock() {
                 failure.get_or_insert(error);
@@ -86,29 +87,35 @@ impl<'a> Crew<'a> {
         outcome.map_err(|error| fail(error.into())).ok()
     }
 
-    fn watch<S>(&self, mut sample: impl FnMut() -> Result<S>) -> Result<[S; 2]> {
-        let mut progress = Progress::default();
-        let mut wait_for = |stage, moment: fn(&Timetable) -> Time| loop {
+    fn supervise<S>(&self, mut sample: impl FnMut() -> Result<S>) -> Result<[S; 2]> {
+        // indicatif draws only on a terminal, and clears its line when it is dropped.
+        let is_quiet = !tracing::enabled!(tracing::Level::INFO);
+        let target =
+            if is_quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr_with_hz(4) };
+        let style = ProgressStyle::with_template("{msg}: {elapsed}, {per_sec:0}")?;
+        let progress = ProgressBar::with_draw_target(None, target).with_style(style);
+        let wait_for = |stage, moment: fn(&Phases) -> Time| loop {
             self.check()?;
             let now = self.clock.now();
-            let left = self.timetable().map_or(GLANCE / 10, |timetable| moment(&timetable) - now);
+            let left = self.phases().map_or(POLL_INTERVAL / 10, |phases| moment(&phases) - now);
             if left.is_zero() {
                 return anyhow::Ok(());
             }
-            progress.show(stage, now, self.delivered.iter().map(|count| count.load(Relaxed)).sum());
-            thread::sleep(left.min(GLANCE));
+            progress.set_message(stage);
+            progress.set_position(self.delivered.iter().map(|count| count.load(Relaxed)).sum());
+            thread::sleep(left.min(POLL_INTERVAL));
         };
-        wait_for("opening sessions", |timetable| timetable.start)?;
-        wait_for("warming up", |timetable| timetable.measure)?;
+        wait_for("opening sessions", |phases| phases.start)?;
+        wait_for("warming up", |phases| phases.measure)?;
         let first = sample()?;
-        wait_for("measuring", |timetable| timetable.end)?;
+        wait_for("measuring", |phases| phases.end)?;
         Ok([first, sample()?])
     }
 
     /// Fails once another thread has failed, or the user has interrupted the run.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.abandoned.load(Relaxed) || self.plan.is_interrupted() {
+        if self.abandoned.load(Relaxed) || self.config.is_interrupted() {
             return Err(anyhow!("interrupted"));
         }
         Ok(())
@@ -118,13 +125,13 @@ impl<'a> Crew<'a> {
     pub fn report_ready(&self) {
         if self.unready.fetch_sub(1, Relaxed) == 1 {
             let start = self.clock.now();
-            let measure = start + self.plan.warm_up;
-            self.timetable.get_or_init(|| Timetable { start, measure, end: measure + self.plan.duration });
+            let measure = start + self.config.warm_up;
+            self.phases.get_or_init(|| Phases { start, measure, end: measure + self.config.duration });
         }
     }
 
-    pub fn timetable(&self) -> Option<Timetable> {
-        self.timetable.get().copied()
+    pub fn phases(&self) -> Option<Phases> {
+        self.phases.get().copied()
     }
 
     #[inline]

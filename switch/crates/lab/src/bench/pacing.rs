@@ -2,10 +2,10 @@
 
 use matip_common::time::Time;
 
-use super::ledger::Ledger;
+use super::verifier::Verifier;
 use super::workload::Workload;
 
-pub enum Pace {
+pub enum Pacing {
     /// Closed loop: a message leaves when an earlier one has arrived.
     Closed {
         window: u64,
@@ -18,23 +18,23 @@ pub enum Pace {
     Open { start: Time, interval_nanoseconds: f64, senders: u64, due: u64 },
 }
 
-impl Pace {
+impl Pacing {
     /// `senders` is the number of the workload's sessions that this thread has.
-    pub fn new(workload: &Workload, senders: usize) -> Pace {
+    pub fn new(workload: &Workload, senders: usize) -> Pacing {
         let Some(rate) = workload.rate else {
             let ring = workload.window.next_power_of_two() as usize;
-            return Pace::Closed {
+            return Pacing::Closed {
                 window: workload.window.into(),
                 departures: vec![Time(0); senders * ring],
                 ring,
             };
         };
         let interval_nanoseconds = 1e9 / rate * f64::from(workload.sessions) / senders as f64;
-        Pace::Open { start: Time::NEVER, interval_nanoseconds, senders: senders as u64, due: 0 }
+        Pacing::Open { start: Time::NEVER, interval_nanoseconds, senders: senders as u64, due: 0 }
     }
 
     pub fn start(&mut self, at: Time) {
-        if let Pace::Open { start, .. } = self {
+        if let Pacing::Open { start, .. } = self {
             *start = at;
         }
     }
@@ -42,7 +42,7 @@ impl Pace {
     /// Wakes each sender for which a message has become due.
     #[inline]
     pub fn advance(&mut self, now: Time, wake: impl FnMut(usize)) {
-        if let Pace::Open { start, interval_nanoseconds, senders, due } = self
+        if let Pacing::Open { start, interval_nanoseconds, senders, due } = self
             && now >= *start
         {
             let before =
@@ -55,16 +55,16 @@ impl Pace {
 
     /// How many messages `sender` may have sent by now.
     #[inline]
-    pub fn allowance(&self, sender: usize, ledger: &Ledger) -> u64 {
+    pub fn allowance(&self, sender: usize, verifier: &Verifier) -> u64 {
         match *self {
-            Pace::Closed { window, .. } => ledger.completed(sender) + window,
-            Pace::Open { senders, due, .. } => (due + senders - 1 - sender as u64) / senders,
+            Pacing::Closed { window, .. } => verifier.completed(sender) + window,
+            Pacing::Open { senders, due, .. } => (due + senders - 1 - sender as u64) / senders,
         }
     }
 
     #[inline]
-    pub fn note_departure(&mut self, sender: usize, sequence: u64, now: Time) {
-        if let Pace::Closed { departures, ring, .. } = self {
+    pub fn record_departure(&mut self, sender: usize, sequence: u64, now: Time) {
+        if let Pacing::Closed { departures, ring, .. } = self {
             departures[sender * *ring + (sequence as usize & (*ring - 1))] = now;
         }
     }
@@ -72,10 +72,10 @@ impl Pace {
     #[inline]
     pub fn departure(&self, sender: usize, sequence: u64) -> Time {
         match *self {
-            Pace::Closed { ref departures, ring, .. } => {
+            Pacing::Closed { ref departures, ring, .. } => {
                 departures[sender * ring + (sequence as usize & (ring - 1))]
             }
-            Pace::Open { start, interval_nanoseconds, senders, .. } => {
+            Pacing::Open { start, interval_nanoseconds, senders, .. } => {
                 Time(start.0 + ((sequence * senders + sender as u64) as f64 * interval_nanoseconds) as u64)
             }
         }

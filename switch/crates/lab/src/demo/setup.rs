@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use matip_client::{Client, Settings};
-use matip_wire::matip;
-use matip_wire::matip::Hld;
+use matip_wire::matip::{self, Hld};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -17,16 +16,16 @@ use crate::bed::Bed;
 use crate::process::SwitchProcess;
 
 /// How long any one step may take.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Fields are dropped in order, so the switch ends before its bed and its folder go.
-pub struct Stage {
+pub struct DemoSetup {
     pub switch: SwitchProcess,
     bed: Option<Bed>,
     _folder: TempDir,
 }
 
-impl Stage {
+impl DemoSetup {
     pub fn new(program: &Path, bed: Option<Bed>) -> Result<Self> {
         let folder =
             TempDir::with_prefix("matip-demo-").context("cannot make a scratch folder; set TMPDIR")?;
@@ -37,16 +36,16 @@ impl Stage {
 
     /// Opens the session of the link with this index in [`LINKS`], on an ordinary kernel socket.
     pub fn open(&self, link: usize) -> Result<Client> {
-        let address = self.switch.ready.listeners[0].address;
+        let address = self.switch.address();
         let connect = || {
             let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-            socket.connect_timeout(&address.into(), PATIENCE).map(|()| socket)
+            socket.connect_timeout(&address.into(), TIMEOUT).map(|()| socket)
         };
         let socket = self.bed.as_ref().map_or_else(connect, |bed| bed.peers.run(connect))?;
         let (batap, hld) = (LINKS[link].batap, Some(hld(link)));
         Ok(Client::open(
             std::net::TcpStream::from(socket),
-            Settings { batap, hld, timeout: PATIENCE, tries: 1, ..Settings::default() },
+            Settings { batap, hld, timeout: TIMEOUT, tries: 1, ..Settings::default() },
         )?)
     }
 }
@@ -66,8 +65,8 @@ fn configuration(bed: Option<&Bed>) -> Result<String> {
     };
     let mut text = format!("[journal]\nsegment_size = '256KiB'\n[[listen]]\n{listen}\n");
     writeln!(text, "[[group]]\naddress = '{GROUP}'\nmembers = {GROUP_MEMBERS:?}")?;
-    for (place, link) in LINKS.iter().enumerate() {
-        let (name, batap, hld) = (link.name, link.batap, hld(place));
+    for (index, link) in LINKS.iter().enumerate() {
+        let (name, batap, hld) = (link.name, link.batap, hld(index));
         writeln!(text, "[[link]]\nname = '{name}'\nbatap = {batap}\nallow = ['{source}']\npeer_hld = {hld}")?;
         writeln!(text, "[[route]]\nmatch = '{}'\nlink = '{name}'", link.route)?;
     }

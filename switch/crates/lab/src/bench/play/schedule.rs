@@ -6,29 +6,29 @@ use std::time::Duration;
 
 use matip_common::time::Time;
 
-use super::Options;
+use super::PlayOptions;
 use crate::profile::{Effect, Profile};
 
-pub struct Score {
+pub struct Schedule {
     /// The intervals in order, from time zero. The last starts at `end`, and has no traffic and no faults.
-    pub stretches: Vec<Stretch>,
+    pub intervals: Vec<Interval>,
     /// The events that overlap the play, clipped to it.
-    pub cues: Vec<Cue>,
+    pub events: Vec<ScheduledEvent>,
     pub end: Time,
     /// The mean number of messages in the whole play.
     pub expected_messages: f64,
 }
 
 /// A period in which no rate changes and no event begins or ends.
-pub struct Stretch {
+pub struct Interval {
     pub start: Time,
     /// One condition for each entry in the profile's links.
-    pub conditions: Vec<Condition>,
+    pub conditions: Vec<LinkCondition>,
 }
 
 /// The state of each session of a link during an interval.
 #[derive(Clone, Copy, Default)]
-pub struct Condition {
+pub struct LinkCondition {
     pub messages_per_second: f64,
     pub down: bool,
     /// The least time between two acknowledgements.
@@ -36,48 +36,52 @@ pub struct Condition {
 }
 
 #[derive(Clone, Copy)]
-pub struct Cue {
+pub struct ScheduledEvent {
     pub start: Time,
     pub end: Time,
     pub effect: Effect,
 }
 
-impl Score {
-    pub fn new(profile: &Profile, options: &Options, duration: Duration) -> Score {
-        let Options { from, until, scale, .. } = *options;
+impl Schedule {
+    pub fn new(profile: &Profile, options: &PlayOptions, duration: Duration) -> Schedule {
+        let PlayOptions { from, until, scale, .. } = *options;
         let on_clock = |time: Duration| {
-            Time(
-                ((time.clamp(from, until) - from).as_nanos() * duration.as_nanos()
-                    / (until - from).as_nanos()) as u64,
-            )
+            let elapsed = time.clamp(from, until) - from;
+            Time((elapsed.as_nanos() * duration.as_nanos() / (until - from).as_nanos()) as u64)
         };
         let mut times = profile.changes();
         times.retain(|time| from < *time && *time < until);
         let times = [&[from], &times[..], &[until]].concat();
-        let (mut stretches, mut expected_messages) = (Vec::new(), 0.0);
+        let (mut intervals, mut expected_messages) = (Vec::new(), 0.0);
         for &[time, next] in times.array_windows() {
-            let conditions = (0..profile.links.len()).map(|place| condition(profile, place, time, scale));
-            stretches.push(Stretch { start: on_clock(time), conditions: conditions.collect() });
+            let conditions = (0..profile.links.len()).map(|entry| condition(profile, entry, time, scale));
+            intervals.push(Interval { start: on_clock(time), conditions: conditions.collect() });
             let seconds = (on_clock(next) - on_clock(time)).as_secs_f64();
             expected_messages += scale * profile.offered_per_second(time) * seconds;
         }
         let end = on_clock(until);
-        stretches.push(Stretch { start: end, conditions: vec![Condition::default(); profile.links.len()] });
-        let cues = profile.events.iter().map(|event| Cue {
+        intervals
+            .push(Interval { start: end, conditions: vec![LinkCondition::default(); profile.links.len()] });
+        let events = profile.events.iter().map(|event| ScheduledEvent {
             start: on_clock(event.at),
             end: on_clock(event.at + event.lasts),
             effect: event.effect,
         });
-        Score { stretches, cues: cues.filter(|cue| cue.start < cue.end).collect(), end, expected_messages }
+        Schedule {
+            intervals,
+            events: events.filter(|event| event.start < event.end).collect(),
+            end,
+            expected_messages,
+        }
     }
 }
 
-fn condition(profile: &Profile, place: usize, time: Duration, scale: f64) -> Condition {
-    let sessions = f64::from(profile.links[place].sessions);
-    let messages_per_second = scale * profile.sent_per_second(place, time) / sessions;
-    let mut condition = Condition { messages_per_second, ..Condition::default() };
+fn condition(profile: &Profile, entry: usize, time: Duration, scale: f64) -> LinkCondition {
+    let sessions = f64::from(profile.links[entry].sessions);
+    let messages_per_second = scale * profile.sent_per_second(entry, time) / sessions;
+    let mut condition = LinkCondition { messages_per_second, ..LinkCondition::default() };
     for event in
-        profile.events.iter().filter(|event| event.effect.link() == Some(place) && event.covers(time))
+        profile.events.iter().filter(|event| event.effect.link() == Some(entry) && event.covers(time))
     {
         match event.effect {
             Effect::Outage { .. } => condition.down = true,
@@ -94,31 +98,31 @@ fn condition(profile: &Profile, place: usize, time: Duration, scale: f64) -> Con
 pub struct Arrivals {
     /// When the next message is due, or [`Time::NEVER`] after the last.
     pub due: Time,
-    place: usize,
-    stretch: usize,
+    entry: usize,
+    interval: usize,
     random: fastrand::Rng,
 }
 
 impl Arrivals {
-    pub fn new(score: &Score, place: usize, seed: u64) -> Arrivals {
+    pub fn new(schedule: &Schedule, entry: usize, seed: u64) -> Arrivals {
         let mut arrivals =
-            Arrivals { due: Time(0), place, stretch: 0, random: fastrand::Rng::with_seed(seed) };
-        arrivals.advance(score);
+            Arrivals { due: Time(0), entry, interval: 0, random: fastrand::Rng::with_seed(seed) };
+        arrivals.advance(schedule);
         arrivals
     }
 
     #[inline]
-    pub fn advance(&mut self, score: &Score) {
+    pub fn advance(&mut self, schedule: &Schedule) {
         // The exponential gap is measured in expected messages, so it carries over into intervals with other rates.
         let mut gap = -(1.0 - self.random.f64()).ln();
-        while let [stretch, next, ..] = &score.stretches[self.stretch..] {
-            let per_nanosecond = stretch.conditions[self.place].messages_per_second / 1e9;
+        while let [interval, next, ..] = &schedule.intervals[self.interval..] {
+            let per_nanosecond = interval.conditions[self.entry].messages_per_second / 1e9;
             let left = next.start.0.saturating_sub(self.due.0) as f64 * per_nanosecond;
             if gap < left {
                 self.due.0 += (gap / per_nanosecond).ceil() as u64;
                 return;
             }
-            (gap, self.due, self.stretch) = (gap - left, next.start, self.stretch + 1);
+            (gap, self.due, self.interval) = (gap - left, next.start, self.interval + 1);
         }
         self.due = Time::NEVER;
     }

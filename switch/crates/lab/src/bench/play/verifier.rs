@@ -7,11 +7,12 @@
 use anyhow::{Result, bail};
 use matip_wire::Priority;
 
-use super::traffic::{Draw, Label, Traffic};
+use super::messages::{Attributes, PlayLabel, PlayMessages};
+use crate::bench::figures::MessageCounts;
 use crate::profile::Profile;
 
-pub struct Audit {
-    pub traffic: Traffic,
+pub struct PlayVerifier {
+    pub traffic: PlayMessages,
     /// How many messages each session has sent.
     sent: Vec<u32>,
     /// Whether each link has parallel sessions. Those keep only each origin's messages in order.
@@ -20,48 +21,46 @@ pub struct Audit {
     flows: Vec<u32>,
     /// Set once a connection has been cut. Until then the switch has no reason to repeat a message.
     pub expects_repeats: bool,
-    pub totals: Totals,
+    pub counts: MessageCounts,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    pub sent: u64,
-    pub copies_sent: u64,
-    pub delivered: u64,
-    pub marked_duplicates: u64,
-}
-
-impl Audit {
-    pub fn new(profile: &Profile, seed: u64) -> Audit {
-        let traffic = Traffic::new(profile, seed);
+impl PlayVerifier {
+    pub fn new(profile: &Profile, seed: u64) -> PlayVerifier {
+        let traffic = PlayMessages::new(profile, seed);
         let parallel: Vec<_> =
             profile.links.iter().flat_map(|link| (0..link.count).map(|_| link.sessions > 1)).collect();
-        Audit {
+        PlayVerifier {
             sent: vec![0; profile.session_count() as usize],
             flows: vec![0; traffic.origin_count() * parallel.len() * Priority::ALL.len()],
             traffic,
             parallel,
             expects_repeats: false,
-            totals: Totals::default(),
+            counts: MessageCounts::default(),
         }
     }
 
     /// Builds a message, and counts it as sent unless it is a repeat.
     #[inline]
-    pub fn issue(&mut self, label: Label) -> &[u8] {
+    pub fn issue(&mut self, label: PlayLabel) -> &[u8] {
         let (draw, sent) = (self.traffic.draw(label), &mut self.sent[usize::from(label.session)]);
         if label.sequence == *sent {
             *sent += 1;
-            self.totals.sent += 1;
-            self.totals.copies_sent += u64::from(draw.copies);
+            self.counts.sent += 1;
+            self.counts.copies_sent += u64::from(draw.copies);
         }
         self.traffic.make(label, draw)
     }
 
     /// Checks and counts a copy. Returns None for a marked duplicate.
     #[inline]
-    pub fn verify(&mut self, copy: &[u8], marked: bool, link: usize) -> Result<Option<(Label, Draw)>> {
-        let Some((label @ Label { session, sequence, .. }, draw)) = self.traffic.recognise(copy, link) else {
+    pub fn verify(
+        &mut self,
+        copy: &[u8],
+        marked: bool,
+        link: usize,
+    ) -> Result<Option<(PlayLabel, Attributes)>> {
+        let Some((label @ PlayLabel { session, sequence, .. }, draw)) = self.traffic.recognise(copy, link)
+        else {
             bail!("corrupt: a message of {} bytes is none that was sent", copy.len());
         };
         if sequence >= self.sent[usize::from(session)] {
@@ -77,7 +76,7 @@ impl Audit {
         let next = &mut self.flows[flow];
         if sequence >= *next {
             *next = sequence + 1;
-            self.totals.delivered += 1;
+            self.counts.delivered += 1;
             return Ok(Some((label, draw)));
         }
         if !(marked && self.expects_repeats) {
@@ -87,7 +86,7 @@ impl Audit {
                 *next - 1
             );
         }
-        self.totals.marked_duplicates += 1;
+        self.counts.marked_duplicates += 1;
         Ok(None)
     }
 }
@@ -99,17 +98,17 @@ mod tests {
     use super::*;
 
     /// Sends three messages from link 0 to link 1.
-    fn sent() -> (Audit, [Vec<u8>; 3]) {
+    fn sent() -> (PlayVerifier, [Vec<u8>; 3]) {
         let text = "rate = 1\nlink = [{name = 'a', receives = 0}, {name = 'b', sends = 0}]\n\
                     message = [{type = 'MVT', size = [70, 300]}]";
-        let mut audit = Audit::new(&Profile::parse(text, "test").unwrap(), 1);
-        let label = |sequence| Label { session: 0, sequence, due: Time(1 << 40) };
-        let messages = [0, 1, 2].map(|sequence| audit.issue(label(sequence)).to_vec());
-        (audit, messages)
+        let mut verifier = PlayVerifier::new(&Profile::parse(text, "test").unwrap(), 1);
+        let label = |sequence| PlayLabel { session: 0, sequence, due: Time(1 << 40) };
+        let messages = [0, 1, 2].map(|sequence| verifier.issue(label(sequence)).to_vec());
+        (verifier, messages)
     }
 
-    fn verdict(audit: &mut Audit, copy: &[u8], marked: bool, link: usize) -> String {
-        match audit.verify(copy, marked, link) {
+    fn outcome(verifier: &mut PlayVerifier, copy: &[u8], marked: bool, link: usize) -> String {
+        match verifier.verify(copy, marked, link) {
             Ok(delivery) => if delivery.is_some() { "counted" } else { "passed over" }.to_owned(),
             Err(error) => error.to_string().split(':').next().unwrap().to_owned(),
         }
@@ -117,26 +116,26 @@ mod tests {
 
     #[test]
     fn no_changed_byte_or_wrong_link_goes_unnoticed() {
-        let (mut audit, [message, ..]) = sent();
+        let (mut verifier, [message, ..]) = sent();
         for at in 0..message.len() {
             let mut damaged = message.clone();
             damaged[at] ^= 1;
-            assert_eq!(verdict(&mut audit, &damaged, false, 1), "corrupt", "byte {at}");
+            assert_eq!(outcome(&mut verifier, &damaged, false, 1), "corrupt", "byte {at}");
         }
-        assert_eq!(verdict(&mut audit, &message, false, 0), "misrouted");
-        assert_eq!(verdict(&mut audit, &message, false, 1), "counted");
+        assert_eq!(outcome(&mut verifier, &message, false, 0), "misrouted");
+        assert_eq!(outcome(&mut verifier, &message, false, 1), "counted");
     }
 
     #[test]
     fn a_copy_comes_again_only_marked_and_after_a_cut_and_cannot_stand_in_for_a_lost_one() {
-        let (mut audit, [first, second, third]) = sent();
-        assert_eq!(verdict(&mut audit, &first, false, 1), "counted");
-        assert_eq!(verdict(&mut audit, &first, true, 1), "duplicate or out of order");
-        audit.expects_repeats = true;
-        assert_eq!(verdict(&mut audit, &first, false, 1), "duplicate or out of order");
-        assert_eq!(verdict(&mut audit, &first, true, 1), "passed over");
-        assert_eq!(verdict(&mut audit, &third, true, 1), "counted");
-        assert_eq!(verdict(&mut audit, &second, false, 1), "duplicate or out of order");
-        assert_eq!((audit.totals.copies_sent, audit.totals.delivered), (3, 2));
+        let (mut verifier, [first, second, third]) = sent();
+        assert_eq!(outcome(&mut verifier, &first, false, 1), "counted");
+        assert_eq!(outcome(&mut verifier, &first, true, 1), "duplicate or out of order");
+        verifier.expects_repeats = true;
+        assert_eq!(outcome(&mut verifier, &first, false, 1), "duplicate or out of order");
+        assert_eq!(outcome(&mut verifier, &first, true, 1), "passed over");
+        assert_eq!(outcome(&mut verifier, &third, true, 1), "counted");
+        assert_eq!(outcome(&mut verifier, &second, false, 1), "duplicate or out of order");
+        assert_eq!((verifier.counts.copies_sent, verifier.counts.delivered), (3, 2));
     }
 }

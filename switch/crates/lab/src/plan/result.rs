@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::working::{Formula, Input};
+use super::formulas::{Formula, PlanInput};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Answer {
+pub struct CapacityPlan {
     /// The name of the profile, if there is one.
     pub profile: Option<String>,
     pub illustrative: bool,
@@ -18,7 +18,7 @@ pub struct Answer {
     /// The sizing after the years of growth. None if the traffic does not grow.
     pub future: Option<Sizing>,
     pub notes: Vec<String>,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<PlanInput>,
     /// The formulas behind today's sizing.
     pub formulas: Vec<Formula>,
     pub charts: Charts,
@@ -37,7 +37,7 @@ pub struct Sizing {
     pub host: HostSizing,
     pub links: Vec<LinkSizing>,
     /// The load on each resource with today's workers and sessions, highest first.
-    pub loads: Vec<Load>,
+    pub loads: Vec<ResourceLoad>,
     /// The resource with the highest load.
     pub bottleneck: String,
 }
@@ -72,9 +72,9 @@ pub struct LinkSizing {
     pub with_recommended: Drain,
     pub with_sessions: Drain,
     /// Set if the actual sessions fall behind at some time of an ordinary day, and catch up again.
-    pub rush: Option<Rush>,
+    pub rush: Option<RushHour>,
     /// Waiting times with the actual sessions. A priority without messages is left out.
-    pub priorities: Vec<Waiting>,
+    pub priorities: Vec<PriorityWait>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -102,7 +102,7 @@ pub struct Drain {
 
 /// The moment at which a link is furthest behind.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Rush {
+pub struct RushHour {
     /// The time since midnight.
     pub at_seconds: f64,
     pub backlog_messages: u64,
@@ -110,7 +110,7 @@ pub struct Rush {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Waiting {
+pub struct PriorityWait {
     pub priority: String,
     pub share: f64,
     /// The mean time from arrival to departure, at the peak. None if it grows for as long as the peak lasts.
@@ -147,7 +147,7 @@ pub struct HostSizing {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Load {
+pub struct ResourceLoad {
     pub resource: String,
     /// Messages a second at the peak.
     pub demand_per_second: f64,

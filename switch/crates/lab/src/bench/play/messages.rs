@@ -1,4 +1,4 @@
-//! Builds the messages of a play. A message follows entirely from the seed and the [`Label`] that it carries, so the
+//! Builds the messages of a play. A message follows entirely from the seed and the [`PlayLabel`] that it carries, so the
 //! receiver can build it again and compare every byte, and the generator need not remember a backlog.
 
 use std::ops::Range;
@@ -8,7 +8,7 @@ use matip_common::time::Time;
 use matip_wire::Priority;
 
 use crate::bench::messages::{END, NUMBER_BYTES, SHORT_BLOCK, address, filler, letters, number, separator};
-use crate::profile::{Kind, Profile};
+use crate::profile::{MessageKind, Profile};
 
 /// A link spreads its messages over parallel sessions by origin, so there must be many origins, as in real traffic.
 const ORIGINS: f64 = 1024.0;
@@ -21,7 +21,7 @@ const CERTAIN: u64 = 1 << 32;
 const CODES: [&[u8; 2]; 4] = [b"QS", b"QU", b"QK", b"QD"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Label {
+pub struct PlayLabel {
     pub session: u16,
     pub sequence: u32,
     /// The stamp holds the low 48 bits of the due time.
@@ -30,7 +30,7 @@ pub struct Label {
 
 /// The randomly drawn properties of a message.
 #[derive(Clone, Copy)]
-pub struct Draw {
+pub struct Attributes {
     pub priority: Priority,
     pub origin: u32,
     pub copies: u32,
@@ -40,28 +40,29 @@ pub struct Draw {
     filler_start: usize,
 }
 
-pub struct Traffic {
+pub struct PlayMessages {
     seed: u64,
-    mix: Vec<Mixed>,
+    mix: Vec<MixEntry>,
     /// The origins of each session. No two sessions share an origin, which keeps its messages in order.
     origins: Vec<Range<u32>>,
     filler: Vec<u8>,
     message: Vec<u8>,
 }
 
-struct Mixed {
-    kind: Kind,
+struct MixEntry {
+    kind: MessageKind,
     /// The cumulative share of the mix, up to and including this kind.
     threshold: f64,
-    least_bytes: usize,
+    min_bytes: usize,
     /// The links' cumulative probabilities. Marks spaced [`CERTAIN`] apart from a random start hit each link with
     /// exactly its probability, and none twice (systematic sampling).
     edges: Vec<u64>,
 }
 
 /// The size of a message with no filler: the envelope, the type and the stamp.
-pub fn least_bytes(kind: &Kind) -> usize {
-    let addresses: usize = (0..kind.fan_out).map(|place| separator(place).len() + address(0).len()).sum();
+pub fn min_bytes(kind: &MessageKind) -> usize {
+    let addresses: usize =
+        (0..kind.fan_out).map(|position| separator(position).len() + address(0).len()).sum();
     "\r\n\x01QK\r\n.AAAAAAA\r\n\x02\r\n".len() + addresses + kind.name.len() + STAMP_BYTES + END.len()
 }
 
@@ -73,19 +74,19 @@ pub fn reseed(seed: u64, number: u64) -> u64 {
     mixed ^ mixed >> 31
 }
 
-impl Traffic {
-    pub fn new(profile: &Profile, seed: u64) -> Traffic {
+impl PlayMessages {
+    pub fn new(profile: &Profile, seed: u64) -> PlayMessages {
         let mut threshold = 0.0;
-        let mixed = |kind: &Kind| {
+        let mixed = |kind: &MessageKind| {
             let (mut edges, mut edge) = (Vec::new(), 0);
-            for (link, chance) in profile.links.iter().zip(profile.reach(kind.fan_out)) {
+            for (link, chance) in profile.links.iter().zip(profile.receive_chances(kind.fan_out)) {
                 for _ in 0..link.count {
                     edge += (chance * CERTAIN as f64) as u64;
                     edges.push(edge);
                 }
             }
             threshold += kind.share;
-            Mixed { kind: kind.clone(), threshold, least_bytes: least_bytes(kind), edges }
+            MixEntry { kind: kind.clone(), threshold, min_bytes: min_bytes(kind), edges }
         };
         let mix = profile.mix.iter().filter(|kind| kind.share > 0.0).map(mixed).collect();
         let (mut origins, mut next) = (Vec::new(), 0);
@@ -98,7 +99,7 @@ impl Traffic {
         }
         let filler_bytes = FILLER_STARTS + *PROFILE_MESSAGE_BYTES.end() as usize;
         let filler = filler(filler_bytes, &mut fastrand::Rng::with_seed(seed));
-        Traffic { seed, mix, origins, filler, message: Vec::new() }
+        PlayMessages { seed, mix, origins, filler, message: Vec::new() }
     }
 
     pub fn origin_count(&self) -> usize {
@@ -111,22 +112,22 @@ impl Traffic {
     }
 
     #[inline]
-    fn seed_of(&self, label: Label) -> u64 {
+    fn seed_of(&self, label: PlayLabel) -> u64 {
         reseed(self.seed, u64::from(label.session) << 32 | u64::from(label.sequence))
     }
 
     #[inline]
-    pub fn draw(&self, label: Label) -> Draw {
+    pub fn draw(&self, label: PlayLabel) -> Attributes {
         let mut random = fastrand::Rng::with_seed(self.seed_of(label));
         let chance = random.f64();
         let index = self.mix.partition_point(|mixed| mixed.threshold <= chance).min(self.mix.len() - 1);
-        let Mixed { kind, least_bytes, edges, .. } = &self.mix[index];
+        let MixEntry { kind, min_bytes, edges, .. } = &self.mix[index];
         let room = edges[edges.len() - 1] - u64::from(kind.fan_out - 1) * CERTAIN;
-        Draw {
+        Attributes {
             priority: kind.priority,
             origin: random.u32(self.origins[usize::from(label.session)].clone()),
             copies: kind.fan_out,
-            bytes: random.usize(kind.least_bytes..=kind.most_bytes).max(*least_bytes),
+            bytes: random.usize(kind.min_bytes..=kind.max_bytes).max(*min_bytes),
             kind: index,
             first_mark: random.u64(..room),
             filler_start: random.usize(..FILLER_STARTS),
@@ -135,22 +136,22 @@ impl Traffic {
 
     /// The links that the message goes to.
     #[inline]
-    pub fn receivers(&self, draw: Draw) -> impl Iterator<Item = usize> {
+    pub fn receivers(&self, draw: Attributes) -> impl Iterator<Item = usize> {
         self.mix[draw.kind].receivers(draw)
     }
 
     #[inline]
-    pub fn make(&mut self, label: Label, draw: Draw) -> &[u8] {
+    pub fn make(&mut self, label: PlayLabel, draw: Attributes) -> &[u8] {
         let check = reseed(self.seed_of(label), label.due.0) as u32;
         let (mixed, message) = (&self.mix[draw.kind], &mut self.message);
         message.clear();
         message.extend_from_slice(b"\r\n\x01");
         message.extend_from_slice(CODES[draw.priority.index()]);
-        for (place, link) in (0..).zip(mixed.receivers(draw)) {
-            message.extend_from_slice(separator(place));
+        for (position, link) in (0..).zip(mixed.receivers(draw)) {
+            message.extend_from_slice(separator(position));
             message.extend_from_slice(&address(link as u32));
         }
-        let text = &self.filler[draw.filler_start..][..draw.bytes - mixed.least_bytes];
+        let text = &self.filler[draw.filler_start..][..draw.bytes - mixed.min_bytes];
         for part in
             [b"\r\n.", &address(draw.origin)[..], b"\r\n\x02", mixed.kind.name.as_bytes(), b"\r\n", text]
         {
@@ -165,11 +166,11 @@ impl Traffic {
 
     /// Identifies `copy` if it is a message of this play, behind the short block for `link` if it needs one.
     #[inline]
-    pub fn recognise(&mut self, copy: &[u8], link: usize) -> Option<(Label, Draw)> {
+    pub fn recognise(&mut self, copy: &[u8], link: usize) -> Option<(PlayLabel, Attributes)> {
         let stamp = copy.strip_suffix(END)?.last_chunk::<STAMP_BYTES>()?;
         let [high, low, sequence] = [0, 1, 2].map(|at| number(&stamp[at * NUMBER_BYTES..][..NUMBER_BYTES]));
         let due = Time(u64::from(high & 0xFFFF) << 32 | u64::from(low));
-        let label = Label { session: (high >> 16) as u16, sequence, due };
+        let label = PlayLabel { session: (high >> 16) as u16, sequence, due };
         self.first_origin(label.session)?;
         let draw = self.draw(label);
         let mut block = SHORT_BLOCK;
@@ -180,10 +181,10 @@ impl Traffic {
     }
 }
 
-impl Mixed {
+impl MixEntry {
     #[inline]
-    fn receivers(&self, draw: Draw) -> impl Iterator<Item = usize> {
-        let marks = (0..draw.copies).map(move |place| draw.first_mark + u64::from(place) * CERTAIN);
+    fn receivers(&self, draw: Attributes) -> impl Iterator<Item = usize> {
+        let marks = (0..draw.copies).map(move |position| draw.first_mark + u64::from(position) * CERTAIN);
         marks.map(|mark| self.edges.partition_point(|&edge| edge <= mark))
     }
 }

@@ -6,17 +6,17 @@ use matip_journal::sizes::{BLOCK_BYTES, INDEX_BYTES_PER_DELIVERY};
 use matip_record::MESSAGE_HEADER_LEN;
 use serde::{Deserialize, Serialize};
 
-use super::answer::{LinkSizing, Sizing};
 use super::costs::{Costs, copy_record_bytes};
-use super::host::{ACKNOWLEDGEMENT_BYTES, FRAME_BYTES, OTHER_CORES};
-use super::link::{Need, Served};
-use super::{Question, Source, Year, host};
+use super::host::{self, ACKNOWLEDGEMENT_BYTES, FRAME_BYTES, OTHER_CORES};
+use super::link::{ServedLink, SessionNeed};
+use super::result::{LinkSizing, Sizing};
+use super::{InputSource, PlanRequest, YearPlan};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Input {
+pub struct PlanInput {
     pub name: String,
     pub value: String,
-    pub source: Source,
+    pub source: InputSource,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,9 +27,9 @@ pub struct Formula {
     pub numbers: String,
 }
 
-impl Input {
-    pub fn new(name: &str, value: String, source: Source) -> Input {
-        Input { name: name.to_owned(), value, source }
+impl PlanInput {
+    pub fn new(name: &str, value: String, source: InputSource) -> PlanInput {
+        PlanInput { name: name.to_owned(), value, source }
     }
 }
 
@@ -40,73 +40,54 @@ macro_rules! formula {
     };
 }
 
-pub fn costs(costs: &Costs) -> Vec<Input> {
+pub fn costs(costs: &Costs) -> Vec<PlanInput> {
     let ([message, copy, byte, turn], worker) = (costs.worker.value, costs.worker.source);
     let ([record, record_byte], journal) = (costs.journal.value, costs.journal.source);
+    let memory = costs.process_bytes;
     // Fitting drives a cost that no run shows towards zero, so costs are rounded to picoseconds.
     let cost = |seconds: f64| time((seconds * 1e12).round() / 1e12);
     vec![
-        Input::new("Worker: a message and its first copy", cost(message), worker),
-        Input::new("Worker: a further copy", cost(copy), worker),
-        Input::new("Worker: a byte in or out", cost(byte), worker),
-        Input::new("Worker: a session's turn, in or out", cost(turn), worker),
-        Input::new("Journal: a message", cost(record), journal),
-        Input::new("Journal: a byte", cost(record_byte), journal),
-        Input::new("Wait for a commit", time(costs.commit_seconds.value), costs.commit_seconds.source),
-        Input::new(
-            "Memory with one worker and no backlog",
-            bytes(costs.process_bytes.value),
-            costs.process_bytes.source,
-        ),
+        PlanInput::new("Worker: a message and its first copy", cost(message), worker),
+        PlanInput::new("Worker: a further copy", cost(copy), worker),
+        PlanInput::new("Worker: a byte in or out", cost(byte), worker),
+        PlanInput::new("Worker: a session's turn, in or out", cost(turn), worker),
+        PlanInput::new("Journal: a message", cost(record), journal),
+        PlanInput::new("Journal: a byte", cost(record_byte), journal),
+        PlanInput::new("Wait for a commit", time(costs.commit_seconds.value), costs.commit_seconds.source),
+        PlanInput::new("Memory with one worker and no backlog", bytes(memory.value), memory.source),
     ]
 }
 
-pub(super) fn inputs(question: &Question) -> Vec<Input> {
+pub(super) fn inputs(request: &PlanRequest) -> Vec<PlanInput> {
+    let constant = |name, size: f64, source| PlanInput::new(name, bytes(size), source);
     let constants = [
-        Input::new("Index of a queued message", bytes(INDEX_BYTES_PER_DELIVERY as f64), Source::Switch),
-        Input::new(
-            "Heads of the queues (memory_limit)",
-            bytes(defaults::MEMORY_LIMIT as f64),
-            Source::Switch,
-        ),
-        Input::new("Ethernet, IPv4 and TCP of a frame", bytes(FRAME_BYTES as f64), Source::Assumed),
+        constant("Index of a queued message", INDEX_BYTES_PER_DELIVERY as f64, InputSource::Switch),
+        constant("Heads of the queues (memory_limit)", defaults::MEMORY_LIMIT as f64, InputSource::Switch),
+        constant("Ethernet, IPv4 and TCP of a frame", FRAME_BYTES as f64, InputSource::Assumed),
     ];
-    [&question.inputs[..], &costs(&question.costs), &constants].concat()
+    [&request.inputs[..], &costs(&request.costs), &constants].concat()
 }
 
-pub(super) fn formulas(year: &Year<'_>, sizing: &Sizing) -> Vec<Formula> {
-    let served = &year.links[year.focus];
-    [
-        sessions(year, served, &sizing.link),
-        outage(served, &sizing.link),
-        cores(year, sizing),
-        sizes(year, sizing),
-    ]
-    .concat()
+pub(super) fn formulas(year: &YearPlan<'_>, sizing: &Sizing) -> Vec<Formula> {
+    let (served, link) = (&year.links[year.focus], &sizing.link);
+    [sessions(year, served, link), outage(served, link), cores(year, sizing), sizes(year, sizing)].concat()
 }
 
 /// Formats a division such as "2,000/s ÷ 350/s = 5.71, so 6".
-fn divided(served: &Served<'_>, need: Need) -> String {
+fn divided(served: &ServedLink<'_>, need: SessionNeed) -> String {
     let (demand, session) = (&served.demand, served.demand.session());
     let (one, side) =
         if need.from_peer { (session.from_peer, " from the peer") } else { (session.to_peer, "") };
     let sessions = demand.sessions_for(need) as f64;
-    let uneven = if sessions > need.sessions.ceil().max(1.0) {
-        ", since the origins do not divide evenly"
-    } else {
-        ""
-    };
-    format!(
-        "{}{side} ÷ {} = {}, so {}{uneven}",
-        per_second(need.per_second),
-        per_second(one),
-        number(need.sessions),
-        number(sessions)
-    )
+    let is_uneven = sessions > need.sessions.ceil().max(1.0);
+    let reason = if is_uneven { ", since the origins do not divide evenly" } else { "" };
+    let ([rate, one], [exact, whole]) =
+        ([need.per_second, one].map(per_second), [need.sessions, sessions].map(number));
+    format!("{rate}{side} ÷ {one} = {exact}, so {whole}{reason}")
 }
 
-fn sessions(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Vec<Formula> {
-    let (demand, question) = (&served.demand, year.host.question);
+fn sessions(year: &YearPlan<'_>, served: &ServedLink<'_>, link: &LinkSizing) -> Vec<Formula> {
+    let (demand, request) = (&served.demand, year.host.request);
     let (round_trip, session) = (time(demand.link.round_trip_seconds), demand.session());
     let waits = link
         .priorities
@@ -126,7 +107,7 @@ fn sessions(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Vec<Form
             "window ÷ (round trip + wait for a commit)",
             "{} ÷ ({round_trip} + {}) = {}",
             link.window,
-            time(question.costs.commit_seconds.value),
+            time(request.costs.commit_seconds.value),
             per_second(session.from_peer)
         ),
         formula!("Sessions, minimum", "peak ÷ one session", "{}", divided(served, demand.at_peak())),
@@ -147,19 +128,19 @@ fn sessions(year: &Year<'_>, served: &Served<'_>, link: &LinkSizing) -> Vec<Form
     ]
 }
 
-fn outage(served: &Served<'_>, link: &LinkSizing) -> Vec<Formula> {
+fn outage(served: &ServedLink<'_>, link: &LinkSizing) -> Vec<Formula> {
     let (demand, backlog) = (&served.demand, link.backlog_messages as f64);
-    let Some(trouble) = demand.trouble else { return Vec::new() };
-    let (within, need, drain) = (demand.drain_within(trouble), demand.draining(), link.with_recommended);
-    let (held_up, owed) = (demand.owed(trouble, 0.0), demand.owed(trouble, within));
+    let Some(disruption) = demand.disruption else { return Vec::new() };
+    let (within, need, drain) = (demand.drain_within(disruption), demand.draining(), link.with_recommended);
+    let (held_up, owed) = (demand.owed(disruption, 0.0), demand.owed(disruption, within));
     let side = usize::from(need.from_peer);
     let mut formulas = vec![
         formula!(
             "Backlog",
             "the mean rate at which the queue grows × outage",
             "{} × {} s = {}",
-            per_second(backlog / trouble.seconds),
-            number(trouble.seconds),
+            per_second(backlog / disruption.seconds),
+            number(disruption.seconds),
             number(backlog)
         ),
         formula!(
@@ -176,7 +157,7 @@ fn outage(served: &Served<'_>, link: &LinkSizing) -> Vec<Formula> {
     if let Some(seconds) = drain.drain_seconds.filter(|seconds| *seconds > 0.0) {
         let capacities = [drain.capacity_per_second, demand.windows(drain.sessions).from_peer];
         // The direction that is busy for the longest sets the time.
-        let carried = demand.owed(trouble, seconds);
+        let carried = demand.owed(disruption, seconds);
         let side = usize::from(carried[1] / capacities[1] > carried[0] / capacities[0]);
         let (capacity, meanwhile) = (capacities[side], (carried[side] - held_up[side]) / seconds);
         formulas.push(formula!(
@@ -192,10 +173,10 @@ fn outage(served: &Served<'_>, link: &LinkSizing) -> Vec<Formula> {
     formulas
 }
 
-fn cores(year: &Year<'_>, Sizing { host: sized, .. }: &Sizing) -> Vec<Formula> {
-    let (host, question) = (&year.host, year.host.question);
-    let (work, costs) = (host.work(1.0), costs(&question.costs));
-    let term = |place: usize| format!("{} × {}", number(work[place]), costs[place].value);
+fn cores(year: &YearPlan<'_>, Sizing { host: sized, .. }: &Sizing) -> Vec<Formula> {
+    let (host, request) = (&year.host, year.host.request);
+    let (work, costs) = (host.work(1.0), costs(&request.costs));
+    let term = |index: usize| format!("{} × {}", number(work[index]), costs[index].value);
     vec![
         formula!(
             "A worker's time a message",
@@ -212,8 +193,8 @@ fn cores(year: &Year<'_>, Sizing { host: sized, .. }: &Sizing) -> Vec<Formula> {
             time(host.message_seconds()),
             per_second(host.drain_surplus(&year.demands())),
             time(host.copy_seconds()),
-            number(1.0 - question.headroom),
-            number(sized.busy_workers / (1.0 - question.headroom)),
+            number(1.0 - request.headroom),
+            number(sized.busy_workers / (1.0 - request.headroom)),
             number(sized.workers as f64),
             number(sized.cores as f64)
         ),
@@ -229,14 +210,14 @@ fn cores(year: &Year<'_>, Sizing { host: sized, .. }: &Sizing) -> Vec<Formula> {
     ]
 }
 
-fn sizes(year: &Year<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<Formula> {
-    let (host, question, traffic) = (&year.host, year.host.question, year.host.traffic);
+fn sizes(year: &YearPlan<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<Formula> {
+    let (host, request, traffic) = (&year.host, year.host.request, year.host.traffic);
     let (peak, mean, backlog) = (sized.peak_per_second, sized.mean_per_second, host::most_queued(links));
     let (records, commit) = (number(host.record_bytes()), host::commit_bytes());
     vec![
         formula!(
             "Records of a message",
-            "header + size + fan-out × (share + addressee + outcome)",
+            "header + size + fan-out × (delivery + addressee + outcome)",
             "{MESSAGE_HEADER_LEN} + {} + {} × {} = {records} B",
             number(traffic.mean_bytes),
             number(traffic.fan_out),
@@ -259,7 +240,7 @@ fn sizes(year: &Year<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<For
             time(host.kept_seconds(links)),
             bytes(host.spare_bytes(backlog)),
             bytes(host::checkpoint_bytes(backlog)),
-            number(1.0 - question.headroom),
+            number(1.0 - request.headroom),
             bytes(sized.disk_bytes)
         ),
         formula!(
@@ -267,7 +248,7 @@ fn sizes(year: &Year<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<For
             "workers × process + sessions × TCP buffers + heads of the queues + peak backlog × index",
             "{} × {} + {} × {} + {} + {} × {INDEX_BYTES_PER_DELIVERY} B = {}",
             number(sized.workers as f64),
-            bytes(question.costs.process_bytes.value),
+            bytes(request.costs.process_bytes.value),
             number(host::all_sessions(links)),
             bytes(2.0 * host::tcp_window_bytes()),
             bytes(defaults::MEMORY_LIMIT as f64),

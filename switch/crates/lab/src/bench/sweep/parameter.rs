@@ -11,7 +11,7 @@ use matip_common::limits::{
 use matip_common::units::{number, time};
 use matip_config::Period;
 
-use crate::bench::play::Options;
+use crate::bench::play::PlayOptions;
 use crate::bench::workload::Workload;
 use crate::profile::Profile;
 
@@ -32,7 +32,7 @@ pub enum Parameter {
 
 /// A parameter and its values, as in `window=1,4,16` or `rate=1000..64000`.
 #[derive(Clone, Debug)]
-pub struct Axis {
+pub struct SweepSpec {
     pub parameter: Parameter,
     /// The values in ascending order.
     pub values: Vec<f64>,
@@ -40,10 +40,10 @@ pub struct Axis {
     pub is_range: bool,
 }
 
-impl FromStr for Axis {
+impl FromStr for SweepSpec {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Axis> {
+    fn from_str(text: &str) -> Result<SweepSpec> {
         let (name, values) =
             text.split_once('=').context("expected such as window=1,4,16 or rate=1000..64000")?;
         let Ok(parameter) = Parameter::from_str(&name.trim().replace('_', "-"), true) else {
@@ -53,13 +53,13 @@ impl FromStr for Axis {
         };
         let range = values.split_once("..");
         let mut values = match range {
-            Some((least, most)) => {
-                let (least, most) = (parameter.read(least)?, parameter.read(most)?);
-                ensure!(0.0 < least && least < most, "a range starts above zero, and rises");
-                let step = |step| least * (most / least).powf(f64::from(step) / f64::from(RANGE_STEPS - 1));
+            Some((min, max)) => {
+                let (min, max) = (parameter.read(min)?, parameter.read(max)?);
+                ensure!(0.0 < min && min < max, "a range starts above zero, and rises");
+                let step = |step| min * (max / min).powf(f64::from(step) / f64::from(RANGE_STEPS - 1));
                 (1..RANGE_STEPS - 1)
-                    .map(|at| parameter.round(step(at)).clamp(least, most))
-                    .chain([least, most])
+                    .map(|at| parameter.round(step(at)).clamp(min, max))
+                    .chain([min, max])
                     .collect()
             }
             None => values.split(',').map(|value| parameter.read(value)).collect::<Result<Vec<_>>>()?,
@@ -67,7 +67,7 @@ impl FromStr for Axis {
         values.sort_by(f64::total_cmp);
         values.dedup();
         ensure!((2..=MAX_SWEEP_VALUES).contains(&values.len()), "a sweep has 2 to {MAX_SWEEP_VALUES} values");
-        Ok(Axis { parameter, values, is_range: range.is_some() })
+        Ok(SweepSpec { parameter, values, is_range: range.is_some() })
     }
 }
 
@@ -137,17 +137,13 @@ impl Parameter {
     pub fn vary_profile(
         self,
         profile: &Profile,
-        mut options: Options,
+        mut options: PlayOptions,
         value: f64,
-    ) -> Result<(Profile, Options)> {
+    ) -> Result<(Profile, PlayOptions)> {
         let mut profile = profile.clone();
-        let within = |least: f64, most: f64| {
-            ensure!(
-                (least..=most).contains(&value),
-                "it must be from {} to {}",
-                self.show(least),
-                self.show(most)
-            );
+        let within = |min: f64, max: f64| {
+            let range = format!("from {} to {}", self.show(min), self.show(max));
+            ensure!((min..=max).contains(&value), "it must be {range}");
             Ok(value)
         };
         match self {
@@ -166,10 +162,9 @@ impl Parameter {
                 profile.links.iter_mut().for_each(|link| link.round_trip = round_trip);
             }
             Parameter::Size => {
-                let bytes =
-                    within(*PROFILE_MESSAGE_BYTES.start() as f64, *PROFILE_MESSAGE_BYTES.end() as f64)?
-                        as usize;
-                profile.mix.iter_mut().for_each(|kind| (kind.least_bytes, kind.most_bytes) = (bytes, bytes));
+                let (min, max) = PROFILE_MESSAGE_BYTES.into_inner();
+                let bytes = within(min as f64, max as f64)? as usize;
+                profile.mix.iter_mut().for_each(|kind| (kind.min_bytes, kind.max_bytes) = (bytes, bytes));
             }
             Parameter::FanOut | Parameter::Routes => bail!("a --profile has no such parameter"),
         }

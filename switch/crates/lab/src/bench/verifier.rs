@@ -5,44 +5,36 @@ use std::ops::Range;
 
 use anyhow::{Error, Result, anyhow, bail};
 
-use super::messages::{Label, Messages, Oddity};
+use super::figures::MessageCounts;
+use super::messages::{MessageBuilder, MessageLabel, Mismatch};
 use super::workload::Workload;
 
 /// A session is named by its index among this thread's sessions.
-pub struct Ledger {
-    messages: Messages,
+pub struct Verifier {
+    messages: MessageBuilder,
     first: u32,
     fan_out: usize,
     sent: Vec<u64>,
     /// How many messages have arrived, for each sender and each of its receivers.
     arrived: Vec<u64>,
-    pub totals: Totals,
+    pub counts: MessageCounts,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
-    pub sent: u64,
-    /// Copies, so a message counts once for each addressee.
-    pub delivered: u64,
-    pub rewritten: u64,
-    pub stale: u64,
-}
-
-pub struct Delivery {
+pub struct VerifiedCopy {
     pub sender: usize,
     pub sequence: u64,
 }
 
-impl Ledger {
-    pub fn new(workload: &Workload, share: &Range<u32>, tag: u32) -> Ledger {
+impl Verifier {
+    pub fn new(workload: &Workload, sessions: &Range<u32>, tag: u32) -> Verifier {
         let fan_out = workload.fan_out as usize;
-        Ledger {
-            messages: Messages::new(workload, tag),
-            first: share.start,
+        Verifier {
+            messages: MessageBuilder::new(workload, tag),
+            first: sessions.start,
             fan_out,
-            sent: vec![0; share.len()],
-            arrived: vec![0; share.len() * fan_out],
-            totals: Totals::default(),
+            sent: vec![0; sessions.len()],
+            arrived: vec![0; sessions.len() * fan_out],
+            counts: MessageCounts::default(),
         }
     }
 
@@ -57,59 +49,57 @@ impl Ledger {
         self.arrived[sender * self.fan_out..][..self.fan_out].iter().copied().min().unwrap_or(0)
     }
 
-    /// Copies that are yet to arrive.
-    pub fn outstanding(&self) -> u64 {
-        self.totals.sent * self.fan_out as u64 - self.totals.delivered
-    }
-
     /// Builds the next message of `sender`, and counts it as sent.
     #[inline]
     pub fn issue(&mut self, sender: usize) -> &[u8] {
-        let label = Label { sender: self.first + sender as u32, sequence: self.sent[sender] as u32 };
+        let label = MessageLabel { sender: self.first + sender as u32, sequence: self.sent[sender] as u32 };
         self.sent[sender] += 1;
-        self.totals.sent += 1;
+        self.counts.sent += 1;
+        self.counts.copies_sent += self.fan_out as u64;
         self.messages.make(label)
     }
 
     /// Checks and counts a copy. Returns None for a message left over from another run.
     #[inline]
-    pub fn verify(&mut self, copy: &[u8], receiver: usize) -> Result<Option<Delivery>> {
+    pub fn verify(&mut self, copy: &[u8], receiver: usize) -> Result<Option<VerifiedCopy>> {
         let receiver = self.first + receiver as u32;
         let label = match self.messages.recognise(copy, receiver) {
             Some(label) => label,
-            None => match self.messages.examine(copy, receiver) {
-                Oddity::Rewritten(label) => {
-                    self.totals.rewritten += 1;
+            None => match self.messages.classify(copy, receiver) {
+                Mismatch::Rewritten(label) => {
+                    self.counts.rewritten += 1;
                     label
                 }
-                Oddity::Stale => {
-                    self.totals.stale += 1;
+                Mismatch::Stale => {
+                    self.counts.stale += 1;
                     return Ok(None);
                 }
-                Oddity::Corrupt => bail!("corrupt: a message of {} bytes is none that was sent", copy.len()),
+                Mismatch::Corrupt => {
+                    bail!("corrupt: a message of {} bytes is none that was sent", copy.len())
+                }
             },
         };
-        let place = (label.sender ^ receiver) as usize;
-        if !(1..=self.fan_out).contains(&place) {
+        let position = (label.sender ^ receiver) as usize;
+        if !(1..=self.fan_out).contains(&position) {
             bail!("misrouted: message {} of session {} is not for this one", label.sequence, label.sender);
         }
         let sender = (label.sender - self.first) as usize;
-        let arrived = &mut self.arrived[sender * self.fan_out + place - 1];
+        let arrived = &mut self.arrived[sender * self.fan_out + position - 1];
         let sequence = *arrived;
         if label.sequence != sequence as u32 || sequence == self.sent[sender] {
-            return Err(out_of_turn(label, sequence as u32, self.sent[sender] - sequence));
+            return Err(order_error(label, sequence as u32, self.sent[sender] - sequence));
         }
         *arrived += 1;
-        self.totals.delivered += 1;
-        Ok(Some(Delivery { sender, sequence }))
+        self.counts.delivered += 1;
+        Ok(Some(VerifiedCopy { sender, sequence }))
     }
 }
 
 #[cold]
-fn out_of_turn(Label { sender, sequence }: Label, expected: u32, under_way: u64) -> Error {
+fn order_error(MessageLabel { sender, sequence }: MessageLabel, expected: u32, in_flight: u64) -> Error {
     match u64::try_from(sequence.wrapping_sub(expected) as i32) {
         Err(_) => anyhow!("duplicate: message {sequence} of session {sender} has arrived again"),
-        Ok(ahead) if ahead < under_way => {
+        Ok(ahead) if ahead < in_flight => {
             anyhow!(
                 "lost or out of order: message {sequence} of session {sender} has arrived before message {expected}"
             )
@@ -125,18 +115,15 @@ mod tests {
 
     #[test]
     fn a_message_is_complete_once_each_of_its_addressees_has_it_and_no_other() {
-        let mut ledger = Ledger::new(&Workload { fan_out: 2, ..Preset::Chatty.into() }, &(8..16), 1);
-        let message = ledger.issue(5).to_vec();
-        for stranger in [5, 6, 0] {
-            assert!(
-                ledger
-                    .verify(&message, stranger)
-                    .is_err_and(|error| error.to_string().starts_with("misrouted"))
-            );
+        let mut verifier = Verifier::new(&Workload { fan_out: 2, ..Preset::Chatty.into() }, &(8..16), 1);
+        let message = verifier.issue(5).to_vec();
+        for other in [5, 6, 0] {
+            let error = verifier.verify(&message, other).err().unwrap();
+            assert!(error.to_string().starts_with("misrouted"), "{error}");
         }
         for (receiver, completed) in [(4, 0), (7, 1)] {
-            assert_eq!(ledger.verify(&message, receiver).unwrap().unwrap().sender, 5);
-            assert_eq!((ledger.completed(5), ledger.outstanding()), (completed, 1 - completed));
+            assert_eq!(verifier.verify(&message, receiver).unwrap().unwrap().sender, 5);
+            assert_eq!((verifier.completed(5), verifier.counts.outstanding()), (completed, 1 - completed));
         }
     }
 }

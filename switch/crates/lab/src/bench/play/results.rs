@@ -1,20 +1,20 @@
 //! The results of a played profile. The field names are part of `--json`.
 //!
-//! Times and rates are as measured. Multiply by [`Played::compression`] for the profile's own times and backlogs.
+//! Times and rates are as measured. Multiply by [`PlayResult::compression`] for the profile's own times and backlogs.
 
 use serde::{Deserialize, Serialize};
 
-use crate::bench::host::Host;
+use crate::bench::host::HostInfo;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Played {
+pub struct PlayResult {
     pub profile: String,
     pub illustrative: bool,
     /// The name of the switch's setup, such as "xdp-sync".
     pub subject: String,
     /// Where the play ran: "veth" or "loopback".
     pub place: String,
-    pub host: Host,
+    pub host: HostInfo,
     pub workers: usize,
     pub links: u32,
     pub sessions: u32,
