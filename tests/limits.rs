@@ -88,7 +88,7 @@ fn the_table_has_every_limit_and_no_other() {
         table.split_inclusive('\n').filter(|line| !rows.iter().any(|row| row == line)).collect();
     assert!(
         missing.is_empty() && stale.is_empty(),
-        "docs/limits.md is out of date; `UPDATE_DOCS=1 cargo test --test limits` mends it.\n\
+        "docs/limits.md is out of date; `UPDATE_DOCS=1 cargo xtask test --test limits` mends it.\n\
          Add:\n{missing}Remove:\n{stale}"
     );
 }

@@ -25,7 +25,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let folder = root().join("fuzz");
-    // The targets are built from the versions that the switch is.
+    // The targets must use the same versions of libraries as the switch.
     std::fs::copy(root().join("Cargo.lock"), folder.join("Cargo.lock")).context("cannot copy Cargo.lock")?;
     let is_wanted =
         |target: &&str| options.targets.is_empty() || options.targets.iter().any(|name| name == target);

@@ -36,7 +36,7 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
-    /// Kills a switch under load, on each backend, and checks its peers' books; xdp and a cluster need root
+    /// Kills a switch under load, on each backend, and checks what its peers received; xdp and a cluster need root
     Crash {
         /// How often, for each backend and for one worker and two
         #[arg(long, default_value_t = 100)]
@@ -133,7 +133,7 @@ fn cargo(subcommand: &str) -> Command {
     command
 }
 
-/// The checkout. Cargo's word at run time comes first, since a built xtask can be moved with its folder.
+/// The checkout. The variable at run time comes first, since a built xtask can be moved with its folder.
 fn root() -> PathBuf {
     let own = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
     Path::new(&own).parent().expect("xtask lies inside the checkout").to_owned()

@@ -65,7 +65,7 @@ fn fingerprint() -> Result<String> {
     for entry in fs::read_dir(root().join(SOURCE_FOLDER))? {
         sources.push(Path::new(SOURCE_FOLDER).join(entry?.file_name()));
     }
-    // An editor's backup is no source.
+    // Leaves out editors' backup files.
     sources.retain(|path| {
         path.extension().is_some_and(|ending| ending == "rs" || ending == "toml" || ending == "lock")
     });

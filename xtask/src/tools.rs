@@ -41,7 +41,7 @@ impl Tools {
     }
 }
 
-/// The toolchain's own cargo, deaf to flags that were meant for the host's code.
+/// The toolchain's own cargo, without the flags that were meant for the host's code.
 fn cargo(sysroot: &Path) -> Command {
     let mut command = Command::new(sysroot.join("bin/cargo"));
     command.env("RUSTC", sysroot.join("bin/rustc")).env("CARGO_ENCODED_RUSTFLAGS", "");

@@ -43,7 +43,7 @@ pub fn package(release: &Release, stage: &Tree, out: &Path) -> Result<PathBuf> {
         tree.copy(&format!("packaging/debian/{name}"), &format!("DEBIAN/{name}"))?;
     }
     shell(&tree, "find usr -type f -exec md5sum {} + | LC_ALL=C sort -k2 > DEBIAN/md5sums")?;
-    // Whatever the umask and the checkout have made of them.
+    // The modes must not depend on the umask or the checkout.
     shell(&tree, "chmod -R u=rwX,go=rX,a-s . && chmod 755 DEBIAN/post* DEBIAN/pre*")?;
 
     let path = out.join(format!("{PACKAGE}_{version}_{architecture}.deb"));
@@ -53,7 +53,7 @@ pub fn package(release: &Release, stage: &Tree, out: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Whoever Debian's own tools would name, or else the last commit's author.
+/// The maintainer that Debian's own tools would name, or else the last commit's author.
 fn maintainer() -> String {
     match (std::env::var("DEBFULLNAME"), std::env::var("DEBEMAIL")) {
         (Ok(name), Ok(address)) => format!("{name} <{address}>"),
@@ -63,7 +63,7 @@ fn maintainer() -> String {
 
 /// The packages of the shared libraries that the program needs.
 fn libraries(stage: &Tree, tree: &Tree) -> Result<String> {
-    // The tool insists on these, and takes nothing from them.
+    // dpkg-shlibdeps needs these files to exist, but reads nothing from them.
     stage.write("debian/control", "")?;
     Tree::new(tree.path("DEBIAN"))?;
     let mut command = Command::new("dpkg-shlibdeps");
@@ -71,7 +71,7 @@ fn libraries(stage: &Tree, tree: &Tree) -> Result<String> {
     Ok(line.strip_prefix("shlibs:Depends=").context("dpkg-shlibdeps names no library")?.to_owned())
 }
 
-/// Its terms, as the continuation of a field.
+/// The text of the MIT licence, indented as the continuation of a control field.
 fn mit_licence() -> Result<String> {
     let licence = source("LICENSE-MIT")?;
     let terms = licence.lines().skip_while(|line| !line.starts_with("Permission"));

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::cargo;
 use crate::process::output;
 
-/// Each text once, under the names of all the libraries that have it.
+/// Gathers each licence text once, under the names of all the libraries that have it.
 pub fn gather() -> Result<String> {
     let arguments = ["--locked", "--format-version=1", "--filter-platform=host-tuple"];
     let metadata: Value = serde_json::from_str(&output(cargo("metadata").args(arguments))?)?;

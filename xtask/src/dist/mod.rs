@@ -26,7 +26,7 @@ pub struct Options {
     out: Option<PathBuf>,
 }
 
-/// What both are made of.
+/// What the package and the tarball are made of.
 struct Release {
     binary: PathBuf,
     version: String,
@@ -72,15 +72,15 @@ fn build() -> Result<PathBuf> {
     ensure!(!object::sources_changed()?, "the XDP program is stale; run `cargo xtask build-ebpf`");
     let arguments =
         ["--release", "--locked", "--package", PACKAGE, "--message-format=json-render-diagnostics"];
-    executable(&output(cargo("build").args(arguments))?)
+    executable(&output(cargo("build").args(arguments))?, "matip")
 }
 
-/// Where cargo's JSON `messages` say that it has put `matip`.
-pub fn executable(messages: &str) -> Result<PathBuf> {
+/// Where cargo's JSON `messages` say that it has put the program `name`.
+pub fn executable(messages: &str, name: &str) -> Result<PathBuf> {
     let path =
         |line| Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into());
     let mut built = messages.lines().filter_map(path);
-    built.find(|path: &PathBuf| path.ends_with("matip")).context("cargo has built no program")
+    built.find(|path: &PathBuf| path.ends_with(name)).with_context(|| format!("cargo has not built {name}"))
 }
 
 fn tarball(release: &Release, stage: &Tree, out: &Path) -> Result<PathBuf> {
@@ -100,7 +100,7 @@ fn tarball(release: &Release, stage: &Tree, out: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// None outside a git checkout.
+/// A field of the last commit, or `None` outside a git checkout.
 fn last_commit(format: &str) -> Option<String> {
     let mut git = Command::new("git");
     git.args(["log", "-1", &format!("--format={format}")]).current_dir(root());

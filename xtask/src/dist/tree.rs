@@ -24,7 +24,7 @@ impl Tree {
         self.0.join(name)
     }
 
-    /// Fills it with what belongs under `prefix`. zsh looks in another folder under each prefix.
+    /// Fills the tree with what belongs under `prefix`. zsh looks in another folder under each prefix.
     pub fn install(&self, release: &Release, prefix: &str, zsh_folder: &str) -> Result<()> {
         let program = self.room_for("bin/matip")?;
         run(Command::new("strip")
@@ -88,7 +88,7 @@ pub fn source(name: &str) -> Result<String> {
     fs::read_to_string(root().join(name)).with_context(|| format!("cannot read {name}"))
 }
 
-/// A file, or each one in a folder.
+/// Compresses a file, or each file in a folder.
 pub fn compress(path: &Path) -> Result<()> {
     run(Command::new("gzip").args(["--best", "--no-name", "--recursive"]).arg(path))
 }

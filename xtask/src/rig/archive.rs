@@ -17,7 +17,7 @@ pub fn of_this_host() -> Result<String> {
     debian.map(str::to_owned).context("this host's apt has no source that ends in /debian; give --mirror")
 }
 
-/// One suite, with fresh lists. They are not kept, since the versions that they name leave the archive.
+/// One Debian suite. Its package lists are fetched afresh, since old versions leave the archive.
 pub struct Suite {
     state: TempDir,
 }

@@ -18,7 +18,7 @@ const GUEST_PROGRAMS: [&str; 3] = ["usr/bin/busybox", "usr/bin/ip", "usr/sbin/et
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 const LOADER: &str = "ld-linux-x86-64.so.2";
 
-/// Those that a kernel has built in, or does not have, are left out.
+/// The kernel modules that guests load. A module that a kernel has built in, or lacks, is left out.
 pub const MODULES: [&str; 13] = [
     "virtio_pci",
     "virtio_net",

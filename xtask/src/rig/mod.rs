@@ -95,7 +95,7 @@ pub fn run_tests(options: Options) -> Result<()> {
 /// The `matip` that the tests are built with.
 fn build() -> Result<PathBuf> {
     let arguments = ["--test=rig", "--no-run", "--message-format=json-render-diagnostics"];
-    dist::executable(&output(test_command().args(arguments))?)
+    dist::executable(&output(test_command().args(arguments))?, "matip-under-test")
 }
 
 /// A folder in the cache, which `make` fills unless it has done so for the same `recipe`.

@@ -1,4 +1,4 @@
-//! Bounded lock-free queues between threads, and the bell that wakes a receiver which has gone to sleep.
+//! Bounded lock-free queues between threads, and the waker of a receiver that has gone to sleep.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -10,7 +10,7 @@ use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
-/// One thread's bell. Ringing costs a system call only while that thread sleeps.
+/// Wakes one thread. That costs a system call only while that thread sleeps.
 pub struct Waker {
     asleep: CachePadded<AtomicBool>,
     event: OwnedFd,
@@ -22,10 +22,10 @@ impl Waker {
         Ok(Arc::new(Waker { asleep: CachePadded::default(), event }))
     }
 
-    /// Call it after publishing the work.
+    /// Wakes the thread if it sleeps. Call it after publishing the work.
     #[inline]
     pub fn wake(&self) {
-        // Pairs with the fence in `fall_asleep`: either the sleeper's last look sees the work, or this sees the flag.
+        // Pairs with the fence in `arm`: either the sleeper's last check sees the work, or this sees the flag.
         fence(Ordering::SeqCst);
         if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed) {
             // It can only fail on a full counter, which wakes the sleeper as well.
@@ -33,8 +33,8 @@ impl Waker {
         }
     }
 
-    /// Sleeps until the bell rings, one of `others` is readable or `timeout` has passed, unless a last look
-    /// finds that it `has_work`. It may also return early for no reason.
+    /// Sleeps until it is woken, one of `others` is readable or `timeout` has passed. It does not sleep if `has_work`
+    /// is true once the waker is armed. It may also return early for no reason.
     pub fn sleep<'a>(
         &'a self,
         others: impl IntoIterator<Item = BorrowedFd<'a>>,
@@ -53,7 +53,7 @@ impl Waker {
         self.disarm();
     }
 
-    /// From now on a ring makes the descriptor readable. A last look for work has to follow.
+    /// From now on [`Waker::wake`] makes the descriptor readable. The caller must then check for work once more.
     pub fn arm(&self) {
         self.asleep.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
@@ -74,27 +74,27 @@ impl AsRawFd for Waker {
     }
 }
 
-/// Any thread may send; the bell's thread receives. Items arrive in the order that their sends completed.
+/// A bounded queue. Any thread may send, and the waker's thread receives. Items arrive in the order that their sends completed.
 pub struct Mailbox<T> {
     queue: ArrayQueue<T>,
-    bell: Arc<Waker>,
+    waker: Arc<Waker>,
 }
 
 impl<T> Mailbox<T> {
-    pub fn new(capacity: usize, bell: Arc<Waker>) -> Mailbox<T> {
-        Mailbox { queue: ArrayQueue::new(capacity), bell }
+    pub fn new(capacity: usize, waker: Arc<Waker>) -> Mailbox<T> {
+        Mailbox { queue: ArrayQueue::new(capacity), waker }
     }
 
-    /// One mailbox for each bell.
-    pub fn for_each_waker(capacity: usize, bells: &[Arc<Waker>]) -> Arc<[Mailbox<T>]> {
-        bells.iter().map(|bell| Mailbox::new(capacity, bell.clone())).collect()
+    /// One mailbox for each waker.
+    pub fn for_each_waker(capacity: usize, wakers: &[Arc<Waker>]) -> Arc<[Mailbox<T>]> {
+        wakers.iter().map(|waker| Mailbox::new(capacity, waker.clone())).collect()
     }
 
     /// Hands the item back if the mailbox is full.
     #[inline]
     pub fn send(&self, item: T) -> Result<(), T> {
         self.queue.push(item)?;
-        self.bell.wake();
+        self.waker.wake();
         Ok(())
     }
 
@@ -115,11 +115,11 @@ mod tests {
     /// A lost wake-up would leave one side asleep for the hour.
     #[test]
     fn no_wake_up_is_lost() {
-        let bells = [Waker::new().unwrap(), Waker::new().unwrap()];
-        let boxes = Mailbox::for_each_waker(1, &bells);
+        let wakers = [Waker::new().unwrap(), Waker::new().unwrap()];
+        let boxes = Mailbox::for_each_waker(1, &wakers);
         let play = |side: usize| loop {
             let Some(count) = boxes[side].receive() else {
-                bells[side].sleep([], Duration::from_secs(3600), || !boxes[side].is_empty());
+                wakers[side].sleep([], Duration::from_secs(3600), || !boxes[side].is_empty());
                 continue;
             };
             boxes[1 - side].send(count + 1).unwrap();

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-/// With more connections than this, their state has left the nearest cache by the time that it is needed again. It then
-/// pays to go over a batch once for each pointer that has to be followed, so that the misses overlap.
+/// With more connections than this, a connection's state has left the L1 cache before it is needed again. A worker then
+/// prefetches for a whole batch of frames before it handles the first, so that the cache misses overlap.
 pub const CONNECTION_THRESHOLD: usize = 64;
 
 const LINE_BYTES: usize = 64;
@@ -15,7 +15,7 @@ pub fn range(bytes: Range<*const u8>) {
     }
 }
 
-/// So many cache lines from `start` on.
+/// Prefetches `COUNT` cache lines from `start` on.
 #[inline(always)]
 pub fn lines<const COUNT: usize>(start: *const u8) {
     (0..COUNT).for_each(|index| line(start.wrapping_add(index * LINE_BYTES)));

@@ -1,22 +1,22 @@
-//! CSV that a spreadsheet takes for text, whatever a cell holds.
+//! Writes CSV so that a spreadsheet never takes a cell for a formula.
 
 use std::io::{self, Write};
 
 pub const CONTENT_TYPE: &str = "text/csv; charset=utf-8";
 
-/// What makes a formula of a cell that starts with it.
+/// A cell that starts with one of these characters is a formula.
 const FORMULA: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-/// Where a spreadsheet may start a cell. One that is set to split at semicolons does so within quotes too, if those
-/// follow a comma.
+/// A spreadsheet may start a new cell after any of these. If it is set to split at semicolons, it does so even within
+/// quotes that follow a comma.
 const SEPARATORS: [char; 3] = [';', '\t', '\n'];
 
 pub fn write_row(out: &mut dyn Write, cells: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
     let mut row = csv::WriterBuilder::new().buffer_capacity(512).from_writer(Vec::new());
-    row.write_record(cells.into_iter().map(|cell| disarm(cell.as_ref())))?;
+    row.write_record(cells.into_iter().map(|cell| escape_formulas(cell.as_ref())))?;
     out.write_all(&row.into_inner().map_err(csv::IntoInnerError::into_error)?)
 }
 
-fn disarm(cell: &str) -> String {
+fn escape_formulas(cell: &str) -> String {
     let mut safe = String::with_capacity(cell.len());
     for piece in cell.split_inclusive(SEPARATORS) {
         if piece.trim_start_matches(|it: char| it.is_whitespace() || it == '"').starts_with(FORMULA) {

@@ -1,4 +1,50 @@
-//! Text as editors save it, and as terminals may safely show it.
+//! Reads the text files that users write, and makes any bytes safe to show in a terminal.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::units;
+
+/// Why bytes cannot be read as text.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NotText {
+    #[error("line {line} is not {encoding}; save the file as UTF-8")]
+    Malformed { line: usize, encoding: &'static str },
+    #[error("it has zero bytes, as UTF-16 without a byte-order mark does; save the file as UTF-8")]
+    ZeroBytes,
+}
+
+/// Decodes UTF-8, or the UTF-16 that a byte-order mark announces. The mark is dropped.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err(NotText::ZeroBytes);
+    }
+    match text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
+        Some(at) => {
+            Err(NotText::Malformed { line: lines(text[..at].as_bytes()).count(), encoding: encoding.name() })
+        }
+        None => Ok(text),
+    }
+}
+
+/// Reads a whole file, and refuses one that is longer than `max_bytes`.
+pub fn read_bytes(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max_bytes {
+        let limit = units::binary_bytes(max_bytes).replace(".0", "");
+        return Err(io::Error::other(format!("such a file can be at most {limit}")));
+    }
+    Ok(bytes)
+}
+
+/// Reads a text file of at most `max_bytes`, in an encoding that [`decode`] takes.
+pub fn read(path: &Path, max_bytes: u64) -> io::Result<String> {
+    decode(&read_bytes(path, max_bytes)?).map(Cow::into_owned).map_err(io::Error::other)
+}
 
 /// A file looks like UTF-16, but is not.
 #[derive(Debug, thiserror::Error)]
@@ -18,17 +64,17 @@ pub fn to_plain(bytes: Vec<u8>) -> Result<Vec<u8>, DamagedUtf16> {
     text.map(String::into_bytes).map_err(|_| DamagedUtf16)
 }
 
-/// One line for a terminal: control characters and bytes that are not UTF-8 are written as escapes.
+/// Makes one line for a terminal. Control characters and bytes that are not UTF-8 are written as escapes.
 pub fn printable(bytes: &[u8]) -> String {
     escape(bytes, char::is_control)
 }
 
-/// A string for JSON, which escapes control characters itself: bytes that are not UTF-8 become `\xNN`.
+/// Makes a string for JSON. Bytes that are not UTF-8 become `\xNN`; JSON escapes control characters itself.
 pub fn unicode(bytes: &[u8]) -> String {
     escape(bytes, |_| false)
 }
 
-/// The known word that `word` is most likely a slip for, if one is close.
+/// The known word that `word` is most likely a misspelling of, if one is close.
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let scored = known.map(|known| (strsim::jaro_winkler(&word, &known.to_lowercase()), known));
@@ -38,7 +84,7 @@ pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&
         .map(|(_, best)| best)
 }
 
-/// A word that a shell takes as it is, for a command that is shown to be copied.
+/// Quotes a word where a shell would need that, so that a user can copy a command that we print.
 pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
     let word = printable(word.as_ref().as_encoded_bytes());
     let is_plain = word.chars().all(|character| character.is_alphanumeric() || "/._-".contains(character));
@@ -69,4 +115,20 @@ fn escape(bytes: &[u8], is_unsafe: impl Fn(char) -> bool) -> String {
         text.push_str(&chunk.invalid().escape_ascii().to_string());
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_byte_order_mark_selects_another_encoding() {
+        for bytes in [&b"a\xC3\xB8"[..], b"\xEF\xBB\xBFa\xC3\xB8", b"\xFF\xFEa\0\xF8\0", b"\xFE\xFF\0a\0\xF8"]
+        {
+            assert_eq!(decode(bytes), Ok("aø".into()));
+        }
+        assert_eq!(decode(b"a\0\xF8\0"), Err(NotText::ZeroBytes));
+        assert_eq!(decode(b"a\r\n\xF8"), Err(NotText::Malformed { line: 2, encoding: "UTF-8" }));
+        assert_eq!(decode(b"\xFF\xFEa\0b"), Err(NotText::Malformed { line: 1, encoding: "UTF-16LE" }));
+    }
 }

@@ -23,7 +23,7 @@ impl Add<Duration> for Time {
 impl Sub for Time {
     type Output = Duration;
 
-    /// Zero if `earlier` is in fact later.
+    /// The time since `earlier`, or zero if that is in fact later.
     fn sub(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
@@ -38,7 +38,7 @@ impl Timestamp {
         Timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64)
     }
 
-    /// Zero if `earlier` is in fact later, as after a step of the wall clock.
+    /// The time since `earlier`. It is zero if that is in fact later, as after a step of the wall clock.
     pub fn since(self, earlier: Timestamp) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
@@ -51,7 +51,7 @@ impl From<Timestamp> for jiff::Timestamp {
     }
 }
 
-/// Both clocks for the price of one reading.
+/// The monotonic clock and the wall clock. The wall clock is derived from the other, which saves reading it.
 #[derive(Clone)]
 pub struct Clock {
     start: Instant,
@@ -82,8 +82,8 @@ impl Clock {
 
 /// At most one wake-up for each small integer key, in a binary heap that knows where each key is.
 ///
-/// A wake-up can be brought forward but is never put off or cancelled. Its owner looks at its own state
-/// when woken and asks again, so a deadline that recedes with every packet costs one comparison a packet.
+/// A wake-up can be made earlier, but is never postponed or cancelled. When it fires, its owner checks whether the
+/// deadline has really passed, and sets it again if not. So postponing a deadline costs only one comparison.
 #[derive(Default)]
 pub struct Timers {
     heap: Vec<(Time, usize)>,

@@ -1,4 +1,4 @@
-//! Quantities for people: three digits or so, and a unit that suits them.
+//! Formats quantities for people, with about three digits and a suitable unit.
 
 /// "1,234,567".
 pub fn thousands(number: f64) -> String {
@@ -24,7 +24,8 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// In the last of `units` that leaves at least `least` of it. Each has its size, and they rise.
+/// Formats `value` in the largest unit that it reaches. `units` rise, and each is a name, a size, and the smallest
+/// number that is shown in that unit.
 fn scaled(value: f64, units: &[(&str, f64, f64)]) -> String {
     let fitting = units.iter().rfind(|(_, size, least)| value >= size * least * 0.9995);
     let (unit, size, _) = fitting.unwrap_or(&units[0]);
@@ -56,7 +57,7 @@ pub fn per_second(value: f64) -> String {
     number(value) + "/s"
 }
 
-/// "20 ms", "80 h". What has no end is "never".
+/// "20 ms", "80 h". Infinity is "never".
 pub fn time(seconds: f64) -> String {
     let units = [
         (" ns", 1e-9, 1.0),
@@ -95,15 +96,15 @@ pub fn binary_bytes(bytes: u64) -> String {
     })
 }
 
-/// "07:30", of a time from midnight.
+/// "07:30", for seconds since midnight.
 pub fn clock(seconds: f64) -> String {
     let minutes = (seconds / 60.0).round() as u64;
     format!("{:02}:{:02}", minutes / 60 % 24, minutes % 60)
 }
 
-/// "70%", of 0.7.
-pub fn percent(share: f64) -> String {
-    number(share * 100.0) + "%"
+/// "70%", for 0.7.
+pub fn percent(fraction: f64) -> String {
+    number(fraction * 100.0) + "%"
 }
 
 /// "1 session", "2.5 years".

@@ -12,10 +12,10 @@ use super::diagnostic::{Problem, Source};
 use super::tls;
 use super::tls::OfListener;
 
-/// The HTTP server.
+/// The settings of the HTTP server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Admin {
-    /// `None` is the default, or a free port if that is taken.
+    /// `None` means [`Admin::DEFAULT_ADDRESS`], or a free port if that is taken.
     pub address: Option<SocketAddr>,
     pub tls: Option<TlsServer>,
     /// The DNS names that it answers to without TLS, in lower case.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Config, Link, Listener};
 
-/// Adds each field's name if its values differ. The fields after the semicolon do not count.
+/// The names of the fields whose values differ. The fields after the semicolon are not compared.
 macro_rules! differing {
     ($kind:ident, $old:expr, $new:expr, $($field:ident),*; $($other:ident),*) => {{
         let $kind { $($field,)* $($other: _,)* } = $old;
@@ -43,7 +43,7 @@ impl Config {
         keys.chain(tables.into_iter().filter_map(|(key, differs)| differs.then_some(key))).collect()
     }
 
-    /// An old configuration may have been copied to another folder, and its relative paths with it.
+    /// A path relative to the configuration's folder, since an old configuration may have been copied to another.
     fn as_written(&self, path: &Path) -> PathBuf {
         self.path.parent().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(path).into()
     }
@@ -56,9 +56,9 @@ pub struct LinkChanges {
     /// They are parked, with whatever backlog they have.
     pub removed: Vec<String>,
     pub changed: Vec<String>,
-    /// Those that lose all their sessions, each with the keys that are the cause.
+    /// The links that lose all their sessions, each with the keys that are the cause.
     pub reconnecting: BTreeMap<String, Vec<String>>,
-    /// Those that lose a session if its peer is no longer in `allow` or `dial`.
+    /// The links that lose a session if its peer is no longer in `allow` or `dial`.
     pub narrowed: Vec<String>,
 }
 
@@ -91,7 +91,7 @@ impl LinkChanges {
         changes
     }
 
-    /// Adds those that go to another worker, which only a running switch can tell.
+    /// Adds the links that move to another worker, which only a running switch can tell.
     pub fn add_reconnecting(&mut self, moved: Vec<String>) {
         for name in
             moved.into_iter().filter(|name| !self.added.contains(name) && !self.removed.contains(name))
@@ -100,7 +100,7 @@ impl LinkChanges {
         }
     }
 
-    /// A line for each link.
+    /// Describes the changes, with one line for each link.
     pub fn lines(&self) -> Vec<String> {
         let added = self.added.iter().map(|name| format!("link {name}: added"));
         let removed = self.removed.iter().map(|name| format!("link {name}: removed; any backlog is parked"));
@@ -123,7 +123,7 @@ impl LinkChanges {
 }
 
 impl Link {
-    /// The keys that differ in `new` and that a session cannot follow.
+    /// The keys that differ in `new` and that end the sessions of the link.
     pub fn session_keys(&self, new: &Link) -> Vec<&'static str> {
         let keys = differing!(
             Link, self, new, batap, window, sessions, peer_hld, local_hld, via;
@@ -139,7 +139,7 @@ impl Link {
         keys.chain(coding.then_some("coding")).chain((!trusted).then_some("tls")).collect()
     }
 
-    /// The keys that differ in `new` and that a session follows, but for those that say where messages go.
+    /// The keys that differ in `new` and that apply to open sessions. Keys that affect routing are left out.
     pub fn changed_keys(&self, new: &Link) -> Vec<&'static str> {
         let keys = differing!(
             Link, self, new, allow, dial, retry_first_after, tls, alternate_after, service_messages, short_blocks,
@@ -151,7 +151,7 @@ impl Link {
         keys.filter(|key| !of_sessions.contains(key)).collect()
     }
 
-    /// The terms of a link that is not configured: nobody may open it, and nothing in its queues expires.
+    /// The settings of a link that the journal knows and the configuration does not: nobody may open it, and nothing in its queues expires.
     pub fn parked() -> Link {
         Link {
             name: String::new(),

@@ -16,11 +16,11 @@ use super::values::{Name, Period, Text, value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cluster {
-    /// One of the `members`.
+    /// The name of this node, which is one of the `members`.
     pub node: String,
     pub members: BTreeMap<String, SocketAddr>,
     pub key_file: PathBuf,
-    /// How long a leader serves without word from a majority.
+    /// How long a leader serves without hearing from a majority.
     pub lease: Duration,
     pub floating: Option<Floating>,
 }

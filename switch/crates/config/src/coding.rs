@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::str::FromStr;
 
+use matip_common::text;
 use matip_wire::charset::{Charset, Page};
 use matip_wire::matip::Coding;
 
 use super::table_file;
 
-/// What an open says, and for EBCDIC which page is meant.
+/// A MATIP coding and, for EBCDIC, the code page.
 #[derive(Clone, Copy, Debug)]
 pub struct CodingName {
     pub coding: Coding,
@@ -18,7 +19,7 @@ pub struct CodingName {
 impl CodingName {
     pub const ASCII: Self = Self { coding: Coding::Ascii, page: None };
 
-    /// The translation, which plain ASCII does without. `option` is how the user names a table.
+    /// The translation to and from ASCII, if one is needed. `option` is the key or flag for `table`, for use in errors.
     pub fn charset(self, table: Option<&Path>, option: &str) -> Result<Option<Charset>, String> {
         match (table, self.coding, self.page) {
             (Some(_), _, Some(_)) => {
@@ -57,7 +58,9 @@ impl FromStr for CodingName {
 
 fn read_table(path: &Path, coding: Coding) -> Result<Charset, String> {
     let (mut pairs, mut ascii_first) = (Vec::new(), false);
-    for (number, line) in (1..).zip(table_file::read(path)?.lines()) {
+    for (number, line) in
+        (1..).zip(text::lines(table_file::read(path)?.as_bytes()).map(String::from_utf8_lossy))
+    {
         let row = line.split('#').next().unwrap_or_default();
         let cells = row.split(|c: char| c.is_whitespace() || ",;|=".contains(c)).map(table_file::trim);
         let cells: Vec<_> = cells.filter(|cell| !cell.is_empty()).take(2).collect();
@@ -69,7 +72,7 @@ fn read_table(path: &Path, coding: Coding) -> Result<Charset, String> {
                 ascii_first = true
             }
             [code, ascii] if let Some(pair) = byte(code).zip(byte(ascii)) => pairs.push(pair),
-            // A title or the names of the columns, but not a first row with a slip in it.
+            // Skips a title or the names of the columns, but not a first row that has a typing error.
             [first, ..]
                 if pairs.is_empty()
                     && byte(first).is_none()
@@ -85,7 +88,7 @@ fn read_table(path: &Path, coding: Coding) -> Result<Charset, String> {
     if ascii_first {
         pairs.iter_mut().for_each(|pair| *pair = (pair.1, pair.0));
     }
-    // A whole page that is written the wrong way round has every character, and would pass.
+    // A full code page with its columns swapped still has every character, so no other check would catch it.
     if coding == Coding::Ebcdic && pairs.contains(&(b'A', 0xC1)) && !pairs.contains(&(0xC1, b'A')) {
         return Err(format!(
             "{}: ASCII's bytes come first; swap the columns, or name them `ascii` and `code`",

@@ -12,7 +12,7 @@ use super::{Link, file};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CopyRule {
     pub link: usize,
-    /// In capitals.
+    /// Message types, in capitals.
     pub types: Vec<String>,
     pub origins: Vec<Pattern>,
     pub addressees: Vec<Pattern>,
@@ -52,7 +52,7 @@ fn check_one(rule: &file::CopyRule, links: &Names, source: &mut Source) -> Resul
     })
 }
 
-/// Warns of a rule that is meant to hold up nobody, and can fill the disk.
+/// Warns of `skip_when_full` for a link without a `queue_limit`, which is never full.
 pub fn check_limits(written: &[file::CopyRule], rules: &[CopyRule], links: &[Link], source: &mut Source) {
     for (written, rule) in written.iter().zip(rules) {
         if let Some(skip) = &written.skip_when_full

@@ -1,4 +1,4 @@
-//! The defaults that the planner reckons with too.
+//! The defaults that the planner uses too.
 
 use std::time::Duration;
 

@@ -33,7 +33,7 @@ impl fmt::Display for Warning {
     }
 }
 
-/// An error that is not yet set against the file's text.
+/// An error with the byte ranges that it is about. [`Source::render`] turns it into an [`Error`].
 pub struct Problem {
     message: String,
     labels: Vec<Label<()>>,
@@ -60,7 +60,7 @@ impl Problem {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// Suggests the known word that `word` is most likely a slip for, if one is close.
+    /// Suggests the known word that `word` is most likely a misspelling of, if one is close.
     pub fn suggest<'a>(self, word: &str, known: impl Iterator<Item = &'a str>) -> Self {
         match matip_common::text::nearest(word, known) {
             Some(best) => self.help(format!("did you mean `{best}`?")),
@@ -68,12 +68,12 @@ impl Problem {
         }
     }
 
-    /// Puts the TOML library's error in the words of someone who writes the file.
+    /// Rewords an error of the TOML library for someone who writes the file.
     pub fn from_toml(error: &toml::de::Error) -> Self {
         Self::from_toml_at(0, error)
     }
 
-    /// The same for a piece that stands at `offset` of the file.
+    /// Like [`Problem::from_toml`], for a piece of the file that starts at byte `offset`.
     pub fn from_toml_at(offset: usize, error: &toml::de::Error) -> Self {
         let (span, message) =
             (error.span().map(|span| span.start + offset..span.end + offset), error.message());
@@ -115,7 +115,7 @@ impl<'a> Source<'a> {
         Self { file: SimpleFile::new(path.display().to_string(), text), folder, warnings: Vec::new() }
     }
 
-    /// A relative path starts at the configuration.
+    /// Resolves a path against the configuration's folder.
     pub fn locate(&self, path: &Spanned<PathBuf>) -> PathBuf {
         self.folder.join(path.get_ref())
     }
@@ -145,7 +145,7 @@ impl<'a> Source<'a> {
         let style = term::Config { chars: term::Chars::ascii(), ..term::Config::default() };
         let text = term::emit_into_string(&style, &self.file, &diagnostic)
             .unwrap_or_else(|_| format!("{}: {}", self.file.name(), problem.message));
-        // The caller says "error"; and a damaged file must not drive the terminal.
+        // The caller prints "error:" itself. Control characters of a damaged file must not reach the terminal.
         let text = text.strip_prefix("error: ").unwrap_or(&text).trim_end();
         Error(text.replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}"))
     }

@@ -1,4 +1,4 @@
-//! The file's keys as they are written. A value keeps its place if a later check may point at it.
+//! The file's keys as they are written. A value is `Spanned` if a later check may have to point at its line.
 
 use std::path::PathBuf;
 

@@ -8,7 +8,7 @@ use super::load::{Names, distinct};
 use super::values::{Size, Within, value};
 use super::{Backend, Interface, Listener, XdpMode, file};
 
-/// What the kernel gives a queue for each interrupt.
+/// The kernel's own budget: the frames that it takes from a queue for each interrupt.
 const BUSY_POLL_BUDGET: u16 = 64;
 
 /// `workers` are the top-level `cores`.

@@ -1,4 +1,5 @@
-//! The configuration: one TOML file, read into plain data that is known to make sense.
+//! Reads the configuration, one TOML file and its tables, and checks it. The result is a [`Config`]: plain data that
+//! the rest of the switch can trust. An error names the line and the cause.
 
 mod admin;
 mod change;
@@ -41,7 +42,7 @@ pub use self::copies::CopyRule;
 pub use self::diagnostic::{Error, Warning};
 pub use self::values::{Period, Size};
 
-/// A checked configuration. References to links and listeners are places in its lists.
+/// A checked configuration. References to links and listeners are indexes into its lists.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The file that it was read from.
@@ -51,10 +52,10 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// The user to change to once the network is open.
     pub user: Option<String>,
-    /// New connections from one source address. A second's worth may come at once.
+    /// The limit on new connections from one source address. A second's worth may come at once.
     pub connections_per_second: u32,
     pub durability: Durability,
-    /// One pinned worker each; `None` leaves the choice to the switch.
+    /// The CPUs, with one pinned worker on each. `None` leaves the choice to the switch.
     pub cores: Option<Vec<usize>>,
     /// The bytes of queued messages to hold in memory.
     pub memory_limit: u64,
@@ -82,7 +83,7 @@ impl Config {
         self.cluster.as_ref()?.floating.as_ref()
     }
 
-    /// Whether this host has the address only while it leads.
+    /// Whether this is the cluster's floating address, which a node has only while it leads.
     pub fn floats(&self, address: IpAddr) -> bool {
         self.floating().is_some_and(|floating| floating.address.addr() == address)
     }
@@ -96,7 +97,7 @@ pub enum Durability {
     Memory,
 }
 
-/// The caps on accepted connections. One is unopened while it has no session.
+/// The limits on accepted connections. A connection is unopened while it has no MATIP session.
 #[derive(Clone, Copy, Debug)]
 pub struct Admission {
     pub max_connections: usize,
@@ -105,7 +106,7 @@ pub struct Admission {
     pub open_timeout: Duration,
 }
 
-/// Both are 1 or more.
+/// A rate limit. Both numbers are 1 or more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     pub per_second: u32,
@@ -117,7 +118,7 @@ pub struct Journal {
     pub segment_size: u64,
     /// How long delivered messages stay as the archive.
     pub retain_for: Duration,
-    /// How many bytes of them stay. See [`Journal::size_limit`].
+    /// How many bytes the archive may take. See [`Journal::size_limit`].
     pub retain_size: u64,
     /// The CPU of the committing thread; `None` leaves it to the scheduler.
     pub core: Option<usize>,
@@ -132,7 +133,7 @@ impl Journal {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
-    /// The tag for what is dialled through it, where no VLAN device gives one.
+    /// The VLAN tag for connections that are dialled through this listener, where no VLAN device gives one.
     pub vlan: Option<u16>,
     pub name: String,
     pub tls: Option<matip_tls::TlsServer>,
@@ -142,7 +143,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// None on kernel sockets.
+    /// The interface of an `xdp` listener.
     pub fn interface(&self) -> Option<&str> {
         match &self.backend {
             Backend::Xdp { interface } => Some(interface),
@@ -164,7 +165,7 @@ pub enum Backend {
     Kernel,
 }
 
-/// A `None` leaves the choice to the backend.
+/// The AF_XDP settings of one interface. A `None` leaves the choice to the backend.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Interface {
     pub name: String,
@@ -181,7 +182,7 @@ pub struct Interface {
     pub checksum_offload: bool,
     /// The receive queues to serve.
     pub queues: Option<Vec<u32>>,
-    /// The workers that those are dealt to in turn. Each is one of the configuration's `cores`.
+    /// The CPUs of the workers that are given those queues, in turn. Each is one of the configuration's `cores`.
     pub cores: Option<Vec<usize>>,
 }
 
@@ -221,12 +222,12 @@ pub struct Link {
     pub origins: Vec<Pattern>,
     /// The addressees that are ours to deliver, when a message from this link has no short block.
     pub addressees: Vec<Pattern>,
-    /// Whether its messages may come back to it.
+    /// Whether a message from this link may be routed back to it.
     pub hairpin: bool,
     /// The link whose sessions carry this one's messages, once it has been down for `alternate_after`.
     pub alternate: Option<usize>,
     pub alternate_after: Duration,
-    /// Whether it is told which of its messages are intercepted.
+    /// Whether the partner is told which of its messages are intercepted.
     pub service_messages: bool,
     pub short_blocks: bool,
     pub ack_timeout: Duration,
@@ -234,15 +235,15 @@ pub struct Link {
     pub ack_delay: Duration,
     /// Whether a peer over UDP has to answer status queries, to open a session and to keep an idle one.
     pub udp_probe: bool,
-    /// Sends of one message on one session, before the session is reopened.
+    /// How often one message is sent on one session before the session is reopened.
     pub tries: u32,
-    /// Of the messages that are taken from it.
+    /// The rate at which messages are taken from the partner.
     pub rate_limit: Option<Rate>,
-    /// Messages a second towards it.
+    /// The messages a second that are sent to the partner.
     pub send_rate: Option<u32>,
-    /// Sends of one message in all, before it is intercepted.
+    /// How often one message is sent in all before it is intercepted.
     pub max_attempts: Option<u32>,
-    /// In messages.
+    /// The number of queued messages at which the link is full.
     pub queue_limit: Option<u64>,
     pub when_full: WhenFull,
     pub expire_after: Option<Duration>,
@@ -264,13 +265,13 @@ pub struct Route {
     pub link: usize,
     /// The incoming links that the route is for, sorted; empty means all.
     pub from: Vec<usize>,
-    /// The route table that it stands in, if not in the configuration itself.
+    /// The route table that it comes from, or `None` for the configuration itself.
     pub file: Option<Arc<Path>>,
     pub line: usize,
 }
 
 impl Route {
-    /// Where it stands, in words.
+    /// The line and file of the route, for a message to the user.
     pub fn location(&self) -> String {
         match &self.file {
             Some(file) => format!("line {} of {}", self.line, file.display()),

@@ -100,7 +100,7 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
     })
 }
 
-/// The place of each link's alternate.
+/// The index of each link's alternate.
 pub fn check_alternates(
     written: &[file::Link],
     names: &Names,
@@ -172,8 +172,8 @@ fn check_dial(link: &file::Link, listeners: &[Listener]) -> Result<Option<usize>
     }
 }
 
-/// An open picks its link by HLD and, among links without one, by the longest prefix. So links with the same
-/// HLD may share no source, and links without one no prefix.
+/// A session open selects its link by HLD or, among links without an HLD, by the longest prefix. So links with the
+/// same HLD must not share a source, and links without one must not share a prefix.
 fn check_distinct(links: &[file::Link]) -> Result<(), Problem> {
     let mut entries = Vec::new();
     for link in links {

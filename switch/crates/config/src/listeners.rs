@@ -1,4 +1,4 @@
-//! Checks `[[listen]]` .
+//! Checks `[[listen]]`.
 
 use foldhash::HashMap;
 
@@ -15,7 +15,7 @@ pub fn check(written: &[file::Listen]) -> Result<Vec<Listener>, Problem> {
         let suffix = if transport == Transport::Udp { "/udp" } else { "" };
         let name =
             listen.name.as_ref().map_or_else(|| format!("{address}{suffix}"), |name| value(name).0.clone());
-        // Port 0 is a new port each time.
+        // Port 0 gets a new port each time, so two such listeners never collide.
         let is_fixed = address.port() != 0;
         if !is_fixed && backend != Backend::Kernel {
             return Err(Problem::at(&listen.address, "an xdp listener needs a port other than 0"));

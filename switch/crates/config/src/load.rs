@@ -1,7 +1,6 @@
-//! From a file to a [`Config`]: the text's encoding, the order of the checks, and the top-level keys.
+//! Turns a file into a [`Config`]: runs the checks of all tables in order, and checks the top-level keys.
 
 use std::borrow::Cow;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
@@ -24,7 +23,7 @@ impl Config {
         Self::parse(&Self::read(path)?, path)
     }
 
-    /// Reads this one key, so that a running switch can be found while the rest of its file is being edited.
+    /// Reads only `data_dir`, so that a running switch can be found while the rest of its file is being edited.
     pub fn data_dir_of(path: &Path) -> Result<PathBuf, Error> {
         #[derive(serde::Deserialize)]
         struct Top {
@@ -32,9 +31,8 @@ impl Config {
         }
         let text = Self::read(path)?;
         let top = text.split(['\r', '\n']).take_while(|line| !line.trim_start().starts_with('['));
-        let mut own = top.filter(|line| {
-            line.trim_start_matches([' ', '\t', '"', '\'', '\u{FEFF}']).starts_with("data_dir")
-        });
+        let mut own =
+            top.filter(|line| line.trim_start_matches([' ', '\t', '"', '\'']).starts_with("data_dir"));
         let written = match own.next().map(toml::from_str) {
             None => DATA_DIR.into(),
             Some(Ok(Top { data_dir: Some(written) })) => written,
@@ -44,27 +42,13 @@ impl Config {
     }
 
     fn read(path: &Path) -> Result<String, Error> {
-        let fail = |cause: String| Error(format!("cannot read {}: {cause}", path.display()));
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| fail(error.to_string()))?;
-        if bytes.len() as u64 > MAX_CONFIG_BYTES {
-            return Err(fail(format!("a configuration can be at most {} MiB", MAX_CONFIG_BYTES >> 20)));
-        }
-        let bytes = text::to_plain(bytes).map_err(|error| fail(error.to_string()))?;
-        String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            fail(format!(
-                "line {} is not UTF-8; save the file as UTF-8",
-                valid.split(|&b| b == b'\n').count()
-            ))
-        })
+        text::read(path, MAX_CONFIG_BYTES)
+            .map_err(|error| Error(format!("cannot read {}: {error}", path.display())))
     }
 
     /// `path` names the file in errors, and is where relative paths start.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, Error> {
-        let mut text = Cow::from(text.trim_start_matches('\u{FEFF}'));
+        let mut text = Cow::from(text);
         if text.contains('\r') {
             text = text.replace("\r\n", "\n").replace('\r', "\n").into();
         }
@@ -141,7 +125,7 @@ fn check(mut file: file::File, path: &Path, source: &mut Source) -> Result<Confi
     })
 }
 
-/// A list of cores or queues: not empty, and none twice.
+/// Checks that a list of cores or queues is not empty and names none twice.
 pub fn distinct<T: TryFrom<i64, Error: std::fmt::Debug>, const MAX: i64>(
     list: &Spanned<Vec<Within<0, MAX>>>,
     noun: &str,
@@ -200,7 +184,7 @@ fn check_priorities(written: file::Priorities) -> Result<PriorityTable, Problem>
     Ok(table)
 }
 
-/// The names of one kind of table, each with its place in the file's list.
+/// Finds the index of a link or an interface by its name.
 pub struct Names<'a> {
     kind: &'static str,
     places: HashMap<&'a str, (usize, &'a Spanned<Text<Name>>)>,

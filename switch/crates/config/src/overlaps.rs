@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::{Route, Warning};
 
-/// The routes with wildcards in the same places, by their place in the file. There can be millions, so numbers are short.
+/// The routes with wildcards in the same places, as indexes. There can be millions, so an index has 32 bits.
 type Shape = Vec<u32>;
 /// Stands for the source of a route that has no `from`.
 const ANY: u32 = u32::MAX;
@@ -49,8 +49,8 @@ fn find_ties(
     }
     for &place in losers {
         let route = route_at(place);
-        // An exception for some links before the rule for all is how `from` is meant to be used, so a
-        // route for all links is compared only with its like.
+        // `from` is meant for exceptions that come before the rule for all links. So a route without `from` is
+        // compared only with other routes without it.
         let sources = route.from.iter().map(|&link| link as u32).chain([ANY]);
         let mut rivals = sources.filter_map(|from| first.get(&key(route, from)).copied());
         let surprises = |rival: &Route| rival.link != route.link || rival.pattern == route.pattern;

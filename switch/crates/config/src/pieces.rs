@@ -1,7 +1,7 @@
 //! Parses a long file a piece at a time. The TOML library takes sixty times the size of its input, which for a million
 //! routes is gigabytes.
 //!
-//! All but the start of each long list is cut out and parsed apart. Every value keeps its place in the whole file.
+//! All but the start of each long list is cut out and parsed separately. Every value keeps its span in the whole file.
 
 use std::ops::Range;
 
@@ -75,7 +75,7 @@ fn shift_value(value: Spanned<DeValue<'_>>, by: usize) -> Spanned<DeValue<'_>> {
     })
 }
 
-/// Gathers entries into pieces. The first of each list stays, so that the library sees how the list is defined.
+/// Gathers entries into pieces. The first entry of each list is not cut out, so that the library sees how the list is defined.
 #[derive(Default)]
 struct Cutter {
     pieces: Vec<Piece>,
@@ -85,7 +85,7 @@ struct Cutter {
 }
 
 impl Cutter {
-    /// An entry of `list`, or something else, begins `at` this byte.
+    /// Notes that an entry of `list` begins at byte `at`, or with `None` that something else does.
     fn begin(&mut self, at: usize, list: Option<&'static str>, inline: bool, size: usize) {
         let next = list.map(|list| Piece { list, inline, bytes: at..at });
         let Some(entry) = std::mem::replace(&mut self.entry, next) else { return };

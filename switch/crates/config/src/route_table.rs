@@ -13,9 +13,9 @@ use super::{Link, Route, Warning, table_file};
 const MATCH: &[&str] = &["match", "pattern", "address"];
 const LINK: &[&str] = &["link"];
 const FROM: &[&str] = &["from"];
-const REMARKS: &[&str] = &["", "comment", "comments", "description", "note", "notes", "remark", "remarks"];
+const COMMENTS: &[&str] = &["", "comment", "comments", "description", "note", "notes", "remark", "remarks"];
 
-/// Finds links by name, in another letter case too if that leaves no doubt.
+/// Finds links by name. Letter case is ignored if only one link then matches.
 pub struct Links<'a> {
     exact: HashMap<&'a str, usize>,
     folded: HashMap<String, Option<usize>>,
@@ -25,7 +25,13 @@ impl<'a> Links<'a> {
     pub fn new(links: &'a [Link]) -> Self {
         let mut folded = HashMap::default();
         for (place, link) in links.iter().enumerate() {
-            folded.entry(link.name.to_lowercase()).and_modify(|only| *only = None).or_insert(Some(place));
+            // This is how the name reads in a table that Excel saved in Windows-1252.
+            let from_excel =
+                String::from_utf8_lossy(&encoding_rs::WINDOWS_1252.encode(&link.name).0).into_owned();
+            for name in [&link.name, &from_excel] {
+                let only = folded.entry(name.to_lowercase()).or_insert(Some(place));
+                only.take_if(|other| *other != place);
+            }
         }
         Self { exact: links.iter().map(|link| link.name.as_str()).zip(0..).collect(), folded }
     }
@@ -39,7 +45,7 @@ impl<'a> Links<'a> {
     }
 }
 
-/// How a file is laid out.
+/// Where the columns of a route table are.
 struct Layout {
     separator: u8,
     /// The line of the columns' names or, without them, of the first route.
@@ -121,11 +127,11 @@ impl Layout {
         )
     }
 
-    /// A column that is ignored may be a misspelt `from`.
+    /// Warns of each column that is ignored, since it may be a misspelt `from`.
     fn check_names(&self, warn: &mut impl FnMut(usize, String)) -> Result<(), String> {
         for (column, name) in self.names.iter().flatten().enumerate() {
             if [Some(self.pattern), Some(self.link), self.from].contains(&Some(column))
-                || is_named(name, REMARKS)
+                || is_named(name, COMMENTS)
             {
                 continue;
             }
@@ -149,7 +155,7 @@ impl Layout {
         if is_comment(row) || (is_named(pattern, MATCH) && is_named(link, LINK)) {
             return false;
         }
-        // Without names for the columns, only a row of one cell is safely a title.
+        // If the columns have no names, a row above the first route is taken for a title only if it has one cell.
         line >= self.first_line || (self.names.is_none() && !link.is_empty() && !pattern.starts_with("sep="))
     }
 
@@ -183,13 +189,13 @@ impl Layout {
         Ok((pattern, links.resolve(link)?, from))
     }
 
-    /// A quote that is never closed would swallow the routes below it.
+    /// Refuses a quote that is never closed, which would swallow the routes below it.
     fn check_quotes(&self, row: &StringRecord, links: &Links<'_>) -> Result<(), String> {
         let is_route = |line: &str| {
             let cell = |column| line.split(char::from(self.separator)).nth(column).map_or("", trim);
             cell(self.pattern).parse::<Pattern>().is_ok() && links.find(cell(self.link)).is_some()
         };
-        match row.iter().flat_map(|cell| cell.lines().skip(1)).any(is_route) {
+        match row.iter().flat_map(|cell| cell.split(['\r', '\n']).skip(1)).any(is_route) {
             true => Err("a quote opens here and takes in the routes below; close it".into()),
             false => Ok(()),
         }

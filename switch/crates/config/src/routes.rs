@@ -22,7 +22,7 @@ pub fn check(written: Vec<file::Route>, links: &Names, source: &Source) -> Resul
         let (pattern, line) = (*value(&route.pattern), source.line(&route.pattern));
         Ok(Route { pattern, link: links.resolve(&route.link)?, from, file: None, line })
     };
-    // The routes take the memory of what was written.
+    // Collecting from `into_iter` reuses the memory of the list, which can be large.
     written.into_iter().map(check_one).collect()
 }
 
@@ -57,7 +57,7 @@ pub fn check_groups(written: &[file::Group]) -> Result<Vec<Group>, Problem> {
     Ok(groups)
 }
 
-/// A depth-first search on a stack of its own, since groups may nest deeper than the thread's.
+/// A depth-first search without recursion, since groups may nest deeper than the thread's stack allows.
 fn check_cycles(groups: &[file::Group], places: &HashMap<Address, usize>) -> Result<(), Problem> {
     let mut on_path = vec![false; groups.len()];
     let mut unvisited: Vec<_> = groups.iter().map(|group| group.members.iter()).collect();

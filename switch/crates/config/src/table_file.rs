@@ -1,54 +1,45 @@
-//! Reads a table that stands in a file of its own, in whichever encoding it was saved.
+//! Reads a table that is kept in a file of its own, such as the CSV that a spreadsheet saves.
 
-use std::io::Read;
 use std::path::Path;
 
 use csv::StringRecord;
 use matip_common::limits::MAX_CONFIG_BYTES;
-use matip_common::text;
+use matip_common::text::{self, NotText};
 
 pub const SEPARATORS: [u8; 5] = *b",;\t| ";
-/// How far down the names of the columns, or else the first row of data, are looked for.
+/// How many rows may come before the names of the columns, or before the first row of data.
 pub const TITLE_ROWS: usize = 100;
 
-/// The file's text with LF for every line end. What is not Unicode is taken for ISO 8859-1: such bytes belong in
-/// remarks only.
+/// Decodes UTF-8, or the UTF-16 that a byte-order mark announces. A byte that is not UTF-8 becomes U+FFFD. So a table
+/// that Excel saved in Windows-1252 loads, whatever its titles and comments hold.
 pub fn read(path: &Path) -> Result<String, String> {
     let fail = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", path.display());
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).map_err(|error| fail(&error))?;
-    file.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes).map_err(|error| fail(&error))?;
-    if bytes.len() as u64 > MAX_CONFIG_BYTES {
-        return Err(fail(&format_args!("a table can be at most {} MiB", MAX_CONFIG_BYTES >> 20)));
-    }
-    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xD0\xCF\x11\xE0") {
-        return Err(fail(&"it is a workbook; save the sheet as CSV"));
-    }
-    let bytes = text::to_plain(bytes).map_err(|error| fail(&error))?;
-    let mut text = String::from_utf8(bytes)
-        .unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect());
-    text.truncate(text.trim_end_matches('\x1A').len());
-    for line_end in ["\r\r\n", "\r\n", "\r"] {
-        if text.contains(line_end) {
-            text = text.replace(line_end, "\n");
+    let bytes = text::read_bytes(path, MAX_CONFIG_BYTES).map_err(|error| fail(&error))?;
+    match encoding_rs::UTF_8.decode(&bytes).0 {
+        text if !text.contains('\0') => Ok(text.into_owned()),
+        _ if bytes.starts_with(b"PK") || bytes.starts_with(b"\xD0\xCF") => {
+            Err(fail(&"it is a workbook; save the sheet as CSV"))
         }
+        _ => Err(fail(&NotText::ZeroBytes)),
     }
-    Ok(text)
 }
 
-/// Each row with the line that it starts on.
+/// Each row, with the number of the line that it starts on.
 pub fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
     let reader = csv::ReaderBuilder::new()
         .delimiter(separator)
         .has_headers(false)
         .flexible(true)
         .from_reader(text.as_bytes());
-    reader.into_records().map(|row| {
+    // The library's own line numbers count only LF, and point at the empty lines before a row.
+    let (mut line, mut counted) = (1, 0);
+    reader.into_records().map(move |row| {
         let row = row.expect("rows of any length from text in memory cannot fail");
-        let start = row.position().expect("a row that was read has a position");
-        let empty_lines =
-            text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
-        (start.line() as usize + empty_lines, row)
+        let position = row.position().expect("a row that was read has a position").byte() as usize;
+        let start = text.len() - text[position..].trim_start_matches(['\r', '\n']).len();
+        line += text::lines(&text.as_bytes()[counted..start]).count() - 1;
+        counted = start;
+        (line, row)
     })
 }
 
@@ -62,10 +53,13 @@ pub fn is_comment(row: &StringRecord) -> bool {
 
 /// A cell without the blanks and invisible marks that pasting leaves around it.
 pub fn trim(cell: &str) -> &str {
-    cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200B}' | '\u{FEFF}' | '"' | '\''))
+    cell.trim_matches(|c: char| {
+        c.is_whitespace() || c.is_control() || matches!(c, '\u{200B}' | '\u{FEFF}' | '"' | '\'')
+    })
 }
 
 /// The start of a cell, safe to quote in an error.
 pub fn excerpt(cell: &str) -> String {
-    text::printable(cell.chars().take(60).collect::<String>().as_bytes())
+    let start = String::from_iter(cell.chars().take(60)).replace(char::REPLACEMENT_CHARACTER, "<not UTF-8>");
+    text::printable(start.as_bytes())
 }

@@ -27,7 +27,7 @@ fn defaults_are_as_documented() {
 
 #[test]
 fn values_are_read_as_people_write_them() {
-    let top = "\u{FEFF}durability = 'Memory'\r\nmemory_limit = '1.5 gib'\r\npriorities.deferred = ['qn']\r\n";
+    let top = "durability = 'Memory'\r\nmemory_limit = '1.5 gib'\r\npriorities.deferred = ['qn']\r\n";
     let config = parse(&format!("{top}{LINK}peer_hld = '1111'\nlocal_hld = 0x2222\nexpire_after = '1H 30m'"));
     assert_eq!((config.durability, config.memory_limit), (Durability::Memory, 1_610_612_736));
     assert_eq!(config.priorities.get("QN".parse().ok()), matip_wire::Priority::Deferred);
@@ -132,4 +132,26 @@ fn only_ties_between_routes_are_warned_of() {
     assert!(warnings[0].starts_with("line 3: ????KBA overlaps LHR* on line 2"));
     assert!(warnings[1].starts_with("line 5: CDG* overlaps ????KBA on line 3"));
     assert!(warnings[2].starts_with("line 9: this route for * is never used, since the one on line 8"));
+}
+
+#[test]
+fn a_table_in_windows_1252_loads_and_an_unreadable_one_names_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let load = |table: &[u8]| {
+        std::fs::write(folder.path().join("table"), table).unwrap();
+        let text = format!("{}[[route_table]]\nfile = 'table'", LINK.replace("'a'", "'Zürich'"));
+        Config::parse(&text, folder.path().join("hub.toml")).map_err(|error| error.to_string())
+    };
+    for table in
+        [&b"Routen f\xFCr 2027 \x96 neu\r\n\r\nZRH*;Z\xFCrich\r\n\x1A"[..], "#\r\r\nZRH*,ZÜRICH".as_bytes()]
+    {
+        assert_eq!(Vec::from_iter(load(table).unwrap().routes.iter().map(|route| route.line)), [3]);
+    }
+    for (table, cause) in [
+        (&b"match,link\nZRH*\xA0,Z\xFCrich"[..], "table:2: `ZRH*<not UTF-8>` is no pattern"),
+        (b"Z\0R\0H\0*\0", "UTF-16 without a byte-order mark"),
+        (b"PK\x03\x04\x14\0", "it is a workbook"),
+    ] {
+        assert!(load(table).unwrap_err().contains(cause), "{cause}");
+    }
 }

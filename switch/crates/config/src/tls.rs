@@ -62,7 +62,7 @@ pub fn check(
     Ok(())
 }
 
-/// What a server shows its clients.
+/// Reads the certificate and key of a server.
 pub fn identity(table: &OfListener, folder: &Path, source: &mut Source) -> Result<CertifiedKey, Problem> {
     Reader { folder, source }.identity(&table.certificate, &table.key, true)
 }
@@ -90,8 +90,8 @@ impl Reader<'_, '_> {
     ) -> Result<CertifiedKey, Problem> {
         let chain = self.read(certificate, files::certificates)?;
         let identity = self.read(key, |key| files::identity(chain, key))?;
-        if let Some(objection) = files::certificate_warning(&identity, serves) {
-            self.source.warn(certificate, objection);
+        if let Some(warning) = files::certificate_warning(&identity, serves) {
+            self.source.warn(certificate, warning);
         }
         Ok(identity)
     }

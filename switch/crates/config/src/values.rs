@@ -17,7 +17,7 @@ use super::{Durability, Transport, WhenFull, XdpMode};
 /// A value written as a string.
 pub struct Text<T>(pub T);
 
-/// The value inside a string that kept its place.
+/// The parsed value, without its span.
 pub fn value<T>(text: &Spanned<Text<T>>) -> &T {
     &text.get_ref().0
 }
