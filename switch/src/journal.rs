@@ -1,4 +1,4 @@
-//! `matip journal`: looks into, and repairs, the data directory of a switch that is not running.
+//! `matip journal`: checks and repairs the data directory of a switch that is not running.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use matip_common::text;
 use matip_common::time::Timestamp;
 use matip_config::Config;
+use matip_journal::check::{self, CheckReport, QueueBacklog};
 use matip_journal::directory::Directory;
-use matip_journal::repair::Damage;
-use matip_journal::survey::{Backlog, Survey};
-use matip_journal::{identity, repair, survey};
+use matip_journal::identity;
+use matip_journal::repair::{self, Damage};
 use matip_server::runtime::privileges::as_owner_of;
 use serde_json::json;
 
@@ -21,7 +21,7 @@ pub enum Command {
     /// Verify every checksum, and show the backlogs and the intercept
     Check {
         #[command(flatten)]
-        common: Common,
+        args: JournalArgs,
         /// How many intercepted messages to list
         #[arg(long, value_name = "COUNT", default_value_t = 100)]
         limit: usize,
@@ -32,16 +32,16 @@ pub enum Command {
     /// Save all that is readable, list what is not, and mark all that is queued as possibly duplicate
     ///
     /// Run it also after rolling a file system or a machine back to a snapshot.
-    Repair(Common),
+    Repair(JournalArgs),
     /// Say that the data directory is no backup but was moved here, so that its backlog leaves unmarked
     ///
     /// Run it before the first start, and only if the switch has not run since the files were copied. The old
     /// directory must never be started again.
-    Moved(Common),
+    Moved(JournalArgs),
 }
 
 #[derive(clap::Args)]
-pub struct Common {
+pub struct JournalArgs {
     #[command(flatten)]
     config: ConfigFile,
     /// Print JSON
@@ -51,24 +51,24 @@ pub struct Common {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Check { common, limit, with_text } => {
-            let survey =
-                survey::survey(&Directory::open(&Config::load(common.config.path()?)?.data_dir)?, limit)?;
-            if common.json {
-                print(survey_as_json(&survey, with_text)?)
+        Command::Check { args, limit, with_text } => {
+            let report =
+                check::check(&Directory::open(&Config::load(args.config.path()?)?.data_dir)?, limit)?;
+            if args.json {
+                print(report_as_json(&report, with_text)?)
             } else {
-                show_survey(&survey, with_text)
+                show_report(&report, with_text)
             }
         }
-        Command::Repair(common) => {
-            let config = Config::load(common.config.path()?)?;
+        Command::Repair(args) => {
+            let config = Config::load(args.config.path()?)?;
             let (queues, damage) = as_owner_of(&config.data_dir, || {
                 let directory = Arc::new(Directory::open(&config.data_dir)?);
                 matip_server::cluster::check_repair(directory.clone(), &config)?;
                 let (journal, damage) = repair::repair(directory, &config, Timestamp::now())?;
-                Ok((survey::backlogs(journal.queue_index()), damage))
+                Ok((check::backlogs(journal.queue_index()), damage))
             })?;
-            if common.json {
+            if args.json {
                 return print(json!({ "damage": damage, "queues": queues }));
             }
             damage.iter().try_for_each(show_damage)?;
@@ -78,53 +78,53 @@ pub fn run(command: Command) -> Result<()> {
             ))?;
             show_backlogs(&queues)
         }
-        Command::Moved(common) => {
-            let path = Config::load(common.config.path()?)?.data_dir;
-            let survey = as_owner_of(&path, || {
+        Command::Moved(args) => {
+            let path = Config::load(args.config.path()?)?.data_dir;
+            let report = as_owner_of(&path, || {
                 let directory = Directory::open(&path)?;
-                // While the old directory is still there is the time to find that not all has arrived.
-                let survey = survey::survey(&directory, 0)?;
-                ensure!(survey.segments > 0, "{} holds no journal; check `data_dir`", path.display());
+                // An incomplete move is best found now, while the old directory is still there.
+                let report = check::check(&directory, 0)?;
+                ensure!(report.segments > 0, "{} holds no journal; check `data_dir`", path.display());
                 identity::renew(&directory)?;
-                Ok(survey)
+                Ok(report)
             })?;
-            if common.json {
-                return print(json!({ "was_copy": survey.copy, "queues": survey.queues }));
+            if args.json {
+                return print(json!({ "was_copy": report.copy, "queues": report.queues }));
             }
             print("The journal is sound, and this directory is now the original. Delete the old one.")?;
-            show_backlogs(&survey.queues)
+            show_backlogs(&report.queues)
         }
     }
 }
 
-fn survey_as_json(survey: &Survey, with_text: bool) -> Result<serde_json::Value> {
-    let mut value = serde_json::to_value(survey)?;
-    for (index, entry) in survey.intercept.iter().enumerate().filter(|_| with_text) {
+fn report_as_json(report: &CheckReport, with_text: bool) -> Result<serde_json::Value> {
+    let mut value = serde_json::to_value(report)?;
+    for (index, entry) in report.intercept.iter().enumerate().filter(|_| with_text) {
         value["intercept"][index]["text"] = text::unicode(&entry.message).into();
     }
     Ok(value)
 }
 
-fn show_survey(survey: &Survey, with_text: bool) -> Result<()> {
-    let (segments, mebibytes) = (count(survey.segments, "segment"), survey.bytes as f64 / f64::from(1 << 20));
+fn show_report(report: &CheckReport, with_text: bool) -> Result<()> {
+    let (segments, mebibytes) = (count(report.segments, "segment"), report.bytes as f64 / f64::from(1 << 20));
     print(format!(
         "The journal is sound: {segments}, {mebibytes:.1} MiB, format version {}.",
-        survey.format_version
+        report.format_version
     ))?;
-    if survey.torn_bytes > 0 {
+    if report.torn_bytes > 0 {
         print(format!(
             "Its last commit never finished; start-up will cut off those {} bytes.",
-            survey.torn_bytes
+            report.torn_bytes
         ))?;
     }
-    if survey.copy {
+    if report.copy {
         print(
             "The directory is a copy: start-up will mark all that is undelivered, unless `matip journal moved` is run.",
         )?;
     }
-    show_backlogs(&survey.queues)?;
-    print(format!("Intercepted: {}", survey.intercepted))?;
-    for entry in &survey.intercept {
+    show_backlogs(&report.queues)?;
+    print(format!("Intercepted: {}", report.intercepted))?;
+    for entry in &report.intercept {
         let to = entry.link.as_ref().map(|link| format!(" to {link}")).unwrap_or_default();
         let line = format!("  {} {} from {}{to}: {}", entry.id, entry.received, entry.from, entry.reason);
         print(format!("{line} {}", entry.addressees.join(" ")).trim_end())?;
@@ -135,9 +135,9 @@ fn show_survey(survey: &Survey, with_text: bool) -> Result<()> {
     Ok(())
 }
 
-fn show_backlogs(queues: &[Backlog]) -> Result<()> {
+fn show_backlogs(queues: &[QueueBacklog]) -> Result<()> {
     print(format!("Queued: {}", queues.iter().map(|queue| queue.messages).sum::<u64>()))?;
-    queues.iter().try_for_each(|Backlog { link, priority, messages, marked }| {
+    queues.iter().try_for_each(|QueueBacklog { link, priority, messages, marked }| {
         print(format!("  {link}, {priority}: {messages}, of which {marked} may have left before"))
     })
 }

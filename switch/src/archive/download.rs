@@ -1,4 +1,4 @@
-//! `matip archive export` and `traffic`, which pass on what the switch writes as it comes.
+//! `matip archive export` and `matip archive traffic`, which stream the switch's response to standard output.
 
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 
@@ -59,7 +59,7 @@ pub fn traffic(Traffic { since, until, link, common: RemoteArgs { json, target }
     pass_on(target.connect()?.download("/traffic", &TrafficQuery { since, until, link, format })?)
 }
 
-/// A reader that has seen enough and closed its pipe is no failure.
+/// Copies the response to standard output. It is no failure if the reader has seen enough and closes the pipe.
 fn pass_on(mut answer: impl Read) -> Result<()> {
     let (mut out, mut buffer) = (io::stdout().lock(), vec![0; 64 << 10]);
     loop {

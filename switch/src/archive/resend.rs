@@ -1,4 +1,4 @@
-//! `matip archive resend`.
+//! `matip archive resend`: sends delivered messages again.
 
 use anyhow::Result;
 use matip_server::admin::api::archive::resend::Resend;

@@ -1,4 +1,4 @@
-//! `matip archive show`: where one message is.
+//! `matip archive show`: prints a message, and what became of each addressee.
 
 use anyhow::Result;
 use matip_common::text;

@@ -1,4 +1,4 @@
-//! "Where is my message?"
+//! Histories, which answer "where is my message?"
 
 use super::*;
 

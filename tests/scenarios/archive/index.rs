@@ -1,4 +1,4 @@
-//! The indexes are only a short cut, and damage to a segment is told.
+//! The search indexes are only an optimisation, and damage to a segment is reported.
 
 use std::fs;
 use std::ops::ControlFlow;
@@ -11,7 +11,7 @@ use matip_record::MessageRecord;
 
 use super::*;
 
-/// Four segments' worth, of which every hundredth is for MANKKBA.
+/// Sends four segments' worth of messages, of which every hundredth is for MANKKBA.
 fn fill(hub: &Hub) {
     let to_manchester = |number| nth(number).replace("LHRKKBA", "MANKKBA");
     hand_over(
@@ -21,7 +21,7 @@ fn fill(hub: &Hub) {
 }
 
 #[track_caller]
-fn expect_the_rare(hub: &Hub) {
+fn expect_every_hundredth(hub: &Hub) {
     assert_eq!(found(hub, "addressee=MANKKBA"), ids((0..9).rev().map(|hundreds| hundreds * 100)));
 }
 
@@ -32,10 +32,10 @@ fn an_index_that_is_missing_damaged_or_of_another_segment_is_made_again() {
     fill(&hub);
     let closed = files(&site, ".segment").len() - 1;
     wait_until("every closed segment has an index", || files(&site, ".index").len() == closed);
-    expect_the_rare(&hub);
+    expect_every_hundredth(&hub);
     hub.stop();
     let hub = site.start(&links());
-    expect_the_rare(&hub);
+    expect_every_hundredth(&hub);
 
     let paths = files(&site, ".index");
     let (sound, other) = (fs::read(&paths[0]).unwrap(), fs::read(&paths[1]).unwrap());
@@ -49,7 +49,7 @@ fn an_index_that_is_missing_damaged_or_of_another_segment_is_made_again() {
         assert_eq!(hub.call("GET", "/traffic", "").body, traffic);
     }
     fs::remove_file(&paths[0]).unwrap();
-    expect_the_rare(&hub);
+    expect_every_hundredth(&hub);
     assert!(paths[0].exists());
 }
 
@@ -58,7 +58,7 @@ fn damage_costs_a_batch_and_is_told_and_a_repair_brings_back_the_rest_of_it() {
     let site = Site::loopback();
     let hub = site.start(&links());
     fill(&hub);
-    expect_the_rare(&hub);
+    expect_every_hundredth(&hub);
     let path = site.data_dir().join("0000000001.segment");
     let at = memchr::memmem::find(&fs::read(&path).unwrap(), b"NUMBER 99").unwrap();
     let file = fs::File::options().write(true).open(&path).unwrap();
@@ -77,10 +77,10 @@ fn damage_costs_a_batch_and_is_told_and_a_repair_brings_back_the_rest_of_it() {
     assert_eq!((ids_in(&page), &page["damaged"]), (ids((0..900).rev().filter(|&it| it != 99)), &json!([])));
 }
 
-/// Has run out of time before the search begins.
-struct Hasty(Vec<String>);
+/// A sink that has run out of time before the search begins.
+struct TimedOut(Vec<String>);
 
-impl SearchSink for Hasty {
+impl SearchSink for TimedOut {
     fn take(&mut self, message: &MessageRecord<'_>) -> ControlFlow<()> {
         self.0.push(message.id().to_string());
         ControlFlow::Continue(())
@@ -103,15 +103,15 @@ fn a_search_that_is_out_of_time_gets_further_with_every_page() {
     let view = Archive::new(&site.data_dir()).view(extent);
     let matcher = Filter { text: Some("MANKKBA".into()), ..Filter::default() }.bind(&[]).unwrap();
     for direction in [Direction::NewestFirst, Direction::OldestFirst] {
-        let (mut hasty, mut after, mut pages) = (Hasty(Vec::new()), None, 0);
-        while let Some(next) = view.search(&matcher, direction, after, &mut hasty).unwrap() {
+        let (mut sink, mut after, mut pages) = (TimedOut(Vec::new()), None, 0);
+        while let Some(next) = view.search(&matcher, direction, after, &mut sink).unwrap() {
             (after, pages) = (Some(next), pages + 1);
             assert!(pages < 1000);
         }
         if direction == Direction::NewestFirst {
-            hasty.0.reverse();
+            sink.0.reverse();
         }
-        assert_eq!(hasty.0, ids((0..900).step_by(100)));
+        assert_eq!(sink.0, ids((0..900).step_by(100)));
         assert!(pages > 100);
     }
 }

@@ -1,9 +1,9 @@
 //! The archive of the real binary: searches, histories, resends, exports and counts of traffic.
 
+mod coverage;
 mod export;
 mod history;
 mod index;
-mod reach;
 mod resend;
 mod search;
 mod traffic;
@@ -40,7 +40,7 @@ fn found(hub: &Hub, query: &str) -> Vec<String> {
     }
 }
 
-/// Has BA take these of the [`nth`] messages.
+/// Sends these of the [`nth`] messages, and has BA take them.
 #[track_caller]
 fn relay(hub: &Hub, numbers: Range<usize>) {
     hand_over(hub, numbers.clone().map(nth));
@@ -65,7 +65,7 @@ fn history(hub: &Hub, id: &str) -> Vec<String> {
     hub.get(&format!("/archive/{id}"))["addressees"].as_array().unwrap().iter().map(line).collect()
 }
 
-/// An outcome is committed a moment after the fact.
+/// Waits for the history, since an outcome is committed a moment after the event.
 #[track_caller]
 fn expect_history(hub: &Hub, id: &str, expected: &[&str]) {
     expect_soon(|| history(hub, id), expected.iter().map(|line| line.to_string()).collect());

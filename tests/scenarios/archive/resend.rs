@@ -1,4 +1,4 @@
-//! Resends: of one message, and of what a link was given lately.
+//! Resends of one message, and of what was recently delivered to a link.
 
 use super::*;
 
@@ -6,8 +6,8 @@ on_both_backends!(one_message_goes_again_marked_and_the_history_and_the_audit_lo
 
 #[track_caller]
 fn resend(hub: &Hub, arguments: &[&str]) -> [u64; 2] {
-    let tally = hub.matip_json(&[&["archive", "resend"], arguments].concat());
-    ["matched", "changed"].map(|key| tally[key].as_u64().unwrap())
+    let result = hub.matip_json(&[&["archive", "resend"], arguments].concat());
+    ["matched", "changed"].map(|key| result[key].as_u64().unwrap())
 }
 
 fn one_message_goes_again_marked_and_the_history_and_the_audit_log_say_so(site: Site) {
@@ -91,7 +91,7 @@ fn a_resend_can_take_what_a_search_lists_and_goes_only_to_the_addressee_that_is_
 
     // The search now lists the resend too.
     wait_until("that is on record", || {
-        let tally = hub.matip_json(&["archive", "resend", "--dry-run", "--as-listed", "--since", &since]);
-        tally["changed"] == 1 && tally["causes"][0]["cause"] == "resent_with_original"
+        let result = hub.matip_json(&["archive", "resend", "--dry-run", "--as-listed", "--since", &since]);
+        result["changed"] == 1 && result["causes"][0]["cause"] == "resent_with_original"
     });
 }

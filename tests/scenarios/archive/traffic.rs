@@ -29,7 +29,7 @@ fn of<const N: usize>(links: [(&str, [usize; 4]); N]) -> Totals {
     links.into_iter().map(|(link, sums)| (link.into(), sums)).collect()
 }
 
-/// After so many of the [`nth`] messages.
+/// The totals after so many of the [`nth`] messages were relayed.
 fn relayed(count: usize) -> Totals {
     of([("AA", [count, count * 1000, 0, 0]), ("BA", [0, 0, count, count * 1000])])
 }
@@ -120,7 +120,7 @@ fn counts_and_searches_hold_while_retention_takes_segments_from_under_them() {
         let accepted = || hub.count("accepted") as usize;
         while !relaying.is_finished() {
             let (before, counted) = (accepted(), totals(&hub).get("AA").map_or(0, |sums| sums[0]));
-            // The one that is on its way may be committed and not yet in the counter.
+            // The message in flight may be committed and not yet in the counter.
             assert!((before..=accepted() + 1).contains(&counted), "{counted} after {before}");
             let page = hub.get("/archive?limit=1000");
             assert!(
@@ -155,10 +155,10 @@ fn a_segment_that_a_crash_left_behind_is_not_counted_twice() {
     let hub = site.start(&links());
     assert_eq!(totals(&hub), relayed(900));
 
-    let book = &files(&site, ".traffic")[0];
-    let sound = fs::read(book).unwrap();
+    let counts = &files(&site, ".traffic")[0];
+    let sound = fs::read(counts).unwrap();
     for (at, words) in [(sound.len() - 1, "000001.traffic is damaged"), (4, "format version")] {
-        fs::write(book, [&sound[..at], &[sound[at] ^ 2], &sound[at + 1..]].concat()).unwrap();
+        fs::write(counts, [&sound[..at], &[sound[at] ^ 2], &sound[at + 1..]].concat()).unwrap();
         assert!(hub.matip_fails(&["archive", "traffic"]).contains(words));
     }
 }

@@ -21,14 +21,14 @@ fn leave_archive(site: &Site) {
     hub.stop();
 }
 
-/// To a switch that starts, this is the same as a step of the clock the other way.
+/// Moves the times in all batch headers back. To a switch that starts, this looks like a step of the clock forward.
 fn backdate(site: &Site, by: Duration) {
     for path in files(site, ".segment") {
         let (mut bytes, mut offset) = (fs::read(&path).unwrap(), 0);
-        while let Ok(frame) = ParsedHeader::parse(&bytes[offset..]) {
-            let time = Timestamp(frame.header.time.0 - by.as_micros() as u64);
-            BatchHeader { time, ..frame.header }.write(&mut bytes[offset..][..frame.length() as usize]);
-            offset += frame.length() as usize;
+        while let Ok(parsed) = ParsedHeader::parse(&bytes[offset..]) {
+            let time = Timestamp(parsed.header.time.0 - by.as_micros() as u64);
+            BatchHeader { time, ..parsed.header }.write(&mut bytes[offset..][..parsed.length() as usize]);
+            offset += parsed.length() as usize;
         }
         fs::write(path, bytes).unwrap();
     }
@@ -41,7 +41,7 @@ fn a_switch_that_starts_a_year_ahead_keeps_its_archive() {
     backdate(&site, 365 * DAY);
     for _ in 0..2 {
         let hub = site.start(&links());
-        // Retention has many turns while these fill their segments.
+        // Retention runs many times while these messages fill their segments.
         hand_over(&hub, (0..600).map(nth));
         expect_backlog(&hub, (0..600).map(nth), false);
         assert!(segment(&site, 1).exists());
@@ -50,13 +50,13 @@ fn a_switch_that_starts_a_year_ahead_keeps_its_archive() {
 }
 
 /// The journal alone, on a clock that the test sets.
-struct Clockwork<'a> {
+struct ClockedJournal<'a> {
     site: &'a Site,
     running: Option<(Journal, Arc<Directory>)>,
     now: Timestamp,
 }
 
-impl Clockwork<'_> {
+impl ClockedJournal<'_> {
     fn step(&mut self, days: i64) {
         self.now.0 = self.now.0.strict_add_signed(days * DAY.as_micros() as i64);
     }
@@ -70,8 +70,8 @@ impl Clockwork<'_> {
         });
         for _ in 0..2 * minutes {
             journal.commit(self.now, |_, _| {}).unwrap();
-            if let Some(chore) = journal.next_task(self.now).unwrap() {
-                journal.finish_task(chore.run(&**disk).unwrap(), self.now);
+            if let Some(task) = journal.next_task(self.now).unwrap() {
+                journal.finish_task(task.run(&**disk).unwrap(), self.now);
             }
             self.now.0 += 30_000_000;
         }
@@ -83,7 +83,7 @@ impl Clockwork<'_> {
 fn the_archive_lasts_its_time_through_steps_either_way_and_crashes() {
     let site = Site::loopback();
     leave_archive(&site);
-    let mut clock = Clockwork { site: &site, running: None, now: Timestamp::now() };
+    let mut clock = ClockedJournal { site: &site, running: None, now: Timestamp::now() };
     assert!(clock.run(20));
     for (days, crashes) in [(400, false), (-800, true), (800, true), (-400, false)] {
         clock.step(days);
@@ -94,6 +94,6 @@ fn the_archive_lasts_its_time_through_steps_either_way_and_crashes() {
         }
         assert!(clock.run(11), "after a step of {days} days");
     }
-    // That makes 112 minutes. A crash of an idle switch leaves up to ten uncounted.
+    // 112 minutes have passed. Each crash of an idle switch leaves up to ten of them uncounted.
     assert!(!clock.run(8 + 2 * 10 + 5));
 }

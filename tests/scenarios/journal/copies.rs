@@ -1,11 +1,11 @@
-//! A copy of the data directory marks its backlog, and the directory itself does not, wherever it is.
+//! A copy of the data directory marks its backlog as possible duplicates. The original does not, wherever it is.
 
 use std::process::Command;
 
 use super::volume::Mounts;
 use super::*;
 
-/// Runs in the folder that holds `data`.
+/// Runs a shell command in the folder that holds `data`.
 fn shell(site: &Site, line: &str) {
     output(Command::new("sh").args(["-ec", line]).current_dir(site.folder()));
 }
@@ -35,7 +35,7 @@ fn a_restored_backup_marks_all_that_it_holds_and_nothing_later() {
         shell(&site, restore);
         let checked = journal(&site, "check").unwrap();
 
-        // The marks outlive the start that made them.
+        // The marks must survive the start that made them.
         site.start(&links()).kill();
         let hub = site.start(&links());
         hand_over(&hub, [nth(5)]);
@@ -85,7 +85,7 @@ fn another_mode_or_device_number_makes_no_copy() {
     let volume = mounts.new_ext4(&image, 12, &site.data_dir(), "defaults");
     leave_backlog(&site, 0..5);
     let before = device();
-    // The first loop device stays busy.
+    // The bind mount keeps the first loop device busy, so that the image gets another.
     shell(
         &site,
         "chmod -R g+r data; touch data/*; mkdir old; mount --bind data old; sync -f data; cp image moved",

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::*;
 
-/// Where `wanted` first is in a file.
+/// The offset of the first occurrence of `wanted` in a file.
 fn offset_of(path: &Path, wanted: &str) -> Option<usize> {
     memchr::memmem::find(&fs::read(path).unwrap(), wanted.as_bytes())
 }
@@ -24,8 +24,8 @@ fn overwrite(path: &Path, offset: usize, bytes: &[u8]) {
     fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset as u64).unwrap();
 }
 
-/// Spoils a message's text, and returns where its batch starts.
-fn spoil(path: &Path, number: usize) -> usize {
+/// Damages a message's text, and returns where its batch starts.
+fn damage_message(path: &Path, number: usize) -> usize {
     let batch = batch_of(path, number);
     overwrite(path, offset_of(path, &nth(number)).unwrap() + 500, b"?");
     batch
@@ -80,11 +80,11 @@ fn a_torn_tail_is_cut_off_and_saved_aside() {
 
 #[test]
 fn a_damaged_message_is_named_and_its_neighbours_are_saved() {
-    // In a full segment, and in the very last commit.
+    // The damage is once in a closed segment, and once in the very last commit.
     for (number, in_segment) in [(120, 1), (599, 3)] {
         let site = site_with_backlog();
         let path = segment(&site, in_segment);
-        let batch = spoil(&path, number);
+        let batch = damage_message(&path, number);
         expect_refusal(&site, &path, &format!("is damaged at offset {batch};"));
 
         let damage = repair_and_expect(&site, (0..600).filter(|&other| other != number));
@@ -99,10 +99,10 @@ fn the_last_commit_before_a_kill_is_vouched_for_after_the_restart() {
     let site = Site::loopback();
     leave_backlog(&site, 0..1);
     let path = segment(&site, 1);
-    // A kill right after the commit leaves no empty batch behind it.
+    // A kill right after the commit leaves no commit marker behind it.
     overwrite(&path, *batches(&path).last().unwrap(), &[0; 72]);
     site.start(&links()).stop();
-    let batch = spoil(&path, 0);
+    let batch = damage_message(&path, 0);
     expect_refusal(&site, &path, &format!("is damaged at offset {batch};"));
 }
 
@@ -143,9 +143,9 @@ fn a_missing_segment_is_named_and_can_be_given_up() {
 #[test]
 fn an_interrupted_repair_must_be_run_again() {
     let site = site_with_backlog();
-    spoil(&segment(&site, 1), 7);
+    damage_message(&segment(&site, 1), 7);
     // The repair fails at the last segment, once it has patched the first.
-    let (path, batch) = (segment(&site, 3), spoil(&segment(&site, 3), 590));
+    let (path, batch) = (segment(&site, 3), damage_message(&segment(&site, 3), 590));
     let end = batches(&path).into_iter().find(|&start| start > batch).unwrap();
     let checksum = crc32fast::hash(&fs::read(&path).unwrap()[batch..end]);
     let obstacle = format!("{}.{batch}.{checksum:08x}.damaged", path.display());
@@ -172,7 +172,7 @@ fn damage_met_while_reading_a_backlog_stops_the_switch() {
     hub.stop();
     let path = segment(&site, 1);
     let record = offset_of(&path, &nth(100)).unwrap() - 64;
-    let batch = spoil(&path, 100);
+    let batch = damage_message(&path, 100);
 
     // Start-up does not read what lies before the checkpoint.
     let hub = site.start(&links());

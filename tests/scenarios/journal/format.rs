@@ -51,30 +51,30 @@ impl Format {
         [(NO_LINK, ""), (0, "AA"), (1, "BA")].map(link).concat()
     }
 
-    /// An urgent message from AA on 127.0.0.16, with one share that leaves for BA byte for byte.
+    /// An urgent message from AA on 127.0.0.16, with one delivery that leaves for BA byte for byte.
     fn message(&self, id: u64, time: u64, port: u16, position: u64) -> Vec<u8> {
         let text = numbered("BA", id as usize);
         let peer = [&b"\0\0\0\0\0\0\0\0\0\0\xFF\xFF\x7F\0\0\x10"[..], &port.to_le_bytes(), &[0, 0]].concat();
-        let share = [&[1, 0, 0, 0, 1, 0, 1, 0][..], &position.to_le_bytes(), b"LHRKKBA\0"].concat();
+        let delivery = [&[1, 0, 0, 0, 1, 0, 1, 0][..], &position.to_le_bytes(), b"LHRKKBA\0"].concat();
         let length = (text.len() as u32).to_le_bytes();
         self.record(
             1,
-            &[&[1, 0, 0], &[0; 4], &words(&[id, time, 0]), &peer, &length, text.as_bytes(), &share],
+            &[&[1, 0, 0], &[0; 4], &words(&[id, time, 0]), &peer, &length, text.as_bytes(), &delivery],
         )
     }
 }
 
-/// Four messages for BA: one delivered, one intercepted, one below the horizon and one above it.
+/// Four messages for BA: one delivered, one intercepted, one below the send watermark and one above it.
 fn write_journal(site: &Site, version: u16) {
     let format = Format { version, salt: SALT };
     let messages: Vec<_> = (1..=4).flat_map(|id| format.message(id, TIME, 4000, id - 1)).collect();
-    let horizon = format.record(3, &[&[1, 0, 0, 0, 1], &words(&[3])]);
+    let watermark = format.record(3, &[&[1, 0, 0, 0, 1], &words(&[3])]);
     let (delivered, intercepted) = ([1, 0, 0, 0, 1, 1, 0, 0], [1, 0, 0, 0, 1, 3, 11, 0]);
     let outcomes =
         format.record(2, &[&words(&[TIME]), &delivered, &words(&[0, 1]), &intercepted, &words(&[1, 2])]);
     let mut bytes = format.batch(1, TIME, 0, &format.links());
     bytes.extend(format.batch(2, TIME, 5, &messages));
-    bytes.extend(format.batch(3, TIME, 5, &[horizon, outcomes].concat()));
+    bytes.extend(format.batch(3, TIME, 5, &[watermark, outcomes].concat()));
     bytes.resize(256 << 10, 0);
     fs::create_dir(site.data_dir()).unwrap();
     fs::write(segment(site, 1), bytes).unwrap();

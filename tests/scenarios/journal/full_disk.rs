@@ -24,7 +24,7 @@ fn small_ext4(site: &Site) -> Option<Volume> {
 fn send_until_held(hub: &Hub, sender: &Peer) -> usize {
     for number in 0..5000 {
         sender.send_data(&first_copy(&large(number), 1));
-        // A short stop, while the journal prepares a segment, is not the one.
+        // A short pause, while the journal prepares a segment, does not mean that the disk is full.
         loop {
             sender.stream.set_read_timeout(Some(std::time::Duration::from_millis(600))).unwrap();
             let answered = sender.stream.peek(&mut [0]).is_ok();
@@ -78,9 +78,9 @@ fn a_backlog_fills_the_disk_and_drains(site: Site) {
 fn somebody_else_fills_the_disk(site: Site) {
     let Some(volume) = small_ext4(&site) else { return };
     let hub = site.start(&links());
-    let (sender, ballast) = (hub.batap(AA), volume.fill());
+    let (sender, filler) = (hub.batap(AA), volume.fill());
     let held = send_until_held(&hub, &sender);
-    fs::remove_file(&ballast).unwrap();
+    fs::remove_file(&filler).unwrap();
     sender.expect_data("IMA001");
     hub.stop();
 
@@ -135,7 +135,7 @@ fn flood_the_intercept(site: &Site, messages: impl Iterator<Item = String>) -> H
     site.start(&[AA.plain(""), BA.batap("window = 50")])
 }
 
-/// With no receiver there, the room of what is replaced comes back only by copying the rest.
+/// With no receiver connected, the space of the replaced records comes back only by carrying the rest forward.
 #[test]
 fn a_full_disk_of_any_size_is_retried_in_a_few_passes() {
     for megabytes in [4, 32] {
@@ -153,7 +153,7 @@ fn a_full_disk_of_any_size_is_retried_in_a_few_passes() {
     }
 }
 
-/// As after an upgrade, the journal has no spares for its backlog.
+/// The journal starts with no spares for its backlog, as it does after an upgrade.
 #[test]
 fn the_room_for_a_backlog_is_there_before_a_sender_is() {
     let site = Site::loopback();
@@ -167,7 +167,7 @@ fn the_room_for_a_backlog_is_there_before_a_sender_is() {
     hand_over(&hub, [nth(0)]);
 }
 
-/// No segment is ever mostly rid of its messages, and the disk holds no more at the end than at the start.
+/// The retry never frees most of any segment, and the disk holds no less at the end than at the start.
 #[test]
 fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
     let site = Site::loopback();
@@ -228,7 +228,7 @@ fn the_archive_gives_way_and_a_stuck_message_stays() {
     let hub = site.start(&links);
     hand_over(&hub, [numbered("CX", 0)]);
     let receiver = hub.batap(BA);
-    // Four times what the disk holds.
+    // These messages take four times as much as the disk holds.
     std::thread::scope(|scope| {
         scope.spawn(move || expect_in_order(&receiver, 0..800));
         hand_over(&hub, (0..800).map(large));

@@ -13,7 +13,7 @@ on_both_backends!(
     sigterm_repeats_nothing_and_marks_nothing,
 );
 
-/// Little enough that kills also hit the removal of segments.
+/// The archive is so small that kills also hit the removal of segments.
 const SHORT_ARCHIVE: &str = "segment_size = '256KiB'\nretain_size = '2MiB'";
 
 /// Lets the load get going, and then run for a random time.

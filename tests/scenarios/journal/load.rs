@@ -1,6 +1,6 @@
-//! Peers that keep a switch busy and keep books of their own, across any number of its lives.
+//! Peers that keep a switch busy and check what it delivers, across any number of restarts.
 //!
-//! AA and CX send with BATAP. Each message is for both BA, which has BATAP, and DL, which has not.
+//! AA and CX send with BATAP. Each message is for both BA, which uses BATAP, and DL, which does not.
 
 use std::collections::BTreeSet;
 use std::io::{BufReader, Write};
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use crate::harness::*;
 
 const WINDOW: usize = 40;
-/// What a calm sender takes for each message.
+/// How long a calm sender pauses for each message.
 const CALM_PAUSE: Duration = Duration::from_millis(2);
 pub const SENDERS: [Partner; 2] = [AA, CX];
 pub const RECEIVERS: [Partner; 2] = [BA, DL];
@@ -32,14 +32,14 @@ fn text(sender: usize, number: usize) -> String {
 struct Outbox {
     /// Numbers below this have been sent.
     next: usize,
-    /// The number that is not to be sent any more, once there is an end.
+    /// Once this is set, no message with this number or a higher one is sent.
     end: Option<usize>,
     unacknowledged: BTreeSet<usize>,
 }
 
 #[derive(Default)]
 struct Inbox {
-    /// By sender and number, whether an unmarked copy has come.
+    /// Whether an unmarked copy has arrived, by sender and number.
     unmarked: [Vec<bool>; 2],
     copies: usize,
     marked_copies: usize,
@@ -49,14 +49,14 @@ struct Inbox {
 pub struct Load {
     outboxes: [Mutex<Outbox>; 2],
     inboxes: [Mutex<Inbox>; 2],
-    /// Whether the senders take a message that was not acknowledged for not accepted, and repeat it unmarked.
+    /// Whether the senders assume that an unacknowledged message was not accepted, and repeat it unmarked.
     trusting: bool,
-    /// Whether they take their time.
+    /// Whether the senders pause between messages.
     pub calm: AtomicBool,
 }
 
 impl Load {
-    /// For a switch that only ever stops cleanly.
+    /// A load for a switch that only ever stops cleanly.
     pub fn trusting() -> Load {
         Load { trusting: true, ..Load::default() }
     }
@@ -71,7 +71,8 @@ impl Load {
         assert_eq!(self.acknowledged(), totals.iter().sum::<usize>());
     }
 
-    /// Leaves each sender a last, new message, which shows that no duplicate is still to come. Returns their totals.
+    /// Lets each sender send one last, new message, whose arrival shows that no duplicate is still to come. Returns how
+    /// many messages each has sent by then.
     pub fn finish_sending(&self) -> [usize; 2] {
         self.outboxes.each_ref().map(|outbox| {
             let outbox = &mut *outbox.lock().unwrap();
@@ -79,13 +80,14 @@ impl Load {
         })
     }
 
-    /// A long run leaves a long backlog, so the `patience` is for each step and not for the whole.
-    pub fn expect_all(&self, totals: [usize; 2], patience: Duration) {
+    /// Waits until all has arrived. A long run leaves a long backlog, so the `timeout` applies to each step of
+    /// progress.
+    pub fn expect_all(&self, totals: [usize; 2], timeout: Duration) {
         for (sender, sent) in totals.into_iter().enumerate() {
             for receiver in 0..2 {
                 let arrived = || self.arrived(receiver, sender);
                 while let Some(before) = Some(arrived()).filter(|&count| count < sent) {
-                    wait_within(patience, &format!("more than {before} of {sent} have arrived"), || {
+                    wait_within(timeout, &format!("more than {before} of {sent} have arrived"), || {
                         arrived() > before
                     });
                 }
@@ -110,7 +112,7 @@ impl Load {
         self.inboxes.iter().map(|inbox| inbox.lock().unwrap().marked_copies).sum()
     }
 
-    /// Keeps the switch busy until `end` has put an end to it.
+    /// Keeps the switch busy until `end` has stopped it.
     pub fn run(&self, hub: Hub, end: impl FnOnce(Hub)) {
         let (senders, receivers) =
             (SENDERS.map(|partner| hub.batap(partner)), [hub.batap(BA), hub.plain(DL)]);
@@ -121,7 +123,7 @@ impl Load {
                 scope.spawn(move || self.receive(index, receiver));
             }
             end(hub);
-            // A user-space TCP that was killed says nothing. What has arrived can still be read.
+            // A user-space TCP that was killed sends no reset, so hang up here. What has arrived can still be read.
             for peer in senders.iter().chain(&receivers) {
                 let _ = peer.stream.shutdown(Shutdown::Both);
             }
@@ -159,14 +161,14 @@ impl Load {
         }
     }
 
-    /// Plays a receiver for as long as the session lasts, which may be beside other sessions of the same.
+    /// Plays a receiver for as long as the session lasts. The same receiver may have other sessions meanwhile.
     pub fn receive(&self, receiver: usize, peer: &Peer) {
         let (mut input, code) = (BufReader::new(&peer.stream), RECEIVERS[receiver].code);
         while let Some(payload) = next_payload(&mut input, peer) {
             let (body, trailer) = payload.split_once('\x02').unwrap().1.split_once("\r\n\x03").unwrap();
             let marked = trailer.starts_with('P') || body.starts_with("PDM\r\n");
             let body = body.strip_prefix("PDM\r\n").filter(|_| trailer.is_empty()).unwrap_or(body);
-            let word = |place| body.split(' ').nth(place).unwrap().parse::<usize>().unwrap();
+            let word = |offset| body.split(' ').nth(offset).unwrap().parse::<usize>().unwrap();
             let (sender, number) = (word(1), word(3));
             assert_eq!(body, text(sender, number));
             // The thread of an earlier session may not have read all that it got.
@@ -194,7 +196,7 @@ impl Inbox {
     }
 }
 
-/// `None` once the session is over, and then this end hangs up too.
+/// Returns `None` once the session is over, and then hangs up too.
 fn next_payload(input: impl std::io::Read, peer: &Peer) -> Option<String> {
     let Some(packet) = read_packet(input).ok().filter(|packet| packet != CLOSE) else {
         let _ = peer.stream.shutdown(Shutdown::Write);

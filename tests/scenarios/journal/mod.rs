@@ -2,6 +2,7 @@
 
 mod clock;
 mod copies;
+mod corruption;
 mod damage;
 mod descriptors;
 mod fan_out;
@@ -9,7 +10,6 @@ mod format;
 mod full_disk;
 mod kills;
 pub mod load;
-mod mangling;
 mod restart;
 mod retention;
 mod sync;
@@ -28,7 +28,7 @@ pub fn links() -> [String; 2] {
     [AA.batap("window = 50"), BA.batap("window = 50")]
 }
 
-/// A message for BA, of which a small segment holds about 230.
+/// A numbered message for BA. A small segment holds about 230 of them.
 pub fn nth(number: usize) -> String {
     padded("BA", number, 1000)
 }
@@ -80,18 +80,18 @@ fn refusal_to_start(site: &Site) -> String {
     error
 }
 
-/// What `matip journal SUBCOMMAND --json` prints, or its complaint.
+/// What `matip journal SUBCOMMAND --json` prints, or its error message.
 pub fn journal(site: &Site, subcommand: &str) -> Result<Value, String> {
     let output = site.command(&["journal", subcommand, "--json"]).output().unwrap();
-    let complaint = String::from_utf8_lossy(&output.stderr).into_owned();
+    let error = String::from_utf8_lossy(&output.stderr).into_owned();
     match output.status.code() {
         Some(0) => Ok(serde_json::from_slice(&output.stdout).expect("JSON")),
-        Some(1) => Err(complaint),
-        _ => panic!("`journal {subcommand}` ended with {}: {complaint}", output.status),
+        Some(1) => Err(error),
+        _ => panic!("`journal {subcommand}` ended with {}: {error}", output.status),
     }
 }
 
-/// The data directory's files whose names end so, in order.
+/// The data directory's files whose names end in `suffix`, in order.
 pub fn files(site: &Site, suffix: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(site.data_dir()).unwrap().map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> = paths.filter(|path| path.to_string_lossy().ends_with(suffix)).collect();

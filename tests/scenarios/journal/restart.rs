@@ -9,7 +9,7 @@ on_both_backends!(a_dead_links_backlog_keeps_priority_and_order_unmarked, what_w
 fn a_dead_links_backlog_keeps_priority_and_order_unmarked(site: Site) {
     const CODES: [&str; 4] = ["QS", "QU", "QK", "QD"];
     let nth = |number: usize| nth(number).replacen("QU", CODES[number % 4], 1);
-    // Enough segments for a checkpoint, and two lives of the switch.
+    // This fills enough segments for a checkpoint, in two runs of the switch.
     for numbers in [0..1500, 1500..2000] {
         let hub = site.start(&links());
         hand_over(&hub, numbers.map(nth));
@@ -53,7 +53,7 @@ fn a_checkpoint_that_is_written_in_several_goes_is_used() {
         sent += 500;
     }
     hub.kill();
-    // Only a start-up that takes the short cut gets past this.
+    // Only a start-up that uses the checkpoint gets past an emptied first segment.
     fs::write(segment(&site, 1), "").unwrap();
     site.start(&links()).expect_log(&format!("queued={sent} "));
 }
@@ -68,12 +68,12 @@ fn the_intercept_survives() {
     hub.expect_log("queued=1 intercepted=2");
     hub.stop();
 
-    let survey = journal(&site, "check").unwrap();
-    let intercept = survey["intercept"].as_array().unwrap();
+    let report = journal(&site, "check").unwrap();
+    let intercept = report["intercept"].as_array().unwrap();
     let unrouted = intercept.iter().find(|entry| entry["reason"] == "no_route").unwrap();
     assert_eq!((intercept.len(), &unrouted["from"]), (2, &"AA".into()));
     assert_eq!(unrouted["addressees"], serde_json::json!(["LHRKKZZ"]));
-    assert!(!survey.to_string().contains("HALF"), "text is shown only on request");
+    assert!(!report.to_string().contains("HALF"), "text is shown only on request");
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_backlog_waits_for_a_link_that_has_left_the_configuration() {
     let site = Site::loopback();
     leave_backlog(&site, 0..300);
 
-    // Another link takes its place in the file, and its route.
+    // Another link takes BA's place in the file, and its route.
     let hub = site.start(&[AA.batap("window = 50"), CX.plain("").replace("?????CX", "?????BA")]);
     hub.expect_log("no longer configured has a backlog");
     hand_over(&hub, [nth(300)]);

@@ -99,7 +99,7 @@ fn with_no_archive_a_trickle_of_traffic_does_not_keep_a_backlog_moving() {
         receiver.expect_data(&numbered("CX", number));
         std::thread::sleep(Duration::from_millis(20));
     }
-    // The backlog fills 14. Each second may close one, and carry another's worth forward.
+    // The backlog fills 14 segments. Each second may close one, and carry another's worth forward.
     let newest = files(&site, ".segment").pop().unwrap();
     let most = 2 * 14 + 3 * start.elapsed().as_secs() as usize;
     assert!(newest <= segment(&site, most), "{}", newest.display());

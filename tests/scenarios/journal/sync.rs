@@ -20,20 +20,20 @@ fn a_power_cut_through_the_page_cache(site: Site) {
     cut_power(site, "data=journal,commit=600");
 }
 
-/// Each life of the switch starts from a copy of the image, taken while the last one's file system is still mounted.
+/// Each run of the switch starts from a copy of the image, taken while the last run's file system is still mounted.
 fn cut_power(site: Site, options: &str) {
     let Some(mounts) = Mounts::with_loop_devices() else { return };
-    let image = |life| site.folder().join(format!("image-{life}"));
+    let image = |run| site.folder().join(format!("image-{run}"));
     let (mut volume, load) = (mounts.new_ext4(&image(0), 32, &site.data_dir(), options), Load::default());
-    for life in 0..3 {
+    for run in 0..3 {
         let enough = load.acknowledged() + fastrand::usize(1..2000);
         load.run(site.start(&load::links()), |hub| {
             wait_until("enough is acknowledged", || load.acknowledged() >= enough);
             hub.kill();
-            fs::copy(image(life), image(life + 1)).unwrap();
+            fs::copy(image(run), image(run + 1)).unwrap();
         });
         drop(volume);
-        volume = mounts.ext4(&image(life + 1), &site.data_dir(), options);
+        volume = mounts.ext4(&image(run + 1), &site.data_dir(), options);
     }
     load.finish(site.start(&load::links()));
 }
@@ -49,8 +49,8 @@ fn write_then_sync_then_acknowledgement() {
     let Ok(mut strace) = command.arg(&trace).stderr(Stdio::piped()).spawn() else {
         return privileged::skip("no strace").unwrap_or(());
     };
-    let mut remarks = BufReader::new(strace.stderr.take().unwrap()).lines();
-    let first = remarks.next().unwrap().unwrap();
+    let mut messages = BufReader::new(strace.stderr.take().unwrap()).lines();
+    let first = messages.next().unwrap().unwrap();
     if !first.contains("attached") {
         strace.wait().unwrap();
         return privileged::skip(&first).unwrap_or(());
@@ -91,9 +91,9 @@ fn a_failed_sync_stops_the_switch_with_nothing_more_acknowledged() {
 
     let hub = site.start(&links());
     let sender = hub.batap(AA);
-    // Until the journal has all its spares, one of those might fail first.
+    // Until the journal has all its spares, writing a spare might fail before the sync does.
     wait_until("the spares are ready", || files(&site, ".spare").len() == 3);
-    let ballast = backing.fill();
+    let filler = backing.fill();
     sender.send_data(&first_copy(&nth(10), 1));
     let failure = hub.wait_for_failure();
     for words in ["exit status: 1", "nothing more is acknowledged", "cannot sync", "0000000001.segment"] {
@@ -101,7 +101,7 @@ fn a_failed_sync_stops_the_switch_with_nothing_more_acknowledged() {
     }
     sender.expect_hang_up();
 
-    fs::remove_file(ballast).unwrap();
+    fs::remove_file(filler).unwrap();
     fs::copy(under.join("image"), site.folder().join("image")).unwrap();
     drop(volume);
     let _volume = mounts.ext4(&site.folder().join("image"), &site.data_dir(), options);

@@ -10,14 +10,14 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use crate::privileged;
 
-/// Proof that this thread, with whatever it starts, has mounts of its own.
+/// Proves that this thread, and whatever it starts, has a private mount namespace.
 pub struct Mounts(());
 
 /// A mounted file system.
 pub struct Volume(PathBuf);
 
 impl Mounts {
-    /// `None` without the privileges for it.
+    /// Returns `None`, and skips the test, without the privileges for a namespace.
     #[expect(unsafe_code, reason = "no safe call makes a namespace")]
     pub fn private() -> Option<Mounts> {
         // SAFETY: only the mounts are unshared; the table of descriptors stays common.
@@ -72,7 +72,7 @@ impl Volume {
 
 impl Drop for Volume {
     fn drop(&mut self) {
-        // If this fails, the end of the namespace does it.
+        // If this fails, the volume is unmounted when the namespace ends.
         let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
     }
 }

@@ -1,10 +1,10 @@
-//! What can go wrong with the journal. Each message names the file, and what to do.
+//! What can go wrong with the journal. Each message names the file and says what to do.
 
 use std::io;
 use std::path::PathBuf;
 
-use super::disk::Disk;
-use super::format::VERSION;
+use crate::disk::{Disk, is_full};
+use crate::format::{self, VERSION};
 
 const REPAIR: &str = "`matip journal repair` saves all that is readable and lists what is not";
 
@@ -27,19 +27,28 @@ pub enum Error {
     )]
     Replicated { path: PathBuf },
     #[error("{} has moved on since the snapshot was asked for", path.display())]
-    Overtaken { path: PathBuf },
+    SnapshotOutdated { path: PathBuf },
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     pub fn is_disk_full(&self) -> bool {
-        matches!(self, Error::Io { error, .. } if super::disk::is_full(error))
+        matches!(self, Error::Io { error, .. } if is_full(error))
+    }
+
+    pub(crate) fn missing(disk: &dyn Disk, segment: u32) -> Error {
+        Error::Missing { path: disk.path(&format::segment_name(segment)) }
+    }
+
+    pub(crate) fn no_space(disk: &dyn Disk) -> Error {
+        let error = io::ErrorKind::StorageFull.into();
+        Error::Io { action: "make room for the journal in", path: disk.path(""), error }
     }
 }
 
-pub trait During<T> {
-    /// Says what was being done, and to which file.
+pub(crate) trait During<T> {
+    /// Adds to an I/O error what was being done, and to which file.
     fn during(self, action: &'static str, disk: &dyn Disk, name: &str) -> Result<T>;
 }
 

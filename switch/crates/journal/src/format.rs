@@ -2,42 +2,59 @@
 
 use bytes::{Buf, BufMut};
 use matip_common::time::Timestamp;
-use matip_record as record;
-use matip_record::MessageId;
+use matip_record::{self as record, MessageId};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::AlignedBuffer;
 
 pub const VERSION: u16 = 1;
-pub const MAGIC: &[u8; 4] = b"MTJB";
+pub(crate) const MAGIC: &[u8; 4] = b"MTJB";
 pub const HEADER_LEN: usize = 72;
 
-pub const CHECKPOINT: &str = "checkpoint";
-pub const NEXT_CHECKPOINT: &str = "checkpoint.new";
-/// A segment that is being filled with zeros.
-pub const PREPARING: &str = "spare.new";
-/// Exists while a repair has patched the damage and not yet marked the queues.
-pub const REPAIRING: &str = "repairing";
-/// A node's identity and vote.
-pub const STANDING: &str = "cluster";
+pub(crate) const CHECKPOINT: &str = "checkpoint";
+pub(crate) const NEXT_CHECKPOINT: &str = "checkpoint.new";
+/// A spare segment that is still being filled with zeros.
+pub(crate) const PREPARING: &str = "spare.new";
+/// This file exists from the start of a repair until the repair has marked the queues.
+pub(crate) const REPAIRING: &str = "repairing";
+/// The identity and vote of a node of a cluster.
+pub(crate) const HARD_STATE: &str = "cluster";
 /// The jumps of the clock that retention does not count.
-pub const CLOCK: &str = "clock";
+pub(crate) const CLOCK: &str = "clock";
 
 pub fn segment_name(number: u32) -> String {
     format!("{number:010}.segment")
 }
 
-pub fn segment_number(name: &str) -> Option<u32> {
+pub(crate) fn segment_number(name: &str) -> Option<u32> {
     name.strip_suffix(".segment").filter(|digits| digits.len() == 10)?.parse().ok()
 }
 
-pub fn spare_name(number: u32) -> String {
+pub(crate) fn spare_name(number: u32) -> String {
     format!("{number}.spare")
 }
 
-pub fn spare_number(name: &str) -> Option<u32> {
+pub(crate) fn spare_number(name: &str) -> Option<u32> {
     name.strip_suffix(".spare")?.parse().ok()
 }
 
-/// A secret of one journal that goes into every checksum, so that a message's text cannot pass for a batch or a
-/// record when damage is searched through.
+/// A place in the log. Later places compare as greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub segment: u32,
+    pub offset: u64,
+}
+
+impl LogPosition {
+    pub(crate) const END: LogPosition = LogPosition { segment: u32::MAX, offset: u64::MAX };
+
+    pub(crate) fn start_of(segment: u32) -> LogPosition {
+        LogPosition { segment, offset: 0 }
+    }
+}
+
+/// A secret of one journal that goes into every checksum. It keeps a message's text from passing for a batch or a
+/// record when a repair searches a damaged file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Salt(pub u32);
 
@@ -70,13 +87,13 @@ impl Salt {
 pub enum BatchKind {
     #[default]
     Records = 0,
-    /// Laid over damage by a repair. Any index may follow it.
+    /// Written over damage by a repair. A batch with any index may follow it.
     Patch = 1,
-    /// Part of a checkpoint. An empty one ends it.
+    /// Part of a checkpoint. An empty batch ends the checkpoint.
     Checkpoint = 2,
-    /// One of the two blocks of [`STANDING`].
-    Standing = 3,
-    /// All of [`CLOCK`].
+    /// One of the two blocks of the file [`HARD_STATE`].
+    HardState = 3,
+    /// The whole of the file [`CLOCK`].
     Clock = 4,
 }
 
@@ -89,13 +106,13 @@ pub struct BatchHeader {
     /// The last batch that was known to be on stable storage when this one was written.
     pub synced: u64,
     pub time: Timestamp,
-    /// Above every ID so far.
+    /// Greater than the ID of every message so far.
     pub next_id: MessageId,
     /// No segment before this one holds anything undelivered.
     pub oldest_needed: u32,
 }
 
-/// An intact header, with what it says of the body behind it.
+/// A header that was read intact, with the length and checksum that it gives for its body.
 #[derive(Clone, Copy)]
 pub struct ParsedHeader {
     pub header: BatchHeader,
@@ -103,9 +120,9 @@ pub struct ParsedHeader {
     body_checksum: u32,
 }
 
-pub enum NoFrame {
+pub enum HeaderError {
     Damaged,
-    /// The first ten bytes and the checksum keep their meaning in every version.
+    /// The header is of another format version. Its first ten bytes and its checksum mean the same in every version.
     Version(u16),
 }
 
@@ -130,33 +147,53 @@ impl BatchHeader {
         head[..4].copy_from_slice(MAGIC);
         head[4..8].copy_from_slice(&checksum.to_le_bytes());
     }
+
+    /// Builds a whole batch.
+    pub(crate) fn with_body(&self, body: &[u8]) -> AlignedBuffer {
+        let mut batch = AlignedBuffer::default();
+        batch.resize(HEADER_LEN);
+        batch.extend(body);
+        self.write(&mut batch);
+        batch
+    }
+
+    /// Whether this batch may come right after `last` in the log.
+    pub(crate) fn follows(&self, last: Option<BatchHeader>) -> bool {
+        let is_next =
+            |last: BatchHeader| last.kind == BatchKind::Patch || self.index == last.index.wrapping_add(1);
+        matches!(self.kind, BatchKind::Records | BatchKind::Patch)
+            && last.is_none_or(|last| self.salt == last.salt && is_next(last))
+    }
+}
+
+/// Finds the intact headers at any offset in `bytes`.
+pub(crate) fn find_headers(bytes: &[u8]) -> impl Iterator<Item = (usize, BatchHeader)> {
+    let starts = memchr::memmem::find_iter(bytes, MAGIC);
+    starts.filter_map(|at| Some((at, ParsedHeader::parse(&bytes[at..]).ok()?.header)))
 }
 
 impl ParsedHeader {
-    pub fn parse(bytes: &[u8]) -> Result<ParsedHeader, NoFrame> {
-        let mut bytes =
-            bytes.get(..HEADER_LEN).and_then(|head| head.strip_prefix(MAGIC)).ok_or(NoFrame::Damaged)?;
+    pub fn parse(bytes: &[u8]) -> Result<ParsedHeader, HeaderError> {
+        let head = bytes.get(..HEADER_LEN).and_then(|head| head.strip_prefix(MAGIC));
+        let mut bytes = head.ok_or(HeaderError::Damaged)?;
         if bytes.get_u32_le() != crc32fast::hash(bytes) {
-            return Err(NoFrame::Damaged);
+            return Err(HeaderError::Damaged);
         }
         let kind = match (bytes.get_u16_le(), bytes.get_u16_le()) {
             (VERSION, 0) => BatchKind::Records,
             (VERSION, 1) => BatchKind::Patch,
             (VERSION, 2) => BatchKind::Checkpoint,
-            (VERSION, 3) => BatchKind::Standing,
+            (VERSION, 3) => BatchKind::HardState,
             (VERSION, 4) => BatchKind::Clock,
-            (VERSION, _) => return Err(NoFrame::Damaged),
-            (version, _) => return Err(NoFrame::Version(version)),
+            (VERSION, _) => return Err(HeaderError::Damaged),
+            (version, _) => return Err(HeaderError::Version(version)),
         };
         let (salt, body_length, body_checksum) =
             (Salt(bytes.get_u32_le()), bytes.get_u32_le() as usize, bytes.get_u32_le());
         let [_reserved, index, synced, time, next_id, oldest_needed] = [(); 6].map(|()| bytes.get_u64_le());
         let (time, next_id, oldest_needed) = (Timestamp(time), MessageId(next_id), oldest_needed as u32);
-        Ok(ParsedHeader {
-            header: BatchHeader { kind, salt, index, synced, time, next_id, oldest_needed },
-            body_length,
-            body_checksum,
-        })
+        let header = BatchHeader { kind, salt, index, synced, time, next_id, oldest_needed };
+        Ok(ParsedHeader { header, body_length, body_checksum })
     }
 
     pub fn matches_body(&self, body: &[u8]) -> bool {

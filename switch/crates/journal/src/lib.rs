@@ -1,49 +1,40 @@
-//! The journal: one ordered log of checksummed batches in preallocated segments, which is also the backlog and
-//! the archive. docs/journal.md gives the format and the rules.
+//! The journal: one ordered log of checksummed batches, in preallocated files called segments. It makes messages
+//! durable, holds every link's backlog, and is the archive. docs/journal.md gives the format and the rules.
 //!
-//! [`store::Journal`] is the logic, on any [`disk::Disk`]; [`service`] runs it on threads; [`memory`] stands in for it in
-//! a lab.
+//! Start at [`store::Journal`], which has no threads and no clock and works on any [`disk::Disk`]. [`open`] recovers
+//! it, [`service`] runs it on threads, and the workers reach it through a [`log_channel`].
 
-mod ageing;
+mod appender;
 pub mod archive;
-mod batch_reader;
-mod checkpoint;
-pub mod descriptors;
-pub mod directory;
 pub mod disk;
 pub mod error;
-mod fetching;
 pub mod filter;
 pub mod format;
-pub mod identity;
-mod index;
 pub mod log_channel;
+mod maintenance;
 pub mod memory;
-mod newest;
-mod opening;
 pub mod queue_index;
-pub mod queue_scan;
-pub mod read_plan;
-pub mod recovery;
-pub mod repair;
+mod recovery;
 pub mod replica;
-mod retention;
+mod segments;
 pub mod service;
-mod shelf;
 pub mod stats;
 pub mod store;
-pub mod survey;
-pub mod task;
 mod writer;
 
-pub use self::opening::open;
+pub use self::disk::{directory, identity};
+pub use self::maintenance::task;
+pub use self::queue_index::scan as queue_scan;
+pub use self::recovery::{check, open, repair};
+pub use self::segments::{Listing, read_plan};
 
-/// What the planner reckons with.
+use self::segments::batch_reader;
+
+/// The sizes from which the capacity planner and `doctor` estimate the journal's use of disk and memory.
 pub mod sizes {
-    pub use super::checkpoint::ENTRY_LEN as CHECKPOINT_BYTES_PER_DELIVERY;
     pub use super::disk::BLOCK as BLOCK_BYTES;
     pub use super::format::HEADER_LEN as BATCH_HEADER_BYTES;
-    pub use super::index::INDEX_BYTES_PER_DELIVERY;
-    pub use super::retention::KEPT_FREE_ONE_IN;
-    pub use super::shelf::{SPARE_ONE_IN, SPARE_SEGMENTS};
+    pub use super::maintenance::KEPT_FREE_ONE_IN;
+    pub use super::queue_index::{CHECKPOINT_BYTES_PER_DELIVERY, INDEX_BYTES_PER_DELIVERY};
+    pub use super::segments::{SPARE_ONE_IN, SPARE_SEGMENTS};
 }

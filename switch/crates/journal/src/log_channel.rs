@@ -1,4 +1,5 @@
-//! The queues between the workers and a thread that serves their log: the journal's, or in a cluster the leader's.
+//! The queues between the workers and the thread that serves their log: the commit thread or, in a cluster, the
+//! leader's.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,29 +16,31 @@ pub enum LogRequest {
     Fetch(FetchRequest),
 }
 
-/// The flags are relaxed: each is a hint that guards no other memory.
+/// One queue of requests, and a queue of responses for each worker. The flags are hints that guard no other memory, so
+/// relaxed ordering is enough.
 pub struct LogChannel {
     pub requests: Mailbox<LogRequest>,
-    answers: Arc<[Mailbox<LogResponse>]>,
+    responses: Arc<[Mailbox<LogResponse>]>,
     has_room: AtomicBool,
     closed: AtomicBool,
 }
 
 impl LogChannel {
-    /// `server` is the bell of the thread that takes the requests.
+    /// `server` wakes the thread that takes the requests.
     pub fn new(server: Arc<Waker>, workers: &[Arc<Waker>], has_room: bool) -> Arc<LogChannel> {
         Arc::new(LogChannel {
             requests: Mailbox::new(limits::MAILBOX_BATCHES * workers.len(), server),
-            answers: Mailbox::for_each_waker(limits::MAILBOX_BATCHES, workers),
+            responses: Mailbox::for_each_waker(limits::MAILBOX_BATCHES, workers),
             has_room: has_room.into(),
             closed: false.into(),
         })
     }
 
-    /// One for each worker.
+    /// Makes each worker's end of the channel.
     pub fn worker_logs(self: &Arc<LogChannel>) -> Vec<DiskLog> {
-        let end = |worker| DiskLog { worker: WorkerId(worker), hatch: self.clone(), unsent: VecDeque::new() };
-        (0..self.answers.len() as u8).map(end).collect()
+        let end =
+            |worker| DiskLog { worker: WorkerId(worker), channel: self.clone(), unsent: VecDeque::new() };
+        (0..self.responses.len() as u8).map(end).collect()
     }
 
     pub fn set_room(&self, has_room: bool) {
@@ -46,17 +49,18 @@ impl LogChannel {
         }
     }
 
-    pub fn answer(&self, reader: WorkerId, answer: LogResponse) {
-        self.send_blocking(&self.answers[reader.index()], answer);
+    pub fn answer(&self, reader: WorkerId, response: LogResponse) {
+        self.send_blocking(&self.responses[reader.index()], response);
     }
 
-    /// Until the hatch is closed, every mailbox is being emptied, so the wait is short.
+    /// Retries until the mailbox has room. The wait is short, since every mailbox is being emptied until the channel
+    /// closes.
     pub fn send_blocking<T>(&self, mailbox: &Mailbox<T>, mut item: T) {
-        while let Err(back) = mailbox.send(item) {
+        while let Err(refused) = mailbox.send(item) {
             if self.is_closed() {
                 return;
             }
-            item = back;
+            item = refused;
             std::thread::yield_now();
         }
     }
@@ -70,18 +74,18 @@ impl LogChannel {
     }
 }
 
-/// One worker's end of the journal.
+/// One worker's end of a [`LogChannel`].
 pub struct DiskLog {
     worker: WorkerId,
-    hatch: Arc<LogChannel>,
-    /// Requests that found the mailbox full.
+    channel: Arc<LogChannel>,
+    /// Requests that wait for the next poll, or for room in the mailbox.
     unsent: VecDeque<LogRequest>,
 }
 
 impl DiskLog {
     fn send(&mut self) {
         while let Some(request) = self.unsent.pop_front() {
-            if let Err(request) = self.hatch.requests.send(request) {
+            if let Err(request) = self.channel.requests.send(request) {
                 return self.unsent.push_front(request);
             }
         }
@@ -90,7 +94,7 @@ impl DiskLog {
 
 impl Log for DiskLog {
     fn has_room(&self) -> bool {
-        self.hatch.has_room.load(Relaxed)
+        self.channel.has_room.load(Relaxed)
     }
 
     fn append(&mut self, batch: RecordBatch) {
@@ -103,10 +107,10 @@ impl Log for DiskLog {
 
     fn poll(&mut self) -> Option<LogResponse> {
         self.send();
-        self.hatch.answers[self.worker.index()].receive()
+        self.channel.responses[self.worker.index()].receive()
     }
 
     fn has_work(&self) -> bool {
-        !self.unsent.is_empty() || !self.hatch.answers[self.worker.index()].is_empty()
+        !self.unsent.is_empty() || !self.channel.responses[self.worker.index()].is_empty()
     }
 }

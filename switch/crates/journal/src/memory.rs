@@ -12,44 +12,42 @@ use matip_record::{MessageId, WorkerId};
 pub struct MemoryLog {
     worker: WorkerId,
     mailboxes: Arc<[Mailbox<LogResponse>]>,
-    /// Answers not yet sent, in order: one that finds its mailbox full holds up those behind it.
+    /// Responses that are not sent yet, in order. One that finds its mailbox full holds up those behind it.
     unsent: VecDeque<(WorkerId, LogResponse)>,
 }
 
 impl MemoryLog {
-    /// An empty log, with one end for each worker's bell.
-    pub fn open(config: &Config, bells: &[Arc<Waker>]) -> (StoredState, Vec<MemoryLog>) {
+    /// Makes an empty log, with one end for each worker's waker.
+    pub fn open(config: &Config, wakers: &[Arc<Waker>]) -> (StoredState, Vec<MemoryLog>) {
         let stored = StoredState {
-            durable: false,
-            standby: false,
             links: config.links.iter().map(|link| link.name.clone()).collect(),
-            queues: Vec::new(),
-            admin_states: Vec::new(),
+
             next_id: MessageId(1),
             credit_bytes: limits::UNCOMMITTED_BYTES,
+            ..StoredState::default()
         };
-        (stored, MemoryLog::for_workers(bells))
+        (stored, MemoryLog::for_workers(wakers))
     }
 
-    pub fn for_workers(bells: &[Arc<Waker>]) -> Vec<MemoryLog> {
-        let mailboxes = Mailbox::for_each_waker(limits::MAILBOX_BATCHES, bells);
+    pub fn for_workers(wakers: &[Arc<Waker>]) -> Vec<MemoryLog> {
+        let mailboxes = Mailbox::for_each_waker(limits::MAILBOX_BATCHES, wakers);
         let end = |worker| MemoryLog {
             worker: WorkerId(worker),
             mailboxes: mailboxes.clone(),
             unsent: VecDeque::new(),
         };
-        (0..bells.len() as u8).map(end).collect()
+        (0..wakers.len() as u8).map(end).collect()
     }
 }
 
 impl Log for MemoryLog {
-    /// The links' homes keep the bound on memory.
+    /// Memory is bounded by the workers that own the links, not by this log.
     fn has_room(&self) -> bool {
         true
     }
 
     fn append(&mut self, batch: RecordBatch) {
-        batch.commit(|reader, answer| self.unsent.push_back((reader, answer)));
+        batch.commit(|reader, response| self.unsent.push_back((reader, response)));
     }
 
     fn fetch(&mut self, _: FetchRequest) {
@@ -57,17 +55,17 @@ impl Log for MemoryLog {
     }
 
     fn poll(&mut self) -> Option<LogResponse> {
-        // What others sent comes first: it may have been committed before our own batch was begun.
-        if let Some(answer) = self.mailboxes[self.worker.index()].receive() {
-            return Some(answer);
+        // Other workers' batches come first, since they may have been committed before this worker's batch was begun.
+        if let Some(response) = self.mailboxes[self.worker.index()].receive() {
+            return Some(response);
         }
         loop {
-            let (reader, answer) = self.unsent.pop_front()?;
+            let (reader, response) = self.unsent.pop_front()?;
             if reader == self.worker {
-                return Some(answer);
+                return Some(response);
             }
-            if let Err(answer) = self.mailboxes[reader.index()].send(answer) {
-                self.unsent.push_front((reader, answer));
+            if let Err(response) = self.mailboxes[reader.index()].send(response) {
+                self.unsent.push_front((reader, response));
                 return None;
             }
         }

@@ -1,4 +1,4 @@
-//! How the fixtures were made. One that is there is never made again; a new format gets new names.
+//! How the fixtures were made. An existing fixture is never made again: a new format gets new names.
 
 use super::*;
 use crate::codings::{OPEN_EBCDIC, ebcdic};

@@ -19,7 +19,7 @@ const SWITCH: &str = "fixtures/switch-1.tar.gz";
 const NODES: [&str; 3] = ["fixtures/node-a-1.tar.gz", "fixtures/node-b-1.tar.gz", "fixtures/node-c-1.tar.gz"];
 
 const EB: Partner = Partner { code: "EB", host: 20 };
-/// It is not among the [`links`], so its backlog is parked.
+/// This partner is not among the [`links`], so its backlog is parked.
 const ZZ: Partner = Partner { code: "ZZ", host: 21 };
 
 pub fn links() -> Vec<String> {
@@ -42,7 +42,7 @@ pub fn unpacked() -> Site {
     site
 }
 
-/// Of the oldest message with this text.
+/// The ID of the oldest message with this text.
 #[track_caller]
 pub fn id_of(hub: &Hub, text: &str) -> String {
     let found = hub.matip(&["archive", "export", "--json", "--text", text]);
@@ -72,7 +72,7 @@ fn expect_the_records(hub: &Hub) {
     assert_eq!(column(intercept, "id"), [id_of(hub, "LOST")]);
     assert_eq!(column(intercept, "reason"), ["no_route"]);
 
-    // Some of these are in segments that retention has removed.
+    // Some of these deliveries were in segments that retention has removed.
     let rows = hub.get("/traffic?link=BA&format=json");
     assert_eq!(column(&rows, "messages_out").iter().filter_map(Value::as_u64).sum::<u64>(), 49);
 

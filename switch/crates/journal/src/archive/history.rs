@@ -1,16 +1,12 @@
 //! Answers "where is my message?": what became of each addressee, and when.
 
-use anyhow::Result;
 use matip_common::text;
 use matip_common::time::Timestamp;
-use matip_record::{
-    Delivery, LinkId, MessageId, MessageRecord, NO_LINK, OperatorAction, Outcome, OutcomeKind, Reason,
-};
+use matip_record::{Delivery, LinkId, MessageRecord, NO_LINK, OperatorAction, Outcome, OutcomeKind, Reason};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::trail::{Step, Trail};
-use super::{ArchiveView, trail};
+use super::trail::{self, Trail, TrailStep};
 use crate::filter::Summary;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -59,145 +55,126 @@ pub struct Event {
     pub id: Option<String>,
 }
 
-impl ArchiveView {
-    /// `None` if the archive has no such message. `names` are the links', by number.
-    pub fn history(&self, id: MessageId, names: &[String]) -> Result<Option<History>> {
-        let trail = &self.trails([id])?[id];
-        let Some(message) = trail.records().next() else { return Ok(None) };
-        let mut teller = Teller { trail, names, addressees: Vec::new() };
-        teller.tell();
-        let Summary {
-            id,
-            received,
-            from,
-            origin,
-            priority,
-            message_type,
-            characters,
-            possible_duplicate,
-            parent,
-            ..
-        } = Summary::of_message(&message, names);
-        Ok(Some(History {
-            id,
-            received,
-            from,
+impl History {
+    pub(super) fn of(trail: &Trail, names: &[String]) -> Option<History> {
+        let message = trail.records().next()?;
+        let mut builder = HistoryBuilder { trail, names, addressees: Vec::new() };
+        builder.add_all();
+        let summary = Summary::of_message(&message, names);
+        Some(History {
+            id: summary.id,
+            received: summary.received,
+            from: summary.from,
             peer: trail::peer(&message).map(|peer| peer.to_string()),
-            origin,
-            priority,
-            message_type,
-            characters,
-            possible_duplicate,
-            parent,
-            addressees: teller.addressees,
+            origin: summary.origin,
+            priority: summary.priority,
+            message_type: summary.message_type,
+            characters: summary.characters,
+            possible_duplicate: summary.possible_duplicate,
+            parent: summary.parent,
+            addressees: builder.addressees,
             text: Some(text::unicode(message.bytes)),
-        }))
+        })
     }
 }
 
-struct Teller<'a> {
+struct HistoryBuilder<'a> {
     trail: &'a Trail,
     names: &'a [String],
     addressees: Vec<Addressee>,
 }
 
-impl Teller<'_> {
-    fn tell(&mut self) {
+impl HistoryBuilder<'_> {
+    fn add_all(&mut self) {
         let trail = self.trail;
-        self.tell_of_carried();
-        // A record that an operator's act wrote has the time of the arrival. That of the act is in the outcome before it.
-        let mut acted = None;
+        self.add_carried();
+        // A record that an operator's action wrote has the message's time of arrival. The time of the action is in the
+        // outcome before it.
+        let mut action_time = None;
         for step in trail.steps() {
             match step {
-                Step::Record(kept) if kept.get().is_carried_forward() => {}
-                Step::Record(kept) => {
-                    let message = kept.get();
-                    let time = if trail::is_first(&message) { Some(message.received()) } else { acted };
-                    for share in message.deliveries() {
-                        self.add(&message, share, self.start(time, &share, share.reason()));
+                TrailStep::Record(owned) if owned.get().is_carried_forward() => {}
+                TrailStep::Record(owned) => {
+                    let message = owned.get();
+                    let time = if trail::is_first(&message) { Some(message.received()) } else { action_time };
+                    for delivery in message.deliveries() {
+                        self.add(&message, delivery, self.start(time, &delivery, delivery.reason()));
                     }
                 }
-                Step::Outcome(time, outcome) => {
-                    acted = Some(*time);
-                    if let Some((message, share)) = trail.share_of(outcome) {
-                        self.add(&message, share, self.end(*time, outcome));
+                TrailStep::Outcome(time, outcome) => {
+                    action_time = Some(*time);
+                    if let Some((message, delivery)) = trail.delivery_of(outcome) {
+                        self.add(&message, delivery, self.end(*time, outcome));
                     }
                 }
-                Step::Child(kept) => self.tell_of_child(&kept.get()),
+                TrailStep::Child(owned) => self.add_child(&owned.get()),
             }
         }
     }
 
-    /// Shares that are known only from a carried record began before all else.
-    fn tell_of_carried(&mut self) {
+    /// Adds the deliveries that are known only from a record that was carried forward. They began before all others.
+    fn add_carried(&mut self) {
         let (trail, mut seen) = (self.trail, foldhash::HashSet::default());
         for message in trail.records() {
-            for share in message.deliveries() {
-                let key = (share.link(), share.position(), trail::is_foreign(&share));
+            for delivery in message.deliveries() {
+                let key = (delivery.link(), delivery.position(), trail::is_not_ours(&delivery));
                 if !seen.insert(key) || !message.is_carried_forward() {
                     continue;
                 }
                 let has_outcome = |intercepted: bool| {
                     trail.steps().any(|step| {
-                        matches!(step, Step::Outcome(_, outcome)
+                        matches!(step, TrailStep::Outcome(_, outcome)
                             if (outcome.queue.link, outcome.position, false) == key
                                 && matches!(outcome.kind, OutcomeKind::Intercepted(_)) == intercepted)
                     })
                 };
-                let time = message
-                    .operator_action()
-                    .is_none_or(OperatorAction::creates_message)
-                    .then(|| message.received());
-                let was_queued = share.link() != NO_LINK;
-                self.add(&message, share, self.start(time, &share, share.reason().filter(|_| !was_queued)));
-                if was_queued && share.reason().is_some() && !has_outcome(true) {
-                    self.add(&message, share, self.start(None, &share, share.reason()));
+                let time = (!trail::is_replacement(&message)).then(|| message.received());
+                let (was_queued, reason) = (delivery.link() != NO_LINK, delivery.reason());
+                self.add(&message, delivery, self.start(time, &delivery, reason.filter(|_| !was_queued)));
+                if was_queued && reason.is_some() && !has_outcome(true) {
+                    self.add(&message, delivery, self.start(None, &delivery, reason));
                 }
-                if share.is_settled() && !trail::is_foreign(&share) && !has_outcome(false) {
-                    self.add(&message, share, self.event(None, "finished", share.link(), None));
+                if delivery.is_settled() && !trail::is_not_ours(&delivery) && !has_outcome(false) {
+                    self.add(&message, delivery, self.event(None, "finished", delivery.link(), None));
                 }
             }
         }
     }
 
-    fn tell_of_child(&mut self, child: &MessageRecord<'_>) {
+    fn add_child(&mut self, child: &MessageRecord<'_>) {
         let id = Some(child.id().to_string());
-        if child.operator_action() == Some(OperatorAction::Resent) {
-            for share in child.deliveries() {
-                let event =
-                    self.event(Some(child.received()), OperatorAction::Resent.name(), share.link(), None);
-                self.add(child, share, Event { id: id.clone(), ..event });
+        let (resent, edited) = (OperatorAction::Resent, OperatorAction::Edited.name());
+        if child.operator_action() == Some(resent) {
+            for delivery in child.deliveries() {
+                let event = self.event(Some(child.received()), resent.name(), delivery.link(), None);
+                self.add(child, delivery, Event { id: id.clone(), ..event });
             }
         } else {
             let events = self.addressees.iter_mut().flat_map(|addressee| &mut addressee.history);
-            for edit in
-                events.filter(|event| event.event == OperatorAction::Edited.name() && event.id.is_none())
-            {
-                edit.id.clone_from(&id);
-            }
+            events
+                .filter(|it| it.event == edited && it.id.is_none())
+                .for_each(|edit| edit.id.clone_from(&id));
         }
     }
 
-    fn start(&self, time: Option<Timestamp>, share: &Delivery<'_>, reason: Option<Reason>) -> Event {
+    fn start(&self, time: Option<Timestamp>, delivery: &Delivery<'_>, reason: Option<Reason>) -> Event {
         let word = match reason {
             Some(_) => "intercepted",
-            None if share.link() == NO_LINK => "not_ours",
+            None if delivery.link() == NO_LINK => "not_ours",
             None => "queued",
         };
-        self.event(time, word, share.link(), reason)
+        self.event(time, word, delivery.link(), reason)
     }
 
     fn end(&self, time: Timestamp, outcome: &Outcome) -> Event {
-        let (time, link) = (Some(time), outcome.queue.link);
-        match outcome.kind {
-            OutcomeKind::Delivered { via_link: carrier, .. } => {
-                self.event(time, "delivered", carrier.unwrap_or(link), None)
-            }
-            OutcomeKind::Expired => self.event(time, "expired", link, None),
-            OutcomeKind::Intercepted(reason) => self.event(time, "intercepted", link, Some(reason)),
-            OutcomeKind::Discarded => self.event(time, "discarded", link, None),
-            OutcomeKind::Replaced(act) => self.event(time, act.name(), link, None),
-        }
+        let (word, via_link, reason) = match outcome.kind {
+            OutcomeKind::Delivered { via_link, .. } => ("delivered", via_link, None),
+            OutcomeKind::Expired => ("expired", None, None),
+            OutcomeKind::Intercepted(reason) => ("intercepted", None, Some(reason)),
+            OutcomeKind::Discarded => ("discarded", None, None),
+            OutcomeKind::Replaced(action) => (action.name(), None, None),
+        };
+        self.event(Some(time), word, via_link.unwrap_or(outcome.queue.link), reason)
     }
 
     fn event(&self, time: Option<Timestamp>, word: &str, link: LinkId, reason: Option<Reason>) -> Event {
@@ -210,9 +187,9 @@ impl Teller<'_> {
         }
     }
 
-    /// Adds the event to the history of each of the share's addressees.
-    fn add(&mut self, message: &MessageRecord<'_>, share: Delivery<'_>, event: Event) {
-        let Summary { addressees, copy, .. } = Summary::of_delivery(message, share, None, self.names);
+    /// Adds the event to the history of each of the delivery's addressees.
+    fn add(&mut self, message: &MessageRecord<'_>, delivery: Delivery<'_>, event: Event) {
+        let Summary { addressees, copy, .. } = Summary::of_delivery(message, delivery, None, self.names);
         let nobody = addressees.is_empty().then_some(None);
         for address in addressees.into_iter().map(Some).chain(nobody) {
             match self.addressees.iter_mut().find(|known| known.address == address && known.copy == copy) {

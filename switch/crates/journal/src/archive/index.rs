@@ -1,7 +1,7 @@
-//! A segment's index. The segment is cut into at most 64 blocks, so a set of them fits a word, and the index has that word
-//! for each key that occurs. Every address is listed, so a pattern is looked up as exactly as an address.
+//! A segment's search index. The segment is cut into at most 64 blocks, so a set of blocks fits a `u64`, and the index
+//! has such a set for each key that occurs. Every address is a key, so a pattern is looked up as exactly as an address.
 //!
-//! It is only a short cut: one that is missing, damaged or of another segment is made again.
+//! An index is only an optimisation. If it is missing, damaged or made from another file, it is built again.
 
 use std::io::Write;
 use std::ops::Range;
@@ -17,21 +17,20 @@ use matip_wire::Priority;
 use matip_wire::envelope::PartialEnvelope;
 use serde::{Deserialize, Serialize};
 
-use super::parts::{Parts, Signature};
-use super::segment::{Segment, Stamp};
-use super::traffic::{Sheet, Tally};
-use super::{parts, traffic};
+use super::sections::{self, Sections, Signature};
+use super::segment::{FileStamp, SegmentFile};
+use super::traffic::{TrafficCounter, TrafficTable, retired};
 
 const SIGNATURE: Signature = *b"MTJI\x02\x00";
 pub const SUFFIX: &str = ".index";
 const BLOCKS: usize = u64::BITS as usize;
 
-/// The first part of the file. The tables follow, and then the counts of traffic.
+/// The first section of the file. The tables follow, and then the traffic counts.
 #[derive(Serialize, Deserialize)]
-pub struct Head {
+pub struct IndexHeader {
     salt: u32,
     pub segment: u32,
-    stamp: Stamp,
+    stamp: FileStamp,
     pub damaged: bool,
     pub blocks: Vec<Block>,
     /// Where the last block ends.
@@ -41,82 +40,83 @@ pub struct Head {
 #[derive(Serialize, Deserialize)]
 pub struct Block {
     pub offset: u64,
-    /// For each [`Sort`], the earliest and the latest time.
+    /// The earliest and the latest time in the block, for each [`RecordClass`].
     times: [(u64, u64); 3],
 }
 
-/// The records whose times are kept apart. A message's is that of its arrival.
+/// The classes of records whose times a block keeps apart. A message's time is that of its arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sort {
+pub enum RecordClass {
     Carried,
-    Fresh,
+    New,
     Outcomes,
 }
 
-impl Sort {
-    pub fn of(message: &MessageRecord<'_>) -> Sort {
-        if message.is_carried_forward() { Sort::Carried } else { Sort::Fresh }
+impl RecordClass {
+    pub fn of(message: &MessageRecord<'_>) -> RecordClass {
+        if message.is_carried_forward() { RecordClass::Carried } else { RecordClass::New }
     }
 }
 
 impl Block {
-    pub fn overlaps(&self, sort: Sort, span: &Range<Timestamp>) -> bool {
-        let (earliest, latest) = self.times[sort as usize];
+    pub fn overlaps(&self, class: RecordClass, span: &Range<Timestamp>) -> bool {
+        let (earliest, latest) = self.times[class as usize];
         earliest < span.end.0 && latest >= span.start.0
     }
 }
 
 /// Keys are kept in several tables, so that a look-up reads only those that it needs.
 #[derive(Clone, Copy)]
-pub enum Kind {
-    /// Whatever names a message: its records, its outcomes and its children.
+pub enum TableKind {
+    /// The IDs in a message's records, in its outcomes, and in its edits and resends.
     Ids,
     Origins,
     Addressees,
-    Traits,
+    Attributes,
 }
 
-const KINDS: usize = 4;
+const TABLES: usize = 4;
 
-/// Each worker counts at its own pace, so the IDs of a block are a few runs and not one range. A key stands for a run.
+/// A key stands for a run of 4096 IDs. Each worker numbers its messages at its own rate, so a block's IDs form a few
+/// runs and not one range.
 pub fn id_key(id: MessageId) -> u64 {
     id.0 >> 12
 }
 
 #[derive(Clone, Copy)]
-pub enum Trait<'a> {
+pub enum Attribute<'a> {
     From(LinkId),
     Link(LinkId),
     Priority(Priority),
     Type(&'a [u8]),
     Reason(Reason),
-    /// An outcome took a share from its queue to the intercept.
-    Withdrawn(Reason),
-    /// An outcome delivered a share of this link.
+    /// An outcome moved a delivery from its queue to the intercept.
+    Intercepted(Reason),
+    /// An outcome says that a message was delivered for this link.
     Delivered(LinkId),
 }
 
-impl Trait<'_> {
+impl Attribute<'_> {
     pub fn key(self) -> u64 {
         let (tag, value) = match self {
-            Trait::From(link) => (0, link.0),
-            Trait::Link(link) => (1, link.0),
-            Trait::Priority(priority) => (2, priority.index() as u32),
-            Trait::Type(word) => {
+            Attribute::From(link) => (0, link.0),
+            Attribute::Link(link) => (1, link.0),
+            Attribute::Priority(priority) => (2, priority.index() as u32),
+            Attribute::Type(word) => {
                 (3, word.iter().take(4).fold(0, |key, byte| key << 8 | u32::from(byte.to_ascii_uppercase())))
             }
-            Trait::Reason(reason) => (4, reason.code().into()),
-            Trait::Withdrawn(reason) => (5, reason.code().into()),
-            Trait::Delivered(link) => (6, link.0),
+            Attribute::Reason(reason) => (4, reason.code().into()),
+            Attribute::Intercepted(reason) => (5, reason.code().into()),
+            Attribute::Delivered(link) => (6, link.0),
         };
         u64::from(value) << 3 | tag
     }
 }
 
-/// `Keys` gives each key's blocks. It is filled as a map and read back as a list, which are the same on disk.
+/// `Keys` has each key's set of blocks. It is built as a map and read back as a list, which look the same on disk.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Table<Keys> {
-    /// The blocks that had keys for which there was no more room.
+    /// The blocks that have keys for which the table had no more room.
     pub overflow: u64,
     pub keys: Keys,
 }
@@ -133,9 +133,9 @@ impl Table<HashMap<u64, u64>> {
     }
 }
 
-pub struct Index {
-    pub head: Head,
-    parts: Parts,
+pub struct SegmentIndex {
+    pub header: IndexHeader,
+    sections: Sections,
 }
 
 fn path(folder: &Path, segment: u32) -> PathBuf {
@@ -146,90 +146,97 @@ pub fn remove(folder: &Path, segment: u32) {
     let _ = std::fs::remove_file(path(folder, segment));
 }
 
-impl Index {
-    fn read(parts: Parts) -> Option<Index> {
-        let head =
-            parts.signature().filter(|signature| *signature == SIGNATURE).and_then(|_| parts.get(0))?;
-        Some(Index { head, parts })
+impl SegmentIndex {
+    fn read(sections: Sections) -> Option<SegmentIndex> {
+        let header =
+            sections.signature().filter(|signature| *signature == SIGNATURE).and_then(|_| sections.get(0))?;
+        Some(SegmentIndex { header, sections })
     }
 
-    /// The saved index of a closed segment, if there is one that was made of this very file.
-    pub fn load(segment: &Segment) -> Option<Index> {
-        let index = Index::read(Parts::open(&path(&segment.folder, segment.number)).ok()?)?;
-        let Head { salt, segment: number, stamp, .. } = index.head;
+    /// Loads the saved index of a closed segment, if it was built from this very file.
+    pub fn load(segment: &SegmentFile) -> Option<SegmentIndex> {
+        let index = SegmentIndex::read(Sections::open(&path(&segment.folder, segment.number)).ok()?)?;
+        let IndexHeader { salt, segment: number, stamp, .. } = index.header;
         (salt == segment.salt.0 && number == segment.number && stamp == segment.stamp).then_some(index)
     }
 
-    /// Reads a whole closed segment, and saves its index if the disk has room to spare. `None` if it is gone.
-    pub fn make(segment: &mut Segment) -> Result<Option<Index>> {
-        let mut builder = Builder::new(segment);
+    /// Builds the index of a closed segment, and saves it if the disk has room to spare. Returns `None` if the segment
+    /// is gone.
+    pub fn build(segment: &mut SegmentFile) -> Result<Option<SegmentIndex>> {
+        let mut builder = IndexBuilder::new(segment);
         if !builder.extend(segment, segment.stamp.length)? {
             return Ok(None);
         }
-        if builder.head.damaged {
+        if builder.header.damaged {
             segment.warn_of_damage();
         }
         let (bytes, path) = (builder.bytes(), path(&segment.folder, segment.number));
-        let saved = traffic::retired::keep_room(&segment.folder, segment.stamp.length)
-            .and_then(|()| parts::create(&path)?.write_all(&bytes));
+        let saved = retired::reserve_space(&segment.folder, segment.stamp.length)
+            .and_then(|()| sections::create(&path)?.write_all(&bytes));
         if saved.is_err() || segment.is_gone() {
             remove(&segment.folder, segment.number);
         }
-        Ok(Index::read(Parts::Memory(bytes)))
+        Ok(SegmentIndex::read(Sections::Memory(bytes)))
     }
 
-    pub fn table(&self, kind: Kind) -> Option<Table<Vec<(u64, u64)>>> {
-        self.parts.get(1 + kind as usize)
+    pub fn table(&self, kind: TableKind) -> Option<Table<Vec<(u64, u64)>>> {
+        self.sections.get(1 + kind as usize)
     }
 
-    pub fn traffic(&self) -> Option<Sheet> {
-        self.parts.get(1 + KINDS)
+    pub fn traffic(&self) -> Option<TrafficTable> {
+        self.sections.get(1 + TABLES)
     }
 }
 
-pub struct Builder {
-    head: Head,
-    tables: [Table<HashMap<u64, u64>>; KINDS],
-    tally: Tally,
+pub struct IndexBuilder {
+    header: IndexHeader,
+    tables: [Table<HashMap<u64, u64>>; TABLES],
+    counter: TrafficCounter,
     /// How far the segment has been read.
     read: u64,
-    /// All of the above as a file, unless more has been read since.
+    /// The index as a file, cached until more of the segment is read.
     bytes: Option<Arc<[u8]>>,
 }
 
-impl Builder {
-    pub fn new(segment: &Segment) -> Builder {
+impl IndexBuilder {
+    pub fn new(segment: &SegmentFile) -> IndexBuilder {
         let (salt, stamp, blocks) = (segment.salt.0, segment.stamp, Vec::new());
-        let head = Head { salt, segment: segment.number, stamp, damaged: false, blocks, end: 0 };
-        Builder { head, tables: Default::default(), tally: Tally::default(), read: 0, bytes: None }
+        let header = IndexHeader { salt, segment: segment.number, stamp, damaged: false, blocks, end: 0 };
+        IndexBuilder {
+            header,
+            tables: Default::default(),
+            counter: TrafficCounter::default(),
+            read: 0,
+            bytes: None,
+        }
     }
 
-    pub fn is_of(&self, segment: &Segment) -> bool {
-        (self.head.salt, self.head.segment) == (segment.salt.0, segment.number)
+    pub fn is_of(&self, segment: &SegmentFile) -> bool {
+        (self.header.salt, self.header.segment) == (segment.salt.0, segment.number)
     }
 
-    /// Takes in the records before `end`. Returns whether the segment was still there.
-    pub fn extend(&mut self, segment: &mut Segment, end: u64) -> Result<bool> {
+    /// Adds the records before `end`. Returns whether the segment was still there.
+    pub fn extend(&mut self, segment: &mut SegmentFile, end: u64) -> Result<bool> {
         if end <= self.read {
             return Ok(true);
         }
-        let passage = segment.read(self.read..end, |offset, record| self.add(offset, record));
-        let Some(passage) = passage.as_ref().ok().filter(|passage| !passage.gone) else {
-            // What was taken in so far would be counted again.
-            *self = Builder::new(segment);
-            return passage.map(|_| false);
+        let result = segment.read(self.read..end, |offset, record| self.add(offset, record));
+        let Some(result) = result.as_ref().ok().filter(|result| !result.gone) else {
+            // Start afresh, or the records that were added so far would be counted twice.
+            *self = IndexBuilder::new(segment);
+            return result.map(|_| false);
         };
-        self.head.damaged |= passage.damaged;
-        (self.head.end, self.read, self.bytes) = (passage.end, end, None);
+        self.header.damaged |= result.damaged;
+        (self.header.end, self.read, self.bytes) = (result.end, end, None);
         Ok(true)
     }
 
     fn add(&mut self, offset: u64, record: Record<'_>) {
-        let count = self.head.blocks.len();
-        if count < BLOCKS && offset >= count as u64 * (self.head.stamp.length / BLOCKS as u64) {
-            self.head.blocks.push(Block { offset, times: [(u64::MAX, 0); 3] });
+        let count = self.header.blocks.len();
+        if count < BLOCKS && offset >= count as u64 * (self.header.stamp.length / BLOCKS as u64) {
+            self.header.blocks.push(Block { offset, times: [(u64::MAX, 0); 3] });
         }
-        self.tally.add(&record);
+        self.counter.add(&record);
         match record {
             Record::Message(message) => self.add_message(&message),
             Record::Outcomes(outcomes) => self.add_outcomes(outcomes),
@@ -237,44 +244,46 @@ impl Builder {
         }
     }
 
-    /// Widens the last block's times, and returns its bit.
-    fn touch(&mut self, sort: Sort, time: Timestamp) -> u64 {
-        let last = self.head.blocks.len() - 1;
-        let (earliest, latest) = &mut self.head.blocks[last].times[sort as usize];
+    /// Extends the last block's span to include `time`, and returns the block's bit.
+    fn note_time(&mut self, class: RecordClass, time: Timestamp) -> u64 {
+        let last = self.header.blocks.len() - 1;
+        let (earliest, latest) = &mut self.header.blocks[last].times[class as usize];
         (*earliest, *latest) = (time.0.min(*earliest), time.0.max(*latest));
         1 << last
     }
 
     fn add_message(&mut self, message: &MessageRecord<'_>) {
-        let block = self.touch(Sort::of(message), message.received());
-        let [ids, origins, addressees, traits] = &mut self.tables;
-        let mut add_trait = |it: Trait<'_>| traits.add(it.key(), block);
+        let block = self.note_time(RecordClass::of(message), message.received());
+        let [ids, origins, addressees, attributes] = &mut self.tables;
+        let mut add = |it: Attribute<'_>| attributes.add(it.key(), block);
         ids.add(id_key(message.id()), block);
         if let Some(parent) = message.parent() {
             ids.add(id_key(parent), block);
         }
-        add_trait(Trait::From(message.source()));
-        add_trait(Trait::Priority(message.priority));
+        add(Attribute::From(message.source()));
+        add(Attribute::Priority(message.priority));
         let outline = PartialEnvelope::of(message.bytes);
         outline.origin.into_iter().for_each(|origin| origins.add(origin.key(), block));
-        add_trait(Trait::Type(outline.message_type));
-        for share in message.deliveries() {
-            add_trait(Trait::Link(share.link()));
-            share.reason().into_iter().for_each(|reason| add_trait(Trait::Reason(reason)));
-            share.addressees().for_each(|address| addressees.add(address.key(), block));
+        add(Attribute::Type(outline.message_type));
+        for delivery in message.deliveries() {
+            add(Attribute::Link(delivery.link()));
+            delivery.reason().into_iter().for_each(|reason| add(Attribute::Reason(reason)));
+            delivery.addressees().for_each(|address| addressees.add(address.key(), block));
         }
     }
 
     fn add_outcomes(&mut self, outcomes: Outcomes<'_>) {
-        let block = self.touch(Sort::Outcomes, outcomes.time);
-        let [ids, .., traits] = &mut self.tables;
+        let block = self.note_time(RecordClass::Outcomes, outcomes.time);
+        let [ids, .., attributes] = &mut self.tables;
         for outcome in outcomes {
             ids.add(id_key(outcome.id), block);
             match outcome.kind {
                 OutcomeKind::Delivered { .. } => {
-                    traits.add(Trait::Delivered(outcome.queue.link).key(), block)
+                    attributes.add(Attribute::Delivered(outcome.queue.link).key(), block)
                 }
-                OutcomeKind::Intercepted(reason) => traits.add(Trait::Withdrawn(reason).key(), block),
+                OutcomeKind::Intercepted(reason) => {
+                    attributes.add(Attribute::Intercepted(reason).key(), block)
+                }
                 _ => {}
             }
         }
@@ -283,16 +292,16 @@ impl Builder {
     fn bytes(&mut self) -> Arc<[u8]> {
         let write = || {
             let mut bytes = SIGNATURE.to_vec();
-            parts::append(&mut bytes, &self.head);
-            self.tables.iter().for_each(|table| parts::append(&mut bytes, table));
-            parts::append(&mut bytes, &self.tally.sheet());
+            sections::append(&mut bytes, &self.header);
+            self.tables.iter().for_each(|table| sections::append(&mut bytes, table));
+            sections::append(&mut bytes, &self.counter.table());
             bytes.into()
         };
         self.bytes.get_or_insert_with(write).clone()
     }
 
-    pub fn index(&mut self) -> Index {
-        Index::read(Parts::Memory(self.bytes())).expect("it was just written")
+    pub fn index(&mut self) -> SegmentIndex {
+        SegmentIndex::read(Sections::Memory(self.bytes())).expect("it was just written")
     }
 }
 
@@ -301,7 +310,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_table_stops_growing_and_names_the_blocks_that_it_cannot_speak_for() {
+    fn a_full_table_stops_growing_and_notes_the_blocks_whose_keys_it_lacks() {
         let mut table = Table::<HashMap<u64, u64>>::default();
         (0..limits::INDEX_KEYS as u64).for_each(|key| table.add(key, 1));
         table.add(7, 2);

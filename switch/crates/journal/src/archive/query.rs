@@ -1,4 +1,4 @@
-//! Asks an index which blocks are worth reading. It may name too many, and never too few.
+//! Asks an index which blocks are worth reading. The answer may name too many blocks, but never too few.
 
 use std::ops::Range;
 
@@ -6,73 +6,75 @@ use matip_common::time::Timestamp;
 use matip_record::MessageId;
 use matip_wire::Pattern;
 
-use super::index::{Index, Kind, Sort, Trait, id_key};
+use super::index::{Attribute, RecordClass, SegmentIndex, TableKind, id_key};
 use crate::filter::Matcher;
 
-/// The blocks that meet every term.
-pub struct Query<'a>(pub Vec<Term<'a>>);
+/// Selects the blocks that meet every term.
+pub struct BlockQuery<'a>(pub Vec<Term<'a>>);
 
 pub enum Term<'a> {
-    Time(Sort, Range<Timestamp>),
-    /// In order.
+    Time(RecordClass, Range<Timestamp>),
+    /// The IDs must be sorted.
     Ids(&'a [MessageId]),
-    Addresses(Kind, &'a [Pattern]),
-    Trait(Trait<'a>),
+    Addresses(TableKind, &'a [Pattern]),
+    Attribute(Attribute<'a>),
 }
 
-impl<'a> Query<'a> {
-    /// For the message records of one sort that fit.
-    pub fn messages(matcher: &'a Matcher, sort: Sort) -> Query<'a> {
+impl<'a> BlockQuery<'a> {
+    /// Selects the blocks that may have matching message records of one class.
+    pub fn messages(matcher: &'a Matcher, class: RecordClass) -> BlockQuery<'a> {
         let filter = &matcher.filter;
-        let traits = [
-            matcher.from.map(Trait::From),
-            matcher.link.map(Trait::Link),
-            filter.priority.map(Trait::Priority),
-            filter.message_type.as_ref().map(|word| Trait::Type(word.as_bytes())),
-            filter.reason.map(Trait::Reason),
+        let attributes = [
+            matcher.from.map(Attribute::From),
+            matcher.link.map(Attribute::Link),
+            filter.priority.map(Attribute::Priority),
+            filter.message_type.as_ref().map(|word| Attribute::Type(word.as_bytes())),
+            filter.reason.map(Attribute::Reason),
         ];
-        let mut terms = vec![Term::Time(sort, matcher.span.clone())];
-        terms.extend(traits.into_iter().flatten().map(Term::Trait));
+        let mut terms = vec![Term::Time(class, matcher.span.clone())];
+        terms.extend(attributes.into_iter().flatten().map(Term::Attribute));
         terms.extend((!filter.id.is_empty()).then_some(Term::Ids(&filter.id)));
-        for (kind, patterns) in [(Kind::Origins, &filter.origin), (Kind::Addressees, &filter.addressee)] {
+        for (kind, patterns) in
+            [(TableKind::Origins, &filter.origin), (TableKind::Addressees, &filter.addressee)]
+        {
             terms.extend((!patterns.is_empty()).then_some(Term::Addresses(kind, patterns)));
         }
-        Query(terms)
+        BlockQuery(terms)
     }
 }
 
 impl Term<'_> {
-    fn blocks(&self, index: &Index) -> Option<u64> {
+    fn blocks(&self, index: &SegmentIndex) -> Option<u64> {
         let with_key = |kind, wanted: &dyn Fn(u64) -> bool| {
             let table = index.table(kind)?;
             let found = table.keys.iter().filter(|(key, _)| wanted(*key));
             Some(found.fold(table.overflow, |blocks, (_, more)| blocks | more))
         };
         match self {
-            Term::Time(sort, span) => {
-                let blocks = index.head.blocks.iter().rev();
-                Some(blocks.fold(0, |bits, block| bits << 1 | u64::from(block.overlaps(*sort, span))))
+            Term::Time(class, span) => {
+                let blocks = index.header.blocks.iter().rev();
+                Some(blocks.fold(0, |bits, block| bits << 1 | u64::from(block.overlaps(*class, span))))
             }
             Term::Ids(ids) => {
-                with_key(Kind::Ids, &|key| ids.binary_search_by_key(&key, |&id| id_key(id)).is_ok())
+                with_key(TableKind::Ids, &|key| ids.binary_search_by_key(&key, |&id| id_key(id)).is_ok())
             }
             Term::Addresses(kind, patterns) => {
                 with_key(*kind, &|key| patterns.iter().any(|pattern| key & pattern.mask() == pattern.value()))
             }
-            Term::Trait(it) => with_key(Kind::Traits, &|key| key == it.key()),
+            Term::Attribute(it) => with_key(TableKind::Attributes, &|key| key == it.key()),
         }
     }
 }
 
-/// The blocks that meet any of the queries. `None` if the index is damaged.
-pub fn blocks(index: &Index, queries: &[Query<'_>]) -> Option<Vec<Range<u64>>> {
+/// The blocks that any of the queries selects, or `None` if the index is damaged.
+pub fn blocks(index: &SegmentIndex, queries: &[BlockQuery<'_>]) -> Option<Vec<Range<u64>>> {
     let mut wanted = 0;
-    for Query(terms) in queries {
+    for BlockQuery(terms) in queries {
         let narrow =
             |blocks, term: &Term<'_>| if blocks == 0 { Some(0) } else { Some(blocks & term.blocks(index)?) };
         wanted |= terms.iter().try_fold(u64::MAX, narrow)?;
     }
-    let starts = || index.head.blocks.iter().map(|block| block.offset);
-    let all = starts().zip(starts().skip(1).chain([index.head.end])).zip(0..u64::BITS);
+    let starts = || index.header.blocks.iter().map(|block| block.offset);
+    let all = starts().zip(starts().skip(1).chain([index.header.end])).zip(0..u64::BITS);
     Some(all.filter(|(_, bit)| wanted >> bit & 1 != 0).map(|((start, end), _)| start..end).collect())
 }

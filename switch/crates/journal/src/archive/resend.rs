@@ -1,4 +1,4 @@
-//! Chooses what a resend is for.
+//! Chooses the deliveries that a resend repeats.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -13,38 +13,43 @@ use matip_record::{
     Delivery, MessageId, MessageRecord, NO_LINK, OperatorAction, Outcome, OutcomeKind, Record, SkipReason,
 };
 
-use super::index::{Sort, Trait};
-use super::query::{Query, Term};
+use super::ArchiveView;
+use super::index::{Attribute, RecordClass};
+use super::query::{BlockQuery, Term};
 use super::search::{Direction, SearchSink};
-use super::trail::{Step, TRAILS, Trail};
-use super::{ArchiveView, Place, trail};
+use super::trail::{self, MAX_TRAILS, Trail, TrailStep, Trails};
 use crate::filter::Matcher;
-use crate::queue_scan::DeliveryId;
+use crate::format::LogPosition;
+use crate::queue_index::DeliveryId;
 
-/// What a filter's times are held against.
+/// Which time a filter's `since` and `until` apply to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TimeBasis {
-    /// A partner that lost an hour lost what it was given in that hour, however long that had waited.
+    /// The time of delivery. A partner that lost an hour lost what it was sent in that hour, however long that had
+    /// waited.
     Delivery,
-    /// As in a search. Each message that the search lists is then accounted for.
+    /// The time of arrival, as in a search. Each message that the search lists is then accounted for.
     Arrival,
 }
 
-/// A message, and those of its shares that are to go again, or why none is.
+/// A message with those of its deliveries that are to be resent, or with the reason why none is.
 pub type ResendChoice<'a> = (MessageRecord<'a>, Result<Vec<Delivery<'a>>, SkipReason>);
 
-/// A share that has ended, with the place of its outcome.
-type End<'a> = (Place, MessageRecord<'a>, Delivery<'a>);
+/// Receives the choices, several at a time.
+pub type ResendSink<'a> = &'a mut dyn FnMut(Vec<ResendChoice<'_>>) -> Result<()>;
 
-/// A message to look at, and the delivery that led to it, if one did.
-type Lead = (MessageId, Option<Place>);
+/// A finished delivery, with the position of its outcome.
+type FinishedDelivery<'a> = (LogPosition, MessageRecord<'a>, Delivery<'a>);
 
-/// A page of a search.
-struct Leads(Vec<Lead>, Instant);
+/// A message to look at, and the position of the outcome that led to it, if one did.
+type Candidate = (MessageId, Option<LogPosition>);
 
-impl SearchSink for Leads {
+/// One page of a search, and when it was begun.
+struct Candidates(Vec<Candidate>, Instant);
+
+impl SearchSink for Candidates {
     fn take(&mut self, message: &MessageRecord<'_>) -> ControlFlow<()> {
-        if self.0.len() == TRAILS {
+        if self.0.len() == MAX_TRAILS {
             return ControlFlow::Break(());
         }
         self.0.push((message.id(), None));
@@ -56,47 +61,43 @@ impl SearchSink for Leads {
     }
 }
 
-struct Chooser<'a> {
+struct ResendSelector<'a> {
     view: &'a ArchiveView,
     matcher: Matcher,
-    /// That of the deliveries.
+    /// The span of time in which the deliveries must have finished.
     span: Range<Timestamp>,
-    times: TimeBasis,
-    /// Whether a delivery was found whose message has left the archive.
+    basis: TimeBasis,
+    /// Whether an outcome was found whose message has left the archive.
     lacks_messages: Cell<bool>,
-    send: &'a mut dyn FnMut(Vec<ResendChoice<'_>>) -> Result<()>,
+    send: ResendSink<'a>,
 }
 
-impl ArchiveView {
-    /// Gives `send` the choices, oldest first and some at a time. While it finds none it still calls now and then,
-    /// so that `send` can end the search. Returns whether some delivery that may fit has lost its message to retention.
-    pub fn choose_resends(
-        &self,
-        mut matcher: Matcher,
-        times: TimeBasis,
-        send: &mut dyn FnMut(Vec<ResendChoice<'_>>) -> Result<()>,
-    ) -> Result<bool> {
-        let mut span = Timestamp(0)..Timestamp(u64::MAX);
-        if times == TimeBasis::Delivery {
-            std::mem::swap(&mut span, &mut matcher.span);
-        }
-        let mut chooser = Chooser { view: self, matcher, span, times, lacks_messages: false.into(), send };
-        if times == TimeBasis::Delivery && chooser.matcher.filter.since.is_some() && !chooser.is_by_id() {
-            chooser.follow_deliveries()?;
-        } else {
-            chooser.follow_messages()?;
-        }
-        Ok(chooser.lacks_messages.get())
+pub(super) fn choose(
+    view: &ArchiveView,
+    mut matcher: Matcher,
+    basis: TimeBasis,
+    send: ResendSink<'_>,
+) -> Result<bool> {
+    let mut span = Timestamp(0)..Timestamp(u64::MAX);
+    if basis == TimeBasis::Delivery {
+        std::mem::swap(&mut span, &mut matcher.span);
     }
+    let mut selector = ResendSelector { view, matcher, span, basis, lacks_messages: false.into(), send };
+    if basis == TimeBasis::Delivery && selector.matcher.filter.since.is_some() && !selector.is_by_id() {
+        selector.select_by_delivery()?;
+    } else {
+        selector.select_by_arrival()?;
+    }
+    Ok(selector.lacks_messages.get())
 }
 
-impl Chooser<'_> {
+impl ResendSelector<'_> {
     fn is_by_id(&self) -> bool {
         !self.matcher.filter.id.is_empty()
     }
 
-    /// What has expired or was discarded goes only if it is named.
-    fn counts(&self, time: Timestamp, outcome: &Outcome) -> bool {
+    /// Whether the outcome qualifies for the resend. An expired or discarded message does only if its ID is named.
+    fn qualifies(&self, time: Timestamp, outcome: &Outcome) -> bool {
         let has_ended = match outcome.kind {
             OutcomeKind::Delivered { .. } => true,
             OutcomeKind::Expired | OutcomeKind::Discarded => self.is_by_id(),
@@ -107,89 +108,94 @@ impl Chooser<'_> {
             && self.matcher.link.is_none_or(|link| link == outcome.queue.link)
     }
 
-    fn follow_messages(&mut self) -> Result<()> {
+    fn select_by_arrival(&mut self) -> Result<()> {
         let mut after = None;
         loop {
-            let mut leads = Leads(Vec::new(), Instant::now());
-            after = self.view.search(&self.matcher, Direction::OldestFirst, after, &mut leads)?;
-            self.follow(&leads.0)?;
+            let mut candidates = Candidates(Vec::new(), Instant::now());
+            after = self.view.search(&self.matcher, Direction::OldestFirst, after, &mut candidates)?;
+            self.select(&candidates.0)?;
             if after.is_none() {
                 return Ok(());
             }
         }
     }
 
-    fn follow_deliveries(&mut self) -> Result<()> {
-        let mut terms = vec![Term::Time(Sort::Outcomes, self.span.clone())];
-        terms.extend(self.matcher.link.map(|link| Term::Trait(Trait::Delivered(link))));
-        let (queries, mut leads) = ([Query(terms)], Vec::new());
+    fn select_by_delivery(&mut self) -> Result<()> {
+        let mut terms = vec![Term::Time(RecordClass::Outcomes, self.span.clone())];
+        terms.extend(self.matcher.link.map(|link| Term::Attribute(Attribute::Delivered(link))));
+        let (queries, mut candidates) = ([BlockQuery(terms)], Vec::new());
         for number in self.view.segments() {
             let Some(mut segment) = self.view.open(number)? else { continue };
             for block in self.view.blocks(&mut segment, &queries)? {
-                self.view.read(&mut segment, block, |place, record| {
+                self.view.read(&mut segment, block, |at, record| {
                     let Record::Outcomes(outcomes) = record else { return };
                     let time = outcomes.time;
-                    let wanted =
-                        trail::placed(place, outcomes).filter(|(_, outcome)| self.counts(time, outcome));
-                    leads.extend(wanted.map(|(place, outcome)| (outcome.id, Some(place))));
+                    let wanted = trail::with_positions(at, outcomes)
+                        .filter(|(_, outcome)| self.qualifies(time, outcome));
+                    candidates.extend(wanted.map(|(at, outcome)| (outcome.id, Some(at))));
                 })?;
-                leads.chunks_exact(TRAILS).try_for_each(|leads| self.follow(leads))?;
-                leads.drain(..leads.len() / TRAILS * TRAILS);
+                candidates.chunks_exact(MAX_TRAILS).try_for_each(|candidates| self.select(candidates))?;
+                candidates.drain(..candidates.len() / MAX_TRAILS * MAX_TRAILS);
                 (self.send)(Vec::new())?;
             }
         }
-        self.follow(&leads)
+        self.select(&candidates)
     }
 
-    fn follow(&mut self, leads: &[Lead]) -> Result<()> {
-        let trails = self.view.trails(leads.iter().map(|(id, _)| *id))?;
-        let resent = |(id, _): &Lead| resend_of(&trails[*id]).filter(|_| !self.is_by_id());
-        let parents = self.view.trails(leads.iter().filter_map(resent))?;
+    fn select(&mut self, candidates: &[Candidate]) -> Result<()> {
+        let trails = Trails::gather(self.view, candidates.iter().map(|(id, _)| *id))?;
+        let resent = |(id, _): &Candidate| resend_of(&trails[*id]).filter(|_| !self.is_by_id());
+        let parents = Trails::gather(self.view, candidates.iter().filter_map(resent))?;
         let (mut choices, mut known) = (Vec::new(), HashMap::default());
-        for lead @ &(id, place) in leads {
-            let ends = known.entry(id).or_insert_with(|| self.ends(&trails[id]));
-            // A message with several deliveries is dealt with at the first.
-            if place.is_some() && place != ends.first().map(|(first, ..)| *first) {
+        for candidate @ &(id, at) in candidates {
+            let finished = known.entry(id).or_insert_with(|| self.finished(&trails[id]));
+            // A message with several deliveries is handled at the first of them.
+            if at.is_some() && at != finished.first().map(|(first, ..)| *first) {
                 continue;
             }
-            let mut ends = ends.clone();
-            let obstacle =
-                if ends.is_empty() { SkipReason::NotDelivered } else { SkipReason::ResentWithOriginal };
-            // Otherwise each resend of an hour would double what the next one sends.
-            if let Some(parent) = resent(lead) {
+            let mut finished = finished.clone();
+            let reason =
+                if finished.is_empty() { SkipReason::NotDelivered } else { SkipReason::ResentWithOriginal };
+            // Skip an earlier resend whose original is resent too, or each resend of an hour would double the next.
+            if let Some(parent) = resent(candidate) {
                 let served: HashSet<_> =
-                    self.ends(&parents[parent]).iter().map(|(.., share)| share.link()).collect();
-                ends.retain(|(.., share)| !served.contains(&share.link()));
+                    self.finished(&parents[parent]).iter().map(|(.., delivery)| delivery.link()).collect();
+                finished.retain(|(.., delivery)| !served.contains(&delivery.link()));
             }
-            if ends.is_empty() && (self.is_by_id() || self.times == TimeBasis::Arrival) {
-                choices.extend(trails[id].records().next().map(|message| (message, Err(obstacle))));
+            if finished.is_empty() && (self.is_by_id() || self.basis == TimeBasis::Arrival) {
+                choices.extend(trails[id].records().next().map(|message| (message, Err(reason))));
             }
-            // Shares that were moved are in a record of their own.
-            ends.sort_by_key(|(_, message, _)| message.bytes.as_ptr());
-            for of_record in ends.chunk_by(|one, next| std::ptr::eq(one.1.bytes, next.1.bytes)) {
-                choices.push((of_record[0].1, Ok(of_record.iter().map(|(.., share)| *share).collect())));
+            // Deliveries that were moved are in a record of their own, so group them by record.
+            finished.sort_by_key(|(_, message, _)| message.bytes.as_ptr());
+            for of_record in finished.chunk_by(|one, next| std::ptr::eq(one.1.bytes, next.1.bytes)) {
+                choices
+                    .push((of_record[0].1, Ok(of_record.iter().map(|(.., delivery)| *delivery).collect())));
             }
         }
         (self.send)(choices)
     }
 
-    /// The shares that fit, in the order of their outcomes. Copies go again only if their link is named.
-    fn ends<'t>(&self, trail: &'t Trail) -> Vec<End<'t>> {
+    /// The matching deliveries, in the order of their outcomes. A copy is resent only if its link is named.
+    fn finished<'t>(&self, trail: &'t Trail) -> Vec<FinishedDelivery<'t>> {
         let mut known = BTreeMap::new();
         for message in trail.records() {
-            let fits = self.matcher.matches_message(&message);
-            for share in message.deliveries().filter(|share| share.link() != NO_LINK) {
-                let fits = fits
-                    && self.matcher.matches_delivery(&share, None)
-                    && (!share.is_copy() || self.matcher.link.is_some());
-                known.entry(DeliveryId::of(&message, &share)).or_insert(fits.then_some((message, share)));
+            let matches = self.matcher.matches_message(&message);
+            for delivery in message.deliveries().filter(|delivery| delivery.link() != NO_LINK) {
+                let matches = matches
+                    && self.matcher.matches_delivery(&delivery, None)
+                    && (!delivery.is_copy() || self.matcher.link.is_some());
+                known
+                    .entry(DeliveryId::of(&message, &delivery))
+                    .or_insert(matches.then_some((message, delivery)));
             }
         }
-        let end = |(place, step): &(Place, Step)| match step {
-            Step::Outcome(time, outcome) if outcome.queue.link != NO_LINK && self.counts(*time, outcome) => {
+        let end = |(at, step): &(LogPosition, TrailStep)| match step {
+            TrailStep::Outcome(time, outcome)
+                if outcome.queue.link != NO_LINK && self.qualifies(*time, outcome) =>
+            {
                 let found = known.get(&DeliveryId(outcome.queue, outcome.position));
                 self.lacks_messages.update(|lacks| lacks || found.is_none());
-                found.copied().flatten().map(|(message, share)| (*place, message, share))
+                found.copied().flatten().map(|(message, delivery)| (*at, message, delivery))
             }
             _ => None,
         };
@@ -198,9 +204,5 @@ impl Chooser<'_> {
 }
 
 fn resend_of(trail: &Trail) -> Option<MessageId> {
-    trail
-        .records()
-        .next()
-        .filter(|message| message.operator_action() == Some(OperatorAction::Resent))?
-        .parent()
+    trail.records().next().filter(|it| it.operator_action() == Some(OperatorAction::Resent))?.parent()
 }

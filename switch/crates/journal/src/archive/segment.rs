@@ -1,4 +1,4 @@
-//! Reads the records of a segment from any record on, passing over batch headers, zeros and damage.
+//! Reads the records of a segment, starting at any record, and skips batch headers, zeros and damage.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -11,64 +11,63 @@ use matip_record::Record;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::Window;
-use crate::format;
-use crate::format::{HEADER_LEN, MAGIC, ParsedHeader, Salt};
+use crate::disk::BufferedFile;
+use crate::disk::directory::OpenFile;
+use crate::format::{self, HEADER_LEN, ParsedHeader, Salt};
 
-/// No record is longer.
+/// No record is longer than one read.
 const READ_BYTES: u64 = 2 << 20;
 
-pub struct Segment {
+pub struct SegmentFile {
     pub folder: PathBuf,
     pub number: u32,
     pub salt: Salt,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     path: PathBuf,
-    window: Window,
+    file: BufferedFile,
 }
 
-/// What changes when a closed segment does, by a repair or a restore.
+/// A closed segment's length and time, which change only by a repair or a restore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct FileStamp {
     pub length: u64,
     modified: (i64, i64),
 }
 
-/// How a read went.
 #[derive(Default)]
-pub struct Passage {
+pub struct ReadResult {
     /// Where the last record ends.
     pub end: u64,
     pub damaged: bool,
-    /// Retention took the segment, so the read stopped short.
+    /// Whether retention removed the segment, so that the read stopped early.
     pub gone: bool,
 }
 
-impl Segment {
-    /// `None` if it is gone.
-    pub fn open(folder: &Path, number: u32, salt: Salt) -> Result<Option<Segment>> {
+impl SegmentFile {
+    /// Returns `None` if the segment has been removed.
+    pub fn open(folder: &Path, number: u32, salt: Salt) -> Result<Option<SegmentFile>> {
         let path = folder.join(format::segment_name(number));
-        let (file, status) =
-            match File::open(&path).and_then(|file| file.metadata().map(|status| (file, status))) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-                opened => opened.with_context(|| format!("cannot open {}", path.display()))?,
-            };
-        // Cached pages would have to be dropped again by each commit. Not every file system can do without.
+        let opened = File::open(&path).and_then(|file| Ok((file.metadata()?, file)));
+        let (status, file) = match opened {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened.with_context(|| format!("cannot open {}", path.display()))?,
+        };
+        // Bypass the page cache if the file system allows it, or each commit would have to drop the cached pages again.
         let _ = rustix::fs::fcntl_setfl(&file, OFlags::DIRECT);
-        let stamp = Stamp { length: status.len(), modified: (status.mtime(), status.mtime_nsec()) };
-        let window = Window::new(Box::new(file));
-        Ok(Some(Segment { folder: folder.to_owned(), number, salt, stamp, path, window }))
+        let stamp = FileStamp { length: status.len(), modified: (status.mtime(), status.mtime_nsec()) };
+        let file = BufferedFile::new(Box::new(OpenFile::from(file)));
+        Ok(Some(SegmentFile { folder: folder.to_owned(), number, salt, stamp, path, file }))
     }
 
-    /// Opens it with the salt that its first intact header gives, since it is not known otherwise.
-    pub fn open_alone(folder: &Path, number: u32) -> Result<Option<Segment>> {
-        let Some(mut segment) = Segment::open(folder, number, Salt::default())? else { return Ok(None) };
+    /// Opens a segment of a journal whose salt is unknown, and takes the salt from the first intact header.
+    pub fn open_alone(folder: &Path, number: u32) -> Result<Option<SegmentFile>> {
+        let Some(mut segment) = SegmentFile::open(folder, number, Salt::default())? else { return Ok(None) };
         for length in [HEADER_LEN, READ_BYTES as usize] {
-            let bytes = segment.window.get(0, length, 0);
+            let bytes = segment.file.get(0, length, 0);
             let bytes = bytes.with_context(|| format!("cannot read {}", segment.path.display()))?;
-            let salt = headers(bytes).next().map(|(_, frame)| frame.header.salt);
+            let salt = format::find_headers(bytes).next().map(|(_, header)| header.salt);
             if let Some(salt) = salt {
-                return Ok(Some(Segment { salt, ..segment }));
+                return Ok(Some(SegmentFile { salt, ..segment }));
             }
         }
         anyhow::bail!("{} is damaged", segment.path.display())
@@ -84,14 +83,14 @@ impl Segment {
     }
 
     /// Visits each record of a known kind in `range`, with its offset. After damage it goes on at the next batch.
-    pub fn read(&mut self, range: Range<u64>, mut visit: impl FnMut(u64, Record<'_>)) -> Result<Passage> {
-        let (mut passage, mut start) = (Passage { end: range.start, ..Passage::default() }, range.start);
+    pub fn read(&mut self, range: Range<u64>, mut visit: impl FnMut(u64, Record<'_>)) -> Result<ReadResult> {
+        let (mut result, mut start) = (ReadResult { end: range.start, ..ReadResult::default() }, range.start);
         while start < range.end {
-            let bytes = self.window.get(start, (range.end - start).min(READ_BYTES) as usize, 0);
+            let bytes = self.file.get(start, (range.end - start).min(READ_BYTES) as usize, 0);
             let bytes = bytes.with_context(|| format!("cannot read {}", self.path.display()))?;
-            // A full disk makes the next segment out of the oldest, so this file may hold anything by now.
+            // On a full disk the oldest segment is recycled as a spare, so a file that lost its name may hold anything.
             if !self.path.exists() {
-                return Ok(Passage { gone: true, damaged: false, ..passage });
+                return Ok(ReadResult { gone: true, damaged: false, ..result });
             }
             let is_last = (bytes.len() as u64) < READ_BYTES || start + READ_BYTES == range.end;
             let mut rest = bytes;
@@ -101,15 +100,15 @@ impl Segment {
                     HEADER_LEN
                 } else if let Some(record) = self.salt.record(rest) {
                     Record::parse(record).into_iter().for_each(|record| visit(offset, record));
-                    passage.end = offset + record.len() as u64;
+                    result.end = offset + record.len() as u64;
                     record.len()
                 } else if !is_last && offset > start {
                     break;
                 } else {
-                    let next = headers(rest).find(|(_, frame)| frame.header.salt == self.salt);
+                    let next = format::find_headers(rest).find(|(_, header)| header.salt == self.salt);
                     let searched = if is_last { rest.len() } else { rest.len() - HEADER_LEN };
                     let length = next.map_or(searched, |(at, _)| at);
-                    passage.damaged |= rest[..length].iter().fold(0, |bits, byte| bits | byte) != 0;
+                    result.damaged |= rest[..length].iter().fold(0, |bits, byte| bits | byte) != 0;
                     length
                 };
                 rest = &rest[length..];
@@ -119,11 +118,6 @@ impl Segment {
             }
             start += (bytes.len() - rest.len()) as u64;
         }
-        Ok(passage)
+        Ok(result)
     }
-}
-
-fn headers(bytes: &[u8]) -> impl Iterator<Item = (usize, ParsedHeader)> {
-    memchr::memmem::find_iter(bytes, MAGIC)
-        .filter_map(|at| Some((at, ParsedHeader::parse(&bytes[at..]).ok()?)))
 }

@@ -1,8 +1,8 @@
-//! Gathers all that the archive holds of some messages: their records, their outcomes and their children.
+//! Gathers a message's *trail*, which is all that the archive holds of it: its records, its outcomes, and its edits and
+//! resends.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::ops::Index;
 
 use anyhow::Result;
 use matip_common::time::Timestamp;
@@ -10,22 +10,22 @@ use matip_record::{
     Delivery, MessageId, MessageRecord, NO_LINK, OperatorAction, Outcome, OutcomeKind, Outcomes, Record,
 };
 
-use super::query::{Query, Term};
-use super::{ArchiveView, Place};
+use super::ArchiveView;
+use super::query::{BlockQuery, Term};
 use crate::filter::Matcher;
+use crate::format::LogPosition;
 
-/// How many trails are followed at once. They are held in memory, with their messages.
-pub const TRAILS: usize = 1024;
+/// How many trails are gathered at once. They are held in memory, with their messages.
+pub const MAX_TRAILS: usize = 1024;
 
-/// A message record of one's own.
-#[derive(Clone)]
-pub struct Kept(Vec<u8>);
+/// An owned copy of a message's record.
+pub struct OwnedMessage(Vec<u8>);
 
-impl Kept {
-    pub fn new(message: &MessageRecord<'_>) -> Kept {
+impl OwnedMessage {
+    pub fn new(message: &MessageRecord<'_>) -> OwnedMessage {
         let mut record = Vec::new();
         message.copy_to(&mut record);
-        Kept(record)
+        OwnedMessage(record)
     }
 
     pub fn get(&self) -> MessageRecord<'_> {
@@ -33,24 +33,24 @@ impl Kept {
     }
 }
 
-pub enum Step {
-    Record(Kept),
+pub enum TrailStep {
+    Record(OwnedMessage),
     Outcome(Timestamp, Outcome),
-    /// An edit or a resend.
-    Child(Kept),
+    /// A new message that an edit or a resend made of this one.
+    Child(OwnedMessage),
 }
 
-/// Oldest first. Retention may have taken its beginning.
+/// The steps of one message, oldest first. Retention may have removed the first ones.
 #[derive(Default)]
-pub struct Trail(pub(super) Vec<(Place, Step)>);
+pub struct Trail(pub Vec<(LogPosition, TrailStep)>);
 
-/// A trail for each ID that was asked for, which is empty if the archive has nothing of it.
+/// A trail for each ID that was asked for. It is empty if the archive has nothing of that message.
 pub struct Trails {
     ids: Vec<MessageId>,
     trails: Vec<Trail>,
 }
 
-impl Index<MessageId> for Trails {
+impl std::ops::Index<MessageId> for Trails {
     type Output = Trail;
 
     fn index(&self, id: MessageId) -> &Trail {
@@ -60,93 +60,102 @@ impl Index<MessageId> for Trails {
 
 /// Whether this is the first record with its ID.
 pub fn is_first(message: &MessageRecord<'_>) -> bool {
-    !message.is_carried_forward() && message.operator_action().is_none_or(OperatorAction::creates_message)
+    !message.is_carried_forward() && !is_replacement(message)
 }
 
-/// Who sent it, unless it is a service message or an operator's.
+/// Whether an operator's action wrote this record for a message that existed before, as a move does.
+pub fn is_replacement(message: &MessageRecord<'_>) -> bool {
+    message.operator_action().is_some_and(|action| !action.creates_message())
+}
+
+/// Who sent the message, unless the switch or an operator wrote it.
 pub fn peer(message: &MessageRecord<'_>) -> Option<SocketAddr> {
-    Some(message.peer()).filter(|peer| {
-        !peer.ip().is_unspecified() && !message.operator_action().is_some_and(OperatorAction::creates_message)
-    })
+    let is_operators = message.operator_action().is_some_and(OperatorAction::creates_message);
+    Some(message.peer()).filter(|peer| !peer.ip().is_unspecified() && !is_operators)
 }
 
-/// Whether the share is nobody's to deliver. Any other is known by its link and position.
-pub fn is_foreign(share: &Delivery<'_>) -> bool {
-    share.link() == NO_LINK && share.reason().is_none()
+/// Whether the addressees are another switch's to deliver. Any other delivery is identified by its link and position.
+pub fn is_not_ours(delivery: &Delivery<'_>) -> bool {
+    delivery.link() == NO_LINK && delivery.reason().is_none()
 }
 
-/// Gives each outcome a place of its own within its record.
-pub(super) fn placed(place: Place, outcomes: Outcomes<'_>) -> impl Iterator<Item = (Place, Outcome)> {
-    (place.offset..).map(move |offset| Place { offset, ..place }).zip(outcomes)
+/// Gives each outcome a distinct position within its record, so that a cursor can point between two.
+pub fn with_positions(
+    position: LogPosition,
+    outcomes: Outcomes<'_>,
+) -> impl Iterator<Item = (LogPosition, Outcome)> {
+    (position.offset..).map(move |offset| LogPosition { offset, ..position }).zip(outcomes)
 }
 
 impl Trail {
-    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+    pub fn steps(&self) -> impl Iterator<Item = &TrailStep> {
         self.0.iter().map(|(_, step)| step)
     }
 
     pub fn records(&self) -> impl Iterator<Item = MessageRecord<'_>> {
-        self.steps().filter_map(|step| if let Step::Record(kept) = step { Some(kept.get()) } else { None })
+        self.steps()
+            .filter_map(|step| if let TrailStep::Record(owned) = step { Some(owned.get()) } else { None })
     }
 
-    /// The share that an outcome is of, and its record.
-    pub fn share_of(&self, outcome: &Outcome) -> Option<(MessageRecord<'_>, Delivery<'_>)> {
-        let named = |share: &Delivery<'_>| {
-            !is_foreign(share) && (share.link(), share.position()) == (outcome.queue.link, outcome.position)
+    /// The delivery that an outcome refers to, and its record.
+    pub fn delivery_of(&self, outcome: &Outcome) -> Option<(MessageRecord<'_>, Delivery<'_>)> {
+        let named = |delivery: &Delivery<'_>| {
+            !is_not_ours(delivery)
+                && (delivery.link(), delivery.position()) == (outcome.queue.link, outcome.position)
         };
         let mut records = self.records().filter(|message| message.priority == outcome.queue.priority);
         records.find_map(|message| Some((message, message.deliveries().find(named)?)))
     }
 
-    /// The first step by which the message fits.
-    pub(super) fn first_fit(&self, matcher: &Matcher) -> Option<(Place, MessageRecord<'_>)> {
-        self.0.iter().find_map(|(place, step)| match step {
-            Step::Record(kept) => fits(matcher, &kept.get()).then(|| (*place, kept.get())),
-            Step::Outcome(_, outcome @ Outcome { kind: OutcomeKind::Intercepted(reason), .. })
+    /// The first step at which the message matches.
+    pub fn first_match(&self, matcher: &Matcher) -> Option<(LogPosition, MessageRecord<'_>)> {
+        self.0.iter().find_map(|(position, step)| match step {
+            TrailStep::Record(owned) => matches(matcher, &owned.get()).then(|| (*position, owned.get())),
+            TrailStep::Outcome(_, outcome @ Outcome { kind: OutcomeKind::Intercepted(reason), .. })
                 if matcher.filter.reason.is_some() =>
             {
-                let (message, share) = self.share_of(outcome)?;
-                (matcher.matches_delivery(&share, Some(*reason)) && matcher.matches_message(&message))
-                    .then_some((*place, message))
+                let (message, delivery) = self.delivery_of(outcome)?;
+                (matcher.matches_delivery(&delivery, Some(*reason)) && matcher.matches_message(&message))
+                    .then_some((*position, message))
             }
             _ => None,
         })
     }
 }
 
-pub fn fits(matcher: &Matcher, message: &MessageRecord<'_>) -> bool {
-    message.deliveries().any(|share| matcher.matches_delivery(&share, share.reason()))
+pub fn matches(matcher: &Matcher, message: &MessageRecord<'_>) -> bool {
+    message.deliveries().any(|delivery| matcher.matches_delivery(&delivery, delivery.reason()))
         && matcher.matches_message(message)
 }
 
-impl ArchiveView {
-    pub(super) fn trails(&self, ids: impl IntoIterator<Item = MessageId>) -> Result<Trails> {
+impl Trails {
+    pub fn gather(view: &ArchiveView, ids: impl IntoIterator<Item = MessageId>) -> Result<Trails> {
         let ids = Vec::from_iter(BTreeSet::from_iter(ids));
         let mut trails: Vec<Trail> = ids.iter().map(|_| Trail::default()).collect();
-        let (queries, mut unfinished) = ([Query(vec![Term::Ids(&ids)])], ids.len());
+        let (queries, mut unfinished) = ([BlockQuery(vec![Term::Ids(&ids)])], ids.len());
         let find = |id| ids.binary_search(&id).ok();
-        for number in self.segments().rev() {
-            // Nothing names a message before its first record.
+        for number in view.segments().rev() {
+            // No record names a message before its first one, so older segments have nothing more.
             if unfinished == 0 {
                 break;
             }
-            let Some(mut segment) = self.open(number)? else { continue };
-            for block in self.blocks(&mut segment, &queries)? {
-                self.read(&mut segment, block, |place, record| match record {
+            let Some(mut segment) = view.open(number)? else { continue };
+            for block in view.blocks(&mut segment, &queries)? {
+                view.read(&mut segment, block, |position, record| match record {
                     Record::Message(message) => {
-                        if let Some(at) = find(message.id()) {
-                            trails[at].0.push((place, Step::Record(Kept::new(&message))));
+                        if let Some(i) = find(message.id()) {
+                            trails[i].0.push((position, TrailStep::Record(OwnedMessage::new(&message))));
                             unfinished = unfinished.saturating_sub(is_first(&message).into());
                         }
-                        if let Some(at) = message.parent().filter(|_| is_first(&message)).and_then(find) {
-                            trails[at].0.push((place, Step::Child(Kept::new(&message))));
+                        if let Some(i) = message.parent().filter(|_| is_first(&message)).and_then(find) {
+                            trails[i].0.push((position, TrailStep::Child(OwnedMessage::new(&message))));
                         }
                     }
                     Record::Outcomes(outcomes) => {
                         let time = outcomes.time;
-                        for (place, outcome) in placed(place, outcomes) {
-                            if let Some(at) = find(outcome.id) {
-                                trails[at].0.push((place, Step::Outcome(time, outcome)));
+                        for (position, outcome) in with_positions(position, outcomes) {
+                            if let Some(i) = find(outcome.id) {
+                                trails[i].0.push((position, TrailStep::Outcome(time, outcome)));
                             }
                         }
                     }
@@ -154,7 +163,7 @@ impl ArchiveView {
                 })?;
             }
         }
-        trails.iter_mut().for_each(|trail| trail.0.sort_by_key(|(place, _)| *place));
+        trails.iter_mut().for_each(|trail| trail.0.sort_by_key(|(position, _)| *position));
         drop(queries);
         Ok(Trails { ids, trails })
     }

@@ -1,19 +1,20 @@
-//! Which messages an operator means. One filter serves the queues, the intercept and the archive, as flags, as query
-//! parameters and as JSON.
+//! Selects the messages that an operator means. One filter serves the queues, the intercept and the archive, whether it
+//! is given as flags, as query parameters or as JSON.
 
 mod matcher;
 mod summary;
-mod words;
+mod values;
 
-use matip_record::{MessageId, Reason};
+use matip_common::time::Timestamp;
+use matip_record::{LinkId, MessageId, Reason};
 use matip_wire::{Pattern, Priority};
 use serde::{Deserialize, Serialize};
 
 pub use self::matcher::Matcher;
 pub use self::summary::Summary;
-pub use self::words::{TextValue, TimeBound, many, one};
+pub use self::values::{TextValue, TimeBound, many, one};
 
-/// A message has to fit every field that is given.
+/// A message has to match every field that is given.
 // A misspelt field is refused, since leaving it out would widen what is purged.
 #[derive(
     Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args, utoipa::ToSchema, utoipa::IntoParams,
@@ -40,13 +41,13 @@ pub struct Filter {
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>)]
     pub until: Option<TimeBound<true>>,
-    /// With an origin that fits one of these patterns, such as LHR* or ?????BA
+    /// With an origin that matches one of these patterns, such as LHR* or ?????BA
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::read)]
     #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     #[param(value_type = Option<Vec<String>>)]
     pub origin: Vec<Pattern>,
-    /// With an addressee that fits one of these patterns
+    /// With an addressee that matches one of these patterns
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::read)]
     #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
@@ -76,16 +77,29 @@ pub struct Filter {
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>)]
     pub reason: Option<Reason>,
-    /// That contain this, in either letter case. It takes the right to read
+    /// That contain this, in either letter case. It needs the `read` right
     #[arg(long, value_parser = String::read)]
     #[serde(default, with = "one", skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
 }
 
 impl Filter {
-    /// Whether nothing narrows it down.
+    /// Whether the filter matches every message.
     pub fn is_empty(&self) -> bool {
         *self == Filter::default()
+    }
+
+    /// Resolves the filter's link names. `names` has the name of each link, by number.
+    pub fn bind(mut self, names: &[String]) -> Result<Matcher, String> {
+        let number = |name: Option<&str>| name.map(|name| LinkId::named(name, names)).transpose();
+        let since = self.since.map_or(Timestamp(0), |since| since.0);
+        let until = self.until.map_or(Timestamp(u64::MAX), |until| until.0);
+        if since > until {
+            return Err("`since` is later than `until`".into());
+        }
+        self.id.sort_unstable();
+        let (from, link) = (number(self.from.as_deref())?, number(self.link.as_deref())?);
+        Ok(Matcher { from, link, span: since..until, filter: self })
     }
 }
 
@@ -117,6 +131,6 @@ mod tests {
             assert_eq!(TimeBound::<false>::read(text).unwrap().write(), "2026-07-01T14:05:00Z");
         }
         let two_hours_ago = TimeBound::<false>::read("2h").unwrap().0;
-        assert_eq!(matip_common::time::Timestamp::now().since(two_hours_ago).as_secs() / 600, 12);
+        assert_eq!(Timestamp::now().since(two_hours_ago).as_secs() / 600, 12);
     }
 }

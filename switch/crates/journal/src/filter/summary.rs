@@ -5,9 +5,9 @@ use matip_record::{Delivery, LinkId, MessageRecord, Reason};
 use matip_wire::envelope::PartialEnvelope;
 use serde::{Deserialize, Serialize};
 
-/// A first word that is longer is no message type, and may be somebody's name.
+/// A longer first word is not a message type, and may be somebody's name.
 const LONGEST_TYPE: usize = 3;
-/// Stands for malformed addresses that may be words of the text.
+/// Replaces malformed addresses that may be words of the text.
 const WITHHELD: &str = "?";
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
@@ -38,38 +38,38 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// The whole message, with every addressee and neither link nor reason. `names` are the links', by number.
+    /// Summarises the whole message, with every addressee and no link or reason. `names` has the links' names.
     pub fn of_message(message: &MessageRecord<'_>, names: &[String]) -> Summary {
-        Summary::new(message, message.deliveries().filter(|share| !share.is_copy()), names)
+        Summary::new(message, message.deliveries().filter(|delivery| !delivery.is_copy()), names)
     }
 
-    /// One share of it, which is in the intercept if it has a `reason`.
+    /// Summarises one delivery of the message, which is in the intercept if it has a `reason`.
     pub fn of_delivery(
         message: &MessageRecord<'_>,
-        share: Delivery<'_>,
+        delivery: Delivery<'_>,
         reason: Option<Reason>,
         names: &[String],
     ) -> Summary {
         Summary {
-            link: name(share.link(), names),
+            link: name(delivery.link(), names),
             reason: reason.map(|reason| reason.name().into()),
-            copy: share.is_copy(),
-            ..Summary::new(message, [share].into_iter(), names)
+            copy: delivery.is_copy(),
+            ..Summary::new(message, [delivery].into_iter(), names)
         }
     }
 
     fn new<'a>(
         message: &MessageRecord<'_>,
-        shares: impl Iterator<Item = Delivery<'a>>,
+        deliveries: impl Iterator<Item = Delivery<'a>>,
         names: &[String],
     ) -> Summary {
-        let outline = PartialEnvelope::of(message.bytes);
+        let envelope = PartialEnvelope::of(message.bytes);
         let mut addressees = Vec::new();
-        for share in shares {
-            addressees.extend(share.addressees().map(|address| address.to_string()));
-            if matches!(share.reason(), Some(Reason::MalformedAddress | Reason::NoAddressee)) {
-                match outline.mistyped() {
-                    Some(words) => addressees.extend(words.into_iter().map(text::printable)),
+        for delivery in deliveries {
+            addressees.extend(delivery.addressees().map(|address| address.to_string()));
+            if matches!(delivery.reason(), Some(Reason::MalformedAddress | Reason::NoAddressee)) {
+                match envelope.mistyped() {
+                    Some(values) => addressees.extend(values.into_iter().map(text::printable)),
                     None => addressees.push(WITHHELD.into()),
                 }
             }
@@ -78,12 +78,12 @@ impl Summary {
             id: message.id().to_string(),
             received: message.received().into(),
             from: name(message.source(), names).unwrap_or_default(),
-            origin: outline.origin.map(|origin| origin.to_string()),
+            origin: envelope.origin.map(|origin| origin.to_string()),
             addressees,
             priority: message.priority.name().into(),
-            message_type: Some(outline.message_type)
-                .filter(|word| (1..=LONGEST_TYPE).contains(&word.len()))
-                .map(|word| text::unicode(word).to_ascii_uppercase()),
+            message_type: Some(envelope.message_type)
+                .filter(|value| (1..=LONGEST_TYPE).contains(&value.len()))
+                .map(|value| text::unicode(value).to_ascii_uppercase()),
             characters: message.bytes.len(),
             link: None,
             reason: None,

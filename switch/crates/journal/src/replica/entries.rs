@@ -1,123 +1,125 @@
-//! Finds entries in the segments and reads them back, on any thread.
+//! Finds Raft entries in the segments and reads them back, on any thread.
 
-use std::ops::{ControlFlow, Range};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use matip_record as record;
 
 use super::log_metadata::EntryHeader;
-use super::{Spot, log_metadata};
-use crate::batch_reader::BatchReader;
+use super::log_metadata::count;
+use crate::appender::Appender;
 use crate::disk::Disk;
 use crate::error::Result;
-use crate::format;
-use crate::format::Salt;
+use crate::format::{LogPosition, Salt};
 use crate::queue_index::QueueIndex;
-use crate::read_plan::Pin;
+use crate::segments::{BatchReader, Pin};
 
-/// The journal's segments at one moment.
-pub struct Shelved {
+/// Reads the segments that the journal had at one moment, and keeps retention from removing them.
+pub struct EntryReader {
     pub(super) disk: Arc<dyn Disk>,
     pub(super) salt: Salt,
-    pub(super) since: Spot,
-    pub(super) end: Spot,
-    /// Number and length, oldest first.
-    pub(super) segments: Vec<(u32, u64, Pin)>,
+    /// The present log's entries lie between these positions.
+    pub(super) log: Range<LogPosition>,
+    /// The length of each segment, by number.
+    pub(super) segments: BTreeMap<u32, u64>,
+    _pins: Vec<Pin>,
 }
 
-impl Shelved {
-    fn scan(&self, segment: u32) -> Result<Option<BatchReader<'_>>> {
-        let place =
-            segment.checked_sub(self.segments[0].0).and_then(|place| self.segments.get(place as usize));
-        place
-            .map(|&(_, length, _)| BatchReader::open(&*self.disk, format::segment_name(segment), length))
+impl EntryReader {
+    pub(crate) fn new(log: &Appender) -> EntryReader {
+        // The newest segment may have grown past its length, for a record that fits no segment.
+        let all = log.segments.iter().map(|it| ((it.number, it.length.max(it.used)), it.pin.clone()));
+        let ((segments, _pins), salt) = (all.unzip(), log.last_header().salt);
+        EntryReader {
+            disk: log.shared_disk(),
+            salt,
+            log: log.index.log_metadata.since..log.end(),
+            segments,
+            _pins,
+        }
+    }
+
+    fn open(&self, segment: u32) -> Result<Option<BatchReader<'_>>> {
+        self.segments
+            .get(&segment)
+            .map(|&length| BatchReader::segment(&*self.disk, segment, length))
             .transpose()
     }
 
-    /// How many entries were written before a segment was begun.
+    /// How many entries were written before `segment` was started, as its opening batch says.
     pub(super) fn entries_before(&self, segment: u32) -> Result<u64> {
-        let Some(mut scan) = self.scan(segment)?.filter(|_| segment > self.since.segment) else {
-            return Ok(0);
-        };
-        let Some((_, opening)) = scan.batch(0, self.salt)? else { return Err(scan.damaged(0)) };
-        let mut ledger = QueueIndex::default();
+        let reader = self.open(segment)?.filter(|_| segment > self.log.start.segment);
+        let Some(mut reader) = reader else { return Ok(0) };
+        let Some((_, opening)) = reader.batch(0, self.salt)? else { return Err(reader.damaged(0)) };
+        let mut index = QueueIndex::default();
         for record in record::split(opening) {
-            ledger.apply(record, segment, 0);
+            index.apply(record, segment, 0);
         }
-        Ok(log_metadata::count(ledger.log_metadata.last()))
+        Ok(count(index.log_metadata.last()))
     }
 
-    /// A spot at or before the entry `index`, found by bisection.
-    fn near(&self, index: u64) -> Result<Spot> {
-        let mut low = self.since.segment.max(self.segments[0].0);
-        let mut high = self.segments[self.segments.len() - 1].0;
+    /// A position at or before the entry `index`, found by a binary search of the segments.
+    fn position_before(&self, index: u64) -> Result<LogPosition> {
+        let oldest = self.segments.keys().next().copied().unwrap_or_default();
+        let (mut low, mut high) = (self.log.start.segment.max(oldest), self.log.end.segment);
         while low < high {
             let middle = (low + high).div_ceil(2);
             if self.entries_before(middle)? <= index { low = middle } else { high = middle - 1 }
         }
-        Ok(self.since.max(Spot { segment: low, offset: 0 }))
+        Ok(self.log.start.max(LogPosition::start_of(low)))
     }
 
-    /// Shows `visit` each entry from `spot` on, and returns the spot of the one that it stopped at.
-    fn walk(
+    /// Goes through the entries from `at` on, and returns the position of the first at which `stop` is true.
+    fn scan(
         &self,
-        mut spot: Spot,
-        mut visit: impl FnMut(EntryHeader<'_>, &[u8]) -> ControlFlow<()>,
-    ) -> Result<Option<Spot>> {
-        while let Some(mut scan) = self.scan(spot.segment)? {
-            while let Some((frame, body)) = scan.batch(spot.offset, self.salt)? {
-                if EntryHeader::split(body).is_some_and(|(mark, records)| visit(mark, records).is_break()) {
-                    return Ok(Some(spot));
+        mut at: LogPosition,
+        mut stop: impl FnMut(EntryHeader<'_>, &[u8]) -> bool,
+    ) -> Result<Option<LogPosition>> {
+        while let Some(mut reader) = self.open(at.segment)? {
+            while let Some((parsed, body)) = reader.batch(at.offset, self.salt)? {
+                if EntryHeader::split(body).is_some_and(|(entry, records)| stop(entry, records)) {
+                    return Ok(Some(at));
                 }
-                spot.offset += frame.length();
+                at.offset += parsed.length();
             }
-            spot = Spot { segment: spot.segment + 1, offset: 0 };
+            at = LogPosition::start_of(at.segment + 1);
         }
         Ok(None)
     }
 
     /// Where the first entry at or after `index` starts.
-    pub fn locate(&self, index: u64) -> Result<Option<Spot>> {
-        let reached = |mark: EntryHeader<'_>, _: &[u8]| match mark.id.index >= index {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
-        };
-        self.walk(self.near(index)?, reached)
+    pub fn locate(&self, index: u64) -> Result<Option<LogPosition>> {
+        self.scan(self.position_before(index)?, |entry, _| entry.id.index >= index)
     }
 
-    /// Hands `take` the entries in `range`, or as many as make about `bytes`. `bookmark` is where the last
-    /// reading stopped, and spares this one the search if it goes on from there.
+    /// Passes the entries in `range` to `take`, until they add up to about `bytes`. `bookmark` is where the last read
+    /// stopped, and spares this one the search if it goes on from there.
     pub fn read(
         &self,
         range: Range<u64>,
         mut bytes: usize,
-        bookmark: &mut Option<(u64, Spot)>,
+        bookmark: &mut Option<(u64, LogPosition)>,
         mut take: impl FnMut(EntryHeader<'_>, &[u8]),
     ) -> Result<()> {
-        let mut found = false;
-        if let Some((_, spot)) = bookmark.filter(|&(index, spot)| index == range.start && spot >= self.since)
-        {
-            // The journal may have been cut back since.
-            self.walk(spot, |mark, _| {
-                found = mark.id.index == range.start;
-                ControlFlow::Break(())
+        let mut start = None;
+        if let Some((_, at)) = bookmark.filter(|&(index, at)| index == range.start && at >= self.log.start) {
+            // The log may have been truncated since, so the bookmark counts only if that entry is still there.
+            self.scan(at, |entry, _| {
+                start = (entry.id.index == range.start).then_some(at);
+                true
             })?;
         }
-        let start = match *bookmark {
-            Some((_, spot)) if found => spot,
-            _ => self.near(range.start)?,
-        };
-        let mut next = range.start;
-        let stop = self.walk(start, |mark, records| {
-            if mark.id.index >= range.end || bytes == 0 {
-                return ControlFlow::Break(());
-            } else if mark.id.index >= range.start {
-                (next, bytes) = (mark.id.index + 1, bytes.saturating_sub(records.len()));
-                take(mark, records);
+        let (start, mut next) = (start.map_or_else(|| self.position_before(range.start), Ok)?, range.start);
+        let stopped = self.scan(start, |entry, records| {
+            let is_done = entry.id.index >= range.end || bytes == 0;
+            if !is_done && entry.id.index >= range.start {
+                (next, bytes) = (entry.id.index + 1, bytes.saturating_sub(records.len()));
+                take(entry, records);
             }
-            ControlFlow::Continue(())
+            is_done
         })?;
-        *bookmark = stop.map(|spot| (next, spot));
+        *bookmark = stopped.map(|at| (next, at));
         Ok(())
     }
 }

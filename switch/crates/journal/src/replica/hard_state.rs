@@ -1,7 +1,7 @@
 //! What a node must remember beside its log: who it is, and how it voted.
 //!
-//! The file has two blocks that are written in turn, so a torn write leaves the one before, and a full disk cannot
-//! keep a node from voting.
+//! The file has two blocks, which are overwritten in turn. So a torn write leaves the state before it, and a full disk
+//! cannot keep a node from voting.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,27 +9,25 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Spot;
 use super::log_metadata::EntryId;
-use crate::batch_reader::BatchReader;
-use crate::disk::{AlignedBuffer, BLOCK, Disk};
+use crate::disk::{BLOCK, Disk};
 use crate::error::{During, Result};
-use crate::format::{BatchHeader, BatchKind, HEADER_LEN, STANDING, Salt};
-use crate::recovery::Listing;
+use crate::format::{BatchHeader, BatchKind, HARD_STATE, LogPosition, Salt};
+use crate::segments::Listing;
 
-const NEXT_STANDING: &str = "cluster.new";
+const NEXT_HARD_STATE: &str = "cluster.new";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HardState {
-    /// Random, and this journal's for life.
+    /// The node's ID. It is random, and stays the same for the life of the journal.
     pub id: u64,
     pub name: String,
-    /// That of the journal.
+    /// The salt of the journal that this state belongs to.
     pub salt: u32,
     pub vote: Option<Vote>,
     pub purged: Option<EntryId>,
-    /// The journal is to end here. Set while it is being cut back, and while a snapshot is half written.
-    pub cut: Option<Spot>,
+    /// Where start-up must cut the journal. It is set during a truncation, and while a snapshot is half written.
+    pub cut: Option<LogPosition>,
     /// The other members, as the configuration had them at the last start.
     #[serde(default)]
     pub peers: BTreeMap<String, SocketAddr>,
@@ -40,10 +38,10 @@ pub struct HardState {
 /// What a data directory held when it was found to be a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backup {
-    /// Of the cluster whose log it was.
+    /// The founder of the cluster whose log it was.
     pub founder: u64,
     pub last: EntryId,
-    /// The next message's ID. A journal that is past it holds more than the backup.
+    /// The next message's ID. A journal that is past this ID holds more than the backup.
     pub next_id: u64,
 }
 
@@ -57,58 +55,52 @@ pub struct Vote {
 pub struct HardStateFile {
     disk: Arc<dyn Disk>,
     writes: u64,
-    standing: HardState,
+    state: HardState,
 }
 
 impl HardStateFile {
     pub fn load(disk: Arc<dyn Disk>) -> Result<Option<HardStateFile>> {
-        let Some(&length) = Listing::read(&*disk)?.all.get(STANDING) else { return Ok(None) };
-        let mut scan = BatchReader::open(&*disk, STANDING.to_owned(), length)?;
-        scan.opening()?;
+        let Some(mut file) = Listing::read(&*disk)?.open(&*disk, HARD_STATE)? else { return Ok(None) };
+        // This reports an unknown format version as such, rather than as damage.
+        file.header_at(0)?;
         let mut copies = Vec::new();
         for offset in [0, BLOCK as u64] {
-            let copy = scan.batch(offset, Salt(0))?;
-            copies.extend(
-                copy.and_then(|(frame, json)| Some((frame.header.index, serde_json::from_slice(json).ok()?))),
-            );
+            let Some((parsed, json)) = file.batch(offset, Salt(0))? else { continue };
+            copies.extend(serde_json::from_slice(json).map(|state| (parsed.header.index, state)));
         }
-        let (writes, standing) =
-            copies.into_iter().max_by_key(|&(writes, _)| writes).ok_or(scan.damaged(0))?;
-        drop(scan);
-        // After a kill, what was just read may be in a cache alone, and the node is about to stand by it.
-        disk.open(STANDING).and_then(|file| file.sync()).during("sync", &*disk, STANDING)?;
-        Ok(Some(HardStateFile { disk, writes, standing }))
+        let (writes, state) = copies.into_iter().max_by_key(|&(writes, _)| writes).ok_or(file.damaged(0))?;
+        // After a kill, what was just read may be only in the page cache, and the node is about to rely on it.
+        disk.open(HARD_STATE).and_then(|file| file.sync()).during("sync", &*disk, HARD_STATE)?;
+        Ok(Some(HardStateFile { disk: disk.clone(), writes, state }))
     }
 
-    pub fn create(disk: Arc<dyn Disk>, standing: HardState) -> Result<HardStateFile> {
-        let mut file = HardStateFile { disk, writes: 0, standing };
-        file.write(NEXT_STANDING)?;
-        file.write(NEXT_STANDING)?;
-        let disk = &*file.disk;
-        disk.rename(NEXT_STANDING, STANDING).and_then(|()| disk.sync()).during("create", disk, STANDING)?;
-        Ok(file)
+    pub fn create(disk: Arc<dyn Disk>, state: HardState) -> Result<HardStateFile> {
+        let mut file = HardStateFile { disk: disk.clone(), writes: 0, state };
+        (0..2).try_for_each(|_| file.write(NEXT_HARD_STATE))?;
+        let renamed = disk.rename(NEXT_HARD_STATE, HARD_STATE).and_then(|()| disk.sync());
+        renamed.during("create", &*disk, HARD_STATE).map(|()| file)
     }
 
     pub fn get(&self) -> &HardState {
-        &self.standing
+        &self.state
     }
 
-    /// Returns once the change is on stable storage.
+    /// Applies `change`, and returns once it is synced.
     pub fn change(&mut self, change: impl FnOnce(&mut HardState)) -> Result<()> {
-        change(&mut self.standing);
-        self.write(STANDING)
+        change(&mut self.state);
+        self.write(HARD_STATE)
     }
 
     fn write(&mut self, name: &str) -> Result<()> {
         self.writes += 1;
-        let mut blocks = AlignedBuffer::default();
-        blocks.resize(HEADER_LEN);
-        blocks.extend(&serde_json::to_vec(&self.standing).expect("numbers and strings make JSON"));
-        BatchHeader { kind: BatchKind::Standing, index: self.writes, ..BatchHeader::default() }
-            .write(&mut blocks);
+        let header = BatchHeader { kind: BatchKind::HardState, index: self.writes, ..BatchHeader::default() };
+        let mut batch =
+            header.with_body(&serde_json::to_vec(&self.state).expect("numbers and strings make JSON"));
         let offset = self.writes % 2 * BLOCK as u64;
-        let write =
-            |file: Box<dyn crate::disk::File>| blocks.write(&*file, offset).and_then(|()| file.sync());
-        self.disk.open(name).and_then(write).during("write", &*self.disk, name)
+        self.disk.open(name).and_then(|file| batch.write_and_sync(&*file, offset)).during(
+            "write",
+            &*self.disk,
+            name,
+        )
     }
 }

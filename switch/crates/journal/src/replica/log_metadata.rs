@@ -1,14 +1,13 @@
-//! Which entries a replica's journal holds, as a fold of its replication records. docs/journal.md gives their layout.
+//! Which Raft entries a node's journal holds, derived from its replication records. docs/journal.md gives their layout.
 
 use bytes::{Buf, BufMut, BytesMut};
-use matip_record as record;
-use matip_record::Record;
+use matip_record::{self as record, Record};
 use serde::{Deserialize, Serialize};
 
-use super::Spot;
+use crate::format::LogPosition;
 
 const ENTRY: u8 = 0;
-const RESTATEMENT: u8 = 1;
+const REPLACEMENT: u8 = 1;
 const RESET: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,22 +16,22 @@ pub struct EntryId {
     pub index: u64,
 }
 
-/// How many entries there are up to and with `last`. They are numbered from 0.
+/// How many entries there are up to and including `last`. Entries are numbered from 0.
 pub fn count(last: Option<EntryId>) -> u64 {
     last.map_or(0, |id| id.index.saturating_add(1))
 }
 
-/// The record that a batch starts with if it is an entry.
+/// The first record of a batch that is a Raft entry.
 pub struct EntryHeader<'a> {
     pub id: EntryId,
     /// The last entry that this node knew to be committed when it wrote this one.
     pub applied: Option<EntryId>,
-    /// The cluster's members from here on, as the cluster wrote them. Empty if they stay.
+    /// The cluster's members from this entry on, in the cluster's own encoding. It is empty if they do not change.
     pub members: &'a str,
 }
 
 impl<'a> EntryHeader<'a> {
-    /// The mark of a batch with this body, and the records after it.
+    /// Splits a batch's body into its entry header and the records after that. Returns `None` if it is no entry.
     pub fn split(body: &'a [u8]) -> Option<(EntryHeader<'a>, &'a [u8])> {
         let (first, records) = body.split_at(record::length(body)?);
         match Record::parse(first)? {
@@ -49,7 +48,7 @@ impl<'a> EntryHeader<'a> {
         Some(EntryHeader { id, applied, members: str::from_utf8(fields).ok()? })
     }
 
-    /// The body of the entry's batch.
+    /// Builds the body of the entry's batch: this header, and then `records`.
     pub fn encode(&self, records: &[u8]) -> BytesMut {
         let applied_term = self.applied.map_or(0, |id| id.term);
         let numbers = [self.id.term, self.id.index, applied_term, count(self.applied)].map(u64::to_le_bytes);
@@ -62,9 +61,10 @@ impl<'a> EntryHeader<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RaftLogMetadata {
-    /// Entries before this spot are another life's: from before a snapshot, or from another cluster.
-    pub since: Spot,
-    /// The last entry of the snapshot that was written there.
+    /// Entries before this position do not belong to the present log. They are from before a snapshot, or from another
+    /// cluster.
+    pub since: LogPosition,
+    /// The last entry that the snapshot at `since` includes.
     pub base: Option<EntryId>,
     /// The last entry of each term, oldest first.
     pub terms: Vec<EntryId>,
@@ -82,18 +82,18 @@ impl RaftLogMetadata {
         self.base == Some(id) || last_of_term.is_some_and(|last| last.term == id.term)
     }
 
-    /// The members as of `entry`, and the entry that made them so.
+    /// The members as of `entry`, with the entry that set them.
     pub fn members_at(&self, entry: Option<EntryId>) -> Option<&(EntryId, String)> {
         self.memberships.iter().rfind(|(id, _)| id.index < count(entry))
     }
 
-    /// Whether the record empties the ledger, for a snapshot that follows.
-    pub fn is_reset(body: &[u8]) -> bool {
+    /// Whether the record empties the queue index, to make way for a snapshot.
+    pub(crate) fn is_reset(body: &[u8]) -> bool {
         body == [RESET]
     }
 
-    /// `None` if the record makes no sense.
-    pub fn apply(&mut self, body: &[u8]) -> Option<()> {
+    /// Updates the metadata with a replication record. Returns `None` if the record is invalid.
+    pub(crate) fn apply(&mut self, body: &[u8]) -> Option<()> {
         match body.split_first()? {
             (&ENTRY, fields) => {
                 let EntryHeader { id, applied, members } = EntryHeader::parse(fields)?;
@@ -102,24 +102,24 @@ impl RaftLogMetadata {
                 self.applied = self.applied.max(applied);
                 self.memberships.extend((!members.is_empty()).then(|| (id, members.to_owned())));
             }
-            (&RESTATEMENT, json) => *self = serde_json::from_slice(json).ok()?,
+            (&REPLACEMENT, json) => *self = serde_json::from_slice(json).ok()?,
             _ => return None,
         }
         Some(())
     }
 
-    /// Drops what only the first `purged` entries need.
-    pub fn forget(&mut self, purged: u64) {
+    /// Drops the terms and memberships that only the first `purged` entries need.
+    pub(crate) fn forget(&mut self, purged: u64) {
         let terms = self.terms.partition_point(|last| last.index < purged);
         self.terms.drain(..terms.saturating_sub(1));
         let memberships = self.memberships.partition_point(|(id, _)| id.index < purged);
         self.memberships.drain(..memberships.saturating_sub(1));
     }
 
-    /// A record that puts all of this in the place of what was.
+    /// Writes a record that replaces all earlier metadata with this.
     pub fn write_record(&self, out: &mut impl BufMut) {
         let json = serde_json::to_vec(self).expect("numbers and strings make JSON");
-        record::write_replication(out, &[&[RESTATEMENT], &json]);
+        record::write_replication(out, &[&[REPLACEMENT], &json]);
     }
 
     pub fn write_reset(out: &mut impl BufMut) {

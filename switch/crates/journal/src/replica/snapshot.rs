@@ -1,51 +1,47 @@
-//! A snapshot is the links' records and the undelivered messages, as retention would carry them forward. None is
-//! kept: it is made from the journal when another node needs one.
+//! A snapshot is the links' records and the undelivered messages, in the form in which retention carries them forward.
+//! No snapshot is stored: it is read from the journal when another node needs one.
 
-use bytes::{Bytes, BytesMut};
-use matip_record as record;
-use matip_record::MessageId;
+use std::collections::VecDeque;
 
-use super::entries::Shelved;
-use super::log_metadata;
-use super::log_metadata::EntryId;
+use bytes::Bytes;
+use matip_record::{self as record, MessageId};
+
+use super::EntryReader;
+use super::log_metadata::{EntryId, count};
 use crate::error::{Error, Result};
-use crate::index::Place;
-use crate::queue_index::QueueIndex;
-use crate::read_plan::{Pin, ReadPlan};
-use crate::recovery;
-use crate::recovery::Listing;
+use crate::queue_index::{QueueIndex, RecordLocation};
+use crate::read_plan;
+use crate::recovery::replay;
+use crate::segments::{Listing, ReadPlan};
 
 const PART_BYTES: u64 = 1 << 20;
 
 pub struct SnapshotReader {
-    shelved: Shelved,
-    ledger: QueueIndex,
+    entries: EntryReader,
+    index: QueueIndex,
+    /// The links' records, which make the first part.
     links: Option<Vec<u8>>,
-    /// Those still to be read, the next one last.
-    places: Vec<Place>,
+    unread: VecDeque<RecordLocation>,
 }
 
 impl SnapshotReader {
-    /// The running ledger is ahead of what is committed, so the one as of `last` is read from the files.
-    pub fn as_of(shelved: Shelved, last: Option<EntryId>) -> Result<SnapshotReader> {
-        let mut listing = Listing::read(&*shelved.disk)?;
-        listing.segments = shelved.segments.iter().map(|&(number, length, _)| (number, length)).collect();
-        let until = shelved.locate(log_metadata::count(last))?.unwrap_or(shelved.end);
-        let ledger = recovery::recover_until(&*shelved.disk, &listing, until)?;
-        if ledger.log_metadata.last() != last {
-            return Err(Error::Overtaken { path: shelved.disk.path("") });
+    /// The running queue index is ahead of what is committed, so the index as of `last` is rebuilt from the files.
+    pub fn as_of(entries: EntryReader, last: Option<EntryId>) -> Result<SnapshotReader> {
+        let listing = Listing { segments: entries.segments.clone(), ..Listing::read(&*entries.disk)? };
+        let until = entries.locate(count(last))?.unwrap_or(entries.log.end);
+        let index = replay::index_before(&*entries.disk, listing, until)?;
+        if index.log_metadata.last() != last {
+            return Err(Error::SnapshotOutdated { path: entries.disk.path("") });
         }
-        let slots = ledger.all_slots().flat_map(|(_, index)| index.iter());
-        let mut places: Vec<_> = slots.map(|(_, slot)| slot.location).collect();
-        places.sort_unstable_by(|a, b| b.cmp(a));
-        places.dedup();
-        let mut links = Vec::new();
-        ledger.write_links(&mut links);
-        Ok(SnapshotReader { shelved, ledger, links: Some(links), places })
+        let slots = index.all_slots().flat_map(|(_, slots)| slots.iter());
+        let mut locations: Vec<_> = slots.map(|(_, slot)| slot.location).collect();
+        locations.sort_unstable();
+        locations.dedup();
+        Ok(SnapshotReader { entries, links: Some(index.link_records()), index, unread: locations.into() })
     }
 
     pub fn next_id(&self) -> MessageId {
-        self.ledger.next_id
+        self.index.next_id
     }
 
     /// Some more whole records, or `None` at the end.
@@ -53,17 +49,12 @@ impl SnapshotReader {
         if let Some(links) = self.links.take() {
             return Ok(Some(links.into()));
         }
-        let (mut places, mut bytes) = (Vec::new(), 0);
-        while let Some(place) = self.places.pop_if(|_| bytes < PART_BYTES) {
-            bytes += u64::from(place.length);
-            places.push(place);
-        }
-        let mut records: BytesMut =
-            ReadPlan::new(places, self.shelved.salt, |_| Pin::default()).run(&*self.shelved.disk)?;
+        let locations = read_plan::take_bytes(&mut self.unread, PART_BYTES);
+        let mut records = ReadPlan::new(locations, self.entries.salt).run(&*self.entries.disk)?;
         let mut rest = &mut records[..];
         while let Some(record) = record::length(rest).and_then(|length| rest.split_off_mut(..length)) {
-            self.ledger.bring_up_to_date(record);
+            self.index.prepare_to_carry(record);
         }
-        Ok((bytes > 0).then(|| records.freeze()))
+        Ok((!records.is_empty()).then(|| records.freeze()))
     }
 }

@@ -1,19 +1,23 @@
-//! Orders of events that a running node meets too seldom to show.
+//! Sequences of events that a running node meets too seldom for a scenario to show them.
 
 use std::time::Duration;
 
-use matip_record as record;
-use matip_record::{LinkId, QueueId};
+use bytes::BytesMut;
+use matip_record::log::RecordBatch;
+use matip_record::{self as record, LinkId, MessageId, QueueId, WorkerId};
 use matip_wire::Priority;
 
+use super::log_metadata::RaftLogMetadata;
 use super::*;
 use crate::directory::Directory;
+use crate::queue_index::DeliveryId;
 use crate::task::BackgroundTask;
 
 const QUEUE: QueueId = QueueId { link: LinkId(0), priority: Priority::Emergency };
 const MESSAGE_BYTES_WITHOUT_TEXT: usize = 64 + 16;
 
-/// A link, and a message with one share at the start of its queue, as docs/journal.md lays them out.
+/// The records of a link, and of a message with one delivery at the start of its queue, as docs/journal.md lays them
+/// out.
 fn link_and_message(text: &str) -> BytesMut {
     let mut message = [&[0; 64], text.as_bytes(), &[0; 16]].concat();
     let length = message.len() as u32;
@@ -51,7 +55,7 @@ fn retention_carries_nothing_into_a_snapshot() {
         }
     };
 
-    // The chore ends as late as the journal lets it.
+    // The task finishes as late as the journal allows.
     let mut carried = Some(carry.run(&*disk).unwrap());
     while journal.begin_install(MessageId(0)).is_none() {
         journal.finish_task(carried.take().unwrap(), now);
@@ -63,6 +67,6 @@ fn retention_carries_nothing_into_a_snapshot() {
     carried.into_iter().for_each(|carried| journal.finish_task(carried, now));
     journal.commit(now, |_, _| {}).unwrap();
 
-    let slot = journal.queue_index().index(QUEUE).unwrap().get(0).unwrap();
+    let slot = journal.queue_index().get(DeliveryId(QUEUE, 0)).unwrap();
     assert_eq!(slot.location.length as usize, MESSAGE_BYTES_WITHOUT_TEXT + text.len());
 }

@@ -1,7 +1,7 @@
-//! The counts of the segments that are gone, in numbered files of which only the last changes.
+//! The traffic counts of the segments that retention has removed, in numbered files of which only the last changes.
 //!
-//! That file is replaced whole, and names the last segment that it holds. So after a crash between the entry and the
-//! removal, the segment is not entered again.
+//! That file is replaced atomically, and names the last segment that it includes. So if a crash comes between saving a
+//! segment's counts and removing the segment, they are not added twice.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,32 +11,33 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{Minute, Page, Sheet, Tally};
-use crate::archive::index::Index;
-use crate::archive::parts::{Parts, Signature};
-use crate::archive::segment::Segment;
-use crate::archive::{index, numbered, parts};
-use crate::{descriptors, disk};
+use super::{Minute, TrafficCounter, TrafficPage, TrafficTable};
+use crate::archive::index::{self, SegmentIndex};
+use crate::archive::numbered;
+use crate::archive::sections::{self, Sections, Signature};
+use crate::archive::segment::SegmentFile;
+use crate::disk::directory::OpenFile;
+use crate::disk::{self, descriptors};
 
 const SIGNATURE: Signature = *b"MTJT\x01\x00";
 const SUFFIX: &str = ".traffic";
 const NEXT: &str = "traffic.new";
-/// Holds space for the books, since a full disk is just when segments have to go.
-const ROOM: &str = "traffic.room";
+/// This file reserves space for the counts, since a full disk is just when segments have to be removed.
+const RESERVE: &str = "traffic.room";
 
-/// The first part of a file. Its sheet follows.
+/// The first section of a file. The counts follow.
 #[derive(Serialize, Deserialize)]
-pub struct Head {
-    /// Of the last segment entered.
+pub(super) struct CountsHeader {
+    /// The salt and the number of the last segment that the file includes.
     pub salt: u32,
     pub segment: u32,
     minutes: Range<Minute>,
 }
 
-struct Book {
+struct CountsFile {
     path: PathBuf,
-    head: Head,
-    parts: Parts,
+    header: CountsHeader,
+    sections: Sections,
 }
 
 fn path(folder: &Path, number: u32) -> PathBuf {
@@ -47,12 +48,14 @@ fn damaged(path: &Path) -> anyhow::Error {
     anyhow!("{} is damaged; restore it, or move it away to get the other counts", path.display())
 }
 
-impl Book {
-    fn open(folder: &Path, number: u32) -> Result<Book> {
+impl CountsFile {
+    fn open(folder: &Path, number: u32) -> Result<CountsFile> {
         let path = path(folder, number);
-        let parts = Parts::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        match parts.signature() {
-            Some(SIGNATURE) => Ok(Book { head: parts.get(0).ok_or_else(|| damaged(&path))?, path, parts }),
+        let sections = Sections::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        match sections.signature() {
+            Some(SIGNATURE) => {
+                Ok(CountsFile { header: sections.get(0).ok_or_else(|| damaged(&path))?, path, sections })
+            }
             Some(other) if other[..4] == SIGNATURE[..4] => {
                 bail!(
                     "{} has a format version that this release does not read; use a newer one",
@@ -63,8 +66,8 @@ impl Book {
         }
     }
 
-    fn sheet(&self) -> Result<Sheet> {
-        self.parts.get(1).ok_or_else(|| damaged(&self.path))
+    fn table(&self) -> Result<TrafficTable> {
+        self.sections.get(1).ok_or_else(|| damaged(&self.path))
     }
 }
 
@@ -72,82 +75,89 @@ fn list(folder: &Path) -> Result<impl DoubleEndedIterator<Item = u32>> {
     Ok(numbered(folder, SUFFIX).with_context(|| format!("cannot list {}", folder.display()))?.into_iter())
 }
 
-/// Adds what the page asks for, and returns the head of the last file.
-pub(super) fn read(folder: &Path, page: &mut Page<'_>) -> Result<Option<Head>> {
+/// Adds the counts that the page asks for, and returns the header of the last file.
+pub(super) fn read(folder: &Path, page: &mut TrafficPage<'_>) -> Result<Option<CountsHeader>> {
     let mut last = None;
     for number in list(folder)? {
-        let book = Book::open(folder, number)?;
-        if book.head.minutes.start < page.minutes.end && page.minutes.start < book.head.minutes.end {
-            page.add(&book.sheet()?);
+        let previous = CountsFile::open(folder, number)?;
+        if previous.header.minutes.start < page.minutes.end
+            && page.minutes.start < previous.header.minutes.end
+        {
+            page.add(&previous.table()?);
         }
-        last = Some(book.head);
+        last = Some(previous.header);
     }
     Ok(last)
 }
 
-/// A file is closed at half of this, so that the other half is there for one more segment's counts.
-fn room_bytes(segment_bytes: u64) -> u64 {
+/// How much space is reserved. A file is closed at half of this, so that the counts of one more segment still fit.
+fn reserved_bytes(segment_bytes: u64) -> u64 {
     (segment_bytes / 32).clamp(16 << 10, 2 << 20)
 }
 
-pub fn keep_room(folder: &Path, segment_bytes: u64) -> io::Result<()> {
-    let (path, bytes) = (folder.join(ROOM), room_bytes(segment_bytes));
+pub(crate) fn reserve_space(folder: &Path, segment_bytes: u64) -> io::Result<()> {
+    let (path, bytes) = (folder.join(RESERVE), reserved_bytes(segment_bytes));
     if path.metadata().is_ok_and(|room| room.len() >= bytes) {
         return Ok(());
     }
-    disk::File::allocate(&parts::create(&path)?, bytes).map(drop)
+    disk::File::allocate(&OpenFile::from(sections::create(&path)?), bytes).map(drop)
 }
 
-/// Enters a closed segment, on stable storage, unless that was done before.
+/// Adds a closed segment's counts to the files and syncs them, unless that was done before.
 pub fn save_counts(folder: &Path, number: u32) -> Result<()> {
-    let Some(mut segment) = Segment::open_alone(folder, number)? else { return Ok(()) };
-    let (salt, room_bytes) = (segment.salt.0, room_bytes(segment.stamp.length));
+    let Some(mut segment) = SegmentFile::open_alone(folder, number)? else { return Ok(()) };
+    let (salt, reserved_bytes) = (segment.salt.0, reserved_bytes(segment.stamp.length));
     let last = list(folder)?.next_back().unwrap_or(0);
     // A file that cannot be read is left as it is.
-    let book = match Book::open(folder, last) {
+    let previous = match CountsFile::open(folder, last) {
         Err(error) if error.downcast_ref().is_some_and(descriptors::is_exhausted) => return Err(error),
-        book => book.ok(),
+        previous => previous.ok(),
     };
-    if book.as_ref().is_some_and(|book| book.head.salt == salt && book.head.segment >= number) {
+    if previous
+        .as_ref()
+        .is_some_and(|previous| previous.header.salt == salt && previous.header.segment >= number)
+    {
         return Ok(());
     }
-    let open = book.filter(|book| book.parts.length() < room_bytes / 2).and_then(|book| book.sheet().ok());
-    let (file, mut sheet) = open.map_or((last + 1, Sheet::default()), |sheet| (last, sheet));
-    count(&mut segment)?.rows().for_each(|(link, minute, counts)| sheet.add(link, minute, counts));
+    let open = previous
+        .filter(|previous| previous.sections.length() < reserved_bytes / 2)
+        .and_then(|previous| previous.table().ok());
+    let (file, mut table) = open.map_or((last + 1, TrafficTable::default()), |table| (last, table));
+    count(&mut segment)?.rows().for_each(|(link, minute, counts)| table.add(link, minute, counts));
 
-    let minutes = || sheet.rows().map(|(_, minute, _)| minute);
+    let minutes = || table.rows().map(|(_, minute, _)| minute);
     let minutes = minutes().min().unwrap_or(0)..minutes().max().map_or(0, |last| last.saturating_add(1));
     let mut bytes = SIGNATURE.to_vec();
-    parts::append(&mut bytes, &Head { salt, segment: number, minutes });
-    parts::append(&mut bytes, &sheet);
+    sections::append(&mut bytes, &CountsHeader { salt, segment: number, minutes });
+    sections::append(&mut bytes, &table);
     let path = path(folder, file);
     replace_making_room(folder, &path, &bytes).with_context(|| format!("cannot write {}", path.display()))?;
-    let _ = keep_room(folder, segment.stamp.length);
+    let _ = reserve_space(folder, segment.stamp.length);
     Ok(())
 }
 
-fn count(segment: &mut Segment) -> Result<Sheet> {
-    if let Some(sheet) = Index::load(segment).and_then(|index| index.traffic()) {
-        return Ok(sheet);
+fn count(segment: &mut SegmentFile) -> Result<TrafficTable> {
+    if let Some(table) = SegmentIndex::load(segment).and_then(|index| index.traffic()) {
+        return Ok(table);
     }
-    let mut tally = Tally::default();
-    if segment.read(0..segment.stamp.length, |_, record| tally.add(&record))?.damaged {
+    let mut counter = TrafficCounter::default();
+    if segment.read(0..segment.stamp.length, |_, record| counter.add(&record))?.damaged {
         segment.warn_of_damage();
     }
-    Ok(tally.sheet())
+    Ok(counter.table())
 }
 
-/// On a full disk it gives up the room that was kept, and then the indexes, oldest first.
+/// Replaces the file. On a full disk, it deletes the reserved space and then the indexes, oldest first.
 fn replace_making_room(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
     let replace = || {
-        let mut next = parts::create(&folder.join(NEXT))?;
+        let mut next = sections::create(&folder.join(NEXT))?;
         next.write_all(bytes).and_then(|()| next.sync_data())?;
         fs::rename(folder.join(NEXT), path).and_then(|()| File::open(folder)?.sync_all())
     };
     let is_full = |result: &io::Result<()>| result.as_ref().is_err_and(disk::is_full);
     let mut result = replace();
     if is_full(&result) {
-        let _ = fs::remove_file(folder.join(ROOM));
+        let _ = fs::remove_file(folder.join(RESERVE));
         result = replace();
         let mut indexes = numbered(folder, index::SUFFIX)?;
         while let Some(oldest) = indexes.pop_first().filter(|_| is_full(&result)) {

@@ -1,9 +1,10 @@
-//! openraft's storage, on the journal. An entry is written once, and the ledger that folds it is the state machine.
+//! openraft's storage, on the journal. Each entry is written once, and the queue index that applies it is the state
+//! machine.
 
 mod log;
-mod machine;
 mod opening;
 mod reader;
+mod state_machine;
 #[cfg(test)]
 mod tests;
 
@@ -20,22 +21,21 @@ use matip_config as config;
 use matip_journal::disk::Disk;
 use matip_journal::log_channel::DiskLog;
 use matip_journal::replica::hard_state::{Backup, HardState, HardStateFile};
-use matip_journal::replica::{Progress, log_metadata};
+use matip_journal::replica::{ReplicaProgress, log_metadata};
 use matip_journal::service::{JournalHandle, JournalService};
 use matip_journal::store::Journal;
 use matip_record::WorkerId;
 use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch};
-use openraft::EntryPayload;
 use openraft::storage::ApplyResponder;
+use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 pub use self::log::LogStore;
-pub use self::machine::{SnapshotFile, StateMachine};
+pub use self::state_machine::{SnapshotFile, StateMachine};
 use super::async_waker::AsyncWaker;
 use super::recent_durations::RecentDurations;
-use super::types;
-use super::types::{Entry, LogId, Member, NodeId, StoredMembership, Types, Vote};
+use super::types::{self, Entry, LogId, Member, NodeId, StoredMembership, Types, Vote};
 use crate::runtime::cores;
 
 /// To the journal, the cluster is its one worker.
@@ -43,35 +43,35 @@ const CLUSTER: WorkerId = WorkerId(0);
 
 pub struct RaftStorage {
     pub id: NodeId,
-    /// What the data directory was a copy of, if it has had no new message since.
+    /// What the data directory was a copy of, as long as no new message has come since.
     pub backup: Option<Backup>,
-    pub progress: Arc<Progress>,
+    pub progress: Arc<ReplicaProgress>,
     journal: JournalHandle,
     settings: config::Journal,
-    standing: Mutex<HardStateFile>,
-    bell: Arc<Waker>,
-    state: Mutex<State>,
-    /// Tells of each batch that the journal has written.
+    hard_state: Mutex<HardStateFile>,
+    waker: Arc<Waker>,
+    state: Mutex<StorageState>,
+    /// Is notified of each batch that the journal has written.
     written: Notify,
     cache_limit_bytes: usize,
 }
 
-type Sequel = Box<dyn FnOnce(&mut State) + Send>;
+type WriteCallback = Box<dyn FnOnce(&mut StorageState) + Send>;
 
-struct State {
-    end: DiskLog,
-    /// What follows from each batch being written, and from each fetch. The journal answers both in order.
-    writes: VecDeque<Sequel>,
+struct StorageState {
+    log: DiskLog,
+    /// The callbacks of the writes and fetches that are under way. The journal responds to each kind in order.
+    writes: VecDeque<WriteCallback>,
     fetches: VecDeque<Box<dyn FnOnce(LogResponse) + Send>>,
-    /// Since when the first of the `writes` has been the first.
+    /// When the oldest write that is under way became the oldest.
     writing_since: Instant,
-    /// When the write that is being timed was asked for, and how many are before it. One is timed at a time, so that
-    /// a stall counts once.
+    /// When the write that is being timed was submitted, and how many are ahead of it. Only one write is timed at a
+    /// time, so that a stall counts once.
     timed: Option<(Instant, usize)>,
     write_times: RecentDurations,
-    /// Those who wait for an entry that has committed, and is not written here yet.
-    unanswered: VecDeque<(u64, ApplyResponder<Types>)>,
-    /// The newest entries, of which the last `unwritten` are nowhere else yet.
+    /// The clients that wait for an entry which the cluster has committed, but this node has not written yet.
+    responders: VecDeque<(u64, ApplyResponder<Types>)>,
+    /// The newest entries. The last `unwritten` of them are not in the journal yet.
     cache: VecDeque<Entry>,
     cache_bytes: usize,
     unwritten: usize,
@@ -83,30 +83,27 @@ struct State {
     has_snapshot: bool,
 }
 
-fn weight(entry: &Entry) -> usize {
+fn entry_bytes(entry: &Entry) -> usize {
     size_of::<Entry>() + if let EntryPayload::Normal(records) = &entry.payload { records.0.len() } else { 0 }
 }
 
-impl State {
+impl StorageState {
     fn cached_from(&self) -> u64 {
-        self.cache
-            .front()
-            .map_or(log_metadata::count(self.last.map(types::journal_id)), |entry| entry.log_id.index)
+        self.cache.front().map_or(self.last.next_index(), |entry| entry.log_id.index)
     }
 
     fn is_written(&self, index: u64) -> bool {
         self.cache.get(self.cache.len() - self.unwritten).is_none_or(|first| index < first.log_id.index)
     }
 
-    fn answer_written(&mut self) {
-        while self.unanswered.front().is_some_and(|&(index, _)| self.is_written(index)) {
-            self.unanswered.pop_front().into_iter().for_each(|(_, responder)| responder.send(()));
-        }
+    fn respond_if_written(&mut self) {
+        let written = self.responders.iter().take_while(|(index, _)| self.is_written(*index)).count();
+        self.responders.drain(..written).for_each(|(_, responder)| responder.send(()));
     }
 
-    fn forget_cached(&mut self, keep: impl Fn(&Entry) -> bool) {
+    fn retain_cached(&mut self, keep: impl Fn(&Entry) -> bool) {
         self.cache.retain(keep);
-        self.cache_bytes = self.cache.iter().map(weight).sum();
+        self.cache_bytes = self.cache.iter().map(entry_bytes).sum();
     }
 }
 
@@ -118,72 +115,74 @@ impl RaftStorage {
         settings: &config::Journal,
         cache_limit_bytes: usize,
     ) -> Result<(JournalService, RaftStorage)> {
-        let progress = Arc::new(Progress::default());
-        let (journal, standing) = opening::open(&disk, name, settings, &progress)?;
-        let lineage = &journal.queue_index().log_metadata;
-        let purged = standing.get().purged.max(lineage.base);
-        let (last, applied) = (lineage.last().max(purged), lineage.applied.max(purged));
+        let progress = Arc::new(ReplicaProgress::default());
+        let (journal, hard_state) = opening::open(&disk, name, settings, &progress)?;
+        let metadata = &journal.queue_index().log_metadata;
+        let purged = hard_state.get().purged.max(metadata.base);
+        let (last, applied) = (metadata.last().max(purged), metadata.applied.max(purged));
         progress.purged.store(log_metadata::count(purged), Relaxed);
         progress.applied.store(log_metadata::count(applied), Relaxed);
-        let membership = match lineage.members_at(applied) {
+        let membership = match metadata.members_at(applied) {
             Some((id, json)) => {
                 StoredMembership::new(Some(types::raft_id(*id)), types::read_membership(json)?)
             }
             None => StoredMembership::default(),
         };
-        let backup = standing.get().backup.filter(|backup| backup.next_id == journal.queue_index().next_id.0);
-        let (bell, core) = (Waker::new()?, settings.core);
+        let backup =
+            hard_state.get().backup.filter(|backup| backup.next_id == journal.queue_index().next_id.0);
+        let (waker, core) = (Waker::new()?, settings.core);
         let prepare = move || core.into_iter().for_each(cores::pin);
-        let (service, mut ends) = JournalService::start(journal, disk, std::slice::from_ref(&bell), prepare)?;
-        let state = State {
-            end: ends.remove(0),
+        let (service, mut logs) =
+            JournalService::start(journal, disk, std::slice::from_ref(&waker), prepare)?;
+        let state = StorageState {
+            log: logs.remove(0),
             writes: VecDeque::new(),
             fetches: VecDeque::new(),
             writing_since: Instant::now(),
             timed: None,
             write_times: RecentDurations::default(),
-            unanswered: VecDeque::new(),
+            responders: VecDeque::new(),
             cache: VecDeque::new(),
             cache_bytes: 0,
             unwritten: 0,
             last: last.map(types::raft_id),
             purged: purged.map(types::raft_id),
-            vote: standing.get().vote.map(types::raft_vote),
+            vote: hard_state.get().vote.map(types::raft_vote),
             applied: applied.map(types::raft_id),
             membership,
             has_snapshot: false,
         };
-        let store = RaftStorage {
-            id: standing.get().id,
+        let storage = RaftStorage {
+            id: hard_state.get().id,
             backup,
             progress,
             journal: service.handle(),
             settings: settings.clone(),
-            standing: standing.into(),
-            bell,
+            hard_state: hard_state.into(),
+            waker,
             state: state.into(),
             written: Notify::new(),
             cache_limit_bytes,
         };
-        Ok((service, store))
+        Ok((service, storage))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, StorageState> {
         self.state.lock()
     }
 
-    /// Takes the journal's answers, for as long as the store is in use.
+    /// Handles the journal's responses, for as long as the storage is in use.
     pub async fn process_answers(self: Arc<Self>) -> io::Result<()> {
-        let alarm = AsyncWaker::new(self.bell.clone())?;
+        let waker = AsyncWaker::new(self.waker.clone())?;
         loop {
-            self.exchange(&mut self.state());
-            alarm.wait(|| self.state().end.has_work()).await;
+            self.poll_journal(&mut self.state());
+            waker.wait(|| self.state().log.has_work()).await;
         }
     }
 
-    fn exchange(&self, state: &mut State) {
-        while let Some(answer) = state.end.poll() {
-            if let LogResponse::Committed { .. } = answer {
+    fn poll_journal(&self, state: &mut StorageState) {
+        while let Some(response) = state.log.poll() {
+            if let LogResponse::Committed { .. } = response {
                 state.writes.pop_front().expect("the journal answers what it was asked")(state);
                 state.writing_since = Instant::now();
                 state.timed = match state.timed {
@@ -195,81 +194,86 @@ impl RaftStorage {
                 };
                 self.written.notify_waiters();
             } else {
-                state.fetches.pop_front().expect("the journal answers what it was asked")(answer);
+                state.fetches.pop_front().expect("the journal answers what it was asked")(response);
             }
         }
         while state.cache_bytes > self.cache_limit_bytes && state.cache.len() > state.unwritten {
-            state.cache_bytes -= state.cache.pop_front().as_ref().map_or(0, weight);
+            state.cache_bytes -= state.cache.pop_front().as_ref().map_or(0, entry_bytes);
         }
     }
 
-    fn write(&self, state: &mut State, records: BytesMut, then: impl FnOnce(&mut State) + Send + 'static) {
-        state.end.append(RecordBatch { author: CLUSTER, readers: 0, records });
+    fn write(
+        &self,
+        state: &mut StorageState,
+        records: BytesMut,
+        then: impl FnOnce(&mut StorageState) + Send + 'static,
+    ) {
+        state.log.append(RecordBatch { author: CLUSTER, readers: 0, records });
         if state.writes.is_empty() {
             state.writing_since = Instant::now();
         }
         state.timed.get_or_insert_with(|| (Instant::now(), state.writes.len()));
         state.writes.push_back(Box::new(then));
-        self.exchange(state);
+        self.poll_journal(state);
     }
 
     pub fn fetch(&self, fetch: FetchRequest, then: impl FnOnce(LogResponse) + Send + 'static) {
         let state = &mut *self.state();
-        state.end.fetch(FetchRequest { reader: CLUSTER, ..fetch });
+        state.log.fetch(FetchRequest { reader: CLUSTER, ..fetch });
         state.fetches.push_back(Box::new(then));
-        self.exchange(state);
+        self.poll_journal(state);
     }
 
     pub fn has_room(&self) -> bool {
-        self.state().end.has_room()
+        self.state().log.has_room()
     }
 
-    /// Whether the journal has had something to write for that long, and has not.
-    pub fn has_stalled(&self, patience: Duration) -> bool {
+    /// Whether the journal has had something to write for longer than `timeout`, and has not written it.
+    pub fn has_stalled(&self, timeout: Duration) -> bool {
         let state = self.state();
-        !state.writes.is_empty() && state.writing_since.elapsed() > patience
+        !state.writes.is_empty() && state.writing_since.elapsed() > timeout
     }
 
-    /// What a write has lately taken, with its wait for those before it.
+    /// How long recent writes took, including their wait for earlier ones.
     pub fn write_time(&self) -> Duration {
         self.state().write_times.median()
     }
 
-    /// This node, as the log has it.
+    /// This node's entry in the membership.
     pub fn own_member(&self) -> Option<Member> {
         self.state().membership.membership().get_node(&self.id).cloned()
     }
 
-    /// Keeps the other members' addresses for a repair, which may find no `[cluster]`.
+    /// Saves the other members' addresses for `matip journal repair`, whose configuration may have no `[cluster]`.
     pub fn record_peers(&self, settings: &config::Cluster) -> Result<()> {
-        let (mut peers, mut standing) = (settings.members.clone(), self.standing.lock());
+        let (mut peers, mut hard_state) = (settings.members.clone(), self.hard_state.lock());
         peers.remove(&settings.node);
-        if standing.get().peers != peers {
-            standing.change(|standing| standing.peers = peers)?;
+        if hard_state.get().peers != peers {
+            hard_state.change(|hard_state| hard_state.peers = peers)?;
         }
         Ok(())
     }
 
-    async fn until(&self, holds: impl Fn(&State) -> bool) {
+    async fn wait_until(&self, condition: impl Fn(&StorageState) -> bool) {
         loop {
             let written = self.written.notified();
-            if holds(&self.state()) {
+            if condition(&self.state()) {
                 return;
             }
             written.await;
         }
     }
 
-    /// Waits until the entry, and so all before it, is in the journal.
+    /// Waits until the entry, and so every entry before it, is in the journal.
     pub async fn written(&self, entry: LogId) {
-        self.until(|state| state.is_written(entry.index)).await;
+        self.wait_until(|state| state.is_written(entry.index)).await;
     }
 
     async fn flushed(&self) {
-        self.until(|state| state.writes.is_empty()).await;
+        self.wait_until(|state| state.writes.is_empty()).await;
     }
 
-    /// Runs `question` on the journal's thread.
+    /// Runs `question` on the journal's commit thread.
     pub async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Journal) -> T + Send + 'static,
@@ -278,18 +282,18 @@ impl RaftStorage {
         blocking(move || journal.ask(question)).await
     }
 
-    async fn change_standing(
+    async fn change_hard_state(
         self: &Arc<Self>,
         change: impl FnOnce(&mut HardState) + Send + 'static,
     ) -> io::Result<()> {
-        let store = self.clone();
-        blocking(move || store.standing.lock().change(change)).await
+        let storage = self.clone();
+        blocking(move || storage.hard_state.lock().change(change)).await
     }
 
-    /// Ends a cut or an installation, which a crash must no longer undo.
-    async fn release(self: &Arc<Self>) -> io::Result<()> {
-        self.change_standing(|standing| standing.cut = None).await?;
-        self.ask(Journal::release).await
+    /// Ends a truncation or the installation of a snapshot, so that a crash no longer rolls the journal back.
+    async fn clear_rollback_point(self: &Arc<Self>) -> io::Result<()> {
+        self.change_hard_state(|hard_state| hard_state.cut = None).await?;
+        self.ask(Journal::clear_rollback_point).await
     }
 }
 

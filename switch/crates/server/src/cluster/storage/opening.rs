@@ -6,41 +6,41 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use matip_common::time::Timestamp;
 use matip_config as config;
+use matip_journal::Listing;
 use matip_journal::disk::Disk;
 use matip_journal::format::Salt;
-use matip_journal::recovery::Listing;
-use matip_journal::replica::Progress;
+use matip_journal::replica::ReplicaProgress;
 use matip_journal::replica::hard_state::{Backup, HardState, HardStateFile};
 use matip_journal::store::Journal;
 use matip_journal::{identity, replica};
 
 use crate::cluster::types;
 
-/// A node's ID and vote are only as good as the log that they were given with. Without either, or with a copy of
-/// them, it starts anew.
+/// A node's ID and vote are valid only with the log that they belong to. A node that lacks either, or whose directory
+/// is a copy, starts as a new node.
 pub fn open(
     disk: &Arc<dyn Disk>,
     name: &str,
     settings: &config::Journal,
-    progress: &Arc<Progress>,
+    progress: &Arc<ReplicaProgress>,
 ) -> Result<(Journal, HardStateFile)> {
     let has_journal = !Listing::read(&**disk)?.segments.is_empty();
     let is_copy = has_journal && identity::is_copy(&**disk)?;
-    let standing = HardStateFile::load(disk.clone())?.filter(|_| has_journal);
-    let (cut, now) = (standing.as_ref().and_then(|file| file.get().cut), Timestamp::now());
+    let hard_state = HardStateFile::load(disk.clone())?.filter(|_| has_journal);
+    let (cut, now) = (hard_state.as_ref().and_then(|file| file.get().cut), Timestamp::now());
     let mut journal = replica::open(disk.clone(), settings, progress.clone(), cut, Salt::random()?, now)?;
     let salt = journal.salt().0;
     let create = |backup| -> Result<HardStateFile> {
-        // Small enough to survive any reader of JSON.
+        // The ID has 53 bits, so that any reader of JSON keeps it exact.
         let id = getrandom::u64().map_err(io::Error::other)? >> 11;
-        let standing = HardState { id, name: name.to_owned(), salt, backup, ..HardState::default() };
-        Ok(HardStateFile::create(disk.clone(), standing)?)
+        let hard_state = HardState { id, name: name.to_owned(), salt, backup, ..HardState::default() };
+        Ok(HardStateFile::create(disk.clone(), hard_state)?)
     };
-    let standing = match standing.filter(|file| file.get().salt == salt) {
-        // It is a copy until all of this is done, so a crash has it done again.
+    let hard_state = match hard_state.filter(|file| file.get().salt == salt) {
+        // The directory counts as a copy until its identity is renewed below, so after a crash this is done again.
         Some(file) if is_copy => {
             let file = create(backup_in(&journal)?.or(file.get().backup))?;
-            journal.disown(now)?;
+            journal.forget_cluster(now)?;
             file
         }
         Some(mut file) => {
@@ -51,27 +51,29 @@ pub fn open(
                 disk.path("").display()
             );
             if cut.is_some() {
-                file.change(|standing| standing.cut = None)?;
+                file.change(|hard_state| hard_state.cut = None)?;
             }
             file
         }
         None => {
-            journal.disown(now)?;
+            journal.forget_cluster(now)?;
             create(None)?
         }
     };
-    journal.release();
+    journal.clear_rollback_point();
     if is_copy {
         journal.mark_all(now)?;
     }
     identity::renew_unless_full(&**disk)?;
-    Ok((journal, standing))
+    Ok((journal, hard_state))
 }
 
-/// `None` if the journal holds no cluster's log.
+/// Describes the cluster's log that the journal holds, if it holds one.
 fn backup_in(journal: &Journal) -> Result<Option<Backup>> {
-    let (lineage, next_id) = (&journal.queue_index().log_metadata, journal.queue_index().next_id.0);
-    let Some((last, (_, members))) = lineage.last().zip(lineage.memberships.last()) else { return Ok(None) };
+    let (metadata, next_id) = (&journal.queue_index().log_metadata, journal.queue_index().next_id.0);
+    let Some((last, (_, members))) = metadata.last().zip(metadata.memberships.last()) else {
+        return Ok(None);
+    };
     let founder = types::read_membership(members)?.nodes().next().map(|(_, member)| member.founder);
     Ok(founder.map(|founder| Backup { founder, last, next_id }))
 }

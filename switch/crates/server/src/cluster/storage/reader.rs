@@ -1,4 +1,4 @@
-//! Reading the replicated log: the newest entries from memory, and the rest from the segments.
+//! Reads the replicated log: the newest entries from the cache, and the rest from the segments.
 
 use std::fmt::Debug;
 use std::io;
@@ -6,48 +6,47 @@ use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use matip_journal::replica::Spot;
+use matip_journal::format::LogPosition;
 use matip_journal::replica::log_metadata::EntryHeader;
 use openraft::storage::RaftLogReader;
 use openraft::{EntryPayload, LogIdOptionExt};
 
-use super::{RaftStorage, blocking, weight};
-use crate::cluster::types;
-use crate::cluster::types::{Entry, LogId, Records, Types, Vote};
+use super::{RaftStorage, blocking, entry_bytes};
+use crate::cluster::types::{self, Entry, LogId, Records, Types, Vote};
 
-/// What one request to a node that is behind carries.
+/// About how many bytes one request carries to a node that is behind.
 const SEND_BYTES: usize = 2 << 20;
 
-pub struct Reader {
-    store: Arc<RaftStorage>,
-    bookmark: Option<(u64, Spot)>,
+pub struct LogReader {
+    storage: Arc<RaftStorage>,
+    bookmark: Option<(u64, LogPosition)>,
 }
 
-fn entry(mark: &EntryHeader<'_>, records: &[u8]) -> io::Result<Entry> {
-    let payload = match (mark.members, records) {
+fn entry(header: &EntryHeader<'_>, records: &[u8]) -> io::Result<Entry> {
+    let payload = match (header.members, records) {
         ("", []) => EntryPayload::Blank,
         ("", records) => EntryPayload::Normal(Records(Bytes::copy_from_slice(records))),
         (members, _) => EntryPayload::Membership(types::read_membership(members)?),
     };
-    Ok(Entry { log_id: types::raft_id(mark.id), payload })
+    Ok(Entry { log_id: types::raft_id(header.id), payload })
 }
 
-impl Reader {
-    pub(super) fn new(store: Arc<RaftStorage>) -> Reader {
-        Reader { store, bookmark: None }
+impl LogReader {
+    pub(super) fn new(storage: Arc<RaftStorage>) -> LogReader {
+        LogReader { storage, bookmark: None }
     }
 
-    /// The entries in `range` that there are, or as many as make about `bytes`.
+    /// Reads those entries in `range` that exist, until they add up to about `bytes`.
     async fn read(&mut self, mut range: Range<u64>, mut bytes: usize) -> io::Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        // While the files are read, the cache moves on.
+        // The cache moves on while the files are read, so it may take several rounds to reach it.
         while bytes > 0 && !range.is_empty() {
             let count = entries.len();
             let on_disk = self.read_cache(&mut range, bytes, &mut entries);
             if !on_disk.is_empty() {
                 entries.extend(self.read_files(on_disk.clone(), bytes).await?);
             }
-            bytes = bytes.saturating_sub(entries[count..].iter().map(weight).sum());
+            bytes = bytes.saturating_sub(entries[count..].iter().map(entry_bytes).sum());
             range.start = entries[count..].last().map_or(on_disk.end, |entry| entry.log_id.index + 1);
         }
         match entries.windows(2).find(|pair| pair[0].log_id.index + 1 != pair[1].log_id.index) {
@@ -56,9 +55,10 @@ impl Reader {
         }
     }
 
-    /// Narrows `range` to the log. If its start is not cached, reads nothing, and returns the part that is not.
+    /// Narrows `range` to the log, and reads it from the cache. If its start is not cached, this reads nothing, and
+    /// returns the part that must come from the files.
     fn read_cache(&self, range: &mut Range<u64>, bytes: usize, entries: &mut Vec<Entry>) -> Range<u64> {
-        let state = self.store.state();
+        let state = self.storage.state();
         *range = range.start.max(state.purged.next_index())..range.end.min(state.last.next_index());
         let Some(skipped) = range.start.checked_sub(state.cached_from()) else {
             return range.start..range.end.min(state.cached_from());
@@ -68,18 +68,19 @@ impl Reader {
             if entry.log_id.index >= range.end || taken >= bytes {
                 break;
             }
-            taken += weight(entry);
+            taken += entry_bytes(entry);
             entries.push(entry.clone());
         }
         range.end..range.end
     }
 
     async fn read_files(&mut self, range: Range<u64>, bytes: usize) -> io::Result<Vec<Entry>> {
-        let (shelved, mut bookmark) =
-            (self.store.ask(|journal| journal.entry_reader()).await?, self.bookmark);
+        let (reader, mut bookmark) =
+            (self.storage.ask(|journal| journal.entry_reader()).await?, self.bookmark);
         let read = move || {
             let mut entries = Vec::new();
-            shelved.read(range, bytes, &mut bookmark, |mark, records| entries.push(entry(&mark, records)))?;
+            reader
+                .read(range, bytes, &mut bookmark, |header, records| entries.push(entry(&header, records)))?;
             anyhow::Ok((entries, bookmark))
         };
         let entries;
@@ -94,7 +95,7 @@ fn lost(index: u64) -> io::Error {
     ))
 }
 
-impl RaftLogReader<Types> for Reader {
+impl RaftLogReader<Types> for LogReader {
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
@@ -114,7 +115,7 @@ impl RaftLogReader<Types> for Reader {
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let entries = self.read(start..end, SEND_BYTES).await?;
-        let state = self.store.state();
+        let state = self.storage.state();
         let expected = (state.purged.next_index()..state.last.next_index().min(end)).contains(&start);
         match entries.first() {
             Some(first) if expected && first.log_id.index != start => Err(lost(start)),
@@ -123,13 +124,13 @@ impl RaftLogReader<Types> for Reader {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.store.state().vote)
+        Ok(self.storage.state().vote)
     }
 
     /// The last entry of each term. openraft would otherwise search a week's archive for them.
     async fn get_key_log_ids(&mut self, range: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
-        self.store.flushed().await;
-        let terms = self.store.ask(|journal| journal.queue_index().log_metadata.terms.clone()).await?;
+        self.storage.flushed().await;
+        let terms = self.storage.ask(|journal| journal.queue_index().log_metadata.terms.clone()).await?;
         let (first, last) = range.into_inner();
         let ends = terms.into_iter().map(types::raft_id);
         Ok(ends.filter(|end| (first.index..last.index).contains(&end.index)).chain([last]).collect())

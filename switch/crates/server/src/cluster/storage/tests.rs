@@ -1,4 +1,4 @@
-//! openraft's own suite, on a real directory.
+//! Runs openraft's own test suite on a real directory.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,10 +35,10 @@ impl StoreBuilder<Types, LogStore, StateMachine, Guard> for Builder {
             retain_size: 1 << 30,
             core: None,
         };
-        let (service, store) = RaftStorage::open(disk, "a", &settings, self.cache_bytes).unwrap();
-        let store = Arc::new(store);
-        tokio::spawn(store.clone().process_answers());
-        Ok((Guard(Some(service), folder), LogStore(store.clone()), StateMachine(store)))
+        let (service, storage) = RaftStorage::open(disk, "a", &settings, self.cache_bytes).unwrap();
+        let storage = Arc::new(storage);
+        tokio::spawn(storage.clone().process_answers());
+        Ok((Guard(Some(service), folder), LogStore(storage.clone()), StateMachine(storage)))
     }
 }
 

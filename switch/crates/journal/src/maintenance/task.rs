@@ -1,0 +1,114 @@
+//! The journal's slow work, as values that another thread runs one at a time while commits go on.
+
+use std::io;
+
+use bytes::BytesMut;
+
+use crate::archive;
+use crate::disk::{AlignedBuffer, BLOCK, Disk, is_full};
+use crate::error::{During, Result};
+use crate::format::{self, NEXT_CHECKPOINT, PREPARING};
+use crate::queue_index::Checkpoint;
+use crate::segments::{ReadPlan, Spare};
+
+/// Zeros are written in pieces this small, so that a commit never waits long behind one.
+const ZEROS_BYTES: u64 = 256 << 10;
+
+pub enum BackgroundTask {
+    /// Makes a spare segment. If the disk has no other room, it reuses the file of the retired segment `recycle`.
+    /// With `skip_zeros`, a new file only has its space reserved, which leaves the disk's bandwidth to the commits.
+    Prepare { spare: Spare, recycle: Option<u32>, skip_zeros: bool },
+    /// Removes a retired segment.
+    Remove(u32),
+    /// Reads undelivered messages from the oldest segment, so that they can be written again.
+    CarryForward(ReadPlan),
+    /// Writes the next part of a checkpoint.
+    Checkpoint(Checkpoint),
+}
+
+pub enum TaskResult {
+    Prepared(Spare),
+    NoSpace,
+    Carried(BytesMut),
+    Unfinished(Checkpoint),
+    Nothing,
+}
+
+impl BackgroundTask {
+    pub fn run(self, disk: &dyn Disk) -> Result<TaskResult> {
+        // A full disk is no failure: the half-written file is removed.
+        let unless_full = |result: io::Result<TaskResult>, partial, otherwise| match result {
+            Err(error) if is_full(&error) => {
+                let _ = disk.remove(partial);
+                Ok(otherwise)
+            }
+            result => result.during("write", disk, partial),
+        };
+        match self {
+            BackgroundTask::Prepare { spare, recycle, skip_zeros } => {
+                if let Some(segment) = recycle {
+                    retire(disk, segment, "retire", |name| disk.rename(name, PREPARING))?;
+                }
+                let prepared = prepare(disk, spare, skip_zeros).map(|()| TaskResult::Prepared(spare));
+                unless_full(prepared, PREPARING, TaskResult::NoSpace)
+            }
+            BackgroundTask::Remove(segment) => {
+                retire(disk, segment, "remove", |name| disk.remove(name)).map(|()| TaskResult::Nothing)
+            }
+            BackgroundTask::CarryForward(plan) => plan.run(disk).map(TaskResult::Carried),
+            BackgroundTask::Checkpoint(checkpoint) => {
+                let rest = checkpoint.write_some(disk);
+                let result = rest.map(|rest| rest.map_or(TaskResult::Nothing, TaskResult::Unfinished));
+                unless_full(result, NEXT_CHECKPOINT, TaskResult::Nothing)
+            }
+        }
+    }
+}
+
+/// Lets the archive save a segment's traffic counts, and then has `unlink` take the file's name away for good.
+fn retire(
+    disk: &dyn Disk,
+    segment: u32,
+    action: &'static str,
+    unlink: impl Fn(&str) -> io::Result<()>,
+) -> Result<()> {
+    archive::retire(disk, segment);
+    let name = format::segment_name(segment);
+    unlink(&name).and_then(|()| disk.sync()).during(action, disk, &name)
+}
+
+fn prepare(disk: &dyn Disk, Spare { number, length }: Spare, skip_zeros: bool) -> io::Result<()> {
+    let (file, mut zeros) = (disk.open(PREPARING)?, AlignedBuffer::default());
+    zeros.resize(BLOCK);
+    let is_new = file.read_at(&mut zeros, 0)? == 0;
+    if !(file.allocate(length)? && is_new && skip_zeros) {
+        zeros.resize(0);
+        for offset in (0..length).step_by(ZEROS_BYTES as usize) {
+            zeros.resize(ZEROS_BYTES.min(length - offset) as usize);
+            zeros.write(&*file, offset)?;
+        }
+    }
+    file.sync()?;
+    disk.rename(PREPARING, &format::spare_name(number))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::directory::Directory;
+
+    #[test]
+    fn a_spare_reads_as_zeros_whatever_its_file_held_before() {
+        let spare = Spare { number: 0, length: 64 << 10 };
+        let files = [(None, None), (Some(PREPARING), None), (Some(&*format::segment_name(7)), Some(7))];
+        for (&(earlier, recycle), skip_zeros) in files.iter().flat_map(|file| [(file, false), (file, true)]) {
+            let folder = tempfile::tempdir().unwrap();
+            earlier.inspect(|name| std::fs::write(folder.path().join(name), [1; 4 * BLOCK]).unwrap());
+            let task = BackgroundTask::Prepare { spare, recycle, skip_zeros };
+            let result = task.run(&Directory::open(folder.path()).unwrap());
+            assert!(matches!(result, Ok(TaskResult::Prepared(_))));
+            let bytes = std::fs::read(folder.path().join(format::spare_name(0))).unwrap();
+            assert!(bytes == [0; 64 << 10], "{earlier:?}, skipping zeros: {skip_zeros}");
+        }
+    }
+}

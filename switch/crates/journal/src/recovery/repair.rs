@@ -1,0 +1,218 @@
+//! `matip journal repair`: overwrites each damaged range with a *patch*, a batch of those of its records that are still
+//! intact. Then it marks everything queued or intercepted as a possible duplicate, since outcomes may be lost.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use matip_common::time::Timestamp;
+use matip_config::Config;
+use matip_record::{self as record, MessageRecord, Outcome, OutcomeKind, Record};
+use serde::Serialize;
+
+use super::replay::{self, Start};
+use super::{Mode, resume};
+use crate::disk::Disk;
+use crate::error::{During, Error, Result};
+use crate::filter::Filter;
+use crate::format::{
+    self, BatchHeader, BatchKind, CHECKPOINT, HARD_STATE, HEADER_LEN, ParsedHeader, REPAIRING, Salt,
+};
+use crate::identity;
+use crate::queue_scan::{Area, QueueScan};
+use crate::segments::{BatchReader, Listing, newest_marker};
+use crate::store::Journal;
+
+/// A range of the journal that could not be read as batches.
+#[derive(Debug, Default, Serialize)]
+pub struct Damage {
+    pub file: PathBuf,
+    /// Whether the whole file was missing.
+    pub missing: bool,
+    pub offset: u64,
+    pub length: u64,
+    /// A copy of the range as it was found.
+    pub saved_as: Option<PathBuf>,
+    pub messages_saved: usize,
+    /// The gaps between the intact records: damaged batch headers, and whatever is lost.
+    pub unreadable: Vec<Unreadable>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unreadable {
+    pub offset: u64,
+    pub length: u64,
+    /// The ID that the bytes seem to give, if they still look like a message.
+    pub message: Option<String>,
+}
+
+pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(Journal, Vec<Damage>)> {
+    let listing = &Listing::read(&*disk)?;
+    let salt = find_salt(&*disk, listing)?;
+    disk.open(REPAIRING).during("create", &*disk, REPAIRING)?;
+    // A node's vote is dropped too, since the repaired log is no longer the one that it voted with.
+    listing.remove(&*disk, &[CHECKPOINT, HARD_STATE])?;
+    disk.sync().during("sync", &*disk, "")?;
+    let damage = Patcher { disk: &*disk, listing, salt, now, last: None, damage: Vec::new() }.patch_all()?;
+
+    let recovered = replay::recover(&*disk, Listing::read(&*disk)?, Start::OldestSegment)?;
+    let mut journal = resume(disk.clone(), recovered, &config.journal, Mode::Single(config), salt, now)?;
+    journal.mark_all(now)?;
+    journal.close(now)?;
+    identity::renew_unless_full(&*disk)?;
+    disk.remove(REPAIRING).and_then(|()| disk.sync()).during("remove", &*disk, REPAIRING)?;
+    Ok((journal, damage))
+}
+
+/// Marks every intercepted delivery as a possible duplicate. An operator may have sent it on, in records that are lost,
+/// and the send watermark covers only queued deliveries.
+pub(crate) fn mark_intercepted(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
+    let everything = Filter::default().bind(&[]).expect("it names no link");
+    let mut scan = QueueScan::begin(journal.queue_index(), Area::Intercept, everything, None);
+    while !scan.is_finished() {
+        let chunk = scan.next_chunk(journal).ok_or_else(|| Error::no_space(disk))?.read(disk)?;
+        let outcomes = scan.selections(&chunk).filter_map(|selected| {
+            let outcome = selected.outcome(OutcomeKind::Intercepted(selected.entry.reason?));
+            (!selected.entry.possible_duplicate).then_some(Outcome { possible_duplicate: true, ..outcome })
+        });
+        let (outcomes, mut records) = (Vec::from_iter(outcomes), BytesMut::new());
+        if !outcomes.is_empty() {
+            record::write_outcomes(&mut records, now, &outcomes);
+            journal.commit_own_records(records, now)?;
+        }
+    }
+    Ok(())
+}
+
+/// Trusts a header at the start of a segment before any other, since a message's text cannot forge that one.
+fn find_salt(disk: &dyn Disk, listing: &Listing) -> Result<Salt> {
+    let readers = || listing.segments.keys().map(|&segment| listing.open_segment(disk, segment));
+    let openings = readers().map(|reader| reader?.header_at(0)).collect::<Result<Vec<_>>>()?;
+    let mut anywhere = readers().filter_map(|it| it.and_then(|mut it| it.find(0, |_| true)).transpose());
+    let header = match openings.into_iter().flatten().next() {
+        None => anywhere.next().transpose()?.map(|(_, header)| header),
+        header => header,
+    };
+    Ok(header.map_or_else(|| Salt(fastrand::u32(..)), |header| header.salt))
+}
+
+struct Patcher<'a> {
+    disk: &'a dyn Disk,
+    listing: &'a Listing,
+    salt: Salt,
+    now: Timestamp,
+    /// The header of the last batch that was read or patched in.
+    last: Option<BatchHeader>,
+    damage: Vec<Damage>,
+}
+
+impl Patcher<'_> {
+    fn patch_all(mut self) -> Result<Vec<Damage>> {
+        let segments = self.listing.segments.keys().copied();
+        let (first, last) = (segments.clone().min().unwrap_or(1), segments.max().unwrap_or(0));
+        (first..=last).try_for_each(|segment| self.patch_segment(segment))?;
+        // The last batch may still need segments from before the first one that is left.
+        let needed = self.last.map_or(first, |header| header.oldest_needed.max(1));
+        (needed..first).rev().try_for_each(|segment| self.patch_segment(segment))?;
+        if let Some(newest) = newest_marker::missing_segment(self.listing) {
+            let lost = if self.listing.segments.is_empty() { newest } else { last + 1 }..=newest;
+            let files = lost.map(|segment| self.disk.path(&format::segment_name(segment)));
+            self.damage.extend(files.map(|file| Damage { file, missing: true, ..Damage::default() }));
+            newest_marker::reset(self.disk, self.listing, None)?;
+        }
+        Ok(self.damage)
+    }
+
+    fn patch_segment(&mut self, segment: u32) -> Result<()> {
+        let length = self.listing.segments.get(&segment).copied().unwrap_or(0);
+        let (mut reader, mut offset) = (BatchReader::segment(self.disk, segment, length)?, 0);
+        loop {
+            // An intact batch that is out of sequence counts as damage too.
+            while let Some((parsed, _)) = reader.batch(offset, self.salt)?
+                && parsed.header.follows(self.last)
+            {
+                (self.last, offset) = (Some(parsed.header), offset + parsed.length());
+            }
+            let next = self.next_intact_batch(&mut reader, offset)?;
+            let end = next.map_or_else(|| reader.written_end(offset), Ok)?;
+            if end > offset || offset == 0 || self.is_cut_short(segment)? {
+                // A torn record can end in zeros, and a patch needs room for its header.
+                let end = next.unwrap_or(end + record::PREFIX_LEN as u64 + HEADER_LEN as u64);
+                self.patch(&mut reader, offset..end, segment)?;
+            }
+            let Some(next) = next else { return Ok(()) };
+            offset = next;
+        }
+    }
+
+    fn next_intact_batch(&self, reader: &mut BatchReader<'_>, damaged: u64) -> Result<Option<u64>> {
+        let mut from = damaged + HEADER_LEN as u64;
+        while let Some((at, _)) = reader.find(from, |header| header.salt == self.salt)? {
+            if reader.batch(at, self.salt)?.is_some() {
+                return Ok(Some(at));
+            }
+            from = at + 1;
+        }
+        Ok(None)
+    }
+
+    /// Whether batches are missing between the last one read and the next segment.
+    fn is_cut_short(&self, segment: u32) -> Result<bool> {
+        let next = self.listing.open(self.disk, &format::segment_name(segment + 1))?;
+        let Some(mut next) = next else { return Ok(false) };
+        Ok(next.batch(0, self.salt)?.is_some_and(|(parsed, _)| !parsed.header.follows(self.last)))
+    }
+
+    fn patch(&mut self, reader: &mut BatchReader<'_>, range: Range<u64>, segment: u32) -> Result<()> {
+        let (offset, length) = (range.start, range.end - range.start);
+        let (file, missing) = (self.disk.path(&reader.name), !self.listing.segments.contains_key(&segment));
+        let copy = (!missing).then(|| reader.save_aside(range.clone(), "damaged")).transpose()?;
+        let saved_as = copy.map(|name| self.disk.path(&name));
+        let mut damage = Damage { file, missing, offset, length, saved_as, ..Damage::default() };
+        let mut patch = vec![0; HEADER_LEN];
+        damage.salvage(reader.bytes(range)?, self.salt, &mut patch);
+        patch.resize(patch.len().max(length as usize), 0);
+        let last = self.last.unwrap_or(BatchHeader { oldest_needed: segment, ..BatchHeader::default() });
+        let (kind, index) = (BatchKind::Patch, last.index + 1);
+        self.last
+            .insert(BatchHeader { kind, salt: self.salt, index, time: self.now, ..last })
+            .write(&mut patch);
+        self.damage.push(damage);
+        reader.overwrite(offset, &patch)
+    }
+}
+
+impl Damage {
+    /// Copies the intact records in the damaged `bytes`, which start where a batch did, to `out`. It counts the
+    /// messages among them, and notes the gaps between them.
+    fn salvage(&mut self, bytes: &[u8], salt: Salt, out: &mut Vec<u8>) {
+        let (mut at, mut gap_start) = (0, 0);
+        while at < bytes.len() {
+            let rest = &bytes[at..];
+            let is_record = |length| at >= HEADER_LEN && Record::parse(&rest[..length]).is_some();
+            let record =
+                record::length(rest).filter(|&length| is_record(length)).and_then(|_| salt.record(rest));
+            let is_header = || ParsedHeader::parse(rest).is_ok_and(|parsed| parsed.header.salt == salt);
+            let Some(length) = record.map(<[u8]>::len).or_else(|| is_header().then_some(HEADER_LEN)) else {
+                at += 1;
+                continue;
+            };
+            self.note_gap(gap_start, &bytes[gap_start..at]);
+            out.extend_from_slice(record.unwrap_or_default());
+            self.messages_saved += usize::from(record.and_then(MessageRecord::parse).is_some());
+            at += length;
+            gap_start = at;
+        }
+        self.note_gap(gap_start, &bytes[gap_start..]);
+    }
+
+    fn note_gap(&mut self, start: usize, lost: &[u8]) {
+        if lost.iter().any(|&byte| byte != 0) {
+            let message =
+                record::split(lost).next().and_then(MessageRecord::parse).map(|it| it.id().to_string());
+            let (offset, length) = (self.offset + start as u64, lost.len() as u64);
+            self.unreadable.push(Unreadable { offset, length, message });
+        }
+    }
+}
