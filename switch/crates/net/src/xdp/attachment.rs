@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use matip_common::mailbox::Waker;
 use matip_common::text::shell_word;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::device::{Device, Offloads};
@@ -97,7 +97,8 @@ pub fn mtu_refusal(device: &Device, base: &str, mode: &str) -> SetupError {
 }
 
 /// The controls in force, under their names in the configuration, and what follows from them.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct AppliedSettings {
     pub zero_copy: bool,
     pub need_wakeup: bool,

@@ -20,7 +20,7 @@ use matip_common::limits::{
     MAX_BOND_MEMBERS, MAX_XDP_DIALLED, MAX_XDP_LISTENERS, MAX_XDP_PREFIXES, MAX_XDP_QUEUES, XDP_RATED_SOURCES,
 };
 use rustix::thread::{CapabilitySet, capabilities};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::device::Device;
 pub use super::keys::DIAL_PORTS;
@@ -99,7 +99,8 @@ impl fmt::Display for AttachMode {
 }
 
 /// Frames seen since the program was loaded, by what became of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Verdicts {
     /// Not ours, and left to the kernel.
     pub passed: u64,
