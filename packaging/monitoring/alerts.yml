@@ -1,4 +1,4 @@
-# Alert rules for Prometheus. They take the scrape job to be named "matip".
+# Alert rules for Prometheus. They assume that the scrape job is named "matip".
 groups:
   - name: matip
     rules:
@@ -7,7 +7,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} gives no metrics."
+          summary: "{{ $labels.instance }} cannot be scraped."
           description: "Look at its log: journalctl -u matip"
 
       - alert: MatipJournalFull
@@ -15,7 +15,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The disk is full, so senders are pushed back."
-          description: "Make room on it, or let a backlog drain: matip status"
+          description: "Free some space on the disk, or let a backlog drain: matip status"
 
       - alert: MatipJournalStalled
         expr: matip_journal_stalled == 1
@@ -29,7 +29,7 @@ groups:
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "Partners cannot come through {{ $labels.interface }}."
+          summary: "Partners cannot reach the switch through {{ $labels.interface }}."
           description: "matip status shows why."
 
       - alert: MatipEmergencyWaiting
@@ -69,7 +69,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} in the intercept."
+          summary: "Deliveries waiting in the intercept: {{ $value }}."
           description: "matip intercept list"
 
       - alert: MatipMessagesExpired
@@ -77,17 +77,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Messages have waited past their link's expire_after, and were dropped."
-          description: "The log names them, and matip archive resend ID sends one after all."
+          description: "The log names them, and matip archive resend ID sends one again."
 
       - alert: MatipArchiveCutShort
         expr: matip_journal_cut_short == 1
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "The archive lacks the room to keep messages for retain_for."
+          summary: "The archive lacks the space to keep messages for retain_for."
           description: "matip status shows how far back it reaches. Give it more disk, raise retain_size, or lower retain_for."
 
-      # The archive grows until it has to give way, so its bytes count as free here.
+      # The archive is removed when space runs short, so its bytes count as free here.
       - alert: MatipDiskFilling
         expr: >-
           (matip_journal_free_bytes < 1e9
@@ -97,7 +97,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The journal's disk is nearly full, or will be in four hours."
-          description: "Make room on it, or let a backlog drain: matip status"
+          description: "Free some space on the disk, or let a backlog drain: matip status"
 
       - alert: MatipSlowCommits
         expr: histogram_quantile(0.99, rate(matip_commit_latency_seconds_bucket[5m])) > 0.25
@@ -123,7 +123,7 @@ groups:
           summary: "{{ $labels.interface }} keeps dropping frames."
           description: "Raise ring_size, or add workers: matip doctor"
 
-      # These three last longer than their window, so that the frames lost to one restart raise none.
+      # In the next three rules `for` exceeds the range, so that frames lost in a single restart raise no alert.
       - alert: MatipFramesMissed
         expr: >-
           increase(matip_interface_frames_missed_total[2m])
@@ -132,7 +132,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Frames for the switch on {{ $labels.interface }} are redirected, and never received."
-          description: "Restart the switch, and if it goes on, set mode to generic or use the kernel backend."
+          description: "Restart the switch, and if the loss continues, set mode to generic or use the kernel backend."
 
       - alert: MatipQueueNotServed
         expr: increase(matip_interface_verdicts_total{verdict="no_socket"}[2m]) > 0
@@ -155,7 +155,7 @@ groups:
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "This node knows of none that serves."
+          summary: "This node knows of no leader that serves."
           description: "matip cluster status, on each node."
 
       - alert: MatipClusterMemberMissing
@@ -163,7 +163,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.member }} is out of reach or does not vote, so the cluster outlives one failure fewer."
+          summary: "{{ $labels.member }} is unreachable or does not vote, so the cluster tolerates one failure fewer."
           description: "matip cluster status"
 
       - alert: MatipClusterDiffers
@@ -171,7 +171,7 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.member }} has other links or routes, and would route differently as leader."
+          summary: "{{ $labels.member }} has different links or routes, and would route differently as leader."
           description: "Copy the configuration, and reload."
 
       - alert: MatipReloadFailed
@@ -179,7 +179,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The file on disk was refused, and the switch runs on an older one."
+          summary: "The configuration file was refused, and the switch runs on an older one."
           description: "matip audit says why."
 
       - alert: MatipAuditUnwritten

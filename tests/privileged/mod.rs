@@ -1,4 +1,4 @@
-//! The gate of every test that needs root.
+//! Skips a test that needs root, or something else that this host lacks.
 
 use std::io::Write;
 
@@ -12,7 +12,7 @@ pub fn bed(options: BedOptions) -> Option<Bed> {
     }
 }
 
-/// None, after a loud notice that the test cannot run here. In CI that is a failure.
+/// Prints that the test is skipped, and returns `None`. In CI it fails the test instead.
 pub fn skip<T>(reason: &str) -> Option<T> {
     assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "CI must run every test: {reason}");
     // The harness hides `eprintln!` in a test that passes.

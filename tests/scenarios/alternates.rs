@@ -1,4 +1,4 @@
-//! A link's alternate: when it takes over and gives back, by whose terms, and what a crash marks.
+//! A link's alternate: when it takes over and hands back, whose link config applies, and what a crash marks.
 
 use std::time::{Duration, Instant};
 
@@ -6,10 +6,10 @@ use crate::harness::*;
 
 on_both_backends!(
     the_alternate_takes_backlog_and_new_traffic_until_the_link_returns,
-    the_alternate_gets_messages_by_its_own_terms,
+    the_alternate_gets_messages_under_its_own_link_config,
     the_alternate_gets_messages_in_its_own_coding,
     what_the_alternate_leaves_unacknowledged_comes_back_marked,
-    priorities_hold_across_both_queues_and_equals_take_turns,
+    priorities_hold_across_both_queues_and_equal_priorities_take_turns,
     nothing_goes_back_by_way_of_an_alternate,
     links_that_are_each_others_alternate_deliver_once,
     a_crash_marks_what_the_alternate_had_and_a_stop_marks_nothing,
@@ -25,24 +25,22 @@ fn the_alternate_takes_backlog_and_new_traffic_until_the_link_returns(site: Site
     let down = Instant::now();
     ba.crash();
     hub.expect_count("sessions_ended", 1);
-    // More than a link that is down keeps in memory.
+    // These are more messages than a link that is down keeps in memory.
     (0..300).for_each(|number| sender.send_data(&padded("BA", number, 500)));
     cx.expect_data(&padded("BA", 0, 500));
     assert!(down.elapsed() >= Duration::from_millis(500));
     (1..300).for_each(|number| cx.expect_data(&padded("BA", number, 500)));
-    sender.send_data(&numbered("BA", 300));
-    cx.expect_data(&numbered("BA", 300));
+    sender.relay(&cx, &numbered("BA", 300));
     hub.expect_log("diverting to the alternate");
 
     let ba = hub.plain(BA);
-    sender.send_data(&numbered("BA", 301));
-    ba.expect_data(&numbered("BA", 301));
+    sender.relay(&ba, &numbered("BA", 301));
     cx.expect_nothing();
     hub.expect_count("delivered", 302);
     assert_eq!(hub.count("diverted"), 301);
 }
 
-fn the_alternate_gets_messages_by_its_own_terms(site: Site) {
+fn the_alternate_gets_messages_under_its_own_link_config(site: Site) {
     let links =
         [AA.plain(""), BA.plain(&format!("{TO_CX}\nshort_blocks = false")), CX.batap(""), DL.plain("")];
     let hub = site.start(&links);
@@ -57,14 +55,13 @@ fn the_alternate_gets_messages_by_its_own_terms(site: Site) {
 fn the_alternate_gets_messages_in_its_own_coding(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain(&format!("{TO_CX}\ncoding = 'ebcdic'")), CX.plain("")]);
     let (sender, cx) = (hub.plain(AA), hub.plain(CX));
-    sender.send_data(&numbered("BA", 1));
-    cx.expect_data(&numbered("BA", 1));
+    sender.relay(&cx, &numbered("BA", 1));
 }
 
 fn what_the_alternate_leaves_unacknowledged_comes_back_marked(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.batap(TO_CX), CX.batap("window = 2\nsessions = 2")]);
     let (sender, cx) = (hub.plain(AA), hub.batap(CX));
-    (1..=3).for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 1..=3);
     (1..=2).for_each(|number| cx.expect_data(&first_copy(&numbered("BA", number), number)));
 
     let ba = hub.batap(BA);
@@ -77,7 +74,7 @@ fn what_the_alternate_leaves_unacknowledged_comes_back_marked(site: Site) {
     hub.expect_count("delivered", 3);
 }
 
-fn priorities_hold_across_both_queues_and_equals_take_turns(site: Site) {
+fn priorities_hold_across_both_queues_and_equal_priorities_take_turns(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain(TO_CX), CX.batap("window = 1")]);
     let (sender, cx) = (hub.plain(AA), hub.batap(CX));
     let lines =
@@ -100,16 +97,14 @@ fn nothing_goes_back_by_way_of_an_alternate(site: Site) {
     let [aa, ba, cx] = [AA, BA, CX].map(|partner| hub.plain(partner));
     ba.send_data(&numbered("CX", 1));
     hub.expect_count("intercepted", 1);
-    cx.send_data(&numbered("BA", 2));
-    ba.expect_data(&numbered("BA", 2));
+    cx.relay(&ba, &numbered("BA", 2));
     hub.expect_count("delivered", 1);
     ba.crash();
     hub.expect_count("sessions_ended", 1);
 
     cx.send_data(&numbered("BA", 3));
     hub.expect_count("intercepted_later", 1);
-    aa.send_data(&numbered("BA", 4));
-    cx.expect_data(&numbered("BA", 4));
+    aa.relay(&cx, &numbered("BA", 4));
 }
 
 fn links_that_are_each_others_alternate_deliver_once(site: Site) {
@@ -134,7 +129,7 @@ fn a_crash_marks_what_the_alternate_had_and_a_stop_marks_nothing(site: Site) {
     let links = [AA.plain(""), BA.batap(&format!("{TO_CX}\nwindow = 1")), CX.batap("window = 1")];
     let hub = site.start(&links);
     let (sender, cx) = (hub.plain(AA), hub.batap(CX));
-    (1..=3).for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 1..=3);
     hub.expect_count("queued", 3);
     cx.expect_data(&first_copy(&numbered("BA", 1), 1));
     cx.send(&[STOP, &data("IMA001")].concat());

@@ -16,13 +16,13 @@ on_both_backends!(
     serials_wrap_and_000_is_accepted,
     a_window_of_999_reuses_only_answered_serials,
     a_possible_duplicate_stays_marked,
-    owed_acknowledgements_die_with_their_session,
-    an_old_sessions_acknowledgement_settles_nothing_new,
+    pending_acknowledgements_end_with_their_session,
+    an_old_sessions_acknowledgement_confirms_no_new_message,
     a_sender_that_has_shut_its_side_is_still_acknowledged,
     a_payload_without_a_trailer_is_intercepted,
 );
 
-/// Acknowledgements are then sent only when the window is full, or the session ends.
+/// With these keys, acknowledgements are sent only when the window is full, or the session ends.
 pub const LONG_DELAY: &str = "ack_delay = '10m'\nack_timeout = '1h'";
 
 fn each_side_has_its_own_serials(site: Site) {
@@ -40,8 +40,7 @@ fn each_side_has_its_own_serials(site: Site) {
 fn acknowledgements_wait_for_the_delay(site: Site) {
     let hub = site.start(&[AA.batap("ack_delay = '250ms'"), BA.batap("")]);
     let (sender, start) = (hub.batap(AA), Instant::now());
-    sender.send_data(&first_copy(&numbered("BA", 1), 1));
-    sender.expect_data("IMA001");
+    sender.hand_over(&numbered("BA", 1), 1);
     assert!(start.elapsed() >= Duration::from_millis(200));
 }
 
@@ -59,7 +58,7 @@ fn a_full_window_is_acknowledged_at_once_in_one_packet(site: Site) {
 fn the_window_holds_and_no_acknowledgement_is_implied(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.batap("")]);
     let (sender, receiver) = (hub.plain(AA), hub.batap(BA));
-    (1..=12).for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 1..=12);
     hub.expect_count("queued", 12);
     // 500 was never sent, and the second 007 answers nothing.
     for (expected, answer) in [(1..8, "IMA007"), (8..9, "IMA500007"), (9..9, "IMA003001"), (9..11, "IMA002")]
@@ -90,8 +89,7 @@ fn an_unanswered_message_is_repeated_with_p(site: Site) {
 fn ignore_until_closed(hub: &Hub, payloads: &[&str]) {
     let receiver = hub.batap(BA);
     payloads.iter().for_each(|payload| receiver.expect_data(payload));
-    receiver.expect(CLOSE);
-    receiver.expect_hang_up();
+    receiver.expect_close();
 }
 
 fn used_up_tries_end_the_session_and_keep_the_message(site: Site) {
@@ -129,8 +127,7 @@ fn serials_wrap_and_000_is_accepted(site: Site) {
             .for_each(|number| sender.send_data(&first_copy(&numbered("BA", number), number % 1000)));
         sender.expect_acknowledgements(window.clone().map(|number| number % 1000));
         for (number, serial) in window.map(|number| (number, (number - 1) % 999 + 1)) {
-            receiver.expect_data(&first_copy(&numbered("BA", number), serial));
-            receiver.acknowledge(serial);
+            receiver.expect_and_acknowledge(&numbered("BA", number), serial);
         }
     }
     hub.expect_count("delivered", 1050);
@@ -169,7 +166,7 @@ fn a_possible_duplicate_stays_marked(site: Site) {
     sender.expect_acknowledgements([1, 1, 2, 3]);
 }
 
-fn owed_acknowledgements_die_with_their_session(site: Site) {
+fn pending_acknowledgements_end_with_their_session(site: Site) {
     let hub = site.start(&[AA.batap(&format!("window = 2\n{LONG_DELAY}")), BA.batap("")]);
     let sender = hub.batap(AA);
     for reopen in [OPEN_BATAP.to_vec(), [CLOSE, OPEN_BATAP].concat()] {
@@ -181,7 +178,7 @@ fn owed_acknowledgements_die_with_their_session(site: Site) {
     hub.expect_count("accepted", 6);
 }
 
-fn an_old_sessions_acknowledgement_settles_nothing_new(site: Site) {
+fn an_old_sessions_acknowledgement_confirms_no_new_message(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.batap("")]);
     let (sender, receiver) = (hub.plain(AA), hub.batap(BA));
     sender.send_data(&numbered("BA", 1));
@@ -208,8 +205,7 @@ fn a_payload_without_a_trailer_is_intercepted(site: Site) {
     let hub = site.start(&[AA.batap(""), BA.plain("")]);
     let (sender, receiver) = (hub.batap(AA), hub.plain(BA));
     sender.send_data(&numbered("BA", 1));
-    sender.send_data(&first_copy(&numbered("BA", 2), 2));
-    sender.expect_data("IMA002");
+    sender.hand_over(&numbered("BA", 2), 2);
     receiver.expect_data(&numbered("BA", 2));
     hub.expect_count("intercepted", 1);
 }

@@ -10,22 +10,17 @@ fn site() -> Option<Site> {
     Site::on_bed(Backend::Xdp, Default::default())
 }
 
-fn links() -> [String; 2] {
-    [AA.plain(""), BA.plain("")]
-}
-
 #[track_caller]
 fn relay(hub: &Hub) -> [Peer; 2] {
     let (sender, receiver) = (hub.plain(AA), hub.plain(BA));
-    sender.send_data(&numbered("BA", 1));
-    receiver.expect_data(&numbered("BA", 1));
+    sender.relay(&receiver, &numbered("BA", 1));
     [sender, receiver]
 }
 
 /// Connects a partner's host to a kernel socket at `address` on the switch's host, and gives both ends.
 #[track_caller]
 fn reach_the_kernel(site: &Site, address: SocketAddr) -> [Peer; 2] {
-    let listener = site.bed.as_ref().unwrap().switch.run(|| TcpListener::bind(address)).unwrap();
+    let listener = site.test_bed().switch.run(|| TcpListener::bind(address)).unwrap();
     let socket = site.socket(AA.host);
     socket.connect_timeout(&address.into(), TIMEOUT).expect("the kernel answers");
     let (client, server) = (Peer::new(socket), Peer::new(listener.accept().unwrap().0.into()));
@@ -47,7 +42,7 @@ fn the_kernel_holds_no_socket_for_a_session_and_serves_other_ports() {
     let Some(site) = site() else { return };
     let port = site.listening_port(CX.host);
     let dialled = CX.link(&format!("batap = false\nvia = 'wan'\ndial = ['{}']", port.address()));
-    let hub = site.start(&[links().concat(), dialled]);
+    let hub = site.start(&[plain_pair().concat(), dialled]);
     let (sessions, dialled) = (relay(&hub), port.accept());
     dialled.confirm(OPEN_PLAIN);
     let _other = reach_the_kernel(&site, SocketAddr::new(hub.address.ip(), 352));
@@ -61,22 +56,22 @@ fn the_kernel_holds_no_socket_for_a_session_and_serves_other_ports() {
 #[test]
 fn sigkill_leaves_the_interface_clean() {
     let Some(site) = site() else { return };
-    let hub = site.start(&links());
+    let hub = site.start(&plain_pair());
     let (address, _sessions) = (hub.address, relay(&hub));
     hub.kill();
-    // A program that stayed would drop these frames.
+    // An XDP program that was still attached would drop these frames.
     reach_the_kernel(&site, address);
 }
 
 #[test]
 fn a_restart_right_after_sigkill_works() {
     let Some(mut site) = site() else { return };
-    // A journal would bring back the message of the round before.
+    // A journal would bring back the previous round's message.
     site.durability = "memory";
     let mut survivors: Vec<Peer> = Vec::new();
     for _ in 0..4 {
-        let hub = site.start(&links());
-        // Peers of the dead process learn of it as soon as they send, be it only a delayed ACK.
+        let hub = site.start(&plain_pair());
+        // Peers of the dead process learn of it as soon as they send, even if it is only a delayed ACK.
         for peer in &survivors {
             let _reset_already = (&peer.stream).write_all(STATUS_QUERY);
             peer.expect_hang_up();
@@ -86,15 +81,11 @@ fn a_restart_right_after_sigkill_works() {
     }
 }
 
-fn interface(site: &Site, keys: &str) -> String {
-    format!("[[interface]]\nname = '{}'\n{keys}", site.bed.as_ref().unwrap().switch.interface)
-}
-
 #[test]
 fn the_mode_in_force_is_reported_and_can_be_chosen() {
     for (keys, mode) in [("", "native, copy"), ("mode = 'generic'", "generic, copy")] {
         let Some(site) = site() else { return };
-        let hub = site.start(&[links().concat(), interface(&site, keys)]);
+        let hub = site.start(&[plain_pair().concat(), interface_table(keys)]);
         assert_eq!(hub.switch().ready.listeners[0].mode.as_deref(), Some(mode));
         hub.expect_log(mode);
         relay(&hub);
@@ -104,10 +95,9 @@ fn the_mode_in_force_is_reported_and_can_be_chosen() {
 #[test]
 fn insisting_on_zero_copy_fails_on_veth_with_advice() {
     let Some(site) = site() else { return };
-    let outcome = site.try_start(&[links().concat(), interface(&site, "zero_copy = true")]);
-    let failure = outcome.err().expect("no silent fallback").to_string();
-    for words in ["exit status: 1", "driver veth has no zero-copy", "allow copy mode"] {
-        assert!(failure.contains(words), "{failure}");
-    }
-    relay(&site.start(&links()));
+    site.expect_refusal(
+        &[plain_pair().concat(), interface_table("zero_copy = true")],
+        &["exit status: 1", "driver veth has no zero-copy", "allow copy mode"],
+    );
+    relay(&site.start(&plain_pair()));
 }

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 on_both_backends!(
     a_copy_needs_every_condition_of_a_rule,
-    a_copy_keeps_its_addresses_and_is_counted_apart,
+    a_copy_keeps_its_addresses_and_is_counted_separately,
     no_copy_goes_back_or_to_a_link_that_has_the_message,
     a_full_link_skips_copies_only_where_the_rule_says_so,
     a_copy_survives_a_crash,
@@ -45,14 +45,13 @@ fn a_copy_needs_every_condition_of_a_rule(site: Site) {
     }
 }
 
-fn a_copy_keeps_its_addresses_and_is_counted_apart(site: Site) {
+fn a_copy_keeps_its_addresses_and_is_counted_separately(site: Site) {
     let hub = site.start(&[[AA, BA, CX, DL].map(|partner| partner.plain("")).concat(), copy_to_dl("")]);
     let [sender, feed] = [AA, DL].map(|partner| hub.plain(partner));
     let whole = message("QU LHRKKBA HKGKKCX FRAKKLH", "MVT");
     let behind_a_block = format!("\r\n\x01QU HKGKKCX\r\n.\x1F{whole}");
     for message in [whole, behind_a_block] {
-        sender.send_data(&message);
-        feed.expect_data(&message);
+        sender.relay(&feed, &message);
     }
     hub.expect_count("copies_delivered", 2);
     assert_eq!(["copies_queued", "queued", "delivered"].map(|name| hub.count(name)), [2, 3, 0]);
@@ -61,10 +60,8 @@ fn a_copy_keeps_its_addresses_and_is_counted_apart(site: Site) {
 fn no_copy_goes_back_or_to_a_link_that_has_the_message(site: Site) {
     let hub = site.start(&[AA.plain(""), DL.plain("hairpin = true"), copy_to_dl("")]);
     let [aa, dl] = [AA, DL].map(|partner| hub.plain(partner));
-    dl.send_data(&numbered("AA", 1));
-    aa.expect_data(&numbered("AA", 1));
-    aa.send_data(&numbered("DL", 2));
-    dl.expect_data(&numbered("DL", 2));
+    dl.relay(&aa, &numbered("AA", 1));
+    aa.relay(&dl, &numbered("DL", 2));
     dl.expect_nothing();
     assert_eq!(hub.count("copies_queued"), 0);
 }
@@ -74,8 +71,7 @@ fn a_full_link_skips_copies_only_where_the_rule_says_so(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain(""), DL.plain("queue_limit = 2"), rules]);
     let [sender, receiver] = [AA, BA].map(|partner| hub.plain(partner));
     for number in 0..5 {
-        sender.send_data(&numbered("BA", number));
-        receiver.expect_data(&numbered("BA", number));
+        sender.relay(&receiver, &numbered("BA", number));
     }
     hub.expect_count("copies_skipped", 3);
 
@@ -91,8 +87,7 @@ fn a_copy_survives_a_crash(site: Site) {
     let links = [AA.batap(""), BA.plain(""), DL.plain(""), copy_to_dl("")];
     let hub = site.start(&links);
     let sender = hub.batap(AA);
-    sender.send_data(&first_copy(&numbered("BA", 1), 1));
-    sender.expect_acknowledgements([1]);
+    sender.hand_over(&numbered("BA", 1), 1);
     hub.kill();
 
     let hub = site.start(&links);
@@ -105,7 +100,7 @@ fn copies_wait_for_their_own_link_while_another_carries_its_messages(mut site: S
     for (durability, alternate) in [("sync", true), ("sync", false), ("memory", true)] {
         site.durability = durability;
         let keys = if alternate { "alternate = 'CX'\nalternate_after = '0s'" } else { "" };
-        // With a journal, far more copies than the memory holds stand between the link's own messages.
+        // With a journal, the link's own messages are separated by far more copies than fit in memory.
         let limit = if durability == "sync" { "memory_limit = '64KiB'" } else { "" };
         let links = [AA.plain(""), BA.plain(""), CX.plain(""), DL.plain(keys)].concat();
         let hub = site.start(&[limit.into(), links, copy_to_dl("")]);
@@ -146,8 +141,7 @@ fn copies_that_wait_can_expire_and_be_purged(site: Site) {
     let (sender, carrier) = (hub.plain(AA), hub.plain(CX));
     let send = || {
         (0..100).for_each(|number| sender.send_data(&padded("BA", number, 1000)));
-        sender.send_data(&numbered("DL", 1));
-        carrier.expect_data(&numbered("DL", 1));
+        sender.relay(&carrier, &numbered("DL", 1));
     };
     send();
     hub.expect_count("delivered", 1);

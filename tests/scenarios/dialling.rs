@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+pub use crate::harness::dialled;
 use crate::harness::*;
 
 on_both_backends!(
@@ -16,12 +17,6 @@ on_both_backends!(
     a_crossing_open_on_a_second_connection_is_refused,
 );
 
-/// BA's link, dialled from the listener.
-pub fn dialled(ports: &[&PeerPort], keys: &str) -> String {
-    let addresses: Vec<_> = ports.iter().map(|port| port.address().to_string()).collect();
-    BA.link(&format!("dial = {addresses:?}\nvia = 'wan'\n{keys}"))
-}
-
 fn a_dialled_link_opens_with_its_hlds_and_carries_both_ways(site: Site) {
     let port = site.listening_port(BA.host);
     let link = dialled(&[&port], "batap = true\nlocal_hld = 0x2222\npeer_hld = 0x3333");
@@ -34,10 +29,8 @@ fn a_dialled_link_opens_with_its_hlds_and_carries_both_ways(site: Site) {
     ba.expect_nothing();
 
     ba.send(ACCEPT);
-    ba.expect_data(&first_copy(&numbered("BA", 1), 1));
-    ba.acknowledge(1);
-    ba.send_data(&first_copy(&numbered("AA", 2), 1));
-    ba.expect_data("IMA001");
+    ba.expect_and_acknowledge(&numbered("BA", 1), 1);
+    ba.hand_over(&numbered("AA", 2), 1);
     aa.expect_data(&numbered("AA", 2));
     hub.expect_count("delivered", 2);
 }
@@ -47,10 +40,8 @@ fn a_link_without_via_dials_on_kernel_sockets(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.link(&format!("batap = false\ndial = ['{}']", port.address()))]);
     let (aa, ba) = (hub.plain(AA), port.accept());
     ba.confirm(OPEN_PLAIN);
-    aa.send_data(&numbered("BA", 1));
-    ba.expect_data(&numbered("BA", 1));
-    ba.send_data(&numbered("AA", 2));
-    aa.expect_data(&numbered("AA", 2));
+    aa.relay(&ba, &numbered("BA", 1));
+    ba.relay(&aa, &numbered("AA", 2));
 }
 
 fn addresses_are_tried_in_order(site: Site) {
@@ -79,7 +70,7 @@ fn dialling_backs_off(site: Site) {
     let (port, start) = (site.listening_port(BA.host), Instant::now());
     let _hub = site.start(&[dialled(&[&port], "batap = false")]);
     (0..5).for_each(|_| port.accept().expect(OPEN_PLAIN));
-    // Four pauses that double, each cut by up to half. Only a lower bound is safe on a busy machine.
+    // The four pauses double, less up to half for jitter. Only a lower bound is safe on a busy machine.
     assert!(start.elapsed() >= matip_common::limits::MIN_REDIAL_DELAY * (1 + 2 + 4 + 8) / 2);
 }
 
@@ -101,8 +92,7 @@ fn a_broken_dialled_link_comes_back_with_what_was_in_flight(site: Site) {
 
 fn a_closed_session_is_reopened_on_its_connection(site: Site) {
     let port = site.listening_port(BA.host);
-    let hub = site.start(&[dialled(&[&port], "batap = false")]);
-    let peer = port.accept();
+    let (hub, peer) = (site.start(&[dialled(&[&port], "batap = false")]), port.accept());
     peer.confirm(OPEN_PLAIN);
     peer.send(CLOSE);
     peer.confirm(OPEN_PLAIN);
@@ -110,21 +100,23 @@ fn a_closed_session_is_reopened_on_its_connection(site: Site) {
     assert_eq!(hub.count("connections"), 1);
 }
 
-fn a_crossing_open_from_a_higher_address_wins(site: Site) {
+/// Starts a switch that dials BA, and returns BA's end of the connection once the switch's open has arrived.
+fn receive_open<'a>(site: &'a Site, keys: &str) -> (Hub<'a>, Peer) {
     let port = site.listening_port(BA.host);
-    let hub = site.start(&[dialled(&[&port], "batap = false")]);
-    let peer = port.accept();
+    let (hub, peer) = (site.start(&[dialled(&[&port], keys)]), port.accept());
     peer.expect(OPEN_PLAIN);
+    (hub, peer)
+}
+
+fn a_crossing_open_from_a_higher_address_wins(site: Site) {
+    let (hub, peer) = receive_open(&site, "batap = false");
     peer.open(OPEN_PLAIN);
     hub.expect_count("sessions_opened", 1);
 }
 
 fn a_crossing_open_from_a_lower_address_is_ignored(site: Site) {
     let site = site.with_highest_address();
-    let port = site.listening_port(BA.host);
-    let hub = site.start(&[dialled(&[&port], "batap = false")]);
-    let peer = port.accept();
-    peer.expect(OPEN_PLAIN);
+    let (hub, peer) = receive_open(&site, "batap = false");
     peer.send(OPEN_PLAIN);
     peer.expect_nothing();
     assert_eq!(hub.count("sessions_opened"), 0);
@@ -134,10 +126,8 @@ fn a_crossing_open_from_a_lower_address_is_ignored(site: Site) {
 
 fn a_crossing_open_on_a_second_connection_is_refused(site: Site) {
     let site = site.with_highest_address();
-    let port = site.listening_port(BA.host);
-    let hub = site.start(&[dialled(&[&port], "batap = false\nallow = ['HOST17']")]);
-    let (dialled, dialling) = (port.accept(), hub.connect(BA.host));
-    dialled.expect(OPEN_PLAIN);
+    let (hub, dialled) = receive_open(&site, "batap = false\nallow = ['HOST17']");
+    let dialling = hub.connect(BA.host);
     dialling.send(OPEN_PLAIN);
     dialling.expect(&refusal(0x45));
     dialled.send(ACCEPT);

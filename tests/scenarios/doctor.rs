@@ -1,4 +1,4 @@
-//! `matip doctor` on the test bed: what it gathers is true, and what it prints mends it.
+//! `matip doctor` on the test bed: its findings are true, and the commands that it prints fix them.
 
 use std::process::Command;
 
@@ -7,9 +7,8 @@ use matip_net::netlink;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::interfaces::run_shell;
 use crate::privileged;
-
-const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-test");
 
 struct Diagnosis {
     status: i32,
@@ -43,14 +42,14 @@ impl Diagnosis {
 }
 
 #[test]
-fn the_printed_commands_mend_the_findings() {
+fn the_printed_commands_fix_the_findings() {
     let Some(bed) = privileged::bed(BedOptions::default()) else { return };
     let (side, index) = (&bed.switch, bed.switch.device().unwrap().index);
     side.run(|| netlink::set_up(index, false)).unwrap();
     let before = Diagnosis::of_interface(side, "switch0");
     assert_eq!((before.status, before.failures()), (1, vec![before.finding("link")]));
     for command in before.failures().iter().flat_map(|finding| finding["mend"].as_array().unwrap()) {
-        assert!(side.command("sh").args(["-c", command.as_str().unwrap()]).status().unwrap().success());
+        run_shell(side, command.as_str().unwrap());
     }
     wait_until("the carrier is back", || Diagnosis::of_interface(side, "switch0").status == 0);
     let after = Diagnosis::of_interface(side, "switch0");
@@ -64,9 +63,8 @@ fn a_configuration_is_examined_and_a_running_switch_is_noticed() {
     let Some(site) = Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() }) else {
         return;
     };
-    let hub = site
-        .start(&[AA.plain(""), "[[interface]]\nname = 'switch0'\nring_size = 64\nbusy_poll = true".into()]);
-    let bed = site.bed.as_ref().unwrap();
+    let hub = site.start(&[AA.plain(""), interface_table("ring_size = 64\nbusy_poll = true")]);
+    let bed = site.test_bed();
     let mut beside_the_file = bed.switch.command(MATIP);
     beside_the_file.arg("doctor").current_dir(site.folder());
     let running = Diagnosis::of(beside_the_file);
@@ -89,12 +87,9 @@ fn a_configuration_is_examined_and_a_running_switch_is_noticed() {
 }
 
 #[test]
-fn a_veth_peer_in_reach_is_examined_and_a_missing_interface_fails() {
+fn a_veth_peer_in_the_same_namespace_is_examined_and_a_missing_interface_fails() {
     let Some(bed) = privileged::bed(BedOptions::default()) else { return };
-    let mut add = bed.switch.command("ip");
-    assert!(
-        add.args(["link", "add", "near", "type", "veth", "peer", "name", "far"]).status().unwrap().success()
-    );
+    run_shell(&bed.switch, "ip link add near type veth peer name far");
     let diagnosis = Diagnosis::of_interface(&bed.switch, "near");
     assert_eq!(diagnosis.finding("veth peer")["mend"], json!(["ethtool -K far tx off tso off"]));
     let missing = Diagnosis::of_interface(&bed.switch, "absent0");

@@ -1,4 +1,5 @@
-//! A sender without BATAP that goes away while it is pushed back: all that TCP acknowledged is taken, in order.
+//! A sender without BATAP disconnects while it is pushed back. Everything that TCP acknowledged must be accepted, in
+//! order.
 
 use std::ops::Range;
 
@@ -14,21 +15,21 @@ on_both_backends!(
     a_hold_on_intake_outlasts_a_reconnect,
     a_dialled_link_dials_again_while_it_drains,
     a_replaced_sender_that_goes_on_is_closed_and_loses_nothing,
-    an_open_that_waits_on_a_replaced_connection_does_not_take_the_seat_back,
-    a_draining_connection_ends_at_what_is_not_matip,
-    a_stop_takes_in_what_waited_for_a_full_queue,
+    an_open_that_waits_on_a_replaced_connection_does_not_take_the_session_slot_back,
+    a_draining_connection_ends_at_bytes_that_are_not_matip,
+    a_shutdown_accepts_what_waited_for_a_full_queue,
 );
 
 /// Sends these messages for BA, and closes once the switch's TCP has acknowledged them.
 fn send_and_close(sender: Peer, numbers: Range<usize>) {
-    numbers.for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", numbers);
     sender.send(CLOSE);
     SockRef::from(&sender.stream).set_linger(Some(TIMEOUT)).unwrap();
 }
 
 #[track_caller]
 fn expect_all(receiver: &Peer, numbers: Range<usize>) {
-    numbers.for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    receiver.expect_numbered("BA", numbers);
     receiver.expect_nothing();
 }
 
@@ -45,9 +46,10 @@ fn a_rate_limited_sender_that_reconnects_loses_nothing(site: Site) {
 fn a_connection_that_is_reset_is_read_to_its_end(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("queue_limit = 10"), CX.plain("")]);
     let sender = hub.plain(AA);
-    (0..11).for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 0..11);
     hub.expect_count("pushed_back", 1);
-    // These stay with the backend. The message for AA draws the reset, as a keep-alive would in the end.
+    // These messages stay unread in the backend. The message for AA triggers the reset, as a keep-alive eventually
+    // would.
     send_and_close(sender, 11..100);
     hub.plain(CX).send_data(&numbered("AA", 1));
     hub.expect_count("sessions_drained", 1);
@@ -61,10 +63,9 @@ fn a_new_session_is_delivered_to_while_the_old_one_drains(site: Site) {
     send_and_close(hub.plain(AA), 0..5);
     let (aa, cx) = (hub.plain(AA), hub.plain(CX));
     aa.expect_nothing();
-    // There is room for this one, but it may not pass those of the old connection.
+    // CX's queue has room for this message, but it must not overtake those of the old connection.
     aa.send_data(&numbered("CX", 5));
-    cx.send_data(&numbered("AA", 1));
-    aa.expect_data(&numbered("AA", 1));
+    cx.relay(&aa, &numbered("AA", 1));
     cx.expect_nothing();
     expect_all(&hub.plain(BA), 0..5);
     cx.expect_data(&numbered("CX", 5));
@@ -81,7 +82,7 @@ fn opens_are_refused_beyond_a_few_undrained_connections(site: Site) {
         }
         send_and_close(sender, 3 * taken..3 * taken + 3);
         taken += 1;
-        // The last may still have its seat.
+        // The last connection may still have its session slot.
         assert!(taken <= few + 1);
     };
     assert!(taken >= few);
@@ -127,7 +128,7 @@ fn a_replaced_sender_that_goes_on_is_closed_and_loses_nothing(site: Site) {
             old.send_data(&numbered("BA", numbers.next().unwrap()));
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
-        // What was on its way when the close came.
+        // This message stands for one that was in flight when the close arrived.
         old.send_data(&numbered("BA", numbers.start));
         numbers.start + 1
     });
@@ -137,13 +138,9 @@ fn a_replaced_sender_that_goes_on_is_closed_and_loses_nothing(site: Site) {
 }
 
 /// The old connection reads nothing, so its session takes a moment to end.
-fn an_open_that_waits_on_a_replaced_connection_does_not_take_the_seat_back(site: Site) {
+fn an_open_that_waits_on_a_replaced_connection_does_not_take_the_session_slot_back(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("")]);
-    let socket = site.socket(AA.host);
-    socket.set_recv_buffer_size(4096).unwrap();
-    socket.connect(&hub.address.into()).unwrap();
-    let (old, ba) = (Peer::new(socket), hub.plain(BA));
-    old.open(OPEN_PLAIN);
+    let (old, ba) = (hub.plain_with_small_buffer(AA), hub.plain(BA));
     ba.send_data(&padded("AA", 1, 60_000));
     old.stream.peek(&mut [0]).unwrap();
     old.send(&[&data(&numbered("BA", 1)), OPEN_PLAIN, &data(&numbered("BA", 2))].concat());
@@ -156,23 +153,23 @@ fn an_open_that_waits_on_a_replaced_connection_does_not_take_the_seat_back(site:
     assert!(new.payload().contains("NUMBER 2"));
 }
 
-fn a_draining_connection_ends_at_what_is_not_matip(site: Site) {
+fn a_draining_connection_ends_at_bytes_that_are_not_matip(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("queue_limit = 1")]);
     let old = hub.plain(AA);
-    (0..3).for_each(|number| old.send_data(&numbered("BA", number)));
+    old.send_numbered("BA", 0..3);
     old.send(b"GET / HTTP/1.1");
     hub.expect_count("pushed_back", 1);
     send_and_close(hub.plain(AA), 3..5);
     expect_all(&hub.plain(BA), 0..5);
 }
 
-fn a_stop_takes_in_what_waited_for_a_full_queue(site: Site) {
+fn a_shutdown_accepts_what_waited_for_a_full_queue(site: Site) {
     let links = [AA.plain(""), BA.plain("queue_limit = 2")];
     let hub = site.start(&links);
     // These connections fall silent, and are never closed.
     let send = |first| {
         let sender = hub.plain(AA);
-        (first..first + 5).for_each(|number| sender.send_data(&numbered("BA", number)));
+        sender.send_numbered("BA", first..first + 5);
         sender
     };
     let _silent = [0, 5, 10, 15, 20].map(send);

@@ -11,9 +11,11 @@ use matip_net::floating::FloatingAddress;
 use matip_net::netlink;
 
 use crate::harness::*;
+use crate::interfaces::run_shell;
 use crate::privileged;
 
-/// Runs `scenario` on the switch's side of a bed of its own for each family, with a free address and a peer's.
+/// Runs `scenario` for IPv4 and IPv6, each on the switch's side of its own test bed. It gets a free address and a
+/// peer's.
 fn in_both_families(scenario: fn(&Bed, IpNet, IpAddr)) {
     let cases = [("192.0.2.10/24", "192.0.2.16"), ("2001:db8::a/64", "2001:db8::10")];
     std::thread::scope(|scope| {
@@ -39,13 +41,13 @@ fn source_towards(peer: IpAddr) -> IpAddr {
 #[test]
 fn a_neighbour_follows_the_address_to_another_node() {
     in_both_families(|bed, address, peer| {
-        // So the peer never asks again by itself.
+        // The peer's neighbour entries never expire, so only an announcement can change them.
         for family in ["ipv4", "ipv6"] {
             bed.peers.tune(&format!("{family}/neigh/peers0/base_reachable_time_ms"), "3600000").unwrap();
         }
         let (device, peers_index) = (bed.switch.device().unwrap(), bed.peers.device().unwrap().index);
         let known = || bed.peers.run(|| netlink::next_hop(peers_index, peer, address.addr()).unwrap());
-        // Another MAC address makes it another node.
+        // With another MAC address, the interface looks like another node.
         for mac in [device.mac, [2, 0, 0, 0, 0, 0xB]] {
             netlink::set_mac(device.index, mac).unwrap();
             let mut floating = FloatingAddress::new(&device.name, address).unwrap();
@@ -62,7 +64,7 @@ fn a_neighbour_follows_the_address_to_another_node() {
 }
 
 #[test]
-fn the_address_lasts_while_it_is_renewed_and_then_lapses_alone() {
+fn the_address_lasts_while_it_is_renewed_and_then_expires() {
     in_both_families(|bed, address, peer| {
         let own = source_towards(peer);
         let mut floating = FloatingAddress::new(&bed.switch.interface, address).unwrap();
@@ -89,19 +91,17 @@ fn the_address_follows_an_interface_that_is_removed_and_comes_back() {
     in_both_families(|bed, address, peer| {
         let mut floating = FloatingAddress::new(&bed.switch.interface, address).unwrap();
         floating.take().unwrap();
-        assert!(
-            std::process::Command::new("ip").args(["link", "del", "switch0"]).status().unwrap().success()
-        );
+        run_shell(&bed.switch, "ip link del switch0");
         wait_until("the loss is noticed", || floating.renew().is_err());
         bed.replug().unwrap();
         floating.renew().unwrap();
         assert!(is_held(address));
 
-        // Only an announcement can correct a neighbour that believes this.
+        // The peer gets a wrong neighbour entry, which only an announcement can correct.
         let (index, mac) = (bed.peers.device().unwrap().index, bed.switch.device().unwrap().mac);
         let wrong =
             format!("ip neighbour replace {} lladdr 2:0:0:0:0:b dev peers0 nud reachable", address.addr());
-        bed.peers.run(|| output(std::process::Command::new("sh").args(["-c", &wrong])));
+        run_shell(&bed.peers, &wrong);
         wait_until("the peer is told", || {
             floating.renew().unwrap();
             bed.peers.run(|| netlink::next_hop(index, peer, address.addr()).unwrap()) == Some(mac)
@@ -148,7 +148,7 @@ fn listeners_wait_for_the_address_on_both_backends_and_transports() {
         let Some(site) = site.and_then(|site| if ipv6 { site.with_ipv6() } else { Some(site) }) else {
             return;
         };
-        let (bed, port) = (site.bed.as_ref().unwrap(), site.listening_port(BA.host));
+        let (bed, port) = (site.test_bed(), site.listening_port(BA.host));
         let address = IpNet::new(site.host(10), if ipv6 { 64 } else { 24 }).unwrap();
         let (at, nic) = (
             SocketAddr::new(address.addr(), 351),
@@ -157,8 +157,7 @@ fn listeners_wait_for_the_address_on_both_backends_and_transports() {
         let members = "members = { a = '127.0.0.1:7351', b = '127.0.0.1:7352' }\nlease = '5s'";
         let key = site.folder().join("cluster.key");
         std::fs::write(&key, "7".repeat(64)).unwrap();
-        let (folder, program) =
-            (tempfile::tempdir().unwrap(), env!("CARGO_BIN_EXE_matip-under-test").as_ref());
+        let (folder, program) = (tempfile::tempdir().unwrap(), MATIP.as_ref());
         let other = format!(
             "listen = [{{ address = '127.0.0.1' }}]\n[cluster]\nnode = 'b'\n{members}\nkey_file = {key:?}"
         );
@@ -181,8 +180,7 @@ fn listeners_wait_for_the_address_on_both_backends_and_transports() {
         let (aa, ba) = (hub.plain(AA), port.accept());
         assert_eq!([aa.stream.peer_addr().unwrap().ip(), ba.stream.peer_addr().unwrap().ip()], [at.ip(); 2]);
         ba.confirm(OPEN_PLAIN);
-        aa.send_data(&numbered("BA", 1));
-        ba.expect_data(&numbered("BA", 1));
+        aa.relay(&ba, &numbered("BA", 1));
 
         let (cx, mut answer) = (bed.peers.run(|| UdpSocket::bind((site.host(CX.host), 0))).unwrap(), [0; 64]);
         cx.set_read_timeout(Some(TIMEOUT)).unwrap();

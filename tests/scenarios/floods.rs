@@ -8,23 +8,23 @@ use crate::harness::*;
 on_both_backends!(
     one_source_cannot_take_all_the_room,
     the_oldest_unopened_connection_makes_room,
-    sessions_never_make_room,
+    open_sessions_are_never_closed_to_make_room,
     the_open_has_a_deadline,
-    only_so_many_opens_wait_for_a_seat,
+    the_opens_that_wait_for_a_session_slot_are_capped,
     a_rate_limit_slows_a_plain_sender_and_loses_nothing,
-    a_rate_limited_batap_link_is_still_heard,
+    acknowledgements_are_still_read_from_a_rate_limited_link,
     the_documented_pattern_finds_each_rejection,
 );
 
-/// A connection that the switch has taken, and that has no session.
+/// A connection that the switch has accepted, and that has no session.
 fn idle(hub: &Hub, partner: Partner) -> Peer {
     let peer = hub.connect(partner.host);
     peer.expect_nothing();
     peer
 }
 
-/// A connection that the switch may reset before its maker has seen it succeed.
-fn knock(site: &Site, hub: &Hub, host: u8) -> Peer {
+/// Connects and ignores the result, since the switch may reset the connection before `connect` returns.
+fn try_connect(site: &Site, hub: &Hub, host: u8) -> Peer {
     let socket = site.socket(host);
     let _ = socket.connect_timeout(&hub.address.into(), TIMEOUT);
     Peer::new(socket)
@@ -33,7 +33,7 @@ fn knock(site: &Site, hub: &Hub, host: u8) -> Peer {
 fn one_source_cannot_take_all_the_room(site: Site) {
     let hub = site.start(&["max_unopened_per_source = 2".into(), AA.plain(""), BA.plain("")]);
     let (first, _second) = (idle(&hub, AA), idle(&hub, AA));
-    knock(&site, &hub, AA.host).expect_hang_up();
+    try_connect(&site, &hub, AA.host).expect_hang_up();
     hub.expect_count("connections_too_many", 1);
     hub.expect_log("max_unopened_per_source");
     hub.plain(BA);
@@ -43,7 +43,7 @@ fn one_source_cannot_take_all_the_room(site: Site) {
     third.open(OPEN_PLAIN);
     third.send(CLOSE);
     hub.expect_count("sessions_ended", 3);
-    knock(&site, &hub, AA.host).expect_hang_up();
+    try_connect(&site, &hub, AA.host).expect_hang_up();
     hub.expect_count("connections_too_many", 2);
 }
 
@@ -56,11 +56,11 @@ fn the_oldest_unopened_connection_makes_room(site: Site) {
     hub.expect_count("connections_crowded_out", 1);
 }
 
-fn sessions_never_make_room(site: Site) {
+fn open_sessions_are_never_closed_to_make_room(site: Site) {
     let hub = site.start(&["max_connections = 2".into(), AA.plain(""), BA.plain(""), CX.plain("")]);
     let (aa, unopened, ba) = (hub.plain(AA), idle(&hub, CX), hub.plain(BA));
     unopened.expect_hang_up();
-    knock(&site, &hub, CX.host).expect_hang_up();
+    try_connect(&site, &hub, CX.host).expect_hang_up();
     hub.expect_log("max_connections");
     aa.expect_nothing();
     ba.crash();
@@ -77,7 +77,7 @@ fn the_open_has_a_deadline(site: Site) {
     hub.expect_count("open_timeouts", 1);
 }
 
-fn only_so_many_opens_wait_for_a_seat(site: Site) {
+fn the_opens_that_wait_for_a_session_slot_are_capped(site: Site) {
     matip_server::runtime::allow_many_files();
     let hub = site.start(&[AA.plain("")]);
     let crowd: Vec<_> = (0..2 * matip_common::limits::WAITING_OPENS).map(|_| idle(&hub, AA)).collect();
@@ -95,13 +95,13 @@ fn a_rate_limit_slows_a_plain_sender_and_loses_nothing(site: Site) {
     let hub = site.start(&[AA.plain("rate_limit = 100\nrate_burst = 10"), BA.plain("")]);
     let (aa, ba, start) = (hub.plain(AA), hub.plain(BA), Instant::now());
     aa.send(&(0..60).flat_map(|number| data(&numbered("BA", number))).collect::<Vec<_>>());
-    (0..60).for_each(|number| ba.expect_data(&numbered("BA", number)));
+    ba.expect_numbered("BA", 0..60);
     assert!(start.elapsed() >= Duration::from_millis(490), "50 beyond the burst take half a second");
     assert!(hub.count("rate_limited") > 0);
 }
 
-/// AA's window is held back for seconds, and its acknowledgements behind that must still be read.
-fn a_rate_limited_batap_link_is_still_heard(site: Site) {
+/// The rate limit delays AA's messages for seconds. The switch must still read the acknowledgements that follow them.
+fn acknowledgements_are_still_read_from_a_rate_limited_link(site: Site) {
     let hub = site.start(&[AA.batap("rate_limit = 1\nwindow = 50"), BA.plain("")]);
     let (aa, ba) = (hub.batap(AA), hub.plain(BA));
     (1..=50).for_each(|serial| aa.send_data(&first_copy(&numbered("CX", serial), serial)));
@@ -110,7 +110,7 @@ fn a_rate_limited_batap_link_is_still_heard(site: Site) {
     aa.acknowledge(1);
     hub.expect_count("delivered", 1);
     assert!(hub.count("intercepted") < 50);
-    assert_eq!(hub.stop().counters["intercepted"], 50, "a stop takes what was held");
+    assert_eq!(hub.stop().counters["intercepted"], 50, "a shutdown accepts the buffered messages");
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn the_kernel_backend_limits_how_fast_a_source_connects() {
     let site = Site::loopback();
     let hub = site.start(&["connections_per_second = 5".into(), AA.plain(""), BA.plain("")]);
     let start = Instant::now();
-    let _crowd: Vec<_> = (0..100).map(|_| knock(&site, &hub, AA.host)).collect();
+    let _crowd: Vec<_> = (0..100).map(|_| try_connect(&site, &hub, AA.host)).collect();
     hub.plain(BA);
     let (taken, refused) = (hub.count("connections") - 1, hub.count("connections_too_fast"));
     assert!(taken >= 5 && taken as f64 <= 5.0 + 5.0 * start.elapsed().as_secs_f64(), "{taken}");
@@ -143,7 +143,7 @@ fn the_documented_pattern_finds_each_rejection(site: Site) {
     cx.send(b"SSH-2.0-\r\n");
     let mut expected = vec![("not_matip", BA), ("not_matip", CX), ("refused", AA)];
     if site.backend == Backend::Kernel {
-        knock(&site, &hub, DL.host);
+        try_connect(&site, &hub, DL.host);
         expected.insert(0, ("denied", DL));
     }
     wait_until("all are logged", || rejections(&site).len() >= expected.len());
@@ -160,7 +160,7 @@ fn a_flood_of_one_kind_is_logged_in_part_and_hides_no_other() {
     let aa = hub.connect(AA.host);
     aa.send(&OPEN_BATAP.repeat(2000));
     (0..2000).for_each(|_| aa.expect(&refusal(0x43)));
-    knock(&site, &hub, DL.host);
+    try_connect(&site, &hub, DL.host);
     hub.expect_log("kind=denied");
     hub.expect_log("too many events to log");
     assert!(rejections(&site).len() as u64 <= 1 + 100 * (start.elapsed().as_secs() + 1));

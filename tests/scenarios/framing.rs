@@ -1,11 +1,11 @@
-//! TCP keeps no boundaries: packets arrive cut, glued, as long as they can be, or are no packets at all.
+//! TCP keeps no packet boundaries. Packets may arrive split or joined, have the maximum length, or be garbage.
 
 use crate::harness::*;
 
 on_both_backends!(
-    packets_may_be_cut_at_every_byte,
+    packets_may_be_split_at_every_byte,
     packets_may_arrive_a_byte_at_a_time,
-    packets_may_be_glued_together,
+    packets_may_arrive_joined,
     the_longest_message_passes,
     a_message_with_no_room_for_a_trailer_is_intercepted,
     garbage_closes_that_connection_alone,
@@ -23,7 +23,8 @@ fn converse_in_pieces(site: Site, cut: fn(&[u8]) -> Vec<Vec<&[u8]>>) {
     for pieces in &ways {
         for piece in pieces {
             sender.send(piece);
-            // The one worker has then read this piece, so the next cannot join it.
+            // There is one worker. Once it has answered the witness it has read this piece, so the next arrives
+            // separately.
             witness.expect_nothing();
         }
         sender.expect(ACCEPT);
@@ -34,7 +35,7 @@ fn converse_in_pieces(site: Site, cut: fn(&[u8]) -> Vec<Vec<&[u8]>>) {
     hub.expect_count("delivered", ways.len());
 }
 
-fn packets_may_be_cut_at_every_byte(site: Site) {
+fn packets_may_be_split_at_every_byte(site: Site) {
     converse_in_pieces(site, |bytes| (1..bytes.len()).map(|at| vec![&bytes[..at], &bytes[at..]]).collect());
 }
 
@@ -42,7 +43,7 @@ fn packets_may_arrive_a_byte_at_a_time(site: Site) {
     converse_in_pieces(site, |bytes| vec![bytes.chunks(1).collect()]);
 }
 
-fn packets_may_be_glued_together(site: Site) {
+fn packets_may_arrive_joined(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("")]);
     let (sender, receiver) = (hub.connect(AA.host), hub.plain(BA));
     let messages: Vec<_> = (0..2000).map(|number| padded("BA", number, 60 + number % 300)).collect();
@@ -96,19 +97,17 @@ fn garbage_closes_that_connection_alone(site: Site) {
     for (number, (in_session, garbage, reason)) in cases.into_iter().enumerate() {
         let before = hub.count(reason) as usize;
         let offender = if in_session { hub.plain(CX) } else { hub.connect(CX.host) };
-        // What follows garbage is not trusted, however sound it looks.
+        // What follows garbage is not trusted, however valid it looks.
         offender.send(&[garbage, OPEN_PLAIN, &message].concat());
         offender.expect_hang_up();
         hub.expect_count(reason, before + 1);
-        sender.send_data(&numbered("BA", number));
-        receiver.expect_data(&numbered("BA", number));
+        sender.relay(&receiver, &numbered("BA", number));
     }
     hub.expect_count("accepted", cases.len());
 }
 
 fn half_a_packet_is_counted_and_never_delivered(site: Site) {
-    let hub = site.start(&[AA.plain(""), BA.plain("")]);
-    let (sender, receiver) = (hub.plain(AA), hub.plain(BA));
+    let (hub, sender, receiver) = site.start_pair();
     sender.send_data(&numbered("BA", 1));
     sender.send(&data(&numbered("BA", 2))[..30]);
     drop(sender);

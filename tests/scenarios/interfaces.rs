@@ -1,4 +1,4 @@
-//! A switch that cannot be reached says so, and ends for a restart when only that would help.
+//! Interface faults. A switch that cannot be reached reports it, and exits when only a restart would help.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -11,21 +11,16 @@ use matip_net::packet;
 use serde_json::json;
 
 use crate::harness::*;
-use crate::network::{exchange, on_the_bed};
 
 on_the_bed! {
     an_outage_shows_everywhere_while_it_lasts: BedOptions::default(),
     a_nic_that_is_removed_and_comes_back_is_served_again: BedOptions::default(),
 }
 
-/// Runs commands such as "ip link set switch0 down" on that side.
+/// Runs shell commands, such as "ip link set switch0 down", on one side of the test bed.
 #[track_caller]
 pub fn run_shell(side: &Side, commands: &str) {
     output(side.command("sh").args(["-ec", commands]));
-}
-
-fn links() -> [String; 2] {
-    [AA.plain(""), BA.plain("")]
 }
 
 #[track_caller]
@@ -48,8 +43,8 @@ fn expect_service(hub: &Hub) {
 }
 
 fn an_outage_shows_everywhere_while_it_lasts(site: Site) {
-    let (bed, hub) = (site.bed.as_ref().unwrap(), site.start(&links()));
-    for (side, harm, cause, cure) in [
+    let (bed, hub) = (site.test_bed(), site.start(&plain_pair()));
+    for (side, fault, cause, fix) in [
         (&bed.peers, "link set peers0 down", "it has no carrier", "link set peers0 up"),
         (&bed.switch, "link set switch0 down", "it is down", "link set switch0 up"),
         (
@@ -59,31 +54,31 @@ fn an_outage_shows_everywhere_while_it_lasts(site: Site) {
             "address add 192.0.2.1/24 dev switch0",
         ),
     ] {
-        run_shell(side, &format!("ip {harm}"));
+        run_shell(side, &format!("ip {fault}"));
         expect_fault(&hub, cause);
-        run_shell(side, &format!("ip {cure}"));
+        run_shell(side, &format!("ip {fix}"));
         expect_service(&hub);
     }
     hub.expect_log("an interface serves again");
 }
 
 fn a_nic_that_is_removed_and_comes_back_is_served_again(site: Site) {
-    let (bed, mut hub) = (site.bed.as_ref().unwrap(), site.start(&links()));
+    let (bed, mut hub) = (site.test_bed(), site.start(&plain_pair()));
     run_shell(&bed.switch, "ip link del switch0");
     expect_fault(&hub, if site.backend == Backend::Xdp { "it has gone" } else { "it has lost the address" });
     bed.replug().unwrap();
     if site.backend == Backend::Xdp {
         let failure = hub.wait_for_failure();
         assert!(failure.contains("exit status: 1") && failure.contains("has come back"), "{failure}");
-        hub = site.start(&links());
+        hub = site.start(&plain_pair());
     }
     expect_service(&hub);
 }
 
 #[test]
-fn a_kernel_listener_on_every_address_depends_on_the_way_to_its_partners() {
+fn a_kernel_listener_on_every_address_watches_the_interfaces_towards_its_partners() {
     let Some(site) = Site::on_bed(Backend::Kernel, BedOptions::default()) else { return };
-    let bed = site.bed.as_ref().unwrap();
+    let bed = site.test_bed();
     run_shell(&bed.switch, "ip link add unused up type veth; ip address add 203.0.113.1/24 dev unused");
     run_shell(&bed.switch, "ip route add default via 192.0.2.16");
     for allow in ["192.0.2.16", "192.0.2.0/24", "0.0.0.0/0"] {
@@ -99,9 +94,9 @@ fn a_kernel_listener_on_every_address_depends_on_the_way_to_its_partners() {
 }
 
 #[test]
-fn the_way_to_the_partners_follows_the_routes_and_a_reload() {
+fn the_watched_interfaces_follow_the_routes_and_a_reload() {
     let Some(site) = Site::on_bed(Backend::Kernel, BedOptions::default()) else { return };
-    let bed = site.bed.as_ref().unwrap();
+    let bed = site.test_bed();
     run_shell(&bed.switch, "ip link add spare up type veth peer name far; ip link set far up");
     run_shell(&bed.switch, "ip route add default via 192.0.2.16; ip route add default dev spare metric 9");
     let configuration = |allow: &str| {
@@ -126,7 +121,7 @@ fn the_way_to_the_partners_follows_the_routes_and_a_reload() {
 #[test]
 fn a_restart_waits_until_it_would_succeed() {
     let Some(site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
-    let bed = site.bed.as_ref().unwrap();
+    let bed = site.test_bed();
     let add = "ip link add other up type veth peer name far; ip link set far up";
     run_shell(&bed.switch, add);
     let hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '0.0.0.0:352'\ninterface = 'other'".into()]);
@@ -142,23 +137,23 @@ fn a_restart_waits_until_it_would_succeed() {
 fn one_kernel_listener_of_two_that_is_cut_off_leaves_the_switch_ready() {
     let Some(site) = Site::on_bed(Backend::Kernel, BedOptions::default()) else { return };
     let hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '127.0.0.1:0'".into()]);
-    run_shell(&site.bed.as_ref().unwrap().peers, "ip link set peers0 down");
+    run_shell(&site.test_bed().peers, "ip link set peers0 down");
     wait_until("the status shows it", || hub.get("/status")["network"][0]["fault"] == "it has no carrier");
     assert_eq!(hub.http("GET /readyz", &[], "").status, 200);
 }
 
 #[test]
-fn new_queues_and_a_new_mtu_end_the_switch_in_good_order() {
+fn new_queues_and_a_new_mtu_shut_the_switch_down_cleanly() {
     let Some(site) = Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() }) else {
         return;
     };
-    let bed = site.bed.as_ref().unwrap();
+    let bed = site.test_bed();
     run_shell(&bed.peers, "ethtool -L peers0 tx 1");
     run_shell(&bed.switch, "ethtool -L switch0 rx 1");
     for (change, cause) in
         [("ethtool -L switch0 rx 2", "more queues"), ("ip link set switch0 mtu 1400", "the MTU")]
     {
-        let hub = site.start(&links());
+        let hub = site.start(&plain_pair());
         let aa = hub.plain(AA);
         run_shell(&bed.switch, change);
         aa.expect(CLOSE);
@@ -174,18 +169,16 @@ fn sessions_relay_in_jumbo_frames_and_the_kernel_gets_its_own() {
         let Some(site) = Site::on_bed(Backend::Xdp, BedOptions { mtu: 9000, ..BedOptions::default() }) else {
             return;
         };
-        let hub =
-            site.start(&[links().concat(), format!("[[interface]]\nname = 'switch0'\nmode = '{mode}'")]);
+        let hub = site.start(&[plain_pair().concat(), interface_table(&format!("mode = '{mode}'"))]);
         let (aa, ba) = (hub.plain(AA), hub.plain(BA));
         for number in 0..20 {
-            aa.send_data(&padded("BA", number, 60_000));
-            ba.expect_data(&padded("BA", number, 60_000));
+            aa.relay(&ba, &padded("BA", number, 60_000));
         }
         let counters = &hub.report().interfaces[0].counters;
         assert!(counters["frames_sent"] < 20 * 60_000 / 3818, "too many for jumbo frames: {counters:?}");
         assert_eq!(counters["frames_missed"], 0);
 
-        let (bed, address) = (site.bed.as_ref().unwrap(), SocketAddr::new(hub.address.ip(), 9));
+        let (bed, address) = (site.test_bed(), SocketAddr::new(hub.address.ip(), 9));
         let kernel = bed.switch.run(|| std::net::UdpSocket::bind(address)).unwrap();
         kernel.set_read_timeout(Some(TIMEOUT)).unwrap();
         bed.peers.run(|| std::net::UdpSocket::bind("0.0.0.0:0")?.send_to(&[7; 8972], address)).unwrap();
@@ -209,12 +202,12 @@ fn frames_that_are_dropped_on_the_way_to_a_worker_show_in_the_status() {
         (0..count).for_each(|_| socket.write_all(&SYN).unwrap());
     };
     let Some(site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
-    let (bed, hub) = (site.bed.as_ref().unwrap(), site.start(&links()));
+    let (bed, hub) = (site.test_bed(), site.start(&plain_pair()));
     exchange(&hub.plain(AA), &hub.plain(BA), 100);
     assert!(hub.matip(&["status"]).contains("): 0 ring drops\n"));
     send(&bed.peers, "peers0", 2);
 
-    // A socket hears only its own device, and the kernel counts nothing that is redirected to it from another.
+    // An AF_XDP socket receives only from its own device. The kernel drops frames redirected from another, uncounted.
     run_shell(&bed.switch, "ip link add near up type veth peer name far; ip link set far up");
     let (_, id) = bed.switch.run(Interfaces::read).unwrap().named("switch0").unwrap().program.unwrap();
     let info = loaded_programs().flatten().find(|program| program.id() == id).unwrap();
@@ -238,7 +231,7 @@ fn frames_on_a_queue_that_is_not_served_show_in_the_status() {
     let Some(site) = Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() }) else {
         return;
     };
-    let hub = site.start(&[AA.plain(""), "[[interface]]\nname = 'switch0'\nqueues = [0]".into()]);
+    let hub = site.start(&[AA.plain(""), interface_table("queues = [0]")]);
     wait_until("a connection falls to the other queue", || {
         let _ = site.socket(AA.host).connect_timeout(&hub.address.into(), TIMEOUT / 1000);
         hub.matip(&["status"]).contains(" on a queue with no socket")
@@ -248,19 +241,15 @@ fn frames_on_a_queue_that_is_not_served_show_in_the_status() {
 #[test]
 fn a_bridge_is_refused_and_dials_leave_through_its_port() {
     let Some(site) = Site::on_bed(Backend::Xdp, BedOptions::default()) else { return };
-    let bed = site.bed.as_ref().unwrap();
+    let bed = site.test_bed();
     run_shell(
         &bed.switch,
         "ip address flush dev switch0; ip link add br0 address 2:0:0:0:0:b up type bridge; \
          ip link set switch0 master br0; ip address add 192.0.2.1/24 dev br0",
     );
     let on_bridge = "[[listen]]\naddress = '192.0.2.1:352'\ninterface = 'br0'".into();
-    let refusal = site.try_start(&[AA.plain(""), on_bridge]).err().unwrap().to_string();
-    assert!(refusal.contains("br0 is a bridge") && refusal.contains("interface = \"switch0\""), "{refusal}");
+    site.expect_refusal(&[AA.plain(""), on_bridge], &["br0 is a bridge", "interface = \"switch0\""]);
 
-    let port = site.listening_port(BA.host);
-    let hub = site.start(&[AA.plain(""), crate::dialling::dialled(&[&port], "batap = false")]);
-    let ba = port.accept();
-    ba.confirm(OPEN_PLAIN);
-    exchange(&hub.plain(AA), &ba, 20);
+    let (_hub, aa, ba) = site.start_dialled_pair("");
+    exchange(&aa, &ba, 20);
 }

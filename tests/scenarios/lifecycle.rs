@@ -22,18 +22,18 @@ fn a_receiver_that_reconnects_gets_what_it_missed(site: Site) {
     for round in 1..=10 {
         sender.send_data(&numbered("BA", round));
         hub.expect_count("queued", round);
-        // It leaves at once, and still its TCP's acknowledgement counts: no copy follows in the next round.
+        // BA disconnects at once. Its TCP acknowledgement must still count, so the next round has no repeat.
         hub.plain(BA).expect_data(&numbered("BA", round));
         hub.expect_count("sessions_ended", round);
     }
     hub.expect_count("delivered", 10);
 }
 
-/// BA acknowledges only the second of a window of three, and `reconnect` gives its next session.
+/// BA acknowledges only the second message of a window of three. `reconnect` then opens its next session.
 fn resume_after(site: Site, reconnect: fn(&Hub, Peer) -> Peer) {
     let hub = site.start(&[AA.plain(""), BA.batap("window = 3")]);
     let (sender, receiver) = (hub.plain(AA), hub.batap(BA));
-    (1..=5).for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 1..=5);
     (1..=3).for_each(|number| receiver.expect_data(&first_copy(&numbered("BA", number), number)));
     receiver.acknowledge(2);
     receiver.expect_data(&first_copy(&numbered("BA", 4), 4));
@@ -43,8 +43,7 @@ fn resume_after(site: Site, reconnect: fn(&Hub, Peer) -> Peer) {
         receiver.expect_data(&marked_copy(&numbered("BA", number), serial));
     }
     receiver.send_data("IMA001002003");
-    receiver.expect_data(&first_copy(&numbered("BA", 5), 4));
-    receiver.acknowledge(4);
+    receiver.expect_and_acknowledge(&numbered("BA", 5), 4);
     hub.expect_count("delivered", 5);
 }
 
@@ -70,14 +69,14 @@ fn a_sender_that_closes_and_reconnects_at_once_loses_nothing(site: Site) {
     for round in 0..20 {
         let packets: Vec<_> =
             (round * 100..(round + 1) * 100).flat_map(|number| data(&nth(number))).collect();
-        let farewell = if round % 2 == 0 { CLOSE } else { &[] };
+        let close = if round % 2 == 0 { CLOSE } else { &[] };
         let sender = hub.connect(AA.host);
         // Behind a slow sync the earlier connections pile up undrained, and opens are refused for a while.
         wait_until("the open is confirmed", || {
             sender.send(OPEN_PLAIN);
             sender.packet() == ACCEPT
         });
-        sender.send(&[&packets, farewell].concat());
+        sender.send(&[&packets, close].concat());
     }
     (0..2000).for_each(|number| receiver.expect_data(&nth(number)));
     hub.expect_count("delivered", 2000);
@@ -87,27 +86,24 @@ fn sigterm_waits_for_what_is_in_flight(site: Site) {
     let hub =
         site.start(&[AA.batap(&format!("stop_resume = true\n{LONG_DELAY}")), BA.batap(""), CX.plain("")]);
     let (sender, receiver, idle) = (hub.batap(AA), hub.batap(BA), hub.plain(CX));
-    sender.send_data(&first_copy(&numbered("BA", 1), 1));
-    receiver.expect_data(&first_copy(&numbered("BA", 1), 1));
+    sender.relay(&receiver, &first_copy(&numbered("BA", 1), 1));
 
     hub.switch().terminate().unwrap();
-    idle.expect(CLOSE);
-    idle.expect_hang_up();
+    idle.expect_close();
     sender.expect(STOP);
     sender.expect_data("IMA001");
     sender.expect(CLOSE);
     // The others are gone, and this session is still served.
     receiver.expect_nothing();
     receiver.acknowledge(1);
-    receiver.expect(CLOSE);
-    receiver.expect_hang_up();
+    receiver.expect_close();
     drop((sender, receiver, idle));
 
     let counters = hub.wait().counters;
     assert_eq!([counters["accepted"], counters["delivered"], counters["marked"]], [1, 1, 0]);
 }
 
-/// The time that all threads of a process have run, and how often they were put on a CPU.
+/// The CPU time and the context switches of all threads of a process.
 fn activity(pid: u32) -> (Duration, u64) {
     let (mut ticks, mut switches) = (0, 0);
     for task in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
@@ -122,7 +118,7 @@ fn activity(pid: u32) -> (Duration, u64) {
 }
 
 fn wait_until_asleep(pid: u32) {
-    // Spinning would take most of the half second, and polling each millisecond 500 switches.
+    // Spinning would take most of the half second, and polling each millisecond would cause 500 context switches.
     wait_until("half a second passes in sleep", || {
         let before = activity(pid);
         std::thread::sleep(Duration::from_millis(500));
@@ -135,8 +131,7 @@ fn an_idle_switch_sleeps(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("")]);
     let (sender, receiver, pid) = (hub.plain(AA), hub.plain(BA), hub.switch().pid());
     let relay = |number| {
-        sender.send_data(&numbered("BA", number));
-        receiver.expect_data(&numbered("BA", number));
+        sender.relay(&receiver, &numbered("BA", number));
     };
     relay(1);
     wait_until_asleep(pid);

@@ -1,6 +1,5 @@
 //! What a link can be set up to do: parallel sessions, going back to its first address, and its own routing rules.
 
-use crate::dialling::dialled;
 use crate::harness::*;
 
 on_both_backends!(
@@ -19,7 +18,7 @@ fn parallel_sessions_multiply_the_window_and_keep_each_origins_order(site: Site)
     (0..4).for_each(|number| (0..3).for_each(|origin| sender.send_data(&nth(origin, number))));
     hub.expect_count("queued", 12);
 
-    // Three full windows are out before anything is acknowledged, each of one origin.
+    // Three full windows are out before anything is acknowledged, each with the messages of one origin.
     let origins = receivers.each_ref().map(|receiver| {
         let first = receiver.payload();
         let origin =
@@ -28,7 +27,7 @@ fn parallel_sessions_multiply_the_window_and_keep_each_origins_order(site: Site)
         receiver.expect_nothing();
         origin
     });
-    // An origin stays with its session while it has a message out, though another session is idle.
+    // An origin stays with its session while it has a message in flight, though another session is idle.
     for (receiver, origin) in receivers.iter().zip(origins) {
         for number in 2..4 {
             receiver.acknowledge(number - 1);
@@ -44,10 +43,8 @@ fn a_route_can_depend_on_the_incoming_link(site: Site) {
     let exception = "[[route]]\nmatch = '?????BA'\nlink = 'DL'\nfrom = ['CX']".to_owned();
     let hub = site.start(&[exception, [AA, BA, CX, DL].map(|partner| partner.plain("")).concat()]);
     let [aa, ba, cx, dl] = [AA, BA, CX, DL].map(|partner| hub.plain(partner));
-    cx.send_data(&numbered("BA", 1));
-    dl.expect_data(&numbered("BA", 1));
-    aa.send_data(&numbered("BA", 2));
-    ba.expect_data(&numbered("BA", 2));
+    cx.relay(&dl, &numbered("BA", 1));
+    aa.relay(&ba, &numbered("BA", 2));
     hub.expect_count("queued", 2);
 }
 
@@ -59,8 +56,7 @@ fn a_forged_origin_reaches_nobody_in_any_form(site: Site) {
     sender.send_data(&forged);
     sender.send_data(&format!("\r\n\x01QU LHRKKBA\r\n.\x1F{forged}"));
     sender.send_data("qu lhrkkba hkgkkcx\n.atlkkdl 251200\n.JFKKKAA 251200\n");
-    sender.send_data(&numbered("BA", 2));
-    ba.expect_data(&numbered("BA", 2));
+    sender.relay(&ba, &numbered("BA", 2));
     cx.expect_data(&numbered("BA", 2));
     hub.expect_count("intercepted", 3);
     hub.expect_log("forged_origin");
@@ -81,16 +77,14 @@ fn the_first_address_takes_over_only_once_it_opens(site: Site) {
     let main = first.accept();
     main.expect(OPEN_BATAP);
     sender.send_data(&numbered("BA", 1));
-    standby.expect_data(&first_copy(&numbered("BA", 1), 1));
-    standby.acknowledge(1);
+    standby.expect_and_acknowledge(&numbered("BA", 1), 1);
     hub.expect_count("delivered", 1);
     assert_eq!(hub.count("sessions_ended"), 0);
 
     main.send(ACCEPT);
     standby.expect(CLOSE);
     sender.send_data(&numbered("BA", 2));
-    main.expect_data(&first_copy(&numbered("BA", 2), 1));
-    main.acknowledge(1);
+    main.expect_and_acknowledge(&numbered("BA", 2), 1);
 }
 
 fn going_back_replaces_the_session_on_the_later_address(site: Site) {

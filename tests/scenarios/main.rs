@@ -1,4 +1,4 @@
-//! End-to-end scenarios: the real binary, ordinary kernel TCP clients, and bytes written out by hand.
+//! End-to-end scenarios: the real binary, ordinary kernel TCP clients, and packets that are spelled out byte by byte.
 //!
 //! Nearly all run twice, as `name::kernel` on loopback without privileges and as `name::xdp` on the test bed.
 
@@ -10,14 +10,15 @@ mod privileged;
 mod admin;
 mod alternates;
 mod archive;
+mod backpressure;
 mod batap;
 mod bypass;
 mod cluster;
 mod codings;
 mod compatibility;
 mod console;
-mod controls;
 mod copies;
+mod dead_peers;
 mod dialling;
 mod doctor;
 mod draining;
@@ -25,32 +26,31 @@ mod floating;
 mod floods;
 mod forms;
 mod framing;
+mod interface_tuning;
 mod interfaces;
 mod journal;
 mod lifecycle;
+mod link_commands;
 mod links;
 mod loops;
 mod memory;
 mod network;
+mod network_paths;
 mod night_shift;
-mod orders;
 mod packaging;
-mod paths;
 mod planning;
-mod pressure;
 mod privileges;
 mod queue_admin;
 mod reload;
 mod route_tables;
 mod routing;
 mod sending;
-mod service;
+mod service_messages;
 mod sessions;
-mod silence;
+mod systemd_unit;
 mod tls;
 mod trace;
 mod two_hubs;
 mod udp;
-mod unit;
 mod unresponsive;
 mod wide_groups;

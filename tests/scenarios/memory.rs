@@ -1,13 +1,16 @@
-//! What dead links, wide groups and idle connections may take of the switch.
+//! Bounds on the memory and descriptors that dead links, wide groups and idle connections can use.
 
 use matip_server::runtime::footprint;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::harness::*;
 
-on_both_backends!(a_wide_group_on_dead_links_takes_little_memory, dead_links_leave_the_memory_to_a_sound_one);
+on_both_backends!(
+    a_wide_group_on_dead_links_takes_little_memory,
+    dead_links_leave_the_memory_to_a_healthy_one
+);
 
-/// So many links that never connect, with an address each, and the group of those addresses.
+/// The configuration of `count` links that never connect, each with one address, and of a group of those addresses.
 fn dead_links(count: usize, keys: &str) -> String {
     let member = |number| format!("X{number:04}ZZ");
     let link = |number| {
@@ -31,7 +34,7 @@ fn a_wide_group_on_dead_links_takes_little_memory(mut site: Site) {
     let hub =
         site.start(&["memory_limit = '8MiB'".into(), AA.plain(""), dead_links(2000, "expire_after = '1d'")]);
     let (sender, before) = (hub.plain(AA), peak(&hub));
-    // With a whole record for each link these take 900 MB, and their texts alone 120 MB.
+    // If each link kept the whole record, these messages would take 900 MB, and their texts alone 120 MB.
     sender.send_data(&message("QU HDQGPXX", "HELLO"));
     for priority in ["QS", "QK", "QD"] {
         sender.send_data(&message(&format!("{priority} HDQGPXX"), &"X".repeat(20_000)));
@@ -42,7 +45,7 @@ fn a_wide_group_on_dead_links_takes_little_memory(mut site: Site) {
     assert!(grown < 96 << 20, "{grown} bytes");
 }
 
-fn dead_links_leave_the_memory_to_a_sound_one(mut site: Site) {
+fn dead_links_leave_the_memory_to_a_healthy_one(mut site: Site) {
     site.journal = "segment_size = '4MiB'";
     let links = [AA.plain(""), BA.batap("window = 1"), dead_links(80, "expire_after = '1d'")].concat();
     let hub = site.start(&["memory_limit = '8MiB'".into(), links]);
@@ -51,10 +54,9 @@ fn dead_links_leave_the_memory_to_a_sound_one(mut site: Site) {
     (1..=200).for_each(|number| sender.send_data(&padded("BA", number, 2000)));
     hub.expect_count("queued", 8200);
     for number in 1..=200 {
-        receiver.expect_data(&first_copy(&padded("BA", number, 2000), number));
-        receiver.acknowledge(number);
+        receiver.expect_and_acknowledge(&padded("BA", number, 2000), number);
     }
-    assert_eq!(hub.count("fetched"), 0, "the sound link's queue was never out of memory");
+    assert_eq!(hub.count("fetched"), 0, "the healthy link's queue was never out of memory");
 }
 
 #[test]
@@ -67,10 +69,9 @@ fn idle_connections_leave_descriptors_to_the_journal_and_to_partners() {
     crowd[0].expect_hang_up();
 
     let (sender, receiver) = (hub.batap(AA), hub.plain(BA));
-    // Enough for several segments.
+    // These messages fill several segments, so the journal has to open files.
     for number in 1..=40 {
-        sender.send_data(&first_copy(&padded("BA", number, 30_000), number));
-        sender.expect_acknowledgements([number]);
+        sender.hand_over(&padded("BA", number, 30_000), number);
         receiver.expect_data(&padded("BA", number, 30_000));
     }
     assert_eq!(hub.state_of(AA), "up");

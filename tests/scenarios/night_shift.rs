@@ -1,5 +1,5 @@
-//! One night at a hub, mended through the commands alone. In the morning the partners' books, the switch's
-//! counters and the audit log must tell the same story.
+//! One night at a hub, whose incidents are fixed with the commands alone. In the morning the partners' records, the
+//! switch's counters and the audit log must agree.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,28 +12,27 @@ on_both_backends!(a_night_of_trouble_loses_nothing);
 
 /// What the partners have sent and received, by addressee and text.
 #[derive(Default)]
-struct Books {
+struct Tracker {
     sent: usize,
-    owed: Vec<(String, String)>,
+    due: Vec<(String, String)>,
     /// For each copy, whether it was marked.
     copies: BTreeMap<(String, String), Vec<bool>>,
 }
 
-impl Books {
+impl Tracker {
     /// Sends the next message, which is `meant` for those addressees whatever its address line says.
     fn send(&mut self, sender: &Peer, line: &str, meant: &[&str]) {
         self.sent += 1;
         let text = format!("FLIGHT {:03}", self.sent);
-        sender.send_data(&first_copy(&message(line, &text), self.sent));
-        sender.expect_acknowledgements([self.sent]);
-        self.owed.extend(meant.iter().map(|&addressee| (addressee.to_owned(), text.clone())));
+        sender.hand_over(&message(line, &text), self.sent);
+        self.due.extend(meant.iter().map(|&addressee| (addressee.to_owned(), text.clone())));
     }
 
     fn send_to(&mut self, sender: &Peer, addressee: &str, count: usize) {
         (0..count).for_each(|_| self.send(sender, &format!("QU {addressee}"), &[addressee]));
     }
 
-    /// Books one copy without acknowledging it, and returns its flight and its serial.
+    /// Records one copy without acknowledging it, and returns its flight and its serial.
     fn read(&mut self, receiver: &Peer) -> (usize, usize) {
         let payload = receiver.payload();
         let between = |start, end| payload.split_once(start).unwrap().1.split_once(end).unwrap().0;
@@ -56,7 +55,7 @@ impl Books {
     }
 }
 
-/// Runs the commands under a token of her own.
+/// An operator, who runs the commands with her own token.
 struct Operator<'a> {
     hub: &'a Hub<'a>,
     token_file: String,
@@ -111,50 +110,50 @@ fn a_night_of_trouble_loses_nothing(site: Site) {
         site.folder().join(name).display().to_string()
     };
     let mira = Operator { hub: &hub, token_file: file("mira.token", &hub.token_for("mira", "read,operate")) };
-    let ([aa, ba, carrier, dl], mut books) =
-        ([AA, BA, CX, DL].map(|partner| hub.batap(partner)), Books::default());
+    let ([aa, ba, carrier, dl], mut tracker) =
+        ([AA, BA, CX, DL].map(|partner| hub.batap(partner)), Tracker::default());
 
     // A quiet evening.
-    books.send_to(&aa, "LHRKKBA", 20);
-    books.expect(&ba, 1..=20);
+    tracker.send_to(&aa, "LHRKKBA", 20);
+    tracker.expect(&ba, 1..=20);
     hub.expect_count("delivered", 20);
     mira.await_status("All is well.");
 
-    // BA dies with two messages in its hands, and its backlog shows.
-    books.send_to(&aa, "LHRKKBA", 2);
-    assert_eq!([books.read(&ba).0, books.read(&ba).0], [21, 22]);
+    // BA dies with two messages unacknowledged, and its backlog shows.
+    tracker.send_to(&aa, "LHRKKBA", 2);
+    assert_eq!([tracker.read(&ba).0, tracker.read(&ba).0], [21, 22]);
     ba.crash();
     mira.await_status("of 4 links, 1 down");
-    books.send_to(&aa, "LHRKKBA", 28);
-    books.send(&aa, "QS LHRKKBA", &["LHRKKBA"]);
+    tracker.send_to(&aa, "LHRKKBA", 28);
+    tracker.send(&aa, "QS LHRKKBA", &["LHRKKBA"]);
     let link = mira.await_link("BA", "down", [1, 30]);
     assert!(link["oldest_seconds"].is_number() && link["last_error"]["text"].is_string(), "{link}");
     assert_eq!(mira.json("queue list --link BA --limit 100")["messages"].as_array().unwrap().len(), 31);
 
-    // The carrier takes it over, the emergency first.
+    // The carrier takes over the backlog, and gets the emergency message first.
     assert!(hub.matip_fails(&mira.words("link divert ba --to CX")).contains(r#"did you mean "BA"?"#));
     mira.run("link divert BA --to CX");
-    books.expect(&carrier, [51].into_iter().chain(21..=50));
+    tracker.expect(&carrier, [51].into_iter().chain(21..=50));
     assert_eq!(mira.await_link("BA", "diverted", [0, 0])["diverted_to"], "CX");
 
     // One address lacks a letter. The other addressee is served at once, and not again by the repair.
-    books.send(&aa, "QU HKGKKCX LHRKBA", &["HKGKKCX", "LHRKKBA"]);
-    books.expect(&carrier, [52]);
+    tracker.send(&aa, "QU HKGKKCX LHRKBA", &["HKGKKCX", "LHRKKBA"]);
+    tracker.expect(&carrier, [52]);
     mira.await_status("1 intercepted");
     let id = mira.only_id("intercept list --reason malformed_address");
     assert!(mira.run(&format!("intercept show {id}")).contains("LHRKBA"));
-    let mended = file("mended.txt", "QU HKGKKCX LHRKKBA\n.JFKKKAA 251200\nFLIGHT 052\n");
-    mira.run(&format!("intercept edit {id} --file {mended}"));
-    books.expect(&carrier, [52]);
+    let corrected = file("corrected.txt", "QU HKGKKCX LHRKKBA\n.JFKKKAA 251200\nFLIGHT 052\n");
+    mira.run(&format!("intercept edit {id} --file {corrected}"));
+    tracker.expect(&carrier, [52]);
 
-    // Another has two letters swapped.
-    books.send(&aa, "QU LHRKKAB", &["LHRKKBA"]);
+    // Another address has two letters swapped.
+    tracker.send(&aa, "QU LHRKKAB", &["LHRKKBA"]);
     let id = mira.only_id("intercept list --addressee ?????AB");
     mira.run(&format!("intercept redirect {id} --to-address LHRKKBA"));
-    books.expect(&carrier, [53]);
+    tracker.expect(&carrier, [53]);
 
-    // Nobody has added DL's route. The first try at it has a slip, and changes nothing.
-    books.send_to(&aa, "ATLKKDL", 3);
+    // Nobody has added DL's route. The first attempt to add it has a typo, and changes nothing.
+    tracker.send_to(&aa, "ATLKKDL", 3);
     mira.await_status("3 intercepted");
     let with_route =
         |link| [&evening[..], &[format!("[[route]]\nmatch = '?????DL'\nlink = '{link}'")]].concat();
@@ -167,15 +166,15 @@ fn a_night_of_trouble_loses_nothing(site: Site) {
         "3 messages matched, 3 would be retried.\n"
     );
     mira.run("intercept retry --reason no_route");
-    books.expect(&dl, 54..=56);
-    books.send_to(&aa, "ATLKKDL", 1);
-    books.expect(&dl, [57]);
+    tracker.expect(&dl, 54..=56);
+    tracker.send_to(&aa, "ATLKKDL", 1);
+    tracker.expect(&dl, [57]);
 
-    // BA is back, and has mislaid a message of the evening.
+    // BA is back, and has lost a message from the evening.
     let ba = hub.batap(BA);
     mira.run("link release BA");
-    books.send_to(&aa, "LHRKKBA", 1);
-    books.expect(&ba, [58]);
+    tracker.send_to(&aa, "LHRKKBA", 1);
+    tracker.expect(&ba, [58]);
     let id = mira.only_id("archive search --since 12h --addressee LHRKKBA --text 007");
     let history = mira.json(&format!("archive show {id}"))["addressees"][0]["history"].take();
     assert_eq!(
@@ -183,32 +182,32 @@ fn a_night_of_trouble_loses_nothing(site: Site) {
         ["queued", "delivered", "BA"]
     );
     mira.run(&format!("archive resend {id}"));
-    books.expect(&ba, [7]);
+    tracker.expect(&ba, [7]);
 
     // Morning. Each addressee has had one first copy, and three have had a marked one too.
-    let deliveries = books.owed.len() + 1;
+    let deliveries = tracker.due.len() + 1;
     hub.expect_count("delivered", deliveries);
     mira.await_status("All is well.");
     [&aa, &ba, &carrier, &dl].into_iter().for_each(Peer::expect_nothing);
     let twice = ["FLIGHT 007", "FLIGHT 021", "FLIGHT 022"];
     let marks = |text: &str| if twice.contains(&text) { vec![false, true] } else { vec![false] };
-    assert_eq!(books.copies, books.owed.iter().map(|owed| (owed.clone(), marks(&owed.1))).collect());
+    assert_eq!(tracker.copies, tracker.due.iter().map(|due| (due.clone(), marks(&due.1))).collect());
 
     let counters = hub.report().counters;
     let names = ["accepted", "queued", "intercepted", "released", "diverted", "marked", "sessions_opened"];
-    assert_eq!(names.map(|name| counters[name] as usize), [books.sent, deliveries, 5, 5, 33, 3, 5]);
+    assert_eq!(names.map(|name| counters[name] as usize), [tracker.sent, deliveries, 5, 5, 33, 3, 5]);
     let billed = |column: &str| -> u64 {
         mira.json("archive traffic").as_array().unwrap().iter().map(|row| row[column].as_u64().unwrap()).sum()
     };
     wait_until("every delivery is billed", || billed("messages_out") == deliveries as u64);
-    assert_eq!(billed("messages_in"), books.sent as u64);
+    assert_eq!(billed("messages_in"), tracker.sent as u64);
 
     let audit = mira.json("audit");
-    let deed = |entry: &Value| {
+    let describe = |entry: &Value| {
         let failed = if entry["error"].is_string() { " failed" } else { "" };
         format!("{}: {}{failed}", entry["by"].as_str().unwrap(), entry["action"].as_str().unwrap())
     };
-    let story = [
+    let expected = [
         "admin: token add",
         "mira: link divert failed",
         "mira: link divert",
@@ -220,7 +219,7 @@ fn a_night_of_trouble_loses_nothing(site: Site) {
         "mira: link release",
         "mira: archive resend",
     ];
-    assert_eq!(audit["entries"].as_array().unwrap().iter().rev().map(deed).collect::<Vec<_>>(), story);
+    assert_eq!(audit["entries"].as_array().unwrap().iter().rev().map(describe).collect::<Vec<_>>(), expected);
     assert!(
         !audit.to_string().contains("FLIGHT") && !hub.switch().log().contains("FLIGHT"),
         "passengers' text"

@@ -1,4 +1,4 @@
-//! What a user gets first: `matip init`, the package and the tarball. `unit` has the service.
+//! What a user gets first: `matip init`, the package and the tarball. `systemd_unit` tests the service.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,7 +8,6 @@ use std::process::Command;
 use crate::harness::*;
 use crate::privileged;
 
-const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-test");
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]

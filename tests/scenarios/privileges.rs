@@ -3,7 +3,6 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown};
 
-use crate::dialling::dialled;
 use crate::harness::*;
 use crate::privileged;
 
@@ -12,7 +11,7 @@ on_both_backends!(every_thread_is_confined, the_user_changes_if_configured);
 const NOBODY: u32 = 65534;
 const DAC_OVERRIDE: u64 = 1 << 1;
 const NET_ADMIN: u64 = 1 << 12;
-/// Only older kernels make the switch keep it.
+/// The switch keeps this capability only on older kernels.
 const BPF: u64 = 1 << 39;
 
 fn as_root(site: Site) -> Option<Site> {
@@ -48,13 +47,9 @@ fn expect_confined(site: &Site, hub: &Hub, user: u32, more: u64) {
 
 /// Dials, fills more than one segment of the journal, and reads the counters.
 fn start_and_work<'a>(site: &'a Site, keys: &str) -> Hub<'a> {
-    let port = site.listening_port(BA.host);
-    let hub = site.start(&[keys.into(), AA.plain(""), dialled(&[&port], "batap = false")]);
-    let (aa, ba) = (hub.plain(AA), port.accept());
-    ba.confirm(OPEN_PLAIN);
+    let (hub, aa, ba) = site.start_dialled_pair(keys);
     for number in 0..20 {
-        aa.send_data(&padded("BA", number, 40_000));
-        ba.expect_data(&padded("BA", number, 40_000));
+        aa.relay(&ba, &padded("BA", number, 40_000));
     }
     hub.expect_count("delivered", 20);
     hub
@@ -103,14 +98,13 @@ fn a_user_that_cannot_work_is_refused_at_the_start() {
     let Some(site) = as_root(Site::loopback()) else { return };
     site.start(&[AA.plain("")]).stop();
     for (user, words) in [("nobody", "chown -R nobody:"), ("no-such-user", "this host has no such user")] {
-        let error = site.try_start(&[format!("user = '{user}'"), AA.plain("")]).err().unwrap().to_string();
-        assert!(error.contains(words), "{error}");
+        site.expect_refusal(&[format!("user = '{user}'"), AA.plain("")], &[words]);
     }
 }
 
-/// On the bed a child is told to die with the thread that started it.
+/// On the test bed, a child gets a signal when the thread that started it ends (`PR_SET_PDEATHSIG`).
 #[test]
-fn a_change_of_user_keeps_the_signal_for_the_death_of_the_parent() {
+fn a_change_of_user_keeps_the_parent_death_signal() {
     let Some(site) = Site::on_bed(Backend::Kernel, Default::default()).and_then(as_root) else { return };
     let start = || site.try_start(&["user = 'nobody'".into(), AA.plain("")]).unwrap();
     let switch = std::thread::scope(|scope| scope.spawn(start).join().unwrap());

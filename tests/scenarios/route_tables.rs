@@ -16,8 +16,7 @@ fn a_large_table_from_a_spreadsheet_routes(site: Site) {
     ]);
     let [sender, ba, cx] = [AA, BA, CX].map(|partner| hub.plain(partner));
     for (address, receiver) in [("000000Z", &ba), ("119999Z", &cx), ("LHRKKZZ", &cx), ("MANKKBA", &ba)] {
-        sender.send_data(&message(address, "MVT"));
-        receiver.expect_data(&message(address, "MVT"));
+        sender.relay(receiver, &message(address, "MVT"));
     }
     sender.send_data(&message("120000Z", "MVT"));
     hub.expect_count("intercepted", 1);

@@ -9,7 +9,7 @@ on_both_backends!(
     each_bad_open_gets_its_refusal,
     an_open_belongs_to_its_hld_or_else_the_longest_prefix,
     a_source_that_no_link_allows_gets_no_reply,
-    an_open_too_many_replaces_the_oldest_session,
+    an_open_beyond_the_limit_replaces_the_oldest_session,
     one_connection_carries_session_after_session,
     an_open_on_an_open_session_replaces_its_settings,
     status_queries_are_always_answered,
@@ -20,8 +20,7 @@ on_both_backends!(
 );
 
 fn a_message_is_relayed_byte_for_byte(site: Site) {
-    let hub = site.start(&[AA.plain(""), BA.plain("")]);
-    let (sender, receiver) = (hub.plain(AA), hub.plain(BA));
+    let (hub, sender, receiver) = site.start_pair();
     let packet = b"\x01\x00\x00\x2E\r\n\x01QU LHRKKBA\r\n.JFKKKAA 251200\r\n\x02Z\xFCrich\r\n\x03";
     sender.send(packet);
     receiver.expect(packet);
@@ -50,7 +49,7 @@ fn each_bad_open_gets_its_refusal(site: Site) {
         peer.expect(&refusal(code));
     }
     hub.expect_count("opens_refused", opens.len());
-    // From a host, then from a gateway.
+    // A valid open is accepted from a host, and then from a gateway.
     peer.open(b"\x01\xFE\x00\x0A\x04\x22\x11\x11\x22\x22");
     peer.open(b"\x01\xFE\x00\x0A\x04\x26\x11\x11\x22\x22");
 }
@@ -73,8 +72,7 @@ fn an_open_belongs_to_its_hld_or_else_the_longest_prefix(site: Site) {
     for (number, (host, open, link)) in cases.into_iter().enumerate() {
         let peer = hub.connect(host);
         peer.open(&open);
-        sender.send_data(&numbered(link.code, number));
-        peer.expect_data(&numbered(link.code, number));
+        sender.relay(&peer, &numbered(link.code, number));
         hub.expect_count("delivered", number + 1);
     }
 }
@@ -95,26 +93,24 @@ fn a_source_that_no_link_allows_gets_no_reply(site: Site) {
     assert_eq!(hub.count("connections"), 1);
 }
 
-fn an_open_too_many_replaces_the_oldest_session(site: Site) {
+fn an_open_beyond_the_limit_replaces_the_oldest_session(site: Site) {
     let hub = site.start(&[AA.plain("sessions = 2")]);
     let [oldest, older, newest] = [(); 3].map(|()| hub.plain(AA));
     assert_eq!(hub.count("sessions_ended"), 1, "the open is confirmed once the oldest has stopped");
-    oldest.expect(CLOSE);
-    oldest.expect_hang_up();
+    oldest.expect_close();
     older.expect_nothing();
     newest.expect_nothing();
     hub.expect_count("sessions_replaced", 1);
 }
 
 fn one_connection_carries_session_after_session(site: Site) {
-    let hub = site.start(&[AA.plain(""), BA.plain("")]);
-    let (sender, receiver) = (hub.plain(AA), hub.plain(BA));
+    let (hub, sender, receiver) = site.start_pair();
     for (number, cause) in [0x00, 0x84, 0xFF].into_iter().enumerate() {
         receiver.send(&[0x01, 0xFC, 0x00, 0x05, cause]);
         hub.expect_count("sessions_ended", number + 1);
         sender.send_data(&numbered("BA", number));
         hub.expect_count("queued", number + 1);
-        // Neither a reply to the close nor the message.
+        // The switch neither replies to the close nor sends the message.
         receiver.expect_nothing();
         receiver.open(OPEN_PLAIN);
         receiver.expect_data(&numbered("BA", number));
@@ -143,7 +139,7 @@ fn status_queries_are_always_answered(site: Site) {
         peer.send(packet);
         peer.expect(answer);
     }
-    // An answer to no question changes nothing.
+    // Unsolicited responses change nothing.
     peer.send(&[STATUS_RESPONSE, ACCEPT].concat());
     peer.expect_nothing();
     assert_eq!(hub.count("sessions_ended"), 0);
@@ -171,20 +167,18 @@ fn three_unanswered_status_queries_end_the_session(site: Site) {
 }
 
 fn stop_and_resume_are_obeyed(site: Site) {
-    let hub = site.start(&[AA.plain(""), BA.plain("")]);
-    let (sender, receiver) = (hub.plain(AA), hub.plain(BA));
+    let (hub, sender, receiver) = site.start_pair();
     receiver.send(STOP);
     receiver.expect_nothing();
-    (0..3).for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 0..3);
     hub.expect_count("queued", 3);
     receiver.expect_nothing();
 
     // A stop holds in one direction only.
-    receiver.send_data(&numbered("AA", 9));
-    sender.expect_data(&numbered("AA", 9));
+    receiver.relay(&sender, &numbered("AA", 9));
 
     receiver.send(RESUME);
-    (0..3).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    receiver.expect_numbered("BA", 0..3);
 }
 
 fn unknown_commands_are_skipped_and_counted(site: Site) {
@@ -192,11 +186,10 @@ fn unknown_commands_are_skipped_and_counted(site: Site) {
     let (sender, receiver) = (hub.connect(AA.host), hub.plain(BA));
     sender.send(b"\x01\xF0\x00\x04");
     sender.open(OPEN_PLAIN);
-    // Its body looks like a close, and is not one.
+    // This unknown command's body looks like a close, and must not be taken for one.
     sender.send(b"\x01\x85\x00\x09\x01\xFC\x00\x05\x00");
     sender.send_data("");
-    sender.send_data(&numbered("BA", 1));
-    receiver.expect_data(&numbered("BA", 1));
+    sender.relay(&receiver, &numbered("BA", 1));
     hub.expect_count("unknown_commands", 2);
     hub.expect_count("empty_packets", 1);
 }

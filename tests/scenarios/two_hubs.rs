@@ -20,13 +20,8 @@ fn open(hub: &Hub, hld: u16) -> Peer {
     peer
 }
 
-fn accept(sender: &Peer, message: &str, serial: usize) {
-    sender.send_data(&first_copy(message, serial));
-    sender.expect_acknowledgements([serial]);
-}
-
-/// Counts the unmarked copies of the message in a packet, and returns its serial.
-fn note(packet: &[u8], unmarked: &mut BTreeMap<String, usize>) -> usize {
+/// Records the message in a packet, counting it if it is unmarked, and returns its serial.
+fn record(packet: &[u8], unmarked: &mut BTreeMap<String, usize>) -> usize {
     let (message, trailer) = str::from_utf8(&packet[4..]).unwrap().split_at(packet.len() - 8);
     *unmarked.entry(message.to_owned()).or_default() += usize::from(!trailer.starts_with('P'));
     trailer[1..].parse().unwrap()
@@ -42,18 +37,16 @@ fn each_addressee_gets_one_copy_and_an_unroutable_one_stops_at_the_far_hub() {
 
     // The normal line names Oslo on both hubs, and only the short block keeps west from serving it again.
     let eastern = message("QU OSLKKZZ JFKKKZZ ORDKKZZ NRTKKZZ", "FROM LONDON");
-    accept(&london, &eastern, 1);
-    for (peer, share) in [(&oslo, "OSLKKZZ"), (&new_york, "JFKKKZZ"), (&chicago, "ORDKKZZ")] {
-        peer.expect_data(&first_copy(&format!("\r\n\x01QU {share}\r\n.\x1F{eastern}"), 1));
-        peer.acknowledge(1);
+    london.hand_over(&eastern, 1);
+    for (peer, addressee) in [(&oslo, "OSLKKZZ"), (&new_york, "JFKKKZZ"), (&chicago, "ORDKKZZ")] {
+        peer.expect_and_acknowledge(&format!("\r\n\x01QU {addressee}\r\n.\x1F{eastern}"), 1);
     }
     let western = message("QU LHRKKZZ", "FROM CHICAGO");
-    accept(&chicago, &western, 1);
-    london.expect_data(&first_copy(&western, 1));
-    london.acknowledge(1);
-    accept(&chicago, &message("QU SYDKKZZ", "TO NOBODY"), 2);
+    chicago.hand_over(&western, 1);
+    london.expect_and_acknowledge(&western, 1);
+    chicago.hand_over(&message("QU SYDKKZZ", "TO NOBODY"), 2);
 
-    // Each hub took in three messages, of which each is accounted for, so none is still going round.
+    // Each hub accepted three messages and accounts for all of them, so none is still looping.
     for (hub, accepted, delivered) in [(&east, 3, 3), (&west, 3, 4)] {
         hub.expect_count("intercepted", 1);
         hub.expect_count("delivered", delivered);
@@ -63,7 +56,7 @@ fn each_addressee_gets_one_copy_and_an_unroutable_one_stops_at_the_far_hub() {
 }
 
 #[test]
-fn a_hub_that_is_killed_under_load_loses_nothing_and_doubles_nothing_unmarked() {
+fn a_hub_that_is_killed_under_load_loses_nothing_and_duplicates_nothing_unmarked() {
     const MESSAGES: usize = 600;
     for (victim, survivor, from, to, address) in
         [(WEST, EAST, LONDON, NEW_YORK, "QU JFKKKZZ"), (EAST, WEST, CHICAGO, OSLO, "QU OSLKKZZ")]
@@ -79,24 +72,24 @@ fn a_hub_that_is_killed_under_load_loses_nothing_and_doubles_nothing_unmarked() 
         std::thread::scope(|scope| {
             // The near hub goes on accepting all the while.
             scope.spawn(|| {
-                (1..).zip(&messages).for_each(|(serial, message)| accept(&sender, message, serial))
+                (1..).zip(&messages).for_each(|(serial, message)| sender.hand_over(message, serial))
             });
-            (0..MESSAGES / 4).for_each(|_| receiver.acknowledge(note(&receiver.packet(), &mut unmarked)));
-            // So the trunk, too, has messages in flight when the far hub dies.
+            (0..MESSAGES / 4).for_each(|_| receiver.acknowledge(record(&receiver.packet(), &mut unmarked)));
+            // Freezing the far hub first leaves messages in flight on the trunk when that hub is killed.
             kill_process(Pid::from_raw(far.switch().pid() as i32).unwrap(), Signal::STOP).unwrap();
         });
         far.kill();
         while let Ok(packet) = read_packet(&receiver.stream) {
-            note(&packet, &mut unmarked);
+            record(&packet, &mut unmarked);
         }
 
         let far = sites[1].start_verbatim(&host.rebind(victim));
         let receiver = open(&far, to);
         // Order holds from link to link, so nothing that was sent before this can come after it.
         let last = message(address, "LAST");
-        accept(&sender, &last, MESSAGES + 1);
+        sender.hand_over(&last, MESSAGES + 1);
         while unmarked.remove(&last).is_none() {
-            receiver.acknowledge(note(&receiver.packet(), &mut unmarked));
+            receiver.acknowledge(record(&receiver.packet(), &mut unmarked));
         }
         assert_eq!(unmarked.len(), MESSAGES);
         assert!(messages.iter().all(|message| unmarked[message] <= 1), "{unmarked:?}");

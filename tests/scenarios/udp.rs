@@ -1,4 +1,4 @@
-//! MATIP over UDP. The listener "udp" stands beside the usual TCP one.
+//! MATIP over UDP. Each switch here has the listener "udp" as well as the usual TCP listener.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -8,7 +8,7 @@ use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use matip_lab::bed::BedOptions;
-use socket2::{Domain, Socket, Type};
+use socket2::Type;
 
 use crate::harness::*;
 use crate::trace::Tracing;
@@ -17,12 +17,12 @@ on_both_backends!(
     messages_of_any_size_cross_in_both_directions,
     a_datagram_of_broken_packets_is_dropped_whole,
     an_unknown_source_hears_nothing,
-    an_unproven_source_gets_no_more_than_it_sent,
-    forged_opens_draw_a_message_a_second_at_most,
+    an_unverified_source_gets_no_more_bytes_than_it_sent,
+    forged_opens_get_at_most_one_message_a_second,
     a_sender_without_batap_need_not_answer_the_query,
-    a_guessed_acknowledgement_settles_nothing,
+    a_guessed_acknowledgement_confirms_no_message,
     a_late_open_lets_no_old_acknowledgement_through,
-    a_doubled_message_is_marked,
+    a_duplicated_datagram_is_delivered_marked,
     a_reload_lets_a_source_in_and_leaves_a_traced_session_open,
     nothing_is_lost_on_a_bad_network,
     a_message_too_long_for_a_datagram_is_intercepted,
@@ -32,7 +32,7 @@ on_both_backends!(
     a_restart_repeats_what_was_in_flight,
     a_full_queue_leaves_messages_unacknowledged,
     a_backlog_without_batap_is_paced,
-    strangers_are_bounded,
+    peers_without_a_session_are_capped,
     a_link_that_demands_tls_is_refused,
 );
 
@@ -59,24 +59,27 @@ fn with_listener(site: &Site, links: &[String]) -> Vec<String> {
 }
 
 /// A UDP socket that hands out the packets of its datagrams one by one.
-struct Station {
+struct UdpPeer {
     socket: UdpSocket,
     packets: RefCell<VecDeque<Vec<u8>>>,
 }
 
-impl Station {
-    fn bind(site: &Site, host: u8) -> Station {
-        let address = SocketAddr::new(site.host(host), 0);
-        let make = || Socket::new(Domain::for_address(address), Type::DGRAM, None).unwrap();
-        let socket = site.bed.as_ref().map_or_else(make, |bed| bed.peers.run(make));
-        socket.bind(&address.into()).unwrap();
-        Station { socket: socket.into(), packets: RefCell::default() }
+impl UdpPeer {
+    fn bind(site: &Site, host: u8) -> UdpPeer {
+        UdpPeer { socket: site.socket_of_type(host, Type::DGRAM).into(), packets: RefCell::default() }
     }
 
-    fn new(site: &Site, hub: &Hub<'_>, host: u8) -> Station {
-        let station = Station::bind(site, host);
-        station.socket.connect(hub.switch().ready.listeners[0].address).unwrap();
-        station
+    fn new(hub: &Hub<'_>, partner: Partner) -> UdpPeer {
+        let peer = UdpPeer::bind(hub.site, partner.host);
+        peer.socket.connect(hub.switch().ready.listeners[0].address).unwrap();
+        peer
+    }
+
+    #[track_caller]
+    fn opened(hub: &Hub<'_>, partner: Partner, open: &[u8]) -> UdpPeer {
+        let peer = UdpPeer::new(hub, partner);
+        peer.open(open);
+        peer
     }
 
     #[track_caller]
@@ -97,10 +100,10 @@ impl Station {
         self.send(&data(&format!("IMA{serial:03}")));
     }
 
-    fn packet_within(&self, patience: Duration) -> Option<Vec<u8>> {
+    fn packet_within(&self, timeout: Duration) -> Option<Vec<u8>> {
         let (mut packets, mut buffer) = (self.packets.borrow_mut(), vec![0; 1 << 16]);
         if packets.is_empty() {
-            self.socket.set_read_timeout(Some(patience)).unwrap();
+            self.socket.set_read_timeout(Some(timeout)).unwrap();
             let length = match self.socket.recv(&mut buffer) {
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return None,
                 outcome => outcome.expect("no ICMP error"),
@@ -116,6 +119,13 @@ impl Station {
     #[track_caller]
     fn expect(&self, expected: &[u8]) {
         assert_eq!(self.packet_within(TIMEOUT).as_deref(), Some(expected));
+    }
+
+    /// Sends the first copy of a BATAP message, and expects its acknowledgement.
+    #[track_caller]
+    fn hand_over(&self, message: &str, serial: usize) {
+        self.send(&data(&first_copy(message, serial)));
+        self.expect(&data(&format!("IMA{serial:03}")));
     }
 
     /// Expects a BATAP copy of `message` with this flag, and returns its serial.
@@ -142,19 +152,17 @@ impl Station {
 /// Queues messages for BA, from AA over TCP.
 fn queue(hub: &Hub<'_>, count: usize) -> Peer {
     let sender = hub.plain(AA);
-    (0..count).for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 0..count);
     hub.expect_count("queued", count);
     sender
 }
 
 fn messages_of_any_size_cross_in_both_directions(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.batap("")]);
-    let (tcp, udp) = (hub.plain(AA), Station::new(&site, &hub, BA.host));
-    udp.open(OPEN_BATAP);
+    let (tcp, udp) = (hub.plain(AA), UdpPeer::opened(&hub, BA, OPEN_BATAP));
     let sizes = [100, 1224, 1225, 1464, 1465, 4096, 65_499, 101];
     for (number, size) in (1..).zip(sizes) {
-        udp.send(&data(&first_copy(&padded("AA", number, size), number)));
-        udp.expect(&data(&format!("IMA{number:03}")));
+        udp.hand_over(&padded("AA", number, size), number);
         tcp.expect_data(&padded("AA", number, size));
         tcp.send_data(&padded("BA", number, size));
         udp.acknowledge(udp.expect_copy(&padded("BA", number, size), ' '));
@@ -166,7 +174,7 @@ fn messages_of_any_size_cross_in_both_directions(site: Site) {
 }
 
 #[test]
-fn ipv6_and_two_workers_carry_the_same() {
+fn messages_cross_over_ipv6_and_with_two_workers() {
     let sites = || {
         [
             Some(Site::loopback()),
@@ -177,11 +185,9 @@ fn ipv6_and_two_workers_carry_the_same() {
     for site in two_workers().chain(two_workers().filter_map(Site::with_ipv6)) {
         let hub = start(&site, &[AA.batap("hairpin = true\nsessions = 8")]);
         for _ in 0..8 {
-            let udp = Station::new(&site, &hub, AA.host);
-            udp.open(OPEN_BATAP);
+            let udp = UdpPeer::opened(&hub, AA, OPEN_BATAP);
             for (number, size) in (1..).zip([100, 4096, 1400, 4096]) {
-                udp.send(&data(&first_copy(&padded("ZZ", number, size), number)));
-                udp.expect(&data(&format!("IMA{number:03}")));
+                udp.hand_over(&padded("ZZ", number, size), number);
             }
             udp.send(&[STOP, &data(&first_copy(&padded("AA", 5, 4096), 5))].concat());
             udp.expect(&data("IMA005"));
@@ -203,7 +209,7 @@ fn a_wildcard_listener_answers_from_the_address_that_was_asked() {
     };
     let _hub = site.start(&[AA.plain(""), "[[listen]]\naddress = '0.0.0.0:351'\ntransport = 'udp'".into()]);
     for host in [1, 200] {
-        let udp = Station::bind(&site, AA.host);
+        let udp = UdpPeer::bind(&site, AA.host);
         udp.socket.connect((site.host(host), 351)).unwrap();
         udp.open(OPEN_PLAIN);
     }
@@ -211,7 +217,7 @@ fn a_wildcard_listener_answers_from_the_address_that_was_asked() {
 
 fn a_datagram_of_broken_packets_is_dropped_whole(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.plain("udp_probe = false")]);
-    let (tcp, udp) = (hub.plain(AA), Station::new(&site, &hub, BA.host));
+    let (tcp, udp) = (hub.plain(AA), UdpPeer::new(&hub, BA));
     udp.send(OPEN_PLAIN);
     udp.expect(ACCEPT);
     let [first, second, third] = [1, 2, 3].map(|number| data(&numbered("AA", number)));
@@ -231,19 +237,18 @@ fn a_datagram_of_broken_packets_is_dropped_whole(site: Site) {
 
 fn an_unknown_source_hears_nothing(site: Site) {
     let hub = start(&site, &[AA.plain("")]);
-    let stranger = Station::new(&site, &hub, DL.host);
+    let stranger = UdpPeer::new(&hub, DL);
     for datagram in [OPEN_PLAIN, STATUS_QUERY, b"noise", &data(&padded("AA", 1, 4096))] {
         stranger.send(datagram);
     }
-    Station::new(&site, &hub, AA.host).open(OPEN_PLAIN);
+    UdpPeer::opened(&hub, AA, OPEN_PLAIN);
     stranger.expect_silence();
     assert_eq!(hub.count("connections"), 1);
 }
 
-fn an_unproven_source_gets_no_more_than_it_sent(site: Site) {
+fn an_unverified_source_gets_no_more_bytes_than_it_sent(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.batap("udp_probe = true")]);
-    let real = Station::new(&site, &hub, BA.host);
-    real.open(OPEN_BATAP);
+    let real = UdpPeer::opened(&hub, BA, OPEN_BATAP);
     real.expect(STATUS_QUERY);
     real.send(STATUS_RESPONSE);
     real.send(STOP);
@@ -253,13 +258,13 @@ fn an_unproven_source_gets_no_more_than_it_sent(site: Site) {
     for datagram in
         [OPEN_BATAP, OPEN_WITH_HLDS, &answered_blindly, OPEN_PLAIN, b"\x01\xFE\x00\x04", STATUS_QUERY]
     {
-        let (deaf, mut received) = (Station::new(&site, &hub, BA.host), 0);
+        let (silent, mut received) = (UdpPeer::new(&hub, BA), 0);
         for sent in 1..=if datagram == answered_blindly { 1 } else { 4 } {
-            deaf.send(datagram);
-            while let Some(packet) = deaf.packet_within(Duration::from_millis(20)) {
+            silent.send(datagram);
+            while let Some(packet) = silent.packet_within(Duration::from_millis(20)) {
                 received += packet.len();
             }
-            // Ethernet pads a shorter datagram to this.
+            // Ethernet pads a shorter datagram to 18 bytes.
             assert!(
                 received <= sent * datagram.len().max(18),
                 "{received} bytes for {sent} of {datagram:02X?}"
@@ -274,19 +279,19 @@ fn an_unproven_source_gets_no_more_than_it_sent(site: Site) {
     assert_eq!(hub.count("sessions_replaced"), 0);
 }
 
-fn forged_opens_draw_a_message_a_second_at_most(site: Site) {
+fn forged_opens_get_at_most_one_message_a_second(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.batap("")]);
-    let (_sender, deaf) = (queue(&hub, 20), Station::new(&site, &hub, BA.host));
+    let (_sender, silent) = (queue(&hub, 20), UdpPeer::new(&hub, BA));
     let (start, mut messages) = (Instant::now(), 0);
     for _ in 0..50 {
-        deaf.send(OPEN_BATAP);
-        while let Some(packet) = deaf.packet_within(Duration::from_millis(10)) {
+        silent.send(OPEN_BATAP);
+        while let Some(packet) = silent.packet_within(Duration::from_millis(10)) {
             messages += u64::from(packet[1] == 0);
         }
     }
     assert!(messages <= 5 + start.elapsed().as_secs(), "{messages} messages in {:?}", start.elapsed());
     wait_until("an open is ignored", || {
-        deaf.send(OPEN_BATAP);
+        silent.send(OPEN_BATAP);
         hub.count("opens_ignored") > 0
     });
     assert_eq!(hub.count("delivered"), 0);
@@ -294,16 +299,16 @@ fn forged_opens_draw_a_message_a_second_at_most(site: Site) {
 
 fn a_sender_without_batap_need_not_answer_the_query(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.plain("")]);
-    let (tcp, udp) = (hub.plain(AA), Station::new(&site, &hub, BA.host));
+    let (tcp, udp) = (hub.plain(AA), UdpPeer::new(&hub, BA));
     udp.send(OPEN_PLAIN);
     udp.expect(ACCEPT);
     udp.send(&data(&numbered("AA", 1)));
     tcp.expect_data(&numbered("AA", 1));
 }
 
-fn a_guessed_acknowledgement_settles_nothing(site: Site) {
+fn a_guessed_acknowledgement_confirms_no_message(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.batap("")]);
-    let (_sender, udp) = (queue(&hub, 2), Station::new(&site, &hub, BA.host));
+    let (_sender, udp) = (queue(&hub, 2), UdpPeer::new(&hub, BA));
     udp.send(OPEN_WITH_HLDS);
     udp.expect(ACCEPT);
     let serial = udp.expect_copy(&numbered("BA", 0), ' ');
@@ -319,8 +324,7 @@ fn a_guessed_acknowledgement_settles_nothing(site: Site) {
 
 fn a_late_open_lets_no_old_acknowledgement_through(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.batap("")]);
-    let (_sender, udp) = (queue(&hub, 1), Station::new(&site, &hub, BA.host));
-    udp.open(OPEN_BATAP);
+    let (_sender, udp) = (queue(&hub, 1), UdpPeer::opened(&hub, BA, OPEN_BATAP));
     let old = udp.expect_copy(&numbered("BA", 0), ' ');
     udp.open(OPEN_BATAP);
     let new = udp.expect_copy(&numbered("BA", 0), 'P');
@@ -331,10 +335,9 @@ fn a_late_open_lets_no_old_acknowledgement_through(site: Site) {
     hub.expect_count("delivered", 1);
 }
 
-fn a_doubled_message_is_marked(site: Site) {
+fn a_duplicated_datagram_is_delivered_marked(site: Site) {
     let hub = start(&site, &[AA.batap(""), BA.batap("")]);
-    let (tcp, udp) = (hub.batap(AA), Station::new(&site, &hub, BA.host));
-    udp.open(OPEN_BATAP);
+    let (tcp, udp) = (hub.batap(AA), UdpPeer::opened(&hub, BA, OPEN_BATAP));
     (0..2).for_each(|_| udp.send(&data(&first_copy(&numbered("AA", 1), 1))));
     tcp.expect_data(&first_copy(&numbered("AA", 1), 1));
     tcp.expect_data(&marked_copy(&numbered("AA", 1), 2));
@@ -344,13 +347,12 @@ fn a_doubled_message_is_marked(site: Site) {
 
 fn a_reload_lets_a_source_in_and_leaves_a_traced_session_open(site: Site) {
     let hub = start(&site, &[BA.batap("")]);
-    let (old, new) = (Station::new(&site, &hub, BA.host), Station::new(&site, &hub, AA.host));
+    let (old, new) = (UdpPeer::new(&hub, BA), UdpPeer::new(&hub, AA));
     old.open(OPEN_BATAP);
     let trace = Tracing::start(&site, &[]);
     hub.reload(&with_listener(&site, &[BA.batap(""), AA.batap("")]));
     new.open(OPEN_BATAP);
-    new.send(&data(&first_copy(&numbered("BA", 1), 1)));
-    new.expect(&data("IMA001"));
+    new.hand_over(&numbered("BA", 1), 1);
     old.acknowledge(old.expect_copy(&numbered("BA", 1), ' '));
     hub.expect_count("delivered", 1);
     trace.wait_for(b"IMA");
@@ -358,11 +360,11 @@ fn a_reload_lets_a_source_in_and_leaves_a_traced_session_open(site: Site) {
     assert!(text.contains("[udp sum ok]") && text.contains("NUMBER 1"), "{text}");
 }
 
-/// The receiver's packets are lost, doubled and held back, the handshake's too, and the serials go round once.
+/// The receiver's packets, including those of the handshake, are lost, duplicated and delayed. The serials wrap once.
 fn nothing_is_lost_on_a_bad_network(site: Site) {
     const MESSAGES: usize = 1100;
     let hub = start(&site, &[AA.plain(""), BA.batap("ack_timeout = '30ms'\nwindow = 50")]);
-    let (_sender, udp) = (queue(&hub, MESSAGES), Station::new(&site, &hub, BA.host));
+    let (_sender, udp) = (queue(&hub, MESSAGES), UdpPeer::new(&hub, BA));
     let (mut random, mut late) = (fastrand::Rng::with_seed(5), Vec::new());
     let mut losses = random.fork();
     let mut send = |datagram: &[u8]| match random.u8(..20) {
@@ -396,8 +398,7 @@ fn nothing_is_lost_on_a_bad_network(site: Site) {
 
 fn a_message_too_long_for_a_datagram_is_intercepted(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.plain("")]);
-    let (tcp, udp) = (hub.plain(AA), Station::new(&site, &hub, BA.host));
-    udp.open(OPEN_PLAIN);
+    let (tcp, udp) = (hub.plain(AA), UdpPeer::opened(&hub, BA, OPEN_PLAIN));
     tcp.send_data(&padded("BA", 1, 65_504));
     tcp.send_data(&padded("BA", 2, 65_503));
     udp.expect(&data(&padded("BA", 2, 65_503)));
@@ -405,7 +406,7 @@ fn a_message_too_long_for_a_datagram_is_intercepted(site: Site) {
 }
 
 fn the_switch_dials_and_repeats_its_open(site: Site) {
-    let udp = Station::bind(&site, BA.host);
+    let udp = UdpPeer::bind(&site, BA.host);
     let dial = format!("batap = true\nvia = 'udp'\ndial = ['{}']", udp.socket.local_addr().unwrap());
     let hub = start(&site, &[AA.plain(""), BA.link(&dial)]);
     udp.socket.set_read_timeout(Some(TIMEOUT)).unwrap();
@@ -418,18 +419,17 @@ fn the_switch_dials_and_repeats_its_open(site: Site) {
     for (number, size) in [(2, 100), (3, 4096)] {
         tcp.send_data(&padded("BA", number, size));
         udp.acknowledge(udp.expect_copy(&padded("BA", number, size), ' '));
-        udp.send(&data(&first_copy(&padded("AA", number, size), number)));
-        udp.expect(&data(&format!("IMA{number:03}")));
+        udp.hand_over(&padded("AA", number, size), number);
         tcp.expect_data(&padded("AA", number, size));
     }
     udp.send(NO_SESSION);
     udp.expect(OPEN_BATAP);
 }
 
-/// This is how a peer finds a switch that has restarted.
+/// The close packet is how a peer learns that the switch has restarted.
 fn a_peer_without_a_session_is_told_so(site: Site) {
     let hub = start(&site, &[AA.batap("")]);
-    let udp = Station::new(&site, &hub, AA.host);
+    let udp = UdpPeer::new(&hub, AA);
     udp.send(&data(&first_copy(&numbered("AA", 1), 1)));
     udp.expect(NO_SESSION);
     udp.send(STATUS_QUERY);
@@ -442,8 +442,7 @@ fn a_peer_without_a_session_is_told_so(site: Site) {
 fn a_restart_repeats_what_was_in_flight(site: Site) {
     let links = [AA.plain(""), BA.batap("")];
     let hub = start(&site, &links);
-    let (_sender, udp) = (queue(&hub, 1), Station::new(&site, &hub, BA.host));
-    udp.open(OPEN_BATAP);
+    let (_sender, udp) = (queue(&hub, 1), UdpPeer::opened(&hub, BA, OPEN_BATAP));
     udp.expect_copy(&numbered("BA", 0), ' ');
     hub.kill();
     let hub = start(&site, &links);
@@ -455,29 +454,26 @@ fn a_restart_repeats_what_was_in_flight(site: Site) {
 
 fn a_full_queue_leaves_messages_unacknowledged(site: Site) {
     let hub = start(&site, &[AA.plain("queue_limit = 1"), BA.batap("window = 1")]);
-    let udp = Station::new(&site, &hub, BA.host);
-    udp.open(OPEN_BATAP);
-    udp.send(&data(&first_copy(&numbered("AA", 1), 1)));
-    udp.expect(&data("IMA001"));
+    let udp = UdpPeer::opened(&hub, BA, OPEN_BATAP);
+    udp.hand_over(&numbered("AA", 1), 1);
     [2, 3].into_iter().for_each(|number| udp.send(&data(&first_copy(&numbered("AA", number), number))));
     udp.expect_nothing();
     let tcp = hub.plain(AA);
     ["IMA002", "IMA003"].into_iter().for_each(|answer| udp.expect(&data(answer)));
-    (1..=3).for_each(|number| tcp.expect_data(&numbered("AA", number)));
+    tcp.expect_numbered("AA", 1..=3);
 }
 
 fn an_idle_session_ends_when_its_peer_has_gone(site: Site) {
     let hub = start(&site, &[AA.plain("status_query_after = '200ms'")]);
-    let udp = Station::new(&site, &hub, AA.host);
-    udp.open(OPEN_PLAIN);
+    let udp = UdpPeer::opened(&hub, AA, OPEN_PLAIN);
     [STATUS_QUERY, STATUS_QUERY, STATUS_QUERY, CLOSE].into_iter().for_each(|packet| udp.expect(packet));
     wait_until("the pair is forgotten", || hub.report().udp["pairs"] == 0);
 }
 
 fn a_backlog_without_batap_is_paced(site: Site) {
     let hub = start(&site, &[AA.plain(""), BA.plain("")]);
-    let (sender, udp) = (queue(&hub, 510), Station::new(&site, &hub, BA.host));
-    // A busy machine may keep this reader waiting, which is not to fail the test.
+    let (sender, udp) = (queue(&hub, 510), UdpPeer::new(&hub, BA));
+    // The large buffer keeps datagrams from being dropped if a busy machine delays this reader.
     socket2::SockRef::from(&udp.socket).set_recv_buffer_size(4 << 20).unwrap();
     let begun = Instant::now();
     udp.open(OPEN_PLAIN);
@@ -487,24 +483,23 @@ fn a_backlog_without_batap_is_paced(site: Site) {
     udp.expect(&data(&numbered("BA", 510)));
 }
 
-fn strangers_are_bounded(site: Site) {
+fn peers_without_a_session_are_capped(site: Site) {
     let hub = start(&site, &["max_unopened = 8".into(), AA.plain(""), BA.plain("")]);
-    let open = Station::new(&site, &hub, AA.host);
-    open.open(OPEN_PLAIN);
+    let open = UdpPeer::opened(&hub, AA, OPEN_PLAIN);
     hub.expect_count("sessions_opened", 1);
-    let strangers: Vec<_> = (0..50).map(|_| Station::new(&site, &hub, BA.host)).collect();
+    let strangers: Vec<_> = (0..50).map(|_| UdpPeer::new(&hub, BA)).collect();
     strangers.iter().for_each(|stranger| stranger.send(OPEN_PLAIN));
     hub.expect_count("connections", 51);
     wait_until("the oldest are forgotten", || hub.report().udp["pairs"] == 9);
     open.expect_nothing();
-    Station::new(&site, &hub, BA.host).open(OPEN_PLAIN);
+    UdpPeer::opened(&hub, BA, OPEN_PLAIN);
 }
 
 fn a_link_that_demands_tls_is_refused(site: Site) {
     crate::tls::pki::issue(site.folder(), "ca", None, 90);
     let tls = "tls = { authority = 'ca.pem', name = 'aa.example' }\nudp_probe = false";
     let hub = start(&site, &[AA.plain(tls)]);
-    let udp = Station::new(&site, &hub, AA.host);
+    let udp = UdpPeer::new(&hub, AA);
     udp.send(OPEN_PLAIN);
     udp.expect(&refusal(0x44));
 }
@@ -512,7 +507,7 @@ fn a_link_that_demands_tls_is_refused(site: Site) {
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/messages/canonical.tty");
 
 fn client(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
+    let mut command = Command::new(MATIP);
     command
         .args(arguments)
         .args(["--transport=udp", "--batap"])
@@ -550,9 +545,9 @@ fn send_repeats_its_open_and_recv_listens() {
     assert!(client(&["send", SAMPLE, "--to", &address]).output().unwrap().status.success());
     expect_sample(receiver.wait_with_output().unwrap());
 
-    let deaf = Station::bind(&Site::loopback(), AA.host);
-    let address = deaf.socket.local_addr().unwrap().to_string();
+    let silent = UdpPeer::bind(&Site::loopback(), AA.host);
+    let address = silent.socket.local_addr().unwrap().to_string();
     let sender = client(&["send", SAMPLE, "--timeout", "3s", "--to", &address]).spawn().unwrap();
-    [OPEN_BATAP, STOP].repeat(2).into_iter().for_each(|packet| deaf.expect(packet));
+    [OPEN_BATAP, STOP].repeat(2).into_iter().for_each(|packet| silent.expect(packet));
     assert_eq!(sender.wait_with_output().unwrap().status.code(), Some(1));
 }

@@ -1,6 +1,5 @@
 //! Partners that open sessions and then fail: one that hangs, and one that a certain message brings down.
 
-use crate::dialling::dialled;
 use crate::harness::*;
 
 on_both_backends!(
@@ -12,19 +11,19 @@ on_both_backends!(
     only_the_message_that_fails_its_receiver_is_intercepted,
 );
 
-const IMPATIENT: &str = "batap = true\nack_timeout = '1200ms'\ntries = 1";
+const SHORT_TIMEOUT: &str = "batap = true\nack_timeout = '1200ms'\ntries = 1";
 
 fn a_hung_address_is_left_for_the_next(site: Site) {
     let (first, second) = (site.listening_port(BA.host), site.listening_port(CX.host));
-    let hub = site.start(&[AA.plain(""), dialled(&[&first, &second], IMPATIENT)]);
+    let hub = site.start(&[AA.plain(""), dialled(&[&first, &second], SHORT_TIMEOUT)]);
     let hung = first.accept();
     hung.confirm(OPEN_BATAP);
     hub.plain(AA).send_data(&numbered("BA", 1));
 
-    let sound = second.accept();
-    sound.confirm(OPEN_BATAP);
-    sound.expect_data(&marked_copy(&numbered("BA", 1), 1));
-    sound.acknowledge(1);
+    let healthy = second.accept();
+    healthy.confirm(OPEN_BATAP);
+    healthy.expect_data(&marked_copy(&numbered("BA", 1), 1));
+    healthy.acknowledge(1);
     hub.expect_count("delivered", 1);
     assert_eq!((hub.state_of(BA).as_str(), hub.count("connections")), ("up", 3));
 }
@@ -36,7 +35,7 @@ fn an_address_that_hangs_up_unanswered_is_left_for_the_next(site: Site) {
     hung.confirm(OPEN_BATAP);
     hub.plain(AA).send_data(&numbered("BA", 1));
     hung.payload();
-    // Long enough for the session to have seemed steady.
+    // The session has to last long enough to count as stable.
     std::thread::sleep(std::time::Duration::from_millis(1200));
     drop(hung);
     let next = second.accept();
@@ -46,7 +45,7 @@ fn an_address_that_hangs_up_unanswered_is_left_for_the_next(site: Site) {
 
 fn a_hung_link_goes_by_its_alternate_until_it_answers(site: Site) {
     let port = site.listening_port(BA.host);
-    let keys = format!("{IMPATIENT}\nalternate = 'CX'\nalternate_after = '0s'");
+    let keys = format!("{SHORT_TIMEOUT}\nalternate = 'CX'\nalternate_after = '0s'");
     let hub = site.start(&[AA.plain(""), dialled(&[&port], &keys), CX.plain("")]);
     let (sender, hung) = (hub.plain(AA), port.accept());
     hung.confirm(OPEN_BATAP);
@@ -60,20 +59,20 @@ fn a_hung_link_goes_by_its_alternate_until_it_answers(site: Site) {
 
     // The link has a session whenever it can get one, and the alternate is used nevertheless.
     let alternate = hub.plain(CX);
-    let mended = port.accept();
+    let recovered = port.accept();
     alternate.expect_data(&message("QU LHRKKBA", "PDM\r\nNUMBER 1"));
     hub.reload(&[AA.plain(""), dialled(&[&port], &keys.replace("1200ms", "1m")), CX.plain("")]);
-    mended.confirm(OPEN_BATAP);
-    mended.expect_nothing();
-    (2..=4).for_each(|number| sender.send_data(&numbered("BA", number)));
-    mended.expect_data(&first_copy(&numbered("BA", 2), 1));
-    (3..=4).for_each(|number| alternate.expect_data(&numbered("BA", number)));
+    recovered.confirm(OPEN_BATAP);
+    recovered.expect_nothing();
+    sender.send_numbered("BA", 2..=4);
+    recovered.expect_data(&first_copy(&numbered("BA", 2), 1));
+    alternate.expect_numbered("BA", 3..=4);
 
-    mended.acknowledge(1);
+    recovered.acknowledge(1);
     hub.expect_log("diversion ended");
-    (5..=6).for_each(|number| sender.send_data(&numbered("BA", number)));
-    (5..=6).for_each(|number| mended.expect_data(&first_copy(&numbered("BA", number), number - 3)));
-    (2..=3).for_each(|serial| mended.acknowledge(serial));
+    sender.send_numbered("BA", 5..=6);
+    (5..=6).for_each(|number| recovered.expect_data(&first_copy(&numbered("BA", number), number - 3)));
+    (2..=3).for_each(|serial| recovered.acknowledge(serial));
     alternate.expect_nothing();
 }
 
@@ -101,20 +100,21 @@ fn only_the_message_that_fails_its_receiver_is_intercepted(site: Site) {
     for (most, sends) in [(1, 2), (3, 3)] {
         let hub = site.start(&[AA.plain(""), BA.batap(&format!("max_attempts = {most}"))]);
         let sender = hub.plain(AA);
-        (1..=7).for_each(|number| sender.send_data(&numbered("BA", number)));
+        sender.send_numbered("BA", 1..=7);
         hub.expect_count("queued", 7);
 
-        // It takes all that has come, and fails before it acknowledges any of it if the third is there.
+        // The receiver reads all that has arrived. If that includes the third message, it crashes before it
+        // acknowledges any.
         let (mut receiver, mut taken, mut failures) = (hub.batap(BA), Vec::new(), 0);
         while taken.len() < 6 {
-            let mut come = vec![receiver.payload()];
-            come.extend(receiver.payloads_so_far());
-            if come.iter().any(|payload| payload.starts_with(&numbered("BA", 3))) {
+            let mut arrived = vec![receiver.payload()];
+            arrived.extend(receiver.payloads_so_far());
+            if arrived.iter().any(|payload| payload.starts_with(&numbered("BA", 3))) {
                 receiver.crash();
                 (receiver, failures) = (hub.batap(BA), failures + 1);
                 continue;
             }
-            for payload in come {
+            for payload in arrived {
                 let (message, trailer) = payload.split_at(payload.len() - 4);
                 receiver.acknowledge(trailer[1..].parse().unwrap());
                 taken.push(message.to_owned());

@@ -1,4 +1,4 @@
-//! A share with more addressees than one block holds leaves in parts.
+//! A delivery with more addressees than fit in one address block is sent in parts.
 
 use crate::harness::*;
 
@@ -50,10 +50,10 @@ fn a_redirect_names_every_member_on_a_link_without_short_blocks(site: Site) {
     hub.expect_count("delivered", 1);
 }
 
-/// The share was stored for a link without short blocks, and the alternate has a backlog of its own.
+/// The delivery was stored for a link without short blocks, and the alternate has a backlog of its own.
 fn the_parts_get_their_turn_on_a_busy_alternate(site: Site) {
-    let ward = BA.plain("short_blocks = false\nalternate = 'CX'\nalternate_after = '0s'");
-    let hub = site.start(&[AA.plain(""), ward, CX.batap("window = 3"), group()]);
+    let primary = BA.plain("short_blocks = false\nalternate = 'CX'\nalternate_after = '0s'");
+    let hub = site.start(&[AA.plain(""), primary, CX.batap("window = 3"), group()]);
     let (sender, alternate, wide) = (hub.plain(AA), hub.batap(CX), message("QU HDQGPXX", "TO ALL"));
     // A queue's first message waits for a sync, and on a slow disk the other queue would drain meanwhile.
     for (serial, link) in [(1, "BA"), (2, "CX")] {
@@ -61,7 +61,7 @@ fn the_parts_get_their_turn_on_a_busy_alternate(site: Site) {
         alternate.payload();
         alternate.acknowledge(serial);
     }
-    (1..=100).for_each(|number| sender.send_data(&numbered("CX", number)));
+    sender.send_numbered("CX", 1..=100);
     sender.send_data(&wide);
     hub.expect_count("queued", 103);
 

@@ -14,7 +14,7 @@ fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
 }
 
-/// Follows references, so that the name of a schema is no promise.
+/// Lists the fields of a schema. It follows references, so that the names of schemas do not become promises.
 fn list(api: &Value, schema: &Value, path: &str, lines: &mut Lines) {
     if let Some(reference) = schema["$ref"].as_str() {
         return list(api, api.pointer(&reference[1..]).unwrap(), path, lines);

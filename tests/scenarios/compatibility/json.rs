@@ -8,8 +8,8 @@ use super::data::{self, id_of};
 use super::{Lines, data_file, expect_still_offered};
 use crate::harness::*;
 
-/// What is inside these differs from run to run, repeats another part, or is not promised.
-const NOT_ENTERED: [&str; 7] = ["answer", "charts", "knee", "last_error", "repeats", "request", "xdp"];
+/// Fields whose content is not listed, because it varies between runs, repeats another part, or is not promised.
+const OPAQUE_FIELDS: [&str; 7] = ["answer", "charts", "knee", "last_error", "repeats", "request", "xdp"];
 
 #[derive(Default)]
 pub struct JsonFields(pub Lines);
@@ -21,7 +21,7 @@ impl JsonFields {
         }
         for (name, field) in value.as_object().into_iter().flatten() {
             let path = format!("{path}.{name}");
-            if !NOT_ENTERED.contains(&name.as_str()) {
+            if !OPAQUE_FIELDS.contains(&name.as_str()) {
                 self.list(&path, field);
             }
             self.0.insert(path);
@@ -38,16 +38,16 @@ impl JsonFields {
         }
     }
 
-    /// `rest` is what the name leaves out of the command line.
+    /// Lists the fields of `matip NAME REST --json`, run on the site's configuration.
     #[track_caller]
     pub fn collect(&mut self, site: &Site, name: &str, rest: &str) {
         self.run(name, &mut site.command(&Vec::from_iter(format!("{name} {rest}").split_whitespace())));
     }
 
-    /// The same for a command that takes no configuration.
+    /// Lists the fields of a command that takes no configuration.
     #[track_caller]
-    fn alone(&mut self, site: &Site, name: &str, rest: &str) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
+    fn collect_without_config(&mut self, site: &Site, name: &str, rest: &str) {
+        let mut command = Command::new(MATIP);
         self.run(name, command.args(format!("{name} {rest}").split_whitespace()).current_dir(site.folder()));
     }
 }
@@ -61,9 +61,9 @@ fn the_fields_of_an_operators_commands_stay() {
     links.push("[[route]]\nmatch = 'LHR*'\nfrom = ['own']\nlink = 'own'".into());
     let hub = site.start(&links);
     std::fs::write(file("message.tty"), message("QU LHRKKBA", "MVT")).unwrap();
-    fields.alone(&site, "decode", "message.tty");
-    fields.alone(&site, "send", &format!("--batap --to {} message.tty", hub.address));
-    fields.alone(&site, "recv", &format!("--batap --from {} --count 1", hub.address));
+    fields.collect_without_config(&site, "decode", "message.tty");
+    fields.collect_without_config(&site, "send", &format!("--batap --to {} message.tty", hub.address));
+    fields.collect_without_config(&site, "recv", &format!("--batap --from {} --count 1", hub.address));
 
     let (lost, queued) = (id_of(&hub, "LOST"), id_of(&hub, "MARKED"));
     let old = std::fs::read_to_string(file("matip.toml")).unwrap();
@@ -128,7 +128,7 @@ fn the_fields_of_the_labs_commands_stay() {
         ("bench --sweep", &format!("window=1,2 {briefly}")),
         ("bench --profile", "day.toml --loopback --duration 1s"),
     ] {
-        fields.alone(&site, name, rest);
+        fields.collect_without_config(&site, name, rest);
     }
     expect_still_offered("json-lab", fields.0);
 }

@@ -8,16 +8,17 @@ use matip_wire::PriorityTable;
 
 use super::{Lines, data_file, expect_still_offered};
 
-/// Learns what the real parser takes from its complaints of nonsense. `wrap` sets a value at `path` in a file.
-fn list(complain: &dyn Fn(&str) -> String, path: &str, wrap: &dyn Fn(&str) -> String, lines: &mut Lines) {
+/// Lists the keys and words that the real parser accepts at `path`, by giving it nonsense and reading its error.
+/// `wrap` makes a file that has the given value at `path`.
+fn list(error_of: &dyn Fn(&str) -> String, path: &str, wrap: &dyn Fn(&str) -> String, lines: &mut Lines) {
     let said = |value: &str, after: &str| {
-        Some(complain(&wrap(value)).split_once(after)?.1.lines().next()?.to_owned())
+        Some(error_of(&wrap(value)).split_once(after)?.1.lines().next()?.to_owned())
     };
     for (open, close, mark) in [("{", "}", ""), ("[{", "}]", "[]")] {
         let Some(keys) = said(&format!("{open}zzz = 0{close}"), "the keys here are ") else { continue };
         for key in keys.split(", ") {
             let path = format!("{path}{mark}.{key}");
-            list(complain, &path, &|value| wrap(&format!("{open}{key} = {value}{close}")), lines);
+            list(error_of, &path, &|value| wrap(&format!("{open}{key} = {value}{close}")), lines);
             lines.insert(path);
         }
         return;
@@ -29,8 +30,8 @@ fn list(complain: &dyn Fn(&str) -> String, path: &str, wrap: &dyn Fn(&str) -> St
     }
 }
 
-/// The keys of a kind of file. Also checks that leaving out a line of `example` that is marked as a default changes
-/// nothing.
+/// Lists the keys that `parse` accepts. Also checks that leaving out a line of `example` that is marked as a default
+/// changes nothing.
 fn keys<T: Debug, E: Display>(example: &str, parse: impl Fn(&str) -> Result<T, E>) -> Lines {
     let meaning =
         |text: &str| parse(text).map(|parsed| format!("{parsed:?}")).map_err(|error| error.to_string());

@@ -1,13 +1,13 @@
-//! Holds what docs/install.md promises. These tests fail when something offered goes away, and pass when
-//! something is added.
+//! Guards the compatibility that docs/install.md promises. These tests fail when something offered goes away, and pass
+//! when something is added.
 
+mod cluster_protocol;
 mod commands;
 mod data;
 mod http;
 mod json;
 mod keys;
 mod library;
-mod mesh;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,7 +20,7 @@ fn data_file(name: &str) -> PathBuf {
 }
 
 /// Fails unless every line of `offered/LIST.txt` is still offered. With `ADD_OFFERED` set, the list first gains the
-/// lines that it lacks. Nothing removes one.
+/// lines that it lacks. No line is ever removed.
 #[track_caller]
 fn expect_still_offered(list: &str, offered: Lines) {
     let path = data_file(&format!("offered/{list}.txt"));

@@ -1,4 +1,4 @@
-//! Packets and messages, written out from the protocol's description and not by the switch's own encoder.
+//! Packets and messages, built from the protocol's description so that they do not depend on the switch's encoder.
 
 pub const OPEN_PLAIN: &[u8] = b"\x01\xFE\x00\x06\x04\x00";
 pub const OPEN_BATAP: &[u8] = b"\x01\xFE\x00\x06\x04\x20";
@@ -32,12 +32,12 @@ pub fn message(to: &str, text: &str) -> String {
     format!("\r\n\x01{to}\r\n.JFKKKAA 251200\r\n\x02{text}\r\n\x03")
 }
 
-/// A message for the airline with this code, told from others by its number.
+/// A message for the airline with this code. `number` is in its text, so that a test can tell messages apart.
 pub fn numbered(airline: &str, number: usize) -> String {
     message(&format!("QU LHRKK{airline}"), &format!("NUMBER {number}"))
 }
 
-/// Like [`numbered`], and exactly `length` bytes long.
+/// A [`numbered`] message, padded to exactly `length` bytes.
 pub fn padded(airline: &str, number: usize, length: usize) -> String {
     let mut message = numbered(airline, number);
     let filler: String = ('A'..='Z').cycle().skip(number % 26).take(length - message.len()).collect();

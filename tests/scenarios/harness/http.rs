@@ -1,4 +1,4 @@
-//! The hub's HTTP side, over a raw socket and through the commands.
+//! Calls the hub's HTTP API, over a raw socket or through the `matip` commands.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -10,7 +10,7 @@ use super::{Hub, TIMEOUT};
 #[derive(Debug)]
 pub struct HttpResponse {
     pub status: u16,
-    /// In lower case.
+    /// The status line and the headers, in lower case.
     pub head: String,
     pub body: String,
 }
@@ -112,7 +112,7 @@ impl Hub<'_> {
         self.call("POST", path, &body.to_string()).ok()
     }
 
-    /// Has the switch take these parts of a configuration, and returns what it says of its links.
+    /// Reloads the switch with these parts of a configuration, and returns the `links` of its response.
     #[track_caller]
     pub fn reload(&self, parts: &[String]) -> Value {
         self.site.rewrite_config(parts);
@@ -132,7 +132,7 @@ impl Hub<'_> {
         serde_json::from_str(&self.matip(&[arguments, &["--json"]].concat())).unwrap()
     }
 
-    /// Runs a command that must end with status 1, and returns its complaint.
+    /// Runs a command that must end with status 1, and returns its standard error.
     #[track_caller]
     pub fn matip_fails(&self, arguments: &[&str]) -> String {
         let output = self.site.command(arguments).output().unwrap();

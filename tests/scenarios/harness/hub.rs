@@ -1,4 +1,4 @@
-//! The switch under test. At the end of a scenario it is stopped, and its books must balance.
+//! The switch under test. When a scenario ends, the switch is stopped and checked for leaked sessions and frames.
 
 use std::cell::{RefCell, RefMut};
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ impl<'a> Hub<'a> {
         self.switch.borrow_mut()
     }
 
-    /// A connection from that host, with no session yet.
+    /// Connects from the host with this number, and opens no session.
     #[track_caller]
     pub fn connect(&self, host: u8) -> Peer {
         let socket = self.site.socket(host);
@@ -35,6 +35,17 @@ impl<'a> Hub<'a> {
     #[track_caller]
     pub fn plain(&self, partner: Partner) -> Peer {
         let peer = self.connect(partner.host);
+        peer.open(OPEN_PLAIN);
+        peer
+    }
+
+    /// An open session without BATAP, whose small receive buffer is full as soon as the peer stops reading.
+    #[track_caller]
+    pub fn plain_with_small_buffer(&self, partner: Partner) -> Peer {
+        let socket = self.site.socket(partner.host);
+        socket.set_recv_buffer_size(4096).unwrap();
+        socket.connect(&self.address.into()).unwrap();
+        let peer = Peer::new(socket);
         peer.open(OPEN_PLAIN);
         peer
     }
@@ -55,7 +66,7 @@ impl<'a> Hub<'a> {
         self.report().counters[counter]
     }
 
-    /// What the status says of a partner's link.
+    /// The state of a partner's link, as the status reports it.
     pub fn state_of(&self, partner: Partner) -> String {
         let status = self.get("/status");
         let link = status["links"].as_array().unwrap().iter().find(|link| link["name"] == partner.code);
@@ -79,9 +90,9 @@ impl<'a> Hub<'a> {
         self.switch().kill().unwrap();
     }
 
-    /// Waits for a switch that has had its SIGTERM.
+    /// Waits for the exit of a switch that has already been sent SIGTERM.
     pub fn wait(mut self) -> Report {
-        self.audit()
+        self.wait_and_check()
     }
 
     pub fn stop(self) -> Report {
@@ -89,13 +100,13 @@ impl<'a> Hub<'a> {
         self.wait()
     }
 
-    /// Waits for a switch that is to fail by itself, and returns its exit status and the end of its log.
+    /// Waits for a switch that is expected to fail by itself, and returns its exit status and the end of its log.
     pub fn wait_for_failure(mut self) -> String {
         self.ended = true;
         self.switch().wait().expect_err("the switch fails").to_string()
     }
 
-    fn audit(&mut self) -> Report {
+    fn wait_and_check(&mut self) -> Report {
         self.ended = true;
         let report = self.switch().wait().unwrap();
         assert_eq!(report.counters["sessions_opened"], report.counters["sessions_ended"], "{report:?}");
@@ -115,7 +126,7 @@ impl Drop for Hub<'_> {
             eprintln!("The switch's log:\n{}\nIts counters: {:?}", switch.log(), switch.report());
         } else if !self.ended {
             switch.terminate().unwrap();
-            self.audit();
+            self.wait_and_check();
         }
     }
 }

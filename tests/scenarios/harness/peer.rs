@@ -1,4 +1,4 @@
-//! The other end of a connection: an ordinary socket that sends given bytes and expects given bytes.
+//! A partner's end of a connection: an ordinary socket that sends and expects exact bytes.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use socket2::{SockRef, Socket};
 
-use super::{ACCEPT, STATUS_QUERY, STATUS_RESPONSE, TIMEOUT, acknowledged, data};
+use super::{
+    ACCEPT, CLOSE, STATUS_QUERY, STATUS_RESPONSE, TIMEOUT, acknowledged, data, first_copy, numbered, padded,
+};
 
 pub struct Peer {
     pub stream: TcpStream,
@@ -34,6 +36,38 @@ impl Peer {
     #[track_caller]
     pub fn acknowledge(&self, serial: usize) {
         self.send_data(&format!("IMA{serial:03}"));
+    }
+
+    /// Sends a [`numbered`] message for each of the numbers.
+    #[track_caller]
+    pub fn send_numbered(&self, airline: &str, numbers: impl Iterator<Item = usize>) {
+        numbers.for_each(|number| self.send_data(&numbered(airline, number)));
+    }
+
+    #[track_caller]
+    pub fn expect_numbered(&self, airline: &str, numbers: impl Iterator<Item = usize>) {
+        numbers.for_each(|number| self.expect_data(&numbered(airline, number)));
+    }
+
+    /// Sends a payload, and expects `receiver` to get it unchanged.
+    #[track_caller]
+    pub fn relay(&self, receiver: &Peer, payload: &str) {
+        self.send_data(payload);
+        receiver.expect_data(payload);
+    }
+
+    /// Sends the first copy of a BATAP message, and expects its acknowledgement.
+    #[track_caller]
+    pub fn hand_over(&self, message: &str, serial: usize) {
+        self.send_data(&first_copy(message, serial));
+        self.expect_data(&format!("IMA{serial:03}"));
+    }
+
+    /// Expects the first copy of a BATAP message, and acknowledges it.
+    #[track_caller]
+    pub fn expect_and_acknowledge(&self, message: &str, serial: usize) {
+        self.expect_data(&first_copy(message, serial));
+        self.acknowledge(serial);
     }
 
     /// Sends an open and expects it to be accepted.
@@ -83,15 +117,15 @@ impl Peer {
         assert_eq!(got, expected);
     }
 
-    /// Shows that the switch has read all that was sent, and has nothing to say: its answer to a status query
-    /// would come behind it.
+    /// Checks that the switch has read everything sent so far, and has nothing to send. It sends a status query, whose
+    /// response would come after any pending packet.
     #[track_caller]
     pub fn expect_nothing(&self) {
         self.send(STATUS_QUERY);
         self.expect(STATUS_RESPONSE);
     }
 
-    /// The payloads that come ahead of the answer to a status query.
+    /// Returns the payloads that the switch has sent so far, by reading up to the response to a status query.
     #[track_caller]
     pub fn payloads_so_far(&self) -> Vec<String> {
         self.send(STATUS_QUERY);
@@ -108,10 +142,28 @@ impl Peer {
         }
     }
 
+    /// Expects a close packet, and then the end of the connection.
+    #[track_caller]
+    pub fn expect_close(&self) {
+        self.expect(CLOSE);
+        self.expect_hang_up();
+    }
+
     /// Ends the connection with a reset, as a crash does.
     pub fn crash(self) {
         SockRef::from(&self.stream).set_linger(Some(Duration::ZERO)).unwrap();
     }
+}
+
+/// Sends `count` messages each way at once, between AA's and BA's sessions without BATAP.
+pub fn exchange(aa: &Peer, ba: &Peer, count: usize) {
+    let nth = |to, number| padded(to, number, 100 + number * 37 % 3000);
+    std::thread::scope(|scope| {
+        for (sender, receiver, to) in [(aa, ba, "BA"), (ba, aa, "AA")] {
+            scope.spawn(move || (0..count).for_each(|number| sender.send_data(&nth(to, number))));
+            scope.spawn(move || (0..count).for_each(|number| receiver.expect_data(&nth(to, number))));
+        }
+    });
 }
 
 /// A port for the switch to dial. It refuses connections until it listens.

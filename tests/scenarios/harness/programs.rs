@@ -1,4 +1,4 @@
-//! Other programs than the switch under test, and configurations that are run as they were written.
+//! Helpers for running other programs, and for running a shipped configuration, which has fixed ports.
 
 use std::net::Ipv4Addr;
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::privileged;
 
-/// What a command prints. It must succeed.
+/// Runs a command that must succeed, and returns its standard output.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -16,7 +16,7 @@ pub fn output(command: &mut Command) -> String {
     stdout
 }
 
-/// If not, the test is said to be skipped.
+/// Whether a program is installed. If it is not, this reports the test as skipped.
 pub fn has_program(name: &str) -> bool {
     let found = Command::new(name).arg("--version").output().ok();
     found.or_else(|| privileged::skip(&format!("{name} is not installed"))).is_some()
@@ -32,7 +32,7 @@ impl UniqueLoopback {
         Self(Ipv4Addr::new(127, NEXT.fetch_add(1, Relaxed), high, low))
     }
 
-    /// Moves the ports of a configuration here. Connections to them still come from 127.0.0.1.
+    /// Moves a configuration's ports to this address. Connections to them still come from 127.0.0.1.
     pub fn rebind(&self, config: &str) -> String {
         config.replace("127.0.0.1:", &format!("{}:", self.0))
     }

@@ -1,4 +1,4 @@
-//! Where a scenario plays: loopback or the test bed, with the same numbering of hosts on both.
+//! The network and folder that a scenario runs in: loopback or the test bed. Hosts have the same numbers on both.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -13,11 +13,8 @@ use matip_net::netlink;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Hub, PeerPort};
+use super::{Hub, MATIP, OPEN_PLAIN, Peer, PeerPort};
 use crate::privileged;
-
-/// What every scenario runs with, unless it is about one kind.
-const DURABILITY: &str = "sync";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -38,7 +35,7 @@ pub const CX: Partner = Partner { code: "CX", host: 18 };
 pub const DL: Partner = Partner { code: "DL", host: 19 };
 
 impl Partner {
-    /// The configuration of its link without BATAP, with more `keys`, and of the route to it.
+    /// The configuration of the partner's link, without BATAP and with extra `keys`, and of the route to it.
     pub fn plain(self, keys: &str) -> String {
         self.link(&format!("batap = false\nallow = ['HOST{}']\n{keys}", self.host))
     }
@@ -47,20 +44,36 @@ impl Partner {
         self.link(&format!("batap = true\nallow = ['HOST{}']\n{keys}", self.host))
     }
 
-    /// A link with these keys and no others.
+    /// The configuration of the partner's link with only these keys, and of the route to it.
     pub fn link(self, keys: &str) -> String {
         let code = self.code;
         format!("[[link]]\nname = '{code}'\n{keys}\n[[route]]\nmatch = '?????{code}'\nlink = '{code}'\n")
     }
 }
 
+/// The configuration of BA's link, which the switch dials from its listener's address.
+pub fn dialled(ports: &[&PeerPort], keys: &str) -> String {
+    let addresses: Vec<_> = ports.iter().map(|port| port.address().to_string()).collect();
+    BA.link(&format!("dial = {addresses:?}\nvia = 'wan'\n{keys}"))
+}
+
+/// The `[[interface]]` table of the switch's interface on the test bed.
+pub fn interface_table(keys: &str) -> String {
+    format!("[[interface]]\nname = 'switch0'\n{keys}")
+}
+
+/// The configuration of AA and BA, both without BATAP.
+pub fn plain_pair() -> [String; 2] {
+    [AA.plain(""), BA.plain("")]
+}
+
 pub struct Site {
     pub backend: Backend,
     pub bed: Option<Bed>,
     pub durability: &'static str,
-    /// The keys of the `[journal]` table. Small segments are quick to prepare, and soon full.
+    /// The keys of the `[journal]` table. By default segments are small, so that they are quick to create and fill.
     pub journal: &'static str,
-    /// More keys of the listener.
+    /// Extra keys for the `[[listen]]` table.
     pub listener: &'static str,
     /// Where the switch listens, under the name "wan".
     address: IpAddr,
@@ -70,44 +83,29 @@ pub struct Site {
 
 impl Site {
     pub fn loopback() -> Self {
-        Self::new(Backend::Kernel, None, Ipv4Addr::LOCALHOST)
+        Self::new(Backend::Kernel, None)
     }
 
-    /// `None` without the privileges for it.
+    /// Returns `None` if this process lacks the privileges to build a test bed.
     pub fn on_bed(backend: Backend, options: BedOptions) -> Option<Self> {
-        let bed = privileged::bed(options)?;
-        let address = bed.switch.ipv4[0];
-        Some(Self::new(backend, Some(bed), address))
+        privileged::bed(options).map(|bed| Self::new(backend, Some(bed)))
     }
 
-    /// Three places on one Ethernet, which have the same partners.
+    /// Three sites on one Ethernet segment, which share their partners.
     pub fn bridged(backend: Backend) -> Option<[Self; 3]> {
         Bed::available().map_or_else(|reason| privileged::skip(&format!("{reason:#}")), Some)?;
         let mut beds = Bed::bridged(3).expect("a test bed");
-        Some([(); 3].map(|()| {
-            let bed = beds.remove(0);
-            let address = bed.switch.ipv4[0];
-            Self::new(backend, Some(bed), address)
-        }))
+        Some([(); 3].map(|()| Self::new(backend, Some(beds.remove(0)))))
     }
 
-    fn new(backend: Backend, bed: Option<Bed>, address: Ipv4Addr) -> Self {
+    fn new(backend: Backend, bed: Option<Bed>) -> Self {
         // Scenarios run side by side, so their workers take the CPUs in turn.
         static TURN: AtomicUsize = AtomicUsize::new(0);
         let cores = allowed_cores();
         let cores = vec![cores[TURN.fetch_add(1, Relaxed) % cores.len()]];
-        let folder = tempfile::tempdir().unwrap();
-        let journal = "segment_size = '256KiB'";
-        Self {
-            backend,
-            bed,
-            durability: DURABILITY,
-            journal,
-            listener: "",
-            address: address.into(),
-            cores,
-            folder,
-        }
+        let address = bed.as_ref().map_or(Ipv4Addr::LOCALHOST, |bed| bed.switch.ipv4[0]).into();
+        let (folder, journal) = (tempfile::tempdir().unwrap(), "segment_size = '256KiB'");
+        Self { backend, bed, durability: "sync", journal, listener: "", address, cores, folder }
     }
 
     pub fn with_two_workers(self) -> Option<Self> {
@@ -127,7 +125,7 @@ impl Site {
             .map(|address| Self { address: address.into(), ..self })
     }
 
-    /// Gives the switch an address above those of its partners, where it usually has one below.
+    /// Gives the switch an address above those of its partners, instead of the usual one below them.
     pub fn with_highest_address(self) -> Self {
         let address = self.host(200);
         if let Some(bed) = &self.bed {
@@ -137,7 +135,8 @@ impl Site {
         Self { address, ..self }
     }
 
-    /// Partners have the numbers 16 to 23. On loopback with IPv6 there is only one address.
+    /// The address of the host with this number. Partners are 16 to 23. On loopback with IPv6 there is only one
+    /// address.
     pub fn host(&self, number: u8) -> IpAddr {
         let neighbour = match (&self.bed, self.address) {
             (Some(bed), IpAddr::V4(_)) => bed.peers.ipv4[0].into(),
@@ -151,10 +150,14 @@ impl Site {
         }
     }
 
-    /// A socket on that host, bound and no more.
+    /// A TCP socket that is bound on this host, and neither connected nor listening.
     pub fn socket(&self, host: u8) -> Socket {
+        self.socket_of_type(host, Type::STREAM)
+    }
+
+    pub fn socket_of_type(&self, host: u8, kind: Type) -> Socket {
         let address = SocketAddr::new(self.host(host), 0);
-        let make = || Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        let make = || Socket::new(Domain::for_address(address), kind, None).unwrap();
         let socket = self.bed.as_ref().map_or_else(make, |bed| bed.peers.run(make));
         socket.bind(&address.into()).unwrap();
         socket
@@ -166,7 +169,12 @@ impl Site {
         port
     }
 
-    /// Holds the configuration and the log.
+    #[track_caller]
+    pub fn test_bed(&self) -> &Bed {
+        self.bed.as_ref().expect("the scenario runs on a test bed")
+    }
+
+    /// The folder with the configuration and the log.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -177,9 +185,8 @@ impl Site {
 
     /// `matip` with these arguments, on the configuration of the last start.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let program = env!("CARGO_BIN_EXE_matip-under-test");
         let mut command =
-            self.bed.as_ref().map_or_else(|| Command::new(program), |bed| bed.switch.command(program));
+            self.bed.as_ref().map_or_else(|| Command::new(MATIP), |bed| bed.switch.command(MATIP));
         command.args(arguments).arg("--config").arg(self.folder().join("matip.toml"));
         command
     }
@@ -187,39 +194,54 @@ impl Site {
     /// Starts a switch on these parts of a configuration, where `HOST16` stands for that host's address.
     #[track_caller]
     pub fn start(&self, parts: &[String]) -> Hub<'_> {
-        match self.try_start(parts) {
-            Ok(switch) => Hub::new(self, switch),
-            Err(error) => panic!("{error:#}"),
-        }
+        Hub::new(self, self.try_start(parts).expect("the switch starts"))
+    }
+
+    /// Starts a switch with AA and BA, both without BATAP, and opens a session for each.
+    #[track_caller]
+    pub fn start_pair(&self) -> (Hub<'_>, Peer, Peer) {
+        let hub = self.start(&plain_pair());
+        let (aa, ba) = (hub.plain(AA), hub.plain(BA));
+        (hub, aa, ba)
+    }
+
+    /// Like [`Site::start_pair`], but the switch dials BA, and `keys` go at the top of its configuration.
+    #[track_caller]
+    pub fn start_dialled_pair(&self, keys: &str) -> (Hub<'_>, Peer, Peer) {
+        let port = self.listening_port(BA.host);
+        let hub = self.start(&[keys.into(), AA.plain(""), dialled(&[&port], "batap = false")]);
+        let (aa, ba) = (hub.plain(AA), port.accept());
+        ba.confirm(OPEN_PLAIN);
+        (hub, aa, ba)
     }
 
     /// Starts a switch on a whole configuration, with nothing added.
     #[track_caller]
     pub fn start_verbatim(&self, config: &str) -> Hub<'_> {
-        let side = self.bed.as_ref().map(|bed| &bed.switch);
-        Hub::new(
-            self,
-            SwitchProcess::start(
-                Path::new(env!("CARGO_BIN_EXE_matip-under-test")),
-                config,
-                self.folder(),
-                side,
-            )
-            .unwrap(),
-        )
+        Hub::new(self, self.spawn(config).unwrap())
     }
 
     pub fn try_start(&self, parts: &[String]) -> anyhow::Result<SwitchProcess> {
-        let side = self.bed.as_ref().map(|bed| &bed.switch);
+        self.spawn(&self.configuration(parts))
+    }
+
+    /// Expects a switch not to start on these parts of a configuration, with an error that has all these phrases.
+    #[track_caller]
+    pub fn expect_refusal(&self, parts: &[String], phrases: &[&str]) {
+        let error = self.try_start(parts).err().expect("the switch refuses to start").to_string();
+        assert!(phrases.iter().all(|phrase| error.contains(phrase)), "expected {phrases:?}: {error}");
+    }
+
+    fn spawn(&self, config: &str) -> anyhow::Result<SwitchProcess> {
         SwitchProcess::start(
-            Path::new(env!("CARGO_BIN_EXE_matip-under-test")),
-            &self.configuration(parts),
+            Path::new(MATIP),
+            config,
             self.folder(),
-            side,
+            self.bed.as_ref().map(|bed| &bed.switch),
         )
     }
 
-    /// Replaces the configuration's file, for a reload.
+    /// Replaces the configuration file, for a reload.
     pub fn rewrite_config(&self, parts: &[String]) {
         let text = self.configuration(parts) + "[admin]\naddress = '127.0.0.1:0'\n";
         std::fs::write(self.folder().join("matip.toml"), text).unwrap();

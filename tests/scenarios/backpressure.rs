@@ -12,15 +12,15 @@ on_both_backends!(
     a_full_queue_says_stop_and_resume_where_that_is_set_up,
     a_full_queue_can_intercept_instead,
     two_full_links_that_send_to_each_other_do_not_deadlock,
-    a_wider_window_than_the_links_and_its_repeats_keep_their_order,
-    nothing_passes_a_message_that_could_not_be_held,
+    a_sender_with_too_wide_a_window_keeps_its_order_and_so_do_its_repeats,
+    nothing_overtakes_a_message_that_could_not_be_buffered,
     a_link_is_sent_to_at_its_send_rate,
     late_messages_expire,
     a_backlog_on_the_disk_expires_too,
 );
 
 /// Writes messages until the switch pushes back and TCP takes no more. Returns how many were begun, and the
-/// rest of the last.
+/// unsent bytes of the last.
 fn send_until_stuck(hub: &Hub, sender: &Peer, nth: impl Fn(usize) -> String) -> (usize, Vec<u8>) {
     let (mut begun, mut rest) = (0, Vec::new());
     sender.stream.set_nonblocking(true).unwrap();
@@ -53,8 +53,7 @@ fn a_receiver_that_stops_reading_holds_up_only_its_senders(mut site: Site) {
     let (count, rest) = send_until_stuck(&hub, &sender, nth);
 
     for number in 0..20 {
-        cx.send_data(&numbered("DL", number));
-        dl.expect_data(&numbered("DL", number));
+        cx.relay(&dl, &numbered("DL", number));
     }
     assert!(hub.count("accepted") < count as u64 + 20);
 
@@ -74,17 +73,17 @@ fn a_full_queue_withholds_acknowledgements(site: Site) {
     sender.expect_nothing();
 
     let receiver = hub.plain(BA);
-    (1..=7).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    receiver.expect_numbered("BA", 1..=7);
     sender.expect_acknowledgements(4..=7);
 }
 
 fn a_full_queue_says_stop_and_resume_where_that_is_set_up(site: Site) {
     let hub = site.start(&[AA.plain("stop_resume = true"), BA.plain("queue_limit = 2")]);
     let sender = hub.plain(AA);
-    (1..=3).for_each(|number| sender.send_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 1..=3);
     sender.expect(STOP);
     let receiver = hub.plain(BA);
-    (1..=3).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    receiver.expect_numbered("BA", 1..=3);
     sender.expect(RESUME);
 }
 
@@ -112,7 +111,7 @@ fn two_full_links_that_send_to_each_other_do_not_deadlock(site: Site) {
     }
     hub.expect_count("pushed_back", 2);
 
-    // The acknowledgements that make room now stand behind messages for which there is none.
+    // The acknowledgements that make room are now behind messages that have no room.
     let drain = |peer: &Peer, own: &str| {
         let (mut received, mut answered) = (0, Vec::new());
         while received < 7 || answered.len() < 7 {
@@ -134,7 +133,7 @@ fn two_full_links_that_send_to_each_other_do_not_deadlock(site: Site) {
     hub.expect_count("delivered", 14);
 }
 
-fn a_wider_window_than_the_links_and_its_repeats_keep_their_order(site: Site) {
+fn a_sender_with_too_wide_a_window_keeps_its_order_and_so_do_its_repeats(site: Site) {
     let hub = site.start(&[AA.batap(""), BA.plain("queue_limit = 1")]);
     let sender = hub.batap(AA);
     (1..=900).for_each(|serial| sender.send_data(&first_copy(&numbered("BA", serial), serial)));
@@ -146,16 +145,16 @@ fn a_wider_window_than_the_links_and_its_repeats_keep_their_order(site: Site) {
     hub.reload(&[AA.batap(""), BA.plain("")]);
     sender.expect_acknowledgements((2..=900).chain(2..=10).chain([901]));
     let receiver = hub.plain(BA);
-    (1..=900).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    receiver.expect_numbered("BA", 1..=900);
     (2..=10)
         .for_each(|number| receiver.expect_data(&message("QU LHRKKBA", &format!("PDM\r\nNUMBER {number}"))));
     receiver.expect_data(&numbered("BA", 901));
 }
 
-fn nothing_passes_a_message_that_could_not_be_held(site: Site) {
+fn nothing_overtakes_a_message_that_could_not_be_buffered(site: Site) {
     let hub = site.start(&["memory_limit = '64KiB'".into(), AA.batap(""), BA.plain("queue_limit = 1")]);
     let sender = hub.batap(AA);
-    // Half the memory holds the second and the third, and would have room for the fifth.
+    // Half of `memory_limit` buffers the second and third messages. The fourth does not fit, though the fifth would.
     let nth = |number| padded("BA", number, if number < 5 { 15_000 } else { 100 });
     (1..=5).for_each(|serial| sender.send_data(&first_copy(&nth(serial), serial)));
     hub.expect_count("left_unacknowledged", 2);
@@ -173,8 +172,8 @@ fn nothing_passes_a_message_that_could_not_be_held(site: Site) {
 fn a_link_is_sent_to_at_its_send_rate(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("send_rate = 50")]);
     let (sender, receiver, start) = (hub.plain(AA), hub.plain(BA), Instant::now());
-    (0..=25).for_each(|number| sender.send_data(&numbered("BA", number)));
-    (0..=25).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 0..=25);
+    receiver.expect_numbered("BA", 0..=25);
     // Only a lower bound is safe on a busy machine.
     assert!(start.elapsed() >= Duration::from_millis(490));
 }
@@ -189,8 +188,7 @@ fn late_messages_expire(site: Site) {
 
     hub.plain(CX).expect_data(&numbered("CX", 1));
     let receiver = hub.plain(BA);
-    sender.send_data(&numbered("BA", 3));
-    receiver.expect_data(&numbered("BA", 3));
+    sender.relay(&receiver, &numbered("BA", 3));
 }
 
 fn a_backlog_on_the_disk_expires_too(site: Site) {

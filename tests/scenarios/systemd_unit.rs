@@ -1,5 +1,5 @@
-//! The systemd unit, with this test in systemd's place: the switch gets the unit's capabilities and no more,
-//! and is traced to show that it keeps within the unit's filters.
+//! The systemd unit, with this test acting as systemd. The switch gets only the unit's capabilities,
+//! and is traced to show that it stays within the unit's filters.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
@@ -40,12 +40,12 @@ fn the_switch_works_on_af_xdp_within_the_unit_and_reports_its_states() {
     let config = [
         "listen = [{name = 'wan', address = '192.0.2.1', interface = 'switch0'}, {address = '192.0.2.1:352'}]".into(),
         AA.plain("").replace("HOST16", "192.0.2.16"),
-        crate::dialling::dialled(&[&port], "batap = false"),
+        dialled(&[&port], "batap = false"),
         "[journal]\nsegment_size = '256KiB'".into(),
     ];
     fs::write(folder.join("matip.toml"), config.join("\n")).unwrap();
-    // The build folder may be out of another user's reach.
-    output(Command::new("cp").arg(env!("CARGO_BIN_EXE_matip-under-test")).arg(folder));
+    // The binary is copied because another user may not be able to read the build folder.
+    output(Command::new("cp").arg(MATIP).arg(folder.join("matip")));
     let systemd = UnixDatagram::bind(folder.join("notify")).unwrap();
     systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
     for name in ["", "notify", "matip", "matip.toml"] {
@@ -60,7 +60,7 @@ fn the_switch_works_on_af_xdp_within_the_unit_and_reports_its_states() {
     let granted =
         |key| setting(key).map(|name| name.replace("CAP_", ",+").to_lowercase()).collect::<String>();
     let (ambient, bounding) = (granted("AmbientCapabilities"), granted("CapabilityBoundingSet"));
-    let mut command = site.bed.as_ref().unwrap().switch.command("strace");
+    let mut command = site.test_bed().switch.command("strace");
     command.args(["-DD", "-f", "-o", "trace", "setpriv", "--pdeathsig=keep"]);
     command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "--no-new-privs"]);
     command.args([format!("--inh-caps=-all{ambient}"), format!("--ambient-caps=-all{ambient}")]);
@@ -83,8 +83,7 @@ fn the_switch_works_on_af_xdp_within_the_unit_and_reports_its_states() {
     assert!(state().starts_with("RELOADING=1\nMONOTONIC_USEC="));
     assert_eq!(state(), "READY=1");
     for number in 0..20 {
-        aa.send_data(&padded("BA", number, 40_000));
-        ba.expect_data(&padded("BA", number, 40_000));
+        aa.relay(&ba, &padded("BA", number, 40_000));
     }
     drop((aa, ba));
     kill_process(Pid::from_child(&switch), Signal::TERM).unwrap();

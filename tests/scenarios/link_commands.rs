@@ -9,16 +9,15 @@ on_both_backends!(
     a_hold_stops_delivery_until_the_release,
     a_hold_on_intake_loses_nothing_and_still_reads_acknowledgements,
     a_diversion_takes_backlog_and_new_messages_until_the_release,
-    a_close_ends_one_links_sessions_in_good_order,
+    a_close_ends_one_links_sessions_cleanly,
 );
 
 fn a_hold_stops_delivery_until_the_release(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain("alternate = 'CX'\nalternate_after = '0s'"), CX.plain("")]);
     let [aa, ba, cx] = [AA, BA, CX].map(|partner| hub.plain(partner));
     assert_eq!(hub.matip(&["link", "hold", "BA"]), "BA: delivery is held\n");
-    (0..3).for_each(|number| aa.send_data(&numbered("BA", number)));
-    ba.send_data(&numbered("AA", 3));
-    aa.expect_data(&numbered("AA", 3));
+    aa.send_numbered("BA", 0..3);
+    ba.relay(&aa, &numbered("AA", 3));
     hub.expect_count("queued", 4);
     ba.expect_nothing();
     ba.crash();
@@ -27,7 +26,7 @@ fn a_hold_stops_delivery_until_the_release(site: Site) {
 
     let ba = hub.plain(BA);
     assert_eq!(hub.matip(&["link", "release", "BA"]), "BA: neither held nor diverted\n");
-    (0..3).for_each(|number| ba.expect_data(&numbered("BA", number)));
+    ba.expect_numbered("BA", 0..3);
 }
 
 fn a_hold_on_intake_loses_nothing_and_still_reads_acknowledgements(site: Site) {
@@ -40,16 +39,15 @@ fn a_hold_on_intake_loses_nothing_and_still_reads_acknowledgements(site: Site) {
     (1..=2).for_each(|number| ba.send_data(&first_copy(&numbered("CX", number), number)));
     for number in 1..=5 {
         cx.send_data(&numbered("BA", number));
-        ba.expect_data(&first_copy(&numbered("BA", number), number));
-        ba.acknowledge(number);
+        ba.expect_and_acknowledge(&numbered("BA", number), number);
     }
     hub.expect_count("delivered", 5);
     cx.expect_nothing();
 
     hub.post("/links/BA/release", json!({}));
     ba.expect_acknowledgements(1..=2);
-    (1..=2).for_each(|number| cx.expect_data(&numbered("CX", number)));
-    // Without BATAP nobody would send it again, so a session that the switch ends is read.
+    cx.expect_numbered("CX", 1..=2);
+    // Without BATAP the sender would not repeat its message, so the switch reads a session before it closes it.
     hub.post("/links/AA/close", json!({}));
     cx.expect_data(&numbered("CX", 0));
 }
@@ -67,16 +65,14 @@ fn a_diversion_takes_backlog_and_new_messages_until_the_release(site: Site) {
         ba.open(b"\x01\xFE\x00\x06\x06\x00");
         aa.send_data(&padded("BA", 201, 500));
         for number in 1..=201 {
-            cx.expect_data(&first_copy(&padded("BA", number, 500), number));
-            cx.acknowledge(number);
+            cx.expect_and_acknowledge(&padded("BA", number, 500), number);
         }
         ba.expect_nothing();
 
-        cx.send_data(&first_copy(&numbered("BA", 0), 1));
-        cx.expect_acknowledgements([1]);
+        cx.hand_over(&numbered("BA", 0), 1);
         hub.expect_log("reason=\"loop\"");
 
-        // What the target holds at the release, and then gives back, is the link's own again.
+        // A message that is in flight on the target at the release, and is never acknowledged, returns to its own link.
         aa.send_data(&numbered("BA", 202));
         cx.expect_data(&first_copy(&numbered("BA", 202), 202));
         assert_eq!(hub.post("/links/BA/release", json!({}))["reconnecting"], json!([]));
@@ -87,24 +83,22 @@ fn a_diversion_takes_backlog_and_new_messages_until_the_release(site: Site) {
     }
 }
 
-fn a_close_ends_one_links_sessions_in_good_order(site: Site) {
+fn a_close_ends_one_links_sessions_cleanly(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.batap("sessions = 2")]);
     let (aa, sessions) = (hub.plain(AA), [hub.batap(BA), hub.batap(BA)]);
     assert_eq!(hub.matip(&["link", "close", "BA"]), "BA: closing 2 sessions\n");
     aa.send_data(&numbered("BA", 1));
     for ba in sessions {
-        ba.expect(CLOSE);
-        ba.expect_hang_up();
+        ba.expect_close();
     }
     hub.expect_log("an operator closed it");
     let ba = hub.batap(BA);
-    ba.expect_data(&first_copy(&numbered("BA", 1), 1));
-    ba.acknowledge(1);
+    ba.expect_and_acknowledge(&numbered("BA", 1), 1);
     aa.expect_nothing();
 }
 
 #[test]
-fn orders_survive_retention_a_crash_and_a_repair() {
+fn holds_and_diversions_survive_retention_a_crash_and_a_repair() {
     let mut site = Site::loopback();
     site.journal = "segment_size = '256KiB'\nretain_size = '256KiB'";
     let links = [AA.plain(""), BA.plain(""), CX.plain(""), DL.plain("")];
@@ -116,8 +110,7 @@ fn orders_survive_retention_a_crash_and_a_repair() {
     hub.post("/links/AA/release", json!({}));
     let (aa, cx) = (hub.plain(AA), hub.plain(CX));
     for number in 0..40 {
-        aa.send_data(&padded("CX", number, 60_000));
-        cx.expect_data(&padded("CX", number, 60_000));
+        aa.relay(&cx, &padded("CX", number, 60_000));
     }
     let first = matip_journal::format::segment_name(1);
     wait_until("the first segment is gone", || !site.data_dir().join(&first).exists());
@@ -129,8 +122,7 @@ fn orders_survive_retention_a_crash_and_a_repair() {
         ["DL", "BA"].into_iter().for_each(|airline| aa.send_data(&numbered(airline, round)));
         while cx.payload() != numbered("BA", round) {}
         dl.expect_nothing();
-        dl.send_data(&numbered("AA", round));
-        aa.expect_data(&numbered("AA", round));
+        dl.relay(&aa, &numbered("AA", round));
         assert_eq!(hub.post("/links/CX/hold", json!({"intake": false}))["hold_intake"], true);
         hub.post("/links/CX/release", json!({}));
         hub.post("/links/CX/hold", json!({"intake": true}));
@@ -175,18 +167,18 @@ fn chains_cycles_and_unknown_links_are_refused() {
     assert!(hub.matip(&["audit"]).contains("link divert"));
 }
 
-/// Gives an order while the disk hangs, so that it is called off. Returns BA's state once the disk is back and the
-/// `later` orders are given, and its state after a crash.
-fn states_after_a_failed_order(earlier: &[&str], failing: &str, later: &[&str]) -> Option<[Value; 2]> {
+/// Runs the `failing` link command while the disk hangs, so that it is undone. Returns whether BA is held once the disk
+/// is back and the `later` commands have run, and whether it is held after a crash.
+fn states_after_a_failed_command(earlier: &[&str], failing: &str, later: &[&str]) -> Option<[Value; 2]> {
     let (site, links) = (Site::loopback(), [AA.batap(""), BA.batap(""), CX.batap("")]);
     let hub = site.start(&links);
-    let give = |order: &&str| drop(hub.matip(&["link", order, "BA"]));
-    earlier.iter().for_each(give);
+    let run = |command: &&str| drop(hub.matip(&["link", command, "BA"]));
+    earlier.iter().for_each(run);
     let hung = hub.hang_disk()?;
     assert!(hub.matip_fails(&["link", failing, "BA"]).contains("has not committed in time"));
     drop(hung);
-    later.iter().for_each(give);
-    // All that was recorded before a message has committed once that is acknowledged.
+    later.iter().for_each(run);
+    // Once this message is acknowledged, every earlier record has been committed.
     hand_over(&hub, [numbered("CX", 0)]);
     let state = |hub: &Hub| hub.get("/status")["links"][1]["hold_delivery"].take();
     let before = state(&hub);
@@ -196,12 +188,12 @@ fn states_after_a_failed_order(earlier: &[&str], failing: &str, later: &[&str]) 
 
 #[test]
 fn a_hold_whose_commit_timed_out_does_not_survive_its_release() {
-    let Some(held) = states_after_a_failed_order(&[], "hold", &["release"]) else { return };
+    let Some(held) = states_after_a_failed_command(&[], "hold", &["release"]) else { return };
     assert_eq!(held, [false, false]);
 }
 
 #[test]
 fn a_release_whose_commit_timed_out_does_not_take_effect_at_the_next_start() {
-    let Some(held) = states_after_a_failed_order(&["hold"], "release", &[]) else { return };
+    let Some(held) = states_after_a_failed_command(&["hold"], "release", &[]) else { return };
     assert_eq!(held, [true, true]);
 }

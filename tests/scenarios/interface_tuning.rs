@@ -1,4 +1,4 @@
-//! The controls of `[[interface]]`: messages are relayed with each, and the switch says that it is in force.
+//! The tuning keys of `[[interface]]`: messages are relayed with each key set, and the switch reports it as in force.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::harness::*;
 
 fn parts(keys: &str) -> [String; 3] {
-    [AA.plain(""), BA.plain(""), format!("[[interface]]\nname = 'switch0'\n{keys}")]
+    [AA.plain(""), BA.plain(""), interface_table(keys)]
 }
 
 /// Sends more frames than the smallest ring holds, and more bytes than the smallest window.
@@ -16,15 +16,14 @@ fn parts(keys: &str) -> [String; 3] {
 fn relay(hub: &Hub) {
     let (sender, receiver) = (hub.plain(AA), hub.plain(BA));
     for number in 0..200 {
-        sender.send_data(&numbered("BA", number));
-        receiver.expect_data(&numbered("BA", number));
+        sender.relay(&receiver, &numbered("BA", number));
     }
-    (0..200).for_each(|number| sender.send_data(&numbered("BA", number)));
-    (0..200).for_each(|number| receiver.expect_data(&numbered("BA", number)));
+    sender.send_numbered("BA", 0..200);
+    receiver.expect_numbered("BA", 0..200);
 }
 
 #[test]
-fn messages_are_relayed_with_each_control() {
+fn messages_are_relayed_with_each_tuning_key() {
     for (keys, control, value) in [
         ("zero_copy = false", "zero_copy", json!(false)),
         ("need_wakeup = false", "need_wakeup", json!(false)),
@@ -56,7 +55,7 @@ fn offloaded_checksums_come_out_right() {
             return;
         };
         site.durability = "memory";
-        let bed = site.bed.as_ref().unwrap();
+        let bed = site.test_bed();
         finish_checksums_in_software(&bed.peers);
         let hub = site.start(&parts("checksum_offload = true"));
         // With its offload on, veth computes no checksum and the peer checks none. With it off, the kernel follows
@@ -75,8 +74,7 @@ fn what_the_device_cannot_do_is_refused() {
         ("queues = [1]", "names queue 1, and switch0 has 1"),
         ("zero_copy = true", "has no zero-copy"),
     ] {
-        let failure = site.try_start(&parts(keys)).err().expect("no silent fallback").to_string();
-        assert!(failure.contains(cause), "{failure}");
+        site.expect_refusal(&parts(keys), &[cause]);
     }
 }
 
@@ -85,8 +83,8 @@ fn a_subset_of_the_queues_goes_to_the_core_named() {
     let site = Site::on_bed(Backend::Xdp, BedOptions { queues: 2, ..BedOptions::default() });
     let Some(mut site) = site.and_then(Site::with_two_workers) else { return };
     site.durability = "memory";
-    // veth has no RSS: a peer with one queue is what keeps frames off the other.
-    let peers = &site.bed.as_ref().unwrap().peers;
+    // veth has no RSS: giving the peer one queue keeps frames off the switch's second queue.
+    let peers = &site.test_bed().peers;
     match peers.command("ethtool").args(["-L", "peers0", "tx", "1"]).status() {
         Ok(status) => assert!(status.success()),
         Err(_) => return crate::privileged::skip("ethtool is not installed").unwrap_or(()),
@@ -107,13 +105,9 @@ fn the_journal_commits_on_its_core() {
     let core = core_affinity::get_core_ids().unwrap()[0].id;
     site.journal = format!("segment_size = '256KiB'\ncore = {core}").leak();
     let hub = site.start(&[AA.plain("")]);
-    let threads = format!("/proc/{}/task", hub.switch().pid());
+    let status = |id| fs::read_to_string(format!("/proc/{id}/status"));
     wait_until("the journal's thread is pinned", || {
-        let mut statuses = fs::read_dir(&threads)
-            .unwrap()
-            .flat_map(|thread| fs::read_to_string(thread?.path().join("status")));
-        statuses.any(|status| {
-            status.contains("Name:\tjournal\n") && status.contains(&format!("Cpus_allowed_list:\t{core}\n"))
-        })
+        let mut statuses = hub.threads("journal").into_iter().flat_map(status);
+        statuses.any(|status| status.contains(&format!("Cpus_allowed_list:\t{core}\n")))
     });
 }

@@ -1,4 +1,4 @@
-//! Things that befall a running switch for as long as a guard lives.
+//! Faults that a test injects into a running switch. Each lasts until its guard is dropped.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -40,12 +40,12 @@ impl Hub<'_> {
         Frozen(process)
     }
 
-    /// The journal's next sync does not return. `None` if strace cannot do that here.
+    /// Makes the journal's next sync hang. Returns `None` if strace cannot do that on this host.
     pub fn hang_disk(&self) -> Option<HungDisk> {
         self.delay_syncs("60s")
     }
 
-    /// Each of the journal's syncs takes that much longer.
+    /// Makes each of the journal's syncs take `delay` longer.
     pub fn delay_syncs(&self, delay: &str) -> Option<HungDisk> {
         let mut strace = Command::new("strace");
         strace.args(["-o", "/dev/null", "-e", "trace=fdatasync", "-e"]);

@@ -1,4 +1,4 @@
-//! The limit on a peer's silence, which no setting shortens. So both backends wait it out side by side.
+//! The timeout for a peer that stops answering. No setting shortens it, so both backends are tested at the same time.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use crate::interfaces::run_shell;
 const EK: Partner = Partner { code: "EK", host: 20 };
 
 #[test]
-fn a_dead_peer_is_given_up_with_data_outstanding_and_one_with_a_shut_window_is_not() {
+fn a_dead_peer_times_out_and_a_live_peer_with_a_closed_window_does_not() {
     let sites = [Backend::Kernel, Backend::Xdp].map(|backend| Site::on_bed(backend, Default::default()));
     std::thread::scope(|scope| sites.iter().flatten().for_each(|site| drop(scope.spawn(|| wait_out(site)))));
 }
@@ -19,17 +19,10 @@ fn a_dead_peer_is_given_up_with_data_outstanding_and_one_with_a_shut_window_is_n
 fn wait_out(site: &Site) {
     let alternate = "alternate = 'EK'\nalternate_after = '0s'";
     let hub = site.start(&[AA.plain(""), BA.plain(alternate), CX.plain(""), DL.plain(""), EK.plain("")]);
-    let [sender, _ba, cx, _dl, ek] = [AA, BA, CX, DL, EK].map(|partner| {
-        let socket = site.socket(partner.host);
-        socket.set_recv_buffer_size(4096).unwrap();
-        socket.connect(&hub.address.into()).unwrap();
-        let peer = Peer::new(socket);
-        peer.open(OPEN_PLAIN);
-        peer
-    });
+    let [sender, _ba, cx, _dl, ek] = [AA, BA, CX, DL, EK].map(|partner| hub.plain_with_small_buffer(partner));
     ["CX", "DL"].iter().for_each(|code| sender.send_data(&padded(code, 1, 60_000)));
     std::thread::sleep(Duration::from_secs(1));
-    let (peers, start) = (&site.bed.as_ref().unwrap().peers, Instant::now());
+    let (peers, start) = (&site.test_bed().peers, Instant::now());
     for partner in [BA, DL] {
         run_shell(peers, &format!("ip address del {}/24 dev peers0", site.host(partner.host)));
     }
@@ -37,7 +30,7 @@ fn wait_out(site: &Site) {
 
     std::thread::sleep(TCP_SILENCE - TCP_KEEP_ALIVE);
     assert_eq!(hub.count("sessions_ended"), 0, "after {:?}", start.elapsed());
-    wait_within(TCP_KEEP_ALIVE + TIMEOUT, "the dead are given up", || hub.count("sessions_ended") == 2);
+    wait_within(TCP_KEEP_ALIVE + TIMEOUT, "the dead peers time out", || hub.count("sessions_ended") == 2);
     wait_until("both are logged", || hub.switch().log().matches("reason=\"timed out\"").count() == 2);
     assert!(ek.payload().contains("PDM\r\nNUMBER 1"));
 

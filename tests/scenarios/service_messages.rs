@@ -1,4 +1,4 @@
-//! Service messages: what they say, when there is none, and that they last as long as the intercept.
+//! Service messages: what they say, when none is sent, and that they survive a crash.
 
 use crate::harness::*;
 
@@ -7,12 +7,12 @@ on_both_backends!(
     a_sender_is_told_of_a_later_intercept,
     a_sender_is_told_of_an_expiry,
     a_message_with_no_addressee_of_ours_is_intercepted,
-    nothing_is_told_that_could_loop_or_reach_a_victim,
+    no_service_message_is_sent_that_could_loop_or_reach_a_forged_origin,
     a_flood_of_intercepts_gets_a_bounded_answer,
     a_service_message_survives_a_crash,
 );
 
-const TOLD: &str = "service_messages = true";
+const SERVICE_ON: &str = "service_messages = true";
 
 fn own_address() -> String {
     "address = 'HDQSWXX'".to_owned()
@@ -28,7 +28,7 @@ fn reasons(payload: &str) -> &str {
 }
 
 fn a_sender_is_told_what_was_intercepted_and_why(site: Site) {
-    let hub = site.start(&[own_address(), AA.plain(TOLD), BA.plain("")]);
+    let hub = site.start(&[own_address(), AA.plain(SERVICE_ON), BA.plain("")]);
     let [aa, ba] = [AA, BA].map(|partner| hub.plain(partner));
     aa.send_data(&message("QU FRAKKLH BOSKKAA LHRKKBA MUCKKLH SECRET", "1SECRET/MR"));
     let told = aa.payload();
@@ -46,9 +46,9 @@ fn a_sender_is_told_what_was_intercepted_and_why(site: Site) {
 }
 
 fn a_sender_is_told_of_a_later_intercept(site: Site) {
-    let hub = site.start(&[own_address(), AA.plain(TOLD), BA.batap("max_attempts = 1")]);
+    let hub = site.start(&[own_address(), AA.plain(SERVICE_ON), BA.batap("max_attempts = 1")]);
     let (sender, receiver) = (hub.plain(AA), hub.batap(BA));
-    // The second finds the link idle.
+    // The first message is delivered, so that the second finds the link idle.
     sender.send_data(&numbered("BA", 1));
     receiver.payload();
     receiver.acknowledge(1);
@@ -61,7 +61,7 @@ fn a_sender_is_told_of_a_later_intercept(site: Site) {
 }
 
 fn a_sender_is_told_of_an_expiry(site: Site) {
-    let hub = site.start(&[own_address(), AA.plain(TOLD), BA.plain("expire_after = '50ms'")]);
+    let hub = site.start(&[own_address(), AA.plain(SERVICE_ON), BA.plain("expire_after = '50ms'")]);
     let sender = hub.plain(AA);
     sender.send_data(&numbered("BA", 1));
     let told = sender.payload();
@@ -73,7 +73,7 @@ fn a_sender_is_told_of_an_expiry(site: Site) {
 }
 
 fn a_message_with_no_addressee_of_ours_is_intercepted(site: Site) {
-    let links = [own_address(), AA.plain(&format!("{TOLD}\naddressees = ['CDG*']")), BA.plain("")];
+    let links = [own_address(), AA.plain(&format!("{SERVICE_ON}\naddressees = ['CDG*']")), BA.plain("")];
     let hub = site.start(&links);
     let sender = hub.plain(AA);
     sender.send_data(&numbered("BA", 1));
@@ -86,10 +86,10 @@ fn a_message_with_no_addressee_of_ours_is_intercepted(site: Site) {
     hub.plain(BA).expect_data(&numbered("BA", 1));
 }
 
-fn nothing_is_told_that_could_loop_or_reach_a_victim(site: Site) {
+fn no_service_message_is_sent_that_could_loop_or_reach_a_forged_origin(site: Site) {
     let hub = site.start(&[
         own_address(),
-        AA.plain(&format!("{TOLD}\norigins = ['?????AA', '?????XX']")),
+        AA.plain(&format!("{SERVICE_ON}\norigins = ['?????AA', '?????XX']")),
         BA.plain(""),
     ]);
     let [sender, victim] = [AA, BA].map(|partner| hub.plain(partner));
@@ -112,7 +112,7 @@ fn nothing_is_told_that_could_loop_or_reach_a_victim(site: Site) {
 }
 
 fn a_flood_of_intercepts_gets_a_bounded_answer(site: Site) {
-    let hub = site.start(&[own_address(), AA.plain(TOLD)]);
+    let hub = site.start(&[own_address(), AA.plain(SERVICE_ON)]);
     let (sender, start) = (hub.plain(AA), std::time::Instant::now());
     sender.send(&data(&numbered("LH", 1)).repeat(1000));
     hub.expect_count("intercepted", 1000);
@@ -124,7 +124,7 @@ fn a_flood_of_intercepts_gets_a_bounded_answer(site: Site) {
 }
 
 fn a_service_message_survives_a_crash(site: Site) {
-    let links = [own_address(), AA.batap(TOLD)];
+    let links = [own_address(), AA.batap(SERVICE_ON)];
     let hub = site.start(&links);
     let sender = hub.batap(AA);
     sender.send(&[STOP, &data(&first_copy(&numbered("LH", 1), 1))].concat());
