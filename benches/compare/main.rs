@@ -4,7 +4,6 @@
 mod cases;
 #[path = "../rig/cluster.rs"]
 mod cluster;
-
 mod nats;
 mod page;
 mod replicated;

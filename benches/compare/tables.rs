@@ -4,7 +4,6 @@ use matip_common::units::thousands;
 use matip_lab::report::markdown::table;
 
 use crate::cases::{Case, SubjectName};
-
 use crate::results::{FramesRow, Results, Row};
 use crate::targets;
 

@@ -1,7 +1,6 @@
 //! Chooses between a calibration, a benchmark, a play and a sweep for `matip bench`, and runs it.
 
 use anyhow::{Result, ensure};
-
 use matip_lab::bench::sweep::load::SweepLoad;
 use matip_lab::bench::sweep::parameter::SweepSpec;
 use matip_lab::bench::{self, RunConfig, play, sweep};
@@ -21,12 +20,11 @@ pub fn run(args: &Args, config: &RunConfig) -> Result<Results> {
     }
     let Some(name) = &args.playing.profile else {
         let subjects = args.subjects(config)?;
+        let subjects: Vec<_> = subjects.iter().map(Box::as_ref).collect();
         return match &args.method.sweep {
-            Some(spec) => sweep_each(
-                spec,
-                config,
-                subjects.iter().map(|subject| SweepLoad::Workload(config, &**subject)),
-            ),
+            Some(spec) => {
+                sweep_each(spec, config, subjects.iter().map(|&subject| SweepLoad::Workload(config, subject)))
+            }
             None => bench::run(config, &subjects).map(Results::Bench),
         };
     };
@@ -39,7 +37,7 @@ pub fn run(args: &Args, config: &RunConfig) -> Result<Results> {
     }
     usage(play::check(profile, &options, config.duration));
     let played = subjects.iter().map(|subject| play::run(config, subject, profile, &options));
-    played.collect::<Result<_>>().map(Results::PlayResult)
+    played.collect::<Result<_>>().map(Results::Played)
 }
 
 fn check_calibration(args: &Args) -> Result<()> {

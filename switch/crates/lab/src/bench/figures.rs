@@ -78,7 +78,7 @@ pub struct Frames {
 pub struct ThreadResult {
     /// The readings at the start and the end of the measurement.
     pub readings: [Reading; 2],
-    /// Whether the protocol told it what was accepted.
+    /// Whether the protocol acknowledges messages.
     pub acknowledged: bool,
     pub counts: MessageCounts,
     pub latencies: Latencies,
@@ -208,6 +208,8 @@ impl Trial {
         let idle_shares: Vec<_> =
             results.iter().filter_map(|result| Some(result.per_second(idle_nanoseconds)? / 1e9)).collect();
         let idle_cores: f64 = idle_shares.iter().sum();
+        let ring_drops = results.iter().map(|result| result.ring_drops).sum();
+        let (resident, sessions) = (last.server_resident_bytes, u64::from(config.workload.sessions));
         let acknowledged = results.iter().all(|result| result.acknowledged);
         Trial {
             messages_per_second: delivered,
@@ -230,19 +232,14 @@ impl Trial {
                     .and_then(|cores| per_message(cores - idle_cores)),
             },
             generator_idle_share: idle_shares.into_iter().fold(1.0, f64::min),
-            server_resident_bytes: last.server_resident_bytes,
-            server_resident_bytes_per_session: last
-                .server_resident_bytes
-                .map(|bytes| bytes / u64::from(config.workload.sessions)),
+            server_resident_bytes: resident,
+            server_resident_bytes_per_session: resident.map(|bytes| bytes / sessions),
             acknowledged,
             sent: total(|counts| counts.sent),
             verified: total(|counts| counts.delivered),
             rewritten: total(|counts| counts.rewritten),
             stale: total(|counts| counts.stale),
-            generator: TrialHost {
-                ring_drops: results.iter().map(|result| result.ring_drops).sum(),
-                ..generator
-            },
+            generator: TrialHost { ring_drops, ..generator },
             server,
         }
     }

@@ -1,20 +1,25 @@
-//! The I/O of one generator thread's sessions. A turn reads all that has arrived, and then writes once to each session
-//! that has output, since the cost is per frame. In steady state it allocates nothing.
+//! One generator thread's sessions, from opening to closing. A turn reads all that has arrived, and then writes once to
+//! each session that has output, since the cost is per frame. In steady state a turn allocates nothing.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use matip_common::time::{Clock, Time};
+use anyhow::{Context, Result, bail, ensure};
+use matip_common::limits::TCP_LINGER;
+use matip_common::time::Time;
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
-use super::figures::MessageCounts;
+use super::figures::{self, MessageCounts};
 use super::protocol::{Protocol, ProtocolEvent};
+use super::threads::{GeneratorThread, Phases};
 
 /// The most sessions that may be opening at once, which fits any server's listen backlog.
 pub const OPENING: usize = 64;
 /// No further message is added to a write that has reached this size.
 pub const WRITE_BYTES: usize = 64 << 10;
+/// How long to keep listening after the last delivery, in case a duplicate of it follows.
+const DUPLICATE_WAIT: Duration = Duration::from_millis(30);
 
 /// Where the sessions connect.
 pub struct Endpoints {
@@ -32,22 +37,19 @@ pub trait Accounting {
     /// Marks the sessions whose next message or acknowledgement is due as ready.
     fn advance(&mut self, now: Time, ready: &mut ReadySessions);
 
-    fn on_event(
-        &mut self,
-        event: ProtocolEvent<'_>,
-        session: usize,
-        now: Time,
-        ready: &mut ReadySessions,
-    ) -> Result<()>;
+    /// Returns a session that the event has allowed to send again, if any.
+    fn on_event(&mut self, event: ProtocolEvent<'_>, session: usize, now: Time) -> Result<Option<usize>>;
 
     /// Appends the session's output, but no further message once `out` has [`WRITE_BYTES`].
     fn write(&mut self, session: usize, protocol: &mut Self::Protocol, out: &mut Vec<u8>, now: Time);
 }
 
-pub struct Generator<A: Accounting> {
+pub struct Generator<'a, A: Accounting> {
+    pub thread: GeneratorThread<'a>,
     pub backend: Box<dyn Backend>,
     pub accounting: A,
     pub ready: ReadySessions,
+    endpoints: &'a Endpoints,
     /// How many opens the server has confirmed.
     opened: usize,
     sessions: Vec<Session<A::Protocol>>,
@@ -89,15 +91,19 @@ impl ReadySessions {
     }
 }
 
-impl<A: Accounting> Generator<A> {
+impl<'a, A: Accounting> Generator<'a, A> {
     /// `first` is the number by which errors name the first session.
     pub fn new(
+        thread: GeneratorThread<'a>,
+        endpoints: &'a Endpoints,
         backend: Box<dyn Backend>,
         protocols: Vec<Box<A::Protocol>>,
         accounting: A,
         first: usize,
     ) -> Self {
         Generator {
+            thread,
+            endpoints,
             backend,
             accounting,
             ready: ReadySessions { list: Vec::new(), listed: vec![false; protocols.len()] },
@@ -116,22 +122,65 @@ impl<A: Accounting> Generator<A> {
         self.sessions[0].protocol.acknowledges()
     }
 
-    pub fn unacknowledged(&self) -> u64 {
+    fn unacknowledged(&self) -> u64 {
         let counts = self.accounting.counts();
         if self.acknowledges() { counts.sent.saturating_sub(counts.accepted) } else { 0 }
     }
 
-    /// Dials the next sessions that have never been dialled, keeping at most [`OPENING`] opens under way.
-    /// Returns how many sessions are not open yet.
-    pub fn dial_more(&mut self, endpoints: &Endpoints) -> Result<u64> {
-        while self.dialled < self.sessions.len().min(self.opened + OPENING) {
-            self.dial(self.dialled, endpoints)?;
-            self.dialled += 1;
+    /// Takes turns until `left` returns zero, or makes no progress within the timeout. Returns its last value.
+    fn run_until_zero(&mut self, mut left: impl FnMut(&mut Self) -> Result<u64>) -> Result<u64> {
+        let (mut last, mut since) = (0, self.thread.now);
+        loop {
+            let left = left(self)?;
+            if left != last {
+                (last, since) = (left, self.thread.now);
+            }
+            if left == 0 || self.thread.now - since > self.thread.group.config.timeout {
+                return Ok(left);
+            }
+            self.turn()?;
         }
-        Ok(self.sessions.len().saturating_sub(self.opened) as u64)
     }
 
-    pub fn dial(&mut self, index: usize, Endpoints { sources, target }: &Endpoints) -> Result<()> {
+    /// Opens every session, at most [`OPENING`] at a time, and then waits for the other threads.
+    pub fn open(&mut self) -> Result<Phases> {
+        self.turn()?;
+        let unopened = self.run_until_zero(|this| {
+            while this.dialled < this.sessions.len().min(this.opened + OPENING) {
+                this.dial(this.dialled)?;
+                this.dialled += 1;
+            }
+            Ok(this.sessions.len().saturating_sub(this.opened) as u64)
+        })?;
+        let (group, target) = (self.thread.group, self.endpoints.target);
+        ensure!(
+            unopened == 0,
+            "{unopened} sessions did not open within {:?}; is a switch listening on {target}, and does it allow this source?",
+            group.config.timeout
+        );
+        group.wait_for_start(|| self.turn())
+    }
+
+    /// Waits until every message has been delivered and acknowledged, or fails. Calls `redial` before each turn.
+    pub fn drain(&mut self, mut redial: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.run_until_zero(|this| {
+            redial(this).map(|()| this.accounting.counts().outstanding() + this.unacknowledged())
+        })?;
+        let (counts, group) = (self.accounting.counts(), self.thread.group);
+        let (sent, lost, unacknowledged) = (counts.sent, counts.outstanding(), self.unacknowledged());
+        let waited = format!("after a wait of {:?}", group.config.timeout);
+        ensure!(lost == 0, "lost: {lost} copies of {sent} messages have not arrived, {waited}");
+        ensure!(unacknowledged == 0, "unacknowledged: {unacknowledged} of {sent} messages, {waited}");
+        let until = self.thread.now + DUPLICATE_WAIT;
+        group.report_drained();
+        while self.thread.now < until || !group.all_drained() {
+            self.turn()?;
+        }
+        Ok(())
+    }
+
+    pub fn dial(&mut self, index: usize) -> Result<()> {
+        let Endpoints { sources, target } = self.endpoints;
         let source = sources.get(index % sources.len().max(1)).copied();
         let stream = self.backend.dial(source, *target).with_context(|| {
             format!("session {} cannot dial {target}; many sessions need several sources", self.first + index)
@@ -148,12 +197,12 @@ impl<A: Accounting> Generator<A> {
         self.backend.close(session.stream, true);
     }
 
-    /// Returns whether there was any work.
-    pub fn turn(&mut self, mut now: Time, clock: &Clock) -> Result<bool> {
+    pub fn turn(&mut self) -> Result<()> {
+        let mut now = self.thread.now;
         let traffic = self.backend.poll(now, &mut self.signals);
         if traffic {
             // The input may have arrived after the turn began, and latency must not be understated.
-            now = clock.now();
+            now = self.thread.group.clock.now();
         }
         for at in 0..self.signals.len() {
             match self.signals[at] {
@@ -182,7 +231,7 @@ impl<A: Accounting> Generator<A> {
         }
         self.ready.list.drain(..ready);
         self.backend.flush();
-        Ok(traffic || ready > 0)
+        self.thread.end_turn(traffic || ready > 0, self.accounting.counts().delivered)
     }
 
     #[inline]
@@ -192,7 +241,9 @@ impl<A: Accounting> Generator<A> {
         ready.add(index);
         let mut on_event = |event: ProtocolEvent<'_>| {
             *opened += usize::from(matches!(event, ProtocolEvent::Opened));
-            accounting.on_event(event, index, now, ready)
+            accounting
+                .on_event(event, index, now)
+                .map(|unblocked| unblocked.into_iter().for_each(|it| ready.add(it)))
         };
         loop {
             let mut fault = None;
@@ -229,8 +280,10 @@ impl<A: Accounting> Generator<A> {
         Ok(())
     }
 
-    /// Ends every session. Only the backend may be used afterwards.
-    pub fn close(&mut self, reset: bool) {
+    /// Ends every session, and returns the frames that were dropped at the rings. A clean close tells the server that
+    /// everything has arrived, so that it keeps nothing for the next trial.
+    pub fn close(&mut self, reset: bool) -> Option<u64> {
+        let ring_drops = figures::ring_drops(&self.backend.counters());
         for Session { protocol, stream, unsent, .. } in self.sessions.iter_mut().filter(|one| one.connected) {
             if !reset {
                 protocol.close(unsent);
@@ -240,6 +293,14 @@ impl<A: Accounting> Generator<A> {
             self.backend.close(*stream, reset);
         }
         self.backend.flush();
+        let until = self.thread.now + TCP_LINGER;
+        while !self.backend.is_empty() && self.thread.now < until {
+            let worked = self.backend.poll(self.thread.now, &mut Vec::new());
+            self.backend.flush();
+            // The sessions must be closed even if the run was interrupted.
+            let _ = self.thread.end_turn(worked, self.accounting.counts().delivered);
+        }
+        ring_drops
     }
 }
 
@@ -249,11 +310,7 @@ impl<P: Protocol + ?Sized> Session<P> {
     }
 
     #[inline]
-    fn parse(
-        &mut self,
-        bytes: &[u8],
-        on_event: &mut impl FnMut(ProtocolEvent<'_>) -> Result<()>,
-    ) -> Result<()> {
+    fn parse(&mut self, bytes: &[u8], mut emit: impl FnMut(ProtocolEvent<'_>) -> Result<()>) -> Result<()> {
         let Session { protocol, partial, unsent, .. } = self;
         let joined = !partial.is_empty();
         if joined {
@@ -263,7 +320,7 @@ impl<P: Protocol + ?Sized> Session<P> {
         while !input.is_empty()
             && let Some((event, length)) = protocol.read(input, unsent)?
         {
-            on_event(event)?;
+            emit(event)?;
             input = &input[length..];
         }
         let left = input.len();

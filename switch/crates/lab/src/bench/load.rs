@@ -3,16 +3,16 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
+use matip_common::time::Time;
 
 use super::RunConfig;
 use super::figures::{Frames, Reading, ThreadResult, Trial, TrialHost};
 use super::generator::{Endpoints, Generator};
-use super::generator_thread::GeneratorThread;
 use super::host::ResourceUsage;
 use super::protocol::Protocol;
 use super::site::TrialSite;
 use super::steady::SteadyLoad;
-use super::threads::{Phases, ThreadGroup};
+use super::threads::{GeneratorThread, ThreadGroup};
 
 /// A running server, as the generator needs to know it.
 pub trait Server {
@@ -42,17 +42,17 @@ pub fn drive(site: &TrialSite, config: &RunConfig, server: &mut dyn Server) -> R
     let (workload, threads, tag) = (&config.workload, config.generator_cores.len(), fastrand::u32(..));
     let endpoints = Endpoints { sources: site.sources.clone(), target: server.address() };
     let (attachment, backends) = site.backends(config, endpoints.target)?;
-    let generator = |(thread, backend)| {
+    let member = |(thread, backend)| {
         let sessions = workload.sessions_of(thread, threads);
-        let protocols = sessions.clone().map(|session| server.protocol(session)).collect();
-        Generator::new(backend, protocols, SteadyLoad::new(workload, &sessions, tag), sessions.start as usize)
+        (backend, sessions.clone().map(|session| server.protocol(session)).collect(), sessions)
     };
-    let generators = backends.into_iter().enumerate().map(generator).collect();
-    let work = |group: &ThreadGroup<'_>, thread, generator| {
-        GeneratorThread::new(group, thread, generator).run(&endpoints)
+    let members = backends.into_iter().enumerate().map(member).collect();
+    let work = |thread: GeneratorThread<'_>, (backend, protocols, sessions)| {
+        let load = SteadyLoad::new(workload, &sessions, tag);
+        run_thread(Generator::new(thread, &endpoints, backend, protocols, load, sessions.start as usize))
     };
     let sample = || Ok(ResourceUsage { accepted: server.accepted()?, ..ResourceUsage::now(server.pid()) });
-    let (results, usage) = ThreadGroup::run(config, site, generators, work, sample)?;
+    let (results, usage) = ThreadGroup::run(config, site, members, work, sample)?;
     let generator = match &attachment {
         Some(attachment) => TrialHost::xdp(attachment.driver(), attachment.mode()),
         None => TrialHost::kernel(site.driver()),
@@ -60,45 +60,39 @@ pub fn drive(site: &TrialSite, config: &RunConfig, server: &mut dyn Server) -> R
     Ok(Trial::new(config, results, usage, generator, server.describe()?))
 }
 
-impl GeneratorThread<'_, SteadyLoad> {
-    fn run(mut self, endpoints: &Endpoints) -> Result<ThreadResult> {
-        let measured = self.open(endpoints).and_then(|phases| self.measure(phases));
-        let outcome = measured.and_then(|readings| self.drain(|_| Ok(())).map(|()| readings));
-        let (ring_drops, acknowledged) = (self.ring_drops(), self.generator.acknowledges());
-        self.close(outcome.is_err());
-        let SteadyLoad { verifier, latencies, .. } = self.generator.accounting;
-        Ok(ThreadResult { readings: outcome?, acknowledged, counts: verifier.counts, latencies, ring_drops })
-    }
+fn run_thread(mut generator: Generator<'_, SteadyLoad>) -> Result<ThreadResult> {
+    let readings = measure(&mut generator);
+    let (ring_drops, acknowledged) = (generator.close(readings.is_err()), generator.acknowledges());
+    let SteadyLoad { verifier, latencies, .. } = generator.accounting;
+    Ok(ThreadResult { readings: readings?, acknowledged, counts: verifier.counts, latencies, ring_drops })
+}
 
-    fn measure(&mut self, Phases { start, measure, end }: Phases) -> Result<[Reading; 2]> {
-        self.generator.accounting.start_sending(start);
-        self.generator.ready.add_all();
-        while self.watch.now < measure {
-            self.turn()?;
-        }
-        self.generator.accounting.latencies.reset();
-        let first = self.reading();
-        self.turn()?;
-        while self.watch.now < end {
-            self.turn()?;
-        }
-        self.generator.accounting.sending = false;
+fn measure(generator: &mut Generator<'_, SteadyLoad>) -> Result<[Reading; 2]> {
+    let phases = generator.open()?;
+    generator.accounting.start_sending(phases.start);
+    generator.ready.add_all();
+    let first = run_until(generator, phases.measure)?;
+    generator.accounting.latencies.reset();
+    // A further turn keeps the two readings apart in time.
+    generator.turn()?;
+    let last = run_until(generator, phases.end)?;
+    generator.accounting.stop_sending(last.at);
+    generator.drain(|_| Ok(())).map(|()| [first, last])
+}
 
-        self.generator.accounting.record_unsent(self.watch.now);
-        Ok([first, self.reading()])
+fn run_until(generator: &mut Generator<'_, SteadyLoad>, end: Time) -> Result<Reading> {
+    while generator.thread.now < end {
+        generator.turn()?;
     }
-
-    fn reading(&self) -> Reading {
-        let counters = self.generator.backend.counters();
-        let frames = || {
-            Some(Frames {
-                sent: *counters.get("frames_sent")?,
-                received: *counters.get("frames_received")?,
-                bytes_sent: *counters.get("bytes_sent")?,
-                bytes_received: *counters.get("bytes_received")?,
-            })
-        };
-        let counts = self.generator.accounting.verifier.counts;
-        Reading { at: self.watch.now, idle: self.watch.idle, counts, frames: frames() }
-    }
+    let counters = generator.backend.counters();
+    let frames = || {
+        Some(Frames {
+            sent: *counters.get("frames_sent")?,
+            received: *counters.get("frames_received")?,
+            bytes_sent: *counters.get("bytes_sent")?,
+            bytes_received: *counters.get("bytes_received")?,
+        })
+    };
+    let GeneratorThread { now: at, idle, .. } = generator.thread;
+    Ok(Reading { at, idle, counts: generator.accounting.verifier.counts, frames: frames() })
 }

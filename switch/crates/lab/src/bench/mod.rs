@@ -5,15 +5,11 @@
 
 pub mod figures;
 mod generator;
-mod generator_thread;
 pub mod host;
 pub mod load;
 mod messages;
 mod pacing;
 pub mod play;
-mod threads;
-mod verifier;
-
 pub mod protocol;
 pub mod reflect;
 mod search;
@@ -22,7 +18,8 @@ mod steady;
 pub mod summary;
 pub mod sweep;
 pub mod switch;
-
+mod threads;
+mod verifier;
 pub mod workload;
 
 use std::path::PathBuf;
@@ -132,16 +129,9 @@ pub fn allowed_cores() -> Result<Vec<usize>> {
 
 /// Measures the subjects in interleaved repeats, so that a drift in the machine's speed affects all alike. The calling
 /// thread must not be pinned, since the servers inherit its CPUs.
-pub fn run(config: &RunConfig, subjects: &[Box<dyn Subject>]) -> Result<Vec<Summary>> {
-    run_subjects(config, &subjects.iter().map(Box::as_ref).collect::<Vec<_>>())
-}
-
-fn run_subjects(config: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
+pub fn run(config: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
     config.check()?;
-    ensure!(
-        config.repeats > 0 && !config.duration.is_zero(),
-        "the repeats and the duration must be more than zero"
-    );
+    ensure!(config.repeats > 0 && !config.duration.is_zero(), "the run must have repeats and a duration");
     matip_server::runtime::allow_many_files();
     let mut runs = Vec::new();
     for &subject in subjects {
@@ -165,10 +155,8 @@ pub fn run_interleaved<'a>(
             trials.push(trial(*subject, config, &format!("{repeat} of {repeats}"))?);
         }
     }
-    Ok(runs
-        .into_iter()
-        .map(|(subject, config, trials)| Summary::new(subject.name(), &config, trials))
-        .collect())
+    let summaries = runs.into_iter().map(|(of, config, trials)| Summary::new(of.name(), &config, trials));
+    Ok(summaries.collect())
 }
 
 fn trial(subject: &dyn Subject, config: &RunConfig, label: &str) -> Result<Trial> {

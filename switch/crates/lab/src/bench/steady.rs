@@ -17,7 +17,7 @@ pub struct SteadyLoad {
     pub latencies: Latencies,
 
     /// Whether new messages may leave.
-    pub sending: bool,
+    sending: bool,
     pacing: Pacing,
 }
 
@@ -37,25 +37,19 @@ impl Accounting for SteadyLoad {
     }
 
     #[inline]
-    fn on_event(
-        &mut self,
-        event: ProtocolEvent<'_>,
-        session: usize,
-        now: Time,
-        ready: &mut ReadySessions,
-    ) -> Result<()> {
+    fn on_event(&mut self, event: ProtocolEvent<'_>, session: usize, now: Time) -> Result<Option<usize>> {
         match event {
             // No connection is ever cut here, so even a marked duplicate is an error.
             ProtocolEvent::Message(copy) | ProtocolEvent::Marked(copy) => {
-                if let Some(delivery) = self.verifier.verify(copy, session)? {
-                    self.latencies.record(self.pacing.departure(delivery.sender, delivery.sequence), now, 1);
-                    ready.add(delivery.sender);
+                if let Some((sender, sequence)) = self.verifier.verify(copy, session)? {
+                    self.latencies.record(self.pacing.departure(sender, sequence), now, 1);
+                    return Ok(Some(sender));
                 }
             }
             ProtocolEvent::Accepted(count) => self.verifier.counts.accepted += count,
             ProtocolEvent::Opened | ProtocolEvent::Nothing => {}
         }
-        Ok(())
+        Ok(None)
     }
 
     #[inline]
@@ -76,7 +70,6 @@ impl SteadyLoad {
         SteadyLoad {
             verifier: Verifier::new(workload, sessions, tag),
             latencies: Latencies::default(),
-
             sending: false,
             pacing: Pacing::new(workload, sessions.len()),
         }
@@ -89,9 +82,10 @@ impl SteadyLoad {
 
     /// In an open loop, records the messages that were due but never sent as if they arrived `now`. That is a lower
     /// bound of their latency.
-    pub fn record_unsent(&mut self, now: Time) {
+    pub fn stop_sending(&mut self, now: Time) {
         /// A sender's backlog is recorded in at most this many steps.
         const STEPS: u64 = 64;
+        self.sending = false;
         let Pacing::Open { senders, .. } = self.pacing else { return };
         for sender in 0..senders as usize {
             let (sent, due) = (self.verifier.sent(sender), self.pacing.allowance(sender, &self.verifier));

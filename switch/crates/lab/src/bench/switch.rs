@@ -77,20 +77,17 @@ impl SwitchSettings {
     }
 }
 
-/// Writes a link for each of the `link_config` entries, and routes that lead to the links round-robin.
-pub(super) fn links(site: &TrialSite, link_config: &[String], routes: u32) -> String {
+/// Writes a link for each of the `link_configs`, and routes that lead to the links round-robin.
+pub(super) fn links(site: &TrialSite, link_configs: &[String], routes: u32) -> String {
     let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
     let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
     let mut text = String::new();
-    for (link, link_config) in (0..).zip(link_config) {
+    for (link, keys) in (0..).zip(link_configs) {
         let hld = protocol::hld(link);
-        let _ = write!(
-            text,
-            "\n[[link]]\nname = \"s{link}\"\nallow = {allow:?}\npeer_hld = {hld}\n{link_config}\n"
-        );
+        let _ = write!(text, "\n[[link]]\nname = \"s{link}\"\nallow = {allow:?}\npeer_hld = {hld}\n{keys}\n");
     }
     for route in 0..routes {
-        let (address, link) = (messages::address(route), route as usize % link_config.len());
+        let (address, link) = (messages::address(route), route as usize % link_configs.len());
         let _ = write!(text, "\n[[route]]\nmatch = \"{}\"\nlink = \"s{link}\"\n", address.escape_ascii());
     }
     text
@@ -110,9 +107,8 @@ impl LocalSwitch {
             self.settings.preamble(&config.workload, site, interface, Some(&config.server_cores)) + links;
         // If it were not pinned, the journal's thread would interrupt a worker as often as the generator.
         let others = super::allowed_cores()?.into_iter().filter(|core| !config.server_cores.contains(core));
-        if let Some(core) =
-            others.min_by_key(|core| config.generator_cores.contains(core)).filter(|_| self.settings.sync)
-        {
+        let core = others.min_by_key(|core| config.generator_cores.contains(core));
+        if let Some(core) = core.filter(|_| self.settings.sync) {
             let _ = write!(configuration, "\n[journal]\ncore = {core}\n");
         }
         Ok(configuration)

@@ -1,19 +1,18 @@
 //! Starts the generator threads of one trial, and keeps them in step: get ready, warm up, measure, drain.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, OnceLock};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use crossbeam_utils::CachePadded;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use matip_common::time::{Clock, Time};
 use matip_server::runtime::cores;
 
 use super::RunConfig;
-
 use super::site::TrialSite;
 
 /// How often the supervising thread checks on the generator threads.
@@ -34,9 +33,9 @@ pub struct ThreadGroup<'a> {
     unready: AtomicUsize,
     undrained: AtomicUsize,
     delivered: Vec<CachePadded<AtomicU64>>,
-    abandoned: AtomicBool,
+
     /// Only the first error is kept, since later ones are its consequences.
-    failure: Mutex<Option<Error>>,
+    failure: OnceLock<Error>,
 }
 
 impl<'a> ThreadGroup<'a> {
@@ -45,7 +44,7 @@ impl<'a> ThreadGroup<'a> {
         config: &'a RunConfig,
         site: &TrialSite,
         members: Vec<M>,
-        work: impl Fn(&ThreadGroup<'a>, usize, M) -> Result<T> + Sync,
+        work: impl Fn(GeneratorThread<'_>, M) -> Result<T> + Sync,
         sample: impl FnMut() -> Result<S>,
     ) -> Result<(Vec<T>, [S; 2])> {
         let group = ThreadGroup {
@@ -55,15 +54,16 @@ impl<'a> ThreadGroup<'a> {
             unready: members.len().into(),
             undrained: members.len().into(),
             delivered: members.iter().map(|_| CachePadded::default()).collect(),
-            abandoned: false.into(),
-            failure: Mutex::new(None),
+            failure: OnceLock::new(),
         };
         let outcome = thread::scope(|scope| {
             let (group, work) = (&group, &work);
             let spawn = |(index, member)| {
                 let work = move || {
                     cores::pin(config.generator_cores[index]);
-                    group.record_failure(work(group, index, member))
+                    let thread =
+                        GeneratorThread { group, index, now: group.clock.now(), idle: Duration::ZERO };
+                    group.record_failure(work(thread, member))
                 };
                 let thread = thread::Builder::new().name(format!("generator-{index}"));
                 group.record_failure(site.at_generator(|| thread.spawn_scoped(scope, work)))
@@ -73,18 +73,13 @@ impl<'a> ThreadGroup<'a> {
             let results: Option<Vec<T>> = threads.into_iter().map(|thread| thread?.join().ok()?).collect();
             results.zip(samples)
         });
-        let failure = group.failure.into_inner().ok().flatten();
-        outcome.ok_or_else(|| failure.unwrap_or_else(|| anyhow!("a generator thread has panicked")))
+        outcome.ok_or_else(|| {
+            group.failure.into_inner().unwrap_or_else(|| anyhow!("a generator thread has panicked"))
+        })
     }
 
     fn record_failure<T>(&self, outcome: Result<T, impl Into<Error>>) -> Option<T> {
-        let fail = |error| {
-            if let Ok(mut failure) = self.failure.lock() {
-                failure.get_or_insert(error);
-            }
-            self.abandoned.store(true, Relaxed);
-        };
-        outcome.map_err(|error| fail(error.into())).ok()
+        outcome.map_err(|error| self.failure.set(error.into())).ok()
     }
 
     fn supervise<S>(&self, mut sample: impl FnMut() -> Result<S>) -> Result<[S; 2]> {
@@ -97,7 +92,7 @@ impl<'a> ThreadGroup<'a> {
         let wait_for = |stage, moment: fn(&Phases) -> Time| loop {
             self.check()?;
             let now = self.clock.now();
-            let left = self.phases().map_or(POLL_INTERVAL / 10, |phases| moment(&phases) - now);
+            let left = self.phases.get().map_or(POLL_INTERVAL / 10, |phases| moment(phases) - now);
             if left.is_zero() {
                 return anyhow::Ok(());
             }
@@ -114,29 +109,24 @@ impl<'a> ThreadGroup<'a> {
 
     /// Fails once another thread has failed, or the user has interrupted the run.
     #[inline]
-    pub fn check(&self) -> Result<()> {
-        if self.abandoned.load(Relaxed) || self.config.is_interrupted() {
-            return Err(anyhow!("interrupted"));
-        }
+    fn check(&self) -> Result<()> {
+        ensure!(self.failure.get().is_none() && !self.config.is_interrupted(), "interrupted");
         Ok(())
     }
 
-    /// The last thread to become ready fixes the times of the phases.
-    pub fn report_ready(&self) {
+    /// Takes turns until every thread is ready. The last one fixes the times of the phases.
+    pub fn wait_for_start(&self, mut turn: impl FnMut() -> Result<()>) -> Result<Phases> {
         if self.unready.fetch_sub(1, Relaxed) == 1 {
             let start = self.clock.now();
             let measure = start + self.config.warm_up;
             self.phases.get_or_init(|| Phases { start, measure, end: measure + self.config.duration });
         }
-    }
-
-    pub fn phases(&self) -> Option<Phases> {
-        self.phases.get().copied()
-    }
-
-    #[inline]
-    pub fn report_delivered(&self, thread: usize, total: u64) {
-        self.delivered[thread].store(total, Relaxed);
+        loop {
+            match self.phases.get() {
+                Some(phases) => return Ok(*phases),
+                None => turn()?,
+            }
+        }
     }
 
     /// A thread that then sees [`Self::all_drained`] also sees everything that this thread has counted.
@@ -150,27 +140,29 @@ impl<'a> ThreadGroup<'a> {
     }
 }
 
-/// A thread's clock, which also adds up the time of idle turns. CPU time cannot show that, since the thread spins.
-pub struct Stopwatch<'a> {
-    clock: &'a Clock,
+/// A generator thread's own view of its group and of the time.
+pub struct GeneratorThread<'a> {
+    pub group: &'a ThreadGroup<'a>,
+    pub index: usize,
+    /// When the current turn began.
     pub now: Time,
+    /// The time of the turns that found no work. CPU time cannot show this, since the thread spins.
     pub idle: Duration,
 }
 
-impl Stopwatch<'_> {
-    pub fn new(clock: &Clock) -> Stopwatch<'_> {
-        Stopwatch { clock, now: clock.now(), idle: Duration::ZERO }
-    }
-
+impl GeneratorThread<'_> {
+    /// Reports the copies `delivered` so far, and fails if the run is to end early.
     #[inline]
-    pub fn end_turn(&mut self, worked: bool) {
+    pub fn end_turn(&mut self, worked: bool, delivered: u64) -> Result<()> {
+        self.group.delivered[self.index].store(delivered, Relaxed);
         if !worked {
             // The switch's journal thread may be waiting for this core.
             thread::yield_now();
         }
-        let began = std::mem::replace(&mut self.now, self.clock.now());
+        let began = std::mem::replace(&mut self.now, self.group.clock.now());
         if !worked {
             self.idle += self.now - began;
         }
+        self.group.check()
     }
 }

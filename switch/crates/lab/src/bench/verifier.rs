@@ -20,11 +20,6 @@ pub struct Verifier {
     pub counts: MessageCounts,
 }
 
-pub struct VerifiedCopy {
-    pub sender: usize,
-    pub sequence: u64,
-}
-
 impl Verifier {
     pub fn new(workload: &Workload, sessions: &Range<u32>, tag: u32) -> Verifier {
         let fan_out = workload.fan_out as usize;
@@ -59,9 +54,9 @@ impl Verifier {
         self.messages.make(label)
     }
 
-    /// Checks and counts a copy. Returns None for a message left over from another run.
+    /// Checks and counts a copy, and returns its sender and sequence number. Returns None if it is from another run.
     #[inline]
-    pub fn verify(&mut self, copy: &[u8], receiver: usize) -> Result<Option<VerifiedCopy>> {
+    pub fn verify(&mut self, copy: &[u8], receiver: usize) -> Result<Option<(usize, u64)>> {
         let receiver = self.first + receiver as u32;
         let label = match self.messages.recognise(copy, receiver) {
             Some(label) => label,
@@ -91,7 +86,7 @@ impl Verifier {
         }
         *arrived += 1;
         self.counts.delivered += 1;
-        Ok(Some(VerifiedCopy { sender, sequence }))
+        Ok(Some((sender, sequence)))
     }
 }
 
@@ -122,7 +117,7 @@ mod tests {
             assert!(error.to_string().starts_with("misrouted"), "{error}");
         }
         for (receiver, completed) in [(4, 0), (7, 1)] {
-            assert_eq!(verifier.verify(&message, receiver).unwrap().unwrap().sender, 5);
+            assert_eq!(verifier.verify(&message, receiver).unwrap(), Some((5, 0)));
             assert_eq!((verifier.completed(5), verifier.counts.outstanding()), (completed, 1 - completed));
         }
     }

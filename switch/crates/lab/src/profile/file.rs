@@ -9,8 +9,7 @@ use matip_config::Period;
 use matip_config::values::{Name, Text, Within};
 use matip_wire::{Priority, PriorityTable};
 use serde::Deserialize;
-use serde::de::{self, Deserializer, SeqAccess, Visitor};
-use toml::Spanned;
+use toml::{Spanned, Value};
 
 use super::DAY;
 
@@ -88,59 +87,36 @@ pub struct Slowdown {
 }
 
 /// A number that is not negative, and small enough that sums and products stay finite.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
 pub struct Amount(pub f64);
 
-impl<'de> Deserialize<'de> for Amount {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Number;
-        impl Visitor<'_> for Number {
-            type Value = Amount;
+impl TryFrom<Value> for Amount {
+    type Error = &'static str;
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a number without quotes or unit")
-            }
-
-            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Amount, E> {
-                self.visit_f64(number as f64)
-            }
-
-            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Amount, E> {
-                match number == 0.0 || (1e-15..=1e15).contains(&number) {
-                    true => Ok(Amount(number.abs())),
-                    false => Err(E::custom("expected 0, or a number from 1e-15 to 1e15")),
-                }
-            }
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let number = value.as_float().or_else(|| Some(value.as_integer()? as f64));
+        match number.ok_or("expected a number without quotes or unit")? {
+            number @ (0.0 | 1e-15..=1e15) => Ok(Amount(number.abs())),
+            _ => Err("expected 0, or a number from 1e-15 to 1e15"),
         }
-        deserializer.deserialize_any(Number)
     }
 }
 
 /// A message size in bytes, or a minimum and a maximum.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
 pub struct Sizes(pub i64, pub i64);
 
-impl<'de> Deserialize<'de> for Sizes {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Range;
-        impl<'de> Visitor<'de> for Range {
-            type Value = Sizes;
+impl TryFrom<Value> for Sizes {
+    type Error = &'static str;
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("bytes such as 300, or the least and the most, such as [120, 400]")
-            }
-
-            fn visit_i64<E: de::Error>(self, bytes: i64) -> Result<Sizes, E> {
-                Ok(Sizes(bytes, bytes))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Sizes, A::Error> {
-                match (list.next_element()?, list.next_element()?, list.next_element::<i64>()?) {
-                    (Some(min), Some(max), None) => Ok(Sizes(min, max)),
-                    _ => Err(de::Error::custom("a range has two sizes, the least and the most")),
-                }
-            }
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match (&value, value.as_array().map(Vec::as_slice)) {
+            (&Value::Integer(bytes), _) => Ok(Sizes(bytes, bytes)),
+            (_, Some(&[Value::Integer(min), Value::Integer(max)])) => Ok(Sizes(min, max)),
+            _ => Err("expected bytes such as 300, or the least and the most, such as [120, 400]"),
         }
-        deserializer.deserialize_any(Range)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Renders a document as one HTML file, which needs no script and fetches nothing.
 
 use super::document::{Block, Document, Table};
-
 use crate::plan::formulas::Formula;
 
 const STYLE: &str = include_str!("style.css");

@@ -42,7 +42,7 @@ const P99: AxisSpec<'_> = (Scale::Latency, "99th percentile");
 #[serde(untagged)]
 pub enum Results {
     Bench(Vec<Summary>),
-    PlayResult(Vec<PlayResult>),
+    Played(Vec<PlayResult>),
     Sweep(Vec<Sweep>),
     Plan(Box<CapacityPlan>),
 }
@@ -56,7 +56,7 @@ impl Results {
             Ok(match () {
                 () if value.get("recommendation").is_some() => Results::Plan(from_value(value)?),
                 () if first_has("repeats") => Results::Bench(from_value(value)?),
-                () if first_has("timeline") => Results::PlayResult(from_value(value)?),
+                () if first_has("timeline") => Results::Played(from_value(value)?),
                 () if first_has("points") => Results::Sweep(from_value(value)?),
                 () => bail!("it is JSON of another kind"),
             })
@@ -70,7 +70,7 @@ impl Results {
     pub fn text(&self) -> String {
         match self {
             Results::Bench(summaries) => bench::text(summaries),
-            Results::PlayResult(plays) => Vec::from_iter(plays.iter().map(played_text::text)).join("\n\n\n"),
+            Results::Played(plays) => Vec::from_iter(plays.iter().map(played_text::text)).join("\n\n\n"),
             Results::Sweep(sweeps) => Vec::from_iter(sweeps.iter().map(sweep::text)).join("\n\n\n"),
             Results::Plan(plan) => terminal::render(&plan::document(plan)),
         }
@@ -79,7 +79,7 @@ impl Results {
     fn kind(&self) -> &'static str {
         match self {
             Results::Bench(_) => "a benchmark",
-            Results::PlayResult(_) => "a played profile",
+            Results::Played(_) => "a played profile",
             Results::Sweep(_) => "a sweep",
             Results::Plan(_) => "a plan",
         }
@@ -106,14 +106,14 @@ fn document(all: &[(String, Results)]) -> Result<Document> {
             Results::Bench(list) => {
                 summaries.extend(list.iter().map(|one| (label(&bench::name(one, list)), one)))
             }
-            Results::PlayResult(list) => plays.extend(list.iter().map(|one| (label(&one.subject), one))),
+            Results::Played(list) => plays.extend(list.iter().map(|one| (label(&one.subject), one))),
             Results::Sweep(list) => sweeps.extend(list.iter().map(|one| (label(&one.subject), one))),
             Results::Plan(plan) => plans.push((name.clone(), &**plan)),
         }
     }
     Ok(match first {
         Results::Bench(_) => bench::document(&summaries),
-        Results::PlayResult(_) => played::document(&plays),
+        Results::Played(_) => played::document(&plays),
         Results::Sweep(_) => sweep::document(&sweeps),
         Results::Plan(plan) if all.len() == 1 => plan::document(plan),
         Results::Plan(_) => plan::comparison(&plans),

@@ -36,7 +36,7 @@ fn rows_of(results: &Results) -> Vec<Row> {
                 of.repeats.iter().for_each(|trial| add(&[about.clone(), json!(trial)]));
             }
         }
-        Results::PlayResult(plays) => {
+        Results::Played(plays) => {
             for of in plays {
                 let about = json!({"profile": of.profile, "subject": of.subject});
                 of.timeline.iter().for_each(|sample| add(&[about.clone(), json!(sample)]));

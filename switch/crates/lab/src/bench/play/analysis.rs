@@ -30,14 +30,9 @@ fn seconds(time: Time) -> f64 {
 }
 
 /// Fills in what the player and the recorder know, and leaves the other fields at their defaults.
-pub fn analyse(
-    config: &RunConfig,
-    profile: &Profile,
-    player: &mut Player<'_>,
-    recorder: &Recorder,
-) -> Result<PlayResult> {
-    let readings = &recorder.readings;
-    let offered = count_offered(config, player, readings)?;
+pub fn analyse(config: &RunConfig, player: &mut Player<'_>, recorder: &Recorder) -> Result<PlayResult> {
+    let (profile, readings) = (player.profile, &recorder.readings);
+    let offered = count_offered(config, player, recorder)?;
     let end = readings.partition_point(|reading| reading.at < player.schedule.end);
     let sample = |at: usize| Sample {
         at_seconds: seconds(readings[at].at),
@@ -78,11 +73,8 @@ pub fn analyse(
 
 /// Counts the messages that were due by each reading, by generating their times again. A message that was never sent is
 /// added to the latencies with its wait so far.
-fn count_offered(
-    config: &RunConfig,
-    player: &mut Player<'_>,
-    readings: &[TimelineReading],
-) -> Result<Vec<u64>> {
+fn count_offered(config: &RunConfig, player: &mut Player<'_>, recorder: &Recorder) -> Result<Vec<u64>> {
+    let readings = &recorder.readings;
     let (mut offered, last) = (vec![0; readings.len()], readings.len() - 1);
     for session in 0..player.peers.len() {
         let mut at = 1;
@@ -125,10 +117,8 @@ fn latency(nanoseconds: &Histogram<u64>) -> Latency {
     }
 }
 
-fn played_event(
-    profile: &Profile,
-    &TrackedEvent { scheduled, peak_backlog, drained }: &TrackedEvent,
-) -> PlayedEvent {
+fn played_event(profile: &Profile, event: &TrackedEvent) -> PlayedEvent {
+    let TrackedEvent { scheduled, peak_backlog, drained } = *event;
     PlayedEvent {
         kind: scheduled.effect.name().to_owned(),
         link: scheduled.effect.link().map(|entry| profile.links[entry].name.clone()),

@@ -5,14 +5,13 @@
 
 mod analysis;
 mod driver;
+mod messages;
 mod peer;
 mod player;
 mod recorder;
 pub mod results;
 mod schedule;
 mod verifier;
-
-mod messages;
 
 use std::time::Duration;
 
@@ -22,21 +21,18 @@ use matip_common::units::{number, thousands};
 use matip_server::runtime::footprint;
 use tracing::info;
 
-use self::driver::PlayDriver;
 use self::player::Player;
-use self::recorder::Recorder;
 use self::results::PlayResult;
 use self::schedule::Schedule;
 use super::figures::ring_drops;
 use super::generator::{Endpoints, Generator};
-use super::generator_thread::GeneratorThread;
 use super::host::{HostInfo, ResourceUsage};
 use super::site::{Location, TrialSite};
 use super::switch::{self, LocalSwitch};
-use super::threads::ThreadGroup;
+use super::threads::{GeneratorThread, ThreadGroup};
 use super::workload::Workload;
 use super::{RunConfig, Subject};
-use crate::profile::{DAY, MessageKind, Profile};
+use crate::profile::{DAY, MessageKind, Profile, ProfileLink};
 
 #[derive(Clone, Copy, Debug)]
 pub struct PlayOptions {
@@ -60,12 +56,9 @@ pub fn check(profile: &Profile, options: &PlayOptions, duration: Duration) -> Re
     ensure!(options.scale > 0.0 && options.scale.is_finite(), "--scale must be more than zero");
     ensure!((Duration::from_millis(1)..=MAX_PLAY).contains(&duration), "a play lasts from 1ms to a day");
     let messages = Schedule::new(profile, options, duration).expected_messages;
-    ensure!(
-        messages <= MAX_PLAYED_MESSAGES as f64,
-        "this play would have {} messages, and can have {}; lower --scale or --duration",
-        thousands(messages),
-        thousands(MAX_PLAYED_MESSAGES as f64)
-    );
+    let [count, max] = [messages, MAX_PLAYED_MESSAGES as f64].map(thousands);
+    let fits = messages <= MAX_PLAYED_MESSAGES as f64;
+    ensure!(fits, "this play would have {count} messages, and can have {max}; lower --scale or --duration");
     Ok(())
 }
 
@@ -99,16 +92,13 @@ fn play(
     let endpoints = Endpoints { sources: site.sources.clone(), target: switch.address() };
     let (_nic, backends) = site.backends(config, endpoints.target)?;
     let schedule = Schedule::new(profile, options, config.duration);
-    let work = |group: &ThreadGroup<'_>, index, backend| {
-        let (player, mut recorder) =
-            (Player::new(profile, &schedule, options.seed), Recorder::new(profile, &schedule));
+    let work = |thread: GeneratorThread<'_>, backend| {
+        let player = Player::new(profile, &schedule, options.seed);
         let protocols = (0..player.peers.len()).map(|session| player.protocol(session)).collect();
-        let mut thread = GeneratorThread::new(group, index, Generator::new(backend, protocols, player, 0));
-        let outcome = PlayDriver::new(&endpoints).play(&mut thread, &mut recorder);
-        let drops = thread.ring_drops();
-        thread.close(outcome.is_err());
-        outcome?;
-        Ok((analysis::analyse(config, profile, &mut thread.generator.accounting, &recorder)?, drops))
+        let mut generator = Generator::new(thread, &endpoints, backend, protocols, player, 0);
+        let recorder = driver::drive(&mut generator);
+        let drops = generator.close(recorder.is_err());
+        Ok((analysis::analyse(config, &mut generator.accounting, &recorder?)?, drops))
     };
     let cpu = || ResourceUsage::now(Some(switch.pid())).server_cpu;
     let (mut results, [before, _]) = ThreadGroup::run(config, &site, backends, work, || Ok(cpu()))?;
@@ -157,12 +147,9 @@ fn nearest_workload(profile: &Profile) -> Workload {
 
 /// Configures the switch's links, with a long `ack_timeout` so that a slow receiver causes no repeats.
 fn links(profile: &Profile, site: &TrialSite) -> String {
-    let link_config = profile.links.iter().flat_map(|link| {
-        let (window, sessions) = (link.window, link.sessions);
-        let link_config = format!(
-            "batap = true\nwindow = {window}\nsessions = {sessions}\nhairpin = true\nack_timeout = \"2d\""
-        );
-        std::iter::repeat_n(link_config, link.count as usize)
+    let common = "batap = true\nhairpin = true\nack_timeout = \"2d\"";
+    let link_configs = profile.links.iter().flat_map(|&ProfileLink { window, sessions, count, .. }| {
+        vec![format!("{common}\nwindow = {window}\nsessions = {sessions}"); count as usize]
     });
-    switch::links(site, &link_config.collect::<Vec<_>>(), profile.link_count())
+    switch::links(site, &link_configs.collect::<Vec<_>>(), profile.link_count())
 }

@@ -13,13 +13,13 @@ use crate::bench::protocol::{Matip, Protocol, ProtocolEvent};
 use crate::profile::Profile;
 
 pub struct Player<'a> {
+    pub profile: &'a Profile,
     pub schedule: &'a Schedule,
     /// One peer for each session, in the order of the profile's links.
     pub peers: Vec<Peer>,
     pub verifier: PlayVerifier,
     /// The start of the play on the generator's clock.
     pub start: Time,
-
     pub accepted_bytes: u64,
     /// The copies accepted less those delivered, for each entry in the profile's links. The difference can be negative,
     /// since a copy can overtake the acknowledgement of its message.
@@ -35,7 +35,7 @@ pub struct Player<'a> {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(profile: &Profile, schedule: &'a Schedule, seed: u64) -> Player<'a> {
+    pub fn new(profile: &'a Profile, schedule: &'a Schedule, seed: u64) -> Player<'a> {
         let links = profile.links.iter().enumerate();
         let entries: Vec<_> = links.flat_map(|(entry, link)| (0..link.count).map(move |_| entry)).collect();
         let mut peers = Vec::new();
@@ -46,12 +46,11 @@ impl<'a> Player<'a> {
             }
         }
         Player {
+            profile,
             schedule,
-
             peers,
             verifier: PlayVerifier::new(profile, seed),
             start: Time::NEVER,
-
             accepted_bytes: 0,
             backlogs: vec![0; profile.links.len()],
             latencies: Default::default(),
@@ -135,13 +134,7 @@ impl Accounting for Player<'_> {
     }
 
     #[inline]
-    fn on_event(
-        &mut self,
-        event: ProtocolEvent<'_>,
-        session: usize,
-        now: Time,
-        _: &mut ReadySessions,
-    ) -> Result<()> {
+    fn on_event(&mut self, event: ProtocolEvent<'_>, session: usize, now: Time) -> Result<Option<usize>> {
         let now = self.time(now);
         match event {
             ProtocolEvent::Message(copy) => self.receive(copy, false, session, now)?,
@@ -150,7 +143,7 @@ impl Accounting for Player<'_> {
             ProtocolEvent::Opened => self.peers[session].state = SessionState::Open,
             ProtocolEvent::Nothing => {}
         }
-        Ok(())
+        Ok(None)
     }
 
     #[inline]

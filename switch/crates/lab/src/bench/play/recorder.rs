@@ -7,8 +7,7 @@ use matip_common::time::Time;
 use super::player::Player;
 use super::schedule::{Schedule, ScheduledEvent};
 use crate::bench::summary::MIN_IDLE_SHARE;
-use crate::bench::threads::Stopwatch;
-use crate::profile::{Effect, Profile};
+use crate::profile::Effect;
 
 /// The number of samples while messages are offered. A short play has fewer, none shorter than `MIN_SAMPLE`.
 const SAMPLES: u32 = 240;
@@ -34,6 +33,7 @@ pub struct TrackedEvent {
     pub drained: Option<Time>,
 }
 
+#[derive(Default)]
 pub struct Recorder {
     /// The first reading is at time zero, and one is at the first tick after the schedule's end.
     pub readings: Vec<TimelineReading>,
@@ -47,67 +47,51 @@ pub struct Recorder {
     interval: Duration,
     next_reading: Time,
     last_tick: Time,
-    /// For each entry in the profile's links, how many copies its windows hold.
-    windows: Vec<u64>,
 }
 
 impl Recorder {
-    pub fn new(profile: &Profile, schedule: &Schedule) -> Recorder {
+    /// `idle` is the generator thread's idle time so far.
+    pub fn new(schedule: &Schedule, idle: Duration) -> Recorder {
         let interval = ((schedule.end - Time(0)) / SAMPLES).max(MIN_SAMPLE);
+        let track = |&scheduled| TrackedEvent { scheduled, peak_backlog: 0, drained: None };
         Recorder {
-            readings: Vec::new(),
-            events: schedule
-                .events
-                .iter()
-                .map(|&scheduled| TrackedEvent { scheduled, peak_backlog: 0, drained: None })
-                .collect(),
-            peak_backlog: 0,
-            saturated: Duration::ZERO,
-            stalled: Duration::ZERO,
-            left_over: 0,
+            readings: vec![TimelineReading { idle, ..TimelineReading::default() }],
+            events: schedule.events.iter().map(track).collect(),
             interval,
             next_reading: (Time(0) + interval).min(schedule.end),
-            last_tick: Time(0),
-            windows: profile.links.iter().map(|link| link.window_slots().into()).collect(),
+            ..Recorder::default()
         }
     }
 
-    pub fn start(&mut self, watch: &Stopwatch<'_>) {
-        self.readings.push(TimelineReading { idle: watch.idle, ..TimelineReading::default() });
-    }
-
-    pub fn observe(&mut self, player: &mut Player<'_>, watch: &Stopwatch<'_>, now: Time) {
+    pub fn observe(&mut self, player: &mut Player<'_>, idle: Duration, now: Time) {
         let pause = now - std::mem::replace(&mut self.last_tick, now);
         if pause > STALL {
             self.stalled += pause;
         }
         self.peak_backlog = self.peak_backlog.max(player.backlog(None));
-        for event in
-            self.events.iter_mut().filter(|event| event.scheduled.start <= now && event.drained.is_none())
-        {
-            event.track(player, &self.windows, now);
-        }
+        let is_active = |event: &&mut TrackedEvent| event.scheduled.start <= now && event.drained.is_none();
+        self.events.iter_mut().filter(is_active).for_each(|event| event.track(player, now));
         if now >= self.next_reading {
-            self.read(player, watch, now);
+            self.read(player, idle, now);
         }
     }
 
-    pub fn stop(&mut self, player: &mut Player<'_>, watch: &Stopwatch<'_>, now: Time) {
+    pub fn stop(&mut self, player: &mut Player<'_>, idle: Duration, now: Time) {
         self.left_over = player.verifier.counts.outstanding();
         if self.readings.last().is_some_and(|last| last.at < now) {
-            self.read(player, watch, now);
+            self.read(player, idle, now);
         }
     }
 
-    fn read(&mut self, player: &mut Player<'_>, watch: &Stopwatch<'_>, now: Time) {
+    fn read(&mut self, player: &mut Player<'_>, idle: Duration, now: Time) {
         let last = self.readings.last().copied().unwrap_or_default();
-        if watch.idle - last.idle < (now - last.at).mul_f64(MIN_IDLE_SHARE) {
+        if idle - last.idle < (now - last.at).mul_f64(MIN_IDLE_SHARE) {
             self.saturated += now - last.at;
         }
         let recent = &player.recent.0;
         self.readings.push(TimelineReading {
             at: now,
-            idle: watch.idle,
+            idle,
             accepted: player.verifier.counts.accepted,
             delivered: player.verifier.counts.delivered,
             backlog: player.backlog(None),
@@ -123,15 +107,16 @@ impl Recorder {
 impl TrackedEvent {
     /// An event has drained once the backlog of each affected receiver fits into its windows, and each affected sender
     /// has caught up.
-    fn track(&mut self, player: &Player<'_>, windows: &[u64], now: Time) {
+    fn track(&mut self, player: &Player<'_>, now: Time) {
         let ScheduledEvent { end, effect, .. } = self.scheduled;
         let senders = effect.link();
         let receivers = senders.filter(|_| !matches!(effect, Effect::Burst { .. }));
         self.peak_backlog = self.peak_backlog.max(player.backlog(receivers));
-        let mut entries = receivers.map_or(0..windows.len(), |entry| entry..entry + 1);
+        let links = &player.profile.links;
+        let mut entries = receivers.map_or(0..links.len(), |entry| entry..entry + 1);
         let mut peers = player.peers.iter().filter(|peer| senders.is_none_or(|entry| entry == peer.entry));
         if now >= end
-            && entries.all(|entry| player.backlog(Some(entry)) <= windows[entry])
+            && entries.all(|entry| player.backlog(Some(entry)) <= links[entry].window_slots().into())
             && peers.all(|peer| peer.has_caught_up(end, now))
         {
             self.drained = Some(now);

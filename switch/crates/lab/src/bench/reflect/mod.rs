@@ -24,9 +24,8 @@ use self::mirror::Mirror;
 use self::probe::Probe;
 use super::figures::{Frames, Latencies, MessageCounts, Reading, ThreadResult, Trial, TrialHost};
 use super::host::ResourceUsage;
-use super::threads::{Stopwatch, ThreadGroup};
-
 use super::site::{self, TrialSite};
+use super::threads::{GeneratorThread, ThreadGroup};
 use super::{RunConfig, Subject};
 
 /// How long to wait for the frames in flight at the end. A lost frame is never sent again.
@@ -90,16 +89,15 @@ fn measure(site: &TrialSite, config: &RunConfig) -> Result<Trial> {
     let (interface, rings) =
         site.at_generator(|| XdpInterface::open(uplink, site.rules(site.server), threads, config))?;
     let link = site.at_generator(|| next_hop(&interface.attachment.uplink, site, config.timeout))?;
-    let probe =
-        Probe::new(link, interface.attachment.controls().mtu, site.sources[0], site.server, &config.workload);
+    let mtu = interface.attachment.controls().mtu;
+    let probe = Probe::new(link, mtu, (site.sources[0], site.server), &config.workload)?;
     let ring_size = site::xdp_options(config).rings.ring_size;
     let in_flight = AtomicU64::new(0);
-    let work = |group: &ThreadGroup<'_>, thread, queues| {
-        let owed = (config.workload.sessions_of(thread, threads).len() as u32 * config.workload.window)
-            .min(ring_size);
+    let work = |thread: GeneratorThread<'_>, queues| {
+        let sessions = config.workload.sessions_of(thread.index, threads).len() as u32;
         let (counts, latencies) = Default::default();
-        let watch = Stopwatch::new(&group.clock);
-        Prober { group, thread, watch, queues, probe: &probe, owed, counts, latencies }.run(&in_flight)
+        let room = (sessions * config.workload.window).min(ring_size);
+        Prober { thread, queues, probe: &probe, room, counts, latencies }.run(&in_flight)
     };
     let (results, usage) = ThreadGroup::run(config, site, rings, work, || Ok(ResourceUsage::now(None)))?;
     let trial = Trial::new(config, results, usage, interface.end, None);
@@ -109,10 +107,8 @@ fn measure(site: &TrialSite, config: &RunConfig) -> Result<Trial> {
         "no frame came back; is `matip bench --reflect --listen {}` running there, and does it allow this source?",
         site.server
     );
-    Ok(Trial {
-        message_bits_per_second: trial.messages_per_second * 8.0 * probe.message_bytes() as f64,
-        ..trial
-    })
+    let message_bits_per_second = trial.messages_per_second * 8.0 * probe.message_bytes() as f64;
+    Ok(Trial { message_bits_per_second, ..trial })
 }
 
 fn next_hop(uplink: &Uplink, site: &TrialSite, timeout: Duration) -> Result<EthernetHeader> {
@@ -129,13 +125,11 @@ fn next_hop(uplink: &Uplink, site: &TrialSite, timeout: Duration) -> Result<Ethe
 
 /// One generator thread of the reflector benchmark.
 struct Prober<'a> {
-    group: &'a ThreadGroup<'a>,
-    thread: usize,
-    watch: Stopwatch<'a>,
+    thread: GeneratorThread<'a>,
     queues: Vec<Rings>,
     probe: &'a Probe,
     /// How many more frames the window allows.
-    owed: u32,
+    room: u32,
     counts: MessageCounts,
     latencies: Latencies,
 }
@@ -143,22 +137,15 @@ struct Prober<'a> {
 impl Prober<'_> {
     /// `in_flight` is used only once sending has ended. It may wrap until every thread has added its part.
     fn run(mut self, in_flight: &AtomicU64) -> Result<ThreadResult> {
-        self.group.report_ready();
-        let phases = loop {
-            match self.group.phases() {
-                Some(phases) => break phases,
-                None => self.turn(false)?,
-            }
-        };
-        self.send_until(phases.measure)?;
+        let group = self.thread.group;
+        let phases = group.wait_for_start(|| self.turn(false))?;
+        let first = self.send_until(phases.measure)?;
         self.latencies.reset();
-        let first = self.reading();
-        self.send_until(phases.end)?;
-        let readings = [first, self.reading()];
+        let readings = [first, self.send_until(phases.end)?];
         in_flight.fetch_add(self.counts.sent.wrapping_sub(self.counts.delivered), Relaxed);
-        self.group.report_drained();
-        let until = self.watch.now + LAST_FRAMES;
-        while !self.group.all_drained() || (in_flight.load(Relaxed) != 0 && self.watch.now < until) {
+        group.report_drained();
+        let until = self.thread.now + LAST_FRAMES;
+        while !group.all_drained() || (in_flight.load(Relaxed) != 0 && self.thread.now < until) {
             let before = self.counts.delivered;
             self.turn(false)?;
             in_flight.fetch_sub(self.counts.delivered - before, Relaxed);
@@ -167,32 +154,33 @@ impl Prober<'_> {
         Ok(ThreadResult { readings, acknowledged: false, counts, latencies, ring_drops: ring_drops(&queues) })
     }
 
-    fn send_until(&mut self, end: Time) -> Result<()> {
-        loop {
+    fn send_until(&mut self, end: Time) -> Result<Reading> {
+        self.turn(true)?;
+        while self.thread.now < end {
             self.turn(true)?;
-            if self.watch.now >= end {
-                return Ok(());
-            }
         }
+        let (sent, received, length) = (self.counts.sent, self.counts.delivered, self.probe.length() as u64);
+        let frames = Frames { sent, received, bytes_sent: sent * length, bytes_received: received * length };
+        Ok(Reading { at: self.thread.now, idle: self.thread.idle, counts: self.counts, frames: Some(frames) })
     }
 
     fn turn(&mut self, sending: bool) -> Result<()> {
-        self.group.check()?;
-        let Prober { group, probe, owed, counts, latencies, .. } = self;
+        let clock = &self.thread.group.clock;
+        let Prober { probe, room, counts, latencies, .. } = self;
         let (before, mut damaged) = (counts.sent + counts.delivered, false);
         for rings in &mut self.queues {
             let mut now = None;
-            let mut now = || *now.get_or_insert_with(|| group.clock.now());
+            let mut now = || *now.get_or_insert_with(|| clock.now());
             let count = rings.receive(site::BATCH, |frame, _| match probe.departure(frame) {
                 Some(departure) => latencies.record(departure, now(), 1),
                 None => damaged = true,
             });
             counts.delivered += count as u64;
-            *owed += count as u32;
-            for _ in 0..if sending { (*owed).min(site::BATCH as u32) } else { 0 } {
+            *room += count as u32;
+            for _ in 0..if sending { (*room).min(site::BATCH as u32) } else { 0 } {
                 if rings.transmit(probe.length(), |frame| probe.fill(frame, counts.sent, now())) {
                     counts.sent += 1;
-                    *owed -= 1;
+                    *room -= 1;
                 }
             }
             rings.flush();
@@ -201,15 +189,6 @@ impl Prober<'_> {
             !damaged,
             "a frame that came back is none that was sent: it is corrupt, or the target is no reflector"
         );
-        group.report_delivered(self.thread, counts.delivered);
-        self.watch.end_turn(counts.sent + counts.delivered > before);
-        Ok(())
-    }
-
-    fn reading(&self) -> Reading {
-        let (MessageCounts { sent, delivered: received, .. }, length) =
-            (self.counts, self.probe.length() as u64);
-        let frames = Frames { sent, received, bytes_sent: sent * length, bytes_received: received * length };
-        Reading { at: self.watch.now, idle: self.watch.idle, counts: self.counts, frames: Some(frames) }
+        self.thread.end_turn(counts.sent + counts.delivered > before, counts.delivered)
     }
 }

@@ -2,8 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use anyhow::{Result, bail};
+use etherparse::PacketBuilder;
 use matip_common::time::Time;
-use matip_net::xdp::frame::{self, EthernetHeader};
+use matip_net::xdp::frame::EthernetHeader;
 use matip_net::xdp::program::DIAL_PORTS;
 use matip_wire::matip;
 
@@ -22,35 +24,25 @@ pub struct Probe {
 }
 
 impl Probe {
+    /// `route` is the source address and the target.
     pub fn new(
         link: EthernetHeader,
         mtu: u32,
-        source: IpAddr,
-        target: SocketAddr,
-        workload: &Workload,
-    ) -> Probe {
-        let ip_header = if source.is_ipv4() { 20 } else { 40 };
-        let segment = (TCP_HEADER + matip::HEADER_LEN + workload.message_bytes).min(mtu as usize - ip_header);
+        route: (IpAddr, SocketAddr),
+        load: &Workload,
+    ) -> Result<Probe> {
+        let ip = match (route.0, route.1.ip()) {
+            (IpAddr::V4(from), IpAddr::V4(to)) => PacketBuilder::ipv4(from.octets(), to.octets(), 64),
+            (IpAddr::V6(from), IpAddr::V6(to)) => PacketBuilder::ipv6(from.octets(), to.octets(), 64),
+            _ => bail!("the source and the target mix IPv4 and IPv6"),
+        };
+        let headers = ip.tcp(0, route.1.port(), 0, u16::MAX).psh().ack(0);
+        let length = (matip::HEADER_LEN + load.message_bytes).min(mtu as usize - headers.size(0));
+        let payload: Vec<_> = [0; STAMP].into_iter().chain((b'A'..=b'Z').cycle()).take(length).collect();
         let mut frame = link.as_bytes().to_vec();
-        let [high, low] = (segment as u16 + if source.is_ipv4() { 20 } else { 0 }).to_be_bytes();
-        match source {
-            IpAddr::V4(_) => frame.extend([0x45, 0, high, low, 0, 0, 0x40, 0, 64, 6, 0, 0]),
-            IpAddr::V6(_) => frame.extend([0x60, 0, 0, 0, high, low, 6, 64]),
-        }
-        for address in [source, target.ip()] {
-            match address {
-                IpAddr::V4(address) => frame.extend(address.octets()),
-                IpAddr::V6(address) => frame.extend(address.octets()),
-            }
-        }
-        let tcp_at = frame.len();
-        frame.resize(tcp_at + TCP_HEADER + STAMP, 0);
-        frame[tcp_at + 2..][..2].copy_from_slice(&target.port().to_be_bytes());
-        // Five words of header, PSH and ACK, and a full window.
-        frame[tcp_at + 12..][..4].copy_from_slice(&[0x50, 0x18, 0xFF, 0xFF]);
-        frame.extend((b'A'..=b'Z').cycle().take(segment - TCP_HEADER - STAMP));
-        frame::fill_checksums(&mut frame[link.as_bytes().len()..], false);
-        Probe { frame, tcp_at, ports: u64::from(workload.sessions).min(DIAL_PORTS.len() as u64) }
+        headers.write(&mut frame, &payload)?;
+        let ports = u64::from(load.sessions).min(DIAL_PORTS.len() as u64);
+        Ok(Probe { tcp_at: frame.len() - length - TCP_HEADER, frame, ports })
     }
 
     pub fn length(&self) -> usize {
@@ -101,7 +93,7 @@ mod tests {
         ] {
             let (source, target) = (source.parse().unwrap(), target.parse().unwrap());
             let link = EthernetHeader::new([4; 6], [2; 6], tags, source);
-            let probe = Probe::new(link, 1500, source, target, &Preset::Chatty.into());
+            let probe = Probe::new(link, 1500, (source, target), &Preset::Chatty.into()).unwrap();
             let mut frame = vec![0; length];
             probe.fill(&mut frame, 77, Time(123_456_789));
             let there = Segment::parse(&frame).unwrap();

@@ -60,7 +60,7 @@ impl SweepLoad<'_> {
     pub(super) fn measure(&self, parameter: Parameter, value: f64) -> Result<(Point, Vec<String>)> {
         match *self {
             SweepLoad::Workload(config, subject) => {
-                let summary = bench::run_subjects(&varied(config, parameter, value)?, &[subject])?.remove(0);
+                let summary = bench::run(&varied(config, parameter, value)?, &[subject])?.remove(0);
                 let (trial, copies) = (&summary.median, f64::from(summary.traffic.fan_out));
                 let point = Point {
                     value,
@@ -93,11 +93,8 @@ impl SweepLoad<'_> {
 }
 
 fn varied(config: &RunConfig, parameter: Parameter, value: f64) -> Result<RunConfig> {
-    Ok(RunConfig {
-        workload: parameter.vary_workload(config.workload, value)?,
-        latency_bound: None,
-        ..config.clone()
-    })
+    let workload = parameter.vary_workload(config.workload, value)?;
+    Ok(RunConfig { workload, latency_bound: None, ..config.clone() })
 }
 
 fn latency(trial: &Trial) -> Latency {
