@@ -3,16 +3,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use matip_common::limits::{
-    MAX_PROFILE_DELAY, MAX_PROFILE_EVENTS, MAX_PROFILE_KINDS, MAX_PROFILE_LINKS, MAX_PROFILE_SESSIONS,
-    MAX_PROFILE_STEPS, PROFILE_MESSAGE_BYTES,
+    MAX_CONFIG_BYTES, MAX_PROFILE_DELAY, MAX_PROFILE_EVENTS, MAX_PROFILE_KINDS, MAX_PROFILE_LINKS,
+    MAX_PROFILE_SESSIONS, MAX_PROFILE_STEPS, PROFILE_MESSAGE_BYTES,
 };
 use matip_common::text;
 use matip_config::diagnostic::{Problem, Source};
 use matip_config::load::Names;
 use matip_config::values::{Text, value};
-use matip_config::{Error, Period, table_file};
+use matip_config::{Error, Period};
 use toml::Spanned;
 
 use super::file::{self, Amount, ProfileFile, Sizes, TimeOfDay};
@@ -39,7 +39,8 @@ impl Profile {
             let names = SHIPPED.map(|(name, _)| name).join(", ");
             bail!("there is no file {name_or_path:?}, and the shipped profiles are {names}");
         }
-        let text = table_file::read(Path::new(name_or_path)).map_err(|cause| anyhow!(cause))?;
+        let text = text::read(Path::new(name_or_path), MAX_CONFIG_BYTES);
+        let text = text.with_context(|| format!("cannot read {name_or_path}"))?;
         Ok(Profile::parse(&text, name_or_path)?)
     }
 

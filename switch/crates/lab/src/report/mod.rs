@@ -20,8 +20,9 @@ pub mod terminal;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use matip_config::table_file;
+use anyhow::{Context, Result, bail, ensure};
+use matip_common::limits::MAX_CONFIG_BYTES;
+use matip_common::text;
 use serde::Serialize;
 use serde_json::{Value, from_value};
 
@@ -49,7 +50,8 @@ pub enum Results {
 
 impl Results {
     pub fn read(path: &Path) -> Result<Results> {
-        let text = table_file::read(path).map_err(|cause| anyhow!(cause))?;
+        let text =
+            text::read(path, MAX_CONFIG_BYTES).with_context(|| format!("cannot read {}", path.display()))?;
         let parse = || {
             let value: Value = serde_json::from_str(&text)?;
             let first_has = |field| value[0].get(field).is_some();
