@@ -30,7 +30,7 @@ use self::results::Results;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A shared host's speed can halve from one second to the next, and a median of fewer repeats follows it.
+/// A shared host's speed can halve from one second to the next, which would skew a median of fewer repeats.
 const REPEATS: u32 = 9;
 /// The time that a quick run may spend on closed loops, and on open ones. A slow machine gets fewer repeats.
 const QUICK_BUDGETS: [Duration; 2] = [Duration::from_secs(80), Duration::from_secs(10)];

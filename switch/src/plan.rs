@@ -66,16 +66,16 @@ struct GoalArgs {
     /// An outage of each link in turn, at the worst time of day [default: those of the profile]
     #[arg(long, value_name = "TIME", value_parser = seconds(true))]
     outage: Option<f64>,
-    /// The only link of the profile to fail, and the one that the answer is about
+    /// Let only this link of the profile fail, and focus the plan on it
     #[arg(long, value_name = "NAME", conflicts_with = "SingleLinkArgs")]
     link: Option<String>,
-    /// The time in which the backlog is to be gone [default: as long as the outage]
+    /// The time allowed for the backlog to drain [default: as long as the outage]
     #[arg(long, value_name = "TIME", value_parser = seconds(false))]
     drain_within: Option<f64>,
     /// How long a peer takes to acknowledge [default: 0s, or as in the profile]
     #[arg(long, value_name = "TIME", value_parser = seconds(true))]
     ack_delay: Option<f64>,
-    /// The origin addresses of a link's messages; each keeps to one session [default: many]
+    /// How many origin addresses a link's messages have; each keeps to one session [default: many]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     origins: Option<u32>,
     /// How long the journal keeps messages [default: 7d]

@@ -17,12 +17,12 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Print a shipped profile, as a start for one's own
+    /// Print a shipped profile, as a starting point for your own
     Show {
         #[arg(ignore_case = true, value_parser = PossibleValuesParser::new(SHIPPED.map(|(name, _)| name)))]
         name: String,
     },
-    /// Check a profile, and say what it adds up to
+    /// Check a profile, and print its totals
     Check {
         /// A file, or the name of a shipped profile
         profile: String,

@@ -10,7 +10,7 @@ pub struct Args {
     /// What `matip bench --json` or `matip plan --json` printed, or the JSON beside a report
     #[arg(value_name = "FILE")]
     first: PathBuf,
-    /// Another of the same kind, to set beside it
+    /// A second result of the same kind, to compare with the first
     #[arg(value_name = "OTHER")]
     second: Option<PathBuf>,
     /// The report, which gets a .csv beside it [default: FILE.html, or FILE-OTHER.html]

@@ -76,12 +76,12 @@ impl Protocol for Client {
         let (subscription, size) = delivery(fields).with_context(unexpected)?;
         let Some(body) = rest.get(..size + 2) else { return Ok(None) };
         let payload = body.strip_suffix(b"\r\n").context("nats-server sent a payload of another size")?;
-        let heard = match subscription {
+        let event = match subscription {
             b"1" => ProtocolEvent::Message(payload),
             b"2" => self.acknowledge(payload)?,
             _ => bail!(unexpected()),
         };
-        Ok(Some((heard, line.len() + body.len())))
+        Ok(Some((event, line.len() + body.len())))
     }
 
     fn may_send(&self) -> bool {

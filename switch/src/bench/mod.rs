@@ -55,7 +55,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct TrafficArgs {
-    /// Sets the sessions and the window
+    /// A preset for the sessions and the window
     #[arg(long, value_name = "NAME", default_value = "chatty")]
     workload: Preset,
     /// Sessions, each a link of its own
@@ -76,7 +76,7 @@ struct TrafficArgs {
     /// Use BATAP, so that every message is acknowledged
     #[arg(long)]
     batap: bool,
-    /// What carries the sessions; over UDP, a datagram that is lost or out of order fails the run
+    /// The sessions' transport; over UDP, a datagram that is lost or out of order fails the run
     #[arg(long, value_name = "KIND", default_value = "tcp", conflicts_with = "reflect")]
     transport: Transport,
     /// Whether the switch keeps a journal
@@ -102,16 +102,16 @@ struct MethodArgs {
     /// The length of one measurement [default: 1s; 30s for a profile, 500ms to calibrate]
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     duration: Option<Duration>,
-    /// Traffic before each measurement
+    /// How long to send traffic before each measurement
     #[arg(long, value_name = "TIME", default_value = "300ms")]
     warm_up: Period,
     /// Measurements of each subject
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
-    /// The wait without progress after which a message is lost
+    /// How long to wait without progress before a message counts as lost
     #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "10s")]
     timeout: Duration,
-    /// What the generator runs on [default: xdp on the test bed and with --interface]
+    /// The generator's kind of sockets [default: xdp on the test bed and with --interface]
     #[arg(long, value_name = "KIND")]
     generator: Option<SocketKind>,
     /// Generator threads, on the first CPUs
@@ -125,7 +125,7 @@ struct MethodArgs {
 #[derive(clap::Args)]
 #[group(conflicts_with_all = ["target", "listen"])]
 struct LocalArgs {
-    /// What to compare [default: xdp,kernel; for a profile, xdp-sync]
+    /// The setups of the switch to compare [default: xdp,kernel; for a profile, xdp-sync]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     subjects: Vec<SubjectName>,
     /// Workers of the switch, on the last CPUs

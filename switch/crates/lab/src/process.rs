@@ -28,7 +28,7 @@ pub struct SwitchProcess {
     process: Process,
 }
 
-/// What the switch says once it serves.
+/// What the switch prints once it is ready to serve.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Ready {
     /// The URL of its HTTP server.
@@ -111,7 +111,7 @@ impl SwitchProcess {
         self.process.next_event("counters")
     }
 
-    /// Sends SIGTERM and returns at once; [`Switch::wait`] follows.
+    /// Sends SIGTERM and returns at once. Call [`Self::wait`] next.
     pub fn terminate(&mut self) -> Result<()> {
         self.process.signal(Signal::TERM)
     }

@@ -47,7 +47,7 @@ pub fn kept_up(trial: &Trial, workload: &Workload) -> bool {
 }
 
 impl Summary {
-    /// There must be at least one repeat.
+    /// Panics if there are no `repeats`.
     pub fn new(subject: String, config: &RunConfig, repeats: Vec<Trial>) -> Summary {
         let latencies = || repeats.iter().map(|trial| trial.latency_microseconds);
         let middle = |percentile: fn(Percentiles) -> f64| median(latencies().map(percentile), |value| *value);

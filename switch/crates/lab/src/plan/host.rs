@@ -118,7 +118,7 @@ impl HostModel<'_> {
         (2.0 * rate).min(1.0 / self.request.costs.commit_seconds.value)
     }
 
-    pub fn journal_bytes_at(&self, rate: f64) -> f64 {
+    fn journal_bytes_at(&self, rate: f64) -> f64 {
         rate * self.record_bytes() + self.commits_at(rate) * commit_bytes() as f64
     }
 

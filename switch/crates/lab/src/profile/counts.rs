@@ -37,7 +37,7 @@ pub struct LinkCounts {
     lines: HashMap<i64, usize>,
 }
 
-/// An error starts with the file and line.
+/// Reads a CSV file of counts. An error starts with the file's name and line.
 pub fn read(path: &Path) -> Result<TrafficCounts> {
     let text = table_file::read(path).map_err(|cause| anyhow!(cause))?;
     let at = |line: usize, cause: String| anyhow!("{}:{line}: {cause}", path.display());

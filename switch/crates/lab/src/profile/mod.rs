@@ -103,7 +103,7 @@ impl Effect {
         }
     }
 
-    /// None for a burst from all links.
+    /// The affected link, or None for a burst from all links.
     pub fn link(&self) -> Option<usize> {
         match *self {
             Effect::Burst { link, .. } => link,

@@ -28,8 +28,10 @@ const PALETTE: [Colour; 7] =
 pub const INK: Colour = RGBColor(0x1F, 0x23, 0x28);
 pub const FAINT: Colour = RGBColor(0x59, 0x63, 0x6E);
 
-/// Replaces the background, [`INK`] and the text colours. The class keeps these rules from the page around the chart.
-const DARK_MODE: &str = "@media screen and (prefers-color-scheme: dark) { .chart text { fill: #e6edf3 } \
+/// Rounds the corners of lines, and in dark mode replaces the background, [`INK`] and the text colours. The class
+/// keeps these rules from affecting the page around the chart.
+const STYLE: &str = ".chart polyline { stroke-linejoin: round } \
+    @media screen and (prefers-color-scheme: dark) { .chart text { fill: #e6edf3 } \
     .chart [fill='#FFFFFF'] { fill: #161b22 } .chart [stroke='#1F2328'] { stroke: #e6edf3 } }";
 
 pub fn colour(index: usize) -> Colour {
@@ -66,6 +68,6 @@ pub fn render(title: &str, height: i32, draw: impl FnOnce(&Canvas<'_>) -> Drawn)
     draw_all(canvas).expect("drawing into a string cannot fail");
     // plotters has no way to add a title for screen readers, or a style sheet.
     let head =
-        format!(" class='chart' role='img'>\n<title>{}</title>\n<style>{DARK_MODE}</style>", escape(title));
+        format!(" class='chart' role='img'>\n<title>{}</title>\n<style>{STYLE}</style>", escape(title));
     svg.replacen('>', &head, 1)
 }

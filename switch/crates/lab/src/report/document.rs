@@ -19,7 +19,7 @@ pub enum Block {
     /// The main result, shown prominently.
     Lead(String),
     Text(String),
-    /// What the reader must not miss.
+    /// Warnings, which are highlighted so that the reader cannot miss them.
     Warnings(Vec<String>),
     Notes(Vec<String>),
     /// The key figures, each a value and its label. A terminal leaves them out, as it does the charts.

@@ -110,7 +110,7 @@ pub struct Sample {
 pub struct PlayedEvent {
     /// One of "burst", "outage" and "slowdown".
     pub kind: String,
-    /// None for a burst from all links.
+    /// The affected link, or None for a burst from all links.
     pub link: Option<String>,
     pub start_seconds: f64,
     pub end_seconds: f64,

@@ -103,7 +103,7 @@ mod tests {
     use super::*;
     use crate::bench::play::results::Latency;
 
-    /// Each point is what it delivers, of 100 if the loop is `open`, and its 99th percentile.
+    /// Finds the knee among pairs of a delivered rate and a p99. If the loop is `open`, 100 a second are offered.
     fn knee(parameter: Parameter, open: bool, figures: &[(f64, f64)]) -> Result<usize, String> {
         let point = |(value, &(delivered_per_second, p99_seconds)): (u32, &(f64, f64))| Point {
             value: value.into(),
