@@ -1,4 +1,4 @@
-//! Who gets in, and what they may do there.
+//! Signing in to the console, and what each token may do there.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -11,14 +11,14 @@ use crate::harness::*;
 const STORED: &str = "return [sessionStorage, localStorage].map((store) => Number('matip.token' in store))";
 
 #[test]
-fn a_token_signs_in_and_its_rights_bound_what_is_offered() {
+fn a_token_signs_in_and_its_rights_limit_what_is_offered() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain("")]);
     let aa = hub.plain(AA);
     aa.send_data(&message("QU LHRKKZZ", "PNL\r\n1SMITH/JOHN"));
     hub.expect_count("intercepted", 1);
     let Some(mut console) = Console::open(&hub) else { return };
-    console.excuse("status of 401");
+    console.allow_error("status of 401");
 
     console.go("intercept");
     console.sign_in("no token");
@@ -37,10 +37,10 @@ fn a_token_signs_in_and_its_rights_bound_what_is_offered() {
     console.expect(".list", "1 selected");
     assert!(!console.texts("body")[0].contains("SMITH"));
     console.expect_all("[name=text]:disabled", &[""]);
-    let barred = "button:disabled[title*=operate]";
-    console.expect_all(barred, &["Retry", "Redirect", "Discard", "Edit", "Retry", "Redirect", "Discard"]);
+    let disabled = "button:disabled[title*=operate]";
+    console.expect_all(disabled, &["Retry", "Redirect", "Discard", "Edit", "Retry", "Redirect", "Discard"]);
     console.go("link?name=AA");
-    console.expect_all(&format!(".heading {barred}"), &["Hold", "Release", "Divert", "Close"]);
+    console.expect_all(&format!(".heading {disabled}"), &["Hold", "Release", "Divert", "Close"]);
 
     console.reload();
     console.expect(".heading", "AA");
@@ -72,7 +72,7 @@ fn signing_out_signs_every_tab_out() {
     let live = open_tab();
     console.go("link?name=AA");
     console.press(".heading", "Hold");
-    // This one keeps its token while it shows another page, and so hears of nothing.
+    // This tab keeps its token while it shows another page, and so misses the sign-out event.
     let away = open_tab();
     console.visit(&format!("{}/console/icon.svg", hub.url()));
     open_tab();
@@ -133,14 +133,14 @@ fn a_page_on_another_origin_can_do_nothing_even_with_the_token() {
         ])";
     assert_eq!(console.run(script, json!([hub.url(), hub.token()])), json!(vec!["blocked"; 6]));
     assert_eq!(console.run(STORED, json!([])), json!([0, 0]));
-    assert!(console.complaints().iter().any(|complaint| complaint.contains("frame-ancestors")));
+    assert!(console.errors().iter().any(|error| error.contains("frame-ancestors")));
     assert_eq!(hub.get("/status")["links"][0]["hold_delivery"], false);
     assert_eq!(hub.get("/audit")["entries"], json!([]));
 
     console.visit(&hub.url());
     console.expect(".user", "admin");
-    // What the other page did is not the console's.
-    drop((console.complaints(), console.requests()));
+    // Discard the errors and requests of the other origin's page, which are not the console's.
+    drop((console.errors(), console.requests()));
     console.reload();
     console.expect(".user", "admin");
 }

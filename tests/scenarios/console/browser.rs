@@ -39,7 +39,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// `None` if Chromium's driver is not on the path.
+    /// Starts a browser. Returns `None` if chromedriver is not on the path.
     pub fn start() -> Option<Browser> {
         let profile = tempfile::tempdir().unwrap();
         let mut command = Command::new("chromedriver");
@@ -84,7 +84,7 @@ impl Browser {
         self.post("/url", json!({ "url": url })).unwrap();
     }
 
-    /// Goes on in a new tab, and returns its name.
+    /// Opens a new tab, switches to it, and returns its handle.
     pub fn open_tab(&self) -> Value {
         let tab = self.post("/window/new", json!({ "type": "tab" })).unwrap()["handle"].take();
         self.switch_to(&tab);
@@ -112,7 +112,7 @@ impl Browser {
         serde_json::from_value(self.run(script, json!([selector]))).unwrap()
     }
 
-    /// Waits for an element whose text has these words, in either case.
+    /// Waits for an element whose text contains `words`, ignoring case.
     #[track_caller]
     pub fn expect(&self, selector: &str, words: &str) {
         self.eventually(&format!("`{selector}` says {words:?}"), || {
@@ -134,23 +134,28 @@ impl Browser {
     /// Presses the enabled button or the link with this label, by keyboard.
     #[track_caller]
     pub fn press(&self, within: &str, label: &str) {
-        self.act(&format!("{within} :is(a, button:enabled)"), Some(label), "value", json!({ "text": ENTER }));
+        self.act_on(
+            &format!("{within} :is(a, button:enabled)"),
+            Some(label),
+            "value",
+            json!({ "text": ENTER }),
+        );
     }
 
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        self.act(selector, None, "click", json!({}));
+        self.act_on(selector, None, "click", json!({}));
     }
 
     #[track_caller]
     pub fn tick(&self, selector: &str) {
-        self.act(selector, None, "value", json!({ "text": " " }));
+        self.act_on(selector, None, "value", json!({ "text": " " }));
     }
 
     /// Types over whatever a field holds.
     #[track_caller]
     pub fn fill(&self, selector: &str, text: &str) {
-        self.act(selector, None, "value", json!({ "text": format!("{SELECT_ALL}{text}") }));
+        self.act_on(selector, None, "value", json!({ "text": format!("{SELECT_ALL}{text}") }));
     }
 
     /// Types into whatever has the focus.
@@ -162,7 +167,7 @@ impl Browser {
     }
 
     #[track_caller]
-    fn act(&self, selector: &str, label: Option<&str>, action: &str, body: Value) {
+    fn act_on(&self, selector: &str, label: Option<&str>, action: &str, body: Value) {
         let script = "const [selector, label] = arguments;
             return [...document.querySelectorAll(selector)].find((it) => label === null || it.textContent === label)";
         self.eventually(&format!("`{selector}` {label:?} can be used"), || {
@@ -176,14 +181,14 @@ impl Browser {
     fn eventually(&self, what: &str, attempt: impl Fn() -> Result<(), String>) {
         let deadline = Instant::now() + TIMEOUT;
         loop {
-            // One attempt starts after the deadline, in case this process was the one that stood still.
+            // One attempt always starts after the deadline, in case it was this process that stalled.
             let is_last = Instant::now() > deadline;
-            let Err(obstacle) = attempt() else { return };
+            let Err(failure) = attempt() else { return };
             assert!(
                 !is_last,
-                "gave up until {what}: {obstacle}\n{:?}\n{:?}",
+                "gave up until {what}: {failure}\n{:?}\n{:?}",
                 self.texts("body"),
-                self.complaints()
+                self.errors()
             );
             std::thread::sleep(Duration::from_millis(25));
         }
@@ -196,8 +201,8 @@ impl Browser {
         entries.map(|entry| entry["message"].as_str().unwrap().into()).collect()
     }
 
-    /// What reached the browser's console since the last call: exceptions, broken policies, failed requests.
-    pub fn complaints(&self) -> Vec<String> {
+    /// The errors in the browser's console since the last call: exceptions, policy violations and failed requests.
+    pub fn errors(&self) -> Vec<String> {
         self.log("browser")
     }
 
@@ -213,7 +218,7 @@ impl Browser {
     }
 }
 
-/// Chromium without its windows starts several times faster. Lacking it, the driver finds the whole browser.
+/// Finds the headless shell, which starts several times faster. Without it, the driver uses the full browser.
 fn headless_shell() -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
     std::env::split_paths(&path)
@@ -223,7 +228,7 @@ fn headless_shell() -> Option<PathBuf> {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        // Each fails only if there is nothing left to end.
+        // Each of these calls fails only if the browser has already ended.
         let _ = self.agent.delete(&self.url).call();
         let _ = self.driver.kill();
         let _ = self.driver.wait();

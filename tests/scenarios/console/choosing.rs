@@ -1,4 +1,4 @@
-//! The console acts on what was chosen and counted, and says truly what came of it.
+//! The console acts only on what was selected and counted, and reports the true result.
 
 use matip_common::limits::ACTION_DELIVERIES;
 use serde_json::json;
@@ -7,11 +7,8 @@ use super::Console;
 use super::browser::ENTER;
 use crate::harness::*;
 use crate::journal::{hand_over, take};
+use crate::queue_admin::links;
 use crate::queue_admin::stopping::hang_idle_disk;
-
-fn links() -> Vec<String> {
-    [AA, BA, CX, DL].map(|partner| partner.batap("window = 50")).into()
-}
 
 #[test]
 fn a_row_is_purged_without_the_other_rows_of_its_message() {
@@ -26,7 +23,7 @@ fn a_row_is_purged_without_the_other_rows_of_its_message() {
     console.expect_all("td.note", &["HKGKKCX", "ATLKKDL"]);
 
     console.click("tr:last-child a.open");
-    console.expect_all(".message .way", &["ATLKKDL on DL"]);
+    console.expect_all(".message .delivery", &["ATLKKDL on DL"]);
     console.press(".message", "Purge");
     console.confirm("Purge 1", "Purged 1 message.");
     console.expect_all("td.note", &["HKGKKCX"]);
@@ -45,8 +42,7 @@ fn a_purge_by_age_takes_what_was_counted() {
     have_aged(13);
     let Some(console) = Console::signed_in(&hub) else { return };
     console.go("queues?until=0s");
-    console.press(".list", "Select all that match");
-    console.press(".list", "Purge");
+    console.act_on_all("Purge");
     console.expect(".finding", "13 messages would be purged");
     hand_over(&hub, (13..21).map(|number| numbered("BA", number)));
     have_aged(21);
@@ -100,7 +96,7 @@ fn all_that_match_in_the_archive_are_those_in_the_list() {
     hand_over(&hub, [numbered("BA", 1)]);
     let since = newest();
     hand_over(&hub, [numbered("CX", 2)]);
-    // The first arrived before that time, and is delivered after it.
+    // The first message arrived before `since`, and is delivered after it.
     let ba = hub.batap(BA);
     (0..2).for_each(|number| assert_eq!(take(&ba), (numbered("BA", number), false)));
     wait_until("both are on record", || hub.get("/queue?link=BA")["messages"] == json!([]));
@@ -108,8 +104,7 @@ fn all_that_match_in_the_archive_are_those_in_the_list() {
     let Some(console) = Console::signed_in(&hub) else { return };
     console.go(&format!("archive?since={since}"));
     console.expect_all("td.note", &["LHRKKCX", "LHRKKBA"]);
-    console.press(".list", "Select all that match");
-    console.press(".list", "Resend");
+    console.act_on_all("Resend");
     console.press("dialog", "Count");
     console.expect(".finding", "1 message would be resent. 1 skipped: it has not been delivered.");
     take(&hub.batap(CX));
@@ -147,8 +142,7 @@ fn cancel_stops_a_purge_and_the_audit_tells_that_from_a_crash() {
     hand_over(&hub, (0..3 * ACTION_DELIVERIES).map(|number| numbered("BA", number)));
     let Some(console) = Console::signed_in(&hub) else { return };
     console.go("queues");
-    console.press(".list", "Select all that match");
-    console.press(".list", "Purge");
+    console.act_on_all("Purge");
     console.expect(".finding", "3,072 messages would be purged");
     let Some(hung) = hang_idle_disk(&hub) else { return };
     console.press("dialog", "Purge 3,072");

@@ -1,4 +1,4 @@
-//! The wall, and an operator's orders for a link.
+//! The overview of links, and the commands for one link.
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -13,7 +13,7 @@ fn trouble_comes_first_and_a_link_is_diverted_held_released_and_closed() {
     let hub = site.start(&[AA.plain(""), BA.plain(""), CX.plain("")]);
     let (aa, ba) = (hub.plain(AA), hub.plain(BA));
     let Some(mut console) = Console::signed_in(&hub) else { return };
-    console.excuse("/links/CX/divert");
+    console.allow_error("/links/CX/divert");
 
     aa.send_data(&numbered("CX", 1));
     console.expect_all("td.state, td.link", &["DOWN", "CX", "UP", "AA", "UP", "BA"]);
@@ -105,11 +105,11 @@ fn a_thousand_links_are_mapped_paged_and_searched_by_keyboard() {
 }
 
 #[test]
-fn a_switch_that_stands_still_or_is_gone_raises_the_alarm() {
+fn a_frozen_or_dead_switch_raises_an_alarm() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain("")]);
     let Some(mut console) = Console::signed_in(&hub) else { return };
-    console.excuse("net::ERR_");
+    console.allow_error("net::ERR_");
     console.expect(".clock b", "live");
 
     let pid = Pid::from_raw(hub.switch().pid().cast_signed()).unwrap();
@@ -133,7 +133,7 @@ fn a_node_says_if_it_does_not_serve_and_if_configurations_differ() {
     let nodes = Nodes::new();
     let mut hubs = Vec::from(nodes.form());
     let Some(console) = Console::signed_in(&hubs[1]) else { return };
-    // Whichever node leads on a busy machine, the page must agree with the one that it asks.
+    // Any node may become leader on a busy machine. The page must agree with the node that serves it.
     wait_until("the page shows the node's part", || {
         let cluster = hubs[1].get("/cluster");
         let banners = console.texts(".alarm");
@@ -149,7 +149,7 @@ fn a_node_says_if_it_does_not_serve_and_if_configurations_differ() {
     console.expect(".nodes tr", "b (this one)");
 
     hubs.pop().unwrap().kill();
-    console.expect(".alarm.warn", "A node is out of reach No answer from c.");
+    console.expect(".alarm.warn", "A node is unreachable No answer from c.");
     let _other = nodes.start_with(2, vec![AA.batap("")], 3);
     console.expect(".alarm.bad", "The configuration differs Between b and c.");
     console.expect(".nodes tr", &format!("c {} reachable differs", nodes.address(2)));

@@ -19,14 +19,14 @@ fn the_intercept_is_repaired_one_by_one_and_in_bulk() {
     }
     hub.expect_count("intercepted", 6);
     let Some(mut console) = Console::signed_in(&hub) else { return };
-    console.excuse("status of 400");
+    console.allow_error("status of 400");
     let open_the_one_for = |addressee: &str| {
         console.go(&format!("intercept?addressee={addressee}"));
         console.expect_all("td.note", &[addressee]);
         console.click("a.open");
         console.expect(".advice", &format!("{addressee} No route matches"));
     };
-    console.expect_all("nav .tally", &["6"]);
+    console.expect_all("nav .tab-count", &["6"]);
 
     open_the_one_for("LHRKKB8");
     console.press(".message", "Redirect");
@@ -60,13 +60,12 @@ fn the_intercept_is_repaired_one_by_one_and_in_bulk() {
     ba.expect_data(&numbered("ZZ", 2));
     ba.expect_data(&numbered("ZZ", 3));
 
-    // The count changes nothing, and what arrives after it is spared.
+    // The dry run changes nothing, and a message that arrives after it is not discarded.
     console.expect_all("td.note", &["LHRKKXX", "LHRKKXX"]);
-    console.press(".list", "Select all that match");
-    console.press(".list", "Discard");
+    console.act_on_all("Discard");
     console.expect(".finding", "2 messages would be discarded.");
     aa.send_data(&numbered("WW", 6));
-    console.expect_all("nav .tally", &["3"]);
+    console.expect_all("nav .tab-count", &["3"]);
     console.confirm("Discard 2", "Discarded 2 messages.");
     console.expect_all("td.note", &["LHRKKWW"]);
     ba.expect_nothing();
@@ -111,10 +110,9 @@ fn a_queue_is_paged_moved_rerouted_intercepted_and_purged() {
     open_first("CX", 1);
     console.press(".message", "Intercept");
     console.confirm("Intercept 1", "Intercepted 1 message.");
-    console.expect_all("nav .tally", &["1"]);
+    console.expect_all("nav .tab-count", &["1"]);
 
-    console.press(".list", "Select all that match");
-    console.press(".list", "Purge");
+    console.act_on_all("Purge");
     console.expect("dialog", "Purge all with link CX");
     console.confirm("Purge 58", "Purged 58 messages.");
     console.expect(".list", "Nothing is queued");
@@ -133,7 +131,7 @@ fn a_message_is_found_traced_and_resent() {
     ba.acknowledge(1);
     hub.expect_count("delivered", 1);
     let Some(mut console) = Console::signed_in(&hub) else { return };
-    console.excuse("since=yesteryear");
+    console.allow_error("since=yesteryear");
 
     console.press("nav", "Archive");
     console.expect_all("td.note", &["LHRKKBA HKGKKCX", "LHRKKCX"]);
@@ -145,7 +143,7 @@ fn a_message_is_found_traced_and_resent() {
     console.click("a.open");
     console.expect(".message", "AA100/25.N717AN.JFK");
 
-    // The browser is given nothing to keep of the text, so a new page has to be told it again.
+    // The search text is in nothing that the browser stores, so after a reload it has to be entered again.
     let kept = "return JSON.stringify([navigation.entries().map((entry) => entry.url), history.state, localStorage, sessionStorage])";
     let expect_not_kept = || {
         let kept = console.run(kept, json!([])).to_string();
@@ -195,8 +193,7 @@ fn a_search_or_a_resend_that_reaches_further_back_than_the_archive_says_so() {
     let Some(console) = Console::signed_in(&hub) else { return };
     console.go("archive");
     console.expect(".list .error", "the archive reaches back only to 20");
-    console.press(".list", "Select all that match");
-    console.press(".list", "Resend");
+    console.act_on_all("Resend");
     console.press("dialog", "Count");
     console.expect(".finding", "the archive reaches back only to 20");
     console.press("dialog", "Cancel");

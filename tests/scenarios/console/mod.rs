@@ -14,17 +14,17 @@ use serde_json::json;
 use self::browser::{Browser, ENTER};
 use crate::harness::Hub;
 
-/// A browser on one switch. When it is dropped, no request may have left the switch's origin, and the browser may have
-/// complained of nothing but what the test has excused.
+/// A browser with the console of one switch. Dropping it asserts that no request went to another origin, and that the
+/// browser logged no error that the test did not allow.
 struct Console {
     browser: Browser,
     url: String,
-    excused: Vec<&'static str>,
+    allowed_errors: Vec<&'static str>,
 }
 
 impl Console {
     fn open(hub: &Hub<'_>) -> Option<Console> {
-        let console = Console { browser: Browser::start()?, url: hub.url(), excused: Vec::new() };
+        let console = Console { browser: Browser::start()?, url: hub.url(), allowed_errors: Vec::new() };
         console.visit(&console.url);
         Some(console)
     }
@@ -40,7 +40,7 @@ impl Console {
         self.fill("[name=token]", &format!("{token}{ENTER}"));
     }
 
-    /// Follows a deep link such as "archive?type=MVT", and waits until the page has taken it in.
+    /// Follows a deep link such as "archive?type=MVT", and waits until the page has handled it.
     fn go(&self, place: &str) {
         let script = "return new Promise((resolve) => {
             const before = location.href;
@@ -51,7 +51,14 @@ impl Console {
         self.run(script, json!([format!("#/{place}")]));
     }
 
-    /// Presses the open dialog's button, and waits to be told what was done.
+    /// Selects all messages that match the list's filter, and presses the button for `action`.
+    #[track_caller]
+    fn act_on_all(&self, action: &str) {
+        self.press(".list", "Select all that match");
+        self.press(".list", action);
+    }
+
+    /// Presses a button of the open dialog, and waits for the `notice` that reports the result.
     #[track_caller]
     fn confirm(&self, button: &str, notice: &str) {
         self.press("dialog", button);
@@ -59,9 +66,10 @@ impl Console {
         self.expect(".notice", notice);
     }
 
-    /// The switch will refuse a request, or be away, and the browser logs each such failure.
-    fn excuse(&mut self, words: &'static str) {
-        self.excused.push(words);
+    /// Allows browser errors that contain `words`. The browser logs one whenever the switch refuses a request or is
+    /// down.
+    fn allow_error(&mut self, words: &'static str) {
+        self.allowed_errors.push(words);
     }
 
     #[track_caller]
@@ -83,9 +91,9 @@ impl Drop for Console {
         if std::thread::panicking() {
             return;
         }
-        let mut complaints = self.complaints();
-        complaints.retain(|complaint| !self.excused.iter().any(|words| complaint.contains(words)));
-        assert!(complaints.is_empty(), "{complaints:#?}");
+        let mut errors = self.errors();
+        errors.retain(|error| !self.allowed_errors.iter().any(|words| error.contains(words)));
+        assert!(errors.is_empty(), "{errors:#?}");
         let (own, foreign): (Vec<_>, Vec<_>) =
             self.requests().into_iter().partition(|url| url.starts_with(&format!("{}/", self.url)));
         assert!(!own.is_empty() && foreign.is_empty(), "{foreign:?}");

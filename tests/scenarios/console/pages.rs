@@ -1,4 +1,4 @@
-//! What holds on every view: others' text stays text, and all of it can be read.
+//! Checks on every view: text from peers never becomes markup, and all text has enough contrast.
 
 use serde_json::json;
 
@@ -51,7 +51,7 @@ fn markup_escapes_and_formulas_stay_text_and_every_view_is_legible() {
 
     let script = "try { document.body.innerHTML = '<i>'; } catch (error) { return error.name; }";
     assert_eq!(console.run(script, json!([])), "TypeError");
-    assert!(console.complaints().iter().all(|complaint| complaint.contains("TrustedHTML")));
+    assert!(console.errors().iter().all(|error| error.contains("TrustedHTML")));
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn the_route_tester_names_the_link_and_the_rule() {
         site.start(&[AA.plain(""), BA.plain(""), group, "[[copy]]\nlink = 'AA'\ntypes = ['MVT']".into()]);
     let _ba = hub.plain(BA);
     let Some(mut console) = Console::signed_in(&hub) else { return };
-    console.excuse("address=LHR ");
+    console.allow_error("address=LHR ");
 
     console.press("nav", "Routes");
     console.fill("[name=address]", &format!("hdqgpxx, OSLKKSK{ENTER}"));
@@ -76,7 +76,7 @@ fn the_route_tester_names_the_link_and_the_rule() {
     console.expect(".error", "LHR");
 }
 
-/// The browser cannot reach a switch on the test bed, so the fault is put into a real status.
+/// The browser cannot reach a switch on the test bed, so this test injects the fault into a real status.
 #[test]
 fn an_interface_that_cannot_serve_raises_an_alarm() {
     let site = Site::loopback();

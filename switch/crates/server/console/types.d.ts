@@ -1,4 +1,4 @@
-// What the console reads of the API's answers. /api/v1/openapi.json describes them in full.
+// The parts of the API's responses that the console reads. /api/v1/openapi.json describes them in full.
 
 export type Right = "watch" | "read" | "operate";
 export type Priority = "emergency" | "urgent" | "normal" | "deferred";
@@ -63,7 +63,7 @@ export interface Cluster {
   members: Member[];
 }
 
-/** Little is known of one that is out of reach. */
+/** A cluster member. Most fields are null for a member that is unreachable. */
 export interface Member {
   name: string;
   address: string;
@@ -101,18 +101,18 @@ export interface Page {
   oldest?: string | null;
 }
 
-/** What queues, intercept and archive all tell of one message. The text takes the right to read. */
-export interface Particulars extends Omit<Summary, "addressees" | "link" | "reason" | "copy"> {
+/** The fields of a message that queues, intercept and archive share. `text` needs the right `read`. */
+export interface MessageDetails extends Omit<Summary, "addressees" | "link" | "reason" | "copy"> {
   peer?: string | null;
   text: string | null;
 }
 
-export interface Opened extends Particulars {
+export interface OpenedMessage extends MessageDetails {
   entries: Summary[];
   typed: string | null;
 }
 
-export interface Archived extends Particulars {
+export interface Archived extends MessageDetails {
   addressees: { address: string | null; copy: boolean; history: HistoryEvent[] }[];
 }
 
@@ -124,7 +124,7 @@ export interface HistoryEvent {
   id: string | null;
 }
 
-export interface Tally {
+export interface ActionResult {
   changed: number;
   causes: { explanation: string; count: number }[];
   stopped: boolean;

@@ -1,4 +1,4 @@
-// What is wrong with the switch as a whole, across the top of every view.
+// The alarms for the switch as a whole, shown across the top of every view.
 
 /** @import { Cluster } from "../types.js" */
 import { h } from "./dom.js";
@@ -16,7 +16,7 @@ export function alarms() {
     const title = error ? "No contact with the switch" : "Figures are stale";
     return [{ tone: "bad", title, detail: `${error || "The switch is slow to answer."} ${age ?? ""}` }];
   }
-  const found = status?.cluster ? ofCluster(status.cluster) : [];
+  const found = status?.cluster ? clusterAlarms(status.cluster) : [];
   for (const { interface: name, fault } of status?.network ?? []) {
     if (fault === null) continue;
     const detail = `Partners cannot come through it: ${fault}.`;
@@ -34,14 +34,14 @@ export function alarms() {
 }
 
 /** @param {Cluster} cluster */
-function ofCluster({ node, role, leader, serving, members }) {
+function clusterAlarms({ node, role, leader, serving, members }) {
   /** @type {Alarm[]} */
   const found = [];
   if (!serving && leader !== null && leader !== node) {
     const detail = `Links and queues are on the leader, ${leader}.`;
     found.push({ tone: "warn", title: "This node does not serve", detail });
   } else if (!serving) {
-    const cause = leader === node ? "has yet to take up the links" : "knows of no leader";
+    const cause = leader === node ? "has not started serving the links yet" : "knows of no leader";
     const detail =
       role === "outside"
         ? `${node} is not in the cluster: see matip cluster init, or add.`
@@ -55,18 +55,15 @@ function ofCluster({ node, role, leader, serving, members }) {
   }
   const lost = members.filter((member) => !member.reachable).map(({ name }) => name);
   if (lost.length > 0) {
-    found.push({
-      tone: "warn",
-      title: "A node is out of reach",
-      detail: `No answer from ${lost.join(", ")}.`,
-    });
+    const detail = `No answer from ${lost.join(", ")}.`;
+    found.push({ tone: "warn", title: "A node is unreachable", detail });
   }
   return found;
 }
 
 export function alarmBanners() {
-  // Only the title is announced: the detail changes every second.
+  // Screen readers announce only the title, because the detail changes every second.
   const banner = (/** @type {Alarm} */ { tone, title, detail }) =>
-    h(`div.alarm.${tone}`, { key: title }, h("strong", { role: "alert" }, title), h("span", {}, detail));
-  return h("div.alarms", {}, alarms().map(banner));
+    h(`div.alarm.${tone}`, { key: title }, h("strong", { role: "alert" }, title), h("span", detail));
+  return h("div.alarms", alarms().map(banner));
 }

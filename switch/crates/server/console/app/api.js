@@ -2,10 +2,10 @@
 
 /** @import { Identity, Right } from "../types.js" */
 import { redraw } from "./dom.js";
-import { forgetSearches, randomName } from "./place.js";
+import { forgetSearches, randomName } from "./url-state.js";
 
 const TOKEN_KEY = "matip.token";
-/** It changes at each sign-out. A tab's own token holds only while the tab has the same value as the browser. */
+/** Stores a value that changes at each sign-out. A tab's token is valid only while the tab knows the latest value. */
 const SIGN_OUT_KEY = "matip.signed-out";
 const READ_TIMEOUT_MS = 30_000;
 const STOP_RETRY_MS = 200;
@@ -14,19 +14,20 @@ export const session = {
   token: sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY),
   /** @type {Identity | null} */
   identity: null,
-  /** Why the operator is looking at the sign-in form. */
+  /** Why the operator was signed out, for the sign-in form to show. */
   refusal: "",
 };
 
-/** The switch answered, and said no. Any other error means that no answer came. */
-export class Refusal extends Error {}
+/** The switch answered with an error. Any other exception means that no answer came. */
+export class ApiError extends Error {}
 
 /** @param {unknown} error */
-export const explain = (error) => (error instanceof Refusal ? error.message : "The switch does not answer.");
+export const errorText = (error) =>
+  error instanceof ApiError ? error.message : "The switch does not answer.";
 
 const lastSignOut = () => localStorage.getItem(SIGN_OUT_KEY) ?? "";
 
-/** As of this tab's sign-in. */
+/** The sign-out value at the time when this tab signed in. */
 let knownSignOut = sessionStorage.getItem(TOKEN_KEY)
   ? (sessionStorage.getItem(SIGN_OUT_KEY) ?? "")
   : lastSignOut();
@@ -40,7 +41,7 @@ export function signIn(token, remember) {
 }
 
 /**
- * Has this tab forget its token, and what it was searching for.
+ * Makes this tab forget its token and its search texts.
  * @param {string} refusal
  */
 export function dropToken(refusal) {
@@ -72,20 +73,20 @@ export const get = (path, timeoutMs = READ_TIMEOUT_MS) =>
   request(path, { signal: AbortSignal.timeout(timeoutMs) });
 
 /**
- * Has no timeout: giving up would not stop the switch, and only hide what it did.
+ * A POST has no timeout: giving up would not stop the switch, and would only hide the result.
  * @type {(path: string, body?: object) => Promise<any>}
  */
 export const post = (path, body = {}) => request(path, { method: "POST", body: JSON.stringify(body) });
 
 /**
- * Posts an action on messages, which the switch stops once `cancelled` says so. The answer then tells how far it came.
+ * Posts an action on messages, and stops it when `cancelled` fires. The response then says how much was done.
  * @type {(path: string, body: object, cancelled: AbortSignal, onStopping?: () => void) => Promise<any>}
  */
 export async function postUntil(path, body, cancelled, onStopping) {
   const handle = randomName();
   let isOver = false;
   const stop = () => {
-    // The request to stop may overtake the action's own, and is then refused.
+    // The stop request is retried, because it is refused if it arrives before the action's own request.
     if (!isOver)
       post(`/actions/${handle}/stop`).then(
         () => isOver || onStopping?.(),
@@ -104,7 +105,7 @@ export async function postUntil(path, body, cancelled, onStopping) {
 async function request(path, options) {
   followSignOut();
   const { token } = session;
-  if (token === null) throw new Refusal("This tab is signed out.");
+  if (token === null) throw new ApiError("This tab is signed out.");
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
   const response = await fetch(`api/v1${path}`, { ...options, headers, cache: "no-store" });
   if (response.ok) return response.status === 204 ? null : response.json();
@@ -113,5 +114,5 @@ async function request(path, options) {
     if (token === session.token) dropToken("The switch does not accept this token.");
   }
   const answer = await response.json().catch(() => null);
-  throw new Refusal(answer?.error ?? `The answer was ${response.status} ${response.statusText}.`);
+  throw new ApiError(answer?.error ?? `The answer was ${response.status} ${response.statusText}.`);
 }

@@ -1,7 +1,7 @@
 // Charts of recent samples. Lines are SVG stretched to fit; labels are HTML, so that they keep their shape.
 
 /** @import { Sample } from "./feed.js" */
-/** @import { Sketch } from "./dom.js" */
+/** @import { VNode } from "./dom.js" */
 import { h } from "./dom.js";
 import { HISTORY_MS, STALE_MS, now } from "./feed.js";
 import { clock, short } from "./format.js";
@@ -14,7 +14,7 @@ const SHORTEST_SPAN_MS = 30_000;
 const SPARKLINE_SPAN_MS = 2 * 60_000;
 
 /**
- * @param {string} label What it shows, for those who cannot see it.
+ * @param {string} label Describes the chart for screen readers.
  * @param {Sample[]} samples
  * @param {Series[]} series
  */
@@ -26,23 +26,21 @@ export function chart(label, samples, series) {
     { role: "img", "aria-label": label },
     h(
       "div.scale",
-      {},
-      [top, top / 2, 0].map((value) => h("span", {}, short(value))),
+      [top, top / 2, 0].map((value) => h("span", short(value))),
     ),
     canvas("svg", [grid, ...lines]),
     h(
       "div.times",
-      {},
-      [start, (start + end) / 2, end].map((time) => h("span", {}, clock(time))),
+      [start, (start + end) / 2, end].map((time) => h("span", clock(time))),
     ),
   );
 }
 
-/** @type {(samples: Sample[], series: Series[]) => Sketch} */
+/** @type {(samples: Sample[], series: Series[]) => VNode} */
 export const sparkline = (samples, series) =>
   canvas("svg.sparkline", plot(samples, series, SPARKLINE_SPAN_MS).lines);
 
-/** @type {(selector: string, paths: Sketch[]) => Sketch} */
+/** @type {(selector: string, paths: VNode[]) => VNode} */
 const canvas = (selector, paths) =>
   h(
     selector,
@@ -64,7 +62,7 @@ function plot(all, series, longestSpanMs) {
   const x = (/** @type {Sample} */ { time }) => (((time - start) / (end - start)) * WIDTH).toFixed(1);
   const lines = series.flatMap((name) => {
     const y = (/** @type {Sample} */ sample) => (HEIGHT - (sample[name] / top) * HEIGHT).toFixed(1);
-    const runs = unbroken(samples).map((run) => ({
+    const runs = splitAtGaps(samples).map((run) => ({
       points: run.map((sample) => `${x(sample)} ${y(sample)}`).join("L"),
       left: run.slice(0, 1).map(x),
     }));
@@ -77,10 +75,10 @@ function plot(all, series, longestSpanMs) {
 }
 
 /**
- * Splits where the switch was not heard, so that a gap is not drawn as traffic.
+ * Splits the samples where contact with the switch was lost, so that a gap is not drawn as traffic.
  * @param {Sample[]} samples
  */
-function unbroken(samples) {
+function splitAtGaps(samples) {
   /** @type {Sample[][]} */
   const runs = [];
   let previous = -Infinity;
@@ -93,7 +91,7 @@ function unbroken(samples) {
 }
 
 /**
- * The next figure that is round, and whose half is too.
+ * Rounds up to a number that makes a tidy axis label, and whose half does too.
  * @param {number} value
  */
 function roundUp(value) {

@@ -1,14 +1,14 @@
-// Asking before the switch is changed, and saying what came of it.
+// The dialogs that ask for confirmation before the switch is changed, and the notices that report the result.
 
 /** @import { Child } from "./dom.js" */
-import { Refusal } from "./api.js";
+import { ApiError, errorText } from "./api.js";
 import { h, patch, redraw, submitted } from "./dom.js";
 import { poll } from "./feed.js";
 import { refresh } from "./resource.js";
 import { visible } from "./text.js";
 
 const NOTICE_MS = 10_000;
-const UNKNOWN = "The switch did not answer, so it may or may not have done this. Look before you try again.";
+const UNKNOWN = "The switch did not answer, so it may or may not have done this. Check before you try again.";
 
 /** @typedef {Record<string, string>} Fields */
 
@@ -18,13 +18,13 @@ const UNKNOWN = "The switch did not answer, so it may or may not have done this.
  * @property {Child} body What will happen, and any fields.
  * @property {string} verb
  * @property {boolean} [isDangerous]
- * @property {(fields: Fields, cancelled: AbortSignal) => Promise<Rehearsal>} [rehearse] A dry run, which the operator must see first.
- * @property {boolean} [hasFields] Whether the dry run has to wait for them.
- * @property {(fields: Fields, cancelled: AbortSignal) => Promise<string>} act Answers with what was done.
- * @property {boolean} [isStoppable] Whether it heeds `cancelled`. If not, there is no Cancel once it has been sent.
+ * @property {(fields: Fields, cancelled: AbortSignal) => Promise<DryRunResult>} [dryRun] A dry run, which the operator must see first.
+ * @property {boolean} [hasFields] Whether the dry run has to wait until fields are filled in.
+ * @property {(fields: Fields, cancelled: AbortSignal) => Promise<string>} act Runs the action, and returns a sentence on its result.
+ * @property {boolean} [isStoppable] Whether `act` obeys `cancelled`. If not, there is no Cancel once it has started.
  */
 
-/** @typedef {{ finding: string, lines?: string[], verb: string | null }} Rehearsal There is no verb if there is nothing to do. */
+/** @typedef {{ finding: string, lines?: string[], verb: string | null }} DryRunResult `verb` is null if there is nothing to do. */
 
 let notice = { text: "", untilMs: 0 };
 
@@ -35,10 +35,10 @@ export function notify(text) {
 }
 
 export const noticeBar = () =>
-  h("div.notice", { role: "status" }, performance.now() < notice.untilMs && h("p", {}, visible(notice.text)));
+  h("div.notice", { role: "status" }, performance.now() < notice.untilMs && h("p", visible(notice.text)));
 
 /** @type {(title: string, body: Child) => Child[]} */
-const titled = (title, body) => [h("h2", {}, visible(title)), body];
+const titled = (title, body) => [h("h2", visible(title)), body];
 
 /** @type {(title: string, content: Child[]) => HTMLDialogElement} */
 function open(title, content) {
@@ -54,28 +54,27 @@ function open(title, content) {
 /** @type {(title: string, body: Child) => void} */
 export function inform(title, body) {
   const closer = h("button", { onclick: () => dialog.close() }, "Close");
-  const dialog = open(title, titled(title, [body, h("footer", {}, closer)]));
+  const dialog = open(title, titled(title, [body, h("footer", closer)]));
 }
 
 /** @param {Question} question */
-export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act, isStoppable }) {
-  /** @type {Rehearsal | null} */
-  let rehearsal = null;
+export function ask({ title, body, verb, isDangerous, dryRun, hasFields, act, isStoppable }) {
+  /** @type {DryRunResult | null} */
+  let dryRunResult = null;
   let [isBusy, isActing, error, edits] = [false, false, "", 0];
   const cancel = new AbortController();
 
   /** @returns {Child[]} */
   const content = () => {
-    const isReady = !rehearse || rehearsal !== null;
+    const isReady = !dryRun || dryRunResult !== null;
     const outcome = [
-      rehearsal?.lines &&
+      dryRunResult?.lines &&
         h(
           "ul.lines",
-          {},
-          rehearsal.lines.map((line) => h("li", {}, visible(line))),
+          dryRunResult.lines.map((line) => h("li", visible(line))),
         ),
-      rehearsal && h("p.finding", {}, visible(rehearsal.finding)),
-      error && h("p.error", {}, visible(error)),
+      dryRunResult && h("p.finding", visible(dryRunResult.finding)),
+      error && h("p.error", visible(error)),
     ];
     // Cancel comes first, so that it has the focus in a dialog without fields.
     const buttons = [
@@ -86,8 +85,8 @@ export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act, 
       ),
       h(
         isDangerous && isReady ? "button.danger.primary" : "button.primary",
-        { disabled: isBusy || rehearsal?.verb === null },
-        isReady ? (rehearsal?.verb ?? verb) : "Count",
+        { disabled: isBusy || dryRunResult?.verb === null },
+        isReady ? (dryRunResult?.verb ?? verb) : "Count",
       ),
     ];
     return titled(
@@ -97,7 +96,7 @@ export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act, 
         { onsubmit: submitted(advance), oninput },
         body,
         h("div.outcome", { "aria-live": "polite" }, outcome),
-        h("footer", {}, buttons),
+        h("footer", buttons),
       ),
     );
   };
@@ -105,13 +104,13 @@ export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act, 
 
   /** @param {Fields} fields */
   const advance = async (fields) => {
-    const [dryRun, editsBefore] = [rehearsal === null ? rehearse : undefined, edits];
-    [isBusy, isActing, error] = [true, !dryRun, ""];
+    const [count, editsBefore] = [dryRunResult === null ? dryRun : undefined, edits];
+    [isBusy, isActing, error] = [true, !count, ""];
     draw();
     try {
-      if (dryRun) {
-        const found = await dryRun(fields, cancel.signal);
-        if (edits === editsBefore) rehearsal = found;
+      if (count) {
+        const found = await count(fields, cancel.signal);
+        if (edits === editsBefore) dryRunResult = found;
       } else {
         notify(await act(fields, cancel.signal));
         dialog.close();
@@ -119,8 +118,8 @@ export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act, 
         poll();
       }
     } catch (failure) {
-      error = failure instanceof Refusal ? failure.message : dryRun ? "The switch does not answer." : UNKNOWN;
-      rehearsal = null;
+      error = count || failure instanceof ApiError ? errorText(failure) : UNKNOWN;
+      dryRunResult = null;
       if (isActing && !dialog.open) notify(error);
     }
     [isBusy, isActing] = [false, false];
@@ -128,13 +127,13 @@ export function ask({ title, body, verb, isDangerous, rehearse, hasFields, act, 
     redraw();
   };
 
-  // A count holds only for the fields that it was made with.
+  // A dry run is valid only for the field values that it was made with.
   const oninput = () => {
-    [rehearsal, edits] = [null, edits + 1];
+    [dryRunResult, edits] = [null, edits + 1];
     draw();
   };
 
   const dialog = open(title, content());
   dialog.addEventListener("close", () => cancel.abort());
-  if (rehearse && !hasFields) advance({});
+  if (dryRun && !hasFields) advance({});
 }

@@ -1,28 +1,32 @@
-// Descriptions of elements, and the page made to fit them. A string only ever becomes a text node or the value of an
-// attribute, so nothing that a peer or an operator wrote can turn into markup.
+// A small virtual DOM: `h` describes an element, and `patch` updates the page to match. A string only ever becomes a
+// text node or an attribute value, so nothing that a peer or an operator wrote can turn into markup.
 
-/** @typedef {Sketch | string | number | false | null | undefined | Child[]} Child */
+/** @typedef {VNode | string | number | false | null | undefined | Child[]} Child */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
-/** @typedef {{ selector: string, attributes: Attributes, children: Child[] }} Sketch */
-/** @typedef {{ identity: string, node: Element | Text, sketch: Sketch | string, children: Drawn[] }} Drawn */
+/** @typedef {{ selector: string, attributes: Attributes, children: Child[] }} VNode */
+/** @typedef {{ identity: string, node: Element | Text, vnode: VNode | string, children: Mounted[] }} Mounted */
 
 const SVG_TAGS = new Set(["svg", "path"]);
 
 /**
- * Describes an element. One with a `key` is only ever taken for an earlier one of the same key.
+ * Describes an element. If it has a `key`, only an earlier element with the same key is reused for it.
  * @param {string} selector A tag with any classes, such as "td.number.dim".
- * @param {Attributes} attributes
- * @param {Child[]} children
- * @returns {Sketch}
+ * @param {[Attributes, ...Child[]] | Child[]} content The attributes, if it has any, and then the children.
+ * @returns {VNode}
  */
-export const h = (selector, attributes = {}, ...children) => ({ selector, attributes, children });
+export function h(selector, ...content) {
+  const [first] = content;
+  const hasAttributes = first instanceof Object && !Array.isArray(first) && !("selector" in first);
+  const attributes = hasAttributes ? content.shift() : {};
+  return /** @type {VNode} */ ({ selector, attributes, children: content });
+}
 
-/** @type {WeakMap<Element, Drawn[]>} */
+/** @type {WeakMap<Element, Mounted[]>} */
 const contents = new WeakMap();
 
 /**
  * Gives `parent` these children, touching only what differs from the last time, so that focus, selection and
- * half-typed input outlive a redraw.
+ * half-typed input survive a redraw.
  * @type {(parent: Element, children: Child[]) => void}
  */
 export function patch(parent, children) {
@@ -30,34 +34,35 @@ export function patch(parent, children) {
 }
 
 /**
- * A child that is absent still takes a place, so that its siblings keep theirs when it comes and goes.
- * @type {(child: Child) => Sketch | string | (Sketch | string)[]}
+ * An absent child becomes an empty text, so that its siblings keep their index when it appears or disappears.
+ * @type {(child: Child) => VNode | string | (VNode | string)[]}
  */
 function flatten(child) {
   if (Array.isArray(child)) return child.flatMap(flatten);
   return child && typeof child === "object" ? child : String(child === false ? "" : (child ?? ""));
 }
 
-/** @type {(sketch: Sketch | string, place: number) => string} */
-function identify(sketch, place) {
-  if (typeof sketch === "string") return String(place);
-  const [tag, { key }] = [sketch.selector.split(".", 1), sketch.attributes];
-  return key === undefined ? `${tag} ${place}` : `${tag}=${key}`;
+/** @type {(vnode: VNode | string, index: number) => string} */
+function identify(vnode, index) {
+  if (typeof vnode === "string") return String(index);
+  const [tag, { key }] = [vnode.selector.split(".", 1), vnode.attributes];
+  return key === undefined ? `${tag} ${index}` : `${tag}=${key}`;
 }
 
-/** @type {(parent: Element, before: Drawn[], children: Child[]) => Drawn[]} */
+/** @type {(parent: Element, before: Mounted[], children: Child[]) => Mounted[]} */
 function reconcile(parent, before, children) {
   if (before.length === 0 && children.length === 0) return before;
-  const unused = new Map(before.map((drawn) => [drawn.identity, drawn]));
-  const after = children.flatMap(flatten).map((sketch, place) => {
-    const identity = identify(sketch, place);
-    const drawn = unused.get(identity) ?? create(identity, sketch);
+  const unused = new Map(before.map((mounted) => [mounted.identity, mounted]));
+  const after = children.flatMap(flatten).map((vnode, index) => {
+    const identity = identify(vnode, index);
+    const mounted = unused.get(identity) ?? create(identity, vnode);
     unused.delete(identity);
-    return update(drawn, sketch);
+    return update(mounted, vnode);
   });
-  if (after.length === before.length && after.every((drawn, place) => drawn === before[place])) return after;
+  if (after.length === before.length && after.every((mounted, index) => mounted === before[index]))
+    return after;
   const kept = new Set(after);
-  for (const drawn of before) if (!kept.has(drawn)) drawn.node.remove();
+  for (const mounted of before) if (!kept.has(mounted)) mounted.node.remove();
   let next = parent.firstChild;
   for (const { node } of after) {
     if (node === next) next = node.nextSibling;
@@ -66,36 +71,36 @@ function reconcile(parent, before, children) {
   return after;
 }
 
-/** @type {(identity: string, sketch: Sketch | string) => Drawn} */
-function create(identity, sketch) {
-  if (typeof sketch === "string") return { identity, node: new Text(sketch), sketch, children: [] };
-  const [tag = ""] = sketch.selector.split(".");
+/** @type {(identity: string, vnode: VNode | string) => Mounted} */
+function create(identity, vnode) {
+  if (typeof vnode === "string") return { identity, node: new Text(vnode), vnode, children: [] };
+  const [tag = ""] = vnode.selector.split(".");
   const node = SVG_TAGS.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
-  return { identity, node, sketch: h(tag), children: [] };
+  return { identity, node, vnode: h(tag), children: [] };
 }
 
-/** @type {(drawn: Drawn, sketch: Sketch | string) => Drawn} */
-function update(drawn, sketch) {
-  const { node, sketch: old } = drawn;
-  drawn.sketch = sketch;
-  if (node instanceof Text || typeof sketch === "string" || typeof old === "string") {
-    if (sketch !== old) node.nodeValue = String(sketch);
-    return drawn;
+/** @type {(mounted: Mounted, vnode: VNode | string) => Mounted} */
+function update(mounted, vnode) {
+  const { node, vnode: old } = mounted;
+  mounted.vnode = vnode;
+  if (node instanceof Text || typeof vnode === "string" || typeof old === "string") {
+    if (vnode !== old) node.nodeValue = String(vnode);
+    return mounted;
   }
-  if (sketch.selector !== old.selector)
-    node.setAttribute("class", sketch.selector.split(".").slice(1).join(" "));
-  for (const name of Object.keys({ ...old.attributes, ...sketch.attributes })) {
-    const value = sketch.attributes[name];
-    // The user ticks a box too, so what it was last given says nothing of its state.
+  if (vnode.selector !== old.selector)
+    node.setAttribute("class", vnode.selector.split(".").slice(1).join(" "));
+  for (const name of Object.keys({ ...old.attributes, ...vnode.attributes })) {
+    const value = vnode.attributes[name];
+    // `checked` is always set, because the user may have changed it since the last drawing.
     if (name === "checked" || name.startsWith("on")) Reflect.set(node, name, value);
     else if (name === "key" || value === old.attributes[name]) continue;
     else if (value === false || value === null || value === undefined) node.removeAttribute(name);
     else node.setAttribute(name, value === true ? "" : String(value));
   }
-  drawn.children = reconcile(node, drawn.children, sketch.children);
-  return drawn;
+  mounted.children = reconcile(node, mounted.children, vnode.children);
+  return mounted;
 }
 
 /** Tells main.js that something on the page is out of date. */

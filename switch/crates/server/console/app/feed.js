@@ -1,7 +1,7 @@
-// The switch's status, asked for every second, and the recent past of its figures for the charts.
+// Polls the switch's status every second, and keeps the recent history of its figures for the charts.
 
 /** @import { Link, Status } from "../types.js" */
-import { explain, get, session } from "./api.js";
+import { errorText, get, session } from "./api.js";
 import { redraw } from "./dom.js";
 import { byName, queued } from "./health.js";
 import { refresh } from "./resource.js";
@@ -14,7 +14,7 @@ export const HISTORY_MS = 10 * 60_000;
 /** @typedef {{ time: number, received: number, delivered: number, queued: number }} Sample */
 
 export const feed = {
-  /** @type {Status | null} Its links are sorted by name. */
+  /** @type {Status | null} The latest status, with its links sorted by name. */
   status: null,
   /** When `status` came, by `performance.now()`. */
   arrivedMs: 0,
@@ -33,7 +33,7 @@ export const isStale = () => feed.error !== "" || (feed.status !== null && ageMs
 /** The time by the switch's clock, which is the one that stamps messages. */
 export const now = () => (feed.status ? Date.parse(feed.status.time) + ageMs() : Date.now());
 
-/** The pause follows the drawing, so that a slow display still has time for its operator. */
+/** Pauses after each drawing, and not on a fixed beat, so that a slow computer still responds to its operator. */
 export async function keepPolling() {
   for (;;) {
     await poll();
@@ -52,7 +52,7 @@ export async function poll() {
     if (feed.error !== "") refresh();
     feed.error = "";
   } catch (error) {
-    feed.error = session.token === null ? "" : explain(error);
+    feed.error = session.token === null ? "" : errorText(error);
   }
   redraw();
 }

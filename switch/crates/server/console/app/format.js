@@ -1,4 +1,4 @@
-// Figures and times in words. Every time is UTC, whatever the browser's zone.
+// Formats numbers and times. Every time is UTC, whatever the browser's zone.
 
 const WHOLE = new Intl.NumberFormat("en-GB", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });

@@ -5,7 +5,7 @@
 /** A link that is up is late once its oldest message has waited this long. */
 export const LATE_SECONDS = 60;
 
-/** Worst first. */
+/** The conditions that a link can be shown in, worst first. */
 export const CONDITIONS = /** @type {const} */ ([
   "down",
   "parked",
@@ -33,7 +33,7 @@ const NAMES = new Intl.Collator("en", { numeric: true });
 export const byName = (a, b) => NAMES.compare(a.name, b.name);
 
 /**
- * Within a condition, the longest wait is first. Waits grow in step, so rows do not jump about.
+ * Sorts by condition, then by the longest wait. All waits grow at the same rate, so rows do not jump about.
  * @type {(a: Link, b: Link) => number}
  */
 export function troubleFirst(a, b) {

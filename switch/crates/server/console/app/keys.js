@@ -1,8 +1,8 @@
-// The keyboard.
+// Keyboard shortcuts, and clicks on table rows.
 
 import { inform } from "./dialog.js";
 import { h } from "./dom.js";
-import { facts } from "./parts.js";
+import { facts } from "./ui.js";
 
 /** @type {[string, string][]} */
 const HELP = [
@@ -15,7 +15,7 @@ const HELP = [
   ["?", "This list"],
 ];
 
-export const showKeys = () => inform("Keys", facts(HELP.map(([key, does]) => [key, h("span", {}, does)])));
+export const showKeys = () => inform("Keys", facts(HELP.map(([key, does]) => [key, h("span", does)])));
 
 /** @type {(selector: string, within?: Element | null) => HTMLElement | null | undefined} */
 const find = (selector, within = document.body) => within?.querySelector(selector);
@@ -25,8 +25,8 @@ const currentRow = () => document.activeElement?.closest("tr") ?? null;
 /** @param {number} step */
 function moveRow(step) {
   const rows = [...document.querySelectorAll("tbody tr:has(a.open)")];
-  const place = rows.findIndex((row) => row === currentRow());
-  find("a.open", rows[Math.max(0, place + step)] ?? null)?.focus();
+  const index = rows.findIndex((row) => row === currentRow());
+  find("a.open", rows[Math.max(0, index + step)] ?? null)?.focus();
 }
 
 /** @type {Record<string, () => unknown>} */

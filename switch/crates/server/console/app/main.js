@@ -1,4 +1,4 @@
-// The console's frame. The page is a function of the address, the feed and the resources: it is drawn whole
+// The console's frame. The page is a function of the URL, the feed and the resources: it is drawn whole
 // whenever one of them changes, and `patch` keeps what stayed the same.
 
 /** @import { Status } from "../types.js" */
@@ -10,10 +10,10 @@ import { h, patch } from "./dom.js";
 import { feed, isStale, keepPolling, now } from "./feed.js";
 import { clock, day, short } from "./format.js";
 import { onClick, onKey, showKeys } from "./keys.js";
-import { empty, linkNames } from "./parts.js";
-import { address, amended, here, hideText } from "./place.js";
 import { forgetUnused } from "./resource.js";
 import { signInForm } from "./sign-in.js";
+import { empty, linkNames } from "./ui.js";
+import { hideText, hrefTo, hrefWith, urlState } from "./url-state.js";
 import { archive } from "./views/archive.js";
 import { audit } from "./views/audit.js";
 import { intercept } from "./views/intercept.js";
@@ -26,7 +26,7 @@ import { system } from "./views/system.js";
 const THEME_KEY = "matip.theme";
 
 /**
- * A view with a `parent` has no tab of its own.
+ * The views, by their name in the URL. A view with a `parent` has no tab of its own.
  * @type {Map<string, { title: string, draw: (status: Status) => Child, parent?: string }>}
  */
 const VIEWS = new Map([
@@ -41,7 +41,7 @@ const VIEWS = new Map([
 ]);
 
 function frame() {
-  const name = here().view;
+  const name = urlState().view;
   const view = VIEWS.get(name);
   document.title = [alarms()[0]?.title ?? view?.title, feed.status?.address, "MATIP switch"]
     .filter(Boolean)
@@ -51,7 +51,7 @@ function frame() {
 
 function page() {
   const { status } = feed;
-  const name = here().view;
+  const name = urlState().view;
   const view = VIEWS.get(name);
   const content = !status
     ? empty("Waiting for the switch…")
@@ -70,31 +70,29 @@ function masthead(current) {
     .map(([name, { title }]) =>
       h(
         "a",
-        { href: address(name), "aria-current": name === current && "page" },
+        { href: hrefTo(name), "aria-current": name === current && "page" },
         title,
         name === "intercept" &&
           status &&
           status.intercepted > 0 &&
-          h("span.tally", {}, short(status.intercepted)),
+          h("span.tab-count", short(status.intercepted)),
       ),
     );
-  const title = [status?.address ?? "MATIP switch", status?.cluster && h("small", {}, status.cluster.node)];
+  const title = [status?.address ?? "MATIP switch", status?.cluster && h("small", status.cluster.node)];
   const rights = session.identity && `Rights: ${session.identity.rights.join(", ")}`;
   const tool = (/** @type {string} */ label, /** @type {() => unknown} */ onclick) =>
     h("button.quiet", { onclick }, label);
   return h(
     "header.masthead",
-    {},
-    h("h1", {}, h("img", { src: "console/icon.svg", alt: "" }), title),
-    h("nav", {}, tabs),
+    h("h1", h("img", { src: "console/icon.svg", alt: "" }), title),
+    h("nav", tabs),
     h(
       "div.account",
-      {},
       h(
         "span.user",
         { title: rights },
         session.identity?.name,
-        rights && !may("operate") && h("em", {}, "cannot operate"),
+        rights && !may("operate") && h("em", "cannot operate"),
       ),
       tool("Keys", showKeys),
       tool("Theme", switchTheme),
@@ -102,10 +100,9 @@ function masthead(current) {
     ),
     h(
       "div.clock",
-      {},
-      h("small", {}, isStale() || !status ? h("b.bad", {}, "Not live") : h("b.up", {}, "Live"), day(now())),
-      h("time", {}, clock(now())),
-      h("small", {}, "UTC"),
+      h("small", isStale() || !status ? h("b.bad", "Not live") : h("b.up", "Live"), day(now())),
+      h("time", clock(now())),
+      h("small", "UTC"),
     ),
   );
 }
@@ -128,31 +125,29 @@ function draw() {
     patch(above, session.token === null ? [] : frame());
     patch(below, session.token === null ? [signInForm()] : page());
   } catch (error) {
-    // A page that froze on its last good figures would look like a quiet night.
-    patch(below, [
-      h("div.alarm.bad", { role: "alert" }, h("strong", {}, "The console failed"), String(error)),
-    ]);
+    // The failure must show: a page frozen on its last good figures would look like a healthy, quiet switch.
+    patch(below, [h("div.alarm.bad", { role: "alert" }, h("strong", "The console failed"), String(error))]);
     reportError(error);
   }
   forgetUnused();
 }
 
-/** Runs on the second, so that the clock is right and figures age even if no answer ever comes. */
+/** Runs at each full second, so that the clock is right and figures become stale even if the switch never answers. */
 function tick() {
   setTimeout(tick, 1010 - (now() % 1000));
   if (isStale()) draw();
   else if (session.token !== null) patch(above, frame());
 }
 
-/** The address, less what changes without leaving the list, such as the message that is open beside it. */
-const scrollingPlace = () => amended({ show: null, share: null, find: null, only: null, sort: null });
-let scrolledPlace = scrollingPlace();
+/** The URL without the parameters that keep the scroll position, such as the message that is open beside a list. */
+const scrollKey = () => hrefWith({ show: null, share: null, find: null, only: null, sort: null });
+let lastScrollKey = scrollKey();
 
 addEventListener("redraw", draw);
 addEventListener("hashchange", () => {
-  const place = scrollingPlace();
-  if (place !== scrolledPlace) scrollTo(0, 0);
-  scrolledPlace = place;
+  const key = scrollKey();
+  if (key !== lastScrollKey) scrollTo(0, 0);
+  lastScrollKey = key;
   draw();
 });
 addEventListener("keydown", onKey);

@@ -1,12 +1,12 @@
-// What views read from the API. A view just names what it needs, each time that it is drawn: the first mention
-// fetches it, and what a drawing no longer mentions is forgotten, passenger text included.
+// A cache of what views read from the API. A view asks for its resources each time it is drawn. The first request
+// fetches a resource, and a drawing that no longer asks for it drops it, with any passenger text.
 
-import { explain, get } from "./api.js";
+import { errorText, get } from "./api.js";
 import { redraw } from "./dom.js";
 
 /**
  * @template T
- * @typedef {{ value?: T, error?: string }} Resource Has neither until the first answer.
+ * @typedef {{ value?: T, error?: string }} Resource Has neither field until the first response.
  */
 
 /** @type {Map<string, { result: Resource<any>, version: string, isBusy: boolean, isUsed: boolean }>} */
@@ -15,7 +15,7 @@ let generation = 0;
 
 /**
  * @param {string} path
- * @param {unknown} [version] It is fetched again when this changes. The old value shows meanwhile.
+ * @param {unknown} [version] The resource is fetched again when this changes. The old value shows meanwhile.
  * @returns {Resource<any>}
  */
 export function resource(path, version) {
@@ -28,7 +28,7 @@ export function resource(path, version) {
     get(path)
       .then(
         (value) => ({ value }),
-        (error) => ({ error: explain(error) }),
+        (error) => ({ error: errorText(error) }),
       )
       .then((result) => {
         Object.assign(entry, { result, isBusy: false });
@@ -39,27 +39,27 @@ export function resource(path, version) {
 }
 
 /**
- * A version that changes this often.
+ * A `version` for `resource` that changes every so many seconds.
  * @param {number} seconds
  */
 export const every = (seconds) => Math.floor(performance.now() / 1000 / seconds);
 
-/** Has everything on the page fetched again. */
+/** Fetches every resource on the page again. */
 export function refresh() {
   generation += 1;
   redraw();
 }
 
 /**
- * Goes to an address. Asking for the same again asks the switch again.
- * @param {string} address
+ * Navigates to `href`. If that is the current page, its resources are fetched again.
+ * @param {string} href
  */
-export function visit(address) {
-  if (address === location.hash) refresh();
-  else location.assign(address);
+export function visit(href) {
+  if (href === location.hash) refresh();
+  else location.assign(href);
 }
 
-/** Ends a drawing. */
+/** Drops the resources that the latest drawing did not ask for. */
 export function forgetUnused() {
   for (const [path, entry] of entries) {
     if (!entry.isUsed) entries.delete(path);

@@ -3,7 +3,7 @@
 import { dropToken, session, signIn } from "./api.js";
 import { h, redraw, submitted } from "./dom.js";
 import { poll } from "./feed.js";
-import { field } from "./parts.js";
+import { checkbox, field } from "./ui.js";
 
 export function signInForm() {
   return h(
@@ -12,21 +12,15 @@ export function signInForm() {
     h(
       "form.panel",
       { onsubmit: submitted(submit) },
-      h("h1", {}, h("img", { src: "console/icon.svg", alt: "" }), "MATIP switch"),
+      h("h1", h("img", { src: "console/icon.svg", alt: "" }), "MATIP switch"),
       field("Token", { name: "token", type: "password", required: true, autofocus: true }),
-      h(
-        "label.check",
-        {},
-        h("input", { type: "checkbox", name: "remember" }),
-        "Stay signed in on this device",
-      ),
+      checkbox("Stay signed in on this device", "remember"),
       session.refusal && h("p.error", { role: "alert" }, session.refusal),
-      h("button.primary", {}, "Sign in"),
+      h("button.primary", "Sign in"),
       h(
         "p.dim",
-        {},
         "The first token is in the file ",
-        h("code", {}, "admin.token"),
+        h("code", "admin.token"),
         " of the switch's data directory.",
       ),
     ),
@@ -35,7 +29,7 @@ export function signInForm() {
 
 /** @param {Record<string, string>} fields */
 function submit({ token = "", remember }) {
-  // Anything else could not even be sent as a header, and would look like a switch that does not answer.
+  // Other characters cannot be sent in a header, and that failure would look like a switch that does not answer.
   if (!/^[!-~]+$/.test(token.trim())) {
     dropToken("That is not a token: it has spaces or unusual characters.");
     return;

@@ -1,5 +1,5 @@
-// Text that others wrote, shown as it is. A character that would be invisible, or would reorder its neighbours,
-// appears as a mark.
+// Shows text that peers or operators wrote. A character that would be invisible, or would reorder its neighbours,
+// is shown by its name.
 
 import { h } from "./dom.js";
 
@@ -11,7 +11,7 @@ const NAMES = { "\x01": "SOH", "\x02": "STX", "\x03": "ETX", "\t": "TAB", "\x1f"
 /** @param {string} text */
 export function visible(text) {
   const parts = text.replace(/\r*\n|\r/g, "\n").split(UNSEEN);
-  return parts.map((part, place) => (place % 2 === 0 ? part : h("span.control", {}, nameOf(part))));
+  return parts.map((part, index) => (index % 2 === 0 ? part : h("span.control", nameOf(part))));
 }
 
 /** @param {string} character */

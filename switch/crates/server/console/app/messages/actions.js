@@ -1,15 +1,15 @@
 // What an operator can do to messages. Each action is counted by a dry run before it can be confirmed.
 
-/** @import { Child, Sketch } from "../dom.js" */
+/** @import { Child, VNode } from "../dom.js" */
 /** @import { Fields } from "../dialog.js" */
 /** @import { Filter } from "./filter.js" */
-/** @import { Summary, Tally } from "../../types.js" */
+/** @import { ActionResult, Summary } from "../../types.js" */
 import { postUntil } from "../api.js";
 import { ask, notify } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, moment, plural } from "../format.js";
-import { choice, command, field } from "../parts.js";
 import { refresh } from "../resource.js";
+import { actionButton, checkbox, choice, field } from "../ui.js";
 import { describe } from "./filter.js";
 
 /**
@@ -19,29 +19,23 @@ import { describe } from "./filter.js";
  * @property {string} path
  * @property {string} effect
  * @property {boolean} [isDangerous]
- * @property {(scope: Scope) => Child} [fields] Named as the API names them. Those left blank are not sent.
- * @property {object} [settings] More of the request.
+ * @property {(scope: Scope) => Child} [fields] Inputs with the API's field names. Blank ones are not sent.
+ * @property {object} [settings] Fixed fields of the request.
  */
 
 /**
- * @typedef {object} Scope Which messages.
- * @property {{ filter?: Filter, shares?: string[] }} selection For the switch.
- * @property {string} words For the operator.
- * @property {Summary[]} [rows] If they were chosen one by one.
+ * @typedef {object} Scope The messages that an action applies to.
+ * @property {{ filter?: Filter, shares?: string[] }} selection The selection as the API takes it.
+ * @property {string} words The selection in words, for the operator.
+ * @property {Summary[]} [rows] The rows, if they were selected one by one.
  */
 
-/** @type {(label: string, name: string, required?: boolean) => Sketch} */
+/** @type {(label: string, name: string, required?: boolean) => VNode} */
 const linkField = (label, name, required = false) => field(label, { name, list: "link-names", required });
 
 /** @param {Scope} scope */
 const copiesField = ({ rows }) =>
-  (rows?.some(({ copy }) => copy) ?? true) &&
-  h(
-    "label.check",
-    {},
-    h("input", { type: "checkbox", name: "copies" }),
-    "Copies too, marked as possible duplicates",
-  );
+  (rows?.some(({ copy }) => copy) ?? true) && checkbox("Copies too, marked as possible duplicates", "copies");
 
 /** @param {Scope} scope */
 function insteadOfField({ rows }) {
@@ -57,7 +51,7 @@ function insteadOfField({ rows }) {
 }
 
 /** @type {Action[]} */
-export const OF_QUEUES = [
+export const QUEUE_ACTIONS = [
   {
     verb: "Move",
     done: "Moved",
@@ -69,7 +63,7 @@ export const OF_QUEUES = [
     verb: "Reroute",
     done: "Rerouted",
     path: "/queue/reroute",
-    effect: "They are routed again, by today's routes.",
+    effect: "They are routed again, with the current routes.",
   },
   {
     verb: "Intercept",
@@ -87,12 +81,12 @@ export const OF_QUEUES = [
 ];
 
 /** @type {Action[]} */
-export const OF_INTERCEPT = [
+export const INTERCEPT_ACTIONS = [
   {
     verb: "Retry",
     done: "Retried",
     path: "/intercept/retry",
-    effect: "They are routed again, by today's routes. What still cannot be routed stays here.",
+    effect: "They are routed again, with the current routes. What still cannot be routed stays here.",
   },
   {
     verb: "Redirect",
@@ -117,7 +111,7 @@ export const OF_INTERCEPT = [
 ];
 
 /** @type {Action[]} */
-export const OF_ARCHIVE = [
+export const ARCHIVE_ACTIONS = [
   {
     verb: "Resend",
     done: "Resent",
@@ -135,7 +129,7 @@ export const allMatching = (filter) => ({
 });
 
 /**
- * Rows of a queue or of the intercept, and no other row of the same messages.
+ * Selects exactly these rows of a queue or the intercept, and not the same messages' other rows.
  * @type {(rows: Summary[]) => Scope}
  */
 export function entries(rows) {
@@ -154,70 +148,66 @@ export function entries(rows) {
 }
 
 /**
- * Messages in the archive. One may have gone several ways, so what picks among those in the list's filter still holds.
+ * Selects archived messages by ID. A message may have several deliveries, so the filter's link and addressee still apply.
  * @type {(ids: string[], filter: Filter) => Scope}
  */
-export function named(ids, filter) {
-  const ways = Object.fromEntries(
+export function byIds(ids, filter) {
+  const deliveryFilter = Object.fromEntries(
     Object.entries(filter).filter(([name]) => ["link", "addressee"].includes(name)),
   );
   const which = ids.length === 1 ? ids.join() : plural(ids.length, "message");
   return {
-    selection: { filter: { ...ways, id: ids.join() } },
-    words: describe(ways) ? `${which} (${describe(ways)})` : which,
+    selection: { filter: { ...deliveryFilter, id: ids.join() } },
+    words: describe(deliveryFilter) ? `${which} (${describe(deliveryFilter)})` : which,
   };
 }
 
-/** @type {(actions: Action[], scope: Scope, obstacle?: string | false, afterwards?: () => void) => Sketch[]} */
-export const buttons = (actions, scope, obstacle, afterwards) =>
+/** @type {(actions: Action[], scope: Scope, disabledReason?: string | false, afterwards?: () => void) => VNode[]} */
+export const buttons = (actions, scope, disabledReason, afterwards) =>
   actions.map((action) =>
-    command(action.verb, () => confirm(action, scope, afterwards), {
-      isDangerous: action.isDangerous,
-      obstacle,
-    }),
+    actionButton(action.verb, () => confirm(action, scope, afterwards), { ...action, disabledReason }),
   );
 
 /** @type {(action: Action, scope: Scope, afterwards?: () => void) => void} */
 function confirm({ verb, done, path, effect, isDangerous, fields, settings }, scope, afterwards) {
-  /** @type {string | undefined} The switch's name for what was counted. Nothing else is touched. */
+  /** @type {string | undefined} The switch's name for what the dry run counted. The action touches nothing else. */
   let preview;
   /** @param {Fields} typed */
   const request = ({ copies, ...typed }) => {
     const given = Object.entries(typed).filter(([, value]) => value.trim() !== "");
     return { ...settings, ...Object.fromEntries(given), ...(copies && { copies: true }), ...scope.selection };
   };
+  const onStopping = () => notify("Stopping…");
   ask({
     title: `${verb} ${scope.words}`,
-    body: [h("p", {}, effect), fields?.(scope)],
+    body: [h("p", effect), fields?.(scope)],
     verb,
     isDangerous,
     hasFields: fields !== undefined,
     isStoppable: true,
-    async rehearse(typed, cancelled) {
-      /** @type {Tally} */
-      const tally = await postUntil(path, { ...request(typed), dry_run: true }, cancelled);
-      preview = tally.preview;
-      // The list behind the dialog is to show what was counted.
+    async dryRun(typed, cancelled) {
+      /** @type {ActionResult} */
+      const result = await postUntil(path, { ...request(typed), dry_run: true }, cancelled);
+      preview = result.preview;
+      // The list behind the dialog must show what was counted.
       refresh();
-      const finding = `${plural(tally.changed, "message")} would be ${done.toLowerCase()}.${leftAlone(tally)}`;
-      return { finding, verb: tally.changed > 0 && preview ? `${verb} ${count(tally.changed)}` : null };
+      const finding = `${plural(result.changed, "message")} would be ${done.toLowerCase()}.${skippedNote(result)}`;
+      return { finding, verb: result.changed > 0 && preview ? `${verb} ${count(result.changed)}` : null };
     },
     async act(typed, cancelled) {
-      /** @type {Tally} */
-      const tally = await postUntil(path, { ...request(typed), preview }, cancelled, () =>
-        notify("Stopping…"),
-      );
+      /** @type {ActionResult} */
+      const result = await postUntil(path, { ...request(typed), preview }, cancelled, onStopping);
       afterwards?.();
-      return `${tally.stopped ? "Stopped. " : ""}${done} ${plural(tally.changed, "message")}.${leftAlone(tally)}`;
+      return `${result.stopped ? "Stopped. " : ""}${done} ${plural(result.changed, "message")}.${skippedNote(result)}`;
     },
   });
 }
 
-/** @param {Tally} tally */
-const leftAlone = ({ causes, incomplete, oldest }) =>
+/** @param {ActionResult} result */
+const skippedNote = ({ causes, incomplete, oldest }) =>
   causes.map((cause) => ` ${count(cause.count)} skipped: ${cause.explanation}.`).join("") +
-  (incomplete && oldest ? ` ${archiveEnds(oldest)}` : "");
+  (incomplete && oldest ? ` ${incompleteNote(oldest)}` : "");
 
 /** @param {string} oldest */
-export const archiveEnds = (oldest) =>
+export const incompleteNote = (oldest) =>
   `Messages may be missing, since the archive reaches back only to ${moment(oldest)} UTC.`;

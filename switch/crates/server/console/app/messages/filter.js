@@ -1,12 +1,12 @@
-// The filter that queues, intercept and archive share. Its fields go by the API's names, in the address too.
+// The filter that queues, intercept and archive share. Its fields have the API's names, in the URL too.
 
 import { may } from "../api.js";
 import { h, submitted } from "../dom.js";
 import { words } from "../format.js";
 import { PRIORITIES } from "../health.js";
-import { choice, field, lacking } from "../parts.js";
-import { address, here } from "../place.js";
 import { visit } from "../resource.js";
+import { choice, field, missingRight } from "../ui.js";
+import { hrefTo, urlState } from "../url-state.js";
 import { REASONS } from "./reasons.js";
 
 /** @typedef {Record<string, string>} Filter */
@@ -29,10 +29,10 @@ const FIELDS = {
 };
 
 /**
- * Those of `query`'s parameters that filter.
+ * Picks the filter's parameters out of `query`.
  * @returns {Filter}
  */
-export function filterOf(query = here().query) {
+export function filterOf(query = urlState().query) {
   const given = Object.entries(query).filter(
     ([name, value]) => Object.hasOwn(FIELDS, name) && value.trim() !== "",
   );
@@ -45,7 +45,7 @@ export const describe = (filter) =>
     .map(([name, value]) => `${name} ${value}`)
     .join(", ");
 
-/** @param {string[]} unused Fields that mean nothing here. One that the address sets is shown all the same. */
+/** @param {string[]} unused Fields to hide in this view, unless the URL sets them. */
 export function filterForm(unused) {
   const filter = filterOf();
   const offered = Object.entries(FIELDS).filter(([name]) => name in filter || !unused.includes(name));
@@ -53,25 +53,22 @@ export function filterForm(unused) {
     const value = filter[name];
     if (options) {
       const values = new Set([...options, ...(value ? [value] : [])]);
-      return choice(
-        label,
-        name,
-        [
-          ["", "any"],
-          ...[...values].map((option) => /** @type {[string, string]} */ ([option, words(option)])),
-        ],
-        value,
-      );
+      const labelled = [...values].map((option) => /** @type {[string, string]} */ ([option, words(option)]));
+      return choice(label, name, [["", "any"], ...labelled], value);
     }
-    const isBarred = name === "text" && !may("read");
-    const barred = isBarred && { disabled: true, placeholder: "needs “read”", title: lacking("read") };
-    return field(label, { name, value, list, placeholder: hint, class: isWide && "wide", ...barred });
+    const isDisabled = name === "text" && !may("read");
+    const disabled = isDisabled && {
+      disabled: true,
+      placeholder: "needs “read”",
+      title: missingRight("read"),
+    };
+    return field(label, { name, value, list, placeholder: hint, class: isWide && "wide", ...disabled });
   });
-  const search = (/** @type {Filter} */ typed) => visit(address(here().view, filterOf(typed)));
+  const search = (/** @type {Filter} */ typed) => visit(hrefTo(urlState().view, filterOf(typed)));
   return h(
     "form.panel.filter",
     { role: "search", key: JSON.stringify(filter), onsubmit: submitted(search) },
     fields,
-    h("div.tools", {}, h("button.primary", {}, "Search"), h("a", { href: address(here().view) }, "Clear")),
+    h("div.tools", h("button.primary", "Search"), h("a", { href: hrefTo(urlState().view) }, "Clear")),
   );
 }

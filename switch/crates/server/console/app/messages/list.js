@@ -1,29 +1,30 @@
 // A page of messages, with the actions on those that are selected or on all that match.
 
 /** @import { Page, Summary } from "../../types.js" */
-/** @import { Child, Sketch } from "../dom.js" */
-/** @import { Column } from "../parts.js" */
+/** @import { Child, VNode } from "../dom.js" */
+/** @import { Column } from "../ui.js" */
 /** @import { Action } from "./actions.js" */
 /** @import { Filter } from "./filter.js" */
 /** @import { Resource } from "../resource.js" */
 import { h, redraw } from "../dom.js";
 import { count, words } from "../format.js";
-import { badge, empty, linkTo, loaded, pager, panel, table, when } from "../parts.js";
-import { amended, here, withQuery } from "../place.js";
 import { resource } from "../resource.js";
 import { visible } from "../text.js";
-import { allMatching, archiveEnds, buttons, entries, named } from "./actions.js";
+import { badge, empty, linkTo, loaded, pager, panel, table, when } from "../ui.js";
+import { hrefWith, urlState, withQuery } from "../url-state.js";
+import { allMatching, buttons, byIds, entries, incompleteNote } from "./actions.js";
 
 const PAGE_ROWS = 50;
 const SHOWN_ADDRESSEES = 3;
+const SEARCH_FORGOTTEN = "The text of a search is not kept. Type it again, or clear the filter.";
 
 /**
- * @typedef {object} Shelf Somewhere that messages are kept.
+ * @typedef {object} MessageSource The queues, the intercept or the archive.
  * @property {string} title
  * @property {string} path
  * @property {string} whenEmpty
  * @property {Action[]} actions
- * @property {Column<Summary>[]} columns Beyond those that every list has.
+ * @property {Column<Summary>[]} columns Columns in addition to those that every list has.
  */
 
 /** @type {Column<Summary>} */
@@ -32,35 +33,29 @@ export const TO_LINK = { title: "To link", cell: ({ link }) => linkTo(link) };
 /** @type {Column<Summary>} */
 export const REASON = { title: "Reason", cell: ({ reason }) => reason && badge("warn", words(reason)) };
 
-/** The ticked rows of one page. It is dropped with that page, so that nothing unseen is acted on. */
+/** The ticked rows of one page. Leaving the page clears them, so that no action touches a row that is not shown. */
 let selection = { page: "", keys: new Set([""]), isEverything: false };
 
 /**
- * In the archive a row is a message. Elsewhere a message has a row for each way that it goes.
+ * In the archive a row is a message. Elsewhere a message has a row for each delivery.
  * @param {Summary} row
  */
 const keyOf = ({ id, share }) => share ?? id;
 
 /**
- * @param {Shelf} shelf
+ * @param {MessageSource} source
  * @param {Filter} filter
  * @param {unknown} version The list is fetched again when this changes.
  */
-export function messageList(shelf, filter, version) {
+export function messageList(source, filter, version) {
   // Without its text the filter would match more than was asked for.
-  if (here().query.search)
-    return panel(
-      ".list",
-      shelf.title,
-      null,
-      empty("The text of a search is not kept. Type it again, or clear the filter."),
-    );
-  const path = withQuery(shelf.path, { ...filter, limit: String(PAGE_ROWS), after: here().query.after });
+  if (urlState().query.search) return panel(".list", source.title, null, empty(SEARCH_FORGOTTEN));
+  const path = withQuery(source.path, { ...filter, limit: String(PAGE_ROWS), after: urlState().query.after });
   /** @type {Resource<Page>} */
   const page = resource(path, filter.text ? undefined : version);
   const messages = page.value?.messages ?? [];
-  // The switch gives a search only so much time, and then says where to go on.
-  if (messages.length === 0 && page.value?.next) location.replace(amended({ after: page.value.next }));
+  // The switch limits the time of each search, so an empty page with a `next` means that the search must continue.
+  if (messages.length === 0 && page.value?.next) location.replace(hrefWith({ after: page.value.next }));
   if (selection.page !== path || !page.value)
     selection = { page: path, keys: new Set(), isEverything: false };
   const keys = messages.map(keyOf);
@@ -72,7 +67,7 @@ export function messageList(shelf, filter, version) {
     selection = { page: path, keys: new Set(wanted), isEverything };
     redraw();
   };
-  /** @type {(label: string, isTicked: boolean, own: string[]) => Sketch} */
+  /** @type {(label: string, isTicked: boolean, own: string[]) => VNode} */
   const tick = (label, isTicked, own) => {
     const others = chosen.filter((key) => !own.includes(key));
     const onchange = () => select(isTicked ? others : [...others, ...own]);
@@ -81,16 +76,15 @@ export function messageList(shelf, filter, version) {
   /** @type {Column<Summary>} */
   const ticks = {
     title: tick("Select this page", chosen.length === keys.length, keys),
-    style: "pick",
+    style: "select",
     cell: (row) => tick(`Select ${row.id}`, chosen.includes(keyOf(row)), [keyOf(row)]),
   };
 
-  const ticked = rows.some(({ share }) => share) ? entries(rows) : named(chosen, filter);
+  const ticked = rows.some(({ share }) => share) ? entries(rows) : byIds(chosen, filter);
   const scope = selection.isEverything ? allMatching(filter) : ticked;
   const tools = [
     h(
       "span.dim",
-      {},
       selection.isEverything
         ? "All that match are selected"
         : chosen.length > 0 && `${count(chosen.length)} selected`,
@@ -101,25 +95,25 @@ export function messageList(shelf, filter, version) {
         { onclick: () => select([], !selection.isEverything) },
         selection.isEverything ? "Select none" : "Select all that match",
       ),
-    buttons(shelf.actions, scope, chosen.length === 0 && "Select messages first.", () => select([])),
+    buttons(source.actions, scope, chosen.length === 0 && "Select messages first.", () => select([])),
   ];
-  const { show, share } = here().query;
-  const nothing = here().query.after ? "No further message matches." : shelf.whenEmpty;
+  const { show, share } = urlState().query;
+  const nothing = urlState().query.after ? "No further message matches." : source.whenEmpty;
   const body = loaded(page, ({ next }) =>
     messages.length === 0
       ? empty(next ? "Searching further…" : nothing)
-      : table([ticks, ...columns(shelf.columns)], messages, (row) => ({
+      : table([ticks, ...columns(source.columns)], messages, (row) => ({
           key: keyOf(row),
           "aria-current": row.id === show && (!share || row.share === share) && "true",
         })),
   );
   const damaged = page.value?.damaged?.join(", ");
   const warning =
-    damaged && h("p.error", {}, `Messages may be missing, since the archive is damaged in ${damaged}.`);
+    damaged && h("p.error", `Messages may be missing, since the archive is damaged in ${damaged}.`);
   // A search with no start reaches the archive's end only on its last page.
-  const fallsShort = page.value?.incomplete && (filter.since || !page.value.next);
-  const end = fallsShort && page.value?.oldest && h("p.error", {}, archiveEnds(page.value.oldest));
-  return panel(".list", shelf.title, tools, warning, end, body, pager(page.value?.next));
+  const isIncomplete = page.value?.incomplete && (filter.since || !page.value.next);
+  const end = isIncomplete && page.value?.oldest && h("p.error", incompleteNote(page.value.oldest));
+  return panel(".list", source.title, tools, warning, end, body, pager(page.value?.next));
 }
 
 /** @type {(own: Column<Summary>[]) => Column<Summary>[]} */
@@ -127,26 +121,23 @@ const columns = (own) => [
   {
     title: "ID",
     style: "code",
-    cell: ({ id, share }) => h("a.open", { href: amended({ show: id, share }) }, id),
+    cell: ({ id, share }) => h("a.open", { href: hrefWith({ show: id, share }) }, id),
   },
   { title: "Received", cell: ({ received }) => when(received) },
   ...own,
-  { title: "Priority", style: "minor", cell: ({ priority }) => h(`span.priority.${priority}`, {}, priority) },
+  { title: "Priority", style: "minor", cell: ({ priority }) => h(`span.priority.${priority}`, priority) },
   { title: "Type", style: "code", cell: ({ type }) => visible(type ?? "") },
   { title: "From link", style: "minor", cell: ({ from }) => linkTo(from) },
   { title: "Origin", style: "code", cell: ({ origin }) => visible(origin ?? "") },
-  { title: "Addressees", style: "code.note", cell: ({ addressees }) => some(addressees) },
+  { title: "Addressees", style: "code.note", cell: ({ addressees }) => firstAddressees(addressees) },
   { title: "Marks", style: "minor", cell: marks },
   { title: "Characters", style: "number.minor", cell: ({ characters }) => count(characters) },
 ];
 
 /** @param {string[]} addressees */
-function some(addressees) {
+function firstAddressees(addressees) {
   const more = addressees.length - SHOWN_ADDRESSEES;
-  return [
-    visible(addressees.slice(0, SHOWN_ADDRESSEES).join(" ")),
-    more > 0 && h("span.dim", {}, ` +${more}`),
-  ];
+  return [visible(addressees.slice(0, SHOWN_ADDRESSEES).join(" ")), more > 0 && h("span.dim", ` +${more}`)];
 }
 
 /** @type {(message: Summary) => Child} */

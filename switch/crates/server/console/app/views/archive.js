@@ -1,17 +1,17 @@
 // "Where is my message?": a search of everything that the journal still holds.
 
 import { h } from "../dom.js";
-import { OF_ARCHIVE, buttons, named } from "../messages/actions.js";
-import { close, history, messageIn, particulars, split } from "../messages/detail.js";
+import { ARCHIVE_ACTIONS, buttons, byIds } from "../messages/actions.js";
+import { close, history, messageDetails, messageIn, split } from "../messages/detail.js";
 import { filterForm, filterOf } from "../messages/filter.js";
 import { TO_LINK, messageList } from "../messages/list.js";
-import { loaded } from "../parts.js";
+import { loaded } from "../ui.js";
 
-const SHELF = {
+const SOURCE = {
   title: "Archived messages",
   path: "/archive",
   whenEmpty: "No message matches.",
-  actions: OF_ARCHIVE,
+  actions: ARCHIVE_ACTIONS,
   columns: [TO_LINK],
 };
 
@@ -19,9 +19,9 @@ export function archive() {
   const filter = filterOf();
   const detail = (/** @type {string} */ id) =>
     loaded(messageIn("archive", id), (message) => [
-      h("div.tools", {}, buttons(OF_ARCHIVE, named([id], filter), false, close)),
-      particulars(message),
+      h("div.tools", buttons(ARCHIVE_ACTIONS, byIds([id], filter), false, close)),
+      messageDetails(message),
       history(id),
     ]);
-  return [filterForm([]), split(messageList(SHELF, filter, "on request"), detail)];
+  return [filterForm([]), split(messageList(SOURCE, filter, "on request"), detail)];
 }

@@ -1,13 +1,13 @@
-// Who did what, newest first.
+// The audit log: who did what, newest first.
 
 /** @import { AuditEntry } from "../../types.js" */
-/** @import { Column } from "../parts.js" */
+/** @import { Column } from "../ui.js" */
 import { h } from "../dom.js";
 import { moment, words } from "../format.js";
-import { badge, empty, loaded, pager, panel, table } from "../parts.js";
-import { here, withQuery } from "../place.js";
 import { every, resource } from "../resource.js";
 import { visible } from "../text.js";
+import { badge, empty, loaded, pager, panel, table } from "../ui.js";
+import { urlState, withQuery } from "../url-state.js";
 
 const PAGE_ROWS = 100;
 const REFRESH_SECONDS = 5;
@@ -16,7 +16,7 @@ const REFRESH_SECONDS = 5;
 const COLUMNS = [
   { title: "Time (UTC)", cell: ({ time }) => h("time", { datetime: time }, moment(time)) },
   { title: "Token", cell: ({ by }) => visible(by) },
-  { title: "Action", cell: ({ action }) => h("b", {}, visible(action)) },
+  { title: "Action", cell: ({ action }) => h("b", visible(action)) },
   { title: "Outcome", cell: outcome },
   { title: "Request", style: "half.wrap", cell: ({ request }) => visible(flatten(request)) },
   { title: "Answer", style: "half.wrap.dim", cell: ({ answer, error }) => visible(error ?? flatten(answer)) },
@@ -30,7 +30,7 @@ function outcome({ outcome: word, running, answer }) {
 }
 
 /**
- * JSON without its punctuation, and without what is empty or false.
+ * Renders JSON without its punctuation, and without empty or false values.
  * @param {unknown} value
  * @returns {string}
  */
@@ -47,7 +47,7 @@ function flatten(value) {
 
 export function audit() {
   const page = resource(
-    withQuery("/audit", { limit: String(PAGE_ROWS), after: here().query.after }),
+    withQuery("/audit", { limit: String(PAGE_ROWS), after: urlState().query.after }),
     every(REFRESH_SECONDS),
   );
   const body = loaded(page, ({ entries }) =>

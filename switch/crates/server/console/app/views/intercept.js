@@ -1,65 +1,63 @@
 // The messages that need an operator, and their repair.
 
-/** @import { Opened, Status, Summary } from "../../types.js" */
+/** @import { OpenedMessage, Status, Summary } from "../../types.js" */
 import { post } from "../api.js";
 import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { words } from "../format.js";
-import { OF_INTERCEPT, buttons, entries } from "../messages/actions.js";
-import { close, history, messageIn, openedEntries, particulars, split } from "../messages/detail.js";
+import { INTERCEPT_ACTIONS, buttons, entries } from "../messages/actions.js";
+import { close, history, messageDetails, messageIn, openedEntries, split } from "../messages/detail.js";
 import { filterForm, filterOf } from "../messages/filter.js";
 import { REASON, messageList } from "../messages/list.js";
 import { REASONS } from "../messages/reasons.js";
-import { command, lacking, loaded } from "../parts.js";
 import { visible } from "../text.js";
+import { actionButton, loaded, missingRight } from "../ui.js";
 
-const SHELF = {
+const SOURCE = {
   title: "Intercepted messages",
   path: "/intercept",
   whenEmpty: "Nothing here needs an operator.",
-  actions: OF_INTERCEPT,
+  actions: INTERCEPT_ACTIONS,
   columns: [REASON],
 };
 
 /** @param {Status} status */
 export const intercept = (status) => [
   filterForm([]),
-  split(messageList(SHELF, filterOf(), `${status.intercepted} ${status.counters.intercepted}`), (id) => [
+  split(messageList(SOURCE, filterOf(), `${status.intercepted} ${status.counters.intercepted}`), (id) => [
     loaded(messageIn("intercept", id), detail),
     history(id),
   ]),
 ];
 
-/** @param {Opened} message */
+/** @param {OpenedMessage} message */
 function detail(message) {
-  const editing = command("Edit", () => edit(message), { obstacle: lacking("read") });
+  const editing = actionButton("Edit", () => edit(message), { disabledReason: missingRight("read") });
   return [
     openedEntries(message).map((entry) => [
       advice(entry),
-      h("div.tools", {}, editing, buttons(OF_INTERCEPT, entries([entry]), false, close)),
+      h("div.tools", editing, buttons(INTERCEPT_ACTIONS, entries([entry]), false, close)),
     ]),
-    particulars(message),
+    messageDetails(message),
   ];
 }
 
 /** @param {Summary} entry */
 const advice = ({ reason, addressees }) =>
-  reason &&
-  h("p.advice", {}, h("code", {}, visible(addressees.join(" "))), " ", REASONS[reason] ?? words(reason));
+  reason && h("p.advice", h("code", visible(addressees.join(" "))), " ", REASONS[reason] ?? words(reason));
 
-/** @param {Opened} message */
+/** @param {OpenedMessage} message */
 function edit({ id, typed, entries: all }) {
   ask({
     title: `Edit ${id}`,
     body: [
       h(
         "p",
-        {},
         "It goes out under a new ID, to the addressees that it has not yet reached. The archive keeps the original.",
       ),
-      all.length > 1 && h("p", {}, `It takes the place of all ${all.length} entries of this message.`),
+      all.length > 1 && h("p", `It takes the place of all ${all.length} entries of this message.`),
       typed?.includes("\\x") &&
-        h("p", {}, "A byte that cannot be shown is written as \\x and two digits, and stays that byte."),
+        h("p", "A byte that cannot be shown is written as \\x and two digits, and stays that byte."),
       h(
         "textarea",
         { name: "text", rows: 16, autocomplete: "off", spellcheck: "false", "aria-label": "Message" },

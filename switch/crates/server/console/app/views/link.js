@@ -9,59 +9,36 @@ import { h } from "../dom.js";
 import { feed } from "../feed.js";
 import { count, plural } from "../format.js";
 import { PRIORITIES, condition, queued } from "../health.js";
-import { badge, choice, command, empty, facts, field, linkTo, panel, tile, when } from "../parts.js";
-import { address, here } from "../place.js";
 import { visible } from "../text.js";
+import { actionButton, badge, choice, empty, facts, field, lastError, linkTo, panel, tile } from "../ui.js";
+import { hrefTo, urlState } from "../url-state.js";
 import { queue } from "./queues.js";
-import { charts, flowTiles } from "./traffic.js";
+import { charts, trafficTiles } from "./traffic.js";
 
 /** @param {Status} status */
 export function link(status) {
-  const { name = "" } = here().query;
+  const { name = "" } = urlState().query;
   const found = status.links.find((candidate) => candidate.name === name);
   if (!found) return empty(["The switch has no link named “", visible(name), "”."]);
   const samples = feed.byLink.get(name) ?? [];
   const isDown = found.sessions === 0;
+  const tone = isDown && found.state !== "standby" ? "bad" : "";
+  const sessions = tile("Sessions", count(found.sessions), isDown ? "not connected" : "connected", tone);
   return [
-    h(
-      "div.heading",
-      {},
-      h("h2.name", {}, visible(name)),
-      badge(condition(found)),
-      h("div.tools", {}, commands(found)),
-    ),
-    h(
-      "div.tiles",
-      {},
-      tile(
-        "Sessions",
-        count(found.sessions),
-        isDown ? "not connected" : "connected",
-        isDown && found.state !== "standby" ? "bad" : "",
-      ),
-      flowTiles([found], samples),
-    ),
-    h("div.row", {}, charts(samples), particulars(found)),
+    h("div.heading", h("h2.name", visible(name)), badge(condition(found)), h("div.tools", commands(found))),
+    h("div.tiles", sessions, trafficTiles([found], samples)),
+    h("div.row", charts(samples), statePanel(found)),
     queue({ link: name }),
   ];
 }
 
-/** @param {Link} link */
-function particulars({
-  name,
-  peers,
-  depth,
-  hold_delivery,
-  hold_intake,
-  diverted_to,
-  alternate,
-  in_flight,
-  last_error,
-}) {
+/** @param {Link} target */
+function statePanel(target) {
+  const { name, peers, depth, hold_delivery, hold_intake, diverted_to, alternate, in_flight } = target;
   const archive = [
-    h("a", { href: address("archive", { from: name, since: "1h" }) }, "received"),
+    h("a", { href: hrefTo("archive", { from: name, since: "1h" }) }, "received"),
     ", ",
-    h("a", { href: address("archive", { link: name, since: "1h" }) }, "sent"),
+    h("a", { href: hrefTo("archive", { link: name, since: "1h" }) }, "sent"),
   ];
   const waiting = PRIORITIES.filter((priority) => depth[priority] > 0);
   return panel(
@@ -69,7 +46,7 @@ function particulars({
     "State",
     null,
     facts([
-      ["Peers", peers.length > 0 ? h("code", {}, peers.join(" ")) : "none"],
+      ["Peers", peers.length > 0 ? h("code", peers.join(" ")) : "none"],
       [
         "Delivery",
         hold_delivery ? badge("held") : diverted_to ? ["diverted to ", linkTo(diverted_to)] : "not held",
@@ -78,7 +55,7 @@ function particulars({
       ["Queued", waiting.map((priority) => `${count(depth[priority])} ${priority}`).join(", ") || "nothing"],
       ["In flight", count(in_flight)],
       ["Alternate", linkTo(alternate)],
-      ["Last error", last_error ? [when(last_error.time), " ", visible(last_error.text)] : "none"],
+      ["Last error", lastError(target) ?? "none"],
       ["Last hour", archive],
     ]),
   );
@@ -92,16 +69,16 @@ function commands(target) {
   const backlog = `Queued now: ${plural(queued(target), "message")}.`;
 
   /**
-   * @param {{ verb: string, done: string, effect: string, obstacle: string | false, isDangerous?: boolean, fields?: () => Child, toBody?: (fields: Fields) => object }} action
+   * @param {{ verb: string, done: string, effect: string, disabledReason: string | false, isDangerous?: boolean, fields?: () => Child, toBody?: (fields: Fields) => object }} action
    */
-  const button = ({ verb, done, effect, obstacle, isDangerous, fields, toBody }) => {
+  const button = ({ verb, done, effect, disabledReason, isDangerous, fields, toBody }) => {
     const act = async (/** @type {Fields} */ typed) => {
       await post(`/links/${encodeURIComponent(name)}/${verb.toLowerCase()}`, toBody?.(typed));
       return `${done} ${name}.`;
     };
     const confirm = () =>
-      ask({ title: `${verb} ${name}`, body: [h("p", {}, effect), fields?.()], verb, isDangerous, act });
-    return command(verb, confirm, { isDangerous, obstacle });
+      ask({ title: `${verb} ${name}`, body: [h("p", effect), fields?.()], verb, isDangerous, act });
+    return actionButton(verb, confirm, { isDangerous, disabledReason });
   };
 
   return [
@@ -109,7 +86,7 @@ function commands(target) {
       verb: "Hold",
       done: "Held",
       effect: "The hold lasts until the link is released, even across a restart. No message is lost.",
-      obstacle: parked,
+      disabledReason: parked,
       fields: () =>
         choice("Hold", "side", [
           ["delivery", "Delivery: its messages queue here"],
@@ -121,13 +98,13 @@ function commands(target) {
       verb: "Release",
       done: "Released",
       effect: `Any hold or diversion ends. ${backlog}`,
-      obstacle: isFree && "This link is neither held nor diverted.",
+      disabledReason: isFree && "This link is neither held nor diverted.",
     }),
     button({
       verb: "Divert",
       done: "Diverted",
       effect: `Another link delivers its messages until it is released, even across a restart. ${backlog}`,
-      obstacle: parked,
+      disabledReason: parked,
       fields: () => field("To link", { name: "to", list: "link-names", required: true }),
       toBody: ({ to }) => ({ to }),
     }),
@@ -135,7 +112,7 @@ function commands(target) {
       verb: "Close",
       done: "Closed the sessions of",
       effect: `This ends ${plural(sessions, "session")}. The partner may open again. What it has not acknowledged is sent again, marked as a possible duplicate.`,
-      obstacle: sessions === 0 && "This link has no session.",
+      disabledReason: sessions === 0 && "This link has no session.",
       isDangerous: true,
     }),
   ];

@@ -1,18 +1,18 @@
-// The wall: the whole switch in a few figures, and its links with the trouble first.
+// The overview: the whole switch in a few figures, and its links with the trouble first.
 
 /** @import { Link, Status } from "../../types.js" */
-/** @import { Column } from "../parts.js" */
-/** @import { Sketch } from "../dom.js" */
+/** @import { Column } from "../ui.js" */
+/** @import { VNode } from "../dom.js" */
 import { sparkline } from "../chart.js";
 import { h } from "../dom.js";
 import { feed } from "../feed.js";
 import { count, duration, plural, rate, short } from "../format.js";
 import { CONDITIONS, byName, condition, isLate, queued, troubleFirst } from "../health.js";
-import { badge, empty, linkTo, panel, table, tile, when } from "../parts.js";
-import { address, amended, here } from "../place.js";
 import { visible } from "../text.js";
+import { badge, empty, lastError, linkTo, panel, table, tile } from "../ui.js";
+import { hrefTo, hrefWith, urlState } from "../url-state.js";
 import { nodes } from "./nodes.js";
-import { charts, flowTiles } from "./traffic.js";
+import { charts, trafficTiles } from "./traffic.js";
 
 const PAGE_ROWS = 50;
 
@@ -23,7 +23,7 @@ const MAP_FROM_LINKS = 16;
 const MAP_SIZES = { named: 36, large: 100, medium: 400, small: 1200, tiny: Infinity };
 
 /** @type {Record<string, (a: Link, b: Link) => number>} */
-const ORDERS = {
+const SORT_ORDERS = {
   name: byName,
   in: (a, b) => b.received_per_second - a.received_per_second,
   out: (a, b) => b.delivered_per_second - a.delivered_per_second,
@@ -33,7 +33,7 @@ const ORDERS = {
 
 /** @param {Status} status */
 export function links(status) {
-  // Its links all stand by, so there is nothing to say of them.
+  // On a node that does not serve, every link is on standby, so only the cluster is shown.
   if (status.cluster && !status.cluster.serving) return nodes(status.cluster);
   const all = status.links.toSorted(troubleFirst);
   const { intercepted } = status;
@@ -41,79 +41,66 @@ export function links(status) {
   return [
     h(
       "div.tiles",
-      {},
       linksTile(all),
-      flowTiles(all, feed.total),
-      tile("Intercept", short(intercepted), note, intercepted > 0 ? "warn" : "", address("intercept")),
+      trafficTiles(all, feed.total),
+      tile("Intercept", short(intercepted), note, intercepted > 0 ? "warn" : "", hrefTo("intercept")),
     ),
     status.cluster && nodes(status.cluster),
     all.length < MAP_FROM_LINKS
-      ? [list(all), h("div.row.growing", {}, charts(feed.total))]
-      : [h("div.row.growing", {}, charts(feed.total), map(status.links)), list(all)],
+      ? [list(all), h("div.row.growing", charts(feed.total))]
+      : [h("div.row.growing", charts(feed.total), map(status.links)), list(all)],
   ];
 }
 
 /** @param {Link[]} all */
-function tally(all) {
-  const counts = CONDITIONS.map((name) => ({
-    name,
-    number: all.filter((link) => condition(link) === name).length,
-  }));
+function countByCondition(all) {
+  const conditions = all.map(condition);
+  const counts = CONDITIONS.map((name) => ({ name, number: conditions.filter((it) => it === name).length }));
   return counts.filter(({ number }) => number > 0);
 }
 
 /** @param {Link[]} all */
 function linksTile(all) {
-  const trouble = tally(all).filter(({ name }) => name !== "up");
+  const trouble = countByCondition(all).filter(({ name }) => name !== "up");
   const up = all.filter((link) => link.state === "up").length;
   const note = trouble.map(({ name, number }) => `${count(number)} ${name}`).join(", ") || "no trouble";
-  return tile(
-    "Links up",
-    [count(up), h("small", {}, ` / ${count(all.length)}`)],
-    note,
-    trouble[0]?.name ?? "up",
-  );
+  const value = [count(up), h("small", ` / ${count(all.length)}`)];
+  return tile("Links up", value, note, trouble[0]?.name ?? "up");
 }
 
 /**
- * A cell for each link, by name, so that a link keeps its place. The table is the way in for the keyboard.
+ * A cell for each link, in name order so that a link keeps its position. Keyboard users use the table instead.
  * @param {Link[]} all
  */
 function map(all) {
   const [size] = Object.entries(MAP_SIZES).find(([, most]) => all.length <= most) ?? [];
-  const cell = (/** @type {Link} */ link) =>
-    h(
-      `a.${condition(link)}`,
-      {
-        href: address("link", { name: link.name }),
-        title: `${link.name}: ${condition(link)}`,
-        tabindex: -1,
-      },
-      size === "named" && link.name,
-    );
+  const cell = (/** @type {Link} */ link) => {
+    const [href, title] = [hrefTo("link", { name: link.name }), `${link.name}: ${condition(link)}`];
+    return h(`a.${condition(link)}`, { href, title, tabindex: -1 }, size === "named" && link.name);
+  };
   return panel("", "Every link", null, h(`div.map.${size}`, { "aria-hidden": "true" }, all.map(cell)));
 }
 
 /** @param {Link[]} all */
 function list(all) {
-  const { find = "", only, sort = "", page } = here().query;
+  const { find = "", only, sort = "", page } = urlState().query;
   const isFound = (/** @type {string} */ text) => text.toLowerCase().includes(find.trim().toLowerCase());
   const rows = all.filter(
     (link) => (!only || condition(link) === only) && [link.name, ...link.peers].some(isFound),
   );
-  if (Object.hasOwn(ORDERS, sort)) rows.sort(ORDERS[sort]);
+  if (Object.hasOwn(SORT_ORDERS, sort)) rows.sort(SORT_ORDERS[sort]);
 
   const pages = Math.ceil(rows.length / PAGE_ROWS);
   const current = Math.max(1, Math.min(pages, Math.floor(Number(page)) || 1));
   const turn = (/** @type {number} */ to, /** @type {string} */ label) =>
-    to >= 1 && to <= pages && h("a", { href: amended({ page: String(to) }) }, label);
+    to >= 1 && to <= pages && h("a", { href: hrefWith({ page: String(to) }) }, label);
 
-  const chips = [{ name: undefined, number: all.length }, ...tally(all)].map(({ name, number }) =>
+  const chips = [{ name: undefined, number: all.length }, ...countByCondition(all)].map(({ name, number }) =>
     h(
       `a.chip.${name ?? ""}`,
-      { href: amended({ only: name, page: null }), "aria-current": name === only && "true" },
+      { href: hrefWith({ only: name, page: null }), "aria-current": name === only && "true" },
       `${name ?? "all"} `,
-      h("b", {}, count(number)),
+      h("b", count(number)),
     ),
   );
   const search = h("input", {
@@ -121,21 +108,20 @@ function list(all) {
     value: find,
     placeholder: "Name or peer",
     "aria-label": "Find a link by name or peer",
-    oninput: (event) => location.replace(amended({ find: event.target.value, page: null })),
+    oninput: (event) => location.replace(hrefWith({ find: event.target.value, page: null })),
   });
   const shown = rows.slice((current - 1) * PAGE_ROWS, current * PAGE_ROWS);
   return panel(
     all.length < MAP_FROM_LINKS ? ".links.roomy" : ".links",
     "Links",
-    [h("div.chips", {}, chips), search],
+    [h("div.chips", chips), search],
     rows.length === 0
       ? empty("No link matches.")
       : table(columns(), shown, (link) => ({ key: link.name }), condition),
     pages > 1 &&
       h(
         "footer",
-        {},
-        h("span.dim", {}, `Page ${current} of ${pages}, ${plural(rows.length, "link")}`),
+        h("span.dim", `Page ${current} of ${pages}, ${plural(rows.length, "link")}`),
         turn(current - 1, "Previous page"),
         turn(current + 1, "Next page"),
       ),
@@ -144,21 +130,21 @@ function list(all) {
 
 /** @returns {Column<Link>[]} */
 function columns() {
-  /** @type {(title: string, sort?: string) => Sketch} */
+  /** @type {(title: string, sort?: string) => VNode} */
   const sorter = (title, sort) =>
     h(
       "a",
-      { href: amended({ sort, page: null }), "aria-current": sort === here().query.sort && "true" },
+      { href: hrefWith({ sort, page: null }), "aria-current": sort === urlState().query.sort && "true" },
       title,
     );
-  /** @type {(value: number, format: (value: number) => string) => Sketch | string} */
-  const figure = (value, format) => (value > 0 ? format(value) : h("span.faint", {}, "0"));
+  /** @type {(value: number, format: (value: number) => string) => VNode | string} */
+  const figure = (value, format) => (value > 0 ? format(value) : h("span.faint", "0"));
   return [
     { title: sorter("State"), style: "state", cell: (link) => badge(condition(link)) },
     {
       title: sorter("Link", "name"),
       style: "link",
-      cell: ({ name }) => h("a.name.open", { href: address("link", { name }) }, visible(name)),
+      cell: ({ name }) => h("a.name.open", { href: hrefTo("link", { name }) }, visible(name)),
     },
     {
       title: "Peer",
@@ -180,7 +166,7 @@ function columns() {
     {
       title: "Emergency",
       style: "number.minor",
-      cell: ({ depth }) => h(depth.emergency > 0 ? "b.bad" : "span", {}, figure(depth.emergency, count)),
+      cell: ({ depth }) => h(depth.emergency > 0 ? "b.bad" : "span", figure(depth.emergency, count)),
     },
     { title: "Urgent", style: "number.minor", cell: ({ depth }) => figure(depth.urgent, count) },
     {
@@ -190,20 +176,17 @@ function columns() {
         (link.oldest_seconds ?? 0) >= 1 &&
         h(isLate(link) ? "b.warn" : "span", {}, duration(link.oldest_seconds ?? 0)),
     },
-    { title: "Note", style: "note.dim", cell: remark },
+    { title: "Note", style: "note.dim", cell: linkNote },
   ];
 }
 
 /** @param {Link} link */
-function remark(link) {
+function linkNote(link) {
   if (link.state === "parked") return "Not in the configuration; its queue waits to be moved";
   if (link.diverted_to)
     return [link.sessions === 0 ? "Not connected; diverted to " : "Diverted to ", linkTo(link.diverted_to)];
   if (link.hold_delivery || link.hold_intake) {
     return `${[link.hold_delivery && "Delivery", link.hold_intake && "Intake"].filter(Boolean).join(" and ")} held`;
   }
-  return (
-    condition(link) !== "up" &&
-    link.last_error && [when(link.last_error.time), " ", visible(link.last_error.text)]
-  );
+  return condition(link) !== "up" && lastError(link);
 }

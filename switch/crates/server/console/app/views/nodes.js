@@ -1,27 +1,27 @@
 // The members of a cluster, as this node sees them.
 
 /** @import { Cluster, Member } from "../../types.js" */
-/** @import { Column } from "../parts.js" */
-/** @import { Sketch } from "../dom.js" */
+/** @import { Column } from "../ui.js" */
+/** @import { VNode } from "../dom.js" */
 import { h } from "../dom.js";
 import { count } from "../format.js";
-import { badge, panel, table } from "../parts.js";
 import { visible } from "../text.js";
+import { badge, panel, table } from "../ui.js";
 
 /** @param {Cluster} cluster */
 export function nodes({ node, term, serving, members }) {
-  /** @type {(holds: boolean | null, yes: string, no: string) => Sketch | string} */
-  const verdict = (holds, yes, no) => (holds === null ? "unknown" : holds ? yes : badge("bad", no));
+  /** @type {(holds: boolean | null, yes: string, no: string) => VNode | string} */
+  const yesOrNo = (holds, yes, no) => (holds === null ? "unknown" : holds ? yes : badge("bad", no));
   /** @type {Column<Member>[]} */
   const columns = [
     { title: "Role", style: "state", cell: ({ role }) => badge(role === "leader" ? "up" : "plain", role) },
     {
       title: "Node",
-      cell: ({ name }) => [h("b", {}, visible(name)), name === node && h("span.dim", {}, " (this one)")],
+      cell: ({ name }) => [h("b", visible(name)), name === node && h("span.dim", " (this one)")],
     },
     { title: "Address", style: "code.dim", cell: (member) => member.address },
-    { title: "Contact", cell: (member) => verdict(member.reachable, "reachable", "out of reach") },
-    { title: "Configuration", cell: (member) => verdict(member.same_configuration, "same", "differs") },
+    { title: "Contact", cell: (member) => yesOrNo(member.reachable, "reachable", "unreachable") },
+    { title: "Configuration", cell: (member) => yesOrNo(member.same_configuration, "same", "differs") },
     {
       title: "Entries behind",
       style: "number",
@@ -30,6 +30,6 @@ export function nodes({ node, term, serving, members }) {
     { title: "Version", cell: ({ version }) => visible(version ?? "unknown") },
     { title: "Note", style: "note.dim", cell: ({ error }) => visible(error ?? "") },
   ];
-  const summary = h("span.dim", {}, `Term ${term}; this node ${serving ? "serves" : "does not serve"}`);
+  const summary = h("span.dim", `Term ${term}; this node ${serving ? "serves" : "does not serve"}`);
   return panel(".nodes", "Cluster", summary, table(columns, members));
 }

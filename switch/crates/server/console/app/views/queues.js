@@ -3,21 +3,21 @@
 /** @import { Summary } from "../../types.js" */
 /** @import { Filter } from "../messages/filter.js" */
 import { h } from "../dom.js";
-import { OF_QUEUES, buttons, entries } from "../messages/actions.js";
-import { close, history, messageIn, openedEntries, particulars, split } from "../messages/detail.js";
+import { QUEUE_ACTIONS, buttons, entries } from "../messages/actions.js";
+import { close, history, messageDetails, messageIn, openedEntries, split } from "../messages/detail.js";
 import { filterForm, filterOf } from "../messages/filter.js";
 import { TO_LINK, messageList } from "../messages/list.js";
-import { linkTo, loaded } from "../parts.js";
 import { every } from "../resource.js";
 import { visible } from "../text.js";
+import { linkTo, loaded } from "../ui.js";
 
 const REFRESH_SECONDS = 5;
 
-const SHELF = {
+const SOURCE = {
   title: "Queued messages",
   path: "/queue",
   whenEmpty: "Nothing is queued here.",
-  actions: OF_QUEUES,
+  actions: QUEUE_ACTIONS,
   columns: [TO_LINK],
 };
 
@@ -25,13 +25,16 @@ export const queues = () => [filterForm(["reason"]), queue(filterOf())];
 
 /** @param {Filter} filter */
 export const queue = (filter) =>
-  split(messageList(SHELF, filter, every(REFRESH_SECONDS)), (id) => [
-    loaded(messageIn("queue", id), (message) => [openedEntries(message).map(share), particulars(message)]),
+  split(messageList(SOURCE, filter, every(REFRESH_SECONDS)), (id) => [
+    loaded(messageIn("queue", id), (message) => [
+      openedEntries(message).map(delivery),
+      messageDetails(message),
+    ]),
     history(id),
   ]);
 
 /** @param {Summary} entry */
-const share = (entry) => [
-  h("p.way", {}, h("code", {}, visible(entry.addressees.join(" "))), " on ", linkTo(entry.link)),
-  h("div.tools", {}, buttons(OF_QUEUES, entries([entry]), false, close)),
+const delivery = (entry) => [
+  h("p.delivery", h("code", visible(entry.addressees.join(" "))), " on ", linkTo(entry.link)),
+  h("div.tools", buttons(QUEUE_ACTIONS, entries([entry]), false, close)),
 ];

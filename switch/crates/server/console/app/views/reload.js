@@ -1,49 +1,42 @@
-// Having the switch read its configuration again.
+// The button and dialog that reload the configuration.
 
 /** @import { Reloaded } from "../../types.js" */
 import { get, post } from "../api.js";
 import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { plural } from "../format.js";
-import { command } from "../parts.js";
+import { actionButton } from "../ui.js";
 
-/** Large route tables take a while to read and to compare. */
-const READING_MS = 600_000;
+/** The timeout of the dry run. Large route tables take a while to read and to compare. */
+const DRY_RUN_TIMEOUT_MS = 600_000;
 
 export const reloadButton = () =>
-  command("Reload configuration", () =>
+  actionButton("Reload configuration", () =>
     ask({
       title: "Reload the configuration",
       body: h(
         "p",
-        {},
-        "The switch reads its file again. If that has a fault, the old configuration goes on running.",
+        "The switch reads its file again. If the file has an error, the old configuration stays in force.",
       ),
       verb: "Reload",
-      async rehearse() {
+      async dryRun() {
         /** @type {Reloaded} */
-        const { links, changes, rerouted, more_may_differ, restart, warnings } = await get(
-          "/reload",
-          READING_MS,
-        );
+        const result = await get("/reload", DRY_RUN_TIMEOUT_MS);
+        const { links, changes, rerouted, more_may_differ, restart, warnings } = result;
         const named = /** @type {const} */ (["added", "removed", "changed"]).flatMap((kind) =>
           links[kind].map((name) => `link ${name}: ${kind}`),
         );
         const closing = Object.keys(links.reconnecting).map((name) => `link ${name}: reconnects`);
         const lines = [...warnings.map((warning) => `warning: ${warning}`), ...named, ...closing, ...changes];
-        if (restart.length > 0)
-          return {
-            lines,
-            finding: `A restart is needed, for a change of ${restart.join(", ")}.`,
-            verb: null,
-          };
+        const keys = restart.join(", ");
+        if (keys) return { lines, finding: `A restart is needed, for a change of ${keys}.`, verb: null };
         const sets = `${more_may_differ ? "At least " : ""}${plural(rerouted, "set")}`;
         return { lines, finding: `${sets} of addresses would be routed differently.`, verb: "Reload" };
       },
       async act() {
         const { routes, warnings } = await post("/reload");
-        const doubts = warnings.length > 0 ? ` The audit log has ${plural(warnings.length, "warning")}.` : "";
-        return `Reloaded, with ${plural(routes, "route")}.${doubts}`;
+        const note = warnings.length > 0 ? ` The audit log has ${plural(warnings.length, "warning")}.` : "";
+        return `Reloaded, with ${plural(routes, "route")}.${note}`;
       },
     }),
   );

@@ -1,20 +1,20 @@
 // The route tester: where the running switch would send an address, and by which rule.
 
 /** @import { Explanation, Status } from "../../types.js" */
-/** @import { Column } from "../parts.js" */
+/** @import { Column } from "../ui.js" */
 import { h, submitted } from "../dom.js";
 import { words } from "../format.js";
 import { condition } from "../health.js";
-import { badge, empty, field, linkTo, loaded, panel, table } from "../parts.js";
-import { address, here, withQuery } from "../place.js";
 import { resource, visit } from "../resource.js";
 import { visible } from "../text.js";
+import { badge, empty, field, linkTo, loaded, panel, table } from "../ui.js";
+import { hrefTo, urlState, withQuery } from "../url-state.js";
 import { reloadButton } from "./reload.js";
 
 /** @param {Status} status */
 export function routes(status) {
-  const { address: addresses = "", from } = here().query;
-  const test = (/** @type {Record<string, string>} */ fields) => visit(address("routes", fields));
+  const { address: addresses = "", from } = urlState().query;
+  const test = (/** @type {Record<string, string>} */ fields) => visit(hrefTo("routes", fields));
   const form = h(
     "form.panel.filter",
     { key: location.hash, onsubmit: submitted(test) },
@@ -26,7 +26,7 @@ export function routes(status) {
       class: "wide",
     }),
     field("From link", { name: "from", value: from, placeholder: "any", list: "link-names" }),
-    h("button.primary", {}, "Test"),
+    h("button.primary", "Test"),
   );
   const list = addresses
     .split(/[\s,;]+/)
@@ -40,7 +40,7 @@ export function routes(status) {
 
 /** @type {(status: Status) => Column<Explanation>[]} */
 const columns = (status) => [
-  { title: "Addressee", style: "code", cell: (row) => h("b", {}, row.address) },
+  { title: "Addressee", style: "code", cell: (row) => h("b", row.address) },
   { title: "Member of", style: "code", cell: ({ group }) => group },
   { title: "Goes to", cell: destination },
   {
@@ -63,7 +63,7 @@ function rule({ outcome, route, copy }) {
   if (route)
     return [
       "Route ",
-      h("code", {}, route.match),
+      h("code", route.match),
       ` on line ${route.line}`,
       route.file && [" of ", visible(route.file)],
     ];

@@ -1,11 +1,11 @@
 // The switch itself: its nodes, journal, listeners, workers and counters.
 
 /** @import { Counts, Status } from "../../types.js" */
-/** @import { Column } from "../parts.js" */
+/** @import { Column } from "../ui.js" */
 import { h } from "../dom.js";
 import { bytes, count, duration, moment, plural, words } from "../format.js";
-import { badge, facts, panel, table } from "../parts.js";
 import { visible } from "../text.js";
+import { badge, facts, panel, table } from "../ui.js";
 import { nodes } from "./nodes.js";
 import { reloadButton } from "./reload.js";
 
@@ -14,7 +14,7 @@ const LISTENERS = [
   { title: "Name", cell: ({ name }) => visible(name) },
   { title: "Address", style: "code", cell: ({ address }) => address },
   {
-    title: "Way in",
+    title: "Transport",
     cell: ({ transport, backend, mode }) => [transport, backend, mode].filter(Boolean).join(", "),
   },
 ];
@@ -30,16 +30,8 @@ const WORKERS = [
 ];
 
 /** @param {Status} status */
-export function system({
-  version,
-  uptime_seconds,
-  journal,
-  listeners,
-  workers,
-  interfaces,
-  counters,
-  cluster,
-}) {
+export function system(status) {
+  const { version, uptime_seconds, journal, listeners, workers, interfaces, counters, cluster } = status;
   const isOnDisk = journal.durability !== "memory";
   const about = facts([
     ["Version", version],
@@ -60,19 +52,13 @@ export function system({
     cluster && nodes(cluster),
     h(
       "div.row",
-      {},
       panel("", "Switch", reloadButton(), about),
       panel("", "Listeners", null, table(LISTENERS, listeners)),
       panel("", "Workers", null, table(WORKERS, workers)),
     ),
     panel("", "Counters", null, counted(counters)),
-    interfaces.map((port) =>
-      panel(
-        "",
-        `${port.name}: ${port.driver}, ${port.mode}`,
-        null,
-        counted({ ...port.verdicts, ...port.counters }),
-      ),
+    interfaces.map(({ name, driver, mode, verdicts, counters: own }) =>
+      panel("", `${name}: ${driver}, ${mode}`, null, counted({ ...verdicts, ...own })),
     ),
   ];
 }
@@ -80,6 +66,6 @@ export function system({
 /** @param {Counts} counts */
 function counted(counts) {
   const row = (/** @type {[string, number]} */ [name, value]) =>
-    h(value > 0 ? "div" : "div.faint", {}, h("dt", {}, words(name)), h("dd.number", {}, count(value)));
-  return h("dl.counters", {}, Object.entries(counts).map(row));
+    h(value > 0 ? "div" : "div.faint", h("dt", words(name)), h("dd.number", count(value)));
+  return h("dl.counters", Object.entries(counts).map(row));
 }

@@ -1,10 +1,10 @@
-// Where the operator is. It is in the address's fragment, so every view, filter and message has a link. The exception is
-// a text that is searched for, which may be a passenger's name: browsers keep addresses, so those have only a `search`
-// that stands for it while the page lives.
+// The current view and its parameters. They are kept in the URL's fragment, so every view, filter and message has a
+// link. A search text is the exception, since it may be a passenger's name and browsers store URLs: the URL has only a
+// random `search` key, which stands for the text until the page is closed.
 
 /** @typedef {Record<string, string | null | undefined>} Query */
 
-/** @type {Map<string, string>} The texts, by their `search`. */
+/** @type {Map<string, string>} The search texts, by their `search` key. */
 const searches = new Map();
 
 export const forgetSearches = () => searches.clear();
@@ -19,29 +19,29 @@ function searchFor(text) {
   return name;
 }
 
-function written() {
+function parseFragment() {
   const [, view, query] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
   return { view: view || "links", query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
 /**
- * The query has a `search` only if its text is forgotten.
+ * The current view and query. The query has a `search` key only if the text for that key is no longer known.
  * @returns {{ view: string, query: Record<string, string> }}
  */
-export function here() {
-  const { view, query } = written();
+export function urlState() {
+  const { view, query } = parseFragment();
   const { search = "", ...rest } = query;
   const text = searches.get(search);
   return { view, query: text === undefined ? query : { ...rest, text } };
 }
 
-/** Takes the text out of an address that came with one. */
+/** Replaces a `text` parameter in the URL, such as from a pasted link, by a `search` key. */
 export function hideText() {
-  if (written().query.text) history.replaceState(null, "", amended({}));
+  if (parseFragment().query.text) history.replaceState(null, "", hrefWith({}));
 }
 
 /**
- * `path` with those parameters that have a value.
+ * Returns `path` with the parameters that have a value.
  * @type {(path: string, query: Query) => string}
  */
 export function withQuery(path, query) {
@@ -50,11 +50,11 @@ export function withQuery(path, query) {
 }
 
 /** @type {(view: string, query?: Query) => string} */
-export const address = (view, { text, ...query } = {}) =>
+export const hrefTo = (view, { text, ...query } = {}) =>
   withQuery(`#/${view}`, text ? { ...query, search: searchFor(text) } : query);
 
 /**
- * The address of this view with some parameters changed.
+ * The URL of the current view with some parameters changed.
  * @param {Query} changes
  */
-export const amended = (changes) => address(here().view, { ...here().query, ...changes });
+export const hrefWith = (changes) => hrefTo(urlState().view, { ...urlState().query, ...changes });
