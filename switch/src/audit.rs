@@ -15,7 +15,7 @@ pub struct Args {
     /// How many of the newest entries to show
     #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
-    /// Only what this token did
+    /// Only the actions of this token
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
     /// Print JSON, newest first
@@ -46,29 +46,29 @@ pub fn run(args: Args) -> Result<()> {
     for entry in all.entries.into_iter().rev() {
         let failure =
             entry.error.map(|error| format!("FAILED: {}", error.lines().next().unwrap_or_default()));
-        let outcome = failure.or(entry.answer.as_ref().map(in_words));
+        let outcome = failure.or(entry.answer.as_ref().map(describe));
         let outcome = match entry.outcome {
             AuditOutcome::Begun if entry.running => "RUNNING".into(),
             AuditOutcome::Begun => "UNFINISHED".into(),
             _ => outcome.unwrap_or("done".into()),
         };
-        let details = format!("{} -> {outcome}", in_words(&entry.request));
+        let details = format!("{} -> {outcome}", describe(&entry.request));
         table.row([&format!("{:.0}", entry.time), &entry.by, &entry.action, details.trim()]);
     }
     print(table)
 }
 
-fn in_words(value: &Value) -> String {
-    let field = |(name, value): (&String, &Value)| match (value, in_words(value)) {
+fn describe(value: &Value) -> String {
+    let field = |(name, value): (&String, &Value)| match (value, describe(value)) {
         (Value::Bool(false), _) => None,
-        (Value::Object(_), words) => Some(words).filter(|words| !words.is_empty()),
-        (_, words) => (!words.is_empty()).then(|| format!("{name}={words}")),
+        (Value::Object(_), text) => Some(text).filter(|text| !text.is_empty()),
+        (_, text) => (!text.is_empty()).then(|| format!("{name}={text}")),
     };
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
         Value::Array(items) => {
-            let items: Vec<_> = items.iter().map(in_words).collect();
+            let items: Vec<_> = items.iter().map(describe).collect();
             items.join(if items.iter().any(|item| item.contains(' ')) { "; " } else { "," })
         }
         Value::Object(fields) => fields.iter().filter_map(field).collect::<Vec<_>>().join(" "),

@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use anyhow::Context;
 use matip_common::text::printable;
 use matip_config::Config;
-use matip_server::admin::comparison::Changes;
+use matip_server::admin::comparison::ConfigDiff;
 use serde_json::json;
 
 use super::config_file::ConfigFile;
-use super::reload::{routing_in_words, what_it_takes};
+use super::reload::{describe_restart, describe_routing};
 use super::{count, print};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     config: ConfigFile,
-    /// An earlier configuration: say what differs. For a running switch, see `matip reload --dry-run`
+    /// Show what differs from this earlier configuration. For a running switch, see `matip reload --dry-run`
     #[arg(long, value_name = "OLD")]
     against: Option<PathBuf>,
     /// Print one JSON object
@@ -35,15 +35,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     let Config { listeners, links, routes, copies, groups, warnings, .. } = &config;
-    let old = args
-        .against
-        .as_deref()
-        .map(Config::load)
-        .transpose()
-        .context("cannot compare with the old configuration")?;
-    let changes = old.as_ref().map(|old| Changes::between_files(old, &config));
+    let old = args.against.as_deref().map(Config::load).transpose();
+    let old = old.context("cannot compare with the old configuration")?;
+    let changes = old.as_ref().map(|old| ConfigDiff::between_files(old, &config));
     if args.json {
-        let warnings = warnings.iter().map(|warning| json!({ "file": warning.file.as_ref().map(|file| file.display().to_string()), "line": warning.line, "message": warning.message }));
+        let warnings = warnings.iter().map(|warning| {
+            let file = warning.file.as_ref().map(|file| file.display().to_string());
+            json!({ "file": file, "line": warning.line, "message": warning.message })
+        });
         let mut answer = json!({
             "valid": true,
             "listeners": listeners.len(),
@@ -75,15 +74,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     changes.as_ref().map_or(Ok(()), show)
 }
 
-fn show(changes: &Changes<'_>) -> anyhow::Result<()> {
+fn show(changes: &ConfigDiff<'_>) -> anyhow::Result<()> {
     changes.lines(usize::MAX).chain(changes.links.lines()).try_for_each(print)?;
     match &changes.tables_not_compared[..] {
-        [] => print(routing_in_words(changes.rerouted(), changes.routing_complete))?,
+        [] => print(describe_routing(changes.rerouted(), changes.routing_complete))?,
         tables => print(format_args!(
             "routing may differ in more than is listed, since both files read {}; `matip reload --dry-run` compares \
              with what the switch is running",
             printable(tables.join(" and ").as_bytes())
         ))?,
     }
-    print(what_it_takes(&changes.restart))
+    print(describe_restart(&changes.restart))
 }

@@ -1,11 +1,11 @@
-//! Which configuration a command is for.
+//! The `--config` option, and the default places of the configuration.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// What `matip init` writes, and what the Debian package installs.
-pub const USUAL: [&str; 2] = ["matip.toml", "/etc/matip/matip.toml"];
+/// The default paths: the file that `matip init` writes, and the one that the Debian package installs.
+pub const DEFAULT_PATHS: [&str; 2] = ["matip.toml", "/etc/matip/matip.toml"];
 
 // A doc comment would show in the help.
 #[derive(clap::Args)]
@@ -16,16 +16,20 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    /// None if none is named, and there is none in the usual places.
+    /// The file given by `--config`, or else the first default path that exists.
     pub fn find(&self) -> Option<&Path> {
-        // One that cannot be looked at is taken, so that the error says why.
-        let usual = || USUAL.map(Path::new).into_iter().find(|path| !matches!(path.try_exists(), Ok(false)));
-        self.config.as_deref().or_else(usual)
+        // A path that cannot be checked counts as existing, so that the later error gives the cause.
+        let default =
+            || DEFAULT_PATHS.map(Path::new).into_iter().find(|path| !matches!(path.try_exists(), Ok(false)));
+        self.config.as_deref().or_else(default)
     }
 
     pub fn path(&self) -> Result<&Path> {
         self.find().with_context(|| {
-            format!("there is neither ./{} nor {}; name a configuration with --config", USUAL[0], USUAL[1])
+            format!(
+                "there is neither ./{} nor {}; name a configuration with --config",
+                DEFAULT_PATHS[0], DEFAULT_PATHS[1]
+            )
         })
     }
 }

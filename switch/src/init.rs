@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use matip_common::text::shell_word;
 
-use super::config_file::USUAL;
+use super::config_file::DEFAULT_PATHS;
 use super::print;
 
 const TEMPLATE: &str = include_str!("init.toml");
@@ -15,7 +15,7 @@ const TEMPLATE: &str = include_str!("init.toml");
 #[derive(clap::Args)]
 pub struct Args {
     /// The file to write, which must not exist yet
-    #[arg(long, short, value_name = "FILE", default_value = USUAL[0])]
+    #[arg(long, short, value_name = "FILE", default_value = DEFAULT_PATHS[0])]
     config: PathBuf,
     /// Where the journal is to live; a relative path starts at the configuration
     #[arg(long, value_name = "DIR", default_value = "data", value_parser = clap::builder::NonEmptyStringValueParser::new())]

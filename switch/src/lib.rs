@@ -47,14 +47,14 @@ use tracing_subscriber::prelude::*;
 /// A kernel-bypass switch for airline Type B messages over MATIP (RFC 2351).
 #[doc(hidden)]
 #[derive(Parser)]
-#[command(name = "matip", version)]
+#[command(name = "matip", bin_name = "matip", version)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
     /// How much to log: off, error, warn, info, debug or trace
     #[arg(long, global = true, value_name = "LEVEL", default_value = "info", display_order = 100)]
     log_level: LevelFilter,
-    /// The form of the log, on standard error
+    /// The format of the log, which goes to standard error
     #[arg(
         long,
         global = true,
@@ -82,7 +82,7 @@ enum Command {
     Serve(serve::Args),
     /// Show how a running switch and its links are doing, trouble first
     Status(status::Args),
-    /// Have a running switch read its configuration again
+    /// Make a running switch read its configuration again
     Reload(reload::Args),
     /// Hold, release, divert, close or trace a link of a running switch
     #[command(subcommand)]
@@ -106,7 +106,7 @@ enum Command {
     Token(token::Command),
     /// Check a configuration
     Check(check::Args),
-    /// Check that this host and its NICs suit the switch, and say how to mend what does not
+    /// Check that this host and its NICs suit the switch, and say how to fix what does not
     Doctor(doctor::Args),
     /// Say where each address goes, and by which rule
     Route(route::Args),
@@ -128,7 +128,7 @@ enum Command {
     /// List, print, check or derive the traffic profiles that `bench` plays
     #[command(subcommand)]
     Profile(profile::Command),
-    /// Say what a traffic needs: sessions, cores, memory, disk, and the time to drain after an outage
+    /// Estimate what a traffic load needs: sessions, cores, memory, disk, and the time to drain after an outage
     Plan(Box<plan::Args>),
     /// Make an HTML report of a saved benchmark or plan, or of two side by side
     Report(report::Args),
@@ -143,7 +143,7 @@ pub fn main() -> ExitCode {
         .with_max_level(cli.log_level)
         .with_target(false)
         .log_internal_errors(false);
-    // openraft tells of every step, and of each failed call as an error. The cluster says what matters.
+    // openraft logs every step, and each failed call as an error. Our cluster code logs what matters to an operator.
     let raft_level = if cli.log_level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
     let levels = Targets::new().with_default(cli.log_level).with_target("openraft", raft_level);
     match cli.log_format {
@@ -184,14 +184,14 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
         Err(error) => {
-            // If standard error is closed too, the status is all that can be said.
+            // If standard error is closed too, only the exit status can report the failure.
             let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
     }
 }
 
-/// Prints a result and a line end. A reader that has seen enough and closed its pipe is no failure.
+/// Prints a result and a newline. A closed pipe, as with `head`, is not an error.
 fn print(result: impl std::fmt::Display) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{result}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -201,9 +201,9 @@ fn print(result: impl std::fmt::Display) -> anyhow::Result<()> {
     }
 }
 
-/// Tells the operator something that is no part of the result.
+/// Prints a note for the operator on standard error, apart from the result.
 fn print_note(remark: impl std::fmt::Display) {
-    // The result does not depend on it.
+    // A note that cannot be printed does not make the command fail.
     let _ = writeln!(io::stderr(), "{remark}");
 }
 
@@ -211,7 +211,7 @@ fn print_json(result: &impl serde::Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string(result)?)
 }
 
-/// "1 link", "2 links".
+/// A number with its noun: "1 link", "2 links".
 fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,4 +1,5 @@
-//! `matip completions` and `matip manual`: what shells and `man` know of the commands, made from their definitions.
+//! `matip completions` and `matip manual`: shell completions and manual pages, generated from the commands'
+//! definitions.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use clap_mangen::Man;
 
 use super::{Cli, print};
 
-/// Ends every page.
+/// The sections that end every manual page.
 const LAST_SECTIONS: &str = r#".SH "EXIT STATUS"
 0 when done, 1 when failed, and 2 for wrong usage.
 .SH "SEE ALSO"
@@ -24,7 +25,7 @@ pub struct Completions {
 
 #[derive(clap::Args)]
 pub struct Pages {
-    /// The folder to write them to, such as /usr/local/share/man/man1
+    /// The folder to write the pages to, such as /usr/local/share/man/man1
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 }
@@ -38,7 +39,7 @@ pub fn completions(Completions { shell }: Completions) -> Result<()> {
 pub fn pages(Pages { out }: Pages) -> Result<()> {
     fs::create_dir_all(&out).with_context(|| format!("cannot make {}", out.display()))?;
     let mut command = Cli::command().disable_help_subcommand(true);
-    // This gives each subcommand its whole name.
+    // Building gives each subcommand its full name, such as `matip-queue-list`.
     command.build();
     write_pages(&command, &out)
 }

@@ -1,4 +1,4 @@
-//! `matip reload`: has a running switch read its configuration again, and says what came of it.
+//! `matip reload`: makes a running switch read its configuration again, and prints what changed.
 
 use std::borrow::Borrow;
 
@@ -6,22 +6,19 @@ use anyhow::{Result, ensure};
 use matip_common::text::printable;
 use matip_server::admin::api::reload::Reloaded;
 
-use super::remote::SwitchArgs;
+use super::remote::RemoteArgs;
 use super::{count, print, print_json};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only say what would change, against what the switch is running
+    /// Only show what would change, compared with the running configuration
     #[arg(long)]
     dry_run: bool,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    target: SwitchArgs,
+    common: RemoteArgs,
 }
 
-pub fn run(Args { dry_run, json, target }: Args) -> Result<()> {
+pub fn run(Args { dry_run, common: RemoteArgs { json, target } }: Args) -> Result<()> {
     let remote = target.connect()?;
     let reloaded: Reloaded = if dry_run { remote.get("/reload", &()) } else { remote.post("/reload", &()) }?;
     if json { print_json(&reloaded) } else { show(&reloaded, dry_run) }?;
@@ -37,22 +34,22 @@ fn show(reloaded: &Reloaded, dry_run: bool) -> Result<()> {
     if !dry_run {
         return print(format_args!("reloaded: {}", count(reloaded.routes, "route")));
     }
-    print(routing_in_words(reloaded.rerouted, !reloaded.more_may_differ))?;
-    print(what_it_takes(&reloaded.restart))
+    print(describe_routing(reloaded.rerouted, !reloaded.more_may_differ))?;
+    print(describe_restart(&reloaded.restart))
 }
 
-/// Of so many `sets` of addresses that would be routed differently.
-pub fn routing_in_words(sets: usize, is_complete: bool) -> String {
+/// Describes how many `sets` of addresses would be routed differently.
+pub fn describe_routing(sets: usize, is_complete: bool) -> String {
     match (sets, is_complete) {
         (0, true) => "the routes and groups send every address where they did".into(),
         (_, true) => format!("{} of addresses would be routed differently", count(sets, "set")),
         (_, false) => {
-            format!("the routes are too entangled to compare in full; {sets} differences were found")
+            format!("the routes are too complex to compare in full; {sets} differences were found")
         }
     }
 }
 
-pub fn what_it_takes(restart_keys: &[impl Borrow<str>]) -> String {
+pub fn describe_restart(restart_keys: &[impl Borrow<str>]) -> String {
     match restart_keys {
         [] => "a reload is enough".into(),
         keys => format!("a restart is needed, for a change of {}", printable(keys.join(", ").as_bytes())),

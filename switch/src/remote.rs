@@ -1,6 +1,5 @@
 //! The HTTP client of the commands that operate a running switch.
 
-use std::fmt::Write;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use matip_common::text;
 use matip_config::Config;
-use matip_server::admin;
-use matip_server::admin::files;
+use matip_server::admin::{self, files};
 use matip_tls as tls;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -20,10 +19,10 @@ use ureq::{Agent, Body, RequestBuilder};
 
 use super::config_file::ConfigFile;
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(5);
-/// A search of a large backlog takes a while. An action on one gets as long as it needs.
-const ANSWER_WITHIN: Duration = Duration::from_secs(600);
-const LONGEST_ANSWER_BYTES: u64 = 1 << 30;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The timeout of a GET, which may search a large backlog. A POST runs an action, and has no timeout.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_RESPONSE_BYTES: u64 = 1 << 30;
 const SYSTEM_AUTHORITIES: [&str; 2] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
@@ -44,7 +43,7 @@ pub struct SwitchArgs {
     authority: Option<PathBuf>,
 }
 
-// The options of a command that asks a switch and prints its answer. A doc comment would show in the help.
+// The options of a command that calls a switch and prints the response. A doc comment would show in the help.
 #[derive(clap::Args)]
 pub struct RemoteArgs {
     /// Print JSON
@@ -70,8 +69,8 @@ impl SwitchArgs {
         let (url, token_file) = match (&self.url, &self.token_file) {
             (None, token_file) => {
                 let folder = Config::data_dir_of(self.config.path()?)?;
-                // The connection stays on this host, and the lock on the URL's file shows whose port it is. The
-                // certificate is for a name that others use.
+                // The certificate is not verified, since it is for the name that other hosts use. The connection stays
+                // on this host, and the lock on the URL file proves that the port is the switch's.
                 tls = tls.disable_verification(true);
                 (files::running_url(&folder)?, token_file.clone().unwrap_or(folder.join(files::FIRST_TOKEN)))
             }
@@ -83,14 +82,14 @@ impl SwitchArgs {
             }
             (Some(_), None) => bail!("--url needs --token-file"),
         };
-        // The token goes where it was sent and nowhere else: by no proxy of the environment, and after no redirect.
+        // Proxies and redirects are off, so that the token reaches only the given URL.
         let settings = Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
             .max_idle_connections(0)
             .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_WITHIN))
-            .timeout_recv_response(Some(ANSWER_WITHIN))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_recv_response(Some(RESPONSE_TIMEOUT))
             .tls_config(tls.build());
         let authorization = format!("Bearer {}", files::read_token(&token_file)?);
         Ok(ApiClient { agent: settings.build().new_agent(), url, authorization })
@@ -98,16 +97,13 @@ impl SwitchArgs {
 
     fn authorities(&self) -> Result<Vec<Certificate<'static>>> {
         let system = || SYSTEM_AUTHORITIES.into_iter().map(Path::new).find(|path| path.exists());
-        let path = self
-            .authority
-            .as_deref()
-            .or_else(system)
-            .context("this host knows no authorities; give --authority")?;
+        let path = self.authority.as_deref().or_else(system);
+        let path = path.context("this host knows no authorities; give --authority")?;
         Ok(tls::files::certificates(path)?.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
     }
 }
 
-/// Paths start after `/api/v1`. A query is `&()`, a struct or a JSON object, or a tuple of those.
+/// A client of the API. Paths start after `/api/v1`. A query is `&()`, a struct or a JSON object, or a tuple of those.
 #[derive(Clone)]
 pub struct ApiClient {
     agent: Agent,
@@ -117,15 +113,15 @@ pub struct ApiClient {
 
 impl ApiClient {
     pub fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
-        self.parse(self.download(path, query)?)
+        self.parse(self.fetch(path, query)?)
     }
 
-    /// The answer's bytes, as they arrive.
+    /// Returns the response body as a stream.
     pub fn download<Q: Serialize>(&self, path: &str, query: &Q) -> Result<impl Read + use<Q>> {
         Ok(self.fetch(path, query)?.into_body().into_reader())
     }
 
-    /// Like [`Remote::download`], with the value of the answer's `header`.
+    /// Like [`ApiClient::download`], and also returns the value of a response `header`.
     pub fn download_with_header<Q: Serialize>(
         &self,
         path: &str,
@@ -140,33 +136,29 @@ impl ApiClient {
     fn fetch(&self, path: &str, query: &impl Serialize) -> Result<Response<Body>> {
         let mut parameters = Vec::new();
         flatten("", serde_json::to_value(query)?, &mut parameters);
-        self.success(self.sign(self.agent.get(self.locate(path))).query_pairs(parameters).call())
+        self.check(self.authorize(self.agent.get(self.url_of(path))).query_pairs(parameters).call())
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         let body = Some(serde_json::to_value(body)?).filter(|body| !body.is_null());
         let request =
-            self.sign(self.agent.post(self.locate(path)).config().timeout_recv_response(None).build());
-        self.parse(self.body(request.send_json(body.unwrap_or(serde_json::json!({}))))?)
+            self.authorize(self.agent.post(self.url_of(path)).config().timeout_recv_response(None).build());
+        self.parse(self.check(request.send_json(body.unwrap_or(serde_json::json!({}))))?)
     }
 
     pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        self.parse(self.body(self.sign(self.agent.delete(self.locate(path))).call())?)
+        self.parse(self.check(self.authorize(self.agent.delete(self.url_of(path))).call())?)
     }
 
-    fn locate(&self, path: &str) -> String {
+    fn url_of(&self, path: &str) -> String {
         format!("{}/api/v1{path}", self.url)
     }
 
-    fn sign<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+    fn authorize<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
         request.header("authorization", &self.authorization)
     }
 
-    fn body(&self, outcome: Result<Response<Body>, ureq::Error>) -> Result<impl Read + use<>> {
-        Ok(self.success(outcome)?.into_body().into_reader())
-    }
-
-    fn success(&self, outcome: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
+    fn check(&self, outcome: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>> {
         let url = &self.url;
         let mut response = outcome.map_err(|error| match error {
             ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
@@ -193,20 +185,17 @@ impl ApiClient {
         }
     }
 
-    fn parse<T: DeserializeOwned>(&self, body: impl Read) -> Result<T> {
+    fn parse<T: DeserializeOwned>(&self, response: Response<Body>) -> Result<T> {
         let (mut bytes, url) = (Vec::new(), &self.url);
-        body.take(LONGEST_ANSWER_BYTES)
-            .read_to_end(&mut bytes)
-            .with_context(|| format!("{url} broke off"))?;
-        serde_json::from_slice(&bytes).map_err(|error| {
-            anyhow!(
-                "{url} does not answer as a switch would: {}",
-                text::printable(error.to_string().as_bytes())
-            )
-        })
+        let mut body = response.into_body().into_reader().take(MAX_RESPONSE_BYTES);
+        body.read_to_end(&mut bytes).with_context(|| format!("{url} closed the connection early"))?;
+        let cause = |error: serde_json::Error| text::printable(error.to_string().as_bytes());
+        serde_json::from_slice(&bytes)
+            .map_err(|error| anyhow!("{url} does not answer as a switch would: {}", cause(error)))
     }
 }
 
+/// Turns a query into parameters. serde_html_form would not do: it cannot join the structs of a tuple in one query.
 fn flatten(name: &str, value: Value, parameters: &mut Vec<(String, String)>) {
     match value {
         Value::Null => {}
@@ -219,14 +208,7 @@ fn flatten(name: &str, value: Value, parameters: &mut Vec<(String, String)>) {
     }
 }
 
-/// A name as one segment of a path, whatever it holds.
+/// Escapes a name for use as one segment of a path.
 pub fn path_segment(name: &str) -> String {
-    name.bytes().fold(String::new(), |mut segment, byte| {
-        let _ = if byte.is_ascii_alphanumeric() {
-            segment.write_char(byte.into())
-        } else {
-            write!(segment, "%{byte:02X}")
-        };
-        segment
-    })
+    utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
 }

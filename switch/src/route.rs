@@ -30,17 +30,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let config = Config::load(path)?;
     let ids: Vec<_> = (0..).map(LinkId).take(config.links.len()).collect();
     let from = args.from.map(|name| {
-        let place = config.links.iter().position(|link| link.name == name);
-        place
-            .map(|place| ids[place])
-            .with_context(|| format!("{} has no link named {name:?}", path.display()))
+        let id = config.links.iter().position(|link| link.name == name).map(|index| ids[index]);
+        id.with_context(|| format!("{} has no link named {name:?}", path.display()))
     });
     let from = from.transpose()?;
     let router = Router::new(&config, &ids);
+    let name = |link: LinkId| config.links[link.index()].name.clone();
     for address in args.addresses {
-        for destination in
-            explain(&config, &router, |link| config.links[link.index()].name.clone(), address, from)
-        {
+        for destination in explain(&config, &router, name, address, from) {
             if args.json { print_json(&destination) } else { print(destination) }?;
         }
     }

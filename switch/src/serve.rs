@@ -7,8 +7,8 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::{Context, Result, bail};
 use matip_config::Config;
-use matip_server::admin;
-use matip_server::admin::Admin;
+use matip_server::admin::api::reload::reload_config;
+use matip_server::admin::{self, Admin};
 use matip_server::cluster::Cluster;
 use matip_server::runtime::Switch;
 use matip_server::runtime::report::SwitchReport;
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     crash_on_panic();
 
     let supervisor = Arc::new(Supervisor::find());
-    let socket = admin::Socket::bind(&config)?;
+    let socket = admin::HttpListener::bind(&config)?;
     let (mut switch, mut cluster) = match &config.cluster {
         Some(settings) => {
             Cluster::start(&config, settings).map(|(switch, cluster)| (switch, Some(cluster)))?
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<()> {
     let admin = Admin::start(socket, &config, switch.control.clone(), node)?;
     let reloads = reload_on_request(admin.clone(), supervisor.clone())?;
     drop(config);
-    // Reading a large configuration leaves more garbage than the switch will ever use again.
+    // Parsing a large configuration frees more memory than the switch will reuse, so return it to the system.
     mimalloc::collect(true);
     if args.json {
         announce("ready", &switch.control.report()?, &admin, true)?;
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
         for signal in signals.pending() {
             match signal {
                 SIGUSR1 => announce("counters", &switch.control.report()?, &admin, args.json)?,
-                // A request that waits already will read the newest file.
+                // If a reload is already pending, it will read the newest file, so this request can be dropped.
                 SIGHUP => drop(reloads.try_send(())),
                 _ => break 'serving None,
             }
@@ -86,21 +86,23 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-/// A reload may wait for sessions to close, and the log is kept meanwhile.
+/// Starts the thread that reloads on SIGHUP. A reload may wait for sessions to close, and meanwhile the main thread
+/// must keep writing the event log.
 fn reload_on_request(admin: Arc<Admin>, supervisor: Arc<Supervisor>) -> Result<SyncSender<()>> {
     let (requests, requested) = sync_channel(1);
     let serve = move || {
         matip_server::runtime::cores::avoid(admin.control.cores());
         for () in requested {
             let entry = admin.audit.begin(admin::tokens::SIGNAL, "reload", &());
-            admin.audit.finish(entry, supervisor.reloading(|| admin.reload()).as_ref());
+            admin.audit.finish(entry, supervisor.reloading(|| reload_config(&admin)).as_ref());
         }
     };
     std::thread::Builder::new().name("reload".into()).spawn(serve).context("cannot start a thread")?;
     Ok(requests)
 }
 
-/// A switch that has lost one thread would go on accepting for links that nobody serves.
+/// Makes a panic on any thread abort the process. A switch that had lost one worker would keep accepting messages for
+/// links that nobody serves.
 fn crash_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -111,14 +113,14 @@ fn crash_on_panic() {
 
 fn announce(event: &str, report: &SwitchReport, admin: &Admin, json: bool) -> Result<()> {
     #[derive(Serialize)]
-    struct Line<'a> {
+    struct Announcement<'a> {
         event: &'a str,
         admin: &'a str,
         #[serde(flatten)]
         report: &'a SwitchReport,
     }
     if json {
-        return super::print(serde_json::to_string(&Line { event, admin: &admin.url, report })?);
+        return super::print(serde_json::to_string(&Announcement { event, admin: &admin.url, report })?);
     }
     let all =
         report.counters.iter().chain(report.interfaces.iter().flat_map(|interface| &interface.counters));

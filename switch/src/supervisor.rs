@@ -1,4 +1,5 @@
-//! Tells systemd, or whoever else has set `NOTIFY_SOCKET`, how the switch is doing (sd_notify(3)).
+//! Tells systemd, or whoever else has set `NOTIFY_SOCKET`, how the switch is doing (sd_notify(3)). The sd-notify crate
+//! would not do: it cannot reach an abstract socket, has no timeout, and connects anew after privileges are dropped.
 
 use std::ffi::OsStr;
 use std::io;
@@ -10,13 +11,14 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use tracing::warn;
 
-/// A supervisor that does not read must not hold up the switch.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// Bounds each send, so that a supervisor that does not read cannot block the switch.
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Supervisor(Option<UnixDatagram>);
 
 impl Supervisor {
-    /// Call it before privileges are given up, since the socket may be out of reach afterwards.
+    /// Connects to the supervisor. Call this before privileges are dropped, since the socket may be inaccessible
+    /// afterwards.
     pub fn find() -> Supervisor {
         let name = std::env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty());
         Supervisor(name.and_then(|name| {
@@ -25,23 +27,23 @@ impl Supervisor {
     }
 
     pub fn ready(&self) {
-        self.tell("READY=1");
+        self.notify("READY=1");
     }
 
-    /// Says that `reload` is under way, and then that the switch is ready, as it is even after one that failed.
+    /// Reports that `reload` is running, and then that the switch is ready, which it is even after a failed reload.
     pub fn reloading<T>(&self, reload: impl FnOnce() -> T) -> T {
         let now = clock_gettime(ClockId::Monotonic);
-        self.tell(&format!("RELOADING=1\nMONOTONIC_USEC={}", now.tv_sec * 1_000_000 + now.tv_nsec / 1000));
+        self.notify(&format!("RELOADING=1\nMONOTONIC_USEC={}", now.tv_sec * 1_000_000 + now.tv_nsec / 1000));
         let outcome = reload();
         self.ready();
         outcome
     }
 
     pub fn stopping(&self) {
-        self.tell("STOPPING=1");
+        self.notify("STOPPING=1");
     }
 
-    fn tell(&self, state: &str) {
+    fn notify(&self, state: &str) {
         if let Some(Err(error)) = self.0.as_ref().map(|socket| socket.send(state.as_bytes())) {
             warn!(%error, "cannot write to NOTIFY_SOCKET");
         }
@@ -54,7 +56,7 @@ fn connect(name: &OsStr) -> io::Result<UnixDatagram> {
         None => SocketAddr::from_pathname(name),
     };
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(SEND_TIMEOUT))?;
     socket.connect_addr(&address?)?;
     Ok(socket)
 }

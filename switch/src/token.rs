@@ -12,11 +12,11 @@ use super::{print, print_json};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make a token and print it. The switch keeps only its hash
+    /// Create a token and print it. The switch keeps only its hash
     Add {
         /// The name that the audit log will show
         name: String,
-        /// What it may do
+        /// The token's rights
         #[arg(long, value_delimiter = ',', default_value = "watch", ignore_case = true)]
         rights: Vec<Right>,
         #[command(flatten)]
@@ -24,9 +24,9 @@ pub enum Command {
     },
     /// List the names and rights of the tokens
     List(RemoteArgs),
-    /// Withdraw a token, at once
+    /// Revoke a token at once
     Remove {
-        /// Its name
+        /// The token's name
         name: String,
         #[command(flatten)]
         common: RemoteArgs,
@@ -41,7 +41,11 @@ pub fn run(command: Command) -> Result<()> {
             if common.json {
                 return print_json(&new);
             }
-            info!(name = wanted.name, rights = rights_of(&new.caller), "token made; it is shown this once");
+            info!(
+                name = wanted.name,
+                rights = rights_of(&new.caller),
+                "token created; it is shown this once"
+            );
             print(matip_common::text::printable(new.token.as_bytes()))
         }
         Command::List(common) => {
@@ -53,11 +57,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Remove { name, common } => {
             let gone: Caller =
                 common.target.connect()?.delete(&format!("/tokens/{}", path_segment(&name)))?;
-            if common.json {
-                print_json(&gone)
-            } else {
-                print(format_args!("The token {name} is withdrawn."))
-            }
+            if common.json { print_json(&gone) } else { print(format_args!("The token {name} is revoked.")) }
         }
     }
 }

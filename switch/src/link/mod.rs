@@ -1,10 +1,10 @@
-//! `matip link`: an operator's orders for one link of a running switch.
+//! `matip link`: holds, diverts, releases, closes or traces one link of a running switch.
 
 mod trace;
 
 use anyhow::Result;
 use matip_common::text::printable;
-use matip_server::admin::api::links::{Closed, Diversion, Hold, LinkOrders};
+use matip_server::admin::api::links::{Closed, Diversion, Hold, LinkAdminState};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -20,26 +20,26 @@ pub enum Command {
         #[arg(long)]
         intake: bool,
         #[command(flatten)]
-        link: Link,
+        link: LinkArgs,
     },
     /// End a link's holds and its diversion
-    Release(Link),
+    Release(LinkArgs),
     /// Send a link's backlog and new messages over another link's sessions, until it is released
     Divert {
-        /// The link that is to carry them
+        /// The link whose sessions carry the messages
         #[arg(long, value_name = "LINK")]
         to: String,
         #[command(flatten)]
-        link: Link,
+        link: LinkArgs,
     },
-    /// Close a link's sessions in good order. Either end may open new ones at once
-    Close(Link),
-    /// Save what a link sends and gets as a pcap, for tcpdump or Wireshark
+    /// Close a link's sessions cleanly. Either end may open new ones at once
+    Close(LinkArgs),
+    /// Save what a link sends and receives as a pcap, for tcpdump or Wireshark
     Trace(trace::Args),
 }
 
 #[derive(clap::Args)]
-pub struct Link {
+pub struct LinkArgs {
     /// The link's name
     name: String,
     #[command(flatten)]
@@ -48,44 +48,40 @@ pub struct Link {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Hold { intake, link } => link.act("hold", &Hold { intake }, describe),
+        Command::Hold { intake, link } => link.post("hold", &Hold { intake }, describe),
         Command::Trace(args) => trace::run(args),
-        Command::Release(link) => link.act("release", &json!({}), describe),
-        Command::Divert { to, link } => link.act("divert", &Diversion { to }, describe),
-        Command::Close(link) => link.act("close", &json!({}), |closed: Closed| {
+        Command::Release(link) => link.post("release", &json!({}), describe),
+        Command::Divert { to, link } => link.post("divert", &Diversion { to }, describe),
+        Command::Close(link) => link.post("close", &json!({}), |closed: Closed| {
             format!("{}: closing {}", closed.name, count(closed.sessions, "session"))
         }),
     }
 }
 
-impl Link {
-    fn act<T: Serialize + DeserializeOwned>(
+impl LinkArgs {
+    fn post<T: Serialize + DeserializeOwned>(
         &self,
         action: &str,
         request: &impl Serialize,
         describe: impl FnOnce(T) -> String,
     ) -> Result<()> {
-        let answer: T = self
-            .common
-            .target
-            .connect()?
-            .post(&format!("/links/{}/{action}", path_segment(&self.name)), request)?;
+        let path = format!("/links/{}/{action}", path_segment(&self.name));
+        let answer: T = self.common.target.connect()?.post(&path, request)?;
         if self.common.json { print_json(&answer) } else { print(printable(describe(answer).as_bytes())) }
     }
 }
 
-fn describe(
-    LinkOrders { name, hold_delivery, hold_intake, diverted_to, reconnecting }: LinkOrders,
-) -> String {
-    let orders = [
+fn describe(state: LinkAdminState) -> String {
+    let LinkAdminState { name, hold_delivery, hold_intake, diverted_to, reconnecting } = state;
+    let facts = [
         hold_delivery.then(|| "delivery is held".to_owned()),
         diverted_to.map(|target| format!("diverted to {target}")),
         hold_intake.then(|| "intake is held".to_owned()),
         (!reconnecting.is_empty())
             .then(|| format!("any sessions of {} were closed", reconnecting.join(", "))),
     ];
-    match &orders.into_iter().flatten().collect::<Vec<_>>()[..] {
+    match &facts.into_iter().flatten().collect::<Vec<_>>()[..] {
         [] => format!("{name}: neither held nor diverted"),
-        orders => format!("{name}: {}", orders.join("; ")),
+        facts => format!("{name}: {}", facts.join("; ")),
     }
 }

@@ -12,7 +12,7 @@ use matip_server::runtime::trace::pcap;
 use serde_json::json;
 use tracing::{info, warn};
 
-use super::Link;
+use super::LinkArgs;
 use crate::remote::path_segment;
 use crate::{count, print, print_json};
 
@@ -21,14 +21,14 @@ pub struct Args {
     /// A new file, which only its owner may read
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
-    /// How long to trace. Ctrl-C ends it sooner, and leaves a whole file
+    /// How long to trace. Ctrl-C ends the trace early, and leaves a valid file
     #[arg(long, value_name = "TIME", default_value = "60s")]
     duration: Period,
-    /// The size at which to stop sooner
+    /// Stop early at this size
     #[arg(long, value_name = "SIZE", default_value = "100MiB", value_parser = size)]
     max_size: u64,
     #[command(flatten)]
-    link: Link,
+    link: LinkArgs,
 }
 
 fn size(text: &str) -> Result<u64> {
@@ -40,7 +40,7 @@ pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
     let path = format!("/links/{}/trace", path_segment(&link.name));
     let mut capture = BufReader::new(link.common.target.connect()?.download(&path, &query)?);
     let mut record = vec![0; pcap::FILE_HEADER.len()];
-    capture.read_exact(&mut record).context("the switch broke off")?;
+    capture.read_exact(&mut record).context("the switch closed the connection")?;
     ensure!(record == pcap::FILE_HEADER, "the answer is not a pcap");
 
     let (file, shown) = (File::options().write(true).create_new(true).mode(0o600).open(&out), out.display());
@@ -48,14 +48,16 @@ pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
     info!(link = link.name, "tracing; the file will hold passenger data");
     let (mut records, mut notices, mut dropped, mut bytes) = (0, 0, 0, 0);
     loop {
-        // Only whole records are written, so the file can be read whenever this ends.
+        // Only whole records are written, so the file is valid whenever the command ends.
         let written = file
             .write_all(&record)
             .and_then(|()| if capture.buffer().is_empty() { file.flush() } else { Ok(()) });
         written.with_context(|| format!("cannot write {shown}"))?;
         bytes += record.len();
         let more = pcap::read_record(&mut capture, &mut record);
-        if !more.with_context(|| format!("the switch broke off; {shown} holds what came until then"))? {
+        if !more.with_context(|| {
+            format!("the switch closed the connection; {shown} holds what came until then")
+        })? {
             break;
         }
         records += 1;

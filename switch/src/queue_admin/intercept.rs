@@ -1,8 +1,8 @@
-//! `matip intercept`: what needs an operator in a running switch, and its repair.
+//! `matip intercept`: lists and repairs the intercepted messages of a running switch.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use matip_common::text;
 use matip_journal::filter::TextValue;
 use matip_record::MessageId;
@@ -11,31 +11,31 @@ use matip_server::runtime::queue_admin::OpenedMessage;
 use matip_wire::Address;
 
 use super::editor::Draft;
-use super::{ActionArgs, List, ShowArgs, editor};
+use super::{ActionArgs, ListArgs, ShowArgs, editor};
 use crate::remote::RemoteArgs;
 use crate::{message, print, print_json};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List what is intercepted, and why
-    List(List),
+    List(ListArgs),
     /// Show one intercepted message
     Show(ShowArgs),
-    /// Route intercepted messages again, by the configuration in force
+    /// Route intercepted messages again, with the current configuration
     Retry(ActionArgs),
     /// Send intercepted messages to other addressees, or by a given link
     Redirect {
-        /// Who gets them, in place of their own addressees
+        /// The new addressees
         #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = Address::read)]
         #[arg(required_unless_present = "to_link")]
         to_address: Vec<Address>,
         /// The addressees to redirect, as the list shows them, or '*' for all; the others stay in the intercept
         #[arg(long, value_name = "ADDRESS", value_delimiter = ',', value_parser = String::read)]
         instead_of: Vec<String>,
-        /// The link that they leave by, whatever the routes say
+        /// The link to send the messages on, whatever the routes say
         #[arg(long, value_name = "LINK")]
         to_link: Option<String>,
-        /// Let the copies that [[copy]] rules made go too, marked as possible duplicates
+        /// Also redirect the copies that [[copy]] rules made, marked as possible duplicates
         #[arg(long)]
         copies: bool,
         #[command(flatten)]
@@ -55,7 +55,7 @@ pub struct EditArgs {
     /// The corrected message, envelope and text [default: standard input if that is a pipe or a file, else $EDITOR]
     #[arg(long)]
     file: Option<PathBuf>,
-    /// Only check that it could be sent
+    /// Only check that the message could be sent
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -101,5 +101,7 @@ fn read(file: &Path) -> Result<String> {
     if let Some(second) = saved.get(1) {
         bail!("a second message starts on line {}, and an edit takes one", second.line);
     }
-    String::from_utf8(saved.remove(0).message?).map_err(|_| anyhow!(editor::NOT_UTF8))
+    String::from_utf8(saved.remove(0).message?)
+        .ok()
+        .context("it is neither ASCII nor Unicode; save it as UTF-8")
 }

@@ -1,4 +1,4 @@
-//! Has Ctrl-C stop an action in the switch, and not just the command that waits for it.
+//! Makes Ctrl-C stop the action in the switch, and not just the command that waits for it.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -16,11 +16,11 @@ use signal_hook::flag;
 use crate::print_note;
 use crate::remote::ApiClient;
 
-/// Between two looks at the signals, and two requests to stop.
+/// How often to check for a signal, and to retry the stop request.
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// Posts an action, and waits for its answer. A second signal ends the wait. SIGHUP is a lost
-/// connection, and leaves the action to run on.
+/// Posts an action and waits for its result. SIGINT or SIGTERM stops the action, and a second signal ends the wait.
+/// SIGHUP means a lost terminal, and leaves the action running.
 pub fn post(remote: &ApiClient, path: &str, body: &impl Serialize) -> Result<ActionResult> {
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -31,7 +31,7 @@ pub fn post(remote: &ApiClient, path: &str, body: &impl Serialize) -> Result<Act
     let (_waiting, answered) = channel::<()>();
     let (stopper, stop) = (remote.clone(), format!("/actions/{handle}/stop"));
     std::thread::spawn(move || {
-        // The request to stop may overtake the action's own, and is then refused.
+        // The stop request is retried, because it is refused if it arrives before the action's own request.
         while answered.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
             if interrupted.load(Relaxed) && stopper.post::<Stopping>(&stop, &()).is_ok() {
                 return print_note("Stopping; waiting for the count.");

@@ -10,22 +10,22 @@ use anyhow::{Result, ensure};
 use matip_common::text;
 use matip_journal::filter::{Filter, TextValue};
 use matip_record::{MessageId, SkipReason};
-use matip_server::admin::api::queue_admin::{Selected, Selection};
+use matip_server::admin::api::queue_admin::{Selection, SelectionRequest};
 use matip_server::runtime::queue_admin::ActionResult;
 use serde::Serialize;
 
-pub use self::view::{List, ShowArgs};
+pub use self::view::{ListArgs, ShowArgs};
 use super::remote::SwitchArgs;
 use super::{print, print_json, print_note};
 
-/// The options that get past an obstacle.
+/// For each reason to skip a message, the options that overcome it.
 const REMEDIES: [(SkipReason, &str); 3] = [
     (SkipReason::Copy, "--copies"),
     (SkipReason::SeveralDeliveries, "--link, --reason or --addressee"),
     (SkipReason::SeveralAddressees, "--instead-of"),
 ];
 
-/// The messages that an action is for.
+/// The options that choose the messages for an action.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args([
     "ids", "all", "dry_run", "preview", "id", "since", "until", "origin", "addressee", "from", "link", "priority", "message_type",
@@ -35,13 +35,13 @@ pub struct ActionArgs {
     /// Messages by their IDs, as with --id
     #[arg(value_name = "ID", value_parser = MessageId::read)]
     ids: Vec<MessageId>,
-    /// Every message. Without a filter, this is needed
+    /// Act on every message. Required if there is no filter
     #[arg(long)]
     all: bool,
     /// Only count, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Touch only what the dry run counted that printed this
+    /// Act only on what a dry run counted, by the name that it printed
     #[arg(long, value_name = "NAME")]
     preview: Option<String>,
     /// Print JSON
@@ -56,15 +56,15 @@ pub struct ActionArgs {
 impl ActionArgs {
     /// Posts an action that takes nothing but the selection.
     pub fn run_plain(self, path: &str, done: &str) -> Result<()> {
-        self.run(path, done, |selection| Selected { selection })
+        self.run(path, done, |selection| SelectionRequest { selection })
     }
 
-    /// Posts the `body` that the selection becomes, and says what was `done`, which is a word such as "purged".
+    /// Posts the `body` made from the selection, and prints the counts. `done` is a word such as "purged".
     pub fn run<T: Serialize>(self, path: &str, done: &str, body: impl FnOnce(Selection) -> T) -> Result<()> {
         self.run_with_noun(["message", "messages"], path, done, body)
     }
 
-    /// The same for other `things`, in the singular and the plural.
+    /// Like [`ActionArgs::run`], but counts `things` other than messages, named in the singular and the plural.
     pub fn run_with_noun<T: Serialize>(
         self,
         things: [&str; 2],
@@ -76,31 +76,32 @@ impl ActionArgs {
         filter.id.extend(ids);
         let by_id = !filter.id.is_empty();
         let selection = Selection { filter, shares: Vec::new(), preview, all, dry_run };
-        let tally = interrupt::post(&target.connect()?, path, &body(selection))?;
-        if json { print_json(&tally) } else { show_tally(&tally, things, done) }?;
-        tally.oldest.filter(|_| tally.incomplete).into_iter().for_each(warn_of_incomplete);
-        ensure!(!tally.stopped, "it was stopped, and the rest is untouched");
+        let result = interrupt::post(&target.connect()?, path, &body(selection))?;
+        if json { print_json(&result) } else { print_result(&result, things, done) }?;
+        result.oldest.filter(|_| result.incomplete).into_iter().for_each(warn_of_incomplete);
+        ensure!(!result.stopped, "it was stopped, and the rest is untouched");
         ensure!(
-            tally.matched > 0 || !by_id,
+            result.matched > 0 || !by_id,
             "no such message is there; `matip archive show ID` says where one is"
         );
-        let hindered = tally.causes.iter().any(|skipped| skipped.cause != SkipReason::AlreadyThere.name());
-        ensure!(tally.changed > 0 || !hindered || dry_run, "nothing could be {done}");
+        let was_blocked =
+            result.causes.iter().any(|skipped| skipped.cause != SkipReason::AlreadyThere.name());
+        ensure!(result.changed > 0 || !was_blocked || dry_run, "nothing could be {done}");
         Ok(())
     }
 }
 
-fn show_tally(tally: &ActionResult, things: [&str; 2], done: &str) -> Result<()> {
+fn print_result(result: &ActionResult, things: [&str; 2], done: &str) -> Result<()> {
     let (things, would) =
-        (things[usize::from(tally.matched != 1)], if tally.dry_run { "would be " } else { "" });
-    print(format_args!("{} {things} matched, {} {would}{done}.", tally.matched, tally.changed))?;
-    for skipped in &tally.causes {
-        let remedy = REMEDIES.iter().find(|(obstacle, _)| obstacle.name() == skipped.cause);
+        (things[usize::from(result.matched != 1)], if result.dry_run { "would be " } else { "" });
+    print(format_args!("{} {things} matched, {} {would}{done}.", result.matched, result.changed))?;
+    for skipped in &result.causes {
+        let remedy = REMEDIES.iter().find(|(reason, _)| reason.name() == skipped.cause);
         let remedy = remedy.map(|(_, flags)| format!(" ({flags})")).unwrap_or_default();
         let explanation = text::printable(skipped.explanation.as_bytes());
         print(format_args!("{} {would}skipped: {explanation}{remedy}.", skipped.count))?;
     }
-    if let Some(preview) = tally.preview.as_ref().filter(|_| tally.changed > 0) {
+    if let Some(preview) = result.preview.as_ref().filter(|_| result.changed > 0) {
         let preview = text::shell_word(preview);
         print_note(format_args!(
             "To act on these and no others, put --preview {preview} in place of --dry-run."
@@ -109,7 +110,7 @@ fn show_tally(tally: &ActionResult, things: [&str; 2], done: &str) -> Result<()>
     Ok(())
 }
 
-/// For an answer that reaches further back than the archive's `oldest` time.
+/// Warns that a request reached further back than the archive's `oldest` time.
 pub fn warn_of_incomplete(oldest: jiff::Timestamp) {
     tracing::warn!("this is incomplete: the archive reaches back only to {oldest:.0}");
 }

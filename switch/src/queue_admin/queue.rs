@@ -1,28 +1,28 @@
-//! `matip queue`: what waits for the links of a running switch.
+//! `matip queue`: lists and acts on the queued messages of a running switch.
 
 use anyhow::Result;
 use matip_server::admin::api::queue::Move;
 
-use super::{ActionArgs, List, ShowArgs};
+use super::{ActionArgs, ListArgs, ShowArgs};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List what is queued: for each link, in the order in which it will leave
-    List(List),
+    /// List the queued messages, for each link in the order in which they will leave
+    List(ListArgs),
     /// Show one queued message
     Show(ShowArgs),
     /// Move queued messages to the end of another link's queue, in their order
     Move {
-        /// The link that they go to
+        /// The link to move the messages to
         #[arg(long, value_name = "LINK")]
         to: String,
-        /// Let the copies that [[copy]] rules made go too, marked as possible duplicates
+        /// Also move the copies that [[copy]] rules made, marked as possible duplicates
         #[arg(long)]
         copies: bool,
         #[command(flatten)]
         action: ActionArgs,
     },
-    /// Route queued messages again, by the routes in force
+    /// Route queued messages again, with the current routes
     Reroute(ActionArgs),
     /// Take queued messages into the intercept
     Intercept(ActionArgs),

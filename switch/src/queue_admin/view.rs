@@ -12,7 +12,7 @@ use crate::table::Table;
 use crate::{print, print_json};
 
 #[derive(clap::Args)]
-pub struct List {
+pub struct ListArgs {
     #[command(flatten)]
     query: EntryQuery,
     /// Print JSON
@@ -24,7 +24,7 @@ pub struct List {
     target: SwitchArgs,
 }
 
-impl List {
+impl ListArgs {
     pub fn run(self, path: &str) -> Result<()> {
         let page: EntryPage = self.target.connect()?.get(path, &(self.query, self.filter))?;
         if self.json {
@@ -33,17 +33,8 @@ impl List {
         if page.messages.is_empty() {
             return print("No messages.");
         }
-        let mut table = Table::new([
-            "ID",
-            "RECEIVED",
-            "FROM",
-            "ORIGIN",
-            "PRIORITY",
-            "TYPE",
-            "LINK",
-            "STATE",
-            "ADDRESSEES",
-        ]);
+        let heading = ["ID", "RECEIVED", "FROM", "ORIGIN", "PRIORITY", "TYPE", "LINK", "STATE", "ADDRESSEES"];
+        let mut table = Table::new(heading);
         for entry @ ListedEntry { summary, .. } in &page.messages {
             table.row([
                 &summary.id,
@@ -60,7 +51,7 @@ impl List {
         print(table)?;
         page.next
             .iter()
-            .try_for_each(|next| print(format_args!("There are more: add --after {}", safe(next))))
+            .try_for_each(|next| print(format_args!("There are more: add --after {}", printable(next))))
     }
 }
 
@@ -92,7 +83,7 @@ impl ShowArgs {
         let (id, received, from, priority) =
             (&summary.id, summary.received, &summary.from, &summary.priority);
         let characters = summary.characters;
-        print(safe(&format!(
+        print(printable(&format!(
             "{id}{parent}: received {received:.3} from {from}, {priority}, {characters} characters"
         )))?;
         for entry @ ListedEntry { summary, .. } in entries {
@@ -101,9 +92,11 @@ impl ShowArgs {
             let link = summary.link.as_ref().map(|link| format!(" on {link}")).unwrap_or_default();
             let reason = summary.reason.as_ref().and_then(|reason| Reason::read(reason).ok());
             let why = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-            print(safe(&format!("  {to}{link}: {}{why}", state(entry))))?;
+            print(printable(&format!("  {to}{link}: {}{why}", state(entry))))?;
         }
-        let Some(typed) = typed else { return print("Its text takes a token with the right `read`.") };
+        let Some(typed) = typed else {
+            return print("Showing its text needs a token with the right `read`.");
+        };
         print("")?;
         text::printable_lines(typed.trim_end().as_bytes()).try_for_each(print)
     }
@@ -115,6 +108,6 @@ fn state(ListedEntry { summary, in_flight, .. }: &ListedEntry) -> String {
     notes.iter().filter(|(applies, _)| *applies).fold(state.to_owned(), |state, (_, note)| state + note)
 }
 
-fn safe(line: &str) -> String {
+fn printable(line: &str) -> String {
     text::printable(line.as_bytes())
 }

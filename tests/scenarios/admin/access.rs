@@ -1,15 +1,15 @@
-//! Who gets in: tokens and their rights, other origins, and the description that lists every route.
+//! Access to the API: tokens and their rights, other origins, and the OpenAPI description of every route.
 
 use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-/// Each described operation as its method, a path that fits it, and its description.
+/// Each operation in the OpenAPI description: its method, its path and its description.
 fn operations(hub: &Hub) -> Vec<(String, String, Value)> {
     let (description, mut all) = (hub.get("/openapi.json"), Vec::new());
     for (path, item) in description["paths"].as_object().unwrap() {
         for (method, operation) in item.as_object().unwrap() {
-            all.push((method.to_uppercase(), path.replace(['{', '}'], ""), operation.clone()));
+            all.push((method.to_uppercase(), path.clone(), operation.clone()));
         }
     }
     all
@@ -24,7 +24,7 @@ fn nothing_under_the_api_answers_without_a_good_token() {
         ["GET /api", "GET /api/", "GET /api/v2/status", "POST /api/v1/nothing", "PUT /api/v1/status"];
     for line in described.map(|(method, path, _)| format!("{method} {path}")).chain(unknown.map(String::from))
     {
-        let answer = hub.http(&line, &[], "");
+        let answer = hub.http(&line.replace(['{', '}'], ""), &[], "");
         answer.expect_error(401, "needs a token");
         assert!(
             answer.head.contains("www-authenticate: bearer") && !answer.head.contains("\nallow:"),
@@ -43,18 +43,19 @@ fn nothing_under_the_api_answers_without_a_good_token() {
     assert_eq!(metric(&hub, "matip_tokens_refused_total"), 3.0);
 }
 
-/// A route cannot be made without its description, so this is the other direction.
+/// The server cannot define a route without a description, so only the converse needs a test.
 #[test]
 fn every_described_route_is_served_and_demands_the_right_that_it_names() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain("")]);
-    let (wall, mut ids) = (hub.token_for("wall", "watch"), std::collections::HashSet::new());
+    let (watcher, mut ids) = (hub.token_for("wall", "watch"), std::collections::HashSet::new());
     for (method, path, operation) in operations(&hub) {
         assert!(
             ids.insert(operation["operationId"].to_string()) && operation["summary"].is_string(),
             "{operation}"
         );
-        let answer = hub.http(&format!("{method} {path}"), &[&format!("Authorization: Bearer {wall}")], "");
+        let line = format!("{method} {path}").replace(['{', '}'], "");
+        let answer = hub.http(&line, &[&format!("Authorization: Bearer {watcher}")], "");
         match operation["security"][0]["token"][0].as_str() {
             None => assert!(answer.status == 200 && !path.starts_with("/api"), "{path}"),
             Some("watch") => {
@@ -76,24 +77,17 @@ fn every_described_route_is_served_and_demands_the_right_that_it_names() {
 #[test]
 fn the_manual_names_every_route() {
     let site = Site::loopback();
-    let description = site.start(&[AA.plain("")]).get("/openapi.json");
     let mut table = "| Route | Right | Does |\n|---|---|---|\n".to_owned();
-    for (path, item) in description["paths"].as_object().unwrap() {
-        for (method, operation) in item.as_object().unwrap() {
-            let right = operation["security"][0]["token"][0].as_str().unwrap_or("none");
-            let summary = operation["summary"].as_str().unwrap().replace('\n', " ");
-            table += &format!(
-                "| `{} {path}` | {right} | {} |\n",
-                method.to_uppercase(),
-                summary.trim_end_matches('.')
-            );
-        }
+    for (method, path, operation) in operations(&site.start(&[AA.plain("")])) {
+        let right = operation["security"][0]["token"][0].as_str().unwrap_or("none");
+        let summary = operation["summary"].as_str().unwrap().replace('\n', " ");
+        table += &format!("| `{method} {path}` | {right} | {} |\n", summary.trim_end_matches('.'));
     }
     expect_page_to_end("api.md", "## Routes\n", &format!("\n{table}"));
 }
 
 #[test]
-fn further_tokens_outlast_a_restart_as_hashes_until_they_are_removed() {
+fn added_tokens_survive_a_restart_as_hashes_until_they_are_removed() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain("")]);
     let (first, ann, bob) = (hub.token(), hub.token_for("ann", "Operate"), hub.token_for("bob@hub", "read"));
@@ -146,7 +140,7 @@ fn a_damaged_list_of_tokens_is_not_written_over() {
     fs::write(site.data_dir().join("tokens.json"), "[{").unwrap();
     let hub = site.start(&[AA.plain("")]);
     hub.expect_log("tokens.json");
-    assert_says(&hub.matip_fails(&["token", "add", "ann"]), "mend or delete it");
+    assert_says(&hub.matip_fails(&["token", "add", "ann"]), "repair or delete it");
     assert_eq!(fs::read_to_string(site.data_dir().join("tokens.json")).unwrap(), "[{");
 }
 

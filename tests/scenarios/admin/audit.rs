@@ -73,7 +73,7 @@ fn the_files_rotate_and_the_oldest_goes() {
 }
 
 #[test]
-fn a_log_that_cannot_be_written_stops_no_remedy_and_is_noticed() {
+fn an_unwritable_log_blocks_no_action_and_is_reported() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain("")]);
     fs::create_dir(site.data_dir().join("audit.log")).unwrap();

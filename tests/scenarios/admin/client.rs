@@ -16,8 +16,8 @@ fn list_tokens(site: &Site, arguments: &[&str], proxy: &str) -> (i32, String) {
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
-/// A port that nothing may connect to, with its URL.
-fn bystander() -> (TcpListener, String) {
+/// A listener that the command must not connect to, and its URL.
+fn unused_listener() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -27,7 +27,7 @@ fn bystander() -> (TcpListener, String) {
 #[test]
 fn a_token_file_is_read_however_it_was_saved_and_no_proxy_sees_it() {
     let site = Site::loopback();
-    let (hub, (proxy, proxy_url)) = (site.start(&[AA.plain("")]), bystander());
+    let (hub, (proxy, proxy_url)) = (site.start(&[AA.plain("")]), unused_listener());
     let with = |content: &[u8]| {
         fs::write(site.folder().join("token"), content).unwrap();
         list_tokens(&site, &["--url", &hub.url(), "--token-file", "token"], &proxy_url)
@@ -43,10 +43,10 @@ fn a_token_file_is_read_however_it_was_saved_and_no_proxy_sees_it() {
 }
 
 #[test]
-fn a_redirect_is_not_followed_and_a_strangers_words_stay_text() {
+fn a_redirect_is_not_followed_and_a_foreign_response_stays_text() {
     let site = Site::loopback();
     fs::write(site.folder().join("token"), "matip_0123456789abcdef").unwrap();
-    let (elsewhere, elsewhere_url) = bystander();
+    let (elsewhere, elsewhere_url) = unused_listener();
     for (answer, words) in [
         (format!("302 Found\r\nLocation: {elsewhere_url}\r\n\r\n"), "answers 302 Found"),
         ("200 OK\r\n\r\n<html>".into(), "does not answer as a switch would"),
@@ -75,7 +75,7 @@ fn a_configuration_leads_to_its_switch_only_while_that_runs() {
     assert_eq!(by_config().0, 0, "a mistake elsewhere in the file does not hide the switch");
 
     hub.kill();
-    let (successor, url) = bystander();
+    let (successor, url) = unused_listener();
     fs::write(site.folder().join("else where/admin.url"), url).unwrap();
     assert_eq!(
         by_config(),
@@ -88,8 +88,8 @@ fn a_configuration_leads_to_its_switch_only_while_that_runs() {
 
     let closed = PeerPort(site.socket(AA.host));
     let url = format!("http://{}", closed.address());
-    let complaint = list_tokens(&site, &["--url", &url, "--token-file", "else where/admin.token"], "").1;
-    assert_says(&complaint, "is the switch running?");
+    let error = list_tokens(&site, &["--url", &url, "--token-file", "else where/admin.token"], "").1;
+    assert_says(&error, "is the switch running?");
     for wrong in
         [&["--url", &url][..], &["--url", "hub:8351", "--token-file", "t"], &["-c", "a", "--url", &url]]
     {

@@ -1,4 +1,5 @@
-//! The metrics, and what is made from their catalogue or names them: the manual, the alerts and the dashboard.
+//! The metrics, and the files that are generated from their catalogue or name them: the manual, the alerts and the
+//! dashboard.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -39,7 +40,7 @@ fn metrics_agree_with_the_traffic_and_leave_no_counter_out(site: Site) {
     cx.payload();
     cx.acknowledge(1);
     hub.expect_count("delivered", 51);
-    link_once(&hub, "CX", |link| link["depth"]["urgent"] == 2);
+    wait_for_link(&hub, "CX", |link| link["depth"]["urgent"] == 2);
     for (series, value) in [
         ("matip_accepted_total", 53),
         (r#"matip_link_received_total{link="AA"}"#, 53),
@@ -67,6 +68,7 @@ fn metrics_agree_with_the_traffic_and_leave_no_counter_out(site: Site) {
     for name in hub.report().interfaces.iter().flat_map(|interface| interface.counters.keys()) {
         assert_says(&text, &format!("\nmatip_interface_{name}"));
     }
+    assert_says(&text, r#"matip_commit_latency_seconds_bucket{le="0.00005"}"#);
     promtool(&["check", "metrics"], &text);
     (2..=3).for_each(|serial| cx.acknowledge(serial));
 }
@@ -84,14 +86,10 @@ fn every_counter_of_udp_is_a_metric() {
 #[test]
 fn the_counters_page_is_made_from_the_catalogue() {
     let mut tables = String::new();
-    for section in catalogue() {
-        tables += &format!("\n### {}\n\n| Name | Meaning |\n|---|---|\n", section.title);
-        for metric in section.metrics {
-            let labels = if metric.labels.is_empty() {
-                String::new()
-            } else {
-                format!("{{{}}}", metric.labels.join(","))
-            };
+    for group in catalogue() {
+        tables += &format!("\n### {}\n\n| Name | Meaning |\n|---|---|\n", group.title);
+        for metric in group.metrics {
+            let labels = format!("{{{}}}", metric.labels.join(",")).replace("{}", "");
             tables += &format!("| `{}{labels}` | {} |\n", metric.name, metric.meaning);
         }
     }
@@ -100,7 +98,7 @@ fn the_counters_page_is_made_from_the_catalogue() {
 
 #[test]
 fn the_alerts_and_the_dashboard_name_only_metrics_that_exist() {
-    let known: Vec<_> = catalogue().into_iter().flat_map(|section| section.metrics).collect();
+    let known: Vec<_> = catalogue().into_iter().flat_map(|group| group.metrics).collect();
     for file in ["alerts.yml", "dashboard.json", "../../docs/monitoring.md"] {
         let text = fs::read_to_string(format!("{MONITORING}/{file}")).unwrap();
         let words = text.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');

@@ -16,7 +16,7 @@ use crate::harness::*;
 use crate::journal::assert_says;
 use crate::privileged;
 
-on_both_backends!(a_token_opens_the_api_to_sockets_and_commands);
+on_both_backends!(a_token_gives_http_clients_and_commands_access);
 
 /// An `[admin]` table on a free port, with more `keys`.
 fn admin_table(keys: &str) -> String {
@@ -41,7 +41,7 @@ fn expect_page_to_end(name: &str, heading: &str, ending: &str) {
     }
     assert!(
         found == ending,
-        "docs/{name} is out of date; `UPDATE_DOCS=1 cargo test --test scenarios admin::` mends it"
+        "docs/{name} is out of date; `UPDATE_DOCS=1 cargo test --test scenarios admin::` updates it"
     );
 }
 
@@ -51,26 +51,31 @@ fn link(hub: &Hub, name: &str) -> Value {
     status["links"].as_array().unwrap().iter().find(|link| link["name"] == name).expect(name).clone()
 }
 
-/// The link's status, once it is so.
 #[track_caller]
-fn link_once(hub: &Hub, name: &str, is_so: impl Fn(&Value) -> bool) -> Value {
+fn expect_last_error(link: &Value, words: &str) {
+    assert_says(link["last_error"]["text"].as_str().unwrap(), words);
+}
+
+/// Waits until the link's status satisfies `is_expected`, and returns it.
+#[track_caller]
+fn wait_for_link(hub: &Hub, name: &str, is_expected: impl Fn(&Value) -> bool) -> Value {
     let mut last = Value::Null;
     wait_until(&format!("the status of {name} is as expected"), || {
         last = link(hub, name);
-        is_so(&last)
+        is_expected(&last)
     });
     last
 }
 
-fn a_token_opens_the_api_to_sockets_and_commands(site: Site) {
+fn a_token_gives_http_clients_and_commands_access(site: Site) {
     let hub = site.start(&[AA.plain("")]);
     assert_eq!(hub.http("GET /healthz", &[], "").body, "ok\n");
     assert_eq!(hub.http("GET /readyz", &[], "").body, "ok\n");
     hub.http("GET /api/v1/whoami", &[], "").expect_error(401, "needs a token");
     assert_eq!(hub.get("/whoami"), json!({ "name": "admin", "rights": ["watch", "read", "operate"] }));
 
-    let wall = hub.token_for("wall", "watch");
-    hub.call_as(&wall, "GET", "/tokens", "").expect_error(403, "`operate`");
+    let watcher = hub.token_for("wall", "watch");
+    hub.call_as(&watcher, "GET", "/tokens", "").expect_error(403, "`operate`");
     assert_eq!(hub.post("/tokens", json!({ "name": "ann" }))["rights"], json!(["watch"]));
     assert!(hub.matip_fails(&["token", "add", "Ann"]).contains("`ann` is taken"));
     assert_eq!(hub.matip_json(&["audit", "--limit", "2"])["entries"][1]["request"]["name"], "ann");

@@ -28,10 +28,13 @@ fn a_wrong_request_is_told_what_is_wrong() {
         ("GET", "/audit?limt=3", "", 400, "unknown parameter `limt`; known are: limit, after, by"),
         ("GET", "/audit?limit=-1", "", 400, r#"`limit`: "-1" is not a whole number"#),
         ("GET", "/audit?limit=1&limit=2", "", 400, "more than once"),
+        ("GET", "/traffic?format=xml", "", 400, "`format`: unknown variant `xml`"),
+        ("GET", "/queue?limit=1&since=soon", "", 400, r#"`since`: cannot use "soon""#),
         ("GET", "/audit?limit=0", "", 400, "from 1 to 1000"),
     ] {
         hub.call(method, path, body).expect_error(status, words);
     }
+    hub.get("/traffic?format=JSON&link=");
     hub.call("POST", "/tokens", "\u{FEFF}{\"name\": \"a\"}\r\n").ok();
     assert_eq!(
         hub.http("GET /healthz", &[&format!("Long: {}", "a".repeat(2 * limits::HTTP_HEAD_BYTES))], "").status,
@@ -43,7 +46,7 @@ fn a_wrong_request_is_told_what_is_wrong() {
 }
 
 #[test]
-fn idle_and_slow_clients_make_room_and_are_sent_away() {
+fn idle_and_slow_clients_are_disconnected() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain("")]);
     let head = |line: &str| {
@@ -53,7 +56,7 @@ fn idle_and_slow_clients_make_room_and_are_sent_away() {
     write!(operator, "{}\r\n", head("GET /api/v1/whoami")).unwrap();
     operator.read_exact(&mut [0; 12]).unwrap();
 
-    // In steps, so as not to outrun the kernel's queue of new connections.
+    // The connections are opened in small groups, so that they do not overflow the kernel's accept queue.
     let step = |_| (hub.get("/whoami"), Vec::from_iter((0..32).map(|_| hub.http_connection()))).1;
     let mut idlers: Vec<_> = (0..=limits::HTTP_CONNECTIONS / 32).flat_map(step).collect();
     hub.get("/status");
@@ -67,15 +70,15 @@ fn idle_and_slow_clients_make_room_and_are_sent_away() {
     assert_eq!(idlers.pop().unwrap().read(&mut [0]).unwrap(), 0);
 }
 
-/// On the bed, so that the default port is not this host's.
+/// This runs on the test bed, so that it does not use this host's default port.
 #[test]
-fn the_default_port_gives_way_and_a_chosen_one_does_not() {
+fn only_the_default_port_falls_back_to_a_free_one() {
     let Some(site) = Site::on_bed(Backend::Kernel, Default::default()) else { return };
     let by_default = [AA.plain(""), "[admin]".into()];
     assert_eq!(site.start(&by_default).url(), "http://127.0.0.1:8351");
 
     let take = || site.bed.as_ref().unwrap().switch.run(|| TcpListener::bind("127.0.0.1:8351")).unwrap();
-    // As a switch does that has just been killed.
+    // Hold the port for a moment, as a switch does that has just been killed.
     let lingering = take();
     std::thread::spawn(move || {
         std::thread::sleep(std::time::Duration::from_millis(300));
@@ -103,13 +106,13 @@ fn a_host_without_loopback_still_carries_messages() {
 }
 
 #[test]
-fn off_loopback_takes_tls_or_an_override() {
+fn an_address_off_loopback_needs_tls_or_an_override() {
     let Some(site) = Site::on_bed(Backend::Kernel, Default::default()) else { return };
     let everywhere = |keys: &str| [AA.plain(""), format!("[admin]\naddress = '0.0.0.0'\n{keys}")];
     assert_says(&site.try_start(&everywhere("")).err().unwrap().to_string(), "in the clear");
 
     let bed = site.bed.as_ref().unwrap();
-    let from_afar = |scheme: &str, more: &[&str]| {
+    let from_other_host = |scheme: &str, more: &[&str]| {
         let mut command = bed.peers.command(env!("CARGO_BIN_EXE_matip-under-test"));
         command.args(["status", "--token-file", "data/admin.token", "--url"]);
         command.arg(format!("{scheme}://{}:8351/", bed.switch.ipv4[0])).args(more);
@@ -117,7 +120,7 @@ fn off_loopback_takes_tls_or_an_override() {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
     let hub = site.start(&everywhere("insecure = true"));
-    assert_says(&from_afar("http", &[]), "1 down");
+    assert_says(&from_other_host("http", &[]), "1 down");
     hub.stop();
 
     ["ca", "other"].into_iter().for_each(|name| issue(site.folder(), name, None, 90));
@@ -125,14 +128,14 @@ fn off_loopback_takes_tls_or_an_override() {
                    -out hub.pem -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:";
     openssl(site.folder(), &format!("{request}{}", bed.switch.ipv4[0]));
     let hub = site.start(&everywhere("tls = { certificate = 'hub.pem', key = 'hub.key' }"));
-    assert_says(&from_afar("https", &["--authority", "ca.pem"]), "1 down");
-    assert_says(&from_afar("https", &["--authority", "other.pem"]), "unknown authority");
-    assert_says(&from_afar("http", &[]), "try https://");
+    assert_says(&from_other_host("https", &["--authority", "ca.pem"]), "1 down");
+    assert_says(&from_other_host("https", &["--authority", "other.pem"]), "unknown authority");
+    assert_says(&from_other_host("http", &[]), "try https://");
     assert_says(&hub.matip(&["status"]), "1 down");
 }
 
 #[test]
-fn a_lab_runs_where_its_data_directory_cannot_be_had() {
+fn a_switch_without_a_journal_runs_with_an_unusable_data_directory() {
     let mut site = Site::loopback();
     site.durability = "memory";
     fs::write(site.folder().join("file"), "").unwrap();

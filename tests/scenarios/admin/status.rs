@@ -19,7 +19,7 @@ fn a_link_shows_its_peer_its_traffic_and_why_it_went_down(site: Site) {
     (0..3).for_each(|number| aa.send_data(&numbered("BA", number)));
     (0..3).for_each(|number| ba.expect_data(&first_copy(&numbered("BA", number), number + 1)));
     ba.acknowledge(1);
-    let up = link_once(&hub, "BA", |link| link["depth"] == depth(0, 2, 0, 0));
+    let up = wait_for_link(&hub, "BA", |link| link["depth"] == depth(0, 2, 0, 0));
     assert_eq!(
         [&up["state"], &up["sessions"], &up["delivered"], &up["in_flight"]],
         [&json!("up"), &json!(1), &json!(1), &json!(2)]
@@ -29,14 +29,14 @@ fn a_link_shows_its_peer_its_traffic_and_why_it_went_down(site: Site) {
     assert_eq!([&link(&hub, "AA")["received"], &up["received"]], [3, 0]);
 
     ba.crash();
-    let down = link_once(&hub, "BA", |link| link["state"] == "down" && link["in_flight"] == 0);
+    let down = wait_for_link(&hub, "BA", |link| link["state"] == "down" && link["in_flight"] == 0);
     assert_eq!((&down["peers"], &down["depth"]), (&json!([]), &depth(0, 2, 0, 0)));
-    assert_says(down["last_error"]["text"].as_str().unwrap(), "connection reset");
+    expect_last_error(&down, "connection reset");
 
     let shown = hub.matip(&["status"]);
-    ["HDQSWXX", "Trouble: of 3 links, 2 down.", "2 queued", "connection reset"]
-        .into_iter()
-        .for_each(|words| assert_says(&shown, words));
+    for words in ["HDQSWXX", "Trouble: of 3 links, 2 down.", "2 queued", "connection reset"] {
+        assert_says(&shown, words);
+    }
     assert_eq!(shown.contains("0 ring drops"), site.backend == Backend::Xdp, "{shown}");
     assert_eq!(names_in(&shown), ["BA", "CX", "AA"], "down with a backlog, down, up");
     assert!(!shown.contains('\x1b'), "colour is for terminals");
@@ -57,7 +57,7 @@ fn a_backlog_counts_on_disk_after_a_restart_and_when_parked() {
     aa.send_data(&message("QD LHRKKBA", "FIRST"));
     hub.expect_count("accepted", 1);
     let accepted = Instant::now();
-    // Far more than a link that is down keeps in memory.
+    // This is far more than a link that is down keeps in memory.
     (0..400).for_each(|number| aa.send_data(&padded("BA", number, 1000)));
     ["QS LHRKKBA", "QK LHRKKBA", "QK LHRKKBA", "QK LHRKKZZ"]
         .into_iter()
@@ -86,7 +86,7 @@ fn a_backlog_counts_on_disk_after_a_restart_and_when_parked() {
     );
     let ba = hub.plain(BA);
     (0..4).for_each(|_| drop(ba.payload()));
-    let drained = link_once(&hub, "BA", |link| link["depth"] == depth(0, 0, 0, 0));
+    let drained = wait_for_link(&hub, "BA", |link| link["depth"] == depth(0, 0, 0, 0));
     assert_eq!((&drained["oldest_seconds"], &drained["delivered"]), (&Value::Null, &json!(4)));
     drop(ba);
     hub.stop();
@@ -98,7 +98,7 @@ fn a_backlog_counts_on_disk_after_a_restart_and_when_parked() {
 }
 
 #[test]
-fn a_lab_without_a_journal_has_depths_too() {
+fn a_switch_without_a_journal_has_depths_too() {
     let mut site = Site::loopback();
     site.durability = "memory";
     let hub = site.start(&[AA.plain(""), BA.plain("")]);
@@ -137,16 +137,13 @@ fn rates_rise_with_traffic_and_fall_without() {
 fn a_failed_dial_and_an_alternate_show() {
     let site = Site::loopback();
     let closed = PeerPort(site.socket(BA.host));
-    let ward = dialled(&[&closed], "batap = false\nalternate = 'CX'\nalternate_after = '1ms'");
-    let hub = site.start(&[ward, CX.plain("")]);
-    let failed = link_once(&hub, "BA", |link| !link["last_error"].is_null());
-    assert_says(
-        failed["last_error"]["text"].as_str().unwrap(),
-        &format!("{}: connection refused", closed.address()),
-    );
+    let primary = dialled(&[&closed], "batap = false\nalternate = 'CX'\nalternate_after = '1ms'");
+    let hub = site.start(&[primary, CX.plain("")]);
+    let failed = wait_for_link(&hub, "BA", |link| !link["last_error"].is_null());
+    expect_last_error(&failed, &format!("{}: connection refused", closed.address()));
     assert!(failed["state"] == "down" && failed["alternate"] == "CX" && failed["diverted_to"].is_null());
     let _cx = hub.plain(CX);
-    assert_eq!(link_once(&hub, "BA", |link| link["state"] == "diverted")["diverted_to"], "CX");
+    assert_eq!(wait_for_link(&hub, "BA", |link| link["state"] == "diverted")["diverted_to"], "CX");
     assert_says(&hub.matip(&["status"]), "goes by CX");
 }
 
@@ -169,7 +166,7 @@ fn a_thousand_links_fit_a_screen_with_the_worst_first() {
 }
 
 #[test]
-fn watching_outlasts_a_restart_and_ends_with_its_reader() {
+fn watching_survives_a_restart_and_ends_with_its_reader() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain("")]);
     let mut command = site.command(&["status", "--watch", "--json", "--interval", "100ms"]);
@@ -201,36 +198,33 @@ fn the_log_can_be_json() {
     assert_eq!([&rejection["level"], &rejection["kind"]], ["WARN", "denied"]);
     assert!(rejection["source"] == site.host(CX.host).to_string() && rejection["timestamp"].is_string());
 
-    let last_words = site.command(&["status", "--log-format", "json"]).output().unwrap().stderr;
-    assert_eq!(serde_json::from_slice::<Value>(&last_words).unwrap()["level"], "ERROR");
+    let stderr = site.command(&["status", "--log-format", "json"]).output().unwrap().stderr;
+    assert_eq!(serde_json::from_slice::<Value>(&stderr).unwrap()["level"], "ERROR");
 }
 
 #[test]
-fn orders_and_refused_opens_show() {
+fn holds_diversions_and_refused_opens_show() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain(""), BA.batap(""), CX.plain("")]);
     let mistaken = hub.connect(BA.host);
     mistaken.send(OPEN_PLAIN);
     mistaken.packet();
-    assert_says(
-        link(&hub, "BA")["last_error"]["text"].as_str().unwrap(),
-        &format!("refused {}", site.host(BA.host)),
-    );
+    expect_last_error(&link(&hub, "BA"), &format!("refused {}", site.host(BA.host)));
 
     hub.matip(&["link", "hold", "AA"]);
     hub.matip(&["link", "divert", "BA", "--to", "CX"]);
     hub.matip(&["link", "hold", "CX", "--intake"]);
-    let orders = |name| {
+    let admin_state = |name| {
         ["state", "hold_delivery", "hold_intake", "diverted_to"].map(|field| link(&hub, name)[field].clone())
     };
-    assert_eq!(json!(orders("AA")), json!(["held", true, false, null]));
-    assert_eq!(json!(orders("BA")), json!(["diverted", false, false, "CX"]));
-    assert_eq!([&orders("CX")[0], &orders("CX")[2]], [&json!("held"), &json!(true)]);
+    assert_eq!(json!(admin_state("AA")), json!(["held", true, false, null]));
+    assert_eq!(json!(admin_state("BA")), json!(["diverted", false, false, "CX"]));
+    assert_eq!([&admin_state("CX")[0], &admin_state("CX")[2]], [&json!("held"), &json!(true)]);
     assert_says(&hub.matip(&["status"]), "Trouble: of 3 links, 2 held, 1 diverted.");
 
     hub.reload(&[AA.plain(""), BA.batap(""), CX.plain(""), DL.plain("")]);
     hub.plain(DL).send_data(&numbered("AA", 0));
-    link_once(&hub, "DL", |link| link["received"] == 1);
+    wait_for_link(&hub, "DL", |link| link["received"] == 1);
 }
 
 #[test]
@@ -250,6 +244,6 @@ fn the_status_still_comes_when_the_disk_hangs() {
     ["the journal is stuck", "1 queued"].into_iter().for_each(|words| assert_says(&shown, words));
 
     aa.expect_acknowledgements([2]);
-    link_once(&hub, "BA", |link| link["depth"] == depth(0, 2, 0, 0));
+    wait_for_link(&hub, "BA", |link| link["depth"] == depth(0, 2, 0, 0));
     assert_eq!(hub.get("/status")["journal"]["stalled"], false);
 }

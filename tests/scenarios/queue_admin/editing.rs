@@ -37,9 +37,9 @@ fn an_edit_is_a_new_message_for_those_whom_the_old_one_missed() {
     let entry = &hub.get("/queue?link=CX")["messages"][0];
     assert!(entry["id"] == edited["id"] && entry["id"] != old, "{entry}");
     assert_eq!([&entry["parent"], &entry["priority"]], [&old, "emergency"]);
-    expect_all(&hub, CX, [unmarked(behind_block("QS HKGKKCX", &new))]);
-    expect_all(&hub, DL, [unmarked(behind_block("QS ATLKKDL", &new))]);
-    expect_all(&hub, BA, [unmarked(behind_block("QU LHRKKBA", &message("QU LHRKKBA ATLKKZZ", "MVT")))]);
+    expect_all(&hub, CX, [unmarked(with_block("QS HKGKKCX", &new))]);
+    expect_all(&hub, DL, [unmarked(with_block("QS ATLKKDL", &new))]);
+    expect_all(&hub, BA, [unmarked(with_block("QU LHRKKBA", &message("QU LHRKKBA ATLKKZZ", "MVT")))]);
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_file_is_read_however_it_was_saved() {
         ([typed.as_bytes(), b"M\xC4RZ"].concat(), "save it as UTF-8"),
     ] {
         fs::write(&file, bytes).unwrap();
-        assert_says(&complaint(&hub, &from_file(&first_id(&hub, "/intercept"))), words);
+        assert_says(&run_failing(&hub, &from_file(&first_id(&hub, "/intercept"))), words);
     }
     for (place, bytes) in files.iter().enumerate() {
         fs::write(&file, bytes).unwrap();
@@ -126,11 +126,11 @@ fn a_translated_text_keeps_its_own_bytes() {
     sender.open(OPEN_EBCDIC);
     ["QU LHRKKCX", "QU LHRKK", "QU LHRKK", "QU LHRKK"].into_iter().for_each(|to| sender.send(&packet(to)));
     hub.expect_count("accepted", 4);
-    assert_eq!(tally(&hub, "queue move --all --to BA"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "queue move --all --to BA"), [1, 1, 0]);
     assert!(edit_with(&site, &first_id(&hub, "/intercept"), "sed -i s/LHRKK/MANKKBA/").status.success());
     let both = "sed -i -e s/LHRKK/GLAKKBA/ -e s/FARE/COST/";
     assert!(edit_with(&site, &first_id(&hub, "/intercept"), both).status.success());
-    assert_eq!(tally(&hub, "intercept redirect --all --to-address LGWKKBA"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "intercept redirect --all --to-address LGWKKBA"), [1, 1, 0]);
     receiver.open(OPEN_EBCDIC);
     ["QU LHRKKCX", "QU MANKKBA"].into_iter().for_each(|to| receiver.expect(&packet(to)));
     receiver.expect(&priced("QU GLAKKBA", "COST 9$"));

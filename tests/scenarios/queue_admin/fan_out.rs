@@ -1,11 +1,11 @@
-//! A message for very many links costs an operator's command no more than its size.
+//! An operator's command reads a message with very many links about once, and not once for each link.
 
 use super::*;
 
 const LINKS: usize = 2000;
 const MESSAGES: usize = 20;
 
-/// The bytes that the switch reads from its files meanwhile.
+/// How many bytes the switch reads from its files during `work`.
 fn bytes_read(hub: &Hub, work: impl FnOnce()) -> usize {
     let so_far = || {
         let counts = std::fs::read_to_string(format!("/proc/{}/io", hub.switch().pid())).unwrap();
@@ -31,9 +31,9 @@ fn a_record_is_not_read_once_for_each_link() {
     let hub = site.start(&[links(), members.iter().map(link).collect(), vec![group]].concat());
     hand_over(&hub, (0..MESSAGES).map(|number| message("QU HDQGPZZ", &format!("NUMBER {number}"))));
     let id = first_id(&hub, "/queue?limit=1");
-    let shares = |messages| [messages * LINKS, messages * LINKS, 0].map(|count| count as u64);
+    let deliveries = |messages| [messages * LINKS, messages * LINKS, 0].map(|count| count as u64);
 
-    // A share takes 24 bytes of its record. Reading a record for each link would take 2,000 times the backlog.
+    // A delivery takes 24 bytes of its record. Reading a record once for each link would read 2,000 times the backlog.
     let backlog = MESSAGES * LINKS * 24;
     let expect_cheap = |what: &str, work: &dyn Fn()| {
         let read = bytes_read(&hub, work);
@@ -47,6 +47,6 @@ fn a_record_is_not_read_once_for_each_link() {
     expect_cheap("a list", &|| {
         assert_eq!(column(&hub, "/queue?addressee=L1999ZZ", "link"), json!(vec!["L1999ZZ"; MESSAGES]))
     });
-    expect_cheap("a move", &|| assert_eq!(tally(&hub, &format!("queue move {id} --to BA")), shares(1)));
-    expect_cheap("a purge", &|| assert_eq!(tally(&hub, "queue purge --all"), shares(MESSAGES)));
+    expect_cheap("a move", &|| assert_eq!(counts(&hub, &format!("queue move {id} --to BA")), deliveries(1)));
+    expect_cheap("a purge", &|| assert_eq!(counts(&hub, "queue purge --all"), deliveries(MESSAGES)));
 }

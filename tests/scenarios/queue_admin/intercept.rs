@@ -11,7 +11,7 @@ fn a_retry_follows_a_new_route_and_happens_once(site: Site) {
     let partly = message("QU LHRKKBA FRAKKZZ FRAKKYY", "MVT");
     hand_over(&hub, [numbered("ZZ", 0), partly.clone()]);
     assert_eq!(column(&hub, "/intercept", "addressees"), json!([["LHRKKZZ"], ["FRAKKZZ", "FRAKKYY"]]));
-    assert_says(&complaint(&hub, "intercept retry --all"), "nothing could be retried");
+    assert_says(&run_failing(&hub, "intercept retry --all"), "nothing could be retried");
 
     let hub = crash_and_restart(&site, hub, &links_and_a_route_for_zz());
     let retries = [(); 4].map(|()| {
@@ -27,11 +27,11 @@ fn a_retry_follows_a_new_route_and_happens_once(site: Site) {
     assert_eq!(["released", "intercepted", "queued"].map(|name| hub.count(name)), [2, 1, 2]);
 
     let hub = crash_and_restart(&site, hub, &links());
-    expect_all(&hub, DL, [numbered("ZZ", 0), behind_block("QU FRAKKZZ", &partly)].map(unmarked));
-    assert_eq!(tally(&hub, "intercept discard --addressee FRAKKYY"), [1, 1, 0]);
+    expect_all(&hub, DL, [numbered("ZZ", 0), with_block("QU FRAKKZZ", &partly)].map(unmarked));
+    assert_eq!(counts(&hub, "intercept discard --addressee FRAKKYY"), [1, 1, 0]);
     let hub = crash_and_restart(&site, hub, &links());
     assert_eq!(run(&hub, "intercept list"), "No messages.\n");
-    expect_all(&hub, BA, [unmarked(behind_block("QU LHRKKBA", &partly))]);
+    expect_all(&hub, BA, [unmarked(with_block("QU LHRKKBA", &partly))]);
 }
 
 #[test]
@@ -41,13 +41,13 @@ fn a_malformed_address_is_shown_and_redirected() {
     hand_over(&hub, [message("QU LHRKKBA HKGKK", "MVT"), message("QU HKGKK", "LDM")]);
     assert_eq!(column(&hub, "/intercept", "reason"), json!(["malformed_address", "no_addressee"]));
     assert_eq!(column(&hub, "/intercept", "addressees")[0], json!(["HKGKK"]));
-    assert_says(&complaint(&hub, "intercept retry --all"), "nothing could be retried");
-    assert_says(&complaint(&hub, "intercept redirect --all --to-link CX"), "nothing could be redirected");
-    assert_eq!(tally(&hub, "intercept redirect --all --to-address hkgkkcx"), [2, 2, 0]);
+    assert_says(&run_failing(&hub, "intercept retry --all"), "nothing could be retried");
+    assert_says(&run_failing(&hub, "intercept redirect --all --to-link CX"), "nothing could be redirected");
+    assert_eq!(counts(&hub, "intercept redirect --all --to-address hkgkkcx"), [2, 2, 0]);
 
     let hub = crash_and_restart(&site, hub, &links());
     let partly = message("QU LHRKKBA", "MVT");
-    expect_all(&hub, CX, [behind_block("QU HKGKKCX", &partly), message("QU HKGKKCX", "LDM")].map(unmarked));
+    expect_all(&hub, CX, [with_block("QU HKGKKCX", &partly), message("QU HKGKKCX", "LDM")].map(unmarked));
     expect_all(&hub, BA, [unmarked(partly)]);
 }
 
@@ -59,15 +59,15 @@ fn a_redirect_names_the_new_addressee_in_a_way_that_its_link_takes() {
     hand_over(&hub, [numbered("ZZ", 0), numbered("ZZ", 1), partly.clone()]);
     let ids = column(&hub, "/intercept", "id");
     let redirect = |place: usize, how| {
-        tally(&hub, &format!("intercept redirect {} {how}", ids[place].as_str().unwrap()))
+        counts(&hub, &format!("intercept redirect {} {how}", ids[place].as_str().unwrap()))
     };
     assert_eq!(redirect(0, "--to-address HKGKKCX,ATLKKDL"), [1, 1, 0]);
     assert_eq!(redirect(1, "--to-link CX"), [1, 1, 0]);
     assert_eq!(redirect(2, "--to-address LHRKKBA"), [1, 1, 0]);
-    expect_all(&hub, CX, [behind_block("QU HKGKKCX", &numbered("ZZ", 0)), numbered("ZZ", 1)].map(unmarked));
+    expect_all(&hub, CX, [with_block("QU HKGKKCX", &numbered("ZZ", 0)), numbered("ZZ", 1)].map(unmarked));
     expect_all(&hub, DL, [unmarked(message("QU ATLKKDL", "NUMBER 0"))]);
     // LHRKKBA has its copy already.
-    expect_all(&hub, BA, [false, true].map(|marked| (behind_block("QU LHRKKBA", &partly), marked)));
+    expect_all(&hub, BA, [false, true].map(|marked| (with_block("QU LHRKKBA", &partly), marked)));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_retry_checks_the_origin_and_the_room_again() {
     hub.stop();
 
     let hub = site.start(&[AA.batap(""), full, CX.batap("")]);
-    assert_eq!(tally(&hub, "intercept retry --all"), [2, 2, 0]);
+    assert_eq!(counts(&hub, "intercept retry --all"), [2, 2, 0]);
     expect_all(&hub, BA, [unmarked(numbered("BA", 1))]);
     expect_all(&hub, CX, [unmarked(forged)]);
 }
@@ -94,7 +94,7 @@ fn after_a_restore_and_its_repair_a_retry_is_marked() {
     let hub = site.start(&links());
     hand_over(&hub, [numbered("ZZ", 0), numbered("BA", 1), numbered("BA", 2)]);
     hub.post("/queue/intercept", json!({"filter": {"text": "NUMBER 1"}}));
-    assert_eq!(tally(&hub, "queue move --all --to CX"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "queue move --all --to CX"), [1, 1, 0]);
     hub.stop();
     let checked = crate::journal::journal(&site, "check").unwrap();
     assert_eq!(checked["queues"], json!([{"link": "CX", "priority": "urgent", "messages": 1, "marked": 0}]));
@@ -102,7 +102,7 @@ fn after_a_restore_and_its_repair_a_retry_is_marked() {
     crate::journal::journal(&site, "repair").unwrap();
 
     let hub = site.start(&links_and_a_route_for_zz());
-    assert_eq!(tally(&hub, "intercept retry --all"), [2, 2, 0]);
+    assert_eq!(counts(&hub, "intercept retry --all"), [2, 2, 0]);
     for (partner, message) in [(DL, numbered("ZZ", 0)), (BA, numbered("BA", 1)), (CX, numbered("BA", 2))] {
         expect_all(&hub, partner, [(message, true)]);
     }

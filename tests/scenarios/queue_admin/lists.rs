@@ -42,7 +42,7 @@ fn each_field_of_the_filter_narrows_a_list() {
 }
 
 #[test]
-fn pages_leave_nothing_out_even_if_their_place_is_purged() {
+fn pages_leave_nothing_out_even_if_their_cursor_is_purged() {
     let site = Site::loopback();
     let hub = site.start(&links());
     hand_over(&hub, (0..2500).map(|number| numbered(["BA", "CX"][number % 2], number)));
@@ -86,8 +86,8 @@ fn text_stays_text_and_takes_the_right_to_read() {
     hub.call_as(&operator, "POST", "/queue/purge", probe).expect_error(403, "read");
     hub.call_as(&watcher, "POST", "/intercept/discard", r#"{"all": true}"#).expect_error(403, "operate");
 
-    assert_eq!(tally(&hub, "queue purge --text smith --dry-run"), [1, 1, 0]);
-    assert_eq!(tally(&hub, "queue purge --text smith"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "queue purge --text smith --dry-run"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "queue purge --text smith"), [1, 1, 0]);
     hub.call_as(&operator, "POST", "/intercept/discard", r#"{"all": true}"#).ok();
     let audit = hub.get("/audit?limit=3")["entries"].clone();
     assert_eq!(
@@ -99,7 +99,7 @@ fn text_stays_text_and_takes_the_right_to_read() {
 }
 
 #[test]
-fn a_slip_is_refused_and_changes_nothing() {
+fn a_mistake_is_refused_and_changes_nothing() {
     let site = Site::loopback();
     let hub = site.start(&links());
     hand_over(&hub, [numbered("BA", 0), numbered("ZZ", 1)]);
@@ -122,7 +122,7 @@ fn a_slip_is_refused_and_changes_nothing() {
         hub.call("GET", &format!("/intercept?{query}"), "").expect_error(400, words);
     }
     hub.call("GET", "/queue/M99", "").expect_error(404, "is in no queue");
-    assert_says(&complaint(&hub, "queue purge M99"), "no such message");
+    assert_says(&run_failing(&hub, "queue purge M99"), "no such message");
     let output = site.command(&["queue", "purge"]).output().unwrap();
     assert_eq!(output.status.code(), Some(2));
     assert_says(&String::from_utf8_lossy(&output.stderr), "--all");
@@ -137,5 +137,5 @@ fn a_switch_without_a_journal_says_so() {
     site.durability = "memory";
     let hub = site.start(&links());
     hub.call("GET", "/intercept", "").expect_error(409, "durability is \"memory\"");
-    assert_says(&complaint(&hub, "queue purge --all"), "no journal");
+    assert_says(&run_failing(&hub, "queue purge --all"), "no journal");
 }

@@ -14,12 +14,12 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::journal::{assert_says, hand_over, take};
 
-/// AA sends. The others are down until a scenario connects them.
-fn links() -> Vec<String> {
+/// Four BATAP links. AA sends, and the others are down until a scenario connects them.
+pub fn links() -> Vec<String> {
     [AA, BA, CX, DL].map(|partner| partner.batap("window = 50")).into()
 }
 
-/// The same, with a route for ZZ, which leads to DL.
+/// [`links`], and a route that sends ZZ to DL.
 fn links_and_a_route_for_zz() -> Vec<String> {
     [links(), vec!["[[route]]\nmatch = '?????ZZ'\nlink = 'DL'".into()]].concat()
 }
@@ -31,15 +31,15 @@ fn run(hub: &Hub, line: &str) -> String {
 }
 
 #[track_caller]
-fn complaint(hub: &Hub, line: &str) -> String {
+fn run_failing(hub: &Hub, line: &str) -> String {
     hub.matip_fails(&Vec::from_iter(line.split(' ')))
 }
 
-/// What an action has matched, changed and skipped.
+/// Runs an action, and returns how many messages it matched, changed and skipped.
 #[track_caller]
-fn tally(hub: &Hub, line: &str) -> [u64; 3] {
-    let tally = hub.matip_json(&Vec::from_iter(line.split(' ')));
-    ["matched", "changed", "skipped"].map(|field| tally[field].as_u64().unwrap())
+fn counts(hub: &Hub, line: &str) -> [u64; 3] {
+    let counts = hub.matip_json(&Vec::from_iter(line.split(' ')));
+    ["matched", "changed", "skipped"].map(|field| counts[field].as_u64().unwrap())
 }
 
 /// One field of each entry on a page.
@@ -53,7 +53,7 @@ fn first_id(hub: &Hub, path: &str) -> String {
     column(hub, path, "id")[0].as_str().expect("there is a message").into()
 }
 
-/// Expects exactly these messages on a new session, each marked or not.
+/// Expects exactly these messages on a new session. Each is paired with whether it has a PDM.
 #[track_caller]
 fn expect_all(hub: &Hub, partner: Partner, messages: impl IntoIterator<Item = (String, bool)>) {
     let receiver = hub.batap(partner);
@@ -71,7 +71,8 @@ fn unmarked(message: String) -> (String, bool) {
     (message, false)
 }
 
-fn behind_block(to: &str, message: &str) -> String {
+/// `message` behind a short address block for the addressees `to`.
+fn with_block(to: &str, message: &str) -> String {
     format!("\r\n\x01{to}\r\n.\x1F{message}")
 }
 

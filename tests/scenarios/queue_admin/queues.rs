@@ -16,7 +16,7 @@ fn a_backlog_moves_in_order_and_keeps_its_ids(site: Site) {
         run(&hub, "queue move --link BA --to CX --dry-run"),
         "600 messages matched, 600 would be moved.\n"
     );
-    assert_eq!(tally(&hub, "queue move --all --to CX"), [601, 600, 1]);
+    assert_eq!(counts(&hub, "queue move --all --to CX"), [601, 600, 1]);
     assert_eq!(["accepted", "queued", "moved"].map(|name| hub.count(name)), [601, 1201, 600]);
     expect_all(&hub, BA, []);
 
@@ -30,14 +30,14 @@ fn a_backlog_moves_in_order_and_keeps_its_ids(site: Site) {
 }
 
 #[test]
-fn a_purge_takes_what_fits_from_memory_and_from_the_disk() {
+fn a_purge_removes_what_matches_from_memory_and_from_the_disk() {
     let site = Site::loopback();
     let nth = |number: usize| padded("BA", number, 1000).replace("NUMBER", ["MVT", "LDM", "PNL"][number % 3]);
     let hub = site.start(&links());
     hand_over(&hub, (0..300).map(nth));
-    assert_eq!(tally(&hub, "queue purge --type MVT"), [100, 100, 0]);
+    assert_eq!(counts(&hub, "queue purge --type MVT"), [100, 100, 0]);
     let hub = crash_and_restart(&site, hub, &links());
-    assert_eq!(tally(&hub, "queue purge --type PNL"), [100, 100, 0]);
+    assert_eq!(counts(&hub, "queue purge --type PNL"), [100, 100, 0]);
     expect_all(&hub, BA, (1..300).step_by(3).map(nth).map(unmarked));
     assert_eq!(hub.count("purged"), 100);
 }
@@ -53,7 +53,7 @@ fn what_is_in_flight_is_skipped_and_what_may_have_left_stays_marked() {
     assert_eq!(column(&hub, "/queue", "in_flight"), json!([true, true, false, false]));
     assert_says(&run(&hub, "queue purge --all --dry-run"), "2 would be skipped: it is on its way");
     assert_says(
-        &complaint(&hub, &format!("queue purge {}", first_id(&hub, "/queue"))),
+        &run_failing(&hub, &format!("queue purge {}", first_id(&hub, "/queue"))),
         "nothing could be purged",
     );
 
@@ -64,17 +64,17 @@ fn what_is_in_flight_is_skipped_and_what_may_have_left_stays_marked() {
     for number in [0, 2] {
         hub.post("/queue/intercept", json!({"filter": {"text": format!("NUMBER {number}")}}));
     }
-    assert_eq!(tally(&hub, "queue move --all --to CX"), [2, 2, 0]);
+    assert_eq!(counts(&hub, "queue move --all --to CX"), [2, 2, 0]);
 
     let hub = crash_and_restart(&site, hub, &links);
     assert_eq!(column(&hub, "/intercept?link=BA", "reason"), json!(["operator", "operator"]));
-    assert_eq!(tally(&hub, "intercept retry --reason operator"), [2, 2, 0]);
+    assert_eq!(counts(&hub, "intercept retry --reason operator"), [2, 2, 0]);
     expect_all(&hub, CX, [(numbered("BA", 1), true), (numbered("BA", 3), false)]);
     expect_all(&hub, BA, [(numbered("BA", 0), true), (numbered("BA", 2), false)]);
 }
 
 #[test]
-fn what_a_crash_has_made_suspect_stays_marked_even_if_its_link_is_gone() {
+fn a_possible_duplicate_after_a_crash_stays_marked_even_if_its_link_is_gone() {
     let site = Site::loopback();
     let hub = site.start(&links());
     let silent = hub.batap(BA);
@@ -82,13 +82,13 @@ fn what_a_crash_has_made_suspect_stays_marked_even_if_its_link_is_gone() {
     silent.payload();
 
     let hub = crash_and_restart(&site, hub, &[AA.batap(""), CX.batap("")]);
-    assert_says(&complaint(&hub, "queue move --all --to BA"), "no longer in the configuration");
-    assert_eq!(tally(&hub, "queue move --link BA --to CX"), [2, 2, 0]);
+    assert_says(&run_failing(&hub, "queue move --all --to BA"), "no longer in the configuration");
+    assert_eq!(counts(&hub, "queue move --link BA --to CX"), [2, 2, 0]);
     expect_all(&hub, CX, (0..2).map(|number| (numbered("BA", number), true)));
 }
 
 #[test]
-fn a_reroute_follows_the_new_routes_and_splits_a_share() {
+fn a_reroute_follows_the_new_routes_and_splits_a_delivery() {
     let site = Site::loopback();
     let hub = site.start(&links());
     let both = message("QU LHRKKBA MANKKBA GLAKKBA", "MVT");
@@ -107,23 +107,23 @@ fn a_reroute_follows_the_new_routes_and_splits_a_share() {
     );
     let hub = crash_and_restart(&site, hub, &links);
     assert_eq!(column(&hub, "/intercept?reason=loop", "addressees"), json!([["GLAKKBA"]]));
-    expect_all(&hub, BA, [london, glasgow, behind_block("QU LHRKKBA", &both)].map(unmarked));
-    expect_all(&hub, CX, [behind_block("QU MANKKBA", &both), manchester].map(unmarked));
+    expect_all(&hub, BA, [london, glasgow, with_block("QU LHRKKBA", &both)].map(unmarked));
+    expect_all(&hub, CX, [with_block("QU MANKKBA", &both), manchester].map(unmarked));
 }
 
 #[test]
-fn a_move_heeds_the_terms_of_the_new_link() {
+fn a_move_follows_the_settings_of_the_new_link() {
     let site = Site::loopback();
     let hub = site.start(&[AA.batap(""), BA.batap(""), CX.batap(""), DL.batap("short_blocks = false")]);
     let both = message("QU LHRKKBA HKGKKCX", "MVT");
     hand_over(&hub, [both.clone()]);
-    assert_says(&complaint(&hub, "queue move --link BA --to AA"), "nothing could be moved");
-    assert_eq!(tally(&hub, "queue move --link BA --to CX"), [1, 1, 0]);
-    expect_all(&hub, CX, ["QU HKGKKCX", "QU LHRKKBA"].map(|to| unmarked(behind_block(to, &both))));
+    assert_says(&run_failing(&hub, "queue move --link BA --to AA"), "nothing could be moved");
+    assert_eq!(counts(&hub, "queue move --link BA --to CX"), [1, 1, 0]);
+    expect_all(&hub, CX, ["QU HKGKKCX", "QU LHRKKBA"].map(|to| unmarked(with_block(to, &both))));
 
-    // Without short blocks, the two shares are the same bytes.
+    // Without short blocks, the two deliveries have the same bytes.
     hand_over(&hub, [both.clone(), numbered("BA", 1)]);
-    assert_eq!(tally(&hub, "queue move --all --to DL"), [3, 3, 0]);
+    assert_eq!(counts(&hub, "queue move --all --to DL"), [3, 3, 0]);
     expect_all(&hub, DL, [(both.clone(), true), (both, true), (numbered("BA", 1), false)]);
 }
 
@@ -135,12 +135,12 @@ fn queue_limits_follow_what_is_moved_and_purged() {
     let sender = hub.batap(AA);
     sender.send_data(&first_copy(&numbered("BA", 3), 1));
     hub.expect_count("pushed_back", 1);
-    assert_eq!(tally(&hub, "queue move --link BA --to CX"), [3, 3, 0]);
+    assert_eq!(counts(&hub, "queue move --link BA --to CX"), [3, 3, 0]);
     sender.expect_acknowledgements([1]);
 
     sender.send_data(&first_copy(&numbered("CX", 4), 2));
     hub.expect_count("pushed_back", 2);
-    assert_eq!(tally(&hub, "queue purge --link CX"), [3, 3, 0]);
+    assert_eq!(counts(&hub, "queue purge --link CX"), [3, 3, 0]);
     sender.expect_acknowledgements([2]);
     expect_all(&hub, CX, [unmarked(numbered("CX", 4))]);
 }
@@ -154,13 +154,13 @@ fn a_copy_is_never_routed_and_stays_a_copy() {
         hub.post("/queue/reroute", json!({"filter": {"link": "DL"}}))["causes"][0]["cause"],
         "not_routed"
     );
-    assert_eq!(tally(&hub, "queue intercept --link DL"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "queue intercept --link DL"), [1, 1, 0]);
     let edit = json!({"text": numbered("CX", 0)}).to_string();
     hub.call("POST", &format!("/intercept/{}/edit", first_id(&hub, "/intercept")), &edit)
         .expect_error(400, "a copy");
-    assert_eq!(tally(&hub, "intercept retry --all"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "intercept retry --all"), [1, 1, 0]);
     assert_eq!(column(&hub, "/queue?link=DL", "copy"), json!([true]));
-    assert_eq!(tally(&hub, "queue move --link DL --to CX --copies"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "queue move --link DL --to CX --copies"), [1, 1, 0]);
     expect_all(&hub, BA, [unmarked(numbered("BA", 0))]);
     expect_all(&hub, CX, [(numbered("BA", 0), true)]);
     let names = ["queued", "delivered", "copies_queued", "copies_withdrawn", "copies_delivered"];
@@ -174,11 +174,11 @@ fn the_backlog_of_a_link_that_is_held_or_parked_by_a_reload_is_rerouted() {
     let held = hub.batap(BA);
     run(&hub, "link hold BA");
     hand_over(&hub, (0..60).map(|number| padded("BA", number, 1000)));
-    assert_eq!(tally(&hub, "queue purge --text 7"), [6, 6, 0]);
+    assert_eq!(counts(&hub, "queue purge --text 7"), [6, 6, 0]);
     held.expect_nothing();
 
     hub.reload(&[AA.batap(""), CX.batap("window = 50"), "[[route]]\nmatch = '?????BA'\nlink = 'CX'".into()]);
-    assert_eq!(tally(&hub, "queue reroute --link BA"), [54, 54, 0]);
+    assert_eq!(counts(&hub, "queue reroute --link BA"), [54, 54, 0]);
     let rest = (0..60).filter(|number| number % 10 != 7);
     expect_all(&hub, CX, rest.map(|number| unmarked(padded("BA", number, 1000))));
 }
@@ -187,11 +187,11 @@ fn copies_leave_their_link_only_if_they_are_asked_for(site: Site) {
     let hub = site.start(&[links(), vec!["[[copy]]\nlink = 'DL'".into()]].concat());
     hand_over(&hub, [numbered("BA", 0), numbered("DL", 1)]);
     assert_says(&run(&hub, "queue move --link DL --to BA"), "1 moved.\n1 skipped: it is a copy");
-    assert_eq!(tally(&hub, "queue intercept --link DL"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "queue intercept --link DL"), [1, 1, 0]);
     for way in ["--to-link BA", "--to-address LHRKKBA"] {
-        assert_eq!(tally(&hub, &format!("intercept redirect --all {way} --dry-run")), [1, 0, 1]);
+        assert_eq!(counts(&hub, &format!("intercept redirect --all {way} --dry-run")), [1, 0, 1]);
     }
-    assert_eq!(tally(&hub, "intercept redirect --all --to-link DL --dry-run"), [1, 1, 0]);
-    assert_eq!(tally(&hub, "intercept redirect --all --to-address LHRKKBA --copies"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "intercept redirect --all --to-link DL --dry-run"), [1, 1, 0]);
+    assert_eq!(counts(&hub, "intercept redirect --all --to-address LHRKKBA --copies"), [1, 1, 0]);
     expect_all(&hub, BA, [(numbered("BA", 0), false), (numbered("DL", 1), false), (numbered("BA", 0), true)]);
 }

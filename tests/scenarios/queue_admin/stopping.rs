@@ -15,13 +15,14 @@ const MESSAGES: usize = 2 * ACTION_DELIVERIES + 100;
 
 /// Hangs the disk once the journal has nothing left to write, so that an action gets as far as its first commit.
 pub fn hang_idle_disk(hub: &Hub) -> Option<impl Sized + use<>> {
-    // An empty batch is due a tenth of a second after the last one. The journal answers a list only between commits.
+    // The journal writes an empty batch a tenth of a second after the last one. It answers a list only between commits,
+    // so two lists show that it is idle.
     std::thread::sleep(Duration::from_millis(200));
     (0..2).for_each(|_| drop(hub.get("/queue?limit=1")));
     hub.hang_disk()
 }
 
-/// Starts a purge, and waits until the hung disk holds it up after its first errand. Says how many that took.
+/// Starts a purge, and waits until the hung disk blocks it after its first chunk. Returns the size of that chunk too.
 fn begin_purge(hub: &Hub) -> (Child, usize) {
     let mut command = hub.site.command(&["queue", "purge", "--all"]);
     let purge = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -41,13 +42,13 @@ fn an_interrupt_stops_a_purge_and_reports_the_count(site: Site) {
     let (mut purge, done) = begin_purge(&hub);
     assert_says(&run(&hub, "audit"), "-> RUNNING");
     kill_process(Pid::from_child(&purge), Signal::INT).unwrap();
-    let mut remarks = BufReader::new(purge.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert_says(&remarks.next().expect("it waits for the count"), "Stopping");
+    let mut notes = BufReader::new(purge.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert_says(&notes.next().expect("it waits for the count"), "Stopping");
     drop(hung);
 
     let output = purge.wait_with_output().unwrap();
     assert_eq!(output.stdout, format!("{done} messages matched, {done} purged.\n").as_bytes());
-    assert_says(&remarks.next().unwrap(), "it was stopped");
+    assert_says(&notes.next().unwrap(), "it was stopped");
     assert_eq!(output.status.code(), Some(1));
     assert_says(&run(&hub, "audit"), "stopped=true");
     expect_all(&hub, BA, (done..MESSAGES).map(|number| unmarked(numbered("BA", number))));

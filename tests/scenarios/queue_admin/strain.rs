@@ -1,4 +1,4 @@
-//! Actions beside traffic, kills, retention and a full disk.
+//! Actions during traffic, kills and retention, and on a full disk.
 
 use std::collections::BTreeMap;
 use std::process::Stdio;
@@ -21,7 +21,7 @@ fn messages_that_are_moved_about_under_traffic_arrive_once() {
     let hub = site.start(&links);
     hand_over(&hub, (0..MESSAGES / 2).map(nth));
     let [sender, ba, cx] = [AA, BA, CX].map(|partner| hub.batap(partner));
-    assert!(tally(&hub, "queue move --all --to CX")[1] >= MESSAGES as u64 / 2 - 2);
+    assert!(counts(&hub, "queue move --all --to CX")[1] >= MESSAGES as u64 / 2 - 2);
     let (arrived, sent) = (Mutex::new(BTreeMap::new()), AtomicBool::new(false));
     std::thread::scope(|scope| {
         for receiver in [&ba, &cx] {
@@ -61,7 +61,7 @@ fn messages_that_are_moved_about_under_traffic_arrive_once() {
 #[test]
 fn a_kill_in_the_middle_of_a_move_leaves_each_message_in_one_queue() {
     let mut site = Site::loopback();
-    // Retention carries the backlog forward all the while.
+    // With these limits, retention keeps carrying the backlog forward during the move.
     site.journal = "segment_size = '256KiB'\nretain_size = '512KiB'\nretain_for = '1s'";
     let mut hub = site.start(&links());
     hand_over(&hub, (0..3000).map(nth));
@@ -90,9 +90,9 @@ fn an_intercepted_message_keeps_its_mark_through_retention_and_checkpoints() {
         hand_over(&hub, (0..2).map(|number| numbered("CX", number)));
         hub.batap(CX).payload();
         wait_until("it is back", || column(&hub, "/queue", "possible_duplicate") == json!([true, false]));
-        assert_eq!(tally(&hub, "queue intercept --all"), [2, 2, 0]);
+        assert_eq!(counts(&hub, "queue intercept --all"), [2, 2, 0]);
         hand_over(&hub, (0..1500).map(nth));
-        assert_eq!(tally(&hub, "queue purge --all"), [1500, 1500, 0]);
+        assert_eq!(counts(&hub, "queue purge --all"), [1500, 1500, 0]);
         wait_until("start-up need not read the first segment", || match journal.contains("retain") {
             true => !site.data_dir().join("0000000001.segment").exists(),
             false => site.data_dir().join("checkpoint").exists(),
@@ -112,7 +112,7 @@ fn on_a_full_disk_a_purge_makes_room() {
     std::thread::scope(|scope| {
         scope.spawn(|| (0..300).for_each(|number| sender.send_data(&padded("BA", number, 16_000))));
         hub.expect_log("the disk is full");
-        let [_, purged, _] = tally(&hub, "queue purge --all");
+        let [_, purged, _] = counts(&hub, "queue purge --all");
         assert!(purged > 100, "{purged}");
         hub.expect_count("accepted", 300);
     });

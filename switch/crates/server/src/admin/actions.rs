@@ -1,5 +1,5 @@
-//! What the server remembers of actions on messages: which are under way, so that they can be stopped, and what the
-//! latest dry runs counted, so that an action can keep to that.
+//! Tracks actions on messages: the running ones, so that a client can stop them, and the latest dry runs, so that a
+//! later action can be limited to what its dry run counted.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
@@ -16,27 +16,28 @@ use super::{Error, Result};
 
 const LONGEST_HANDLE: usize = 64;
 
-/// What a dry run would have changed.
+/// The deliveries that a dry run would have changed.
 #[derive(Clone)]
 pub struct Preview {
     pub action: &'static str,
-    /// Its ages have become times.
+    /// The dry run's filter, with ages such as `2h` resolved to absolute times.
     pub filter: Filter,
-    pub shares: Arc<DeliverySet>,
+    pub deliveries: Arc<DeliverySet>,
 }
 
 #[derive(Default)]
 pub struct Previews(Mutex<VecDeque<(String, Preview)>>);
 
 impl Previews {
-    /// Returns its name, which is random so that no other switch, and no later run of this one, knows it.
+    /// Stores a preview and returns its name. The name is random, so another switch or a later run cannot mistake it
+    /// for one of its own.
     pub fn keep(&self, preview: Preview) -> String {
         let (name, mut kept) = (format!("{:016x}", fastrand::u64(..)), self.0.lock());
-        let mut bytes: usize = kept.iter().map(|(_, preview)| preview.shares.bytes()).sum();
+        let mut bytes: usize = kept.iter().map(|(_, preview)| preview.deliveries.bytes()).sum();
         while (kept.len() >= limits::PREVIEWS || bytes > limits::PREVIEW_BYTES)
             && let Some((_, oldest)) = kept.pop_front()
         {
-            bytes -= oldest.shares.bytes();
+            bytes -= oldest.deliveries.bytes();
         }
         kept.push_back((name.clone(), preview));
         name
@@ -51,51 +52,50 @@ impl Previews {
     }
 }
 
-/// The actions under way that their clients gave a handle.
+/// The stop flags of the running actions, by the handle that their client chose.
 #[derive(Clone, Default)]
-pub struct Running(Arc<Mutex<HashMap<String, Arc<AtomicBool>>>>);
+pub struct RunningActions(Arc<Mutex<HashMap<String, Arc<AtomicBool>>>>);
 
-/// An action can be stopped for as long as this lives.
-pub struct Stoppable {
-    running: Running,
+/// Keeps an action registered under its handle, and unregisters it when dropped.
+pub struct RunningAction {
+    running: RunningActions,
     handle: Option<String>,
     stop: Arc<AtomicBool>,
 }
 
-impl Stoppable {
-    /// It is set once the action is to stop.
-    pub fn stop(&self) -> &AtomicBool {
+impl RunningAction {
+    /// Becomes true when a client asks the action to stop.
+    pub fn stop_flag(&self) -> &AtomicBool {
         &self.stop
     }
 }
 
-impl Running {
-    pub fn enter(&self, handle: Option<String>) -> Result<Stoppable> {
+impl RunningActions {
+    pub fn register(&self, handle: Option<String>) -> Result<RunningAction> {
         let stop = Arc::<AtomicBool>::default();
         if let Some(handle) = &handle {
             let is_plain = handle.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
             if !is_plain || !(1..=LONGEST_HANDLE).contains(&handle.len()) {
-                return Err(Error::invalid(format!(
-                    "a `handle` is 1 to {LONGEST_HANDLE} letters, digits, - or _"
-                )));
+                let rule = format!("a `handle` is 1 to {LONGEST_HANDLE} letters, digits, - or _");
+                return Err(Error::invalid(rule));
             }
             match self.0.lock().entry(handle.clone()) {
                 Entry::Occupied(_) => {
-                    return Err(Error::conflict("an action with this `handle` is under way"));
+                    return Err(Error::conflict("an action with this `handle` is running"));
                 }
                 Entry::Vacant(place) => place.insert(stop.clone()),
             };
         }
-        Ok(Stoppable { running: self.clone(), handle, stop })
+        Ok(RunningAction { running: self.clone(), handle, stop })
     }
 
     pub fn stop(&self, handle: &str) -> Result<()> {
         let found = self.0.lock().get(handle).map(|stop| stop.store(true, Relaxed));
-        found.ok_or_else(|| Error::not_found("no action with this handle is under way"))
+        found.ok_or_else(|| Error::not_found("no action with this handle is running"))
     }
 }
 
-impl Drop for Stoppable {
+impl Drop for RunningAction {
     fn drop(&mut self) {
         self.handle.iter().for_each(|handle| drop(self.running.0.lock().remove(handle)));
     }

@@ -1,5 +1,5 @@
-//! The audit log, in a few files that rotate. An action has two synced lines of JSON under one number, one before it
-//! and one after, so that not even a crash hides what an operator had begun.
+//! The audit log, in a few rotating files. Each action writes two synced lines of JSON with the same number, one before
+//! it starts and one after it ends, so that even an action that a crash interrupted is on record.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
@@ -18,17 +18,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::{error, info};
 
-use super::files;
-use super::files::Files;
+use super::files::{self, DataFiles};
 
-/// Fields that hold passengers' data or a secret, wherever they stand.
-const WITHHELD: [&str; 2] = ["text", "token"];
-/// What is kept of each list in a request or an answer that is too long.
+/// Fields that hold passenger data or a secret. Their values are left out, at any depth.
+const REDACTED: [&str; 2] = ["text", "token"];
+/// How many items of each list are kept when a request or a response is too long for the log.
 const KEPT_ITEMS: usize = 50;
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct AuditEntry {
-    /// One more than that of the entry before.
+    /// Entries are numbered consecutively.
     pub number: u64,
     #[schema(value_type = String, format = DateTime)]
     pub time: jiff::Timestamp,
@@ -37,13 +36,13 @@ pub struct AuditEntry {
     pub action: String,
     pub request: Value,
     pub outcome: AuditOutcome,
-    /// Whether it is under way. One that is `begun` and is not was cut short.
+    /// Whether the action is still running. An action that is `begun` but not running was interrupted by a crash.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub running: bool,
-    /// If the action succeeded.
+    /// The response, if the action succeeded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<Value>,
-    /// If it failed.
+    /// The error, if the action failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -51,30 +50,30 @@ pub struct AuditEntry {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AuditOutcome {
-    /// It is under way, or the switch ended before it did.
+    /// The action is running, or the switch ended before the action did.
     Begun,
     Done,
     Failed,
 }
 
 pub struct Audit {
-    files: Option<Arc<Files>>,
-    /// The last entry's number, once it has been looked up. Held while the files change.
+    files: Option<Arc<DataFiles>>,
+    /// The last entry's number, once it has been looked up. This lock also serialises writes to the files.
     last: Mutex<Option<u64>>,
     /// The numbers of the actions under way.
     running: Mutex<BTreeSet<u64>>,
     last_failed: Mutex<BTreeMap<String, bool>>,
-    /// Entries that reached only the ordinary log.
+    /// The number of lines that could not be written, and went to the ordinary log instead.
     pub unwritten: AtomicU64,
 }
 
 impl Audit {
-    pub fn new(files: Option<Arc<Files>>) -> Audit {
+    pub fn new(files: Option<Arc<DataFiles>>) -> Audit {
         let (running, last_failed) = Default::default();
         Audit { files, last: None.into(), running, last_failed, unwritten: 0.into() }
     }
 
-    /// Like [`Audit::finish`], it returns once the line is on disk.
+    /// Records the start of an action, and returns once the line is on disk.
     pub fn begin(&self, by: &str, action: &str, request: &impl Serialize) -> AuditEntry {
         let mut last = self.last.lock();
         let before = last.unwrap_or_else(|| {
@@ -85,7 +84,7 @@ impl Audit {
             time: matip_common::time::Timestamp::now().into(),
             by: by.into(),
             action: action.into(),
-            request: fit_to_keep(request),
+            request: for_log(request),
             outcome: AuditOutcome::Begun,
             running: false,
             answer: None,
@@ -99,7 +98,7 @@ impl Audit {
     pub fn finish(&self, mut entry: AuditEntry, outcome: Result<&impl Serialize, impl Display>) {
         let failed = outcome.is_err();
         match outcome {
-            Ok(answer) => (entry.outcome, entry.answer) = (AuditOutcome::Done, Some(fit_to_keep(answer))),
+            Ok(answer) => (entry.outcome, entry.answer) = (AuditOutcome::Done, Some(for_log(answer))),
             Err(error) => {
                 (entry.outcome, entry.error) = (AuditOutcome::Failed, Some(shortened(format!("{error:#}"))))
             }
@@ -116,7 +115,8 @@ impl Audit {
         self.last_failed.lock().clone()
     }
 
-    /// What cannot be written goes to the ordinary log: a full disk must not keep an operator from making room.
+    /// Appends an entry, or sends it to the ordinary log on failure: a full disk must not keep an operator from making
+    /// room.
     fn write(&self, entry: &AuditEntry) {
         let line = serde_json::to_string(entry).expect("plain data");
         if let Err(cause) = self.append(&line) {
@@ -135,7 +135,7 @@ impl Audit {
         let mut file = files::private().read(true).append(true).open(path(files, 0))?;
         let (length, mut last_byte) = (file.metadata()?.len(), [b'\n']);
         file.read_at(&mut last_byte, length.saturating_sub(1))?;
-        // A line that a crash or a full disk has cut short must not spoil this one.
+        // A crash or a full disk may have left the last line incomplete. This line must not be joined to it.
         let start = if last_byte == *b"\n" { "" } else { "\n" };
         file.write_all(format!("{start}{line}\n").as_bytes())?;
         file.sync_data()?;
@@ -159,12 +159,13 @@ impl Audit {
 
     fn read(&self, count: usize, wanted: impl Fn(&AuditEntry) -> bool) -> Result<Vec<AuditEntry>> {
         let (Some(files), mut found) = (&self.files, Vec::<AuditEntry>::new()) else { return Ok(Vec::new()) };
-        // Actions end in any order, and begin in that of their numbers.
+        // Reading backwards meets an action's end before its start. Only the starts are in order, so each end waits
+        // here for its start.
         let mut ended = HashMap::new();
         for path in (0..limits::AUDIT_FILES).map(|age| path(files, age)) {
             let bytes =
                 unless_missing(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))?;
-            // A rotation meanwhile shows a file twice.
+            // If the files rotate during this loop, one is read twice. Entries that were already seen are skipped.
             let oldest = found.last().map(|entry| entry.number);
             let entries =
                 bytes.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
@@ -183,7 +184,7 @@ impl Audit {
     }
 }
 
-fn path(files: &Files, age: usize) -> PathBuf {
+fn path(files: &DataFiles, age: usize) -> PathBuf {
     if age == 0 { files.path("audit.log") } else { files.path(&format!("audit.log.{age}")) }
 }
 
@@ -191,9 +192,9 @@ fn unless_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
 }
 
-fn fit_to_keep(value: &impl Serialize) -> Value {
+fn for_log(value: &impl Serialize) -> Value {
     let mut value = serde_json::to_value(value).unwrap_or_default();
-    withhold(&mut value);
+    redact(&mut value);
     let is_too_long = |value: &Value| value.to_string().len() > limits::AUDIT_FIELD_BYTES;
     if is_too_long(&value) {
         shorten_lists(&mut value);
@@ -212,15 +213,15 @@ fn shorten_lists(value: &mut Value) {
     }
 }
 
-fn withhold(value: &mut Value) {
+fn redact(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
             for (name, field) in fields {
-                if WITHHELD.contains(&name.as_str()) { *field = "(withheld)".into() } else { withhold(field) }
+                if REDACTED.contains(&name.as_str()) { *field = "(withheld)".into() } else { redact(field) }
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(withhold),
+        Value::Array(items) => items.iter_mut().for_each(redact),
         _ => {}
     }
 }

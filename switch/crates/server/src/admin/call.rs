@@ -1,4 +1,4 @@
-//! What a handler is given: who is calling, and ways to do work that blocks without holding up other requests.
+//! The context of an API call: who is calling, and ways to run blocking work without delaying other requests.
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -16,39 +16,39 @@ use tokio::sync::{Semaphore, mpsc};
 use super::tokens::Caller;
 use super::{Admin, Error, Json, Result};
 
-/// The pieces in which a stream is sent.
+/// The size of the chunks of a streamed response.
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// Each kind of work waits only for its own kind, so no export or search delays a remedy or a look at the status.
-pub struct Lanes {
+/// One pool for each kind of blocking work, so that a long export or search never delays an action or the status.
+pub struct JobPools {
     pub scrapes: Arc<Semaphore>,
-    pub watching: Lane,
-    reading: Lane,
-    streaming: Lane,
-    changing: Lane,
+    pub status: JobPool,
+    reads: JobPool,
+    streams: JobPool,
+    actions: JobPool,
 }
 
-impl Default for Lanes {
-    fn default() -> Lanes {
-        let [watching, reading, streaming, changing] =
-            [(); 4].map(|()| Lane(Semaphore::new(limits::HTTP_JOBS).into()));
-        Lanes { scrapes: Semaphore::new(limits::HTTP_SCRAPES).into(), watching, reading, streaming, changing }
+impl Default for JobPools {
+    fn default() -> JobPools {
+        let [status, reads, streams, actions] =
+            [(); 4].map(|()| JobPool(Semaphore::new(limits::HTTP_JOBS).into()));
+        JobPools { scrapes: Semaphore::new(limits::HTTP_SCRAPES).into(), status, reads, streams, actions }
     }
 }
 
 #[derive(Clone)]
-pub struct Lane(Arc<Semaphore>);
+pub struct JobPool(Arc<Semaphore>);
 
-impl Lane {
-    /// Once `work` has begun it is finished, even if the client hangs up.
+impl JobPool {
+    /// Runs `work` on a blocking thread once the pool has room. Started work finishes even if the client disconnects.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let busy = || Error::unavailable("the switch is busy with other requests of this kind; try again");
-        let place = tokio::time::timeout(limits::HTTP_JOB_WAIT, self.0.clone().acquire_owned()).await;
-        let place = place.map_err(|_| busy())?;
-        tokio::task::spawn_blocking(move || (work(), drop(place)).0).await.map_err(|_| busy())?
+        let permit = tokio::time::timeout(limits::HTTP_JOB_WAIT, self.0.clone().acquire_owned()).await;
+        let permit = permit.map_err(|_| busy())?;
+        tokio::task::spawn_blocking(move || (work(), drop(permit)).0).await.map_err(|_| busy())?
     }
 }
 
@@ -68,25 +68,25 @@ impl FromRequestParts<Arc<Admin>> for Call {
 }
 
 impl Call {
-    /// Answers with what `work` finds. It may block.
+    /// Runs `work`, which may block but changes nothing, and responds with its result.
     pub async fn read<T: Send + 'static>(
         self,
         work: impl FnOnce(&Admin) -> Result<T> + Send + 'static,
     ) -> Result<Json<T>> {
         let admin = self.admin.clone();
-        self.admin.lanes.reading.run(move || work(&admin).map(Json)).await
+        self.admin.pools.reads.run(move || work(&admin).map(Json)).await
     }
 
-    /// Like [`Call::read`], for an operator's action. The audit log gets the `request`, and the answer or the error.
-    pub async fn act<T: Serialize + Send + 'static>(
+    /// Runs an operator action, which may block. Writes the `request`, and the result or error, to the audit log.
+    pub async fn audited<T: Serialize + Send + 'static>(
         self,
         action: &'static str,
         request: impl Serialize + Send + 'static,
         work: impl FnOnce(&Admin) -> Result<T> + Send + 'static,
     ) -> Result<Json<T>> {
         let Call { admin, caller } = self;
-        let lane = admin.lanes.changing.clone();
-        lane.run(move || {
+        let pool = admin.pools.actions.clone();
+        pool.run(move || {
             let entry = admin.audit.begin(&caller.name, action, &request);
             let outcome = work(&admin);
             admin.audit.finish(entry, outcome.as_ref());
@@ -95,30 +95,30 @@ impl Call {
         .await
     }
 
-    /// For what only a cluster's leader can do.
+    /// Fails on a cluster node that is not the leader.
     pub fn on_leader(self) -> Result<Call> {
         self.admin.cluster.iter().try_for_each(|node| node.ensure_leader()).map_err(Error::unavailable)?;
         Ok(self)
     }
 
-    /// Answers with what `work` writes, at the client's pace. An error after the first bytes breaks the connection
-    /// off, so that a part cannot pass for the whole.
+    /// Streams what `work` writes, at the client's pace. An error after the first bytes aborts the connection, so that
+    /// the client cannot take a partial response for a complete one.
     pub async fn stream(
         self,
         content_type: &'static str,
         work: impl FnOnce(&Admin, &mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<Response> {
         let (sender, mut chunks) = mpsc::channel(4);
-        let (lane, pipe) = (self.admin.lanes.streaming.clone(), Pipe(sender.clone()));
+        let (pool, writer) = (self.admin.pools.streams.clone(), ChunkWriter(sender.clone()));
         let write = move || {
-            let mut output = BufWriter::with_capacity(CHUNK_BYTES, pipe);
+            let mut output = BufWriter::with_capacity(CHUNK_BYTES, writer);
             let outcome = work(&self.admin, &mut output).and_then(|()| Ok(output.flush()?));
             drop(output.into_parts());
             outcome
         };
         tokio::spawn(async move {
-            if let Err(error) = lane.run(write).await {
-                // Nobody is left to tell if the client has gone.
+            if let Err(error) = pool.run(write).await {
+                // The send fails only if the client has disconnected.
                 let _ = sender.send(Err(error)).await;
             }
         });
@@ -129,9 +129,9 @@ impl Call {
     }
 }
 
-struct Pipe(mpsc::Sender<Result<Bytes>>);
+struct ChunkWriter(mpsc::Sender<Result<Bytes>>);
 
-impl Write for Pipe {
+impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes))).map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(bytes.len())

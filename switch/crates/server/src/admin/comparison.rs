@@ -4,23 +4,22 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::{self, Display};
 
 use matip_config::{Admission, Config, CopyRule, Link, LinkChanges};
-use matip_engine::routing::differences;
-use matip_engine::routing::differences::{AddressClass, WinningRule};
+use matip_engine::routing::differences::{self, AddressClass, WinningRule};
 use serde::Serialize;
 
-use super::api::route::RoutePlace;
+use super::api::route::RouteLocation;
 
 #[derive(Serialize)]
-pub struct Changes<'a> {
-    /// The keys that a reload would refuse.
+pub struct ConfigDiff<'a> {
+    /// The changed keys that need a restart.
     pub restart: Vec<&'static str>,
     pub links: LinkChanges,
     routing: Vec<Rerouted<'a>>,
-    /// False if there may be more classes than `routing` has.
+    /// False if more sets of addresses may be routed differently than `routing` lists.
     pub routing_complete: bool,
-    /// In words: what else differs.
+    /// The other differences, in words.
     other: Vec<String>,
-    /// The route tables that both configurations were read with, so that an edit of one cannot show.
+    /// Route tables that both configurations name. Both read the same file, so an edit to it is not detected.
     pub tables_not_compared: Vec<String>,
 }
 
@@ -29,29 +28,29 @@ struct Rerouted<'a> {
     r#match: String,
     example: String,
     from: BTreeSet<&'a str>,
-    old: Way<'a>,
-    new: Way<'a>,
+    old: RouteTarget<'a>,
+    new: RouteTarget<'a>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
-enum Way<'a> {
-    Link { link: &'a str, route: RoutePlace },
+enum RouteTarget<'a> {
+    Link { link: &'a str, route: RouteLocation },
     Group { members: Vec<&'a str> },
     NoRoute,
 }
 
-impl<'a> Changes<'a> {
-    pub fn between(old: &'a Config, new: &'a Config) -> Changes<'a> {
+impl<'a> ConfigDiff<'a> {
+    pub fn between(old: &'a Config, new: &'a Config) -> ConfigDiff<'a> {
         let differences = differences::differences(old, new);
         let rerouted = |AddressClass { pattern, example, from, old, new }| Rerouted {
             r#match: pattern.to_string(),
             example: example.to_string(),
             from,
-            old: Way::from(old),
-            new: Way::from(new),
+            old: RouteTarget::from(old),
+            new: RouteTarget::from(new),
         };
-        Changes {
+        ConfigDiff {
             restart: old.restart_keys(new),
             links: LinkChanges::between(old, new),
             routing: differences.classes.into_iter().map(rerouted).collect(),
@@ -61,16 +60,16 @@ impl<'a> Changes<'a> {
         }
     }
 
-    /// For two configurations that have both just been read.
-    pub fn between_files(old: &'a Config, new: &'a Config) -> Changes<'a> {
+    /// Compares two configurations that were both just read from disk, and may share route tables.
+    pub fn between_files(old: &'a Config, new: &'a Config) -> ConfigDiff<'a> {
         let [before, after] = [old, new].map(|config| {
             let mut tables: Vec<_> = config.routes.iter().filter_map(|route| route.file.as_deref()).collect();
             tables.dedup();
             tables.into_iter().filter_map(|table| table.canonicalize().ok()).collect::<BTreeSet<_>>()
         });
         let shared: Vec<_> = before.intersection(&after).map(|table| table.display().to_string()).collect();
-        let changes = Changes::between(old, new);
-        Changes {
+        let changes = ConfigDiff::between(old, new);
+        ConfigDiff {
             routing_complete: changes.routing_complete && shared.is_empty(),
             tables_not_compared: shared,
             ..changes
@@ -82,7 +81,7 @@ impl<'a> Changes<'a> {
         self.routing.len()
     }
 
-    /// A line for each of the first `most` of those sets, and for each other change but the links'.
+    /// One line for each of the first `most` rerouted sets, then one for each entry of `other`.
     pub fn lines(&self, most: usize) -> impl Iterator<Item = String> {
         let line = |Rerouted { r#match: pattern, example, from, old, new }: &Rerouted<'_>| {
             let example = if example == pattern { String::new() } else { format!(", such as {example}") };
@@ -100,8 +99,8 @@ fn other_changes(old: &Config, new: &Config) -> Vec<String> {
             .chain(config.links.iter().flat_map(|link| describe_policy(config, link)))
             .collect::<BTreeSet<_>>()
     });
-    let gone = before.difference(&after).map(|rule| format!("no longer: {rule}"));
-    let come = after.difference(&before).map(|rule| format!("from now on: {rule}"));
+    let removed = before.difference(&after).map(|rule| format!("no longer: {rule}"));
+    let added = after.difference(&before).map(|rule| format!("from now on: {rule}"));
     let priorities =
         (old.priorities != new.priorities).then(|| "priority codes have other priorities".into());
     let settings = settings(old).into_iter().zip(settings(new)).filter(|(old, new)| old != new);
@@ -110,14 +109,14 @@ fn other_changes(old: &Config, new: &Config) -> Vec<String> {
     let keys = new.links.iter().filter_map(|link| {
         let was = links.get(link.name.as_str())?;
         let mut keys = was.changed_keys(link);
-        // Its default follows `batap`.
+        // The default of `udp_probe` follows `batap`, so it changes with that key.
         keys.retain(|&key| key != "udp_probe" || was.batap == link.batap);
         (!keys.is_empty()).then(|| format!("link {} has another {}", link.name, keys.join(", ")))
     });
-    gone.chain(come).chain(priorities).chain(settings).chain(keys).collect()
+    removed.chain(added).chain(priorities).chain(settings).chain(keys).collect()
 }
 
-/// Those that a reload takes, and that belong to no link or route.
+/// The settings that a reload can change and that belong to no link or route.
 fn settings(config: &Config) -> [(&'static str, String); 8] {
     let Admission { max_connections, max_unopened, max_unopened_per_source, open_timeout } = config.admission;
     [
@@ -149,36 +148,36 @@ fn describe_copy(config: &Config, rule: &CopyRule) -> String {
     format!("link {} gets copies{conditions}", config.links[rule.link].name)
 }
 
-/// The link's own rules of routing, where they are not the defaults.
+/// Describes those of a link's routing rules that differ from the defaults.
 fn describe_policy(config: &Config, link: &Link) -> impl Iterator<Item = String> {
     let narrow = |patterns| Some(join(patterns)).filter(|patterns| patterns != "*");
     let rules = [
         narrow(&link.origins).map(|origins| format!("may send only as [{origins}]")),
         narrow(&link.addressees).map(|addressees| format!("has only [{addressees}] delivered here")),
         link.hairpin.then(|| "may get its own messages back".into()),
-        link.alternate.map(|place| format!("has the alternate {}", config.links[place].name)),
+        link.alternate.map(|index| format!("has the alternate {}", config.links[index].name)),
     ];
     rules.into_iter().flatten().map(|rule| format!("link {} {rule}", link.name))
 }
 
-impl<'a> From<WinningRule<'a>> for Way<'a> {
-    fn from(ruling: WinningRule<'a>) -> Way<'a> {
-        match ruling {
-            WinningRule::Route(route, link) => Way::Link { link, route: route.into() },
+impl<'a> From<WinningRule<'a>> for RouteTarget<'a> {
+    fn from(rule: WinningRule<'a>) -> RouteTarget<'a> {
+        match rule {
+            WinningRule::Route(route, link) => RouteTarget::Link { link, route: route.into() },
             WinningRule::Group(group) => {
-                Way::Group { members: group.members.iter().map(|member| member.as_str()).collect() }
+                RouteTarget::Group { members: group.members.iter().map(|member| member.as_str()).collect() }
             }
-            WinningRule::NoRoute => Way::NoRoute,
+            WinningRule::NoRoute => RouteTarget::NoRoute,
         }
     }
 }
 
-impl Display for Way<'_> {
+impl Display for RouteTarget<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Way::Link { link, route } => write!(f, "{link} ({route})"),
-            Way::Group { members } => write!(f, "the group of {}", members.join(" ")),
-            Way::NoRoute => f.write_str("no route"),
+            RouteTarget::Link { link, route } => write!(f, "{link} ({route})"),
+            RouteTarget::Group { members } => write!(f, "the group of {}", members.join(" ")),
+            RouteTarget::NoRoute => f.write_str("no route"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Whatever goes wrong with a request becomes a status and `{"error": "words"}`.
+//! The API's error: an HTTP status, and a body of `{"error": "..."}`.
 
 use std::fmt::{self, Display};
 
@@ -17,31 +17,31 @@ pub struct Error {
 }
 
 impl Error {
-    pub fn new(status: StatusCode, words: impl Display) -> Error {
-        Error { status, error: format!("{words:#}") }
+    pub fn new(status: StatusCode, message: impl Display) -> Error {
+        Error { status, error: format!("{message:#}") }
     }
 
-    /// The request is wrong in itself.
-    pub fn invalid(words: impl Display) -> Error {
-        Error::new(StatusCode::BAD_REQUEST, words)
+    /// The request is invalid, whatever state the switch is in.
+    pub fn invalid(message: impl Display) -> Error {
+        Error::new(StatusCode::BAD_REQUEST, message)
     }
 
-    pub fn forbidden(words: impl Display) -> Error {
-        Error::new(StatusCode::FORBIDDEN, words)
+    pub fn forbidden(message: impl Display) -> Error {
+        Error::new(StatusCode::FORBIDDEN, message)
     }
 
-    pub fn not_found(words: impl Display) -> Error {
-        Error::new(StatusCode::NOT_FOUND, words)
+    pub fn not_found(message: impl Display) -> Error {
+        Error::new(StatusCode::NOT_FOUND, message)
     }
 
     /// The request does not suit the state that the switch is in.
-    pub fn conflict(words: impl Display) -> Error {
-        Error::new(StatusCode::CONFLICT, words)
+    pub fn conflict(message: impl Display) -> Error {
+        Error::new(StatusCode::CONFLICT, message)
     }
 
     /// The same request may succeed later.
-    pub fn unavailable(words: impl Display) -> Error {
-        Error::new(StatusCode::SERVICE_UNAVAILABLE, words)
+    pub fn unavailable(message: impl Display) -> Error {
+        Error::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 }
 
@@ -53,7 +53,7 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
-/// An error that was not given a status is the switch's own fault.
+/// An error that has no HTTP status yet is the switch's own fault, and becomes a 500.
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Error {
         error.downcast().unwrap_or_else(|error| Error::new(StatusCode::INTERNAL_SERVER_ERROR, error))

@@ -1,4 +1,4 @@
-//! The parts of a request as values. They stand in for axum's own, and refuse with an [`Error`].
+//! Extractors for a request's body, path and query. They replace axum's own, in order to fail with our [`Error`].
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -9,10 +9,10 @@ use matip_common::{limits, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::query::Parameters;
 use super::{Error, Result};
+use utoipa::IntoParams;
 
-/// A body, in either direction. An empty one reads as `{}`.
+/// A JSON request or response body. An empty request body reads as `{}`.
 pub struct Json<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
@@ -22,20 +22,23 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
         let body = tokio::time::timeout(limits::HTTP_REQUEST_DEADLINE, Bytes::from_request(request, state))
             .await
             .map_err(|_| Error::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?
-            .map_err(|refusal| match refusal.status() {
+            .map_err(|rejection| match rejection.status() {
                 status @ StatusCode::PAYLOAD_TOO_LARGE => {
                     Error::new(status, format!("a body can be at most {} KiB", limits::HTTP_BODY_BYTES >> 10))
                 }
-                status => Error::new(status, refusal.body_text()),
+                status => Error::new(status, rejection.body_text()),
             })?;
-        let body = text::to_plain(body.into()).map_err(Error::invalid)?;
-        let body = if body.trim_ascii().is_empty() { b"{}" } else { body.trim_ascii_end() };
-        if !body.trim_ascii_start().starts_with(b"{") {
+        let body = text::decode(&body).map_err(|error| Error::invalid(format!("in the body: {error}")))?;
+        let body = if body.trim_ascii().is_empty() { "{}" } else { body.trim_ascii_end() };
+        if !body.trim_ascii_start().starts_with('{') {
             return Err(Error::invalid("the body is not a JSON object"));
         }
-        let value = axum::Json::from_bytes(body).map_err(|refusal| {
-            let words = refusal.body_text();
-            Error::invalid(format!("in the body: {}", words.split_once(": ").map_or(&*words, |cut| cut.1)))
+        let value = axum::Json::from_bytes(body.as_bytes()).map_err(|rejection| {
+            let message = rejection.body_text();
+            Error::invalid(format!(
+                "in the body: {}",
+                message.split_once(": ").map_or(&*message, |cut| cut.1)
+            ))
         });
         value.map(|value| Json(value.0))
     }
@@ -47,7 +50,7 @@ impl<T: Serialize> IntoResponse for Json<T> {
     }
 }
 
-/// What stands for the `{names}` in a route's path.
+/// The values of the `{names}` in an endpoint's path.
 pub struct Path<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
@@ -55,32 +58,76 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Path(path.0)).map_err(|refusal| Error::new(refusal.status(), refusal.body_text()))
+        path.map(|path| Path(path.0))
+            .map_err(|rejection| Error::new(rejection.status(), rejection.body_text()))
     }
 }
 
-/// The query's parameters as the fields of a struct. Any other parameter is refused.
+/// The query string as the fields of a struct. Any other parameter is refused.
 pub struct Query<T>(pub T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+impl<T: DeserializeOwned + IntoParams, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let mut parameters = Parameters::parse(parts.uri.query());
-        let query = Query(parameters.take()?);
-        parameters.finish().map(|()| query)
+        deserialize(&parameters(parts, &names::<T>())?).map(Query)
     }
 }
 
-/// The same for two structs, such as a page and a filter.
+/// Like [`Query`], for a query that two structs share, such as a page and a filter.
 pub struct Queries<T, U>(pub T, pub U);
 
-impl<T: DeserializeOwned, U: DeserializeOwned, S: Sync> FromRequestParts<S> for Queries<T, U> {
+impl<T: DeserializeOwned + IntoParams, U: DeserializeOwned + IntoParams, S: Sync> FromRequestParts<S>
+    for Queries<T, U>
+{
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let mut parameters = Parameters::parse(parts.uri.query());
-        let queries = Queries(parameters.take()?, parameters.take()?);
-        parameters.finish().map(|()| queries)
+        let parameters = parameters(parts, &[names::<T>(), names::<U>()].concat())?;
+        Ok(Queries(deserialize(&parameters)?, deserialize(&parameters)?))
     }
+}
+
+fn names<T: IntoParams>() -> Vec<String> {
+    T::into_params(|| None).into_iter().map(|parameter| parameter.name).collect()
+}
+
+/// Splits the query into names and values. Blank values are dropped, because an HTML form sends its empty fields too.
+fn parameters(parts: &Parts, known: &[String]) -> Result<Vec<(String, String)>> {
+    let all = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
+    let check = |(name, value): (String, String)| match name.as_str() {
+        _ if !known.contains(&name) => {
+            Err(Error::invalid(format!("unknown parameter `{name}`; known are: {}", known.join(", "))))
+        }
+        "format" => Ok((name, value.trim().to_lowercase())),
+        "limit" | "after" | "duration_seconds" | "max_bytes" => Ok((name, value.trim().into())),
+        _ => Ok((name, value)),
+    };
+    all.filter(|(_, value)| !value.trim().is_empty()).map(check).collect()
+}
+
+/// Builds a `T` from those of the `parameters` that it has fields for. An error names the parameter.
+fn deserialize<T: DeserializeOwned + IntoParams>(parameters: &[(String, String)]) -> Result<T> {
+    let fields = names::<T>();
+    let own = parameters.iter().filter(|(name, _)| fields.contains(name));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(own).finish();
+    serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(query.as_bytes())).map_err(
+        |error| {
+            let (name, cause) = (error.path().to_string(), error.inner().to_string());
+            let value = parameters.iter().find(|(given, _)| *given == name).map_or("", |(_, value)| value);
+            // Two of the libraries' messages would not tell an operator what is wrong.
+            let cause = match cause.as_str() {
+                "unsupported value" => "it is given more than once".into(),
+                "invalid digit found in string" => format!("{value:?} is not a whole number, 0 or more"),
+                _ => cause,
+            };
+            Error::invalid(format!("in the query: `{name}`: {cause}"))
+        },
+    )
+}
+
+/// Checks a `limit` parameter against the `most` that a page may hold.
+pub fn page_size(limit: Option<usize>, most: usize) -> Result<usize> {
+    let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=most).contains(limit));
+    limit.ok_or_else(|| Error::invalid(format!("`limit` is from 1 to {most}")))
 }

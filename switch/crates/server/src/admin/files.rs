@@ -1,7 +1,7 @@
-//! The server's files in the data directory, from its own side and from that of a command that looks for it.
+//! The HTTP server's files in the data directory. The server writes them, and commands read them to find it.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,41 +9,41 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use matip_common::text;
 
-/// Says where the server listens, for as long as it is locked.
+/// The file that holds the server's URL. The URL is valid only while the server holds the file's lock.
 const URL: &str = "admin.url";
 pub const FIRST_TOKEN: &str = "admin.token";
 
-/// A command holds the lock for an instant when it looks for a switch.
+/// Locking is retried, because a command that looks for the switch holds the lock for an instant.
 const LOCK_TRIES: u32 = 20;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
 const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 16..=1024;
 
-pub struct Files {
+pub struct DataFiles {
     folder: PathBuf,
     _lock: File,
 }
 
-impl Files {
-    pub fn claim(folder: &Path, url: &str) -> Result<Files> {
+impl DataFiles {
+    pub fn claim(folder: &Path, url: &str) -> Result<DataFiles> {
         let path = folder.join(URL);
         let cannot = || format!("cannot write {}", path.display());
         let mut file = private().write(true).open(&path).with_context(cannot)?;
         let is_locked =
             (0..LOCK_TRIES).any(|_| file.try_lock().inspect_err(|_| std::thread::sleep(LOCK_PAUSE)).is_ok());
         ensure!(is_locked, "another switch is using {}; give each its own `data_dir`", folder.display());
-        // Written over the old one, for which even a full disk has room.
+        // The file is overwritten in place, which works even on a full disk.
         let line = format!("{url}\n");
         file.write_all(line.as_bytes())
             .and_then(|()| file.set_len(line.len() as u64))
             .with_context(cannot)?;
-        Ok(Files { folder: folder.into(), _lock: file })
+        Ok(DataFiles { folder: folder.into(), _lock: file })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.join(name)
     }
 
-    /// After a crash the file has its old content or the new.
+    /// Replaces a file atomically: after a crash it has either the old content or the new.
     pub fn replace(&self, name: &str, content: &[u8]) -> Result<()> {
         let (path, draft) = (self.path(name), self.path(&format!("{name}.new")));
         let write = || {
@@ -56,7 +56,7 @@ impl Files {
         write().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Makes the names in the folder last.
+    /// Syncs the directory, so that new and renamed files survive a crash.
     pub fn sync(&self) -> io::Result<()> {
         File::open(&self.folder)?.sync_all()
     }
@@ -69,8 +69,8 @@ pub fn private() -> OpenOptions {
     options
 }
 
-/// The URL of the switch that runs on a data directory. What a dead one has left is not believed, since another
-/// program may have its port by now, and would be sent the token.
+/// The URL of the switch that runs on a data directory. An unlocked URL file is ignored: its switch is dead, and
+/// another program may have the port by now and would be sent the token.
 pub fn running_url(folder: &Path) -> Result<String> {
     let path = folder.join(URL);
     let not_running = || {
@@ -99,14 +99,12 @@ pub fn last_port(folder: &Path) -> Option<u16> {
     fs::read_to_string(folder.join(URL)).ok()?.trim().rsplit_once(':')?.1.parse().ok()
 }
 
-/// A file that holds one token, however an editor has saved it.
+/// Reads a file that holds one token. A byte-order mark and surrounding white space are ignored.
 pub fn read_token(path: &Path) -> Result<String> {
-    let (mut bytes, shown) = (Vec::new(), path.display());
-    let read =
-        File::open(path).and_then(|file| file.take(4 * *TOKEN_BYTES.end() as u64).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {shown}"))?;
-    let bytes = text::to_plain(bytes).with_context(|| format!("cannot read {shown}"))?;
-    let token = String::from_utf8_lossy(&bytes).trim().to_owned();
+    let shown = path.display();
+    let content =
+        text::read(path, 4 * *TOKEN_BYTES.end() as u64).with_context(|| format!("cannot read {shown}"))?;
+    let token = content.trim().to_owned();
     ensure!(
         TOKEN_BYTES.contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()),
         "{shown} should hold a token and nothing else: one word of {} to {} ASCII characters",

@@ -1,5 +1,5 @@
-//! What every request passes before it is routed: it must not come from a page on another origin, and under
-//! `/api` it must carry a token.
+//! The checks on every request before it is routed: it must not come from a page on another origin, and under `/api` it
+//! must carry a token.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -29,12 +29,12 @@ const HEADERS: [(&str, &str); 6] = [
     ("cross-origin-opener-policy", "same-origin"),
 ];
 
-/// Whether a connection has shown a good token.
+/// Whether a connection has sent a valid token.
 #[derive(Clone, Default)]
-pub struct Trust(Arc<AtomicBool>);
+pub struct Authenticated(Arc<AtomicBool>);
 
-impl Trust {
-    pub fn is_earned(&self) -> bool {
+impl Authenticated {
+    pub fn get(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
@@ -53,14 +53,17 @@ pub async fn guard(State(admin): State<Arc<Admin>>, mut request: Request, next: 
 fn admit(admin: &Admin, request: &mut Request) -> Result<()> {
     if request.uri().path().split('/').nth(1) == Some("api") {
         let caller = identify(admin, request.headers())?;
-        request.extensions().get::<Trust>().inspect(|trust| trust.0.store(true, Relaxed));
+        request
+            .extensions()
+            .get::<Authenticated>()
+            .inspect(|authenticated| authenticated.0.store(true, Relaxed));
         request.extensions_mut().insert(caller);
     }
     check_origin(&admin.settings(), request.headers())
 }
 
 fn identify(admin: &Admin, headers: &HeaderMap) -> Result<Caller> {
-    let refuse = |words| Error::new(StatusCode::UNAUTHORIZED, words);
+    let refuse = |message| Error::new(StatusCode::UNAUTHORIZED, message);
     let (_, token) = (headers.get(header::AUTHORIZATION))
         .and_then(|value| value.to_str().ok()?.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
@@ -68,8 +71,9 @@ fn identify(admin: &Admin, headers: &HeaderMap) -> Result<Caller> {
     admin.tokens.identify(token.trim()).ok_or_else(|| refuse("this switch does not know that token"))
 }
 
-/// Whoever owns a DNS name can point it at this host, and a browser then takes the switch for part of their site.
-/// Under TLS the certificate prevents that. Without it, a name has to be one that the configuration knows.
+/// Refuses cross-origin requests and DNS rebinding. Whoever owns a DNS name can point it at this host, and a browser
+/// then treats the switch as part of their site. With TLS the certificate prevents that. Without TLS, the `Host` must
+/// be an IP address, `localhost` or a configured name.
 fn check_origin(settings: &config::Admin, headers: &HeaderMap) -> Result<()> {
     let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let name_in = |authority: &str| authority.parse::<Authority>().ok().map(|it| it.host().to_lowercase());

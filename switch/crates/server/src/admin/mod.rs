@@ -1,6 +1,6 @@
 //! The HTTP side of a running switch: the API that the commands and the console use, metrics and health.
 //!
-//! It runs on a thread of its own, away from the workers' cores, and reaches them only through [`Control`].
+//! The server runs on its own thread, away from the workers' cores, and reaches the workers only through [`Control`].
 
 mod actions;
 pub mod api;
@@ -8,13 +8,12 @@ pub mod audit;
 mod call;
 pub mod comparison;
 mod console;
+mod endpoint;
 mod error;
 mod extract;
 pub mod files;
 mod guard;
 pub mod metrics;
-mod query;
-mod route;
 mod server;
 pub mod status;
 pub mod tokens;
@@ -24,79 +23,77 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Context;
-use matip_config as config;
-use matip_config::Config;
+use matip_config::{self as config, Config};
 use parking_lot::RwLock;
 use tracing::{info, warn};
 
-use self::actions::{Previews, Running};
+use self::actions::{Previews, RunningActions};
 use self::audit::Audit;
-pub use self::call::Call;
-use self::call::Lanes;
+use self::call::{Call, JobPools};
 pub use self::error::{Error, Result};
-pub use self::extract::{Json, Path, Queries, Query};
-use self::files::Files;
-pub use self::server::Socket;
-use self::status::Monitor;
+use self::extract::{Json, Path, Queries, Query, page_size};
+use self::files::DataFiles;
+pub use self::server::HttpListener;
+use self::status::StatusMonitor;
 pub use self::tokens::Right;
 use self::tokens::Tokens;
 use crate::cluster::Node;
 use crate::runtime::control::Control;
 use crate::runtime::cores;
 
-/// What all requests share.
+/// The state that all requests share.
 pub struct Admin {
     pub control: Arc<Control>,
     pub cluster: Option<Arc<Node>>,
     pub audit: Audit,
-    /// Where a client on this host finds the server.
+    /// The server's URL, for a client on this host.
     pub url: String,
     settings: RwLock<Arc<config::Admin>>,
     tokens: Tokens,
-    monitor: Monitor,
-    lanes: Lanes,
+    monitor: StatusMonitor,
+    pools: JobPools,
     previews: Previews,
-    running: Running,
+    running: RunningActions,
     stopping: AtomicBool,
 }
 
 impl Admin {
-    /// Serves on `socket` until the process ends. No trouble with the data directory keeps a switch from carrying
-    /// messages, so a lab on a read-only disk, or a hub on a full one, starts with a warning.
+    /// Serves on `socket` until the process ends. A data directory that is read-only or full only causes a warning,
+    /// because the HTTP server must never keep a switch from carrying messages.
     pub fn start(
-        socket: Socket,
+        socket: HttpListener,
         config: &Config,
         control: Arc<Control>,
         cluster: Option<Arc<Node>>,
     ) -> anyhow::Result<Arc<Admin>> {
         let url = socket.url(config.admin.tls.is_some());
-        let files = Files::claim(&config.data_dir, &url).map(Arc::new);
+        let files = DataFiles::claim(&config.data_dir, &url).map(Arc::new);
         let files = files.inspect_err(|error| warn!("{error:#}; the API will take no token")).ok();
         let mut busy_cores = control.cores().to_vec();
         let admin = Arc::new(Admin {
-            monitor: Monitor::new(control.clone(), cluster.clone()),
+            monitor: StatusMonitor::new(control.clone(), cluster.clone()),
             control,
             cluster,
             audit: Audit::new(files.clone()),
             url,
             settings: Arc::new(config.admin.clone()).into(),
             tokens: Tokens::open(files),
-            lanes: Lanes::default(),
+            pools: JobPools::default(),
             previews: Previews::default(),
-            running: Running::default(),
+            running: RunningActions::default(),
             stopping: false.into(),
         });
         busy_cores.extend(config.journal.core);
         let server = socket.prepare(admin.clone()).context("cannot start the HTTP server")?;
-        let keeper = admin.clone();
-        spawn_aside("admin", &busy_cores, server)?;
-        spawn_aside("admin-rates", &busy_cores, move || keeper.monitor.keep_rates())?;
+        let tracker = admin.clone();
+        spawn_avoiding("admin", &busy_cores, server)?;
+        spawn_avoiding("admin-rates", &busy_cores, move || tracker.monitor.track_rates())?;
         info!(url = admin.url, "serving HTTP");
         Ok(admin)
     }
 
-    /// Takes the certificate and the host names of a reloaded configuration. The socket stays as it is, and so
-    /// does whether it speaks TLS.
+    /// Applies the certificate and host names of a reloaded configuration. The address, and whether TLS is on, cannot
+    /// change without a restart.
     pub fn reconfigure(&self, new: &config::Admin) {
         let old = self.settings();
         let tls = old.tls.as_ref().map(|old| new.tls.as_ref().unwrap_or(old).clone());
@@ -108,12 +105,12 @@ impl Admin {
         self.settings.read().clone()
     }
 
-    /// From now on the switch is not ready.
+    /// Makes `/readyz` fail from now on.
     pub fn begin_stopping(&self) {
         self.stopping.store(true, Relaxed);
     }
 
-    /// Why partners should not be sent here, if they should not. It may block.
+    /// Fails, with the reason, if partners should not be sent to this switch. May block.
     pub fn readiness(&self) -> anyhow::Result<()> {
         anyhow::ensure!(!self.stopping.load(Relaxed), "the switch is stopping");
         self.control.health.check()?;
@@ -122,7 +119,11 @@ impl Admin {
     }
 }
 
-fn spawn_aside(name: &str, busy_cores: &[usize], work: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {
+fn spawn_avoiding(
+    name: &str,
+    busy_cores: &[usize],
+    work: impl FnOnce() + Send + 'static,
+) -> anyhow::Result<()> {
     let busy_cores = busy_cores.to_vec();
     let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
         cores::avoid(&busy_cores);

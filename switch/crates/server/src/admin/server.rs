@@ -1,4 +1,4 @@
-//! The socket and its connections, bounded in number, in memory and in how slow a client may be.
+//! The HTTP listener and its connections. Limits their number, their memory and how slow a client may be.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -14,35 +14,36 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use matip_common::limits;
-use matip_config as config;
-use matip_config::Config;
+use matip_config::{self as config, Config};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
-use super::guard::{Trust, guard};
-use super::{Admin, Error, api, console, files, route};
+use super::guard::{Authenticated, guard};
+use super::{Admin, Error, api, console, endpoint, files};
 
-/// The wait after a failure to bind, or to accept, which is mostly for lack of descriptors.
+/// The wait after a failed `bind` or `accept`. An `accept` mostly fails for lack of file descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
 /// How long a killed process may take to give up its sockets.
-const PREDECESSOR: Duration = Duration::from_secs(2);
+const PORT_RELEASE_TIME: Duration = Duration::from_secs(2);
 
-/// It is bound before the switch starts, which gives up the privilege that a low port needs.
-pub struct Socket {
+/// The HTTP socket. It is bound before the switch starts, because starting drops the privilege to bind a low port.
+pub struct HttpListener {
     listener: std::net::TcpListener,
     address: SocketAddr,
 }
 
-/// If the port `was_ours`, a switch that has just been killed may still hold it.
+/// Binds `address`. Retries briefly if the port `was_ours`, since a switch that was just killed may still hold it.
 fn listen(address: SocketAddr, was_ours: bool) -> io::Result<std::net::TcpListener> {
     let start = Instant::now();
     loop {
         match std::net::TcpListener::bind(address) {
             Err(error)
-                if error.kind() == ErrorKind::AddrInUse && was_ours && start.elapsed() < PREDECESSOR =>
+                if error.kind() == ErrorKind::AddrInUse
+                    && was_ours
+                    && start.elapsed() < PORT_RELEASE_TIME =>
             {
                 std::thread::sleep(PAUSE);
             }
@@ -51,7 +52,7 @@ fn listen(address: SocketAddr, was_ours: bool) -> io::Result<std::net::TcpListen
     }
 }
 
-fn listen_freely(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+fn listen_freebind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None)?;
     socket.set_freebind_v4(true)?;
     socket.set_reuse_address(true)?;
@@ -59,8 +60,8 @@ fn listen_freely(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     socket.listen(128).map(|()| socket.into())
 }
 
-impl Socket {
-    pub fn bind(config: &Config) -> anyhow::Result<Socket> {
+impl HttpListener {
+    pub fn bind(config: &Config) -> anyhow::Result<HttpListener> {
         let settings = &config.admin;
         let wanted = settings.address.unwrap_or(config::Admin::DEFAULT_ADDRESS);
         let listener = match listen(wanted, files::last_port(&config.data_dir) == Some(wanted.port())) {
@@ -71,14 +72,14 @@ impl Socket {
             // In a new network namespace, loopback is down. That must not keep a switch from carrying messages.
             Err(error) if error.kind() == ErrorKind::AddrNotAvailable && settings.address.is_none() => {
                 warn!("loopback is down, so HTTP cannot be reached until `ip link set lo up`");
-                listen_freely(wanted)
+                listen_freebind(wanted)
             }
             outcome => outcome,
         };
         let listener = listener
             .with_context(|| format!("cannot serve HTTP on {wanted}; change `address` in [admin]"))?;
         listener.set_nonblocking(true)?;
-        Ok(Socket { address: listener.local_addr()?, listener })
+        Ok(HttpListener { address: listener.local_addr()?, listener })
     }
 
     pub(super) fn url(&self, tls: bool) -> String {
@@ -91,7 +92,7 @@ impl Socket {
         format!("{}://{address}", if tls { "https" } else { "http" })
     }
 
-    /// Does all that can fail, and returns what serves for ever.
+    /// Does the setup that can fail, and returns a closure that serves until the process ends.
     pub(super) fn prepare(self, admin: Arc<Admin>) -> io::Result<impl FnOnce() + Send> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().thread_name("admin-job").enable_all().build()?;
@@ -104,21 +105,23 @@ fn router(admin: Arc<Admin>) -> Router {
     let wrong_method = async |method: Method, uri: Uri| {
         Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
     };
-    let routes = route::router(api::all())
-        .merge(api::open::router())
+    let routes = endpoint::router(api::all())
+        .merge(api::public::router())
         .merge(console::router())
         .method_not_allowed_fallback(wrong_method)
         .fallback(async |uri: Uri| Error::not_found(format!("there is nothing at {}", uri.path())))
         .layer(DefaultBodyLimit::max(limits::HTTP_BODY_BYTES))
         .with_state(admin.clone());
-    // From outside the routing, so that not even a header tells a stranger which paths there are.
+    // The guard wraps the whole router, so that not even an `Allow` header shows a client without a token which paths
+    // exist.
     Router::new().fallback_service(routes).layer(middleware::from_fn_with_state(admin, guard))
 }
 
-/// At the limit, a new connection replaces the oldest that has shown no token, so idlers lock no operator out.
+/// Accepts connections. At the limit, a new one replaces the oldest that has not shown a valid token, so that idle
+/// clients cannot lock an operator out.
 async fn accept(listener: TcpListener, admin: Arc<Admin>) {
     let router = router(admin.clone());
-    let mut open = VecDeque::<(JoinHandle<_>, Trust)>::new();
+    let mut open = VecDeque::<(JoinHandle<_>, Authenticated)>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(PAUSE).await;
@@ -126,37 +129,41 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
         };
         open.retain(|(task, _)| !task.is_finished());
         if open.len() >= limits::HTTP_CONNECTIONS {
-            let stranger = open.iter().position(|(_, trust)| !trust.is_earned());
-            let Some((task, _)) = stranger.and_then(|place| open.remove(place)) else { continue };
+            let anonymous = open.iter().position(|(_, authenticated)| !authenticated.get());
+            let Some((task, _)) = anonymous.and_then(|place| open.remove(place)) else { continue };
             task.abort();
         }
-        let (tls, trust) = (admin.settings().tls.clone(), Trust::default());
-        open.push_back((tokio::spawn(greet(stream, tls, router.clone(), trust.clone())), trust));
+        let (tls, authenticated) = (admin.settings().tls.clone(), Authenticated::default());
+        open.push_back((
+            tokio::spawn(serve_connection(stream, tls, router.clone(), authenticated.clone())),
+            authenticated,
+        ));
     }
 }
 
-/// A failure is the client's, and ends only its connection.
-async fn greet(
+/// Serves one connection, after a TLS handshake if TLS is on. An error ends only this connection.
+async fn serve_connection(
     stream: TcpStream,
     tls: Option<matip_tls::TlsServer>,
     router: Router,
-    trust: Trust,
+    authenticated: Authenticated,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(limits::HTTP_UNREAD))?;
-    let Some(tls) = tls else { return converse(stream, router, trust).await };
+    let Some(tls) = tls else { return serve_http(stream, router, authenticated).await };
     let handshake = TlsAcceptor::from(tls.config()).accept(stream);
-    converse(tokio::time::timeout(limits::HTTP_REQUEST_DEADLINE, handshake).await??, router, trust).await
+    serve_http(tokio::time::timeout(limits::HTTP_REQUEST_DEADLINE, handshake).await??, router, authenticated)
+        .await
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
-    trust: Trust,
+    authenticated: Authenticated,
 ) -> io::Result<()> {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<_>| {
-        request.extensions_mut().insert(trust.clone());
+        request.extensions_mut().insert(authenticated.clone());
         router.call(request)
     });
     let connection = hyper::server::conn::http1::Builder::new()

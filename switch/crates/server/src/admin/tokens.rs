@@ -1,5 +1,5 @@
-//! Bearer tokens, with their names and rights. The first is a file that the commands read. Of the others only a
-//! hash is kept, and since each is 256 random bits, a quick hash is enough.
+//! Bearer tokens, with their names and rights. The first token is stored in clear, in a file that the commands read.
+//! For added tokens only a hash is stored. A fast hash is enough, because each token is 256 random bits.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -16,12 +16,13 @@ use subtle::ConstantTimeEq;
 use tracing::warn;
 use utoipa::ToSchema;
 
-use super::files::{FIRST_TOKEN, Files};
+use super::files::{DataFiles, FIRST_TOKEN};
 use super::{Error, Result, files};
 
-const FURTHER_TOKENS: &str = "tokens.json";
+const ADDED_TOKENS: &str = "tokens.json";
+const MAX_FILE_BYTES: u64 = 16 << 20;
 const FIRST_NAME: &str = "admin";
-/// Who the audit log says has acted, where no token was used.
+/// The name in the audit log for a reload by SIGHUP, which has no token.
 pub const SIGNAL: &str = "signal";
 
 #[derive(
@@ -29,7 +30,7 @@ pub const SIGNAL: &str = "signal";
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Right {
-    /// See the status, and envelopes. Every token may
+    /// See the status and the envelopes of messages. Every token has this right
     Watch,
     /// Read the text of messages, and search by it
     Read,
@@ -57,14 +58,12 @@ impl Caller {
         self.rights.contains(&right)
     }
 
-    pub fn demand(&self, right: Right) -> Result<()> {
+    pub fn require(&self, right: Right) -> Result<()> {
         if self.may(right) {
             return Ok(());
         }
-        Err(Error::forbidden(format!(
-            "this needs the right `{right}`, which the token `{}` lacks",
-            self.name
-        )))
+        let name = &self.name;
+        Err(Error::forbidden(format!("this needs the right `{right}`, which the token `{name}` lacks")))
     }
 }
 
@@ -76,42 +75,42 @@ struct Token {
 }
 
 pub struct Tokens {
-    /// How often a token was not known.
+    /// The number of requests with an unknown token.
     pub refused: AtomicU64,
     first: Option<Token>,
-    further: RwLock<Vec<Token>>,
-    /// Held during a change, so that no request waits for the disk to be identified. `None` if there is nowhere to
-    /// keep tokens, or a change would write over some that could not be read.
-    store: Mutex<Option<Arc<Files>>>,
+    added: RwLock<Vec<Token>>,
+    /// Where tokens are saved. A change holds this lock while it writes, so authentication never waits for the disk.
+    /// `None` if the data directory is unusable, or if saving would overwrite a file that could not be read.
+    store: Mutex<Option<Arc<DataFiles>>>,
 }
 
 impl Tokens {
-    pub fn open(files: Option<Arc<Files>>) -> Tokens {
-        let complain = |error: &anyhow::Error| warn!("{error:#}; the API does without that file's tokens");
-        let first = files.as_deref().and_then(|files| first(files).inspect_err(complain).ok());
-        let further = files.as_deref().and_then(|files| further(files).inspect_err(complain).ok());
+    pub fn open(files: Option<Arc<DataFiles>>) -> Tokens {
+        let log_warning = |error: &anyhow::Error| warn!("{error:#}; that file's tokens will be refused");
+        let first = files.as_deref().and_then(|files| first(files).inspect_err(log_warning).ok());
+        let added = files.as_deref().and_then(|files| added(files).inspect_err(log_warning).ok());
         Tokens {
             refused: 0.into(),
             first,
-            store: files.filter(|_| further.is_some()).into(),
-            further: further.unwrap_or_default().into(),
+            store: files.filter(|_| added.is_some()).into(),
+            added: added.unwrap_or_default().into(),
         }
     }
 
     pub fn identify(&self, secret: &str) -> Option<Caller> {
-        let (hash, further) = (hash(secret), self.further.read());
+        let (hash, added) = (hash(secret), self.added.read());
         let matches = |token: &&Token| token.sha256.as_bytes().ct_eq(hash.as_bytes()).into();
-        let token = self.first.iter().chain(&*further).find(matches);
+        let token = self.first.iter().chain(&*added).find(matches);
         self.refused.fetch_add(token.is_none().into(), Relaxed);
         token.map(|token| token.caller.clone())
     }
 
     pub fn list(&self) -> Vec<Caller> {
-        let further = self.further.read();
-        self.first.iter().chain(&*further).map(|token| token.caller.clone()).collect()
+        let added = self.added.read();
+        self.first.iter().chain(&*added).map(|token| token.caller.clone()).collect()
     }
 
-    /// Also returns the secret.
+    /// Creates a token, and returns its holder and its secret.
     pub fn add(&self, mut caller: Caller) -> Result<(Caller, String)> {
         let name = &caller.name;
         let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.@".contains(character);
@@ -124,12 +123,9 @@ impl Tokens {
         }
         caller.rights.insert(Right::Watch);
         self.change(|tokens| {
-            let taken = tokens
-                .iter()
-                .map(|token| &*token.caller.name)
-                .chain([FIRST_NAME, SIGNAL])
-                .find(|name| name.eq_ignore_ascii_case(&caller.name));
-            if let Some(name) = taken {
+            let names: Vec<_> =
+                tokens.iter().map(|token| &*token.caller.name).chain([FIRST_NAME, SIGNAL]).collect();
+            if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(&caller.name)) {
                 return Err(Error::conflict(format!("the name `{name}` is taken")));
             } else if tokens.len() >= limits::TOKENS {
                 return Err(Error::conflict(format!("there are {} tokens already", limits::TOKENS)));
@@ -142,32 +138,31 @@ impl Tokens {
 
     pub fn remove(&self, name: &str) -> Result<Caller> {
         if name.eq_ignore_ascii_case(FIRST_NAME) {
-            let words =
+            let message =
                 format!("to replace the first token, delete {FIRST_TOKEN} in the data directory and restart");
-            return Err(Error::conflict(words));
+            return Err(Error::conflict(message));
         }
         self.change(|tokens| {
-            let place = tokens.iter().position(|token| token.caller.name.eq_ignore_ascii_case(name));
-            Ok(tokens
-                .remove(place.ok_or_else(|| Error::not_found(format!("no token is named `{name}`")))?)
-                .caller)
+            let index = tokens.iter().position(|token| token.caller.name.eq_ignore_ascii_case(name));
+            let index = index.ok_or_else(|| Error::not_found(format!("no token is named `{name}`")))?;
+            Ok(tokens.remove(index).caller)
         })
     }
 
     fn change<T>(&self, edit: impl FnOnce(&mut Vec<Token>) -> Result<T>) -> Result<T> {
         let store = self.store.lock();
-        let unread =
-            || Error::conflict(format!("{FURTHER_TOKENS} could not be read; mend or delete it, and restart"));
-        let files = store.as_ref().ok_or_else(unread)?;
-        let mut tokens = self.further.read().clone();
+        let unreadable =
+            || Error::conflict(format!("{ADDED_TOKENS} could not be read; repair or delete it, and restart"));
+        let files = store.as_ref().ok_or_else(unreadable)?;
+        let mut tokens = self.added.read().clone();
         let outcome = edit(&mut tokens)?;
-        files.replace(FURTHER_TOKENS, &serde_json::to_vec_pretty(&tokens).expect("plain data"))?;
-        *self.further.write() = tokens;
+        files.replace(ADDED_TOKENS, &serde_json::to_vec_pretty(&tokens).expect("plain data"))?;
+        *self.added.write() = tokens;
         Ok(outcome)
     }
 }
 
-fn first(files: &Files) -> anyhow::Result<Token> {
+fn first(files: &DataFiles) -> anyhow::Result<Token> {
     let path = files.path(FIRST_TOKEN);
     if !path.exists() {
         files.replace(FIRST_TOKEN, format!("{}\n", new_secret()?).as_bytes())?;
@@ -177,16 +172,16 @@ fn first(files: &Files) -> anyhow::Result<Token> {
     Ok(Token { caller, sha256: hash(&files::read_token(&path)?) })
 }
 
-fn further(files: &Files) -> anyhow::Result<Vec<Token>> {
-    let path = files.path(FURTHER_TOKENS);
-    let read = || match std::fs::read(&path) {
+fn added(files: &DataFiles) -> anyhow::Result<Vec<Token>> {
+    let path = files.path(ADDED_TOKENS);
+    let read = || match text::read(&path, MAX_FILE_BYTES) {
         Err(error) if error.kind() == ErrorKind::NotFound => anyhow::Ok(Vec::new()),
-        bytes => Ok(serde_json::from_slice(&text::to_plain(bytes?)?)?),
+        json => Ok(serde_json::from_str(&json?)?),
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The prefix lets a scanner of leaked secrets know it.
+/// Makes a random secret. Its prefix lets scanners for leaked secrets recognise it.
 fn new_secret() -> anyhow::Result<String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(std::io::Error::other).context("cannot get random numbers")?;

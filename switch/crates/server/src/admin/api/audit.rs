@@ -1,41 +1,38 @@
-//! Who did what.
+//! `/audit`: reading the audit log.
 
 use matip_common::limits;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::admin::audit::AuditEntry;
-use crate::admin::route::routes;
-use crate::admin::{Call, Error, Json, Query, Result};
+use crate::admin::endpoint::endpoints;
+use crate::admin::{Call, Json, Query, Result, page_size};
 
-routes! { Watch => list }
+endpoints! { Watch => list }
 
 #[derive(Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct AuditQuery {
-    /// How many entries; 100 unless given.
+    /// The most entries to return. The default is 100.
     pub limit: Option<usize>,
-    /// The `next` of the page before.
+    /// The `next` of the previous page.
     pub after: Option<u64>,
-    /// Only what this token did.
+    /// Only the actions of this token.
     pub by: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct AuditPage {
     pub entries: Vec<AuditEntry>,
-    /// Leads to older entries, if there are any.
+    /// The `after` of the next, older page, if there is one.
     pub next: Option<u64>,
 }
 
 /// The audit log, newest first
 #[utoipa::path(get, path = "/audit", params(AuditQuery),
-    responses((status = 200, description = "A page of it", body = AuditPage)))]
+    responses((status = 200, description = "One page", body = AuditPage)))]
 async fn list(call: Call, Query(query): Query<AuditQuery>) -> Result<Json<AuditPage>> {
-    let limit = query.limit.unwrap_or(100);
-    if !(1..=limits::AUDIT_PAGE).contains(&limit) {
-        return Err(Error::invalid(format!("`limit` is from 1 to {}", limits::AUDIT_PAGE)));
-    }
+    let limit = page_size(query.limit, limits::AUDIT_PAGE)?;
     call.read(move |admin| {
         let wanted = |entry: &AuditEntry| {
             query.after.is_none_or(|after| entry.number < after)

@@ -1,4 +1,4 @@
-//! An operator's orders for one link.
+//! `/links/{name}`: holding, diverting, releasing and closing one link.
 
 use matip_record::DeliveryMode;
 use serde::{Deserialize, Serialize};
@@ -6,17 +6,16 @@ use serde_json::json;
 use tracing::info;
 use utoipa::ToSchema;
 
-use crate::admin::route::routes;
+use crate::admin::endpoint::endpoints;
 use crate::admin::{Admin, Call, Error, Json, Path, Result};
-use crate::runtime::reconfiguration;
-use crate::runtime::reconfiguration::LinkCommand;
+use crate::runtime::reconfiguration::{self, LinkCommand};
 
-routes! { Operate => hold, Operate => release, Operate => divert, Operate => close }
+endpoints! { Operate => hold, Operate => release, Operate => divert, Operate => close }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Hold {
-    /// Hold what the link sends, in place of what it is to get.
+    /// Holds intake from the link, instead of delivery to it.
     #[serde(default)]
     pub intake: bool,
 }
@@ -28,14 +27,14 @@ pub struct Diversion {
     pub to: String,
 }
 
-/// The orders that now stand.
+/// A link's holds and diversion after a command.
 #[derive(Serialize, Deserialize, ToSchema)]
-pub struct LinkOrders {
+pub struct LinkAdminState {
     pub name: String,
     pub hold_delivery: bool,
     pub hold_intake: bool,
     pub diverted_to: Option<String>,
-    /// The links that had to go to another worker, which closed any sessions that they had.
+    /// The links that moved to another worker, which closed their sessions.
     pub reconnecting: Vec<String>,
 }
 
@@ -48,59 +47,49 @@ pub struct Closed {
 
 /// Stops delivery to a link, or intake from it, until it is released
 #[utoipa::path(post, path = "/links/{name}/hold", params(("name" = String, Path)), request_body = Hold,
-    responses((status = 200, description = "Its orders", body = LinkOrders)))]
-async fn hold(
-    call: Call,
-    Path(name): Path<String>,
-    Json(Hold { intake }): Json<Hold>,
-) -> Result<Json<LinkOrders>> {
-    let order = if intake { LinkCommand::HoldIntake } else { LinkCommand::HoldDelivery };
-    call.on_leader()?
-        .act("link hold", json!({ "name": name, "intake": intake }), move |admin| give(admin, name, order))
-        .await
+    responses((status = 200, description = "The link's state", body = LinkAdminState)))]
+async fn hold(call: Call, Path(name): Path<String>, Json(hold): Json<Hold>) -> Result<Json<LinkAdminState>> {
+    let command = if hold.intake { LinkCommand::HoldIntake } else { LinkCommand::HoldDelivery };
+    let request = json!({ "name": name, "intake": hold.intake });
+    call.on_leader()?.audited("link hold", request, move |admin| apply(admin, name, command)).await
 }
 
 /// Ends a link's holds and its diversion
 #[utoipa::path(post, path = "/links/{name}/release", params(("name" = String, Path)),
-    responses((status = 200, description = "Its orders", body = LinkOrders)))]
-async fn release(call: Call, Path(name): Path<String>) -> Result<Json<LinkOrders>> {
-    call.on_leader()?
-        .act("link release", json!({ "name": name }), move |admin| give(admin, name, LinkCommand::Release))
-        .await
+    responses((status = 200, description = "The link's state", body = LinkAdminState)))]
+async fn release(call: Call, Path(name): Path<String>) -> Result<Json<LinkAdminState>> {
+    let request = json!({ "name": name });
+    call.on_leader()?.audited("link release", request, |admin| apply(admin, name, LinkCommand::Release)).await
 }
 
-/// Has another link's sessions carry a link's backlog and new messages, until it is released
+/// Sends a link's backlog and new messages over another link's sessions, until it is released
 #[utoipa::path(post, path = "/links/{name}/divert", params(("name" = String, Path)), request_body = Diversion,
-    responses((status = 200, description = "Its orders", body = LinkOrders)))]
+    responses((status = 200, description = "The link's state", body = LinkAdminState)))]
 async fn divert(
     call: Call,
     Path(name): Path<String>,
     Json(Diversion { to }): Json<Diversion>,
-) -> Result<Json<LinkOrders>> {
-    call.on_leader()?
-        .act("link divert", json!({ "name": name, "to": to }), move |admin| {
-            give(admin, name, LinkCommand::Divert(&to))
-        })
-        .await
+) -> Result<Json<LinkAdminState>> {
+    let request = json!({ "name": name, "to": to });
+    let divert = move |admin: &Admin| apply(admin, name, LinkCommand::Divert(&to));
+    call.on_leader()?.audited("link divert", request, divert).await
 }
 
-/// Closes a link's sessions in good order. Either end may open new ones at once
+/// Closes a link's sessions cleanly. Either end may open new ones at once
 #[utoipa::path(post, path = "/links/{name}/close", params(("name" = String, Path)),
     responses((status = 200, description = "How many sessions", body = Closed)))]
 async fn close(call: Call, Path(name): Path<String>) -> Result<Json<Closed>> {
-    call.on_leader()?
-        .act("link close", json!({ "name": name }), move |admin| {
-            Ok(Closed { sessions: admin.control.close_sessions(&name)?, name })
-        })
-        .await
+    let request = json!({ "name": name });
+    let close = move |admin: &Admin| Ok(Closed { sessions: admin.control.close_sessions(&name)?, name });
+    call.on_leader()?.audited("link close", request, close).await
 }
 
-fn give(admin: &Admin, name: String, order: LinkCommand<'_>) -> Result<LinkOrders> {
-    let (orders, reconnecting) = admin.control.command_link(&name, order)?;
-    let (hold_delivery, hold_intake) = (orders.delivery_mode == DeliveryMode::Held, orders.intake_held);
-    let diverted_to = orders.diverted_to().map(|target| admin.control.topology().link(target).name.clone());
-    info!(link = name, hold_delivery, hold_intake, diverted_to, "orders changed");
-    Ok(LinkOrders { name, hold_delivery, hold_intake, diverted_to, reconnecting })
+fn apply(admin: &Admin, name: String, command: LinkCommand<'_>) -> Result<LinkAdminState> {
+    let (state, reconnecting) = admin.control.command_link(&name, command)?;
+    let (hold_delivery, hold_intake) = (state.delivery_mode == DeliveryMode::Held, state.intake_held);
+    let diverted_to = state.diverted_to().map(|target| admin.control.topology().link(target).name.clone());
+    info!(link = name, hold_delivery, hold_intake, diverted_to, "admin state changed");
+    Ok(LinkAdminState { name, hold_delivery, hold_intake, diverted_to, reconnecting })
 }
 
 impl From<reconfiguration::Error> for Error {

@@ -1,4 +1,4 @@
-//! The handlers, a file for each topic. Paths are under `/api/v1`, except those in [`open`].
+//! The HTTP handlers, in one file for each topic. Paths are under `/api/v1`, except those in [`public`].
 
 pub mod actions;
 pub mod archive;
@@ -6,50 +6,50 @@ pub mod audit;
 pub mod cluster;
 pub mod intercept;
 pub mod links;
-pub mod open;
+pub(super) mod public;
 pub mod queue;
 pub mod queue_admin;
 pub mod reload;
 pub mod route;
-pub mod status;
+mod status;
 pub mod tokens;
 pub mod trace;
 pub mod traffic;
 
 use utoipa::OpenApi;
 
-use super::route::{Route, describe, routes};
+use super::endpoint::{Endpoint, describe, endpoints};
 use super::{Error, Json};
 
-pub(super) fn all() -> Vec<Route> {
+pub(super) fn all() -> Vec<Endpoint> {
     let topics = [
-        routes(), // This file's own.
-        actions::routes(),
-        archive::routes(),
-        traffic::routes(),
-        audit::routes(),
-        cluster::routes(),
-        intercept::routes(),
-        queue::routes(),
-        links::routes(),
-        reload::routes(),
-        route::routes(),
-        status::routes(),
-        tokens::routes(),
-        trace::routes(),
+        endpoints(), // This file's own.
+        actions::endpoints(),
+        archive::endpoints(),
+        traffic::endpoints(),
+        audit::endpoints(),
+        cluster::endpoints(),
+        intercept::endpoints(),
+        queue::endpoints(),
+        links::endpoints(),
+        reload::endpoints(),
+        route::endpoints(),
+        status::endpoints(),
+        tokens::endpoints(),
+        trace::endpoints(),
     ];
     topics.into_iter().flatten().collect()
 }
 
-routes! { Watch => description }
+endpoints! { Watch => description }
 
-/// This description
+/// The OpenAPI description of this API
 #[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
 async fn description() -> Json<utoipa::openapi::OpenApi> {
     #[derive(OpenApi)]
     #[openapi(
         info(title = "matip-switch", description = "Watches and operates a running switch."),
-        paths(open::health, open::readiness, open::metrics),
+        paths(public::health, public::readiness, public::metrics),
         components(schemas(Error))
     )]
     struct Whole;

@@ -1,4 +1,4 @@
-//! What waits for the links.
+//! `/queue`: listing and acting on the messages that wait for their links.
 
 use matip_engine::queue_admin::QueueAction;
 use matip_journal::filter::Filter;
@@ -6,36 +6,33 @@ use matip_journal::queue_scan::Area::Queues;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::queue_admin;
-use super::queue_admin::{ActionQuery, EntryPage, EntryQuery, Selected, Selection, selecting};
-use crate::admin::route::routes;
-use crate::admin::{Call, Json, Path, Queries, Query, Result};
-use crate::runtime::queue_admin::{ActionResult, ActionScope, OpenedMessage};
+use super::queue_admin::{self, ActionCall, ActionQuery, EntryPage, EntryQuery, Selection, SelectionRequest};
+use crate::admin::endpoint::endpoints;
+use crate::admin::{Call, Json, Path, Queries, Result};
+use crate::runtime::queue_admin::{ActionResult, ActionScope, OpenedMessage, QueueAdmin};
 
-routes! { Watch => list, Watch => show, Operate => move_to, Operate => reroute, Operate => intercept, Operate => purge }
+endpoints! { Watch => list, Watch => show, Operate => move_to, Operate => reroute, Operate => intercept, Operate => purge }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Move {
-    /// The link whose queue they go to.
+    /// The link to move the messages to.
     pub to: String,
-    /// Lets the copies that `[[copy]]` rules made go too, marked as possible duplicates.
+    /// Also moves the copies that `[[copy]]` rules made, marked as possible duplicates.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub copies: bool,
     #[serde(flatten)]
     pub selection: Selection,
 }
 
-selecting!(Move);
-
-/// What is queued: for each link, in the order in which it will leave
+/// Lists the queued messages, for each link in the order in which they will leave
 #[utoipa::path(get, path = "/queue", params(EntryQuery, Filter),
-    responses((status = 200, description = "A page of it", body = EntryPage)))]
+    responses((status = 200, description = "One page", body = EntryPage)))]
 async fn list(call: Call, Queries(query, filter): Queries<EntryQuery, Filter>) -> Result<Json<EntryPage>> {
     queue_admin::list(call, Queues, query, filter).await
 }
 
-/// One queued message. Its text needs `read`
+/// One queued message. Its text needs the right `read`
 #[utoipa::path(get, path = "/queue/{id}", params(("id" = String, Path)),
     responses((status = 200, description = "The message", body = OpenedMessage)))]
 async fn show(call: Call, Path(id): Path<String>) -> Result<Json<OpenedMessage>> {
@@ -45,52 +42,32 @@ async fn show(call: Call, Path(id): Path<String>) -> Result<Json<OpenedMessage>>
 /// Moves queued messages to the end of another link's queue, in their order
 #[utoipa::path(post, path = "/queue/move", params(ActionQuery), request_body = Move,
     responses((status = 200, description = "What was done", body = ActionResult)))]
-async fn move_to(
-    call: Call,
-    Query(query): Query<ActionQuery>,
-    Json(request): Json<Move>,
-) -> Result<Json<ActionResult>> {
-    let (to, copies) = (request.to.clone(), request.copies);
-    queue_admin::perform(call, query, "queue move", request, move |desk, scope, tally| {
-        desk.run_action(
-            Queues,
-            ActionScope { copies, ..scope },
-            &QueueAction::Move(desk.destination(&to)?),
-            tally,
-        )
-    })
-    .await
+async fn move_to(call: ActionCall<Move>) -> Result<Json<ActionResult>> {
+    let (to, copies) = (call.request.to.clone(), call.request.copies);
+    let work = move |queues: &QueueAdmin<'_>, scope, result: &mut _| {
+        let action = QueueAction::Move(queues.destination(&to)?);
+        queues.run_action(Queues, ActionScope { copies, ..scope }, &action, result)
+    };
+    call.run_with("queue move", |it| &mut it.selection, work).await
 }
 
-/// Routes queued messages again, by the routes in force
-#[utoipa::path(post, path = "/queue/reroute", params(ActionQuery), request_body = Selected,
+/// Routes queued messages again, with the current routes
+#[utoipa::path(post, path = "/queue/reroute", params(ActionQuery), request_body = SelectionRequest,
     responses((status = 200, description = "What was done", body = ActionResult)))]
-async fn reroute(
-    call: Call,
-    Query(query): Query<ActionQuery>,
-    Json(request): Json<Selected>,
-) -> Result<Json<ActionResult>> {
-    queue_admin::act(call, query, ("queue reroute", Queues), request, QueueAction::Reroute).await
+async fn reroute(call: ActionCall<SelectionRequest>) -> Result<Json<ActionResult>> {
+    call.run("queue reroute", Queues, QueueAction::Reroute).await
 }
 
 /// Takes queued messages into the intercept
-#[utoipa::path(post, path = "/queue/intercept", params(ActionQuery), request_body = Selected,
+#[utoipa::path(post, path = "/queue/intercept", params(ActionQuery), request_body = SelectionRequest,
     responses((status = 200, description = "What was done", body = ActionResult)))]
-async fn intercept(
-    call: Call,
-    Query(query): Query<ActionQuery>,
-    Json(request): Json<Selected>,
-) -> Result<Json<ActionResult>> {
-    queue_admin::act(call, query, ("queue intercept", Queues), request, QueueAction::Intercept).await
+async fn intercept(call: ActionCall<SelectionRequest>) -> Result<Json<ActionResult>> {
+    call.run("queue intercept", Queues, QueueAction::Intercept).await
 }
 
 /// Drops queued messages. The archive keeps them for as long as any other
-#[utoipa::path(post, path = "/queue/purge", params(ActionQuery), request_body = Selected,
+#[utoipa::path(post, path = "/queue/purge", params(ActionQuery), request_body = SelectionRequest,
     responses((status = 200, description = "What was done", body = ActionResult)))]
-async fn purge(
-    call: Call,
-    Query(query): Query<ActionQuery>,
-    Json(request): Json<Selected>,
-) -> Result<Json<ActionResult>> {
-    queue_admin::act(call, query, ("queue purge", Queues), request, QueueAction::Discard).await
+async fn purge(call: ActionCall<SelectionRequest>) -> Result<Json<ActionResult>> {
+    call.run("queue purge", Queues, QueueAction::Discard).await
 }

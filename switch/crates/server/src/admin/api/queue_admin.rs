@@ -1,17 +1,20 @@
-//! What the routes of the queues and of the intercept have in common.
+//! What the queue, intercept and archive endpoints share: choosing messages, listing them and running an action on
+//! them.
 
 use std::sync::Arc;
 
+use axum::extract::{FromRequest, FromRequestParts, Request};
 use matip_common::limits;
 use matip_engine::queue_admin::{ApplyError, QueueAction};
 use matip_journal::filter::{Filter, TextValue, many};
 use matip_journal::queue_scan::{Area, DeliveryId, DeliverySet};
 use matip_record::MessageId;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::admin::actions::Preview;
-use crate::admin::{Admin, Call, Error, Json, Result, Right};
+use crate::admin::{Admin, Call, Error, Json, Query, Result, Right, page_size};
 use crate::runtime::queue_admin::{
     ActionResult, ActionScope, ListedEntry, OpenedMessage, QueueAdmin, QueueAdminError, Stopped,
 };
@@ -19,10 +22,10 @@ use crate::runtime::queue_admin::{
 #[derive(Serialize, Deserialize, IntoParams, clap::Args)]
 #[into_params(parameter_in = Query)]
 pub struct EntryQuery {
-    /// How many entries [default: 100]
+    /// The most entries to list [default: 100]
     #[arg(long, value_name = "COUNT")]
     pub limit: Option<usize>,
-    /// Go on where the page before ended, by its `next`
+    /// Continue after the previous page, by giving its `next`
     #[arg(long, value_name = "NEXT")]
     pub after: Option<String>,
 }
@@ -30,11 +33,11 @@ pub struct EntryQuery {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct EntryPage {
     pub messages: Vec<ListedEntry>,
-    /// Leads to more, if there are any.
+    /// The `after` of the next page, if there is one.
     pub next: Option<String>,
 }
 
-/// What an action is for. A share has to fit all that is given.
+/// Chooses the deliveries that an action applies to. A delivery must match every field that is given.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Selection {
     #[serde(default)]
@@ -43,13 +46,14 @@ pub struct Selection {
     #[serde(default, with = "many", skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub shares: Vec<DeliveryId>,
-    /// Only what the dry run counted that answered with this. Its filter applies, with the times that it had then.
+    /// Only the deliveries that a dry run counted, by the `preview` in its response. The dry run's filter applies, with
+    /// ages resolved as they were then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
-    /// An action that nothing narrows down is refused without this.
+    /// Confirms an action on all messages. Without it, an action with no filter is refused.
     #[serde(default)]
     pub all: bool,
-    /// Only count, and change nothing.
+    /// Only counts, and changes nothing.
     #[serde(default)]
     pub dry_run: bool,
 }
@@ -57,56 +61,38 @@ pub struct Selection {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ActionQuery {
-    /// A name of the client's choice, by which it can stop the action.
+    /// A name that the client chooses, and can use to stop the action.
     pub handle: Option<String>,
 }
 
 /// The request for an action that takes nothing but a selection.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Selected {
+pub struct SelectionRequest {
     #[serde(flatten)]
     pub selection: Selection,
 }
 
-/// A request that has a selection among its fields.
-pub trait Selecting: Serialize + Send + 'static {
-    fn selection(&mut self) -> &mut Selection;
-}
-
-macro_rules! selecting {
-    ($request:ty) => {
-        impl $crate::admin::api::queue_admin::Selecting for $request {
-            fn selection(&mut self) -> &mut Selection {
-                &mut self.selection
-            }
-        }
-    };
-}
-pub(super) use selecting;
-
-selecting!(Selected);
-
 impl Selection {
-    /// What it means for the action of this name. A preview's filter takes the place of its own.
+    /// Turns the selection into the scope of `action`. If it names a preview, the preview's filter replaces its own.
     fn resolve(&mut self, admin: &Admin, action: &str) -> Result<ActionScope> {
         let mut only =
             (!self.shares.is_empty()).then(|| Arc::new(DeliverySet::from_iter(self.shares.clone())));
         if let Some(name) = &self.preview {
-            let Preview { action: counted_for, filter, shares } = admin.previews.find(name)?;
+            let Preview { action: counted_for, filter, deliveries } = admin.previews.find(name)?;
             if counted_for != action {
                 return Err(Error::invalid(format!(
                     "that preview is of `{counted_for}`, and not of `{action}`"
                 )));
             }
-            // An age is another time by now.
-            let timeless = |filter: &Filter| Filter { since: None, until: None, ..filter.clone() };
-            if !self.filter.is_empty() && timeless(&self.filter) != timeless(&filter) {
+            // `since` and `until` are not compared, because an age such as `2h` resolves to a later time by now.
+            let without_times = |filter: &Filter| Filter { since: None, until: None, ..filter.clone() };
+            if !self.filter.is_empty() && without_times(&self.filter) != without_times(&filter) {
                 return Err(Error::invalid("that preview was made with another filter; repeat the dry run"));
             }
             let both =
-                |_| Arc::new(self.shares.iter().copied().filter(|&share| shares.contains(share)).collect());
-            only = Some(only.map_or_else(|| shares.clone(), both));
+                |_| Arc::new(self.shares.iter().copied().filter(|&id| deliveries.contains(id)).collect());
+            only = Some(only.map_or_else(|| deliveries.clone(), both));
             self.filter = filter;
         }
         if self.filter.is_empty() && only.is_none() && !self.all && !self.dry_run {
@@ -118,10 +104,13 @@ impl Selection {
     }
 }
 
-/// Does `work` at the desk, and gives its errors their status.
-pub fn at_desk<T>(admin: &Admin, work: impl FnOnce(&QueueAdmin<'_>) -> anyhow::Result<T>) -> Result<T> {
-    let desk = QueueAdmin::new(&admin.control).map_err(Error::conflict)?;
-    work(&desk).map_err(|error| match error.downcast_ref() {
+/// Runs `work` with a [`QueueAdmin`], and gives its errors an HTTP status.
+pub fn with_queue_admin<T>(
+    admin: &Admin,
+    work: impl FnOnce(&QueueAdmin<'_>) -> anyhow::Result<T>,
+) -> Result<T> {
+    let queues = QueueAdmin::new(&admin.control).map_err(Error::conflict)?;
+    work(&queues).map_err(|error| match error.downcast_ref() {
         Some(QueueAdminError::Invalid(_)) => Error::invalid(error),
         Some(QueueAdminError::NotFound(_)) => Error::not_found(error),
         None if error.is::<ApplyError>() => Error::unavailable(error),
@@ -133,22 +122,20 @@ pub fn message_id(text: &str) -> Result<MessageId> {
     MessageId::read(text).map_err(Error::invalid)
 }
 
-/// A search by text gives the text away, a letter at a time. So does one for a first word that no list shows as a type.
+/// Requires the right `read` for a filter that could reveal message text a letter at a time: one by text, or by a
+/// `type` that is too long for a list to show.
 pub fn check_rights(call: &Call, filter: &Filter) -> Result<()> {
     let is_text = filter.text.is_some() || filter.message_type.as_ref().is_some_and(|word| word.len() > 3);
-    if is_text { call.caller.demand(Right::Read) } else { Ok(()) }
+    if is_text { call.caller.require(Right::Read) } else { Ok(()) }
 }
 
 pub async fn list(call: Call, area: Area, query: EntryQuery, filter: Filter) -> Result<Json<EntryPage>> {
     check_rights(&call, &filter)?;
-    let limit = query.limit.unwrap_or(100);
-    if !(1..=limits::QUEUE_PAGE).contains(&limit) {
-        return Err(Error::invalid(format!("`limit` is from 1 to {}", limits::QUEUE_PAGE)));
-    }
+    let limit = page_size(query.limit, limits::QUEUE_PAGE)?;
     let after = query.after.as_deref().map(DeliveryId::read).transpose();
     let after = after.map_err(|_| Error::invalid("`after` has to be the `next` of an earlier page"))?;
     call.read(move |admin| {
-        let (messages, next) = at_desk(admin, |desk| desk.list(area, filter, after, limit))?;
+        let (messages, next) = with_queue_admin(admin, |queues| queues.list(area, filter, after, limit))?;
         Ok(EntryPage { messages, next: next.map(|next| next.to_string()) })
     })
     .await
@@ -156,52 +143,74 @@ pub async fn list(call: Call, area: Area, query: EntryQuery, filter: Filter) -> 
 
 pub async fn show(call: Call, area: Area, id: &str) -> Result<Json<OpenedMessage>> {
     let (id, with_text) = (message_id(id)?, call.caller.may(Right::Read));
-    call.read(move |admin| at_desk(admin, |desk| desk.open(area, id, with_text))).await
+    call.read(move |admin| with_queue_admin(admin, |queues| queues.open(area, id, with_text))).await
 }
 
-/// Takes an action that has no parameters.
-pub async fn act(
+/// A call that asks for an action on messages. `T` is its body.
+pub struct ActionCall<T> {
     call: Call,
-    query: ActionQuery,
-    (name, area): (&'static str, Area),
-    request: Selected,
-    action: QueueAction,
-) -> Result<Json<ActionResult>> {
-    perform(call, query, name, request, move |desk, scope, tally| {
-        desk.run_action(area, scope, &action, tally)
-    })
-    .await
+    handle: Option<String>,
+    pub request: T,
 }
 
-/// Does `work` for a selection, until it is done or stopped. The audit log gets its `name` and the `request`, unless it
-/// is a dry run.
-pub async fn perform(
-    call: Call,
-    query: ActionQuery,
-    name: &'static str,
-    mut request: impl Selecting,
-    work: impl FnOnce(&QueueAdmin<'_>, ActionScope, &mut ActionResult) -> anyhow::Result<()> + Send + 'static,
-) -> Result<Json<ActionResult>> {
-    let selection = request.selection();
-    // Before the preview's filter is compared with it, which would give that one's text away.
-    check_rights(&call, &selection.filter)?;
-    let (scope, dry_run) = (selection.resolve(&call.admin, name)?, selection.dry_run);
-    check_rights(&call, &scope.filter)?;
-    let stoppable = call.admin.running.enter(query.handle)?;
-    let work = move |admin: &Admin| {
-        let (mut tally, filter) = (ActionResult::new(dry_run), scope.filter.clone());
-        at_desk(admin, |desk| match work(&desk.until(stoppable.stop()), scope, &mut tally) {
-            Ok(()) => Ok(false),
-            Err(error) if error.is::<Stopped>() => Ok(true),
-            Err(error) if dry_run || tally.changed == 0 => Err(error),
-            Err(error) => Err(error.context(format!("stopped with {} changed", tally.changed))),
-        })
-        .map(|stopped| {
-            let shares = Arc::new(std::mem::take(&mut tally.counted));
+impl<T: DeserializeOwned> FromRequest<Arc<Admin>> for ActionCall<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, admin: &Arc<Admin>) -> Result<Self> {
+        let (mut parts, body) = request.into_parts();
+        let call = Call::from_request_parts(&mut parts, admin).await?;
+        let Query(ActionQuery { handle }) = Query::from_request_parts(&mut parts, admin).await?;
+        let Json(request) = Json::from_request(Request::from_parts(parts, body), admin).await?;
+        Ok(ActionCall { call, handle, request })
+    }
+}
+
+impl ActionCall<SelectionRequest> {
+    /// Runs an action that has no parameters besides its selection.
+    pub async fn run(
+        self,
+        name: &'static str,
+        area: Area,
+        action: QueueAction,
+    ) -> Result<Json<ActionResult>> {
+        let work = move |queues: &QueueAdmin<'_>, scope, result: &mut _| {
+            queues.run_action(area, scope, &action, result)
+        };
+        self.run_with(name, |it| &mut it.selection, work).await
+    }
+}
+
+impl<T: Serialize + Send + 'static> ActionCall<T> {
+    /// Runs `work` on the request's `selection`, until it is done or stopped. Unless it is a dry run, the audit log gets
+    /// the action's `name` and the request.
+    pub async fn run_with(
+        self,
+        name: &'static str,
+        selection: fn(&mut T) -> &mut Selection,
+        work: impl FnOnce(&QueueAdmin<'_>, ActionScope, &mut ActionResult) -> anyhow::Result<()> + Send + 'static,
+    ) -> Result<Json<ActionResult>> {
+        let ActionCall { call, handle, mut request } = self;
+        let selection = selection(&mut request);
+        // Rights are checked before the two filters are compared, which would reveal the preview's search text.
+        check_rights(&call, &selection.filter)?;
+        let (scope, dry_run) = (selection.resolve(&call.admin, name)?, selection.dry_run);
+        check_rights(&call, &scope.filter)?;
+        let running = call.admin.running.register(handle)?;
+        let work = move |admin: &Admin| {
+            let (mut result, filter) = (ActionResult::new(dry_run), scope.filter.clone());
+            let stopped = with_queue_admin(admin, |queues| {
+                match work(&queues.until(running.stop_flag()), scope, &mut result) {
+                    Ok(()) => Ok(false),
+                    Err(error) if error.is::<Stopped>() => Ok(true),
+                    Err(error) if dry_run || result.changed == 0 => Err(error),
+                    Err(error) => Err(error.context(format!("stopped with {} changed", result.changed))),
+                }
+            })?;
             let preview =
-                (dry_run && !stopped).then(|| admin.previews.keep(Preview { action: name, filter, shares }));
-            ActionResult { stopped, preview, ..tally }
-        })
-    };
-    if dry_run { call.read(work).await } else { call.on_leader()?.act(name, request, work).await }
+                Preview { action: name, filter, deliveries: std::mem::take(&mut result.counted).into() };
+            let preview = (dry_run && !stopped).then(|| admin.previews.keep(preview));
+            Ok(ActionResult { stopped, preview, ..result })
+        };
+        if dry_run { call.read(work).await } else { call.on_leader()?.audited(name, request, work).await }
+    }
 }

@@ -1,4 +1,4 @@
-//! Reading the configuration again.
+//! `/reload`: reading the configuration again.
 
 use matip_common::limits;
 use matip_config::{Config, LinkChanges};
@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 use utoipa::ToSchema;
 
-use crate::admin::comparison::Changes;
-use crate::admin::route::routes;
+use crate::admin::comparison::ConfigDiff;
+use crate::admin::endpoint::endpoints;
 use crate::admin::{Admin, Call, Error, Json, Result};
 
-routes! { Operate => dry_run, Operate => reload }
+endpoints! { Operate => dry_run, Operate => reload }
 
-/// It has no fields, and refuses any: who asks for a dry run in this way must not get a reload.
+/// The empty body of a reload. Any field is refused, so that a client that sends `dry_run` does not get a real reload.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Reload {}
@@ -20,16 +20,16 @@ struct Reload {}
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Reloaded {
     pub links: LinkChanges,
-    /// In words: the sets of addresses that go another way, and what else differs but for the links.
+    /// The differences in words, apart from `links`: the rerouted sets of addresses, then the rest.
     #[serde(default)]
     pub changes: Vec<String>,
-    /// How many such sets there are. `changes` lists at most 10,000.
+    /// How many sets of addresses are rerouted. `changes` lists at most 10,000.
     #[serde(default)]
     pub rerouted: usize,
-    /// Whether the routes are too entangled to compare in full, so that there may be more.
+    /// Whether the routes are too complex to compare in full, so that more sets may be rerouted.
     #[serde(default)]
     pub more_may_differ: bool,
-    /// In a dry run, the keys that keep a reload from being enough.
+    /// In a dry run, the changed keys that need a restart.
     #[serde(default)]
     pub restart: Vec<String>,
     /// How many routes there are now.
@@ -38,9 +38,9 @@ pub struct Reloaded {
 }
 
 impl Reloaded {
-    /// The links that are `moved` go to another worker.
+    /// `moved` names the links that move to another worker.
     fn new(old: &Config, new: &Config, moved: Vec<String>) -> Reloaded {
-        let mut changes = Changes::between(old, new);
+        let mut changes = ConfigDiff::between(old, new);
         changes.links.add_reconnecting(moved);
         Reloaded {
             changes: changes.lines(limits::RELOAD_LISTED_SETS).collect(),
@@ -54,60 +54,57 @@ impl Reloaded {
     }
 }
 
-/// What a reload would change: the file and its route tables, against what the switch is running
+/// Shows what a reload would change, by comparing the file and its route tables with the running configuration
 #[utoipa::path(get, path = "/reload", responses((status = 200, description = "What would change", body = Reloaded)))]
 async fn dry_run(call: Call) -> Result<Json<Reloaded>> {
-    call.read(|admin| tidily(|| admin.rehearse_reload())).await
+    call.read(|admin| releasing_memory(|| preview_reload(admin))).await
 }
 
-/// Reads the configuration file again. If it cannot be taken, the old configuration goes on running
+/// Reads the configuration file again. If it cannot be applied, the old configuration stays in force
 #[utoipa::path(post, path = "/reload", responses((status = 200, description = "What has changed", body = Reloaded)))]
 async fn reload(call: Call, Json(Reload {}): Json<Reload>) -> Result<Json<Reloaded>> {
-    call.act("reload", (), Admin::reload).await
+    call.audited("reload", (), reload_config).await
 }
 
-/// Reading a large configuration leaves more garbage than the switch will ever use again.
-fn tidily<T>(work: impl FnOnce() -> T) -> T {
+/// Returns freed memory to the system after `work`: parsing a large configuration frees more than the switch will
+/// reuse.
+fn releasing_memory<T>(work: impl FnOnce() -> T) -> T {
     let outcome = work();
     mimalloc::collect(true);
     outcome
 }
 
-impl Admin {
-    /// The outcome is logged, and left to the caller to audit.
-    pub fn reload(&self) -> Result<Reloaded> {
-        let outcome = tidily(|| self.try_reload());
-        match &outcome {
-            Ok(Reloaded { links, routes, rerouted, warnings, .. }) => {
-                warnings.iter().for_each(|warning| warn!("{warning}"));
-                let (added, removed, changed) = (links.added.len(), links.removed.len(), links.changed.len());
-                info!(added, removed, changed, routes, rerouted, "reloaded");
-            }
-            Err(error) => warn!("not reloaded; the old configuration goes on running: {error}"),
+/// Reloads the configuration and logs the outcome. The caller writes the audit entry.
+pub fn reload_config(admin: &Admin) -> Result<Reloaded> {
+    let outcome = releasing_memory(|| try_reload(admin));
+    match &outcome {
+        Ok(Reloaded { links, routes, rerouted, warnings, .. }) => {
+            warnings.iter().for_each(|warning| warn!("{warning}"));
+            let (added, removed, changed) = (links.added.len(), links.removed.len(), links.changed.len());
+            info!(added, removed, changed, routes, rerouted, "reloaded");
         }
-        outcome
+        Err(error) => warn!("not reloaded; the old configuration goes on running: {error}"),
     }
+    outcome
+}
 
-    fn try_reload(&self) -> Result<Reloaded> {
-        // The file is read in turn, so that of two reloads the one with the newer file comes last.
-        let turn = self.control.lock_changes();
-        let old = self.control.config();
-        let new = Config::load(&old.path).map_err(Error::invalid)?;
-        let moved = self.control.reconfigure(new, &turn)?;
-        let new = self.control.config();
-        self.reconfigure(&new.admin);
-        drop(turn);
-        Ok(Reloaded::new(&old, &new, moved))
-    }
+fn try_reload(admin: &Admin) -> Result<Reloaded> {
+    // The file is read under the lock, so that of two concurrent reloads the one with the newer file is applied
+    // last.
+    let guard = admin.control.lock_changes();
+    let old = admin.control.config();
+    let new = Config::load(&old.path).map_err(Error::invalid)?;
+    let moved = admin.control.reconfigure(new, &guard)?;
+    let new = admin.control.config();
+    admin.reconfigure(&new.admin);
+    drop(guard);
+    Ok(Reloaded::new(&old, &new, moved))
+}
 
-    fn rehearse_reload(&self) -> Result<Reloaded> {
-        let current = self.control.current();
-        let (old, new) = (&current.config, Config::load(&current.config.path).map_err(Error::invalid)?);
-        let moved = if old.restart_keys(&new).is_empty() {
-            self.control.dry_run(&current, &new)?
-        } else {
-            Vec::new()
-        };
-        Ok(Reloaded::new(old, &new, moved))
-    }
+fn preview_reload(admin: &Admin) -> Result<Reloaded> {
+    let current = admin.control.current();
+    let (old, new) = (&current.config, Config::load(&current.config.path).map_err(Error::invalid)?);
+    let needs_restart = !old.restart_keys(&new).is_empty();
+    let moved = if needs_restart { Vec::new() } else { admin.control.dry_run(&current, &new)? };
+    Ok(Reloaded::new(old, &new, moved))
 }

@@ -1,21 +1,19 @@
-//! Where addresses go, and by which rule. `matip route` gives the same answers from a file.
+//! `/route`: where addresses go, and by which rule. `matip route` gives the same answers from a file.
 
 use std::fmt;
 
-use matip_config as config;
-use matip_config::{Config, CopyRule};
+use matip_config::{self as config, Config, CopyRule};
 use matip_engine::routing::{Explanation, Router, Target};
 use matip_record::{LinkId, Reason};
 use matip_wire::Address;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::admin::route::routes;
+use crate::admin::endpoint::endpoints;
 use crate::admin::{Call, Error, Json, Query, Result};
-use crate::runtime::reconfiguration;
-use crate::runtime::reconfiguration::RunningConfig;
+use crate::runtime::reconfiguration::{self, RunningConfig};
 
-routes! { Watch => route }
+endpoints! { Watch => route }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -27,7 +25,7 @@ struct RouteQuery {
     from: Option<String>,
 }
 
-/// One addressee's way, or a copy that it causes.
+/// Where one addressee's message goes, or a copy that it causes.
 #[derive(Serialize, ToSchema)]
 pub struct Destination {
     address: String,
@@ -36,24 +34,24 @@ pub struct Destination {
     /// `link`, `intercept`, `not_ours` or `copy`.
     outcome: &'static str,
     link: Option<String>,
-    /// Why it is intercepted.
+    /// Why the message would be intercepted.
     #[serde(serialize_with = "reason_by_name")]
     #[schema(value_type = Option<String>)]
     reason: Option<Reason>,
-    route: Option<RoutePlace>,
+    route: Option<RouteLocation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     copy: Option<CopyConditions>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct RoutePlace {
+pub struct RouteLocation {
     r#match: String,
-    /// The route table, unless it stands in the configuration itself.
+    /// The route table's file. Null for a route in the configuration itself.
     file: Option<String>,
     line: usize,
 }
 
-/// What else a message needs for the rule on this line to copy it. An empty list is no condition.
+/// The further conditions of the `[[copy]]` rule on this line. An empty list means no condition.
 #[derive(Serialize, ToSchema)]
 struct CopyConditions {
     line: usize,
@@ -71,8 +69,9 @@ fn reason_by_name<S: serde::Serializer>(reason: &Option<Reason>, out: S) -> Resu
     responses((status = 200, description = "Each addressee and each copy", body = Vec<Destination>)))]
 async fn route(call: Call, Query(query): Query<RouteQuery>) -> Result<Json<Vec<Destination>>> {
     let parse =
-        |text: &String| text.trim().parse().map_err(|error| Error::invalid(format!("{text:?}: {error}")));
-    let addresses = query.address.iter().map(parse).collect::<Result<Vec<Address>>>()?;
+        |text: &str| text.trim().parse().map_err(|error| Error::invalid(format!("{text:?}: {error}")));
+    let addresses =
+        query.address.iter().flat_map(|list| list.split(',')).map(parse).collect::<Result<Vec<Address>>>()?;
     if addresses.is_empty() {
         return Err(Error::invalid("give an `address`"));
     }
@@ -88,7 +87,7 @@ async fn route(call: Call, Query(query): Query<RouteQuery>) -> Result<Json<Vec<D
     .await
 }
 
-/// `router` has to be that of `config`, and `name` has to know its links.
+/// Explains where `address` goes. `router` must be built from `config`, and `name` must know its links.
 pub fn explain(
     config: &Config,
     router: &Router,
@@ -103,7 +102,7 @@ pub fn explain(
             Target::NotOurs => ("not_ours", None, None),
         };
         let group = (addressee != address).then(|| address.to_string());
-        let route = route.map(|place| RoutePlace::from(&config.routes[place]));
+        let route = route.map(|index| RouteLocation::from(&config.routes[index]));
         Destination { address: addressee.to_string(), group, outcome, link, reason, route, copy: None }
     };
     let copied = |rule: &CopyRule| {
@@ -125,18 +124,18 @@ pub fn explain(
             copy,
         }
     };
-    let copies = router.explain_copies(address, from).into_iter().map(|place| copied(&config.copies[place]));
+    let copies = router.explain_copies(address, from).into_iter().map(|index| copied(&config.copies[index]));
     router.explain(address, from).into_iter().map(routed).chain(copies).collect()
 }
 
-impl From<&config::Route> for RoutePlace {
-    fn from(route: &config::Route) -> RoutePlace {
+impl From<&config::Route> for RouteLocation {
+    fn from(route: &config::Route) -> RouteLocation {
         let file = route.file.as_ref().map(|file| file.display().to_string());
-        RoutePlace { r#match: route.pattern.to_string(), file, line: route.line }
+        RouteLocation { r#match: route.pattern.to_string(), file, line: route.line }
     }
 }
 
-impl fmt::Display for RoutePlace {
+impl fmt::Display for RouteLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "route {} on line {}", self.r#match, self.line)?;
         self.file.iter().try_for_each(|file| write!(f, " of {file}"))

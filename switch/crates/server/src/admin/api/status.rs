@@ -1,15 +1,15 @@
-//! How the switch is doing.
+//! `/status`: how the switch is doing.
 
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::admin::route::routes;
+use crate::admin::endpoint::endpoints;
 use crate::admin::status::Status;
 use crate::admin::{Call, Error, Json, Result};
 use crate::runtime::report::SwitchReport;
 
-routes! { Watch => show }
+endpoints! { Watch => show }
 
 #[derive(Serialize, ToSchema)]
 struct FullStatus<'a> {
@@ -19,11 +19,11 @@ struct FullStatus<'a> {
     report: &'a SwitchReport,
 }
 
-/// Every link's state, rates and backlog, and the counters of the whole
+/// Every link's state, rates and backlog, and the switch's counters
 #[utoipa::path(get, path = "/status", responses((status = 200, description = "The status", body = FullStatus)))]
 async fn show(Call { admin, .. }: Call) -> Result<Response> {
-    let lane = admin.lanes.watching.clone();
-    lane.run(move || {
+    let pool = admin.pools.status.clone();
+    pool.run(move || {
         let sample = admin.monitor.sample().map_err(Error::unavailable)?;
         Ok(Json(FullStatus { status: &sample.status, report: &sample.report }).into_response())
     })

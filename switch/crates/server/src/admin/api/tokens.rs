@@ -1,14 +1,14 @@
-//! Who may use the API.
+//! `/tokens` and `/whoami`: who may use the API.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::admin::route::routes;
+use crate::admin::endpoint::endpoints;
 use crate::admin::tokens::Caller;
 use crate::admin::{Call, Json, Path, Result, Right};
 
-routes! { Watch => whoami, Operate => list, Operate => add, Operate => remove }
+endpoints! { Watch => whoami, Operate => list, Operate => add, Operate => remove }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct TokenList {
@@ -19,7 +19,7 @@ pub struct TokenList {
 pub struct NewToken {
     #[serde(flatten)]
     pub caller: Caller,
-    /// The secret. It is shown this once.
+    /// The secret, which is shown only this once.
     pub token: String,
 }
 
@@ -35,22 +35,22 @@ async fn list(call: Call) -> Json<TokenList> {
     Json(TokenList { tokens: call.admin.tokens.list() })
 }
 
-/// Makes a token. It needs `read` too, or an operator could give themselves that right
+/// Creates a token. Needs `read` too, or an operator could give themselves that right
 #[utoipa::path(post, path = "/tokens", request_body = Caller,
     responses((status = 200, description = "The new token", body = NewToken)))]
 async fn add(call: Call, Json(wanted): Json<Caller>) -> Result<Json<NewToken>> {
-    call.caller.demand(Right::Read)?;
-    call.act("token add", wanted.clone(), |admin| {
+    call.caller.require(Right::Read)?;
+    call.audited("token add", wanted.clone(), |admin| {
         let (caller, token) = admin.tokens.add(wanted)?;
         Ok(NewToken { caller, token })
     })
     .await
 }
 
-/// Withdraws a token at once. It needs `read` too
+/// Revokes a token at once. Needs `read` too
 #[utoipa::path(delete, path = "/tokens/{name}", params(("name" = String, Path)),
     responses((status = 200, description = "The token that is gone", body = Caller)))]
 async fn remove(call: Call, Path(name): Path<String>) -> Result<Json<Caller>> {
-    call.caller.demand(Right::Read)?;
-    call.act("token remove", json!({ "name": name }), move |admin| admin.tokens.remove(&name)).await
+    call.caller.require(Right::Read)?;
+    call.audited("token remove", json!({ "name": name }), move |admin| admin.tokens.remove(&name)).await
 }

@@ -1,4 +1,4 @@
-//! What each link sent and got, minute by minute.
+//! `/traffic`: what each link sent and received, minute by minute.
 
 use std::io::Write;
 
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::archive;
-use crate::admin::route::routes;
+use crate::admin::endpoint::endpoints;
 use crate::admin::{Call, Error, Query, Result};
 
-routes! { Watch => counts }
+endpoints! { Watch => counts }
 
 const COLUMNS: [&str; 6] =
     ["minute", "link", "messages_in", "characters_in", "messages_out", "characters_out"];
@@ -30,9 +30,9 @@ pub enum TrafficFormat {
 #[derive(Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct TrafficQuery {
-    /// From the minute that has this time: RFC 3339, a date, or an age such as 2h.
+    /// Starts at the minute that contains this time: RFC 3339, a date, or an age such as 2h.
     pub since: Option<String>,
-    /// Up to this time. A date includes its whole day.
+    /// Ends at this time. A date includes its whole day.
     pub until: Option<String>,
     /// Only this link, which need not be configured any more.
     pub link: Option<String>,
@@ -42,10 +42,9 @@ pub struct TrafficQuery {
 }
 
 fn time<const END: bool>(name: &str, text: Option<&str>) -> Result<Option<Timestamp>> {
-    let moment = text.map(TimeBound::<END>::read).transpose();
-    Ok(moment
-        .map_err(|error| Error::invalid(format!("cannot use `{name}`: {error}")))?
-        .map(|moment| moment.0))
+    let bound = text.map(TimeBound::<END>::read).transpose();
+    let bound = bound.map_err(|error| Error::invalid(format!("cannot use `{name}`: {error}")))?;
+    Ok(bound.map(|bound| bound.0))
 }
 
 /// Messages and characters for each link and minute, oldest first. A minute with no traffic has no row
@@ -66,7 +65,7 @@ async fn counts(call: Call, Query(query): Query<TrafficQuery>) -> Result<Respons
             let (view, names) = archive::open(admin)?;
             let rows;
             (rows, next) = view.traffic(link.as_deref(), since..until)?;
-            // A misspelt name is not to pass for a link that had no traffic.
+            // A misspelt name must not look like a link that had no traffic.
             if let Some(link) =
                 link.as_ref().filter(|link| is_first && rows.is_empty() && !names.contains(link))
             {

@@ -1,121 +1,110 @@
-//! Every metric, with its meaning and where its value comes from. docs/counters.md is made from this.
+//! Every metric, with its meaning and where its value comes from. docs/counters.md is generated from this catalogue.
 
-use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 
 use matip_engine::Counter;
 use matip_wire::Priority;
+use prometheus_client::metrics::MetricType::{self, Gauge};
 
-use super::{Metric, MetricGroup, Series, tallies};
+use super::{Metric, MetricGroup, Series, backends};
 use crate::admin::status::{JournalStatus, LinkState, LinkStatus};
-use crate::cluster::status as cluster;
-use crate::cluster::status::{MemberStatus, Role};
+use crate::cluster::status::{ClusterStatus, MemberStatus, Role};
 use crate::runtime::footprint::resident_bytes;
 
 pub fn catalogue() -> Vec<MetricGroup> {
-    let sections = [
-        ("Of the switch", switch()),
-        ("Of each link", links()),
-        ("Of latency", latency()),
-        ("Of the journal", journal()),
-        ("Of a cluster", cluster()),
-        ("Of UDP", tallies::udp()),
-        ("Of an `xdp` interface", tallies::interfaces()),
-        ("Of the process", process()),
+    let groups = [
+        ("The switch", switch()),
+        ("Links", links()),
+        ("Latency", latency()),
+        ("The journal", journal()),
+        ("A cluster", cluster()),
+        ("UDP", backends::udp()),
+        ("XDP interfaces", backends::interfaces()),
+        ("The process", process()),
     ];
-    sections.into_iter().map(|(title, metrics)| MetricGroup { title, metrics }).collect()
+    groups.into_iter().map(|(title, metrics)| MetricGroup { title, metrics }).collect()
 }
 
-fn gauge<T: Display>(name: &str, meaning: &'static str, read: impl Fn(&Series<'_>) -> T + 'static) -> Metric {
-    Metric::new("gauge", name, &[], meaning, move |series| series.add(&[], read(series)))
+fn counter(name: &str, meaning: &'static str, read: impl Fn(&Series<'_>) -> u64 + 'static) -> Metric {
+    Metric::new(MetricType::Counter, name, &[], meaning, move |series| series.add(&[], read(series)))
+}
+
+fn gauge(name: &str, meaning: &'static str, read: impl Fn(&Series<'_>) -> u64 + 'static) -> Metric {
+    Metric::new(Gauge, name, &[], meaning, move |series| series.add(&[], read(series)))
 }
 
 fn switch() -> Vec<Metric> {
-    let counter = |&counter: &Counter| {
-        Metric::new("counter", counter.name(), &[], counter.meaning(), move |series| {
-            series.add(&[], series.sample.report.counters[counter.name()]);
-        })
+    let total = |&it: &Counter| {
+        counter(it.name(), it.meaning(), move |series| series.sample.report.counters[it.name()])
     };
-    let of_workers = |counter: Counter, meaning| {
-        Metric::new("counter", &format!("worker_{}", counter.name()), &["core"], meaning, move |series| {
+    let per_worker = |it: Counter, meaning| {
+        let name = format!("worker_{}", it.name());
+        Metric::new(MetricType::Counter, &name, &["core"], meaning, move |series| {
             for worker in &series.sample.report.workers {
-                series.add(&[&worker.core.to_string()], worker.counters[counter.name()]);
+                series.add(&[&worker.core.to_string()], worker.counters[it.name()]);
             }
         })
     };
     let serving =
-        "1 while partners can come through an interface that a listener or the floating address is on.";
+        "1 while partners can connect through an interface that has a listener or the floating address.";
     let others = [
-        gauge("intercept_depth", "Shares in the intercept now.", |series| series.sample.status.intercepted),
-        Metric::new("gauge", "interface_serving", &["interface"], serving, |series| {
-            for it in &series.sample.status.network {
-                series.add(&[&it.interface], u8::from(it.fault.is_none()));
+        gauge("intercept_depth", "Deliveries in the intercept now.", |series| series.status.intercepted),
+        Metric::new(Gauge, "interface_serving", &["interface"], serving, |series| {
+            for it in &series.status.network {
+                series.add(&[&it.interface], u64::from(it.fault.is_none()));
             }
         }),
-        of_workers(Counter::Accepted, "One worker's part of the messages accepted."),
-        of_workers(Counter::Delivered, "One worker's part of the shares delivered."),
+        per_worker(Counter::Accepted, "Messages that one worker accepted."),
+        per_worker(Counter::Delivered, "Deliveries that one worker completed."),
     ];
-    Counter::ALL.iter().map(counter).chain(others).collect()
+    Counter::ALL.iter().map(total).chain(others).collect()
 }
 
 fn links() -> Vec<Metric> {
-    let each = |kind, name: &str, meaning, read: fn(&LinkStatus) -> f64| {
+    let each = |kind, name: &str, meaning, read: fn(&LinkStatus) -> u64| {
         Metric::new(kind, &format!("link_{name}"), &["link"], meaning, move |series| {
-            series.sample.status.links.iter().for_each(|link| series.add(&[&link.name], read(link)));
+            series.status.links.iter().for_each(|link| series.add(&[&link.name], read(link)));
         })
     };
-    let state = "1 for the state that it is in: `up`, `down`, `held`, `diverted`, `parked` or `standby`.";
+    let state = "1 for the link's current state: `up`, `down`, `held`, `diverted`, `parked` or `standby`.";
+    let oldest = "The age of the link's oldest queued message, or 0.";
     vec![
-        Metric::new("gauge", "link_state", &["link", "state"], state, |series| {
-            series
-                .sample
-                .status
-                .links
-                .iter()
-                .for_each(|link| series.add(&[&link.name, link.state.name()], 1));
+        Metric::new(Gauge, "link_state", &["link", "state"], state, |series| {
+            series.status.links.iter().for_each(|link| series.add(&[&link.name, link.state.name()], 1_u64));
         }),
-        Metric::new("gauge", "links", &["state"], "Links in each state.", |series| {
+        Metric::new(Gauge, "links", &["state"], "Links in each state.", |series| {
             for state in LinkState::ALL {
-                let links = series.sample.status.links.iter().filter(|link| link.state == state);
+                let links = series.status.links.iter().filter(|link| link.state == state);
                 series.add(&[state.name()], links.count());
             }
         }),
-        each("gauge", "sessions", "Its open sessions.", |link| link.sessions as f64),
-        each("counter", "received", "Messages taken from it.", |link| link.received as f64),
-        each("counter", "delivered", "Shares and copies delivered out of its queues.", |link| {
-            link.delivered as f64
-        }),
-        Metric::new(
-            "gauge",
-            "link_depth",
-            &["link", "priority"],
-            "Shares that are queued for it.",
-            |series| {
-                for link in &series.sample.status.links {
-                    for (priority, depth) in Priority::ALL.into_iter().zip(link.depth.each()) {
-                        series.add(&[&link.name, priority.name()], depth);
-                    }
+        each(Gauge, "sessions", "The link's open sessions.", |link| link.sessions as u64),
+        each(MetricType::Counter, "received", "Messages received from the link.", |link| link.received),
+        each(MetricType::Counter, "delivered", "Deliveries and copies completed.", |link| link.delivered),
+        Metric::new(Gauge, "link_depth", &["link", "priority"], "Queued deliveries.", |series| {
+            for link in &series.status.links {
+                for (priority, depth) in Priority::ALL.into_iter().zip(link.depth.each()) {
+                    series.add(&[&link.name, priority.name()], depth);
                 }
-            },
-        ),
-        each("gauge", "in_flight", "Shares that its sessions have yet to see acknowledged.", |link| {
-            link.in_flight as f64
+            }
         }),
-        each("gauge", "oldest_seconds", "The age of its oldest queued message, or 0.", |link| {
-            link.oldest_seconds.unwrap_or(0.0)
+        each(Gauge, "in_flight", "Deliveries sent and not yet acknowledged.", |link| link.in_flight as u64),
+        Metric::new(Gauge, "link_oldest_seconds", &["link"], oldest, |series| {
+            for link in &series.status.links {
+                series.add(&[&link.name], link.oldest_seconds.unwrap_or(0.0));
+            }
         }),
     ]
 }
 
 fn latency() -> Vec<Metric> {
-    let commit = "From a message's arrival until it is accepted.";
-    let delivery =
-        "From a message's arrival until a share of it is delivered, any wait for its link included.";
+    let commit = "The time from a message's arrival until it is accepted.";
+    let delivery = "The time from a message's arrival until each delivery, including any wait for the link.";
     vec![
-        Metric::new("histogram", "commit_latency_seconds", &[], commit, |series| {
+        Metric::new(MetricType::Histogram, "commit_latency_seconds", &[], commit, |series| {
             series.add_histogram(&series.sample.commit_times);
         }),
-        Metric::new("histogram", "delivery_latency_seconds", &[], delivery, |series| {
+        Metric::new(MetricType::Histogram, "delivery_latency_seconds", &[], delivery, |series| {
             series.add_histogram(&series.sample.delivery_times);
         }),
     ]
@@ -123,85 +112,68 @@ fn latency() -> Vec<Metric> {
 
 fn journal() -> Vec<Metric> {
     let of = |name: &str, meaning, read: fn(&JournalStatus) -> u64| {
-        gauge(&format!("journal_{name}"), meaning, move |series| read(&series.sample.status.journal))
+        gauge(&format!("journal_{name}"), meaning, move |series| read(&series.status.journal))
     };
     vec![
-        of("durable", "1 unless `durability` is `memory`.", |journal| {
-            (journal.durability != "memory").into()
+        of("durable", "1 unless `durability` is `memory`.", |it| (it.durability != "memory").into()),
+        of("full", "1 while senders are pushed back for lack of disk space.", |it| it.full.into()),
+        of("stalled", "1 while the journal is stuck, as on a disk that hangs.", |it| it.stalled.into()),
+        of("bytes", "The total size of the journal's segments.", |it| it.bytes),
+        of("segments", "The number of segments.", |it| it.segments as u64),
+        of("undelivered_bytes", "The size of queued and intercepted messages.", |it| it.undelivered_bytes),
+        of("free_bytes", "The free space on the journal's file system.", |it| it.free_bytes),
+        of("oldest_timestamp_seconds", "The archive has every message since this time.", |it| {
+            it.oldest.map_or(0, |oldest| oldest.as_second().unsigned_abs())
         }),
-        of("full", "1 while senders are pushed back for lack of disk.", |journal| journal.full.into()),
-        of("stalled", "1 while it is stuck, as on a disk that hangs.", |journal| journal.stalled.into()),
-        of("bytes", "The size of its segments.", |journal| journal.bytes),
-        of("segments", "Its segments.", |journal| journal.segments as u64),
-        of("undelivered_bytes", "The part that is queued or intercepted.", |journal| {
-            journal.undelivered_bytes
-        }),
-        of("free_bytes", "What is free on its file system.", |journal| journal.free_bytes),
-        of("oldest_timestamp_seconds", "The archive has every message since this time.", |journal| {
-            journal.oldest.map_or(0, |oldest| oldest.as_second().unsigned_abs())
-        }),
-        of("cut_short", "1 while the archive lacks the room to keep messages for `retain_for`.", |journal| {
-            journal.cut_short.into()
+        of("cut_short", "1 while the archive lacks the room to keep messages for `retain_for`.", |it| {
+            it.cut_short.into()
         }),
     ]
 }
 
 fn cluster() -> Vec<Metric> {
-    let of = |name: &str, meaning, read: fn(&cluster::ClusterStatus) -> u64| {
-        Metric::new("gauge", &format!("cluster_{name}"), &[], meaning, move |series| {
-            series.sample.status.cluster.iter().for_each(|status| series.add(&[], read(status)));
+    let of = |name: &str, meaning, read: fn(&ClusterStatus) -> u64| {
+        Metric::new(Gauge, &format!("cluster_{name}"), &[], meaning, move |series| {
+            series.status.cluster.iter().for_each(|status| series.add(&[], read(status)));
         })
     };
     let each = |name: &str, meaning, read: fn(&MemberStatus) -> u64| {
-        Metric::new("gauge", &format!("cluster_member_{name}"), &["member"], meaning, move |series| {
-            let members = series.sample.status.cluster.iter().flat_map(|status| &status.members);
+        Metric::new(Gauge, &format!("cluster_member_{name}"), &["member"], meaning, move |series| {
+            let members = series.status.cluster.iter().flat_map(|status| &status.members);
             members.for_each(|member| series.add(&[&member.name], read(member)));
         })
     };
     vec![
-        of("serving", "1 while this node leads, holds the lease and serves.", |status| status.serving.into()),
-        of("has_leader", "1 while this node knows of one that serves.", |status| {
-            status.leader.is_some().into()
-        }),
-        of("term", "Raft's term, which grows with each election.", |status| status.term),
-        each("reachable", "1 if this node can reach it.", |member| member.reachable.into()),
-        each("votes", "1 if it is a voter.", |member| {
-            matches!(member.role, Role::Leader | Role::Follower).into()
-        }),
-        each("behind_entries", "The entries that its log lacks.", |member| {
-            member.behind_entries.unwrap_or(0)
-        }),
-        each("differs", "1 if its links or routes are not this node's.", |member| {
-            (member.same_configuration == Some(false)).into()
+        of("serving", "1 while this node leads, holds the lease and serves.", |it| it.serving.into()),
+        of("has_leader", "1 while this node knows of a leader that serves.", |it| it.leader.is_some().into()),
+        of("term", "Raft's term, which grows with each election.", |it| it.term),
+        each("reachable", "1 if this node can reach the member.", |it| it.reachable.into()),
+        each("votes", "1 if the member votes.", |it| matches!(it.role, Role::Leader | Role::Follower).into()),
+        each("behind_entries", "Entries that the member's log lacks.", |it| it.behind_entries.unwrap_or(0)),
+        each("differs", "1 if the member's links or routes differ from this node's.", |it| {
+            (it.same_configuration == Some(false)).into()
         }),
     ]
 }
 
 fn process() -> Vec<Metric> {
     let failed = "1 if the last action of this kind, such as `reload`, failed.";
-    let unwritten = "Lines of the audit log that reached only the ordinary log.";
+    let unwritten = "Lines that could not be written to the audit log, and went to the ordinary log.";
+    let refused = "API requests with an unknown token.";
     vec![
-        Metric::new("gauge", "build_info", &["version"], "Always 1.", |series| {
-            series.add(&[&series.sample.status.version], 1);
+        Metric::new(Gauge, "build_info", &["version"], "Always 1.", |series| {
+            series.add(&[&series.status.version], 1_u64)
         }),
-        gauge("uptime_seconds", "The time since start-up.", |series| series.sample.status.uptime_seconds),
-        gauge("resident_memory_bytes", "The memory that it takes.", |_| resident_bytes("self").unwrap_or(0)),
-        Metric::new("gauge", "last_action_failed", &["action"], failed, |series| {
+        Metric::new(Gauge, "uptime_seconds", &[], "The time since start-up.", |series| {
+            series.add(&[], series.status.uptime_seconds)
+        }),
+        gauge("resident_memory_bytes", "Resident memory.", |_| resident_bytes("self").unwrap_or(0)),
+        Metric::new(Gauge, "last_action_failed", &["action"], failed, |series| {
             for (action, failed) in series.admin.audit.last_failed() {
-                series.add(&[&action], u8::from(failed));
+                series.add(&[&action], u64::from(failed));
             }
         }),
-        Metric::new("counter", "audit_unwritten", &[], unwritten, |series| {
-            series.add(&[], series.admin.audit.unwritten.load(Relaxed));
-        }),
-        Metric::new(
-            "counter",
-            "tokens_refused",
-            &[],
-            "API requests with a token that is not known.",
-            |series| {
-                series.add(&[], series.admin.tokens.refused.load(Relaxed));
-            },
-        ),
+        counter("audit_unwritten", unwritten, |series| series.admin.audit.unwritten.load(Relaxed)),
+        counter("tokens_refused", refused, |series| series.admin.tokens.refused.load(Relaxed)),
     ]
 }

@@ -1,94 +1,116 @@
 //! Metrics for Prometheus, in its classic text format, which every collector reads and `promtool` can check.
 
+mod backends;
 mod catalogue;
-mod tallies;
 
-use std::fmt::{Display, Write};
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+pub(super) use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeCounterValue, EncodeGaugeValue, MetricEncoder, NoLabelSet, prometheus_text,
+};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
 
 use matip_engine::{BOUNDS_MICROSECONDS, Histogram};
 
 pub use self::catalogue::catalogue;
 use super::Admin;
-use super::status::Sample;
+use super::status::{Status, StatusSample};
 
-pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-
-/// Metrics that belong together.
+/// The metrics under one heading of docs/counters.md.
 pub struct MetricGroup {
     pub title: &'static str,
     pub metrics: Vec<Metric>,
 }
 
 pub struct Metric {
+    /// The full name, as Prometheus sees it.
     pub name: String,
     /// `counter`, `gauge` or `histogram`.
-    pub kind: &'static str,
+    pub kind: String,
     pub labels: &'static [&'static str],
     pub meaning: &'static str,
+    metric_type: MetricType,
     write: Box<dyn Fn(&mut Series<'_>)>,
 }
 
 impl Metric {
     fn new(
-        kind: &'static str,
+        metric_type: MetricType,
         name: &str,
         labels: &'static [&'static str],
         meaning: &'static str,
         write: impl Fn(&mut Series<'_>) + 'static,
     ) -> Metric {
-        let name = format!("matip_{name}{}", if kind == "counter" { "_total" } else { "" });
-        Metric { name, kind, labels, meaning, write: Box::new(write) }
+        let name = format!("matip_{name}{}", if metric_type == MetricType::Counter { "_total" } else { "" });
+        Metric {
+            name,
+            kind: metric_type.as_str().into(),
+            labels,
+            meaning,
+            metric_type,
+            write: Box::new(write),
+        }
     }
 }
 
-/// What one metric reads from, and writes its lines to.
+/// Gives one metric the values to read, and takes its series. Encoding goes to a `String`, and so cannot fail.
 struct Series<'a> {
     admin: &'a Admin,
-    sample: &'a Sample,
+    sample: &'a StatusSample,
+    status: &'a Status,
     metric: &'a Metric,
-    text: &'a mut String,
+    encoder: MetricEncoder<'a>,
 }
 
 impl Series<'_> {
-    /// `values` are those of the metric's labels.
-    fn add(&mut self, values: &[&str], number: impl Display) {
+    /// Adds one series. `values` has a value for each of the metric's labels.
+    fn add(&mut self, values: &[&str], number: impl EncodeCounterValue + EncodeGaugeValue) {
         debug_assert_eq!(values.len(), self.metric.labels.len(), "{}", self.metric.name);
-        self.line("", self.metric.labels, values, number);
+        let labels: Vec<_> = self.metric.labels.iter().copied().zip(values.iter().copied()).collect();
+        let _ = self.encoder.encode_family(&labels).and_then(|mut series| match self.metric.metric_type {
+            MetricType::Counter => series.encode_counter::<NoLabelSet, _, u64>(&number, None),
+            _ => series.encode_gauge(&number),
+        });
     }
 
     fn add_histogram(&mut self, histogram: &Histogram) {
-        let bounds = BOUNDS_MICROSECONDS.iter().map(|&bound| (bound as f64 / 1e6).to_string());
-        let mut total = 0;
-        for (bound, count) in bounds.chain(["+Inf".into()]).zip(histogram.counts) {
-            total += count;
-            self.line("_bucket", &["le"], &[&bound], total);
-        }
-        self.line("_sum", &[], &[], histogram.sum_microseconds as f64 / 1e6);
-        self.line("_count", &[], &[], total);
-    }
-
-    fn line(&mut self, suffix: &str, labels: &[&str], values: &[&str], number: impl Display) {
-        self.text.extend([&self.metric.name, suffix]);
-        for (place, (label, value)) in labels.iter().zip(values).enumerate() {
-            self.text.extend([if place == 0 { "{" } else { "," }, label, "=\""]);
-            for character in value.chars() {
-                match character {
-                    '"' | '\\' | '\n' => self.text.extend(character.escape_default()),
-                    _ => self.text.push(character),
-                }
-            }
-            self.text.push('"');
-        }
-        let _ = writeln!(self.text, "{} {number}", if labels.is_empty() { "" } else { "}" });
+        let bounds = BOUNDS_MICROSECONDS.map(|bound| bound as f64 / 1e6);
+        let buckets: Vec<_> = bounds.into_iter().zip(histogram.counts).collect();
+        let (sum, count) = (histogram.sum_microseconds as f64 / 1e6, histogram.counts.iter().sum());
+        let _ = self.encoder.encode_histogram::<NoLabelSet>(sum, count, &buckets, None);
     }
 }
 
-pub fn render(admin: &Admin, sample: &Sample) -> String {
-    let mut text = String::new();
-    for metric in catalogue().iter().flat_map(|section| &section.metrics) {
-        let Metric { name, kind, meaning, .. } = metric;
-        let _ = writeln!(text, "# HELP {name} {meaning}\n# TYPE {name} {kind}");
-        (metric.write)(&mut Series { admin, sample, metric, text: &mut text });
+/// Reads the whole catalogue from one sample.
+struct SampleCollector(Arc<Admin>, Arc<StatusSample>);
+
+impl Collector for SampleCollector {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let SampleCollector(admin, sample) = self;
+        for metric in catalogue().iter().flat_map(|group| &group.metrics) {
+            // The encoder appends `_total` to a counter's name itself.
+            let name = metric.name.trim_end_matches("_total");
+            let encoder = encoder.encode_descriptor(name, metric.meaning, None, metric.metric_type)?;
+            (metric.write)(&mut Series { admin, sample, status: &sample.status, metric, encoder });
+        }
+        Ok(())
     }
-    text
+}
+
+impl fmt::Debug for SampleCollector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SampleCollector")
+    }
+}
+
+pub(super) fn render(admin: Arc<Admin>, sample: Arc<StatusSample>) -> anyhow::Result<String> {
+    let (mut registry, mut text) = (Registry::default(), String::new());
+    registry.register_collector(Box::new(SampleCollector(admin, sample)));
+    prometheus_text::encode(&mut text, &registry)?;
+    // The encoder writes the lowest bound with an exponent, which Prometheus 2 would store as a different series.
+    Ok(text.replace(r#"{le="5e-05"}"#, r#"{le="0.00005"}"#))
 }

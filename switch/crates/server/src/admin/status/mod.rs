@@ -1,4 +1,5 @@
-//! How a switch is doing. The field names are part of the interface.
+//! The status of a running switch, as `/status` gives it. The field names are part of the interface. A field that older
+//! nodes lack has `#[serde(default)]`, so that a newer command can read their status.
 
 mod backlogs;
 mod monitor;
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::monitor::{Monitor, Sample};
+pub use self::monitor::{StatusMonitor, StatusSample};
 use crate::runtime::health::InterfaceStatus;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -18,7 +19,7 @@ pub struct Status {
     pub version: String,
     /// The switch's own Type B address.
     pub address: Option<String>,
-    /// By the switch's clock.
+    /// When the status was taken, by the switch's clock.
     #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,
     pub uptime_seconds: f64,
@@ -29,28 +30,28 @@ pub struct Status {
     /// Absent on a single switch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<crate::cluster::status::ClusterStatus>,
-    /// The shares in the intercept now.
+    /// The number of deliveries in the intercept.
     pub intercepted: u64,
-    /// Those configured, and those parked with a backlog.
+    /// The configured links, and the parked links that still have a backlog.
     pub links: Vec<LinkStatus>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct JournalStatus {
-    /// `sync`, or `memory`, under which all else here is zero.
+    /// `sync` or `memory`. With `memory`, all other fields are zero.
     pub durability: String,
     /// Whether senders are pushed back for lack of disk.
     pub full: bool,
-    /// Whether it is stuck, as on a disk that hangs. Depths are then the last that were known.
+    /// Whether the journal is stuck, as on a disk that hangs. The depths are then the last known ones.
     pub stalled: bool,
-    /// Of its segments.
+    /// The total size of the segments.
     pub bytes: u64,
     pub segments: usize,
-    /// Of the messages that are queued or intercepted.
+    /// The size of the messages that are queued or intercepted.
     pub undelivered_bytes: u64,
-    /// Of its file system.
+    /// The free space on the journal's file system.
     pub free_bytes: u64,
-    /// The archive has every message that was accepted since.
+    /// The archive has every message that was accepted since this time.
     #[serde(default)]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub oldest: Option<Timestamp>,
@@ -64,31 +65,31 @@ pub struct LinkStatus {
     pub name: String,
     pub state: LinkState,
     pub sessions: usize,
-    /// Of its first few sessions.
+    /// The peer addresses of the link's first few sessions.
     #[schema(value_type = Vec<String>)]
     pub peers: Vec<SocketAddr>,
     pub hold_delivery: bool,
     pub hold_intake: bool,
-    /// The link whose sessions carry its messages, by an operator's order or as its alternate.
+    /// The link whose sessions now carry this link's messages, because of a diversion or as its alternate.
     pub diverted_to: Option<String>,
-    /// As configured.
+    /// The configured alternate.
     pub alternate: Option<String>,
-    /// Messages, since start-up.
+    /// The messages received from the link since start-up.
     pub received: u64,
-    /// Shares and copies out of its queues, since start-up.
+    /// The deliveries and copies completed from the link's queues since start-up.
     pub delivered: u64,
-    /// Over the last few seconds.
+    /// The mean rate over the last few seconds.
     pub received_per_second: f64,
     pub delivered_per_second: f64,
     pub depth: Depth,
-    /// Sent on its sessions and not yet acknowledged. With a journal, `depth` includes them.
+    /// The deliveries that were sent and are not yet acknowledged. With a journal, `depth` includes them.
     pub in_flight: usize,
-    /// The longest that the first message of one of its queues has been in the switch.
+    /// The age of the oldest message at the head of one of the link's queues.
     pub oldest_seconds: Option<f64>,
     pub last_error: Option<LastError>,
 }
 
-/// The first of `parked`, `held`, `diverted`, `up` and `down` that holds.
+/// A link's state: the first of `parked`, `held`, `diverted`, `up` and `down` that applies.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LinkState {
@@ -110,7 +111,7 @@ impl LinkState {
     }
 }
 
-/// The shares that are queued, in memory or on disk alone.
+/// The number of queued deliveries for each priority, whether in memory or only on disk.
 #[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
 pub struct Depth {
     pub emergency: u64,
@@ -120,7 +121,7 @@ pub struct Depth {
 }
 
 impl Depth {
-    /// Highest priority first.
+    /// The four depths, highest priority first.
     pub fn each(self) -> [u64; 4] {
         [self.emergency, self.urgent, self.normal, self.deferred]
     }

@@ -1,5 +1,5 @@
-//! Collects the status from the workers and the journal, a slice of the links at a time, so that none of them is
-//! kept from its messages for long.
+//! Collects the status from the workers and the journal. It asks for a slice of the links at a time, so that no thread
+//! is kept from its messages for long.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,38 +13,38 @@ use matip_record::{DeliveryMode, LinkId};
 use parking_lot::Mutex;
 
 use super::backlogs::Backlogs;
-use super::rates::Rates;
+use super::rates::RateTracker;
 use super::{Depth, JournalStatus, LastError, LinkState, LinkStatus, Status, rates};
 use crate::cluster::Node;
 use crate::runtime::control::Control;
 use crate::runtime::report::SwitchReport;
 
-/// After collecting, the monitor rests this many times as long as that took, up to [`LONGEST_REST`].
-const REST: u32 = 3;
-const LONGEST_REST: Duration = Duration::from_millis(500);
+/// To bound its load, the monitor pauses between samples for this many times as long as the last one took.
+const PAUSE_FACTOR: u32 = 3;
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// All that the status and the metrics are made of.
-pub struct Sample {
+/// A snapshot of everything that `/status` and `/metrics` report.
+pub struct StatusSample {
     pub status: Status,
     pub report: SwitchReport,
     pub commit_times: Histogram,
     pub delivery_times: Histogram,
 }
 
-pub struct Monitor {
+pub struct StatusMonitor {
     control: Arc<Control>,
     cluster: Option<Arc<Node>>,
     started: Instant,
-    rates: Rates,
-    /// Held while collecting.
-    last: Mutex<Last>,
+    rates: RateTracker,
+    /// This lock is held while a sample is collected.
+    last: Mutex<Cache>,
 }
 
 #[derive(Default)]
-struct Last {
+struct Cache {
     backlogs: Backlogs,
-    /// With the time in which it was taken.
-    sample: Option<(Range<Instant>, Arc<Sample>)>,
+    /// The latest sample, with the period during which it was collected.
+    sample: Option<(Range<Instant>, Arc<StatusSample>)>,
 }
 
 pub fn slices(links: usize) -> impl Iterator<Item = Range<usize>> {
@@ -52,30 +52,31 @@ pub fn slices(links: usize) -> impl Iterator<Item = Range<usize>> {
     (0..links).step_by(size).map(move |start| start..links.min(start + size))
 }
 
-impl Monitor {
-    pub fn new(control: Arc<Control>, cluster: Option<Arc<Node>>) -> Monitor {
-        Monitor { control, cluster, started: Instant::now(), rates: Rates::default(), last: Mutex::default() }
+impl StatusMonitor {
+    pub fn new(control: Arc<Control>, cluster: Option<Arc<Node>>) -> StatusMonitor {
+        let (rates, last) = Default::default();
+        StatusMonitor { control, cluster, started: Instant::now(), rates, last }
     }
 
-    /// Never returns.
-    pub fn keep_rates(&self) {
+    /// Takes the counter snapshots that rates are computed from. Never returns.
+    pub fn track_rates(&self) {
         loop {
             std::thread::sleep(rates::PERIOD);
-            // Without this mark, rates are means over a longer time.
-            let _ = self.rates.mark(&self.control);
+            // If a snapshot fails, the rates are simply averaged over a longer time.
+            let _ = self.rates.take_snapshot(&self.control);
         }
     }
 
-    /// It shows all that happened before the call. Those who ask at the same time share one.
-    pub fn sample(&self) -> Result<Arc<Sample>> {
+    /// Returns a sample that reflects everything before this call. Concurrent callers share one sample.
+    pub fn sample(&self) -> Result<Arc<StatusSample>> {
         let asked = Instant::now();
-        let Last { backlogs, sample: last } = &mut *self.last.lock();
+        let Cache { backlogs, sample: last } = &mut *self.last.lock();
         if let Some((taken, sample)) = last {
             if taken.start >= asked {
                 return Ok(sample.clone());
             }
-            let rest = ((taken.end - taken.start) * REST).min(LONGEST_REST);
-            std::thread::sleep(rest.saturating_sub(taken.end.elapsed()));
+            let pause = ((taken.end - taken.start) * PAUSE_FACTOR).min(LONGEST_PAUSE);
+            std::thread::sleep(pause.saturating_sub(taken.end.elapsed()));
         }
         let start = Instant::now();
         let sample = Arc::new(self.collect(backlogs)?);
@@ -83,15 +84,15 @@ impl Monitor {
         Ok(sample)
     }
 
-    fn collect(&self, backlogs: &mut Backlogs) -> Result<Sample> {
+    fn collect(&self, backlogs: &mut Backlogs) -> Result<StatusSample> {
         let (topology, report) = (self.control.topology(), self.control.report()?);
         let [commit_times, delivery_times] = self.latencies()?;
         let count = topology.links().count();
-        let (base, readings, read_at) = (self.rates.base(), self.read_links(count)?, Instant::now());
+        let (base, all_stats, read_at) = (self.rates.base(), self.read_links(count)?, Instant::now());
         let (journal, intercepted, backlogs) = match self.control.journal() {
             Ok(handle) => {
                 let stalled = backlogs.refresh(handle, count).is_err();
-                (journal_status(backlogs, stalled), backlogs.figures.intercepted, Some(&*backlogs))
+                (journal_status(backlogs, stalled), backlogs.journal_stats.intercepted, Some(&*backlogs))
             }
             Err(_) => {
                 let intercepted = report.counters["intercepted"] + report.counters["intercepted_later"];
@@ -99,17 +100,16 @@ impl Monitor {
             }
         };
         let (now, cluster) = (Timestamp::now(), self.cluster.as_deref().map(Node::status));
-        let link = |(id, reading): (LinkId, LinkStats)| {
-            let in_memory = || (reading.waiting.map(|count| count as u64), reading.oldest);
+        let link = |(id, stats): (LinkId, LinkStats)| {
+            let in_memory = || (stats.waiting.map(|count| count as u64), stats.oldest);
             let (depth, oldest) = backlogs.map_or_else(in_memory, |backlogs| backlogs.of(id));
-            let rates = base.per_second(id, reading.traffic, read_at);
+            let rates = base.per_second(id, stats.traffic, read_at);
             let link =
-                link_status(&topology, id, reading, rates, depth, oldest.map(|arrival| now.since(arrival)));
-            let is_elsewhere =
-                link.state == LinkState::Down && cluster.as_ref().is_some_and(|it| !it.serving);
-            LinkStatus { state: if is_elsewhere { LinkState::Standby } else { link.state }, ..link }
+                link_status(&topology, id, stats, rates, depth, oldest.map(|arrival| now.since(arrival)));
+            let is_standby = link.state == LinkState::Down && cluster.as_ref().is_some_and(|it| !it.serving);
+            LinkStatus { state: if is_standby { LinkState::Standby } else { link.state }, ..link }
         };
-        let links = (0..).map(LinkId).zip(readings).map(link);
+        let links = (0..).map(LinkId).zip(all_stats).map(link);
         let status = Status {
             version: env!("CARGO_PKG_VERSION").into(),
             address: topology.address.map(|address| address.to_string()),
@@ -121,7 +121,7 @@ impl Monitor {
             links: links.filter(|link| link.state != LinkState::Parked || link.depth.total() > 0).collect(),
             cluster,
         };
-        Ok(Sample { status, report, commit_times, delivery_times })
+        Ok(StatusSample { status, report, commit_times, delivery_times })
     }
 
     fn latencies(&self) -> Result<[Histogram; 2]> {
@@ -135,72 +135,71 @@ impl Monitor {
 
     fn read_links(&self, count: usize) -> Result<Vec<LinkStats>> {
         let mut sums: Vec<_> = (0..count).map(|_| LinkStats::default()).collect();
-        for (slice, worker) in
-            slices(count).flat_map(|slice| self.control.workers().map(move |it| (slice.clone(), it)))
-        {
-            let sums = &mut sums[slice.clone()];
-            let own = self.control.ask(worker, |engine, _| engine.link_stats(slice))?;
-            sums.iter_mut().zip(own).for_each(|(sum, own)| sum.merge(own));
+        for Range { start, end } in slices(count) {
+            for worker in self.control.workers() {
+                let own = self.control.ask(worker, move |engine, _| engine.link_stats(start..end))?;
+                sums[start..end].iter_mut().zip(own).for_each(|(sum, own)| sum.merge(own));
+            }
         }
         Ok(sums)
     }
 }
 
 fn journal_status(backlogs: &Backlogs, stalled: bool) -> JournalStatus {
-    let figures = backlogs.figures;
+    let stats = backlogs.journal_stats;
     JournalStatus {
         durability: "sync".into(),
-        full: figures.full,
+        full: stats.full,
         stalled,
-        bytes: figures.bytes,
-        segments: figures.segments,
-        undelivered_bytes: figures.undelivered_bytes,
+        bytes: stats.bytes,
+        segments: stats.segments,
+        undelivered_bytes: stats.undelivered_bytes,
         free_bytes: backlogs.free_bytes,
-        oldest: Some(figures.oldest).filter(|time| time.0 > 0).map(Into::into),
-        cut_short: figures.cut_short,
+        oldest: Some(stats.oldest).filter(|time| time.0 > 0).map(Into::into),
+        cut_short: stats.cut_short,
     }
 }
 
 fn link_status(
     topology: &Topology,
     id: LinkId,
-    reading: LinkStats,
+    stats: LinkStats,
     [received_per_second, delivered_per_second]: [f64; 2],
     [emergency, urgent, normal, deferred]: [u64; 4],
     oldest: Option<Duration>,
 ) -> LinkStatus {
     let entry = topology.link(id);
-    // A reload meanwhile may have given the worker a link that this topology lacks.
+    // After a concurrent reload, the worker may name a link that this topology lacks.
     let name_of = |link: LinkId| topology.find(link).map(|entry| entry.name.clone());
-    let (hold_delivery, hold_intake) =
-        (entry.admin_state.delivery_mode == DeliveryMode::Held, entry.admin_state.intake_held);
-    let diverted_to = entry.admin_state.diverted_to().or(reading.diverted_to).and_then(name_of);
+    let hold_delivery = entry.admin_state.delivery_mode == DeliveryMode::Held;
+    let hold_intake = entry.admin_state.intake_held;
+    let diverted_to = entry.admin_state.diverted_to().or(stats.diverted_to).and_then(name_of);
     let state = match () {
         () if entry.config.is_none() => LinkState::Parked,
         () if hold_delivery || hold_intake => LinkState::Held,
         () if diverted_to.is_some() => LinkState::Diverted,
-        () if reading.sessions > 0 && !reading.unresponsive => LinkState::Up,
+        () if stats.sessions > 0 && !stats.unresponsive => LinkState::Up,
         () => LinkState::Down,
     };
     LinkStatus {
         name: entry.name.clone(),
         state,
-        sessions: reading.sessions,
-        peers: reading.peers,
+        sessions: stats.sessions,
+        peers: stats.peers,
         hold_delivery,
         hold_intake,
         diverted_to,
         alternate: entry.alternate.and_then(name_of),
-        received: reading.traffic.received,
-        delivered: reading.traffic.delivered,
+        received: stats.traffic.received,
+        delivered: stats.traffic.delivered,
         received_per_second,
         delivered_per_second,
         depth: Depth { emergency, urgent, normal, deferred },
-        in_flight: reading.in_flight,
+        in_flight: stats.in_flight,
         oldest_seconds: oldest.map(seconds),
-        last_error: reading
+        last_error: stats
             .last_failure
-            .map(|(time, mishap)| LastError { time: time.into(), text: mishap.to_string() }),
+            .map(|(time, it)| LastError { time: time.into(), text: it.to_string() }),
     }
 }
 

@@ -1,4 +1,5 @@
-//! Rates need an earlier count, even for somebody who asks only once, so the links' counts are noted all the time.
+//! Message rates for each link. A rate needs an earlier count, even for a client that asks only once, so the links'
+//! counts are sampled continuously.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,50 +11,50 @@ use parking_lot::Mutex;
 
 use crate::runtime::control::Control;
 
-/// A rate is the mean over one to two of these.
+/// The time between snapshots. A rate is the mean over one to two periods.
 pub const PERIOD: Duration = Duration::from_secs(2);
 
-pub struct Mark {
+pub struct CountSnapshot {
     time: Instant,
-    /// By link number.
-    flows: Vec<LinkTraffic>,
+    /// The counts of each link, indexed by link number.
+    counts: Vec<LinkTraffic>,
 }
 
-/// The last two marks, the older first.
-pub struct Rates(Mutex<[Arc<Mark>; 2]>);
+/// The last two snapshots, the older first.
+pub struct RateTracker(Mutex<[Arc<CountSnapshot>; 2]>);
 
-impl Default for Rates {
-    fn default() -> Rates {
-        let start = Arc::new(Mark { time: Instant::now(), flows: Vec::new() });
-        Rates([start.clone(), start].into())
+impl Default for RateTracker {
+    fn default() -> RateTracker {
+        let start = Arc::new(CountSnapshot { time: Instant::now(), counts: Vec::new() });
+        RateTracker([start.clone(), start].into())
     }
 }
 
-impl Rates {
-    /// It costs a worker the copying of sixteen bytes a link.
-    pub fn mark(&self, control: &Control) -> Result<()> {
-        let mut flows = Vec::<LinkTraffic>::new();
+impl RateTracker {
+    /// Takes a snapshot, for which each worker copies sixteen bytes a link.
+    pub fn take_snapshot(&self, control: &Control) -> Result<()> {
+        let mut counts = Vec::<LinkTraffic>::new();
         for worker in control.workers() {
             let own = control.ask(worker, |engine, _| engine.link_traffic().to_vec())?;
-            flows.resize(flows.len().max(own.len()), LinkTraffic::default());
-            flows.iter_mut().zip(own).for_each(|(sum, flow)| sum.merge(flow));
+            counts.resize(counts.len().max(own.len()), LinkTraffic::default());
+            counts.iter_mut().zip(own).for_each(|(sum, traffic)| sum.merge(traffic));
         }
-        let mut marks = self.0.lock();
-        *marks = [marks[1].clone(), Mark { time: Instant::now(), flows }.into()];
+        let mut snapshots = self.0.lock();
+        *snapshots = [snapshots[1].clone(), CountSnapshot { time: Instant::now(), counts }.into()];
         Ok(())
     }
 
-    pub fn base(&self) -> Arc<Mark> {
+    pub fn base(&self) -> Arc<CountSnapshot> {
         self.0.lock()[0].clone()
     }
 }
 
-impl Mark {
-    /// Received and delivered, from this mark until the link's count was `flow`.
-    pub fn per_second(&self, link: LinkId, flow: LinkTraffic, time: Instant) -> [f64; 2] {
-        let before = self.flows.get(link.index()).copied().unwrap_or_default();
+impl CountSnapshot {
+    /// A link's received and delivered rates, from this snapshot until `time`, when its counts were `traffic`.
+    pub fn per_second(&self, link: LinkId, traffic: LinkTraffic, time: Instant) -> [f64; 2] {
+        let before = self.counts.get(link.index()).copied().unwrap_or_default();
         let seconds = (time - self.time).max(PERIOD / 2).as_secs_f64();
-        let counts = [(flow.received, before.received), (flow.delivered, before.delivered)];
+        let counts = [(traffic.received, before.received), (traffic.delivered, before.delivered)];
         counts.map(|(now, before)| (now.saturating_sub(before) as f64 / seconds * 100.0).round() / 100.0)
     }
 }

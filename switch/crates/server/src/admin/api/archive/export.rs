@@ -1,4 +1,4 @@
-//! Messages for other programs: a spreadsheet, a script, or `matip send`.
+//! `/archive/export`: messages for a spreadsheet, a script, or `matip send`.
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -15,10 +15,10 @@ use matip_wire::{Address, envelope};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{bind, check_rights, open, reach, summary};
+use super::{bind, check_rights, coverage, open, summary};
 use crate::admin::{Call, Queries, Result, Right};
 
-/// The header with the archive's oldest time, if the export reaches further back.
+/// The response header that gives the archive's oldest time, if the export asks for earlier messages.
 pub const INCOMPLETE_BEFORE: &str = "matip-incomplete-before";
 
 const COLUMNS: [&str; 12] = [
@@ -44,7 +44,7 @@ pub enum ExportFormat {
     Csv,
     /// A line of JSON for each message
     Jsonl,
-    /// The messages themselves, as `matip send` reads them. It takes the right to read
+    /// The messages themselves, as `matip send` reads them. Needs the right `read`
     Messages,
 }
 
@@ -57,14 +57,14 @@ pub struct ExportQuery {
 }
 
 #[derive(Serialize)]
-struct Line {
+struct JsonLine {
     #[serde(flatten)]
     summary: Summary,
     #[serde(skip_serializing_if = "Option::is_none")]
     text: Option<String>,
 }
 
-/// Every message that fits, oldest first. Texts come only with the right to read
+/// Exports every matching message, oldest first. Texts are included only with the right `read`
 #[utoipa::path(get, path = "/archive/export", params(ExportQuery, Filter),
     responses((status = 200, description = "The messages",
         headers(("Matip-Incomplete-Before" = String, description = "Present if earlier messages that fit may have left the archive")),
@@ -77,7 +77,7 @@ pub(super) async fn download(
     let content_type = match format {
         ExportFormat::Csv => sheet::CONTENT_TYPE,
         ExportFormat::Jsonl => "application/jsonl",
-        ExportFormat::Messages => call.caller.demand(Right::Read).map(|()| "application/octet-stream")?,
+        ExportFormat::Messages => call.caller.require(Right::Read).map(|()| "application/octet-stream")?,
     };
     let with_text = call.caller.may(Right::Read);
     let incomplete_before = Arc::new(OnceLock::new());
@@ -85,9 +85,9 @@ pub(super) async fn download(
     let response = call.stream(content_type, move |admin, out| {
         let (view, names) = open(admin)?;
         let matcher = bind(filter, &names)?;
-        let at_first = reach(admin)?;
-        if at_first.may_have_lost(&matcher) {
-            found.get_or_init(|| jiff::Timestamp::from(at_first.oldest).to_string());
+        let at_start = coverage(admin)?;
+        if at_start.may_have_lost(&matcher) {
+            found.get_or_init(|| jiff::Timestamp::from(at_start.oldest).to_string());
         }
         let mut outcome = match format {
             ExportFormat::Csv => {
@@ -105,11 +105,11 @@ pub(super) async fn download(
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         outcome.and_then(|()| out.flush())?;
-        // The answer is broken off after all that could be read, so that it cannot pass for the whole.
+        // An error here aborts the response after all that could be read, so that it cannot be taken for complete.
         match &view.damaged()[..] {
             [] if found.get().is_none()
                 && view.missed_a_segment()
-                && reach(admin)?.may_have_lost(&matcher) =>
+                && coverage(admin)?.may_have_lost(&matcher) =>
             {
                 Err(anyhow!("retention has removed messages before the export came to them").into())
             }
@@ -137,35 +137,37 @@ fn write_row(out: &mut dyn Write, row: Summary, bytes: Option<&[u8]>) -> io::Res
         row.possible_duplicate.to_string(),
         row.parent.unwrap_or_default(),
     ];
-    // The envelope has columns of its own, unless it cannot be read.
+    // The envelope is left out because it has its own columns, unless it cannot be parsed.
     let body = bytes.map(|bytes| Envelope::parse(bytes).map_or(bytes, |envelope| envelope.text()));
     let body = body.map(|body| text::printable_lines(body).collect::<Vec<_>>().join("\n"));
     sheet::write_row(out, cells.into_iter().chain(body))
 }
 
 fn write_line(out: &mut dyn Write, summary: Summary, bytes: Option<&[u8]>) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, &Line { summary, text: bytes.map(text::unicode) })?;
+    serde_json::to_writer(&mut *out, &JsonLine { summary, text: bytes.map(text::unicode) })?;
     out.write_all(b"\n")
 }
 
-/// Sent again, it reaches only the addressees that fit, and has the mark that it had.
+/// Writes a message for `matip send`. If sent again, it reaches only the matching addressees and keeps its PDM.
 fn write_message(out: &mut dyn Write, message: &MessageRecord<'_>, matcher: &Matcher) -> io::Result<()> {
     let patterns = &matcher.filter.addressee;
     let is_named = |address: &Address| patterns.is_empty() || patterns.iter().any(|it| it.matches(*address));
-    let originals = || message.deliveries().filter(|share| !share.is_copy());
-    let chosen = || originals().filter(|share| matcher.matches_delivery(share, share.reason()));
+    let originals = || message.deliveries().filter(|delivery| !delivery.is_copy());
+    let chosen = || originals().filter(|delivery| matcher.matches_delivery(delivery, delivery.reason()));
 
-    let mut addressees: Vec<_> = chosen().flat_map(|share| share.addressees()).filter(is_named).collect();
+    let mut addressees: Vec<_> =
+        chosen().flat_map(|delivery| delivery.addressees()).filter(is_named).collect();
     let is_whole = message.operator_action().is_none()
         && chosen().count() == originals().count()
-        && originals().all(|share| share.addressees().all(|address| is_named(&address)));
-    // What fits only by a `[[copy]]`, a mistyped address or a later intercept has to go to all, who may have had it.
+        && originals().all(|delivery| delivery.addressees().all(|address| is_named(&address)));
+    // A message that matches only through a copy, a mistyped address or a later intercept goes to all its addressees.
+    // They may have had it already, so it is marked.
     let is_repeat = !is_whole && addressees.is_empty();
     if is_whole {
         addressees.clear();
     }
     let is_marked =
-        is_repeat || message.possible_duplicate() || chosen().any(|share| share.possible_duplicate());
+        is_repeat || message.possible_duplicate() || chosen().any(|delivery| delivery.possible_duplicate());
 
     // An old record may hold several messages, of which only the first was routed.
     for bytes in envelope::messages(message.bytes) {
@@ -179,7 +181,8 @@ fn write_message(out: &mut dyn Write, message: &MessageRecord<'_>, matcher: &Mat
     Ok(())
 }
 
-/// That form's end is plain to see in a file of many. It keeps its own short block, unless it is `only_for` some.
+/// Writes a message in canonical form, whose end is unambiguous in a file of many. It keeps its short address block,
+/// unless `only_for` gives another.
 fn write_canonical(
     out: &mut dyn Write,
     bytes: &[u8],

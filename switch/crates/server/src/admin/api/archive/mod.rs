@@ -1,4 +1,4 @@
-//! Where messages went.
+//! `/archive`: searching the messages that the journal still holds, and showing their history.
 
 pub mod export;
 pub mod resend;
@@ -18,18 +18,18 @@ use utoipa::{IntoParams, ToSchema};
 use self::export::{__path_download, download};
 use self::resend::{__path_resend, resend};
 use super::queue_admin::{check_rights, message_id};
-use crate::admin::route::routes;
-use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right};
+use crate::admin::endpoint::endpoints;
+use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right, page_size};
 
-routes! { Watch => search, Watch => download, Watch => show, Operate => resend }
+endpoints! { Watch => search, Watch => download, Watch => show, Operate => resend }
 
-/// The archive as it stands, and the links' names by number.
+/// Returns a view of the archive, and the links' names by number.
 pub(super) fn open(admin: &Admin) -> Result<(ArchiveView, Vec<String>)> {
     let view = admin.control.journal().map_err(Error::conflict)?.archive()?;
     Ok((view, admin.control.topology().links().map(|(_, link)| link.name.to_string()).collect()))
 }
 
-fn reach(admin: &Admin) -> Result<Coverage> {
+fn coverage(admin: &Admin) -> Result<Coverage> {
     Ok(admin.control.journal().map_err(Error::conflict)?.coverage()?)
 }
 
@@ -37,9 +37,9 @@ fn bind(filter: Filter, names: &[String]) -> Result<Matcher> {
     filter.bind(names).map_err(Error::invalid)
 }
 
-/// A message that goes only one way has its link or its reason.
+/// Summarises a message. If it has a single delivery, the summary includes that delivery's link or intercept reason.
 fn summary(message: &MessageRecord<'_>, names: &[String]) -> Summary {
-    match message.deliveries().filter(|share| !share.is_copy()).collect::<Vec<_>>()[..] {
+    match message.deliveries().filter(|delivery| !delivery.is_copy()).collect::<Vec<_>>()[..] {
         [only] => Summary::of_delivery(message, only, only.reason(), names),
         _ => Summary::of_message(message, names),
     }
@@ -48,36 +48,36 @@ fn summary(message: &MessageRecord<'_>, names: &[String]) -> Summary {
 #[derive(Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct SearchQuery {
-    /// How many messages at most; 100 unless given.
+    /// The most messages to return. The default is 100.
     pub limit: Option<usize>,
-    /// The `next` of the page before.
+    /// The `next` of the previous page.
     pub after: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct ArchivePage {
     pub messages: Vec<Summary>,
-    /// Leads further back. A search that takes long stops early, so even an empty page may have it.
+    /// The `after` of the next, older page. A slow search stops early, so even an empty page may have one.
     pub next: Option<String>,
     /// Segments with unreadable stretches, whose messages may be missing.
     pub damaged: Vec<String>,
-    /// The archive has every message that was accepted since.
+    /// The archive has every message that was accepted since this time.
     #[serde(default)]
     #[schema(value_type = String, format = DateTime)]
     pub oldest: jiff::Timestamp,
-    /// Whether the search reaches further back than that, to messages that have left the archive.
+    /// Whether the search asks for messages from before `oldest`, which have left the archive.
     #[serde(default)]
     pub incomplete: bool,
 }
 
-struct Filling<'a> {
+struct PageCollector<'a> {
     messages: Vec<Summary>,
     limit: usize,
     names: &'a [String],
     start: Instant,
 }
 
-impl SearchSink for Filling<'_> {
+impl SearchSink for PageCollector<'_> {
     fn take(&mut self, message: &MessageRecord<'_>) -> ControlFlow<()> {
         if self.messages.len() == self.limit {
             return ControlFlow::Break(());
@@ -91,41 +91,38 @@ impl SearchSink for Filling<'_> {
     }
 }
 
-/// Messages in the archive, newest first
+/// Searches the archive, newest first
 #[utoipa::path(get, path = "/archive", params(SearchQuery, Filter),
-    responses((status = 200, description = "A page of them", body = ArchivePage)))]
+    responses((status = 200, description = "One page", body = ArchivePage)))]
 async fn search(
     call: Call,
-    Queries(paging, filter): Queries<SearchQuery, Filter>,
+    Queries(query, filter): Queries<SearchQuery, Filter>,
 ) -> Result<Json<ArchivePage>> {
     check_rights(&call, &filter)?;
-    let limit = paging.limit.unwrap_or(100);
-    if !(1..=limits::SEARCH_PAGE).contains(&limit) {
-        return Err(Error::invalid(format!("`limit` is from 1 to {}", limits::SEARCH_PAGE)));
-    }
-    let after = paging.after.map(|after| after.trim().parse::<Cursor>()).transpose();
+    let limit = page_size(query.limit, limits::SEARCH_PAGE)?;
+    let after = query.after.map(|after| after.trim().parse::<Cursor>()).transpose();
     let after = after.map_err(|error| Error::invalid(format!("cannot use `after`: {error}")))?;
     call.read(move |admin| {
         let start = Instant::now();
         let (view, names) = open(admin)?;
-        let mut page = Filling { messages: Vec::new(), limit, names: &names, start };
+        let mut page = PageCollector { messages: Vec::new(), limit, names: &names, start };
         let matcher = bind(filter, &names)?;
         let next = view.search(&matcher, Direction::NewestFirst, after, &mut page)?;
-        let reach = reach(admin)?;
-        // With no `since`, a search reaches only as far back as its pages are read.
+        let coverage = coverage(admin)?;
+        // Without `since`, a search reaches the archive's start only on its last page.
         let reaches_its_end = next.is_none() || matcher.filter.since.is_some();
         Ok(ArchivePage {
             messages: page.messages,
             next: next.map(|next| next.to_string()),
             damaged: view.damaged(),
-            oldest: reach.oldest.into(),
-            incomplete: reaches_its_end && reach.may_have_lost(&matcher),
+            oldest: coverage.oldest.into(),
+            incomplete: reaches_its_end && coverage.may_have_lost(&matcher),
         })
     })
     .await
 }
 
-/// One message, with the history of each addressee. The text takes the right to read
+/// One message, with the history of each addressee. Its text needs the right `read`
 #[utoipa::path(get, path = "/archive/{id}", params(("id" = String, Path)),
     responses((status = 200, description = "The message", body = History)))]
 async fn show(call: Call, Path(id): Path<String>) -> Result<Json<History>> {

@@ -1,40 +1,33 @@
-//! Sending delivered messages again.
+//! `/archive/resend`: sending delivered messages again.
 
 use matip_journal::archive::resend::TimeBasis;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::admin::api::queue_admin;
-use crate::admin::api::queue_admin::{ActionQuery, Selection, selecting};
-use crate::admin::{Call, Json, Query, Result};
-use crate::runtime::queue_admin::ActionResult;
+use crate::admin::api::queue_admin::{ActionCall, ActionQuery, Selection};
+use crate::admin::{Json, Result};
+use crate::runtime::queue_admin::{ActionResult, QueueAdmin};
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resend {
-    /// The link that they go to, if not the one that had them.
+    /// The link to send the messages on. The default is the link that they were delivered to.
     pub to: Option<String>,
-    /// Take the messages that a search with this filter lists. Otherwise the filter's times are those of delivery.
+    /// Applies the filter's times to arrival, as a search does. Otherwise they apply to delivery.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub as_listed: bool,
     #[serde(flatten)]
     pub selection: Selection,
 }
 
-selecting!(Resend);
-
 /// Sends delivered messages again, each as a new message that is marked as a possible duplicate
 #[utoipa::path(post, path = "/archive/resend", params(ActionQuery), request_body = Resend,
     responses((status = 200, description = "What was done", body = ActionResult)))]
-pub(super) async fn resend(
-    call: Call,
-    Query(query): Query<ActionQuery>,
-    Json(request): Json<Resend>,
-) -> Result<Json<ActionResult>> {
-    let (to, times) =
-        (request.to.clone(), if request.as_listed { TimeBasis::Arrival } else { TimeBasis::Delivery });
-    queue_admin::perform(call, query, "archive resend", request, move |desk, scope, tally| {
-        desk.resend(scope, times, to.map(|to| desk.destination(&to)).transpose()?, tally)
-    })
-    .await
+pub(super) async fn resend(call: ActionCall<Resend>) -> Result<Json<ActionResult>> {
+    let to = call.request.to.clone();
+    let times = if call.request.as_listed { TimeBasis::Arrival } else { TimeBasis::Delivery };
+    let work = move |queues: &QueueAdmin<'_>, scope, result: &mut _| {
+        queues.resend(scope, times, to.map(|to| queues.destination(&to)).transpose()?, result)
+    };
+    call.run_with("archive resend", |it| &mut it.selection, work).await
 }

@@ -1,4 +1,5 @@
-//! A route is made from its OpenAPI description and the right that it needs, so none can lack either.
+//! The API's endpoints. Each is built from its OpenAPI description and the right that it needs, so none can lack
+//! either.
 
 use std::sync::Arc;
 
@@ -15,35 +16,35 @@ use super::{Admin, Error, Right};
 
 pub const PREFIX: &str = "/api/v1";
 
-/// Defines a module's `routes()`, from lines of `Right => handler`. Each handler has a `#[utoipa::path]`.
-macro_rules! routes {
+/// Defines a module's `endpoints()`, from pairs of `Right => handler`. Each handler needs a `#[utoipa::path]`.
+macro_rules! endpoints {
     ($($right:ident => $handler:ident),+ $(,)?) => {
-        pub(in $crate::admin) fn routes() -> Vec<$crate::admin::route::Route> {
+        pub(in $crate::admin) fn endpoints() -> Vec<$crate::admin::endpoint::Endpoint> {
             vec![$({
                 #[derive(utoipa::OpenApi)]
                 #[openapi(paths($handler))]
                 struct Description;
                 let description = <Description as utoipa::OpenApi>::openapi();
-                $crate::admin::route::Route::new(module_path!(), $crate::admin::Right::$right, description, $handler)
+                $crate::admin::endpoint::Endpoint::new(module_path!(), $crate::admin::Right::$right, description, $handler)
             }),+]
         }
     };
 }
-pub(super) use routes;
+pub(super) use endpoints;
 
-pub struct Route {
+pub struct Endpoint {
     path: String,
     service: MethodRouter<Arc<Admin>>,
     pub description: OpenApi,
 }
 
-impl Route {
+impl Endpoint {
     pub fn new<T: 'static>(
         module: &str,
         right: Right,
         mut description: OpenApi,
         handler: impl Handler<T, Arc<Admin>>,
-    ) -> Route {
+    ) -> Endpoint {
         let (path, mut item) = description.paths.paths.pop_first().expect("a handler has a path");
         let methods = [
             (MethodFilter::GET, &mut item.get),
@@ -64,22 +65,26 @@ impl Route {
 
         let path = format!("{PREFIX}{path}");
         description.paths.paths.insert(path.clone(), item);
-        let demand = move |request: Request, next: Next| async move {
+        let check_right = move |request: Request, next: Next| async move {
             let caller = request.extensions().get::<Caller>().ok_or_else(|| Error::forbidden("no token"))?;
-            caller.demand(right)?;
+            caller.require(right)?;
             Ok::<_, Error>(next.run(request).await)
         };
-        Route { path, service: on(method, handler).route_layer(middleware::from_fn(demand)), description }
+        Endpoint {
+            path,
+            service: on(method, handler).route_layer(middleware::from_fn(check_right)),
+            description,
+        }
     }
 }
 
-pub fn router(routes: Vec<Route>) -> Router<Arc<Admin>> {
-    routes.into_iter().fold(Router::new(), |router, route| router.route(&route.path, route.service))
+pub fn router(endpoints: Vec<Endpoint>) -> Router<Arc<Admin>> {
+    endpoints.into_iter().fold(Router::new(), |router, it| router.route(&it.path, it.service))
 }
 
-/// Adds the routes to what is said of the API as a whole.
-pub fn describe(mut whole: OpenApi, routes: Vec<Route>) -> OpenApi {
-    for Route { description, .. } in routes {
+/// Merges the endpoints' descriptions into the description of the `whole` API.
+pub fn describe(mut whole: OpenApi, endpoints: Vec<Endpoint>) -> OpenApi {
+    for Endpoint { description, .. } in endpoints {
         for (name, schema) in description.components.iter().flat_map(|components| &components.schemas) {
             let known = whole.components.as_ref().and_then(|components| components.schemas.get(name));
             debug_assert!(known.is_none_or(|known| known == schema), "two types are named {name}");

@@ -1,4 +1,4 @@
-//! What needs no token: the probes of supervisors and load balancers, and metrics.
+//! The endpoints that need no token: probes for supervisors and load balancers, and metrics.
 
 use std::sync::Arc;
 
@@ -20,38 +20,39 @@ pub(in crate::admin) fn router() -> Router<Arc<Admin>> {
 }
 
 /// Whether the process is alive
-#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "It is", body = String)))]
+#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "The process is alive", body = String)))]
 async fn health() -> &'static str {
     "ok\n"
 }
 
 /// Whether the switch takes messages
 #[utoipa::path(get, path = "/readyz", responses(
-    (status = 200, description = "It does", body = String),
-    (status = 503, description = "Why it does not", body = Error),
+    (status = 200, description = "The switch is ready", body = String),
+    (status = 503, description = "Why the switch is not ready", body = Error),
 ))]
 async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str> {
-    let lane = admin.lanes.watching.clone();
-    lane.run(move || admin.readiness().map(|()| "ok\n").map_err(Error::unavailable)).await
+    let pool = admin.pools.status.clone();
+    pool.run(move || admin.readiness().map(|()| "ok\n").map_err(Error::unavailable)).await
 }
 
 /// Metrics for Prometheus
-#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "In its text format", body = String)))]
+#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics, in the text format", body = String)))]
 async fn metrics(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse> {
-    let place = admin.lanes.scrapes.clone().try_acquire_owned();
-    let _place = place.map_err(|_| Error::unavailable("too many scrapes at once"))?;
-    let lane = admin.lanes.watching.clone();
-    let scrape = lane.run(move || {
+    let permit = admin.pools.scrapes.clone().try_acquire_owned();
+    let _permit = permit.map_err(|_| Error::unavailable("too many scrapes at once"))?;
+    let pool = admin.pools.status.clone();
+    let scrape = pool.run(move || {
         let sample = admin.monitor.sample().map_err(Error::unavailable)?;
-        Ok(Scrape { text: metrics::render(&admin, &sample), _place })
+        Ok(Scrape { text: metrics::render(admin, sample)?, _permit })
     });
     Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], Bytes::from_owner(scrape.await?)))
 }
 
-/// Anybody may ask for megabytes of metrics and leave them unread, so each answer keeps its place until it is sent.
+/// A `/metrics` response. It holds its permit until it has been sent, because any client can ask for megabytes of
+/// metrics and never read them.
 struct Scrape {
     text: String,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl AsRef<[u8]> for Scrape {
