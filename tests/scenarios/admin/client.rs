@@ -8,7 +8,7 @@ use super::*;
 
 /// The exit status of `matip token list`, and all that it printed.
 fn list_tokens(site: &Site, arguments: &[&str], proxy: &str) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_matip-under-test"));
+    let mut command = Command::new(MATIP);
     command.args(["token", "list"]).args(arguments).current_dir(site.folder());
     command.env_remove("NO_PROXY").env_remove("no_proxy");
     let output =

@@ -113,7 +113,7 @@ fn an_address_off_loopback_needs_tls_or_an_override() {
 
     let bed = site.bed.as_ref().unwrap();
     let from_other_host = |scheme: &str, more: &[&str]| {
-        let mut command = bed.peers.command(env!("CARGO_BIN_EXE_matip-under-test"));
+        let mut command = bed.peers.command(MATIP);
         command.args(["status", "--token-file", "data/admin.token", "--url"]);
         command.arg(format!("{scheme}://{}:8351/", bed.switch.ipv4[0])).args(more);
         let output = command.current_dir(site.folder()).output().unwrap();

@@ -4,7 +4,6 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use super::*;
-use crate::dialling::dialled;
 
 on_both_backends!(a_link_shows_its_peer_its_traffic_and_why_it_went_down);
 
