@@ -1,4 +1,4 @@
-//! Any bytes at all, as a batch and as records: each is read within its bounds, the ledger's books balance, and a
+//! Any bytes at all, as a batch and as records: each is read within its bounds, the index's books balance, and a
 //! checksum notices a changed bit.
 
 use bytes::BytesMut;
@@ -10,12 +10,12 @@ use matip_record as record;
 use matip_record::{
     AdminState, DeliveryMode, HeaderTemplate, IncomingMessage, LinkId, MessageId, MessageRecord,
     MessageStamp, NO_LINK, NewDelivery, OperatorAction, OriginalBytes, Outcome, OutcomeKind, QueueId,
-    QueuePositions, Reason, Record,
+    QueuePositions, Reason, Record, Target,
 };
 use matip_wire::Priority;
 
 pub const SALT: Salt = Salt(351);
-/// The ledger makes room for every link below a record's, which for millions of them takes long.
+/// The index makes room for every link below a record's, which for millions of them takes long.
 const LINKS: u32 = 64;
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -27,65 +27,49 @@ pub fn seeds() -> Vec<Vec<u8>> {
         if translated {
             OriginalBytes { fingerprint: 3, replacement: 0x6F, bytes }.write(&mut original);
         }
-        let letterhead =
-            HeaderTemplate::new(LinkId(0), "192.0.2.2:1024".parse().unwrap()).translated(translated);
+        let template = HeaderTemplate::new(LinkId(0), ([192, 0, 2, 2], 1024).into()).translated(translated);
         let length = record::message_length(bytes.len(), 2, 1) + original.len();
-        letterhead.write(
-            &mut out,
-            length,
-            MessageStamp { id, received, priority: queue.priority },
-            IncomingMessage { bytes, possible_duplicate: false },
-        );
-        record::write_delivery(&mut out, queue.link, None, true, &["LHRKKBA".parse().unwrap()]);
-        record::write_delivery(&mut out, NO_LINK, Some(Reason::NoRoute), false, &[]);
+        let stamp = MessageStamp { id, received, priority: queue.priority };
+        template.write(&mut out, length, stamp, IncomingMessage { bytes, possible_duplicate: false });
+        NewDelivery::verbatim(queue.link, &["LHRKKBA".parse().unwrap()]).write(&mut out);
+        NewDelivery::new(Target::Intercept(Reason::NoRoute), &[]).write(&mut out);
         out.extend(original);
         record::write_send_watermark(&mut out, queue, 64);
-        let delivered = |carrier| OutcomeKind::Delivered { via_link: carrier, characters: 40 };
+        let delivered = |via_link| OutcomeKind::Delivered { via_link, characters: 40 };
         let outcomes =
             [OutcomeKind::Intercepted(Reason::TooLong), delivered(Some(queue.link)), delivered(None)]
-                .map(|fate| Outcome { possible_duplicate: false, id, queue, position: 0, kind: fate });
+                .map(|kind| Outcome { possible_duplicate: false, id, queue, position: 0, kind });
         record::write_outcomes(&mut out, received, &outcomes);
         BatchHeader { salt: SALT, index: 1, ..BatchHeader::default() }.write(&mut out);
         assert_eq!(record::split(&out[HEADER_LEN..]).filter_map(Record::parse).count(), 4);
         out.to_vec()
     };
-    let acts = [OperatorAction::Moved, OperatorAction::Edited, OperatorAction::Resent]
-        .map(|act| with_act(batch(act == OperatorAction::Moved), act));
-    [batch(false), batch(true), replicated(&batch(false))].into_iter().chain(acts).collect()
+    let actions = [OperatorAction::Moved, OperatorAction::Edited, OperatorAction::Resent]
+        .map(|action| with_action(batch(action == OperatorAction::Moved), action));
+    [batch(false), batch(true), replicated(&batch(false))].into_iter().chain(actions).collect()
 }
 
-/// Adds an operator's act on the batch's message, and an order of each kind.
-fn with_act(batch: Vec<u8>, act: OperatorAction) -> Vec<u8> {
+/// Adds an operator's action on the batch's message, and an order of each kind.
+fn with_action(batch: Vec<u8>, action: OperatorAction) -> Vec<u8> {
     let message = record::split(&batch[HEADER_LEN..]).find_map(MessageRecord::parse).unwrap();
     let (mut out, priority) = (BytesMut::from(&batch[..]), message.priority);
     let queue = QueueId { link: NO_LINK, priority };
-    let outcomes = [OutcomeKind::Replaced(act), OutcomeKind::Discarded, OutcomeKind::Expired]
-        .map(|fate| Outcome { possible_duplicate: true, id: message.id(), queue, position: 0, kind: fate });
+    let outcomes = [OutcomeKind::Replaced(action), OutcomeKind::Discarded, OutcomeKind::Expired]
+        .map(|kind| Outcome { possible_duplicate: true, id: message.id(), queue, position: 0, kind });
     record::write_outcomes(&mut out, Timestamp(3), &outcomes);
-    let addressees = vec!["CDGKKAF".parse().unwrap()];
-    let part = NewDelivery {
-        link: LinkId(2),
-        reason: None,
-        addressees,
-        verbatim: false,
-        copy: false,
-        readdressed: true,
-    };
-    let arrival = IncomingMessage { bytes: message.bytes, possible_duplicate: true };
-    let mut sequel = message.replacement(act, priority, arrival, &[part], message.original());
-    if act.creates_message() {
-        record::restamp(
-            &mut sequel,
-            MessageStamp { id: MessageId(1 << 20), received: Timestamp(3), priority },
-        );
+    let addressees = ["CDGKKAF".parse().unwrap()];
+    let delivery =
+        NewDelivery { readdressed: true, ..NewDelivery::new(Target::Link(LinkId(2)), &addressees) };
+    let incoming = IncomingMessage { bytes: message.bytes, possible_duplicate: true };
+    let mut replacement = message.replacement(action, priority, incoming, &[delivery], message.original());
+    if action.creates_message() {
+        let stamp = MessageStamp { id: MessageId(1 << 20), received: Timestamp(3), priority };
+        record::restamp(&mut replacement, stamp);
     }
-    out.extend(sequel);
-    for delivery in [DeliveryMode::Normal, DeliveryMode::Held, DeliveryMode::Diverted(LinkId(2))] {
-        record::write_admin_state(
-            &mut out,
-            LinkId(1),
-            AdminState { delivery_mode: delivery, intake_held: act.creates_message() },
-        );
+    out.extend(replacement);
+    for delivery_mode in [DeliveryMode::Normal, DeliveryMode::Held, DeliveryMode::Diverted(LinkId(2))] {
+        let state = AdminState { delivery_mode, intake_held: action.creates_message() };
+        record::write_admin_state(&mut out, LinkId(1), state);
     }
     sealed(out)
 }
@@ -102,8 +86,8 @@ fn replicated(batch: &[u8]) -> Vec<u8> {
 
 fn sealed(mut batch: BytesMut) -> Vec<u8> {
     BatchHeader { salt: SALT, index: 1, ..BatchHeader::default() }.write(&mut batch);
-    let mut ledger = QueueIndex::default();
-    assert!(record::split(&batch[HEADER_LEN..]).all(|record| ledger.apply(record, 0, 0).is_some()));
+    let mut index = QueueIndex::default();
+    assert!(record::split(&batch[HEADER_LEN..]).all(|record| index.apply(record, 0, 0).is_some()));
     batch.to_vec()
 }
 
@@ -118,7 +102,7 @@ pub fn check(batch: &[u8]) {
     flip(&mut again);
     assert!(!ParsedHeader::parse(&again).is_ok_and(|frame| frame.matches_body(&again[HEADER_LEN..])));
 
-    let mut ledger = QueueIndex::default();
+    let mut index = QueueIndex::default();
     for (segment, record) in (0..).zip(record::split(body)) {
         let mut signed = record.to_vec();
         SALT.sign(&mut signed);
@@ -126,10 +110,10 @@ pub fn check(batch: &[u8]) {
         flip(&mut signed);
         assert_eq!(SALT.record(&signed), None);
         if links(record).iter().all(|&link| link.0 < LINKS || link == NO_LINK) {
-            ledger.apply(record, segment, 0);
+            index.apply(record, segment, 0);
         }
     }
-    check_ledger(&ledger);
+    check_index(&index);
     if let Some((mark, records)) = EntryHeader::split(body) {
         let again = mark.encode(records);
         let (read, rest) = EntryHeader::split(&again).unwrap();
@@ -141,18 +125,18 @@ pub fn check(batch: &[u8]) {
 }
 
 /// Its totals are those of its slots, and what it restates at the start of a segment is read back.
-fn check_ledger(ledger: &QueueIndex) {
-    let slots = || ledger.all_slots().flat_map(|(_, index)| index.iter()).map(|(_, slot)| slot);
-    assert_eq!(ledger.live_deliveries, slots().count() as u64);
-    assert_eq!(ledger.live_bytes, slots().map(|slot| slot.weight()).sum::<u64>());
-    assert_eq!(ledger.intercepted, slots().filter(|slot| slot.reason.is_some()).count() as u64);
+fn check_index(index: &QueueIndex) {
+    let slots = || index.all_slots().flat_map(|(_, index)| index.iter()).map(|(_, slot)| slot);
+    assert_eq!(index.live_deliveries, slots().count() as u64);
+    assert_eq!(index.live_bytes, slots().map(|slot| slot.weight()).sum::<u64>());
+    assert_eq!(index.intercepted, slots().filter(|slot| slot.reason.is_some()).count() as u64);
 
     let (mut opening, mut next) = (Vec::new(), QueueIndex::default());
-    ledger.write_links(&mut opening);
-    ledger.log_metadata.write_record(&mut opening);
+    index.write_links(&mut opening);
+    index.log_metadata.write_record(&mut opening);
     assert!(record::split(&opening).all(|record| next.apply(record, 0, 0).is_some()));
-    assert!(next.admin_states().eq(ledger.admin_states()) && next.tails().eq(ledger.tails()));
-    assert_eq!((next.link_names(), &next.log_metadata), (ledger.link_names(), &ledger.log_metadata));
+    assert!(next.admin_states().eq(index.admin_states()) && next.tails().eq(index.tails()));
+    assert_eq!((next.link_names(), &next.log_metadata), (index.link_names(), &index.log_metadata));
 }
 
 /// Changes one bit, which the bytes themselves choose.
@@ -167,7 +151,7 @@ fn links(record: &[u8]) -> Vec<LinkId> {
         None | Some(Record::Replication(_)) => Vec::new(),
         Some(Record::Message(message)) => {
             check_message(&message, record);
-            message.deliveries().map(|share| share.link()).collect()
+            message.deliveries().map(|delivery| delivery.link()).collect()
         }
         Some(Record::Outcomes(outcomes)) => {
             let (time, outcomes, mut again) = (outcomes.time, Vec::from_iter(outcomes), BytesMut::new());
@@ -178,20 +162,20 @@ fn links(record: &[u8]) -> Vec<LinkId> {
             outcomes.iter().map(|outcome| outcome.queue.link).collect()
         }
         Some(Record::SendWatermark(QueueId { link, .. }, _) | Record::Link(link, ..)) => vec![link],
-        Some(Record::AdminState(link, orders)) => orders.diverted_to().into_iter().chain([link]).collect(),
+        Some(Record::AdminState(link, state)) => state.diverted_to().into_iter().chain([link]).collect(),
     }
 }
 
-/// The journal's view of the shares is the engine's, and rewriting them changes nothing else.
+/// The journal's view of the deliveries is the engine's, and rewriting them changes nothing else.
 fn check_message(message: &MessageRecord<'_>, record: &[u8]) {
-    let addressees: usize = message.deliveries().map(|share| share.addressees().count()).sum();
+    let addressees: usize = message.deliveries().map(|delivery| delivery.addressees().count()).sum();
     assert!(
         record::message_length(message.bytes.len(), message.deliveries().count(), addressees) <= record.len()
     );
     let mut copy = record.to_vec();
-    record::deliveries_mut(&mut copy).for_each(|mut share| share.set_position(7));
+    record::deliveries_mut(&mut copy).for_each(|mut delivery| delivery.set_position(7));
     let rewritten = MessageRecord::parse(&copy).unwrap();
-    assert!(rewritten.deliveries().map(|share| share.position()).eq(message.deliveries().map(|_| 7)));
+    assert!(rewritten.deliveries().map(|delivery| delivery.position()).eq(message.deliveries().map(|_| 7)));
     assert_eq!((rewritten.bytes, rewritten.peer()), (message.bytes, message.peer()));
     assert_eq!(
         rewritten.original().map(|original| original.bytes),

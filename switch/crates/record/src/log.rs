@@ -1,54 +1,53 @@
-//! The seam between a worker's engine and whatever makes its messages safe.
+//! The interface between a worker's engine and the log that stores its records: in memory, on disk or in a cluster.
+
+use std::collections::HashSet;
 
 use bytes::{Bytes, BytesMut};
-use foldhash::HashSet;
 
 use crate::{AdminState, LinkId, MessageId, QueueId, QueuePositions, WorkerId};
 
 /// One worker's end of the log that all workers share. No method blocks.
 pub trait Log {
-    /// Whether there is room for new messages. Other records are always taken: they are what makes room.
+    /// Whether there is room for new messages. Other records are always accepted, because outcomes are what makes room.
     fn has_room(&self) -> bool;
 
     fn append(&mut self, batch: RecordBatch);
 
-    /// Asks for shares that the engine did not keep in memory. Only a durable log is asked.
+    /// Asks for deliveries that the engine did not keep in memory. Only a durable log is asked.
     fn fetch(&mut self, fetch: FetchRequest);
 
-    /// The next answer. A worker's batches commit in the order appended, and a batch that is appended
-    /// after another was seen committed reaches every worker after that one.
+    /// Returns the next response. A worker's batches commit in the order appended. If a batch is appended after another was
+    /// seen to commit, every worker gets it after that other one.
     fn poll(&mut self) -> Option<LogResponse>;
 
-    /// Whether `poll` should be called before the worker sleeps. When that becomes so, its bell is rung.
+    /// Whether `poll` should be called before the worker sleeps. The log wakes the worker when this becomes true.
     fn has_work(&self) -> bool;
 }
 
 /// Whole records, which commit together or not at all.
 pub struct RecordBatch {
     pub author: WorkerId,
-    /// One bit for each worker that is to hear of the commit: the author, and the homes of the links named.
+    /// One bit for each worker that is told of the commit: the author, and the owners of the links that the records name.
     pub readers: u64,
     pub records: BytesMut,
 }
 
 impl RecordBatch {
-    /// The answer for each reader, the author's last: when it has its own, all others have theirs.
+    /// Tells each reader of the commit. The author comes last, so once it has its response, all others have theirs.
     pub fn commit(self, mut tell: impl FnMut(WorkerId, LogResponse)) {
         let RecordBatch { author, readers, records } = self;
         let records = records.freeze();
         let mut others = readers & !author.bit();
         while others != 0 {
-            tell(
-                WorkerId(others.trailing_zeros() as u8),
-                LogResponse::Committed { author, records: records.clone() },
-            );
+            let reader = WorkerId(others.trailing_zeros() as u8);
+            tell(reader, LogResponse::Committed { author, records: records.clone() });
             others &= others - 1;
         }
         tell(author, LogResponse::Committed { author, records });
     }
 }
 
-/// Asks for the queued shares from position `from` up to `until`, or as many as make about `bytes`.
+/// Asks for the queued deliveries from position `from` up to `until`, or as many as fit into about `bytes`.
 #[derive(Clone, Copy, Debug)]
 pub struct FetchRequest {
     pub reader: WorkerId,
@@ -63,7 +62,7 @@ pub enum LogResponse {
         author: WorkerId,
         records: Bytes,
     },
-    /// The message records of all that is queued from the position asked for up to `until`, in order.
+    /// The message records of all queued deliveries from the requested position up to `until`, in order.
     Fetched {
         queue: QueueId,
         until: u64,
@@ -76,12 +75,12 @@ pub enum LogResponse {
 pub struct StoredState {
     /// Whether the log outlives the process, and can be asked for a backlog.
     pub durable: bool,
-    /// Whether another node of a cluster does the work. The engine then takes no connection and dials nobody.
+    /// Whether another node leads the cluster. The engine then accepts no connection and dials nobody.
     pub standby: bool,
     /// The name of each link ever seen. A link's number is its index here.
     pub links: Vec<String>,
     pub queues: Vec<StoredQueue>,
-    /// Of the links that have any.
+    /// The admin state of each link that is held or diverted.
     pub admin_states: Vec<(LinkId, AdminState)>,
     pub next_id: MessageId,
     /// The bytes that one worker may have appended and not yet seen committed.
@@ -89,7 +88,7 @@ pub struct StoredState {
 }
 
 impl StoredState {
-    /// Numbers the configured links that are new, and returns the records that tell the log so.
+    /// Gives a number to each link that is new, and returns the records that store those numbers.
     pub fn register_links<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> BytesMut {
         let known: HashSet<String> = self.links.iter().cloned().collect();
         let mut records = BytesMut::new();
@@ -105,7 +104,7 @@ impl StoredState {
 pub struct StoredQueue {
     pub queue: QueueId,
     pub positions: QueuePositions,
-    /// The position of the first share that waits, or the tail.
+    /// The position of the first delivery that waits, or the tail if none does.
     pub first: u64,
     pub depth: u64,
 }

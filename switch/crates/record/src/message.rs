@@ -1,148 +1,197 @@
-//! A message record as it is read, and the few fields that the journal rewrites in place.
+//! Reads a message record, and rewrites the few fields that change in place.
 
 use std::net::{Ipv6Addr, SocketAddr};
 
-use super::*;
+use bytes::{BufMut, BytesMut};
+use matip_common::time::Timestamp;
+use matip_wire::{Address, Priority};
 
-/// A message as it arrived, with the result of routing it.
-#[derive(Clone, Copy)]
+use crate::*;
+
+/// A message as it arrived, with the deliveries that routing made of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MessageRecord<'a> {
-    pub(super) head: &'a [u8; MESSAGE_HEADER_LEN],
-    pub(super) deliveries: &'a [u8],
+    header: &'a [u8; MESSAGE_HEADER_LEN],
+    /// The deliveries, and then the original bytes of a translated message.
+    tail: &'a [u8],
     pub priority: Priority,
-    /// Envelope and text in ASCII, without a BATAP trailer.
+    /// The envelope and text in ASCII, without a BATAP trailer.
     pub bytes: &'a [u8],
 }
 
 impl<'a> MessageRecord<'a> {
     #[inline]
     pub fn parse(record: &'a [u8]) -> Option<MessageRecord<'a>> {
-        let (head, rest) =
-            record.split_first_chunk::<MESSAGE_HEADER_LEN>().filter(|(head, _)| head[KIND] == MESSAGE)?;
-        let (bytes, shares) = rest.split_at_checked(u32_at(head, TEXT_LENGTH) as usize)?;
-        Some(MessageRecord {
-            head,
-            deliveries: shares,
-            priority: Priority::from_index(head[PRIORITY].into())?,
-            bytes,
-        })
+        let (header, rest) = record.split_first_chunk().filter(|(header, _)| header[KIND] == MESSAGE)?;
+        let (bytes, tail) = rest.split_at_checked(u32_at(header, TEXT_LENGTH) as usize)?;
+        Some(MessageRecord { header, tail, priority: Priority::from_index(header[PRIORITY].into())?, bytes })
+    }
+
+    #[inline]
+    fn has(&self, flag: u8) -> bool {
+        self.header[FLAGS] & flag != 0
     }
 
     #[inline]
     pub fn id(&self) -> MessageId {
-        MessageId(u64_at(self.head, ID))
+        MessageId(u64_at(self.header, ID))
     }
 
     #[inline]
     pub fn received(&self) -> Timestamp {
-        Timestamp(u64_at(self.head, TIME))
+        Timestamp(u64_at(self.header, TIME))
     }
 
-    /// The operator's act that wrote this record, unless a peer or the switch sent the message.
+    /// The operator action that wrote this record. `None` if a peer or the switch sent the message.
     #[inline]
     pub fn operator_action(&self) -> Option<OperatorAction> {
-        OperatorAction::from_code(self.head[ACT])
+        OperatorAction::from_code(self.header[ACTION])
     }
 
     /// The message that this one is an edit or a resend of.
     pub fn parent(&self) -> Option<MessageId> {
-        (self.head[FLAGS] & HAS_PARENT != 0).then(|| MessageId(u64_at(self.head, PARENT)))
+        self.has(HAS_PARENT).then(|| MessageId(u64_at(self.header, PARENT)))
     }
 
+    /// The link that the message came from.
+    #[inline]
     pub fn source(&self) -> LinkId {
-        LinkId(u32_at(self.head, SOURCE))
+        link_at(self.header, SOURCE)
     }
 
     pub fn peer(&self) -> SocketAddr {
-        let address = Ipv6Addr::from(field::<16>(self.head, PEER)).to_canonical();
-        SocketAddr::new(address, u16::from_le_bytes(field(self.head, PEER + 16)))
+        let address = Ipv6Addr::from(field::<16>(self.header, PEER)).to_canonical();
+        SocketAddr::new(address, u16::from_le_bytes(field(self.header, PEER + 16)))
     }
 
-    /// Whether it came with BATAP's `P` flag, or may have left before an operator's act.
+    /// Whether the message came with BATAP's `P` flag, or may have been sent before an operator action.
     #[inline]
     pub fn possible_duplicate(&self) -> bool {
-        self.head[FLAGS] & POSSIBLE_DUPLICATE != 0
+        self.has(POSSIBLE_DUPLICATE)
     }
 
-    /// Whether it came in ASCII, without the `P` flag, and not by an operator's act.
+    /// Whether the message came in ASCII, without the `P` flag, and not by an operator action.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        let unusual = u16::from_le_bytes([POSSIBLE_DUPLICATE | TRANSLATED, u8::MAX]);
-        u16::from_le_bytes([self.head[FLAGS], self.head[ACT]]) & unusual == 0
+        !self.has(POSSIBLE_DUPLICATE | TRANSLATED) && self.header[ACTION] == 0
     }
 
     #[inline]
     pub fn is_translated(&self) -> bool {
-        self.head[FLAGS] & TRANSLATED != 0
+        self.has(TRANSLATED)
     }
 
-    /// What arrived, if that was not ASCII.
-    pub fn original(&self) -> Option<OriginalBytes<'a>> {
-        let (head, bytes) = self.split_shares().1.split_first_chunk::<ORIGINAL_LEN>()?;
-        Some(OriginalBytes { fingerprint: u64_at(head, 0), replacement: head[8], bytes })
-    }
-
-    /// The shares, and the original that may follow them.
-    #[inline]
-    fn split_shares(&self) -> (&'a [u8], &'a [u8]) {
-        if !self.is_translated() {
-            return (self.deliveries, &[]);
-        }
-        self.deliveries
-            .len()
-            .checked_sub(ORIGINAL_LEN + self.bytes.len())
-            .map_or((&[], &[]), |end| self.deliveries.split_at(end))
-    }
-
-    /// Whether it has been through a journal, and so its shares have their positions.
+    /// Whether the record has been through a journal, which gives its deliveries their positions.
     pub fn has_positions(&self) -> bool {
-        u32_at(self.head, 0) != 0
+        u32_at(self.header, 0) != 0
     }
 
-    /// Whether this is retention's copy of an earlier record.
+    /// Whether retention copied this record forward from an older segment.
+    #[inline]
     pub fn is_carried_forward(&self) -> bool {
-        self.head[FLAGS] & CARRIED != 0
+        self.has(CARRIED_FORWARD)
+    }
+
+    /// The bytes that arrived, if they were not ASCII.
+    pub fn original(&self) -> Option<OriginalBytes<'a>> {
+        let (header, bytes) = self.split_tail().1.split_first_chunk::<ORIGINAL_HEADER_LEN>()?;
+        Some(OriginalBytes { fingerprint: u64_at(header, 0), replacement: header[8], bytes })
+    }
+
+    /// Splits the deliveries from the original bytes that may follow them.
+    #[inline]
+    fn split_tail(&self) -> (&'a [u8], &'a [u8]) {
+        if !self.is_translated() {
+            return (self.tail, &[]);
+        }
+        let end = self.tail.len().checked_sub(ORIGINAL_HEADER_LEN + self.bytes.len());
+        end.map_or((&[], &[]), |end| self.tail.split_at(end))
+    }
+
+    /// The record's delivery, if it has just one, with just one addressee.
+    #[inline]
+    pub fn single_delivery(&self) -> Option<Delivery<'a>> {
+        let (header, addressees) = self.tail.split_first_chunk()?;
+        (addressees.len() == ADDRESSEE_LEN).then_some(Delivery { header, addressees })
+    }
+
+    #[inline]
+    pub fn deliveries(&self) -> impl Iterator<Item = Delivery<'a>> + use<'a> {
+        let mut rest = self.split_tail().0;
+        std::iter::from_fn(move || {
+            let (header, addressees) = rest.split_off(..delivery_length(rest)?)?.split_first_chunk()?;
+            Some(Delivery { header, addressees })
+        })
     }
 
     /// Appends the whole record.
     pub fn copy_to(&self, out: &mut Vec<u8>) {
-        [self.head, self.bytes, self.deliveries].iter().for_each(|part| out.extend_from_slice(part));
+        [self.header, self.bytes, self.tail].iter().for_each(|part| out.extend_from_slice(part));
     }
 
-    /// Appends the record without its other shares, which may be thousands.
-    pub fn copy_with(&self, share: &Delivery<'_>, out: &mut Vec<u8>) {
-        let (start, parts) =
-            (out.len(), [self.head, self.bytes, share.head, share.addressees, self.split_shares().1]);
-        let length = parts.iter().map(|part| part.len()).sum();
+    /// Appends the record with only this one of its deliveries, of which there may be thousands.
+    pub fn copy_with(&self, delivery: &Delivery<'_>, out: &mut Vec<u8>) {
+        let parts = [self.header, self.bytes, delivery.header, delivery.addressees, self.split_tail().1];
+        let (start, length) = (out.len(), parts.iter().map(|part| part.len()).sum());
         out.reserve_exact(length);
         parts.iter().for_each(|part| out.extend_from_slice(part));
         set(&mut out[start..], LENGTH, (length as u32).to_le_bytes());
     }
 
-    /// Its only share, if it has one with one addressee.
-    #[inline]
-    pub fn single_delivery(&self) -> Option<Delivery<'a>> {
-        let (head, addressees) =
-            self.deliveries.split_first_chunk().filter(|(_, addressees)| addressees.len() == 8)?;
-        Some(Delivery { head, addressees })
-    }
-
-    #[inline]
-    pub fn deliveries(&self) -> impl Iterator<Item = Delivery<'a>> + use<'a> {
-        let mut rest = self.split_shares().0;
-        std::iter::from_fn(move || {
-            let (head, addressees) = rest.split_off(..share_length(rest)?)?.split_first_chunk()?;
-            Some(Delivery { head, addressees })
-        })
+    /// Writes the record that takes the place of this one after an operator's `action`. It has the same source, ID and
+    /// time; if the action creates a message, the caller gives it its own with [`restamp`].
+    pub fn replacement(
+        &self,
+        action: OperatorAction,
+        priority: Priority,
+        message: IncomingMessage<'_>,
+        deliveries: &[NewDelivery<'_>],
+        original: Option<OriginalBytes<'_>>,
+    ) -> BytesMut {
+        let addressees = deliveries.iter().map(|delivery| delivery.addressees.len()).sum();
+        let length = message_length(message.bytes.len(), deliveries.len(), addressees)
+            + original.map_or(0, |original| ORIGINAL_HEADER_LEN + original.bytes.len());
+        let stamp = MessageStamp { id: self.id(), received: self.received(), priority };
+        let template = HeaderTemplate::replacing(self, action).translated(original.is_some());
+        let mut out = BytesMut::with_capacity(length);
+        template.write(&mut out, length, stamp, message);
+        deliveries.iter().for_each(|delivery| delivery.write(&mut out));
+        original.inspect(|original| original.write(&mut out));
+        out
     }
 }
 
-/// A message in the coding that it arrived in, byte for byte beside its translation.
+/// The fast path for reading: a [plain](MessageRecord::is_plain) message that leaves byte for byte, for one addressee.
+#[derive(Clone, Copy)]
+pub struct SimpleRecord<'a> {
+    pub message: MessageRecord<'a>,
+    pub link: LinkId,
+}
+
+impl<'a> SimpleRecord<'a> {
+    /// Splits the first record off `records`, if it is a simple one.
+    #[inline(always)]
+    pub fn split(records: &'a [u8]) -> Option<(SimpleRecord<'a>, &'a [u8])> {
+        let (header, rest) = records.split_first_chunk::<MESSAGE_HEADER_LEN>()?;
+        let (bytes, rest) = rest.split_at_checked(u32_at(header, TEXT_LENGTH) as usize)?;
+        let (tail, rest) = rest.split_first_chunk::<{ DELIVERY_HEADER_LEN + ADDRESSEE_LEN }>()?;
+        // One comparison tests the four bytes of kind, priority, flags and operator action.
+        let tested = u32::from_le_bytes([u8::MAX, !3, POSSIBLE_DUPLICATE | TRANSLATED, u8::MAX]);
+        let is_simple = u32_at(header, KIND) & tested == u32::from(MESSAGE)
+            && u32_at(header, LENGTH) as usize == message_length(bytes.len(), 1, 1)
+            && tail[DELIVERY_FLAGS] == VERBATIM;
+        let priority = Priority::from_index(usize::from(header[PRIORITY] & 3))?;
+        let message = MessageRecord { header, tail, priority, bytes };
+        is_simple.then(|| (SimpleRecord { message, link: link_at(tail, 0) }, rest))
+    }
+}
+
+/// A translated message in the coding that it arrived in. Each byte has the same offset as its translation.
 #[derive(Clone, Copy)]
 pub struct OriginalBytes<'a> {
-    /// That of the coding.
+    /// The fingerprint of the coding's table.
     pub fingerprint: u64,
-    /// The coding's own `?`. Any other byte that was translated to one is a character that ASCII lacks.
+    /// The coding's own `?`. Any other byte that was translated to `?` is a character that ASCII lacks.
     pub replacement: u8,
     pub bytes: &'a [u8],
 }
@@ -156,74 +205,75 @@ impl OriginalBytes<'_> {
 }
 
 #[inline]
-fn share_length(bytes: &[u8]) -> Option<usize> {
-    Some(
-        DELIVERY_HEADER_LEN
-            + ADDRESSEE_LEN
-                * usize::from(u16::from_le_bytes(field(bytes.get(..DELIVERY_HEADER_LEN)?, SHARE_COUNT))),
-    )
+fn delivery_length(bytes: &[u8]) -> Option<usize> {
+    let count = u16::from_le_bytes(field(bytes.get(..DELIVERY_HEADER_LEN)?, DELIVERY_COUNT));
+    Some(DELIVERY_HEADER_LEN + ADDRESSEE_LEN * usize::from(count))
 }
 
-/// The addressees of a message that go one way.
+/// The addressees of one message that go one way: to one link, or to the intercept for one reason.
 #[derive(Clone, Copy)]
 pub struct Delivery<'a> {
-    head: &'a [u8; DELIVERY_HEADER_LEN],
+    header: &'a [u8; DELIVERY_HEADER_LEN],
     addressees: &'a [u8],
 }
 
 impl<'a> Delivery<'a> {
     #[inline]
-    pub fn link(&self) -> LinkId {
-        LinkId(u32_at(self.head, 0))
+    fn has(&self, flag: u8) -> bool {
+        self.header[DELIVERY_FLAGS] & flag != 0
     }
 
     #[inline]
+    pub fn link(&self) -> LinkId {
+        link_at(self.header, 0)
+    }
+
+    /// The delivery's position in its queue.
+    #[inline]
     pub fn position(&self) -> u64 {
-        u64_at(self.head, SHARE_POSITION)
+        u64_at(self.header, DELIVERY_POSITION)
     }
 
     /// Whether the message leaves byte for byte.
     #[inline]
     pub fn is_verbatim(&self) -> bool {
-        self.head[SHARE_FLAGS] & VERBATIM != 0
+        self.has(VERBATIM)
     }
 
-    /// Whether a `[[copy]]` rule asked for it, so that its addressees are served by other shares.
+    /// Whether a `[[copy]]` rule made this delivery. Its addressees are then served by other deliveries.
     #[inline]
     pub fn is_copy(&self) -> bool {
-        self.head[SHARE_FLAGS] & COPY != 0
+        self.has(COPY)
     }
 
-    /// Whether nothing is left to do: the addressees are not ours, or were served before the record was
-    /// carried forward.
+    /// Whether nothing is left to do: the addressees are not ours, or were served before the record was carried forward.
     #[inline]
     pub fn is_settled(&self) -> bool {
-        self.head[SHARE_FLAGS] & SETTLED != 0
+        self.has(SETTLED)
     }
 
-    /// Whether an operator gave it addressees that the envelope need not name.
+    /// Whether an operator chose the addressees, so that the envelope need not name them.
     #[inline]
     pub fn is_readdressed(&self) -> bool {
-        self.head[SHARE_FLAGS] & READDRESSED != 0
+        self.has(READDRESSED)
     }
 
-    /// Whether both are the same share of the same record.
-    pub fn is_same_as(&self, other: &Delivery<'_>) -> bool {
-        (self.head, self.addressees) == (other.head, other.addressees)
-    }
-
-    /// Whether it may have left before it was intercepted.
+    /// Whether the delivery may have been sent before it was intercepted.
     pub fn possible_duplicate(&self) -> bool {
-        self.head[SHARE_FLAGS] & MARKED != 0
+        self.has(MAYBE_SENT)
     }
 
-    /// Why the share is in the intercept, if it is.
+    /// Whether both are the same delivery of one record.
+    pub fn is_same_as(&self, other: &Delivery<'_>) -> bool {
+        (self.header, self.addressees) == (other.header, other.addressees)
+    }
+
+    /// Why the delivery is in the intercept, if it is.
     #[inline]
     pub fn reason(&self) -> Option<Reason> {
-        Reason::from_record(self.head[SHARE_REASON], self.head[SHARE_FLAGS] & SPECIAL_REASON != 0)
+        Reason::from_record(self.header[DELIVERY_REASON], self.has(SPECIAL_REASON))
     }
 
-    /// How many addressees it has.
     #[inline]
     pub fn addressee_count(&self) -> usize {
         self.addressees.len() / ADDRESSEE_LEN
@@ -234,45 +284,109 @@ impl<'a> Delivery<'a> {
     }
 }
 
-/// The part of a share that the journal may rewrite.
+/// A delivery whose position and flags can be changed in place.
 pub struct DeliveryMut<'a>(&'a mut [u8]);
 
 impl DeliveryMut<'_> {
     #[inline]
     pub fn get(&self) -> Delivery<'_> {
-        let (head, addressees) = self.0.split_first_chunk().expect("a share has a head");
-        Delivery { head, addressees }
+        let (header, addressees) = self.0.split_first_chunk().expect("a delivery has a header");
+        Delivery { header, addressees }
     }
 
     #[inline]
     pub fn set_position(&mut self, position: u64) {
-        set(self.0, SHARE_POSITION, position.to_le_bytes());
+        set(self.0, DELIVERY_POSITION, position.to_le_bytes());
     }
 
-    /// It no longer leaves byte for byte.
     pub fn clear_verbatim(&mut self) {
-        self.0[SHARE_FLAGS] &= !VERBATIM;
+        self.0[DELIVERY_FLAGS] &= !VERBATIM;
     }
 
     pub fn settle(&mut self) {
-        self.0[SHARE_FLAGS] |= SETTLED;
+        self.0[DELIVERY_FLAGS] |= SETTLED;
     }
 
-    pub fn intercept(&mut self, reason: Reason, marked: bool) {
-        set_reason(self.0, reason);
-        self.0[SHARE_FLAGS] |= if marked { MARKED } else { 0 };
+    pub fn intercept(&mut self, reason: Reason, possible_duplicate: bool) {
+        let (code, flags) = reason.to_record();
+        self.0[DELIVERY_REASON] = code;
+        self.0[DELIVERY_FLAGS] |= flags | flag(MAYBE_SENT, possible_duplicate);
     }
 }
 
-/// The shares of `record`, which are none unless it is a message.
+/// The deliveries of `record`, or none if it is not a message record.
 #[inline]
 pub fn deliveries_mut(record: &mut [u8]) -> impl Iterator<Item = DeliveryMut<'_>> {
     let (start, length) = MessageRecord::parse(record)
-        .map_or((0, 0), |message| (MESSAGE_HEADER_LEN + message.bytes.len(), message.split_shares().0.len()));
+        .map_or((0, 0), |message| (MESSAGE_HEADER_LEN + message.bytes.len(), message.split_tail().0.len()));
     let mut rest = &mut record[start..][..length];
-    std::iter::from_fn(move || rest.split_off_mut(..share_length(rest)?).map(DeliveryMut))
+    std::iter::from_fn(move || rest.split_off_mut(..delivery_length(rest)?).map(DeliveryMut))
 }
 
 pub fn set_carried_forward(message: &mut [u8]) {
-    message[FLAGS] |= CARRIED;
+    message[FLAGS] |= CARRIED_FORWARD;
+}
+
+pub fn set_possible_duplicate(message: &mut [u8]) {
+    message[FLAGS] |= POSSIBLE_DUPLICATE;
+}
+
+/// Gives a message record a new ID and time of arrival.
+pub fn restamp(message: &mut [u8], stamp: MessageStamp) {
+    set(message, ID, stamp.id.0.to_le_bytes());
+    set(message, TIME, stamp.received.0.to_le_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(priority: Priority, delivery: NewDelivery<'_>) -> BytesMut {
+        let stamp = MessageStamp { id: MessageId(7), received: Timestamp(9), priority };
+        let (mut out, length) = (BytesMut::new(), message_length(100, 1, delivery.addressees.len()));
+        let message = IncomingMessage { bytes: &[b'A'; 100], possible_duplicate: false };
+        HeaderTemplate::new(LinkId(3), ([192, 0, 2, 1], 4000).into()).write(&mut out, length, stamp, message);
+        delivery.write(&mut out);
+        out
+    }
+
+    #[test]
+    fn a_replacement_has_its_own_text_and_priority_whatever_came_before() {
+        for (old, priority) in Priority::ALL.into_iter().flat_map(|old| Priority::ALL.map(|new| (old, new))) {
+            let old = record(old, NewDelivery::new(Target::Intercept(Reason::Loop), &[]));
+            let (old, deliveries) =
+                (MessageRecord::parse(&old).unwrap(), [NewDelivery::verbatim(LinkId(5), &[])]);
+            for length in [1, 90, 96, 100, 155] {
+                let text = IncomingMessage { bytes: &[b'B'; 155][..length], possible_duplicate: false };
+                let new = old.replacement(OperatorAction::Edited, priority, text, &deliveries, None);
+                let new = MessageRecord::parse(&new).unwrap();
+                assert_eq!(
+                    (new.bytes, new.priority, new.parent()),
+                    (text.bytes, priority, Some(MessageId(7)))
+                );
+                assert_eq!((new.source(), new.peer()), (LinkId(3), ([192, 0, 2, 1], 4000).into()));
+                assert!(new.deliveries().map(|delivery| delivery.link()).eq([LinkId(5)]));
+            }
+        }
+    }
+
+    #[test]
+    fn the_fast_path_reads_what_the_general_reader_does_for_every_byte_in_every_place() {
+        let simple =
+            record(Priority::Urgent, NewDelivery::verbatim(LinkId(5), &["LHRKKZZ".parse().unwrap()]));
+        assert!(SimpleRecord::split(&simple).is_some());
+        for (place, byte) in (0..simple.len()).flat_map(|place| (0..=u8::MAX).map(move |byte| (place, byte)))
+        {
+            let mut batch = simple.repeat(2);
+            batch[place] = byte;
+            let Some((SimpleRecord { message, link }, rest)) = SimpleRecord::split(&batch) else { continue };
+            assert_eq!(
+                (Some(message), rest),
+                (split(&batch).next().and_then(MessageRecord::parse), &*simple)
+            );
+            let delivery = message.single_delivery().unwrap();
+            assert!(message.is_plain() && delivery.link() == link && delivery.is_verbatim());
+            assert!(!delivery.is_copy() && !delivery.is_settled() && !delivery.is_readdressed());
+        }
+    }
 }

@@ -1,26 +1,29 @@
-//! The record that says how shares ended.
+//! The record that says how deliveries ended.
 
-use super::*;
+use bytes::{BufMut, BytesMut};
+use matip_common::time::Timestamp;
+
+use crate::*;
 
 const OUTCOME_LEN: usize = 24;
-/// What follows an outcome that has a carrier.
-const CARRIER_LEN: usize = 4;
+/// The size of the link number that follows an outcome with a `via_link`.
+const VIA_LINK_LEN: usize = 4;
 const OUTCOMES_LEN: usize = PREFIX_LEN + 8;
 
-/// How a share left its queue, or the intercept.
+/// How a delivery left its queue or the intercept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutcomeKind {
     Delivered {
-        /// The link whose session took it, if that was not its own.
+        /// The link whose session sent the message, if that was not the delivery's own link.
         via_link: Option<LinkId>,
-        /// As written for that link. Networks bill by them.
+        /// The length of the message as it was sent. Networks bill by characters.
         characters: u16,
     },
     Expired,
     Intercepted(Reason),
-    /// An operator purged it from its queue, or discarded it from the intercept.
+    /// An operator purged the delivery from its queue, or discarded it from the intercept.
     Discarded,
-    /// An operator's act ended it. The message record that takes its place comes next in the batch.
+    /// An operator action ended the delivery. The message record that replaces it comes next in the batch.
     Replaced(OperatorAction),
 }
 
@@ -30,7 +33,7 @@ pub struct Outcome {
     pub queue: QueueId,
     pub position: u64,
     pub kind: OutcomeKind,
-    /// For a share that is intercepted: whether it may have left, and so may only leave again marked.
+    /// For an intercepted delivery, whether it may have been sent, and so may only be sent again as a possible duplicate.
     pub possible_duplicate: bool,
 }
 
@@ -55,32 +58,30 @@ impl Iterator for Outcomes<'_> {
     #[inline]
     fn next(&mut self) -> Option<Outcome> {
         let entry = self.entries.split_off(..OUTCOME_LEN)?;
-        let delivered = |carrier| OutcomeKind::Delivered {
-            via_link: carrier,
-            characters: u16::from_le_bytes(field(entry, 6)),
-        };
-        let fate = match entry[5] {
+        let delivered =
+            |via_link| OutcomeKind::Delivered { via_link, characters: u16::from_le_bytes(field(entry, 6)) };
+        let kind = match entry[5] {
             1 => delivered(None),
             2 => OutcomeKind::Expired,
             3 => OutcomeKind::Intercepted(Reason::from_record(entry[6], false)?),
             4 => OutcomeKind::Discarded,
             5 => OutcomeKind::Replaced(OperatorAction::from_code(entry[6])?),
-            6 => delivered(Some(LinkId(u32_at(self.entries.split_off(..CARRIER_LEN)?, 0)))),
+            6 => delivered(Some(link_at(self.entries.split_off(..VIA_LINK_LEN)?, 0))),
             _ => return None,
         };
         Some(Outcome {
             queue: queue_at(entry)?,
-            kind: fate,
-            possible_duplicate: entry[7] != 0 && !matches!(fate, OutcomeKind::Delivered { .. }),
+            kind,
+            possible_duplicate: entry[7] != 0 && !matches!(kind, OutcomeKind::Delivered { .. }),
             position: u64_at(entry, 8),
             id: MessageId(u64_at(entry, 16)),
         })
     }
 }
 
-/// The most that so many outcomes take.
+/// The most bytes that a record of `count` outcomes takes.
 pub fn outcomes_length(count: usize) -> usize {
-    OUTCOMES_LEN + count * (OUTCOME_LEN + CARRIER_LEN)
+    OUTCOMES_LEN + count * (OUTCOME_LEN + VIA_LINK_LEN)
 }
 
 pub fn write_outcomes(out: &mut BytesMut, time: Timestamp, outcomes: &[Outcome]) {
@@ -97,14 +98,14 @@ pub fn write_outcomes(out: &mut BytesMut, time: Timestamp, outcomes: &[Outcome])
             OutcomeKind::Expired => (2, [0, marked]),
             OutcomeKind::Intercepted(reason) => (3, [reason.to_record().0, marked]),
             OutcomeKind::Discarded => (4, [0, marked]),
-            OutcomeKind::Replaced(act) => (5, [act.code(), marked]),
+            OutcomeKind::Replaced(action) => (5, [action.code(), marked]),
             OutcomeKind::Delivered { via_link: Some(_), characters } => (6, characters.to_le_bytes()),
         };
         set(&mut entry, 8, outcome.position.to_le_bytes());
         set(&mut entry, 16, outcome.id.0.to_le_bytes());
         out.extend_from_slice(&entry);
-        if let OutcomeKind::Delivered { via_link: Some(carrier), .. } = outcome.kind {
-            out.put_u32_le(carrier.0);
+        if let OutcomeKind::Delivered { via_link: Some(via_link), .. } = outcome.kind {
+            out.put_u32_le(via_link.0);
         }
     }
     let length = (out.len() - start) as u32;

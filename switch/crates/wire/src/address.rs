@@ -64,7 +64,7 @@ impl Address {
         str::from_utf8(self.as_bytes()).expect("an address is ASCII")
     }
 
-    /// For a caller that has checked the first seven bytes.
+    /// Takes the first seven bytes, which the caller has checked to be capitals or digits.
     #[inline(always)]
     pub(super) fn from_first_seven(bytes: &[u8; 8]) -> Self {
         Self((u64::from_le_bytes(*bytes) & (u64::MAX >> 8)).to_le_bytes())
@@ -76,8 +76,8 @@ impl Address {
         const EACH: u64 = u64::from_le_bytes([1; 8]);
         let (head, rest) = bytes.split_first_chunk()?;
         let word = u64::from_le_bytes(*head);
-        // The sum sets a byte's top bit if the byte is `bound` or more. Only a byte that is not ASCII
-        // carries into the next, and that byte fails by its own top bit.
+        // The sum sets a byte's top bit if the byte is `bound` or more. Only a byte that is not ASCII carries into the next,
+        // and such a byte is rejected by its own top bit.
         let at_least = |bound: u8| word.wrapping_add(EACH * u64::from(0x80 - bound));
         let digits = at_least(b'0') & !at_least(b'9' + 1);
         let capitals = at_least(b'A') & !at_least(b'Z' + 1);

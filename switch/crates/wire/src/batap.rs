@@ -28,7 +28,7 @@ impl Serial {
         if number <= 999 { Some(Self(number)) } else { None }
     }
 
-    /// The number.
+    /// The serial as a number.
     #[inline]
     pub const fn get(self) -> u16 {
         self.0
@@ -65,9 +65,9 @@ pub enum Payload<'a> {
     Message {
         /// The Type B message, without the trailer.
         message: &'a [u8],
-        /// The serial to acknowledge it by.
+        /// The serial to acknowledge the message by.
         serial: Serial,
-        /// Whether it may have been sent before.
+        /// Whether the message may have been sent before.
         possible_duplicate: bool,
     },
     /// The peer has taken over these messages, and no others.
@@ -141,9 +141,8 @@ pub fn write_ack(serials: &[Serial], out: &mut impl BufMut) {
     write_ack_with(serials, |ascii| ascii, out);
 }
 
-/// The same in another coding: `code` gives its byte for an ASCII one.
+/// Like [`write_ack`], for a coding other than ASCII: `code` translates each ASCII byte.
 #[inline]
-#[doc(hidden)]
 pub fn write_ack_with(serials: &[Serial], code: impl Fn(u8) -> u8, out: &mut impl BufMut) {
     for group in serials.chunks((matip::MAX_PAYLOAD - ACK.len()) / SERIAL_LEN) {
         out.put_slice(&matip::data_header(ACK.len() + group.len() * SERIAL_LEN));

@@ -1,4 +1,4 @@
-//! A datagram holds whole packets. All that this needs of MATIP is its version and where it keeps the length.
+//! Packs MATIP packets into UDP datagrams. A datagram holds one or more whole packets.
 
 /// Packets share a datagram up to this size, which crosses any IPv6 path unfragmented.
 pub const SHARED_BYTES: usize = 1232;
@@ -20,7 +20,7 @@ pub fn is_whole(mut datagram: &[u8]) -> bool {
     false
 }
 
-/// The next datagram to send of `packets`: the first, and as many more as may share it.
+/// The next datagram to send: the first of `packets`, and as many more as fit into [`SHARED_BYTES`].
 pub fn first_datagram(packets: &[u8]) -> Option<&[u8]> {
     let mut end = packet_length(packets)?;
     while let Some(length) = packet_length(&packets[end..]).filter(|length| end + length <= SHARED_BYTES) {

@@ -8,19 +8,15 @@ use std::borrow::Cow;
 use super::envelope::lines::{
     has_start_signal, has_usual_code, is_all_addresses, is_binary, is_heading, is_padding,
 };
-use super::envelope::offset_in;
-use super::{Address, sitatex};
-
-const SOH: u8 = 0x01;
-const STX: u8 = 0x02;
-const ETX: u8 = 0x03;
+use crate::scan::{ETX, SOH, STX, offset_in, skip_bom, take_line};
+use crate::{Address, sitatex};
 
 /// One message of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
-    /// The line that it starts on, counted from 1.
+    /// The line that the message starts on, counted from 1.
     pub line: usize,
-    /// Its bytes as they stand in the file, unless they are SITATEX.
+    /// The message's bytes as they stand in the file or, for SITATEX, converted to Type B.
     pub message: Result<Cow<'a, [u8]>, Error>,
 }
 
@@ -28,7 +24,7 @@ pub struct Entry<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// It is SITATEX, but not sound.
+    /// The part is in SITATEX's format, but is not valid.
     #[error(transparent)]
     Sitatex(#[from] sitatex::Error),
     /// A text with no marked end has what looks like an origin line on this line.
@@ -48,10 +44,10 @@ pub fn messages(file: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     with_sections_left_off(file).map(|(entry, _)| entry)
 }
 
-/// The same, each with the names of its SITATEX sections that Type B has no place for.
+/// Like [`messages`], and gives with each message the names of its SITATEX sections that Type B has no place for.
 #[doc(hidden)]
 pub fn with_sections_left_off(file: &[u8]) -> impl Iterator<Item = (Entry<'_>, Vec<&[u8]>)> {
-    // DOS editors end a file with this.
+    // DOS editors end a file with Ctrl-Z.
     let mut rest = file.strip_suffix(b"\x1A").unwrap_or(file);
     let mut line = 1;
     std::iter::from_fn(move || {
@@ -100,7 +96,7 @@ fn measure(bytes: &[u8]) -> Extent {
                 || sitatex::is_section(line)
                 || (has_signal && has_start_signal(line)))
         {
-            // An empty line before SOH is the start of that message.
+            // An empty line before SOH belongs to the next message.
             let lead = match bytes[..=start] {
                 [.., b'\n', b'\r', b'\n', SOH] => 2,
                 [.., b'\n', b'\n', SOH] | [.., b'\r', b'\r', SOH] => 1,
@@ -131,12 +127,12 @@ fn measure(bytes: &[u8]) -> Extent {
     Extent { length: bytes.len(), ..extent }
 }
 
-/// Unlike a message that has lost its line ends, it has no origin.
+/// An MQ header is binary and, unlike a message that has lost its line ends, has no origin.
 fn is_mq_header(line: &[u8]) -> bool {
     is_binary(line) && !words(line).any(is_origin_line)
 }
 
-/// The ETX on this line, or the one that closes its STX: between the two, everything is text.
+/// Finds the ETX on this line, or else the ETX that closes an STX on this line: between those two, everything is text.
 fn find_etx(line: &[u8], from_line: &[u8]) -> Option<usize> {
     memchr::memchr(ETX, line).or_else(|| {
         let text = memchr::memchr(STX, line)? + 1;
@@ -144,14 +140,14 @@ fn find_etx(line: &[u8], from_line: &[u8]) -> Option<usize> {
     })
 }
 
-/// How much of what follows an ETX still belongs to its message. `None` if the ETX is a stray one, and text goes on.
+/// How many bytes after an ETX still belong to its message. `None` if the ETX is a stray one, and the text goes on.
 fn after_etx(after: &[u8]) -> Option<usize> {
     let (mut rest, mut is_blank) = (after, true);
     while let Some(line) = take_line_or_message(&mut rest) {
         if is_end_signal(line) {
             return Some(if is_blank && skip_filler(rest).is_some() { 0 } else { offset_in(after, rest) });
         }
-        let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
+        let line = skip_bom(line);
         let starts = [has_usual_code, has_start_signal, is_origin_line, is_binary, sitatex::is_section];
         if starts.iter().any(|starts| starts(line)) {
             return Some(0);
@@ -180,6 +176,7 @@ fn is_origin_line(line: &[u8]) -> bool {
     origin.is_some_and(|origin| Address::parse(origin).is_ok())
 }
 
+/// In a file, padding separates words too.
 fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(is_padding).filter(|word| !word.is_empty())
 }
@@ -187,7 +184,7 @@ fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Skips the lines between messages, and the byte-order mark of a file that was appended. `None` at the end.
 fn skip_filler(mut rest: &[u8]) -> Option<&[u8]> {
     loop {
-        rest = rest.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(rest);
+        rest = skip_bom(rest);
         let (from_line, line) = (rest, take_line_or_message(&mut rest)?);
         if words(line).next().is_some() && !is_end_signal(line) {
             return Some(from_line);
@@ -203,18 +200,7 @@ fn take_line_or_message<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     }
 }
 
-/// Takes a line off the front, whichever line end it has, and returns it without that.
-pub(super) fn take_line<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    if rest.is_empty() {
-        return None;
-    }
-    let (line, end) = rest.split_at(memchr::memchr2(b'\r', b'\n', rest).unwrap_or(rest.len()));
-    let ([b'\r', b'\r', b'\n', after @ ..] | [b'\r', b'\n', after @ ..] | [_, after @ ..] | after) = end;
-    *rest = after;
-    Some(line)
-}
-
-/// How many line ends there are.
+/// Counts the line ends.
 fn count_lines(mut bytes: &[u8]) -> usize {
     let is_open = bytes.last().is_some_and(|byte| !matches!(byte, b'\r' | b'\n'));
     std::iter::from_fn(|| take_line(&mut bytes)).count() - usize::from(is_open)

@@ -14,7 +14,7 @@ pub const HEADER_LEN: usize = 4;
 /// The most bytes that one data packet carries.
 pub const MAX_PAYLOAD: usize = u16::MAX as usize - HEADER_LEN;
 
-/// The cause in the close that answers a datagram outside a session: the first that is left to applications.
+/// The close cause that answers a datagram outside any session. It is the first cause that the RFC leaves to applications.
 #[doc(hidden)]
 pub const NO_SESSION: u8 = 0x84;
 
@@ -91,7 +91,7 @@ pub struct Open {
     pub batap: bool,
     /// Whether the sender is a gateway, not a host.
     pub gateway: bool,
-    /// Who opens to whom, if the open says.
+    /// The HLDs of the two ends, if the open names them.
     pub hlds: Option<Hlds>,
 }
 
@@ -112,7 +112,7 @@ impl Open {
             2 => Coding::Ipars,
             4 => Coding::Ascii,
             6 => Coding::Ebcdic,
-            // Also a Type A open, which sets a bit in the high nibble.
+            // This includes a Type A open, which sets a bit in the high nibble.
             _ => return Err(Refusal::Mismatch),
         };
         let batap = match flags & 0xF0 {
@@ -155,55 +155,50 @@ pub enum Refusal {
     AlreadyOpen,
     /// `48`: the recipient HLD is wrong.
     WrongRecipient,
-    /// Any other cause but zero, which accepts.
+    /// Any other cause. It is never zero, which would accept the open.
     Other(u8),
 }
 
 impl Refusal {
     /// The byte in the open confirm.
     pub fn code(self) -> u8 {
-        match self {
-            Self::Mismatch => 0x41,
-            Self::Incoherent => 0x42,
-            Self::Protection => 0x43,
-            Self::UnknownSender => 0x44,
-            Self::Collision => 0x45,
-            Self::Disabled => 0x46,
-            Self::AlreadyOpen => 0x47,
-            Self::WrongRecipient => 0x48,
-            Self::Other(code) => code,
-        }
+        self.code_and_cause().0
     }
 
     fn from_code(code: u8) -> Self {
-        match code {
-            0x41 => Self::Mismatch,
-            0x42 => Self::Incoherent,
-            0x43 => Self::Protection,
-            0x44 => Self::UnknownSender,
-            0x45 => Self::Collision,
-            0x46 => Self::Disabled,
-            0x47 => Self::AlreadyOpen,
-            0x48 => Self::WrongRecipient,
-            _ => Self::Other(code),
+        use Refusal::*;
+        let known = [
+            Mismatch,
+            Incoherent,
+            Protection,
+            UnknownSender,
+            Collision,
+            Disabled,
+            AlreadyOpen,
+            WrongRecipient,
+        ];
+        known.into_iter().find(|known| known.code() == code).unwrap_or(Other(code))
+    }
+
+    fn code_and_cause(self) -> (u8, &'static str) {
+        match self {
+            Self::Mismatch => (0x41, "the traffic type or coding does not match"),
+            Self::Incoherent => (0x42, "the open is incoherent"),
+            Self::Protection => (0x43, "the two ends disagree on BATAP"),
+            Self::UnknownSender => (0x44, "the sender HLD is not configured"),
+            Self::Collision => (0x45, "two opens crossed"),
+            Self::Disabled => (0x46, "an operator has disabled the link"),
+            Self::AlreadyOpen => (0x47, "the session is already open"),
+            Self::WrongRecipient => (0x48, "the recipient HLD is wrong"),
+            Self::Other(code) => (code, "a cause of the peer's own"),
         }
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cause = match self {
-            Self::Mismatch => "the traffic type or coding does not match",
-            Self::Incoherent => "the open is incoherent",
-            Self::Protection => "the two ends disagree on BATAP",
-            Self::UnknownSender => "the sender HLD is not configured",
-            Self::Collision => "two opens crossed",
-            Self::Disabled => "an operator has disabled the link",
-            Self::AlreadyOpen => "the session is already open",
-            Self::WrongRecipient => "the recipient HLD is wrong",
-            Self::Other(_) => "a cause of the peer's own",
-        };
-        write!(f, "{cause} (code {:#04X})", self.code())
+        let (code, cause) = self.code_and_cause();
+        write!(f, "{cause} (code {code:#04X})")
     }
 }
 
@@ -214,7 +209,7 @@ pub enum Packet<'a> {
     Data(&'a [u8]),
     /// A session open.
     Open(Open),
-    /// An open that no Type B session can follow from, with the refusal that it earns.
+    /// An open that cannot lead to a Type B session, with the refusal to answer it with.
     BadOpen(Refusal),
     /// An open confirm that accepts.
     Accept,
@@ -230,12 +225,12 @@ pub enum Packet<'a> {
     Stop,
     /// Lets the peer send data again.
     Resume,
-    /// A packet of sound length with this unknown command.
+    /// A packet with a valid length and this unknown command.
     Unknown(u8),
 }
 
 impl Packet<'_> {
-    /// Appends the packet. [`BadOpen`](Self::BadOpen) gives some open that earns its refusal.
+    /// Appends the packet. [`BadOpen`](Self::BadOpen) is written as some open that would be refused for its cause.
     ///
     /// # Panics
     /// If data is longer than [`MAX_PAYLOAD`].

@@ -36,45 +36,42 @@ impl Pattern {
     pub fn matches(self, address: Address) -> bool {
         address.key() & self.mask == self.value
     }
+}
 
+/// What the switch needs to index and compare routes.
+#[doc(hidden)]
+impl Pattern {
     /// How many characters are not wildcards.
-    #[doc(hidden)]
     pub fn fixed_characters(self) -> u32 {
         (self.mask & u64::from_le_bytes([1; 8])).count_ones()
     }
 
     /// The characters, with a zero for each wildcard.
-    #[doc(hidden)]
     pub fn characters(self) -> [u8; 8] {
         (self.value & !TOP_BIT).to_le_bytes()
     }
 
-    /// Whether it matches any address of so many characters, 7 or 8.
-    #[doc(hidden)]
+    /// Whether the pattern matches any address of this length, which is 7 or 8.
     pub fn has_length(self, length: usize) -> bool {
         self.mask & TOP_BIT == 0 || (self.value & TOP_BIT != 0) == (length == 8)
     }
 
-    /// What both match. They must have an address in common.
-    #[doc(hidden)]
+    /// The intersection of two patterns, which must have an address in common.
     pub fn and(self, other: Self) -> Self {
         Self { mask: self.mask | other.mask, value: self.value | other.value }
     }
 
     /// The pattern that matches this address alone.
-    #[doc(hidden)]
     pub fn only(address: Address) -> Self {
         address.as_str().parse().expect("an address is a pattern")
     }
 
-    /// The bits of [`Address::key`] that matter.
-    #[doc(hidden)]
+    /// The bits of [`Address::key`] that the pattern tests.
     pub fn mask(self) -> u64 {
         self.mask
     }
 
-    /// What those bits must be.
-    #[doc(hidden)]
+    /// The value that the bits under the [mask](Self::mask) must have.
     pub fn value(self) -> u64 {
         self.value
     }

@@ -21,7 +21,7 @@ impl Priority {
     /// Every priority, highest first.
     pub const ALL: [Self; 4] = [Self::Emergency, Self::Urgent, Self::Normal, Self::Deferred];
 
-    /// The place in [`ALL`](Self::ALL): 0 is the highest.
+    /// The priority's index in [`ALL`](Self::ALL): 0 is the highest.
     #[inline]
     pub fn index(self) -> usize {
         self as usize
@@ -29,7 +29,6 @@ impl Priority {
 
     /// The inverse of [`index`](Self::index).
     #[inline]
-    #[doc(hidden)]
     pub fn from_index(index: usize) -> Option<Self> {
         // Unlike a look-up in `ALL`, this compiles to a comparison.
         match index {
@@ -74,7 +73,7 @@ impl PriorityCode {
         }
     }
 
-    /// A letter's low five bits tell it from every other letter.
+    /// The code's index in a table. The low five bits of a letter tell it from every other letter.
     #[inline]
     fn slot(self) -> usize {
         usize::from(self.0[0] & 31) * 32 + usize::from(self.0[1] & 31)

@@ -1,8 +1,8 @@
 //! SITATEX files, in which desktop clients save a message as sections: a line `=NAME`, then its value.
 
-use super::Address;
-use super::envelope::offset_in;
-use super::file::take_line;
+use crate::Address;
+use crate::envelope::ADDRESSES_PER_LINE;
+use crate::scan::{ETX, offset_in, skip_bom, take_line, words};
 
 /// Why a file is not a message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,8 +31,6 @@ const TEXT: &str = "TEXT";
 const SECTIONS: [&str; 9] =
     [HEADER, PRIORITY, DESTINATION, ORIGIN, SIGNATURE, IDENTITY, SUBJECT, IDENTIFIER, TEXT];
 
-const ADDRESSES_PER_LINE: usize = 8;
-
 /// Whether the line names a section, and so can start a SITATEX message.
 pub(crate) fn is_section(line: &[u8]) -> bool {
     section(line).is_some()
@@ -51,7 +49,7 @@ pub(super) fn length(file: &[u8]) -> usize {
     lines.find_map(end).unwrap_or(file.len())
 }
 
-/// The lines that name the subject and unknown sections, where those have a value.
+/// The names of the sections that have a value and are left off: the subject, and unknown sections.
 pub(super) fn left_off(mut file: &[u8]) -> Vec<&[u8]> {
     let (mut names, mut open) = (Vec::new(), None);
     while let Some(line) = take_line(&mut file).filter(|line| section(line) != Some(TEXT)) {
@@ -65,9 +63,7 @@ pub(super) fn left_off(mut file: &[u8]) -> Vec<&[u8]> {
 }
 
 fn section(line: &[u8]) -> Option<&'static str> {
-    // Each of several files that were joined may start with a byte-order mark.
-    let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
-    let name = line.trim_ascii().strip_prefix(b"=")?;
+    let name = skip_bom(line).trim_ascii().strip_prefix(b"=")?;
     let is_named = |known: &&str| words(name).map(<[u8]>::to_ascii_uppercase).eq(words(known.as_bytes()));
     SECTIONS.into_iter().find(is_named)
 }
@@ -128,7 +124,7 @@ impl<'a> Sections<'a> {
         self.values.iter().find(|(section, _)| *section == name).map_or(&[], |(_, words)| words)
     }
 
-    /// A malformed address stays, so that the receiver intercepts it and serves the others.
+    /// A malformed address is kept, so that the receiver intercepts it and serves the other addressees.
     fn addressees(&self) -> Result<Vec<&'a [u8]>, Error> {
         let entries = self.words(DESTINATION).iter().flat_map(|word| word.split(|&byte| byte == b','));
         let addressees: Vec<_> =
@@ -159,10 +155,10 @@ impl<'a> Sections<'a> {
         Ok(if identity.is_empty() { origin.to_vec() } else { [origin, b" ", &identity].concat() })
     }
 
-    /// The identifier is put back, unless the client has left it in the text as well.
+    /// The message identifier from `=SMI` becomes the first line of the text, unless the client has left it there.
     fn text(&self) -> Result<Vec<u8>, Error> {
         let ([text @ .., b'\r', b'\n'] | [text @ .., b'\r' | b'\n'] | text) = self.text;
-        if text.contains(&0x03) {
+        if text.contains(&ETX) {
             return Err(Error::Malformed(
                 TEXT,
                 "plain text: it has an ETX, at which a receiver may cut it short",
@@ -178,11 +174,6 @@ impl<'a> Sections<'a> {
             [&identifier[..], b"\r\n", text].concat()
         })
     }
-}
-
-/// A pasted no-break space sets words apart too.
-fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(|byte| matches!(byte, 0..=b' ' | 0xC2 | 0xA0)).filter(|word| !word.is_empty())
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use super::batap::{Payload, Serial};
 use super::matip::{Coding, Error, Hld, Hlds, Open, Packet, Refusal};
 use super::{batap, matip};
 
-/// The same cases on every run.
+/// Makes a property test try the same cases on every run.
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(351), failure_persistence: None, ..Default::default() }
 }
@@ -40,7 +40,7 @@ fn every_packet_has_its_bytes_and_waits_for_the_last() {
 }
 
 #[test]
-fn a_bad_open_earns_its_refusal() {
+fn a_bad_open_is_refused_for_its_cause() {
     for (bytes, refusal) in [
         (&b"\x01\xFE\x00\x0C\x14\x20\x00\x21\x00\x00\x00\x00"[..], Refusal::Mismatch),
         (b"\x01\xFE\x00\x06\x05\x00", Refusal::Mismatch),

@@ -5,14 +5,14 @@ use matip_record::LinkId;
 use matip_wire::envelope::Envelope;
 use matip_wire::{Address, Pattern};
 
-use super::{Router, RoutingResult, Target};
+use super::{Purpose, Router, RoutingResult, Target};
 
-/// A rule, with its links by number.
+/// A `[[copy]]` rule, with its links as IDs.
 #[derive(Clone, Debug)]
 pub struct Rule {
     link: LinkId,
     from: Vec<LinkId>,
-    terms: CopyRule,
+    config: CopyRule,
 }
 
 impl Rule {
@@ -20,16 +20,16 @@ impl Rule {
         Rule {
             link: ids[rule.link],
             from: rule.from.iter().map(|&link| ids[link]).collect(),
-            terms: rule.clone(),
+            config: rule.clone(),
         }
     }
 
     fn matches_any(&self, addressees: impl IntoIterator<Item = Address>) -> bool {
-        addressees.into_iter().any(|address| passes(&self.terms.addressees, address))
+        addressees.into_iter().any(|address| passes(&self.config.addressees, address))
     }
 
     fn matches_type(&self, word: &[u8]) -> bool {
-        let types = &self.terms.types;
+        let types = &self.config.types;
         types.is_empty() || types.iter().any(|wanted| wanted.as_bytes().eq_ignore_ascii_case(word))
     }
 }
@@ -39,13 +39,12 @@ fn passes(patterns: &[Pattern], address: Address) -> bool {
 }
 
 impl Router {
-    /// Whether a rule is for messages from this link. No copy goes back, even with `hairpin`.
+    /// Whether a rule applies to messages from this link. No copy goes back where it came from, even with `hairpin`.
     pub(super) fn copies_from(&self, rule: &Rule, from: LinkId) -> bool {
         !self.leads_back(from, rule.link) && (rule.from.is_empty() || rule.from.contains(&from))
     }
 
-    /// The places in the configuration of the rules that copy a message for `address`, if its type and
-    /// origin fit.
+    /// The indexes in the configuration of the rules that copy a message for `address`, if its type and origin match.
     pub fn explain_copies(&self, address: Address, from: Option<LinkId>) -> Vec<usize> {
         let routed = self.explain(address, from);
         let applies = |rule: &Rule| {
@@ -56,23 +55,19 @@ impl Router {
         (0..self.copies.len()).filter(|&place| applies(&self.copies[place])).collect()
     }
 
-    /// Adds a share for each link that a rule names, unless it gets the message anyway.
+    /// Adds a copy for each link that a matching rule names, unless that link gets the message anyway.
     #[inline(never)]
     pub(super) fn add_copies(&self, envelope: &Envelope<'_>, from: LinkId, out: &mut RoutingResult) {
         let (block, word) = (envelope.routing_block(), envelope.message_type());
         for rule in &self.copies {
-            let members = out.deliveries().flat_map(|share| share.addressees).copied();
+            let members = out.deliveries().flat_map(|delivery| delivery.addressees).copied();
             if self.copies_from(rule, from)
                 && rule.matches_type(word)
-                && passes(&rule.terms.origins, envelope.origin())
+                && passes(&rule.config.origins, envelope.origin())
                 && rule.matches_any(block.addresses().chain(members))
             {
-                out.push_copy(
-                    rule.link,
-                    rule.terms.skip_when_full,
-                    envelope.is_canonical(),
-                    block.addresses(),
-                );
+                let purpose = if rule.config.skip_when_full { Purpose::OptionalCopy } else { Purpose::Copy };
+                out.push_copy(rule.link, purpose, envelope.is_canonical(), block.addresses());
             }
         }
     }

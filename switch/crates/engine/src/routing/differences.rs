@@ -1,8 +1,8 @@
 //! Finds every address that two configurations route differently.
 //!
-//! The addresses are split by one character after another, or by the incoming link, until in each part one rule
-//! of each configuration wins throughout. A part in which both have the same rules is not split further, so the
-//! work grows with the size of the change. All that the same two rules win is one class.
+//! The set of all addresses is split by one character after another, or by the incoming link, until in each part one rule of
+//! each configuration wins throughout. A part in which both configurations have the same rules is not split further, so the
+//! work grows with the size of the change. All addresses for which the same two rules win form one class.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +15,7 @@ use matip_wire::{Address, Pattern};
 /// What decides where an address goes.
 #[derive(Clone, Copy, Debug)]
 pub enum WinningRule<'a> {
-    /// With the name of its link.
+    /// A route, and the name of its link.
     Route(&'a Route, &'a str),
     Group(&'a Group),
     NoRoute,
@@ -23,26 +23,27 @@ pub enum WinningRule<'a> {
 
 #[derive(Debug)]
 pub struct AddressClass<'a> {
-    /// It holds the addresses that match this, except those that other rules win.
+    /// The class holds the addresses that match this pattern, except those for which other rules win.
     pub pattern: Pattern,
     pub example: Address,
-    /// The incoming links. If there is none: all that have no route of their own for the address.
+    /// The incoming links that the class applies to. If empty, it applies to all that have no route of their own for the
+    /// address.
     pub from: BTreeSet<&'a str>,
     pub old: WinningRule<'a>,
     pub new: WinningRule<'a>,
 }
 
 pub struct Differences<'a> {
-    /// In the order of the new configuration's rules.
+    /// The classes, in the order of the new configuration's rules.
     pub classes: Vec<AddressClass<'a>>,
     /// False if the search met its limit.
     pub complete: bool,
 }
 
-/// The eight characters, and the incoming link.
+/// A set of addresses has a dimension for each of the eight characters, and one for the incoming link.
 const DIMENSIONS: usize = 9;
 const SOURCE: usize = 8;
-/// In a rule it matches anything, and in a part it is yet to be chosen.
+/// The value of a dimension that is not fixed: a wildcard in a rule, or not yet split in a part.
 const OPEN: u32 = 0;
 /// An incoming link that no rule names.
 const OTHER_SOURCE: u32 = u32::MAX;
@@ -53,21 +54,21 @@ type Cube = [u32; DIMENSIONS];
 struct Rule<'a> {
     cube: Cube,
     pattern: Pattern,
-    /// The same for the same link, or for a group of the same members.
+    /// A number that is equal for routes to the same link, and for groups with the same members.
     target: usize,
-    /// Among the groups and then the routes of its configuration.
+    /// The rule's index among the groups and then the routes of its configuration.
     place: usize,
-    ruling: WinningRule<'a>,
+    winner: WinningRule<'a>,
 }
 
 /// The rules of the old and the new configuration that can match in one part, winners first.
-type Contenders<'r, 'a> = [Vec<&'r Rule<'a>>; 2];
+type Candidates<'r, 'a> = [Vec<&'r Rule<'a>>; 2];
 
 struct Search<'a> {
     /// The links that both configurations have. A cube numbers them from one.
     sources: Vec<&'a str>,
     length: usize,
-    /// By the places of the new rule and the old.
+    /// The classes found, keyed by the indexes of the new rule and the old one.
     classes: BTreeMap<[usize; 2], AddressClass<'a>>,
     steps: usize,
 }
@@ -95,7 +96,7 @@ pub fn differences<'a>(old: &'a Config, new: &'a Config) -> Differences<'a> {
     }
 }
 
-/// The usual case, which takes no memory to find.
+/// Detects the usual case, in which nothing has changed, without allocating.
 fn have_the_same_rules(old: &Config, new: &Config) -> bool {
     let same_link = |was: usize, is: usize| old.links[was].name == new.links[is].name;
     let same_route = |(was, is): (&Route, &Route)| {
@@ -109,7 +110,7 @@ fn have_the_same_rules(old: &Config, new: &Config) -> bool {
         && old.groups.iter().zip(&new.groups).all(same_group)
 }
 
-/// One for each group, and for each route and link that it is for, in the order in which they win.
+/// Lists a rule for each group, and for each pair of a route and an incoming link, in the order in which they win.
 fn rules<'a>(
     config: &'a Config,
     sources: &[&str],
@@ -123,7 +124,7 @@ fn rules<'a>(
         (route.pattern, &route.from[..], (link, &[][..]), WinningRule::Route(route, link))
     });
     let mut rules = Vec::new();
-    for (place, (pattern, from, target, ruling)) in groups.chain(routes).enumerate() {
+    for (place, (pattern, from, target, winner)) in groups.chain(routes).enumerate() {
         let next = targets.len();
         let target = *targets.entry(target).or_insert(next);
         let named = from
@@ -132,17 +133,17 @@ fn rules<'a>(
         for source in named.map(|index| index as u32 + 1).chain(from.is_empty().then_some(OPEN)) {
             let cube =
                 std::array::from_fn(|at| pattern.characters().get(at).map_or(source, |&byte| byte.into()));
-            rules.push(Rule { cube, pattern, target, place, ruling });
+            rules.push(Rule { cube, pattern, target, place, winner });
         }
     }
     rules.sort_by_key(|rule| {
-        (!matches!(rule.ruling, WinningRule::Group(_)), Reverse(rule.pattern.fixed_characters()))
+        (!matches!(rule.winner, WinningRule::Group(_)), Reverse(rule.pattern.fixed_characters()))
     });
     rules
 }
 
 impl Rule<'_> {
-    /// The dimensions in which it demands something that the part leaves open.
+    /// The dimensions that this rule fixes and the part leaves open.
     fn undecided(&self, part: Cube) -> impl Iterator<Item = usize> {
         (0..DIMENSIONS).filter(move |&at| self.cube[at] != OPEN && part[at] == OPEN)
     }
@@ -153,50 +154,51 @@ impl Rule<'_> {
 }
 
 impl<'a> Search<'a> {
-    fn split(&mut self, part: Cube, mut contenders: Contenders<'_, 'a>) {
-        for rules in &mut contenders {
+    fn split(&mut self, part: Cube, mut candidates: Candidates<'_, 'a>) {
+        for rules in &mut candidates {
             self.steps += rules.len();
             rules.truncate(
                 rules.iter().position(|rule| rule.covers(part)).map_or(usize::MAX, |last| last + 1),
             );
         }
-        let [old, new] = contenders.each_ref().map(|rules| rules.iter().map(|rule| (rule.cube, rule.target)));
+        let [old, new] = candidates.each_ref().map(|rules| rules.iter().map(|rule| (rule.cube, rule.target)));
         if old.eq(new) || self.steps > limits::ROUTE_COMPARISON_STEPS {
             return;
         }
-        let leaders = contenders.each_ref().map(|rules| rules.first().copied());
+        let leaders = candidates.each_ref().map(|rules| rules.first().copied());
         let Some(leader) = leaders.into_iter().flatten().find(|rule| !rule.covers(part)) else {
-            return self.note(part, leaders);
+            return self.add_to_class(part, leaders);
         };
-        // A rule that is open in the chosen dimension goes into every part, so as few as possible should be.
-        let fixing = |&at: &usize| contenders.iter().flatten().filter(|rule| rule.cube[at] != OPEN).count();
+        // A rule with a wildcard in the chosen dimension goes into every part, so choose the dimension that most rules fix.
+        let fixing = |&at: &usize| candidates.iter().flatten().filter(|rule| rule.cube[at] != OPEN).count();
         let at = leader.undecided(part).max_by_key(fixing).expect("it does not cover the part");
 
         let values: BTreeSet<u32> =
-            contenders.iter().flatten().map(|rule| rule.cube[at]).filter(|&value| value != OPEN).collect();
+            candidates.iter().flatten().map(|rule| rule.cube[at]).filter(|&value| value != OPEN).collect();
         let unused =
             CHARACTERS.iter().map(|&character| character.into()).find(|value| !values.contains(value));
         let others = if at == SOURCE { Some(OTHER_SOURCE) } else { unused };
-        let mut parts: BTreeMap<u32, Contenders> =
+        let mut parts: BTreeMap<u32, Candidates> =
             values.into_iter().chain(others).map(|value| (value, Default::default())).collect();
-        for (side, rules) in contenders.iter().enumerate() {
+        for (side, rules) in candidates.iter().enumerate() {
             for &rule in rules {
                 let values =
                     if rule.cube[at] == OPEN { OPEN..=OTHER_SOURCE } else { rule.cube[at]..=rule.cube[at] };
-                parts.range_mut(values).for_each(|(_, contenders)| contenders[side].push(rule));
+                parts.range_mut(values).for_each(|(_, candidates)| candidates[side].push(rule));
             }
         }
-        // A class takes its example from the first part that it is found in, and this one gives the plainest.
+        // A class takes its example from the first part that it is found in, and a value that no rule names gives the
+        // plainest.
         let plainest = others.and_then(|value| parts.remove_entry(&value));
-        for (value, contenders) in plainest.into_iter().chain(parts) {
+        for (value, candidates) in plainest.into_iter().chain(parts) {
             let mut smaller = part;
             smaller[at] = value;
-            self.split(smaller, contenders);
+            self.split(smaller, candidates);
         }
     }
 
-    /// Each of the `winners` wins in all of the part.
-    fn note(&mut self, part: Cube, winners: [Option<&Rule<'a>>; 2]) {
+    /// Adds a part to the class of its `winners`, the old and the new rule that win throughout it, if their targets differ.
+    fn add_to_class(&mut self, part: Cube, winners: [Option<&Rule<'a>>; 2]) {
         let [old, new] = winners;
         if old.map(|rule| rule.target) == new.map(|rule| rule.target) {
             return;
@@ -206,7 +208,7 @@ impl<'a> Search<'a> {
             .entry([new, old].map(|rule| rule.map_or(usize::MAX, |rule| rule.place)))
             .or_insert_with(|| {
                 let characters = part.map(|value| if value == OPEN { CHARACTERS[0] } else { value as u8 });
-                let [old, new] = winners.map(|rule| rule.map_or(WinningRule::NoRoute, |rule| rule.ruling));
+                let [old, new] = winners.map(|rule| rule.map_or(WinningRule::NoRoute, |rule| rule.winner));
                 AddressClass {
                     pattern: winners.iter().flatten().fold(Pattern::ANY, |both, rule| both.and(rule.pattern)),
                     example: Address::parse(&characters[..self.length])
@@ -272,8 +274,8 @@ mod tests {
                 }
             }
             for class in differences(&configs[0], &configs[1]).classes {
-                let lines = [class.old, class.new].map(|ruling| {
-                    if let WinningRule::Route(route, _) = ruling { Some(route.line) } else { None }
+                let lines = [class.old, class.new].map(|winner| {
+                    if let WinningRule::Route(route, _) = winner { Some(route.line) } else { None }
                 });
                 let sources =
                     expected.remove(&lines).unwrap_or_else(|| panic!("seed {seed}: {class:?} is no class"));

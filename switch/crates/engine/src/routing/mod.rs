@@ -2,7 +2,7 @@
 
 mod copies;
 pub mod differences;
-mod routing;
+mod result;
 mod rules;
 mod short_cut;
 mod table;
@@ -12,19 +12,20 @@ mod tests;
 
 use foldhash::HashMap;
 use matip_config::{Config, Link};
+pub use matip_record::Target;
 use matip_record::{LinkId, Reason};
 use matip_wire::envelope::{Envelope, PartialEnvelope};
 use matip_wire::{Address, Pattern, Priority, PriorityTable, envelope};
 
-use self::routing::Walk;
-pub use self::routing::{Purpose, RoutingResult, Target};
+use self::result::GroupExpansion;
+pub use self::result::{Purpose, RoutedDelivery, RoutingResult};
 pub use self::short_cut::ShortCut;
-use self::table::Table;
+use self::table::RouteTable;
 
 /// The routing rules of one configuration. It never changes, so workers can share it.
 #[derive(Clone, Debug)]
 pub struct Router {
-    table: Table,
+    table: RouteTable,
     groups: HashMap<Address, Box<[Address]>>,
     copies: Vec<copies::Rule>,
     priorities: PriorityTable,
@@ -32,7 +33,7 @@ pub struct Router {
     policies: Vec<Policy>,
 }
 
-/// What routing needs to know of a link.
+/// The settings of a link that routing needs.
 #[derive(Clone, Debug)]
 struct Policy {
     origins: Filter,
@@ -46,7 +47,7 @@ struct Policy {
     short_blocks: bool,
 }
 
-/// For a link that the configuration does not have (any more).
+/// The policy of a link that is not, or no longer, in the configuration.
 static DEFAULT_POLICY: Policy = Policy {
     origins: Filter(None),
     short_cut: Filter(None),
@@ -57,7 +58,7 @@ static DEFAULT_POLICY: Policy = Policy {
     short_blocks: true,
 };
 
-/// A list of patterns; `None` when it lets every address pass.
+/// A list of address patterns, or `None` if every address passes.
 #[derive(Clone, Debug)]
 struct Filter(Option<Box<[Pattern]>>);
 
@@ -67,7 +68,7 @@ pub struct Explanation {
     /// The address asked about or, for a group, one of its members.
     pub addressee: Address,
     pub target: Target,
-    /// The place in the configuration of the route that won.
+    /// The index in the configuration of the route that won.
     pub route: Option<usize>,
 }
 
@@ -81,7 +82,7 @@ impl Router {
             policies[id.index()] = Policy::new(link, ids);
         }
         let mut router = Self {
-            table: Table::new(&config.routes, ids),
+            table: RouteTable::new(&config.routes, ids),
             groups: config.groups.iter().map(|group| (group.address, group.members[..].into())).collect(),
             copies: config.copies.iter().map(|rule| copies::Rule::new(rule, ids)).collect(),
             priorities: config.priorities.clone(),
@@ -113,11 +114,11 @@ impl Router {
         self.explain_all(&[address], from)
     }
 
-    /// Says where addresses would go that this switch is responsible for, each once.
+    /// Says where each of these addresses would go, taking for granted that this switch is responsible for them.
     pub fn explain_all(&self, addresses: &[Address], from: Option<LinkId>) -> Vec<Explanation> {
-        let (mut walk, mut explanations) = (Walk::default(), Vec::new());
-        walk.stack.extend(addresses.iter().rev());
-        while let Some(addressee) = self.next_addressee(&mut walk) {
+        let (mut expansion, mut explanations) = (GroupExpansion::default(), Vec::new());
+        expansion.stack.extend(addresses.iter().rev());
+        while let Some(addressee) = self.next_addressee(&mut expansion) {
             explanations.push(self.decide(addressee, from));
         }
         explanations
@@ -128,31 +129,37 @@ impl Router {
         self.priorities.get(envelope.priority_code())
     }
 
-    /// The same for a message that may be unreadable.
+    /// The priority of a message whose envelope may be unreadable.
     pub fn priority_of_message(&self, message: &[u8]) -> Priority {
         self.priorities.get(PartialEnvelope::of(message).code)
     }
 
-    /// Routes a message that came from link `from`, replacing what `out` held. Returns its envelope, if that is
-    /// readable.
-    pub fn route<'a>(
+    /// Routes a message that came from link `from`, replacing what `out` held. Returns the envelope if it is readable.
+    pub fn route<'a>(&self, bytes: &'a [u8], from: LinkId, out: &mut RoutingResult) -> Option<Envelope<'a>> {
+        let parsed = Envelope::parse(bytes);
+        self.route_parsed(bytes, &parsed, from, out);
+        parsed.ok()
+    }
+
+    /// Like [`route`](Self::route), for a caller that has parsed the message already.
+    pub fn route_parsed(
         &self,
-        message: &'a [u8],
+        message: &[u8],
+        parsed: &Result<Envelope<'_>, envelope::Error>,
         from: LinkId,
         out: &mut RoutingResult,
-    ) -> Option<Envelope<'a>> {
-        let envelope = match Envelope::parse(message) {
-            Ok(envelope) => envelope,
+    ) {
+        let envelope = match *parsed {
+            Ok(ref envelope) => envelope,
             Err(error) => {
                 out.reset(self.priority_of_message(message));
                 out.has_several_messages = matches!(error, envelope::Error::SecondMessage(_));
-                out.push(Target::Intercept(error.into()), false, None);
-                return None;
+                return out.intercept(error.into());
             }
         };
-        out.reset(self.priority_of(&envelope));
+        out.reset(self.priority_of(envelope));
         out.possible_duplicate = envelope.is_marked_before_origin();
-        out.walk.seen.clear();
+        out.expansion.seen.clear();
         let policy = self.policy(from);
         let forged = !policy.origins.passes(envelope.origin());
         let is_ours = |address| envelope.short_block().is_some() || policy.addressees.passes(address);
@@ -162,8 +169,8 @@ impl Router {
             match word {
                 Err(_) => malformed = true,
                 Ok(address) if !forged && is_ours(address) => {
-                    out.walk.stack.push(address);
-                    while let Some(addressee) = self.next_addressee(&mut out.walk) {
+                    out.expansion.stack.push(address);
+                    while let Some(addressee) = self.next_addressee(&mut out.expansion) {
                         out.decide(addressee, self.decide(addressee, Some(from)).target);
                     }
                     expanded |= self.groups.contains_key(&address);
@@ -171,16 +178,16 @@ impl Router {
                 Ok(_) => {}
             }
         }
-        // These come second, since an address that is not ours as written is ours as a member of our group.
+        // Addresses that are not ours are added last, because one of them is ours after all if it is a member of our group.
         if forged || policy.addressees.0.is_some() {
             let target = match () {
                 () if forged => Target::Intercept(Reason::ForgedOrigin),
-                // Its sender counts on us for somebody.
-                () if out.walk.seen.is_empty() => Target::Intercept(Reason::NoneOurs),
+                // The sender expects this switch to serve at least one addressee.
+                () if out.expansion.seen.is_empty() => Target::Intercept(Reason::NoneOurs),
                 () => Target::NotOurs,
             };
             for address in envelope.routing_block().addresses() {
-                if out.walk.seen.insert(address) {
+                if out.expansion.seen.insert(address) {
                     out.decide(address, target);
                 }
             }
@@ -189,20 +196,19 @@ impl Router {
         let needs_no_block = |link, has_all: bool| (has_all && !expanded) || !self.policy(link).short_blocks;
         out.gather(|link, has_all| envelope.is_canonical() && needs_no_block(link, has_all));
         if malformed && !forged {
-            out.push(Target::Intercept(Reason::MalformedAddress), false, None);
+            out.intercept(Reason::MalformedAddress);
         }
         if !self.copies.is_empty() && !forged {
-            self.add_copies(&envelope, from, out);
+            self.add_copies(envelope, from, out);
         }
-        Some(envelope)
     }
 
     /// Takes the next address off the stack that is neither a repeat nor a group, expanding groups in place.
-    fn next_addressee(&self, walk: &mut Walk) -> Option<Address> {
-        while let Some(address) = walk.stack.pop() {
-            if walk.seen.insert(address) {
+    fn next_addressee(&self, expansion: &mut GroupExpansion) -> Option<Address> {
+        while let Some(address) = expansion.stack.pop() {
+            if expansion.seen.insert(address) {
                 match self.groups.get(&address) {
-                    Some(members) => walk.stack.extend(members.iter().rev()),
+                    Some(members) => expansion.stack.extend(members.iter().rev()),
                     None => return Some(address),
                 }
             }
@@ -225,7 +231,7 @@ impl Router {
         from == to || self.policy(from).alternate == Some(to)
     }
 
-    /// The same, unless the link allows it.
+    /// Whether sending to `to` [leads back](Self::leads_back) although the link `from` does not allow that with `hairpin`.
     pub fn loops(&self, from: LinkId, to: LinkId) -> bool {
         self.leads_back(from, to) && !self.policy(from).hairpin
     }

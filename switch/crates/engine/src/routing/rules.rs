@@ -1,36 +1,36 @@
-//! Rules by key, in a table where a look-up mostly takes one multiplication and one cache line. A general hash map
-//! takes three times the instructions and two lines, and every message pays.
+//! A hash table of routes, in which a look-up mostly takes one multiplication and one cache line. A general hash map takes
+//! three times the instructions and two cache lines, and every message pays for that.
 //!
-//! The keys are the operator's, so no peer can make them collide.
+//! The keys come from the configuration, so no peer can make them collide.
 
 use matip_record::LinkId;
 
 use super::table::Rule;
 
-/// No address has such bytes.
+/// The key of an empty slot. No address has these bytes.
 const VACANT: u64 = u64::MAX;
 /// 2^64 divided by the golden ratio.
 const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
 
-/// Open addressing. The number of slots is a power of two, and at most half of them are taken.
+/// A table with open addressing. The number of slots is a power of two, and at most half of them are taken.
 #[derive(Clone, Debug)]
-pub struct Rules {
+pub struct RuleMap {
     slots: Vec<(u64, Rule)>,
     taken: usize,
 }
 
-impl Default for Rules {
-    fn default() -> Rules {
-        Rules::with_slots(2)
+impl Default for RuleMap {
+    fn default() -> RuleMap {
+        RuleMap::with_slots(2)
     }
 }
 
-impl Rules {
-    fn with_slots(count: usize) -> Rules {
-        Rules { slots: vec![(VACANT, Rule { route: 0, link: LinkId(0) }); count], taken: 0 }
+impl RuleMap {
+    fn with_slots(count: usize) -> RuleMap {
+        RuleMap { slots: vec![(VACANT, Rule { route: 0, link: LinkId(0) }); count], taken: 0 }
     }
 
-    /// The key's rule, or else the slot that would get it.
+    /// Returns the key's rule, or else the empty slot where it belongs.
     #[inline(always)]
     fn probe(&self, key: u64) -> Result<Rule, usize> {
         let product = u128::from(key) * u128::from(SPREAD);
@@ -50,14 +50,14 @@ impl Rules {
         self.probe(key).ok()
     }
 
-    /// A rule that is there already stays.
-    pub fn offer(&mut self, key: u64, rule: Rule) {
+    /// Inserts a rule, unless the key has one already.
+    pub fn insert(&mut self, key: u64, rule: Rule) {
         if 2 * self.taken == self.slots.len() {
-            let old = std::mem::replace(self, Rules::with_slots(4 * self.taken));
+            let old = std::mem::replace(self, RuleMap::with_slots(4 * self.taken));
             old.slots
                 .into_iter()
                 .filter(|slot| slot.0 != VACANT)
-                .for_each(|(key, rule)| self.offer(key, rule));
+                .for_each(|(key, rule)| self.insert(key, rule));
         }
         if let Err(place) = self.probe(key) {
             self.slots[place] = (key, rule);
@@ -75,8 +75,8 @@ mod tests {
     fn keys_as_alike_as_addresses_are_found_within_a_few_slots() {
         for key in [|n| format!("{n:05}ZZ\0"), |n| format!("LH{n:05}\0"), |n| format!("\0\0\0{n:05}")] {
             let key = |number: u32| u64::from_le_bytes(key(number).into_bytes().try_into().unwrap());
-            let (mut rules, rule) = (Rules::default(), |route| Rule { route, link: LinkId(0) });
-            (0..130_000).for_each(|route| rules.offer(key(route % 65_000), rule(route)));
+            let (mut rules, rule) = (RuleMap::default(), |route| Rule { route, link: LinkId(0) });
+            (0..130_000).for_each(|route| rules.insert(key(route % 65_000), rule(route)));
             assert!((0..99_999).all(|route| rules.get(key(route)) == (route < 65_000).then(|| rule(route))));
             let longest_run = rules.slots.split(|slot| slot.0 == VACANT).map(<[_]>::len).max();
             assert!(longest_run < Some(100), "{longest_run:?}");

@@ -10,12 +10,12 @@ use matip_config::Route;
 use matip_record::LinkId;
 use matip_wire::Address;
 
-use super::rules::Rules;
+use super::rules::RuleMap;
 
-/// A route, reduced to what a look-up needs. Rules sort by their order in the file.
+/// A route, reduced to what a look-up needs. RuleMap sort by their order in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
-    /// The route's place in the configuration.
+    /// The route's index in the configuration.
     pub route: u32,
     pub link: LinkId,
 }
@@ -23,27 +23,28 @@ pub struct Rule {
 #[derive(Clone, Debug, Default)]
 struct Shape {
     mask: u64,
-    /// Whether every later shape has fewer fixed characters, so that a match so far has won.
+    /// Whether every later shape has fewer fixed characters, so that the search can stop here if it has a match.
     ends_rank: bool,
-    from_any: Rules,
+    from_any: RuleMap,
     from_link: HashMap<(u64, LinkId), Rule>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Table {
+pub struct RouteTable {
     shapes: Vec<Shape>,
-    /// Usually the first shape has no rival and no `from`, so that a rule found there has won. It is then kept here.
+    /// The first shape, if it has more fixed characters than all others and no `from`, as is usual. A rule found here has
+    /// won.
     decisive: Shape,
 }
 
-impl Table {
+impl RouteTable {
     pub fn new(routes: &[Route], ids: &[LinkId]) -> Self {
         let mut by_rank = std::collections::BTreeMap::<_, Shape>::new();
         for (place, route) in (0..).zip(routes) {
             let (pattern, rule) = (route.pattern, Rule { route: place, link: ids[route.link] });
             let shape = by_rank.entry((Reverse(pattern.fixed_characters()), pattern.mask())).or_default();
             if route.from.is_empty() {
-                shape.from_any.offer(pattern.value(), rule);
+                shape.from_any.insert(pattern.value(), rule);
             }
             for &from in &route.from {
                 shape.from_link.entry((pattern.value(), ids[from])).or_insert(rule);
@@ -62,11 +63,11 @@ impl Table {
         self.decide(address).or_else(|| self.search(address, from))
     }
 
-    /// That of the rule that [`Table::find`] gives.
+    /// The link of the rule that [`RouteTable::find`] returns. Only the usual case is inlined.
     #[inline(always)]
     pub fn link(&self, address: Address, from: LinkId) -> Option<LinkId> {
         #[inline(never)]
-        fn search(table: &Table, address: Address, from: LinkId) -> Option<LinkId> {
+        fn search(table: &RouteTable, address: Address, from: LinkId) -> Option<LinkId> {
             Some(table.search(address, Some(from))?.link)
         }
         self.decide(address).map(|rule| rule.link).or_else(|| search(self, address, from))

@@ -1,6 +1,5 @@
 use matip_wire::envelope::Single;
 
-use super::routing::RoutedDelivery;
 use super::*;
 
 const IDS: [LinkId; 3] = [LinkId(7), LinkId(2), LinkId(4)];

@@ -1,7 +1,7 @@
 //! Codings other than ASCII, as byte-for-byte translations to and from it.
 //!
-//! A code page has all of ISO 8859-1, so bytes `A0` to `FF` of an ASCII link are taken for that. `80` to `9F` would be
-//! control characters, and are given no meaning.
+//! An EBCDIC code page has all of ISO 8859-1, so bytes `A0` to `FF` on an ASCII link are read as ISO 8859-1. Bytes `80` to
+//! `9F` would be control characters, and are not translated.
 
 mod pages;
 
@@ -13,11 +13,11 @@ pub use self::pages::Page;
 use super::envelope;
 use super::envelope::{Envelope, offset_in};
 
-/// What stands for a character that a coding lacks.
+/// The ASCII byte that stands for a character that a coding lacks.
 pub const REPLACEMENT: u8 = b'?';
 
 const EBCDIC_NEW_LINE: usize = 0x15;
-/// What circuits of any coding pad with.
+/// The byte that circuits pad with, in any coding.
 #[doc(hidden)]
 pub const PADDING: u8 = 0xFF;
 
@@ -26,7 +26,7 @@ pub const PADDING: u8 = 0xFF;
 pub struct Charset {
     to_ascii: [u8; 256],
     from_ascii: [Option<u8>; 256],
-    /// The code of the replacement.
+    /// The coding's own byte for [`REPLACEMENT`].
     replacement: u8,
     /// For a code page, the ISO 8859-1 character of each byte.
     national: Option<[u8; 256]>,
@@ -75,25 +75,25 @@ impl Charset {
         Ok(Self { to_ascii, from_ascii, replacement: code(REPLACEMENT)?, national: None, fingerprint })
     }
 
-    /// The same for one coding in every release.
+    /// A hash of the table, which identifies the coding in the journal. It must not change between releases.
     #[doc(hidden)]
     pub fn fingerprint(&self) -> u64 {
         self.fingerprint
     }
 
-    /// The ASCII for a byte, or the replacement.
+    /// Translates a byte of the coding to ASCII, or to [`REPLACEMENT`] if ASCII lacks it.
     #[inline]
     pub fn read(&self, code: u8) -> u8 {
         self.to_ascii[usize::from(code)]
     }
 
-    /// The byte for an ASCII one, if the coding has it.
+    /// Translates an ASCII byte to the coding, if that has the character.
     #[inline]
     pub fn code(&self, ascii: u8) -> Option<u8> {
         self.from_ascii[usize::from(ascii)]
     }
 
-    /// The same, or else the replacement's.
+    /// Translates an ASCII byte to the coding, or to the coding's `?` if it lacks the character.
     #[inline]
     pub fn write(&self, ascii: u8) -> u8 {
         self.code(ascii).unwrap_or(self.replacement)
@@ -107,8 +107,8 @@ impl Charset {
             && (code == PADDING || self.national.is_some())
     }
 
-    /// `ascii` is what was [read](Charset::read) from the `coded` messages. Outside them padding becomes [`PADDING`],
-    /// since as the replacement it would be taken for text.
+    /// Turns the padding between messages back into [`PADDING`]. `ascii` is what was [read](Charset::read) from `coded`, in
+    /// which padding became `?`, and would be taken for text.
     #[doc(hidden)]
     pub fn restore_padding(&self, coded: &[u8], ascii: &mut [u8]) {
         if !memchr::memchr_iter(REPLACEMENT, ascii).any(|at| self.is_unread_padding(coded[at])) {
@@ -127,14 +127,14 @@ impl Charset {
         }
     }
 
-    /// The character of a byte that ASCII lacks, if this is a code page.
+    /// The national character that a byte stands for, if this is a code page and ASCII lacks the character.
     #[doc(hidden)]
     pub fn national_character(&self, code: u8) -> Option<char> {
         let character = self.national.as_ref()?[usize::from(code)];
         (!character.is_ascii() && usize::from(code) != EBCDIC_NEW_LINE).then_some(character.into())
     }
 
-    /// The byte of any character, if this is a code page that has it.
+    /// The byte for any character, if this is a code page that has it.
     #[doc(hidden)]
     pub fn national_code(&self, character: char) -> Option<u8> {
         memchr::memchr(character.try_into().ok()?, self.national.as_ref()?).map(|code| code as u8)
@@ -161,7 +161,7 @@ pub fn is_carried(character: u8) -> bool {
     !matches!(character, 0x80..0xA0)
 }
 
-/// Where the text stands in an ASCII message. One that has no readable envelope is all text.
+/// Where the text stands in an ASCII message. A message without a readable envelope is all text.
 #[doc(hidden)]
 pub fn text_range(message: &[u8]) -> Range<usize> {
     let text = Envelope::parse(message).map_or(message, |envelope| envelope.text());

@@ -1,7 +1,7 @@
-//! Finds where a text ends. An ETX ends it only if a trailer or another message follows: any other is part of it.
+//! Finds where a text ends. An ETX ends it only if a trailer or another message follows; any other ETX is part of the text.
 
 use super::lines::is_padding;
-use super::{ETX, SOH, is_line_end};
+use crate::scan::{ETX, SOH, is_line_end};
 
 const END_SIGNAL: &[u8; 4] = b"NNNN";
 

@@ -8,14 +8,13 @@
 //! CR LF ETX
 //! ```
 
+mod canonical;
 mod ending;
+mod general;
 mod heading;
 pub(super) mod lines;
-mod outline;
+mod partial;
 mod second;
-mod strict;
-mod tolerant;
-mod usual;
 mod write;
 
 #[cfg(test)]
@@ -23,25 +22,18 @@ mod tests;
 
 use std::ops::Range;
 
+pub use self::write::{mark_possible_duplicate, rewrite};
 #[doc(hidden)]
-pub use outline::PartialEnvelope;
+pub use self::{partial::PartialEnvelope, write::behind_short_block, write::names_exactly, write::readdress};
 #[doc(hidden)]
-pub use usual::Single;
-#[doc(hidden)]
-pub use write::{behind_short_block, names_exactly, readdress};
-pub use write::{mark_possible_duplicate, rewrite};
-
-use super::{Address, PriorityCode};
+pub use crate::scan::offset_in;
+use crate::scan::{split_before, words};
+use crate::{Address, PriorityCode};
 
 /// The most addresses that one block may hold. Senders keep to 32.
 pub const MAX_ADDRESSES: usize = 512;
 
-const ADDRESSES_PER_LINE: usize = 8;
-
-const SOH: u8 = 0x01;
-const STX: u8 = 0x02;
-const ETX: u8 = 0x03;
-const US: u8 = 0x1F;
+pub(crate) const ADDRESSES_PER_LINE: usize = 8;
 
 /// The parts of a message, borrowed from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +45,7 @@ pub struct Envelope<'a> {
     marks: Marks,
     text: &'a [u8],
     canonical: bool,
+    sole_addressee: Option<Address>,
 }
 
 /// A priority code and the addresses after it, on one line or more.
@@ -60,11 +53,11 @@ pub struct Envelope<'a> {
 pub struct Block<'a> {
     code: Option<PriorityCode>,
     addresses: &'a [u8],
-    /// Words beside the block that may be text, or be meant as addressees. They count as malformed ones.
+    /// Words next to the block that may be text, or may be meant as addressees. They count as malformed addresses.
     doubtful: &'a [u8],
 }
 
-/// Which of the lines `PDM` and `COR` there are.
+/// Whether there is a `PDM` (possible duplicate) line, and whether there is a `COR` (correction) line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Marks {
     possible_duplicate: bool,
@@ -73,6 +66,7 @@ struct Marks {
 
 /// Why a message as a whole cannot be read, or cannot be written. Offsets count bytes from its start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// No well-formed address stands before the dot at this offset.
     #[error("no address of 7 or 8 letters and digits stands before the dot at byte {0}")]
@@ -91,43 +85,79 @@ pub enum Error {
     SecondMessage(usize),
 }
 
+/// An [`Error`] without its offset. Unlike that it is exhaustive, so the switch cannot overlook a new kind.
+#[doc(hidden)]
+pub enum ErrorKind {
+    NoAddressee,
+    NoOrigin,
+    MalformedOrigin,
+    TooManyAddresses,
+    SecondMessage,
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn kind(self) -> ErrorKind {
+        match self {
+            Self::NoAddressee(_) => ErrorKind::NoAddressee,
+            Self::NoOrigin(_) => ErrorKind::NoOrigin,
+            Self::MalformedOrigin(_) => ErrorKind::MalformedOrigin,
+            Self::TooManyAddresses(_) => ErrorKind::TooManyAddresses,
+            Self::SecondMessage(_) => ErrorKind::SecondMessage,
+        }
+    }
+}
+
 /// The messages of a packet's payload, readable or not. There is at least one, and together they are all its bytes.
 pub fn messages(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = Some(payload);
     std::iter::from_fn(move || {
         let bytes = rest.take()?;
-        let Some(at) = tolerant::cut(bytes) else { return Some(bytes) };
+        let Some(at) = general::cut(bytes) else { return Some(bytes) };
         rest = Some(&bytes[at..]);
         Some(&bytes[..at])
     })
 }
 
-/// Where a message stands without its heading and its trailer. One that cannot be read has neither.
-#[doc(hidden)]
-pub fn extent(message: &[u8]) -> Range<usize> {
+/// The range of a message without its heading and its trailer. An unreadable message is taken to have neither.
+pub(crate) fn extent(message: &[u8]) -> Range<usize> {
     match Envelope::parse(message) {
-        Ok(Envelope { text, .. }) => tolerant::heading_length(message)..offset_in(message, text) + text.len(),
+        Ok(Envelope { text, .. }) => general::heading_length(message)..offset_in(message, text) + text.len(),
         Err(_) => 0..message.len(),
     }
 }
 
 impl<'a> Envelope<'a> {
     /// Reads a message in any of the forms that occur in real traffic.
+    #[inline(always)]
     pub fn parse(message: &'a [u8]) -> Result<Self, Error> {
-        strict::parse(message).map_or_else(|| tolerant::parse(message), |(envelope, _)| Ok(envelope))
+        match canonical::parse(message) {
+            Some(envelope) => Ok(envelope),
+            None => general::parse(message),
+        }
+    }
+
+    /// The addressee of a [canonical](Self::is_canonical) message that has exactly one.
+    #[doc(hidden)]
+    #[inline]
+    pub fn sole_addressee(&self) -> Option<Address> {
+        self.sole_addressee
     }
 
     /// The first short address block, which names the addressees that the receiver is responsible for.
+    #[inline]
     pub fn short_block(&self) -> Option<Block<'a>> {
         self.short
     }
 
     /// The normal address lines, which name everyone that the message is for.
+    #[inline]
     pub fn normal_lines(&self) -> Block<'a> {
         self.normal
     }
 
     /// The block to route on: the short one if there is one. It holds at least one well-formed address.
+    #[inline]
     pub fn routing_block(&self) -> Block<'a> {
         self.short.unwrap_or(self.normal)
     }
@@ -145,6 +175,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// The free-form rest of the origin line: usually a time, perhaps after a double signature.
+    #[inline]
     pub fn identity(&self) -> &'a [u8] {
         self.identity
     }
@@ -156,6 +187,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// The text, byte for byte, without the line end that closes it. It may hold a stray ETX.
+    #[inline]
     pub fn text(&self) -> &'a [u8] {
         self.text
     }
@@ -173,11 +205,13 @@ impl<'a> Envelope<'a> {
 
     /// Whether a `PDM` line stands before the origin.
     #[doc(hidden)]
+    #[inline]
     pub fn is_marked_before_origin(&self) -> bool {
         self.marks.possible_duplicate
     }
 
     /// Whether the message is in the canonical form and has no short block, so that it can leave as it is.
+    #[inline]
     pub fn is_canonical(&self) -> bool {
         self.canonical
     }
@@ -215,31 +249,31 @@ impl Marks {
     }
 }
 
-/// The letters and digits that the first word after any marks starts with, and the rest of that word.
+/// Splits the text's first word, other than `PDM` or `COR`, into its leading letters and digits and the rest.
 fn split_type(text: &[u8]) -> (&[u8], &[u8]) {
     let word = words(text).find(|word| !lines::is_mark(word)).unwrap_or_default();
     split_before(word, |byte| !byte.is_ascii_alphanumeric())
 }
 
-fn split_before(bytes: &[u8], is_end: impl Fn(&u8) -> bool) -> (&[u8], &[u8]) {
-    bytes.split_at(bytes.iter().position(is_end).unwrap_or(bytes.len()))
-}
-
-/// Where `part`, which is a slice of `whole`, starts in it.
 #[doc(hidden)]
-pub fn offset_in(whole: &[u8], part: &[u8]) -> usize {
-    part.as_ptr().addr() - whole.as_ptr().addr()
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Single<'a> {
+    pub code: Option<PriorityCode>,
+    pub addressee: Address,
+    pub origin: Address,
+    pub identity: &'a [u8],
+    pub text: &'a [u8],
 }
 
-fn words(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    bytes.split(is_gap).filter(|word| !word.is_empty())
-}
+#[doc(hidden)]
+impl<'a> Single<'a> {
+    #[inline(always)]
+    pub fn parse_usual(message: &'a [u8]) -> Option<Self> {
+        let Envelope { normal, origin, identity, text, sole_addressee, .. } = canonical::parse(message)?;
+        Some(Self { code: normal.code, addressee: sole_addressee?, origin, identity, text })
+    }
 
-/// Blanks, control characters and the bytes of a pasted no-break space alike set words apart.
-fn is_gap(byte: &u8) -> bool {
-    matches!(byte, 0..=b' ' | 0xC2 | 0xA0)
-}
-
-fn is_line_end(byte: &u8) -> bool {
-    matches!(byte, b'\r' | b'\n')
+    pub fn parse(message: &'a [u8]) -> Option<Self> {
+        Self::parse_usual(message)
+    }
 }

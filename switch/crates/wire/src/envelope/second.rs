@@ -1,20 +1,22 @@
 //! Finds a second message in what would be the text of a first, so that it never goes to the first one's addressees.
 //!
-//! A text may also quote a message. Between its STX and its ETX, only a further STX casts doubt on that.
+//! A text may also quote a message. An envelope between a text's STX and its ETX counts as quoted, unless it has an STX of
+//! its own.
 
 use super::ending::skip_trailer;
+use super::general;
 use super::lines::*;
-use super::{ETX, SOH, STX, is_gap, is_line_end, offset_in, split_before, tolerant, words};
+use crate::scan::*;
 
-/// It holds the bytes from the start of that message on, or some of them.
+/// A second message, as a slice that starts where the message does.
 pub(super) enum Second<'a> {
-    /// It follows the end of the first, or has control characters of its own.
-    Sure(&'a [u8]),
-    /// It may as well be quoted, so only an operator can tell.
+    /// The message follows the end of the first, or has control characters of its own.
+    Certain(&'a [u8]),
+    /// The message may also be a quotation, so only an operator can tell.
     Possible(&'a [u8]),
 }
 
-/// `body` runs from the start of a text, which STX may have opened, to the end of the payload.
+/// Finds a second message in `body`, which runs from the start of a text to the end of the payload.
 pub(super) fn find(body: &[u8], has_stx: bool) -> Option<Second<'_>> {
     let found = match has_stx {
         true => after_stx(body),
@@ -33,8 +35,8 @@ pub(super) fn find(body: &[u8], has_stx: bool) -> Option<Second<'_>> {
     });
     Some(match found? {
         // The line end before SOH is part of the canonical form.
-        Second::Sure(start @ [SOH, ..]) if body[..offset_in(body, start)].ends_with(b"\r\n") => {
-            Second::Sure(&body[offset_in(body, start) - 2..])
+        Second::Certain(start @ [SOH, ..]) if body[..offset_in(body, start)].ends_with(b"\r\n") => {
+            Second::Certain(&body[offset_in(body, start) - 2..])
         }
         other => other,
     })
@@ -55,14 +57,14 @@ fn split_at_end(bytes: &[u8], has_stx: bool) -> (&[u8], &[u8]) {
     })
 }
 
-/// Looks in the text that STX has opened.
+/// Looks for a second message in a text that STX has opened.
 fn after_stx(body: &[u8]) -> Option<Second<'_>> {
     let signals = |from: usize| memchr::memchr2_iter(STX, ETX, &body[from..]).map(move |at| body[from + at]);
     if signals(0).next() == Some(ETX) {
         return None;
     }
     if let Some(envelope) = envelopes(body, true).find(|envelope| envelope.has_stx) {
-        // If each has an ETX, the one may be within the other.
+        // If both messages have an ETX, the second may be quoted within the first.
         let is_nested = signals(offset_in(body, envelope.addresses)).take(3).eq([STX, ETX, ETX]);
         return if is_nested { Some(envelope.possible()) } else { envelope.in_open_text(false) };
     }
@@ -70,34 +72,35 @@ fn after_stx(body: &[u8]) -> Option<Second<'_>> {
     (!body.contains(&ETX)).then(|| envelope.possible())
 }
 
-/// Looks in a `part` that follows an ETX or `NNNN`.
+/// Looks for a second message in a `part` that follows an ETX or `NNNN`.
 fn after_end(part: &[u8]) -> Option<Second<'_>> {
-    if lines(part).next().is_some_and(has_start_signal) || tolerant::starts_message(part) {
-        return Some(Second::Sure(part));
+    if lines(part).next().is_some_and(has_start_signal) || general::starts_message(part) {
+        return Some(Second::Certain(part));
     }
     // What stands before the next message is more text, unless it starts like a heading.
     Some(match envelopes(part, false).find_map(|envelope| envelope.in_open_text(true))? {
-        Second::Sure(_) if lines(part).next().is_some_and(is_heading) => Second::Sure(part),
+        Second::Certain(_) if lines(part).next().is_some_and(is_heading) => Second::Certain(part),
         other => other,
     })
 }
 
 /// Address lines and an origin line within a text.
-struct Inner<'a> {
+struct InnerEnvelope<'a> {
     addresses: &'a [u8],
-    /// The `ZCZC` or the SOH that starts it.
+    /// The line with the `ZCZC` or SOH that starts the envelope.
     start: Option<&'a [u8]>,
     has_soh: bool,
     has_stx: bool,
-    /// Whether a line of `ZCZC` or `NNNN` stands anywhere before it.
+    /// Whether a line of `ZCZC` or `NNNN` stands anywhere before the envelope.
     follows_signal: bool,
 }
 
-impl<'a> Inner<'a> {
-    /// With no sign at all of one message's end or another's start, it is quoted.
+impl<'a> InnerEnvelope<'a> {
+    /// Judges an envelope in a text that has not ended. With no sign that one message ends or another starts, it is a
+    /// quotation.
     fn in_open_text(self, follows_end: bool) -> Option<Second<'a>> {
         match self.start {
-            Some(start) if self.has_soh || self.has_stx => Some(Second::Sure(start)),
+            Some(start) if self.has_soh || self.has_stx => Some(Second::Certain(start)),
             _ => (self.has_stx || self.follows_signal || follows_end).then(|| self.possible()),
         }
     }
@@ -107,33 +110,33 @@ impl<'a> Inner<'a> {
     }
 }
 
-/// Those in the text that `body` starts with. It looks no further ahead than it is asked to, so that the cost of
-/// cutting a payload into many messages stays linear.
-fn envelopes(body: &[u8], has_stx: bool) -> impl Iterator<Item = Inner<'_>> {
-    let (mut head, mut follows_signal) = (Head::default(), false);
+/// The envelopes in the text that `body` starts with. The search is lazy, so that the cost of cutting a payload into many
+/// messages stays linear.
+fn envelopes(body: &[u8], has_stx: bool) -> impl Iterator<Item = InnerEnvelope<'_>> {
+    let (mut recent, mut follows_signal) = (RecentLines::default(), false);
     up_to_end(body, has_stx).filter_map(move |line| {
         let (before, origin) = split_at_origin(line);
         follows_signal |= has_start_signal(before) || is_only(before, b"NNNN");
-        head.add(before);
+        recent.add(before);
         let end = split_before(&body[offset_in(body, origin?)..], |byte| {
             is_line_end(byte) || matches!(*byte, SOH | STX | ETX)
         });
-        let Head { start, addresses, has_soh, .. } = std::mem::take(&mut head);
-        let has_stx = tolerant::skip_to_text(end.1).1;
-        Some(Inner { addresses: addresses?, start, has_soh, has_stx, follows_signal })
+        let RecentLines { start, addresses, has_soh, .. } = std::mem::take(&mut recent);
+        let has_stx = general::skip_to_text(end.1).1;
+        Some(InnerEnvelope { addresses: addresses?, start, has_soh, has_stx, follows_signal })
     })
 }
 
-/// The latest lines of a text, as far as they may be a heading and address lines.
+/// The most recent lines of a text, as far back as they may be a heading and address lines.
 #[derive(Default)]
-struct Head<'a> {
+struct RecentLines<'a> {
     start: Option<&'a [u8]>,
     addresses: Option<&'a [u8]>,
     has_soh: bool,
     has_code: bool,
 }
 
-impl<'a> Head<'a> {
+impl<'a> RecentLines<'a> {
     fn add(&mut self, line: &'a [u8]) {
         let (has_signal, has_code) = (has_start_signal(line), has_usual_code(line));
         let has_addresses = has_code || words(line).any(is_likely_address);
@@ -146,7 +149,7 @@ impl<'a> Head<'a> {
             self.has_soh |= has_soh;
             self.has_code |= has_code;
         } else {
-            let is_mistyped = (self.has_soh || self.has_code) && (has_addresses || is_botched(line));
+            let is_mistyped = (self.has_soh || self.has_code) && (has_addresses || is_garbled(line));
             if is_only(line, b"NNNN")
                 || !(is_mistyped || is_heading(line) || is_mark(line) || is_only(line, b"."))
             {
@@ -156,7 +159,7 @@ impl<'a> Head<'a> {
     }
 }
 
-/// What stands before a dot and a likely address, and that address.
+/// Splits a line at its origin, which is a dot and a likely address. Returns what stands before it, and the address.
 fn split_at_origin(line: &[u8]) -> (&[u8], Option<&[u8]>) {
     let origin = memchr::memchr_iter(b'.', line)
         .filter(|&dot| line[..dot].last().is_none_or(is_gap))

@@ -5,10 +5,10 @@ use crate::tests::seeded;
 
 const CANONICAL: &str = "\r\n\x01QU LHRKKZZ CDGKKZZ\r\n.OSLKLZZ 140915\r\n\x02MVT\r\n\x03";
 
-fn copy(message: &str, share: &str, short_blocks: bool) -> String {
-    let share: Vec<_> = share.split(' ').map(|address| address.parse().unwrap()).collect();
+fn copy(message: &str, addressees: &str, short_blocks: bool) -> String {
+    let addressees: Vec<_> = addressees.split(' ').map(|address| address.parse().unwrap()).collect();
     let mut out = Vec::new();
-    rewrite(message.as_bytes(), &share, short_blocks, &mut out).unwrap();
+    rewrite(message.as_bytes(), &addressees, short_blocks, &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -33,7 +33,7 @@ fn every_form_is_rewritten_to_the_canonical_one() {
 }
 
 #[test]
-fn a_share_that_differs_gets_a_short_block() {
+fn a_delivery_to_some_addressees_gets_a_short_block() {
     assert_eq!(copy(CANONICAL, "CDGKKZZ", true), format!("\r\n\x01QU CDGKKZZ\r\n.\x1f{CANONICAL}"));
     assert_eq!(copy(CANONICAL, "CDGKKZZ", false), CANONICAL);
 }
@@ -127,8 +127,8 @@ fn a_payload_is_cut_only_before_a_whole_message() {
     assert_eq!(Envelope::parse(CANONICAL.repeat(2).as_bytes()), Err(Error::SecondMessage(CANONICAL.len())));
 }
 
-/// Spells out a case: `<T>` and `<S>` are an origin and a text, without and with STX and ETX; `<A>` is for London.
-fn spell(case: &str) -> Vec<u8> {
+/// Expands a case: `<T>` and `<S>` are an origin and a text, without and with STX and ETX; `<A>` is for London.
+fn expand(case: &str) -> Vec<u8> {
     let case = case
         .replace("<A>", "\n␁QU LHRKKZZ\n<S>")
         .replace("<T>", ".OSLKLZZ 140915\nMVT\nZZ412/14.LNABC.OSL\n")
@@ -156,7 +156,7 @@ fn assert_outcomes(cases: &[(&str, &str)]) {
     let mut wrong = Vec::new();
     for (case, expected) in cases {
         for case in [case.to_string(), case.replace('\n', "\r\n")] {
-            let found = outcome(&spell(&case));
+            let found = outcome(&expand(&case));
             wrong.extend((found != *expected).then(|| format!("{case:?} gives {found}, not {expected}")));
         }
     }
@@ -252,7 +252,7 @@ fn a_second_message_never_goes_to_the_addressees_of_the_first() {
         ("QU LHRKKZZ\n<T>QU CDGKKZZ\n<S>", "!"),
         ("QU LHRKKZZ\nPNL\n1TEST/ONE\nQU CDGKKZZ\n<S>", "!"),
         ("\n␁QU LHRKKZZ\n.OSLKLZZ\n␂FWD\n␁QU CDGKKZZ\n<S>\nEND\n␃", "!"),
-        // These are.
+        // These are certainly quotations.
         ("\n␁QU LHRKKZZ\n.OSLKLZZ\n␂FWD\nNNNN\nZCZC A2\nQU CDGKKZZ\n<T>NNNN\n␃", "QU LHR"),
         ("QU LHRKKZZ\n.OSLKLZZ\nFWD\nQU CDGKKZZ\n<T>NNNN", "QU LHR"),
     ]);
@@ -263,18 +263,18 @@ fn what_a_circuit_puts_after_etx_is_no_text() {
     for after in
         ["ÿÿÿ", "\nNNNNÿ\0", "ÿÿ<A>", "\nZCZC LHA043 251200\nFROM GATEWAY<A>", "\n043\nFROM GATEWAY<A>"]
     {
-        for message in messages(&spell(&format!("<A>{after}"))) {
+        for message in messages(&expand(&format!("<A>{after}"))) {
             assert_eq!(Envelope::parse(message).unwrap().text(), b"MVT\nZZ412/14.LNABC.OSL", "{after:?}");
         }
     }
-    assert_eq!(Envelope::parse(&spell("LHRKKZZ\n.OSLKLZZ\n␂Haÿ␃ÿ")).unwrap().text(), b"Ha\xFF");
+    assert_eq!(Envelope::parse(&expand("LHRKKZZ\n.OSLKLZZ\n␂Haÿ␃ÿ")).unwrap().text(), b"Ha\xFF");
 }
 
 #[test]
-fn an_outline_has_no_word_that_may_be_text() {
+fn a_partial_envelope_has_no_word_that_may_be_text() {
     for line in ["DECEASED PASSENGER SMITH", "PLEASE REBOOK ANDERSON", "PNL\nJOHNSON"] {
         for end in ["<T>", "<S>"] {
-            let message = spell(&format!("QU LHRKKZZ\n{line}\n{end}"));
+            let message = expand(&format!("QU LHRKKZZ\n{line}\n{end}"));
             assert!(matches!(&*outcome(&message), "QU LHR ?" | "!"), "{line}");
             assert_eq!(PartialEnvelope::of(&message).mistyped(), None, "{line}");
         }
@@ -295,9 +295,9 @@ fn an_outline_has_no_word_that_may_be_text() {
 #[test]
 fn a_short_block_makes_a_message_with_a_heading_readable() {
     let message = b"From: telex\nQS LHRKK\n.OSLKLZZ\nMVT";
-    let mended = behind_short_block(message, &["LHRKKZZ".parse().unwrap()]);
+    let repaired = behind_short_block(message, &["LHRKKZZ".parse().unwrap()]);
     assert_eq!(
-        copy(str::from_utf8(&mended).unwrap(), "LHRKKZZ", true),
+        copy(str::from_utf8(&repaired).unwrap(), "LHRKKZZ", true),
         "\r\n\x01QS LHRKKZZ\r\n.OSLKLZZ\r\n\x02MVT\r\n\x03"
     );
 }
@@ -318,26 +318,34 @@ fn the_pdm_line_is_never_doubled() {
 }
 
 #[test]
-fn neither_fast_parser_takes_two_messages_for_one() {
+fn the_fast_path_does_not_take_two_messages_for_one() {
     let open = "\r\n\x01QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02MVT";
     let payload = format!("{open}{CANONICAL}");
-    assert_eq!((Single::parse_usual(payload.as_bytes()), Single::parse(payload.as_bytes())), (None, None));
+    assert_eq!(canonical::parse(payload.as_bytes()), None);
     assert!(messages(payload.as_bytes()).eq([open, CANONICAL].map(str::as_bytes)));
 }
 
+/// Returns whether the fast path accepts the message. If it does, the general parser must read the same.
+fn fast_path_accepts_and_agrees(message: &[u8]) -> bool {
+    let Some(fast) = canonical::parse(message) else { return false };
+    let shown = message.escape_ascii();
+    assert_eq!(
+        general::parse(message),
+        Ok(Envelope { canonical: false, sole_addressee: None, ..fast }),
+        "{shown}"
+    );
+    let addressees: Vec<_> = fast.normal.words().map(Result::unwrap).collect();
+    assert_eq!(fast.sole_addressee, (addressees.len() == 1).then_some(addressees[0]), "{shown}");
+    true
+}
+
 #[test]
-fn the_fixed_layout_agrees_with_the_strict_parser_for_every_byte_in_every_place() {
-    for text_len in [0, 63, 64, 130] {
-        let usual = CANONICAL.replace(" CDGKKZZ", "").replace("MVT", &"X".repeat(text_len)).into_bytes();
-        assert!(Single::parse_usual(&usual).is_some());
-        for (place, byte) in (0..usual.len()).flat_map(|place| (0..=u8::MAX).map(move |byte| (place, byte))) {
-            let mut message = usual.clone();
-            message[place] = byte;
-            assert_eq!(
-                Single::parse_usual(&message).or(Single::parse(&message)),
-                Single::parse(&message),
-                "{byte} at {place}"
-            );
+fn the_fast_path_agrees_with_the_general_parser_for_every_byte_in_every_place() {
+    for (second, text_len) in [("", 0), ("", 63), ("", 64), ("", 130), (" CDGKKZZZ", 3)] {
+        let valid = CANONICAL.replace(" CDGKKZZ", second).replace("MVT", &"X".repeat(text_len)).into_bytes();
+        assert!(fast_path_accepts_and_agrees(&valid));
+        for (place, byte) in (0..valid.len()).flat_map(|place| (0..=u8::MAX).map(move |byte| (place, byte))) {
+            fast_path_accepts_and_agrees(&[&valid[..place], &[byte], &valid[place + 1..]].concat());
         }
     }
 }
@@ -366,25 +374,21 @@ proptest! {
     #![proptest_config(seeded(10_000))]
 
     #[test]
-    fn the_strict_parser_agrees_with_the_tolerant_one(message in nearly_canonical()) {
-        if let Some((strict, sole)) = strict::parse(&message) {
-            prop_assert_eq!(tolerant::parse(&message), Ok(Envelope { canonical: false, ..strict }));
-            let words: Vec<_> = strict.normal.words().map(Result::unwrap).collect();
-            prop_assert_eq!(sole, (words.len() == 1).then_some(words[0]));
-        }
+    fn the_fast_path_agrees_with_the_general_parser(message in nearly_canonical()) {
+        fast_path_accepts_and_agrees(&message);
     }
 
     #[test]
-    fn a_copy_is_canonical_and_keeps_text_origin_and_share(message in nearly_canonical()) {
+    fn a_copy_is_canonical_and_keeps_text_origin_and_addressees(message in nearly_canonical()) {
         let Ok(original) = Envelope::parse(&message) else { return Ok(()) };
-        let share = [original.routing_block().addresses().last().unwrap()];
+        let addressees = [original.routing_block().addresses().last().unwrap()];
         for short_blocks in [false, true] {
             let mut out = Vec::new();
-            rewrite(&message, &share, short_blocks, &mut out).unwrap();
+            rewrite(&message, &addressees, short_blocks, &mut out).unwrap();
             let copy = Envelope::parse(&out).unwrap();
             prop_assert_eq!((copy.text, copy.origin), (original.text, original.origin));
             prop_assert!(copy.canonical || copy.short.is_some());
-            prop_assert!(!short_blocks || copy.routing_block().addresses().all(|address| address == share[0]));
+            prop_assert!(!short_blocks || copy.routing_block().addresses().all(|address| address == addressees[0]));
         }
     }
 }

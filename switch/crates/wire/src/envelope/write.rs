@@ -1,27 +1,28 @@
 //! Writes the canonical form, which is all that some receivers accept.
 
-use super::{ADDRESSES_PER_LINE, Block, ETX, Envelope, Error, MAX_ADDRESSES, Marks, SOH, STX, US, tolerant};
+use super::{ADDRESSES_PER_LINE, Block, Envelope, Error, MAX_ADDRESSES, Marks, general};
+use crate::scan::{ETX, SOH, STX, US};
 use crate::{Address, PriorityCode};
 
-/// Appends the canonical copy of `message` for the link that is responsible for `share`.
+/// Appends the canonical copy of `message` for the link that is responsible for `addressees`.
 ///
-/// Short blocks that came in are left off, and so are malformed addresses. A `PDM` or `COR` line before the origin
-/// moves to the start of the text. If `short_blocks` is set and the share differs from the normal lines, one short
-/// block names it. The copy can be longer than the message, so the caller checks that it fits a packet. After an
-/// error, `out` is as it was.
+/// Short blocks that came in are left off, and so are malformed addresses. A `PDM` or `COR` line before the origin moves to
+/// the start of the text. If `short_blocks` is set and `addressees` differ from the normal lines, one short block names
+/// them. The copy can be longer than the message, so the caller checks that it fits a packet. After an error, `out` is
+/// unchanged.
 pub fn rewrite(
     message: &[u8],
-    share: &[Address],
+    addressees: &[Address],
     short_blocks: bool,
     out: &mut Vec<u8>,
 ) -> Result<(), Error> {
     let envelope = Envelope::parse(message)?;
-    // Behind a short block, the normal lines may hold nothing that can be written.
+    // Behind a short block, the normal lines may hold no valid address.
     let readable = envelope.normal.addresses().next().is_some();
     let normal = if readable { envelope.normal } else { envelope.routing_block() };
 
-    if short_blocks && !share.is_empty() && !names_exactly(normal, share) {
-        write_short_block(envelope.priority_code(), share, out);
+    if short_blocks && !addressees.is_empty() && !names_exactly(normal, addressees) {
+        write_short_block(envelope.priority_code(), addressees, out);
     }
     write_block(normal.code.or(envelope.priority_code()), normal.addresses(), out);
     write_rest(&envelope, out);
@@ -36,9 +37,9 @@ pub fn readdress(message: &[u8], addressees: &[Address], out: &mut Vec<u8>) -> R
     Ok(())
 }
 
-/// The message as it is, with a short block for `addressees` before its address lines.
+/// Returns the message unchanged, except for a short block for `addressees` before its address lines.
 pub fn behind_short_block(message: &[u8], addressees: &[Address]) -> Vec<u8> {
-    let (heading, rest) = message.split_at(tolerant::heading_length(message));
+    let (heading, rest) = message.split_at(general::heading_length(message));
     let mut out = heading.to_vec();
     write_short_block(None, addressees, &mut out);
     out.extend_from_slice(rest);
@@ -50,7 +51,7 @@ fn write_short_block(code: Option<PriorityCode>, addressees: &[Address], out: &m
     out.extend_from_slice(&[b'\r', b'\n', b'.', US]);
 }
 
-/// The origin line and the text.
+/// Writes the origin line and the text.
 fn write_rest(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
     out.extend_from_slice(b"\r\n.");
     out.extend_from_slice(envelope.origin.as_bytes());
@@ -83,12 +84,12 @@ pub fn mark_possible_duplicate(canonical: &mut Vec<u8>) {
     }
 }
 
-/// Whether the block and the share are the same set of addresses.
-pub fn names_exactly(block: Block<'_>, share: &[Address]) -> bool {
+/// Whether the block names all of `addressees` and nobody else.
+pub fn names_exactly(block: Block<'_>, addressees: &[Address]) -> bool {
     let mut named = [false; MAX_ADDRESSES];
-    let Some(named) = named.get_mut(..share.len()) else { return false };
+    let Some(named) = named.get_mut(..addressees.len()) else { return false };
     for address in block.addresses() {
-        let Some(place) = share.iter().position(|&ours| ours == address) else { return false };
+        let Some(place) = addressees.iter().position(|&ours| ours == address) else { return false };
         named[place] = true;
     }
     !named.contains(&false)

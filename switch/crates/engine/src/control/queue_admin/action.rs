@@ -1,36 +1,37 @@
-//! What each action makes of a share.
+//! Turns an action on one delivery into the change that carries it out.
 
 use matip_record::{
     Delivery, LinkId, MessageRecord, NO_LINK, OperatorAction, OutcomeKind, Reason, SelectedEntry, SkipReason,
 };
 use matip_wire::{Address, Pattern};
 
-use super::sequel::Sequel;
+use super::replacement::Replacement;
 use super::{End, QueueChange, redirect};
 use crate::Topology;
 use crate::routing::Target;
 
 #[derive(Clone, Debug)]
 pub enum QueueAction {
-    /// Out of its queue, into that of this link.
+    /// Moves the delivery from its queue to the queue of this link.
     Move(LinkId),
-    /// Out of its queue, to where the routes now lead.
+    /// Moves the delivery from its queue to where the routes now lead.
     Reroute,
-    /// Out of its queue, into the intercept.
+    /// Moves the delivery from its queue to the intercept.
     Intercept,
-    /// Out of its queue or the intercept, for good.
+    /// Removes the delivery from its queue or the intercept for good.
     Discard,
-    /// Out of the intercept, to where the routes now lead.
+    /// Sends an intercepted delivery to where the routes now lead.
     Retry,
-    /// Out of the intercept, to these addressees or else its own, by this link or else by the routes. The new
-    /// addressees replace those that `instead_of` names as a list shows them, and the others stay.
+    /// Sends an intercepted delivery to `addressees` (default: its own) on `link` (default: by the routes). The new
+    /// addressees replace only those that `instead_of` names, spelled as a listing shows them; the others stay in the
+    /// intercept.
     Redirect { addressees: Vec<Address>, instead_of: Vec<String>, link: Option<LinkId> },
 }
 
-/// How far the operator has let an action reach into the shares that it is for.
+/// The limits that the operator has set on what an action may do to the selected deliveries.
 #[derive(Default)]
 pub struct ActionLimits {
-    /// If there are any, no addressee outside these is dropped, redirected or resent to.
+    /// Unless this is empty, only addressees that match it are dropped, redirected or resent to.
     pub addressees: Vec<Pattern>,
     /// Whether a copy may go to another link than its own.
     pub copies: bool,
@@ -43,55 +44,52 @@ impl ActionLimits {
 }
 
 impl QueueAction {
-    /// False for a share that has none of the addressees that are to be replaced.
-    pub fn applies_to(&self, pick: &SelectedEntry<'_>) -> bool {
-        !matches!(self, QueueAction::Redirect { instead_of, .. } if !redirect::concerns(pick, instead_of))
+    /// False only for a redirect of a delivery that has none of the addressees that are to be replaced.
+    pub fn applies_to(&self, selected: &SelectedEntry<'_>) -> bool {
+        !matches!(self, QueueAction::Redirect { instead_of, .. } if !redirect::applies_to(selected, instead_of))
     }
 
     pub fn plan(
         &self,
-        pick: &SelectedEntry<'_>,
-        reach: &ActionLimits,
+        selected: &SelectedEntry<'_>,
+        limits: &ActionLimits,
         topology: &Topology,
     ) -> Result<QueueChange, SkipReason> {
-        let ending = |fate| Ok(QueueChange { ends: vec![End::new(pick, fate)], ..QueueChange::default() });
-        let sequel = |act| Sequel::new(act, pick.message, vec![pick.delivery], topology);
-        let is_stray_copy = pick.delivery.is_copy() && self.leads_away_from(pick.delivery.link());
-        let mut sequel = match self {
-            _ if is_stray_copy && !reach.copies => return Err(SkipReason::Copy),
+        let ending =
+            |kind| Ok(QueueChange { ends: vec![End::new(selected, kind)], ..QueueChange::default() });
+        let replacement =
+            |action| Replacement::new(action, selected.message, vec![selected.delivery], topology);
+        let is_stray_copy = selected.delivery.is_copy() && self.leads_away_from(selected.delivery.link());
+        let mut replacement = match self {
+            _ if is_stray_copy && !limits.copies => return Err(SkipReason::Copy),
             QueueAction::Intercept => return ending(OutcomeKind::Intercepted(Reason::Operator)),
-            QueueAction::Discard if !pick.delivery.addressees().all(|addressee| reach.covers(addressee)) => {
+            QueueAction::Discard
+                if !selected.delivery.addressees().all(|addressee| limits.covers(addressee)) =>
+            {
                 return Err(SkipReason::OtherAddressees);
             }
             QueueAction::Discard => return ending(OutcomeKind::Discarded),
-            QueueAction::Move(link) => sequel(OperatorAction::Moved).by_link(*link)?,
-            QueueAction::Reroute if is_for_a_link(pick) => return Err(SkipReason::NotRouted),
-            QueueAction::Reroute => sequel(OperatorAction::Rerouted).by_routes(),
-            QueueAction::Retry => retry(pick, sequel(OperatorAction::Retried), topology)?,
+            QueueAction::Move(link) => replacement(OperatorAction::Moved).by_link(*link)?,
+            QueueAction::Reroute if is_for_a_link(selected) => return Err(SkipReason::NotRouted),
+            QueueAction::Reroute => replacement(OperatorAction::Rerouted).by_routes(),
+            QueueAction::Retry => retry(selected, replacement(OperatorAction::Retried), topology)?,
             QueueAction::Redirect { addressees, instead_of, link } => {
-                let sequel = redirect::readdress(
-                    pick,
-                    sequel(OperatorAction::Redirected),
-                    addressees,
-                    instead_of,
-                    reach,
-                )?;
+                let new = replacement(OperatorAction::Redirected);
+                let replacement = redirect::readdress(selected, new, addressees, instead_of, limits)?;
                 match link {
-                    Some(link) => sequel.by_link(*link)?,
-                    None => sequel.by_routes(),
+                    Some(link) => replacement.by_link(*link)?,
+                    None => replacement.by_routes(),
                 }
             }
         };
-        let here = Target::Link(pick.entry.queue.link);
-        if pick.entry.reason.is_none() && sequel.targets().all(|target| target == here) {
+        let here = Target::Link(selected.entry.queue.link);
+        if selected.entry.reason.is_none() && replacement.targets().all(|target| target == here) {
             return Err(SkipReason::AlreadyThere);
         }
-        // To another link a copy looks like the original, which its addressees get as well.
-        sequel.marked |= pick.entry.possible_duplicate || is_stray_copy;
-        Ok(QueueChange {
-            ends: vec![End::new(pick, OutcomeKind::Replaced(sequel.act))],
-            record: sequel.write()?,
-        })
+        // To another link a copy looks like the original, which the addressees get as well, so it is marked.
+        replacement.possible_duplicate |= selected.entry.possible_duplicate || is_stray_copy;
+        let ends = vec![End::new(selected, OutcomeKind::Replaced(replacement.action))];
+        Ok(QueueChange { ends, record: replacement.write()? })
     }
 
     fn leads_away_from(&self, own: LinkId) -> bool {
@@ -103,46 +101,47 @@ impl QueueAction {
     }
 }
 
-/// Routing a copy would serve its addressees twice. A service message is the only one that has no peer.
-fn is_for_a_link(pick: &SelectedEntry<'_>) -> bool {
-    pick.delivery.is_copy() || pick.message.peer().ip().is_unspecified()
+/// Whether a delivery must not be routed: a copy, whose addressees would be served twice, or a service message, which is the
+/// only kind without a peer.
+fn is_for_a_link(selected: &SelectedEntry<'_>) -> bool {
+    selected.delivery.is_copy() || selected.message.peer().ip().is_unspecified()
 }
 
 fn retry<'a>(
-    pick: &SelectedEntry<'a>,
-    sequel: Sequel<'a>,
+    selected: &SelectedEntry<'a>,
+    replacement: Replacement<'a>,
     topology: &Topology,
-) -> Result<Sequel<'a>, SkipReason> {
-    let sequel = match (pick.entry.reason, pick.delivery.link()) {
+) -> Result<Replacement<'a>, SkipReason> {
+    let replacement = match (selected.entry.reason, selected.delivery.link()) {
         (Some(reason @ Reason::MalformedAddress), _) => return Err(SkipReason::WouldBeIntercepted(reason)),
-        (_, NO_LINK) if is_for_a_link(pick) => return Err(SkipReason::NotRouted),
-        (_, link) if is_for_a_link(pick) => sequel.by_link(link)?,
-        _ if sequel.was_never_routed() => sequel.by_envelope(),
-        _ => sequel.by_routes(),
+        (_, NO_LINK) if is_for_a_link(selected) => return Err(SkipReason::NotRouted),
+        (_, link) if is_for_a_link(selected) => replacement.by_link(link)?,
+        _ if replacement.never_routed => replacement.by_envelope(),
+        _ => replacement.by_routes(),
     };
     let is_full = |target| matches!(target, Target::Link(link) if topology.link(link).is_full());
-    if pick.entry.reason == Some(Reason::QueueFull) && sequel.targets().any(is_full) {
+    if selected.entry.reason == Some(Reason::QueueFull) && replacement.targets().any(is_full) {
         return Err(SkipReason::WouldBeIntercepted(Reason::QueueFull));
     }
-    Ok(sequel)
+    Ok(replacement)
 }
 
-/// Sends these `shares` of a message again, as one new message that is marked as a possible duplicate: each on the
-/// link that it was queued for, or all on the link `to`.
+/// Sends these `deliveries` of a message again, as one new message that is marked as a possible duplicate: each on the link
+/// that it was queued for, or all on the link `to`.
 pub fn resend<'a>(
     message: MessageRecord<'a>,
-    shares: Vec<Delivery<'a>>,
+    deliveries: Vec<Delivery<'a>>,
     to: Option<LinkId>,
-    reach: &ActionLimits,
+    limits: &ActionLimits,
     topology: &'a Topology,
 ) -> Result<QueueChange, SkipReason> {
-    let addressees = shares.iter().filter(|share| !share.is_copy()).flat_map(Delivery::addressees);
-    let others = addressees.filter(|&addressee| !reach.covers(addressee)).collect();
-    let sequel = Sequel::new(OperatorAction::Resent, message, shares, topology).without(others);
-    let mut sequel = match to {
-        Some(link) => sequel.by_link(link)?,
-        None => sequel.by_own_links(),
+    let addressees = deliveries.iter().filter(|delivery| !delivery.is_copy()).flat_map(Delivery::addressees);
+    let others = addressees.filter(|&addressee| !limits.covers(addressee)).collect();
+    let mut replacement = Replacement::new(OperatorAction::Resent, message, deliveries, topology);
+    (replacement.left_out, replacement.possible_duplicate) = (others, true);
+    let replacement = match to {
+        Some(link) => replacement.by_link(link)?,
+        None => replacement.by_own_links(),
     };
-    sequel.marked = true;
-    Ok(QueueChange { ends: Vec::new(), record: sequel.write()? })
+    Ok(QueueChange { ends: Vec::new(), record: replacement.write()? })
 }

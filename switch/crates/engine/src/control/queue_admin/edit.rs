@@ -7,13 +7,13 @@ use matip_common::text;
 use matip_record::{OperatorAction, OutcomeKind, Reason, SelectedEntry, SkipReason};
 use matip_wire::{batap, matip};
 
-use super::sequel::Sequel;
+use super::replacement::Replacement;
 use super::{End, QueueChange};
 use crate::Topology;
 use crate::routing::Target;
 
-/// SOH, STX, ETX and US, which frame the parts of a message. One that is typed needs none.
-const SIGNALS: &[u8] = b"\x01\x02\x03\x1F";
+/// SOH, STX, ETX and US, which frame the parts of a message. A typed message needs none of them.
+const FRAMING: &[u8] = b"\x01\x02\x03\x1F";
 
 /// A message as one would type it, safe for any editor or terminal. A byte that cannot be shown is written as `\xNN`.
 pub fn editable_text(message: &[u8]) -> String {
@@ -22,12 +22,12 @@ pub fn editable_text(message: &[u8]) -> String {
 }
 
 fn unframed(line: &[u8]) -> &[u8] {
-    let start = line.iter().position(|byte| !SIGNALS.contains(byte)).unwrap_or(line.len());
-    let end = line.iter().rposition(|byte| !SIGNALS.contains(byte)).map_or(start, |last| last + 1);
+    let start = line.iter().position(|byte| !FRAMING.contains(byte)).unwrap_or(line.len());
+    let end = line.iter().rposition(|byte| !FRAMING.contains(byte)).map_or(start, |last| last + 1);
     &line[start..end]
 }
 
-/// The byte that an escape at the start of `typed` stands for. Printable ASCII has none, but for the backslash.
+/// The byte that an escape at the start of `typed` stands for. Of printable ASCII, only the backslash has an escape.
 fn escaped_byte(typed: &[u8]) -> Option<u8> {
     let digit = |byte: &u8| char::from(*byte).to_digit(16);
     let [b'\\', b'x', high, low, ..] = typed else { return None };
@@ -64,8 +64,8 @@ fn unescape(mut typed: &[u8]) -> Vec<u8> {
     line
 }
 
-/// The bytes that `typed` stands for. A line that was left alone gets its own bytes back, whether it was taken from
-/// the typed form or from the whole text.
+/// Turns `typed` back into bytes. An unchanged line gets its bytes from `old`, whether the operator took it from
+/// [`editable_text`] or from the message's whole text.
 fn retype(old: &[u8], typed: &str) -> Vec<u8> {
     let whole = text::lines(old).map(|line| (text::unicode(line), line));
     let plain = text::lines(old).map(unframed).map(|line| (escape(line), line));
@@ -74,35 +74,38 @@ fn retype(old: &[u8], typed: &str) -> Vec<u8> {
     text::lines(typed.as_bytes()).map(bytes).collect::<Vec<_>>().join(&b"\r\n"[..])
 }
 
-/// Replaces all the `picks`, which are one message's entries in the intercept, by a new message. That goes to each of
-/// its addressees that no other share of the old one serves, and has to have a route for all of them.
+/// Replaces all `entries` that one message has in the intercept by a new message. The new message goes to each of its
+/// addressees that no other delivery of the old one serves, and must have a route for all of them.
 pub fn edit(
-    picks: &[SelectedEntry<'_>],
+    entries: &[SelectedEntry<'_>],
     typed: &str,
     topology: &Topology,
 ) -> Result<QueueChange, SkipReason> {
-    let message = picks.first().ok_or(SkipReason::InFlight)?.message;
-    let mut sequel = Sequel::new(
+    let message = entries.first().ok_or(SkipReason::InFlight)?.message;
+    let mut replacement = Replacement::new(
         OperatorAction::Edited,
         message,
-        picks.iter().map(|pick| pick.delivery).collect(),
+        entries.iter().map(|selected| selected.delivery).collect(),
         topology,
     );
-    sequel.bytes = retype(message.bytes, typed).into();
-    if sequel.bytes.len() > matip::MAX_PAYLOAD - batap::TRAILER_LEN {
+    replacement.bytes = retype(message.bytes, typed).into();
+    if replacement.bytes.len() > matip::MAX_PAYLOAD - batap::TRAILER_LEN {
         return Err(SkipReason::WouldBeIntercepted(Reason::TooLong));
     }
-    sequel.marked |=
-        picks.iter().any(|pick| pick.entry.possible_duplicate || pick.message.possible_duplicate());
-    let sequel = sequel.by_envelope();
+    replacement.possible_duplicate |= entries
+        .iter()
+        .any(|selected| selected.entry.possible_duplicate || selected.message.possible_duplicate());
+    let replacement = replacement.by_envelope();
     if let Some(Target::Intercept(reason)) =
-        sequel.targets().find(|target| matches!(target, Target::Intercept(_)))
+        replacement.targets().find(|target| matches!(target, Target::Intercept(_)))
     {
         return Err(SkipReason::WouldBeIntercepted(reason));
     }
-    let ends =
-        picks.iter().map(|pick| End::new(pick, OutcomeKind::Replaced(OperatorAction::Edited))).collect();
-    Ok(QueueChange { ends, record: sequel.write()? })
+    let ends = entries
+        .iter()
+        .map(|selected| End::new(selected, OutcomeKind::Replaced(OperatorAction::Edited)))
+        .collect();
+    Ok(QueueChange { ends, record: replacement.write()? })
 }
 
 #[cfg(test)]

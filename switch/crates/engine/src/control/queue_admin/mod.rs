@@ -1,14 +1,14 @@
-//! What an operator does to queued and intercepted shares.
+//! Plans what an operator does to queued and intercepted deliveries: move, purge, retry, redirect, edit or resend.
 //!
-//! An [`Action`] becomes a [`Change`] on the operator's thread, which does the reading, routing and writing. A worker
-//! only [applies](crate::Engine::apply) it: it takes the share out of its queue, and puts the outcome and any new
-//! record in one batch, so that a crash finds both or neither.
+//! A [`QueueAction`] becomes a [`QueueChange`] on the operator's thread, which does the reading, routing and writing. A
+//! worker only [applies](crate::Engine::apply) it: it takes the delivery out of its queue, and puts the outcome and any new
+//! record in one batch, so that after a crash there are both or neither.
 
 mod action;
 mod apply;
 mod edit;
 mod redirect;
-mod sequel;
+mod replacement;
 
 use bytes::BytesMut;
 use matip_record::{Outcome, OutcomeKind, QueueEntry, Reason, SelectedEntry, WorkerId};
@@ -18,44 +18,47 @@ pub use self::apply::ApplyError;
 pub use self::edit::{edit, editable_text};
 use crate::Topology;
 
-/// The end of some shares of one message, and the record that takes their place. Either may be missing.
+/// Ends some deliveries of one message, and adds the record that takes their place. Either part may be empty.
 #[derive(Default)]
 pub struct QueueChange {
-    ends: Vec<End>,
-    record: BytesMut,
+    pub(crate) ends: Vec<End>,
+    pub(crate) record: BytesMut,
 }
 
-struct End {
-    outcome: Outcome,
-    queued: bool,
-    circulated: bool,
-    copy: bool,
+/// One delivery that a change ends.
+pub(crate) struct End {
+    pub outcome: Outcome,
+    /// Whether the delivery is in a queue, and not in the intercept.
+    pub queued: bool,
+    /// Whether it was intercepted for going round in a loop between switches.
+    pub circulated: bool,
+    pub copy: bool,
 }
 
 impl QueueChange {
-    /// The bytes that it adds to the journal, about.
+    /// About how many bytes the change adds to the journal.
     pub fn journal_bytes(&self) -> usize {
         self.record.len() + matip_record::outcomes_length(self.ends.len())
     }
 
-    /// Its weight, if it writes a message in the place of another.
+    /// The bytes that the change adds if it replaces one message record by another, and else zero.
     pub fn replacement_bytes(&self) -> u64 {
         if self.record.is_empty() || self.ends.is_empty() { 0 } else { self.journal_bytes() as u64 }
     }
 }
 
 impl End {
-    fn new(pick: &SelectedEntry<'_>, fate: OutcomeKind) -> End {
+    fn new(selected: &SelectedEntry<'_>, kind: OutcomeKind) -> End {
         End {
-            outcome: pick.outcome(fate),
-            queued: pick.entry.reason.is_none(),
-            circulated: pick.entry.reason == Some(Reason::Circulating),
-            copy: pick.delivery.is_copy(),
+            outcome: selected.outcome(kind),
+            queued: selected.entry.reason.is_none(),
+            circulated: selected.entry.reason == Some(Reason::Circulating),
+            copy: selected.delivery.is_copy(),
         }
     }
 }
 
-/// The one worker that may change an entry. The intercept is in no worker's memory, so any would do for that.
-pub fn owner_of(holding: &QueueEntry, topology: &Topology) -> WorkerId {
-    if holding.reason.is_some() { WorkerId(0) } else { topology.link(holding.queue.link).owner }
+/// The only worker that may change this entry. No worker holds the intercept in memory, so the first is chosen for it.
+pub fn owner_of(entry: &QueueEntry, topology: &Topology) -> WorkerId {
+    if entry.reason.is_some() { WorkerId(0) } else { topology.link(entry.queue.link).owner }
 }

@@ -1,4 +1,4 @@
-//! Works out which addressees of an intercepted share a redirect is for. The others stay in the intercept.
+//! Works out which addressees of an intercepted delivery a redirect is for. The others stay in the intercept.
 
 use std::ops::Range;
 
@@ -8,16 +8,16 @@ use matip_wire::Address;
 use matip_wire::envelope::{Envelope, PartialEnvelope, offset_in};
 
 use super::ActionLimits;
-use super::sequel::{Sequel, was_never_routed};
+use super::replacement::{Replacement, was_never_routed};
 
-/// In `instead_of`, it stands for every addressee of a share.
+/// The word in `instead_of` that stands for every addressee of a delivery.
 const ALL: &str = "*";
-/// What a list shows for malformed addresses that may be words of the text.
+/// What a listing shows for malformed addresses that may be words of the text.
 const WITHHELD: &str = "?";
 
 enum Addressee {
-    Sound(Address),
-    /// Where it stands in the message.
+    Valid(Address),
+    /// A malformed address, as its range in the message.
     Malformed(Range<usize>),
     Withheld,
 }
@@ -25,7 +25,7 @@ enum Addressee {
 impl Addressee {
     fn is_among(&self, words: &[String], message: &[u8]) -> bool {
         let own = match self {
-            Addressee::Sound(address) => address.to_string(),
+            Addressee::Valid(address) => address.to_string(),
             Addressee::Malformed(place) => text::printable(&message[place.clone()]),
             Addressee::Withheld => WITHHELD.into(),
         };
@@ -33,8 +33,8 @@ impl Addressee {
     }
 }
 
-fn addressees_of(pick: &SelectedEntry<'_>) -> Vec<Addressee> {
-    let message = pick.message.bytes;
+fn addressees_of(selected: &SelectedEntry<'_>) -> Vec<Addressee> {
+    let message = selected.message.bytes;
     let block = Envelope::parse(message).ok().map(|envelope| envelope.routing_block());
     let written = || block.iter().flat_map(|block| block.words());
     let malformed = || match PartialEnvelope::of(message).mistyped() {
@@ -45,58 +45,63 @@ fn addressees_of(pick: &SelectedEntry<'_>) -> Vec<Addressee> {
         None if block.is_none() => vec![Addressee::Withheld],
         None => written().filter(Result::is_err).map(|_| Addressee::Withheld).collect::<Vec<_>>(),
     };
-    if was_never_routed(&pick.message, &[pick.delivery]) {
-        written().flatten().map(Addressee::Sound).chain(malformed()).collect()
-    } else if pick.entry.reason == Some(Reason::MalformedAddress) {
+    if was_never_routed(&selected.message, &[selected.delivery]) {
+        written().flatten().map(Addressee::Valid).chain(malformed()).collect()
+    } else if selected.entry.reason == Some(Reason::MalformedAddress) {
         malformed()
     } else {
-        pick.delivery.addressees().map(Addressee::Sound).collect()
+        selected.delivery.addressees().map(Addressee::Valid).collect()
     }
 }
 
-pub fn concerns(pick: &SelectedEntry<'_>, instead_of: &[String]) -> bool {
+pub fn applies_to(selected: &SelectedEntry<'_>, instead_of: &[String]) -> bool {
     instead_of.is_empty()
         || instead_of.iter().any(|word| word == ALL)
-        || addressees_of(pick).iter().any(|addressee| addressee.is_among(instead_of, pick.message.bytes))
+        || addressees_of(selected)
+            .iter()
+            .any(|addressee| addressee.is_among(instead_of, selected.message.bytes))
 }
 
-/// Puts the `new` addressees, if there are any, in place of those that `instead_of` or else the `reach` names. If
-/// neither names any, the share has to have only one.
+/// Puts the `new` addressees, if there are any, in place of those that `instead_of` or else the `limits` name. If neither
+/// names any, the delivery must have only one addressee.
 pub fn readdress<'a>(
-    pick: &SelectedEntry<'a>,
-    mut sequel: Sequel<'a>,
+    selected: &SelectedEntry<'a>,
+    mut replacement: Replacement<'a>,
     new: &[Address],
     instead_of: &[String],
-    reach: &ActionLimits,
-) -> Result<Sequel<'a>, SkipReason> {
+    limits: &ActionLimits,
+) -> Result<Replacement<'a>, SkipReason> {
     let is_meant = |addressee: &Addressee| match addressee {
-        _ if !instead_of.is_empty() => addressee.is_among(instead_of, pick.message.bytes),
-        Addressee::Sound(address) => reach.covers(*address),
-        Addressee::Malformed(_) | Addressee::Withheld => reach.addressees.is_empty(),
+        _ if !instead_of.is_empty() => addressee.is_among(instead_of, selected.message.bytes),
+        Addressee::Valid(address) => limits.covers(*address),
+        Addressee::Malformed(_) | Addressee::Withheld => limits.addressees.is_empty(),
     };
-    let (meant, others): (Vec<_>, Vec<_>) = addressees_of(pick).into_iter().partition(is_meant);
-    if meant.len() > 1 && !new.is_empty() && instead_of.is_empty() && reach.addressees.is_empty() {
+    let (meant, others): (Vec<_>, Vec<_>) = addressees_of(selected).into_iter().partition(is_meant);
+    if meant.len() > 1 && !new.is_empty() && instead_of.is_empty() && limits.addressees.is_empty() {
         return Err(SkipReason::SeveralAddressees);
     }
     if others.is_empty() {
-        return Ok(sequel.readdress(new));
+        return Ok(replacement.readdress(new));
     }
-    let can_be_parted = !sequel.was_never_routed() && !pick.delivery.is_copy();
-    let reason = pick.entry.reason.filter(|_| can_be_parted).ok_or(SkipReason::OtherAddressees)?;
-    // Malformed addresses are known only by the message's bytes. They never leave the switch, so nobody misses these.
+    let can_be_parted = !replacement.never_routed && !selected.delivery.is_copy();
+    let reason = selected.entry.reason.filter(|_| can_be_parted).ok_or(SkipReason::OtherAddressees)?;
+    // A malformed address is stored nowhere but in the message, so it is blanked out there once it is dealt with. Nothing is
+    // lost, because malformed addresses are never sent.
     for addressee in meant {
         if let Addressee::Malformed(place) = addressee {
-            sequel.bytes.to_mut()[place].fill(b' ');
+            replacement.bytes.to_mut()[place].fill(b' ');
         }
     }
-    if !reads_alike(pick.message.bytes, &sequel.bytes) {
+    if !reads_alike(selected.message.bytes, &replacement.bytes) {
         return Err(SkipReason::OtherAddressees);
     }
-    let sound = |other| if let Addressee::Sound(address) = other { Some(address) } else { None };
-    Ok(sequel.without(others.into_iter().filter_map(sound).collect()).with_remainder(reason).readdress(new))
+    let valid = |other| if let Addressee::Valid(address) = other { Some(address) } else { None };
+    replacement.left_out = others.into_iter().filter_map(valid).collect();
+    replacement.remainder = Some(reason);
+    Ok(replacement.readdress(new))
 }
 
-/// A line that has become blank must not change where the addresses end and the text begins.
+/// Whether two envelopes read the same. A line that was blanked out must not change where the text begins.
 fn reads_alike(old: &[u8], new: &[u8]) -> bool {
     let (Ok(old), Ok(new)) = (Envelope::parse(old), Envelope::parse(new)) else { return false };
     (old.origin(), old.text()) == (new.origin(), new.text())

@@ -1,22 +1,24 @@
-//! What can be told of any message, readable or not, and shown to those who may not read its text.
+//! Reads as much as it can of any message, even an unreadable one, for people who may not see the message's text.
 
-use super::lines::{has_code, is_address, is_slip, lines};
-use super::tolerant::Reader;
-use super::{Block, Envelope, split_type, words};
+use super::general::Reader;
+use super::lines::{has_code, is_address, is_near_address, lines};
+use super::{Block, Envelope, split_type};
+use crate::scan::words;
 use crate::{Address, PriorityCode};
 
 /// As much of an envelope as can be read.
-#[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
 pub struct PartialEnvelope<'a> {
     pub code: Option<PriorityCode>,
     pub origin: Option<Address>,
-    /// As [`Envelope::message_type`] gives it, but empty if it may be a name.
+    /// The [message type](Envelope::message_type), or nothing if that word may be a passenger's name.
     pub message_type: &'a [u8],
     /// The block to route on.
     pub(super) block: Option<Block<'a>>,
 }
 
+#[doc(hidden)]
 impl<'a> PartialEnvelope<'a> {
     pub fn of(message: &'a [u8]) -> Self {
         match Envelope::parse(message) {
@@ -33,8 +35,8 @@ impl<'a> PartialEnvelope<'a> {
         }
     }
 
-    /// The malformed addresses, or `None` if any of them may be a word of the text. Only slips are not, on the line of
-    /// the priority code or among a greater number of sound addresses.
+    /// The malformed addresses, or `None` if any of them may be a word of the text. A word is safe to show only if it looks
+    /// like a mistyped address, and stands on the line of the priority code or among a majority of valid addresses.
     pub fn mistyped(&self) -> Option<Vec<&'a [u8]>> {
         let block = self.block.filter(|block| block.doubtful.is_empty() && self.origin.is_some())?;
         let mut mistyped = Vec::new();
@@ -42,7 +44,7 @@ impl<'a> PartialEnvelope<'a> {
             let (sound, others): (Vec<_>, Vec<_>) =
                 words(line).skip(usize::from(place > 0 && has_code(line))).partition(|word| is_address(word));
             let is_address_line = (place == 0 && block.code.is_some()) || sound.len() > others.len();
-            if !others.iter().all(|word| is_address_line && is_slip(word)) {
+            if !others.iter().all(|word| is_address_line && is_near_address(word)) {
                 return None;
             }
             mistyped.extend(others);
@@ -51,7 +53,7 @@ impl<'a> PartialEnvelope<'a> {
     }
 }
 
-/// A version may follow a type, as in `FFM/8`. Letters make it a name, as in `LEE/ANN`.
+/// A version may follow a message type, as in `FFM/8`. If letters follow, as in `LEE/ANN`, the word is a name.
 fn type_of(text: &[u8]) -> &[u8] {
     let (word, rest) = split_type(text);
     if rest.iter().any(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii()) { &[] } else { word }

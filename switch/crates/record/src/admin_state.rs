@@ -1,18 +1,18 @@
-//! What an operator has ordered for a link. Orders are in the journal, so they outlast the process.
+//! The holds and diversions that an operator has set on a link. They are journaled, so they survive a restart.
 
 use crate::LinkId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AdminState {
     pub delivery_mode: DeliveryMode,
-    /// Whether its sessions are pushed back, whatever they send.
+    /// Whether the link's sessions are pushed back, whatever they send.
     pub intake_held: bool,
 }
 
-/// Whose sessions carry a link's queues.
+/// Which sessions send the messages in a link's queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeliveryMode {
-    /// Its own, or its alternate's while it is down.
+    /// The link's own sessions, or those of its alternate while the link is down.
     #[default]
     Normal,
     Held,

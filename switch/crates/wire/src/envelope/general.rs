@@ -1,35 +1,35 @@
-//! Reads an envelope as people and old systems write it: control characters optional, any line ends,
-//! any letter case, stray blanks, a heading before and `NNNN` after.
+//! The general parser, which reads an envelope as people and old systems write it: control characters optional, any line
+//! ends, any letter case, stray blanks, a heading before and `NNNN` after.
 //!
-//! It leaves out only what it recognises. Where text seems to stand in the envelope, the message is unreadable.
+//! It drops only what it recognises. If text seems to stand in the envelope, the message is unreadable.
 
 use super::lines::*;
-use super::second::Second;
-use super::{
-    Block, ETX, Envelope, Error, MAX_ADDRESSES, Marks, SOH, STX, US, ending, heading, is_gap, is_line_end,
-    offset_in, second, split_before, words,
-};
+use super::second::{self, Second};
+use super::{Block, Envelope, Error, MAX_ADDRESSES, Marks, ending, heading};
+use crate::scan::*;
 use crate::{Address, PriorityCode};
 
-/// On an address line, an identity of more words, with a name or a flight among them, is a text whose line ends were lost.
+/// When the origin shares a line with the addresses, more words than this after it, with a name or a flight among them, are
+/// taken for a text that has lost its line ends.
 const MOST_IDENTITY_WORDS: usize = 3;
-/// A time with a double signature, or a serial number, is no longer.
+/// The longest word after the origin that can be a time with a double signature, or a serial number.
 const LONGEST_TIME: usize = 16;
 
+#[inline(never)]
 pub(super) fn parse(message: &[u8]) -> Result<Envelope<'_>, Error> {
     let mut reader = Reader::new(message);
     let envelope = reader.read();
     match reader.second_message() {
-        Some(Second::Sure(start)) => Err(Error::SecondMessage(offset_in(message, start))),
+        Some(Second::Certain(start)) => Err(Error::SecondMessage(offset_in(message, start))),
         Some(Second::Possible(start)) => envelope.and(Err(Error::SecondMessage(offset_in(message, start)))),
         None => envelope.map(|envelope| Envelope { text: ending::text(reader.body), ..envelope }),
     }
 }
 
-/// Where a second message surely starts.
+/// Finds the offset of a second message, if there certainly is one.
 pub(super) fn cut(payload: &[u8]) -> Option<usize> {
     match Reader::after_reading(payload).second_message()? {
-        Second::Sure(start) => Some(offset_in(payload, start)),
+        Second::Certain(start) => Some(offset_in(payload, start)),
         Second::Possible(_) => None,
     }
 }
@@ -39,8 +39,8 @@ pub(super) fn heading_length(message: &[u8]) -> usize {
     offset_in(message, heading) + heading.len()
 }
 
-/// Whether `bytes`, which may as well be text, start with a heading at most, and then with address lines that
-/// control characters, a priority code or an origin show to be such.
+/// Whether `bytes` start a message rather than continue a text. After an optional heading, there must be address lines that
+/// are confirmed by control characters, a priority code or an origin.
 pub(super) fn starts_message(bytes: &[u8]) -> bool {
     let mut reader = Reader::new(bytes);
     let is_whole = match reader.read() {
@@ -58,16 +58,16 @@ pub(super) fn starts_message(bytes: &[u8]) -> bool {
         && ((is_whole && has_origin) || signs.into_iter().filter(|&sign| sign).count() >= 2)
 }
 
-/// Keeps what it has read, also if the message turns out to be unreadable.
+/// Reads one envelope. Its fields keep what was read even if the message turns out to be unreadable.
 pub(super) struct Reader<'a> {
     message: &'a [u8],
     heading: &'a [u8],
     pub first: Option<Block<'a>>,
     pub code: Option<PriorityCode>,
     pub origin: Option<Address>,
-    /// From the start of the text to the end of the payload.
+    /// The bytes from the start of the text to the end of the payload.
     pub body: &'a [u8],
-    /// Whether STX opens the body. `None` if no origin line does, and its start is a guess.
+    /// Whether STX opens the body. `None` if there is no origin line, so that the start of the body is a guess.
     has_stx: Option<bool>,
 }
 
@@ -90,24 +90,25 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The envelope, with all the rest of the payload for its text.
+    /// Reads the envelope, and takes all the rest of the payload for its text.
     fn read(&mut self) -> Result<Envelope<'a>, Error> {
         let message = self.message;
-        let mut rest = message.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(message);
-        let (mut short, mut fault, mut marks) = (None::<Block<'a>>, None, Marks::default());
+        let mut rest = skip_bom(message);
+        let (mut short, mut error, mut marks) = (None::<Block<'a>>, None, Marks::default());
         let (normal, before_dot) = loop {
             let (before, after) = rest.split_at(find_dot(rest));
             let block = self.read_block(before, after)?;
             marks = lines(before).fold(marks, Marks::with);
             let dot = offset_in(message, after);
             if words(block.addresses).nth(MAX_ADDRESSES).is_some() {
-                fault.get_or_insert(Error::TooManyAddresses(dot));
+                error.get_or_insert(Error::TooManyAddresses(dot));
             }
             match &mut short {
                 None if block.addresses().next().is_none() => {
-                    _ = fault.get_or_insert(Error::NoAddressee(dot))
+                    _ = error.get_or_insert(Error::NoAddressee(dot))
                 }
-                // Nobody looks at the malformed words of a later block, so a whole line of them has to show here.
+                // Only the first block is routed on, so a line without addresses in a later block is reported with the
+                // first.
                 Some(short) if short.doubtful.is_empty() => {
                     short.doubtful = stray_line(block).unwrap_or(block.doubtful)
                 }
@@ -128,7 +129,8 @@ impl<'a> Reader<'a> {
 
         let shares_line =
             before_dot.rsplit(is_line_end).next().is_some_and(|line| words(line).next().is_some());
-        // A dotted word among other words than addresses is text, such as a cabin layout.
+        // A word with a leading dot is no origin if it follows words that are not addresses. It is text, such as a cabin
+        // layout.
         let own = &before_dot[offset_in(before_dot, normal.addresses)..];
         let text = match shares_line {
             true => words(own).find(|other| {
@@ -144,23 +146,16 @@ impl<'a> Reader<'a> {
             return Err(self.text_starts_at(text));
         }
         self.origin = Address::parse(word).ok();
-        fault.map_or(Ok(()), Err)?;
+        error.map_or(Ok(()), Err)?;
         let origin = self.origin.ok_or(Error::MalformedOrigin(offset_in(message, rest)))?;
         if let Some(text) = text_in_identity(identity, shares_line, self.body).filter(|_| !has_stx) {
             return Err(self.text_starts_at(text));
         }
-        Ok(Envelope {
-            short,
-            normal,
-            origin,
-            identity: trim(identity),
-            marks,
-            text: self.body,
-            canonical: false,
-        })
+        let (identity, text) = (trim(identity), self.body);
+        Ok(Envelope { short, normal, origin, identity, marks, text, canonical: false, sole_addressee: None })
     }
 
-    /// Reads the lines that stand before `after`, which starts with their dot unless they have none.
+    /// Reads the heading and address lines in `before`. `after` starts with the dot that ends them, if there is one.
     fn read_block(&mut self, before: &'a [u8], after: &'a [u8]) -> Result<Block<'a>, Error> {
         let (heading, own) = before.split_at(heading::length(before));
         if self.first.is_none() {
@@ -198,15 +193,15 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Whether US or STX follows a dot's line, and so shows that the sender meant what is before it as an envelope.
+/// Whether US or STX follows the line of a dot, which shows that the sender meant the lines before it as an envelope.
 fn is_closed(after_dot: &[u8]) -> bool {
     let end = split_before(after_dot, |byte| is_line_end(byte) || matches!(*byte, SOH | STX | ETX | US)).1;
     end.starts_with(&[US]) || skip_to_text(end).1
 }
 
-/// How far a block's words count as addressees: up to a later line that may be a sentence.
+/// The length of a block's address lines, which end at the first later line that may be a sentence.
 fn address_lines_length(block: &[u8]) -> usize {
-    let fits = |line: &&[u8]| is_half_addresses(line) || is_botched(line) || is_mark(line);
+    let fits = |line: &&[u8]| is_half_addresses(line) || is_garbled(line) || is_mark(line);
     lines(block).skip(1).find(|line| !fits(line)).map_or(block.len(), |line| offset_in(block, line))
 }
 
@@ -228,17 +223,17 @@ fn find_dot(bytes: &[u8]) -> usize {
     bytes.len()
 }
 
-/// In a closed block, only another envelope after a line shows that line to be text.
+/// Finds text in a block that US or STX closes. There, an odd line counts as text only if another envelope starts at or
+/// after it.
 fn find_text_before_envelope(block: &[u8]) -> Option<&[u8]> {
     let mut rest = lines(block).skip(1);
-    let stray =
-        rest.find(|line| !(is_half_addresses(line) || is_addresses_or_slips(line) || is_mark(line)))?;
+    let stray = rest.find(|line| !(is_half_addresses(line) || is_near_addresses(line) || is_mark(line)))?;
     (has_start_signal(stray)
         || rest.any(|line| has_usual_code(line) || has_start_signal(line) || line[0] == SOH))
     .then_some(stray)
 }
 
-/// The first of a block's lines that shows text to have started.
+/// Finds the line at which text starts, in a block that no control character closes.
 fn find_text(block: &[u8]) -> Option<&[u8]> {
     let mut rest = lines(block).peekable();
     let first = rest.next()?;
@@ -248,7 +243,7 @@ fn find_text(block: &[u8]) -> Option<&[u8]> {
     if !(starts_well || holds_addresses(first) || is_one_word(first)) {
         return Some(first);
     }
-    // Some repeat the code on each line. After a line without one, a code starts a quoted message.
+    // Some senders repeat the priority code on each line. After a line without one, a code starts a quoted message.
     let (mut all_coded, mut stray) = (has_code(first), None);
     while let Some(line) = rest.next() {
         all_coded &= has_usual_code(line);
@@ -263,14 +258,14 @@ fn find_text(block: &[u8]) -> Option<&[u8]> {
     None
 }
 
-/// The first line, after a block's first, that has no address.
+/// Finds the first line of a block that has no address, not counting the line of the priority code.
 fn stray_line(block: Block<'_>) -> Option<&[u8]> {
     let is_stray = |line: &&[u8]| !words(line).any(is_address);
     let mut lines = lines(block.addresses);
     lines.next().filter(|line| block.code.is_none() && is_stray(line)).or_else(|| lines.find(is_stray))
 }
 
-/// The start of a text that has lost its line ends, and so stands on the origin line.
+/// Finds the start of a text that has lost its line ends, and so stands on the origin line.
 fn text_in_identity<'a>(identity: &'a [u8], shares_line: bool, body: &[u8]) -> Option<&'a [u8]> {
     let is_time = |word: &[u8]| word.len() <= LONGEST_TIME && word.iter().any(u8::is_ascii_digit);
     let text = words(identity).nth(words(identity).next().is_some_and(is_time).into())?;
@@ -280,7 +275,7 @@ fn text_in_identity<'a>(identity: &'a [u8], shares_line: bool, body: &[u8]) -> O
     (is_crowded || ending::skip_trailer(body).is_empty()).then_some(text)
 }
 
-/// The lines without blanks, `PDM` or `COR` at either end.
+/// Trims blanks, and lines of `PDM` or `COR`, from both ends.
 fn strip_marks(bytes: &[u8]) -> &[u8] {
     let mut others = lines(bytes).filter(|line| !is_mark(line));
     let Some(first) = others.next() else { return &bytes[bytes.len()..] };
@@ -288,7 +283,7 @@ fn strip_marks(bytes: &[u8]) -> &[u8] {
     trim(skip_while(&bytes[offset_in(bytes, first)..offset_in(bytes, last) + last.len()], is_gap))
 }
 
-/// The text starts after STX or, without one, on the line after the origin. Also says whether there is one.
+/// Skips to the text, which starts after STX or else on the line after the origin. Also returns whether there is an STX.
 pub(super) fn skip_to_text(after_origin: &[u8]) -> (&[u8], bool) {
     if let [STX, text @ ..] = skip_while(after_origin, u8::is_ascii_whitespace) {
         return (text, true);
