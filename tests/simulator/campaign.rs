@@ -5,36 +5,33 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 use std::sync::Mutex;
 
-use crate::diary::{self, Check, HAPPENINGS, Tally, Violation};
-use crate::plant::Plant;
+use crate::context::{self, Check, OCCURRENCES, OccurrenceCounts, Violation};
+use crate::planted_bug::PlantedBug;
+use crate::script;
 use crate::world::World;
 
-/// What happened in a run, and its digest.
-pub fn run(seed: u64, plant: Option<Plant>, tracing: bool) -> Result<(Tally, u64), Violation> {
-    diary::begin(tracing);
-    match catch_unwind(|| World::new(seed, plant).play()) {
-        Ok(()) => Ok(diary::end()),
-        Err(panic) => Err(panic.downcast().map_or_else(
-            |_| Violation {
-                check: Check::Panic,
-                detail: format!("at {}: see the panic's message", diary::clock()),
-            },
-            |violation| *violation,
-        )),
+/// Runs one seed. Returns what occurred, and the run's digest.
+pub fn run(seed: u64, bug: Option<PlantedBug>, tracing: bool) -> Result<(OccurrenceCounts, u64), Violation> {
+    context::begin(tracing);
+    match catch_unwind(|| script::play(&mut World::new(seed, bug))) {
+        Ok(()) => Ok(context::end()),
+        Err(panic) => {
+            let detail = format!("at {}: see the panic's message", context::clock());
+            Err(panic.downcast().map_or(Violation { check: Check::Panic, detail }, |violation| *violation))
+        }
     }
 }
 
 pub struct Campaign {
     pub passed: u64,
-    pub tally: Tally,
+    pub counts: OccurrenceCounts,
     pub failures: BTreeMap<u64, Violation>,
 }
 
 impl Campaign {
     /// Begins no further seed once there are `enough` failures.
     pub fn run(seeds: Range<u64>, enough: usize, tracing: bool) -> Campaign {
-        let shared =
-            Mutex::new((seeds, Campaign { passed: 0, tally: Tally::NONE, failures: BTreeMap::new() }));
+        let shared = Mutex::new((seeds, Campaign { passed: 0, counts: [0; _], failures: BTreeMap::new() }));
         let next = || {
             let (seeds, campaign) = &mut *shared.lock().unwrap();
             seeds.next().filter(|_| campaign.failures.len() < enough)
@@ -52,19 +49,19 @@ impl Campaign {
         shared.into_inner().unwrap().1
     }
 
-    fn add(&mut self, seed: u64, result: Result<(Tally, u64), Violation>) {
+    fn add(&mut self, seed: u64, result: Result<(OccurrenceCounts, u64), Violation>) {
         match result {
-            Ok((tally, _)) => {
+            Ok((counts, _)) => {
                 self.passed += 1;
-                self.tally.0.iter_mut().zip(tally.0).for_each(|(sum, times)| *sum += times);
+                self.counts.iter_mut().zip(counts).for_each(|(sum, times)| *sum += times);
             }
             Err(violation) => drop(self.failures.insert(seed, violation)),
         }
     }
 
     pub fn print(&self) {
-        for (happening, times) in HAPPENINGS.iter().zip(self.tally.0) {
-            println!("{times:>12} {happening:?}");
+        for (occurrence, times) in OCCURRENCES.iter().zip(self.counts) {
+            println!("{times:>12} {occurrence:?}");
         }
         for (seed, Violation { check, detail }) in &self.failures {
             println!("seed {seed} fails the check {check:?} {detail}");
@@ -74,7 +71,7 @@ impl Campaign {
     }
 
     pub fn never_happened(&self) -> Vec<String> {
-        let never = HAPPENINGS.iter().zip(self.tally.0).filter(|(_, times)| *times == 0);
-        never.map(|(happening, _)| format!("{happening:?}")).collect()
+        let never = OCCURRENCES.iter().zip(self.counts).filter(|(_, times)| *times == 0);
+        never.map(|(occurrence, _)| format!("{occurrence:?}")).collect()
     }
 }

@@ -1,5 +1,4 @@
-//! A disk that keeps apart what was written and what is stable, and can fill up, fail or lose power at any
-//! operation.
+//! A virtual disk that tells written data from stable data, and can fill up, fail or lose power at any operation.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -10,34 +9,33 @@ use fastrand::Rng;
 use matip_common::time::Time;
 use matip_journal::disk::{BLOCK, Disk, File, Space};
 
-use crate::diary::Happening::*;
-use crate::diary::{self, Dice, count};
+use crate::context::{self, Occurrence::*, RngExt, count, count_if};
 use crate::message::{self, Tag};
 
-/// What a power cut leaves whole or not at all.
+/// A power cut leaves each sector either fully written or untouched.
 const SECTOR: usize = 512;
 
 #[derive(Clone)]
-pub struct VirtualDisk(Arc<Mutex<Platter>>);
+pub struct VirtualDisk(Arc<Mutex<DiskState>>);
 
 #[derive(Default)]
-pub struct Platter {
+pub struct DiskState {
     rng: Rng,
     inodes: Vec<Inode>,
     names: BTreeMap<String, usize>,
     stable_names: BTreeMap<String, usize>,
-    /// Since the directory was synced: each file's new name, or `None` where it was removed.
+    /// The name changes since the directory was synced: an inode with its new name, or `None` if it was removed.
     renamings: Vec<(usize, Option<String>)>,
     /// When each message was first safe from a power cut.
     safe_since: BTreeMap<Tag, Time>,
     pub capacity: u64,
     /// Whether a full disk also refuses to overwrite, as a copy-on-write file system does.
     pub copy_on_write: bool,
-    /// The operations that are left before the process dies within one.
-    pub fuse: Option<u32>,
+    /// How many disk operations are left before the process dies in the middle of one.
+    pub crash_countdown: Option<u32>,
     pub fail_next_sync: bool,
     pub sync_has_failed: bool,
-    /// A planted bug.
+    /// Set for the planted bug `SkipSync`.
     pub skips_syncs: bool,
 }
 
@@ -46,7 +44,7 @@ struct Inode {
     cached: Vec<u8>,
     stable: Vec<u8>,
     unsynced: Vec<(usize, Vec<u8>)>,
-    /// The messages that are stable in it, and wait for it to be a segment by a stable name.
+    /// The messages that are stable in this file. They are safe once the file's name as a segment is stable too.
     tags: Vec<Tag>,
 }
 
@@ -56,7 +54,7 @@ fn put(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
 }
 
 impl Inode {
-    /// Of the unsynced writes, any may have reached the disk, in whole or in part, whatever their order.
+    /// Drops the cache. Each unsynced write may have reached the disk in whole or in part, whatever their order.
     fn lose_cache(&mut self, rng: &mut Rng) {
         for (offset, bytes) in self.unsynced.drain(..) {
             let kept_in_eight = rng.pick(&[0, 4, 7, 8]);
@@ -77,24 +75,24 @@ impl Inode {
 
 impl VirtualDisk {
     pub fn new(rng: Rng, capacity: u64) -> VirtualDisk {
-        VirtualDisk(Arc::new(Mutex::new(Platter { rng, capacity, ..Platter::default() })))
+        VirtualDisk(Arc::new(Mutex::new(DiskState { rng, capacity, ..DiskState::default() })))
     }
 
-    pub fn platter(&self) -> MutexGuard<'_, Platter> {
+    pub fn state(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock().unwrap()
     }
 
-    /// Once the fuse has burnt down, nothing that the process does has any effect.
-    fn operate(&self) -> io::Result<MutexGuard<'_, Platter>> {
-        let mut platter = self.platter();
-        platter.fuse = platter.fuse.map(|left| left.saturating_sub(1));
-        if platter.has_blown() { Err(io::Error::other("the process is dead")) } else { Ok(platter) }
+    /// Counts one operation. Once the process has crashed, no operation has any effect.
+    fn operate(&self) -> io::Result<MutexGuard<'_, DiskState>> {
+        let mut state = self.state();
+        state.crash_countdown = state.crash_countdown.map(|left| left.saturating_sub(1));
+        if state.has_crashed() { Err(io::Error::other("the process is dead")) } else { Ok(state) }
     }
 }
 
-impl Platter {
-    pub fn has_blown(&self) -> bool {
-        self.fuse == Some(0)
+impl DiskState {
+    pub fn has_crashed(&self) -> bool {
+        self.crash_countdown == Some(0)
     }
 
     pub fn cut_power(&mut self) {
@@ -122,7 +120,7 @@ impl Platter {
         self.safe_since.get(&tag).copied().unwrap_or(Time::NEVER)
     }
 
-    /// The bytes in the files whose names end so.
+    /// The total size of the files whose names end in `ending`.
     pub fn used_by(&self, ending: &str) -> u64 {
         let files = self.names.iter().filter(|(name, _)| name.ends_with(ending));
         files.map(|(_, &inode)| self.inodes[inode].cached.len() as u64).sum()
@@ -147,7 +145,7 @@ impl Platter {
         Ok(())
     }
 
-    fn survive_sync(&mut self) -> io::Result<()> {
+    fn try_sync(&mut self) -> io::Result<()> {
         if !std::mem::take(&mut self.fail_next_sync) {
             return Ok(());
         }
@@ -157,10 +155,10 @@ impl Platter {
         Err(io::Error::other("the sync has failed"))
     }
 
-    fn note_safe_messages(&mut self) {
+    fn record_safe_messages(&mut self) {
         for (_, &inode) in self.stable_names.iter().filter(|(name, _)| name.ends_with(".segment")) {
             for tag in self.inodes[inode].tags.drain(..) {
-                self.safe_since.entry(tag).or_insert(diary::now());
+                self.safe_since.entry(tag).or_insert(context::now());
             }
         }
     }
@@ -177,54 +175,54 @@ impl Platter {
 
 impl Disk for VirtualDisk {
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let platter = self.operate()?;
-        let length = |inode: usize| platter.inodes[inode].cached.len() as u64;
-        Ok(platter.names.iter().map(|(name, &inode)| (name.clone(), length(inode))).collect())
+        let state = self.operate()?;
+        let length = |inode: usize| state.inodes[inode].cached.len() as u64;
+        Ok(state.names.iter().map(|(name, &inode)| (name.clone(), length(inode))).collect())
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
-        let mut platter = self.operate()?;
-        if !platter.names.contains_key(name) {
+        let mut state = self.operate()?;
+        if !state.names.contains_key(name) {
             trace!("disk: create {name}");
-            diary::add(TornTailCutOff, name.ends_with(".torn").into());
-            let inode = platter.inodes.len();
-            platter.inodes.push(Inode::default());
-            platter.link(name, inode);
+            count_if(TornTailCutOff, name.ends_with(".torn"));
+            let inode = state.inodes.len();
+            state.inodes.push(Inode::default());
+            state.link(name, inode);
         }
-        Ok(Box::new(Handle { disk: self.clone(), inode: platter.names[name] }))
+        Ok(Box::new(VirtualFile { disk: self.clone(), inode: state.names[name] }))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        let mut platter = self.operate()?;
+        let mut state = self.operate()?;
         trace!("disk: rename {from} to {to}");
-        let inode = platter.unlink(from)?;
-        platter.link(to, inode);
-        diary::add(SegmentRolled, to.ends_with(".segment").into());
-        diary::add(SegmentRecycled, from.ends_with(".segment").into());
-        diary::add(CheckpointWritten, (to == "checkpoint").into());
+        let inode = state.unlink(from)?;
+        state.link(to, inode);
+        count_if(SegmentRolled, to.ends_with(".segment"));
+        count_if(SegmentRecycled, from.ends_with(".segment"));
+        count_if(CheckpointWritten, to == "checkpoint");
         Ok(())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        let mut platter = self.operate()?;
+        let mut state = self.operate()?;
         trace!("disk: remove {name}");
-        let inode = platter.unlink(name)?;
-        platter.renamings.push((inode, None));
-        diary::add(SegmentRemoved, name.ends_with(".segment").into());
+        let inode = state.unlink(name)?;
+        state.renamings.push((inode, None));
+        count_if(SegmentRemoved, name.ends_with(".segment"));
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut platter = self.operate()?;
-        platter.survive_sync()?;
-        platter.renamings.clear();
-        platter.stable_names = platter.names.clone();
-        platter.note_safe_messages();
+        let mut state = self.operate()?;
+        state.try_sync()?;
+        state.renamings.clear();
+        state.stable_names = state.names.clone();
+        state.record_safe_messages();
         Ok(())
     }
 
     fn space(&self) -> io::Result<Space> {
-        self.operate().map(|platter| Space { size: platter.capacity, free: platter.free() })
+        self.operate().map(|state| Space { size: state.capacity, free: state.free() })
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -232,32 +230,31 @@ impl Disk for VirtualDisk {
     }
 }
 
-struct Handle {
+struct VirtualFile {
     disk: VirtualDisk,
     inode: usize,
 }
 
-impl File for Handle {
+impl File for VirtualFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let platter = self.disk.operate()?;
-        let rest = platter.inodes[self.inode].cached.get(offset as usize..).unwrap_or_default();
+        let state = self.disk.operate()?;
+        let rest = state.inodes[self.inode].cached.get(offset as usize..).unwrap_or_default();
         let length = rest.len().min(buffer.len());
         buffer[..length].copy_from_slice(&rest[..length]);
         Ok(length)
     }
 
     fn write_at(&self, buffer: &[u8], offset: u64) -> io::Result<()> {
-        let (mut platter, offset) = (self.disk.operate()?, offset as usize);
+        let (mut state, offset) = (self.disk.operate()?, offset as usize);
         check!(Journal, (offset | buffer.len()).is_multiple_of(BLOCK), "a write is not in whole blocks");
-        platter.grow(self.inode, offset + buffer.len())?;
-        let refused = platter.copy_on_write && platter.free() == 0;
-        let taken =
-            if refused { &buffer[..platter.rng.usize(..buffer.len() / BLOCK) * BLOCK] } else { buffer };
-        diary::digest(taken);
-        let inode = &mut platter.inodes[self.inode];
+        state.grow(self.inode, offset + buffer.len())?;
+        let refused = state.copy_on_write && state.free() == 0;
+        let taken = if refused { &buffer[..state.rng.usize(..buffer.len() / BLOCK) * BLOCK] } else { buffer };
+        context::digest(taken);
+        let inode = &mut state.inodes[self.inode];
         put(&mut inode.cached, offset, taken);
         inode.unsynced.push((offset, taken.to_vec()));
-        diary::add(OverwriteRefused, refused.into());
+        count_if(OverwriteRefused, refused);
         if refused { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
@@ -266,19 +263,19 @@ impl File for Handle {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let platter = &mut *self.disk.operate()?;
-        if let Err(error) = platter.survive_sync() {
-            platter.inodes[self.inode].lose_cache(&mut platter.rng);
+        let state = &mut *self.disk.operate()?;
+        if let Err(error) = state.try_sync() {
+            state.inodes[self.inode].lose_cache(&mut state.rng);
             return Err(error);
         }
-        if !platter.skips_syncs {
-            let inode = &mut platter.inodes[self.inode];
+        if !state.skips_syncs {
+            let inode = &mut state.inodes[self.inode];
             for (offset, bytes) in inode.unsynced.drain(..) {
                 put(&mut inode.stable, offset, &bytes);
                 inode.tags.extend(message::tags_in(&bytes));
             }
             inode.stable.resize(inode.cached.len(), 0);
-            platter.note_safe_messages();
+            state.record_safe_messages();
         }
         Ok(())
     }

@@ -1,28 +1,28 @@
-//! A deterministic simulator: the real engine and journal on a virtual clock, network and disk, with faults
-//! drawn from a seed. docs/development.md describes it, and `cargo xtask simulate` runs it at length.
+//! A deterministic simulator: the real workers, journal and reconfiguration on a virtual clock, network and disk, with
+//! faults drawn from a seed. docs/development.md describes it, and `cargo xtask simulate` runs it at length.
 
 #[macro_use]
-mod diary;
+mod context;
 
 mod campaign;
-mod changes;
+
 mod disk;
-mod ledger;
-mod line;
 mod message;
 mod network;
+mod oracle;
 mod peer;
-mod plant;
+mod peer_connection;
+mod planted_bug;
 mod process;
 mod scenario;
-mod story;
+mod script;
 mod world;
 
 use campaign::Campaign;
-use diary::Check;
-use plant::Plant;
+use context::Check;
+use planted_bug::PlantedBug;
 
-/// Enough for everything in the tally to happen.
+/// Enough seeds for every `Occurrence` to come about.
 const SEEDS: u64 = 600;
 const FAILURES_SHOWN: usize = 20;
 
@@ -53,18 +53,18 @@ fn a_seed_gives_the_same_run_every_time() {
 
 #[test]
 fn planted_bugs_are_caught_by_the_right_check() {
-    let plants = [
-        (Plant::SkipSync, Check::Durable),
-        (Plant::DropMark, Check::UnmarkedDuplicate),
-        (Plant::LoseInFlight, Check::Vanished),
-        (Plant::OldAcknowledgement, Check::StrayAcknowledgement),
-        (Plant::IgnoreHorizon, Check::UnmarkedDuplicate),
-        (Plant::MarkBacklog, Check::NeedlessMark),
+    let bugs = [
+        (PlantedBug::SkipSync, Check::Durable),
+        (PlantedBug::DropMark, Check::UnmarkedDuplicate),
+        (PlantedBug::LoseInFlight, Check::Vanished),
+        (PlantedBug::OldAcknowledgement, Check::StrayAcknowledgement),
+        (PlantedBug::IgnoreWatermark, Check::UnmarkedDuplicate),
+        (PlantedBug::MarkBacklog, Check::NeedlessMark),
     ];
-    for (plant, check) in plants {
-        let fails = |seed, plant| campaign::run(seed, plant, false).err().map(|violation| violation.check);
-        let seed = (0..SEEDS).find(|&seed| fails(seed, Some(plant)) == Some(check));
-        let seed = seed.unwrap_or_else(|| panic!("{check:?} never catches {plant:?}"));
-        assert_eq!(fails(seed, None), None, "seed {seed} fails without {plant:?} too");
+    for (bug, check) in bugs {
+        let fails = |seed, bug| campaign::run(seed, bug, false).err().map(|violation| violation.check);
+        let seed = (0..SEEDS).find(|&seed| fails(seed, Some(bug)) == Some(check));
+        let seed = seed.unwrap_or_else(|| panic!("{check:?} never catches {bug:?}"));
+        assert_eq!(fails(seed, None), None, "seed {seed} fails without {bug:?} too");
     }
 }

@@ -1,7 +1,5 @@
 //! The peers' own MATIP, BATAP and Type B, which share no code with the switch's.
 
-use crate::diary::{Check, fail};
-
 /// A message's number within a run. It ends the message's text, so that it can be found on the disk.
 pub type Tag = usize;
 
@@ -10,7 +8,7 @@ const TAG_DIGITS: usize = 6;
 
 /// One code for each priority, highest first.
 pub const PRIORITIES: [&str; 4] = ["QS", "QU", "QK", "QD"];
-/// Stands for [`group_members`].
+/// A group address, which expands to [`group_members`].
 pub const GROUP: &str = "HDQGPXX";
 
 pub const DATA: u8 = 0x00;
@@ -35,7 +33,7 @@ pub fn group_members() -> [String; 2] {
     [address("GRP", 0), address("GRP", 1)]
 }
 
-/// Lines with capitals, lower case, leading dots and 8-bit characters, none of which may change.
+/// A text with capitals, lower case, leading dots and 8-bit characters, none of which the switch may change.
 pub fn text(tag: Tag, length: usize) -> Vec<u8> {
     let line = b"MVT ba117/25 \xC4\xD6\r\n.AD1200 IMA001 P002\r\n";
     let mut text = line.repeat(length / line.len() + 1);
@@ -60,7 +58,7 @@ pub fn envelope(priority: usize, addressees: &[String], origin: &str, text: &[u8
 }
 
 /// A message as a receiver sees it.
-pub struct Letter<'a> {
+pub struct ReceivedMessage<'a> {
     /// The priority code, and the addressees that the receiver is responsible for.
     pub first_line: &'a str,
     /// The normal address line and the origin line.
@@ -68,11 +66,11 @@ pub struct Letter<'a> {
     pub text: &'a [u8],
 }
 
-pub fn read(bytes: &[u8]) -> Option<Letter<'_>> {
+pub fn read(bytes: &[u8]) -> Option<ReceivedMessage<'_>> {
     let (head, text) = bytes.split_at(memchr::memchr(0x02, bytes)?);
     let first_line = str::from_utf8(head).ok()?.strip_prefix("\r\n\x01")?.split('\r').next()?;
     let head = &head[memchr::memrchr(0x01, head)?..];
-    Some(Letter { first_line, head, text: text[1..].strip_suffix(b"\r\n\x03")? })
+    Some(ReceivedMessage { first_line, head, text: text[1..].strip_suffix(b"\r\n\x03")? })
 }
 
 pub fn packet(command: u8, parts: &[&[u8]]) -> Vec<u8> {
@@ -83,7 +81,7 @@ pub fn packet(command: u8, parts: &[&[u8]]) -> Vec<u8> {
     packet
 }
 
-/// ASCII, and no HLDs.
+/// A session open that asks for ASCII and gives no HLDs.
 pub fn open(batap: bool) -> Vec<u8> {
     packet(OPEN, &[&[0x04, if batap { 0x20 } else { 0x00 }]])
 }
@@ -93,7 +91,7 @@ pub fn take_packet(input: &mut Vec<u8>) -> Option<(u8, Vec<u8>)> {
     let &[version, command, high, low] = input.first_chunk()?;
     let length = usize::from(u16::from_be_bytes([high, low]));
     if version != 1 || length < 4 {
-        fail(Check::Protocol, format!("a packet starts with {:02X?}", &input[..4]));
+        fail!(Protocol, "a packet starts with {:02X?}", &input[..4]);
     }
     let body = input.get(4..length)?.to_vec();
     input.drain(..length);

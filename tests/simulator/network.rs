@@ -10,11 +10,10 @@ use fastrand::Rng;
 use matip_common::time::Time;
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
-use crate::diary::Happening::*;
-use crate::diary::{self, Dice, count, now};
+use crate::context::{self, Occurrence::*, RngExt, count, count_if, now};
 use crate::message;
 
-/// Lower than any peer's address, so the switch gives way when opens cross.
+/// The switch's address is lower than any peer's, so the switch gives way when opens cross.
 const SWITCH: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 351);
 const FIRST_PEER: u8 = 10;
 
@@ -23,7 +22,7 @@ pub fn peer_address(link: usize) -> SocketAddr {
 }
 
 pub enum Segment {
-    /// With the time at which they were written.
+    /// Some bytes, and the time at which they were written.
     Bytes(Vec<u8>, Time),
     Finish,
     Reset,
@@ -52,7 +51,7 @@ impl Pipe {
         if let Some((at, Segment::Reset)) = self.segments.back() { *at } else { Time::NEVER }
     }
 
-    /// Loses what is on its way from any byte on, but for the first `kept` pieces, and tells the reader at `noticed`.
+    /// Breaks the pipe at a random byte after the first `kept` segments. The reader gets a reset at `noticed`.
     fn cut(&mut self, kept: usize, noticed: Time, rng: &mut Rng) {
         let mut lost = self.segments.split_off(rng.usize(kept..=self.segments.len()));
         if let Some((arrives, Segment::Bytes(mut bytes, written))) = lost.pop_front() {
@@ -70,16 +69,16 @@ struct Connection {
     link: usize,
     to_peer: Pipe,
     to_switch: Pipe,
-    /// What the worker has yet to be told of its beginning.
-    greeting: Option<Signal>,
+    /// The signal that announces the connection, until the worker has polled it.
+    first_signal: Option<Signal>,
     established: bool,
     /// Whether the worker has been told that there is something to read.
     readable: bool,
-    /// Whether a write was cut short, so that the worker is owed a word even if the connection breaks.
+    /// Whether a write was cut short, so that the worker is owed a progress signal even if the connection breaks.
     wants_room: bool,
     buffer_bytes: usize,
     written: u64,
-    /// What the peer's TCP has taken, when the worker hears of it, and what it has heard.
+    /// How many bytes the peer's TCP has taken, when the worker learns that, and how many it knows of so far.
     taken: u64,
     taken_known: Option<Time>,
     acknowledged: u64,
@@ -95,12 +94,12 @@ pub struct Network {
     last_worker: BTreeMap<usize, usize>,
     /// Dials that the peer has yet to answer.
     dials: Vec<usize>,
-    pub calm: bool,
-    /// A planted bug.
+    pub fault_free: bool,
+    /// Set for the planted bug `OldAcknowledgement`.
     pub replays_acknowledgements: bool,
 }
 
-/// The world's and the peers' side.
+/// The calls of the scheduler and the peers. The workers use [`VirtualBackend`].
 impl Network {
     pub fn new(rng: Rng) -> Network {
         Network { rng, ..Network::default() }
@@ -112,13 +111,13 @@ impl Network {
 
     pub fn switch_dies(&mut self) {
         for id in std::mem::take(&mut self.streams).concat() {
-            let reset = !self.calm && self.rng.bool();
+            let reset = !self.fault_free && self.rng.bool();
             self.close_at_switch(id, reset);
         }
     }
 
     fn arrival(&mut self) -> Time {
-        let most = if self.calm || !self.rng.one_in(20) { 1 } else { self.rng.pick(&[10, 10, 150]) };
+        let most = if self.fault_free || !self.rng.one_in(20) { 1 } else { self.rng.pick(&[10, 10, 150]) };
         self.rng.within(most)
     }
 
@@ -129,7 +128,7 @@ impl Network {
         self.connections.len() - 1
     }
 
-    /// Lands on any worker, as a NIC's hash has it.
+    /// Opens a connection from a peer. It lands on a random worker, as it would by a NIC's hash.
     pub fn connect(&mut self, link: usize) -> Option<usize> {
         let worker = self.rng.choice(0..self.streams.len())?;
         if self.last_worker.insert(link, worker).is_some_and(|last| last != worker) {
@@ -143,15 +142,15 @@ impl Network {
         Some(id)
     }
 
-    fn establish(&mut self, id: usize, greeting: Signal) {
-        (self.connections[id].greeting, self.connections[id].established) = (Some(greeting), true);
+    fn establish(&mut self, id: usize, first_signal: Signal) {
+        (self.connections[id].first_signal, self.connections[id].established) = (Some(first_signal), true);
     }
 
     pub fn is_dialled(&self, link: usize) -> bool {
         self.dials.iter().any(|&id| self.connections[id].link == link)
     }
 
-    /// The connection of the oldest dial, unless it is refused.
+    /// Accepts or refuses the switch's oldest dial to a link, and returns the connection if it is accepted.
     pub fn answer_dial(&mut self, link: usize, accept: bool) -> Option<usize> {
         let id = self.dials.remove(self.dials.iter().position(|&id| self.connections[id].link == link)?);
         if accept {
@@ -171,7 +170,7 @@ impl Network {
         self.connections[id].to_peer.due()
     }
 
-    /// A peer's TCP acknowledges just what the peer takes.
+    /// Takes the next segment that has reached the peer. Its TCP acknowledges only what was taken this way.
     pub fn receive(&mut self, id: usize) -> Option<Segment> {
         let (_, segment) = self.connections[id].to_peer.segments.pop_front_if(|(at, _)| *at <= now())?;
         if let Segment::Bytes(bytes, _) = &segment {
@@ -185,7 +184,7 @@ impl Network {
     /// The peer forgets the connection, and the switch learns of it within so many milliseconds.
     pub fn abandon(&mut self, id: usize, milliseconds: u64) {
         let (noticed, connection) = (self.rng.within(milliseconds), &mut self.connections[id]);
-        // The switch's TCP has what has arrived, whether or not that was read.
+        // What has already reached the switch's TCP is kept, whether or not the switch has read it.
         let arrived = connection.to_switch.segments.iter().take_while(|(at, _)| *at <= now()).count();
         connection.to_switch.cut(arrived, noticed, &mut self.rng);
         connection.taken_known.take_if(|_| self.rng.bool());
@@ -214,7 +213,7 @@ impl Network {
     }
 }
 
-/// One worker's side.
+/// One worker's backend on the virtual network.
 pub struct VirtualBackend {
     pub network: Arc<Mutex<Network>>,
     pub worker: usize,
@@ -225,7 +224,7 @@ impl Backend for VirtualBackend {
         let network = &mut *self.network.lock().unwrap();
         for &id in &network.streams[self.worker] {
             let connection = &mut network.connections[id];
-            signals.extend(connection.greeting.take());
+            signals.extend(connection.first_signal.take());
             if connection.taken_known.take_if(|known| *known <= now()).is_some() {
                 connection.acknowledged = connection.taken;
                 signals.push(Signal::Progress(StreamId(id)));
@@ -242,7 +241,7 @@ impl Backend for VirtualBackend {
 
     fn dial(&mut self, _: Option<IpAddr>, peer: SocketAddr) -> io::Result<StreamId> {
         let mut network = self.network.lock().unwrap();
-        if !network.calm && network.rng.one_in(20) {
+        if !network.fault_free && network.rng.one_in(20) {
             return Err(ErrorKind::NetworkUnreachable.into());
         }
         let link = (0..).find(|&link| peer_address(link) == peer).unwrap();
@@ -283,12 +282,12 @@ impl Backend for VirtualBackend {
         if connection.to_switch.breaks() <= now() {
             return Err(ErrorKind::BrokenPipe);
         }
-        let buffer_bytes = if network.calm { usize::MAX } else { connection.buffer_bytes };
+        let buffer_bytes = if network.fault_free { usize::MAX } else { connection.buffer_bytes };
         let room = buffer_bytes.saturating_sub((connection.written - connection.acknowledged) as usize);
         let length = room.min(bytes.len());
         connection.wants_room = length < bytes.len();
-        diary::add(ShortWrite, connection.wants_room.into());
-        diary::digest(&bytes[..length]);
+        count_if(ShortWrite, connection.wants_room);
+        context::digest(&bytes[..length]);
         let mut sent = bytes[..length].to_vec();
         if network.replays_acknowledgements {
             match sent[..] {
@@ -323,7 +322,7 @@ impl Backend for VirtualBackend {
         let due = |connection: &Connection| {
             let input = if connection.readable { Time::NEVER } else { connection.to_switch.due() };
             let input = if connection.wants_room { input.min(connection.to_switch.breaks()) } else { input };
-            if connection.greeting.is_some() {
+            if connection.first_signal.is_some() {
                 now()
             } else {
                 input.min(connection.taken_known.unwrap_or(input))

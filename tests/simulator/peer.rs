@@ -6,28 +6,27 @@ use fastrand::Rng;
 use matip_common::time::Time;
 use matip_config::Link;
 
-use crate::diary::Happening::*;
-use crate::diary::{Dice, count, now};
-use crate::ledger::Ledger;
-use crate::line::{Line, State};
+use crate::context::{Occurrence::*, RngExt, count, now};
 use crate::message::{self, Tag};
 use crate::network::{Network, Segment};
+use crate::oracle::Oracle;
+use crate::peer_connection::{PeerConnection, State};
 
-/// What a peer may do now and then until it is healed.
+/// A way in which a peer may misbehave now and then, until it is healed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Habit {
+pub enum Misbehaviour {
     DropsMessages,
     LosesAnswers,
-    /// And out of order.
+    /// The peer acknowledges late, and out of order.
     AnswersLate,
     AnswersTwice,
     AnswersInNextSession,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Mishap {
+pub enum PeerFault {
     Break,
-    /// The peer forgets a connection without a word.
+    /// The peer forgets a connection without telling the switch.
     Vanish,
     HangUp,
     Reopen,
@@ -36,209 +35,220 @@ pub enum Mishap {
     GoDown,
 }
 
-/// What a peer's connections have in common.
-pub struct Desk {
+/// The state that a peer's connections share.
+pub struct PeerState {
     pub link: usize,
-    pub terms: Link,
+    pub config: Link,
     pub rng: Rng,
     pub healthy: bool,
-    /// Whether it opens sessions, and drops every message.
+    /// Whether the peer still opens sessions, but drops every message.
     pub hung: bool,
-    /// Its own, which need not be the one that the link is set up for.
+    /// The peer's own BATAP window, which may be larger than the one that the link is configured with.
     pub window: usize,
-    habits: Vec<Habit>,
+    misbehaviours: Vec<Misbehaviour>,
     pub outbox: VecDeque<Tag>,
-    /// Sent on a session that ended without their acknowledgement.
+    /// The messages to send again, because their session ended before they were acknowledged.
     pub repeats: BTreeSet<Tag>,
 }
 
-impl Desk {
-    pub fn has(&self, habit: Habit) -> bool {
-        !self.healthy && self.habits.contains(&habit)
+impl PeerState {
+    pub fn has(&self, misbehaviour: Misbehaviour) -> bool {
+        !self.healthy && self.misbehaviours.contains(&misbehaviour)
     }
 
-    pub fn does(&mut self, habit: Habit) -> bool {
-        self.has(habit) && self.rng.one_in(if habit == Habit::AnswersLate { 4 } else { 25 })
+    pub fn does(&mut self, misbehaviour: Misbehaviour) -> bool {
+        self.has(misbehaviour)
+            && self.rng.one_in(if misbehaviour == Misbehaviour::AnswersLate { 4 } else { 25 })
     }
 
-    pub fn has_mail(&self) -> bool {
+    pub fn has_unsent(&self) -> bool {
         !self.outbox.is_empty() || !self.repeats.is_empty()
     }
 }
 
 pub struct Peer {
-    pub desk: Desk,
-    /// Oldest first.
-    lines: Vec<Line>,
-    /// Until then it makes no connection and takes none.
+    pub state: PeerState,
+    /// The peer's connections, oldest first.
+    connections: Vec<PeerConnection>,
+    /// Until this time the peer neither makes nor accepts a connection.
     down_until: Time,
-    /// Until then it does nothing at all, and its TCP takes nothing.
+    /// Until this time the peer does nothing at all, and its TCP takes nothing.
     pub frozen_until: Time,
 }
 
 impl Peer {
-    pub fn new(link: usize, terms: Link, mut rng: Rng) -> Peer {
-        // A peer with both of the last two would acknowledge what it never got, and no switch could tell.
-        let either = rng.pick(&[Habit::AnswersTwice, Habit::AnswersInNextSession]);
-        let mut habits = vec![Habit::DropsMessages, Habit::LosesAnswers, Habit::AnswersLate, either];
-        habits.retain(|_| rng.one_in(3));
-        let desk = Desk {
+    pub fn new(link: usize, config: Link, mut rng: Rng) -> Peer {
+        // A peer with both of these would acknowledge what it never got, and no switch could tell.
+        let either = rng.pick(&[Misbehaviour::AnswersTwice, Misbehaviour::AnswersInNextSession]);
+        let mut misbehaviours =
+            vec![Misbehaviour::DropsMessages, Misbehaviour::LosesAnswers, Misbehaviour::AnswersLate, either];
+        misbehaviours.retain(|_| rng.one_in(3));
+        let state = PeerState {
             link,
             hung: false,
-            window: usize::from(terms.window) + rng.pick(&[0, 0, 3, 40]),
-            terms,
+            window: usize::from(config.window) + rng.pick(&[0, 0, 3, 40]),
+            config,
             rng,
             healthy: false,
-            habits,
+            misbehaviours,
             outbox: VecDeque::new(),
             repeats: BTreeSet::new(),
         };
-        Peer { desk, lines: Vec::new(), down_until: Time(0), frozen_until: Time(0) }
+        Peer { state, connections: Vec::new(), down_until: Time(0), frozen_until: Time(0) }
     }
 
     pub fn heal(&mut self) {
-        (self.desk.healthy, self.desk.hung, self.down_until, self.frozen_until) = (true, false, now(), now());
+        (self.state.healthy, self.state.hung, self.down_until, self.frozen_until) =
+            (true, false, now(), now());
     }
 
     pub fn go_down(&mut self, until: Time, network: &mut Network) {
         self.down_until = until;
-        while !self.lines.is_empty() {
+        while !self.connections.is_empty() {
             self.abandon(0, 1, network);
         }
     }
 
-    /// Whether all that it had to send is sent and, with BATAP, acknowledged.
+    /// Whether the peer has sent all its messages and, with BATAP, has had them acknowledged.
     pub fn is_done(&self) -> bool {
-        !self.desk.has_mail() && self.lines.iter().all(|line| !line.has_flights())
+        !self.state.has_unsent() && self.connections.iter().all(|connection| !connection.has_in_flight())
     }
 
     /// Whether both ends have all the link's sessions, and no other connection.
     pub fn is_steady(&self, network: &Network) -> bool {
-        let sessions = usize::from(self.desk.terms.sessions);
-        [self.lines.len(), network.connections_of(self.desk.link)] == [sessions; 2]
-            && self.lines.iter().all(|line| line.state == State::Open && line.due(&self.desk) == Time::NEVER)
+        let sessions = usize::from(self.state.config.sessions);
+        [self.connections.len(), network.connections_of(self.state.link)] == [sessions; 2]
+            && self.connections.iter().all(|connection| {
+                connection.state == State::Open && connection.due(&self.state) == Time::NEVER
+            })
     }
 
-    /// A healthy peer waits for the end of a connection that it has finished with.
-    fn lacks_line(&self) -> bool {
-        let in_use = self.lines.iter().filter(|line| self.desk.healthy || line.state != State::Finished);
-        self.desk.terms.dial.is_empty() && in_use.count() < self.desk.terms.sessions.into()
+    /// Whether the peer should connect. A healthy one first waits until its finished connections are closed.
+    fn needs_connection(&self) -> bool {
+        let in_use = self
+            .connections
+            .iter()
+            .filter(|connection| self.state.healthy || connection.state != State::Finished);
+        self.state.config.dial.is_empty() && in_use.count() < self.state.config.sessions.into()
     }
 
     pub fn due(&self, network: &Network) -> Time {
-        let connect = if self.lacks_line() { self.down_until } else { Time::NEVER };
-        let lines =
-            self.lines.iter().map(|line| line.due(&self.desk).min(network.next_arrival(line.connection)));
-        let due = if network.is_dialled(self.desk.link) { now() } else { lines.fold(connect, Time::min) };
+        let connect = if self.needs_connection() { self.down_until } else { Time::NEVER };
+        let connections = self
+            .connections
+            .iter()
+            .map(|connection| connection.due(&self.state).min(network.next_arrival(connection.id)));
+        let due =
+            if network.is_dialled(self.state.link) { now() } else { connections.fold(connect, Time::min) };
         due.max(self.frozen_until)
     }
 
-    pub fn act(&mut self, network: &mut Network, ledger: &mut Ledger) {
+    pub fn act(&mut self, network: &mut Network, oracle: &mut Oracle) {
         if self.frozen_until > now() {
             return;
         }
         self.connect(network);
-        for index in (0..self.lines.len()).rev() {
-            if !self.serve(index, network, ledger) {
+        for index in (0..self.connections.len()).rev() {
+            if !self.serve(index, network, oracle) {
                 self.abandon(index, 1, network);
             }
         }
     }
 
     fn connect(&mut self, network: &mut Network) {
-        let (link, up) = (self.desk.link, self.down_until <= now());
-        let mut line = network.answer_dial(link, up).map(Line::new);
-        if up && self.lacks_line() {
-            let most = self.desk.rng.pick(&[2, 100, 400]);
-            self.down_until = self.desk.rng.within(most);
-            line = network.connect(link).map(Line::new);
-            line.iter_mut().for_each(|line| line.offer(&self.desk));
+        let (link, up) = (self.state.link, self.down_until <= now());
+        let mut connection = network.answer_dial(link, up).map(PeerConnection::new);
+        if up && self.needs_connection() {
+            let most = self.state.rng.pick(&[2, 100, 400]);
+            self.down_until = self.state.rng.within(most);
+            connection = network.connect(link).map(PeerConnection::new);
+            connection.iter_mut().for_each(|connection| connection.offer(&self.state));
         }
-        if let Some(line) = line {
-            trace!("peer {link}: has connection {}", line.connection);
-            if self.desk.terms.sessions == 1 && !self.lines.is_empty() {
+        if let Some(connection) = connection {
+            trace!("peer {link}: has connection {}", connection.id);
+            if self.state.config.sessions == 1 && !self.connections.is_empty() {
                 self.abandon(0, 500, network);
             }
-            self.lines.push(line);
+            self.connections.push(connection);
         }
     }
 
-    /// Returns whether the connection lives on.
-    fn serve(&mut self, index: usize, network: &mut Network, ledger: &mut Ledger) -> bool {
-        let (line, desk) = (&mut self.lines[index], &mut self.desk);
+    /// Reads from one connection and writes to it. Returns whether the connection lives on.
+    fn serve(&mut self, index: usize, network: &mut Network, oracle: &mut Oracle) -> bool {
+        let (connection, state) = (&mut self.connections[index], &mut self.state);
         let mut closed = false;
-        while let Some(segment) = network.receive(line.connection) {
+        while let Some(segment) = network.receive(connection.id) {
             let Segment::Bytes(mut bytes, written) = segment else { return false };
-            line.input.append(&mut bytes);
-            while let Some((command, body)) = message::take_packet(&mut line.input) {
-                closed |= !line.handle(command, &body, written, desk, ledger);
+            connection.input.append(&mut bytes);
+            while let Some((command, body)) = message::take_packet(&mut connection.input) {
+                closed |= !connection.handle(command, &body, written, state, oracle);
             }
         }
-        if line.state == State::Open && !closed && !line.speak(desk, ledger) {
+        if connection.state == State::Open && !closed && !connection.send_due(state, oracle) {
             return false;
         }
-        if !line.output.is_empty() {
-            network.send(line.connection, Segment::Bytes(std::mem::take(&mut line.output), now()));
+        if !connection.output.is_empty() {
+            network.send(connection.id, Segment::Bytes(std::mem::take(&mut connection.output), now()));
         }
         if closed {
-            line.end_session(State::Finished, desk);
-            network.send(line.connection, Segment::Finish);
+            connection.end_session(State::Finished, state);
+            network.send(connection.id, Segment::Finish);
         }
         true
     }
 
     fn abandon(&mut self, index: usize, unnoticed_milliseconds: u64, network: &mut Network) {
-        let mut line = self.lines.remove(index);
-        trace!("peer {}: gives up connection {}", self.desk.link, line.connection);
-        line.end_session(State::Finished, &mut self.desk);
-        network.abandon(line.connection, unnoticed_milliseconds);
+        let mut connection = self.connections.remove(index);
+        trace!("peer {}: gives up connection {}", self.state.link, connection.id);
+        connection.end_session(State::Finished, &mut self.state);
+        network.abandon(connection.id, unnoticed_milliseconds);
     }
 
-    pub fn suffer(&mut self, mishap: Mishap, network: &mut Network) {
-        let Some(index) = self.desk.rng.choice(0..self.lines.len()) else { return };
-        let (line, desk) = (&mut self.lines[index], &mut self.desk);
-        trace!("peer {}: {mishap:?} on connection {}", desk.link, line.connection);
-        let longest = desk.rng.pick(&[30, 500, 4000]);
-        let until = desk.rng.within(longest);
-        count(match mishap {
-            Mishap::Break => {
+    pub fn inject(&mut self, fault: PeerFault, network: &mut Network) {
+        let Some(index) = self.state.rng.choice(0..self.connections.len()) else { return };
+        let (connection, state) = (&mut self.connections[index], &mut self.state);
+        trace!("peer {}: {fault:?} on connection {}", state.link, connection.id);
+        let longest = state.rng.pick(&[30, 500, 4000]);
+        let until = state.rng.within(longest);
+        count(match fault {
+            PeerFault::Break => {
                 self.abandon(index, 1, network);
                 ConnectionBroken
             }
-            Mishap::Vanish => {
+            PeerFault::Vanish => {
                 self.abandon(index, 4000, network);
                 ConnectionHalfDead
             }
-            Mishap::Freeze => {
+            PeerFault::Freeze => {
                 self.frozen_until = until;
                 PeerFrozen
             }
-            Mishap::GoDown => {
+            PeerFault::GoDown => {
                 self.go_down(until, network);
                 PeerDown
             }
-            _ if line.state != State::Open => return,
-            Mishap::HangUp => {
-                line.output.clear();
-                line.end_session(State::Finished, desk);
-                network.send(line.connection, Segment::Finish);
+            _ if connection.state != State::Open => return,
+            PeerFault::HangUp => {
+                connection.output.clear();
+                connection.end_session(State::Finished, state);
+                network.send(connection.id, Segment::Finish);
                 PeerHungUp
             }
-            Mishap::Reopen => {
-                let closes = desk.rng.bool();
+            PeerFault::Reopen => {
+                let closes = state.rng.bool();
                 if closes {
-                    line.write(message::CLOSE, &[&[0]]);
+                    connection.write(message::CLOSE, &[&[0]]);
                 }
-                line.end_session(State::AwaitingOpen, desk);
+                connection.end_session(State::AwaitingOpen, state);
                 // After a close, a switch that dialled opens again by itself.
-                if !closes || desk.terms.dial.is_empty() || desk.rng.bool() {
-                    line.offer(desk);
+                if !closes || state.config.dial.is_empty() || state.rng.bool() {
+                    connection.offer(state);
                 }
                 ReopenedOnSameConnection
             }
-            Mishap::Stop => {
-                line.write(message::STOP, &[]);
-                line.resume_at = until;
+            PeerFault::Stop => {
+                connection.write(message::STOP, &[]);
+                connection.resume_at = until;
                 StoppedByPeer
             }
         });

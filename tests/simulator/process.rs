@@ -1,133 +1,113 @@
-//! One life of the switch: the real engines, switchboards and journal, with each of their threads cut into
-//! steps that the scheduler can interleave. It follows `runtime::worker`, `runtime::changes` and `journal::service`.
+//! One life of the switch's process. Each of its threads is the switch's own step function, and the scheduler decides
+//! which of them runs next.
 
 mod operator;
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
+use matip_common::limits;
+use matip_common::mailbox::Waker;
 use matip_common::time::Time;
 use matip_config::Config;
-use matip_engine::{Engine, Event, Reconfiguration, ReconfigurationStep, Topology, WorkerMessage};
+use matip_engine::{Engine, Event, Reconfiguration, Topology};
 use matip_journal::error::{Error, Result};
-use matip_journal::format;
-use matip_journal::format::Salt;
-use matip_journal::store::{Journal, PlannedFetch};
-use matip_journal::task::{BackgroundTask, TaskResult};
+use matip_journal::format::{self, Salt};
+use matip_journal::log_channel::DiskLog;
+use matip_journal::service::{CommitOutput, Committer, JournalCommand};
+use matip_journal::store::PlannedFetch;
+use matip_journal::task::BackgroundTask;
 use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch};
 use matip_record::{AdminState, LinkId, MessageRecord, NO_LINK, Reason, WorkerId};
-use matip_server::runtime::io_driver::{IoDriver, Via};
+use matip_server::runtime::io_driver::{DialSource, IoDriver};
+use matip_server::runtime::rollout::{Progress, Rollout};
+use matip_server::runtime::worker::{Phase, Worker, WorkerChannels};
 
-use crate::diary::{self, Dice, Happening, now, wall};
+pub use self::operator::Job;
+use crate::context::{self, Occurrence::*, RngExt, count, count_if, now, wall};
 use crate::disk::VirtualDisk;
-use crate::ledger::Ledger;
 use crate::message::{self, Tag};
 use crate::network::{Network, VirtualBackend};
-use crate::plant::Plant;
+use crate::oracle::Oracle;
+use crate::planted_bug::PlantedBug;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Thread {
     Worker(usize),
     Committer,
     Reader,
-    Chores,
+    Tasks,
+    Rollout,
     Operator,
 }
 
-/// The parts of a worker's turn. Other threads may run between any two.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
-    TakeIn,
-    ReadMail,
-    Step,
-    SendMail,
-    PutOut,
+/// A worker's real log, with a copy for the oracle of the records that pass through it.
+struct ObservedLog {
+    log: DiskLog,
+    appended: Vec<u8>,
+    read: Vec<u8>,
+    /// How many of the worker's batches have not committed, and how many responses it has not read.
+    uncommitted: usize,
+    unread: usize,
 }
 
-struct Worker {
-    engine: Engine,
-    switchboard: IoDriver,
-    next: Part,
-    mail: VecDeque<Vec<WorkerMessage>>,
-    answers: VecDeque<LogResponse>,
-    told_to_stop: bool,
-    stopped: bool,
-    /// When it is next asked to take the changeover's step, unless it has finished that.
-    step_due: Time,
-}
-
-struct Changing {
-    changeover: Arc<Reconfiguration>,
-    topology: Arc<Topology>,
-    steps: VecDeque<ReconfigurationStep>,
-}
-
-enum Request {
-    Append(RecordBatch),
-    Fetch(FetchRequest),
-    Done(TaskResult),
-    Fail(Error),
-}
-
-/// One worker's end of the journal, for the length of a step.
-struct End<'a> {
-    has_room: bool,
-    requests: &'a mut VecDeque<Request>,
-    answers: &'a mut VecDeque<LogResponse>,
-    uncommitted: &'a mut usize,
-    ledger: &'a mut Ledger,
-    is_home: &'a dyn Fn(LinkId) -> bool,
-}
-
-impl Log for End<'_> {
+impl Log for ObservedLog {
     fn has_room(&self) -> bool {
-        self.has_room
+        self.log.has_room()
     }
 
     fn append(&mut self, batch: RecordBatch) {
-        self.ledger.appended(&batch.records);
-        *self.uncommitted += 1;
-        self.requests.push_back(Request::Append(batch));
+        self.appended.extend_from_slice(&batch.records);
+        self.uncommitted += 1;
+        self.log.append(batch);
     }
 
     fn fetch(&mut self, fetch: FetchRequest) {
         trace!("log: {fetch:?}");
-        self.requests.push_back(Request::Fetch(fetch));
+        self.log.fetch(fetch);
     }
 
     fn poll(&mut self) -> Option<LogResponse> {
-        let answer = self.answers.pop_front()?;
-        if let LogResponse::Committed { records, .. } = &answer {
-            self.ledger.heard_of(records, self.is_home);
+        let response = self.log.poll()?;
+        self.unread -= 1;
+        if let LogResponse::Committed { records, .. } = &response {
+            self.read.extend_from_slice(records);
         }
-        Some(answer)
+        Some(response)
     }
 
     fn has_work(&self) -> bool {
-        !self.answers.is_empty()
+        self.log.has_work()
     }
+}
+
+/// A reconfiguration that is under way.
+struct Change {
+    topology: Arc<Topology>,
+    moving_links: usize,
+    rollout: Rollout,
+    progress: Progress,
 }
 
 pub struct Process {
     rng: Rng,
     disk: VirtualDisk,
-    plant: Option<Plant>,
-    workers: Vec<Worker>,
+    bug: Option<PlantedBug>,
+    channels: Arc<WorkerChannels>,
+    workers: Vec<Worker<ObservedLog>>,
+    /// For each worker, the index in [`Phase::TURN`] of the phase that it runs next.
+    next_phase: Vec<usize>,
+    may_exit: bool,
     topology: Arc<Topology>,
-    pub job: Option<operator::Job>,
-    change: Option<Changing>,
-    journal: Journal,
-    requests: VecDeque<Request>,
-    /// Answers that the committer has yet to put in the workers' mailboxes.
-    untold: VecDeque<(WorkerId, LogResponse)>,
-    fetches: Vec<FetchRequest>,
-    fetchings: VecDeque<PlannedFetch>,
-    chore: Option<BackgroundTask>,
+    pub job: Option<Job>,
+    change: Option<Change>,
+    committer: Committer,
     commit_due: Time,
-    uncommitted: usize,
-    pub has_room: bool,
+    fetches: VecDeque<PlannedFetch>,
+    task: Option<BackgroundTask>,
     /// Set once the journal has failed. The workers go on for a moment.
     pub failure: Option<Error>,
     queued_at_start: u64,
@@ -140,337 +120,282 @@ impl Process {
         workers: usize,
         disk: &VirtualDisk,
         network: &Arc<Mutex<Network>>,
-        plant: Option<Plant>,
+        bug: Option<PlantedBug>,
         mut rng: Rng,
     ) -> Result<Process> {
         let (journal, mut stored) =
             matip_journal::open(Arc::new(disk.clone()), config, workers, Salt(rng.u32(..)), wall())?;
         trace!("switch: starts with {workers} workers and {:?}", stored.queues);
-        plant.inspect(|plant| plant.spoil_stored(&mut stored));
+        bug.inspect(|bug| bug.corrupt_stored(&mut stored));
         network.lock().unwrap().switch_starts(workers);
         let topology = Arc::new(Topology::new(config, &stored, workers, |_, _| true));
-        let worker = |worker| Worker {
-            engine: Engine::new(WorkerId(worker as u8), topology.clone(), &stored, rng.u64(..)),
-            switchboard: IoDriver::new(
-                vec![Box::new(VirtualBackend { network: network.clone(), worker })],
-                vec![Some(Via { backend: 0, local: None })],
-            ),
-            next: Part::TakeIn,
-            mail: VecDeque::new(),
-            answers: VecDeque::new(),
-            told_to_stop: false,
-            stopped: false,
-            step_due: Time::NEVER,
+        // No thread sleeps here, so all can share one waker. The mailboxes between workers are small enough to fill up.
+        let waker = Waker::new().unwrap();
+        let wakers = vec![waker.clone(); workers];
+        let committer = Committer::new(journal, &waker, &wakers);
+        let channels = Arc::new(WorkerChannels::with_capacity(rng.pick(&[1, 4, 64]), wakers, waker));
+        let worker = |(id, log): (WorkerId, _)| {
+            let engine = Engine::new(id, topology.clone(), &stored, rng.u64(..));
+            let log = ObservedLog { log, appended: vec![], read: vec![], uncommitted: 0, unread: 0 };
+            let backend = Box::new(VirtualBackend { network: network.clone(), worker: id.index() });
+            let io = IoDriver::new(vec![backend], vec![Some(DialSource::default())]);
+            Worker::new(id, engine, log, io, channels.clone())
         };
         Ok(Process {
-            workers: (0..workers).map(worker).collect(),
-            change: None,
-            has_room: journal.has_room(),
+            workers: channels.workers().zip(committer.channel.worker_logs()).map(worker).collect(),
+            next_phase: vec![0; workers],
+            may_exit: false,
             queued_at_start: stored.queues.iter().map(|queue| queue.depth).sum(),
             disk: disk.clone(),
             rng,
-            plant,
+            bug,
+            channels,
             topology,
             job: None,
-            journal,
-            requests: VecDeque::new(),
-            untold: VecDeque::new(),
-            fetches: Vec::new(),
-            fetchings: VecDeque::new(),
-            chore: None,
+            change: None,
+            committer,
             commit_due: now(),
-            uncommitted: 0,
+            fetches: VecDeque::new(),
+            task: None,
             failure: None,
             accepted: 0,
         })
     }
 
-    /// A thread runs only when it would be woken, so a wake-up that the engine forgets shows as a stall.
-    pub fn due(&self, thread: Thread) -> Time {
+    /// A thread runs only when it would be woken, so a wake-up that the switch forgets shows as a stall.
+    pub fn due(&mut self, thread: Thread) -> Time {
         let when = |has_work, otherwise| if has_work { now() } else { otherwise };
         match thread {
-            Thread::Worker(index) => self.workers.get(index).map_or(Time::NEVER, |worker| {
-                when(
-                    worker.has_work(),
-                    worker.engine.due().min(worker.switchboard.due()).min(worker.step_due),
-                )
-            }),
+            Thread::Worker(index) if index >= self.workers.len() => Time::NEVER,
+            Thread::Worker(index) => when(self.next_phase[index] > 0, self.workers[index].due()),
             Thread::Committer if self.failure.is_some() => Time::NEVER,
-            Thread::Committer => when(!self.requests.is_empty() || !self.untold.is_empty(), self.commit_due),
-            Thread::Reader => when(!self.fetchings.is_empty(), Time::NEVER),
-            Thread::Chores => when(self.chore.is_some(), Time::NEVER),
-            Thread::Operator => when(self.job.as_ref().is_some_and(operator::Job::is_ready), Time::NEVER),
+            Thread::Committer => when(self.committer.has_input(), self.commit_due),
+            Thread::Reader => when(!self.fetches.is_empty(), Time::NEVER),
+            Thread::Tasks => when(self.task.is_some(), Time::NEVER),
+            Thread::Rollout => self.change.as_mut().map_or(Time::NEVER, |change| match change.progress {
+                Progress::AwaitingReplies(until) => when(change.rollout.await_replies(Duration::ZERO), until),
+                Progress::PausedUntil(until) => until,
+                _ => now(),
+            }),
+            Thread::Operator => when(self.job.as_ref().is_some_and(Job::is_ready), Time::NEVER),
         }
     }
 
-    pub fn run(&mut self, thread: Thread, ledger: &mut Ledger) {
+    pub fn run(&mut self, thread: Thread, oracle: &mut Oracle) {
         match thread {
             Thread::Worker(index) if index < self.workers.len() => {
-                self.work(index, ledger);
-                while self.workers[index].next != Part::TakeIn && !self.rng.one_in(12) {
-                    self.work(index, ledger);
+                self.step_worker(index, oracle);
+                while self.next_phase[index] > 0 && !self.rng.one_in(12) {
+                    self.step_worker(index, oracle);
                 }
             }
-            Thread::Committer if self.failure.is_none() => self.failure = self.commit(ledger).err(),
-            Thread::Reader => match self.fetchings.pop_front().map(|fetching| fetching.run(&self.disk)) {
-                Some(Ok((reader, answer))) => self.workers[reader.index()].answers.push_back(answer),
-                Some(Err(error)) => self.requests.push_back(Request::Fail(error)),
+            Thread::Committer if self.failure.is_none() => self.failure = self.step_committer(oracle).err(),
+            Thread::Reader => match self.fetches.pop_front().map(|fetch| fetch.run(&self.disk)) {
+                Some(Ok((reader, response))) => self.respond(reader, response, oracle),
+                Some(Err(error)) => self.command(JournalCommand::Fail(error)),
                 None => {}
             },
-            Thread::Chores => {
-                diary::add(
-                    Happening::Carried,
-                    matches!(self.chore, Some(BackgroundTask::CarryForward(_))).into(),
+            Thread::Tasks => {
+                let Some(task) = self.task.take() else { return };
+                count_if(Carried, matches!(task, BackgroundTask::CarryForward(_)));
+                self.command(
+                    task.run(&self.disk).map_or_else(JournalCommand::Fail, JournalCommand::TaskDone),
                 );
-                let done = self.chore.take().map(|chore| chore.run(&self.disk));
-                self.requests.extend(done.map(|done| done.map_or_else(Request::Fail, Request::Done)));
             }
-            Thread::Operator => self.operate(ledger),
+            Thread::Rollout => self.step_rollout(),
+            Thread::Operator => self.job = self.job.take().and_then(|job| job.step(self, oracle)),
             Thread::Worker(_) | Thread::Committer => {}
         }
     }
 
-    fn work(&mut self, index: usize, ledger: &mut Ledger) {
-        let Worker { engine, switchboard, next, mail, answers, told_to_stop, stopped, step_due } =
-            &mut self.workers[index];
-        let mut bags = Vec::new();
-        *next = match next {
-            Part::TakeIn => {
-                engine.set_time(now(), wall());
-                switchboard.take_in(engine, now());
-                Part::ReadMail
-            }
-            Part::ReadMail => {
-                if std::mem::take(told_to_stop) {
-                    engine.shut_down();
-                }
-                if let Some(change) = self.change.as_ref().filter(|_| *step_due <= now()) {
-                    let finished = engine.reconfigure(&change.changeover, change.steps[0]);
-                    *step_due = if finished { Time::NEVER } else { now() + Duration::from_millis(5) };
-                }
-                mail.drain(..).for_each(|mut bag| engine.handle_messages(&mut bag));
-                Part::Step
-            }
-            Part::Step => {
-                let (requests, uncommitted) = (&mut self.requests, &mut self.uncommitted);
-                let is_home = &|link| self.topology.link(link).owner.index() == index;
-                engine.step(&mut End {
-                    has_room: self.has_room,
-                    requests,
-                    answers,
-                    uncommitted,
-                    ledger,
-                    is_home,
-                });
-                Part::SendMail
-            }
-            Part::SendMail => {
-                // Now and then a mailbox is full, and the bag stays.
-                let sent = engine.outboxes().filter(|_| !self.rng.one_in(20));
-                bags.extend(sent.map(|(to, bag)| (to, std::mem::take(bag))));
-                Part::PutOut
-            }
-            Part::PutOut => {
-                switchboard.put_out(engine);
-                *stopped |=
-                    engine.has_stopped() && switchboard.backends.iter().all(|backend| backend.is_empty());
-                Part::TakeIn
-            }
-        };
-        for event in engine.events() {
+    /// Runs the next phase of a worker's turn, and shows the oracle what happened in it.
+    fn step_worker(&mut self, index: usize, oracle: &mut Oracle) {
+        let (worker, phase) = (&mut self.workers[index], Phase::TURN[self.next_phase[index]]);
+        self.next_phase[index] = (self.next_phase[index] + 1) % Phase::TURN.len();
+        if let Some(bug) = self.bug.filter(|_| phase == Phase::WriteChannels) {
+            worker.engine.outboxes().for_each(|(_, outbox)| bug.corrupt_outbox(outbox));
+        }
+        worker.step(|other| other == phase, now(), wall());
+        count_if(MailboxFull, phase == Phase::WriteChannels && worker.engine.outboxes().next().is_some());
+        self.may_exit |= self.next_phase[index] == 0 && worker.may_exit();
+        oracle.appended(&take(&mut worker.log.appended));
+        oracle.read_by_worker(&take(&mut worker.log.read), |link| {
+            self.topology.link(link).owner.index() == index
+        });
+        for event in worker.engine.events() {
             trace!("worker {index}: {event:?}");
             if let Event::Ended { link, .. } = event {
-                ledger.doubt(link.index());
+                oracle.allow_marks(link.index());
             }
         }
-        for (to, mut bag) in bags {
-            self.plant.inspect(|plant| plant.spoil_bag(&mut bag));
-            self.workers[to.index()].mail.push_back(bag);
-        }
-        self.advance_change();
     }
 
-    /// A reload, or new orders. None may be under way.
-    pub fn change(&mut self, config: &Config, orders: &[(LinkId, AdminState)]) {
+    /// Runs the commit loop to the end of its round, unless it is preempted after a response.
+    fn step_committer(&mut self, oracle: &mut Oracle) -> Result<()> {
+        self.commit_due = loop {
+            match self.committer.step(wall())? {
+                CommitOutput::Response(reader, response) => {
+                    self.respond(reader, response, oracle);
+                    if self.rng.one_in(6) {
+                        break now();
+                    }
+                }
+                CommitOutput::Fetch(fetch) => self.fetches.push_back(fetch),
+                CommitOutput::Task(task) => self.task = Some(task),
+                CommitOutput::Committed | CommitOutput::Closed => break now(),
+                CommitOutput::Idle(timeout) => break now() + timeout,
+            }
+        };
+        Ok(())
+    }
+
+    fn respond(&mut self, reader: WorkerId, response: LogResponse, oracle: &mut Oracle) {
+        let log = &mut self.workers[reader.index()].log;
+        if let LogResponse::Committed { author, records } = &response
+            && *author == reader
+        {
+            log.uncommitted -= 1;
+            self.accepted += oracle.committed(records);
+        }
+        // The call below would wait for ever for room in a full mailbox, since no other thread runs meanwhile.
+        log.unread += 1;
+        check!(Liveness, log.unread <= limits::MAILBOX_BATCHES, "{reader:?} does not read its log");
+        self.committer.channel.answer(reader, response);
+    }
+
+    fn command(&self, command: JournalCommand) {
+        self.committer.channel.send_blocking(&self.committer.commands, command);
+    }
+
+    /// Begins a reload, or a change of admin states. No other change may be under way.
+    pub fn reconfigure(&mut self, config: &Config, states: &[(LinkId, AdminState)], deadline: Time) {
         let names: Vec<_> = self.topology.links().map(|(_, link)| link.name.clone()).collect();
-        let topology = Arc::new(self.topology.successor(config, &names, orders, |_, _| true));
-        let changeover = Reconfiguration::new(self.topology.clone(), topology.clone());
-        self.change = Some(Changing { steps: changeover.steps().into(), changeover, topology });
-        self.workers.iter_mut().for_each(|worker| worker.step_due = now());
+        self.begin_rollout(self.topology.successor(config, &names, states, |_, _| true).into(), deadline);
     }
 
-    fn advance_change(&mut self) {
-        let finished = self.workers.iter().all(|worker| worker.step_due == Time::NEVER);
-        let Some(change) = self.change.as_mut().filter(|_| finished) else { return };
-        let step = change.steps.pop_front();
-        trace!("switch: has finished {step:?}");
-        if change.steps.is_empty() {
-            diary::count(Happening::ChangedOver);
-            diary::add(Happening::HomeChanged, change.changeover.moving().count() as u64);
-            (self.topology, self.change) = (change.topology.clone(), None);
-        } else {
-            self.workers.iter_mut().for_each(|worker| worker.step_due = now());
+    fn begin_rollout(&mut self, topology: Arc<Topology>, deadline: Time) {
+        let change = Reconfiguration::new(self.topology.clone(), topology.clone());
+        let moving_links = change.moving().count();
+        let rollout = Rollout::new(self.channels.clone(), change, deadline);
+        self.change =
+            Some(Change { topology, moving_links, rollout, progress: Progress::PausedUntil(now()) });
+    }
+
+    fn step_rollout(&mut self) {
+        let Some(change) = &mut self.change else { return };
+        change.progress = change.rollout.step(now());
+        match change.progress {
+            Progress::AwaitingReplies(_) | Progress::PausedUntil(_) => {}
+            Progress::Finished(step) => trace!("switch: has finished {step:?}"),
+            Progress::Done => {
+                count(Reconfigured);
+                context::add(OwnerChanged, change.moving_links as u64);
+                (self.topology, self.change) = (change.topology.clone(), None);
+            }
+            Progress::CalledOff(step) => {
+                trace!("switch: calls the change off at {step:?}, and the operator tries again");
+                count(ReconfigurationCalledOff);
+                let topology = change.topology.clone();
+                self.begin_rollout(topology, now() + limits::RECONFIGURATION_DEADLINE);
+            }
         }
-    }
-
-    /// Changes and the desk's orders take turns.
-    pub fn is_turn_free(&self) -> bool {
-        !self.is_changing() && self.job.is_none()
     }
 
     pub fn is_changing(&self) -> bool {
         self.change.is_some()
     }
 
-    /// The orders in force, and then those under way if there is a change.
-    pub fn orders(&self) -> Vec<Vec<(LinkId, AdminState)>> {
+    /// The admin states in force, followed by those being applied if a change is under way.
+    pub fn admin_states(&self) -> Vec<Vec<(LinkId, AdminState)>> {
         let of = |topology: &Arc<Topology>| {
             let all = topology.links().map(|(id, link)| (id, link.admin_state));
-            all.filter(|(_, orders)| *orders != AdminState::default()).collect()
+            all.filter(|(_, state)| *state != AdminState::default()).collect()
         };
-        [&self.topology]
-            .into_iter()
-            .chain(self.change.as_ref().map(|change| &change.topology))
-            .map(of)
-            .collect()
+        let next = self.change.as_ref().map(|change| &change.topology);
+        [&self.topology].into_iter().chain(next).map(of).collect()
     }
 
-    pub fn close_sessions(&mut self, link: LinkId) {
-        for worker in &mut self.workers {
-            worker.engine.close_sessions(link);
+    /// Has every worker run `command` in one of its next turns.
+    pub fn tell_workers(&self, command: impl Fn(&mut Engine) + Copy + Send + 'static) {
+        for worker in self.channels.workers() {
+            self.channels.send(worker, move |engine, _| command(engine)).unwrap();
         }
     }
 
-    fn commit(&mut self, ledger: &mut Ledger) -> Result<()> {
-        if self.untold.is_empty() {
-            while let Some(request) = self.requests.pop_front() {
-                match request {
-                    Request::Append(batch) => self.journal.append(batch),
-                    Request::Fetch(fetch) => self.fetches.push(fetch),
-                    Request::Done(done) => self.journal.finish_task(done, wall()),
-                    Request::Fail(error) => return Err(error),
-                }
-            }
-            self.fetches.retain(|&fetch| {
-                self.journal.plan_fetch(fetch).map(|plan| self.fetchings.push_back(plan)).is_err()
-            });
-            let wrote =
-                self.journal.commit(wall(), |reader, answer| self.untold.push_back((reader, answer)))?;
-            self.chore = self.journal.next_task(wall())?.or(self.chore.take());
-            self.commit_due = if wrote { now() } else { now() + self.journal.idle_timeout() };
-        }
-        while !self.rng.one_in(6)
-            && let Some((reader, answer)) = self.untold.pop_front()
-        {
-            if let LogResponse::Committed { author, records } = &answer
-                && *author == reader
-            {
-                self.uncommitted -= 1;
-                self.accepted += ledger.committed(records);
-            }
-            self.workers[reader.index()].answers.push_back(answer);
-        }
-        if self.untold.is_empty() && self.has_room != self.journal.has_room() {
-            self.has_room ^= true;
-            trace!("journal: has room: {}", self.has_room);
-        }
-        Ok(())
+    /// Whether the workers see room in the journal.
+    pub fn has_room(&self) -> bool {
+        self.workers[0].log.has_room()
     }
 
-    /// Whether all that the workers have taken in has had its effect, on the disk too.
+    /// Whether all that the workers have received has had its effect, on the disk too.
     pub fn is_idle(&self) -> bool {
-        self.uncommitted == 0
-            && !self.is_changing()
-            && self.workers.iter().all(|worker| !worker.has_work() && worker.engine.due() > now())
-    }
-
-    pub fn tell_to_stop(&mut self) {
-        self.workers.iter_mut().for_each(|worker| worker.told_to_stop = true);
+        let is_idle = |worker: &Worker<ObservedLog>| {
+            worker.log.uncommitted == 0 && !worker.has_input() && worker.engine.due() > now()
+        };
+        !self.is_changing() && self.is_between_turns() && self.workers.iter().all(is_idle)
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.workers.iter().all(|worker| worker.stopped && worker.next == Part::TakeIn)
+        self.may_exit && self.is_between_turns()
     }
 
-    /// Ends a clean stop, after which the counters have to add up.
+    fn is_between_turns(&self) -> bool {
+        self.next_phase.iter().all(|&phase| phase == 0)
+    }
+
+    /// Closes the journal after a clean stop, and checks that the counters add up.
     pub fn close(&mut self) -> Result<()> {
-        self.journal.close(wall())?;
-        let entered = self.queued_at_start + self.counter("queued");
-        let left = ["delivered", "expired", "intercepted_later", "moved", "purged"]
-            .map(|name| self.counter(name))
-            .iter()
-            .sum::<u64>();
-        let queued = self.queued(|_| true);
-        check!(
-            Counters,
-            entered == left + queued,
-            "{entered} shares entered queues, {left} left and {queued} stay"
-        );
-        let counted = self.counter("accepted");
-        check!(
-            Counters,
-            counted == self.accepted,
-            "{counted} of {} accepted messages are counted",
-            self.accepted
-        );
+        self.committer.channel.close();
+        while !matches!(self.committer.step(wall())?, CommitOutput::Closed) {}
+        let exits = ["delivered", "expired", "intercepted_later", "moved", "purged"];
+        let left: u64 = exits.map(|name| self.counter(name)).iter().sum();
+        let (entered, queued) = (self.queued_at_start + self.counter("queued"), self.queued(|_| true));
+        check!(Counters, entered == left + queued, "{entered} entered queues, {left} left and {queued} stay");
+        let (counted, accepted) = (self.counter("accepted"), self.accepted);
+        check!(Counters, counted == accepted, "{counted} of {accepted} accepted messages are counted");
         Ok(())
     }
 
     pub fn counter(&self, name: &str) -> u64 {
-        let of =
-            |worker: &Worker| worker.engine.counters().named().find(|(other, _)| *other == name).unwrap().1;
-        self.workers.iter().map(of).sum()
+        let counters = self.workers.iter().map(|worker| worker.engine.counters());
+        counters.map(|counters| counters.named().find(|(other, _)| *other == name).unwrap().1).sum()
     }
 
-    /// The shares that wait for some of the links.
+    /// How many deliveries are queued for the chosen `links`.
     pub fn queued(&self, links: impl Fn(usize) -> bool) -> u64 {
-        let queues = self.journal.queue_index().stored_queues();
+        let queues = self.committer.journal.queue_index().stored_queues();
         queues.iter().filter(|queue| links(queue.queue.link.index())).map(|queue| queue.depth).sum()
     }
 
-    /// The bytes of the records that are queued or intercepted, or else of the intercepted alone.
+    /// The bytes of the intercepted records, and `with_queued` of the queued ones too.
     pub fn held_bytes(&self, with_queued: bool) -> u64 {
-        let slots = self.journal.queue_index().all_slots().flat_map(|(_, index)| index.iter());
+        let slots = self.committer.journal.queue_index().all_slots().flat_map(|(_, index)| index.iter());
         slots.filter(|(_, slot)| with_queued || slot.reason.is_some()).map(|(_, slot)| slot.weight()).sum()
     }
 
-    /// Each share in the journal's index, as read from the disk: its message, its link, and why it is
-    /// intercepted if it is.
-    pub fn holdings(&self) -> Vec<(Tag, usize, Option<Reason>)> {
-        let (platter, mut holdings) = (self.disk.platter(), Vec::new());
-        for (queue, index) in self.journal.queue_index().all_slots() {
+    /// Reads each delivery in the queue index from the disk. Returns its message, its link and any intercept reason.
+    pub fn held_deliveries(&self) -> Vec<(Tag, usize, Option<Reason>)> {
+        let (disk, mut held) = (self.disk.state(), Vec::new());
+        for (queue, index) in self.committer.journal.queue_index().all_slots() {
             for (position, slot) in index.iter() {
-                let (offset, length) = (slot.location.offset as usize, slot.location.length as usize);
-                let segment = platter.contents(&format::segment_name(slot.location.segment));
-                let found = segment
-                    .and_then(|bytes| MessageRecord::parse(bytes.get(offset..offset + length)?))
-                    .and_then(|stored| {
-                        let mut shares = stored.deliveries().filter(|share| !share.is_settled());
-                        let share = shares
-                            .find(|share| (share.link(), share.position()) == (queue.link, position))?;
-                        Some((message::tags_in(stored.bytes).next()?, share))
-                    });
-                let Some((tag, share)) = found else {
-                    diary::fail(
-                        diary::Check::Vanished,
-                        format!("position {position} of {queue:?} is not on the disk"),
-                    );
+                let read = || {
+                    let segment = disk.contents(&format::segment_name(slot.location.segment))?;
+                    let bytes = segment.get(slot.location.offset as usize..)?;
+                    let stored = MessageRecord::parse(bytes.get(..slot.location.length as usize)?)?;
+                    let mut unsettled = stored.deliveries().filter(|delivery| !delivery.is_settled());
+                    let delivery =
+                        unsettled.find(|it| (it.link(), it.position()) == (queue.link, position))?;
+                    Some((message::tags_in(stored.bytes).next()?, delivery))
                 };
-                let links = share.addressees().map(|addressee| message::link_of(&addressee.to_string()));
-                holdings.extend(links.map(|link| (tag, link, slot.reason)));
-                check!(
-                    Vanished,
-                    queue.link != NO_LINK || slot.reason.is_some(),
-                    "message {tag} has no link and no reason"
-                );
+                let Some((tag, delivery)) = read() else {
+                    fail!(Vanished, "position {position} of {queue:?} is not on the disk");
+                };
+                let links = delivery.addressees().map(|addressee| message::link_of(addressee.as_str()));
+                held.extend(links.map(|link| (tag, link, slot.reason)));
+                let has_place = queue.link != NO_LINK || slot.reason.is_some();
+                check!(Vanished, has_place, "message {tag} has no link and no reason");
             }
         }
-        holdings
-    }
-}
-
-impl Worker {
-    fn has_work(&self) -> bool {
-        self.next != Part::TakeIn || self.told_to_stop || !self.mail.is_empty() || !self.answers.is_empty()
+        held
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use matip_config::{Config, Link, WhenFull};
 
-use crate::diary::Dice;
+use crate::context::RngExt;
 use crate::message::{self, GROUP};
 use crate::network::peer_address;
 
@@ -15,16 +15,16 @@ pub struct Scenario {
     pub config: Config,
     /// Set if the disk is too small for all that retention would keep.
     pub small_disk: Option<u64>,
-    /// What an operator has changed, by link.
+    /// The operator's edits to the configuration, each with the number of its link.
     pub edits: BTreeSet<(usize, Edit)>,
 }
 
-/// None lets the switch do anything that the configuration as drawn forbids, so the ledger need not know of them.
+/// An edit to a link. No edit allows what the drawn configuration forbids, so the oracle need not know of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Edit {
     NoLimit,
     NoAlternate,
-    /// It has no effect here, but to need new sessions.
+    /// Sets `via`, whose only effect in the simulator is that the link needs new sessions.
     Via,
 }
 
@@ -46,9 +46,9 @@ impl Scenario {
             writeln!(file, "[[route]]\nmatch = '?????L{link}'\nlink = '{link}'").unwrap();
         }
         let mut config = Config::parse(&file, "simulated.toml").unwrap();
-        config.links.iter_mut().for_each(|link| draw_terms(link, rng));
+        config.links.iter_mut().for_each(|link| draw_link(link, rng));
 
-        // Far below what a file may say, so that a short run rolls, carries and recycles many segments.
+        // These sizes are far below what a file may set, so that a short run rolls, carries and recycles many segments.
         let segment = rng.pick(&[16 << 10, 16 << 10, 32 << 10, 64 << 10]);
         config.memory_limit = rng.pick(&[4 << 10, 32 << 10, 1 << 30]);
         config.journal.segment_size = segment;
@@ -67,7 +67,7 @@ impl Scenario {
         for (number, link) in config.links.iter_mut().enumerate() {
             let is_edited = |edit| self.edits.contains(&(number, edit));
             link.queue_limit.take_if(|_| is_edited(Edit::NoLimit));
-            // Without `hairpin`, the alternate is part of the loop rule that the ledger checks.
+            // Without `hairpin`, the alternate is part of the loop rule that the oracle checks, so it has to stay.
             link.alternate.take_if(|_| is_edited(Edit::NoAlternate) && link.hairpin);
             link.via = is_edited(Edit::Via).then_some(0);
         }
@@ -84,7 +84,7 @@ impl Scenario {
     }
 }
 
-fn draw_terms(link: &mut Link, rng: &mut Rng) {
+fn draw_link(link: &mut Link, rng: &mut Rng) {
     let milliseconds = Duration::from_millis;
     link.window = rng.pick(&[1, 2, 7, 10, 50, 999]);
     link.sessions = rng.pick(&[1, 1, 1, 2, 3]);
@@ -101,7 +101,7 @@ fn draw_terms(link: &mut Link, rng: &mut Rng) {
     link.stop_resume = rng.one_in(3);
 }
 
-/// Pairs, chains, and several links with one alternate all come about.
+/// Draws alternates at random, which gives pairs, chains, and several links with the same alternate.
 fn draw_alternates(links: &mut [Link], rng: &mut Rng) {
     for link in 0..links.len() {
         links[link].alternate = rng.bool().then(|| (link + rng.usize(1..links.len())) % links.len());
@@ -109,14 +109,14 @@ fn draw_alternates(links: &mut [Link], rng: &mut Rng) {
     }
 }
 
-/// What follows from a link's terms.
-pub trait Terms {
+/// What the checks need to know about a link's configuration.
+pub trait LinkConfigExt {
     fn when_full(&self, what: WhenFull) -> bool;
     /// Whether the switch may take a message out of its queue undelivered.
     fn withdraws(&self) -> bool;
 }
 
-impl Terms for Link {
+impl LinkConfigExt for Link {
     fn when_full(&self, what: WhenFull) -> bool {
         self.queue_limit.is_some() && self.when_full == what
     }

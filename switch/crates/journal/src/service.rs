@@ -1,46 +1,75 @@
-//! The journal's threads. One commits, one reads backlogs back, and one does the chores, so that neither a
-//! worker nor a commit ever waits for anything slow.
+//! The journal's threads. One commits, one reads backlogs back, one runs background tasks and one indexes the archive,
+//! so that neither a worker nor a commit ever waits for anything slow.
+
+mod committer;
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
-use std::thread::JoinHandle;
+use std::sync::mpsc::{self, Sender, sync_channel};
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
-use anyhow::Context;
-use matip_common::limits;
+use anyhow::{Context, anyhow};
 use matip_common::mailbox::{Mailbox, Waker};
 use matip_common::time::Timestamp;
 
+pub use self::committer::{CommitOutput, Committer, JournalCommand};
 use super::archive::{Archive, ArchiveView, Coverage};
 use super::disk::Disk;
-use super::error::{Error, Result};
+use super::error::Result;
 use super::identity;
-use super::log_channel::{DiskLog, LogChannel, LogRequest};
+use super::log_channel::{DiskLog, LogChannel};
 use super::store::{Journal, PlannedFetch};
-use super::task::{BackgroundTask, TaskResult};
+use super::task::BackgroundTask;
 
-/// What comes from other threads than the workers'.
-enum Errand {
-    Ask(Box<dyn FnOnce(&mut Journal) + Send>),
-    Done(TaskResult),
-    Fail(Error),
-}
-
+/// What all the journal's threads share.
 struct Shared {
     disk: Arc<dyn Disk>,
     archive: Arc<Archive>,
-    hatch: Arc<LogChannel>,
-    errands: Mailbox<Errand>,
-    bell: Arc<Waker>,
+    channel: Arc<LogChannel>,
+    commands: Arc<Mailbox<JournalCommand>>,
+    /// Wakes the commit thread.
+    waker: Arc<Waker>,
 }
 
 impl Shared {
-    fn send(&self, errand: Errand) {
-        self.hatch.send_blocking(&self.errands, errand);
+    fn send(&self, command: JournalCommand) {
+        self.channel.send_blocking(&self.commands, command);
+    }
+
+    /// The commit thread. The threads that receive `fetches` and `tasks` live for as long as it does.
+    fn commit(
+        &self,
+        mut committer: Committer,
+        fetches: Sender<PlannedFetch>,
+        tasks: Sender<BackgroundTask>,
+    ) -> Result<()> {
+        loop {
+            match committer.step(Timestamp::now())? {
+                CommitOutput::Response(reader, response) => self.channel.answer(reader, response),
+                CommitOutput::Fetch(fetch) => _ = fetches.send(fetch),
+                CommitOutput::Task(task) => _ = tasks.send(task),
+                CommitOutput::Committed => {}
+                CommitOutput::Idle(timeout) => self.waker.sleep([], timeout, || committer.has_input()),
+                CommitOutput::Closed => break,
+            }
+        }
+        // With a new identity, a backup from this run is recognised as a copy even if it is restored over these files.
+        if identity::is_copy(&*self.disk)? { Ok(()) } else { identity::renew_unless_full(&*self.disk) }
+    }
+
+    fn fetch(&self, fetch: PlannedFetch) {
+        match fetch.run(&*self.disk) {
+            Ok((reader, response)) => self.channel.answer(reader, response),
+            Err(error) => self.send(JournalCommand::Fail(error)),
+        }
+    }
+
+    fn run_task(&self, task: BackgroundTask) {
+        self.send(task.run(&*self.disk).map_or_else(JournalCommand::Fail, JournalCommand::TaskDone));
     }
 }
 
-/// The journal, for a thread that may wait.
+/// Access to the journal for a thread that may block.
 #[derive(Clone)]
 pub struct JournalHandle(Arc<Shared>);
 
@@ -49,17 +78,17 @@ impl JournalHandle {
         &self.0.disk
     }
 
-    /// All that is committed by now.
+    /// A view of all that is committed by now.
     pub fn archive(&self) -> anyhow::Result<ArchiveView> {
         Ok(self.0.archive.clone().view(self.ask(|journal| journal.extent())?))
     }
 
-    /// Retention goes on while the archive is read, so this is best asked afterwards.
+    /// How far back the archive goes. Retention continues during a search, so call this after the search.
     pub fn coverage(&self) -> anyhow::Result<Coverage> {
         self.ask(|journal| journal.coverage())
     }
 
-    /// Runs `question` between two commits. The next one waits meanwhile, so it has to be short.
+    /// Runs `question` between two commits. The next commit waits meanwhile, so it has to be short.
     pub fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Journal) -> T + Send + 'static,
@@ -69,12 +98,12 @@ impl JournalHandle {
 
     pub fn ask_within<T: Send + 'static>(
         &self,
-        patience: Duration,
+        timeout: Duration,
         question: impl FnOnce(&mut Journal) -> T + Send + 'static,
     ) -> anyhow::Result<T> {
         let (reply, answer) = sync_channel(1);
-        self.0.send(Errand::Ask(Box::new(move |journal| drop(reply.send(question(journal))))));
-        answer.recv_timeout(patience).context("the journal does not answer")
+        self.0.send(JournalCommand::Call(Box::new(move |journal| drop(reply.send(question(journal))))));
+        answer.recv_timeout(timeout).context("the journal does not answer")
     }
 }
 
@@ -84,50 +113,46 @@ pub struct JournalService {
 }
 
 impl JournalService {
-    /// Also returns an end for each worker's bell. `prepare` runs first on the committing thread.
+    /// Starts the threads, and also returns a log for each worker. `prepare` runs first on the commit thread.
     pub fn start(
         journal: Journal,
         disk: Arc<dyn Disk>,
-        bells: &[Arc<Waker>],
+        workers: &[Arc<Waker>],
         prepare: impl FnOnce() + Send + 'static,
     ) -> anyhow::Result<(JournalService, Vec<DiskLog>)> {
-        let bell = Waker::new()?;
-        let shared = Arc::new(Shared {
-            archive: Archive::new(&disk.path("")),
-            disk,
-            hatch: LogChannel::new(bell.clone(), bells, journal.has_room()),
-            errands: Mailbox::new(limits::MAILBOX_BATCHES, bell.clone()),
-            bell,
-        });
-        // Neither channel can grow far: a queue has one fetch out at a time, and the journal one chore.
-        let ((fetchings, to_read), (chores, to_do)) = (channel(), channel());
-        spawn("journal-read", &shared, move |shared| read(shared, &to_read))?;
-        spawn("journal-chores", &shared, move |shared| do_chores(shared, &to_do))?;
+        let waker = Waker::new()?;
+        let committer = Committer::new(journal, &waker, workers);
+        let (archive, logs) = (Archive::new(&disk.path("")), committer.channel.worker_logs());
+        let (channel, commands) = (committer.channel.clone(), committer.commands.clone());
+        let shared = Arc::new(Shared { disk, archive, channel, commands, waker });
+        // Neither channel can grow far: each queue has one fetch under way at most, and the journal one task.
+        let ((fetches, to_read), (tasks, to_run)) = (mpsc::channel(), mpsc::channel());
+        spawn("journal-read", &shared, move |shared| to_read.iter().for_each(|it| shared.fetch(it)))?;
+        spawn("journal-tasks", &shared, move |shared| to_run.iter().for_each(|it| shared.run_task(it)))?;
         let handle = JournalHandle(shared.clone());
         let extent = move || handle.ask(|journal| journal.extent()).ok();
         spawn("journal-index", &shared, move |shared| shared.archive.keep_indexed(extent))?;
         let committer = spawn("journal", &shared, move |shared| {
             prepare();
-            commit(shared, journal, &fetchings, &chores)
+            shared.commit(committer, fetches, tasks)
         })?;
-        let ends = shared.hatch.worker_logs();
-        Ok((JournalService { shared, committer }, ends))
+
+        Ok((JournalService { shared, committer }, logs))
     }
 
     pub fn handle(&self) -> JournalHandle {
         JournalHandle(self.shared.clone())
     }
 
-    /// If so, nothing commits any more, and [`Service::close`] says why.
+    /// After a failure nothing commits any more, and [`JournalService::close`] returns the cause.
     pub fn has_failed(&self) -> bool {
         self.committer.is_finished()
     }
 
     pub fn close(self) -> anyhow::Result<()> {
-        self.shared.hatch.close();
-        self.shared.bell.wake();
-        let result =
-            self.committer.join().map_err(|_| anyhow::anyhow!("the journal's thread has panicked"))?;
+        self.shared.channel.close();
+        self.shared.waker.wake();
+        let result = self.committer.join().map_err(|_| anyhow!("the journal's thread has panicked"))?;
         result.context("the journal has failed, and nothing more is acknowledged")
     }
 }
@@ -138,66 +163,5 @@ fn spawn<T: Send + 'static>(
     work: impl FnOnce(&Shared) -> T + Send + 'static,
 ) -> anyhow::Result<JoinHandle<T>> {
     let shared = shared.clone();
-    std::thread::Builder::new()
-        .name(name.to_owned())
-        .spawn(move || work(&shared))
-        .context("cannot start a thread")
-}
-
-fn commit(
-    shared: &Shared,
-    mut journal: Journal,
-    fetchings: &Sender<PlannedFetch>,
-    chores: &Sender<BackgroundTask>,
-) -> Result<()> {
-    let mut fetches = Vec::new();
-    let hatch = &shared.hatch;
-    while !hatch.is_closed() {
-        let now = Timestamp::now();
-        while let Some(request) = hatch.requests.receive() {
-            match request {
-                LogRequest::Append(batch) => journal.append(batch),
-                LogRequest::Fetch(fetch) => fetches.push(fetch),
-            }
-        }
-        while let Some(errand) = shared.errands.receive() {
-            match errand {
-                Errand::Ask(question) => question(&mut journal),
-                Errand::Done(done) => journal.finish_task(done, now),
-                Errand::Fail(error) => return Err(error),
-            }
-        }
-        // The threads at the other end of these channels live for as long as this one.
-        fetches.retain(|&fetch| {
-            journal.plan_fetch(fetch).map(|fetching| drop(fetchings.send(fetching))).is_err()
-        });
-        let wrote = journal.commit(now, |reader, answer| shared.hatch.answer(reader, answer))?;
-        if let Some(chore) = journal.next_task(now)? {
-            let _ = chores.send(chore);
-        }
-        hatch.set_room(journal.has_room());
-        if !wrote {
-            shared.bell.sleep([], journal.idle_timeout(), || {
-                !hatch.requests.is_empty() || !shared.errands.is_empty() || hatch.is_closed()
-            });
-        }
-    }
-    journal.close(Timestamp::now())?;
-    // A backup from this run is then known for one, even if it is written over these very files.
-    if identity::is_copy(&*shared.disk)? { Ok(()) } else { identity::renew_unless_full(&*shared.disk) }
-}
-
-fn read(shared: &Shared, fetchings: &Receiver<PlannedFetch>) {
-    for fetching in fetchings {
-        match fetching.run(&*shared.disk) {
-            Ok((reader, answer)) => shared.hatch.answer(reader, answer),
-            Err(error) => shared.send(Errand::Fail(error)),
-        }
-    }
-}
-
-fn do_chores(shared: &Shared, chores: &Receiver<BackgroundTask>) {
-    for chore in chores {
-        shared.send(chore.run(&*shared.disk).map_or_else(Errand::Fail, Errand::Done));
-    }
+    Builder::new().name(name.to_owned()).spawn(move || work(&shared)).context("cannot start a thread")
 }

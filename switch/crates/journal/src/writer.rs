@@ -1,4 +1,4 @@
-//! Appends batches to the newest segment, folding each record into the ledger on the way.
+//! Appends batches to the newest segment, and applies each record to the queue index on the way.
 
 use std::sync::Arc;
 
@@ -17,33 +17,33 @@ pub struct SegmentWriter {
     file: Box<dyn File>,
     name: String,
     segment: u32,
-    /// The file from `start` on: its last, partial block, and then the batch being built. That block is written
-    /// again with the same bytes in it, which is safe on a disk that writes each sector whole or not at all.
+    /// The file's bytes from `start` on: its last, partial block, and then the commit being built. The partial block is
+    /// written again with the same bytes in it, which is safe on a disk that writes each sector whole or not at all.
     blocks: AlignedBuffer,
     start: u64,
-    /// Where in `blocks` the commit being built starts, and its last batch.
+    /// Where in `blocks` the commit being built starts, and where its last batch starts.
     commit_at: usize,
     batch_at: usize,
-    /// The batches between the two.
+    /// How many batches of that commit come before its last.
     sealed: u64,
     /// The header of the last batch that is synced.
     pub last: BatchHeader,
 }
 
 impl SegmentWriter {
-    /// Goes on after `last`, which ends at `end`.
+    /// Continues a segment after the batch `last`, which ends at the offset `end`.
     pub fn resume(
         disk: Arc<dyn Disk>,
-        mut scan: BatchReader<'_>,
+        mut reader: BatchReader<'_>,
         segment: u32,
         end: u64,
         last: BatchHeader,
     ) -> Result<SegmentWriter> {
-        let mut writer = SegmentWriter::new(disk, scan.name.clone(), segment, last)?;
+        let mut writer = SegmentWriter::new(disk, reader.name.clone(), segment, last)?;
         writer.start = end - end % BLOCK as u64;
-        writer.blocks.extend(scan.bytes(writer.start..end)?);
+        writer.blocks.extend(reader.bytes(writer.start..end)?);
         (writer.commit_at, writer.batch_at) = (writer.blocks.len(), writer.blocks.len());
-        // After a kill, what was just read may be in a cache alone.
+        // After a kill, the bytes that were just read may be only in the page cache, so they are synced first.
         writer.file.sync().and_then(|()| writer.disk.sync()).during("sync", &*writer.disk, &writer.name)?;
         Ok(writer)
     }
@@ -72,17 +72,17 @@ impl SegmentWriter {
         (self.blocks.len().max(self.batch_at + HEADER_LEN) - self.commit_at) as u64
     }
 
-    /// Has the next records start a batch, within the same commit, and returns its offset.
-    pub fn begin_batch(&mut self, ledger: &QueueIndex, time: Timestamp) -> u64 {
+    /// Starts a new batch within the same commit, and returns its offset.
+    pub fn begin_batch(&mut self, queue_index: &QueueIndex, time: Timestamp) -> u64 {
         if self.blocks.len() > self.batch_at + HEADER_LEN {
-            self.write_header(ledger, self.last.oldest_needed, time);
+            self.write_header(queue_index, self.last.oldest_needed, time);
             (self.batch_at, self.sealed) = (self.blocks.len(), self.sealed + 1);
         }
         self.start + self.batch_at as u64
     }
 
-    fn write_header(&mut self, ledger: &QueueIndex, oldest_needed: u32, time: Timestamp) -> BatchHeader {
-        let (kind, synced, next_id) = (BatchKind::Records, self.last.index, ledger.next_id);
+    fn write_header(&mut self, queue_index: &QueueIndex, oldest_needed: u32, time: Timestamp) -> BatchHeader {
+        let (kind, synced, next_id) = (BatchKind::Records, self.last.index, queue_index.next_id);
         let index = synced + self.sealed + 1;
         let header = BatchHeader { kind, salt: self.last.salt, index, synced, time, next_id, oldest_needed };
         self.blocks.resize(self.commit_at + self.staged() as usize);
@@ -90,27 +90,27 @@ impl SegmentWriter {
         header
     }
 
-    /// Adds records to the batch, stamping them in place.
-    pub fn stage(&mut self, records: &mut [u8], ledger: &mut QueueIndex) {
+    /// Adds records to the batch, and fills in their positions and checksums in place.
+    pub fn stage(&mut self, records: &mut [u8], queue_index: &mut QueueIndex) {
         self.blocks.resize(self.commit_at + self.staged() as usize);
         let (mut offset, mut rest) = (self.start + self.blocks.len() as u64, &mut *records);
         while let Some(record) = record::length(rest).and_then(|length| rest.split_off_mut(..length)) {
-            ledger.stamp(record, self.last.salt);
-            ledger.apply(record, self.segment, offset).expect("the switch reads its own records");
+            queue_index.stamp(record, self.last.salt);
+            queue_index.apply(record, self.segment, offset).expect("the switch reads its own records");
             offset += record.len() as u64;
         }
         self.blocks.extend(records);
     }
 
-    /// Writes and syncs the commit, and returns its length. After a write that found no space it may be called
-    /// again. A failed sync is final: the kernel may have dropped the data, and would not say so twice.
+    /// Writes and syncs the commit, and returns its length. `None` means that the disk is full, and the call may be
+    /// repeated. A failed sync is final: the kernel may have dropped the data, and would not report that twice.
     pub fn commit(
         &mut self,
-        ledger: &QueueIndex,
+        queue_index: &QueueIndex,
         oldest_needed: u32,
         time: Timestamp,
     ) -> Result<Option<u64>> {
-        let (length, header) = (self.staged(), self.write_header(ledger, oldest_needed, time));
+        let (length, header) = (self.staged(), self.write_header(queue_index, oldest_needed, time));
         match self.blocks.write(&*self.file, self.start) {
             Err(error) if super::disk::is_full(&error) => return Ok(None),
             written => written.during("write", &*self.disk, &self.name)?,

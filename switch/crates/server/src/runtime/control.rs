@@ -1,65 +1,62 @@
-//! What other threads hold of a running switch. They reach a worker or the journal by sending it a closure, so
-//! neither takes a lock for their sake.
+//! How other threads read and change a running switch. They reach a worker or the journal by sending it a closure, so
+//! that neither has to take a lock.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::sync_channel;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use matip_common::limits;
+use matip_common::time::Clock;
 use matip_config::Config;
-use matip_engine::{Engine, Topology};
+use matip_engine::{Engine, Reconfiguration, ReconfigurationStep as Step, Topology};
 use matip_journal::service::JournalHandle;
-use matip_record::WorkerId;
+use matip_record::{AdminState, WorkerId};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::health::Health;
 use super::io_driver::IoDriver;
-use super::layout::Layout;
+use super::layout::{Layout, Snapshot};
 use super::network::Network;
-use super::reconfiguration::RunningConfig;
+use super::reconfiguration::{Error, LinkCommand, RunningConfig, find_link};
 use super::report::SwitchReport;
-use super::worker::{Snapshot, WorkerChannels};
+use super::rollout::{Progress, Rollout};
+use super::worker::WorkerChannels;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a worker may take to reply to a command.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Control {
-    post: Arc<WorkerChannels>,
+    channels: Arc<WorkerChannels>,
     journal: Option<JournalHandle>,
     current: RwLock<RunningConfig>,
-    network: Mutex<Network>,
-    turn: Mutex<()>,
+    pub(super) network: Mutex<Network>,
+    change_lock: Mutex<()>,
     pub(super) layout: Layout,
     pub health: Arc<Health>,
 }
 
 impl Control {
-    pub fn new(
-        post: Arc<WorkerChannels>,
+    pub(super) fn new(
+        channels: Arc<WorkerChannels>,
         journal: Option<JournalHandle>,
         current: RunningConfig,
         network: Network,
-        layout: Layout,
+        cores: &[usize],
         health: Arc<Health>,
     ) -> Control {
-        Control {
-            post,
-            journal,
-            current: current.into(),
-            network: network.into(),
-            turn: Mutex::new(()),
-            layout,
-            health,
-        }
+        let layout = Layout::new(&current.config, &network, cores);
+        let (current, network, change_lock) = (current.into(), network.into(), Mutex::new(()));
+        Control { channels, journal, current, network, change_lock, layout, health }
     }
 
-    /// By worker.
+    /// The core of each worker.
     pub fn cores(&self) -> &[usize] {
         &self.layout.cores
     }
 
     pub fn report(&self) -> Result<SwitchReport> {
-        let ask =
-            |worker| self.ask(worker, |engine, switchboard| Snapshot::take(engine.counters(), switchboard));
+        let ask = |worker| self.ask(worker, |engine, io| Snapshot::take(engine.counters(), io));
         self.layout.report(|| self.workers().map(ask).collect())
     }
 
@@ -67,7 +64,7 @@ impl Control {
         self.current.read().topology.clone()
     }
 
-    /// As of the last reload.
+    /// The configuration as of the last reload.
     pub fn config(&self) -> Arc<Config> {
         self.current.read().config.clone()
     }
@@ -76,13 +73,9 @@ impl Control {
         self.current.read().clone()
     }
 
-    /// The caller has the turn.
+    /// The caller has to hold the change lock.
     pub(super) fn set_current(&self, current: RunningConfig) {
         *self.current.write() = current;
-    }
-
-    pub(super) fn network(&self) -> MutexGuard<'_, Network> {
-        self.network.lock()
     }
 
     pub fn journal(&self) -> Result<&JournalHandle> {
@@ -90,64 +83,139 @@ impl Control {
     }
 
     pub fn workers(&self) -> impl Iterator<Item = WorkerId> + use<> {
-        (0..self.post.bells.len() as u8).map(WorkerId)
+        self.channels.workers()
     }
 
-    /// Whatever changes the switch holds this from reading its state until the change has committed.
+    /// Whatever changes the switch holds this lock from reading its state until the change has committed.
     pub fn lock_changes(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock()
+        self.change_lock.lock()
     }
 
-    /// Takes the turn while there is no worker. Whoever has it may be waiting for one, and is made to give up.
-    pub(super) fn seize_turn(&self) -> MutexGuard<'_, ()> {
+    /// Takes the change lock while no worker runs. Its holder may be waiting for a worker, and is made to give up.
+    pub(super) fn seize_change_lock(&self) -> MutexGuard<'_, ()> {
         loop {
-            if let Some(turn) = self.turn.try_lock() {
-                return turn;
+            if let Some(lock) = self.change_lock.try_lock_for(Duration::from_millis(1)) {
+                return lock;
             }
-            self.post.drop_errands();
-            std::thread::sleep(Duration::from_millis(1));
+            self.channels.drop_commands();
         }
     }
 
-    pub(super) fn has_no_workers(&self) -> bool {
-        self.post.is_dismissed()
-    }
-
-    /// Runs `errand` on a worker, between two of its turns. Messages wait meanwhile, so it has to be short.
+    /// Runs `command` on a worker, and returns its result. Messages wait meanwhile, so it has to be short.
     pub fn ask<T: Send + 'static>(
         &self,
         worker: WorkerId,
-        errand: impl FnOnce(&mut Engine, &mut IoDriver) -> T + Send + 'static,
-    ) -> Result<T> {
-        self.begin(worker, errand)?
-            .recv_timeout(PATIENCE)
-            .map_err(|_| anyhow!("worker {} does not answer", worker.0))
-    }
-
-    /// Like [`Control::ask`], but leaves the waiting to the caller.
-    pub(super) fn begin<T: Send + 'static>(
-        &self,
-        worker: WorkerId,
-        errand: impl FnOnce(&mut Engine, &mut IoDriver) -> T + Send + 'static,
-    ) -> Result<Receiver<T>> {
-        let (reply, answer) = sync_channel(1);
-        self.post.send(worker, move |engine, switchboard| drop(reply.send(errand(engine, switchboard))))?;
-        Ok(answer)
-    }
-
-    /// Like [`Control::ask`], but returns only once the records that `errand` wrote have committed.
-    pub fn commit<T: Send + 'static>(
-        &self,
-        worker: WorkerId,
-        errand: impl FnOnce(&mut Engine) -> T + Send + 'static,
+        command: impl FnOnce(&mut Engine, &mut IoDriver) -> T + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = sync_channel(1);
-        self.post.send(worker, move |engine, _| {
-            let result = errand(engine);
+        self.channels.send(worker, move |engine, io| drop(reply.send(command(engine, io))))?;
+        answer.recv_timeout(TIMEOUT).map_err(|_| anyhow!("worker {} does not answer", worker.0))
+    }
+
+    /// Like [`Control::ask`], but returns only once the records that `command` wrote have committed.
+    pub(super) fn commit<T: Send + 'static>(
+        &self,
+        worker: WorkerId,
+        command: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = sync_channel(1);
+        self.channels.send(worker, move |engine, _| {
+            let result = command(engine);
             engine.after_commit(Box::new(move || drop(reply.send(result))));
         })?;
-        answer
-            .recv_timeout(PATIENCE)
-            .map_err(|_| anyhow!("the change has not committed in time, and may or may not take effect"))
+        let late = |_| anyhow!("the change has not committed in time, and may or may not take effect");
+        answer.recv_timeout(TIMEOUT).map_err(late)
     }
+
+    /// Reloads. Returns the links that moved to another worker, and so lost their sessions.
+    pub fn reconfigure(&self, config: Config, _lock: &MutexGuard<'_, ()>) -> Result<Vec<String>, Error> {
+        let next = self.current().after_reload(config.into(), &self.network.lock())?;
+        // Both old and new peers are admitted meanwhile: a peer that is removed has to be heard until its session closes.
+        let widened = self.network.lock().also_allow(&next.config);
+        let moved = widened.map_err(Error::from).and_then(|()| self.roll_out(next));
+        let applied = self.apply_to_network(&self.config());
+        moved.and_then(|moved| Ok(applied.map(|()| moved)?))
+    }
+
+    /// Returns what [`Control::reconfigure`] would, and changes nothing.
+    pub fn dry_run(&self, current: &RunningConfig, config: &Config) -> Result<Vec<String>, Error> {
+        let next = current.after_reload(config.clone().into(), &self.network.lock())?.topology;
+        Ok(moving_links(&Reconfiguration::new(current.topology.clone(), next.clone()), &next))
+    }
+
+    /// Gives the health watcher, the XDP programs and the backends the peers and certificates of `config`.
+    fn apply_to_network(&self, config: &Config) -> Result<()> {
+        self.health.reconfigure(config);
+        let allowed = self.network.lock().allow_only(config)?;
+        self.workers().try_for_each(|worker| {
+            let (listeners, allowed) =
+                (self.network.lock().listeners_of(worker.index(), config), allowed.clone());
+            self.ask(worker, move |_, io| {
+                io.set_listeners(listeners);
+                io.backends.iter_mut().for_each(|backend| backend.set_allowed(&allowed));
+            })
+        })
+    }
+
+    /// Returns the link's new admin state, and the links that lost their sessions by moving to another worker.
+    pub fn command_link(&self, name: &str, command: LinkCommand) -> Result<(AdminState, Vec<String>), Error> {
+        let (_lock, current) = (self.lock_changes(), self.current());
+        if current.standby {
+            return Err(Error::Refused("this node no longer leads its cluster".into()));
+        }
+        let link = find_link(&current.topology, name)?;
+        let state = command.next_state(&current.topology, link)?;
+        if state == current.topology.link(link).admin_state {
+            // There is nothing to record, but the record that undoes a failed command may not have committed yet.
+            self.commit(Reconfiguration::RECORDER, |_| ()).map_err(|_| self.explain_delay(Step::Commit))?;
+        }
+        let next = current.successor(&[(link, state)], &self.network.lock())?;
+        Ok((state, self.roll_out(next)?))
+    }
+
+    /// Starts to close the link's sessions, and returns how many there are.
+    pub fn close_sessions(&self, name: &str) -> Result<usize, Error> {
+        let link = find_link(&self.topology(), name)?;
+        let close = |worker| self.ask(worker, move |engine, _| engine.close_sessions(link));
+        Ok(self.workers().map(close).sum::<Result<_>>()?)
+    }
+
+    /// Takes the workers to `next`, and returns the links that moved to another worker.
+    fn roll_out(&self, next: RunningConfig) -> Result<Vec<String>, Error> {
+        let change = Reconfiguration::new(self.topology(), next.topology.clone());
+        // The journal may record the new links even if the change is called off, so their numbers are taken from now on.
+        self.current.write().names.clone_from(&next.names);
+        let clock = Clock::default();
+        let deadline = clock.now() + limits::RECONFIGURATION_DEADLINE;
+        let mut rollout = Rollout::new(self.channels.clone(), change.clone(), deadline);
+        loop {
+            match rollout.step(clock.now()) {
+                Progress::AwaitingReplies(deadline) => _ = rollout.await_replies(deadline - clock.now()),
+                Progress::PausedUntil(time) => std::thread::sleep(time - clock.now()),
+                // The event log has to know the new links before the workers resume, and report on them.
+                Progress::Finished(Step::Install) => self.set_current(next.clone()),
+                Progress::Finished(_) => {}
+                Progress::Done => return Ok(moving_links(&change, &next.topology)),
+                Progress::CalledOff(step) => return Err(self.explain_delay(step)),
+            }
+        }
+    }
+
+    fn explain_delay(&self, step: Step) -> Error {
+        Error::Failed(anyhow!(match step {
+            _ if self.channels.is_dismissed() => "this node has just stopped serving; try again",
+            Step::Drain => {
+                "nothing has changed: a link that has to go to another worker still has messages unacknowledged on the \
+                 sessions of its alternate; end those with `matip link close`, and try again"
+            }
+            Step::Commit => {
+                "the journal has not committed in time, so the change is called off; try again once the disk answers"
+            }
+            _ => "a worker does not answer",
+        }))
+    }
+}
+
+fn moving_links(change: &Reconfiguration, topology: &Topology) -> Vec<String> {
+    change.moving().map(|link| topology.link(link).name.clone()).collect()
 }

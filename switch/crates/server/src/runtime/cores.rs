@@ -1,4 +1,4 @@
-//! Which cores the workers get.
+//! Chooses the workers' CPU cores, and pins threads to them or keeps threads off them.
 
 use anyhow::{Context, Result, bail, ensure};
 use matip_common::limits;
@@ -24,7 +24,7 @@ pub fn check_allowed(key: &str, cores: &[usize], allowed: &[usize]) -> Result<()
     }
 }
 
-/// The configured cores, checked; or else the default for these uplinks.
+/// Returns the configured cores after checking them, or else the default for these uplinks.
 pub fn choose(config: &Config, uplinks: &[Uplink]) -> Result<Vec<usize>> {
     let allowed = allowed()?;
     let Some(cores) = &config.cores else {
@@ -50,8 +50,8 @@ pub fn choose(config: &Config, uplinks: &[Uplink]) -> Result<Vec<usize>> {
     Ok(cores.clone())
 }
 
-/// A worker for each of `queues`, on at most half of the cores `near` the NICs, or else of all. They take the last
-/// ones, since interrupts and daemons favour the first, and keep off the journal's if they can.
+/// Chooses one core for each of `queues`, but at most half of the cores `near` the NICs (or of all, if none is near).
+/// It prefers the last cores, since interrupts and daemons favour the first, and avoids the journal's core if it can.
 fn by_default(
     mut cores: Vec<usize>,
     near: &[usize],
@@ -73,7 +73,7 @@ pub fn pin(core: usize) {
     }
 }
 
-/// Keeps the calling thread, and those that it starts, off these cores: off each in turn, while others are left.
+/// Keeps the calling thread, and the threads that it starts, off these cores. At least one core is always left to it.
 pub fn avoid(cores: &[usize]) {
     let Ok(mut allowed) = rustix::thread::sched_getaffinity(None) else { return };
     for &core in cores {

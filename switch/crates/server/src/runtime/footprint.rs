@@ -1,4 +1,4 @@
-//! The memory that a process takes, by proc(5). A `process` is its ID, or "self".
+//! Reads a process's memory use from proc(5). `process` is a process ID, or "self".
 
 use std::fmt::Display;
 use std::fs;

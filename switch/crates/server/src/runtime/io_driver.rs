@@ -1,78 +1,81 @@
-//! Joins the engine's connections to the backends' streams, and moves the bytes between them.
+//! The I/O driver: binds the engine's connections to the backends' streams, and moves the bytes between them.
 
 use std::io::ErrorKind;
+use std::mem;
 use std::net::{IpAddr, SocketAddr};
 
 use matip_common::time::Time;
 use matip_engine::{ConnectionId, EndCause, Engine, HangUp};
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
-use matip_tls as tls;
-use matip_tls::TlsError;
+use matip_tls::{TlsError, TlsPeer, TlsServer};
 
-use super::trace::{Direction, Kind, Socket, Tap};
-use super::tunnel::Tunnel;
+use super::tls_stream::TlsStream;
+use super::trace::Direction::{self, In, Out};
+use super::trace::PacketKind::{self, Finish, Reset, Segment};
+use super::trace::{Tap, TracedConnection};
 
 /// The backend and the address that a dial through one listener uses.
-#[derive(Clone, Copy)]
-pub struct Via {
+#[derive(Clone, Copy, Default)]
+pub struct DialSource {
     pub backend: usize,
     pub local: Option<IpAddr>,
 }
 
-/// A listener as one worker has it.
-pub struct Door {
+/// A listener, as one worker sees it.
+pub struct WorkerListener {
     pub backend: usize,
     pub address: SocketAddr,
-    pub tls: Option<tls::TlsServer>,
+    pub tls: Option<TlsServer>,
 }
 
+#[derive(Default)]
 pub struct IoDriver {
-    /// The first is the one for dials that name no listener.
+    /// The first backend is the kernel's, and serves the dials that name no listener.
     pub backends: Vec<Box<dyn Backend>>,
-    /// By listener. `None` where this worker has no queue of its interface.
-    vias: Vec<Option<Via>>,
-    /// Empty unless a listener has TLS.
-    doors: Vec<Door>,
-    /// By connection. `None` also for a dial that could not even start.
-    cords: Vec<Option<Cord>>,
-    /// By backend and stream.
+    /// Indexed by listener. An entry is `None` if this worker has no queue of the listener's interface.
+    dial_sources: Vec<Option<DialSource>>,
+    /// The listeners are only needed to find their TLS settings, so this is empty if none has TLS.
+    listeners: Vec<WorkerListener>,
+    /// Indexed by connection. A dial that failed to start has no binding.
+    bindings: Vec<Option<Binding>>,
+    /// Indexed by backend, and then by stream.
     connections: Vec<Vec<Option<ConnectionId>>>,
     /// Connections to read in the next turn, without a new signal.
     unread: Vec<ConnectionId>,
     signals: Vec<Signal>,
     scratch: Vec<ConnectionId>,
-    /// What one read has decrypted.
+    /// The bytes that the current read has decrypted.
     plain: Vec<u8>,
-    /// One for each trace that is under way.
+    /// One tap for each trace that is under way.
     pub taps: Vec<Tap>,
 }
 
-struct Cord {
+struct Binding {
     backend: usize,
     stream: StreamId,
-    /// Whether the stream may hold more to read, and whether it is listed as `unread`.
+    /// Whether the stream may hold more to read, and whether the connection is in [`IoDriver::unread`].
     readable: bool,
     listed: bool,
     /// Whether the stream took less than it was offered, and has made no progress since.
     full: bool,
-    tunnel: Option<Box<Tunnel>>,
-    /// Once it is connected. Only a trace reads it, so it is kept out of the way.
-    socket: Option<Box<Socket>>,
+    tls: Option<Box<TlsStream>>,
+    /// Set once the stream is connected. Only a trace reads it, so it is boxed to keep the binding small.
+    traced: Option<Box<TracedConnection>>,
 }
 
-impl Cord {
+impl Binding {
     /// How many of the engine's bytes the peer's TCP has acknowledged.
     #[inline]
     fn acknowledged(&mut self, backend: &mut dyn Backend, fresh: bool) -> u64 {
         let count = backend.acknowledged(self.stream, fresh);
-        self.tunnel.as_mut().map_or(count, |tunnel| tunnel.acknowledged(count))
+        self.tls.as_mut().map_or(count, |tls| tls.acknowledged(count))
     }
 
     #[inline]
     fn write(&mut self, backend: &mut dyn Backend, bytes: &[u8]) -> Result<usize, ErrorKind> {
-        match &mut self.tunnel {
+        match &mut self.tls {
             None => backend.write(self.stream, bytes),
-            Some(tunnel) => tunnel.write(backend, self.stream, bytes),
+            Some(tls) => tls.write(backend, self.stream, bytes),
         }
     }
 }
@@ -85,44 +88,34 @@ fn slot<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
 }
 
 impl IoDriver {
-    pub fn new(backends: Vec<Box<dyn Backend>>, vias: Vec<Option<Via>>) -> IoDriver {
+    pub fn new(backends: Vec<Box<dyn Backend>>, dial_sources: Vec<Option<DialSource>>) -> IoDriver {
         let connections = vec![Vec::new(); backends.len()];
-        IoDriver {
-            backends,
-            vias,
-            cords: vec![],
-            connections,
-            unread: vec![],
-            signals: vec![],
-            doors: vec![],
-            plain: vec![],
-            taps: vec![],
-            scratch: vec![],
-        }
+        IoDriver { backends, dial_sources, connections, ..IoDriver::default() }
     }
 
-    /// Connections that are there already keep the TLS that they have.
-    pub fn set_doors(&mut self, doors: Vec<Door>) {
-        self.doors = if doors.iter().any(|door| door.tls.is_some()) { doors } else { Vec::new() };
+    /// Existing connections keep the TLS settings that they started with.
+    pub fn set_listeners(&mut self, listeners: Vec<WorkerListener>) {
+        let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
+        self.listeners = if has_tls { listeners } else { Vec::new() };
     }
 
-    /// The TLS of the listener that a connection came to. One on that very address goes before one on all.
-    fn server(&self, backend: usize, local: SocketAddr) -> Option<&tls::TlsServer> {
-        let on_port = |door: &&Door| {
-            door.backend == backend
-                && door.address.port() == local.port()
-                && door.address.is_ipv4() == local.is_ipv4()
+    /// The TLS settings of the listener that accepted a connection. An exact address wins over a wildcard.
+    fn tls_server(&self, backend: usize, local: SocketAddr) -> Option<&TlsServer> {
+        let on_port = |listener: &&WorkerListener| {
+            listener.backend == backend
+                && listener.address.port() == local.port()
+                && listener.address.is_ipv4() == local.is_ipv4()
         };
-        let doors = || self.doors.iter().filter(on_port);
-        let exact = doors().find(|door| door.address.ip() == local.ip());
-        exact.or_else(|| doors().find(|door| door.address.ip().is_unspecified()))?.tls.as_ref()
+        let listeners = || self.listeners.iter().filter(on_port);
+        let exact = listeners().find(|listener| listener.address.ip() == local.ip());
+        exact.or_else(|| listeners().find(|listener| listener.address.ip().is_unspecified()))?.tls.as_ref()
     }
 
     /// Gives the engine all that has arrived. Returns whether there was anything.
-    pub fn take_in(&mut self, engine: &mut Engine, now: Time) -> bool {
+    pub fn receive(&mut self, engine: &mut Engine, now: Time) -> bool {
         let mut busy = !self.unread.is_empty();
-        let mut signals = std::mem::take(&mut self.signals);
-        std::mem::swap(&mut self.unread, &mut self.scratch);
+        let mut signals = mem::take(&mut self.signals);
+        mem::swap(&mut self.unread, &mut self.scratch);
         for backend in 0..self.backends.len() {
             busy |= self.backends[backend].poll(now, &mut signals);
             engine.prefetch(signals.iter().filter_map(|signal| match signal {
@@ -130,13 +123,13 @@ impl IoDriver {
                 _ => None,
             }));
             for signal in signals.drain(..) {
-                self.answer(backend, signal, engine);
+                self.handle_signal(backend, signal, engine);
             }
         }
         self.signals = signals;
         while let Some(id) = self.scratch.pop() {
-            if let Some(cord) = &mut self.cords[id.0] {
-                cord.listed = false;
+            if let Some(binding) = &mut self.bindings[id.0] {
+                binding.listed = false;
                 self.read(id, engine);
             }
         }
@@ -144,19 +137,19 @@ impl IoDriver {
     }
 
     #[inline]
-    fn answer(&mut self, backend: usize, signal: Signal, engine: &mut Engine) {
+    fn handle_signal(&mut self, backend: usize, signal: Signal, engine: &mut Engine) {
         let connection = |stream: StreamId| self.connections[backend].get(stream.0).copied().flatten();
         let accept = |engine: &mut Engine, stream, local, peer| match backend {
-            // The first backend is the kernel's. The XDP program limits its sources itself.
+            // The engine limits the connection rate for the kernel backend only. The XDP program does that itself.
             0 => engine.accept_socket(local, peer, self.backends[0].takes_spare_descriptor(stream)),
             _ => engine.accept(local, peer),
         };
         match signal {
             Signal::Accepted { stream, local, peer } => match accept(engine, stream, local.ip(), peer) {
                 Some(id) => {
-                    self.plug(id, backend, stream, engine);
+                    let tls = self.tls_server(backend, local).map(TlsServer::accept);
+                    self.bind(id, backend, stream, tls, engine);
                     self.set_local(id, local);
-                    self.secure(id, self.server(backend, local).map(tls::TlsServer::accept), engine);
                 }
                 None => self.backends[backend].close(stream, true),
             },
@@ -168,26 +161,26 @@ impl IoDriver {
             }
             Signal::Readable(stream) => {
                 if let Some(id) = connection(stream)
-                    && let Some(cord) = &mut self.cords[id.0]
+                    && let Some(binding) = &mut self.bindings[id.0]
                 {
-                    cord.readable = true;
-                    if !cord.listed {
+                    binding.readable = true;
+                    if !binding.listed {
                         self.read(id, engine);
                     }
                 }
             }
             Signal::Progress(stream) => {
                 if let Some(id) = connection(stream)
-                    && let Some(cord) = &mut self.cords[id.0]
+                    && let Some(binding) = &mut self.bindings[id.0]
                 {
                     let backend = &mut *self.backends[backend];
-                    if let Some(tunnel) = &mut cord.tunnel
-                        && let Err(kind) = tunnel.flush(backend, stream)
+                    if let Some(tls) = &mut binding.tls
+                        && let Err(kind) = tls.flush(backend, stream)
                     {
-                        broken(id, cord, kind, engine);
+                        write_failed(id, binding, kind, engine);
                     }
-                    engine.tcp_acknowledged(id, cord.acknowledged(backend, false));
-                    if std::mem::take(&mut cord.full) {
+                    engine.tcp_acknowledged(id, binding.acknowledged(backend, false));
+                    if mem::take(&mut binding.full) {
                         engine.mark_ready(id);
                     }
                 }
@@ -195,199 +188,176 @@ impl IoDriver {
         }
     }
 
-    fn plug(&mut self, id: ConnectionId, backend: usize, stream: StreamId, engine: &mut Engine) {
+    /// Binds a new connection to its stream, and starts TLS on it unless `tls` is `None`.
+    fn bind(
+        &mut self,
+        id: ConnectionId,
+        backend: usize,
+        stream: StreamId,
+        tls: Option<Result<rustls::Connection, TlsError>>,
+        engine: &mut Engine,
+    ) {
         if self.backends[backend].carries_datagrams() {
             engine.use_datagrams(id, getrandom::u32().unwrap_or_else(|_| fastrand::u32(..)));
         }
-        *slot(&mut self.cords, id.0) = Some(Cord {
-            backend,
-            stream,
-            readable: false,
-            listed: false,
-            full: false,
-            tunnel: None,
-            socket: None,
-        });
+        let tls = tls.and_then(|tls| tls.map_err(|error| engine.end_of_input(id, EndCause::Tls(error))).ok());
+        let (tls, traced) = (tls.map(TlsStream::new), None);
+        let binding = Binding { backend, stream, readable: false, listed: false, full: false, tls, traced };
+        *slot(&mut self.bindings, id.0) = Some(binding);
         *slot(&mut self.connections[backend], stream.0) = Some(id);
     }
 
     fn set_local(&mut self, id: ConnectionId, local: SocketAddr) {
-        if let Some(cord) = &mut self.cords[id.0] {
-            cord.socket =
-                Some(Box::new(Socket { local, datagrams: self.backends[cord.backend].carries_datagrams() }));
+        if let Some(binding) = &mut self.bindings[id.0] {
+            let datagrams = self.backends[binding.backend].carries_datagrams();
+            binding.traced = Some(Box::new(TracedConnection { id, local, datagrams }));
         }
     }
 
-    /// Puts TLS on a connection that was just plugged, if it is to have any.
-    fn secure(
-        &mut self,
-        id: ConnectionId,
-        tls: Option<Result<rustls::Connection, TlsError>>,
-        engine: &mut Engine,
-    ) {
-        match (tls, &mut self.cords[id.0]) {
-            (Some(Ok(tls)), Some(cord)) => cord.tunnel = Some(Tunnel::new(tls)),
-            (Some(Err(fault)), _) => engine.end_of_input(id, EndCause::Tls(fault)),
-            _ => {}
-        }
-    }
-
-    /// One read a turn, so that a fast sender cannot starve the others. If there is more, the engine lists
-    /// the connection as ready, and `put_out` has it read again.
+    /// Reads once a turn, so that a fast sender cannot starve the others. If there is more to read, the engine lists
+    /// the connection as ready, and `transmit` schedules the next read.
     #[inline]
     fn read(&mut self, id: ConnectionId, engine: &mut Engine) {
-        let Some(cord) = self.cords[id.0].as_mut().filter(|_| engine.connection(id).wants_input()) else {
-            return;
-        };
-        let backend = &mut self.backends[cord.backend];
-        let read = match &mut cord.tunnel {
-            None => backend.read(cord.stream, &mut |bytes| {
+        let wants_input = |_: &_| engine.connection(id).wants_input();
+        let Some(binding) = self.bindings[id.0].as_mut().filter(wants_input) else { return };
+        let backend = &mut self.backends[binding.backend];
+        let read = match &mut binding.tls {
+            None => backend.read(binding.stream, &mut |bytes| {
                 engine.receive(id, bytes);
-                trace(&mut self.taps, (id, &cord.socket, engine), Direction::In, Kind::Segment, bytes);
+                trace(&mut self.taps, engine, &binding.traced, In, Segment, bytes);
             }),
-            Some(tunnel) => {
-                let read = tunnel.read(&mut **backend, cord.stream, &mut self.plain);
-                if let Some(certificates) = tunnel.introduction() {
-                    // A dialled peer always has some, and our open has waited for this.
-                    cord.full = false;
+            Some(tls) => {
+                let read = tls.read(&mut **backend, binding.stream, &mut self.plain);
+                if let Some(certificates) = tls.take_certificates() {
+                    // A dialled peer always presents certificates, and our session open has been waiting for them.
+                    binding.full = false;
                     engine.set_peer_certificates(id, certificates);
                 }
                 engine.receive(id, &self.plain);
-                trace(&mut self.taps, (id, &cord.socket, engine), Direction::In, Kind::Segment, &self.plain);
+                trace(&mut self.taps, engine, &binding.traced, In, Segment, &self.plain);
                 self.plain.clear();
                 match read {
                     Ok(read) => read,
-                    Err(fault) => return engine.end_of_input(id, EndCause::Tls(fault)),
+                    Err(error) => return engine.end_of_input(id, EndCause::Tls(error)),
                 }
             }
         };
         let (cause, kind) = match read {
             ReadStatus::More => return,
-            ReadStatus::Drained => return cord.readable = false,
-            ReadStatus::Finished => (EndCause::HungUp, Kind::Finish),
-            ReadStatus::Broken(kind) => (EndCause::Broken(kind), Kind::Reset),
+            ReadStatus::Drained => return binding.readable = false,
+            ReadStatus::Finished => (EndCause::HungUp, Finish),
+            ReadStatus::Broken(kind) => (EndCause::Broken(kind), Reset),
         };
-        trace(&mut self.taps, (id, &cord.socket, engine), Direction::In, kind, &[]);
+        trace(&mut self.taps, engine, &binding.traced, In, kind, &[]);
         engine.end_of_input(id, cause);
     }
 
-    /// Does all that the engine wants done: dials, writes and hang-ups.
-    pub fn put_out(&mut self, engine: &mut Engine) {
+    /// Carries out the engine's dials, writes and hang-ups.
+    pub fn transmit(&mut self, engine: &mut Engine) {
         while let Some(dial) = engine.next_dial() {
-            let via = dial.via.map_or(Some(Via { backend: 0, local: None }), |listener| self.vias[listener]);
-            let via = via.expect("a link's home can dial through its listener");
+            let via = dial.via.map_or(Some(DialSource::default()), |listener| self.dial_sources[listener]);
+            let via = via.expect("a link's owner can dial through its listener");
             match self.backends[via.backend].dial(via.local, dial.peer) {
                 Ok(stream) => {
-                    self.plug(dial.connection, via.backend, stream, engine);
-                    self.secure(
-                        dial.connection,
-                        engine.tls_partner(dial.connection).map(tls::TlsPeer::connect),
-                        engine,
-                    );
+                    let tls = engine.tls_partner(dial.connection).map(TlsPeer::connect);
+                    self.bind(dial.connection, via.backend, stream, tls, engine);
                 }
                 Err(error) => {
-                    *slot(&mut self.cords, dial.connection.0) = None;
+                    *slot(&mut self.bindings, dial.connection.0) = None;
                     engine.end_of_input(dial.connection, EndCause::Broken(error.kind()));
                 }
             }
         }
-        let mut ready = std::mem::take(&mut self.scratch);
+        let mut ready = mem::take(&mut self.scratch);
         engine.take_ready(&mut ready);
         for id in ready.drain(..) {
-            self.attend(id, engine);
+            self.serve(id, engine);
         }
         self.scratch = ready;
         self.backends.iter_mut().for_each(|backend| backend.flush());
     }
 
     #[inline]
-    fn attend(&mut self, id: ConnectionId, engine: &mut Engine) {
-        let Some(cord) = &mut self.cords[id.0] else {
+    fn serve(&mut self, id: ConnectionId, engine: &mut Engine) {
+        let Some(binding) = &mut self.bindings[id.0] else {
             if engine.advance(id).is_some() {
                 engine.remove(id);
             }
             return;
         };
-        let backend = &mut *self.backends[cord.backend];
+        let backend = &mut *self.backends[binding.backend];
         if engine.connection(id).is_ending() {
-            engine.tcp_acknowledged(id, cord.acknowledged(backend, true));
+            engine.tcp_acknowledged(id, binding.acknowledged(backend, true));
         }
         if engine.advance(id).is_none() {
             return;
         }
         let connection = engine.connection(id);
         let output = connection.output();
-        if (!output.is_empty() && !cord.full) || (cord.readable && connection.is_pushed_back()) {
-            match cord.write(backend, output) {
+        if (!output.is_empty() && !binding.full) || (binding.readable && connection.is_pushed_back()) {
+            match binding.write(backend, output) {
                 Ok(count) => {
-                    cord.full = count < output.len();
-                    trace(
-                        &mut self.taps,
-                        (id, &cord.socket, engine),
-                        Direction::Out,
-                        Kind::Segment,
-                        &output[..count],
-                    );
+                    binding.full = count < output.len();
+                    trace(&mut self.taps, engine, &binding.traced, Out, Segment, &output[..count]);
                     engine.wrote(id, count);
                 }
-                Err(kind) => broken(id, cord, kind, engine),
+                Err(kind) => write_failed(id, binding, kind, engine),
             }
         }
         let connection = engine.connection(id);
         if let Some(hang_up) = connection.hang_up() {
             if hang_up == HangUp::Orderly
-                && let Some(tunnel) = &mut cord.tunnel
-                && !tunnel.close(backend, cord.stream)
+                && let Some(tls) = &mut binding.tls
+                && !tls.close(backend, binding.stream)
             {
-                // Progress or the engine's deadline brings it back here.
-                return cord.full = true;
+                // The next progress signal, or the engine's deadline, retries the close.
+                return binding.full = true;
             }
-            let kind = if hang_up == HangUp::Reset { Kind::Reset } else { Kind::Finish };
-            trace(&mut self.taps, (id, &cord.socket, engine), Direction::Out, kind, &[]);
-            backend.close(cord.stream, hang_up == HangUp::Reset);
-            self.connections[cord.backend][cord.stream.0] = None;
-            self.cords[id.0] = None;
+            let kind = if hang_up == HangUp::Reset { Reset } else { Finish };
+            trace(&mut self.taps, engine, &binding.traced, Out, kind, &[]);
+            backend.close(binding.stream, hang_up == HangUp::Reset);
+            self.connections[binding.backend][binding.stream.0] = None;
+            self.bindings[id.0] = None;
             engine.remove(id);
-        } else if cord.readable && connection.wants_input() && !std::mem::replace(&mut cord.listed, true) {
+        } else if binding.readable && connection.wants_input() && !mem::replace(&mut binding.listed, true) {
             self.unread.push(id);
         }
     }
 
     /// Resets every connection, so that another engine can begin.
-    pub fn sever(&mut self) {
-        for cord in self.cords.drain(..).flatten() {
-            self.backends[cord.backend].close(cord.stream, true);
+    pub fn reset_all(&mut self) {
+        for binding in self.bindings.drain(..).flatten() {
+            self.backends[binding.backend].close(binding.stream, true);
         }
         self.backends.iter_mut().for_each(|backend| backend.flush());
         self.connections.iter_mut().for_each(Vec::clear);
         self.unread.clear();
     }
 
-    /// When a turn is needed even if nothing arrives.
+    /// When the worker needs a turn even if nothing arrives.
     pub fn due(&self) -> Time {
         let backends = self.backends.iter().map(|backend| backend.due());
         backends.chain((!self.unread.is_empty()).then_some(Time(0))).min().unwrap_or(Time::NEVER)
     }
 }
 
-/// Shows the taps what has passed on a connection. Without a trace, it costs one comparison a read or write.
+/// Copies what has passed on a connection to the taps. Without a trace, this costs one comparison.
 #[inline(always)]
 fn trace(
     taps: &mut [Tap],
-    (id, socket, engine): (ConnectionId, &Option<Box<Socket>>, &Engine),
+    engine: &Engine,
+    traced: &Option<Box<TracedConnection>>,
     direction: Direction,
-    kind: Kind,
+    kind: PacketKind,
     bytes: &[u8],
 ) {
     for tap in taps {
-        if let Some(socket) = socket {
-            tap.copy(id, engine.connection(id), socket, direction, kind, bytes);
-        }
+        traced.iter().for_each(|traced| tap.copy(engine, traced, direction, kind, bytes));
     }
 }
 
 #[cold]
-fn broken(id: ConnectionId, cord: &mut Cord, kind: ErrorKind, engine: &mut Engine) {
-    (cord.full, cord.readable) = (true, true);
+fn write_failed(id: ConnectionId, binding: &mut Binding, kind: ErrorKind, engine: &mut Engine) {
+    (binding.full, binding.readable) = (true, true);
     engine.end_of_output(id, EndCause::Broken(kind));
 }

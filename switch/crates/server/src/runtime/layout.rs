@@ -1,69 +1,76 @@
-//! Which listeners, interfaces and cores a switch has. With a snapshot of each worker, it makes a [`Report`].
+//! The listeners, interfaces and cores of a switch. With a snapshot of each worker, they make a [`SwitchReport`].
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
-use matip_config::Config;
+use matip_config::{Config, Listener, Transport};
+use matip_engine::Counters;
 use matip_net::xdp::program::{VerdictCounters, Verdicts};
 
-use super::network::Network;
-use super::report::{Counts, SwitchReport};
-use super::worker::Snapshot;
-use super::{network, report};
+use super::io_driver::IoDriver;
+use super::network::{self, BackendIndexes, BoundListener, Network};
+use super::report::{self, Counts, SwitchReport};
 
-/// A frame that the program has redirected is in its ring within this time, if it ever is.
+/// A frame that the XDP program has redirected reaches its ring within this time, unless it is lost.
 const REDIRECT_TIME: Duration = Duration::from_millis(20);
 
-/// By worker: the index of one of its backends, if it has that one.
-type Backends = Vec<Option<usize>>;
+/// One worker's counters, and those of each of its backends.
+pub struct Snapshot {
+    counters: Counts,
+    backends: Vec<Counts>,
+}
+
+impl Snapshot {
+    pub fn take(counters: &Counters, io: &IoDriver) -> Snapshot {
+        let owned = |(name, count): (&str, u64)| (name.to_owned(), count);
+        let backends = io.backends.iter().map(|backend| backend.counters().into_iter().map(owned).collect());
+        Snapshot { counters: counters.named().map(owned).collect(), backends: backends.collect() }
+    }
+}
 
 pub struct Layout {
     pub cores: Vec<usize>,
     pub listeners: Vec<report::Listener>,
     interfaces: Vec<Interface>,
-    datagrams: Vec<Backends>,
+    udp: Vec<BackendIndexes>,
 }
 
 struct Interface {
-    /// With no counts yet.
+    /// The interface's report, with its counters still empty.
     blank: report::Interface,
-    scoreboard: VerdictCounters,
-    backends: Backends,
-    /// The most frames that have been found missing.
+    verdicts: VerdictCounters,
+    backends: BackendIndexes,
+    /// The highest count of missing frames so far.
     missed: AtomicU64,
 }
 
 impl Interface {
-    /// Frames that were redirected, and by the time of the `snapshots` had not come. The kernel counts only some of
-    /// the ways to lose one. Later frames that have come hide as many, until the traffic pauses.
+    /// Counts the frames that were redirected but had not reached a ring when the `snapshots` were taken. The kernel
+    /// counts only some of the ways to lose a frame. While traffic flows, newer frames hide some of the losses.
     fn missing(&self, verdicts: &Verdicts, snapshots: &[Snapshot]) -> u64 {
-        let come =
-            |tally: &Counts| tally["frames_received"] + tally["frames_on_backup"] + tally["rx_ring_waiting"];
-        verdicts.redirected.saturating_sub(tallies(&self.backends, snapshots).map(come).sum())
+        let arrived = |of: &Counts| of["frames_received"] + of["frames_on_backup"] + of["rx_ring_waiting"];
+        verdicts.redirected.saturating_sub(counters_of(&self.backends, snapshots).map(arrived).sum())
     }
 
     fn report(&self, verdicts: Verdicts, snapshots: &[Snapshot]) -> report::Interface {
-        let mut counters = report::sum(tallies(&self.backends, snapshots));
+        let mut counters = sum(counters_of(&self.backends, snapshots));
         let dropped: u64 = ["rx_ring_full", "rx_dropped"].iter().filter_map(|&name| counters.get(name)).sum();
         let missed = self.missing(&verdicts, snapshots).max(dropped);
-        counters.insert("frames_missed", self.missed.fetch_max(missed, Relaxed).max(missed));
+        counters.insert("frames_missed".into(), self.missed.fetch_max(missed, Relaxed).max(missed));
         report::Interface { verdicts, counters, ..self.blank.clone() }
     }
 }
 
 impl Layout {
     pub fn new(config: &Config, network: &Network, cores: &[usize]) -> Layout {
-        let listeners = config.listeners.iter().zip(&network.listeners).enumerate().map(
-            |(index, (listener, &(address, interface)))| report::Listener {
-                name: listener.name.clone(),
-                address,
-                transport: if network.datagrams_of(index).is_some() { "udp" } else { "tcp" },
-                backend: if interface.is_some() { "xdp" } else { "kernel" },
-                mode: interface.map(|index| network.interfaces[index].attachment.mode()),
-            },
-        );
+        let listener = |(listener, bound): (&Listener, &BoundListener)| report::Listener {
+            name: listener.name.clone(),
+            address: bound.address,
+            transport: if listener.transport == Transport::Udp { "udp" } else { "tcp" }.into(),
+            backend: if bound.interface.is_some() { "xdp" } else { "kernel" }.into(),
+            mode: bound.interface.map(|index| network.interfaces[index].attachment.mode()),
+        };
         let interface = |network::Interface { attachment, backends, queues, .. }: &network::Interface| {
             let blank = report::Interface {
                 name: attachment.uplink.name().to_owned(),
@@ -71,40 +78,36 @@ impl Layout {
                 mode: attachment.mode(),
                 controls: attachment.controls(),
                 queues: queues.clone(),
-                verdicts: Default::default(),
-                counters: Counts::new(),
+                ..Default::default()
             };
-            let scoreboard = attachment.program.counters.clone();
-            Interface { blank, scoreboard, backends: backends.clone(), missed: 0.into() }
+            let verdicts = attachment.program.counters.clone();
+            Interface { blank, verdicts, backends: backends.clone(), missed: 0.into() }
         };
         Layout {
             cores: cores.to_vec(),
-            listeners: listeners.collect(),
+            listeners: config.listeners.iter().zip(&network.listeners).map(listener).collect(),
             interfaces: network.interfaces.iter().map(interface).collect(),
-            datagrams: network.datagrams.iter().map(|datagrams| datagrams.backends.clone()).collect(),
+            udp: network.udp.clone(),
         }
     }
 
-    /// `take` gives a snapshot of each worker.
+    /// Builds a report. `take` returns a snapshot of each worker, and is called again if frames seem to be missing.
     pub fn report(&self, take: impl Fn() -> Result<Vec<Snapshot>>) -> Result<SwitchReport> {
-        let verdicts = self.interfaces.iter().map(|it| it.scoreboard.read()).collect::<Result<Vec<_>>>()?;
+        let verdicts = self.interfaces.iter().map(|it| it.verdicts.read()).collect::<Result<Vec<_>>>()?;
         let (interfaces, mut snapshots) = (self.interfaces.iter().zip(verdicts), take()?);
-        if interfaces
-            .clone()
-            .any(|(it, verdicts)| it.missing(&verdicts, &snapshots) > it.missed.load(Relaxed))
-        {
+        let misses_more =
+            |(it, verdicts): (&Interface, _)| it.missing(&verdicts, &snapshots) > it.missed.load(Relaxed);
+        if interfaces.clone().any(misses_more) {
             std::thread::sleep(REDIRECT_TIME);
             snapshots = take()?;
         }
         let snapshots = &snapshots[..];
-        let worker = |(&core, snapshot): (_, &Snapshot)| report::Worker {
-            core,
-            counters: snapshot.counters.named().collect(),
-        };
+        let worker =
+            |(&core, snapshot): (_, &Snapshot)| report::Worker { core, counters: snapshot.counters.clone() };
         let workers: Vec<_> = self.cores.iter().zip(snapshots).map(worker).collect();
         Ok(SwitchReport {
-            udp: report::sum(self.datagrams.iter().flat_map(|backends| tallies(backends, snapshots))),
-            counters: report::sum(workers.iter().map(|worker| &worker.counters)),
+            udp: sum(self.udp.iter().flat_map(|backends| counters_of(backends, snapshots))),
+            counters: sum(workers.iter().map(|worker| &worker.counters)),
             workers,
             listeners: self.listeners.clone(),
             interfaces: interfaces.map(|(it, verdicts)| it.report(verdicts, snapshots)).collect(),
@@ -112,6 +115,17 @@ impl Layout {
     }
 }
 
-fn tallies<'a>(backends: &'a Backends, snapshots: &'a [Snapshot]) -> impl Iterator<Item = &'a Counts> {
+fn counters_of<'a>(
+    backends: &'a BackendIndexes,
+    snapshots: &'a [Snapshot],
+) -> impl Iterator<Item = &'a Counts> {
     backends.iter().zip(snapshots).filter_map(|(index, of)| Some(&of.backends[(*index)?]))
+}
+
+fn sum<'a>(parts: impl Iterator<Item = &'a Counts>) -> Counts {
+    let mut sum = Counts::new();
+    for (name, count) in parts.flatten() {
+        *sum.entry(name.clone()).or_default() += count;
+    }
+    sum
 }

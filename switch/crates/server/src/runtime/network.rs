@@ -1,4 +1,4 @@
-//! Opens the configured listeners and interfaces, and shares them out among the workers.
+//! Opens the configured listeners and interfaces, and distributes them among the workers.
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
@@ -6,153 +6,203 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use matip_common::mailbox::Waker;
-use matip_config as config;
-use matip_config::{Config, Transport};
+use matip_config::{Config, Listener, Transport};
+use matip_net::Backend;
 use matip_net::floating::FloatingAddress;
-use matip_net::kernel::KernelBackend;
-use matip_net::xdp::attachment;
-use matip_net::xdp::attachment::Attachment;
+use matip_net::kernel::{self, KernelBackend};
+use matip_net::udp::{DatagramSocket, UdpBackend};
+use matip_net::xdp::attachment::{Attachment, NicQueue};
 use matip_net::xdp::half_open::AllowedPrefixes;
 use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::udp_queue::UdpQueue;
 use matip_net::xdp::uplink::Uplink;
-use matip_net::{Backend, kernel};
 use matip_record::WorkerId;
 use tracing::{info, warn};
 
-use super::datagrams::Datagrams;
-use super::io_driver::{Door, IoDriver, Via};
+use super::io_driver::{DialSource, IoDriver, WorkerListener};
 use super::report::Queue;
 use super::uplinks;
 
+/// For each worker, the index of a certain backend among its backends, if it has that one.
+pub type BackendIndexes = Vec<Option<usize>>;
+
 pub struct Network {
-    /// By listener: where it really listens, and the index of its interface if it has one.
-    pub listeners: Vec<(SocketAddr, Option<usize>)>,
+    pub listeners: Vec<BoundListener>,
     pub interfaces: Vec<Interface>,
-    pub datagrams: Vec<Datagrams>,
-    /// Not yet held. It is made here, since that takes a privilege which is then given up.
+    /// The UDP backends: those on kernel sockets, and those of each interface.
+    pub udp: Vec<BackendIndexes>,
+    /// The floating address, not yet claimed. Preparing it needs a privilege that is dropped after start-up.
     pub floating: Option<FloatingAddress>,
-    workers: usize,
+    pub workers: usize,
+}
+
+pub struct BoundListener {
+    /// The address that the listener is bound to, which has a port even if the configuration left that open.
+    pub address: SocketAddr,
+    /// The index of the listener's XDP interface, unless it is on kernel sockets.
+    pub interface: Option<usize>,
+    backends: BackendIndexes,
 }
 
 pub struct Interface {
     pub attachment: Attachment,
-    pub exchange: Arc<FlowHandoff>,
-    /// By worker: the index of its backend for this interface, if it has any of the queues.
-    pub backends: Vec<Option<usize>>,
+    pub handoff: Arc<FlowHandoff>,
+    pub backends: BackendIndexes,
     pub queues: Vec<Queue>,
 }
 
-/// Whether the listener is on that uplink, or without one on kernel sockets.
-fn is_on(listener: &config::Listener, uplink: Option<&Uplink>) -> bool {
-    match (listener.interface(), uplink) {
-        (Some(name), Some(uplink)) => uplink.tags_of(name).is_some(),
-        (name, uplink) => name.is_none() && uplink.is_none(),
-    }
-}
-
 impl Network {
-    /// Also returns a switchboard for each worker's bell.
+    /// Opens the network, and returns it with an I/O driver for each worker.
     pub fn open(
         config: &Config,
         uplinks: Vec<Uplink>,
         cores: &[usize],
-        bells: &[Arc<Waker>],
+        wakers: &[Arc<Waker>],
     ) -> Result<(Network, Vec<IoDriver>)> {
-        let mut sockets: Vec<Vec<TcpListener>> = bells.iter().map(|_| Vec::new()).collect();
-        let mut listeners = Vec::new();
+        let (workers, mut listeners) = (wakers.len(), Vec::new());
+        let mut sockets: Vec<Vec<TcpListener>> = wakers.iter().map(|_| Vec::new()).collect();
         for listener in &config.listeners {
-            let uplink = uplinks.iter().position(|uplink| is_on(listener, Some(uplink)));
-            let address = if uplink.is_some() || listener.transport == Transport::Udp {
-                listener.address
-            } else {
-                listen(listener.address, config, &mut sockets)?
-            };
-            listeners.push((address, uplink));
+            let mut address = listener.address;
+            let interface = listener
+                .interface()
+                .and_then(|name| uplinks.iter().position(|it| it.tags_of(name).is_some()));
+            if interface.is_none() && listener.transport == Transport::Tcp {
+                let bound = kernel::listen(address, config.floats(address.ip()), workers)
+                    .map_err(|error| explain_listen(address, &error))?;
+                address = bound[0].local_addr()?;
+                sockets.iter_mut().zip(bound).for_each(|(own, socket)| own.push(socket));
+            }
+            listeners.push(BoundListener { address, interface, backends: vec![Some(0); workers] });
         }
         let kernel = |sockets| Ok(vec![Box::new(KernelBackend::new(sockets)?) as Box<dyn Backend>]);
         let mut backends = sockets.into_iter().map(kernel).collect::<Result<Vec<_>>>()?;
-        let everyone = (0..bells.len()).map(|worker| (worker, None)).collect();
-        let mut datagrams =
-            vec![Datagrams::open(config, udp_listeners(config, None), everyone, &mut backends)?];
-        let interfaces = uplinks
-            .into_iter()
-            .map(|uplink| take_over(uplink, config, cores, bells, &mut backends, &mut datagrams));
-        let interfaces = interfaces.collect::<Result<_>>()?;
-        for &(index, address) in datagrams.iter().flat_map(|datagrams| &datagrams.listeners) {
-            listeners[index].0 = address;
+        let mut network = Network { listeners, interfaces: vec![], udp: vec![], floating: None, workers };
+        network.open_udp(config, None, (0..workers).map(|worker| (worker, None)).collect(), &mut backends)?;
+        for uplink in uplinks {
+            network.attach(uplink, config, cores, wakers, &mut backends)?;
         }
-        let floating =
-            config.floating().map(|floating| FloatingAddress::new(&floating.interface, floating.address));
-        let network = Network {
-            listeners,
-            interfaces,
-            datagrams,
-            floating: floating.transpose()?,
-            workers: bells.len(),
-        };
-        let switchboards = backends.into_iter().enumerate().map(|(worker, backends)| {
-            let vias = (0..network.listeners.len()).map(|index| network.via(worker, index));
-            let mut switchboard = IoDriver::new(backends, vias.collect());
-            switchboard.set_doors(network.doors(worker, config));
-            switchboard
-        });
-        let switchboards = switchboards.collect();
-        Ok((network, switchboards))
+        if let Some(floating) = config.floating() {
+            network.floating = Some(FloatingAddress::new(&floating.interface, floating.address)?);
+        }
+        let drivers = Vec::from_iter(backends.into_iter().enumerate().map(|(worker, backends)| {
+            let source = |it: &BoundListener| {
+                Some(DialSource { backend: it.backends[worker]?, local: Some(it.address.ip()) })
+            };
+            let mut io = IoDriver::new(backends, network.listeners.iter().map(source).collect());
+            io.set_listeners(network.listeners_of(worker, config));
+            io
+        }));
+        Ok((network, drivers))
     }
 
-    /// Has the XDP programs let through the sources and dialled peers of `config` as well.
+    /// Attaches the XDP program to an uplink, and adds backends for it to the workers that serve its queues.
+    fn attach(
+        &mut self,
+        uplink: Uplink,
+        config: &Config,
+        cores: &[usize],
+        wakers: &[Arc<Waker>],
+        backends: &mut [Vec<Box<dyn Backend>>],
+    ) -> Result<()> {
+        let (settings, rules) = (uplinks::settings(config, &uplink)?, uplinks::rules(config, &uplink));
+        let mut attachment = Attachment::new(uplink, rules, uplinks::options(&settings))?;
+        let assigned = uplinks::assign_queues(&attachment.uplink.devices, &settings, cores)?;
+        let workers: Vec<usize> = (0..cores.len()).filter(|&worker| !assigned[worker].is_empty()).collect();
+        let served: Vec<_> = workers.iter().map(|&it| (wakers[it].clone(), assigned[it].clone())).collect();
+        let mut stacks = attachment.stacks(&served, uplinks::sources(config, &attachment.uplink))?;
+        let (handoff, index) = (stacks[0].handoff().clone(), Some(self.interfaces.len()));
+        let has_udp = self.select(config, index, Transport::Udp).next().is_some();
+        let udp_queues = if has_udp { UdpQueue::attach(&mut stacks, &served) } else { Vec::new() };
+        let mut indexes = vec![None; self.workers];
+        for (&worker, stack) in workers.iter().zip(stacks) {
+            indexes[worker] = Some(backends[worker].len());
+            backends[worker].push(Box::new(stack));
+        }
+        self.select(config, index, Transport::Tcp)
+            .for_each(|listener| listener.backends.clone_from(&indexes));
+        // The UDP backends come after the stacks, so that a turn's frames are flushed before any send on a socket.
+        let udp_workers = workers.into_iter().zip(udp_queues.into_iter().map(Some)).collect();
+        self.open_udp(config, index, udp_workers, backends)?;
+        let mut queues = Vec::new();
+        for (own_queues, &core) in assigned.iter().zip(cores) {
+            for &NicQueue { device, number } in own_queues {
+                queues.push(Queue {
+                    device: attachment.uplink.devices[device].name.clone(),
+                    queue: number,
+                    core,
+                });
+            }
+        }
+        self.interfaces
+            .push_mut(Interface { attachment, handoff, backends: indexes, queues })
+            .log_attachment()
+    }
+
+    /// Opens an interface's UDP listeners on `workers`, each of which comes with its AF_XDP queue if it has one.
+    fn open_udp(
+        &mut self,
+        config: &Config,
+        interface: Option<usize>,
+        workers: Vec<(usize, Option<UdpQueue>)>,
+        backends: &mut [Vec<Box<dyn Backend>>],
+    ) -> Result<()> {
+        let mut sockets: Vec<Vec<DatagramSocket>> = workers.iter().map(|_| Vec::new()).collect();
+        for BoundListener { address, .. } in self.select(config, interface, Transport::Udp) {
+            let bound = DatagramSocket::listen(*address, config.floats(address.ip()), workers.len())
+                .map_err(|error| explain_listen(*address, &error))?;
+            *address = bound[0].address;
+            sockets.iter_mut().zip(bound).for_each(|(own, socket)| own.push(socket));
+        }
+        let mut indexes = vec![None; self.workers];
+        for ((worker, queue), sockets) in workers.into_iter().zip(sockets).filter(|(_, it)| !it.is_empty()) {
+            indexes[worker] = Some(backends[worker].len());
+            backends[worker].push(Box::new(UdpBackend::new(sockets, queue)?));
+        }
+        self.select(config, interface, Transport::Udp).for_each(|it| it.backends.clone_from(&indexes));
+        self.udp.push(indexes);
+        Ok(())
+    }
+
+    /// The listeners with this transport on an interface, or on kernel sockets if `interface` is `None`.
+    fn select(
+        &mut self,
+        config: &Config,
+        interface: Option<usize>,
+        transport: Transport,
+    ) -> impl Iterator<Item = &mut BoundListener> {
+        let all = self.listeners.iter_mut().zip(&config.listeners);
+        all.filter(move |(bound, it)| bound.interface == interface && it.transport == transport)
+            .map(|it| it.0)
+    }
+
+    /// Makes the XDP programs also admit the sources and dialled peers of `config`.
     pub fn also_allow(&mut self, config: &Config) -> Result<()> {
         let mut all = self.interfaces.iter_mut().map(|interface| &mut interface.attachment);
         all.try_for_each(|it| it.program.add_rules(&uplinks::rules(config, &it.uplink)))
     }
 
-    /// Has them let through no others. Returns the sources, for the backends.
+    /// Makes the XDP programs admit only the peers of `config`. Returns the allowed sources, for the backends.
     pub fn allow_only(&mut self, config: &Config) -> Result<Arc<AllowedPrefixes>> {
         let mut all = self.interfaces.iter_mut().map(|interface| &mut interface.attachment);
         all.try_for_each(|it| it.program.set_rules(&uplinks::rules(config, &it.uplink)))?;
         Ok(AllowedPrefixes::new(&uplinks::allowed(config)).into())
     }
 
-    /// Tells whether a worker can dial through a listener, which it cannot without a queue of that interface.
-    pub fn can_dial(&self) -> impl Fn(WorkerId, usize) -> bool + use<> {
-        let of_worker =
-            |worker| (0..self.listeners.len()).map(|index| self.via(worker, index).is_some()).collect();
-        let table: Vec<Vec<bool>> = (0..self.workers).map(of_worker).collect();
-        move |worker, listener| table[worker.index()][listener]
+    /// Returns a test of whether a worker can dial through a listener, for which it needs a queue of that interface.
+    pub fn can_dial(&self) -> impl Fn(WorkerId, usize) -> bool {
+        |worker, listener| self.listeners[listener].backends[worker.index()].is_some()
     }
 
-    pub fn doors(&self, worker: usize, config: &Config) -> Vec<Door> {
-        let door = |(index, listener): (usize, &config::Listener)| {
-            let (backend, address) = (self.via(worker, index)?.backend, self.listeners[index].0);
-            Some(Door { backend, address, tls: listener.tls.clone() })
+    pub fn listeners_of(&self, worker: usize, config: &Config) -> Vec<WorkerListener> {
+        let on_worker = |(bound, Listener { tls, .. }): (&BoundListener, &Listener)| {
+            Some(WorkerListener {
+                backend: bound.backends[worker]?,
+                address: bound.address,
+                tls: tls.clone(),
+            })
         };
-        config.listeners.iter().enumerate().filter_map(door).collect()
+        self.listeners.iter().zip(&config.listeners).filter_map(on_worker).collect()
     }
-
-    /// `None` for a TCP listener.
-    pub fn datagrams_of(&self, listener: usize) -> Option<&Datagrams> {
-        self.datagrams
-            .iter()
-            .find(|datagrams| datagrams.listeners.iter().any(|&(index, _)| index == listener))
-    }
-
-    /// How a worker dials through a listener, if it can.
-    pub fn via(&self, worker: usize, listener: usize) -> Option<Via> {
-        let (address, interface) = self.listeners[listener];
-        let backend = match self.datagrams_of(listener) {
-            Some(datagrams) => datagrams.backends[worker]?,
-            None => interface.map_or(Some(0), |index| self.interfaces[index].backends[worker])?,
-        };
-        Some(Via { backend, local: Some(address.ip()) })
-    }
-}
-
-/// The index and address of each UDP listener on an uplink, or on kernel sockets.
-fn udp_listeners(config: &Config, uplink: Option<&Uplink>) -> Vec<(usize, SocketAddr)> {
-    let here = |listener: &config::Listener| listener.transport == Transport::Udp && is_on(listener, uplink);
-    let listeners = config.listeners.iter().enumerate().filter(|(_, listener)| here(listener));
-    listeners.map(|(index, listener)| (index, listener.address)).collect()
 }
 
 pub fn explain_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Error {
@@ -165,59 +215,8 @@ pub fn explain_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Er
     anyhow!("cannot listen on {address}: {error}{advice}")
 }
 
-fn listen(address: SocketAddr, config: &Config, sockets: &mut [Vec<TcpListener>]) -> Result<SocketAddr> {
-    let bound = kernel::listen(address, config.floats(address.ip()), sockets.len())
-        .map_err(|error| explain_listen(address, &error))?;
-    let address = bound[0].local_addr()?;
-    sockets.iter_mut().zip(bound).for_each(|(own, socket)| own.push(socket));
-    Ok(address)
-}
-
-fn take_over(
-    uplink: Uplink,
-    config: &Config,
-    cores: &[usize],
-    bells: &[Arc<Waker>],
-    backends: &mut [Vec<Box<dyn Backend>>],
-    datagrams: &mut Vec<Datagrams>,
-) -> Result<Interface> {
-    let (settings, rules) = (uplinks::settings(config, &uplink)?, uplinks::rules(config, &uplink));
-    let mut attachment = Attachment::new(uplink, rules, uplinks::options(&settings))?;
-    let hands = uplinks::assign_queues(&attachment.uplink.devices, &settings, cores)?;
-    let workers: Vec<usize> = (0..cores.len()).filter(|&worker| !hands[worker].is_empty()).collect();
-    let crews: Vec<_> =
-        workers.iter().map(|&worker| (bells[worker].clone(), hands[worker].clone())).collect();
-    let mut stacks = attachment.stacks(&crews, uplinks::sources(config, &attachment.uplink))?;
-    let exchange = stacks[0].handoff().clone();
-    let udp = udp_listeners(config, Some(&attachment.uplink));
-    let lanes = if udp.is_empty() { Vec::new() } else { UdpQueue::attach(&mut stacks, &crews) };
-    let mut indexes = vec![None; bells.len()];
-    for (&worker, stack) in workers.iter().zip(stacks) {
-        indexes[worker] = Some(backends[worker].len());
-        backends[worker].push(Box::new(stack));
-    }
-    // These come after the stacks, whose flush then puts a turn's frames out ahead of what takes a socket.
-    datagrams.push(Datagrams::open(
-        config,
-        udp,
-        workers.iter().copied().zip(lanes.into_iter().map(Some)).collect(),
-        backends,
-    )?);
-    let mut queues = Vec::new();
-    for (hand, &core) in hands.iter().zip(cores) {
-        queues.extend(hand.iter().map(|&attachment::NicQueue { device, number }| Queue {
-            device: attachment.uplink.devices[device].name.clone(),
-            queue: number,
-            core,
-        }));
-    }
-    let interface = Interface { attachment, exchange, backends: indexes, queues };
-    interface.announce()?;
-    Ok(interface)
-}
-
 impl Interface {
-    fn announce(&self) -> Result<()> {
+    fn log_attachment(&self) -> Result<()> {
         let (uplink, controls) =
             (&self.attachment.uplink, serde_json::to_string(&self.attachment.controls())?);
         info!(interface = uplink.name(), %controls, queues = %serde_json::to_string(&self.queues)?, "attached");

@@ -1,48 +1,49 @@
-//! What a running switch says of itself. The field names are part of the interface.
+//! The report that a running switch gives of its workers, listeners and interfaces. Its field names are part of the
+//! API.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use matip_net::xdp::attachment::AppliedSettings;
 use matip_net::xdp::program::Verdicts;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub type Counts = BTreeMap<&'static str, u64>;
+pub type Counts = BTreeMap<String, u64>;
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SwitchReport {
-    /// Summed over the workers.
-    #[schema(value_type = BTreeMap<String, u64>)]
+    /// The counters, summed over the workers.
     pub counters: Counts,
-    /// Empty without a UDP listener.
-    #[serde(skip_serializing_if = "Counts::is_empty")]
-    #[schema(value_type = BTreeMap<String, u64>)]
+    /// The UDP backends' counters. They are left out if there is no UDP listener.
+    #[serde(default, skip_serializing_if = "Counts::is_empty")]
     pub udp: Counts,
     pub workers: Vec<Worker>,
+    #[serde(default)]
     pub listeners: Vec<Listener>,
+    #[serde(default)]
     pub interfaces: Vec<Interface>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Worker {
     pub core: usize,
-    #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counts,
 }
 
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Listener {
     pub name: String,
     #[schema(value_type = String)]
     pub address: SocketAddr,
-    pub transport: &'static str,
-    pub backend: &'static str,
+    pub transport: String,
+    pub backend: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,
 }
 
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Interface {
     pub name: String,
     pub driver: String,
@@ -52,24 +53,15 @@ pub struct Interface {
     pub queues: Vec<Queue>,
     #[schema(value_type = BTreeMap<String, u64>)]
     pub verdicts: Verdicts,
-    #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counts,
 }
 
 /// A receive queue, and the core of the worker that serves it.
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = ReceiveQueue)]
 pub struct Queue {
     /// The NIC, which may be underneath the interface.
     pub device: String,
     pub queue: u32,
     pub core: usize,
-}
-
-pub fn sum<'a>(parts: impl Iterator<Item = &'a Counts>) -> Counts {
-    let mut sum = Counts::new();
-    for (name, count) in parts.flatten() {
-        *sum.entry(name).or_default() += count;
-    }
-    sum
 }

@@ -17,13 +17,13 @@ use tracing::{info, warn};
 
 use super::cores;
 
-/// Also returns what is stored, and an end of the log for each worker's bell.
-pub fn open(config: &Config, bells: &[Arc<Waker>]) -> Result<(JournalService, StoredState, Vec<DiskLog>)> {
+/// Starts the journal, and returns it with the stored state and a log for each worker.
+pub fn open(config: &Config, wakers: &[Arc<Waker>]) -> Result<(JournalService, StoredState, Vec<DiskLog>)> {
     let core = config.journal.core;
     let start = Instant::now();
     let disk = Arc::new(Directory::create(&config.data_dir)?);
     let salt = Salt::random()?;
-    let (journal, stored) = matip_journal::open(disk.clone(), config, bells.len(), salt, Timestamp::now())?;
+    let (journal, stored) = matip_journal::open(disk.clone(), config, wakers.len(), salt, Timestamp::now())?;
 
     let queued: u64 = stored.queues.iter().map(|queue| queue.depth).sum();
     let intercepted = journal.queue_index().intercepted;
@@ -32,7 +32,7 @@ pub fn open(config: &Config, bells: &[Arc<Waker>]) -> Result<(JournalService, St
     warn_of_parked(config, &stored);
 
     let (service, logs) =
-        JournalService::start(journal, disk, bells, move || core.into_iter().for_each(cores::pin))?;
+        JournalService::start(journal, disk, wakers, move || core.into_iter().for_each(cores::pin))?;
     Ok((service, stored, logs))
 }
 

@@ -1,12 +1,12 @@
-//! What the configuration asks of each uplink, and whether the host can give it. `serve` and `doctor` both ask here.
+//! Works out what the configuration needs of each uplink, and whether the host can give it. `serve` and `doctor` use
+//! it.
 
 use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use matip_common::text::shell_word;
-use matip_config as config;
-use matip_config::{Config, Floating, Listener, Transport, XdpMode};
+use matip_config::{self as config, Config, Floating, Listener, Transport, XdpMode};
 use matip_net::interfaces::{Interfaces, VlanTag};
 use matip_net::xdp::attachment::{Mode, NicQueue};
 use matip_net::xdp::device::Device;
@@ -24,7 +24,7 @@ pub fn interface_names(config: &Config) -> Vec<&str> {
     names
 }
 
-/// Fails if any cannot be served as the host stands.
+/// Finds the uplinks of the `xdp` listeners. Fails if the host cannot serve one of them.
 pub fn find(config: &Config) -> Result<Vec<Uplink>> {
     let names = interface_names(config);
     if names.is_empty() {
@@ -39,7 +39,7 @@ pub fn find(config: &Config) -> Result<Vec<Uplink>> {
     Ok(uplinks)
 }
 
-/// Those of `all` that are on the uplink, each with the tags of its interface.
+/// The listeners that are on the uplink, each with the VLAN tags of its interface.
 fn listeners_on<'a>(
     all: &'a [Listener],
     uplink: &'a Uplink,
@@ -47,7 +47,7 @@ fn listeners_on<'a>(
     all.iter().filter_map(|listener| Some((listener, uplink.tags_of(listener.interface()?)?)))
 }
 
-/// Whether frames for the listeners can reach the uplink and be told apart there.
+/// Checks that frames for the listeners can reach the uplink, and can be told apart there.
 pub fn check(
     all: &[Listener],
     floating: Option<&Floating>,
@@ -77,7 +77,7 @@ pub fn check(
         }
         let above =
             holders.filter_map(|holder| interfaces.tags_between(holder, &uplink.base)?.first().copied());
-        // A veth strips nothing, whatever it says.
+        // A veth never strips VLAN tags, even if its features say that it does.
         let given = listener.vlan.map(VlanTag::customer).filter(|_| uplink.devices[0].driver != "veth");
         above.chain(given).try_for_each(|outer| uplink.check_tag(outer))?;
 
@@ -94,7 +94,7 @@ pub fn check(
     Ok(())
 }
 
-/// The `[[interface]]` table of any of its interfaces. They share their rings, so several have to agree.
+/// The `[[interface]]` table for an uplink. Its interfaces share their rings, so their tables have to agree.
 pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, SetupError> {
     let mut tables = config.interfaces.iter().filter(|table| uplink.tags_of(&table.name).is_some());
     let Some(first) = tables.next() else { return Ok(config::Interface::default()) };
@@ -111,7 +111,7 @@ pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, S
 }
 
 pub fn options(settings: &config::Interface) -> attachment::XdpOptions {
-    let usual = attachment::XdpOptions::default();
+    let defaults = attachment::XdpOptions::default();
     attachment::XdpOptions {
         mode: match settings.mode {
             XdpMode::Auto => Mode::Auto,
@@ -120,31 +120,32 @@ pub fn options(settings: &config::Interface) -> attachment::XdpOptions {
         },
         rings: rings::RingOptions {
             zero_copy: settings.zero_copy,
-            ring_size: settings.ring_size.unwrap_or(usual.rings.ring_size),
+            ring_size: settings.ring_size.unwrap_or(defaults.rings.ring_size),
             frame_size: settings.frame_size,
-            need_wakeup: settings.need_wakeup.unwrap_or(usual.rings.need_wakeup),
+            need_wakeup: settings.need_wakeup.unwrap_or(defaults.rings.need_wakeup),
             busy_poll: settings.busy_poll,
             checksum_offload: settings.checksum_offload,
         },
-        batch: settings.batch.unwrap_or(usual.batch),
-        window_bytes: settings.tcp_window.unwrap_or(usual.window_bytes),
+        batch: settings.batch.unwrap_or(defaults.batch),
+        window_bytes: settings.tcp_window.unwrap_or(defaults.window_bytes),
     }
 }
 
-/// The queues of each worker: those to be served, dealt in turn to the interface's cores.
+/// Assigns the NIC queues round-robin to the interface's cores, and returns the queues of each worker.
 pub fn assign_queues(
     devices: &[Device],
     settings: &config::Interface,
     cores: &[usize],
 ) -> Result<Vec<Vec<NicQueue>>> {
     let chosen = settings.cores.as_deref().unwrap_or(cores);
-    let mut hands = vec![Vec::new(); cores.len()];
-    for (hand, core) in
+    let mut assigned = vec![Vec::new(); cores.len()];
+    for (own_queues, core) in
         attachment::assign_queues(devices, settings.queues.as_deref(), chosen.len())?.into_iter().zip(chosen)
     {
-        hands[cores.iter().position(|own| own == core).expect("the configuration was checked")] = hand;
+        assigned[cores.iter().position(|own| own == core).expect("the configuration was checked")] =
+            own_queues;
     }
-    Ok(hands)
+    Ok(assigned)
 }
 
 pub fn sources(config: &Config, uplink: &Uplink) -> Vec<LocalAddress> {

@@ -1,6 +1,7 @@
 //! A worker: one pinned thread that takes each message as far as it can, and shares nothing on the way.
+//!
+//! [`Worker::step`] does the work and never blocks. A thread repeats it in [`Worker::run`]; the simulator calls it too.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -9,69 +10,64 @@ use anyhow::{Result, anyhow};
 use crossbeam_queue::ArrayQueue;
 use matip_common::limits;
 use matip_common::mailbox::{Mailbox, Waker};
-use matip_common::time::{Clock, Time};
-use matip_engine::{Counters, Engine, Event, WorkerMessage};
+use matip_common::time::{Clock, Time, Timestamp};
+use matip_engine::{Engine, Event, WorkerMessage};
 use matip_record::WorkerId;
 use matip_record::log::Log;
 
-use super::crew::Station;
 use super::io_driver::IoDriver;
 
 /// Waking costs tens of microseconds, so a worker stays awake this long after its last work.
 const SPIN: Duration = Duration::from_micros(500);
-/// How often a worker that has stopped looks whether the others have too.
+/// How often a worker that has stopped checks whether the others have too.
 const STOP_CHECK: Duration = Duration::from_millis(2);
 
-type Errand = Box<dyn FnOnce(&mut Engine, &mut IoDriver) + Send>;
+type Command = Box<dyn FnOnce(&mut Engine, &mut IoDriver) + Send>;
 
-pub struct Snapshot {
-    pub counters: Counters,
-    /// The tally of each backend.
-    pub backends: Vec<BTreeMap<&'static str, u64>>,
-}
-
-impl Snapshot {
-    pub fn take(counters: &Counters, switchboard: &IoDriver) -> Snapshot {
-        let backends = switchboard.backends.iter().map(|backend| backend.counters()).collect();
-        Snapshot { counters: counters.clone(), backends }
-    }
-}
-
-/// The queues between the workers, and to and from the thread that controls them.
+/// The queues between the workers, and to and from the threads that control them.
 pub struct WorkerChannels {
-    pub bells: Vec<Arc<Waker>>,
-    errands: Arc<[Mailbox<Errand>]>,
-    pub events: Mailbox<Event>,
-    /// Events that found their mailbox full.
-    pub events_missed: AtomicU64,
-    bags: Arc<[Mailbox<Vec<WorkerMessage>>]>,
-    empty_bags: ArrayQueue<Vec<WorkerMessage>>,
-    /// The workers that have not finished stopping. Those that have stay, since the others may still need them.
+    pub(super) wakers: Vec<Arc<Waker>>,
+    commands: Arc<[Mailbox<Command>]>,
+    pub(super) events: Mailbox<Event>,
+    /// How many events found their mailbox full.
+    pub(super) events_missed: AtomicU64,
+    batches: Arc<[Mailbox<Vec<WorkerMessage>>]>,
+    empty_batches: ArrayQueue<Vec<WorkerMessage>>,
+    /// How many workers have not finished stopping. A stopped worker keeps running, since the others may need it.
     running: AtomicUsize,
-    /// Whether they are to end at once. A bell follows it, and their threads are joined.
+    /// Whether the workers are to exit at once.
     dismissed: AtomicBool,
-    /// Rates are shared among the workers, so their times must compare.
+    /// The workers share rate limits, so they have to read the same clock.
     clock: Clock,
 }
 
 impl WorkerChannels {
-    pub fn new(bells: Vec<Arc<Waker>>, control: Arc<Waker>) -> WorkerChannels {
+    pub fn new(wakers: Vec<Arc<Waker>>, control: Arc<Waker>) -> WorkerChannels {
+        WorkerChannels::with_capacity(limits::MAILBOX_BATCHES, wakers, control)
+    }
+
+    /// `capacity` is how many batches of worker messages may wait for one worker.
+    pub fn with_capacity(capacity: usize, wakers: Vec<Arc<Waker>>, control: Arc<Waker>) -> WorkerChannels {
         WorkerChannels {
-            errands: Mailbox::for_each_waker(256, &bells),
+            commands: Mailbox::for_each_waker(256, &wakers),
             events: Mailbox::new(limits::UNLOGGED_EVENTS, control),
             events_missed: AtomicU64::new(0),
-            bags: Mailbox::for_each_waker(limits::MAILBOX_BATCHES, &bells),
-            empty_bags: ArrayQueue::new(limits::MAILBOX_BATCHES),
+            batches: Mailbox::for_each_waker(capacity, &wakers),
+            empty_batches: ArrayQueue::new(capacity),
             clock: Clock::default(),
-            running: AtomicUsize::new(bells.len()),
+            running: AtomicUsize::new(wakers.len()),
             dismissed: false.into(),
-            bells,
+            wakers,
         }
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = WorkerId> + use<> {
+        (0..self.wakers.len() as u8).map(WorkerId)
     }
 
     pub(super) fn dismiss(&self) {
         self.dismissed.store(true, Ordering::Relaxed);
-        self.bells.iter().for_each(|bell| bell.wake());
+        self.wakers.iter().for_each(|waker| waker.wake());
     }
 
     #[inline]
@@ -79,61 +75,68 @@ impl WorkerChannels {
         self.dismissed.load(Ordering::Relaxed)
     }
 
-    /// While there is no worker, tells those who wait for one that no answer will come.
-    pub(super) fn drop_errands(&self) {
-        self.errands.iter().for_each(|errands| while errands.receive().is_some() {});
+    /// Drops the commands that no worker is left to run, which tells their senders that no reply will come.
+    pub(super) fn drop_commands(&self) {
+        self.commands.iter().for_each(|commands| while commands.receive().is_some() {});
     }
 
-    /// No note from an earlier engine may reach a later one.
-    pub(super) fn begin_shift(&self) {
-        self.bags.iter().for_each(|bags| while bags.receive().is_some() {});
-        self.running.store(self.bells.len(), Ordering::Relaxed);
+    /// Prepares for new workers. No message from an earlier generation's engine may reach them.
+    pub(super) fn begin_generation(&self) {
+        self.batches.iter().for_each(|batches| while batches.receive().is_some() {});
+        self.running.store(self.wakers.len(), Ordering::Relaxed);
         self.dismissed.store(false, Ordering::Relaxed);
     }
 
-    /// Has a worker run `errand` in its next turn.
+    /// Queues `command` for a worker, which runs one command in each turn.
     pub fn send(
         &self,
         worker: WorkerId,
-        errand: impl FnOnce(&mut Engine, &mut IoDriver) + Send + 'static,
+        command: impl FnOnce(&mut Engine, &mut IoDriver) + Send + 'static,
     ) -> Result<()> {
-        let sent = self.errands[worker.index()].send(Box::new(errand));
-        sent.map_err(|_| anyhow!("worker {} has too many errands waiting", worker.0))
+        let sent = self.commands[worker.index()].send(Box::new(command));
+        sent.map_err(|_| anyhow!("worker {} has too many commands waiting", worker.0))
     }
+}
+
+/// The parts of a worker's turn. The simulator runs them one at a time, with other threads in between.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Receive,
+    ReadChannels,
+    StepEngine,
+    WriteChannels,
+    Transmit,
+}
+
+impl Phase {
+    pub const TURN: [Phase; 5] =
+        [Phase::Receive, Phase::ReadChannels, Phase::StepEngine, Phase::WriteChannels, Phase::Transmit];
 }
 
 pub struct Worker<L> {
     id: WorkerId,
-    engine: Engine,
-    log: L,
-    switchboard: IoDriver,
-    post: Arc<WorkerChannels>,
+    pub engine: Engine,
+    pub log: L,
+    pub(super) io: IoDriver,
+    channels: Arc<WorkerChannels>,
     clock: Clock,
     stopped: bool,
 }
 
 impl<L: Log> Worker<L> {
-    pub fn new(
-        id: WorkerId,
-        engine: Engine,
-        log: L,
-        switchboard: IoDriver,
-        post: Arc<WorkerChannels>,
-    ) -> Worker<L> {
-        Worker { id, engine, log, switchboard, clock: post.clock.clone(), post, stopped: false }
+    pub fn new(id: WorkerId, engine: Engine, log: L, io: IoDriver, channels: Arc<WorkerChannels>) -> Self {
+        Worker { id, engine, log, io, clock: channels.clock.clone(), channels, stopped: false }
     }
 
-    /// Runs until all workers have been told to stop and have, or are dismissed. One on `standby` has stopped from
-    /// the first, and waits for that.
-    pub fn run(mut self, standby: bool) -> Station {
+    /// Takes turns until all workers have shut down, or are dismissed. A `standby` worker exits only when dismissed.
+    pub(super) fn run(&mut self, standby: bool) {
         let mut awake_until = Time(0);
         loop {
             let now = self.clock.now();
             let busy = self.turn(now);
-            // Even a turn without work can finish the stop, and nothing would end a sleep after that.
-            if self.post.is_dismissed() || (!standby && self.may_exit()) {
-                self.switchboard.sever();
-                return Station { switchboard: self.switchboard, counters: self.engine.counters().clone() };
+            // Even an idle turn can complete the shutdown, and nothing would wake the worker after that.
+            if self.channels.is_dismissed() || (!standby && self.may_exit()) {
+                return self.io.reset_all();
             } else if busy {
                 awake_until = now + SPIN;
             } else if now < awake_until {
@@ -145,69 +148,84 @@ impl<L: Log> Worker<L> {
         }
     }
 
-    /// Returns whether there was any work.
+    /// Runs all phases once. Returns whether there was any work.
     pub fn turn(&mut self, now: Time) -> bool {
-        self.engine.set_time(now, self.clock.timestamp(now));
-        let mut busy = self.switchboard.take_in(&mut self.engine, now);
-        busy |= self.read_mail();
-        busy |= self.engine.step(&mut self.log);
-        self.send_mail();
-        self.switchboard.put_out(&mut self.engine);
+        let wall = self.clock.timestamp(now);
+        self.step(|_| true, now, wall)
+    }
+
+    /// Runs the phases that `includes` selects. Returns whether there was any work.
+    #[inline(always)]
+    pub fn step(&mut self, includes: impl Fn(Phase) -> bool, now: Time, wall: Timestamp) -> bool {
+        let mut busy = false;
+        if includes(Phase::Receive) {
+            self.engine.set_time(now, wall);
+            busy |= self.io.receive(&mut self.engine, now);
+        }
+        busy |= includes(Phase::ReadChannels) && self.read_channels();
+        busy |= includes(Phase::StepEngine) && self.engine.step(&mut self.log);
+        if includes(Phase::WriteChannels) {
+            self.write_channels();
+        }
+        if includes(Phase::Transmit) {
+            self.io.transmit(&mut self.engine);
+        }
         busy
     }
 
-    fn read_mail(&mut self) -> bool {
-        if let Some(errand) = self.post.errands[self.id.index()].receive() {
-            errand(&mut self.engine, &mut self.switchboard);
+    fn read_channels(&mut self) -> bool {
+        if let Some(command) = self.channels.commands[self.id.index()].receive() {
+            command(&mut self.engine, &mut self.io);
         }
         let mut any = false;
-        while let Some(mut bag) = self.post.bags[self.id.index()].receive() {
-            self.engine.handle_messages(&mut bag);
-            let _ = self.post.empty_bags.push(bag);
+        while let Some(mut batch) = self.channels.batches[self.id.index()].receive() {
+            self.engine.handle_messages(&mut batch);
+            let _ = self.channels.empty_batches.push(batch);
             any = true;
         }
         any
     }
 
-    /// A bag that finds its mailbox full stays, and goes in a later turn with whatever was added to it.
-    fn send_mail(&mut self) {
-        for (to, bag) in self.engine.outboxes() {
-            let full = std::mem::replace(bag, self.post.empty_bags.pop().unwrap_or_default());
-            if let Err(full) = self.post.bags[to.index()].send(full) {
-                *bag = full;
+    /// A batch that finds its mailbox full stays in the outbox, and goes in a later turn with whatever was added to it.
+    fn write_channels(&mut self) {
+        for (to, outbox) in self.engine.outboxes() {
+            let batch = std::mem::replace(outbox, self.channels.empty_batches.pop().unwrap_or_default());
+            if let Err(batch) = self.channels.batches[to.index()].send(batch) {
+                *outbox = batch;
             }
         }
         for event in self.engine.events() {
-            if self.post.events.send(event).is_err() {
-                self.post.events_missed.fetch_add(1, Ordering::Relaxed);
+            if self.channels.events.send(event).is_err() {
+                self.channels.events_missed.fetch_add(1, Ordering::Relaxed);
             }
         }
     }
 
-    fn sleep(&self) {
-        let (index, now) = (self.id.index(), self.clock.now());
-        let due = || self.engine.due().min(self.switchboard.due());
-        let timeout = if self.stopped { STOP_CHECK.min(due() - now) } else { due() - now };
-        let has_work = || {
-            due() <= now
-                || self.log.has_work()
-                || !self.post.bags[index].is_empty()
-                || !self.post.errands[index].is_empty()
-                || self.post.is_dismissed()
-        };
-        let descriptors = self.switchboard.backends.iter().flat_map(|backend| backend.descriptors());
-        self.post.bells[index].sleep(descriptors, timeout, has_work);
+    /// Whether another thread has sent this worker something, or the log needs polling.
+    pub fn has_input(&self) -> bool {
+        let (channels, index) = (&self.channels, self.id.index());
+        self.log.has_work() || !channels.batches[index].is_empty() || !channels.commands[index].is_empty()
     }
 
-    /// The count orders nothing: all else that workers exchange goes through their mailboxes.
-    fn may_exit(&mut self) -> bool {
-        if !self.stopped
-            && self.engine.has_stopped()
-            && self.switchboard.backends.iter().all(|backend| backend.is_empty())
-        {
+    /// When the next turn is needed, unless a frame or a wake-up comes first.
+    pub fn due(&self) -> Time {
+        if self.has_input() { Time(0) } else { self.engine.due().min(self.io.due()) }
+    }
+
+    fn sleep(&self) {
+        let now = self.clock.now();
+        let timeout = (self.due() - now).min(if self.stopped { STOP_CHECK } else { Duration::MAX });
+        let descriptors = self.io.backends.iter().flat_map(|backend| backend.descriptors());
+        let has_work = || self.due() <= now || self.channels.is_dismissed();
+        self.channels.wakers[self.id.index()].sleep(descriptors, timeout, has_work);
+    }
+
+    /// Whether all workers have shut down. The count may be relaxed, since all data passes through the mailboxes.
+    pub fn may_exit(&mut self) -> bool {
+        if !self.stopped && self.engine.has_stopped() && self.io.backends.iter().all(|it| it.is_empty()) {
             self.stopped = true;
-            self.post.running.fetch_sub(1, Ordering::Relaxed);
+            self.channels.running.fetch_sub(1, Ordering::Relaxed);
         }
-        self.stopped && self.post.running.load(Ordering::Relaxed) == 0
+        self.stopped && self.channels.running.load(Ordering::Relaxed) == 0
     }
 }

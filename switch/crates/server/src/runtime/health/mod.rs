@@ -1,5 +1,5 @@
-//! Whether partners can reach the switch. A [`watcher`] follows the interfaces that they come through, and tells the
-//! stacks when a bond fails over.
+//! Tracks whether partners can reach the switch. A [`watcher`] thread follows the interfaces that they come through,
+//! and tells the TCP stacks when a bond fails over.
 
 mod sockets;
 mod uplink;
@@ -24,76 +24,76 @@ pub use self::watcher::watch;
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct InterfaceStatus {
     pub interface: String,
-    /// Why they cannot now.
+    /// Why partners cannot come through it now.
     pub fault: Option<String>,
 }
 
-/// How badly a switch is off. Less is better. The nodes of a cluster send it to each other.
+/// How badly faulty interfaces impair a switch. Less is better. The nodes of a cluster send it to each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Impairment {
-    /// Whether it is not ready for that reason.
+    /// Whether the faults make the switch unready.
     pub is_cut_off: bool,
     pub faulty_interfaces: u32,
 }
 
-/// Each holds its cause.
-enum Fault {
+/// Why an interface cannot serve. Each variant holds the cause in words.
+enum InterfaceFault {
     /// No frame passes, but a switch would start.
     Outage(String),
-    /// A switch would not start.
+    /// A switch would refuse to start.
     Refused(String),
-    /// Only a new process can serve. This one has given up the privileges to attach and bind.
+    /// Only a new process can serve, since this one has dropped the privileges to attach and bind.
     NeedsRestart(String),
 }
 
-impl Fault {
-    fn gone() -> Fault {
-        Fault::Refused("it has gone".into())
+impl InterfaceFault {
+    fn gone() -> InterfaceFault {
+        InterfaceFault::Refused("it has gone".into())
     }
 
-    fn outage_of(interface: &Interface) -> Option<Fault> {
-        interface.outage().map(|cause| Fault::Outage(cause.into()))
+    fn outage_of(interface: &Interface) -> Option<InterfaceFault> {
+        interface.outage().map(|cause| InterfaceFault::Outage(cause.into()))
     }
 }
 
 struct Observation {
     interface: String,
-    /// Whether the configuration names it. Otherwise a kernel listener depends on it.
+    /// Whether the configuration names the interface. Otherwise a kernel listener depends on it.
     is_named: bool,
-    fault: Option<Fault>,
+    fault: Option<InterfaceFault>,
 }
 
 #[derive(Default)]
 pub struct Health {
-    view: Mutex<View>,
+    state: Mutex<HealthState>,
     restart: OnceLock<String>,
-    /// From a new configuration, until the watcher has taken them.
+    /// The partners' addresses from a new configuration, until the watcher takes them.
     new_partners: Mutex<Option<Vec<IpAddr>>>,
 }
 
 #[derive(Default)]
-struct View {
-    interfaces: BTreeMap<String, State>,
-    /// Whether partners can reach a kernel listener by a way that is not watched, such as loopback.
+struct HealthState {
+    interfaces: BTreeMap<String, InterfaceState>,
+    /// Whether partners can reach a kernel listener by a path that is not watched, such as loopback.
     is_partial: bool,
 }
 
 #[derive(Default)]
-struct State {
+struct InterfaceState {
     is_named: bool,
-    /// The cause, and the time since which there has been one.
+    /// The cause of the current fault, and since when the interface has been faulty.
     fault: Option<(String, Instant)>,
 }
 
-impl View {
-    /// The interfaces that have been unable to serve for at least so long, each with the cause and whether that makes
-    /// the switch unready. A kernel listener's does only if no listener is left: a VPN that is down is no reason to
-    /// turn the other partners away.
+impl HealthState {
+    /// Lists the interfaces that have been faulty for at least `lasting`, each with the cause and whether it makes the
+    /// switch unready. A kernel listener's interface does so only if no listener is left: a VPN that is down is no
+    /// reason to turn the other partners away.
     fn faults(&self, lasting: Duration) -> impl Iterator<Item = (&String, &String, bool)> {
-        let is_deaf = !self.is_partial && self.interfaces.values().all(|state| state.fault.is_some());
-        self.interfaces.iter().filter_map(move |(name, State { is_named, fault })| {
+        let is_unreachable = !self.is_partial && self.interfaces.values().all(|state| state.fault.is_some());
+        self.interfaces.iter().filter_map(move |(name, InterfaceState { is_named, fault })| {
             let (cause, _) = fault.as_ref().filter(|(_, since)| since.elapsed() >= lasting)?;
-            Some((name, cause, *is_named || is_deaf))
+            Some((name, cause, *is_named || is_unreachable))
         })
     }
 }
@@ -103,25 +103,29 @@ impl Health {
         *self.new_partners.lock() = Some(sockets::partners(config));
     }
 
-    /// An interface may be seen for several reasons, and its first fault counts.
+    /// Replaces the state with what the watcher has `seen`. If an interface was seen several times, its first fault
+    /// counts.
     fn update(&self, seen: Vec<Observation>, is_partial: bool) {
-        // While a restart would fail, the interfaces that are well go on serving.
-        let would_start = !seen.iter().any(|it| matches!(it.fault, Some(Fault::Refused(_))));
-        let (mut view, mut now) = (self.view.lock(), BTreeMap::<_, State>::new());
+        // No restart is requested while it would fail, so that the healthy interfaces go on serving.
+        let would_start = !seen.iter().any(|it| matches!(it.fault, Some(InterfaceFault::Refused(_))));
+        let (mut state, mut now) = (self.state.lock(), BTreeMap::<_, InterfaceState>::new());
         for Observation { interface, is_named, fault } in seen {
-            if let Some(Fault::NeedsRestart(cause)) = fault.as_ref().filter(|_| would_start) {
+            if let Some(InterfaceFault::NeedsRestart(cause)) = fault.as_ref().filter(|_| would_start) {
                 self.restart.get_or_init(|| cause.clone());
             }
-            let before = view.interfaces.get(&interface).and_then(|state| state.fault.as_ref());
+            let before = state.interfaces.get(&interface).and_then(|state| state.fault.as_ref());
             let since = before.map_or_else(Instant::now, |&(_, since)| since);
-            let cause = fault
-                .map(|(Fault::Outage(cause) | Fault::Refused(cause) | Fault::NeedsRestart(cause))| cause);
+            let cause = fault.map(
+                |(InterfaceFault::Outage(cause)
+                 | InterfaceFault::Refused(cause)
+                 | InterfaceFault::NeedsRestart(cause))| cause,
+            );
             let state = now.entry(interface).or_default();
             state.is_named |= is_named;
             state.fault = state.fault.take().or(cause.map(|cause| (cause, since)));
         }
-        for (interface, State { fault, .. }) in &now {
-            match (view.interfaces.get(interface).and_then(|state| state.fault.as_ref()), fault) {
+        for (interface, InterfaceState { fault, .. }) in &now {
+            match (state.interfaces.get(interface).and_then(|state| state.fault.as_ref()), fault) {
                 (before, Some((cause, _))) if before.is_none_or(|(old, _)| old != cause) => {
                     warn!(interface, cause, "an interface cannot serve");
                 }
@@ -129,28 +133,28 @@ impl Health {
                 _ => {}
             }
         }
-        *view = View { interfaces: now, is_partial };
+        *state = HealthState { interfaces: now, is_partial };
     }
 
     pub fn interfaces(&self) -> Vec<InterfaceStatus> {
-        let status = |(interface, state): (&String, &State)| InterfaceStatus {
+        let status = |(interface, state): (&String, &InterfaceState)| InterfaceStatus {
             interface: interface.clone(),
             fault: state.fault.as_ref().map(|(cause, _)| cause.clone()),
         };
-        self.view.lock().interfaces.iter().map(status).collect()
+        self.state.lock().interfaces.iter().map(status).collect()
     }
 
     /// Fails if an interface that the configuration names cannot serve, or no listener at all can.
     pub fn check(&self) -> Result<()> {
-        match self.view.lock().faults(Duration::ZERO).find(|&(_, _, makes_unready)| makes_unready) {
+        match self.state.lock().faults(Duration::ZERO).find(|&(_, _, makes_unready)| makes_unready) {
             Some((interface, cause, _)) => bail!("{interface} cannot serve: {cause}"),
             None => Ok(()),
         }
     }
 
-    /// By the faults that have been `lasting` so long.
+    /// Sums up the faults that have lasted for at least `lasting`.
     pub fn impairment(&self, lasting: Duration) -> Impairment {
-        self.view.lock().faults(lasting).fold(Impairment::default(), |sum, (_, _, makes_unready)| {
+        self.state.lock().faults(lasting).fold(Impairment::default(), |sum, (_, _, makes_unready)| {
             Impairment {
                 is_cut_off: sum.is_cut_off || makes_unready,
                 faulty_interfaces: sum.faulty_interfaces + 1,
@@ -158,7 +162,7 @@ impl Health {
         })
     }
 
-    /// Why this process should make way for a new one.
+    /// Why this process should exit and be restarted, if it should.
     pub fn reason_to_restart(&self) -> Option<&str> {
         self.restart.get().map(String::as_str)
     }

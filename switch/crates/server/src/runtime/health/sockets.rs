@@ -1,4 +1,4 @@
-//! The interfaces that kernel listeners depend on, although they name none.
+//! Finds and watches the interfaces that kernel listeners depend on, since their configuration names none.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -10,12 +10,12 @@ use matip_config::Config;
 use matip_net::interfaces::Interfaces;
 use matip_net::netlink;
 
-use super::{Fault, Observation};
+use super::{InterfaceFault, Observation};
 
 /// How often the routes are looked up while all is well.
 const ROUTE_LIFETIME: Duration = Duration::from_secs(10);
 
-/// In both maps, None stands for a way that is not watched, such as loopback.
+/// In both maps, `None` stands for a path that is not watched, such as loopback.
 pub struct WatchedSockets {
     /// For a listener on one address, the interface that had it at start-up.
     holders: BTreeMap<IpAddr, Option<String>>,
@@ -29,7 +29,7 @@ fn addresses(config: &Config) -> impl Iterator<Item = IpAddr> {
     on_kernel.map(|listener| listener.address.ip()).filter(|&address| !config.floats(address))
 }
 
-/// An address from each allowed prefix that may come to a kernel listener on every address.
+/// Picks one address from each allowed prefix whose partners may connect to a wildcard kernel listener.
 pub fn partners(config: &Config) -> Vec<IpAddr> {
     let families: BTreeSet<_> =
         addresses(config).filter(IpAddr::is_unspecified).map(|any| any.is_ipv4()).collect();
@@ -64,8 +64,8 @@ impl WatchedSockets {
         self.holders.values().chain(self.routes.values()).any(Option::is_none)
     }
 
-    pub fn look(&mut self, interfaces: &Interfaces) -> Vec<Observation> {
-        // The kernel may have found another way round a fault. If it has none at all, the last one is still watched.
+    pub fn observe(&mut self, interfaces: &Interfaces) -> Vec<Observation> {
+        // The kernel may have routed around a fault. If it has no route at all, the last known one is still watched.
         if Instant::now() >= self.routes_expire || self.routed(interfaces).any(|(_, fault)| fault.is_some()) {
             for (&partner, way) in &mut self.routes {
                 let found = netlink::interface_towards(partner).and_then(|index| interfaces.get(index));
@@ -75,17 +75,19 @@ impl WatchedSockets {
         }
         let held = self.holders.iter().filter_map(|(&address, name)| {
             let best = interfaces.with_address(address).min_by_key(|holder| holder.outage());
-            let lost = || Some(Fault::Refused(format!("it has lost the address {address}")));
-            Some((name.as_ref()?, best.map_or_else(lost, Fault::outage_of)))
+            let lost = || Some(InterfaceFault::Refused(format!("it has lost the address {address}")));
+            Some((name.as_ref()?, best.map_or_else(lost, InterfaceFault::outage_of)))
         });
         let observation =
             |(name, fault): (&String, _)| Observation { interface: name.clone(), is_named: false, fault };
         held.chain(self.routed(interfaces)).map(observation).collect()
     }
 
-    fn routed(&self, interfaces: &Interfaces) -> impl Iterator<Item = (&String, Option<Fault>)> {
-        let gone = || Some(Fault::Outage("it has gone".into()));
+    fn routed(&self, interfaces: &Interfaces) -> impl Iterator<Item = (&String, Option<InterfaceFault>)> {
+        let gone = || Some(InterfaceFault::Outage("it has gone".into()));
         let names: BTreeSet<_> = self.routes.values().flatten().collect();
-        names.into_iter().map(move |name| (name, interfaces.named(name).map_or_else(gone, Fault::outage_of)))
+        names
+            .into_iter()
+            .map(move |name| (name, interfaces.named(name).map_or_else(gone, InterfaceFault::outage_of)))
     }
 }

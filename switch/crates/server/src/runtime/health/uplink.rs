@@ -1,4 +1,4 @@
-//! Compares an uplink with what it was when the program was attached.
+//! Detects faults of an uplink, by comparing it with its state when the XDP program was attached.
 
 use std::sync::Arc;
 
@@ -10,38 +10,38 @@ use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::program::AttachMode;
 use matip_net::xdp::uplink::Uplink;
 
-use super::{Fault, Observation};
+use super::{InterfaceFault, Observation};
 use crate::runtime::{network, uplinks};
 
 pub struct WatchedUplink {
     uplink: Uplink,
-    /// By device. None once it has left this namespace, which unbinds its sockets even if it returns.
-    held: Vec<Option<Held>>,
-    exchange: Arc<FlowHandoff>,
+    /// Indexed by device. `None` once a device has left this namespace, which unbinds its sockets even if it returns.
+    attached: Vec<Option<AttachedDevice>>,
+    handoff: Arc<FlowHandoff>,
     serves_every_queue: bool,
     listeners: Vec<Listener>,
     floating: Option<Floating>,
 }
 
 #[derive(Clone, Copy)]
-struct Held {
-    how: AttachMode,
+struct AttachedDevice {
+    mode: AttachMode,
     carrier_changes: u32,
 }
 
 impl WatchedUplink {
     pub fn new(
         config: &Config,
-        network::Interface { attachment, exchange, .. }: &network::Interface,
+        network::Interface { attachment, handoff, .. }: &network::Interface,
         interfaces: &Interfaces,
     ) -> Result<WatchedUplink> {
         let uplink = attachment.uplink.clone();
-        let held = |(device, &how): (&Device, _)| {
-            Some(Held { how, carrier_changes: interfaces.get(device.index)?.carrier_changes })
+        let attached = |(device, &mode): (&Device, _)| {
+            Some(AttachedDevice { mode, carrier_changes: interfaces.get(device.index)?.carrier_changes })
         };
         Ok(WatchedUplink {
-            held: uplink.devices.iter().zip(&attachment.attached).map(held).collect(),
-            exchange: exchange.clone(),
+            attached: uplink.devices.iter().zip(&attachment.attached).map(attached).collect(),
+            handoff: handoff.clone(),
             serves_every_queue: uplinks::settings(config, &uplink)?.queues.is_none(),
             listeners: config.listeners.clone(),
             floating: config.floating().cloned(),
@@ -49,11 +49,11 @@ impl WatchedUplink {
         })
     }
 
-    /// What is amiss with each of its named interfaces.
-    pub fn look(&mut self, interfaces: &Interfaces) -> Vec<Observation> {
-        self.exchange.set_active_devices(self.uplink.active(interfaces));
-        for (held, device) in self.held.iter_mut().zip(&self.uplink.devices) {
-            held.take_if(|_| interfaces.get(device.index).is_none());
+    /// Checks each of the uplink's named interfaces for a fault.
+    pub fn observe(&mut self, interfaces: &Interfaces) -> Vec<Observation> {
+        self.handoff.set_active_devices(self.uplink.active(interfaces));
+        for (attached, device) in self.attached.iter_mut().zip(&self.uplink.devices) {
+            attached.take_if(|_| interfaces.get(device.index).is_none());
         }
         let observation = |named: &(Interface, _)| Observation {
             interface: named.0.name.clone(),
@@ -63,38 +63,43 @@ impl WatchedUplink {
         self.uplink.named.iter().map(observation).collect()
     }
 
-    fn fault(&self, (before, tags): &(Interface, Vec<VlanTag>), interfaces: &Interfaces) -> Option<Fault> {
+    fn fault(
+        &self,
+        (before, tags): &(Interface, Vec<VlanTag>),
+        interfaces: &Interfaces,
+    ) -> Option<InterfaceFault> {
         let name = &before.name;
         let now = match Uplink::of(interfaces, name) {
             Ok(now) => now,
-            Err(_) if interfaces.named(name).is_none() => return Some(Fault::gone()),
-            Err(error) => return Some(Fault::Refused(format!("{error:#}"))),
+            Err(_) if interfaces.named(name).is_none() => return Some(InterfaceFault::gone()),
+            Err(error) => return Some(InterfaceFault::Refused(format!("{error:#}"))),
         };
         let (interface, new_tags) = &now.named[0];
         if let Err(refusal) = uplinks::check(&self.listeners, self.floating.as_ref(), interfaces, &now) {
-            return Some(Fault::Refused(refusal.to_string()));
+            return Some(InterfaceFault::Refused(refusal.to_string()));
         }
-        let is_made_anew = now.base.index != self.uplink.base.index || new_tags != tags;
+        let is_recreated = now.base.index != self.uplink.base.index || new_tags != tags;
         let has_new_mtu = (interface.mtu, now.base.mtu) != (before.mtu, self.uplink.base.mtu);
         let change = (now.devices.iter().find_map(|device| self.device_change(device, interfaces)))
-            .or_else(|| is_made_anew.then(|| format!("{name} has been made anew")))
+            .or_else(|| is_recreated.then(|| format!("{name} has been recreated")))
             .or_else(|| has_new_mtu.then(|| format!("the MTU of {name} has changed")));
-        // Whoever is setting it up may not have finished while it is down.
-        let restart = change.filter(|_| interface.is_up).map(Fault::NeedsRestart);
-        let idle =
-            || (now.active(interfaces) == 0).then(|| Fault::Outage("none of its NICs is active".into()));
-        restart.or_else(|| Fault::outage_of(interface)).or_else(idle)
+        // A changed interface causes no restart while it is down, since it may still be being set up.
+        let restart = change.filter(|_| interface.is_up).map(InterfaceFault::NeedsRestart);
+        let idle = || {
+            (now.active(interfaces) == 0).then(|| InterfaceFault::Outage("none of its NICs is active".into()))
+        };
+        restart.or_else(|| InterfaceFault::outage_of(interface)).or_else(idle)
     }
 
     fn device_change(&self, device: &Device, interfaces: &Interfaces) -> Option<String> {
         let (name, now) = (&device.name, interfaces.get(device.index)?);
-        let mut known = self.uplink.devices.iter().zip(&self.held);
-        let Some((before, Some(held))) = known.find(|(before, _)| before.index == device.index) else {
+        let mut known = self.uplink.devices.iter().zip(&self.attached);
+        let Some((before, Some(attached))) = known.find(|(before, _)| before.index == device.index) else {
             return Some(format!("{name} is new, or was removed and has come back"));
         };
-        let has_forgotten = held.how == AttachMode::Native
+        let has_forgotten = attached.mode == AttachMode::Native
             && device.quirks().forgets_program
-            && now.carrier_changes != held.carrier_changes;
+            && now.carrier_changes != attached.carrier_changes;
         if now.program.is_none() || has_forgotten {
             return Some(format!("{name} has lost the XDP program"));
         }

@@ -11,13 +11,13 @@ use tracing::warn;
 
 use super::sockets::WatchedSockets;
 use super::uplink::WatchedUplink;
-use super::{Fault, Health, Observation};
+use super::{Health, InterfaceFault, Observation};
 use crate::runtime::cores;
 use crate::runtime::network::Network;
 
-/// The kernel announces changes of links. Those of addresses and queues are looked for this often.
+/// The kernel announces changes of links. Changes of addresses and queues are polled for this often.
 const PERIOD: Duration = Duration::from_secs(1);
-/// After a look the thread rests this many times as long as that took, in case changes never stop.
+/// After each check the thread sleeps this many times as long as the check took, in case changes never stop.
 const REST: u32 = 3;
 
 struct Watcher {
@@ -27,13 +27,13 @@ struct Watcher {
     sockets: WatchedSockets,
 }
 
-/// Looks once, and goes on doing so for as long as the result lives.
+/// Checks the interfaces once, and starts a thread that goes on doing so until the result is dropped.
 pub fn watch(config: &Config, network: &Network, busy_cores: &[usize]) -> Result<Arc<Health>> {
     let health = Arc::new(Health::default());
     let (notifications, interfaces) =
         match Notifications::subscribe().and_then(|it| Ok((it, Interfaces::read()?))) {
             Ok(both) => both,
-            // Uplinks and a floating address have needed the same already, so only kernel listeners are left.
+            // Uplinks and a floating address would have failed earlier, so only kernel listeners go unwatched.
             Err(error) => {
                 warn!(%error, "cannot watch the interfaces");
                 return Ok(health);
@@ -47,7 +47,7 @@ pub fn watch(config: &Config, network: &Network, busy_cores: &[usize]) -> Result
         sockets: WatchedSockets::new(config, &interfaces),
     };
     health.reconfigure(config);
-    watcher.look(&health, &interfaces);
+    watcher.observe(&health, &interfaces);
     let (weak, busy_cores) = (Arc::downgrade(&health), busy_cores.to_vec());
     let follow = move || {
         cores::avoid(&busy_cores);
@@ -63,24 +63,25 @@ impl Watcher {
             notifications.wait(PERIOD);
             let (Some(health), start) = (health.upgrade(), Instant::now()) else { return };
             match Interfaces::read() {
-                Ok(interfaces) => self.look(&health, &interfaces),
+                Ok(interfaces) => self.observe(&health, &interfaces),
                 Err(error) => warn!(%error, "cannot list the interfaces"),
             }
             std::thread::sleep((start.elapsed() * REST).min(PERIOD));
         }
     }
 
-    fn look(&mut self, health: &Health, interfaces: &Interfaces) {
-        let mut seen: Vec<_> = self.uplinks.iter_mut().flat_map(|uplink| uplink.look(interfaces)).collect();
+    fn observe(&mut self, health: &Health, interfaces: &Interfaces) {
+        let mut seen: Vec<_> =
+            self.uplinks.iter_mut().flat_map(|uplink| uplink.observe(interfaces)).collect();
         seen.extend(self.floating.iter().map(|name| {
             let interface = Device::find(name).ok().and_then(|device| interfaces.get(device.index));
-            let fault = interface.map_or(Some(Fault::gone()), Fault::outage_of);
+            let fault = interface.map_or(Some(InterfaceFault::gone()), InterfaceFault::outage_of);
             Observation { interface: name.clone(), is_named: true, fault }
         }));
         if let Some(partners) = health.new_partners.lock().take() {
             self.sockets.set_partners(partners);
         }
-        seen.extend(self.sockets.look(interfaces));
+        seen.extend(self.sockets.observe(interfaces));
         health.update(seen, self.sockets.is_partial());
     }
 }

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::ffi::CString;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -14,11 +13,11 @@ use rustix::io::Errno;
 use rustix::process::{self, Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-/// Nothing else here uses it, and it is ignored where it has no handler.
+/// The switch has no other use for SIGURG, and a process without a handler ignores it.
 const SIGNAL: libc::c_int = libc::SIGURG;
-/// A thread takes no signal while it waits for the disk.
+/// The timeout is long because a thread takes no signal while it waits for the disk.
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
-/// In the place of an error number.
+/// Stands in the place of an error number until the thread has answered.
 const NO_ANSWER: i32 = -1;
 
 #[derive(Clone, Copy)]
@@ -52,13 +51,13 @@ impl User {
 pub struct Credentials {
     /// `None` leaves the user as it is.
     pub user: Option<User>,
-    /// The most that is kept.
+    /// The capabilities to keep, as far as the thread has them.
     pub capabilities: CapabilitySet,
 }
 
 impl Credentials {
-    /// For the calling thread. It makes system calls and nothing else, so a signal handler may call it.
-    fn assume(self) -> Result<(), Errno> {
+    /// Gives the calling thread these credentials. It only makes system calls, so a signal handler may call it.
+    fn apply(self) -> Result<(), Errno> {
         let held = thread::capabilities(None)?;
         let parent_death = process::parent_process_death_signal()?;
         thread::set_no_new_privs(true)?;
@@ -80,26 +79,26 @@ impl Credentials {
         let kept = held.permitted & self.capabilities;
         let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
         thread::set_capabilities(None, sets)?;
-        // A change of user clears it.
+        // A change of user clears the parent-death signal, so it is set again.
         process::set_parent_process_death_signal(parent_death)
     }
 
     /// Runs `work` on a thread of its own that has these credentials.
-    pub fn try_out<T: Send>(self, work: impl FnOnce() -> T + Send) -> Result<T> {
-        let outcome = std::thread::scope(|scope| scope.spawn(|| self.assume().map(|()| work())).join());
+    pub fn run<T: Send>(self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        let outcome = std::thread::scope(|scope| scope.spawn(|| self.apply().map(|()| work())).join());
         let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         outcome
             .context("cannot give up privileges; a change of `user` needs root, or CAP_SETUID and CAP_SETGID")
     }
 
-    /// Has each thread assume them in a signal handler, as the C library does for `setuid`. That also reaches
-    /// threads that a library has started.
+    /// Makes every thread assume these credentials in a signal handler, as the C library does for `setuid`. That also
+    /// reaches threads that a library has started.
     #[expect(unsafe_code)]
-    pub fn assume_everywhere(self) -> Result<()> {
-        self.assume().context("a change of `user` needs root, or CAP_SETUID and CAP_SETGID")?;
+    pub fn apply_to_all_threads(self) -> Result<()> {
+        self.apply().context("a change of `user` needs root, or CAP_SETUID and CAP_SETGID")?;
         let answer = Arc::new(AtomicI32::new(NO_ANSWER));
         let reply = answer.clone();
-        let handler = move || reply.store(self.assume().err().map_or(0, Errno::raw_os_error), SeqCst);
+        let handler = move || reply.store(self.apply().err().map_or(0, Errno::raw_os_error), SeqCst);
         // SAFETY: the handler makes system calls and one atomic store; it neither allocates nor takes a lock.
         let registration = unsafe { signal_hook::low_level::register(SIGNAL, handler) }?;
         let mut done = HashSet::from([thread::gettid().as_raw_pid()]);

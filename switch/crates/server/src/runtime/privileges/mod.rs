@@ -1,4 +1,4 @@
-//! What the process keeps of its privileges once the rings are bound, and whose user it runs as.
+//! Drops the process's privileges once the rings are bound, and changes to the configured user.
 
 mod credentials;
 
@@ -16,7 +16,7 @@ use self::credentials::{Credentials, User};
 use super::network::Network;
 
 pub struct Privileges<'a> {
-    /// With no capability.
+    /// The configured user, with no capability.
     least: Credentials,
     config: &'a Config,
 }
@@ -27,7 +27,7 @@ impl Privileges<'_> {
         Ok(Privileges { least: Credentials { user, capabilities: CapabilitySet::empty() }, config })
     }
 
-    /// If there is none yet. It belongs to the configured user.
+    /// Creates the data directory if there is none yet, and gives it to the configured user.
     pub fn make_data_dir(&self) -> Result<()> {
         let path = &self.config.data_dir;
         if path.exists() {
@@ -44,7 +44,7 @@ impl Privileges<'_> {
         let Some(name) = &self.config.user else { return open() };
         let (path, shown) = (&self.config.data_dir, self.config.data_dir.display());
         self.make_data_dir()?;
-        self.least.try_out(|| {
+        self.least.run(|| {
             if !is_usable(path) {
                 bail!(
                     "the user {name} cannot use the data directory; run `chown -R {name}: {shown}`, \
@@ -55,26 +55,26 @@ impl Privileges<'_> {
         })?
     }
 
-    /// Confines every thread that there is. Those that start later inherit it.
-    pub fn give_up(self, network: &Network) -> Result<()> {
+    /// Drops every privilege that is no longer needed, on all threads. Threads that start later inherit the result.
+    pub fn drop_unneeded(self, network: &Network) -> Result<()> {
         let mut capabilities = CapabilitySet::empty();
-        // To add and remove it.
+        // Adding and removing the floating address needs CAP_NET_ADMIN.
         capabilities.set(CapabilitySet::NET_ADMIN, self.config.floating().is_some());
         for interface in &network.interfaces {
-            // To have the kernel find a next hop's MAC address.
+            // Having the kernel resolve a next hop's MAC address needs CAP_NET_ADMIN.
             capabilities |= CapabilitySet::NET_ADMIN;
-            // Older kernels want this even of a process that holds the map.
-            if self.least.try_out(|| interface.attachment.program.verdicts())?.is_err() {
+            // Older kernels demand CAP_BPF even of a process that already holds the map.
+            if self.least.run(|| interface.attachment.program.verdicts())?.is_err() {
                 capabilities |= CapabilitySet::BPF;
             }
         }
         let path = &self.config.data_dir;
-        if self.config.durability == Durability::Sync && !self.least.try_out(|| is_usable(path))? {
+        if self.config.durability == Durability::Sync && !self.least.run(|| is_usable(path))? {
             warn!(directory = %path.display(), "keeping CAP_DAC_OVERRIDE to reach another user's files; set `user`");
             capabilities |= CapabilitySet::DAC_OVERRIDE;
         }
         Credentials { capabilities, ..self.least }
-            .assume_everywhere()
+            .apply_to_all_threads()
             .context("cannot give up privileges")?;
         let kept: Vec<_> = capabilities.iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
         info!(user = self.config.user, kept = kept.join(" "), "privileges given up");
@@ -82,13 +82,13 @@ impl Privileges<'_> {
     }
 }
 
-/// Runs `work`, under root as the owner of `folder`, so that the files that it makes there are that user's too.
+/// Runs `work`. Under root it runs as the owner of `folder`, so that the files that it creates there are that user's.
 pub fn as_owner_of<T: Send>(folder: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let owned = rustix::fs::stat(folder).ok().filter(|stat| stat.st_uid != 0 && geteuid().is_root());
     let Some(stat) = owned else { return work() };
     let user = User { uid: Uid::from_raw(stat.st_uid), gid: Gid::from_raw(stat.st_gid) };
-    // The owner may have no way through the folders above.
-    Credentials { user: Some(user), capabilities: CapabilitySet::DAC_OVERRIDE }.try_out(work)?
+    // The owner may have no permission to pass through the parent folders.
+    Credentials { user: Some(user), capabilities: CapabilitySet::DAC_OVERRIDE }.run(work)?
 }
 
 /// Whether this thread may read and write the folder and the files in it.

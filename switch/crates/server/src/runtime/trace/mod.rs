@@ -1,7 +1,7 @@
-//! Traces one link into a pcap, since tcpdump sees neither AF_XDP nor through TLS.
+//! Traces one link into a pcap file, since tcpdump sees neither AF_XDP nor through TLS.
 //!
-//! Each worker gets a [`Tap`], whose catch the tracing thread swaps for an empty one every few milliseconds. A
-//! reader that is too slow makes the taps overflow, and holds up nobody.
+//! Each worker gets a [`Tap`], whose buffer the tracing thread swaps for an empty one every few milliseconds. A slow
+//! reader makes the buffers overflow, and never delays a worker.
 
 pub mod pcap;
 mod tap;
@@ -13,55 +13,48 @@ use anyhow::Result;
 use matip_common::time::Timestamp;
 use matip_record::LinkId;
 
-use self::tap::Catch;
-pub use self::tap::{Direction, Kind, Socket, Tap};
+use self::tap::TapBuffer;
+pub use self::tap::{Direction, PacketKind, Tap, TracedConnection};
 use super::control::Control;
 
-const COLLECTION: Duration = Duration::from_millis(20);
+const COLLECT_PERIOD: Duration = Duration::from_millis(20);
 
-/// A trace that is under way. The taps are taken away when it is dropped.
+/// A trace that is under way. Dropping it removes its taps.
 pub struct Trace<'a> {
     control: &'a Control,
     number: u64,
-    /// By worker.
-    catches: Vec<Catch>,
+    /// The buffer last taken from each worker.
+    buffers: Vec<TapBuffer>,
 }
 
 impl<'a> Trace<'a> {
     pub fn start(control: &'a Control, link: LinkId) -> Result<Trace<'a>> {
-        let catches = control.workers().map(|_| Catch::default()).collect();
-        let trace = Trace { control, number: fastrand::u64(..), catches };
-        let sources = control.topology().link(link).config.as_ref().map(|terms| terms.allow.clone());
+        let buffers = control.workers().map(|_| TapBuffer::default()).collect();
+        let trace = Trace { control, number: fastrand::u64(..), buffers };
+        let sources = control.topology().link(link).config.as_ref().map(|config| config.allow.clone());
         for worker in control.workers() {
             let tap = Tap::new(trace.number, link, sources.clone().unwrap_or_default());
-            control.ask(worker, |_, switchboard| switchboard.taps.push(tap))?;
+            control.ask(worker, |_, io| io.taps.push(tap))?;
         }
         Ok(trace)
     }
 
-    /// Writes a pcap until the `duration` is over, or the next packet would make it longer than `most_bytes`.
-    pub fn write(mut self, duration: Duration, most_bytes: u64, out: &mut dyn Write) -> Result<()> {
-        let (end, mut records) = (Instant::now() + duration, Vec::new());
-        let mut left = most_bytes.saturating_sub(pcap::FILE_HEADER.len() as u64);
+    /// Writes a pcap until the `duration` is over, or the next packet would make it longer than `max_bytes`.
+    pub fn write(mut self, duration: Duration, max_bytes: u64, out: &mut dyn Write) -> Result<()> {
+        let end = Instant::now() + duration;
+        let mut left = max_bytes.saturating_sub(pcap::FILE_HEADER.len() as u64);
         out.write_all(pcap::FILE_HEADER)?;
         loop {
             out.flush()?;
-            std::thread::sleep(COLLECTION.min(end.saturating_duration_since(Instant::now())));
+            std::thread::sleep(COLLECT_PERIOD.min(end.saturating_duration_since(Instant::now())));
             let is_last = Instant::now() >= end;
             self.collect()?;
-            let pieces =
-                self.catches.iter().flat_map(|catch| catch.pieces.iter().map(move |piece| (piece, catch)));
-            let mut pieces: Vec<_> = pieces.collect();
-            pieces.sort_by_key(|(piece, _)| piece.time.0);
-            let dropped: u64 = self.catches.iter().map(|catch| catch.dropped).sum();
-            for piece in pieces.into_iter().map(Some).chain((dropped > 0).then_some(None)) {
-                records.clear();
-                match piece {
-                    Some((piece, catch)) => {
-                        pcap::write(piece, &catch.bytes[piece.bytes.clone()], &mut records)
-                    }
-                    None => pcap::write_notice(dropped, Timestamp::now(), &mut records),
-                }
+            let mut chunks: Vec<_> = self.buffers.iter().flat_map(TapBuffer::iter).collect();
+            chunks.sort_by_key(|(chunk, _)| chunk.time.0);
+            let dropped: u64 = self.buffers.iter().map(|buffer| buffer.dropped).sum();
+            let notice = (dropped > 0).then(|| pcap::drop_notice(dropped, Timestamp::now()));
+            for records in chunks.into_iter().map(|(chunk, bytes)| pcap::records(chunk, bytes)).chain(notice)
+            {
                 let Some(rest) = left.checked_sub(records.len() as u64) else { return Ok(()) };
                 left = rest;
                 out.write_all(&records)?;
@@ -74,17 +67,17 @@ impl<'a> Trace<'a> {
 
     fn collect(&mut self) -> Result<()> {
         let (control, number) = (self.control, self.number);
-        let swap = |(worker, mut catch): (_, Catch)| {
-            catch.clear();
-            control.ask(worker, move |_, switchboard| {
-                if let Some(tap) = switchboard.taps.iter_mut().find(|tap| tap.number == number) {
-                    std::mem::swap(&mut tap.catch, &mut catch);
+        let swap = |(worker, mut buffer): (_, TapBuffer)| {
+            buffer.clear();
+            control.ask(worker, move |_, io| {
+                if let Some(tap) = io.taps.iter_mut().find(|tap| tap.number == number) {
+                    std::mem::swap(&mut tap.buffer, &mut buffer);
                 }
-                catch
+                buffer
             })
         };
-        self.catches =
-            control.workers().zip(std::mem::take(&mut self.catches)).map(swap).collect::<Result<_>>()?;
+        self.buffers =
+            control.workers().zip(std::mem::take(&mut self.buffers)).map(swap).collect::<Result<_>>()?;
         Ok(())
     }
 }
@@ -93,10 +86,9 @@ impl Drop for Trace<'_> {
     fn drop(&mut self) {
         let number = self.number;
         for worker in self.control.workers() {
-            // The tap comes back, to be freed here. A worker that does not answer now still does this later.
-            let _ = self.control.ask(worker, move |_, switchboard| {
-                switchboard.taps.extract_if(.., |tap| tap.number == number).next()
-            });
+            // The tap is sent back so that this thread frees it. A worker that does not answer now removes it later.
+            let remove = move |taps: &mut Vec<Tap>| taps.extract_if(.., |tap| tap.number == number).next();
+            let _ = self.control.ask(worker, move |_, io| remove(&mut io.taps));
         }
     }
 }

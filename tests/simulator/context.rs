@@ -1,31 +1,31 @@
-//! What every part of a run shares: the virtual clock, the trace, the count of what happened, and the way
-//! to fail. A run has its thread to itself, so all of it is kept per thread.
+//! What every part of a run shares: the virtual clock, the trace, the counts of what occurred, and the way to fail. A
+//! run has its thread to itself, so all of it is thread-local.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use matip_common::time::{Time, Timestamp};
 
-/// What a run can be found to break.
+/// The checks that a run can fail. The promises are numbered as in docs/guarantees.md.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Check {
     /// Promise 1: an acknowledgement left for something that a power cut would have lost.
     Durable,
     /// An acknowledgement named a serial under which its session had sent nothing.
     StrayAcknowledgement,
-    /// Promise 2.
+    /// Promise 2: an accepted message was neither delivered, intercepted nor kept.
     Vanished,
     Counters,
-    /// Promise 3.
+    /// Promise 3: a message arrived twice without a possible-duplicate mark.
     UnmarkedDuplicate,
     /// A message that cannot have left before was marked, as in the backlog of a link that was down.
     NeedlessMark,
-    /// Promise 4.
+    /// Promise 4: a message left while one of a higher priority waited.
     Priority,
     Order,
-    /// Promise 5, and the right addressees.
+    /// Promise 5: a message arrived with other text or addressees than it was sent with.
     Text,
-    /// Promise 6.
+    /// Promise 6: a dead or silent link held up the others.
     Isolation,
     Memory,
     CleanStop,
@@ -45,12 +45,19 @@ pub struct Violation {
     pub detail: String,
 }
 
+/// Ends the run as a failure of the named check.
+macro_rules! fail {
+    ($check:ident, $($detail:tt)*) => {
+        $crate::context::fail($crate::context::Check::$check, format!($($detail)*))
+    };
+}
+
 /// Ends the run, unless the condition holds.
 macro_rules! check {
     ($check:ident, $condition:expr, $($detail:tt)*) => {{
         let holds: bool = $condition;
         if !holds {
-            $crate::diary::fail($crate::diary::Check::$check, format!($($detail)*));
+            fail!($check, $($detail)*);
         }
     }};
 }
@@ -61,23 +68,23 @@ pub fn fail(check: Check, detail: String) -> ! {
 
 macro_rules! trace {
     ($($line:tt)*) => {
-        if $crate::diary::is_tracing() {
-            eprintln!("{} {}", $crate::diary::clock(), format_args!($($line)*));
+        if $crate::context::is_tracing() {
+            eprintln!("{} {}", $crate::context::clock(), format_args!($($line)*));
         }
     };
 }
 
-macro_rules! happenings {
+macro_rules! occurrences {
     ($($name:ident)*) => {
-        /// What a campaign has to bring about at least once, or it has not shown what it claims to.
+        /// Something that a campaign has to bring about at least once, or it has not tested what it claims to.
         #[derive(Clone, Copy, Debug)]
-        pub enum Happening { $($name),* }
+        pub enum Occurrence { $($name),* }
 
-        pub const HAPPENINGS: &[Happening] = &[$(Happening::$name),*];
+        pub const OCCURRENCES: &[Occurrence] = &[$(Occurrence::$name),*];
     };
 }
 
-happenings! {
+occurrences! {
     Acknowledged Arrived ArrivedMarked ArrivedWithPdm ArrivedTwice FannedOut GroupExpanded SerialWrapped
     Expired InterceptedQueueFull InterceptedAttempts InterceptedNoRoute InterceptedLoop
     PushedBack LeftUnacknowledged RepeatedBySwitch RepeatedByPeer FetchedFromDisk SessionReplaced SessionDrained
@@ -89,36 +96,32 @@ happenings! {
     DiskFull OverwriteRefused FullDiskRecovered
     SegmentRolled SegmentRemoved SegmentRecycled CheckpointWritten Carried
     Diverted DivertedMarked DrainedByAlternate HungDrainedByAlternate
-    Moved Rerouted InterceptedByOperator Retried Redirected Discarded ArrivedMoved OrderMetFlight OrderMetFullDisk
-    WorkersChanged LinkPutBackWithBacklog
-    ChangedOver HomeChanged ChangeoverCutShort StartedWithOrders
+    Moved Rerouted InterceptedByOperator Retried Redirected Discarded ArrivedMoved ActionMetInFlight ActionMetFullDisk
+    WorkersChanged LinkPutBackWithBacklog MailboxFull
+    Reconfigured OwnerChanged ReconfigurationCutShort ReconfigurationCalledOff StartedWithAdminState
     PriorityChecked OrderChecked DownBacklogCrashed IsolationChecked MemoryChecked RetentionChecked
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tally(pub [u64; HAPPENINGS.len()]);
-
-impl Tally {
-    pub const NONE: Tally = Tally([0; _]);
-}
+/// How often each [`Occurrence`] has come about.
+pub type OccurrenceCounts = [u64; OCCURRENCES.len()];
 
 thread_local! {
     static NOW: Cell<Time> = const { Cell::new(Time(0)) };
     static TRACING: Cell<bool> = const { Cell::new(false) };
     static DIGEST: Cell<u64> = const { Cell::new(0) };
-    static TALLY: RefCell<Tally> = const { RefCell::new(Tally::NONE) };
+    static COUNTS: RefCell<OccurrenceCounts> = const { RefCell::new([0; _]) };
 }
 
 pub fn begin(tracing: bool) {
     NOW.set(Time(0));
     TRACING.set(tracing);
     DIGEST.set(0);
-    TALLY.set(Tally::NONE);
+    COUNTS.set([0; _]);
 }
 
-/// What happened, and a digest of when each byte was sent or stored.
-pub fn end() -> (Tally, u64) {
-    (TALLY.replace(Tally::NONE), DIGEST.get())
+/// Ends a run. Returns what occurred, and a digest of every byte that was sent or stored, with its time.
+pub fn end() -> (OccurrenceCounts, u64) {
+    (COUNTS.replace([0; _]), DIGEST.get())
 }
 
 /// No two steps of a run have the same time, so times also tell what came first.
@@ -142,16 +145,20 @@ pub fn is_tracing() -> bool {
     TRACING.get()
 }
 
-pub fn count(happening: Happening) {
-    add(happening, 1);
+pub fn count(occurrence: Occurrence) {
+    add(occurrence, 1);
 }
 
-pub fn add(happening: Happening, times: u64) {
-    TALLY.with_borrow_mut(|tally| tally.0[happening as usize] += times);
+pub fn count_if(occurrence: Occurrence, condition: bool) {
+    add(occurrence, condition.into());
 }
 
-pub fn times(happening: Happening) -> u64 {
-    TALLY.with_borrow(|tally| tally.0[happening as usize])
+pub fn add(occurrence: Occurrence, times: u64) {
+    COUNTS.with_borrow_mut(|counts| counts[occurrence as usize] += times);
+}
+
+pub fn times(occurrence: Occurrence) -> u64 {
+    COUNTS.with_borrow(|counts| counts[occurrence as usize])
 }
 
 pub fn digest(bytes: &[u8]) {
@@ -159,15 +166,15 @@ pub fn digest(bytes: &[u8]) {
     DIGEST.set(mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15));
 }
 
-/// Ways to draw from a seeded generator.
-pub trait Dice {
+/// Shorthands for drawing from a seeded generator.
+pub trait RngExt {
     fn one_in(&mut self, times: u32) -> bool;
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T;
-    /// A time from now, up to so many milliseconds ahead.
+    /// A random time between now and so many milliseconds ahead.
     fn within(&mut self, milliseconds: u64) -> Time;
 }
 
-impl Dice for fastrand::Rng {
+impl RngExt for fastrand::Rng {
     fn one_in(&mut self, times: u32) -> bool {
         self.u32(..times) == 0
     }

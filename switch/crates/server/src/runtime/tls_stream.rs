@@ -1,4 +1,5 @@
-//! TLS on one stream of any backend. The engine sees plain bytes, and counts acknowledgements in them.
+//! TLS on one stream of any backend. The engine sees only plain bytes, so TCP's acknowledgements are converted to
+//! those.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read as _, Write as _};
@@ -8,30 +9,30 @@ use matip_net::{Backend, ReadStatus, StreamId};
 use matip_tls::{Chain, TlsError};
 use rustls::Connection;
 
-/// The most that one TLS record holds.
+/// The most plain bytes that one TLS record holds.
 const RECORD_BYTES: usize = 16 << 10;
 
-pub struct Tunnel {
+pub struct TlsStream {
     tls: Connection,
-    /// What is encrypted and the backend has not taken. No record is added to it until it is empty.
+    /// Encrypted bytes that the backend has not taken yet. No data record is added until this is empty.
     unsent: Vec<u8>,
-    /// What the backend has taken.
+    /// How many encrypted bytes the backend has taken.
     sent: u64,
-    /// Where each record that is not yet acknowledged ends: on the wire, and in plain bytes.
+    /// Where each unacknowledged record ends, counted in encrypted bytes and in plain bytes.
     records: VecDeque<(u64, u64)>,
-    /// In plain bytes.
+    /// How many plain bytes the engine has written, and how many of them the peer's TCP has acknowledged.
     taken: u64,
     acknowledged: u64,
     handshake_bytes: usize,
-    introduced: bool,
-    /// Whether the peer has said that it sends no more.
+    certificates_taken: bool,
+    /// Whether the peer has sent close_notify.
     finished: bool,
     failed: bool,
 }
 
-impl Tunnel {
-    pub fn new(tls: Connection) -> Box<Tunnel> {
-        Box::new(Tunnel {
+impl TlsStream {
+    pub fn new(tls: Connection) -> Box<TlsStream> {
+        Box::new(TlsStream {
             tls,
             unsent: Vec::new(),
             sent: 0,
@@ -39,13 +40,13 @@ impl Tunnel {
             taken: 0,
             acknowledged: 0,
             handshake_bytes: 0,
-            introduced: false,
+            certificates_taken: false,
             finished: false,
             failed: false,
         })
     }
 
-    /// Adds what has arrived to `plain`. What came before a fault is there too.
+    /// Appends what has arrived to `plain`. After an error, `plain` still has the bytes that came before it.
     pub fn read(
         &mut self,
         backend: &mut dyn Backend,
@@ -55,7 +56,7 @@ impl Tunnel {
         let mut outcome = Ok(());
         let read =
             backend.read(stream, &mut |bytes| outcome = outcome.and_then(|()| self.decrypt(bytes, plain)));
-        // If the answer or the alert cannot be written, the stream is broken, and a read says so.
+        // If a handshake reply or an alert cannot be written, the stream is broken, and the next read reports that.
         let _ = self.flush(backend, stream);
         if self.unsent.len() > limits::TLS_HANDSHAKE_BYTES {
             outcome = outcome.and(Err(TlsError::HandshakeTooLong));
@@ -71,7 +72,7 @@ impl Tunnel {
                 self.handshake_bytes += count;
             }
             let state = self.tls.process_new_packets();
-            // This ends in an error as long as the stream is open, having added all that there is.
+            // While the stream is open this always ends in `WouldBlock`, after it has appended all that there is.
             let _ = self.tls.reader().read_to_end(plain);
             self.finished = state?.peer_has_closed();
             if self.handshake_bytes > limits::TLS_HANDSHAKE_BYTES {
@@ -81,15 +82,15 @@ impl Tunnel {
         Ok(())
     }
 
-    /// The peer's certificates, once: when the handshake has proved that it holds their key.
-    pub fn introduction(&mut self) -> Option<Chain> {
-        if self.tls.is_handshaking() || std::mem::replace(&mut self.introduced, true) {
+    /// Returns the peer's certificates once, when the handshake has proved that the peer holds their key.
+    pub fn take_certificates(&mut self) -> Option<Chain> {
+        if self.tls.is_handshaking() || std::mem::replace(&mut self.certificates_taken, true) {
             return None;
         }
         self.tls.peer_certificates().map(<[_]>::to_vec)
     }
 
-    /// Returns how much it took: nothing during the handshake, and at most a record more than the backend did.
+    /// Returns how many bytes were taken: none during the handshake, and at most one record more than the backend took.
     pub fn write(
         &mut self,
         backend: &mut dyn Backend,
@@ -106,7 +107,8 @@ impl Tunnel {
             && !self.failed
         {
             let record = &bytes[count..bytes.len().min(count + RECORD_BYTES)];
-            // This fails once the keys of TLS 1.2 are worn out. The goodbye that rustls has ready then ends the stream.
+            // This fails once TLS 1.2's sequence numbers run out. rustls then has a close_notify ready to end the
+            // stream.
             if let Err(error) = self.tls.writer().write_all(record) {
                 let _ = self.flush(backend, stream);
                 return if count == 0 { Err(error.kind()) } else { Ok(count) };
@@ -127,7 +129,7 @@ impl Tunnel {
         while self.tls.wants_write() && self.tls.write_tls(&mut self.unsent).is_ok() {}
     }
 
-    /// Returns whether the backend has taken everything. If not, it signals progress later.
+    /// Returns whether the backend has taken everything. If it has not, it signals progress later.
     pub fn flush(&mut self, backend: &mut dyn Backend, stream: StreamId) -> Result<bool, ErrorKind> {
         self.collect();
         if !self.unsent.is_empty() {
@@ -138,7 +140,7 @@ impl Tunnel {
         Ok(self.unsent.is_empty())
     }
 
-    /// The plain bytes in the records that lie wholly within the first `on_the_wire` bytes. A peer can read
+    /// Converts a count of acknowledged encrypted bytes to plain bytes. Only whole records count, since a peer can read
     /// nothing of a record until it has all of it.
     pub fn acknowledged(&mut self, on_the_wire: u64) -> u64 {
         while let Some((_, plain)) = self.records.pop_front_if(|(end, _)| *end <= on_the_wire) {
@@ -147,7 +149,7 @@ impl Tunnel {
         self.acknowledged
     }
 
-    /// Says goodbye. Returns whether the stream may be closed now.
+    /// Sends close_notify. Returns whether the stream may be closed now.
     pub fn close(&mut self, backend: &mut dyn Backend, stream: StreamId) -> bool {
         self.tls.send_close_notify();
         self.flush(backend, stream) != Ok(false)

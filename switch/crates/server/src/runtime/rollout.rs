@@ -1,0 +1,123 @@
+//! Takes the workers through the steps of a reconfiguration. No worker gets a step until all have finished the last.
+//!
+//! [`Rollout::step`] never blocks. The thread that makes the change repeats it, and so does the simulator.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::time::Duration;
+
+use matip_common::limits;
+use matip_common::time::Time;
+use matip_engine::{Reconfiguration, ReconfigurationStep as Step};
+use matip_record::WorkerId;
+
+use super::worker::WorkerChannels;
+
+/// The first pause before a worker that has not finished a step is given it again. Each further pause is doubled.
+const FIRST_PAUSE: Duration = Duration::from_micros(100);
+
+/// What a rollout has done, or waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress {
+    /// Step again once the workers [have replied](Rollout::await_replies), or at this deadline.
+    AwaitingReplies(Time),
+    /// Step again at this time.
+    PausedUntil(Time),
+    /// All workers have finished this step.
+    Finished(Step),
+    Done,
+    /// The workers did not finish this step in time.
+    CalledOff(Step),
+}
+
+pub struct Rollout {
+    channels: Arc<WorkerChannels>,
+    change: Arc<Reconfiguration>,
+    deadline: Time,
+    /// The current step, and those after it.
+    steps: VecDeque<Step>,
+    /// The workers that have not finished the current step. It is empty until that step begins.
+    behind: Vec<WorkerId>,
+    /// Yields each worker that has finished, and disconnects once every command has been run or dropped.
+    replies: Option<Receiver<WorkerId>>,
+    pause: Duration,
+    /// The step at which the change was called off.
+    overdue: Option<Step>,
+}
+
+impl Rollout {
+    pub fn new(channels: Arc<WorkerChannels>, change: Arc<Reconfiguration>, deadline: Time) -> Rollout {
+        let (steps, behind, pause) = (change.steps().into(), Vec::new(), FIRST_PAUSE);
+        Rollout { channels, change, deadline, steps, behind, replies: None, pause, overdue: None }
+    }
+
+    pub fn step(&mut self, now: Time) -> Progress {
+        let Some(&step) = self.steps.front() else {
+            return self.overdue.map_or(Progress::Done, Progress::CalledOff);
+        };
+        if self.replies.is_none() {
+            self.send(step);
+        }
+        if !self.await_replies(Duration::ZERO) && now < self.deadline {
+            return Progress::AwaitingReplies(self.deadline);
+        }
+        self.replies = None;
+        if self.behind.is_empty() {
+            self.steps.pop_front();
+            return Progress::Finished(step);
+        }
+        if now >= self.deadline || self.channels.is_dismissed() {
+            return self.call_off(step, now);
+        }
+        if step == Step::Drain && self.pause == FIRST_PAUSE {
+            tracing::info!("closing sessions that the change affects");
+        }
+        let until = now + self.pause;
+        self.pause = (self.pause * 2).min(Duration::from_millis(if step == Step::Drain { 20 } else { 1 }));
+        Progress::PausedUntil(until)
+    }
+
+    /// Gives the step to each worker that has not finished it.
+    fn send(&mut self, step: Step) {
+        if self.behind.is_empty() {
+            (self.behind, self.pause) = (self.channels.workers().collect(), FIRST_PAUSE);
+        }
+        // Once these steps have begun, the change cannot be taken back.
+        if matches!(step, Step::Migrate | Step::Install) {
+            self.deadline = Time::NEVER;
+        }
+        let (reply, replies) = sync_channel(self.behind.len());
+        for &worker in &self.behind {
+            let (change, reply) = (self.change.clone(), reply.clone());
+            // A worker whose mailbox is full stays behind, and gets the step again after the pause.
+            let _ = self.channels.send(worker, move |engine, _| {
+                if engine.reconfigure(&change, step) {
+                    let _ = reply.send(worker);
+                }
+            });
+        }
+        self.replies = Some(replies);
+    }
+
+    /// Collects the workers' replies, waiting at most `timeout` for each. Returns whether all are in.
+    pub fn await_replies(&mut self, timeout: Duration) -> bool {
+        while let Some(replies) = &self.replies {
+            match replies.recv_timeout(timeout) {
+                Ok(finished) => self.behind.retain(|&worker| worker != finished),
+                Err(error) => return error == RecvTimeoutError::Disconnected,
+            }
+        }
+        true
+    }
+
+    /// Replaces the remaining steps with the one that takes the change back. If that is overdue too, it gives up.
+    fn call_off(&mut self, step: Step, now: Time) -> Progress {
+        if let Some(first) = self.overdue {
+            return Progress::CalledOff(first);
+        }
+        (self.steps, self.behind, self.overdue) = ([Step::Resume].into(), Vec::new(), Some(step));
+        self.deadline = now + limits::RECONFIGURATION_DEADLINE;
+        Progress::PausedUntil(now)
+    }
+}
