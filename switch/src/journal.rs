@@ -7,8 +7,7 @@ use matip_common::text;
 use matip_common::time::Timestamp;
 use matip_config::Config;
 use matip_journal::check::{self, CheckReport, QueueBacklog};
-use matip_journal::directory::Directory;
-use matip_journal::identity;
+use matip_journal::disk::{Directory, identity};
 use matip_journal::repair::{self, Damage};
 use matip_server::runtime::privileges::as_owner_of;
 use serde_json::json;
@@ -50,72 +49,64 @@ pub struct JournalArgs {
 }
 
 pub fn run(command: Command) -> Result<()> {
+    let (Command::Check { args, .. } | Command::Repair(args) | Command::Moved(args)) = &command;
+    let (config, json) = (&Config::load(args.config.path()?)?, args.json);
     match command {
-        Command::Check { args, limit, with_text } => {
-            let report =
-                check::check(&Directory::open(&Config::load(args.config.path()?)?.data_dir)?, limit)?;
-            if args.json {
-                print(report_as_json(&report, with_text)?)
-            } else {
-                show_report(&report, with_text)
-            }
+        Command::Check { limit, with_text, .. } => {
+            let report = check::check(&Directory::open(&config.data_dir)?, limit)?;
+            if json { print_report_as_json(&report, with_text) } else { show_report(&report, with_text) }
         }
-        Command::Repair(args) => {
-            let config = Config::load(args.config.path()?)?;
-            let (queues, damage) = as_owner_of(&config.data_dir, || {
-                let directory = Arc::new(Directory::open(&config.data_dir)?);
-                matip_server::cluster::check_repair(directory.clone(), &config)?;
-                let (journal, damage) = repair::repair(directory, &config, Timestamp::now())?;
-                Ok((check::backlogs(journal.queue_index()), damage))
-            })?;
-            if args.json {
-                return print(json!({ "damage": damage, "queues": queues }));
-            }
-            damage.iter().try_for_each(show_damage)?;
-            print(format!(
-                "{} patched. All that is queued or intercepted will leave marked.",
-                count(damage.len(), "damaged place")
-            ))?;
-            show_backlogs(&queues)
-        }
-        Command::Moved(args) => {
-            let path = Config::load(args.config.path()?)?.data_dir;
-            let report = as_owner_of(&path, || {
-                let directory = Directory::open(&path)?;
-                // An incomplete move is best found now, while the old directory is still there.
-                let report = check::check(&directory, 0)?;
-                ensure!(report.segments > 0, "{} holds no journal; check `data_dir`", path.display());
-                identity::renew(&directory)?;
-                Ok(report)
-            })?;
-            if args.json {
-                return print(json!({ "was_copy": report.copy, "queues": report.queues }));
-            }
-            print("The journal is sound, and this directory is now the original. Delete the old one.")?;
-            show_backlogs(&report.queues)
-        }
+        Command::Repair(_) => run_repair(config, json),
+        Command::Moved(_) => run_moved(&config.data_dir, json),
     }
 }
 
-fn report_as_json(report: &CheckReport, with_text: bool) -> Result<serde_json::Value> {
+fn run_repair(config: &Config, json: bool) -> Result<()> {
+    let (queues, damage) = as_owner_of(&config.data_dir, || {
+        let directory = Arc::new(Directory::open(&config.data_dir)?);
+        matip_server::cluster::check_repair(directory.clone(), config)?;
+        let (journal, damage) = repair::repair(directory, config, Timestamp::now())?;
+        Ok((check::backlogs(journal.queue_index()), damage))
+    })?;
+    if json {
+        return print(json!({ "damage": damage, "queues": queues }));
+    }
+    damage.iter().try_for_each(show_damage)?;
+    let places = count(damage.len(), "damaged place");
+    print(format!("{places} patched. All that is queued or intercepted will leave marked."))?;
+    show_backlogs(&queues)
+}
+
+fn run_moved(path: &std::path::Path, json: bool) -> Result<()> {
+    let report = as_owner_of(path, || {
+        let directory = Directory::open(path)?;
+        // An incomplete move is best found now, while the old directory is still there.
+        let report = check::check(&directory, 0)?;
+        ensure!(report.segments > 0, "{} holds no journal; check `data_dir`", path.display());
+        identity::renew(&directory)?;
+        Ok(report)
+    })?;
+    if json {
+        return print(json!({ "was_copy": report.copy, "queues": report.queues }));
+    }
+    print("The journal is sound, and this directory is now the original. Delete the old one.")?;
+    show_backlogs(&report.queues)
+}
+
+fn print_report_as_json(report: &CheckReport, with_text: bool) -> Result<()> {
     let mut value = serde_json::to_value(report)?;
     for (index, entry) in report.intercept.iter().enumerate().filter(|_| with_text) {
         value["intercept"][index]["text"] = text::unicode(&entry.message).into();
     }
-    Ok(value)
+    print(value)
 }
 
 fn show_report(report: &CheckReport, with_text: bool) -> Result<()> {
     let (segments, mebibytes) = (count(report.segments, "segment"), report.bytes as f64 / f64::from(1 << 20));
-    print(format!(
-        "The journal is sound: {segments}, {mebibytes:.1} MiB, format version {}.",
-        report.format_version
-    ))?;
-    if report.torn_bytes > 0 {
-        print(format!(
-            "Its last commit never finished; start-up will cut off those {} bytes.",
-            report.torn_bytes
-        ))?;
+    let CheckReport { format_version, torn_bytes, .. } = *report;
+    print(format!("The journal is sound: {segments}, {mebibytes:.1} MiB, format version {format_version}."))?;
+    if torn_bytes > 0 {
+        print(format!("Its last commit never finished; start-up will cut off those {torn_bytes} bytes."))?;
     }
     if report.copy {
         print(
@@ -144,14 +135,11 @@ fn show_backlogs(queues: &[QueueBacklog]) -> Result<()> {
 
 fn show_damage(damage: &Damage) -> Result<()> {
     let file = damage.file.display();
-    let Some(copy) = &damage.saved_as else {
+    let Some(copy) = damage.saved_as.as_ref().map(|path| path.display()) else {
         return print(format!("{file} was missing; whatever it held is lost"));
     };
     let (offset, length, saved) = (damage.offset, damage.length, count(damage.messages_saved, "message"));
-    print(format!(
-        "{file}, {length} bytes at offset {offset}: {saved} saved; the original is in {}",
-        copy.display()
-    ))?;
+    print(format!("{file}, {length} bytes at offset {offset}: {saved} saved; the original is in {copy}"))?;
     damage.unreadable.iter().try_for_each(|lost| {
         let guess = lost.message.as_ref().map(|id| format!(", apparently message {id}")).unwrap_or_default();
         print(format!("  unreadable: {} bytes at offset {}{guess}", lost.length, lost.offset))

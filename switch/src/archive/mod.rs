@@ -20,13 +20,13 @@ const NAMED: usize = 3;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the messages that fit a filter, newest first
+    /// List the messages that match a filter, newest first
     Search(Search),
     /// Show a message, and what became of each addressee
     Show(ShowArgs),
     /// Send delivered messages again, marked as possible duplicates. --since and --until are times of delivery
     Resend(resend::Args),
-    /// Write the messages that fit a filter as CSV, as JSON lines, or for `matip send`
+    /// Write the messages that match a filter as CSV, as JSON lines, or for `matip send`
     Export(download::Export),
     /// Write the messages and characters of each link and minute as CSV
     Traffic(download::Traffic),
@@ -84,7 +84,7 @@ fn search(Search { limit, after, json, filter, target }: Search) -> Result<()> {
         return print_json(&found);
     }
     if found.messages.is_empty() {
-        return print("No message in the archive fits.");
+        return print("No message in the archive matches.");
     }
     let mut table =
         Table::new(["ID", "RECEIVED", "FROM", "ORIGIN", "ADDRESSEES", "PRIORITY", "TYPE", "CHARACTERS"]);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use matip_common::text;
-use matip_journal::archive::history::{Addressee, Event, History};
+use matip_journal::archive::{Addressee, Event, History};
 
 use crate::queue_admin::ShowArgs;
 use crate::table::Table;

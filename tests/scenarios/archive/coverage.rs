@@ -20,15 +20,14 @@ fn incomplete(hub: &Hub, key: &str, value: &str) -> [bool; 4] {
 }
 
 #[test]
-fn a_search_an_export_and_a_resend_say_when_retention_has_taken_some_of_what_fits() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '256KiB'\nretain_size = '768KiB'";
+fn a_search_an_export_and_a_resend_say_when_retention_has_taken_some_of_what_matches() {
+    let mut site = site_with("segment_size = '256KiB'\nretain_size = '768KiB'");
     let hub = site.start(&links());
     relay(&hub, 0..100);
     assert_eq!(incomplete(&hub, "since", "30d"), [false; 4], "nothing has been removed");
 
     relay(&hub, 100..1500);
-    wait_until("some segments are gone", || !site.data_dir().join("0000000002.segment").exists());
+    wait_until("some segments are gone", || !segment(&site, 2).exists());
     hub.expect_log("for less than `retain_for`, since `retain_size` is reached");
     hub.stop();
 

@@ -46,7 +46,7 @@ fn each_addressee_has_a_history_of_its_own() {
 #[test]
 fn a_history_spans_segments_workers_and_restarts() {
     let Some(site) = Site::loopback().with_two_workers() else { return };
-    let all = [&links()[..], &[CX.plain("")]].concat();
+    let all = links_with_cx();
     let hub = site.start(&all);
     hand_over(&hub, [numbered("CX", 0)]);
     (0..4).for_each(|round| relay(&hub, round * 150..(round + 1) * 150));
@@ -83,7 +83,7 @@ fn the_text_takes_the_right_to_read_and_stays_text_in_a_terminal() {
 #[test]
 fn what_operators_did_is_in_the_history_and_makes_no_second_message() {
     let site = Site::loopback();
-    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let hub = site.start(&links_with_cx());
     hand_over(&hub, [numbered("BA", 0), numbered("ZZ", 1), numbered("ZZ", 2), numbered("BA", 3)]);
     hub.matip(&["queue", "move", "--to", "CX", &id(0)]);
     hub.post("/intercept/redirect", json!({"filter": {"id": id(1)}, "addressees": ["HKGKKCX"]}));

@@ -3,8 +3,7 @@
 use std::fs;
 use std::ops::ControlFlow;
 
-use matip_journal::archive::search::{Direction, SearchSink};
-use matip_journal::archive::{Archive, Extent};
+use matip_journal::archive::{Archive, Direction, Extent, SearchSink};
 use matip_journal::filter::Filter;
 use matip_journal::format::ParsedHeader;
 use matip_record::MessageRecord;
@@ -13,11 +12,8 @@ use super::*;
 
 /// Sends four segments' worth of messages, of which every hundredth is for MANKKBA.
 fn fill(hub: &Hub) {
-    let to_manchester = |number| nth(number).replace("LHRKKBA", "MANKKBA");
-    hand_over(
-        hub,
-        (0..900).map(|number| if number % 100 == 0 { to_manchester(number) } else { nth(number) }),
-    );
+    let to = |number| if number % 100 == 0 { "MANKKBA" } else { "LHRKKBA" };
+    hand_over(hub, (0..900).map(|number| nth(number).replace("LHRKKBA", to(number))));
 }
 
 #[track_caller]
@@ -54,15 +50,13 @@ fn an_index_that_is_missing_damaged_or_of_another_segment_is_made_again() {
 }
 
 #[test]
-fn damage_costs_a_batch_and_is_told_and_a_repair_brings_back_the_rest_of_it() {
+fn damage_costs_a_batch_and_is_reported_and_a_repair_brings_back_the_rest_of_it() {
     let site = Site::loopback();
     let hub = site.start(&links());
     fill(&hub);
     expect_every_hundredth(&hub);
-    let path = site.data_dir().join("0000000001.segment");
-    let at = memchr::memmem::find(&fs::read(&path).unwrap(), b"NUMBER 99").unwrap();
-    let file = fs::File::options().write(true).open(&path).unwrap();
-    std::os::unix::fs::FileExt::write_all_at(&file, b"?", at as u64).unwrap();
+    let path = segment(&site, 1);
+    overwrite(&path, offset_of(&path, "NUMBER 99").unwrap(), b"?");
 
     let page = hub.matip_json(&["archive", "search", "--limit", "1000"]);
     assert_eq!(page["damaged"], json!(["0000000001.segment"]));

@@ -8,17 +8,10 @@ mod resend;
 mod search;
 mod traffic;
 
-use std::ops::Range;
-
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::journal::{expect_backlog, files, hand_over, links, nth};
-
-/// A new journal with one worker numbers its messages from 1.
-fn id(number: usize) -> String {
-    format!("M{:012X}", number + 1)
-}
+use crate::journal::*;
 
 fn ids(numbers: impl IntoIterator<Item = usize>) -> Vec<String> {
     numbers.into_iter().map(id).collect()
@@ -38,13 +31,6 @@ fn found(hub: &Hub, query: &str) -> Vec<String> {
         let Some(next) = page["next"].as_str() else { return all };
         after = next.into();
     }
-}
-
-/// Sends these of the [`nth`] messages, and has BA take them.
-#[track_caller]
-fn relay(hub: &Hub, numbers: Range<usize>) {
-    hand_over(hub, numbers.clone().map(nth));
-    expect_backlog(hub, numbers.map(nth), false);
 }
 
 /// Each addressee's history in a line, such as "LHRKKBA: queued BA, delivered BA".

@@ -11,7 +11,7 @@ fn resend(hub: &Hub, arguments: &[&str]) -> [u64; 2] {
 }
 
 fn one_message_goes_again_marked_and_the_history_and_the_audit_log_say_so(site: Site) {
-    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let hub = site.start(&links_with_cx());
     hand_over(&hub, [numbered("BA", 0), numbered("CX", 1)]);
     assert!(hub.matip_fails(&["archive", "resend", &id(0)]).contains("nothing could be resent"));
     assert!(hub.matip_fails(&["archive", "resend", &id(9)]).contains("no such message"));
@@ -31,7 +31,7 @@ fn one_message_goes_again_marked_and_the_history_and_the_audit_log_say_so(site: 
     // Once it has committed, a resend outlasts a crash.
     assert_eq!(resend(&hub, &[&id(0)]), [1, 1]);
     hub.kill();
-    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let hub = site.start(&links_with_cx());
     expect_backlog(&hub, [numbered("BA", 0)], true);
     let children = found(&hub, "addressee=LHRKKBA");
     let line =
@@ -49,7 +49,7 @@ fn one_message_goes_again_marked_and_the_history_and_the_audit_log_say_so(site: 
 #[test]
 fn a_links_last_hour_is_what_it_was_given_then_in_that_order_and_once() {
     let site = Site::loopback();
-    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let hub = site.start(&links_with_cx());
     let cx = hub.plain(CX);
     relay(&hub, 0..5);
     expect_history(&hub, &id(4), &["LHRKKBA: queued BA, delivered BA"]);

@@ -90,9 +90,8 @@ fn a_message_that_is_intercepted_later_is_found_by_its_reason() {
 
 #[test]
 fn a_message_that_retention_carries_forward_is_listed_once_and_as_the_oldest() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '256KiB'\nretain_size = '1MiB'";
-    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let site = site_with("segment_size = '256KiB'\nretain_size = '1MiB'");
+    let hub = site.start(&links_with_cx());
     hand_over(&hub, [numbered("CX", 0)]);
     for first in (1..2000).step_by(200) {
         relay(&hub, first..first + 200);

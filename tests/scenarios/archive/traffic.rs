@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use super::*;
-use crate::journal::volume::Mounts;
+use crate::journal::volume::Volume;
 
 const HEADER: &str = "minute,link,messages_in,characters_in,messages_out,characters_out";
 const SMALL: &str = "segment_size = '256KiB'\nretain_size = '768KiB'";
@@ -66,9 +66,8 @@ fn a_link_is_charged_with_what_crossed_it() {
 
 #[test]
 fn counts_outlive_retention_kills_and_the_journal_itself() {
-    let mut site = Site::loopback();
-    site.journal = SMALL;
-    let all = [&links()[..], &[CX.plain("")]].concat();
+    let mut site = site_with(SMALL);
+    let all = links_with_cx();
     let mut hub = site.start(&all);
     hand_over(&hub, [padded("CX", 0, 1000)]);
     let with_the_stuck = |count: usize| {
@@ -92,11 +91,8 @@ fn counts_outlive_retention_kills_and_the_journal_itself() {
     let (newest, hub) = (files(&site, ".segment").pop().unwrap(), site.start(&all));
     wait_until("the archive is gone", || !newest.exists());
     hub.stop();
-    [files(&site, ".segment"), files(&site, "checkpoint"), files(&site, ".newest")]
-        .concat()
-        .iter()
-        .try_for_each(fs::remove_file)
-        .unwrap();
+    let journal_files = [".segment", "checkpoint", ".newest"].map(|suffix| files(&site, suffix));
+    journal_files.iter().flatten().try_for_each(fs::remove_file).unwrap();
     let hub = site.start(&[BA.batap("window = 50"), AA.batap("window = 50")]);
     relay(&hub, 0..10);
     expect_soon(|| totals(&hub), with_the_stuck(2010));
@@ -104,8 +100,7 @@ fn counts_outlive_retention_kills_and_the_journal_itself() {
 
 #[test]
 fn counts_and_searches_hold_while_retention_takes_segments_from_under_them() {
-    let mut site = Site::loopback();
-    site.journal = SMALL;
+    let site = site_with(SMALL);
     let hub = site.start(&links());
     let (sender, receiver) = (hub.batap(AA), hub.batap(BA));
     let (large, count) = (padded("BA", 0, 10_000), 600);
@@ -114,7 +109,7 @@ fn counts_and_searches_hold_while_retention_takes_segments_from_under_them() {
             for _ in 0..count {
                 sender.send_data(&first_copy(&large, 1));
                 sender.expect_data("IMA001");
-                crate::journal::take(&receiver);
+                take(&receiver);
             }
         });
         let accepted = || hub.count("accepted") as usize;
@@ -166,7 +161,7 @@ fn a_segment_that_a_crash_left_behind_is_not_counted_twice() {
 #[test]
 fn counts_are_kept_on_a_disk_that_somebody_else_has_filled() {
     let site = Site::loopback();
-    let Some(volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 4)) else { return };
+    let Some(volume) = Volume::tmpfs(&site, 4) else { return };
     let hub = site.start(&links());
     relay(&hub, 0..700);
     wait_until("room is kept", || {
@@ -174,6 +169,6 @@ fn counts_are_kept_on_a_disk_that_somebody_else_has_filled() {
     });
     volume.fill();
     (0..10).for_each(|_| relay(&hub, 0..200));
-    assert!(!site.data_dir().join("0000000005.segment").exists());
+    assert!(!segment(&site, 5).exists());
     expect_soon(|| totals(&hub), relayed(2700));
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use matip_common::time::Timestamp;
 use matip_config::Config;
-use matip_journal::directory::Directory;
+use matip_journal::Journal;
+use matip_journal::disk::Directory;
 use matip_journal::format::{BatchHeader, ParsedHeader, Salt};
-use matip_journal::store::Journal;
 
 use super::*;
 
@@ -16,8 +16,7 @@ const DAY: Duration = Duration::from_hours(24);
 /// Leaves a stopped switch with a few segments of delivered messages.
 fn leave_archive(site: &Site) {
     let hub = site.start(&links());
-    hand_over(&hub, (0..600).map(nth));
-    expect_backlog(&hub, (0..600).map(nth), false);
+    relay(&hub, 0..600);
     hub.stop();
 }
 
@@ -42,8 +41,7 @@ fn a_switch_that_starts_a_year_ahead_keeps_its_archive() {
     for _ in 0..2 {
         let hub = site.start(&links());
         // Retention runs many times while these messages fill their segments.
-        hand_over(&hub, (0..600).map(nth));
-        expect_backlog(&hub, (0..600).map(nth), false);
+        relay(&hub, 0..600);
         assert!(segment(&site, 1).exists());
         hub.stop();
     }

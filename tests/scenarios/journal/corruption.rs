@@ -44,11 +44,8 @@ fn count_intact(original: &Files, corrupted: &Files) -> u64 {
         let number = |at: usize| u64::from_le_bytes(bytes[at - 48..at - 40].try_into().unwrap()) as usize - 1;
         let records =
             finder.find_iter(bytes).filter(|&at| number(at) >= DELIVERED).map(|at| at - 64..at + 1024);
-        records
-            .filter(|record| {
-                corrupted.get(path).and_then(|now| now.get(record.clone())) == bytes.get(record.clone())
-            })
-            .count()
+        let now = corrupted.get(path);
+        records.filter(|it| now.and_then(|now| now.get(it.clone())) == bytes.get(it.clone())).count()
     };
     original.iter().map(count).sum::<usize>() as u64
 }
@@ -57,8 +54,7 @@ fn count_intact(original: &Files, corrupted: &Files) -> u64 {
 fn a_repair_always_leaves_a_journal_that_opens() {
     let site = Site::loopback();
     let hub = site.start(&links());
-    hand_over(&hub, (0..DELIVERED).map(nth));
-    expect_backlog(&hub, (0..DELIVERED).map(nth), false);
+    relay(&hub, 0..DELIVERED);
     hand_over(&hub, (DELIVERED..SENT).map(nth));
     hub.stop();
     let kept = [files(&site, ".segment"), files(&site, "checkpoint")].concat();

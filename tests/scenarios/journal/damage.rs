@@ -1,14 +1,6 @@
 //! Files that are torn, damaged or missing: what start-up says, and what a repair saves.
 
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-
 use super::*;
-
-/// The offset of the first occurrence of `wanted` in a file.
-fn offset_of(path: &Path, wanted: &str) -> Option<usize> {
-    memchr::memmem::find(&fs::read(path).unwrap(), wanted.as_bytes())
-}
 
 /// Where each batch of a segment starts.
 fn batches(path: &Path) -> Vec<usize> {
@@ -18,10 +10,6 @@ fn batches(path: &Path) -> Vec<usize> {
 fn batch_of(path: &Path, number: usize) -> usize {
     let text = offset_of(path, &nth(number)).unwrap();
     batches(path).into_iter().rfind(|&start| start < text).unwrap()
-}
-
-fn overwrite(path: &Path, offset: usize, bytes: &[u8]) {
-    fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset as u64).unwrap();
 }
 
 /// Damages a message's text, and returns where its batch starts.
@@ -89,13 +77,13 @@ fn a_damaged_message_is_named_and_its_neighbours_are_saved() {
 
         let damage = repair_and_expect(&site, (0..600).filter(|&other| other != number));
         assert_eq!((damage.as_array().unwrap().len(), &damage[0]["offset"]), (1, &batch.into()));
-        assert_eq!(damage[0]["unreadable"][0]["message"], format!("M{:012X}", number + 1));
+        assert_eq!(damage[0]["unreadable"][0]["message"], id(number));
         assert!(offset_of(Path::new(damage[0]["saved_as"].as_str().unwrap()), &nth(number)[..400]).is_some());
     }
 }
 
 #[test]
-fn the_last_commit_before_a_kill_is_vouched_for_after_the_restart() {
+fn the_last_commit_before_a_kill_gets_its_commit_marker_after_the_restart() {
     let site = Site::loopback();
     leave_backlog(&site, 0..1);
     let path = segment(&site, 1);

@@ -6,8 +6,7 @@ use super::*;
 
 #[test]
 fn segments_are_begun_read_back_and_removed_with_no_descriptor_free() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '256KiB'\nretain_size = '512KiB'";
+    let site = site_with("segment_size = '256KiB'\nretain_size = '512KiB'");
     let hub = site.start(&links());
     let (sender, receiver) = (hub.batap(AA), hub.batap(BA));
     let pid = hub.switch().pid();

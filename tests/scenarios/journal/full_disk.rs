@@ -1,6 +1,6 @@
 //! A small, real file system that fills up: with the switch's backlog, its archive, or somebody else's file.
 
-use super::volume::{Mounts, Volume};
+use super::volume::Volume;
 use super::*;
 
 on_both_backends!(
@@ -10,15 +10,6 @@ on_both_backends!(
 );
 
 const FULL: &str = "the disk is full";
-
-fn small_ext4(site: &Site) -> Option<Volume> {
-    Some(Mounts::with_loop_devices()?.new_ext4(
-        &site.folder().join("image"),
-        12,
-        &site.data_dir(),
-        "defaults",
-    ))
-}
 
 /// Sends one message at a time until the disk is full and one is held back. Returns its number.
 fn send_until_held(hub: &Hub, sender: &Peer) -> usize {
@@ -56,7 +47,7 @@ fn expect_in_order(receiver: &Peer, numbers: Range<usize>) {
 }
 
 fn a_backlog_fills_the_disk_and_drains(site: Site) {
-    let Some(_volume) = small_ext4(&site) else { return };
+    let Some(_volume) = Volume::small_ext4(&site) else { return };
     let hub = site.start(&links());
     let held = send_until_held(&hub, &hub.batap(AA));
     assert!(held > 250, "only {held} messages fit");
@@ -76,7 +67,7 @@ fn a_backlog_fills_the_disk_and_drains(site: Site) {
 }
 
 fn somebody_else_fills_the_disk(site: Site) {
-    let Some(volume) = small_ext4(&site) else { return };
+    let Some(volume) = Volume::small_ext4(&site) else { return };
     let hub = site.start(&links());
     let (sender, filler) = (hub.batap(AA), volume.fill());
     let held = send_until_held(&hub, &sender);
@@ -93,13 +84,12 @@ fn somebody_else_fills_the_disk(site: Site) {
 }
 
 fn an_intercept_fills_the_disk_and_drains(site: Site) {
-    let Some(_volume) = small_ext4(&site) else { return };
+    let Some(_volume) = Volume::small_ext4(&site) else { return };
     let unrouted = [AA.batap("window = 50"), CX.batap("window = 50")];
     let hub = site.start(&unrouted);
     let sender = hub.batap(AA);
     let held = send_until_held(&hub, &sender);
     drop(sender);
-    let id = |number: usize| format!("M{:012X}", number + 1);
     let changed = |arguments: &[&str]| hub.matip_json(arguments)["changed"].as_u64().unwrap() as usize;
 
     // With no receiver there, nothing that an operator does makes the backlog any smaller.
@@ -140,7 +130,7 @@ fn flood_the_intercept(site: &Site, messages: impl Iterator<Item = String>) -> H
 fn a_full_disk_of_any_size_is_retried_in_a_few_passes() {
     for megabytes in [4, 32] {
         let site = Site::loopback();
-        let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), megabytes)) else {
+        let Some(_volume) = Volume::tmpfs(&site, megabytes) else {
             return;
         };
         let hub = flood_the_intercept(&site, (0..2200).map(large));
@@ -171,7 +161,7 @@ fn the_room_for_a_backlog_is_there_before_a_sender_is() {
 #[test]
 fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
     let site = Site::loopback();
-    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 8)) else { return };
+    let Some(_volume) = Volume::tmpfs(&site, 8) else { return };
     let nth = |number: usize| padded(if number.is_multiple_of(7) { "BA" } else { "ZZ" }, number, 100);
     let hub = flood_the_intercept(&site, (0..60_000).map(nth));
     let waiting = hub.get("/status")["intercepted"].as_u64().unwrap() as usize;
@@ -184,7 +174,7 @@ fn a_few_short_messages_from_all_over_a_full_disk_are_retried() {
 #[test]
 fn changes_that_add_to_a_full_disk_are_refused_before_deliveries_lack_room() {
     let site = Site::loopback();
-    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 4)) else { return };
+    let Some(_volume) = Volume::tmpfs(&site, 4) else { return };
     let members = Vec::from_iter((0..400).map(|number| format!("{number:05}CX")));
     let group = format!("[[group]]\naddress = 'ALLKKZZ'\nmembers = {members:?}");
     let hub = site.start(&[AA.batap("window = 50"), CX.batap("window = 50"), group]);
@@ -221,10 +211,9 @@ fn without_a_journal_the_intercept_blocks_no_link_and_says_what_it_drops() {
 
 #[test]
 fn the_archive_gives_way_and_a_stuck_message_stays() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '256KiB'\nretain_size = '1GiB'";
-    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 3)) else { return };
-    let links = [&links()[..], &[CX.plain("")]].concat();
+    let site = site_with("segment_size = '256KiB'\nretain_size = '1GiB'");
+    let Some(_volume) = Volume::tmpfs(&site, 3) else { return };
+    let links = links_with_cx();
     let hub = site.start(&links);
     hand_over(&hub, [numbered("CX", 0)]);
     let receiver = hub.batap(BA);
@@ -240,7 +229,7 @@ fn the_archive_gives_way_and_a_stuck_message_stays() {
 #[test]
 fn a_disk_with_no_room_for_a_journal_stops_start_up() {
     let site = Site::loopback();
-    let Some(volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), 1)) else { return };
+    let Some(volume) = Volume::tmpfs(&site, 1) else { return };
     volume.fill();
     assert_says(&refusal_to_start(&site), "cannot make room for the journal");
 }

@@ -80,8 +80,7 @@ impl Load {
         })
     }
 
-    /// Waits until all has arrived. A long run leaves a long backlog, so the `timeout` applies to each step of
-    /// progress.
+    /// Waits until all has arrived. The `timeout` is for each step of progress, since a backlog may be long.
     pub fn expect_all(&self, totals: [usize; 2], timeout: Duration) {
         for (sender, sent) in totals.into_iter().enumerate() {
             for receiver in 0..2 {

@@ -17,7 +17,8 @@ pub mod volume;
 
 use std::fs;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -26,6 +27,18 @@ use crate::harness::*;
 /// AA sends and BA receives, both with BATAP.
 pub fn links() -> [String; 2] {
     [AA.batap("window = 50"), BA.batap("window = 50")]
+}
+
+/// The [`links`], and CX without BATAP.
+pub fn links_with_cx() -> Vec<String> {
+    [&links()[..], &[CX.plain("")]].concat()
+}
+
+/// A site on loopback with these keys in its `[journal]`.
+pub fn site_with(journal: &'static str) -> Site {
+    let mut site = Site::loopback();
+    site.journal = journal;
+    site
 }
 
 /// A numbered message for BA. A small segment holds about 230 of them.
@@ -66,6 +79,27 @@ pub fn expect_backlog(hub: &Hub, messages: impl IntoIterator<Item = String>, mar
     receiver.expect_hang_up();
 }
 
+/// A new journal with one worker numbers its messages from 1.
+pub fn id(number: usize) -> String {
+    format!("M{:012X}", number + 1)
+}
+
+/// Sends these of the [`nth`] messages, and has BA take them.
+#[track_caller]
+pub fn relay(hub: &Hub, numbers: Range<usize>) {
+    hand_over(hub, numbers.clone().map(nth));
+    expect_backlog(hub, numbers.map(nth), false);
+}
+
+pub fn overwrite(path: &Path, offset: usize, bytes: &[u8]) {
+    fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset as u64).unwrap();
+}
+
+/// The offset of the first occurrence of `wanted` in a file.
+pub fn offset_of(path: &Path, wanted: &str) -> Option<usize> {
+    memchr::memmem::find(&fs::read(path).unwrap(), wanted.as_bytes())
+}
+
 /// Leaves a stopped switch with these messages queued for BA.
 fn leave_backlog(site: &Site, numbers: Range<usize>) {
     let hub = site.start(&links());
@@ -99,7 +133,7 @@ pub fn files(site: &Site, suffix: &str) -> Vec<PathBuf> {
     paths
 }
 
-fn segment(site: &Site, number: usize) -> PathBuf {
+pub fn segment(site: &Site, number: usize) -> PathBuf {
     site.data_dir().join(format!("{number:010}.segment"))
 }
 

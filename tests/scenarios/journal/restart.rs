@@ -37,9 +37,8 @@ fn what_was_in_flight_is_marked(site: Site) {
 }
 
 #[test]
-fn a_checkpoint_that_is_written_in_several_goes_is_used() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '4MiB'";
+fn a_checkpoint_that_is_written_by_several_tasks_is_used() {
+    let site = site_with("segment_size = '4MiB'");
     let hub = site.start(&links());
     let sender = hub.batap(AA);
     let nth = |number: usize| message(["QU LHRKKBA", "QK LHRKKBA"][number % 2], "");
@@ -101,10 +100,8 @@ fn a_second_process_is_locked_out() {
             scope.spawn(move || {
                 let output = command.output().unwrap();
                 assert_eq!(output.status.code(), Some(1));
-                assert_says(
-                    &String::from_utf8_lossy(&output.stderr),
-                    "is locked: another process is using it",
-                );
+                let error = String::from_utf8_lossy(&output.stderr);
+                assert_says(&error, "is locked: another process is using it");
             });
         }
     });

@@ -2,22 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use super::volume::Mounts;
+use super::volume::Volume;
 use super::*;
 
 /// Leaves one message stuck for CX and one in the intercept, and then relays about 14 segments' worth.
 fn relay_past_a_stuck_message(site: &Site) -> Hub<'_> {
-    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let hub = site.start(&links_with_cx());
     hand_over(&hub, [numbered("CX", 0), numbered("ZZ", 0)]);
     for first in (0..3000).step_by(100) {
-        hand_over(&hub, (first..first + 100).map(nth));
-        expect_backlog(&hub, (first..first + 100).map(nth), false);
+        relay(&hub, first..first + 100);
     }
     hub
 }
 
 fn expect_only_the_stuck(site: &Site) {
-    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let hub = site.start(&links_with_cx());
     hub.expect_log("queued=1 intercepted=1");
     hub.plain(CX).expect_data(&numbered("CX", 0));
 }
@@ -32,8 +31,7 @@ fn the_archive_is_kept_within_its_limits() {
 
 #[test]
 fn the_archive_shrinks_to_its_size() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '256KiB'\nretain_size = '1MiB'";
+    let site = site_with("segment_size = '256KiB'\nretain_size = '1MiB'");
     let hub = relay_past_a_stuck_message(&site);
     wait_until("four segments are left", || files(&site, ".segment").len() == 4);
     hub.stop();
@@ -43,8 +41,7 @@ fn the_archive_shrinks_to_its_size() {
 
 #[test]
 fn the_archive_ages_out_even_on_a_quiet_switch() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '256KiB'\nretain_for = '1s'";
+    let site = site_with("segment_size = '256KiB'\nretain_for = '1s'");
     let hub = relay_past_a_stuck_message(&site);
     let holds_the_last = |path: &PathBuf| {
         fs::read(path).is_ok_and(|bytes| memchr::memmem::find(&bytes, nth(2999).as_bytes()).is_some())
@@ -56,9 +53,8 @@ fn the_archive_ages_out_even_on_a_quiet_switch() {
 
 #[test]
 fn a_backlog_outlives_both_limits() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '256KiB'\nretain_size = '512KiB'\nretain_for = '1s'";
-    let hub = site.start(&[&links()[..], &[CX.plain("")]].concat());
+    let site = site_with("segment_size = '256KiB'\nretain_size = '512KiB'\nretain_for = '1s'");
+    let hub = site.start(&links_with_cx());
     hand_over(&hub, (0..700).map(nth).chain([numbered("CX", 0)]));
     hub.plain(CX).expect_data(&numbered("CX", 0));
     wait_until("it has been carried forward", || !segment(&site, 3).exists());
@@ -69,8 +65,7 @@ fn a_backlog_outlives_both_limits() {
 #[test]
 fn with_no_archive_an_idle_switch_leaves_its_backlog_alone() {
     for backlog in [1, 3000] {
-        let mut site = Site::loopback();
-        site.journal = "segment_size = '256KiB'\nretain_for = '0s'";
+        let site = site_with("segment_size = '256KiB'\nretain_for = '0s'");
         let hub = site.start(&links());
         hand_over(&hub, (0..backlog).map(nth));
         let (mut segments, mut changed) = (Vec::new(), Instant::now());
@@ -88,9 +83,8 @@ fn with_no_archive_an_idle_switch_leaves_its_backlog_alone() {
 
 #[test]
 fn with_no_archive_a_trickle_of_traffic_does_not_keep_a_backlog_moving() {
-    let mut site = Site::loopback();
-    site.journal = "segment_size = '256KiB'\nretain_for = '0s'";
-    let (hub, start) = (site.start(&[&links()[..], &[CX.plain("")]].concat()), Instant::now());
+    let site = site_with("segment_size = '256KiB'\nretain_for = '0s'");
+    let (hub, start) = (site.start(&links_with_cx()), Instant::now());
     hand_over(&hub, (0..3000).map(nth));
     let (sender, receiver) = (hub.batap(AA), hub.plain(CX));
     for number in 0..100 {
@@ -109,7 +103,7 @@ fn with_no_archive_a_trickle_of_traffic_does_not_keep_a_backlog_moving() {
 fn by_default_the_archive_takes_all_but_a_fifth_of_its_file_system() {
     const SIZE: u64 = 12 << 20;
     let site = Site::loopback();
-    let Some(_volume) = Mounts::private().map(|mounts| mounts.tmpfs(&site.data_dir(), SIZE >> 20)) else {
+    let Some(_volume) = Volume::tmpfs(&site, SIZE >> 20) else {
         return;
     };
     let hub = site.start(&links());
@@ -118,10 +112,7 @@ fn by_default_the_archive_takes_all_but_a_fifth_of_its_file_system() {
         for number in 0..count {
             let messages = || (0..10).map(move |_| padded("BA", number, 20_000));
             hand_over(&hub, messages());
-            let receiver = hub.batap(BA);
-            messages().for_each(|message| assert!(take(&receiver).0 == message));
-            receiver.stream.shutdown(std::net::Shutdown::Write).unwrap();
-            receiver.expect_hang_up();
+            expect_backlog(&hub, messages(), false);
         }
     };
     let at_first = status();

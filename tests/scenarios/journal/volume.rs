@@ -8,6 +8,7 @@ use std::process::Command;
 
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
+use crate::harness::Site;
 use crate::privileged;
 
 /// Proves that this thread, and whatever it starts, has a private mount namespace.
@@ -60,6 +61,17 @@ impl Mounts {
 }
 
 impl Volume {
+    /// Puts the site's data directory on a tmpfs. Returns `None` without the privileges for that.
+    pub fn tmpfs(site: &Site, mebibytes: u64) -> Option<Volume> {
+        Some(Mounts::private()?.tmpfs(&site.data_dir(), mebibytes))
+    }
+
+    /// Puts the site's data directory on an ext4 of 12 MiB, in the file `image` of its folder.
+    pub fn small_ext4(site: &Site) -> Option<Volume> {
+        let image = site.folder().join("image");
+        Some(Mounts::with_loop_devices()?.new_ext4(&image, 12, &site.data_dir(), "defaults"))
+    }
+
     /// Takes all the free space with somebody else's file, and returns its path.
     pub fn fill(&self) -> PathBuf {
         let path = self.0.join("ballast");

@@ -13,20 +13,19 @@ use matip_record::log::{LogResponse, RecordBatch};
 use matip_record::{self as record, WorkerId};
 
 use crate::disk::Disk;
-use crate::error::Result;
 use crate::format::{self, BatchHeader, HEADER_LEN, LogPosition};
-use crate::queue_index::{QueueIndex, RecordLocation};
-use crate::replica::Replica;
-use crate::replica::log_metadata::{EntryHeader, RaftLogMetadata};
-use crate::segments::{BatchReader, ReadPlan, SegmentSet};
+use crate::queue_index::RecordLocation;
+use crate::replica::{EntryHeader, RaftLogMetadata, Replica};
+use crate::segments::{BatchReader, SegmentSet};
 use crate::writer::SegmentWriter;
+use crate::{QueueIndex, ReadPlan, Result};
 
 /// Each header says which batches were synced before it. Until one says so of the last batch, damage to that batch
 /// looks like a torn write. So if no batch follows within this time, an empty one is written: the *commit marker*.
 pub const COMMIT_MARKER_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Appender {
-    disk: Arc<dyn Disk>,
+    pub disk: Arc<dyn Disk>,
     pub index: QueueIndex,
     pub segments: SegmentSet,
     writer: SegmentWriter,
@@ -216,19 +215,11 @@ impl Appender {
 
     pub fn read_header(&self, at: LogPosition) -> Result<Option<BatchHeader>> {
         let Some(segment) = self.segments.get(at.segment) else { return Ok(None) };
-        BatchReader::segment(self.disk(), segment.number, segment.length)?.header_at(at.offset)
+        BatchReader::segment(&*self.disk, segment.number, segment.length)?.header_at(at.offset)
     }
 
     pub fn plan_read(&self, locations: Vec<RecordLocation>) -> ReadPlan {
         ReadPlan::new(locations, self.writer.last.salt).pinning(&self.segments)
-    }
-
-    pub fn disk(&self) -> &dyn Disk {
-        &*self.disk
-    }
-
-    pub fn shared_disk(&self) -> Arc<dyn Disk> {
-        self.disk.clone()
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::disk::{Disk, is_full};
-use crate::format::{self, VERSION};
+use crate::format::VERSION;
 
 const REPAIR: &str = "`matip journal repair` saves all that is readable and lists what is not";
 
@@ -35,10 +35,6 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     pub fn is_disk_full(&self) -> bool {
         matches!(self, Error::Io { error, .. } if is_full(error))
-    }
-
-    pub(crate) fn missing(disk: &dyn Disk, segment: u32) -> Error {
-        Error::Missing { path: disk.path(&format::segment_name(segment)) }
     }
 
     pub(crate) fn no_space(disk: &dyn Disk) -> Error {

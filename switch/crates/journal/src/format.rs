@@ -91,9 +91,9 @@ pub enum BatchKind {
     Patch = 1,
     /// Part of a checkpoint. An empty batch ends the checkpoint.
     Checkpoint = 2,
-    /// One of the two blocks of the file [`HARD_STATE`].
+    /// One of the two blocks of the file `cluster`.
     HardState = 3,
-    /// The whole of the file [`CLOCK`].
+    /// The whole of the file `clock`.
     Clock = 4,
 }
 

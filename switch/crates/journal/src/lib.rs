@@ -1,8 +1,9 @@
 //! The journal: one ordered log of checksummed batches, in preallocated files called segments. It makes messages
 //! durable, holds every link's backlog, and is the archive. docs/journal.md gives the format and the rules.
 //!
-//! Start at [`store::Journal`], which has no threads and no clock and works on any [`disk::Disk`]. [`open`] recovers
-//! it, [`service`] runs it on threads, and the workers reach it through a [`log_channel`].
+//! Start at [`Journal`], which has no threads and no clock and works on any [`disk::Disk`]. [`open`] recovers it,
+//! [`service`] runs it on threads, and the workers reach it through a [`LogChannel`]. Inside it, `appender` commits,
+//! `queue_index` knows what is undelivered, `segments` and `maintenance` manage the files, and [`replica`] serves Raft.
 
 mod appender;
 pub mod archive;
@@ -22,13 +23,24 @@ pub mod stats;
 pub mod store;
 mod writer;
 
+use self::error::During;
+pub use self::error::{Error, Result};
+pub use self::log_channel::{DiskLog, LogChannel, LogRequest};
+pub use self::maintenance::Room;
+pub use self::maintenance::task::{BackgroundTask, TaskResult};
+pub use self::memory::MemoryLog;
+pub use self::queue_index::scan::{Area, QueueScan, ScanChunk, is_unchanged};
+pub use self::queue_index::{DeliveryId, DeliverySet, PlannedFetch, QueueIndex};
+pub use self::recovery::{check, open, repair};
+pub use self::segments::{Listing, ReadPlan};
+pub use self::store::Journal;
+
+// The longer paths by which some callers still name these.
 pub use self::disk::{directory, identity};
 pub use self::maintenance::task;
 pub use self::queue_index::scan as queue_scan;
-pub use self::recovery::{check, open, repair};
-pub use self::segments::{Listing, read_plan};
-
 use self::segments::batch_reader;
+pub use self::segments::read_plan;
 
 /// The sizes from which the capacity planner and `doctor` estimate the journal's use of disk and memory.
 pub mod sizes {

@@ -1,5 +1,4 @@
-//! The queues between the workers and the thread that serves their log: the commit thread or, in a cluster, the
-//! leader's.
+//! The queues between the workers and the thread that serves their log: the commit thread, or a cluster leader's.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -53,8 +52,7 @@ impl LogChannel {
         self.send_blocking(&self.responses[reader.index()], response);
     }
 
-    /// Retries until the mailbox has room. The wait is short, since every mailbox is being emptied until the channel
-    /// closes.
+    /// Retries until the mailbox has room. That is soon, since every mailbox is read until the channel closes.
     pub fn send_blocking<T>(&self, mailbox: &Mailbox<T>, mut item: T) {
         while let Err(refused) = mailbox.send(item) {
             if self.is_closed() {

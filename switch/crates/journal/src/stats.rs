@@ -6,9 +6,8 @@ use matip_common::time::Timestamp;
 use matip_record::{LinkId, QueueId};
 use matip_wire::Priority;
 
-use crate::queue_index::{QueueIndex, RecordLocation};
-use crate::segments::ReadPlan;
-use crate::store::Journal;
+use crate::queue_index::RecordLocation;
+use crate::{Journal, QueueIndex, ReadPlan};
 
 #[derive(Clone, Copy, Default)]
 pub struct JournalStats {

@@ -12,18 +12,15 @@ use matip_record::{MessageId, WorkerId};
 
 use crate::appender::{Appender, COMMIT_MARKER_DELAY};
 use crate::archive::{Coverage, Extent};
-use crate::error::{Error, Result};
 use crate::format::{LogPosition, Salt};
-pub use crate::maintenance::Room;
 use crate::maintenance::{Maintenance, Retention};
-pub use crate::queue_index::PlannedFetch;
-use crate::queue_index::{FetchPlanner, QueueIndex};
-use crate::repair;
-use crate::replica::log_metadata::RaftLogMetadata;
-use crate::replica::{self, EntryReader, Replica};
+use crate::queue_index::FetchPlanner;
+use crate::replica::{self, EntryReader, RaftLogMetadata, Replica};
 use crate::segments::newest_marker;
 use crate::stats::JournalStats;
-use crate::task::{BackgroundTask, TaskResult};
+use crate::{BackgroundTask, Error, QueueIndex, Result, TaskResult, repair};
+
+pub use crate::{PlannedFetch, Room};
 
 /// Joins the journal's parts: the appender writes, maintenance manages disk space, and on a node of a cluster the
 /// replica tracks which entries may still be truncated.
@@ -55,7 +52,7 @@ impl Journal {
             if wants_segment && appender.start_segment(now)? {
                 // A node may truncate its newest segments, and the other nodes have their contents anyway.
                 if replica.is_none() {
-                    newest_marker::advance(appender.disk(), appender.end().segment)?;
+                    newest_marker::advance(&*appender.disk, appender.end().segment)?;
                 }
                 maintenance.checkpoint_if_due(appender);
             }
@@ -161,7 +158,7 @@ impl Journal {
         self.appender.index.mark_all_queued();
         self.appender.append_link_records();
         self.run_until_ready(now)?;
-        repair::mark_intercepted(self, &*self.appender.shared_disk(), now)
+        repair::mark_intercepted(self, &*self.appender.disk.clone(), now)
     }
 
     /// Appends records that come from no worker, and returns once they are committed.
@@ -179,9 +176,9 @@ impl Journal {
                 return Ok(());
             }
             match self.next_task(now)? {
-                Some(task) => self.finish_task(task.run(self.appender.disk())?, now),
+                Some(task) => self.finish_task(task.run(&*self.appender.disk)?, now),
                 None if wrote => {}
-                None if self.appender.has_pending() => return Err(Error::no_space(self.appender.disk())),
+                None if self.appender.has_pending() => return Err(Error::no_space(&*self.appender.disk)),
                 None => return Ok(()),
             }
         }
@@ -213,7 +210,7 @@ impl Journal {
         {
             return Ok(false);
         }
-        let disk = self.appender.shared_disk();
+        let disk = self.appender.disk.clone();
         let mut journal = replica::open(disk, config, progress, Some(from), self.salt(), now)?;
         journal.appender.segments.inherit_pins(&self.appender.segments);
         *self = journal;

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::codings::{OPEN_EBCDIC, ebcdic};
+use crate::journal::files;
 
 fn pack(fixture: &str, site: &Site, names: &[&str]) {
     let mut tar = Command::new("tar");
@@ -27,10 +28,7 @@ fn fill_segments_until(hub: &Hub, ending: &str) {
 }
 
 fn wait_for_file(hub: &Hub, ending: &str) {
-    let files = || fs::read_dir(hub.site.data_dir()).unwrap().flatten().map(|file| file.file_name());
-    wait_until(&format!("there is a {ending}"), || {
-        files().any(|name| name.to_string_lossy().ends_with(ending))
-    });
+    wait_until(&format!("there is a {ending}"), || !files(hub.site, ending).is_empty());
 }
 
 #[test]

@@ -28,12 +28,8 @@ pub fn links() -> Vec<String> {
 
 fn unpack(fixture: &str, site: &mut Site) {
     site.journal = KEEP_ALL;
-    output(
-        Command::new("tar")
-            .args(["--no-same-owner", "-xzf"])
-            .arg(data_file(fixture))
-            .current_dir(site.folder()),
-    );
+    let mut tar = Command::new("tar");
+    output(tar.args(["--no-same-owner", "-xzf"]).arg(data_file(fixture)).current_dir(site.folder()));
 }
 
 pub fn unpacked() -> Site {
@@ -128,10 +124,8 @@ fn expect_the_backlogs(hub: &Hub) {
 }
 
 fn expect_all(site: &Site) {
-    let checked: Value = {
-        site.rewrite_config(&links());
-        serde_json::from_str(&output(&mut site.command(&["journal", "check", "--json"]))).unwrap()
-    };
+    site.rewrite_config(&links());
+    let checked = crate::journal::journal(site, "check").unwrap();
     assert_eq!([&checked["format_version"], &checked["torn_bytes"]], [1, 0]);
     let hub = site.start(&links());
     expect_the_records(&hub);

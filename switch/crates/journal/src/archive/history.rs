@@ -88,8 +88,8 @@ impl HistoryBuilder<'_> {
     fn add_all(&mut self) {
         let trail = self.trail;
         self.add_carried();
-        // A record that an operator's action wrote has the message's time of arrival. The time of the action is in the
-        // outcome before it.
+        // A replacement record keeps the time of arrival. The time of the operator's action is in the outcome before
+        // it.
         let mut action_time = None;
         for step in trail.steps() {
             match step {

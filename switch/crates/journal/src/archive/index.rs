@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::sections::{self, Sections, Signature};
 use super::segment::{FileStamp, SegmentFile};
 use super::traffic::{TrafficCounter, TrafficTable, retired};
+use crate::disk;
 
 const SIGNATURE: Signature = *b"MTJI\x02\x00";
 pub const SUFFIX: &str = ".index";
@@ -148,9 +149,8 @@ pub fn remove(folder: &Path, segment: u32) {
 
 impl SegmentIndex {
     fn read(sections: Sections) -> Option<SegmentIndex> {
-        let header =
-            sections.signature().filter(|signature| *signature == SIGNATURE).and_then(|_| sections.get(0))?;
-        Some(SegmentIndex { header, sections })
+        sections.signature().filter(|signature| *signature == SIGNATURE)?;
+        Some(SegmentIndex { header: sections.get(0)?, sections })
     }
 
     /// Loads the saved index of a closed segment, if it was built from this very file.
@@ -160,8 +160,7 @@ impl SegmentIndex {
         (salt == segment.salt.0 && number == segment.number && stamp == segment.stamp).then_some(index)
     }
 
-    /// Builds the index of a closed segment, and saves it if the disk has room to spare. Returns `None` if the segment
-    /// is gone.
+    /// Builds a closed segment's index, and saves it if the disk has room. Returns `None` if the segment is gone.
     pub fn build(segment: &mut SegmentFile) -> Result<Option<SegmentIndex>> {
         let mut builder = IndexBuilder::new(segment);
         if !builder.extend(segment, segment.stamp.length)? {
@@ -172,7 +171,7 @@ impl SegmentIndex {
         }
         let (bytes, path) = (builder.bytes(), path(&segment.folder, segment.number));
         let saved = retired::reserve_space(&segment.folder, segment.stamp.length)
-            .and_then(|()| sections::create(&path)?.write_all(&bytes));
+            .and_then(|()| disk::create_private(&path)?.write_all(&bytes));
         if saved.is_err() || segment.is_gone() {
             remove(&segment.folder, segment.number);
         }
@@ -202,13 +201,8 @@ impl IndexBuilder {
     pub fn new(segment: &SegmentFile) -> IndexBuilder {
         let (salt, stamp, blocks) = (segment.salt.0, segment.stamp, Vec::new());
         let header = IndexHeader { salt, segment: segment.number, stamp, damaged: false, blocks, end: 0 };
-        IndexBuilder {
-            header,
-            tables: Default::default(),
-            counter: TrafficCounter::default(),
-            read: 0,
-            bytes: None,
-        }
+        let (tables, counter) = Default::default();
+        IndexBuilder { header, tables, counter, read: 0, bytes: None }
     }
 
     pub fn is_of(&self, segment: &SegmentFile) -> bool {
@@ -220,7 +214,7 @@ impl IndexBuilder {
         if end <= self.read {
             return Ok(true);
         }
-        let result = segment.read(self.read..end, |offset, record| self.add(offset, record));
+        let result = segment.read(self.read..end, |at, record| self.add(at.offset, record));
         let Some(result) = result.as_ref().ok().filter(|result| !result.gone) else {
             // Start afresh, or the records that were added so far would be counted twice.
             *self = IndexBuilder::new(segment);

@@ -21,7 +21,8 @@ pub fn run(folder: &Path, extent: impl Fn() -> Option<Extent>) {
     let mut done = BTreeSet::new();
     let mut before: Option<(Extent, Instant)> = None;
     while let Some(now) = extent() {
-        let length = newest_length(folder, now);
+        let newest = SegmentFile::open(folder, now.newest, now.salt);
+        let length = newest.ok().flatten().map_or(0, |segment| segment.stamp.length);
         let growth = |(then, time): (Extent, Instant)| {
             let bytes = u64::from(now.newest.saturating_sub(then.newest)) * length + now.end;
             bytes.saturating_sub(then.end) as f64 / time.elapsed().as_secs_f64()
@@ -29,7 +30,11 @@ pub fn run(folder: &Path, extent: impl Fn() -> Option<Extent>) {
         let is_busy = before.is_none_or(|before| growth(before) > limits::INDEXED_BYTES_PER_SECOND as f64);
         if before.is_none_or(|(then, _)| then.oldest != now.oldest) {
             done = done.split_off(&now.oldest);
-            clean_up(folder, now, length);
+            // An index can be saved just after its segment was removed.
+            for &orphan in numbered(folder, index::SUFFIX).unwrap_or_default().range(..now.oldest) {
+                index::remove(folder, orphan);
+            }
+            let _ = traffic::retired::reserve_space(folder, length);
         }
         before = Some((now, Instant::now()));
         match (now.oldest..now.newest).rev().find(|number| !done.contains(number)).filter(|_| !is_busy) {
@@ -42,20 +47,6 @@ pub fn run(folder: &Path, extent: impl Fn() -> Option<Extent>) {
             None => std::thread::sleep(IDLE_PAUSE),
         }
     }
-}
-
-fn newest_length(folder: &Path, extent: Extent) -> u64 {
-    let newest = SegmentFile::open(folder, extent.newest, extent.salt);
-    newest.ok().flatten().map_or(0, |segment| segment.stamp.length)
-}
-
-/// Removes the indexes that were saved just after their segments were removed, and reserves space for traffic
-/// counts.
-fn clean_up(folder: &Path, extent: Extent, segment_bytes: u64) {
-    for &orphan in numbered(folder, index::SUFFIX).unwrap_or_default().range(..extent.oldest) {
-        index::remove(folder, orphan);
-    }
-    let _ = traffic::retired::reserve_space(folder, segment_bytes);
 }
 
 fn index_segment(folder: &Path, number: u32, extent: Extent) -> Result<()> {

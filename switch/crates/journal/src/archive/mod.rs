@@ -23,7 +23,10 @@ use matip_common::time::Timestamp;
 use matip_record::MessageId;
 use parking_lot::Mutex;
 
+pub use self::history::{Addressee, Event, History};
 use self::index::IndexBuilder;
+pub use self::resend::{ResendChoice, TimeBasis};
+pub use self::search::{Cursor, Direction, SearchSink};
 pub use self::view::ArchiveView;
 use crate::disk::Disk;
 use crate::disk::descriptors::{self, Refill};

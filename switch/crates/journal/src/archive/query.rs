@@ -34,9 +34,8 @@ impl<'a> BlockQuery<'a> {
         let mut terms = vec![Term::Time(class, matcher.span.clone())];
         terms.extend(attributes.into_iter().flatten().map(Term::Attribute));
         terms.extend((!filter.id.is_empty()).then_some(Term::Ids(&filter.id)));
-        for (kind, patterns) in
-            [(TableKind::Origins, &filter.origin), (TableKind::Addressees, &filter.addressee)]
-        {
+        let addresses = [(TableKind::Origins, &filter.origin), (TableKind::Addressees, &filter.addressee)];
+        for (kind, patterns) in addresses {
             terms.extend((!patterns.is_empty()).then_some(Term::Addresses(kind, patterns)));
         }
         BlockQuery(terms)

@@ -18,15 +18,14 @@ use super::index::{Attribute, RecordClass};
 use super::query::{BlockQuery, Term};
 use super::search::{Direction, SearchSink};
 use super::trail::{self, MAX_TRAILS, Trail, TrailStep, Trails};
+use crate::DeliveryId;
 use crate::filter::Matcher;
 use crate::format::LogPosition;
-use crate::queue_index::DeliveryId;
 
 /// Which time a filter's `since` and `until` apply to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TimeBasis {
-    /// The time of delivery. A partner that lost an hour lost what it was sent in that hour, however long that had
-    /// waited.
+    /// The time of delivery: a partner that lost an hour lost what it was sent then, however long that had waited.
     Delivery,
     /// The time of arrival, as in a search. Each message that the search lists is then accounted for.
     Arrival,
@@ -125,8 +124,8 @@ impl ResendSelector<'_> {
         terms.extend(self.matcher.link.map(|link| Term::Attribute(Attribute::Delivered(link))));
         let (queries, mut candidates) = ([BlockQuery(terms)], Vec::new());
         for number in self.view.segments() {
-            let Some(mut segment) = self.view.open(number)? else { continue };
-            for block in self.view.blocks(&mut segment, &queries)? {
+            let Some((mut segment, blocks)) = self.view.select(number, &queries)? else { continue };
+            for block in blocks {
                 self.view.read(&mut segment, block, |at, record| {
                     let Record::Outcomes(outcomes) = record else { return };
                     let time = outcomes.time;

@@ -82,6 +82,8 @@ impl<F: FnMut(&MessageRecord<'_>) -> ControlFlow<()>> SearchSink for F {
     }
 }
 
+type Hits = Vec<(LogPosition, Hit)>;
+
 enum Hit {
     First(OwnedMessage),
     /// This is not the message's first record, so the message may have matched at an earlier position.
@@ -101,9 +103,7 @@ impl Search<'_> {
     pub fn run(mut self) -> Result<Option<Cursor>> {
         for pass in self.direction.arrange(PASSES) {
             for number in self.direction.arrange(self.view.segments()) {
-                if self.is_unsearched(pass, number, 0..u64::MAX)
-                    && self.search_segment(pass, number)?.is_break()
-                {
+                if self.is_unsearched(pass, number, 0..u64::MAX) && !self.search_segment(pass, number)? {
                     return Ok(self.cursor);
                 }
             }
@@ -124,47 +124,37 @@ impl Search<'_> {
         self.cursor = Some(Cursor { pass, at: LogPosition { segment, offset } });
     }
 
-    /// This is called only after the cursor has moved, so that every page makes progress.
-    fn check_time(&self) -> ControlFlow<()> {
-        if self.sink.has_time_left() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    }
-
-    fn search_segment(&mut self, pass: RecordClass, number: u32) -> Result<ControlFlow<()>> {
+    /// Returns whether the page goes on. The cursor moves before the time is checked, so every page makes progress.
+    fn search_segment(&mut self, pass: RecordClass, number: u32) -> Result<bool> {
         let mut queries = vec![BlockQuery::messages(self.matcher, pass)];
         if let Some(reason) = self.matcher.filter.reason.filter(|_| pass == RecordClass::New) {
             let later = Term::Time(RecordClass::Outcomes, self.matcher.span.start..Timestamp(u64::MAX));
             queries.push(BlockQuery(vec![later, Term::Attribute(Attribute::Intercepted(reason))]));
         }
-        let Some(mut segment) = self.view.open(number)? else { return Ok(ControlFlow::Continue(())) };
-        for block in self.direction.arrange(self.view.blocks(&mut segment, &queries)?) {
+        let Some((mut segment, blocks)) = self.view.select(number, &queries)? else { return Ok(true) };
+        for block in self.direction.arrange(blocks) {
             if !self.is_unsearched(pass, number, block.clone()) {
                 continue;
             }
             for hits in self.hits(pass, &mut segment, block.clone())?.chunks(MAX_TRAILS) {
-                if self.report(pass, hits)?.is_break() {
-                    return Ok(ControlFlow::Break(()));
+                if !self.report(pass, hits)? {
+                    return Ok(false);
                 }
             }
             self.advance_past(pass, number, block);
-            if self.check_time().is_break() {
-                return Ok(ControlFlow::Break(()));
+            if !self.sink.has_time_left() {
+                return Ok(false);
             }
         }
         self.advance_past(pass, number, 0..u64::MAX);
-        Ok(self.check_time())
+        Ok(self.sink.has_time_left())
     }
 
-    fn hits(
-        &self,
-        pass: RecordClass,
-        segment: &mut SegmentFile,
-        block: Range<u64>,
-    ) -> Result<Vec<(LogPosition, Hit)>> {
+    fn hits(&self, pass: RecordClass, segment: &mut SegmentFile, block: Range<u64>) -> Result<Hits> {
         let (mut hits, matcher) = (Vec::new(), self.matcher);
+        let is_hit = |it: &MessageRecord<'_>| RecordClass::of(it) == pass && trail::matches(matcher, it);
         self.view.read(segment, block, |at, record| match record {
-            Record::Message(message)
-                if RecordClass::of(&message) == pass && trail::matches(matcher, &message) =>
-            {
+            Record::Message(message) if is_hit(&message) => {
                 let first = trail::is_first(&message).then(|| OwnedMessage::new(&message));
                 hits.push((at, first.map_or(Hit::Later(message.id()), Hit::First)));
             }
@@ -180,7 +170,8 @@ impl Search<'_> {
         Ok(self.direction.arrange(hits))
     }
 
-    fn report(&mut self, pass: RecordClass, hits: &[(LogPosition, Hit)]) -> Result<ControlFlow<()>> {
+    /// Passes the hits to the sink, and returns whether the page goes on.
+    fn report(&mut self, pass: RecordClass, hits: &[(LogPosition, Hit)]) -> Result<bool> {
         let later = |(_, hit): &(_, Hit)| if let Hit::Later(id) = hit { Some(*id) } else { None };
         let trails = Trails::gather(self.view, hits.iter().filter_map(later))?;
         for (at, hit) in hits {
@@ -192,10 +183,10 @@ impl Search<'_> {
                 }
             };
             if message.is_some_and(|message| self.sink.take(&message).is_break()) {
-                return Ok(ControlFlow::Break(()));
+                return Ok(false);
             }
             self.advance_past(pass, at.segment, at.offset..at.offset + 1);
         }
-        Ok(self.check_time())
+        Ok(self.sink.has_time_left())
     }
 }

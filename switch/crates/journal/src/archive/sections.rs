@@ -1,8 +1,8 @@
 //! The format of the archive's own files: a signature, and then sections that are read and verified one by one.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,11 +20,6 @@ pub fn append(out: &mut Vec<u8>, section: &impl Serialize) {
     out.extend((body.len() as u32).to_le_bytes());
     out.extend(crc32fast::hash(&body).to_le_bytes());
     out.extend(body);
-}
-
-/// Creates an empty file that only its owner can read.
-pub fn create(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
 pub enum Sections {

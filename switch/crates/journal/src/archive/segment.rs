@@ -11,9 +11,8 @@ use matip_record::Record;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::BufferedFile;
-use crate::disk::directory::OpenFile;
-use crate::format::{self, HEADER_LEN, ParsedHeader, Salt};
+use crate::disk::{BufferedFile, OpenFile};
+use crate::format::{self, HEADER_LEN, LogPosition, ParsedHeader, Salt};
 
 /// No record is longer than one read.
 const READ_BYTES: u64 = 2 << 20;
@@ -82,8 +81,12 @@ impl SegmentFile {
         tracing::warn!(%file, "a segment is damaged, so searches and traffic counts lack part of it");
     }
 
-    /// Visits each record of a known kind in `range`, with its offset. After damage it goes on at the next batch.
-    pub fn read(&mut self, range: Range<u64>, mut visit: impl FnMut(u64, Record<'_>)) -> Result<ReadResult> {
+    /// Visits each record of a known kind in `range`, with its position. After damage it goes on at the next batch.
+    pub fn read(
+        &mut self,
+        range: Range<u64>,
+        mut visit: impl FnMut(LogPosition, Record<'_>),
+    ) -> Result<ReadResult> {
         let (mut result, mut start) = (ReadResult { end: range.start, ..ReadResult::default() }, range.start);
         while start < range.end {
             let bytes = self.file.get(start, (range.end - start).min(READ_BYTES) as usize, 0);
@@ -99,7 +102,8 @@ impl SegmentFile {
                 let length = if ParsedHeader::parse(rest).is_ok() {
                     HEADER_LEN
                 } else if let Some(record) = self.salt.record(rest) {
-                    Record::parse(record).into_iter().for_each(|record| visit(offset, record));
+                    let position = LogPosition { segment: self.number, offset };
+                    Record::parse(record).into_iter().for_each(|record| visit(position, record));
                     result.end = offset + record.len() as u64;
                     record.len()
                 } else if !is_last && offset > start {

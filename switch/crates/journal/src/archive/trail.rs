@@ -1,5 +1,4 @@
-//! Gathers a message's *trail*, which is all that the archive holds of it: its records, its outcomes, and its edits and
-//! resends.
+//! Gathers a message's *trail*: all of its records, outcomes, edits and resends that the archive holds.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -139,8 +138,8 @@ impl Trails {
             if unfinished == 0 {
                 break;
             }
-            let Some(mut segment) = view.open(number)? else { continue };
-            for block in view.blocks(&mut segment, &queries)? {
+            let Some((mut segment, blocks)) = view.select(number, &queries)? else { continue };
+            for block in blocks {
                 view.read(&mut segment, block, |position, record| match record {
                     Record::Message(message) => {
                         if let Some(i) = find(message.id()) {

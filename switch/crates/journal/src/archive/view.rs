@@ -15,15 +15,17 @@ use super::query::{self, BlockQuery};
 use super::resend::{self, ResendSink, TimeBasis};
 use super::search::{Cursor, Direction, Search, SearchSink};
 use super::segment::SegmentFile;
-use super::traffic::{self, Row};
+use super::traffic::{self, TrafficReport};
 use super::trail::Trails;
 use super::{Archive, Extent};
 use crate::filter::Matcher;
 use crate::format::{self, LogPosition};
 
+type SelectedBlocks = (SegmentFile, Vec<Range<u64>>);
+
 /// The archive as it stood at one moment, without what retention has removed since.
 pub struct ArchiveView {
-    archive: Arc<Archive>,
+    pub(super) archive: Arc<Archive>,
     pub(super) extent: Extent,
     damaged: RefCell<BTreeSet<u32>>,
     missed: Cell<bool>,
@@ -57,13 +59,9 @@ impl ArchiveView {
         resend::choose(self, matcher, basis, send)
     }
 
-    /// The rows of the minutes that overlap `span`, in order, and the time at which to go on if there may be more.
-    pub fn traffic(
-        &self,
-        link: Option<&str>,
-        span: Range<Timestamp>,
-    ) -> Result<(Vec<Row>, Option<Timestamp>)> {
-        traffic::report(self, &self.archive.folder, link, span)
+    /// The rows of the minutes that overlap `span`, in order.
+    pub fn traffic(&self, link: Option<&str>, span: Range<Timestamp>) -> Result<TrafficReport> {
+        traffic::report(self, link, span)
     }
 
     /// The files in which this view has met damage, so that its answers may lack something.
@@ -113,23 +111,20 @@ impl ArchiveView {
         Ok(ask(builder.index()))
     }
 
-    /// The blocks of a segment that may hold what the queries select, in order.
-    pub(super) fn blocks(
-        &self,
-        segment: &mut SegmentFile,
-        queries: &[BlockQuery<'_>],
-    ) -> Result<Vec<Range<u64>>> {
-        let blocks = self.ask_index(segment, |index| query::blocks(index, queries))?;
+    /// Opens a segment, unless it is gone, and lists in order the blocks that may hold what the queries select.
+    pub(super) fn select(&self, number: u32, queries: &[BlockQuery<'_>]) -> Result<Option<SelectedBlocks>> {
+        let Some(mut segment) = self.open(number)? else { return Ok(None) };
+        let blocks = self.ask_index(&mut segment, |index| query::blocks(index, queries))?;
         self.missed.update(|before| before || blocks.is_none());
         let mut blocks = blocks.unwrap_or_default();
-        if segment.number == self.extent.newest {
+        if number == self.extent.newest {
             // A later view may have extended the index past this view's end.
             blocks.retain_mut(|block| {
                 block.end = block.end.min(self.extent.end);
                 !block.is_empty()
             });
         }
-        Ok(blocks)
+        Ok(Some((segment, blocks)))
     }
 
     /// Visits the records of one block.
@@ -137,14 +132,12 @@ impl ArchiveView {
         &self,
         segment: &mut SegmentFile,
         block: Range<u64>,
-        mut visit: impl FnMut(LogPosition, Record<'_>),
+        visit: impl FnMut(LogPosition, Record<'_>),
     ) -> Result<()> {
-        let number = segment.number;
-        let result =
-            segment.read(block, |offset, record| visit(LogPosition { segment: number, offset }, record))?;
+        let result = segment.read(block, visit)?;
         self.missed.update(|before| before || result.gone);
         if result.damaged {
-            self.damaged.borrow_mut().insert(number);
+            self.damaged.borrow_mut().insert(segment.number);
         }
         Ok(())
     }

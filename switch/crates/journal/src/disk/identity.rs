@@ -4,17 +4,17 @@
 //! reboot, a rename or a new device number changes neither, and no tool that copies files can keep the time. Each start
 //! and each stop makes a new anchor, so that a backup is detected even if it is restored over the old files.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::Disk;
 use super::descriptors::with_reserve;
-use crate::error::{During, Result};
+use super::{Disk, create_private};
+use crate::{During, Result};
 
 const IDENTITY: &str = "identity";
 const NEXT_IDENTITY: &str = "identity.new";
@@ -85,23 +85,16 @@ pub fn renew(disk: &dyn Disk) -> Result<()> {
 
 /// Like [`renew`], but ignores a full disk, which must not keep a switch from starting or stopping.
 pub fn renew_unless_full(disk: &dyn Disk) -> Result<()> {
-    match renew(disk) {
-        Err(error) if error.is_disk_full() && is_copy(disk)? => {
-            tracing::warn!(
-                "the disk is full, so the data directory will count as a copy at the next start too"
-            );
-            Ok(())
-        }
-        Err(error) if error.is_disk_full() => Ok(()),
-        other => other,
+    let Err(error) = renew(disk) else { return Ok(()) };
+    if error.is_disk_full() && is_copy(disk)? {
+        tracing::warn!("the disk is full, so the data directory will count as a copy at the next start too");
     }
+    if error.is_disk_full() { Ok(()) } else { Err(error) }
 }
 
 fn write(disk: &dyn Disk, folder: &Path, anchor: u64) -> io::Result<()> {
     let save = |name: &str, bytes: &[u8]| -> io::Result<File> {
-        let mut options = OpenOptions::new();
-        options.write(true).create(true).truncate(true).mode(0o600);
-        let mut file = with_reserve(|| options.open(folder.join(name)))?;
+        let mut file = with_reserve(|| create_private(&folder.join(name)))?;
         file.write_all(bytes).and_then(|()| file.sync_all()).map(|()| file)
     };
     let birth = AnchorInode::of(&save(&anchor_name(anchor), &[])?.metadata()?);

@@ -5,10 +5,13 @@ pub(crate) mod descriptors;
 pub mod directory;
 pub mod identity;
 
-use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 pub(crate) use self::buffer::{AlignedBuffer, BufferedFile};
+pub use self::directory::Directory;
+pub(crate) use self::directory::OpenFile;
 
 /// Every read and write starts and ends at a multiple of this, in the file and in memory, as `O_DIRECT` requires.
 pub const BLOCK: usize = 4096;
@@ -53,6 +56,11 @@ impl From<rustix::fs::StatVfs> for Space {
         let [size, free] = [blocks, status.f_bavail].map(|blocks| blocks.saturating_mul(status.f_frsize));
         Space { size, free }
     }
+}
+
+/// Creates an empty file that only its owner can read.
+pub(crate) fn create_private(path: &Path) -> io::Result<fs::File> {
+    fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
 pub(crate) fn is_full(error: &io::Error) -> bool {

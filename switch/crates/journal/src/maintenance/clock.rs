@@ -11,9 +11,8 @@ use tracing::info;
 
 use crate::appender::Appender;
 use crate::disk::{Disk, is_full};
-use crate::error::{During, Result};
 use crate::format::{BatchHeader, BatchKind, CLOCK, HEADER_LEN};
-use crate::segments::Listing;
+use crate::{During, Listing, Result};
 
 /// A shorter jump may be a slow disk or a restart, and counts as time that has passed.
 const MIN_JUMP: Duration = Duration::from_mins(1);
@@ -38,10 +37,10 @@ pub struct RetentionClock {
 }
 
 impl RetentionClock {
-    pub fn load(listing: &Listing, log: &Appender) -> Result<RetentionClock> {
+    pub fn load(listing: &Listing<'_>, log: &Appender) -> Result<RetentionClock> {
         let (last, newest) = (log.last_header(), log.end().segment);
         let mut clock = RetentionClock { last_read: last.time, ..RetentionClock::default() };
-        if let Some(mut file) = listing.open(log.disk(), CLOCK)?
+        if let Some(mut file) = listing.open(CLOCK)?
             && let Some((parsed, body)) = file.batch(0, last.salt)?
         {
             // A node of a cluster may have truncated the segment that a jump names.
@@ -76,7 +75,7 @@ impl RetentionClock {
             self.add(Jump { segment: log.end().segment, micros });
         }
         let is_due = has_jumped || now.since(self.last_saved.max(log.last_header().time)) >= SAVE_EVERY;
-        if is_due { self.save(log.last_header(), log.disk()) } else { Ok(()) }
+        if is_due { self.save(log.last_header(), &*log.disk) } else { Ok(()) }
     }
 
     fn add(&mut self, mut jump: Jump) {

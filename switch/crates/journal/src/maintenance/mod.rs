@@ -17,15 +17,12 @@ use self::retention::Pressure;
 pub use self::retention::{KEPT_FREE_ONE_IN, Retention};
 use crate::appender::Appender;
 use crate::archive::Coverage;
-use crate::error::Result;
 use crate::format::{BatchHeader, LogPosition};
 use crate::queue_index::{CHECKPOINT_BYTES_PER_DELIVERY, Checkpoint, RecordLocation};
-use crate::read_plan;
-use crate::replica::Replica;
-use crate::replica::log_metadata::RaftLogMetadata;
-use crate::segments::Spare;
+use crate::replica::{RaftLogMetadata, Replica};
+use crate::segments::{Spare, read_plan};
 use crate::stats::JournalStats;
-use crate::task::{BackgroundTask, TaskResult};
+use crate::{BackgroundTask, Result, TaskResult};
 
 /// How often a full disk is tried again.
 const SPACE_RETRY: Duration = Duration::from_millis(250);
@@ -131,9 +128,8 @@ impl Maintenance {
                 self.to_carry = log.index.locations_in(oldest).into();
             }
             let locations = read_plan::take_bytes(&mut self.to_carry, CARRY_BYTES);
-            return Ok(
-                (!locations.is_empty()).then(|| BackgroundTask::CarryForward(log.plan_read(locations)))
-            );
+            let plan = (!locations.is_empty()).then(|| log.plan_read(locations));
+            return Ok(plan.map(BackgroundTask::CarryForward));
         }
         let cluster_agrees = replica.map_or(Ok(true), |replica| replica.may_retire(oldest, log))?;
         if !cluster_agrees || log.segments.is_pinned(oldest..=oldest) {
@@ -179,9 +175,8 @@ impl Maintenance {
     /// several times the checkpoint's own size.
     pub fn checkpoint_if_due(&mut self, log: &mut Appender) {
         let checkpoint_bytes = log.index.live_deliveries * CHECKPOINT_BYTES_PER_DELIVERY as u64;
-        if self.checkpoint.is_none()
-            && log.bytes_to_replay >= 4 * checkpoint_bytes.max(log.segments.segment_bytes)
-        {
+        let threshold = 4 * checkpoint_bytes.max(log.segments.segment_bytes);
+        if self.checkpoint.is_none() && log.bytes_to_replay >= threshold {
             self.checkpoint = Some(Checkpoint::take(&log.index, log.end().segment, log.last_header()));
             log.bytes_to_replay = 0;
         }
@@ -219,7 +214,7 @@ impl Maintenance {
     /// Logs when the disk fills and when it has room again. A wait for a spare to be written does not count as full,
     /// and the little room that a shrinking backlog frees on a full disk does not count as room.
     fn report_room(&mut self, log: &Appender) {
-        let directory = || log.disk().path("").display().to_string();
+        let directory = || log.disk.path("").display().to_string();
         if !self.reported_full && !log.has_room() && (self.no_space_at.is_some() || !log.is_written()) {
             warn!(directory = directory(), "the disk is full: senders are pushed back, and delivery goes on");
             self.reported_full = true;
@@ -249,11 +244,8 @@ fn can_free_space(log: &Appender) -> bool {
 
 fn prepare_spare(log: &Appender, length: u64, recycle: Option<u32>) -> BackgroundTask {
     let spare = Spare { number: log.segments.next_spare_number(), length };
-    BackgroundTask::Prepare {
-        spare,
-        recycle,
-        skip_zeros: log.segments.should_skip_zeros(log.index.live_bytes),
-    }
+    let skip_zeros = log.segments.should_skip_zeros(log.index.live_bytes);
+    BackgroundTask::Prepare { spare, recycle, skip_zeros }
 }
 
 /// Start-up does not read old segments, so their times are read when needed. One with a damaged header counts as new.

@@ -9,8 +9,8 @@ use tracing::{info, warn};
 
 use super::clock::RetentionClock;
 use crate::appender::Appender;
-use crate::error::{During, Result};
-use crate::segments::{Listing, SPARE_ONE_IN, SPARE_SEGMENTS, SegmentSet, UPKEEP_BYTES_PER_SECOND};
+use crate::segments::{SPARE_ONE_IN, SPARE_SEGMENTS, SegmentSet, UPKEEP_BYTES_PER_SECOND};
+use crate::{During, Listing, Result};
 
 /// Without a `retain_size`, the archive leaves this fraction of its file system free.
 pub const KEPT_FREE_ONE_IN: u64 = 5;
@@ -43,7 +43,7 @@ pub struct Retention {
 }
 
 impl Retention {
-    pub fn load(config: &config::Journal, listing: &Listing, log: &Appender) -> Result<Retention> {
+    pub fn load(config: &config::Journal, listing: &Listing<'_>, log: &Appender) -> Result<Retention> {
         Ok(Retention {
             clock: RetentionClock::load(listing, log)?,
             retain_for: config.retain_for,
@@ -59,7 +59,7 @@ impl Retention {
         if self.retain_size.is_some() || elapsed < self.measure_after {
             return Ok(());
         }
-        let (space, segments) = (log.disk().space().during("measure", log.disk(), "")?, &log.segments);
+        let (space, segments) = (log.disk.space().during("measure", &*log.disk, "")?, &log.segments);
         // One more segment is needed than there are spares, since a new one is started before the oldest is removed.
         let spares = (SPARE_SEGMENTS + 1) * segments.segment_bytes + log.index.live_bytes / SPARE_ONE_IN;
         let reserved = space.size / KEPT_FREE_ONE_IN + spares;

@@ -4,12 +4,11 @@ use std::io;
 
 use bytes::BytesMut;
 
-use crate::archive;
 use crate::disk::{AlignedBuffer, BLOCK, Disk, is_full};
-use crate::error::{During, Result};
 use crate::format::{self, NEXT_CHECKPOINT, PREPARING};
 use crate::queue_index::Checkpoint;
-use crate::segments::{ReadPlan, Spare};
+use crate::segments::Spare;
+use crate::{During, ReadPlan, Result, archive};
 
 /// Zeros are written in pieces this small, so that a commit never waits long behind one.
 const ZEROS_BYTES: u64 = 256 << 10;
@@ -47,13 +46,18 @@ impl BackgroundTask {
         match self {
             BackgroundTask::Prepare { spare, recycle, skip_zeros } => {
                 if let Some(segment) = recycle {
-                    retire(disk, segment, "retire", |name| disk.rename(name, PREPARING))?;
+                    archive::retire(disk, segment);
+                    let name = format::segment_name(segment);
+                    disk.rename(&name, PREPARING).and_then(|()| disk.sync()).during("retire", disk, &name)?;
                 }
                 let prepared = prepare(disk, spare, skip_zeros).map(|()| TaskResult::Prepared(spare));
                 unless_full(prepared, PREPARING, TaskResult::NoSpace)
             }
             BackgroundTask::Remove(segment) => {
-                retire(disk, segment, "remove", |name| disk.remove(name)).map(|()| TaskResult::Nothing)
+                archive::retire(disk, segment);
+                let name = format::segment_name(segment);
+                disk.remove(&name).and_then(|()| disk.sync()).during("remove", disk, &name)?;
+                Ok(TaskResult::Nothing)
             }
             BackgroundTask::CarryForward(plan) => plan.run(disk).map(TaskResult::Carried),
             BackgroundTask::Checkpoint(checkpoint) => {
@@ -63,18 +67,6 @@ impl BackgroundTask {
             }
         }
     }
-}
-
-/// Lets the archive save a segment's traffic counts, and then has `unlink` take the file's name away for good.
-fn retire(
-    disk: &dyn Disk,
-    segment: u32,
-    action: &'static str,
-    unlink: impl Fn(&str) -> io::Result<()>,
-) -> Result<()> {
-    archive::retire(disk, segment);
-    let name = format::segment_name(segment);
-    unlink(&name).and_then(|()| disk.sync()).during(action, disk, &name)
 }
 
 fn prepare(disk: &dyn Disk, Spare { number, length }: Spare, skip_zeros: bool) -> io::Result<()> {
@@ -95,7 +87,7 @@ fn prepare(disk: &dyn Disk, Spare { number, length }: Spare, skip_zeros: bool) -
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directory::Directory;
+    use crate::disk::Directory;
 
     #[test]
     fn a_spare_reads_as_zeros_whatever_its_file_held_before() {

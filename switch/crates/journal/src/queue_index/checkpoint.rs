@@ -10,8 +10,8 @@ use matip_record::{LinkId, QueueId, Reason};
 use matip_wire::Priority;
 
 use super::{DeliveryId, IndexSlot, QueueIndex, QueueSlots, RecordLocation};
+use crate::Result;
 use crate::disk::{AlignedBuffer, Disk};
-use crate::error::Result;
 use crate::format::{BatchHeader, BatchKind, CHECKPOINT, HEADER_LEN, NEXT_CHECKPOINT};
 use crate::segments::BatchReader;
 
@@ -84,11 +84,10 @@ fn encode(DeliveryId(queue, position): DeliveryId, slot: IndexSlot) -> [u8; CHEC
     let (mut entry, RecordLocation { segment, offset, length }) = ([0; _], slot.location);
     let mut out = &mut entry[..];
     let special_case = if slot.reason.is_some_and(Reason::is_special_case) { SPECIAL_CASE } else { 0 };
+    let duplicate = if slot.possible_duplicate { POSSIBLE_DUPLICATE } else { 0 };
     out.put_u32_le(queue.link.0);
     out.put_u8(queue.priority.index() as u8 | special_case);
-    out.put_u8(
-        slot.reason.map_or(0, Reason::code) | if slot.possible_duplicate { POSSIBLE_DUPLICATE } else { 0 },
-    );
+    out.put_u8(slot.reason.map_or(0, Reason::code) | duplicate);
     out.put_u16_le(slot.deliveries.get());
     out.put_u64_le(position);
     out.put_slice([segment, offset, length].map(u32::to_le_bytes).as_flattened());

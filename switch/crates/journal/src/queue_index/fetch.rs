@@ -16,8 +16,7 @@ use parking_lot::Mutex;
 use super::{IndexSlot, RecordLocation};
 use crate::appender::Appender;
 use crate::disk::Disk;
-use crate::error::Result;
-use crate::segments::ReadPlan;
+use crate::{ReadPlan, Result};
 
 /// A record with at least this many deliveries is wide.
 const WIDE_DELIVERIES: u16 = 16;
@@ -114,8 +113,7 @@ impl WideRecord {
         let start = record::message_length(message.bytes.len(), 0, 0);
         let (mut by_link, mut end) = (Vec::new(), start);
         for delivery in message.deliveries() {
-            let length =
-                record::message_length(0, 1, delivery.addressee_count()) - record::message_length(0, 0, 0);
+            let length = record::DELIVERY_HEADER_LEN + delivery.addressee_count() * record::ADDRESSEE_LEN;
             by_link.push((delivery.link().0, end as u32..(end + length) as u32));
             end += length;
         }

@@ -21,12 +21,12 @@ use matip_record::{
 use matip_wire::Priority;
 
 pub use self::checkpoint::{CHECKPOINT_BYTES_PER_DELIVERY, Checkpoint};
-pub(crate) use self::delivery_id::DeliveryId;
+pub use self::delivery_id::{DeliveryId, DeliverySet};
 pub(crate) use self::fetch::FetchPlanner;
 pub use self::fetch::PlannedFetch;
 pub use self::slots::{INDEX_BYTES_PER_DELIVERY, IndexSlot, QueueSlots, RecordLocation};
 use crate::format::Salt;
-use crate::replica::log_metadata::RaftLogMetadata;
+use crate::replica::RaftLogMetadata;
 
 /// No link has a number this high. A record that names one was not written by a switch.
 const MAX_LINKS: u32 = 1 << 24;
@@ -37,7 +37,7 @@ pub struct QueueIndex {
     links: Vec<LinkQueues>,
     pub next_id: MessageId,
     /// For each segment that has live deliveries, the sum of their [weights](IndexSlot::weight).
-    live_bytes_by_segment: HashMap<u32, u64>,
+    segment_weights: HashMap<u32, u64>,
     pub live_bytes: u64,
     pub live_deliveries: u64,
     /// How many of the live deliveries are in the intercept.
@@ -140,10 +140,8 @@ impl QueueIndex {
         };
         live().try_for_each(|it| {
             let (reason, possible_duplicate) = (it.reason(), it.possible_duplicate());
-            self.insert(
-                DeliveryId::of(message, &it),
-                IndexSlot { location, deliveries, reason, possible_duplicate },
-            )
+            let slot = IndexSlot { location, deliveries, reason, possible_duplicate };
+            self.insert(DeliveryId::of(message, &it), slot)
         })
     }
 
@@ -153,7 +151,7 @@ impl QueueIndex {
         let queue = self.queue_mut(queue).filter(|_| position < 1 << 62)?;
         queue.positions.tail = queue.positions.tail.max(position + 1);
         let old = queue.slots.insert(position, slot);
-        *self.live_bytes_by_segment.entry(slot.location.segment).or_default() += slot.weight();
+        *self.segment_weights.entry(slot.location.segment).or_default() += slot.weight();
         self.live_bytes += slot.weight();
         self.live_deliveries += 1;
         self.intercepted += u64::from(!slot.is_waiting());
@@ -165,10 +163,8 @@ impl QueueIndex {
 
     /// An outcome may name an unknown delivery, since retention may have removed the message's record.
     #[inline]
-    fn apply_outcome(
-        &mut self,
-        Outcome { queue, position, kind, possible_duplicate, .. }: Outcome,
-    ) -> Option<()> {
+    fn apply_outcome(&mut self, outcome: Outcome) -> Option<()> {
+        let Outcome { queue, position, kind, possible_duplicate, .. } = outcome;
         let queue = self.queue_mut(queue)?;
         if let OutcomeKind::Intercepted(reason) = kind {
             if let Some(slot) = queue.slots.get(position) {
@@ -189,11 +185,10 @@ impl QueueIndex {
         self.live_deliveries -= 1;
         self.intercepted -= u64::from(!slot.is_waiting());
         let segment = &slot.location.segment;
-        let bytes =
-            self.live_bytes_by_segment.get_mut(segment).expect("every slot is counted in its segment");
+        let bytes = self.segment_weights.get_mut(segment).expect("every slot is counted in its segment");
         *bytes -= slot.weight();
         if *bytes == 0 {
-            self.live_bytes_by_segment.remove(segment);
+            self.segment_weights.remove(segment);
         }
     }
 
@@ -227,11 +222,11 @@ impl QueueIndex {
     }
 
     pub(crate) fn live_bytes_in(&self, segment: u32) -> u64 {
-        self.live_bytes_by_segment.get(&segment).copied().unwrap_or(0)
+        self.segment_weights.get(&segment).copied().unwrap_or(0)
     }
 
     pub(crate) fn oldest_live_segment(&self) -> Option<u32> {
-        self.live_bytes_by_segment.keys().copied().min()
+        self.segment_weights.keys().copied().min()
     }
 
     pub(crate) fn slots(&self, queue: QueueId) -> Option<&QueueSlots> {
@@ -242,12 +237,8 @@ impl QueueIndex {
         self.slots(queue)?.get(position)
     }
 
-    pub(crate) fn range(
-        &self,
-        queue: QueueId,
-        positions: Range<u64>,
-    ) -> impl Iterator<Item = (u64, IndexSlot)> {
-        self.slots(queue).map(|slots| slots.range(positions)).into_iter().flatten()
+    pub(crate) fn range(&self, id: QueueId, range: Range<u64>) -> impl Iterator<Item = (u64, IndexSlot)> {
+        self.slots(id).map(|slots| slots.range(range)).into_iter().flatten()
     }
 
     fn links(&self) -> impl Iterator<Item = (LinkId, &LinkQueues)> {
@@ -303,8 +294,7 @@ impl QueueIndex {
         }
     }
 
-    /// Writes a record for each link, and for its admin state. A reader that has these and the live messages needs no
-    /// earlier record.
+    /// Writes each link's record and admin state. With these and the live messages, no earlier record is needed.
     pub fn write_links(&self, out: &mut Vec<u8>) {
         for (id, LinkQueues { name, queues, .. }) in self.links() {
             record::write_link(out, id, name, queues.each_ref().map(|queue| queue.positions));

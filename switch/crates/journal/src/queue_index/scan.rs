@@ -11,13 +11,12 @@ use bytes::BytesMut;
 use matip_common::limits;
 use matip_record::{self as record, MessageRecord, QueueEntry, QueueId, SelectedEntry};
 
-pub use super::delivery_id::{DeliveryId, DeliverySet};
+pub use super::{DeliveryId, DeliverySet};
+
 use super::{IndexSlot, IndexedQueue, QueueIndex, RecordLocation};
 use crate::disk::Disk;
-use crate::error::Result;
 use crate::filter::Matcher;
-use crate::segments::ReadPlan;
-use crate::store::Journal;
+use crate::{Journal, ReadPlan, Result};
 
 /// The most bytes that a chunk reads. The limit on its weight counts only a small part of a record with many deliveries.
 const MAX_READ_BYTES: usize = 16 << 20;
@@ -120,10 +119,8 @@ impl QueueScan {
         }
         let locations = Vec::from_iter(locations);
         let numbered = |(entry, location)| (entry, locations.partition_point(|other| *other < location));
-        Some(ScanChunk {
-            entries: entries.into_iter().map(numbered).collect(),
-            records: log.plan_read(locations),
-        })
+        let entries = entries.into_iter().map(numbered).collect();
+        Some(ScanChunk { entries, records: log.plan_read(locations) })
     }
 
     fn is_worth_reading(&self, id: DeliveryId, slot: IndexSlot) -> bool {

@@ -8,12 +8,9 @@ use matip_record::{self as record, LinkId, MessageRecord, NO_LINK};
 use serde::Serialize;
 
 use super::replay::{self, Recovered, Start};
-use crate::disk::Disk;
-use crate::error::Result;
+use crate::disk::{Disk, identity};
 use crate::format::{self, Salt};
-use crate::identity;
-use crate::queue_index::{DeliveryId, QueueIndex};
-use crate::segments::{Listing, ReadPlan};
+use crate::{DeliveryId, Listing, QueueIndex, ReadPlan, Result};
 
 #[derive(Debug, Serialize)]
 pub struct CheckReport {
@@ -55,8 +52,8 @@ pub struct Intercepted {
 
 /// Verifies every segment, and lists up to `limit` intercepted deliveries. It changes nothing.
 pub fn check(disk: &dyn Disk, limit: usize) -> Result<CheckReport> {
-    let Recovered { listing, index, last, torn, .. } =
-        replay::recover(disk, Listing::read_unless_repairing(disk)?, Start::OldestSegment)?;
+    let listing = Listing::read_unless_repairing(disk)?;
+    let Recovered { index, last, torn, .. } = replay::recover(&listing, Start::OldestSegment)?;
     Ok(CheckReport {
         format_version: format::VERSION,
         segments: listing.segments.len(),
@@ -71,12 +68,11 @@ pub fn check(disk: &dyn Disk, limit: usize) -> Result<CheckReport> {
 
 pub fn backlogs(index: &QueueIndex) -> Vec<QueueBacklog> {
     let names = index.link_names();
-    let backlog = |StoredQueue { queue, positions, depth, .. }| QueueBacklog {
-        link: names[queue.link.index()].clone(),
-        priority: queue.priority.name(),
-        messages: depth,
-        marked: index.range(queue, 0..positions.send_watermark).filter(|(_, slot)| slot.is_waiting()).count()
-            as u64,
+    let backlog = |StoredQueue { queue, positions, depth, .. }| {
+        let below_watermark = index.range(queue, 0..positions.send_watermark);
+        let marked = below_watermark.filter(|(_, slot)| slot.is_waiting()).count() as u64;
+        let (link, priority) = (names[queue.link.index()].clone(), queue.priority.name());
+        QueueBacklog { link, priority, messages: depth, marked }
     };
     index.stored_queues().into_iter().filter(|stored| stored.depth > 0).map(backlog).collect()
 }

@@ -14,17 +14,13 @@ use tracing::warn;
 
 use self::replay::{Recovered, Start};
 use crate::appender::{Appender, write_opening_batch};
-use crate::disk::{BLOCK, Disk};
-use crate::error::{During, Error, Result};
+use crate::disk::{BLOCK, Disk, identity};
 use crate::format::{self, BatchHeader, HARD_STATE, NEXT_CHECKPOINT, PREPARING, Salt};
-use crate::identity;
 use crate::maintenance::Retention;
-use crate::queue_index::QueueIndex;
 use crate::replica::Replica;
-use crate::segments::{Listing, SegmentSet, Spare, newest_marker};
-use crate::store::Journal;
-use crate::task::{BackgroundTask, TaskResult};
+use crate::segments::{SegmentSet, Spare, newest_marker};
 use crate::writer::SegmentWriter;
+use crate::{BackgroundTask, During, Error, Journal, Listing, QueueIndex, Result, TaskResult};
 
 /// Opens the journal of a single switch with so many `workers`. `salt` is used only if the journal is new.
 pub fn open(
@@ -35,12 +31,12 @@ pub fn open(
     now: Timestamp,
 ) -> Result<(Journal, StoredState)> {
     let listing = Listing::read_unless_repairing(&*disk)?;
-    let recovered = replay::recover(&*disk, listing, Start::Checkpoint)?;
-    if recovered.listing.all.contains_key(HARD_STATE) && recovered.index.log_metadata.last().is_some() {
+    let recovered = replay::recover(&listing, Start::Checkpoint)?;
+    if listing.all.contains_key(HARD_STATE) && recovered.index.log_metadata.last().is_some() {
         return Err(Error::Replicated { path: disk.path("") });
     }
     let is_copy = identity::is_copy(&*disk)? && recovered.last.is_some();
-    let mut journal = resume(disk.clone(), recovered, &config.journal, Mode::Single(config), salt, now)?;
+    let mut journal = resume(disk.clone(), &listing, recovered, Mode::Single(config), salt, now)?;
     if is_copy {
         journal.mark_all(now)?;
         warn!(
@@ -58,25 +54,25 @@ pub(crate) enum Mode<'a> {
     /// A single switch, which gives a number to each configured link that is new.
     Single(&'a Config),
     /// A node of a cluster, whose links change only through Raft entries.
-    Replica(Replica),
+    Replica(&'a config::Journal, Replica),
 }
 
 /// Builds a journal that appends after what was recovered.
 pub(crate) fn resume(
     disk: Arc<dyn Disk>,
-    Recovered { listing, mut index, last, needs_commit_marker, ends, torn }: Recovered,
-    config: &config::Journal,
+    listing: &Listing<'_>,
+    Recovered { mut index, last, needs_commit_marker, ends, torn }: Recovered,
     mode: Mode<'_>,
     salt: Salt,
     now: Timestamp,
 ) -> Result<Journal> {
-    let (links, replica) = match mode {
-        Mode::Single(config) => (&config.links[..], None),
-        Mode::Replica(replica) => (&[][..], Some(replica)),
+    let (config, links, replica) = match mode {
+        Mode::Single(config) => (&config.journal, &config.links[..], None),
+        Mode::Replica(config, replica) => (config, &[][..], Some(replica)),
     };
-    listing.remove(&*disk, &[PREPARING, NEXT_CHECKPOINT])?;
+    listing.remove([PREPARING, NEXT_CHECKPOINT])?;
     let has_new_links = index.register_links(links.iter().map(|link| link.name.as_str()));
-    let mut segments = SegmentSet::new(segment_bytes(&*disk, &listing, config, &index)?);
+    let mut segments = SegmentSet::new(segment_bytes(listing, config.segment_size, &index)?);
     listing.spares.iter().for_each(|(&number, &length)| segments.add_spare(Spare { number, length }));
     for (&number, &length) in &listing.segments {
         segments.push(number, length, ends.get(&number).copied().unwrap_or(length));
@@ -84,7 +80,7 @@ pub(crate) fn resume(
     let writer = match last.zip(ends.last_key_value()) {
         None => first_segment(&disk, &mut segments, &mut index, salt, now)?,
         Some((last, (&segment, &end))) => {
-            let mut reader = listing.open_segment(&*disk, segment)?;
+            let mut reader = listing.open_segment(segment)?;
             if let Some(torn) = torn {
                 // The copy is only a help for an operator, so a full disk must not keep the switch from starting.
                 let saved = reader.save_aside(torn.clone(), "torn");
@@ -96,13 +92,13 @@ pub(crate) fn resume(
             SegmentWriter::resume(disk.clone(), reader, segment, end, last)?
         }
     };
-    newest_marker::reset(&*disk, &listing, replica.is_none().then(|| segments.newest().number))?;
+    newest_marker::reset(listing, replica.is_none().then(|| segments.newest().number))?;
     let mut appender = Appender::new(disk, index, segments, writer);
     appender.bytes_to_replay = ends.values().sum();
     if has_new_links && last.is_some() {
         appender.append_link_records();
     }
-    let retention = Retention::load(config, &listing, &appender)?;
+    let retention = Retention::load(config, listing, &appender)?;
     let mut journal = Journal::new(appender, retention, replica)?;
     journal.run_until_ready(now)?;
     if needs_commit_marker {
@@ -112,14 +108,10 @@ pub(crate) fn resume(
 }
 
 /// The configured segment size, made smaller on a small disk, and larger if the links' records would crowd it.
-fn segment_bytes(
-    disk: &dyn Disk,
-    listing: &Listing,
-    config: &config::Journal,
-    index: &QueueIndex,
-) -> Result<u64> {
-    let space = disk.space().during("measure", disk, "")?.free.saturating_add(listing.all.values().sum());
-    let bytes = config.segment_size.min((space / 16).max(*limits::SEGMENT_BYTES.start()));
+fn segment_bytes(listing: &Listing<'_>, configured: u64, index: &QueueIndex) -> Result<u64> {
+    let free = listing.disk.space().during("measure", listing.disk, "")?.free;
+    let space = free.saturating_add(listing.all.values().sum());
+    let bytes = configured.min((space / 16).max(*limits::SEGMENT_BYTES.start()));
     Ok(bytes.max(8 * index.link_records().len() as u64).next_multiple_of(BLOCK as u64))
 }
 

@@ -13,16 +13,13 @@ use serde::Serialize;
 
 use super::replay::{self, Start};
 use super::{Mode, resume};
-use crate::disk::Disk;
-use crate::error::{During, Error, Result};
+use crate::disk::{Disk, identity};
 use crate::filter::Filter;
 use crate::format::{
     self, BatchHeader, BatchKind, CHECKPOINT, HARD_STATE, HEADER_LEN, ParsedHeader, REPAIRING, Salt,
 };
-use crate::identity;
-use crate::queue_scan::{Area, QueueScan};
-use crate::segments::{BatchReader, Listing, newest_marker};
-use crate::store::Journal;
+use crate::segments::{BatchReader, newest_marker};
+use crate::{Area, During, Error, Journal, Listing, QueueScan, Result};
 
 /// A range of the journal that could not be read as batches.
 #[derive(Debug, Default, Serialize)]
@@ -49,15 +46,16 @@ pub struct Unreadable {
 
 pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(Journal, Vec<Damage>)> {
     let listing = &Listing::read(&*disk)?;
-    let salt = find_salt(&*disk, listing)?;
+    let salt = find_salt(listing)?;
     disk.open(REPAIRING).during("create", &*disk, REPAIRING)?;
     // A node's vote is dropped too, since the repaired log is no longer the one that it voted with.
-    listing.remove(&*disk, &[CHECKPOINT, HARD_STATE])?;
+    listing.remove([CHECKPOINT, HARD_STATE])?;
     disk.sync().during("sync", &*disk, "")?;
-    let damage = Patcher { disk: &*disk, listing, salt, now, last: None, damage: Vec::new() }.patch_all()?;
+    let damage = Patcher { listing, salt, now, last: None, damage: Vec::new() }.patch_all()?;
 
-    let recovered = replay::recover(&*disk, Listing::read(&*disk)?, Start::OldestSegment)?;
-    let mut journal = resume(disk.clone(), recovered, &config.journal, Mode::Single(config), salt, now)?;
+    let listing = &Listing::read(&*disk)?;
+    let recovered = replay::recover(listing, Start::OldestSegment)?;
+    let mut journal = resume(disk.clone(), listing, recovered, Mode::Single(config), salt, now)?;
     journal.mark_all(now)?;
     journal.close(now)?;
     identity::renew_unless_full(&*disk)?;
@@ -86,8 +84,8 @@ pub(crate) fn mark_intercepted(journal: &mut Journal, disk: &dyn Disk, now: Time
 }
 
 /// Trusts a header at the start of a segment before any other, since a message's text cannot forge that one.
-fn find_salt(disk: &dyn Disk, listing: &Listing) -> Result<Salt> {
-    let readers = || listing.segments.keys().map(|&segment| listing.open_segment(disk, segment));
+fn find_salt(listing: &Listing<'_>) -> Result<Salt> {
+    let readers = || listing.segments.keys().map(|&segment| listing.open_segment(segment));
     let openings = readers().map(|reader| reader?.header_at(0)).collect::<Result<Vec<_>>>()?;
     let mut anywhere = readers().filter_map(|it| it.and_then(|mut it| it.find(0, |_| true)).transpose());
     let header = match openings.into_iter().flatten().next() {
@@ -98,8 +96,7 @@ fn find_salt(disk: &dyn Disk, listing: &Listing) -> Result<Salt> {
 }
 
 struct Patcher<'a> {
-    disk: &'a dyn Disk,
-    listing: &'a Listing,
+    listing: &'a Listing<'a>,
     salt: Salt,
     now: Timestamp,
     /// The header of the last batch that was read or patched in.
@@ -117,16 +114,16 @@ impl Patcher<'_> {
         (needed..first).rev().try_for_each(|segment| self.patch_segment(segment))?;
         if let Some(newest) = newest_marker::missing_segment(self.listing) {
             let lost = if self.listing.segments.is_empty() { newest } else { last + 1 }..=newest;
-            let files = lost.map(|segment| self.disk.path(&format::segment_name(segment)));
+            let files = lost.map(|segment| self.listing.disk.path(&format::segment_name(segment)));
             self.damage.extend(files.map(|file| Damage { file, missing: true, ..Damage::default() }));
-            newest_marker::reset(self.disk, self.listing, None)?;
+            newest_marker::reset(self.listing, None)?;
         }
         Ok(self.damage)
     }
 
     fn patch_segment(&mut self, segment: u32) -> Result<()> {
         let length = self.listing.segments.get(&segment).copied().unwrap_or(0);
-        let (mut reader, mut offset) = (BatchReader::segment(self.disk, segment, length)?, 0);
+        let (mut reader, mut offset) = (BatchReader::segment(self.listing.disk, segment, length)?, 0);
         loop {
             // An intact batch that is out of sequence counts as damage too.
             while let Some((parsed, _)) = reader.batch(offset, self.salt)?
@@ -159,25 +156,23 @@ impl Patcher<'_> {
 
     /// Whether batches are missing between the last one read and the next segment.
     fn is_cut_short(&self, segment: u32) -> Result<bool> {
-        let next = self.listing.open(self.disk, &format::segment_name(segment + 1))?;
-        let Some(mut next) = next else { return Ok(false) };
+        let Some(mut next) = self.listing.open(&format::segment_name(segment + 1))? else { return Ok(false) };
         Ok(next.batch(0, self.salt)?.is_some_and(|(parsed, _)| !parsed.header.follows(self.last)))
     }
 
     fn patch(&mut self, reader: &mut BatchReader<'_>, range: Range<u64>, segment: u32) -> Result<()> {
-        let (offset, length) = (range.start, range.end - range.start);
-        let (file, missing) = (self.disk.path(&reader.name), !self.listing.segments.contains_key(&segment));
+        let (disk, offset, length) = (self.listing.disk, range.start, range.end - range.start);
+        let (file, missing) = (disk.path(&reader.name), !self.listing.segments.contains_key(&segment));
         let copy = (!missing).then(|| reader.save_aside(range.clone(), "damaged")).transpose()?;
-        let saved_as = copy.map(|name| self.disk.path(&name));
+        let saved_as = copy.map(|name| disk.path(&name));
         let mut damage = Damage { file, missing, offset, length, saved_as, ..Damage::default() };
         let mut patch = vec![0; HEADER_LEN];
         damage.salvage(reader.bytes(range)?, self.salt, &mut patch);
         patch.resize(patch.len().max(length as usize), 0);
         let last = self.last.unwrap_or(BatchHeader { oldest_needed: segment, ..BatchHeader::default() });
         let (kind, index) = (BatchKind::Patch, last.index + 1);
-        self.last
-            .insert(BatchHeader { kind, salt: self.salt, index, time: self.now, ..last })
-            .write(&mut patch);
+        let header = BatchHeader { kind, salt: self.salt, index, time: self.now, ..last };
+        self.last.insert(header).write(&mut patch);
         self.damage.push(damage);
         reader.overwrite(offset, &patch)
     }

@@ -6,21 +6,20 @@ use std::sync::Arc;
 
 use matip_record as record;
 
-use super::log_metadata::EntryHeader;
-use super::log_metadata::count;
+use super::EntryHeader;
+use super::count;
 use crate::appender::Appender;
 use crate::disk::Disk;
-use crate::error::Result;
 use crate::format::{LogPosition, Salt};
-use crate::queue_index::QueueIndex;
 use crate::segments::{BatchReader, Pin};
+use crate::{QueueIndex, Result};
 
 /// Reads the segments that the journal had at one moment, and keeps retention from removing them.
 pub struct EntryReader {
     pub(super) disk: Arc<dyn Disk>,
     pub(super) salt: Salt,
     /// The present log's entries lie between these positions.
-    pub(super) log: Range<LogPosition>,
+    pub(super) range: Range<LogPosition>,
     /// The length of each segment, by number.
     pub(super) segments: BTreeMap<u32, u64>,
     _pins: Vec<Pin>,
@@ -30,26 +29,18 @@ impl EntryReader {
     pub(crate) fn new(log: &Appender) -> EntryReader {
         // The newest segment may have grown past its length, for a record that fits no segment.
         let all = log.segments.iter().map(|it| ((it.number, it.length.max(it.used)), it.pin.clone()));
-        let ((segments, _pins), salt) = (all.unzip(), log.last_header().salt);
-        EntryReader {
-            disk: log.shared_disk(),
-            salt,
-            log: log.index.log_metadata.since..log.end(),
-            segments,
-            _pins,
-        }
+        let ((segments, _pins), range) = (all.unzip(), log.index.log_metadata.since..log.end());
+        EntryReader { disk: log.disk.clone(), salt: log.last_header().salt, range, segments, _pins }
     }
 
     fn open(&self, segment: u32) -> Result<Option<BatchReader<'_>>> {
-        self.segments
-            .get(&segment)
-            .map(|&length| BatchReader::segment(&*self.disk, segment, length))
-            .transpose()
+        let Some(&length) = self.segments.get(&segment) else { return Ok(None) };
+        BatchReader::segment(&*self.disk, segment, length).map(Some)
     }
 
     /// How many entries were written before `segment` was started, as its opening batch says.
     pub(super) fn entries_before(&self, segment: u32) -> Result<u64> {
-        let reader = self.open(segment)?.filter(|_| segment > self.log.start.segment);
+        let reader = self.open(segment)?.filter(|_| segment > self.range.start.segment);
         let Some(mut reader) = reader else { return Ok(0) };
         let Some((_, opening)) = reader.batch(0, self.salt)? else { return Err(reader.damaged(0)) };
         let mut index = QueueIndex::default();
@@ -62,12 +53,12 @@ impl EntryReader {
     /// A position at or before the entry `index`, found by a binary search of the segments.
     fn position_before(&self, index: u64) -> Result<LogPosition> {
         let oldest = self.segments.keys().next().copied().unwrap_or_default();
-        let (mut low, mut high) = (self.log.start.segment.max(oldest), self.log.end.segment);
+        let (mut low, mut high) = (self.range.start.segment.max(oldest), self.range.end.segment);
         while low < high {
             let middle = (low + high).div_ceil(2);
             if self.entries_before(middle)? <= index { low = middle } else { high = middle - 1 }
         }
-        Ok(self.log.start.max(LogPosition::start_of(low)))
+        Ok(self.range.start.max(LogPosition::start_of(low)))
     }
 
     /// Goes through the entries from `at` on, and returns the position of the first at which `stop` is true.
@@ -103,7 +94,8 @@ impl EntryReader {
         mut take: impl FnMut(EntryHeader<'_>, &[u8]),
     ) -> Result<()> {
         let mut start = None;
-        if let Some((_, at)) = bookmark.filter(|&(index, at)| index == range.start && at >= self.log.start) {
+        if let Some((_, at)) = bookmark.filter(|&(index, at)| index == range.start && at >= self.range.start)
+        {
             // The log may have been truncated since, so the bookmark counts only if that entry is still there.
             self.scan(at, |entry, _| {
                 start = (entry.id.index == range.start).then_some(at);

@@ -9,11 +9,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::log_metadata::EntryId;
+use super::EntryId;
 use crate::disk::{BLOCK, Disk};
-use crate::error::{During, Result};
 use crate::format::{BatchHeader, BatchKind, HARD_STATE, LogPosition, Salt};
-use crate::segments::Listing;
+use crate::{During, Listing, Result};
 
 const NEXT_HARD_STATE: &str = "cluster.new";
 
@@ -60,7 +59,7 @@ pub struct HardStateFile {
 
 impl HardStateFile {
     pub fn load(disk: Arc<dyn Disk>) -> Result<Option<HardStateFile>> {
-        let Some(mut file) = Listing::read(&*disk)?.open(&*disk, HARD_STATE)? else { return Ok(None) };
+        let Some(mut file) = Listing::read(&*disk)?.open(HARD_STATE)? else { return Ok(None) };
         // This reports an unknown format version as such, rather than as damage.
         file.header_at(0)?;
         let mut copies = Vec::new();
@@ -94,13 +93,9 @@ impl HardStateFile {
     fn write(&mut self, name: &str) -> Result<()> {
         self.writes += 1;
         let header = BatchHeader { kind: BatchKind::HardState, index: self.writes, ..BatchHeader::default() };
-        let mut batch =
-            header.with_body(&serde_json::to_vec(&self.state).expect("numbers and strings make JSON"));
-        let offset = self.writes % 2 * BLOCK as u64;
-        self.disk.open(name).and_then(|file| batch.write_and_sync(&*file, offset)).during(
-            "write",
-            &*self.disk,
-            name,
-        )
+        let json = serde_json::to_vec(&self.state).expect("numbers and strings make JSON");
+        let (mut batch, offset) = (header.with_body(&json), self.writes % 2 * BLOCK as u64);
+        let written = self.disk.open(name).and_then(|file| batch.write_and_sync(&*file, offset));
+        written.during("write", &*self.disk, name)
     }
 }

@@ -61,8 +61,7 @@ impl<'a> EntryHeader<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RaftLogMetadata {
-    /// Entries before this position do not belong to the present log. They are from before a snapshot, or from another
-    /// cluster.
+    /// Entries before this position are not of the present log, but from before a snapshot or from another cluster.
     pub since: LogPosition,
     /// The last entry that the snapshot at `since` includes.
     pub base: Option<EntryId>,

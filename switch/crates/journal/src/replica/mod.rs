@@ -19,15 +19,15 @@ use matip_common::time::Timestamp;
 use matip_config as config;
 
 pub use self::entries::EntryReader;
-use self::log_metadata::count;
+pub use self::hard_state::{Backup, HardState, HardStateFile, Vote};
+pub use self::log_metadata::{EntryHeader, EntryId, RaftLogMetadata, count};
+pub use self::snapshot::SnapshotReader;
 use crate::appender::Appender;
 use crate::disk::Disk;
-use crate::error::{During, Result};
 use crate::format::{self, LogPosition, Salt};
 use crate::recovery::replay::{self, Start};
 use crate::recovery::{self, Mode};
-use crate::segments::Listing;
-use crate::store::Journal;
+use crate::{During, Journal, Listing, Result};
 
 /// What the commit thread and the cluster's thread tell each other, as counts of entries from the first one ever.
 /// The counts only grow and guard no other memory, so relaxed ordering is enough.
@@ -65,12 +65,13 @@ pub fn open(
     now: Timestamp,
 ) -> Result<Journal> {
     rollback_point.map(|position| cut_files(&*disk, position)).transpose()?;
-    let recovered = replay::recover(&*disk, Listing::read_unless_repairing(&*disk)?, Start::Checkpoint)?;
+    let listing = Listing::read_unless_repairing(&*disk)?;
+    let recovered = replay::recover(&listing, Start::Checkpoint)?;
     let metadata = &recovered.index.log_metadata;
     progress.applied.fetch_max(count(metadata.applied), Relaxed);
     let (applied, written) = (progress.applied.load(Relaxed), count(metadata.last()));
-    let mode = Mode::Replica(Replica { progress, rollback_point, ..Replica::default() });
-    let mut journal = recovery::resume(disk, recovered, config, mode, salt, now)?;
+    let mode = Mode::Replica(config, Replica { progress, rollback_point, ..Replica::default() });
+    let mut journal = recovery::resume(disk.clone(), &listing, recovered, mode, salt, now)?;
     if applied < written
         && let Some(position) = journal.entry_reader().locate(applied)?
     {
@@ -82,11 +83,9 @@ pub fn open(
 /// Removes everything from `from` on. If a crash interrupts it, it can be run again.
 fn cut_files(disk: &dyn Disk, from: LogPosition) -> Result<()> {
     let listing = Listing::read(disk)?;
-    for name in listing.segments.range(from.segment + 1..).map(|(&number, _)| format::segment_name(number)) {
-        disk.remove(&name).during("remove", disk, &name)?;
-    }
+    listing.remove(listing.segments.range(from.segment + 1..).map(|(&it, _)| format::segment_name(it)))?;
     disk.sync().during("sync", disk, "")?;
-    let mut reader = listing.open_segment(disk, from.segment)?;
+    let mut reader = listing.open_segment(from.segment)?;
     reader.written_end(from.offset).and_then(|end| reader.zero(from.offset..end))
 }
 

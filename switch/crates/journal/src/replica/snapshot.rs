@@ -7,12 +7,11 @@ use bytes::Bytes;
 use matip_record::{self as record, MessageId};
 
 use super::EntryReader;
-use super::log_metadata::{EntryId, count};
-use crate::error::{Error, Result};
-use crate::queue_index::{QueueIndex, RecordLocation};
-use crate::read_plan;
+use super::{EntryId, count};
+use crate::queue_index::RecordLocation;
 use crate::recovery::replay;
-use crate::segments::{Listing, ReadPlan};
+use crate::segments::read_plan;
+use crate::{Error, Listing, QueueIndex, ReadPlan, Result};
 
 const PART_BYTES: u64 = 1 << 20;
 
@@ -28,8 +27,8 @@ impl SnapshotReader {
     /// The running queue index is ahead of what is committed, so the index as of `last` is rebuilt from the files.
     pub fn as_of(entries: EntryReader, last: Option<EntryId>) -> Result<SnapshotReader> {
         let listing = Listing { segments: entries.segments.clone(), ..Listing::read(&*entries.disk)? };
-        let until = entries.locate(count(last))?.unwrap_or(entries.log.end);
-        let index = replay::index_before(&*entries.disk, listing, until)?;
+        let until = entries.locate(count(last))?.unwrap_or(entries.range.end);
+        let index = replay::index_before(&listing, until)?;
         if index.log_metadata.last() != last {
             return Err(Error::SnapshotOutdated { path: entries.disk.path("") });
         }

@@ -7,17 +7,15 @@ use matip_record::log::RecordBatch;
 use matip_record::{self as record, LinkId, MessageId, QueueId, WorkerId};
 use matip_wire::Priority;
 
-use super::log_metadata::RaftLogMetadata;
+use super::RaftLogMetadata;
 use super::*;
-use crate::directory::Directory;
-use crate::queue_index::DeliveryId;
-use crate::task::BackgroundTask;
+use crate::disk::Directory;
+use crate::{BackgroundTask, DeliveryId};
 
 const QUEUE: QueueId = QueueId { link: LinkId(0), priority: Priority::Emergency };
 const MESSAGE_BYTES_WITHOUT_TEXT: usize = 64 + 16;
 
-/// The records of a link, and of a message with one delivery at the start of its queue, as docs/journal.md lays them
-/// out.
+/// The records of a link and of a message that is first in its queue, as docs/journal.md lays them out.
 fn link_and_message(text: &str) -> BytesMut {
     let mut message = [&[0; 64], text.as_bytes(), &[0; 16]].concat();
     let length = message.len() as u32;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::disk::{AlignedBuffer, BLOCK, BufferedFile, Disk};
-use crate::error::{During, Error, Result};
 use crate::format::{self, BatchHeader, HEADER_LEN, HeaderError, ParsedHeader, Salt};
+use crate::{During, Error, Result};
 
 const READ_BYTES: u64 = 4 << 20;
 

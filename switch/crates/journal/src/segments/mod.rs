@@ -25,7 +25,7 @@ use matip_common::time::Timestamp;
 pub use self::batch_reader::BatchReader;
 pub use self::listing::Listing;
 pub use self::read_plan::ReadPlan;
-use crate::queue_index::QueueIndex;
+use crate::QueueIndex;
 
 /// How many segments' worth of room the journal tries to keep.
 pub const SPARE_SEGMENTS: u64 = 3;

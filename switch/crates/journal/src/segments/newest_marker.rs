@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 
 use super::Listing;
 use crate::disk::{Disk, is_full};
-use crate::error::{During, Result};
+use crate::{During, Result};
 
 const SUFFIX: &str = ".newest";
 
@@ -13,20 +13,19 @@ fn name(segment: u32) -> String {
     format!("{segment:010}{SUFFIX}")
 }
 
-fn markers(listing: &Listing) -> impl Iterator<Item = u32> {
+fn markers(listing: &Listing<'_>) -> impl Iterator<Item = u32> {
     listing.all.keys().filter_map(|name| name.strip_suffix(SUFFIX).filter(|it| it.len() == 10)?.parse().ok())
 }
 
 /// The number of the newest segment that there has ever been, if that segment is gone.
-pub fn missing_segment(listing: &Listing) -> Option<u32> {
+pub fn missing_segment(listing: &Listing<'_>) -> Option<u32> {
     markers(listing).max().filter(|newest| listing.segments.range(newest..).next().is_none())
 }
 
 /// Leaves only the marker for `segment`, or none. The segment's name must be synced already.
-pub fn reset(disk: &dyn Disk, listing: &Listing, segment: Option<u32>) -> Result<()> {
-    for other in markers(listing).filter(|&other| Some(other) != segment).map(name) {
-        disk.remove(&other).during("remove", disk, &other)?;
-    }
+pub fn reset(listing: &Listing<'_>, segment: Option<u32>) -> Result<()> {
+    listing.remove(markers(listing).filter(|&other| Some(other) != segment).map(name))?;
+    let disk = listing.disk;
     segment.map_or(Ok(()), |segment| unless_full(disk.open(&name(segment)).map(drop), disk, segment))
 }
 

@@ -6,9 +6,9 @@ use bytes::BytesMut;
 
 use super::{Pin, SegmentSet};
 use crate::disk::{BufferedFile, Disk};
-use crate::error::{During, Error, Result};
 use crate::format::{self, CHECKPOINT, Salt};
 use crate::queue_index::RecordLocation;
+use crate::{During, Error, Result};
 
 /// Reading across a gap shorter than this is cheaper than a second read.
 const GAP_BYTES: u32 = 128 << 10;

@@ -7,7 +7,6 @@ pub mod retired;
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Range};
-use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
@@ -19,7 +18,6 @@ use utoipa::ToSchema;
 
 use super::index::SegmentIndex;
 use super::{ArchiveView, trail};
-
 use crate::format;
 
 const MINUTE_MICROSECONDS: u64 = 60_000_000;
@@ -109,7 +107,7 @@ impl TrafficCounter {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = TrafficRow)]
 pub struct Row {
-    /// When it starts.
+    /// When the minute starts.
     #[schema(value_type = String, format = DateTime)]
     pub minute: jiff::Timestamp,
     pub link: String,
@@ -144,18 +142,20 @@ impl TrafficPage<'_> {
     }
 }
 
+/// A page of rows, and the time at which to go on if there may be more.
+pub type TrafficReport = (Vec<Row>, Option<Timestamp>);
+
 pub(super) fn report(
     view: &ArchiveView,
-    folder: &Path,
     link: Option<&str>,
     span: Range<Timestamp>,
-) -> Result<(Vec<Row>, Option<Timestamp>)> {
+) -> Result<TrafficReport> {
     let minutes = span.start.0 / MINUTE_MICROSECONDS..span.end.0.div_ceil(MINUTE_MICROSECONDS);
     let start = |minute| Timestamp(minute * MINUTE_MICROSECONDS);
     for _ in 0..ATTEMPTS {
         let (minutes, max_rows) = (minutes.clone(), limits::TRAFFIC_ROWS);
         let mut page = TrafficPage { link, minutes, max_rows, is_full: false, rows: BTreeMap::new() };
-        if fill(view, folder, &mut page)? {
+        if fill(view, &mut page)? {
             let row = |((minute, link), counts)| Row { minute: start(minute).into(), link, counts };
             let next = page.is_full.then(|| start(page.minutes.end));
             return Ok((page.rows.into_iter().map(row).collect(), next));
@@ -165,13 +165,13 @@ pub(super) fn report(
 }
 
 /// Returns false if a segment was removed after the retired counts had been read, and before it was read itself.
-fn fill(view: &ArchiveView, folder: &Path, page: &mut TrafficPage<'_>) -> Result<bool> {
+fn fill(view: &ArchiveView, page: &mut TrafficPage<'_>) -> Result<bool> {
     // The segment before the oldest may be in the middle of being retired. If it is gone, its counts are saved.
     let mut first = view.extent.oldest.saturating_sub(1);
     while first < view.extent.newest && view.open(first)?.is_none() {
         first += 1;
     }
-    let saved = retired::read(folder, page)?.filter(|last| last.salt == view.extent.salt.0);
+    let saved = retired::read(&view.archive.folder, page)?.filter(|last| last.salt == view.extent.salt.0);
     for number in first.max(saved.map_or(0, |last| last.segment.saturating_add(1)))..=view.extent.newest {
         let Some(mut segment) = view.open(number)? else {
             // Retention removes the oldest first, so a gap after `first` is not its doing.

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Minute, TrafficCounter, TrafficPage, TrafficTable};
@@ -16,8 +16,7 @@ use crate::archive::index::{self, SegmentIndex};
 use crate::archive::numbered;
 use crate::archive::sections::{self, Sections, Signature};
 use crate::archive::segment::SegmentFile;
-use crate::disk::directory::OpenFile;
-use crate::disk::{self, descriptors};
+use crate::disk::{self, OpenFile, descriptors};
 
 const SIGNATURE: Signature = *b"MTJT\x01\x00";
 const SUFFIX: &str = ".traffic";
@@ -52,18 +51,14 @@ impl CountsFile {
     fn open(folder: &Path, number: u32) -> Result<CountsFile> {
         let path = path(folder, number);
         let sections = Sections::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        match sections.signature() {
-            Some(SIGNATURE) => {
-                Ok(CountsFile { header: sections.get(0).ok_or_else(|| damaged(&path))?, path, sections })
-            }
-            Some(other) if other[..4] == SIGNATURE[..4] => {
-                bail!(
-                    "{} has a format version that this release does not read; use a newer one",
-                    path.display()
-                )
-            }
-            _ => Err(damaged(&path)),
-        }
+        let signature =
+            sections.signature().filter(|it| it[..4] == SIGNATURE[..4]).ok_or_else(|| damaged(&path))?;
+        ensure!(
+            signature == SIGNATURE,
+            "{} has a format version that this release does not read; use a newer one",
+            path.display()
+        );
+        Ok(CountsFile { header: sections.get(0).ok_or_else(|| damaged(&path))?, path, sections })
     }
 
     fn table(&self) -> Result<TrafficTable> {
@@ -79,13 +74,11 @@ fn list(folder: &Path) -> Result<impl DoubleEndedIterator<Item = u32>> {
 pub(super) fn read(folder: &Path, page: &mut TrafficPage<'_>) -> Result<Option<CountsHeader>> {
     let mut last = None;
     for number in list(folder)? {
-        let previous = CountsFile::open(folder, number)?;
-        if previous.header.minutes.start < page.minutes.end
-            && page.minutes.start < previous.header.minutes.end
-        {
-            page.add(&previous.table()?);
+        let file = CountsFile::open(folder, number)?;
+        if file.header.minutes.start < page.minutes.end && page.minutes.start < file.header.minutes.end {
+            page.add(&file.table()?);
         }
-        last = Some(previous.header);
+        last = Some(file.header);
     }
     Ok(last)
 }
@@ -100,7 +93,7 @@ pub(crate) fn reserve_space(folder: &Path, segment_bytes: u64) -> io::Result<()>
     if path.metadata().is_ok_and(|room| room.len() >= bytes) {
         return Ok(());
     }
-    disk::File::allocate(&OpenFile::from(sections::create(&path)?), bytes).map(drop)
+    disk::File::allocate(&OpenFile::from(disk::create_private(&path)?), bytes).map(drop)
 }
 
 /// Adds a closed segment's counts to the files and syncs them, unless that was done before.
@@ -109,20 +102,16 @@ pub fn save_counts(folder: &Path, number: u32) -> Result<()> {
     let (salt, reserved_bytes) = (segment.salt.0, reserved_bytes(segment.stamp.length));
     let last = list(folder)?.next_back().unwrap_or(0);
     // A file that cannot be read is left as it is.
-    let previous = match CountsFile::open(folder, last) {
+    let file = match CountsFile::open(folder, last) {
         Err(error) if error.downcast_ref().is_some_and(descriptors::is_exhausted) => return Err(error),
-        previous => previous.ok(),
+        file => file.ok(),
     };
-    if previous
-        .as_ref()
-        .is_some_and(|previous| previous.header.salt == salt && previous.header.segment >= number)
-    {
+    if file.as_ref().is_some_and(|file| file.header.salt == salt && file.header.segment >= number) {
         return Ok(());
     }
-    let open = previous
-        .filter(|previous| previous.sections.length() < reserved_bytes / 2)
-        .and_then(|previous| previous.table().ok());
-    let (file, mut table) = open.map_or((last + 1, TrafficTable::default()), |table| (last, table));
+    let open =
+        file.filter(|file| file.sections.length() < reserved_bytes / 2).and_then(|file| file.table().ok());
+    let (file_number, mut table) = open.map_or((last + 1, TrafficTable::default()), |table| (last, table));
     count(&mut segment)?.rows().for_each(|(link, minute, counts)| table.add(link, minute, counts));
 
     let minutes = || table.rows().map(|(_, minute, _)| minute);
@@ -130,7 +119,7 @@ pub fn save_counts(folder: &Path, number: u32) -> Result<()> {
     let mut bytes = SIGNATURE.to_vec();
     sections::append(&mut bytes, &CountsHeader { salt, segment: number, minutes });
     sections::append(&mut bytes, &table);
-    let path = path(folder, file);
+    let path = path(folder, file_number);
     replace_making_room(folder, &path, &bytes).with_context(|| format!("cannot write {}", path.display()))?;
     let _ = reserve_space(folder, segment.stamp.length);
     Ok(())
@@ -150,7 +139,7 @@ fn count(segment: &mut SegmentFile) -> Result<TrafficTable> {
 /// Replaces the file. On a full disk, it deletes the reserved space and then the indexes, oldest first.
 fn replace_making_room(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
     let replace = || {
-        let mut next = sections::create(&folder.join(NEXT))?;
+        let mut next = disk::create_private(&folder.join(NEXT))?;
         next.write_all(bytes).and_then(|()| next.sync_data())?;
         fs::rename(folder.join(NEXT), path).and_then(|()| File::open(folder)?.sync_all())
     };

@@ -6,14 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use matip_common::time::Timestamp;
-use matip_journal::replica::log_metadata::EntryHeader;
-use matip_journal::replica::{ReplicaProgress, log_metadata};
+use matip_journal::replica::{self, EntryHeader, ReplicaProgress};
 use openraft::EntryPayload;
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use tracing::info;
 
 use super::reader::LogReader;
-use super::{RaftStorage, blocking, entry_bytes};
+use super::{RaftStorage, StorageState, blocking, entry_bytes};
 use crate::cluster::types::{self, Entry, LogId, Types, Vote};
 
 /// A truncation that removes the checkpoint's segment makes recovery read the whole journal.
@@ -37,8 +36,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, &vote: &Vote) -> io::Result<()> {
-        // openraft wants all writes in order. It does not purge meanwhile, although earlier writes may need that for
-        // room.
+        // openraft wants all writes in order. It does not purge meanwhile, though earlier writes may need the room.
         while tokio::time::timeout(VOTE_TIMEOUT, self.0.flushed()).await.is_err() {
             let ReplicaProgress { purged, unwanted, .. } = &*self.0.progress;
             if !self.0.has_room() && purged.load(Relaxed) < unwanted.load(Relaxed) {
@@ -70,18 +68,19 @@ impl RaftLogStorage<Types> for LogStore {
             state.cache_bytes += entry_bytes(&entry);
             state.cache.push_back(entry);
             let callback = callback.take_if(|_| entries.peek().is_none());
-            self.0.write(state, body, move |state| {
+            let on_written = move |state: &mut StorageState| {
                 state.unwritten -= 1;
                 state.respond_if_written();
                 callback.into_iter().for_each(|callback| callback.io_completed(Ok(())));
-            });
+            };
+            self.0.write(state, body, Box::new(on_written));
         }
         callback.into_iter().for_each(|callback| callback.io_completed(Ok(())));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        let (storage, kept) = (&self.0, log_metadata::count(last.map(types::journal_id)));
+        let (storage, kept) = (&self.0, replica::count(last.map(types::journal_id)));
         storage.flushed().await;
         let reader = storage.ask(|journal| journal.entry_reader()).await?;
         let Some(position) = blocking(move || reader.locate(kept)).await? else { return Ok(()) };

@@ -1,5 +1,4 @@
-//! openraft's storage, on the journal. Each entry is written once, and the queue index that applies it is the state
-//! machine.
+//! openraft's storage, on the journal. Each entry is written only once, and the queue index is the state machine.
 
 mod log;
 mod opening;
@@ -19,11 +18,9 @@ use bytes::BytesMut;
 use matip_common::mailbox::Waker;
 use matip_config as config;
 use matip_journal::disk::Disk;
-use matip_journal::log_channel::DiskLog;
-use matip_journal::replica::hard_state::{Backup, HardState, HardStateFile};
-use matip_journal::replica::{ReplicaProgress, log_metadata};
+use matip_journal::replica::{self, Backup, HardState, HardStateFile, ReplicaProgress};
 use matip_journal::service::{JournalHandle, JournalService};
-use matip_journal::store::Journal;
+use matip_journal::{DiskLog, Journal};
 use matip_record::WorkerId;
 use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch};
 use openraft::storage::ApplyResponder;
@@ -120,8 +117,8 @@ impl RaftStorage {
         let metadata = &journal.queue_index().log_metadata;
         let purged = hard_state.get().purged.max(metadata.base);
         let (last, applied) = (metadata.last().max(purged), metadata.applied.max(purged));
-        progress.purged.store(log_metadata::count(purged), Relaxed);
-        progress.applied.store(log_metadata::count(applied), Relaxed);
+        progress.purged.store(replica::count(purged), Relaxed);
+        progress.applied.store(replica::count(applied), Relaxed);
         let membership = match metadata.members_at(applied) {
             Some((id, json)) => {
                 StoredMembership::new(Some(types::raft_id(*id)), types::read_membership(json)?)
@@ -202,18 +199,14 @@ impl RaftStorage {
         }
     }
 
-    fn write(
-        &self,
-        state: &mut StorageState,
-        records: BytesMut,
-        then: impl FnOnce(&mut StorageState) + Send + 'static,
-    ) {
+    /// Submits a batch to the journal, and has `then` called once it is written.
+    fn write(&self, state: &mut StorageState, records: BytesMut, then: WriteCallback) {
         state.log.append(RecordBatch { author: CLUSTER, readers: 0, records });
         if state.writes.is_empty() {
             state.writing_since = Instant::now();
         }
         state.timed.get_or_insert_with(|| (Instant::now(), state.writes.len()));
-        state.writes.push_back(Box::new(then));
+        state.writes.push_back(then);
         self.poll_journal(state);
     }
 

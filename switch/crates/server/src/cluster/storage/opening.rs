@@ -6,13 +6,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use matip_common::time::Timestamp;
 use matip_config as config;
-use matip_journal::Listing;
-use matip_journal::disk::Disk;
+use matip_journal::disk::{Disk, identity};
 use matip_journal::format::Salt;
-use matip_journal::replica::ReplicaProgress;
-use matip_journal::replica::hard_state::{Backup, HardState, HardStateFile};
-use matip_journal::store::Journal;
-use matip_journal::{identity, replica};
+use matip_journal::replica::{self, Backup, HardState, HardStateFile, ReplicaProgress};
+use matip_journal::{Journal, Listing};
 
 use crate::cluster::types;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use matip_journal::format::LogPosition;
-use matip_journal::replica::log_metadata::EntryHeader;
+use matip_journal::replica::EntryHeader;
 use openraft::storage::RaftLogReader;
 use openraft::{EntryPayload, LogIdOptionExt};
 
@@ -75,13 +75,11 @@ impl LogReader {
     }
 
     async fn read_files(&mut self, range: Range<u64>, bytes: usize) -> io::Result<Vec<Entry>> {
-        let (reader, mut bookmark) =
-            (self.storage.ask(|journal| journal.entry_reader()).await?, self.bookmark);
+        let reader = self.storage.ask(|journal| journal.entry_reader()).await?;
+        let (mut bookmark, mut entries) = (self.bookmark, Vec::new());
         let read = move || {
-            let mut entries = Vec::new();
-            reader
-                .read(range, bytes, &mut bookmark, |header, records| entries.push(entry(&header, records)))?;
-            anyhow::Ok((entries, bookmark))
+            let take = |header: EntryHeader<'_>, records: &[u8]| entries.push(entry(&header, records));
+            reader.read(range, bytes, &mut bookmark, take).map(|()| (entries, bookmark))
         };
         let entries;
         (entries, self.bookmark) = blocking(read).await?;

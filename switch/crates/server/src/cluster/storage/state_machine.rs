@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::{Stream, TryStreamExt};
-use matip_journal::replica::log_metadata::{self, RaftLogMetadata};
-use matip_journal::store::Journal;
+use matip_journal::Journal;
+use matip_journal::replica::{self, RaftLogMetadata};
 use matip_record::{self as record, MessageId};
 use openraft::entry::RaftEntry;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
@@ -59,7 +59,7 @@ impl StateMachine {
         let mut state = self.0.state();
         state.applied = id;
         membership.into_iter().for_each(|membership| state.membership = membership);
-        self.0.progress.applied.store(log_metadata::count(id.map(types::journal_id)), Relaxed);
+        self.0.progress.applied.store(replica::count(id.map(types::journal_id)), Relaxed);
     }
 
     /// Replaces the queue index with the snapshot. The old segments stay, as this node's archive.
@@ -74,7 +74,7 @@ impl StateMachine {
         storage.change_hard_state(move |hard_state| hard_state.cut = Some(start)).await?;
         let mut reset = BytesMut::new();
         RaftLogMetadata::write_reset(&mut reset);
-        storage.write(&mut storage.state(), reset, |_| {});
+        storage.write(&mut storage.state(), reset, Box::new(|_| {}));
         if let Some(SnapshotFile { mut file, .. }) = file {
             file.rewind()?;
             let storage = storage.clone();
@@ -82,7 +82,7 @@ impl StateMachine {
             blocking(move || {
                 each_batch(file, |records| {
                     runtime.block_on(storage.wait_until(|state| state.writes.len() < BATCHES_AHEAD));
-                    storage.write(&mut storage.state(), records, |_| {});
+                    storage.write(&mut storage.state(), records, Box::new(|_| {}));
                 })
             })
             .await?;
@@ -94,7 +94,7 @@ impl StateMachine {
         let memberships = Vec::from_iter(members.log_id().map(|id| (types::journal_id(id), json)));
         let (since, mut end) = (storage.ask(|journal| journal.end()).await?, BytesMut::new());
         RaftLogMetadata { since, base, applied: base, terms: Vec::new(), memberships }.write_record(&mut end);
-        storage.write(&mut storage.state(), end, |_| {});
+        storage.write(&mut storage.state(), end, Box::new(|_| {}));
         storage.flushed().await;
         {
             let mut state = storage.state();
@@ -157,7 +157,7 @@ impl RaftStateMachine<Types> for StateMachine {
             move |it: &mut Journal| last.is_some_and(|id| it.queue_index().log_metadata.holds(id));
         if !self.0.ask(holds_last).await? {
             self.replace_index(meta, file).await?;
-            info!(entries = log_metadata::count(last), "caught up from the leader's snapshot");
+            info!(entries = replica::count(last), "caught up from the leader's snapshot");
         }
         self.note_applied(meta.last_log_id, Some(meta.last_membership.clone()));
         self.0.state().has_snapshot = true;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use matip_config as config;
-use matip_journal::directory::Directory;
+use matip_journal::disk::Directory;
 use matip_journal::service::JournalService;
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -13,9 +13,8 @@ use tempfile::TempDir;
 use super::{LogStore, RaftStorage, StateMachine};
 use crate::cluster::types::Types;
 
-struct Builder {
-    cache_bytes: usize,
-}
+/// Builds a storage whose cache holds so many bytes.
+struct Builder(usize);
 
 struct Guard(Option<JournalService>, #[expect(dead_code, reason = "it is removed when dropped")] TempDir);
 
@@ -35,7 +34,7 @@ impl StoreBuilder<Types, LogStore, StateMachine, Guard> for Builder {
             retain_size: 1 << 30,
             core: None,
         };
-        let (service, storage) = RaftStorage::open(disk, "a", &settings, self.cache_bytes).unwrap();
+        let (service, storage) = RaftStorage::open(disk, "a", &settings, self.0).unwrap();
         let storage = Arc::new(storage);
         tokio::spawn(storage.clone().process_answers());
         Ok((Guard(Some(service), folder), LogStore(storage.clone()), StateMachine(storage)))
@@ -44,10 +43,10 @@ impl StoreBuilder<Types, LogStore, StateMachine, Guard> for Builder {
 
 #[tokio::test]
 async fn passes_the_suite_from_the_files() {
-    Suite::test_all(Builder { cache_bytes: 0 }).await.unwrap();
+    Suite::test_all(Builder(0)).await.unwrap();
 }
 
 #[tokio::test]
 async fn passes_the_suite_from_the_cache() {
-    Suite::test_all(Builder { cache_bytes: 1 << 20 }).await.unwrap();
+    Suite::test_all(Builder(1 << 20)).await.unwrap();
 }
