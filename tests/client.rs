@@ -187,12 +187,24 @@ fn send_names_the_sitatex_sections_that_it_leaves_off() {
 }
 
 #[test]
-fn send_takes_a_file_in_latin_1_to_ebcdic() {
-    let args = ["send", "--coding=ebcdic", "--to"];
-    let mut peer = Peer::fed(b"LHRKKZZ\n.OSLKLZZ\n\xDC", &args, b"\x01\xFE\x00\x06\x06\x00");
-    let message = data(&[b"\xD3\xC8\xD9\xD2\xD2\xE9\xE9\x25\x4B\xD6\xE2\xD3\xD2\xD3\xE9\xE9\x25\xFC"]);
-    peer.say(ACCEPT).expect(&message).expect(CLOSE);
-    peer.finish(0, "sent 1 message");
+fn send_takes_a_file_as_bytes_unless_it_is_marked_as_utf_16_or_has_to_be_translated() {
+    let latin_1 = b"LHRKKZZ\n.OSLKLZZ\n\xDC";
+    let utf_16 = Vec::from_iter([0xFE, 0xFF].into_iter().chain(latin_1.iter().flat_map(|&byte| [0, byte])));
+    for (file, sent) in [(&latin_1[..], &latin_1[..]), (&utf_16, "LHRKKZZ\n.OSLKLZZ\nÜ".as_bytes())] {
+        let mut peer = Peer::fed(file, &["send", "--to"], OPEN);
+        peer.say(ACCEPT).expect(&data(&[sent])).expect(CLOSE);
+        peer.finish(0, "sent 1 message");
+    }
+    for (file, cause) in
+        [(&latin_1[..], "is not UTF-8"), (&utf_16[2..], "zero bytes"), (&utf_16[..9], "damaged")]
+    {
+        let mut send = spawn(&["send", "--coding=ebcdic", "--to=127.0.0.1:0"]);
+        send.stdin.take().unwrap().write_all(file).unwrap();
+        assert!(
+            String::from_utf8(send.wait_with_output().unwrap().stderr).unwrap().contains(cause),
+            "{cause}"
+        );
+    }
 }
 
 #[test]

@@ -1,8 +1,9 @@
-//! The coding of a command's session or file. People get and give text; a code page's national characters are UTF-8.
+//! Translates between the coding of a session or file and the text that people read and write, in which an EBCDIC code
+//! page's national characters are UTF-8.
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use matip_config::CodingName;
 use matip_wire::charset::{Charset, PADDING, REPLACEMENT, text_range};
 use matip_wire::matip::Coding;
@@ -19,17 +20,15 @@ pub struct Args {
 }
 
 impl Args {
-    /// A command has one coding, which lasts as long as it does.
+    /// The table is leaked, because a command has one coding and needs it until it exits.
     pub fn load(&self) -> anyhow::Result<(Coding, Option<&'static Charset>)> {
-        let charset = self
-            .coding
-            .charset(self.coding_table.as_deref(), "--coding-table")
-            .map_err(|cause| anyhow!(cause))?;
+        let charset = self.coding.charset(self.coding_table.as_deref(), "--coding-table");
+        let charset = charset.map_err(|cause| anyhow!(cause))?;
         Ok((self.coding.coding, charset.map(|charset| &*Box::leak(Box::new(charset)))))
     }
 }
 
-/// The bytes as text, and how many of them stand for nothing.
+/// Translates coded bytes to text, and counts the bytes that the coding's table lacks.
 pub fn to_text(charset: &Charset, bytes: &[u8]) -> (Vec<u8>, usize) {
     let (mut text, mut replaced) = (Vec::with_capacity(bytes.len()), 0);
     let mut ascii = Vec::from_iter(bytes.iter().map(|&code| charset.read(code)));
@@ -48,8 +47,8 @@ pub fn to_text(charset: &Charset, bytes: &[u8]) -> (Vec<u8>, usize) {
     (text, replaced)
 }
 
-/// The message in the coding, and how many characters that lacks.
-pub fn from_text(charset: &Charset, message: &[u8]) -> (Vec<u8>, usize) {
+/// Translates a message to the coding, and counts the characters that the coding lacks.
+pub fn from_text(charset: &Charset, message: &[u8]) -> anyhow::Result<(Vec<u8>, usize)> {
     let (text, mut bytes) = (text_range(message), Vec::with_capacity(message.len()));
     let mut replaced = charset.write_envelope(&message[..text.start], &mut bytes);
     let mut put = |code: Option<u8>| {
@@ -57,14 +56,13 @@ pub fn from_text(charset: &Charset, message: &[u8]) -> (Vec<u8>, usize) {
         bytes.push(code.unwrap_or(charset.write(REPLACEMENT)));
     };
     if charset.national_code('A').is_some() {
-        for chunk in message[text.clone()].utf8_chunks() {
-            chunk.valid().chars().for_each(|character| put(charset.national_code(character)));
-            // What is not UTF-8 was saved as ISO 8859-1.
-            chunk.invalid().iter().for_each(|&byte| put(charset.code(byte)));
-        }
+        let utf_8 = str::from_utf8(&message[text.clone()]).ok();
+        let utf_8 =
+            utf_8.context("the text is not UTF-8, so it cannot be translated; save the file as UTF-8")?;
+        utf_8.chars().for_each(|character| put(charset.national_code(character)));
     } else {
         message[text.clone()].iter().for_each(|&byte| put(charset.code(byte)));
     }
     replaced += charset.write_envelope(&message[text.end..], &mut bytes);
-    (bytes, replaced)
+    Ok((bytes, replaced))
 }

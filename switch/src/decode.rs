@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use matip_common::text;
-use matip_wire::envelope::Envelope;
 use matip_wire::matip::MAX_PAYLOAD;
 use serde_json::json;
 
@@ -22,28 +21,21 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: Args) -> Result<()> {
     let (_, charset) = args.coding.load()?;
     let (mut unreadable, mut all) = (0, 0);
     for path in &args.files {
         let file = message::name(path);
-        let mut show =
-            |name: &str, line: Option<usize>, message: anyhow::Result<Vec<u8>>, left_off: &[String]| {
-                let read = message.and_then(|bytes| {
-                    ensure!(
-                        bytes.len() <= MAX_PAYLOAD,
-                        "the message is longer than the {MAX_PAYLOAD} bytes that a packet holds"
-                    );
-                    Ok((describe(&Envelope::parse(&bytes)?, left_off), message::to_json(&bytes)))
-                });
-                (unreadable, all) = (unreadable + usize::from(read.is_err()), all + 1);
-                let (lines, mut object) = read.unwrap_or_else(|error| {
-                    (format!("  unreadable  {error:#}"), json!({ "error": format!("{error:#}") }))
-                });
-                (object["file"], object["line"]) = (file.as_str().into(), line.into());
-                object["left_off"] = left_off.into();
-                print(if args.json { object.to_string() } else { format!("{name}\n{lines}") })
-            };
+        let mut show = |name: &str, line: Option<usize>, bytes: Result<Vec<u8>>, left_off: &[String]| {
+            let read = bytes.and_then(|bytes| Ok((describe(&bytes, left_off)?, message::to_json(&bytes))));
+            (unreadable, all) = (unreadable + usize::from(read.is_err()), all + 1);
+            let (lines, mut object) = read.unwrap_or_else(|error| {
+                (format!("  unreadable  {error:#}"), json!({ "error": format!("{error:#}") }))
+            });
+            (object["file"], object["line"]) = (file.as_str().into(), line.into());
+            object["left_off"] = left_off.into();
+            print(if args.json { object.to_string() } else { format!("{name}\n{lines}") })
+        };
         match message::read(path, charset) {
             Ok(all) => all.into_iter().try_for_each(|saved| {
                 show(&saved.name, Some(saved.line), saved.message.map_err(Into::into), &saved.left_off)
@@ -55,7 +47,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe(envelope: &Envelope<'_>, left_off: &[String]) -> String {
+fn describe(bytes: &[u8], left_off: &[String]) -> Result<String> {
+    let fits = bytes.len() <= MAX_PAYLOAD;
+    ensure!(fits, "the message is longer than the {MAX_PAYLOAD} bytes that a packet holds");
+    let envelope = message::envelope(bytes)?;
     let all_addressees =
         envelope.short_block().map(|_| message::addresses(envelope.normal_lines()).join(" "));
     let fields = [
@@ -70,5 +65,5 @@ fn describe(envelope: &Envelope<'_>, left_off: &[String]) -> String {
         ("text", text::printable_lines(envelope.text()).collect::<Vec<_>>().join(&format!("\n{:14}", ""))),
     ];
     let filled = fields.iter().filter(|(_, value)| !value.is_empty());
-    filled.map(|(label, value)| format!("  {label:12}{value}")).collect::<Vec<_>>().join("\n")
+    Ok(filled.map(|(label, value)| format!("  {label:12}{value}")).collect::<Vec<_>>().join("\n"))
 }

@@ -1,4 +1,4 @@
-//! Messages as the commands read them from files and describe them.
+//! Reads files of messages for the commands, and describes a message as JSON.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -6,7 +6,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
+use encoding_rs::{Encoding, UTF_8};
 use matip_common::limits::MAX_MESSAGE_FILE_BYTES;
 use matip_common::text;
 use matip_wire::charset::Charset;
@@ -23,12 +24,12 @@ pub fn name(path: &Path) -> String {
 
 /// One message of a file.
 pub struct Saved {
-    /// The line that it starts on.
+    /// The line that the message starts on.
     pub line: usize,
-    /// The file's name and, if that holds several messages, the line.
+    /// The file's name and, if the file holds several messages, the line.
     pub name: String,
     pub message: Result<Vec<u8>, file::Error>,
-    /// Its SITATEX sections that Type B has no place for.
+    /// The message's SITATEX sections that Type B has no place for.
     pub left_off: Vec<String>,
 }
 
@@ -46,7 +47,7 @@ pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<Vec<Saved>
     ensure!(bytes.len() as u64 <= MAX_MESSAGE_FILE_BYTES, too_long);
     let text = match charset {
         Some(charset) => coding::to_text(charset, &bytes).0,
-        None => text::to_plain(bytes)?,
+        None => without_utf_16(bytes)?,
     };
     let entries: Vec<_> = file::with_sections_left_off(&text).collect();
     ensure!(!entries.is_empty(), "it is empty");
@@ -57,6 +58,22 @@ pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<Vec<Saved>
         Saved { line, name, message: message.map(Cow::into_owned), left_off }
     };
     Ok(entries.into_iter().map(saved).collect())
+}
+
+/// A file of messages is taken byte for byte, unless a byte-order mark says that it is UTF-16.
+fn without_utf_16(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
+    let Some((utf_16, _)) = Encoding::for_bom(&bytes).filter(|bom| bom.0 != UTF_8) else { return Ok(bytes) };
+    let (text, is_damaged) = utf_16.decode_with_bom_removal(&bytes);
+    ensure!(!is_damaged, "the file starts as UTF-16, but is damaged; save it as UTF-8");
+    Ok(text.into_owned().into_bytes())
+}
+
+/// Reads a saved message's envelope. The error also names a cause that the user cannot see in an editor.
+pub fn envelope(message: &[u8]) -> anyhow::Result<Envelope<'_>> {
+    Envelope::parse(message).map_err(|error| match message.contains(&0) {
+        true => anyhow!("{error}; {}", text::NotText::ZeroBytes),
+        false => error.into(),
+    })
 }
 
 /// The well-formed addresses of a block, each once.

@@ -2,17 +2,17 @@
 
 mod folder;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use matip_client as client;
-use matip_client::{Client, Error, Received, Settings, Socket};
+use matip_client::{Client, Error, Received, Settings, Socket, is_readable};
+use matip_common::text;
 use matip_wire::charset::Charset;
-use matip_wire::matip;
-use matip_wire::matip::Packet;
+use matip_wire::matip::{self, Packet};
 use tracing::{info, warn};
 
 use self::folder::Folder;
@@ -51,12 +51,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Receiver { args: &args, charset: settings.charset, folder, received: 0, idle_since: Instant::now() };
     let settings =
         Settings { timeout: settings.timeout.min(args.timeout.unwrap_or(Duration::MAX)), ..settings };
-    if let Some(address) = args.listen.as_ref().filter(|_| settings.udp) {
+    if let Some(address) = args.listen.as_ref().filter(|_| args.session.is_udp()) {
         receiver.listen_udp(address, settings)?;
     } else if let Some(address) = &args.listen {
         receiver.listen(address, settings)?;
     } else if let Some(peer) = &args.from {
-        let mut client = session::open(peer, settings)?;
+        let mut client = args.session.open(peer, settings)?;
         info!("session open with {peer}");
         match receiver.drain(&mut client)? {
             None => receiver.close(client)?,
@@ -89,41 +89,49 @@ impl Receiver<'_> {
         self.args.timeout.map(|timeout| self.idle_since + timeout)
     }
 
-    /// One peer's fault ends its session, not the command.
+    /// Waits for a connection or a datagram. Returns false once the timeout has been reached.
+    fn wait_for_peer(&self, socket: impl AsFd) -> io::Result<bool> {
+        while self.deadline().is_none_or(|deadline| Instant::now() < deadline) {
+            if is_readable(&socket, self.deadline())? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Serves one TCP peer after another. A peer's error ends its session, not the command.
     fn listen(&mut self, address: &str, settings: Settings) -> anyhow::Result<()> {
+        let tls = self.args.session.tls.for_listening()?;
         let listener = TcpListener::bind(&session::resolve(address)?[..])
             .with_context(|| format!("cannot listen on {address}"))?;
         info!("listening on {}", listener.local_addr()?);
-        while self.deadline().is_none_or(|deadline| Instant::now() < deadline) {
-            if !client::is_readable(&listener, self.deadline())? {
-                continue;
-            }
+        while self.wait_for_peer(&listener)? {
             let (stream, peer) = listener.accept().context("cannot accept a connection")?;
-            if self.serve(stream.into(), peer, settings)? {
+            let socket = match &tls {
+                Some((own, client)) => Socket::accept_tls(stream, own, client.as_ref(), settings.timeout),
+                None => Ok(stream.into()),
+            };
+            if self.serve(socket.and_then(|socket| Client::accept(socket, settings)), peer)? {
                 break;
             }
         }
         Ok(())
     }
 
-    /// The socket is connected to each peer in turn, which keeps the others out meanwhile.
+    /// Serves one UDP peer after another. The socket is connected to each in turn, which keeps the others out meanwhile.
     fn listen_udp(&mut self, address: &str, settings: Settings) -> anyhow::Result<()> {
-        let bind = |addresses: &[SocketAddr]| {
-            UdpSocket::bind(addresses).with_context(|| format!("cannot listen on {address}"))
-        };
+        let bind =
+            |at: &[SocketAddr]| UdpSocket::bind(at).with_context(|| format!("cannot listen on {address}"));
         let mut socket = bind(&session::resolve(address)?)?;
         let (local, mut datagram) = (socket.local_addr()?, vec![0; 1 << 16]);
         info!("listening on {local}");
-        while self.deadline().is_none_or(|deadline| Instant::now() < deadline) {
-            if !client::is_readable(&socket, self.deadline())? {
-                continue;
-            }
+        while self.wait_for_peer(&socket)? {
             let (length, peer) = socket.peek_from(&mut datagram)?;
             if !matches!(matip::decode(&datagram[..length]), Ok(Some((Packet::Open(_), _))))
                 || socket.connect(peer).is_err()
             {
                 socket.recv(&mut datagram)?;
-            } else if self.serve(Socket::Udp(socket), peer, settings)? {
+            } else if self.serve(Client::accept(socket, settings), peer)? {
                 break;
             } else {
                 socket = bind(&[local])?;
@@ -133,13 +141,13 @@ impl Receiver<'_> {
     }
 
     /// Receives from one peer. Returns whether the count or the timeout has been reached.
-    fn serve(&mut self, socket: Socket, peer: SocketAddr, settings: Settings) -> anyhow::Result<bool> {
-        let mut session = Client::accept(socket, settings).inspect_err(|error| warn!("{peer}: {error}"));
+    fn serve(&mut self, accepted: Result<Client, Error>, peer: SocketAddr) -> anyhow::Result<bool> {
+        let mut session = accepted.inspect_err(|error| warn!("{peer}: {error}"));
         while let Ok(mut client) = session {
             info!("session open with {peer}");
             session = match self.drain(&mut client)? {
                 None => return self.close(client).map(|()| true),
-                Some(Error::Closed(_)) if settings.udp => break,
+                Some(Error::Closed(_)) if self.args.session.is_udp() => break,
                 Some(Error::Closed(_)) => client.accept_again(),
                 Some(error) => Err(error).inspect_err(|error| warn!("{peer}: {error}")),
             };
@@ -177,11 +185,8 @@ impl Receiver<'_> {
             None => show(received, self.charset, self.args.json)?,
             Some(folder) => {
                 let text = to_text(received, self.charset);
-                let name = message::name(
-                    &folder
-                        .save(&text, received.possible_duplicate)
-                        .with_context(|| cannot_save(&folder.path))?,
-                );
+                let path = folder.save(&text, received.possible_duplicate);
+                let name = message::name(&path.with_context(|| cannot_save(&folder.path))?);
                 let mut object = to_json(received, &text);
                 object["file"] = name.as_str().into();
                 super::print(if self.args.json { object.to_string() } else { name })?;
@@ -201,19 +206,31 @@ pub fn show(received: &Received, charset: Option<&Charset>, json: bool) -> anyho
     }
     match json {
         true => writeln!(io::stdout(), "{}", to_json(received, &text)),
-        false => session::show(&text),
+        false => write_raw(&text),
     }
     .context("cannot write a message to standard output")
+}
+
+/// Writes a message and a line end to standard output: its exact bytes, unless that is a terminal.
+fn write_raw(message: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    if stdout.is_terminal() {
+        let mut unframed = message.to_vec();
+        unframed.retain(|byte| !matches!(byte, 0x01..=0x03 | 0x1F));
+        text::printable_lines(unframed.trim_ascii()).try_for_each(|line| writeln!(stdout, "{line}"))?;
+    } else {
+        stdout.write_all(message)?;
+    }
+    writeln!(stdout)?;
+    stdout.flush()
 }
 
 fn to_text(received: &Received, charset: Option<&Charset>) -> Vec<u8> {
     let Some(charset) = charset else { return received.message.clone() };
     let (text, replaced) = coding::to_text(charset, &received.message);
     if replaced > 0 {
-        warn!(
-            "`?` replaces {} that the coding's table lacks; --json shows what arrived",
-            count(replaced, "byte")
-        );
+        let bytes = count(replaced, "byte");
+        warn!("`?` replaces {bytes} that the coding's table lacks; --json shows what arrived");
     }
     text
 }

@@ -1,11 +1,11 @@
 //! `matip send`: sends files as messages, and succeeds only once the peer has them all.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use matip_client::{Received, Settings};
-use matip_wire::envelope::Envelope;
 use serde_json::json;
 use tracing::{info, warn};
 
@@ -41,8 +41,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { window, timeout, tries, .. } = args;
     let settings = Settings { window, timeout, tries, sends_only: !args.no_stop, ..args.session.settings()? };
-    let messages = read_all(&args.files, &settings)?;
-    let mut client = session::open(&args.to, settings)?;
+    let messages = read_all(&args.files, &settings, args.session.is_udp())?;
+    let mut client = args.session.open(&args.to, settings)?;
 
     let mut sent = 0;
     let mut send_all = || -> anyhow::Result<()> {
@@ -55,26 +55,21 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let outcome = send_all();
     // Without BATAP, a failure leaves every message in doubt.
-    let mut in_doubt: Vec<_> =
-        if settings.batap { client.unacknowledged().collect() } else { (0..sent).collect() };
-    in_doubt.extend(sent..messages.len());
-    in_doubt.sort_unstable();
-    in_doubt.dedup();
+    let mut in_doubt = BTreeSet::from_iter(if settings.batap { sent } else { 0 }..messages.len());
+    in_doubt.extend(client.unacknowledged());
     client.close(|received| keep(received, &settings, args.json))?;
 
-    let names = outcome.is_err().then(|| in_doubt.iter().map(|&place| messages[place].0.as_str()));
-    let names: Vec<_> = names.into_iter().flatten().collect();
+    let names = Vec::from_iter(in_doubt.iter().filter(|_| outcome.is_err()).map(|&at| &*messages[at].0));
     if args.json {
-        print(
-            json!({ "confirmed": messages.len() - names.len(), "unconfirmed": names, "batap": settings.batap }),
-        )?;
+        let confirmed = messages.len() - names.len();
+        print(json!({ "confirmed": confirmed, "unconfirmed": names, "batap": settings.batap }))?;
     }
     if let Err(error) = outcome {
         bail!("{error:#}; not confirmed: {}", names.join(", "));
     }
     let by = match settings {
         Settings { batap: true, .. } => "BATAP",
-        Settings { udp: true, .. } => "nothing, since this is UDP without --batap",
+        _ if args.session.is_udp() => "nothing, since this is UDP without --batap",
         _ => "the peer's TCP",
     };
     info!("sent {}, acknowledged by {by}", count(messages.len(), "message"));
@@ -83,8 +78,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 /// Reads every file before anything is sent, so that a bad one does not leave the job half done.
 /// Returns each message's name and its bytes in the session's coding.
-fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
-    let (mut messages, max_len) = (Vec::new(), settings.max_message_len());
+fn read_all(files: &[PathBuf], settings: &Settings, udp: bool) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+    let (mut messages, max_len) = (Vec::new(), settings.max_message_len(udp));
     for path in files {
         for message::Saved { name, message, left_off, .. } in
             message::read(path, None).with_context(|| message::name(path))?
@@ -96,11 +91,11 @@ fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(Strin
                     "{name}: not sent, since Type B has no place for it: {sections}; what the addressees need belongs in =TEXT"
                 );
             }
-            if let Err(error) = Envelope::parse(&message) {
+            if let Err(error) = message::envelope(&message) {
                 warn!("{name}: {error}; a switch will intercept it");
             }
             let (bytes, replaced) = match settings.charset {
-                Some(charset) => coding::from_text(charset, &message),
+                Some(charset) => coding::from_text(charset, &message).with_context(|| name.clone())?,
                 None => (message, 0),
             };
             if replaced > 0 {
@@ -116,8 +111,8 @@ fn read_all(files: &[PathBuf], settings: &Settings) -> anyhow::Result<Vec<(Strin
     Ok(messages)
 }
 
-/// A peer that obeys no stop may use the session to deliver its own queue. With BATAP it keeps what is not
-/// acknowledged; without, this is the only copy.
+/// Handles a message from a peer that ignores the stop and delivers its own queue. With BATAP the peer keeps the message,
+/// since it is not acknowledged. Without BATAP this is the only copy, so it is printed.
 fn keep(received: Received, settings: &Settings, json: bool) -> anyhow::Result<()> {
     if received.serial.is_some() {
         info!("the peer sent a message, which stays with it until `matip recv` acknowledges it");

@@ -5,9 +5,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-/// Holds the last number given out, since the files may be gone. Its lock lets several commands share the directory.
+/// The file that holds the last number used, since the messages may have been taken away. Its lock lets several commands
+/// share the directory.
 const COUNTER: &str = ".last";
-/// A message has this name until it is whole.
+/// The name of a message's file until it is whole.
 const UNFINISHED: &str = ".part";
 
 pub struct Folder {
@@ -35,12 +36,12 @@ impl Folder {
                 break names[usize::from(possible_duplicate)].clone();
             }
         };
-        // At a fixed width, one write replaces the number whole.
+        // The number has a fixed width, so that one write replaces all of it.
         counter.write_all_at(format!("{:20}\n", self.last).as_bytes(), 0)?;
         counter.sync_data()?;
 
         let unfinished = self.path.join(UNFINISHED);
-        // One that a crash left was never acknowledged.
+        // A file that a crash left under this name was never acknowledged, so the peer still has the message.
         let _ = fs::remove_file(&unfinished);
         let mut file = private().create_new(true).open(&unfinished)?;
         let saved = file.write_all(message).and_then(|()| file.sync_all());

@@ -1,6 +1,7 @@
 //! TLS, listening and dialling, and the certificates that bind a link.
 
 mod check;
+mod commands;
 pub mod pki;
 
 use std::io::Write;
@@ -50,8 +51,8 @@ fn only_its_own_certificate_opens_a_link(site: Site) {
     let mut ba = Secure::new(&site, hub.connect(BA.host), AS_BA).opened(OPEN_PLAIN);
     for (own, reason) in [
         (None, "the peer showed none"),
-        (Some(("aa", "aa")), "not for the link's name"),
-        (Some(("ba-other", "ba-other")), "not from the link's authority"),
+        (Some(("aa", "aa")), "not for the expected name"),
+        (Some(("ba-other", "ba-other")), "not from the trusted authority"),
     ] {
         let mut stranger = Secure::new(&site, hub.connect(BA.host), own);
         stranger.send(OPEN_PLAIN);
@@ -191,6 +192,6 @@ fn openssl_is_dialled(site: Site) {
     hub.expect_count("delivered", 1);
     // Without its partner the link goes round its addresses, so it meets the impostor however late that started.
     drop(ba);
-    hub.expect_log("not for the link's name");
+    hub.expect_log("not for the expected name");
     assert_eq!(hub.count("sessions_opened"), 1);
 }

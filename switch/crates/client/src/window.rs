@@ -1,70 +1,65 @@
-//! The messages that the client has sent under BATAP and that are not acknowledged yet.
+//! The messages that the client has sent with BATAP and that are not acknowledged yet.
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use matip_wire::batap;
-use matip_wire::batap::{Serial, TRAILER_LEN};
+use matip_wire::batap::Serial;
 
-struct Sent {
+#[derive(Clone)]
+pub struct Unacknowledged {
+    /// The message's place in the order of sending, from 0.
     place: usize,
-    serial: Serial,
-    /// The message and its trailer.
-    payload: Vec<u8>,
+    pub serial: Serial,
+    pub message: Vec<u8>,
     tries: u32,
-    due: Instant,
+    repeat_at: Instant,
 }
 
-pub struct Window {
-    /// The one that is due next comes first.
-    sent: VecDeque<Sent>,
+pub struct SendWindow {
+    /// The message that is to be repeated next comes first.
+    messages: VecDeque<Unacknowledged>,
     pushed: usize,
     next_serial: Serial,
-    /// Copies without an answer, by serial. A late answer must not acknowledge a newer message.
+    /// How many copies are unanswered under each serial. A serial is not reused until none is, because a late answer
+    /// would acknowledge the newer message.
     unanswered: Vec<u32>,
 }
 
-impl Default for Window {
-    fn default() -> Self {
-        Self { sent: VecDeque::new(), pushed: 0, next_serial: Serial::FIRST, unanswered: vec![0; 1000] }
+impl SendWindow {
+    pub fn new() -> Self {
+        Self { messages: VecDeque::new(), pushed: 0, next_serial: Serial::FIRST, unanswered: vec![0; 1000] }
     }
-}
 
-impl Window {
-    /// Adds a message, and returns the payload to send. `None` if no serial is free.
-    pub fn push(&mut self, message: &[u8], due: Instant) -> Option<&[u8]> {
+    /// Adds a message, and returns its serial. `None` if no serial is free.
+    pub fn push(&mut self, message: &[u8], repeat_at: Instant) -> Option<Serial> {
         let serials = std::iter::successors(Some(self.next_serial), |serial| Some(serial.next()));
         let serial = serials.take(999).find(|&serial| *self.copies(serial) == 0)?;
-        self.next_serial = serial.next();
         *self.copies(serial) = 1;
-        let payload = [message, &batap::trailer(serial, false)].concat();
-        self.pushed += 1;
-        Some(
-            &self.sent.push_back_mut(Sent { place: self.pushed - 1, serial, payload, tries: 1, due }).payload,
-        )
+        let (place, message) = (self.pushed, message.to_vec());
+        self.messages.push_back(Unacknowledged { place, serial, message, tries: 1, repeat_at });
+        (self.pushed, self.next_serial) = (place + 1, serial.next());
+        Some(serial)
     }
 
     pub fn acknowledge(&mut self, serial: Serial) {
         *self.copies(serial) = self.copies(serial).saturating_sub(1);
-        self.sent.retain(|sent| sent.serial != serial);
+        self.messages.retain(|sent| sent.serial != serial);
     }
 
-    pub fn next_due(&self) -> Option<Instant> {
-        self.sent.front().map(|sent| sent.due)
+    pub fn next_repeat(&self) -> Option<Instant> {
+        self.messages.front().map(|sent| sent.repeat_at)
     }
 
-    /// Spends a try of the message that is due next, and returns its repeat. `None` if it has none left.
-    pub fn retry(&mut self, due: Instant, max_tries: u32, will_send: bool) -> Option<&[u8]> {
-        let mut sent = self.sent.pop_front_if(|sent| sent.tries < max_tries)?;
+    /// Uses up one try of the message that is to be repeated next, and returns it. `None` if it has no try left.
+    pub fn retry(&mut self, repeat_at: Instant, max_tries: u32, will_send: bool) -> Option<Unacknowledged> {
+        let sent = self.messages.pop_front_if(|sent| sent.tries < max_tries)?;
         *self.copies(sent.serial) += u32::from(will_send);
-        sent.payload.truncate(sent.payload.len() - TRAILER_LEN);
-        sent.payload.extend(batap::trailer(sent.serial, true));
-        Some(&self.sent.push_back_mut(Sent { tries: sent.tries + 1, due, ..sent }).payload)
+        Some(self.messages.push_back_mut(Unacknowledged { tries: sent.tries + 1, repeat_at, ..sent }).clone())
     }
 
     /// Each message's place in the order of sending.
     pub fn places(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.sent.iter().map(|sent| sent.place)
+        self.messages.iter().map(|sent| sent.place)
     }
 
     fn copies(&mut self, serial: Serial) -> &mut u32 {

@@ -1,6 +1,5 @@
 //! Reads certificates and keys from PEM files. Each error names the file, and what to do about it.
 
-use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,25 +15,25 @@ use rustls::{Error, RootCertStore};
 
 use super::{Chain, TlsError, provider};
 
-/// How long before its end a certificate earns a warning.
+/// How many days before a certificate expires the warning starts.
 const NOTICE_DAYS: u64 = 30;
 
 fn read(path: &Path) -> Result<String> {
-    let (mut bytes, most) = (Vec::new(), limits::MAX_PEM_BYTES);
-    let whole = std::fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes));
-    whole.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() as u64 <= most, "{} is larger than {} MiB", path.display(), most >> 20);
+    let bytes = text::read_bytes(path, limits::MAX_PEM_BYTES);
+    let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(
         !matches!(bytes[..], [0x30, 0x80..=0xFF, ..]),
         "{} is binary (DER or PKCS #12); convert it to PEM with openssl",
         path.display()
     );
-    let bytes = text::to_plain(bytes).with_context(|| format!("cannot read {}", path.display()))?;
-    // Mail and editors indent what is pasted, and files that are joined keep their byte-order marks.
-    let text = String::from_utf8_lossy(&bytes).replace('\u{FEFF}', "").replace("----------", "-----\n-----");
+    // PEM itself is ASCII, and whatever stands between its sections is ignored, so malformed bytes do no harm.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    // rustls's PEM reader wants each marker alone on its line. Pasted text is indented, and joined files run together.
+    let text = text.replace("-----BEGIN", "\n-----BEGIN");
     Ok(text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect())
 }
 
+/// Reads a certificate, followed by those that lead from it to its authority.
 pub fn certificates(path: &Path) -> Result<Chain> {
     let chain: Result<Chain, _> = CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect();
     let chain = chain.map_err(|_| anyhow!("{} is damaged or cut short", path.display()))?;
@@ -42,6 +41,7 @@ pub fn certificates(path: &Path) -> Result<Chain> {
     Ok(chain)
 }
 
+/// Reads the certificates of one or more authorities to trust.
 pub fn authorities(path: &Path) -> Result<RootCertStore> {
     let mut store = RootCertStore::empty();
     for (number, certificate) in (1..).zip(certificates(path)?) {
@@ -52,7 +52,7 @@ pub fn authorities(path: &Path) -> Result<RootCertStore> {
     Ok(store)
 }
 
-/// Joins a chain to the key in that file.
+/// Pairs a certificate chain with the private key in a file.
 pub fn identity(chain: Chain, key_path: &Path) -> Result<CertifiedKey> {
     let (text, path) = (read(key_path)?, key_path.display());
     ensure!(!text.contains("ENCRYPTED"), "{path} has a passphrase; remove it with `openssl pkey`");
@@ -72,20 +72,20 @@ pub fn identity(chain: Chain, key_path: &Path) -> Result<CertifiedKey> {
     }
 }
 
-/// What a peer will hold against our own certificate, now or soon, whichever authority it trusts.
-pub fn certificate_warning(own: &CertifiedKey, serves: bool) -> Option<String> {
+/// What a peer will object to in this end's certificate, now or soon, whichever authority it trusts.
+pub fn certificate_warning(own: &CertifiedKey, is_server: bool) -> Option<String> {
     let certificate = ParsedCertificate::try_from(own.cert.first()?).ok()?;
     let algorithms = provider().signature_verification_algorithms.all;
-    let fault_in = |days: u64| {
+    let error_in = |days: u64| {
         let time = Duration::from_micros(Timestamp::now().0) + Duration::from_hours(24 * days);
-        let (nobody, time) = (RootCertStore::empty(), UnixTime::since_unix_epoch(time));
-        verify_server_cert_signed_by_trust_anchor(&certificate, &nobody, &[], time, algorithms)
+        let (no_roots, time) = (RootCertStore::empty(), UnixTime::since_unix_epoch(time));
+        verify_server_cert_signed_by_trust_anchor(&certificate, &no_roots, &[], time, algorithms)
             .err()
             .map(TlsError::from)
-            .filter(|&fault| {
-                fault != TlsError::UnknownAuthority && (serves || fault != TlsError::WrongPurpose)
+            .filter(|&error| {
+                error != TlsError::UnknownAuthority && (is_server || error != TlsError::WrongPurpose)
             })
     };
-    let soon = || fault_in(NOTICE_DAYS).map(|_| format!("the certificate expires within {NOTICE_DAYS} days"));
-    fault_in(0).map(|fault| fault.to_string()).or_else(soon)
+    let soon = || error_in(NOTICE_DAYS).map(|_| format!("the certificate expires within {NOTICE_DAYS} days"));
+    error_in(0).map(|error| error.to_string()).or_else(soon)
 }

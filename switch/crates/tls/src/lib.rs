@@ -1,9 +1,10 @@
-//! Who is who under TLS: the switch's own certificates, and what a link demands of its partner's.
+//! TLS for the switch and its client: this end's certificate, and the certificate that a peer must show.
 //!
-//! A listener takes any client certificate whose key the peer holds. The certificate is judged at the open,
-//! by the authority of the link that is asked for, so one partner's authority cannot vouch for another.
+//! A server's handshake accepts any client certificate whose key the peer holds. The certificate is verified later, at the
+//! MATIP open, against the authority of the link that is asked for. So one partner's authority cannot certify another
+//! partner.
 
-mod fault;
+mod error;
 pub mod files;
 
 use std::sync::Arc;
@@ -13,16 +14,18 @@ use matip_common::time::Timestamp;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::client::{Resumption, verify_server_name};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms, ring};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+pub use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+pub use rustls::sign::CertifiedKey;
+use rustls::sign::SingleCertAndKey;
 use rustls::{
     ClientConfig, ClientConnection, Connection, DigitallySignedStruct, DistinguishedName, Error,
     RootCertStore, ServerConfig, ServerConnection, SignatureScheme,
 };
 
-pub use self::fault::TlsError;
+pub use self::error::TlsError;
 
 /// A certificate, and those that lead from it to its authority.
 pub type Chain = Vec<CertificateDer<'static>>;
@@ -32,27 +35,27 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-/// The TLS of a listener.
+/// The TLS settings of a listener.
 #[derive(Clone, Debug)]
 pub struct TlsServer(Arc<ServerConfig>);
 
 impl TlsServer {
     pub fn new(own: CertifiedKey) -> TlsServer {
-        TlsServer::asking(own, Arc::new(KeyHolder(provider().signature_verification_algorithms)))
+        TlsServer::with_verifier(own, Arc::new(ProofOfKey(provider().signature_verification_algorithms)))
     }
 
-    /// It asks for no client certificate, which a browser would pester its user for.
+    /// A server that asks for no client certificate, since a browser would prompt its user for one.
     pub fn for_browsers(own: CertifiedKey) -> TlsServer {
-        TlsServer::asking(own, WebPkiClientVerifier::no_client_auth())
+        TlsServer::with_verifier(own, WebPkiClientVerifier::no_client_auth())
     }
 
-    fn asking(own: CertifiedKey, verifier: Arc<dyn ClientCertVerifier>) -> TlsServer {
+    fn with_verifier(own: CertifiedKey, verifier: Arc<dyn ClientCertVerifier>) -> TlsServer {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring has both versions")
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
-        // Sessions last for days, so resuming saves nothing, and every peer proves its key anew.
+        // Sessions last for days, so resumption would save nothing. Without it, every peer proves its key anew.
         (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
         TlsServer(Arc::new(config))
     }
@@ -66,7 +69,7 @@ impl TlsServer {
     }
 }
 
-/// The TLS of a link: its partner holds a certificate for one name, whichever end dials.
+/// The identity that a peer must prove, whichever end dials: a certificate for one name, from one of some authorities.
 #[derive(Clone, Debug)]
 pub struct TlsPeer {
     name: ServerName<'static>,
@@ -77,7 +80,7 @@ pub struct TlsPeer {
 }
 
 impl TlsPeer {
-    /// `own` is shown to a partner that is dialled and asks for a certificate.
+    /// `own` is shown to a server that asks for a certificate. Panics if `authorities` is empty.
     pub fn new(name: ServerName<'static>, authorities: RootCertStore, own: Option<CertifiedKey>) -> TlsPeer {
         let authorities = Arc::new(authorities);
         let builder = ClientConfig::builder_with_provider(provider())
@@ -96,7 +99,7 @@ impl TlsPeer {
         TlsPeer { name, verifier, client: Arc::new(client), authorities, own: chain }
     }
 
-    /// Whether every peer that `other` has recognised is this partner too.
+    /// Whether every certificate that `other` accepts is accepted here too.
     pub fn trusts_all_of(&self, other: &TlsPeer) -> bool {
         self.name == other.name
             && other.authorities.roots.iter().all(|root| self.authorities.roots.contains(root))
@@ -106,7 +109,7 @@ impl TlsPeer {
         Ok(ClientConnection::new(self.client.clone(), self.name.clone())?.into())
     }
 
-    /// Whether a peer that has connected with this chain is the partner.
+    /// Verifies the chain that a client has shown to a [`TlsServer`].
     pub fn verify(&self, chain: &[CertificateDer<'_>], now: Timestamp) -> Result<(), TlsError> {
         let (own, intermediates) = chain.split_first().ok_or(TlsError::NoCertificate)?;
         let now = UnixTime::since_unix_epoch(Duration::from_micros(now.0));
@@ -130,11 +133,11 @@ impl PartialEq for TlsPeer {
 impl Eq for TlsServer {}
 impl Eq for TlsPeer {}
 
-/// Checks only that a client holds the key of the certificate that it shows. [`Partner::recognise`] does the rest.
+/// Checks only that a client holds the key of the certificate that it shows. [`TlsPeer::verify`] does the rest.
 #[derive(Debug)]
-struct KeyHolder(WebPkiSupportedAlgorithms);
+struct ProofOfKey(WebPkiSupportedAlgorithms);
 
-impl ClientCertVerifier for KeyHolder {
+impl ClientCertVerifier for ProofOfKey {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

@@ -1,4 +1,4 @@
-//! Why TLS failed, as a small value that holds none of the peer's text.
+//! Why TLS failed, as a small value that is safe to log because it holds none of the peer's text.
 
 use rustls::{AlertDescription, CertificateError, Error};
 
@@ -6,7 +6,7 @@ use rustls::{AlertDescription, CertificateError, Error};
 pub enum TlsError {
     #[error("what the peer sent is not TLS")]
     NotTls,
-    #[error("no TLS version or cipher in common; the switch speaks TLS 1.2 and 1.3")]
+    #[error("no TLS version or cipher in common; matip speaks TLS 1.2 and 1.3")]
     Incompatible,
     #[error("the peer gave up TLS with the alert {:?}", AlertDescription::from(*.0))]
     Alert(u8),
@@ -16,11 +16,11 @@ pub enum TlsError {
     Misbehaved,
     #[error("the TLS handshake is too long, or its answers are left unread")]
     HandshakeTooLong,
-    #[error("the link demands a certificate, and the peer showed none")]
+    #[error("a certificate is required, and the peer showed none")]
     NoCertificate,
-    #[error("the certificate is not from the link's authority")]
+    #[error("the certificate is not from the trusted authority")]
     UnknownAuthority,
-    #[error("the certificate is not for the link's name")]
+    #[error("the certificate is not for the expected name")]
     WrongName,
     #[error("the certificate has expired")]
     Expired,
@@ -38,20 +38,20 @@ impl From<Error> for TlsError {
     fn from(error: Error) -> TlsError {
         use CertificateError::*;
         match error {
-            Error::InvalidMessage(_) => TlsError::NotTls,
-            Error::PeerIncompatible(_) => TlsError::Incompatible,
-            Error::AlertReceived(alert) => TlsError::Alert(alert.into()),
-            Error::DecryptError => TlsError::Damaged,
-            Error::NoCertificatesPresented => TlsError::NoCertificate,
+            Error::InvalidMessage(_) => Self::NotTls,
+            Error::PeerIncompatible(_) => Self::Incompatible,
+            Error::AlertReceived(alert) => Self::Alert(alert.into()),
+            Error::DecryptError => Self::Damaged,
+            Error::NoCertificatesPresented => Self::NoCertificate,
             Error::InvalidCertificate(error) => match error {
-                UnknownIssuer => TlsError::UnknownAuthority,
-                NotValidForName | NotValidForNameContext { .. } => TlsError::WrongName,
-                Expired | ExpiredContext { .. } => TlsError::Expired,
-                NotValidYet | NotValidYetContext { .. } => TlsError::NotYetValid,
-                InvalidPurpose | InvalidPurposeContext { .. } => TlsError::WrongPurpose,
-                _ => TlsError::BadCertificate,
+                UnknownIssuer => Self::UnknownAuthority,
+                NotValidForName | NotValidForNameContext { .. } => Self::WrongName,
+                Expired | ExpiredContext { .. } => Self::Expired,
+                NotValidYet | NotValidYetContext { .. } => Self::NotYetValid,
+                InvalidPurpose | InvalidPurposeContext { .. } => Self::WrongPurpose,
+                _ => Self::BadCertificate,
             },
-            _ => TlsError::Misbehaved,
+            _ => Self::Misbehaved,
         }
     }
 }
