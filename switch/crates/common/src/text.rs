@@ -24,7 +24,7 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
     }
     match text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
         Some(at) => {
-            Err(NotText::Malformed { line: lines(text[..at].as_bytes()).count(), encoding: encoding.name() })
+            Err(NotText::Malformed { line: 1 + count_line_ends(&text[..at]), encoding: encoding.name() })
         }
         None => Ok(text),
     }
@@ -102,6 +102,11 @@ pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     lines.flat_map(|line| line.split(|&byte| byte == b'\r'))
 }
 
+/// Counts each CR, LF and CRLF as one.
+pub fn count_line_ends(text: &str) -> usize {
+    text.matches(['\r', '\n']).count() - text.matches("\r\n").count()
+}
+
 fn escape(bytes: &[u8], is_unsafe: impl Fn(char) -> bool) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
@@ -128,7 +133,7 @@ mod tests {
             assert_eq!(decode(bytes), Ok("aø".into()));
         }
         assert_eq!(decode(b"a\0\xF8\0"), Err(NotText::ZeroBytes));
-        assert_eq!(decode(b"a\r\n\xF8"), Err(NotText::Malformed { line: 2, encoding: "UTF-8" }));
+        assert_eq!(decode(b"a\r\nb\r\xF8"), Err(NotText::Malformed { line: 3, encoding: "UTF-8" }));
         assert_eq!(decode(b"\xFF\xFEa\0b"), Err(NotText::Malformed { line: 1, encoding: "UTF-16LE" }));
     }
 }

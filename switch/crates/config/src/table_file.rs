@@ -37,7 +37,7 @@ pub fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRec
         let row = row.expect("rows of any length from text in memory cannot fail");
         let position = row.position().expect("a row that was read has a position").byte() as usize;
         let start = text.len() - text[position..].trim_start_matches(['\r', '\n']).len();
-        line += text::lines(&text.as_bytes()[counted..start]).count() - 1;
+        line += text::count_line_ends(&text[counted..start]);
         counted = start;
         (line, row)
     })
