@@ -25,7 +25,7 @@ use socket2::{Domain, Socket, Type};
 
 const USUAL_RATE: u32 = 50_000;
 const MEASURED: Duration = Duration::from_secs(3);
-/// Neither the flood nor the newcomer outlasts this, whatever becomes of the trial.
+/// The flood and the newcomer stop after this long, even if the trial fails.
 const LONGEST_TRIAL: Duration = Duration::from_secs(8);
 const MOST_GROWTH_MIB: f64 = 32.0;
 

@@ -18,8 +18,8 @@ use matip_common::time::{Clock, Time};
 use matip_engine::{Engine, Topology};
 use matip_journal::memory::MemoryLog;
 use matip_net::xdp::attachment;
-use matip_net::xdp::frame::EthernetHeader;
-use matip_net::xdp::frame_queue::FrameQueue;
+use matip_net::xdp::frame::{EthernetHeader, FlowKey};
+use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::stack::{Stack, StackSettings};
 use matip_net::{Backend, Signal};
@@ -38,7 +38,7 @@ const WARM_UP: Duration = Duration::from_millis(300);
 const MEASURED: Duration = Duration::from_secs(1);
 const CONFIRM: &[u8] = b"\x01\xFD\x00\x05\x00";
 
-/// Frames end to end, and where each ends.
+/// Frames stored one after the other, with the offset at which each ends.
 #[derive(Default)]
 struct Frames {
     bytes: Vec<u8>,
@@ -71,7 +71,9 @@ impl FrameQueue for Plug {
         self.received = frames;
         count
     }
+}
 
+impl Transmit for Plug {
     fn has_room(&mut self) -> bool {
         true
     }
@@ -94,13 +96,13 @@ impl FrameQueue for Plug {
     }
 }
 
-fn stack(plug: Plug, listeners: Vec<SocketAddr>, exchange: &Arc<FlowHandoff>, number: usize) -> Stack<Plug> {
+fn stack(plug: Plug, listeners: Vec<SocketAddr>, handoff: &Arc<FlowHandoff>, number: usize) -> Stack<Plug> {
     let attachment::XdpOptions { batch, window_bytes, .. } = attachment::XdpOptions::default();
     let settings = StackSettings { mtu: 1500, listeners, batch, window_bytes, ..StackSettings::default() };
-    Stack::new(vec![plug], settings, exchange.clone(), number).unwrap()
+    Stack::new(vec![plug], settings, handoff.clone(), number).unwrap()
 }
 
-/// Some of the sessions. Each sends a message for each one that it receives, and checks every byte.
+/// One worker's peers. Each sends a message for each one that it receives, and checks every byte.
 struct Peers {
     stack: Stack<Plug>,
     sessions: Vec<Peer>,
@@ -125,25 +127,14 @@ impl Peers {
         own: u8,
         switch: SocketAddr,
     ) -> Peers {
-        let mut stack = stack(
-            plug,
-            vec![],
-            &FlowHandoff::new(&[Waker::new().unwrap()], |key| {
-                Some(EthernetHeader::new([4; 6], [2; 6], &[], key.peer().ip()))
-            })
-            .unwrap(),
-            0,
-        );
+        let next_hop = |key: FlowKey| Some(EthernetHeader::new([4; 6], [2; 6], &[], key.peer().ip()));
+        let mut stack =
+            stack(plug, vec![], &FlowHandoff::new(&[Waker::new().unwrap()], next_hop).unwrap(), 0);
         let session = |number| {
             stack.dial(Some([192, 0, 2, own].into()), switch).unwrap();
             let (sends, expects) = (traffic::data(number, &[]), traffic::data(number ^ 1, &[]));
-            Peer {
-                sends,
-                expects,
-                unsent: traffic::open(number, false),
-                unchecked: Vec::new(),
-                confirmed: false,
-            }
+            let unsent = traffic::open(number, false);
+            Peer { sends, expects, unsent, unchecked: Vec::new(), confirmed: false }
         };
         Peers { sessions: numbers.map(session).collect(), stack, signals: Vec::new(), window, messages: 0 }
     }
@@ -181,19 +172,18 @@ impl Peers {
 fn measure(workload: Workload, cores: &[usize]) -> f64 {
     let (config, workers) = (workload.config(false), cores.len());
     let switch = config.listeners[0].address;
-    let bells: Vec<_> = cores.iter().map(|_| Waker::new().unwrap()).collect();
-    let (stored, logs) = MemoryLog::open(&config, &bells);
+    let wakers: Vec<_> = cores.iter().map(|_| Waker::new().unwrap()).collect();
+    let (stored, logs) = MemoryLog::open(&config, &wakers);
     let topology = Arc::new(Topology::new(&config, &stored, workers, |_, _| true));
-    let exchange = FlowHandoff::new(&bells, |_| None).unwrap();
-    let post = Arc::new(WorkerChannels::new(bells, Waker::new().unwrap()));
+    let handoff = FlowHandoff::new(&wakers, |_| None).unwrap();
+    let channels = Arc::new(WorkerChannels::new(wakers, Waker::new().unwrap()));
     let (messages, nanoseconds, start) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
     let work = |index: usize, log| {
         cores::pin(cores[index]);
         let (id, (near, far), clock) = (WorkerId(index as u8), cable(), Clock::default());
-        let switchboard =
-            IoDriver::new(vec![Box::new(stack(near, vec![switch], &exchange, index))], vec![None]);
+        let io_driver = IoDriver::new(vec![Box::new(stack(near, vec![switch], &handoff, index))], vec![None]);
         let mut worker =
-            Worker::new(id, Engine::new(id, topology.clone(), &stored, 0), log, switchboard, post.clone());
+            Worker::new(id, Engine::new(id, topology.clone(), &stored, 0), log, io_driver, channels.clone());
         let mut peers =
             Peers::new(far, (index..workload.sessions).step_by(workers), workload.window, 16 + id.0, switch);
         let mut spent = Duration::ZERO;

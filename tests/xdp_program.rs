@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use matip_common::limits::MAX_XDP_PREFIXES;
 use matip_lab::bed::{Bed, BedOptions};
 use matip_net::xdp::attachment::NicQueue;
-use matip_net::xdp::program::{Action, DroppedSource, Program, SteeringRules, Verdicts};
+use matip_net::xdp::program::{DroppedSource, Program, SteeringRules, Verdicts, XdpAction};
 use matip_net::xdp::rings;
 use matip_net::xdp::rings::Rings;
 
@@ -41,13 +41,13 @@ const DESTINATION_V6: usize = 38;
 const TCP_V6: usize = 54;
 
 /// An action, and what it adds to the counters passed, redirected, denied, malformed, no_socket and limited.
-type Outcome = (Action, [u64; 6]);
-const PASSED: Outcome = (Action::Pass, [1, 0, 0, 0, 0, 0]);
-const REDIRECTED: Outcome = (Action::Redirect, [0, 1, 0, 0, 0, 0]);
-const DENIED: Outcome = (Action::Drop, [0, 0, 1, 0, 0, 0]);
-const MALFORMED: Outcome = (Action::Drop, [0, 0, 0, 1, 0, 0]);
-const NO_SOCKET: Outcome = (Action::Drop, [0, 0, 0, 0, 1, 0]);
-const LIMITED: Outcome = (Action::Drop, [0, 0, 0, 0, 0, 1]);
+type Outcome = (XdpAction, [u64; 6]);
+const PASSED: Outcome = (XdpAction::Pass, [1, 0, 0, 0, 0, 0]);
+const REDIRECTED: Outcome = (XdpAction::Redirect, [0, 1, 0, 0, 0, 0]);
+const DENIED: Outcome = (XdpAction::Drop, [0, 0, 1, 0, 0, 0]);
+const MALFORMED: Outcome = (XdpAction::Drop, [0, 0, 0, 1, 0, 0]);
+const NO_SOCKET: Outcome = (XdpAction::Drop, [0, 0, 0, 0, 1, 0]);
+const LIMITED: Outcome = (XdpAction::Drop, [0, 0, 0, 0, 0, 1]);
 
 fn rules() -> SteeringRules {
     let dial = |local: &str, remote: &str| (local.parse().unwrap(), remote.parse().unwrap());
@@ -62,13 +62,13 @@ fn rules() -> SteeringRules {
 }
 
 /// The program with a socket on queue 0, which it needs in order to redirect.
-struct Judge {
+struct Loaded {
     program: Program,
     rings: Option<Rings>,
     _bed: Bed,
 }
 
-impl Judge {
+impl Loaded {
     fn new(rules: &SteeringRules) -> Option<Self> {
         let bed = privileged::bed(BedOptions::default())?;
         let (device, options) = (bed.switch.device().unwrap(), rings::RingOptions::default());
@@ -104,21 +104,21 @@ fn to_port(frame: &[u8], tcp: usize, port: u16) -> Vec<u8> {
 
 #[test]
 fn only_allowed_sources_reach_a_listener() {
-    let Some(judge) = Judge::new(&rules()) else { return };
+    let Some(loaded) = Loaded::new(&rules()) else { return };
     for (host, expected) in [(15, DENIED), (16, REDIRECTED), (31, REDIRECTED), (32, DENIED)] {
-        assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4 + 3, &[host])), expected, "IPv4 host {host}");
-        assert_eq!(judge.outcome(&with(&SYN_V6, SOURCE_V6 + 15, &[host])), expected, "IPv6 host {host}");
+        assert_eq!(loaded.outcome(&with(&SYN_V4, SOURCE_V4 + 3, &[host])), expected, "IPv4 host {host}");
+        assert_eq!(loaded.outcome(&with(&SYN_V6, SOURCE_V6 + 15, &[host])), expected, "IPv6 host {host}");
     }
 }
 
 #[test]
 fn a_prefix_covers_its_own_family_alone() {
     for (prefix, v4, v6) in [("0.0.0.0/0", REDIRECTED, DENIED), ("::/0", DENIED, REDIRECTED)] {
-        let Some(judge) = Judge::new(&SteeringRules { allowed: vec![prefix.parse().unwrap()], ..rules() })
+        let Some(loaded) = Loaded::new(&SteeringRules { allowed: vec![prefix.parse().unwrap()], ..rules() })
         else {
             return;
         };
-        assert_eq!((judge.outcome(&SYN_V4), judge.outcome(&SYN_V6)), (v4, v6), "{prefix}");
+        assert_eq!((loaded.outcome(&SYN_V4), loaded.outcome(&SYN_V6)), (v4, v6), "{prefix}");
     }
 }
 
@@ -133,14 +133,14 @@ fn a_listener_on_a_vlan_takes_that_vlan_alone() {
         ([7, 100], [PASSED, PASSED, PASSED, PASSED, REDIRECTED, PASSED]),
     ] {
         let vlans = [("192.0.2.1:351".parse().unwrap(), vlans)].into();
-        let Some(judge) = Judge::new(&SteeringRules { vlans, ..rules() }) else { return };
-        assert_eq!(frames.each_ref().map(|frame| judge.outcome(frame)), expected);
+        let Some(loaded) = Loaded::new(&SteeringRules { vlans, ..rules() }) else { return };
+        assert_eq!(frames.each_ref().map(|frame| loaded.outcome(frame)), expected);
     }
 }
 
 #[test]
 fn other_traffic_is_left_to_the_kernel() {
-    let Some(judge) = Judge::new(&rules()) else { return };
+    let Some(loaded) = Loaded::new(&rules()) else { return };
     for (what, frame) in [
         ("SSH", to_port(&SYN_V4, TCP_V4, 22)),
         ("SSH over IPv6", to_port(&SYN_V6, TCP_V6, 22)),
@@ -157,15 +157,15 @@ fn other_traffic_is_left_to_the_kernel() {
             inserted(&with(&SYN_V6, IP + 4, &[0, 28, 44]), TCP_V6, &[6, 0, 0, 8, 0, 0, 0, 1]),
         ),
     ] {
-        assert_eq!(judge.outcome(&frame), PASSED, "{what}");
+        assert_eq!(loaded.outcome(&frame), PASSED, "{what}");
     }
 }
 
 #[test]
 fn whole_datagrams_take_the_rings_and_fragments_the_kernel() {
     let SteeringRules { listeners: udp_listeners, dialled: udp_dialled, allowed, .. } = rules();
-    let Some(judge) =
-        Judge::new(&SteeringRules { udp_listeners, udp_dialled, allowed, ..SteeringRules::default() })
+    let Some(loaded) =
+        Loaded::new(&SteeringRules { udp_listeners, udp_dialled, allowed, ..SteeringRules::default() })
     else {
         return;
     };
@@ -178,40 +178,40 @@ fn whole_datagrams_take_the_rings_and_fragments_the_kernel() {
         (&first_v4, SOURCE_V4 + 3, PASSED),
         (&first_v6, SOURCE_V6 + 15, PASSED),
     ] {
-        assert_eq!(judge.outcome(frame), expected);
-        assert_eq!(judge.outcome(&with(frame, host, &[99])), DENIED);
+        assert_eq!(loaded.outcome(frame), expected);
+        assert_eq!(loaded.outcome(&with(frame, host, &[99])), DENIED);
     }
     let reply = with(&with(&v4, SOURCE_V4, &[198, 51, 100, 7]), TCP_V4, &[0x01, 0x5f]);
-    assert_eq!(judge.outcome(&to_port(&reply, TCP_V4, 61_000)), REDIRECTED);
-    assert_eq!(judge.outcome(&SYN_V4), PASSED, "TCP on a port that is ours for UDP alone");
+    assert_eq!(loaded.outcome(&to_port(&reply, TCP_V4, 61_000)), REDIRECTED);
+    assert_eq!(loaded.outcome(&SYN_V4), PASSED, "TCP on a port that is ours for UDP alone");
 }
 
 #[test]
 fn a_wildcard_listener_takes_every_address_of_its_family() {
-    let Some(judge) = Judge::new(&rules()) else { return };
+    let Some(loaded) = Loaded::new(&rules()) else { return };
     let elsewhere = with(&to_port(&SYN_V4, TCP_V4, 352), DESTINATION_V4, &[203, 0, 113, 9]);
-    assert_eq!(judge.outcome(&elsewhere), REDIRECTED);
-    assert_eq!(judge.outcome(&with(&elsewhere, SOURCE_V4 + 3, &[99])), DENIED);
-    assert_eq!(judge.outcome(&to_port(&SYN_V6, TCP_V6, 352)), PASSED);
+    assert_eq!(loaded.outcome(&elsewhere), REDIRECTED);
+    assert_eq!(loaded.outcome(&with(&elsewhere, SOURCE_V4 + 3, &[99])), DENIED);
+    assert_eq!(loaded.outcome(&to_port(&SYN_V6, TCP_V6, 352)), PASSED);
 }
 
 #[test]
 fn replies_to_a_dial_need_no_allowed_prefix() {
-    let Some(judge) = Judge::new(&rules()) else { return };
+    let Some(loaded) = Loaded::new(&rules()) else { return };
     let v4 = with(&with(&SYN_V4, SOURCE_V4, &[198, 51, 100, 7]), TCP_V4, &[0x01, 0x5f]);
     let v6 = with(&with(&SYN_V6, SOURCE_V6 + 15, &[0x77]), TCP_V6, &[0x01, 0x5f]);
     for (reply, tcp) in [(v4, TCP_V4), (v6, TCP_V6)] {
         for (port, expected) in [(60_999, PASSED), (61_000, REDIRECTED), (65_535, REDIRECTED), (351, DENIED)]
         {
-            assert_eq!(judge.outcome(&to_port(&reply, tcp, port)), expected, "to port {port}");
+            assert_eq!(loaded.outcome(&to_port(&reply, tcp, port)), expected, "to port {port}");
         }
         let reply = to_port(&reply, tcp, 61_000);
-        assert_eq!(judge.outcome(&with(&reply, tcp, &[0, 80])), PASSED, "from another port");
-        assert_eq!(judge.outcome(&with(&reply, tcp - 1, &[2])), PASSED, "to another address");
-        assert_eq!(judge.outcome(&reply[..tcp + 10]), MALFORMED);
+        assert_eq!(loaded.outcome(&with(&reply, tcp, &[0, 80])), PASSED, "from another port");
+        assert_eq!(loaded.outcome(&with(&reply, tcp - 1, &[2])), PASSED, "to another address");
+        assert_eq!(loaded.outcome(&reply[..tcp + 10]), MALFORMED);
     }
     assert_eq!(
-        judge.outcome(&to_port(&SYN_V4, TCP_V4, 62_000)),
+        loaded.outcome(&to_port(&SYN_V4, TCP_V4, 62_000)),
         REDIRECTED,
         "a listener among the dial ports"
     );
@@ -219,33 +219,33 @@ fn replies_to_a_dial_need_no_allowed_prefix() {
 
 #[test]
 fn tags_options_and_padding_hide_nothing() {
-    let Some(judge) = Judge::new(&rules()) else { return };
+    let Some(loaded) = Loaded::new(&rules()) else { return };
     let options = inserted(&with(&SYN_V4, IP, &[0x4f, 0, 0, 80]), TCP_V4, &[1; 40]);
     let padded = [&SYN_V4[..], &[0; 6]].concat();
     for frame in [&SYN_V4[..], &SYN_V6, &options, &padded] {
         let once = inserted(frame, 12, &[0x81, 0x00, 0, 7]);
         let twice = inserted(&once, 12, &[0x88, 0xa8, 0, 9]);
         for tagged in [frame, &once, &twice] {
-            assert_eq!(judge.outcome(tagged), REDIRECTED, "{tagged:02x?}");
+            assert_eq!(loaded.outcome(tagged), REDIRECTED, "{tagged:02x?}");
         }
-        assert_eq!(judge.outcome(&inserted(&twice, 12, &[0x81, 0x00, 0, 1])), PASSED, "three tags");
+        assert_eq!(loaded.outcome(&inserted(&twice, 12, &[0x81, 0x00, 0, 1])), PASSED, "three tags");
     }
 }
 
 #[test]
 fn a_frame_cut_anywhere_is_never_redirected() {
-    let Some(judge) = Judge::new(&rules()) else { return };
+    let Some(loaded) = Loaded::new(&rules()) else { return };
     for (frame, tcp) in [(&SYN_V4[..], TCP_V4), (&SYN_V6, TCP_V6)] {
         for length in IP..frame.len() {
             let expected = if length < tcp + 4 { PASSED } else { MALFORMED };
-            assert_eq!(judge.outcome(&frame[..length]), expected, "{length} of {} bytes", frame.len());
+            assert_eq!(loaded.outcome(&frame[..length]), expected, "{length} of {} bytes", frame.len());
         }
     }
 }
 
 #[test]
 fn malformed_segments_for_a_listener_are_dropped() {
-    let Some(judge) = Judge::new(&rules()) else { return };
+    let Some(loaded) = Loaded::new(&rules()) else { return };
     let extended = |kind, header: &[u8]| inserted(&with(&SYN_V6, IP + 4, &[0, 28, kind]), TCP_V6, header);
     for (what, frame) in [
         ("a first fragment", with(&SYN_V4, IP + 6, &[0x20, 0])),
@@ -260,16 +260,16 @@ fn malformed_segments_for_a_listener_are_dropped() {
         ("a first IPv6 fragment", extended(44, &[6, 0, 0, 1, 0, 0, 0, 1])),
         ("destination options", extended(60, &[6, 0, 1, 4, 0, 0, 0, 0])),
     ] {
-        assert_eq!(judge.outcome(&frame), MALFORMED, "{what}");
+        assert_eq!(loaded.outcome(&frame), MALFORMED, "{what}");
     }
 }
 
 #[test]
 fn without_a_socket_a_segment_is_dropped_rather_than_reset() {
-    let Some(mut judge) = Judge::new(&rules()) else { return };
-    assert_eq!(judge.outcome(&SYN_V4), REDIRECTED);
-    judge.rings = None;
-    assert_eq!(judge.outcome(&SYN_V4), NO_SOCKET);
+    let Some(mut loaded) = Loaded::new(&rules()) else { return };
+    assert_eq!(loaded.outcome(&SYN_V4), REDIRECTED);
+    loaded.rings = None;
+    assert_eq!(loaded.outcome(&SYN_V4), NO_SOCKET);
 }
 
 #[test]
@@ -277,9 +277,11 @@ fn a_hundred_thousand_prefixes_fit_and_too_many_are_refused() {
     let even_hosts = |count| {
         (0..count).map(|n| IpNet::new(Ipv4Addr::from_bits(0x0a00_0000 + 2 * n).into(), 32).unwrap()).collect()
     };
-    let Some(judge) = Judge::new(&SteeringRules { allowed: even_hosts(100_000), ..rules() }) else { return };
-    assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4, &[10, 3, 13, 62])), REDIRECTED, "the last one");
-    assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4, &[10, 3, 13, 61])), DENIED);
+    let Some(loaded) = Loaded::new(&SteeringRules { allowed: even_hosts(100_000), ..rules() }) else {
+        return;
+    };
+    assert_eq!(loaded.outcome(&with(&SYN_V4, SOURCE_V4, &[10, 3, 13, 62])), REDIRECTED, "the last one");
+    assert_eq!(loaded.outcome(&with(&SYN_V4, SOURCE_V4, &[10, 3, 13, 61])), DENIED);
 
     let too_many = SteeringRules { allowed: even_hosts(MAX_XDP_PREFIXES as u32 + 1), ..rules() };
     let refusal = Program::load(&too_many).err().unwrap().to_string();
@@ -288,32 +290,32 @@ fn a_hundred_thousand_prefixes_fit_and_too_many_are_refused() {
 
 #[test]
 fn each_source_has_its_own_allowance_of_syns_which_comes_back() {
-    let Some(mut judge) = Judge::new(&SteeringRules { connections_per_second: Some(5), ..rules() }) else {
+    let Some(mut loaded) = Loaded::new(&SteeringRules { connections_per_second: Some(5), ..rules() }) else {
         return;
     };
     for (syn, host, tcp) in [(&SYN_V4[..], SOURCE_V4 + 3, TCP_V4), (&SYN_V6, SOURCE_V6 + 15, TCP_V6)] {
         let start = std::time::Instant::now();
-        let admitted = (0..1000).take_while(|_| judge.outcome(syn) != LIMITED).count() as u128;
+        let admitted = (0..1000).take_while(|_| loaded.outcome(syn) != LIMITED).count() as u128;
         assert!((5..=5 + start.elapsed().as_millis() / 200).contains(&admitted), "{admitted}");
-        assert_eq!(judge.outcome(&with(syn, tcp + 13, &[0x10])), REDIRECTED, "an open connection");
-        assert_eq!(judge.outcome(&with(syn, host, &[17])), REDIRECTED, "another source");
+        assert_eq!(loaded.outcome(&with(syn, tcp + 13, &[0x10])), REDIRECTED, "an open connection");
+        assert_eq!(loaded.outcome(&with(syn, host, &[17])), REDIRECTED, "another source");
     }
     let sources = ["192.0.2.16:40000", "[2001:db8::10]:40000"];
     assert_eq!(
-        judge.program.sample_drops(),
+        loaded.program.sample_drops(),
         sources.map(|source| DroppedSource::Limited(source.parse().unwrap()))
     );
     std::thread::sleep(std::time::Duration::from_millis(200));
-    assert_eq!(judge.outcome(&SYN_V4), REDIRECTED);
+    assert_eq!(loaded.outcome(&SYN_V4), REDIRECTED);
 }
 
 #[test]
 fn denied_sources_are_sampled_at_a_bounded_rate() {
-    let Some(mut judge) = Judge::new(&rules()) else { return };
+    let Some(mut loaded) = Loaded::new(&rules()) else { return };
     let (start, mut samples) = (std::time::Instant::now(), Vec::new());
     for _ in 0..500 {
-        assert_eq!(judge.outcome(&with(&SYN_V4, SOURCE_V4 + 3, &[99])), DENIED);
-        samples.extend(judge.program.sample_drops());
+        assert_eq!(loaded.outcome(&with(&SYN_V4, SOURCE_V4 + 3, &[99])), DENIED);
+        samples.extend(loaded.program.sample_drops());
     }
     assert!(
         (20..=20 + start.elapsed().as_millis() / 50).contains(&(samples.len() as u128)),
@@ -324,8 +326,8 @@ fn denied_sources_are_sampled_at_a_bounded_rate() {
 }
 
 #[test]
-fn a_routers_word_that_our_segment_was_too_big_is_ours_too() {
-    let Some(judge) = Judge::new(&rules()) else { return };
+fn an_icmp_report_about_our_segment_is_redirected() {
+    let Some(loaded) = Loaded::new(&rules()) else { return };
     for (syn, tcp, source, protocol, icmp) in [
         (&SYN_V4[..], TCP_V4, SOURCE_V4, (IP + 9, 1), [3, 4, 0, 0, 0, 0, 5, 0]),
         (&SYN_V6, TCP_V6, SOURCE_V6, (IP + 6, 58), [2, 0, 0, 0, 0, 0, 5, 0]),
@@ -335,9 +337,9 @@ fn a_routers_word_that_our_segment_was_too_big_is_ours_too() {
         answer[tcp..tcp + 4].rotate_left(2);
         let report =
             |quoted: &[u8]| [&with(syn, protocol.0, &[protocol.1])[..tcp], &icmp, &quoted[IP..]].concat();
-        assert_eq!(judge.outcome(&report(&answer)), REDIRECTED);
-        assert_eq!(judge.outcome(&report(&with(&answer, tcp, &[0, 22]))), PASSED, "about SSH");
-        assert_eq!(judge.outcome(&report(&with(&answer, protocol.0, &[17]))), PASSED, "about UDP");
-        assert_eq!(judge.outcome(&with(&report(&answer), tcp, &[1])), PASSED, "another kind of report");
+        assert_eq!(loaded.outcome(&report(&answer)), REDIRECTED);
+        assert_eq!(loaded.outcome(&report(&with(&answer, tcp, &[0, 22]))), PASSED, "about SSH");
+        assert_eq!(loaded.outcome(&report(&with(&answer, protocol.0, &[17]))), PASSED, "about UDP");
+        assert_eq!(loaded.outcome(&with(&report(&answer), tcp, &[1])), PASSED, "another kind of report");
     }
 }

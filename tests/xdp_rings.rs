@@ -9,7 +9,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Stdio;
 use std::time::Duration;
 
-use matip_lab::bed::{BedOptions, Faults, Side};
+use matip_lab::bed::{Bed, BedOptions, Faults, Side};
 use matip_net::interfaces::Interfaces;
 use matip_net::netlink;
 use matip_net::xdp::attachment::{Attachment, Mode, NicQueue};
@@ -28,13 +28,13 @@ use wait::eventually;
 const HEADERS: usize = 54;
 
 /// An interface with the program attached and a socket on every queue.
-struct Port {
+struct Attached {
     device: Device,
     program: Program,
     queues: Vec<Rings>,
 }
 
-impl Port {
+impl Attached {
     fn open(side: &Side, mode: Mode) -> Self {
         side.run(|| Self::open_here(&side.interface, mode)).unwrap()
     }
@@ -57,7 +57,16 @@ impl Port {
     }
 }
 
-/// In copy mode, with no program.
+fn both_ends(bed: &Bed, mode: Mode) -> (Attached, Attached) {
+    (Attached::open(&bed.switch, mode), Attached::open(&bed.peers, mode))
+}
+
+fn bring_up(side: &Side, index: u32) {
+    side.run(|| netlink::set_up(index, true)).unwrap();
+    eventually("the carrier is back", || side.run(Interfaces::read).unwrap().get(index).unwrap().has_carrier);
+}
+
+/// Binds a socket in copy mode, without attaching a program.
 fn bind(device: &Device, queue: u32, options: rings::RingOptions) -> anyhow::Result<Rings> {
     Rings::bind(device, queue, &options, options.copying(device.mtu, true))
 }
@@ -106,7 +115,7 @@ fn is_readable(rings: &Rings) -> bool {
 fn bursts_arrive_whole_and_in_order_and_no_buffer_leaks() {
     for mode in [Mode::Auto, Mode::Generic] {
         let Some(bed) = privileged::bed(BedOptions { queues: 2, ..BedOptions::default() }) else { return };
-        let (mut here, mut there) = (Port::open(&bed.switch, mode), Port::open(&bed.peers, mode));
+        let (mut here, mut there) = both_ends(&bed, mode);
         let mut sent = 0;
         for burst in [1, 31, 33, 256, 257, 2000, 2048].repeat(10) {
             let (near, far) = (&mut here.queues[0], &mut there.queues[0]);
@@ -128,7 +137,7 @@ fn bursts_arrive_whole_and_in_order_and_no_buffer_leaks() {
 #[test]
 fn frames_keep_their_queue_and_a_budget_is_kept() {
     let Some(bed) = privileged::bed(BedOptions { queues: 2, ..BedOptions::default() }) else { return };
-    let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
+    let (mut here, mut there) = both_ends(&bed, Mode::Native);
     assert!(!here.queues[1].layout().zero_copy);
     send(&mut there.queues[1], 0..10);
     eventually("queue 1 is readable", || is_readable(&here.queues[1]));
@@ -142,7 +151,7 @@ fn frames_keep_their_queue_and_a_budget_is_kept() {
 #[test]
 fn a_receiver_that_does_not_read_loses_counted_frames_and_no_buffer() {
     let Some(bed) = privileged::bed(BedOptions::default()) else { return };
-    let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
+    let (mut here, mut there) = both_ends(&bed, Mode::Native);
     let (near, far) = (&mut here.queues[0], &mut there.queues[0]);
     send(far, 0..2048);
     send(far, 2048..2148);
@@ -158,7 +167,7 @@ fn a_receiver_that_does_not_read_loses_counted_frames_and_no_buffer() {
 #[test]
 fn a_full_ring_pushes_back_and_outlasts_an_interface_that_is_down() {
     let Some(bed) = privileged::bed(BedOptions::default()) else { return };
-    let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
+    let (mut here, mut there) = both_ends(&bed, Mode::Native);
     let (index, near) = (here.device.index, &mut here.queues[0]);
     bed.switch.run(|| netlink::set_up(index, false)).unwrap();
     assert_eq!((0..3000).take_while(|&number| queue_frame(near, number)).count(), 2048);
@@ -166,10 +175,7 @@ fn a_full_ring_pushes_back_and_outlasts_an_interface_that_is_down() {
     assert!(!near.has_room());
     assert_eq!(near.leaked_frames(), 0);
 
-    bed.switch.run(|| netlink::set_up(index, true)).unwrap();
-    eventually("the carrier is back", || {
-        bed.switch.run(Interfaces::read).unwrap().get(index).unwrap().has_carrier
-    });
+    bring_up(&bed.switch, index);
     eventually("the TX ring empties", || !near.flush());
     expect(&mut there.queues[0], 0..2048);
     assert!(near.has_room());
@@ -179,7 +185,7 @@ fn a_full_ring_pushes_back_and_outlasts_an_interface_that_is_down() {
 #[test]
 fn cancelled_frames_reach_nobody_when_the_interface_returns() {
     let Some(bed) = privileged::bed(BedOptions::default()) else { return };
-    let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
+    let (mut here, mut there) = both_ends(&bed, Mode::Native);
     let (index, near) = (here.device.index, &mut here.queues[0]);
     send(near, 0..5);
     expect(&mut there.queues[0], 0..5);
@@ -187,10 +193,7 @@ fn cancelled_frames_reach_nobody_when_the_interface_returns() {
     assert!((5..50).all(|number| queue_frame(near, number)) && near.flush());
     near.cancel();
 
-    bed.switch.run(|| netlink::set_up(index, true)).unwrap();
-    eventually("the carrier is back", || {
-        bed.switch.run(Interfaces::read).unwrap().get(index).unwrap().has_carrier
-    });
+    bring_up(&bed.switch, index);
     send(near, 50..55);
     expect(&mut there.queues[0], 50..55);
     assert_eq!(near.leaked_frames(), 0);
@@ -202,7 +205,7 @@ fn kernel_clients_reach_every_queue_and_other_ports_still_work() {
         let Some(bed) = privileged::bed(BedOptions { queues: 4, faults, ..BedOptions::default() }) else {
             return;
         };
-        let mut port = Port::open(&bed.switch, Mode::Native);
+        let mut port = Attached::open(&bed.switch, Mode::Native);
         let switch = |port| SocketAddr::from((bed.switch.ipv4[0], port));
 
         let listener = bed.switch.run(|| TcpListener::bind(switch(22))).unwrap();
@@ -229,7 +232,7 @@ fn kernel_clients_reach_every_queue_and_other_ports_still_work() {
 fn after_sigkill_a_successor_starts_at_once() {
     const NAME: &str = "after_sigkill_a_successor_starts_at_once";
     if let Ok(interface) = std::env::var(NAME) {
-        let _port = Port::open_here(&interface, Mode::Native).unwrap();
+        let _port = Attached::open_here(&interface, Mode::Native).unwrap();
         eprintln!("attached");
         let _ = std::io::stdin().read(&mut [0]);
         return;
@@ -242,7 +245,7 @@ fn after_sigkill_a_successor_starts_at_once() {
     assert_eq!(BufReader::new(owner.stderr.take().unwrap()).lines().next().unwrap().unwrap(), "attached");
     owner.kill().unwrap();
 
-    let (mut here, mut there) = (Port::open(&bed.switch, Mode::Native), Port::open(&bed.peers, Mode::Native));
+    let (mut here, mut there) = both_ends(&bed, Mode::Native);
     send(&mut there.queues[0], 0..5);
     expect(&mut here.queues[0], 0..5);
     owner.wait().unwrap();
@@ -261,11 +264,11 @@ fn after_sigkill_a_successor_starts_at_once() {
 #[test]
 fn an_offloaded_checksum_is_left_to_the_device() {
     let Some(bed) = privileged::bed(BedOptions { offloads: true, ..BedOptions::default() }) else { return };
-    let mut here = Port::open(&bed.switch, Mode::Native);
+    let mut here = Attached::open(&bed.switch, Mode::Native);
     let options = rings::RingOptions { checksum_offload: true, ..rings::RingOptions::default() };
     let mut there = bed.peers.run(|| bind(&Device::find("peers0")?, 0, options)).unwrap();
     send(&mut there, 1460..1461);
-    // veth computes none, so the request shows.
+    // veth computes no checksum, so the frame arrives with it unfinished.
     let (mut unfinished, mut arrived) = (frame(1460), Vec::new());
     leave_checksum_unfinished(&mut unfinished).unwrap();
     eventually("the frame", || here.queues[0].receive(1, |frame, _| arrived = frame.to_vec()) == 1);
@@ -280,7 +283,7 @@ fn a_queue_that_cannot_send_is_refused() {
         Err(_) => return privileged::skip("ethtool is not installed").unwrap_or(()),
     }
     assert_refused(
-        bed.switch.run(|| Port::open_here("switch0", Mode::Native)),
+        bed.switch.run(|| Attached::open_here("switch0", Mode::Native)),
         "queue 1 of switch0 receives and cannot send",
     );
 }
@@ -315,7 +318,7 @@ fn wrong_settings_are_refused_with_their_cause() {
 fn jumbo_frames_span_buffers_in_both_directions() {
     for mode in [Mode::Native, Mode::Generic] {
         let Some(bed) = privileged::bed(BedOptions { mtu: 9000, ..BedOptions::default() }) else { return };
-        let (mut here, mut there) = (Port::open(&bed.switch, mode), Port::open(&bed.peers, mode));
+        let (mut here, mut there) = both_ends(&bed, mode);
         let (near, far) = (&mut here.queues[0], &mut there.queues[0]);
         // Around the ends of the first and second buffer, and enough of them to go round the rings.
         let payloads = [0, 3785, 3786, 3787, 7625, 7626, 7627, 8960].repeat(10);
@@ -338,9 +341,9 @@ fn jumbo_frames_span_buffers_in_both_directions() {
 #[test]
 fn a_second_owner_is_told_of_the_first() {
     let Some(bed) = privileged::bed(BedOptions::default()) else { return };
-    let first = Port::open(&bed.switch, Mode::Native);
+    let first = Attached::open(&bed.switch, Mode::Native);
     bed.switch.run(|| {
-        assert_refused(Port::open_here("switch0", Mode::Auto), "another XDP program is attached");
+        assert_refused(Attached::open_here("switch0", Mode::Auto), "another XDP program is attached");
     });
     let device = &first.device;
     assert_refused(
@@ -359,7 +362,7 @@ fn the_documented_capabilities_suffice_and_their_lack_is_named() {
                 None,
                 CapabilitySets { effective: set, permitted: set, inheritable: CapabilitySet::empty() },
             )?;
-            Port::open_here("switch0", Mode::Native)
+            Attached::open_here("switch0", Mode::Native)
         })
     };
     let needed = CapabilitySet::BPF

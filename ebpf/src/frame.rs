@@ -2,7 +2,7 @@
 
 use aya_ebpf::programs::XdpContext;
 
-use crate::keys::{Address, Endpoint, OVER_TCP, OVER_UDP, Vlans};
+use crate::keys::{AddressKey, EndpointKey, OVER_TCP, OVER_UDP, Vlans};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
@@ -26,19 +26,19 @@ const PACKET_TOO_BIG: [u8; 2] = [2, 0];
 const SYN: u16 = 0x02;
 const ACK: u16 = 0x10;
 
-/// A TCP segment or UDP datagram whose ports can be read. A router's word that a segment was too big counts
-/// as a segment from the peer that it was meant for.
+/// A TCP segment or UDP datagram whose ports can be read. An ICMP report that one of our segments was too big counts as
+/// a segment from that segment's destination.
 pub struct Segment {
     /// [`OVER_TCP`] or [`OVER_UDP`].
     pub transport: u16,
     pub vlans: Vlans,
-    pub source: Endpoint,
-    pub destination: Endpoint,
-    /// Its header included.
+    pub source: EndpointKey,
+    pub destination: EndpointKey,
+    /// The length of the segment or datagram, including its header.
     pub length: usize,
-    /// False if it is cut short, a fragment, or behind an IPv6 extension header.
+    /// False if the segment is truncated, a fragment, or behind an IPv6 extension header.
     pub whole: bool,
-    /// Whether it asks for a new connection.
+    /// Whether the segment asks for a new connection.
     pub is_syn: bool,
 }
 
@@ -95,11 +95,12 @@ fn ipv4(packet: Cursor) -> Option<Segment> {
 }
 
 #[inline(always)]
-fn ipv4_address(high: u16, low: u16) -> Address {
-    Address { version: 4, words: [high, low, 0, 0, 0, 0, 0, 0] }
+fn ipv4_address(high: u16, low: u16) -> AddressKey {
+    AddressKey { version: 4, words: [high, low, 0, 0, 0, 0, 0, 0] }
 }
 
-/// RFC 1191, section 4. The packet quoted is ours, and so has no options.
+/// Parses an ICMP "fragmentation needed" (RFC 1191, section 4). The packet that it quotes is ours, and so has no
+/// options.
 #[inline(always)]
 fn too_big_for_ipv4(mut rest: Cursor) -> Option<Segment> {
     let (icmp, header, ports) = (rest.take::<4>()?, rest.take::<10>()?, rest.take()?);
@@ -117,19 +118,19 @@ fn too_big_for_ipv6(mut rest: Cursor) -> Option<Segment> {
     if icmp[0].to_ne_bytes() != PACKET_TOO_BIG || header[3].to_ne_bytes()[0] != TCP {
         return None;
     }
-    let source = Address { version: 6, words: *rest.take()? };
-    let destination = Address { version: 6, words: *rest.take()? };
+    let source = AddressKey { version: 6, words: *rest.take()? };
+    let destination = AddressKey { version: 6, words: *rest.take()? };
     Some(reply_to(source, destination, *rest.take()?))
 }
 
 #[inline(always)]
-fn reply_to(source: Address, destination: Address, ports: [u16; 2]) -> Segment {
+fn reply_to(source: AddressKey, destination: AddressKey, ports: [u16; 2]) -> Segment {
     Segment {
         transport: OVER_TCP,
         vlans: Vlans::default(),
         length: 0,
-        source: Endpoint { address: destination, port: ports[1] },
-        destination: Endpoint { address: source, port: ports[0] },
+        source: EndpointKey { address: destination, port: ports[1] },
+        destination: EndpointKey { address: source, port: ports[0] },
         whole: true,
         is_syn: false,
     }
@@ -139,8 +140,8 @@ fn reply_to(source: Address, destination: Address, ports: [u16; 2]) -> Segment {
 #[inline(always)]
 fn ipv6(mut rest: Cursor) -> Option<Segment> {
     let header = rest.take::<4>()?;
-    let source = Address { version: 6, words: *rest.take()? };
-    let destination = Address { version: 6, words: *rest.take()? };
+    let source = AddressKey { version: 6, words: *rest.take()? };
+    let destination = AddressKey { version: 6, words: *rest.take()? };
     if u16::from_be(header[0]) >> 12 != 6 {
         return None;
     }
@@ -174,14 +175,14 @@ fn ipv6(mut rest: Cursor) -> Option<Segment> {
     None
 }
 
-/// RFC 9293, section 3.1, and RFC 768. `length` is that of the segment, or 0 if the IP layer has already
-/// ruled it out.
+/// Parses a TCP or UDP header (RFC 9293, section 3.1, and RFC 768). `length` is the segment's length, or 0 if the IP
+/// layer has found it incomplete.
 #[inline(always)]
 fn transport(
     protocol: u8,
     segment: Cursor,
-    source: Address,
-    destination: Address,
+    source: AddressKey,
+    destination: AddressKey,
     length: usize,
 ) -> Option<Segment> {
     let ports = *segment.peek::<2>()?;
@@ -194,15 +195,15 @@ fn transport(
         transport: if protocol == UDP { OVER_UDP } else { OVER_TCP },
         vlans: Vlans::default(),
         length,
-        source: Endpoint { address: source, port: ports[0] },
-        destination: Endpoint { address: destination, port: ports[1] },
+        source: EndpointKey { address: source, port: ports[0] },
+        destination: EndpointKey { address: destination, port: ports[1] },
         whole,
         is_syn: flags & (SYN | ACK) == SYN,
     })
 }
 
-/// A 16-bit length that the verifier knows to be one. Those of Linux 6.18 and earlier forget a number's bounds at a
-/// byte swap, and then refuse to add it to a pointer.
+/// Proves to the verifier that a length fits in 16 bits. Up to Linux 6.18 the verifier forgets a number's bounds at a
+/// byte swap, and then refuses to add it to a pointer.
 #[inline(always)]
 fn bounded(length: usize) -> usize {
     // SAFETY: it reads a local. Without the volatile read, the compiler would know the mask to be needless.
@@ -219,7 +220,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// For a length that a header gives.
+    /// Whether the rest of the frame, including its further buffers, has the length that a header claims.
     #[inline(always)]
     fn is_as_long_as(self, length: usize) -> bool {
         self.holds(bounded(length.saturating_sub(self.unseen)))

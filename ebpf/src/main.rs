@@ -20,40 +20,40 @@ use aya_ebpf::programs::XdpContext;
 
 use frame::Segment;
 use keys::{
-    Address, DEVICES, DIAL_PORTS, Dialled, Endpoint, OVER_UDP, Service, Settings, Verdict, socket_key,
+    AddressKey, DEVICES, DIAL_PORTS, Dialled, EndpointKey, OVER_UDP, Service, ProgramSettings, Verdict, socket_key,
 };
 
 /// The loader sizes these maps, from the switch's limits.
 const SET_BY_LOADER: u32 = 1;
 
 #[map]
-static LISTENERS: HashMap<Endpoint, Service> = HashMap::with_max_entries(SET_BY_LOADER, BPF_F_NO_PREALLOC);
+static LISTENERS: HashMap<EndpointKey, Service> = HashMap::with_max_entries(SET_BY_LOADER, BPF_F_NO_PREALLOC);
 #[map]
 static DIALLED: HashMap<Dialled, Service> = HashMap::with_max_entries(SET_BY_LOADER, BPF_F_NO_PREALLOC);
 #[map]
-static ALLOWED: LpmTrie<Address, u8> = LpmTrie::with_max_entries(SET_BY_LOADER, 0);
+static ALLOWED: LpmTrie<AddressKey, u8> = LpmTrie::with_max_entries(SET_BY_LOADER, 0);
 #[map]
 static SOCKETS: XskMap = XskMap::with_max_entries(SET_BY_LOADER, 0);
 #[map]
-static SETTINGS: Array<Settings> = Array::with_max_entries(1, 0);
+static SETTINGS: Array<ProgramSettings> = Array::with_max_entries(1, 0);
 #[map]
 static VERDICTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Verdict::COUNT, 0);
 
 #[xdp]
 fn matip(context: XdpContext) -> u32 {
-    act(judge(&context, 0))
+    count_and_act(classify(&context, 0))
 }
 
-/// The same for frames that span several buffers, of which it sees the first. Older kernels cannot load it.
+/// The entry point for frames that span several buffers, of which it sees only the first. Older kernels cannot load it.
 #[xdp(frags)]
 fn matip_frags(context: XdpContext) -> u32 {
     // SAFETY: the context is the one that the kernel gave.
     let length = unsafe { bpf_xdp_get_buff_len(context.ctx) } as usize;
-    act(judge(&context, length - (context.data_end() - context.data())))
+    count_and_act(classify(&context, length - (context.data_end() - context.data())))
 }
 
 #[inline(always)]
-fn act(verdict: Verdict) -> u32 {
+fn count_and_act(verdict: Verdict) -> u32 {
     if let Some(counter) = VERDICTS.get_ptr_mut(verdict as u32) {
         // SAFETY: the counter belongs to this CPU, and XDP programs do not interrupt each other.
         unsafe { *counter += 1 };
@@ -68,13 +68,13 @@ fn act(verdict: Verdict) -> u32 {
 
 /// `unseen` bytes of the frame lie in further buffers.
 #[inline(always)]
-fn judge(context: &XdpContext, unseen: usize) -> Verdict {
+fn classify(context: &XdpContext, unseen: usize) -> Verdict {
     let Some(segment) = Segment::parse(context, unseen) else { return Verdict::Passed };
     if !answers_a_dial(&segment) {
         if !is_for_a_listener(&segment) {
             return Verdict::Passed;
         }
-        if ALLOWED.get(Key::new(Address::BITS, segment.source.address)).is_none() {
+        if ALLOWED.get(Key::new(AddressKey::BITS, segment.source.address)).is_none() {
             return rate::sample(segment.source, Verdict::Denied);
         }
         if segment.is_syn && !rate::may_connect(&segment.source.address) {
@@ -84,12 +84,13 @@ fn judge(context: &XdpContext, unseen: usize) -> Verdict {
     let Some(settings) = SETTINGS.get(0) else { return Verdict::NoSocket };
     let is_too_long = (1..segment.length).contains(&(settings.longest_datagram as usize));
     if segment.transport == OVER_UDP && (!segment.whole || is_too_long) {
-        // The kernel puts fragments together, and takes any length, for a socket of ours on the same address.
+        // The switch has a kernel socket on the same address, for which the kernel reassembles fragments and takes any
+        // length.
         return Verdict::Passed;
     } else if !segment.whole {
         return Verdict::Malformed;
     }
-    let device = (1..DEVICES).find(|&place| settings.devices[place] == context.ingress_ifindex() as u32);
+    let device = (1..DEVICES).find(|&index| settings.devices[index] == context.ingress_ifindex() as u32);
     match SOCKETS.redirect(socket_key(device.unwrap_or(0), context.rx_queue_index()), 0) {
         Ok(_) => Verdict::Redirected,
         Err(_) => Verdict::NoSocket,
@@ -106,9 +107,9 @@ fn answers_a_dial(segment: &Segment) -> bool {
 #[inline(always)]
 fn is_for_a_listener(segment: &Segment) -> bool {
     let endpoint = segment.destination;
-    let any = Address { words: [0; 8], ..endpoint.address };
+    let any = AddressKey { words: [0; 8], ..endpoint.address };
     serves(LISTENERS.get_ptr(endpoint), segment)
-        || serves(LISTENERS.get_ptr(Endpoint { address: any, ..endpoint }), segment)
+        || serves(LISTENERS.get_ptr(EndpointKey { address: any, ..endpoint }), segment)
 }
 
 #[inline(always)]

@@ -5,47 +5,48 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, LruHashMap, Queue};
 
 use crate::SET_BY_LOADER;
-use crate::keys::{Address, Endpoint, SAMPLES_PER_SECOND, Sample, Verdict};
+use crate::keys::{AddressKey, EndpointKey, SAMPLES_PER_SECOND, DropSample, Verdict};
 
 const SECOND: u64 = 1_000_000_000;
 
-/// The nanoseconds that a new connection costs its source, or 0 for no limit.
+/// How many nanoseconds of its source's allowance a new connection uses, or 0 for no limit.
 #[map]
 static CONNECTION_COST: Array<u64> = Array::with_max_entries(1, 0);
-/// By source, the time up to which it has used its allowance.
+/// For each source, the time up to which it has used its allowance.
 #[map]
-static SOURCES: LruHashMap<Address, u64> = LruHashMap::with_max_entries(SET_BY_LOADER, 0);
-/// The same for the samples of each verdict, so that a flood of one kind does not hide the other.
+static SOURCES: LruHashMap<AddressKey, u64> = LruHashMap::with_max_entries(SET_BY_LOADER, 0);
+/// For each verdict, the time up to which its allowance of samples is used. So a flood of one kind does not hide the
+/// other.
 #[map]
 static SAMPLED: Array<u64> = Array::with_max_entries(Verdict::COUNT, 0);
 #[map]
-static SAMPLES: Queue<Sample> = Queue::with_max_entries(4 * SAMPLES_PER_SECOND, 0);
+static SAMPLES: Queue<DropSample> = Queue::with_max_entries(4 * SAMPLES_PER_SECOND, 0);
 
 #[inline(always)]
-pub fn may_connect(source: &Address) -> bool {
+pub fn may_connect(source: &AddressKey) -> bool {
     let Some(&cost @ 1..) = CONNECTION_COST.get(0) else { return true };
     match SOURCES.get_ptr_mut(source) {
         Some(used_until) => spend(used_until, cost),
         None => {
-            // A source that cannot be entered goes unlimited, rather than unserved.
+            // If the map has no room, the source is served without a limit.
             let _ = SOURCES.insert(source, now() + cost, 0);
             true
         }
     }
 }
 
-/// Returns `verdict`.
+/// Reports a dropped frame's source for the log, at a bounded rate. Returns `verdict`.
 #[inline(always)]
-pub fn sample(source: Endpoint, verdict: Verdict) -> Verdict {
+pub fn sample(source: EndpointKey, verdict: Verdict) -> Verdict {
     let cost = SECOND / u64::from(SAMPLES_PER_SECOND);
     if SAMPLED.get_ptr_mut(verdict as u32).is_some_and(|used_until| spend(used_until, cost)) {
         // A full queue loses the sample, and the verdict is still counted.
-        let _ = SAMPLES.push(Sample { source, verdict: verdict as u16 }, 0);
+        let _ = SAMPLES.push(DropSample { source, verdict: verdict as u16 }, 0);
     }
     verdict
 }
 
-/// A token bucket that holds a second's worth, kept as one number.
+/// Takes `cost` from a token bucket that holds one second's worth. The bucket is stored as a single time.
 #[inline(always)]
 fn spend(used_until: *mut u64, cost: u64) -> bool {
     let now = now();

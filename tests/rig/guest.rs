@@ -13,9 +13,9 @@ use tempfile::TempDir;
 
 use crate::TIMEOUT;
 
-/// Dropping it pulls the plug.
+/// Dropping this kills the virtual machine.
 pub struct Guest {
-    /// Where its taps are.
+    /// The namespace that holds the guest's tap devices.
     pub outside: Namespace,
     qemu: Child,
     shell: RefCell<BufReader<UnixStream>>,
@@ -68,7 +68,7 @@ impl Guest {
         self.outcome().unwrap_or_else(|| panic!("the guest does not finish `{line}`"))
     }
 
-    /// The same for a line that must succeed.
+    /// Runs one line of shell that must succeed, and returns what it printed.
     #[track_caller]
     pub fn run(&self, line: &str) -> String {
         let (status, output) = self.attempt(line);
@@ -112,7 +112,7 @@ impl Drop for Guest {
                 eprintln!("QEMU's {name}:\n{}", String::from_utf8_lossy(&text));
             }
         }
-        // Either fails only if it is gone already.
+        // These calls fail only if QEMU has exited already.
         let _ = self.qemu.kill();
         let _ = self.qemu.wait();
     }

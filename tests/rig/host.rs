@@ -33,7 +33,7 @@ pub const VIRTIO: Setup = Setup {
     bond: None,
     keys: "",
 };
-/// More queues than the guest has CPUs.
+/// A NIC with more queues than the guest has CPUs.
 pub const VIRTIO_QUEUES: Setup = Setup { model: "virtio-net-pci,mq=on,vectors=10", queues: 4, ..VIRTIO };
 /// Zero-copy needs a device that uses the DMA interface.
 pub const VIRTIO_DMA: Setup = Setup { model: "virtio-net-pci,disable-legacy=on,iommu_platform=on", ..VIRTIO };
@@ -44,7 +44,7 @@ pub const E1000E: Setup = Setup { driver: "e1000e", model: "e1000e", ..VIRTIO };
 pub const VMXNET3: Setup = Setup { driver: "vmxnet3", model: "vmxnet3", ..VIRTIO };
 
 pub const ACTIVE_BACKUP: &str = "mode active-backup";
-/// The partners have to hear of the new address, and one announcement can be lost while the rack comes up.
+/// The partners must learn the new MAC address, and a single announcement can be lost while the rack comes up.
 pub const CHANGING_MAC: &str = "mode active-backup fail_over_mac active num_grat_arp 50";
 pub const LACP: &str = "mode 802.3ad lacp_rate fast xmit_hash_policy layer3+4";
 pub const STATIC: &str = "mode balance-xor";
@@ -151,7 +151,7 @@ impl Host {
         host
     }
 
-    /// It needs repeating after the NICs have gone and come back.
+    /// Sets up the bond, VLANs and addresses. Call this again after the NICs have been removed and have come back.
     pub fn build_interface(&self) {
         let (setup, mut lines) = (&self.setup, Vec::new());
         let (base, mtu) = (setup.base(), setup.mtu);
@@ -197,7 +197,7 @@ impl Host {
         self.run(&format!("ip {}", lines.join("; ip ")));
     }
 
-    /// On every interface that is up.
+    /// Waits until every interface that is up has a carrier.
     pub fn expect_carrier(&self) {
         wait_until("there is a carrier", || {
             let links = self.run("ip -oneline link show up");
@@ -213,7 +213,7 @@ impl Host {
         }
     }
 
-    /// Takes a NIC from its driver, and gives its place on the bus.
+    /// Unbinds a NIC from its driver, and returns its PCI address.
     pub fn unbind(&self, nic: &str) -> String {
         let slot = self.run(&format!("basename $(readlink /sys/class/net/{nic}/device)"));
         self.run(&format!("echo {slot} > /sys/bus/pci/drivers/{}/unbind", self.setup.driver));

@@ -39,7 +39,7 @@ pub fn readiness(host: &Host) -> Option<u16> {
 pub struct Hub<'a>(&'a Host);
 
 impl<'a> Hub<'a> {
-    /// Starts it, and waits until it says that it is ready.
+    /// Starts the switch, and waits until it says that it is ready.
     pub fn start(host: &'a Host) -> Self {
         let hub = Hub::spawn(host);
         hub.expect_readiness(200);

@@ -40,17 +40,17 @@ pub fn runs_under_systemd(kernel: &str, setup: Setup) {
     let host = install(kernel, setup);
     host.run("systemctl enable --now matip");
     let is_ready = || hub::readiness(&host) == Some(200);
-    let doctor_is_content = || {
+    let doctor_passes = || {
         for user in ["root", "matip", "nobody"] {
             hub::expect_no_failure(&host, &format!("setpriv --reuid={user} matip doctor"));
         }
     };
     wait_until("the switch is ready as it comes", is_ready);
-    doctor_is_content();
+    doctor_passes();
 
     host.run("systemctl stop matip");
     configure(&host);
-    doctor_is_content();
+    doctor_passes();
     let mut partners = Partners::new(&host.outside);
     let mut relays = || {
         partners.hang_up();
@@ -60,7 +60,7 @@ pub fn runs_under_systemd(kernel: &str, setup: Setup) {
     };
     host.run("systemctl start matip");
     relays();
-    doctor_is_content();
+    doctor_passes();
     host.run("systemctl reload matip");
 
     let restarts = || host.run("systemctl show --value --property NRestarts matip");

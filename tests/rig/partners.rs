@@ -1,6 +1,6 @@
 //! The partners: ordinary sockets outside the guest, which send bytes written by hand and check each that arrives.
 //!
-//! They stand in a ring, each sending to the next. Every other one is on IPv6, and the switch dials the last two.
+//! The partners form a ring, each sending to the next. Every second one is on IPv6, and the switch dials the last two.
 
 use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -21,7 +21,7 @@ pub const HUB: [IpAddr; 2] =
 
 const RING: usize = 8;
 const FIRST_DIALLED: usize = RING - 2;
-/// Beside the ring: one that stays away until there is a backlog for it, and one on UDP.
+/// Two partners are outside the ring: one stays away until there is a backlog for it, and one uses UDP.
 const LATECOMER: usize = RING;
 const ON_UDP: usize = RING + 2;
 
@@ -39,7 +39,7 @@ fn airline(partner: usize) -> String {
     format!("A{}", char::from(b'A' + partner as u8))
 }
 
-/// Gives the tap all their addresses.
+/// Gives the tap device the addresses of all partners.
 pub fn set_up(outside: &Namespace, mtu: u32) {
     let mut script = format!("ip link set tap0 mtu {mtu} up\n");
     for address in (0..=ON_UDP).map(address) {
@@ -104,9 +104,9 @@ struct Session {
 }
 
 impl Session {
-    /// Sends `outgoing`, and waits for its acknowledgements and for exactly the messages `incoming`. Those numbered
-    /// below `forgivable` may come marked, and so again.
-    fn exchange(&mut self, outgoing: &[String], incoming: std::ops::Range<usize>, forgivable: usize) {
+    /// Sends `outgoing`, and waits for its acknowledgements and for exactly the messages `incoming`. Messages numbered
+    /// below `forgivable` may arrive again, marked as possible duplicates.
+    fn exchange(&mut self, outgoing: &[String], incoming: std::ops::Range<usize>, may_repeat: usize) {
         let mut unacknowledged = Vec::new();
         for message in outgoing {
             self.serial = self.serial % 999 + 1;
@@ -124,7 +124,7 @@ impl Session {
             let is = |number| message == nth(self.partner, number);
             let is_marked = trailer.starts_with('P');
             assert!(
-                if is_marked { (0..forgivable).any(is) } else { is(next) },
+                if is_marked { (0..may_repeat).any(is) } else { is(next) },
                 "partner {} expected message {next}, and got {} bytes with {trailer:?}: {:?}",
                 self.partner,
                 message.len(),
@@ -140,13 +140,13 @@ pub struct Partners<'a> {
     outside: &'a Namespace,
     ports: Vec<PeerPort>,
     sessions: Vec<Session>,
-    /// How many messages each has sent, and how many of those before the switch last started.
+    /// How many messages each partner has sent, in all and before the switch last started.
     sent: usize,
     sent_before_start: usize,
 }
 
 impl<'a> Partners<'a> {
-    /// Those that the switch dials listen from now on.
+    /// The partners that the switch dials start listening here.
     pub fn new(outside: &'a Namespace) -> Self {
         let ports: Vec<_> = (FIRST_DIALLED..RING)
             .map(|partner| PeerPort(bound(outside, partner, Type::STREAM, 351)))
@@ -169,22 +169,22 @@ impl<'a> Partners<'a> {
         self.sessions.drain(..).for_each(|session| session.peer.crash());
     }
 
-    /// Each sends a message of every length, and gets its neighbour's.
+    /// Has each partner send a message of every length, and receive those of its neighbour.
     pub fn round(&mut self) {
-        let (numbers, forgivable) = (self.sent..self.sent + LENGTHS.len(), self.sent_before_start);
+        let (numbers, may_repeat) = (self.sent..self.sent + LENGTHS.len(), self.sent_before_start);
         self.sent = numbers.end;
         thread::scope(|scope| {
             for session in &mut self.sessions {
                 let to = (session.partner + 1) % RING;
                 let (outgoing, incoming) =
                     (Vec::from_iter(numbers.clone().map(|it| nth(to, it))), numbers.clone());
-                scope.spawn(move || session.exchange(&outgoing, incoming, forgivable));
+                scope.spawn(move || session.exchange(&outgoing, incoming, may_repeat));
             }
         });
     }
 
-    /// Rounds go on while `mishap` runs, and one more follows it. No session may break, and nothing be repeated.
-    pub fn relay_through(&mut self, mishap: impl FnOnce()) {
+    /// Runs rounds during `fault`, and one more after it. No session may break, and no message may be repeated.
+    pub fn relay_through(&mut self, fault: impl FnOnce()) {
         let is_over = AtomicBool::new(false);
         thread::scope(|scope| {
             scope.spawn(|| {
@@ -193,7 +193,7 @@ impl<'a> Partners<'a> {
                 }
                 self.round();
             });
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(mishap));
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(fault));
             is_over.store(true, Relaxed);
             outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         });

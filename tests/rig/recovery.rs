@@ -1,4 +1,4 @@
-//! What happens to the NICs under a running switch. It never stays ready while it is deaf.
+//! NICs that change under a running switch. The switch must never report that it is ready while it cannot receive.
 
 use crate::host::{ACTIVE_BACKUP, Host, Setup};
 use crate::hub::{self, Hub};
@@ -15,7 +15,7 @@ fn running(host: &Host) -> (Hub<'_>, Partners<'_>) {
     (hub, partners)
 }
 
-/// It ends by itself, for this `cause`, and its successor has lost nothing.
+/// Checks that the switch exits by itself for this `cause`, and that nothing is lost after a restart.
 #[track_caller]
 fn restarts(host: &Host, hub: Hub, mut partners: Partners, cause: &str) {
     let log = hub.failure();
@@ -65,7 +65,7 @@ pub fn tags_are_stripped_for_a_while(kernel: &str, setup: Setup) {
     host.run("ip link add link eth0 name other up type vlan id 200");
     hub::configure(&host, "eth0.100");
     host.run("printf '[[listen]]\\naddress = \"0.0.0.0\"\\ninterface = \"other\"\\n' >> matip.toml");
-    refusals::cure(&host, "rxvlan off");
+    refusals::fix(&host, "rxvlan off");
     let (hub, mut partners) = running(&host);
     assert_eq!(hub.interface()["name"], "eth0");
     host.run("ethtool -K eth0 rxvlan on");

@@ -1,4 +1,5 @@
-//! Hosts on which the switch cannot work as they stand: `serve` and `doctor` say the same, and their cure works.
+//! Hosts that are set up wrongly for the switch. `serve` and `doctor` must agree, and the commands that they advise
+//! must work.
 
 use crate::host::{Host, Setup};
 use crate::hub::{self, Hub};
@@ -12,17 +13,17 @@ fn refused(host: &Host, words: &str) -> Vec<String> {
     let failures = hub::failures(host, "matip doctor");
     let log = Hub::spawn(host).failure();
     let [failure] = &failures[..] else { panic!("{failures:?}") };
-    let cure: Vec<String> = serde_json::from_value(failure["mend"].clone()).unwrap();
+    let fix: Vec<String> = serde_json::from_value(failure["mend"].clone()).unwrap();
     let message = failure["message"].as_str().unwrap();
     assert!(
-        log.contains(words) && log.contains(message) && cure.iter().all(|it| log.contains(it)),
+        log.contains(words) && log.contains(message) && fix.iter().all(|it| log.contains(it)),
         "{failure}\n{log}"
     );
-    cure
+    fix
 }
 
 #[track_caller]
-pub fn cure(host: &Host, words: &str) {
+pub fn fix(host: &Host, words: &str) {
     host.run(&refused(host, words).join("; "));
 }
 
@@ -39,7 +40,7 @@ fn serves(host: &Host) {
 pub fn jumbo_is_refused(kernel: &str, setup: Setup) {
     let host = Host::boot(kernel, setup.jumbo());
     hub::configure(&host, "eth0");
-    cure(&host, "mtu 1500");
+    fix(&host, "mtu 1500");
     serves(&host);
 }
 
@@ -61,7 +62,7 @@ pub fn a_bridge_is_refused_and_its_port_serves(kernel: &str, setup: Setup) {
 pub fn a_vlan_above_the_named_nic_serves(kernel: &str, setup: Setup) {
     let host = Host::boot(kernel, setup.vlan());
     hub::configure(&host, "eth0");
-    cure(&host, "rxvlan off");
+    fix(&host, "rxvlan off");
     serves(&host);
 }
 

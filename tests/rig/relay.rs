@@ -29,7 +29,7 @@ pub fn relays(kernel: &str, setup: Setup, mode: &str) {
     hub::configure(&host, &setup.interface());
     // virtio_net leaves tags in the frame as it is.
     if !setup.vlans.is_empty() && setup.driver != "virtio_net" {
-        refusals::cure(&host, "rxvlan off");
+        refusals::fix(&host, "rxvlan off");
     }
     survives_everything(&host, mode);
 }
@@ -63,7 +63,7 @@ fn survives_everything(host: &Host, mode: &str) {
         setup.nics().for_each(|nic| drop(host.run(&format!("ip link set eth{nic} up"))));
         hub.expect_readiness(200);
     });
-    audit(&hub);
+    check_counters(&hub);
 
     partners.leave_backlog();
     hub.kill();
@@ -72,7 +72,7 @@ fn survives_everything(host: &Host, mode: &str) {
     partners.connect();
     partners.round();
     partners.collect_backlog();
-    audit(&hub);
+    check_counters(&hub);
     partners.hang_up();
     hub.stop();
     assert_settings_kept(&settings, &host.settings());
@@ -88,7 +88,8 @@ fn survives_everything(host: &Host, mode: &str) {
     .unwrap();
 }
 
-/// For long enough that the switch repeats what it has in flight, and asks the kernel for the next hop.
+/// Pulls all cables for long enough that the switch retransmits what is in flight, and asks the kernel for the next
+/// hop.
 pub fn lose_carrier(host: &Host, hub: &Hub, partners: &mut Partners) {
     partners.relay_through(|| {
         host.setup.nics().for_each(|nic| host.set_cable(nic, false));
@@ -99,7 +100,7 @@ pub fn lose_carrier(host: &Host, hub: &Hub, partners: &mut Partners) {
     });
 }
 
-/// Traffic flows on each member alone.
+/// Checks that traffic flows on each bond member alone.
 fn fail_over(host: &Host, hub: &Hub, partners: &mut Partners) {
     let is_member = |nic| host.run(&format!("ip -d link show eth{nic}")).contains("mii_status UP");
     for nic in host.setup.nics() {
@@ -120,7 +121,7 @@ fn fail_over(host: &Host, hub: &Hub, partners: &mut Partners) {
     }
 }
 
-fn audit(hub: &Hub) {
+fn check_counters(hub: &Hub) {
     let state = hub.interface();
     let counters =
         ["bad_checksums", "frames_leaked", "frames_malformed", "invalid_descriptors", "frames_missed"];

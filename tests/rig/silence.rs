@@ -1,4 +1,4 @@
-//! The kernel backend's silence limit, where the kernel lets its probes of a shut window grow further apart than that.
+//! The kernel backend's limit on silence, on a kernel whose zero-window probes grow further apart than that limit.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::hub::Hub;
 use crate::partners::{self, HUB};
 use crate::peer::Peer;
 
-/// By then two probes have been 102 s apart.
+/// After this long, two probes have been 102 s apart.
 const SHUT_FOR: Duration = Duration::from_secs(240);
 
 pub fn only_a_dead_peer_is_cut(kernel: &str, setup: Setup) {

@@ -1,4 +1,5 @@
-//! What somebody can do who knows a connection's addresses and ports but cannot see it (RFC 5961, RFC 6528).
+//! Segments from somebody who knows a connection's addresses and ports, but cannot see its traffic (RFC 5961, RFC
+//! 6528).
 
 use std::collections::BTreeSet;
 use std::net::SocketAddrV4;

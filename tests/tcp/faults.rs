@@ -45,7 +45,8 @@ fn a_fast_retransmit_that_finds_no_frame_is_not_forgotten() {
 
 #[test]
 fn data_in_flight_is_sent_again_after_a_window_shuts_and_reopens() {
-    /// The peer's own data may be missing too, so that its ACKs are `ahead` of what is expected.
+    /// Some of the peer's own data may be missing, so that the sequence number of its ACKs is `ahead` of the expected
+    /// one.
     fn repeats<S: Subject>(ahead: u32, most: Duration) -> bool {
         let mut talk = Talk::<S>::open();
         talk.write(200);
@@ -67,7 +68,7 @@ fn a_window_that_is_taken_back_is_probed() {
         let mut talk = Talk::<S>::open();
         talk.write(200);
         talk.send(&Segment { window: 0, ..talk.ack(0) });
-        // The window has reopened since, and the word of it was lost.
+        // The window has reopened since, and the window update was lost.
         let probes = talk.wait(most);
         assert!(probes.iter().all(|probe| probe.sequence == talk.first.wrapping_sub(1)), "{probes:?}");
         !probes.is_empty() && talk.send(&talk.ack(0))[0].payload.len() == 200

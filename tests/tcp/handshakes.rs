@@ -1,4 +1,4 @@
-//! Half-open connections: what completes one, and who has to make room.
+//! Half-open connections: what completes one, and which is dropped when there are too many.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 

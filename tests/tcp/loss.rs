@@ -13,7 +13,7 @@ use crate::talk::MILLISECOND;
 
 const TURN: Duration = Duration::from_millis(2);
 const BYTES: usize = 200_000;
-/// Less than the pause between keep-alives, so that those cannot be what ends a stall.
+/// This is below the keep-alive interval, so that a keep-alive cannot be what ends a stall.
 const STALL: Duration = Duration::from_secs(10);
 
 struct End {
@@ -30,15 +30,8 @@ struct End {
 impl End {
     fn new() -> End {
         let (wire, received, cable) = (Wire::default(), Vec::new(), BTreeMap::new());
-        End {
-            stack: stack(wire.clone()),
-            wire,
-            stream: None,
-            written: 0,
-            received,
-            paused_until: Time(0),
-            cable,
-        }
+        let stack = stack(wire.clone());
+        End { stack, wire, stream: None, written: 0, received, paused_until: Time(0), cable }
     }
 
     /// Returns the frames sent.
@@ -75,12 +68,12 @@ fn transfer(seed: u64) {
     let text: Vec<u8> = (0..BYTES).map(|_| random.u8(1..)).collect();
     let mut ends = [End::new(), End::new()];
     ends[0].stack.dial(Some((*PEER.ip()).into()), SWITCH.into()).unwrap();
-    // The next hop comes from another thread, so the clock stands until it has.
+    // The next hop comes from another thread, so the clock is stopped until it has arrived.
     while ends[0].wire.frames().outgoing.is_empty() {
         ends[0].stack.poll(Time(0), &mut Vec::new());
         ends[0].stack.flush();
     }
-    // For each side: what it has received, and how long it has been reading in vain since.
+    // For each side: how many bytes it has received, and how long it has been reading since without getting more.
     let (mut now, mut frames, mut progress) = (Time(0), 0, [(0, Duration::ZERO); 2]);
     while ends.iter().any(|end| end.received.len() < BYTES) {
         now = now + TURN;

@@ -1,4 +1,4 @@
-//! The `xdp` backend's TCP against segments made by hand, on a port in memory and a virtual clock.
+//! Tests the `xdp` backend's TCP against hand-made segments, on a queue in memory and with a virtual clock.
 //!
 //! Where the stack works around smoltcp, the same exchange is also played to bare smoltcp, to show the fault.
 //! When a new smoltcp fails that half of a test, the workaround can go.

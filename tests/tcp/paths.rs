@@ -1,4 +1,4 @@
-//! A path that carries less than the interface does, and one that the kernel is wrong about.
+//! Paths whose MTU is below the interface's, and paths whose next hop the kernel gets wrong.
 
 use std::net::SocketAddrV4;
 
@@ -6,7 +6,7 @@ use crate::segment::{PEER, Segment, too_big};
 use crate::subject::{Ours, Subject};
 use crate::talk::{MILLISECOND, SECOND, Talk};
 
-/// With one full segment in flight.
+/// Opens a connection, and leaves one full segment in flight.
 fn sending() -> Talk<Ours> {
     let mut talk = Talk::open();
     assert_eq!(talk.write(1460)[0].payload.len(), 1460);
@@ -14,7 +14,7 @@ fn sending() -> Talk<Ours> {
 }
 
 #[test]
-fn a_routers_word_shortens_segments_but_not_below_what_every_path_carries() {
+fn an_icmp_report_shortens_segments_but_not_below_what_every_path_carries() {
     for (mtu, length) in [(1400, 1360), (576, 536), (68, 536), (0, 536), (9000, 1460)] {
         let mut talk = sending();
         talk.send_frame(too_big(PEER, talk.first, mtu));
@@ -24,7 +24,7 @@ fn a_routers_word_shortens_segments_but_not_below_what_every_path_carries() {
 }
 
 #[test]
-fn a_word_that_does_not_fit_the_connection_is_ignored() {
+fn a_report_that_does_not_fit_the_connection_is_ignored() {
     let mut talk = sending();
     let right = too_big(PEER, talk.first, 1000);
     let mut wrong = vec![

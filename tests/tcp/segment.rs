@@ -26,7 +26,7 @@ impl Segment {
         Segment { peer, flags: SYN, sequence: 999, ack: 0, window: 60_000, payload: Vec::new() }
     }
 
-    /// From the peer. A SYN announces segments of 1460 bytes.
+    /// Encodes a segment from the peer. A SYN announces an MSS of 1460 bytes.
     pub fn frame(&self) -> Vec<u8> {
         let options: &[u8] = if self.flags & SYN == 0 { &[] } else { &[2, 4, 0x05, 0xB4] };
         let mut tcp = [
@@ -48,7 +48,7 @@ impl Segment {
         to_switch(*self.peer.ip(), 6, &tcp)
     }
 
-    /// From the switch.
+    /// Decodes a segment from the switch.
     pub fn read(frame: &[u8]) -> Segment {
         let word = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);
         let long = |at: usize| u32::from(word(at)) << 16 | u32::from(word(at + 2));
@@ -63,7 +63,7 @@ impl Segment {
     }
 }
 
-/// A router's word that the switch's segment to `peer` with this number was longer than `mtu`.
+/// Builds a router's ICMP report that the switch's segment to `peer` with this sequence number was longer than `mtu`.
 pub fn too_big(peer: SocketAddrV4, sequence: u32, mtu: u16) -> Vec<u8> {
     let mut icmp = [
         &[3, 4, 0, 0, 0, 0][..],

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use matip_common::mailbox::Waker;
 use matip_common::time::Time;
 use matip_net::xdp::frame::EthernetHeader;
-use matip_net::xdp::frame_queue::FrameQueue;
+use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::half_open::AllowedPrefixes;
 use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::stack::{Stack, StackSettings};
@@ -58,11 +58,11 @@ pub fn stack(wire: Wire) -> Stack<Wire> {
         window_bytes: WINDOW,
         ..StackSettings::default()
     };
-    let exchange = FlowHandoff::new(&[Waker::new().unwrap()], |key| {
+    let handoff = FlowHandoff::new(&[Waker::new().unwrap()], |key| {
         Some(EthernetHeader::new([2, 0, 0, 0, 0, 2], [2, 0, 0, 0, 0, 1], &[], key.peer().ip()))
     })
     .unwrap();
-    Stack::new(vec![wire], settings, exchange, 0).unwrap()
+    Stack::new(vec![wire], settings, handoff, 0).unwrap()
 }
 
 pub struct Ours {
@@ -146,7 +146,9 @@ impl FrameQueue for Wire {
         frames.iter().for_each(|frame| each(frame, self));
         frames.len()
     }
+}
 
+impl Transmit for Wire {
     fn has_room(&mut self) -> bool {
         !self.frames().is_full
     }

@@ -17,7 +17,7 @@ pub struct Talk<S> {
     pub now: Time,
     /// What the subject has read.
     pub received: Vec<u8>,
-    /// The sequence number of its first byte.
+    /// The sequence number of the subject's first byte.
     pub first: u32,
 }
 
@@ -55,7 +55,7 @@ impl<S: Subject> Talk<S> {
         Segment { flags: ACK | PSH, sequence: 1000, ack: self.at(count), ..Segment::syn(PEER) }
     }
 
-    /// Each of these three returns what the subject sends at once.
+    /// Like `send_frame` and `write`, this returns the segments that the subject sends at once.
     pub fn send(&mut self, segment: &Segment) -> Vec<Segment> {
         self.send_frame(segment.frame())
     }
@@ -70,7 +70,8 @@ impl<S: Subject> Talk<S> {
         self.wait(Duration::ZERO)
     }
 
-    /// Lets time pass until the subject sends something, or for `most`. It gets only the turns that it asks for.
+    /// Advances the clock until the subject sends something, or by `most`. The subject gets only the turns that it asks
+    /// for.
     pub fn wait(&mut self, most: Duration) -> Vec<Segment> {
         let end = self.now + most;
         loop {

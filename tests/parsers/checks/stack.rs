@@ -9,7 +9,7 @@ use std::time::Duration;
 use matip_common::mailbox::Waker;
 use matip_common::time::Time;
 use matip_net::xdp::frame::{EthernetHeader, Segment};
-use matip_net::xdp::frame_queue::FrameQueue;
+use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::stack::{Stack, StackSettings};
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
@@ -26,8 +26,8 @@ const CLOSE: u8 = 0x10;
 const RESET: u8 = 0x20;
 const RAW: u8 = 0x40;
 
-/// An exchange starts a thread, which is too slow for every case.
-static EXCHANGE: LazyLock<Arc<FlowHandoff>> = LazyLock::new(|| {
+/// This is shared, because it starts a thread, which would be too slow for every case.
+static HANDOFF: LazyLock<Arc<FlowHandoff>> = LazyLock::new(|| {
     FlowHandoff::new(&[Waker::new().unwrap()], |key| {
         Some(EthernetHeader::new([4; 6], [2; 6], &[], key.peer().ip()))
     })
@@ -50,7 +50,9 @@ impl FrameQueue for Wire {
         frames.iter().for_each(|frame| each(frame, self));
         frames.len()
     }
+}
 
+impl Transmit for Wire {
     fn has_room(&mut self) -> bool {
         true
     }
@@ -149,7 +151,7 @@ impl Rig {
             ..StackSettings::default()
         };
         let wire = Wire::default();
-        let stack = Stack::new(vec![wire.clone()], settings, EXCHANGE.clone(), 0).unwrap();
+        let stack = Stack::new(vec![wire.clone()], settings, HANDOFF.clone(), 0).unwrap();
         Rig { stack, wire, now: Time(1), numbers: Default::default(), streams: Vec::new(), is_numbered: true }
     }
 

@@ -1,5 +1,5 @@
-//! An address that moves between the nodes of a cluster. The kernel has it only on short loan, so a process that
-//! is killed or frozen loses it without doing anything.
+//! A floating IP address, which moves between the nodes of a cluster. It is added with a short lifetime and renewed
+//! often, so the kernel removes it by itself if the process is killed or frozen.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::OwnedFd;
@@ -8,27 +8,27 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use matip_common::limits::{FLOATING_ANNOUNCEMENTS, FLOATING_LIFETIME, FLOATING_REMINDER};
+use matip_tcp::checksum::Sum;
+use matip_tcp::frame::{IPV6, Mac};
 use rustix::net::{SendFlags, send};
 use tracing::debug;
 
-use super::xdp::checksum::Sum;
 use super::xdp::device::Device;
-use super::xdp::frame::Mac;
 use super::{netlink, packet};
 
 const RENEW_EVERY: Duration = Duration::from_millis(250);
 
-/// Dropping it releases the address. It must be used in the network namespace that it was made in.
+/// Dropping this releases the address. It must be used in the network namespace in which it was created.
 pub struct FloatingAddress {
     interface: String,
     index: u32,
     address: IpNet,
     socket: OwnedFd,
-    loan: Option<Loan>,
+    lease: Option<Lease>,
 }
 
 #[derive(Clone, Copy)]
-struct Loan {
+struct Lease {
     /// Whether the interface has no address of its own in the network, and so no route to it.
     brings_route: bool,
     taken: Instant,
@@ -37,7 +37,7 @@ struct Loan {
 }
 
 impl FloatingAddress {
-    /// Does not hold the address yet. This needs CAP_NET_RAW, and every method CAP_NET_ADMIN.
+    /// Prepares the address without adding it. This needs CAP_NET_RAW, and every method needs CAP_NET_ADMIN.
     pub fn new(interface: &str, address: IpNet) -> Result<FloatingAddress> {
         let index = Device::find_for(interface, "a floating address needs")?.index;
         let lifetime = netlink::lifetime_of(address.addr()).context("cannot list this host's addresses")?;
@@ -48,9 +48,9 @@ impl FloatingAddress {
         );
         let socket = packet::open(index, packet::HEARS_NOTHING)
             .context("a floating address needs root or CAP_NET_RAW, to be announced")?;
-        // An earlier process may have left it. This also shows at once whether it could be taken later.
+        // An earlier process may have left the address behind. Removing it also tests the permission to add it later.
         netlink::remove_address(index, address).context("a floating address needs root or CAP_NET_ADMIN")?;
-        Ok(FloatingAddress { interface: interface.to_owned(), index, address, socket, loan: None })
+        Ok(FloatingAddress { interface: interface.to_owned(), index, address, socket, lease: None })
     }
 
     /// Adds the address to the interface and tells the neighbours.
@@ -59,51 +59,53 @@ impl FloatingAddress {
         let own = netlink::addresses(self.index).with_context(|| self.failure("take"))?;
         let brings_route = !own.iter().any(|own| *own != self.address.addr() && self.address.contains(own));
         let now = Instant::now();
-        netlink::lend_address(self.index, self.address, FLOATING_LIFETIME, brings_route)
+        netlink::add_temporary_address(self.index, self.address, FLOATING_LIFETIME, brings_route)
             .with_context(|| self.failure("take"))?;
-        self.loan = Some(Loan { brings_route, taken: now, renewed: now, announced: now });
+        self.lease = Some(Lease { brings_route, taken: now, renewed: now, announced: now });
         self.announce();
         Ok(())
     }
 
-    /// Keeps the address, and takes it if it is not held or has lapsed. Call it a few times a second or more; a
-    /// call that comes early costs nothing.
+    /// Extends the address's lifetime, or takes the address if it is not held or has expired. Call this at least a few
+    /// times a second. A call that comes too early does nothing.
     pub fn renew(&mut self) -> Result<()> {
         let now = Instant::now();
-        let Some(mut loan) = self.loan.filter(|loan| now - loan.renewed < FLOATING_LIFETIME) else {
+        let Some(mut lease) = self.lease.filter(|lease| now - lease.renewed < FLOATING_LIFETIME) else {
             return self.take();
         };
-        if now - loan.renewed < RENEW_EVERY {
+        if now - lease.renewed < RENEW_EVERY {
             return Ok(());
         }
-        if netlink::lend_address(self.index, self.address, FLOATING_LIFETIME, loan.brings_route).is_err() {
-            self.loan = None;
+        if netlink::add_temporary_address(self.index, self.address, FLOATING_LIFETIME, lease.brings_route)
+            .is_err()
+        {
+            self.lease = None;
             return self.take();
         }
-        loan.renewed = now;
-        if now - loan.taken < FLOATING_ANNOUNCEMENTS || now - loan.announced >= FLOATING_REMINDER {
-            loan.announced = now;
+        lease.renewed = now;
+        if now - lease.taken < FLOATING_ANNOUNCEMENTS || now - lease.announced >= FLOATING_REMINDER {
+            lease.announced = now;
             self.announce();
         }
-        self.loan = Some(loan);
+        self.lease = Some(lease);
         Ok(())
     }
 
-    /// Removes the address, if it is held. Close connections first: afterwards the kernel's cannot say goodbye.
+    /// Removes the address, if it is held. Close kernel connections first, since they cannot send their FIN afterwards.
     pub fn release(&mut self) -> Result<()> {
-        if self.loan.take().is_some() {
+        if self.lease.take().is_some() {
             netlink::remove_address(self.index, self.address).with_context(|| self.failure("release"))?;
         }
         Ok(())
     }
 
-    /// An interface that was removed comes back with another index.
+    /// Looks the interface up again, since it has a new index if it was removed and has come back.
     fn follow_interface(&mut self) -> Result<()> {
         self.index = Device::find(&self.interface)?.index;
         Ok(packet::bind(&self.socket, self.index, packet::HEARS_NOTHING)?)
     }
 
-    /// One that fails is like one that is lost on the wire: another follows.
+    /// Tells the neighbours where the address is. A failure is only logged, since announcements are repeated anyway.
     fn announce(&self) {
         // A bond may have changed its MAC address.
         let sent = Device::find(&self.interface).and_then(|Device { mac, .. }| {
@@ -125,12 +127,12 @@ impl FloatingAddress {
 
 impl Drop for FloatingAddress {
     fn drop(&mut self) {
-        // If this fails, the address lapses.
+        // If this fails, the address expires by itself.
         let _ = self.release();
     }
 }
 
-/// A request for our own address, to everybody (RFC 5227, section 2.3).
+/// Builds a broadcast ARP request for our own address (RFC 5227, section 2.3).
 fn gratuitous_arp(mac: Mac, address: Ipv4Addr) -> Vec<u8> {
     const ARP: [u8; 2] = [0x08, 0x06];
     const REQUEST_FOR_IPV4_ON_ETHERNET: [u8; 8] = [0, 1, 0x08, 0x00, 6, 4, 0, 1];
@@ -138,11 +140,10 @@ fn gratuitous_arp(mac: Mac, address: Ipv4Addr) -> Vec<u8> {
     [&[0xFF; 6][..], &mac, &ARP, &REQUEST_FOR_IPV4_ON_ETHERNET, &mac, &address, &[0; 6], &address].concat()
 }
 
-/// An unsolicited advertisement to all nodes, which overrides what they know (RFC 4861, section 7.2.6).
+/// Builds an unsolicited advertisement to all nodes, which overrides their caches (RFC 4861, section 7.2.6).
 fn neighbour_advertisement(mac: Mac, address: Ipv6Addr) -> Vec<u8> {
     const ALL_NODES_MAC: Mac = [0x33, 0x33, 0, 0, 0, 1];
     const ALL_NODES: [u8; 16] = Ipv6Addr::new(0xFF02, 0, 0, 0, 0, 0, 0, 1).octets();
-    const IPV6: [u8; 2] = [0x86, 0xDD];
     const ICMPV6: u8 = libc::IPPROTO_ICMPV6 as u8;
     const OVERRIDING_ADVERTISEMENT: [u8; 8] = [136, 0, 0, 0, 0x20, 0, 0, 0];
     const TARGET_MAC_OPTION: [u8; 2] = [2, 1];

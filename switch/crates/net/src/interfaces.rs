@@ -1,10 +1,11 @@
-//! The interfaces of the calling thread's network namespace at one moment, and how they are stacked.
+//! A snapshot of the interfaces in the calling thread's network namespace, and of how they are stacked.
 
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+pub use matip_tcp::frame::VlanTag;
 use netlink_packet_core::{
     DecodeError, NetlinkDeserializable, NetlinkHeader, NlasIterator, ParseableParametrized,
 };
@@ -20,41 +21,27 @@ use rustix::net::{RecvFlags, recv};
 
 use super::netlink;
 
-/// A VLAN tag, as it stands in a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct VlanTag {
-    pub ether_type: u16,
-    pub id: u16,
-}
-
-impl VlanTag {
-    /// That of 802.1Q.
-    pub fn customer(id: u16) -> VlanTag {
-        VlanTag { ether_type: libc::ETH_P_8021Q as u16, id }
-    }
-}
-
 /// One interface, as `ip -details link` shows it.
 #[derive(Clone, Debug, Default)]
 pub struct Interface {
     pub index: u32,
     pub name: String,
-    /// None for hardware.
+    /// The kind of a virtual device. A hardware NIC has none.
     pub kind: Option<InfoKind>,
     pub mac: [u8; 6],
     pub mtu: u32,
     pub is_up: bool,
     pub has_carrier: bool,
     pub carrier_changes: u32,
-    /// What a VLAN or macvlan is on, or the other end of a veth, if that is in this namespace.
+    /// The device under a VLAN or macvlan, or the other end of a veth, if that is in this namespace.
     pub parent: Option<u32>,
-    /// The bond or bridge that it belongs to.
+    /// The bond or bridge that this interface belongs to.
     pub controller: Option<u32>,
-    /// Whether its bond sends and receives on it.
+    /// Whether the interface is a bond member that currently carries traffic.
     pub is_active_member: bool,
     pub bond_mode: Option<BondMode>,
     pub tag: Option<VlanTag>,
-    /// An attached XDP program: the word that `ip link` has for its mode, and its identifier.
+    /// The attached XDP program: its mode as `ip link` names it, and its ID.
     pub program: Option<(&'static str, u32)>,
 }
 
@@ -68,7 +55,7 @@ impl Interface {
         }
     }
 
-    fn note(&mut self, info: LinkInfo) {
+    fn apply(&mut self, info: LinkInfo) {
         match info {
             LinkInfo::Kind(kind) => self.kind = Some(kind),
             LinkInfo::Data(InfoData::Bond(settings)) => {
@@ -92,7 +79,7 @@ impl Interface {
     }
 }
 
-/// An attribute that cannot be read is passed over, so that no exotic interface can hide the others.
+/// An attribute that cannot be parsed is skipped, so that one exotic interface cannot make the whole list fail.
 impl NetlinkDeserializable for Interface {
     type Error = DecodeError;
 
@@ -111,7 +98,9 @@ impl NetlinkDeserializable for Interface {
                 Ok(LinkAttribute::Link(parent)) => interface.parent = Some(parent),
                 Ok(LinkAttribute::LinkNetNsId(_)) => parent_is_elsewhere = true,
                 Ok(LinkAttribute::Controller(controller)) => interface.controller = Some(controller),
-                Ok(LinkAttribute::LinkInfo(infos)) => infos.into_iter().for_each(|info| interface.note(info)),
+                Ok(LinkAttribute::LinkInfo(infos)) => {
+                    infos.into_iter().for_each(|info| interface.apply(info))
+                }
                 Ok(LinkAttribute::Xdp(details)) => {
                     interface.program = details.into_iter().find_map(|detail| match detail {
                         LinkXdp::DrvProgId(id) => Some(("xdpdrv", id)),
@@ -130,7 +119,7 @@ impl NetlinkDeserializable for Interface {
 #[derive(Default)]
 pub struct Interfaces {
     pub all: Vec<Interface>,
-    /// Each with the index of its interface.
+    /// Every address, with the index of its interface.
     pub addresses: Vec<(u32, IpAddr)>,
 }
 
@@ -152,7 +141,6 @@ impl Interfaces {
         self.all.iter().find(|interface| interface.name == name)
     }
 
-    /// Those that have the address.
     pub fn with_address(&self, address: IpAddr) -> impl Iterator<Item = &Interface> {
         self.addresses
             .iter()
@@ -165,7 +153,7 @@ impl Interfaces {
         self.all.iter().filter(|interface| interface.controller == Some(controller.index))
     }
 
-    /// What lies below any VLAN devices, and the tags that they add on the way there, the outermost first.
+    /// Returns the interface under any VLAN devices, and the tags that those add, the outermost first.
     pub fn below_vlans<'a>(&'a self, mut interface: &'a Interface) -> (&'a Interface, Vec<VlanTag>) {
         let mut tags = Vec::new();
         while let Some((tag, parent)) = interface.tag.zip(interface.parent.and_then(|index| self.get(index)))
@@ -176,7 +164,7 @@ impl Interfaces {
         (interface, tags)
     }
 
-    /// The tags with which the frames of `upper` leave through `lower`. None if they do not.
+    /// The tags on frames that go from `upper` out through `lower`, or `None` if `upper` is not stacked on `lower`.
     pub fn tags_between(&self, upper: &Interface, lower: &Interface) -> Option<Vec<VlanTag>> {
         let (bottom, tags) = self.below_vlans(upper);
         let mut controllers = std::iter::successors(Some(lower), |interface| self.get(interface.controller?));
@@ -184,7 +172,7 @@ impl Interfaces {
     }
 }
 
-/// Hears that an interface has changed.
+/// A subscription to the kernel's notifications that an interface has changed.
 pub struct Notifications(Socket);
 
 impl Notifications {
@@ -194,10 +182,10 @@ impl Notifications {
         Ok(Notifications(socket))
     }
 
-    /// Returns once any have come, or `timeout` has passed. They are discarded unread.
+    /// Blocks until a notification arrives or `timeout` has passed. The notifications are discarded unread.
     pub fn wait(&self, timeout: Duration) {
         let socket = self.0.as_fd();
-        // Being interrupted is like waking early.
+        // An interruption only ends the wait early, which is harmless.
         let _ = poll(&mut [PollFd::new(&socket, PollFlags::IN)], Timespec::try_from(timeout).ok().as_ref());
         while recv(socket, &mut [0_u8; 0], RecvFlags::DONTWAIT).is_ok() {}
     }

@@ -1,4 +1,5 @@
-//! The backend on ordinary sockets: edge-triggered epoll, one read and one write for a stream a turn.
+//! The `kernel` backend: ordinary TCP sockets under edge-triggered epoll, with one read and one write per stream and
+//! turn.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read as _, Write as _};
@@ -16,45 +17,45 @@ use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::{Backend, ReadStatus, Signal, StreamId};
+use super::{Backend, ReadStatus, Signal, StreamId, sockopt};
 
 /// Tokens from here up are listeners.
 const LISTENERS: usize = 1 << 31;
 const READ_BYTES: usize = 64 << 10;
 
-/// The kernel does not announce acknowledgements, and asking is a system call. So a stream is asked once
-/// much is outstanding, and otherwise a while after a write.
+/// The kernel does not report ACKs, and asking for them is a system call. So a stream is sampled at once if this many
+/// bytes are unacknowledged, and otherwise some time after a write.
 const SAMPLE_BYTES: u64 = limits::IN_FLIGHT_BYTES as u64 / 2;
 const SAMPLE_SOON: Duration = Duration::from_micros(250);
 const SAMPLE_LAZILY: Duration = Duration::from_millis(25);
-const SAMPLE_AT_LEAST: Duration = Duration::from_millis(100);
+const MAX_SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How often a stream whose data stays unacknowledged is asked whether its peer still answers.
+/// How often to check that the peer still answers, while a stream's data stays unacknowledged.
 const SILENCE_CHECK: Duration = Duration::from_secs(1);
-/// Linux 6.15 and later.
+/// This socket option exists from Linux 6.15.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
 
-/// The pause after running out of descriptors.
+/// How long to stop accepting after running out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// The sockets of all workers. The count guards no other memory, so it is relaxed.
+/// The number of connections on all workers. It guards no other memory, so it is relaxed.
 static SOCKETS: AtomicU64 = AtomicU64::new(0);
 
-/// A socket's place in that count.
-struct Counted {
+/// Counts one socket in [`SOCKETS`] for as long as it lives.
+struct SocketCount {
     is_spare: bool,
 }
 
-impl Counted {
-    fn new() -> Counted {
+impl SocketCount {
+    fn new() -> SocketCount {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Counted {
+        SocketCount {
             is_spare: SOCKETS.fetch_add(1, Relaxed) >= limit - limits::SPARE_DESCRIPTORS.min(limit / 4),
         }
     }
 }
 
-impl Drop for Counted {
+impl Drop for SocketCount {
     fn drop(&mut self) {
         SOCKETS.fetch_sub(1, Relaxed);
     }
@@ -65,38 +66,39 @@ pub struct KernelBackend {
     events: Events,
     listeners: Vec<TcpListener>,
     accept_at: Time,
-    streams: Slab<Stream>,
+    streams: Slab<KernelStream>,
     timers: Timers,
     buffer: Box<[u8]>,
     now: Time,
 }
 
-struct Stream {
+struct KernelStream {
     socket: TcpStream,
-    counted: Counted,
-    stage: Stage,
-    /// Whether epoll has reported a hang-up, so that a short read does not mean that all has been read.
+    counted: SocketCount,
+    phase: StreamPhase,
+    /// Whether epoll has reported a hang-up. If so, a short read must be followed by another, which finds the end.
     hung_up: bool,
     wants_room: bool,
     written: u64,
     acknowledged: u64,
     /// How long to wait before sampling again while the peer makes no progress.
-    patience: Duration,
+    sample_interval: Duration,
     next_silence_check: Time,
-    /// Whether the peer has been given up, although the kernel would go on trying.
+    /// Whether we have given up on a silent peer, although the kernel would keep trying.
     timed_out: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum StreamPhase {
     Connecting,
     Open,
-    /// Closing a socket with unread input resets it and loses our last bytes, so it is drained until then.
+    /// Closed by us, and drained until this time. Closing a socket with unread input would reset it and lose our last
+    /// bytes.
     Lingering(Time),
 }
 
-/// One listening socket for each worker, among which the kernel spreads the connections. An address that
-/// `floats` need not be this host's at present.
+/// Opens one listening socket for each worker, and the kernel spreads connections over them. If the address `floats`,
+/// this host need not have it yet.
 pub fn listen(
     mut address: SocketAddr,
     floats: bool,
@@ -105,18 +107,11 @@ pub fn listen(
     let bind = |address: SocketAddr, shared: bool| {
         let socket = socket_for(address)?;
         socket.set_reuse_address(true)?;
-        socket.set_reuse_port(shared)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(true)?;
-        }
-        if floats {
-            super::bind_freely(&socket, address)?;
-        }
-        socket.bind(&address.into())?;
+        sockopt::bind(&socket, address, floats, shared)?;
         socket.listen(i32::MAX)?;
         io::Result::Ok(std::net::TcpListener::from(socket))
     };
-    // Binding alone first keeps a second switch from quietly joining the first one's port.
+    // The first bind is without SO_REUSEPORT, so that a second switch fails and does not silently share the port.
     let alone = bind(address, false)?;
     if workers == 1 {
         return Ok(vec![alone]);
@@ -126,7 +121,7 @@ pub fn listen(
     (0..workers).map(|_| bind(address, true)).collect()
 }
 
-/// Accepted sockets inherit these options.
+/// Creates a socket with the switch's options. Accepted sockets inherit them from their listener.
 fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
@@ -134,22 +129,10 @@ fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     let keep_alive =
         TcpKeepalive::new().with_time(limits::TCP_KEEP_ALIVE).with_interval(limits::TCP_KEEP_ALIVE);
     socket.set_tcp_keepalive(&keep_alive.with_retries(probes))?;
-    // Older kernels refuse, and let the pauses between probes of a shut window grow to two minutes.
-    let _ = cap_retransmission_timeout(&socket, limits::TCP_KEEP_ALIVE);
+    // Older kernels refuse this option, and let the interval between zero-window probes grow to two minutes.
+    let longest = limits::TCP_KEEP_ALIVE.as_millis() as libc::c_int;
+    let _ = sockopt::set(&socket, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, longest);
     Ok(socket)
-}
-
-#[expect(unsafe_code)]
-fn cap_retransmission_timeout(socket: &Socket, most: Duration) -> io::Result<()> {
-    let (socket, value) = (socket.as_raw_fd(), most.as_millis() as libc::c_int);
-    let length = size_of_val(&value) as libc::socklen_t;
-    // SAFETY: the kernel reads `length` bytes of `value`.
-    match unsafe {
-        libc::setsockopt(socket, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, (&raw const value).cast(), length)
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 impl KernelBackend {
@@ -171,26 +154,25 @@ impl KernelBackend {
         })
     }
 
-    fn adopt(&mut self, mut socket: TcpStream, stage: Stage) -> io::Result<StreamId> {
+    fn register(&mut self, mut socket: TcpStream, phase: StreamPhase) -> io::Result<StreamId> {
         let token = Token(self.streams.vacant_key());
         self.poll.registry().register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
-        let (hung_up, wants_room, written, acknowledged, next_silence_check, timed_out) = Default::default();
-        let stream = Stream {
+        let stream = KernelStream {
             socket,
-            counted: Counted::new(),
-            stage,
-            hung_up,
-            wants_room,
-            written,
-            acknowledged,
-            patience: SAMPLE_SOON,
-            next_silence_check,
-            timed_out,
+            counted: SocketCount::new(),
+            phase,
+            hung_up: false,
+            wants_room: false,
+            written: 0,
+            acknowledged: 0,
+            sample_interval: SAMPLE_SOON,
+            next_silence_check: Time::default(),
+            timed_out: false,
         };
         Ok(StreamId(self.streams.insert(stream)))
     }
 
-    /// Takes a limited number, so that a storm of connections cannot starve the open ones.
+    /// Accepts a limited number of connections, so that a storm of new ones cannot starve the open ones.
     fn accept(&mut self, signals: &mut Vec<Signal>) {
         self.accept_at = Time::NEVER;
         for index in 0..self.listeners.len() {
@@ -198,7 +180,7 @@ impl KernelBackend {
                 match self.listeners[index].accept() {
                     Ok((socket, peer)) => {
                         if let Ok(local) = socket.local_addr()
-                            && let Ok(stream) = self.adopt(socket, Stage::Open)
+                            && let Ok(stream) = self.register(socket, StreamPhase::Open)
                         {
                             signals.push(Signal::Accepted { stream, local, peer });
                         }
@@ -219,11 +201,11 @@ impl KernelBackend {
 
     fn on_timer(&mut self, key: usize, signals: &mut Vec<Signal>) {
         let Some(stream) = self.streams.get_mut(key) else { return };
-        match stream.stage {
-            Stage::Lingering(until) if until <= self.now => drop(self.streams.remove(key)),
-            Stage::Lingering(until) => self.timers.wake_by(key, until),
-            Stage::Connecting => {}
-            Stage::Open => {
+        match stream.phase {
+            StreamPhase::Lingering(until) if until <= self.now => drop(self.streams.remove(key)),
+            StreamPhase::Lingering(until) => self.timers.wake_by(key, until),
+            StreamPhase::Connecting => {}
+            StreamPhase::Open => {
                 if stream.sample() {
                     signals.push(Signal::Progress(StreamId(key)));
                 } else if stream.times_out(self.now) {
@@ -232,15 +214,16 @@ impl KernelBackend {
                 if stream.acknowledged < stream.written && !stream.timed_out {
                     let urgent = stream.written - stream.acknowledged >= SAMPLE_BYTES;
                     let least = if urgent { SAMPLE_SOON } else { SAMPLE_LAZILY };
-                    stream.patience = (stream.patience + stream.patience / 4).clamp(least, SAMPLE_AT_LEAST);
-                    self.timers.wake_by(key, self.now + stream.patience);
+                    stream.sample_interval = (stream.sample_interval + stream.sample_interval / 4)
+                        .clamp(least, MAX_SAMPLE_INTERVAL);
+                    self.timers.wake_by(key, self.now + stream.sample_interval);
                 }
             }
         }
     }
 }
 
-impl Stream {
+impl KernelStream {
     /// Returns whether more is acknowledged than at the last sample.
     fn sample(&mut self) -> bool {
         let before = self.acknowledged;
@@ -250,12 +233,12 @@ impl Stream {
             self.acknowledged = before.max(self.written.saturating_sub(outstanding));
         }
         if self.acknowledged > before {
-            self.patience = Duration::ZERO;
+            self.sample_interval = Duration::ZERO;
         }
         self.acknowledged > before
     }
 
-    /// Returns whether it has just timed out.
+    /// Checks for a silent peer. Returns true once, when the stream times out.
     fn times_out(&mut self, now: Time) -> bool {
         if self.timed_out || self.acknowledged == self.written || now < self.next_silence_check {
             return false;
@@ -271,7 +254,7 @@ impl Stream {
             Ok(0) => ReadStatus::Finished,
             Ok(count) => {
                 sink(&buffer[..count]);
-                // A short read has emptied the socket, which saves the call that would say so.
+                // A short read means that the socket is empty, which saves the system call that would confirm it.
                 if count == buffer.len() || self.hung_up { ReadStatus::More } else { ReadStatus::Drained }
             }
             Err(_) if self.timed_out => ReadStatus::Broken(ErrorKind::TimedOut),
@@ -287,7 +270,7 @@ impl Stream {
     }
 }
 
-/// `SIOCOUTQ`: the bytes written and not yet acknowledged. It stays true after a reset.
+/// Asks for the number of bytes written and not yet acknowledged (`SIOCOUTQ`). The answer stays valid after a reset.
 #[expect(unsafe_code)]
 fn unacknowledged(socket: &TcpStream) -> Option<u64> {
     let mut count: libc::c_int = 0;
@@ -296,20 +279,17 @@ fn unacknowledged(socket: &TcpStream) -> Option<u64> {
     u64::try_from(count).ok().filter(|_| status == 0)
 }
 
-/// Keep-alive pauses while data is unacknowledged, and the kernel then tries for a quarter of an hour. Its own limit,
-/// `TCP_USER_TIMEOUT`, would also cut a peer that answers every probe with a shut window. Such a peer can be silent
-/// for as long as it is not asked, so silence counts only once two tries have gone unanswered and a third is out.
+/// Whether the peer has stopped answering. The kernel sends no keep-alives while data is unacknowledged, and retries
+/// for a quarter of an hour. `TCP_USER_TIMEOUT` would shorten that, but would also disconnect a live peer with a zero
+/// window. Such a peer is silent between probes, so silence counts only once two tries are unanswered and a third is
+/// sent.
 #[expect(unsafe_code)]
 fn has_gone_silent(socket: &TcpStream) -> bool {
     // SAFETY: the structure is plain integers.
-    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
-    let (socket, mut length) = (socket.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
-    // SAFETY: the kernel writes at most `length` bytes to `info`. If it fails, the zeros tell of no silence.
-    unsafe {
-        libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &raw mut length)
-    };
-    let silence = Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
-    silence >= limits::TCP_SILENCE && info.tcpi_retransmits.max(info.tcpi_probes) > 2
+    unsafe { sockopt::get(socket, libc::IPPROTO_TCP, libc::TCP_INFO) }.is_ok_and(|info: libc::tcp_info| {
+        let silence = Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
+        silence >= limits::TCP_SILENCE && info.tcpi_retransmits.max(info.tcpi_probes) > 2
+    })
 }
 
 impl Backend for KernelBackend {
@@ -318,7 +298,7 @@ impl Backend for KernelBackend {
         if self.streams.is_empty() && self.listeners.is_empty() {
             return false;
         }
-        // Only a signal can make this fail, and then there are no events.
+        // This fails only if a signal interrupts it, and then there are no events.
         let _ = self.poll.poll(&mut self.events, Some(Duration::ZERO));
         for event in &self.events {
             let Token(key) = event.token();
@@ -327,20 +307,20 @@ impl Backend for KernelBackend {
                 continue;
             };
             stream.hung_up |= event.is_read_closed() || event.is_error();
-            match (stream.stage, StreamId(key)) {
-                (Stage::Lingering(_), _) => {
+            match (stream.phase, StreamId(key)) {
+                (StreamPhase::Lingering(_), _) => {
                     if stream.drain(&mut self.buffer) {
                         self.streams.remove(key);
                     }
                     continue;
                 }
-                (Stage::Connecting, id) => {
+                (StreamPhase::Connecting, id) => {
                     if let (Ok(local), Ok(_)) = (stream.socket.local_addr(), stream.socket.peer_addr()) {
-                        stream.stage = Stage::Open;
+                        stream.phase = StreamPhase::Open;
                         signals.push(Signal::Connected { stream: id, local });
                     }
                 }
-                (Stage::Open, id) => {
+                (StreamPhase::Open, id) => {
                     if event.is_writable() && std::mem::take(&mut stream.wants_room) {
                         signals.push(Signal::Progress(id));
                     }
@@ -366,7 +346,7 @@ impl Backend for KernelBackend {
         }
         match socket.connect(&peer.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-            _ => self.adopt(TcpStream::from_std(socket.into()), Stage::Connecting),
+            _ => self.register(TcpStream::from_std(socket.into()), StreamPhase::Connecting),
         }
     }
 
@@ -402,10 +382,10 @@ impl Backend for KernelBackend {
     fn close(&mut self, id: StreamId, reset: bool) {
         let stream = &mut self.streams[id.0];
         if reset || stream.timed_out {
-            // If this fails, the close is orderly after all.
+            // A linger time of zero makes the close a reset. If setting it fails, the close is orderly.
             let _ = SockRef::from(&stream.socket).set_linger(Some(Duration::ZERO));
         } else if stream.socket.shutdown(Shutdown::Write).is_ok() && !stream.drain(&mut self.buffer) {
-            stream.stage = Stage::Lingering(self.now + limits::TCP_LINGER);
+            stream.phase = StreamPhase::Lingering(self.now + limits::TCP_LINGER);
             return self.timers.wake_by(id.0, self.now + limits::TCP_LINGER);
         }
         self.streams.remove(id.0);

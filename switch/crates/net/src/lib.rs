@@ -1,4 +1,10 @@
-//! How bytes reach the engine: TCP streams and UDP pairs, from the kernel or from AF_XDP, behind one trait.
+//! The network backends, which carry bytes between partners and a worker. All implement [`Backend`]:
+//!
+//! - [`kernel`] uses ordinary TCP sockets.
+//! - [`xdp`] bypasses the kernel with AF_XDP, and runs TCP in user space (the `matip-tcp` crate).
+//! - [`udp`] presents each UDP peer as a stream, over kernel sockets or AF_XDP.
+//!
+//! The other modules read and change the host's interfaces, addresses and routes.
 
 pub mod floating;
 pub mod interfaces;
@@ -6,6 +12,7 @@ pub mod kernel;
 pub mod netdev;
 pub mod netlink;
 pub mod packet;
+mod sockopt;
 pub mod udp;
 pub mod xdp;
 
@@ -16,94 +23,55 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use matip_common::time::Time;
+use matip_tcp::half_open::AllowedPrefixes;
+pub use matip_tcp::{ReadStatus, Signal, StreamId};
 
-use self::xdp::half_open::AllowedPrefixes;
-
-/// Lets a socket be bound to an address that the host does not have yet.
-fn bind_freely(socket: &socket2::Socket, address: SocketAddr) -> io::Result<()> {
-    if address.is_ipv4() { socket.set_freebind_v4(true) } else { socket.set_freebind_v6(true) }
-}
-
-/// Names a stream within its backend, until it is closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StreamId(pub usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    Accepted {
-        stream: StreamId,
-        local: SocketAddr,
-        peer: SocketAddr,
-    },
-    /// A dial has succeeded. One that fails is [`Signal::Readable`], and reads as broken.
-    Connected {
-        stream: StreamId,
-        local: SocketAddr,
-    },
-    /// There is something to read, or the stream has ended. It is not said again until a read has drained it.
-    Readable(StreamId),
-    /// More has been acknowledged, or can be written.
-    Progress(StreamId),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReadStatus {
-    /// Read again.
-    More,
-    /// Wait for the next signal.
-    Drained,
-    /// The peer has closed its direction.
-    Finished,
-    Broken(ErrorKind),
-}
-
-/// One worker's TCP streams. No method blocks.
+/// One worker's streams. No method blocks.
 ///
-/// A turn is `poll`, then reads and writes, then `flush`. Whatever is written to a stream within one turn
-/// may share a segment, also with the acknowledgement of what was read.
+/// A turn is `poll`, then reads and writes, then `flush`. All writes to a stream in one turn may share a segment,
+/// together with the ACK of what was read.
 pub trait Backend: Send {
     /// Adds what has happened to `signals`. Returns whether there was any traffic.
     fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool;
 
     fn dial(&mut self, local: Option<IpAddr>, peer: SocketAddr) -> io::Result<StreamId>;
 
-    /// Shows `sink` what has arrived, up to about 64 KiB.
+    /// Passes the received bytes to `sink`, up to about 64 KiB.
     fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus;
 
-    /// Returns how much it took. If that is not all, [`Signal::Progress`] follows.
+    /// Returns how many bytes were taken. If that is not all, [`Signal::Progress`] follows when there is room.
     fn write(&mut self, stream: StreamId, bytes: &[u8]) -> Result<usize, ErrorKind>;
 
     /// How many of the bytes written the peer has acknowledged. The figure may lag unless it must be `fresh`.
     fn acknowledged(&mut self, stream: StreamId, fresh: bool) -> u64;
 
-    /// Gives the stream up. Unless it is to be `reset`, what was written gets a short while to leave.
+    /// Closes the stream. Without `reset`, the bytes already written get a short time to leave.
     fn close(&mut self, stream: StreamId, reset: bool);
 
     fn flush(&mut self);
 
-    /// Whether its streams are pairs of UDP ports, on which a packet can be lost, doubled or late.
+    /// Whether the streams run over UDP, so that a packet can be lost, duplicated or late.
     fn carries_datagrams(&self) -> bool {
         false
     }
 
-    /// Whether this stream has one of the descriptors that are to be left to the rest of the switch.
+    /// Whether this stream uses one of the file descriptors that are reserved for the rest of the switch.
     fn takes_spare_descriptor(&self, _: StreamId) -> bool {
         false
     }
 
-    /// Tells it the allowed sources anew, if it has a use for them.
+    /// Replaces the allowed source prefixes, for a backend that uses them.
     fn set_allowed(&mut self, _: &Arc<AllowedPrefixes>) {}
 
-    /// When it needs a turn even if no descriptor becomes readable. Another thread can bring this forward,
-    /// and then rings the worker's bell.
+    /// When the backend needs a turn even if no descriptor becomes readable. Another thread can make this earlier, and
+    /// then wakes the worker.
     fn due(&self) -> Time;
 
-    /// What to watch while asleep.
+    /// The descriptors that a sleeping worker has to watch.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
 
-    /// Its counters, by name.
     fn counters(&self) -> BTreeMap<&'static str, u64>;
 
-    /// Whether it holds no stream, not even a closing one.
+    /// Whether the backend has no streams, not even closing ones.
     fn is_empty(&self) -> bool;
 }

@@ -1,9 +1,9 @@
-//! What a driver says of itself through the kernel's `netdev` netlink family (linux/netdev.h), in the calling
-//! thread's network namespace.
+//! Asks a driver about its XDP features and interrupts, through the kernel's `netdev` netlink family (linux/netdev.h).
+//! The few requests are built here, since describing the family to a generic netlink library would take more code.
 
 use std::io;
 
-use netlink_packet_core::NLM_F_REQUEST;
+use netlink_packet_core::{NLM_F_REQUEST, NlasIterator};
 use netlink_sys::protocols::NETLINK_GENERIC;
 use netlink_sys::{Socket, SocketAddr};
 
@@ -28,19 +28,19 @@ const NAPI_GET: u8 = 11;
 const NAPI_ID: u16 = 2;
 const NAPI_IRQ: u16 = 3;
 
-/// The headers of netlink and of generic netlink.
+/// The length of the netlink and generic netlink headers together.
 const HEADERS: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features {
     /// Whether a program in the driver can redirect to a socket.
     pub native: bool,
-    /// Whether it can do so with a frame that spans several buffers.
+    /// Whether such a program can handle a frame that spans several buffers.
     pub multi_buffer: bool,
     pub zero_copy: bool,
     /// The most buffers that a frame can span in zero-copy.
     pub zero_copy_buffers: u32,
-    /// Whether a zero-copy socket can ask for checksums.
+    /// Whether a zero-copy socket can offload checksums to the device.
     pub transmit_checksum: bool,
 }
 
@@ -95,13 +95,7 @@ fn ask(family: u16, command: u8, attributes: &[(u16, &[u8])]) -> io::Result<Vec<
     Ok(attributes.to_vec())
 }
 
-fn attribute<const SIZE: usize>(mut attributes: &[u8], kind: u16) -> io::Result<[u8; SIZE]> {
-    while let Some((header, value)) = attributes.split_first_chunk::<4>() {
-        if header[2..] == kind.to_ne_bytes() {
-            return value.first_chunk().copied().ok_or_else(|| io::ErrorKind::InvalidData.into());
-        }
-        let length = usize::from(u16::from_ne_bytes([header[0], header[1]])).max(4);
-        attributes = attributes.get(length.next_multiple_of(4)..).unwrap_or_default();
-    }
-    Err(io::ErrorKind::NotFound.into())
+fn attribute<const SIZE: usize>(attributes: &[u8], kind: u16) -> io::Result<[u8; SIZE]> {
+    let found = NlasIterator::new(attributes).map_while(Result::ok).find(|it| it.kind() == kind);
+    found.and_then(|it| it.value().first_chunk().copied()).ok_or(io::ErrorKind::NotFound.into())
 }

@@ -27,10 +27,10 @@ use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::protocols::NETLINK_ROUTE;
 use netlink_sys::{Socket, SocketAddr};
 
-/// The MAC address that frames from `local` to `remote` go to.
+/// Finds the MAC address of the next hop from `local` to `remote`.
 ///
-/// If the kernel does not know it, it is asked to find out, and the answer is None meanwhile. A stale entry is
-/// returned while the kernel reconfirms it, which takes it seconds; its own traffic does the same.
+/// If the kernel does not know the address, this makes it start resolving, and returns `None` until it has. A stale
+/// entry is returned while the kernel confirms it, which takes seconds. The kernel's own traffic uses such entries too.
 pub fn next_hop(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<[u8; 6]>> {
     let hop = gateway(device_index, local, remote)?.unwrap_or(remote);
     let mut query = NeighbourMessage::default();
@@ -57,7 +57,7 @@ pub fn next_hop(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<
     }))
 }
 
-/// None if `remote` is on the link.
+/// Returns `None` if `remote` is on the local network.
 fn gateway(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<IpAddr>> {
     Ok(route_to(remote, Some(device_index), local)?.iter().find_map(|attribute| match *attribute {
         RouteAttribute::Gateway(RouteAddress::Inet(hop)) | RouteAttribute::Via(RouteVia::Inet(hop)) => {
@@ -70,7 +70,7 @@ fn gateway(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Optio
     }))
 }
 
-/// The interface through which another host is reached. None if there is no route, or `remote` is this host.
+/// Finds the interface that leads to another host. Returns `None` if there is no route, or if `remote` is this host.
 pub fn interface_towards(remote: IpAddr) -> Option<u32> {
     let index = |attribute| if let RouteAttribute::Oif(index) = attribute { Some(index) } else { None };
     route_to(remote, None, Ipv4Addr::UNSPECIFIED.into()).ok()?.into_iter().find_map(index)
@@ -97,10 +97,7 @@ fn route_to(remote: IpAddr, device_index: Option<u32>, local: IpAddr) -> io::Res
 
 /// The addresses of an interface, of both families.
 pub fn addresses(device_index: u32) -> io::Result<Vec<IpAddr>> {
-    Ok(all_addresses()?
-        .into_iter()
-        .filter_map(|(index, address)| (index == device_index).then_some(address))
-        .collect())
+    Ok(all_addresses()?.into_iter().filter(|(index, _)| *index == device_index).map(|it| it.1).collect())
 }
 
 /// Every address, with the index of its interface.
@@ -108,7 +105,8 @@ pub fn all_addresses() -> io::Result<Vec<(u32, IpAddr)>> {
     Ok(address_entries()?.filter_map(|entry| Some((entry.header.index, own_address(&entry)?))).collect())
 }
 
-/// How much longer this host has an address; over a century if for good, and None if it does not have it.
+/// The remaining lifetime of an address, or `None` if this host does not have it. A permanent address has over a
+/// century.
 pub fn lifetime_of(address: IpAddr) -> io::Result<Option<Duration>> {
     let entries = address_entries()?.filter(|entry| own_address(entry) == Some(address));
     let lifetime = |attribute| match attribute {
@@ -123,7 +121,7 @@ fn address_entries() -> io::Result<impl Iterator<Item = AddressMessage>> {
     Ok(dump::<Message>(Message::GetAddress(AddressMessage::default()))?.into_iter().filter_map(entry))
 }
 
-/// Where there is a `Local`, `Address` may be the far end of a point-to-point link.
+/// Prefers `Local`, because `Address` is the far end on a point-to-point interface.
 fn own_address(entry: &AddressMessage) -> Option<IpAddr> {
     entry.attributes.iter().fold(None, |found, attribute| match *attribute {
         AddressAttribute::Local(address) => Some(address),
@@ -137,11 +135,12 @@ pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
     request(Message::NewAddress(address_entry(device_index, address)), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
-/// Adds such an address for a `lifetime` of whole seconds, or starts that anew.
+/// Adds an address without duplicate address detection for a `lifetime` of whole seconds, or renews it.
 ///
-/// It is deprecated from the first, so that only a socket that asks for it sends from it. Where the interface
-/// has a route to the network already, it must bring none: IPv6 could let that route lapse with the address.
-pub fn lend_address(
+/// The address is deprecated from the start, so that only a socket that binds to it sends from it. If the interface
+/// already has a route to the network, `brings_route` must be false, or IPv6 could let that route expire with the
+/// address.
+pub fn add_temporary_address(
     device_index: u32,
     address: IpNet,
     lifetime: Duration,
@@ -155,7 +154,7 @@ pub fn lend_address(
     request(Message::NewAddress(entry), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
 }
 
-/// It is no error if the interface does not have the address, or has gone.
+/// Succeeds too if the interface does not have the address, or has gone.
 pub fn remove_address(device_index: u32, address: IpNet) -> io::Result<()> {
     match request(Message::DelAddress(address_entry(device_index, address)), 0) {
         Err(error) if !matches!(error.raw_os_error(), Some(libc::EADDRNOTAVAIL | libc::ENODEV)) => Err(error),
@@ -174,7 +173,7 @@ fn address_entry(device_index: u32, address: IpNet) -> AddressMessage {
     entry
 }
 
-/// Adds a route through an interface, to a `gateway` or else onto the link, for packets of at most `mtu`.
+/// Adds a route through an interface, with an optional `gateway` and `mtu`.
 pub fn add_route(
     device_index: u32,
     destination: IpNet,
@@ -193,10 +192,7 @@ pub fn add_route(
 }
 
 pub fn set_mac(device_index: u32, mac: [u8; 6]) -> io::Result<()> {
-    let mut link = LinkMessage::default();
-    link.header.index = device_index;
-    link.attributes.push(LinkAttribute::Address(mac.into()));
-    request(Message::SetLink(link), 0).map(drop)
+    change_link(device_index, |link| link.attributes.push(LinkAttribute::Address(mac.into())))
 }
 
 /// Makes a veth pair. Each end has a name and a network namespace.
@@ -225,18 +221,21 @@ pub fn add_bridge(name: &str) -> io::Result<()> {
 }
 
 pub fn add_bridge_port(device_index: u32, bridge_index: u32) -> io::Result<()> {
-    let mut link = LinkMessage::default();
-    link.header.index = device_index;
-    link.attributes.push(LinkAttribute::Controller(bridge_index));
-    request(Message::SetLink(link), 0).map(drop)
+    change_link(device_index, |link| link.attributes.push(LinkAttribute::Controller(bridge_index)))
 }
 
 /// Brings an interface up, or takes it down.
 pub fn set_up(device_index: u32, up: bool) -> io::Result<()> {
+    change_link(device_index, |link| {
+        link.header.change_mask = LinkFlags::Up;
+        link.header.flags.set(LinkFlags::Up, up);
+    })
+}
+
+fn change_link(device_index: u32, change: impl FnOnce(&mut LinkMessage)) -> io::Result<()> {
     let mut link = LinkMessage::default();
     link.header.index = device_index;
-    link.header.change_mask = LinkFlags::Up;
-    link.header.flags.set(LinkFlags::Up, up);
+    change(&mut link);
     request(Message::SetLink(link), 0).map(drop)
 }
 
@@ -244,13 +243,13 @@ fn family(address: IpAddr) -> AddressFamily {
     if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }
 
-/// A list that changes while the kernel writes it may lack entries, and is then asked for again.
+/// Requests a whole list. If the list changes while the kernel sends it, entries may be missing, so it is requested
+/// again.
 pub(super) fn dump<Reply: NetlinkDeserializable>(message: Message) -> io::Result<Vec<Reply>> {
     const TRIES: usize = 20;
-    let is_whole = |outcome: &io::Result<_>| {
-        !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
-    };
-    let outcome = (0..TRIES).map(|_| exchange(message.clone(), NLM_F_DUMP)).find(is_whole);
+    let is_interrupted = |error: &io::Error| error.kind() == io::ErrorKind::Interrupted;
+    let mut outcomes = (0..TRIES).map(|_| exchange(message.clone(), NLM_F_DUMP));
+    let outcome = outcomes.find(|outcome| !outcome.as_ref().is_err_and(is_interrupted));
     outcome.unwrap_or_else(|| Err(io::Error::other("the kernel's list keeps changing")))
 }
 
@@ -258,7 +257,8 @@ fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
     exchange(message, flags)
 }
 
-/// Sends one request on a socket of its own, so that no answer can be another's, and collects the replies.
+/// Sends one request and collects its replies. Each request has a socket of its own, so that replies cannot be
+/// confused.
 fn exchange<Reply: NetlinkDeserializable>(message: Message, flags: u16) -> io::Result<Vec<Reply>> {
     let mut packet = NetlinkMessage::from(message);
     packet.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;

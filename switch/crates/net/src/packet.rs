@@ -1,11 +1,12 @@
-//! A socket for whole Ethernet frames on one interface. Opening it takes CAP_NET_RAW; using it takes nothing.
+//! A packet socket for whole Ethernet frames on one interface. Opening it needs CAP_NET_RAW, and using it needs no
+//! privilege.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
-/// In the place of an EtherType, for a socket that only sends.
+/// Pass this as the EtherType of a socket that only sends.
 pub const HEARS_NOTHING: u16 = 0;
 
 pub fn open(device_index: u32, ether_type: u16) -> io::Result<OwnedFd> {
@@ -13,7 +14,7 @@ pub fn open(device_index: u32, ether_type: u16) -> io::Result<OwnedFd> {
     bind(&socket, device_index, ether_type).map(|()| socket)
 }
 
-/// Moves it to another interface.
+/// Binds the socket to an interface, or moves it to another.
 #[expect(unsafe_code)]
 pub fn bind(socket: &OwnedFd, device_index: u32, ether_type: u16) -> io::Result<()> {
     let address = libc::sockaddr_ll {

@@ -1,8 +1,8 @@
-//! The backend for UDP: each pair of addresses and ports is a stream of whole MATIP packets, some of which may be
-//! missing, doubled or out of order. The engine makes up for that.
+//! The UDP backend. Each flow, a pair of local and remote endpoints, is a stream of whole MATIP packets. Packets may be lost,
+//! duplicated or reordered, and the engine recovers from that.
 //!
-//! It always has kernel sockets. On an `xdp` interface it also has a [`Lane`] to the rings, and the sockets carry
-//! only what those cannot.
+//! The backend always has kernel sockets. On an `xdp` interface it also has a [`UdpQueue`] to the AF_XDP rings, and the
+//! sockets carry only what the rings cannot.
 
 mod socket;
 
@@ -23,64 +23,65 @@ use slab::Slab;
 pub use self::socket::DatagramSocket;
 use super::xdp::frame::{EthernetHeader, FlowKey};
 use super::xdp::program::DIAL_PORTS;
-use super::xdp::udp_queue::{Arrival, UdpQueue};
+use super::xdp::udp_queue::{ReceivedDatagram, UdpQueue};
 use super::{Backend, ReadStatus, Signal, StreamId};
 
-/// Datagrams taken from one socket in one turn.
+/// The most datagrams that are taken from one socket in one turn.
 const BATCH: usize = 256;
-/// How soon what a full socket did not take is offered again.
+/// How soon to try again when a socket's send buffer was full.
 const SOCKET_RETRY: Duration = Duration::from_micros(500);
-/// How long the way that a frame came is trusted as the way back. After that the kernel finds it.
-const WAY_BACK: Duration = Duration::from_secs(5);
-/// Ports tried for a dial through the rings.
+/// How long replies reuse the Ethernet header of the last received frame. After that they go through the kernel, which
+/// routes them.
+const REPLY_HEADER_LIFETIME: Duration = Duration::from_secs(5);
+/// How many local ports are tried for a dial on an `xdp` interface.
 const PORT_TRIES: usize = 1024;
 
 pub struct UdpBackend {
     poll: Poll,
     events: Events,
-    /// The listeners come first, and stay. Each dial has one of its own.
-    sockets: Slab<Outlet>,
+    /// The listeners come first, and are never removed. Each dial has a socket of its own.
+    sockets: Slab<SocketEntry>,
     listeners: usize,
     /// The sockets that may have more to read.
     unread: Vec<usize>,
-    lane: Option<UdpQueue>,
-    /// The stack behind the lane, where nobody else gives it its turns.
+    queue: Option<UdpQueue>,
+    /// The stack behind `queue`, if nothing else polls and flushes it.
     stack: Option<Box<dyn Backend>>,
-    pairs: Slab<Pair>,
+    flows: Slab<UdpFlow>,
     by_key: HashMap<FlowKey, usize>,
-    /// The pairs that were written to or closed, until that is carried out.
-    busy: Vec<usize>,
-    /// For the next poll.
+    /// The flows with a write or a close that the next flush has to carry out.
+    needs_flush: Vec<usize>,
+    /// The signals that the next poll returns.
     signals: Vec<Signal>,
     buffer: Box<[u8]>,
     now: Time,
-    tally: Tally,
+    counters: UdpCounters,
 }
 
-struct Outlet {
+struct SocketEntry {
     socket: DatagramSocket,
-    /// The pair that it was dialled for.
+    /// The flow that this socket was opened for, unless it is a listener.
     dialled: Option<usize>,
 }
 
-struct Pair {
+struct UdpFlow {
     key: FlowKey,
     /// Unlike the key, this has the scope of a link-local address.
     peer: SocketAddr,
     socket: usize,
-    /// The way back through the rings, and until when it holds.
-    link: Option<(EthernetHeader, Time)>,
+    /// The Ethernet header for replies through the rings, and when it expires.
+    reply_header: Option<(EthernetHeader, Time)>,
     inbox: Vec<u8>,
     /// Packets that wait for the socket.
     outbox: Vec<u8>,
     sent: u64,
     broken: Option<ErrorKind>,
-    busy: bool,
+    needs_flush: bool,
     closed: bool,
 }
 
 #[derive(Default)]
-struct Tally {
+struct UdpCounters {
     received: u64,
     sent: u64,
     sent_by_socket: u64,
@@ -89,42 +90,52 @@ struct Tally {
 }
 
 impl UdpBackend {
-    pub fn new(listeners: Vec<DatagramSocket>, lane: Option<UdpQueue>) -> io::Result<UdpBackend> {
+    pub fn new(listeners: Vec<DatagramSocket>, queue: Option<UdpQueue>) -> io::Result<UdpBackend> {
         let mut udp = UdpBackend {
             poll: Poll::new()?,
             events: Events::with_capacity(256),
             sockets: Slab::new(),
             listeners: listeners.len(),
             unread: Vec::new(),
-            lane,
+            queue,
             stack: None,
-            pairs: Slab::new(),
+            flows: Slab::new(),
             by_key: HashMap::default(),
-            busy: Vec::new(),
+            needs_flush: Vec::new(),
             signals: Vec::new(),
             buffer: vec![0; 1 << 16].into(),
             now: Time::default(),
-            tally: Tally::default(),
+            counters: UdpCounters::default(),
         };
-        listeners.into_iter().try_for_each(|socket| udp.adopt(socket, None).map(drop))?;
+        listeners.into_iter().try_for_each(|socket| udp.register(socket, None).map(drop))?;
         Ok(udp)
     }
 
-    /// Makes one backend of this and the stack behind its lane, for an interface that carries no TCP.
+    /// Makes this backend also poll and flush the stack behind its queue, for an interface that carries no TCP.
     pub fn with_stack(self, stack: Box<dyn Backend>) -> UdpBackend {
         UdpBackend { stack: Some(stack), ..self }
     }
 
-    fn adopt(&mut self, socket: DatagramSocket, dialled: Option<usize>) -> io::Result<usize> {
+    fn register(&mut self, socket: DatagramSocket, dialled: Option<usize>) -> io::Result<usize> {
         let token = Token(self.sockets.vacant_key());
         self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE)?;
-        Ok(self.sockets.insert(Outlet { socket, dialled }))
+        Ok(self.sockets.insert(SocketEntry { socket, dialled }))
     }
 
     fn insert(&mut self, key: FlowKey, peer: SocketAddr, socket: usize) -> usize {
-        let (link, inbox, outbox, sent, broken, busy, closed) = Default::default();
-        let index =
-            self.pairs.insert(Pair { key, peer, socket, link, inbox, outbox, sent, broken, busy, closed });
+        let (reply_header, inbox, outbox, sent, broken, needs_flush, closed) = Default::default();
+        let index = self.flows.insert(UdpFlow {
+            key,
+            peer,
+            socket,
+            reply_header,
+            inbox,
+            outbox,
+            sent,
+            broken,
+            needs_flush,
+            closed,
+        });
         self.by_key.insert(key, index);
         index
     }
@@ -132,17 +143,17 @@ impl UdpBackend {
     /// Returns whether the socket may hold more.
     fn read_socket(&mut self, index: usize, buffer: &mut [u8]) -> bool {
         for _ in 0..BATCH {
-            let Some(Outlet { socket, dialled }) = self.sockets.get(index) else { return false };
+            let Some(SocketEntry { socket, dialled }) = self.sockets.get(index) else { return false };
             match (socket.receive(buffer), *dialled) {
                 (Ok((length, local, peer)), _) => {
                     let (key, bytes) = (FlowKey::new(local, peer), &buffer[..length]);
-                    match self.lane.as_ref().filter(|lane| !lane.claims(&key)) {
-                        Some(lane) => self.tally.dropped += u64::from(!lane.forward(key, None, bytes)),
-                        None => self.take(key, peer, None, bytes),
+                    match self.queue.as_ref().filter(|queue| !queue.claims(&key)) {
+                        Some(queue) => self.counters.dropped += u64::from(!queue.forward(key, None, bytes)),
+                        None => self.handle_datagram(key, peer, None, bytes),
                     }
                 }
-                (Err(error), Some(pair)) if error.kind() != ErrorKind::WouldBlock => {
-                    self.fail(pair, error.kind())
+                (Err(error), Some(flow)) if error.kind() != ErrorKind::WouldBlock => {
+                    self.fail(flow, error.kind())
                 }
                 (Err(_), _) => return false,
             }
@@ -150,35 +161,42 @@ impl UdpBackend {
         true
     }
 
-    fn take(&mut self, key: FlowKey, peer: SocketAddr, link: Option<EthernetHeader>, datagram: &[u8]) {
-        self.tally.received += 1;
+    fn handle_datagram(
+        &mut self,
+        key: FlowKey,
+        peer: SocketAddr,
+        reply_header: Option<EthernetHeader>,
+        datagram: &[u8],
+    ) {
+        self.counters.received += 1;
         if !is_whole(datagram) {
-            return self.tally.malformed += 1;
+            return self.counters.malformed += 1;
         }
         let Some(index) = self.by_key.get(&key).copied().or_else(|| self.accept(key, peer)) else {
-            return self.tally.dropped += 1;
+            return self.counters.dropped += 1;
         };
-        let pair = &mut self.pairs[index];
-        if pair.inbox.len() + datagram.len() > limits::UDP_UNREAD_BYTES {
-            return self.tally.dropped += 1;
+        let flow = &mut self.flows[index];
+        if flow.inbox.len() + datagram.len() > limits::UDP_UNREAD_BYTES {
+            return self.counters.dropped += 1;
         }
-        if pair.inbox.is_empty() {
+        if flow.inbox.is_empty() {
             self.signals.push(Signal::Readable(StreamId(index)));
         }
-        pair.inbox.extend_from_slice(datagram);
-        pair.link = link.map(|link| (link, self.now + WAY_BACK)).or(pair.link);
+        flow.inbox.extend_from_slice(datagram);
+        flow.reply_header = reply_header
+            .map(|reply_header| (reply_header, self.now + REPLY_HEADER_LIFETIME))
+            .or(flow.reply_header);
     }
 
     #[cold]
     fn accept(&mut self, key: FlowKey, peer: SocketAddr) -> Option<usize> {
         let local = key.local();
-        let is_host = |ip: IpAddr| !(ip.is_multicast() || ip.is_unspecified() || ip == Ipv4Addr::BROADCAST);
         let listens = |&socket: &usize| {
             let at = self.sockets[socket].socket.address;
             at.port() == local.port()
                 && (at.ip() == local.ip() || (at.ip().is_unspecified() && at.is_ipv4() == local.is_ipv4()))
         };
-        let can_answer = is_host(local.ip()) && is_host(peer.ip()) && peer.port() != 0;
+        let can_answer = key.is_unicast() && peer.port() != 0;
         let socket = (0..self.listeners).find(listens).filter(|_| can_answer)?;
         let index = self.insert(key, peer, socket);
         self.signals.push(Signal::Accepted { stream: StreamId(index), local, peer });
@@ -186,44 +204,44 @@ impl UdpBackend {
     }
 
     fn fail(&mut self, index: usize, kind: ErrorKind) {
-        self.pairs[index].broken = Some(kind);
+        self.flows[index].broken = Some(kind);
         self.signals.push(Signal::Readable(StreamId(index)));
     }
 
-    fn touch(&mut self, index: usize) -> &mut Pair {
-        let pair = &mut self.pairs[index];
-        if !std::mem::replace(&mut pair.busy, true) {
-            self.busy.push(index);
+    fn schedule_flush(&mut self, index: usize) -> &mut UdpFlow {
+        let flow = &mut self.flows[index];
+        if !std::mem::replace(&mut flow.needs_flush, true) {
+            self.needs_flush.push(index);
         }
-        pair
+        flow
     }
 
-    /// Sends what waits for the socket. Returns whether some still does.
+    /// Sends a flow's outbox through its socket. Returns whether some of it still waits.
     fn send(&mut self, index: usize) -> bool {
-        let pair = &mut self.pairs[index];
-        let (socket, mut sent, mut failure) = (&self.sockets[pair.socket].socket, 0, None);
-        while let Some(datagram) = first_datagram(&pair.outbox[sent..]) {
-            if let Err(error) = socket.send(datagram, pair.key.local().ip(), pair.peer) {
+        let flow = &mut self.flows[index];
+        let (socket, mut sent, mut failure) = (&self.sockets[flow.socket].socket, 0, None);
+        while let Some(datagram) = first_datagram(&flow.outbox[sent..]) {
+            if let Err(error) = socket.send(datagram, flow.key.local().ip(), flow.peer) {
                 let is_full =
                     error.kind() == ErrorKind::WouldBlock || error.raw_os_error() == Some(libc::ENOBUFS);
                 failure = (!is_full).then(|| error.kind());
                 break;
             }
             sent += datagram.len();
-            self.tally.sent += 1;
-            self.tally.sent_by_socket += 1;
+            self.counters.sent += 1;
+            self.counters.sent_by_socket += 1;
         }
-        pair.outbox.drain(..sent);
-        pair.sent += sent as u64;
-        pair.busy = !pair.outbox.is_empty() && failure.is_none();
-        if pair.closed {
-            let socket = self.pairs.remove(index).socket;
+        flow.outbox.drain(..sent);
+        flow.sent += sent as u64;
+        flow.needs_flush = !flow.outbox.is_empty() && failure.is_none();
+        if flow.closed {
+            let socket = self.flows.remove(index).socket;
             if socket >= self.listeners {
                 self.sockets.remove(socket);
             }
             return false;
         }
-        let waits = pair.busy;
+        let waits = flow.needs_flush;
         match failure {
             Some(kind) => self.fail(index, kind),
             None if waits && sent == 0 => {}
@@ -232,13 +250,13 @@ impl UdpBackend {
         waits
     }
 
-    /// Each dial has a fresh port, so nothing meant for an earlier one can reach it.
+    /// Each dial gets a fresh port, so that no datagram meant for an earlier dial can reach it.
     fn dial_socket(&self, local: IpAddr, peer: SocketAddr) -> io::Result<DatagramSocket> {
-        let Some(lane) = &self.lane else { return DatagramSocket::dial((local, 0).into(), peer) };
+        let Some(queue) = &self.queue else { return DatagramSocket::dial((local, 0).into(), peer) };
         for _ in 0..PORT_TRIES {
             let port = DIAL_PORTS.start()
                 + (getrandom::u32().map_err(io::Error::other)? % DIAL_PORTS.len() as u32) as u16;
-            if lane.claims(&FlowKey::new((local, port).into(), peer)) {
+            if queue.claims(&FlowKey::new((local, port).into(), peer)) {
                 match DatagramSocket::dial((local, port).into(), peer) {
                     Err(error) if error.kind() == ErrorKind::AddrInUse => {}
                     outcome => return outcome,
@@ -252,19 +270,19 @@ impl UdpBackend {
 impl Backend for UdpBackend {
     fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool {
         self.now = now;
-        let received = self.tally.received;
+        let received = self.counters.received;
         if let Some(stack) = &mut self.stack {
             stack.poll(now, signals);
         }
         for _ in 0..limits::UDP_QUEUED_DATAGRAMS {
-            let arrival = self.lane.as_ref().and_then(|lane| lane.arrivals().receive());
-            let Some(Arrival { key, link, bytes }) = arrival else { break };
-            self.take(key, key.peer(), link, &bytes);
-            if let Some(lane) = &self.lane {
-                lane.recycle(bytes);
+            let arrival = self.queue.as_ref().and_then(|queue| queue.arrivals().receive());
+            let Some(ReceivedDatagram { key, reply_header, bytes }) = arrival else { break };
+            self.handle_datagram(key, key.peer(), reply_header, &bytes);
+            if let Some(queue) = &self.queue {
+                queue.recycle(bytes);
             }
         }
-        // Only a signal can make this fail, and then there are no events.
+        // This fails only if a signal interrupts it, and then there are no events.
         let _ = self.poll.poll(&mut self.events, Some(Duration::ZERO));
         let (mut unread, mut buffer) = (std::mem::take(&mut self.unread), std::mem::take(&mut self.buffer));
         unread.extend(self.events.iter().map(|event| event.token().0));
@@ -273,63 +291,63 @@ impl Backend for UdpBackend {
         unread.retain(|&socket| self.read_socket(socket, &mut buffer));
         (self.unread, self.buffer) = (unread, buffer);
         signals.append(&mut self.signals);
-        self.tally.received > received
+        self.counters.received > received
     }
 
     fn dial(&mut self, local: Option<IpAddr>, peer: SocketAddr) -> io::Result<StreamId> {
         let any = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         let socket = self.dial_socket(local.unwrap_or(any), peer)?;
         let local = socket.address;
-        let socket = self.adopt(socket, Some(self.pairs.vacant_key()))?;
+        let socket = self.register(socket, Some(self.flows.vacant_key()))?;
         let stream = StreamId(self.insert(FlowKey::new(local, peer), peer, socket));
         self.signals.push(Signal::Connected { stream, local });
         Ok(stream)
     }
 
     fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
-        let pair = &mut self.pairs[stream.0];
-        sink(&pair.inbox);
-        pair.inbox.clear();
-        pair.inbox.shrink_to(limits::UDP_HELD_BYTES);
-        pair.broken.map_or(ReadStatus::Drained, ReadStatus::Broken)
+        let flow = &mut self.flows[stream.0];
+        sink(&flow.inbox);
+        flow.inbox.clear();
+        flow.inbox.shrink_to(limits::UDP_HELD_BYTES);
+        flow.broken.map_or(ReadStatus::Drained, ReadStatus::Broken)
     }
 
-    /// Takes all of `bytes`, which must be whole packets, or nothing. Whatever follows a datagram for the socket
-    /// goes that way too, after the rings' flush, which keeps the order.
+    /// Takes all of `bytes`, which must be whole packets, or none. Once a datagram has to go through the socket, the
+    /// rest follow it there. The socket sends after the rings are flushed, which keeps the order.
     fn write(&mut self, stream: StreamId, mut bytes: &[u8]) -> Result<usize, ErrorKind> {
-        let (pair, length) = (&mut self.pairs[stream.0], bytes.len());
-        if let Some(kind) = pair.broken {
+        let (flow, length) = (&mut self.flows[stream.0], bytes.len());
+        if let Some(kind) = flow.broken {
             return Err(kind);
-        } else if bytes.is_empty() || !pair.outbox.is_empty() {
+        } else if bytes.is_empty() || !flow.outbox.is_empty() {
             return Ok(0);
         }
-        if let Some((lane, (link, _))) =
-            self.lane.as_ref().zip(pair.link.filter(|&(_, until)| self.now < until))
+        if let Some((queue, (reply_header, _))) =
+            self.queue.as_ref().zip(flow.reply_header.filter(|&(_, until)| self.now < until))
         {
             while let Some(datagram) = first_datagram(bytes)
-                && lane.send(&link, &pair.key, self.tally.sent as u16, datagram)
+                && queue.send(&reply_header, &flow.key, self.counters.sent as u16, datagram)
             {
                 bytes = &bytes[datagram.len()..];
-                pair.sent += datagram.len() as u64;
-                self.tally.sent += 1;
+                flow.sent += datagram.len() as u64;
+                self.counters.sent += 1;
             }
         }
-        self.touch(stream.0).outbox.extend_from_slice(bytes);
+        self.schedule_flush(stream.0).outbox.extend_from_slice(bytes);
         Ok(length)
     }
 
-    /// Nothing acknowledges a datagram, so this is what has been handed to the network.
+    /// UDP has no ACKs, so this counts the bytes that have been handed to the network.
     fn acknowledged(&mut self, stream: StreamId, _fresh: bool) -> u64 {
-        self.pairs[stream.0].sent
+        self.flows[stream.0].sent
     }
 
     fn close(&mut self, stream: StreamId, reset: bool) {
-        let pair = self.touch(stream.0);
-        pair.closed = true;
+        let flow = self.schedule_flush(stream.0);
+        flow.closed = true;
         if reset {
-            pair.outbox.clear();
+            flow.outbox.clear();
         }
-        let key = pair.key;
+        let key = flow.key;
         self.by_key.remove(&key);
     }
 
@@ -337,22 +355,22 @@ impl Backend for UdpBackend {
         if let Some(stack) = &mut self.stack {
             stack.flush();
         }
-        let mut busy = std::mem::take(&mut self.busy);
-        busy.retain(|&index| self.send(index));
-        self.busy = busy;
-        // A dial can be given up before it is announced, and its number be used again.
+        let mut needs_flush = std::mem::take(&mut self.needs_flush);
+        needs_flush.retain(|&index| self.send(index));
+        self.needs_flush = needs_flush;
+        // A dial can be closed before its `Connected` is returned, and its stream ID can then be reused.
         self.signals.retain(|signal| match signal {
-            Signal::Connected { stream, .. } => self.pairs.contains(stream.0),
+            Signal::Connected { stream, .. } => self.flows.contains(stream.0),
             _ => true,
         });
     }
 
     fn due(&self) -> Time {
-        let has_mail = self.lane.as_ref().is_some_and(|lane| !lane.arrivals().is_empty());
-        if has_mail || !self.signals.is_empty() || !self.unread.is_empty() {
+        let has_arrivals = self.queue.as_ref().is_some_and(|queue| !queue.arrivals().is_empty());
+        if has_arrivals || !self.signals.is_empty() || !self.unread.is_empty() {
             return self.now;
         }
-        let waits = !self.busy.is_empty() || self.lane.as_ref().is_some_and(UdpQueue::has_departures);
+        let waits = !self.needs_flush.is_empty() || self.queue.as_ref().is_some_and(UdpQueue::has_departures);
         let retry = if waits { self.now + SOCKET_RETRY } else { Time::NEVER };
         self.stack.as_ref().map_or(retry, |stack| stack.due().min(retry))
     }
@@ -368,18 +386,18 @@ impl Backend for UdpBackend {
     fn counters(&self) -> BTreeMap<&'static str, u64> {
         let mut counts = self.stack.as_ref().map(|stack| stack.counters()).unwrap_or_default();
         counts.extend([
-            ("datagrams_received", self.tally.received),
-            ("datagrams_sent", self.tally.sent),
-            ("datagrams_sent_by_socket", self.tally.sent_by_socket),
-            ("datagrams_malformed", self.tally.malformed),
-            ("datagrams_dropped", self.tally.dropped),
-            ("pairs", self.pairs.len() as u64),
+            ("datagrams_received", self.counters.received),
+            ("datagrams_sent", self.counters.sent),
+            ("datagrams_sent_by_socket", self.counters.sent_by_socket),
+            ("datagrams_malformed", self.counters.malformed),
+            ("datagrams_dropped", self.counters.dropped),
+            ("pairs", self.flows.len() as u64),
         ]);
         counts
     }
 
     fn is_empty(&self) -> bool {
-        self.pairs.is_empty()
+        self.flows.is_empty()
     }
 
     fn carries_datagrams(&self) -> bool {

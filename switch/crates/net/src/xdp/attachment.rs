@@ -14,23 +14,22 @@ use super::half_open::AllowedPrefixes;
 use super::handoff::FlowHandoff;
 use super::next_hop::{LocalAddress, Resolver};
 use super::program::{AttachMode, Program, SteeringRules};
-use super::rings;
-use super::rings::{BufferLayout, Rings};
+use super::rings::{self, BufferLayout, Rings};
 use super::stack::{Stack, StackSettings};
 use super::startup::{SetupError, Unavailable, is_taken};
 use super::uplink::Uplink;
 use crate::interfaces::Interfaces;
 
-/// Every driver with native XDP takes this MTU.
+/// Every driver with native XDP supports this MTU.
 pub const USUAL_MTU: u32 = 1500;
-/// Some drivers deny having native XDP or zero-copy at all until these hold.
+/// Advice for drivers that report no native XDP or zero-copy until these conditions hold.
 pub const NATIVE_NEEDS: &str = "some drivers need `lro` and `rx-gro-hw` off (`ethtool -K`), \
     at most half their channels (`ethtool -L`), or an MTU of 1500";
 
-/// Where the program is asked to run.
+/// The XDP mode that the operator asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// Native if the driver agrees and can be trusted with it, else generic.
+    /// Native if the driver supports it reliably, and generic otherwise.
     #[default]
     Auto,
     Native,
@@ -57,7 +56,7 @@ impl Default for XdpOptions {
 }
 
 impl XdpOptions {
-    /// Whether generic mode will not do.
+    /// Whether the options rule out generic mode.
     pub fn insists_on_native(&self) -> bool {
         self.mode == Mode::Native || self.rings.zero_copy == Some(true)
     }
@@ -66,7 +65,7 @@ impl XdpOptions {
         self.insists_on_native() || (self.mode == Mode::Auto && !device.quirks().forgets_program)
     }
 
-    /// The zero-copy layout to try under a native program, if any. Fails if one is insisted on and known not to work.
+    /// The zero-copy layout to try in native mode, if any. Fails if zero-copy is required and is known not to work.
     pub fn zero_copy_layout(&self, device: &Device, base: &str) -> Result<Option<BufferLayout>, SetupError> {
         let is_offered = device.features.is_none_or(|features| features.zero_copy);
         let (layout, driver) = (self.rings.zero_copy_on(device), &device.driver);
@@ -80,7 +79,7 @@ impl XdpOptions {
                 ),
             )),
             Some(true) if layout.is_some() => Ok(layout),
-            Some(true) if device.mtu > USUAL_MTU => Err(mtu_refusal(device, base, "zero-copy")),
+            Some(true) if device.mtu > USUAL_MTU => Err(mtu_error(device, base, "zero-copy")),
             Some(true) => Err(SetupError::new(
                 "mtu",
                 format!("driver {driver} needs larger frames for zero-copy; remove `frame_size`"),
@@ -89,14 +88,15 @@ impl XdpOptions {
     }
 }
 
-/// The driver has no such `mode` at the device's MTU, which is set on `base`: its bond, or itself.
-pub fn mtu_refusal(device: &Device, base: &str, mode: &str) -> SetupError {
+/// The error for a driver that lacks `mode` at the device's MTU. The MTU is set on `base`, which is the device or its
+/// bond.
+pub fn mtu_error(device: &Device, base: &str, mode: &str) -> SetupError {
     let Device { name, driver, mtu, .. } = device;
     SetupError::new("mtu", format!("{name} has an MTU of {mtu}, at which driver {driver} has no {mode}"))
-        .cured_by([format!("ip link set dev {} mtu {USUAL_MTU}", shell_word(base))])
+        .fixed_by([format!("ip link set dev {} mtu {USUAL_MTU}", shell_word(base))])
 }
 
-/// The controls in force, under their names in the configuration, and what follows from them.
+/// The XDP settings in force, under their names in the configuration, and the values that follow from them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AppliedSettings {
@@ -120,16 +120,16 @@ pub struct NicQueue {
     pub number: u32,
 }
 
-/// The program stays attached for as long as this lives.
+/// An uplink with the XDP program attached. The program stays attached for as long as this lives.
 pub struct Attachment {
-    /// With the queues that its devices have now that the program is attached.
+    /// The devices' queue counts are those read after attaching.
     pub uplink: Uplink,
     pub program: Program,
-    /// By device.
+    /// The mode in force on each device.
     pub attached: Vec<AttachMode>,
-    /// By device: the zero-copy layout, until the driver has refused it.
+    /// The zero-copy layout of each device, until its driver has refused it.
     zero_copy: Vec<Option<BufferLayout>>,
-    /// Of each socket so far.
+    /// The layout of each socket that has been bound.
     layouts: Vec<BufferLayout>,
     has_multi_buffer: bool,
     options: XdpOptions,
@@ -137,8 +137,8 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    /// A driver turns zero-copy on only for a queue that has a program, so this comes before any socket. Until a
-    /// queue has its socket the program drops our segments there, and the peer repeats them.
+    /// Attaches the program. This comes before any socket, because a driver enables zero-copy only on a queue that has
+    /// a program. Until a queue has its socket, the program drops our segments there and the peer retransmits them.
     pub fn new(mut uplink: Uplink, rules: SteeringRules, options: XdpOptions) -> Result<Attachment> {
         let mut program = Program::load(&rules)?;
         let has_multi_buffer = rings::has_multi_buffer()?;
@@ -171,14 +171,14 @@ impl Attachment {
         })
     }
 
-    /// Gives a queue its socket.
+    /// Binds an AF_XDP socket to a queue, and registers it with the program.
     pub fn bind(&mut self, queue: NicQueue) -> Result<Rings> {
         let (device, options) = (&self.uplink.devices[queue.device], &self.options.rings);
         let bind = |layout| Rings::bind(device, queue.number, options, layout);
         let copying = || bind(options.copying(device.mtu, self.has_multi_buffer));
         let rings = match self.zero_copy[queue.device].map(bind) {
             Some(Err(error)) if options.zero_copy.is_none() => {
-                // Without the driver's word that it has zero-copy, this was only a try.
+                // If the driver did not claim to have zero-copy, the failure is not worth logging.
                 if device.features.is_some() {
                     info!("using copy mode: {error:#}");
                 }
@@ -195,19 +195,20 @@ impl Attachment {
         Ok(rings)
     }
 
-    /// `crews` gives each stack's bell and its queues, of which it needs at least one on every device.
+    /// Makes a stack for each of the `workers`. Each has a waker and its queues, and needs at least one queue on every
+    /// device.
     pub fn stacks(
         &mut self,
-        crews: &[(Arc<Waker>, Vec<NicQueue>)],
+        workers: &[(Arc<Waker>, Vec<NicQueue>)],
         sources: Vec<LocalAddress>,
     ) -> Result<Vec<Stack<Rings>>> {
-        let bells: Vec<_> = crews.iter().map(|(bell, _)| bell.clone()).collect();
+        let wakers: Vec<_> = workers.iter().map(|(waker, _)| waker.clone()).collect();
         let mut resolver = Resolver::new(self.uplink.clone(), sources);
-        let exchange = FlowHandoff::new(&bells, move |key| resolver.resolve(key))
+        let handoff = FlowHandoff::new(&wakers, move |key| resolver.resolve(key))
             .context("cannot start looking up next hops")?;
-        exchange.set_active_devices(self.uplink.active(&Interfaces::read()?));
+        handoff.set_active_devices(self.uplink.active(&Interfaces::read()?));
 
-        let ports = self.bind_all(crews).or_else(|error| {
+        let rings = self.bind_all(workers).or_else(|error| {
             // The first queues' larger frames may have used up the memory that can be locked.
             if self.options.rings.zero_copy.is_some() || !self.layouts.iter().any(|layout| layout.zero_copy) {
                 return Err(error);
@@ -215,7 +216,7 @@ impl Attachment {
             info!("using copy mode on every queue: {error:#}");
             self.layouts.clear();
             self.zero_copy.fill(None);
-            self.bind_all(crews)
+            self.bind_all(workers)
         })?;
         let settings = StackSettings {
             mtu: self.controls().mtu as usize,
@@ -226,18 +227,18 @@ impl Attachment {
             trust_unfinished_checksums: self.uplink.devices.iter().all(|device| device.quirks().is_virtual),
             devices: Vec::new(),
         };
-        let stack = |(number, (ports, (_, queues))): (usize, (_, &(_, Vec<NicQueue>)))| {
+        let stack = |(number, (rings, (_, queues))): (usize, (_, &(_, Vec<NicQueue>)))| {
             let devices = queues.iter().map(|queue| queue.device).collect();
-            Ok(Stack::new(ports, StackSettings { devices, ..settings.clone() }, exchange.clone(), number)?)
+            Ok(Stack::new(rings, StackSettings { devices, ..settings.clone() }, handoff.clone(), number)?)
         };
-        ports.into_iter().zip(crews).enumerate().map(stack).collect()
+        rings.into_iter().zip(workers).enumerate().map(stack).collect()
     }
 
-    fn bind_all(&mut self, crews: &[(Arc<Waker>, Vec<NicQueue>)]) -> Result<Vec<Vec<Rings>>> {
-        crews.iter().map(|(_, queues)| queues.iter().map(|&queue| self.bind(queue)).collect()).collect()
+    fn bind_all(&mut self, workers: &[(Arc<Waker>, Vec<NicQueue>)]) -> Result<Vec<Vec<Rings>>> {
+        workers.iter().map(|(_, queues)| queues.iter().map(|&queue| self.bind(queue)).collect()).collect()
     }
 
-    /// Where the sockets differ, it gives the least that they have in common.
+    /// Where the sockets differ, this reports the least capable.
     pub fn controls(&self) -> AppliedSettings {
         let (XdpOptions { rings, batch, window_bytes, .. }, layouts) = (&self.options, self.layouts.iter());
         AppliedSettings {
@@ -265,14 +266,14 @@ impl Attachment {
         format!("{how}, {}", if self.controls().zero_copy { "zero-copy" } else { "copy" })
     }
 
-    /// That of the first device.
+    /// The driver of the first device.
     pub fn driver(&self) -> &str {
         &self.uplink.devices[0].driver
     }
 }
 
-/// Deals the `chosen` queues of each device, or else all, to at most so many `workers` in turn. Each that gets any
-/// has one on every device, so that its connections outlive a failover.
+/// Assigns the `chosen` queues of each device, or else all its queues, round robin to at most `workers` workers. A
+/// worker that gets any queue has one on every device, so that its connections survive a bond's failover.
 pub fn assign_queues(
     devices: &[Device],
     chosen: Option<&[u32]>,
@@ -280,17 +281,17 @@ pub fn assign_queues(
 ) -> Result<Vec<Vec<NicQueue>>> {
     let served = |device: &Device| chosen.map_or_else(|| (0..device.queues).collect(), <[u32]>::to_vec);
     let workers = devices.iter().map(|device| served(device).len()).fold(workers, usize::min);
-    let mut hands = vec![Vec::new(); workers];
-    for (place, device @ Device { name, queues: count, .. }) in devices.iter().enumerate() {
+    let mut assigned = vec![Vec::new(); workers];
+    for (index, device @ Device { name, queues: count, .. }) in devices.iter().enumerate() {
         for (number, worker) in served(device).into_iter().zip((0..workers).cycle()) {
             ensure!(
                 number < *count,
                 "`queues` names queue {number}, and {name} has {count}, numbered from 0"
             );
-            hands[worker].push(NicQueue { device: place, number });
+            assigned[worker].push(NicQueue { device: index, number });
         }
     }
-    Ok(hands)
+    Ok(assigned)
 }
 
 pub fn check_devices(uplink: &Uplink, has_multi_buffer: bool) -> Result<(), SetupError> {
@@ -342,15 +343,15 @@ fn explain(error: &io::Error, device: &Device, uplink: &Uplink, how: AttachMode)
         Some(libc::ENODEV) => anyhow!("the interface has gone"),
         _ if how == AttachMode::Generic => anyhow!("this needs Linux 5.10 or later"),
         _ if device.mtu > USUAL_MTU && has_native != Some(false) => {
-            mtu_refusal(device, &uplink.base.name, "native XDP").into()
+            mtu_error(device, &uplink.base.name, "native XDP").into()
         }
         _ => anyhow!("driver {driver} has no native XDP as it is set up; {NATIVE_NEEDS}"),
     };
     cause.context(format!("cannot attach the XDP program to {name} in {how} mode ({error})"))
 }
 
-/// The kernel refuses no request for a checksum. A zero-copy driver that does not know of them sends the frame
-/// unfinished, and in copy mode the kernel quietly does the work itself.
+/// Fails if checksum offload would not work, which the kernel never reports. A zero-copy driver without the feature
+/// sends the frame with its checksum unfinished, and in copy mode the kernel silently computes the checksum itself.
 pub fn check_checksum_offload(
     device: &Device,
     zero_copy: bool,
@@ -363,12 +364,12 @@ pub fn check_checksum_offload(
         true => Err(refuse(format!(
             "driver {driver} cannot offload checksums in zero-copy mode; remove `checksum_offload`"
         ))),
-        // Its frames are built in a way of their own, on which older kernels pass the request over.
+        // virtio_net builds its frames on a path of its own, on which older kernels ignore the request.
         false if driver == "virtio_net" => Err(refuse(format!(
             "driver {driver} may send copied frames without their checksum; remove `checksum_offload`"
         ))),
         false if offloads.transmit_checksum => Ok(()),
         false => Err(refuse(format!("{name} does not offload checksums, which `checksum_offload` needs"))
-            .cured_by([format!("ethtool -K {} tx on", shell_word(name))])),
+            .fixed_by([format!("ethtool -K {} tx on", shell_word(name))])),
     }
 }

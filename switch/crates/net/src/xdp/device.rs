@@ -1,5 +1,5 @@
-//! What the kernel knows about a network interface. It is asked by ioctl, which answers for the calling
-//! thread's network namespace; /sys/class/net answers for whichever mounted it.
+//! Reads a NIC's properties with ioctls. These answer for the calling thread's network namespace, whereas
+//! /sys/class/net shows the namespace of whoever mounted it.
 
 #![allow(unsafe_code)]
 
@@ -12,8 +12,7 @@ use anyhow::{Context, Result, bail};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::quirks::Quirks;
-use crate::netdev;
-use crate::netdev::Features;
+use crate::netdev::{self, Features};
 
 const ETHTOOL_GDRVINFO: u32 = 0x03;
 const ETHTOOL_GTXCSUM: u32 = 0x16;
@@ -28,7 +27,7 @@ const ETHTOOL_GRXFHINDIR: u32 = 0x38;
 const ETHTOOL_GFEATURES: u32 = 0x3a;
 const ETHTOOL_GCHANNELS: u32 = 0x3c;
 const ETH_SS_FEATURES: u32 = 4;
-/// The length of a name in such a set, in words.
+/// The length of a feature's name, in 32-bit words.
 const STRING_WORDS: usize = 8;
 const ETH_FLAG_RXVLAN: u32 = 1 << 8;
 const ETH_FLAG_LRO: u32 = 1 << 15;
@@ -45,14 +44,14 @@ pub struct Device {
     pub index: u32,
     pub mac: [u8; 6],
     pub mtu: u32,
-    /// Receive queues in use.
+    /// The number of receive queues in use.
     pub queues: u32,
     pub driver: String,
-    /// None before Linux 6.3.
+    /// Linux reports these only from version 6.3.
     pub features: Option<Features>,
 }
 
-/// A line of `ethtool -k`.
+/// The state of one feature, as `ethtool -k` shows it.
 #[derive(Clone, Copy, Debug)]
 pub struct Feature {
     pub is_on: bool,
@@ -80,9 +79,9 @@ impl Device {
         Self::find_for(name, "the xdp backend needs; for loopback, tunnels and VPNs use backend = \"kernel\"")
     }
 
-    /// `purpose` says what needs an Ethernet device, should this be another kind.
+    /// If the interface is not Ethernet, the error names `purpose` as the thing that needs Ethernet.
     pub fn find_for(name: &str, purpose: &str) -> Result<Self> {
-        match Control::open(name).and_then(|control| control.describe(name)) {
+        match IoctlSocket::open(name).and_then(|control| control.describe(name)) {
             Ok(Some(device)) => {
                 Ok(Self { features: device.read_features(), queues: device.count_queues(), ..device })
             }
@@ -96,11 +95,12 @@ impl Device {
         }
     }
 
-    /// Some drivers have several and do not say so, such as vmxnet3 on Linux 5.10.
+    /// Falls back on /sys, because some drivers have several queues and do not report them, such as vmxnet3 on Linux
+    /// 5.10.
     fn count_queues(&self) -> u32 {
         let is_listed =
             |queue: &u32| self.own_folder().is_some_and(|it| it.join(format!("queues/rx-{queue}")).exists());
-        let said = Control::open(&self.name).ok().and_then(|control| control.queues());
+        let said = IoctlSocket::open(&self.name).ok().and_then(|control| control.queues());
         said.map_or_else(|| 1 + (1..).take_while(is_listed).count() as u32, |[receive, _]| receive)
     }
 
@@ -119,9 +119,9 @@ impl Device {
         Quirks::of(&self.driver)
     }
 
-    /// By the kernel's name for it. None if the kernel does not know that.
+    /// Looks a feature up by the kernel's name for it. Returns `None` if the kernel has no such feature.
     pub fn feature(&self, name: &str) -> Option<Feature> {
-        let control = Control::open(&self.name).ok()?;
+        let control = IoctlSocket::open(&self.name).ok()?;
         let set = (1_u64 << ETH_SS_FEATURES).to_ne_bytes();
         let [first, second] = [0, 1].map(|half| u32::from_ne_bytes(set.as_chunks().0[half]));
         let count = control.ask(&[ETHTOOL_GSSET_INFO, 0, first, second], 1).ok()?[0];
@@ -135,9 +135,9 @@ impl Device {
         Some(Feature { is_on: active, is_fixed: !changeable })
     }
 
-    /// Makes the kernel finish checksums and cut segments itself, as a NIC would before the wire.
+    /// Makes the kernel compute checksums and split segments itself, so that frames look as they would on a wire.
     pub fn disable_transmit_offloads(&self) -> Result<()> {
-        let control = Control::open(&self.name)?;
+        let control = IoctlSocket::open(&self.name)?;
         for command in [ETHTOOL_STSO, ETHTOOL_STXCSUM] {
             control
                 .ethtool(command)
@@ -147,7 +147,7 @@ impl Device {
     }
 
     pub fn offloads(&self) -> io::Result<Offloads> {
-        let control = Control::open(&self.name)?;
+        let control = IoctlSocket::open(&self.name)?;
         let value = |command| control.ethtool(command).map(|words| words[1]);
         let flags = value(ETHTOOL_GFLAGS)?;
         Ok(Offloads {
@@ -158,14 +158,14 @@ impl Device {
         })
     }
 
-    /// None if the driver does not say.
+    /// Returns `None` if the driver does not report its queues.
     pub(super) fn transmit_queues(&self) -> Option<u32> {
-        Control::open(&self.name).ok()?.queues().map(|[_, transmit]| transmit)
+        IoctlSocket::open(&self.name).ok()?.queues().map(|[_, transmit]| transmit)
     }
 
     /// The queue for each value of the RSS hash. None if the driver has no such table.
     pub fn indirection_table(&self) -> Option<Vec<u32>> {
-        let control = Control::open(&self.name).ok()?;
+        let control = IoctlSocket::open(&self.name).ok()?;
         let size = control.ethtool(ETHTOOL_GRXFHINDIR).ok().map(|words| words[1]).filter(|&size| size > 0)?;
         control.ask(&[ETHTOOL_GRXFHINDIR, size], size as usize).ok()
     }
@@ -173,12 +173,9 @@ impl Device {
     /// Whether RSS hashes TCP's ports, over IPv4 and over IPv6. None where the driver does not say.
     pub fn hashes_ports(&self) -> [Option<bool>; 2] {
         [TCP_V4_FLOW, TCP_V6_FLOW].map(|flow| {
-            let mut words = [0; 64];
-            words[..2].copy_from_slice(&[ETHTOOL_GRXFH, flow]);
-            Control::open(&self.name).ok()?.ioctl(libc::SIOCETHTOOL, &mut words).ok()?;
-            let fields = u64::from_ne_bytes(
-                [words[2], words[3]].map(u32::to_ne_bytes).as_flattened().try_into().ok()?,
-            );
+            let words = IoctlSocket::open(&self.name).ok()?.ask(&[ETHTOOL_GRXFH, flow], 62).ok()?;
+            let fields =
+                u64::from_ne_bytes(*[words[0], words[1]].map(u32::to_ne_bytes).as_flattened().first_chunk()?);
             Some(fields & HASH_ON_PORTS == HASH_ON_PORTS)
         })
     }
@@ -192,14 +189,14 @@ impl Device {
             .then_some(folder)
     }
 
-    /// A file of that folder.
+    /// Reads a file in the device's folder in /sys.
     pub fn attribute(&self, file: &str) -> Option<String> {
         read_line(&self.own_folder()?.join(file))
     }
 
-    /// None if the device is virtual, or the firmware does not say.
+    /// Returns `None` if the device is virtual, or the firmware does not report its node.
     pub fn numa_node(&self) -> Option<NumaNode> {
-        // A virtio device hangs one level below its PCI function.
+        // In /sys, a virtio device is one level below its PCI function.
         let number = self
             .attribute("device/numa_node")
             .or_else(|| self.attribute("device/../numa_node"))?
@@ -226,22 +223,22 @@ pub fn read_cores(path: &str) -> Option<Vec<usize>> {
     Some(cores)
 }
 
-/// A string that ends at its first zero byte.
+/// Decodes a NUL-terminated string.
 fn text(words: &[u32]) -> Option<String> {
     let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
     Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
 }
 
-/// A socket to ask through, and the interface to ask about.
-struct Control {
+/// A socket for ioctls, and the name of the interface that they are about.
+struct IoctlSocket {
     socket: OwnedFd,
     name: [libc::c_char; libc::IFNAMSIZ],
 }
 
-impl Control {
+impl IoctlSocket {
     fn open(interface: &str) -> io::Result<Self> {
         let mut name = [0; libc::IFNAMSIZ];
-        // The kernel would cut such a name short, and might find another interface.
+        // The kernel would truncate such a name, and might find another interface.
         if interface.len() >= name.len() || interface.contains(['\0', ':']) {
             return Err(io::Error::from_raw_os_error(libc::ENODEV));
         }
@@ -251,7 +248,7 @@ impl Control {
         Ok(Self { socket, name })
     }
 
-    /// Without its queues and features. None if the interface is not Ethernet.
+    /// Reads all but the queues and features. Returns `None` if the interface is not Ethernet.
     fn describe(&self, name: &str) -> io::Result<Option<Device>> {
         let ask = |request| self.ioctl(request, &mut [0; 64]);
         // SAFETY: each request fills the member of the union that is read from its answer.
@@ -273,7 +270,8 @@ impl Control {
         }))
     }
 
-    /// How many receive and how many transmit. None if the driver does not say, as those with a single queue do not.
+    /// Counts the receive and the transmit queues. Returns `None` if the driver does not say, as is usual with a single
+    /// queue.
     fn queues(&self) -> Option<[u32; 2]> {
         let [_, _, _, _, _, receive, transmit, _, combined, ..] = self.ethtool(ETHTOOL_GCHANNELS).ok()?;
         Some([receive, transmit].map(|only| (only + combined).max(1)))
@@ -283,7 +281,7 @@ impl Control {
         text(&self.ethtool(ETHTOOL_GDRVINFO).ok()?[1..9])
     }
 
-    /// Runs a command whose `head` is followed by so many words, and returns those.
+    /// Runs an ethtool command whose structure is `head` followed by `length` words, and returns those words.
     fn ask(&self, head: &[u32], length: usize) -> io::Result<Vec<u32>> {
         let mut words = [head, &vec![0; length]].concat();
         self.ioctl(libc::SIOCETHTOOL, &mut words)?;

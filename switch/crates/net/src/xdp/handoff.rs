@@ -1,8 +1,9 @@
-//! How the stacks of one interface reach each other, and what they are told of the kernel's next hops and bond.
+//! What the stacks of one interface share: mailboxes to hand frames to each other, a thread that looks up next hops,
+//! and the bond's active members.
 //!
-//! A frame can arrive on any queue: the answers to a dial do, and so does a connection's traffic after the
-//! NIC's hashing is changed. A stack hands a frame that is not its own to the one that last claimed such
-//! frames, and failing that to each other stack in turn.
+//! A connection's frames can arrive on another worker's queue. That happens to the replies to a dial, and after the
+//! NIC's hashing is changed. A stack hands such a frame to the stack that last claimed the flow, and then to each other
+//! in turn.
 
 use std::hash::BuildHasher;
 use std::io;
@@ -20,49 +21,50 @@ use super::frame::{EthernetHeader, FlowKey};
 const MAILBOX_FRAMES: usize = 4096;
 const CLAIMS: usize = 1 << 16;
 
-pub enum Delivery {
+pub(super) enum HandoffMessage {
     /// `seen` has a bit for each stack that has looked at the frame.
-    Frame {
-        bytes: Vec<u8>,
-        seen: u64,
-    },
+    Frame { bytes: Vec<u8>, seen: u64 },
+    /// The answer to [`FlowHandoff::ask_next_hop`].
     NextHop(FlowKey, EthernetHeader),
 }
 
 pub struct FlowHandoff {
-    mailboxes: Arc<[Mailbox<Delivery>]>,
+    mailboxes: Arc<[Mailbox<HandoffMessage>]>,
     spare_buffers: ArrayQueue<Vec<u8>>,
-    /// By a hash of the connection, the stack to try first. A wrong entry costs a detour, so they are relaxed.
+    /// Indexed by a hash of the flow: the stack to try first. A wrong entry only costs a detour, so access is relaxed.
     claims: Box<[AtomicU8]>,
     hasher: RandomState,
-    questions: SyncSender<(usize, FlowKey)>,
-    /// It guards no other memory, so it is relaxed.
+    queries: SyncSender<(usize, FlowKey)>,
+    /// This guards no other memory, so access is relaxed.
     active_devices: AtomicU32,
 }
 
 impl FlowHandoff {
-    /// One stack for each bell. `next_hop` runs on a thread of its own, in the caller's network namespace.
+    /// Serves one stack for each waker. `next_hop` runs on a thread of its own, in the caller's network namespace.
     pub fn new(
-        bells: &[Arc<Waker>],
+        wakers: &[Arc<Waker>],
         next_hop: impl FnMut(FlowKey) -> Option<EthernetHeader> + Send + 'static,
     ) -> io::Result<Arc<FlowHandoff>> {
-        let (questions, asked) = sync_channel(1024);
-        let exchange = Arc::new(FlowHandoff {
-            mailboxes: Mailbox::for_each_waker(MAILBOX_FRAMES, bells),
+        let (queries, asked) = sync_channel(1024);
+        let handoff = Arc::new(FlowHandoff {
+            mailboxes: Mailbox::for_each_waker(MAILBOX_FRAMES, wakers),
             spare_buffers: ArrayQueue::new(MAILBOX_FRAMES),
             claims: (0..CLAIMS).map(|_| AtomicU8::new(0)).collect(),
             hasher: RandomState::default(),
-            questions,
+            queries,
             active_devices: 1.into(),
         });
-        let weak = Arc::downgrade(&exchange);
-        std::thread::Builder::new().name("next-hop".into()).spawn(move || answer(&asked, &weak, next_hop))?;
-        Ok(exchange)
+        let weak = Arc::downgrade(&handoff);
+        std::thread::Builder::new()
+            .name("next-hop".into())
+            .spawn(move || look_up_next_hops(&asked, &weak, next_hop))?;
+        Ok(handoff)
     }
 
-    /// A bit for each member of a bond that frames are to go by. Never none: while all are down, the last stays.
+    /// A bit for each bond member that carries traffic. It is never zero: while all members are down, the last value
+    /// stays.
     #[inline]
-    pub fn active_devices(&self) -> u32 {
+    pub(super) fn active_devices(&self) -> u32 {
         self.active_devices.load(Relaxed)
     }
 
@@ -72,12 +74,12 @@ impl FlowHandoff {
         }
     }
 
-    pub fn stacks(&self) -> usize {
+    pub(super) fn stacks(&self) -> usize {
         self.mailboxes.len()
     }
 
     #[inline]
-    pub fn mailbox(&self, stack: usize) -> &Mailbox<Delivery> {
+    pub(super) fn mailbox(&self, stack: usize) -> &Mailbox<HandoffMessage> {
         &self.mailboxes[stack]
     }
 
@@ -85,45 +87,45 @@ impl FlowHandoff {
         &self.claims[self.hasher.hash_one(key) as usize % CLAIMS]
     }
 
-    pub fn claim(&self, key: &FlowKey, stack: usize) {
+    pub(super) fn claim(&self, key: &FlowKey, stack: usize) {
         let claim = self.claim_of(key);
         if usize::from(claim.load(Relaxed)) != stack {
             claim.store(stack as u8, Relaxed);
         }
     }
 
-    /// Returns false if every stack has `seen` the frame. If the next one's mailbox is full, the frame is
-    /// lost as it would be at a full ring.
-    pub fn hand_over(&self, key: &FlowKey, frame: &[u8], seen: u64) -> bool {
+    /// Sends the frame to the next stack, or returns false if every stack has `seen` it. If that stack's mailbox is
+    /// full, the frame is dropped as it would be at a full ring.
+    pub(super) fn hand_over(&self, key: &FlowKey, frame: &[u8], seen: u64) -> bool {
         let claimed = usize::from(self.claim_of(key).load(Relaxed));
         let mut order = std::iter::once(claimed).chain(0..self.stacks());
         let Some(next) = order.find(|stack| seen & (1 << stack) == 0) else { return false };
         let mut bytes = self.spare_buffers.pop().unwrap_or_default();
         bytes.extend_from_slice(frame);
-        let _ = self.mailboxes[next].send(Delivery::Frame { bytes, seen });
+        let _ = self.mailboxes[next].send(HandoffMessage::Frame { bytes, seen });
         true
     }
 
-    pub fn recycle(&self, mut buffer: Vec<u8>) {
+    pub(super) fn recycle(&self, mut buffer: Vec<u8>) {
         buffer.clear();
         let _ = self.spare_buffers.push(buffer);
     }
 
-    /// The answer comes by mail, if there is one. A flow that needs it asks again.
-    pub fn ask_next_hop(&self, key: FlowKey, stack: usize) {
-        let _ = self.questions.try_send((stack, key));
+    /// Any answer arrives in the stack's mailbox. A query can be lost, so a flow that needs the answer asks again.
+    pub(super) fn ask_next_hop(&self, key: FlowKey, stack: usize) {
+        let _ = self.queries.try_send((stack, key));
     }
 }
 
-/// Ends when the exchange is dropped.
-fn answer(
+/// The body of the next-hop thread, which ends when the hand-off is dropped.
+fn look_up_next_hops(
     asked: &Receiver<(usize, FlowKey)>,
-    exchange: &Weak<FlowHandoff>,
+    handoff: &Weak<FlowHandoff>,
     mut next_hop: impl FnMut(FlowKey) -> Option<EthernetHeader>,
 ) {
     for (stack, key) in asked {
-        if let Some((link, exchange)) = next_hop(key).zip(exchange.upgrade()) {
-            let _ = exchange.mailboxes[stack].send(Delivery::NextHop(key, link));
+        if let Some((ethernet, handoff)) = next_hop(key).zip(handoff.upgrade()) {
+            let _ = handoff.mailboxes[stack].send(HandoffMessage::NextHop(key, ethernet));
         }
     }
 }

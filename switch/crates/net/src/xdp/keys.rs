@@ -9,60 +9,59 @@ use core::ops::RangeInclusive;
 /// kernel's own connections to the same partner keep their replies.
 pub const DIAL_PORTS: RangeInclusive<u16> = 61000..=65535;
 
-/// A set of transports has this bit for TCP.
+/// The bits in a set of transports.
 pub const OVER_TCP: u16 = 1;
-/// The same for UDP.
 pub const OVER_UDP: u16 = 2;
 
 /// An IP address. The version comes first, so that no prefix of one family covers the other.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Address {
+pub struct AddressKey {
     /// 4 or 6.
     pub version: u16,
-    /// In network order. IPv4 fills the first two and leaves zeros.
+    /// The address in network byte order. IPv4 fills the first two words and leaves the rest zero.
     pub words: [u16; 8],
 }
 
-impl Address {
+impl AddressKey {
     /// The length of the prefix that covers one address.
     pub const BITS: u32 = 8 * size_of::<Self>() as u32;
 }
 
-/// An address and a port. As a listener, the address of zeros stands for any of its family.
+/// An address and a port. For a listener, the all-zero address matches any address of its family.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Endpoint {
-    pub address: Address,
-    /// In network order.
+pub struct EndpointKey {
+    pub address: AddressKey,
+    /// The port in network byte order.
     pub port: u16,
 }
 
-/// The numbers of a frame's VLANs, the outermost first, and zero for a tag that it lacks.
+/// A frame's VLAN IDs, the outermost first. A missing tag is zero.
 pub type Vlans = [u16; 2];
 
-/// What a listener or a dialled partner takes.
+/// The transports and VLAN on which a listener or a dialled partner is served.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Service {
     pub transports: u16,
-    /// Zeros stand for any.
+    /// All zeros match any VLAN.
     pub vlans: Vlans,
 }
 
-/// The devices that one program can be attached to, which are the members of a bond.
+/// The most devices that one program can be attached to, which limits the members of a bond.
 pub const DEVICES: usize = 8;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Settings {
-    /// Their indexes. One that is not listed counts as the first.
+pub struct ProgramSettings {
+    /// The interface index of each device. A device that is not listed counts as the first.
     pub devices: [u32; DEVICES],
-    /// A longer datagram may not fit a socket's buffer. Zero if all do.
+    /// Longer datagrams go to the kernel, since they may not fit a socket's buffer. Zero means no limit.
     pub longest_datagram: u32,
 }
 
-/// The key of the socket for a queue of the device at this place in [`Settings::devices`].
+/// The key of a queue's socket in the socket map. `device` is an index into the settings' `devices`.
 #[inline(always)]
 pub const fn socket_key(device: usize, queue: u32) -> u32 {
     queue * DEVICES as u32 + device as u32
@@ -72,22 +71,22 @@ pub const fn socket_key(device: usize, queue: u32) -> u32 {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Dialled {
-    pub remote: Endpoint,
-    pub local: Address,
+    pub remote: EndpointKey,
+    pub local: AddressKey,
 }
 
-/// How many of the frames that are denied, and of those that are limited, the program passes on for the log.
+/// How many denied frames a second the program reports for the log. Rate-limited frames have the same allowance.
 pub const SAMPLES_PER_SECOND: u32 = 20;
 
-/// Where such a frame came from.
+/// The source of a dropped frame, and why it was dropped.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Sample {
-    pub source: Endpoint,
+pub struct DropSample {
+    pub source: EndpointKey,
     pub verdict: u16,
 }
 
-/// What became of a frame, and the index of its counter.
+/// What the program did with a frame. The value is also the index of its counter.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Verdict {

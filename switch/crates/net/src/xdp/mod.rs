@@ -1,20 +1,15 @@
-//! The kernel-bypass backend. [`program`] steers frames into [`rings`], and a [`stack`] for each worker
-//! makes TCP streams of them.
+//! The kernel-bypass backend.
+//!
+//! An [`attachment`] takes over the NICs of an [`uplink`]. The XDP [`program`] steers the switch's frames into the
+//! AF_XDP [`rings`], and each worker's [`stack`] turns them into TCP streams.
 
 pub mod attachment;
-pub(super) mod checksum;
 pub mod datagram;
-mod deadlines;
-mod delayed_ack;
 pub mod device;
-mod flow;
-pub mod frame;
 pub mod frame_queue;
-pub mod half_open;
 pub mod handoff;
 mod keys;
 pub mod next_hop;
-mod path;
 pub mod program;
 mod quirks;
 pub mod rings;
@@ -22,4 +17,5 @@ pub mod stack;
 pub mod startup;
 pub mod udp_queue;
 pub mod uplink;
-mod wire_end;
+
+pub use matip_tcp::{frame, half_open};

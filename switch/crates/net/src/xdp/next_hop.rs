@@ -8,15 +8,16 @@ use super::uplink::Uplink;
 use crate::interfaces::{Interfaces, VlanTag};
 use crate::netlink;
 
-/// After an outage every connection asks at once, and one list of the interfaces serves them all.
+/// How long the list of interfaces is cached. After an outage every connection asks at once, and one list serves them
+/// all.
 const LIST_LIFETIME: Duration = Duration::from_millis(100);
 
-/// How a listener is attached.
+/// A listener's address, with the interface and VLAN that it is configured on.
 #[derive(Clone, Debug)]
 pub struct LocalAddress {
     pub address: IpAddr,
     pub interface: String,
-    /// The tag of its frames, where no VLAN device gives one.
+    /// The VLAN ID to tag frames with, if no VLAN device supplies one.
     pub vlan: Option<u16>,
 }
 
@@ -31,8 +32,8 @@ impl Resolver {
         Resolver { uplink, sources, listed: None }
     }
 
-    /// Routes and neighbours belong to the interface that has the address, which may be a VLAN, bond or bridge above
-    /// the NIC. An address that is elsewhere, as on loopback, goes by the listener's interface.
+    /// Routes and neighbours belong to the interface that has the local address, which may be a VLAN, bond or bridge
+    /// above the NIC. If the address is elsewhere, such as on loopback, the listener's interface is used.
     pub fn resolve(&mut self, key: FlowKey) -> Option<EthernetHeader> {
         if self.listed.as_ref().is_none_or(|(when, _)| when.elapsed() > LIST_LIFETIME) {
             self.listed = Some((Instant::now(), Interfaces::read().ok()?));

@@ -25,40 +25,41 @@ use serde::{Deserialize, Serialize};
 use super::device::Device;
 pub use super::keys::DIAL_PORTS;
 use super::keys::{
-    Address, DEVICES, Dialled, Endpoint, OVER_TCP, OVER_UDP, SAMPLES_PER_SECOND, Sample, Service, Settings,
-    Verdict, Vlans, socket_key,
+    AddressKey, DEVICES, Dialled, DropSample, EndpointKey, OVER_TCP, OVER_UDP, ProgramSettings,
+    SAMPLES_PER_SECOND, Service, Verdict, Vlans, socket_key,
 };
 use super::rings::Rings;
-use super::startup::{Unavailable, outwait_predecessor};
+use super::startup::{Unavailable, retry_while_busy};
 use super::{attachment, rings};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
-/// The object's two programs. The second takes frames that span several buffers.
+/// The names of the object's two programs. The second handles frames that span several buffers.
 const ENTRIES: [&str; 2] = ["matip", "matip_frags"];
-/// An IPv4 header with every option, which is more than IPv6's.
+/// The length of an IPv4 header with the most options, which exceeds that of an IPv6 header.
 const LONGEST_IP_HEADER: u32 = 60;
 const _: () = assert!(MAX_BOND_MEMBERS == DEVICES);
+const _: () = assert!(size_of::<Verdicts>() == Verdict::COUNT as usize * size_of::<u64>());
 
-/// Whose traffic on an interface is the switch's.
+/// The rules that decide which of an interface's traffic goes to the switch.
 #[derive(Clone, Debug, Default)]
 pub struct SteeringRules {
-    /// An unspecified address stands for every address of its own family.
+    /// The TCP listeners. An unspecified address matches every address of its family.
     pub listeners: Vec<SocketAddr>,
-    /// As `listeners` and `dialled`, which are for TCP.
+    /// The UDP counterparts of `listeners` and `dialled`.
     pub udp_listeners: Vec<SocketAddr>,
     pub udp_dialled: Vec<(IpAddr, SocketAddr)>,
     /// The listeners that take frames only from one VLAN.
     pub vlans: BTreeMap<SocketAddr, Vlans>,
     /// The sources that may reach a listener.
     pub allowed: Vec<IpNet>,
-    /// The most SYNs that one of them may send.
+    /// The most SYNs that one source may send in a second.
     pub connections_per_second: Option<u32>,
     /// The local address and the remote end of each connection that the switch may dial.
     pub dialled: Vec<(IpAddr, SocketAddr)>,
 }
 
 impl SteeringRules {
-    /// Each map, what it holds, how many of them and how many it can.
+    /// For each map: its name, what it holds, how many entries the rules need, and its capacity.
     fn sizes(&self) -> [(&'static str, &'static str, usize, usize); 3] {
         [
             ("LISTENERS", "listeners", self.listeners.len() + self.udp_listeners.len(), MAX_XDP_LISTENERS),
@@ -83,9 +84,9 @@ impl SteeringRules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum AttachMode {
-    /// In the driver.
+    /// The program runs in the driver.
     Native,
-    /// In the kernel's receive path, with any driver, more slowly, and never with zero-copy rings.
+    /// The program runs in the kernel's receive path. That works with any driver, but is slower and has no zero-copy.
     Generic,
 }
 
@@ -102,37 +103,34 @@ impl fmt::Display for AttachMode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Verdicts {
-    /// Not ours, and left to the kernel.
+    /// Frames that are not the switch's, and were left to the kernel.
     pub passed: u64,
-    /// Sent to an AF_XDP socket.
+    /// Frames sent to an AF_XDP socket.
     pub redirected: u64,
-    /// Dropped: for a listener, from a source that is not allowed.
+    /// Frames for a listener that were dropped because their source is not allowed.
     pub denied: u64,
-    /// Dropped: a SYN from a source that has sent too many.
+    /// SYNs that were dropped because their source had sent too many.
     pub limited: u64,
-    /// Dropped: ours, but truncated, a fragment, or behind an IPv6 extension header.
+    /// The switch's frames that were dropped for being truncated, fragmented, or behind an IPv6 extension header.
     pub malformed: u64,
-    /// Dropped: ours, but on a queue that has no socket.
+    /// The switch's frames that were dropped because their queue has no socket.
     pub no_socket: u64,
 }
 
-/// Where the program counts its verdicts. Any thread may read it.
+/// The map in which the program counts its verdicts. Any thread may read it.
 #[derive(Clone)]
 pub struct VerdictCounters(Arc<PerCpuArray<MapData, u64>>);
 
 impl VerdictCounters {
     pub fn read(&self) -> Result<Verdicts> {
-        let mut totals = [0; Verdict::COUNT as usize];
-        for (total, per_cpu) in totals.iter_mut().zip(self.0.iter()) {
-            *total = per_cpu?.iter().sum();
-        }
+        let total = |verdict: Verdict| self.0.get(&(verdict as u32), 0).map(|per_cpu| per_cpu.iter().sum());
         Ok(Verdicts {
-            passed: totals[Verdict::Passed as usize],
-            redirected: totals[Verdict::Redirected as usize],
-            denied: totals[Verdict::Denied as usize],
-            limited: totals[Verdict::Limited as usize],
-            malformed: totals[Verdict::Malformed as usize],
-            no_socket: totals[Verdict::NoSocket as usize],
+            passed: total(Verdict::Passed)?,
+            redirected: total(Verdict::Redirected)?,
+            denied: total(Verdict::Denied)?,
+            limited: total(Verdict::Limited)?,
+            malformed: total(Verdict::Malformed)?,
+            no_socket: total(Verdict::NoSocket)?,
         })
     }
 }
@@ -146,17 +144,17 @@ pub enum DroppedSource {
 
 /// What the program tells the driver to do with a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum XdpAction {
     Drop,
     Pass,
     Redirect,
 }
 
-/// The loaded program, for one uplink. It leaves its devices when this is dropped or the process dies.
+/// The loaded program for one uplink. It is detached when this is dropped or the process dies.
 pub struct Program {
     links: Vec<OwnedFd>,
     ebpf: Ebpf,
-    /// What its maps hold.
+    /// The rules that the maps hold now.
     rules: SteeringRules,
     pub counters: VerdictCounters,
 }
@@ -176,16 +174,15 @@ impl Program {
             for entry in entries {
                 <&mut Xdp>::try_from(ebpf.program_mut(entry).context(NO_PROGRAM)?)?.load()?;
             }
-            let scoreboard =
-                VerdictCounters(Arc::new(ebpf.take_map("VERDICTS").context(NO_MAP)?.try_into()?));
-            Ok(Self { links: Vec::new(), ebpf, rules: SteeringRules::default(), counters: scoreboard })
+            let counters = VerdictCounters(Arc::new(ebpf.take_map("VERDICTS").context(NO_MAP)?.try_into()?));
+            Ok(Self { links: Vec::new(), ebpf, rules: SteeringRules::default(), counters })
         };
         let mut program = load(&mut loader).map_err(explain_load)?;
         program.set_rules(rules)?;
         Ok(program)
     }
 
-    /// Changes whom it lets through. Whoever is in both the old rules and the new is never turned away.
+    /// Replaces the rules. Traffic that both the old and the new rules allow is never dropped meanwhile.
     pub fn set_rules(&mut self, rules: &SteeringRules) -> Result<()> {
         rules.check()?;
         self.remove_all_but(rules)
@@ -195,7 +192,7 @@ impl Program {
         Ok(())
     }
 
-    /// Lets those of `rules` through as well.
+    /// Allows the sources and dialled peers of `rules` in addition to the current ones.
     pub fn add_rules(&mut self, rules: &SteeringRules) -> Result<()> {
         let mut both = self.rules.clone();
         both.allowed = union(&both.allowed, &rules.allowed);
@@ -223,7 +220,7 @@ impl Program {
         let mut listeners = HashMap::try_from(self.map_mut("LISTENERS")?)?;
         for (listener, transports) in by_transport(&rules.listeners, &rules.udp_listeners) {
             let vlans = rules.vlans.get(&listener).copied().unwrap_or_default();
-            listeners.insert(Endpoint::from(listener), Service { transports, vlans }, 0)?;
+            listeners.insert(EndpointKey::from(listener), Service { transports, vlans }, 0)?;
         }
         // Older kernels refuse even to replace an entry of a full trie.
         let (before, after) = (self.rules.prefixes(), rules.prefixes());
@@ -237,11 +234,11 @@ impl Program {
         Ok(())
     }
 
-    /// Names the devices that it will be attached to. If the sockets carry only a lower `mtu` than those do, it leaves
-    /// longer datagrams to the kernel.
+    /// Tells the program which devices it will be attached to. `mtu` is given if the sockets carry less than the
+    /// devices do, and the program then leaves longer datagrams to the kernel.
     pub fn set_devices(&mut self, devices: &[Device], mtu: Option<u32>) -> Result<()> {
-        let settings = Settings {
-            devices: std::array::from_fn(|place| devices.get(place).map_or(0, |device| device.index)),
+        let settings = ProgramSettings {
+            devices: std::array::from_fn(|index| devices.get(index).map_or(0, |device| device.index)),
             longest_datagram: mtu.map_or(0, |mtu| mtu - LONGEST_IP_HEADER),
         };
         Ok(Array::try_from(self.map_mut("SETTINGS")?)?.set(0, settings, 0)?)
@@ -250,7 +247,7 @@ impl Program {
     pub fn attach(&mut self, device: &Device, how: AttachMode, multi_buffer: bool) -> io::Result<()> {
         let descriptor = || anyhow::Ok(self.entry(multi_buffer)?.fd()?.as_fd().as_raw_fd());
         let program = descriptor().map_err(io::Error::other)?;
-        self.links.push(outwait_predecessor(|| create_link(program, device.index, how))?);
+        self.links.push(retry_while_busy(|| create_link(program, device.index, how))?);
         Ok(())
     }
 
@@ -265,10 +262,11 @@ impl Program {
         self.counters.read()
     }
 
-    /// A sample of those dropped since the last call. The program takes it at a bounded rate.
+    /// Returns a sample of the sources whose frames were dropped since the last call. The program samples at a bounded
+    /// rate.
     pub fn sample_drops(&mut self) -> Vec<DroppedSource> {
         let Ok(Ok(mut samples)) = self.map_mut("SAMPLES").map(Queue::try_from) else { return Vec::new() };
-        let read = |Sample { source, verdict }| match verdict == Verdict::Limited as u16 {
+        let read = |DropSample { source, verdict }| match verdict == Verdict::Limited as u16 {
             true => DroppedSource::Limited(source.into()),
             false => DroppedSource::Denied(source.into()),
         };
@@ -276,13 +274,13 @@ impl Program {
     }
 
     /// Runs the program on one frame as if it had come on queue 0. The verdict is counted but not carried out.
-    pub fn test_run(&self, frame: &[u8]) -> Result<Action> {
+    pub fn test_run(&self, frame: &[u8]) -> Result<XdpAction> {
         use aya::programs::{TestRun, TestRunOptions};
         let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::new() };
         Ok(match self.entry(false)?.test_run(options)?.return_value {
-            1 => Action::Drop,
-            2 => Action::Pass,
-            4 => Action::Redirect,
+            1 => XdpAction::Drop,
+            2 => XdpAction::Pass,
+            4 => XdpAction::Redirect,
             other => anyhow::bail!("the XDP program returned the unexpected action {other}"),
         })
     }
@@ -296,15 +294,15 @@ impl Program {
     }
 }
 
-fn key_of(prefix: &IpNet) -> Key<Address> {
-    Key::new(Address::BITS - u128::BITS + u32::from(prefix.prefix_len()), prefix.network().into())
+fn key_of(prefix: &IpNet) -> Key<AddressKey> {
+    Key::new(AddressKey::BITS - u128::BITS + u32::from(prefix.prefix_len()), prefix.network().into())
 }
 
 fn union<T: Copy + Ord>(one: &[T], other: &[T]) -> Vec<T> {
     one.iter().chain(other).copied().collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// Each key once, with a bit for each transport that has it.
+/// Maps each key to the set of transports that have it.
 fn by_transport<K: Copy + Ord>(tcp: &[K], udp: &[K]) -> BTreeMap<K, u16> {
     let mut transports: BTreeMap<_, _> = tcp.iter().map(|&key| (key, OVER_TCP)).collect();
     udp.iter().for_each(|&key| *transports.entry(key).or_default() |= OVER_UDP);
@@ -314,8 +312,8 @@ fn by_transport<K: Copy + Ord>(tcp: &[K], udp: &[K]) -> BTreeMap<K, u16> {
 const NO_PROGRAM: &str = "the XDP object lacks a program; rebuild it with `cargo xtask build-ebpf`";
 const NO_MAP: &str = "the XDP object lacks a map; rebuild it with `cargo xtask build-ebpf`";
 
-/// Attaches as a bpf_link, which ends with its descriptor. When that is refused, aya's own `attach` tries
-/// netlink, and such an attachment would outlive a killed switch.
+/// Attaches the program as a bpf_link, which ends when its descriptor is closed. aya's own `attach` is not used because
+/// it falls back on netlink, and such an attachment would outlive a killed switch.
 fn create_link(program: RawFd, device_index: u32, how: AttachMode) -> io::Result<OwnedFd> {
     const BPF_LINK_CREATE: libc::c_int = 28;
     const BPF_XDP: u32 = 37;
@@ -364,7 +362,7 @@ fn explain_load(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-impl From<IpAddr> for Address {
+impl From<IpAddr> for AddressKey {
     fn from(address: IpAddr) -> Self {
         let (version, bits) = match address {
             IpAddr::V4(address) => (4, u128::from(address.to_bits()) << 96),
@@ -374,14 +372,14 @@ impl From<IpAddr> for Address {
     }
 }
 
-impl From<SocketAddr> for Endpoint {
+impl From<SocketAddr> for EndpointKey {
     fn from(endpoint: SocketAddr) -> Self {
         Self { address: endpoint.ip().into(), port: endpoint.port().to_be() }
     }
 }
 
-impl From<Endpoint> for SocketAddr {
-    fn from(Endpoint { address, port }: Endpoint) -> Self {
+impl From<EndpointKey> for SocketAddr {
+    fn from(EndpointKey { address, port }: EndpointKey) -> Self {
         let long = std::net::Ipv6Addr::from(address.words.map(u16::from_be));
         let short = std::net::Ipv4Addr::from_bits((long.to_bits() >> 96) as u32);
         Self::new(if address.version == 4 { short.into() } else { long.into() }, u16::from_be(port))
@@ -389,14 +387,14 @@ impl From<Endpoint> for SocketAddr {
 }
 
 // SAFETY: `repr(C)` and made of `u16` alone, so there is no padding and every bit pattern is valid.
-unsafe impl Pod for Address {}
-// SAFETY: as for `Address`.
-unsafe impl Pod for Endpoint {}
-// SAFETY: as for `Address`.
+unsafe impl Pod for AddressKey {}
+// SAFETY: as for `AddressKey`.
+unsafe impl Pod for EndpointKey {}
+// SAFETY: as for `AddressKey`.
 unsafe impl Pod for Dialled {}
-// SAFETY: as for `Address`.
-unsafe impl Pod for Sample {}
-// SAFETY: as for `Address`.
+// SAFETY: as for `AddressKey`.
+unsafe impl Pod for DropSample {}
+// SAFETY: as for `AddressKey`.
 unsafe impl Pod for Service {}
-// SAFETY: as for `Address`, but of `u32`.
-unsafe impl Pod for Settings {}
+// SAFETY: as for `AddressKey`, but of `u32`.
+unsafe impl Pod for ProgramSettings {}

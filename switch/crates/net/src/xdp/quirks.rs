@@ -1,14 +1,15 @@
-//! What some drivers do that the kernel does not tell. docs/xdp.md lists the same.
+//! Driver behaviour that the kernel does not report. docs/xdp.md has the same list.
 
 #[derive(Clone, Copy, Debug)]
 pub struct Quirks {
-    /// In zero-copy it uses a multiple of this many bytes of each buffer, and drops longer frames.
+    /// In zero-copy mode the driver rounds a buffer's size down to a multiple of this, and drops longer frames.
     pub buffer_step: u32,
-    /// It forgets a native program when the link goes down, while the kernel still lists it.
+    /// The driver forgets a native program when the link goes down, although the kernel still lists the program.
     pub forgets_program: bool,
-    /// It has no wire, so a sender on the same machine may never finish its checksums.
+    /// The device is virtual, so a sender on the same machine may leave its checksums unfinished.
     pub is_virtual: bool,
-    /// It sits on a NIC that is out of reach, and gets the segments that were merged there.
+    /// The device is stacked on a NIC that the switch cannot attach to, and gets the segments that GRO has merged
+    /// there.
     pub is_stacked: bool,
 }
 

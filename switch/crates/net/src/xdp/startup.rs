@@ -1,12 +1,12 @@
-//! Why the xdp backend does not start, and the wait for a predecessor that has just died.
+//! The errors that keep the xdp backend from starting, and the wait for a previous process's resources to be freed.
 
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 /// The kernel frees a dead process's queues, attachments and locked memory in the background, within about this time.
-const PREDECESSOR_GONE_WITHIN: Duration = Duration::from_secs(3);
+const CLEANUP_TIME: Duration = Duration::from_secs(3);
 
-/// AF_XDP is not to be had by this process on this host. Only then may kernel sockets stand in for it.
+/// This process cannot use AF_XDP on this host at all. Only this error allows a fallback to kernel sockets.
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
     #[error("{0}")]
@@ -16,7 +16,7 @@ pub enum Unavailable {
 }
 
 impl Unavailable {
-    /// The process may not do `what`.
+    /// The error for a process that lacks the privileges to do `what`.
     pub fn not_permitted(what: &str) -> Unavailable {
         let advice = match rustix::process::geteuid().is_root() {
             true => "this root lacks them, as in a container or a user namespace",
@@ -29,44 +29,44 @@ impl Unavailable {
     }
 }
 
-/// What cannot work as the host stands. `serve` fails with it, and `doctor` lists it.
+/// A setting of the host that keeps the switch from working. `serve` fails with it, and `doctor` lists it.
 #[derive(Debug, thiserror::Error)]
 pub struct SetupError {
-    /// The name of its check in `doctor`.
+    /// The name of the check in `doctor`.
     pub check: &'static str,
     pub cause: String,
-    /// Shell commands, for root. Empty if none can cure it, in which case the cause says what can.
-    pub cure: Vec<String>,
+    /// Shell commands with which root can fix it. If there are none, `cause` says what to do.
+    pub fix: Vec<String>,
 }
 
 impl SetupError {
     pub fn new(check: &'static str, cause: impl Into<String>) -> SetupError {
-        SetupError { check, cause: cause.into(), cure: Vec::new() }
+        SetupError { check, cause: cause.into(), fix: Vec::new() }
     }
 
-    pub fn cured_by(mut self, commands: impl IntoIterator<Item = String>) -> SetupError {
-        self.cure.extend(commands);
+    pub fn fixed_by(mut self, commands: impl IntoIterator<Item = String>) -> SetupError {
+        self.fix.extend(commands);
         self
     }
 }
 
 impl fmt::Display for SetupError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.cure[..] {
+        match &self.fix[..] {
             [] => formatter.write_str(&self.cause),
-            cure => write!(formatter, "{}; run `{}`", self.cause, cure.join("; ")),
+            fix => write!(formatter, "{}; run `{}`", self.cause, fix.join("; ")),
         }
     }
 }
 
-/// Whether somebody else holds the queue or the interface.
+/// Whether the error means that another process holds the queue or the interface.
 pub fn is_taken(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST))
 }
 
-/// Repeats `attempt` for as long as a process that has just died could be what is in the way.
-pub fn outwait_predecessor<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    let deadline = Instant::now() + PREDECESSOR_GONE_WITHIN;
+/// Repeats `attempt` for as long as its failure could be due to a process that has just died.
+pub fn retry_while_busy<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + CLEANUP_TIME;
     let may_pass = |error: &io::Error| is_taken(error) || error.raw_os_error() == Some(libc::ENOBUFS);
     loop {
         match attempt() {

@@ -1,7 +1,7 @@
-//! How datagrams pass between an interface's rings, which its TCP stacks own, and its UDP backends.
+//! Passes datagrams between an interface's stacks, which own the rings, and its UDP backends.
 //!
-//! A pair's datagrams can arrive on any queue, and those that were fragmented on any worker's socket. They all go
-//! to the worker that first saw the pair.
+//! A peer's datagrams can arrive on any queue, and fragmented ones on any worker's kernel socket. They are all
+//! forwarded to the worker that first saw that peer.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -12,142 +12,122 @@ use crossbeam_queue::ArrayQueue;
 use foldhash::fast::RandomState;
 use matip_common::limits::UDP_QUEUED_DATAGRAMS;
 use matip_common::mailbox::{Mailbox, Waker};
+use matip_tcp::Transmit;
+use matip_wire::datagram::SHARED_BYTES;
 
 use super::attachment::NicQueue;
 use super::datagram;
-use super::datagram::Datagram;
-use super::frame::{EthernetHeader, Fault, FlowKey};
-use super::frame_queue::FrameQueue;
+use super::frame::{EthernetHeader, FlowKey};
 use super::rings::Rings;
-use super::stack::{Stack, StackSettings};
-use super::wire_end::Sent;
-use matip_wire::datagram::SHARED_BYTES;
+use super::stack::Stack;
 
 const OWNERS: usize = 1 << 16;
 const NOBODY: u8 = u8::MAX;
 
-pub struct Arrival {
+pub(crate) struct ReceivedDatagram {
     pub key: FlowKey,
-    /// The way back, if it came through the rings.
-    pub link: Option<EthernetHeader>,
+    /// The Ethernet header for a reply, if the datagram came through the rings.
+    pub reply_header: Option<EthernetHeader>,
     pub bytes: Vec<u8>,
 }
 
-/// Why a frame did not reach a UDP backend.
-pub enum Rejection {
-    Malformed,
-    Checksum,
-    Full,
-}
-
-/// One worker's end. Its stack and its UDP backend each have a copy.
+/// One worker's handle to the queues. The worker's stack and its UDP backend each have a clone.
 #[derive(Clone)]
 pub struct UdpQueue {
-    junction: Arc<Junction>,
+    shared: Arc<SharedQueues>,
     number: usize,
 }
 
-struct Junction {
-    arrivals: Arc<[Mailbox<Arrival>]>,
+struct SharedQueues {
+    arrivals: Arc<[Mailbox<ReceivedDatagram>]>,
     departures: Vec<ArrayQueue<Vec<u8>>>,
     spare_buffers: ArrayQueue<Vec<u8>>,
-    /// By a hash of the pair. An entry is set once and guards no other memory, so they are relaxed.
+    /// Indexed by a hash of the flow: its worker. An entry is set once and guards no other memory, so access is
+    /// relaxed.
     owners: Box<[AtomicU8]>,
     hasher: RandomState,
     mtu: usize,
-    trust_unfinished_checksums: bool,
 }
 
 impl UdpQueue {
-    /// Lays one to each stack. `crews` are those that the stacks were made for.
-    pub fn attach(stacks: &mut [Stack<Rings>], crews: &[(Arc<Waker>, Vec<NicQueue>)]) -> Vec<UdpQueue> {
-        let &StackSettings { mtu, trust_unfinished_checksums, .. } = stacks[0].settings();
-        let bells: Vec<_> = crews.iter().map(|(bell, _)| bell.clone()).collect();
-        let junction = Arc::new(Junction {
-            arrivals: Mailbox::for_each_waker(UDP_QUEUED_DATAGRAMS, &bells),
-            departures: bells.iter().map(|_| ArrayQueue::new(UDP_QUEUED_DATAGRAMS)).collect(),
+    /// Gives each stack a queue, and returns the handles for the UDP backends. `workers` are those that the stacks were
+    /// made for.
+    pub fn attach(stacks: &mut [Stack<Rings>], workers: &[(Arc<Waker>, Vec<NicQueue>)]) -> Vec<UdpQueue> {
+        let wakers: Vec<_> = workers.iter().map(|(waker, _)| waker.clone()).collect();
+        let shared = Arc::new(SharedQueues {
+            arrivals: Mailbox::for_each_waker(UDP_QUEUED_DATAGRAMS, &wakers),
+            departures: wakers.iter().map(|_| ArrayQueue::new(UDP_QUEUED_DATAGRAMS)).collect(),
             spare_buffers: ArrayQueue::new(UDP_QUEUED_DATAGRAMS),
             owners: (0..OWNERS).map(|_| AtomicU8::new(NOBODY)).collect(),
             hasher: RandomState::default(),
-            mtu,
-            trust_unfinished_checksums,
+            mtu: stacks[0].mtu(),
         });
-        let lanes: Vec<_> =
-            (0..bells.len()).map(|number| UdpQueue { junction: junction.clone(), number }).collect();
-        stacks.iter_mut().zip(&lanes).for_each(|(stack, lane)| stack.carry_datagrams(lane.clone()));
-        lanes
+        let queues: Vec<_> =
+            (0..wakers.len()).map(|number| UdpQueue { shared: shared.clone(), number }).collect();
+        stacks.iter_mut().zip(&queues).for_each(|(stack, queue)| stack.set_udp_queue(queue.clone()));
+        queues
     }
 
     fn owner(&self, key: &FlowKey) -> usize {
-        let owner = &self.junction.owners[self.junction.hasher.hash_one(key) as usize % OWNERS];
+        let owner = &self.shared.owners[self.shared.hasher.hash_one(key) as usize % OWNERS];
         let claimed =
             owner.fetch_update(Relaxed, Relaxed, |owner| (owner == NOBODY).then_some(self.number as u8));
         claimed.map_or_else(usize::from, |_| self.number)
     }
 
-    /// Whether the pair is this worker's, which it becomes if it is nobody's yet.
-    pub fn claims(&self, key: &FlowKey) -> bool {
+    /// Whether this worker owns the flow. A flow without an owner becomes this worker's.
+    pub(crate) fn claims(&self, key: &FlowKey) -> bool {
         self.owner(key) == self.number
     }
 
-    /// Sends a datagram to the pair's worker. False if that has too many waiting.
-    pub fn forward(&self, key: FlowKey, link: Option<EthernetHeader>, payload: &[u8]) -> bool {
-        let mut bytes = self.junction.spare_buffers.pop().unwrap_or_default();
+    /// Sends a datagram to the worker that owns its flow. Returns false if that worker has too many waiting.
+    pub(crate) fn forward(&self, key: FlowKey, reply_header: Option<EthernetHeader>, payload: &[u8]) -> bool {
+        let mut bytes = self.shared.spare_buffers.pop().unwrap_or_default();
         bytes.extend_from_slice(payload);
-        self.junction.arrivals[self.owner(&key)].send(Arrival { key, link, bytes }).is_ok()
+        self.shared.arrivals[self.owner(&key)].send(ReceivedDatagram { key, reply_header, bytes }).is_ok()
     }
 
-    pub fn arrivals(&self) -> &Mailbox<Arrival> {
-        &self.junction.arrivals[self.number]
+    pub(crate) fn arrivals(&self) -> &Mailbox<ReceivedDatagram> {
+        &self.shared.arrivals[self.number]
     }
 
-    pub fn recycle(&self, mut buffer: Vec<u8>) {
-        if buffer.capacity() <= 4 * self.junction.mtu {
+    pub(crate) fn recycle(&self, mut buffer: Vec<u8>) {
+        if buffer.capacity() <= 4 * self.shared.mtu {
             buffer.clear();
-            let _ = self.junction.spare_buffers.push(buffer);
+            let _ = self.shared.spare_buffers.push(buffer);
         }
     }
 
-    /// Queues a frame for the stack's next flush. False if the datagram has to take the kernel's way, as a long
-    /// one on IPv6 does: no router would fragment it, and the kernel knows the path's MTU.
-    pub fn send(&self, link: &EthernetHeader, key: &FlowKey, identification: u16, payload: &[u8]) -> bool {
+    /// Queues a frame for the stack's next flush. Returns false if the datagram has to go through the kernel. A long
+    /// IPv6 datagram has to, because no router would fragment it and only the kernel knows the path's MTU.
+    pub(crate) fn send(
+        &self,
+        reply_header: &EthernetHeader,
+        key: &FlowKey,
+        identification: u16,
+        payload: &[u8],
+    ) -> bool {
         let longest =
-            if key.peer().is_ipv4() { self.junction.mtu - datagram::HEADERS_V4 } else { SHARED_BYTES };
+            if key.peer().is_ipv4() { self.shared.mtu - datagram::HEADERS_V4 } else { SHARED_BYTES };
         payload.len() <= longest && {
-            let mut frame = self.junction.spare_buffers.pop().unwrap_or_default();
-            datagram::write(&mut frame, link, key, identification, payload);
-            self.junction.departures[self.number].push(frame).is_ok()
+            let mut frame = self.shared.spare_buffers.pop().unwrap_or_default();
+            datagram::write(&mut frame, reply_header, key, identification, payload);
+            self.shared.departures[self.number].push(frame).is_ok()
         }
     }
 
-    /// Takes a frame from the rings that is not TCP.
-    pub(super) fn receive(&self, frame: &[u8]) -> Result<(), Rejection> {
-        let datagram = Datagram::parse(frame).ok_or(Rejection::Malformed)?;
-        match datagram.verify() {
-            Ok(()) => {}
-            Err(Fault::UnfinishedChecksum) if self.junction.trust_unfinished_checksums => {}
-            Err(_) => return Err(Rejection::Checksum),
-        }
-        let link = EthernetHeader::reversed(datagram.ethernet);
-        self.forward(datagram.key, Some(link), datagram.payload()).then_some(()).ok_or(Rejection::Full)
-    }
-
-    /// Moves queued frames to `port` while it has room.
-    pub(super) fn transmit(&self, port: &mut impl FrameQueue, sent: &mut Sent) {
-        let departures = &self.junction.departures[self.number];
-        while !departures.is_empty()
-            && port.has_room()
-            && let Some(frame) = departures.pop()
-        {
-            port.transmit(frame.len(), |room| room.copy_from_slice(&frame));
-            sent.frames += 1;
-            sent.bytes += frame.len() as u64;
-            self.recycle(frame);
-        }
+    /// Moves the next queued frame to `out`, if that has room. Returns the frame's length.
+    pub(super) fn transmit_one(&self, out: &mut impl Transmit) -> Option<usize> {
+        let departures = &self.shared.departures[self.number];
+        let frame = (!departures.is_empty() && out.has_room()).then(|| departures.pop())??;
+        let length = frame.len();
+        out.transmit(length, |buffer| buffer.copy_from_slice(&frame));
+        self.recycle(frame);
+        Some(length)
     }
 
     /// Whether frames wait for the rings.
-    pub fn has_departures(&self) -> bool {
-        !self.junction.departures[self.number].is_empty()
+    pub(crate) fn has_departures(&self) -> bool {
+        !self.shared.departures[self.number].is_empty()
     }
 }

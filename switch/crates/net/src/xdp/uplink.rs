@@ -1,7 +1,8 @@
 //! The NICs underneath the interfaces that listeners name.
 //!
-//! The program has to run where frames arrive: on a VLAN device it would see them after the NIC has merged them, and
-//! a socket on a bond does not hear the members. A NIC takes one program, so all the VLANs on it share an [`Uplink`].
+//! The XDP program has to run where frames arrive. On a VLAN device it would see them after the NIC has merged them,
+//! and a socket on a bond does not receive from the members. A NIC takes only one program, so all its VLANs share an
+//! [`Uplink`].
 
 use anyhow::{Context, Result, bail, ensure};
 use matip_common::limits::MAX_BOND_MEMBERS;
@@ -18,17 +19,17 @@ pub struct Uplink {
     /// The bond, or else the NIC.
     pub base: Interface,
     pub devices: Vec<Device>,
-    /// The interfaces on it that were asked for, each with the tags of its frames.
+    /// The interfaces on this uplink that the configuration names, each with the VLAN tags of its frames.
     pub named: Vec<(Interface, Vec<VlanTag>)>,
 }
 
 impl Uplink {
-    /// In the calling thread's network namespace.
+    /// Finds the uplink of an interface in the calling thread's network namespace.
     pub fn find(name: &str) -> Result<Uplink> {
         Uplink::of(&Interfaces::read()?, name)
     }
 
-    /// A bond's member stands for the bond, since a failover would take its traffic to another.
+    /// Naming a bond's member selects the whole bond, since a failover would move the traffic to another member.
     pub fn of(interfaces: &Interfaces, name: &str) -> Result<Uplink> {
         let named = interfaces.get(Device::find(name)?.index).context("the interface is new; try again")?;
         let (lower, tags) = interfaces.below_vlans(named);
@@ -38,12 +39,12 @@ impl Uplink {
         let base = bond.unwrap_or(lower);
         let devices =
             nics(interfaces, base)?.into_iter().map(|nic| Device::find(&nic.name)).collect::<Result<_>>()?;
-        // It may have been asked for by an alternative name.
+        // Keep the name that was asked for, which may be an alternative name.
         let named = vec![(Interface { name: name.to_owned(), ..named.clone() }, tags)];
         Ok(Uplink { base: base.clone(), devices, named })
     }
 
-    /// Makes one of those that have the same NICs.
+    /// Merges the uplinks that have the same NICs.
     pub fn merge(uplinks: impl IntoIterator<Item = Uplink>) -> Vec<Uplink> {
         let mut merged: Vec<Uplink> = Vec::new();
         for uplink in uplinks {
@@ -55,7 +56,7 @@ impl Uplink {
         merged
     }
 
-    /// What its counters go under: the interface that was asked for, or what several have in common.
+    /// The name under which counters are reported: the named interface, or the base if several are named.
     pub fn name(&self) -> &str {
         match &self.named[..] {
             [(only, _)] => &only.name,
@@ -63,12 +64,12 @@ impl Uplink {
         }
     }
 
-    /// None unless the interface of that name is on it.
+    /// Returns `None` unless the interface of that name is on this uplink.
     pub fn tags_of(&self, name: &str) -> Option<&[VlanTag]> {
         self.named.iter().find(|(interface, _)| interface.name == name).map(|(_, tags)| &tags[..])
     }
 
-    /// The longest packet that all its interfaces carry.
+    /// The lowest MTU of the uplink's interfaces.
     pub fn mtu(&self) -> u32 {
         self.named.iter().map(|(interface, _)| interface.mtu).fold(self.base.mtu, u32::min)
     }
@@ -79,13 +80,14 @@ impl Uplink {
             let is_member = nic.controller == Some(self.base.index) && nic.is_active_member;
             nic.outage().is_none() && (nic.index == self.base.index || is_member)
         };
-        let bit = |(place, device): (usize, &Device)| {
-            u32::from(interfaces.get(device.index).is_some_and(is_active)) << place
+        let bit = |(index, device): (usize, &Device)| {
+            u32::from(interfaces.get(device.index).is_some_and(is_active)) << index
         };
         self.devices.iter().enumerate().map(bit).sum()
     }
 
-    /// Fails unless the NICs leave the `outer` tag in a frame. The program could not tell its VLAN, nor the answer.
+    /// Fails if a NIC strips the `outer` tag. The program could then not tell a frame's VLAN, and replies would go
+    /// untagged.
     pub fn check_tag(&self, outer: VlanTag) -> Result<(), SetupError> {
         let (feature, word) = match outer == VlanTag::customer(outer.id) {
             true => ("rx-vlan-hw-parse", "rxvlan"),
@@ -106,7 +108,7 @@ impl Uplink {
         }
         let turn_off =
             |(device, _): &(&Device, _)| format!("ethtool -K {} {word} off", shell_word(&device.name));
-        Err(SetupError::new("vlan", cause).cured_by(stripping.iter().map(turn_off)))
+        Err(SetupError::new("vlan", cause).fixed_by(stripping.iter().map(turn_off)))
     }
 }
 
@@ -127,7 +129,7 @@ fn nics<'a>(interfaces: &'a Interfaces, base: &'a Interface) -> Result<Vec<&'a I
              or use backend = \"kernel\""
         ))),
         (Some(kind), _) if matches!(&*kind.to_string(), "bridge" | "team" | "openvswitch") => {
-            // Hardware, or a bond, is the likeliest to lead to the partners.
+            // Suggest a hardware port or a bond, since those most likely lead to the partners.
             let port = members.iter().min_by_key(|port| port.kind.is_some() && port.bond_mode.is_none());
             let way_out = match port.filter(|_| *kind == InfoKind::Bridge) {
                 Some(port) => format!(

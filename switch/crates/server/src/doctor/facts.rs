@@ -1,4 +1,4 @@
-//! What the kernel says of the host, a NIC and a disk. Nothing here changes or judges anything.
+//! Gathers facts about the host, a NIC and a disk. Nothing here changes or judges anything.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -19,7 +19,8 @@ use rustix::thread::CapabilitySet;
 
 use crate::runtime::cores;
 
-/// What the systemd unit runs, and the folders in which the package, the tarball and an operator put that.
+/// The configuration that the systemd unit uses, and the folders in which the package, the tarball or an operator puts
+/// the unit.
 const UNIT_CONFIGURATION: &str = "/etc/matip/matip.toml";
 const UNIT_FOLDERS: [&str; 4] = [
     "/usr/lib/systemd/system",
@@ -28,24 +29,24 @@ const UNIT_FOLDERS: [&str; 4] = [
     "/etc/systemd/system",
 ];
 
-/// Who runs the switch. Only for this user do this process's privileges say anything of it.
+/// Who runs the switch. This process's privileges say something about the switch's only for `ThisUser`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Runner {
     ThisUser,
-    /// Its unit is installed, and stopped.
+    /// The systemd unit is installed, and stopped.
     Systemd,
-    /// It is running now.
+    /// The switch is running now.
     Running,
 }
 
 impl Runner {
-    /// For the configuration in `file`, whose data directory may be seen to be `in_use`.
+    /// Finds out who runs the configuration in `file`. `in_use` says that its data directory is known to be in use.
     pub fn of(file: &Path, in_use: bool) -> Runner {
         let is_units = fs::canonicalize(UNIT_CONFIGURATION)
             .is_ok_and(|own| fs::canonicalize(file).is_ok_and(|it| it == own))
             && Path::new("/run/systemd/system").exists()
             && UNIT_FOLDERS.iter().any(|folder| Path::new(folder).join("matip.service").exists());
-        // The data directory would tell too, but not to every user.
+        // The data directory would show this too, but not every user may read it.
         let unit_runs = || fs::symlink_metadata("/run/systemd/units/invocation:matip.service").is_ok();
         match (in_use || (is_units && unit_runs()), is_units) {
             (true, _) => Runner::Running,
@@ -62,9 +63,9 @@ pub struct Host {
     pub program: Result<()>,
     pub has_multi_buffer: Option<bool>,
     pub page_bytes: u32,
-    /// Those that count for the whole host, which inside a user namespace are none.
+    /// The capabilities that apply to the whole host. Inside a user namespace there are none.
     pub capabilities: CapabilitySet,
-    /// None if there is no limit.
+    /// The limit on locked memory, if there is one.
     pub lockable_bytes: Option<u64>,
     pub cores: Vec<usize>,
     pub runs_irqbalance: bool,
@@ -94,13 +95,13 @@ impl Host {
         })
     }
 
-    /// How much memory the switch may lock, if there is a limit and it is this process's.
+    /// The limit on the switch's locked memory, if this process's limit applies to it.
     pub fn memory_limit(&self) -> Option<u64> {
         let applies = self.runner == Runner::ThisUser && !self.capabilities.contains(CapabilitySet::IPC_LOCK);
         self.lockable_bytes.filter(|_| applies)
     }
 
-    /// The first two numbers of the release.
+    /// The kernel's major and minor version.
     pub fn version(&self) -> (u32, u32) {
         let mut numbers =
             self.release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
@@ -108,14 +109,14 @@ impl Host {
     }
 }
 
-/// A `None` is something that the kernel or the driver does not say.
+/// The facts about one NIC. `None` means that the kernel or the driver does not report the value.
 pub struct Nic {
     pub device: Device,
-    /// Its bond, or itself.
+    /// The name of the NIC's bond, or else of the NIC.
     pub base: String,
-    /// Whether the configuration has a listener on it.
+    /// Whether the configuration has a listener on this NIC.
     pub is_configured: bool,
-    /// An attached XDP program: the word that `ip link` has for its mode, and its identifier.
+    /// The attached XDP program: its mode as `ip link` names it, and its ID.
     pub program: Option<(&'static str, u32)>,
     pub offloads: Offloads,
     /// Whether a listener on every address would get the frames of a VLAN device above it.
@@ -123,7 +124,7 @@ pub struct Nic {
     /// The other end of a veth, if that is in this namespace.
     pub peer: Option<(String, Offloads)>,
     pub indirection_table: Option<Vec<u32>>,
-    /// Over IPv4 and IPv6.
+    /// Whether RSS hashes the TCP ports, over IPv4 and over IPv6.
     pub hashes_ports: [Option<bool>; 2],
     pub interrupts: Vec<Interrupt>,
     pub node: Option<NumaNode>,
@@ -192,7 +193,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// A directory that is yet to be made is judged by the nearest one above it.
+    /// If the directory does not exist yet, its nearest existing ancestor is examined.
     pub fn gather(directory: &Path) -> io::Result<Disk> {
         let directory = std::path::absolute(directory)?;
         let existing = directory.ancestors().find(|path| path.exists()).ok_or(io::ErrorKind::NotFound)?;

@@ -10,7 +10,7 @@ use rustix::thread::CapabilitySet;
 use super::facts::{Disk, Host, Runner};
 use super::{Finding, Level};
 
-/// File systems on which a sync does not mean what the journal needs, by their numbers in linux/magic.h.
+/// The file systems that are unsuitable for the journal, by their numbers in linux/magic.h.
 const UNSAFE_FILE_SYSTEMS: [(u32, &str); 4] = [
     (0x0102_1994, "tmpfs, which a reboot empties"),
     (0x8584_58F6, "ramfs, which a reboot empties"),
@@ -18,12 +18,12 @@ const UNSAFE_FILE_SYSTEMS: [(u32, &str); 4] = [
     (0x6969, "NFS, where each commit waits for the network"),
 ];
 
-/// What one queue locks with the default settings and the usual MTU.
+/// The memory that one queue locks with the default settings and the usual MTU.
 pub fn default_locked_bytes() -> u64 {
     rings::RingOptions::default().locked_bytes(2048)
 }
 
-/// What the xdp backend needs of the host. A lack of it has the level `lack`.
+/// Checks what the xdp backend needs of the host. Anything that is missing is reported at the level `lack`.
 pub fn judge(host: &Host, lack: Level, locked_bytes: u64) -> [Finding; 3] {
     [privileges(host, lack), kernel(host, lack), locked_memory(host, lack, locked_bytes)]
 }
@@ -54,14 +54,14 @@ fn privileges(host: &Host, lack: Level) -> Finding {
     }
 }
 
-/// A program that the verifier refuses is a failure, and no mere lack.
+/// If the verifier refuses the program, that is always a failure, whatever `lack` is.
 fn kernel(host: &Host, lack: Level) -> Finding {
     let release = &host.release;
     let Err(error) = &host.program else {
         return Level::Ok.of("kernel", format!("Linux {release} has AF_XDP, and loads the XDP program"));
     };
     match error.downcast_ref() {
-        // A sandbox or a locked-down kernel can forbid it even to a process that has the capabilities.
+        // A sandbox or a locked-down kernel can forbid loading even to a process that has the capabilities.
         Some(Unavailable::Privileges(_)) if missing_capabilities(host).is_empty() => {
             lack.of("kernel", error.to_string())
         }
@@ -72,7 +72,7 @@ fn kernel(host: &Host, lack: Level) -> Finding {
     }
 }
 
-/// For a switch that does without the xdp backend.
+/// Warns if the verifier refuses the program, for a configuration that does not use the xdp backend.
 pub fn refused_program(host: &Host) -> Option<Finding> {
     let error = host.program.as_ref().err().filter(|error| !error.is::<Unavailable>())?;
     Some(Level::Warning.of("kernel", format!("{error:#}")))
@@ -86,7 +86,7 @@ fn locked_memory(host: &Host, lack: Level, bytes: u64) -> Finding {
                 "locked memory",
                 format!("{needs}, and the limit is {} KiB (LimitMEMLOCK under systemd)", limit >> 10),
             )
-            .mend(format!("ulimit -l {}", bytes >> 10)),
+            .fixed_by(format!("ulimit -l {}", bytes >> 10)),
         _ => Level::Ok.of("locked memory", format!("{needs}, which is allowed")),
     }
 }
@@ -95,7 +95,7 @@ pub fn judge_disk(disk: &Disk, journal: &Journal, runner: Runner) -> Finding {
     const CHECK: &str = "data directory";
     let (directory, free) = (disk.directory.display().to_string(), disk.space.free >> 20);
     if !disk.is_writable && runner == Runner::ThisUser {
-        Level::Failure.of(CHECK, format!("this user cannot write to {directory}")).mend(format!(
+        Level::Failure.of(CHECK, format!("this user cannot write to {directory}")).fixed_by(format!(
             "install -d -o {} {}",
             rustix::process::getuid().as_raw(),
             shell_word(&directory)

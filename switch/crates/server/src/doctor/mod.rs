@@ -1,5 +1,5 @@
-//! Examines a host for the switch. [`facts`] only reads, and [`host`] and [`nic`] only judge, so that they can be
-//! tested on NICs that are not at hand. What `serve` refuses is found by the checks that `serve` itself makes.
+//! `matip doctor`: checks whether a host suits the switch. `facts` only reads, and `host` and `nic` only judge, so they
+//! can be tested without the hardware. Whatever `serve` would refuse is found by calling the same checks as `serve`.
 
 mod facts;
 mod host;
@@ -24,7 +24,7 @@ use crate::runtime::{cores, uplinks};
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Ok,
-    /// The kernel or the driver does not say, or not to this user.
+    /// The kernel or the driver does not report it, or not to this user.
     Unknown,
     /// The switch would work, but not as well as it can.
     Warning,
@@ -39,7 +39,7 @@ pub struct Finding {
     pub check: &'static str,
     pub level: Level,
     pub message: String,
-    /// Shell commands, for root. Empty if none can mend it, in which case the message says what can.
+    /// Shell commands with which root can fix it. If there are none, the message says what to do.
     pub mend: Vec<String>,
 }
 
@@ -50,7 +50,7 @@ impl Level {
 }
 
 impl Finding {
-    fn mend(mut self, command: impl Into<String>) -> Finding {
+    fn fixed_by(mut self, command: impl Into<String>) -> Finding {
         self.mend.push(command.into());
         self
     }
@@ -59,7 +59,7 @@ impl Finding {
         Finding { subject: interface.to_owned(), ..self }
     }
 
-    /// For an interface that cannot be examined.
+    /// The finding for an interface that cannot be examined.
     fn of_error(error: anyhow::Error) -> Finding {
         error
             .downcast::<SetupError>()
@@ -68,12 +68,12 @@ impl Finding {
 }
 
 impl From<SetupError> for Finding {
-    fn from(SetupError { check, cause, cure }: SetupError) -> Finding {
-        Finding { mend: cure, ..Level::Failure.of(check, cause) }
+    fn from(SetupError { check, cause, fix }: SetupError) -> Finding {
+        Finding { mend: fix, ..Level::Failure.of(check, cause) }
     }
 }
 
-/// Examines `interface`, or else those of the configuration.
+/// Examines the host and `interface`, or else all interfaces in the configuration.
 pub fn examine(configured: Option<&Config>, runner: Runner, interface: Option<&str>) -> Result<Vec<Finding>> {
     let defaults = Config::parse("", "")?;
     let config = configured.unwrap_or(&defaults);
@@ -89,7 +89,7 @@ pub fn examine(configured: Option<&Config>, runner: Runner, interface: Option<&s
             Err(error) => of_nics.extend(is_examined(name).then(|| Finding::of_error(error).about(name))),
         }
     }
-    // The workers are chosen for all the interfaces, whichever are examined.
+    // The workers' cores depend on all interfaces, including those that are not examined.
     let found = Uplink::merge(found);
     let workers = cores::choose(config, &found);
     for uplink in found.iter().filter(|uplink| uplink.named.iter().any(|(it, _)| is_examined(&it.name))) {
@@ -102,7 +102,7 @@ pub fn examine(configured: Option<&Config>, runner: Runner, interface: Option<&s
     if interface.is_some() || !in_use.is_empty() {
         findings.extend(host::judge(&host, Level::Failure, locked_bytes));
     } else if configured.is_none() {
-        // The kernel backend would still work.
+        // These are only warnings, because the kernel backend would still work.
         findings.extend(host::judge(&host, Level::Warning, host::default_locked_bytes()));
     } else {
         findings.extend(host::refused_program(&host));

@@ -13,46 +13,54 @@ use super::facts::{Host, Interrupt, Nic, Runner};
 use super::{Finding, Level};
 use crate::runtime::uplinks;
 
-/// What a driver keeps of a page for itself, when it gives a program one frame in one buffer.
+/// The part of a page that a driver keeps for itself, when a frame has to fit in one buffer.
 const PAGE_OVERHEAD: u32 = 600;
 
 /// The core of the worker for each queue that is served.
-type Served = BTreeMap<u32, usize>;
+type QueueCores = BTreeMap<u32, usize>;
 
-struct Case<'a> {
+struct NicCheck<'a> {
     nic: &'a Nic,
     settings: &'a Interface,
     options: XdpOptions,
     host: &'a Host,
-    /// The interface's name, ready for a shell.
+    /// The interface's name, quoted for a shell.
     name: String,
 }
 
-/// Where zero-copy would lock too much, the switch does without it if it may.
+/// The memory that the NIC's rings would lock. If zero-copy is optional and would exceed the limit, the switch uses
+/// copy mode.
 pub fn locked_bytes(nic: &Nic, settings: &Interface, host: &Host) -> u64 {
-    let case = Case::new(nic, settings, host);
+    let check = NicCheck::new(nic, settings, host);
     let queues = settings.queues.as_ref().map_or(nic.device.queues as usize, Vec::len);
-    let bytes = |layout: BufferLayout| queues as u64 * case.options.rings.locked_bytes(layout.frame_size);
+    let bytes = |layout: BufferLayout| queues as u64 * check.options.rings.locked_bytes(layout.frame_size);
     let is_allowed =
         |&bytes: &u64| settings.zero_copy.is_some() || host.memory_limit().is_none_or(|limit| bytes <= limit);
-    case.layout().ok().map(bytes).filter(is_allowed).unwrap_or(bytes(case.copying()))
+    check.layout().ok().map(bytes).filter(is_allowed).unwrap_or(bytes(check.copying()))
 }
 
-/// Without the `workers`' cores, all that depends on them is left out.
+/// If the `workers`' cores are unknown, the checks that depend on them are left out.
 pub fn judge(nic: &Nic, settings: &Interface, workers: Option<&[usize]>, host: &Host) -> Vec<Finding> {
-    let case = Case::new(nic, settings, host);
-    let mut findings = vec![case.driver(), case.program(), case.offloads()];
-    findings
-        .extend([case.mtu(), case.peer(), case.checksum_offload(), case.busy_poll()].into_iter().flatten());
+    let check = NicCheck::new(nic, settings, host);
+    let mut findings = vec![check.driver(), check.program(), check.offloads()];
+    findings.extend(
+        [check.mtu(), check.peer(), check.checksum_offload(), check.busy_poll()].into_iter().flatten(),
+    );
     if let Some(workers) = workers {
-        findings.extend(case.placement(workers));
+        findings.extend(check.placement(workers));
     }
     findings.into_iter().map(|finding| finding.about(&nic.device.name)).collect()
 }
 
-impl<'a> Case<'a> {
+impl<'a> NicCheck<'a> {
     fn new(nic: &'a Nic, settings: &'a Interface, host: &'a Host) -> Self {
-        Case { nic, settings, options: uplinks::options(settings), host, name: shell_word(&nic.device.name) }
+        NicCheck {
+            nic,
+            settings,
+            options: uplinks::options(settings),
+            host,
+            name: shell_word(&nic.device.name),
+        }
     }
 
     /// Whether a program in the driver could be given the longest frame.
@@ -67,12 +75,12 @@ impl<'a> Case<'a> {
         self.options.rings.copying(self.nic.device.mtu, self.host.has_multi_buffer.unwrap_or(false))
     }
 
-    /// What `serve` will end up with, as far as can be told without attaching, which resets some NICs.
+    /// Predicts the layout that `serve` will use. It does not attach to find out, because that resets some NICs.
     fn layout(&self) -> Result<BufferLayout, SetupError> {
         let Nic { device, base, .. } = self.nic;
         let zero_copy = self.options.zero_copy_layout(device, base)?;
         if self.options.insists_on_native() && !self.mtu_allows_native() {
-            return Err(attachment::mtu_refusal(device, base, "native XDP"));
+            return Err(attachment::mtu_error(device, base, "native XDP"));
         }
         let is_likely = device.features.is_some() || self.settings.zero_copy.is_some();
         let is_native = self.options.tries_native(device) && self.mtu_allows_native();
@@ -116,7 +124,7 @@ impl<'a> Case<'a> {
                     "xdp program",
                     format!("program {id} is attached; if a process such as a switch holds it, stop that"),
                 )
-                .mend(format!("ip link set dev {} {mode} off", self.name)),
+                .fixed_by(format!("ip link set dev {} {mode} off", self.name)),
         }
     }
 
@@ -137,7 +145,7 @@ impl<'a> Case<'a> {
         Some(match slower.filter(|_| has_native) {
             Some(mode) => Level::Warning
                 .of("mtu", format!("{mtu} leaves only {mode}, which is slower"))
-                .mend(format!("ip link set dev {} mtu {USUAL_MTU}", shell_word(&self.nic.base))),
+                .fixed_by(format!("ip link set dev {} mtu {USUAL_MTU}", shell_word(&self.nic.base))),
             None if layout.mtu < mtu => {
                 Level::Ok.of("mtu", format!("{mtu}, of which the switch uses {}", layout.mtu))
             }
@@ -167,7 +175,7 @@ impl<'a> Case<'a> {
         features
             .into_iter()
             .map(turn_off)
-            .fold(Level::Warning.of("offloads", messages.join("; ")), Finding::mend)
+            .fold(Level::Warning.of("offloads", messages.join("; ")), Finding::fixed_by)
     }
 
     fn peer(&self) -> Option<Finding> {
@@ -176,7 +184,7 @@ impl<'a> Case<'a> {
                 .of("veth peer", "it is in another namespace; `ethtool -K PEER tx off` there is safest"),
             Some((peer, offloads)) if offloads.transmit_checksum || offloads.segmentation => Level::Warning
                 .of("veth peer", format!("{peer} leaves checksums unfinished, and may send segments uncut"))
-                .mend(format!("ethtool -K {} tx off tso off", shell_word(peer))),
+                .fixed_by(format!("ethtool -K {} tx off tso off", shell_word(peer))),
             Some((peer, _)) => Level::Ok.of("veth peer", format!("{peer} sends finished frames")),
         })
     }
@@ -201,27 +209,29 @@ impl<'a> Case<'a> {
             Some(true) => Level::Ok.of("busy poll", "interrupts are deferred"),
             Some(false) => Level::Warning
                 .of("busy poll", "interrupts are not deferred, so they compete with the worker")
-                .mend(format!("echo 2 > /sys/class/net/{}/napi_defer_hard_irqs", self.name))
-                .mend(format!("echo 200000 > /sys/class/net/{}/gro_flush_timeout", self.name)),
+                .fixed_by(format!("echo 2 > /sys/class/net/{}/napi_defer_hard_irqs", self.name))
+                .fixed_by(format!("echo 200000 > /sys/class/net/{}/gro_flush_timeout", self.name)),
         })
     }
 
-    /// How frames get from the wire to the workers.
+    /// Checks how frames get from the wire to the workers: queues, RSS, interrupts and NUMA.
     fn placement(&self, workers: &[usize]) -> Vec<Finding> {
-        let hands =
+        let assigned =
             match uplinks::assign_queues(std::slice::from_ref(&self.nic.device), self.settings, workers) {
-                Ok(hands) => hands,
+                Ok(assigned) => assigned,
                 Err(error) => {
                     let needed = self.settings.queues.iter().flatten().max().map_or(1, |last| last + 1);
                     return vec![
-                        Level::Failure.of("queues", error.to_string()).mend(self.set_queues(needed as usize)),
+                        Level::Failure
+                            .of("queues", error.to_string())
+                            .fixed_by(self.set_queues(needed as usize)),
                     ];
                 }
             };
-        let served: Served = hands
+        let served: QueueCores = assigned
             .iter()
             .zip(workers)
-            .flat_map(|(hand, &core)| hand.iter().map(move |queue| (queue.number, core)))
+            .flat_map(|(queues, &core)| queues.iter().map(move |queue| (queue.number, core)))
             .collect();
         let queues = self.queues(served.len(), self.settings.cores.as_deref().unwrap_or(workers).len());
         let all = [
@@ -249,10 +259,10 @@ impl<'a> Case<'a> {
             return Level::Ok.of("queues", counts);
         }
         let uneven = Level::Warning.of("queues", format!("{counts}, so the load is uneven"));
-        if self.settings.queues.is_some() { uneven } else { uneven.mend(self.set_queues(workers)) }
+        if self.settings.queues.is_some() { uneven } else { uneven.fixed_by(self.set_queues(workers)) }
     }
 
-    fn rss(&self, served: &Served) -> Option<Finding> {
+    fn rss(&self, served: &QueueCores) -> Option<Finding> {
         let count = self.nic.device.queues;
         let Some(table) = &self.nic.indirection_table else {
             return (served.len() < count as usize).then(|| {
@@ -277,16 +287,17 @@ impl<'a> Case<'a> {
         };
         let weights: Vec<_> =
             (0..count).map(|queue| if served.contains_key(&queue) { "1" } else { "0" }).collect();
-        Some(finding.mend(format!("ethtool -X {} weight {}", self.name, weights.join(" "))))
+        Some(finding.fixed_by(format!("ethtool -X {} weight {}", self.name, weights.join(" "))))
     }
 
-    fn rss_hash(&self, served: &Served) -> Option<Finding> {
-        let blind = ["tcp4", "tcp6"]
+    fn rss_hash(&self, served: &QueueCores) -> Option<Finding> {
+        let without_ports = ["tcp4", "tcp6"]
             .into_iter()
             .zip(self.nic.hashes_ports)
             .filter(|(_, ports)| *ports == Some(false));
-        let mend: Vec<_> =
-            blind.map(|(flow, _)| format!("ethtool -N {} rx-flow-hash {flow} sdfn", self.name)).collect();
+        let mend: Vec<_> = without_ports
+            .map(|(flow, _)| format!("ethtool -N {} rx-flow-hash {flow} sdfn", self.name))
+            .collect();
         (served.len() > 1).then(|| match self.nic.hashes_ports {
             [None, None] => Level::Unknown.of("rss hash", "the driver does not say what it hashes"),
             _ if mend.is_empty() => Level::Ok.of("rss hash", "it covers the ports"),
@@ -298,7 +309,7 @@ impl<'a> Case<'a> {
     }
 
     /// An interrupt belongs on its worker's core with busy polling, and otherwise on a spare one near the NIC.
-    fn interrupts(&self, served: &Served, workers: &[usize]) -> Finding {
+    fn interrupts(&self, served: &QueueCores, workers: &[usize]) -> Finding {
         let known: Vec<_> =
             self.nic.interrupts.iter().filter(|interrupt| served.contains_key(&interrupt.queue)).collect();
         if known.is_empty() {
@@ -329,11 +340,11 @@ impl<'a> Case<'a> {
         (self.host.runs_irqbalance && self.nic.device.driver != "veth").then(|| {
             Level::Warning
                 .of("irqbalance", "it runs, and may move the interrupts")
-                .mend("systemctl stop irqbalance")
+                .fixed_by("systemctl stop irqbalance")
         })
     }
 
-    fn numa(&self, served: &Served) -> Option<Finding> {
+    fn numa(&self, served: &QueueCores) -> Option<Finding> {
         let node = self.nic.node.as_ref()?;
         let far: BTreeSet<_> = served.values().filter(|core| !node.cores.contains(core)).collect();
         Some(if far.is_empty() {

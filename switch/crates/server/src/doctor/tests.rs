@@ -1,4 +1,4 @@
-//! The judgments, on written-out facts of a two-socket server with a zero-copy NIC.
+//! Tests the checks on made-up facts about a two-socket server with a zero-copy NIC.
 
 use matip_net::netdev::Features;
 use matip_net::xdp::device::{Device, NumaNode, Offloads};
@@ -50,12 +50,12 @@ fn tuned() -> Nic {
     }
 }
 
-/// Checks all that is not in order: each check, its level and its commands.
+/// Asserts the findings that are not `Ok`, each by its check, level and commands.
 #[track_caller]
 fn expect(findings: &[Finding], expected: &[(&str, Level, &str)]) {
-    let amiss = findings.iter().filter(|finding| finding.level != Level::Ok);
+    let problems = findings.iter().filter(|finding| finding.level != Level::Ok);
     let found: Vec<_> =
-        amiss.map(|finding| (finding.check, finding.level, finding.mend.join("; "))).collect();
+        problems.map(|finding| (finding.check, finding.level, finding.mend.join("; "))).collect();
     let found: Vec<_> = found.iter().map(|(check, level, mend)| (*check, *level, mend.as_str())).collect();
     assert_eq!(found, expected);
 }
@@ -68,7 +68,7 @@ fn judged(keys: &str, change: impl FnOnce(&mut Nic)) -> Vec<Finding> {
 }
 
 #[test]
-fn a_tuned_nic_has_nothing_amiss() {
+fn a_tuned_nic_has_no_problems() {
     expect(&judged("zero_copy = true", |_| {}), &[]);
     expect(&host::judge(&server(), Failure, 48 << 20), &[]);
 }

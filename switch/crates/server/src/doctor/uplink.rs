@@ -10,7 +10,7 @@ use super::facts::{Host, Nic};
 use super::{Finding, Level, nic};
 use crate::runtime::uplinks;
 
-/// Also gives the memory that its rings would lock.
+/// Returns the findings, and the memory that the uplink's rings would lock.
 pub fn examine(
     uplink: &Uplink,
     config: &Config,

@@ -1,4 +1,4 @@
-//! What an operator can choose of a queue's rings, and the buffers that follow from that, the MTU and the driver.
+//! The operator's options for a queue's rings, and the buffer layout that follows from them, the MTU and the driver.
 
 use anyhow::{Result, ensure};
 use matip_common::limits::{MAX_RING_SIZE, MIN_RING_SIZE};
@@ -7,24 +7,24 @@ use crate::xdp::device::Device;
 
 /// The kernel keeps this much of every buffer for itself.
 pub const HEADROOM: u32 = 256;
-/// Buffers for each slot of a ring: one sending, one in the RX ring, one in a zero-copy NIC's own ring.
+/// Each ring slot needs three buffers: one being sent, one in the RX ring, and one in a zero-copy NIC's own ring.
 pub const BUFFERS_PER_SLOT: u32 = 3;
-/// An Ethernet header with two VLAN tags.
+/// The length of an Ethernet header with two VLAN tags.
 pub const LINK_HEADERS: u32 = 22;
 /// A NIC that writes into the buffer itself may count the frame check sequence too.
 const CHECK_SEQUENCE: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub struct RingOptions {
-    /// None takes zero-copy where the driver has it; `Some(true)` insists on it.
+    /// `None` uses zero-copy if the driver has it, and `Some(true)` requires it.
     pub zero_copy: Option<bool>,
-    /// Frames that can wait in each direction: a power of two.
+    /// How many frames can wait in each direction. It must be a power of two.
     pub ring_size: u32,
-    /// Bytes in a buffer, 2048 or 4096. None takes the smaller one in copy mode, if the MTU fits.
+    /// The size of a buffer, 2048 or 4096. `None` takes 2048 in copy mode if the MTU fits, and 4096 otherwise.
     pub frame_size: Option<u32>,
     /// Lets the driver say when it needs a system call. Otherwise it keeps polling, and every flush makes one.
     pub need_wakeup: bool,
-    /// Runs the driver's queue from `receive` and `flush`, for up to this many frames at a time.
+    /// Polls the driver from `receive` and `flush`, for up to this many frames at a time.
     pub busy_poll: Option<u16>,
     /// Leaves the TCP checksum of each frame sent to the device.
     pub checksum_offload: bool,
@@ -43,14 +43,14 @@ impl Default for RingOptions {
     }
 }
 
-/// How a socket is bound.
+/// The mode and buffer size with which a socket is bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BufferLayout {
     pub zero_copy: bool,
     /// Whether a frame may span several buffers.
     pub multi_buffer: bool,
     pub frame_size: u32,
-    /// The longest packet that it carries, which may be below the device's MTU.
+    /// The longest packet that the socket carries, which may be below the device's MTU.
     pub mtu: u32,
 }
 
@@ -65,8 +65,9 @@ impl RingOptions {
         Ok(())
     }
 
-    /// Copy mode serves any MTU: only our own frames come to these buffers, and TCP can ask for shorter ones. If the
-    /// kernel has `multi_buffer` it is always used, since a virtual device may pass on frames beyond its MTU.
+    /// The layout for copy mode. It works with any MTU, because only the switch's frames reach these buffers and TCP
+    /// can ask for shorter ones. `multi_buffer` is used whenever the kernel has it, since a virtual device may deliver
+    /// frames beyond its MTU.
     pub fn copying(&self, device_mtu: u32, multi_buffer: bool) -> BufferLayout {
         let holds = |frame_size: u32| frame_size.saturating_sub(HEADROOM + LINK_HEADERS);
         let frame_size = self.frame_size.unwrap_or(if device_mtu <= holds(2048) { 2048 } else { 4096 });
@@ -74,8 +75,8 @@ impl RingOptions {
         BufferLayout { zero_copy: false, multi_buffer, frame_size, mtu }
     }
 
-    /// In zero-copy all frames come to these buffers, the kernel's too. So there is no layout unless the whole MTU
-    /// fits those that the driver can chain.
+    /// The layout for zero-copy mode, in which the kernel's frames land in these buffers too. So this returns `None`
+    /// unless the whole MTU fits in as many buffers as the driver can chain.
     pub fn zero_copy_on(&self, device: &Device) -> Option<BufferLayout> {
         let (frame_size, step) = (self.frame_size.unwrap_or(4096), device.quirks().buffer_step);
         let capacity = frame_size.saturating_sub(HEADROOM) / step * step;

@@ -22,20 +22,20 @@ use serde::Serialize;
 
 use self::layout::{BUFFERS_PER_SLOT, HEADROOM, LINK_HEADERS};
 pub use self::layout::{BufferLayout, RingOptions};
-use self::shared::{Consumer, Producer, Umem};
-use self::socket::Socket;
+use self::shared::{Consumer, Producer, Ring, Umem};
+use self::socket::XdpSocket;
 pub use self::socket::has_multi_buffer;
 use super::device::Device;
 use super::frame;
-use super::startup::{Unavailable, is_taken, outwait_predecessor};
+use super::startup::{Unavailable, is_taken, retry_while_busy};
 
-/// A frame was written by a NIC or another core, so it is fetched into the cache this many frames ahead.
+/// How many frames ahead to prefetch. A frame was written by a NIC or another core, so it is not in this core's cache.
 const PREFETCH_FRAMES: u32 = 4;
 const ETHERNET_HEADER: usize = 14;
-/// As much of `xsk_tx_metadata` as a request for a checksum takes.
+/// The length of the part of `xsk_tx_metadata` that a checksum request uses.
 const METADATA_BYTES: usize = 16;
-/// A driver can say that it needs no wakeup and then never look at the TX ring again. It gets one anyway once it has
-/// taken nothing for so many flushes.
+/// A driver can claim that it needs no wakeup and then never look at the TX ring again. So it gets one anyway after it
+/// has taken nothing for this many flushes.
 const STALLED_FLUSHES: u32 = 32;
 
 /// What the kernel counted on this socket since it was bound.
@@ -56,21 +56,24 @@ pub struct Rings {
     rx: Consumer<xdp_desc>,
     tx: Producer<xdp_desc>,
     completion: Consumer<u64>,
-    socket: Socket,
+    socket: XdpSocket,
     umem: Umem,
     layout: BufferLayout,
-    /// The parts so far of a frame that is being received, and room to write a long one in.
+    /// The parts so far of a multi-buffer frame that is being received.
     joined: Vec<u8>,
+    /// Room to write a frame that is too long for one buffer, before it is split.
     unsplit: Vec<u8>,
-    /// Buffers on their way out. At most `ring_size`, so that neither of their rings can overflow.
+    /// The number of buffers being sent. It is at most `ring_size`, so that neither the TX nor the completion ring can
+    /// overflow.
     sending: usize,
-    /// The most of them that leave room for the longest frame.
+    /// The highest value of `sending` that still leaves room for the longest frame.
     sending_limit: usize,
     ring_size: usize,
     busy_poll: bool,
     /// Whether sending takes a system call even if the driver has not asked for one.
     always_wake: bool,
-    /// How many buffers the driver had taken from the TX ring at the last flush, and for how many flushes that is so.
+    /// How many buffers the driver had taken from the TX ring at the last flush, and for how many flushes that has not
+    /// changed.
     stall: (u32, u32),
     checksum_offload: bool,
 }
@@ -90,7 +93,7 @@ impl Rings {
              with `ethtool -L {name}`"
         );
         options.check()?;
-        let rings = outwait_predecessor(|| Self::open(device, queue, options, layout)).map_err(|error| {
+        let rings = retry_while_busy(|| Self::open(device, queue, options, layout)).map_err(|error| {
             let cause = explain(&error, device, options, layout);
             anyhow!("cannot bind an AF_XDP socket to queue {queue} of {name} ({error}): {cause}")
         })?;
@@ -104,26 +107,24 @@ impl Rings {
 
     fn open(device: &Device, queue: u32, options: &RingOptions, layout: BufferLayout) -> io::Result<Self> {
         use libc::*;
-        let (socket, slots) = (Socket::new()?, options.ring_size);
+        let (socket, slots) = (XdpSocket::new()?, options.ring_size);
         let metadata_bytes = if options.checksum_offload { METADATA_BYTES as u32 } else { 0 };
         let (offsets, ring_size) = (socket.ring_offsets()?, slots as usize);
         let longest = (layout.mtu + LINK_HEADERS).div_ceil(layout.frame_size - HEADROOM) as usize;
+        let umem = Umem::register(&socket, BUFFERS_PER_SLOT * slots, layout.frame_size, metadata_bytes)?;
+        let addresses = |option, page, offsets, slots| Ring::map(&socket, option, page, offsets, slots);
+        let descriptors = |option, page, offsets| Ring::map(&socket, option, page as u64, offsets, slots);
         let mut rings = Self {
-            umem: Umem::register(&socket, BUFFERS_PER_SLOT * slots, layout.frame_size, metadata_bytes)?,
-            fill: Producer::map(
-                &socket,
-                (XDP_UMEM_FILL_RING, XDP_UMEM_PGOFF_FILL_RING),
-                offsets.fr,
-                2 * slots,
-            )?,
-            rx: Consumer::map(&socket, (XDP_RX_RING, XDP_PGOFF_RX_RING as u64), offsets.rx, slots)?,
-            tx: Producer::map(&socket, (XDP_TX_RING, XDP_PGOFF_TX_RING as u64), offsets.tx, slots)?,
-            completion: Consumer::map(
-                &socket,
-                (XDP_UMEM_COMPLETION_RING, XDP_UMEM_PGOFF_COMPLETION_RING),
+            umem,
+            fill: Producer(addresses(XDP_UMEM_FILL_RING, XDP_UMEM_PGOFF_FILL_RING, offsets.fr, 2 * slots)?),
+            rx: Consumer::new(descriptors(XDP_RX_RING, XDP_PGOFF_RX_RING, offsets.rx)?),
+            tx: Producer(descriptors(XDP_TX_RING, XDP_PGOFF_TX_RING, offsets.tx)?),
+            completion: Consumer::new(addresses(
+                XDP_UMEM_COMPLETION_RING,
+                XDP_UMEM_PGOFF_COMPLETION_RING,
                 offsets.cr,
                 slots,
-            )?,
+            )?),
             socket,
             layout,
             joined: Vec::new(),
@@ -163,7 +164,7 @@ impl Rings {
         self.checksum_offload
     }
 
-    /// Whether busy polling is on and reaches the driver.
+    /// Whether busy polling is on and actually reaches the driver.
     pub fn is_busy_polled(&self) -> bool {
         self.busy_poll && self.socket.has_poller()
     }
@@ -195,14 +196,16 @@ impl Rings {
             self.rx.release();
             self.refill(buffers);
         }
-        // A driver may ask just after the last refill, and without buffers it has no frame to bring another about.
+        // A driver may ask for a wakeup just after the last refill. Without buffers it receives nothing, so no other
+        // refill would follow.
         if self.layout.zero_copy && self.fill.needs_wakeup() {
             self.socket.wake_receive();
         }
         frames
     }
 
-    /// The kernel puts a frame into the RX ring whole or not at all, which bounds its length.
+    /// Collects the parts of a multi-buffer frame. The kernel puts a frame into the RX ring whole or not at all, which
+    /// bounds its length.
     #[inline(never)]
     fn join(&mut self, part: &[u8], is_last: bool, each: &mut dyn FnMut(&[u8], &mut Self)) {
         self.joined.extend_from_slice(part);
@@ -290,7 +293,7 @@ impl Rings {
         }
     }
 
-    /// Puts one buffer into the TX ring. `write` fills it, and gives any metadata that is to stand before it.
+    /// Puts one buffer into the TX ring. `write` fills it, and returns any metadata to place before it.
     #[inline]
     fn push(
         &mut self,
@@ -368,7 +371,7 @@ impl Rings {
         })
     }
 
-    /// Buffers that are in none of their three places, or in two, by the counters of the rings.
+    /// Counts the buffers that, by the rings' counters, are in none of their three places or in two. It should be zero.
     pub fn leaked_frames(&self) -> usize {
         let receiving = self.fill.pushed().wrapping_sub(self.rx.popped()) as usize;
         let sending = self.tx.pushed().wrapping_sub(self.completion.popped()) as usize;
@@ -376,15 +379,16 @@ impl Rings {
     }
 }
 
-/// Readable while frames wait to be received.
+/// The descriptor is readable while received frames wait.
 impl AsFd for Rings {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-/// Asks the device for the frame's TCP checksum. Any other frame gets an empty request, since a zero-copy driver
-/// reads one whatever the descriptor says, and would follow that of the buffer's last frame.
+/// Builds the request for the device to compute a frame's TCP checksum. Other frames get an empty request, because a
+/// zero-copy driver reads one whatever the descriptor says, and would otherwise find that of the buffer's previous
+/// frame.
 #[inline(never)]
 fn checksum_request(frame: &mut [u8]) -> [u8; METADATA_BYTES] {
     let mut request = [0; METADATA_BYTES];

@@ -1,22 +1,28 @@
 //! The system calls of an AF_XDP socket (linux/if_xdp.h).
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use libc::{SOL_SOCKET, SOL_XDP, c_int};
 use rustix::io::Errno;
 use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
+use crate::sockopt;
 use crate::xdp::startup::Unavailable;
 
 const XDP_MAX_TX_SKB_BUDGET: c_int = 9;
 
-pub struct Socket(OwnedFd);
+pub struct XdpSocket(OwnedFd);
 
-impl Socket {
-    pub fn new() -> io::Result<Socket> {
-        Ok(Socket(rustix::net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)?))
+impl XdpSocket {
+    pub fn new() -> io::Result<XdpSocket> {
+        Ok(XdpSocket(rustix::net::socket_with(
+            AddressFamily::XDP,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            None,
+        )?))
     }
 
     pub fn bind(&self, device_index: u32, queue: u32, flags: u16) -> io::Result<()> {
@@ -24,79 +30,57 @@ impl Socket {
         Ok(rustix::net::bind(self, &address)?)
     }
 
-    /// Asks the kernel to send. The error is of no use: it reports a full device, a dropped frame or an interface
-    /// that is down, and the TX ring tells better what is left to do.
+    /// Asks the kernel to send. An error means a full device, a dropped frame or an interface that is down. It is
+    /// ignored, because the TX ring shows better what is left to do.
     pub fn wake_transmit(&self) {
         let _ = rustix::net::send(self, &[], SendFlags::DONTWAIT);
     }
 
-    /// Tells a driver that ran out of buffers that there are more, or busy-polls it. If this fails, it keeps asking.
+    /// Tells a driver that ran out of buffers that there are more, or busy-polls it. If this fails, the driver keeps
+    /// asking.
     pub fn wake_receive(&self) {
         let _ = rustix::net::recv(self, &mut [0_u8; 0], RecvFlags::DONTWAIT);
     }
 
     /// Lets one system call send up to `frames` in copy mode. Kernels before 6.17 refuse, and send 32.
     pub fn raise_transmit_budget(&self, frames: u32) {
-        let _ = self.set_option(SOL_XDP, XDP_MAX_TX_SKB_BUDGET, frames);
+        let _ = sockopt::set(self, SOL_XDP, XDP_MAX_TX_SKB_BUDGET, frames);
     }
 
     /// Makes each send and receive call run the driver's queue, for up to `budget` frames.
     pub fn prefer_busy_polling(&self, budget: u16) -> io::Result<()> {
-        self.set_option(SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, 1_u32)?;
+        sockopt::set(self, SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, 1_u32)?;
         // A call that does not block polls once, so any time but zero will do.
-        self.set_option(SOL_SOCKET, libc::SO_BUSY_POLL, 20_u32)?;
-        self.set_option(SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, u32::from(budget))
+        sockopt::set(self, SOL_SOCKET, libc::SO_BUSY_POLL, 20_u32)?;
+        sockopt::set(self, SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, u32::from(budget))
     }
 
     /// Whether the kernel knows which of the driver's pollers feeds the socket. Busy polling does nothing until then.
     pub fn has_poller(&self) -> bool {
         // SAFETY: the identifier is a plain integer.
-        unsafe { self.option::<u32>(SOL_SOCKET, libc::SO_INCOMING_NAPI_ID) }.is_ok_and(|id| id != 0)
+        unsafe { sockopt::get::<u32>(self, SOL_SOCKET, libc::SO_INCOMING_NAPI_ID) }.is_ok_and(|id| id != 0)
     }
 
     pub fn ring_offsets(&self) -> io::Result<libc::xdp_mmap_offsets> {
         // SAFETY: the offsets are plain integers.
-        unsafe { self.option(SOL_XDP, libc::XDP_MMAP_OFFSETS) }
+        unsafe { sockopt::get(self, SOL_XDP, libc::XDP_MMAP_OFFSETS) }
     }
 
     pub fn statistics(&self) -> io::Result<libc::xdp_statistics> {
         // SAFETY: the counters are plain integers.
-        unsafe { self.option(SOL_XDP, libc::XDP_STATISTICS) }
-    }
-
-    pub fn set_option<T>(&self, level: c_int, name: c_int, value: T) -> io::Result<()> {
-        let length = size_of::<T>() as libc::socklen_t;
-        // SAFETY: the kernel reads `length` bytes of `value`.
-        if unsafe { libc::setsockopt(self.0.as_raw_fd(), level, name, (&raw const value).cast(), length) } < 0
-        {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    /// Every bit pattern must be a valid `T`.
-    unsafe fn option<T>(&self, level: c_int, name: c_int) -> io::Result<T> {
-        // SAFETY: the caller's promise covers zeros.
-        let mut value: T = unsafe { std::mem::zeroed() };
-        let (socket, mut length) = (self.0.as_raw_fd(), size_of::<T>() as libc::socklen_t);
-        // SAFETY: the kernel writes at most `length` bytes to `value`.
-        if unsafe { libc::getsockopt(socket, level, name, (&raw mut value).cast(), &raw mut length) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(value)
+        unsafe { sockopt::get(self, SOL_XDP, libc::XDP_STATISTICS) }
     }
 }
 
-impl AsFd for Socket {
+impl AsFd for XdpSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-/// Whether a frame may span several buffers, as from Linux 6.6. Fails if there is no AF_XDP at all.
+/// Whether the kernel lets a frame span several buffers, as it does from Linux 6.6. Fails if there is no AF_XDP at all.
 pub fn has_multi_buffer() -> anyhow::Result<bool> {
-    let socket = Socket::new().map_err(|error| match Errno::from_io_error(&error) {
+    let socket = XdpSocket::new().map_err(|error| match Errno::from_io_error(&error) {
         Some(Errno::PERM | Errno::ACCESS) => Unavailable::not_permitted("open an AF_XDP socket").into(),
         Some(Errno::AFNOSUPPORT) => {
             Unavailable::Kernel("the kernel lacks CONFIG_XDP_SOCKETS, or a sandbox forbids AF_XDP".into())
@@ -104,6 +88,6 @@ pub fn has_multi_buffer() -> anyhow::Result<bool> {
         }
         _ => anyhow::Error::new(error).context("cannot open an AF_XDP socket"),
     })?;
-    // The kernel refuses a flag that it does not know before it looks for the device.
+    // The kernel checks the flags before it looks for the device. So "no such device" means that it knows the flag.
     Ok(socket.bind(0, 0, libc::XDP_USE_SG).is_err_and(|error| error.raw_os_error() == Some(libc::ENODEV)))
 }

@@ -15,13 +15,6 @@ impl Sum {
         Sum(self.0 + sum + u64::from(u32::from_ne_bytes(last)))
     }
 
-    /// The sum of TCP's pseudo-header. `addresses` are source and destination as they stand in the packet.
-    #[inline]
-    pub fn pseudo_header(addresses: &[u8], length: usize) -> Sum {
-        let [high, low] = (length as u16).to_be_bytes();
-        Sum::default().add(addresses).add(&[0, libc::IPPROTO_TCP as u8, high, low])
-    }
-
     #[inline]
     pub fn fold(self) -> [u8; 2] {
         let (sum, carry) = (self.0 as u32).overflowing_add((self.0 >> 32) as u32);
@@ -30,13 +23,13 @@ impl Sum {
         (sum + u16::from(carry)).to_ne_bytes()
     }
 
-    /// What belongs in the checksum field, if that was zero in the sum.
+    /// The value for the checksum field, provided that the field was zero when it was summed.
     #[inline]
     pub fn complement(self) -> [u8; 2] {
         self.fold().map(|byte| !byte)
     }
 
-    /// Whether the sum, taken with the checksum field, is that of an intact packet.
+    /// Whether the packet is intact, provided that the sum includes its checksum field.
     #[inline]
     pub fn is_valid(self) -> bool {
         self.fold() == [0xFF; 2]

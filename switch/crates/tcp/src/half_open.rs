@@ -1,7 +1,7 @@
-//! The handshakes that a stack has answered and their peers have not completed.
+//! Half-open connections: the SYNs that have been answered, and whose peers have not completed the handshake.
 //!
-//! Each is a small record without buffers, from which its flow is made when the peer's ACK comes. When there are
-//! too many, the allowed prefix that has the most loses its oldest, so a flood crowds out only itself.
+//! Each is a small record without buffers, and becomes a flow when the peer's ACK arrives. When there are too many, the
+//! allowed prefix that has the most loses its oldest, so a SYN flood displaces only its own entries.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -12,7 +12,7 @@ use matip_common::limits;
 use matip_common::time::Time;
 use smoltcp::wire::TcpSeqNumber;
 
-use super::frame::{FlowKey, Segment};
+use crate::frame::{FlowKey, Segment};
 
 /// The allowed prefixes, which tell one partner's addresses from another's.
 #[derive(Debug, Default)]
@@ -27,7 +27,7 @@ impl AllowedPrefixes {
         AllowedPrefixes { all: prefixes.iter().map(IpNet::trunc).collect(), lengths }
     }
 
-    /// The longest that covers `source`, or else that address alone.
+    /// Returns the longest prefix that covers `source`, or else that address alone.
     fn of(&self, source: IpAddr) -> IpNet {
         let mut covering = self.lengths.iter().rev().filter_map(|&length| IpNet::new(source, length).ok());
         covering
@@ -36,13 +36,13 @@ impl AllowedPrefixes {
     }
 }
 
-/// All that it takes to give the same answer to a SYN again.
-pub struct Handshake {
+/// What is needed to build the same SYN-ACK again.
+pub(crate) struct Handshake {
     /// The SYN's frame, without any payload.
     pub syn: Vec<u8>,
     pub seed: u64,
     pub answered: Time,
-    /// What the peer has to acknowledge.
+    /// The sequence number of our first byte, which is the number that the peer has to acknowledge.
     pub first_sent: TcpSeqNumber,
 }
 
@@ -51,7 +51,7 @@ impl Handshake {
         Segment::parse(&self.syn).expect("it was parsed when it came")
     }
 
-    /// A repeated SYN can reach another worker, which answers it too. Only the number tells whose answer counts.
+    /// A repeated SYN can reach another worker, which answers it too. The ACK number tells whose answer the peer took.
     pub fn is_completed_by(&self, segment: &Segment<'_>) -> bool {
         let tcp = &segment.tcp;
         tcp.ack() && !tcp.rst() && !tcp.syn() && tcp.ack_number() == self.first_sent
@@ -63,8 +63,8 @@ impl Handshake {
 }
 
 #[derive(Default)]
-pub struct HalfOpen {
-    /// Each with its prefix, and a serial number that gives its age.
+pub(crate) struct HalfOpen {
+    /// Each handshake, with its prefix and a serial number that orders it by age.
     by_key: HashMap<FlowKey, (Handshake, IpNet, u64)>,
     by_age: BTreeMap<u64, FlowKey>,
     by_prefix: BTreeSet<(IpNet, u64)>,
@@ -82,7 +82,7 @@ impl HalfOpen {
         self.by_key.get(key).map(|(handshake, ..)| handshake).filter(|handshake| !handshake.has_expired(now))
     }
 
-    /// Returns how many others were given up, for being too old or to make room.
+    /// Returns how many other handshakes were dropped, for being too old or to make room.
     pub fn insert(&mut self, key: FlowKey, handshake: Handshake, prefixes: &AllowedPrefixes) -> u64 {
         self.remove(&key);
         let mut dropped = 0;
@@ -112,9 +112,8 @@ impl HalfOpen {
         if self.get(oldest, now).is_none() {
             return Some(*oldest);
         }
-        let &(_, greediest) =
-            self.by_count.last().filter(|_| self.count() >= limits::HALF_OPEN_CONNECTIONS)?;
-        let (_, serial) = self.by_prefix.range((greediest, 0)..).next()?;
+        let &(_, fullest) = self.by_count.last().filter(|_| self.count() >= limits::HALF_OPEN_CONNECTIONS)?;
+        let (_, serial) = self.by_prefix.range((fullest, 0)..).next()?;
         Some(self.by_age[serial])
     }
 

@@ -1,17 +1,17 @@
-//! When each flow next needs a turn. Nearly every segment puts a flow's deadline off, so that must cost a store and
-//! no more: neither a step in a heap, nor a wake-up that pulls the flow into the cache for nothing.
+//! The next deadline of each flow. Nearly every segment postpones its flow's deadline, so postponing must cost only a
+//! store. It must not move an entry in a heap, or cause a wake-up that loads the flow into the cache for nothing.
 
 use std::time::Duration;
 
 use matip_common::time::{Time, Timers};
 
-/// Less than any retransmission timeout, so that a flow which is doing well never has its own come this near.
+/// Only deadlines this close go into the heap. It is below any retransmission timeout, so a healthy flow stays out.
 const NEAR: Duration = Duration::from_millis(64);
 
 #[derive(Default)]
 pub struct Deadlines {
     all: Vec<Time>,
-    /// Has every deadline up to `near_until`, and some that have since been put off.
+    /// Holds every deadline up to `near_until`, and some that have since been postponed.
     near: Timers,
     near_until: Time,
     /// No deadline past `near_until` is earlier than this.
@@ -37,7 +37,7 @@ impl Deadlines {
         self.near.next().min(self.first_far)
     }
 
-    /// A key whose deadline has come, and which now has none.
+    /// Returns a key whose deadline has passed, and clears that deadline.
     #[inline]
     pub fn pop_due(&mut self, now: Time) -> Option<usize> {
         if self.first_far <= now {
@@ -52,7 +52,7 @@ impl Deadlines {
         None
     }
 
-    /// It takes about a nanosecond a flow, and comes at most once in [`NEAR`].
+    /// Moves the deadlines that are now near into the heap. This scans all flows, but at most once in [`NEAR`].
     #[cold]
     fn sweep(&mut self, now: Time) {
         (self.near_until, self.first_far) = (now + NEAR, Time::NEVER);
