@@ -74,7 +74,7 @@ pub fn run(command: Command) -> Result<()> {
     if json { print_json(&status) } else { print(describe(&status).trim_end()) }
 }
 
-/// A headline, the members, and what is wrong with any.
+/// Formats the status as a headline and a table of the members and their problems.
 pub fn describe(status: &ClusterStatus) -> String {
     let headline = match &status.leader {
         Some(leader) => format!("Node {leader} leads and serves, in term {}.", status.term),
@@ -91,14 +91,14 @@ pub fn describe(status: &ClusterStatus) -> String {
         });
         let differs = (member.same_configuration == Some(false))
             .then(|| format!("ITS LINKS OR ROUTES DIFFER from those of {}", status.node));
-        let trouble = Vec::from_iter(differs.into_iter().chain(error)).join("; ");
+        let problems = Vec::from_iter(differs.into_iter().chain(error)).join("; ");
         table.row([
             format!("{}{}", member.name, if member.name == status.node { " (this)" } else { "" }),
             member.address.to_string(),
             format!("{:?}", member.role).to_lowercase(),
             member.behind_entries.map_or("-".into(), |entries| entries.to_string()),
             member.version.clone().unwrap_or("-".into()),
-            trouble,
+            problems,
         ]);
     }
     format!("{}\n\n{table}\n", printable(headline.as_bytes()))

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use matip_common::limits::CARRIER_LOSS;
 
-use super::lan::LONG_PATIENCE;
-use super::{NAMES, expect_roles, give_key, is_ready};
+use super::lan::LONG_TIMEOUT;
+use super::{NAMES, expect_roles, is_ready, write_key};
 use crate::harness::*;
 use crate::interfaces::run_shell;
 
@@ -16,12 +16,12 @@ fn a_leader_without_carrier_hands_over_only_to_a_node_that_is_better_off() {
     }
 }
 
-/// Each also has a VPN that is down throughout.
+/// Each node also has a VPN interface that is down throughout.
 fn hand_over(sites: &[Site; 3]) {
     let on = |node: usize, commands: &str| run_shell(&sites[node].bed.as_ref().unwrap().switch, commands);
     let hubs = [0, 1, 2].map(|node| {
         let site = &sites[node];
-        give_key(site);
+        write_key(site);
         on(node, "ip link add wan0 up type veth peer name cable; ip link set cable up; ip address add 203.0.113.1/24 dev wan0");
         on(node, "ip link add vpn0 up type veth; ip address add 198.51.100.1/24 dev vpn0");
         let interface = if site.backend == Backend::Xdp { "interface = 'wan0'" } else { "" };
@@ -42,12 +42,12 @@ fn hand_over(sites: &[Site; 3]) {
     assert!(hubs.iter().all(|hub| !hub.switch().log().contains("hands the lead over")));
 
     on(2, "ip link set cable up");
-    wait_within(LONG_PATIENCE, "the node with a carrier serves", || is_ready(&hubs[2]));
+    wait_within(LONG_TIMEOUT, "the node with a carrier serves", || is_ready(&hubs[2]));
     hubs[0].expect_log("so it hands the lead over");
 
     on(1, "ip link set cable up");
     let start = Instant::now();
     on(2, "ip link set cable down");
-    wait_within(LONG_PATIENCE, "the next one serves", || is_ready(&hubs[1]));
+    wait_within(LONG_TIMEOUT, "the next one serves", || is_ready(&hubs[1]));
     assert!(start.elapsed() >= CARRIER_LOSS);
 }

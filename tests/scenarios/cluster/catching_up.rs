@@ -13,7 +13,7 @@ fn a_node_that_was_away_catches_up_from_the_segments() {
     let hubs = [0, 1, 2].map(|node| nodes.start(node));
     let next = &hubs[leader(&hubs.each_ref())];
     wait_until("c has caught up", || member(next, 2)["behind_entries"] == 0);
-    // It may have caught up in time to be elected.
+    // Node c may have caught up in time to be elected.
     if !is_ready(&hubs[2]) {
         next.matip(&["cluster", "transfer", "c"]);
     }
@@ -57,7 +57,7 @@ fn a_node_that_was_away_beyond_the_retention_catches_up_while_it_is_needed_for_a
     assert_eq!(link(&c, "CX")["state"], "held");
     c.matip(&["link", "release", "CX"]);
     c.batap(CX).expect_data(&first_copy(&numbered("CX", 7), 1));
-    // The kill may have come before the horizon fell back.
+    // The kill may have come before the send watermark was lowered, so the messages may be marked.
     let receiver = c.batap(BA);
     for number in 5000..5300 {
         assert!(receiver.payload().starts_with(&padded("BA", number, 1000)), "{number}");
@@ -71,7 +71,8 @@ fn a_node_with_an_empty_disk_cannot_vote_acknowledged_messages_away() {
     let [a, b, c] = nodes.form();
     c.kill();
     send(&a, 0..5, 100);
-    // Only a and b have them. Now b forgets, and with c it would be a majority that knows nothing.
+    // Only a and b have the messages. Now b loses its disk, and with c it would be a majority that knows nothing of
+    // them.
     a.kill();
     b.kill();
     std::fs::remove_dir_all(nodes.sites[1].data_dir()).unwrap();

@@ -10,7 +10,7 @@ fn copy_files(from: &Path, to: &Path) {
     output(Command::new("cp").arg("-a").args([from, to]));
 }
 
-/// Nothing shows that it is a copy, as with the image of a disk.
+/// Copies a data directory so that nothing shows that it is a copy, as with a disk image.
 fn copy_unnoticed(from: &Path, to: &Path) {
     copy_files(from, to);
     let _ = std::fs::remove_file(to.join("identity"));
@@ -28,8 +28,8 @@ fn stop_all<const N: usize>(hubs: [Hub<'_>; N]) {
 #[track_caller]
 fn settled<'a, 'b>(hubs: [&'a Hub<'b>; 3]) -> &'a Hub<'b> {
     let next = hubs[leader(&hubs)];
-    let is_level = |member: Value| member["role"] != "learner" && member["behind_entries"] == 0;
-    wait_until("all are level", || (0..3).all(|node| is_level(member(next, node))));
+    let has_caught_up = |member: Value| member["role"] != "learner" && member["behind_entries"] == 0;
+    wait_until("all are level", || (0..3).all(|node| has_caught_up(member(next, node))));
     next
 }
 
@@ -68,7 +68,7 @@ fn beside_production(production: &Nodes, copy: fn(&Path, &Path)) -> (Nodes, [Hub
 fn a_test_cluster_that_has_a_production_node_s_address_changes_nothing_there() {
     let production = Nodes::new();
     let (test, [a, b, c]) = beside_production(&production, copy_unnoticed);
-    // Only a and c have these.
+    // Only a and c get the next messages.
     b.kill();
     send(&a, 5..10, 100);
 
@@ -127,7 +127,7 @@ fn a_restored_node_cannot_vote_acknowledged_messages_away_and_joins_as_a_new_one
     let (b, c) = (nodes.start(1), nodes.start(2));
     expect_error(&c, 1, "its data directory is a copy");
     assert_eq!(member(&c, 1)["role"], "learner");
-    // It stays so after a restart, when the directory is no longer a copy.
+    // Node b still has no vote after a restart, although its directory then no longer looks like a copy.
     b.stop();
     let (a, b) = (nodes.start(0), nodes.start(1));
     settled([&a, &b, &c]);
@@ -226,7 +226,7 @@ fn one_node_of_a_live_cluster_is_not_repaired() {
     let cause = format!("node `a` still runs at {}", nodes.address(0));
     assert!(refusal().contains(&cause), "{}", refusal());
 
-    // It has kept its vote.
+    // Node c has kept its vote.
     b.kill();
     a.expect_log("no longer serving");
     let c = nodes.start(2);

@@ -6,7 +6,7 @@ use super::*;
 use crate::journal::volume::{Mounts, Volume};
 
 const FULL: &str = "the disk is full";
-/// Of 1,000 bytes each, they are less than a segment.
+/// This many messages of 1,000 bytes are less than a segment.
 const SOME: usize = 200;
 
 fn small_disks(nodes: &Nodes) -> Option<[Volume; 3]> {
@@ -52,7 +52,7 @@ fn a_follower_gives_up_its_archive_to_catch_up_on_a_full_disk() {
     pass_through(&a, 8);
     wait_until("c has caught up", || member(&a, 2)["behind_entries"] == 0);
     disks[2].fill();
-    // What it gets at once when it thaws is more than the room that it has in hand.
+    // When c resumes, it gets more at once than it has room for.
     let frozen = c.freeze();
     pass_through(&a, 10);
     drop(frozen);
@@ -67,7 +67,7 @@ fn a_follower_that_can_neither_vote_nor_give_up_its_archive_ends_to_be_started_a
     pass_through(&a, 12);
     wait_until("c has caught up", || member(&a, 2)["behind_entries"] == 0);
     disks[2].fill();
-    // It is still making room, a segment at a time, when the lead changes.
+    // Node c is still making room, a segment at a time, when the leader changes.
     let Some(_slow) = c.delay_syncs("1s") else { return };
     let frozen = c.freeze();
     pass_through(&a, 12);
@@ -89,7 +89,7 @@ fn a_follower_that_the_backlog_does_not_fit_stops_when_told_and_catches_up_once_
     let ballast = disks[2].fill();
     send(&a, 0..2000, 1000);
     c.expect_log(FULL);
-    // It cannot write its vote for the new leader before the entries that wait.
+    // Node c cannot write its vote for the new leader ahead of the entries that wait.
     a.matip(&["cluster", "transfer", "b"]);
     wait_until("b serves, and knows c", || is_ready(&b) && member(&b, 2)["reachable"] == true);
     c.stop();
@@ -108,7 +108,7 @@ fn a_majority_of_full_disks_pushes_senders_back_and_delivery_goes_on() {
     let [a, b, c] = nodes.form();
     let _ballast = [&disks[1], &disks[2]].map(Volume::fill);
     let sent = send_until_full(&a, &[&b, &c]);
-    // The leader hears of it with the next answers.
+    // The leader learns of the full disks from the next replies.
     let (sender, mut next) = (a.batap(AA), sent);
     let pushed_back = a.count("pushed_back");
     wait_until("a sender is pushed back", || {
@@ -123,7 +123,7 @@ fn a_majority_of_full_disks_pushes_senders_back_and_delivery_goes_on() {
         receiver.expect_data(&first_copy(&padded("BA", number, 16_000), number + 1));
         receiver.acknowledge(number + 1);
     }
-    // That alone makes room.
+    // The deliveries alone make room.
     sender.expect_acknowledgements(1..=next - sent);
     assert!(!says(&a, "no longer serving"));
 }
@@ -149,7 +149,7 @@ fn a_leader_whose_disk_hangs_hands_over() {
     send(&a, 0..3, 100);
     let Some(hung) = a.hang_disk() else { return };
     let sender = a.batap(AA);
-    // If the sync that hangs is an earlier one, this is not acknowledged and need not survive. So it is not for BA.
+    // If an earlier sync hangs, this message is not acknowledged and need not survive. So it goes to CX and not to BA.
     sender.send_data(&first_copy(&numbered("CX", 0), 1));
     let next = [&b, &c][leader(&[&b, &c])];
     a.expect_log("does not finish a write");
@@ -167,7 +167,7 @@ const HANDS_OVER: &str = "so it hands the lead over";
 /// Has AA send one message after the other, and returns how many it took until `holds`.
 fn send_until(hub: &Hub, what: &str, mut holds: impl FnMut() -> bool) -> usize {
     let (sender, mut sent) = (hub.batap(AA), 0);
-    wait_within(lan::LONG_PATIENCE, what, || {
+    wait_within(lan::LONG_TIMEOUT, what, || {
         sender.send_data(&first_copy(&padded("BA", sent, 100), 1));
         sender.expect_acknowledgements([1]);
         sent += 1;
@@ -186,13 +186,13 @@ fn a_leader_with_slow_syncs_hands_over_and_the_next_one_does_not_hand_back() {
     let [a, b, c] = nodes.form();
     let Some(slow) = a.delay_syncs(SLOW_SYNC) else { return };
     let sent = send_until(&a, "the status names the disk", || is_shown_slow(&a, 0));
-    wait_within(lan::LONG_PATIENCE, "another serves", || is_ready(&b) || is_ready(&c));
+    wait_within(lan::LONG_TIMEOUT, "another serves", || is_ready(&b) || is_ready(&c));
     a.expect_log(HANDS_OVER);
     let place = leader(&[&b, &c]);
     let next = [&b, &c][place];
     receive(next, 0..sent, 100);
 
-    // As if it were the lead that makes a disk slow, such as by its load.
+    // Now the new leader's disk is slow, as if the load of leading were the cause.
     drop(slow);
     let _slow = next.delay_syncs(SLOW_SYNC);
     send_until(next, "it has decided", || says(next, "no majority of the others is faster"));

@@ -24,7 +24,7 @@ fn only_the_leader_serves_and_only_once_the_cluster_is_formed() {
     receive(&b, 0..3, 100);
 }
 
-/// Each comes sooner than the nodes ask each other who serves.
+/// The transfers follow each other faster than the nodes poll each other.
 #[test]
 fn a_transfer_returns_only_once_the_successor_takes_sessions() {
     let nodes = Nodes::new();
@@ -160,7 +160,7 @@ fn a_rolling_restart_repeats_nothing_and_marks_nothing() {
         receive(hub, first..first + 10, 100);
         let term = hub.get("/cluster")["term"].as_u64().unwrap();
         hubs[leading].take().unwrap().stop();
-        // It has handed over before it ended, which is well before the lease would have lapsed.
+        // The leader has handed over before exiting, well before its lease would have expired.
         assert!(hubs.iter().flatten().any(|hub| hub.get("/cluster")["term"].as_u64().unwrap() > term));
         hubs[leading] = Some(nodes.start(leading));
     }
@@ -174,7 +174,7 @@ fn a_transfer_to_a_node_that_has_just_frozen_is_refused_and_the_leader_goes_on()
     wait_until("c has caught up", || member(&a, 2)["behind_entries"] == 0);
     let _frozen = c.freeze();
     let refusal = a.matip_fails(&["cluster", "transfer", "c"]);
-    // Which it is depends on whether a has missed c yet.
+    // The message depends on whether a has noticed yet that c is unreachable.
     assert!(refusal.contains("has not caught up") || refusal.contains("cannot be reached"), "{refusal}");
     wait_until("a serves", || is_ready(&a));
     receive(&a, 0..3, 100);
@@ -185,13 +185,13 @@ fn a_transfer_fails_if_the_chosen_node_cannot_stand_and_another_serves() {
     let nodes = Nodes::new();
     let [a, b, c] = nodes.form();
     send(&a, 0..3, 100);
-    // It answers as a sound node does, until it has to write its vote.
+    // Node c answers like a healthy node, until it has to write its vote.
     let votes = c.site.data_dir().join("cluster");
     std::fs::remove_file(&votes).and_then(|()| std::fs::create_dir(&votes)).unwrap();
     let failure = a.matip_fails(&["cluster", "transfer", "c"]);
     c.wait_for_failure();
     let winner = leader(&[&a, &b]);
-    // An election that is split may outlast the command's patience.
+    // A split election may outlast the command's timeout.
     let cause = ["no other node has taken the lead", "node `c` has not won its election; node `b` leads"];
     assert!(failure.contains(cause[winner]) || failure.contains(cause[0]), "{failure}");
     receive([&a, &b][winner], 0..3, 100);

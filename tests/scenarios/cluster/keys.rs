@@ -49,7 +49,8 @@ fn a_node_with_the_wrong_key_gets_nothing_and_changes_nothing() {
     receive(&a, 0..50, 100);
 }
 
-/// A node checks the server first, so only a client that does not shows that the server checks too.
+/// A real node rejects a wrong server first. So it takes a client that trusts any server to show that the server checks
+/// too.
 #[test]
 fn a_client_that_shows_another_key_or_none_is_told_nothing() {
     let nodes = Nodes::new();
@@ -61,7 +62,7 @@ fn a_client_that_shows_another_key_or_none_is_told_nothing() {
     );
     assert!(stranger::ask(nodes.address(0), Some([7; 32])).is_err());
     assert!(stranger::ask(nodes.address(0), None).is_err());
-    a.expect_log("turned away");
+    a.expect_log("rejected a connection");
 
     let mut plain = TcpStream::connect(nodes.address(0)).unwrap();
     plain.write_all(&stranger::INTRODUCE.repeat(4)).unwrap();

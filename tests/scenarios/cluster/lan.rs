@@ -10,20 +10,20 @@ use matip_net::netlink;
 use super::*;
 
 /// On a busy machine, several elections may fail before one holds.
-pub const LONG_PATIENCE: Duration = Duration::from_secs(60);
+pub const LONG_TIMEOUT: Duration = Duration::from_secs(60);
 const FLOATING_HOST: u8 = 10;
 const PORT: u16 = 7351;
 
 /// How partners find the leader.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
+pub enum Discovery {
     EachAddress,
     Floating,
 }
 
 pub struct Lan {
     pub sites: [Site; 3],
-    pub reach: Reach,
+    pub discovery: Discovery,
     pub links: Vec<String>,
     pub lease: &'static str,
 }
@@ -32,19 +32,19 @@ pub struct Lan {
 #[derive(Clone, Copy, Debug)]
 pub enum Loss {
     Packets,
-    /// Those of its own connections. It still answers the other's.
+    /// Only the packets of connections that the node opens are lost. It still answers the other node's calls.
     Calls,
 }
 
 /// The loss lasts until this is dropped.
 pub struct Cut<'a> {
     bed: &'a Bed,
-    mend: String,
+    undo: String,
 }
 
 impl Drop for Cut<'_> {
     fn drop(&mut self) {
-        ip(self.bed, &self.mend);
+        ip(self.bed, &self.undo);
     }
 }
 
@@ -53,10 +53,10 @@ fn ip(bed: &Bed, arguments: &str) {
 }
 
 impl Lan {
-    pub fn new(backend: Backend, reach: Reach, links: Vec<String>) -> Option<Lan> {
+    pub fn new(backend: Backend, discovery: Discovery, links: Vec<String>) -> Option<Lan> {
         let sites = Site::bridged(backend)?;
-        sites.iter().for_each(give_key);
-        Some(Lan { sites, reach, links, lease: "1s" })
+        sites.iter().for_each(write_key);
+        Some(Lan { sites, discovery, links, lease: "1s" })
     }
 
     fn bed(&self, node: usize) -> &Bed {
@@ -71,11 +71,11 @@ impl Lan {
         self.sites[0].host(FLOATING_HOST)
     }
 
-    /// What a partner tries, in turn.
-    pub fn doors(&self) -> Vec<SocketAddr> {
-        let hosts = match self.reach {
-            Reach::EachAddress => (0..3).map(|node| self.address(node)).collect(),
-            Reach::Floating => vec![self.floating()],
+    /// The addresses that a partner tries in turn.
+    pub fn partner_addresses(&self) -> Vec<SocketAddr> {
+        let hosts = match self.discovery {
+            Discovery::EachAddress => (0..3).map(|node| self.address(node)).collect(),
+            Discovery::Floating => vec![self.floating()],
         };
         hosts.into_iter().map(|host| SocketAddr::new(host, 351)).collect()
     }
@@ -87,7 +87,7 @@ impl Lan {
         parts.push(format!(
             "[cluster]\nnode = '{name}'\nmembers = {{ {members} }}\nkey_file = 'cluster.key'\nlease = '{lease}'"
         ));
-        if self.reach == Reach::Floating {
+        if self.discovery == Discovery::Floating {
             let floating = self.floating();
             let nic = if site.backend == Backend::Xdp { "interface = 'switch0'" } else { "" };
             parts.push(format!("floating = {{ address = '{floating}/24', interface = 'switch0' }}"));
@@ -106,7 +106,7 @@ impl Lan {
     pub fn cut(&self, from: usize, to: usize, loss: Loss) -> Cut<'_> {
         let to = self.address(to);
         let (table, entry) = match loss {
-            // They go to a MAC address that nobody has, so the sender gets no hint.
+            // The packets go to a MAC address that nobody has, so the sender gets no error.
             Loss::Packets => {
                 ("neighbour", format!("{to} dev switch0 lladdr 02:00:00:00:00:99 nud permanent"))
             }
@@ -114,7 +114,7 @@ impl Lan {
         };
         let verb = if table == "rule" { "add" } else { "replace" };
         ip(self.bed(from), &format!("{table} {verb} {entry}"));
-        Cut { bed: self.bed(from), mend: format!("{table} delete {entry}") }
+        Cut { bed: self.bed(from), undo: format!("{table} delete {entry}") }
     }
 
     pub fn holds_floating(&self, node: usize) -> bool {
@@ -132,21 +132,21 @@ impl Lan {
 
 /// Waits until the node itself knows that it counts for a majority.
 pub fn expect_vote(hub: &Hub) {
-    wait_within(LONG_PATIENCE, "a node votes", || {
+    wait_within(LONG_TIMEOUT, "a node votes", || {
         std::thread::sleep(Duration::from_millis(20));
         matches!(hub.get("/cluster")["role"].as_str(), Some("leader" | "follower"))
     });
 }
 
 #[test]
-fn a_leader_that_thaws_does_not_take_the_floating_address_back() {
-    let Some(mut lan) = Lan::new(Backend::Kernel, Reach::Floating, vec![AA.batap("")]) else { return };
+fn a_leader_that_resumes_does_not_take_the_floating_address_back() {
+    let Some(mut lan) = Lan::new(Backend::Kernel, Discovery::Floating, vec![AA.batap("")]) else { return };
     lan.lease = "2s";
     let [a, b, c] = lan.form();
     wait_until("the partners know a", || lan.floats_to() == Some(0));
     let frozen = a.freeze();
     let next = 1 + leader(&[&b, &c]);
-    // Until then, the successor's next announcement would mend it at once.
+    // Wait until the successor has stopped its frequent announcements, which would hide a wrong one.
     std::thread::sleep(FLOATING_ANNOUNCEMENTS + Duration::from_millis(500));
     assert_eq!((lan.floats_to(), lan.holds_floating(0)), (Some(next), false));
     drop(frozen);

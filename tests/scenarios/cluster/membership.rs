@@ -47,7 +47,7 @@ fn a_node_whose_routes_differ_is_shown_until_it_is_reloaded() {
 fn links_added_by_reload_have_one_number_on_every_node() {
     let nodes = Nodes::new();
     let hubs = nodes.form();
-    // In opposite orders, and on the followers first.
+    // The nodes add the links in different orders, and the followers do so first.
     for (node, added) in [(2, [DL, CX]), (1, [DL, CX]), (0, [CX, DL])] {
         let site = &nodes.sites[node];
         let links = added
@@ -65,13 +65,13 @@ fn links_added_by_reload_have_one_number_on_every_node() {
     hubs[2].batap(CX).expect_data(&first_copy(&numbered("CX", 1), 1));
 }
 
-/// A follower takes over the leader's orders by replacing its workers.
+/// A follower applies the leader's admin state by replacing its workers.
 #[test]
-fn a_follower_reloads_while_the_leader_s_orders_change() {
+fn a_follower_reloads_while_the_leader_changes_admin_state() {
     let nodes = Nodes::new();
     let [a, _b, c] = nodes.form();
-    for (order, state) in [("hold", "held"), ("release", "standby")].repeat(6) {
-        a.matip(&["link", order, "BA"]);
+    for (command, state) in [("hold", "held"), ("release", "standby")].repeat(6) {
+        a.matip(&["link", command, "BA"]);
         wait_until("the follower shows it", || {
             (0..10).for_each(|_| drop(c.post("/reload", serde_json::json!({}))));
             c.state_of(BA) == state

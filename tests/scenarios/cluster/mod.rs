@@ -25,13 +25,13 @@ use crate::harness::*;
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 const KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f\n";
 
-/// Five places for nodes, of which the first three are the members unless a scenario says otherwise.
+/// Sites for five nodes. The first three are the members, unless a scenario says otherwise.
 pub struct Nodes {
     pub sites: [Site; 5],
-    /// Bound and not listening, so that no other scenario is given the port while its node is down.
+    /// These are bound but not listening, so that no other scenario gets a node's port while the node is down.
     ports: [Socket; 5],
     links: OnceCell<Vec<String>>,
-    /// What one node's file gives for another node, where that is not its own port.
+    /// The address that one node's configuration has for another, where that differs from the real one.
     addresses: RefCell<HashMap<(usize, usize), SocketAddr>>,
 }
 
@@ -39,7 +39,7 @@ impl Nodes {
     pub fn new() -> Nodes {
         let sites = NAMES.map(|_| Site::loopback());
         let ports = sites.each_ref().map(|site| {
-            give_key(site);
+            write_key(site);
             let socket = Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
             socket.set_reuse_address(true).unwrap();
             socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
@@ -82,7 +82,7 @@ impl Nodes {
         self.sites[node].start(&parts)
     }
 
-    /// Three nodes, of which the first leads.
+    /// Starts three nodes and forms a cluster, which the first leads.
     pub fn form(&self) -> [Hub<'_>; 3] {
         let hubs = [0, 1, 2].map(|node| self.start(node));
         hubs[0].matip(&["cluster", "init"]);
@@ -91,7 +91,7 @@ impl Nodes {
     }
 }
 
-fn give_key(site: &Site) {
+fn write_key(site: &Site) {
     let path = site.folder().join("cluster.key");
     std::fs::write(&path, KEY).unwrap();
     std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
@@ -128,7 +128,7 @@ pub fn is_ready(hub: &Hub) -> bool {
     hub.http("GET /readyz", &[], "").status == 200
 }
 
-/// The place among `hubs` of the one that serves, once one does.
+/// Waits until one of `hubs` serves, and returns its index.
 #[track_caller]
 pub fn leader(hubs: &[&Hub]) -> usize {
     let mut found = None;
@@ -150,7 +150,7 @@ pub fn send(hub: &Hub, numbers: std::ops::Range<usize>, length: usize) {
     }
 }
 
-/// Expects exactly these at BA, in order and unmarked, and acknowledges them.
+/// Expects exactly these messages at BA, in order and unmarked, and acknowledges them.
 #[track_caller]
 pub fn receive(hub: &Hub, numbers: std::ops::Range<usize>, length: usize) {
     let receiver = hub.batap(BA);
@@ -160,7 +160,7 @@ pub fn receive(hub: &Hub, numbers: std::ops::Range<usize>, length: usize) {
     }
     receiver.expect_nothing();
     drop(receiver);
-    // What is sent next would else be lent to the dying session, and come back marked.
+    // Otherwise the next message would be dispatched to the closing session, and be sent again marked.
     wait_until("the session is over", || link(hub, "BA")["sessions"] == 0);
     wait_until("the deliveries are recorded", || depth(hub, "BA") == 0);
 }

@@ -19,11 +19,11 @@ fn a_cluster_serves_and_fails_over_at_a_round_trip_above_its_heartbeats_interval
     let nodes = Nodes::new();
     let relays = relays(&nodes);
     let [a, b, c] = nodes.form();
-    // A fifth of the lease.
+    // The round trip is a fifth of the lease.
     relays.iter().for_each(|relay| relay.set_round_trip(400));
     send(&a, 0..3, 100);
     a.kill();
-    wait_within(lan::LONG_PATIENCE, "a node serves", || is_ready(&b) || is_ready(&c));
+    wait_within(lan::LONG_TIMEOUT, "a node serves", || is_ready(&b) || is_ready(&c));
     receive([&b, &c][leader(&[&b, &c])], 0..3, 100);
 }
 
@@ -58,7 +58,7 @@ fn a_leader_that_reaches_only_a_minority_lets_the_others_elect() {
     send(&a, 0..3, 100);
     e.kill();
     relays.iter().for_each(Relay::cut);
-    wait_within(lan::LONG_PATIENCE, "another serves", || [&b, &c, &d].into_iter().any(is_ready));
+    wait_within(lan::LONG_TIMEOUT, "another serves", || [&b, &c, &d].into_iter().any(is_ready));
     receive([&b, &c, &d][leader(&[&b, &c, &d])], 0..3, 100);
 }
 

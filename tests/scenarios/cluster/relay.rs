@@ -34,7 +34,7 @@ impl Relay {
             for near in listener.incoming().flatten().take_while(|_| !path.is_cut.load(Relaxed)) {
                 let path = path.clone();
                 spawn(move || {
-                    // That of TCP's handshake.
+                    // TCP's handshake takes one round trip.
                     sleep(path.round_trip());
                     let Ok(far) = TcpStream::connect(target) else { return };
                     carry(near.try_clone().unwrap(), far.try_clone().unwrap(), path.clone());
@@ -49,7 +49,7 @@ impl Relay {
         self.path.round_trip_ms.store(milliseconds, Relaxed);
     }
 
-    /// For good.
+    /// Cuts the relay permanently.
     pub fn cut(&self) {
         if !self.path.is_cut.swap(true, Relaxed) {
             let _wakes_the_listener = TcpStream::connect(self.address);

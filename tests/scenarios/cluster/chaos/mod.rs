@@ -1,6 +1,7 @@
-//! Three nodes under load go through one fault after the other, and their partners' books must balance.
+//! Three nodes under load go through one fault after another. Every message must arrive, and every duplicate must be
+//! marked.
 //!
-//! `MATIP_ROUNDS` sets how many. `MATIP_SEED` repeats a run's faults, though not their timing.
+//! `MATIP_ROUNDS` sets the number of faults. `MATIP_SEED` repeats a run's faults, though not their timing.
 
 mod partners;
 mod rounds;
@@ -8,20 +9,20 @@ mod rounds;
 use std::time::Instant;
 
 use self::rounds::{FAULTS, Rounds};
-use super::lan::{LONG_PATIENCE, Lan, Reach};
+use super::lan::{Discovery, LONG_TIMEOUT, Lan};
 use super::*;
 use crate::journal::load::{self, Load};
 use crate::journal::setting;
 
-/// A link that is down throughout. Its backlog has to come through every carry, cut and snapshot.
+/// A link that is down throughout. Its backlog has to survive every carry-forward, truncation and snapshot.
 const EK: Partner = Partner { code: "EK", host: 20 };
 const BACKLOG: usize = 200;
 
 macro_rules! variants {
-    ($($name:ident: $backend:ident, $reach:ident;)*) => {$(
+    ($($name:ident: $backend:ident, $discovery:ident;)*) => {$(
         #[test]
         fn $name() {
-            loses_nothing_and_marks_every_duplicate(Backend::$backend, Reach::$reach);
+            loses_nothing_and_marks_every_duplicate(Backend::$backend, Discovery::$discovery);
         }
     )*};
 }
@@ -33,9 +34,9 @@ variants! {
     xdp_by_the_floating_address: Xdp, Floating;
 }
 
-fn loses_nothing_and_marks_every_duplicate(backend: Backend, reach: Reach) {
+fn loses_nothing_and_marks_every_duplicate(backend: Backend, discovery: Discovery) {
     let links = load::links().into_iter().chain([EK.batap("window = 500")]).collect();
-    let Some(mut lan) = Lan::new(backend, reach, links) else { return };
+    let Some(mut lan) = Lan::new(backend, discovery, links) else { return };
     lan.sites.iter_mut().for_each(|site| site.journal = "segment_size = '256KiB'\nretain_size = '2MiB'");
     let (seed, count) = (setting("MATIP_SEED", fastrand::u64(..)), setting("MATIP_ROUNDS", 4));
     println!("MATIP_SEED={seed}");
@@ -56,8 +57,8 @@ fn loses_nothing_and_marks_every_duplicate(backend: Backend, reach: Reach) {
             println!(", {:.1?}", start.elapsed());
         }
         let totals = load.finish_sending();
-        load.expect_all(totals, LONG_PATIENCE);
-        wait_within(LONG_PATIENCE, "all is acknowledged", || {
+        load.expect_all(totals, LONG_TIMEOUT);
+        wait_within(LONG_TIMEOUT, "all is acknowledged", || {
             load.acknowledged() == totals.iter().sum::<usize>()
         });
     });
@@ -70,7 +71,7 @@ fn loses_nothing_and_marks_every_duplicate(backend: Backend, reach: Reach) {
     );
 }
 
-/// On the founder, while it is a single switch.
+/// Queues the backlog on the founder, while that is still a single switch.
 fn leave_a_backlog(lan: &Lan) {
     let single = lan.sites[0].start(&lan.links);
     let sender = single.batap(AA);
@@ -80,10 +81,10 @@ fn leave_a_backlog(lan: &Lan) {
     }
 }
 
-/// Only a session that a busy machine's election has ended is a reason for marks.
+/// Marks are accepted only on a second session, which is needed if an election on a busy machine ends the first.
 fn expect_the_backlog(lan: &Lan) {
     let start = Instant::now();
-    let sessions = partners::dial(lan, EK, OPEN_BATAP, || start.elapsed() > LONG_PATIENCE);
+    let sessions = partners::dial(lan, EK, OPEN_BATAP, || start.elapsed() > LONG_TIMEOUT);
     for (attempt, peer) in sessions.filter(partners::is_accepted).enumerate() {
         let packets = std::iter::from_fn(|| read_packet(&peer.stream).ok()).take(BACKLOG);
         let is_right = |(number, packet): (usize, &Vec<u8>)| {

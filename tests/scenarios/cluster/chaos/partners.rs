@@ -12,20 +12,20 @@ use crate::cluster::lan::Lan;
 use crate::harness::*;
 use crate::journal::load::{Load, RECEIVERS, SENDERS};
 
-/// After so long without a word, a partner looks elsewhere.
+/// After this long without traffic, a partner tries the next address.
 const SILENCE: Duration = Duration::from_millis(1500);
 const PAUSE: Duration = Duration::from_millis(30);
 
 /// Sets its flag however the scope ends, so that a failure does not wait for the partners for ever.
-struct Dismissal<'a>(&'a AtomicBool);
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Dismissal<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Relaxed);
     }
 }
 
-/// Ends the threads that still read them.
+/// Shuts the connections down when dropped, which ends the threads that still read them.
 struct Connections(Vec<Weak<Peer>>);
 
 impl Drop for Connections {
@@ -38,7 +38,7 @@ impl Drop for Connections {
 pub fn play(lan: &Lan, load: &Load, work: impl FnOnce()) {
     let over = &AtomicBool::new(false);
     thread::scope(|scope| {
-        let _dismissal = Dismissal(over);
+        let _stop = StopOnDrop(over);
         for index in 0..2 {
             scope.spawn(move || send(lan, load, index, over));
             scope.spawn(move || receive(lan, load, index, over, scope));
@@ -47,21 +47,21 @@ pub fn play(lan: &Lan, load: &Load, work: impl FnOnce()) {
     });
 }
 
-/// Connections that have sent their open, to one address after the other.
+/// Connects to one address after another, and yields each connection once it has sent its session open.
 pub fn dial<'a>(
     lan: &'a Lan,
     partner: Partner,
     open: &'a [u8],
     is_over: impl Fn() -> bool + 'a,
 ) -> impl Iterator<Item = Peer> + 'a {
-    let connect = move |door: SocketAddr| {
+    let connect = move |address: SocketAddr| {
         sleep(PAUSE);
         let socket = lan.sites[0].socket(partner.host);
-        socket.connect_timeout(&door.into(), SILENCE / 2).ok()?;
+        socket.connect_timeout(&address.into(), SILENCE / 2).ok()?;
         let peer = Peer::new(socket);
         (&peer.stream).write_all(open).ok().map(|()| peer)
     };
-    lan.doors().into_iter().cycle().take_while(move |_| !is_over()).filter_map(connect)
+    lan.partner_addresses().into_iter().cycle().take_while(move |_| !is_over()).filter_map(connect)
 }
 
 pub fn is_accepted(peer: &Peer) -> bool {
@@ -84,7 +84,7 @@ fn send(lan: &Lan, load: &Load, sender: usize, over: &AtomicBool) {
     }
 }
 
-/// A receiver gives up no connection. So it still takes what a frozen leader sends when it thaws.
+/// A receiver keeps its old connections open, so it still takes what a frozen leader sends when that resumes.
 fn receive<'scope>(
     lan: &Lan,
     load: &'scope Load,

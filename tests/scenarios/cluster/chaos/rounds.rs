@@ -1,4 +1,4 @@
-//! The faults. Traffic has to flow while each lasts, unless all nodes are down, and again when it is over.
+//! Injects the faults. Traffic has to flow during each, unless all nodes are down, and again after it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use self::Fault::*;
 use self::Victim::*;
 use crate::cluster::is_ready;
-use crate::cluster::lan::{LONG_PATIENCE, Lan, Loss, Reach, expect_vote};
+use crate::cluster::lan::{Discovery, LONG_TIMEOUT, Lan, Loss, expect_vote};
 use crate::harness::*;
 use crate::journal::load::Load;
 
@@ -23,11 +23,11 @@ pub enum Victim {
 pub enum Fault {
     Kill(Victim),
     Freeze(Victim),
-    /// From the other nodes. Partners still reach it.
+    /// The node is cut off from the other nodes, but partners still reach it.
     CutOff(Victim),
-    /// What it sends to the other nodes is lost.
+    /// What the node sends to the other nodes is lost.
     Mute(Victim, Loss),
-    /// What they send to it is.
+    /// What the other nodes send to the node is lost.
     Deafen(Victim, Loss),
     EmptyDisk(Victim),
     KillAll,
@@ -50,14 +50,14 @@ pub const FAULTS: [Fault; 14] = [
     KillAll,
 ];
 
-/// More than the senders can have in flight, so the last of them were sent after the fault.
+/// This is more than the senders can have in flight, so the last of these messages were sent after the fault.
 const SOME_MESSAGES: usize = 200;
-/// More than the retention keeps.
+/// This is more than the retention keeps.
 const MANY_MESSAGES: usize = 7000;
 
 /// What the nodes log, and what it is counted as.
 const EVENTS: [(&str, &str); 4] = [
-    ("this node leads", "tenures"),
+    ("this node leads", "leader epochs"),
     ("taking back entries", "truncations"),
     ("caught up from the leader's snapshot", "snapshots"),
     ("back with an empty disk", "new IDs"),
@@ -69,7 +69,7 @@ pub struct Rounds<'a> {
     random: fastrand::Rng,
     hubs: [Option<Hub<'a>>; 3],
     events: BTreeMap<&'static str, usize>,
-    /// The files that were seen after a round, by node.
+    /// The checkpoint files that were seen after a round, by node and modification time.
     checkpoints: HashSet<(usize, SystemTime)>,
     newest_segments: [usize; 3],
 }
@@ -97,7 +97,7 @@ impl<'a> Rounds<'a> {
         match fault {
             Kill(_) | EmptyDisk(_) => {
                 self.kill(node);
-                self.outlast(node, ());
+                self.serve_without(node, ());
                 if let EmptyDisk(_) = fault {
                     fs::remove_dir_all(lan.sites[node].data_dir()).unwrap();
                     self.newest_segments[node] = 0;
@@ -105,10 +105,10 @@ impl<'a> Rounds<'a> {
                 self.restart(node);
                 expect_vote(self.hub(node));
             }
-            Freeze(_) => self.outlast(node, self.hub(node).freeze()),
-            CutOff(_) => self.outlast(node, (mute(Loss::Packets), deafen(Loss::Packets))),
-            Mute(_, loss) => self.outlast(node, mute(loss)),
-            Deafen(_, loss) => self.outlast(node, deafen(loss)),
+            Freeze(_) => self.serve_without(node, self.hub(node).freeze()),
+            CutOff(_) => self.serve_without(node, (mute(Loss::Packets), deafen(Loss::Packets))),
+            Mute(_, loss) => self.serve_without(node, mute(loss)),
+            Deafen(_, loss) => self.serve_without(node, deafen(loss)),
             KillAll => {
                 let mut nodes = [0, 1, 2];
                 self.random.shuffle(&mut nodes);
@@ -139,20 +139,21 @@ impl<'a> Rounds<'a> {
     /// The node that serves, once it alone has the floating address, if there is one.
     fn leader(&self) -> usize {
         let (lan, mut found) = (self.lan, None);
-        wait_within(LONG_PATIENCE, "one node serves, and the partners know it", || {
+        wait_within(LONG_TIMEOUT, "one node serves, and the partners know it", || {
             sleep(Duration::from_millis(20));
             found = (0..3).find(|&node| is_ready(self.hub(node)));
             let has_address = || {
                 lan.floats_to() == found
                     && (0..3).all(|node| lan.holds_floating(node) == (found == Some(node)))
             };
-            found.is_some() && (lan.reach == Reach::EachAddress || has_address())
+            found.is_some() && (lan.discovery == Discovery::EachAddress || has_address())
         });
         found.unwrap()
     }
 
-    /// Ends the `fault` once the others have gone on without the node, now and then for longer than the retention.
-    fn outlast<Guard>(&mut self, node: usize, fault: Guard) {
+    /// Ends the `fault` once the others have served without the node. Sometimes they do so for longer than the
+    /// retention.
+    fn serve_without<Guard>(&mut self, node: usize, fault: Guard) {
         self.load.calm.store(true, Relaxed);
         self.expect_traffic(SOME_MESSAGES);
         if self.random.u8(..3) == 0 {
@@ -169,7 +170,7 @@ impl<'a> Rounds<'a> {
         let counts = || [self.load.acknowledged(), self.load.copies(0), self.load.copies(1)];
         for _ in 0..messages / SOME_MESSAGES {
             let before = counts();
-            wait_within(LONG_PATIENCE, "traffic flows", || {
+            wait_within(LONG_TIMEOUT, "traffic flows", || {
                 sleep(Duration::from_millis(5));
                 counts().into_iter().zip(before).all(|(now, before)| now >= before + SOME_MESSAGES)
             });
@@ -182,7 +183,8 @@ impl<'a> Rounds<'a> {
         self.hubs[node].take().unwrap().kill();
     }
 
-    /// Half the time it is killed once more, while it takes entries back, catches up or installs a snapshot.
+    /// Restarts a node. Half the time it is killed once more while it truncates its log, catches up or installs a
+    /// snapshot.
     fn restart(&mut self, node: usize) {
         self.hubs[node] = Some(self.lan.start(node));
         if self.random.bool() {
@@ -199,7 +201,8 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Rolls and checkpoints are not logged. Nor are carries, which the backlog takes to outlive its segments.
+    /// Counts new segments and checkpoints, which are not logged. If segments are removed, the backlog must have been
+    /// carried forward.
     fn look_at_files(&mut self) {
         for (node, site) in self.lan.sites.iter().enumerate() {
             let files = fs::read_dir(site.data_dir()).unwrap().map(|file| file.unwrap().file_name());

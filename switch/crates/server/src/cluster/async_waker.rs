@@ -1,4 +1,4 @@
-//! A [`Bell`] that a task can wait for.
+//! A [`Waker`] that an async task can wait on.
 
 use std::io;
 use std::sync::Arc;
@@ -11,24 +11,24 @@ pub struct AsyncWaker(AsyncFd<Arc<Waker>>);
 
 impl AsyncWaker {
     #[expect(unsafe_code)]
-    pub fn new(bell: Arc<Waker>) -> io::Result<AsyncWaker> {
-        // SAFETY: a bell owns its descriptor and never replaces it, and the `AsyncFd` keeps the bell alive.
-        Ok(AsyncWaker(unsafe { AsyncFd::register_with_interest(bell, Interest::READABLE) }?))
+    pub fn new(waker: Arc<Waker>) -> io::Result<AsyncWaker> {
+        // SAFETY: a waker owns its descriptor and never replaces it, and the `AsyncFd` keeps the waker alive.
+        Ok(AsyncWaker(unsafe { AsyncFd::register_with_interest(waker, Interest::READABLE) }?))
     }
 
-    pub fn bell(&self) -> &Arc<Waker> {
+    pub fn waker(&self) -> &Arc<Waker> {
         self.0.get_ref()
     }
 
-    /// Like [`Bell::sleep`]. If the wait is cancelled, the next ring costs a system call for nothing.
+    /// The async form of [`Waker::sleep`]. Cancelling the wait is safe, and only wastes a system call at the next wake.
     pub async fn wait(&self, has_work: impl FnOnce() -> bool) {
-        self.bell().arm();
+        self.waker().arm();
         if !has_work()
             && let Ok(mut ready) = self.0.readable().await
         {
             ready.clear_ready();
-            self.bell().clear();
+            self.waker().clear();
         }
-        self.bell().disarm();
+        self.waker().disarm();
     }
 }

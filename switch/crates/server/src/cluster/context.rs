@@ -1,4 +1,4 @@
-//! What the tasks of one node have in common.
+//! The state that a node shares with its RPC clients, which exist before the [`Node`](super::Node) does.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -7,70 +7,83 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use matip_config as config;
 use parking_lot::{Mutex, MutexGuard};
 use tracing::warn;
 
 use super::recent_durations::RecentDurations;
 use super::storage::RaftStorage;
-use super::transport::{ClusterKey, Greeting, Introduction};
+use super::transport::{ClusterKey, Greeting, NodeInfo};
 use super::types::{Member, NodeId};
 
-const COMPLAINT_PAUSE: Duration = Duration::from_secs(10);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Context {
-    pub settings: config::Cluster,
+pub struct NodeContext {
+    pub settings: matip_config::Cluster,
     pub key: ClusterKey,
     pub store: Arc<RaftStorage>,
     pub greeting: Greeting,
-    heard: Mutex<Heard>,
+    peers: Mutex<PeerTable>,
+    last_warned: Mutex<HashMap<&'static Location<'static>, Instant>>,
 }
 
-/// What is known of the other nodes.
+/// What this node knows of the other nodes.
 #[derive(Default)]
-pub struct Heard {
-    /// By name: what it said when last asked, or why it could not be asked.
-    pub introductions: BTreeMap<String, Result<Introduction, String>>,
-    /// Whether its disk takes new messages.
-    pub room: HashMap<NodeId, bool>,
-    pub delays: BTreeMap<String, Delays>,
-    /// The last time that a caller was refused, and why.
+pub struct PeerTable {
+    /// By name: the node's last answer, or the reason why it could not be asked.
+    pub answers: BTreeMap<String, Result<NodeInfo, String>>,
+    /// Whether the node's disk has room for new messages.
+    pub has_room: HashMap<NodeId, bool>,
+    pub delays: BTreeMap<String, PeerDelays>,
+    /// When this node last refused a caller, and why.
     pub refusal: Option<(Instant, String)>,
-    complained: HashMap<&'static Location<'static>, Instant>,
 }
 
 /// How long a node takes to answer.
 #[derive(Clone, Copy, Default)]
-pub struct Delays {
+pub struct PeerDelays {
     pub round_trips: RecentDurations,
     pub heartbeats: RecentDurations,
 }
 
-impl Heard {
-    /// What the node said, if it is in reach.
-    pub fn of(&self, name: &str) -> Option<&Introduction> {
-        self.introductions.get(name)?.as_ref().ok()
+impl PeerTable {
+    /// The node's last answer, if it is reachable.
+    pub fn get(&self, name: &str) -> Option<&NodeInfo> {
+        self.answers.get(name)?.as_ref().ok()
+    }
+
+    pub fn reachable(&self) -> impl Iterator<Item = &NodeInfo> {
+        self.answers.values().flatten()
+    }
+
+    /// Whether the node has been asked and did not answer.
+    pub fn is_unreachable(&self, name: &str) -> bool {
+        self.answers.get(name).is_some_and(Result::is_err)
     }
 }
 
-impl Context {
-    pub fn new(settings: config::Cluster, key: ClusterKey, store: RaftStorage) -> io::Result<Context> {
+impl NodeContext {
+    pub fn new(
+        settings: matip_config::Cluster,
+        key: ClusterKey,
+        store: RaftStorage,
+    ) -> io::Result<NodeContext> {
         let process = getrandom::u64().map_err(io::Error::other)?;
         let greeting = Greeting { name: settings.node.clone(), process, members: settings.members.clone() };
-        Ok(Context { settings, key, store: store.into(), greeting, heard: Mutex::default() })
+        let (peers, last_warned) = Default::default();
+        Ok(NodeContext { settings, key, store: store.into(), greeting, peers, last_warned })
     }
 
-    pub fn heard(&self) -> MutexGuard<'_, Heard> {
-        self.heard.lock()
+    pub fn peers(&self) -> MutexGuard<'_, PeerTable> {
+        self.peers.lock()
     }
 
-    /// The configuration goes before the log, so that a node can move.
+    /// The address in the configuration overrides the one in the log, so that a node can move.
     pub fn address_of(&self, member: &Member) -> SocketAddr {
         self.settings.members.get(&member.name).copied().unwrap_or(member.address)
     }
 
-    /// Whether this node may ask another for its vote or send it entries. One that takes no greeting cannot tell a
-    /// member from a copy, so a node that is not where its log has it keeps away.
+    /// Fails if this node must not send entries or vote requests to a peer. A peer that takes no greeting cannot tell a
+    /// member from a copy of it, so a node whose address differs from the one in its log leaves such a peer alone.
     pub fn check_release(&self, takes_greeting: bool) -> io::Result<()> {
         let own = &self.settings.node;
         match (!takes_greeting).then(|| self.store.own_member()).flatten() {
@@ -83,13 +96,14 @@ impl Context {
         }
     }
 
-    /// A warning that others can cause as often as they like. One kind does not hide another.
+    /// Logs a warning that other hosts can trigger at will. Each call site has a rate limit of its own, so that one
+    /// kind of warning cannot hide another.
     #[track_caller]
-    pub fn complain(&self, words: fmt::Arguments<'_>) {
-        let (kind, complained) = (Location::caller(), &mut self.heard().complained);
-        if complained.get(kind).is_none_or(|then| then.elapsed() >= COMPLAINT_PAUSE) {
-            complained.insert(kind, Instant::now());
-            warn!("cluster: {}", matip_common::text::printable(words.to_string().as_bytes()));
+    pub fn warn_throttled(&self, message: impl fmt::Display) {
+        let (site, mut last_warned) = (Location::caller(), self.last_warned.lock());
+        if last_warned.get(site).is_none_or(|then| then.elapsed() >= WARNING_INTERVAL) {
+            last_warned.insert(site, Instant::now());
+            warn!("cluster: {}", matip_common::text::printable(message.to_string().as_bytes()));
         }
     }
 }

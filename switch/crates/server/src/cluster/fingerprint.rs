@@ -1,6 +1,8 @@
-//! One number for all that decides where a message goes and who may send it, so that nodes can tell when they differ.
+//! A hash of every setting that decides where a message goes and who may send it, so that nodes can tell when they
+//! differ.
 //!
-//! What is a node's own is left out: its listeners, cores and files, and the places of things in its configuration.
+//! Settings that are local to a node are left out: its listeners, cores and files, and the order of entries in its
+//! file.
 
 use std::fmt::{Display, Write};
 use std::hash::Hasher;
@@ -41,7 +43,7 @@ pub fn of(config: &Config) -> u64 {
         format!("{} {lists:?}", name(&rule.link))
     });
     let mut text = [list(config.address), list(links), list(groups), list(copies)].join("\n");
-    // The order of routes settles ties.
+    // Routes are not sorted, because their order breaks ties.
     for route in &config.routes {
         let _ =
             write!(text, "\n{} {} {}", route.pattern, name(&route.link), list(route.from.iter().map(name)));

@@ -1,37 +1,36 @@
 //! A switch as one node of a cluster, on openraft. docs/cluster.md says how it behaves.
 //!
-//! The journal is the Raft log ([`storage`]). While this node leads and holds the lease, it has a [`tenure`], in
-//! which the workers' batches become entries. [`Cluster`] is the part that runs on the switch's own thread, and puts
-//! the workers to work or has them stand by.
+//! The journal is the Raft log (`storage`). While this node leads and holds the lease, it is in a *leader epoch*,
+//! during which the workers' batches become Raft entries (`leader_epoch`). [`Cluster`] runs on the switch's own thread,
+//! and starts the workers or has them stand by. Everything else runs on the cluster's thread (`tasks`).
 
+mod admin;
 mod admission;
 mod async_waker;
-mod carrier;
 mod context;
-mod directives;
-mod disk;
 mod fingerprint;
+mod leader_epoch;
 mod node;
+mod peers;
 mod recent_durations;
+mod reconciler;
 mod restore;
-mod slow_disk;
 pub mod status;
-mod steward;
 mod storage;
-mod tenure;
+mod tasks;
 pub mod transport;
-mod trouble;
 mod types;
+mod watchdog;
 
 use std::net::TcpListener;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use matip_common::limits;
-use matip_config as config;
 use matip_config::Config;
 use matip_journal::directory::Directory;
 use matip_journal::log_channel::LogRequest;
@@ -42,79 +41,75 @@ use matip_record::WorkerId;
 use matip_record::log::{RecordBatch, StoredState};
 use tracing::{info, warn};
 
-use self::context::Context;
-use self::node::Duty;
+use self::context::NodeContext;
+use self::leader_epoch::LeaderEpoch;
 pub use self::node::Node;
+use self::node::WorkerRole;
 pub use self::restore::check_repair;
 use self::storage::RaftStorage;
-use self::tenure::Tenure;
 pub use self::transport::{AdminRequest, ClusterKey};
 use crate::runtime::{Switch, cores, network};
+
+/// How often the lease, and any other condition that a task waits for, is checked.
+const TICK: Duration = Duration::from_millis(20);
+/// How often the background tasks poll the peers and act on what they learn.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a change of membership or leader may take to commit.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Cluster {
     pub node: Arc<Node>,
     thread: Option<JoinHandle<Result<()>>>,
-    /// The one that the workers are at work for.
-    tenure: Option<Arc<Tenure>>,
+    /// The epoch that the workers currently serve.
+    epoch: Option<Arc<LeaderEpoch>>,
     floating: Option<FloatingAddress>,
-    /// The configuration that the node's fingerprint is of.
+    /// The configuration from which the node's fingerprint was computed.
     fingerprinted: Weak<Config>,
 }
 
-/// What workers that stand by start from: the links, and no queue.
-fn standby(journal: &Journal) -> StoredState {
-    let (links, orders) =
-        (journal.queue_index().link_names(), journal.queue_index().admin_states().collect());
-    StoredState {
-        standby: true,
-        links,
-        admin_states: orders,
-        credit_bytes: limits::UNCOMMITTED_BYTES,
-        ..StoredState::default()
-    }
+/// The state that standby workers start from: the links, but no queues.
+fn standby_state(journal: &Journal) -> StoredState {
+    let index = journal.queue_index();
+    StoredState { links: index.link_names(), admin_states: index.admin_states().collect(), ..empty_standby() }
+}
+
+fn empty_standby() -> StoredState {
+    StoredState { standby: true, credit_bytes: limits::UNCOMMITTED_BYTES, ..StoredState::default() }
 }
 
 impl Cluster {
-    /// Starts a switch that stands by, and the node that may put it to work.
-    pub fn start(config: &Arc<Config>, settings: &config::Cluster) -> Result<(Switch, Cluster)> {
+    /// Starts a switch in standby, and the node that will make it serve if it becomes the leader.
+    pub fn start(config: &Arc<Config>, settings: &matip_config::Cluster) -> Result<(Switch, Cluster)> {
         let (key, address) = (ClusterKey::load(&settings.key_file)?, settings.members[&settings.node]);
         let mut opened = None;
-        let switch = Switch::start_with(config, |bells| {
+        let switch = Switch::start_with(config, |wakers| {
             let disk = Arc::new(Directory::create(&config.data_dir)?);
             let (service, store) =
                 RaftStorage::open(disk, &settings.node, &config.journal, limits::CLUSTER_CACHE_BYTES)?;
             store.record_peers(settings)?;
-            let mut stored = service.handle().ask(|journal| standby(journal))?;
+            let mut stored = service.handle().ask(|journal| standby_state(journal))?;
             stored.register_links(config.link_names());
             opened = Some(store);
-            Ok((service, stored, MemoryLog::for_workers(bells)))
+            Ok((service, stored, MemoryLog::for_workers(wakers)))
         })?;
         let listener =
             TcpListener::bind(address).map_err(|error| network::explain_listen(address, &error))?;
         listener.set_nonblocking(true)?;
 
-        let cx = Context::new(settings.clone(), key, opened.expect("the switch has opened its journal"))?;
-        let (bell, workers, busy_cores) =
-            (switch.waker().clone(), switch.worker_wakers().to_vec(), switch.control.cores().to_vec());
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .thread_name("cluster-files")
-            .build()?;
-        let health = switch.control.health.clone();
-        let node = runtime.block_on(Node::new(cx, bell, workers, health, fingerprint::of(config)))?;
-        let run = {
-            let node = node.clone();
-            move || {
-                cores::avoid(&busy_cores);
-                let ended = runtime.block_on(node.run(listener));
-                runtime.shutdown_background();
-                ended
-            }
-        };
-        let thread =
-            std::thread::Builder::new().name("cluster".into()).spawn(run).context("cannot start a thread")?;
+        let cx = NodeContext::new(settings.clone(), key, opened.expect("the switch has opened its journal"))?;
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_all().thread_name("cluster-files").build()?;
+        let node = runtime.block_on(Node::new(cx, &switch, fingerprint::of(config)))?;
+        let (tasks, busy_cores) = (tasks::run(node.clone(), listener), switch.control.cores().to_vec());
+        let thread = std::thread::Builder::new().name("cluster".into()).spawn(move || {
+            cores::avoid(&busy_cores);
+            let ended = runtime.block_on(tasks);
+            runtime.shutdown_background();
+            ended
+        });
+        let thread = Some(thread.context("cannot start a thread")?);
         info!(node = settings.node, %address, "standing by in a cluster");
-        if node.introduction().backup().is_some() {
+        if node.info().backup().is_some() {
             warn!(
                 "this node's data directory is a copy, so it has no vote: it joins its cluster as a new node, or, if every \
                  member is a copy, they go on from the latest, with all that is undelivered marked"
@@ -124,37 +119,28 @@ impl Cluster {
                 "this node has no log yet: it joins a cluster that has it as a member, or waits for `matip cluster init`"
             );
         }
-        let floating = switch.take_floating();
-        Ok((
-            switch,
-            Cluster {
-                node,
-                thread: Some(thread),
-                tenure: None,
-                floating,
-                fingerprinted: Arc::downgrade(config),
-            },
-        ))
+        let (floating, fingerprinted) = (switch.take_floating(), Arc::downgrade(config));
+        Ok((switch, Cluster { node, thread, epoch: None, floating, fingerprinted }))
     }
 
-    /// Like [`Switch::watch`], and then does what the node's role calls for.
+    /// Calls [`Switch::watch`], and then applies any change of the node's role.
     pub fn watch(&mut self, switch: &mut Switch, interruption: BorrowedFd<'_>) -> Result<()> {
-        let is_ending = |tenure: &Arc<Tenure>| tenure.hatch.is_closed() || tenure.resigning.load(Relaxed);
-        switch.watch(interruption, || self.node.has_duty() || self.tenure.as_ref().is_some_and(is_ending))?;
+        let is_ending = || self.epoch.as_deref().is_some_and(LeaderEpoch::is_ending);
+        switch.watch(interruption, || self.node.has_new_role() || is_ending())?;
         if self.thread.as_ref().is_some_and(JoinHandle::is_finished) {
             return self.join().and(Err(anyhow!("replication has stopped")));
         }
-        if self.tenure.as_ref().is_some_and(is_ending) {
-            self.stand_down(switch)?;
+        if is_ending() {
+            self.end_epoch(switch)?;
         }
-        match self.node.next_duty() {
-            Some(Duty::Serve(tenure, stored)) if !tenure.hatch.is_closed() => {
-                self.serve(switch, tenure, stored)?
+        match self.node.take_role() {
+            Some(WorkerRole::Serve(epoch, stored)) if !epoch.log.is_closed() => {
+                self.serve(switch, epoch, stored)?
             }
-            Some(Duty::StandBy(stored)) if self.tenure.is_none() => stand_by(switch, stored)?,
+            Some(WorkerRole::StandBy(stored)) if self.epoch.is_none() => stand_by(switch, stored)?,
             _ => {}
         }
-        self.tend_floating();
+        self.update_floating();
         let config = switch.control.config();
         if !self.fingerprinted.ptr_eq(&Arc::downgrade(&config)) {
             self.node.fingerprint.store(fingerprint::of(&config), Relaxed);
@@ -163,85 +149,77 @@ impl Cluster {
         Ok(())
     }
 
-    fn serve(&mut self, switch: &mut Switch, tenure: Arc<Tenure>, stored: StoredState) -> Result<()> {
-        self.stand_down(switch)?;
-        self.tenure = Some(tenure.clone());
-        self.node.staffed.store(true, Relaxed);
-        // The workers may dial from it.
-        self.tend_floating();
+    fn serve(&mut self, switch: &mut Switch, epoch: Arc<LeaderEpoch>, stored: StoredState) -> Result<()> {
+        self.end_epoch(switch)?;
+        self.epoch = Some(epoch.clone());
+        self.node.workers_active.store(true, Relaxed);
+        // The floating address comes first, because the workers may dial from it.
+        self.update_floating();
         let queued: u64 = stored.queues.iter().map(|queue| queue.depth).sum();
-        switch.replace_workers(stored, tenure.hatch.worker_logs(), |records| {
+        switch.replace_workers(stored, epoch.log.worker_logs(), |records| {
             if !records.is_empty() {
                 let batch = RecordBatch { author: WorkerId(0), readers: 0, records };
-                tenure.hatch.send_blocking(&tenure.hatch.requests, LogRequest::Append(batch));
+                epoch.log.send_blocking(&epoch.log.requests, LogRequest::Append(batch));
             }
         })?;
-        self.node.open_term.store(tenure.term, Relaxed);
+        self.node.open_term.store(epoch.term, Relaxed);
         info!(queued, "this node leads, and serves");
         Ok(())
     }
 
-    /// Ends the tenure, if there is one: in good order while its log still commits, and else at once.
-    fn stand_down(&mut self, switch: &mut Switch) -> Result<()> {
-        let Some(tenure) = self.tenure.clone() else { return Ok(()) };
+    /// Ends the leader epoch, if there is one. Sessions finish in order while the log still commits, and otherwise end
+    /// at once.
+    fn end_epoch(&mut self, switch: &mut Switch) -> Result<()> {
+        let Some(epoch) = self.epoch.clone() else { return Ok(()) };
         self.node.open_term.store(0, Relaxed);
         let finished = switch.wind_down(|| {
-            self.tend_floating();
-            tenure.hatch.is_closed()
+            self.update_floating();
+            epoch.log.is_closed()
         })?;
-        if !finished && !tenure.hatch.is_closed() {
+        if !finished && !epoch.log.is_closed() {
             warn!("the last deliveries could not be recorded in time; they will be repeated, marked");
         }
-        tenure.hatch.close();
+        epoch.log.close();
         let links = switch.control.topology().links().map(|(_, link)| link.name.clone()).collect();
-        stand_by(
-            switch,
-            StoredState {
-                standby: true,
-                links,
-                credit_bytes: limits::UNCOMMITTED_BYTES,
-                ..StoredState::default()
-            },
-        )?;
-        self.tenure = None;
-        self.tend_floating();
-        self.node.staffed.store(false, Relaxed);
+        stand_by(switch, StoredState { links, ..empty_standby() })?;
+        self.epoch = None;
+        self.update_floating();
+        self.node.workers_active.store(false, Relaxed);
         Ok(())
     }
 
-    fn tend_floating(&mut self) {
+    fn update_floating(&mut self) {
         let Some(floating) = &mut self.floating else { return };
-        let tended = match self.tenure {
+        let outcome = match self.epoch {
             None => floating.release(),
-            // A leader that has just thawed would announce itself, and draw the partners away from its successor.
+            // A leader that was frozen past its lease must not announce the address, or it would draw partners away
+            // from its successor.
             Some(_) if self.node.lease().is_none() => Ok(()),
             Some(_) => floating.renew(),
         };
-        if let Err(error) = tended {
-            self.node.cx.complain(format_args!("{error:#}"));
+        if let Err(error) = outcome {
+            self.node.cx.warn_throttled(format_args!("{error:#}"));
         }
     }
 
-    /// Finishes what is in flight and hands the lead over, so that the others need not wait for the lease to lapse.
+    /// Finishes what is in flight and hands over the lead, so that the other nodes need not wait for the lease to
+    /// expire.
     pub fn leave(mut self, switch: &mut Switch) -> Result<()> {
         let node = self.node.clone();
-        let _handover = node.step_aside();
-        self.stand_down(switch)?;
-        node.runtime.block_on(async {
-            if node.lease().is_some()
-                && let Err(error) = async { node.hand_over(node.successor(None)?).await }.await
-            {
-                warn!("cannot hand the lead over: {error:#}");
-            }
-        });
-        node.leaving.notify_one();
+        let _resignation = node.resign();
+        self.end_epoch(switch)?;
+        if node.lease().is_some()
+            && let Err(error) = node.runtime.block_on(admin::hand_over(&node, None))
+        {
+            warn!("cannot hand the lead over: {error:#}");
+        }
+        node.shutdown.notify_one();
         self.join()
     }
 
     fn join(&mut self) -> Result<()> {
-        self.thread.take().map_or(Ok(()), |thread| {
-            thread.join().map_err(|_| anyhow!("the cluster's thread has panicked"))?
-        })
+        let Some(thread) = self.thread.take() else { return Ok(()) };
+        thread.join().map_err(|_| anyhow!("the cluster's thread has panicked"))?
     }
 }
 

@@ -1,84 +1,92 @@
-//! This node: openraft, and the tasks around it, on one thread.
+//! This node: its openraft instance, and what that says about the cluster. The tasks in the other modules all work on
+//! a [`Node`], and run on one thread.
 
-use std::net::TcpListener;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Result, bail};
 use matip_common::mailbox::Waker;
 use matip_record::log::StoredState;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{LogIdOptionExt, SnapshotPolicy};
+use openraft::{Instant as _, LogIdOptionExt, ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::context::Context;
+use super::context::NodeContext;
+use super::leader_epoch::LeaderEpoch;
+use super::status::{self, ClusterStatus};
 use super::storage::{LogStore, StateMachine};
-use super::tenure::Tenure;
-use super::transport;
-use super::transport::{Introduction, Network};
-use super::types::{Metrics, NodeId, Raft};
+use super::transport::{AdminRequest, NodeDetails, NodeInfo, RaftClientFactory};
+use super::types::{Member, Metrics, NodeId, Raft, StoredMembership};
+use super::{admin, watchdog};
 use crate::runtime::health::Health;
 
-/// openraft may be waiting for a disk that has no room. To end without it is as safe as a crash.
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
-
 /// What the workers are to do next.
-pub enum Duty {
-    Serve(Arc<Tenure>, StoredState),
-    /// Nothing, but for these links.
+pub enum WorkerRole {
+    Serve(Arc<LeaderEpoch>, StoredState),
+    /// Take no sessions, but show these links to operators.
     StandBy(StoredState),
 }
 
-/// The flags are relaxed: none guards other memory.
+/// One node of a cluster. Its atomics guard no other memory, so they are relaxed.
 pub struct Node {
-    pub(super) cx: Arc<Context>,
+    pub(super) cx: Arc<NodeContext>,
     pub(super) raft: Raft,
     pub(super) runtime: tokio::runtime::Handle,
-    /// That of the thread which runs the switch, and those of its workers.
-    pub(super) bell: Arc<Waker>,
-    pub(super) workers: Vec<Arc<Waker>>,
+    /// Wakes the thread that runs the switch.
+    pub(super) waker: Arc<Waker>,
+    pub(super) worker_wakers: Vec<Arc<Waker>>,
     pub(super) health: Arc<Health>,
-    duty: Mutex<Option<Duty>>,
-    /// Whether the workers are at work for a tenure, or about to be.
-    pub(super) staffed: AtomicBool,
-    /// That tenure's term for as long as they take sessions, and else zero.
+    next_role: Mutex<Option<WorkerRole>>,
+    /// Whether the workers serve a leader epoch, or are about to.
+    pub(super) workers_active: AtomicBool,
+    /// The term of that epoch while the workers accept sessions, and zero otherwise.
     pub(super) open_term: AtomicU64,
-    /// While there are any, no tenure begins, and one that has begun resigns.
-    pub(super) handovers: AtomicUsize,
-    /// Of the links and routes in force.
+    /// The number of live [`Resignation`] guards.
+    resignations: AtomicUsize,
+    /// The fingerprint of the links and routes in force.
     pub(super) fingerprint: AtomicU64,
-    /// When it last handed over because its disk was slow.
-    pub(super) was_slow: Mutex<Option<tokio::time::Instant>>,
-    /// Membership changes one at a time.
-    pub(super) changing: tokio::sync::Mutex<()>,
-    /// Ends [`Node::run`].
-    pub(super) leaving: tokio::sync::Notify,
+    /// When this node last handed over the lead because its disk was slow.
+    pub(super) was_slow: Mutex<Option<Instant>>,
+    /// Held during a change of membership or leader, so that changes happen one at a time.
+    pub(super) change_lock: tokio::sync::Mutex<()>,
+    /// Ends the cluster's thread.
+    pub(super) shutdown: tokio::sync::Notify,
+}
+
+/// While this guard lives, the node ends its leader epoch and begins no new one.
+pub struct Resignation<'a>(&'a AtomicUsize);
+
+impl Drop for Resignation<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 fn raft_settings(lease: Duration) -> Result<openraft::Config> {
     let lease_ms = lease.as_millis() as u64;
     let settings = openraft::Config {
-        // A follower refuses votes for the longest of these after it last heard from a leader: that is the lease.
+        // After hearing from a leader, a follower refuses to vote for `election_timeout_max`. That is the lease.
         election_timeout_min: lease_ms / 2,
         election_timeout_max: lease_ms,
         heartbeat_interval: lease_ms / 6,
-        // A node that was cut off does not unseat the leader when it is back.
+        // With a pre-vote, a node that was cut off does not depose the leader when it returns.
         enable_pre_vote: Some(true),
-        // A leader without a majority falls silent for this long, every other time. Else the followers that it still
-        // reaches would refuse their votes to those that it does not, for ever. openraft allows no less.
+        // A leader without a majority pauses its heartbeats for this long, at intervals. Otherwise the followers that
+        // it still reaches would refuse their votes to the rest for ever. openraft allows no shorter pause.
         quorum_loss_probe_interval: Some(2 * lease_ms),
-        // Followers may have entries that a killed leader had not synced, so it must not go on in the same term.
+        // Followers may have entries that a killed leader had not synced, so it must not resume in the same term.
         enable_leader_restore: Some(false),
-        // A follower that was rolled back to a snapshot of its disk cannot know. The sooner it has its entries again,
-        // the better.
+        // A follower whose disk was rolled back to a snapshot cannot notice that. It needs its entries again at once.
         allow_log_reversion: Some(true),
-        // The leader's write and the followers' then overlap.
+        // This lets the leader's disk write overlap with the followers' writes.
         broadcast_submitted_on_append: Some(true),
         max_payload_entries: 4096,
         backoff: Some("50ms 50ms 100ms 100ms 100ms".into()),
-        // The journal's retention says when.
+        // The journal's retention decides when to take a snapshot and purge.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         ..openraft::Config::default()
@@ -88,116 +96,184 @@ fn raft_settings(lease: Duration) -> Result<openraft::Config> {
 
 impl Node {
     pub(super) async fn new(
-        cx: Context,
-        bell: Arc<Waker>,
-        workers: Vec<Arc<Waker>>,
-        health: Arc<Health>,
+        cx: NodeContext,
+        switch: &crate::runtime::Switch,
         fingerprint: u64,
     ) -> Result<Arc<Node>> {
         let cx = Arc::new(cx);
         let (log, machine) = (LogStore(cx.store.clone()), StateMachine(cx.store.clone()));
         let settings = raft_settings(cx.settings.lease)?.into();
-        let raft = Raft::new(cx.store.id, settings, Network(cx.clone()), log, machine).await?;
-        // Its metrics are blank until its task has run.
+        let raft = Raft::new(cx.store.id, settings, RaftClientFactory(cx.clone()), log, machine).await?;
+        // The metrics are blank until openraft's task has run once.
         raft.is_initialized().await?;
         Ok(Arc::new(Node {
             cx,
             raft,
             runtime: tokio::runtime::Handle::current(),
-            bell,
-            workers,
-            health,
-            duty: Mutex::default(),
-            staffed: false.into(),
+            waker: switch.waker().clone(),
+            worker_wakers: switch.worker_wakers().to_vec(),
+            health: switch.control.health.clone(),
+            next_role: Mutex::default(),
+            workers_active: false.into(),
             open_term: 0.into(),
-            handovers: 0.into(),
+            resignations: 0.into(),
             fingerprint: fingerprint.into(),
             was_slow: Mutex::default(),
-            changing: Default::default(),
-            leaving: Default::default(),
+            change_lock: Default::default(),
+            shutdown: Default::default(),
         }))
     }
 
-    /// Returns once the node is leaving, or something has failed for good.
-    pub(super) async fn run(self: Arc<Self>, listener: TcpListener) -> Result<()> {
-        tokio::spawn(transport::serve(tokio::net::TcpListener::from_std(listener)?, self.clone()));
-        tokio::spawn(self.clone().hear_from_all());
-        tokio::spawn(self.clone().tend_members());
-        tokio::spawn(self.clone().tend_journal());
-        tokio::spawn(self.clone().mind_disk());
-        tokio::spawn(self.clone().mind_write_time());
-        tokio::spawn(self.clone().mind_carrier());
-        tokio::spawn(self.clone().form_from_backups());
-        let left = async {
-            self.leaving.notified().await;
-            let _ = tokio::time::timeout(STOP_PATIENCE, self.raft.shutdown()).await;
-        };
-        let stopped = async {
-            let mut server = self.raft.server_metrics();
-            while server.changed().await.is_ok() {}
-            match self.with_metrics(|metrics| metrics.running_state.clone()) {
-                Ok(()) | Err(openraft::errors::Fatal::Stopped) => Ok(()),
-                Err(fatal) => {
-                    Err(anyhow!(fatal)).context("replication has failed, and nothing more is acknowledged")
-                }
-            }
-        };
-        tokio::select! {
-            ended = self.cx.store.clone().process_answers() => Ok(ended?),
-            ended = tokio::spawn(self.clone().lead()) => ended?,
-            ended = stopped => ended,
-            () = left => Ok(()),
+    /// Forms the cluster from the configured members, with this node's journal as its state. This blocks.
+    pub fn init(&self) -> Result<()> {
+        self.runtime.block_on(admin::init(self))
+    }
+
+    /// Has the leader carry out an operator's request. This blocks.
+    pub fn submit(&self, request: AdminRequest) -> Result<()> {
+        self.runtime.block_on(admin::submit(self, request))
+    }
+
+    pub fn status(&self) -> ClusterStatus {
+        status::collect(self)
+    }
+
+    /// Whether this node serves partners.
+    pub fn is_serving(&self) -> bool {
+        self.serving_term().is_some()
+    }
+
+    /// Fails unless this node serves partners. The error names the node that does.
+    pub fn ensure_leader(&self) -> Result<()> {
+        if self.is_serving() {
+            return Ok(());
         }
+        match self.status().leader {
+            Some(leader) => bail!("this node does not lead its cluster; node {leader} does"),
+            None => bail!("this node does not lead its cluster, and knows of none that does"),
+        }
+    }
+
+    pub(super) fn name(&self) -> &String {
+        &self.cx.settings.node
     }
 
     pub(super) fn with_metrics<T>(&self, read: impl FnOnce(&Metrics) -> T) -> T {
         read(&self.raft.metrics().borrow_watched())
     }
 
-    pub(super) fn is_stepping_aside(&self) -> bool {
-        self.handovers.load(Relaxed) > 0
-    }
-
-    /// Whether partners are served here.
-    pub fn is_serving(&self) -> bool {
-        self.serving_term().is_some()
-    }
-
-    pub(super) fn serving_term(&self) -> Option<u64> {
-        self.lease().filter(|&term| term == self.open_term.load(Relaxed) && !self.is_stepping_aside())
-    }
-
-    pub(super) fn assign(&self, duty: Duty) {
-        let mut next = self.duty.lock();
-        if matches!(duty, Duty::Serve(..)) || !matches!(*next, Some(Duty::Serve(..))) {
-            *next = Some(duty);
-        }
-        self.bell.wake();
-    }
-
-    pub(super) fn next_duty(&self) -> Option<Duty> {
-        self.duty.lock().take()
-    }
-
-    pub(super) fn has_duty(&self) -> bool {
-        self.duty.lock().is_some()
-    }
-
-    pub(super) fn founder(&self) -> Option<NodeId> {
+    /// The current term, if this node leads and a majority has confirmed that within the lease. A founder that is
+    /// still the only voter does not count as a majority.
+    pub(super) fn lease(&self) -> Option<u64> {
         self.with_metrics(|metrics| {
-            metrics.membership_config.nodes().next().map(|(_, member)| member.founder)
+            let age = metrics.last_quorum_acked.map(|acked| acked.into_inner().elapsed());
+            let is_fresh = age.is_some_and(|age| age < self.cx.settings.lease);
+            let is_formed =
+                metrics.membership_config.membership().get_joint_config().iter().all(|set| set.len() > 1);
+            (metrics.state == ServerState::Leader && is_fresh && is_formed).then_some(metrics.current_term)
         })
     }
 
-    pub(super) async fn introduce(&self) -> Result<Introduction> {
-        let mut own = self.introduction();
-        if own.founder.is_none() {
-            own.own_backlog = self.cx.store.ask(|journal| journal.queue_index().live_deliveries).await?;
-        }
-        Ok(own)
+    fn serving_term(&self) -> Option<u64> {
+        self.lease().filter(|&term| term == self.open_term.load(Relaxed) && !self.is_resigning())
     }
 
-    /// Stops offering other nodes the first `entries`, once they are applied. A node that lacks them gets a snapshot.
+    pub(super) fn resign(&self) -> Resignation<'_> {
+        self.resignations.fetch_add(1, Relaxed);
+        Resignation(&self.resignations)
+    }
+
+    pub(super) fn is_resigning(&self) -> bool {
+        self.resignations.load(Relaxed) > 0
+    }
+
+    /// Passes a role to the switch's thread. `StandBy` never replaces a `Serve` that has not been taken yet.
+    pub(super) fn assign_role(&self, role: WorkerRole) {
+        let mut next = self.next_role.lock();
+        if matches!(role, WorkerRole::Serve(..)) || !matches!(*next, Some(WorkerRole::Serve(..))) {
+            *next = Some(role);
+        }
+        self.waker.wake();
+    }
+
+    pub(super) fn take_role(&self) -> Option<WorkerRole> {
+        self.next_role.lock().take()
+    }
+
+    pub(super) fn has_new_role(&self) -> bool {
+        self.next_role.lock().is_some()
+    }
+
+    /// The latest membership in the log, which may not have committed yet.
+    pub(super) fn members(&self) -> Arc<StoredMembership> {
+        self.with_metrics(|metrics| metrics.membership_config.clone())
+    }
+
+    /// The node that formed this node's cluster, if it is in one.
+    pub(super) fn founder(&self) -> Option<NodeId> {
+        self.members().nodes().next().map(|(_, member)| member.founder)
+    }
+
+    /// The leader according to openraft. It may have lost its lease.
+    pub(super) fn raft_leader(&self) -> Option<Member> {
+        self.with_metrics(|it| it.membership_config.membership().get_node(&it.current_leader?).cloned())
+    }
+
+    pub(super) fn voters(&self) -> BTreeMap<String, NodeId> {
+        let members = self.members();
+        members
+            .voter_ids()
+            .filter_map(|id| Some((members.membership().get_node(&id)?.name.clone(), id)))
+            .collect()
+    }
+
+    /// A name has two IDs while a node that lost its disk catches up under a new one.
+    pub(super) fn ids_of(&self, name: &str) -> BTreeSet<NodeId> {
+        self.members().nodes().filter(|(_, member)| member.name == name).map(|(&id, _)| id).collect()
+    }
+
+    pub(super) fn has_vote(&self, name: &str) -> bool {
+        self.ids_of(name).into_iter().any(|id| self.with_metrics(|metrics| status::is_voter(metrics, id)))
+    }
+
+    /// The addresses of all nodes in the log and in the configuration.
+    pub(super) fn addresses(&self) -> BTreeMap<String, SocketAddr> {
+        let members = self.members();
+        let in_log = members.nodes().map(|(_, member)| (member.name.clone(), member.address));
+        in_log.chain(self.cx.settings.members.clone()).collect()
+    }
+
+    pub(super) fn peer_addresses(&self) -> BTreeMap<String, SocketAddr> {
+        self.addresses().into_iter().filter(|(name, _)| name != self.name()).collect()
+    }
+
+    /// Describes this node. `own_backlog` is left at zero, because it takes a call to the journal's thread.
+    pub(super) fn info(&self) -> NodeInfo {
+        let (store, founder, lease) = (&self.cx.store, self.founder(), self.cx.settings.lease);
+        let details = NodeDetails {
+            process: self.cx.greeting.process,
+            lease,
+            write_time: store.write_time(),
+            held_down: self.was_slow.lock().is_some_and(|when| when.elapsed() < watchdog::HOLD_DOWN),
+            backup: store.backup.filter(|_| founder.is_none()),
+        };
+        // A restored copy has given up its log, but an operator who chooses among copies needs to know its length.
+        let last = self.with_metrics(|it| it.last_log_index).or(details.backup.map(|it| it.last.index));
+        NodeInfo {
+            name: self.name().clone(),
+            id: store.id,
+            version: env!("CARGO_PKG_VERSION").into(),
+            founder,
+            own_backlog: 0,
+            fingerprint: self.fingerprint.load(Relaxed),
+            entries: last.map_or(0, |last| last + 1),
+            serving_term: self.serving_term(),
+            disk_ok: store.has_room() && !store.has_stalled(lease),
+            details: Some(details),
+        }
+    }
+
+    /// Stops offering the first `entries` to other nodes, once they are applied. A node that lacks them gets a snapshot.
     pub(super) async fn purge(&self, entries: u64) -> Result<()> {
         let wait = self.raft.wait(Some(Duration::from_secs(5)));
         wait.metrics(|metrics| metrics.last_applied.next_index() >= entries, "applied").await?;
@@ -206,32 +282,5 @@ impl Node {
         self.raft.trigger().purge_log(entries - 1).await?;
         wait.metrics(|metrics| metrics.purged.next_index() >= entries, "purged").await?;
         Ok(())
-    }
-
-    /// Purges what retention wants to remove. On a node that stands by, it also keeps the links' numbers and
-    /// orders as the ledger has them, so that operators see the same there.
-    ///
-    /// A journal that does not answer is asked again: one that has failed ends the process.
-    async fn tend_journal(self: Arc<Self>) {
-        let (progress, mut shown) = (&self.cx.store.progress, None);
-        for round in 0u64.. {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            let unwanted = progress.unwanted.load(Relaxed);
-            if progress.purged.load(Relaxed) < unwanted && self.purge(unwanted).await.is_ok() {
-                // Its thread may be asleep.
-                let _ = self.cx.store.ask(|_| ()).await;
-            }
-            if self.staffed.load(Relaxed) {
-                shown = None;
-            } else if round % 10 == 0
-                && let Ok(stored) = self.cx.store.ask(|journal| super::standby(journal)).await
-            {
-                let links = Some((stored.links.clone(), stored.admin_states.clone()));
-                if shown != links {
-                    shown = links;
-                    self.assign(Duty::StandBy(stored));
-                }
-            }
-        }
     }
 }

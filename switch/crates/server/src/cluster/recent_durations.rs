@@ -1,10 +1,10 @@
-//! How long something takes lately, with no weight on a single slow or quick time.
+//! Tracks how long an operation has recently taken, ignoring single outliers.
 
 use std::time::Duration;
 
 const KEPT: usize = 5;
 
-/// The last few times. Those not yet taken count as zero, so that one slow start says nothing.
+/// The last few durations. Those not yet measured count as zero, so that one slow start does not move the median.
 #[derive(Clone, Copy, Default)]
 pub struct RecentDurations([Duration; KEPT]);
 

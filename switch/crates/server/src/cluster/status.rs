@@ -1,16 +1,23 @@
-//! The cluster as this node sees it. The field names are part of the interface.
+//! The state of the cluster as this node sees it. The field names are part of the HTTP API.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use openraft::ServerState;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::node::Node;
-use super::slow_disk::HOLD_DOWN;
-use super::transport::{Condition, Introduction};
+use super::reconciler::check_newcomer;
+use super::transport::NodeInfo;
 use super::types::{Metrics, NodeId};
+use super::watchdog::SLOW_WRITE;
+
+/// A lease runs from when a heartbeat was sent, and openraft sends the next only once that is answered. So a lease has
+/// to outlast two round trips, plus the wait until a heartbeat is due.
+const ROUND_TRIPS_IN_A_LEASE: u32 = 3;
+/// How long the status mentions a refused caller. A caller that is still running calls again sooner than this.
+const REFUSAL_SHOWN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = ClusterStatus)]
@@ -18,7 +25,7 @@ pub struct ClusterStatus {
     /// The name of the node that answers.
     pub node: String,
     pub role: Role,
-    /// Whether it leads, holds the lease, and serves partners.
+    /// Whether this node leads, holds the lease, and serves partners.
     pub serving: bool,
     /// The node that serves, if this one knows of any.
     pub leader: Option<String>,
@@ -30,11 +37,11 @@ pub struct ClusterStatus {
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Leader,
-    /// It votes.
+    /// The node votes.
     Follower,
-    /// It catches up, and does not vote yet.
+    /// The node is catching up, and does not vote yet.
     Learner,
-    /// It is in the configuration and not in the cluster: before `matip cluster init` or `add`, or after `remove`.
+    /// The node is configured but not in the cluster: before `matip cluster init` or `add`, or after `remove`.
     Outside,
 }
 
@@ -45,116 +52,110 @@ pub struct MemberStatus {
     pub address: SocketAddr,
     pub role: Role,
     pub reachable: bool,
-    /// Why it is not, or else what is wrong with it.
+    /// Why the member is unreachable, or else what is wrong with it.
     pub error: Option<String>,
-    /// How many entries its log lacked when it was last asked. This and the rest are null if it is not reachable.
+    /// How many entries the member's log lacked when last asked. This and the next fields are null if it is
+    /// unreachable.
     pub behind_entries: Option<u64>,
-    /// Whether its links and routes are those of the node that answers.
+    /// Whether the member has the same links and routes as the node that answers.
     pub same_configuration: Option<bool>,
     pub version: Option<String>,
 }
 
-/// Whether a node can be counted on for a majority. Until its promotion has committed, the voters before it count too.
-pub(super) fn votes(metrics: &Metrics, id: NodeId) -> bool {
-    let memberships = [&metrics.membership_config, &metrics.committed_membership_config];
-    memberships.iter().all(|members| {
+/// Whether a node counts towards a majority. A promoted learner does so only once its promotion has committed.
+pub(super) fn is_voter(metrics: &Metrics, id: NodeId) -> bool {
+    [&metrics.membership_config, &metrics.committed_membership_config].iter().all(|members| {
         let sets = members.membership().get_joint_config();
         !sets.is_empty() && sets.iter().all(|voters| voters.contains(&id))
     })
 }
 
-impl Node {
-    pub fn status(&self) -> ClusterStatus {
-        let (settings, metrics) = (&self.cx.settings, self.with_metrics(Clone::clone));
-        let own = self.introduction();
-        let mut heard: BTreeMap<_, _> = self.cx.heard().introductions.clone();
-        heard.insert(settings.node.clone(), Ok(own.clone()));
-        let serves = |node: &&Introduction| {
-            node.serving_term >= Some(metrics.current_term) && node.founder == own.founder
-        };
-        let leader = heard.values().flatten().filter(serves).max_by_key(|node| node.serving_term);
+pub(super) fn collect(node: &Node) -> ClusterStatus {
+    let (own, metrics) = (node.info(), node.with_metrics(Clone::clone));
+    let mut answers = node.cx.peers().answers.clone();
+    answers.insert(own.name.clone(), Ok(own.clone()));
+    let serves = |it: &&NodeInfo| it.serving_term >= Some(metrics.current_term) && it.founder == own.founder;
+    let leader = answers.values().flatten().filter(serves).max_by_key(|it| it.serving_term);
 
-        let membership = metrics.membership_config.membership();
-        let role = |name: &String, node: Option<&Introduction>| {
-            let ids = || membership.nodes().filter(|(_, member)| member.name == *name).map(|(&id, _)| id);
-            match ids()
-                .filter(|&id| node.is_none_or(|node| node.id == id))
-                .map(|id| votes(&metrics, id))
-                .max()
-            {
-                _ if leader.is_some_and(|leader| leader.name == *name) => Role::Leader,
-                Some(true) => Role::Follower,
-                Some(false) => Role::Learner,
-                None if ids().next().is_some() => Role::Learner,
-                None => Role::Outside,
-            }
-        };
-        let longest = heard.values().flatten().map(|node| node.entries).fold(own.entries, u64::max);
-        let ahead = leader.map_or(longest, |leader| leader.entries);
-        let member = |(name, address): (String, SocketAddr)| {
-            let heard = heard.get(&name);
-            let node = heard.and_then(|heard| heard.as_ref().ok());
-            // On the leader, openraft knows better than the last round of questions.
-            let matched = |node: &Introduction| {
-                Some(metrics.replication.as_ref()?.get(&node.id)?.map_or(0, |id| id.index + 1))
-            };
-            MemberStatus {
-                role: role(&name, node),
-                reachable: node.is_some(),
-                error: heard.and_then(|heard| {
-                    heard.as_ref().map_or_else(|why| Some(why.clone()), |node| self.trouble_with(node))
-                }),
-                behind_entries: node.map(|node| ahead.saturating_sub(matched(node).unwrap_or(node.entries))),
-                same_configuration: node.map(|node| node.fingerprint == own.fingerprint),
-                version: node.map(|node| node.version.clone()),
-                name,
-                address,
-            }
-        };
-        ClusterStatus {
-            node: settings.node.clone(),
-            role: role(&settings.node, Some(&own)),
-            serving: own.serving_term.is_some(),
-            leader: leader.map(|leader| leader.name.clone()),
-            term: metrics.current_term,
-            members: self.addresses().into_iter().map(member).collect(),
+    let role = |name: &String, info: Option<&NodeInfo>| {
+        let ids = || metrics.membership_config.nodes().filter(|(_, it)| it.name == *name).map(|(&id, _)| id);
+        if leader.is_some_and(|leader| leader.name == *name) {
+            Role::Leader
+        } else if ids().any(|id| info.is_none_or(|info| info.id == id) && is_voter(&metrics, id)) {
+            Role::Follower
+        } else if ids().next().is_some() {
+            Role::Learner
+        } else {
+            Role::Outside
         }
+    };
+    let longest = answers.values().flatten().map(|it| it.entries).fold(own.entries, u64::max);
+    let full_length = leader.map_or(longest, |leader| leader.entries);
+    // On the leader, openraft's progress is more recent than the last poll.
+    let matched =
+        |it: &NodeInfo| Some(metrics.replication.as_ref()?.get(&it.id)?.map_or(0, |id| id.index + 1));
+    let member = |(name, address): (String, SocketAddr)| {
+        let answer = answers.get(&name).map(Result::as_ref);
+        let info = answer.and_then(Result::ok);
+        MemberStatus {
+            role: role(&name, info),
+            reachable: info.is_some(),
+            error: answer.and_then(|it| it.map_or_else(|why| Some(why.clone()), |info| problems(node, info))),
+            behind_entries: info.map(|it| full_length.saturating_sub(matched(it).unwrap_or(it.entries))),
+            same_configuration: info.map(|it| it.fingerprint == own.fingerprint),
+            version: info.map(|it| it.version.clone()),
+            name,
+            address,
+        }
+    };
+    ClusterStatus {
+        node: own.name.clone(),
+        role: role(&own.name, Some(&own)),
+        serving: own.serving_term.is_some(),
+        leader: leader.map(|leader| leader.name.clone()),
+        term: metrics.current_term,
+        members: node.addresses().into_iter().map(member).collect(),
     }
+}
 
-    /// Fails unless this node serves, and says which does.
-    pub fn ensure_leader(&self) -> anyhow::Result<()> {
-        if self.is_serving() {
-            return Ok(());
-        }
-        match self.status().leader {
-            Some(leader) => anyhow::bail!("this node does not lead its cluster; node {leader} does"),
-            None => anyhow::bail!("this node does not lead its cluster, and knows of none that does"),
-        }
-    }
+/// Describes what is wrong with a reachable member, which may be this node.
+fn problems(node: &Node, member: &NodeInfo) -> Option<String> {
+    let (own, lease, details) = (node.name(), node.cx.settings.lease, member.details.as_ref());
+    let refusal = node.cx.peers().refusal.clone().filter(|_| member.name == *own);
+    let problems = [
+        refusal.filter(|(when, _)| when.elapsed() < REFUSAL_SHOWN).map(|(_, message)| message),
+        why_outside(node, member),
+        node.cx.check_release(details.is_some()).err().map(|error| error.to_string()),
+        slow_heartbeats(node, &member.name),
+        details
+            .filter(|it| it.write_time >= SLOW_WRITE)
+            .map(|it| format!("slow disk: its last writes took {:.0?} each", it.write_time)),
+        details
+            .filter(|it| it.lease != lease)
+            .map(|it| format!("its `lease` is {:?}, and that of `{own}` is {lease:?}", it.lease)),
+    ];
+    problems.into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
+}
 
-    /// Without `own_backlog`, for which the journal has to be asked.
-    pub(super) fn introduction(&self) -> Introduction {
-        let (store, founder) = (&self.cx.store, self.founder());
-        let condition = Condition {
-            process: self.cx.greeting.process,
-            lease: self.cx.settings.lease,
-            write_time: store.write_time(),
-            held_down: self.was_slow.lock().is_some_and(|when| when.elapsed() < HOLD_DOWN),
-            backup: store.backup.filter(|_| founder.is_none()),
-        };
-        // A copy has given up its log, but an operator who has to choose a node needs to know how far that went.
-        let last = self.with_metrics(|it| it.last_log_index).or(condition.backup.map(|it| it.last.index));
-        Introduction {
-            name: self.cx.settings.node.clone(),
-            id: store.id,
-            version: env!("CARGO_PKG_VERSION").into(),
-            founder,
-            own_backlog: 0,
-            fingerprint: self.fingerprint.load(Relaxed),
-            entries: last.map_or(0, |last| last + 1),
-            serving_term: self.serving_term(),
-            fit: store.has_room() && !self.disk_hangs(),
-            condition: Some(condition),
-        }
-    }
+/// Explains why a configured node has not joined the cluster, if there is an obstacle.
+fn why_outside(node: &Node, peer: &NodeInfo) -> Option<String> {
+    const IS_COPY: &str = "its data directory is a copy, so it waits for a leader, or until every member runs and is a copy too";
+    let has_joined = node.members().membership().get_node(&peer.id).is_some();
+    // Only the leader knows for sure whether the cluster is further along than a backup.
+    let founder =
+        node.founder().filter(|_| !has_joined && (peer.backup().is_none() || node.raft.is_leader()));
+    let obstacle = founder.and_then(|founder| check_newcomer(node, peer, founder).err());
+    obstacle.map(|error| error.to_string()).or_else(|| peer.backup().map(|_| IS_COPY.into()))
+}
+
+/// Describes a peer that answers too slowly for the lease. Every node measures the round trip. The leader also measures
+/// its heartbeats, whose answers wait for the peer's disk too.
+pub(super) fn slow_heartbeats(node: &Node, name: &str) -> Option<String> {
+    let (leads, lease) = (node.with_metrics(|it| it.state == ServerState::Leader), node.cx.settings.lease);
+    let delays = *node.cx.peers().delays.get(name)?;
+    let time = delays.round_trips.median().max(delays.heartbeats.median() * u32::from(leads));
+    let limit = lease / ROUND_TRIPS_IN_A_LEASE;
+    (time > limit).then(|| {
+        format!("slow heartbeats: it answers in {time:.0?}, and a `lease` of {lease:?} allows {limit:.0?}")
+    })
 }

@@ -1,4 +1,4 @@
-//! What openraft is instantiated with, and how its values become the journal's.
+//! The types that openraft is instantiated with, and their conversions to and from the journal's types.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -21,7 +21,7 @@ openraft::declare_raft_types!(
         LeaderId = LeaderId<u64, NodeId>,
 );
 
-/// Names a node for as long as its disk lasts.
+/// Identifies a node for as long as it keeps its data directory.
 pub type NodeId = u64;
 pub type Raft = openraft::Raft<Types, StateMachine>;
 pub type Entry = alias::EntryOf<Types>;
@@ -40,18 +40,18 @@ pub struct Member {
     pub founder: NodeId,
 }
 
-/// For openraft's own tests.
+/// openraft's test suite needs a default member.
 impl Default for Member {
     fn default() -> Member {
         Member { name: String::new(), address: ([0, 0, 0, 0], 0).into(), founder: 0 }
     }
 }
 
-/// The workers' batches, one after the other.
+/// The payload of an entry: the records of one or more of the workers' batches.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Records(pub Bytes);
 
-/// openraft logs its entries, and these hold passenger data.
+/// Shows only the length, because openraft logs its entries and these hold passenger data.
 impl fmt::Display for Records {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes", self.0.len())
@@ -80,21 +80,21 @@ pub fn raft_vote(hard_state::Vote { term, voted_for, committed }: hard_state::Vo
     Vote { leader_id: LeaderId::new(term, voted_for), committed }
 }
 
-/// The members as the journal holds them: in a form of our own, which outlives openraft's.
+/// The membership as the journal stores it. The format is our own, so that it does not change when openraft's does.
 #[derive(Serialize, Deserialize)]
-struct Roll {
-    /// Two sets while one takes over from the other.
+struct StoredMembers {
+    /// There are two sets during a joint consensus, and otherwise one.
     voters: Vec<std::collections::BTreeSet<NodeId>>,
     members: std::collections::BTreeMap<NodeId, Member>,
 }
 
 pub fn write_membership(membership: &Membership) -> String {
     let members = membership.nodes().map(|(&id, member)| (id, member.clone())).collect();
-    let roll = Roll { voters: membership.get_joint_config().clone(), members };
-    serde_json::to_string(&roll).expect("numbers and strings make JSON")
+    let stored = StoredMembers { voters: membership.get_joint_config().clone(), members };
+    serde_json::to_string(&stored).expect("numbers and strings make JSON")
 }
 
 pub fn read_membership(json: &str) -> std::io::Result<Membership> {
-    let Roll { voters, members } = serde_json::from_str(json)?;
+    let StoredMembers { voters, members } = serde_json::from_str(json)?;
     Membership::new(voters, members).map_err(std::io::Error::other)
 }

@@ -1,4 +1,4 @@
-//! Calling other nodes, for openraft and for ourselves.
+//! The client side of the transport, for openraft's calls and for our own.
 
 use std::io;
 use std::net::SocketAddr;
@@ -16,51 +16,51 @@ use openraft::raft::{
 use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::{mpsc, oneshot};
 
-use super::channel::{Channel, within};
-use super::protocol::Call;
+use super::connection::{RpcConnection, with_timeout};
+use super::protocol::RaftCall;
 use super::{RpcReply, RpcRequest};
-use crate::cluster::context::Context;
+use crate::cluster::context::NodeContext;
 use crate::cluster::storage::{SnapshotFile, blocking};
 use crate::cluster::types::{Member, NodeId, SnapshotMeta, Types, Vote};
 
-const PART_PATIENCE: Duration = Duration::from_secs(30);
+const PART_TIMEOUT: Duration = Duration::from_secs(30);
 /// The receiver writes the whole snapshot to its journal before it answers.
-const INSTALL_PATIENCE: Duration = Duration::from_mins(30);
+const INSTALL_TIMEOUT: Duration = Duration::from_mins(30);
 
-type Errand = (RpcRequest, Duration, oneshot::Sender<io::Result<RpcReply>>);
+type PendingCall = (RpcRequest, Duration, oneshot::Sender<io::Result<RpcReply>>);
 
-/// A connection that is made when it is needed. It has a task of its own, so that a caller who gives up does not cost
-/// a handshake.
-pub struct Line(mpsc::Sender<Errand>);
+/// Calls one node, and connects when needed. The connection lives in a task of its own, so that it survives a caller
+/// that gives up, and the next call needs no new handshake.
+pub struct RpcClient(mpsc::Sender<PendingCall>);
 
-async fn connect(cx: &Context, address: SocketAddr) -> io::Result<Channel> {
-    let mut channel = Channel::connect(&cx.key, address).await?;
-    if channel.has_greeting() {
-        channel.send(&cx.greeting).await?;
+async fn connect(cx: &NodeContext, address: SocketAddr) -> io::Result<RpcConnection> {
+    let mut connection = RpcConnection::connect(&cx.key, address).await?;
+    if connection.has_greeting() {
+        connection.send(&cx.greeting).await?;
     }
-    Ok(channel)
+    Ok(connection)
 }
 
-impl Line {
-    pub fn new(cx: &Arc<Context>, address: SocketAddr) -> Line {
-        let (cx, (line, mut errands)) = (cx.clone(), mpsc::channel::<Errand>(1));
+impl RpcClient {
+    pub fn new(cx: &Arc<NodeContext>, address: SocketAddr) -> RpcClient {
+        let (cx, (client, mut calls)) = (cx.clone(), mpsc::channel::<PendingCall>(1));
         tokio::spawn(async move {
             let mut kept = None;
-            while let Some((request, patience, reply)) = errands.recv().await {
+            while let Some((request, timeout, reply)) = calls.recv().await {
                 let exchange = async {
-                    let mut channel = match kept.take() {
-                        Some(channel) => channel,
+                    let mut connection = match kept.take() {
+                        Some(connection) => connection,
                         None => connect(&cx, address).await?,
                     };
-                    if matches!(request, RpcRequest::Raft(..) | RpcRequest::Directive(_)) {
-                        cx.check_release(channel.has_greeting())?;
+                    if matches!(request, RpcRequest::Raft(..) | RpcRequest::Admin(_)) {
+                        cx.check_release(connection.has_greeting())?;
                     }
-                    let reply = within(patience, async {
-                        channel.send(&request).await?;
-                        channel.receive().await
+                    let reply = with_timeout(timeout, async {
+                        connection.send(&request).await?;
+                        connection.receive().await
                     });
                     let reply = reply.await?;
-                    kept = Some(channel);
+                    kept = Some(connection);
                     Ok(reply)
                 };
                 if !reply.is_closed() {
@@ -68,15 +68,13 @@ impl Line {
                 }
             }
         });
-        Line(line)
+        RpcClient(client)
     }
 
-    pub async fn call(&self, request: RpcRequest, patience: Duration) -> io::Result<RpcReply> {
+    pub async fn call(&self, request: RpcRequest, timeout: Duration) -> io::Result<RpcReply> {
         let (reply, answer) = oneshot::channel();
-        self.0
-            .send((request, patience, reply))
-            .await
-            .map_err(|_| io::Error::other("the node is stopping"))?;
+        let sent = self.0.send((request, timeout, reply)).await;
+        sent.map_err(|_| io::Error::other("the node is stopping"))?;
         match answer.await.map_err(io::Error::other)?? {
             RpcReply::Refused(why) => Err(io::Error::new(io::ErrorKind::PermissionDenied, why)),
             reply => Ok(reply),
@@ -84,67 +82,68 @@ impl Line {
     }
 }
 
-pub struct Network(pub Arc<Context>);
+pub struct RaftClientFactory(pub Arc<NodeContext>);
 
-impl RaftNetworkFactory<Types> for Network {
-    type Network = Peer;
+impl RaftNetworkFactory<Types> for RaftClientFactory {
+    type Network = RaftClient;
 
-    async fn new_client(&mut self, id: NodeId, member: &Member) -> Peer {
-        let line = Line::new(&self.0, self.0.address_of(member));
-        Peer { id, name: member.name.clone(), line, cx: self.0.clone() }
+    async fn new_client(&mut self, id: NodeId, member: &Member) -> RaftClient {
+        let client = RpcClient::new(&self.0, self.0.address_of(member));
+        RaftClient { id, name: member.name.clone(), client, cx: self.0.clone() }
     }
 }
 
-pub struct Peer {
+pub struct RaftClient {
     id: NodeId,
     name: String,
-    line: Line,
-    cx: Arc<Context>,
+    client: RpcClient,
+    cx: Arc<NodeContext>,
 }
 
-fn odd_reply() -> Unreachable<Types> {
+fn unexpected_reply() -> Unreachable<Types> {
     Unreachable::new(&io::Error::other("the reply does not fit the request"))
 }
 
-impl Peer {
-    async fn call(&self, call: Call) -> Result<RpcReply, Unreachable<Types>> {
-        let patience = (3 * self.cx.settings.lease).max(Duration::from_secs(2));
-        self.line
-            .call(RpcRequest::Raft(self.id, call), patience)
+impl RaftClient {
+    async fn call(&self, call: RaftCall) -> Result<RpcReply, Unreachable<Types>> {
+        let timeout = (3 * self.cx.settings.lease).max(Duration::from_secs(2));
+        self.client
+            .call(RpcRequest::Raft(self.id, call), timeout)
             .await
             .map_err(|error| Unreachable::new(&error))
     }
 
-    async fn poll(&self, call: Call) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let RpcReply::Voted(response) = self.call(call).await? else { return Err(odd_reply().into()) };
+    async fn request_vote(&self, call: RaftCall) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let RpcReply::Voted(response) = self.call(call).await? else { return Err(unexpected_reply().into()) };
         Ok(response)
     }
 
-    /// The parts are spooled by the connection, so a line that breaks ends the snapshot.
+    /// Sends a snapshot in parts. The receiver collects them per connection, so a broken connection abandons the
+    /// snapshot.
     async fn send_snapshot(&self, vote: Vote, meta: SnapshotMeta) -> io::Result<RpcReply> {
-        // It takes a while to make, so first see that the node is there.
-        self.line
-            .call(RpcRequest::Raft(self.id, Call::SnapshotPart(Default::default())), PART_PATIENCE)
+        // Building a snapshot takes a while, so first check with an empty part that the node is there.
+        self.client
+            .call(RpcRequest::Raft(self.id, RaftCall::SnapshotPart(Default::default())), PART_TIMEOUT)
             .await?;
         if let Some(last) = meta.last_log_id {
             self.cx.store.written(last).await;
         }
-        let (shelved, last) = (self.cx.store.ask(|journal| journal.entry_reader()).await?, meta.last_log_id);
+        let (reader, last) = (self.cx.store.ask(|journal| journal.entry_reader()).await?, meta.last_log_id);
         let mut snapshot =
-            blocking(move || SnapshotReader::as_of(shelved, last.map(crate::cluster::types::journal_id)))
+            blocking(move || SnapshotReader::as_of(reader, last.map(crate::cluster::types::journal_id)))
                 .await?;
         loop {
             let part;
             (part, snapshot) = blocking(move || snapshot.next_part().map(|part| (part, snapshot))).await?;
             let Some(part) = part else { break };
-            self.line.call(RpcRequest::Raft(self.id, Call::SnapshotPart(part)), PART_PATIENCE).await?;
+            self.client.call(RpcRequest::Raft(self.id, RaftCall::SnapshotPart(part)), PART_TIMEOUT).await?;
         }
-        let end = Call::SnapshotEnd { vote, meta, next_id: { snapshot }.next_id().0 };
-        self.line.call(RpcRequest::Raft(self.id, end), INSTALL_PATIENCE).await
+        let end = RaftCall::SnapshotEnd { vote, meta, next_id: { snapshot }.next_id().0 };
+        self.client.call(RpcRequest::Raft(self.id, end), INSTALL_TIMEOUT).await
     }
 }
 
-impl RaftNetworkV2<Types> for Peer {
+impl RaftNetworkV2<Types> for RaftClient {
     type SnapshotData = Option<SnapshotFile>;
 
     async fn append_entries(
@@ -154,17 +153,17 @@ impl RaftNetworkV2<Types> for Peer {
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let (previous, last) = (request.prev_log_id, request.last_log_id());
         let heartbeat = request.entries.is_empty().then(Instant::now);
-        let RpcReply::Appended { response, has_room } = self.call(Call::Append(request)).await? else {
-            return Err(odd_reply().into());
+        let RpcReply::Appended { response, has_room } = self.call(RaftCall::Append(request)).await? else {
+            return Err(unexpected_reply().into());
         };
-        let mut heard = self.cx.heard();
-        heard.room.insert(self.id, has_room);
+        let mut peers = self.cx.peers();
+        peers.has_room.insert(self.id, has_room);
         if let Some(sent) = heartbeat
-            && let Some(delays) = heard.delays.get_mut(&self.name)
+            && let Some(delays) = peers.delays.get_mut(&self.name)
         {
             delays.heartbeats.add(sent.elapsed());
         }
-        Ok(response.into_result(previous, last).ok_or_else(odd_reply)?)
+        Ok(response.into_result(previous, last).ok_or_else(unexpected_reply)?)
     }
 
     async fn pre_vote(
@@ -172,7 +171,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.poll(Call::PreVote(request.into())).await
+        self.request_vote(RaftCall::PreVote(request.into())).await
     }
 
     async fn vote(
@@ -180,7 +179,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.poll(Call::Vote(request.into())).await
+        self.request_vote(RaftCall::Vote(request.into())).await
     }
 
     async fn transfer_leader(
@@ -188,8 +187,8 @@ impl RaftNetworkV2<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        let RpcReply::Transferred(response) = self.call(Call::Transfer(request)).await? else {
-            return Err(odd_reply().into());
+        let RpcReply::Transferred(response) = self.call(RaftCall::Transfer(request)).await? else {
+            return Err(unexpected_reply().into());
         };
         Ok(response)
     }
@@ -207,9 +206,9 @@ impl RaftNetworkV2<Types> for Peer {
         };
         match reply {
             Ok(RpcReply::Installed(vote)) => Ok(SnapshotResponse::new(vote)),
-            Ok(_) => Err(odd_reply().into()),
+            Ok(_) => Err(unexpected_reply().into()),
             Err(error) => {
-                self.cx.complain(format_args!("cannot send a snapshot: {error}"));
+                self.cx.warn_throttled(format_args!("cannot send a snapshot: {error}"));
                 Err(Unreachable::new(&error).into())
             }
         }

@@ -1,13 +1,13 @@
-//! The cluster's key: the seed of one Ed25519 key pair that every node has. TLS 1.3 shows its public half raw
-//! (RFC 7250), so there is no certificate to issue and none to expire.
+//! The cluster's key: the seed of one Ed25519 key pair, which every node has. TLS 1.3 presents the raw public key (RFC
+//! 7250), so there is no certificate to issue and none to expire.
 
 use std::fs::OpenOptions;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use matip_common::text;
 use rustls::client::AlwaysResolvesClientRawPublicKeys;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -20,11 +20,12 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, Serve
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tracing::warn;
 
-/// The versions of what nodes say to each other, the preferred one first. The second added the greeting.
+/// The protocol versions for ALPN, the preferred one first. Version 2 added the greeting.
 pub(super) const PROTOCOLS: [&[u8]; 2] = [b"matip-cluster/2", b"matip-cluster/1"];
-/// What makes a seed a PKCS #8 key, by RFC 8410, section 7.
+/// This prefix turns a seed into a PKCS #8 key (RFC 8410, section 7).
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 const SEED_BYTES: usize = 32;
+const MAX_FILE_BYTES: u64 = 4096;
 
 #[derive(Clone)]
 pub struct ClusterKey {
@@ -51,19 +52,15 @@ impl ClusterKey {
 
     pub fn load(path: &Path) -> Result<ClusterKey> {
         let read = || {
-            let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-            if file.metadata()?.permissions().mode() & 0o007 != 0 {
+            if path.metadata()?.permissions().mode() & 0o007 != 0 {
                 warn!(file = %path.display(), "every user of this host can read the cluster's key; `chmod o=` it");
             }
-            file.take(4096).read_to_end(&mut bytes)?;
-            let seed = text::to_plain(bytes).ok().and_then(|bytes| parse(&String::from_utf8_lossy(&bytes)));
-            ClusterKey::from_seed(&seed.ok_or_else(|| anyhow!("it does not hold 64 hexadecimal digits"))?)
+            let seed = parse(&text::read(path, MAX_FILE_BYTES)?);
+            ClusterKey::from_seed(&seed.context("it does not hold 64 hexadecimal digits")?)
         };
+        let path = path.display();
         read().with_context(|| {
-            format!(
-                "cannot read the key {}, which `matip cluster keygen` makes for all nodes",
-                path.display()
-            )
+            format!("cannot read the key {path}, which `matip cluster keygen` makes for all nodes")
         })
     }
 
@@ -97,7 +94,7 @@ fn parse(text: &str) -> Option<Vec<u8>> {
     Some(digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
 }
 
-/// Accepts a peer that shows our own public key, and signs the handshake with it.
+/// Accepts only a peer that presents our own public key and signs the handshake with it.
 #[derive(Debug)]
 struct SameKey {
     public: SubjectPublicKeyInfoDer<'static>,
@@ -110,7 +107,7 @@ impl SameKey {
     }
 }
 
-/// The two traits of rustls have these in common, but no common parent.
+/// The methods that rustls's client and server verifiers both need. The two traits have no common supertrait.
 macro_rules! verify_signatures {
     () => {
         fn verify_tls12_signature(

@@ -1,12 +1,13 @@
-//! How nodes talk: requests and replies over TLS, in which both ends prove that they hold the cluster's key.
+//! The transport between nodes: requests and replies over TLS, in which both ends prove that they hold the cluster's
+//! key.
 
-mod channel;
 mod client;
+mod connection;
 mod key;
 mod protocol;
 mod server;
 
-pub use self::client::{Line, Network};
+pub use self::client::{RaftClientFactory, RpcClient};
 pub use self::key::ClusterKey;
-pub use self::protocol::{AdminRequest, Condition, Greeting, Introduction, RpcReply, RpcRequest};
+pub use self::protocol::{AdminRequest, Greeting, NodeDetails, NodeInfo, RpcReply, RpcRequest};
 pub use self::server::serve;

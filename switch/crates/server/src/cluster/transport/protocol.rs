@@ -1,4 +1,5 @@
-//! What nodes say to each other. Each request has one reply. A variant goes by its place, so new ones go last.
+//! The messages between nodes. Each request has one reply. postcard encodes variants and fields by position, so their
+//! order must not change, and new variants go last.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -15,30 +16,31 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::types::{LogId, NodeId, SnapshotMeta, Types, Vote};
 use crate::runtime::health::Impairment;
 
-/// What a caller sends first. It has no reply: a caller that is not admitted has its requests refused.
+/// The first message on a connection. It has no reply. If the caller is not admitted, its requests are refused.
 #[derive(Serialize, Deserialize)]
 pub struct Greeting {
     pub name: String,
-    /// Random, and new at each start.
+    /// A random number that identifies the process. It is new at each start.
     pub process: u64,
-    /// As its configuration has them.
+    /// The members in the caller's configuration.
     pub members: BTreeMap<String, SocketAddr>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum RpcRequest {
     Introduce,
-    Directive(AdminRequest),
-    /// For that node alone. One that has lost its disk must not answer in its old name.
-    Raft(NodeId, Call),
-    /// How well partners could reach it.
+    Admin(AdminRequest),
+    /// A call for the node with this ID only. A node that has lost its disk must not answer under its old ID.
+    Raft(NodeId, RaftCall),
+    /// Asks how well partners could reach the node.
     Impairment,
-    /// The `process` of its greeting. Admission depends on it, so whoever has the key is told.
+    /// Asks for the `process` in the node's greeting. Admission depends on this, so anybody with the key gets an
+    /// answer.
     Process,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Call {
+pub enum RaftCall {
     Append(AppendEntriesRequest<Types>),
     PreVote(Ballot),
     Vote(Ballot),
@@ -51,7 +53,7 @@ pub enum Call {
 pub enum RpcReply {
     Done,
     Refused(String),
-    Introduced(Introduction),
+    Introduced(NodeInfo),
     Appended {
         response: AppendResponse,
         has_room: bool,
@@ -61,8 +63,8 @@ pub enum RpcReply {
     Installed(Vote),
     Impairment(Impairment),
     Process(u64),
-    /// In place of `Introduced`, to a caller that has greeted.
-    Described(Introduction, Condition),
+    /// Replaces `Introduced` if the caller has sent a greeting.
+    Described(NodeInfo, NodeDetails),
 }
 
 /// A request for a vote.
@@ -70,7 +72,7 @@ pub enum RpcReply {
 pub struct Ballot {
     vote: Vote,
     last_log_id: Option<LogId>,
-    /// Whether the leader of the term before has told the candidate to stand.
+    /// Whether the previous term's leader has asked the candidate to take over.
     leadership_transfer: bool,
 }
 
@@ -81,8 +83,8 @@ impl From<VoteRequest<Types>> for Ballot {
 }
 
 impl Ballot {
-    /// openraft wants to know which leader has handed over. A term has only one, so a voter whose `own` vote is for
-    /// the leader of the term before knows it. No other voter's lease is lifted.
+    /// openraft needs to know which leader has handed over. A term has only one leader, so a voter knows it if its
+    /// `own` vote is for the previous term's leader. Any other voter keeps honouring its lease.
     pub fn into_request(self, own: Vote) -> VoteRequest<Types> {
         let Ballot { vote, last_log_id, leadership_transfer } = self;
         let follows = own.committed && vote.leader_id.term.checked_sub(1) == Some(own.leader_id.term);
@@ -94,7 +96,7 @@ impl Ballot {
     }
 }
 
-/// What a follower did with entries. openraft leaves the bytes of this to us.
+/// A follower's answer to an append. openraft leaves the encoding of this to us.
 #[derive(Serialize, Deserialize)]
 pub enum AppendResponse {
     Success,
@@ -104,7 +106,7 @@ pub enum AppendResponse {
 }
 
 impl AppendResponse {
-    /// For a request that ends with the entry `last`.
+    /// `last` is the last entry of the request.
     pub fn new(result: AppendResult<Types>, last: Option<LogId>) -> AppendResponse {
         match result {
             Ok(matched) if matched == last => AppendResponse::Success,
@@ -114,7 +116,7 @@ impl AppendResponse {
         }
     }
 
-    /// `None` if it cannot be the answer to the entries after `previous` and up to `last`.
+    /// Returns `None` if this cannot be the answer to a request for the entries after `previous` and up to `last`.
     pub fn into_result(self, previous: Option<LogId>, last: Option<LogId>) -> Option<AppendResult<Types>> {
         match self {
             AppendResponse::Success => Some(Ok(last)),
@@ -127,7 +129,7 @@ impl AppendResponse {
     }
 }
 
-/// An operator's wish, which any node passes to the leader.
+/// An operator's request, which any node forwards to the leader.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AdminRequest {
     Add { name: String, address: SocketAddr },
@@ -135,44 +137,44 @@ pub enum AdminRequest {
     Transfer { to: Option<String> },
 }
 
-/// What a node says of itself.
+/// A node's description of itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Introduction {
+pub struct NodeInfo {
     pub name: String,
     pub id: NodeId,
     pub version: String,
-    /// Of its cluster, if it has ever been in one.
+    /// The founder of the node's cluster, if it has ever been in one.
     pub founder: Option<NodeId>,
-    /// The undelivered shares in its journal, if it has not.
+    /// The number of undelivered deliveries in the node's journal, if it has never been in a cluster.
     pub own_backlog: u64,
-    /// Of its links and routes.
+    /// The fingerprint of the node's links and routes.
     pub fingerprint: u64,
-    /// In its log.
+    /// The length of the node's log.
     pub entries: u64,
-    /// The term in which it serves partners, if it does. What was heard a moment ago may be of an earlier one.
+    /// The term in which the node serves partners, if it does. An answer from a moment ago may name an earlier term.
     pub serving_term: Option<u64>,
-    /// Whether its disk has room for messages, and writes them.
-    pub fit: bool,
-    /// It travels beside the rest. A node of the first release has none.
+    /// Whether the node's disk has room for messages and completes its writes.
+    pub disk_ok: bool,
+    /// This is sent separately, in `Described`. A node of the first release sends none.
     #[serde(skip)]
-    pub condition: Option<Condition>,
+    pub details: Option<NodeDetails>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Condition {
-    /// That of its greeting.
+pub struct NodeDetails {
+    /// The `process` in the node's greeting.
     pub process: u64,
     pub lease: Duration,
-    /// What its journal has lately taken for a write.
+    /// How long the node's recent journal writes took.
     pub write_time: Duration,
-    /// Whether it has lately handed over because that was too long.
+    /// Whether the node has recently handed over the lead because its writes were slow.
     pub held_down: bool,
-    /// What its data directory is a copy of, until it is in a cluster again.
+    /// If the node's data directory is a copy and it has not joined a cluster since, this describes the copy.
     pub backup: Option<Backup>,
 }
 
-impl Introduction {
+impl NodeInfo {
     pub fn backup(&self) -> Option<Backup> {
-        self.condition.as_ref()?.backup
+        self.details.as_ref()?.backup
     }
 }

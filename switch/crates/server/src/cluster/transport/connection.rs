@@ -1,4 +1,4 @@
-//! One connection between two nodes. Each value goes as its length in four bytes, and then its bytes by postcard.
+//! One TLS connection between two nodes. Each value is sent as a four-byte length followed by its postcard encoding.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,26 +14,26 @@ use tokio_rustls::TlsStream;
 
 use super::key::{ClusterKey, PROTOCOLS};
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Channel {
+pub struct RpcConnection {
     stream: TlsStream<TcpStream>,
     buffer: Vec<u8>,
 }
 
-pub async fn within<T>(patience: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+pub async fn with_timeout<T>(timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let late = |_| io::Error::new(io::ErrorKind::TimedOut, "no answer in time");
-    tokio::time::timeout(patience, work).await.map_err(late)?
+    tokio::time::timeout(timeout, work).await.map_err(late)?
 }
 
-fn tune(stream: TcpStream) -> io::Result<TcpStream> {
+fn configure(stream: TcpStream) -> io::Result<TcpStream> {
     let idle = Duration::from_secs(5);
     SockRef::from(&stream)
         .set_tcp_keepalive(&TcpKeepalive::new().with_time(idle).with_interval(idle).with_retries(3))?;
     stream.set_nodelay(true).map(|()| stream)
 }
 
-/// rustls speaks of certificates, which an operator of a cluster has never seen.
+/// Rewords rustls's errors. They speak of certificates, whereas a cluster's operator knows only its key.
 fn explain(error: io::Error) -> io::Error {
     use rustls::{AlertDescription, Error};
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -45,23 +45,23 @@ fn explain(error: io::Error) -> io::Error {
     }
 }
 
-impl Channel {
-    pub async fn connect(key: &ClusterKey, address: SocketAddr) -> io::Result<Channel> {
+impl RpcConnection {
+    pub async fn connect(key: &ClusterKey, address: SocketAddr) -> io::Result<RpcConnection> {
         let connect = async {
-            key.connector.connect(address.ip().into(), tune(TcpStream::connect(address).await?)?).await
+            key.connector.connect(address.ip().into(), configure(TcpStream::connect(address).await?)?).await
         };
-        Ok(Channel {
-            stream: within(HANDSHAKE_PATIENCE, connect).await.map_err(explain)?.into(),
-            buffer: Vec::new(),
-        })
+        let stream = with_timeout(HANDSHAKE_TIMEOUT, connect).await.map_err(explain)?;
+        Ok(RpcConnection { stream: stream.into(), buffer: Vec::new() })
     }
 
-    pub async fn accept(key: &ClusterKey, stream: TcpStream) -> io::Result<Channel> {
-        let stream = within(HANDSHAKE_PATIENCE, key.acceptor.accept(tune(stream)?)).await.map_err(explain)?;
-        Ok(Channel { stream: stream.into(), buffer: Vec::new() })
+    pub async fn accept(key: &ClusterKey, stream: TcpStream) -> io::Result<RpcConnection> {
+        let stream = with_timeout(HANDSHAKE_TIMEOUT, key.acceptor.accept(configure(stream)?))
+            .await
+            .map_err(explain)?;
+        Ok(RpcConnection { stream: stream.into(), buffer: Vec::new() })
     }
 
-    /// Whether both ends know the version in which the caller begins with a greeting.
+    /// Whether both ends speak the protocol version in which the caller begins with a greeting.
     pub fn has_greeting(&self) -> bool {
         self.stream.get_ref().1.alpn_protocol() == Some(PROTOCOLS[0])
     }

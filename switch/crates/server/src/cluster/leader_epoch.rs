@@ -1,0 +1,152 @@
+//! A leader epoch is the time during which this node leads, holds the lease, and runs one set of engines.
+//!
+//! Engines never outlive their epoch. Each set starts from the queue index, as after a crash. So the send watermark
+//! decides which messages are marked as possible duplicates after a failover, just as it does after a restart.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Result, anyhow};
+use bytes::BytesMut;
+use matip_common::limits::CARRIER_LOSS;
+use matip_common::mailbox::Waker;
+use matip_journal::log_channel::{LogChannel, LogRequest};
+use matip_record::log::RecordBatch;
+use openraft::impls::ProgressResponder;
+use tracing::{info, warn};
+
+use super::TICK;
+use super::async_waker::AsyncWaker;
+use super::node::{Node, WorkerRole};
+use super::types::{NodeId, Records};
+use super::watchdog::DISK_GRACE_LEASES;
+
+/// One entry is written while the one before waits for its majority. More in flight would only make entries smaller.
+const ENTRIES_IN_FLIGHT: usize = 2;
+/// No batch is added to an entry if that would take it past this length.
+const ENTRY_BYTES: usize = 1 << 20;
+
+pub struct LeaderEpoch {
+    pub term: u64,
+    /// Carries the workers' batches. Closing it ends the epoch.
+    pub log: Arc<LogChannel>,
+    /// Tells the switch's thread to finish what is in flight, and then to end the epoch.
+    pub resigning: AtomicBool,
+}
+
+impl LeaderEpoch {
+    pub fn is_ending(&self) -> bool {
+        self.log.is_closed() || self.resigning.load(Relaxed)
+    }
+}
+
+/// Begins an epoch whenever this node may serve, and runs it to its end.
+pub async fn run(node: Arc<Node>) -> Result<()> {
+    let waker = AsyncWaker::new(Waker::new()?)?;
+    loop {
+        tokio::time::sleep(TICK).await;
+        let Some(term) = node.lease().filter(|_| !node.is_resigning()) else { continue };
+        let log = LogChannel::new(waker.waker().clone(), &node.worker_wakers, false);
+        let epoch = Arc::new(LeaderEpoch { term, log, resigning: false.into() });
+        let cause = tokio::select! {
+            biased;
+            cause = watch_lease(&node, &epoch) => cause,
+            Err(error) = replicate(&node, &epoch, &waker) => Some(error),
+        };
+        epoch.log.close();
+        node.waker.wake();
+        match cause {
+            Some(cause) => warn!(term, "no longer serving: {cause:#}"),
+            None => info!(term, "no longer serving"),
+        }
+    }
+}
+
+/// Returns why the epoch has to end, or `None` if it was ended on purpose.
+async fn watch_lease(node: &Node, epoch: &LeaderEpoch) -> Option<anyhow::Error> {
+    while !epoch.log.is_closed() {
+        if node.lease() != Some(epoch.term) {
+            return Some(anyhow!("a majority has not confirmed this node as leader within the lease"));
+        }
+        // A disk that is only slow still lets the sessions finish, so it gets more than one lease.
+        if node.is_resigning() && node.cx.store.has_stalled(DISK_GRACE_LEASES * node.cx.settings.lease) {
+            return Some(anyhow!("what is in flight cannot be written"));
+        }
+        if node.is_resigning() && node.health.impairment(CARRIER_LOSS).is_cut_off {
+            return Some(anyhow!("what is in flight cannot reach the partners"));
+        }
+        epoch.log.set_room(majority_has_room(node) && node.cx.store.has_room());
+        if node.is_resigning() && !epoch.resigning.swap(true, Relaxed) {
+            node.waker.wake();
+        }
+        tokio::time::sleep(TICK).await;
+    }
+    None
+}
+
+/// A node whose disk is full takes no new messages. It keeps its last room for the records that let its queues drain.
+fn majority_has_room(node: &Node) -> bool {
+    let (members, peers) = (node.members(), node.cx.peers());
+    let is_full = |id: &NodeId| peers.has_room.get(id) == Some(&false);
+    let is_gone =
+        |id: &NodeId| members.membership().get_node(id).is_some_and(|it| peers.is_unreachable(&it.name));
+    let enough = |voters: &BTreeSet<NodeId>| {
+        let with_room = voters.iter().filter(|id| !is_full(id) && !is_gone(id)).count();
+        !voters.iter().any(is_full) || 2 * with_room > voters.len()
+    };
+    members.membership().get_joint_config().iter().all(enough)
+}
+
+/// Starts the workers, turns their batches into Raft entries, and tells them of each entry that commits.
+async fn replicate(node: &Node, epoch: &Arc<LeaderEpoch>, waker: &AsyncWaker) -> Result<Infallible> {
+    // Once this blank entry has committed, so has everything in the queue index.
+    node.raft.write_blank().await?;
+    let (log, workers) = (&epoch.log, node.worker_wakers.len());
+    let stored = node.cx.store.ask(move |journal| journal.stored(workers)).await?;
+    let entry_bytes = ENTRY_BYTES.min(stored.credit_bytes);
+    node.assign_role(WorkerRole::Serve(epoch.clone(), stored));
+
+    let (mut waiting, mut in_flight) = (VecDeque::new(), VecDeque::new());
+    loop {
+        while let Some(request) = log.requests.receive() {
+            match request {
+                LogRequest::Append(batch) => waiting.push_back(batch),
+                LogRequest::Fetch(fetch) => {
+                    let log = log.clone();
+                    node.cx.store.fetch(fetch, move |answer| log.answer(fetch.reader, answer));
+                }
+            }
+        }
+        while in_flight.len() < ENTRIES_IN_FLIGHT && !waiting.is_empty() {
+            let (batches, records) = next_entry(&mut waiting, entry_bytes);
+            let (responder, outcome) = ProgressResponder::complete_only();
+            node.raft.write(records).with_leader(epoch.term).responder(responder).await?;
+            in_flight.push_back((batches, outcome));
+        }
+        let can_propose = in_flight.len() < ENTRIES_IN_FLIGHT;
+        let outcome = tokio::select! {
+            Some(outcome) = async { Some((&mut in_flight.front_mut()?.1).await) } => outcome,
+            () = waker.wait(|| !log.requests.is_empty()), if can_propose => continue,
+        };
+        outcome??;
+        let (batches, _) = in_flight.pop_front().expect("its outcome has just come");
+        // The batch that numbers new links has no reader.
+        for batch in batches.into_iter().filter(|batch: &RecordBatch| batch.readers != 0) {
+            batch.commit(|reader, answer| log.answer(reader, answer));
+        }
+    }
+}
+
+/// Takes the oldest waiting batches, and joins their records into one entry.
+fn next_entry(waiting: &mut VecDeque<RecordBatch>, most_bytes: usize) -> (Vec<RecordBatch>, Records) {
+    let (mut batches, mut bytes) = (Vec::new(), 0);
+    while let Some(batch) = waiting.pop_front_if(|it| bytes == 0 || bytes + it.records.len() <= most_bytes) {
+        bytes += batch.records.len();
+        batches.push(batch);
+    }
+    let mut records = BytesMut::with_capacity(bytes);
+    batches.iter().for_each(|batch| records.extend_from_slice(&batch.records));
+    (batches, Records(records.freeze()))
+}
