@@ -98,8 +98,8 @@ impl Peer {
     }
 
     pub fn heal(&mut self) {
-        (self.state.healthy, self.state.hung, self.down_until, self.frozen_until) =
-            (true, false, now(), now());
+        (self.state.healthy, self.state.hung) = (true, false);
+(self.down_until, self.frozen_until) = (now(), now());
     }
 
     pub fn go_down(&mut self, until: Time, network: &mut Network) {
@@ -111,16 +111,14 @@ impl Peer {
 
     /// Whether the peer has sent all its messages and, with BATAP, has had them acknowledged.
     pub fn is_done(&self) -> bool {
-        !self.state.has_unsent() && self.connections.iter().all(|connection| !connection.has_in_flight())
+        !self.state.has_unsent() && self.connections.iter().all(|it| !it.has_in_flight())
     }
 
     /// Whether both ends have all the link's sessions, and no other connection.
     pub fn is_steady(&self, network: &Network) -> bool {
         let sessions = usize::from(self.state.config.sessions);
         [self.connections.len(), network.connections_of(self.state.link)] == [sessions; 2]
-            && self.connections.iter().all(|connection| {
-                connection.state == State::Open && connection.due(&self.state) == Time::NEVER
-            })
+            && self.connections.iter().all(|it| it.state == State::Open && it.due(&self.state) == Time::NEVER)
     }
 
     /// Whether the peer should connect. A healthy one first waits until its finished connections are closed.
@@ -128,7 +126,7 @@ impl Peer {
         let in_use = self
             .connections
             .iter()
-            .filter(|connection| self.state.healthy || connection.state != State::Finished);
+            .filter(|it| self.state.healthy || it.state != State::Finished);
         self.state.config.dial.is_empty() && in_use.count() < self.state.config.sessions.into()
     }
 
@@ -137,7 +135,7 @@ impl Peer {
         let connections = self
             .connections
             .iter()
-            .map(|connection| connection.due(&self.state).min(network.next_arrival(connection.id)));
+            .map(|it| it.due(&self.state).min(network.next_arrival(it.id)));
         let due =
             if network.is_dialled(self.state.link) { now() } else { connections.fold(connect, Time::min) };
         due.max(self.frozen_until)
@@ -162,7 +160,7 @@ impl Peer {
             let most = self.state.rng.pick(&[2, 100, 400]);
             self.down_until = self.state.rng.within(most);
             connection = network.connect(link).map(PeerConnection::new);
-            connection.iter_mut().for_each(|connection| connection.offer(&self.state));
+            connection.iter_mut().for_each(|it| it.offer(&self.state));
         }
         if let Some(connection) = connection {
             trace!("peer {link}: has connection {}", connection.id);

@@ -53,10 +53,8 @@ impl Job {
             4 => (Area::Queues, QueueAction::Reroute),
             5..7 => (Area::Queues, QueueAction::Intercept),
             7 => (Area::Queues, QueueAction::Discard),
-            8..10 => (Area::Intercept, redirect),
-            10 => (
-                Area::Intercept,
-                QueueAction::Redirect { addressees: Vec::new(), instead_of: Vec::new(), link: Some(link) },
+            8..10 => (Area::Intercept, QueueAction::Retry),
+10 => (Area::Intercept, redirect), instead_of: Vec::new(), link: Some(link) },
             ),
             _ => (Area::Intercept, QueueAction::Discard),
         };
@@ -102,9 +100,8 @@ impl Job {
     /// Either waits for a worker's commit before dealing with what was found, or looks for more.
     fn choose(&mut self, process: &mut Process) -> Option<Step> {
         let Some((entry, _)) = self.found.first() else {
-            return (!self.scan.is_finished())
-                .then(|| self.scan.next_chunk(&process.committer.journal))?
-                .map(Step::Read);
+            let journal = &process.committer.journal;
+return (!self.scan.is_finished()).then(|| self.scan.next_chunk(journal))?.map(Step::Read);
         };
         let (worker, waits) = (owner_of(entry, &process.topology), self.waits.clone());
         waits.store(true, Relaxed);
