@@ -99,7 +99,7 @@ impl Peer {
 
     pub fn heal(&mut self) {
         (self.state.healthy, self.state.hung) = (true, false);
-(self.down_until, self.frozen_until) = (now(), now());
+        (self.down_until, self.frozen_until) = (now(), now());
     }
 
     pub fn go_down(&mut self, until: Time, network: &mut Network) {
@@ -123,19 +123,14 @@ impl Peer {
 
     /// Whether the peer should connect. A healthy one first waits until its finished connections are closed.
     fn needs_connection(&self) -> bool {
-        let in_use = self
-            .connections
-            .iter()
-            .filter(|it| self.state.healthy || it.state != State::Finished);
+        let in_use = self.connections.iter().filter(|it| self.state.healthy || it.state != State::Finished);
         self.state.config.dial.is_empty() && in_use.count() < self.state.config.sessions.into()
     }
 
     pub fn due(&self, network: &Network) -> Time {
         let connect = if self.needs_connection() { self.down_until } else { Time::NEVER };
-        let connections = self
-            .connections
-            .iter()
-            .map(|it| it.due(&self.state).min(network.next_arrival(it.id)));
+        let connections =
+            self.connections.iter().map(|it| it.due(&self.state).min(network.next_arrival(it.id)));
         let due =
             if network.is_dialled(self.state.link) { now() } else { connections.fold(connect, Time::min) };
         due.max(self.frozen_until)

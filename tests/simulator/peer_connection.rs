@@ -127,8 +127,8 @@ impl PeerConnection {
     fn answered(&mut self, serial: &[u8], written: Time, peer: &mut PeerState, oracle: &mut Oracle) {
         let sent = message::number(serial).and_then(|serial| self.session.unanswered.get_mut(&serial));
         let Some((tag, copies @ 1..)) = sent else {
-fail!(StrayAcknowledgement, "link {} got a stray IMA{}", peer.link, serial.escape_ascii());
-};
+            fail!(StrayAcknowledgement, "link {} got a stray IMA{}", peer.link, serial.escape_ascii());
+        };
         trace!("peer {}: message {tag} is acknowledged", peer.link);
         *copies -= 1;
         oracle.acknowledged(*tag, written);

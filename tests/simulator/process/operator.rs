@@ -54,8 +54,7 @@ impl Job {
             5..7 => (Area::Queues, QueueAction::Intercept),
             7 => (Area::Queues, QueueAction::Discard),
             8..10 => (Area::Intercept, QueueAction::Retry),
-10 => (Area::Intercept, redirect), instead_of: Vec::new(), link: Some(link) },
-            ),
+            10 => (Area::Intercept, redirect),
             _ => (Area::Intercept, QueueAction::Discard),
         };
         let origin = process.rng.pick(&["*", "*", "ORA*"]).parse().unwrap();
@@ -101,7 +100,7 @@ impl Job {
     fn choose(&mut self, process: &mut Process) -> Option<Step> {
         let Some((entry, _)) = self.found.first() else {
             let journal = &process.committer.journal;
-return (!self.scan.is_finished()).then(|| self.scan.next_chunk(journal))?.map(Step::Read);
+            return (!self.scan.is_finished()).then(|| self.scan.next_chunk(journal))?.map(Step::Read);
         };
         let (worker, waits) = (owner_of(entry, &process.topology), self.waits.clone());
         waits.store(true, Relaxed);

@@ -61,6 +61,7 @@ pub struct Interface {
 #[schema(as = ReceiveQueue)]
 pub struct Queue {
     /// The NIC, which may be underneath the interface.
+    #[serde(default)]
     pub device: String,
     pub queue: u32,
     pub core: usize,
