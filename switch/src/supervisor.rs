@@ -1,5 +1,5 @@
 //! Tells systemd, or whoever else has set `NOTIFY_SOCKET`, how the switch is doing (sd_notify(3)). The sd-notify crate
-//! would not do: it cannot reach an abstract socket, has no timeout, and connects anew after privileges are dropped.
+//! would not do: it cannot reach an abstract socket, has no timeout, and reconnects after privileges are dropped.
 
 use std::ffi::OsStr;
 use std::io;

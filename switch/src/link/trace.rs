@@ -55,9 +55,7 @@ pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
         written.with_context(|| format!("cannot write {shown}"))?;
         bytes += record.len();
         let more = pcap::read_record(&mut capture, &mut record);
-        if !more.with_context(|| {
-            format!("the switch closed the connection; {shown} holds what came until then")
-        })? {
+        if !more.with_context(|| format!("the connection ended early; {shown} is incomplete"))? {
             break;
         }
         records += 1;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use matip_common::text;
-use matip_journal::filter::{Filter, TextValue};
+use matip_journal::filter::{Filter, Summary, TextValue};
 use matip_record::{MessageId, Reason};
 use matip_server::admin::api::queue_admin::{EntryPage, EntryQuery};
 use matip_server::runtime::queue_admin::{ListedEntry, OpenedMessage};
@@ -49,9 +49,7 @@ impl ListArgs {
             ]);
         }
         print(table)?;
-        page.next
-            .iter()
-            .try_for_each(|next| print(format_args!("There are more: add --after {}", printable(next))))
+        page.next.map_or(Ok(()), |next| print(printable(&format!("There are more: add --after {next}"))))
     }
 }
 
@@ -80,9 +78,7 @@ impl ShowArgs {
         let OpenedMessage { summary, entries, typed, .. } = &opened;
         let parent =
             summary.parent.as_ref().map(|parent| format!(", in place of {parent}")).unwrap_or_default();
-        let (id, received, from, priority) =
-            (&summary.id, summary.received, &summary.from, &summary.priority);
-        let characters = summary.characters;
+        let Summary { id, received, from, priority, characters, .. } = summary;
         print(printable(&format!(
             "{id}{parent}: received {received:.3} from {from}, {priority}, {characters} characters"
         )))?;

@@ -11,26 +11,26 @@ use matip_server::admin::status::Status;
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::view::View;
+use self::view::StatusView;
 use super::remote::SwitchArgs;
 
-const QUICKEST: Duration = Duration::from_millis(100);
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only the links whose name contains one of these, in either letter case
     #[arg(value_name = "LINK")]
     links: Vec<String>,
-    /// List every link, and not only the 40 that most need a look
+    /// List every link, and not only the 40 that most need attention
     #[arg(long)]
     all: bool,
-    /// Show it anew until interrupted, across restarts of the switch
+    /// Keep refreshing until interrupted, even across restarts of the switch
     #[arg(long, short)]
     watch: bool,
-    /// How often
+    /// The time between refreshes
     #[arg(long, value_name = "TIME", default_value = "1s", requires = "watch")]
     interval: Period,
-    /// Print JSON, a line each time
+    /// Print JSON, one line for each refresh
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -39,7 +39,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let in_place = args.watch && !args.json && io::stdout().is_terminal();
-    let mut frame = look(&args)?;
+    let mut frame = fetch_frame(&args)?;
     loop {
         match show(&frame, in_place) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
@@ -48,8 +48,8 @@ pub fn run(args: Args) -> Result<()> {
         if !args.watch {
             return Ok(());
         }
-        std::thread::sleep(args.interval.0.max(QUICKEST));
-        frame = look(&args).unwrap_or_else(|error| match args.json {
+        std::thread::sleep(args.interval.0.max(MIN_INTERVAL));
+        frame = fetch_frame(&args).unwrap_or_else(|error| match args.json {
             true => serde_json::json!({ "error": format!("{error:#}") }).to_string(),
             false => view::no_contact(&error),
         });
@@ -59,8 +59,8 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-/// Connects afresh, since a switch that has restarted may have another port.
-fn look(args: &Args) -> Result<String> {
+/// Fetches and renders the status. It connects each time, since a restarted switch may have another port.
+fn fetch_frame(args: &Args) -> Result<String> {
     let mut answer: Value = args.target.connect()?.get("/status", &())?;
     let is_wanted = |name: &str| {
         args.links.is_empty()
@@ -75,10 +75,11 @@ fn look(args: &Args) -> Result<String> {
         return Ok(answer.to_string());
     }
     let report = Deserialize::deserialize(&answer).ok().context(unknown)?;
-    Ok(View { status, report }.render(is_wanted, args.all))
+    Ok(StatusView { status, report }.render(is_wanted, args.all))
 }
 
-/// In place, a line is cut at the terminal's edge and nothing scrolls, so the worst stays in sight at any size.
+/// Prints a frame. With `in_place`, it overwrites the screen without wrapping or scrolling, so that the worst links
+/// stay visible in a terminal of any size.
 fn show(frame: &str, in_place: bool) -> io::Result<()> {
     const HOME_WITHOUT_WRAP: &str = "\x1b[H\x1b[?7l";
     const CLEAR_AND_NEXT_LINE: &str = "\x1b[K\x1b[E";
@@ -91,4 +92,29 @@ fn show(frame: &str, in_place: bool) -> io::Result<()> {
     let mut output = io::stdout().lock();
     write!(output, "{HOME_WITHOUT_WRAP}{}{CLEAR_REST_AND_WRAP}", frame.replace('\n', CLEAR_AND_NEXT_LINE))?;
     output.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_status_of_an_older_node_is_read() {
+        let old = serde_json::json!({
+            "version": "0.0.1", "address": null, "time": "2026-07-01T14:05:00Z", "uptime_seconds": 1.0,
+            "journal": { "durability": "sync", "full": false, "stalled": false, "bytes": 0, "segments": 1, "undelivered_bytes": 0, "free_bytes": 0 },
+            "intercepted": 0, "links": [], "counters": {}, "workers": [{ "core": 2, "counters": { "accepted": 5 } }],
+            "listeners": [{ "name": "wan", "address": "192.0.2.1:351", "transport": "tcp", "backend": "xdp" }],
+            "interfaces": [{
+                "name": "eth0", "driver": "veth", "mode": "native", "controls": { "zero_copy": false },
+                "queues": [{ "device": "eth0", "queue": 0, "core": 2 }], "verdicts": { "no_socket": 3 }, "counters": {},
+            }],
+        });
+        let (status, report) = (Status::deserialize(&old).unwrap(), Deserialize::deserialize(&old).unwrap());
+        let shown = StatusView { status, report }.render(|_| true, false);
+        assert!(
+            shown.contains("core 2: 5 accepted") && shown.contains("3 on a queue with no socket"),
+            "{shown}"
+        );
+    }
 }

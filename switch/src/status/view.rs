@@ -1,13 +1,13 @@
-//! The status for people: what is wrong, then the whole in a few lines, then the links with the worst first.
+//! Renders the status for people: first what is wrong, then a summary of the switch, then the links, worst first.
 
 use std::cmp::Reverse;
 
 use anstyle::{AnsiColor, Style};
 use matip_common::text;
 use matip_common::units::{age, binary_bytes, thousands};
-use matip_lab::process::{Interface, Report};
 use matip_server::admin::status::{LinkState, LinkStatus, Status};
 use matip_server::cluster::status::Role;
+use matip_server::runtime::report::{Interface, SwitchReport, Worker};
 
 use crate::table::Table;
 use crate::{cluster, count};
@@ -15,53 +15,49 @@ use crate::{cluster, count};
 const LINKS_SHOWN: usize = 40;
 /// A link that is up is late once its oldest message has waited this long.
 const LATE_SECONDS: f64 = 60.0;
+const PLAIN: Style = Style::new();
 const BAD: Style = AnsiColor::Red.on_default().bold();
-const ODD: Style = AnsiColor::Yellow.on_default();
-const WELL: Style = AnsiColor::Green.on_default();
-/// Worst first.
+const WARNING: Style = AnsiColor::Yellow.on_default();
+const GOOD: Style = AnsiColor::Green.on_default();
+/// The conditions that a link can be shown in, worst first.
 const CONDITIONS: [(&str, Style); 7] = [
     ("down", BAD),
     ("parked", BAD),
     ("late", BAD),
-    ("held", ODD),
-    ("diverted", ODD),
-    ("standby", Style::new()),
-    ("up", Style::new()),
+    ("held", WARNING),
+    ("diverted", WARNING),
+    ("standby", PLAIN),
+    ("up", PLAIN),
 ];
 
-pub struct View {
+pub struct StatusView {
     pub status: Status,
-    pub report: Report,
+    pub report: SwitchReport,
 }
 
 pub fn no_contact(error: &anyhow::Error) -> String {
     paint(BAD, &format!("{:.0}  NO CONTACT: {error:#}", jiff::Timestamp::now()))
 }
 
-impl View {
+impl StatusView {
     pub fn render(&self, is_wanted: impl Fn(&str) -> bool, all: bool) -> String {
         let Status { version, address, time, uptime_seconds, .. } = &self.status;
         let name = address.as_ref().map(|address| format!("{address}, ")).unwrap_or_default();
         let trouble = self.trouble();
-        let mut lines = vec![
-            paint(
-                Style::new(),
-                &format!("{name}matip {version}, running for {}, at {time:.0}", age(*uptime_seconds)),
-            ),
-            match trouble.is_empty() {
-                true => paint(WELL, "All is well."),
-                false => paint(BAD, &format!("Trouble: {}.", trouble.join("; "))),
-            },
-            String::new(),
-        ];
-        lines
-            .extend(self.facts().iter().map(|(name, fact)| paint(Style::new(), &format!("{name:10}{fact}"))));
+        let title = format!("{name}matip {version}, running for {}, at {time:.0}", age(*uptime_seconds));
+        let health = match trouble.is_empty() {
+            true => paint(GOOD, "All is well."),
+            false => paint(BAD, &format!("Trouble: {}.", trouble.join("; "))),
+        };
+        let mut lines = vec![paint(PLAIN, &title), health, String::new()];
+        lines.extend(self.facts().iter().map(|(name, fact)| paint(PLAIN, &format!("{name:10}{fact}"))));
         lines.extend(
             self.status.cluster.iter().map(|status| format!("\n{}", cluster::describe(status).trim_end())),
         );
 
         let mut links: Vec<_> = self.status.links.iter().filter(|link| is_wanted(&link.name)).collect();
-        // Waits grow in step, so rows do not jump about.
+        // Links in trouble are sorted by their longest wait. All waits grow at the same rate, so rows do not jump
+        // about.
         let wait = |link: &LinkStatus| {
             link.oldest_seconds.filter(|_| CONDITIONS[rank(link)].0 != "up").map(f64::to_bits)
         };
@@ -72,43 +68,34 @@ impl View {
             lines.extend(self.table(&links));
         }
         if !rest.is_empty() {
-            lines.push(format!(
-                "and {} more ({}); --all lists them",
-                rest.len(),
-                census(rest.into_iter()).join(", ")
-            ));
+            let conditions = count_conditions(rest.iter().copied()).join(", ");
+            lines.push(format!("and {} more ({conditions}); --all lists them", rest.len()));
         }
         lines.join("\n")
     }
 
     fn trouble(&self) -> Vec<String> {
         let Status { journal, intercepted, links, .. } = &self.status;
-        let unwell = census(links.iter().filter(|link| CONDITIONS[rank(link)].1 != Style::new()));
+        let in_trouble = count_conditions(links.iter().filter(|link| CONDITIONS[rank(link)].1 != PLAIN));
         let members = || self.status.cluster.iter().flat_map(|cluster| &cluster.members);
         let leaderless = self.status.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none());
+        let differs = members().any(|it| it.same_configuration == Some(false));
+        let unreachable = members().any(|it| !it.reachable && it.role != Role::Outside);
+        let failing = members().any(|it| it.reachable && it.error.is_some());
         let all = [
             (leaderless, "no node of the cluster serves".into()),
-            (
-                members().any(|it| it.same_configuration == Some(false)),
-                "the nodes' links or routes differ".into(),
-            ),
-            (
-                members().any(|it| !it.reachable && it.role != Role::Outside),
-                "a node cannot be reached".into(),
-            ),
-            (
-                members().any(|it| it.reachable && it.error.is_some()),
-                "a node of the cluster has trouble".into(),
-            ),
-            (journal.stalled, "the journal is stuck, so nothing is accepted; see to its disk".into()),
+            (differs, "the nodes' links or routes differ".into()),
+            (unreachable, "a node cannot be reached".into()),
+            (failing, "a node of the cluster has trouble".into()),
+            (journal.stalled, "the journal is stuck, so nothing is accepted; check its disk".into()),
             (journal.full, "the disk is full, so senders are pushed back".into()),
-            (!unwell.is_empty(), format!("of {}, {}", count(links.len(), "link"), unwell.join(", "))),
+            (!in_trouble.is_empty(), format!("of {}, {}", count(links.len(), "link"), in_trouble.join(", "))),
             (*intercepted > 0, format!("{} intercepted", number(*intercepted))),
         ];
         let network = self.status.network.iter();
         let faults =
             network.filter_map(|it| Some(format!("{} cannot serve: {}", it.interface, it.fault.as_ref()?)));
-        faults.chain(all.into_iter().filter_map(|(holds, words)| holds.then_some(words))).collect()
+        faults.chain(all.into_iter().filter_map(|(applies, label)| applies.then_some(label))).collect()
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
@@ -136,26 +123,17 @@ impl View {
                 binary_bytes(journal.free_bytes)
             ),
         };
-        let workers = self.report.workers.iter().map(|worker| {
-            let [accepted, delivered] =
-                ["accepted", "delivered"].map(|name| worker.counters.get(name).copied());
-            let [accepted, delivered] = [accepted, delivered].map(|count| number(count.unwrap_or(0)));
-            (
-                "Worker",
-                format!("core {}: {accepted} accepted, {delivered} delivered", worker.core.unwrap_or(0)),
-            )
-        });
-        let interfaces = self
-            .report
-            .interfaces
-            .iter()
-            .map(|it| ("Interface", format!("{} ({}; {}): {}", it.name, it.driver, it.mode, drops(it))));
-        [("Messages", messages), ("Journal", journal)]
-            .into_iter()
-            .chain(archive)
-            .chain(workers)
-            .chain(interfaces)
-            .collect()
+        let mut facts = vec![("Messages", messages), ("Journal", journal)];
+        facts.extend(archive);
+        for Worker { core, counters } in &self.report.workers {
+            let count = |name: &str| number(counters.get(name).copied().unwrap_or(0));
+            let (accepted, delivered) = (count("accepted"), count("delivered"));
+            facts.push(("Worker", format!("core {core}: {accepted} accepted, {delivered} delivered")));
+        }
+        for it in &self.report.interfaces {
+            facts.push(("Interface", format!("{} ({}; {}): {}", it.name, it.driver, it.mode, drops(it))));
+        }
+        facts
     }
 
     fn table(&self, links: &[&LinkStatus]) -> Vec<String> {
@@ -171,8 +149,7 @@ impl View {
             let cells = cells.chain(link.depth.each().map(number));
             table.row(cells.chain([link.oldest_seconds.map_or("-".into(), age), self.note(link)]));
         }
-        let styles =
-            [Style::new().bold()].into_iter().chain(links.iter().map(|link| CONDITIONS[rank(link)].1));
+        let styles = [PLAIN.bold()].into_iter().chain(links.iter().map(|link| CONDITIONS[rank(link)].1));
         styles.zip(table.to_string().lines()).map(|(style, line)| paint(style, line)).collect()
     }
 
@@ -189,33 +166,33 @@ impl View {
     }
 }
 
-/// Its place in [`CONDITIONS`].
+/// The index of a link's condition in [`CONDITIONS`].
 fn rank(link: &LinkStatus) -> usize {
     let is_late = link.state == LinkState::Up && link.oldest_seconds.is_some_and(|age| age >= LATE_SECONDS);
     let condition = if is_late { "late" } else { link.state.name() };
     CONDITIONS.iter().position(|(name, _)| *name == condition).expect("every state is a condition")
 }
 
-/// "3 down", "1 held".
-fn census<'a>(links: impl Iterator<Item = &'a LinkStatus>) -> Vec<String> {
+/// Counts the links in each condition: "3 down", "1 held".
+fn count_conditions<'a>(links: impl Iterator<Item = &'a LinkStatus>) -> Vec<String> {
     let mut counts = [0; CONDITIONS.len()];
     links.for_each(|link| counts[rank(link)] += 1);
     let present = counts.into_iter().zip(CONDITIONS).filter(|(count, _)| *count > 0);
     present.map(|(count, (name, _))| format!("{} {name}", number(count))).collect()
 }
 
-/// The frames for the switch that were dropped since it started.
+/// Describes the frames for the switch that an interface has dropped since start-up.
 fn drops(Interface { counters, verdicts, .. }: &Interface) -> String {
-    let count = |name: &str| counters.get(name).or(verdicts.get(name)).copied().unwrap_or(0);
+    let count = |name: &str| counters.get(name).copied().unwrap_or(0);
     let in_rings = count("rx_ring_full") + count("rx_dropped");
     let others = [
         (count("frames_missed").saturating_sub(in_rings), "redirected and never received"),
-        (count("no_socket"), "on a queue with no socket"),
+        (verdicts.no_socket, "on a queue with no socket"),
         (count("bad_checksums"), "with a bad checksum"),
     ];
     let all =
         [(in_rings, "ring drops")].into_iter().chain(others.into_iter().filter(|&(count, _)| count > 0));
-    all.map(|(count, words)| format!("{} {words}", number(count))).collect::<Vec<_>>().join(", ")
+    all.map(|(count, label)| format!("{} {label}", number(count))).collect::<Vec<_>>().join(", ")
 }
 
 fn paint(style: Style, line: &str) -> String {

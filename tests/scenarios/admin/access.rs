@@ -26,10 +26,8 @@ fn nothing_under_the_api_answers_without_a_good_token() {
     {
         let answer = hub.http(&line.replace(['{', '}'], ""), &[], "");
         answer.expect_error(401, "needs a token");
-        assert!(
-            answer.head.contains("www-authenticate: bearer") && !answer.head.contains("\nallow:"),
-            "{answer:?}"
-        );
+        assert_says(&answer.head, "www-authenticate: bearer");
+        assert!(!answer.head.contains("\nallow:"), "{answer:?}");
     }
     let token = hub.token();
     for wrong in [&token[..token.len() - 1], &format!("{token}0"), &token.to_uppercase()] {
@@ -50,10 +48,8 @@ fn every_described_route_is_served_and_demands_the_right_that_it_names() {
     let hub = site.start(&[AA.plain("")]);
     let (watcher, mut ids) = (hub.token_for("wall", "watch"), std::collections::HashSet::new());
     for (method, path, operation) in operations(&hub) {
-        assert!(
-            ids.insert(operation["operationId"].to_string()) && operation["summary"].is_string(),
-            "{operation}"
-        );
+        assert!(ids.insert(operation["operationId"].to_string()), "{operation}");
+        assert!(operation["summary"].is_string(), "{operation}");
         let line = format!("{method} {path}").replace(['{', '}'], "");
         let answer = hub.http(&line, &[&format!("Authorization: Bearer {watcher}")], "");
         match operation["security"][0]["token"][0].as_str() {

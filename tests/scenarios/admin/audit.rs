@@ -19,10 +19,8 @@ fn actions_are_kept_by_name_and_without_the_text_of_messages() {
     hub.call_as(&ann, "DELETE", "/tokens/%1B%5B2J", "").expect_error(404, "no token");
     let log = hub.switch().log();
     hub.kill();
-    assert!(
-        !log.contains("SMITH")
-            && !fs::read_to_string(site.data_dir().join("audit.log")).unwrap().contains("SMITH")
-    );
+    assert!(!log.contains("SMITH"));
+    assert!(!fs::read_to_string(site.data_dir().join("audit.log")).unwrap().contains("SMITH"));
 
     let hub = site.start(&[AA.plain("")]);
     hub.token_for("bob", "watch");

@@ -77,13 +77,8 @@ fn a_configuration_leads_to_its_switch_only_while_that_runs() {
     hub.kill();
     let (successor, url) = unused_listener();
     fs::write(site.folder().join("else where/admin.url"), url).unwrap();
-    assert_eq!(
-        by_config(),
-        (
-            1,
-            "error: no switch is running on the data directory else where; `matip serve` starts one\n".into()
-        )
-    );
+    let error = "error: no switch is running on the data directory else where; `matip serve` starts one\n";
+    assert_eq!(by_config(), (1, error.into()));
     assert!(successor.accept().is_err());
 
     let closed = PeerPort(site.socket(AA.host));

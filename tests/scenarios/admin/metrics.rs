@@ -31,9 +31,9 @@ fn metrics_agree_with_the_traffic_and_leave_no_counter_out(site: Site) {
     let odd = "[[link]]\nname = 'a\"b\\é'\nbatap = true\nallow = ['HOST20']".to_owned();
     let hub = site.start(&[AA.plain(""), BA.plain(""), CX.batap("queue_limit = 100"), odd]);
     let (aa, ba) = (hub.plain(AA), hub.plain(BA));
-    (0..50).for_each(|number| aa.send_data(&numbered("BA", number)));
+    aa.send_numbered("BA", 0..50);
     (0..50).for_each(|_| drop(ba.payload()));
-    (0..3).for_each(|number| aa.send_data(&numbered("CX", number)));
+    aa.send_numbered("CX", 0..3);
     hub.expect_count("accepted", 53);
     std::thread::sleep(Duration::from_millis(260));
     let cx = hub.batap(CX);
@@ -55,14 +55,10 @@ fn metrics_agree_with_the_traffic_and_leave_no_counter_out(site: Site) {
     ] {
         assert_eq!(metric(&hub, series), f64::from(value), "{series}");
     }
-    assert!(
-        metric(&hub, r#"matip_delivery_latency_seconds_bucket{le="0.25"}"#) <= 50.0,
-        "one has waited longer"
-    );
-    assert!(
-        metric(&hub, "matip_commit_latency_seconds_sum") > 0.0
-            && metric(&hub, "matip_resident_memory_bytes") > 1e6
-    );
+    let quick = metric(&hub, r#"matip_delivery_latency_seconds_bucket{le="0.25"}"#);
+    assert!(quick <= 50.0, "one has waited longer");
+    assert!(metric(&hub, "matip_commit_latency_seconds_sum") > 0.0);
+    assert!(metric(&hub, "matip_resident_memory_bytes") > 1e6);
 
     let text = hub.http("GET /metrics", &[], "").body;
     for name in hub.report().interfaces.iter().flat_map(|interface| interface.counters.keys()) {

@@ -36,10 +36,8 @@ fn a_wrong_request_is_told_what_is_wrong() {
     }
     hub.get("/traffic?format=JSON&link=");
     hub.call("POST", "/tokens", "\u{FEFF}{\"name\": \"a\"}\r\n").ok();
-    assert_eq!(
-        hub.http("GET /healthz", &[&format!("Long: {}", "a".repeat(2 * limits::HTTP_HEAD_BYTES))], "").status,
-        431
-    );
+    let long_header = format!("Long: {}", "a".repeat(2 * limits::HTTP_HEAD_BYTES));
+    assert_eq!(hub.http("GET /healthz", &[&long_header], "").status, 431);
     let mut stream = hub.http_connection();
     stream.write_all(OPEN_PLAIN).unwrap();
     assert_eq!(HttpResponse::read(stream).status, 400);
@@ -77,7 +75,7 @@ fn only_the_default_port_falls_back_to_a_free_one() {
     let by_default = [AA.plain(""), "[admin]".into()];
     assert_eq!(site.start(&by_default).url(), "http://127.0.0.1:8351");
 
-    let take = || site.bed.as_ref().unwrap().switch.run(|| TcpListener::bind("127.0.0.1:8351")).unwrap();
+    let take = || site.test_bed().switch.run(|| TcpListener::bind("127.0.0.1:8351")).unwrap();
     // Hold the port for a moment, as a switch does that has just been killed.
     let lingering = take();
     std::thread::spawn(move || {
@@ -99,7 +97,7 @@ fn only_the_default_port_falls_back_to_a_free_one() {
 fn a_host_without_loopback_still_carries_messages() {
     let Some(site) = Site::on_bed(Backend::Kernel, Default::default()) else { return };
     let unconfigure = || matip_net::netlink::remove_address(1, "127.0.0.1/8".parse().unwrap());
-    site.bed.as_ref().unwrap().switch.run(unconfigure).unwrap();
+    site.test_bed().switch.run(unconfigure).unwrap();
     let hub = site.start(&[AA.plain(""), "[admin]".into()]);
     hub.expect_log("loopback is down");
     hub.plain(AA).expect_nothing();
@@ -111,7 +109,7 @@ fn an_address_off_loopback_needs_tls_or_an_override() {
     let everywhere = |keys: &str| [AA.plain(""), format!("[admin]\naddress = '0.0.0.0'\n{keys}")];
     assert_says(&site.try_start(&everywhere("")).err().unwrap().to_string(), "in the clear");
 
-    let bed = site.bed.as_ref().unwrap();
+    let bed = site.test_bed();
     let from_other_host = |scheme: &str, more: &[&str]| {
         let mut command = bed.peers.command(MATIP);
         command.args(["status", "--token-file", "data/admin.token", "--url"]);

@@ -15,7 +15,7 @@ fn a_link_shows_its_peer_its_traffic_and_why_it_went_down(site: Site) {
     let Some(site) = site.with_two_workers() else { return };
     let hub = site.start(&["address = 'HDQSWXX'".into(), AA.plain(""), BA.batap(""), CX.plain("")]);
     let (aa, ba) = (hub.plain(AA), hub.batap(BA));
-    (0..3).for_each(|number| aa.send_data(&numbered("BA", number)));
+    aa.send_numbered("BA", 0..3);
     (0..3).for_each(|number| ba.expect_data(&first_copy(&numbered("BA", number), number + 1)));
     ba.acknowledge(1);
     let up = wait_for_link(&hub, "BA", |link| link["depth"] == depth(0, 2, 0, 0));
@@ -89,11 +89,8 @@ fn a_backlog_counts_on_disk_after_a_restart_and_when_parked() {
     assert_eq!((&drained["oldest_seconds"], &drained["delivered"]), (&Value::Null, &json!(4)));
     drop(ba);
     hub.stop();
-    assert_eq!(
-        site.start(&links[..1]).get("/status")["links"].as_array().unwrap().len(),
-        1,
-        "nothing is parked"
-    );
+    let status = site.start(&links[..1]).get("/status");
+    assert_eq!(status["links"].as_array().unwrap().len(), 1, "nothing is parked");
 }
 
 #[test]
@@ -115,8 +112,7 @@ fn a_switch_without_a_journal_has_depths_too() {
 #[test]
 fn rates_rise_with_traffic_and_fall_without() {
     let site = Site::loopback();
-    let hub = site.start(&[AA.plain(""), BA.plain("")]);
-    let (aa, ba) = (hub.plain(AA), hub.plain(BA));
+    let (hub, aa, ba) = site.start_pair();
     let rates = || {
         [link(&hub, "AA")["received_per_second"].as_f64(), link(&hub, "BA")["delivered_per_second"].as_f64()]
     };
@@ -231,8 +227,7 @@ fn the_status_still_comes_when_the_disk_hangs() {
     let site = Site::loopback();
     let hub = site.start(&[AA.batap(""), BA.plain("")]);
     let aa = hub.batap(AA);
-    aa.send_data(&first_copy(&numbered("BA", 1), 1));
-    aa.expect_acknowledgements([1]);
+    aa.hand_over(&numbered("BA", 1), 1);
     assert_eq!(link(&hub, "BA")["depth"], depth(0, 1, 0, 0));
 
     let Some(hung) = hub.hang_disk() else { return };

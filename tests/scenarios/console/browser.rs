@@ -105,7 +105,7 @@ impl Browser {
         self.post("/execute/sync", json!({ "script": script, "args": arguments })).unwrap()
     }
 
-    /// The text of each element that fits a CSS selector, with single spaces between its words.
+    /// The text of each element that matches a CSS selector, with single spaces between its words.
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let script = "return [...document.querySelectorAll(arguments[0])]
             .map((element) => (element.innerText ?? '').replace(/\\s+/g, ' ').trim())";

@@ -12,8 +12,7 @@ use crate::harness::*;
 #[test]
 fn the_intercept_is_repaired_one_by_one_and_in_bulk() {
     let site = Site::loopback();
-    let hub = site.start(&[AA.plain(""), BA.plain("")]);
-    let (aa, ba) = (hub.plain(AA), hub.plain(BA));
+    let (hub, aa, ba) = site.start_pair();
     for (number, airline) in ["B8", "8A", "ZZ", "ZZ", "XX", "XX"].into_iter().enumerate() {
         aa.send_data(&numbered(airline, number));
     }
@@ -76,7 +75,7 @@ fn a_queue_is_paged_moved_rerouted_intercepted_and_purged() {
     let site = Site::loopback();
     let hub = site.start(&[AA.plain(""), BA.plain(""), CX.plain(""), DL.plain("")]);
     let (aa, ba) = (hub.plain(AA), hub.plain(BA));
-    (0..60).for_each(|number| aa.send_data(&numbered("CX", number)));
+    aa.send_numbered("CX", 0..60);
     aa.send_data(&numbered("DL", 60));
     hub.expect_count("queued", 61);
     let Some(console) = Console::signed_in(&hub) else { return };
@@ -178,11 +177,9 @@ fn a_message_is_found_traced_and_resent() {
 fn a_search_or_a_resend_that_reaches_further_back_than_the_archive_says_so() {
     let mut site = Site::loopback();
     site.journal = "segment_size = '256KiB'\nretain_size = '512KiB'";
-    let hub = site.start(&[AA.plain(""), BA.plain("")]);
-    let (aa, ba) = (hub.plain(AA), hub.plain(BA));
+    let (hub, aa, ba) = site.start_pair();
     for number in 0..40 {
-        aa.send_data(&padded("BA", number, 60_000));
-        ba.expect_data(&padded("BA", number, 60_000));
+        aa.relay(&ba, &padded("BA", number, 60_000));
     }
     wait_until("a resend is incomplete", || {
         hub.post("/archive/resend", json!({"dry_run": true}))["incomplete"] == true

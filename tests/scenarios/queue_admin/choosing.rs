@@ -50,7 +50,7 @@ fn an_action_keeps_to_what_its_dry_run_counted(site: Site) {
     hand_over(&hub, (15..20).map(|number| numbered("BA", number)));
     silent.crash();
     assert_eq!(counts(&hub, "queue move --link CX --to BA"), [1, 1, 0]);
-    wait_until("21 fit", || counts(&hub, &format!("{} --dry-run", purge.join(" "))) == [21, 21, 0]);
+    wait_until("21 match", || counts(&hub, &format!("{} --dry-run", purge.join(" "))) == [21, 21, 0]);
 
     assert_says(&run_failing(&hub, &format!("queue intercept --preview {preview}")), "is of `queue purge`");
     assert_says(&run_failing(&hub, &format!("queue purge --link CX --preview {preview}")), "another filter");

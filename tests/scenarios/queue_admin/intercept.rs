@@ -14,16 +14,11 @@ fn a_retry_follows_a_new_route_and_happens_once(site: Site) {
     assert_says(&run_failing(&hub, "intercept retry --all"), "nothing could be retried");
 
     let hub = crash_and_restart(&site, hub, &links_and_a_route_for_zz());
-    let retries = [(); 4].map(|()| {
-        site.command(&["intercept", "retry", "--all"])
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap()
-    });
-    retries
-        .into_iter()
-        .for_each(|mut retry| assert_eq!(retry.wait().unwrap().code().map(|code| code < 2), Some(true)));
+    let mut retry = site.command(&["intercept", "retry", "--all"]);
+    retry.stdout(Stdio::null()).stderr(Stdio::null());
+    for mut child in [(); 4].map(|()| retry.spawn().unwrap()) {
+        assert!(matches!(child.wait().unwrap().code(), Some(0 | 1)));
+    }
     assert_eq!(["released", "intercepted", "queued"].map(|name| hub.count(name)), [2, 1, 2]);
 
     let hub = crash_and_restart(&site, hub, &links());

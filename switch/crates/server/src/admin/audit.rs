@@ -60,7 +60,7 @@ pub struct Audit {
     files: Option<Arc<DataFiles>>,
     /// The last entry's number, once it has been looked up. This lock also serialises writes to the files.
     last: Mutex<Option<u64>>,
-    /// The numbers of the actions under way.
+    /// The numbers of the running actions.
     running: Mutex<BTreeSet<u64>>,
     last_failed: Mutex<BTreeMap<String, bool>>,
     /// The number of lines that could not be written, and went to the ordinary log instead.

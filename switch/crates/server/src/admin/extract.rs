@@ -8,9 +8,9 @@ use axum::response::{IntoResponse, Response};
 use matip_common::{limits, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 
 use super::{Error, Result};
-use utoipa::IntoParams;
 
 /// A JSON request or response body. An empty request body reads as `{}`.
 pub struct Json<T>(pub T);
@@ -35,10 +35,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
         }
         let value = axum::Json::from_bytes(body.as_bytes()).map_err(|rejection| {
             let message = rejection.body_text();
-            Error::invalid(format!(
-                "in the body: {}",
-                message.split_once(": ").map_or(&*message, |cut| cut.1)
-            ))
+            let cause = message.split_once(": ").map_or(&*message, |(_, cause)| cause);
+            Error::invalid(format!("in the body: {cause}"))
         });
         value.map(|value| Json(value.0))
     }
@@ -58,8 +56,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Path(path.0))
-            .map_err(|rejection| Error::new(rejection.status(), rejection.body_text()))
+        path.map(|path| Path(path.0)).map_err(|error| Error::new(error.status(), error.body_text()))
     }
 }
 
@@ -93,6 +90,7 @@ fn names<T: IntoParams>() -> Vec<String> {
 }
 
 /// Splits the query into names and values. Blank values are dropped, because an HTML form sends its empty fields too.
+/// Numbers are trimmed and `format` may be in either case, which serde_html_form does not allow by itself.
 fn parameters(parts: &Parts, known: &[String]) -> Result<Vec<(String, String)>> {
     let all = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
     let check = |(name, value): (String, String)| match name.as_str() {
@@ -111,19 +109,18 @@ fn deserialize<T: DeserializeOwned + IntoParams>(parameters: &[(String, String)]
     let fields = names::<T>();
     let own = parameters.iter().filter(|(name, _)| fields.contains(name));
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(own).finish();
-    serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(query.as_bytes())).map_err(
-        |error| {
-            let (name, cause) = (error.path().to_string(), error.inner().to_string());
-            let value = parameters.iter().find(|(given, _)| *given == name).map_or("", |(_, value)| value);
-            // Two of the libraries' messages would not tell an operator what is wrong.
-            let cause = match cause.as_str() {
-                "unsupported value" => "it is given more than once".into(),
-                "invalid digit found in string" => format!("{value:?} is not a whole number, 0 or more"),
-                _ => cause,
-            };
-            Error::invalid(format!("in the query: `{name}`: {cause}"))
-        },
-    )
+    let deserializer = serde_html_form::Deserializer::from_bytes(query.as_bytes());
+    serde_path_to_error::deserialize(deserializer).map_err(|error| {
+        let (name, cause) = (error.path().to_string(), error.inner().to_string());
+        let value = parameters.iter().find(|(given, _)| *given == name).map_or("", |(_, value)| value);
+        // Two of the libraries' messages would not tell an operator what is wrong.
+        let cause = match cause.as_str() {
+            "unsupported value" => "it is given more than once".into(),
+            "invalid digit found in string" => format!("{value:?} is not a whole number, 0 or more"),
+            _ => cause,
+        };
+        Error::invalid(format!("in the query: `{name}`: {cause}"))
+    })
 }
 
 /// Checks a `limit` parameter against the `most` that a page may hold.

@@ -33,9 +33,8 @@ impl DataFiles {
         ensure!(is_locked, "another switch is using {}; give each its own `data_dir`", folder.display());
         // The file is overwritten in place, which works even on a full disk.
         let line = format!("{url}\n");
-        file.write_all(line.as_bytes())
-            .and_then(|()| file.set_len(line.len() as u64))
-            .with_context(cannot)?;
+        file.write_all(line.as_bytes()).with_context(cannot)?;
+        file.set_len(line.len() as u64).with_context(cannot)?;
         Ok(DataFiles { folder: folder.into(), _lock: file })
     }
 

@@ -84,9 +84,8 @@ fn check_origin(settings: &config::Admin, headers: &HeaderMap) -> Result<()> {
             name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || is_listed(&name)
         };
         if !name_in(host).is_some_and(is_own) {
-            return Err(Error::forbidden(format!(
-                "{host:?} is not this switch's name; add it to `hosts` in [admin]"
-            )));
+            let message = format!("{host:?} is not this switch's name; add it to `hosts` in [admin]");
+            return Err(Error::forbidden(message));
         }
     }
     let Some(origin) = text(header::ORIGIN) else { return Ok(()) };

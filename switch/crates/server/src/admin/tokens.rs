@@ -1,4 +1,4 @@
-//! Bearer tokens, with their names and rights. The first token is stored in clear, in a file that the commands read.
+//! Bearer tokens, with their names and rights. The first token is stored in the clear, in a file that the commands read.
 //! For added tokens only a hash is stored. A fast hash is enough, because each token is 256 random bits.
 
 use std::collections::BTreeSet;
@@ -112,6 +112,7 @@ impl Tokens {
 
     /// Creates a token, and returns its holder and its secret.
     pub fn add(&self, mut caller: Caller) -> Result<(Caller, String)> {
+        caller.rights.insert(Right::Watch);
         let name = &caller.name;
         let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.@".contains(character);
         let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
@@ -121,18 +122,16 @@ impl Tokens {
                 limits::MAX_NAME_BYTES
             )));
         }
-        caller.rights.insert(Right::Watch);
         self.change(|tokens| {
-            let names: Vec<_> =
-                tokens.iter().map(|token| &*token.caller.name).chain([FIRST_NAME, SIGNAL]).collect();
-            if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(&caller.name)) {
+            let names = tokens.iter().map(|token| &*token.caller.name);
+            if let Some(name) = names.chain([FIRST_NAME, SIGNAL]).find(|it| it.eq_ignore_ascii_case(name)) {
                 return Err(Error::conflict(format!("the name `{name}` is taken")));
             } else if tokens.len() >= limits::TOKENS {
                 return Err(Error::conflict(format!("there are {} tokens already", limits::TOKENS)));
             }
             let secret = new_secret()?;
             tokens.push(Token { caller: caller.clone(), sha256: hash(&secret) });
-            Ok((caller, secret))
+            Ok((caller.clone(), secret))
         })
     }
 
@@ -167,8 +166,8 @@ fn first(files: &DataFiles) -> anyhow::Result<Token> {
     if !path.exists() {
         files.replace(FIRST_TOKEN, format!("{}\n", new_secret()?).as_bytes())?;
     }
-    let caller =
-        Caller { name: FIRST_NAME.into(), rights: [Right::Watch, Right::Read, Right::Operate].into() };
+    let rights = [Right::Watch, Right::Read, Right::Operate].into();
+    let caller = Caller { name: FIRST_NAME.into(), rights };
     Ok(Token { caller, sha256: hash(&files::read_token(&path)?) })
 }
 

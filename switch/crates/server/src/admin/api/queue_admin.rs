@@ -81,9 +81,7 @@ impl Selection {
         if let Some(name) = &self.preview {
             let Preview { action: counted_for, filter, deliveries } = admin.previews.find(name)?;
             if counted_for != action {
-                return Err(Error::invalid(format!(
-                    "that preview is of `{counted_for}`, and not of `{action}`"
-                )));
+                return Err(Error::invalid(format!("that preview is of `{counted_for}`, not of `{action}`")));
             }
             // `since` and `until` are not compared, because an age such as `2h` resolves to a later time by now.
             let without_times = |filter: &Filter| Filter { since: None, until: None, ..filter.clone() };
@@ -96,9 +94,7 @@ impl Selection {
             self.filter = filter;
         }
         if self.filter.is_empty() && only.is_none() && !self.all && !self.dry_run {
-            return Err(Error::invalid(
-                "with no filter this is for every message; if that is meant, set `all`",
-            ));
+            return Err(Error::invalid("no filter is given; to act on every message, set `all`"));
         }
         Ok(ActionScope { filter: self.filter.clone(), only, copies: false })
     }

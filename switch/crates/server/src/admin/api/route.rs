@@ -26,7 +26,7 @@ struct RouteQuery {
 }
 
 /// Where one addressee's message goes, or a copy that it causes.
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Destination {
     address: String,
     /// The address asked about, if that is a group.
@@ -79,10 +79,8 @@ async fn route(call: Call, Query(query): Query<RouteQuery>) -> Result<Json<Vec<D
         let RunningConfig { config, topology, .. } = admin.control.current();
         let from = query.from.map(|name| reconfiguration::find_link(&topology, &name)).transpose()?;
         let name = |link| topology.link(link).name.clone();
-        Ok(addresses
-            .into_iter()
-            .flat_map(|address| explain(&config, &topology.router, name, address, from))
-            .collect())
+        let destinations = |address| explain(&config, &topology.router, name, address, from);
+        Ok(addresses.into_iter().flat_map(destinations).collect())
     })
     .await
 }
@@ -114,15 +112,7 @@ pub fn explain(
             from: sources.map(|&link| config.links[link].name.clone()).collect(),
         });
         let link = Some(config.links[rule.link].name.clone());
-        Destination {
-            address: address.to_string(),
-            group: None,
-            outcome: "copy",
-            link,
-            reason: None,
-            route: None,
-            copy,
-        }
+        Destination { address: address.to_string(), outcome: "copy", link, copy, ..Default::default() }
     };
     let copies = router.explain_copies(address, from).into_iter().map(|index| copied(&config.copies[index]));
     router.explain(address, from).into_iter().map(routed).chain(copies).collect()

@@ -67,7 +67,7 @@ struct JsonLine {
 /// Exports every matching message, oldest first. Texts are included only with the right `read`
 #[utoipa::path(get, path = "/archive/export", params(ExportQuery, Filter),
     responses((status = 200, description = "The messages",
-        headers(("Matip-Incomplete-Before" = String, description = "Present if earlier messages that fit may have left the archive")),
+        headers(("Matip-Incomplete-Before" = String, description = "Present if earlier matching messages may have left the archive")),
         content((String = "text/csv"), (String = "application/jsonl"), (String = "application/octet-stream")))))]
 pub(super) async fn download(
     call: Call,

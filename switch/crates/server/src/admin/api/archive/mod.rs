@@ -129,12 +129,10 @@ async fn show(call: Call, Path(id): Path<String>) -> Result<Json<History>> {
     let (id, may_read) = (message_id(&id)?, call.caller.may(Right::Read));
     call.read(move |admin| {
         let (view, names) = open(admin)?;
+        let missing = format!("the archive has no message {id}");
         let history = view.history(id, &names)?.ok_or_else(|| match &view.damaged()[..] {
-            [] => Error::not_found(format!("the archive has no message {id}; retention may have removed it")),
-            files => Error::not_found(format!(
-                "the archive has no message {id}, but is damaged in {}",
-                files.join(", ")
-            )),
+            [] => Error::not_found(format!("{missing}; retention may have removed it")),
+            files => Error::not_found(format!("{missing}, but is damaged in {}", files.join(", "))),
         })?;
         Ok(History { text: history.text.filter(|_| may_read), ..history })
     })
