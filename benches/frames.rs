@@ -21,7 +21,7 @@ use matip_net::xdp::attachment;
 use matip_net::xdp::frame::{EthernetHeader, FlowKey};
 use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::handoff::FlowHandoff;
-use matip_net::xdp::stack::{Stack, StackSettings};
+use matip_net::xdp::stack::{EndpointSettings, Stack, StackSettings};
 use matip_net::{Backend, Signal};
 use matip_record::WorkerId;
 use matip_server::runtime::cores;
@@ -98,8 +98,9 @@ impl Transmit for Plug {
 
 fn stack(plug: Plug, listeners: Vec<SocketAddr>, handoff: &Arc<FlowHandoff>, number: usize) -> Stack<Plug> {
     let attachment::XdpOptions { batch, window_bytes, .. } = attachment::XdpOptions::default();
-    let settings = StackSettings { mtu: 1500, listeners, batch, window_bytes, ..StackSettings::default() };
-    Stack::new(vec![plug], settings, handoff.clone(), number).unwrap()
+    let tcp = EndpointSettings { mtu: 1500, listeners, window_bytes, ..Default::default() };
+    Stack::new(vec![plug], StackSettings { tcp, batch, ..Default::default() }, handoff.clone(), number)
+        .unwrap()
 }
 
 /// One worker's peers. Each sends a message for each one that it receives, and checks every byte.

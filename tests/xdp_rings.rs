@@ -1,5 +1,5 @@
-//! AF_XDP rings and the attached program on the veth bed: frames arrive whole and in order, no buffer leaks,
-//! a killed owner leaves the interface clean, and each start-up error says how to mend it.
+//! AF_XDP rings and the attached program on the veth bed: frames arrive whole and in order, no buffer leaks, a killed
+//! owner leaves the interface clean, and each start-up error says how to fix it.
 
 mod privileged;
 mod wait;

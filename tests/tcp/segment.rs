@@ -2,10 +2,16 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use etherparse::icmpv4::DestUnreachableHeader::FragmentationNeeded;
+use etherparse::{Icmpv4Type, Ipv4Slice, PacketBuilder, TcpHeader, TcpSlice};
+
 pub const SWITCH: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 351);
 pub const PEER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 16), 40_000);
-pub const ETHERNET: [u8; 14] = [2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 0x08, 0x00];
+pub const SWITCH_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+pub const PEER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
+pub const ETHERNET_BYTES: usize = 14;
 
+const FIN: u8 = 0x01;
 pub const SYN: u8 = 0x02;
 pub const RST: u8 = 0x04;
 pub const PSH: u8 = 0x08;
@@ -28,72 +34,43 @@ impl Segment {
 
     /// Encodes a segment from the peer. A SYN announces an MSS of 1460 bytes.
     pub fn frame(&self) -> Vec<u8> {
-        let options: &[u8] = if self.flags & SYN == 0 { &[] } else { &[2, 4, 0x05, 0xB4] };
-        let mut tcp = [
-            &self.peer.port().to_be_bytes()[..],
-            &SWITCH.port().to_be_bytes(),
-            &self.sequence.to_be_bytes(),
-            &self.ack.to_be_bytes(),
-            &[(20 + options.len() as u8) << 2, self.flags],
-            &self.window.to_be_bytes(),
-            &[0; 4],
-            options,
-            &self.payload,
-        ]
-        .concat();
-        let length = (tcp.len() as u16).to_be_bytes();
-        let sum =
-            checksum(&[&self.peer.ip().octets()[..], &SWITCH.ip().octets(), &[0, 6], &length, &tcp].concat());
-        tcp[16..18].copy_from_slice(&sum);
-        to_switch(*self.peer.ip(), 6, &tcp)
+        let mut tcp = TcpHeader::new(self.peer.port(), SWITCH.port(), self.sequence, self.window);
+        [tcp.fin, tcp.syn, tcp.rst, tcp.psh, tcp.ack] =
+            [FIN, SYN, RST, PSH, ACK].map(|it| self.flags & it != 0);
+        tcp.acknowledgment_number = self.ack;
+        tcp.set_options_raw(if tcp.syn { &[2, 4, 0x05, 0xB4] } else { &[] }).unwrap();
+        let ip = PacketBuilder::ethernet2(PEER_MAC, SWITCH_MAC).ipv4(
+            self.peer.ip().octets(),
+            SWITCH.ip().octets(),
+            64,
+        );
+        let mut frame = Vec::new();
+        ip.tcp_header(tcp).write(&mut frame, &self.payload).unwrap();
+        frame
     }
 
     /// Decodes a segment from the switch.
     pub fn read(frame: &[u8]) -> Segment {
-        let word = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);
-        let long = |at: usize| u32::from(word(at)) << 16 | u32::from(word(at + 2));
+        let ip = Ipv4Slice::from_slice(&frame[ETHERNET_BYTES..]).unwrap();
+        let tcp = TcpSlice::from_slice(ip.payload().payload).unwrap();
         Segment {
-            peer: SocketAddrV4::new(long(30).into(), word(36)),
-            flags: frame[47] & (SYN | RST | ACK),
-            sequence: long(38),
-            ack: long(42),
-            window: word(48),
-            payload: frame[34 + usize::from(frame[46] >> 2)..].to_vec(),
+            peer: SocketAddrV4::new(ip.header().destination_addr(), tcp.destination_port()),
+            flags: tcp.slice()[13] & (SYN | RST | ACK),
+            sequence: tcp.sequence_number(),
+            ack: tcp.acknowledgment_number(),
+            window: tcp.window_size(),
+            payload: tcp.payload().to_vec(),
         }
     }
 }
 
 /// Builds a router's ICMP report that the switch's segment to `peer` with this sequence number was longer than `mtu`.
 pub fn too_big(peer: SocketAddrV4, sequence: u32, mtu: u16) -> Vec<u8> {
-    let mut icmp = [
-        &[3, 4, 0, 0, 0, 0][..],
-        &mtu.to_be_bytes(),
-        &[0x45, 0, 0x05, 0xDC, 0, 0, 0x40, 0, 63, 6, 0, 0],
-        &SWITCH.ip().octets(),
-        &peer.ip().octets(),
-        &SWITCH.port().to_be_bytes(),
-        &peer.port().to_be_bytes(),
-        &sequence.to_be_bytes(),
-    ]
-    .concat();
-    let sum = checksum(&icmp);
-    icmp[2..4].copy_from_slice(&sum);
-    to_switch(Ipv4Addr::new(203, 0, 113, 1), 1, &icmp)
-}
-
-fn to_switch(source: Ipv4Addr, protocol: u8, payload: &[u8]) -> Vec<u8> {
-    let [high, low] = (20 + payload.len() as u16).to_be_bytes();
-    let start = [0x45, 0, high, low, 0, 0, 0x40, 0, 64, protocol, 0, 0];
-    let mut header = [&start[..], &source.octets(), &SWITCH.ip().octets()].concat();
-    let sum = checksum(&header);
-    header[10..12].copy_from_slice(&sum);
-    [&ETHERNET[..], &header, payload].concat()
-}
-
-fn checksum(bytes: &[u8]) -> [u8; 2] {
-    let sum = bytes.chunks(2).fold(0_u32, |sum, pair| {
-        let sum = sum + (u32::from(pair[0]) << 8) + u32::from(*pair.get(1).unwrap_or(&0));
-        (sum & 0xFFFF) + (sum >> 16)
-    });
-    (!sum as u16).to_be_bytes()
+    let (mut quoted, mut frame) = (Vec::new(), Vec::new());
+    let ours = PacketBuilder::ipv4(SWITCH.ip().octets(), peer.ip().octets(), 63);
+    ours.tcp(SWITCH.port(), peer.port(), sequence, 0).write(&mut quoted, &[0; 1460]).unwrap();
+    let ip = PacketBuilder::ethernet2(PEER_MAC, SWITCH_MAC).ipv4([203, 0, 113, 1], SWITCH.ip().octets(), 64);
+    let report = Icmpv4Type::DestinationUnreachable(FragmentationNeeded { next_hop_mtu: mtu });
+    ip.icmpv4(report).write(&mut frame, &quoted[..28]).unwrap();
+    frame
 }

@@ -9,7 +9,7 @@ use matip_net::xdp::frame::EthernetHeader;
 use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::half_open::AllowedPrefixes;
 use matip_net::xdp::handoff::FlowHandoff;
-use matip_net::xdp::stack::{Stack, StackSettings};
+use matip_net::xdp::stack::{EndpointSettings, Stack, StackSettings};
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
@@ -17,7 +17,7 @@ use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};
 use smoltcp::time::Instant;
 use smoltcp::wire::{HardwareAddress, IpCidr};
 
-use crate::segment::{ETHERNET, SWITCH};
+use crate::segment::{ETHERNET_BYTES, PEER, PEER_MAC, SWITCH, SWITCH_MAC};
 
 const WINDOW: usize = 32 << 10;
 
@@ -48,21 +48,12 @@ pub trait Subject {
 }
 
 pub fn stack(wire: Wire) -> Stack<Wire> {
-    let settings = StackSettings {
-        mtu: 1500,
-        listeners: vec![SWITCH.into()],
-        allowed: Arc::new(AllowedPrefixes::new(
-            &["10.0.0.0/8", "192.0.2.16/28"].map(|text| text.parse().unwrap()),
-        )),
-        batch: 256,
-        window_bytes: WINDOW,
-        ..StackSettings::default()
-    };
-    let handoff = FlowHandoff::new(&[Waker::new().unwrap()], |key| {
-        Some(EthernetHeader::new([2, 0, 0, 0, 0, 2], [2, 0, 0, 0, 0, 1], &[], key.peer().ip()))
-    })
-    .unwrap();
-    Stack::new(vec![wire], settings, handoff, 0).unwrap()
+    let allowed =
+        AllowedPrefixes::new(&["10.0.0.0/8", "192.0.2.16/28"].map(|text| text.parse().unwrap())).into();
+    let tcp = EndpointSettings { mtu: 1500, listeners: vec![SWITCH.into()], allowed, window_bytes: WINDOW };
+    let header = EthernetHeader::new(PEER_MAC, SWITCH_MAC, &[], (*PEER.ip()).into());
+    let handoff = FlowHandoff::new(&[Waker::new().unwrap()], move |_| Some(header)).unwrap();
+    Stack::new(vec![wire], StackSettings { tcp, batch: 256, ..Default::default() }, handoff, 0).unwrap()
 }
 
 pub struct Ours {
@@ -184,14 +175,14 @@ impl Device for Wire {
 
 impl RxToken for Arrived {
     fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
-        read(&self.0[ETHERNET.len()..])
+        read(&self.0[ETHERNET_BYTES..])
     }
 }
 
 impl TxToken for Wire {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
-        let mut frame = vec![0; ETHERNET.len() + length];
-        let result = write(&mut frame[ETHERNET.len()..]);
+        let mut frame = vec![0; ETHERNET_BYTES + length];
+        let result = write(&mut frame[ETHERNET_BYTES..]);
         self.frames().outgoing.push(frame);
         result
     }

@@ -11,7 +11,7 @@ use matip_common::time::Time;
 use matip_net::xdp::frame::{EthernetHeader, Segment};
 use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::handoff::FlowHandoff;
-use matip_net::xdp::stack::{Stack, StackSettings};
+use matip_net::xdp::stack::{EndpointSettings, Stack, StackSettings};
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
 use super::frame::{ACK, Draft, SYN};
@@ -142,14 +142,8 @@ fn run(mut script: &[u8]) -> u64 {
 impl Rig {
     fn new() -> Rig {
         let listeners = ["192.0.2.1:351", "[2001:db8::1]:351"].map(|address| address.parse().unwrap()).into();
-        let settings = StackSettings {
-            mtu: MTU,
-            listeners,
-            batch: 64,
-            window_bytes: 4096,
-            trust_unfinished_checksums: false,
-            ..StackSettings::default()
-        };
+        let tcp = EndpointSettings { mtu: MTU, listeners, window_bytes: 4096, ..Default::default() };
+        let settings = StackSettings { tcp, batch: 64, ..Default::default() };
         let wire = Wire::default();
         let stack = Stack::new(vec![wire.clone()], settings, HANDOFF.clone(), 0).unwrap();
         Rig { stack, wire, now: Time(1), numbers: Default::default(), streams: Vec::new(), is_numbered: true }

@@ -41,9 +41,7 @@ fn a_transfer_returns_only_once_the_successor_takes_sessions() {
 #[test]
 fn five_nodes_outlive_two() {
     let nodes = Nodes::new();
-    let [a, b, c, d, e] = [0, 1, 2, 3, 4].map(|node| nodes.start_with(node, nodes.links(), 5));
-    a.matip(&["cluster", "init"]);
-    expect_roles(&a, &["leader", "follower", "follower", "follower", "follower"]);
+    let [a, b, c, d, e] = nodes.form_of();
     send(&a, 0..100, 100);
     [a, b].into_iter().for_each(Hub::kill);
     let next = [&c, &d, &e][leader(&[&c, &d, &e])];

@@ -14,6 +14,11 @@ fn keygen(path: &std::path::Path) -> std::process::Output {
         .unwrap()
 }
 
+/// The seed that [`KEY`] spells out.
+fn right_key() -> Option<[u8; 32]> {
+    Some(std::array::from_fn(|byte| byte as u8))
+}
+
 #[test]
 fn a_node_with_the_wrong_key_gets_nothing_and_changes_nothing() {
     let nodes = Nodes::new();
@@ -35,13 +40,8 @@ fn a_node_with_the_wrong_key_gets_nothing_and_changes_nothing() {
     assert!(stranger.matip_fails(&["cluster", "transfer", "c"]).contains("no leader"));
     assert_eq!(stranger.get("/cluster")["term"], 0);
     stranger.stop();
-    for file in nodes.sites[2]
-        .data_dir()
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.is_file())
-    {
+    let files = nodes.sites[2].data_dir().read_dir().unwrap().map(|entry| entry.unwrap().path());
+    for file in files.filter(|path| path.is_file()) {
         assert!(!std::fs::read(&file).unwrap().windows(6).any(|bytes| bytes == b"NUMBER"), "{file:?}");
     }
     assert_eq!(a.get("/cluster")["term"], term);
@@ -56,10 +56,7 @@ fn a_client_that_shows_another_key_or_none_is_told_nothing() {
     let nodes = Nodes::new();
     let a = nodes.start(0);
     let folder = nodes.sites[0].folder();
-    assert!(
-        stranger::ask(nodes.address(0), Some(std::array::from_fn(|byte| byte as u8)))
-            .is_ok_and(|reply| reply.contains(&b'a'))
-    );
+    assert!(stranger::ask(nodes.address(0), right_key()).is_ok_and(|reply| reply.contains(&b'a')));
     assert!(stranger::ask(nodes.address(0), Some([7; 32])).is_err());
     assert!(stranger::ask(nodes.address(0), None).is_err());
     a.expect_log("rejected a connection");
@@ -77,13 +74,11 @@ fn a_client_that_shows_another_key_or_none_is_told_nothing() {
     )
     .unwrap();
     let a = nodes.start(0);
-    assert!(stranger::ask(nodes.address(0), Some(std::array::from_fn(|byte| byte as u8))).is_ok());
+    assert!(stranger::ask(nodes.address(0), right_key()).is_ok());
     a.stop();
     std::fs::write(folder.join("cluster.key"), &KEY[2..]).unwrap();
-    let refusal = nodes.sites[0]
-        .try_start(&[nodes.links(), vec![nodes.table(0, 3)]].concat())
-        .err()
-        .expect("it refuses");
+    let parts = [nodes.links(), vec![nodes.table(0, 3)]].concat();
+    let refusal = nodes.sites[0].try_start(&parts).err().expect("it refuses");
     assert!(refusal.to_string().contains("64 hexadecimal digits"), "{refusal}");
 }
 
@@ -92,8 +87,7 @@ fn a_client_that_shows_another_key_or_none_is_told_nothing() {
 fn a_caller_of_an_earlier_release_than_any_member_changes_nothing() {
     let nodes = Nodes::new();
     let [a, _b, _c] = nodes.form();
-    let key = Some(std::array::from_fn(|byte| byte as u8));
-    let reply = stranger::call(nodes.address(0), key, &stranger::TRANSFER).unwrap();
+    let reply = stranger::call(nodes.address(0), right_key(), &stranger::TRANSFER).unwrap();
     assert!(String::from_utf8_lossy(&reply).contains("no member of the caller's release"), "{reply:02X?}");
     expect_error(&a, 0, "may be a copy");
     assert!(is_ready(&a));

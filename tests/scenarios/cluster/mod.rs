@@ -84,9 +84,13 @@ impl Nodes {
 
     /// Starts three nodes and forms a cluster, which the first leads.
     pub fn form(&self) -> [Hub<'_>; 3] {
-        let hubs = [0, 1, 2].map(|node| self.start(node));
+        self.form_of()
+    }
+
+    pub fn form_of<const COUNT: usize>(&self) -> [Hub<'_>; COUNT] {
+        let hubs = std::array::from_fn(|node| self.start_with(node, self.links(), COUNT));
         hubs[0].matip(&["cluster", "init"]);
-        expect_roles(&hubs[0], &["leader", "follower", "follower"]);
+        expect_roles(&hubs[0], &["leader", "follower", "follower", "follower", "follower"][..COUNT]);
         hubs
     }
 }
@@ -97,15 +101,13 @@ fn write_key(site: &Site) {
     std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
 }
 
+/// Returns the element of a JSON array that has this name, or null.
+fn named(list: &Value, name: &str) -> Value {
+    list.as_array().unwrap().iter().find(|it| it["name"] == name).cloned().unwrap_or_default()
+}
+
 pub fn member(hub: &Hub, node: usize) -> Value {
-    let status = hub.get("/cluster");
-    status["members"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|member| member["name"] == NAMES[node])
-        .cloned()
-        .unwrap_or_default()
+    named(&hub.get("/cluster")["members"], NAMES[node])
 }
 
 #[track_caller]
@@ -166,8 +168,7 @@ pub fn receive(hub: &Hub, numbers: std::ops::Range<usize>, length: usize) {
 }
 
 pub fn link(hub: &Hub, name: &str) -> Value {
-    let status = hub.get("/status");
-    status["links"].as_array().unwrap().iter().find(|link| link["name"] == name).cloned().unwrap_or_default()
+    named(&hub.get("/status")["links"], name)
 }
 
 pub fn depth(hub: &Hub, name: &str) -> u64 {

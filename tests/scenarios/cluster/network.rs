@@ -52,9 +52,7 @@ fn slow_heartbeats_are_named_on_every_node_for_as_long_as_they_last() {
 fn a_leader_that_reaches_only_a_minority_lets_the_others_elect() {
     let nodes = Nodes::new();
     let relays = [relay(&nodes, &[2, 3], 0), relay(&nodes, &[0], 2), relay(&nodes, &[0], 3)];
-    let [a, b, c, d, e] = [0, 1, 2, 3, 4].map(|node| nodes.start_with(node, nodes.links(), 5));
-    a.matip(&["cluster", "init"]);
-    expect_roles(&a, &["leader", "follower", "follower", "follower", "follower"]);
+    let [a, b, c, d, e] = nodes.form_of();
     send(&a, 0..3, 100);
     e.kill();
     relays.iter().for_each(Relay::cut);

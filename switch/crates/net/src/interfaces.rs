@@ -154,7 +154,7 @@ impl Interfaces {
     }
 
     /// Returns the interface under any VLAN devices, and the tags that those add, the outermost first.
-    pub fn below_vlans<'a>(&'a self, mut interface: &'a Interface) -> (&'a Interface, Vec<VlanTag>) {
+    pub(crate) fn below_vlans<'a>(&'a self, mut interface: &'a Interface) -> (&'a Interface, Vec<VlanTag>) {
         let mut tags = Vec::new();
         while let Some((tag, parent)) = interface.tag.zip(interface.parent.and_then(|index| self.get(index)))
         {

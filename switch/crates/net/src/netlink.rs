@@ -101,7 +101,7 @@ pub fn addresses(device_index: u32) -> io::Result<Vec<IpAddr>> {
 }
 
 /// Every address, with the index of its interface.
-pub fn all_addresses() -> io::Result<Vec<(u32, IpAddr)>> {
+pub(crate) fn all_addresses() -> io::Result<Vec<(u32, IpAddr)>> {
     Ok(address_entries()?.filter_map(|entry| Some((entry.header.index, own_address(&entry)?))).collect())
 }
 
@@ -140,7 +140,7 @@ pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
 /// The address is deprecated from the start, so that only a socket that binds to it sends from it. If the interface
 /// already has a route to the network, `brings_route` must be false, or IPv6 could let that route expire with the
 /// address.
-pub fn add_temporary_address(
+pub(crate) fn add_temporary_address(
     device_index: u32,
     address: IpNet,
     lifetime: Duration,

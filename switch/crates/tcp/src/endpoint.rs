@@ -31,6 +31,7 @@ const BURST_WAIT: Duration = Duration::from_micros(30);
 /// The wait for a burst ends once this much is unread, so that the ACK is not late.
 const BURST_BYTES: usize = 8 << 10;
 
+#[derive(Clone, Debug, Default)]
 pub struct EndpointSettings {
     pub mtu: usize,
     /// Where connections are accepted. An unspecified address matches any.
@@ -39,8 +40,6 @@ pub struct EndpointSettings {
     pub allowed: Arc<AllowedPrefixes>,
     /// The receive window of a connection. The send buffer is twice as large.
     pub window_bytes: usize,
-    /// A random key, which makes initial sequence numbers and local ports unpredictable (RFC 6528, RFC 6056).
-    pub secret: [u8; 16],
 }
 
 /// What [`Endpoint::handle_segment`] did with a segment.
@@ -124,7 +123,8 @@ enum FlowPhase {
 }
 
 impl Endpoint {
-    pub fn new(settings: EndpointSettings) -> Endpoint {
+    /// `secret` is a random key, which makes sequence numbers and local ports unpredictable (RFC 6528, RFC 6056).
+    pub fn new(settings: EndpointSettings, secret: [u8; 16]) -> Endpoint {
         Endpoint {
             queues: vec![0],
             flows: Slab::new(),
@@ -136,7 +136,7 @@ impl Endpoint {
             to_signal: Vec::new(),
             next_hop_queries: VecDeque::new(),
             deadlines: Deadlines::default(),
-            seeds: SipHasher24::new_with_key(&settings.secret),
+            seeds: SipHasher24::new_with_key(&secret),
             turn: Turn::new(settings.mtu, Time::default()),
             counters: EndpointCounters::default(),
             settings,

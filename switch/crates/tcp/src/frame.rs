@@ -14,7 +14,7 @@ pub type Macs = [u8; 12];
 pub const IPV4: [u8; 2] = [0x08, 0x00];
 pub const IPV6: [u8; 2] = [0x86, 0xDD];
 /// The EtherTypes of VLAN tags: 802.1Q and 802.1ad.
-pub const TAGS: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xA8]];
+const TAGS: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xA8]];
 pub(crate) const TCP: u8 = 6;
 const TCP_CHECKSUM: std::ops::Range<usize> = 16..18;
 

@@ -1,5 +1,5 @@
-//! The UDP backend. Each flow, a pair of local and remote endpoints, is a stream of whole MATIP packets. Packets may be lost,
-//! duplicated or reordered, and the engine recovers from that.
+//! The UDP backend. Each flow (a local and a remote address and port) is a stream of whole MATIP packets. Packets may
+//! be lost, duplicated or reordered, and the engine recovers from that.
 //!
 //! The backend always has kernel sockets. On an `xdp` interface it also has a [`UdpQueue`] to the AF_XDP rings, and the
 //! sockets carry only what the rings cannot.
@@ -123,18 +123,17 @@ impl UdpBackend {
     }
 
     fn insert(&mut self, key: FlowKey, peer: SocketAddr, socket: usize) -> usize {
-        let (reply_header, inbox, outbox, sent, broken, needs_flush, closed) = Default::default();
         let index = self.flows.insert(UdpFlow {
             key,
             peer,
             socket,
-            reply_header,
-            inbox,
-            outbox,
-            sent,
-            broken,
-            needs_flush,
-            closed,
+            reply_header: None,
+            inbox: Vec::new(),
+            outbox: Vec::new(),
+            sent: 0,
+            broken: None,
+            needs_flush: false,
+            closed: false,
         });
         self.by_key.insert(key, index);
         index
@@ -165,7 +164,7 @@ impl UdpBackend {
         &mut self,
         key: FlowKey,
         peer: SocketAddr,
-        reply_header: Option<EthernetHeader>,
+        header: Option<EthernetHeader>,
         datagram: &[u8],
     ) {
         self.counters.received += 1;
@@ -183,9 +182,8 @@ impl UdpBackend {
             self.signals.push(Signal::Readable(StreamId(index)));
         }
         flow.inbox.extend_from_slice(datagram);
-        flow.reply_header = reply_header
-            .map(|reply_header| (reply_header, self.now + REPLY_HEADER_LIFETIME))
-            .or(flow.reply_header);
+        let expiry = self.now + REPLY_HEADER_LIFETIME;
+        flow.reply_header = header.map(|header| (header, expiry)).or(flow.reply_header);
     }
 
     #[cold]

@@ -15,7 +15,7 @@ use super::handoff::FlowHandoff;
 use super::next_hop::{LocalAddress, Resolver};
 use super::program::{AttachMode, Program, SteeringRules};
 use super::rings::{self, BufferLayout, Rings};
-use super::stack::{Stack, StackSettings};
+use super::stack::{EndpointSettings, Stack, StackSettings};
 use super::startup::{SetupError, Unavailable, is_taken};
 use super::uplink::Uplink;
 use crate::interfaces::Interfaces;
@@ -159,16 +159,8 @@ impl Attachment {
         for device in &mut uplink.devices {
             *device = Device::find(&device.name)?;
         }
-        Ok(Attachment {
-            uplink,
-            program,
-            attached,
-            zero_copy,
-            layouts: Vec::new(),
-            has_multi_buffer,
-            options,
-            rules,
-        })
+        let layouts = Vec::new();
+        Ok(Attachment { uplink, program, attached, zero_copy, layouts, has_multi_buffer, options, rules })
     }
 
     /// Binds an AF_XDP socket to a queue, and registers it with the program.
@@ -218,20 +210,20 @@ impl Attachment {
             self.zero_copy.fill(None);
             self.bind_all(workers)
         })?;
-        let settings = StackSettings {
+        let tcp = EndpointSettings {
             mtu: self.controls().mtu as usize,
             listeners: self.rules.listeners.clone(),
             allowed: Arc::new(AllowedPrefixes::new(&self.rules.allowed)),
-            batch: self.options.batch,
             window_bytes: self.options.window_bytes,
-            trust_unfinished_checksums: self.uplink.devices.iter().all(|device| device.quirks().is_virtual),
-            devices: Vec::new(),
         };
-        let stack = |(number, (rings, (_, queues))): (usize, (_, &(_, Vec<NicQueue>)))| {
-            let devices = queues.iter().map(|queue| queue.device).collect();
-            Ok(Stack::new(rings, StackSettings { devices, ..settings.clone() }, handoff.clone(), number)?)
+        let trust_unfinished_checksums = self.uplink.devices.iter().all(|device| device.quirks().is_virtual);
+        let stack = |(number, rings): (usize, _)| {
+            let devices = workers[number].1.iter().map(|queue| queue.device).collect();
+            let (tcp, batch) = (tcp.clone(), self.options.batch);
+            let settings = StackSettings { tcp, devices, batch, trust_unfinished_checksums };
+            Ok(Stack::new(rings, settings, handoff.clone(), number)?)
         };
-        rings.into_iter().zip(workers).enumerate().map(stack).collect()
+        rings.into_iter().enumerate().map(stack).collect()
     }
 
     fn bind_all(&mut self, workers: &[(Arc<Waker>, Vec<NicQueue>)]) -> Result<Vec<Vec<Rings>>> {

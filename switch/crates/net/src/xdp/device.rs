@@ -80,7 +80,7 @@ impl Device {
     }
 
     /// If the interface is not Ethernet, the error names `purpose` as the thing that needs Ethernet.
-    pub fn find_for(name: &str, purpose: &str) -> Result<Self> {
+    pub(crate) fn find_for(name: &str, purpose: &str) -> Result<Self> {
         match IoctlSocket::open(name).and_then(|control| control.describe(name)) {
             Ok(Some(device)) => {
                 Ok(Self { features: device.read_features(), queues: device.count_queues(), ..device })

@@ -81,8 +81,7 @@ impl SteeringRules {
 }
 
 /// Where the program runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttachMode {
     /// The program runs in the driver.
     Native,
@@ -236,7 +235,7 @@ impl Program {
 
     /// Tells the program which devices it will be attached to. `mtu` is given if the sockets carry less than the
     /// devices do, and the program then leaves longer datagrams to the kernel.
-    pub fn set_devices(&mut self, devices: &[Device], mtu: Option<u32>) -> Result<()> {
+    pub(crate) fn set_devices(&mut self, devices: &[Device], mtu: Option<u32>) -> Result<()> {
         let settings = ProgramSettings {
             devices: std::array::from_fn(|index| devices.get(index).map_or(0, |device| device.index)),
             longest_datagram: mtu.map_or(0, |mtu| mtu - LONGEST_IP_HEADER),

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use matip_common::prefetch;
 use matip_common::time::Time;
-use matip_tcp::{Endpoint, EndpointSettings, Handled, TRANSMIT_RETRY, TooBig};
+pub use matip_tcp::EndpointSettings;
+use matip_tcp::{Endpoint, Handled, TRANSMIT_RETRY, TooBig};
 
 use super::datagram::Datagram;
 use super::frame::{ChecksumError, EthernetHeader, FlowKey, Segment};
@@ -22,17 +23,11 @@ use crate::{Backend, ReadStatus, Signal, StreamId};
 
 #[derive(Clone, Debug, Default)]
 pub struct StackSettings {
-    pub mtu: usize,
-    /// Where connections are accepted. An unspecified address matches any.
-    pub listeners: Vec<SocketAddr>,
-    /// The room for half-open connections is divided among these prefixes.
-    pub allowed: Arc<AllowedPrefixes>,
+    pub tcp: EndpointSettings,
     /// For each queue, the bond member that it is on. This may be empty if there is only one device.
     pub devices: Vec<usize>,
     /// The most frames that are taken from one queue in one turn.
     pub batch: usize,
-    /// The receive window of a connection. The send buffer is twice as large.
-    pub window_bytes: usize,
     /// Whether to accept the unfinished checksums of a sender on this machine, which is safe on a virtual device.
     pub trust_unfinished_checksums: bool,
 }
@@ -89,8 +84,7 @@ impl<Q: FrameQueue> Stack<Q> {
     ) -> io::Result<Self> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(io::Error::other)?;
-        let StackSettings { mtu, listeners, allowed, window_bytes, .. } = settings.clone();
-        let tcp = Endpoint::new(EndpointSettings { mtu, listeners, allowed, window_bytes, secret });
+        let tcp = Endpoint::new(settings.tcp.clone(), secret);
         let mut stack = Stack {
             queues,
             active: Vec::new(),
@@ -143,7 +137,7 @@ impl<Q: FrameQueue> Stack<Q> {
     }
 
     pub(super) fn mtu(&self) -> usize {
-        self.demux.settings.mtu
+        self.demux.settings.tcp.mtu
     }
 }
 

@@ -60,12 +60,12 @@ impl fmt::Display for SetupError {
 }
 
 /// Whether the error means that another process holds the queue or the interface.
-pub fn is_taken(error: &io::Error) -> bool {
+pub(crate) fn is_taken(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST))
 }
 
 /// Repeats `attempt` for as long as its failure could be due to a process that has just died.
-pub fn retry_while_busy<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn retry_while_busy<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let deadline = Instant::now() + CLEANUP_TIME;
     let may_pass = |error: &io::Error| is_taken(error) || error.raw_os_error() == Some(libc::ENOBUFS);
     loop {

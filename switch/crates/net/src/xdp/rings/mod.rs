@@ -18,7 +18,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use libc::{XDP_PKT_CONTD, xdp_desc};
 use matip_common::limits::MAX_XDP_QUEUES;
 use matip_common::prefetch;
-use serde::Serialize;
 
 use self::layout::{BUFFERS_PER_SLOT, HEADROOM, LINK_HEADERS};
 pub use self::layout::{BufferLayout, RingOptions};
@@ -39,7 +38,7 @@ const METADATA_BYTES: usize = 16;
 const STALLED_FLUSHES: u32 = 32;
 
 /// What the kernel counted on this socket since it was bound.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Drops {
     /// Frames lost because the RX ring was full.
     pub rx_ring_full: u64,

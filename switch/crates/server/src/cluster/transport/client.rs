@@ -21,12 +21,13 @@ use super::protocol::RaftCall;
 use super::{RpcReply, RpcRequest};
 use crate::cluster::context::NodeContext;
 use crate::cluster::storage::{SnapshotFile, blocking};
-use crate::cluster::types::{Member, NodeId, SnapshotMeta, Types, Vote};
+use crate::cluster::types::{Member, NodeId, SnapshotMeta, Types, Vote, journal_id};
 
 const PART_TIMEOUT: Duration = Duration::from_secs(30);
 /// The receiver writes the whole snapshot to its journal before it answers.
 const INSTALL_TIMEOUT: Duration = Duration::from_mins(30);
 
+type Voted = Result<VoteResponse<Types>, RPCError<Types>>;
 type PendingCall = (RpcRequest, Duration, oneshot::Sender<io::Result<RpcReply>>);
 
 /// Calls one node, and connects when needed. The connection lives in a task of its own, so that it survives a caller
@@ -105,15 +106,16 @@ fn unexpected_reply() -> Unreachable<Types> {
 }
 
 impl RaftClient {
-    async fn call(&self, call: RaftCall) -> Result<RpcReply, Unreachable<Types>> {
-        let timeout = (3 * self.cx.settings.lease).max(Duration::from_secs(2));
-        self.client
-            .call(RpcRequest::Raft(self.id, call), timeout)
-            .await
-            .map_err(|error| Unreachable::new(&error))
+    async fn call_within(&self, call: RaftCall, timeout: Duration) -> io::Result<RpcReply> {
+        self.client.call(RpcRequest::Raft(self.id, call), timeout).await
     }
 
-    async fn request_vote(&self, call: RaftCall) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn call(&self, call: RaftCall) -> Result<RpcReply, Unreachable<Types>> {
+        let timeout = (3 * self.cx.settings.lease).max(Duration::from_secs(2));
+        self.call_within(call, timeout).await.map_err(|error| Unreachable::new(&error))
+    }
+
+    async fn request_vote(&self, call: RaftCall) -> Voted {
         let RpcReply::Voted(response) = self.call(call).await? else { return Err(unexpected_reply().into()) };
         Ok(response)
     }
@@ -122,24 +124,20 @@ impl RaftClient {
     /// snapshot.
     async fn send_snapshot(&self, vote: Vote, meta: SnapshotMeta) -> io::Result<RpcReply> {
         // Building a snapshot takes a while, so first check with an empty part that the node is there.
-        self.client
-            .call(RpcRequest::Raft(self.id, RaftCall::SnapshotPart(Default::default())), PART_TIMEOUT)
-            .await?;
+        self.call_within(RaftCall::SnapshotPart(Default::default()), PART_TIMEOUT).await?;
         if let Some(last) = meta.last_log_id {
             self.cx.store.written(last).await;
         }
         let (reader, last) = (self.cx.store.ask(|journal| journal.entry_reader()).await?, meta.last_log_id);
-        let mut snapshot =
-            blocking(move || SnapshotReader::as_of(reader, last.map(crate::cluster::types::journal_id)))
-                .await?;
+        let mut snapshot = blocking(move || SnapshotReader::as_of(reader, last.map(journal_id))).await?;
         loop {
             let part;
             (part, snapshot) = blocking(move || snapshot.next_part().map(|part| (part, snapshot))).await?;
             let Some(part) = part else { break };
-            self.client.call(RpcRequest::Raft(self.id, RaftCall::SnapshotPart(part)), PART_TIMEOUT).await?;
+            self.call_within(RaftCall::SnapshotPart(part), PART_TIMEOUT).await?;
         }
         let end = RaftCall::SnapshotEnd { vote, meta, next_id: { snapshot }.next_id().0 };
-        self.client.call(RpcRequest::Raft(self.id, end), INSTALL_TIMEOUT).await
+        self.call_within(end, INSTALL_TIMEOUT).await
     }
 }
 
@@ -166,19 +164,11 @@ impl RaftNetworkV2<Types> for RaftClient {
         Ok(response.into_result(previous, last).ok_or_else(unexpected_reply)?)
     }
 
-    async fn pre_vote(
-        &mut self,
-        request: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Voted {
         self.request_vote(RaftCall::PreVote(request.into())).await
     }
 
-    async fn vote(
-        &mut self,
-        request: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Voted {
         self.request_vote(RaftCall::Vote(request.into())).await
     }
 

@@ -40,14 +40,15 @@ impl BoundedTasks {
 }
 
 pub async fn serve(listener: TcpListener, node: Arc<Node>) {
-    let (mut handshakes, mut unauthenticated, mut nodes) =
-        (JoinSet::new(), BoundedTasks::default(), BoundedTasks::default());
+    let mut handshakes = JoinSet::new();
+    let (mut strangers, mut nodes) = (BoundedTasks::default(), BoundedTasks::default());
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((stream, peer)) => {
                     let key = node.cx.key.clone();
-                    unauthenticated.admit(handshakes.spawn(async move { (peer, RpcConnection::accept(&key, stream).await) }));
+                    let handshake = async move { (peer, RpcConnection::accept(&key, stream).await) };
+                    strangers.admit(handshakes.spawn(handshake));
                 }
                 // The process is most likely out of descriptors.
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
