@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -30,24 +31,31 @@ struct Peer {
 }
 
 impl Peer {
-    /// Runs a command with the peer's address as its last argument, and expects this open. `send` adds a stop.
+    /// Runs a command with the peer's address as its last argument, and expects it to send `open`. `send` adds a stop.
     fn of(args: &[&str], open: &[u8]) -> Self {
-        Self::fed(b"", args, open)
+        Self::with_input(b"", args, open)
     }
 
-    /// The same with this on its standard input.
-    fn fed(input: &[u8], args: &[&str], open: &[u8]) -> Self {
+    /// Like [`Peer::of`], with `input` on the command's standard input.
+    fn with_input(input: &[u8], args: &[&str], open: &[u8]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let patience = Some(Duration::from_secs(20));
-        socket2::SockRef::from(&listener).set_read_timeout(patience).unwrap();
+        let timeout = Some(Duration::from_secs(20));
+        socket2::SockRef::from(&listener).set_read_timeout(timeout).unwrap();
         let mut child = spawn(&[args, &[&listener.local_addr().unwrap().to_string()]].concat());
         child.stdin.take().unwrap().write_all(input).unwrap();
         let mut peer = Self { stream: listener.accept().unwrap().0, child };
-        peer.stream.set_read_timeout(patience).unwrap();
+        peer.stream.set_read_timeout(timeout).unwrap();
         peer.expect(open);
         if args[0] == "send" && !args.contains(&"--no-stop") {
             peer.expect(STOP);
         }
+        peer
+    }
+
+    /// Runs `recv` with BATAP, saving its messages in `dir`, and confirms its open.
+    fn saving_to(dir: &Path) -> Self {
+        let mut peer = Self::of(&["recv", "--batap", "--out", dir.to_str().unwrap(), "--from"], OPEN_BATAP);
+        peer.say(ACCEPT);
         peer
     }
 
@@ -124,7 +132,7 @@ fn recv_saves_before_it_acknowledges_and_overwrites_nothing() {
     assert_eq!(visible(dir.path()), ["000007.tty", "000008.pdm.tty"]);
 }
 
-fn visible(dir: &std::path::Path) -> Vec<String> {
+fn visible(dir: &Path) -> Vec<String> {
     let names = dir.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
     names.sort();
@@ -134,12 +142,7 @@ fn visible(dir: &std::path::Path) -> Vec<String> {
 #[test]
 fn recv_reuses_no_name_after_its_files_are_taken_away() {
     let dir = tempfile::tempdir().unwrap();
-    let args = ["recv", "--batap", "--out", dir.path().to_str().unwrap(), "--from"];
-    let start = || {
-        let mut peer = Peer::of(&args, OPEN_BATAP);
-        peer.say(ACCEPT);
-        peer
-    };
+    let start = || Peer::saving_to(dir.path());
     let take = |peer: &mut Peer, name: &str| {
         peer.say(&data(&[MESSAGE, b" 001"])).expect(&data(&[b"IMA001"]));
         assert_eq!(visible(dir.path()), [name]);
@@ -162,18 +165,13 @@ fn recv_shows_no_file_before_it_is_whole() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
     let dir = tempfile::tempdir().unwrap();
-    let mut peer =
-        Peer::of(&["recv", "--batap", "--out", dir.path().to_str().unwrap(), "--from"], OPEN_BATAP);
+    let mut peer = Peer::saving_to(dir.path());
     // The kernel kills the command when its file has reached this size.
     for (resource, bytes) in [(Resource::Fsize, 50), (Resource::Core, 0)] {
-        prlimit(
-            Some(Pid::from_child(&peer.child)),
-            resource,
-            Rlimit { current: Some(bytes), maximum: Some(bytes) },
-        )
-        .unwrap();
+        let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+        prlimit(Some(Pid::from_child(&peer.child)), resource, limit).unwrap();
     }
-    peer.say(ACCEPT).say(&data(&[MESSAGE, b" 001"]));
+    peer.say(&data(&[MESSAGE, b" 001"]));
     assert_eq!(peer.stream.read(&mut [0]).unwrap(), 0);
     assert!(!peer.child.wait().unwrap().success() && visible(dir.path()).is_empty());
 }
@@ -181,7 +179,7 @@ fn recv_shows_no_file_before_it_is_whole() {
 #[test]
 fn send_names_the_sitatex_sections_that_it_leaves_off() {
     let input = "=DESTINATION TYPE B\nSTX,LHRKKZZ\n=DESTINATION FAX\n1\n=ORIGIN\nOSLKLZZ\n=SUBJECT\nLate\n=EMPTY\n=TEXT\nA";
-    let mut peer = Peer::fed(input.as_bytes(), &["send", "--to"], OPEN);
+    let mut peer = Peer::with_input(input.as_bytes(), &["send", "--to"], OPEN);
     peer.say(ACCEPT).expect(&data(&[b"\r\n\x01LHRKKZZ\r\n.OSLKLZZ\r\n\x02A\r\n\x03"])).expect(CLOSE);
     peer.finish(0, "no place for it: =DESTINATION FAX, =SUBJECT;");
 }
@@ -191,7 +189,7 @@ fn send_takes_a_file_as_bytes_unless_it_is_marked_as_utf_16_or_has_to_be_transla
     let latin_1 = b"LHRKKZZ\n.OSLKLZZ\n\xDC";
     let utf_16 = Vec::from_iter([0xFE, 0xFF].into_iter().chain(latin_1.iter().flat_map(|&byte| [0, byte])));
     for (file, sent) in [(&latin_1[..], &latin_1[..]), (&utf_16, "LHRKKZZ\n.OSLKLZZ\nÜ".as_bytes())] {
-        let mut peer = Peer::fed(file, &["send", "--to"], OPEN);
+        let mut peer = Peer::with_input(file, &["send", "--to"], OPEN);
         peer.say(ACCEPT).expect(&data(&[sent])).expect(CLOSE);
         peer.finish(0, "sent 1 message");
     }
@@ -210,10 +208,9 @@ fn send_takes_a_file_as_bytes_unless_it_is_marked_as_utf_16_or_has_to_be_transla
 #[test]
 fn recv_does_not_acknowledge_what_it_cannot_save() {
     let dir = tempfile::tempdir().unwrap();
-    let mut peer =
-        Peer::of(&["recv", "--batap", "--out", dir.path().to_str().unwrap(), "--from"], OPEN_BATAP);
+    let mut peer = Peer::saving_to(dir.path());
     dir.close().unwrap();
-    peer.say(ACCEPT).say(&data(&[MESSAGE, b" 001"]));
+    peer.say(&data(&[MESSAGE, b" 001"]));
     assert_eq!(peer.stream.read(&mut [0]).unwrap(), 0);
     peer.finish(1, "cannot save messages");
 }
@@ -243,7 +240,7 @@ fn a_listening_recv_outlives_a_refused_peer_and_takes_more_messages_than_there_a
 fn send_takes_several_messages_from_standard_input() {
     let input = [MESSAGE, b"\n", include_bytes!("messages/sitatex.tty"), MESSAGE].concat();
     let sitatex = b"\r\n\x01QU LHRKKZZ CDGKKZZ\r\n.OSLKLZZ 140915\r\n\x02MVT\r\nZZ412/14.LNXYZ.OSL\r\n\x03";
-    let mut peer = Peer::fed(&input, &["send", "--to"], OPEN);
+    let mut peer = Peer::with_input(&input, &["send", "--to"], OPEN);
     peer.say(ACCEPT).expect(&[data(&[MESSAGE]), data(&[sitatex]), data(&[MESSAGE])].concat()).expect(CLOSE);
     peer.finish(0, "sent 3 messages");
 }
@@ -257,7 +254,7 @@ fn send_and_recv_speak_ebcdic() {
     ]);
     let acknowledgement = data(&[b"\xC9\xD4\xC1\xF0\xF0\xF1"]);
 
-    let mut peer = Peer::fed(text, &["send", "--coding=ebcdic", "--batap", "--to"], OPEN_EBCDIC);
+    let mut peer = Peer::with_input(text, &["send", "--coding=ebcdic", "--batap", "--to"], OPEN_EBCDIC);
     peer.say(ACCEPT).expect(&message).say(&acknowledgement).expect(CLOSE);
     peer.finish(0, "sent 1 message");
 

@@ -8,14 +8,14 @@ mod packets;
 use fastrand::Rng;
 
 /// Bytes that mean something to one parser or another.
-const TELLING: &[u8] = b"\x00\x01\x02\x03\x1F\r\n .=P0\x7F\x80\xFE\xFF";
+const SIGNIFICANT: &[u8] = b"\x00\x01\x02\x03\x1F\r\n .=P0\x7F\x80\xFE\xFF";
 
 fn mutate(seeds: &[Vec<u8>], random: &mut Rng) -> Vec<u8> {
     let mut input = random.choice(seeds).expect("a parser has seeds").clone();
     for _ in 0..random.usize(1..=6) {
         let start = random.usize(..=input.len());
         let span = start..input.len().min(start + random.usize(..24));
-        let byte = if random.bool() { random.u8(..) } else { TELLING[random.usize(..TELLING.len())] };
+        let byte = if random.bool() { random.u8(..) } else { SIGNIFICANT[random.usize(..SIGNIFICANT.len())] };
         match random.u8(..12) {
             0 => input.truncate(start),
             1 => input.insert(start, byte),

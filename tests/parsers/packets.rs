@@ -4,7 +4,7 @@ use fastrand::Rng;
 use matip_wire::envelope;
 use matip_wire::envelope::Envelope;
 
-/// All but the last two may also follow another message.
+/// The headings that may stand before a message. All but the last two may also follow another message.
 const HEADINGS: [&str; 12] = [
     "",
     "\n",
@@ -21,7 +21,7 @@ const HEADINGS: [&str; 12] = [
 ];
 const FURTHER_HEADINGS: usize = HEADINGS.len() - 2;
 const ADDRESSES: [&str; 4] = ["LHRKKZZ", "SIN05XH", "PEKDP1E", "OSLRMZZZ"];
-/// It comes first: after an ETX or `NNNN` it could be a second message.
+/// A quoted message. It always comes first in a text, because after an ETX or `NNNN` it could be a second message.
 const QUOTATION: &str = "SI\nQU FRAKKZZ\n.AMSKKZZ 140800\nQUOTED";
 const TEXT_LINES: [&str; 11] = [
     "MVT",

@@ -15,7 +15,7 @@ pub const OPEN_EBCDIC: &[u8] = b"\x01\xFE\x00\x06\x06\x00";
 const OPEN_EBCDIC_BATAP: &[u8] = b"\x01\xFE\x00\x06\x06\x20";
 pub const EBCDIC: &str = "coding = 'ebcdic'";
 
-/// What all EBCDIC pages have in common, from the layout of a punched card.
+/// Translates the characters that all EBCDIC pages have in common. The codes follow from the layout of a punched card.
 pub fn ebcdic(text: &str) -> Vec<u8> {
     let code = |byte| match byte {
         b'A'..=b'I' => 0xC1 + (byte - b'A'),
@@ -30,26 +30,22 @@ pub fn ebcdic(text: &str) -> Vec<u8> {
     text.bytes().map(code).collect()
 }
 
-fn packet(parts: &[&[u8]]) -> Vec<u8> {
+pub fn packet(parts: &[&[u8]]) -> Vec<u8> {
     let payload = parts.concat();
     [&b"\x01\x00"[..], &(4 + payload.len() as u16).to_be_bytes(), &payload].concat()
 }
 
 /// The packet of a canonical message whose text is given in the coding.
 fn coded(code: fn(&str) -> Vec<u8>, to: &str, text: &[u8], trailer: &str) -> Vec<u8> {
-    packet(&[
-        &code(&format!("\r\n\x01{to}\r\n.JFKKKAA 251200\r\n\x02")),
-        text,
-        &code("\r\n\x03"),
-        &code(trailer),
-    ])
+    let header = code(&format!("\r\n\x01{to}\r\n.JFKKKAA 251200\r\n\x02"));
+    packet(&[&header, text, &code("\r\n\x03"), &code(trailer)])
 }
 
 fn ascii(text: &str) -> Vec<u8> {
     text.into()
 }
 
-fn session(hub: &Hub, partner: Partner, open: &[u8]) -> Peer {
+pub fn session(hub: &Hub, partner: Partner, open: &[u8]) -> Peer {
     let peer = hub.connect(partner.host);
     peer.open(open);
     peer
@@ -87,14 +83,8 @@ fn a_backlog_keeps_its_bytes_for_the_same_coding_across_a_restart(site: Site) {
     let text: Vec<u8> = (0..=u8::MAX).filter(|&byte| byte != 0x03).collect();
     let hub = site.start(&[AA.batap(EBCDIC), BA.batap(EBCDIC), CX.plain("")]);
     let sender = session(&hub, AA, OPEN_EBCDIC_BATAP);
-    sender.send(&packet(&[
-        &ebcdic("QU LHRKKBA"),
-        b"\x15",
-        &ebcdic(".JFKKKAA 251200"),
-        b"\x15",
-        &text,
-        &ebcdic(" 001"),
-    ]));
+    let header = [&ebcdic("QU LHRKKBA")[..], b"\x15", &ebcdic(".JFKKKAA 251200"), b"\x15"].concat();
+    sender.send(&packet(&[&header, &text, &ebcdic(" 001")]));
     sender.expect(&packet(&[&ebcdic("IMA001")]));
     sender.send(&coded(ebcdic, "QU HKGKKCX", b"\xBA\x15\xBB", " 002"));
     sender.expect(&packet(&[&ebcdic("IMA002")]));
@@ -157,12 +147,8 @@ fn latin_1_crosses_to_a_code_page_and_back(site: Site) {
         let all = Vec::from_iter(0xA0..=0xFF);
         aa.send(&coded(ascii, &to, &all, ""));
         let packet = mainframe.packet();
-        mainframe.send(&coded(
-            ebcdic,
-            "QU JFKKKAA",
-            &packet[packet.len() - 3 - all.len()..][..all.len()],
-            "",
-        ));
+        let text = &packet[packet.len() - 3 - all.len()..][..all.len()];
+        mainframe.send(&coded(ebcdic, "QU JFKKKAA", text, ""));
         aa.expect(&coded(ascii, "QU JFKKKAA", &all, ""));
     }
     assert_eq!(hub.count("replaced_characters"), 0);

@@ -1,8 +1,10 @@
 //! Every form of envelope that real traffic has, on the wire, and the canonical bytes that leave for it.
 
+use std::process::Command;
+
 use serde_json::json;
 
-use crate::codings::{EBCDIC, ebcdic};
+use crate::codings::{EBCDIC, OPEN_EBCDIC, ebcdic, packet, session};
 use crate::harness::*;
 use crate::journal::{hand_over, take};
 
@@ -14,10 +16,6 @@ on_both_backends!(
     each_message_of_a_translated_packet_keeps_its_own_bytes
 );
 
-fn packet(payload: &[u8]) -> Vec<u8> {
-    [&b"\x01\x00"[..], &(4 + payload.len() as u16).to_be_bytes(), payload].concat()
-}
-
 fn links() -> [String; 3] {
     [AA.plain(""), BA.plain(""), "[[route]]\nmatch = '*'\nlink = 'BA'".into()]
 }
@@ -27,7 +25,7 @@ fn every_sample_leaves_in_canonical_form(site: Site) {
     let (sender, receiver) = (hub.plain(AA), hub.plain(BA));
     let send = |name: &str| {
         let path = format!("{}/../tests/messages/{name}.tty", env!("CARGO_MANIFEST_DIR"));
-        sender.send(&packet(&std::fs::read(path).unwrap()));
+        sender.send(&packet(&[&std::fs::read(path).unwrap()]));
     };
     ["no-origin", "layout-as-origin", "one-line", "sitatex-on-wire", "sitatex-zczc"]
         .into_iter()
@@ -53,7 +51,7 @@ fn every_sample_leaves_in_canonical_form(site: Site) {
         ("two-in-one-packet", b"QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02MVT\r\nZZ412/14.LNABC.OSL"),
     ] {
         send(name);
-        receiver.expect(&packet(&[b"\r\n\x01", expected, b"\r\n\x03"].concat()));
+        receiver.expect(&packet(&[b"\r\n\x01", expected, b"\r\n\x03"]));
     }
     receiver.expect_data("\r\n\x01QU CDGKKZZ\r\n.OSLKLZZ 140916\r\n\x02MVT\r\nZZ88/14.LNABD.OSL\r\n\x03");
     hub.expect_count("intercepted", 6);
@@ -122,14 +120,13 @@ fn a_second_message_is_routed_by_itself_or_intercepted_with_the_first(site: Site
 
 fn each_message_of_a_translated_packet_keeps_its_own_bytes(site: Site) {
     let hub = site.start(&[AA.plain(EBCDIC), BA.plain(EBCDIC)]);
-    let [sender, receiver] = [AA, BA].map(|partner| hub.connect(partner.host));
-    [&sender, &receiver].iter().for_each(|peer| peer.open(crate::codings::OPEN_EBCDIC));
-    // Both of these have no translation of their own.
+    let [sender, receiver] = [AA, BA].map(|partner| session(&hub, partner, OPEN_EBCDIC));
+    // Neither FF nor 15 survives a translation to ASCII and back, so each has to keep its original byte.
     let around = |head: &str, byte: u8| [ebcdic(head), vec![byte], ebcdic("A\r\n\x03")].concat();
     let head = "\r\n\x01QU LHRKKBA\r\n.JFKKKAA\r\n\x02";
-    sender.send(&packet(&[around(head, 0xFF), around("QU LHRKKBA\nPDM\n.JFKKKAA\n", 0x15)].concat()));
-    receiver.expect(&packet(&around(head, 0xFF)));
-    receiver.expect(&packet(&around(&format!("{head}PDM\r\n"), 0x15)));
+    sender.send(&packet(&[&around(head, 0xFF), &around("QU LHRKKBA\nPDM\n.JFKKKAA\n", 0x15)]));
+    receiver.expect(&packet(&[&around(head, 0xFF)]));
+    receiver.expect(&packet(&[&around(&format!("{head}PDM\r\n"), 0x15)]));
 }
 
 #[test]
@@ -200,21 +197,16 @@ fn a_backlog_that_was_read_by_older_rules_loses_nothing() {
     let mut site = Site::loopback();
     site.journal = "segment_size = '256KiB'\nretain_for = '100years'";
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/messages/backlog-1.tar.gz");
-    output(
-        std::process::Command::new("tar")
-            .args(["--no-same-owner", "-xzf", fixture])
-            .current_dir(site.folder()),
-    );
+    output(Command::new("tar").args(["--no-same-owner", "-xzf", fixture]).current_dir(site.folder()));
     let hub = site.start(&[AA.batap(""), BA.plain(""), CX.plain(EBCDIC)]);
 
     let ba = hub.plain(BA);
-    ba.expect(&packet(include_bytes!("../messages/etx-in-text.tty")));
+    ba.expect(&packet(&[include_bytes!("../messages/etx-in-text.tty")]));
     ba.expect_data("\r\n\x01QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02PDM\r\nMVT\nZZ412/14.LNABC.OSL\r\n\x03");
-    ba.expect(&packet(b"\r\n\x01QU LHRKKZZ\r\n.JFKKKAA 251200\r\n\x02M\xDCLLER\n\r\n\x03"));
-    let cx = hub.connect(CX.host);
-    cx.open(crate::codings::OPEN_EBCDIC);
+    ba.expect(&packet(&[b"\r\n\x01QU LHRKKZZ\r\n.JFKKKAA 251200\r\n\x02M\xDCLLER\n\r\n\x03"]));
+    let cx = session(&hub, CX, OPEN_EBCDIC);
     let head = ebcdic("\r\n\x01QU HKGKKCX\r\n.JFKKKAA 251200\r\n\x02");
-    cx.expect(&packet(&[&head[..], b"\xD4\xFC\xD3\xD3\xC5\xD9\x15", &ebcdic("\r\n\x03")].concat()));
+    cx.expect(&packet(&[&head[..], b"\xD4\xFC\xD3\xD3\xC5\xD9\x15", &ebcdic("\r\n\x03")]));
 
     let held = |reason: &str, text: &str| {
         let rows = hub.get(&format!("/intercept?reason={reason}&text={text}"));

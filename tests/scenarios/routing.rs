@@ -4,7 +4,7 @@ use crate::harness::*;
 
 on_both_backends!(
     a_link_that_was_down_gets_its_queue_by_priority,
-    each_link_gets_one_copy_with_its_share,
+    each_link_gets_one_copy_for_its_addressees,
     a_short_block_that_comes_in_decides_the_route,
     the_route_with_the_most_fixed_characters_wins,
     a_group_reaches_each_member_once,
@@ -13,7 +13,7 @@ on_both_backends!(
     a_typed_message_leaves_in_canonical_form,
 );
 
-/// `message` behind a short address block.
+/// Puts a short address block before `message`.
 fn with_block(block: &str, message: &str) -> String {
     format!("\r\n\x01{block}\r\n.\x1F{message}")
 }
@@ -33,7 +33,7 @@ fn a_link_that_was_down_gets_its_queue_by_priority(site: Site) {
     hub.expect_count("delivered", codes.len());
 }
 
-fn each_link_gets_one_copy_with_its_share(site: Site) {
+fn each_link_gets_one_copy_for_its_addressees(site: Site) {
     let hub = site.start(&[AA.plain(""), BA.plain(""), CX.plain(""), DL.plain("short_blocks = false")]);
     let [sender, ba, cx, dl] = [AA, BA, CX, DL].map(|partner| hub.plain(partner));
     let message = message("QU MANKKBA HKGKKCX LHRKKBA ATLKKDL", "FOR ALL");

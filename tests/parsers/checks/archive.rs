@@ -1,5 +1,5 @@
-//! Any bytes at all, as a segment's records, as its index or as a file of traffic counts, which their first letters
-//! decide. An index hides no message, a damaged file gives no wrong answer, and counts outlast their segment.
+//! Reads any bytes as a segment's records, as its index or as a file of traffic counts, depending on their first letters. An
+//! index must hide no message, a damaged file must give no wrong answer, and counts must outlast their segment.
 
 use std::fs::{self, File};
 use std::ops::ControlFlow;
@@ -34,17 +34,17 @@ impl Folder {
             SALT.sign(&mut segment[start..]);
         }
         BatchHeader { salt: SALT, index: 1, ..BatchHeader::default() }.write(&mut segment);
-        // In memory if it can be, since each case syncs.
+        // The folder is in memory if possible, since each case syncs.
         let folder = Folder(tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap());
         fs::write(folder.path(&segment_name(1)), segment).unwrap();
         fs::write(folder.path(&segment_name(2)), []).unwrap();
-        // An index is of a file with a certain time.
+        // An index is valid only for a segment with the same modification time.
         File::open(folder.path(&segment_name(1))).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         folder
     }
 
-    /// With records of most kinds.
-    fn sound() -> Folder {
+    /// A valid data directory with records of most kinds.
+    fn valid() -> Folder {
         Folder::new(&journal::seeds().pop().unwrap())
     }
 
@@ -81,7 +81,7 @@ impl Folder {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let folder = Folder::sound();
+    let folder = Folder::valid();
     assert_eq!((folder.search(None).unwrap().len(), folder.traffic().unwrap().len()), (2, 2));
     folder.retire();
     let files = [INDEX, TRAFFIC].map(|name| fs::read(folder.path(name)).unwrap());
@@ -112,7 +112,7 @@ fn check_records(batch: &[u8]) {
 }
 
 fn check_index(file: &[u8]) {
-    let folder = Folder::sound();
+    let folder = Folder::valid();
     let ask = || (folder.search(None), folder.search(Some(MessageId(1))), folder.traffic());
     let truth = ask();
     fs::write(folder.path(INDEX), file).unwrap();
@@ -124,7 +124,7 @@ fn check_index(file: &[u8]) {
 }
 
 fn check_traffic(file: &[u8]) {
-    let folder = Folder::sound();
+    let folder = Folder::valid();
     let truth = folder.traffic();
     fs::write(folder.path(TRAFFIC), with_right_checksums(file)).unwrap();
     folder.traffic();
@@ -135,7 +135,7 @@ fn check_traffic(file: &[u8]) {
     assert!([None, truth].contains(&folder.traffic()));
 }
 
-/// So that what is in the parts gets read. It may then be wrong, and must still cause no panic.
+/// Repairs a mutated file's checksums, so that its contents get read. They may then be wrong, but must still cause no panic.
 fn with_right_checksums(file: &[u8]) -> Vec<u8> {
     let mut file = file.to_vec();
     let mut rest = file.get_mut(SIGNATURE_LEN..).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! A UDP frame is read within its bounds, its checksums are judged as RFC 768 does, and an answer to it is sound.
+//! A UDP frame is read within its bounds, its checksums are judged as RFC 768 says, and an answer to it is valid.
 
 use std::net::SocketAddr;
 
@@ -25,7 +25,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             seeds.push(frame);
         }
     }
-    // Without a checksum, as IPv4 allows, so that changes to the rest are believed.
+    // IPv4 allows a datagram without a checksum, in which a mutation of the rest is not rejected.
     let mut unchecked = seeds[1].clone();
     unchecked[40..42].fill(0);
     seeds.push(unchecked);
@@ -34,18 +34,18 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn check(frame: &[u8]) {
     let Some(read) = Datagram::parse(frame) else { return };
-    assert_eq!(read.verify().is_ok(), is_sound(frame, &read));
+    assert_eq!(read.verify().is_ok(), is_valid(frame, &read));
 
     let mut answer = Vec::new();
     datagram::write(&mut answer, &EthernetHeader::reversed(read.ethernet), &read.key, 7, read.payload());
     let back = Datagram::parse(&answer).unwrap();
-    assert!(is_sound(&answer, &back));
+    assert!(is_valid(&answer, &back));
     assert_eq!((back.key.peer(), back.key.local()), (read.key.local(), read.key.peer()));
     assert_eq!(back.payload(), read.payload());
 }
 
-/// Also checks that each field came from its place.
-fn is_sound(frame: &[u8], read: &Datagram<'_>) -> bool {
+/// Returns whether the checksums are right, and asserts that each field was read from its place.
+fn is_valid(frame: &[u8], read: &Datagram<'_>) -> bool {
     let (packet, is_ipv4) = (frame.strip_prefix(read.ethernet).unwrap(), read.key.peer().is_ipv4());
     assert_eq!(packet[0] >> 4, if is_ipv4 { 4 } else { 6 });
     let (header, rest) = packet.split_at(if is_ipv4 { 4 * usize::from(packet[0] & 0xF) } else { 40 });

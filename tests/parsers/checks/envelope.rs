@@ -1,7 +1,7 @@
-//! Every byte of a payload is delivered, is envelope, heading or trailer, or its message is intercepted. A copy is
-//! canonical, and keeps the text, the origin and the share.
+//! Every byte of a payload is delivered, or is envelope, heading or trailer, or else its message is intercepted. A copy is
+//! canonical, and keeps the text, the origin and the addressees.
 //!
-//! The account is taken from the bytes that came and the bytes that leave, by none of the parser's rules.
+//! The check compares the bytes that came with the bytes that leave, and uses none of the parser's own rules.
 
 use matip_wire::envelope;
 use matip_wire::envelope::Envelope;
@@ -45,17 +45,17 @@ pub fn check(payload: &[u8]) {
 }
 
 fn check_copies(message: &[u8], original: &Envelope<'_>) {
-    let share = [original.routing_block().addresses().last().expect("an envelope has an addressee")];
+    let addressees = [original.routing_block().addresses().last().expect("an envelope has an addressee")];
     for short_blocks in [false, true] {
         let mut out = Vec::new();
-        envelope::rewrite(message, &share, short_blocks, &mut out).unwrap();
+        envelope::rewrite(message, &addressees, short_blocks, &mut out).unwrap();
         let copy = Envelope::parse(&out).unwrap();
         assert!(is_marked(copy.text(), original.text()) && copy.origin() == original.origin());
         assert_eq!(copy.is_possible_duplicate(), original.is_possible_duplicate());
         assert_eq!(copy.priority_code().is_some(), original.priority_code().is_some());
         assert!(copy.is_canonical() || copy.short_block().is_some());
         assert!(copy.routing_block().words().all(|word| word.is_ok()));
-        assert!(!short_blocks || copy.routing_block().addresses().all(|address| address == share[0]));
+        assert!(!short_blocks || copy.routing_block().addresses().all(|address| address == addressees[0]));
 
         let mark: &[u8] = if original.is_possible_duplicate() { b"" } else { b"PDM\r\n" };
         let marked = [mark, copy.text()].concat();
@@ -64,7 +64,7 @@ fn check_copies(message: &[u8], original: &Envelope<'_>) {
     }
 }
 
-/// What was `read` only says where to cut the `message` in three. Each part is then held against the `copy`.
+/// Accounts for every byte of `message` in `copy`. The envelope that was `read` only says where the text starts and ends.
 fn account(message: &[u8], read: &Envelope<'_>, copy: &[u8]) {
     let (text, has_short_block) = (read.text(), read.short_block().is_some());
     let (head, rest) = message.split_at(text.as_ptr().addr() - message.as_ptr().addr());
@@ -93,7 +93,7 @@ fn account(message: &[u8], read: &Envelope<'_>, copy: &[u8]) {
     check_heading(without_end(&block, &copy_head[..origin]).expect("an address line is not delivered"));
 }
 
-/// Each line that is left off unnoticed has to show that it is a heading. Not to look like an envelope is not enough.
+/// Each line that is silently left off must be recognisable as a heading. Not looking like an envelope is not enough.
 fn check_heading(heading: &[u8]) {
     let (mut in_header, mut in_binary) = (false, false);
     for line in lines(heading).filter(|line| !line.is_empty()) {
@@ -140,7 +140,7 @@ fn is_plain_address(word: &[u8]) -> bool {
     word.len() == 7 && word.iter().all(u8::is_ascii_uppercase)
 }
 
-/// Such as `1TEST/ONE`, or a flight: `ZZ412/14`.
+/// Whether a word is a passenger's name such as `1TEST/ONE`, or a flight such as `ZZ412/14`.
 fn is_name(word: &[u8]) -> bool {
     let mut parts = word.split(|&byte| byte == b'/');
     let letters = |part: &[u8]| part.iter().filter(|byte| byte.is_ascii_alphabetic()).count();
@@ -152,7 +152,7 @@ fn is_trailer(word: &[u8]) -> bool {
         .all(|part| part.is_empty() || part.eq_ignore_ascii_case(b"NNNN"))
 }
 
-/// Whether `copy` is the `text`, behind marks at most.
+/// Whether `copy` is the `text`, with at most `PDM` and `COR` lines before it.
 fn is_marked(copy: &[u8], text: &[u8]) -> bool {
     copy.strip_suffix(text)
         .is_some_and(|marks| marks.chunks(5).all(|mark| matches!(mark, b"PDM\r\n" | b"COR\r\n")))
@@ -174,7 +174,7 @@ fn squeeze(bytes: &[u8]) -> Vec<u8> {
     bytes.iter().filter(|byte| !is_blank(byte)).map(u8::to_ascii_uppercase).collect()
 }
 
-/// What stands before `end`, whatever the blanks and the letter case.
+/// Strips `end` from the end of `bytes`, ignoring blanks and letter case.
 fn without_end<'a>(mut bytes: &'a [u8], end: &[u8]) -> Option<&'a [u8]> {
     for wanted in squeeze(end).into_iter().rev() {
         let at = bytes.iter().rposition(|byte| !is_blank(byte))?;

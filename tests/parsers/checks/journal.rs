@@ -1,4 +1,4 @@
-//! Any bytes at all, as a batch and as records: each is read within its bounds, the index's books balance, and a
+//! Reads any bytes as a batch and as records. Each is read within its bounds, the queue index's totals stay right, and a
 //! checksum notices a changed bit.
 
 use bytes::BytesMut;
@@ -15,7 +15,8 @@ use matip_record::{
 use matip_wire::Priority;
 
 pub const SALT: Salt = Salt(351);
-/// The index makes room for every link below a record's, which for millions of them takes long.
+/// The most links in a record that is applied. The index allocates for every lower link number, which for millions takes
+/// long.
 const LINKS: u32 = 64;
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -49,7 +50,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     [batch(false), batch(true), replicated(&batch(false))].into_iter().chain(actions).collect()
 }
 
-/// Adds an operator's action on the batch's message, and an order of each kind.
+/// Adds an operator action on the batch's message, and an admin state of each kind.
 fn with_action(batch: Vec<u8>, action: OperatorAction) -> Vec<u8> {
     let message = record::split(&batch[HEADER_LEN..]).find_map(MessageRecord::parse).unwrap();
     let (mut out, priority) = (BytesMut::from(&batch[..]), message.priority);
@@ -124,7 +125,7 @@ pub fn check(batch: &[u8]) {
     }
 }
 
-/// Its totals are those of its slots, and what it restates at the start of a segment is read back.
+/// The index's totals must match its slots, and what it writes at the start of a segment must read back the same.
 fn check_index(index: &QueueIndex) {
     let slots = || index.all_slots().flat_map(|(_, index)| index.iter()).map(|(_, slot)| slot);
     assert_eq!(index.live_deliveries, slots().count() as u64);
@@ -166,7 +167,7 @@ fn links(record: &[u8]) -> Vec<LinkId> {
     }
 }
 
-/// The journal's view of the deliveries is the engine's, and rewriting them changes nothing else.
+/// The mutable view of the deliveries must match the read-only one, and changing them must change nothing else.
 fn check_message(message: &MessageRecord<'_>, record: &[u8]) {
     let addressees: usize = message.deliveries().map(|delivery| delivery.addressees().count()).sum();
     assert!(

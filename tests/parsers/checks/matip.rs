@@ -1,5 +1,5 @@
-//! Any stream at all, cut anywhere, with the engine behind it: the engine writes sound packets only, and its books
-//! balance at the end.
+//! Feeds any stream, cut anywhere, to the engine. The engine must write only valid packets, and its counters must add up at
+//! the end.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
@@ -49,7 +49,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             .for_each(|packet| packet.encode(&mut stream));
         [&stream, OPENS[(link + 1) % OPENS.len()]].concat()
     };
-    // A sender that hangs up with more said than its addressee's queue takes.
+    // This sender hangs up after sending more messages than its addressee's queue takes.
     let mut overfull = [&[255, 0], OPENS[0]].concat();
     (0..5).for_each(|_| Packet::Data(b"QU CDGKKAF\r\n.JFKKKAA\r\nMVT").encode(&mut overfull));
     assert_eq!(run(&overfull), 5, "what waited for room is accepted");

@@ -1,4 +1,4 @@
-//! For each parser, a `check` that must hold for any bytes at all, and `seeds` that are sound input to start from.
+//! For each parser, a `check` that must hold for any input, and valid `seeds` to mutate.
 
 pub mod archive;
 pub mod batap;

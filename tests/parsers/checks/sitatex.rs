@@ -30,7 +30,7 @@ pub fn check(bytes: &[u8]) {
                         .any(|word| word.eq_ignore_ascii_case(envelope.origin().as_bytes()))
                 );
             }
-            // Only the addressees can be at fault. Some are so far from an address that they pass for text.
+            // Only the addressees can be malformed. Some are so unlike an address that they are taken for text.
             Err(Error::NoOrigin(at)) => assert!(message[at..].windows(3).any(|start| start == b"\r\n.")),
             Err(error) => {
                 assert!(matches!(error, Error::NoAddressee(_) | Error::TooManyAddresses(_)), "{error}")

@@ -5,7 +5,7 @@ use std::fs;
 use super::pki::{issue, openssl, secured};
 use crate::harness::*;
 
-/// Whether a listener with these files passes, and all that is said of it.
+/// Runs `matip check` on a listener with these files. Returns whether it passed, and all that it printed.
 fn check(site: &Site, certificate: &str, key: &str) -> (bool, String) {
     let config = format!(
         "[[listen]]\naddress = '127.0.0.1'\ntls = {{ certificate = '{certificate}', key = '{key}' }}"
@@ -21,7 +21,7 @@ fn says_what_is_wrong() {
     let folder = site.folder();
     issue(folder, "brief", Some("ca"), 2);
     openssl(folder, "x509 -in hub.pem -signkey hub.key -days 0 -out old.pem");
-    // It is valid for the second in which it was made.
+    // A certificate for zero days is still valid during the second in which it was made.
     std::thread::sleep(std::time::Duration::from_secs(1));
     openssl(folder, "x509 -in hub.pem -outform DER -out hub.der");
     openssl(folder, "pkey -in hub.key -aes128 -passout pass:word -out locked.key");

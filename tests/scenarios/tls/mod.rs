@@ -39,7 +39,7 @@ fn messages_of_all_sizes_cross_between_tls_peers(site: Site) {
     hub.expect_count("delivered", 12);
     assert_eq!(hub.stop().counters["tls_failed"], 0);
     aa.expect(CLOSE);
-    aa.expect_goodbye();
+    aa.expect_close_notify();
 }
 
 fn only_its_own_certificate_opens_a_link(site: Site) {
@@ -57,7 +57,7 @@ fn only_its_own_certificate_opens_a_link(site: Site) {
         let mut stranger = Secure::new(&site, hub.connect(BA.host), own);
         stranger.send(OPEN_PLAIN);
         stranger.expect(&refusal(0x44));
-        stranger.expect_goodbye();
+        stranger.expect_close_notify();
         hub.expect_log(reason);
     }
     let mut keyless = Secure::new(&site, hub.connect(BA.host), Some(("ba", "aa")));
@@ -122,7 +122,7 @@ fn delivered_means_that_the_whole_record_was_acknowledged(site: Site) {
     hub.expect_count("delivered", COUNT);
 }
 
-/// openssl among the partners, with the session on its standard input and output.
+/// An openssl process on the partners' network, which carries the session on its standard input and output.
 struct Openssl(Child);
 
 impl Openssl {
@@ -147,7 +147,7 @@ impl Openssl {
         assert_eq!(read_packet(output).unwrap(), packet);
     }
 
-    /// BA's link takes its own messages back.
+    /// Sends a message to BA itself and expects it back, which the link's `hairpin` allows.
     fn expect_echo(&mut self) {
         self.send(&data(&numbered("BA", 1)));
         self.expect(&data(&numbered("BA", 1)));

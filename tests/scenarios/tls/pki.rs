@@ -43,7 +43,7 @@ pub fn secured(mut site: Site) -> Site {
 pub struct Secure(pub StreamOwned<ClientConnection, TcpStream>);
 
 impl Secure {
-    /// Shows the certificate and signs with the key of these names, if any.
+    /// Connects with TLS. `own` names the certificate to show and the key to sign with, if any.
     pub fn new(site: &Site, peer: Peer, own: Option<(&str, &str)>) -> Secure {
         let certificate =
             |name| CertificateDer::from_pem_file(site.folder().join(format!("{name}.pem"))).unwrap();
@@ -87,9 +87,9 @@ impl Secure {
         );
     }
 
-    /// An end without TLS's own goodbye is an error to this reader.
+    /// rustls reads an end without close_notify as an error, and not as zero bytes.
     #[track_caller]
-    pub fn expect_goodbye(&mut self) {
+    pub fn expect_close_notify(&mut self) {
         assert_eq!(self.0.read(&mut [0]).unwrap(), 0);
     }
 }

@@ -1,12 +1,13 @@
 //! Packs MATIP packets into UDP datagrams. A datagram holds one or more whole packets.
 
+use crate::matip::{HEADER_LEN, VERSION, stated_length};
+
 /// Packets share a datagram up to this size, which crosses any IPv6 path unfragmented.
 pub const SHARED_BYTES: usize = 1232;
 
 /// The length of the whole packet that `bytes` start with.
 fn packet_length(bytes: &[u8]) -> Option<usize> {
-    let &[1, _, high, low] = bytes.first_chunk()? else { return None };
-    Some(usize::from(u16::from_be_bytes([high, low]))).filter(|length| (4..=bytes.len()).contains(length))
+    stated_length(bytes).filter(|length| bytes[0] == VERSION && (HEADER_LEN..=bytes.len()).contains(length))
 }
 
 /// Whether `datagram` is one or more packets and nothing else.

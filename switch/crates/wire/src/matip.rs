@@ -18,7 +18,7 @@ pub const MAX_PAYLOAD: usize = u16::MAX as usize - HEADER_LEN;
 #[doc(hidden)]
 pub const NO_SESSION: u8 = 0x84;
 
-const VERSION: u8 = 1;
+pub(crate) const VERSION: u8 = 1;
 
 const DATA: u8 = 0x00;
 const OPEN: u8 = 0xFE;

@@ -68,7 +68,7 @@ fn section(line: &[u8]) -> Option<&'static str> {
     SECTIONS.into_iter().find(is_named)
 }
 
-/// The Type B message that a SITATEX file stands for, in the canonical form if its addresses are sound.
+/// The Type B message that a SITATEX file stands for, in the canonical form if its addresses are valid.
 ///
 /// The header, the subject and unknown sections are the client's own, and are left off.
 pub fn to_message(file: &[u8]) -> Result<Vec<u8>, Error> {

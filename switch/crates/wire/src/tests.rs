@@ -86,7 +86,7 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn any_packet_of_sound_length_survives_encoding(command in 0xF0_u8.., body: Vec<u8>, cut in 1_usize..8) {
+    fn any_packet_of_valid_length_survives_encoding(command in 0xF0_u8.., body: Vec<u8>, cut in 1_usize..8) {
         let body = &body[..cut.min(body.len())];
         let bytes = [&[1, command, 0, 4 + body.len() as u8], body].concat();
         prop_assume!(!body.is_empty());

@@ -12,7 +12,7 @@ use matip_wire::Address;
 
 use super::rules::RuleMap;
 
-/// A route, reduced to what a look-up needs. RuleMap sort by their order in the file.
+/// A route, reduced to what a look-up needs. Rules sort by their order in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
     /// The route's index in the configuration.

@@ -19,7 +19,7 @@ struct Header<'a> {
 
 #[inline(always)]
 pub(super) fn parse(message: &[u8]) -> Option<Envelope<'_>> {
-    let header = match shortest_header(message) {
+    let header = match fixed_header(message) {
         Some(header) => header,
         None => header(message)?,
     };
@@ -32,6 +32,7 @@ pub(super) fn parse(message: &[u8]) -> Option<Envelope<'_>> {
     Some(Envelope { short: None, normal, origin, identity, marks, text, canonical: true, sole_addressee })
 }
 
+/// Reads any canonical header, an address at a time.
 #[inline(never)]
 fn header(message: &[u8]) -> Option<Header<'_>> {
     let (code, block) = match *message.strip_prefix(&[b'\r', b'\n', SOH])? {
@@ -61,10 +62,10 @@ fn header(message: &[u8]) -> Option<Header<'_>> {
     Some(Header { code, addresses, sole_addressee, origin, identity, rest })
 }
 
-/// With a priority code, one addressee and a time, a header is 32 bytes in a fixed layout. The compiler checks those in a
-/// few vector instructions, which saves a tenth of all that the engine spends on such a message.
+/// Reads what [`header`] would, for a priority code, one addressee and a time. Those make 32 bytes in a fixed layout, which
+/// the compiler checks in a few vector instructions.
 #[inline(always)]
-fn shortest_header(message: &[u8]) -> Option<Header<'_>> {
+fn fixed_header(message: &[u8]) -> Option<Header<'_>> {
     /// A byte fits if it lies between the bytes of either pair. The pairs differ where both digits and capitals fit.
     const RANGES: [[&[u8; 32]; 2]; 2] = [
         [b"\r\n\x01AA AAAAAAA\r\n.AAAAAAA 000000\r\n", b"\r\n\x01ZZ ZZZZZZZ\r\n.ZZZZZZZ 999999\r\n"],

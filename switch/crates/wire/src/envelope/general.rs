@@ -168,10 +168,10 @@ impl<'a> Reader<'a> {
         let own = strip_marks(own);
         let (first, rest) = split_before(own, is_gap);
         let code = PriorityCode::parse(first).ok();
-        let (sound, others) = own.split_at(address_lines_length(own));
+        let (valid, others) = own.split_at(address_lines_length(own));
         let block = Block {
             code,
-            addresses: trim(&sound[if code.is_some() { offset_in(own, rest) } else { 0 }..]),
+            addresses: trim(&valid[if code.is_some() { offset_in(own, rest) } else { 0 }..]),
             doubtful: if doubtful.is_empty() { others } else { doubtful },
         };
         self.first.get_or_insert(block);

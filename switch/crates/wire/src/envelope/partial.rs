@@ -41,9 +41,9 @@ impl<'a> PartialEnvelope<'a> {
         let block = self.block.filter(|block| block.doubtful.is_empty() && self.origin.is_some())?;
         let mut mistyped = Vec::new();
         for (place, line) in lines(block.addresses).enumerate() {
-            let (sound, others): (Vec<_>, Vec<_>) =
+            let (valid, others): (Vec<_>, Vec<_>) =
                 words(line).skip(usize::from(place > 0 && has_code(line))).partition(|word| is_address(word));
-            let is_address_line = (place == 0 && block.code.is_some()) || sound.len() > others.len();
+            let is_address_line = (place == 0 && block.code.is_some()) || valid.len() > others.len();
             if !others.iter().all(|word| is_address_line && is_near_address(word)) {
                 return None;
             }

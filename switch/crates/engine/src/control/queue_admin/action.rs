@@ -55,17 +55,14 @@ impl QueueAction {
         limits: &ActionLimits,
         topology: &Topology,
     ) -> Result<QueueChange, SkipReason> {
-        let ending =
-            |kind| Ok(QueueChange { ends: vec![End::new(selected, kind)], ..QueueChange::default() });
-        let replacement =
-            |action| Replacement::new(action, selected.message, vec![selected.delivery], topology);
-        let is_stray_copy = selected.delivery.is_copy() && self.leads_away_from(selected.delivery.link());
+        let &SelectedEntry { entry, message, delivery } = selected;
+        let ending = |kind| Ok(QueueChange { ends: vec![End::new(selected, kind)], ..Default::default() });
+        let replacement = |action| Replacement::new(action, message, vec![delivery], topology);
+        let is_stray_copy = delivery.is_copy() && self.leads_away_from(delivery.link());
         let mut replacement = match self {
             _ if is_stray_copy && !limits.copies => return Err(SkipReason::Copy),
             QueueAction::Intercept => return ending(OutcomeKind::Intercepted(Reason::Operator)),
-            QueueAction::Discard
-                if !selected.delivery.addressees().all(|addressee| limits.covers(addressee)) =>
-            {
+            QueueAction::Discard if !delivery.addressees().all(|addressee| limits.covers(addressee)) => {
                 return Err(SkipReason::OtherAddressees);
             }
             QueueAction::Discard => return ending(OutcomeKind::Discarded),
@@ -82,12 +79,12 @@ impl QueueAction {
                 }
             }
         };
-        let here = Target::Link(selected.entry.queue.link);
-        if selected.entry.reason.is_none() && replacement.targets().all(|target| target == here) {
+        let here = Target::Link(entry.queue.link);
+        if entry.reason.is_none() && replacement.targets().all(|target| target == here) {
             return Err(SkipReason::AlreadyThere);
         }
         // To another link a copy looks like the original, which the addressees get as well, so it is marked.
-        replacement.possible_duplicate |= selected.entry.possible_duplicate || is_stray_copy;
+        replacement.possible_duplicate |= entry.possible_duplicate || is_stray_copy;
         let ends = vec![End::new(selected, OutcomeKind::Replaced(replacement.action))];
         Ok(QueueChange { ends, record: replacement.write()? })
     }

@@ -57,9 +57,7 @@ fn addressees_of(selected: &SelectedEntry<'_>) -> Vec<Addressee> {
 pub fn applies_to(selected: &SelectedEntry<'_>, instead_of: &[String]) -> bool {
     instead_of.is_empty()
         || instead_of.iter().any(|word| word == ALL)
-        || addressees_of(selected)
-            .iter()
-            .any(|addressee| addressee.is_among(instead_of, selected.message.bytes))
+        || addressees_of(selected).iter().any(|it| it.is_among(instead_of, selected.message.bytes))
 }
 
 /// Puts the `new` addressees, if there are any, in place of those that `instead_of` or else the `limits` name. If neither
@@ -83,8 +81,8 @@ pub fn readdress<'a>(
     if others.is_empty() {
         return Ok(replacement.readdress(new));
     }
-    let can_be_parted = !replacement.never_routed && !selected.delivery.is_copy();
-    let reason = selected.entry.reason.filter(|_| can_be_parted).ok_or(SkipReason::OtherAddressees)?;
+    let can_be_split = !replacement.never_routed && !selected.delivery.is_copy();
+    let reason = selected.entry.reason.filter(|_| can_be_split).ok_or(SkipReason::OtherAddressees)?;
     // A malformed address is stored nowhere but in the message, so it is blanked out there once it is dealt with. Nothing is
     // lost, because malformed addresses are never sent.
     for addressee in meant {
