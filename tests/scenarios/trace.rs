@@ -12,7 +12,7 @@ use crate::tls::pki::{Secure, secured};
 
 on_both_backends!(a_trace_has_one_links_packets_in_both_directions);
 
-/// A trace that has begun.
+/// A running `matip link trace`, and the file that it writes.
 pub struct Tracing(Child, PathBuf);
 
 impl Tracing {

@@ -12,7 +12,7 @@ use matip_record::{
 use crate::context::{self, Occurrence::*, count, count_if, now};
 use crate::disk::VirtualDisk;
 use crate::message::{self, GROUP, PRIORITIES, Tag};
-use crate::scenario::LinkConfigExt;
+use crate::scenario::{when_full, withdraws};
 
 #[derive(Default)]
 pub struct TrackedMessage {
@@ -123,11 +123,8 @@ impl Oracle {
         let entry = &mut self.messages[tag];
         entry.accepted = true;
         for (&link, _) in entry.deliveries.iter().filter(|(_, it)| it.copies == 0 && !it.handled) {
-            let is_sure = |config: &Link| {
-                !config.withdraws()
-                    && !config.when_full(WhenFull::Intercept)
-                    && !loops(&self.links, entry.source, link)
-            };
+            let keeps_all = |config: &Link| !withdraws(config) && !when_full(config, WhenFull::Intercept);
+            let is_sure = |config| keeps_all(config) && !loops(&self.links, entry.source, link);
             if self.links.get(link).is_some_and(is_sure) && !self.removed.contains(&link) {
                 self.awaited[link][entry.priority].entry(tag).or_insert(now());
             }
@@ -238,7 +235,7 @@ impl Oracle {
         let &TrackedMessage { source, origin, priority, .. } = &self.messages[tag];
         let parallel = self.links[link].sessions > 1;
         // A withdrawn message may still be on its way on one session, while the next arrives on another.
-        let may_overtake = parallel && self.links[link].withdraws();
+        let may_overtake = parallel && withdraws(&self.links[link]);
         if self.links[source].sessions > 1 || self.links[link].alternate.is_some() || may_overtake {
             return;
         }
@@ -355,7 +352,7 @@ impl Oracle {
                     (InterceptedLoop, back(link) || config.alternate.is_some_and(back))
                 }
                 (Reason::QueueFull, Some(config)) => {
-                    (InterceptedQueueFull, config.when_full(WhenFull::Intercept))
+                    (InterceptedQueueFull, when_full(config, WhenFull::Intercept))
                 }
                 (_, config) => {
                     let alternate = config.and_then(|config| config.alternate).map(|link| &self.links[link]);

@@ -109,19 +109,12 @@ fn draw_alternates(links: &mut [Link], rng: &mut Rng) {
     }
 }
 
-/// What the checks need to know about a link's configuration.
-pub trait LinkConfigExt {
-    fn when_full(&self, what: WhenFull) -> bool;
-    /// Whether the switch may take a message out of its queue undelivered.
-    fn withdraws(&self) -> bool;
+/// Whether the link has a queue limit, and does `what` when that is reached.
+pub fn when_full(link: &Link, what: WhenFull) -> bool {
+    link.queue_limit.is_some() && link.when_full == what
 }
 
-impl LinkConfigExt for Link {
-    fn when_full(&self, what: WhenFull) -> bool {
-        self.queue_limit.is_some() && self.when_full == what
-    }
-
-    fn withdraws(&self) -> bool {
-        self.expire_after.is_some() || self.max_attempts.is_some() || self.alternate.is_some()
-    }
+/// Whether the switch may take a message out of the link's queue undelivered.
+pub fn withdraws(link: &Link) -> bool {
+    link.expire_after.is_some() || link.max_attempts.is_some() || link.alternate.is_some()
 }

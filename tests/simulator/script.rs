@@ -12,7 +12,7 @@ use crate::context::{self, Check, Occurrence::*, RngExt, count, count_if, fail, 
 use crate::message::{self, GROUP};
 use crate::peer::PeerFault;
 use crate::process::{Job, Process};
-use crate::scenario::{Edit, LinkConfigExt};
+use crate::scenario::{Edit, when_full, withdraws};
 use crate::world::{LARGE_DISK, World};
 
 /// How long to wait for a condition. It is far longer than any timer that may be running when the faults stop.
@@ -62,7 +62,7 @@ pub fn play(world: &mut World) {
     stop_faults(world);
     let victim = world.rng.usize(..world.peers.len());
     let config = world.peers[victim].state.config.clone();
-    if world.scenario.small_disk.is_none() && !config.when_full(WhenFull::PushBack) {
+    if world.scenario.small_disk.is_none() && !when_full(&config, WhenFull::PushBack) {
         isolate(world, victim);
     }
     recover(world);
@@ -211,7 +211,7 @@ fn isolate(world: &mut World, victim: usize) {
     recover(world);
     // The loop rule may keep a link's messages from its own alternate.
     let loops = world.peers[source].state.config.alternate == Some(victim);
-    if config.queue_limit.is_none() && !config.withdraws() && !loops {
+    if config.queue_limit.is_none() && !withdraws(&config) && !loops {
         let kept =
             (flood as u64).saturating_sub(running(world).counter("fetched") - fetched_before) * length as u64;
         let in_flight =
@@ -284,7 +284,7 @@ fn stop_cleanly(world: &mut World) {
     world.run_until(now() + Duration::from_millis(500));
     wait_for_sessions(world);
     // Links that push back get no traffic, since a sender has to repeat what is pushed back during a shutdown.
-    let unlimited = |link: &usize| !world.peers[*link].state.config.when_full(WhenFull::PushBack);
+    let unlimited = |link: &usize| !when_full(&world.peers[*link].state.config, WhenFull::PushBack);
     let links: Vec<_> = (0..world.peers.len()).filter(unlimited).collect();
     world.oracle.flawless_from = world.oracle.messages.len();
     if !links.is_empty() {

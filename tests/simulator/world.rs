@@ -7,7 +7,7 @@ use fastrand::Rng;
 use matip_common::limits;
 use matip_common::time::Time;
 use matip_config::Config;
-use matip_journal::error::Error;
+use matip_journal::Error;
 use matip_record::{AdminState, LinkId};
 
 use crate::context::{self, Occurrence::*, RngExt, count, count_if, now};

@@ -10,12 +10,12 @@ use crate::{process, root, simulate};
 
 struct Bug {
     name: &'static str,
-    /// The check that has to catch it.
+    /// The check that has to catch the bug.
     check: &'static str,
-    /// Under switch/src.
+    /// The file to patch, under switch/crates. It has to hold the `sound` text exactly once.
     file: &'static str,
     sound: &'static str,
-    /// `BUG` stands for whether this bug is switched on.
+    /// What replaces the `sound` text. `BUG` stands for whether this bug is switched on.
     planted: &'static str,
 }
 
@@ -144,16 +144,37 @@ const BUGS: &[Bug] = &[
     Bug {
         name: "carry nothing forward",
         check: "Retention",
-        file: "journal/src/store.rs",
+        file: "journal/src/maintenance/mod.rs",
         sound: "if !carrying {",
         planted: "if !carrying && !BUG {",
+    },
+    Bug {
+        name: "drop worker messages that find their mailbox full",
+        check: "Liveness",
+        file: "server/src/runtime/worker.rs",
+        sound: "*outbox = batch;",
+        planted: "if !BUG { *outbox = batch; }",
+    },
+    Bug {
+        name: "hand out the responses to a commit in reverse",
+        check: "Order",
+        file: "journal/src/service/committer.rs",
+        sound: "self.outputs.pop_front()",
+        planted: "(if BUG { self.outputs.pop_back() } else { self.outputs.pop_front() })",
+    },
+    Bug {
+        name: "take a worker's reply to mean that it has finished a step",
+        check: "Durable",
+        file: "server/src/runtime/rollout.rs",
+        sound: "if engine.reconfigure(&change, step) {",
+        planted: "if engine.reconfigure(&change, step) || (BUG && step == Step::Commit) {",
     },
 ];
 
 /// The folder where the path of each [`Bug`] starts.
 const CRATES: &str = "switch/crates";
 
-/// What a build needs.
+/// The files and folders that a build needs.
 const COPIED: [&str; 8] =
     ["Cargo.toml", "Cargo.lock", "switch", "tests", "benches", "xtask", "ebpf", "examples"];
 
@@ -191,11 +212,8 @@ fn prepare(copy: &Path) -> Result<()> {
     }
     COPIED.iter().try_for_each(|name| copy_tree(&root().join(name), &copy.join(name)))?;
     // With its own version and no binary, the copy shares the built dependencies and overwrites nothing.
-    replace(
-        &copy.join("Cargo.toml"),
-        concat!("\nversion = \"", env!("CARGO_PKG_VERSION")),
-        "\nversion = \"0.0.0-planted",
-    )?;
+    let version = concat!("\nversion = \"", env!("CARGO_PKG_VERSION"));
+    replace(&copy.join("Cargo.toml"), version, "\nversion = \"0.0.0-planted")?;
     replace(&copy.join("tests/Cargo.toml"), "[[bin]]", "[[example]]")?;
     let source = copy.join(CRATES);
     let selected = "pub static PLANTED: std::sync::LazyLock<String> =

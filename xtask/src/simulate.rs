@@ -34,17 +34,9 @@ pub fn run(options: &Options) -> Result<()> {
     )
 }
 
-/// Makes a `cargo test` run so many seeds. It is the tests' own build, with assertions and overflow checks.
+/// Makes `cargo test` run these seeds. It uses the test profile, for its assertions and overflow checks.
 pub fn campaign(cargo_test: &mut Command, first: u64, seeds: u64) -> &mut Command {
-    cargo_test.args([
-        "--quiet",
-        "--workspace",
-        "--test",
-        "simulator",
-        "--",
-        "--exact",
-        "every_promise_holds",
-        "--nocapture",
-    ]);
+    cargo_test.args(["--quiet", "--workspace", "--test", "simulator"]);
+    cargo_test.args(["--", "--exact", "every_promise_holds", "--nocapture"]);
     cargo_test.env("SIMULATE_FIRST", first.to_string()).env("SIMULATE_SEEDS", seeds.to_string())
 }

@@ -1,4 +1,4 @@
-//! What can be asked before a reload, and after it: `matip check --against`, and the route tester.
+//! Previews of a reload (`matip check --against` and `--dry-run`), and the route tester.
 
 use std::fmt::Write;
 use std::process::Command;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-/// Each configuration is in a folder of its own, with its own `routes.csv`.
+/// Runs `matip check --against` on an old and a new configuration, each in its own folder with its own `routes.csv`.
 fn compare(files: [(&str, &str); 2], options: &[&str]) -> String {
     let folders = files.map(|(config, table)| {
         let folder = tempfile::tempdir().unwrap();
@@ -143,7 +143,7 @@ fn a_dry_run_sees_an_edited_route_table_and_the_audit_log_keeps_what_a_reload_ch
     assert!(changes.iter().chain(&["added=CX"]).all(|words| audited.contains(words)), "{audited}");
     assert_eq!(hub.matip(&["reload", "--dry-run"]), unchanged);
 
-    // An entry stays within bounds, and still says how much has changed.
+    // The audit entry of a huge change is cut short, but still says how much has changed.
     std::fs::write(&table, String::from_iter((0..2000).map(|number| format!("{number:05}ZZ,AA\n")))).unwrap();
     hub.matip(&["reload"]);
     let answer = hub.get("/audit")["entries"][0]["answer"].take();

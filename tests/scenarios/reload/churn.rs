@@ -1,4 +1,4 @@
-//! Reloads and orders of every kind, one after the other, while messages flow.
+//! Reloads, holds and releases, one after the other, while messages flow.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,7 @@ use crate::harness::*;
 
 on_both_backends!(no_message_is_lost_doubled_or_overtaken);
 
-/// CX never connects. Tying it to BA and to AA in turn takes it and its backlog from worker to worker.
+/// CX is down during the reloads. Its alternate changes between AA and BA, which moves its backlog between workers.
 fn no_message_is_lost_doubled_or_overtaken(site: Site) {
     let Some(mut site) = site.with_two_workers() else { return };
     for durability in ["sync", "memory"] {

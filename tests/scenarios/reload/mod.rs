@@ -1,4 +1,4 @@
-//! Reloading: what changes, which sessions go for it, and what is refused.
+//! Reloading: what changes, which sessions are closed for it, and what is refused.
 
 mod against;
 mod churn;
@@ -14,7 +14,7 @@ use crate::tls::pki::{Secure, issue, secured};
 on_both_backends!(
     routes_groups_copies_and_links_change_and_no_session_is_dropped,
     a_removed_link_is_parked_and_comes_back_with_its_backlog,
-    new_session_terms_close_only_that_links_sessions,
+    new_session_settings_close_only_that_links_sessions,
     only_the_peer_that_is_no_longer_allowed_is_closed,
     a_link_dials_its_new_address,
     a_renewed_certificate_drops_no_session,
@@ -48,7 +48,7 @@ fn routes_groups_copies_and_links_change_and_no_session_is_dropped(site: Site) {
     hub.expect_count("delivered", 3);
     assert_eq!(hub.count("sessions_ended"), 0);
 
-    // The journal knows the new links by name.
+    // The links that the reload added are in the journal, so their backlog survives a kill.
     drop(cx);
     hub.expect_count("sessions_ended", 1);
     aa.send_data(&numbered("CX", 4));
@@ -69,7 +69,7 @@ fn a_removed_link_is_parked_and_comes_back_with_its_backlog(mut site: Site) {
         aa.send_data(&numbered("BA", 999));
         hub.expect_count("intercepted", 1);
 
-        // It comes back with other terms, and with a limit that its backlog counts against.
+        // The link comes back with other settings, and with a limit that its backlog counts against.
         hub.reload(&[AA.plain(""), BA.batap("queue_limit = 201\nwhen_full = 'intercept'")]);
         (200..202).for_each(|number| aa.send_data(&padded("BA", number, 500)));
         hub.expect_count("intercepted", 2);
@@ -104,7 +104,7 @@ fn a_backlog_leaves_in_the_form_that_its_link_has_by_then() {
     assert!(cx.packet().windows(6).any(|word| word == b"\xD5\xE4\xD4\xC2\xC5\xD9"), "NUMBER in EBCDIC");
 }
 
-fn new_session_terms_close_only_that_links_sessions(site: Site) {
+fn new_session_settings_close_only_that_links_sessions(site: Site) {
     let Some(site) = site.with_two_workers() else { return };
     let hub = site.start(&[AA.plain(""), BA.batap("window = 1")]);
     let (aa, ba) = (hub.plain(AA), hub.batap(BA));

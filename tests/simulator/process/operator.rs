@@ -6,9 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use matip_engine::queue_admin::{ActionLimits, QueueAction, QueueChange, owner_of};
 use matip_journal::filter::Filter;
-use matip_journal::queue_scan::{self, Area, QueueScan, ScanChunk};
-use matip_journal::read_plan::ReadPlan;
-use matip_journal::store::Room;
+use matip_journal::{Area, QueueScan, ReadPlan, Room, ScanChunk, is_unchanged};
 use matip_record::{LinkId, QueueEntry, SelectedEntry, SkipReason, WorkerId};
 
 use super::Process;
@@ -120,7 +118,7 @@ impl Job {
                 selected.delivery.addressees().map(|to| message::link_of(to.as_str())).collect();
             owners.dedup();
             // The oracle knows a delivery by the one link that its addressees belong to.
-            if queue_scan::is_unchanged(journal.queue_index(), &entry)
+            if is_unchanged(journal.queue_index(), &entry)
                 && (owners.len() == 1 || !matches!(self.action, QueueAction::Redirect { .. }))
                 && let Ok(change) = self.action.plan(&selected, &ActionLimits::default(), &process.topology)
             {

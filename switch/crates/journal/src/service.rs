@@ -13,13 +13,9 @@ use matip_common::mailbox::{Mailbox, Waker};
 use matip_common::time::Timestamp;
 
 pub use self::committer::{CommitOutput, Committer, JournalCommand};
-use super::archive::{Archive, ArchiveView, Coverage};
-use super::disk::Disk;
-use super::error::Result;
-use super::identity;
-use super::log_channel::{DiskLog, LogChannel};
-use super::store::{Journal, PlannedFetch};
-use super::task::BackgroundTask;
+use crate::archive::{Archive, ArchiveView, Coverage};
+use crate::disk::{Disk, identity};
+use crate::{BackgroundTask, DiskLog, Journal, LogChannel, PlannedFetch, Result};
 
 /// What all the journal's threads share.
 struct Shared {

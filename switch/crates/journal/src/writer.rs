@@ -5,12 +5,10 @@ use std::sync::Arc;
 use matip_common::time::Timestamp;
 use matip_record as record;
 
-use super::batch_reader::BatchReader;
-use super::disk::{AlignedBuffer, BLOCK, Disk, File};
-use super::error::{During, Result};
-use super::format;
-use super::format::{BatchHeader, BatchKind, HEADER_LEN};
-use super::queue_index::QueueIndex;
+use crate::disk::{AlignedBuffer, BLOCK, Disk, File};
+use crate::format::{self, BatchHeader, BatchKind, HEADER_LEN};
+use crate::segments::BatchReader;
+use crate::{During, QueueIndex, Result};
 
 pub struct SegmentWriter {
     disk: Arc<dyn Disk>,
@@ -58,11 +56,8 @@ impl SegmentWriter {
     /// Gives the file its name as a segment.
     pub fn publish(&mut self) -> Result<()> {
         let name = format::segment_name(self.segment);
-        self.disk.rename(&self.name, &name).and_then(|()| self.disk.sync()).during(
-            "create",
-            &*self.disk,
-            &name,
-        )?;
+        let renamed = self.disk.rename(&self.name, &name).and_then(|()| self.disk.sync());
+        renamed.during("create", &*self.disk, &name)?;
         self.name = name;
         Ok(())
     }

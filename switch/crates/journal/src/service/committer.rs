@@ -10,10 +10,7 @@ use matip_common::time::Timestamp;
 use matip_record::WorkerId;
 use matip_record::log::{FetchRequest, LogResponse};
 
-use crate::error::{Error, Result};
-use crate::log_channel::{LogChannel, LogRequest};
-use crate::store::{Journal, PlannedFetch};
-use crate::task::{BackgroundTask, TaskResult};
+use crate::{BackgroundTask, Error, Journal, LogChannel, LogRequest, PlannedFetch, Result, TaskResult};
 
 /// What threads other than the workers send to the commit loop.
 pub enum JournalCommand {

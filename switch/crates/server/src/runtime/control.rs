@@ -130,7 +130,7 @@ impl Control {
     /// Reloads. Returns the links that moved to another worker, and so lost their sessions.
     pub fn reconfigure(&self, config: Config, _lock: &MutexGuard<'_, ()>) -> Result<Vec<String>, Error> {
         let next = self.current().after_reload(config.into(), &self.network.lock())?;
-        // Both old and new peers are admitted meanwhile: a peer that is removed has to be heard until its session closes.
+        // Old and new peers are both admitted meanwhile, since a removed peer must be heard until its session closes.
         let widened = self.network.lock().also_allow(&next.config);
         let moved = widened.map_err(Error::from).and_then(|()| self.roll_out(next));
         let applied = self.apply_to_network(&self.config());
@@ -183,7 +183,7 @@ impl Control {
     /// Takes the workers to `next`, and returns the links that moved to another worker.
     fn roll_out(&self, next: RunningConfig) -> Result<Vec<String>, Error> {
         let change = Reconfiguration::new(self.topology(), next.topology.clone());
-        // The journal may record the new links even if the change is called off, so their numbers are taken from now on.
+        // The journal may record the new links even if the change is called off, so their numbers are reserved now.
         self.current.write().names.clone_from(&next.names);
         let clock = Clock::default();
         let deadline = clock.now() + limits::RECONFIGURATION_DEADLINE;

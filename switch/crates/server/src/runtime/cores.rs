@@ -16,12 +16,8 @@ pub fn allowed() -> Result<Vec<usize>> {
 }
 
 pub fn check_allowed(key: &str, cores: &[usize], allowed: &[usize]) -> Result<()> {
-    match cores.iter().find(|core| !allowed.contains(core)) {
-        Some(core) => bail!(
-            "{key} names CPU {core}, but this process may only use {allowed:?}; change it or leave it out"
-        ),
-        None => Ok(()),
-    }
+    let Some(core) = cores.iter().find(|core| !allowed.contains(core)) else { return Ok(()) };
+    bail!("{key} names CPU {core}, but this process may only use {allowed:?}; change it or leave it out")
 }
 
 /// Returns the configured cores after checking them, or else the default for these uplinks.
@@ -30,23 +26,16 @@ pub fn choose(config: &Config, uplinks: &[Uplink]) -> Result<Vec<usize>> {
     let Some(cores) = &config.cores else {
         let queues = |uplink: &Uplink| {
             let chosen = super::uplinks::settings(config, uplink).ok().and_then(|settings| settings.queues);
-            chosen.map(|queues| queues.len()).or(uplink
-                .devices
-                .iter()
-                .map(|device| device.queues as usize)
-                .min())
+            let fewest = uplink.devices.iter().map(|device| device.queues as usize).min();
+            chosen.map(|queues| queues.len()).or(fewest)
         };
         let devices = uplinks.iter().flat_map(|uplink| &uplink.devices);
         let near: Vec<usize> = devices.filter_map(Device::numa_node).flat_map(|node| node.cores).collect();
         return Ok(by_default(allowed, &near, config.journal.core, uplinks.iter().filter_map(queues).max()));
     };
     check_allowed("`cores`", cores, &allowed)?;
-    ensure!(
-        cores.len() <= limits::WORKERS,
-        "`cores` names {} CPUs, and {} is the most",
-        cores.len(),
-        limits::WORKERS
-    );
+    let (count, most) = (cores.len(), limits::WORKERS);
+    ensure!(count <= most, "`cores` names {count} CPUs, and {most} is the most");
     Ok(cores.clone())
 }
 

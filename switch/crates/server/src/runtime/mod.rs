@@ -32,7 +32,7 @@ use bytes::BytesMut;
 use matip_common::limits;
 use matip_common::mailbox::Waker;
 use matip_config::{Config, Durability};
-use matip_journal::memory::MemoryLog;
+use matip_journal::MemoryLog;
 use matip_journal::service::JournalService;
 use matip_net::floating::FloatingAddress;
 use matip_record::log::{Log, StoredState};

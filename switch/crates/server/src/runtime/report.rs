@@ -1,5 +1,4 @@
-//! The report that a running switch gives of its workers, listeners and interfaces. Its field names are part of the
-//! API.
+//! A running switch's report on its workers, listeners and interfaces. Its field names are part of the API.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

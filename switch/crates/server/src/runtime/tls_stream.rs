@@ -1,5 +1,4 @@
-//! TLS on one stream of any backend. The engine sees only plain bytes, so TCP's acknowledgements are converted to
-//! those.
+//! TLS on one stream of any backend. The engine sees only plain bytes, and gets TCP's acknowledgements in those.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read as _, Write as _};
@@ -107,8 +106,7 @@ impl TlsStream {
             && !self.failed
         {
             let record = &bytes[count..bytes.len().min(count + RECORD_BYTES)];
-            // This fails once TLS 1.2's sequence numbers run out. rustls then has a close_notify ready to end the
-            // stream.
+            // This fails once TLS 1.2's sequence numbers run out. rustls then has a close_notify ready to send.
             if let Err(error) = self.tls.writer().write_all(record) {
                 let _ = self.flush(backend, stream);
                 return if count == 0 { Err(error.kind()) } else { Ok(count) };

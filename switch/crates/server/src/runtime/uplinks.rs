@@ -1,5 +1,4 @@
-//! Works out what the configuration needs of each uplink, and whether the host can give it. `serve` and `doctor` use
-//! it.
+//! Works out what the configuration needs of each uplink, and whether the host can give it, for `serve` and `doctor`.
 
 use std::net::{SocketAddr, UdpSocket};
 
@@ -54,19 +53,14 @@ pub fn check(
     interfaces: &Interfaces,
     uplink: &Uplink,
 ) -> Result<(), SetupError> {
-    uplink
-        .named
-        .iter()
-        .filter_map(|(_, tags)| tags.first())
-        .try_for_each(|&outer| uplink.check_tag(outer))?;
+    let mut outer_tags = uplink.named.iter().filter_map(|(_, tags)| tags.first());
+    outer_tags.try_for_each(|&outer| uplink.check_tag(outer))?;
     let listeners = listeners_on(all, uplink);
     for (listener, tags) in listeners.clone() {
         let (address, name) = (listener.address.ip(), listener.interface().unwrap_or_default());
         let floats_on = floating.filter(|it| it.address.addr() == address).map(|it| it.interface.as_str());
-        let mut holders = interfaces
-            .with_address(address)
-            .chain(floats_on.and_then(|name| interfaces.named(name)))
-            .peekable();
+        let floating_holder = floats_on.and_then(|name| interfaces.named(name));
+        let mut holders = interfaces.with_address(address).chain(floating_holder).peekable();
         // A local route makes an address the host's own too.
         if holders.peek().is_none() && floats_on.is_none() && UdpSocket::bind((address, 0)).is_err() {
             let name = shell_word(name);
@@ -98,16 +92,13 @@ pub fn check(
 pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, SetupError> {
     let mut tables = config.interfaces.iter().filter(|table| uplink.tags_of(&table.name).is_some());
     let Some(first) = tables.next() else { return Ok(config::Interface::default()) };
-    match tables.find(|other| **other != config::Interface { name: other.name.clone(), ..first.clone() }) {
-        None => Ok(first.clone()),
-        Some(other) => Err(SetupError::new(
-            "interface",
-            format!(
-                "{} and {} are both on {}, and their [[interface]] tables differ; keep one",
-                first.name, other.name, uplink.base.name
-            ),
-        )),
-    }
+    let agrees =
+        |other: &config::Interface| *other == config::Interface { name: other.name.clone(), ..first.clone() };
+    let Some(other) = tables.find(|other| !agrees(other)) else { return Ok(first.clone()) };
+    let (first, other, base) = (&first.name, &other.name, &uplink.base.name);
+    let cause =
+        format!("{first} and {other} are both on {base}, and their [[interface]] tables differ; keep one");
+    Err(SetupError::new("interface", cause))
 }
 
 pub fn options(settings: &config::Interface) -> attachment::XdpOptions {
@@ -139,22 +130,17 @@ pub fn assign_queues(
 ) -> Result<Vec<Vec<NicQueue>>> {
     let chosen = settings.cores.as_deref().unwrap_or(cores);
     let mut assigned = vec![Vec::new(); cores.len()];
-    for (own_queues, core) in
-        attachment::assign_queues(devices, settings.queues.as_deref(), chosen.len())?.into_iter().zip(chosen)
-    {
-        assigned[cores.iter().position(|own| own == core).expect("the configuration was checked")] =
-            own_queues;
+    let by_core = attachment::assign_queues(devices, settings.queues.as_deref(), chosen.len())?;
+    for (queues, core) in by_core.into_iter().zip(chosen) {
+        assigned[cores.iter().position(|own| own == core).expect("the configuration was checked")] = queues;
     }
     Ok(assigned)
 }
 
 pub fn sources(config: &Config, uplink: &Uplink) -> Vec<LocalAddress> {
     let source = |(listener, _): (&Listener, _)| {
-        Some(LocalAddress {
-            address: listener.address.ip(),
-            interface: listener.interface()?.to_owned(),
-            vlan: listener.vlan,
-        })
+        let interface = listener.interface()?.to_owned();
+        Some(LocalAddress { address: listener.address.ip(), interface, vlan: listener.vlan })
     };
     listeners_on(&config.listeners, uplink).filter_map(source).collect()
 }

@@ -103,8 +103,7 @@ impl Health {
         *self.new_partners.lock() = Some(sockets::partners(config));
     }
 
-    /// Replaces the state with what the watcher has `seen`. If an interface was seen several times, its first fault
-    /// counts.
+    /// Replaces the state with what the watcher has `seen`. Of several faults of one interface, the first counts.
     fn update(&self, seen: Vec<Observation>, is_partial: bool) {
         // No restart is requested while it would fail, so that the healthy interfaces go on serving.
         let would_start = !seen.iter().any(|it| matches!(it.fault, Some(InterfaceFault::Refused(_))));
@@ -154,12 +153,9 @@ impl Health {
 
     /// Sums up the faults that have lasted for at least `lasting`.
     pub fn impairment(&self, lasting: Duration) -> Impairment {
-        self.state.lock().faults(lasting).fold(Impairment::default(), |sum, (_, _, makes_unready)| {
-            Impairment {
-                is_cut_off: sum.is_cut_off || makes_unready,
-                faulty_interfaces: sum.faulty_interfaces + 1,
-            }
-        })
+        let unready: Vec<bool> =
+            self.state.lock().faults(lasting).map(|(.., makes_unready)| makes_unready).collect();
+        Impairment { is_cut_off: unready.contains(&true), faulty_interfaces: unready.len() as u32 }
     }
 
     /// Why this process should exit and be restarted, if it should.

@@ -1,4 +1,4 @@
-//! The thread that looks at the interfaces, and keeps [`Health`] up to date.
+//! The thread that watches the interfaces and keeps [`Health`] up to date.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -30,17 +30,11 @@ struct Watcher {
 /// Checks the interfaces once, and starts a thread that goes on doing so until the result is dropped.
 pub fn watch(config: &Config, network: &Network, busy_cores: &[usize]) -> Result<Arc<Health>> {
     let health = Arc::new(Health::default());
-    let (notifications, interfaces) =
-        match Notifications::subscribe().and_then(|it| Ok((it, Interfaces::read()?))) {
-            Ok(both) => both,
-            // Uplinks and a floating address would have failed earlier, so only kernel listeners go unwatched.
-            Err(error) => {
-                warn!(%error, "cannot watch the interfaces");
-                return Ok(health);
-            }
-        };
-    let uplinks =
-        network.interfaces.iter().map(|interface| WatchedUplink::new(config, interface, &interfaces));
+    let watchable = Notifications::subscribe().and_then(|it| Ok((it, Interfaces::read()?)));
+    // Uplinks and a floating address would have failed earlier, so only kernel listeners can go unwatched.
+    let watchable = watchable.inspect_err(|error| warn!(%error, "cannot watch the interfaces"));
+    let Ok((notifications, interfaces)) = watchable else { return Ok(health) };
+    let uplinks = network.interfaces.iter().map(|it| WatchedUplink::new(config, it, &interfaces));
     let mut watcher = Watcher {
         uplinks: uplinks.collect::<Result<_>>()?,
         floating: config.floating().map(|floating| floating.interface.clone()),
@@ -71,8 +65,7 @@ impl Watcher {
     }
 
     fn observe(&mut self, health: &Health, interfaces: &Interfaces) {
-        let mut seen: Vec<_> =
-            self.uplinks.iter_mut().flat_map(|uplink| uplink.observe(interfaces)).collect();
+        let mut seen: Vec<_> = self.uplinks.iter_mut().flat_map(|it| it.observe(interfaces)).collect();
         seen.extend(self.floating.iter().map(|name| {
             let interface = Device::find(name).ok().and_then(|device| interfaces.get(device.index));
             let fault = interface.map_or(Some(InterfaceFault::gone()), InterfaceFault::outage_of);

@@ -33,13 +33,8 @@ impl User {
         let (mut entry, mut found) = (std::mem::MaybeUninit::uninit(), std::ptr::null_mut());
         // SAFETY: each pointer is valid for what is written through it, and `found` is then null or points at `entry`.
         let found = unsafe {
-            libc::getpwnam_r(
-                text.as_ptr(),
-                entry.as_mut_ptr(),
-                strings.as_mut_ptr(),
-                strings.len(),
-                &raw mut found,
-            );
+            let (name, buffer, length) = (text.as_ptr(), strings.as_mut_ptr(), strings.len());
+            libc::getpwnam_r(name, entry.as_mut_ptr(), buffer, length, &raw mut found);
             found.as_ref()
         };
         let entry = found.with_context(|| format!("`user` is {name:?}, and this host has no such user"))?;

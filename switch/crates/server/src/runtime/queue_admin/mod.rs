@@ -17,9 +17,8 @@ use matip_engine::Topology;
 use matip_engine::queue_admin::{self, ActionLimits, ApplyError, QueueAction, QueueChange, owner_of};
 use matip_journal::archive::resend::{ResendChoice, TimeBasis};
 use matip_journal::filter::{Filter, Summary};
-use matip_journal::queue_scan::{self, Area, DeliveryId, DeliverySet, QueueScan};
 use matip_journal::service::JournalHandle;
-use matip_journal::store::Room;
+use matip_journal::{Area, DeliveryId, DeliverySet, QueueScan, Room, is_unchanged};
 use matip_record::{LinkId, MessageId, QueueEntry, SelectedEntry, SkipReason, WorkerId};
 
 pub use self::results::{ActionResult, ListedEntry, OpenedMessage};
@@ -275,7 +274,7 @@ impl<'a> QueueAdmin<'a> {
     fn confirm(&self, worker: WorkerId, entries: Vec<QueueEntry>) -> Result<(usize, Vec<bool>)> {
         let room = self.control.commit(worker, |engine| engine.room_for_changes())?;
         let held = self.journal.ask(move |journal| {
-            entries.iter().map(|entry| queue_scan::is_unchanged(journal.queue_index(), entry)).collect()
+            entries.iter().map(|entry| is_unchanged(journal.queue_index(), entry)).collect()
         })?;
         Ok((room, held))
     }

@@ -1,7 +1,7 @@
 //! What queue administration returns to an operator. The field names are part of the API.
 
+use matip_journal::DeliverySet;
 use matip_journal::filter::Summary;
-use matip_journal::queue_scan::DeliverySet;
 use matip_record::SkipReason;
 use serde::{Deserialize, Serialize};
 
