@@ -150,7 +150,7 @@ fn trial(plan: &RunConfig, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
         resident_mib: load.server_resident_bytes.context("the switch's memory is unknown")? as f64
             / 1_048_576.0,
         syns_per_second: syns?,
-        denied: interface.verdicts["denied"],
+        denied: interface.verdicts.denied,
         crowded_out: interface.counters["handshakes_dropped"],
         opens: opens.context("another partner could not connect")?,
     })

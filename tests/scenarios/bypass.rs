@@ -50,7 +50,7 @@ fn the_kernel_holds_no_socket_for_a_session_and_serves_other_ports() {
 
     sessions.iter().chain([&dialled]).for_each(Peer::expect_nothing);
     let verdicts = &hub.report().interfaces[0].verdicts;
-    assert!(verdicts["redirected"] > 0 && verdicts["passed"] > 0, "{verdicts:?}");
+    assert!(verdicts.redirected > 0 && verdicts.passed > 0, "{verdicts:?}");
 }
 
 #[test]

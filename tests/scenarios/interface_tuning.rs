@@ -38,7 +38,7 @@ fn messages_are_relayed_with_each_tuning_key() {
         let hub = site.start(&parts(keys));
         relay(&hub);
         hub.expect_log(&format!("\"{control}\":{value}"));
-        assert_eq!(hub.report().interfaces[0].controls[control], value);
+        assert_eq!(json!(hub.report().interfaces[0].controls)[control], value);
     }
 }
 
@@ -62,7 +62,7 @@ fn offloaded_checksums_come_out_right() {
         // the switch's request as a NIC would, and the peer's TCP checks the result.
         finish_checksums_in_software(&bed.switch);
         relay(&hub);
-        assert_eq!(hub.report().interfaces[0].controls["checksum_offload"], true);
+        assert!(hub.report().interfaces[0].controls.checksum_offload);
     }
 }
 
@@ -94,7 +94,10 @@ fn a_subset_of_the_queues_goes_to_the_core_named() {
     relay(&hub);
     hub.expect_log("the other queues are dropped");
     let report = hub.report();
-    assert_eq!(report.interfaces[0].queues, json!([{ "device": "switch0", "queue": 0, "core": core }]));
+    assert_eq!(
+        json!(report.interfaces[0].queues),
+        json!([{ "device": "switch0", "queue": 0, "core": core }])
+    );
     let opened: Vec<_> = report.workers.iter().map(|worker| worker.counters["sessions_opened"]).collect();
     assert_eq!(opened, [0, 2]);
 }

@@ -1,8 +1,8 @@
 //! The path between the switch and a partner: routers, VLAN tags, small MTUs, and changes to them.
 
 use matip_lab::bed::{BedOptions, Faults, Side};
-use matip_lab::process::Report;
 use matip_net::netlink;
+use matip_server::runtime::report::SwitchReport;
 
 use crate::harness::*;
 use crate::network::faulty;
@@ -23,7 +23,7 @@ fn routed(path_mtu: u32) -> BedOptions {
 }
 
 /// Opens a session from AA and one to BA. Both must survive `event`, and then carry messages.
-fn with_sessions(site: &Site, event: impl FnOnce(&Hub, &Peer, &Peer)) -> Report {
+fn with_sessions(site: &Site, event: impl FnOnce(&Hub, &Peer, &Peer)) -> SwitchReport {
     let (hub, aa, ba) = site.start_dialled_pair("");
     hub.expect_count("sessions_opened", 2);
     event(&hub, &aa, &ba);
@@ -170,6 +170,6 @@ fn sources_that_xdp_denies_or_limits_are_counted_and_logged() {
         wait_until(reason, || hub.switch().log().lines().any(is_it));
     }
     let verdicts = &hub.report().interfaces[0].verdicts;
-    assert!(verdicts["limited"] > 0 && verdicts["denied"] >= 30, "{verdicts:?}");
+    assert!(verdicts.limited > 0 && verdicts.denied >= 30, "{verdicts:?}");
     exchange(&aa, &hub.plain(BA), 10);
 }

@@ -86,7 +86,7 @@ fn a_source_that_no_link_allows_gets_no_reply(site: Site) {
     let _perhaps_unconnected = stranger.send(OPEN_PLAIN);
     wait_until("the source is denied", || match site.backend {
         Backend::Kernel => hub.count("connections_denied") > 0,
-        Backend::Xdp => hub.report().interfaces[0].verdicts["denied"] > 0,
+        Backend::Xdp => hub.report().interfaces[0].verdicts.denied > 0,
     });
     hub.plain(AA).expect_nothing();
     assert_eq!((&stranger).read(&mut [0; 8]).unwrap_or(0), 0);

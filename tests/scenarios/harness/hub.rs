@@ -3,7 +3,8 @@
 use std::cell::{RefCell, RefMut};
 use std::net::SocketAddr;
 
-use matip_lab::process::{Report, SwitchProcess};
+use matip_lab::process::SwitchProcess;
+use matip_server::runtime::report::SwitchReport;
 
 use super::{Backend, OPEN_BATAP, OPEN_PLAIN, Partner, Peer, Site, TIMEOUT, wait_until};
 
@@ -58,7 +59,7 @@ impl<'a> Hub<'a> {
         peer
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> SwitchReport {
         self.switch().report().unwrap()
     }
 
@@ -91,11 +92,11 @@ impl<'a> Hub<'a> {
     }
 
     /// Waits for the exit of a switch that has already been sent SIGTERM.
-    pub fn wait(mut self) -> Report {
+    pub fn wait(mut self) -> SwitchReport {
         self.wait_and_check()
     }
 
-    pub fn stop(self) -> Report {
+    pub fn stop(self) -> SwitchReport {
         self.switch().terminate().unwrap();
         self.wait()
     }
@@ -106,7 +107,7 @@ impl<'a> Hub<'a> {
         self.switch().wait().expect_err("the switch fails").to_string()
     }
 
-    fn wait_and_check(&mut self) -> Report {
+    fn wait_and_check(&mut self) -> SwitchReport {
         self.ended = true;
         let report = self.switch().wait().unwrap();
         assert_eq!(report.counters["sessions_opened"], report.counters["sessions_ended"], "{report:?}");

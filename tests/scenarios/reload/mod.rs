@@ -144,7 +144,7 @@ fn only_the_peer_that_is_no_longer_allowed_is_closed(site: Site) {
 
     let denied = || match site.backend {
         Backend::Kernel => hub.count("connections_denied"),
-        Backend::Xdp => hub.report().interfaces[0].verdicts["denied"],
+        Backend::Xdp => hub.report().interfaces[0].verdicts.denied,
     };
     let before = denied();
     let knock = site.socket(CX.host).connect_timeout(&hub.address.into(), Duration::from_millis(200));

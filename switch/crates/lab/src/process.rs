@@ -1,6 +1,5 @@
 //! Runs `matip serve` as a child process and reads its reports, for the demo, the benchmarks and the tests.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -11,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
+use matip_server::runtime::report::{Listener, SwitchReport};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -33,52 +33,8 @@ pub struct SwitchProcess {
 pub struct Ready {
     /// The URL of its HTTP server.
     pub admin: String,
-    pub workers: Vec<Worker>,
     pub listeners: Vec<Listener>,
 }
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Listener {
-    pub name: String,
-    /// With the real port, where the configuration has 0.
-    pub address: SocketAddr,
-    pub backend: String,
-    /// For xdp, such as "native, copy".
-    pub mode: Option<String>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Report {
-    /// Summed over the workers.
-    pub counters: Counters,
-    #[serde(default)]
-    pub udp: Counters,
-    pub workers: Vec<Worker>,
-    #[serde(default)]
-    pub interfaces: Vec<Interface>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Worker {
-    pub core: Option<usize>,
-    /// Empty in [`Ready`].
-    #[serde(default)]
-    pub counters: Counters,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Interface {
-    pub name: String,
-    pub driver: String,
-    pub mode: String,
-    pub controls: serde_json::Value,
-    pub queues: serde_json::Value,
-    pub verdicts: Counters,
-    pub counters: Counters,
-}
-
-/// Indexing by a name that the switch did not report panics, so that a misspelt name cannot pass for 0.
-pub type Counters = BTreeMap<String, u64>;
 
 impl SwitchProcess {
     /// Writes `config` to `matip.toml` in `folder`, starts `program` on it, inside `side` if one is given, and waits
@@ -106,7 +62,7 @@ impl SwitchProcess {
     }
 
     /// Asks for the counters as they are now.
-    pub fn report(&mut self) -> Result<Report> {
+    pub fn report(&mut self) -> Result<SwitchReport> {
         self.process.signal(Signal::USR1)?;
         self.process.next_event("counters")
     }
@@ -117,14 +73,14 @@ impl SwitchProcess {
     }
 
     /// Waits for a switch that was told to stop, checks its exit status, and gives its last counters.
-    pub fn wait(&mut self) -> Result<Report> {
+    pub fn wait(&mut self) -> Result<SwitchReport> {
         let report = self.process.next_event("stopped")?;
         let status = self.process.child.wait()?;
         if status.success() { Ok(report) } else { Err(self.process.failure(&format!("ended with {status}"))) }
     }
 
     /// Stops the switch cleanly, and gives its last counters.
-    pub fn stop(&mut self) -> Result<Report> {
+    pub fn stop(&mut self) -> Result<SwitchReport> {
         self.terminate()?;
         self.wait()
     }

@@ -12,12 +12,12 @@ use matip_client::Client;
 use matip_common::text::printable;
 use matip_net::xdp::startup::Unavailable;
 use matip_record::Reason;
+use matip_server::runtime::report::SwitchReport;
 use serde::Serialize;
 
 use self::script::{DemoMessage, LINKS, LONDON, STEPS, Step};
 use self::setup::{DemoSetup, TIMEOUT};
 use super::bed::{Bed, BedOptions};
-use super::process::Report;
 
 /// What the demo observed. It exists only if every check passed.
 #[derive(Serialize)]
@@ -184,7 +184,7 @@ fn expect(client: &mut Client, expected: &[u8]) -> Result<()> {
 }
 
 /// Checks the switch's counters and log against the script.
-fn check_counters(report: &Report, log: &str) -> Result<()> {
+fn check_counters(report: &SwitchReport, log: &str) -> Result<()> {
     let messages = || STEPS.iter().flat_map(|step| step.messages);
     for (counter, expected) in [
         ("accepted", messages().count()),
