@@ -1,34 +1,38 @@
-//! Gathers a worker's records into batches, and remembers what is to happen once each has committed.
+//! Gathers a worker's records into batches for the log, and remembers what is to happen once each has committed.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use matip_common::time::{Time, Timestamp};
-use matip_record as record;
-use matip_record::log::{Log, RecordBatch};
-use matip_record::{LinkId, Outcome, QueueId, WorkerId};
-use matip_wire::batap::Serial;
+use matip_record::log::{Log, RecordBatch, StoredState};
+use matip_record::{self as record, LinkId, MessageId, MessageStamp, Outcome, QueueId, WorkerId};
+use matip_wire::{Priority, batap::Serial};
 
-use super::SessionId;
+use crate::environment::Environment;
+use crate::worker_message::SessionId;
 
-/// Batches are cut from buffers of this size, which come back into use when all readers have let go.
+/// Batches are cut from buffers of this size, which are used again when all readers have let go.
 const ARENA_BYTES: usize = 128 << 10;
 const SPARE_ARENAS: usize = 32;
-
-/// Nobody waits for an outcome to commit, so outcomes wait this long for a batch that goes anyway.
-const OUTCOME_PATIENCE: Duration = Duration::from_millis(10);
+/// Nobody waits for an outcome to commit, so outcomes wait this long for a batch that is submitted anyway.
+const OUTCOME_DELAY: Duration = Duration::from_millis(10);
 const OUTCOMES_PER_RECORD: usize = 1024;
 
+/// What the engine does once the records before it have committed.
 pub enum FollowUp {
     Acknowledge(SessionId, Serial),
     Leave(LinkId, SessionId),
-    Horizon(QueueId),
-    Reply,
+    Watermark(QueueId),
+    Reply(Box<dyn FnOnce() + Send>),
 }
 
 pub struct Batcher {
     author: WorkerId,
+    /// Workers number their messages in interleaved series, so each counts up by the number of workers.
+    next_id: u64,
+    id_step: u64,
+    /// The batch that records are being added to, and a bit for each worker that is to read it.
     open: BytesMut,
     readers: u64,
     arenas: VecDeque<BytesMut>,
@@ -39,19 +43,22 @@ pub struct Batcher {
     submitted: VecDeque<Time>,
     sealed_count: u64,
     committed_count: u64,
-    /// The bytes sealed and not yet committed, and how many there may be.
+    /// The bytes sealed and not yet committed, and how many of those there may be.
     pending_bytes: usize,
-    pub credit_bytes: usize,
+    credit_bytes: usize,
     /// The credit, while a pause has taken it away.
     paused: Option<usize>,
-    /// Each with the number of batches that must have committed first.
+    disk_full: bool,
+    /// Each follow-up has the number of batches that must have committed first.
     follow_ups: VecDeque<(u64, FollowUp)>,
 }
 
 impl Batcher {
-    pub fn new(author: WorkerId, credit_bytes: usize) -> Batcher {
+    pub fn new(author: WorkerId, workers: usize, stored: &StoredState) -> Batcher {
         Batcher {
             author,
+            next_id: stored.next_id.0 + u64::from(author.0),
+            id_step: workers as u64,
             open: BytesMut::with_capacity(ARENA_BYTES),
             readers: author.bit(),
             arenas: VecDeque::new(),
@@ -62,19 +69,24 @@ impl Batcher {
             sealed_count: 0,
             committed_count: 0,
             pending_bytes: 0,
-            credit_bytes,
+            credit_bytes: stored.credit_bytes,
             paused: None,
+            disk_full: false,
             follow_ups: VecDeque::new(),
         }
     }
 
-    /// Whether the log has to catch up before another message is taken.
+    /// Whether the log has to catch up before another message is accepted.
     #[inline]
     pub fn is_behind(&self) -> bool {
         self.pending_bytes + self.open.len() >= self.credit_bytes
     }
 
-    /// While it is paused, the log seems to be behind.
+    pub fn credit_bytes(&self) -> usize {
+        self.credit_bytes
+    }
+
+    /// While the batcher is paused it has no credit, so the log seems to be behind.
     pub fn set_paused(&mut self, paused: bool) {
         let credit = self.paused.take().unwrap_or(self.credit_bytes);
         (self.credit_bytes, self.paused) = if paused { (0, Some(credit)) } else { (credit, None) };
@@ -84,14 +96,29 @@ impl Batcher {
         self.paused.is_some()
     }
 
-    pub fn is_settled(&self) -> bool {
+    pub fn set_disk_full(&mut self, disk_full: bool) {
+        self.disk_full = disk_full;
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.disk_full
+    }
+
+    pub fn is_idle(&self) -> bool {
         self.pending_bytes == 0
             && self.open.is_empty()
             && self.outcomes.is_empty()
             && self.follow_ups.is_empty()
     }
 
-    /// The open batch, with room for a record of `length` bytes.
+    /// Gives a new message its ID.
+    #[inline]
+    pub fn stamp(&mut self, priority: Priority, received: Timestamp) -> MessageStamp {
+        self.next_id += self.id_step;
+        MessageStamp { id: MessageId(self.next_id - self.id_step), received, priority }
+    }
+
+    /// The open batch, with room for `length` more bytes. Making room can start a new batch.
     #[inline]
     pub fn room_for(&mut self, length: usize) -> &mut BytesMut {
         if self.open.capacity() - self.open.len() < length {
@@ -111,37 +138,42 @@ impl Batcher {
         self.arenas.push_back(std::mem::replace(&mut self.open, fresh));
     }
 
-    /// For the record last written. Making room for a record can start a new batch, so this comes after.
+    /// Sends the open batch to `worker` too. Call it after [`Batcher::room_for`], which may start another batch.
     #[inline]
     pub fn add_reader(&mut self, worker: WorkerId) {
         self.readers |= worker.bit();
     }
 
     #[inline]
-    pub fn add_outcome(&mut self, outcome: Outcome, now: Time, wall: Timestamp) {
+    pub fn add_outcome(&mut self, outcome: Outcome, env: &Environment) {
         if self.outcomes.is_empty() {
-            self.outcomes_due = now + OUTCOME_PATIENCE;
+            self.outcomes_due = env.now + OUTCOME_DELAY;
         }
         self.outcomes.push(outcome);
         if self.outcomes.len() == OUTCOMES_PER_RECORD {
-            self.write_outcomes(wall);
+            self.write_outcomes(env);
         }
     }
 
-    pub fn write_outcomes(&mut self, wall: Timestamp) {
-        if self.outcomes.is_empty() {
-            return;
+    pub fn write_outcomes(&mut self, env: &Environment) {
+        if !self.outcomes.is_empty() {
+            self.room_for(record::outcomes_length(self.outcomes.len()));
+            record::write_outcomes(&mut self.open, env.wall, &self.outcomes);
+            self.outcomes.clear();
+            self.outcomes_due = Time::NEVER;
         }
-        self.room_for(record::outcomes_length(self.outcomes.len()));
-        record::write_outcomes(&mut self.open, wall, &self.outcomes);
-        self.outcomes.clear();
-        self.outcomes_due = Time::NEVER;
     }
 
-    /// Has `follow_up` come due when all that was written so far is committed.
+    /// Makes `follow_up` due when all that was written so far is committed.
     #[inline]
     pub fn after_commit(&mut self, follow_up: FollowUp) {
         self.follow_ups.push_back((self.sealed_count + u64::from(!self.open.is_empty()), follow_up));
+    }
+
+    /// Has `reply` called when all that was written so far is committed, delayed outcomes included.
+    pub fn reply_after_commit(&mut self, reply: Box<dyn FnOnce() + Send>, env: &Environment) {
+        self.write_outcomes(env);
+        self.after_commit(FollowUp::Reply(reply));
     }
 
     fn seal(&mut self) {
@@ -153,21 +185,23 @@ impl Batcher {
         }
     }
 
-    pub fn submit(&mut self, log: &mut impl Log, now: Time, wall: Timestamp) {
-        if !self.outcomes.is_empty() && (!self.open.is_empty() || self.outcomes_due <= now) {
-            self.write_outcomes(wall);
+    pub fn submit(&mut self, log: &mut impl Log, env: &Environment) {
+        if !self.open.is_empty() || self.outcomes_due <= env.now {
+            self.write_outcomes(env);
         }
         self.seal();
         while let Some(batch) = self.sealed.pop_front() {
-            self.submitted.push_back(now);
+            self.submitted.push_back(env.now);
             log.append(batch);
         }
     }
 
-    /// The oldest batch submitted, of `length` bytes, has committed. Returns when it was submitted.
+    /// The oldest submitted batch, of `length` bytes, has committed. Returns when it was submitted.
     pub fn committed(&mut self, length: usize) -> Time {
         self.committed_count += 1;
         self.pending_bytes -= length;
+        let all_committed = self.committed_count == self.sealed_count;
+        debug_assert_eq!(self.pending_bytes == 0, all_committed, "commits return exactly the credit taken");
         self.submitted.pop_front().expect("only what was submitted commits")
     }
 
@@ -177,7 +211,7 @@ impl Batcher {
         self.follow_ups.pop_front_if(|(needed, _)| *needed <= committed).map(|(_, follow_up)| follow_up)
     }
 
-    /// When `submit` or `next_follow_up` next has something to do.
+    /// When [`Batcher::submit`] or [`Batcher::next_follow_up`] next has something to do.
     pub fn due(&self) -> Time {
         let follows = self.follow_ups.front().is_some_and(|(needed, _)| *needed <= self.committed_count);
         if follows || !self.open.is_empty() || !self.sealed.is_empty() { Time(0) } else { self.outcomes_due }

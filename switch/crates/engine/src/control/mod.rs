@@ -1,3 +1,5 @@
-//! What an operator does to a running engine.
+//! What an operator does to a running engine: reconfiguring it, and acting on the messages in its queues.
 
+pub(crate) mod apply;
 pub mod queue_admin;
+pub(crate) mod reconfiguration;

@@ -2,9 +2,9 @@
 
 mod copies;
 pub mod differences;
+mod fast_path;
 mod result;
 mod rules;
-mod short_cut;
 mod table;
 
 #[cfg(test)]
@@ -17,9 +17,9 @@ use matip_record::{LinkId, Reason};
 use matip_wire::envelope::{Envelope, PartialEnvelope};
 use matip_wire::{Address, Pattern, Priority, PriorityTable, envelope};
 
+pub(crate) use self::fast_path::FastRoutes;
 use self::result::GroupExpansion;
 pub use self::result::{Purpose, RoutedDelivery, RoutingResult};
-pub use self::short_cut::ShortCut;
 use self::table::RouteTable;
 
 /// The routing rules of one configuration. It never changes, so workers can share it.
@@ -37,10 +37,8 @@ pub struct Router {
 #[derive(Clone, Debug)]
 struct Policy {
     origins: Filter,
-    /// The origins that may take the short cut: none, if there is more to decide than it does.
-    short_cut: Filter,
-    /// Whether every message with one addressee may, so that no filter and no group need be looked at.
-    unchecked: bool,
+    /// Whether a `[[copy]]` rule applies to messages from the link.
+    is_copied: bool,
     addressees: Filter,
     hairpin: bool,
     alternate: Option<LinkId>,
@@ -50,8 +48,7 @@ struct Policy {
 /// The policy of a link that is not, or no longer, in the configuration.
 static DEFAULT_POLICY: Policy = Policy {
     origins: Filter(None),
-    short_cut: Filter(None),
-    unchecked: false,
+    is_copied: false,
     addressees: Filter(None),
     hairpin: false,
     alternate: None,
@@ -89,21 +86,9 @@ impl Router {
             policies,
         };
         for &id in ids {
-            let Policy { short_cut, addressees, unchecked, .. } = &mut router.policies[id.index()];
-            *unchecked = short_cut.0.is_none() && addressees.0.is_none() && config.groups.is_empty();
-            if router.policy(id).alternate.is_some()
-                || router.copies.iter().any(|rule| router.copies_from(rule, id))
-            {
-                router.disable_fast_path(id);
-            }
+            router.policies[id.index()].is_copied = router.copies.iter().any(|it| router.copies_from(it, id));
         }
         router
-    }
-
-    /// The [`ShortCut`] takes no message of this link.
-    pub(super) fn disable_fast_path(&mut self, link: LinkId) {
-        let policy = &mut self.policies[link.index()];
-        (policy.short_cut, policy.unchecked) = (Filter::new(&[]), false);
     }
 
     /// Says where an address on the normal lines would go. Without `from`, no link's own rules apply.
@@ -153,7 +138,6 @@ impl Router {
             Ok(ref envelope) => envelope,
             Err(error) => {
                 out.reset(self.priority_of_message(message));
-                out.has_several_messages = matches!(error, envelope::Error::SecondMessage(_));
                 return out.intercept(error.into());
             }
         };
@@ -246,8 +230,7 @@ impl Policy {
     fn new(link: &Link, ids: &[LinkId]) -> Self {
         Self {
             origins: Filter::new(&link.origins),
-            short_cut: Filter::new(if link.rate_limit.is_some() { &[] } else { &link.origins }),
-            unchecked: false,
+            is_copied: false,
             addressees: Filter::new(&link.addressees),
             hairpin: link.hairpin,
             alternate: link.alternate.map(|place| ids[place]),

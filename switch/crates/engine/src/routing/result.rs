@@ -39,8 +39,6 @@ pub struct RoutingResult {
     pub priority: Priority,
     /// Whether a `PDM` line stands before the origin.
     pub possible_duplicate: bool,
-    /// Whether the bytes are unreadable as one message because they are several.
-    pub has_several_messages: bool,
     /// The fields of each [`RoutedDelivery`], with its addressees as a range of `addressees`.
     deliveries: Vec<(Target, Purpose, bool, Range<usize>)>,
     addressees: Vec<Address>,
@@ -68,7 +66,7 @@ impl RoutingResult {
 
     #[inline]
     pub(super) fn reset(&mut self, priority: Priority) {
-        (self.priority, self.possible_duplicate, self.has_several_messages) = (priority, false, false);
+        (self.priority, self.possible_duplicate) = (priority, false);
         self.deliveries.clear();
         self.addressees.clear();
     }

@@ -1,5 +1,3 @@
-use matip_wire::envelope::Single;
-
 use super::*;
 
 const IDS: [LinkId; 3] = [LinkId(7), LinkId(2), LinkId(4)];
@@ -22,17 +20,6 @@ fn shares(router: &Router, message: &str, from: usize) -> Vec<String> {
     let mut routing = RoutingResult::default();
     router.route(b"QD LHRKKZZ CDGKKZZ X\n.OSLKLZZ", IDS[from], &mut routing);
     router.route(message.as_bytes(), IDS[from], &mut routing);
-    if let Some(single @ Single { addressee, .. }) = Single::parse(message.as_bytes())
-        && let Some((priority, link)) = router.short_cut(IDS[from]).route(single)
-    {
-        let share = RoutedDelivery {
-            target: Target::Link(link),
-            purpose: Purpose::Delivery,
-            verbatim: true,
-            addressees: &[addressee],
-        };
-        assert!(routing.deliveries().eq([share]) && routing.priority == priority, "the short cut agrees");
-    }
 
     let describe = |share: RoutedDelivery| {
         let target = match share.target {

@@ -5,7 +5,6 @@
 //! record in one batch, so that after a crash there are both or neither.
 
 mod action;
-mod apply;
 mod edit;
 mod redirect;
 mod replacement;
@@ -14,9 +13,8 @@ use bytes::BytesMut;
 use matip_record::{Outcome, OutcomeKind, QueueEntry, Reason, SelectedEntry, WorkerId};
 
 pub use self::action::{ActionLimits, QueueAction, resend};
-pub use self::apply::ApplyError;
 pub use self::edit::{edit, editable_text};
-use crate::Topology;
+use crate::topology::Topology;
 
 /// Ends some deliveries of one message, and adds the record that takes their place. Either part may be empty.
 #[derive(Default)]
@@ -33,6 +31,19 @@ pub(crate) struct End {
     /// Whether it was intercepted for going round in a loop between switches.
     pub circulated: bool,
     pub copy: bool,
+}
+
+/// Why a worker takes no changes now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApplyError {
+    #[error(
+        "the disk is full, and has no room for what this would add; deliver, purge or discard something first"
+    )]
+    DiskFull,
+    #[error("the journal is making room on a full disk")]
+    MakingRoom,
+    #[error("the switch is stopping")]
+    Stopping,
 }
 
 impl QueueChange {

@@ -1,0 +1,99 @@
+//! A worker's part in an operator's action. It takes deliveries out of their queues, and puts their outcomes and any
+//! replacement record in one batch, so that a crash finds both or neither.
+
+use matip_record::{
+    self as record, MessageId, MessageRecord, NO_LINK, OperatorAction, Outcome, OutcomeKind, SkipReason,
+};
+
+use super::queue_admin::{ApplyError, End, QueueChange};
+use crate::batcher::Batcher;
+use crate::egress::Egress;
+use crate::environment::Environment;
+use crate::metrics::{Counter, Metrics};
+
+pub fn apply(
+    changes: &[QueueChange],
+    env: &Environment,
+    egress: &mut Egress,
+    batcher: &mut Batcher,
+    metrics: &mut Metrics,
+) -> Result<Vec<Result<MessageId, SkipReason>>, ApplyError> {
+    if env.stopping {
+        return Err(ApplyError::Stopping);
+    }
+    // A full disk is drained by changes that replace something. A resend only adds.
+    if batcher.is_disk_full() && changes.iter().any(|change| change.ends.is_empty()) {
+        return Err(ApplyError::DiskFull);
+    }
+    let queued = changes.iter().flat_map(|change| &change.ends).filter(|end| end.queued);
+    queued.for_each(|end| egress.removals_committed(end.outcome.queue));
+    let apply_one = |change: &QueueChange| {
+        // A change that ends a queued delivery ends no other, so a failure leaves nothing half done.
+        let outcomes = change.ends.iter().map(|end| finish(end, env, egress, metrics));
+        let outcomes: Vec<Outcome> = outcomes.collect::<Result<_, _>>()?;
+        if change.record.is_empty() {
+            outcomes.iter().for_each(|&outcome| batcher.add_outcome(outcome, env));
+            return Ok(outcomes[0].id);
+        }
+        Ok(write_replacement(change, &outcomes, env, batcher, metrics))
+    };
+    Ok(changes.iter().map(apply_one).collect())
+}
+
+/// Takes a delivery out of its queue, if it is in one, and returns its outcome.
+fn finish(
+    end: &End,
+    env: &Environment,
+    egress: &mut Egress,
+    metrics: &mut Metrics,
+) -> Result<Outcome, SkipReason> {
+    let mut outcome = end.outcome;
+    if end.queued {
+        let removed = egress.remove(outcome.queue, outcome.position, end.copy, env);
+        outcome.possible_duplicate = removed.ok_or(SkipReason::InFlight)?;
+    }
+    metrics.count(match (end.queued, outcome.kind) {
+        (false, OutcomeKind::Discarded) => Counter::Discarded,
+        (false, _) => Counter::Released,
+        _ if end.copy => Counter::CopiesWithdrawn,
+        (true, OutcomeKind::Discarded) => Counter::Purged,
+        (true, OutcomeKind::Intercepted(_)) => Counter::InterceptedLater,
+        (true, _) => Counter::Moved,
+    });
+    Ok(outcome)
+}
+
+fn write_replacement(
+    change: &QueueChange,
+    outcomes: &[Outcome],
+    env: &Environment,
+    batcher: &mut Batcher,
+    metrics: &mut Metrics,
+) -> MessageId {
+    let message = MessageRecord::parse(&change.record).expect("a change has a message record, or none");
+    env.topology.shared.recent_messages.recall(
+        &message,
+        change.ends.iter().any(|end| end.circulated),
+        env.now,
+    );
+    let action = message.operator_action();
+    let stamp = action
+        .is_some_and(OperatorAction::creates_message)
+        .then(|| batcher.stamp(message.priority, env.wall));
+    let out = batcher.room_for(change.journal_bytes());
+    if !outcomes.is_empty() {
+        record::write_outcomes(out, env.wall, outcomes);
+    }
+    let start = out.len();
+    out.extend_from_slice(&change.record);
+    stamp.inspect(|&stamp| record::restamp(&mut out[start..], stamp));
+    if outcomes.iter().any(|outcome| outcome.possible_duplicate) {
+        record::set_possible_duplicate(&mut out[start..]);
+    }
+    for link in message.deliveries().map(|delivery| delivery.link()).filter(|&link| link != NO_LINK) {
+        env.topology.link(link).admit_regardless();
+        batcher.add_reader(env.owner(link));
+    }
+    metrics.add(Counter::Resent, (action == Some(OperatorAction::Resent)).into());
+    stamp.map_or(message.id(), |stamp| stamp.id)
+}

@@ -1,0 +1,165 @@
+//! Writes a delivery as its link is to get it: its address block, its coding, and the mark of a possible duplicate.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use matip_common::limits;
+use matip_record::{self as record, Delivery, MessageRecord, QueueId, Reason};
+use matip_wire::charset::Charset;
+use matip_wire::envelope::{self, Envelope, MAX_ADDRESSES};
+use matip_wire::{batap, matip};
+
+use super::{LinkDeps, translation};
+use crate::metrics::Counter;
+use crate::outbound_message::{FailedAttempt, OutboundMessage, PayloadFormat};
+
+#[derive(Default)]
+pub struct Encoder {
+    format: PayloadFormat,
+    charset: Option<Arc<Charset>>,
+    /// Whether a session of the link has been over UDP, where the longest packet is shorter.
+    pub(super) uses_udp: bool,
+    /// Whether messages may go by parallel sessions, and so have to know their origin.
+    finds_origins: bool,
+}
+
+impl Encoder {
+    pub fn apply_config(&mut self, config: &matip_config::Link, finds_origins: bool) {
+        let charset = config.charset.as_ref().map(|charset| NonZeroU64::MIN | charset.fingerprint());
+        self.format = PayloadFormat { charset, short_blocks: config.short_blocks, batap: config.batap };
+        (self.charset, self.finds_origins) = (config.charset.clone(), finds_origins);
+    }
+
+    pub fn finds_origins(&self) -> bool {
+        self.finds_origins
+    }
+
+    pub fn sends_in_parts(&self, message: &OutboundMessage) -> bool {
+        message.delivery_in_parts(self.format).is_some()
+    }
+
+    /// With `may_divert`, the message may yet be encoded for another link.
+    #[inline(always)]
+    pub fn encode(
+        &self,
+        message: &MessageRecord<'_>,
+        delivery: &Delivery<'_>,
+        position: u64,
+        may_divert: bool,
+        deps: &mut LinkDeps<'_>,
+    ) -> Box<OutboundMessage> {
+        let mut out = deps.resources.pool.take();
+        (out.id, out.queue) = (message.id(), QueueId { link: delivery.link(), priority: message.priority });
+        (out.position, out.received, out.source) = (position, message.received(), message.source());
+        (out.marked, out.is_copy) = (message.possible_duplicate(), delivery.is_copy());
+        (out.attempts, out.failure, out.served) = (0, FailedAttempt::default(), 0);
+        out.is_wide = delivery.addressee_count() > MAX_ADDRESSES;
+        // The record is kept unless it can be restored from the payload, for encoding the message anew.
+        let is_unchanged =
+            delivery.is_verbatim() && !out.is_wide && message.is_plain() && self.charset.is_none();
+        if is_unchanged && !may_divert && (self.format.short_blocks || message.single_delivery().is_some()) {
+            out.payload.extend_from_slice(message.bytes);
+        } else {
+            self.write_payload(*message, *delivery, 0, &mut out.payload, deps);
+            message.copy_with(delivery, &mut out.record);
+            out.format = self.format;
+        }
+        if self.finds_origins {
+            out.find_origin();
+        }
+        out
+    }
+
+    /// Leaves out the first `served` addressees, which have had their part.
+    #[inline(never)]
+    fn write_payload(
+        &self,
+        message: MessageRecord<'_>,
+        delivery: Delivery<'_>,
+        served: u16,
+        out: &mut Vec<u8>,
+        deps: &mut LinkDeps<'_>,
+    ) {
+        let (pool, short_blocks) = (&mut deps.resources.pool, self.format.short_blocks);
+        if delivery.is_verbatim() && !(short_blocks && delivery.addressee_count() > MAX_ADDRESSES) {
+            out.extend_from_slice(message.bytes);
+        } else {
+            pool.addressees.clear();
+            pool.addressees.extend(delivery.addressees().skip(served.into()).take(MAX_ADDRESSES));
+            let written = match delivery.is_readdressed() && !short_blocks {
+                true => envelope::readdress(message.bytes, &pool.addressees, out),
+                false => envelope::rewrite(message.bytes, &pool.addressees, short_blocks, out),
+            };
+            // An earlier release may have routed what this one cannot read. An empty payload is intercepted.
+            if written.is_err() {
+                return out.clear();
+            }
+        }
+        if self.charset.is_some() || message.is_translated() {
+            pool.ascii.clear();
+            pool.ascii.append(out);
+            let replaced = translation::translate(&message, &pool.ascii, self.charset.as_deref(), out);
+            deps.metrics.add(Counter::ReplacedCharacters, replaced as u64);
+        }
+    }
+
+    /// Encodes a message anew if it was encoded for another link, or for an earlier configuration.
+    pub fn adapt(&self, message: &mut OutboundMessage, deps: &mut LinkDeps<'_>) {
+        let suits =
+            if message.record.is_empty() { self.charset.is_none() } else { message.format == self.format };
+        if !suits {
+            self.encode_again(message, deps);
+        }
+        // A delivery that was begun in parts and now leaves whole is a repeat for the addressees already served.
+        message.marked |= message.served > 0 && !self.sends_in_parts(message);
+    }
+
+    /// One part of a wide delivery is delivered, and the next takes its place.
+    #[cold]
+    pub fn encode_next_part(&self, message: &mut OutboundMessage, deps: &mut LinkDeps<'_>) {
+        message.served += MAX_ADDRESSES as u16;
+        (message.attempts, message.failure) = (0, FailedAttempt::default());
+        self.encode_again(message, deps);
+    }
+
+    #[inline(never)]
+    fn encode_again(&self, message: &mut OutboundMessage, deps: &mut LinkDeps<'_>) {
+        message.restore_record();
+        if self.format.short_blocks && !message.format.short_blocks {
+            // The router may have let the message leave as it came only because its link took no short block.
+            record::deliveries_mut(&mut message.record).for_each(|mut delivery| delivery.clear_verbatim());
+        }
+        let record = MessageRecord::parse(&message.record).expect("the record was restored");
+        let delivery = record.deliveries().next().expect("the record has the message's delivery");
+        message.payload.clear();
+        self.write_payload(record, delivery, message.served, &mut message.payload, deps);
+        message.format = self.format;
+    }
+
+    /// Without BATAP there is no flag for a possible duplicate, so its text gets a `PDM` line.
+    pub fn add_pdm_line_if_due(&self, message: &mut OutboundMessage) {
+        if message.marked && !self.format.batap && !message.payload.is_empty() {
+            message.restore_record();
+            message.format = self.format;
+            match &self.charset {
+                None => envelope::mark_possible_duplicate(&mut message.payload),
+                Some(charset) => translation::mark_possible_duplicate(charset, &mut message.payload),
+            }
+        }
+    }
+
+    /// Fails if the payload could not be written, or does not fit a packet.
+    #[inline(always)]
+    pub fn check_length(&self, message: &OutboundMessage) -> Result<(), Reason> {
+        #[cold]
+        fn why_unfit(record: &[u8]) -> Reason {
+            let unreadable =
+                MessageRecord::parse(record).and_then(|record| Envelope::parse(record.bytes).err());
+            unreadable.map_or(Reason::TooLong, Reason::from)
+        }
+        let packet =
+            if self.uses_udp { limits::UDP_PACKET_BYTES - matip::HEADER_LEN } else { matip::MAX_PAYLOAD };
+        let max = packet - if self.format.batap { batap::TRAILER_LEN } else { 0 };
+        if (1..=max).contains(&message.payload.len()) { Ok(()) } else { Err(why_unfit(&message.record)) }
+    }
+}

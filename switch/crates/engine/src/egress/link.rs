@@ -1,0 +1,502 @@
+//! One link at its owner: its four queues, and the rules for when a message leaves them.
+
+use std::sync::Arc;
+
+use matip_config as config;
+use matip_record::log::StoredQueue;
+use matip_record::{
+    self as record, Delivery, DeliveryMode, LinkId, MessageRecord, OutcomeKind, QueueId, Reason,
+};
+use matip_wire::{Priority, envelope::MAX_ADDRESSES};
+
+use super::LinkDeps;
+use super::alternate::GroupMember;
+use super::dialler::Dialler;
+use super::encoder::Encoder;
+use super::memory::MemoryBudget;
+use super::queue::{HeadKind, Queue};
+use super::slots::SessionSlots;
+use super::throttle::Throttle;
+use crate::environment::{Environment, takes_fast_path};
+use crate::metrics::{Counter, Event, LinkStats, Metrics};
+use crate::outbound_message::OutboundMessage;
+use crate::service_message::{self, ServiceMessage};
+use crate::session::Sessions;
+use crate::topology::LinkEntry;
+
+/// So many sessions in a row that end with nothing acknowledged are no accident.
+const UNRESPONSIVE: u8 = 2;
+
+pub struct Link {
+    pub id: LinkId,
+    config: Arc<config::Link>,
+    pub(super) queues: [Queue; 4],
+    /// One bit for each queue that may hold something.
+    occupied: u8,
+    pub(super) slots: SessionSlots,
+    pub(super) dialler: Option<Box<Dialler>>,
+    /// Present while the link has an alternate or is one.
+    pub(super) group: Option<Box<GroupMember>>,
+    encoder: Encoder,
+    throttle: Option<Box<Throttle>>,
+    /// The new messages that may pass a throttle which is only meant for the backlog.
+    pub(super) arrivals: u64,
+    /// The sessions that have ended with nothing acknowledged, since the last delivery.
+    silent_sessions: u8,
+    /// How many deliveries have ever left the queues for good.
+    settled: u64,
+    /// Whether the link is listed for a call of [`Link::dispatch`].
+    pub(super) is_ready: bool,
+}
+
+impl Link {
+    /// The link is parked until [`Link::apply_config`].
+    pub(super) fn new(id: LinkId, durable: bool) -> Link {
+        let queues = Priority::ALL.map(|priority| Queue::empty(QueueId { link: id, priority }, durable));
+        let (config, occupied) = (config::Link::parked().into(), 0b1111);
+        let (slots, dialler, group, encoder, throttle, arrivals, silent_sessions, settled, is_ready) =
+            Default::default();
+        Link {
+            id,
+            config,
+            queues,
+            occupied,
+            slots,
+            dialler,
+            group,
+            encoder,
+            throttle,
+            arrivals,
+            silent_sessions,
+            settled,
+            is_ready,
+        }
+    }
+
+    pub(super) fn recover(&mut self, stored: &StoredQueue) {
+        self.queues[stored.queue.priority.index()] = Queue::recovered(stored);
+        self.settled += stored.positions.tail - stored.depth;
+    }
+
+    /// Messages that were encoded for the old configuration are encoded anew as they are dispatched.
+    pub(super) fn apply_config(&mut self, entry: &LinkEntry, seed: u64) {
+        self.config = entry.config.clone().unwrap_or_else(|| config::Link::parked().into());
+        let config = &*self.config;
+        self.slots.apply_config(config, entry.admin_state.delivery_mode == DeliveryMode::Normal);
+        match &mut self.dialler {
+            _ if config.dial.is_empty() => self.dialler = None,
+            dialler => {
+                dialler.get_or_insert_with(|| Dialler::new(seed ^ u64::from(self.id.0))).apply_config(config)
+            }
+        }
+        let finds_origins = config.sessions > 1 || entry.effective_alternate().is_some();
+        if finds_origins && !self.encoder.finds_origins() {
+            self.queues.iter_mut().for_each(Queue::find_origins);
+        }
+        self.encoder.apply_config(config, finds_origins);
+        self.throttle = Throttle::new(config, self.encoder.uses_udp);
+    }
+
+    /// Over UDP, a message that is too long for a datagram is intercepted, and the backlog may be throttled.
+    pub(super) fn set_uses_udp(&mut self, uses_udp: bool) {
+        (self.encoder.uses_udp, self.arrivals) = (uses_udp, 0);
+        self.throttle = Throttle::new(&self.config, uses_udp);
+    }
+
+    // ---- Into the queues ----
+
+    /// The fast path: a delivery that would be dispatched as soon as it was queued skips the queue. It is encoded and
+    /// sent as any other, and a seeded test compares the two. Returns false if the delivery has to be queued.
+    #[inline(always)]
+    pub(super) fn try_fast_path(
+        &mut self,
+        message: &MessageRecord<'_>,
+        delivery: &Delivery<'_>,
+        sessions: &mut Sessions,
+        deps: &mut LinkDeps<'_>,
+    ) -> bool {
+        let queue = &mut self.queues[message.priority.index()];
+        let nothing_waits = self.occupied == 0 && self.group.is_none() && !deps.env.stopping;
+        if !(nothing_waits
+            && self.config.send_rate.is_none()
+            && self.config.expire_after.is_none()
+            && message.is_plain()
+            && delivery.addressee_count() <= MAX_ADDRESSES
+            && queue.watermark.is_clear(queue.tail())
+            && self.slots.sole_slot_has_credit()
+            && takes_fast_path("egress"))
+        {
+            return false;
+        }
+        debug_assert!(!message.has_positions() || queue.tail() == delivery.position());
+        let outbound = self.encoder.encode(message, delivery, queue.skip(), false, deps);
+        match self.encoder.check_length(&outbound) {
+            Ok(()) => sessions.send(
+                self.slots.book(0, &outbound, false),
+                outbound,
+                deps.env,
+                deps.outbox,
+                deps.metrics,
+            ),
+            Err(reason) => self.withdraw(outbound, OutcomeKind::Intercepted(reason), deps),
+        }
+        true
+    }
+
+    /// Appends a committed delivery to its queue. It is kept in memory only if the queue's head has room.
+    #[inline(never)]
+    pub(super) fn enqueue(
+        &mut self,
+        message: MessageRecord<'_>,
+        delivery: Delivery<'_>,
+        deps: &mut LinkDeps<'_>,
+    ) {
+        // A message from a peer that arrives while a session could take it is no backlog.
+        if (self.throttle.is_some() && self.slots.has_open()) || self.is_diverted() {
+            self.arrivals += u64::from(message.operator_action().is_none());
+        }
+        let index = message.priority.index();
+        let (queue, kind) = (&self.queues[index], self.queues[index].head_for(delivery.is_copy()));
+        debug_assert!(!message.has_positions() || queue.tail() == delivery.position());
+        let is_kept = !deps.env.durable
+            || queue.has_room(kind, deps.resources.memory.head_limit(self.is_flowing(kind)));
+        let outbound = is_kept
+            .then(|| self.encoder.encode(&message, &delivery, queue.tail(), self.group.is_some(), deps));
+        self.queues[index].append(kind, message.received(), outbound, &mut deps.resources.memory);
+        self.occupied |= 1 << index;
+    }
+
+    /// Loads the records that a fetch has brought into the head that asked for them.
+    pub(super) fn refill(&mut self, priority: Priority, until: u64, records: &[u8], deps: &mut LinkDeps<'_>) {
+        let queue = &mut self.queues[priority.index()];
+        for message in record::split(records).filter_map(MessageRecord::parse) {
+            let delivery = message.deliveries().find(|delivery| delivery.link() == self.id);
+            let delivery = delivery.expect("the log answers with messages that have a delivery for the link");
+            if queue.wants_fetched(&delivery) {
+                deps.env.topology.shared.recent_messages.recall(&message, false, deps.env.now);
+                let outbound =
+                    self.encoder.encode(&message, &delivery, delivery.position(), self.group.is_some(), deps);
+                queue.push_fetched(outbound, &mut deps.resources.memory);
+                deps.metrics.count(Counter::Fetched);
+            }
+        }
+        queue.finish_fetch(until);
+    }
+
+    /// Puts a message back in its old place. Its session's slot has been told.
+    pub(super) fn requeue(&mut self, mut message: Box<OutboundMessage>, memory: &mut MemoryBudget) {
+        if self.encoder.finds_origins() {
+            message.find_origin();
+        }
+        let index = message.queue.priority.index();
+        self.queues[index].put_back(message, memory);
+        self.occupied |= 1 << index;
+    }
+
+    // ---- Out of the queues ----
+
+    /// Does all that can be done for the queues now. Links with an alternate are sent together, by their group.
+    pub(super) fn dispatch(&mut self, sessions: &mut Sessions, deps: &mut LinkDeps<'_>) {
+        // A lower priority waits for every higher one, even while that is being read from disk.
+        let mut may_send = !deps.env.stopping && self.group.is_none();
+        for index in 0..self.queues.len() {
+            if self.occupied & 1 << index == 0 {
+                continue;
+            }
+            if !self.is_diverted() {
+                self.queues[index].take_copies_back(&deps.resources.memory);
+            }
+            self.expire(index, deps);
+            if may_send {
+                self.send_queue(index, None, sessions, deps);
+            }
+            let flowing = [HeadKind::Main, HeadKind::Copies].map(|kind| self.is_flowing(kind));
+            if self.queues[index].is_empty() {
+                self.occupied &= !(1 << index);
+            } else {
+                may_send = false;
+                self.queues[index].adjust_heads(flowing, self.config.expire_after, deps);
+            }
+        }
+        if self.occupied == 0 {
+            self.arrivals = 0;
+        }
+        let diverted_in_flight = self.group.as_ref().map_or(0, |group| group.diverted_in_flight());
+        if !deps.env.durable {
+            deps.resources.memory.review_congestion(deps.env.topology.link(self.id), || self.head_bytes());
+        } else if self.slots.is_empty() && !self.is_diverted() && diverted_in_flight == 0 {
+            self.queues.iter_mut().for_each(|queue| queue.lower_watermark(deps));
+        }
+        debug_assert!(
+            self.depth() >= self.stats().waiting.iter().sum::<usize>() as u64,
+            "nothing is settled twice"
+        );
+    }
+
+    /// Dispatches from one queue, to the link's own sessions or to those of its `alternate`. Returns whether the next
+    /// message waits for a session to be idle.
+    pub(super) fn send_queue(
+        &mut self,
+        index: usize,
+        mut alternate: Option<&mut Link>,
+        sessions: &mut Sessions,
+        deps: &mut LinkDeps<'_>,
+    ) -> bool {
+        let (mut at, is_probe) = (0, alternate.is_none() && self.is_diverted());
+        loop {
+            let (via, head) = (alternate.as_deref().unwrap_or(self), self.queues[index].head(HeadKind::Main));
+            let Some((next, slot)) = via.slots.choose(head, at) else { return false };
+            at = next;
+            if head[at].is_copy && alternate.is_some() {
+                self.queues[index].set_copies_aside();
+                at = 0;
+                continue;
+            }
+            let alone = is_probe || via.sends_alone(&head[at]);
+            if alone && !via.slots.is_idle(slot) {
+                return true;
+            }
+            if !self.queues[index].may_send(at, deps.batcher) {
+                return false;
+            }
+            let throttle = alternate.as_mut().map_or(&mut self.throttle, |alternate| &mut alternate.throttle);
+            if let Some(Err(due)) = throttle.as_mut().map(|it| it.admit(&mut self.arrivals, deps.env.now)) {
+                deps.resources.timers.wake_by(self.id.index(), due);
+                return false;
+            }
+            let mut message = self.queues[index].take(HeadKind::Main, at, &mut deps.resources.memory);
+            if let Err(outcome) = self.prepare(alternate.as_deref().unwrap_or(self), &mut message, deps) {
+                self.withdraw(message, outcome, deps);
+                continue;
+            }
+            alternate.iter_mut().for_each(|alternate| {
+                super::alternate::begin_diverted_message(self, alternate, &mut message)
+            });
+            let session = alternate.as_deref_mut().unwrap_or(self).slots.book(slot, &message, alone);
+            sessions.send(session, message, deps.env, deps.outbox, deps.metrics);
+            if is_probe {
+                return false;
+            }
+        }
+    }
+
+    /// A message has its last attempt alone, so that no other shares the blame if the partner fails on it. And nothing
+    /// may come between the parts of a delivery.
+    fn sends_alone(&self, message: &OutboundMessage) -> bool {
+        let is_last = |max| message.attempts > 0 && message.attempts + 1 >= max;
+        self.config.max_attempts.is_some_and(is_last) || self.encoder.sends_in_parts(message)
+    }
+
+    /// Readies a message for a session of `via`, or says why it is not to be sent. Its age is judged by this link's
+    /// configuration, and all else by that of `via`.
+    fn prepare(
+        &self,
+        via: &Link,
+        message: &mut OutboundMessage,
+        deps: &mut LinkDeps<'_>,
+    ) -> Result<(), OutcomeKind> {
+        let on_own_link = via.id == self.id;
+        // What is on its way back to its own link is a service message, or is allowed by `hairpin`.
+        if !on_own_link && message.source != self.id && deps.env.topology.router.loops(message.source, via.id)
+        {
+            return Err(OutcomeKind::Intercepted(Reason::Loop));
+        }
+        via.encoder.adapt(message, deps);
+        // A link's own failure says nothing of how its alternate will fare, nor the other way round.
+        let is_to_blame =
+            message.marked && message.failure.alone && message.failure.on_own_link == on_own_link;
+        if is_to_blame && via.config.max_attempts.is_some_and(|max| message.attempts >= max) {
+            return Err(OutcomeKind::Intercepted(Reason::TooManyAttempts));
+        }
+        via.encoder.add_pdm_line_if_due(message);
+        via.encoder.check_length(message).map_err(OutcomeKind::Intercepted)?;
+        let has_expired =
+            self.config.expire_after.is_some_and(|max| deps.env.age_of(message.received) >= max);
+        if has_expired { Err(OutcomeKind::Expired) } else { Ok(()) }
+    }
+
+    /// Sends one message on a session of the link's own, while its alternate has the rest. That message may be lost
+    /// for a while, so it is not one that has just failed there, nor an emergency that the alternate has yet to try.
+    pub(super) fn probe(&mut self, alternate: LinkId, sessions: &mut Sessions, deps: &mut LinkDeps<'_>) {
+        if !self.slots.has_open() || self.slots.in_flight() > 0 || deps.env.stopping {
+            return;
+        }
+        self.queues.iter_mut().for_each(|queue| queue.take_copies_back(&deps.resources.memory));
+        // An alternate with `max_attempts` intercepts what it fails on, so that need not be tried here.
+        let takes_failures_back = deps.env.topology.config(alternate).max_attempts.is_none();
+        let suits = |message: &OutboundMessage| match message.attempts {
+            _ if message.is_copy => true,
+            0 => message.queue.priority != Priority::Emergency,
+            _ => takes_failures_back && !message.failure.on_own_link,
+        };
+        if let Some(index) = self.queues.iter().position(Queue::has_waiting)
+            && self.queues[index].head(HeadKind::Main).front().is_some_and(|first| suits(first))
+        {
+            self.send_queue(index, None, sessions, deps);
+        }
+    }
+
+    // ---- Outcomes ----
+
+    /// Records that a message is delivered, or queues its next part. Its session's slot has been told.
+    #[inline(always)]
+    pub(super) fn settle(
+        &mut self,
+        mut message: Box<OutboundMessage>,
+        via_link: Option<LinkId>,
+        deps: &mut LinkDeps<'_>,
+    ) {
+        if message.has_more_parts() {
+            self.encoder.encode_next_part(&mut message, deps);
+            return self.requeue(message, &mut deps.resources.memory);
+        }
+        if deps.env.durable {
+            // The length fits, since a longer payload than a packet's is never delivered.
+            let kind = OutcomeKind::Delivered { via_link, characters: message.payload.len() as u16 };
+            deps.batcher.add_outcome(message.outcome(kind, false), deps.env);
+        }
+        self.count_out(deps.env);
+        deps.metrics.count(if message.is_copy { Counter::CopiesDelivered } else { Counter::Delivered });
+        via_link.inspect(|_| deps.metrics.count(Counter::Diverted));
+        deps.metrics.traffic(self.id).delivered += 1;
+        deps.metrics.time_delivery(message.received, deps.env.wall);
+        deps.resources.pool.recycle(message);
+    }
+
+    /// Withdraws the messages at the front of one queue that are older than `expire_after`.
+    fn expire(&mut self, index: usize, deps: &mut LinkDeps<'_>) {
+        // A worker that has stopped must have nothing more to record.
+        let Some(max_age) = self.config.expire_after.filter(|_| !deps.env.stopping) else { return };
+        for kind in [HeadKind::Main, HeadKind::Copies] {
+            while let Some(message) = self.queues[index].take_expired(kind, max_age, deps) {
+                self.withdraw(message, OutcomeKind::Expired, deps);
+            }
+        }
+    }
+
+    /// Records that a message is intercepted or has expired, and tells its sender if that wants to know.
+    #[cold]
+    fn withdraw(&mut self, mut message: Box<OutboundMessage>, kind: OutcomeKind, deps: &mut LinkDeps<'_>) {
+        let LinkDeps { resources, env, batcher, metrics, .. } = deps;
+        if service_message::is_wanted_by(message.source, env) {
+            message.restore_record();
+        }
+        let reason = if let OutcomeKind::Intercepted(reason) = kind { Some(reason) } else { None };
+        let service_message = MessageRecord::parse(&message.record).and_then(|record| {
+            ServiceMessage::compose(
+                &record,
+                record.deliveries().map(|it| (reason, it)),
+                env,
+                batcher,
+                metrics,
+            )
+        });
+        if service_message.is_some() {
+            // The outcome and the service message have to commit together.
+            batcher.write_outcomes(env);
+            batcher.room_for(record::outcomes_length(1) + service_message::MAX_RECORD_BYTES);
+        }
+        if env.durable {
+            batcher.add_outcome(message.outcome(kind, message.may_have_arrived()), env);
+        }
+        if let Some(service_message) = service_message {
+            batcher.write_outcomes(env);
+            service_message.record(env, batcher, metrics);
+        }
+        self.count_out(env);
+        let (id, link) = (message.id, self.id);
+        let (counter, event) = match reason {
+            Some(reason) => {
+                (Counter::InterceptedLater, Event::Withdrawn { id, link, reason, kept: env.durable })
+            }
+            None => (Counter::Expired, Event::Expired { id, link }),
+        };
+        metrics.count(if message.is_copy { Counter::CopiesWithdrawn } else { counter });
+        metrics.report(event);
+        resources.pool.recycle(message);
+    }
+
+    /// Counts a delivery out of its queue for good, which makes room under the `queue_limit`.
+    #[inline]
+    pub(super) fn count_out(&mut self, env: &Environment) {
+        self.settled += 1;
+        if self.config.queue_limit.is_some() {
+            env.topology.link(self.id).release();
+        }
+    }
+
+    // ---- The link's state ----
+
+    pub(super) fn note_unacknowledged(&mut self, timed_out: bool, metrics: &mut Metrics) {
+        self.set_silent_sessions(
+            if timed_out { UNRESPONSIVE } else { self.silent_sessions.saturating_add(1) },
+            metrics,
+        );
+    }
+
+    #[inline(always)]
+    pub(super) fn note_acknowledged(&mut self, metrics: &mut Metrics) {
+        if self.silent_sessions > 0 {
+            self.set_silent_sessions(0, metrics);
+        }
+    }
+
+    #[cold]
+    fn set_silent_sessions(&mut self, count: u8, metrics: &mut Metrics) {
+        let responds = count < UNRESPONSIVE;
+        if responds == self.is_unresponsive() {
+            metrics.report(Event::Responsiveness { link: self.id, responds });
+        }
+        self.silent_sessions = count;
+    }
+
+    /// Whether the partner opens sessions and acknowledges nothing. The link then counts as down.
+    pub(super) fn is_unresponsive(&self) -> bool {
+        self.silent_sessions >= UNRESPONSIVE
+    }
+
+    pub(super) fn is_diverted(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.diverted_to().is_some())
+    }
+
+    /// Whether there is a session that may be sent to from such a head.
+    fn is_flowing(&self, kind: HeadKind) -> bool {
+        self.slots.is_sending() || (kind == HeadKind::Main && self.is_diverted())
+    }
+
+    #[inline]
+    pub(super) fn has_backlog(&self) -> bool {
+        self.occupied != 0
+    }
+
+    /// Whether no other link's session holds a message of this one, and it awaits no response from the log.
+    pub(super) fn is_quiescent(&self) -> bool {
+        self.group.as_ref().is_none_or(|group| group.diverted_in_flight() == 0)
+            && self.queues.iter().all(Queue::is_quiescent)
+    }
+
+    /// The deliveries that have committed and are not settled, those in flight included.
+    pub(super) fn depth(&self) -> u64 {
+        self.queues.iter().map(Queue::tail).sum::<u64>() - self.settled
+    }
+
+    pub(super) fn head_bytes(&self) -> usize {
+        self.queues.iter().flat_map(Queue::heads).map(|head| head.bytes()).sum()
+    }
+
+    pub(super) fn stats(&self) -> LinkStats {
+        LinkStats {
+            diverted_to: self.group.as_ref().and_then(|group| group.diverted_to()),
+            unresponsive: self.is_unresponsive(),
+            in_flight: self.slots.in_flight(),
+            waiting: self.queues.each_ref().map(|queue| queue.heads().map(|head| head.len()).sum()),
+            oldest: self
+                .queues
+                .iter()
+                .flat_map(Queue::heads)
+                .filter_map(|head| Some(head.front()?.received))
+                .min(),
+            ..LinkStats::default()
+        }
+    }
+}

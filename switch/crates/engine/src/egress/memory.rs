@@ -1,0 +1,86 @@
+//! The memory of one worker's queues: how much each may take, and the buffers that are used again.
+
+use matip_common::{limits, prefetch};
+use matip_wire::Address;
+
+use crate::outbound_message::OutboundMessage;
+use crate::topology::LinkEntry;
+
+/// The worker's part of `memory_limit`, and what the heads of its queues take of that.
+#[derive(Default)]
+pub struct MemoryBudget {
+    limit: usize,
+    used: usize,
+}
+
+impl MemoryBudget {
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
+    pub fn charge(&mut self, bytes: usize) {
+        self.used += bytes;
+    }
+
+    pub fn release(&mut self, bytes: usize) {
+        self.used -= bytes;
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.used > self.limit / 2
+    }
+
+    /// The memory that one head may take: a quarter of what is free. So any number of links that stand still leave as
+    /// much to one that is `flowing` as each of them has.
+    pub fn head_limit(&self, flowing: bool) -> usize {
+        let free = self.limit.saturating_sub(self.used) / 4;
+        match flowing {
+            true => free.clamp(limits::MIN_QUEUE_HEAD_BYTES, limits::QUEUE_HEAD_BYTES),
+            false => free.min(limits::MIN_QUEUE_HEAD_BYTES),
+        }
+    }
+
+    /// With no disk to spill to, a link that holds much memory when there is none left pushes back on its senders.
+    pub fn review_congestion(&self, link: &LinkEntry, head_bytes: impl FnOnce() -> usize) {
+        let limit = if link.is_congested() { self.limit / 8 * 7 } else { self.limit };
+        let congested = self.used > limit && head_bytes() > limits::MIN_QUEUE_HEAD_BYTES;
+        if congested != link.is_congested() {
+            link.set_congested(congested);
+        }
+    }
+}
+
+/// Keeps settled messages with their buffers, so that encoding allocates nothing in steady state.
+#[derive(Default)]
+pub struct BufferPool {
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    spare: Vec<Box<OutboundMessage>>,
+    /// For the addressees and the untranslated payload of the message being encoded.
+    pub(super) addressees: Vec<Address>,
+    pub(super) ascii: Vec<u8>,
+}
+
+impl BufferPool {
+    /// The message's buffers are empty, and its other fields are left over from its last use.
+    #[inline(always)]
+    pub fn take(&mut self) -> Box<OutboundMessage> {
+        self.spare.pop().unwrap_or_else(OutboundMessage::blank)
+    }
+
+    #[inline]
+    pub fn recycle(&mut self, mut message: Box<OutboundMessage>) {
+        if message.payload.capacity() + message.record.capacity() <= limits::POOLED_BUFFER_BYTES
+            && self.spare.len() < limits::POOLED_BUFFERS
+        {
+            // The buffer is mostly used again within the worker's turn.
+            prefetch::lines::<4>(message.payload.as_ptr());
+            message.payload.clear();
+            message.record.clear();
+            self.spare.push(message);
+        }
+    }
+}

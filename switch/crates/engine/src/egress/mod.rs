@@ -1,0 +1,256 @@
+//! The links that one worker owns. Each queues its committed deliveries, dispatches them to its sessions in order of
+//! priority, and records their outcomes.
+
+mod alternate;
+mod dialler;
+mod dispatcher;
+mod encoder;
+mod link;
+mod links;
+mod memory;
+mod queue;
+mod queue_head;
+mod slots;
+mod throttle;
+mod translation;
+mod watermark;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use matip_common::time::{Time, Timers};
+use matip_common::{limits, prefetch};
+use matip_record::log::{FetchRequest, Log};
+use matip_record::{LinkId, QueueId};
+use matip_wire::matip::Refusal;
+
+pub use self::dispatcher::Dispatcher;
+pub use self::link::Link;
+use self::links::Links;
+use self::memory::{BufferPool, MemoryBudget};
+use crate::batcher::Batcher;
+use crate::environment::Environment;
+use crate::metrics::{LinkStats, Metrics};
+use crate::session::Sessions;
+use crate::topology::TopologyDiff;
+use crate::worker_message::{ConnectionId, Outbox, SessionId, WorkerMessage};
+
+#[derive(Default)]
+pub struct Egress {
+    links: Links,
+    resources: Resources,
+}
+
+/// What the links of one worker have in common.
+#[derive(Default)]
+struct Resources {
+    pool: BufferPool,
+    memory: MemoryBudget,
+    timers: Timers,
+    /// The reads of a backlog that have yet to be given to the log, and how many it is working on.
+    fetches: VecDeque<FetchRequest>,
+    fetches_under_way: usize,
+}
+
+/// What one link borrows while it is called. To dispatch it needs the `Sessions` as well.
+struct LinkDeps<'a> {
+    resources: &'a mut Resources,
+    env: &'a Environment,
+    batcher: &'a mut Batcher,
+    outbox: &'a mut Outbox,
+    metrics: &'a mut Metrics,
+}
+
+impl Egress {
+    pub fn new(seed: u64) -> Egress {
+        Egress { links: Links::new(seed), ..Egress::default() }
+    }
+
+    #[inline(always)]
+    pub fn dispatcher<'a>(
+        &'a mut self,
+        env: &'a Environment,
+        batcher: &'a mut Batcher,
+        outbox: &'a mut Outbox,
+        metrics: &'a mut Metrics,
+    ) -> Dispatcher<'a> {
+        Dispatcher::new(
+            &mut self.links,
+            LinkDeps { resources: &mut self.resources, env, batcher, outbox, metrics },
+        )
+    }
+
+    pub fn due(&self) -> Time {
+        if self.links.has_work() { Time(0) } else { self.resources.timers.next() }
+    }
+
+    pub fn run_timers(&mut self, now: Time) {
+        while let Some(number) = self.resources.timers.pop_due(now) {
+            self.review(LinkId(number as u32));
+        }
+    }
+
+    pub fn start_fetches(&mut self, log: &mut impl Log) {
+        let Resources { memory, fetches, fetches_under_way, .. } = &mut self.resources;
+        while *fetches_under_way < limits::FETCHES
+            && let Some(fetch) = fetches.pop_front()
+        {
+            *fetches_under_way += 1;
+            log.fetch(FetchRequest { bytes: fetch.bytes.min(memory.head_limit(true)), ..fetch });
+        }
+    }
+
+    pub fn watermark_committed(&mut self, queue: QueueId) {
+        self.links.mark_ready(queue.link).queues[queue.priority.index()].watermark.commit();
+    }
+
+    // ---- What sessions tell their link's owner ----
+
+    /// A reconfiguration can end a session before it has a slot, and move its link away. So the link may be gone.
+    pub fn join(
+        &mut self,
+        id: LinkId,
+        session: SessionId,
+        yields: bool,
+        sessions: &Sessions,
+        env: &Environment,
+        outbox: &mut Outbox,
+    ) {
+        let Some(link) = self.links.get(id) else { return };
+        let dialled = || link.dialler.iter().flat_map(|dialler| dialler.connections());
+        if yields && dialled().any(|id| sessions.get(id).is_some_and(|connection| connection.is_offering())) {
+            return outbox.send(session.worker(), WorkerMessage::Refused(session, Refusal::Collision));
+        }
+        let is_dialled = session.worker() == env.worker && dialled().any(|id| id == session.connection());
+        self.links.review(id).slots.join(session, is_dialled, outbox);
+    }
+
+    pub fn use_udp(&mut self, link: LinkId) {
+        self.links.review(link).set_uses_udp(true);
+    }
+
+    pub fn set_paused(&mut self, link: LinkId, session: SessionId, paused: bool) {
+        self.links.review(link).slots.set_paused(session, paused);
+    }
+
+    pub fn drain(
+        &mut self,
+        link: LinkId,
+        session: SessionId,
+        sessions: &Sessions,
+        env: &Environment,
+        outbox: &mut Outbox,
+    ) {
+        self.links.review(link).slots.drain(session, outbox);
+        if let Some(connection) =
+            sessions.get(session.connection()).filter(|_| session.worker() == env.worker)
+        {
+            self.dial_ended(link, session.connection(), connection.has_served(env.now), env.now);
+        }
+    }
+
+    pub fn note_unacknowledged(&mut self, link: LinkId, timed_out: bool, metrics: &mut Metrics) {
+        self.links.review(link).note_unacknowledged(timed_out, metrics);
+    }
+
+    /// As with [`Egress::join`], the link may be gone.
+    pub fn leave(&mut self, link: LinkId, session: SessionId, outbox: &mut Outbox) {
+        if self.links.get(link).is_some() {
+            self.links.review(link).slots.leave(session, outbox);
+        }
+    }
+
+    // ---- Dialling ----
+
+    /// The link and the address for which to use `connection`, if a dial is due.
+    #[inline]
+    pub fn next_dial(&mut self, connection: ConnectionId, env: &Environment) -> Option<(LinkId, SocketAddr)> {
+        self.links.find_dial(|link| {
+            let dialler =
+                link.dialler.as_mut().filter(|_| !env.stopping && !env.link_diff(link.id).redials)?;
+            let dialled = dialler.try_dial(connection, &mut link.slots, env.now);
+            dialled.inspect_err(|&due| self.resources.timers.wake_by(link.id.index(), due)).ok()
+        })
+    }
+
+    pub fn dial_ended(&mut self, link: LinkId, connection: ConnectionId, served: bool, now: Time) {
+        self.links.review(link).dialler.iter_mut().for_each(|dialler| dialler.ended(connection, served, now));
+    }
+
+    // ---- Reconfiguration and shutdown ----
+
+    /// Has the link dispatch and dial anew, if this worker owns it.
+    pub fn review(&mut self, link: LinkId) {
+        if self.links.get(link).is_some() {
+            self.links.review(link);
+        }
+    }
+
+    pub fn review_all(&mut self) {
+        self.links.review_all();
+    }
+
+    pub fn has_no_sessions(&self) -> bool {
+        !self.links.has_ready() && self.links.iter().all(|link| link.slots.is_unused())
+    }
+
+    /// Whether the sessions that cannot stay are gone, and nothing more is addressed to the links that move.
+    pub fn has_drained(&self, diff: &TopologyDiff) -> bool {
+        self.links.iter().all(|link| {
+            let diff = diff.link(link.id);
+            (!diff.reopens || link.slots.is_unused()) && (!diff.moves || link.is_quiescent())
+        })
+    }
+
+    /// Takes out the links that get another owner, with their queues.
+    pub fn migrate(&mut self, diff: &TopologyDiff, metrics: &mut Metrics) -> Vec<Link> {
+        let stays = |id: &LinkId| !diff.link(*id).moves;
+        let mut leaving = self.links.remove_unless(stays);
+        for link in &mut leaving {
+            self.resources.memory.release(link.head_bytes());
+            alternate::keep_members(link, |_| false, metrics);
+        }
+        self.links.iter_mut().for_each(|link| alternate::keep_members(link, stays, metrics));
+        leaving
+    }
+
+    // ---- Operators' actions and metrics ----
+
+    /// Returns `None` if the delivery is in flight, or gone.
+    pub fn would_be_marked(&self, queue: QueueId, position: u64, is_copy: bool) -> Option<bool> {
+        self.links.get(queue.link)?.queues[queue.priority.index()].would_be_marked(position, is_copy)
+    }
+
+    /// The outcomes of all earlier calls of [`Egress::remove`] have committed.
+    pub fn removals_committed(&mut self, queue: QueueId) {
+        self.links.mark_ready(queue.link).queues[queue.priority.index()].forget_tombstones();
+    }
+
+    /// Takes a delivery out of its queue, and says whether it may have been sent. `None` if it is in flight, or gone.
+    pub fn remove(
+        &mut self,
+        queue: QueueId,
+        position: u64,
+        is_copy: bool,
+        env: &Environment,
+    ) -> Option<bool> {
+        let link = self.links.mark_ready(queue.link);
+        let marked = link.queues[queue.priority.index()].remove(position, is_copy, &mut self.resources)?;
+        link.count_out(env);
+        Some(marked)
+    }
+
+    pub fn queue_stats(&self, link: LinkId) -> LinkStats {
+        self.links.get(link).map(Link::stats).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn prefetch_link(&self, link: LinkId) {
+        self.links.get(link).into_iter().for_each(prefetch::value);
+    }
+
+    #[inline]
+    pub fn prefetch_slot(&self, link: LinkId) {
+        self.links.get(link).inspect(|link| link.slots.prefetch());
+    }
+}

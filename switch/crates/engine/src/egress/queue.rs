@@ -1,0 +1,296 @@
+//! The deliveries of one priority that wait for one link. The first few are in memory, and the rest in the log alone.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use matip_common::{limits, time::Timestamp};
+use matip_record::log::{FetchRequest, StoredQueue};
+use matip_record::{self as record, Delivery, QueueId};
+
+use super::memory::MemoryBudget;
+use super::queue_head::QueueHead;
+use super::watermark::SendWatermark;
+use super::{LinkDeps, Resources};
+use crate::batcher::{Batcher, FollowUp};
+use crate::outbound_message::OutboundMessage;
+
+pub struct Queue {
+    id: QueueId,
+    main: QueueHead,
+    /// Copies are for this link alone. While an alternate sends its messages, the copies have a head of their own, so
+    /// that the deliveries behind them can be reached.
+    copies: Option<Box<QueueHead>>,
+    /// The position that the next delivery gets.
+    tail: u64,
+    /// The head that a fetch is under way for.
+    fetching: Option<HeadKind>,
+    pub(super) watermark: SendWatermark,
+    /// The positions past the head that an operator has emptied, and that a fetch may still bring back.
+    tombstones: BTreeSet<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HeadKind {
+    Main,
+    Copies,
+}
+
+impl Queue {
+    /// A log that no restart will read needs no watermark, so that is put out of reach.
+    pub fn empty(id: QueueId, durable: bool) -> Queue {
+        let watermark = SendWatermark::recovered(if durable { 0 } else { u64::MAX }, 0);
+        Queue {
+            id,
+            main: QueueHead::at(0),
+            copies: None,
+            tail: 0,
+            fetching: None,
+            watermark,
+            tombstones: BTreeSet::new(),
+        }
+    }
+
+    pub fn recovered(&StoredQueue { queue, positions, first, .. }: &StoredQueue) -> Queue {
+        let watermark = SendWatermark::recovered(positions.send_watermark, positions.tail);
+        Queue { main: QueueHead::at(first), tail: positions.tail, watermark, ..Queue::empty(queue, true) }
+    }
+
+    #[inline]
+    pub fn tail(&self) -> u64 {
+        self.tail
+    }
+
+    /// The head that such a delivery belongs in.
+    pub fn head_for(&self, is_copy: bool) -> HeadKind {
+        if is_copy && self.copies.is_some() { HeadKind::Copies } else { HeadKind::Main }
+    }
+
+    /// While the copies have no head of their own, either kind names the main one.
+    pub fn head(&self, kind: HeadKind) -> &QueueHead {
+        self.copies.as_deref().filter(|_| kind == HeadKind::Copies).unwrap_or(&self.main)
+    }
+
+    fn head_mut(&mut self, kind: HeadKind) -> &mut QueueHead {
+        self.copies.as_deref_mut().filter(|_| kind == HeadKind::Copies).unwrap_or(&mut self.main)
+    }
+
+    pub fn heads(&self) -> impl Iterator<Item = &QueueHead> {
+        [&self.main].into_iter().chain(self.copies.as_deref())
+    }
+
+    /// Whether the main head, or the log behind it, has anything.
+    pub fn has_waiting(&self) -> bool {
+        !self.main.is_empty() || self.main.loaded < self.tail
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_waiting() && self.copies.is_none()
+    }
+
+    /// Whether the queue awaits no response from the log.
+    pub fn is_quiescent(&self) -> bool {
+        self.fetching.is_none() && self.watermark.is_settled()
+    }
+
+    pub fn find_origins(&mut self) {
+        [HeadKind::Main, HeadKind::Copies].into_iter().for_each(|kind| self.head_mut(kind).find_origins());
+    }
+
+    // ---- Adding and taking ----
+
+    /// Whether a new delivery can go straight into this head.
+    pub fn has_room(&self, kind: HeadKind, limit: usize) -> bool {
+        self.head(kind).loaded == self.tail && self.head(kind).bytes() < limit
+    }
+
+    /// Adds a delivery at the tail. Without a `message`, it is left to the log.
+    pub fn append(
+        &mut self,
+        kind: HeadKind,
+        arrival: Timestamp,
+        message: Option<Box<OutboundMessage>>,
+        memory: &mut MemoryBudget,
+    ) {
+        self.main.note_appended(self.tail, arrival, message.is_none() && kind == HeadKind::Main);
+        if let Some(copies) = &mut self.copies {
+            copies.note_appended(self.tail, arrival, message.is_none() && kind == HeadKind::Copies);
+        }
+        self.tail += 1;
+        message.into_iter().for_each(|message| self.head_mut(kind).push(message, memory));
+    }
+
+    /// Gives out the next position to a delivery that passes the empty queue.
+    #[inline]
+    pub fn skip(&mut self) -> u64 {
+        debug_assert!(self.is_empty());
+        self.tail += 1;
+        self.main.loaded = self.tail;
+        self.tail - 1
+    }
+
+    pub fn put_back(&mut self, message: Box<OutboundMessage>, memory: &mut MemoryBudget) {
+        if message.has_been_sent() {
+            self.watermark.note_returned(message.position);
+        }
+        self.main.put_back(message, memory);
+    }
+
+    pub fn take(&mut self, kind: HeadKind, index: usize, memory: &mut MemoryBudget) -> Box<OutboundMessage> {
+        self.head_mut(kind).take(index, memory)
+    }
+
+    pub fn take_expired(
+        &mut self,
+        kind: HeadKind,
+        max_age: Duration,
+        deps: &mut LinkDeps<'_>,
+    ) -> Option<Box<OutboundMessage>> {
+        let has_expired = self.has_expired(self.head(kind).front()?.received, max_age, deps);
+        has_expired.then(|| self.take(kind, 0, &mut deps.resources.memory))
+    }
+
+    /// If a message of this `arrival` has not expired, the link is woken when it does.
+    fn has_expired(&self, arrival: Timestamp, max_age: Duration, deps: &mut LinkDeps<'_>) -> bool {
+        let left = max_age.saturating_sub(deps.env.age_of(arrival));
+        if !left.is_zero() {
+            deps.resources.timers.wake_by(self.id.link.index(), deps.env.now + left);
+        }
+        left.is_zero()
+    }
+
+    // ---- The send watermark ----
+
+    /// Whether the watermark lets the message at `index` in the main head leave. Raises the watermark if that is due.
+    pub fn may_send(&mut self, index: usize, batcher: &mut Batcher) -> bool {
+        let (position, marked) = (self.main[index].position, self.main[index].marked);
+        let covered = marked || self.watermark.covers(position);
+        self.watermark.raise(position).inspect(|&watermark| self.record_watermark(watermark, batcher));
+        covered
+    }
+
+    /// The link has no session, so a crash should mark nothing that has not been sent.
+    pub fn lower_watermark(&mut self, deps: &mut LinkDeps<'_>) {
+        if let Some(watermark) = self.watermark.lower() {
+            // The watermark falls back past what was delivered, so that has to be on record first.
+            deps.batcher.write_outcomes(deps.env);
+            self.record_watermark(watermark, deps.batcher);
+        }
+    }
+
+    fn record_watermark(&self, watermark: u64, batcher: &mut Batcher) {
+        record::write_send_watermark(batcher.room_for(record::SEND_WATERMARK_LEN), self.id, watermark);
+        batcher.after_commit(FollowUp::Watermark(self.id));
+    }
+
+    // ---- The backlog in the log ----
+
+    /// Spills to the log or fetches from it, so that each head has the right size. `flowing` says for the main head
+    /// and for the copies whether there is a session to send to.
+    pub fn adjust_heads(&mut self, flowing: [bool; 2], max_age: Option<Duration>, deps: &mut LinkDeps<'_>) {
+        let memory = &deps.resources.memory;
+        let is_too_large =
+            (!flowing[0] || memory.is_short()) && self.main.bytes() > 2 * memory.head_limit(flowing[0]);
+        if deps.env.durable && is_too_large && self.fetching.is_none() && self.copies.is_none() {
+            self.main.spill(flowing[0], deps.resources);
+        }
+        self.fetch(HeadKind::Main, flowing[0], max_age, deps);
+        if self.copies.is_some() {
+            self.fetch(HeadKind::Copies, flowing[1], max_age, deps);
+        }
+    }
+
+    /// Asks for more of the backlog while half the head is left, so that reading overlaps sending. A link that stands
+    /// still reads only what is due to expire.
+    fn fetch(&mut self, kind: HeadKind, flowing: bool, max_age: Option<Duration>, deps: &mut LinkDeps<'_>) {
+        let (head, env, half) = (self.head(kind), deps.env, deps.resources.memory.head_limit(true) / 2);
+        if head.loaded == self.tail
+            || self.fetching.is_some()
+            || env.stopping
+            || env.link_diff(self.id.link).moves
+        {
+            return;
+        }
+        let bytes = match (flowing, max_age) {
+            (true, _) if head.bytes() < half => half,
+            (false, Some(max))
+                if head.is_empty() && head.next_arrival.is_none_or(|it| self.has_expired(it, max, deps)) =>
+            {
+                limits::MIN_QUEUE_HEAD_BYTES
+            }
+            _ => return,
+        };
+        let (queue, from, until) = (self.id, head.loaded, self.tail);
+        deps.resources.fetches.push_back(FetchRequest { reader: env.worker, queue, from, until, bytes });
+        self.fetching = Some(kind);
+    }
+
+    /// Whether a delivery that the fetch has brought belongs in the head that is being filled.
+    pub fn wants_fetched(&self, delivery: &Delivery<'_>) -> bool {
+        !self.tombstones.contains(&delivery.position())
+            && self.fetching == Some(self.head_for(delivery.is_copy()))
+    }
+
+    pub fn push_fetched(&mut self, mut message: Box<OutboundMessage>, memory: &mut MemoryBudget) {
+        message.marked |= self.watermark.may_have_been_sent(message.position);
+        self.head_mut(self.head_for(message.is_copy)).push(message, memory);
+    }
+
+    pub fn finish_fetch(&mut self, until: u64) {
+        let kind = self.fetching.take().expect("the log answers what it was asked");
+        (self.head_mut(kind).loaded, self.head_mut(kind).next_arrival) = (until, None);
+        self.tombstones =
+            self.tombstones.split_off(&self.heads().map(|head| head.loaded).fold(until, u64::min));
+    }
+
+    // ---- Copies during a diversion ----
+
+    #[cold]
+    pub fn set_copies_aside(&mut self) {
+        let copies = self.copies.get_or_insert_with(|| QueueHead::at(self.main.loaded).into());
+        self.main.move_to(copies, |message| message.is_copy);
+    }
+
+    /// If the main head has room, it takes over the copies in memory, and the rest too once both have loaded as far.
+    pub fn take_copies_back(&mut self, memory: &MemoryBudget) {
+        let Some(copies) = self.copies.as_mut().filter(|_| self.main.bytes() < memory.head_limit(true))
+        else {
+            return;
+        };
+        let loaded = self.main.loaded;
+        if copies.front().is_some_and(|first| first.position < loaded) {
+            copies.move_to(&mut self.main, |message| message.position < loaded);
+        }
+        self.copies.take_if(|copies| copies.loaded == loaded && self.fetching.is_none());
+    }
+
+    // ---- Operators' actions ----
+
+    /// Whether the delivery that the log holds at `position` would be sent marked. `None` if it is in flight, or gone.
+    pub fn would_be_marked(&self, position: u64, is_copy: bool) -> Option<bool> {
+        if position >= self.head(self.head_for(is_copy)).loaded {
+            return Some(self.watermark.may_have_been_sent(position));
+        }
+        self.heads().find_map(|head| Some(head[head.find(position)?].may_have_arrived()))
+    }
+
+    /// Takes a delivery out, and returns what [`Queue::would_be_marked`] did.
+    pub fn remove(&mut self, position: u64, is_copy: bool, resources: &mut Resources) -> Option<bool> {
+        let marked = self.would_be_marked(position, is_copy).filter(|_| position < self.tail)?;
+        if self.heads().any(|head| position >= head.loaded) {
+            self.tombstones.insert(position);
+        }
+        for kind in [HeadKind::Main, HeadKind::Copies] {
+            if let Some(index) = self.head(kind).find(position) {
+                resources.pool.recycle(self.take(kind, index, &mut resources.memory));
+            }
+        }
+        Some(marked)
+    }
+
+    /// The outcomes of all removed deliveries have committed, so only a fetch that is under way can bring any back.
+    pub fn forget_tombstones(&mut self) {
+        if self.fetching.is_none() {
+            self.tombstones.clear();
+        }
+    }
+}

@@ -1,0 +1,523 @@
+//! All that can be asked of an engine. Each method lends a module what it needs of the others, and calls it.
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
+use std::sync::Arc;
+
+use matip_common::time::{Time, Timestamp};
+use matip_common::{limits, prefetch};
+use matip_record::log::{Log, LogResponse, StoredState};
+use matip_record::{LinkId, MessageId, QueueEntry, SkipReason, WorkerId};
+use matip_tls::{Chain, TlsPeer};
+
+use crate::batcher::{Batcher, FollowUp};
+use crate::control::apply;
+use crate::control::queue_admin::{ApplyError, QueueChange};
+use crate::control::reconfiguration::{self, CommitWait, Reconfiguration, ReconfigurationStep};
+use crate::egress::{Dispatcher, Egress};
+use crate::environment::Environment;
+use crate::ingress::{Ingress, Intake};
+use crate::metrics::{Counter, Counters, EndCause, Event, Histogram, LinkStats, LinkTraffic, Metrics};
+use crate::session::{Connection, SessionDeps, Sessions};
+use crate::topology::Topology;
+use crate::worker_message::{ConnectionId, Outbox, SessionId, WorkerMessage};
+
+/// A connection that the backend is to make.
+#[derive(Clone, Copy, Debug)]
+pub struct Dial {
+    pub connection: ConnectionId,
+    pub peer: SocketAddr,
+    /// The index of the listener to dial from.
+    pub via: Option<usize>,
+}
+
+pub struct Engine {
+    env: Environment,
+    sessions: Sessions,
+    ingress: Ingress,
+    egress: Egress,
+    batcher: Batcher,
+    outbox: Outbox,
+    metrics: Metrics,
+    commit_wait: CommitWait,
+}
+
+impl Engine {
+    /// `seed` randomises the delays between dials.
+    pub fn new(worker: WorkerId, topology: Arc<Topology>, stored: &StoredState, seed: u64) -> Engine {
+        let mut engine = Engine {
+            sessions: Sessions::default(),
+            ingress: Ingress::default(),
+            egress: Egress::new(seed),
+            batcher: Batcher::new(worker, topology.workers(), stored),
+            outbox: Outbox::new(worker, topology.workers()),
+            metrics: Metrics::default(),
+            commit_wait: CommitWait::default(),
+            env: Environment::new(worker, topology, stored),
+        };
+        engine.dispatcher().recover(&stored.queues);
+        engine
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, now: Time, wall: Timestamp) {
+        self.env.set_time(now, wall);
+    }
+
+    // ---- Opening and closing connections ----
+
+    /// Returns `None` if the connection is to be closed at once.
+    pub fn accept(&mut self, local: IpAddr, peer: SocketAddr) -> Option<ConnectionId> {
+        self.sessions.accept(local, peer, false, &self.env, &mut self.outbox, &mut self.metrics)
+    }
+
+    /// Accepts a kernel socket. Unlike an AF_XDP connection it takes a file descriptor, and nothing has limited how
+    /// fast its source connects.
+    pub fn accept_socket(
+        &mut self,
+        local: IpAddr,
+        peer: SocketAddr,
+        lacks_descriptors: bool,
+    ) -> Option<ConnectionId> {
+        if !Sessions::is_within_connection_rate(peer, &self.env, &mut self.metrics) {
+            return None;
+        }
+        self.sessions.accept(local, peer, lacks_descriptors, &self.env, &mut self.outbox, &mut self.metrics)
+    }
+
+    /// The backend reports the result of a dial by [`Engine::connected`] or [`Engine::end_of_input`].
+    #[inline]
+    pub fn next_dial(&mut self) -> Option<Dial> {
+        let connection = self.sessions.next_id();
+        let (link, peer) = self.egress.next_dial(connection, &self.env)?;
+        self.sessions.dial(link, peer, self.env.now, &mut self.metrics);
+        Some(Dial { connection, peer, via: self.env.topology.config(link).via })
+    }
+
+    pub fn connected(&mut self, id: ConnectionId, local: IpAddr) {
+        self.with_connection(id, |connection, deps, _| connection.connected(local, deps));
+    }
+
+    /// Declares that a new connection is a pair of UDP ports. `secret` picks its first BATAP serial.
+    pub fn use_datagrams(&mut self, id: ConnectionId, secret: u32) {
+        self.with_connection(id, |connection, _, _| connection.use_udp(secret));
+    }
+
+    /// The TLS settings for a dialled connection, if its link has any.
+    pub fn tls_partner(&self, id: ConnectionId) -> Option<&TlsPeer> {
+        self.env.topology.config(self.connection(id).dialled_for()?).tls.as_ref()
+    }
+
+    /// The peer has proved that it holds the key of the first of these certificates.
+    pub fn set_peer_certificates(&mut self, id: ConnectionId, certificates: Chain) {
+        self.with_connection(id, |connection, _, _| connection.set_certificates(certificates));
+    }
+
+    /// The peer has finished sending, or the connection has broken.
+    pub fn end_of_input(&mut self, id: ConnectionId, cause: EndCause) {
+        self.with_connection(id, |connection, deps, _| connection.end_of_input(cause, deps));
+    }
+
+    /// A write has failed. What the peer sent before is still to be read.
+    pub fn end_of_output(&mut self, id: ConnectionId, cause: EndCause) {
+        self.with_connection(id, |connection, deps, _| connection.end_of_output(cause, deps));
+    }
+
+    /// The backend has obeyed [`Connection::hang_up`].
+    pub fn remove(&mut self, id: ConnectionId) {
+        let connection = self.sessions.remove(id, &self.env, &mut self.metrics);
+        if let Some(link) = connection.dialled_for() {
+            self.egress.dial_ended(link, id, connection.has_served(self.env.now), self.env.now);
+        }
+    }
+
+    // ---- Bytes in and out ----
+
+    #[inline]
+    pub fn connection(&self, id: ConnectionId) -> &Connection {
+        self.sessions.get(id).expect("the backend uses no ID that it has removed")
+    }
+
+    /// Loads the state of connections that are about to be read into the cache, if there are too many for it to stay
+    /// there. Each pass follows one more pointer, so that the cache misses of the whole batch overlap.
+    #[inline]
+    pub fn prefetch(&self, ids: impl Iterator<Item = ConnectionId> + Clone) {
+        if self.sessions.len() <= prefetch::CONNECTION_THRESHOLD {
+            return;
+        }
+        let connections = ids.filter_map(|id| self.sessions.get(id));
+        connections.clone().for_each(prefetch::value);
+        for link in connections.clone().filter_map(Connection::prefetch_in_flight) {
+            self.env.topology.prefetch(link);
+            self.egress.prefetch_link(link);
+        }
+        connections
+            .filter_map(Connection::prefetch_oldest_message)
+            .for_each(|link| self.egress.prefetch_slot(link));
+    }
+
+    /// Takes all of `bytes`, which may be cut anywhere. Call it only while [`Connection::wants_input`].
+    #[inline]
+    pub fn receive(&mut self, id: ConnectionId, bytes: &[u8]) {
+        self.with_connection(id, |connection, deps, intake| connection.receive(bytes, deps, intake));
+    }
+
+    /// Lists the connection as ready, because the backend has room for its output again.
+    pub fn mark_ready(&mut self, id: ConnectionId) {
+        self.with_connection(id, |connection, deps, _| connection.mark_ready(deps));
+    }
+
+    /// Swaps the empty `ready` for the connections that may have something to write, read or hang up. Each of them is
+    /// to be [advanced](Engine::advance).
+    #[inline]
+    pub fn take_ready(&mut self, ready: &mut Vec<ConnectionId>) {
+        self.sessions.take_ready(ready);
+    }
+
+    /// Brings a connection's output up to date. Returns `None` if it was removed since it was listed as ready.
+    #[inline]
+    pub fn advance(&mut self, id: ConnectionId) -> Option<&Connection> {
+        self.sessions.get(id)?;
+        self.with_connection(id, |connection, deps, intake| connection.advance(deps, intake));
+        self.sessions.get(id)
+    }
+
+    /// The backend has taken the first `count` bytes of [`Connection::output`].
+    #[inline]
+    pub fn wrote(&mut self, id: ConnectionId, count: usize) {
+        self.with_connection(id, |connection, deps, _| connection.wrote(count, deps));
+    }
+
+    /// The peer's TCP has acknowledged the first `total` bytes ever written. Without BATAP, that is delivery.
+    #[inline]
+    pub fn tcp_acknowledged(&mut self, id: ConnectionId, total: u64) {
+        let Engine { env, sessions, egress, batcher, outbox, metrics, .. } = self;
+        match sessions.tcp_acknowledged(id, total) {
+            Some((session, owner, messages)) if owner == env.worker => {
+                egress.dispatcher(env, batcher, outbox, metrics).delivered(session, messages);
+            }
+            Some((session, owner, messages)) => {
+                messages.for_each(|message| outbox.send(owner, WorkerMessage::Delivered(session, message)));
+            }
+            None => {}
+        }
+    }
+
+    // ---- The step: timers, the log and worker messages ----
+
+    /// Does all the work that needs no backend. Returns whether the log had a response.
+    pub fn step(&mut self, log: &mut impl Log) -> bool {
+        self.run_timers();
+        self.batcher.set_disk_full(!log.has_room());
+        self.wake_waiting_sessions();
+        self.ingress.remember_accepted(&self.env);
+        self.batcher.submit(log, &self.env);
+        // Acknowledgements come first, so that the buffers they free are still in the cache for the new messages.
+        self.handle_own_messages();
+        let mut responded = false;
+        while let Some(response) = log.poll() {
+            self.handle_log_response(response);
+            responded = true;
+        }
+        while let Some(follow_up) = self.batcher.next_follow_up() {
+            self.handle_follow_up(follow_up);
+        }
+        loop {
+            let (mut dispatcher, sessions) = self.dispatcher_and_sessions();
+            dispatcher.dispatch_ready(sessions);
+            if !self.handle_own_messages() {
+                break;
+            }
+        }
+        self.egress.start_fetches(log);
+        responded
+    }
+
+    /// When the engine next has something to do, unless input arrives before.
+    pub fn due(&self) -> Time {
+        let ingress = self.ingress.due(&self.env, &self.batcher);
+        let outbox = if self.outbox.is_empty() { Time::NEVER } else { self.env.now };
+        self.sessions
+            .due()
+            .min(ingress)
+            .min(self.batcher.due())
+            .min(self.egress.due())
+            .min(outbox)
+            .max(self.env.now)
+    }
+
+    /// The waiting messages for each other worker. The caller takes them away and delivers them in order.
+    pub fn outboxes(&mut self) -> impl Iterator<Item = (WorkerId, &mut Vec<WorkerMessage>)> {
+        self.outbox.for_others()
+    }
+
+    /// Handles a batch of worker messages, and leaves it empty.
+    pub fn handle_messages(&mut self, batch: &mut Vec<WorkerMessage>) {
+        for message in batch.drain(..) {
+            self.handle_message(message);
+        }
+    }
+
+    /// Calls `reply` once all that was recorded so far is committed.
+    pub fn after_commit(&mut self, reply: Box<dyn FnOnce() + Send>) {
+        self.batcher.reply_after_commit(reply, &self.env);
+    }
+
+    fn run_timers(&mut self) {
+        while let Some(id) = self.sessions.next_expired_timer(self.env.now) {
+            self.with_connection(id, |connection, deps, _| connection.on_timer(deps));
+        }
+        self.egress.run_timers(self.env.now);
+    }
+
+    fn wake_waiting_sessions(&mut self) {
+        let mut cursor = self.ingress.backpressure().start_waking();
+        while let Some(id) = self.ingress.backpressure().next_to_wake(&mut cursor, &self.env, &self.batcher) {
+            self.with_connection(id, |connection, deps, intake| connection.unblock(deps, intake));
+        }
+    }
+
+    fn handle_log_response(&mut self, response: LogResponse) {
+        match response {
+            LogResponse::Committed { author, records } => {
+                let is_own = author == self.env.worker;
+                let (mut dispatcher, sessions) = self.dispatcher_and_sessions();
+                let accepted = dispatcher.committed(&records, is_own, sessions);
+                if is_own {
+                    // The messages of a batch arrived in the turn that submitted it.
+                    let submitted = self.batcher.committed(records.len());
+                    self.metrics.time_commit(self.env.now - submitted, accepted);
+                }
+            }
+            LogResponse::Fetched { queue, until, records } => {
+                self.dispatcher().fetched(queue, until, &records)
+            }
+        }
+    }
+
+    #[inline]
+    fn handle_follow_up(&mut self, follow_up: FollowUp) {
+        match follow_up {
+            FollowUp::Acknowledge(session, serial) => self.sessions.committed(session, serial, &self.env),
+            FollowUp::Leave(link, session) => {
+                self.outbox.send(self.env.owner(link), WorkerMessage::Left(link, session))
+            }
+            FollowUp::Watermark(queue) => self.egress.watermark_committed(queue),
+            FollowUp::Reply(reply) => reply(),
+        }
+    }
+
+    /// Handles the messages that this worker has sent to itself. Returns whether there were any.
+    fn handle_own_messages(&mut self) -> bool {
+        let Some(mut batch) = self.outbox.take_own() else { return false };
+        self.handle_messages(&mut batch);
+        self.outbox.recycle(batch);
+        true
+    }
+
+    #[inline]
+    fn handle_message(&mut self, message: WorkerMessage) {
+        use WorkerMessage::*;
+        let Engine { env, sessions, egress, outbox, metrics, .. } = self;
+        match message {
+            // From a link's owner to a session.
+            Dispatch(session, message) => sessions.send(session, message, env, outbox, metrics),
+            SlotGranted { session, behind } => {
+                self.tell(session, |c, deps, intake| c.open_session(session, behind, deps, intake))
+            }
+            Refused(session, refusal) => {
+                self.tell(session, |c, deps, _| c.slot_refused(session, refusal, deps))
+            }
+            Proceed(session) => self.tell(session, |c, deps, intake| c.proceed(session, deps, intake)),
+            Evict(session) => self.tell(session, |c, deps, intake| c.evict(session, deps, intake)),
+
+            // From a session to its link's owner.
+            Delivered(session, message) => self.dispatcher().delivered(session, std::iter::once(message)),
+            Returned(session, message) => self.dispatcher().returned(session, message),
+            Join { link, session, yields } => egress.join(link, session, yields, sessions, env, outbox),
+            UsesUdp(link) => egress.use_udp(link),
+            Pause(link, session) => egress.set_paused(link, session, true),
+            Resume(link, session) => egress.set_paused(link, session, false),
+            Draining(link, session) => egress.drain(link, session, sessions, env, outbox),
+            Unacknowledged { link, timed_out } => egress.note_unacknowledged(link, timed_out, metrics),
+            Left(link, session) => egress.leave(link, session, outbox),
+        }
+    }
+
+    // ---- Reconfiguration, operators' actions and shutdown ----
+
+    /// Returns whether this worker has finished the step. If not, it is to be given the same step again.
+    pub fn reconfigure(&mut self, change: &Arc<Reconfiguration>, step: ReconfigurationStep) -> bool {
+        let diff = change.diff();
+        match step {
+            ReconfigurationStep::Block => {
+                self.end_reconfiguration();
+                self.env.diff = Some(diff.clone());
+                self.end_connections(EndCause::Reconfigured, |connection| connection.is_ended_by(diff));
+                change.moving().for_each(|link| self.egress.review(link));
+            }
+            ReconfigurationStep::Drain => {
+                let lingering = self.sessions.find(|it| it.link().is_some() && it.is_ended_by(diff));
+                return lingering.is_empty() && self.egress.has_drained(diff);
+            }
+            ReconfigurationStep::Record => reconfiguration::record(diff, &self.env, &mut self.batcher),
+            ReconfigurationStep::Commit => return self.commit_wait.is_over(&self.env, &mut self.batcher),
+            ReconfigurationStep::Pause => self.batcher.set_paused(true),
+            ReconfigurationStep::Migrate if !self.egress.has_drained(diff) => return false,
+            ReconfigurationStep::Migrate => change.hand_over(self.egress.migrate(diff, &mut self.metrics)),
+            ReconfigurationStep::Install => {
+                // A source that is no longer allowed could still connect until now.
+                self.end_connections(EndCause::Reconfigured, |connection| connection.is_ended_by(diff));
+                self.env.topology = diff.new.clone();
+                let arriving = change.take_links_for(self.env.worker);
+                self.dispatcher().install(diff, arriving);
+                self.for_connections(|_| true, |connection, deps, _| connection.apply_config(deps));
+            }
+            ReconfigurationStep::Resume => {
+                self.end_reconfiguration();
+                self.batcher.set_paused(false);
+                self.egress.review_all();
+                self.for_connections(|_| true, |connection, deps, _| connection.allow_open(deps));
+                // A message that waits for one link may be routed to another by now.
+                self.ingress.backpressure().retry_all();
+            }
+        }
+        true
+    }
+
+    fn end_reconfiguration(&mut self) {
+        self.commit_wait = CommitWait::default();
+        if let Some(diff) = self.env.diff.take() {
+            reconfiguration::undo_unless_installed(&diff, &self.env, &mut self.batcher);
+        }
+    }
+
+    /// Closes the link's sessions on this worker in good order. Returns how many they are.
+    pub fn close_sessions(&mut self, link: LinkId) -> usize {
+        self.end_connections(EndCause::Operator, |it| it.link() == Some(link) && it.has_session())
+    }
+
+    /// The bytes that one call of [`Engine::apply`] should add to the journal.
+    pub fn room_for_changes(&self) -> usize {
+        (self.batcher.credit_bytes() / 4).min(limits::ACTION_WRITE_BYTES)
+    }
+
+    /// Whether a delivery would be sent as a possible duplicate. Returns `None` if it is in flight, or gone.
+    pub fn would_be_marked(&self, entry: &QueueEntry, is_copy: bool) -> Option<bool> {
+        match entry.reason {
+            Some(_) => Some(entry.possible_duplicate),
+            None => self.egress.would_be_marked(entry.queue, entry.position, is_copy),
+        }
+    }
+
+    /// Makes an operator's changes. Returns the ID of each one's message, which is new for an edit or a resend.
+    ///
+    /// The deliveries have to be [this worker's](QueueEntry::owner), and have to have been in the journal after all
+    /// earlier changes had committed. Nothing else keeps an entry of the intercept from being sent twice. The journal
+    /// has to have had room for their [`QueueChange::replacement_bytes`].
+    pub fn apply(
+        &mut self,
+        changes: &[QueueChange],
+    ) -> Result<Vec<Result<MessageId, SkipReason>>, ApplyError> {
+        apply::apply(changes, &self.env, &mut self.egress, &mut self.batcher, &mut self.metrics)
+    }
+
+    /// Stops dispatching, and closes each session once its messages in flight are acknowledged.
+    pub fn shut_down(&mut self) {
+        self.env.stopping = true;
+        self.end_connections(EndCause::Shutdown, |_| true);
+    }
+
+    /// Whether this worker has finished shutting down.
+    pub fn has_stopped(&self) -> bool {
+        self.env.stopping
+            && self.sessions.len() == 0
+            && self.batcher.is_idle()
+            && self.outbox.is_empty()
+            && self.egress.has_no_sessions()
+    }
+
+    fn end_connections(&mut self, cause: EndCause, chosen: impl Fn(&Connection) -> bool) -> usize {
+        self.for_connections(chosen, |connection, deps, intake| {
+            connection.end_as_planned(cause, deps, intake)
+        })
+    }
+
+    // ---- Metrics ----
+
+    pub fn events(&mut self) -> impl Iterator<Item = Event> {
+        self.metrics.drain_events(self.env.wall)
+    }
+
+    pub fn counters(&self) -> &Counters {
+        self.metrics.counters()
+    }
+
+    /// Goes on from the counts of an earlier engine, whose sessions have ended with it.
+    pub fn continue_counters(&mut self, earlier: &Counters) {
+        Counter::ALL.iter().for_each(|&counter| self.metrics.add(counter, earlier.get(counter)));
+        let open = earlier.get(Counter::SessionsOpened) - earlier.get(Counter::SessionsEnded);
+        self.metrics.add(Counter::SessionsEnded, open);
+    }
+
+    /// Message counts by link number, up to the last link that has carried a message on this worker.
+    pub fn link_traffic(&self) -> &[LinkTraffic] {
+        self.metrics.link_traffic()
+    }
+
+    /// The times from arrival to commit, and from arrival to delivery.
+    pub fn latencies(&self) -> [Histogram; 2] {
+        self.metrics.latencies()
+    }
+
+    pub fn link_stats(&self, numbers: Range<usize>) -> Vec<LinkStats> {
+        let links = numbers.map(|number| LinkId(number as u32));
+        links.map(|link| self.metrics.link_stats(link, self.egress.queue_stats(link))).collect()
+    }
+
+    // ---- What each module borrows ----
+
+    #[inline(always)]
+    fn with_connection(
+        &mut self,
+        id: ConnectionId,
+        call: impl FnOnce(&mut Connection, &mut SessionDeps<'_>, &mut Intake<'_>),
+    ) {
+        let (connection, mut deps) =
+            self.sessions.get_mut(id, &self.env, &mut self.outbox, &mut self.metrics);
+        call(connection, &mut deps, &mut self.ingress.intake(&self.env, &mut self.batcher));
+    }
+
+    /// Calls the connection of `session`, unless that has been removed.
+    fn tell(
+        &mut self,
+        session: SessionId,
+        call: impl FnOnce(&mut Connection, &mut SessionDeps<'_>, &mut Intake<'_>),
+    ) {
+        if self.sessions.get(session.connection()).is_some() {
+            self.with_connection(session.connection(), call);
+        }
+    }
+
+    /// Calls each chosen connection. Returns how many they were.
+    fn for_connections(
+        &mut self,
+        chosen: impl Fn(&Connection) -> bool,
+        call: impl Fn(&mut Connection, &mut SessionDeps<'_>, &mut Intake<'_>),
+    ) -> usize {
+        let ids = self.sessions.find(chosen);
+        ids.iter().for_each(|&id| self.with_connection(id, &call));
+        ids.len()
+    }
+
+    #[inline(always)]
+    fn dispatcher(&mut self) -> Dispatcher<'_> {
+        self.dispatcher_and_sessions().0
+    }
+
+    #[inline(always)]
+    fn dispatcher_and_sessions(&mut self) -> (Dispatcher<'_>, &mut Sessions) {
+        let Engine { env, sessions, egress, batcher, outbox, metrics, .. } = self;
+        (egress.dispatcher(env, batcher, outbox, metrics), sessions)
+    }
+}

@@ -1,0 +1,69 @@
+//! How a link is doing, as far as one worker knows.
+
+use std::net::SocketAddr;
+
+use matip_common::{limits, time::Timestamp};
+use matip_record::LinkId;
+use matip_wire::matip::Refusal;
+
+use super::EndCause;
+
+#[derive(Clone, Copy, Default)]
+pub struct LinkTraffic {
+    pub received: u64,
+    pub delivered: u64,
+}
+
+/// Why a link lost a session, or did not get one.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum LinkFailure {
+    #[error("lost {0}: {1}")]
+    Ended(SocketAddr, EndCause),
+    #[error("cannot open to {0}: {1}")]
+    DialFailed(SocketAddr, EndCause),
+    #[error("refused {0}: {1}")]
+    Refused(SocketAddr, Refusal),
+    #[error("refused {0}: {1}")]
+    Unauthenticated(SocketAddr, matip_tls::TlsError),
+}
+
+/// One worker's part of a link's figures.
+#[derive(Default)]
+pub struct LinkStats {
+    pub traffic: LinkTraffic,
+    pub sessions: usize,
+    /// The peers of the first few sessions.
+    pub peers: Vec<SocketAddr>,
+    pub last_failure: Option<(Timestamp, LinkFailure)>,
+    /// The other link whose sessions send this one's messages now.
+    pub diverted_to: Option<LinkId>,
+    /// Whether the partner opens sessions and acknowledges nothing.
+    pub unresponsive: bool,
+    pub in_flight: usize,
+    /// For each priority, the messages that wait in memory.
+    pub waiting: [usize; 4],
+    /// The earliest arrival among the messages at the front of the queues.
+    pub oldest: Option<Timestamp>,
+}
+
+impl LinkStats {
+    pub fn merge(&mut self, other: LinkStats) {
+        self.traffic.merge(other.traffic);
+        self.sessions += other.sessions;
+        self.peers.extend(other.peers.iter().take(limits::STATUS_PEERS - self.peers.len()));
+        self.last_failure =
+            self.last_failure.into_iter().chain(other.last_failure).max_by_key(|(time, _)| *time);
+        self.diverted_to = self.diverted_to.or(other.diverted_to);
+        self.unresponsive |= other.unresponsive;
+        self.in_flight += other.in_flight;
+        self.waiting.iter_mut().zip(other.waiting).for_each(|(count, more)| *count += more);
+        self.oldest = self.oldest.or(other.oldest);
+    }
+}
+
+impl LinkTraffic {
+    pub fn merge(&mut self, other: LinkTraffic) {
+        self.received += other.received;
+        self.delivered += other.delivered;
+    }
+}

@@ -1,0 +1,122 @@
+//! What one worker counts, times and reports. It uses plain integers, and readers add up all workers' figures.
+
+mod counters;
+mod event;
+mod histogram;
+mod link_stats;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use matip_common::{limits, time::Timestamp};
+use matip_record::LinkId;
+
+pub use self::counters::{Counter, Counters};
+pub use self::event::{ConnectionCap, EndCause, Event};
+use self::histogram::RunLengthHistogram;
+pub use self::histogram::{BOUNDS_MICROSECONDS, Histogram};
+pub use self::link_stats::{LinkFailure, LinkStats, LinkTraffic};
+
+#[derive(Default)]
+pub struct Metrics {
+    counters: Counters,
+    /// By link number. The traffic is kept apart from the peers, so that messages touch few cache lines.
+    traffic: Vec<LinkTraffic>,
+    peers: Vec<LinkPeers>,
+    commit_times: Histogram,
+    delivery_times: RunLengthHistogram,
+    events: Vec<Event>,
+}
+
+#[derive(Default)]
+struct LinkPeers {
+    /// The peer of each open session.
+    open: Vec<SocketAddr>,
+    last_failure: Option<(Timestamp, LinkFailure)>,
+}
+
+/// The link's entry in a list that grows on demand.
+#[inline(always)]
+fn entry<T: Default>(list: &mut Vec<T>, link: LinkId) -> &mut T {
+    #[cold]
+    fn grow<T: Default>(list: &mut Vec<T>, link: LinkId) -> &mut T {
+        list.resize_with(link.index() + 1, T::default);
+        &mut list[link.index()]
+    }
+    if link.index() < list.len() { &mut list[link.index()] } else { grow(list, link) }
+}
+
+impl Metrics {
+    #[inline]
+    pub fn count(&mut self, counter: Counter) {
+        self.add(counter, 1);
+    }
+
+    #[inline]
+    pub fn add(&mut self, counter: Counter, amount: u64) {
+        self.counters.0[counter as usize] += amount;
+    }
+
+    #[inline(always)]
+    pub fn traffic(&mut self, link: LinkId) -> &mut LinkTraffic {
+        entry(&mut self.traffic, link)
+    }
+
+    pub fn time_commit(&mut self, wait: Duration, messages: u64) {
+        self.commit_times.add(wait.as_micros() as u64, messages);
+    }
+
+    #[inline(always)]
+    pub fn time_delivery(&mut self, received: Timestamp, wall: Timestamp) {
+        self.delivery_times.add(wall.0.wrapping_sub(received.0).cast_signed());
+    }
+
+    pub fn report(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    pub fn note_failure(&mut self, link: LinkId, failure: LinkFailure, wall: Timestamp) {
+        entry(&mut self.peers, link).last_failure = Some((wall, failure));
+    }
+
+    /// Hands out the events, and updates each link's peers and last failure from them.
+    pub fn drain_events(&mut self, wall: Timestamp) -> impl Iterator<Item = Event> {
+        let peers = &mut self.peers;
+        self.events.drain(..).inspect(move |event| match *event {
+            Event::Opened { link, peer } => entry(peers, link).open.push(peer),
+            Event::DialFailed { link, peer, cause } => {
+                entry(peers, link).last_failure = Some((wall, LinkFailure::DialFailed(peer, cause)));
+            }
+            Event::Ended { link, peer, cause } => {
+                let LinkPeers { open, last_failure } = entry(peers, link);
+                open.iter().position(|&other| other == peer).map(|index| open.remove(index));
+                if !matches!(cause, EndCause::Reopened | EndCause::Shutdown | EndCause::Reconfigured) {
+                    *last_failure = Some((wall, LinkFailure::Ended(peer, cause)));
+                }
+            }
+            _ => {}
+        })
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub fn link_traffic(&self) -> &[LinkTraffic] {
+        &self.traffic
+    }
+
+    pub fn latencies(&self) -> [Histogram; 2] {
+        [self.commit_times.clone(), self.delivery_times.histogram()]
+    }
+
+    /// Adds the link's traffic and sessions to `stats`, which describe its queues.
+    pub fn link_stats(&self, link: LinkId, mut stats: LinkStats) -> LinkStats {
+        stats.traffic = self.traffic.get(link.index()).copied().unwrap_or_default();
+        if let Some(LinkPeers { open, last_failure }) = self.peers.get(link.index()) {
+            stats.peers.extend(open.iter().take(limits::STATUS_PEERS));
+            (stats.sessions, stats.last_failure) = (open.len(), *last_failure);
+        }
+        stats
+    }
+}

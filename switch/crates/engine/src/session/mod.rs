@@ -1,0 +1,196 @@
+//! A worker's connections, and the MATIP sessions on them.
+//!
+//! A [`Connection`] cuts its bytes into packets and handles the open. While it is open it has a `Session`, whose
+//! `Receiver` passes messages to the ingress and whose `Sender` frames the messages that the link's owner dispatches.
+
+mod admission;
+mod connection;
+mod ending;
+mod held;
+mod open_session;
+mod payload;
+mod peer;
+mod receiver;
+mod sender;
+mod serials;
+mod stream;
+mod udp;
+
+use std::net::{IpAddr, SocketAddr};
+
+use matip_common::time::Time;
+use matip_record::{LinkId, WorkerId};
+use matip_wire::batap::Serial;
+use slab::Slab;
+
+use self::admission::Admission;
+pub use self::connection::{Connection, HangUp};
+use self::stream::Scheduler;
+use crate::environment::Environment;
+use crate::metrics::{ConnectionCap, Counter, EndCause, Event, Metrics};
+use crate::outbound_message::OutboundMessage;
+use crate::worker_message::{ConnectionId, Outbox, SessionId, WorkerMessage};
+
+#[derive(Default)]
+pub struct Sessions {
+    connections: Slab<Connection>,
+    scheduler: Scheduler,
+    admission: Admission,
+}
+
+/// What one connection borrows while it is called. To accept messages it needs an `Intake` as well.
+pub struct SessionDeps<'a> {
+    scheduler: &'a mut Scheduler,
+    admission: &'a mut Admission,
+    env: &'a Environment,
+    outbox: &'a mut Outbox,
+    metrics: &'a mut Metrics,
+}
+
+impl SessionDeps<'_> {
+    fn tell_owner(&mut self, link: LinkId, message: WorkerMessage) {
+        self.outbox.send(self.env.owner(link), message);
+    }
+}
+
+/// A packet was not taken, and has to be offered again.
+struct Later;
+
+impl Sessions {
+    pub fn len(&self) -> usize {
+        self.connections.len()
+    }
+
+    /// The ID that the next connection will get.
+    pub fn next_id(&self) -> ConnectionId {
+        ConnectionId(self.connections.vacant_key())
+    }
+
+    #[inline]
+    pub fn get(&self, id: ConnectionId) -> Option<&Connection> {
+        self.connections.get(id.0)
+    }
+
+    #[inline(always)]
+    pub fn get_mut<'a>(
+        &'a mut self,
+        id: ConnectionId,
+        env: &'a Environment,
+        outbox: &'a mut Outbox,
+        metrics: &'a mut Metrics,
+    ) -> (&'a mut Connection, SessionDeps<'a>) {
+        let Sessions { connections, scheduler, admission } = self;
+        (&mut connections[id.0], SessionDeps { scheduler, admission, env, outbox, metrics })
+    }
+
+    pub fn find(&self, chosen: impl Fn(&Connection) -> bool) -> Vec<ConnectionId> {
+        self.connections.iter().filter(|(_, it)| chosen(it)).map(|(key, _)| ConnectionId(key)).collect()
+    }
+
+    /// Counts a new connection against its source's rate, if that source is allowed at all.
+    pub fn is_within_connection_rate(peer: SocketAddr, env: &Environment, metrics: &mut Metrics) -> bool {
+        let is_within = !env.topology.allows(peer.ip()) || admission::book_connection(peer.ip(), env);
+        if !is_within {
+            metrics.count(Counter::TooFast);
+            metrics.report(Event::Flooded { peer, excess: ConnectionCap::TooFast });
+        }
+        is_within
+    }
+
+    pub fn accept(
+        &mut self,
+        local: IpAddr,
+        peer: SocketAddr,
+        lacks_descriptors: bool,
+        env: &Environment,
+        outbox: &mut Outbox,
+        metrics: &mut Metrics,
+    ) -> Option<ConnectionId> {
+        if !env.topology.allows(peer.ip()) {
+            metrics.count(Counter::Denied);
+            metrics.report(Event::Denied { peer });
+            return None;
+        }
+        let id = Some(self.next_id()).filter(|_| !env.stopping)?;
+        match self.admission.admit(id, peer.ip(), lacks_descriptors, &env.topology) {
+            Ok(None) => {}
+            Ok(Some(displaced)) => {
+                let (connection, mut deps) = self.get_mut(displaced, env, outbox, metrics);
+                connection.end(EndCause::CrowdedOut, &mut deps);
+            }
+            Err(excess) => {
+                metrics.count(Counter::TooMany);
+                metrics.report(Event::Flooded { peer, excess });
+                return None;
+            }
+        }
+        metrics.count(Counter::Connections);
+        self.connections.insert(Connection::accepted(id, local, peer, env, &mut self.scheduler));
+        Some(id)
+    }
+
+    pub fn dial(&mut self, link: LinkId, peer: SocketAddr, now: Time, metrics: &mut Metrics) {
+        metrics.count(Counter::Connections);
+        self.connections.insert(Connection::dialling(self.next_id(), link, peer, now, &mut self.scheduler));
+    }
+
+    pub fn remove(&mut self, id: ConnectionId, env: &Environment, metrics: &mut Metrics) -> Connection {
+        let connection = self.connections.remove(id.0);
+        self.admission.remove(id, &env.topology);
+        metrics.add(Counter::UnreadBytes, connection.unread_bytes() as u64);
+        connection
+    }
+
+    /// The one way out. A session on this worker frames the message at once, and one on another worker gets it by a
+    /// worker message. If the session is gone, the message returns to its link's owner.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        to: SessionId,
+        message: Box<OutboundMessage>,
+        env: &Environment,
+        outbox: &mut Outbox,
+        metrics: &mut Metrics,
+    ) {
+        if to.worker() != env.worker {
+            return outbox.send(to.worker(), WorkerMessage::Dispatch(to, message));
+        }
+        match self.connections.get_mut(to.connection().0).and_then(|connection| connection.session(to)) {
+            Some((session, stream)) => session.send(message, stream, &mut self.scheduler, env.now, metrics),
+            None => outbox.send(env.owner(message.queue.link), WorkerMessage::Returned(to, message)),
+        }
+    }
+
+    /// The messages that the peer's TCP has now acknowledged, with their session and the owner of its link.
+    #[inline(always)]
+    pub fn tcp_acknowledged(
+        &mut self,
+        id: ConnectionId,
+        total: u64,
+    ) -> Option<(SessionId, WorkerId, impl Iterator<Item = Box<OutboundMessage>>)> {
+        self.connections[id.0].open_session_mut()?.sender.tcp_acknowledged(total)
+    }
+
+    /// A BATAP message has committed, and may be acknowledged. If its session has ended, it never is.
+    #[inline]
+    pub fn committed(&mut self, id: SessionId, serial: Serial, env: &Environment) {
+        let Some(connection) = self.connections.get_mut(id.connection().0) else { return };
+        if let Some((session, stream)) = connection.session(id) {
+            session.committed(serial, stream, &mut self.scheduler, env.now);
+        }
+    }
+
+    #[inline]
+    pub fn take_ready(&mut self, ready: &mut Vec<ConnectionId>) {
+        std::mem::swap(ready, &mut self.scheduler.ready);
+    }
+
+    pub fn next_expired_timer(&mut self, now: Time) -> Option<ConnectionId> {
+        let mut expired = std::iter::from_fn(|| self.scheduler.timers.pop_due(now));
+        expired.find(|&key| self.connections.contains(key)).map(ConnectionId)
+    }
+
+    pub fn due(&self) -> Time {
+        if self.scheduler.ready.is_empty() { self.scheduler.timers.next() } else { Time(0) }
+    }
+}

@@ -1,0 +1,234 @@
+//! The receiving half of a session. It passes messages to the ingress or pushes back, and acknowledges what commits.
+//!
+//! To push back without BATAP, the stream is left unread. With BATAP it is always read, since the acknowledgements
+//! that make room share the stream, and the messages are [held](HeldMessages) meanwhile.
+
+use matip_common::{limits, time::Time};
+use matip_config as config;
+use matip_wire::batap::{self, Serial};
+use matip_wire::matip::Packet;
+
+use super::held::HeldMessages;
+use super::payload::{self, Decoded};
+use super::serials::DuplicateFilter;
+use super::stream::{Scheduler, Stream};
+use super::{Later, SessionDeps};
+use crate::batcher::FollowUp;
+use crate::ingress::{Blocker, Intake, Received, Source};
+use crate::metrics::{Counter, Metrics};
+use crate::worker_message::SessionId;
+
+pub struct Receiver {
+    session: SessionId,
+    blocker: Option<Blocker>,
+    pushed_back_at: Time,
+    /// Whether earlier connections of the link are still draining, and whether a message waits for that.
+    is_behind: bool,
+    waits_behind: bool,
+    held: Option<Box<HeldMessages>>,
+    duplicates: Option<Box<DuplicateFilter>>,
+    told_to_stop: bool,
+    /// How many accepted BATAP messages have yet to commit.
+    uncommitted: usize,
+    /// The serials that may be acknowledged, and by when they should be.
+    committed: Vec<Serial>,
+    acknowledge_by: Time,
+}
+
+impl Receiver {
+    pub fn new(session: SessionId, is_behind: bool, filters_duplicates: bool) -> Receiver {
+        Receiver {
+            session,
+            blocker: None,
+            pushed_back_at: Time::NEVER,
+            is_behind,
+            waits_behind: false,
+            held: None,
+            duplicates: filters_duplicates.then(Box::default),
+            told_to_stop: false,
+            uncommitted: 0,
+            committed: Vec::new(),
+            acknowledge_by: Time::NEVER,
+        }
+    }
+
+    pub fn blocker(&self) -> Option<Blocker> {
+        self.blocker
+    }
+
+    pub fn pushed_back_at(&self) -> Time {
+        self.pushed_back_at
+    }
+
+    #[inline]
+    pub fn wants_input(&self) -> bool {
+        (self.blocker.is_none() && !self.waits_behind) || self.held.is_some()
+    }
+
+    /// Whether the stream is left unread for want of room, which may last for any length of time.
+    pub fn is_pushed_back(&self) -> bool {
+        !self.wants_input() && self.blocker != Some(Blocker::Commit)
+    }
+
+    pub fn has_committed_all(&self) -> bool {
+        self.uncommitted == 0
+    }
+
+    /// Whether all held messages have committed, and the sender now has to repeat those that could not be held.
+    #[inline]
+    pub fn is_overrun(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.first().is_none()) && self.has_committed_all()
+    }
+
+    /// Accepts a message or holds it. On an error, the stream is not to be read until the session is woken.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        received: Received<'_>,
+        source: &Source<'_>,
+        stream: &mut Stream,
+        deps: &mut SessionDeps<'_>,
+        intake: &mut Intake<'_>,
+    ) -> Result<(), Later> {
+        if self.is_behind {
+            self.waits_behind = true;
+            self.push_back(source.config, stream, deps);
+            return Err(Later);
+        }
+        if self.held.is_none() {
+            let Err(blocker) = self.accept(received, source, intake, deps.metrics) else { return Ok(()) };
+            self.wait_for(blocker, source.config, stream, deps, intake);
+            if blocker == Blocker::Commit || !source.config.batap {
+                return Err(Later);
+            }
+        }
+        let topology = &deps.env.topology;
+        let held = self.held.get_or_insert_with(|| HeldMessages::new(topology).into());
+        deps.metrics
+            .add(Counter::LeftUnacknowledged, (!held.push(received.raw, topology.max_held_bytes())).into());
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn accept(
+        &mut self,
+        mut received: Received<'_>,
+        source: &Source<'_>,
+        intake: &mut Intake<'_>,
+        metrics: &mut Metrics,
+    ) -> Result<(), Blocker> {
+        let (bytes, serial) = (received.message.bytes, received.serial);
+        if let (Some(serial), Some(duplicates)) = (serial, &self.duplicates) {
+            received.message.possible_duplicate |= duplicates.contains(serial, bytes);
+        }
+        intake.accept(source, received, metrics)?;
+        if let Some(serial) = serial {
+            self.duplicates.iter_mut().for_each(|duplicates| duplicates.insert(serial, bytes));
+            intake.after_commit(FollowUp::Acknowledge(self.session, serial));
+            self.uncommitted += 1;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn wait_for(
+        &mut self,
+        blocker: Blocker,
+        config: &config::Link,
+        stream: &mut Stream,
+        deps: &mut SessionDeps<'_>,
+        intake: &mut Intake<'_>,
+    ) {
+        self.blocker = Some(blocker);
+        intake.backpressure().wait(stream.id, blocker);
+        match blocker {
+            Blocker::Commit => return,
+            Blocker::Rate(_) => deps.metrics.count(Counter::RateLimited),
+            _ => deps.metrics.count(Counter::PushedBack),
+        }
+        self.push_back(config, stream, deps);
+    }
+
+    #[cold]
+    fn push_back(&mut self, config: &config::Link, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+        self.pushed_back_at = deps.env.now;
+        stream.wake_by(deps.env.now + limits::UNREAD_CHECK, deps.scheduler);
+        self.tell_to_stop(config, stream, deps.scheduler);
+    }
+
+    pub fn tell_to_stop(&mut self, config: &config::Link, stream: &mut Stream, scheduler: &mut Scheduler) {
+        if config.stop_resume && !std::mem::replace(&mut self.told_to_stop, true) {
+            stream.send(Packet::Stop, scheduler);
+        }
+    }
+
+    /// A draining session has given up its output, so it must not write a stop.
+    pub fn never_tell_to_stop(&mut self) {
+        self.told_to_stop = true;
+    }
+
+    /// The link's earlier connections have drained.
+    pub fn proceed(&mut self) {
+        (self.is_behind, self.waits_behind) = (false, false);
+    }
+
+    /// The blocker has gone. Accepts the held messages, as far as the next blocker. `ascii` is for translating them.
+    pub fn unblock(
+        &mut self,
+        source: &Source<'_>,
+        ascii: &mut Vec<u8>,
+        stream: &mut Stream,
+        deps: &mut SessionDeps<'_>,
+        intake: &mut Intake<'_>,
+    ) {
+        self.blocker = None;
+        let Some(mut held) = self.held.take() else { return };
+        while let Some(raw) = held.first() {
+            if let Decoded::Message(received) = payload::decode(raw, source.config, ascii)
+                && let Err(blocker) = self.accept(received, source, intake, deps.metrics)
+            {
+                self.wait_for(blocker, source.config, stream, deps, intake);
+                break;
+            }
+            held.remove_first();
+        }
+        self.held = Some(held).filter(|held| held.first().is_some() || held.has_overflowed());
+    }
+
+    #[inline]
+    pub fn committed(&mut self, serial: Serial, config: &config::Link, now: Time) {
+        if self.committed.is_empty() {
+            self.acknowledge_by = now + config.ack_delay;
+        }
+        self.uncommitted -= 1;
+        self.committed.push(serial);
+    }
+
+    /// Sends the replies that are due: the acknowledgements in one packet, and a resume after a stop.
+    #[inline]
+    pub fn send_replies(&mut self, config: &config::Link, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+        if !self.committed.is_empty() {
+            // A sender with a full window would only stand still for the rest of the delay.
+            if self.acknowledge_by <= deps.env.now || self.committed.len() >= config.window.into() {
+                self.acknowledge(config, stream, deps.scheduler);
+            } else {
+                stream.wake_by(self.acknowledge_by, deps.scheduler);
+            }
+        }
+        if self.told_to_stop && self.blocker.is_none() && !self.waits_behind && !deps.env.stopping {
+            self.told_to_stop = false;
+            stream.send(Packet::Resume, deps.scheduler);
+        }
+    }
+
+    pub fn acknowledge(&mut self, config: &config::Link, stream: &mut Stream, scheduler: &mut Scheduler) {
+        if !self.committed.is_empty() {
+            let out = stream.buffer(scheduler);
+            match &config.charset {
+                None => batap::write_ack(&self.committed, out),
+                Some(charset) => batap::write_ack_with(&self.committed, |byte| charset.write(byte), out),
+            }
+            self.committed.clear();
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! The sending half of a session. It frames the messages dispatched to it, and keeps them until they are acknowledged.
+
+use std::collections::VecDeque;
+
+use matip_common::{prefetch, time::Time};
+use matip_config as config;
+use matip_record::WorkerId;
+use matip_wire::batap::{self, Serial};
+use matip_wire::matip;
+
+use super::SessionDeps;
+use super::stream::{Scheduler, Stream};
+use crate::metrics::{Counter, EndCause, Metrics};
+use crate::outbound_message::OutboundMessage;
+use crate::worker_message::{Outbox, SessionId, WorkerMessage};
+
+pub struct Sender {
+    session: SessionId,
+    owner: WorkerId,
+    /// Whether the peer has asked us to stop sending.
+    stopped: bool,
+    /// The messages that are not framed yet, because of a stop or for want of a serial.
+    waiting: VecDeque<Box<OutboundMessage>>,
+    /// Without BATAP, the messages that the peer's TCP has yet to acknowledge, and where each starts in the stream.
+    awaiting_tcp: Vec<(u64, Box<OutboundMessage>)>,
+    awaiting_batap: VecDeque<Unacknowledged>,
+    /// Whether the peer has acknowledged any message by BATAP.
+    answered: bool,
+    /// The bytes framed for all messages that await an acknowledgement, repeats included.
+    framed_bytes: usize,
+}
+
+/// A message that awaits its BATAP acknowledgement.
+struct Unacknowledged {
+    message: Box<OutboundMessage>,
+    /// Where its first transmission starts in the stream.
+    start: u64,
+    transmissions: u32,
+    serial: Serial,
+    due: Time,
+}
+
+impl Sender {
+    pub fn new(session: SessionId, owner: WorkerId) -> Sender {
+        let (stopped, waiting, awaiting_tcp, awaiting_batap, answered, framed_bytes) = Default::default();
+        Sender { session, owner, stopped, waiting, awaiting_tcp, awaiting_batap, answered, framed_bytes }
+    }
+
+    #[inline]
+    pub fn prefetch_list(&self) {
+        self.awaiting_tcp.first().into_iter().for_each(prefetch::value);
+        self.awaiting_batap.front().into_iter().for_each(prefetch::value);
+    }
+
+    #[inline]
+    pub fn prefetch_oldest(&self) {
+        self.awaiting_tcp.first().inspect(|(_, message)| prefetch::value(&**message));
+        self.awaiting_batap.front().inspect(|sent| prefetch::value(&*sent.message));
+    }
+
+    #[inline]
+    pub fn framed_bytes(&self) -> usize {
+        debug_assert_eq!(self.framed_bytes == 0, self.is_idle(), "acknowledgements release what was framed");
+        self.framed_bytes
+    }
+
+    /// Whether no message awaits its acknowledgement.
+    pub fn is_idle(&self) -> bool {
+        self.awaiting_tcp.is_empty() && self.awaiting_batap.is_empty()
+    }
+
+    /// Whether the peer was sent messages with BATAP, and has acknowledged none.
+    pub fn is_ignored(&self) -> bool {
+        !self.answered && !self.awaiting_batap.is_empty()
+    }
+
+    /// Where each message that awaits an acknowledgement starts in the stream.
+    fn starts(&self) -> impl Iterator<Item = u64> {
+        self.awaiting_tcp
+            .iter()
+            .map(|&(start, _)| start)
+            .chain(self.awaiting_batap.iter().map(|sent| sent.start))
+    }
+
+    /// Whether the first `written` bytes of the stream hold the start of every message.
+    pub fn has_begun_all(&self, written: u64) -> bool {
+        self.starts().all(|start| start < written)
+    }
+
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        message: Box<OutboundMessage>,
+        config: &config::Link,
+        stream: &mut Stream,
+        scheduler: &mut Scheduler,
+        now: Time,
+        metrics: &mut Metrics,
+    ) {
+        let in_flight = self.waiting.len() + self.awaiting_batap.len();
+        debug_assert!(!config.batap || in_flight < config.window.into(), "the owner keeps to the window");
+        stream.mark_ready(scheduler);
+        if self.stopped || !self.waiting.is_empty() {
+            self.waiting.push_back(message);
+        } else if let Err(message) = self.transmit(message, config, stream, scheduler, now, metrics) {
+            self.waiting.push_back(message);
+        }
+    }
+
+    /// Hands the message back if no serial is free.
+    #[inline(always)]
+    fn transmit(
+        &mut self,
+        mut message: Box<OutboundMessage>,
+        config: &config::Link,
+        stream: &mut Stream,
+        scheduler: &mut Scheduler,
+        now: Time,
+        metrics: &mut Metrics,
+    ) -> Result<(), Box<OutboundMessage>> {
+        let start = stream.offset();
+        if !config.batap {
+            self.framed_bytes += frame(&mut message, &[], stream.buffer(scheduler), metrics);
+            self.awaiting_tcp.push((start, message));
+        } else if let Some(serial) = stream.serials.get_or_insert_default().next_free(now) {
+            let mut sent = Unacknowledged { message, start, transmissions: 0, serial, due: Time::NEVER };
+            self.framed_bytes += sent.frame(config, stream, scheduler, now, metrics);
+            self.awaiting_batap.push_back(sent);
+        } else {
+            return Err(message);
+        }
+        Ok(())
+    }
+
+    /// Sends the messages that had to wait. Fails if they never can be.
+    #[inline]
+    pub fn send_waiting(
+        &mut self,
+        config: &config::Link,
+        stream: &mut Stream,
+        deps: &mut SessionDeps<'_>,
+    ) -> Result<(), EndCause> {
+        while !self.stopped
+            && let Some(message) = self.waiting.pop_front()
+        {
+            stream.mark_ready(deps.scheduler);
+            if let Err(message) =
+                self.transmit(message, config, stream, deps.scheduler, deps.env.now, deps.metrics)
+            {
+                self.waiting.push_front(message);
+                match stream.serials.as_mut().and_then(|serials| serials.next_free_at()) {
+                    Some(at) => stream.wake_by(at, deps.scheduler),
+                    None if self.is_idle() => return Err(EndCause::NoFreeSerial),
+                    None => {}
+                }
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    pub fn stop(&mut self) {
+        self.stopped = true;
+    }
+
+    /// The wait for each acknowledgement starts over, since the peer had said that it was not ready.
+    pub fn resume(&mut self, config: &config::Link, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+        if std::mem::take(&mut self.stopped) && config.batap {
+            let due = deps.env.now + config.ack_timeout;
+            self.awaiting_batap.iter_mut().for_each(|sent| sent.due = due);
+            stream.wake_by(due, deps.scheduler);
+        }
+        stream.mark_ready(deps.scheduler);
+    }
+
+    /// Takes out the messages that end within the first `offset` bytes of the stream, for the link's owner.
+    #[inline(always)]
+    pub fn tcp_acknowledged(
+        &mut self,
+        offset: u64,
+    ) -> Option<(SessionId, WorkerId, impl Iterator<Item = Box<OutboundMessage>>)> {
+        let (mut count, mut bytes) = (0, 0);
+        while let Some((start, message)) = self.awaiting_tcp.get(count)
+            && let length = matip::HEADER_LEN + message.payload.len()
+            && start + length as u64 <= offset
+        {
+            (count, bytes) = (count + 1, bytes + length);
+        }
+        self.framed_bytes -= bytes;
+        (count > 0)
+            .then(|| (self.session, self.owner, self.awaiting_tcp.drain(..count).map(|(_, message)| message)))
+    }
+
+    #[inline]
+    pub fn acknowledged(&mut self, serial: Serial, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+        if !stream.serials.as_mut().is_some_and(|serials| serials.answered(serial, deps.env.now)) {
+            // Over UDP, a wrong guess ends the session when its timer next runs.
+            stream.wake_by(deps.env.now, deps.scheduler);
+            return deps.metrics.count(Counter::StrayAcknowledgements);
+        }
+        // No message has the serial if this answers a repeat whose first transmission was answered too.
+        let Some(index) = self.awaiting_batap.iter().position(|sent| sent.serial == serial) else { return };
+        if let Some(sent) =
+            if index == 0 { self.awaiting_batap.pop_front() } else { self.awaiting_batap.remove(index) }
+        {
+            self.answered = true;
+            let length = matip::HEADER_LEN + sent.message.payload.len() + batap::TRAILER_LEN;
+            self.framed_bytes -= length * sent.transmissions as usize;
+            deps.outbox.send(self.owner, WorkerMessage::Delivered(self.session, sent.message));
+        }
+    }
+
+    /// Repeats the messages whose acknowledgement is overdue. Fails if one has had all its tries.
+    pub fn repeat_overdue(
+        &mut self,
+        config: &config::Link,
+        stream: &mut Stream,
+        deps: &mut SessionDeps<'_>,
+    ) -> Result<(), EndCause> {
+        let now = deps.env.now;
+        let has_no_tries_left = |sent: &Unacknowledged| {
+            sent.transmissions >= config.tries
+                || config.max_attempts.is_some_and(|max| sent.message.attempts >= max)
+        };
+        if self.stopped {
+            return Ok(());
+        } else if self.awaiting_batap.iter().any(|sent| sent.due <= now && has_no_tries_left(sent)) {
+            return Err(EndCause::Unacknowledged);
+        }
+        for sent in &mut self.awaiting_batap {
+            if sent.due <= now {
+                sent.message.marked = true;
+                self.framed_bytes += sent.frame(config, stream, deps.scheduler, now, deps.metrics);
+                deps.metrics.count(Counter::Repeated);
+                stream.mark_ready(deps.scheduler);
+            }
+            stream.wake_by(sent.due, deps.scheduler);
+        }
+        Ok(())
+    }
+
+    /// Returns every message to the link's owner. Any byte before the offset `sent` may reach the peer, so a message
+    /// that starts there is marked as a possible duplicate.
+    pub fn return_all(&mut self, sent: u64, outbox: &mut Outbox) {
+        let alone = self.starts().filter(|&start| start < sent).count() == 1;
+        self.framed_bytes = 0;
+        let by_tcp = self.awaiting_tcp.drain(..).map(|(start, message)| (message, start, 1));
+        let by_batap = self.awaiting_batap.drain(..).map(|it| (it.message, it.start, it.transmissions));
+        let unframed = self.waiting.drain(..).map(|message| (message, u64::MAX, 0));
+        for (mut message, start, transmissions) in by_tcp.chain(by_batap).chain(unframed) {
+            if start < sent {
+                (message.marked, message.failure.alone) = (true, alone);
+            } else {
+                message.attempts -= transmissions;
+            }
+            outbox.send(self.owner, WorkerMessage::Returned(self.session, message));
+        }
+    }
+}
+
+impl Unacknowledged {
+    /// Adds a transmission to the stream, and returns its length.
+    #[inline(always)]
+    fn frame(
+        &mut self,
+        config: &config::Link,
+        stream: &mut Stream,
+        scheduler: &mut Scheduler,
+        now: Time,
+        metrics: &mut Metrics,
+    ) -> usize {
+        stream.serials.get_or_insert_default().sent(self.serial);
+        (self.transmissions, self.due) = (self.transmissions + 1, now + config.ack_timeout);
+        stream.wake_by(self.due, scheduler);
+        let trailer = batap::trailer(self.serial, self.message.marked);
+        let trailer =
+            config.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte)));
+        frame(&mut self.message, &trailer, stream.buffer(scheduler), metrics)
+    }
+}
+
+/// Writes the message's data packet, and returns its length.
+#[inline(always)]
+fn frame(message: &mut OutboundMessage, trailer: &[u8], out: &mut Vec<u8>, metrics: &mut Metrics) -> usize {
+    if message.marked {
+        metrics.count(Counter::Marked);
+    }
+    message.attempts = message.attempts.wrapping_add(1);
+    let (payload, length) = (&message.payload[..], message.payload.len() + trailer.len());
+    out.extend_from_slice(&matip::data_header(length));
+    out.extend_from_slice(payload);
+    if !trailer.is_empty() {
+        out.extend_from_slice(trailer);
+    }
+    matip::HEADER_LEN + length
+}

@@ -1,0 +1,206 @@
+//! Tests that drive a whole engine, on a log that commits at once.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use matip_common::time::{Time, Timestamp};
+use matip_config::Config;
+use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch, StoredState};
+use matip_record::{self as record, MessageRecord, WorkerId};
+use matip_wire::batap::{self, Payload, Serial};
+use matip_wire::matip::{self, Coding, Open, Packet};
+
+use crate::{ConnectionId, Counter, Engine, Topology};
+
+thread_local! {
+    /// The name of each fast path taken. While this is `None`, none is.
+    static FAST_PATHS: RefCell<Option<Vec<&'static str>>> = const { RefCell::new(Some(Vec::new())) };
+}
+
+pub fn takes_fast_path(name: &'static str) -> bool {
+    FAST_PATHS.with_borrow_mut(|taken| taken.as_mut().map(|taken| taken.push(name)).is_some())
+}
+
+#[derive(Default)]
+struct InstantLog {
+    responses: VecDeque<LogResponse>,
+    batches_for_others: usize,
+    messages: Vec<Vec<u8>>,
+}
+
+impl Log for InstantLog {
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    fn append(&mut self, batch: RecordBatch) {
+        let messages = record::split(&batch.records).filter(|it| MessageRecord::parse(it).is_some());
+        self.messages.extend(messages.map(<[u8]>::to_vec));
+        batch.commit(|reader, response| match reader {
+            WorkerId(0) => self.responses.push_back(response),
+            _ => self.batches_for_others += 1,
+        });
+    }
+
+    fn fetch(&mut self, _: FetchRequest) {
+        unreachable!("these backlogs fit in memory");
+    }
+
+    fn poll(&mut self) -> Option<LogResponse> {
+        self.responses.pop_front()
+    }
+
+    fn has_work(&self) -> bool {
+        !self.responses.is_empty()
+    }
+}
+
+/// The first worker's engine. Link `n` has the keys `links[n]` and the addresses `LKn*`, and its peer has opened if
+/// it is among the first `opened`, on connection `n`.
+fn start(
+    links: &[String],
+    opened: usize,
+    tables: &str,
+    workers: usize,
+    durable: bool,
+) -> (Engine, InstantLog, Config) {
+    let mut text = format!("address = 'HDQSWZZ'\nlisten = [{{address = '127.0.0.1'}}]\n{tables}\n");
+    for (n, keys) in links.iter().enumerate() {
+        writeln!(text, "[[link]]\nname = 'l{n}'\nallow = ['127.0.1.{n}']\n{keys}").unwrap();
+        writeln!(text, "[[route]]\nmatch = 'LK{n}*'\nlink = 'l{n}'").unwrap();
+    }
+    let config = Config::parse(&text, "test.toml").unwrap();
+    let mut stored = StoredState { durable, credit_bytes: 1 << 20, ..StoredState::default() };
+    stored.register_links(config.links.iter().map(|link| link.name.as_str()));
+    let mut engine =
+        Engine::new(WorkerId(0), Arc::new(Topology::new(&config, &stored, workers, |_, _| true)), &stored, 0);
+    for (n, link) in (0..).zip(&config.links[..opened]) {
+        let id = engine.accept([127, 0, 0, 1].into(), ([127, 0, 1, n], 1).into()).unwrap();
+        let open = Open { coding: Coding::Ascii, batap: link.batap, gateway: false, hlds: None };
+        engine.receive(id, &packet(Packet::Open(open)));
+    }
+    let mut log = InstantLog::default();
+    engine.step(&mut log);
+    (engine, log, config)
+}
+
+fn packet(packet: Packet<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    packet.encode(&mut bytes);
+    bytes
+}
+
+#[test]
+fn an_owner_on_another_worker_hears_of_every_batch() {
+    let (mut engine, mut log, _) = start(&["batap = false".into(), "batap = false".into()], 1, "", 2, false);
+    // Each message is so long that it starts a batch of its own.
+    let message = format!("{:X<65528}\r\n\x03", "\r\n\x01QU LK1KKZZ\r\n.OSLKLZZ 140915\r\n\x02");
+    engine.receive(ConnectionId(0), &packet(Packet::Data(message.as_bytes())).repeat(4));
+    engine.step(&mut log);
+    assert_eq!(log.batches_for_others, 4);
+}
+
+#[test]
+fn a_jump_of_the_clock_expires_nothing_and_postpones_nothing() {
+    let links = ["batap = false".into(), "batap = false\nexpire_after = '100s'".into()];
+    let (mut engine, mut log, _) = start(&links, 1, "", 1, false);
+    let mut expired_at = |seconds: u64, jumped: u64, sends: bool| {
+        engine.set_time(Time(seconds * 1_000_000_000), Timestamp((seconds + jumped) * 1_000_000));
+        if sends {
+            engine.receive(ConnectionId(0), &packet(Packet::Data(b"QU LK1KKZZ\n.OSLKLZZ\nMVT")));
+        }
+        (0..2).for_each(|_| _ = engine.step(&mut log));
+        engine.counters().get(Counter::Expired)
+    };
+    let year = 365 * 86_400;
+    assert_eq!([expired_at(1, 0, true), expired_at(50, year, true), expired_at(100, year, false)], [0; 3]);
+    assert_eq!([101, 149, 150].map(|seconds| expired_at(seconds, year, false)), [1, 1, 2]);
+}
+
+fn random_message(random: &mut Rng, priority: &str, number: usize) -> String {
+    let main = random.usize(..5);
+    let address = |_| {
+        let link = if random.usize(..4) == 0 { random.usize(..5) } else { main };
+        format!("LK{link}{}ZZ", random.choice(["AA", "BB", "CC", "DD", "EE", "GP"]).unwrap())
+    };
+    let addresses = (0..1 + number % 5 / 2).map(address).collect::<Vec<_>>().join(" ");
+    let origin = random.choice(["OSLKLZZ 140915", "OSLKLZZ", "CPHKLZZ AB/140915"]).unwrap();
+    match random.usize(..40) {
+        0..4 => format!("{priority} {addresses}\n.{origin}\nMVT {number}"),
+        4 => format!("{:X<65520}\r\n\x03", format!("\r\n\x01{priority} {addresses}\r\n.{origin}\r\n\x02")),
+        _ => format!("\r\n\x01{priority} {addresses}\r\n.{origin}\r\n\x02MVT {number}\r\n\x03"),
+    }
+}
+
+/// Relays random traffic between four random links. Returns the message records, then each peer's input, and the counters.
+fn relay(seed: u64) -> (Vec<Vec<u8>>, Vec<(&'static str, u64)>) {
+    const KEYS: [&str; 8] = [
+        "hairpin = true",
+        "short_blocks = false",
+        "origins = ['OSL*']",
+        "addressees = ['???AAZZ', '???GPZZ']",
+        "queue_limit = 1000",
+        "service_messages = true",
+        "window = 3",
+        "",
+    ];
+    const TABLES: [&str; 3] = [
+        "",
+        "group = [{address = 'LK1GPZZ', members = ['LK2AAZZ']}]",
+        "copy = [{link = 'l3', from = ['l0']}]",
+    ];
+    let mut random = Rng::with_seed(seed);
+    let links = [(); 4].map(|()| format!("batap = {}\n{}", random.bool(), random.choice(KEYS).unwrap()));
+    let (mut engine, mut log, config) = start(&links, 4, random.choice(TABLES).unwrap(), 1, random.bool());
+    let mut received = vec![Vec::new(); 4];
+    for round in 0..60 {
+        engine.set_time(Time(round * 1_000_000), Timestamp(round * 1000));
+        // A message that skips the queue is sent as if it had committed alone, so a burst has one priority.
+        let (from, priority) = (random.usize(..4), random.choice(["QK", "QK", "QU"]).unwrap());
+        for number in 0..if priority == "QK" { random.usize(..12) } else { 1 } {
+            let mut payload = random_message(&mut random, priority, round as usize + number).into_bytes();
+            let trailer = batap::trailer(Serial::new(1 + number as u16).unwrap(), random.usize(..10) == 0);
+            payload.extend(trailer.iter().filter(|_| config.links[from].batap));
+            engine.receive(ConnectionId(from), &packet(Packet::Data(&payload)));
+        }
+        for n in (0..4).cycle().take(4 * 16) {
+            engine.step(&mut log);
+            let (id, mut serials, mut ack) = (ConnectionId(n), Vec::new(), Vec::new());
+            let output = engine.advance(id).unwrap().output().to_vec();
+            engine.wrote(id, output.len());
+            received[n].extend(&output);
+            engine.tcp_acknowledged(id, received[n].len() as u64);
+            let mut rest = &output[..];
+            while let Some((packet, length)) = matip::decode(rest).unwrap() {
+                if let Packet::Data(payload) = packet
+                    && let Ok(Payload::Message { serial, .. }) = batap::decode(payload)
+                {
+                    serials.push(serial);
+                }
+                rest = &rest[length..];
+            }
+            if config.links[n].batap && !serials.is_empty() {
+                batap::write_ack(&serials, &mut ack);
+                engine.receive(id, &ack);
+            }
+        }
+    }
+    ([log.messages, received].concat(), engine.counters().named().collect())
+}
+
+#[test]
+fn the_fast_paths_equal_the_general_way_byte_for_byte() {
+    let mut taken = Vec::new();
+    for seed in 0..60 {
+        FAST_PATHS.set(Some(Vec::new()));
+        let fast = relay(seed);
+        taken.extend(FAST_PATHS.take().unwrap());
+        assert!(fast == relay(seed), "seed {seed}");
+    }
+    for name in ["ingress", "egress"] {
+        assert!(taken.iter().filter(|&&it| it == name).count() > 3000, "the {name} fast path is taken");
+    }
+}

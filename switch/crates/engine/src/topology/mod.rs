@@ -1,0 +1,204 @@
+//! The configuration in the form that workers use: links by number, routes, and who may open what. The topology also
+//! holds the little state that workers share, which limits need.
+
+mod diff;
+mod link_entry;
+mod owners;
+mod recent_messages;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use foldhash::HashMap;
+use ipnet::IpNet;
+use matip_common::{prefetch, time::Time};
+use matip_config::{self as config, Config};
+use matip_record::{AdminState, LinkId, WorkerId, log::StoredState};
+use matip_wire::Address;
+use matip_wire::matip::{Hld, Open, Refusal};
+use parking_lot::Mutex;
+
+pub use self::diff::{LinkDiff, TopologyDiff};
+pub use self::link_entry::LinkEntry;
+pub use self::recent_messages::{Fingerprint, RecentMessages, Sighting};
+use crate::routing::Router;
+
+/// All workers share one topology, and a reconfiguration replaces it whole.
+pub struct Topology {
+    pub router: Router,
+    pub address: Option<Address>,
+    pub(crate) admission: config::Admission,
+    pub(crate) connections_per_second: u32,
+    pub(crate) shared: Arc<SharedState>,
+    workers: usize,
+    memory_limit: u64,
+    links: Vec<LinkEntry>,
+    /// The links that allow each prefix, by their `peer_hld`.
+    allowed: HashMap<IpNet, HashMap<Option<Hld>, LinkId>>,
+    /// The lengths of the allowed prefixes, longest first.
+    prefix_lengths: Vec<u8>,
+}
+
+/// What all workers update, and a topology passes on to its successor.
+#[derive(Default)]
+pub struct SharedState {
+    /// The lock is taken when a connection or a session begins or ends, never for a message.
+    pub connections: Mutex<ConnectionCounts>,
+    pub recent_messages: RecentMessages,
+    /// The bytes that pushed-back sessions hold. The count guards no other memory, so access is relaxed.
+    pub held_bytes: AtomicUsize,
+}
+
+/// The accepted connections of all workers.
+#[derive(Default)]
+pub struct ConnectionCounts {
+    pub total: usize,
+    pub unopened: usize,
+    pub unopened_by_source: HashMap<IpAddr, usize>,
+    /// The state of each source's rate limiter. Entries in the past are removed when the table has doubled.
+    pub booked: HashMap<IpAddr, Time>,
+    pub sweep_at: usize,
+}
+
+impl Topology {
+    /// `stored` numbers the links, and must name all that are configured. `can_dial` tells whether a worker can dial
+    /// through a listener, which it cannot if it has none of that interface's queues.
+    pub fn new(
+        config: &Config,
+        stored: &StoredState,
+        workers: usize,
+        can_dial: impl Fn(WorkerId, usize) -> bool,
+    ) -> Topology {
+        let links = LinkEntry::all_parked(&stored.links, &[], &stored.admin_states, workers);
+        for stored in &stored.queues {
+            links[stored.queue.link.index()].add_recovered(stored.depth);
+        }
+        Topology::build(config, links, workers, None, can_dial)
+    }
+
+    /// The topology for a [reconfiguration](crate::Reconfiguration) to install. `names` starts with the names of this
+    /// one's links, and has all that are configured. Of the `admin_states`, those that change are enough.
+    pub fn successor(
+        &self,
+        config: &Config,
+        names: &[String],
+        admin_states: &[(LinkId, AdminState)],
+        can_dial: impl Fn(WorkerId, usize) -> bool,
+    ) -> Topology {
+        let links = LinkEntry::all_parked(names, &self.links, admin_states, self.workers);
+        Topology::build(config, links, self.workers, Some(self), can_dial)
+    }
+
+    fn build(
+        config: &Config,
+        mut links: Vec<LinkEntry>,
+        workers: usize,
+        previous: Option<&Topology>,
+        can_dial: impl Fn(WorkerId, usize) -> bool,
+    ) -> Topology {
+        let numbers: HashMap<&str, LinkId> =
+            links.iter().map(|link| link.name.as_str()).zip((0..).map(LinkId)).collect();
+        let ids: Vec<LinkId> = config.links.iter().map(|link| numbers[link.name.as_str()]).collect();
+        let previous_links = previous.map_or(&[][..], |previous| &previous.links);
+        let mut allowed: HashMap<IpNet, HashMap<_, _>> = HashMap::default();
+        for (link, &id) in config.links.iter().zip(&ids) {
+            links[id.index()].configure(link, &ids, previous_links.get(id.index()));
+            for prefix in &link.allow {
+                allowed.entry(prefix.trunc()).or_default().entry(link.peer_hld).or_insert(id);
+            }
+        }
+        owners::assign(&mut links, previous_links, workers, can_dial);
+        let mut prefix_lengths: Vec<u8> = allowed.keys().map(IpNet::prefix_len).collect();
+        prefix_lengths.sort_unstable_by(|a, b| b.cmp(a));
+        prefix_lengths.dedup();
+        Topology {
+            router: Router::new(config, &ids),
+            address: config.address,
+            admission: config.admission,
+            connections_per_second: config.connections_per_second,
+            shared: previous.map(|previous| previous.shared.clone()).unwrap_or_default(),
+            workers,
+            memory_limit: config.memory_limit,
+            links,
+            allowed,
+            prefix_lengths,
+        }
+    }
+
+    #[inline]
+    pub fn link(&self, id: LinkId) -> &LinkEntry {
+        &self.links[id.index()]
+    }
+
+    pub fn find(&self, id: LinkId) -> Option<&LinkEntry> {
+        self.links.get(id.index())
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = (LinkId, &LinkEntry)> {
+        (0..).map(LinkId).zip(&self.links)
+    }
+
+    pub(crate) fn config(&self, id: LinkId) -> &Arc<config::Link> {
+        self.link(id).config.as_ref().expect("only a configured link has sessions")
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, id: LinkId) {
+        prefetch::value(self.link(id));
+        self.router.prefetch(id);
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.workers
+    }
+
+    /// One worker's part of `memory_limit`.
+    pub(crate) fn memory_budget(&self) -> usize {
+        (self.memory_limit / self.workers as u64) as usize
+    }
+
+    pub(crate) fn max_held_bytes(&self) -> usize {
+        self.memory_limit as usize / 2
+    }
+
+    pub(crate) fn allows(&self, source: IpAddr) -> bool {
+        self.allowing(source).next().is_some()
+    }
+
+    fn allowing(&self, source: IpAddr) -> impl Iterator<Item = &HashMap<Option<Hld>, LinkId>> {
+        let prefixes = self.prefix_lengths.iter().filter_map(move |&length| IpNet::new(source, length).ok());
+        prefixes.filter_map(|prefix| self.allowed.get(&prefix.trunc()))
+    }
+
+    /// The link that a source asks for with this sender HLD.
+    pub(crate) fn link_for(&self, source: IpAddr, sender: Option<Hld>) -> Option<LinkId> {
+        let with = |hld| self.allowing(source).find_map(|links| links.get(&hld).copied());
+        with(sender).or_else(|| with(None))
+    }
+
+    /// The link that an open belongs to, or why it is refused. An open on a connection that the switch `dialled` can
+    /// only belong to the link that it was dialled for.
+    pub(crate) fn link_for_open(
+        &self,
+        peer: SocketAddr,
+        dialled: Option<LinkId>,
+        open: &Open,
+    ) -> Result<LinkId, Refusal> {
+        let sender = open.hlds.map(|hlds| hlds.sender);
+        let link = dialled.or_else(|| self.link_for(peer.ip(), sender)).ok_or(Refusal::UnknownSender)?;
+        let config = self.config(link);
+        let differs = |ours: Option<Hld>, theirs: Option<Hld>| ours.zip(theirs).is_some_and(|(a, b)| a != b);
+        if differs(config.peer_hld, sender) {
+            Err(Refusal::UnknownSender)
+        } else if differs(config.local_hld, open.hlds.map(|hlds| hlds.recipient)) {
+            Err(Refusal::WrongRecipient)
+        } else if open.coding != config.coding {
+            Err(Refusal::Mismatch)
+        } else if open.batap != config.batap {
+            Err(Refusal::Protection)
+        } else {
+            Ok(link)
+        }
+    }
+}
