@@ -156,24 +156,3 @@ impl<'a> NewDelivery<'a> {
         others.iter().for_each(|address| out.extend_from_slice(&address.to_array()));
     }
 }
-
-pub fn write_delivery(
-    out: &mut BytesMut,
-    link: LinkId,
-    reason: Option<Reason>,
-    verbatim: bool,
-    to: &[Address],
-) {
-    let target =
-        reason.map_or(if link == NO_LINK { Target::NotOurs } else { Target::Link(link) }, Target::Intercept);
-    NewDelivery { verbatim, ..NewDelivery::new(target, to) }.write(out);
-}
-
-#[inline(always)]
-pub fn write_single_delivery(out: &mut BytesMut, link: LinkId, to: Address) {
-    NewDelivery::verbatim(link, &[to]).write(out);
-}
-
-pub fn set_copy(out: &mut [u8], addressees: usize) {
-    out[out.len() - 8 * addressees - DELIVERY_HEADER_LEN + DELIVERY_FLAGS] |= COPY;
-}

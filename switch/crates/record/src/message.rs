@@ -9,7 +9,7 @@ use matip_wire::{Address, Priority};
 use crate::*;
 
 /// A message as it arrived, with the deliveries that routing made of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct MessageRecord<'a> {
     header: &'a [u8; MESSAGE_HEADER_LEN],
     /// The deliveries, and then the original bytes of a translated message.
@@ -158,31 +158,6 @@ impl<'a> MessageRecord<'a> {
         deliveries.iter().for_each(|delivery| delivery.write(&mut out));
         original.inspect(|original| original.write(&mut out));
         out
-    }
-}
-
-/// The fast path for reading: a [plain](MessageRecord::is_plain) message that leaves byte for byte, for one addressee.
-#[derive(Clone, Copy)]
-pub struct SimpleRecord<'a> {
-    pub message: MessageRecord<'a>,
-    pub link: LinkId,
-}
-
-impl<'a> SimpleRecord<'a> {
-    /// Splits the first record off `records`, if it is a simple one.
-    #[inline(always)]
-    pub fn split(records: &'a [u8]) -> Option<(SimpleRecord<'a>, &'a [u8])> {
-        let (header, rest) = records.split_first_chunk::<MESSAGE_HEADER_LEN>()?;
-        let (bytes, rest) = rest.split_at_checked(u32_at(header, TEXT_LENGTH) as usize)?;
-        let (tail, rest) = rest.split_first_chunk::<{ DELIVERY_HEADER_LEN + ADDRESSEE_LEN }>()?;
-        // One comparison tests the four bytes of kind, priority, flags and operator action.
-        let tested = u32::from_le_bytes([u8::MAX, !3, POSSIBLE_DUPLICATE | TRANSLATED, u8::MAX]);
-        let is_simple = u32_at(header, KIND) & tested == u32::from(MESSAGE)
-            && u32_at(header, LENGTH) as usize == message_length(bytes.len(), 1, 1)
-            && tail[DELIVERY_FLAGS] == VERBATIM;
-        let priority = Priority::from_index(usize::from(header[PRIORITY] & 3))?;
-        let message = MessageRecord { header, tail, priority, bytes };
-        is_simple.then(|| (SimpleRecord { message, link: link_at(tail, 0) }, rest))
     }
 }
 
@@ -341,52 +316,23 @@ pub fn restamp(message: &mut [u8], stamp: MessageStamp) {
 mod tests {
     use super::*;
 
-    fn record(priority: Priority, delivery: NewDelivery<'_>) -> BytesMut {
-        let stamp = MessageStamp { id: MessageId(7), received: Timestamp(9), priority };
-        let (mut out, length) = (BytesMut::new(), message_length(100, 1, delivery.addressees.len()));
-        let message = IncomingMessage { bytes: &[b'A'; 100], possible_duplicate: false };
-        HeaderTemplate::new(LinkId(3), ([192, 0, 2, 1], 4000).into()).write(&mut out, length, stamp, message);
-        delivery.write(&mut out);
-        out
-    }
-
     #[test]
     fn a_replacement_has_its_own_text_and_priority_whatever_came_before() {
-        for (old, priority) in Priority::ALL.into_iter().flat_map(|old| Priority::ALL.map(|new| (old, new))) {
-            let old = record(old, NewDelivery::new(Target::Intercept(Reason::Loop), &[]));
-            let (old, deliveries) =
-                (MessageRecord::parse(&old).unwrap(), [NewDelivery::verbatim(LinkId(5), &[])]);
-            for length in [1, 90, 96, 100, 155] {
-                let text = IncomingMessage { bytes: &[b'B'; 155][..length], possible_duplicate: false };
-                let new = old.replacement(OperatorAction::Edited, priority, text, &deliveries, None);
+        let (id, source, peer) = (MessageId(7), LinkId(3), ([192, 0, 2, 1], 4000).into());
+        let incoming = |bytes| IncomingMessage { bytes, possible_duplicate: false };
+        for (before, after) in Priority::ALL.into_iter().flat_map(|old| Priority::ALL.map(|new| (old, new))) {
+            let (mut old, length) = (BytesMut::new(), message_length(100, 1, 0));
+            let stamp = MessageStamp { id, received: Timestamp(9), priority: before };
+            HeaderTemplate::new(source, peer).write(&mut old, length, stamp, incoming(&[b'A'; 100]));
+            NewDelivery::new(Target::Intercept(Reason::Loop), &[]).write(&mut old);
+            let (old, to) = (MessageRecord::parse(&old).unwrap(), [NewDelivery::verbatim(LinkId(5), &[])]);
+            for text in [1, 90, 96, 100, 155].map(|length| &[b'B'; 155][..length]) {
+                let new = old.replacement(OperatorAction::Edited, after, incoming(text), &to, None);
                 let new = MessageRecord::parse(&new).unwrap();
-                assert_eq!(
-                    (new.bytes, new.priority, new.parent()),
-                    (text.bytes, priority, Some(MessageId(7)))
-                );
-                assert_eq!((new.source(), new.peer()), (LinkId(3), ([192, 0, 2, 1], 4000).into()));
+                assert_eq!((new.bytes, new.priority), (text, after));
+                assert_eq!((new.source(), new.peer(), new.parent()), (source, peer, Some(id)));
                 assert!(new.deliveries().map(|delivery| delivery.link()).eq([LinkId(5)]));
             }
-        }
-    }
-
-    #[test]
-    fn the_fast_path_reads_what_the_general_reader_does_for_every_byte_in_every_place() {
-        let simple =
-            record(Priority::Urgent, NewDelivery::verbatim(LinkId(5), &["LHRKKZZ".parse().unwrap()]));
-        assert!(SimpleRecord::split(&simple).is_some());
-        for (place, byte) in (0..simple.len()).flat_map(|place| (0..=u8::MAX).map(move |byte| (place, byte)))
-        {
-            let mut batch = simple.repeat(2);
-            batch[place] = byte;
-            let Some((SimpleRecord { message, link }, rest)) = SimpleRecord::split(&batch) else { continue };
-            assert_eq!(
-                (Some(message), rest),
-                (split(&batch).next().and_then(MessageRecord::parse), &*simple)
-            );
-            let delivery = message.single_delivery().unwrap();
-            assert!(message.is_plain() && delivery.link() == link && delivery.is_verbatim());
-            assert!(!delivery.is_copy() && !delivery.is_settled() && !delivery.is_readdressed());
         }
     }
 }

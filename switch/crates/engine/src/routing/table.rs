@@ -1,7 +1,7 @@
 //! Finds the route that wins for an address, in a time that does not depend on the number of routes.
 //!
 //! Patterns with wildcards in the same places share a hash table. A look-up probes one table for each such
-//! shape, most fixed characters first. Real configurations have a handful, and none has more than 512.
+//! shape, most fixed characters first. Real configurations have a handful of shapes, and 512 is the most.
 
 use std::cmp::Reverse;
 
@@ -12,7 +12,7 @@ use matip_wire::Address;
 
 use super::rules::RuleMap;
 
-/// A route, reduced to what a look-up needs. Rules sort by their order in the file.
+/// A route, reduced to what a look-up needs. Rules sort in the order of the configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
     /// The route's index in the configuration.

@@ -3,7 +3,7 @@ use super::*;
 const IDS: [LinkId; 3] = [LinkId(7), LinkId(2), LinkId(4)];
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
-/// Links a, b and c, with `keys` added to a.
+/// A router for the links a, b and c, with `keys` added to link a.
 fn router(keys: &str, tables: &str) -> Router {
     let link = |name| format!("[[link]]\nname = '{name}'\nbatap = true\ndial = ['127.0.0.1']\n");
     let text = format!("{tables}\n{}{keys}\n{}{}", link("a"), link("b"), link("c"));
@@ -14,36 +14,36 @@ fn canonical(addresses: &str) -> String {
     format!("\r\n\x01QU {addresses}\r\n.OSLKLZZ 140915\r\n\x02MVT\r\n\x03")
 }
 
-/// The shares, sorted; `=` marks one that leaves byte for byte.
-fn shares(router: &Router, message: &str, from: usize) -> Vec<String> {
+/// Describes the deliveries that routing makes of a message, sorted. `=` marks one that leaves byte for byte.
+fn deliveries(router: &Router, message: &str, from: usize) -> Vec<String> {
     // The scratch space is used first, so that leftovers would show.
     let mut routing = RoutingResult::default();
     router.route(b"QD LHRKKZZ CDGKKZZ X\n.OSLKLZZ", IDS[from], &mut routing);
     router.route(message.as_bytes(), IDS[from], &mut routing);
 
-    let describe = |share: RoutedDelivery| {
-        let target = match share.target {
+    let describe = |delivery: RoutedDelivery| {
+        let target = match delivery.target {
             Target::Link(link) => NAMES[IDS.iter().position(|&id| id == link).unwrap()],
             Target::Intercept(reason) => reason.name(),
             Target::NotOurs => "not_ours",
         };
-        format!("{target}{} {:?}", if share.verbatim { "=" } else { "" }, share.addressees)
+        format!("{target}{} {:?}", if delivery.verbatim { "=" } else { "" }, delivery.addressees)
     };
-    let mut shares: Vec<_> = routing.deliveries().map(describe).collect();
-    shares.sort();
-    shares
+    let mut deliveries: Vec<_> = routing.deliveries().map(describe).collect();
+    deliveries.sort();
+    deliveries
 }
 
 const BY_CITY: &str = "route = [{match='OSL*',link='a'}, {match='LHR*',link='b'}, {match='CDG*',link='c'}]";
 
 #[test]
-fn each_target_gets_one_share_in_the_order_of_the_message() {
+fn each_target_gets_one_delivery_in_the_order_of_the_message() {
     let router = router("", BY_CITY);
-    assert_eq!(shares(&router, &canonical("LHRKKZZ"), 0), ["b= [LHRKKZZ]"]);
-    assert_eq!(shares(&router, &canonical("LHRRMZZ LHRKKZZ LHRRMZZ"), 0), ["b= [LHRRMZZ, LHRKKZZ]"]);
-    assert_eq!(shares(&router, "QU LHRKKZZ\n.OSLKLZZ\nMVT", 0), ["b [LHRKKZZ]"]);
+    assert_eq!(deliveries(&router, &canonical("LHRKKZZ"), 0), ["b= [LHRKKZZ]"]);
+    assert_eq!(deliveries(&router, &canonical("LHRRMZZ LHRKKZZ LHRRMZZ"), 0), ["b= [LHRRMZZ, LHRKKZZ]"]);
+    assert_eq!(deliveries(&router, "QU LHRKKZZ\n.OSLKLZZ\nMVT", 0), ["b [LHRKKZZ]"]);
     assert_eq!(
-        shares(&router, &canonical("LHRRMZZ CDGKKZZ JFKKKZZ BAD OSLKKZZ LHRKKZZ"), 0),
+        deliveries(&router, &canonical("LHRRMZZ CDGKKZZ JFKKKZZ BAD OSLKKZZ LHRKKZZ"), 0),
         [
             "b [LHRRMZZ, LHRKKZZ]",
             "c [CDGKKZZ]",
@@ -52,14 +52,14 @@ fn each_target_gets_one_share_in_the_order_of_the_message() {
             "no_route [JFKKKZZ]"
         ]
     );
-    assert_eq!(shares(&router, "QU LHRKKZZ\nMVT", 0), ["no_origin []"]);
+    assert_eq!(deliveries(&router, "QU LHRKKZZ\nMVT", 0), ["no_origin []"]);
 }
 
 #[test]
 fn a_short_block_decides_addressees_and_priority() {
     let router = router("addressees = ['CDG*']", BY_CITY);
     let message = format!("\r\n\x01QS LHRKKZZ\r\n.\x1f{}", canonical("CDGKKZZ LHRKKZZ"));
-    assert_eq!(shares(&router, &message, 0), ["b [LHRKKZZ]"]);
+    assert_eq!(deliveries(&router, &message, 0), ["b [LHRKKZZ]"]);
     let mut routing = RoutingResult::default();
     router.route(message.as_bytes(), IDS[0], &mut routing);
     assert_eq!(routing.priority, Priority::Emergency);
@@ -67,7 +67,7 @@ fn a_short_block_decides_addressees_and_priority() {
 
 #[test]
 fn a_link_has_rules_of_its_own() {
-    let check = |keys, addresses, from| shares(&router(keys, BY_CITY), &canonical(addresses), from);
+    let check = |keys, addresses, from| deliveries(&router(keys, BY_CITY), &canonical(addresses), from);
     assert_eq!(check("", "OSLKKZZ", 0), ["loop [OSLKKZZ]"]);
     assert_eq!(check("hairpin = true", "OSLKKZZ", 0), ["a= [OSLKKZZ]"]);
     assert_eq!(check("origins = ['???RMZZ']", "LHRKKZZ", 0), ["forged_origin [LHRKKZZ]"]);
@@ -82,8 +82,8 @@ fn groups_expand_in_place_and_members_count_once() {
     let groups = "group = [{address='LHRGPZZ',members=['LHRAAZZ','HDQGPZZ','LHRCCZZ']},
                            {address='HDQGPZZ',members=['LHRBBZZ','LHRAAZZ']}]";
     let router = router("addressees = ['???GPZZ']", &format!("{BY_CITY}\n{groups}"));
-    assert_eq!(shares(&router, &canonical("LHRGPZZ"), 2), ["b [LHRAAZZ, LHRBBZZ, LHRCCZZ]"]);
-    assert_eq!(shares(&router, &canonical("LHRAAZZ HDQGPZZ"), 0), ["b [LHRBBZZ, LHRAAZZ]"]);
+    assert_eq!(deliveries(&router, &canonical("LHRGPZZ"), 2), ["b [LHRAAZZ, LHRBBZZ, LHRCCZZ]"]);
+    assert_eq!(deliveries(&router, &canonical("LHRAAZZ HDQGPZZ"), 0), ["b [LHRBBZZ, LHRAAZZ]"]);
 }
 
 #[test]

@@ -254,26 +254,3 @@ fn split_type(text: &[u8]) -> (&[u8], &[u8]) {
     let word = words(text).find(|word| !lines::is_mark(word)).unwrap_or_default();
     split_before(word, |byte| !byte.is_ascii_alphanumeric())
 }
-
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Single<'a> {
-    pub code: Option<PriorityCode>,
-    pub addressee: Address,
-    pub origin: Address,
-    pub identity: &'a [u8],
-    pub text: &'a [u8],
-}
-
-#[doc(hidden)]
-impl<'a> Single<'a> {
-    #[inline(always)]
-    pub fn parse_usual(message: &'a [u8]) -> Option<Self> {
-        let Envelope { normal, origin, identity, text, sole_addressee, .. } = canonical::parse(message)?;
-        Some(Self { code: normal.code, addressee: sole_addressee?, origin, identity, text })
-    }
-
-    pub fn parse(message: &'a [u8]) -> Option<Self> {
-        Self::parse_usual(message)
-    }
-}
