@@ -107,7 +107,7 @@ mod tests {
             "listeners": [{ "name": "wan", "address": "192.0.2.1:351", "transport": "tcp", "backend": "xdp" }],
             "interfaces": [{
                 "name": "eth0", "driver": "veth", "mode": "native", "controls": { "zero_copy": false },
-                "queues": [{ "device": "eth0", "queue": 0, "core": 2 }], "verdicts": { "no_socket": 3 }, "counters": {},
+                "queues": [{ "queue": 0, "core": 2 }], "verdicts": { "no_socket": 3 }, "counters": {},
             }],
         });
         let (status, report) = (Status::deserialize(&old).unwrap(), Deserialize::deserialize(&old).unwrap());
