@@ -15,6 +15,7 @@ use matip_net::netlink;
 use matip_net::xdp::attachment::{Attachment, Mode, NicQueue};
 use matip_net::xdp::device::Device;
 use matip_net::xdp::frame::leave_checksum_unfinished;
+use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::program::{AttachMode, Program, SteeringRules};
 use matip_net::xdp::rings::{Drops, Rings};
 use matip_net::xdp::uplink::Uplink;

@@ -1,10 +1,8 @@
 //! What a stack needs of a NIC queue, so that tests and benchmarks can run it on a queue in memory.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 pub use matip_tcp::Transmit;
-
-use super::rings::Rings;
 
 /// Receives and sends whole Ethernet frames. The default methods suit a queue in memory.
 pub trait FrameQueue: Transmit + Send {
@@ -24,57 +22,5 @@ pub trait FrameQueue: Transmit + Send {
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
-    }
-}
-
-impl Transmit for Rings {
-    #[inline]
-    fn has_room(&mut self) -> bool {
-        Rings::has_room(self)
-    }
-    #[inline]
-    fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        Rings::transmit(self, length, fill)
-    }
-    #[inline]
-    fn offloads_checksum(&self) -> bool {
-        Rings::offloads_checksum(self)
-    }
-    fn flush(&mut self) -> bool {
-        Rings::flush(self)
-    }
-}
-
-impl FrameQueue for Rings {
-    #[inline]
-    fn receive(&mut self, budget: usize, each: impl FnMut(&[u8], &mut Self)) -> usize {
-        Rings::receive(self, budget, each)
-    }
-    #[inline]
-    fn peek(&mut self, budget: usize, each: impl FnMut(&[u8])) {
-        Rings::peek(self, budget, each);
-    }
-    fn cancel(&mut self) {
-        Rings::cancel(self);
-    }
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.as_fd())
-    }
-
-    fn counters(&self) -> Vec<(&'static str, u64)> {
-        let mut counters = vec![
-            ("frames_leaked", self.leaked_frames() as u64),
-            ("rx_ring_waiting", self.unread().into()),
-            ("queues_busy_polled", self.is_busy_polled().into()),
-        ];
-        if let Ok(drops) = self.drops() {
-            counters.extend([
-                ("rx_ring_full", drops.rx_ring_full),
-                ("rx_dropped", drops.rx_dropped),
-                ("fill_ring_empty", drops.fill_ring_empty),
-                ("invalid_descriptors", drops.invalid_descriptors),
-            ]);
-        }
-        counters
     }
 }

@@ -8,6 +8,7 @@ use std::thread;
 use anyhow::Result;
 use ipnet::IpNet;
 use matip_net::xdp::frame::split_ethernet;
+use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::program::SteeringRules;
 use matip_net::xdp::rings::Rings;
 use matip_net::xdp::uplink::Uplink;

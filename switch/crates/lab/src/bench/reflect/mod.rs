@@ -15,6 +15,7 @@ use anyhow::{Result, bail, ensure};
 use matip_common::time::Time;
 use matip_net::xdp::attachment::Attachment;
 use matip_net::xdp::frame::{EthernetHeader, FlowKey};
+use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::next_hop::Resolver;
 use matip_net::xdp::program::SteeringRules;
 use matip_net::xdp::rings::Rings;

@@ -26,6 +26,7 @@ use self::socket::XdpSocket;
 pub use self::socket::has_multi_buffer;
 use super::device::Device;
 use super::frame;
+use super::frame_queue::{FrameQueue, Transmit};
 use super::startup::{Unavailable, is_taken, retry_while_busy};
 
 /// How many frames ahead to prefetch. A frame was written by a NIC or another core, so it is not in this core's cache.
@@ -158,51 +159,6 @@ impl Rings {
         (self.layout.frame_size - HEADROOM) as usize
     }
 
-    #[inline]
-    pub fn offloads_checksum(&self) -> bool {
-        self.checksum_offload
-    }
-
-    /// Whether busy polling is on and actually reaches the driver.
-    pub fn is_busy_polled(&self) -> bool {
-        self.busy_poll && self.socket.has_poller()
-    }
-
-    /// Shows `each` up to `budget` frames, oldest first, and returns how many. It may transmit meanwhile.
-    #[inline]
-    pub fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
-        if self.busy_poll && self.rx.waiting() == 0 {
-            self.socket.wake_receive();
-        }
-        let (mut frames, mut buffers) = (0, 0);
-        if self.rx.refresh() {
-            (0..PREFETCH_FRAMES).for_each(|ahead| self.prefetch(ahead));
-            while frames < budget
-                && let Some(xdp_desc { addr, len, options }) = self.rx.pop()
-            {
-                self.prefetch(PREFETCH_FRAMES - 1);
-                // SAFETY: the kernel has given the buffer up, and nothing else gets it before it is freed below.
-                let bytes = unsafe { self.umem.bytes(addr, len as usize).as_ref() };
-                if options & XDP_PKT_CONTD == 0 && self.joined.is_empty() {
-                    each(bytes, self);
-                } else {
-                    self.join(bytes, options & XDP_PKT_CONTD == 0, &mut each);
-                }
-                self.umem.free(addr);
-                frames += usize::from(options & XDP_PKT_CONTD == 0);
-                buffers += 1;
-            }
-            self.rx.release();
-            self.refill(buffers);
-        }
-        // A driver may ask for a wakeup just after the last refill. Without buffers it receives nothing, so no other
-        // refill would follow.
-        if self.layout.zero_copy && self.fill.needs_wakeup() {
-            self.socket.wake_receive();
-        }
-        frames
-    }
-
     /// Collects the parts of a multi-buffer frame. The kernel puts a frame into the RX ring whole or not at all, which
     /// bounds its length.
     #[inline(never)]
@@ -224,61 +180,10 @@ impl Rings {
         }
     }
 
-    /// Shows `each` the buffers that the next `receive` will take, as a hint of what is to come.
-    #[inline]
-    pub fn peek(&mut self, budget: usize, mut each: impl FnMut(&[u8])) {
-        self.rx.refresh();
-        let waiting = || (0..budget as u32).map_while(|ahead| self.rx.peek(ahead));
-        let buffers = || waiting().map(|xdp_desc { addr, len, .. }| self.umem.bytes(addr, len as usize));
-        buffers().for_each(|bytes| prefetch::lines::<1>(bytes.as_ptr().cast()));
-        // SAFETY: the kernel has given the buffer up, and it stays in the RX ring meanwhile.
-        buffers().for_each(|bytes| each(unsafe { bytes.as_ref() }));
-    }
-
-    /// Buffers that wait in the RX ring.
-    pub fn unread(&self) -> u32 {
-        self.rx.waiting()
-    }
-
     #[inline]
     fn refill(&mut self, buffers: u32) {
         (0..buffers).for_each(|_| self.fill.push(self.umem.allocate()));
         self.fill.publish();
-    }
-
-    /// Whether the next `transmit` will succeed. Makes no system call: only `flush` gets a full ring moving.
-    #[inline]
-    pub fn has_room(&mut self) -> bool {
-        if self.sending > self.sending_limit {
-            self.reap();
-        }
-        self.sending <= self.sending_limit
-    }
-
-    /// Queues a frame of `length` bytes for the next `flush`, unless there is no room or the MTU forbids it. The
-    /// buffer holds old bytes, so `fill` must write all of it.
-    #[inline]
-    pub fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        if !self.has_room()
-            || !(ETHERNET_HEADER..=(self.layout.mtu + LINK_HEADERS) as usize).contains(&length)
-        {
-            return false;
-        }
-        let offloaded = self.checksum_offload;
-        let write = |frame: &mut [u8]| {
-            fill(frame);
-            offloaded.then(|| checksum_request(frame))
-        };
-        if length <= self.capacity() {
-            self.push(length, 0, write);
-        } else {
-            let mut frame = std::mem::take(&mut self.unsplit);
-            frame.resize(length, 0);
-            let request = write(&mut frame);
-            self.split(&frame, request);
-            self.unsplit = frame;
-        }
-        true
     }
 
     #[inline(never)]
@@ -313,41 +218,11 @@ impl Rings {
         self.sending += 1;
     }
 
-    /// Sends what is queued. Returns true if frames still wait, because the device is busy or down; they
-    /// leave with a later call.
-    pub fn flush(&mut self) -> bool {
-        if self.sending == 0 {
-            return false;
-        }
-        self.tx.publish();
-        let mut waiting = self.tx.waiting();
-        // Copy mode sends inside the call, a limited number at a time. Each round shortens the ring or is the last.
-        while waiting > 0 && (self.always_wake || self.tx.needs_wakeup() || self.has_stalled(waiting)) {
-            self.socket.wake_transmit();
-            let before = std::mem::replace(&mut waiting, self.tx.waiting());
-            if waiting >= before {
-                break;
-            }
-        }
-        self.reap();
-        waiting > 0
-    }
-
     fn has_stalled(&mut self, waiting: u32) -> bool {
         let taken = self.tx.pushed().wrapping_sub(waiting);
         let flushes = if taken == self.stall.0 { self.stall.1 + 1 } else { 0 };
         self.stall = (taken, flushes % STALLED_FLUSHES);
         flushes == STALLED_FLUSHES
-    }
-
-    /// Makes sure that nobody acts on the frames that still wait to be sent. They cannot be taken back, so they lose
-    /// their Ethernet headers, and the next hop drops them without learning an address.
-    pub fn cancel(&mut self) {
-        for xdp_desc { addr, len, .. } in self.tx.untaken() {
-            let header = self.umem.bytes(addr, ETHERNET_HEADER.min(len as usize));
-            // SAFETY: the buffer has not been reaped, so nobody but the kernel uses it, and that only reads.
-            unsafe { header.cast::<u8>().write_bytes(0, header.len()) };
-        }
     }
 
     fn reap(&mut self) {
@@ -375,6 +250,141 @@ impl Rings {
         let receiving = self.fill.pushed().wrapping_sub(self.rx.popped()) as usize;
         let sending = self.tx.pushed().wrapping_sub(self.completion.popped()) as usize;
         (BUFFERS_PER_SLOT as usize * self.ring_size).abs_diff(self.umem.free_count() + receiving + sending)
+    }
+}
+
+impl FrameQueue for Rings {
+    #[inline]
+    fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
+        if self.busy_poll && self.rx.waiting() == 0 {
+            self.socket.wake_receive();
+        }
+        let (mut frames, mut buffers) = (0, 0);
+        if self.rx.refresh() {
+            (0..PREFETCH_FRAMES).for_each(|ahead| self.prefetch(ahead));
+            while frames < budget
+                && let Some(xdp_desc { addr, len, options }) = self.rx.pop()
+            {
+                self.prefetch(PREFETCH_FRAMES - 1);
+                // SAFETY: the kernel has given the buffer up, and nothing else gets it before it is freed below.
+                let bytes = unsafe { self.umem.bytes(addr, len as usize).as_ref() };
+                if options & XDP_PKT_CONTD == 0 && self.joined.is_empty() {
+                    each(bytes, self);
+                } else {
+                    self.join(bytes, options & XDP_PKT_CONTD == 0, &mut each);
+                }
+                self.umem.free(addr);
+                frames += usize::from(options & XDP_PKT_CONTD == 0);
+                buffers += 1;
+            }
+            self.rx.release();
+            self.refill(buffers);
+        }
+        // A driver may ask for a wakeup just after the last refill. Without buffers it receives nothing, so no other
+        // refill would follow.
+        if self.layout.zero_copy && self.fill.needs_wakeup() {
+            self.socket.wake_receive();
+        }
+        frames
+    }
+
+    #[inline]
+    fn peek(&mut self, budget: usize, mut each: impl FnMut(&[u8])) {
+        self.rx.refresh();
+        let waiting = || (0..budget as u32).map_while(|ahead| self.rx.peek(ahead));
+        let buffers = || waiting().map(|xdp_desc { addr, len, .. }| self.umem.bytes(addr, len as usize));
+        buffers().for_each(|bytes| prefetch::lines::<1>(bytes.as_ptr().cast()));
+        // SAFETY: the kernel has given the buffer up, and it stays in the RX ring meanwhile.
+        buffers().for_each(|bytes| each(unsafe { bytes.as_ref() }));
+    }
+
+    /// Frames in the TX ring cannot be taken back. So their Ethernet headers are zeroed, and the next hop drops them
+    /// without learning an address.
+    fn cancel(&mut self) {
+        for xdp_desc { addr, len, .. } in self.tx.untaken() {
+            let header = self.umem.bytes(addr, ETHERNET_HEADER.min(len as usize));
+            // SAFETY: the buffer has not been reaped, so nobody but the kernel uses it, and that only reads.
+            unsafe { header.cast::<u8>().write_bytes(0, header.len()) };
+        }
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.as_fd())
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        let mut counters = vec![
+            ("frames_leaked", self.leaked_frames() as u64),
+            ("rx_ring_waiting", self.rx.waiting().into()),
+            ("queues_busy_polled", (self.busy_poll && self.socket.has_poller()).into()),
+        ];
+        if let Ok(drops) = self.drops() {
+            counters.extend([
+                ("rx_ring_full", drops.rx_ring_full),
+                ("rx_dropped", drops.rx_dropped),
+                ("fill_ring_empty", drops.fill_ring_empty),
+                ("invalid_descriptors", drops.invalid_descriptors),
+            ]);
+        }
+        counters
+    }
+}
+
+impl Transmit for Rings {
+    /// This makes no system call. Only `flush` gets a full ring moving again.
+    #[inline]
+    fn has_room(&mut self) -> bool {
+        if self.sending > self.sending_limit {
+            self.reap();
+        }
+        self.sending <= self.sending_limit
+    }
+
+    #[inline]
+    fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        if !self.has_room()
+            || !(ETHERNET_HEADER..=(self.layout.mtu + LINK_HEADERS) as usize).contains(&length)
+        {
+            return false;
+        }
+        let offloaded = self.checksum_offload;
+        let write = |frame: &mut [u8]| {
+            fill(frame);
+            offloaded.then(|| checksum_request(frame))
+        };
+        if length <= self.capacity() {
+            self.push(length, 0, write);
+        } else {
+            let mut frame = std::mem::take(&mut self.unsplit);
+            frame.resize(length, 0);
+            let request = write(&mut frame);
+            self.split(&frame, request);
+            self.unsplit = frame;
+        }
+        true
+    }
+
+    fn flush(&mut self) -> bool {
+        if self.sending == 0 {
+            return false;
+        }
+        self.tx.publish();
+        let mut waiting = self.tx.waiting();
+        // Copy mode sends inside the call, a limited number at a time. Each round shortens the ring or is the last.
+        while waiting > 0 && (self.always_wake || self.tx.needs_wakeup() || self.has_stalled(waiting)) {
+            self.socket.wake_transmit();
+            let before = std::mem::replace(&mut waiting, self.tx.waiting());
+            if waiting >= before {
+                break;
+            }
+        }
+        self.reap();
+        waiting > 0
+    }
+
+    #[inline]
+    fn offloads_checksum(&self) -> bool {
+        self.checksum_offload
     }
 }
 
