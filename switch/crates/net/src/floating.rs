@@ -150,7 +150,7 @@ fn neighbour_advertisement(mac: Mac, address: Ipv6Addr) -> Vec<u8> {
     let address = address.octets();
     let mut icmp = [&OVERRIDING_ADVERTISEMENT[..], &address, &TARGET_MAC_OPTION, &mac].concat();
     let length = icmp.len() as u8;
-    let sum = Sum::default().add(&address).add(&ALL_NODES).add(&[0, length, 0, ICMPV6]).add(&icmp);
+    let sum = Sum::default().plus(&address).plus(&ALL_NODES).plus(&[0, length, 0, ICMPV6]).plus(&icmp);
     icmp[2..4].copy_from_slice(&sum.complement());
     let header = [0x60, 0, 0, 0, 0, length, ICMPV6, u8::MAX];
     [&ALL_NODES_MAC[..], &mac, &IPV6, &header, &address, &ALL_NODES, &icmp].concat()

@@ -7,7 +7,7 @@ pub struct Sum(u64);
 impl Sum {
     /// Only the last part added may have an odd length.
     #[inline]
-    pub fn add(self, bytes: &[u8]) -> Sum {
+    pub fn plus(self, bytes: &[u8]) -> Sum {
         // Words of 32 bits into a sum of 64 need no carries, so the compiler can use vector instructions.
         let (words, rest) = bytes.as_chunks::<4>();
         let sum: u64 = words.iter().map(|&word| u64::from(u32::from_ne_bytes(word))).sum();
@@ -50,7 +50,7 @@ mod tests {
                 let sum = sum + (u32::from(pair[0]) << 8) + u32::from(*pair.get(1).unwrap_or(&0));
                 (sum & 0xFFFF) + (sum >> 16)
             });
-            assert_eq!(Sum::default().add(&bytes).fold(), (expected as u16).to_be_bytes(), "{length} bytes");
+            assert_eq!(Sum::default().plus(&bytes).fold(), (expected as u16).to_be_bytes(), "{length} bytes");
         }
     }
 }

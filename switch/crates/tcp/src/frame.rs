@@ -253,7 +253,7 @@ pub fn is_ipv4(packet: &[u8]) -> bool {
 pub fn pseudo_header(ip_header: &[u8], protocol: u8, length: usize) -> Sum {
     let addresses = if is_ipv4(ip_header) { &ip_header[12..20] } else { &ip_header[8..40] };
     let [high, low] = (length as u16).to_be_bytes();
-    Sum::default().add(addresses).add(&[0, protocol, high, low])
+    Sum::default().plus(addresses).plus(&[0, protocol, high, low])
 }
 
 /// Verifies the checksum of an IPv4 header, and the TCP or UDP checksum that stands at `field` in `transport`.
@@ -265,9 +265,9 @@ pub fn verify_checksums(
     field: usize,
 ) -> Result<(), ChecksumError> {
     let pseudo = pseudo_header(ip_header, protocol, transport.len());
-    if is_ipv4(ip_header) && !Sum::default().add(ip_header).is_valid() {
+    if is_ipv4(ip_header) && !Sum::default().plus(ip_header).is_valid() {
         Err(ChecksumError::Wrong)
-    } else if pseudo.add(transport).is_valid() {
+    } else if pseudo.plus(transport).is_valid() {
         Ok(())
     } else if transport[field..field + 2] == pseudo.fold() {
         Err(ChecksumError::Unfinished)
@@ -290,11 +290,11 @@ pub fn leave_checksum_unfinished(frame: &mut [u8]) -> Option<(u16, u16)> {
 pub fn fill_checksums(packet: &mut [u8], tcp_is_offloaded: bool) -> Option<TcpSeqNumber> {
     let (header, tcp) = packet.split_at_mut(if is_ipv4(packet) { 20 } else { 40 });
     if is_ipv4(header) {
-        let sum = Sum::default().add(header);
+        let sum = Sum::default().plus(header);
         header[10..12].copy_from_slice(&sum.complement());
     }
     if !tcp_is_offloaded {
-        let sum = pseudo_header(header, TCP, tcp.len()).add(tcp);
+        let sum = pseudo_header(header, TCP, tcp.len()).plus(tcp);
         tcp[TCP_CHECKSUM].copy_from_slice(&sum.complement());
     }
     let tcp = TcpPacket::new_unchecked(&*tcp);

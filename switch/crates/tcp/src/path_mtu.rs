@@ -42,7 +42,7 @@ impl TooBig {
         let (local, peer, tcp) = quoted(icmp.get(8..)?)?;
         let key = FlowKey::new((local, word(tcp, 0)?).into(), (peer, word(tcp, 2)?).into());
         let (sequence, mtu) = (TcpSeqNumber(long(tcp, 4)? as i32), long(icmp, 4)? as usize);
-        sum.add(icmp).is_valid().then_some(TooBig { key, sequence, mtu })
+        sum.plus(icmp).is_valid().then_some(TooBig { key, sequence, mtu })
     }
 }
 

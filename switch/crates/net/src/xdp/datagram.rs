@@ -33,7 +33,7 @@ impl<'a> Datagram<'a> {
             return frame::verify_checksums(self.ip_header, UDP, self.udp, UDP_CHECKSUM);
         }
         // Zero means "no checksum", which only IPv4 allows.
-        let is_intact = frame::is_ipv4(self.ip_header) && Sum::default().add(self.ip_header).is_valid();
+        let is_intact = frame::is_ipv4(self.ip_header) && Sum::default().plus(self.ip_header).is_valid();
         is_intact.then_some(()).ok_or(ChecksumError::Wrong)
     }
 
@@ -68,12 +68,12 @@ pub fn write(
     }
     let udp_at = frame.len();
     if local.is_ipv4() {
-        let sum = Sum::default().add(&frame[ip_at..]);
+        let sum = Sum::default().plus(&frame[ip_at..]);
         frame[ip_at + 10..][..2].copy_from_slice(&sum.complement());
     }
     frame.extend([local.port(), peer.port(), length as u16, 0].map(u16::to_be_bytes).as_flattened());
     frame.extend_from_slice(payload);
-    let checksum = pseudo_header(&frame[ip_at..], UDP, length).add(&frame[udp_at..]).complement();
+    let checksum = pseudo_header(&frame[ip_at..], UDP, length).plus(&frame[udp_at..]).complement();
     frame[udp_at + UDP_CHECKSUM..][..2].copy_from_slice(&if checksum == [0, 0] {
         [0xFF; 2]
     } else {

@@ -273,7 +273,7 @@ impl Node {
         }
     }
 
-    /// Stops offering the first `entries` to other nodes, once they are applied. A node that lacks them gets a snapshot.
+    /// Purges the first `entries` once they are applied. A node that lacks them then gets a snapshot.
     pub(super) async fn purge(&self, entries: u64) -> Result<()> {
         let wait = self.raft.wait(Some(Duration::from_secs(5)));
         wait.metrics(|metrics| metrics.last_applied.next_index() >= entries, "applied").await?;

@@ -1,4 +1,4 @@
-//! The memory that an AF_XDP socket shares with the kernel: its frame buffers, and rings with one writer and one reader.
+//! The memory that an AF_XDP socket shares with the kernel: the frame buffers, and the four rings.
 
 use std::io;
 use std::marker::PhantomData;
