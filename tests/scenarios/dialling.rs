@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-pub use crate::harness::dialled;
 use crate::harness::*;
 
 on_both_backends!(

@@ -37,9 +37,9 @@ fn the_bytes_between_nodes_stay() {
         ("introduce", json!("Introduce")),
         ("ask impairment", json!("Impairment")),
         ("ask process", json!("Process")),
-        ("order add", json!({"Directive": {"Add": {"name": "d", "address": "[2001:db8::4]:7351"}}})),
-        ("order remove", json!({"Directive": {"Remove": {"name": "d"}}})),
-        ("order transfer", json!({"Directive": {"Transfer": {"to": "b"}}})),
+        ("order add", json!({"Admin": {"Add": {"name": "d", "address": "[2001:db8::4]:7351"}}})),
+        ("order remove", json!({"Admin": {"Remove": {"name": "d"}}})),
+        ("order transfer", json!({"Admin": {"Transfer": {"to": "b"}}})),
         ("append", raft(json!({"Append": append}))),
         ("pre-vote", raft(json!({"PreVote": ballot}))),
         ("vote", raft(json!({"Vote": ballot}))),
@@ -50,7 +50,7 @@ fn the_bytes_between_nodes_stay() {
 
     let introduction = json!({
         "name": "a", "id": 1001, "version": "0.1.0", "founder": 1002,
-        "own_backlog": 5, "fingerprint": 6, "entries": 7, "serving_term": 8, "fit": true,
+        "own_backlog": 5, "fingerprint": 6, "entries": 7, "serving_term": 8, "disk_ok": true,
     });
     let condition = json!({
         "process": 9, "lease": {"secs": 2, "nanos": 3}, "write_time": {"secs": 0, "nanos": 4}, "held_down": true,
