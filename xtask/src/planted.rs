@@ -157,7 +157,7 @@ const BUGS: &[Bug] = &[
         check: "Order",
         file: "journal/src/service/committer.rs",
         sound: "self.outputs.pop_front()",
-        planted: "(if BUG { self.outputs.pop_back() } else { self.outputs.pop_front() })",
+        planted: "if BUG { self.outputs.pop_back() } else { self.outputs.pop_front() }",
     },
     Bug {
         name: "take a worker's reply to mean that it has finished a step",
