@@ -31,11 +31,11 @@ impl Workload {
         let mut text = "durability = 'memory'\n[[listen]]\naddress = '192.0.2.1'\n".to_owned();
         for session in 0..self.sessions {
             let (window, address) = (self.window, address(session));
-            let terms =
+            let keys =
                 format!("batap = {batap}\nallow = ['192.0.2.0/24']\npeer_hld = {session}\nwindow = {window}");
             writeln!(
                 text,
-                "[[link]]\nname = 's{session}'\n{terms}\n[[route]]\nmatch = '{address}'\nlink = 's{session}'"
+                "[[link]]\nname = 's{session}'\n{keys}\n[[route]]\nmatch = '{address}'\nlink = 's{session}'"
             )
             .unwrap();
         }

@@ -58,8 +58,8 @@ const BUGS: &[Bug] = &[
         name: "send an old session's acknowledgement on a new one",
         check: "StrayAcknowledgement",
         file: "engine/src/session/receiver.rs",
-        sound: "if session != self.session {",
-        planted: "if BUG && session != self.session { self.uncommitted += 1; } else if session != self.session {",
+        sound: "if session != self.source.session {",
+        planted: "if BUG && session != self.source.session { self.uncommitted += 1; } else if session != self.source.session {",
     },
     Bug {
         name: "send past the send watermark",

@@ -27,6 +27,7 @@ pub enum FollowUp {
     Reply(Box<dyn FnOnce() + Send>),
 }
 
+#[derive(Default)]
 pub struct Batcher {
     author: WorkerId,
     /// Workers number their messages in interleaved series, so each counts up by the number of workers.
@@ -61,18 +62,9 @@ impl Batcher {
             id_step: workers as u64,
             open: BytesMut::with_capacity(ARENA_BYTES),
             readers: author.bit(),
-            arenas: VecDeque::new(),
-            outcomes: Vec::new(),
             outcomes_due: Time::NEVER,
-            sealed: VecDeque::new(),
-            submitted: VecDeque::new(),
-            sealed_count: 0,
-            committed_count: 0,
-            pending_bytes: 0,
             credit_bytes: stored.credit_bytes,
-            paused: None,
-            disk_full: false,
-            follow_ups: VecDeque::new(),
+            ..Batcher::default()
         }
     }
 

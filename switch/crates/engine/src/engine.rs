@@ -1,5 +1,6 @@
 //! All that can be asked of an engine. Each method lends a module what it needs of the others, and calls it.
 
+use std::iter::once;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use crate::ingress::{Ingress, Intake};
 use crate::metrics::{Counter, Counters, EndCause, Event, Histogram, LinkStats, LinkTraffic, Metrics};
 use crate::session::{Connection, SessionDeps, Sessions};
 use crate::topology::Topology;
-use crate::worker_message::{ConnectionId, Outbox, SessionId, WorkerMessage};
+use crate::worker_message::{ConnectionId, Outbox, WorkerMessage};
 
 /// A connection that the backend is to make.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +31,10 @@ pub struct Dial {
     /// The index of the listener to dial from.
     pub via: Option<usize>,
 }
+
+/// A call of one connection, with what that borrows.
+trait ConnectionCall: FnOnce(&mut Connection, &mut SessionDeps<'_>, &mut Intake<'_>) {}
+impl<F: FnOnce(&mut Connection, &mut SessionDeps<'_>, &mut Intake<'_>)> ConnectionCall for F {}
 
 pub struct Engine {
     env: Environment,
@@ -127,7 +132,7 @@ impl Engine {
     pub fn remove(&mut self, id: ConnectionId) {
         let connection = self.sessions.remove(id, &self.env, &mut self.metrics);
         if let Some(link) = connection.dialled_for() {
-            self.egress.dial_ended(link, id, connection.has_served(self.env.now), self.env.now);
+            self.dispatcher().dial_ended(link, id, &connection);
         }
     }
 
@@ -147,13 +152,12 @@ impl Engine {
         }
         let connections = ids.filter_map(|id| self.sessions.get(id));
         connections.clone().for_each(prefetch::value);
-        for link in connections.clone().filter_map(Connection::prefetch_in_flight) {
+        for link in connections.clone().filter_map(|it| it.prefetch_in_flight(false)) {
             self.env.topology.prefetch(link);
             self.egress.prefetch_link(link);
         }
-        connections
-            .filter_map(Connection::prefetch_oldest_message)
-            .for_each(|link| self.egress.prefetch_slot(link));
+        let links = connections.filter_map(|connection| connection.prefetch_in_flight(true));
+        links.for_each(|link| self.egress.prefetch_slot(link));
     }
 
     /// Takes all of `bytes`, which may be cut anywhere. Call it only while [`Connection::wants_input`].
@@ -178,8 +182,10 @@ impl Engine {
     #[inline]
     pub fn advance(&mut self, id: ConnectionId) -> Option<&Connection> {
         self.sessions.get(id)?;
-        self.with_connection(id, |connection, deps, intake| connection.advance(deps, intake));
-        self.sessions.get(id)
+        let (connection, mut deps) =
+            self.sessions.get_mut(id, &self.env, &mut self.outbox, &mut self.metrics);
+        connection.advance(&mut deps, &mut self.ingress.intake(&self.env, &mut self.batcher));
+        Some(connection)
     }
 
     /// The backend has taken the first `count` bytes of [`Connection::output`].
@@ -192,14 +198,12 @@ impl Engine {
     #[inline]
     pub fn tcp_acknowledged(&mut self, id: ConnectionId, total: u64) {
         let Engine { env, sessions, egress, batcher, outbox, metrics, .. } = self;
-        match sessions.tcp_acknowledged(id, total) {
-            Some((session, owner, messages)) if owner == env.worker => {
-                egress.dispatcher(env, batcher, outbox, metrics).delivered(session, messages);
-            }
-            Some((session, owner, messages)) => {
-                messages.for_each(|message| outbox.send(owner, WorkerMessage::Delivered(session, message)));
-            }
-            None => {}
+        let Some((session, link, owner, messages)) = sessions.tcp_acknowledged(id, total) else { return };
+        if owner == env.worker {
+            return egress.dispatcher(env, batcher, outbox, metrics).delivered(link, session, messages);
+        }
+        for message in messages {
+            outbox.send(owner, WorkerMessage::Delivered(session, message));
         }
     }
 
@@ -209,7 +213,9 @@ impl Engine {
     pub fn step(&mut self, log: &mut impl Log) -> bool {
         self.run_timers();
         self.batcher.set_disk_full(!log.has_room());
-        self.wake_waiting_sessions();
+        while let Some(id) = self.ingress.backpressure().next_to_wake(&self.env, &self.batcher) {
+            self.with_connection(id, |connection, deps, intake| connection.unblock(deps, intake));
+        }
         self.ingress.remember_accepted(&self.env);
         self.batcher.submit(log, &self.env);
         // Acknowledgements come first, so that the buffers they free are still in the cache for the new messages.
@@ -235,15 +241,9 @@ impl Engine {
 
     /// When the engine next has something to do, unless input arrives before.
     pub fn due(&self) -> Time {
-        let ingress = self.ingress.due(&self.env, &self.batcher);
-        let outbox = if self.outbox.is_empty() { Time::NEVER } else { self.env.now };
-        self.sessions
-            .due()
-            .min(ingress)
-            .min(self.batcher.due())
-            .min(self.egress.due())
-            .min(outbox)
-            .max(self.env.now)
+        let input = self.sessions.due().min(self.ingress.due(&self.env, &self.batcher));
+        let due = input.min(self.batcher.due()).min(self.egress.due());
+        if self.outbox.is_empty() { due.max(self.env.now) } else { self.env.now }
     }
 
     /// The waiting messages for each other worker. The caller takes them away and delivers them in order.
@@ -268,13 +268,6 @@ impl Engine {
             self.with_connection(id, |connection, deps, _| connection.on_timer(deps));
         }
         self.egress.run_timers(self.env.now);
-    }
-
-    fn wake_waiting_sessions(&mut self) {
-        let mut cursor = self.ingress.backpressure().start_waking();
-        while let Some(id) = self.ingress.backpressure().next_to_wake(&mut cursor, &self.env, &self.batcher) {
-            self.with_connection(id, |connection, deps, intake| connection.unblock(deps, intake));
-        }
     }
 
     fn handle_log_response(&mut self, response: LogResponse) {
@@ -318,29 +311,16 @@ impl Engine {
     #[inline]
     fn handle_message(&mut self, message: WorkerMessage) {
         use WorkerMessage::*;
-        let Engine { env, sessions, egress, outbox, metrics, .. } = self;
+        let Engine { env, sessions, egress, batcher, outbox, metrics, .. } = self;
         match message {
-            // From a link's owner to a session.
-            Dispatch(session, message) => sessions.send(session, message, env, outbox, metrics),
-            SlotGranted { session, behind } => {
-                self.tell(session, |c, deps, intake| c.open_session(session, behind, deps, intake))
+            Dispatch(session, message) => sessions.send(session, once(message), env, outbox, metrics),
+            SlotGranted { session, .. } | Refused(session, _) | Proceed(session) | Evict(session) => {
+                let id = session.connection();
+                if sessions.get(id).is_some() {
+                    self.with_connection(id, |it, deps, intake| it.handle_message(message, deps, intake));
+                }
             }
-            Refused(session, refusal) => {
-                self.tell(session, |c, deps, _| c.slot_refused(session, refusal, deps))
-            }
-            Proceed(session) => self.tell(session, |c, deps, intake| c.proceed(session, deps, intake)),
-            Evict(session) => self.tell(session, |c, deps, intake| c.evict(session, deps, intake)),
-
-            // From a session to its link's owner.
-            Delivered(session, message) => self.dispatcher().delivered(session, std::iter::once(message)),
-            Returned(session, message) => self.dispatcher().returned(session, message),
-            Join { link, session, yields } => egress.join(link, session, yields, sessions, env, outbox),
-            UsesUdp(link) => egress.use_udp(link),
-            Pause(link, session) => egress.set_paused(link, session, true),
-            Resume(link, session) => egress.set_paused(link, session, false),
-            Draining(link, session) => egress.drain(link, session, sessions, env, outbox),
-            Unacknowledged { link, timed_out } => egress.note_unacknowledged(link, timed_out, metrics),
-            Left(link, session) => egress.leave(link, session, outbox),
+            _ => egress.dispatcher(env, batcher, outbox, metrics).handle_message(message, sessions),
         }
     }
 
@@ -357,8 +337,8 @@ impl Engine {
                 change.moving().for_each(|link| self.egress.review(link));
             }
             ReconfigurationStep::Drain => {
-                let lingering = self.sessions.find(|it| it.link().is_some() && it.is_ended_by(diff));
-                return lingering.is_empty() && self.egress.has_drained(diff);
+                let mut lingering = self.sessions.find(|it| it.link().is_some() && it.is_ended_by(diff));
+                return lingering.next().is_none() && self.egress.has_drained(diff);
             }
             ReconfigurationStep::Record => reconfiguration::record(diff, &self.env, &mut self.batcher),
             ReconfigurationStep::Commit => return self.commit_wait.is_over(&self.env, &mut self.batcher),
@@ -412,7 +392,7 @@ impl Engine {
 
     /// Makes an operator's changes. Returns the ID of each one's message, which is new for an edit or a resend.
     ///
-    /// The deliveries have to be [this worker's](QueueEntry::owner), and have to have been in the journal after all
+    /// The deliveries have to be [this worker's](crate::queue_admin::owner_of), and have to have been in the journal after all
     /// earlier changes had committed. Nothing else keeps an entry of the intercept from being sent twice. The journal
     /// has to have had room for their [`QueueChange::replacement_bytes`].
     pub fn apply(
@@ -478,35 +458,20 @@ impl Engine {
     // ---- What each module borrows ----
 
     #[inline(always)]
-    fn with_connection(
-        &mut self,
-        id: ConnectionId,
-        call: impl FnOnce(&mut Connection, &mut SessionDeps<'_>, &mut Intake<'_>),
-    ) {
+    fn with_connection(&mut self, id: ConnectionId, call: impl ConnectionCall) {
         let (connection, mut deps) =
             self.sessions.get_mut(id, &self.env, &mut self.outbox, &mut self.metrics);
         call(connection, &mut deps, &mut self.ingress.intake(&self.env, &mut self.batcher));
-    }
-
-    /// Calls the connection of `session`, unless that has been removed.
-    fn tell(
-        &mut self,
-        session: SessionId,
-        call: impl FnOnce(&mut Connection, &mut SessionDeps<'_>, &mut Intake<'_>),
-    ) {
-        if self.sessions.get(session.connection()).is_some() {
-            self.with_connection(session.connection(), call);
-        }
     }
 
     /// Calls each chosen connection. Returns how many they were.
     fn for_connections(
         &mut self,
         chosen: impl Fn(&Connection) -> bool,
-        call: impl Fn(&mut Connection, &mut SessionDeps<'_>, &mut Intake<'_>),
+        call: impl ConnectionCall + Copy,
     ) -> usize {
-        let ids = self.sessions.find(chosen);
-        ids.iter().for_each(|&id| self.with_connection(id, &call));
+        let ids: Vec<_> = self.sessions.find(chosen).collect();
+        ids.iter().for_each(|&id| self.with_connection(id, call));
         ids.len()
     }
 

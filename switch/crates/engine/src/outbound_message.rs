@@ -9,11 +9,12 @@ use matip_record::{
     Delivery, HeaderTemplate, IncomingMessage, LinkId, MessageId, MessageRecord, MessageStamp, NewDelivery,
     Outcome, OutcomeKind, QueueId, message_length,
 };
+use matip_wire::Address;
 use matip_wire::envelope::{Envelope, MAX_ADDRESSES};
-use matip_wire::{Address, Priority};
 
 /// An outbound message owns its bytes. Pointing into the batch that it came in would save a copy, but cost two locked
 /// instructions and let one slow link pin a whole batch for each message.
+#[derive(Default)]
 pub struct OutboundMessage {
     pub id: MessageId,
     pub queue: QueueId,
@@ -43,6 +44,10 @@ pub struct OutboundMessage {
     pub via: Option<LinkId>,
 }
 
+/// Outbound messages in the order in which they are sent.
+pub trait Messages: Iterator<Item = Box<OutboundMessage>> {}
+impl<T: Iterator<Item = Box<OutboundMessage>>> Messages for T {}
+
 const _: () = assert!(size_of::<OutboundMessage>() <= 128, "an outbound message takes two cache lines");
 
 /// What is known of the last session that ended without delivering a message.
@@ -64,28 +69,6 @@ pub struct PayloadFormat {
 }
 
 impl OutboundMessage {
-    #[cold]
-    pub(crate) fn blank() -> Box<OutboundMessage> {
-        Box::new(OutboundMessage {
-            id: MessageId(0),
-            queue: QueueId { link: LinkId(0), priority: Priority::default() },
-            position: 0,
-            received: Timestamp(0),
-            source: LinkId(0),
-            marked: false,
-            is_copy: false,
-            attempts: 0,
-            failure: FailedAttempt::default(),
-            is_wide: false,
-            served: 0,
-            origin: None,
-            payload: Vec::new(),
-            record: Vec::new(),
-            format: PayloadFormat::default(),
-            via: None,
-        })
-    }
-
     /// Whether any part has been sent since start-up.
     pub(crate) fn has_been_sent(&self) -> bool {
         self.attempts > 0 || self.served > 0

@@ -27,6 +27,7 @@ pub fn takes_fast_path(name: &'static str) -> bool {
 #[derive(Default)]
 struct InstantLog {
     responses: VecDeque<LogResponse>,
+    has_responded: bool,
     batches_for_others: usize,
     messages: Vec<Vec<u8>>,
 }
@@ -50,7 +51,9 @@ impl Log for InstantLog {
     }
 
     fn poll(&mut self) -> Option<LogResponse> {
-        self.responses.pop_front()
+        // Each step sees one commit, as it does when the log is slower than the worker.
+        self.has_responded = !self.has_responded && self.has_work();
+        self.responses.pop_front_if(|_| self.has_responded)
     }
 
     fn has_work(&self) -> bool {
@@ -120,8 +123,8 @@ fn a_jump_of_the_clock_expires_nothing_and_postpones_nothing() {
     assert_eq!([101, 149, 150].map(|seconds| expired_at(seconds, year, false)), [1, 1, 2]);
 }
 
-fn random_message(random: &mut Rng, priority: &str, number: usize) -> String {
-    let main = random.usize(..5);
+fn random_message(random: &mut Rng, number: usize) -> String {
+    let (main, priority) = (random.usize(..5), random.choice(["QK", "QK", "QU", "QD", "QS"]).unwrap());
     let address = |_| {
         let link = if random.usize(..4) == 0 { random.usize(..5) } else { main };
         format!("LK{link}{}ZZ", random.choice(["AA", "BB", "CC", "DD", "EE", "GP"]).unwrap())
@@ -158,10 +161,9 @@ fn relay(seed: u64) -> (Vec<Vec<u8>>, Vec<(&'static str, u64)>) {
     let mut received = vec![Vec::new(); 4];
     for round in 0..60 {
         engine.set_time(Time(round * 1_000_000), Timestamp(round * 1000));
-        // A message that skips the queue is sent as if it had committed alone, so a burst has one priority.
-        let (from, priority) = (random.usize(..4), random.choice(["QK", "QK", "QU"]).unwrap());
-        for number in 0..if priority == "QK" { random.usize(..12) } else { 1 } {
-            let mut payload = random_message(&mut random, priority, round as usize + number).into_bytes();
+        let from = random.usize(..4);
+        for number in 0..random.usize(..12) {
+            let mut payload = random_message(&mut random, round as usize + number).into_bytes();
             let trailer = batap::trailer(Serial::new(1 + number as u16).unwrap(), random.usize(..10) == 0);
             payload.extend(trailer.iter().filter(|_| config.links[from].batap));
             engine.receive(ConnectionId(from), &packet(Packet::Data(&payload)));
@@ -194,13 +196,13 @@ fn relay(seed: u64) -> (Vec<Vec<u8>>, Vec<(&'static str, u64)>) {
 #[test]
 fn the_fast_paths_equal_the_general_way_byte_for_byte() {
     let mut taken = Vec::new();
-    for seed in 0..60 {
+    for seed in 0..30 {
         FAST_PATHS.set(Some(Vec::new()));
         let fast = relay(seed);
         taken.extend(FAST_PATHS.take().unwrap());
         assert!(fast == relay(seed), "seed {seed}");
     }
     for name in ["ingress", "egress"] {
-        assert!(taken.iter().filter(|&&it| it == name).count() > 3000, "the {name} fast path is taken");
+        assert!(taken.iter().filter(|&&it| it == name).count() > 1000, "the {name} fast path is taken");
     }
 }

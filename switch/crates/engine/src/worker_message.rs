@@ -26,7 +26,7 @@ pub struct ConnectionId(pub usize);
 
 /// Names one session among all workers. A later session on the same connection has another ID, so nothing meant for
 /// the earlier one can reach it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SessionId(u64);
 
 impl SessionId {

@@ -8,7 +8,7 @@ use matip_common::text;
 use matip_wire::Priority;
 
 /// A link's permanent number, whatever its place in the configuration. Numbers are small, but have gaps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u32);
 
 /// The link of a delivery that has none, because it was intercepted on arrival or another network serves it.
@@ -43,7 +43,7 @@ impl fmt::Display for LinkId {
 }
 
 /// One of a link's four queues. The deliveries that enter it are numbered from zero; that number is their position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId {
     pub link: LinkId,
     pub priority: Priority,
@@ -71,7 +71,7 @@ impl FromStr for MessageId {
 }
 
 /// The number of a worker thread, from zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkerId(pub u8);
 
 impl WorkerId {

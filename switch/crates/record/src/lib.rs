@@ -92,6 +92,18 @@ pub fn length(bytes: &[u8]) -> Option<usize> {
     (PREFIX_LEN..=bytes.len()).contains(&length).then_some(length)
 }
 
+/// Which priorities the messages among `records` have, as one bit for each by its index.
+#[inline]
+pub fn priority_bits(mut records: &[u8]) -> u8 {
+    let mut bits = 0;
+    while let Some(start) = records.first_chunk::<{ PRIORITY + 1 }>() {
+        bits |= u8::from(start[KIND] == MESSAGE) << (start[PRIORITY] % 4);
+        let Some(rest) = records.get((u32_at(start, LENGTH) as usize).max(1)..) else { break };
+        records = rest;
+    }
+    bits
+}
+
 /// Cuts a batch into its records.
 #[inline]
 pub fn split(mut batch: &[u8]) -> impl Iterator<Item = &[u8]> {

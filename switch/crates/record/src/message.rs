@@ -27,6 +27,28 @@ impl<'a> MessageRecord<'a> {
         Some(MessageRecord { header, tail, priority: Priority::from_index(header[PRIORITY].into())?, bytes })
     }
 
+    /// Splits off the first of `records` if it is a [plain](Self::is_plain) message whose only delivery is verbatim, no
+    /// copy, and `to` a wanted link. That takes a third of the instructions of [`split`], `parse` and those tests.
+    #[inline(always)]
+    pub fn split_simple(
+        records: &'a [u8],
+        to: impl FnOnce(LinkId) -> bool,
+    ) -> Option<(MessageRecord<'a>, Delivery<'a>, &'a [u8])> {
+        // One mask tests the kind, the priority's range, the flags and the operator action.
+        const TESTED: u32 = u32::from_le_bytes([u8::MAX, !3, POSSIBLE_DUPLICATE | TRANSLATED, u8::MAX]);
+        let (header, rest) = records.split_first_chunk()?;
+        let (bytes, rest) = rest.split_at_checked(u32_at(header, TEXT_LENGTH) as usize)?;
+        rest.first_chunk::<DELIVERY_HEADER_LEN>().filter(|header| to(link_at(*header, 0)))?;
+        let (tail, rest) = rest.split_at_checked(delivery_length(rest)?)?;
+        let delivery =
+            tail.split_first_chunk().map(|(header, addressees)| Delivery { header, addressees })?;
+        let is_simple = u32_at(header, KIND) & TESTED == u32::from(MESSAGE)
+            && u32_at(header, LENGTH) as usize == records.len() - rest.len()
+            && delivery.header[DELIVERY_FLAGS] == VERBATIM;
+        let priority = Priority::from_index(usize::from(header[PRIORITY] & 3))?;
+        is_simple.then_some((MessageRecord { header, tail, priority, bytes }, delivery, rest))
+    }
+
     #[inline]
     fn has(&self, flag: u8) -> bool {
         self.header[FLAGS] & flag != 0

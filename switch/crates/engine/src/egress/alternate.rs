@@ -93,12 +93,10 @@ pub fn begin_diverted_message(primary: &mut Link, alternate: &mut Link, message:
     message.via = Some(alternate.id);
 }
 
-/// A session of `alternate` no longer holds a message of `primary`. Returns the alternate.
-#[inline(never)]
-pub fn end_diverted_message(links: &mut Links, primary: LinkId, alternate: LinkId) -> &mut Link {
+/// A session of `alternate` no longer holds a message of `primary`.
+pub fn end_diverted_message(links: &mut Links, primary: LinkId, alternate: LinkId) {
     member(links.mark_ready(primary)).diverted_out -= 1;
     member(links.review(alternate)).diverted_in -= 1;
-    &mut links[alternate]
 }
 
 /// Dispatches a link that has an alternate or is one, and with it all links that use the same sessions.

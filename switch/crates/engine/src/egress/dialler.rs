@@ -8,6 +8,7 @@ use matip_common::{limits, time::Time};
 use super::slots::SessionSlots;
 use crate::worker_message::ConnectionId;
 
+#[derive(Default)]
 pub struct Dialler {
     addresses: Vec<SocketAddr>,
     next: usize,
@@ -24,19 +25,7 @@ pub struct Dialler {
 impl Dialler {
     /// The dialler has no address until [`Dialler::apply_config`].
     pub fn new(seed: u64) -> Box<Dialler> {
-        let (addresses, next, delay, not_before, connections, retry_first_after, left_first) =
-            Default::default();
-        let random = fastrand::Rng::with_seed(seed);
-        Box::new(Dialler {
-            addresses,
-            next,
-            delay,
-            not_before,
-            connections,
-            retry_first_after,
-            left_first,
-            random,
-        })
+        Box::new(Dialler { random: fastrand::Rng::with_seed(seed), ..Dialler::default() })
     }
 
     /// The reconfiguration has already closed the connections to addresses that the new configuration lacks.

@@ -1,16 +1,19 @@
 //! Takes deliveries through their links: from the commit into a queue, out to a session, and to their outcome.
 
+use std::iter::once;
+
 use matip_record::log::StoredQueue;
-use matip_record::{self as record, Delivery, LinkId, MessageRecord, NO_LINK, QueueId};
+use matip_record::{self as record, LinkId, MessageRecord, NO_LINK, QueueId};
+use matip_wire::{Priority, matip::Refusal};
 
 use super::link::Link;
 use super::links::Links;
-use super::{LinkDeps, alternate};
+use super::{LinkDeps, alternate, fast_path};
 use crate::metrics::{Counter, Event};
-use crate::outbound_message::OutboundMessage;
-use crate::session::Sessions;
+use crate::outbound_message::{Messages, OutboundMessage};
+use crate::session::{Connection, Sessions};
 use crate::topology::TopologyDiff;
-use crate::worker_message::SessionId;
+use crate::worker_message::{ConnectionId, SessionId, WorkerMessage};
 
 /// With more links than this, a debug build would be too slow if it added up their memory after each dispatch.
 const AUDITED_LINKS: usize = 64;
@@ -31,42 +34,52 @@ impl<'a> Dispatcher<'a> {
     /// whom it `is_own`, counts the deliveries. Returns how many messages the batch accepted.
     #[inline(never)]
     pub fn committed(&mut self, records: &[u8], is_own: bool, sessions: &mut Sessions) -> u64 {
-        let (mut accepted, mut queued) = (0, 0);
-        for message in record::split(records).filter_map(MessageRecord::parse) {
-            accepted += u64::from(message.operator_action().is_none());
-            for delivery in message.deliveries() {
-                if delivery.link() != NO_LINK && !delivery.is_copy() {
-                    queued += 1;
-                } else if is_own {
-                    self.count_unusual(message, delivery);
-                }
-                if let Some(link) = self.links.get_mut(delivery.link())
-                    && !link.try_fast_path(&message, &delivery, sessions, &mut self.deps)
-                {
-                    self.links.mark_ready(delivery.link()).enqueue(message, delivery, &mut self.deps);
+        let (mut sent, mut enqueued) = (0, 0);
+        // Higher priorities go first, so that a message which skips its queue overtakes none of them.
+        let present = record::priority_bits(records);
+        for priority in Priority::ALL.into_iter().filter(|priority| present & 1 << priority.index() != 0) {
+            let mut rest = records;
+            loop {
+                match fast_path::send_run(self.links, priority, &mut rest, sessions, &mut self.deps) {
+                    0 if let Some(record) = record::split(rest).next() => {
+                        let message = MessageRecord::parse(record).filter(|it| it.priority == priority);
+                        enqueued += message.map_or(0, |message| self.enqueue(message, is_own));
+                        rest = &rest[record.len()..];
+                    }
+                    0 => break,
+                    count => sent += count,
                 }
             }
         }
         if is_own {
-            self.deps.metrics.add(Counter::Accepted, accepted);
-            self.deps.metrics.add(Counter::Queued, queued);
+            self.deps.metrics.add(Counter::Accepted, sent + enqueued);
+            self.deps.metrics.add(Counter::Queued, sent);
         }
-        accepted
+        sent + enqueued
     }
 
-    /// Counts a copy, or a delivery that has no link.
+    /// Queues the deliveries of one message. Returns 1 if it is newly accepted, and 0 if an operator's action wrote it.
     #[cold]
-    fn count_unusual(&mut self, message: MessageRecord<'_>, delivery: Delivery<'_>) {
-        let LinkDeps { env, metrics, .. } = &mut self.deps;
-        match delivery.reason() {
-            _ if delivery.link() != NO_LINK => metrics.count(Counter::CopiesQueued),
-            None => metrics.count(Counter::NotOurs),
-            Some(reason) => {
-                let (id, link, addressee) = (message.id(), message.source(), delivery.addressees().next());
-                metrics.count(Counter::Intercepted);
-                metrics.report(Event::Intercepted { id, link, addressee, reason, kept: env.durable });
+    #[inline(never)]
+    fn enqueue(&mut self, message: MessageRecord<'_>, is_own: bool) -> u64 {
+        for delivery in message.deliveries() {
+            if self.links.get(delivery.link()).is_some() {
+                self.links.mark_ready(delivery.link()).enqueue(&message, &delivery, &mut self.deps);
+            }
+            let LinkDeps { env, metrics, .. } = &mut self.deps;
+            match (delivery.link(), delivery.reason()) {
+                _ if !is_own => {}
+                (NO_LINK, None) => metrics.count(Counter::NotOurs),
+                (NO_LINK, Some(reason)) => {
+                    let (id, link, addressee) =
+                        (message.id(), message.source(), delivery.addressees().next());
+                    metrics.count(Counter::Intercepted);
+                    metrics.report(Event::Intercepted { id, link, addressee, reason, kept: env.durable });
+                }
+                _ => metrics.count(if delivery.is_copy() { Counter::CopiesQueued } else { Counter::Queued }),
             }
         }
+        message.operator_action().is_none().into()
     }
 
     /// The log has answered a fetch.
@@ -91,41 +104,92 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn audit_memory(&self) {
-        let in_heads: usize = self.links.iter().map(Link::head_bytes).sum();
-        assert_eq!(self.deps.resources.memory.used(), in_heads, "the budget counts what the queues hold");
+        let in_heads = || self.links.iter().map(Link::head_bytes).sum::<usize>();
+        debug_assert_eq!(self.deps.resources.memory.used(), in_heads(), "the budget counts the queues");
     }
 
-    /// The peer of `session` has acknowledged these messages.
+    /// Handles what a session tells the owner of its link.
     #[inline(always)]
-    pub fn delivered(&mut self, session: SessionId, messages: impl Iterator<Item = Box<OutboundMessage>>) {
-        for mut message in messages {
-            let (id, via) = (message.queue.link, message.via.take());
-            let sending = Dispatcher::sending_link(self.links, id, via);
-            sending.slots.release(session, &message, self.deps.outbox);
-            sending.note_acknowledged(self.deps.metrics);
-            let link = &mut self.links[id];
-            link.settle(message, via, &mut self.deps);
-            if link.has_backlog() || link.group.is_some() {
-                self.links.mark_ready(id);
+    pub fn handle_message(&mut self, message: WorkerMessage, sessions: &Sessions) {
+        use WorkerMessage::*;
+        let LinkDeps { env, outbox, metrics, .. } = &mut self.deps;
+        match message {
+            Delivered(session, message) => self.delivered(message.queue.link, session, once(message)),
+            Returned(session, message) => self.returned(session, message),
+            // A reconfiguration has ended the session before it had a slot, and moved its link to another worker.
+            Join { link, .. } | Left(link, _) if self.links.get(link).is_none() => {}
+            Join { link, session, yields } => {
+                let dialled = || self.links[link].dialler.iter().flat_map(|dialler| dialler.connections());
+                if yields && dialled().any(|id| sessions.get(id).is_some_and(Connection::is_offering)) {
+                    return outbox.send(session.worker(), Refused(session, Refusal::Collision));
+                }
+                let is_ours =
+                    session.worker() == env.worker && dialled().any(|it| it == session.connection());
+                self.links.review(link).slots.join(session, is_ours, outbox);
+            }
+            UsesUdp(link) => self.links.review(link).set_uses_udp(true),
+            Pause(link, session) => self.links.review(link).slots.set_paused(session, true),
+            Resume(link, session) => self.links.review(link).slots.set_paused(session, false),
+            Draining(link, session) => {
+                self.links.review(link).slots.drain(session, outbox);
+                let local = sessions.get(session.connection()).filter(|_| session.worker() == env.worker);
+                local.inspect(|connection| self.dial_ended(link, session.connection(), connection));
+            }
+            Unacknowledged { link, timed_out } => self.links.review(link).note_silence(timed_out, metrics),
+            Left(link, session) => self.links.review(link).slots.leave(session, outbox),
+            Dispatch(..) | SlotGranted { .. } | Refused(..) | Proceed(_) | Evict(_) => {
+                unreachable!("the engine gives these to the session")
             }
         }
     }
 
-    /// `session` has ended without delivering this message.
-    pub fn returned(&mut self, session: SessionId, mut message: Box<OutboundMessage>) {
-        let (id, via) = (message.queue.link, message.via.take());
-        Dispatcher::sending_link(self.links, id, via).slots.release(session, &message, self.deps.outbox);
-        message.failure.on_own_link = via.is_none();
-        self.links.review(id).requeue(message, &mut self.deps.resources.memory);
+    pub fn dial_ended(&mut self, link: LinkId, id: ConnectionId, connection: &Connection) {
+        if let Some(dialler) = &mut self.links.review(link).dialler {
+            dialler.ended(id, connection.has_served(self.deps.env.now), self.deps.env.now);
+        }
     }
 
-    /// The link whose session has had a message of link `id`.
+    /// The peer of `session` has acknowledged these messages. `id` is their link or the session's, which differ only
+    /// within an alternate group.
     #[inline(always)]
-    fn sending_link(links: &mut Links, id: LinkId, via: Option<LinkId>) -> &mut Link {
-        match via {
-            None => &mut links[id],
-            Some(alternate) => alternate::end_diverted_message(links, id, alternate),
+    pub fn delivered(&mut self, id: LinkId, session: SessionId, messages: impl Messages) {
+        let link = &mut self.links[id];
+        if link.group.is_some() {
+            for message in messages {
+                self.delivered_in_group(session, message);
+            }
+            return;
         }
+        link.delivered(session, messages, &mut self.deps);
+        if link.has_backlog() {
+            self.links.mark_ready(id);
+        }
+    }
+
+    #[cold]
+    fn delivered_in_group(&mut self, session: SessionId, mut message: Box<OutboundMessage>) {
+        let (id, via) = (message.queue.link, self.release(session, &mut message));
+        self.links[via.unwrap_or(id)].note_acknowledged(self.deps.metrics);
+        let link = self.links.mark_ready(id);
+        let settled = link.settle(message, via, &mut self.deps);
+        link.count_delivered(settled, &mut self.deps);
+        self.deps.metrics.add(Counter::Diverted, via.map_or(0, |_| settled));
+    }
+
+    /// `session` has ended without delivering this message.
+    fn returned(&mut self, session: SessionId, mut message: Box<OutboundMessage>) {
+        message.failure.on_own_link = self.release(session, &mut message).is_none();
+        self.links.review(message.queue.link).requeue(message, &mut self.deps.resources.memory);
+    }
+
+    /// Gives the session its credit back. Returns the session's link, unless that is the message's own.
+    fn release(&mut self, session: SessionId, message: &mut OutboundMessage) -> Option<LinkId> {
+        let (id, via) = (message.queue.link, message.via.take());
+        via.inspect(|&via| alternate::end_diverted_message(self.links, id, via));
+        let slots = &mut self.links[via.unwrap_or(id)].slots;
+        slots.release_origin(message);
+        slots.release(session, 1, message.payload.len(), self.deps.outbox);
+        via
     }
 
     /// Creates this worker's links at start-up, with the queues that the log holds.

@@ -4,13 +4,14 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use matip_common::limits;
-use matip_record::{self as record, Delivery, MessageRecord, QueueId, Reason};
+use matip_record::{self as record, Delivery, MessageRecord, Reason};
 use matip_wire::charset::Charset;
 use matip_wire::envelope::{self, Envelope, MAX_ADDRESSES};
 use matip_wire::{batap, matip};
 
+use super::memory::BufferPool;
 use super::{LinkDeps, translation};
-use crate::metrics::Counter;
+use crate::metrics::{Counter, Metrics};
 use crate::outbound_message::{FailedAttempt, OutboundMessage, PayloadFormat};
 
 #[derive(Default)]
@@ -18,7 +19,9 @@ pub struct Encoder {
     format: PayloadFormat,
     charset: Option<Arc<Charset>>,
     /// Whether a session of the link has been over UDP, where the longest packet is shorter.
-    pub(super) uses_udp: bool,
+    uses_udp: bool,
+    /// The longest payload that fits a packet.
+    max_length: usize,
     /// Whether messages may go by parallel sessions, and so have to know their origin.
     finds_origins: bool,
 }
@@ -28,6 +31,18 @@ impl Encoder {
         let charset = config.charset.as_ref().map(|charset| NonZeroU64::MIN | charset.fingerprint());
         self.format = PayloadFormat { charset, short_blocks: config.short_blocks, batap: config.batap };
         (self.charset, self.finds_origins) = (config.charset.clone(), finds_origins);
+        self.set_uses_udp(self.uses_udp);
+    }
+
+    pub fn set_uses_udp(&mut self, uses_udp: bool) {
+        let payload =
+            if uses_udp { limits::UDP_PACKET_BYTES - matip::HEADER_LEN } else { matip::MAX_PAYLOAD };
+        self.max_length = payload - if self.format.batap { batap::TRAILER_LEN } else { 0 };
+        self.uses_udp = uses_udp;
+    }
+
+    pub fn uses_udp(&self) -> bool {
+        self.uses_udp
     }
 
     pub fn finds_origins(&self) -> bool {
@@ -39,7 +54,6 @@ impl Encoder {
     }
 
     /// With `may_divert`, the message may yet be encoded for another link.
-    #[inline(always)]
     pub fn encode(
         &self,
         message: &MessageRecord<'_>,
@@ -48,11 +62,8 @@ impl Encoder {
         may_divert: bool,
         deps: &mut LinkDeps<'_>,
     ) -> Box<OutboundMessage> {
-        let mut out = deps.resources.pool.take();
-        (out.id, out.queue) = (message.id(), QueueId { link: delivery.link(), priority: message.priority });
-        (out.position, out.received, out.source) = (position, message.received(), message.source());
+        let mut out = deps.resources.pool.take(message, delivery.link(), position);
         (out.marked, out.is_copy) = (message.possible_duplicate(), delivery.is_copy());
-        (out.attempts, out.failure, out.served) = (0, FailedAttempt::default(), 0);
         out.is_wide = delivery.addressee_count() > MAX_ADDRESSES;
         // The record is kept unless it can be restored from the payload, for encoding the message anew.
         let is_unchanged =
@@ -60,7 +71,14 @@ impl Encoder {
         if is_unchanged && !may_divert && (self.format.short_blocks || message.single_delivery().is_some()) {
             out.payload.extend_from_slice(message.bytes);
         } else {
-            self.write_payload(*message, *delivery, 0, &mut out.payload, deps);
+            self.write_payload(
+                message,
+                delivery,
+                0,
+                &mut out.payload,
+                &mut deps.resources.pool,
+                deps.metrics,
+            );
             message.copy_with(delivery, &mut out.record);
             out.format = self.format;
         }
@@ -71,16 +89,16 @@ impl Encoder {
     }
 
     /// Leaves out the first `served` addressees, which have had their part.
-    #[inline(never)]
     fn write_payload(
         &self,
-        message: MessageRecord<'_>,
-        delivery: Delivery<'_>,
+        message: &MessageRecord<'_>,
+        delivery: &Delivery<'_>,
         served: u16,
         out: &mut Vec<u8>,
-        deps: &mut LinkDeps<'_>,
+        pool: &mut BufferPool,
+        metrics: &mut Metrics,
     ) {
-        let (pool, short_blocks) = (&mut deps.resources.pool, self.format.short_blocks);
+        let short_blocks = self.format.short_blocks;
         if delivery.is_verbatim() && !(short_blocks && delivery.addressee_count() > MAX_ADDRESSES) {
             out.extend_from_slice(message.bytes);
         } else {
@@ -98,17 +116,17 @@ impl Encoder {
         if self.charset.is_some() || message.is_translated() {
             pool.ascii.clear();
             pool.ascii.append(out);
-            let replaced = translation::translate(&message, &pool.ascii, self.charset.as_deref(), out);
-            deps.metrics.add(Counter::ReplacedCharacters, replaced as u64);
+            let replaced = translation::translate(message, &pool.ascii, self.charset.as_deref(), out);
+            metrics.add(Counter::ReplacedCharacters, replaced as u64);
         }
     }
 
     /// Encodes a message anew if it was encoded for another link, or for an earlier configuration.
-    pub fn adapt(&self, message: &mut OutboundMessage, deps: &mut LinkDeps<'_>) {
+    pub fn adapt(&self, message: &mut OutboundMessage, pool: &mut BufferPool, metrics: &mut Metrics) {
         let suits =
             if message.record.is_empty() { self.charset.is_none() } else { message.format == self.format };
         if !suits {
-            self.encode_again(message, deps);
+            self.encode_again(message, pool, metrics);
         }
         // A delivery that was begun in parts and now leaves whole is a repeat for the addressees already served.
         message.marked |= message.served > 0 && !self.sends_in_parts(message);
@@ -116,14 +134,18 @@ impl Encoder {
 
     /// One part of a wide delivery is delivered, and the next takes its place.
     #[cold]
-    pub fn encode_next_part(&self, message: &mut OutboundMessage, deps: &mut LinkDeps<'_>) {
+    pub fn encode_next_part(
+        &self,
+        message: &mut OutboundMessage,
+        pool: &mut BufferPool,
+        metrics: &mut Metrics,
+    ) {
         message.served += MAX_ADDRESSES as u16;
         (message.attempts, message.failure) = (0, FailedAttempt::default());
-        self.encode_again(message, deps);
+        self.encode_again(message, pool, metrics);
     }
 
-    #[inline(never)]
-    fn encode_again(&self, message: &mut OutboundMessage, deps: &mut LinkDeps<'_>) {
+    fn encode_again(&self, message: &mut OutboundMessage, pool: &mut BufferPool, metrics: &mut Metrics) {
         message.restore_record();
         if self.format.short_blocks && !message.format.short_blocks {
             // The router may have let the message leave as it came only because its link took no short block.
@@ -132,7 +154,7 @@ impl Encoder {
         let record = MessageRecord::parse(&message.record).expect("the record was restored");
         let delivery = record.deliveries().next().expect("the record has the message's delivery");
         message.payload.clear();
-        self.write_payload(record, delivery, message.served, &mut message.payload, deps);
+        self.write_payload(&record, &delivery, message.served, &mut message.payload, pool, metrics);
         message.format = self.format;
     }
 
@@ -148,18 +170,23 @@ impl Encoder {
         }
     }
 
+    #[inline]
+    pub fn max_length(&self) -> usize {
+        self.max_length
+    }
+
+    /// The most addressees of a message's only delivery for which [`Encoder::encode`] keeps no record.
+    #[inline]
+    pub fn max_addressees_unchanged(&self) -> usize {
+        if self.format.short_blocks { MAX_ADDRESSES } else { 1 }
+    }
+
     /// Fails if the payload could not be written, or does not fit a packet.
-    #[inline(always)]
     pub fn check_length(&self, message: &OutboundMessage) -> Result<(), Reason> {
-        #[cold]
-        fn why_unfit(record: &[u8]) -> Reason {
-            let unreadable =
-                MessageRecord::parse(record).and_then(|record| Envelope::parse(record.bytes).err());
-            unreadable.map_or(Reason::TooLong, Reason::from)
+        if (1..=self.max_length()).contains(&message.payload.len()) {
+            return Ok(());
         }
-        let packet =
-            if self.uses_udp { limits::UDP_PACKET_BYTES - matip::HEADER_LEN } else { matip::MAX_PAYLOAD };
-        let max = packet - if self.format.batap { batap::TRAILER_LEN } else { 0 };
-        if (1..=max).contains(&message.payload.len()) { Ok(()) } else { Err(why_unfit(&message.record)) }
+        let unreadable = MessageRecord::parse(&message.record).and_then(|it| Envelope::parse(it.bytes).err());
+        Err(unreadable.map_or(Reason::TooLong, Reason::from))
     }
 }

@@ -7,7 +7,7 @@ use matip_record::log::StoredQueue;
 use matip_record::{
     self as record, Delivery, DeliveryMode, LinkId, MessageRecord, OutcomeKind, QueueId, Reason,
 };
-use matip_wire::{Priority, envelope::MAX_ADDRESSES};
+use matip_wire::Priority;
 
 use super::LinkDeps;
 use super::alternate::GroupMember;
@@ -17,12 +17,13 @@ use super::memory::MemoryBudget;
 use super::queue::{HeadKind, Queue};
 use super::slots::SessionSlots;
 use super::throttle::Throttle;
-use crate::environment::{Environment, takes_fast_path};
+use crate::environment::Environment;
 use crate::metrics::{Counter, Event, LinkStats, Metrics};
-use crate::outbound_message::OutboundMessage;
+use crate::outbound_message::{Messages, OutboundMessage};
 use crate::service_message::{self, ServiceMessage};
 use crate::session::Sessions;
 use crate::topology::LinkEntry;
+use crate::worker_message::SessionId;
 
 /// So many sessions in a row that end with nothing acknowledged are no accident.
 const UNRESPONSIVE: u8 = 2;
@@ -37,7 +38,7 @@ pub struct Link {
     pub(super) dialler: Option<Box<Dialler>>,
     /// Present while the link has an alternate or is one.
     pub(super) group: Option<Box<GroupMember>>,
-    encoder: Encoder,
+    pub(super) encoder: Encoder,
     throttle: Option<Box<Throttle>>,
     /// The new messages that may pass a throttle which is only meant for the backlog.
     pub(super) arrivals: u64,
@@ -94,61 +95,34 @@ impl Link {
             self.queues.iter_mut().for_each(Queue::find_origins);
         }
         self.encoder.apply_config(config, finds_origins);
-        self.throttle = Throttle::new(config, self.encoder.uses_udp);
+        self.throttle = Throttle::new(config, self.encoder.uses_udp());
     }
 
     /// Over UDP, a message that is too long for a datagram is intercepted, and the backlog may be throttled.
     pub(super) fn set_uses_udp(&mut self, uses_udp: bool) {
-        (self.encoder.uses_udp, self.arrivals) = (uses_udp, 0);
+        self.encoder.set_uses_udp(uses_udp);
+        self.arrivals = 0;
         self.throttle = Throttle::new(&self.config, uses_udp);
     }
 
     // ---- Into the queues ----
 
-    /// The fast path: a delivery that would be dispatched as soon as it was queued skips the queue. It is encoded and
-    /// sent as any other, and a seeded test compares the two. Returns false if the delivery has to be queued.
+    /// Whether nothing is queued, and no setting would make a new message wait or change.
     #[inline(always)]
-    pub(super) fn try_fast_path(
-        &mut self,
-        message: &MessageRecord<'_>,
-        delivery: &Delivery<'_>,
-        sessions: &mut Sessions,
-        deps: &mut LinkDeps<'_>,
-    ) -> bool {
-        let queue = &mut self.queues[message.priority.index()];
-        let nothing_waits = self.occupied == 0 && self.group.is_none() && !deps.env.stopping;
-        if !(nothing_waits
-            && self.config.send_rate.is_none()
-            && self.config.expire_after.is_none()
-            && message.is_plain()
-            && delivery.addressee_count() <= MAX_ADDRESSES
-            && queue.watermark.is_clear(queue.tail())
-            && self.slots.sole_slot_has_credit()
-            && takes_fast_path("egress"))
-        {
-            return false;
-        }
-        debug_assert!(!message.has_positions() || queue.tail() == delivery.position());
-        let outbound = self.encoder.encode(message, delivery, queue.skip(), false, deps);
-        match self.encoder.check_length(&outbound) {
-            Ok(()) => sessions.send(
-                self.slots.book(0, &outbound, false),
-                outbound,
-                deps.env,
-                deps.outbox,
-                deps.metrics,
-            ),
-            Err(reason) => self.withdraw(outbound, OutcomeKind::Intercepted(reason), deps),
-        }
-        true
+    pub(super) fn sends_at_once(&self) -> bool {
+        let config::Link { send_rate, expire_after, charset, .. } = &*self.config;
+        self.occupied == 0
+            && self.group.is_none()
+            && send_rate.is_none()
+            && expire_after.is_none()
+            && charset.is_none()
     }
 
     /// Appends a committed delivery to its queue. It is kept in memory only if the queue's head has room.
-    #[inline(never)]
     pub(super) fn enqueue(
         &mut self,
-        message: MessageRecord<'_>,
-        delivery: Delivery<'_>,
+        message: &MessageRecord<'_>,
+        delivery: &Delivery<'_>,
         deps: &mut LinkDeps<'_>,
     ) {
         // A message from a peer that arrives while a session could take it is no backlog.
@@ -160,8 +134,8 @@ impl Link {
         debug_assert!(!message.has_positions() || queue.tail() == delivery.position());
         let is_kept = !deps.env.durable
             || queue.has_room(kind, deps.resources.memory.head_limit(self.is_flowing(kind)));
-        let outbound = is_kept
-            .then(|| self.encoder.encode(&message, &delivery, queue.tail(), self.group.is_some(), deps));
+        let outbound =
+            is_kept.then(|| self.encoder.encode(message, delivery, queue.tail(), self.group.is_some(), deps));
         self.queues[index].append(kind, message.received(), outbound, &mut deps.resources.memory);
         self.occupied |= 1 << index;
     }
@@ -183,7 +157,7 @@ impl Link {
         queue.finish_fetch(until);
     }
 
-    /// Puts a message back in its old place. Its session's slot has been told.
+    /// Puts a message back in its old place.
     pub(super) fn requeue(&mut self, mut message: Box<OutboundMessage>, memory: &mut MemoryBudget) {
         if self.encoder.finds_origins() {
             message.find_origin();
@@ -272,8 +246,8 @@ impl Link {
             alternate.iter_mut().for_each(|alternate| {
                 super::alternate::begin_diverted_message(self, alternate, &mut message)
             });
-            let session = alternate.as_deref_mut().unwrap_or(self).slots.book(slot, &message, alone);
-            sessions.send(session, message, deps.env, deps.outbox, deps.metrics);
+            let session = alternate.as_deref_mut().unwrap_or(self).slots.book_one(slot, &message, alone);
+            sessions.send(session, std::iter::once(message), deps.env, deps.outbox, deps.metrics);
             if is_probe {
                 return false;
             }
@@ -301,7 +275,7 @@ impl Link {
         {
             return Err(OutcomeKind::Intercepted(Reason::Loop));
         }
-        via.encoder.adapt(message, deps);
+        via.encoder.adapt(message, &mut deps.resources.pool, deps.metrics);
         // A link's own failure says nothing of how its alternate will fare, nor the other way round.
         let is_to_blame =
             message.marked && message.failure.alone && message.failure.on_own_link == on_own_link;
@@ -338,29 +312,48 @@ impl Link {
 
     // ---- Outcomes ----
 
-    /// Records that a message is delivered, or queues its next part. Its session's slot has been told.
+    /// A session of the link's own has delivered these messages.
+    #[inline(always)]
+    pub(super) fn delivered(&mut self, session: SessionId, messages: impl Messages, deps: &mut LinkDeps<'_>) {
+        let (mut count, mut bytes, mut settled) = (0, 0, 0);
+        for message in messages {
+            (count, bytes) = (count + 1, bytes + message.payload.len());
+            self.slots.release_origin(&message);
+            settled += self.settle(message, None, deps);
+        }
+        self.slots.release(session, count, bytes, deps.outbox);
+        self.note_acknowledged(deps.metrics);
+        self.count_delivered(settled, deps);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_delivered(&mut self, count: u64, deps: &mut LinkDeps<'_>) {
+        self.count_out(count, deps.env);
+        deps.metrics.traffic(self.id).delivered += count;
+    }
+
+    /// Records that a message is delivered and returns 1, or queues its next part and returns 0.
     #[inline(always)]
     pub(super) fn settle(
         &mut self,
         mut message: Box<OutboundMessage>,
         via_link: Option<LinkId>,
         deps: &mut LinkDeps<'_>,
-    ) {
+    ) -> u64 {
         if message.has_more_parts() {
-            self.encoder.encode_next_part(&mut message, deps);
-            return self.requeue(message, &mut deps.resources.memory);
+            self.encoder.encode_next_part(&mut message, &mut deps.resources.pool, deps.metrics);
+            self.requeue(message, &mut deps.resources.memory);
+            return 0;
         }
         if deps.env.durable {
             // The length fits, since a longer payload than a packet's is never delivered.
             let kind = OutcomeKind::Delivered { via_link, characters: message.payload.len() as u16 };
             deps.batcher.add_outcome(message.outcome(kind, false), deps.env);
         }
-        self.count_out(deps.env);
         deps.metrics.count(if message.is_copy { Counter::CopiesDelivered } else { Counter::Delivered });
-        via_link.inspect(|_| deps.metrics.count(Counter::Diverted));
-        deps.metrics.traffic(self.id).delivered += 1;
         deps.metrics.time_delivery(message.received, deps.env.wall);
         deps.resources.pool.recycle(message);
+        1
     }
 
     /// Withdraws the messages at the front of one queue that are older than `expire_after`.
@@ -403,7 +396,7 @@ impl Link {
             batcher.write_outcomes(env);
             service_message.record(env, batcher, metrics);
         }
-        self.count_out(env);
+        self.count_out(1, env);
         let (id, link) = (message.id, self.id);
         let (counter, event) = match reason {
             Some(reason) => {
@@ -416,22 +409,21 @@ impl Link {
         resources.pool.recycle(message);
     }
 
-    /// Counts a delivery out of its queue for good, which makes room under the `queue_limit`.
+    /// Counts deliveries out of their queues for good, which makes room under the `queue_limit`.
     #[inline]
-    pub(super) fn count_out(&mut self, env: &Environment) {
-        self.settled += 1;
+    pub(super) fn count_out(&mut self, count: u64, env: &Environment) {
+        self.settled += count;
         if self.config.queue_limit.is_some() {
-            env.topology.link(self.id).release();
+            env.topology.link(self.id).release(count);
         }
     }
 
     // ---- The link's state ----
 
-    pub(super) fn note_unacknowledged(&mut self, timed_out: bool, metrics: &mut Metrics) {
-        self.set_silent_sessions(
-            if timed_out { UNRESPONSIVE } else { self.silent_sessions.saturating_add(1) },
-            metrics,
-        );
+    /// A session has ended with nothing acknowledged, or after a message had `timed_out` in all its tries.
+    pub(super) fn note_silence(&mut self, timed_out: bool, metrics: &mut Metrics) {
+        let count = if timed_out { UNRESPONSIVE } else { self.silent_sessions.saturating_add(1) };
+        self.set_silent_sessions(count, metrics);
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! The memory of one worker's queues: how much each may take, and the buffers that are used again.
 
 use matip_common::{limits, prefetch};
+use matip_record::{LinkId, MessageRecord, QueueId};
 use matip_wire::Address;
 
 use crate::outbound_message::OutboundMessage;
@@ -65,10 +66,18 @@ pub struct BufferPool {
 }
 
 impl BufferPool {
-    /// The message's buffers are empty, and its other fields are left over from its last use.
+    /// An outbound message for a delivery of `record` to `link`, with no flag set and nothing in its buffers.
     #[inline(always)]
-    pub fn take(&mut self) -> Box<OutboundMessage> {
-        self.spare.pop().unwrap_or_else(OutboundMessage::blank)
+    pub fn take(&mut self, record: &MessageRecord<'_>, link: LinkId, position: u64) -> Box<OutboundMessage> {
+        #[cold]
+        fn allocate() -> Box<OutboundMessage> {
+            Box::default()
+        }
+        let mut out = self.spare.pop().unwrap_or_else(allocate);
+        (out.id, out.queue) = (record.id(), QueueId { link, priority: record.priority });
+        (out.position, out.received, out.source) = (position, record.received(), record.source());
+        (out.marked, out.is_copy, out.is_wide, out.served, out.attempts, out.failure) = Default::default();
+        out
     }
 
     #[inline]

@@ -5,6 +5,7 @@ mod alternate;
 mod dialler;
 mod dispatcher;
 mod encoder;
+mod fast_path;
 mod link;
 mod links;
 mod memory;
@@ -22,7 +23,6 @@ use matip_common::time::{Time, Timers};
 use matip_common::{limits, prefetch};
 use matip_record::log::{FetchRequest, Log};
 use matip_record::{LinkId, QueueId};
-use matip_wire::matip::Refusal;
 
 pub use self::dispatcher::Dispatcher;
 pub use self::link::Link;
@@ -31,9 +31,8 @@ use self::memory::{BufferPool, MemoryBudget};
 use crate::batcher::Batcher;
 use crate::environment::Environment;
 use crate::metrics::{LinkStats, Metrics};
-use crate::session::Sessions;
 use crate::topology::TopologyDiff;
-use crate::worker_message::{ConnectionId, Outbox, SessionId, WorkerMessage};
+use crate::worker_message::{ConnectionId, Outbox};
 
 #[derive(Default)]
 pub struct Egress {
@@ -104,64 +103,6 @@ impl Egress {
         self.links.mark_ready(queue.link).queues[queue.priority.index()].watermark.commit();
     }
 
-    // ---- What sessions tell their link's owner ----
-
-    /// A reconfiguration can end a session before it has a slot, and move its link away. So the link may be gone.
-    pub fn join(
-        &mut self,
-        id: LinkId,
-        session: SessionId,
-        yields: bool,
-        sessions: &Sessions,
-        env: &Environment,
-        outbox: &mut Outbox,
-    ) {
-        let Some(link) = self.links.get(id) else { return };
-        let dialled = || link.dialler.iter().flat_map(|dialler| dialler.connections());
-        if yields && dialled().any(|id| sessions.get(id).is_some_and(|connection| connection.is_offering())) {
-            return outbox.send(session.worker(), WorkerMessage::Refused(session, Refusal::Collision));
-        }
-        let is_dialled = session.worker() == env.worker && dialled().any(|id| id == session.connection());
-        self.links.review(id).slots.join(session, is_dialled, outbox);
-    }
-
-    pub fn use_udp(&mut self, link: LinkId) {
-        self.links.review(link).set_uses_udp(true);
-    }
-
-    pub fn set_paused(&mut self, link: LinkId, session: SessionId, paused: bool) {
-        self.links.review(link).slots.set_paused(session, paused);
-    }
-
-    pub fn drain(
-        &mut self,
-        link: LinkId,
-        session: SessionId,
-        sessions: &Sessions,
-        env: &Environment,
-        outbox: &mut Outbox,
-    ) {
-        self.links.review(link).slots.drain(session, outbox);
-        if let Some(connection) =
-            sessions.get(session.connection()).filter(|_| session.worker() == env.worker)
-        {
-            self.dial_ended(link, session.connection(), connection.has_served(env.now), env.now);
-        }
-    }
-
-    pub fn note_unacknowledged(&mut self, link: LinkId, timed_out: bool, metrics: &mut Metrics) {
-        self.links.review(link).note_unacknowledged(timed_out, metrics);
-    }
-
-    /// As with [`Egress::join`], the link may be gone.
-    pub fn leave(&mut self, link: LinkId, session: SessionId, outbox: &mut Outbox) {
-        if self.links.get(link).is_some() {
-            self.links.review(link).slots.leave(session, outbox);
-        }
-    }
-
-    // ---- Dialling ----
-
     /// The link and the address for which to use `connection`, if a dial is due.
     #[inline]
     pub fn next_dial(&mut self, connection: ConnectionId, env: &Environment) -> Option<(LinkId, SocketAddr)> {
@@ -171,10 +112,6 @@ impl Egress {
             let dialled = dialler.try_dial(connection, &mut link.slots, env.now);
             dialled.inspect_err(|&due| self.resources.timers.wake_by(link.id.index(), due)).ok()
         })
-    }
-
-    pub fn dial_ended(&mut self, link: LinkId, connection: ConnectionId, served: bool, now: Time) {
-        self.links.review(link).dialler.iter_mut().for_each(|dialler| dialler.ended(connection, served, now));
     }
 
     // ---- Reconfiguration and shutdown ----
@@ -236,7 +173,7 @@ impl Egress {
     ) -> Option<bool> {
         let link = self.links.mark_ready(queue.link);
         let marked = link.queues[queue.priority.index()].remove(position, is_copy, &mut self.resources)?;
-        link.count_out(env);
+        link.count_out(1, env);
         Some(marked)
     }
 

@@ -119,13 +119,12 @@ impl Queue {
         message.into_iter().for_each(|message| self.head_mut(kind).push(message, memory));
     }
 
-    /// Gives out the next position to a delivery that passes the empty queue.
+    /// The positions up to `tail` have passed the empty queue. Returns how many they were.
     #[inline]
-    pub fn skip(&mut self) -> u64 {
+    pub fn skip_to(&mut self, tail: u64) -> u64 {
         debug_assert!(self.is_empty());
-        self.tail += 1;
-        self.main.loaded = self.tail;
-        self.tail - 1
+        self.main.loaded = tail;
+        tail - std::mem::replace(&mut self.tail, tail)
     }
 
     pub fn put_back(&mut self, message: Box<OutboundMessage>, memory: &mut MemoryBudget) {

@@ -1,6 +1,6 @@
 //! The sessions that serve one link, as its owner sees them, and how much each has in flight.
 
-use std::collections::{VecDeque, hash_map::Entry};
+use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use matip_common::{limits, prefetch};
@@ -29,6 +29,7 @@ pub struct SessionSlots {
     origins: HashMap<Option<Address>, (SessionId, usize)>,
 }
 
+#[derive(Default)]
 struct SessionSlot {
     session: SessionId,
     dialled: bool,
@@ -173,17 +174,7 @@ impl SessionSlots {
         while self.slots.len() < self.capacity
             && let Some((session, dialled)) = self.waiting.pop_front()
         {
-            let (evicted, left, reserved, messages, bytes) = Default::default();
-            self.slots.push(SessionSlot {
-                session,
-                dialled,
-                paused: true,
-                evicted,
-                left,
-                reserved,
-                messages,
-                bytes,
-            });
+            self.slots.push(SessionSlot { session, dialled, paused: true, ..SessionSlot::default() });
             outbox.send(
                 session.worker(),
                 WorkerMessage::SlotGranted { session, behind: !self.draining.is_empty() },
@@ -204,10 +195,11 @@ impl SessionSlots {
         slot.is_open() && slot.messages < self.max_messages && slot.bytes < self.max_bytes
     }
 
-    /// Whether the link has one slot only, and that may be sent a message.
+    /// If the link has one slot only and that has credit: its session, and the messages and bytes that it has left.
     #[inline(always)]
-    pub fn sole_slot_has_credit(&self) -> bool {
-        self.capacity == 1 && self.slots.first().is_some_and(|slot| self.has_credit(slot))
+    pub fn sole_credit(&self) -> Option<(SessionId, usize, usize)> {
+        let slot = self.slots.first().filter(|slot| self.capacity == 1 && self.has_credit(slot))?;
+        Some((slot.session, self.max_messages - slot.messages, self.max_bytes - slot.bytes))
     }
 
     pub fn is_idle(&self, slot: usize) -> bool {
@@ -218,7 +210,7 @@ impl SessionSlots {
     /// wait for a session that has no credit.
     pub fn choose(&self, head: &VecDeque<Box<OutboundMessage>>, skipped: usize) -> Option<(usize, usize)> {
         if self.capacity == 1 || head.is_empty() {
-            return (!head.is_empty() && self.sole_slot_has_credit()).then_some((0, 0));
+            return (!head.is_empty() && self.sole_credit().is_some()).then_some((0, 0));
         }
         let usable = || self.slots.iter().enumerate().filter(|(_, slot)| self.has_credit(slot));
         let (emptiest, _) = usable().min_by_key(|(_, slot)| slot.messages)?;
@@ -230,37 +222,44 @@ impl SessionSlots {
         })
     }
 
-    /// Counts a message as in flight, and returns the session that is to get it. If it goes `alone`, that session gets
-    /// nothing else until it is released.
+    /// Counts messages as in flight on a slot that has credit for them.
     #[inline(always)]
-    pub fn book(&mut self, slot: usize, message: &OutboundMessage, alone: bool) -> SessionId {
-        debug_assert!(
-            self.has_credit(&self.slots[slot]) && (!alone || self.is_idle(slot)),
-            "a slot is overdrawn"
-        );
+    pub fn book(&mut self, slot: usize, messages: usize, bytes: usize) {
+        debug_assert!(self.has_credit(&self.slots[slot]), "a slot without credit gets nothing");
         let slot = &mut self.slots[slot];
-        (slot.messages, slot.bytes, slot.reserved) =
-            (slot.messages + 1, slot.bytes + message.payload.len(), alone);
+        (slot.messages, slot.bytes) = (slot.messages + messages, slot.bytes + bytes);
+        debug_assert!(slot.messages <= self.max_messages, "a slot is never overdrawn");
+    }
+
+    /// Books a message and its origin, and returns the session that is to get it. If the message goes `alone`, that
+    /// session gets nothing else until it is released.
+    pub fn book_one(&mut self, slot: usize, message: &OutboundMessage, alone: bool) -> SessionId {
+        self.book(slot, 1, message.payload.len());
+        let slot = &mut self.slots[slot];
+        slot.reserved = alone;
         if self.capacity > 1 {
             self.origins.entry(message.origin).or_insert((slot.session, 0)).1 += 1;
         }
         slot.session
     }
 
-    /// The message is no longer in flight, so its session gets the credit back.
     #[inline(always)]
-    pub fn release(&mut self, session: SessionId, message: &OutboundMessage, outbox: &mut Outbox) {
+    pub fn release_origin(&mut self, message: &OutboundMessage) {
         if self.capacity > 1
-            && let Entry::Occupied(mut origin) = self.origins.entry(message.origin)
+            && let Some((_, count)) = self.origins.get_mut(&message.origin)
         {
-            origin.get_mut().1 -= 1;
-            if origin.get().1 == 0 {
-                origin.remove();
+            *count -= 1;
+            if *count == 0 {
+                self.origins.remove(&message.origin);
             }
         }
+    }
+
+    /// Messages are no longer in flight, so their session gets the credit back. Their origins have been released.
+    #[inline(always)]
+    pub fn release(&mut self, session: SessionId, messages: usize, bytes: usize, outbox: &mut Outbox) {
         let slot = self.find(session).expect("a slot stays until its messages are released");
-        (slot.messages, slot.bytes, slot.reserved) =
-            (slot.messages - 1, slot.bytes - message.payload.len(), false);
+        (slot.messages, slot.bytes, slot.reserved) = (slot.messages - messages, slot.bytes - bytes, false);
         debug_assert_eq!(slot.messages == 0, slot.bytes == 0, "a slot gets back the credit that was booked");
         if slot.left {
             self.reassign(outbox);

@@ -41,10 +41,10 @@ impl SendWatermark {
         position < self.suspect_below
     }
 
-    /// Whether the delivery at `position` may be sent without a change of the watermark.
+    /// A delivery below this position may be sent without a change of the watermark.
     #[inline]
-    pub fn is_clear(&self, position: u64) -> bool {
-        position < self.clear_below
+    pub fn clear_below(&self) -> u64 {
+        self.clear_below
     }
 
     /// A crash may find either the committed watermark or the proposed one, so both must cover the position.
@@ -61,7 +61,7 @@ impl SendWatermark {
 
     /// The watermark to commit, if sending at `position` has come near the present one.
     pub fn raise(&mut self, position: u64) -> Option<u64> {
-        if self.is_clear(position) || self.proposed.is_some() {
+        if position < self.clear_below || self.proposed.is_some() {
             return None;
         }
         let lead =

@@ -8,8 +8,7 @@ use matip_record::LinkId;
 
 use crate::batcher::Batcher;
 use crate::environment::Environment;
-use crate::routing::{Purpose, RoutedDelivery, Target};
-use crate::topology::LinkEntry;
+use crate::routing::{Purpose, RoutingResult, Target};
 use crate::worker_message::{ConnectionId, SessionId};
 
 /// Another worker sends no message when it makes room in a queue, so waiting connections are checked this often.
@@ -33,51 +32,28 @@ pub enum Blocker {
 pub struct Backpressure {
     /// The connections that wait for each blocker, longest wait first.
     waiting: Vec<(Blocker, VecDeque<ConnectionId>)>,
-    retry_all: bool,
+    /// The line that the current round of waking has reached.
+    waking: usize,
+    /// The connections that the next round wakes, whatever they waited for.
+    retrying: VecDeque<ConnectionId>,
     /// The sessions without BATAP that the switch is closing. Limits give way to their links, since the messages that
     /// such a session leaves unread would be lost.
     exempt: Vec<(SessionId, LinkId)>,
 }
 
-/// How far one round of waking has got.
-pub struct WakeCursor {
-    retrying: VecDeque<ConnectionId>,
-    line: usize,
-}
-
 impl Backpressure {
     /// Checks all that can hold up any message from `link`.
-    #[inline(always)]
-    pub(super) fn check_sender(
-        &self,
-        link: LinkId,
-        entry: &LinkEntry,
-        env: &Environment,
-        batcher: &Batcher,
-    ) -> Result<(), Blocker> {
-        match () {
-            () if batcher.is_disk_full() => Err(Blocker::Disk),
-            () if batcher.is_behind() => Err(Blocker::Commit),
-            () if self.is_held(link, entry) => Err(Blocker::Hold(link)),
-            () if self.is_over_rate(link, entry, env) => Err(Blocker::Rate(link)),
-            () => Ok(()),
-        }
+    pub fn check_sender(&self, link: LinkId, env: &Environment, batcher: &Batcher) -> Result<(), Blocker> {
+        let all = [Blocker::Disk, Blocker::Commit, Blocker::Hold(link), Blocker::Rate(link)];
+        all.into_iter().find(|&blocker| self.blocks(blocker, env, batcher)).map_or(Ok(()), Err)
     }
 
     /// Checks that every link has room that a message from `from` is routed to.
-    #[inline(always)]
-    pub(super) fn check_targets<'a>(
-        &self,
-        from: LinkId,
-        deliveries: impl Iterator<Item = RoutedDelivery<'a>>,
-        env: &Environment,
-    ) -> Result<(), Blocker> {
-        for delivery in deliveries {
-            if let (Target::Link(link), Purpose::Delivery | Purpose::Copy) =
-                (delivery.target, delivery.purpose)
-                && let entry = env.topology.link(link)
-                && entry.pushes_back()
-                && (entry.is_congested() || !self.is_exempt(from))
+    pub fn check_targets(&self, from: LinkId, to: &RoutingResult, env: &Environment) -> Result<(), Blocker> {
+        for delivery in to.deliveries().filter(|delivery| delivery.purpose != Purpose::OptionalCopy) {
+            if let Target::Link(link) = delivery.target
+                && env.topology.link(link).pushes_back()
+                && (env.topology.link(link).is_congested() || !self.is_exempt(from))
             {
                 return Err(Blocker::Link(link));
             }
@@ -85,27 +61,17 @@ impl Backpressure {
         Ok(())
     }
 
-    fn still_blocks(&self, blocker: Blocker, env: &Environment, batcher: &Batcher) -> bool {
+    fn blocks(&self, blocker: Blocker, env: &Environment, batcher: &Batcher) -> bool {
         match blocker {
             Blocker::Commit => batcher.is_behind(),
             Blocker::Disk => batcher.is_disk_full(),
             Blocker::Link(link) => env.topology.link(link).pushes_back(),
-            Blocker::Rate(link) => self.is_over_rate(link, env.topology.link(link), env),
-            Blocker::Hold(link) => self.is_held(link, env.topology.link(link)),
+            Blocker::Hold(link) => env.topology.link(link).admin_state.intake_held && !self.is_exempt(link),
+            Blocker::Rate(link) => {
+                let limiter = env.topology.link(link).rate_limiter.as_ref();
+                limiter.is_some_and(|it| !it.allows(env.now) && !env.stopping && !self.is_exempt(link))
+            }
         }
-    }
-
-    #[inline(always)]
-    fn is_held(&self, link: LinkId, entry: &LinkEntry) -> bool {
-        entry.admin_state.intake_held && !self.is_exempt(link)
-    }
-
-    #[inline(always)]
-    fn is_over_rate(&self, link: LinkId, entry: &LinkEntry, env: &Environment) -> bool {
-        entry
-            .rate_limiter
-            .as_ref()
-            .is_some_and(|it| !it.allows(env.now) && !env.stopping && !self.is_exempt(link))
     }
 
     #[cold]
@@ -130,52 +96,34 @@ impl Backpressure {
     pub fn session_ended(&mut self, session: SessionId, was_waiting: bool) {
         self.exempt.retain(|&(other, _)| other != session);
         if was_waiting {
-            self.waiting.iter_mut().for_each(|(_, line)| line.retain(|&other| other != session.connection()));
+            let lines = self.waiting.iter_mut().map(|(_, line)| line).chain([&mut self.retrying]);
+            lines.for_each(|line| line.retain(|&other| other != session.connection()));
         }
     }
 
-    /// Has the next round wake every waiting connection, whatever it waits for.
     pub fn retry_all(&mut self) {
-        self.retry_all = true;
-    }
-
-    pub fn start_waking(&mut self) -> WakeCursor {
-        let lines =
-            if std::mem::take(&mut self.retry_all) { std::mem::take(&mut self.waiting) } else { Vec::new() };
-        WakeCursor { retrying: lines.into_iter().flat_map(|(_, line)| line).collect(), line: 0 }
+        self.retrying.extend(self.waiting.iter_mut().flat_map(|(_, line)| line.drain(..)));
     }
 
     /// Connections are woken one at a time, so that one which fills the room again goes to the back of the line.
-    pub fn next_to_wake(
-        &mut self,
-        cursor: &mut WakeCursor,
-        env: &Environment,
-        batcher: &Batcher,
-    ) -> Option<ConnectionId> {
-        cursor.retrying.pop_front().or_else(|| {
-            cursor.line +=
-                self.waiting[cursor.line..].iter().position(|line| self.can_move(line, env, batcher))?;
-            self.waiting[cursor.line].1.pop_front()
+    pub fn next_to_wake(&mut self, env: &Environment, batcher: &Batcher) -> Option<ConnectionId> {
+        self.retrying.pop_front().or_else(|| {
+            let first = std::mem::take(&mut self.waking);
+            self.waking = (first..self.waiting.len()).find(|&line| self.can_move(line, env, batcher))?;
+            self.waiting[self.waking].1.pop_front()
         })
     }
 
-    fn can_move(
-        &self,
-        (blocker, line): &(Blocker, VecDeque<ConnectionId>),
-        env: &Environment,
-        batcher: &Batcher,
-    ) -> bool {
-        !line.is_empty() && !self.still_blocks(*blocker, env, batcher)
+    fn can_move(&self, line: usize, env: &Environment, batcher: &Batcher) -> bool {
+        !self.waiting[line].1.is_empty() && !self.blocks(self.waiting[line].0, env, batcher)
     }
 
     pub(super) fn due(&self, env: &Environment, batcher: &Batcher) -> Time {
-        if self.retry_all || self.waiting.iter().any(|line| self.can_move(line, env, batcher)) {
-            return env.now;
-        }
-        if self.waiting.iter().all(|(_, line)| line.is_empty()) {
-            Time::NEVER
-        } else {
-            env.now + POLL_INTERVAL
+        let can_move = (0..self.waiting.len()).any(|line| self.can_move(line, env, batcher));
+        match self.waiting.iter().all(|(_, line)| line.is_empty()) {
+            _ if can_move || !self.retrying.is_empty() => env.now,
+            true => Time::NEVER,
+            false => env.now + POLL_INTERVAL,
         }
     }
 }

@@ -1,22 +1,28 @@
 //! The one way in: [`Intake::accept`] routes a message and writes its record, or says what its sender has to wait for.
+//!
+//! The switch routes on ASCII. A message in another coding is therefore recorded twice: translated, and as it arrived.
+//! A link of the same coding then gets the text's own bytes, whatever the configuration says by that time.
 
 mod backpressure;
+pub mod fast_path;
 mod loop_detector;
-mod recording;
+
+use std::sync::Arc;
 
 use matip_common::{limits, time::Time};
-use matip_record::{HeaderTemplate, IncomingMessage, LinkId, Reason};
-use matip_wire::envelope::{self, Envelope};
-use matip_wire::{Address, batap::Serial};
+use matip_record::{self as record, HeaderTemplate, IncomingMessage, LinkId, MessageRecord};
+use matip_record::{OriginalBytes, Reason};
+use matip_wire::{Address, batap::Serial, charset::REPLACEMENT, envelope};
 
 pub use self::backpressure::{Backpressure, Blocker};
 use self::loop_detector::LoopDetector;
-use self::recording::{Routed, SingleDelivery};
 use crate::batcher::{Batcher, FollowUp};
 use crate::environment::Environment;
 use crate::metrics::{Counter, Metrics};
-use crate::routing::{FastRoutes, RoutingResult, Target};
-use crate::topology::{Fingerprint, LinkEntry};
+use crate::routing::{Purpose, RoutingResult, Target};
+use crate::service_message::{self, ServiceMessage};
+use crate::topology::Fingerprint;
+use crate::worker_message::SessionId;
 
 #[derive(Default)]
 pub struct Ingress {
@@ -34,13 +40,11 @@ pub struct Intake<'a> {
     batcher: &'a mut Batcher,
 }
 
-/// The link and session that messages come from. It is looked up once for all the messages of a read.
-pub struct Source<'a> {
-    link: LinkId,
-    entry: &'a LinkEntry,
-    pub config: &'a matip_config::Link,
-    header: &'a HeaderTemplate,
-    fast_routes: Option<FastRoutes<'a>>,
+/// The session that messages come from.
+pub struct Source {
+    pub session: SessionId,
+    pub config: Arc<matip_config::Link>,
+    pub header: HeaderTemplate,
 }
 
 /// The payload of a data packet, other than an acknowledgement.
@@ -53,21 +57,18 @@ pub struct Received<'a> {
     pub raw: &'a [u8],
 }
 
-impl<'a> Source<'a> {
-    #[inline(always)]
-    pub fn new(
-        header: &'a HeaderTemplate,
-        config: &'a matip_config::Link,
-        env: &'a Environment,
-    ) -> Source<'a> {
-        let (link, topology) = (header.source(), &*env.topology);
-        Source {
-            link,
-            entry: topology.link(link),
-            config,
-            header,
-            fast_routes: topology.router.fast_routes(link),
-        }
+/// What is known of a routed message, beside its deliveries.
+#[derive(Default)]
+struct Routed {
+    fingerprint: Option<Fingerprint>,
+    skipped_copies: usize,
+    may_be_several: bool,
+}
+
+impl Source {
+    #[inline]
+    pub fn link(&self) -> LinkId {
+        self.header.source()
     }
 }
 
@@ -100,137 +101,135 @@ impl Ingress {
     pub fn due(&self, env: &Environment, batcher: &Batcher) -> Time {
         self.backpressure.due(env, batcher)
     }
-
-    /// Routes any message into `self.routing`. Returns its fingerprint, and how many optional copies were left out.
-    fn route(
-        &mut self,
-        from: LinkId,
-        bytes: &[u8],
-        parsed: &Result<Envelope<'_>, envelope::Error>,
-        env: &Environment,
-    ) -> (Option<Fingerprint>, usize) {
-        let topology = &*env.topology;
-        topology.router.route_parsed(bytes, parsed, from, &mut self.routing);
-        let fingerprint = parsed.as_ref().ok().map(|it| topology.shared.recent_messages.fingerprint(it));
-        if fingerprint.is_some_and(|it| self.loops.is_looping(it, from, env.now)) {
-            self.routing.intercept_deliveries(Reason::Circulating);
-        }
-        (fingerprint, self.routing.skip_copies(|link| topology.link(link).is_full()))
-    }
 }
 
 impl Intake<'_> {
-    /// Accepts all the messages of a payload for all their addressees, or nothing.
-    #[inline(always)]
+    /// Accepts all the messages of a payload for all their addressees, or nothing. If the payload has a serial, that
+    /// is acknowledged after the commit.
     pub fn accept(
         &mut self,
-        source: &Source<'_>,
-        received: Received<'_>,
+        from: &Source,
+        payload: Received<'_>,
         metrics: &mut Metrics,
     ) -> Result<(), Blocker> {
-        let Intake { ingress: Ingress { backpressure, loops, addressees, .. }, env, batcher } = self;
-        backpressure.check_sender(source.link, source.entry, env, batcher)?;
-        if source.config.batap && received.serial.is_none() {
-            self.intercept_without_serial(source, received, metrics);
+        self.ingress.backpressure.check_sender(from.link(), self.env, self.batcher)?;
+        if from.config.batap && payload.serial.is_none() {
+            for part in payload.messages() {
+                self.ingress.routing.reset(self.env.topology.router.priority_of_message(part.message.bytes));
+                self.ingress.routing.intercept(Reason::NoSerial);
+                self.record(from, part, Routed::default(), metrics);
+            }
             return Ok(());
         }
-        let parsed = Envelope::parse(received.message.bytes);
-
-        // The fast path only saves the router's work. All checks, and the record, are the same as without it.
-        if let (Some(routes), Ok(envelope)) = (&source.fast_routes, &parsed)
-            && let Some(link) = routes.route(envelope, addressees)
-            && let fingerprint = env.topology.shared.recent_messages.fingerprint(envelope)
-            && !loops.is_looping(fingerprint, source.link, env.now)
-            && crate::environment::takes_fast_path("ingress")
-        {
-            let priority = env.topology.router.priority_of(envelope);
-            let routed = SingleDelivery { priority, target: Target::Link(link), addressees };
-            backpressure.check_targets(source.link, routed.deliveries(), env)?;
-            let forwarded = recording::write(source, received, &routed, env, batcher, metrics);
-            loops.note(fingerprint, source.link, forwarded, &env.topology.shared.recent_messages, env.now);
-            return Ok(());
+        let routed = self.route(from, payload);
+        if routed.may_be_several {
+            self.accept_several(from, payload, metrics)?;
+        } else {
+            self.check_targets(from)?;
+            self.record(from, payload, routed, metrics);
         }
-        self.route_and_record(source, received, parsed, metrics)
+        payload.serial.inspect(|&serial| self.after_commit(FollowUp::Acknowledge(from.session, serial)));
+        Ok(())
     }
 
-    #[inline(never)]
-    fn route_and_record(
+    /// Checks every message before any is recorded, since a payload that has to wait is offered again whole. If their
+    /// records would be too large, the payload is intercepted whole.
+    #[cold]
+    fn accept_several(
         &mut self,
-        source: &Source<'_>,
-        received: Received<'_>,
-        parsed: Result<Envelope<'_>, envelope::Error>,
+        from: &Source,
+        all: Received<'_>,
         metrics: &mut Metrics,
     ) -> Result<(), Blocker> {
-        if matches!(parsed, Err(envelope::Error::SecondMessage(_))) && self.check_parts(source, received)? {
-            for part in received.messages() {
-                let routed = self.ingress.route(
-                    source.link,
-                    part.message.bytes,
-                    &Envelope::parse(part.message.bytes),
-                    self.env,
-                );
-                self.record_routed(source, part, routed, metrics);
+        let mut total = 0;
+        for part in all.messages() {
+            self.route(from, part);
+            self.check_targets(from)?;
+            total += self.record_length(from, part);
+            if total > limits::PACKET_RECORD_BYTES {
+                let routed = self.route(from, all);
+                self.record(from, all, routed, metrics);
+                return Ok(());
             }
-        } else {
-            let routed = self.ingress.route(source.link, received.message.bytes, &parsed, self.env);
-            self.check_routed(source)?;
-            self.record_routed(source, received, routed, metrics);
+        }
+        for part in all.messages() {
+            let routed = self.route(from, part);
+            self.record(from, part, routed, metrics);
         }
         Ok(())
     }
 
-    /// Checks every message of a payload before any is recorded, since a payload that has to wait is offered again
-    /// whole. Returns false if their records would be too large, in which case the payload is intercepted whole.
-    #[cold]
-    fn check_parts(&mut self, source: &Source<'_>, received: Received<'_>) -> Result<bool, Blocker> {
-        let mut total = 0;
-        for bytes in envelope::messages(received.message.bytes) {
-            self.ingress.route(source.link, bytes, &Envelope::parse(bytes), self.env);
-            self.check_routed(source)?;
-            total += recording::length(source, bytes, &self.ingress.routing);
-            if total > limits::PACKET_RECORD_BYTES {
-                return Ok(false);
-            }
+    /// Leaves the message's deliveries in the ingress's `routing`, which the functions below read.
+    fn route(&mut self, from: &Source, received: Received<'_>) -> Routed {
+        let (Ingress { loops, routing, .. }, topology) = (&mut *self.ingress, &*self.env.topology);
+        let parsed = envelope::Envelope::parse(received.message.bytes);
+        topology.router.route_parsed(received.message.bytes, &parsed, from.link(), routing);
+        let fingerprint = parsed.as_ref().ok().map(|it| topology.shared.recent_messages.fingerprint(it));
+        if fingerprint.is_some_and(|it| loops.is_looping(it, from.link(), self.env.now)) {
+            routing.intercept_deliveries(Reason::Circulating);
         }
-        Ok(true)
+        let skipped_copies = routing.skip_copies(|link| topology.link(link).is_full());
+        let may_be_several = matches!(parsed, Err(envelope::Error::SecondMessage(_)));
+        Routed { fingerprint, skipped_copies, may_be_several }
     }
 
-    fn check_routed(&self, source: &Source<'_>) -> Result<(), Blocker> {
-        self.ingress.backpressure.check_targets(source.link, self.ingress.routing.deliveries(), self.env)
+    fn check_targets(&self, from: &Source) -> Result<(), Blocker> {
+        self.ingress.backpressure.check_targets(from.link(), &self.ingress.routing, self.env)
     }
 
-    fn record_routed(
-        &mut self,
-        source: &Source<'_>,
-        received: Received<'_>,
-        (fingerprint, skipped_copies): (Option<Fingerprint>, usize),
-        metrics: &mut Metrics,
-    ) {
-        metrics.add(Counter::CopiesSkipped, skipped_copies as u64);
-        let forwarded =
-            recording::write(source, received, &self.ingress.routing, self.env, self.batcher, metrics);
-        let recent = &self.env.topology.shared.recent_messages;
-        fingerprint.inspect(|&it| self.ingress.loops.note(it, source.link, forwarded, recent, self.env.now));
+    fn record_length(&self, from: &Source, received: Received<'_>) -> usize {
+        let (bytes, routing) = (received.message.bytes.len(), &self.ingress.routing);
+        let addressees = routing.deliveries().map(|delivery| delivery.addressees.len()).sum();
+        let original = if from.config.charset.is_some() { record::ORIGINAL_HEADER_LEN + bytes } else { 0 };
+        record::message_length(bytes, routing.deliveries().len(), addressees) + original
     }
 
-    /// Intercepts a payload from a BATAP link whose end is no BATAP trailer.
-    #[cold]
-    fn intercept_without_serial(
-        &mut self,
-        source: &Source<'_>,
-        received: Received<'_>,
-        metrics: &mut Metrics,
-    ) {
-        for part in received.messages() {
-            let priority = self.env.topology.router.priority_of_message(part.message.bytes);
-            let routed =
-                SingleDelivery { priority, target: Target::Intercept(Reason::NoSerial), addressees: &[] };
-            recording::write(source, part, &routed, self.env, self.batcher, metrics);
+    /// Writes the routed message into the open batch, and counts it against the limits.
+    fn record(&mut self, from: &Source, mut received: Received<'_>, routed: Routed, metrics: &mut Metrics) {
+        let length = self.record_length(from, received);
+        let Intake { ingress: Ingress { loops, routing, .. }, env, batcher } = self;
+        metrics.add(Counter::CopiesSkipped, routed.skipped_copies as u64);
+        metrics.traffic(from.link()).received += 1;
+        env.topology.link(from.link()).rate_limiter.iter().for_each(|limiter| limiter.book(env.now));
+        received.message.possible_duplicate |= routing.possible_duplicate;
+        let stamp = batcher.stamp(routing.priority, env.wall);
+        // A service message has to commit with the intercept that it tells of, so the batch needs room for both.
+        let start = batcher.room_for(length + service_message::MAX_RECORD_BYTES).len();
+        from.header.write(batcher.room_for(0), length, stamp, received.message);
+
+        let (mut forwarded, mut tells_sender) = (0, false);
+        for delivery in routing.deliveries() {
+            let mut new = delivery.to_record();
+            match new.target {
+                Target::Link(link) if env.topology.link(link).admit() => {
+                    batcher.add_reader(env.owner(link));
+                    forwarded += if delivery.purpose == Purpose::Delivery { new.addressees.len() } else { 0 };
+                }
+                Target::Link(_) => new.target = Target::Intercept(Reason::QueueFull),
+                _ => {}
+            }
+            // A payload without a serial may not be a message at all, so nobody is told of it.
+            tells_sender |= new.target.reason().is_some_and(|reason| reason != Reason::NoSerial);
+            new.write(batcher.room_for(0));
+        }
+        if let Some(charset) = &from.config.charset {
+            let (fingerprint, replacement) = (charset.fingerprint(), charset.write(REPLACEMENT));
+            let bytes = &received.raw[..received.message.bytes.len()];
+            OriginalBytes { fingerprint, replacement, bytes }.write(batcher.room_for(0));
+        }
+        debug_assert_eq!(batcher.room_for(0).len() - start, length, "a record is as long as its header says");
+        let recent = &env.topology.shared.recent_messages;
+        routed.fingerprint.inspect(|&it| loops.note(it, from.link(), forwarded, recent, env.now));
+        if tells_sender && from.config.service_messages {
+            let record = batcher.room_for(0)[start..].to_vec();
+            let message = MessageRecord::parse(&record).expect("a message was just written");
+            let intercepted = message.deliveries().filter_map(|it| Some((Some(it.reason()?), it)));
+            let service_message = ServiceMessage::compose(&message, intercepted, env, batcher, metrics);
+            service_message.into_iter().for_each(|it| it.record(env, batcher, metrics));
         }
     }
 
     /// Makes `follow_up` due once all that was accepted so far is committed.
-    #[inline]
     pub fn after_commit(&mut self, follow_up: FollowUp) {
         self.batcher.after_commit(follow_up);
     }

@@ -1,9 +1,8 @@
-//! The fast path of routing. Most messages are canonical, and all their addressees go to one link, so there is nothing
-//! to expand, sort or rewrite. For those, it finds what [`Router::route`] would; a seeded test compares the two.
+//! Routes for the ingress's fast path: what [`Router::route`] finds when there is nothing to expand, sort or rewrite.
 
 use matip_common::prefetch;
 use matip_record::LinkId;
-use matip_wire::{Address, envelope::Envelope};
+use matip_wire::Address;
 
 use super::{Policy, Router};
 
@@ -33,21 +32,18 @@ impl Router {
 }
 
 impl FastRoutes<'_> {
-    /// The link that gets the message as it is, for all its addressees. Those are left in `addressees`.
     #[inline(always)]
-    pub fn route(&self, envelope: &Envelope<'_>, addressees: &mut Vec<Address>) -> Option<LinkId> {
-        if !envelope.is_canonical() || !self.policy.origins.passes(envelope.origin()) {
-            return None;
-        }
-        addressees.clear();
-        match envelope.sole_addressee() {
-            Some(addressee) => self.link_for(*addressees.push_mut(addressee)),
-            None => self.link_for_all(envelope.routing_block().addresses(), addressees),
-        }
+    pub fn allows_origin(&self, origin: Address) -> bool {
+        self.policy.origins.passes(origin)
     }
 
-    #[inline(never)]
-    fn link_for_all(self, mut all: impl Iterator<Item = Address>, seen: &mut Vec<Address>) -> Option<LinkId> {
+    /// The link that gets a canonical message as it is, for `all` its addressees. Those are left in `seen`.
+    pub fn link_for_all(
+        &self,
+        mut all: impl Iterator<Item = Address>,
+        seen: &mut Vec<Address>,
+    ) -> Option<LinkId> {
+        seen.clear();
         let link = self.link_for(*seen.push_mut(all.next()?))?;
         let goes_there_too = |addressee| {
             let is_new = seen.len() < MAX_ADDRESSEES && !seen.contains(&addressee);
@@ -57,7 +53,7 @@ impl FastRoutes<'_> {
     }
 
     #[inline(always)]
-    fn link_for(&self, addressee: Address) -> Option<LinkId> {
+    pub fn link_for(&self, addressee: Address) -> Option<LinkId> {
         let FastRoutes { router, policy, from } = *self;
         if !policy.addressees.passes(addressee) || router.groups.contains_key(&addressee) {
             return None;

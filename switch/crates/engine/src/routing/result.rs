@@ -65,14 +65,14 @@ impl RoutingResult {
     }
 
     #[inline]
-    pub(super) fn reset(&mut self, priority: Priority) {
+    pub(crate) fn reset(&mut self, priority: Priority) {
         (self.priority, self.possible_duplicate) = (priority, false);
         self.deliveries.clear();
         self.addressees.clear();
     }
 
     /// Adds an entry for the intercept that has no addressee: the whole message, or its malformed addresses.
-    pub(super) fn intercept(&mut self, reason: Reason) {
+    pub(crate) fn intercept(&mut self, reason: Reason) {
         self.deliveries.push((Target::Intercept(reason), Purpose::Delivery, false, 0..0));
     }
 

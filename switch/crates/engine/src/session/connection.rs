@@ -12,14 +12,14 @@ use matip_wire::matip::{self, Open, Packet, Refusal};
 use super::open_session::Session;
 use super::peer::{self, PeerIdentity};
 use super::serials::Serials;
-use super::stream::{Scheduler, Stream, StreamKind};
+use super::stream::{Stream, StreamKind};
 use super::udp::{self, UdpOpen, UdpPair};
 use super::{Later, SessionDeps};
 use crate::environment::Environment;
 use crate::ingress::Intake;
 use crate::metrics::{Counter, EndCause, Event, LinkFailure};
 use crate::topology::TopologyDiff;
-use crate::worker_message::{ConnectionId, SessionId, WorkerMessage};
+use crate::worker_message::{SessionId, WorkerMessage};
 
 /// After its close on a connection that we dialled, the peer gets this long to open or hang up.
 const REOPEN_DELAY: Duration = Duration::from_secs(1);
@@ -138,16 +138,10 @@ impl Connection {
         self.served.unwrap_or(self.first_opened.is_some_and(|opened| now - opened >= MIN_HEALTHY_SESSION))
     }
 
-    /// Prefetches the session's list of messages in flight, and returns its link.
+    /// Prefetches the session's list of messages in flight, or else the `oldest` of them. Returns the session's link.
     #[inline]
-    pub(crate) fn prefetch_in_flight(&self) -> Option<LinkId> {
-        self.current_session().inspect(|session| session.sender.prefetch_list()).map(Session::link)
-    }
-
-    /// Prefetches the session's oldest message in flight, and returns its link.
-    #[inline]
-    pub(crate) fn prefetch_oldest_message(&self) -> Option<LinkId> {
-        self.current_session().inspect(|session| session.sender.prefetch_oldest()).map(Session::link)
+    pub(crate) fn prefetch_in_flight(&self, oldest: bool) -> Option<LinkId> {
+        self.current_session().inspect(|session| session.sender.prefetch(oldest)).map(Session::link)
     }
 
     pub(super) fn unread_bytes(&self) -> usize {
@@ -159,18 +153,15 @@ impl Connection {
         if let State::Open(session) = &self.state { Some(session) } else { None }
     }
 
-    #[inline]
-    pub(super) fn open_session_mut(&mut self) -> Option<&mut Session> {
-        if let State::Open(session) = &mut self.state { Some(session) } else { None }
+    #[inline(always)]
+    pub(super) fn any_session(&mut self) -> Option<(&mut Session, &mut Stream)> {
+        if let State::Open(session) = &mut self.state { Some((session, &mut self.stream)) } else { None }
     }
 
     /// The session with this ID, if it is still open.
     #[inline(always)]
     pub(super) fn session(&mut self, id: SessionId) -> Option<(&mut Session, &mut Stream)> {
-        match &mut self.state {
-            State::Open(session) if session.id() == id => Some((session, &mut self.stream)),
-            _ => None,
-        }
+        self.any_session().filter(|(session, _)| session.id() == id)
     }
 
     // ---- Input ----
@@ -180,11 +171,10 @@ impl Connection {
         self.stream.received += bytes.len() as u64;
         if !self.input.is_empty() {
             // Only the rest of a packet that was cut is copied, if its length is known.
-            let lacking =
-                matip::stated_length(&self.input).and_then(|length| length.checked_sub(self.input.len()));
-            self.input.extend_from_slice(
-                bytes.split_off(..lacking.unwrap_or(usize::MAX).min(bytes.len())).unwrap_or_default(),
-            );
+            let lacking = matip::stated_length(&self.input).and_then(|it| it.checked_sub(self.input.len()));
+            let (end, rest) = bytes.split_at(lacking.unwrap_or(usize::MAX).min(bytes.len()));
+            self.input.extend_from_slice(end);
+            bytes = rest;
             self.consume_input(deps, intake);
         }
         if self.input.is_empty() {
@@ -199,7 +189,7 @@ impl Connection {
     /// A peer that asks for replies and does not read them is not read either.
     #[inline]
     fn takes_packets(&self) -> bool {
-        let unsent = self.stream.output().len();
+        let unsent = self.stream.unsent();
         match &self.state {
             State::Open(session) => {
                 session.wants_input() && unsent < session.sender.framed_bytes() + limits::UNSENT_REPLY_BYTES
@@ -211,7 +201,7 @@ impl Connection {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn consume_input(&mut self, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
         let mut input = std::mem::take(&mut self.input);
         match self.consume(&input, deps, intake).len() {
@@ -243,7 +233,7 @@ impl Connection {
     }
 
     /// Handles one packet that no session takes. Returns how many bytes are used up, or `None` if it is incomplete.
-    #[inline(never)]
+    #[cold]
     fn next_control(&mut self, bytes: &[u8], deps: &mut SessionDeps<'_>) -> Option<usize> {
         match matip::decode(bytes).transpose()? {
             Ok((packet, length)) if self.handle_over_udp(packet, &bytes[..length], deps) => {
@@ -343,17 +333,9 @@ impl Connection {
     /// The blocker that the session waited for has gone.
     pub(crate) fn unblock(&mut self, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
         if let State::Open(session) = &mut self.state {
-            session.unblock(&mut self.stream, deps, intake);
+            session.receiver.unblock(&mut self.stream, deps, intake);
         }
         self.resume_reading(deps, intake);
-    }
-
-    /// The link's earlier connections have drained.
-    pub(crate) fn proceed(&mut self, id: SessionId, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
-        if let Some((session, _)) = self.session(id) {
-            session.receiver.proceed();
-            self.resume_reading(deps, intake);
-        }
     }
 
     fn resume_reading(&mut self, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
@@ -367,43 +349,18 @@ impl Connection {
 
     // ---- Opening ----
 
-    pub(super) fn accepted(
-        id: ConnectionId,
-        local: IpAddr,
-        peer: SocketAddr,
-        env: &Environment,
-        scheduler: &mut Scheduler,
-    ) -> Connection {
-        let deadline = env.now + env.topology.admission.open_timeout;
-        let mut connection =
-            Connection::new(Stream::new(id, peer, env.now), State::Closed, deadline, scheduler);
-        connection.identity.local = Some(local);
-        connection
-    }
-
-    pub(super) fn dialling(
-        id: ConnectionId,
-        link: LinkId,
-        peer: SocketAddr,
-        now: Time,
-        scheduler: &mut Scheduler,
-    ) -> Connection {
-        let deadline = now + limits::CONNECT_DEADLINE;
-        let mut connection =
-            Connection::new(Stream::new(id, peer, now), State::Connecting, deadline, scheduler);
-        (connection.identity.dialled_for, connection.identity.link) = (Some(link), Some(link));
-        connection
-    }
-
-    fn new(
-        stream: Stream,
-        state: fn(Time) -> State,
-        deadline: Time,
-        scheduler: &mut Scheduler,
-    ) -> Connection {
-        stream.wake_by(deadline, scheduler);
-        let (input, identity, udp, first_opened, served) = Default::default();
-        Connection { stream, state: state(deadline), input, identity, udp, first_opened, served }
+    /// The connection is dialled if its `identity` says so, and else accepted.
+    pub(super) fn new(stream: Stream, identity: PeerIdentity, deadline: Time) -> Connection {
+        let state = identity.dialled_for.map_or(State::Closed(deadline), |_| State::Connecting(deadline));
+        Connection {
+            stream,
+            state,
+            input: BytesMut::new(),
+            identity,
+            udp: None,
+            first_opened: None,
+            served: None,
+        }
     }
 
     pub(crate) fn use_udp(&mut self, secret: u32) {
@@ -462,25 +419,37 @@ impl Connection {
         deps.tell_owner(link, WorkerMessage::Join { link, session, yields });
     }
 
-    pub(crate) fn slot_refused(&mut self, id: SessionId, refusal: Refusal, deps: &mut SessionDeps<'_>) {
-        if matches!(self.state, State::Joining { session, .. } if session == id) {
-            self.wait(State::Closed, deps.env.topology.admission.open_timeout, deps);
-            self.identity.refuse(refusal, None, &mut self.stream, deps);
-        }
-    }
-
-    /// The owner has granted a slot. With `behind`, earlier connections of the link are still draining.
-    pub(crate) fn open_session(
+    /// Handles what the link's owner tells a session. A message for an earlier session is ignored.
+    pub(crate) fn handle_message(
         &mut self,
-        id: SessionId,
-        behind: bool,
+        message: WorkerMessage,
         deps: &mut SessionDeps<'_>,
         intake: &mut Intake<'_>,
     ) {
-        let (link, confirm) = match self.state {
-            State::Joining { link, session, confirm } if session == id => (link, confirm),
-            _ => return,
-        };
+        use WorkerMessage::*;
+        match (&mut self.state, message) {
+            (&mut State::Joining { session: id, .. }, SlotGranted { session, behind }) if session == id => {
+                self.open_session(behind, deps, intake);
+            }
+            (&mut State::Joining { session: id, .. }, Refused(session, refusal)) if session == id => {
+                self.wait(State::Closed, deps.env.topology.admission.open_timeout, deps);
+                self.identity.refuse(refusal, None, &mut self.stream, deps);
+            }
+            (State::Open(session), Proceed(id)) if session.id() == id => {
+                session.receiver.proceed();
+                self.resume_reading(deps, intake);
+            }
+            (State::Open(session), Evict(id)) if session.id() == id => {
+                session.evict(&mut self.stream, deps);
+                self.resume_reading(deps, intake);
+            }
+            _ => {}
+        }
+    }
+
+    /// With `behind`, earlier connections of the link are still draining.
+    fn open_session(&mut self, behind: bool, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
+        let State::Joining { link, session: id, confirm } = self.state else { return };
         if confirm {
             self.stream.send(Packet::Accept, deps.scheduler);
         }
@@ -493,7 +462,7 @@ impl Connection {
         self.first_opened.get_or_insert(deps.env.now);
         deps.admission.session_opened(self.stream.id, &deps.env.topology);
         self.consume_input(deps, intake);
-        self.open_session_mut().into_iter().for_each(Session::note_initial_stop);
+        self.any_session().into_iter().for_each(|(session, _)| session.note_initial_stop());
         self.mark_ready(deps);
     }
 
@@ -618,14 +587,6 @@ impl Connection {
         }
     }
 
-    /// A newer session needs this one's slot.
-    pub(crate) fn evict(&mut self, id: SessionId, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
-        if let Some((session, stream)) = self.session(id) {
-            session.evict(stream, deps);
-            self.resume_reading(deps, intake);
-        }
-    }
-
     /// Ends the connection for a shutdown, a reconfiguration or an operator.
     pub(crate) fn end_as_planned(
         &mut self,
@@ -681,11 +642,8 @@ impl Connection {
             deps.metrics.count(Counter::Unanswered);
             self.wait(State::Offered, limits::CONFIRM_DEADLINE, deps);
         } else {
-            self.wait(
-                State::Closed,
-                self.dialled_for().map_or(limits::REOPEN_DEADLINE, |_| REOPEN_DELAY),
-                deps,
-            );
+            let timeout = self.dialled_for().map_or(limits::REOPEN_DEADLINE, |_| REOPEN_DELAY);
+            self.wait(State::Closed, timeout, deps);
         }
     }
 

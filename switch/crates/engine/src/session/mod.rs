@@ -17,18 +17,20 @@ mod stream;
 mod udp;
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
-use matip_common::time::Time;
+use matip_common::{limits, time::Time};
 use matip_record::{LinkId, WorkerId};
 use matip_wire::batap::Serial;
 use slab::Slab;
 
 use self::admission::Admission;
 pub use self::connection::{Connection, HangUp};
-use self::stream::Scheduler;
+use self::peer::PeerIdentity;
+use self::stream::{Scheduler, Stream};
 use crate::environment::Environment;
 use crate::metrics::{ConnectionCap, Counter, EndCause, Event, Metrics};
-use crate::outbound_message::OutboundMessage;
+use crate::outbound_message::Messages;
 use crate::worker_message::{ConnectionId, Outbox, SessionId, WorkerMessage};
 
 #[derive(Default)]
@@ -83,8 +85,8 @@ impl Sessions {
         (&mut connections[id.0], SessionDeps { scheduler, admission, env, outbox, metrics })
     }
 
-    pub fn find(&self, chosen: impl Fn(&Connection) -> bool) -> Vec<ConnectionId> {
-        self.connections.iter().filter(|(_, it)| chosen(it)).map(|(key, _)| ConnectionId(key)).collect()
+    pub fn find(&self, chosen: impl Fn(&Connection) -> bool) -> impl Iterator<Item = ConnectionId> {
+        self.connections.iter().filter(move |(_, it)| chosen(it)).map(|(key, _)| ConnectionId(key))
     }
 
     /// Counts a new connection against its source's rate, if that source is allowed at all.
@@ -124,14 +126,28 @@ impl Sessions {
                 return None;
             }
         }
-        metrics.count(Counter::Connections);
-        self.connections.insert(Connection::accepted(id, local, peer, env, &mut self.scheduler));
+        let identity = PeerIdentity { local: Some(local), ..PeerIdentity::default() };
+        self.insert(identity, peer, env.topology.admission.open_timeout, env.now, metrics);
         Some(id)
     }
 
     pub fn dial(&mut self, link: LinkId, peer: SocketAddr, now: Time, metrics: &mut Metrics) {
+        let identity = PeerIdentity { dialled_for: Some(link), link: Some(link), ..PeerIdentity::default() };
+        self.insert(identity, peer, limits::CONNECT_DEADLINE, now, metrics);
+    }
+
+    fn insert(
+        &mut self,
+        who: PeerIdentity,
+        peer: SocketAddr,
+        wait: Duration,
+        now: Time,
+        metrics: &mut Metrics,
+    ) {
+        let stream = Stream::new(self.next_id(), peer, now);
+        stream.wake_by(now + wait, &mut self.scheduler);
+        self.connections.insert(Connection::new(stream, who, now + wait));
         metrics.count(Counter::Connections);
-        self.connections.insert(Connection::dialling(self.next_id(), link, peer, now, &mut self.scheduler));
     }
 
     pub fn remove(&mut self, id: ConnectionId, env: &Environment, metrics: &mut Metrics) -> Connection {
@@ -141,42 +157,51 @@ impl Sessions {
         connection
     }
 
-    /// The one way out. A session on this worker frames the message at once, and one on another worker gets it by a
-    /// worker message. If the session is gone, the message returns to its link's owner.
+    /// The one way out. A session on this worker frames the messages at once, and one on another worker gets them by
+    /// worker messages. If the session is gone, they return to their link's owner.
     #[inline(always)]
     pub fn send(
         &mut self,
         to: SessionId,
-        message: Box<OutboundMessage>,
+        messages: impl Messages,
         env: &Environment,
         outbox: &mut Outbox,
         metrics: &mut Metrics,
     ) {
-        if to.worker() != env.worker {
-            return outbox.send(to.worker(), WorkerMessage::Dispatch(to, message));
+        let Sessions { connections, scheduler, admission } = self;
+        let is_local = to.worker() == env.worker;
+        let connection = connections.get_mut(to.connection().0).filter(|_| is_local);
+        if let Some((session, stream)) = connection.and_then(|connection| connection.session(to)) {
+            let mut deps = SessionDeps { scheduler, admission, env, outbox, metrics };
+            return session.sender.send(messages, stream, &mut deps);
         }
-        match self.connections.get_mut(to.connection().0).and_then(|connection| connection.session(to)) {
-            Some((session, stream)) => session.send(message, stream, &mut self.scheduler, env.now, metrics),
-            None => outbox.send(env.owner(message.queue.link), WorkerMessage::Returned(to, message)),
+        for message in messages {
+            match is_local {
+                true => outbox.send(env.owner(message.queue.link), WorkerMessage::Returned(to, message)),
+                false => outbox.send(to.worker(), WorkerMessage::Dispatch(to, message)),
+            }
         }
     }
 
-    /// The messages that the peer's TCP has now acknowledged, with their session and the owner of its link.
+    /// The messages that the peer's TCP has now acknowledged, with their session, its link and that link's owner.
     #[inline(always)]
     pub fn tcp_acknowledged(
         &mut self,
         id: ConnectionId,
         total: u64,
-    ) -> Option<(SessionId, WorkerId, impl Iterator<Item = Box<OutboundMessage>>)> {
-        self.connections[id.0].open_session_mut()?.sender.tcp_acknowledged(total)
+    ) -> Option<(SessionId, LinkId, WorkerId, impl Messages)> {
+        let (session, _) = self.connections[id.0].any_session()?;
+        Some((session.id(), session.link(), session.sender.owner, session.sender.tcp_acknowledged(total)?))
     }
 
-    /// A BATAP message has committed, and may be acknowledged. If its session has ended, it never is.
+    /// A BATAP message has committed.
     #[inline]
     pub fn committed(&mut self, id: SessionId, serial: Serial, env: &Environment) {
-        let Some(connection) = self.connections.get_mut(id.connection().0) else { return };
-        if let Some((session, stream)) = connection.session(id) {
-            session.committed(serial, stream, &mut self.scheduler, env.now);
+        if let Some((session, stream)) =
+            self.connections.get_mut(id.connection().0).and_then(Connection::any_session)
+        {
+            session.receiver.committed(id, serial, env.now);
+            stream.mark_ready(&mut self.scheduler);
         }
     }
 

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use matip_common::{limits, time::Time};
 use matip_record::{HeaderTemplate, LinkId};
-use matip_wire::batap::Serial;
 use matip_wire::matip::{self, Packet};
 
 use super::SessionDeps;
@@ -17,11 +16,10 @@ use super::ending::Ending;
 use super::payload::{self, Decoded};
 use super::receiver::Receiver;
 use super::sender::Sender;
-use super::stream::{Scheduler, Stream, StreamKind};
+use super::stream::{Stream, StreamKind};
 use crate::batcher::FollowUp;
 use crate::ingress::{Blocker, Intake, Source};
 use crate::metrics::{Counter, EndCause, Event, Metrics};
-use crate::outbound_message::OutboundMessage;
 use crate::worker_message::{SessionId, WorkerMessage};
 
 /// Long enough for a delayed TCP acknowledgement.
@@ -30,11 +28,8 @@ const LAST_TCP_ACK: Duration = Duration::from_millis(250);
 pub struct Session {
     id: SessionId,
     config: Arc<matip_config::Link>,
-    header: HeaderTemplate,
     pub(super) receiver: Receiver,
     pub(super) sender: Sender,
-    /// The buffer for translating a payload, on a link whose coding is not ASCII.
-    ascii: Vec<u8>,
     /// Whether the peer said stop together with its open, and has not taken that back.
     only_sends: bool,
     ending: Option<Ending>,
@@ -58,13 +53,13 @@ impl Session {
         deps.tell_owner(link, WorkerMessage::Resume(link, id));
         deps.metrics.count(Counter::SessionsOpened);
         deps.metrics.report(Event::Opened { link, peer: stream.peer });
+        let header = HeaderTemplate::new(link, stream.peer).translated(config.charset.is_some());
+        let source = Source { session: id, config: config.clone(), header };
         Session {
             id,
-            header: HeaderTemplate::new(link, stream.peer).translated(config.charset.is_some()),
-            receiver: Receiver::new(id, behind, config.batap && stream.kind != StreamKind::Tcp),
-            sender: Sender::new(id, deps.env.owner(link)),
+            receiver: Receiver::new(source, behind, config.batap && stream.kind != StreamKind::Tcp),
+            sender: Sender::new(id, deps.env.owner(link), config.clone()),
             config,
-            ascii: Vec::new(),
             only_sends: false,
             ending: None,
             queries: (0, deps.env.now),
@@ -78,7 +73,7 @@ impl Session {
 
     #[inline]
     pub fn link(&self) -> LinkId {
-        self.header.source()
+        self.receiver.source.link()
     }
 
     pub fn has_batap(&self) -> bool {
@@ -87,7 +82,11 @@ impl Session {
 
     /// Takes on the link's new configuration, which differs in none of the keys that need a new session.
     pub fn apply_config(&mut self, stream: &Stream, deps: &mut SessionDeps<'_>) {
-        let old = std::mem::replace(&mut self.config, deps.env.topology.config(self.header.source()).clone());
+        let old = std::mem::replace(
+            &mut self.config,
+            deps.env.topology.config(self.receiver.source.link()).clone(),
+        );
+        (self.receiver.source.config, self.sender.config) = (self.config.clone(), self.config.clone());
         if stream.status_query_after(&old) != stream.status_query_after(&self.config) {
             self.queries = (0, deps.env.now);
             stream.wake_by(deps.env.now, deps.scheduler);
@@ -114,55 +113,32 @@ impl Session {
         deps: &mut SessionDeps<'_>,
         intake: &mut Intake<'_>,
     ) -> &'a [u8] {
-        let config = &*self.config;
-        let source = Source::new(&self.header, config, deps.env);
-        while let Some((raw, rest)) = matip::split_data(bytes) {
-            match payload::decode(raw, config, &mut self.ascii) {
+        while !bytes.is_empty() {
+            self.receiver.receive_run(&mut bytes, intake, deps.metrics);
+            let Some((raw, rest)) = matip::split_data(bytes) else { break };
+            let mut ascii = std::mem::take(&mut deps.scheduler.ascii);
+            let mut taken = Ok(());
+            match payload::decode(raw, &self.config, &mut ascii) {
                 _ if raw.is_empty() => deps.metrics.count(Counter::EmptyPackets),
-                Decoded::Acknowledgement(serials) => {
-                    serials.for_each(|serial| self.sender.acknowledged(serial, stream, deps));
-                }
-                Decoded::Message(received) => {
-                    if self.receiver.receive(received, &source, stream, deps, intake).is_err() {
-                        break;
-                    }
+                Decoded::Message(message) => taken = self.receiver.receive(message, stream, deps, intake),
+                Decoded::Acknowledgement(all) => {
+                    all.for_each(|it| self.sender.acknowledged(it, stream, deps))
                 }
             }
+            deps.scheduler.ascii = ascii;
+            let Ok(()) = taken else { break };
             bytes = rest;
         }
         bytes
-    }
-
-    pub fn unblock(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
-        let source = Source::new(&self.header, &self.config, deps.env);
-        self.receiver.unblock(&source, &mut self.ascii, stream, deps, intake);
-    }
-
-    #[inline]
-    pub fn committed(&mut self, serial: Serial, stream: &mut Stream, scheduler: &mut Scheduler, now: Time) {
-        self.receiver.committed(serial, &self.config, now);
-        stream.mark_ready(scheduler);
-    }
-
-    #[inline(always)]
-    pub fn send(
-        &mut self,
-        message: Box<OutboundMessage>,
-        stream: &mut Stream,
-        scheduler: &mut Scheduler,
-        now: Time,
-        metrics: &mut Metrics,
-    ) {
-        self.sender.send(message, &self.config, stream, scheduler, now, metrics);
     }
 
     /// Adds to the output whatever is due. Returns the cause once the session is over.
     #[inline]
     pub fn advance(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> Option<EndCause> {
         if !self.is_ending() {
-            self.receiver.send_replies(&self.config, stream, deps);
+            self.receiver.send_replies(stream, deps);
             let overrun = self.receiver.is_overrun().then_some(EndCause::Overrun);
-            let cause = overrun.or_else(|| self.sender.send_waiting(&self.config, stream, deps).err())?;
+            let cause = overrun.or_else(|| self.sender.send_waiting(stream, deps).err())?;
             self.end(cause, stream, deps);
         }
         self.advance_ending(stream, deps)
@@ -178,7 +154,7 @@ impl Session {
     pub fn resume(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
         if !self.is_ending() {
             self.only_sends = false;
-            self.sender.resume(&self.config, stream, deps);
+            self.sender.resume(stream, deps);
             deps.tell_owner(self.link(), WorkerMessage::Resume(self.link(), self.id));
         }
     }
@@ -208,7 +184,7 @@ impl Session {
                 self.resume(stream, deps);
             }
         }
-        let repeated = self.sender.repeat_overdue(&self.config, stream, deps);
+        let repeated = self.sender.repeat_overdue(stream, deps);
         if let Err(cause) = repeated.and_then(|()| self.query_if_idle(stream, deps)) {
             self.end(cause, stream, deps);
         }
@@ -276,7 +252,7 @@ impl Session {
             self.stop(deps);
         }
         if cause.is_planned() {
-            self.receiver.tell_to_stop(&self.config, stream, deps.scheduler);
+            self.receiver.tell_to_stop(stream, deps.scheduler);
         }
         stream.mark_ready(deps.scheduler);
     }
@@ -349,7 +325,7 @@ impl Session {
                 _ => all_delivered,
             };
         if ending.releases_acknowledgements(is_over, now) {
-            self.receiver.acknowledge(&self.config, stream, deps.scheduler);
+            self.receiver.acknowledge(stream, deps.scheduler);
         }
         // Without BATAP only the close can stop a sender, and what it has sent by then is still accepted.
         if cause.is_ours() && (is_over || (cause.is_planned() && !self.config.batap)) {

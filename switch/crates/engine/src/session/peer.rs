@@ -22,7 +22,7 @@ pub struct PeerIdentity {
     /// The link that the connection was dialled for, or that the peer last asked to open.
     pub(super) link: Option<LinkId>,
     /// The sender's HLD in the peer's last acceptable open.
-    sender: Option<Hld>,
+    pub(super) sender: Option<Hld>,
 }
 
 impl PeerIdentity {

@@ -4,7 +4,6 @@
 //! that make room share the stream, and the messages are [held](HeldMessages) meanwhile.
 
 use matip_common::{limits, time::Time};
-use matip_config as config;
 use matip_wire::batap::{self, Serial};
 use matip_wire::matip::Packet;
 
@@ -13,13 +12,12 @@ use super::payload::{self, Decoded};
 use super::serials::DuplicateFilter;
 use super::stream::{Scheduler, Stream};
 use super::{Later, SessionDeps};
-use crate::batcher::FollowUp;
-use crate::ingress::{Blocker, Intake, Received, Source};
+use crate::ingress::{Blocker, Intake, Received, Source, fast_path};
 use crate::metrics::{Counter, Metrics};
 use crate::worker_message::SessionId;
 
 pub struct Receiver {
-    session: SessionId,
+    pub(super) source: Source,
     blocker: Option<Blocker>,
     pushed_back_at: Time,
     /// Whether earlier connections of the link are still draining, and whether a message waits for that.
@@ -36,9 +34,9 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(session: SessionId, is_behind: bool, filters_duplicates: bool) -> Receiver {
+    pub fn new(source: Source, is_behind: bool, filters_duplicates: bool) -> Receiver {
         Receiver {
-            session,
+            source,
             blocker: None,
             pushed_back_at: Time::NEVER,
             is_behind,
@@ -80,25 +78,33 @@ impl Receiver {
         self.held.as_ref().is_some_and(|held| held.first().is_none()) && self.has_committed_all()
     }
 
-    /// Accepts a message or holds it. On an error, the stream is not to be read until the session is woken.
+    /// Takes off `bytes` the messages that the ingress's fast path accepts, unless any could overtake or be a duplicate.
     #[inline(always)]
+    pub fn receive_run(&mut self, bytes: &mut &[u8], intake: &mut Intake<'_>, metrics: &mut Metrics) {
+        if !self.is_behind && self.held.is_none() && self.duplicates.is_none() {
+            self.uncommitted += fast_path::accept_run(intake, &self.source, bytes, metrics);
+        }
+    }
+
+    /// Accepts a message or holds it. On an error, the stream is not to be read until the session is woken.
+    #[cold]
+    #[inline(never)]
     pub fn receive(
         &mut self,
         received: Received<'_>,
-        source: &Source<'_>,
         stream: &mut Stream,
         deps: &mut SessionDeps<'_>,
         intake: &mut Intake<'_>,
     ) -> Result<(), Later> {
         if self.is_behind {
             self.waits_behind = true;
-            self.push_back(source.config, stream, deps);
+            self.push_back(stream, deps);
             return Err(Later);
         }
         if self.held.is_none() {
-            let Err(blocker) = self.accept(received, source, intake, deps.metrics) else { return Ok(()) };
-            self.wait_for(blocker, source.config, stream, deps, intake);
-            if blocker == Blocker::Commit || !source.config.batap {
+            let Err(blocker) = self.accept(received, intake, deps.metrics) else { return Ok(()) };
+            self.wait_for(blocker, stream, deps, intake);
+            if blocker == Blocker::Commit || !self.source.config.batap {
                 return Err(Later);
             }
         }
@@ -109,11 +115,9 @@ impl Receiver {
         Ok(())
     }
 
-    #[inline(always)]
     fn accept(
         &mut self,
         mut received: Received<'_>,
-        source: &Source<'_>,
         intake: &mut Intake<'_>,
         metrics: &mut Metrics,
     ) -> Result<(), Blocker> {
@@ -121,10 +125,9 @@ impl Receiver {
         if let (Some(serial), Some(duplicates)) = (serial, &self.duplicates) {
             received.message.possible_duplicate |= duplicates.contains(serial, bytes);
         }
-        intake.accept(source, received, metrics)?;
+        intake.accept(&self.source, received, metrics)?;
         if let Some(serial) = serial {
             self.duplicates.iter_mut().for_each(|duplicates| duplicates.insert(serial, bytes));
-            intake.after_commit(FollowUp::Acknowledge(self.session, serial));
             self.uncommitted += 1;
         }
         Ok(())
@@ -134,7 +137,6 @@ impl Receiver {
     fn wait_for(
         &mut self,
         blocker: Blocker,
-        config: &config::Link,
         stream: &mut Stream,
         deps: &mut SessionDeps<'_>,
         intake: &mut Intake<'_>,
@@ -146,18 +148,18 @@ impl Receiver {
             Blocker::Rate(_) => deps.metrics.count(Counter::RateLimited),
             _ => deps.metrics.count(Counter::PushedBack),
         }
-        self.push_back(config, stream, deps);
+        self.push_back(stream, deps);
     }
 
     #[cold]
-    fn push_back(&mut self, config: &config::Link, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+    fn push_back(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
         self.pushed_back_at = deps.env.now;
         stream.wake_by(deps.env.now + limits::UNREAD_CHECK, deps.scheduler);
-        self.tell_to_stop(config, stream, deps.scheduler);
+        self.tell_to_stop(stream, deps.scheduler);
     }
 
-    pub fn tell_to_stop(&mut self, config: &config::Link, stream: &mut Stream, scheduler: &mut Scheduler) {
-        if config.stop_resume && !std::mem::replace(&mut self.told_to_stop, true) {
+    pub fn tell_to_stop(&mut self, stream: &mut Stream, scheduler: &mut Scheduler) {
+        if self.source.config.stop_resume && !std::mem::replace(&mut self.told_to_stop, true) {
             stream.send(Packet::Stop, scheduler);
         }
     }
@@ -172,33 +174,32 @@ impl Receiver {
         (self.is_behind, self.waits_behind) = (false, false);
     }
 
-    /// The blocker has gone. Accepts the held messages, as far as the next blocker. `ascii` is for translating them.
-    pub fn unblock(
-        &mut self,
-        source: &Source<'_>,
-        ascii: &mut Vec<u8>,
-        stream: &mut Stream,
-        deps: &mut SessionDeps<'_>,
-        intake: &mut Intake<'_>,
-    ) {
+    /// The blocker has gone. Accepts the held messages, as far as the next blocker.
+    pub fn unblock(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
         self.blocker = None;
         let Some(mut held) = self.held.take() else { return };
+        let mut ascii = std::mem::take(&mut deps.scheduler.ascii);
         while let Some(raw) = held.first() {
-            if let Decoded::Message(received) = payload::decode(raw, source.config, ascii)
-                && let Err(blocker) = self.accept(received, source, intake, deps.metrics)
+            if let Decoded::Message(received) = payload::decode(raw, &self.source.config, &mut ascii)
+                && let Err(blocker) = self.accept(received, intake, deps.metrics)
             {
-                self.wait_for(blocker, source.config, stream, deps, intake);
+                self.wait_for(blocker, stream, deps, intake);
                 break;
             }
             held.remove_first();
         }
+        deps.scheduler.ascii = ascii;
         self.held = Some(held).filter(|held| held.first().is_some() || held.has_overflowed());
     }
 
+    /// A message has committed, and may be acknowledged. One that came in an earlier session never is.
     #[inline]
-    pub fn committed(&mut self, serial: Serial, config: &config::Link, now: Time) {
+    pub fn committed(&mut self, session: SessionId, serial: Serial, now: Time) {
+        if session != self.source.session {
+            return;
+        }
         if self.committed.is_empty() {
-            self.acknowledge_by = now + config.ack_delay;
+            self.acknowledge_by = now + self.source.config.ack_delay;
         }
         self.uncommitted -= 1;
         self.committed.push(serial);
@@ -206,11 +207,12 @@ impl Receiver {
 
     /// Sends the replies that are due: the acknowledgements in one packet, and a resume after a stop.
     #[inline]
-    pub fn send_replies(&mut self, config: &config::Link, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+    pub fn send_replies(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
         if !self.committed.is_empty() {
             // A sender with a full window would only stand still for the rest of the delay.
-            if self.acknowledge_by <= deps.env.now || self.committed.len() >= config.window.into() {
-                self.acknowledge(config, stream, deps.scheduler);
+            if self.acknowledge_by <= deps.env.now || self.committed.len() >= self.source.config.window.into()
+            {
+                self.acknowledge(stream, deps.scheduler);
             } else {
                 stream.wake_by(self.acknowledge_by, deps.scheduler);
             }
@@ -221,10 +223,10 @@ impl Receiver {
         }
     }
 
-    pub fn acknowledge(&mut self, config: &config::Link, stream: &mut Stream, scheduler: &mut Scheduler) {
+    pub fn acknowledge(&mut self, stream: &mut Stream, scheduler: &mut Scheduler) {
         if !self.committed.is_empty() {
             let out = stream.buffer(scheduler);
-            match &config.charset {
+            match &self.source.config.charset {
                 None => batap::write_ack(&self.committed, out),
                 Some(charset) => batap::write_ack_with(&self.committed, |byte| charset.write(byte), out),
             }

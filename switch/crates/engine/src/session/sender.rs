@@ -1,6 +1,7 @@
 //! The sending half of a session. It frames the messages dispatched to it, and keeps them until they are acknowledged.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use matip_common::{prefetch, time::Time};
 use matip_config as config;
@@ -9,14 +10,15 @@ use matip_wire::batap::{self, Serial};
 use matip_wire::matip;
 
 use super::SessionDeps;
-use super::stream::{Scheduler, Stream};
+use super::stream::Stream;
 use crate::metrics::{Counter, EndCause, Metrics};
-use crate::outbound_message::OutboundMessage;
+use crate::outbound_message::{Messages, OutboundMessage};
 use crate::worker_message::{Outbox, SessionId, WorkerMessage};
 
 pub struct Sender {
     session: SessionId,
-    owner: WorkerId,
+    pub(super) owner: WorkerId,
+    pub(super) config: Arc<config::Link>,
     /// Whether the peer has asked us to stop sending.
     stopped: bool,
     /// The messages that are not framed yet, because of a stop or for want of a serial.
@@ -41,21 +43,30 @@ struct Unacknowledged {
 }
 
 impl Sender {
-    pub fn new(session: SessionId, owner: WorkerId) -> Sender {
+    pub fn new(session: SessionId, owner: WorkerId, config: Arc<config::Link>) -> Sender {
         let (stopped, waiting, awaiting_tcp, awaiting_batap, answered, framed_bytes) = Default::default();
-        Sender { session, owner, stopped, waiting, awaiting_tcp, awaiting_batap, answered, framed_bytes }
+        Sender {
+            session,
+            owner,
+            config,
+            stopped,
+            waiting,
+            awaiting_tcp,
+            awaiting_batap,
+            answered,
+            framed_bytes,
+        }
     }
 
     #[inline]
-    pub fn prefetch_list(&self) {
-        self.awaiting_tcp.first().into_iter().for_each(prefetch::value);
-        self.awaiting_batap.front().into_iter().for_each(prefetch::value);
-    }
-
-    #[inline]
-    pub fn prefetch_oldest(&self) {
-        self.awaiting_tcp.first().inspect(|(_, message)| prefetch::value(&**message));
-        self.awaiting_batap.front().inspect(|sent| prefetch::value(&*sent.message));
+    pub fn prefetch(&self, oldest: bool) {
+        match (self.awaiting_tcp.first(), self.awaiting_batap.front()) {
+            (Some((_, message)), _) | (_, Some(Unacknowledged { message, .. })) if oldest => {
+                prefetch::value(&**message)
+            }
+            (Some(first), _) => prefetch::value(first),
+            (_, first) => first.into_iter().for_each(prefetch::value),
+        }
     }
 
     #[inline]
@@ -87,73 +98,71 @@ impl Sender {
         self.starts().all(|start| start < written)
     }
 
+    /// Frames the messages, or has them wait for a resume or a free serial.
     #[inline(always)]
-    pub fn send(
-        &mut self,
-        message: Box<OutboundMessage>,
-        config: &config::Link,
-        stream: &mut Stream,
-        scheduler: &mut Scheduler,
-        now: Time,
-        metrics: &mut Metrics,
-    ) {
-        let in_flight = self.waiting.len() + self.awaiting_batap.len();
-        debug_assert!(!config.batap || in_flight < config.window.into(), "the owner keeps to the window");
-        stream.mark_ready(scheduler);
-        if self.stopped || !self.waiting.is_empty() {
-            self.waiting.push_back(message);
-        } else if let Err(message) = self.transmit(message, config, stream, scheduler, now, metrics) {
-            self.waiting.push_back(message);
+    pub fn send(&mut self, messages: impl Messages, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+        stream.mark_ready(deps.scheduler);
+        if !self.config.batap && !self.stopped && self.waiting.is_empty() {
+            return self.frame_for_tcp(messages, stream, deps);
         }
+        for message in messages {
+            if self.stopped || !self.waiting.is_empty() {
+                self.waiting.push_back(message);
+            } else if let Err(message) = self.frame_with_serial(message, stream, deps) {
+                self.waiting.push_back(message);
+            }
+        }
+        let in_flight = self.waiting.len() + self.awaiting_batap.len();
+        debug_assert!(!self.config.batap || in_flight <= self.config.window.into(), "the window is kept");
+    }
+
+    #[inline(always)]
+    fn frame_for_tcp(&mut self, messages: impl Messages, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+        let (first, out) = (stream.offset(), stream.buffer(deps.scheduler));
+        let mut start = first;
+        for mut message in messages {
+            let length = frame(&mut message, &[], out, deps.metrics);
+            self.awaiting_tcp.push((start, message));
+            start += length as u64;
+        }
+        self.framed_bytes += (start - first) as usize;
     }
 
     /// Hands the message back if no serial is free.
     #[inline(always)]
-    fn transmit(
+    fn frame_with_serial(
         &mut self,
-        mut message: Box<OutboundMessage>,
-        config: &config::Link,
+        message: Box<OutboundMessage>,
         stream: &mut Stream,
-        scheduler: &mut Scheduler,
-        now: Time,
-        metrics: &mut Metrics,
+        deps: &mut SessionDeps<'_>,
     ) -> Result<(), Box<OutboundMessage>> {
-        let start = stream.offset();
-        if !config.batap {
-            self.framed_bytes += frame(&mut message, &[], stream.buffer(scheduler), metrics);
-            self.awaiting_tcp.push((start, message));
-        } else if let Some(serial) = stream.serials.get_or_insert_default().next_free(now) {
-            let mut sent = Unacknowledged { message, start, transmissions: 0, serial, due: Time::NEVER };
-            self.framed_bytes += sent.frame(config, stream, scheduler, now, metrics);
-            self.awaiting_batap.push_back(sent);
-        } else {
+        let Some(serial) = stream.serials.get_or_insert_default().next_free(deps.env.now) else {
             return Err(message);
-        }
+        };
+        let mut sent =
+            Unacknowledged { message, start: stream.offset(), transmissions: 0, serial, due: Time(0) };
+        self.framed_bytes += sent.frame(&self.config, stream, deps);
+        self.awaiting_batap.push_back(sent);
         Ok(())
     }
 
     /// Sends the messages that had to wait. Fails if they never can be.
     #[inline]
-    pub fn send_waiting(
-        &mut self,
-        config: &config::Link,
-        stream: &mut Stream,
-        deps: &mut SessionDeps<'_>,
-    ) -> Result<(), EndCause> {
+    pub fn send_waiting(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> Result<(), EndCause> {
         while !self.stopped
             && let Some(message) = self.waiting.pop_front()
         {
-            stream.mark_ready(deps.scheduler);
-            if let Err(message) =
-                self.transmit(message, config, stream, deps.scheduler, deps.env.now, deps.metrics)
-            {
+            if !self.config.batap {
+                self.frame_for_tcp(std::iter::once(message), stream, deps);
+            } else if let Err(message) = self.frame_with_serial(message, stream, deps) {
                 self.waiting.push_front(message);
-                match stream.serials.as_mut().and_then(|serials| serials.next_free_at()) {
-                    Some(at) => stream.wake_by(at, deps.scheduler),
-                    None if self.is_idle() => return Err(EndCause::NoFreeSerial),
-                    None => {}
-                }
-                break;
+                let free_at = stream.serials.as_mut().and_then(|serials| serials.next_free_at());
+                stream.wake_by(free_at.unwrap_or(Time::NEVER), deps.scheduler);
+                return if free_at.is_none() && self.is_idle() {
+                    Err(EndCause::NoFreeSerial)
+                } else {
+                    Ok(())
+                };
             }
         }
         Ok(())
@@ -168,9 +177,9 @@ impl Sender {
     }
 
     /// The wait for each acknowledgement starts over, since the peer had said that it was not ready.
-    pub fn resume(&mut self, config: &config::Link, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
-        if std::mem::take(&mut self.stopped) && config.batap {
-            let due = deps.env.now + config.ack_timeout;
+    pub fn resume(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+        if std::mem::take(&mut self.stopped) && self.config.batap {
+            let due = deps.env.now + self.config.ack_timeout;
             self.awaiting_batap.iter_mut().for_each(|sent| sent.due = due);
             stream.wake_by(due, deps.scheduler);
         }
@@ -179,10 +188,7 @@ impl Sender {
 
     /// Takes out the messages that end within the first `offset` bytes of the stream, for the link's owner.
     #[inline(always)]
-    pub fn tcp_acknowledged(
-        &mut self,
-        offset: u64,
-    ) -> Option<(SessionId, WorkerId, impl Iterator<Item = Box<OutboundMessage>>)> {
+    pub fn tcp_acknowledged(&mut self, offset: u64) -> Option<impl Messages> {
         let (mut count, mut bytes) = (0, 0);
         while let Some((start, message)) = self.awaiting_tcp.get(count)
             && let length = matip::HEADER_LEN + message.payload.len()
@@ -191,8 +197,8 @@ impl Sender {
             (count, bytes) = (count + 1, bytes + length);
         }
         self.framed_bytes -= bytes;
-        (count > 0)
-            .then(|| (self.session, self.owner, self.awaiting_tcp.drain(..count).map(|(_, message)| message)))
+        // Unlike `drain`, `extract_if` is inlined whole, which counts when there is one message at a time.
+        (count > 0).then(|| self.awaiting_tcp.extract_if(..count, |_| true).map(|(_, message)| message))
     }
 
     #[inline]
@@ -217,11 +223,10 @@ impl Sender {
     /// Repeats the messages whose acknowledgement is overdue. Fails if one has had all its tries.
     pub fn repeat_overdue(
         &mut self,
-        config: &config::Link,
         stream: &mut Stream,
         deps: &mut SessionDeps<'_>,
     ) -> Result<(), EndCause> {
-        let now = deps.env.now;
+        let (now, config) = (deps.env.now, &*self.config);
         let has_no_tries_left = |sent: &Unacknowledged| {
             sent.transmissions >= config.tries
                 || config.max_attempts.is_some_and(|max| sent.message.attempts >= max)
@@ -234,7 +239,7 @@ impl Sender {
         for sent in &mut self.awaiting_batap {
             if sent.due <= now {
                 sent.message.marked = true;
-                self.framed_bytes += sent.frame(config, stream, deps.scheduler, now, deps.metrics);
+                self.framed_bytes += sent.frame(config, stream, deps);
                 deps.metrics.count(Counter::Repeated);
                 stream.mark_ready(deps.scheduler);
             }
@@ -265,21 +270,14 @@ impl Sender {
 impl Unacknowledged {
     /// Adds a transmission to the stream, and returns its length.
     #[inline(always)]
-    fn frame(
-        &mut self,
-        config: &config::Link,
-        stream: &mut Stream,
-        scheduler: &mut Scheduler,
-        now: Time,
-        metrics: &mut Metrics,
-    ) -> usize {
+    fn frame(&mut self, config: &config::Link, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> usize {
         stream.serials.get_or_insert_default().sent(self.serial);
-        (self.transmissions, self.due) = (self.transmissions + 1, now + config.ack_timeout);
-        stream.wake_by(self.due, scheduler);
+        (self.transmissions, self.due) = (self.transmissions + 1, deps.env.now + config.ack_timeout);
+        stream.wake_by(self.due, deps.scheduler);
         let trailer = batap::trailer(self.serial, self.message.marked);
         let trailer =
             config.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte)));
-        frame(&mut self.message, &trailer, stream.buffer(scheduler), metrics)
+        frame(&mut self.message, &trailer, stream.buffer(deps.scheduler), deps.metrics)
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Scheduler {
     pub(super) timers: Timers,
     /// A stream has a buffer only while it has output, so that the few buffers in use stay in the cache.
     spare_buffers: Vec<Vec<u8>>,
+    /// The buffer that a payload is translated into.
+    pub(super) ascii: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -100,7 +102,12 @@ impl Stream {
     /// The offset in the stream of the next byte to be appended.
     #[inline]
     pub fn offset(&self) -> u64 {
-        self.written + (self.buffer.len() - self.taken) as u64
+        self.written + self.unsent() as u64
+    }
+
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.buffer.len() - self.taken
     }
 
     #[inline]

@@ -104,14 +104,21 @@ impl LinkEntry {
     }
 
     /// Whether the link has no room, whatever its `when_full` says.
+    #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
-        self.pushes_back() || self.is_at_limit(WhenFull::Intercept)
+        self.is_congested() || self.queue_limit.is_some_and(|(limit, _)| self.depth.load(Relaxed) >= limit)
     }
 
     /// Counts a delivery into the queue. Returns false if the queue is full and the delivery is to be intercepted.
     #[inline]
     pub(crate) fn admit(&self) -> bool {
         (!self.is_at_limit(WhenFull::Intercept)).then(|| self.admit_regardless()).is_some()
+    }
+
+    /// Counts a delivery into the queue if that has room, whatever its `when_full` says.
+    #[inline(always)]
+    pub(crate) fn admit_unless_full(&self) -> bool {
+        (!self.is_full()).then(|| self.admit_regardless()).is_some()
     }
 
     /// Counts a delivery into the queue even if that is full, as an operator may.
@@ -126,9 +133,9 @@ impl LinkEntry {
         !self.is_full() && self.service_limiter.try_pass(now) && self.admit()
     }
 
-    /// Counts a delivery out of a queue that has a limit.
-    pub(crate) fn release(&self) {
-        self.depth.fetch_sub(1, Relaxed);
+    /// Counts deliveries out of a queue that has a limit.
+    pub(crate) fn release(&self, count: u64) {
+        self.depth.fetch_sub(count, Relaxed);
     }
 
     #[inline]

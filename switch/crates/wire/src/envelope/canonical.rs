@@ -19,10 +19,16 @@ struct Header<'a> {
 
 #[inline(always)]
 pub(super) fn parse(message: &[u8]) -> Option<Envelope<'_>> {
-    let header = match fixed_header(message) {
-        Some(header) => header,
-        None => header(message)?,
-    };
+    with_text(fixed_header(message).or_else(|| header(message))?)
+}
+
+#[inline(always)]
+pub(super) fn parse_fixed_layout(message: &[u8]) -> Option<Envelope<'_>> {
+    with_text(fixed_header(message)?)
+}
+
+#[inline(always)]
+fn with_text(header: Header<'_>) -> Option<Envelope<'_>> {
     let Header { code, addresses, sole_addressee, origin, identity, rest } = header;
     let [STX, text @ .., b'\r', b'\n', ETX] = rest else { return None };
     if may_have_stx_or_etx(text) && !is_whole_text(&rest[1..], text) {

@@ -137,6 +137,20 @@ impl<'a> Envelope<'a> {
         }
     }
 
+    /// What [`parse`](Self::parse) gives for a [canonical](Self::is_canonical) message, and `None` for any other.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn parse_canonical(message: &'a [u8]) -> Option<Self> {
+        canonical::parse(message)
+    }
+
+    /// Like [`parse_canonical`](Self::parse_canonical), but only for a priority code, one addressee and a time.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn parse_fixed_layout(message: &'a [u8]) -> Option<Self> {
+        canonical::parse_fixed_layout(message)
+    }
+
     /// The addressee of a [canonical](Self::is_canonical) message that has exactly one.
     #[doc(hidden)]
     #[inline]
