@@ -392,9 +392,9 @@ impl Engine {
 
     /// Makes an operator's changes. Returns the ID of each one's message, which is new for an edit or a resend.
     ///
-    /// The deliveries have to be [this worker's](crate::queue_admin::owner_of), and have to have been in the journal after all
-    /// earlier changes had committed. Nothing else keeps an entry of the intercept from being sent twice. The journal
-    /// has to have had room for their [`QueueChange::replacement_bytes`].
+    /// The deliveries have to be [this worker's](crate::queue_admin::owner_of), and have to have been in the journal
+    /// after all earlier changes had committed. Nothing else keeps an entry of the intercept from being sent twice.
+    /// The journal has to have had room for their [`QueueChange::replacement_bytes`].
     pub fn apply(
         &mut self,
         changes: &[QueueChange],

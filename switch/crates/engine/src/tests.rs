@@ -78,8 +78,8 @@ fn start(
     let config = Config::parse(&text, "test.toml").unwrap();
     let mut stored = StoredState { durable, credit_bytes: 1 << 20, ..StoredState::default() };
     stored.register_links(config.links.iter().map(|link| link.name.as_str()));
-    let mut engine =
-        Engine::new(WorkerId(0), Arc::new(Topology::new(&config, &stored, workers, |_, _| true)), &stored, 0);
+    let topology = Arc::new(Topology::new(&config, &stored, workers, |_, _| true));
+    let mut engine = Engine::new(WorkerId(0), topology, &stored, 0);
     for (n, link) in (0..).zip(&config.links[..opened]) {
         let id = engine.accept([127, 0, 0, 1].into(), ([127, 0, 1, n], 1).into()).unwrap();
         let open = Open { coding: Coding::Ascii, batap: link.batap, gateway: false, hlds: None };
@@ -138,7 +138,7 @@ fn random_message(random: &mut Rng, number: usize) -> String {
     }
 }
 
-/// Relays random traffic between four random links. Returns the message records, then each peer's input, and the counters.
+/// Relays random traffic between four random links. Returns the records and each peer's input, and the counters.
 fn relay(seed: u64) -> (Vec<Vec<u8>>, Vec<(&'static str, u64)>) {
     const KEYS: [&str; 8] = [
         "hairpin = true",

@@ -59,7 +59,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Queues the deliveries of one message. Returns 1 if it is newly accepted, and 0 if an operator's action wrote it.
-    #[cold]
+    #[cold] // So that the compiler gives its registers to the fast path's loop.
     #[inline(never)]
     fn enqueue(&mut self, message: MessageRecord<'_>, is_own: bool) -> u64 {
         for delivery in message.deliveries() {

@@ -10,7 +10,7 @@ use matip_record::{
 use matip_wire::Priority;
 
 use super::LinkDeps;
-use super::alternate::GroupMember;
+use super::alternate::{GroupMember, begin_diverted_message};
 use super::dialler::Dialler;
 use super::encoder::Encoder;
 use super::memory::MemoryBudget;
@@ -53,24 +53,20 @@ pub struct Link {
 impl Link {
     /// The link is parked until [`Link::apply_config`].
     pub(super) fn new(id: LinkId, durable: bool) -> Link {
-        let queues = Priority::ALL.map(|priority| Queue::empty(QueueId { link: id, priority }, durable));
-        let (config, occupied) = (config::Link::parked().into(), 0b1111);
-        let (slots, dialler, group, encoder, throttle, arrivals, silent_sessions, settled, is_ready) =
-            Default::default();
         Link {
             id,
-            config,
-            queues,
-            occupied,
-            slots,
-            dialler,
-            group,
-            encoder,
-            throttle,
-            arrivals,
-            silent_sessions,
-            settled,
-            is_ready,
+            config: config::Link::parked().into(),
+            queues: Priority::ALL.map(|priority| Queue::empty(QueueId { link: id, priority }, durable)),
+            occupied: 0b1111,
+            slots: SessionSlots::default(),
+            dialler: None,
+            group: None,
+            encoder: Encoder::default(),
+            throttle: None,
+            arrivals: 0,
+            silent_sessions: 0,
+            settled: 0,
+            is_ready: false,
         }
     }
 
@@ -84,11 +80,12 @@ impl Link {
         self.config = entry.config.clone().unwrap_or_else(|| config::Link::parked().into());
         let config = &*self.config;
         self.slots.apply_config(config, entry.admin_state.delivery_mode == DeliveryMode::Normal);
-        match &mut self.dialler {
-            _ if config.dial.is_empty() => self.dialler = None,
-            dialler => {
-                dialler.get_or_insert_with(|| Dialler::new(seed ^ u64::from(self.id.0))).apply_config(config)
-            }
+        if config.dial.is_empty() {
+            self.dialler = None;
+        } else {
+            self.dialler
+                .get_or_insert_with(|| Dialler::new(seed ^ u64::from(self.id.0)))
+                .apply_config(config);
         }
         let finds_origins = config.sessions > 1 || entry.effective_alternate().is_some();
         if finds_origins && !self.encoder.finds_origins() {
@@ -201,10 +198,8 @@ impl Link {
         } else if self.slots.is_empty() && !self.is_diverted() && diverted_in_flight == 0 {
             self.queues.iter_mut().for_each(|queue| queue.lower_watermark(deps));
         }
-        debug_assert!(
-            self.depth() >= self.stats().waiting.iter().sum::<usize>() as u64,
-            "nothing is settled twice"
-        );
+        let in_memory = || self.stats().waiting.iter().sum::<usize>() as u64;
+        debug_assert!(self.depth() >= in_memory(), "no delivery is settled twice");
     }
 
     /// Dispatches from one queue, to the link's own sessions or to those of its `alternate`. Returns whether the next
@@ -243,9 +238,9 @@ impl Link {
                 self.withdraw(message, outcome, deps);
                 continue;
             }
-            alternate.iter_mut().for_each(|alternate| {
-                super::alternate::begin_diverted_message(self, alternate, &mut message)
-            });
+            if let Some(alternate) = &mut alternate {
+                begin_diverted_message(self, alternate, &mut message);
+            }
             let session = alternate.as_deref_mut().unwrap_or(self).slots.book_one(slot, &message, alone);
             sessions.send(session, std::iter::once(message), deps.env, deps.outbox, deps.metrics);
             if is_probe {
@@ -376,13 +371,8 @@ impl Link {
         }
         let reason = if let OutcomeKind::Intercepted(reason) = kind { Some(reason) } else { None };
         let service_message = MessageRecord::parse(&message.record).and_then(|record| {
-            ServiceMessage::compose(
-                &record,
-                record.deliveries().map(|it| (reason, it)),
-                env,
-                batcher,
-                metrics,
-            )
+            let undelivered = record.deliveries().map(|delivery| (reason, delivery));
+            ServiceMessage::compose(&record, undelivered, env, batcher, metrics)
         });
         if service_message.is_some() {
             // The outcome and the service message have to commit together.
@@ -397,11 +387,9 @@ impl Link {
             service_message.record(env, batcher, metrics);
         }
         self.count_out(1, env);
-        let (id, link) = (message.id, self.id);
+        let (id, link, kept) = (message.id, self.id, env.durable);
         let (counter, event) = match reason {
-            Some(reason) => {
-                (Counter::InterceptedLater, Event::Withdrawn { id, link, reason, kept: env.durable })
-            }
+            Some(reason) => (Counter::InterceptedLater, Event::Withdrawn { id, link, reason, kept }),
             None => (Counter::Expired, Event::Expired { id, link }),
         };
         metrics.count(if message.is_copy { Counter::CopiesWithdrawn } else { counter });
@@ -477,17 +465,13 @@ impl Link {
     }
 
     pub(super) fn stats(&self) -> LinkStats {
+        let heads = self.queues.iter().flat_map(Queue::heads);
         LinkStats {
             diverted_to: self.group.as_ref().and_then(|group| group.diverted_to()),
             unresponsive: self.is_unresponsive(),
             in_flight: self.slots.in_flight(),
             waiting: self.queues.each_ref().map(|queue| queue.heads().map(|head| head.len()).sum()),
-            oldest: self
-                .queues
-                .iter()
-                .flat_map(Queue::heads)
-                .filter_map(|head| Some(head.front()?.received))
-                .min(),
+            oldest: heads.filter_map(|head| Some(head.front()?.received)).min(),
             ..LinkStats::default()
         }
     }

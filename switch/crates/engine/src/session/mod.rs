@@ -113,7 +113,7 @@ impl Sessions {
             metrics.report(Event::Denied { peer });
             return None;
         }
-        let id = Some(self.next_id()).filter(|_| !env.stopping)?;
+        let id = (!env.stopping).then(|| self.next_id())?;
         match self.admission.admit(id, peer.ip(), lacks_descriptors, &env.topology) {
             Ok(None) => {}
             Ok(Some(displaced)) => {

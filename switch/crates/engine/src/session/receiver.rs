@@ -78,7 +78,8 @@ impl Receiver {
         self.held.as_ref().is_some_and(|held| held.first().is_none()) && self.has_committed_all()
     }
 
-    /// Takes off `bytes` the messages that the ingress's fast path accepts, unless any could overtake or be a duplicate.
+    /// Takes off `bytes` the messages that the ingress's fast path accepts. None may pass a message that
+    /// waits, and over UDP each has to be checked for being a duplicate.
     #[inline(always)]
     pub fn receive_run(&mut self, bytes: &mut &[u8], intake: &mut Intake<'_>, metrics: &mut Metrics) {
         if !self.is_behind && self.held.is_none() && self.duplicates.is_none() {
@@ -87,7 +88,7 @@ impl Receiver {
     }
 
     /// Accepts a message or holds it. On an error, the stream is not to be read until the session is woken.
-    #[cold]
+    #[cold] // So that the compiler gives its registers to the fast path's loop.
     #[inline(never)]
     pub fn receive(
         &mut self,
@@ -110,8 +111,9 @@ impl Receiver {
         }
         let topology = &deps.env.topology;
         let held = self.held.get_or_insert_with(|| HeldMessages::new(topology).into());
-        deps.metrics
-            .add(Counter::LeftUnacknowledged, (!held.push(received.raw, topology.max_held_bytes())).into());
+        if !held.push(received.raw, topology.max_held_bytes()) {
+            deps.metrics.count(Counter::LeftUnacknowledged);
+        }
         Ok(())
     }
 

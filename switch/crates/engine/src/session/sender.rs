@@ -44,20 +44,20 @@ struct Unacknowledged {
 
 impl Sender {
     pub fn new(session: SessionId, owner: WorkerId, config: Arc<config::Link>) -> Sender {
-        let (stopped, waiting, awaiting_tcp, awaiting_batap, answered, framed_bytes) = Default::default();
         Sender {
             session,
             owner,
             config,
-            stopped,
-            waiting,
-            awaiting_tcp,
-            awaiting_batap,
-            answered,
-            framed_bytes,
+            stopped: false,
+            waiting: VecDeque::new(),
+            awaiting_tcp: Vec::new(),
+            awaiting_batap: VecDeque::new(),
+            answered: false,
+            framed_bytes: 0,
         }
     }
 
+    /// Prefetches the list of messages in flight, or else the `oldest` message in it.
     #[inline]
     pub fn prefetch(&self, oldest: bool) {
         match (self.awaiting_tcp.first(), self.awaiting_batap.front()) {
@@ -87,10 +87,8 @@ impl Sender {
 
     /// Where each message that awaits an acknowledgement starts in the stream.
     fn starts(&self) -> impl Iterator<Item = u64> {
-        self.awaiting_tcp
-            .iter()
-            .map(|&(start, _)| start)
-            .chain(self.awaiting_batap.iter().map(|sent| sent.start))
+        let by_tcp = self.awaiting_tcp.iter().map(|&(start, _)| start);
+        by_tcp.chain(self.awaiting_batap.iter().map(|sent| sent.start))
     }
 
     /// Whether the first `written` bytes of the stream hold the start of every message.
@@ -158,11 +156,8 @@ impl Sender {
                 self.waiting.push_front(message);
                 let free_at = stream.serials.as_mut().and_then(|serials| serials.next_free_at());
                 stream.wake_by(free_at.unwrap_or(Time::NEVER), deps.scheduler);
-                return if free_at.is_none() && self.is_idle() {
-                    Err(EndCause::NoFreeSerial)
-                } else {
-                    Ok(())
-                };
+                let is_stuck = free_at.is_none() && self.is_idle();
+                return if is_stuck { Err(EndCause::NoFreeSerial) } else { Ok(()) };
             }
         }
         Ok(())
