@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use matip_common::mailbox::Waker;
 use matip_common::time::{Clock, Time};
 use matip_engine::{Engine, Topology};
-use matip_journal::memory::MemoryLog;
+use matip_journal::MemoryLog;
 use matip_net::xdp::attachment;
 use matip_net::xdp::frame::{EthernetHeader, FlowKey};
 use matip_net::xdp::frame_queue::{FrameQueue, Transmit};

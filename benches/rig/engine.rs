@@ -6,7 +6,7 @@ use std::sync::Arc;
 use matip_common::mailbox::Waker;
 use matip_common::time::{Time, Timestamp};
 use matip_engine::{ConnectionId, Engine, Topology};
-use matip_journal::memory::MemoryLog;
+use matip_journal::MemoryLog;
 use matip_record::WorkerId;
 use matip_wire::batap;
 use matip_wire::batap::Serial;

@@ -7,9 +7,8 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use matip_common::time::Timestamp;
-use matip_journal::archive::search::Direction;
 use matip_journal::archive::traffic::{Counts, retired};
-use matip_journal::archive::{Archive, ArchiveView, Extent};
+use matip_journal::archive::{Archive, ArchiveView, Direction, Extent};
 use matip_journal::filter::Filter;
 use matip_journal::format::{BatchHeader, HEADER_LEN, segment_name};
 use matip_record as record;

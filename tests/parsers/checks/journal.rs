@@ -3,9 +3,9 @@
 
 use bytes::BytesMut;
 use matip_common::time::Timestamp;
+use matip_journal::QueueIndex;
 use matip_journal::format::{BatchHeader, HEADER_LEN, ParsedHeader, Salt};
-use matip_journal::queue_index::QueueIndex;
-use matip_journal::replica::log_metadata::{EntryHeader, EntryId, RaftLogMetadata};
+use matip_journal::replica::{EntryHeader, EntryId, RaftLogMetadata};
 use matip_record as record;
 use matip_record::{
     AdminState, DeliveryMode, HeaderTemplate, IncomingMessage, LinkId, MessageId, MessageRecord,

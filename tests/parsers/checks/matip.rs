@@ -9,7 +9,7 @@ use matip_common::mailbox::Waker;
 use matip_common::time::{Time, Timestamp};
 use matip_config::Config;
 use matip_engine::{ConnectionId, EndCause, Engine, Topology};
-use matip_journal::memory::MemoryLog;
+use matip_journal::MemoryLog;
 use matip_record::WorkerId;
 use matip_wire::charset::{Charset, Page};
 use matip_wire::matip;

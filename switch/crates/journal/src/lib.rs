@@ -8,19 +8,19 @@
 mod appender;
 pub mod archive;
 pub mod disk;
-pub mod error;
+mod error;
 pub mod filter;
 pub mod format;
-pub mod log_channel;
+mod log_channel;
 mod maintenance;
-pub mod memory;
-pub mod queue_index;
+mod memory;
+mod queue_index;
 mod recovery;
 pub mod replica;
 mod segments;
 pub mod service;
 pub mod stats;
-pub mod store;
+mod store;
 mod writer;
 
 use self::error::During;
@@ -34,13 +34,6 @@ pub use self::queue_index::{DeliveryId, DeliverySet, PlannedFetch, QueueIndex};
 pub use self::recovery::{check, open, repair};
 pub use self::segments::{Listing, ReadPlan};
 pub use self::store::Journal;
-
-// The longer paths by which some callers still name these.
-pub use self::disk::{directory, identity};
-pub use self::maintenance::task;
-pub use self::queue_index::scan as queue_scan;
-use self::segments::batch_reader;
-pub use self::segments::read_plan;
 
 /// The sizes from which the capacity planner and `doctor` estimate the journal's use of disk and memory.
 pub mod sizes {

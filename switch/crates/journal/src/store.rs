@@ -18,9 +18,7 @@ use crate::queue_index::FetchPlanner;
 use crate::replica::{self, EntryReader, RaftLogMetadata, Replica};
 use crate::segments::newest_marker;
 use crate::stats::JournalStats;
-use crate::{BackgroundTask, Error, QueueIndex, Result, TaskResult, repair};
-
-pub use crate::{PlannedFetch, Room};
+use crate::{BackgroundTask, Error, PlannedFetch, QueueIndex, Result, Room, TaskResult, repair};
 
 /// Joins the journal's parts: the appender writes, maintenance manages disk space, and on a node of a cluster the
 /// replica tracks which entries may still be truncated.

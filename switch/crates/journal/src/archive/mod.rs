@@ -3,12 +3,12 @@
 //! The archive reads the segments on disk and never pins one, so neither a commit nor retention waits for it. A segment
 //! that is removed while it is being read has simply left the archive.
 
-pub mod history;
+mod history;
 mod index;
 mod indexer;
 mod query;
-pub mod resend;
-pub mod search;
+mod resend;
+mod search;
 mod sections;
 mod segment;
 pub mod traffic;

@@ -2,7 +2,7 @@
 
 mod buffer;
 pub(crate) mod descriptors;
-pub mod directory;
+mod directory;
 pub mod identity;
 
 use std::os::unix::fs::OpenOptionsExt;

@@ -11,12 +11,11 @@ use bytes::BytesMut;
 use matip_common::limits;
 use matip_record::{self as record, MessageRecord, QueueEntry, QueueId, SelectedEntry};
 
-pub use super::{DeliveryId, DeliverySet};
-
-use super::{IndexSlot, IndexedQueue, QueueIndex, RecordLocation};
 use crate::disk::Disk;
 use crate::filter::Matcher;
-use crate::{Journal, ReadPlan, Result};
+use crate::{DeliveryId, DeliverySet, Journal, ReadPlan, Result};
+
+use super::{IndexSlot, IndexedQueue, QueueIndex, RecordLocation};
 
 /// The most bytes that a chunk reads. The limit on its weight counts only a small part of a record with many deliveries.
 const MAX_READ_BYTES: usize = 16 << 20;

@@ -5,9 +5,9 @@
 //! before the cluster has committed it. So to truncate the log, a node cuts its files and recovers again.
 
 mod entries;
-pub mod hard_state;
-pub mod log_metadata;
-pub mod snapshot;
+mod hard_state;
+mod log_metadata;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -38,7 +38,7 @@ pub struct ReplicaProgress {
     /// The entries that are no longer offered to other nodes.
     pub purged: AtomicU64,
     /// The entries that must be purged before retention can remove the oldest segment.
-    pub unwanted: AtomicU64,
+    pub purge_wanted: AtomicU64,
 }
 
 #[derive(Default)]
@@ -109,15 +109,15 @@ impl Replica {
     /// Whether the `oldest` segment, which the last header does not need, may be removed. The batches that made it
     /// needless must be committed, and its entries must be purged, so that no other node asks for them.
     pub fn may_retire(&mut self, oldest: u32, log: &mut Appender) -> Result<bool> {
-        let ReplicaProgress { applied, purged, unwanted } = &*self.progress;
+        let ReplicaProgress { applied, purged, purge_wanted } = &*self.progress;
         if self.retiring.is_none_or(|(segment, _)| segment != oldest) {
             let written = count(log.index.log_metadata.last());
             log.index.log_metadata.forget(purged.load(Relaxed));
-            unwanted.fetch_max(EntryReader::new(log).entries_before(oldest + 1)?.min(written), Relaxed);
+            purge_wanted.fetch_max(EntryReader::new(log).entries_before(oldest + 1)?.min(written), Relaxed);
             self.retiring = Some((oldest, written));
         }
         Ok(self.retiring.is_some_and(|(_, needed)| applied.load(Relaxed) >= needed)
-            && purged.load(Relaxed) >= unwanted.load(Relaxed))
+            && purged.load(Relaxed) >= purge_wanted.load(Relaxed))
     }
 
     /// Returns the progress, which the journal that is opened after the truncation takes over.
@@ -140,7 +140,7 @@ impl Replica {
 
     pub fn clear_rollback_point(&mut self) {
         (self.rollback_point, self.retiring) = (None, None);
-        self.progress.unwanted.store(0, Relaxed);
+        self.progress.purge_wanted.store(0, Relaxed);
     }
 
     pub fn forget_entries(&mut self) {

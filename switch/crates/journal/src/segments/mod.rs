@@ -11,7 +11,7 @@
 //! the old record may come back only after all others have been carried forward. With a fixed room for changes,
 //! retrying a disk full of messages would copy them all once for each segment.
 
-pub mod batch_reader;
+mod batch_reader;
 mod listing;
 pub mod newest_marker;
 pub mod read_plan;

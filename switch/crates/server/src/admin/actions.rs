@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use matip_common::limits;
+use matip_journal::DeliverySet;
 use matip_journal::filter::Filter;
-use matip_journal::queue_scan::DeliverySet;
 use parking_lot::Mutex;
 
 use super::{Error, Result};

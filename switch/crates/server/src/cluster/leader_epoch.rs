@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use bytes::BytesMut;
 use matip_common::limits::CARRIER_LOSS;
 use matip_common::mailbox::Waker;
-use matip_journal::log_channel::{LogChannel, LogRequest};
+use matip_journal::{LogChannel, LogRequest};
 use matip_record::log::RecordBatch;
 use openraft::impls::ProgressResponder;
 use tracing::{info, warn};

@@ -10,9 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use matip_config::Config;
-use matip_journal::disk::Disk;
-use matip_journal::identity;
-use matip_journal::replica::hard_state::{Backup, HardStateFile};
+use matip_journal::disk::{Disk, identity};
+use matip_journal::replica::{Backup, HardStateFile};
 use tracing::warn;
 
 use super::node::Node;

@@ -55,8 +55,8 @@ async fn follow_journal(node: Arc<Node>) {
     let (store, progress, mut shown) = (&node.cx.store, &node.cx.store.progress, None);
     for round in 0u64.. {
         tokio::time::sleep(Duration::from_millis(50)).await;
-        let unwanted = progress.unwanted.load(Relaxed);
-        if progress.purged.load(Relaxed) < unwanted && node.purge(unwanted).await.is_ok() {
+        let purge_wanted = progress.purge_wanted.load(Relaxed);
+        if progress.purged.load(Relaxed) < purge_wanted && node.purge(purge_wanted).await.is_ok() {
             // Wake the journal's thread, so that it removes the segments.
             let _ = store.ask(|_| ()).await;
         }

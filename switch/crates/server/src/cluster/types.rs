@@ -4,8 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use matip_journal::replica::hard_state;
-use matip_journal::replica::log_metadata::EntryId;
+use matip_journal::replica::{self, EntryId};
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias;
 use openraft::vote::RaftLeaderId;
@@ -72,11 +71,11 @@ pub fn raft_id(id: EntryId) -> LogId {
     LogId::new(id.term.into(), id.index)
 }
 
-pub fn journal_vote(Vote { leader_id, committed }: Vote) -> hard_state::Vote {
-    hard_state::Vote { term: leader_id.term, voted_for: leader_id.voted_for, committed }
+pub fn journal_vote(Vote { leader_id, committed }: Vote) -> replica::Vote {
+    replica::Vote { term: leader_id.term, voted_for: leader_id.voted_for, committed }
 }
 
-pub fn raft_vote(hard_state::Vote { term, voted_for, committed }: hard_state::Vote) -> Vote {
+pub fn raft_vote(replica::Vote { term, voted_for, committed }: replica::Vote) -> Vote {
     Vote { leader_id: LeaderId::new(term, voted_for), committed }
 }
 

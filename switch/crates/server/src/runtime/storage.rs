@@ -9,7 +9,7 @@ use matip_common::mailbox::Waker;
 use matip_common::time::Timestamp;
 use matip_config::Config;
 use matip_journal::DiskLog;
-use matip_journal::disk::directory::Directory;
+use matip_journal::disk::Directory;
 use matip_journal::format::Salt;
 use matip_journal::service::JournalService;
 use matip_record::log::StoredState;

@@ -2,8 +2,8 @@
 
 use matip_common::limits;
 use matip_engine::queue_admin::QueueAction;
+use matip_journal::Area::Intercept;
 use matip_journal::filter::{Filter, many};
-use matip_journal::queue_scan::Area::Intercept;
 use matip_wire::Address;
 use serde::{Deserialize, Serialize};
 use serde_json::json;

@@ -1,8 +1,8 @@
 //! `/queue`: listing and acting on the messages that wait for their links.
 
 use matip_engine::queue_admin::QueueAction;
+use matip_journal::Area::Queues;
 use matip_journal::filter::Filter;
-use matip_journal::queue_scan::Area::Queues;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

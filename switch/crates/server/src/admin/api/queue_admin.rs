@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use matip_common::limits;
 use matip_engine::queue_admin::{ApplyError, QueueAction};
 use matip_journal::filter::{Filter, TextValue, many};
-use matip_journal::queue_scan::{Area, DeliveryId, DeliverySet};
+use matip_journal::{Area, DeliveryId, DeliverySet};
 use matip_record::MessageId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -8,9 +8,9 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use matip_common::limits;
 use matip_common::time::Timestamp;
+use matip_journal::Journal;
 use matip_journal::service::JournalHandle;
 use matip_journal::stats::{self, JournalStats, WaitingQueue};
-use matip_journal::store::Journal;
 use matip_record::{self as record, LinkId, MessageRecord, QueueId};
 use matip_wire::Priority;
 

@@ -38,8 +38,8 @@ impl RaftLogStorage<Types> for LogStore {
     async fn save_vote(&mut self, &vote: &Vote) -> io::Result<()> {
         // openraft wants all writes in order. It does not purge meanwhile, though earlier writes may need the room.
         while tokio::time::timeout(VOTE_TIMEOUT, self.0.flushed()).await.is_err() {
-            let ReplicaProgress { purged, unwanted, .. } = &*self.0.progress;
-            if !self.0.has_room() && purged.load(Relaxed) < unwanted.load(Relaxed) {
+            let ReplicaProgress { purged, purge_wanted, .. } = &*self.0.progress;
+            if !self.0.has_room() && purged.load(Relaxed) < purge_wanted.load(Relaxed) {
                 return Err(io::Error::other(
                     "the disk is full, and the archive cannot give way while a vote waits; start it again, and it will",
                 ));

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use matip_journal::replica::hard_state::Backup;
+use matip_journal::replica::Backup;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,

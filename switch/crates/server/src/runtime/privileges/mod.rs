@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use matip_config::{Config, Durability};
-use matip_journal::disk::directory::Directory;
+use matip_journal::disk::Directory;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::CapabilitySet;

@@ -15,7 +15,7 @@ use foldhash::HashSet;
 use matip_common::{limits, text};
 use matip_engine::Topology;
 use matip_engine::queue_admin::{self, ActionLimits, ApplyError, QueueAction, QueueChange, owner_of};
-use matip_journal::archive::resend::{ResendChoice, TimeBasis};
+use matip_journal::archive::{ResendChoice, TimeBasis};
 use matip_journal::filter::{Filter, Summary};
 use matip_journal::service::JournalHandle;
 use matip_journal::{Area, DeliveryId, DeliverySet, QueueScan, Room, is_unchanged};

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::anyhow;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use matip_common::{sheet, text};
-use matip_journal::archive::search::Direction;
+use matip_journal::archive::Direction;
 use matip_journal::filter::{Filter, Matcher, Summary};
 use matip_record::MessageRecord;
 use matip_wire::envelope::Envelope;

@@ -7,9 +7,7 @@ use std::ops::ControlFlow;
 use std::time::Instant;
 
 use matip_common::limits;
-use matip_journal::archive::history::History;
-use matip_journal::archive::search::{Cursor, Direction, SearchSink};
-use matip_journal::archive::{ArchiveView, Coverage};
+use matip_journal::archive::{ArchiveView, Coverage, Cursor, Direction, History, SearchSink};
 use matip_journal::filter::{Filter, Matcher, Summary};
 use matip_record::MessageRecord;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! `/archive/resend`: sending delivered messages again.
 
-use matip_journal::archive::resend::TimeBasis;
+use matip_journal::archive::TimeBasis;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
