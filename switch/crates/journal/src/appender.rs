@@ -15,7 +15,7 @@ use matip_record::{self as record, WorkerId};
 use crate::disk::Disk;
 use crate::format::{self, BatchHeader, HEADER_LEN, LogPosition};
 use crate::queue_index::RecordLocation;
-use crate::replica::{EntryHeader, RaftLogMetadata, Replica};
+use crate::replica::{EntryHeader, Replica};
 use crate::segments::{BatchReader, SegmentSet};
 use crate::writer::SegmentWriter;
 use crate::{QueueIndex, ReadPlan, Result};
@@ -32,13 +32,13 @@ pub struct Appender {
     /// No earlier segment holds anything undelivered.
     oldest_needed: u32,
     /// The batches that are not staged yet.
-    queued: VecDeque<RecordBatch>,
+    pub queued: VecDeque<RecordBatch>,
     /// Undelivered records that retention has read from the oldest segment, to be written again.
     pub carried: BytesMut,
     /// The batches of the commit that is being written.
     staged: Vec<RecordBatch>,
-    /// Whether the last write found no space.
-    write_failed: bool,
+    /// False while staged records wait for space. Nothing may then be read by the locations in the index.
+    pub is_written: bool,
     pub needs_commit_marker: bool,
     /// Whether the newest segment holds more than its opening batch and commit markers.
     pub segment_has_records: bool,
@@ -47,37 +47,28 @@ pub struct Appender {
 }
 
 impl Appender {
-    pub fn new(
-        disk: Arc<dyn Disk>,
-        mut index: QueueIndex,
-        segments: SegmentSet,
-        writer: SegmentWriter,
-    ) -> Self {
+    pub fn new(mut index: QueueIndex, segments: SegmentSet, writer: SegmentWriter) -> Appender {
         // A checkpoint does not say which segments hold finished messages, so assume that all do.
         index.note_finished_in(segments.newest().number);
         Appender {
             oldest_needed: segments.oldest().number,
-            disk,
+            disk: writer.disk.clone(),
             index,
             segments,
             writer,
             queued: VecDeque::new(),
             carried: BytesMut::new(),
             staged: Vec::new(),
-            write_failed: false,
+            is_written: true,
             needs_commit_marker: false,
             segment_has_records: true,
             bytes_to_replay: 0,
         }
     }
 
-    pub fn append(&mut self, batch: RecordBatch) {
-        self.queued.push_back(batch);
-    }
-
     /// Queues records of the journal's own, of which no worker needs to hear.
     pub fn append_own(&mut self, records: BytesMut) {
-        self.append(RecordBatch { author: WorkerId(0), readers: 0, records });
+        self.queued.push_back(RecordBatch { author: WorkerId(0), readers: 0, records });
     }
 
     /// Queues a record of every link, with its queues' positions.
@@ -129,8 +120,8 @@ impl Appender {
         let written = self.writer.commit(&self.index, self.oldest_needed, now)?;
         self.segments.add_used(written.unwrap_or(0));
         self.bytes_to_replay += written.unwrap_or(0);
-        self.write_failed = written.is_none();
-        Ok(written.is_some())
+        self.is_written = written.is_some();
+        Ok(self.is_written)
     }
 
     fn advance_oldest_needed(&mut self) -> u32 {
@@ -163,12 +154,12 @@ impl Appender {
 
     /// Makes a spare the newest segment. Returns false if there is no spare, or no space to write to it.
     pub fn start_segment(&mut self, now: Timestamp) -> Result<bool> {
-        let spare = if self.segments.spare_bytes() > 0 { self.segments.take_spare() } else { None };
+        let spare = if self.segments.spare_bytes > 0 { self.segments.take_spare() } else { None };
         let Some(spare) = spare else { return Ok(false) };
         let (number, oldest_needed) = (self.end().segment + 1, self.advance_oldest_needed());
         let name = format::spare_name(spare.number);
         let mut writer = SegmentWriter::new(self.disk.clone(), name, number, self.writer.last)?;
-        let Some(used) = write_opening_batch(&mut writer, &mut self.index, oldest_needed, now)? else {
+        let Some(used) = writer.begin(&mut self.index, oldest_needed, now)? else {
             self.segments.add_spare(spare);
             return Ok(false);
         };
@@ -178,17 +169,8 @@ impl Appender {
         Ok(true)
     }
 
-    /// False while staged records wait for space. Nothing may then be read by the locations in the index.
-    pub fn is_written(&self) -> bool {
-        !self.write_failed
-    }
-
     pub fn has_pending(&self) -> bool {
-        !self.queued.is_empty() || self.write_failed
-    }
-
-    pub fn queued_bytes(&self) -> u64 {
-        self.queued.iter().map(|batch| batch.records.len() as u64).sum()
+        !self.queued.is_empty() || !self.is_written
     }
 
     /// Whether a batch is queued that the disk has no room for.
@@ -197,7 +179,7 @@ impl Appender {
     }
 
     pub fn has_room(&self) -> bool {
-        self.segments.has_room_for_messages(self.index.live_bytes) && !self.write_failed
+        self.segments.has_room_for_messages(self.index.live_bytes) && self.is_written
     }
 
     pub fn wants_spare(&self) -> bool {
@@ -221,20 +203,4 @@ impl Appender {
     pub fn plan_read(&self, locations: Vec<RecordLocation>) -> ReadPlan {
         ReadPlan::new(locations, self.writer.last.salt).pinning(&self.segments)
     }
-}
-
-/// Writes a segment's first batch, which repeats the state of the links, and only then gives the file its name as a
-/// segment. Returns the batch's length, or `None` if the disk has no space.
-pub fn write_opening_batch(
-    writer: &mut SegmentWriter,
-    index: &mut QueueIndex,
-    oldest_needed: u32,
-    now: Timestamp,
-) -> Result<Option<u64>> {
-    let mut records = index.link_records();
-    if index.log_metadata != RaftLogMetadata::default() {
-        index.log_metadata.write_record(&mut records);
-    }
-    writer.stage(&mut records, index);
-    writer.commit(index, oldest_needed, now)?.map(|used| writer.publish().map(|()| used)).transpose()
 }

@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use matip_common::limits;
 use matip_common::mailbox::{Mailbox, Waker};
@@ -37,9 +36,8 @@ impl LogChannel {
 
     /// Makes each worker's end of the channel.
     pub fn worker_logs(self: &Arc<LogChannel>) -> Vec<DiskLog> {
-        let end =
-            |worker| DiskLog { worker: WorkerId(worker), channel: self.clone(), unsent: VecDeque::new() };
-        (0..self.responses.len() as u8).map(end).collect()
+        let end = |worker| DiskLog { worker, channel: self.clone(), unsent: VecDeque::new() };
+        (0..self.responses.len() as u8).map(WorkerId).map(end).collect()
     }
 
     pub fn set_room(&self, has_room: bool) {
@@ -80,16 +78,6 @@ pub struct DiskLog {
     unsent: VecDeque<LogRequest>,
 }
 
-impl DiskLog {
-    fn send(&mut self) {
-        while let Some(request) = self.unsent.pop_front() {
-            if let Err(request) = self.channel.requests.send(request) {
-                return self.unsent.push_front(request);
-            }
-        }
-    }
-}
-
 impl Log for DiskLog {
     fn has_room(&self) -> bool {
         self.channel.has_room.load(Relaxed)
@@ -104,7 +92,12 @@ impl Log for DiskLog {
     }
 
     fn poll(&mut self) -> Option<LogResponse> {
-        self.send();
+        while let Some(request) = self.unsent.pop_front() {
+            if let Err(request) = self.channel.requests.send(request) {
+                self.unsent.push_front(request);
+                break;
+            }
+        }
         self.channel.responses[self.worker.index()].receive()
     }
 

@@ -21,7 +21,6 @@ impl MemoryLog {
     pub fn open(config: &Config, wakers: &[Arc<Waker>]) -> (StoredState, Vec<MemoryLog>) {
         let stored = StoredState {
             links: config.links.iter().map(|link| link.name.clone()).collect(),
-
             next_id: MessageId(1),
             credit_bytes: limits::UNCOMMITTED_BYTES,
             ..StoredState::default()
@@ -31,12 +30,8 @@ impl MemoryLog {
 
     pub fn for_workers(wakers: &[Arc<Waker>]) -> Vec<MemoryLog> {
         let mailboxes = Mailbox::for_each_waker(limits::MAILBOX_BATCHES, wakers);
-        let end = |worker| MemoryLog {
-            worker: WorkerId(worker),
-            mailboxes: mailboxes.clone(),
-            unsent: VecDeque::new(),
-        };
-        (0..wakers.len() as u8).map(end).collect()
+        let end = |worker| MemoryLog { worker, mailboxes: mailboxes.clone(), unsent: VecDeque::new() };
+        (0..wakers.len() as u8).map(WorkerId).map(end).collect()
     }
 }
 

@@ -13,12 +13,13 @@ use matip_common::mailbox::{Mailbox, Waker};
 use matip_common::time::Timestamp;
 
 pub use self::committer::{CommitOutput, Committer, JournalCommand};
-use crate::archive::{Archive, ArchiveView, Coverage};
+use crate::archive::{Archive, ArchiveView, Coverage, keep_indexed};
 use crate::disk::{Disk, identity};
 use crate::{BackgroundTask, DiskLog, Journal, LogChannel, PlannedFetch, Result};
 
-/// What all the journal's threads share.
-struct Shared {
+/// Access to the journal for a thread that may block, which the journal's own threads use too.
+#[derive(Clone)]
+pub struct JournalHandle {
     disk: Arc<dyn Disk>,
     archive: Arc<Archive>,
     channel: Arc<LogChannel>,
@@ -27,7 +28,7 @@ struct Shared {
     waker: Arc<Waker>,
 }
 
-impl Shared {
+impl JournalHandle {
     fn send(&self, command: JournalCommand) {
         self.channel.send_blocking(&self.commands, command);
     }
@@ -63,25 +64,19 @@ impl Shared {
     fn run_task(&self, task: BackgroundTask) {
         self.send(task.run(&*self.disk).map_or_else(JournalCommand::Fail, JournalCommand::TaskDone));
     }
-}
 
-/// Access to the journal for a thread that may block.
-#[derive(Clone)]
-pub struct JournalHandle(Arc<Shared>);
-
-impl JournalHandle {
     pub fn disk(&self) -> &Arc<dyn Disk> {
-        &self.0.disk
+        &self.disk
     }
 
     /// A view of all that is committed by now.
     pub fn archive(&self) -> anyhow::Result<ArchiveView> {
-        Ok(self.0.archive.clone().view(self.ask(|journal| journal.extent())?))
+        Ok(self.archive.clone().view(self.ask(|journal| journal.extent())?))
     }
 
     /// How far back the archive goes. Retention continues during a search, so call this after the search.
     pub fn coverage(&self) -> anyhow::Result<Coverage> {
-        self.ask(|journal| journal.coverage())
+        self.ask(|journal| journal.maintenance.coverage)
     }
 
     /// Runs `question` between two commits. The next commit waits meanwhile, so it has to be short.
@@ -98,13 +93,13 @@ impl JournalHandle {
         question: impl FnOnce(&mut Journal) -> T + Send + 'static,
     ) -> anyhow::Result<T> {
         let (reply, answer) = sync_channel(1);
-        self.0.send(JournalCommand::Call(Box::new(move |journal| drop(reply.send(question(journal))))));
+        self.send(JournalCommand::Call(Box::new(move |journal| drop(reply.send(question(journal))))));
         answer.recv_timeout(timeout).context("the journal does not answer")
     }
 }
 
 pub struct JournalService {
-    shared: Arc<Shared>,
+    handle: JournalHandle,
     committer: JoinHandle<Result<()>>,
 }
 
@@ -120,24 +115,23 @@ impl JournalService {
         let committer = Committer::new(journal, &waker, workers);
         let (archive, logs) = (Archive::new(&disk.path("")), committer.channel.worker_logs());
         let (channel, commands) = (committer.channel.clone(), committer.commands.clone());
-        let shared = Arc::new(Shared { disk, archive, channel, commands, waker });
+        let handle = JournalHandle { disk, archive, channel, commands, waker };
         // Neither channel can grow far: each queue has one fetch under way at most, and the journal one task.
         let ((fetches, to_read), (tasks, to_run)) = (mpsc::channel(), mpsc::channel());
-        spawn("journal-read", &shared, move |shared| to_read.iter().for_each(|it| shared.fetch(it)))?;
-        spawn("journal-tasks", &shared, move |shared| to_run.iter().for_each(|it| shared.run_task(it)))?;
-        let handle = JournalHandle(shared.clone());
-        let extent = move || handle.ask(|journal| journal.extent()).ok();
-        spawn("journal-index", &shared, move |shared| shared.archive.keep_indexed(extent))?;
-        let committer = spawn("journal", &shared, move |shared| {
-            prepare();
-            shared.commit(committer, fetches, tasks)
+        spawn("journal-read", &handle, move |handle| to_read.iter().for_each(|it| handle.fetch(it)))?;
+        spawn("journal-tasks", &handle, move |handle| to_run.iter().for_each(|it| handle.run_task(it)))?;
+        spawn("journal-index", &handle, |handle| {
+            keep_indexed(&handle.disk.path(""), || handle.ask(|journal| journal.extent()).ok())
         })?;
-
-        Ok((JournalService { shared, committer }, logs))
+        let committer = spawn("journal", &handle, move |handle| {
+            prepare();
+            handle.commit(committer, fetches, tasks)
+        })?;
+        Ok((JournalService { handle, committer }, logs))
     }
 
     pub fn handle(&self) -> JournalHandle {
-        JournalHandle(self.shared.clone())
+        self.handle.clone()
     }
 
     /// After a failure nothing commits any more, and [`JournalService::close`] returns the cause.
@@ -146,8 +140,8 @@ impl JournalService {
     }
 
     pub fn close(self) -> anyhow::Result<()> {
-        self.shared.channel.close();
-        self.shared.waker.wake();
+        self.handle.channel.close();
+        self.handle.waker.wake();
         let result = self.committer.join().map_err(|_| anyhow!("the journal's thread has panicked"))?;
         result.context("the journal has failed, and nothing more is acknowledged")
     }
@@ -155,9 +149,9 @@ impl JournalService {
 
 fn spawn<T: Send + 'static>(
     name: &str,
-    shared: &Arc<Shared>,
-    work: impl FnOnce(&Shared) -> T + Send + 'static,
+    handle: &JournalHandle,
+    work: impl FnOnce(&JournalHandle) -> T + Send + 'static,
 ) -> anyhow::Result<JoinHandle<T>> {
-    let shared = shared.clone();
-    Builder::new().name(name.to_owned()).spawn(move || work(&shared)).context("cannot start a thread")
+    let handle = handle.clone();
+    Builder::new().name(name.to_owned()).spawn(move || work(&handle)).context("cannot start a thread")
 }

@@ -36,7 +36,7 @@ pub struct WaitingQueue {
 
 fn waiting_queue(index: &QueueIndex, queue: QueueId) -> Option<WaitingQueue> {
     let slots = index.slots(queue)?;
-    Some(WaitingQueue { queue, depth: slots.waiting(), first: slots.first_waiting()? })
+    Some(WaitingQueue { queue, depth: slots.waiting, first: slots.first_waiting()? })
 }
 
 /// The queues that are not empty, of the links with these numbers.

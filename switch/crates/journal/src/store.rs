@@ -11,10 +11,10 @@ use matip_record::log::{FetchRequest, LogResponse, RecordBatch, StoredState};
 use matip_record::{MessageId, WorkerId};
 
 use crate::appender::{Appender, COMMIT_MARKER_DELAY};
-use crate::archive::{Coverage, Extent};
+use crate::archive::Extent;
 use crate::format::{LogPosition, Salt};
 use crate::maintenance::{Maintenance, Retention};
-use crate::queue_index::FetchPlanner;
+use crate::queue_index::SharedCache;
 use crate::replica::{self, EntryReader, RaftLogMetadata, Replica};
 use crate::segments::newest_marker;
 use crate::stats::JournalStats;
@@ -23,29 +23,29 @@ use crate::{BackgroundTask, Error, PlannedFetch, QueueIndex, Result, Room, TaskR
 /// Joins the journal's parts: the appender writes, maintenance manages disk space, and on a node of a cluster the
 /// replica tracks which entries may still be truncated.
 pub struct Journal {
-    appender: Appender,
-    maintenance: Maintenance,
+    pub(crate) appender: Appender,
+    pub(crate) maintenance: Maintenance,
     replica: Option<Replica>,
-    fetches: FetchPlanner,
+    wide_records: SharedCache,
 }
 
 impl Journal {
     pub(crate) fn new(appender: Appender, retention: Retention, replica: Option<Replica>) -> Result<Journal> {
         let maintenance = Maintenance::new(retention, &appender)?;
-        Ok(Journal { appender, maintenance, replica, fetches: FetchPlanner::default() })
+        Ok(Journal { appender, maintenance, replica, wide_records: SharedCache::default() })
     }
 
     /// Queues a batch for the next [`Journal::commit`].
     pub fn append(&mut self, batch: RecordBatch) {
-        self.appender.append(batch);
+        self.appender.queued.push_back(batch);
     }
 
     /// Commits as many queued batches as fit, with one write and one sync, and passes each worker's response to
     /// `respond`. Returns whether it wrote anything. After an error, nothing may be acknowledged any more.
     pub fn commit(&mut self, now: Timestamp, respond: impl FnMut(WorkerId, LogResponse)) -> Result<bool> {
         let Journal { appender, maintenance, replica, .. } = self;
-        maintenance.observe_clock(appender, now)?;
-        if appender.is_written() {
+        maintenance.retention.clock.observe(now, appender)?;
+        if appender.is_written {
             let wants_segment = appender.is_segment_full() || maintenance.is_segment_stale(appender);
             if wants_segment && appender.start_segment(now)? {
                 // A node may truncate its newest segments, and the other nodes have their contents anyway.
@@ -61,8 +61,8 @@ impl Journal {
 
     /// Writes the commit marker for the last batch, at shutdown.
     pub fn close(&mut self, now: Timestamp) -> Result<()> {
-        if self.appender.needs_commit_marker && self.appender.is_written() {
-            self.maintenance.observe_clock(&self.appender, now)?;
+        if self.appender.needs_commit_marker && self.appender.is_written {
+            self.maintenance.retention.clock.observe(now, &self.appender)?;
             self.appender.write(now)?;
         }
         Ok(())
@@ -70,13 +70,13 @@ impl Journal {
 
     /// Plans the reads for a fetch. Hands the request back while the queue index is ahead of the disk.
     pub fn plan_fetch(&self, request: FetchRequest) -> std::result::Result<PlannedFetch, FetchRequest> {
-        self.readable().map(|log| self.fetches.plan(request, log)).ok_or(request)
+        self.readable().map(|log| PlannedFetch::new(request, log, &self.wide_records)).ok_or(request)
     }
 
     /// The log, for planning reads. Returns `None` while a commit waits for space, since the queue index then names
     /// records that are not on disk.
     pub(crate) fn readable(&self) -> Option<&Appender> {
-        self.appender.is_written().then_some(&self.appender)
+        self.appender.is_written.then_some(&self.appender)
     }
 
     /// The next background task, unless one is running. Its result must be passed to [`Journal::finish_task`].
@@ -90,7 +90,7 @@ impl Journal {
 
     /// How long the commit loop may sleep if no request arrives.
     pub fn idle_timeout(&self) -> Duration {
-        if self.appender.needs_commit_marker || self.appender.wants_spare() || !self.appender.is_written() {
+        if self.appender.needs_commit_marker || self.appender.wants_spare() || !self.appender.is_written {
             COMMIT_MARKER_DELAY / 2
         } else {
             Duration::from_secs(1)
@@ -134,10 +134,6 @@ impl Journal {
         Extent { salt: self.salt(), oldest, newest: end.segment, end: end.offset }
     }
 
-    pub fn coverage(&self) -> Coverage {
-        self.maintenance.coverage()
-    }
-
     pub fn stats(&self) -> JournalStats {
         self.maintenance.stats(&self.appender)
     }
@@ -156,7 +152,7 @@ impl Journal {
         self.appender.index.mark_all_queued();
         self.appender.append_link_records();
         self.run_until_ready(now)?;
-        repair::mark_intercepted(self, &*self.appender.disk.clone(), now)
+        repair::mark_intercepted(self, now)
     }
 
     /// Appends records that come from no worker, and returns once they are committed.
@@ -181,11 +177,6 @@ impl Journal {
             }
         }
     }
-
-    /// Has a commit marker follow the last batch, unless another batch does first.
-    pub(crate) fn request_commit_marker(&mut self) {
-        self.appender.needs_commit_marker = true;
-    }
 }
 
 /// What only a node of a cluster does. See [`crate::replica`].
@@ -202,13 +193,12 @@ impl Journal {
     /// Removes everything from `from` on, by cutting the files and recovering again. Returns false if a background
     /// task or a reader is in the way, and must then be called again.
     pub fn truncate(&mut self, from: LogPosition, config: &config::Journal, now: Timestamp) -> Result<bool> {
-        let progress = self.replica().begin_truncation();
-        if self.maintenance.is_task_running()
-            || self.appender.segments.is_pinned(from.segment..=self.end().segment)
-        {
+        self.replica().is_truncating = true;
+        let is_being_read = self.appender.segments.is_pinned(from.segment..=self.end().segment);
+        if self.maintenance.is_task_running || is_being_read {
             return Ok(false);
         }
-        let disk = self.appender.disk.clone();
+        let (disk, progress) = (self.appender.disk.clone(), self.replica().progress.clone());
         let mut journal = replica::open(disk, config, progress, Some(from), self.salt(), now)?;
         journal.appender.segments.inherit_pins(&self.appender.segments);
         *self = journal;
@@ -220,10 +210,10 @@ impl Journal {
     pub fn begin_install(&mut self, next_id: MessageId) -> Option<LogPosition> {
         let end = self.end();
         self.appender.index.next_id = self.appender.index.next_id.max(next_id);
-        self.replica().set_rollback_point(end);
+        self.replica().rollback_point = Some(end);
         // An uncommitted message that was carried forward would replace the snapshot's message at the same position.
         self.appender.carried.clear();
-        (!self.appender.has_pending() && !self.maintenance.is_task_running()).then_some(end)
+        (!self.appender.has_pending() && !self.maintenance.is_task_running).then_some(end)
     }
 
     /// Ends a truncation or the installation of a snapshot, once a crash would no longer roll the journal back.

@@ -7,11 +7,12 @@ use matip_record as record;
 
 use crate::disk::{AlignedBuffer, BLOCK, Disk, File};
 use crate::format::{self, BatchHeader, BatchKind, HEADER_LEN};
+use crate::replica::RaftLogMetadata;
 use crate::segments::BatchReader;
 use crate::{During, QueueIndex, Result};
 
 pub struct SegmentWriter {
-    disk: Arc<dyn Disk>,
+    pub disk: Arc<dyn Disk>,
     file: Box<dyn File>,
     name: String,
     segment: u32,
@@ -53,13 +54,20 @@ impl SegmentWriter {
         Ok(SegmentWriter { disk, file, name, segment, blocks, start, commit_at, batch_at, sealed, last })
     }
 
-    /// Gives the file its name as a segment.
-    pub fn publish(&mut self) -> Result<()> {
+    /// Writes the opening batch, which repeats the state of the links, and only then gives the file its name as a
+    /// segment. `oldest` is the oldest segment needed. Returns the batch's length, or `None` if the disk has no space.
+    pub fn begin(&mut self, index: &mut QueueIndex, oldest: u32, now: Timestamp) -> Result<Option<u64>> {
+        let mut records = index.link_records();
+        if index.log_metadata != RaftLogMetadata::default() {
+            index.log_metadata.write_record(&mut records);
+        }
+        self.stage(&mut records, index);
+        let Some(length) = self.commit(index, oldest, now)? else { return Ok(None) };
         let name = format::segment_name(self.segment);
         let renamed = self.disk.rename(&self.name, &name).and_then(|()| self.disk.sync());
         renamed.during("create", &*self.disk, &name)?;
         self.name = name;
-        Ok(())
+        Ok(Some(length))
     }
 
     /// The length of the commit being built, with its headers.
@@ -68,9 +76,9 @@ impl SegmentWriter {
     }
 
     /// Starts a new batch within the same commit, and returns its offset.
-    pub fn begin_batch(&mut self, queue_index: &QueueIndex, time: Timestamp) -> u64 {
+    pub fn begin_batch(&mut self, index: &QueueIndex, time: Timestamp) -> u64 {
         if self.blocks.len() > self.batch_at + HEADER_LEN {
-            self.write_header(queue_index, self.last.oldest_needed, time);
+            self.write_header(index, self.last.oldest_needed, time);
             (self.batch_at, self.sealed) = (self.blocks.len(), self.sealed + 1);
         }
         self.start + self.batch_at as u64
@@ -99,13 +107,8 @@ impl SegmentWriter {
 
     /// Writes and syncs the commit, and returns its length. `None` means that the disk is full, and the call may be
     /// repeated. A failed sync is final: the kernel may have dropped the data, and would not report that twice.
-    pub fn commit(
-        &mut self,
-        queue_index: &QueueIndex,
-        oldest_needed: u32,
-        time: Timestamp,
-    ) -> Result<Option<u64>> {
-        let (length, header) = (self.staged(), self.write_header(queue_index, oldest_needed, time));
+    pub fn commit(&mut self, index: &QueueIndex, oldest_needed: u32, now: Timestamp) -> Result<Option<u64>> {
+        let (length, header) = (self.staged(), self.write_header(index, oldest_needed, now));
         match self.blocks.write(&*self.file, self.start) {
             Err(error) if super::disk::is_full(&error) => return Ok(None),
             written => written.during("write", &*self.disk, &self.name)?,

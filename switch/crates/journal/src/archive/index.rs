@@ -256,9 +256,9 @@ impl IndexBuilder {
         }
         add(Attribute::From(message.source()));
         add(Attribute::Priority(message.priority));
-        let outline = PartialEnvelope::of(message.bytes);
-        outline.origin.into_iter().for_each(|origin| origins.add(origin.key(), block));
-        add(Attribute::Type(outline.message_type));
+        let envelope = PartialEnvelope::of(message.bytes);
+        envelope.origin.into_iter().for_each(|origin| origins.add(origin.key(), block));
+        add(Attribute::Type(envelope.message_type));
         for delivery in message.deliveries() {
             add(Attribute::Link(delivery.link()));
             delivery.reason().into_iter().for_each(|reason| add(Attribute::Reason(reason)));
@@ -271,15 +271,12 @@ impl IndexBuilder {
         let [ids, .., attributes] = &mut self.tables;
         for outcome in outcomes {
             ids.add(id_key(outcome.id), block);
-            match outcome.kind {
-                OutcomeKind::Delivered { .. } => {
-                    attributes.add(Attribute::Delivered(outcome.queue.link).key(), block)
-                }
-                OutcomeKind::Intercepted(reason) => {
-                    attributes.add(Attribute::Intercepted(reason).key(), block)
-                }
-                _ => {}
-            }
+            let attribute = match outcome.kind {
+                OutcomeKind::Delivered { .. } => Attribute::Delivered(outcome.queue.link),
+                OutcomeKind::Intercepted(reason) => Attribute::Intercepted(reason),
+                _ => continue,
+            };
+            attributes.add(attribute.key(), block);
         }
     }
 

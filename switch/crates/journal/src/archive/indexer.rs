@@ -15,7 +15,8 @@ use super::{Extent, numbered, traffic};
 const IDLE_PAUSE: Duration = Duration::from_millis(500);
 const NICEST: i32 = 19;
 
-pub fn run(folder: &Path, extent: impl Fn() -> Option<Extent>) {
+/// Runs on the calling thread, at the lowest priority, for as long as `extent` answers.
+pub fn keep_indexed(folder: &Path, extent: impl Fn() -> Option<Extent>) {
     // On Linux, this changes the priority of the calling thread only.
     let _ = rustix::process::setpriority_process(None, NICEST);
     let mut done = BTreeSet::new();

@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 
 pub use self::history::{Addressee, Event, History};
 use self::index::IndexBuilder;
+pub(crate) use self::indexer::keep_indexed;
 pub use self::resend::{ResendChoice, TimeBasis};
 pub use self::search::{Cursor, Direction, SearchSink};
 pub use self::view::ArchiveView;
@@ -76,12 +77,7 @@ impl Archive {
     }
 
     pub fn view(self: Arc<Self>, extent: Extent) -> ArchiveView {
-        ArchiveView::new(self, extent)
-    }
-
-    /// Indexes closed segments at the lowest priority, on the calling thread, for as long as `extent` answers.
-    pub fn keep_indexed(&self, extent: impl Fn() -> Option<Extent>) {
-        indexer::run(&self.folder, extent);
+        ArchiveView { archive: self, extent, damaged: Default::default(), missed: Default::default() }
     }
 }
 

@@ -17,7 +17,7 @@ use super::ArchiveView;
 use super::index::{Attribute, RecordClass};
 use super::query::{BlockQuery, Term};
 use super::search::{Direction, SearchSink};
-use super::trail::{self, MAX_TRAILS, Trail, TrailStep, Trails};
+use super::trail::{self, MAX_TRAILS, Trail, TrailStep};
 use crate::DeliveryId;
 use crate::filter::Matcher;
 use crate::format::LogPosition;
@@ -71,12 +71,7 @@ struct ResendSelector<'a> {
     send: ResendSink<'a>,
 }
 
-pub(super) fn choose(
-    view: &ArchiveView,
-    mut matcher: Matcher,
-    basis: TimeBasis,
-    send: ResendSink<'_>,
-) -> Result<bool> {
+pub fn choose(view: &ArchiveView, mut matcher: Matcher, basis: TimeBasis, send: ResendSink) -> Result<bool> {
     let mut span = Timestamp(0)..Timestamp(u64::MAX);
     if basis == TimeBasis::Delivery {
         std::mem::swap(&mut span, &mut matcher.span);
@@ -129,8 +124,8 @@ impl ResendSelector<'_> {
                 self.view.read(&mut segment, block, |at, record| {
                     let Record::Outcomes(outcomes) = record else { return };
                     let time = outcomes.time;
-                    let wanted = trail::with_positions(at, outcomes)
-                        .filter(|(_, outcome)| self.qualifies(time, outcome));
+                    let wanted =
+                        trail::positioned(at, outcomes).filter(|(_, outcome)| self.qualifies(time, outcome));
                     candidates.extend(wanted.map(|(at, outcome)| (outcome.id, Some(at))));
                 })?;
                 candidates.chunks_exact(MAX_TRAILS).try_for_each(|candidates| self.select(candidates))?;
@@ -142,12 +137,12 @@ impl ResendSelector<'_> {
     }
 
     fn select(&mut self, candidates: &[Candidate]) -> Result<()> {
-        let trails = Trails::gather(self.view, candidates.iter().map(|(id, _)| *id))?;
-        let resent = |(id, _): &Candidate| resend_of(&trails[*id]).filter(|_| !self.is_by_id());
-        let parents = Trails::gather(self.view, candidates.iter().filter_map(resent))?;
+        let trails = trail::gather(self.view, candidates.iter().map(|(id, _)| *id))?;
+        let resent = |(id, _): &Candidate| resend_of(&trails[id]).filter(|_| !self.is_by_id());
+        let parents = trail::gather(self.view, candidates.iter().filter_map(resent))?;
         let (mut choices, mut known) = (Vec::new(), HashMap::default());
         for candidate @ &(id, at) in candidates {
-            let finished = known.entry(id).or_insert_with(|| self.finished(&trails[id]));
+            let finished = known.entry(id).or_insert_with(|| self.finished(&trails[&id]));
             // A message with several deliveries is handled at the first of them.
             if at.is_some() && at != finished.first().map(|(first, ..)| *first) {
                 continue;
@@ -158,11 +153,11 @@ impl ResendSelector<'_> {
             // Skip an earlier resend whose original is resent too, or each resend of an hour would double the next.
             if let Some(parent) = resent(candidate) {
                 let served: HashSet<_> =
-                    self.finished(&parents[parent]).iter().map(|(.., delivery)| delivery.link()).collect();
+                    self.finished(&parents[&parent]).iter().map(|(.., delivery)| delivery.link()).collect();
                 finished.retain(|(.., delivery)| !served.contains(&delivery.link()));
             }
             if finished.is_empty() && (self.is_by_id() || self.basis == TimeBasis::Arrival) {
-                choices.extend(trails[id].records().next().map(|message| (message, Err(reason))));
+                choices.extend(trails[&id].records().next().map(|message| (message, Err(reason))));
             }
             // Deliveries that were moved are in a record of their own, so group them by record.
             finished.sort_by_key(|(_, message, _)| message.bytes.as_ptr());
@@ -183,9 +178,8 @@ impl ResendSelector<'_> {
                 let matches = matches
                     && self.matcher.matches_delivery(&delivery, None)
                     && (!delivery.is_copy() || self.matcher.link.is_some());
-                known
-                    .entry(DeliveryId::of(&message, &delivery))
-                    .or_insert(matches.then_some((message, delivery)));
+                let id = DeliveryId::of(&message, &delivery);
+                known.entry(id).or_insert(matches.then_some((message, delivery)));
             }
         }
         let end = |(at, step): &(LogPosition, TrailStep)| match step {

@@ -16,7 +16,7 @@ use super::ArchiveView;
 use super::index::{Attribute, RecordClass};
 use super::query::{BlockQuery, Term};
 use super::segment::SegmentFile;
-use super::trail::{self, MAX_TRAILS, OwnedMessage, Trails};
+use super::trail::{self, MAX_TRAILS, OwnedMessage};
 use crate::filter::Matcher;
 use crate::format::LogPosition;
 
@@ -160,8 +160,7 @@ impl Search<'_> {
             }
             Record::Outcomes(outcomes) if pass == RecordClass::New => {
                 let Some(kind) = matcher.filter.reason.map(OutcomeKind::Intercepted) else { return };
-                let intercepted =
-                    trail::with_positions(at, outcomes).filter(|(_, outcome)| outcome.kind == kind);
+                let intercepted = trail::positioned(at, outcomes).filter(|(_, outcome)| outcome.kind == kind);
                 hits.extend(intercepted.map(|(at, outcome)| (at, Hit::Later(outcome.id))));
             }
             _ => {}
@@ -173,12 +172,12 @@ impl Search<'_> {
     /// Passes the hits to the sink, and returns whether the page goes on.
     fn report(&mut self, pass: RecordClass, hits: &[(LogPosition, Hit)]) -> Result<bool> {
         let later = |(_, hit): &(_, Hit)| if let Hit::Later(id) = hit { Some(*id) } else { None };
-        let trails = Trails::gather(self.view, hits.iter().filter_map(later))?;
+        let trails = trail::gather(self.view, hits.iter().filter_map(later))?;
         for (at, hit) in hits {
             let message = match hit {
                 Hit::First(owned) => Some(owned.get()),
                 Hit::Later(id) => {
-                    let first = trails[*id].first_match(self.matcher);
+                    let first = trails[id].first_match(self.matcher);
                     first.filter(|(first, _)| first == at).map(|(_, message)| message)
                 }
             };

@@ -1,6 +1,6 @@
 //! Gathers a message's *trail*: all of its records, outcomes, edits and resends that the archive holds.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::Result;
@@ -43,19 +43,7 @@ pub enum TrailStep {
 #[derive(Default)]
 pub struct Trail(pub Vec<(LogPosition, TrailStep)>);
 
-/// A trail for each ID that was asked for. It is empty if the archive has nothing of that message.
-pub struct Trails {
-    ids: Vec<MessageId>,
-    trails: Vec<Trail>,
-}
-
-impl std::ops::Index<MessageId> for Trails {
-    type Output = Trail;
-
-    fn index(&self, id: MessageId) -> &Trail {
-        &self.trails[self.ids.binary_search(&id).expect("it was asked for")]
-    }
-}
+type Trails = BTreeMap<MessageId, Trail>;
 
 /// Whether this is the first record with its ID.
 pub fn is_first(message: &MessageRecord<'_>) -> bool {
@@ -79,11 +67,8 @@ pub fn is_not_ours(delivery: &Delivery<'_>) -> bool {
 }
 
 /// Gives each outcome a distinct position within its record, so that a cursor can point between two.
-pub fn with_positions(
-    position: LogPosition,
-    outcomes: Outcomes<'_>,
-) -> impl Iterator<Item = (LogPosition, Outcome)> {
-    (position.offset..).map(move |offset| LogPosition { offset, ..position }).zip(outcomes)
+pub fn positioned(at: LogPosition, outcomes: Outcomes<'_>) -> impl Iterator<Item = (LogPosition, Outcome)> {
+    (at.offset..).map(move |offset| LogPosition { offset, ..at }).zip(outcomes)
 }
 
 impl Trail {
@@ -127,43 +112,41 @@ pub fn matches(matcher: &Matcher, message: &MessageRecord<'_>) -> bool {
         && matcher.matches_message(message)
 }
 
-impl Trails {
-    pub fn gather(view: &ArchiveView, ids: impl IntoIterator<Item = MessageId>) -> Result<Trails> {
-        let ids = Vec::from_iter(BTreeSet::from_iter(ids));
-        let mut trails: Vec<Trail> = ids.iter().map(|_| Trail::default()).collect();
-        let (queries, mut unfinished) = ([BlockQuery(vec![Term::Ids(&ids)])], ids.len());
-        let find = |id| ids.binary_search(&id).ok();
-        for number in view.segments().rev() {
-            // No record names a message before its first one, so older segments have nothing more.
-            if unfinished == 0 {
-                break;
-            }
-            let Some((mut segment, blocks)) = view.select(number, &queries)? else { continue };
-            for block in blocks {
-                view.read(&mut segment, block, |position, record| match record {
-                    Record::Message(message) => {
-                        if let Some(i) = find(message.id()) {
-                            trails[i].0.push((position, TrailStep::Record(OwnedMessage::new(&message))));
-                            unfinished = unfinished.saturating_sub(is_first(&message).into());
-                        }
-                        if let Some(i) = message.parent().filter(|_| is_first(&message)).and_then(find) {
-                            trails[i].0.push((position, TrailStep::Child(OwnedMessage::new(&message))));
-                        }
-                    }
-                    Record::Outcomes(outcomes) => {
-                        let time = outcomes.time;
-                        for (position, outcome) in with_positions(position, outcomes) {
-                            if let Some(i) = find(outcome.id) {
-                                trails[i].0.push((position, TrailStep::Outcome(time, outcome)));
-                            }
-                        }
-                    }
-                    _ => {}
-                })?;
-            }
+/// Returns a trail for each of the IDs. It is empty if the archive has nothing of that message.
+pub fn gather(view: &ArchiveView, ids: impl IntoIterator<Item = MessageId>) -> Result<Trails> {
+    let mut trails: Trails = ids.into_iter().map(|id| (id, Trail::default())).collect();
+    let ids = Vec::from_iter(trails.keys().copied());
+    let (queries, mut unfinished) = ([BlockQuery(vec![Term::Ids(&ids)])], ids.len());
+    for number in view.segments().rev() {
+        // No record names a message before its first one, so older segments have nothing more.
+        if unfinished == 0 {
+            break;
         }
-        trails.iter_mut().for_each(|trail| trail.0.sort_by_key(|(position, _)| *position));
-        drop(queries);
-        Ok(Trails { ids, trails })
+        let Some((mut segment, blocks)) = view.select(number, &queries)? else { continue };
+        for block in blocks {
+            view.read(&mut segment, block, |at, record| match record {
+                Record::Message(message) => {
+                    if let Some(Trail(steps)) = trails.get_mut(&message.id()) {
+                        steps.push((at, TrailStep::Record(OwnedMessage::new(&message))));
+                        unfinished = unfinished.saturating_sub(is_first(&message).into());
+                    }
+                    let parent = message.parent().filter(|_| is_first(&message));
+                    if let Some(Trail(steps)) = parent.and_then(|id| trails.get_mut(&id)) {
+                        steps.push((at, TrailStep::Child(OwnedMessage::new(&message))));
+                    }
+                }
+                Record::Outcomes(outcomes) => {
+                    let time = outcomes.time;
+                    for (at, outcome) in positioned(at, outcomes) {
+                        if let Some(Trail(steps)) = trails.get_mut(&outcome.id) {
+                            steps.push((at, TrailStep::Outcome(time, outcome)));
+                        }
+                    }
+                }
+                _ => {}
+            })?;
+        }
     }
+    trails.values_mut().for_each(|Trail(steps)| steps.sort_by_key(|(at, _)| *at));
+    Ok(trails)
 }

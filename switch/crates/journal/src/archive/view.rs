@@ -16,8 +16,7 @@ use super::resend::{self, ResendSink, TimeBasis};
 use super::search::{Cursor, Direction, Search, SearchSink};
 use super::segment::SegmentFile;
 use super::traffic::{self, TrafficReport};
-use super::trail::Trails;
-use super::{Archive, Extent};
+use super::{Archive, Extent, trail};
 use crate::filter::Matcher;
 use crate::format::{self, LogPosition};
 
@@ -27,15 +26,11 @@ type SelectedBlocks = (SegmentFile, Vec<Range<u64>>);
 pub struct ArchiveView {
     pub(super) archive: Arc<Archive>,
     pub(super) extent: Extent,
-    damaged: RefCell<BTreeSet<u32>>,
-    missed: Cell<bool>,
+    pub(super) damaged: RefCell<BTreeSet<u32>>,
+    pub(super) missed: Cell<bool>,
 }
 
 impl ArchiveView {
-    pub(super) fn new(archive: Arc<Archive>, extent: Extent) -> ArchiveView {
-        ArchiveView { archive, extent, damaged: RefCell::default(), missed: Cell::default() }
-    }
-
     /// Passes the matching messages to `sink`. Returns where to go on, unless the search came to the end.
     pub fn search(
         &self,
@@ -49,7 +44,7 @@ impl ArchiveView {
 
     /// Returns `None` if the archive has no such message. `names` has the name of each link, by number.
     pub fn history(&self, id: MessageId, names: &[String]) -> Result<Option<History>> {
-        Ok(History::of(&Trails::gather(self, [id])?[id], names))
+        Ok(History::of(&trail::gather(self, [id])?[&id], names))
     }
 
     /// Passes what a resend should repeat to `send`, oldest first and several at a time. While it finds nothing, it still
@@ -61,7 +56,7 @@ impl ArchiveView {
 
     /// The rows of the minutes that overlap `span`, in order.
     pub fn traffic(&self, link: Option<&str>, span: Range<Timestamp>) -> Result<TrafficReport> {
-        traffic::report(self, link, span)
+        traffic::rows(self, link, span)
     }
 
     /// The files in which this view has met damage, so that its answers may lack something.

@@ -3,7 +3,6 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,7 +14,7 @@ use tracing::warn;
 const RESERVED: usize = 16;
 const RETRY: Duration = Duration::from_millis(10);
 
-static RESERVE: LazyLock<Mutex<Vec<OwnedFd>>> = LazyLock::new(Mutex::default);
+static RESERVE: Mutex<Vec<OwnedFd>> = Mutex::new(Vec::new());
 
 /// Fills the reserve as far as it can.
 pub fn refill() -> io::Result<()> {

@@ -38,21 +38,19 @@ impl Directory {
     }
 
     pub fn open(path: &Path) -> Result<Directory> {
-        let handle = fs::File::open(path)
-            .with_context(|| format!("cannot open the data directory {}", path.display()))?;
+        let shown = path.display();
+        let handle =
+            fs::File::open(path).with_context(|| format!("cannot open the data directory {shown}"))?;
         descriptors::refill()
             .context("too few file descriptors for the journal; raise the limit on open files")?;
         let start = Instant::now();
         loop {
             match handle.try_lock() {
                 Ok(()) => return Ok(Directory { path: path.to_owned(), handle }),
-                Err(TryLockError::Error(error)) => {
-                    bail!("cannot lock the data directory {}: {error}", path.display())
-                }
+                Err(TryLockError::Error(error)) => bail!("cannot lock the data directory {shown}: {error}"),
                 Err(_) if start.elapsed() < LOCK_TIMEOUT => std::thread::sleep(Duration::from_millis(20)),
                 Err(_) => bail!(
-                    "the data directory {} is locked: another process is using it; stop that one, or set another `data_dir`",
-                    path.display()
+                    "the data directory {shown} is locked: another process is using it; stop that one, or set another `data_dir`"
                 ),
             }
         }

@@ -61,11 +61,10 @@ pub fn is_copy(disk: &dyn Disk) -> Result<bool> {
         read => read.during("read", disk, IDENTITY)?,
     };
     let Ok(Identity { anchor, birth }) = serde_json::from_slice(&bytes) else { return Ok(true) };
-    match fs::metadata(folder.join(anchor_name(anchor))) {
+    let name = anchor_name(anchor);
+    match fs::metadata(folder.join(&name)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
-        status => {
-            Ok(!birth.is_same(&AnchorInode::of(&status.during("examine", disk, &anchor_name(anchor))?)))
-        }
+        status => Ok(!birth.is_same(&AnchorInode::of(&status.during("examine", disk, &name)?))),
     }
 }
 

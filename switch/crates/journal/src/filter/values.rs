@@ -1,5 +1,7 @@
 //! Reads and writes the values of a filter, in the forms that operators type.
 
+use std::fmt;
+
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use matip_common::time::Timestamp;
@@ -9,10 +11,12 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serializer};
 
 /// A value that is a string in flags, queries and JSON alike.
-pub trait TextValue: Sized {
+pub trait TextValue: Sized + fmt::Display {
     fn read(text: &str) -> Result<Self, String>;
 
-    fn write(&self) -> String;
+    fn write(&self) -> String {
+        self.to_string()
+    }
 }
 
 macro_rules! parsed {
@@ -20,10 +24,6 @@ macro_rules! parsed {
         impl TextValue for $kind {
             fn read(text: &str) -> Result<Self, String> {
                 text.trim().parse::<Self>().map_err(|error| error.to_string())
-            }
-
-            fn write(&self) -> String {
-                self.to_string()
             }
         }
     )*};
@@ -34,10 +34,6 @@ parsed!(MessageId, Pattern, Address);
 impl TextValue for String {
     fn read(text: &str) -> Result<String, String> {
         if text.trim().is_empty() { Err("it is empty".into()) } else { Ok(text.to_owned()) }
-    }
-
-    fn write(&self) -> String {
-        self.clone()
     }
 }
 
@@ -52,10 +48,6 @@ impl TextValue for Priority {
     fn read(text: &str) -> Result<Priority, String> {
         one_of(&Priority::ALL, text)
     }
-
-    fn write(&self) -> String {
-        self.name().into()
-    }
 }
 
 impl TextValue for Reason {
@@ -63,6 +55,7 @@ impl TextValue for Reason {
         one_of(&Reason::ALL, text)
     }
 
+    /// A reason is displayed as its explanation, but a filter has its name.
     fn write(&self) -> String {
         self.name().into()
     }
@@ -71,6 +64,12 @@ impl TextValue for Reason {
 /// One end of a span of time. If it is the `END`, a date stands for the midnight that ends the day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeBound<const END: bool>(pub Timestamp);
+
+impl<const END: bool> fmt::Display for TimeBound<END> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        jiff::Timestamp::from(self.0).fmt(f)
+    }
+}
 
 impl<const END: bool> TextValue for TimeBound<END> {
     fn read(text: &str) -> Result<Self, String> {
@@ -90,10 +89,6 @@ impl<const END: bool> TextValue for TimeBound<END> {
             Ok(time) => Ok(TimeBound(Timestamp(time.as_microsecond().max(0) as u64))),
             Err(_) => Err("a time is like 2026-07-01T14:05:00Z or 2026-07-01, or an age such as 2h".into()),
         }
-    }
-
-    fn write(&self) -> String {
-        jiff::Timestamp::from(self.0).to_string()
     }
 }
 

@@ -41,10 +41,11 @@ pub enum Room {
 
 #[derive(Default)]
 pub struct Maintenance {
-    retention: Retention,
-    task_running: bool,
-    /// The position from which the archive is complete, and what that means in times and IDs.
-    coverage: (LogPosition, Coverage),
+    pub retention: Retention,
+    pub is_task_running: bool,
+    /// The position from which the archive is complete. `coverage` says the same in times and IDs.
+    complete_from: LogPosition,
+    pub coverage: Coverage,
     /// The oldest segment's undelivered records that are still to be read and carried forward.
     to_carry: VecDeque<RecordLocation>,
     /// A checkpoint that is not completely written yet.
@@ -73,7 +74,7 @@ impl Maintenance {
         self.no_space_at = self.no_space_at.filter(|_| log.wants_spare());
         self.report_room(log);
         self.update_coverage(log)?;
-        if self.task_running || !log.is_written() || replica.as_deref().is_some_and(Replica::is_truncating) {
+        if self.is_task_running || !log.is_written || replica.as_ref().is_some_and(|it| it.is_truncating) {
             return Ok(None);
         }
         let may_retry = self.no_space_at.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then);
@@ -85,12 +86,12 @@ impl Maintenance {
             self.retention.measure_disk(log, now)?;
             self.retire_oldest(log, replica)?
         };
-        self.task_running = task.is_some();
+        self.is_task_running = task.is_some();
         Ok(task)
     }
 
     pub fn finish_task(&mut self, result: TaskResult, log: &mut Appender, now: Timestamp) {
-        self.task_running = false;
+        self.is_task_running = false;
         match result {
             TaskResult::Prepared(spare) => {
                 log.segments.add_spare(spare);
@@ -103,10 +104,6 @@ impl Maintenance {
         }
     }
 
-    pub fn is_task_running(&self) -> bool {
-        self.task_running
-    }
-
     /// Takes the next step towards removing the oldest segment, if retention wants it gone.
     fn retire_oldest(
         &mut self,
@@ -114,7 +111,7 @@ impl Maintenance {
         replica: Option<&mut Replica>,
     ) -> Result<Option<BackgroundTask>> {
         let (oldest, pressure) = (log.segments.oldest().number, self.pressure(log));
-        if replica.as_deref().is_some_and(Replica::may_roll_back) {
+        if replica.as_ref().is_some_and(|it| it.rollback_point.is_some()) {
             return Ok(None);
         }
         look_up_opening_time(log, oldest + 1)?;
@@ -159,8 +156,9 @@ impl Maintenance {
 
     /// Also remembers the request, so that retention makes the room.
     pub fn room_for_changes(&mut self, bytes: u64, log: &Appender) -> Room {
-        let bytes = *self.room_wanted.insert(bytes + log.queued_bytes());
-        if !log.is_written() {
+        let queued_bytes: u64 = log.queued.iter().map(|batch| batch.records.len() as u64).sum();
+        let bytes = *self.room_wanted.insert(bytes + queued_bytes);
+        if !log.is_written {
             Room::None
         } else if log.segments.has_room_for_changes(bytes) {
             Room::Now
@@ -187,26 +185,19 @@ impl Maintenance {
         log.segment_has_records && self.retention.is_newest_stale(log) && !log.wants_spare()
     }
 
-    pub fn observe_clock(&mut self, log: &Appender, now: Timestamp) -> Result<()> {
-        self.retention.clock.observe(now, log)
-    }
-
-    pub fn coverage(&self) -> Coverage {
-        self.coverage.1
-    }
-
     /// The archive is complete from its oldest segment on, or from the last snapshot: a node that needed a snapshot
     /// lacks what was delivered while it was away.
     fn update_coverage(&mut self, log: &Appender) -> Result<()> {
         let first = LogPosition::start_of(log.segments.oldest().number);
         let RaftLogMetadata { base, since, .. } = log.index.log_metadata;
         let start = if base.is_some() { first.max(since) } else { first };
-        if start != self.coverage.0 {
+        if start != self.complete_from {
             let header =
                 log.read_header(start)?.or(log.read_header(LogPosition::start_of(start.segment + 1))?);
             let BatchHeader { time, next_id, .. } = header.unwrap_or(log.last_header());
             let has_predecessors = start > LogPosition::start_of(1);
-            self.coverage = (start, Coverage { oldest: time, first_id: next_id, has_predecessors });
+            self.coverage = Coverage { oldest: time, first_id: next_id, has_predecessors };
+            self.complete_from = start;
         }
         Ok(())
     }
@@ -215,7 +206,7 @@ impl Maintenance {
     /// and the little room that a shrinking backlog frees on a full disk does not count as room.
     fn report_room(&mut self, log: &Appender) {
         let directory = || log.disk.path("").display().to_string();
-        if !self.reported_full && !log.has_room() && (self.no_space_at.is_some() || !log.is_written()) {
+        if !self.reported_full && !log.has_room() && (self.no_space_at.is_some() || !log.is_written) {
             warn!(directory = directory(), "the disk is full: senders are pushed back, and delivery goes on");
             self.reported_full = true;
         } else if self.reported_full && log.has_room() && self.no_space_at.is_none() {
@@ -226,12 +217,12 @@ impl Maintenance {
 
     pub fn stats(&self, log: &Appender) -> JournalStats {
         JournalStats {
-            bytes: log.segments.total_length(),
+            bytes: log.segments.total_length,
             segments: log.segments.count(),
             undelivered_bytes: log.index.live_bytes,
             intercepted: log.index.intercepted,
             full: self.reported_full,
-            oldest: self.coverage().oldest,
+            oldest: self.coverage.oldest,
             cut_short: self.retention.cut_short,
         }
     }

@@ -31,7 +31,7 @@ pub enum Pressure {
 
 #[derive(Default)]
 pub struct Retention {
-    pub(super) clock: RetentionClock,
+    pub clock: RetentionClock,
     retain_for: Duration,
     retain_size: Option<u64>,
     /// The bytes that the segments may take.
@@ -63,7 +63,7 @@ impl Retention {
         // One more segment is needed than there are spares, since a new one is started before the oldest is removed.
         let spares = (SPARE_SEGMENTS + 1) * segments.segment_bytes + log.index.live_bytes / SPARE_ONE_IN;
         let reserved = space.size / KEPT_FREE_ONE_IN + spares;
-        let left = (space.free + segments.total_length() + segments.spare_bytes()).saturating_sub(reserved);
+        let left = (space.free + segments.total_length + segments.spare_bytes).saturating_sub(reserved);
         // On a file system that reports no size, a full disk is the only limit.
         self.allowance =
             if space.size == 0 { u64::MAX } else { left.max(MIN_ALLOWANCE.min(space.size / 20)) };
@@ -90,7 +90,7 @@ impl Retention {
     pub fn should_retire(&self, log: &Appender, pressure: Pressure) -> bool {
         let (segments, oldest) = (&log.segments, log.segments.oldest());
         let (live, live_here) = (log.index.live_bytes, log.index.live_bytes_in(oldest.number));
-        let garbage = segments.total_used().saturating_sub(live);
+        let garbage = segments.total_used.saturating_sub(live);
         let gains = |least: u64| live_here <= oldest.used / 2 || garbage >= least.max(segments.segment_bytes);
         // Age alone rewrites a backlog only to get rid of finished messages in or behind it, and only seldom.
         let is_worth_it = |age: Duration| {
@@ -100,7 +100,7 @@ impl Retention {
         };
         segments.count() > 1
             && (self.closed_for(segments).is_some_and(|age| age >= self.retain_for && is_worth_it(age))
-                || (segments.total_length() > self.allowance && gains(live))
+                || (segments.total_length > self.allowance && gains(live))
                 || (pressure >= Pressure::DiskFull && gains(live / 4))
                 || pressure == Pressure::Stuck)
     }
@@ -111,7 +111,7 @@ impl Retention {
         let cut_short = age.is_none_or(|age| age < self.retain_for);
         if cut_short && !self.cut_short {
             let kept = humantime::format_duration(Duration::from_secs(age.unwrap_or_default().as_secs()));
-            let is_by_size = self.retain_size.is_some_and(|limit| segments.total_length() > limit);
+            let is_by_size = self.retain_size.is_some_and(|limit| segments.total_length > limit);
             let cause = if is_by_size { "`retain_size` is reached" } else { "its disk is short of room" };
             warn!(%kept, "the archive keeps messages for less than `retain_for`, since {cause}");
         } else if self.cut_short && !cut_short {

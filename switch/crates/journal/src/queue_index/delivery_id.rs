@@ -32,7 +32,7 @@ impl std::fmt::Display for DeliveryId {
 }
 
 impl TextValue for DeliveryId {
-    fn read(text: &str) -> std::result::Result<DeliveryId, String> {
+    fn read(text: &str) -> Result<DeliveryId, String> {
         let read = || {
             let [link, priority, position] = text.split('-').collect::<Vec<_>>().try_into().ok()?;
             let (link, priority) =
@@ -40,10 +40,6 @@ impl TextValue for DeliveryId {
             Some(DeliveryId(QueueId { link, priority }, position.parse().ok()?))
         };
         read().ok_or_else(|| "it is not the `share` of an entry in a list".into())
-    }
-
-    fn write(&self) -> String {
-        self.to_string()
     }
 }
 

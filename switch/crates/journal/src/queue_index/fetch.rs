@@ -22,12 +22,19 @@ use crate::{ReadPlan, Result};
 const WIDE_DELIVERIES: u16 = 16;
 const CACHE_BYTES: usize = 16 << 20;
 
-/// Plans fetches on the commit thread. That thread never locks the cache: only those that run the fetches do.
-#[derive(Default)]
-pub struct FetchPlanner(Arc<Mutex<WideRecordCache>>);
+/// The commit thread never locks the cache: only the threads that run the fetches do.
+pub type SharedCache = Arc<Mutex<WideRecordCache>>;
 
-impl FetchPlanner {
-    pub fn plan(&self, mut request: FetchRequest, log: &Appender) -> PlannedFetch {
+/// A fetch whose records have been located, so that any thread can run it.
+pub struct PlannedFetch {
+    request: FetchRequest,
+    slots: Vec<IndexSlot>,
+    reads: ReadPlan,
+    cache: SharedCache,
+}
+
+impl PlannedFetch {
+    pub(crate) fn new(mut request: FetchRequest, log: &Appender, cache: &SharedCache) -> PlannedFetch {
         let (mut slots, mut bytes) = (Vec::new(), 0);
         let live = log.index.range(request.queue, request.from..request.until);
         for (position, slot) in live.filter(|(_, slot)| slot.is_waiting()) {
@@ -39,21 +46,11 @@ impl FetchPlanner {
             slots.push(slot);
         }
         let reads = log.plan_read(slots.iter().map(|slot| slot.location).collect());
-        PlannedFetch { request, slots, reads, cache: self.0.clone() }
+        PlannedFetch { request, slots, reads, cache: cache.clone() }
     }
-}
 
-/// A fetch whose records have been located, so that any thread can run it.
-pub struct PlannedFetch {
-    request: FetchRequest,
-    slots: Vec<IndexSlot>,
-    reads: ReadPlan,
-    cache: Arc<Mutex<WideRecordCache>>,
-}
-
-impl PlannedFetch {
     /// Reads the records, and returns the worker that asked, with its response.
-    pub fn run(self, disk: &dyn Disk) -> Result<(WorkerId, LogResponse)> {
+    pub fn run(mut self, disk: &dyn Disk) -> Result<(WorkerId, LogResponse)> {
         let FetchRequest { reader, queue, until, .. } = self.request;
         let respond =
             |records: BytesMut| (reader, LogResponse::Fetched { queue, until, records: records.freeze() });
@@ -64,7 +61,8 @@ impl PlannedFetch {
         let mut cache = self.cache.lock();
         let cached: Vec<_> =
             self.slots.iter().map(|slot| cache.records.get(&slot.location).cloned()).collect();
-        let read = self.reads.only(|location| !cache.records.contains_key(location)).run(disk)?;
+        self.reads.locations.retain(|location| !cache.records.contains_key(location));
+        let read = self.reads.run(disk)?;
         let (mut read, mut records) = (record::split(&read), BytesMut::new());
         for (slot, cached) in self.slots.iter().zip(cached) {
             let mut next = || read.next().expect("each record that is not cached was read");
@@ -80,7 +78,7 @@ impl PlannedFetch {
 
 /// The wide records that were read last, up to [`CACHE_BYTES`].
 #[derive(Default)]
-struct WideRecordCache {
+pub struct WideRecordCache {
     records: HashMap<RecordLocation, Arc<WideRecord>>,
     oldest_first: VecDeque<RecordLocation>,
     bytes: usize,

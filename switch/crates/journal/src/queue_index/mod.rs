@@ -22,8 +22,8 @@ use matip_wire::Priority;
 
 pub use self::checkpoint::{CHECKPOINT_BYTES_PER_DELIVERY, Checkpoint};
 pub use self::delivery_id::{DeliveryId, DeliverySet};
-pub(crate) use self::fetch::FetchPlanner;
 pub use self::fetch::PlannedFetch;
+pub(crate) use self::fetch::SharedCache;
 pub use self::slots::{INDEX_BYTES_PER_DELIVERY, IndexSlot, QueueSlots, RecordLocation};
 use crate::format::Salt;
 use crate::replica::RaftLogMetadata;
@@ -319,7 +319,7 @@ impl QueueIndex {
         let used = self.queues().filter(|(id, it)| id.link != NO_LINK && it.positions != Default::default());
         let stored = |(queue, &IndexedQueue { positions, ref slots })| {
             let first = slots.first_waiting().map_or(positions.tail, |(position, _)| position);
-            StoredQueue { queue, positions, first, depth: slots.waiting() }
+            StoredQueue { queue, positions, first, depth: slots.waiting }
         };
         used.map(stored).collect()
     }

@@ -11,11 +11,10 @@ use bytes::BytesMut;
 use matip_common::limits;
 use matip_record::{self as record, MessageRecord, QueueEntry, QueueId, SelectedEntry};
 
+use super::{IndexSlot, IndexedQueue, QueueIndex, RecordLocation};
 use crate::disk::Disk;
 use crate::filter::Matcher;
 use crate::{DeliveryId, DeliverySet, Journal, ReadPlan, Result};
-
-use super::{IndexSlot, IndexedQueue, QueueIndex, RecordLocation};
 
 /// The most bytes that a chunk reads. The limit on its weight counts only a small part of a record with many deliveries.
 const MAX_READ_BYTES: usize = 16 << 20;
@@ -58,7 +57,7 @@ impl QueueScan {
             };
             let is_wanted = matcher.link.is_none_or(|link| link == queue.link)
                 && matcher.filter.priority.is_none_or(|priority| priority == queue.priority)
-                && if area == Area::Queues { slots.waiting() > 0 } else { slots.has_intercepted };
+                && if area == Area::Queues { slots.waiting > 0 } else { slots.has_intercepted };
             let cursor = QueueCursor { location: None, queue, start, end: positions.tail };
             (is_wanted && start < cursor.end).then_some(Reverse(cursor))
         });

@@ -48,7 +48,8 @@ impl IndexSlot {
 #[derive(Clone, Default)]
 pub struct QueueSlots {
     pages: BTreeMap<u64, Arc<SlotPage>>,
-    waiting: u64,
+    /// How many deliveries are waiting for the link, as opposed to being in the intercept.
+    pub(crate) waiting: u64,
     /// No earlier page has a waiting delivery. This way a long run of intercepted ones is skipped only once.
     first_waiting_page: Cell<u64>,
     /// Whether any delivery has ever been intercepted. If not, a scan of the intercept skips this queue.
@@ -103,11 +104,6 @@ impl QueueSlots {
         Some(old)
     }
 
-    /// How many deliveries are waiting for the link, as opposed to being in the intercept.
-    pub(crate) fn waiting(&self) -> u64 {
-        self.waiting
-    }
-
     /// The position of the first waiting delivery, and where its record is.
     pub(crate) fn first_waiting(&self) -> Option<(u64, RecordLocation)> {
         let mut pages = (self.waiting > 0).then(|| self.pages.range(self.first_waiting_page.get()..))?;
@@ -156,7 +152,7 @@ mod tests {
             let _ = if random.bool() { slots.insert(position, slot) } else { slots.remove(position, tail) };
             if round % 7 == 0 {
                 let waiting = || slots.iter().filter(|(_, slot)| slot.reason.is_none());
-                assert_eq!(slots.waiting(), waiting().count() as u64);
+                assert_eq!(slots.waiting, waiting().count() as u64);
                 assert_eq!(slots.first_waiting(), waiting().next().map(|(at, slot)| (at, slot.location)));
             }
         }

@@ -79,9 +79,7 @@ pub fn backlogs(index: &QueueIndex) -> Vec<QueueBacklog> {
 
 fn list_intercept(disk: &dyn Disk, index: &QueueIndex, salt: Salt, limit: usize) -> Result<Vec<Intercepted>> {
     let all = index.all_slots().flat_map(|(queue, slots)| {
-        slots.iter().filter_map(move |(position, slot)| {
-            Some((DeliveryId(queue, position), slot.reason?, slot.location))
-        })
+        slots.iter().filter_map(move |(at, slot)| Some((DeliveryId(queue, at), slot.reason?, slot.location)))
     });
     let (shown, names) = (Vec::from_iter(all.take(limit)), index.link_names());
     let records = ReadPlan::new(shown.iter().map(|&(.., location)| location).collect(), salt).run(disk)?;

@@ -13,7 +13,7 @@ use matip_record::log::StoredState;
 use tracing::warn;
 
 use self::replay::{Recovered, Start};
-use crate::appender::{Appender, write_opening_batch};
+use crate::appender::Appender;
 use crate::disk::{BLOCK, Disk, identity};
 use crate::format::{self, BatchHeader, HARD_STATE, NEXT_CHECKPOINT, PREPARING, Salt};
 use crate::maintenance::Retention;
@@ -93,7 +93,7 @@ pub(crate) fn resume(
         }
     };
     newest_marker::reset(listing, replica.is_none().then(|| segments.newest().number))?;
-    let mut appender = Appender::new(disk, index, segments, writer);
+    let mut appender = Appender::new(index, segments, writer);
     appender.bytes_to_replay = ends.values().sum();
     if has_new_links && last.is_some() {
         appender.append_link_records();
@@ -101,9 +101,7 @@ pub(crate) fn resume(
     let retention = Retention::load(config, listing, &appender)?;
     let mut journal = Journal::new(appender, retention, replica)?;
     journal.run_until_ready(now)?;
-    if needs_commit_marker {
-        journal.request_commit_marker();
-    }
+    journal.appender.needs_commit_marker |= needs_commit_marker;
     Ok(journal)
 }
 
@@ -133,6 +131,6 @@ fn first_segment(
     };
     let before_first = BatchHeader { salt, ..BatchHeader::default() };
     let mut writer = SegmentWriter::new(disk.clone(), format::spare_name(spare.number), 1, before_first)?;
-    segments.push(1, spare.length, write_opening_batch(&mut writer, index, 1, now)?.ok_or_else(no_space)?);
+    segments.push(1, spare.length, writer.begin(index, 1, now)?.ok_or_else(no_space)?);
     Ok(writer)
 }

@@ -65,10 +65,11 @@ pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(J
 
 /// Marks every intercepted delivery as a possible duplicate. An operator may have sent it on, in records that are lost,
 /// and the send watermark covers only queued deliveries.
-pub(crate) fn mark_intercepted(journal: &mut Journal, disk: &dyn Disk, now: Timestamp) -> Result<()> {
+pub(crate) fn mark_intercepted(journal: &mut Journal, now: Timestamp) -> Result<()> {
     let everything = Filter::default().bind(&[]).expect("it names no link");
     let mut scan = QueueScan::begin(journal.queue_index(), Area::Intercept, everything, None);
     while !scan.is_finished() {
+        let disk = &*journal.appender.disk;
         let chunk = scan.next_chunk(journal).ok_or_else(|| Error::no_space(disk))?.read(disk)?;
         let outcomes = scan.selections(&chunk).filter_map(|selected| {
             let outcome = selected.outcome(OutcomeKind::Intercepted(selected.entry.reason?));
@@ -185,9 +186,8 @@ impl Damage {
         let (mut at, mut gap_start) = (0, 0);
         while at < bytes.len() {
             let rest = &bytes[at..];
-            let is_record = |length| at >= HEADER_LEN && Record::parse(&rest[..length]).is_some();
-            let record =
-                record::length(rest).filter(|&length| is_record(length)).and_then(|_| salt.record(rest));
+            let is_record = |&length: &usize| at >= HEADER_LEN && Record::parse(&rest[..length]).is_some();
+            let record = record::length(rest).filter(is_record).and_then(|_| salt.record(rest));
             let is_header = || ParsedHeader::parse(rest).is_ok_and(|parsed| parsed.header.salt == salt);
             let Some(length) = record.map(<[u8]>::len).or_else(|| is_header().then_some(HEADER_LEN)) else {
                 at += 1;

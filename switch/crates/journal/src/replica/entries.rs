@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use matip_record as record;
 
-use super::EntryHeader;
-use super::count;
+use super::{EntryHeader, count};
 use crate::appender::Appender;
 use crate::disk::Disk;
 use crate::format::{LogPosition, Salt};

@@ -43,15 +43,15 @@ pub struct ReplicaProgress {
 
 #[derive(Default)]
 pub(crate) struct Replica {
-    progress: Arc<ReplicaProgress>,
+    pub progress: Arc<ReplicaProgress>,
     /// The log may still be truncated at each of these positions, until so many entries are applied.
     uncommitted: VecDeque<(u64, LogPosition)>,
     /// The segment that retention waits to remove, and how many entries must be applied first.
     retiring: Option<(u32, u64)>,
     /// Set when the files are about to be cut, so that no background task starts.
-    truncating: bool,
+    pub is_truncating: bool,
     /// Where the journal would be cut after a crash. Retention pauses while this is set.
-    rollback_point: Option<LogPosition>,
+    pub rollback_point: Option<LogPosition>,
 }
 
 /// Opens a node's journal. If there is a `rollback_point`, the journal is cut there first, and the caller must
@@ -118,24 +118,6 @@ impl Replica {
         }
         Ok(self.retiring.is_some_and(|(_, needed)| applied.load(Relaxed) >= needed)
             && purged.load(Relaxed) >= purge_wanted.load(Relaxed))
-    }
-
-    /// Returns the progress, which the journal that is opened after the truncation takes over.
-    pub fn begin_truncation(&mut self) -> Arc<ReplicaProgress> {
-        self.truncating = true;
-        self.progress.clone()
-    }
-
-    pub fn is_truncating(&self) -> bool {
-        self.truncating
-    }
-
-    pub fn may_roll_back(&self) -> bool {
-        self.rollback_point.is_some()
-    }
-
-    pub fn set_rollback_point(&mut self, position: LogPosition) {
-        self.rollback_point = Some(position);
     }
 
     pub fn clear_rollback_point(&mut self) {

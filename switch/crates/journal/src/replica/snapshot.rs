@@ -6,8 +6,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use matip_record::{self as record, MessageId};
 
-use super::EntryReader;
-use super::{EntryId, count};
+use super::{EntryId, EntryReader, count};
 use crate::queue_index::RecordLocation;
 use crate::recovery::replay;
 use crate::segments::read_plan;

@@ -7,7 +7,6 @@ use matip_record::log::RecordBatch;
 use matip_record::{self as record, LinkId, MessageId, QueueId, WorkerId};
 use matip_wire::Priority;
 
-use super::RaftLogMetadata;
 use super::*;
 use crate::disk::Directory;
 use crate::{BackgroundTask, DeliveryId};

@@ -36,11 +36,8 @@ impl<'a> Listing<'a> {
     }
 
     pub(crate) fn open_segment(&self, number: u32) -> Result<BatchReader<'a>> {
-        BatchReader::segment(
-            self.disk,
-            number,
-            *self.segments.get(&number).ok_or_else(|| self.missing(number))?,
-        )
+        let length = self.segments.get(&number).ok_or_else(|| self.missing(number))?;
+        BatchReader::segment(self.disk, number, *length)
     }
 
     pub(crate) fn missing(&self, segment: u32) -> Error {

@@ -62,11 +62,11 @@ pub struct Spare {
 pub struct SegmentSet {
     /// The oldest comes first, and the numbers are consecutive. It is never empty once the journal is open.
     segments: VecDeque<Segment>,
-    total_length: u64,
-    total_used: u64,
+    pub total_length: u64,
+    pub total_used: u64,
     /// The spares are in the order of their numbers.
     spares: Vec<Spare>,
-    spare_bytes: u64,
+    pub spare_bytes: u64,
     /// The length of a new segment.
     pub segment_bytes: u64,
 }
@@ -119,18 +119,6 @@ impl SegmentSet {
 
     pub fn count(&self) -> usize {
         self.segments.len()
-    }
-
-    pub fn total_length(&self) -> u64 {
-        self.total_length
-    }
-
-    pub fn total_used(&self) -> u64 {
-        self.total_used
-    }
-
-    pub fn spare_bytes(&self) -> u64 {
-        self.spare_bytes
     }
 
     pub fn next_spare_number(&self) -> u32 {

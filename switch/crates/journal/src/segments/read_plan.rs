@@ -16,7 +16,7 @@ const READ_BYTES: u64 = 2 << 20;
 
 /// A list of records to read. The commit thread makes it, and any thread can run it.
 pub struct ReadPlan {
-    locations: Vec<RecordLocation>,
+    pub(crate) locations: Vec<RecordLocation>,
     salt: Salt,
     _pins: Vec<Pin>,
 }
@@ -32,11 +32,6 @@ impl ReadPlan {
             |number| segments.get(number).expect("an undelivered message's segment is kept").pin.clone();
         let runs = self.locations.chunk_by(|a, b| a.segment == b.segment);
         ReadPlan { _pins: runs.map(|run| pin(run[0].segment)).collect(), ..self }
-    }
-
-    pub(crate) fn only(mut self, wanted: impl FnMut(&RecordLocation) -> bool) -> ReadPlan {
-        self.locations.retain(wanted);
-        self
     }
 
     /// Returns the records, one after the other, having verified their checksums.

@@ -83,9 +83,7 @@ impl TrafficCounter {
                     }
                 }
             }
-            Record::Link(link, name, ..) if !name.is_empty() => {
-                drop(self.names.insert(*link, (*name).to_owned()))
-            }
+            Record::Link(link, name, ..) if !name.is_empty() => _ = self.names.insert(*link, (*name).into()),
             _ => {}
         }
     }
@@ -145,11 +143,7 @@ impl TrafficPage<'_> {
 /// A page of rows, and the time at which to go on if there may be more.
 pub type TrafficReport = (Vec<Row>, Option<Timestamp>);
 
-pub(super) fn report(
-    view: &ArchiveView,
-    link: Option<&str>,
-    span: Range<Timestamp>,
-) -> Result<TrafficReport> {
+pub(super) fn rows(view: &ArchiveView, link: Option<&str>, span: Range<Timestamp>) -> Result<TrafficReport> {
     let minutes = span.start.0 / MINUTE_MICROSECONDS..span.end.0.div_ceil(MINUTE_MICROSECONDS);
     let start = |minute| Timestamp(minute * MINUTE_MICROSECONDS);
     for _ in 0..ATTEMPTS {

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{Minute, TrafficCounter, TrafficPage, TrafficTable};
@@ -50,14 +50,12 @@ fn damaged(path: &Path) -> anyhow::Error {
 impl CountsFile {
     fn open(folder: &Path, number: u32) -> Result<CountsFile> {
         let path = path(folder, number);
-        let sections = Sections::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        let signature =
-            sections.signature().filter(|it| it[..4] == SIGNATURE[..4]).ok_or_else(|| damaged(&path))?;
-        ensure!(
-            signature == SIGNATURE,
-            "{} has a format version that this release does not read; use a newer one",
-            path.display()
-        );
+        let shown = path.display();
+        let sections = Sections::open(&path).with_context(|| format!("cannot open {shown}"))?;
+        let signature = sections.signature().filter(|it| it[..4] == SIGNATURE[..4]);
+        if signature.ok_or_else(|| damaged(&path))? != SIGNATURE {
+            bail!("{shown} has a format version that this release does not read; use a newer one");
+        }
         Ok(CountsFile { header: sections.get(0).ok_or_else(|| damaged(&path))?, path, sections })
     }
 

@@ -27,12 +27,12 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = LogReader;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let state = self.0.state();
+        let state = self.0.state.lock();
         Ok(LogState { last_purged_log_id: state.purged, last_log_id: state.last })
     }
 
     async fn get_log_reader(&mut self) -> LogReader {
-        LogReader::new(self.0.clone())
+        LogReader { storage: self.0.clone(), bookmark: None }
     }
 
     async fn save_vote(&mut self, &vote: &Vote) -> io::Result<()> {
@@ -46,7 +46,7 @@ impl RaftLogStorage<Types> for LogStore {
             }
         }
         self.0.change_hard_state(move |hard_state| hard_state.vote = Some(types::journal_vote(vote))).await?;
-        self.0.state().vote = Some(vote);
+        self.0.state.lock().vote = Some(vote);
         Ok(())
     }
 
@@ -54,7 +54,7 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        let state = &mut *self.0.state();
+        let state = &mut *self.0.state.lock();
         let (mut entries, mut callback) = (entries.into_iter().peekable(), Some(callback));
         while let Some(entry) = entries.next() {
             let (members, records) = match &entry.payload {
@@ -86,7 +86,7 @@ impl RaftLogStorage<Types> for LogStore {
         let Some(position) = blocking(move || reader.locate(kept)).await? else { return Ok(()) };
         info!(from = kept, "taking back entries that no majority got");
         {
-            let mut state = storage.state();
+            let mut state = storage.state.lock();
             state.retain_cached(|entry| entry.log_id.index < kept);
             state.last = last.max(state.purged);
         }
@@ -109,7 +109,7 @@ impl RaftLogStorage<Types> for LogStore {
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         self.0.written(last).await;
         self.0.change_hard_state(move |hard_state| hard_state.purged = Some(types::journal_id(last))).await?;
-        let mut state = self.0.state();
+        let mut state = self.0.state.lock();
         state.retain_cached(|entry| entry.log_id.index > last.index);
         (state.purged, state.last) = (Some(last), state.last.max(Some(last)));
         self.0.progress.purged.store(last.index + 1, Relaxed);

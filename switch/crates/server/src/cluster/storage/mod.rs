@@ -25,7 +25,7 @@ use matip_record::WorkerId;
 use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch};
 use openraft::storage::ApplyResponder;
 use openraft::{EntryPayload, LogIdOptionExt};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub use self::log::LogStore;
@@ -164,16 +164,12 @@ impl RaftStorage {
         Ok((service, storage))
     }
 
-    fn state(&self) -> MutexGuard<'_, StorageState> {
-        self.state.lock()
-    }
-
     /// Handles the journal's responses, for as long as the storage is in use.
     pub async fn process_answers(self: Arc<Self>) -> io::Result<()> {
         let waker = AsyncWaker::new(self.waker.clone())?;
         loop {
-            self.poll_journal(&mut self.state());
-            waker.wait(|| self.state().log.has_work()).await;
+            self.poll_journal(&mut self.state.lock());
+            waker.wait(|| self.state.lock().log.has_work()).await;
         }
     }
 
@@ -211,30 +207,30 @@ impl RaftStorage {
     }
 
     pub fn fetch(&self, fetch: FetchRequest, then: impl FnOnce(LogResponse) + Send + 'static) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         state.log.fetch(FetchRequest { reader: CLUSTER, ..fetch });
         state.fetches.push_back(Box::new(then));
         self.poll_journal(state);
     }
 
     pub fn has_room(&self) -> bool {
-        self.state().log.has_room()
+        self.state.lock().log.has_room()
     }
 
     /// Whether the journal has had something to write for longer than `timeout`, and has not written it.
     pub fn has_stalled(&self, timeout: Duration) -> bool {
-        let state = self.state();
+        let state = self.state.lock();
         !state.writes.is_empty() && state.writing_since.elapsed() > timeout
     }
 
     /// How long recent writes took, including their wait for earlier ones.
     pub fn write_time(&self) -> Duration {
-        self.state().write_times.median()
+        self.state.lock().write_times.median()
     }
 
     /// This node's entry in the membership.
     pub fn own_member(&self) -> Option<Member> {
-        self.state().membership.membership().get_node(&self.id).cloned()
+        self.state.lock().membership.membership().get_node(&self.id).cloned()
     }
 
     /// Saves the other members' addresses for `matip journal repair`, whose configuration may have no `[cluster]`.
@@ -250,7 +246,7 @@ impl RaftStorage {
     async fn wait_until(&self, condition: impl Fn(&StorageState) -> bool) {
         loop {
             let written = self.written.notified();
-            if condition(&self.state()) {
+            if condition(&self.state.lock()) {
                 return;
             }
             written.await;

@@ -41,12 +41,8 @@ pub fn open(
             file
         }
         Some(mut file) => {
-            let owner = &file.get().name;
-            ensure!(
-                owner == name,
-                "{} is the data directory of node `{owner}`, not of `{name}`",
-                disk.path("").display()
-            );
+            let (owner, path) = (&file.get().name, disk.path("").display().to_string());
+            ensure!(owner == name, "{path} is the data directory of node `{owner}`, not of `{name}`");
             if cut.is_some() {
                 file.change(|hard_state| hard_state.cut = None)?;
             }

@@ -1,6 +1,5 @@
 //! Reads the replicated log: the newest entries from the cache, and the rest from the segments.
 
-use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
 use std::sync::Arc;
@@ -18,8 +17,8 @@ use crate::cluster::types::{self, Entry, LogId, Records, Types, Vote};
 const SEND_BYTES: usize = 2 << 20;
 
 pub struct LogReader {
-    storage: Arc<RaftStorage>,
-    bookmark: Option<(u64, LogPosition)>,
+    pub(super) storage: Arc<RaftStorage>,
+    pub(super) bookmark: Option<(u64, LogPosition)>,
 }
 
 fn entry(header: &EntryHeader<'_>, records: &[u8]) -> io::Result<Entry> {
@@ -32,10 +31,6 @@ fn entry(header: &EntryHeader<'_>, records: &[u8]) -> io::Result<Entry> {
 }
 
 impl LogReader {
-    pub(super) fn new(storage: Arc<RaftStorage>) -> LogReader {
-        LogReader { storage, bookmark: None }
-    }
-
     /// Reads those entries in `range` that exist, until they add up to about `bytes`.
     async fn read(&mut self, mut range: Range<u64>, mut bytes: usize) -> io::Result<Vec<Entry>> {
         let mut entries = Vec::new();
@@ -58,7 +53,7 @@ impl LogReader {
     /// Narrows `range` to the log, and reads it from the cache. If its start is not cached, this reads nothing, and
     /// returns the part that must come from the files.
     fn read_cache(&self, range: &mut Range<u64>, bytes: usize, entries: &mut Vec<Entry>) -> Range<u64> {
-        let state = self.storage.state();
+        let state = self.storage.state.lock();
         *range = range.start.max(state.purged.next_index())..range.end.min(state.last.next_index());
         let Some(skipped) = range.start.checked_sub(state.cached_from()) else {
             return range.start..range.end.min(state.cached_from());
@@ -94,10 +89,7 @@ fn lost(index: u64) -> io::Error {
 }
 
 impl RaftLogReader<Types> for LogReader {
-    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
-    where
-        R: RangeBounds<u64> + Clone + Debug + Send,
-    {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Send>(&mut self, range: R) -> io::Result<Vec<Entry>> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&before) => before.saturating_add(1),
@@ -113,7 +105,7 @@ impl RaftLogReader<Types> for LogReader {
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let entries = self.read(start..end, SEND_BYTES).await?;
-        let state = self.storage.state();
+        let state = self.storage.state.lock();
         let expected = (state.purged.next_index()..state.last.next_index().min(end)).contains(&start);
         match entries.first() {
             Some(first) if expected && first.log_id.index != start => Err(lost(start)),
@@ -122,7 +114,7 @@ impl RaftLogReader<Types> for LogReader {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.storage.state().vote)
+        Ok(self.storage.state.lock().vote)
     }
 
     /// The last entry of each term. openraft would otherwise search a week's archive for them.

@@ -50,13 +50,13 @@ pub struct StateMachine(pub Arc<RaftStorage>);
 
 impl StateMachine {
     fn snapshot(&self) -> RaftSnapshot {
-        let state = self.0.state();
+        let state = self.0.state.lock();
         let meta = SnapshotMeta { last_log_id: state.applied, last_membership: state.membership.clone() };
         RaftSnapshot { meta, snapshot: None }
     }
 
     fn note_applied(&self, id: Option<LogId>, membership: Option<StoredMembership>) {
-        let mut state = self.0.state();
+        let mut state = self.0.state.lock();
         state.applied = id;
         membership.into_iter().for_each(|membership| state.membership = membership);
         self.0.progress.applied.store(replica::count(id.map(types::journal_id)), Relaxed);
@@ -74,7 +74,7 @@ impl StateMachine {
         storage.change_hard_state(move |hard_state| hard_state.cut = Some(start)).await?;
         let mut reset = BytesMut::new();
         RaftLogMetadata::write_reset(&mut reset);
-        storage.write(&mut storage.state(), reset, Box::new(|_| {}));
+        storage.write(&mut storage.state.lock(), reset, Box::new(|_| {}));
         if let Some(SnapshotFile { mut file, .. }) = file {
             file.rewind()?;
             let storage = storage.clone();
@@ -82,7 +82,7 @@ impl StateMachine {
             blocking(move || {
                 each_batch(file, |records| {
                     runtime.block_on(storage.wait_until(|state| state.writes.len() < BATCHES_AHEAD));
-                    storage.write(&mut storage.state(), records, Box::new(|_| {}));
+                    storage.write(&mut storage.state.lock(), records, Box::new(|_| {}));
                 })
             })
             .await?;
@@ -94,10 +94,10 @@ impl StateMachine {
         let memberships = Vec::from_iter(members.log_id().map(|id| (types::journal_id(id), json)));
         let (since, mut end) = (storage.ask(|journal| journal.end()).await?, BytesMut::new());
         RaftLogMetadata { since, base, applied: base, terms: Vec::new(), memberships }.write_record(&mut end);
-        storage.write(&mut storage.state(), end, Box::new(|_| {}));
+        storage.write(&mut storage.state.lock(), end, Box::new(|_| {}));
         storage.flushed().await;
         {
-            let mut state = storage.state();
+            let mut state = storage.state.lock();
             state.retain_cached(|_| false);
             (state.last, state.purged) = (meta.last_log_id, meta.last_log_id);
         }
@@ -137,7 +137,7 @@ impl RaftStateMachine<Types> for StateMachine {
             // journal. So the response waits for the write. Waiting here would hold up the purge that frees a full
             // disk.
             if let Some(responder) = responder {
-                let mut state = self.0.state();
+                let mut state = self.0.state.lock();
                 state.responders.push_back((entry.log_id.index, responder));
                 state.respond_if_written();
             }
@@ -160,12 +160,12 @@ impl RaftStateMachine<Types> for StateMachine {
             info!(entries = replica::count(last), "caught up from the leader's snapshot");
         }
         self.note_applied(meta.last_log_id, Some(meta.last_membership.clone()));
-        self.0.state().has_snapshot = true;
+        self.0.state.lock().has_snapshot = true;
         Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<RaftSnapshot>> {
-        let has_snapshot = self.0.state().has_snapshot;
+        let has_snapshot = self.0.state.lock().has_snapshot;
         Ok(has_snapshot.then(|| self.snapshot()))
     }
 }
@@ -174,7 +174,7 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = Option<SnapshotFile>;
 
     async fn build_snapshot(&mut self) -> io::Result<RaftSnapshot> {
-        self.0.state().has_snapshot = true;
+        self.0.state.lock().has_snapshot = true;
         Ok(self.snapshot())
     }
 }

@@ -28,12 +28,8 @@ impl StoreBuilder<Types, LogStore, StateMachine, Guard> for Builder {
     async fn build(&self) -> Result<(Guard, LogStore, StateMachine), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
         let disk = Arc::new(Directory::open(folder.path()).unwrap());
-        let settings = config::Journal {
-            segment_size: 256 << 10,
-            retain_for: Duration::from_hours(1),
-            retain_size: 1 << 30,
-            core: None,
-        };
+        let (segment_size, retain_for) = (256 << 10, Duration::from_hours(1));
+        let settings = config::Journal { segment_size, retain_for, retain_size: 1 << 30, core: None };
         let (service, storage) = RaftStorage::open(disk, "a", &settings, self.0).unwrap();
         let storage = Arc::new(storage);
         tokio::spawn(storage.clone().process_answers());
