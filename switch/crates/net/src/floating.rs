@@ -55,12 +55,17 @@ impl FloatingAddress {
 
     /// Adds the address to the interface and tells the neighbours.
     pub fn take(&mut self) -> Result<()> {
-        self.follow_interface().with_context(|| self.failure("take"))?;
-        let own = netlink::addresses(self.index).with_context(|| self.failure("take"))?;
+        self.add().with_context(|| self.failure("take"))
+    }
+
+    fn add(&mut self) -> Result<()> {
+        // The interface has a new index if it was removed and has come back.
+        self.index = Device::find(&self.interface)?.index;
+        packet::bind(&self.socket, self.index, packet::HEARS_NOTHING)?;
+        let own = netlink::addresses(self.index)?;
         let brings_route = !own.iter().any(|own| *own != self.address.addr() && self.address.contains(own));
         let now = Instant::now();
-        netlink::add_temporary_address(self.index, self.address, FLOATING_LIFETIME, brings_route)
-            .with_context(|| self.failure("take"))?;
+        netlink::add_temporary_address(self.index, self.address, brings_route)?;
         self.lease = Some(Lease { brings_route, taken: now, renewed: now, announced: now });
         self.announce();
         Ok(())
@@ -76,9 +81,7 @@ impl FloatingAddress {
         if now - lease.renewed < RENEW_EVERY {
             return Ok(());
         }
-        if netlink::add_temporary_address(self.index, self.address, FLOATING_LIFETIME, lease.brings_route)
-            .is_err()
-        {
+        if netlink::add_temporary_address(self.index, self.address, lease.brings_route).is_err() {
             self.lease = None;
             return self.take();
         }
@@ -97,12 +100,6 @@ impl FloatingAddress {
             netlink::remove_address(self.index, self.address).with_context(|| self.failure("release"))?;
         }
         Ok(())
-    }
-
-    /// Looks the interface up again, since it has a new index if it was removed and has come back.
-    fn follow_interface(&mut self) -> Result<()> {
-        self.index = Device::find(&self.interface)?.index;
-        Ok(packet::bind(&self.socket, self.index, packet::HEARS_NOTHING)?)
     }
 
     /// Tells the neighbours where the address is. A failure is only logged, since announcements are repeated anyway.

@@ -63,12 +63,12 @@ impl Interface {
                 self.bond_mode = settings.into_iter().find_map(mode);
             }
             LinkInfo::Data(InfoData::Vlan(settings)) => {
-                self.tag =
-                    Some(settings.into_iter().fold(VlanTag::customer(0), |tag, setting| match setting {
-                        InfoVlan::Id(id) => VlanTag { id, ..tag },
-                        InfoVlan::Protocol(protocol) => VlanTag { ether_type: protocol.into(), ..tag },
-                        _ => tag,
-                    }));
+                let set = |tag, setting| match setting {
+                    InfoVlan::Id(id) => VlanTag { id, ..tag },
+                    InfoVlan::Protocol(protocol) => VlanTag { ether_type: protocol.into(), ..tag },
+                    _ => tag,
+                };
+                self.tag = Some(settings.into_iter().fold(VlanTag::customer(0), set));
             }
             LinkInfo::PortData(InfoPortData::BondPort(state)) => {
                 self.is_active_member = state.contains(&InfoBondPort::BondPortState(BondPortState::Active))
@@ -98,9 +98,7 @@ impl NetlinkDeserializable for Interface {
                 Ok(LinkAttribute::Link(parent)) => interface.parent = Some(parent),
                 Ok(LinkAttribute::LinkNetNsId(_)) => parent_is_elsewhere = true,
                 Ok(LinkAttribute::Controller(controller)) => interface.controller = Some(controller),
-                Ok(LinkAttribute::LinkInfo(infos)) => {
-                    infos.into_iter().for_each(|info| interface.apply(info))
-                }
+                Ok(LinkAttribute::LinkInfo(infos)) => infos.into_iter().for_each(|it| interface.apply(it)),
                 Ok(LinkAttribute::Xdp(details)) => {
                     interface.program = details.into_iter().find_map(|detail| match detail {
                         LinkXdp::DrvProgId(id) => Some(("xdpdrv", id)),
@@ -127,10 +125,8 @@ impl Interfaces {
     pub fn read() -> io::Result<Interfaces> {
         let mut query = LinkMessage::default();
         query.attributes.push(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]));
-        Ok(Interfaces {
-            all: netlink::dump(RouteNetlinkMessage::GetLink(query))?,
-            addresses: netlink::all_addresses()?,
-        })
+        let all = netlink::dump(RouteNetlinkMessage::GetLink(query))?;
+        Ok(Interfaces { all, addresses: netlink::all_addresses()? })
     }
 
     pub fn get(&self, index: u32) -> Option<&Interface> {
@@ -142,10 +138,8 @@ impl Interfaces {
     }
 
     pub fn with_address(&self, address: IpAddr) -> impl Iterator<Item = &Interface> {
-        self.addresses
-            .iter()
-            .filter(move |(_, own)| *own == address)
-            .filter_map(|&(index, _)| self.get(index))
+        let entries = self.addresses.iter().filter(move |(_, own)| *own == address);
+        entries.filter_map(|&(index, _)| self.get(index))
     }
 
     /// The members of a bond, or the ports of a bridge.
@@ -156,8 +150,7 @@ impl Interfaces {
     /// Returns the interface under any VLAN devices, and the tags that those add, the outermost first.
     pub(crate) fn below_vlans<'a>(&'a self, mut interface: &'a Interface) -> (&'a Interface, Vec<VlanTag>) {
         let mut tags = Vec::new();
-        while let Some((tag, parent)) = interface.tag.zip(interface.parent.and_then(|index| self.get(index)))
-        {
+        while let Some((tag, parent)) = interface.tag.zip(interface.parent.and_then(|it| self.get(it))) {
             tags.insert(0, tag);
             interface = parent;
         }

@@ -1,5 +1,4 @@
-//! The `kernel` backend: ordinary TCP sockets under edge-triggered epoll, with one read and one write per stream and
-//! turn.
+//! The `kernel` backend: TCP sockets under edge-triggered epoll, with one read and one write per stream and turn.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read as _, Write as _};
@@ -49,9 +48,8 @@ struct SocketCount {
 impl SocketCount {
     fn new() -> SocketCount {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        SocketCount {
-            is_spare: SOCKETS.fetch_add(1, Relaxed) >= limit - limits::SPARE_DESCRIPTORS.min(limit / 4),
-        }
+        let first_spare = limit - limits::SPARE_DESCRIPTORS.min(limit / 4);
+        SocketCount { is_spare: SOCKETS.fetch_add(1, Relaxed) >= first_spare }
     }
 }
 
@@ -92,18 +90,13 @@ struct KernelStream {
 enum StreamPhase {
     Connecting,
     Open,
-    /// Closed by us, and drained until this time. Closing a socket with unread input would reset it and lose our last
-    /// bytes.
+    /// Closed by us, and drained until this time. A close with unread input is a reset, which loses our last bytes.
     Lingering(Time),
 }
 
 /// Opens one listening socket for each worker, and the kernel spreads connections over them. If the address `floats`,
 /// this host need not have it yet.
-pub fn listen(
-    mut address: SocketAddr,
-    floats: bool,
-    workers: usize,
-) -> io::Result<Vec<std::net::TcpListener>> {
+pub fn listen(address: SocketAddr, floats: bool, workers: usize) -> io::Result<Vec<std::net::TcpListener>> {
     let bind = |address: SocketAddr, shared: bool| {
         let socket = socket_for(address)?;
         socket.set_reuse_address(true)?;
@@ -116,7 +109,7 @@ pub fn listen(
     if workers == 1 {
         return Ok(vec![alone]);
     }
-    address = alone.local_addr()?;
+    let address = alone.local_addr()?;
     drop(alone);
     (0..workers).map(|_| bind(address, true)).collect()
 }
@@ -202,23 +195,21 @@ impl KernelBackend {
     fn on_timer(&mut self, key: usize, signals: &mut Vec<Signal>) {
         let Some(stream) = self.streams.get_mut(key) else { return };
         match stream.phase {
-            StreamPhase::Lingering(until) if until <= self.now => drop(self.streams.remove(key)),
-            StreamPhase::Lingering(until) => self.timers.wake_by(key, until),
-            StreamPhase::Connecting => {}
-            StreamPhase::Open => {
-                if stream.sample() {
-                    signals.push(Signal::Progress(StreamId(key)));
-                } else if stream.times_out(self.now) {
-                    signals.extend([Signal::Readable(StreamId(key)), Signal::Progress(StreamId(key))]);
-                }
-                if stream.acknowledged < stream.written && !stream.timed_out {
-                    let urgent = stream.written - stream.acknowledged >= SAMPLE_BYTES;
-                    let least = if urgent { SAMPLE_SOON } else { SAMPLE_LAZILY };
-                    stream.sample_interval = (stream.sample_interval + stream.sample_interval / 4)
-                        .clamp(least, MAX_SAMPLE_INTERVAL);
-                    self.timers.wake_by(key, self.now + stream.sample_interval);
-                }
-            }
+            StreamPhase::Lingering(until) if until <= self.now => return drop(self.streams.remove(key)),
+            StreamPhase::Lingering(until) => return self.timers.wake_by(key, until),
+            StreamPhase::Connecting => return,
+            StreamPhase::Open => {}
+        }
+        if stream.sample() {
+            signals.push(Signal::Progress(StreamId(key)));
+        } else if stream.times_out(self.now) {
+            signals.extend([Signal::Readable(StreamId(key)), Signal::Progress(StreamId(key))]);
+        }
+        if stream.acknowledged < stream.written && !stream.timed_out {
+            let urgent = stream.written - stream.acknowledged >= SAMPLE_BYTES;
+            let least = if urgent { SAMPLE_SOON } else { SAMPLE_LAZILY };
+            stream.sample_interval = (stream.sample_interval * 5 / 4).clamp(least, MAX_SAMPLE_INTERVAL);
+            self.timers.wake_by(key, self.now + stream.sample_interval);
         }
     }
 }
@@ -281,8 +272,7 @@ fn unacknowledged(socket: &TcpStream) -> Option<u64> {
 
 /// Whether the peer has stopped answering. The kernel sends no keep-alives while data is unacknowledged, and retries
 /// for a quarter of an hour. `TCP_USER_TIMEOUT` would shorten that, but would also disconnect a live peer with a zero
-/// window. Such a peer is silent between probes, so silence counts only once two tries are unanswered and a third is
-/// sent.
+/// window. Such a peer is silent between probes, so silence counts only once a third try follows two unanswered.
 #[expect(unsafe_code)]
 fn has_gone_silent(socket: &TcpStream) -> bool {
     // SAFETY: the structure is plain integers.
@@ -307,24 +297,23 @@ impl Backend for KernelBackend {
                 continue;
             };
             stream.hung_up |= event.is_read_closed() || event.is_error();
-            match (stream.phase, StreamId(key)) {
-                (StreamPhase::Lingering(_), _) => {
+            match stream.phase {
+                StreamPhase::Lingering(_) => {
                     if stream.drain(&mut self.buffer) {
                         self.streams.remove(key);
                     }
                     continue;
                 }
-                (StreamPhase::Connecting, id) => {
+                StreamPhase::Connecting => {
                     if let (Ok(local), Ok(_)) = (stream.socket.local_addr(), stream.socket.peer_addr()) {
                         stream.phase = StreamPhase::Open;
-                        signals.push(Signal::Connected { stream: id, local });
+                        signals.push(Signal::Connected { stream: StreamId(key), local });
                     }
                 }
-                (StreamPhase::Open, id) => {
-                    if event.is_writable() && std::mem::take(&mut stream.wants_room) {
-                        signals.push(Signal::Progress(id));
-                    }
+                StreamPhase::Open if event.is_writable() && std::mem::take(&mut stream.wants_room) => {
+                    signals.push(Signal::Progress(StreamId(key)));
                 }
+                StreamPhase::Open => {}
             }
             if event.is_readable() || stream.hung_up {
                 signals.push(Signal::Readable(StreamId(key)));

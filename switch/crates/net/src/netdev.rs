@@ -75,9 +75,8 @@ fn family() -> io::Result<u16> {
 
 /// Sends one command, and returns the attributes of its one reply.
 fn ask(family: u16, command: u8, attributes: &[(u16, &[u8])]) -> io::Result<Vec<u8>> {
-    let mut request =
-        [&[0; 4][..], &family.to_ne_bytes(), &NLM_F_REQUEST.to_ne_bytes(), &[0; 8], &[command, 1, 0, 0]]
-            .concat();
+    let kind_and_flags = [family, NLM_F_REQUEST].map(u16::to_ne_bytes);
+    let mut request = [&[0; 4], kind_and_flags.as_flattened(), &[0; 8], &[command, 1, 0, 0]].concat();
     for (kind, value) in attributes {
         request.extend([&(4 + value.len() as u16).to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat());
         request.resize(request.len().next_multiple_of(4), 0);

@@ -1,12 +1,13 @@
 //! Reads and changes the kernel's interfaces, addresses, routes and neighbours, in the calling thread's
-//! network namespace. Every call waits for the kernel's answer, which takes microseconds.
+//! network namespace. A `device` is an interface's index. Every call waits for the kernel, which takes microseconds.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use ipnet::IpNet;
+use matip_common::limits::FLOATING_LIFETIME;
 use netlink_packet_core::{
     NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST,
     NetlinkDeserializable, NetlinkMessage, NetlinkPayload,
@@ -31,18 +32,18 @@ use netlink_sys::{Socket, SocketAddr};
 ///
 /// If the kernel does not know the address, this makes it start resolving, and returns `None` until it has. A stale
 /// entry is returned while the kernel confirms it, which takes seconds. The kernel's own traffic uses such entries too.
-pub fn next_hop(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<[u8; 6]>> {
-    let hop = gateway(device_index, local, remote)?.unwrap_or(remote);
+pub fn next_hop(device: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<[u8; 6]>> {
+    let hop = gateway(device, local, remote)?.unwrap_or(remote);
     let mut query = NeighbourMessage::default();
     query.header.family = family(hop);
-    query.header.ifindex = device_index;
+    query.header.ifindex = device;
     query.attributes.push(NeighbourAttribute::Destination(match hop {
         IpAddr::V4(address) => NeighbourAddress::Inet(address),
         IpAddr::V6(address) => NeighbourAddress::Inet6(address),
     }));
     let entry = match request(Message::GetNeighbour(query.clone()), 0).map(|mut replies| replies.pop()) {
         Ok(Some(Message::NewNeighbour(entry))) => entry,
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
         _ => NeighbourMessage::default(),
     };
     if matches!(entry.header.state, NeighbourState::None | NeighbourState::Stale | NeighbourState::Failed) {
@@ -58,14 +59,11 @@ pub fn next_hop(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<
 }
 
 /// Returns `None` if `remote` is on the local network.
-fn gateway(device_index: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<IpAddr>> {
-    Ok(route_to(remote, Some(device_index), local)?.iter().find_map(|attribute| match *attribute {
-        RouteAttribute::Gateway(RouteAddress::Inet(hop)) | RouteAttribute::Via(RouteVia::Inet(hop)) => {
-            Some(hop.into())
-        }
-        RouteAttribute::Gateway(RouteAddress::Inet6(hop)) | RouteAttribute::Via(RouteVia::Inet6(hop)) => {
-            Some(hop.into())
-        }
+fn gateway(device: u32, local: IpAddr, remote: IpAddr) -> io::Result<Option<IpAddr>> {
+    use RouteAttribute::{Gateway, Via};
+    Ok(route_to(remote, Some(device), local)?.iter().find_map(|attribute| match *attribute {
+        Gateway(RouteAddress::Inet(hop)) | Via(RouteVia::Inet(hop)) => Some(hop.into()),
+        Gateway(RouteAddress::Inet6(hop)) | Via(RouteVia::Inet6(hop)) => Some(hop.into()),
         _ => None,
     }))
 }
@@ -76,28 +74,27 @@ pub fn interface_towards(remote: IpAddr) -> Option<u32> {
     route_to(remote, None, Ipv4Addr::UNSPECIFIED.into()).ok()?.into_iter().find_map(index)
 }
 
-fn route_to(remote: IpAddr, device_index: Option<u32>, local: IpAddr) -> io::Result<Vec<RouteAttribute>> {
+fn route_to(remote: IpAddr, device: Option<u32>, local: IpAddr) -> io::Result<Vec<RouteAttribute>> {
     let mut query = RouteMessage::default();
     query.header.address_family = family(remote);
     query.header.destination_prefix_length = IpNet::from(remote).prefix_len();
     query.attributes.push(RouteAttribute::Destination(remote.into()));
-    query.attributes.extend(device_index.map(RouteAttribute::Oif));
+    query.attributes.extend(device.map(RouteAttribute::Oif));
     if !local.is_unspecified() {
         query.header.source_prefix_length = IpNet::from(local).prefix_len();
         query.attributes.push(RouteAttribute::Source(local.into()));
     }
     match request(Message::GetRoute(query), 0)?.pop() {
         Some(Message::NewRoute(route)) if route.header.kind == RouteType::Unicast => Ok(route.attributes),
-        _ => Err(io::Error::new(
-            io::ErrorKind::HostUnreachable,
-            format!("{remote} is not another host's address"),
-        )),
+        _ => {
+            Err(io::Error::new(ErrorKind::HostUnreachable, format!("{remote} is not another host's address")))
+        }
     }
 }
 
 /// The addresses of an interface, of both families.
-pub fn addresses(device_index: u32) -> io::Result<Vec<IpAddr>> {
-    Ok(all_addresses()?.into_iter().filter(|(index, _)| *index == device_index).map(|it| it.1).collect())
+pub fn addresses(device: u32) -> io::Result<Vec<IpAddr>> {
+    Ok(all_addresses()?.into_iter().filter(|(index, _)| *index == device).map(|it| it.1).collect())
 }
 
 /// Every address, with the index of its interface.
@@ -105,8 +102,7 @@ pub(crate) fn all_addresses() -> io::Result<Vec<(u32, IpAddr)>> {
     Ok(address_entries()?.filter_map(|entry| Some((entry.header.index, own_address(&entry)?))).collect())
 }
 
-/// The remaining lifetime of an address, or `None` if this host does not have it. A permanent address has over a
-/// century.
+/// The remaining lifetime of an address, if this host has it. A permanent address has over a century.
 pub fn lifetime_of(address: IpAddr) -> io::Result<Option<Duration>> {
     let entries = address_entries()?.filter(|entry| own_address(entry) == Some(address));
     let lifetime = |attribute| match attribute {
@@ -131,23 +127,17 @@ fn own_address(entry: &AddressMessage) -> Option<IpAddr> {
 }
 
 /// Adds an address that is usable at once, without duplicate address detection.
-pub fn add_address(device_index: u32, address: IpNet) -> io::Result<()> {
-    request(Message::NewAddress(address_entry(device_index, address)), NLM_F_CREATE | NLM_F_EXCL).map(drop)
+pub fn add_address(device: u32, address: IpNet) -> io::Result<()> {
+    request(Message::NewAddress(address_entry(device, address)), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
-/// Adds an address without duplicate address detection for a `lifetime` of whole seconds, or renews it.
+/// Adds an address without duplicate address detection for [`FLOATING_LIFETIME`], or renews it.
 ///
-/// The address is deprecated from the start, so that only a socket that binds to it sends from it. If the interface
-/// already has a route to the network, `brings_route` must be false, or IPv6 could let that route expire with the
-/// address.
-pub(crate) fn add_temporary_address(
-    device_index: u32,
-    address: IpNet,
-    lifetime: Duration,
-    brings_route: bool,
-) -> io::Result<()> {
-    let (mut entry, mut times) = (address_entry(device_index, address), CacheInfo::default());
-    times.ifa_valid = lifetime.as_secs() as u32;
+/// The address is deprecated from the start, so that only a socket that binds to it sends from it. `brings_route` must
+/// be false if the interface has a route to the network already, or IPv6 could let that route expire with the address.
+pub(crate) fn add_temporary_address(device: u32, address: IpNet, brings_route: bool) -> io::Result<()> {
+    let (mut entry, mut times) = (address_entry(device, address), CacheInfo::default());
+    times.ifa_valid = FLOATING_LIFETIME.as_secs() as u32;
     let mut flags = AddressFlags::Nodad;
     flags.set(AddressFlags::Noprefixroute, !brings_route);
     entry.attributes.extend([AddressAttribute::CacheInfo(times), AddressAttribute::Flags(flags)]);
@@ -155,27 +145,26 @@ pub(crate) fn add_temporary_address(
 }
 
 /// Succeeds too if the interface does not have the address, or has gone.
-pub fn remove_address(device_index: u32, address: IpNet) -> io::Result<()> {
-    match request(Message::DelAddress(address_entry(device_index, address)), 0) {
+pub fn remove_address(device: u32, address: IpNet) -> io::Result<()> {
+    match request(Message::DelAddress(address_entry(device, address)), 0) {
         Err(error) if !matches!(error.raw_os_error(), Some(libc::EADDRNOTAVAIL | libc::ENODEV)) => Err(error),
         _ => Ok(()),
     }
 }
 
-fn address_entry(device_index: u32, address: IpNet) -> AddressMessage {
+fn address_entry(device: u32, address: IpNet) -> AddressMessage {
     let mut entry = AddressMessage::default();
     entry.header.family = family(address.addr());
     entry.header.prefix_len = address.prefix_len();
     entry.header.flags = AddressHeaderFlags::Nodad;
-    entry.header.index = device_index;
+    entry.header.index = device;
     entry.attributes =
         vec![AddressAttribute::Local(address.addr()), AddressAttribute::Address(address.addr())];
     entry
 }
 
-/// Adds a route through an interface, with an optional `gateway` and `mtu`.
 pub fn add_route(
-    device_index: u32,
+    device: u32,
     destination: IpNet,
     gateway: Option<IpAddr>,
     mtu: Option<u32>,
@@ -185,14 +174,14 @@ pub fn add_route(
     route.header.destination_prefix_length = destination.prefix_len();
     route.header.kind = RouteType::Unicast;
     route.attributes =
-        vec![RouteAttribute::Destination(destination.network().into()), RouteAttribute::Oif(device_index)];
+        vec![RouteAttribute::Destination(destination.network().into()), RouteAttribute::Oif(device)];
     route.attributes.extend(gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
     route.attributes.extend(mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)])));
     request(Message::NewRoute(route), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
-pub fn set_mac(device_index: u32, mac: [u8; 6]) -> io::Result<()> {
-    change_link(device_index, |link| link.attributes.push(LinkAttribute::Address(mac.into())))
+pub fn set_mac(device: u32, mac: [u8; 6]) -> io::Result<()> {
+    change_link(device, |link| link.attributes.push(LinkAttribute::Address(mac.into())))
 }
 
 /// Makes a veth pair. Each end has a name and a network namespace.
@@ -220,21 +209,20 @@ pub fn add_bridge(name: &str) -> io::Result<()> {
     request(Message::NewLink(link), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
-pub fn add_bridge_port(device_index: u32, bridge_index: u32) -> io::Result<()> {
-    change_link(device_index, |link| link.attributes.push(LinkAttribute::Controller(bridge_index)))
+pub fn add_bridge_port(device: u32, bridge_index: u32) -> io::Result<()> {
+    change_link(device, |link| link.attributes.push(LinkAttribute::Controller(bridge_index)))
 }
 
-/// Brings an interface up, or takes it down.
-pub fn set_up(device_index: u32, up: bool) -> io::Result<()> {
-    change_link(device_index, |link| {
+pub fn set_up(device: u32, up: bool) -> io::Result<()> {
+    change_link(device, |link| {
         link.header.change_mask = LinkFlags::Up;
         link.header.flags.set(LinkFlags::Up, up);
     })
 }
 
-fn change_link(device_index: u32, change: impl FnOnce(&mut LinkMessage)) -> io::Result<()> {
+fn change_link(device: u32, change: impl FnOnce(&mut LinkMessage)) -> io::Result<()> {
     let mut link = LinkMessage::default();
-    link.header.index = device_index;
+    link.header.index = device;
     change(&mut link);
     request(Message::SetLink(link), 0).map(drop)
 }
@@ -243,11 +231,10 @@ fn family(address: IpAddr) -> AddressFamily {
     if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }
 
-/// Requests a whole list. If the list changes while the kernel sends it, entries may be missing, so it is requested
-/// again.
+/// Requests a whole list, and does so again if it changed while the kernel sent it, since entries may be missing.
 pub(super) fn dump<Reply: NetlinkDeserializable>(message: Message) -> io::Result<Vec<Reply>> {
     const TRIES: usize = 20;
-    let is_interrupted = |error: &io::Error| error.kind() == io::ErrorKind::Interrupted;
+    let is_interrupted = |error: &io::Error| error.kind() == ErrorKind::Interrupted;
     let mut outcomes = (0..TRIES).map(|_| exchange(message.clone(), NLM_F_DUMP));
     let outcome = outcomes.find(|outcome| !outcome.as_ref().is_err_and(is_interrupted));
     outcome.unwrap_or_else(|| Err(io::Error::other("the kernel's list keeps changing")))
@@ -257,8 +244,7 @@ fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
     exchange(message, flags)
 }
 
-/// Sends one request and collects its replies. Each request has a socket of its own, so that replies cannot be
-/// confused.
+/// Sends one request and collects its replies, on a socket of its own so that replies cannot be confused.
 fn exchange<Reply: NetlinkDeserializable>(message: Message, flags: u16) -> io::Result<Vec<Reply>> {
     let mut packet = NetlinkMessage::from(message);
     packet.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
@@ -277,7 +263,7 @@ fn exchange<Reply: NetlinkDeserializable>(message: Message, flags: u16) -> io::R
             let reply = NetlinkMessage::<Reply>::deserialize(rest).map_err(io::Error::other)?;
             rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
             if flags == NLM_F_DUMP && reply.header.flags & NLM_F_DUMP_INTR != 0 {
-                return Err(io::ErrorKind::Interrupted.into());
+                return Err(ErrorKind::Interrupted.into());
             }
             match reply.payload {
                 NetlinkPayload::Done(done) if done.code < 0 => {

@@ -1,5 +1,4 @@
-//! A packet socket for whole Ethernet frames on one interface. Opening it needs CAP_NET_RAW, and using it needs no
-//! privilege.
+//! A packet socket for whole Ethernet frames on one interface. Only opening it needs a privilege, CAP_NET_RAW.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -26,10 +25,8 @@ pub fn bind(socket: &OwnedFd, device_index: u32, ether_type: u16) -> io::Result<
         sll_halen: 0,
         sll_addr: [0; 8],
     };
-    // SAFETY: the kernel reads the given number of bytes from `address`, which is that long.
-    if unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) } < 0
-    {
-        return Err(io::Error::last_os_error());
-    }
-    Ok(())
+    let length = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the kernel reads `length` bytes from `address`, which is that long.
+    let status = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -162,12 +162,7 @@ impl Endpoint {
     /// Takes a segment whose checksums the caller has verified. `out` is the transmit queue with the index `queue`. It
     /// carries any immediate answer, and all later segments if this one completes a handshake.
     #[inline]
-    pub fn handle_segment(
-        &mut self,
-        segment: &Segment<'_>,
-        queue: usize,
-        out: &mut impl Transmit,
-    ) -> Handled {
+    pub fn handle_segment(&mut self, segment: &Segment, queue: usize, out: &mut impl Transmit) -> Handled {
         let (index, handled) = match self.by_key.get(&segment.key) {
             Some(&index) if self.flows[index].phase == FlowPhase::Open => (Some(index), Handled::Existing),
             _ => self.find_or_accept(segment, queue, out),
@@ -185,8 +180,8 @@ impl Endpoint {
     /// Takes a router's report that a segment was too long. Returns false if it is about no connection here.
     pub fn handle_too_big(&mut self, report: &TooBig) -> bool {
         let Some(&index) = self.by_key.get(&report.key) else { return false };
-        self.counters.too_big_reports +=
-            u64::from(self.flows[index].flow.handle_too_big(report, self.turn.now));
+        let is_lowered = self.flows[index].flow.handle_too_big(report, self.turn.now);
+        self.counters.too_big_reports += u64::from(is_lowered);
         true
     }
 
@@ -210,7 +205,7 @@ impl Endpoint {
     }
 
     /// Answers a segment that belongs to no connection with a reset.
-    pub fn reject(&mut self, segment: &Segment<'_>, out: &mut impl Transmit) {
+    pub fn reject(&mut self, segment: &Segment, out: &mut impl Transmit) {
         flow::reject(segment, &mut self.turn, out);
     }
 
@@ -238,11 +233,8 @@ impl Endpoint {
 
     /// When the next turn is due, if no segment arrives before.
     pub fn poll_timeout(&self) -> Time {
-        if self.to_signal.is_empty() && self.to_transmit.is_empty() {
-            self.deadlines.next()
-        } else {
-            self.turn.now
-        }
+        let is_idle = self.to_signal.is_empty() && self.to_transmit.is_empty();
+        if is_idle { self.deadlines.next() } else { self.turn.now }
     }
 
     /// Begins a connection from one of the free `ports`, chosen at random.
@@ -298,8 +290,8 @@ impl Endpoint {
 
     pub fn counters(&self) -> [(&'static str, u64); 7] {
         [
-            ("frames_sent", self.turn.sent.frames),
-            ("bytes_sent", self.turn.sent.bytes),
+            ("frames_sent", self.turn.frames_sent),
+            ("bytes_sent", self.turn.bytes_sent),
             ("half_open", self.half_open.count() as u64),
             ("handshakes_dropped", self.counters.handshakes_dropped),
             ("retransmission_timeouts", self.counters.retransmission_timeouts),
@@ -358,7 +350,7 @@ impl Endpoint {
     #[cold]
     fn find_or_accept(
         &mut self,
-        segment: &Segment<'_>,
+        segment: &Segment,
         queue: usize,
         out: &mut impl Transmit,
     ) -> (Option<usize>, Handled) {
@@ -369,9 +361,8 @@ impl Endpoint {
                 _ => return (Some(index), Handled::Existing),
             }
         }
-        let listens = |at: &SocketAddr| {
-            at.port() == local.port() && (at.ip() == local.ip() || at.ip().is_unspecified())
-        };
+        let is_ours = |ip: IpAddr| ip == local.ip() || ip.is_unspecified();
+        let listens = |at: &SocketAddr| at.port() == local.port() && is_ours(at.ip());
         if self.half_open.get(key, self.turn.now).is_some_and(|begun| begun.is_completed_by(segment)) {
             (self.accept(key, queue), Handled::Handshake)
         } else if !key.is_unicast() {
@@ -385,16 +376,14 @@ impl Endpoint {
     }
 
     /// Sends one SYN-ACK, which is never retransmitted. If it is lost, the peer repeats its SYN and gets the same one.
-    fn answer_syn(&mut self, syn: &Segment<'_>, out: &mut impl Transmit) {
+    fn answer_syn(&mut self, syn: &Segment, out: &mut impl Transmit) {
         let begun = self.half_open.get(&syn.key, self.turn.now);
         let repeated = begun.filter(|begun| begun.syn().tcp.seq_number() == syn.tcp.seq_number());
         let seed = repeated.map(|begun| begun.seed).unwrap_or_else(|| self.next_seed());
-        if let Some(first_sent) = flow::answer_syn(syn, seed, &mut self.spare_window, &mut self.turn, out) {
-            let handshake =
-                Handshake { syn: syn.without_payload(), seed, answered: self.turn.now, first_sent };
-            self.counters.handshakes_dropped +=
-                self.half_open.insert(syn.key, handshake, &self.settings.allowed);
-        }
+        let answer = flow::answer_syn(syn, seed, &mut self.spare_window, &mut self.turn, out);
+        let Some(first_sent) = answer else { return };
+        let handshake = Handshake { syn: syn.without_payload(), seed, answered: self.turn.now, first_sent };
+        self.counters.handshakes_dropped += self.half_open.insert(syn.key, handshake, &self.settings.allowed);
     }
 
     /// Turns a half-open connection into a flow.
@@ -446,7 +435,7 @@ impl Endpoint {
     fn transmit(&mut self, index: usize, queues: &mut [impl Transmit]) {
         let Some(Slot { flow, queue, phase, flags, .. }) = self.flows.get_mut(index) else { return };
         flags.in_to_transmit = false;
-        let (out, now, frames_before) = (&mut queues[*queue], self.turn.now, self.turn.sent.frames);
+        let (out, now, frames_before) = (&mut queues[*queue], self.turn.now, self.turn.frames_sent);
         let mut due = now + NEXT_HOP_RETRY;
         if flow.has_next_hop() {
             due = flow.poll_transmit(&mut self.turn, out);
@@ -457,26 +446,23 @@ impl Endpoint {
         } else {
             self.next_hop_queries.push_back(flow.key);
         }
-        let sent = &self.turn.sent;
-        if take(&mut flags.timed_out) && sent.frames > frames_before && flow.note_timeout(sent.payload) {
+        let has_sent = self.turn.frames_sent > frames_before;
+        if take(&mut flags.timed_out) && has_sent && flow.note_timeout(self.turn.last_payload) {
             self.counters.retransmission_timeouts += 1;
             // The segment may have been lost because the next hop has changed unannounced.
             self.next_hop_queries.push_back(flow.key);
         }
-        match (*phase, flow.state()) {
-            (FlowPhase::Open | FlowPhase::Dialling, State::Closed)
-                if !replace(&mut flags.end_signalled, true) =>
-            {
-                self.schedule_signal(index);
+        let state = flow.state();
+        let has_ended = matches!(state, State::Closed | State::TimeWait);
+        match *phase {
+            FlowPhase::Open | FlowPhase::Dialling => {
+                if state == State::Closed && !replace(&mut flags.end_signalled, true) {
+                    self.schedule_signal(index);
+                }
             }
-            (FlowPhase::Open | FlowPhase::Dialling, _) => {}
-            (FlowPhase::Accepting, State::Established | State::CloseWait) => {}
-            (FlowPhase::Closing(until), state)
-                if until > now && !matches!(state, State::Closed | State::TimeWait) =>
-            {
-                due = due.min(until);
-            }
-            (phase, _) => {
+            FlowPhase::Accepting if matches!(state, State::Established | State::CloseWait) => {}
+            FlowPhase::Closing(until) if until > now && !has_ended => due = due.min(until),
+            phase => {
                 self.counters.handshakes_dropped += u64::from(phase == FlowPhase::Accepting);
                 return self.remove(index);
             }

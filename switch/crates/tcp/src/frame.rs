@@ -11,7 +11,7 @@ pub type Mac = [u8; 6];
 /// The destination and source addresses at the start of a frame.
 pub type Macs = [u8; 12];
 
-pub const IPV4: [u8; 2] = [0x08, 0x00];
+const IPV4: [u8; 2] = [0x08, 0x00];
 pub const IPV6: [u8; 2] = [0x86, 0xDD];
 /// The EtherTypes of VLAN tags: 802.1Q and 802.1ad.
 const TAGS: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xA8]];
@@ -84,8 +84,8 @@ pub struct EthernetHeader {
 
 impl EthernetHeader {
     pub fn new(next_hop: Mac, own: Mac, tags: &[VlanTag], peer: IpAddr) -> EthernetHeader {
-        let tags =
-            Vec::from_iter(tags.iter().flat_map(|tag| [tag.ether_type, tag.id]).flat_map(u16::to_be_bytes));
+        let words = tags.iter().flat_map(|tag| [tag.ether_type, tag.id]);
+        let tags: Vec<u8> = words.flat_map(u16::to_be_bytes).collect();
         let ether_type = if peer.is_ipv4() { IPV4 } else { IPV6 };
         EthernetHeader::reversed(&[&own[..], &next_hop, &tags, &ether_type].concat())
     }
@@ -256,20 +256,15 @@ pub fn pseudo_header(ip_header: &[u8], protocol: u8, length: usize) -> Sum {
     Sum::default().plus(addresses).plus(&[0, protocol, high, low])
 }
 
-/// Verifies the checksum of an IPv4 header, and the TCP or UDP checksum that stands at `field` in `transport`.
+/// Verifies the checksum of an IPv4 header, and the TCP or UDP checksum at the offset `at` of `payload`.
 #[inline]
-pub fn verify_checksums(
-    ip_header: &[u8],
-    protocol: u8,
-    transport: &[u8],
-    field: usize,
-) -> Result<(), ChecksumError> {
-    let pseudo = pseudo_header(ip_header, protocol, transport.len());
-    if is_ipv4(ip_header) && !Sum::default().plus(ip_header).is_valid() {
+pub fn verify_checksums(header: &[u8], protocol: u8, payload: &[u8], at: usize) -> Result<(), ChecksumError> {
+    let pseudo = pseudo_header(header, protocol, payload.len());
+    if is_ipv4(header) && !Sum::default().plus(header).is_valid() {
         Err(ChecksumError::Wrong)
-    } else if pseudo.plus(transport).is_valid() {
+    } else if pseudo.plus(payload).is_valid() {
         Ok(())
-    } else if transport[field..field + 2] == pseudo.fold() {
+    } else if payload[at..at + 2] == pseudo.fold() {
         Err(ChecksumError::Unfinished)
     } else {
         Err(ChecksumError::Wrong)

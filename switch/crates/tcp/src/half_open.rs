@@ -29,10 +29,8 @@ impl AllowedPrefixes {
 
     /// Returns the longest prefix that covers `source`, or else that address alone.
     fn of(&self, source: IpAddr) -> IpNet {
-        let mut covering = self.lengths.iter().rev().filter_map(|&length| IpNet::new(source, length).ok());
-        covering
-            .find(|prefix| self.all.contains(&prefix.trunc()))
-            .map_or(source.into(), |prefix| prefix.trunc())
+        let covering = self.lengths.iter().rev().filter_map(|&length| IpNet::new(source, length).ok());
+        covering.map(|prefix| prefix.trunc()).find(|it| self.all.contains(it)).unwrap_or(source.into())
     }
 }
 
@@ -56,10 +54,6 @@ impl Handshake {
         let tcp = &segment.tcp;
         tcp.ack() && !tcp.rst() && !tcp.syn() && tcp.ack_number() == self.first_sent
     }
-
-    fn has_expired(&self, now: Time) -> bool {
-        self.answered + limits::CONNECT_DEADLINE <= now
-    }
 }
 
 #[derive(Default)]
@@ -79,7 +73,8 @@ impl HalfOpen {
     }
 
     pub fn get(&self, key: &FlowKey, now: Time) -> Option<&Handshake> {
-        self.by_key.get(key).map(|(handshake, ..)| handshake).filter(|handshake| !handshake.has_expired(now))
+        let (handshake, ..) = self.by_key.get(key)?;
+        (now < handshake.answered + limits::CONNECT_DEADLINE).then_some(handshake)
     }
 
     /// Returns how many other handshakes were dropped, for being too old or to make room.

@@ -30,8 +30,7 @@ use super::{Backend, ReadStatus, Signal, StreamId};
 const BATCH: usize = 256;
 /// How soon to try again when a socket's send buffer was full.
 const SOCKET_RETRY: Duration = Duration::from_micros(500);
-/// How long replies reuse the Ethernet header of the last received frame. After that they go through the kernel, which
-/// routes them.
+/// How long replies reuse the Ethernet header of the last received frame. After that the kernel routes them.
 const REPLY_HEADER_LIFETIME: Duration = Duration::from_secs(5);
 /// How many local ports are tried for a dial on an `xdp` interface.
 const PORT_TRIES: usize = 1024;
@@ -117,8 +116,8 @@ impl UdpBackend {
     }
 
     fn register(&mut self, socket: DatagramSocket, dialled: Option<usize>) -> io::Result<usize> {
-        let token = Token(self.sockets.vacant_key());
-        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE)?;
+        let (token, descriptor) = (Token(self.sockets.vacant_key()), socket.socket.as_raw_fd());
+        self.poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
         Ok(self.sockets.insert(SocketEntry { socket, dialled }))
     }
 
@@ -148,25 +147,18 @@ impl UdpBackend {
                     let (key, bytes) = (FlowKey::new(local, peer), &buffer[..length]);
                     match self.queue.as_ref().filter(|queue| !queue.claims(&key)) {
                         Some(queue) => self.counters.dropped += u64::from(!queue.forward(key, None, bytes)),
-                        None => self.handle_datagram(key, peer, None, bytes),
+                        None => self.receive(key, peer, None, bytes),
                     }
                 }
-                (Err(error), Some(flow)) if error.kind() != ErrorKind::WouldBlock => {
-                    self.fail(flow, error.kind())
-                }
-                (Err(_), _) => return false,
+                (Err(error), _) if error.kind() == ErrorKind::WouldBlock => return false,
+                (Err(error), Some(flow)) => self.fail(flow, error.kind()),
+                (Err(_), None) => return false,
             }
         }
         true
     }
 
-    fn handle_datagram(
-        &mut self,
-        key: FlowKey,
-        peer: SocketAddr,
-        header: Option<EthernetHeader>,
-        datagram: &[u8],
-    ) {
+    fn receive(&mut self, key: FlowKey, peer: SocketAddr, header: Option<EthernetHeader>, datagram: &[u8]) {
         self.counters.received += 1;
         if !is_whole(datagram) {
             return self.counters.malformed += 1;
@@ -252,8 +244,8 @@ impl UdpBackend {
     fn dial_socket(&self, local: IpAddr, peer: SocketAddr) -> io::Result<DatagramSocket> {
         let Some(queue) = &self.queue else { return DatagramSocket::dial((local, 0).into(), peer) };
         for _ in 0..PORT_TRIES {
-            let port = DIAL_PORTS.start()
-                + (getrandom::u32().map_err(io::Error::other)? % DIAL_PORTS.len() as u32) as u16;
+            let random = getrandom::u32().map_err(io::Error::other)?;
+            let port = DIAL_PORTS.start() + (random % DIAL_PORTS.len() as u32) as u16;
             if queue.claims(&FlowKey::new((local, port).into(), peer)) {
                 match DatagramSocket::dial((local, port).into(), peer) {
                     Err(error) if error.kind() == ErrorKind::AddrInUse => {}
@@ -275,7 +267,7 @@ impl Backend for UdpBackend {
         for _ in 0..limits::UDP_QUEUED_DATAGRAMS {
             let arrival = self.queue.as_ref().and_then(|queue| queue.arrivals().receive());
             let Some(ReceivedDatagram { key, reply_header, bytes }) = arrival else { break };
-            self.handle_datagram(key, key.peer(), reply_header, &bytes);
+            self.receive(key, key.peer(), reply_header, &bytes);
             if let Some(queue) = &self.queue {
                 queue.recycle(bytes);
             }
@@ -319,9 +311,8 @@ impl Backend for UdpBackend {
         } else if bytes.is_empty() || !flow.outbox.is_empty() {
             return Ok(0);
         }
-        if let Some((queue, (reply_header, _))) =
-            self.queue.as_ref().zip(flow.reply_header.filter(|&(_, until)| self.now < until))
-        {
+        let current_header = flow.reply_header.filter(|&(_, until)| self.now < until);
+        if let (Some(queue), Some((reply_header, _))) = (&self.queue, current_header) {
             while let Some(datagram) = first_datagram(bytes)
                 && queue.send(&reply_header, &flow.key, self.counters.sent as u16, datagram)
             {
@@ -357,10 +348,8 @@ impl Backend for UdpBackend {
         needs_flush.retain(|&index| self.send(index));
         self.needs_flush = needs_flush;
         // A dial can be closed before its `Connected` is returned, and its stream ID can then be reused.
-        self.signals.retain(|signal| match signal {
-            Signal::Connected { stream, .. } => self.flows.contains(stream.0),
-            _ => true,
-        });
+        let is_gone = |stream: &StreamId| !self.flows.contains(stream.0);
+        self.signals.retain(|signal| !matches!(signal, Signal::Connected { stream, .. } if is_gone(stream)));
     }
 
     fn due(&self) -> Time {
@@ -374,11 +363,8 @@ impl Backend for UdpBackend {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.stack
-            .iter()
-            .flat_map(|stack| stack.descriptors())
-            .chain([self.poll.registry().as_fd()])
-            .collect()
+        let of_stack = self.stack.iter().flat_map(|stack| stack.descriptors());
+        of_stack.chain([self.poll.registry().as_fd()]).collect()
     }
 
     fn counters(&self) -> BTreeMap<&'static str, u64> {

@@ -4,7 +4,7 @@
 
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 
 use libc::{c_int, cmsghdr, in_pktinfo, in6_pktinfo};
 use matip_common::limits;
@@ -23,7 +23,7 @@ const DESTINATION_V4: usize = CONTROL_DATA + std::mem::offset_of!(in_pktinfo, ip
 struct ControlBuffer([u8; 40]);
 
 pub struct DatagramSocket {
-    socket: socket2::Socket,
+    pub(super) socket: socket2::Socket,
     pub address: SocketAddr,
 }
 
@@ -74,7 +74,7 @@ impl DatagramSocket {
                 (header.msg_iov, header.msg_iovlen) = (&raw mut part, 1);
                 (header.msg_control, header.msg_controllen) =
                     ((&raw mut control).cast(), size_of::<ControlBuffer>() as _);
-                let length = libc::recvmsg(self.as_raw_fd(), &raw mut header, 0);
+                let length = libc::recvmsg(self.socket.as_raw_fd(), &raw mut header, 0);
                 *name_length = header.msg_namelen;
                 usize::try_from(length).map_err(|_| io::Error::last_os_error())
             })
@@ -89,27 +89,21 @@ impl DatagramSocket {
 
     pub fn send(&self, datagram: &[u8], from: IpAddr, to: SocketAddr) -> io::Result<()> {
         let mut control = ControlBuffer([0; _]);
-        // SAFETY: the buffer is aligned for a `cmsghdr` and longer than one, and zeros are a valid one.
-        let header = unsafe { &mut *(&raw mut control).cast::<cmsghdr>() };
         let (level, kind, length) = match from {
-            IpAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_PKTINFO, CONTROL_DATA + size_of::<in_pktinfo>()),
-            IpAddr::V6(_) => {
+            IpAddr::V4(from) => {
+                control.0[SOURCE_V4..][..4].copy_from_slice(&from.octets());
+                (libc::IPPROTO_IP, libc::IP_PKTINFO, CONTROL_DATA + size_of::<in_pktinfo>())
+            }
+            IpAddr::V6(from) => {
+                control.0[CONTROL_DATA..][..16].copy_from_slice(&from.octets());
                 (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, CONTROL_DATA + size_of::<in6_pktinfo>())
             }
         };
+        // SAFETY: the buffer is aligned for a `cmsghdr` and longer than one, and zeros are a valid one.
+        let header = unsafe { &mut *(&raw mut control).cast::<cmsghdr>() };
         (header.cmsg_level, header.cmsg_type, header.cmsg_len) = (level, kind, length as _);
-        match from {
-            IpAddr::V4(from) => control.0[SOURCE_V4..][..4].copy_from_slice(&from.octets()),
-            IpAddr::V6(from) => control.0[CONTROL_DATA..][..16].copy_from_slice(&from.octets()),
-        }
         let (to, parts) = (to.into(), [IoSlice::new(datagram)]);
         let message = MsgHdr::new().with_addr(&to).with_buffers(&parts).with_control(&control.0[..length]);
         self.socket.sendmsg(&message, 0).map(drop)
-    }
-}
-
-impl AsRawFd for DatagramSocket {
-    fn as_raw_fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use matip_common::mailbox::Waker;
 use matip_common::text::shell_word;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use super::half_open::AllowedPrefixes;
 use super::handoff::FlowHandoff;
 use super::next_hop::{LocalAddress, Resolver};
 use super::program::{AttachMode, Program, SteeringRules};
-use super::rings::{self, BufferLayout, Rings};
+use super::rings::{self, BufferLayout, RingOptions, Rings};
 use super::stack::{EndpointSettings, Stack, StackSettings};
 use super::startup::{SetupError, Unavailable, is_taken};
 use super::uplink::Uplink;
@@ -39,19 +39,14 @@ pub enum Mode {
 #[derive(Clone, Debug)]
 pub struct XdpOptions {
     pub mode: Mode,
-    pub rings: rings::RingOptions,
+    pub rings: RingOptions,
     pub batch: usize,
     pub window_bytes: usize,
 }
 
 impl Default for XdpOptions {
     fn default() -> XdpOptions {
-        XdpOptions {
-            mode: Mode::Auto,
-            rings: rings::RingOptions::default(),
-            batch: 64,
-            window_bytes: 32 << 10,
-        }
+        XdpOptions { mode: Mode::Auto, rings: RingOptions::default(), batch: 64, window_bytes: 32 << 10 }
     }
 }
 
@@ -69,27 +64,22 @@ impl XdpOptions {
     pub fn zero_copy_layout(&self, device: &Device, base: &str) -> Result<Option<BufferLayout>, SetupError> {
         let is_offered = device.features.is_none_or(|features| features.zero_copy);
         let (layout, driver) = (self.rings.zero_copy_on(device), &device.driver);
+        let refuse = |check, cause: &str| Err(SetupError::new(check, format!("driver {driver} {cause}")));
         match self.rings.zero_copy {
             Some(false) => Ok(None),
             None => Ok(layout.filter(|_| is_offered)),
-            Some(true) if !is_offered => Err(SetupError::new(
+            Some(true) if !is_offered => refuse(
                 "driver",
-                format!(
-                    "driver {driver} has no zero-copy as it is set up; allow copy mode, or note that {NATIVE_NEEDS}"
-                ),
-            )),
+                &format!("has no zero-copy as it is set up; allow copy mode, or note that {NATIVE_NEEDS}"),
+            ),
             Some(true) if layout.is_some() => Ok(layout),
             Some(true) if device.mtu > USUAL_MTU => Err(mtu_error(device, base, "zero-copy")),
-            Some(true) => Err(SetupError::new(
-                "mtu",
-                format!("driver {driver} needs larger frames for zero-copy; remove `frame_size`"),
-            )),
+            Some(true) => refuse("mtu", "needs larger frames for zero-copy; remove `frame_size`"),
         }
     }
 }
 
-/// The error for a driver that lacks `mode` at the device's MTU. The MTU is set on `base`, which is the device or its
-/// bond.
+/// The error for a driver that lacks `mode` at the device's MTU, which is set on `base`: the device or its bond.
 pub fn mtu_error(device: &Device, base: &str, mode: &str) -> SetupError {
     let Device { name, driver, mtu, .. } = device;
     SetupError::new("mtu", format!("{name} has an MTU of {mtu}, at which driver {driver} has no {mode}"))
@@ -187,8 +177,7 @@ impl Attachment {
         Ok(rings)
     }
 
-    /// Makes a stack for each of the `workers`. Each has a waker and its queues, and needs at least one queue on every
-    /// device.
+    /// Makes a stack for each of the `workers`, given as its waker and its queues, at least one on every device.
     pub fn stacks(
         &mut self,
         workers: &[(Arc<Waker>, Vec<NicQueue>)],
@@ -250,11 +239,8 @@ impl Attachment {
 
     /// The mode in force, such as "native, zero-copy".
     pub fn mode(&self) -> String {
-        let how = if self.attached.contains(&AttachMode::Generic) {
-            AttachMode::Generic
-        } else {
-            AttachMode::Native
-        };
+        let is_generic = self.attached.contains(&AttachMode::Generic);
+        let how = if is_generic { AttachMode::Generic } else { AttachMode::Native };
         format!("{how}, {}", if self.controls().zero_copy { "zero-copy" } else { "copy" })
     }
 
@@ -274,12 +260,9 @@ pub fn assign_queues(
     let served = |device: &Device| chosen.map_or_else(|| (0..device.queues).collect(), <[u32]>::to_vec);
     let workers = devices.iter().map(|device| served(device).len()).fold(workers, usize::min);
     let mut assigned = vec![Vec::new(); workers];
-    for (index, device @ Device { name, queues: count, .. }) in devices.iter().enumerate() {
+    for (index, device @ &Device { ref name, queues: count, .. }) in devices.iter().enumerate() {
         for (number, worker) in served(device).into_iter().zip((0..workers).cycle()) {
-            ensure!(
-                number < *count,
-                "`queues` names queue {number}, and {name} has {count}, numbered from 0"
-            );
+            ensure!(number < count, "`queues` names queue {number}, and {name} has {count}, numbered from 0");
             assigned[worker].push(NicQueue { device: index, number });
         }
     }
@@ -287,16 +270,13 @@ pub fn assign_queues(
 }
 
 pub fn check_devices(uplink: &Uplink, has_multi_buffer: bool) -> Result<(), SetupError> {
-    match uplink.devices.iter().find(|device| device.quirks().is_stacked && !has_multi_buffer) {
-        None => Ok(()),
-        Some(Device { name, .. }) => Err(SetupError::new(
-            "interface",
-            format!(
-                "the NIC under {name} merges segments into frames that AF_XDP cannot take before Linux 6.6; \
-                 name that NIC, or use backend = \"kernel\""
-            ),
-        )),
-    }
+    let stacked = uplink.devices.iter().find(|device| device.quirks().is_stacked && !has_multi_buffer);
+    let Some(Device { name, .. }) = stacked else { return Ok(()) };
+    let cause = format!(
+        "the NIC under {name} merges segments into frames that AF_XDP cannot take before Linux 6.6; \
+         name that NIC, or use backend = \"kernel\""
+    );
+    Err(SetupError::new("interface", cause))
 }
 
 fn attach(
@@ -308,17 +288,13 @@ fn attach(
 ) -> Result<AttachMode> {
     let mut attach = |how| program.attach(device, how, multi_buffer).map(|()| how);
     if options.tries_native(device) {
-        match attach(AttachMode::Native) {
-            Ok(how) => return Ok(how),
-            Err(error) => {
-                let is_final = is_taken(&error) || error.kind() == io::ErrorKind::PermissionDenied;
-                let error = explain(&error, device, uplink, AttachMode::Native);
-                if is_final || options.insists_on_native() {
-                    bail!(error);
-                }
-                warn!("using generic XDP, which is slower: {error:#}");
-            }
+        let Err(error) = attach(AttachMode::Native) else { return Ok(AttachMode::Native) };
+        let is_final = is_taken(&error) || error.kind() == io::ErrorKind::PermissionDenied;
+        let error = explain(&error, device, uplink, AttachMode::Native);
+        if is_final || options.insists_on_native() {
+            return Err(error);
         }
+        warn!("using generic XDP, which is slower: {error:#}");
     }
     attach(AttachMode::Generic).map_err(|error| explain(&error, device, uplink, AttachMode::Generic))
 }
@@ -351,15 +327,12 @@ pub fn check_checksum_offload(
 ) -> Result<(), SetupError> {
     let Device { name, driver, features, .. } = device;
     let refuse = |cause: String| SetupError::new("checksum offload", cause);
+    let blame_driver = |what| Err(refuse(format!("driver {driver} {what}; remove `checksum_offload`")));
     match zero_copy {
         true if features.is_some_and(|features| features.transmit_checksum) => Ok(()),
-        true => Err(refuse(format!(
-            "driver {driver} cannot offload checksums in zero-copy mode; remove `checksum_offload`"
-        ))),
+        true => blame_driver("cannot offload checksums in zero-copy mode"),
         // virtio_net builds its frames on a path of its own, on which older kernels ignore the request.
-        false if driver == "virtio_net" => Err(refuse(format!(
-            "driver {driver} may send copied frames without their checksum; remove `checksum_offload`"
-        ))),
+        false if driver == "virtio_net" => blame_driver("may send copied frames without their checksum"),
         false if offloads.transmit_checksum => Ok(()),
         false => Err(refuse(format!("{name} does not offload checksums, which `checksum_offload` needs"))
             .fixed_by([format!("ethtool -K {} tx on", shell_word(name))])),

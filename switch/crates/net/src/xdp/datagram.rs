@@ -42,20 +42,13 @@ impl<'a> Datagram<'a> {
     }
 }
 
-/// Writes a datagram into the empty `frame`. A router may fragment an IPv4 packet, so each needs its own
-/// `identification`.
-pub fn write(
-    frame: &mut Vec<u8>,
-    header: &EthernetHeader,
-    key: &FlowKey,
-    identification: u16,
-    payload: &[u8],
-) {
+/// Writes a datagram into the empty `frame`. A router may fragment an IPv4 packet, so each needs its own `id`.
+pub fn write(frame: &mut Vec<u8>, header: &EthernetHeader, key: &FlowKey, id: u16, payload: &[u8]) {
     let (local, peer, length) = (key.local(), key.peer(), UDP_HEADER + payload.len());
     frame.extend_from_slice(header.as_bytes());
     let ip_at = frame.len();
     if local.is_ipv4() {
-        frame.extend([0x4500, 20 + length as u16, identification].map(u16::to_be_bytes).as_flattened());
+        frame.extend([0x4500, 20 + length as u16, id].map(u16::to_be_bytes).as_flattened());
         frame.extend([0, 0, HOP_LIMIT, UDP, 0, 0]);
     } else {
         frame.extend([[0x60, 0], [0, 0], (length as u16).to_be_bytes(), [UDP, HOP_LIMIT]].as_flattened());
@@ -74,11 +67,8 @@ pub fn write(
     frame.extend([local.port(), peer.port(), length as u16, 0].map(u16::to_be_bytes).as_flattened());
     frame.extend_from_slice(payload);
     let checksum = pseudo_header(&frame[ip_at..], UDP, length).plus(&frame[udp_at..]).complement();
-    frame[udp_at + UDP_CHECKSUM..][..2].copy_from_slice(&if checksum == [0, 0] {
-        [0xFF; 2]
-    } else {
-        checksum
-    });
+    let checksum = if checksum == [0, 0] { [0xFF; 2] } else { checksum };
+    frame[udp_at + UDP_CHECKSUM..][..2].copy_from_slice(&checksum);
 }
 
 #[cfg(test)]

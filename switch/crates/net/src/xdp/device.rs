@@ -4,12 +4,12 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use super::quirks::Quirks;
 use crate::netdev::{self, Features};
@@ -35,6 +35,8 @@ const TCP_V4_FLOW: u32 = 0x01;
 const TCP_V6_FLOW: u32 = 0x05;
 /// RXH_L4_B_0_1 and RXH_L4_B_2_3.
 const HASH_ON_PORTS: u64 = 0b11 << 6;
+/// Room for the fixed part of every structure that is asked for here, in 32-bit words.
+const ANY_WORDS: usize = 63;
 const VIRTIO_F_ACCESS_PLATFORM: usize = 33;
 
 /// An Ethernet interface, as it was when it was looked up.
@@ -81,27 +83,51 @@ impl Device {
 
     /// If the interface is not Ethernet, the error names `purpose` as the thing that needs Ethernet.
     pub(crate) fn find_for(name: &str, purpose: &str) -> Result<Self> {
-        match IoctlSocket::open(name).and_then(|control| control.describe(name)) {
-            Ok(Some(device)) => {
-                Ok(Self { features: device.read_features(), queues: device.count_queues(), ..device })
-            }
+        match Device::read(name) {
+            Ok(Some(device)) => Ok(device),
             Ok(None) => bail!("interface {name:?} is not an Ethernet device, which {purpose}"),
-            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {
-                bail!(
-                    "there is no interface {name:?} in this network namespace; `ip link` lists those there are"
-                )
-            }
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => bail!(
+                "there is no interface {name:?} in this network namespace; `ip link` lists those there are"
+            ),
             Err(error) => Err(error).with_context(|| format!("cannot look up interface {name:?}")),
         }
     }
 
-    /// Falls back on /sys, because some drivers have several queues and do not report them, such as vmxnet3 on Linux
-    /// 5.10.
+    /// Returns `None` if the interface is not Ethernet.
+    fn read(name: &str) -> io::Result<Option<Device>> {
+        let ask = |request| ioctl(name, request, &mut [0; 64]);
+        let (index, mtu) = (ask(libc::SIOCGIFINDEX)?, ask(libc::SIOCGIFMTU)?);
+        let hardware = ask(libc::SIOCGIFHWADDR)?;
+        // SAFETY: each request fills the member of the union that is read from its answer.
+        let (index, mtu, hardware) = unsafe { (index.ifru_ifindex, mtu.ifru_mtu, hardware.ifru_hwaddr) };
+        if hardware.sa_family != libc::ARPHRD_ETHER {
+            return Ok(None);
+        }
+        let driver = ethtool(name, &[ETHTOOL_GDRVINFO], ANY_WORDS).ok().and_then(|info| text(&info[..8]));
+        let device = Device {
+            name: name.to_owned(),
+            index: index as u32,
+            mac: std::array::from_fn(|at| hardware.sa_data[at].to_ne_bytes()[0]),
+            mtu: mtu as u32,
+            queues: 0,
+            driver: driver.unwrap_or_else(|| "unknown".to_owned()),
+            features: None,
+        };
+        Ok(Some(Device { features: device.read_features(), queues: device.count_queues(), ..device }))
+    }
+
+    /// Counts the receive and the transmit queues, if the driver says. One with a single queue usually does not.
+    pub(super) fn channels(&self) -> Option<[u32; 2]> {
+        let words = ethtool(&self.name, &[ETHTOOL_GCHANNELS], ANY_WORDS).ok()?;
+        let [_, _, _, _, receive, transmit, _, combined] = *words.first_chunk()?;
+        Some([receive, transmit].map(|only| (only + combined).max(1)))
+    }
+
+    /// Falls back on /sys, because some drivers do not report their queues, such as vmxnet3 on Linux 5.10.
     fn count_queues(&self) -> u32 {
         let is_listed =
             |queue: &u32| self.own_folder().is_some_and(|it| it.join(format!("queues/rx-{queue}")).exists());
-        let said = IoctlSocket::open(&self.name).ok().and_then(|control| control.queues());
-        said.map_or_else(|| 1 + (1..).take_while(is_listed).count() as u32, |[receive, _]| receive)
+        self.channels().map_or_else(|| 1 + (1..).take_while(is_listed).count() as u32, |[receive, _]| receive)
     }
 
     fn read_features(&self) -> Option<Features> {
@@ -121,15 +147,14 @@ impl Device {
 
     /// Looks a feature up by the kernel's name for it. Returns `None` if the kernel has no such feature.
     pub fn feature(&self, name: &str) -> Option<Feature> {
-        let control = IoctlSocket::open(&self.name).ok()?;
+        let ask = |head: &[u32], length| ethtool(&self.name, head, length).ok();
         let set = (1_u64 << ETH_SS_FEATURES).to_ne_bytes();
         let [first, second] = [0, 1].map(|half| u32::from_ne_bytes(set.as_chunks().0[half]));
-        let count = control.ask(&[ETHTOOL_GSSET_INFO, 0, first, second], 1).ok()?[0];
-        let names =
-            control.ask(&[ETHTOOL_GSTRINGS, ETH_SS_FEATURES, count], count as usize * STRING_WORDS).ok()?;
+        let count = ask(&[ETHTOOL_GSSET_INFO, 0, first, second], 1)?[0];
+        let names = ask(&[ETHTOOL_GSTRINGS, ETH_SS_FEATURES, count], count as usize * STRING_WORDS)?;
         let bit = names.chunks(STRING_WORDS).position(|words| text(words).as_deref() == Some(name))?;
         let blocks = count.div_ceil(u32::BITS);
-        let states = control.ask(&[ETHTOOL_GFEATURES, blocks], 4 * blocks as usize).ok()?;
+        let states = ask(&[ETHTOOL_GFEATURES, blocks], 4 * blocks as usize)?;
         let [changeable, _, active, _] =
             states.as_chunks().0[bit / 32].map(|word| word >> (bit % 32) & 1 == 1);
         Some(Feature { is_on: active, is_fixed: !changeable })
@@ -137,18 +162,13 @@ impl Device {
 
     /// Makes the kernel compute checksums and split segments itself, so that frames look as they would on a wire.
     pub fn disable_transmit_offloads(&self) -> Result<()> {
-        let control = IoctlSocket::open(&self.name)?;
-        for command in [ETHTOOL_STSO, ETHTOOL_STXCSUM] {
-            control
-                .ethtool(command)
-                .with_context(|| format!("cannot turn off the offloads of {}", self.name))?;
-        }
-        Ok(())
+        let turn_off = |command| ethtool(&self.name, &[command, 0], 0).map(drop);
+        let outcome = [ETHTOOL_STSO, ETHTOOL_STXCSUM].into_iter().try_for_each(turn_off);
+        outcome.with_context(|| format!("cannot turn off the offloads of {}", self.name))
     }
 
     pub fn offloads(&self) -> io::Result<Offloads> {
-        let control = IoctlSocket::open(&self.name)?;
-        let value = |command| control.ethtool(command).map(|words| words[1]);
+        let value = |command| ethtool(&self.name, &[command], 1).map(|words| words[0]);
         let flags = value(ETHTOOL_GFLAGS)?;
         Ok(Offloads {
             transmit_checksum: value(ETHTOOL_GTXCSUM)? != 0,
@@ -158,22 +178,16 @@ impl Device {
         })
     }
 
-    /// Returns `None` if the driver does not report its queues.
-    pub(super) fn transmit_queues(&self) -> Option<u32> {
-        IoctlSocket::open(&self.name).ok()?.queues().map(|[_, transmit]| transmit)
-    }
-
     /// The queue for each value of the RSS hash. None if the driver has no such table.
     pub fn indirection_table(&self) -> Option<Vec<u32>> {
-        let control = IoctlSocket::open(&self.name).ok()?;
-        let size = control.ethtool(ETHTOOL_GRXFHINDIR).ok().map(|words| words[1]).filter(|&size| size > 0)?;
-        control.ask(&[ETHTOOL_GRXFHINDIR, size], size as usize).ok()
+        let size = ethtool(&self.name, &[ETHTOOL_GRXFHINDIR], ANY_WORDS).ok()?[0];
+        ethtool(&self.name, &[ETHTOOL_GRXFHINDIR, size], size as usize).ok().filter(|table| !table.is_empty())
     }
 
     /// Whether RSS hashes TCP's ports, over IPv4 and over IPv6. None where the driver does not say.
     pub fn hashes_ports(&self) -> [Option<bool>; 2] {
         [TCP_V4_FLOW, TCP_V6_FLOW].map(|flow| {
-            let words = IoctlSocket::open(&self.name).ok()?.ask(&[ETHTOOL_GRXFH, flow], 62).ok()?;
+            let words = ethtool(&self.name, &[ETHTOOL_GRXFH, flow], ANY_WORDS).ok()?;
             let fields =
                 u64::from_ne_bytes(*[words[0], words[1]].map(u32::to_ne_bytes).as_flattened().first_chunk()?);
             Some(fields & HASH_ON_PORTS == HASH_ON_PORTS)
@@ -184,9 +198,8 @@ impl Device {
     fn own_folder(&self) -> Option<PathBuf> {
         let folder = Path::new("/sys/class/net").join(&self.name);
         let mac = self.mac.map(|byte| format!("{byte:02x}")).join(":");
-        (read_line(&folder.join("ifindex"))? == self.index.to_string()
-            && read_line(&folder.join("address"))? == mac)
-            .then_some(folder)
+        let shows = |file, value| read_line(&folder.join(file)) == Some(value);
+        (shows("ifindex", self.index.to_string()) && shows("address", mac)).then_some(folder)
     }
 
     /// Reads a file in the device's folder in /sys.
@@ -197,15 +210,10 @@ impl Device {
     /// Returns `None` if the device is virtual, or the firmware does not report its node.
     pub fn numa_node(&self) -> Option<NumaNode> {
         // In /sys, a virtio device is one level below its PCI function.
-        let number = self
-            .attribute("device/numa_node")
-            .or_else(|| self.attribute("device/../numa_node"))?
-            .parse()
-            .ok()?;
-        Some(NumaNode {
-            number,
-            cores: read_cores(&format!("/sys/devices/system/node/node{number}/cpulist"))?,
-        })
+        let number = self.attribute("device/numa_node").or_else(|| self.attribute("device/../numa_node"))?;
+        let number = number.parse().ok()?;
+        let cores = read_cores(&format!("/sys/devices/system/node/node{number}/cpulist"))?;
+        Some(NumaNode { number, cores })
     }
 }
 
@@ -229,82 +237,24 @@ fn text(words: &[u32]) -> Option<String> {
     Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
 }
 
-/// A socket for ioctls, and the name of the interface that they are about.
-struct IoctlSocket {
-    socket: OwnedFd,
-    name: [libc::c_char; libc::IFNAMSIZ],
+/// Runs an ethtool command whose structure in linux/ethtool.h is `head` and then `length` words. Returns those words.
+fn ethtool(interface: &str, head: &[u32], length: usize) -> io::Result<Vec<u32>> {
+    let mut words = [head, &vec![0; length]].concat();
+    ioctl(interface, libc::SIOCETHTOOL, &mut words)?;
+    Ok(words.split_off(head.len()))
 }
 
-impl IoctlSocket {
-    fn open(interface: &str) -> io::Result<Self> {
-        let mut name = [0; libc::IFNAMSIZ];
-        // The kernel would truncate such a name, and might find another interface.
-        if interface.len() >= name.len() || interface.contains(['\0', ':']) {
-            return Err(io::Error::from_raw_os_error(libc::ENODEV));
-        }
-        name.iter_mut().zip(interface.bytes()).for_each(|(to, from)| *to = from as libc::c_char);
-        let socket =
-            rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-        Ok(Self { socket, name })
+fn ioctl(name: &str, request: libc::c_ulong, data: &mut [u32]) -> io::Result<libc::__c_anonymous_ifr_ifru> {
+    // The kernel would truncate such a name, and might find another interface.
+    if name.len() >= libc::IFNAMSIZ || name.contains(['\0', ':']) {
+        return Err(io::Error::from_raw_os_error(libc::ENODEV));
     }
-
-    /// Reads all but the queues and features. Returns `None` if the interface is not Ethernet.
-    fn describe(&self, name: &str) -> io::Result<Option<Device>> {
-        let ask = |request| self.ioctl(request, &mut [0; 64]);
-        // SAFETY: each request fills the member of the union that is read from its answer.
-        let (index, mtu, hardware) = unsafe {
-            (
-                ask(libc::SIOCGIFINDEX)?.ifru_ifindex,
-                ask(libc::SIOCGIFMTU)?.ifru_mtu,
-                ask(libc::SIOCGIFHWADDR)?.ifru_hwaddr,
-            )
-        };
-        Ok((hardware.sa_family == libc::ARPHRD_ETHER).then(|| Device {
-            name: name.to_owned(),
-            index: index as u32,
-            mac: std::array::from_fn(|at| hardware.sa_data[at].to_ne_bytes()[0]),
-            mtu: mtu as u32,
-            queues: 0,
-            driver: self.driver().unwrap_or_else(|| "unknown".to_owned()),
-            features: None,
-        }))
-    }
-
-    /// Counts the receive and the transmit queues. Returns `None` if the driver does not say, as is usual with a single
-    /// queue.
-    fn queues(&self) -> Option<[u32; 2]> {
-        let [_, _, _, _, _, receive, transmit, _, combined, ..] = self.ethtool(ETHTOOL_GCHANNELS).ok()?;
-        Some([receive, transmit].map(|only| (only + combined).max(1)))
-    }
-
-    fn driver(&self) -> Option<String> {
-        text(&self.ethtool(ETHTOOL_GDRVINFO).ok()?[1..9])
-    }
-
-    /// Runs an ethtool command whose structure is `head` followed by `length` words, and returns those words.
-    fn ask(&self, head: &[u32], length: usize) -> io::Result<Vec<u32>> {
-        let mut words = [head, &vec![0; length]].concat();
-        self.ioctl(libc::SIOCETHTOOL, &mut words)?;
-        Ok(words.split_off(head.len()))
-    }
-
-    /// Runs a command whose arguments are all zero, and returns its structure from linux/ethtool.h as words.
-    fn ethtool(&self, command: u32) -> io::Result<[u32; 64]> {
-        let mut words = [0; 64];
-        words[0] = command;
-        self.ioctl(libc::SIOCETHTOOL, &mut words)?;
-        Ok(words)
-    }
-
-    fn ioctl(&self, request: libc::c_ulong, data: &mut [u32]) -> io::Result<libc::__c_anonymous_ifr_ifru> {
-        // SAFETY: `ifreq` is plain data, for which zeros are valid.
-        let mut argument: libc::ifreq = unsafe { std::mem::zeroed() };
-        argument.ifr_name = self.name;
-        argument.ifr_ifru.ifru_data = data.as_mut_ptr().cast();
-        // SAFETY: every request made here takes an `ifreq`, and each caller's `data` holds all that its request writes.
-        if unsafe { libc::ioctl(self.socket.as_raw_fd(), request as _, &raw mut argument) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(argument.ifr_ifru)
-    }
+    let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    // SAFETY: `ifreq` is plain data, for which zeros are valid.
+    let mut argument: libc::ifreq = unsafe { std::mem::zeroed() };
+    argument.ifr_name.iter_mut().zip(name.bytes()).for_each(|(to, from)| *to = from as libc::c_char);
+    argument.ifr_ifru.ifru_data = data.as_mut_ptr().cast();
+    // SAFETY: every request made here takes an `ifreq`, and each caller's `data` holds all that its request writes.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), request as _, &raw mut argument) };
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(argument.ifr_ifru) }
 }

@@ -1,16 +1,15 @@
 //! What the stacks of one interface share: mailboxes to hand frames to each other, a thread that looks up next hops,
 //! and the bond's active members.
 //!
-//! A connection's frames can arrive on another worker's queue. That happens to the replies to a dial, and after the
-//! NIC's hashing is changed. A stack hands such a frame to the stack that last claimed the flow, and then to each other
-//! in turn.
+//! A connection's frames can arrive on another worker's queue: the replies to a dial do, and any may after the NIC's
+//! hashing is changed. Such a frame goes to the stack that last claimed the flow, and then to each other in turn.
 
 use std::hash::BuildHasher;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Weak};
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use crossbeam_queue::ArrayQueue;
 use foldhash::fast::RandomState;
@@ -29,7 +28,8 @@ pub(super) enum HandoffMessage {
 }
 
 pub struct FlowHandoff {
-    mailboxes: Arc<[Mailbox<HandoffMessage>]>,
+    /// One for each stack.
+    pub(super) mailboxes: Arc<[Mailbox<HandoffMessage>]>,
     spare_buffers: ArrayQueue<Vec<u8>>,
     /// Indexed by a hash of the flow: the stack to try first. A wrong entry only costs a detour, so access is relaxed.
     claims: Box<[AtomicU8]>,
@@ -43,7 +43,7 @@ impl FlowHandoff {
     /// Serves one stack for each waker. `next_hop` runs on a thread of its own, in the caller's network namespace.
     pub fn new(
         wakers: &[Arc<Waker>],
-        next_hop: impl FnMut(FlowKey) -> Option<EthernetHeader> + Send + 'static,
+        mut next_hop: impl FnMut(FlowKey) -> Option<EthernetHeader> + Send + 'static,
     ) -> io::Result<Arc<FlowHandoff>> {
         let (queries, asked) = sync_channel(1024);
         let handoff = Arc::new(FlowHandoff {
@@ -55,14 +55,18 @@ impl FlowHandoff {
             active_devices: 1.into(),
         });
         let weak = Arc::downgrade(&handoff);
-        std::thread::Builder::new()
-            .name("next-hop".into())
-            .spawn(move || look_up_next_hops(&asked, &weak, next_hop))?;
+        // The thread ends when the hand-off is dropped, since that closes the channel.
+        std::thread::Builder::new().name("next-hop".into()).spawn(move || {
+            for (stack, key) in asked {
+                if let Some((ethernet, handoff)) = next_hop(key).zip(weak.upgrade()) {
+                    let _ = handoff.mailboxes[stack].send(HandoffMessage::NextHop(key, ethernet));
+                }
+            }
+        })?;
         Ok(handoff)
     }
 
-    /// A bit for each bond member that carries traffic. It is never zero: while all members are down, the last value
-    /// stays.
+    /// A bit for each bond member that carries traffic. While all members are down, the last value stays.
     #[inline]
     pub(super) fn active_devices(&self) -> u32 {
         self.active_devices.load(Relaxed)
@@ -72,15 +76,6 @@ impl FlowHandoff {
         if devices != 0 {
             self.active_devices.store(devices, Relaxed);
         }
-    }
-
-    pub(super) fn stacks(&self) -> usize {
-        self.mailboxes.len()
-    }
-
-    #[inline]
-    pub(super) fn mailbox(&self, stack: usize) -> &Mailbox<HandoffMessage> {
-        &self.mailboxes[stack]
     }
 
     fn claim_of(&self, key: &FlowKey) -> &AtomicU8 {
@@ -98,7 +93,7 @@ impl FlowHandoff {
     /// full, the frame is dropped as it would be at a full ring.
     pub(super) fn hand_over(&self, key: &FlowKey, frame: &[u8], seen: u64) -> bool {
         let claimed = usize::from(self.claim_of(key).load(Relaxed));
-        let mut order = std::iter::once(claimed).chain(0..self.stacks());
+        let mut order = std::iter::once(claimed).chain(0..self.mailboxes.len());
         let Some(next) = order.find(|stack| seen & (1 << stack) == 0) else { return false };
         let mut bytes = self.spare_buffers.pop().unwrap_or_default();
         bytes.extend_from_slice(frame);
@@ -114,18 +109,5 @@ impl FlowHandoff {
     /// Any answer arrives in the stack's mailbox. A query can be lost, so a flow that needs the answer asks again.
     pub(super) fn ask_next_hop(&self, key: FlowKey, stack: usize) {
         let _ = self.queries.try_send((stack, key));
-    }
-}
-
-/// The body of the next-hop thread, which ends when the hand-off is dropped.
-fn look_up_next_hops(
-    asked: &Receiver<(usize, FlowKey)>,
-    handoff: &Weak<FlowHandoff>,
-    mut next_hop: impl FnMut(FlowKey) -> Option<EthernetHeader>,
-) {
-    for (stack, key) in asked {
-        if let Some((ethernet, handoff)) = next_hop(key).zip(handoff.upgrade()) {
-            let _ = handoff.mailboxes[stack].send(HandoffMessage::NextHop(key, ethernet));
-        }
     }
 }

@@ -8,8 +8,7 @@ use super::uplink::Uplink;
 use crate::interfaces::{Interfaces, VlanTag};
 use crate::netlink;
 
-/// How long the list of interfaces is cached. After an outage every connection asks at once, and one list serves them
-/// all.
+/// How long the list of interfaces is cached, because after an outage every connection asks at once.
 const LIST_LIFETIME: Duration = Duration::from_millis(100);
 
 /// A listener's address, with the interface and VLAN that it is configured on.

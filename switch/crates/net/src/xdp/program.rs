@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::{fmt, io};
@@ -22,15 +22,15 @@ use matip_common::limits::{
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::{Deserialize, Serialize};
 
+use super::attachment::NicQueue;
 use super::device::Device;
 pub use super::keys::DIAL_PORTS;
 use super::keys::{
     AddressKey, DEVICES, Dialled, DropSample, EndpointKey, OVER_TCP, OVER_UDP, ProgramSettings,
     SAMPLES_PER_SECOND, Service, Verdict, Vlans, socket_key,
 };
-use super::rings::Rings;
+use super::rings::{self, Rings};
 use super::startup::{Unavailable, retry_while_busy};
-use super::{attachment, rings};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
 /// The names of the object's two programs. The second handles frames that span several buffers.
@@ -91,10 +91,7 @@ pub enum AttachMode {
 
 impl fmt::Display for AttachMode {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Native => "native",
-            Self::Generic => "generic",
-        })
+        formatter.pad(if *self == Self::Native { "native" } else { "generic" })
     }
 }
 
@@ -184,9 +181,8 @@ impl Program {
     /// Replaces the rules. Traffic that both the old and the new rules allow is never dropped meanwhile.
     pub fn set_rules(&mut self, rules: &SteeringRules) -> Result<()> {
         rules.check()?;
-        self.remove_all_but(rules)
-            .and_then(|()| self.insert(rules))
-            .context("cannot fill the XDP program's maps")?;
+        let replaced = self.remove_all_but(rules).and_then(|()| self.insert(rules));
+        replaced.context("cannot fill the XDP program's maps")?;
         self.rules = rules.clone();
         Ok(())
     }
@@ -251,7 +247,7 @@ impl Program {
     }
 
     /// Sends our frames that arrive on `queue` to `rings`, for as long as those exist.
-    pub fn register(&mut self, queue: attachment::NicQueue, rings: &Rings) -> Result<()> {
+    pub fn register(&mut self, queue: NicQueue, rings: &Rings) -> Result<()> {
         XskMap::try_from(self.map_mut("SOCKETS")?)?
             .set(socket_key(queue.device, queue.number), rings.as_fd(), 0)
             .with_context(|| format!("cannot give the socket of queue {} to the XDP program", queue.number))
@@ -261,8 +257,7 @@ impl Program {
         self.counters.read()
     }
 
-    /// Returns a sample of the sources whose frames were dropped since the last call. The program samples at a bounded
-    /// rate.
+    /// Returns the sources of some of the frames dropped since the last call. The program samples at a bounded rate.
     pub fn sample_drops(&mut self) -> Vec<DroppedSource> {
         let Ok(Ok(mut samples)) = self.map_mut("SAMPLES").map(Queue::try_from) else { return Vec::new() };
         let read = |DropSample { source, verdict }| match verdict == Verdict::Limited as u16 {
@@ -318,15 +313,11 @@ fn create_link(program: RawFd, device_index: u32, how: AttachMode) -> io::Result
     const BPF_XDP: u32 = 37;
     const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
     const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
-    let flags = match how {
-        AttachMode::Native => XDP_FLAGS_DRV_MODE,
-        AttachMode::Generic => XDP_FLAGS_SKB_MODE,
-    };
+    let flags = if how == AttachMode::Native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE };
     let attributes = [program as u32, device_index, BPF_XDP, flags];
+    let length = size_of_val(&attributes);
     // SAFETY: `attributes` is the start of `bpf_attr.link_create`, and the kernel takes the rest as zeros.
-    let link = unsafe {
-        libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const attributes, size_of_val(&attributes))
-    };
+    let link = unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const attributes, length) };
     if link < 0 {
         return Err(io::Error::last_os_error());
     }
@@ -367,7 +358,7 @@ impl From<IpAddr> for AddressKey {
             IpAddr::V4(address) => (4, u128::from(address.to_bits()) << 96),
             IpAddr::V6(address) => (6, address.to_bits()),
         };
-        Self { version, words: std::net::Ipv6Addr::from_bits(bits).segments().map(u16::to_be) }
+        Self { version, words: Ipv6Addr::from_bits(bits).segments().map(u16::to_be) }
     }
 }
 
@@ -379,8 +370,8 @@ impl From<SocketAddr> for EndpointKey {
 
 impl From<EndpointKey> for SocketAddr {
     fn from(EndpointKey { address, port }: EndpointKey) -> Self {
-        let long = std::net::Ipv6Addr::from(address.words.map(u16::from_be));
-        let short = std::net::Ipv4Addr::from_bits((long.to_bits() >> 96) as u32);
+        let long = Ipv6Addr::from(address.words.map(u16::from_be));
+        let short = Ipv4Addr::from_bits((long.to_bits() >> 96) as u32);
         Self::new(if address.version == 4 { short.into() } else { long.into() }, u16::from_be(port))
     }
 }

@@ -8,8 +8,7 @@ pub struct Quirks {
     pub forgets_program: bool,
     /// The device is virtual, so a sender on the same machine may leave its checksums unfinished.
     pub is_virtual: bool,
-    /// The device is stacked on a NIC that the switch cannot attach to, and gets the segments that GRO has merged
-    /// there.
+    /// The device sits on a NIC that the switch cannot attach to, and gets the segments that GRO has merged there.
     pub is_stacked: bool,
 }
 

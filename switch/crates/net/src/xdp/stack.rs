@@ -85,11 +85,12 @@ impl<Q: FrameQueue> Stack<Q> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(io::Error::other)?;
         let tcp = Endpoint::new(settings.tcp.clone(), secret);
+        let stacks = handoff.mailboxes.len();
         let mut stack = Stack {
             queues,
             active: Vec::new(),
             active_devices: 0,
-            dial_ports: DIAL_PORTS.filter(|&port| usize::from(port) % handoff.stacks() == number).collect(),
+            dial_ports: DIAL_PORTS.filter(|&port| usize::from(port) % stacks == number).collect(),
             now: Time::default(),
             has_unsent: false,
             demux: Demux { settings, tcp, udp: None, handoff, number, counters: FrameCounters::default() },
@@ -158,19 +159,19 @@ impl Demux {
         }
     }
 
-    /// Handles a frame that is not a TCP segment: an ICMP report, or a UDP datagram.
+    /// Handles a frame that is not a TCP segment: a UDP datagram, or an ICMP report.
     #[inline(never)]
     fn handle_other(&mut self, frame: &[u8], seen: u64) {
-        if let Some(report) = TooBig::parse(frame) {
-            if !self.tcp.handle_too_big(&report) {
-                self.hand_over(&report.key, frame, seen);
-            }
-        } else if let Some((udp, datagram)) = self.udp.as_ref().zip(Datagram::parse(frame)) {
+        if let Some((udp, datagram)) = self.udp.as_ref().zip(Datagram::parse(frame)) {
             let reply = Some(EthernetHeader::reversed(datagram.ethernet));
             if !self.is_intact(datagram.verify()) {
                 self.counters.bad_checksums += 1;
             } else if !udp.forward(datagram.key, reply, datagram.payload()) {
                 self.counters.datagrams_overrun += 1;
+            }
+        } else if let Some(report) = TooBig::parse(frame) {
+            if !self.tcp.handle_too_big(&report) {
+                self.hand_over(&report.key, frame, seen);
             }
         } else {
             self.counters.frames_malformed += 1;
@@ -223,7 +224,7 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
         demux.counters.frames_received += frames as u64;
         demux.counters.bytes_received += bytes as u64;
         for _ in 0..batch {
-            match demux.handoff.mailbox(demux.number).receive() {
+            match demux.handoff.mailboxes[demux.number].receive() {
                 None => break,
                 Some(HandoffMessage::NextHop(key, ethernet)) => demux.tcp.handle_next_hop(key, ethernet),
                 Some(HandoffMessage::Frame { bytes, seen }) => {
@@ -270,8 +271,8 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
         while let Some(key) = tcp.poll_next_hop_query() {
             handoff.ask_next_hop(key, *number);
         }
-        while let Some(length) =
-            udp.as_ref().and_then(|udp| udp.transmit_one(&mut self.queues[self.active[0]]))
+        while let Some(udp) = udp
+            && let Some(length) = udp.transmit_one(&mut self.queues[self.active[0]])
         {
             counters.udp_frames_sent += 1;
             counters.udp_bytes_sent += length as u64;
@@ -284,14 +285,11 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
     }
 
     fn due(&self) -> Time {
-        if !self.demux.handoff.mailbox(self.demux.number).is_empty() {
+        if !self.demux.handoff.mailboxes[self.demux.number].is_empty() {
             return self.now;
         }
-        self.demux.tcp.poll_timeout().min(if self.has_unsent {
-            self.now + TRANSMIT_RETRY
-        } else {
-            Time::NEVER
-        })
+        let retry = if self.has_unsent { self.now + TRANSMIT_RETRY } else { Time::NEVER };
+        self.demux.tcp.poll_timeout().min(retry)
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

@@ -42,16 +42,14 @@ struct SharedQueues {
     arrivals: Arc<[Mailbox<ReceivedDatagram>]>,
     departures: Vec<ArrayQueue<Vec<u8>>>,
     spare_buffers: ArrayQueue<Vec<u8>>,
-    /// Indexed by a hash of the flow: its worker. An entry is set once and guards no other memory, so access is
-    /// relaxed.
+    /// The worker of each flow, by its hash. An entry is set once and guards no other memory, so access is relaxed.
     owners: Box<[AtomicU8]>,
     hasher: RandomState,
     mtu: usize,
 }
 
 impl UdpQueue {
-    /// Gives each stack a queue, and returns the handles for the UDP backends. `workers` are those that the stacks were
-    /// made for.
+    /// Gives each of the `workers`' stacks a queue, and returns the handles for their UDP backends.
     pub fn attach(stacks: &mut [Stack<Rings>], workers: &[(Arc<Waker>, Vec<NicQueue>)]) -> Vec<UdpQueue> {
         let wakers: Vec<_> = workers.iter().map(|(waker, _)| waker.clone()).collect();
         let shared = Arc::new(SharedQueues {
@@ -100,18 +98,12 @@ impl UdpQueue {
 
     /// Queues a frame for the stack's next flush. Returns false if the datagram has to go through the kernel. A long
     /// IPv6 datagram has to, because no router would fragment it and only the kernel knows the path's MTU.
-    pub(crate) fn send(
-        &self,
-        reply_header: &EthernetHeader,
-        key: &FlowKey,
-        identification: u16,
-        payload: &[u8],
-    ) -> bool {
+    pub(crate) fn send(&self, header: &EthernetHeader, key: &FlowKey, id: u16, payload: &[u8]) -> bool {
         let longest =
             if key.peer().is_ipv4() { self.shared.mtu - datagram::HEADERS_V4 } else { SHARED_BYTES };
         payload.len() <= longest && {
             let mut frame = self.shared.spare_buffers.pop().unwrap_or_default();
-            datagram::write(&mut frame, reply_header, key, identification, payload);
+            datagram::write(&mut frame, header, key, id, payload);
             self.shared.departures[self.number].push(frame).is_ok()
         }
     }

@@ -1,13 +1,13 @@
 //! The NICs underneath the interfaces that listeners name.
 //!
 //! The XDP program has to run where frames arrive. On a VLAN device it would see them after the NIC has merged them,
-//! and a socket on a bond does not receive from the members. A NIC takes only one program, so all its VLANs share an
-//! [`Uplink`].
+//! and a socket on a bond does not receive from the members. A NIC takes one program, so its VLANs share an [`Uplink`].
 
 use anyhow::{Context, Result, bail, ensure};
 use matip_common::limits::MAX_BOND_MEMBERS;
 use matip_common::text::shell_word;
-use netlink_packet_route::link::{BondMode, InfoKind};
+use netlink_packet_route::link::BondMode::{ActiveBackup, BalanceRr, BalanceXor, Ieee8023Ad};
+use netlink_packet_route::link::InfoKind;
 
 use super::device::Device;
 use super::startup::SetupError;
@@ -86,29 +86,23 @@ impl Uplink {
         self.devices.iter().enumerate().map(bit).sum()
     }
 
-    /// Fails if a NIC strips the `outer` tag. The program could then not tell a frame's VLAN, and replies would go
-    /// untagged.
+    /// Fails if a NIC strips the `outer` tag, since the program could not tell the VLAN and replies would go untagged.
     pub fn check_tag(&self, outer: VlanTag) -> Result<(), SetupError> {
         let (feature, word) = match outer == VlanTag::customer(outer.id) {
             true => ("rx-vlan-hw-parse", "rxvlan"),
             false => ("rx-vlan-stag-hw-parse", "rx-vlan-stag-hw-parse"),
         };
-        let stripping = self
-            .devices
-            .iter()
-            .filter_map(|device| Some((device, device.feature(feature).filter(|it| it.is_on)?)));
-        let stripping: Vec<_> = stripping.collect();
+        let strips = |device| Some((device, Device::feature(device, feature).filter(|it| it.is_on)?));
+        let stripping: Vec<_> = self.devices.iter().filter_map(strips).collect();
         let Some((Device { name, .. }, _)) = stripping.first() else { return Ok(()) };
         let cause = format!("{name} strips VLAN tags, so no session could open on VLAN {}", outer.id);
         if stripping.iter().any(|(_, feature)| feature.is_fixed) {
-            return Err(SetupError::new(
-                "vlan",
-                format!("{cause}, and cannot stop; use backend = \"kernel\""),
-            ));
+            let cause = format!("{cause}, and cannot stop; use backend = \"kernel\"");
+            return Err(SetupError::new("vlan", cause));
         }
-        let turn_off =
-            |(device, _): &(&Device, _)| format!("ethtool -K {} {word} off", shell_word(&device.name));
-        Err(SetupError::new("vlan", cause).fixed_by(stripping.iter().map(turn_off)))
+        let names = stripping.iter().map(|(device, _)| shell_word(&device.name));
+        Err(SetupError::new("vlan", cause)
+            .fixed_by(names.map(|name| format!("ethtool -K {name} {word} off"))))
     }
 }
 
@@ -116,10 +110,7 @@ fn nics<'a>(interfaces: &'a Interfaces, base: &'a Interface) -> Result<Vec<&'a I
     let (name, members) = (&base.name, Vec::from_iter(interfaces.members(base)));
     let refuse = |cause: String| SetupError::new("interface", cause);
     match (&base.kind, base.bond_mode) {
-        (
-            _,
-            Some(BondMode::ActiveBackup | BondMode::Ieee8023Ad | BondMode::BalanceXor | BondMode::BalanceRr),
-        ) => {
+        (_, Some(ActiveBackup | Ieee8023Ad | BalanceXor | BalanceRr)) => {
             ensure!(!members.is_empty(), "the bond {name} has no members");
             ensure!(members.len() <= MAX_BOND_MEMBERS, "the bond {name} has over {MAX_BOND_MEMBERS} members");
             Ok(members)
@@ -131,13 +122,9 @@ fn nics<'a>(interfaces: &'a Interfaces, base: &'a Interface) -> Result<Vec<&'a I
         (Some(kind), _) if matches!(&*kind.to_string(), "bridge" | "team" | "openvswitch") => {
             // Suggest a hardware port or a bond, since those most likely lead to the partners.
             let port = members.iter().min_by_key(|port| port.kind.is_some() && port.bond_mode.is_none());
-            let way_out = match port.filter(|_| *kind == InfoKind::Bridge) {
-                Some(port) => format!(
-                    "name the port that leads to the partners, as in interface = {:?}, or ",
-                    port.name
-                ),
-                None => String::new(),
-            };
+            let way_out = port.filter(|_| *kind == InfoKind::Bridge).map_or_else(String::new, |port| {
+                format!("name the port that leads to the partners, as in interface = {:?}, or ", port.name)
+            });
             bail!(refuse(format!(
                 "{name} is a {kind} device, which AF_XDP cannot serve; {way_out}use backend = \"kernel\""
             )))

@@ -6,7 +6,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use matip_config::Config;
 use matip_journal::disk::Space;
-use matip_net::interfaces::Interfaces;
+use matip_net::interfaces::{Interface, Interfaces};
 use matip_net::netdev;
 use matip_net::xdp::device::{Device, NumaNode, Offloads, read_cores};
 use matip_net::xdp::program::{Program, SteeringRules};
@@ -15,19 +15,14 @@ use matip_net::xdp::uplink::Uplink;
 use netlink_packet_route::link::InfoKind;
 use rustix::fs::Access;
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::CapabilitySet;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::runtime::cores;
 
-/// The configuration that the systemd unit uses, and the folders in which the package, the tarball or an operator puts
-/// the unit.
+/// The configuration that the systemd unit uses.
 const UNIT_CONFIGURATION: &str = "/etc/matip/matip.toml";
-const UNIT_FOLDERS: [&str; 4] = [
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/etc/systemd/system",
-];
+/// The package, the tarball or an operator puts the unit in systemd/system under one of these.
+const UNIT_PREFIXES: [&str; 4] = ["/usr/lib", "/lib", "/usr/local/lib", "/etc"];
 
 /// Who runs the switch. This process's privileges say something about the switch's only for `ThisUser`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,7 +40,9 @@ impl Runner {
         let is_units = fs::canonicalize(UNIT_CONFIGURATION)
             .is_ok_and(|own| fs::canonicalize(file).is_ok_and(|it| it == own))
             && Path::new("/run/systemd/system").exists()
-            && UNIT_FOLDERS.iter().any(|folder| Path::new(folder).join("matip.service").exists());
+            && UNIT_PREFIXES
+                .iter()
+                .any(|prefix| Path::new(prefix).join("systemd/system/matip.service").exists());
         // The data directory would show this too, but not every user may read it.
         let unit_runs = || fs::symlink_metadata("/run/systemd/units/invocation:matip.service").is_ok();
         match (in_use || (is_units && unit_runs()), is_units) {
@@ -75,20 +72,15 @@ impl Host {
     pub fn gather(runner: Runner) -> Result<Host> {
         let is_confined = fs::read_to_string("/proc/self/uid_map")
             .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]));
-        let is_irqbalance = |process: fs::DirEntry| {
-            fs::read(process.path().join("comm")).is_ok_and(|name| name == b"irqbalance\n")
-        };
+        let is_irqbalance =
+            |it: fs::DirEntry| fs::read(it.path().join("comm")).is_ok_and(|name| name == b"irqbalance\n");
         Ok(Host {
             runner,
             release: rustix::system::uname().release().to_string_lossy().into_owned(),
             program: Program::load(&SteeringRules::default()).map(drop),
             has_multi_buffer: rings::has_multi_buffer().ok(),
             page_bytes: rustix::param::page_size() as u32,
-            capabilities: if is_confined {
-                CapabilitySet::empty()
-            } else {
-                rustix::thread::capabilities(None)?.effective
-            },
+            capabilities: if is_confined { CapabilitySet::empty() } else { capabilities(None)?.effective },
             lockable_bytes: getrlimit(Resource::Memlock).current,
             cores: cores::allowed()?,
             runs_irqbalance: fs::read_dir("/proc").into_iter().flatten().flatten().any(is_irqbalance),
@@ -149,26 +141,22 @@ impl Nic {
         let is_configured = listeners.peek().is_some();
         let takes_all =
             !is_configured || listeners.any(|(address, tags)| address.is_unspecified() && tags.is_empty());
-        let is_set = |file| Some(device.attribute(file)? != "0");
+        let is_vlan = |other: &Interface| other.tag.is_some() && other.parent == Some(uplink.base.index);
+        let offloads_of = |name: &str| Device::find(name).ok()?.offloads().ok();
+        let [irqs, timeout] =
+            ["napi_defer_hard_irqs", "gro_flush_timeout"].map(|file| device.attribute(file));
         Ok(Nic {
             base: uplink.base.name.clone(),
             is_configured,
             program: own.program,
             offloads: device.offloads().context("cannot read the offloads")?,
-            carries_vlans: takes_all
-                && interfaces
-                    .all
-                    .iter()
-                    .any(|other| other.tag.is_some() && other.parent == Some(uplink.base.index)),
-            peer: peer
-                .and_then(|peer| Some((peer.name.clone(), Device::find(&peer.name).ok()?.offloads().ok()?))),
+            carries_vlans: takes_all && interfaces.all.iter().any(is_vlan),
+            peer: peer.and_then(|peer| Some((peer.name.clone(), offloads_of(&peer.name)?))),
             indirection_table: device.indirection_table(),
             hashes_ports: device.hashes_ports(),
             interrupts: (0..device.queues).filter_map(|queue| interrupt(&device, queue)).collect(),
             node: device.numa_node(),
-            defers_interrupts: is_set("napi_defer_hard_irqs")
-                .zip(is_set("gro_flush_timeout"))
-                .map(|(a, b)| a && b),
+            defers_interrupts: irqs.zip(timeout).map(|(irqs, timeout)| irqs != "0" && timeout != "0"),
             device,
         })
     }
@@ -177,11 +165,8 @@ impl Nic {
 fn interrupt(device: &Device, queue: u32) -> Option<Interrupt> {
     let number = netdev::interrupt(device.index, queue).ok()?;
     let read = |file| read_cores(&format!("/proc/irq/{number}/{file}"));
-    Some(Interrupt {
-        queue,
-        number,
-        cores: read("effective_affinity_list").or_else(|| read("smp_affinity_list"))?,
-    })
+    let cores = read("effective_affinity_list").or_else(|| read("smp_affinity_list"))?;
+    Some(Interrupt { queue, number, cores })
 }
 
 pub struct Disk {

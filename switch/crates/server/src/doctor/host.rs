@@ -3,7 +3,6 @@
 use matip_common::text::shell_word;
 use matip_config::Journal;
 use matip_journal::sizes::KEPT_FREE_ONE_IN;
-use matip_net::xdp::rings;
 use matip_net::xdp::startup::Unavailable;
 use rustix::thread::CapabilitySet;
 
@@ -17,11 +16,6 @@ const UNSAFE_FILE_SYSTEMS: [(u32, &str); 4] = [
     (0x794C_7630, "an overlay, which usually goes with its container"),
     (0x6969, "NFS, where each commit waits for the network"),
 ];
-
-/// The memory that one queue locks with the default settings and the usual MTU.
-pub fn default_locked_bytes() -> u64 {
-    rings::RingOptions::default().locked_bytes(2048)
-}
 
 /// Checks what the xdp backend needs of the host. Anything that is missing is reported at the level `lack`.
 pub fn judge(host: &Host, lack: Level, locked_bytes: u64) -> [Finding; 3] {
@@ -80,26 +74,20 @@ pub fn refused_program(host: &Host) -> Option<Finding> {
 
 fn locked_memory(host: &Host, lack: Level, bytes: u64) -> Finding {
     let needs = format!("the rings lock {} KiB", bytes >> 10);
-    match host.memory_limit() {
-        Some(limit) if limit < bytes => lack
-            .of(
-                "locked memory",
-                format!("{needs}, and the limit is {} KiB (LimitMEMLOCK under systemd)", limit >> 10),
-            )
-            .fixed_by(format!("ulimit -l {}", bytes >> 10)),
-        _ => Level::Ok.of("locked memory", format!("{needs}, which is allowed")),
-    }
+    let Some(limit) = host.memory_limit().filter(|&limit| limit < bytes) else {
+        return Level::Ok.of("locked memory", format!("{needs}, which is allowed"));
+    };
+    let message = format!("{needs}, and the limit is {} KiB (LimitMEMLOCK under systemd)", limit >> 10);
+    lack.of("locked memory", message).fixed_by(format!("ulimit -l {}", bytes >> 10))
 }
 
 pub fn judge_disk(disk: &Disk, journal: &Journal, runner: Runner) -> Finding {
     const CHECK: &str = "data directory";
     let (directory, free) = (disk.directory.display().to_string(), disk.space.free >> 20);
     if !disk.is_writable && runner == Runner::ThisUser {
-        Level::Failure.of(CHECK, format!("this user cannot write to {directory}")).fixed_by(format!(
-            "install -d -o {} {}",
-            rustix::process::getuid().as_raw(),
-            shell_word(&directory)
-        ))
+        let user = rustix::process::getuid().as_raw();
+        let fix = format!("install -d -o {user} {}", shell_word(&directory));
+        Level::Failure.of(CHECK, format!("this user cannot write to {directory}")).fixed_by(fix)
     } else if disk.space.free < journal.segment_size {
         Level::Failure.of(CHECK, format!("{directory} has {free} MiB free, less than a segment; make room"))
     } else if let Some((_, kind)) = UNSAFE_FILE_SYSTEMS.iter().find(|(magic, _)| *magic == disk.kind) {

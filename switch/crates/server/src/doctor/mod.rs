@@ -12,6 +12,7 @@ mod tests;
 use anyhow::{Context, Result};
 use matip_config::{Config, Durability};
 use matip_net::interfaces::Interfaces;
+use matip_net::xdp::rings::RingOptions;
 use matip_net::xdp::startup::SetupError;
 use matip_net::xdp::uplink::Uplink;
 use serde::Serialize;
@@ -61,9 +62,8 @@ impl Finding {
 
     /// The finding for an interface that cannot be examined.
     fn of_error(error: anyhow::Error) -> Finding {
-        error
-            .downcast::<SetupError>()
-            .map_or_else(|error| Level::Failure.of("interface", format!("{error:#}")), Finding::from)
+        let other = |error| Level::Failure.of("interface", format!("{error:#}"));
+        error.downcast::<SetupError>().map_or_else(other, Finding::from)
     }
 }
 
@@ -102,8 +102,8 @@ pub fn examine(configured: Option<&Config>, runner: Runner, interface: Option<&s
     if interface.is_some() || !in_use.is_empty() {
         findings.extend(host::judge(&host, Level::Failure, locked_bytes));
     } else if configured.is_none() {
-        // These are only warnings, because the kernel backend would still work.
-        findings.extend(host::judge(&host, Level::Warning, host::default_locked_bytes()));
+        // These are only warnings, because the kernel backend would still work. The usual MTU takes 2 KiB frames.
+        findings.extend(host::judge(&host, Level::Warning, RingOptions::default().locked_bytes(2048)));
     } else {
         findings.extend(host::refused_program(&host));
     }
@@ -113,11 +113,10 @@ pub fn examine(configured: Option<&Config>, runner: Runner, interface: Option<&s
         Err(error) => Level::Failure.of("cores", error.to_string()),
     });
     if configured.is_some() && config.durability == Durability::Sync {
+        let directory = config.data_dir.display();
         findings.push(match Disk::gather(&config.data_dir) {
             Ok(disk) => host::judge_disk(&disk, &config.journal, host.runner),
-            Err(error) => {
-                Level::Failure.of("data directory", format!("{}: {error}", config.data_dir.display()))
-            }
+            Err(error) => Level::Failure.of("data directory", format!("{directory}: {error}")),
         });
     }
     findings.extend(of_nics);

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use matip_common::text::shell_word;
 use matip_config::Interface;
-use matip_net::xdp::attachment;
-use matip_net::xdp::attachment::{NATIVE_NEEDS, USUAL_MTU, XdpOptions, check_checksum_offload};
+use matip_net::xdp::attachment::{NATIVE_NEEDS, USUAL_MTU, XdpOptions, check_checksum_offload, mtu_error};
+use matip_net::xdp::device::NumaNode;
 use matip_net::xdp::rings::BufferLayout;
 use matip_net::xdp::startup::SetupError;
 
@@ -28,8 +28,7 @@ struct NicCheck<'a> {
     name: String,
 }
 
-/// The memory that the NIC's rings would lock. If zero-copy is optional and would exceed the limit, the switch uses
-/// copy mode.
+/// The memory that the NIC's rings would lock. An optional zero-copy that exceeds the limit gives way to copy mode.
 pub fn locked_bytes(nic: &Nic, settings: &Interface, host: &Host) -> u64 {
     let check = NicCheck::new(nic, settings, host);
     let queues = settings.queues.as_ref().map_or(nic.device.queues as usize, Vec::len);
@@ -43,24 +42,16 @@ pub fn locked_bytes(nic: &Nic, settings: &Interface, host: &Host) -> u64 {
 pub fn judge(nic: &Nic, settings: &Interface, workers: Option<&[usize]>, host: &Host) -> Vec<Finding> {
     let check = NicCheck::new(nic, settings, host);
     let mut findings = vec![check.driver(), check.program(), check.offloads()];
-    findings.extend(
-        [check.mtu(), check.peer(), check.checksum_offload(), check.busy_poll()].into_iter().flatten(),
-    );
-    if let Some(workers) = workers {
-        findings.extend(check.placement(workers));
-    }
+    let optional = [check.mtu(), check.peer(), check.checksum_offload(), check.busy_poll()];
+    findings.extend(optional.into_iter().flatten());
+    findings.extend(workers.into_iter().flat_map(|workers| check.placement(workers)));
     findings.into_iter().map(|finding| finding.about(&nic.device.name)).collect()
 }
 
 impl<'a> NicCheck<'a> {
     fn new(nic: &'a Nic, settings: &'a Interface, host: &'a Host) -> Self {
-        NicCheck {
-            nic,
-            settings,
-            options: uplinks::options(settings),
-            host,
-            name: shell_word(&nic.device.name),
-        }
+        let (options, name) = (uplinks::options(settings), shell_word(&nic.device.name));
+        NicCheck { nic, settings, options, host, name }
     }
 
     /// Whether a program in the driver could be given the longest frame.
@@ -80,7 +71,7 @@ impl<'a> NicCheck<'a> {
         let Nic { device, base, .. } = self.nic;
         let zero_copy = self.options.zero_copy_layout(device, base)?;
         if self.options.insists_on_native() && !self.mtu_allows_native() {
-            return Err(attachment::mtu_error(device, base, "native XDP"));
+            return Err(mtu_error(device, base, "native XDP"));
         }
         let is_likely = device.features.is_some() || self.settings.zero_copy.is_some();
         let is_native = self.options.tries_native(device) && self.mtu_allows_native();
@@ -88,44 +79,38 @@ impl<'a> NicCheck<'a> {
     }
 
     fn driver(&self) -> Finding {
-        let (device, options) = (&self.nic.device, &self.options);
-        let say = |level: Level, what: &str| level.of("driver", format!("{} {what}", device.driver));
-        match (self.layout(), device.features) {
-            (Err(refusal), _) if refusal.check == "driver" => refusal.into(),
-            (_, None) => say(Level::Unknown, "cannot be asked for its XDP features before Linux 6.3"),
-            (_, Some(features)) if !features.native && options.insists_on_native() => say(
-                Level::Failure,
-                &format!("has no native XDP as it is set up; remove `mode`, or note that {NATIVE_NEEDS}"),
-            ),
-            (_, Some(features)) if !features.native => say(
-                Level::Warning,
-                &format!("has no native XDP as it is set up, and generic XDP is slower; {NATIVE_NEEDS}"),
-            ),
-            _ if device.quirks().forgets_program && options.insists_on_native() => say(
-                Level::Warning,
-                "forgets a native program when the link goes down, and the switch then restarts",
-            ),
-            _ if device.quirks().forgets_program => {
-                say(Level::Ok, "forgets a native program when the link goes down, so it gets generic XDP")
-            }
-            (_, Some(features)) if features.zero_copy => say(Level::Ok, "has native XDP and zero-copy"),
-            _ => say(Level::Ok, "has native XDP, in copy mode only"),
-        }
+        const NOT_NATIVE: &str = "has no native XDP as it is set up";
+        const FORGETS: &str = "forgets a native program when the link goes down";
+        let (device, insists) = (&self.nic.device, self.options.insists_on_native());
+        let (level, what) = match (self.layout(), device.features) {
+            (Err(refusal), _) if refusal.check == "driver" => return refusal.into(),
+            (_, None) => (Level::Unknown, "cannot be asked for its XDP features before Linux 6.3".to_owned()),
+            (_, Some(features)) => match (features.native, device.quirks().forgets_program) {
+                (false, _) if insists => {
+                    (Level::Failure, format!("{NOT_NATIVE}; remove `mode`, or note that {NATIVE_NEEDS}"))
+                }
+                (false, _) => {
+                    (Level::Warning, format!("{NOT_NATIVE}, and generic XDP is slower; {NATIVE_NEEDS}"))
+                }
+                (true, true) if insists => {
+                    (Level::Warning, format!("{FORGETS}, and the switch then restarts"))
+                }
+                (true, true) => (Level::Ok, format!("{FORGETS}, so it gets generic XDP")),
+                _ if features.zero_copy => (Level::Ok, "has native XDP and zero-copy".to_owned()),
+                _ => (Level::Ok, "has native XDP, in copy mode only".to_owned()),
+            },
+        };
+        level.of("driver", format!("{} {what}", device.driver))
     }
 
     fn program(&self) -> Finding {
-        match self.nic.program {
-            None => Level::Ok.of("xdp program", "none is attached"),
-            Some((_, id)) if self.host.runner == Runner::Running && self.nic.is_configured => {
-                Level::Ok.of("xdp program", format!("program {id} is attached, and the switch is running"))
-            }
-            Some((mode, id)) => Level::Failure
-                .of(
-                    "xdp program",
-                    format!("program {id} is attached; if a process such as a switch holds it, stop that"),
-                )
-                .fixed_by(format!("ip link set dev {} {mode} off", self.name)),
+        const CHECK: &str = "xdp program";
+        let Some((mode, id)) = self.nic.program else { return Level::Ok.of(CHECK, "none is attached") };
+        if self.host.runner == Runner::Running && self.nic.is_configured {
+            return Level::Ok.of(CHECK, format!("program {id} is attached, and the switch is running"));
         }
+        let message = format!("program {id} is attached; if a process such as a switch holds it, stop that");
+        Level::Failure.of(CHECK, message).fixed_by(format!("ip link set dev {} {mode} off", self.name))
     }
 
     fn mtu(&self) -> Option<Finding> {
@@ -154,28 +139,17 @@ impl<'a> NicCheck<'a> {
     }
 
     fn offloads(&self) -> Finding {
-        let (offloads, turn_off) = (self.nic.offloads, |what| format!("ethtool -K {} {what} off", self.name));
-        let mut faults = Vec::new();
-        if offloads.large_receive {
-            faults.push((
-                "LRO merges segments past the size of a frame, and many drivers refuse XDP with it",
-                "lro",
-            ));
-        }
-        if offloads.vlan_stripping && self.nic.carries_vlans {
-            faults.push((
-                "the NIC strips VLAN tags, so partners on a VLAN would get untagged answers",
-                "rxvlan",
-            ));
-        }
-        let (messages, features): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
+        const LRO: &str = "LRO merges segments past the size of a frame, and many drivers refuse XDP with it";
+        const VLAN: &str = "the NIC strips VLAN tags, so partners on a VLAN would get untagged answers";
+        let Nic { offloads, carries_vlans, .. } = *self.nic;
+        let fault = |message, feature| (message, format!("ethtool -K {} {feature} off", self.name));
+        let lro = offloads.large_receive.then(|| fault(LRO, "lro"));
+        let vlan = (offloads.vlan_stripping && carries_vlans).then(|| fault(VLAN, "rxvlan"));
+        let (messages, mend): (Vec<_>, Vec<_>) = lro.into_iter().chain(vlan).unzip();
         if messages.is_empty() {
             return Level::Ok.of("offloads", "no LRO, and no VLAN device loses its tags");
         }
-        features
-            .into_iter()
-            .map(turn_off)
-            .fold(Level::Warning.of("offloads", messages.join("; ")), Finding::fixed_by)
+        Finding { mend, ..Level::Warning.of("offloads", messages.join("; ")) }
     }
 
     fn peer(&self) -> Option<Finding> {
@@ -192,14 +166,13 @@ impl<'a> NicCheck<'a> {
     fn checksum_offload(&self) -> Option<Finding> {
         const CHECK: &str = "checksum offload";
         let zero_copy = self.layout().is_ok_and(|layout| layout.zero_copy);
-        self.settings.checksum_offload.then(|| {
-            match check_checksum_offload(&self.nic.device, zero_copy, self.nic.offloads) {
-                _ if self.host.version() < (6, 11) => {
-                    Level::Failure.of(CHECK, "it needs Linux 6.11; remove `checksum_offload`")
-                }
-                Ok(()) => Level::Ok.of(CHECK, "the device can finish checksums"),
-                Err(refusal) => refusal.into(),
+        let outcome = check_checksum_offload(&self.nic.device, zero_copy, self.nic.offloads);
+        self.settings.checksum_offload.then(|| match outcome {
+            _ if self.host.version() < (6, 11) => {
+                Level::Failure.of(CHECK, "it needs Linux 6.11; remove `checksum_offload`")
             }
+            Ok(()) => Level::Ok.of(CHECK, "the device can finish checksums"),
+            Err(refusal) => refusal.into(),
         })
     }
 
@@ -216,32 +189,23 @@ impl<'a> NicCheck<'a> {
 
     /// Checks how frames get from the wire to the workers: queues, RSS, interrupts and NUMA.
     fn placement(&self, workers: &[usize]) -> Vec<Finding> {
-        let assigned =
-            match uplinks::assign_queues(std::slice::from_ref(&self.nic.device), self.settings, workers) {
-                Ok(assigned) => assigned,
-                Err(error) => {
-                    let needed = self.settings.queues.iter().flatten().max().map_or(1, |last| last + 1);
-                    return vec![
-                        Level::Failure
-                            .of("queues", error.to_string())
-                            .fixed_by(self.set_queues(needed as usize)),
-                    ];
-                }
-            };
-        let served: QueueCores = assigned
-            .iter()
-            .zip(workers)
-            .flat_map(|(queues, &core)| queues.iter().map(move |queue| (queue.number, core)))
-            .collect();
+        let devices = std::slice::from_ref(&self.nic.device);
+        let assigned = match uplinks::assign_queues(devices, self.settings, workers) {
+            Ok(assigned) => assigned,
+            Err(error) => {
+                let needed = self.settings.queues.iter().flatten().max().map_or(1, |last| last + 1);
+                let fix = self.set_queues(needed as usize);
+                return vec![Level::Failure.of("queues", error.to_string()).fixed_by(fix)];
+            }
+        };
+        let mut served = QueueCores::new();
+        for (queues, &core) in assigned.iter().zip(workers) {
+            served.extend(queues.iter().map(|queue| (queue.number, core)));
+        }
         let queues = self.queues(served.len(), self.settings.cores.as_deref().unwrap_or(workers).len());
-        let all = [
-            Some(queues),
-            self.rss(&served),
-            self.rss_hash(&served),
-            Some(self.interrupts(&served, workers)),
-            self.irqbalance(),
-            self.numa(&served),
-        ];
+        let (rss, hash) = (self.rss(&served), self.rss_hash(&served));
+        let interrupts = self.interrupts(&served, workers);
+        let all = [Some(queues), rss, hash, Some(interrupts), self.irqbalance(), self.numa(&served)];
         all.into_iter().flatten().collect()
     }
 
@@ -265,21 +229,15 @@ impl<'a> NicCheck<'a> {
     fn rss(&self, served: &QueueCores) -> Option<Finding> {
         let count = self.nic.device.queues;
         let Some(table) = &self.nic.indirection_table else {
-            return (served.len() < count as usize).then(|| {
-                Level::Warning
-                    .of("rss", "no table keeps segments off the queues that are not served; remove `queues`")
-            });
+            let message = "no table keeps segments off the queues that are not served; remove `queues`";
+            return (served.len() < count as usize).then(|| Level::Warning.of("rss", message));
         };
         let fed: BTreeSet<u32> = table.iter().copied().collect();
         let lost: Vec<_> = fed.iter().filter(|queue| !served.contains_key(queue)).collect();
         let idle: Vec<_> = served.keys().filter(|queue| !fed.contains(queue)).collect();
         let finding = if !lost.is_empty() {
-            Level::Failure.of(
-                "rss",
-                format!(
-                    "it feeds queues {lost:?}, where segments are dropped unless a flow rule steers them away"
-                ),
-            )
+            let harm = "where segments are dropped unless a flow rule steers them away";
+            Level::Failure.of("rss", format!("it feeds queues {lost:?}, {harm}"))
         } else if !idle.is_empty() {
             Level::Warning.of("rss", format!("it never feeds queues {idle:?}"))
         } else {
@@ -291,20 +249,14 @@ impl<'a> NicCheck<'a> {
     }
 
     fn rss_hash(&self, served: &QueueCores) -> Option<Finding> {
-        let without_ports = ["tcp4", "tcp6"]
-            .into_iter()
-            .zip(self.nic.hashes_ports)
-            .filter(|(_, ports)| *ports == Some(false));
-        let mend: Vec<_> = without_ports
-            .map(|(flow, _)| format!("ethtool -N {} rx-flow-hash {flow} sdfn", self.name))
-            .collect();
+        let flows = ["tcp4", "tcp6"].into_iter().zip(self.nic.hashes_ports);
+        let fix = |(flow, _)| format!("ethtool -N {} rx-flow-hash {flow} sdfn", self.name);
+        let mend: Vec<_> = flows.filter(|(_, hashes_ports)| *hashes_ports == Some(false)).map(fix).collect();
+        let harm = "it ignores the ports, so one host's sessions share a queue";
         (served.len() > 1).then(|| match self.nic.hashes_ports {
             [None, None] => Level::Unknown.of("rss hash", "the driver does not say what it hashes"),
             _ if mend.is_empty() => Level::Ok.of("rss hash", "it covers the ports"),
-            _ => Finding {
-                mend,
-                ..Level::Warning.of("rss hash", "it ignores the ports, so one host's sessions share a queue")
-            },
+            _ => Finding { mend, ..Level::Warning.of("rss hash", harm) },
         })
     }
 
@@ -316,14 +268,14 @@ impl<'a> NicCheck<'a> {
             return Level::Unknown.of("interrupts", "the driver names none for its queues");
         }
         let is_near = |core: &usize| self.nic.node.as_ref().is_none_or(|node| node.cores.contains(core));
-        let spare: Vec<usize> =
-            self.host.cores.iter().copied().filter(|core| is_near(core) && !workers.contains(core)).collect();
+        let is_spare = |core: &usize| is_near(core) && !workers.contains(core);
+        let spare: Vec<usize> = self.host.cores.iter().copied().filter(is_spare).collect();
         let is_shared = self.settings.busy_poll.is_some() || spare.is_empty();
         let better = |(turn, Interrupt { queue, number, cores }): (usize, &Interrupt)| {
             let (is_right, core) = if is_shared {
                 (cores[..] == [served[queue]], served[queue])
             } else {
-                (cores.iter().all(|core| is_near(core) && !workers.contains(core)), spare[turn % spare.len()])
+                (cores.iter().all(is_spare), spare[turn % spare.len()])
             };
             (!is_right).then(|| format!("echo {core} > /proc/irq/{number}/smp_affinity_list"))
         };
@@ -337,22 +289,18 @@ impl<'a> NicCheck<'a> {
     }
 
     fn irqbalance(&self) -> Option<Finding> {
-        (self.host.runs_irqbalance && self.nic.device.driver != "veth").then(|| {
-            Level::Warning
-                .of("irqbalance", "it runs, and may move the interrupts")
-                .fixed_by("systemctl stop irqbalance")
-        })
+        let warning = Level::Warning.of("irqbalance", "it runs, and may move the interrupts");
+        let matters = self.host.runs_irqbalance && self.nic.device.driver != "veth";
+        matters.then(|| warning.fixed_by("systemctl stop irqbalance"))
     }
 
     fn numa(&self, served: &QueueCores) -> Option<Finding> {
-        let node = self.nic.node.as_ref()?;
-        let far: BTreeSet<_> = served.values().filter(|core| !node.cores.contains(core)).collect();
-        Some(if far.is_empty() {
-            Level::Ok.of("numa", format!("the workers are on its node, {}", node.number))
-        } else {
-            let (far, near) = (Vec::from_iter(far), &node.cores);
-            Level::Warning
-                .of("numa", format!("cores {far:?} are not on its node; choose `cores` from {near:?}"))
+        let NumaNode { number, cores: near } = self.nic.node.as_ref()?;
+        let far: BTreeSet<_> = served.values().filter(|core| !near.contains(core)).collect();
+        let advice = format!("are not on its node; choose `cores` from {near:?}");
+        Some(match &Vec::from_iter(far)[..] {
+            [] => Level::Ok.of("numa", format!("the workers are on its node, {number}")),
+            far => Level::Warning.of("numa", format!("cores {far:?} {advice}")),
         })
     }
 }

@@ -91,14 +91,10 @@ fn what_a_driver_lacks_fails_only_if_insisted_on() {
 fn rss_must_match_the_queues_served() {
     expect(&judged("queues = [1, 3]", |_| {}), &[("rss", Failure, "ethtool -X eth0 weight 0 1 0 1")]);
     expect(&judged("queues = [1, 3]", |nic| nic.indirection_table = Some(vec![1, 3])), &[]);
-    expect(
-        &judged("", |nic| nic.indirection_table = Some(vec![0])),
-        &[("rss", Warning, "ethtool -X eth0 weight 1 1 1 1")],
-    );
-    expect(
-        &judged("", |nic| nic.hashes_ports[1] = Some(false)),
-        &[("rss hash", Warning, "ethtool -N eth0 rx-flow-hash tcp6 sdfn")],
-    );
+    let one_queue = judged("", |nic| nic.indirection_table = Some(vec![0]));
+    expect(&one_queue, &[("rss", Warning, "ethtool -X eth0 weight 1 1 1 1")]);
+    let no_ports = judged("", |nic| nic.hashes_ports[1] = Some(false));
+    expect(&no_ports, &[("rss hash", Warning, "ethtool -N eth0 rx-flow-hash tcp6 sdfn")]);
     expect(&judged("queues = [5]", |_| {}), &[("queues", Failure, "ethtool -L eth0 combined 6")]);
     expect(&judged("cores = [5, 6, 7]", |_| {}), &[("queues", Warning, "ethtool -L eth0 combined 3")]);
 }
@@ -106,10 +102,8 @@ fn rss_must_match_the_queues_served() {
 #[test]
 fn interrupts_and_workers_belong_near_the_nic() {
     for core in [7, 12] {
-        expect(
-            &judged("", |nic| nic.interrupts[1].cores = vec![core]),
-            &[("interrupts", Warning, "echo 1 > /proc/irq/91/smp_affinity_list")],
-        );
+        let misplaced = judged("", |nic| nic.interrupts[1].cores = vec![core]);
+        expect(&misplaced, &[("interrupts", Warning, "echo 1 > /proc/irq/91/smp_affinity_list")]);
     }
     expect(&judged("cores = [7, 8]", |_| {}), &[("numa", Warning, "")]);
     let defer = "echo 2 > /sys/class/net/eth0/napi_defer_hard_irqs; echo 200000 > /sys/class/net/eth0/gro_flush_timeout";
@@ -118,10 +112,8 @@ fn interrupts_and_workers_belong_near_the_nic() {
         &[("busy poll", Warning, defer), ("interrupts", Warning, "echo 4 > /proc/irq/93/smp_affinity_list")],
     );
     let balanced = Host { runs_irqbalance: true, ..server() };
-    expect(
-        &nic::judge(&tuned(), &Default::default(), Some(&[6, 7]), &balanced),
-        &[("irqbalance", Warning, "systemctl stop irqbalance")],
-    );
+    let findings = nic::judge(&tuned(), &Default::default(), Some(&[6, 7]), &balanced);
+    expect(&findings, &[("irqbalance", Warning, "systemctl stop irqbalance")]);
 }
 
 #[test]
@@ -165,14 +157,8 @@ fn an_ordinary_user_lacks_privileges_unless_another_runs_the_switch() {
         ..server()
     };
     let judged = |host| host::judge(&host, Failure, nic::locked_bytes(&tuned(), &Default::default(), &host));
-    expect(
-        &judged(user(Runner::ThisUser)),
-        &[
-            ("privileges", Failure, ""),
-            ("kernel", Unknown, ""),
-            ("locked memory", Failure, "ulimit -l 49152"),
-        ],
-    );
+    let memory = ("locked memory", Failure, "ulimit -l 49152");
+    expect(&judged(user(Runner::ThisUser)), &[("privileges", Failure, ""), ("kernel", Unknown, ""), memory]);
     for runner in [Runner::Systemd, Runner::Running] {
         expect(&judged(user(runner)), &[("kernel", Unknown, "")]);
     }

@@ -50,15 +50,13 @@ fn link(named: &Interface, uplink: &Uplink, interfaces: &Interfaces) -> Finding 
         nics().chain([&uplink.base, named]).filter(|it| !it.is_up).map(|it| &it.name).collect();
     down.dedup();
     let mend = down.into_iter().map(|name| format!("ip link set dev {} up", shell_word(name))).collect();
-    let finding = match (named.outage(), nics().find_map(|nic| Some((&nic.name, nic.outage()?)))) {
+    let (level, message) = match (named.outage(), nics().find_map(|nic| Some((&nic.name, nic.outage()?)))) {
         (Some(outage), _) if named.is_up => {
-            Level::Failure.of("link", format!("{outage}; check the cable and the other end"))
+            (Level::Failure, format!("{outage}; check the cable and the other end"))
         }
-        (Some(outage), _) => Level::Failure.of("link", outage),
-        (None, Some((member, outage))) => {
-            Level::Warning.of("link", format!("it goes without {member}: {outage}"))
-        }
-        (None, None) => Level::Ok.of("link", "up, with a carrier"),
+        (Some(outage), _) => (Level::Failure, outage.to_owned()),
+        (None, Some((member, outage))) => (Level::Warning, format!("it goes without {member}: {outage}")),
+        (None, None) => (Level::Ok, "up, with a carrier".to_owned()),
     };
-    Finding { mend, ..finding.about(&named.name) }
+    Finding { mend, ..level.of("link", message).about(&named.name) }
 }

@@ -15,7 +15,7 @@ pub struct BufferedSocket {
     pub set: SocketSet<'static>,
     pub handle: SocketHandle,
     /// This field is declared after the set, so that it outlives the socket.
-    send_buffer: MmapRaw,
+    pub send_buffer: MmapRaw,
 }
 
 impl BufferedSocket {
@@ -33,11 +33,5 @@ impl BufferedSocket {
         let mut set = SocketSet::new(Vec::with_capacity(1));
         let handle = set.add(Socket::new(SocketBuffer::new(receive), SocketBuffer::new(send)));
         Ok(BufferedSocket { set, handle, send_buffer })
-    }
-
-    /// Where a write goes while the send buffer is empty.
-    #[inline]
-    pub fn send_buffer_start(&self) -> *const u8 {
-        self.send_buffer.as_ptr()
     }
 }

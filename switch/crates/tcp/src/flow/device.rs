@@ -12,36 +12,22 @@ use crate::frame::{self, EthernetHeader};
 const HEADERS_ONLY: usize = 128;
 
 /// What the flows of an endpoint share during a turn.
+#[derive(Default)]
 pub struct Turn {
     /// The interface's MTU. A flow's path may allow less.
     pub mtu: usize,
     pub now: Time,
-    pub sent: SentFrames,
-}
-
-#[derive(Default)]
-pub struct SentFrames {
-    pub frames: u64,
-    pub bytes: u64,
-    /// The length of the last segment's payload and TCP options.
-    pub payload: usize,
-    /// The sequence number of the last SYN. smoltcp does not reveal it in any other way.
-    pub syn: Option<TcpSeqNumber>,
+    pub frames_sent: u64,
+    pub bytes_sent: u64,
+    /// The length of the payload and TCP options of the last segment sent.
+    pub last_payload: usize,
+    /// The sequence number of the last SYN sent. smoltcp does not reveal it in any other way.
+    pub last_syn: Option<TcpSeqNumber>,
 }
 
 impl Turn {
     pub fn new(mtu: usize, now: Time) -> Turn {
-        Turn { mtu, now, sent: SentFrames::default() }
-    }
-
-    #[inline]
-    pub(super) fn device<'a, T>(
-        &'a mut self,
-        ethernet: &'a EthernetHeader,
-        incoming: Option<&'a [u8]>,
-        out: &'a mut T,
-    ) -> CallDevice<'a, T> {
-        CallDevice { incoming, mtu: self.mtu, framer: Framer { out, ethernet, sent: &mut self.sent } }
+        Turn { mtu, now, ..Turn::default() }
     }
 }
 
@@ -59,46 +45,41 @@ impl Transmit for Discard {
     }
 }
 
-pub struct CallDevice<'a, T> {
-    incoming: Option<&'a [u8]>,
-    mtu: usize,
-    framer: Framer<'a, T>,
-}
-
 /// Lets smoltcp write an IP packet straight into a frame, and adds the Ethernet header and the checksums.
-pub struct Framer<'a, T> {
-    out: &'a mut T,
-    ethernet: &'a EthernetHeader,
-    sent: &'a mut SentFrames,
+pub struct CallDevice<'a, T> {
+    pub turn: &'a mut Turn,
+    pub ethernet: &'a EthernetHeader,
+    pub incoming: Option<&'a [u8]>,
+    pub out: &'a mut T,
 }
 
 pub struct Incoming<'a>(&'a [u8]);
 
-impl<'a, T: Transmit> Device for CallDevice<'a, T> {
+impl<T: Transmit> Device for CallDevice<'_, T> {
     type RxToken<'t>
         = Incoming<'t>
     where
         Self: 't;
     type TxToken<'t>
-        = &'t mut Framer<'a, T>
+        = &'t mut Self
     where
         Self: 't;
 
     #[inline]
     fn receive(&mut self, _: Instant) -> Option<(Incoming<'_>, Self::TxToken<'_>)> {
-        Some((Incoming(self.incoming.take()?), &mut self.framer))
+        Some((Incoming(self.incoming.take()?), self))
     }
 
     #[inline]
     fn transmit(&mut self, _: Instant) -> Option<Self::TxToken<'_>> {
-        self.framer.out.has_room().then_some(&mut self.framer)
+        self.out.has_room().then_some(self)
     }
 
     #[inline]
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
-        capabilities.max_transmission_unit = self.mtu;
+        capabilities.max_transmission_unit = self.turn.mtu;
         capabilities.checksum = ChecksumCapabilities::ignored();
         capabilities
     }
@@ -111,7 +92,7 @@ impl RxToken for Incoming<'_> {
     }
 }
 
-impl<T: Transmit> TxToken for &mut Framer<'_, T> {
+impl<T: Transmit> TxToken for &mut CallDevice<'_, T> {
     #[inline]
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
         if !self.out.has_room() {
@@ -124,11 +105,11 @@ impl<T: Transmit> TxToken for &mut Framer<'_, T> {
             let (header, packet) = frame.split_at_mut(ethernet.len());
             header.copy_from_slice(ethernet);
             result = Some(write(packet));
-            self.sent.payload = length - if frame::is_ipv4(packet) { 40 } else { 60 };
-            self.sent.syn = frame::fill_checksums(packet, offloaded).or(self.sent.syn);
+            self.turn.last_payload = length - if frame::is_ipv4(packet) { 40 } else { 60 };
+            self.turn.last_syn = frame::fill_checksums(packet, offloaded).or(self.turn.last_syn);
         });
-        self.sent.frames += 1;
-        self.sent.bytes += (ethernet.len() + length) as u64;
+        self.turn.frames_sent += 1;
+        self.turn.bytes_sent += (ethernet.len() + length) as u64;
         result.expect("the queue had room")
     }
 }

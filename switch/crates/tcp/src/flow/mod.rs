@@ -16,8 +16,8 @@ use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer};
 use smoltcp::wire::{HardwareAddress, IpCidr, TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
 use self::buffers::BufferedSocket;
-use self::device::Discard;
 pub use self::device::Turn;
+use self::device::{CallDevice, Discard};
 use crate::delayed_ack::{self, DelayedAck};
 use crate::frame::{EthernetHeader, FlowKey, Macs, Segment};
 use crate::path_mtu::PathMtu;
@@ -96,7 +96,7 @@ impl Flow {
     }
 
     /// Rebuilds the state after [`answer_syn`], by replaying the SYN with the same seed and time.
-    pub fn accept(syn: &Segment<'_>, seed: u64, window_bytes: usize, mut then: Turn) -> Option<Flow> {
+    pub fn accept(syn: &Segment, seed: u64, window_bytes: usize, mut then: Turn) -> Option<Flow> {
         let mut flow = Flow::new(syn.key, seed, window_bytes, &then).ok()?;
         flow.ethernet = EthernetHeader::reply_to(syn);
         flow.socket_mut().listen(syn.key.local()).ok()?;
@@ -131,18 +131,14 @@ impl Flow {
     #[inline]
     pub fn prefetch(&self) {
         prefetch::lines::<4>(std::ptr::without_provenance(self.next_read_address));
-        prefetch::lines::<4>(self.tcp.send_buffer_start());
+        // A write to an empty send buffer goes to its start.
+        prefetch::lines::<4>(self.tcp.send_buffer.as_ptr());
         prefetch::value(self.socket());
     }
 
     /// Returns whether the segment acknowledged new bytes.
     #[inline]
-    pub fn handle_segment(
-        &mut self,
-        segment: &Segment<'_>,
-        turn: &mut Turn,
-        out: &mut impl Transmit,
-    ) -> bool {
+    pub fn handle_segment(&mut self, segment: &Segment, turn: &mut Turn, out: &mut impl Transmit) -> bool {
         let (tcp, socket) = (&segment.tcp, self.socket());
         let (queued, state, payload) = (socket.send_queue(), socket.state(), tcp.payload().len());
         let synchronised = !matches!(state, State::Listen | State::SynSent | State::SynReceived);
@@ -154,8 +150,8 @@ impl Flow {
         let expected = next_read + socket.recv_queue();
         let unacked = TcpSeqNumber(first_sent.0.wrapping_add((self.written - queued as u64) as i32));
         // Both distances are negative in a segment from the past.
-        let (ahead, newly_acked) =
-            (distance(expected, tcp.seq_number()), distance(unacked, tcp.ack_number()));
+        let ahead = distance(expected, tcp.seq_number());
+        let newly_acked = distance(unacked, tcp.ack_number());
         // The peer's FIN takes one sequence number.
         let fin = i32::from(!socket.may_recv() || state == State::CloseWait);
         let is_news = payload > 0 || newly_acked > 0;
@@ -199,7 +195,7 @@ impl Flow {
     }
 
     #[cold]
-    fn handle_handshake(&mut self, segment: &Segment<'_>, turn: &mut Turn, out: &mut impl Transmit) {
+    fn handle_handshake(&mut self, segment: &Segment, turn: &mut Turn, out: &mut impl Transmit) {
         let (before, sequence) = (self.state(), segment.tcp.seq_number());
         let implausible =
             self.next_read.is_some_and(|next| distance(next, sequence).unsigned_abs() >= PLAUSIBLE);
@@ -216,7 +212,7 @@ impl Flow {
 
     /// smoltcp drops the payload of a segment whose ACK number is out of date, so that number is updated first.
     #[cold]
-    fn handle_old_ack(&mut self, segment: &Segment<'_>, turn: &mut Turn, out: &mut impl Transmit) {
+    fn handle_old_ack(&mut self, segment: &Segment, turn: &mut Turn, out: &mut impl Transmit) {
         // An ACK from further back than the send buffer is a blind guess (RFC 5961, section 5).
         let lag = distance(segment.tcp.ack_number(), self.unacked()).unsigned_abs();
         if u64::from(lag) > self.acknowledged().min(self.socket().send_capacity() as u64) {
@@ -234,7 +230,7 @@ impl Flow {
     #[cold]
     fn handle_retransmission(
         &mut self,
-        segment: &Segment<'_>,
+        segment: &Segment,
         expected: TcpSeqNumber,
         turn: &mut Turn,
         out: &mut impl Transmit,
@@ -253,7 +249,7 @@ impl Flow {
 
     /// Handles a segment that closes the peer's window, or arrives while it is closed.
     #[cold]
-    fn handle_zero_window(&mut self, segment: &Segment<'_>, turn: &mut Turn, out: &mut impl Transmit) {
+    fn handle_zero_window(&mut self, segment: &Segment, turn: &mut Turn, out: &mut impl Transmit) {
         let is_current = self.update_peer_window(segment);
         self.ingress(segment.packet, turn, out);
         if is_current {
@@ -262,7 +258,7 @@ impl Flow {
     }
 
     /// Records the window that the segment announces, if its ACK number is current. Returns whether it is.
-    fn update_peer_window(&mut self, Segment { tcp, .. }: &Segment<'_>) -> bool {
+    fn update_peer_window(&mut self, Segment { tcp, .. }: &Segment) -> bool {
         let newly_acked =
             usize::try_from(distance(self.unacked(), tcp.ack_number())).ok().filter(|_| tcp.ack());
         let Some(left) = newly_acked.and_then(|count| self.socket().send_queue().checked_sub(count)) else {
@@ -278,7 +274,7 @@ impl Flow {
 
     /// When a window closes and reopens with data in flight, smoltcp is left without a retransmission timer. Duplicate
     /// ACKs trigger a fast retransmit, which starts the timer. With nothing in flight they have no effect.
-    fn restart_timer(&mut self, segment: &Segment<'_>, turn: &mut Turn, out: &mut impl Transmit) {
+    fn restart_timer(&mut self, segment: &Segment, turn: &mut Turn, out: &mut impl Transmit) {
         let Some(next_read) = self.next_read else { return };
         if self.peer_window != 0 && self.socket().send_queue() > 0 {
             let expected =
@@ -290,7 +286,8 @@ impl Flow {
 
     #[inline]
     fn ingress(&mut self, packet: &[u8], turn: &mut Turn, out: &mut impl Transmit) {
-        let (now, mut device) = (smoltcp_time(turn.now), turn.device(&self.ethernet, Some(packet), out));
+        let now = smoltcp_time(turn.now);
+        let mut device = CallDevice { turn, ethernet: &self.ethernet, incoming: Some(packet), out };
         self.interface.poll_ingress_single(now, &mut device, &mut self.tcp.set);
     }
 
@@ -313,14 +310,14 @@ impl Flow {
             if !out.has_room() {
                 return turn.now;
             }
-            turn.sent.syn = None;
-            let mut device = turn.device(&self.ethernet, None, out);
+            turn.last_syn = None;
+            let mut device = CallDevice { turn, ethernet: &self.ethernet, incoming: None, out };
             if self.interface.poll_egress(now, &mut device, &mut self.tcp.set) == PollResult::None {
                 // A timer has expired without producing a segment.
                 return turn.now + Duration::from_millis(1);
             }
-            self.ack.sent(turn.sent.payload);
-            self.first_sent = turn.sent.syn.map(|syn| syn + 1).or(self.first_sent);
+            self.ack.sent(turn.last_payload);
+            self.first_sent = turn.last_syn.map(|syn| syn + 1).or(self.first_sent);
         }
     }
 
@@ -444,7 +441,7 @@ impl Flow {
 
 /// Builds an IP packet with an empty ACK that looks as if it came from the sender of `segment`.
 #[cold]
-fn empty_ack(segment: &Segment<'_>, sequence: TcpSeqNumber, ack: TcpSeqNumber) -> Vec<u8> {
+fn empty_ack(segment: &Segment, sequence: TcpSeqNumber, ack: TcpSeqNumber) -> Vec<u8> {
     let mut packet = segment.headers();
     let mut tcp = TcpPacket::new_unchecked(&mut packet[segment.tcp_at..]);
     tcp.clear_flags();
@@ -457,9 +454,9 @@ fn empty_ack(segment: &Segment<'_>, sequence: TcpSeqNumber, ack: TcpSeqNumber) -
 fn interface(key: FlowKey, seed: u64, mtu: usize, now: Time) -> Interface {
     let mut config = Config::new(HardwareAddress::Ip);
     config.random_seed = seed;
-    let (mut turn, unknown) = (Turn::new(mtu, now), EthernetHeader::default());
-    let mut interface =
-        Interface::new(config, &mut turn.device(&unknown, None, &mut Discard), smoltcp_time(now));
+    let (turn, ethernet) = (&mut Turn::new(mtu, now), &EthernetHeader::default());
+    let mut device = CallDevice { turn, ethernet, incoming: None, out: &mut Discard };
+    let mut interface = Interface::new(config, &mut device, smoltcp_time(now));
     let local = key.local().ip();
     let own = IpCidr::new(local.into(), if local.is_ipv4() { 32 } else { 128 });
     interface.update_ip_addrs(|addresses| addresses.extend([own]));
@@ -469,7 +466,7 @@ fn interface(key: FlowKey, seed: u64, mtu: usize, now: Time) -> Interface {
 /// Sends a SYN-ACK and keeps no state. Returns the number that the peer has to acknowledge. The SYN-ACK announces the
 /// length of `window`, whose contents do not matter.
 pub fn answer_syn(
-    syn: &Segment<'_>,
+    syn: &Segment,
     seed: u64,
     window: &mut [u8],
     turn: &mut Turn,
@@ -481,17 +478,17 @@ pub fn answer_syn(
     let mut sockets = SocketSet::new(Vec::with_capacity(1));
     sockets.add(socket);
     let mut interface = interface(syn.key, seed, turn.mtu, turn.now);
-    turn.sent.syn = None;
-    let mut device = turn.device(&ethernet, Some(syn.packet), out);
+    turn.last_syn = None;
+    let mut device = CallDevice { turn, ethernet: &ethernet, incoming: Some(syn.packet), out };
     interface.poll_ingress_single(now, &mut device, &mut sockets);
     interface.poll_egress(now, &mut device, &mut sockets);
-    turn.sent.syn.map(|syn| syn + 1)
+    turn.last_syn.map(|syn| syn + 1)
 }
 
 /// Sends a reset, by showing the segment to an interface that has no socket.
-pub fn reject(segment: &Segment<'_>, turn: &mut Turn, out: &mut impl Transmit) {
+pub fn reject(segment: &Segment, turn: &mut Turn, out: &mut impl Transmit) {
     let (ethernet, now) = (EthernetHeader::reply_to(segment), smoltcp_time(turn.now));
     let mut interface = interface(segment.key, 0, turn.mtu, turn.now);
-    let mut device = turn.device(&ethernet, Some(segment.packet), out);
+    let mut device = CallDevice { turn, ethernet: &ethernet, incoming: Some(segment.packet), out };
     interface.poll_ingress_single(now, &mut device, &mut SocketSet::new(Vec::new()));
 }

@@ -82,12 +82,8 @@ impl RingOptions {
         let capacity = frame_size.saturating_sub(HEADROOM) / step * step;
         let buffers = (device.mtu + LINK_HEADERS + CHECK_SEQUENCE).div_ceil(capacity.max(1));
         let chained = device.features.map_or(1, |features| features.zero_copy_buffers.max(1));
-        (buffers <= chained).then_some(BufferLayout {
-            zero_copy: true,
-            multi_buffer: buffers > 1,
-            frame_size,
-            mtu: device.mtu,
-        })
+        let layout = BufferLayout { zero_copy: true, multi_buffer: buffers > 1, frame_size, mtu: device.mtu };
+        (buffers <= chained).then_some(layout)
     }
 
     /// The memory that one queue locks.

@@ -34,6 +34,7 @@ const PREFETCH_FRAMES: u32 = 4;
 const ETHERNET_HEADER: usize = 14;
 /// The length of the part of `xsk_tx_metadata` that a checksum request uses.
 const METADATA_BYTES: usize = 16;
+type Metadata = [u8; METADATA_BYTES];
 /// A driver can claim that it needs no wakeup and then never look at the TX ring again. So it gets one anyway after it
 /// has taken nothing for this many flushes.
 const STALLED_FLUSHES: u32 = 32;
@@ -63,8 +64,7 @@ pub struct Rings {
     joined: Vec<u8>,
     /// Room to write a frame that is too long for one buffer, before it is split.
     unsplit: Vec<u8>,
-    /// The number of buffers being sent. It is at most `ring_size`, so that neither the TX nor the completion ring can
-    /// overflow.
+    /// The number of buffers being sent. It is at most `ring_size`, so the TX and completion rings cannot overflow.
     sending: usize,
     /// The highest value of `sending` that still leaves room for the longest frame.
     sending_limit: usize,
@@ -72,8 +72,7 @@ pub struct Rings {
     busy_poll: bool,
     /// Whether sending takes a system call even if the driver has not asked for one.
     always_wake: bool,
-    /// How many buffers the driver had taken from the TX ring at the last flush, and for how many flushes that has not
-    /// changed.
+    /// How many buffers the driver has taken from the TX ring, and for how many flushes that has not changed.
     stall: (u32, u32),
     checksum_offload: bool,
 }
@@ -88,7 +87,7 @@ impl Rings {
         );
         // The kernel would bind the socket, and then quietly send nothing.
         ensure!(
-            device.transmit_queues().is_none_or(|count| queue < count),
+            device.channels().is_none_or(|[_, transmit]| queue < transmit),
             "queue {queue} of {name} receives and cannot send; give it as many transmit queues as receive queues \
              with `ethtool -L {name}`"
         );
@@ -112,19 +111,16 @@ impl Rings {
         let (offsets, ring_size) = (socket.ring_offsets()?, slots as usize);
         let longest = (layout.mtu + LINK_HEADERS).div_ceil(layout.frame_size - HEADROOM) as usize;
         let umem = Umem::register(&socket, BUFFERS_PER_SLOT * slots, layout.frame_size, metadata_bytes)?;
-        let addresses = |option, page, offsets, slots| Ring::map(&socket, option, page, offsets, slots);
-        let descriptors = |option, page, offsets| Ring::map(&socket, option, page as u64, offsets, slots);
+        let fill = (XDP_UMEM_FILL_RING, XDP_UMEM_PGOFF_FILL_RING, offsets.fr);
+        let rx = (XDP_RX_RING, XDP_PGOFF_RX_RING as u64, offsets.rx);
+        let tx = (XDP_TX_RING, XDP_PGOFF_TX_RING as u64, offsets.tx);
+        let completion = (XDP_UMEM_COMPLETION_RING, XDP_UMEM_PGOFF_COMPLETION_RING, offsets.cr);
         let mut rings = Self {
             umem,
-            fill: Producer(addresses(XDP_UMEM_FILL_RING, XDP_UMEM_PGOFF_FILL_RING, offsets.fr, 2 * slots)?),
-            rx: Consumer::new(descriptors(XDP_RX_RING, XDP_PGOFF_RX_RING, offsets.rx)?),
-            tx: Producer(descriptors(XDP_TX_RING, XDP_PGOFF_TX_RING, offsets.tx)?),
-            completion: Consumer::new(addresses(
-                XDP_UMEM_COMPLETION_RING,
-                XDP_UMEM_PGOFF_COMPLETION_RING,
-                offsets.cr,
-                slots,
-            )?),
+            fill: Producer(Ring::map(&socket, fill, 2 * slots)?),
+            rx: Consumer::new(Ring::map(&socket, rx, slots)?),
+            tx: Producer(Ring::map(&socket, tx, slots)?),
+            completion: Consumer::new(Ring::map(&socket, completion, slots)?),
             socket,
             layout,
             joined: Vec::new(),
@@ -159,8 +155,7 @@ impl Rings {
         (self.layout.frame_size - HEADROOM) as usize
     }
 
-    /// Collects the parts of a multi-buffer frame. The kernel puts a frame into the RX ring whole or not at all, which
-    /// bounds its length.
+    /// Collects the parts of a multi-buffer frame. Its length is bounded, since all of it is in the RX ring at once.
     #[inline(never)]
     fn join(&mut self, part: &[u8], is_last: bool, each: &mut dyn FnMut(&[u8], &mut Self)) {
         self.joined.extend_from_slice(part);
@@ -187,7 +182,7 @@ impl Rings {
     }
 
     #[inline(never)]
-    fn split(&mut self, frame: &[u8], mut request: Option<[u8; METADATA_BYTES]>) {
+    fn split(&mut self, frame: &[u8], mut request: Option<Metadata>) {
         let mut parts = frame.chunks(self.capacity()).peekable();
         while let Some(part) = parts.next() {
             self.push(part.len(), if parts.peek().is_some() { XDP_PKT_CONTD } else { 0 }, |buffer| {
@@ -199,12 +194,7 @@ impl Rings {
 
     /// Puts one buffer into the TX ring. `write` fills it, and returns any metadata to place before it.
     #[inline]
-    fn push(
-        &mut self,
-        length: usize,
-        mut options: u32,
-        write: impl FnOnce(&mut [u8]) -> Option<[u8; METADATA_BYTES]>,
-    ) {
+    fn push(&mut self, length: usize, mut options: u32, write: impl FnOnce(&mut [u8]) -> Option<Metadata>) {
         let addr = self.umem.allocate() + u64::from(HEADROOM);
         // SAFETY: the buffer was free, and holds these bytes.
         let buffer =
@@ -342,9 +332,8 @@ impl Transmit for Rings {
 
     #[inline]
     fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        if !self.has_room()
-            || !(ETHERNET_HEADER..=(self.layout.mtu + LINK_HEADERS) as usize).contains(&length)
-        {
+        let lengths = ETHERNET_HEADER..=(self.layout.mtu + LINK_HEADERS) as usize;
+        if !self.has_room() || !lengths.contains(&length) {
             return false;
         }
         let offloaded = self.checksum_offload;
@@ -395,11 +384,10 @@ impl AsFd for Rings {
     }
 }
 
-/// Builds the request for the device to compute a frame's TCP checksum. Other frames get an empty request, because a
-/// zero-copy driver reads one whatever the descriptor says, and would otherwise find that of the buffer's previous
-/// frame.
+/// Builds the request for the device to compute a frame's TCP checksum. Other frames get an empty one, because a
+/// zero-copy driver reads a request whatever the descriptor says, and would find that of the buffer's previous frame.
 #[inline(never)]
-fn checksum_request(frame: &mut [u8]) -> [u8; METADATA_BYTES] {
+fn checksum_request(frame: &mut [u8]) -> Metadata {
     let mut request = [0; METADATA_BYTES];
     if let Some((start, offset)) = frame::leave_checksum_unfinished(frame) {
         request[..8].copy_from_slice(&u64::from(libc::XDP_TXMD_FLAGS_CHECKSUM).to_ne_bytes());
@@ -410,10 +398,10 @@ fn checksum_request(frame: &mut [u8]) -> [u8; METADATA_BYTES] {
 
 fn explain(error: &io::Error, device: &Device, options: &RingOptions, layout: BufferLayout) -> String {
     let locked_mebibytes = options.locked_bytes(layout.frame_size).div_ceil(1 << 20);
+    let Device { name, driver, .. } = device;
     match error.raw_os_error() {
         _ if is_taken(error) => {
-            "another AF_XDP socket holds the queue, perhaps another switch's; `ss --xdp -p` names it"
-                .to_owned()
+            "another AF_XDP socket holds the queue, perhaps another switch's; `ss --xdp -p` names it".into()
         }
         Some(libc::EPERM | libc::EACCES) => Unavailable::not_permitted("do so").to_string(),
         Some(libc::ENOBUFS | libc::ENOMEM) => format!(
@@ -421,15 +409,12 @@ fn explain(error: &io::Error, device: &Device, options: &RingOptions, layout: Bu
              (`ulimit -l`, or LimitMEMLOCK under systemd), or use smaller rings"
         ),
         Some(libc::ENODEV) => "the interface has gone".to_owned(),
-        Some(libc::ENETDOWN) => format!("the interface is down; run `ip link set {} up`", device.name),
+        Some(libc::ENETDOWN) => format!("the interface is down; run `ip link set {name} up`"),
         Some(libc::EINVAL) if options.checksum_offload => {
-            "`checksum_offload` needs Linux 6.11 or later".to_owned()
+            "`checksum_offload` needs Linux 6.11 or later".into()
         }
         _ if layout.zero_copy => {
-            format!(
-                "driver {} has no zero-copy, or not with its present settings; allow copy mode",
-                device.driver
-            )
+            format!("driver {driver} has no zero-copy, or not with its present settings; allow copy mode")
         }
         _ => "the number of queues must not change meanwhile".to_owned(),
     }

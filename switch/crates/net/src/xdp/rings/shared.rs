@@ -22,28 +22,23 @@ pub struct Umem {
 }
 
 impl Umem {
-    /// With `metadata_bytes`, the kernel looks for a request of that length before each frame to send.
-    pub fn register(
-        socket: &XdpSocket,
-        count: u32,
-        buffer_bytes: u32,
-        metadata_bytes: u32,
-    ) -> io::Result<Umem> {
-        let length = count as usize * buffer_bytes as usize;
+    /// Maps `count` buffers of `size` bytes. The kernel looks for a request of `metadata_bytes` before each frame sent.
+    pub fn register(socket: &XdpSocket, count: u32, size: u32, metadata_bytes: u32) -> io::Result<Umem> {
+        let length = count as usize * size as usize;
         let memory = MmapRaw::from(MmapMut::map_anon(length)?);
         // If this is refused, small pages work too.
         let _ = memory.advise(Advice::HugePage);
         let registration = libc::xdp_umem_reg {
             addr: memory.as_ptr() as u64,
             len: length as u64,
-            chunk_size: buffer_bytes,
+            chunk_size: size,
             headroom: 0,
             flags: if metadata_bytes > 0 { libc::XDP_UMEM_TX_METADATA_LEN } else { 0 },
             tx_metadata_len: metadata_bytes,
         };
         sockopt::set(socket, libc::SOL_XDP, libc::XDP_UMEM_REG, registration)?;
-        let free = (0..u64::from(count)).rev().map(|buffer| buffer * u64::from(buffer_bytes)).collect();
-        Ok(Umem { memory, buffer_bytes: buffer_bytes.into(), free })
+        let free = (0..u64::from(count)).rev().map(|buffer| buffer * u64::from(size)).collect();
+        Ok(Umem { memory, buffer_bytes: size.into(), free })
     }
 
     #[inline]
@@ -70,6 +65,9 @@ impl Umem {
     }
 }
 
+/// Which of a socket's four rings is meant: its socket option, its offset for `mmap`, and the layout of its header.
+type Place = (libc::c_int, u64, xdp_ring_offset);
+
 /// A ring of `T`, which is a descriptor or an address. The counters wrap.
 pub struct Ring<T> {
     memory: MmapRaw,
@@ -81,14 +79,7 @@ pub struct Ring<T> {
 }
 
 impl<T: Copy> Ring<T> {
-    /// Creates one of the socket's four rings. `option` says which, and `page` is that ring's offset for `mmap`.
-    pub fn map(
-        socket: &XdpSocket,
-        option: libc::c_int,
-        page: u64,
-        offsets: xdp_ring_offset,
-        slots: u32,
-    ) -> io::Result<Self> {
+    pub fn map(socket: &XdpSocket, (option, page, offsets): Place, slots: u32) -> io::Result<Self> {
         assert!(slots.is_power_of_two());
         sockopt::set(socket, libc::SOL_XDP, option, slots)?;
         let length = offsets.desc as usize + slots as usize * size_of::<T>();

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use libc::{SOL_SOCKET, SOL_XDP, c_int};
 use rustix::io::Errno;
 use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, socket_with};
 
 use crate::sockopt;
 use crate::xdp::startup::Unavailable;
@@ -17,12 +17,8 @@ pub struct XdpSocket(OwnedFd);
 
 impl XdpSocket {
     pub fn new() -> io::Result<XdpSocket> {
-        Ok(XdpSocket(rustix::net::socket_with(
-            AddressFamily::XDP,
-            SocketType::RAW,
-            SocketFlags::CLOEXEC,
-            None,
-        )?))
+        let socket = socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+        Ok(XdpSocket(socket))
     }
 
     pub fn bind(&self, device_index: u32, queue: u32, flags: u16) -> io::Result<()> {
@@ -36,8 +32,7 @@ impl XdpSocket {
         let _ = rustix::net::send(self, &[], SendFlags::DONTWAIT);
     }
 
-    /// Tells a driver that ran out of buffers that there are more, or busy-polls it. If this fails, the driver keeps
-    /// asking.
+    /// Tells a driver that ran out of buffers that there are more, or busy-polls it. On a failure it asks again.
     pub fn wake_receive(&self) {
         let _ = rustix::net::recv(self, &mut [0_u8; 0], RecvFlags::DONTWAIT);
     }
@@ -80,12 +75,10 @@ impl AsFd for XdpSocket {
 
 /// Whether the kernel lets a frame span several buffers, as it does from Linux 6.6. Fails if there is no AF_XDP at all.
 pub fn has_multi_buffer() -> anyhow::Result<bool> {
+    const MISSING: &str = "the kernel lacks CONFIG_XDP_SOCKETS, or a sandbox forbids AF_XDP";
     let socket = XdpSocket::new().map_err(|error| match Errno::from_io_error(&error) {
         Some(Errno::PERM | Errno::ACCESS) => Unavailable::not_permitted("open an AF_XDP socket").into(),
-        Some(Errno::AFNOSUPPORT) => {
-            Unavailable::Kernel("the kernel lacks CONFIG_XDP_SOCKETS, or a sandbox forbids AF_XDP".into())
-                .into()
-        }
+        Some(Errno::AFNOSUPPORT) => Unavailable::Kernel(MISSING.into()).into(),
         _ => anyhow::Error::new(error).context("cannot open an AF_XDP socket"),
     })?;
     // The kernel checks the flags before it looks for the device. So "no such device" means that it knows the flag.
