@@ -12,22 +12,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use matip_common::limits::HALF_OPEN_CONNECTIONS;
-use matip_lab::bench::load::Server;
-use matip_lab::bench::protocol::{Matip, Protocol};
+use matip_lab::bench::RunConfig;
 use matip_lab::bench::site::{SocketKind, TrialSite};
-use matip_lab::bench::switch::SwitchSettings;
+use matip_lab::bench::switch::{LocalSwitch, SwitchSettings};
 use matip_lab::bench::workload::Preset;
-use matip_lab::bench::{RunConfig, load};
 use matip_lab::process::SwitchProcess;
 use matip_net::xdp::frame;
 use matip_server::runtime::cores;
 use socket2::{Domain, Socket, Type};
 
-const USUAL_RATE: u32 = 50_000;
+const DEFAULT_RATE: u32 = 50_000;
 const MEASURED: Duration = Duration::from_secs(3);
 /// The flood and the newcomer stop after this long, even if the trial fails.
 const LONGEST_TRIAL: Duration = Duration::from_secs(8);
-const MOST_GROWTH_MIB: f64 = 32.0;
+const MAX_GROWTH_MIB: f64 = 32.0;
 
 /// Each flood comes from the 65,536 addresses that start here.
 const ALLOWED: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
@@ -45,22 +43,6 @@ struct Figures {
     opens: Vec<Duration>,
 }
 
-struct Running(SwitchProcess);
-
-impl Server for Running {
-    fn address(&self) -> SocketAddr {
-        self.0.ready.listeners[0].address
-    }
-
-    fn protocol(&self, session: u32) -> Box<dyn Protocol> {
-        Box::new(Matip::new(session, None))
-    }
-
-    fn pid(&self) -> Option<u32> {
-        Some(self.0.pid())
-    }
-}
-
 fn syn(source: SocketAddrV4, target: SocketAddrV4) -> Vec<u8> {
     let mut packet = [
         &[0x45, 0, 0, 40, 0, 0, 0x40, 0, 64, 6, 0, 0][..],
@@ -75,7 +57,7 @@ fn syn(source: SocketAddrV4, target: SocketAddrV4) -> Vec<u8> {
     packet
 }
 
-/// Returns the rate reached.
+/// Sends SYNs while `goes_on`, and returns the rate that it reached.
 fn flood(sources: Ipv4Addr, target: SocketAddr, rate: u32, goes_on: impl Fn() -> bool) -> Result<f64> {
     let SocketAddr::V4(target) = target else { bail!("the bed's switch listens on IPv4") };
     let socket = Socket::new(Domain::IPV4, Type::RAW, Some(libc::IPPROTO_RAW.into()))?;
@@ -109,42 +91,36 @@ fn keep_connecting(target: SocketAddr, goes_on: impl Fn() -> bool) -> Result<Vec
     Ok(opens)
 }
 
-fn start_switch(site: &TrialSite, plan: &RunConfig) -> Result<Running> {
-    let side = site.server_side().context("a flood needs the test bed")?;
-    let settings = SwitchSettings { backend: SocketKind::Xdp, batap: false, sync: false };
-    let configuration = format!(
+fn start_switch(local: &LocalSwitch, site: &TrialSite, config: &RunConfig) -> Result<SwitchProcess> {
+    let links = format!(
         "{}\n[[link]]\nname = 'flooder'\nallow = ['{ALLOWED}/16']\nbatap = false\n\
          [[link]]\nname = 'newcomer'\nallow = ['{}']\npeer_hld = 0xFFF0\nbatap = false\n",
-        settings.configuration(&plan.workload, site, Some(&side.interface), Some(&plan.server_cores)),
+        local.settings.links(&config.workload, site),
         site.sources[0],
     );
-    SwitchProcess::start(
-        env!("CARGO_BIN_EXE_matip-under-bench").as_ref(),
-        &configuration,
-        site.folder()?,
-        Some(side),
-    )
-    .map(Running)
+    local.start(site, config, &links)
 }
 
 /// Fails unless every message arrives once and in order, and the newcomer always gets in.
-fn trial(plan: &RunConfig, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
-    let site = TrialSite::new(plan)?;
-    let mut switch = start_switch(&site, plan)?;
+fn trial(config: &RunConfig, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
+    let site = TrialSite::new(config)?;
+    let settings = SwitchSettings { backend: SocketKind::Xdp, batap: false, sync: false };
+    let local = LocalSwitch { program: env!("CARGO_BIN_EXE_matip-under-bench").into(), settings };
+    let mut switch = start_switch(&local, &site, config)?;
     let (target, start, over) = (switch.address(), Instant::now(), AtomicBool::new(false));
     let goes_on = || !over.load(Relaxed) && start.elapsed() < LONGEST_TRIAL;
     let flood_from_the_switchs_core = || {
-        cores::pin(plan.server_cores[0]);
+        cores::pin(config.server_cores[0]);
         flood(sources, target, rate, goes_on)
     };
     let (load, syns, opens) = thread::scope(|scope| {
         let flooder = scope.spawn(|| site.at_generator(flood_from_the_switchs_core));
         let newcomer = scope.spawn(|| site.at_generator(|| keep_connecting(target, goes_on)));
-        let load = load::drive(&site, plan, &mut switch);
+        let load = local.load(&mut switch, &site, config);
         over.store(true, Relaxed);
         (load, flooder.join().unwrap(), newcomer.join().unwrap())
     });
-    let (load, interface) = (load?, switch.0.report()?.interfaces.remove(0));
+    let (load, interface) = (load?, switch.report()?.interfaces.remove(0));
     Ok(Figures {
         messages_per_second: load.messages_per_second,
         resident_mib: load.server_resident_bytes.context("the switch's memory is unknown")? as f64
@@ -157,19 +133,16 @@ fn trial(plan: &RunConfig, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
 }
 
 fn main() -> Result<()> {
-    let rate = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(USUAL_RATE);
-    let plan = RunConfig {
-        duration: MEASURED,
-        timeout: Duration::from_secs(4),
-        ..RunConfig::new(Preset::Windowed.into())?
-    };
+    let rate = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(DEFAULT_RATE);
+    let usual = RunConfig::new(Preset::Windowed.into())?;
+    let config = RunConfig { duration: MEASURED, timeout: Duration::from_secs(4), ..usual };
     println!(
         "{} sessions with {} messages in flight each, from core {}. The switch and the flood's sender share core {}.",
-        plan.workload.sessions, plan.workload.window, plan.generator_cores[0], plan.server_cores[0]
+        config.workload.sessions, config.workload.window, config.generator_cores[0], config.server_cores[0]
     );
     println!("flood      SYNs/s  messages/s  resident MiB   denied  crowded out  opens  slowest open");
     let measure = |name: &str, sources, rate| {
-        let figures = trial(&plan, sources, rate).with_context(|| format!("flood: {name}"))?;
+        let figures = trial(&config, sources, rate).with_context(|| format!("flood: {name}"))?;
         let Figures { messages_per_second, resident_mib, syns_per_second, denied, crowded_out, opens } =
             &figures;
         let slowest = opens.iter().max().context("another partner never tried to connect")?;
@@ -183,18 +156,13 @@ fn main() -> Result<()> {
     let calm = measure("none", DENIED, 0)?;
     let (denied, allowed) = (measure("denied", DENIED, rate)?, measure("allowed", ALLOWED, rate)?);
 
-    let kept = denied.messages_per_second / calm.messages_per_second;
+    let kept = 100.0 * denied.messages_per_second / calm.messages_per_second;
     let growth = allowed.resident_mib - calm.resident_mib;
-    println!(
-        "No message was lost. Denied: {:.0}% of the rate was kept. Allowed: {growth:.1} MiB more.",
-        kept * 100.0
-    );
+    println!("No message was lost. Denied: {kept:.0}% of the rate was kept. Allowed: {growth:.1} MiB more.");
     ensure!(denied.denied > 0, "the flood from denied sources never arrived");
-    ensure!(
-        allowed.crowded_out > 0,
-        "the flood was too thin to fill the {HALF_OPEN_CONNECTIONS} half-open places"
-    );
-    ensure!(kept >= 0.5, "a flood from denied sources took more than half the rate");
-    ensure!(growth < MOST_GROWTH_MIB, "a flood from an allowed prefix took {MOST_GROWTH_MIB} MiB or more");
+    let is_full = allowed.crowded_out > 0;
+    ensure!(is_full, "the flood was too thin to fill the {HALF_OPEN_CONNECTIONS} half-open places");
+    ensure!(kept >= 50.0, "a flood from denied sources took more than half the rate");
+    ensure!(growth < MAX_GROWTH_MIB, "a flood from an allowed prefix took {MAX_GROWTH_MIB} MiB or more");
     Ok(())
 }

@@ -7,7 +7,9 @@
 #[path = "rig/traffic.rs"]
 mod traffic;
 
+use std::iter::StepBy;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -121,13 +123,7 @@ struct Peer {
 }
 
 impl Peers {
-    fn new(
-        plug: Plug,
-        numbers: impl Iterator<Item = usize>,
-        window: usize,
-        own: u8,
-        switch: SocketAddr,
-    ) -> Peers {
+    fn new(plug: Plug, numbers: StepBy<Range<usize>>, window: usize, own: u8, switch: SocketAddr) -> Peers {
         let next_hop = |key: FlowKey| Some(EthernetHeader::new([4; 6], [2; 6], &[], key.peer().ip()));
         let mut stack =
             stack(plug, vec![], &FlowHandoff::new(&[Waker::new().unwrap()], next_hop).unwrap(), 0);
@@ -211,8 +207,7 @@ fn measure(workload: Workload, cores: &[usize]) -> f64 {
 }
 
 fn main() {
-    let cores: Vec<usize> =
-        core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
+    let cores = matip_lab::bench::allowed_cores().unwrap();
     assert!(cores.len() >= 2, "this needs two CPUs");
     let mut rows = Vec::new();
     for workers in [1, 2] {
@@ -220,10 +215,8 @@ fn main() {
             let mut runs = [(); 3].map(|()| measure(workload, &cores[..workers]));
             runs.sort_by(f64::total_cmp);
             let (nanoseconds, rate) = (runs[1], workers as f64 * 1e9 / runs[1]);
-            eprintln!(
-                "{:9} {workers} workers {nanoseconds:5.0} ns a message, {rate:9.0} a second",
-                workload.name
-            );
+            let name = workload.name;
+            eprintln!("{name:9} {workers} workers {nanoseconds:5.0} ns a message, {rate:9.0} a second");
             rows.push(json!({ "workload": workload.name, "workers": workers, "nanoseconds": nanoseconds, "messages_per_second": rate }));
         }
     }

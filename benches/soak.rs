@@ -50,10 +50,9 @@ fn main() -> Result<()> {
         .replace("127.0.0.1", &bed.peers.ipv4[0].to_string())
         .replace("'kernel'", &format!("'xdp'\ninterface = '{}'", bed.switch.interface));
     let single = |config: &str, folder: &Path, side| {
-        anyhow::Ok(vec![(
-            SwitchProcess::start(env!("CARGO_BIN_EXE_matip-under-bench").as_ref(), config, folder, side)?,
-            folder.to_owned(),
-        )])
+        let program = env!("CARGO_BIN_EXE_matip-under-bench");
+        let switch = SwitchProcess::start(program.as_ref(), config, folder, side)?;
+        anyhow::Ok(vec![(switch, folder.to_owned())])
     };
     let three = (0..3).map(|node| Ok((nodes.start(node, &config)?, nodes.folders[node].clone())));
     let (on_kernel, on_xdp) =
@@ -125,11 +124,8 @@ impl Subject<'_> {
             (0..MEASURES.len()).map(|it| format!("{:.1}, {:.1}", mean(1, it), mean(4, it))).collect();
         println!("| {} | {messages} | {} | {} |", self.name, samples.len(), cells.join(" | "));
         for (measure, name) in MEASURES.iter().enumerate() {
-            ensure!(
-                mean(4, measure) <= MAX_GROWTH * mean(1, measure),
-                "{}: {name} did not stay level",
-                self.name
-            );
+            let is_level = mean(4, measure) <= MAX_GROWTH * mean(1, measure);
+            ensure!(is_level, "{}: {name} did not stay level", self.name);
         }
         Ok(())
     }

@@ -52,17 +52,15 @@ pub fn compare(api: &Api, switch: &SwitchProcess, relay: &mut Relay, config: &Pa
     }
 
     let rate = BURST as f64 / BURST_INTERVAL.as_secs_f64();
-    println!(
-        "| At {rate:.0} messages/s | Delivery: median | 99% | longest | Worker's answer: median | 99% | longest |"
-    );
+    let columns = "Delivery: median | 99% | longest | Worker's answer: median | 99% | longest";
+    println!("| At {rate:.0} messages/s | {columns} |");
     println!("|---|---|---|---|---|---|---|");
     let [scrapes, searches, reloads] = disturbed.done;
     let beside = format!("Beside {scrapes} scrapes, {searches} searches and {reloads} reloads");
     for (name, Figures { delivery, answer, .. }) in [("Alone", alone), (&beside, disturbed)] {
         let cells = [delivery, answer].map(|times| {
-            [0.5, 0.99, 1.0]
-                .map(|part| format!("{:.2} ms", times.value_at_quantile(part) as f64 / 1e3))
-                .join(" | ")
+            let cell = |quantile| format!("{:.2} ms", times.value_at_quantile(quantile) as f64 / 1e3);
+            [0.5, 0.99, 1.0].map(cell).join(" | ")
         });
         println!("| {name} | {} |", cells.join(" | "));
     }
@@ -72,13 +70,8 @@ pub fn compare(api: &Api, switch: &SwitchProcess, relay: &mut Relay, config: &Pa
 /// A repeated operator task: the pause between two rounds, and the work of one round.
 type Task<'a> = (Duration, &'a (dyn Fn(usize) -> Result<()> + Sync));
 
-fn run_period(
-    relay: &mut Relay,
-    probe: &mut TcpStream,
-    figures: &mut Figures,
-    tasks: &[Task<'_>],
-) -> Result<()> {
-    let Figures { delivery, answer, done } = figures;
+fn run_period(relay: &mut Relay, probe: &mut TcpStream, into: &mut Figures, tasks: &[Task]) -> Result<()> {
+    let Figures { delivery, answer, done } = into;
     let begin = Instant::now();
     thread::scope(|scope| {
         let ask = move |_| {

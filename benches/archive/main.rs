@@ -79,12 +79,8 @@ fn main() -> Result<()> {
     let segment_kibibytes = ((64 << 10) * count.min(FULL_SIZE) / FULL_SIZE).max(256);
     let journal = format!("[journal]\nsegment_size = '{segment_kibibytes}KiB'\nretain_size = '1024GiB'\n");
     let config = peers::configuration() + &journal;
-    let mut switch = SwitchProcess::start(
-        Path::new(env!("CARGO_BIN_EXE_matip-under-bench")),
-        &config,
-        folder.path(),
-        None,
-    )?;
+    let program = env!("CARGO_BIN_EXE_matip-under-bench");
+    let mut switch = SwitchProcess::start(program.as_ref(), &config, folder.path(), None)?;
     let api = Api::new(&switch.ready.admin, &data)?;
 
     let (mut relay, begin) = (Relay::open(&switch)?, Instant::now());
@@ -93,7 +89,7 @@ fn main() -> Result<()> {
     println!("{count} messages relayed in {took:.1?}: {:.0} a second", count as f64 / took.as_secs_f64());
     await_indexes(&data)?;
 
-    searches::time_all(&api, count, || forget_indexes(&data))?;
+    searches::time_all(&api, count, &data)?;
     disturbance::compare(&api, &switch, &mut relay, &folder.path().join("matip.toml"))?;
     let (report, sent) = (switch.stop()?, relay.sender.sent);
     let [accepted, delivered] = ["accepted", "delivered"].map(|counter| report.counters[counter]);

@@ -1,5 +1,6 @@
 //! Times searches up to a full page or the end of the archive, and checks what they find.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +11,7 @@ use crate::{RARE, RARE_EVERY, vary};
 
 const PAGE: usize = 100;
 
+#[derive(Default)]
 pub struct Found {
     messages: Vec<Value>,
     requests: usize,
@@ -17,8 +19,7 @@ pub struct Found {
 }
 
 pub fn search(api: &Api, query: &str) -> Result<Found> {
-    let (mut found, mut after) =
-        (Found { messages: Vec::new(), requests: 0, slowest: Duration::ZERO }, String::new());
+    let (mut found, mut after) = (Found::default(), String::new());
     loop {
         let (begin, limit) = (Instant::now(), PAGE - found.messages.len());
         let page = api.get(&format!("/archive?{query}&limit={limit}&after={after}"))?;
@@ -38,7 +39,7 @@ fn addresses(number: u64) -> [[u8; 7]; 2] {
     [6, 16].map(|at| *message[at..].first_chunk().expect("an address"))
 }
 
-pub fn time_all(api: &Api, count: u64, make_cold: impl Fn() -> Result<()>) -> Result<()> {
+pub fn time_all(api: &Api, count: u64, data: &Path) -> Result<()> {
     let by_number = |number: u64| {
         let mut found = search(api, &format!("text={number:012}"))?;
         found.messages.pop().with_context(|| format!("message {number} is not found"))
@@ -56,9 +57,9 @@ pub fn time_all(api: &Api, count: u64, make_cold: impl Fn() -> Result<()>) -> Re
         numbers.filter(|&number| fits(addresses(number))).take(PAGE).count()
     };
 
-    println!(
-        "| Search | Found | Requests | Indexes not cached | Cached | Slowest request |\n|---|---|---|---|---|---|"
-    );
+    let rare_count = PAGE.min(count.div_ceil(RARE_EVERY) as usize);
+    println!("| Search | Found | Requests | Indexes not cached | Cached | Slowest request |");
+    println!("|---|---|---|---|---|---|");
     for (name, query, at_least) in [
         ("The newest", String::new(), PAGE.min(count as usize)),
         (
@@ -71,12 +72,8 @@ pub fn time_all(api: &Api, count: u64, make_cold: impl Fn() -> Result<()>) -> Re
             format!("since=1d&until={until}&origin={origin}"),
             among(0..first_half, &|[_, other]| other == from),
         ),
-        (
-            "A rare addressee, over the whole range",
-            format!("since=1d&addressee={RARE}"),
-            PAGE.min(count.div_ceil(RARE_EVERY) as usize),
-        ),
-        ("The same by a pattern", "addressee=?ARE*".into(), PAGE.min(count.div_ceil(RARE_EVERY) as usize)),
+        ("A rare addressee, over the whole range", format!("since=1d&addressee={RARE}"), rare_count),
+        ("The same by a pattern", "addressee=?ARE*".into(), rare_count),
         ("An addressee that never occurs", "addressee=NONEKBA".into(), 0),
         (
             "A common origin and a common addressee that seldom meet",
@@ -85,46 +82,34 @@ pub fn time_all(api: &Api, count: u64, make_cold: impl Fn() -> Result<()>) -> Re
         ),
         ("A text that occurs once", format!("text={:012}", 1), 1),
     ] {
-        make_cold()?;
-        let ((cold, first), (warm, second)) =
-            (timed(|| search(api, &query))?, timed(|| search(api, &query))?);
+        let [(cold, first), (warm, second)] = cold_then_warm(data, || search(api, &query))?;
         let (found, slowest) = (first.messages.len(), first.slowest.max(second.slowest));
-        ensure!(
-            found >= at_least && first.messages == second.messages,
-            "{name}: found {found} of {at_least}"
-        );
+        let is_right = found >= at_least && first.messages == second.messages;
+        ensure!(is_right, "{name}: found {found} of {at_least}");
         println!("| {name} | {found} | {} | {cold:.0?} | {warm:.0?} | {slowest:.0?} |", first.requests);
     }
 
     let newest = search(api, "")?.messages.remove(0);
     for (name, id) in [("the oldest", oldest), ("the newest", newest["id"].as_str().context("no ID")?)] {
-        make_cold()?;
-        let show = || api.get(&format!("/archive/{id}"));
-        let ((cold, shown), (warm, _)) = (timed(show)?, timed(show)?);
-        ensure!(
-            shown["addressees"][0]["history"][1]["event"] == "delivered",
-            "{name} is not delivered: {shown}"
-        );
+        let [(cold, shown), (warm, _)] = cold_then_warm(data, || api.get(&format!("/archive/{id}")))?;
+        let event = &shown["addressees"][0]["history"][1]["event"];
+        ensure!(event == "delivered", "{name} is not delivered: {shown}");
         println!("| `show` of {name} | 1 | 1 | {cold:.0?} | {warm:.0?} | {:.0?} |", cold.max(warm));
     }
 
-    make_cold()?;
-    let traffic = || api.get("/traffic?format=json");
-    let ((cold, rows), (warm, _)) = (timed(traffic)?, timed(traffic)?);
+    let [(cold, rows), (warm, _)] = cold_then_warm(data, || api.get("/traffic?format=json"))?;
     let rows = rows.as_array().context("the counts are no list")?;
     let sums = ["messages_in", "messages_out"]
         .map(|key| rows.iter().filter_map(|row| row[key].as_u64()).sum::<u64>());
     ensure!(sums == [count; 2], "the counts of traffic are {sums:?}");
-    println!(
-        "| All counts of traffic | {} | 1 | {cold:.0?} | {warm:.0?} | {:.0?} |",
-        rows.len(),
-        cold.max(warm)
-    );
+    let (found, slowest) = (rows.len(), cold.max(warm));
+    println!("| All counts of traffic | {found} | 1 | {cold:.0?} | {warm:.0?} | {slowest:.0?} |");
     Ok(())
 }
 
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(Duration, T)> {
-    let begin = Instant::now();
-    let result = work()?;
-    Ok((begin.elapsed(), result))
+/// Times `work` twice: with the indexes evicted from the page cache, and then with them in it.
+fn cold_then_warm<T>(data: &Path, work: impl Fn() -> Result<T>) -> Result<[(Duration, T); 2]> {
+    crate::forget_indexes(data)?;
+    let timed = |begin: Instant| work().map(|result| (begin.elapsed(), result));
+    Ok([timed(Instant::now())?, timed(Instant::now())?])
 }

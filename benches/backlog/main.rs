@@ -4,7 +4,6 @@
 
 mod peers;
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -29,20 +28,15 @@ fn main() -> Result<()> {
     let mut switch = start(folder.path())?;
     let (queued, before) = fill(&switch, count)?;
     let extra = |bytes| anyhow::Ok(megabytes(bytes)? - before);
-    println!(
-        "extra memory: {:.0} MB, at the peak {:.0} MB",
-        extra(resident_bytes(switch.pid()))?,
-        extra(peak_resident_bytes(switch.pid()))?
-    );
+    let (now, peak) = (extra(resident_bytes(switch.pid()))?, extra(peak_resident_bytes(switch.pid()))?);
+    println!("extra memory: {now:.0} MB, at the peak {peak:.0} MB");
 
     let mut switch = restart(&mut switch, folder.path(), queued)?;
     let begin = Instant::now();
     Receiver::open(switch.address(), "DL")?.receive_until(queued)?;
     println!("drained complete, in order and unmarked in {:.1?}", begin.elapsed());
-    println!(
-        "extra memory at the peak of restart and drain: {:.0} MB",
-        extra(peak_resident_bytes(switch.pid()))?
-    );
+    let peak = extra(peak_resident_bytes(switch.pid()))?;
+    println!("extra memory at the peak of restart and drain: {peak:.0} MB");
     switch.stop()?;
 
     restart_with_small_backlog(folder.path())?;
@@ -52,7 +46,8 @@ fn main() -> Result<()> {
 /// Queues at least `count` messages for DL. Returns how many, and the resident memory before the first.
 fn fill(switch: &SwitchProcess, count: u64) -> Result<(u64, f64)> {
     let address = switch.address();
-    let mut others = Others::open(address)?;
+    let mut others =
+        Others { sender: Sender::open(address, "AA", "BA")?, receiver: Receiver::open(address, "BA")? };
     let mut feeder = Sender::open(address, "CX", "DL")?;
     // The first period only warms up.
     others.rate_during(rest)?;
@@ -69,10 +64,8 @@ fn fill(switch: &SwitchProcess, count: u64) -> Result<(u64, f64)> {
     let (begin, first) = (Instant::now(), feeder.sent);
     let flooded = others.rate_during(|| feed(&mut feeder, count.min(first + count / 10), f64::INFINITY))?;
     show("beside an unpaced feed", flooded);
-    println!(
-        "the unpaced feed: {:.0} messages/s",
-        (feeder.sent - first) as f64 / begin.elapsed().as_secs_f64()
-    );
+    let unpaced = (feeder.sent - first) as f64 / begin.elapsed().as_secs_f64();
+    println!("the unpaced feed: {unpaced:.0} messages/s");
     feed(&mut feeder, count, f64::INFINITY)?;
 
     let (idle, fed) = others.compare(&mut feeder, feed_rate)?;
@@ -88,10 +81,6 @@ struct Others {
 }
 
 impl Others {
-    fn open(address: SocketAddr) -> Result<Others> {
-        Ok(Others { sender: Sender::open(address, "AA", "BA")?, receiver: Receiver::open(address, "BA")? })
-    }
-
     /// Measures the messages delivered each second while `work` runs on another thread.
     fn rate_during(&mut self, work: impl FnOnce() -> Result<()> + Send) -> Result<f64> {
         let (begin, first) = (Instant::now(), self.receiver.received);
@@ -128,9 +117,8 @@ fn rest() -> Result<()> {
 fn feed(feeder: &mut Sender, count: u64, feed_rate: f64) -> Result<()> {
     let (begin, first) = (Instant::now(), feeder.sent);
     while feeder.sent < count {
-        thread::sleep(
-            Duration::from_secs_f64((feeder.sent - first) as f64 / feed_rate).saturating_sub(begin.elapsed()),
-        );
+        let due = Duration::from_secs_f64((feeder.sent - first) as f64 / feed_rate);
+        thread::sleep(due.saturating_sub(begin.elapsed()));
         feeder.burst()?;
     }
     feeder.await_window(0)
@@ -156,12 +144,8 @@ fn restart(switch: &mut SwitchProcess, folder: &Path, queued: u64) -> Result<Swi
 }
 
 fn start(folder: &Path) -> Result<SwitchProcess> {
-    SwitchProcess::start(
-        Path::new(env!("CARGO_BIN_EXE_matip-under-bench")),
-        &peers::configuration(),
-        folder,
-        None,
-    )
+    let program = env!("CARGO_BIN_EXE_matip-under-bench");
+    SwitchProcess::start(program.as_ref(), &peers::configuration(), folder, None)
 }
 
 fn megabytes(bytes: Option<u64>) -> Result<f64> {

@@ -46,9 +46,8 @@ impl Template {
 /// The benchmark's one argument, a number of `what`. Options such as cargo's `--bench` are skipped.
 pub fn argument<T: std::str::FromStr>(what: &str, default: T) -> Result<T> {
     let argument = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    argument
-        .map_or(Some(default), |text| text.parse().ok())
-        .with_context(|| format!("give a number of {what}"))
+    let value = argument.map_or(Some(default), |text| text.parse().ok());
+    value.with_context(|| format!("give a number of {what}"))
 }
 
 /// The configuration of a switch with the [`LINKS`] and a route for each.
@@ -167,11 +166,8 @@ impl Receiver {
                 let Payload::Message { message, serial, possible_duplicate } = payload else {
                     bail!("an acknowledgement came to a link that only receives");
                 };
-                ensure!(
-                    message == self.template.numbered(self.received),
-                    "message {} is wrong",
-                    self.received
-                );
+                let expected = self.template.numbered(self.received);
+                ensure!(message == expected, "message {} is wrong", self.received);
                 ensure!(!possible_duplicate, "message {} is marked", self.received);
                 self.received += 1;
                 serials.push(serial);

@@ -12,6 +12,9 @@ use matip_lab::bench::{RunConfig, Subject};
 use crate::nats::Nats;
 use crate::replicated::Replicated;
 
+/// One measurement of the comparison.
+pub type Entry = (Case, SubjectName);
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum SubjectName {
     Xdp,
@@ -66,19 +69,15 @@ pub enum Case {
 
 impl Case {
     pub fn subjects(self) -> &'static [SubjectName] {
+        use SubjectName::{Jetstream, JetstreamCluster, Kernel, Nats, Reflector};
+        use SubjectName::{Xdp, XdpBatap, XdpCluster, XdpSync};
         match self {
-            Case::Chatty => {
-                &[SubjectName::Xdp, SubjectName::Kernel, SubjectName::Nats, SubjectName::Reflector]
-            }
-            Case::Windowed | Case::Bulk | Case::Offloads => {
-                &[SubjectName::Xdp, SubjectName::Kernel, SubjectName::Nats]
-            }
-            Case::Stored => &[SubjectName::XdpBatap, SubjectName::XdpSync, SubjectName::Jetstream],
-            Case::Replicated => {
-                &[SubjectName::XdpSync, SubjectName::XdpCluster, SubjectName::JetstreamCluster]
-            }
-            Case::Crowd => &[SubjectName::Xdp],
-            Case::Sockets | Case::Latency => &[SubjectName::Xdp, SubjectName::Kernel],
+            Case::Chatty => &[Xdp, Kernel, Nats, Reflector],
+            Case::Windowed | Case::Bulk | Case::Offloads => &[Xdp, Kernel, Nats],
+            Case::Stored => &[XdpBatap, XdpSync, Jetstream],
+            Case::Replicated => &[XdpSync, XdpCluster, JetstreamCluster],
+            Case::Crowd => &[Xdp],
+            Case::Sockets | Case::Latency => &[Xdp, Kernel],
         }
     }
 
@@ -109,16 +108,10 @@ impl Case {
             Case::Bulk | Case::Offloads => Preset::Bulk.into(),
             Case::Crowd => Workload { sessions: 10_000, routes: 100_000, ..Preset::Chatty.into() },
         };
-        RunConfig {
-            workload,
-            location: Location::Bed { offloads: self == Case::Offloads },
-            generator: if matches!(self, Case::Offloads | Case::Sockets) {
-                SocketKind::Kernel
-            } else {
-                SocketKind::Xdp
-            },
-            ..base.clone()
-        }
+        let on_kernel = matches!(self, Case::Offloads | Case::Sockets);
+        let generator = if on_kernel { SocketKind::Kernel } else { SocketKind::Xdp };
+        let location = Location::Bed { offloads: self == Case::Offloads };
+        RunConfig { workload, location, generator, ..base.clone() }
     }
 }
 

@@ -23,7 +23,7 @@ use matip_lab::bed::Bed;
 use matip_lab::bench::workload::Preset;
 use matip_lab::bench::{RunConfig, allowed_cores};
 
-use self::cases::{Case, SubjectName};
+use self::cases::{Case, Entry, SubjectName};
 use self::results::Results;
 
 /// The generator uses the same allocator as in `matip bench`.
@@ -62,11 +62,10 @@ struct Args {
 }
 
 impl Args {
-    fn entries(&self) -> Vec<(Case, SubjectName)> {
-        let all = Case::value_variants()
-            .iter()
-            .flat_map(|&case| case.subjects().iter().map(move |&name| (case, name)));
-        let chosen = |(case, name): &(Case, SubjectName)| {
+    fn entries(&self) -> Vec<Entry> {
+        let cases = Case::value_variants().iter();
+        let all = cases.flat_map(|&case| case.subjects().iter().map(move |&name| (case, name)));
+        let chosen = |(case, name): &Entry| {
             // Clusters take seconds to form.
             let usual = !(self.quick && *case == Case::Replicated);
             (if self.only.is_empty() { usual } else { self.only.contains(case) })
@@ -104,21 +103,16 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(args: &Args, entries: Vec<(Case, SubjectName)>) -> Result<()> {
+fn run(args: &Args, entries: Vec<Entry>) -> Result<()> {
     Bed::available()?;
-    ensure!(
-        allowed_cores()?.len() >= 2,
-        "the generator and the subject need a CPU each, and there is only one"
-    );
+    let cores = allowed_cores()?.len();
+    ensure!(cores >= 2, "the generator and the subject need a CPU each, and there is only one");
     if entries.iter().any(|(_, name)| name.is_nats()) {
         nats::version()?;
     }
     matip_server::runtime::allow_many_files();
-    let mut results = Results {
-        engine: results::micro(args.engine.as_deref())?,
-        frames: results::micro(args.frames.as_deref())?,
-        rows: Vec::new(),
-    };
+    let (engine, frames) = (results::micro(args.engine.as_deref())?, results::micro(args.frames.as_deref())?);
+    let mut results = Results { engine, frames, rows: Vec::new() };
     let config = args.config()?;
     config.end_on_signals()?;
     let (open, closed): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(case, _)| *case == Case::Latency);
@@ -144,7 +138,7 @@ fn report(results: &Results) -> String {
         tables::latency(results),
         tables::engine(results),
         tables::frames(results),
-        tables::targets(results),
+        targets::table(results),
     ];
     parts.retain(|part| !part.is_empty());
     parts.join("\n")

@@ -12,7 +12,7 @@ use matip_lab::report::markdown;
 
 use crate::cases::{Case, SubjectName};
 use crate::results::{Results, Row};
-use crate::{nats, tables};
+use crate::{nats, tables, targets};
 
 const RATES: [Case; 6] =
     [Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Replicated, Case::Crowd];
@@ -29,7 +29,7 @@ pub fn rewrite(page: &Path, results: &Results, config: &RunConfig) -> Result<()>
     let warnings = Some(tables::warnings(results)).filter(|list| !list.is_empty());
     let sections = [
         ("machine", machine(results, config)?),
-        ("targets", tables::targets(results)),
+        ("targets", targets::table(results)),
         ("rates", rates + &tables::rates(results, &RATES)),
         ("latency", latency + &tables::latency(results)),
         ("losses", losses + &tables::rates(results, &LOSSES)),
@@ -94,11 +94,8 @@ fn rate_groups(results: &Results, cases: &[Case]) -> Vec<BarGroup> {
         let chatty =
             results.of(Case::Chatty).filter(|row| case == Case::Crowd && row.name == SubjectName::Xdp);
         let baseline = chatty.map(|row| Bar { label: "xdp, chatty".to_owned(), ..bar(row) });
-        BarGroup {
-            title: format!("{case}: {}", case.description()),
-            bars: results.of(case).map(bar).chain(baseline).collect(),
-            limit: None,
-        }
+        let bars = results.of(case).map(bar).chain(baseline).collect();
+        BarGroup { title: format!("{case}: {}", case.description()), bars, limit: None }
     };
     cases.iter().map(group).collect()
 }
@@ -109,13 +106,8 @@ fn latency_groups(results: &Results) -> Vec<BarGroup> {
             let value = percentile(summary.median.latency_microseconds);
             let repeats = summary.repeats.iter().map(|trial| percentile(trial.latency_microseconds));
             let spread = repeats.fold((value, value), |(low, high), each| (low.min(each), high.max(each)));
-            Bar {
-                label: name.to_string(),
-                value,
-                spread: Some(spread),
-                caption: format!("{value:.1} µs"),
-                colour: colour(*name),
-            }
+            let caption = format!("{value:.1} µs");
+            Bar { label: name.to_string(), value, spread: Some(spread), caption, colour: colour(*name) }
         };
         BarGroup { title: title.to_owned(), bars: results.of(Case::Latency).map(bar).collect(), limit: None }
     };

@@ -18,13 +18,13 @@ impl Subject for Replicated {
     fn trial(&self, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
         let (nodes, links) =
             (Nodes::new(site.folder()?, site.server_side())?, self.0.settings.links(&config.workload, site));
-        let leader = nodes.start(0, &self.0.configuration(site, config, &links)?)?;
+        let mut leader = nodes.start(0, &self.0.configuration(site, config, &links)?)?;
         // A node replicates on the cores that its workers do not use. The leader does so on the generator's cores, so
         // the followers are configured to use the leader's.
         let follower =
             format!("cores = {:?}\n[[listen]]\naddress = '127.0.0.1:0'\n{links}", config.generator_cores);
         let _followers = [nodes.start(1, &follower)?, nodes.start(2, &follower)?];
         nodes.form()?;
-        self.0.load(leader, site, config)
+        self.0.load(&mut leader, site, config)
     }
 }

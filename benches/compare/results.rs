@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::cases::{Case, SubjectName};
+use crate::cases::{Case, Entry, SubjectName};
 
 pub struct Row {
     pub case: Case,
@@ -39,7 +39,6 @@ pub struct FramesRow {
     pub messages_per_second: f64,
 }
 
-#[derive(Default)]
 pub struct Results {
     pub rows: Vec<Row>,
     pub engine: Vec<EngineRow>,
@@ -61,12 +60,7 @@ impl Results {
 
     /// Each repeat runs all `entries`, so that a drift in the machine's speed affects both sides of every ratio. A
     /// further repeat starts only if it fits into the `budget`.
-    pub fn measure(
-        &mut self,
-        entries: &[(Case, SubjectName)],
-        base: &RunConfig,
-        budget: Duration,
-    ) -> Result<()> {
+    pub fn measure(&mut self, entries: &[Entry], base: &RunConfig, budget: Duration) -> Result<()> {
         let mut runs = Vec::new();
         for &(case, name) in entries {
             let mut config = case.config(base);
@@ -78,19 +72,13 @@ impl Results {
             config.workload.check(config.generator_cores.len())?;
             runs.push((case, name, config, Vec::new()));
         }
-        let start = Instant::now();
-        for repeat in 1..=base.repeats {
+        let (start, repeats) = (Instant::now(), base.repeats);
+        for repeat in 1..=repeats {
             for (case, name, config, trials) in &mut runs {
-                let trial = name
-                    .subject()
-                    .trial(&TrialSite::new(config)?, config)
-                    .with_context(|| format!("{case}, {name}"))?;
-                let (rate, p99) =
-                    (thousands(trial.messages_per_second), thousands(trial.latency_microseconds.p99));
-                eprintln!(
-                    "{repeat} of {}  {case:11}{name:18}{rate:>11} a second, p99 {p99} µs",
-                    base.repeats
-                );
+                let trial = name.subject().trial(&TrialSite::new(config)?, config);
+                let trial = trial.with_context(|| format!("{case}, {name}"))?;
+                let [rate, p99] = [trial.messages_per_second, trial.latency_microseconds.p99].map(thousands);
+                eprintln!("{repeat} of {repeats}  {case:11}{name:18}{rate:>11} a second, p99 {p99} µs");
                 trials.push(trial);
             }
             if start.elapsed() / repeat * (repeat + 1) > budget {

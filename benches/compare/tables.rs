@@ -5,7 +5,6 @@ use matip_lab::report::markdown::table;
 
 use crate::cases::{Case, SubjectName};
 use crate::results::{FramesRow, Results, Row};
-use crate::targets;
 
 /// The projection assumes that a zero-copy driver and its rings spend this long on a frame, in or out.
 const DRIVER_NANOSECONDS: f64 = 50.0;
@@ -14,13 +13,6 @@ const WIRE_OVERHEAD_BITS: f64 = 24.0 * 8.0;
 
 fn decimals(value: Option<f64>, places: usize) -> String {
     value.map_or(String::new(), |value| format!("{value:.places$}"))
-}
-
-pub fn targets(results: &Results) -> String {
-    let rows = targets::evaluate(results).into_iter().map(|result| {
-        [result.what, result.target, result.measured, if result.holds { "held" } else { "MISSED" }.into()]
-    });
-    table(["What", "Target", "Measured", "Verdict"], 2, rows)
 }
 
 pub fn rates(results: &Results, cases: &[Case]) -> String {

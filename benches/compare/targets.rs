@@ -2,6 +2,7 @@
 
 use matip_common::units::thousands;
 use matip_lab::bench::summary::kept_up;
+use matip_lab::report::markdown;
 
 use crate::cases::{Case, SubjectName};
 use crate::results::Results;
@@ -22,11 +23,11 @@ const CROWD_RATIO: f64 = 0.7;
 const RESIDENT_BYTES: f64 = 64_000.0;
 const INSTRUCTIONS: f64 = 600.0;
 
-pub struct TargetResult {
-    pub what: String,
-    pub target: String,
-    pub measured: String,
-    pub holds: bool,
+/// What a target is about, its bound, the measurement, and whether the target holds.
+type TargetRow = [String; 4];
+
+fn row(what: String, target: String, measured: String, holds: bool) -> TargetRow {
+    [what, target, measured, if holds { "held" } else { "MISSED" }.into()]
 }
 
 /// Rounds down, so that a miss never looks equal to its target.
@@ -34,22 +35,16 @@ fn times(ratio: f64) -> String {
     format!("{:.2}x", (ratio * 100.0).floor() / 100.0)
 }
 
-fn at_least(what: String, ratio: f64, least: f64) -> TargetResult {
-    TargetResult {
-        what,
-        target: format!("at least {least:.2}x"),
-        measured: times(ratio),
-        holds: ratio >= least,
-    }
+fn at_least(what: String, ratio: f64, least: f64) -> TargetRow {
+    row(what, format!("at least {least:.2}x"), times(ratio), ratio >= least)
 }
 
-fn under(what: &str, value: f64, bound: f64) -> TargetResult {
-    let target = format!("under {}", thousands(bound));
-    TargetResult { what: what.to_owned(), target, measured: thousands(value), holds: value < bound }
+fn under(what: &str, value: f64, bound: f64) -> TargetRow {
+    row(what.to_owned(), format!("under {}", thousands(bound)), thousands(value), value < bound)
 }
 
 /// Leaves out a target whose figures were not measured.
-pub fn evaluate(results: &Results) -> Vec<TargetResult> {
+pub fn table(results: &Results) -> String {
     let ratios = RATIOS.map(|(case, ours, theirs, least)| {
         let ratio = results.rate(case, ours)? / results.rate(case, theirs)?;
         Some(at_least(format!("{case}: {ours} against {theirs}"), ratio, least))
@@ -58,24 +53,26 @@ pub fn evaluate(results: &Results) -> Vec<TargetResult> {
         under(&format!("engine, {}: instructions a message", row.workload), row.instructions, INSTRUCTIONS)
     });
     let others = latency(results).into_iter().flatten().chain(crowd(results).into_iter().flatten());
-    ratios.into_iter().flatten().chain(others).chain(instructions).collect()
+    let rows = ratios.into_iter().flatten().chain(others).chain(instructions);
+    markdown::table(["What", "Target", "Measured", "Verdict"], 2, rows)
 }
 
-fn latency(results: &Results) -> Option<[TargetResult; 2]> {
+fn latency(results: &Results) -> Option<[TargetRow; 2]> {
     let xdp = results.find(Case::Latency, SubjectName::Xdp)?;
     let ours = xdp.median.latency_microseconds;
     let theirs = results.find(Case::Latency, SubjectName::Kernel)?.median.latency_microseconds;
     Some([("p50", ours.p50, theirs.p50), ("p99", ours.p99, theirs.p99)].map(|(name, ours, theirs)| {
-        TargetResult {
-            what: format!("latency: {name} of xdp against kernel"),
-            target: "under 1.00x".to_owned(),
-            measured: times(ours / theirs),
-            holds: ours < theirs && kept_up(&xdp.median, &xdp.traffic),
-        }
+        let holds = ours < theirs && kept_up(&xdp.median, &xdp.traffic);
+        row(
+            format!("latency: {name} of xdp against kernel"),
+            "under 1.00x".into(),
+            times(ours / theirs),
+            holds,
+        )
     }))
 }
 
-fn crowd(results: &Results) -> [Option<TargetResult>; 2] {
+fn crowd(results: &Results) -> [Option<TargetRow>; 2] {
     let crowd = results.find(Case::Crowd, SubjectName::Xdp).map(|summary| &summary.median);
     let rate = crowd.zip(results.rate(Case::Chatty, SubjectName::Xdp)).map(|(crowd, chatty)| {
         let ratio = crowd.messages_per_second / chatty;

@@ -15,6 +15,7 @@ use matip_lab::bench::workload::Preset;
 use matip_lab::bench::{RunConfig, allowed_cores};
 use matip_lab::plan::costs::Costs;
 use matip_lab::plan::formulas;
+use matip_lab::report::document::Show;
 use matip_lab::report::markdown;
 use serde::Serialize;
 
@@ -55,17 +56,11 @@ struct Check {
     /// The value of each run, in ascending order.
     runs: Vec<f64>,
     #[serde(skip)]
-    show: fn(f64) -> String,
+    show: Show,
 }
 
 impl Check {
-    fn new(
-        scenario: Scenario,
-        figure: &str,
-        show: fn(f64) -> String,
-        predicted: f64,
-        mut runs: Vec<f64>,
-    ) -> Check {
+    fn new(scenario: Scenario, figure: &str, show: Show, predicted: f64, mut runs: Vec<f64>) -> Check {
         runs.sort_by(f64::total_cmp);
         let measured = runs[runs.len() / 2];
         let scenario = scenario.to_possible_value().expect("none is hidden").get_name().to_owned();
@@ -94,10 +89,8 @@ impl Check {
 fn main() -> Result<()> {
     let args = Args::parse();
     Bed::available()?;
-    ensure!(
-        allowed_cores()?.len() >= 2,
-        "the generator and the switch need a CPU each, and there is only one"
-    );
+    let cores = allowed_cores()?.len();
+    ensure!(cores >= 2, "the generator and the switch need a CPU each, and there is only one");
     let config = RunConfig::new(Preset::Chatty.into())?;
     config.end_on_signals()?;
     let (calibration, checks) = scenarios::run(&config, &args.only)?;
@@ -108,15 +101,13 @@ fn main() -> Result<()> {
     if let Some(page) = &args.page {
         let HostInfo { cpu, kernel } = HostInfo::this();
         let machine = format!(
-            "Measured on {} CPUs ({cpu}), Linux {kernel}, with the `xdp` backend on veth. Each figure is the median of {} \
-             runs, and the whole check took {}.",
-            allowed_cores()?.len(),
+            "Measured on {cores} CPUs ({cpu}), Linux {kernel}, with the `xdp` backend on veth. Each figure is the median of \
+             {} runs, and the whole check took {}.",
             number(config.repeats as f64),
             time(calibration.started.elapsed().as_secs_f64()),
         );
-        let costs = formulas::costs(&Costs::measured(&calibration.summaries)?)
-            .into_iter()
-            .zip(formulas::costs(&Costs::assumed()));
+        let measured = formulas::costs(&Costs::measured(&calibration.summaries)?);
+        let costs = measured.into_iter().zip(formulas::costs(&Costs::assumed()));
         let costs = costs.map(|(measured, assumed)| [measured.name, assumed.value, measured.value]);
         let text = fs::read_to_string(page).with_context(|| format!("cannot read {}", page.display()))?;
         let text = markdown::fill(&text, "errors", &format!("{machine}\n\n{errors}"))?;

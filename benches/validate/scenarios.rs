@@ -45,21 +45,17 @@ pub struct Calibration {
 
 impl Calibration {
     fn predict(&self, arguments: &[&str]) -> Result<Sizing> {
-        let output = Command::new(MATIP)
-            .args(["plan", "--json", "--bench"])
-            .arg(self.file.path())
-            .args(arguments)
-            .output()?;
+        let mut plan = Command::new(MATIP);
+        let output =
+            plan.args(["plan", "--json", "--bench"]).arg(self.file.path()).args(arguments).output()?;
         ensure!(output.status.success(), "`matip plan` failed: {}", String::from_utf8_lossy(&output.stderr));
         Ok(serde_json::from_slice::<CapacityPlan>(&output.stdout)?.today)
     }
 }
 
 fn local(sync: bool) -> LocalSwitch {
-    LocalSwitch {
-        program: MATIP.into(),
-        settings: SwitchSettings { backend: SocketKind::Xdp, batap: true, sync },
-    }
+    let settings = SwitchSettings { backend: SocketKind::Xdp, batap: true, sync };
+    LocalSwitch { program: MATIP.into(), settings }
 }
 
 pub fn run(config: &RunConfig, chosen: &[Scenario]) -> Result<(Calibration, Vec<Check>)> {
@@ -100,13 +96,8 @@ fn cpu(calibration: &Calibration, run: &Summary) -> Result<Check> {
 }
 
 /// The profile at `path` has one event, and one link that receives.
-fn played(
-    scenario: Scenario,
-    path: &str,
-    calibration: &Calibration,
-    config: &RunConfig,
-) -> Result<[Check; 3]> {
-    let sizing = calibration.predict(&[path])?;
+fn played(scenario: Scenario, path: &str, planner: &Calibration, config: &RunConfig) -> Result<[Check; 3]> {
+    let sizing = planner.predict(&[path])?;
     let (link, drain) = (&sizing.link, sizing.link.with_sessions);
     let (backlog, seconds) = match link.rush {
         Some(rush) => (rush.backlog_messages, rush.drain_seconds),

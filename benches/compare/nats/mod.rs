@@ -58,10 +58,9 @@ impl Subject for Nats {
         let mut prepare = || {
             let connections = servers.iter_mut().map(|server| server.connect(config.timeout));
             let connections = connections.collect::<Result<Vec<_>>>()?;
-            if self.replicas == 0 {
-                Ok(0)
-            } else {
-                create_stream(&connections[0], self.replicas, config.timeout)
+            match self.replicas {
+                0 => Ok(0),
+                replicas => create_stream(&connections[0], replicas, config.timeout),
             }
         };
         let leader = side.run(&mut prepare).with_context(|| {
@@ -90,10 +89,8 @@ impl Nats {
             cores.extend(&config.generator_cores);
         }
         command.env("GOMAXPROCS", cores.len().to_string()).env("GOGC", GOGC);
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(File::create(folder.join(format!("{number}.log")))?);
+        let log = File::create(folder.join(format!("{number}.log")))?;
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
         Ok(RunningServer {
             child: spawn_on(&cores, &mut command).context("cannot run nats-server")?,
             address,

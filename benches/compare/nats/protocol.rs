@@ -29,11 +29,8 @@ impl Client {
 
     fn acknowledge(&mut self, answer: &[u8]) -> Result<ProtocolEvent<'static>> {
         // A refusal starts with its "error" field.
-        ensure!(
-            answer.starts_with(b"{\"stream\":"),
-            "JetStream refused a message: {}",
-            answer.escape_ascii()
-        );
+        let is_stored = answer.starts_with(b"{\"stream\":");
+        ensure!(is_stored, "JetStream refused a message: {}", answer.escape_ascii());
         self.unacknowledged =
             self.unacknowledged.checked_sub(1).context("JetStream acknowledged more than was sent")?;
         Ok(ProtocolEvent::Accepted(1))

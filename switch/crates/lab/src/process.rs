@@ -25,11 +25,14 @@ const LOG_LINES_SHOWN: usize = 60;
 /// A running switch. Dropping it kills the process.
 pub struct SwitchProcess {
     pub ready: Ready,
-    process: Process,
+    child: Child,
+    /// Lines of standard output. A thread reads them, so that a wait for one can time out.
+    lines: Receiver<String>,
+    log_path: PathBuf,
 }
 
 /// What the switch prints once it is ready to serve.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Ready {
     /// The URL of its HTTP server.
     pub admin: String,
@@ -43,8 +46,20 @@ impl SwitchProcess {
     /// Without an `[admin]` table the switch gets a free port, which leaves the default port to a real switch.
     pub fn start(program: &Path, config: &str, folder: &Path, side: Option<&Side>) -> Result<Self> {
         let admin = if config.contains("[admin]") { "" } else { "\n[admin]\naddress = '127.0.0.1:0'\n" };
-        let mut process = Process::spawn(program, &format!("{config}{admin}"), folder, side)?;
-        Ok(Self { ready: process.next_event("ready")?, process })
+        let (config_path, log_path) = (folder.join("matip.toml"), folder.join("matip.log"));
+        let unwritable = |path: &Path| format!("cannot write {}", path.display());
+        fs::write(&config_path, format!("{config}{admin}")).with_context(|| unwritable(&config_path))?;
+        let log = File::create(&log_path).with_context(|| unwritable(&log_path))?;
+        let mut command = side.map_or_else(|| Command::new(program), |side| side.command(program));
+        command.args(["serve", "--json", "--config"]).arg(&config_path);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        let output = BufReader::new(child.stdout.take().expect("standard output is a pipe"));
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        let mut switch = Self { ready: Ready::default(), child, lines, log_path };
+        switch.ready = switch.next_event("ready")?;
+        Ok(switch)
     }
 
     /// The address of the switch's first listener.
@@ -53,30 +68,33 @@ impl SwitchProcess {
     }
 
     pub fn pid(&self) -> u32 {
-        self.process.child.id()
+        self.child.id()
     }
 
     /// Everything logged so far.
     pub fn log(&self) -> String {
-        self.process.log()
+        match fs::read(&self.log_path) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) => format!("cannot read {}: {error}", self.log_path.display()),
+        }
     }
 
     /// Asks for the counters as they are now.
     pub fn report(&mut self) -> Result<SwitchReport> {
-        self.process.signal(Signal::USR1)?;
-        self.process.next_event("counters")
+        self.signal(Signal::USR1)?;
+        self.next_event("counters")
     }
 
     /// Sends SIGTERM and returns at once. Call [`Self::wait`] next.
     pub fn terminate(&mut self) -> Result<()> {
-        self.process.signal(Signal::TERM)
+        self.signal(Signal::TERM)
     }
 
     /// Waits for a switch that was told to stop, checks its exit status, and gives its last counters.
     pub fn wait(&mut self) -> Result<SwitchReport> {
-        let report = self.process.next_event("stopped")?;
-        let status = self.process.child.wait()?;
-        if status.success() { Ok(report) } else { Err(self.process.failure(&format!("ended with {status}"))) }
+        let report = self.next_event("stopped")?;
+        let status = self.child.wait()?;
+        if status.success() { Ok(report) } else { Err(self.failure(&format!("ended with {status}"))) }
     }
 
     /// Stops the switch cleanly, and gives its last counters.
@@ -87,31 +105,8 @@ impl SwitchProcess {
 
     /// Sends SIGKILL, and waits until the process is gone.
     pub fn kill(&mut self) -> Result<()> {
-        self.process.child.kill()?;
-        Ok(self.process.child.wait().map(drop)?)
-    }
-}
-
-struct Process {
-    child: Child,
-    /// Lines of standard output. A thread reads them, so that a wait for one can time out.
-    lines: Receiver<String>,
-    log_path: PathBuf,
-}
-
-impl Process {
-    fn spawn(program: &Path, config: &str, folder: &Path, side: Option<&Side>) -> Result<Self> {
-        let (config_path, log_path) = (folder.join("matip.toml"), folder.join("matip.log"));
-        fs::write(&config_path, config).with_context(|| format!("cannot write {}", config_path.display()))?;
-        let log = File::create(&log_path).with_context(|| format!("cannot write {}", log_path.display()))?;
-        let mut command = side.map_or_else(|| Command::new(program), |side| side.command(program));
-        command.args(["serve", "--json", "--config"]).arg(&config_path);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
-        let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
-        let output = BufReader::new(child.stdout.take().expect("standard output is a pipe"));
-        let (sender, lines) = mpsc::channel();
-        thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Ok(Self { child, lines, log_path })
+        self.child.kill()?;
+        Ok(self.child.wait().map(drop)?)
     }
 
     fn signal(&mut self, signal: Signal) -> Result<()> {
@@ -143,13 +138,6 @@ impl Process {
         }
     }
 
-    fn log(&self) -> String {
-        match fs::read(&self.log_path) {
-            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
-            Err(error) => format!("cannot read {}: {error}", self.log_path.display()),
-        }
-    }
-
     fn failure(&self, what: &str) -> Error {
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();
@@ -158,7 +146,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for SwitchProcess {
     fn drop(&mut self) {
         // These calls fail only if the process is gone already.
         let _ = self.child.kill();

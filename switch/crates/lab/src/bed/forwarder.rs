@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use libc::{PACKET_AUXDATA, SOL_PACKET};
 use matip_net::packet;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -188,12 +189,8 @@ fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> Option<(usize, Option<u16>)> 
 fn packet_socket(device_index: u32) -> io::Result<OwnedFd> {
     let socket = packet::open(device_index, libc::ETH_P_ALL as u16)?;
     net::sockopt::set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_BYTES)?;
-    let (descriptor, on): (_, libc::c_int) = (socket.as_raw_fd(), 1);
+    let (fd, on): (_, libc::c_int) = (socket.as_raw_fd(), 1);
     // SAFETY: the kernel reads the four bytes of `on`.
-    match unsafe {
-        libc::setsockopt(descriptor, libc::SOL_PACKET, libc::PACKET_AUXDATA, (&raw const on).cast(), 4)
-    } {
-        0 => Ok(socket),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let status = unsafe { libc::setsockopt(fd, SOL_PACKET, PACKET_AUXDATA, (&raw const on).cast(), 4) };
+    if status == 0 { Ok(socket) } else { Err(io::Error::last_os_error()) }
 }

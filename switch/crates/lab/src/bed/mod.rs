@@ -91,8 +91,9 @@ impl Bed {
     }
 
     pub fn new(options: BedOptions) -> Result<Self> {
+        let clash = options.offloads && options.faults.is_some();
         ensure!(
-            !(options.offloads && options.faults.is_some()),
+            !clash,
             "the test bed cannot have both faults and offloads: the forwarder needs finished frames"
         );
         let switch = Side::new("switch0", NEAR, SWITCH_HOSTS)?;
@@ -161,9 +162,8 @@ impl Side {
         namespace.tune("ipv6/conf/default/router_solicitations", "0");
         // A NIC keeps a connection on one queue. On veth the sender picks the queue, and would rehash after a timeout.
         namespace.tune("core/txrehash", "0");
-        namespace
-            .run(|| netlink::set_up(LOOPBACK_INDEX, true))
-            .context("cannot bring up the test bed's loopback")?;
+        let loopback = namespace.run(|| netlink::set_up(LOOPBACK_INDEX, true));
+        loopback.context("cannot bring up the test bed's loopback")?;
         Self::in_namespace(namespace, interface, network, hosts)
     }
 
@@ -209,14 +209,11 @@ impl Side {
 fn new_namespace() -> Result<Namespace> {
     Namespace::new().map_err(|error| {
         let cause = format!("cannot make a network namespace ({error})");
+        let needs_root = format!("{cause}: the test bed needs root, or a privileged container");
+        let needs_kernel = format!("{cause}: the kernel lacks CONFIG_NET_NS");
         match error.raw_os_error() {
-            Some(libc::EPERM | libc::ENOSPC) => Unavailable::Privileges(format!(
-                "{cause}: the test bed needs root, or a privileged container"
-            ))
-            .into(),
-            Some(libc::EINVAL) => {
-                Unavailable::Kernel(format!("{cause}: the kernel lacks CONFIG_NET_NS")).into()
-            }
+            Some(libc::EPERM | libc::ENOSPC) => Unavailable::Privileges(needs_root).into(),
+            Some(libc::EINVAL) => Unavailable::Kernel(needs_kernel).into(),
             _ => anyhow::anyhow!(cause),
         }
     })

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use matip_common::time::Time;
+use matip_net::xdp::attachment::Attachment;
 use serde::{Deserialize, Serialize};
 
 use super::RunConfig;
@@ -111,6 +112,10 @@ pub struct TrialHost {
 impl TrialHost {
     pub fn kernel(driver: Option<String>) -> TrialHost {
         TrialHost { host: HostInfo::this(), driver, xdp_mode: None, ring_drops: None }
+    }
+
+    pub fn attached(attachment: &Attachment) -> TrialHost {
+        TrialHost::xdp(attachment.driver(), attachment.mode())
     }
 
     pub fn xdp(driver: &str, mode: String) -> TrialHost {

@@ -53,10 +53,7 @@ pub fn drive(site: &TrialSite, config: &RunConfig, server: &mut dyn Server) -> R
     };
     let sample = || Ok(ResourceUsage { accepted: server.accepted()?, ..ResourceUsage::now(server.pid()) });
     let (results, usage) = ThreadGroup::run(config, site, members, work, sample)?;
-    let generator = match &attachment {
-        Some(attachment) => TrialHost::xdp(attachment.driver(), attachment.mode()),
-        None => TrialHost::kernel(site.driver()),
-    };
+    let generator = attachment.as_ref().map_or_else(|| TrialHost::kernel(site.driver()), TrialHost::attached);
     Ok(Trial::new(config, results, usage, generator, server.describe()?))
 }
 

@@ -112,17 +112,11 @@ impl MessageBuilder {
         let tag = letters(tag);
         let (head, offsets) = head(workload.fan_out, &tag);
         let mut random = fastrand::Rng::with_seed(0);
-        let text = |_| {
-            [&head[..], &filler(workload.message_bytes - head.len() - END.len(), &mut random), END].concat()
-        };
+        let filler_bytes = workload.message_bytes - head.len() - END.len();
+        let text = |_| [&head[..], &filler(filler_bytes, &mut random), END].concat();
         let texts = (0..TEXTS).map(text).collect();
-        MessageBuilder {
-            texts,
-            offsets,
-            tag,
-            sessions: workload.sessions,
-            routes_per_session: workload.routes / workload.sessions,
-        }
+        let (sessions, routes_per_session) = (workload.sessions, workload.routes / workload.sessions);
+        MessageBuilder { texts, offsets, tag, sessions, routes_per_session }
     }
 
     #[inline]
@@ -213,10 +207,8 @@ mod tests {
         let workload = Preset::Chatty.into();
         let mut messages = MessageBuilder::new(&workload, 7);
         let intact = messages.make(LABEL).to_vec();
-        assert_eq!(
-            messages.classify(&[b"ZCZC LHA042", &intact[..]].concat(), 0x13),
-            Mismatch::Rewritten(LABEL)
-        );
+        let behind_heading = [b"ZCZC LHA042", &intact[..]].concat();
+        assert_eq!(messages.classify(&behind_heading, 0x13), Mismatch::Rewritten(LABEL));
         assert_eq!(messages.classify(&[&SHORT_BLOCK, &intact[..]].concat(), 0x13), Mismatch::Corrupt);
         assert_eq!(messages.classify(&intact[..150], 0x13), Mismatch::Corrupt);
         assert_eq!(messages.classify(MessageBuilder::new(&workload, 8).make(LABEL), 0x13), Mismatch::Stale);

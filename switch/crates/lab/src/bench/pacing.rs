@@ -23,11 +23,8 @@ impl Pacing {
     pub fn new(workload: &Workload, senders: usize) -> Pacing {
         let Some(rate) = workload.rate else {
             let ring = workload.window.next_power_of_two() as usize;
-            return Pacing::Closed {
-                window: workload.window.into(),
-                departures: vec![Time(0); senders * ring],
-                ring,
-            };
+            let departures = vec![Time(0); senders * ring];
+            return Pacing::Closed { window: workload.window.into(), departures, ring };
         };
         let interval_nanoseconds = 1e9 / rate * f64::from(workload.sessions) / senders as f64;
         Pacing::Open { start: Time::NEVER, interval_nanoseconds, senders: senders as u64, due: 0 }
@@ -45,11 +42,10 @@ impl Pacing {
         if let Pacing::Open { start, interval_nanoseconds, senders, due } = self
             && now >= *start
         {
-            let before =
-                std::mem::replace(due, ((now.0 - start.0) as f64 / *interval_nanoseconds) as u64 + 1);
-            (before..(*due).min(before + *senders))
-                .map(|message| (message % *senders) as usize)
-                .for_each(wake);
+            let before = *due;
+            *due = ((now.0 - start.0) as f64 / *interval_nanoseconds) as u64 + 1;
+            let messages = before..(*due).min(before + *senders);
+            messages.map(|message| (message % *senders) as usize).for_each(wake);
         }
     }
 

@@ -78,19 +78,16 @@ impl Batap {
         match batap::decode(payload)? {
             Payload::Message { message, serial, possible_duplicate } => {
                 self.owed.push(serial);
-                Ok(if possible_duplicate {
-                    ProtocolEvent::Marked(message)
-                } else {
-                    ProtocolEvent::Message(message)
-                })
+                match possible_duplicate {
+                    true => Ok(ProtocolEvent::Marked(message)),
+                    false => Ok(ProtocolEvent::Message(message)),
+                }
             }
             Payload::Ack(serials) => {
                 let count = serials.len();
                 for serial in serials {
-                    ensure!(
-                        self.is_unanswered(serial),
-                        "the switch acknowledged {serial}, which is not outstanding"
-                    );
+                    let is_outstanding = self.is_unanswered(serial);
+                    ensure!(is_outstanding, "the switch acknowledged {serial}, which is not outstanding");
                     self.flip(serial);
                 }
                 self.room += count as u32;

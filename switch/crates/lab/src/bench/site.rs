@@ -8,7 +8,7 @@ use matip_common::mailbox::Waker;
 use matip_config::Transport;
 use matip_net::kernel::KernelBackend;
 use matip_net::udp::UdpBackend;
-use matip_net::xdp::attachment::{self, Attachment, NicQueue};
+use matip_net::xdp::attachment::{self, Attachment, NicQueue, XdpOptions};
 use matip_net::xdp::device::Device;
 use matip_net::xdp::program::SteeringRules;
 use matip_net::xdp::udp_queue::UdpQueue;
@@ -22,6 +22,7 @@ use crate::bed::{self, Bed, Side};
 
 /// How many frames the generator reads before it answers. With more, it and the switch would alternate, not overlap.
 pub(super) const BATCH: usize = 64;
+const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -64,16 +65,10 @@ impl TrialSite {
                 let queues = config.generator_cores.len().max(config.server_cores.len()) as u32;
                 let bed = Bed::new(bed::BedOptions { queues, offloads, ..Default::default() })?;
                 let sources = bed.peers.ipv4.iter().map(|&address| address.into()).collect();
-                (
-                    (bed.switch.ipv4[0], matip::PORT).into(),
-                    sources,
-                    Some(bed.peers.interface.clone()),
-                    Some(bed),
-                )
+                let server = (bed.switch.ipv4[0], matip::PORT).into();
+                (server, sources, Some(bed.peers.interface.clone()), Some(bed))
             }
-            Location::Loopback => {
-                ((Ipv4Addr::LOCALHOST, 0).into(), vec![Ipv4Addr::LOCALHOST.into()], None, None)
-            }
+            Location::Loopback => ((LOCALHOST, 0).into(), vec![LOCALHOST], None, None),
             Location::Remote { target, interface, sources } if sources.is_empty() => {
                 (*target, own_sources(*target, interface.as_deref())?, interface.clone(), None)
             }
@@ -143,10 +138,8 @@ impl TrialSite {
         let uplink = self.uplink()?;
         let mut attachment =
             self.at_generator(|| Attachment::new(uplink, self.rules(target), xdp_options(config)))?;
-        let workers = distribute_queues(&attachment.uplink, threads)?
-            .into_iter()
-            .map(|queues| Ok((Waker::new()?, queues)));
-        let workers = workers.collect::<Result<Vec<_>>>()?;
+        let queues = distribute_queues(&attachment.uplink, threads)?.into_iter();
+        let workers = queues.map(|queues| Ok((Waker::new()?, queues))).collect::<Result<Vec<_>>>()?;
         let mut stacks = self.at_generator(|| attachment.stacks(&workers, Vec::new()))?;
         if self.transport == Transport::Udp {
             let queues = UdpQueue::attach(&mut stacks, &workers);
@@ -173,15 +166,12 @@ pub(super) fn distribute_queues(uplink: &Uplink, threads: usize) -> Result<Vec<V
 }
 
 /// Sizes rings and windows to hold all that can be in flight, but no larger, so that they stay in the cache.
-pub(super) fn xdp_options(config: &RunConfig) -> attachment::XdpOptions {
+pub(super) fn xdp_options(config: &RunConfig) -> XdpOptions {
     let workload = &config.workload;
     let copies = (workload.window * workload.fan_out) as usize;
     let window_bytes = if workload.rate.is_some() { 64 << 10 } else { 4 * copies * workload.message_bytes };
-    let mut options = attachment::XdpOptions {
-        batch: BATCH,
-        window_bytes: window_bytes.next_power_of_two().clamp(8 << 10, 256 << 10),
-        ..Default::default()
-    };
+    let window_bytes = window_bytes.next_power_of_two().clamp(8 << 10, 256 << 10);
+    let mut options = XdpOptions { batch: BATCH, window_bytes, ..Default::default() };
     options.rings.ring_size = ring_size(workload);
     options
 }
@@ -190,7 +180,7 @@ pub(super) fn xdp_options(config: &RunConfig) -> attachment::XdpOptions {
 pub(super) fn ring_size(workload: &super::Workload) -> u32 {
     let copies = workload.window * workload.fan_out;
     let frames = workload.sessions.saturating_mul((copies * workload.message_bytes as u32).div_ceil(700));
-    let usual = attachment::XdpOptions::default().rings.ring_size;
+    let usual = XdpOptions::default().rings.ring_size;
     frames.min(matip_common::limits::MAX_RING_SIZE).next_power_of_two().max(usual)
 }
 
@@ -206,9 +196,7 @@ fn own_sources(target: SocketAddr, interface: Option<&str>) -> Result<Vec<IpAddr
         IpAddr::V4(_) => target.is_ipv4(),
         IpAddr::V6(source) => target.is_ipv6() && !source.is_unicast_link_local(),
     });
-    ensure!(
-        !sources.is_empty(),
-        "{name} has no address from which to reach {target}; add one with `ip address add`"
-    );
+    let remedy = "add one with `ip address add`";
+    ensure!(!sources.is_empty(), "{name} has no address from which to reach {target}; {remedy}");
     Ok(sources)
 }

@@ -15,7 +15,6 @@ use super::workload::Workload;
 pub struct SteadyLoad {
     pub verifier: Verifier,
     pub latencies: Latencies,
-
     /// Whether new messages may leave.
     sending: bool,
     pacing: Pacing,

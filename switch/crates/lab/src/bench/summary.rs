@@ -41,9 +41,8 @@ fn median<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> f64) -> T {
 
 /// Whether the rate of an open loop was reached.
 pub fn kept_up(trial: &Trial, workload: &Workload) -> bool {
-    trial
-        .offered_per_second
-        .is_none_or(|rate| trial.messages_per_second >= KEPT_UP * rate * f64::from(workload.fan_out))
+    let copies = f64::from(workload.fan_out);
+    trial.offered_per_second.is_none_or(|rate| trial.messages_per_second >= KEPT_UP * rate * copies)
 }
 
 impl Summary {
@@ -60,10 +59,8 @@ impl Summary {
             p99_99: middle(|latency| latency.p99_99),
             max: latencies().map(|latency| latency.max).fold(0.0, f64::max),
         };
-        let median = Trial {
-            latency_microseconds,
-            ..median(repeats.iter(), |trial| trial.messages_per_second).clone()
-        };
+        let typical = median(repeats.iter(), |trial| trial.messages_per_second);
+        let median = Trial { latency_microseconds, ..typical.clone() };
         let rates = || repeats.iter().map(|trial| trial.messages_per_second);
         Summary {
             workload: config.workload.name().to_owned(),

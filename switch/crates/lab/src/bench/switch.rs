@@ -114,19 +114,16 @@ impl LocalSwitch {
         Ok(configuration)
     }
 
-    pub(super) fn start(&self, site: &TrialSite, config: &RunConfig, links: &str) -> Result<SwitchProcess> {
+    pub fn start(&self, site: &TrialSite, config: &RunConfig, links: &str) -> Result<SwitchProcess> {
         let configuration = self.configuration(site, config, links)?;
         SwitchProcess::start(&self.program, &configuration, site.folder()?, site.server_side())
     }
 
     /// Runs a trial against a switch that has been started already.
-    pub fn load(&self, switch: SwitchProcess, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
-        let mut server = RunningSwitch {
-            address: switch.address(),
-            window: self.settings.batap.then_some(config.workload.window),
-            local: Some((switch, site.driver())),
-        };
-        load::drive(site, config, &mut server)
+    pub fn load(&self, switch: &mut SwitchProcess, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
+        let (address, window) = (switch.address(), self.settings.batap.then_some(config.workload.window));
+        let local = Some((switch, site.driver()));
+        load::drive(site, config, &mut RunningSwitch { address, window, local })
     }
 }
 
@@ -136,7 +133,8 @@ impl Subject for LocalSwitch {
     }
 
     fn trial(&self, site: &TrialSite, config: &RunConfig) -> Result<Trial> {
-        self.load(self.start(site, config, &self.settings.links(&config.workload, site))?, site, config)
+        let mut switch = self.start(site, config, &self.settings.links(&config.workload, site))?;
+        self.load(&mut switch, site, config)
     }
 }
 
@@ -156,15 +154,15 @@ impl Subject for RemoteSwitch {
     }
 }
 
-struct RunningSwitch {
+struct RunningSwitch<'a> {
     address: SocketAddr,
     /// The BATAP window. None without BATAP.
     window: Option<u32>,
     /// The process and its interface's driver, if the switch runs on this host.
-    local: Option<(SwitchProcess, Option<String>)>,
+    local: Option<(&'a mut SwitchProcess, Option<String>)>,
 }
 
-impl Server for RunningSwitch {
+impl Server for RunningSwitch<'_> {
     fn address(&self) -> SocketAddr {
         self.address
     }

@@ -33,7 +33,6 @@ pub struct ThreadGroup<'a> {
     unready: AtomicUsize,
     undrained: AtomicUsize,
     delivered: Vec<CachePadded<AtomicU64>>,
-
     /// Only the first error is kept, since later ones are its consequences.
     failure: OnceLock<Error>,
 }
@@ -73,9 +72,8 @@ impl<'a> ThreadGroup<'a> {
             let results: Option<Vec<T>> = threads.into_iter().map(|thread| thread?.join().ok()?).collect();
             results.zip(samples)
         });
-        outcome.ok_or_else(|| {
-            group.failure.into_inner().unwrap_or_else(|| anyhow!("a generator thread has panicked"))
-        })
+        let failure = group.failure.into_inner();
+        outcome.ok_or_else(|| failure.unwrap_or_else(|| anyhow!("a generator thread has panicked")))
     }
 
     fn record_failure<T>(&self, outcome: Result<T, impl Into<Error>>) -> Option<T> {

@@ -94,11 +94,9 @@ impl Verifier {
 fn order_error(MessageLabel { sender, sequence }: MessageLabel, expected: u32, in_flight: u64) -> Error {
     match u64::try_from(sequence.wrapping_sub(expected) as i32) {
         Err(_) => anyhow!("duplicate: message {sequence} of session {sender} has arrived again"),
-        Ok(ahead) if ahead < in_flight => {
-            anyhow!(
-                "lost or out of order: message {sequence} of session {sender} has arrived before message {expected}"
-            )
-        }
+        Ok(ahead) if ahead < in_flight => anyhow!(
+            "lost or out of order: message {sequence} of session {sender} has arrived before message {expected}"
+        ),
         Ok(_) => anyhow!("corrupt: message {sequence} of session {sender} has arrived, and was never sent"),
     }
 }

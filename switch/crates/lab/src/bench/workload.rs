@@ -87,9 +87,8 @@ impl Workload {
         );
         ensure!(routes >= sessions, "--routes is {routes}, and each of the {sessions} sessions needs one");
         let min = messages::min_bytes(fan_out);
-        let max = matip::MAX_PAYLOAD
-            - batap::TRAILER_LEN
-            - if fan_out > 1 { messages::SHORT_BLOCK.len() } else { 0 };
+        let block = if fan_out > 1 { messages::SHORT_BLOCK.len() } else { 0 };
+        let max = matip::MAX_PAYLOAD - batap::TRAILER_LEN - block;
         ensure!(
             (min..=max).contains(&message_bytes),
             "--size is {message_bytes}, and with a fan-out of {fan_out} must be from {min} to {max}"

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use matip_client::Client;
 use matip_common::text::printable;
 use matip_net::xdp::startup::Unavailable;
@@ -82,10 +82,8 @@ pub fn run(program: &Path) -> Result<DemoResult> {
     let unavailable = Bed::unavailable()?;
     let bed = unavailable.is_none().then(|| Bed::new(BedOptions::default())).transpose()?;
     let mut setup = DemoSetup::new(program, bed)?;
-    let acts = match play(&setup) {
-        Ok(acts) => acts,
-        Err(error) => bail!("{error:#}\nThe switch's log:\n{}", setup.switch.log()),
-    };
+    let acts =
+        play(&setup).map_err(|error| anyhow!("{error:#}\nThe switch's log:\n{}", setup.switch.log()))?;
     let report = setup.switch.stop()?;
     check_counters(&report, &setup.switch.log())?;
 
@@ -191,11 +189,8 @@ fn check_counters(report: &SwitchReport, log: &str) -> Result<()> {
         ("delivered", messages().map(|message| message.copies.len()).sum()),
         ("intercepted", messages().filter_map(|message| message.unroutable).count()),
     ] {
-        let counted = report.counters[counter];
-        ensure!(
-            counted == expected as u64,
-            "the switch counts {counted} {counter}, where {expected} were due"
-        );
+        let counted = report.counters[counter] as usize;
+        ensure!(counted == expected, "the switch counts {counted} {counter}, where {expected} were due");
     }
     let reason = Reason::NoRoute.to_string();
     for addressee in messages().filter_map(|message| message.unroutable) {

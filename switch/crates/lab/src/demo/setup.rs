@@ -43,10 +43,8 @@ impl DemoSetup {
         };
         let socket = self.bed.as_ref().map_or_else(connect, |bed| bed.peers.run(connect))?;
         let (batap, hld) = (LINKS[link].batap, Some(hld(link)));
-        Ok(Client::open(
-            std::net::TcpStream::from(socket),
-            Settings { batap, hld, timeout: TIMEOUT, tries: 1, ..Settings::default() },
-        )?)
+        let settings = Settings { batap, hld, timeout: TIMEOUT, tries: 1, ..Settings::default() };
+        Ok(Client::open(std::net::TcpStream::from(socket), settings)?)
     }
 }
 

@@ -25,9 +25,8 @@ pub fn name(year: &YearPlan<'_>, link: &LinkSizing) -> String {
 impl Outage {
     /// Returns a phrase such as "an outage of 4 h from 06:00".
     pub fn describe(&self) -> String {
-        let what = self
-            .slowed_to_per_second
-            .map_or("an outage of".to_owned(), |rate| format!("a slowdown to {} for", per_second(rate)));
+        let slowdown = |rate| format!("a slowdown to {} for", per_second(rate));
+        let what = self.slowed_to_per_second.map_or("an outage of".to_owned(), slowdown);
         let start = self.start_seconds.map(|start| format!(" from {}", clock(start)));
         format!("{what} {}{}", time(self.seconds), start.unwrap_or_default())
     }
@@ -42,15 +41,13 @@ pub fn recommendation(year: &YearPlan<'_>, sizing: &Sizing) -> String {
     let (recommended, name) = (sessions(link.sessions_recommended), name(year, link));
     let (cores, memory) = (count(host.cores as f64, "core"), bytes(host.memory_bytes));
     let equipment = format!("{cores}, {memory} of memory and {} of disk", bytes(host.disk_bytes));
-    let has = year.links[year.focus].demand.link.sessions.map(|has| format!(" (it has {has})"));
+    let has = year.links[year.focus].demand.link.sessions;
+    let has = has.map(|has| format!(" (it has {has})")).unwrap_or_default();
     let opening = match limits(year, sizing).is_empty() {
         true => "Recommended:",
         false => "This cannot be done as asked. It would take",
     };
-    let mut text = format!(
-        "{opening} {recommended} for {name}{}, and a host with {equipment}.",
-        has.unwrap_or_default()
-    );
+    let mut text = format!("{opening} {recommended} for {name}{has}, and a host with {equipment}.");
     if let Some(outage) = link.outage {
         let (backlog, drain) =
             (count(link.backlog_messages as f64, "message"), drains(&link.with_recommended));
@@ -63,13 +60,9 @@ pub fn recommendation(year: &YearPlan<'_>, sizing: &Sizing) -> String {
         text +=
             &format!(" The least that keeps up with the peak is {minimum}{}.", backlog.unwrap_or_default());
     }
-    let others = sizing
-        .links
-        .iter()
-        .filter(|other| other.link != link.link && other.sessions < other.sessions_recommended);
-    let others: Vec<_> = others
-        .map(|other| format!("{} for {}", number(other.sessions_recommended as f64), other.link))
-        .collect();
+    let is_short = |of: &&LinkSizing| of.link != link.link && of.sessions < of.sessions_recommended;
+    let need = |of: &LinkSizing| format!("{} for {}", number(of.sessions_recommended as f64), of.link);
+    let others: Vec<_> = sizing.links.iter().filter(is_short).map(need).collect();
     match others.len() {
         0 => text,
         1..=4 => format!("{text} Other links need more sessions than they have: {}.", others.join(", ")),
@@ -103,30 +96,25 @@ fn limits(year: &YearPlan<'_>, sizing: &Sizing) -> Vec<String> {
         let (capacity, rate) = (per_second(capacity), per_second(rate));
         found.push(format!("{part} can take {capacity} and the {which} is {rate}, so {result}. {remedy}"));
     }
-    found.extend(
-        year.links.iter().zip(&sizing.links).filter_map(|(served, link)| link_limit(year, served, link)),
-    );
+    let links = year.links.iter().zip(&sizing.links);
+    found.extend(links.filter_map(|(served, link)| link_limit(year, served, link)));
     found
 }
 
 fn link_limit(year: &YearPlan<'_>, served: &ServedLink<'_>, link: &LinkSizing) -> Option<String> {
     let (name, demand) = (name(year, link), &served.demand);
     let wanted = demand.drain_rates()[0].max(link.to_peer_per_second);
-    let remedy = match link.window_instead {
-        Some(window) => format!("A window of {window} would do with {}.", sessions(link.sessions)),
-        None => "Raise the window, allow more time, or split the link.".to_owned(),
-    };
+    let usual_remedy = "Raise the window, allow more time, or split the link.";
+    let wider = |window| format!("A window of {window} would do with {}.", sessions(link.sessions));
     if link.sessions_recommended > MAX_SESSIONS_PER_LINK.into() {
         let most = sessions(MAX_SESSIONS_PER_LINK.into());
-        Some(format!(
-            "A link has at most {most}, and {name} needs more. Raise the window, allow more time, or split the link."
-        ))
+        Some(format!("A link has at most {most}, and {name} needs more. {usual_remedy}"))
     } else if exceeds(wanted, served.host_per_second) {
         let (most, wanted) = (per_second(served.host_per_second), per_second(wanted));
-        Some(format!(
-            "The host can send {name} {most}, and {wanted} are needed. Allow more time, or use a faster host."
-        ))
+        let remedy = "Allow more time, or use a faster host.";
+        Some(format!("The host can send {name} {most}, and {wanted} are needed. {remedy}"))
     } else if exceeds(wanted, link.with_recommended.capacity_per_second) {
+        let remedy = link.window_instead.map_or(usual_remedy.to_owned(), wider);
         Some(format!(
             "Each origin keeps to one session, and {name} has too few origins to fill those that it needs. {remedy}"
         ))

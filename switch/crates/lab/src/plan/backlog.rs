@@ -35,15 +35,8 @@ pub struct FluidQueues<'a> {
 impl<'a> FluidQueues<'a> {
     /// Starts with empty queues at `time`. Only a `share` of the link's messages is followed: the higher priorities.
     pub fn new(incoming: &'a Curve, link: &'a PlannedLink, share: f64, time: f64) -> FluidQueues<'a> {
-        FluidQueues {
-            incoming,
-            link,
-            receive_share: link.receive_share * share,
-            time,
-            at_peer: 0.0,
-            in_switch: 0.0,
-            peak: 0.0,
-        }
+        let receive_share = link.receive_share * share;
+        FluidQueues { incoming, link, receive_share, time, at_peer: 0.0, in_switch: 0.0, peak: 0.0 }
     }
 
     /// Advances until a rate changes or a queue empties, but by at most `most` seconds. Returns the seconds.
@@ -117,9 +110,8 @@ impl<'a> FluidQueues<'a> {
     /// Samples the backlog in the switch, from the start of the disruption until `after` seconds past its end.
     pub fn trace(mut self, disruption: Disruption, usual: Capacity, after: f64) -> Vec<[f64; 2]> {
         let mut points = vec![[0.0; 2]];
-        for ((capacity, seconds), steps) in
-            [(during(disruption, usual), disruption.seconds), (usual, after)].into_iter().zip(POINTS)
-        {
+        let periods = [(during(disruption, usual), disruption.seconds), (usual, after)];
+        for ((capacity, seconds), steps) in periods.into_iter().zip(POINTS) {
             for _ in 0..steps {
                 self.run(capacity, seconds / f64::from(steps));
                 points.push([self.time - disruption.start, self.in_switch.round()]);

@@ -112,18 +112,14 @@ impl Costs {
         let paced = those(true, false).filter(|run| kept_up(&run.median, &run.traffic));
         let calmest =
             paced.min_by(|one, other| one.median.sent_per_second.total_cmp(&other.median.sent_per_second));
+        let commit_seconds = calmest.map(|run| run.median.latency_microseconds.p50 / 1e6);
+        let process_bytes = calmest.and_then(|run| Some(run.median.server_resident_bytes? as f64));
         let costs = Costs {
             origin: chosen.zip(runs.first()).map(|(backend, run)| origin(backend, run)),
             worker: fit(ASSUMED_WORKER, &worker.collect::<Vec<_>>()),
             journal: fit(ASSUMED_JOURNAL, &journal.collect::<Vec<_>>()),
-            commit_seconds: Sourced::or(
-                calmest.map(|run| run.median.latency_microseconds.p50 / 1e6),
-                ASSUMED_COMMIT,
-            ),
-            process_bytes: Sourced::or(
-                calmest.and_then(|run| Some(run.median.server_resident_bytes? as f64)),
-                ASSUMED_PROCESS,
-            ),
+            commit_seconds: Sourced::or(commit_seconds, ASSUMED_COMMIT),
+            process_bytes: Sourced::or(process_bytes, ASSUMED_PROCESS),
             caveats: caveats(&runs),
         };
         ensure!(
@@ -149,17 +145,15 @@ fn origin(backend: &str, run: &Summary) -> String {
 
 fn caveats(runs: &[&Summary]) -> Vec<String> {
     let spread = runs.iter().map(|run| run.fastest_per_second / run.slowest_per_second).fold(1.0, f64::max);
-    let caveats = [
-        (
-            runs.iter().any(|run| !run.median.acknowledged),
-            "The benchmark ran without BATAP, which makes a message look cheaper than it is.",
-        ),
-        (
-            spread > 1.5,
-            "The benchmark's repeats differ by more than half. Run it again while the host is idle.",
-        ),
-    ];
-    caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, caveat)| caveat.to_owned()).collect()
+    let mut caveats = Vec::new();
+    if runs.iter().any(|run| !run.median.acknowledged) {
+        caveats.push("The benchmark ran without BATAP, which makes a message look cheaper than it is.");
+    }
+    if spread > 1.5 {
+        caveats
+            .push("The benchmark's repeats differ by more than half. Run it again while the host is idle.");
+    }
+    caveats.into_iter().map(str::to_owned).collect()
 }
 
 /// Finds the costs that best explain each run's seconds by its counts. The updates are multiplicative, so no cost turns

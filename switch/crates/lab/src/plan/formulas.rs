@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::costs::{Costs, copy_record_bytes};
 use super::host::{self, ACKNOWLEDGEMENT_BYTES, FRAME_BYTES, OTHER_CORES};
 use super::link::{ServedLink, SessionNeed};
-use super::result::{LinkSizing, Sizing};
+use super::result::{LinkSizing, PriorityWait, Sizing};
 use super::{InputSource, PlanRequest, YearPlan};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,42 +88,32 @@ fn divided(served: &ServedLink<'_>, need: SessionNeed) -> String {
 
 fn sessions(year: &YearPlan<'_>, served: &ServedLink<'_>, link: &LinkSizing) -> Vec<Formula> {
     let (demand, request) = (&served.demand, year.host.request);
-    let (round_trip, session) = (time(demand.link.round_trip_seconds), demand.session());
-    let waits = link
-        .priorities
-        .iter()
-        .map(|of| format!("{} {}", of.priority, of.wait_seconds.map_or("without bound".to_owned(), time)));
+    let [round_trip, delay] = [demand.link.round_trip_seconds, demand.link.ack_delay_seconds].map(time);
+    let commit = time(request.costs.commit_seconds.value);
+    let [to_peer, from_peer] = [demand.session().to_peer, demand.session().from_peer].map(per_second);
+    let (in_flight, window) = (number(demand.in_flight()), link.window);
+    let (load, capacity) = (percent(served.load()), per_second(link.with_sessions.capacity_per_second));
+    let wait = |of: &PriorityWait| of.wait_seconds.map_or("without bound".to_owned(), time);
+    let waits = Vec::from_iter(link.priorities.iter().map(|of| format!("{} {}", of.priority, wait(of))));
+    let [minimum, spare] = [demand.at_peak(), demand.with_headroom()].map(|need| divided(served, need));
     vec![
         formula!(
             "One session, to the peer",
             "window ÷ (round trip + the peer's delay)",
-            "{} ÷ ({round_trip} + {}) = {}",
-            number(demand.in_flight()),
-            time(demand.link.ack_delay_seconds),
-            per_second(session.to_peer)
+            "{in_flight} ÷ ({round_trip} + {delay}) = {to_peer}"
         ),
         formula!(
             "One session, from the peer",
             "window ÷ (round trip + wait for a commit)",
-            "{} ÷ ({round_trip} + {}) = {}",
-            link.window,
-            time(request.costs.commit_seconds.value),
-            per_second(session.from_peer)
+            "{window} ÷ ({round_trip} + {commit}) = {from_peer}"
         ),
-        formula!("Sessions, minimum", "peak ÷ one session", "{}", divided(served, demand.at_peak())),
-        formula!(
-            "Sessions, with headroom",
-            "(peak ÷ (1 − headroom)) ÷ one session",
-            "{}",
-            divided(served, demand.with_headroom())
-        ),
+        formula!("Sessions, minimum", "peak ÷ one session", "{minimum}"),
+        formula!("Sessions, with headroom", "(peak ÷ (1 − headroom)) ÷ one session", "{spare}"),
         formula!(
             "Wait at the peak",
             "commit + Erlang C ÷ (2 × capacity × (1 − load of higher priorities) × (1 − load with its own))",
-            "at a load of {} on {}: {}",
-            percent(served.load()),
-            per_second(link.with_sessions.capacity_per_second),
-            waits.collect::<Vec<_>>().join(", ")
+            "at a load of {load} on {capacity}: {}",
+            waits.join(", ")
         ),
     ]
 }
@@ -134,23 +124,19 @@ fn outage(served: &ServedLink<'_>, link: &LinkSizing) -> Vec<Formula> {
     let (within, need, drain) = (demand.drain_within(disruption), demand.draining(), link.with_recommended);
     let (held_up, owed) = (demand.owed(disruption, 0.0), demand.owed(disruption, within));
     let side = usize::from(need.from_peer);
+    let [growth, needed] = [backlog / disruption.seconds, need.per_second].map(per_second);
+    let [lasts, backlog, allowed] = [disruption.seconds, backlog, within].map(number);
+    let [held, new] = [held_up[side], owed[side] - held_up[side]].map(number);
     let mut formulas = vec![
         formula!(
             "Backlog",
             "the mean rate at which the queue grows × outage",
-            "{} × {} s = {}",
-            per_second(backlog / disruption.seconds),
-            number(disruption.seconds),
-            number(backlog)
+            "{growth} × {lasts} s = {backlog}"
         ),
         formula!(
             "Rate, to drain in time",
             "(held up at either end + new meanwhile) ÷ time allowed",
-            "({} + {}) ÷ {} s = {}",
-            number(held_up[side]),
-            number(owed[side] - held_up[side]),
-            number(within),
-            per_second(need.per_second)
+            "({held} + {new}) ÷ {allowed} s = {needed}"
         ),
         formula!("Sessions, to drain in time", "that rate ÷ one session", "{}", divided(served, need)),
     ];
@@ -159,15 +145,12 @@ fn outage(served: &ServedLink<'_>, link: &LinkSizing) -> Vec<Formula> {
         // The direction that is busy for the longest sets the time.
         let carried = demand.owed(disruption, seconds);
         let side = usize::from(carried[1] / capacities[1] > carried[0] / capacities[0]);
-        let (capacity, meanwhile) = (capacities[side], (carried[side] - held_up[side]) / seconds);
+        let [capacity, rate] = [capacities[side], (carried[side] - held_up[side]) / seconds].map(per_second);
+        let (held, drained) = (number(held_up[side]), time(seconds));
         formulas.push(formula!(
             "Drain time",
             "held up ÷ (capacity of the recommended sessions − mean rate meanwhile)",
-            "{} ÷ ({} − {}) = {}",
-            number(held_up[side]),
-            per_second(capacity),
-            per_second(meanwhile),
-            time(seconds)
+            "{held} ÷ ({capacity} − {rate}) = {drained}"
         ));
     }
     formulas
@@ -177,92 +160,72 @@ fn cores(year: &YearPlan<'_>, Sizing { host: sized, .. }: &Sizing) -> Vec<Formul
     let (host, request) = (&year.host, year.host.request);
     let (work, costs) = (host.work(1.0), costs(&request.costs));
     let term = |index: usize| format!("{} × {}", number(work[index]), costs[index].value);
+    let terms = [0, 1, 2, 3].map(term).join(" + ");
+    let [message, copy] = [host.message_seconds(), host.copy_seconds()].map(time);
+    let [peak, surplus] = [sized.peak_per_second, host.drain_surplus(&year.demands())].map(per_second);
+    let [usable, busy] = [1.0 - request.headroom, sized.busy_workers / (1.0 - request.headroom)].map(number);
+    let [workers, cores] = [sized.workers, sized.cores].map(|count| number(count as f64));
+    let (record, byte, limit) = (&costs[4].value, &costs[5].value, per_second(sized.journal_per_second));
     vec![
         formula!(
             "A worker's time a message",
             "message + further copies + bytes in and out + turns, each times its cost",
-            "{} = {}",
-            [0, 1, 2, 3].map(term).join(" + "),
-            time(host.message_seconds())
+            "{terms} = {message}"
         ),
         formula!(
             "Cores",
             "(peak × that + a drain's extra copies × a copy's part) ÷ (1 − headroom), + the journal's + the system's",
-            "({} × {} + {} × {}) ÷ {} = {}, so {} + {OTHER_CORES} = {}",
-            per_second(sized.peak_per_second),
-            time(host.message_seconds()),
-            per_second(host.drain_surplus(&year.demands())),
-            time(host.copy_seconds()),
-            number(1.0 - request.headroom),
-            number(sized.busy_workers / (1.0 - request.headroom)),
-            number(sized.workers as f64),
-            number(sized.cores as f64)
+            "({peak} × {message} + {surplus} × {copy}) ÷ {usable} = {busy}, so {workers} + {OTHER_CORES} = {cores}"
         ),
         formula!(
             "The journal's limit",
             "1 ÷ (a message's cost + its records × a byte's cost)",
-            "1 ÷ ({} + {} × {}) = {}",
-            costs[4].value,
-            number(host.record_bytes()),
-            costs[5].value,
-            per_second(sized.journal_per_second)
+            "1 ÷ ({record} + {} × {byte}) = {limit}",
+            number(host.record_bytes())
         ),
     ]
 }
 
 fn sizes(year: &YearPlan<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec<Formula> {
     let (host, request, traffic) = (&year.host, year.host.request, year.host.traffic);
-    let (peak, mean, backlog) = (sized.peak_per_second, sized.mean_per_second, host::most_queued(links));
-    let (records, commit) = (number(host.record_bytes()), host::commit_bytes());
+    let (backlog, commit, per_copy) = (host::most_queued(links), host::commit_bytes(), copy_record_bytes());
+    let [peak, mean] = [sized.peak_per_second, sized.mean_per_second].map(per_second);
+    let [commits, mean_commits] =
+        [sized.commits_per_second, host.commits_at(sized.mean_per_second)].map(per_second);
+    let [records, size, fan_out] = [host.record_bytes(), traffic.mean_bytes, traffic.fan_out].map(number);
+    let [spare, checkpoints] = [host.spare_bytes(backlog), host::checkpoint_bytes(backlog)].map(bytes);
+    let (kept, usable) = (time(host.kept_seconds(links)), number(1.0 - request.headroom));
+    let [workers, sessions, queued] = [sized.workers as f64, host::all_sessions(links), backlog].map(number);
+    let [process, buffers] = [request.costs.process_bytes.value, 2.0 * host::tcp_window_bytes()].map(bytes);
+    let [heads, memory] = [defaults::MEMORY_LIMIT as f64, sized.memory_bytes].map(bytes);
+    let (copy, answer) = (number(host::wire_bytes(traffic.copy_bytes)), ACKNOWLEDGEMENT_BYTES + FRAME_BYTES);
     vec![
         formula!(
             "Records of a message",
             "header + size + fan-out × (delivery + addressee + outcome)",
-            "{MESSAGE_HEADER_LEN} + {} + {} × {} = {records} B",
-            number(traffic.mean_bytes),
-            number(traffic.fan_out),
-            copy_record_bytes()
+            "{MESSAGE_HEADER_LEN} + {size} + {fan_out} × {per_copy} = {records} B"
         ),
         formula!(
             "Disk rate",
             "2 × (peak × records + commits × headers) + commits × block, at most, since a segment may be zeroed first",
-            "2 × ({} × {records} B + {1} × {commit} B) + {1} × {BLOCK_BYTES} B = {2}",
-            per_second(peak),
-            per_second(sized.commits_per_second),
+            "2 × ({peak} × {records} B + {commits} × {commit} B) + {commits} × {BLOCK_BYTES} B = {}",
             bytes_per_second(sized.disk_bytes_per_second)
         ),
         formula!(
             "Disk size",
             "((mean × records + commits × headers) × retention + spare segments + checkpoints) ÷ (1 − headroom)",
-            "(({} × {records} B + {} × {commit} B) × {} + {} + {}) ÷ {} = {}",
-            per_second(mean),
-            per_second(host.commits_at(mean)),
-            time(host.kept_seconds(links)),
-            bytes(host.spare_bytes(backlog)),
-            bytes(host::checkpoint_bytes(backlog)),
-            number(1.0 - request.headroom),
+            "(({mean} × {records} B + {mean_commits} × {commit} B) × {kept} + {spare} + {checkpoints}) ÷ {usable} = {}",
             bytes(sized.disk_bytes)
         ),
         formula!(
             "Memory",
             "workers × process + sessions × TCP buffers + heads of the queues + peak backlog × index",
-            "{} × {} + {} × {} + {} + {} × {INDEX_BYTES_PER_DELIVERY} B = {}",
-            number(sized.workers as f64),
-            bytes(request.costs.process_bytes.value),
-            number(host::all_sessions(links)),
-            bytes(2.0 * host::tcp_window_bytes()),
-            bytes(defaults::MEMORY_LIMIT as f64),
-            number(backlog),
-            bytes(sized.memory_bytes)
+            "{workers} × {process} + {sessions} × {buffers} + {heads} + {queued} × {INDEX_BYTES_PER_DELIVERY} B = {memory}"
         ),
         formula!(
             "Bandwidth, sent",
             "peak × (fan-out × a copy in its frames + an acknowledgement in its frame) × 8",
-            "{} × ({} × {} B + {} B) × 8 = {}",
-            per_second(peak),
-            number(traffic.fan_out),
-            number(host::wire_bytes(traffic.copy_bytes)),
-            ACKNOWLEDGEMENT_BYTES + FRAME_BYTES,
+            "{peak} × ({fan_out} × {copy} B + {answer} B) × 8 = {}",
             bits_per_second(sized.sent_bits_per_second)
         ),
     ]

@@ -20,7 +20,7 @@ pub const OTHER_CORES: u64 = 2;
 /// The overhead of a frame: preamble, Ethernet header, checksum and gap, IPv4 and TCP.
 pub const FRAME_BYTES: usize = 8 + 14 + 4 + 12 + 20 + 20;
 /// The most TCP payload that an Ethernet frame holds.
-pub const SEGMENT_BYTES: usize = 1460;
+const SEGMENT_BYTES: usize = 1460;
 pub const FRAMING_BYTES: usize = matip::HEADER_LEN + batap::TRAILER_LEN;
 pub const ACKNOWLEDGEMENT_BYTES: usize = matip::HEADER_LEN + b"IMA001".len();
 

@@ -30,28 +30,18 @@ pub struct SessionNeed {
 }
 
 impl<'a> LinkDemand<'a> {
-    pub fn new(
-        request: &'a PlanRequest,
-        traffic: &'a PlannedTraffic,
-        link: &'a PlannedLink,
-    ) -> LinkDemand<'a> {
+    pub fn new(request: &'a PlanRequest, traffic: &'a PlannedTraffic, link: &'a PlannedLink) -> Self {
         let demand = LinkDemand { request, traffic, link, disruption: None };
         let worst = |seconds| {
             let curve = if link.receive_share > 0.0 { &traffic.incoming } else { &link.sends };
             Disruption { start: curve.busiest(seconds), seconds, slowed_to: None }
         };
         let weight = |disruption: &Disruption| demand.owed(*disruption, 0.0).iter().sum::<f64>();
-        let disruption = match request.outage_seconds {
-            Some(seconds) => Some(worst(seconds)),
-            None => {
-                link.disruptions.iter().copied().max_by(|one, other| weight(one).total_cmp(&weight(other)))
-            }
-        };
+        let disruptions = link.disruptions.iter().copied();
+        let heaviest = || disruptions.max_by(|one, other| weight(one).total_cmp(&weight(other)));
         let is_chosen = request.link.as_ref().is_none_or(|name| *name == link.name);
-        LinkDemand {
-            disruption: disruption.filter(|disruption| is_chosen && disruption.seconds > 0.0),
-            ..demand
-        }
+        let disruption = request.outage_seconds.map(worst).or_else(heaviest);
+        LinkDemand { disruption: disruption.filter(|it| is_chosen && it.seconds > 0.0), ..demand }
     }
 
     /// How many messages a session may have unacknowledged.
@@ -120,11 +110,9 @@ impl<'a> LinkDemand<'a> {
 
     /// The rates to and from the peer that drain the backlog in time.
     pub fn drain_rates(&self) -> [f64; 2] {
-        let rates = |disruption| {
-            self.owed(disruption, self.drain_within(disruption))
-                .map(|owed| owed / self.drain_within(disruption))
-        };
-        self.disruption.map(rates).unwrap_or_default()
+        let Some(disruption) = self.disruption else { return [0.0; 2] };
+        let within = self.drain_within(disruption);
+        self.owed(disruption, within).map(|owed| owed / within)
     }
 
     pub fn draining(&self) -> SessionNeed {
@@ -145,13 +133,10 @@ impl<'a> LinkDemand<'a> {
     /// The fewest sessions that meet `need`. If there are too few origins for that, the number that would otherwise do.
     pub fn sessions_for(&self, need: SessionNeed) -> u64 {
         let plain = round_up(need.sessions).max(1);
-        match self.request.origins.map(u64::from) {
-            Some(origins)
-                if !need.from_peer && plain <= origins && exceeds(need.sessions, self.in_use(plain)) =>
-            {
-                origins.div_ceil(((origins as f64 / need.sessions) as u64).max(1))
-            }
-            _ => plain,
+        let is_uneven = !need.from_peer && exceeds(need.sessions, self.in_use(plain));
+        match self.request.origins.map(u64::from).filter(|&origins| is_uneven && plain <= origins) {
+            Some(origins) => origins.div_ceil(((origins as f64 / need.sessions) as u64).max(1)),
+            None => plain,
         }
     }
 
@@ -231,14 +216,12 @@ impl ServedLink<'_> {
     fn priorities(&self) -> Vec<PriorityWait> {
         let (shares, waits) = (self.demand.link.priorities, self.waits(self.load()));
         let waiting = |priority: Priority| {
-            let at_or_above = shares[..=priority.index()].iter().sum();
+            let mut at_or_above = self.queues(self.sessions, shares[..=priority.index()].iter().sum());
             PriorityWait {
                 priority: priority.to_string(),
                 share: shares[priority.index()],
                 wait_seconds: waits[priority.index()],
-                clear_seconds: self
-                    .queues(self.sessions, at_or_above)
-                    .drain(self.capacity(self.sessions), false),
+                clear_seconds: at_or_above.drain(self.capacity(self.sessions), false),
             }
         };
         Priority::ALL.into_iter().filter(|priority| shares[priority.index()] > 0.0).map(waiting).collect()

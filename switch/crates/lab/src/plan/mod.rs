@@ -22,7 +22,7 @@ use self::costs::Costs;
 use self::formulas::PlanInput;
 use self::host::HostModel;
 use self::link::{LinkDemand, ServedLink};
-use self::result::{CapacityPlan, Charts, LinkSizing, ResourceLoad, Sizing};
+use self::result::{CapacityPlan, Charts, Drain, LinkSizing, ResourceLoad, Sizing};
 use self::traffic::PlannedTraffic;
 
 /// A relative difference up to this is only a rounding error.
@@ -198,9 +198,8 @@ impl<'a> YearPlan<'a> {
         // A very long drain is cut off, so that the others stay visible in the chart.
         let longest =
             drains.iter().map(|drain| drain.drain_seconds.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
-        let after = link
-            .outage
-            .map_or(0.0, |outage| (1.1 * longest).min(4.0 * outage.seconds.max(outage.drain_within_seconds)));
+        let limit = link.outage.map_or(0.0, |outage| 4.0 * outage.seconds.max(outage.drain_within_seconds));
+        let trace = |drain: Drain| Some((drain, served.trace(drain.sessions, (1.1 * longest).min(limit))?));
         let waits = |priority: Priority| {
             let point = |load: f64| Some([load, served.waits(load)[priority.index()]?]);
             (priority.to_string(), (1..100).filter_map(|percent| point(f64::from(percent) / 100.0)).collect())
@@ -208,10 +207,7 @@ impl<'a> YearPlan<'a> {
         let is_present = |priority: &Priority| served.demand.link.priorities[priority.index()] > 0.0;
         Charts {
             day: if incoming.is_flat() { Vec::new() } else { incoming.outline() },
-            backlogs: drains
-                .into_iter()
-                .filter_map(|drain| Some((drain, served.trace(drain.sessions, after)?)))
-                .collect(),
+            backlogs: drains.into_iter().filter_map(trace).collect(),
             waits: Priority::ALL.into_iter().filter(is_present).map(waits).collect(),
         }
     }

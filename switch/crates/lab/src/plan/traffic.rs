@@ -124,11 +124,8 @@ impl PlannedTraffic {
 
     pub fn times(&self, factor: f64) -> PlannedTraffic {
         let link = |link: &PlannedLink| PlannedLink { sends: link.sends.times(factor), ..link.clone() };
-        PlannedTraffic {
-            incoming: self.incoming.times(factor),
-            links: self.links.iter().map(link).collect(),
-            ..self.clone()
-        }
+        let links = self.links.iter().map(link).collect();
+        PlannedTraffic { incoming: self.incoming.times(factor), links, ..self.clone() }
     }
 }
 

@@ -63,10 +63,8 @@ pub fn read(path: &Path) -> Result<TrafficCounts> {
     let is_remark = |row: &StringRecord| is_comment(row) && count(cell(row, columns[2])).is_err();
     for (line, row) in rows(&text, separator).filter(|(line, row)| *line > first_line && !is_remark(row)) {
         if (header.len()..row.len()).any(|column| !cell(&row, column).is_empty()) {
-            return Err(at(
-                line,
-                format!("the row has {} cells, and the header {}", row.len(), header.len()),
-            ));
+            let cause = format!("the row has {} cells, and the header {}", row.len(), header.len());
+            return Err(at(line, cause));
         }
         // Concatenated exports repeat the header, which is skipped.
         if indexes(&row) != found {
@@ -103,19 +101,16 @@ fn skeleton(name: &str) -> String {
 fn indexes(row: &StringRecord) -> [Vec<usize>; 6] {
     let letters = |name: &'_ str| name.chars().filter(char::is_ascii_alphanumeric).collect::<String>();
     let names: Vec<_> = row.iter().map(letters).collect();
-    COLUMNS
-        .map(letters)
-        .map(|name| (0..row.len()).filter(|&at| names[at].eq_ignore_ascii_case(&name)).collect())
+    let find = |name: String| (0..row.len()).filter(|&at| names[at].eq_ignore_ascii_case(&name)).collect();
+    COLUMNS.map(letters).map(find)
 }
 
 impl TrafficCounts {
     fn add(&mut self, cells: [&str; 6], line: usize) -> Result<(), String> {
         let minute = minute(cells[0])?;
         let Name(name) = cells[1].parse().map_err(|cause| format!("`link`: {cause}"))?;
-        let [messages_in, characters_in, messages_out, characters_out] = [2, 3, 4, 5]
-            .map(|column| count(cells[column]).map_err(|cause| format!("`{}` {cause}", COLUMNS[column])));
-        let (messages_in, characters_in, messages_out, _) =
-            (messages_in?, characters_in?, messages_out?, characters_out?);
+        let read = |at: usize| count(cells[at]).map_err(|cause| format!("`{}` {cause}", COLUMNS[at]));
+        let [messages_in, characters_in, messages_out, _] = [read(2)?, read(3)?, read(4)?, read(5)?];
         if self.links.len() == MAX_PROFILE_LINKS as usize && !self.links.contains_key(&name) {
             return Err(format!("a profile can have {MAX_PROFILE_LINKS} links, and this is one more"));
         }
@@ -146,21 +141,15 @@ fn minute(cell: &str) -> Result<i64, String> {
 
 fn count(cell: &str) -> Result<f64, String> {
     let digits = cell.replace([' ', '\u{A0}', '\u{202F}', '\''], "");
-    let groups: Vec<_> = digits.split(['.', ',']).collect();
+    let (groups, shown) = (Vec::from_iter(digits.split(['.', ','])), excerpt(cell));
+    let are_thousands = |groups: &[&str]| groups.iter().all(|group| group.len() == 3);
     let whole = match groups[..] {
         [whole] | [whole, "0" | "00"] => whole.to_owned(),
         // A count has no fraction, so three digits after a separator are thousands. Only `000` is ambiguous.
         [_, "000"] => {
-            return Err(format!(
-                "is `{}`, which could be thousands or not; write digits only",
-                excerpt(cell)
-            ));
+            return Err(format!("is `{shown}`, which could be thousands or not; write digits only"));
         }
-        [first, ref rest @ ..]
-            if (1..=3).contains(&first.len()) && rest.iter().all(|group| group.len() == 3) =>
-        {
-            groups.concat()
-        }
+        [first, ref rest @ ..] if (1..=3).contains(&first.len()) && are_thousands(rest) => groups.concat(),
         // A spreadsheet writes a number in a narrow column as 1.234E+05.
         _ if digits.contains(['E', 'e']) => {
             digits.replace(',', ".").parse::<f64>().map(|count| count.to_string()).unwrap_or_default()
@@ -170,6 +159,6 @@ fn count(cell: &str) -> Result<f64, String> {
     match whole.parse::<u64>() {
         Ok(count @ ..1_000_000_000_000) => Ok(count as f64),
         _ if cell.is_empty() => Err("is empty; write 0 for none".into()),
-        _ => Err(format!("is `{}`, which is not a count", excerpt(cell))),
+        _ => Err(format!("is `{shown}`, which is not a count")),
     }
 }

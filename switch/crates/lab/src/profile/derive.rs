@@ -93,13 +93,10 @@ fn rounded(number: f64) -> f64 {
 
 fn day(hours: &[Option<f64>; 24]) -> String {
     let known = || hours.iter().flatten().map(|per_minute| per_minute / 60.0);
-    let mean = known().sum::<f64>() / known().count() as f64;
+    let mean = rounded(known().sum::<f64>() / known().count() as f64);
     let step = |(hour, per_minute): (usize, &Option<f64>)| match per_minute {
         Some(per_minute) => format!("    {},  # {hour:02}:00\n", rounded(per_minute / 60.0)),
-        None => format!(
-            "    {},  # {hour:02}:00, assumed: the mean, as the counts do not cover it\n",
-            rounded(mean)
-        ),
+        None => format!("    {mean},  # {hour:02}:00, assumed: the mean, as the counts do not cover it\n"),
     };
     format!(
         "rate = {}  # derived: messages a second in the busiest hour\n\n\

@@ -13,25 +13,19 @@ use toml::{Spanned, Value};
 
 use super::DAY;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct ProfileFile {
     pub name: Option<Text<Name>>,
     pub description: Option<String>,
-    #[serde(default)]
     pub illustrative: bool,
     pub rate: Option<Spanned<Amount>>,
     pub curve: Option<Spanned<Vec<Amount>>>,
     pub growth: Option<Text<Growth>>,
-    #[serde(default)]
     pub link: Vec<LinkTable>,
-    #[serde(default)]
     pub message: Vec<MessageTable>,
-    #[serde(default)]
     pub burst: Vec<Burst>,
-    #[serde(default)]
     pub outage: Vec<Outage>,
-    #[serde(default)]
     pub slowdown: Vec<Slowdown>,
 }
 
@@ -155,10 +149,8 @@ impl FromStr for Growth {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let percent = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
-        match percent.filter(|percent| (-99.0..=1000.0).contains(percent)) {
-            Some(percent) => Ok(Self(percent / 100.0)),
-            None => Err("expected a year's growth from \"-99%\" to \"1000%\", such as \"4.5%\""),
-        }
+        let growth = percent.filter(|percent| (-99.0..=1000.0).contains(percent)).map(|it| Self(it / 100.0));
+        growth.ok_or("expected a year's growth from \"-99%\" to \"1000%\", such as \"4.5%\"")
     }
 }
 

@@ -63,12 +63,10 @@ fn check(file: &ProfileFile, path: &Path) -> Result<Profile, Problem> {
     let rate = file.rate.as_ref().ok_or_else(|| missing("`rate`", "rate = 200  # messages a second"))?;
     let links = check_links(&file.link)?;
     let stem = || text::printable(path.file_stem().unwrap_or_default().as_encoded_bytes());
+    let one_line = |words: &str| Vec::from_iter(words.split_whitespace()).join(" ");
     Ok(Profile {
         name: file.name.as_ref().map_or_else(stem, |Text(name)| name.0.clone()),
-        description: file
-            .description
-            .as_ref()
-            .map(|words| text::printable(words.split_whitespace().collect::<Vec<_>>().join(" ").as_bytes())),
+        description: file.description.as_ref().map(|words| text::printable(one_line(words).as_bytes())),
         illustrative: file.illustrative,
         rate: positive(rate, "rate")?,
         curve: file.curve.as_ref().map_or(Ok(vec![1.0]), check_curve)?,
@@ -235,9 +233,8 @@ fn check_events(file: &ProfileFile, links: &[ProfileLink]) -> Result<Vec<Event>,
     let mut events = EventList::default();
     for file::Burst { link, at, lasts, every, factor } in &file.burst {
         if let Some(every) = every.as_ref().filter(|every| value(every).0 <= value(lasts).0) {
-            return Err(
-                Problem::at(every, "the burst comes again before it is over").and(lasts.span(), "its length")
-            );
+            let problem = Problem::at(every, "the burst comes again before it is over");
+            return Err(problem.and(lasts.span(), "its length"));
         }
         if factor.get_ref().0 <= 1.0 {
             return Err(Problem::at(factor, "`factor` must be more than 1").help("2 doubles the traffic"));

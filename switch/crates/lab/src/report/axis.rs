@@ -85,10 +85,8 @@ impl Axis {
     /// Makes an axis that covers all `values`.
     pub fn over(scale: Scale, values: impl Iterator<Item = f64>) -> Axis {
         let from_zero = !matches!(scale, Scale::Latency | Scale::Powers | Scale::Clock);
-        let ends = values
-            .filter_map(|value| scale.position(value))
-            .chain(from_zero.then_some(0.0))
-            .map(|at| (at, at));
+        let positions = values.filter_map(|value| scale.position(value)).chain(from_zero.then_some(0.0));
+        let ends = positions.map(|at| (at, at));
         let (low, high) = ends.reduce(|all, one| (all.0.min(one.0), all.1.max(one.1))).unwrap_or_default();
         let step = scale.step(if high - low > 1e-12 { high - low } else { MAX_STEPS });
         let low = (low / step + 1e-9).floor() * step;

@@ -62,17 +62,13 @@ fn conclusion(all: &[Labelled<'_, Summary>]) -> String {
     let mut ranked: Vec<_> = all.iter().map(|(label, of)| (label, &of.median)).collect();
     ranked.sort_by(|(_, one), (_, other)| other.messages_per_second.total_cmp(&one.messages_per_second));
     let (label, best) = ranked[0];
-    let comparison = ranked.get(1).filter(|(_, next)| next.messages_per_second > 0.0).map(|(label, next)| {
-        format!(
-            " That is {} times the rate of {label}.",
-            number(best.messages_per_second / next.messages_per_second)
-        )
-    });
     let (rate, latency) = (number(best.messages_per_second), time(best.latency_microseconds.p99 / 1e6));
-    format!(
-        "{label} delivered {rate} messages a second, 99% of them within {latency}.{}",
-        comparison.unwrap_or_default()
-    )
+    let mut text = format!("{label} delivered {rate} messages a second, 99% of them within {latency}.");
+    if let Some((label, next)) = ranked.get(1).filter(|(_, next)| next.messages_per_second > 0.0) {
+        let ratio = number(best.messages_per_second / next.messages_per_second);
+        text += &format!(" That is {ratio} times the rate of {label}.");
+    }
+    text
 }
 
 fn rates(all: &[Labelled<'_, Summary>]) -> BarGroup {

@@ -85,6 +85,9 @@ impl fmt::Display for Table {
     }
 }
 
+/// Formats a figure with its unit.
+pub type Show = fn(f64) -> String;
+
 /// Builds a table with a column for each item and a row for each figure. A row that no item has a value for is left out.
 pub struct SideBySide<'a, T> {
     items: Vec<&'a T>,
@@ -111,12 +114,7 @@ impl<'a, T> SideBySide<'a, T> {
         self.add(label, cells)
     }
 
-    pub fn row<F: Into<Option<f64>>>(
-        self,
-        label: &str,
-        show: fn(f64) -> String,
-        figure: impl Fn(&T) -> F,
-    ) -> Self {
+    pub fn row<F: Into<Option<f64>>>(self, label: &str, show: Show, figure: impl Fn(&T) -> F) -> Self {
         let figures: Vec<Option<f64>> = self.items.iter().map(|item| figure(item).into()).collect();
         let ratio = || Some(figures[1]? / figures[0]?).filter(|ratio| ratio.is_normal());
         let ratio = self.has_ratio.then(|| ratio().map(|ratio| format!("× {}", units::number(ratio))));

@@ -17,9 +17,8 @@ pub struct ReportFiles {
 impl ReportFiles {
     /// Checks the paths before any work is done. None of the files may be one of the `inputs`.
     pub fn new(page: &Path, with_json: bool, inputs: &[&Path]) -> Result<ReportFiles> {
-        let is_page = page
-            .extension()
-            .is_some_and(|it| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm"));
+        let extension = page.extension().unwrap_or_default();
+        let is_page = extension.eq_ignore_ascii_case("html") || extension.eq_ignore_ascii_case("htm");
         ensure!(is_page, "a report's name ends in .html, and {} does not", page.display());
         let folder = page.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         ensure!(folder.is_dir(), "cannot write {}: there is no folder {}", page.display(), folder.display());
@@ -31,11 +30,8 @@ impl ReportFiles {
             // The user named only the page, so a file beside it is replaced only if an earlier page exists, or if it is
             // empty: the shell may have just created it for standard output.
             let is_ours = page.exists() || real.metadata().is_ok_and(|about| about.len() == 0);
-            ensure!(
-                is_ours && !is_input,
-                "the report would replace {}; give it another name",
-                file.display()
-            );
+            let may_replace = is_ours && !is_input;
+            ensure!(may_replace, "the report would replace {}; give it another name", file.display());
         }
         Ok(files)
     }

@@ -75,8 +75,6 @@ fn table(table: &Table) -> String {
         format!("<tr>{}</tr>\n", String::from_iter(cells.iter().enumerate().map(cell)))
     };
     let body: String = table.rows.iter().map(|cells| row("td", cells)).collect();
-    format!(
-        "<div class='table'><table>\n<thead>{}</thead>\n<tbody>\n{body}</tbody></table></div>\n",
-        row("th", &table.head)
-    )
+    let head = row("th", &table.head);
+    format!("<div class='table'><table>\n<thead>{head}</thead>\n<tbody>\n{body}</tbody></table></div>\n")
 }

@@ -94,12 +94,9 @@ type Labelled<'a, T> = (String, &'a T);
 /// Builds the document of one or two named results.
 fn document(all: &[(String, Results)]) -> Result<Document> {
     let [(first_name, first), (last_name, last)] = [&all[0], &all[all.len() - 1]];
-    ensure!(
-        first.kind() == last.kind(),
-        "{first_name} is {} and {last_name} is {}, and only two of a kind can stand side by side",
-        first.kind(),
-        last.kind()
-    );
+    let (one, other) = (first.kind(), last.kind());
+    let rule = "only two of a kind can stand side by side";
+    ensure!(one == other, "{first_name} is {one} and {last_name} is {other}, and {rule}");
     let (mut summaries, mut plays, mut sweeps, mut plans) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (name, results) in all {
         let label =
@@ -160,13 +157,8 @@ fn percentile_curve(latency: &Latency) -> Vec<[f64; 2]> {
 }
 
 fn percentile_chart(title: &str, series: &[Series]) -> Block {
-    lines::chart(
-        title,
-        (Scale::Nines, "Share of the messages"),
-        (Scale::Latency, "Arrived within"),
-        series,
-        &[],
-    )
+    let (x, y) = ((Scale::Nines, "Share of the messages"), (Scale::Latency, "Arrived within"));
+    lines::chart(title, x, y, series, &[])
 }
 
 /// Joins the parts that are not empty with blank lines.

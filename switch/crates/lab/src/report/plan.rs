@@ -92,14 +92,12 @@ pub fn comparison(all: &[Labelled<'_, CapacityPlan>]) -> Document {
 
 /// The report of a calibration.
 pub fn costs(costs: &Costs) -> Document {
+    let usage = "To plan with them, save what `--json` prints, and give the file to `matip plan --bench`.";
     let blocks = vec![
         Block::Lead(format!("The costs of {}.", costs.origin.as_deref().unwrap_or("no host"))),
         Block::Warnings(costs.caveats.clone()),
         inputs(&formulas::costs(costs)),
-        Block::Text(
-            "To plan with them, save what `--json` prints, and give the file to `matip plan --bench`."
-                .to_owned(),
-        ),
+        Block::Text(usage.to_owned()),
     ];
     Document { title: "Calibration".to_owned(), subtitle: String::new(), blocks }
 }
@@ -114,10 +112,8 @@ fn inputs(all: &[PlanInput]) -> Block {
 fn assumptions(plan: &CapacityPlan) -> String {
     let costs =
         plan.measured_on.as_ref().map_or("assumed, not measured".to_owned(), |host| format!("from {host}"));
-    format!(
-        "The host's costs are {costs}.{}",
-        if plan.illustrative { " The traffic is illustrative." } else { "" }
-    )
+    let traffic = if plan.illustrative { " The traffic is illustrative." } else { "" };
+    format!("The host's costs are {costs}.{traffic}")
 }
 
 fn when(sizing: &Sizing) -> String {
@@ -128,10 +124,8 @@ fn bottleneck(loads: &[ResourceLoad]) -> String {
     let Some(first) = loads.first().filter(|first| first.load > 0.0) else {
         return "Nothing is loaded.".to_owned();
     };
-    let full = first
-        .full_in_years
-        .filter(|years| *years > 0.0)
-        .map(|years| format!(", and full in {}", count(years, "year")));
+    let years = first.full_in_years.filter(|years| *years > 0.0);
+    let full = years.map(|years| format!(", and full in {}", count(years, "year")));
     let (resource, load) = (&first.resource, percent(first.load));
     format!("The first bottleneck: the {resource}, loaded to {load} at the peak{}.", full.unwrap_or_default())
 }
@@ -142,11 +136,9 @@ fn drain_seconds(drain: &Drain) -> f64 {
 
 fn cards(Sizing { link, host, .. }: &Sizing) -> Block {
     let bandwidth = bits_per_second(host.sent_bits_per_second.max(host.received_bits_per_second));
+    let name = canvas::shorten(&link.link, 40);
     Block::Cards(vec![
-        (
-            number(link.sessions_recommended as f64),
-            format!("sessions for {}", canvas::shorten(&link.link, 40)),
-        ),
+        (number(link.sessions_recommended as f64), format!("sessions for {name}")),
         (number(host.cores as f64), "cores".into()),
         (bytes(host.memory_bytes), "of memory".into()),
         (bytes(host.disk_bytes), "of disk".into()),
@@ -185,13 +177,11 @@ fn outage(plan: &CapacityPlan) -> Vec<Block> {
     let link = &plan.today.link;
     let Some(outage) = link.outage else { return Vec::new() };
     let sessions = |drain: &Drain| {
-        let roles = [
-            (link.sessions_recommended, "recommended"),
-            (link.sessions_minimum, "minimum"),
-            (link.sessions, "as it is"),
-        ];
-        let role =
-            roles.into_iter().find(|(sessions, _)| *sessions == drain.sessions).map_or("", |(_, role)| role);
+        let role = match drain.sessions {
+            sessions if sessions == link.sessions_recommended => "recommended",
+            sessions if sessions == link.sessions_minimum => "minimum",
+            _ => "as it is",
+        };
         format!("{} ({role})", count(drain.sessions as f64, "session"))
     };
     let row = |(drain, _): &(Drain, _)| {

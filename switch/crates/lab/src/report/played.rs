@@ -65,17 +65,14 @@ fn caveats(of: &PlayResult) -> impl Iterator<Item = String> + use<> {
         time(of.duration_seconds)
     );
     let illustrative = format!("The profile {} is illustrative: its figures are made up.", of.profile);
-    [(of.compression > 1.001, compressed), (of.illustrative, illustrative)]
-        .into_iter()
-        .filter_map(|(applies, text)| applies.then_some(text))
+    (of.compression > 1.001).then_some(compressed).into_iter().chain(of.illustrative.then_some(illustrative))
 }
 
 /// The x axis is the profile's time of day, unless the play was short or the plays cover different periods.
 fn over_time<'a>(all: &[Labelled<'a, PlayResult>]) -> [Block; 3] {
     let first = all[0].1;
-    let alike = all
-        .iter()
-        .all(|(_, of)| (of.compression, of.from_seconds) == (first.compression, first.from_seconds));
+    let period = |of: &PlayResult| (of.compression, of.from_seconds);
+    let alike = all.iter().all(|(_, of)| period(of) == period(first));
     let by_clock = alike && first.duration_seconds * first.compression >= 600.0;
     let x = match by_clock {
         true => (Scale::Clock, "The profile's time of day"),

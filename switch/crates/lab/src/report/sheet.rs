@@ -50,12 +50,11 @@ fn rows_of(results: &Results) -> Vec<Row> {
                     .for_each(|point| add(&[about.clone(), json!({"value": point.value}), json!(point)]));
             }
         }
-        Results::Plan(answer) => {
-            for of in [&answer.today].into_iter().chain(&answer.future) {
-                let about = |name| json!({"link": name, "years": of.years});
-                of.links
-                    .iter()
-                    .for_each(|link| add(&[about(&link.link), json!(link), json!({"host": of.host})]));
+        Results::Plan(plan) => {
+            for of in [&plan.today].into_iter().chain(&plan.future) {
+                let (about, host) =
+                    (|name| json!({"link": name, "years": of.years}), json!({"host": of.host}));
+                of.links.iter().for_each(|link| add(&[about(&link.link), json!(link), host.clone()]));
             }
         }
     }

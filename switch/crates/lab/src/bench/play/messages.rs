@@ -28,6 +28,9 @@ pub struct PlayLabel {
     pub due: Time,
 }
 
+/// A copy's label, with the attributes that follow from it.
+pub type Recognised = (PlayLabel, Attributes);
+
 /// The randomly drawn properties of a message.
 #[derive(Clone, Copy)]
 pub struct Attributes {
@@ -152,21 +155,20 @@ impl PlayMessages {
             message.extend_from_slice(&address(link as u32));
         }
         let text = &self.filler[draw.filler_start..][..draw.bytes - mixed.min_bytes];
-        for part in
-            [b"\r\n.", &address(draw.origin)[..], b"\r\n\x02", mixed.kind.name.as_bytes(), b"\r\n", text]
-        {
+        let (origin, name) = (address(draw.origin), mixed.kind.name.as_bytes());
+        for part in [b"\r\n.", &origin[..], b"\r\n\x02", name, b"\r\n", text] {
             message.extend_from_slice(part);
         }
         let high = u32::from(label.session) << 16 | (label.due.0 >> 32) as u32;
-        message
-            .extend_from_slice([high, label.due.0 as u32, label.sequence, check].map(letters).as_flattened());
+        let stamp = [high, label.due.0 as u32, label.sequence, check].map(letters);
+        message.extend_from_slice(stamp.as_flattened());
         message.extend_from_slice(END);
         message
     }
 
     /// Identifies `copy` if it is a message of this play, behind the short block for `link` if it needs one.
     #[inline]
-    pub fn recognise(&mut self, copy: &[u8], link: usize) -> Option<(PlayLabel, Attributes)> {
+    pub fn recognise(&mut self, copy: &[u8], link: usize) -> Option<Recognised> {
         let stamp = copy.strip_suffix(END)?.last_chunk::<STAMP_BYTES>()?;
         let [high, low, sequence] = [0, 1, 2].map(|at| number(&stamp[at * NUMBER_BYTES..][..NUMBER_BYTES]));
         let due = Time(u64::from(high & 0xFFFF) << 32 | u64::from(low));

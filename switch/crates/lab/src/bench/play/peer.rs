@@ -46,20 +46,15 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(
-        session: u16,
-        (entry, link): (usize, usize),
-        link_config: &ProfileLink,
-        arrivals: Arrivals,
-    ) -> Peer {
+    pub fn new(session: u16, entry: usize, link: usize, config: &ProfileLink, arrivals: Arrivals) -> Peer {
         let (unacknowledged, to_repeat, freed, owed) = Default::default();
         Peer {
             entry,
             link,
             state: SessionState::Opening,
-            window: link_config.window as usize,
-            one_way: link_config.round_trip / 2,
-            ack_delay: link_config.ack_delay,
+            window: config.window as usize,
+            one_way: config.round_trip / 2,
+            ack_delay: config.ack_delay,
             session,
             arrivals,
             issued: 0,

@@ -42,7 +42,7 @@ impl<'a> Player<'a> {
         for (link, &entry) in entries.iter().enumerate() {
             for _ in 0..profile.links[entry].sessions {
                 let arrivals = arrivals(schedule, entry, peers.len(), seed);
-                peers.push(Peer::new(peers.len() as u16, (entry, link), &profile.links[entry], arrivals));
+                peers.push(Peer::new(peers.len() as u16, entry, link, &profile.links[entry], arrivals));
             }
         }
         Player {

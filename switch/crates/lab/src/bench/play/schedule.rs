@@ -67,12 +67,8 @@ impl Schedule {
             end: on_clock(event.at + event.lasts),
             effect: event.effect,
         });
-        Schedule {
-            intervals,
-            events: events.filter(|event| event.start < event.end).collect(),
-            end,
-            expected_messages,
-        }
+        let events = events.filter(|event| event.start < event.end).collect();
+        Schedule { intervals, events, end, expected_messages }
     }
 }
 
@@ -80,9 +76,8 @@ fn condition(profile: &Profile, entry: usize, time: Duration, scale: f64) -> Lin
     let sessions = f64::from(profile.links[entry].sessions);
     let messages_per_second = scale * profile.sent_per_second(entry, time) / sessions;
     let mut condition = LinkCondition { messages_per_second, ..LinkCondition::default() };
-    for event in
-        profile.events.iter().filter(|event| event.effect.link() == Some(entry) && event.covers(time))
-    {
+    let events = profile.events.iter().filter(|event| event.effect.link() == Some(entry));
+    for event in events.filter(|event| event.covers(time)) {
         match event.effect {
             Effect::Outage { .. } => condition.down = true,
             Effect::Slowdown { rate, .. } => {

@@ -7,7 +7,7 @@
 use anyhow::{Result, bail};
 use matip_wire::Priority;
 
-use super::messages::{Attributes, PlayLabel, PlayMessages};
+use super::messages::{PlayLabel, PlayMessages, Recognised};
 use crate::bench::figures::MessageCounts;
 use crate::profile::Profile;
 
@@ -53,16 +53,11 @@ impl PlayVerifier {
 
     /// Checks and counts a copy. Returns None for a marked duplicate.
     #[inline]
-    pub fn verify(
-        &mut self,
-        copy: &[u8],
-        marked: bool,
-        link: usize,
-    ) -> Result<Option<(PlayLabel, Attributes)>> {
-        let Some((label @ PlayLabel { session, sequence, .. }, draw)) = self.traffic.recognise(copy, link)
-        else {
+    pub fn verify(&mut self, copy: &[u8], marked: bool, link: usize) -> Result<Option<Recognised>> {
+        let Some((label, draw)) = self.traffic.recognise(copy, link) else {
             bail!("corrupt: a message of {} bytes is none that was sent", copy.len());
         };
+        let PlayLabel { session, sequence, .. } = label;
         if sequence >= self.sent[usize::from(session)] {
             bail!("corrupt: message {sequence} of session {session} has arrived, and was never sent");
         }

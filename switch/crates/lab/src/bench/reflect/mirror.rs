@@ -1,12 +1,14 @@
 //! The far end of the reflector benchmark, which sends each frame straight back.
 
 use std::net::SocketAddr;
+use std::panic::resume_unwind;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use anyhow::Result;
 use ipnet::IpNet;
+use matip_net::xdp::attachment::Attachment;
 use matip_net::xdp::frame::split_ethernet;
 use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::program::SteeringRules;
@@ -14,12 +16,12 @@ use matip_net::xdp::rings::Rings;
 use matip_net::xdp::uplink::Uplink;
 use matip_server::runtime::cores;
 
-use super::{XdpInterface, ring_drops};
+use super::{attach, ring_drops};
 use crate::bench::figures::TrialHost;
 use crate::bench::{RunConfig, site};
 
 pub struct Mirror {
-    interface: XdpInterface,
+    attachment: Attachment,
     threads: Vec<(usize, Vec<Rings>)>,
 }
 
@@ -33,23 +35,20 @@ impl Mirror {
         config: &RunConfig,
     ) -> Result<Mirror> {
         let rules = SteeringRules { listeners: vec![address], allowed, ..SteeringRules::default() };
-        let (interface, rings) = XdpInterface::open(Uplink::find(interface)?, rules, cores.len(), config)?;
-        Ok(Mirror { interface, threads: cores.iter().copied().zip(rings).collect() })
+        let (attachment, rings) = attach(Uplink::find(interface)?, rules, cores.len(), config)?;
+        Ok(Mirror { attachment, threads: cores.iter().copied().zip(rings).collect() })
     }
 
     /// Reflects frames until `stop` is set. Returns their number and a description of this end.
     pub fn run(mut self, stop: &AtomicBool) -> (u64, TrialHost) {
         let frames = thread::scope(|scope| {
             let threads =
-                self.threads.iter_mut().map(|(core, queues)| scope.spawn(|| reflect(*core, queues, stop)));
+                self.threads.iter_mut().map(|(core, rings)| scope.spawn(|| reflect(*core, rings, stop)));
             let threads: Vec<_> = threads.collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .sum()
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).sum()
         });
         let ring_drops = self.threads.iter().map(|(_, queues)| ring_drops(queues)).sum();
-        (frames, TrialHost { ring_drops, ..self.interface.end })
+        (frames, TrialHost { ring_drops, ..TrialHost::attached(&self.attachment) })
     }
 }
 

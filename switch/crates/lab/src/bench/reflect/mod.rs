@@ -57,28 +57,18 @@ impl Subject for Reflector {
     }
 }
 
-/// An interface with an AF_XDP socket on every queue.
-struct XdpInterface {
-    attachment: Attachment,
-    end: TrialHost,
-}
+/// The XDP attachment of an interface, and the rings of each thread.
+type Attached = (Attachment, Vec<Vec<Rings>>);
 
-impl XdpInterface {
-    /// Also returns the rings of each of the `threads`.
-    fn open(
-        uplink: Uplink,
-        rules: SteeringRules,
-        threads: usize,
-        config: &RunConfig,
-    ) -> Result<(XdpInterface, Vec<Vec<Rings>>)> {
-        let Uplink { base, devices, .. } = &uplink;
-        ensure!(devices.len() == 1, "the reflector measures one NIC, and {} is a bond of several", base.name);
-        let mut attachment = Attachment::new(uplink, rules, site::xdp_options(config))?;
-        let per_thread = site::distribute_queues(&attachment.uplink, threads)?.into_iter();
-        let rings = per_thread.map(|queues| queues.into_iter().map(|queue| attachment.bind(queue)).collect());
-        let rings = rings.collect::<Result<_>>()?;
-        Ok((XdpInterface { end: TrialHost::xdp(attachment.driver(), attachment.mode()), attachment }, rings))
-    }
+/// Binds an AF_XDP socket to every queue of `uplink`, and distributes the sockets over the `threads`.
+fn attach(uplink: Uplink, rules: SteeringRules, threads: usize, config: &RunConfig) -> Result<Attached> {
+    let Uplink { base, devices, .. } = &uplink;
+    ensure!(devices.len() == 1, "the reflector measures one NIC, and {} is a bond of several", base.name);
+    let mut attachment = Attachment::new(uplink, rules, site::xdp_options(config))?;
+    let per_thread = site::distribute_queues(&attachment.uplink, threads)?.into_iter();
+    let rings = per_thread.map(|queues| queues.into_iter().map(|queue| attachment.bind(queue)).collect());
+    let rings = rings.collect::<Result<_>>()?;
+    Ok((attachment, rings))
 }
 
 fn ring_drops(queues: &[Rings]) -> Option<u64> {
@@ -87,10 +77,10 @@ fn ring_drops(queues: &[Rings]) -> Option<u64> {
 
 fn measure(site: &TrialSite, config: &RunConfig) -> Result<Trial> {
     let (uplink, threads) = (site.uplink()?, config.generator_cores.len());
-    let (interface, rings) =
-        site.at_generator(|| XdpInterface::open(uplink, site.rules(site.server), threads, config))?;
-    let link = site.at_generator(|| next_hop(&interface.attachment.uplink, site, config.timeout))?;
-    let mtu = interface.attachment.controls().mtu;
+    let (attachment, rings) =
+        site.at_generator(|| attach(uplink, site.rules(site.server), threads, config))?;
+    let link = site.at_generator(|| next_hop(&attachment.uplink, site, config.timeout))?;
+    let mtu = attachment.controls().mtu;
     let probe = Probe::new(link, mtu, (site.sources[0], site.server), &config.workload)?;
     let ring_size = site::xdp_options(config).rings.ring_size;
     let in_flight = AtomicU64::new(0);
@@ -101,7 +91,7 @@ fn measure(site: &TrialSite, config: &RunConfig) -> Result<Trial> {
         Prober { thread, queues, probe: &probe, room, counts, latencies }.run(&in_flight)
     };
     let (results, usage) = ThreadGroup::run(config, site, rings, work, || Ok(ResourceUsage::now(None)))?;
-    let trial = Trial::new(config, results, usage, interface.end, None);
+    let trial = Trial::new(config, results, usage, TrialHost::attached(&attachment), None);
     ensure!(trial.verified <= trial.sent, "duplicate: {} frames came back of {}", trial.verified, trial.sent);
     ensure!(
         trial.messages_per_second > 0.0,

@@ -24,13 +24,8 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// `route` is the source address and the target.
-    pub fn new(
-        link: EthernetHeader,
-        mtu: u32,
-        route: (IpAddr, SocketAddr),
-        load: &Workload,
-    ) -> Result<Probe> {
+    /// The frames go from the address `route.0` to the target `route.1`.
+    pub fn new(link: EthernetHeader, mtu: u32, route: (IpAddr, SocketAddr), load: &Workload) -> Result<Self> {
         let ip = match (route.0, route.1.ip()) {
             (IpAddr::V4(from), IpAddr::V4(to)) => PacketBuilder::ipv4(from.octets(), to.octets(), 64),
             (IpAddr::V6(from), IpAddr::V6(to)) => PacketBuilder::ipv6(from.octets(), to.octets(), 64),

@@ -57,11 +57,12 @@ impl KneeFinder {
     /// noise. The error says why there is no knee.
     pub fn transition(&self, points: &[Point]) -> Result<Transition, String> {
         let mut faults: Vec<_> = points.iter().map(|point| self.fault(point, points)).collect();
-        let (first, last) =
-            (faults.iter().position(Option::is_none), faults.iter().rposition(Option::is_none));
+
+        let is_good = || faults.iter().map(Option::is_none);
         let at = |index: usize| setting(self.parameter, points[index].value);
         let end = points.len() - 1;
-        let Some((first, last)) = first.zip(last) else {
+        let Some((first, last)) = is_good().position(|good| good).zip(is_good().rposition(|good| good))
+        else {
             let fault = faults.swap_remove(0).unwrap_or_default();
             return Err(format!("no value is good; at {}, {fault}", at(0)));
         };
@@ -127,10 +128,8 @@ mod tests {
 
     #[test]
     fn distance_alone_makes_no_knee() {
-        assert_eq!(
-            knee(Parameter::Rtt, true, &[(100.0, 0.01), (97.0, 1.1), (96.0, 2.1), (96.0, 30.0)]),
-            Ok(2)
-        );
+        let figures = [(100.0, 0.01), (97.0, 1.1), (96.0, 2.1), (96.0, 30.0)];
+        assert_eq!(knee(Parameter::Rtt, true, &figures), Ok(2));
     }
 
     #[test]

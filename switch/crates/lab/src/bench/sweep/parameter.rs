@@ -57,10 +57,8 @@ impl FromStr for SweepSpec {
                 let (min, max) = (parameter.read(min)?, parameter.read(max)?);
                 ensure!(0.0 < min && min < max, "a range starts above zero, and rises");
                 let step = |step| min * (max / min).powf(f64::from(step) / f64::from(RANGE_STEPS - 1));
-                (1..RANGE_STEPS - 1)
-                    .map(|at| parameter.round(step(at)).clamp(min, max))
-                    .chain([min, max])
-                    .collect()
+                let between = (1..RANGE_STEPS - 1).map(|at| parameter.round(step(at)).clamp(min, max));
+                between.chain([min, max]).collect()
             }
             None => values.split(',').map(|value| parameter.read(value)).collect::<Result<Vec<_>>>()?,
         };
