@@ -46,10 +46,10 @@ pub struct Batcher {
     committed_count: u64,
     /// The bytes sealed and not yet committed, and how many of those there may be.
     pending_bytes: usize,
-    credit_bytes: usize,
+    pub credit_bytes: usize,
     /// The credit, while a pause has taken it away.
     paused: Option<usize>,
-    disk_full: bool,
+    pub disk_full: bool,
     /// Each follow-up has the number of batches that must have committed first.
     follow_ups: VecDeque<(u64, FollowUp)>,
 }
@@ -74,10 +74,6 @@ impl Batcher {
         self.pending_bytes + self.open.len() >= self.credit_bytes
     }
 
-    pub fn credit_bytes(&self) -> usize {
-        self.credit_bytes
-    }
-
     /// While the batcher is paused it has no credit, so the log seems to be behind.
     pub fn set_paused(&mut self, paused: bool) {
         let credit = self.paused.take().unwrap_or(self.credit_bytes);
@@ -86,14 +82,6 @@ impl Batcher {
 
     pub fn is_paused(&self) -> bool {
         self.paused.is_some()
-    }
-
-    pub fn set_disk_full(&mut self, disk_full: bool) {
-        self.disk_full = disk_full;
-    }
-
-    pub fn is_disk_full(&self) -> bool {
-        self.disk_full
     }
 
     pub fn is_idle(&self) -> bool {

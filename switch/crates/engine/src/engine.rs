@@ -8,14 +8,14 @@ use std::sync::Arc;
 use matip_common::time::{Time, Timestamp};
 use matip_common::{limits, prefetch};
 use matip_record::log::{Log, LogResponse, StoredState};
-use matip_record::{LinkId, MessageId, QueueEntry, SkipReason, WorkerId};
+use matip_record::{LinkId, QueueEntry, WorkerId};
 use matip_tls::{Chain, TlsPeer};
 
 use crate::batcher::{Batcher, FollowUp};
-use crate::control::apply;
+use crate::control::apply::{self, Applied};
 use crate::control::queue_admin::{ApplyError, QueueChange};
 use crate::control::reconfiguration::{self, CommitWait, Reconfiguration, ReconfigurationStep};
-use crate::egress::{Dispatcher, Egress};
+use crate::egress::{Dispatcher, Egress, Link};
 use crate::environment::Environment;
 use crate::ingress::{Ingress, Intake};
 use crate::metrics::{Counter, Counters, EndCause, Event, Histogram, LinkStats, LinkTraffic, Metrics};
@@ -54,8 +54,8 @@ impl Engine {
             sessions: Sessions::default(),
             ingress: Ingress::default(),
             egress: Egress::new(seed),
-            batcher: Batcher::new(worker, topology.workers(), stored),
-            outbox: Outbox::new(worker, topology.workers()),
+            batcher: Batcher::new(worker, topology.workers, stored),
+            outbox: Outbox::new(worker, topology.workers),
             metrics: Metrics::default(),
             commit_wait: CommitWait::default(),
             env: Environment::new(worker, topology, stored),
@@ -115,7 +115,7 @@ impl Engine {
 
     /// The peer has proved that it holds the key of the first of these certificates.
     pub fn set_peer_certificates(&mut self, id: ConnectionId, certificates: Chain) {
-        self.with_connection(id, |connection, _, _| connection.set_certificates(certificates));
+        self.with_connection(id, |connection, _, _| connection.identity.certificates = certificates);
     }
 
     /// The peer has finished sending, or the connection has broken.
@@ -211,9 +211,12 @@ impl Engine {
 
     /// Does all the work that needs no backend. Returns whether the log had a response.
     pub fn step(&mut self, log: &mut impl Log) -> bool {
-        self.run_timers();
-        self.batcher.set_disk_full(!log.has_room());
-        while let Some(id) = self.ingress.backpressure().next_to_wake(&self.env, &self.batcher) {
+        while let Some(id) = self.sessions.next_expired_timer(self.env.now) {
+            self.with_connection(id, |connection, deps, _| connection.on_timer(deps));
+        }
+        self.egress.run_timers(self.env.now);
+        self.batcher.disk_full = !log.has_room();
+        while let Some(id) = self.ingress.backpressure.next_to_wake(&self.env, &self.batcher) {
             self.with_connection(id, |connection, deps, intake| connection.unblock(deps, intake));
         }
         self.ingress.remember_accepted(&self.env);
@@ -241,7 +244,7 @@ impl Engine {
 
     /// When the engine next has something to do, unless input arrives before.
     pub fn due(&self) -> Time {
-        let input = self.sessions.due().min(self.ingress.due(&self.env, &self.batcher));
+        let input = self.sessions.due().min(self.ingress.backpressure.due(&self.env, &self.batcher));
         let due = input.min(self.batcher.due()).min(self.egress.due());
         if self.outbox.is_empty() { due.max(self.env.now) } else { self.env.now }
     }
@@ -261,13 +264,6 @@ impl Engine {
     /// Calls `reply` once all that was recorded so far is committed.
     pub fn after_commit(&mut self, reply: Box<dyn FnOnce() + Send>) {
         self.batcher.reply_after_commit(reply, &self.env);
-    }
-
-    fn run_timers(&mut self) {
-        while let Some(id) = self.sessions.next_expired_timer(self.env.now) {
-            self.with_connection(id, |connection, deps, _| connection.on_timer(deps));
-        }
-        self.egress.run_timers(self.env.now);
     }
 
     fn handle_log_response(&mut self, response: LogResponse) {
@@ -304,7 +300,7 @@ impl Engine {
     fn handle_own_messages(&mut self) -> bool {
         let Some(mut batch) = self.outbox.take_own() else { return false };
         self.handle_messages(&mut batch);
-        self.outbox.recycle(batch);
+        self.outbox.spare = batch;
         true
     }
 
@@ -328,7 +324,7 @@ impl Engine {
 
     /// Returns whether this worker has finished the step. If not, it is to be given the same step again.
     pub fn reconfigure(&mut self, change: &Arc<Reconfiguration>, step: ReconfigurationStep) -> bool {
-        let diff = change.diff();
+        let diff = &change.diff;
         match step {
             ReconfigurationStep::Block => {
                 self.end_reconfiguration();
@@ -356,10 +352,10 @@ impl Engine {
             ReconfigurationStep::Resume => {
                 self.end_reconfiguration();
                 self.batcher.set_paused(false);
-                self.egress.review_all();
+                self.egress.links.review_all();
                 self.for_connections(|_| true, |connection, deps, _| connection.allow_open(deps));
                 // A message that waits for one link may be routed to another by now.
-                self.ingress.backpressure().retry_all();
+                self.ingress.backpressure.retry_all();
             }
         }
         true
@@ -374,12 +370,14 @@ impl Engine {
 
     /// Closes the link's sessions on this worker in good order. Returns how many they are.
     pub fn close_sessions(&mut self, link: LinkId) -> usize {
-        self.end_connections(EndCause::Operator, |it| it.link() == Some(link) && it.has_session())
+        self.end_connections(EndCause::Operator, |it| {
+            it.link() == Some(link) && it.current_session().is_some()
+        })
     }
 
     /// The bytes that one call of [`Engine::apply`] should add to the journal.
     pub fn room_for_changes(&self) -> usize {
-        (self.batcher.credit_bytes() / 4).min(limits::ACTION_WRITE_BYTES)
+        (self.batcher.credit_bytes / 4).min(limits::ACTION_WRITE_BYTES)
     }
 
     /// Whether a delivery would be sent as a possible duplicate. Returns `None` if it is in flight, or gone.
@@ -395,10 +393,7 @@ impl Engine {
     /// The deliveries have to be [this worker's](crate::queue_admin::owner_of), and have to have been in the journal
     /// after all earlier changes had committed. Nothing else keeps an entry of the intercept from being sent twice.
     /// The journal has to have had room for their [`QueueChange::replacement_bytes`].
-    pub fn apply(
-        &mut self,
-        changes: &[QueueChange],
-    ) -> Result<Vec<Result<MessageId, SkipReason>>, ApplyError> {
+    pub fn apply(&mut self, changes: &[QueueChange]) -> Result<Vec<Applied>, ApplyError> {
         apply::apply(changes, &self.env, &mut self.egress, &mut self.batcher, &mut self.metrics)
     }
 
@@ -430,7 +425,7 @@ impl Engine {
     }
 
     pub fn counters(&self) -> &Counters {
-        self.metrics.counters()
+        &self.metrics.counters
     }
 
     /// Goes on from the counts of an earlier engine, whose sessions have ended with it.
@@ -442,7 +437,7 @@ impl Engine {
 
     /// Message counts by link number, up to the last link that has carried a message on this worker.
     pub fn link_traffic(&self) -> &[LinkTraffic] {
-        self.metrics.link_traffic()
+        &self.metrics.traffic
     }
 
     /// The times from arrival to commit, and from arrival to delivery.
@@ -452,7 +447,8 @@ impl Engine {
 
     pub fn link_stats(&self, numbers: Range<usize>) -> Vec<LinkStats> {
         let links = numbers.map(|number| LinkId(number as u32));
-        links.map(|link| self.metrics.link_stats(link, self.egress.queue_stats(link))).collect()
+        let queues = |link| self.egress.links.get(link).map(Link::stats).unwrap_or_default();
+        links.map(|link| self.metrics.link_stats(link, queues(link))).collect()
     }
 
     // ---- What each module borrows ----

@@ -72,10 +72,8 @@ mod tests {
         let (asked, tried) = (limiter(), limiter());
         for (milliseconds, passing) in [(0, 3), (0, 0), (99, 0), (100, 1), (300, 2), (60_000, 3)] {
             let now = Time(0) + Duration::from_millis(milliseconds);
-            assert_eq!(
-                (0..100).take_while(|_| asked.allows(now)).inspect(|_| asked.book(now)).count(),
-                passing
-            );
+            let allowed = (0..100).take_while(|_| asked.allows(now)).inspect(|_| asked.book(now));
+            assert_eq!(allowed.count(), passing);
             assert_eq!((0..100).filter(|_| tried.try_pass(now)).count(), passing);
         }
     }

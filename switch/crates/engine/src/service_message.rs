@@ -53,10 +53,8 @@ impl ServiceMessage {
             metrics.count(Counter::ServiceMessagesBarred);
             return None;
         };
-        if batcher.is_disk_full()
-            || batcher.is_paused()
-            || !env.topology.link(link).admit_service_message(env.now)
-        {
+        let has_room = !batcher.disk_full && !batcher.is_paused();
+        if !has_room || !env.topology.link(link).admit_service_message(env.now) {
             metrics.count(Counter::ServiceMessagesDropped);
             return None;
         }
@@ -67,11 +65,8 @@ impl ServiceMessage {
         let _ = write!(bytes, "\r\n\x01QK {to}\r\n.{own} {time}\r\n\x02{TYPE}\r\n");
         let _ = write!(bytes, "YOUR MESSAGE{quoted} {outcome} AS {}\r\n", message.id());
         for group in undelivered.chunk_by(|one, next| one.0 == next.0) {
-            write_reason(
-                group[0].0,
-                group.iter().flat_map(|(_, delivery)| delivery.addressees()),
-                &mut bytes,
-            );
+            let addressees = group.iter().flat_map(|(_, delivery)| delivery.addressees());
+            write_reason(group[0].0, addressees, &mut bytes);
         }
         bytes.push(0x03);
         Some(ServiceMessage { link, to, bytes })

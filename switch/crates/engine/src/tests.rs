@@ -140,12 +140,14 @@ fn random_message(random: &mut Rng, number: usize) -> String {
 
 /// Relays random traffic between four random links. Returns the records and each peer's input, and the counters.
 fn relay(seed: u64) -> (Vec<Vec<u8>>, Vec<(&'static str, u64)>) {
-    const KEYS: [&str; 8] = [
+    const KEYS: [&str; 10] = [
         "hairpin = true",
         "short_blocks = false",
         "origins = ['OSL*']",
         "addressees = ['???AAZZ', '???GPZZ']",
         "queue_limit = 1000",
+        "queue_limit = 2\nwhen_full = 'intercept'",
+        "queue_limit = 2",
         "service_messages = true",
         "window = 3",
         "",
@@ -196,7 +198,7 @@ fn relay(seed: u64) -> (Vec<Vec<u8>>, Vec<(&'static str, u64)>) {
 #[test]
 fn the_fast_paths_equal_the_general_way_byte_for_byte() {
     let mut taken = Vec::new();
-    for seed in 0..30 {
+    for seed in 0..40 {
         FAST_PATHS.set(Some(Vec::new()));
         let fast = relay(seed);
         taken.extend(FAST_PATHS.take().unwrap());

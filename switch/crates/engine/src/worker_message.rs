@@ -80,7 +80,7 @@ pub struct Outbox {
     own: WorkerId,
     batches: Vec<Vec<WorkerMessage>>,
     /// An empty batch to swap for this worker's own, so that neither is allocated again.
-    spare: Vec<WorkerMessage>,
+    pub spare: Vec<WorkerMessage>,
 }
 
 impl Outbox {
@@ -105,9 +105,5 @@ impl Outbox {
     pub fn take_own(&mut self) -> Option<Vec<WorkerMessage>> {
         let own = &mut self.batches[self.own.index()];
         (!own.is_empty()).then(|| std::mem::replace(own, std::mem::take(&mut self.spare)))
-    }
-
-    pub fn recycle(&mut self, emptied: Vec<WorkerMessage>) {
-        self.spare = emptied;
     }
 }

@@ -59,11 +59,6 @@ impl HeaderTemplate {
     }
 
     #[inline]
-    pub fn is_translated(&self) -> bool {
-        self.0[FLAGS] & TRANSLATED != 0
-    }
-
-    #[inline]
     pub fn source(&self) -> LinkId {
         link_at(&self.0, SOURCE)
     }

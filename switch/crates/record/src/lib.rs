@@ -15,7 +15,6 @@ mod reason;
 mod selection;
 
 use bytes::BufMut;
-use matip_wire::Priority;
 
 pub use self::admin_state::{AdminState, DeliveryMode};
 pub use self::header_template::*;
@@ -134,12 +133,7 @@ pub fn write_admin_state(out: &mut impl BufMut, link: LinkId, state: AdminState)
     out.put_u32_le(state.diverted_to().unwrap_or(NO_LINK).0);
 }
 
-pub fn write_link(
-    out: &mut impl BufMut,
-    link: LinkId,
-    name: &str,
-    queues: [QueuePositions; Priority::ALL.len()],
-) {
+pub fn write_link(out: &mut impl BufMut, link: LinkId, name: &str, queues: [QueuePositions; 4]) {
     write_prefix(out, LINK, LINK_LEN + name.len());
     out.put_u32_le(link.0);
     for QueuePositions { tail, send_watermark } in queues {

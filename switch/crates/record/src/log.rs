@@ -58,16 +58,10 @@ pub struct FetchRequest {
 }
 
 pub enum LogResponse {
-    Committed {
-        author: WorkerId,
-        records: Bytes,
-    },
+    /// A batch has committed.
+    Committed { author: WorkerId, records: Bytes },
     /// The message records of all queued deliveries from the requested position up to `until`, in order.
-    Fetched {
-        queue: QueueId,
-        until: u64,
-        records: Bytes,
-    },
+    Fetched { queue: QueueId, until: u64, records: Bytes },
 }
 
 /// What the log holds at start-up.

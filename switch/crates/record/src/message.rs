@@ -130,11 +130,10 @@ impl<'a> MessageRecord<'a> {
         end.map_or((&[], &[]), |end| self.tail.split_at(end))
     }
 
-    /// The record's delivery, if it has just one, with just one addressee.
+    /// Whether the record ends in just one delivery, with just one addressee.
     #[inline]
-    pub fn single_delivery(&self) -> Option<Delivery<'a>> {
-        let (header, addressees) = self.tail.split_first_chunk()?;
-        (addressees.len() == ADDRESSEE_LEN).then_some(Delivery { header, addressees })
+    pub fn has_one_addressee(&self) -> bool {
+        self.tail.len() == DELIVERY_HEADER_LEN + ADDRESSEE_LEN
     }
 
     #[inline]

@@ -15,9 +15,12 @@ macro_rules! reasons {
             $(#[doc = $explanation] $variant = $code,)+
         }
 
-        /// The name and the explanation of each reason, in the order of [`Reason::ALL`].
-        const WORDING: [(&str, &str); 16] = [$(($name, $explanation)),+];
-        const ALL: [Reason; 16] = [$(Reason::$variant),+];
+        impl Reason {
+            /// Every reason, in the order of the codes.
+            pub const ALL: [Self; 16] = [$(Self::$variant),+];
+            /// The name and the explanation of each reason, in the same order.
+            const WORDING: [(&str, &str); 16] = [$(($name, $explanation)),+];
+        }
     };
 }
 
@@ -49,9 +52,6 @@ const SPECIAL_CASES: [(Reason, Reason); 3] = [
 ];
 
 impl Reason {
-    /// Every reason, in the order of the codes.
-    pub const ALL: [Self; 16] = ALL;
-
     pub fn code(self) -> u8 {
         self as u8
     }
@@ -85,7 +85,7 @@ impl Reason {
     }
 
     pub(crate) fn wording(self) -> (&'static str, &'static str) {
-        WORDING[self as usize - 1]
+        Self::WORDING[self as usize - 1]
     }
 }
 

@@ -27,9 +27,8 @@ pub struct SelectedEntry<'a> {
 impl<'a> SelectedEntry<'a> {
     pub fn new(entry: QueueEntry, record: &'a [u8]) -> Option<SelectedEntry<'a>> {
         let (message, place) = (MessageRecord::parse(record)?, (entry.queue.link, entry.position));
-        let delivery = message
-            .deliveries()
-            .find(|delivery| !delivery.is_settled() && (delivery.link(), delivery.position()) == place)?;
+        let mut open = message.deliveries().filter(|delivery| !delivery.is_settled());
+        let delivery = open.find(|delivery| (delivery.link(), delivery.position()) == place)?;
         Some(SelectedEntry { entry, message, delivery })
     }
 

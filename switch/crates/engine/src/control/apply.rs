@@ -11,25 +11,36 @@ use crate::egress::Egress;
 use crate::environment::Environment;
 use crate::metrics::{Counter, Metrics};
 
+/// The ID of the message that a change was made to, or why the change was skipped.
+pub type Applied = Result<MessageId, SkipReason>;
+
 pub fn apply(
     changes: &[QueueChange],
     env: &Environment,
     egress: &mut Egress,
     batcher: &mut Batcher,
     metrics: &mut Metrics,
-) -> Result<Vec<Result<MessageId, SkipReason>>, ApplyError> {
+) -> Result<Vec<Applied>, ApplyError> {
     if env.stopping {
         return Err(ApplyError::Stopping);
     }
     // A full disk is drained by changes that replace something. A resend only adds.
-    if batcher.is_disk_full() && changes.iter().any(|change| change.ends.is_empty()) {
+    if batcher.disk_full && changes.iter().any(|change| change.ends.is_empty()) {
         return Err(ApplyError::DiskFull);
     }
     let queued = changes.iter().flat_map(|change| &change.ends).filter(|end| end.queued);
     queued.for_each(|end| egress.removals_committed(end.outcome.queue));
     let apply_one = |change: &QueueChange| {
         // A change that ends a queued delivery ends no other, so a failure leaves nothing half done.
-        let outcomes = change.ends.iter().map(|end| finish(end, env, egress, metrics));
+        let outcomes = change.ends.iter().map(|end| {
+            let mut outcome = end.outcome;
+            if end.queued {
+                outcome.possible_duplicate =
+                    egress.remove(&outcome, end.copy, env).ok_or(SkipReason::InFlight)?;
+            }
+            metrics.count(counter_for(end));
+            Ok(outcome)
+        });
         let outcomes: Vec<Outcome> = outcomes.collect::<Result<_, _>>()?;
         if change.record.is_empty() {
             outcomes.iter().for_each(|&outcome| batcher.add_outcome(outcome, env));
@@ -40,27 +51,15 @@ pub fn apply(
     Ok(changes.iter().map(apply_one).collect())
 }
 
-/// Takes a delivery out of its queue, if it is in one, and returns its outcome.
-fn finish(
-    end: &End,
-    env: &Environment,
-    egress: &mut Egress,
-    metrics: &mut Metrics,
-) -> Result<Outcome, SkipReason> {
-    let mut outcome = end.outcome;
-    if end.queued {
-        let removed = egress.remove(outcome.queue, outcome.position, end.copy, env);
-        outcome.possible_duplicate = removed.ok_or(SkipReason::InFlight)?;
-    }
-    metrics.count(match (end.queued, outcome.kind) {
+fn counter_for(end: &End) -> Counter {
+    match (end.queued, end.outcome.kind) {
         (false, OutcomeKind::Discarded) => Counter::Discarded,
         (false, _) => Counter::Released,
         _ if end.copy => Counter::CopiesWithdrawn,
         (true, OutcomeKind::Discarded) => Counter::Purged,
         (true, OutcomeKind::Intercepted(_)) => Counter::InterceptedLater,
         (true, _) => Counter::Moved,
-    });
-    Ok(outcome)
+    }
 }
 
 fn write_replacement(
@@ -71,15 +70,11 @@ fn write_replacement(
     metrics: &mut Metrics,
 ) -> MessageId {
     let message = MessageRecord::parse(&change.record).expect("a change has a message record, or none");
-    env.topology.shared.recent_messages.recall(
-        &message,
-        change.ends.iter().any(|end| end.circulated),
-        env.now,
-    );
+    let circulated = change.ends.iter().any(|end| end.circulated);
+    env.topology.shared.recent_messages.recall(&message, circulated, env.now);
     let action = message.operator_action();
-    let stamp = action
-        .is_some_and(OperatorAction::creates_message)
-        .then(|| batcher.stamp(message.priority, env.wall));
+    let is_new = action.is_some_and(OperatorAction::creates_message);
+    let stamp = is_new.then(|| batcher.stamp(message.priority, env.wall));
     let out = batcher.room_for(change.journal_bytes());
     if !outcomes.is_empty() {
         record::write_outcomes(out, env.wall, outcomes);

@@ -36,7 +36,7 @@ pub enum ReconfigurationStep {
 }
 
 pub struct Reconfiguration {
-    diff: Arc<TopologyDiff>,
+    pub(crate) diff: Arc<TopologyDiff>,
     /// The links that are between two owners.
     migrating: Mutex<Vec<Link>>,
 }
@@ -77,10 +77,6 @@ impl Reconfiguration {
         self.diff.new.links().map(|(id, _)| id).filter(|&id| self.diff.link(id).moves)
     }
 
-    pub(crate) fn diff(&self) -> &Arc<TopologyDiff> {
-        &self.diff
-    }
-
     pub(crate) fn hand_over(&self, links: Vec<Link>) {
         self.migrating.lock().extend(links);
     }
@@ -95,29 +91,29 @@ pub fn record(diff: &TopologyDiff, env: &Environment, batcher: &mut Batcher) {
     let mut records = Vec::new();
     diff.added_links()
         .for_each(|(id, link)| record::write_link(&mut records, id, &link.name, Default::default()));
-    write_admin_states(diff, &diff.new, records, env, batcher);
+    append(&records, env, batcher);
+    write_admin_states(diff, &diff.new, env, batcher);
 }
 
 /// If the reconfiguration was called off, records again the admin states that stay in force.
 pub fn undo_unless_installed(diff: &TopologyDiff, env: &Environment, batcher: &mut Batcher) {
     if !Arc::ptr_eq(&env.topology, &diff.new) {
-        write_admin_states(diff, &diff.old, Vec::new(), env, batcher);
+        write_admin_states(diff, &diff.old, env, batcher);
     }
 }
 
-/// Appends `records` to the log, and then the state that `topology` gives each link whose state the diff changes.
-fn write_admin_states(
-    diff: &TopologyDiff,
-    topology: &Topology,
-    mut records: Vec<u8>,
-    env: &Environment,
-    batcher: &mut Batcher,
-) {
+/// Records the state that `topology` gives each link whose state the diff changes.
+fn write_admin_states(diff: &TopologyDiff, topology: &Topology, env: &Environment, batcher: &mut Batcher) {
+    let mut records = Vec::new();
     for id in diff.changed_admin_states() {
         topology.find(id).inspect(|link| record::write_admin_state(&mut records, id, link.admin_state));
     }
+    append(&records, env, batcher);
+}
+
+fn append(records: &[u8], env: &Environment, batcher: &mut Batcher) {
     if env.worker == Reconfiguration::RECORDER && env.durable {
-        record::split(&records).for_each(|record| batcher.room_for(record.len()).extend_from_slice(record));
+        record::split(records).for_each(|record| batcher.room_for(record.len()).extend_from_slice(record));
     }
 }
 

@@ -26,8 +26,8 @@ pub struct GroupMember {
     /// Since when the link has had no session, or none that answers.
     down_since: Option<Time>,
     is_diverted: bool,
-    /// How many of the link's messages the alternate's sessions hold, and how many of other links' its own hold.
-    diverted_out: usize,
+    /// How many of this link's messages are in flight on its alternate, and how many of other links' on this one.
+    pub(super) diverted_out: usize,
     diverted_in: usize,
     /// The links whose alternate this one is, and whether they know it to have a session.
     primaries: Vec<LinkId>,
@@ -39,14 +39,6 @@ pub struct GroupMember {
 impl GroupMember {
     pub fn diverted_to(&self) -> Option<LinkId> {
         self.alternate.filter(|_| self.is_diverted)
-    }
-
-    pub fn diverted_in_flight(&self) -> usize {
-        self.diverted_out
-    }
-
-    fn is_alone(&self) -> bool {
-        self.alternate.is_none() && self.primaries.is_empty() && self.diverted_out + self.diverted_in == 0
     }
 }
 
@@ -102,16 +94,16 @@ pub fn end_diverted_message(links: &mut Links, primary: LinkId, alternate: LinkI
 /// Dispatches a link that has an alternate or is one, and with it all links that use the same sessions.
 #[inline(never)]
 pub fn dispatch_group(links: &mut Links, id: LinkId, sessions: &mut Sessions, deps: &mut LinkDeps<'_>) {
-    if links[id].group.take_if(|group| group.is_alone()).is_some() {
+    let GroupMember { alternate, primaries, diverted_out, diverted_in, .. } = member(&mut links[id]);
+    if alternate.is_none() && primaries.is_empty() && *diverted_out + *diverted_in == 0 {
+        links[id].group = None;
         return links[id].dispatch(sessions, deps);
     }
     let is_up = links[id].slots.is_sending();
     if std::mem::replace(&mut member(&mut links[id]).known_as_up, is_up) != is_up {
-        member(&mut links[id])
-            .primaries
-            .clone()
-            .into_iter()
-            .for_each(|primary| _ = links.mark_ready(primary));
+        for primary in member(&mut links[id]).primaries.clone() {
+            links.mark_ready(primary);
+        }
     }
     let via = choose_sending_link(links, id, deps);
     links[id].dispatch(sessions, deps);
@@ -182,8 +174,8 @@ fn take_turns(
             let (link, alternate) = links.with_alternate(id, via);
             let before = link.queues[index].head(HeadKind::Main).len();
             let needs_idle_session = link.send_queue(index, alternate, sessions, deps);
-            sent_first =
-                sent_first.or((link.queues[index].head(HeadKind::Main).len() < before).then_some(turn));
+            let has_sent = link.queues[index].head(HeadKind::Main).len() < before;
+            sent_first = sent_first.or(has_sent.then_some(turn));
             has_waiting |= link.queues[index].has_waiting();
             if needs_idle_session {
                 break;

@@ -56,10 +56,10 @@ impl Dialler {
         now: Time,
     ) -> Result<SocketAddr, Time> {
         let sessions = self.connections.len() + slots.accepted();
-        let (address, due, replaced) = if sessions < slots.capacity() && !slots.has_too_many_draining() {
+        let (address, due, replaced) = if sessions < slots.capacity && !slots.has_too_many_draining() {
             (self.next, self.not_before, None)
         } else {
-            let after = self.retry_first_after.filter(|_| sessions <= slots.capacity()).ok_or(Time::NEVER)?;
+            let after = self.retry_first_after.filter(|_| sessions <= slots.capacity).ok_or(Time::NEVER)?;
             let mut later = self.connections.iter().filter(|&&(_, address)| address > 0);
             let slot =
                 later.find_map(|&(connection, _)| slots.find_dialled(connection)).ok_or(Time::NEVER)?;

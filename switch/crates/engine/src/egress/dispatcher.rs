@@ -1,6 +1,7 @@
 //! Takes deliveries through their links: from the commit into a queue, out to a session, and to their outcome.
 
 use std::iter::once;
+use std::sync::atomic::Ordering::Relaxed;
 
 use matip_record::log::StoredQueue;
 use matip_record::{self as record, LinkId, MessageRecord, NO_LINK, QueueId};
@@ -20,18 +21,13 @@ const AUDITED_LINKS: usize = 64;
 
 /// A worker's links, together with what they borrow to move messages.
 pub struct Dispatcher<'a> {
-    links: &'a mut Links,
-    deps: LinkDeps<'a>,
+    pub(super) links: &'a mut Links,
+    pub(super) deps: LinkDeps<'a>,
 }
 
-impl<'a> Dispatcher<'a> {
-    #[inline(always)]
-    pub(super) fn new(links: &'a mut Links, deps: LinkDeps<'a>) -> Dispatcher<'a> {
-        Dispatcher { links, deps }
-    }
-
-    /// Gives each delivery of a committed batch to its link, if this worker owns that. Only the batch's author, for
-    /// whom it `is_own`, counts the deliveries. Returns how many messages the batch accepted.
+impl Dispatcher<'_> {
+    /// Gives each delivery of a committed batch to its link, if this worker owns the link. The deliveries are counted
+    /// only if the batch `is_own`, so by one worker. Returns how many messages the batch accepted.
     #[inline(never)]
     pub fn committed(&mut self, records: &[u8], is_own: bool, sessions: &mut Sessions) -> u64 {
         let (mut sent, mut enqueued) = (0, 0);
@@ -62,6 +58,7 @@ impl<'a> Dispatcher<'a> {
     #[cold] // So that the compiler gives its registers to the fast path's loop.
     #[inline(never)]
     fn enqueue(&mut self, message: MessageRecord<'_>, is_own: bool) -> u64 {
+        let (id, link) = (message.id(), message.source());
         for delivery in message.deliveries() {
             if self.links.get(delivery.link()).is_some() {
                 self.links.mark_ready(delivery.link()).enqueue(&message, &delivery, &mut self.deps);
@@ -71,8 +68,7 @@ impl<'a> Dispatcher<'a> {
                 _ if !is_own => {}
                 (NO_LINK, None) => metrics.count(Counter::NotOurs),
                 (NO_LINK, Some(reason)) => {
-                    let (id, link, addressee) =
-                        (message.id(), message.source(), delivery.addressees().next());
+                    let addressee = delivery.addressees().next();
                     metrics.count(Counter::Intercepted);
                     metrics.report(Event::Intercepted { id, link, addressee, reason, kept: env.durable });
                 }
@@ -105,7 +101,7 @@ impl<'a> Dispatcher<'a> {
 
     fn audit_memory(&self) {
         let in_heads = || self.links.iter().map(Link::head_bytes).sum::<usize>();
-        debug_assert_eq!(self.deps.resources.memory.used(), in_heads(), "the budget counts the queues");
+        debug_assert_eq!(self.deps.resources.memory.used, in_heads(), "the budget counts the queues");
     }
 
     /// Handles what a session tells the owner of its link.
@@ -212,7 +208,7 @@ impl<'a> Dispatcher<'a> {
                 link.set_uses_udp(false);
             }
             if diff.link(link.id).recounts {
-                diff.new.link(link.id).set_depth(link.depth());
+                diff.new.link(link.id).depth.store(link.depth(), Relaxed);
             }
         }
         self.apply_topology();
@@ -220,8 +216,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn apply_topology(&mut self) {
-        let (env, seed) = (self.deps.env, self.links.seed);
-        self.deps.resources.memory.set_limit(env.topology.memory_budget());
+        let (env, seed) = (self.deps.env, self.deps.resources.seed);
+        self.deps.resources.memory.limit = env.topology.memory_budget();
         for (id, entry) in env.topology.links().filter(|(_, entry)| entry.owner == env.worker) {
             if self.links.get(id).is_none() {
                 self.links.insert(Link::new(id, env.durable));

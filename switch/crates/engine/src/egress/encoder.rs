@@ -19,11 +19,11 @@ pub struct Encoder {
     format: PayloadFormat,
     charset: Option<Arc<Charset>>,
     /// Whether a session of the link has been over UDP, where the longest packet is shorter.
-    uses_udp: bool,
+    pub(super) uses_udp: bool,
     /// The longest payload that fits a packet.
-    max_length: usize,
+    pub(super) max_length: usize,
     /// Whether messages may go by parallel sessions, and so have to know their origin.
-    finds_origins: bool,
+    pub(super) finds_origins: bool,
 }
 
 impl Encoder {
@@ -41,14 +41,6 @@ impl Encoder {
         self.uses_udp = uses_udp;
     }
 
-    pub fn uses_udp(&self) -> bool {
-        self.uses_udp
-    }
-
-    pub fn finds_origins(&self) -> bool {
-        self.finds_origins
-    }
-
     pub fn sends_in_parts(&self, message: &OutboundMessage) -> bool {
         message.delivery_in_parts(self.format).is_some()
     }
@@ -62,23 +54,17 @@ impl Encoder {
         may_divert: bool,
         deps: &mut LinkDeps<'_>,
     ) -> Box<OutboundMessage> {
-        let mut out = deps.resources.pool.take(message, delivery.link(), position);
+        let pool = &mut deps.resources.pool;
+        let mut out = pool.take(message, delivery.link(), position);
         (out.marked, out.is_copy) = (message.possible_duplicate(), delivery.is_copy());
         out.is_wide = delivery.addressee_count() > MAX_ADDRESSES;
         // The record is kept unless it can be restored from the payload, for encoding the message anew.
         let is_unchanged =
             delivery.is_verbatim() && !out.is_wide && message.is_plain() && self.charset.is_none();
-        if is_unchanged && !may_divert && (self.format.short_blocks || message.single_delivery().is_some()) {
+        if is_unchanged && !may_divert && (self.format.short_blocks || message.has_one_addressee()) {
             out.payload.extend_from_slice(message.bytes);
         } else {
-            self.write_payload(
-                message,
-                delivery,
-                0,
-                &mut out.payload,
-                &mut deps.resources.pool,
-                deps.metrics,
-            );
+            self.write_payload(message, delivery, 0, &mut out.payload, pool, deps.metrics);
             message.copy_with(delivery, &mut out.record);
             out.format = self.format;
         }
@@ -170,11 +156,6 @@ impl Encoder {
         }
     }
 
-    #[inline]
-    pub fn max_length(&self) -> usize {
-        self.max_length
-    }
-
     /// The most addressees of a message's only delivery for which [`Encoder::encode`] keeps no record.
     #[inline]
     pub fn max_addressees_unchanged(&self) -> usize {
@@ -183,7 +164,7 @@ impl Encoder {
 
     /// Fails if the payload could not be written, or does not fit a packet.
     pub fn check_length(&self, message: &OutboundMessage) -> Result<(), Reason> {
-        if (1..=self.max_length()).contains(&message.payload.len()) {
+        if (1..=self.max_length).contains(&message.payload.len()) {
             return Ok(());
         }
         let unreadable = MessageRecord::parse(&message.record).and_then(|it| Envelope::parse(it.bytes).err());

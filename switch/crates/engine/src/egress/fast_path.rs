@@ -12,8 +12,8 @@ use crate::environment::takes_fast_path;
 use crate::outbound_message::OutboundMessage;
 use crate::session::Sessions;
 
-/// Sends the messages that `records` start with, while they have this `priority` and suit. Takes them off `records`, and returns how
-/// many they were.
+/// Sends the messages at the start of `records`, as long as they have this `priority` and can skip the queue. Takes
+/// them off `records`, and returns how many they were.
 #[inline(always)]
 pub fn send_run(
     links: &mut Links,
@@ -36,11 +36,11 @@ pub fn send_run(
     let mut run = Run {
         records,
         id,
-        position: queue.tail(),
-        end: queue.watermark.clear_below().min(queue.tail().saturating_add(max_messages as u64)),
+        position: queue.tail,
+        end: queue.watermark.clear_below.min(queue.tail.saturating_add(max_messages as u64)),
         bytes: 0,
         max_bytes,
-        max_length: link.encoder.max_length(),
+        max_length: link.encoder.max_length,
         max_addressees: link.encoder.max_addressees_unchanged(),
         pool: &mut deps.resources.pool,
     };

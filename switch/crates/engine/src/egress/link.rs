@@ -25,7 +25,7 @@ use crate::session::Sessions;
 use crate::topology::LinkEntry;
 use crate::worker_message::SessionId;
 
-/// So many sessions in a row that end with nothing acknowledged are no accident.
+/// A link is unresponsive once so many sessions in a row have ended with nothing acknowledged.
 const UNRESPONSIVE: u8 = 2;
 
 pub struct Link {
@@ -83,16 +83,15 @@ impl Link {
         if config.dial.is_empty() {
             self.dialler = None;
         } else {
-            self.dialler
-                .get_or_insert_with(|| Dialler::new(seed ^ u64::from(self.id.0)))
-                .apply_config(config);
+            let seed = seed ^ u64::from(self.id.0);
+            self.dialler.get_or_insert_with(|| Dialler::new(seed)).apply_config(config);
         }
         let finds_origins = config.sessions > 1 || entry.effective_alternate().is_some();
-        if finds_origins && !self.encoder.finds_origins() {
+        if finds_origins && !self.encoder.finds_origins {
             self.queues.iter_mut().for_each(Queue::find_origins);
         }
         self.encoder.apply_config(config, finds_origins);
-        self.throttle = Throttle::new(config, self.encoder.uses_udp());
+        self.throttle = Throttle::new(config, self.encoder.uses_udp);
     }
 
     /// Over UDP, a message that is too long for a datagram is intercepted, and the backlog may be throttled.
@@ -128,11 +127,11 @@ impl Link {
         }
         let index = message.priority.index();
         let (queue, kind) = (&self.queues[index], self.queues[index].head_for(delivery.is_copy()));
-        debug_assert!(!message.has_positions() || queue.tail() == delivery.position());
+        debug_assert!(!message.has_positions() || queue.tail == delivery.position());
         let is_kept = !deps.env.durable
             || queue.has_room(kind, deps.resources.memory.head_limit(self.is_flowing(kind)));
         let outbound =
-            is_kept.then(|| self.encoder.encode(message, delivery, queue.tail(), self.group.is_some(), deps));
+            is_kept.then(|| self.encoder.encode(message, delivery, queue.tail, self.group.is_some(), deps));
         self.queues[index].append(kind, message.received(), outbound, &mut deps.resources.memory);
         self.occupied |= 1 << index;
     }
@@ -156,7 +155,7 @@ impl Link {
 
     /// Puts a message back in its old place.
     pub(super) fn requeue(&mut self, mut message: Box<OutboundMessage>, memory: &mut MemoryBudget) {
-        if self.encoder.finds_origins() {
+        if self.encoder.finds_origins {
             message.find_origin();
         }
         let index = message.queue.priority.index();
@@ -192,7 +191,7 @@ impl Link {
         if self.occupied == 0 {
             self.arrivals = 0;
         }
-        let diverted_in_flight = self.group.as_ref().map_or(0, |group| group.diverted_in_flight());
+        let diverted_in_flight = self.group.as_ref().map_or(0, |group| group.diverted_out);
         if !deps.env.durable {
             deps.resources.memory.review_congestion(deps.env.topology.link(self.id), || self.head_bytes());
         } else if self.slots.is_empty() && !self.is_diverted() && diverted_in_flight == 0 {
@@ -264,10 +263,9 @@ impl Link {
         message: &mut OutboundMessage,
         deps: &mut LinkDeps<'_>,
     ) -> Result<(), OutcomeKind> {
-        let on_own_link = via.id == self.id;
+        let (on_own_link, router) = (via.id == self.id, &deps.env.topology.router);
         // What is on its way back to its own link is a service message, or is allowed by `hairpin`.
-        if !on_own_link && message.source != self.id && deps.env.topology.router.loops(message.source, via.id)
-        {
+        if !on_own_link && message.source != self.id && router.loops(message.source, via.id) {
             return Err(OutcomeKind::Intercepted(Reason::Loop));
         }
         via.encoder.adapt(message, &mut deps.resources.pool, deps.metrics);
@@ -451,20 +449,20 @@ impl Link {
 
     /// Whether no other link's session holds a message of this one, and it awaits no response from the log.
     pub(super) fn is_quiescent(&self) -> bool {
-        self.group.as_ref().is_none_or(|group| group.diverted_in_flight() == 0)
+        self.group.as_ref().is_none_or(|group| group.diverted_out == 0)
             && self.queues.iter().all(Queue::is_quiescent)
     }
 
     /// The deliveries that have committed and are not settled, those in flight included.
     pub(super) fn depth(&self) -> u64 {
-        self.queues.iter().map(Queue::tail).sum::<u64>() - self.settled
+        self.queues.iter().map(|queue| queue.tail).sum::<u64>() - self.settled
     }
 
     pub(super) fn head_bytes(&self) -> usize {
-        self.queues.iter().flat_map(Queue::heads).map(|head| head.bytes()).sum()
+        self.queues.iter().flat_map(Queue::heads).map(|head| head.bytes).sum()
     }
 
-    pub(super) fn stats(&self) -> LinkStats {
+    pub(crate) fn stats(&self) -> LinkStats {
         let heads = self.queues.iter().flat_map(Queue::heads);
         LinkStats {
             diverted_to: self.group.as_ref().and_then(|group| group.diverted_to()),

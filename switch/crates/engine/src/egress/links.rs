@@ -17,16 +17,10 @@ pub struct Links {
     ready: Vec<LinkId>,
     dispatched: usize,
     /// The links that may have to dial.
-    dialling: Vec<LinkId>,
-    /// Randomises the delays between dials.
-    pub(super) seed: u64,
+    pub(super) dialling: Vec<LinkId>,
 }
 
 impl Links {
-    pub fn new(seed: u64) -> Links {
-        Links { seed, ..Links::default() }
-    }
-
     #[inline]
     pub fn get(&self, id: LinkId) -> Option<&Link> {
         self.table.get(id.index())?.as_deref()
@@ -69,10 +63,6 @@ impl Links {
 
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
-    }
-
-    pub fn has_work(&self) -> bool {
-        self.has_ready() || !self.dialling.is_empty()
     }
 
     /// Lists the link for dispatch.

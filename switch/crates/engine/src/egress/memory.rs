@@ -10,19 +10,11 @@ use crate::topology::LinkEntry;
 /// The worker's part of `memory_limit`, and what the heads of its queues take of that.
 #[derive(Default)]
 pub struct MemoryBudget {
-    limit: usize,
-    used: usize,
+    pub(super) limit: usize,
+    pub(super) used: usize,
 }
 
 impl MemoryBudget {
-    pub fn set_limit(&mut self, limit: usize) {
-        self.limit = limit;
-    }
-
-    pub fn used(&self) -> usize {
-        self.used
-    }
-
     pub fn charge(&mut self, bytes: usize) {
         self.used += bytes;
     }

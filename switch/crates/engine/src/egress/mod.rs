@@ -22,7 +22,7 @@ use std::net::SocketAddr;
 use matip_common::time::{Time, Timers};
 use matip_common::{limits, prefetch};
 use matip_record::log::{FetchRequest, Log};
-use matip_record::{LinkId, QueueId};
+use matip_record::{LinkId, Outcome, QueueId};
 
 pub use self::dispatcher::Dispatcher;
 pub use self::link::Link;
@@ -30,13 +30,12 @@ use self::links::Links;
 use self::memory::{BufferPool, MemoryBudget};
 use crate::batcher::Batcher;
 use crate::environment::Environment;
-use crate::metrics::{LinkStats, Metrics};
+use crate::metrics::Metrics;
 use crate::topology::TopologyDiff;
 use crate::worker_message::{ConnectionId, Outbox};
 
-#[derive(Default)]
 pub struct Egress {
-    links: Links,
+    pub links: Links,
     resources: Resources,
 }
 
@@ -49,6 +48,8 @@ struct Resources {
     /// The reads of a backlog that have yet to be given to the log, and how many it is working on.
     fetches: VecDeque<FetchRequest>,
     fetches_under_way: usize,
+    /// Randomises the delays between dials.
+    seed: u64,
 }
 
 /// What one link borrows while it is called. To dispatch it needs the `Sessions` as well.
@@ -62,7 +63,7 @@ struct LinkDeps<'a> {
 
 impl Egress {
     pub fn new(seed: u64) -> Egress {
-        Egress { links: Links::new(seed), ..Egress::default() }
+        Egress { links: Links::default(), resources: Resources { seed, ..Resources::default() } }
     }
 
     #[inline(always)]
@@ -73,14 +74,13 @@ impl Egress {
         outbox: &'a mut Outbox,
         metrics: &'a mut Metrics,
     ) -> Dispatcher<'a> {
-        Dispatcher::new(
-            &mut self.links,
-            LinkDeps { resources: &mut self.resources, env, batcher, outbox, metrics },
-        )
+        let Egress { links, resources } = self;
+        Dispatcher { links, deps: LinkDeps { resources, env, batcher, outbox, metrics } }
     }
 
     pub fn due(&self) -> Time {
-        if self.links.has_work() { Time(0) } else { self.resources.timers.next() }
+        let has_work = self.links.has_ready() || !self.links.dialling.is_empty();
+        if has_work { Time(0) } else { self.resources.timers.next() }
     }
 
     pub fn run_timers(&mut self, now: Time) {
@@ -123,10 +123,6 @@ impl Egress {
         }
     }
 
-    pub fn review_all(&mut self) {
-        self.links.review_all();
-    }
-
     pub fn has_no_sessions(&self) -> bool {
         !self.links.has_ready() && self.links.iter().all(|link| link.slots.is_unused())
     }
@@ -163,22 +159,14 @@ impl Egress {
         self.links.mark_ready(queue.link).queues[queue.priority.index()].forget_tombstones();
     }
 
-    /// Takes a delivery out of its queue, and says whether it may have been sent. `None` if it is in flight, or gone.
-    pub fn remove(
-        &mut self,
-        queue: QueueId,
-        position: u64,
-        is_copy: bool,
-        env: &Environment,
-    ) -> Option<bool> {
+    /// Takes the delivery that `outcome` ends out of its queue, and says whether it may have been sent. Returns `None`
+    /// if it is in flight, or gone.
+    pub fn remove(&mut self, outcome: &Outcome, is_copy: bool, env: &Environment) -> Option<bool> {
+        let Outcome { queue, position, .. } = *outcome;
         let link = self.links.mark_ready(queue.link);
         let marked = link.queues[queue.priority.index()].remove(position, is_copy, &mut self.resources)?;
         link.count_out(1, env);
         Some(marked)
-    }
-
-    pub fn queue_stats(&self, link: LinkId) -> LinkStats {
-        self.links.get(link).map(Link::stats).unwrap_or_default()
     }
 
     #[inline]

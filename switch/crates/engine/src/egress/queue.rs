@@ -14,6 +14,7 @@ use super::{LinkDeps, Resources};
 use crate::batcher::{Batcher, FollowUp};
 use crate::outbound_message::OutboundMessage;
 
+#[derive(Default)]
 pub struct Queue {
     id: QueueId,
     main: QueueHead,
@@ -21,7 +22,7 @@ pub struct Queue {
     /// that the deliveries behind them can be reached.
     copies: Option<Box<QueueHead>>,
     /// The position that the next delivery gets.
-    tail: u64,
+    pub(super) tail: u64,
     /// The head that a fetch is under way for.
     fetching: Option<HeadKind>,
     pub(super) watermark: SendWatermark,
@@ -36,28 +37,15 @@ pub enum HeadKind {
 }
 
 impl Queue {
-    /// A log that no restart will read needs no watermark, so that is put out of reach.
+    /// A log that is not `durable` needs no watermark, so the queue gets one that no position reaches.
     pub fn empty(id: QueueId, durable: bool) -> Queue {
         let watermark = SendWatermark::recovered(if durable { 0 } else { u64::MAX }, 0);
-        Queue {
-            id,
-            main: QueueHead::at(0),
-            copies: None,
-            tail: 0,
-            fetching: None,
-            watermark,
-            tombstones: BTreeSet::new(),
-        }
+        Queue { id, watermark, ..Queue::default() }
     }
 
     pub fn recovered(&StoredQueue { queue, positions, first, .. }: &StoredQueue) -> Queue {
         let watermark = SendWatermark::recovered(positions.send_watermark, positions.tail);
         Queue { main: QueueHead::at(first), tail: positions.tail, watermark, ..Queue::empty(queue, true) }
-    }
-
-    #[inline]
-    pub fn tail(&self) -> u64 {
-        self.tail
     }
 
     /// The head that such a delivery belongs in.
@@ -100,7 +88,7 @@ impl Queue {
 
     /// Whether a new delivery can go straight into this head.
     pub fn has_room(&self, kind: HeadKind, limit: usize) -> bool {
-        self.head(kind).loaded == self.tail && self.head(kind).bytes() < limit
+        self.head(kind).loaded == self.tail && self.head(kind).bytes < limit
     }
 
     /// Adds a delivery at the tail. Without a `message`, it is left to the log.
@@ -188,7 +176,7 @@ impl Queue {
     pub fn adjust_heads(&mut self, flowing: [bool; 2], max_age: Option<Duration>, deps: &mut LinkDeps<'_>) {
         let memory = &deps.resources.memory;
         let is_too_large =
-            (!flowing[0] || memory.is_short()) && self.main.bytes() > 2 * memory.head_limit(flowing[0]);
+            (!flowing[0] || memory.is_short()) && self.main.bytes > 2 * memory.head_limit(flowing[0]);
         if deps.env.durable && is_too_large && self.fetching.is_none() && self.copies.is_none() {
             self.main.spill(flowing[0], deps.resources);
         }
@@ -202,15 +190,12 @@ impl Queue {
     /// still reads only what is due to expire.
     fn fetch(&mut self, kind: HeadKind, flowing: bool, max_age: Option<Duration>, deps: &mut LinkDeps<'_>) {
         let (head, env, half) = (self.head(kind), deps.env, deps.resources.memory.head_limit(true) / 2);
-        if head.loaded == self.tail
-            || self.fetching.is_some()
-            || env.stopping
-            || env.link_diff(self.id.link).moves
-        {
+        let is_leaving = env.stopping || env.link_diff(self.id.link).moves;
+        if head.loaded == self.tail || self.fetching.is_some() || is_leaving {
             return;
         }
         let bytes = match (flowing, max_age) {
-            (true, _) if head.bytes() < half => half,
+            (true, _) if head.bytes < half => half,
             (false, Some(max))
                 if head.is_empty() && head.next_arrival.is_none_or(|it| self.has_expired(it, max, deps)) =>
             {
@@ -251,10 +236,8 @@ impl Queue {
 
     /// If the main head has room, it takes over the copies in memory, and the rest too once both have loaded as far.
     pub fn take_copies_back(&mut self, memory: &MemoryBudget) {
-        let Some(copies) = self.copies.as_mut().filter(|_| self.main.bytes() < memory.head_limit(true))
-        else {
-            return;
-        };
+        let has_room = self.main.bytes < memory.head_limit(true);
+        let Some(copies) = self.copies.as_mut().filter(|_| has_room) else { return };
         let loaded = self.main.loaded;
         if copies.front().is_some_and(|first| first.position < loaded) {
             copies.move_to(&mut self.main, |message| message.position < loaded);

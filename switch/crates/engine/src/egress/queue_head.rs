@@ -13,7 +13,7 @@ use crate::outbound_message::OutboundMessage;
 pub struct QueueHead {
     /// In order of position.
     messages: VecDeque<Box<OutboundMessage>>,
-    bytes: usize,
+    pub(super) bytes: usize,
     /// From this position on, the deliveries are in the log alone.
     pub(super) loaded: u64,
     /// When the first of those arrived, if that is known. It need not be read before it is due to expire.
@@ -31,10 +31,6 @@ impl Deref for QueueHead {
 impl QueueHead {
     pub fn at(loaded: u64) -> QueueHead {
         QueueHead { loaded, ..QueueHead::default() }
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
     }
 
     pub fn push(&mut self, message: Box<OutboundMessage>, memory: &mut MemoryBudget) {

@@ -20,7 +20,7 @@ pub struct SessionSlots {
     waiting: VecDeque<(SessionId, bool)>,
     /// The sessions that have given up their slot and are still read, oldest first.
     draining: VecDeque<SessionId>,
-    capacity: usize,
+    pub(super) capacity: usize,
     /// The credit of each slot. It gets no further message once it has this many, or this many bytes, in flight.
     max_messages: usize,
     max_bytes: usize,
@@ -62,10 +62,6 @@ impl SessionSlots {
         };
     }
 
-    pub fn capacity(&self) -> usize {
-        self.capacity
-    }
-
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }
@@ -91,9 +87,8 @@ impl SessionSlots {
 
     /// How many sessions, with a slot or waiting for one, the peer has connected for.
     pub fn accepted(&self) -> usize {
-        let dialled =
-            self.slots.iter().map(|slot| slot.dialled).chain(self.waiting.iter().map(|&(_, it)| it));
-        dialled.filter(|dialled| !dialled).count()
+        let waiting = self.waiting.iter().filter(|(_, dialled)| !dialled).count();
+        waiting + self.slots.iter().filter(|slot| !slot.dialled).count()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -108,9 +103,8 @@ impl SessionSlots {
     // ---- Sessions come and go ----
 
     pub fn join(&mut self, session: SessionId, dialled: bool, outbox: &mut Outbox) {
-        if !dialled
-            && (self.has_too_many_draining() || self.waiting.len() >= self.capacity + limits::WAITING_OPENS)
-        {
+        let is_crowded = self.waiting.len() >= self.capacity + limits::WAITING_OPENS;
+        if !dialled && (is_crowded || self.has_too_many_draining()) {
             return outbox.send(session.worker(), WorkerMessage::Refused(session, Refusal::AlreadyOpen));
         }
         self.waiting.push_back((session, dialled));
@@ -166,19 +160,14 @@ impl SessionSlots {
     #[cold]
     fn reassign(&mut self, outbox: &mut Outbox) {
         let by_origin = || self.origins.values().map(|&(_, count)| count).sum::<usize>();
-        debug_assert!(
-            self.capacity == 1 || by_origin() == self.in_flight(),
-            "each message counts for its origin"
-        );
+        debug_assert!(self.capacity == 1 || by_origin() == self.in_flight(), "each message has its origin");
         self.slots.retain(|slot| !slot.left || slot.messages > 0);
         while self.slots.len() < self.capacity
             && let Some((session, dialled)) = self.waiting.pop_front()
         {
             self.slots.push(SessionSlot { session, dialled, paused: true, ..SessionSlot::default() });
-            outbox.send(
-                session.worker(),
-                WorkerMessage::SlotGranted { session, behind: !self.draining.is_empty() },
-            );
+            let granted = WorkerMessage::SlotGranted { session, behind: !self.draining.is_empty() };
+            outbox.send(session.worker(), granted);
         }
         let coming_free = self.slots.iter().filter(|slot| slot.evicted || slot.left).count();
         let staying = self.slots.iter_mut().filter(|slot| !slot.evicted && !slot.left);

@@ -46,9 +46,7 @@ fn write_text(
     to: Option<&Charset>,
     out: &mut Vec<u8>,
 ) -> usize {
-    if let Some((original, _)) =
-        original.zip(to).filter(|(original, to)| original.fingerprint == to.fingerprint())
-    {
+    if let Some(original) = original.filter(|it| to.is_some_and(|to| it.fingerprint == to.fingerprint())) {
         out.extend_from_slice(original.bytes);
         return 0;
     }

@@ -8,14 +8,15 @@ use matip_common::limits;
 
 const MIN_LEAD: u64 = 32;
 
+#[derive(Default)]
 pub struct SendWatermark {
     committed: u64,
     proposed: Option<u64>,
     /// How far ahead the watermark is put. The lead grows when sending had to wait, and shrinks when it did not.
     lead: u64,
     had_to_wait: bool,
-    /// A position below this is covered, and calls for no new watermark.
-    clear_below: u64,
+    /// A delivery below this position may be sent without a change of the watermark.
+    pub(super) clear_below: u64,
     /// Nothing from this position on has been sent and come back undelivered. What was delivered does not count,
     /// since parallel sessions deliver past messages that were never sent.
     unsent_from: u64,
@@ -27,24 +28,17 @@ impl SendWatermark {
     pub fn recovered(committed: u64, tail: u64) -> SendWatermark {
         SendWatermark {
             committed,
-            proposed: None,
             lead: MIN_LEAD,
-            had_to_wait: false,
             clear_below: committed.saturating_sub(MIN_LEAD / 2),
             unsent_from: committed.min(tail),
             suspect_below: committed.min(tail),
+            ..SendWatermark::default()
         }
     }
 
     /// Whether the delivery at `position` may have been sent before start-up.
     pub fn may_have_been_sent(&self, position: u64) -> bool {
         position < self.suspect_below
-    }
-
-    /// A delivery below this position may be sent without a change of the watermark.
-    #[inline]
-    pub fn clear_below(&self) -> u64 {
-        self.clear_below
     }
 
     /// A crash may find either the committed watermark or the proposed one, so both must cover the position.

@@ -48,7 +48,7 @@ impl Backpressure {
         all.into_iter().find(|&blocker| self.blocks(blocker, env, batcher)).map_or(Ok(()), Err)
     }
 
-    /// Checks that every link has room that a message from `from` is routed to.
+    /// Checks for room on every link that a message from `from` is routed to.
     pub fn check_targets(&self, from: LinkId, to: &RoutingResult, env: &Environment) -> Result<(), Blocker> {
         for delivery in to.deliveries().filter(|delivery| delivery.purpose != Purpose::OptionalCopy) {
             if let Target::Link(link) = delivery.target
@@ -64,7 +64,7 @@ impl Backpressure {
     fn blocks(&self, blocker: Blocker, env: &Environment, batcher: &Batcher) -> bool {
         match blocker {
             Blocker::Commit => batcher.is_behind(),
-            Blocker::Disk => batcher.is_disk_full(),
+            Blocker::Disk => batcher.disk_full,
             Blocker::Link(link) => env.topology.link(link).pushes_back(),
             Blocker::Hold(link) => env.topology.link(link).admin_state.intake_held && !self.is_exempt(link),
             Blocker::Rate(link) => {
@@ -118,7 +118,7 @@ impl Backpressure {
         !self.waiting[line].1.is_empty() && !self.blocks(self.waiting[line].0, env, batcher)
     }
 
-    pub(super) fn due(&self, env: &Environment, batcher: &Batcher) -> Time {
+    pub fn due(&self, env: &Environment, batcher: &Batcher) -> Time {
         let can_move = (0..self.waiting.len()).any(|line| self.can_move(line, env, batcher));
         match self.waiting.iter().all(|(_, line)| line.is_empty()) {
             _ if can_move || !self.retrying.is_empty() => env.now,

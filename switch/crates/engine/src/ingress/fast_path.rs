@@ -1,8 +1,8 @@
 //! The fast path in. Most messages are canonical, and all their addressees go to one link that has room. A run of those
 //! is accepted in one loop, with or without BATAP, which looks up only once what they have in common.
 //!
-//! It writes the records that [`Intake::accept`] would, and leaves to that every message about which there is more to
-//! decide. A seeded test compares the two.
+//! It writes the same records as [`Intake::accept`], which takes every message that needs a further decision. A seeded
+//! test compares the two.
 
 use matip_record::{HeaderTemplate, IncomingMessage, LinkId, NewDelivery, message_length};
 use matip_wire::batap::{self, Payload};
@@ -33,8 +33,7 @@ pub fn accept_run(
     let Intake { ingress: Ingress { loops, addressees, .. }, env, batcher } = intake;
     let (topology, header, from) = (&*env.topology, &source.header, source.link());
     let (sender, routes) = (topology.link(from), topology.router.fast_routes(from));
-    let is_limited =
-        sender.rate_limiter.is_some() || sender.admin_state.intake_held || batcher.is_disk_full();
+    let is_limited = sender.rate_limiter.is_some() || sender.admin_state.intake_held || batcher.disk_full;
     let Some(routes) = routes.filter(|_| !is_limited && source.config.charset.is_none()) else { return 0 };
     let recent = &topology.shared.recent_messages;
     let mut run = Run { routes, header, env, topology, recent, batcher, loops };

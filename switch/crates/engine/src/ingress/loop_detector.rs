@@ -58,8 +58,8 @@ impl LoopDetector {
                 && known.returns_left == 0
             {
                 // By then the message's entry in the shared table has lapsed too.
-                self.looping
-                    .insert(message, (known.first_link, now + limits::LOOP_INTERVAL + Sighting::TICK));
+                let until = now + limits::LOOP_INTERVAL + Sighting::TICK;
+                self.looping.insert(message, (known.first_link, until));
             }
         }
         self.pending.clear();

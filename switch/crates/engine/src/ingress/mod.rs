@@ -9,24 +9,25 @@ mod loop_detector;
 
 use std::sync::Arc;
 
-use matip_common::{limits, time::Time};
+use matip_common::limits;
 use matip_record::{self as record, HeaderTemplate, IncomingMessage, LinkId, MessageRecord};
-use matip_record::{OriginalBytes, Reason};
+use matip_record::{NewDelivery, OriginalBytes, Reason};
 use matip_wire::{Address, batap::Serial, charset::REPLACEMENT, envelope};
 
-pub use self::backpressure::{Backpressure, Blocker};
+use self::backpressure::Backpressure;
+pub use self::backpressure::Blocker;
 use self::loop_detector::LoopDetector;
 use crate::batcher::{Batcher, FollowUp};
 use crate::environment::Environment;
 use crate::metrics::{Counter, Metrics};
-use crate::routing::{Purpose, RoutingResult, Target};
+use crate::routing::{Purpose, RoutedDelivery, RoutingResult, Target};
 use crate::service_message::{self, ServiceMessage};
 use crate::topology::Fingerprint;
 use crate::worker_message::SessionId;
 
 #[derive(Default)]
 pub struct Ingress {
-    backpressure: Backpressure,
+    pub backpressure: Backpressure,
     loops: LoopDetector,
     /// Buffers for the message at hand, kept so that routing allocates nothing in steady state.
     routing: RoutingResult,
@@ -35,9 +36,9 @@ pub struct Ingress {
 
 /// The ingress, together with what it borrows to accept messages.
 pub struct Intake<'a> {
-    ingress: &'a mut Ingress,
+    pub ingress: &'a mut Ingress,
     env: &'a Environment,
-    batcher: &'a mut Batcher,
+    pub batcher: &'a mut Batcher,
 }
 
 /// The session that messages come from.
@@ -89,17 +90,9 @@ impl Ingress {
         Intake { ingress: self, env, batcher }
     }
 
-    pub fn backpressure(&mut self) -> &mut Backpressure {
-        &mut self.backpressure
-    }
-
     /// Shows the messages accepted so far to all workers' loop detectors. Call it before any of them can be sent.
     pub fn remember_accepted(&mut self, env: &Environment) {
         self.loops.flush(&env.topology.shared.recent_messages, env.now);
-    }
-
-    pub fn due(&self, env: &Environment, batcher: &Batcher) -> Time {
-        self.backpressure.due(env, batcher)
     }
 }
 
@@ -128,7 +121,9 @@ impl Intake<'_> {
             self.check_targets(from)?;
             self.record(from, payload, routed, metrics);
         }
-        payload.serial.inspect(|&serial| self.after_commit(FollowUp::Acknowledge(from.session, serial)));
+        if let Some(serial) = payload.serial {
+            self.batcher.after_commit(FollowUp::Acknowledge(from.session, serial));
+        }
         Ok(())
     }
 
@@ -198,19 +193,19 @@ impl Intake<'_> {
         from.header.write(batcher.room_for(0), length, stamp, received.message);
 
         let (mut forwarded, mut tells_sender) = (0, false);
-        for delivery in routing.deliveries() {
-            let mut new = delivery.to_record();
-            match new.target {
+        for RoutedDelivery { mut target, purpose, verbatim, addressees } in routing.deliveries() {
+            let copy = purpose != Purpose::Delivery;
+            match target {
                 Target::Link(link) if env.topology.link(link).admit() => {
                     batcher.add_reader(env.owner(link));
-                    forwarded += if delivery.purpose == Purpose::Delivery { new.addressees.len() } else { 0 };
+                    forwarded += if copy { 0 } else { addressees.len() };
                 }
-                Target::Link(_) => new.target = Target::Intercept(Reason::QueueFull),
+                Target::Link(_) => target = Target::Intercept(Reason::QueueFull),
                 _ => {}
             }
             // A payload without a serial may not be a message at all, so nobody is told of it.
-            tells_sender |= new.target.reason().is_some_and(|reason| reason != Reason::NoSerial);
-            new.write(batcher.room_for(0));
+            tells_sender |= target.reason().is_some_and(|reason| reason != Reason::NoSerial);
+            NewDelivery { target, addressees, verbatim, copy, readdressed: false }.write(batcher.room_for(0));
         }
         if let Some(charset) = &from.config.charset {
             let (fingerprint, replacement) = (charset.fingerprint(), charset.write(REPLACEMENT));
@@ -227,14 +222,5 @@ impl Intake<'_> {
             let service_message = ServiceMessage::compose(&message, intercepted, env, batcher, metrics);
             service_message.into_iter().for_each(|it| it.record(env, batcher, metrics));
         }
-    }
-
-    /// Makes `follow_up` due once all that was accepted so far is committed.
-    pub fn after_commit(&mut self, follow_up: FollowUp) {
-        self.batcher.after_commit(follow_up);
-    }
-
-    pub fn backpressure(&mut self) -> &mut Backpressure {
-        &mut self.ingress.backpressure
     }
 }

@@ -19,9 +19,9 @@ pub use self::link_stats::{LinkFailure, LinkStats, LinkTraffic};
 
 #[derive(Default)]
 pub struct Metrics {
-    counters: Counters,
+    pub counters: Counters,
     /// By link number. The traffic is kept apart from the peers, so that messages touch few cache lines.
-    traffic: Vec<LinkTraffic>,
+    pub traffic: Vec<LinkTraffic>,
     peers: Vec<LinkPeers>,
     commit_times: Histogram,
     delivery_times: RunLengthHistogram,
@@ -96,14 +96,6 @@ impl Metrics {
             }
             _ => {}
         })
-    }
-
-    pub fn counters(&self) -> &Counters {
-        &self.counters
-    }
-
-    pub fn link_traffic(&self) -> &[LinkTraffic] {
-        &self.traffic
     }
 
     pub fn latencies(&self) -> [Histogram; 2] {

@@ -17,20 +17,12 @@ pub struct Rule {
 
 impl Rule {
     pub fn new(rule: &CopyRule, ids: &[LinkId]) -> Rule {
-        Rule {
-            link: ids[rule.link],
-            from: rule.from.iter().map(|&link| ids[link]).collect(),
-            config: rule.clone(),
-        }
+        let from = rule.from.iter().map(|&link| ids[link]).collect();
+        Rule { link: ids[rule.link], from, config: rule.clone() }
     }
 
     fn matches_any(&self, addressees: impl IntoIterator<Item = Address>) -> bool {
         addressees.into_iter().any(|address| passes(&self.config.addressees, address))
-    }
-
-    fn matches_type(&self, word: &[u8]) -> bool {
-        let types = &self.config.types;
-        types.is_empty() || types.iter().any(|wanted| wanted.as_bytes().eq_ignore_ascii_case(word))
     }
 }
 
@@ -60,9 +52,11 @@ impl Router {
     pub(super) fn add_copies(&self, envelope: &Envelope<'_>, from: LinkId, out: &mut RoutingResult) {
         let (block, word) = (envelope.routing_block(), envelope.message_type());
         for rule in &self.copies {
+            let types = &rule.config.types;
             let members = out.deliveries().flat_map(|delivery| delivery.addressees).copied();
             if self.copies_from(rule, from)
-                && rule.matches_type(word)
+                && (types.is_empty()
+                    || types.iter().any(|wanted| wanted.as_bytes().eq_ignore_ascii_case(word)))
                 && passes(&rule.config.origins, envelope.origin())
                 && rule.matches_any(block.addresses().chain(members))
             {

@@ -85,15 +85,12 @@ pub fn differences<'a>(old: &'a Config, new: &'a Config) -> Differences<'a> {
     let mut search = Search { sources, length: 0, classes: BTreeMap::new(), steps: 0 };
     for length in [7, 8] {
         search.length = length;
-        let fitting = rules
-            .each_ref()
-            .map(|rules| rules.iter().filter(|rule| rule.pattern.has_length(length)).collect());
+        let fits = |rule: &&Rule| rule.pattern.has_length(length);
+        let fitting = rules.each_ref().map(|rules| rules.iter().filter(fits).collect());
         search.split([OPEN; DIMENSIONS], fitting);
     }
-    Differences {
-        complete: search.steps <= limits::ROUTE_COMPARISON_STEPS,
-        classes: search.classes.into_values().collect(),
-    }
+    let complete = search.steps <= limits::ROUTE_COMPARISON_STEPS;
+    Differences { classes: search.classes.into_values().collect(), complete }
 }
 
 /// Detects the usual case, in which nothing has changed, without allocating.
@@ -127,18 +124,16 @@ fn rules<'a>(
     for (place, (pattern, from, target, winner)) in groups.chain(routes).enumerate() {
         let next = targets.len();
         let target = *targets.entry(target).or_insert(next);
-        let named = from
-            .iter()
-            .filter_map(|&link: &usize| sources.binary_search(&config.links[link].name.as_str()).ok());
+        let names = from.iter().map(|&link: &usize| config.links[link].name.as_str());
+        let named = names.filter_map(|name| sources.binary_search(&name).ok());
         for source in named.map(|index| index as u32 + 1).chain(from.is_empty().then_some(OPEN)) {
             let cube =
                 std::array::from_fn(|at| pattern.characters().get(at).map_or(source, |&byte| byte.into()));
             rules.push(Rule { cube, pattern, target, place, winner });
         }
     }
-    rules.sort_by_key(|rule| {
-        (!matches!(rule.winner, WinningRule::Group(_)), Reverse(rule.pattern.fixed_characters()))
-    });
+    let is_route = |rule: &Rule| matches!(rule.winner, WinningRule::Route(..));
+    rules.sort_by_key(|rule| (is_route(rule), Reverse(rule.pattern.fixed_characters())));
     rules
 }
 
@@ -157,9 +152,8 @@ impl<'a> Search<'a> {
     fn split(&mut self, part: Cube, mut candidates: Candidates<'_, 'a>) {
         for rules in &mut candidates {
             self.steps += rules.len();
-            rules.truncate(
-                rules.iter().position(|rule| rule.covers(part)).map_or(usize::MAX, |last| last + 1),
-            );
+            let covering = rules.iter().position(|rule| rule.covers(part));
+            rules.truncate(covering.map_or(usize::MAX, |last| last + 1));
         }
         let [old, new] = candidates.each_ref().map(|rules| rules.iter().map(|rule| (rule.cube, rule.target)));
         if old.eq(new) || self.steps > limits::ROUTE_COMPARISON_STEPS {
@@ -203,21 +197,14 @@ impl<'a> Search<'a> {
         if old.map(|rule| rule.target) == new.map(|rule| rule.target) {
             return;
         }
-        let class = self
-            .classes
-            .entry([new, old].map(|rule| rule.map_or(usize::MAX, |rule| rule.place)))
-            .or_insert_with(|| {
-                let characters = part.map(|value| if value == OPEN { CHARACTERS[0] } else { value as u8 });
-                let [old, new] = winners.map(|rule| rule.map_or(WinningRule::NoRoute, |rule| rule.winner));
-                AddressClass {
-                    pattern: winners.iter().flatten().fold(Pattern::ANY, |both, rule| both.and(rule.pattern)),
-                    example: Address::parse(&characters[..self.length])
-                        .expect("they are an address's characters"),
-                    from: BTreeSet::new(),
-                    old,
-                    new,
-                }
-            });
+        let key = [new, old].map(|rule| rule.map_or(usize::MAX, |rule| rule.place));
+        let class = self.classes.entry(key).or_insert_with(|| {
+            let characters = part.map(|value| if value == OPEN { CHARACTERS[0] } else { value as u8 });
+            let example = Address::parse(&characters[..self.length]).expect("these are address characters");
+            let pattern = winners.iter().flatten().fold(Pattern::ANY, |both, rule| both.and(rule.pattern));
+            let [old, new] = winners.map(|rule| rule.map_or(WinningRule::NoRoute, |rule| rule.winner));
+            AddressClass { pattern, example, from: BTreeSet::new(), old, new }
+        });
         if winners.iter().flatten().any(|rule| rule.cube[SOURCE] != OPEN) {
             class.from.insert(self.sources[part[SOURCE] as usize - 1]);
         }
@@ -280,15 +267,11 @@ mod tests {
                 let sources =
                     expected.remove(&lines).unwrap_or_else(|| panic!("seed {seed}: {class:?} is no class"));
                 // Link 2 has no routes of its own.
-                assert!(
-                    class.from == sources || (class.from.is_empty() && sources.contains("2")),
-                    "seed {seed}"
-                );
+                let is_for_all = class.from.is_empty() && sources.contains("2");
+                assert!(class.from == sources || is_for_all, "seed {seed}");
                 let mut from = sources.iter().map(|name| Some(LinkId(name.parse().unwrap())));
-                assert!(
-                    from.any(|from| winners(class.example, from) == Some(lines)),
-                    "seed {seed}: {class:?}"
-                );
+                let has_example = from.any(|from| winners(class.example, from) == Some(lines));
+                assert!(has_example, "seed {seed}: {class:?}");
                 assert!(class.pattern.matches(class.example));
             }
             assert!(expected.is_empty(), "seed {seed} misses {expected:?}");

@@ -11,7 +11,7 @@ mod table;
 mod tests;
 
 use foldhash::HashMap;
-use matip_config::{Config, Link};
+use matip_config::Config;
 pub use matip_record::Target;
 use matip_record::{LinkId, Reason};
 use matip_wire::envelope::{Envelope, PartialEnvelope};
@@ -76,7 +76,14 @@ impl Router {
         let size = ids.iter().max().map_or(0, |id| id.index() + 1);
         let mut policies = vec![DEFAULT_POLICY.clone(); size];
         for (link, id) in config.links.iter().zip(ids) {
-            policies[id.index()] = Policy::new(link, ids);
+            policies[id.index()] = Policy {
+                origins: Filter::new(&link.origins),
+                is_copied: false,
+                addressees: Filter::new(&link.addressees),
+                hairpin: link.hairpin,
+                alternate: link.alternate.map(|place| ids[place]),
+                short_blocks: link.short_blocks,
+            };
         }
         let mut router = Self {
             table: RouteTable::new(&config.routes, ids),
@@ -223,19 +230,6 @@ impl Router {
     #[inline]
     fn policy(&self, link: LinkId) -> &Policy {
         self.policies.get(link.index()).unwrap_or(&DEFAULT_POLICY)
-    }
-}
-
-impl Policy {
-    fn new(link: &Link, ids: &[LinkId]) -> Self {
-        Self {
-            origins: Filter::new(&link.origins),
-            is_copied: false,
-            addressees: Filter::new(&link.addressees),
-            hairpin: link.hairpin,
-            alternate: link.alternate.map(|place| ids[place]),
-            short_blocks: link.short_blocks,
-        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use foldhash::HashSet;
-use matip_record::{LinkId, NewDelivery, Reason, Target};
+use matip_record::{LinkId, Reason, Target};
 use matip_wire::{Address, Priority};
 
 /// Why a link gets a message.
@@ -24,14 +24,6 @@ pub struct RoutedDelivery<'a> {
     pub verbatim: bool,
     /// The addressees in the message's order, each once. An unreadable message and malformed addresses have none.
     pub addressees: &'a [Address],
-}
-
-impl<'a> RoutedDelivery<'a> {
-    #[inline]
-    pub fn to_record(self) -> NewDelivery<'a> {
-        let RoutedDelivery { target, purpose, verbatim, addressees } = self;
-        NewDelivery { target, addressees, verbatim, copy: purpose != Purpose::Delivery, readdressed: false }
-    }
 }
 
 #[derive(Clone, Debug, Default)]

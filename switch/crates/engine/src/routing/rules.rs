@@ -54,10 +54,8 @@ impl RuleMap {
     pub fn insert(&mut self, key: u64, rule: Rule) {
         if 2 * self.taken == self.slots.len() {
             let old = std::mem::replace(self, RuleMap::with_slots(4 * self.taken));
-            old.slots
-                .into_iter()
-                .filter(|slot| slot.0 != VACANT)
-                .for_each(|(key, rule)| self.insert(key, rule));
+            let taken = old.slots.into_iter().filter(|slot| slot.0 != VACANT);
+            taken.for_each(|(key, rule)| self.insert(key, rule));
         }
         if let Err(place) = self.probe(key) {
             self.slots[place] = (key, rule);

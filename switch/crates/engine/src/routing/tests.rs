@@ -97,11 +97,8 @@ fn the_table_picks_what_a_scan_of_the_routes_picks() {
     for _ in 0..50 {
         let route = |place: usize| {
             let from = ["", ",from=['a']", "", ",from=['b','c']"][place % 4];
-            format!(
-                "{{match='{}',link='{}'{from}}}",
-                word("AB??", &["*", "???", "????", "??Z*"]),
-                NAMES[place % 3]
-            )
+            let pattern = word("AB??", &["*", "???", "????", "??Z*"]);
+            format!("{{match='{pattern}',link='{}'{from}}}", NAMES[place % 3])
         };
         let routes = format!("route = [{}]", (0..20).map(route).collect::<Vec<_>>().join(","));
         let links = NAMES.map(|name| format!("{{name='{name}',batap=true,dial=['::1']}}")).join(",");

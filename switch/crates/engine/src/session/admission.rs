@@ -51,8 +51,8 @@ impl Admission {
         topology: &Topology,
     ) -> Result<Option<ConnectionId>, ConnectionCap> {
         let (caps, mut counts) = (topology.admission, topology.shared.connections.lock());
-        if counts.unopened_by_source.get(&source).is_some_and(|&count| count >= caps.max_unopened_per_source)
-        {
+        let of_source = counts.unopened_by_source.get(&source);
+        if of_source.is_some_and(|&count| count >= caps.max_unopened_per_source) {
             return Err(ConnectionCap::SourceUnopened);
         }
         let reached = match () {

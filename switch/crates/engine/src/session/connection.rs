@@ -32,8 +32,8 @@ pub struct Connection {
     stream: Stream,
     state: State,
     /// What has arrived and is not yet handled: part of a packet, or packets that have to wait.
-    input: BytesMut,
-    identity: PeerIdentity,
+    pub(super) input: BytesMut,
+    pub(crate) identity: PeerIdentity,
     udp: Option<Box<UdpPair>>,
     first_opened: Option<Time>,
     /// Whether the peer did its part in the last session, if the way that it ended tells.
@@ -41,10 +41,7 @@ pub struct Connection {
 }
 
 /// A state with a time lasts until then at most.
-#[expect(
-    clippy::large_enum_variant,
-    reason = "nearly every connection is open, and a box would cost a cache miss"
-)]
+#[expect(clippy::large_enum_variant, reason = "most connections are open, and a box costs a cache miss")]
 enum State {
     /// The connection is dialled, and TCP is not up yet.
     Connecting(Time),
@@ -55,13 +52,12 @@ enum State {
     /// Our open awaits its answer.
     Offered(Time),
     /// The link's owner has been asked for a session slot. With `confirm`, the peer's open is yet to be confirmed.
-    Joining {
-        link: LinkId,
-        session: SessionId,
-        confirm: bool,
-    },
+    Joining { link: LinkId, session: SessionId, confirm: bool },
+    /// The session may be ending, or draining.
     Open(Session),
+    /// The last output is leaving, and then the backend is to close the connection.
     HangingUp(Time),
+    /// The backend is to reset the connection.
     Abandoned,
 }
 
@@ -121,10 +117,6 @@ impl Connection {
         self.identity.dialled_for
     }
 
-    pub(crate) fn has_session(&self) -> bool {
-        self.current_session().is_some()
-    }
-
     pub(crate) fn is_offering(&self) -> bool {
         matches!(self.state, State::Offered(_))
     }
@@ -144,12 +136,8 @@ impl Connection {
         self.current_session().inspect(|session| session.sender.prefetch(oldest)).map(Session::link)
     }
 
-    pub(super) fn unread_bytes(&self) -> usize {
-        self.input.len()
-    }
-
     #[inline]
-    fn current_session(&self) -> Option<&Session> {
+    pub(crate) fn current_session(&self) -> Option<&Session> {
         if let State::Open(session) = &self.state { Some(session) } else { None }
     }
 
@@ -161,7 +149,7 @@ impl Connection {
     /// The session with this ID, if it is still open.
     #[inline(always)]
     pub(super) fn session(&mut self, id: SessionId) -> Option<(&mut Session, &mut Stream)> {
-        self.any_session().filter(|(session, _)| session.id() == id)
+        self.any_session().filter(|(session, _)| session.id == id)
     }
 
     // ---- Input ----
@@ -236,10 +224,8 @@ impl Connection {
     #[cold]
     fn next_control(&mut self, bytes: &[u8], deps: &mut SessionDeps<'_>) -> Option<usize> {
         match matip::decode(bytes).transpose()? {
-            Ok((packet, length)) if self.handle_over_udp(packet, &bytes[..length], deps) => {
-                return Some(length);
-            }
-            Ok((packet, length)) => return Some(self.handle_control(packet, deps).map_or(0, |()| length)),
+            Ok((packet, used)) if self.handle_over_udp(packet, &bytes[..used], deps) => return Some(used),
+            Ok((packet, used)) => return Some(self.handle_control(packet, deps).map_or(0, |()| used)),
             Err(matip::Error::Version(_)) => self.end(EndCause::WrongVersion, deps),
             Err(_) => self.end(EndCause::WrongLength, deps),
         }
@@ -248,9 +234,8 @@ impl Connection {
 
     #[cold]
     fn handle_control(&mut self, packet: Packet<'_>, deps: &mut SessionDeps<'_>) -> Result<(), Later> {
-        if self.current_session().is_some_and(Session::is_draining)
-            && self.skips_while_draining(&packet, deps.env)
-        {
+        let is_draining = self.current_session().is_some_and(Session::is_draining);
+        if is_draining && self.skips_while_draining(&packet, deps.env) {
             return Ok(());
         }
         match (&mut self.state, packet) {
@@ -322,7 +307,8 @@ impl Connection {
         };
         match next {
             Some(UdpOpen::AwaitAnswer) => self.wait(State::Closed, limits::OPEN_DEADLINE, deps),
-            Some(UdpOpen::Join { confirm }) if let Some(link) = udp.link_to_join() => {
+            Some(UdpOpen::Join { confirm }) if let Some((link, _)) = udp.last_open => {
+                udp.probed_at = None;
                 self.join(link, confirm, self.identity.yields(self.stream.peer), deps);
             }
             _ => {}
@@ -369,10 +355,6 @@ impl Connection {
         self.udp = Some(Box::default());
     }
 
-    pub(crate) fn set_certificates(&mut self, certificates: matip_tls::Chain) {
-        self.identity.certificates = certificates;
-    }
-
     pub(crate) fn connected(&mut self, local: IpAddr, deps: &mut SessionDeps<'_>) {
         self.identity.local = Some(local);
         if matches!(self.state, State::Connecting(_)) {
@@ -393,11 +375,9 @@ impl Connection {
     }
 
     fn handle_open(&mut self, open: &Open, deps: &mut SessionDeps<'_>) {
-        let (peer, dialled_for) = (self.peer(), self.dialled_for());
+        let (peer, dialled_for, sender) = (self.peer(), self.dialled_for(), open.hlds.map(|it| it.sender));
         match deps.env.topology.link_for_open(peer, dialled_for, open) {
-            Err(refusal) => {
-                self.identity.refuse(refusal, open.hlds.map(|it| it.sender), &mut self.stream, deps)
-            }
+            Err(refusal) => self.identity.refuse(refusal, sender, &mut self.stream, deps),
             // Checking a certificate is costly, so a connection gets one try.
             Ok(link) if let Err(error) = self.identity.authenticate(link, deps.env) => {
                 self.stream.send(Packet::Refuse(Refusal::UnknownSender), deps.scheduler);
@@ -435,11 +415,11 @@ impl Connection {
                 self.wait(State::Closed, deps.env.topology.admission.open_timeout, deps);
                 self.identity.refuse(refusal, None, &mut self.stream, deps);
             }
-            (State::Open(session), Proceed(id)) if session.id() == id => {
+            (State::Open(session), Proceed(id)) if session.id == id => {
                 session.receiver.proceed();
                 self.resume_reading(deps, intake);
             }
-            (State::Open(session), Evict(id)) if session.id() == id => {
+            (State::Open(session), Evict(id)) if session.id == id => {
                 session.evict(&mut self.stream, deps);
                 self.resume_reading(deps, intake);
             }
@@ -542,7 +522,9 @@ impl Connection {
         let was_guessed_at = self.stream.serials.as_ref().is_some_and(|serials| serials.was_guessed_at());
         match &mut self.state {
             State::Open(_) if was_guessed_at => self.end(EndCause::Unacknowledged, deps),
-            State::Closed(due) if *due <= now && udp.is_probing() => self.end(EndCause::Unproven, deps),
+            State::Closed(due) if *due <= now && udp.probed_at.is_some() => {
+                self.end(EndCause::Unproven, deps)
+            }
             State::Open(_) | State::Offered(_) if now < udp.repeat_at => {
                 self.stream.wake_by(udp.repeat_at, deps.scheduler)
             }
@@ -595,8 +577,8 @@ impl Connection {
         intake: &mut Intake<'_>,
     ) {
         self.end(cause, deps);
-        if let Some(session) = self.current_session().filter(|session| !session.has_batap()) {
-            intake.backpressure().exempt(session.id(), session.link());
+        if let Some(session) = self.current_session().filter(|session| !session.config.batap) {
+            intake.ingress.backpressure.exempt(session.id, session.link());
         }
     }
 

@@ -14,7 +14,7 @@ const QUIET: Duration = Duration::from_millis(200);
 const WITHHOLD: Duration = Duration::from_secs(1);
 
 pub struct Ending {
-    cause: EndCause,
+    pub(super) cause: EndCause,
     not_before: Time,
     deadline: Time,
     withhold_until: Time,
@@ -49,11 +49,10 @@ impl Ending {
 
     /// An `earlier` planned ending keeps its cause, and its deadline too if something waits for it.
     pub fn draining(earlier: Option<Ending>, cause: EndCause, stream: &Stream, now: Time) -> Ending {
-        let (cause, deadline, close_sent) = match earlier.filter(|earlier| earlier.cause.is_planned()) {
-            Some(it) => {
-                (it.cause, if it.cause.is_awaited() { it.deadline } else { Time::NEVER }, it.close_sent)
-            }
-            None => (cause, Time::NEVER, false),
+        let (cause, deadline, close_sent) = match earlier {
+            Some(it) if it.cause.is_awaited() => (it.cause, it.deadline, it.close_sent),
+            Some(it) if it.cause.is_planned() => (it.cause, Time::NEVER, it.close_sent),
+            _ => (cause, Time::NEVER, false),
         };
         // No close can follow a packet that may have been cut short.
         let close_sent = close_sent || !stream.output().is_empty() || !cause.is_ours();
@@ -72,10 +71,6 @@ impl Ending {
                 }
             }
         }
-    }
-
-    pub fn cause(&self) -> EndCause {
-        self.cause
     }
 
     pub fn is_draining(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::topology::{SharedState, Topology};
 pub struct HeldMessages {
     payloads: VecDeque<Vec<u8>>,
     /// Whether a message was left for the sender to repeat. No later one may pass it, so all are left from then on.
-    overflowed: bool,
+    pub(super) overflowed: bool,
     shared: Arc<SharedState>,
 }
 
@@ -38,20 +38,14 @@ impl HeldMessages {
         !self.overflowed
     }
 
-    pub fn has_overflowed(&self) -> bool {
-        self.overflowed
-    }
-
     pub fn first(&self) -> Option<&[u8]> {
         self.payloads.front().map(Vec::as_slice)
     }
 
     pub fn remove_first(&mut self) {
         let bytes = self.payloads.pop_front().as_deref().map_or(0, memory_bytes);
-        assert!(
-            self.shared.held_bytes.fetch_sub(bytes, Relaxed) >= bytes,
-            "held bytes are released only once"
-        );
+        let before = self.shared.held_bytes.fetch_sub(bytes, Relaxed);
+        assert!(before >= bytes, "held bytes are released only once");
     }
 }
 

@@ -127,33 +127,27 @@ impl Sessions {
             }
         }
         let identity = PeerIdentity { local: Some(local), ..PeerIdentity::default() };
-        self.insert(identity, peer, env.topology.admission.open_timeout, env.now, metrics);
+        self.insert(identity, peer, env.topology.admission.open_timeout, env.now);
+        metrics.count(Counter::Connections);
         Some(id)
     }
 
     pub fn dial(&mut self, link: LinkId, peer: SocketAddr, now: Time, metrics: &mut Metrics) {
         let identity = PeerIdentity { dialled_for: Some(link), link: Some(link), ..PeerIdentity::default() };
-        self.insert(identity, peer, limits::CONNECT_DEADLINE, now, metrics);
+        self.insert(identity, peer, limits::CONNECT_DEADLINE, now);
+        metrics.count(Counter::Connections);
     }
 
-    fn insert(
-        &mut self,
-        who: PeerIdentity,
-        peer: SocketAddr,
-        wait: Duration,
-        now: Time,
-        metrics: &mut Metrics,
-    ) {
+    fn insert(&mut self, identity: PeerIdentity, peer: SocketAddr, timeout: Duration, now: Time) {
         let stream = Stream::new(self.next_id(), peer, now);
-        stream.wake_by(now + wait, &mut self.scheduler);
-        self.connections.insert(Connection::new(stream, who, now + wait));
-        metrics.count(Counter::Connections);
+        stream.wake_by(now + timeout, &mut self.scheduler);
+        self.connections.insert(Connection::new(stream, identity, now + timeout));
     }
 
     pub fn remove(&mut self, id: ConnectionId, env: &Environment, metrics: &mut Metrics) -> Connection {
         let connection = self.connections.remove(id.0);
         self.admission.remove(id, &env.topology);
-        metrics.add(Counter::UnreadBytes, connection.unread_bytes() as u64);
+        metrics.add(Counter::UnreadBytes, connection.input.len() as u64);
         connection
     }
 
@@ -191,15 +185,14 @@ impl Sessions {
         total: u64,
     ) -> Option<(SessionId, LinkId, WorkerId, impl Messages)> {
         let (session, _) = self.connections[id.0].any_session()?;
-        Some((session.id(), session.link(), session.sender.owner, session.sender.tcp_acknowledged(total)?))
+        Some((session.id, session.link(), session.sender.owner, session.sender.tcp_acknowledged(total)?))
     }
 
     /// A BATAP message has committed.
     #[inline]
     pub fn committed(&mut self, id: SessionId, serial: Serial, env: &Environment) {
-        if let Some((session, stream)) =
-            self.connections.get_mut(id.connection().0).and_then(Connection::any_session)
-        {
+        let connection = self.connections.get_mut(id.connection().0);
+        if let Some((session, stream)) = connection.and_then(Connection::any_session) {
             session.receiver.committed(id, serial, env.now);
             stream.mark_ready(&mut self.scheduler);
         }

@@ -26,8 +26,8 @@ use crate::worker_message::{SessionId, WorkerMessage};
 const LAST_TCP_ACK: Duration = Duration::from_millis(250);
 
 pub struct Session {
-    id: SessionId,
-    config: Arc<matip_config::Link>,
+    pub(super) id: SessionId,
+    pub(super) config: Arc<matip_config::Link>,
     pub(super) receiver: Receiver,
     pub(super) sender: Sender,
     /// Whether the peer said stop together with its open, and has not taken that back.
@@ -47,9 +47,8 @@ impl Session {
     ) -> Session {
         let config = deps.env.topology.config(link).clone();
         stream.serials.iter_mut().for_each(|serials| serials.restart());
-        stream
-            .status_query_after(&config)
-            .inspect(|&idle| stream.wake_by(deps.env.now + idle, deps.scheduler));
+        let idle = stream.status_query_after(&config);
+        idle.inspect(|&idle| stream.wake_by(deps.env.now + idle, deps.scheduler));
         deps.tell_owner(link, WorkerMessage::Resume(link, id));
         deps.metrics.count(Counter::SessionsOpened);
         deps.metrics.report(Event::Opened { link, peer: stream.peer });
@@ -67,25 +66,14 @@ impl Session {
     }
 
     #[inline]
-    pub fn id(&self) -> SessionId {
-        self.id
-    }
-
-    #[inline]
     pub fn link(&self) -> LinkId {
         self.receiver.source.link()
     }
 
-    pub fn has_batap(&self) -> bool {
-        self.config.batap
-    }
-
     /// Takes on the link's new configuration, which differs in none of the keys that need a new session.
     pub fn apply_config(&mut self, stream: &Stream, deps: &mut SessionDeps<'_>) {
-        let old = std::mem::replace(
-            &mut self.config,
-            deps.env.topology.config(self.receiver.source.link()).clone(),
-        );
+        let new = deps.env.topology.config(self.link()).clone();
+        let old = std::mem::replace(&mut self.config, new);
         (self.receiver.source.config, self.sender.config) = (self.config.clone(), self.config.clone());
         if stream.status_query_after(&old) != stream.status_query_after(&self.config) {
             self.queries = (0, deps.env.now);
@@ -147,7 +135,7 @@ impl Session {
     // ---- Flow control and timers ----
 
     pub fn stop(&mut self, deps: &mut SessionDeps<'_>) {
-        self.sender.stop();
+        self.sender.stopped = true;
         deps.tell_owner(self.link(), WorkerMessage::Pause(self.link(), self.id));
     }
 
@@ -161,16 +149,16 @@ impl Session {
 
     /// The packets that came together with the open have been handled.
     pub fn note_initial_stop(&mut self) {
-        self.only_sends = self.sender.is_stopped();
+        self.only_sends = self.sender.stopped;
     }
 
     /// Over UDP a stop or a resume can be lost. So ours is repeated, and the peer's stop lapses unless it is.
     pub fn repeat_flow_control(&mut self, stopped_at: Time, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
-        if self.sender.is_stopped() && deps.env.now - stopped_at >= limits::UDP_IDLE {
+        if self.sender.stopped && deps.env.now - stopped_at >= limits::UDP_IDLE {
             self.resume(stream, deps);
         }
         if self.config.stop_resume && !self.is_ending() {
-            stream.send(self.receiver.blocker().map_or(Packet::Resume, |_| Packet::Stop), deps.scheduler);
+            stream.send(self.receiver.blocker.map_or(Packet::Resume, |_| Packet::Stop), deps.scheduler);
         }
     }
 
@@ -178,13 +166,13 @@ impl Session {
         if self.is_pushed_back() && !self.is_draining() {
             stream.wake_by(deps.env.now + limits::UNREAD_CHECK, deps.scheduler);
             // The peer's resume may lie unread behind messages that wait for this very link's queue to shrink.
-            let may_resume = !self.only_sends || self.receiver.blocker() == Some(Blocker::Link(self.link()));
-            let unread_for = deps.env.now - self.receiver.pushed_back_at();
-            if may_resume && self.sender.is_stopped() && unread_for >= limits::UNREAD_STOP {
+            let may_resume = !self.only_sends || self.receiver.blocker == Some(Blocker::Link(self.link()));
+            let unread_for = deps.env.now - self.receiver.pushed_back_at;
+            if may_resume && self.sender.stopped && unread_for >= limits::UNREAD_STOP {
                 self.resume(stream, deps);
             }
         }
-        let repeated = self.sender.repeat_overdue(stream, deps);
+        let repeated = self.sender.repeat_due(stream, deps);
         if let Err(cause) = repeated.and_then(|()| self.query_if_idle(stream, deps)) {
             self.end(cause, stream, deps);
         }
@@ -259,7 +247,7 @@ impl Session {
 
     /// Makes way for a newer session. An open that has waited on this connection is older, and must not replace that.
     pub fn evict(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
-        if self.may_drain(stream) && self.ending.as_ref().is_some_and(|it| it.cause() == EndCause::Reopened) {
+        if self.may_drain(stream) && self.ending.as_ref().is_some_and(|it| it.cause == EndCause::Reopened) {
             self.drain(EndCause::Replaced, stream, deps);
         } else {
             self.end(EndCause::Replaced, stream, deps);
@@ -276,7 +264,7 @@ impl Session {
         if self.receiver.is_pushed_back() && self.may_drain(stream) {
             self.drain(cause, stream, deps);
         }
-        !self.receiver.wants_input() && (self.is_ending() || self.receiver.blocker() == Some(Blocker::Commit))
+        !self.receiver.wants_input() && (self.is_ending() || self.receiver.blocker == Some(Blocker::Commit))
     }
 
     /// Ends the session for all but its input.
@@ -285,7 +273,7 @@ impl Session {
             return;
         }
         let ending = Ending::draining(self.ending.take(), cause, stream, deps.env.now);
-        let cause = self.ending.insert(ending).cause();
+        let cause = self.ending.insert(ending).cause;
         stream.discard_output();
         self.receiver.never_tell_to_stop();
         self.stop(deps);
@@ -299,7 +287,7 @@ impl Session {
     #[cold]
     fn advance_ending(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> Option<EndCause> {
         let (ending, now) = (self.ending.as_ref()?, deps.env.now);
-        let (cause, is_overdue) = (ending.cause(), ending.is_overdue(now));
+        let (cause, is_overdue) = (ending.cause, ending.is_overdue(now));
         let is_quiet = ending.is_quiet(stream, now) && self.receiver.wants_input();
         let has_unread = match cause {
             EndCause::Replaced if self.receiver.is_pushed_back() => true,
@@ -346,15 +334,13 @@ impl Session {
         intake: &mut Intake<'_>,
     ) {
         let link = self.link();
-        intake.backpressure().session_ended(self.id, self.receiver.blocker().is_some());
+        intake.ingress.backpressure.session_ended(self.id, self.receiver.blocker.is_some());
         if self.went_unanswered(cause) && self.config.batap && !self.sender.is_idle() {
-            deps.tell_owner(
-                link,
-                WorkerMessage::Unacknowledged { link, timed_out: cause == EndCause::Unacknowledged },
-            );
+            let timed_out = cause == EndCause::Unacknowledged;
+            deps.tell_owner(link, WorkerMessage::Unacknowledged { link, timed_out });
         }
         self.sender.return_all(sent, deps.outbox);
-        intake.after_commit(FollowUp::Leave(link, self.id));
+        intake.batcher.after_commit(FollowUp::Leave(link, self.id));
         if !self.is_draining() {
             self.report_end(cause, stream, deps.metrics);
         }

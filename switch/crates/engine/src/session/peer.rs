@@ -17,7 +17,7 @@ pub struct PeerIdentity {
     /// Our own address on the connection, once that is up.
     pub(super) local: Option<IpAddr>,
     /// The certificates whose key the peer has proved to hold.
-    pub(super) certificates: Chain,
+    pub(crate) certificates: Chain,
     pub(super) dialled_for: Option<LinkId>,
     /// The link that the connection was dialled for, or that the peer last asked to open.
     pub(super) link: Option<LinkId>,
@@ -49,9 +49,8 @@ impl PeerIdentity {
         deps: &mut SessionDeps<'_>,
     ) {
         let peer = stream.peer;
-        if let Some(link) =
-            self.link.or(self.dialled_for).or_else(|| deps.env.topology.link_for(peer.ip(), sender))
-        {
+        let link = self.link.or(self.dialled_for).or_else(|| deps.env.topology.link_for(peer.ip(), sender));
+        if let Some(link) = link {
             deps.metrics.note_failure(link, LinkFailure::Refused(peer, refusal), deps.env.wall);
         }
         stream.send(Packet::Refuse(refusal), deps.scheduler);

@@ -18,8 +18,8 @@ use crate::worker_message::SessionId;
 
 pub struct Receiver {
     pub(super) source: Source,
-    blocker: Option<Blocker>,
-    pushed_back_at: Time,
+    pub(super) blocker: Option<Blocker>,
+    pub(super) pushed_back_at: Time,
     /// Whether earlier connections of the link are still draining, and whether a message waits for that.
     is_behind: bool,
     waits_behind: bool,
@@ -42,20 +42,12 @@ impl Receiver {
             is_behind,
             waits_behind: false,
             held: None,
-            duplicates: filters_duplicates.then(Box::default),
+            duplicates: filters_duplicates.then(DuplicateFilter::new),
             told_to_stop: false,
             uncommitted: 0,
             committed: Vec::new(),
             acknowledge_by: Time::NEVER,
         }
-    }
-
-    pub fn blocker(&self) -> Option<Blocker> {
-        self.blocker
-    }
-
-    pub fn pushed_back_at(&self) -> Time {
-        self.pushed_back_at
     }
 
     #[inline]
@@ -78,8 +70,8 @@ impl Receiver {
         self.held.as_ref().is_some_and(|held| held.first().is_none()) && self.has_committed_all()
     }
 
-    /// Takes off `bytes` the messages that the ingress's fast path accepts. None may pass a message that
-    /// waits, and over UDP each has to be checked for being a duplicate.
+    /// Offers the start of `bytes` to the ingress's fast path. It is skipped while an earlier message waits, and over UDP,
+    /// where each message has to be checked for being a duplicate.
     #[inline(always)]
     pub fn receive_run(&mut self, bytes: &mut &[u8], intake: &mut Intake<'_>, metrics: &mut Metrics) {
         if !self.is_behind && self.held.is_none() && self.duplicates.is_none() {
@@ -144,7 +136,7 @@ impl Receiver {
         intake: &mut Intake<'_>,
     ) {
         self.blocker = Some(blocker);
-        intake.backpressure().wait(stream.id, blocker);
+        intake.ingress.backpressure.wait(stream.id, blocker);
         match blocker {
             Blocker::Commit => return,
             Blocker::Rate(_) => deps.metrics.count(Counter::RateLimited),
@@ -191,7 +183,7 @@ impl Receiver {
             held.remove_first();
         }
         deps.scheduler.ascii = ascii;
-        self.held = Some(held).filter(|held| held.first().is_some() || held.has_overflowed());
+        self.held = Some(held).filter(|held| held.first().is_some() || held.overflowed);
     }
 
     /// A message has committed, and may be acknowledged. One that came in an earlier session never is.

@@ -20,7 +20,7 @@ pub struct Sender {
     pub(super) owner: WorkerId,
     pub(super) config: Arc<config::Link>,
     /// Whether the peer has asked us to stop sending.
-    stopped: bool,
+    pub(super) stopped: bool,
     /// The messages that are not framed yet, because of a stop or for want of a serial.
     waiting: VecDeque<Box<OutboundMessage>>,
     /// Without BATAP, the messages that the peer's TCP has yet to acknowledge, and where each starts in the stream.
@@ -163,14 +163,6 @@ impl Sender {
         Ok(())
     }
 
-    pub fn is_stopped(&self) -> bool {
-        self.stopped
-    }
-
-    pub fn stop(&mut self) {
-        self.stopped = true;
-    }
-
     /// The wait for each acknowledgement starts over, since the peer had said that it was not ready.
     pub fn resume(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
         if std::mem::take(&mut self.stopped) && self.config.batap {
@@ -216,11 +208,7 @@ impl Sender {
     }
 
     /// Repeats the messages whose acknowledgement is overdue. Fails if one has had all its tries.
-    pub fn repeat_overdue(
-        &mut self,
-        stream: &mut Stream,
-        deps: &mut SessionDeps<'_>,
-    ) -> Result<(), EndCause> {
+    pub fn repeat_due(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> Result<(), EndCause> {
         let (now, config) = (deps.env.now, &*self.config);
         let has_no_tries_left = |sent: &Unacknowledged| {
             sent.transmissions >= config.tries

@@ -9,14 +9,11 @@ const MAX_RETIRED: usize = 500;
 #[expect(clippy::large_enum_variant, reason = "the whole value is boxed, and TCP is the common case")]
 pub enum Serials {
     /// For each serial, how many transmissions under it have had no answer.
-    Tcp {
-        next: Serial,
-        unanswered: [u8; 1000],
-    },
+    Tcp { next: Serial, unanswered: [u8; 1000] },
+    /// Over UDP, counting answers proves nothing: one may be lost, and another come twice.
     Udp(Box<UdpSerials>),
 }
 
-/// Over UDP, counting answers proves nothing: one may be lost, and another come twice.
 pub struct UdpSerials {
     next: Serial,
     states: [SerialState; 1000],
@@ -69,9 +66,8 @@ impl Serials {
         match self {
             Serials::Tcp { next, .. } => *next = Serial::FIRST,
             Serials::Udp(udp) => {
-                for state in
-                    udp.states.iter_mut().filter(|it| matches!(it, SerialState::Sent | SerialState::Repeated))
-                {
+                let is_unanswered = |it: &&mut _| matches!(it, SerialState::Sent | SerialState::Repeated);
+                for state in udp.states.iter_mut().filter(is_unanswered) {
                     (*state, udp.retired) = (SerialState::Retired, udp.retired + 1);
                 }
                 udp.trust = Trust::Untested;
@@ -171,13 +167,11 @@ impl UdpSerials {
 /// The checksum of the last message that came under each serial, to recognise one that the network has duplicated.
 pub struct DuplicateFilter([Option<u32>; 1000]);
 
-impl Default for DuplicateFilter {
-    fn default() -> DuplicateFilter {
-        DuplicateFilter([None; 1000])
-    }
-}
-
 impl DuplicateFilter {
+    pub fn new() -> Box<DuplicateFilter> {
+        Box::new(DuplicateFilter([None; 1000]))
+    }
+
     pub fn contains(&self, serial: Serial, message: &[u8]) -> bool {
         self.0[index(serial)].is_some_and(|sum| sum == crc32fast::hash(message))
     }

@@ -61,9 +61,8 @@ impl Stream {
 
     /// The idle time before a status query. UDP has no other way to tell that a peer has gone.
     pub fn status_query_after(&self, config: &matip_config::Link) -> Option<Duration> {
-        config
-            .status_query_after
-            .or((self.kind != StreamKind::Tcp && config.udp_probe).then_some(limits::UDP_IDLE))
+        let probes = self.kind != StreamKind::Tcp && config.udp_probe;
+        config.status_query_after.or(probes.then_some(limits::UDP_IDLE))
     }
 
     /// Whether a session that ends for `cause` is followed by an open of ours, in place of a close.

@@ -27,9 +27,9 @@ pub struct UdpPair {
     /// The bytes that came outside a session, less those sent in return. A forger thus gets no amplification.
     credit: usize,
     /// The peer's last acceptable open, and its link.
-    last_open: Option<(LinkId, Open)>,
+    pub(super) last_open: Option<(LinkId, Open)>,
     /// When that open was confirmed and the peer probed, while it has not answered.
-    probed_at: Option<Time>,
+    pub(super) probed_at: Option<Time>,
     /// Data that came between the confirm and the answer to the probe.
     early_data: Vec<u8>,
     /// When to repeat our open or, in a session, our stop or resume.
@@ -40,18 +40,13 @@ pub struct UdpPair {
 
 /// What the connection is to do next about the peer's open.
 pub enum UdpOpen {
+    /// Wait for the answer to the probe.
     AwaitAnswer,
     /// Ask for a session slot. With `confirm`, the open has yet to be confirmed.
-    Join {
-        confirm: bool,
-    },
+    Join { confirm: bool },
 }
 
 impl UdpPair {
-    pub fn is_probing(&self) -> bool {
-        self.probed_at.is_some()
-    }
-
     /// Handles a packet that comes outside a session, from an address that is not proven. `bytes` are the packet's.
     pub fn receive_unproven(
         &mut self,
@@ -70,19 +65,18 @@ impl UdpPair {
         self.credit += bytes.len();
         // A packet that came together with the open was sent before the query, and so proves nothing.
         let proven = self.probed_at.filter(|&at| env.now > at).map(|_| UdpOpen::Join { confirm: false });
-        match (packet, self.is_probing()) {
+        let mut refusal = None;
+        match (packet, self.probed_at.is_some()) {
             (Packet::Open(open), _) => match env.topology.link_for_open(stream.peer, None, &open) {
                 // No certificate can be shown over UDP.
-                Ok(link) if env.topology.config(link).tls.is_some() => {
-                    self.refuse(Refusal::UnknownSender, identity, stream, deps)
-                }
+                Ok(link) if env.topology.config(link).tls.is_some() => refusal = Some(Refusal::UnknownSender),
                 Ok(link) => {
                     identity.claim(link, &open);
                     return self.receive_open(link, open, stream, deps);
                 }
-                Err(refusal) => self.refuse(refusal, identity, stream, deps),
+                Err(why) => refusal = Some(why),
             },
-            (Packet::BadOpen(refusal), _) => self.refuse(refusal, identity, stream, deps),
+            (Packet::BadOpen(why), _) => refusal = Some(why),
             (Packet::StatusResponse, true) => return proven,
             (Packet::Close(_), _) => (self.probed_at, self.early_data) = Default::default(),
             (Packet::StatusQuery, true) if self.spend(QUERY_BYTES) => {
@@ -105,6 +99,9 @@ impl UdpPair {
                 }
             }
             _ => {}
+        }
+        if let Some(refusal) = refusal.filter(|_| self.spend(ANSWER_BYTES)) {
+            identity.refuse(refusal, None, stream, deps);
         }
         None
     }
@@ -135,24 +132,6 @@ impl UdpPair {
 
     fn spend(&mut self, bytes: usize) -> bool {
         self.credit.checked_sub(bytes).map(|rest| self.credit = rest).is_some()
-    }
-
-    fn refuse(
-        &mut self,
-        refusal: Refusal,
-        identity: &PeerIdentity,
-        stream: &mut Stream,
-        deps: &mut SessionDeps<'_>,
-    ) {
-        if self.spend(ANSWER_BYTES) {
-            identity.refuse(refusal, None, stream, deps);
-        }
-    }
-
-    /// Ends the probe, and returns the link that the peer has asked for.
-    pub fn link_to_join(&mut self) -> Option<LinkId> {
-        self.probed_at = None;
-        self.last_open.map(|(link, _)| link)
     }
 
     /// A session has opened. Returns the data that came for it during the probe.

@@ -37,12 +37,8 @@ impl TopologyDiff {
             let [was_limited, is_limited] =
                 configs.map(|it| it.is_some_and(|config| config.queue_limit.is_some()));
             let [old_dial, new_dial] = configs.map(|it| it.map(|config| &config.dial));
-            LinkDiff {
-                reopens,
-                moves,
-                redials: reopens || old_dial != new_dial,
-                recounts: is_limited && !was_limited,
-            }
+            let redials = reopens || old_dial != new_dial;
+            LinkDiff { reopens, moves, redials, recounts: is_limited && !was_limited }
         };
         TopologyDiff { links: new.links().map(diff).collect(), old, new }
     }

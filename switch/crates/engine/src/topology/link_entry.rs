@@ -21,7 +21,7 @@ pub struct LinkEntry {
     service_limiter: Arc<SharedRateLimiter>,
     queue_limit: Option<(u64, WhenFull)>,
     /// The deliveries admitted and not yet settled, counted only under a limit. Any worker adds, the owner subtracts.
-    depth: Arc<AtomicU64>,
+    pub(crate) depth: Arc<AtomicU64>,
     /// The owner sets this while it has no memory left for the link, and no disk to spill to.
     congested: AtomicBool,
 }
@@ -36,6 +36,7 @@ impl LinkEntry {
     ) -> Vec<LinkEntry> {
         let service_rate =
             RateLimiter::every(limits::SERVICE_MESSAGE_INTERVAL, limits::SERVICE_MESSAGE_BURST);
+        let new_limiter = || SharedRateLimiter::new(service_rate).into();
         let entry = |(number, name): (usize, &String)| {
             let old = previous.get(number);
             LinkEntry {
@@ -45,10 +46,7 @@ impl LinkEntry {
                 admin_state: old.map(|old| old.admin_state).unwrap_or_default(),
                 alternate: None,
                 rate_limiter: None,
-                service_limiter: old.map_or_else(
-                    || SharedRateLimiter::new(service_rate).into(),
-                    |old| old.service_limiter.clone(),
-                ),
+                service_limiter: old.map_or_else(new_limiter, |old| old.service_limiter.clone()),
                 queue_limit: None,
                 depth: old.map(|old| old.depth.clone()).unwrap_or_default(),
                 congested: old.is_some_and(LinkEntry::is_congested).into(),
@@ -81,14 +79,6 @@ impl LinkEntry {
     /// The other link whose sessions may send this one's messages: an operator's choice, or else the configured one.
     pub(crate) fn effective_alternate(&self) -> Option<LinkId> {
         self.admin_state.diverted_to().or(self.alternate)
-    }
-
-    pub(super) fn add_recovered(&self, deliveries: u64) {
-        self.depth.fetch_add(deliveries, Relaxed);
-    }
-
-    pub(crate) fn set_depth(&self, depth: u64) {
-        self.depth.store(depth, Relaxed);
     }
 
     #[inline]

@@ -8,7 +8,7 @@ mod recent_messages;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use ipnet::IpNet;
@@ -31,7 +31,7 @@ pub struct Topology {
     pub(crate) admission: config::Admission,
     pub(crate) connections_per_second: u32,
     pub(crate) shared: Arc<SharedState>,
-    workers: usize,
+    pub(crate) workers: usize,
     memory_limit: u64,
     links: Vec<LinkEntry>,
     /// The links that allow each prefix, by their `peer_hld`.
@@ -72,7 +72,7 @@ impl Topology {
     ) -> Topology {
         let links = LinkEntry::all_parked(&stored.links, &[], &stored.admin_states, workers);
         for stored in &stored.queues {
-            links[stored.queue.link.index()].add_recovered(stored.depth);
+            links[stored.queue.link.index()].depth.fetch_add(stored.depth, Relaxed);
         }
         Topology::build(config, links, workers, None, can_dial)
     }
@@ -147,10 +147,6 @@ impl Topology {
     pub(crate) fn prefetch(&self, id: LinkId) {
         prefetch::value(self.link(id));
         self.router.prefetch(id);
-    }
-
-    pub(crate) fn workers(&self) -> usize {
-        self.workers
     }
 
     /// One worker's part of `memory_limit`.

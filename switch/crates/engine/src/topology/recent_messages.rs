@@ -86,10 +86,8 @@ impl Sighting {
 impl Default for RecentMessages {
     fn default() -> RecentMessages {
         let buckets: Box<[Bucket]> = (0..BUCKETS).map(|_| Bucket::default()).collect();
-        RecentMessages {
-            buckets: buckets.try_into().expect("there are so many"),
-            keys: RandomState::default(),
-        }
+        let buckets = buckets.try_into().expect("the slice has `BUCKETS` elements");
+        RecentMessages { buckets, keys: RandomState::default() }
     }
 }
 

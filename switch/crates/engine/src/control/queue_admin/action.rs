@@ -98,8 +98,8 @@ impl QueueAction {
     }
 }
 
-/// Whether a delivery must not be routed: a copy, whose addressees would be served twice, or a service message, which is the
-/// only kind without a peer.
+/// Whether a delivery must not be routed. A copy must not, since its addressees would be served twice. Nor must a
+/// service message, which is known by having no peer.
 fn is_for_a_link(selected: &SelectedEntry<'_>) -> bool {
     selected.delivery.is_copy() || selected.message.peer().ip().is_unspecified()
 }

@@ -82,29 +82,20 @@ pub fn edit(
     topology: &Topology,
 ) -> Result<QueueChange, SkipReason> {
     let message = entries.first().ok_or(SkipReason::InFlight)?.message;
-    let mut replacement = Replacement::new(
-        OperatorAction::Edited,
-        message,
-        entries.iter().map(|selected| selected.delivery).collect(),
-        topology,
-    );
+    let old = entries.iter().map(|selected| selected.delivery).collect();
+    let mut replacement = Replacement::new(OperatorAction::Edited, message, old, topology);
     replacement.bytes = retype(message.bytes, typed).into();
     if replacement.bytes.len() > matip::MAX_PAYLOAD - batap::TRAILER_LEN {
         return Err(SkipReason::WouldBeIntercepted(Reason::TooLong));
     }
-    replacement.possible_duplicate |= entries
-        .iter()
-        .any(|selected| selected.entry.possible_duplicate || selected.message.possible_duplicate());
+    replacement.possible_duplicate |=
+        entries.iter().any(|it| it.entry.possible_duplicate || it.message.possible_duplicate());
     let replacement = replacement.by_envelope();
-    if let Some(Target::Intercept(reason)) =
-        replacement.targets().find(|target| matches!(target, Target::Intercept(_)))
-    {
+    if let Some(reason) = replacement.targets().find_map(Target::reason) {
         return Err(SkipReason::WouldBeIntercepted(reason));
     }
-    let ends = entries
-        .iter()
-        .map(|selected| End::new(selected, OutcomeKind::Replaced(OperatorAction::Edited)))
-        .collect();
+    let outcome = OutcomeKind::Replaced(OperatorAction::Edited);
+    let ends = entries.iter().map(|selected| End::new(selected, outcome)).collect();
     Ok(QueueChange { ends, record: replacement.write()? })
 }
 
@@ -133,11 +124,8 @@ mod tests {
                 (0..random.usize(..9)).flat_map(|_| random.choice(pieces).unwrap()).copied().collect();
             let typed = editable_text(&[b"OLD ", &line[..]].concat());
             assert!(!typed.contains(char::is_control), "{typed:?}");
-            assert_eq!(
-                retype(&line, &typed.replace("OLD", "NEW")),
-                [b"NEW ", &line[..]].concat(),
-                "{typed:?}"
-            );
+            let retyped = retype(&line, &typed.replace("OLD", "NEW"));
+            assert_eq!(retyped, [b"NEW ", &line[..]].concat(), "{typed:?}");
         }
     }
 }

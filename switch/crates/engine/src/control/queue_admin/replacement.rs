@@ -180,9 +180,8 @@ impl<'a> Replacement<'a> {
             self.new.len() - 1
         });
         let delivery = &mut self.new[index];
-        delivery
-            .addressees
-            .extend(addressees.into_iter().filter(|&addressee| delivery.seen.insert(addressee)));
+        let unseen = addressees.into_iter().filter(|&addressee| delivery.seen.insert(addressee));
+        delivery.addressees.extend(unseen);
     }
 
     fn add_remainder(&mut self, reason: Reason) {
@@ -297,9 +296,8 @@ impl<'a> Replacement<'a> {
 
 /// Whether the message was intercepted as a whole, before its addressees were looked at.
 pub fn was_never_routed(message: &MessageRecord<'_>, deliveries: &[Delivery<'_>]) -> bool {
-    deliveries
-        .iter()
-        .any(|delivery| matches!(delivery.reason(), Some(Reason::NoSerial | Reason::ForgedOrigin)))
+    let mut reasons = deliveries.iter().filter_map(Delivery::reason);
+    reasons.any(|reason| matches!(reason, Reason::NoSerial | Reason::ForgedOrigin))
         || Envelope::parse(message.bytes).is_err()
 }
 
