@@ -81,9 +81,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn read_all(files: &[PathBuf], settings: &Settings, udp: bool) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
     let (mut messages, max_len) = (Vec::new(), settings.max_message_len(udp));
     for path in files {
-        for message::Saved { name, message, left_off, .. } in
-            message::read(path, None).with_context(|| message::name(path))?
-        {
+        let saved = message::read(path, None).with_context(|| message::name(path))?;
+        let has_readable = saved.iter().flat_map(|it| &it.message).any(|it| message::envelope(it).is_ok());
+        for message::Saved { name, message, left_off, .. } in saved {
             let message = message.with_context(|| name.clone())?;
             if !left_off.is_empty() {
                 let sections = left_off.join(", ");
@@ -92,6 +92,8 @@ fn read_all(files: &[PathBuf], settings: &Settings, udp: bool) -> anyhow::Result
                 );
             }
             if let Err(error) = message::envelope(&message) {
+                // An export of the archive can have unreadable messages among the others, and must still go out.
+                ensure!(has_readable, "{name}: {error}");
                 warn!("{name}: {error}; a switch will intercept it");
             }
             let (bytes, replaced) = match settings.charset {
@@ -101,10 +103,8 @@ fn read_all(files: &[PathBuf], settings: &Settings, udp: bool) -> anyhow::Result
             if replaced > 0 {
                 warn!("{name}: `?` replaces {} that the coding lacks", count(replaced, "character"));
             }
-            ensure!(
-                bytes.len() <= max_len,
-                "{name}: the message is longer than the {max_len} bytes that a packet holds"
-            );
+            let fits = bytes.len() <= max_len;
+            ensure!(fits, "{name}: the message is longer than the {max_len} bytes that a packet holds");
             messages.push((name, bytes));
         }
     }
