@@ -44,13 +44,11 @@ pub fn run(args: Args) -> Result<()> {
     }
     let mut table = Table::new(["TIME", "BY", "ACTION", "DETAILS"]);
     for entry in all.entries.into_iter().rev() {
-        let failure =
-            entry.error.map(|error| format!("FAILED: {}", error.lines().next().unwrap_or_default()));
-        let outcome = failure.or(entry.answer.as_ref().map(describe));
-        let outcome = match entry.outcome {
-            AuditOutcome::Begun if entry.running => "RUNNING".into(),
-            AuditOutcome::Begun => "UNFINISHED".into(),
-            _ => outcome.unwrap_or("done".into()),
+        let outcome = match (entry.outcome, entry.error) {
+            (AuditOutcome::Begun, _) if entry.running => "RUNNING".into(),
+            (AuditOutcome::Begun, _) => "UNFINISHED".into(),
+            (_, Some(error)) => format!("FAILED: {}", error.lines().next().unwrap_or_default()),
+            (_, None) => entry.answer.as_ref().map_or("done".into(), describe),
         };
         let details = format!("{} -> {outcome}", describe(&entry.request));
         table.row([&format!("{:.0}", entry.time), &entry.by, &entry.action, details.trim()]);

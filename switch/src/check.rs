@@ -25,15 +25,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = match Config::load(args.config.path()?) {
-        Ok(config) => config,
-        Err(error) => {
-            if args.json {
-                print(json!({ "valid": false, "error": error.to_string() }))?;
-            }
-            return Err(error.into());
-        }
-    };
+    let config = Config::load(args.config.path()?);
+    if let (Err(error), true) = (&config, args.json) {
+        print(json!({ "valid": false, "error": error.to_string() }))?;
+    }
+    let config = config?;
     let Config { listeners, links, routes, copies, groups, warnings, .. } = &config;
     let old = args.against.as_deref().map(Config::load).transpose();
     let old = old.context("cannot compare with the old configuration")?;
@@ -60,16 +56,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     for warning in warnings {
         print(format_args!("warning: {warning}"))?;
     }
-    let mut counts = vec![
-        count(listeners.len(), "listener"),
-        count(links.len(), "link"),
-        count(routes.len(), "route"),
-        count(groups.len(), "group"),
-        count(warnings.len(), "warning"),
-    ];
-    if !copies.is_empty() {
-        counts.insert(3, count(copies.len(), "copy rule"));
-    }
+    let mut counts =
+        vec![count(listeners.len(), "listener"), count(links.len(), "link"), count(routes.len(), "route")];
+    counts.extend((!copies.is_empty()).then(|| count(copies.len(), "copy rule")));
+    counts.extend([count(groups.len(), "group"), count(warnings.len(), "warning")]);
     print(format_args!("valid: {}", counts.join(", ")))?;
     changes.as_ref().map_or(Ok(()), show)
 }
@@ -77,7 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn show(changes: &ConfigDiff<'_>) -> anyhow::Result<()> {
     changes.lines(usize::MAX).chain(changes.links.lines()).try_for_each(print)?;
     match &changes.tables_not_compared[..] {
-        [] => print(describe_routing(changes.rerouted(), changes.routing_complete))?,
+        [] => print(describe_routing(changes.routing.len(), changes.routing_complete))?,
         tables => print(format_args!(
             "routing may differ in more than is listed, since both files read {}; `matip reload --dry-run` compares \
              with what the switch is running",

@@ -54,10 +54,8 @@ pub fn run(command: Command) -> Result<()> {
     let (status, RemoteArgs { json, .. }): (ClusterStatus, _) = match command {
         Command::Keygen { file } => {
             ClusterKey::generate(&file)?;
-            return print(format_args!(
-                "Wrote {}. Copy it to every node, and name it as `key_file`.",
-                file.display()
-            ));
+            let file = file.display();
+            return print(format_args!("Wrote {file}. Copy it to every node, and name it as `key_file`."));
         }
         Command::Init(common) => (common.target.connect()?.post("/cluster/init", &json!({}))?, common),
         Command::Status(common) => (common.target.connect()?.get("/cluster", &())?, common),
@@ -71,7 +69,7 @@ pub fn run(command: Command) -> Result<()> {
             (common.target.connect()?.post("/cluster/transfer", &Transfer { to: name })?, common)
         }
     };
-    if json { print_json(&status) } else { print(describe(&status).trim_end()) }
+    if json { print_json(&status) } else { print(describe(&status)) }
 }
 
 /// Formats the status as a headline and a table of the members and their problems.
@@ -85,10 +83,8 @@ pub fn describe(status: &ClusterStatus) -> String {
     };
     let mut table = Table::new(["NODE", "ADDRESS", "ROLE", "BEHIND", "VERSION", "TROUBLE"]);
     for member in &status.members {
-        let error = member.error.as_ref().map(|error| match member.reachable {
-            true => error.clone(),
-            false => format!("UNREACHABLE: {error}"),
-        });
+        let prefix = if member.reachable { "" } else { "UNREACHABLE: " };
+        let error = member.error.as_ref().map(|error| format!("{prefix}{error}"));
         let differs = (member.same_configuration == Some(false))
             .then(|| format!("ITS LINKS OR ROUTES DIFFER from those of {}", status.node));
         let problems = Vec::from_iter(differs.into_iter().chain(error)).join("; ");
@@ -101,5 +97,5 @@ pub fn describe(status: &ClusterStatus) -> String {
             problems,
         ]);
     }
-    format!("{}\n\n{table}\n", printable(headline.as_bytes()))
+    format!("{}\n\n{table}", printable(headline.as_bytes()))
 }

@@ -19,17 +19,14 @@ impl ConfigFile {
     /// The file given by `--config`, or else the first default path that exists.
     pub fn find(&self) -> Option<&Path> {
         // A path that cannot be checked counts as existing, so that the later error gives the cause.
-        let default =
-            || DEFAULT_PATHS.map(Path::new).into_iter().find(|path| !matches!(path.try_exists(), Ok(false)));
-        self.config.as_deref().or_else(default)
+        let exists = |path: &&Path| path.try_exists().unwrap_or(true);
+        self.config.as_deref().or_else(|| DEFAULT_PATHS.map(Path::new).into_iter().find(exists))
     }
 
     pub fn path(&self) -> Result<&Path> {
-        self.find().with_context(|| {
-            format!(
-                "there is neither ./{} nor {}; name a configuration with --config",
-                DEFAULT_PATHS[0], DEFAULT_PATHS[1]
-            )
-        })
+        let [local, system] = DEFAULT_PATHS;
+        let missing =
+            || format!("there is neither ./{local} nor {system}; name a configuration with --config");
+        self.find().with_context(missing)
     }
 }

@@ -12,7 +12,7 @@ use matip_common::text::shell_word;
 use matip_lab::demo::{self, DemoResult, MessageResult};
 use matip_record::Reason;
 
-use super::print;
+use super::{print, print_json};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -30,11 +30,14 @@ pub fn run(args: Args) -> Result<()> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;
     let result = demo::run(&program).context("the demo failed")?;
     if args.json {
-        return print(serde_json::to_string(&result)?);
+        return print_json(&result);
     }
     let mut text = String::new();
     write_setup(&result, &mut text)?;
-    write_steps(&result, &mut text)?;
+    for step in &result.acts {
+        writeln!(text, "\n{BOLD}{}{BOLD:#}", step.title)?;
+        step.messages.iter().try_for_each(|message| write_message(message, &mut text))?;
+    }
     write_result(&result, &program, &mut text)?;
     match AutoStream::choice(&io::stdout()) {
         ColorChoice::Never => print(strip_str(text.trim_end())),
@@ -49,24 +52,14 @@ fn write_setup(result: &DemoResult, out: &mut String) -> fmt::Result {
         writeln!(out, "  Switch  {address} on {GOOD}AF_XDP ({}){GOOD:#}, with TCP in user space", xdp.mode)?;
         writeln!(out, "  Peers   ordinary kernel TCP clients, across a private {} pair", xdp.driver)?;
     } else {
-        writeln!(
-            out,
-            "  Switch  {address} on the {NOTABLE}kernel backend{NOTABLE:#}, without kernel bypass"
-        )?;
+        write!(out, "  Switch  {address} on the {NOTABLE}kernel backend{NOTABLE:#}, ")?;
+        writeln!(out, "without kernel bypass")?;
         writeln!(out, "  Peers   ordinary kernel TCP clients, on loopback")?;
     }
     writeln!(out, "\n  {DIM}Link          Route    Receipt  Role{DIM:#}")?;
     for link in result.links {
         let receipt = if link.batap { "BATAP" } else { "TCP" };
         writeln!(out, "  {:<14}{:<9}{receipt:<9}{}", link.name, link.route, link.role)?;
-    }
-    Ok(())
-}
-
-fn write_steps(result: &DemoResult, out: &mut String) -> fmt::Result {
-    for step in &result.acts {
-        writeln!(out, "\n{BOLD}{}{BOLD:#}", step.title)?;
-        step.messages.iter().try_for_each(|message| write_message(message, out))?;
     }
     Ok(())
 }

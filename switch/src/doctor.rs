@@ -4,8 +4,7 @@ use anyhow::ensure;
 use matip_common::text;
 use matip_config::Config;
 use matip_server::admin::files;
-use matip_server::doctor;
-use matip_server::doctor::{Finding, Level, Runner};
+use matip_server::doctor::{self, Finding, Level, Runner};
 use serde_json::json;
 
 use super::config_file::ConfigFile;
@@ -47,8 +46,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn show(finding: &Finding) -> anyhow::Result<()> {
     let level = format!("{:?}", finding.level).to_lowercase();
     print(format_args!("  {level:<8} {:<16} {}", finding.check, text::unicode(finding.message.as_bytes())))?;
-    finding
-        .mend
-        .iter()
-        .try_for_each(|command| print(format_args!("{:27} $ {}", "", text::unicode(command.as_bytes()))))
+    let show_command = |command: &String| print(format!("{:27} $ {}", "", text::unicode(command.as_bytes())));
+    finding.mend.iter().try_for_each(show_command)
 }

@@ -54,7 +54,14 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Check { limit, with_text, .. } => {
             let report = check::check(&Directory::open(&config.data_dir)?, limit)?;
-            if json { print_report_as_json(&report, with_text) } else { show_report(&report, with_text) }
+            if !json {
+                return show_report(&report, with_text);
+            }
+            let mut value = serde_json::to_value(&report)?;
+            for (index, entry) in report.intercept.iter().enumerate().filter(|_| with_text) {
+                value["intercept"][index]["text"] = text::unicode(&entry.message).into();
+            }
+            print(value)
         }
         Command::Repair(_) => run_repair(config, json),
         Command::Moved(_) => run_moved(&config.data_dir, json),
@@ -93,14 +100,6 @@ fn run_moved(path: &std::path::Path, json: bool) -> Result<()> {
     show_backlogs(&report.queues)
 }
 
-fn print_report_as_json(report: &CheckReport, with_text: bool) -> Result<()> {
-    let mut value = serde_json::to_value(report)?;
-    for (index, entry) in report.intercept.iter().enumerate().filter(|_| with_text) {
-        value["intercept"][index]["text"] = text::unicode(&entry.message).into();
-    }
-    print(value)
-}
-
 fn show_report(report: &CheckReport, with_text: bool) -> Result<()> {
     let (segments, mebibytes) = (count(report.segments, "segment"), report.bytes as f64 / f64::from(1 << 20));
     let CheckReport { format_version, torn_bytes, .. } = *report;
@@ -119,9 +118,8 @@ fn show_report(report: &CheckReport, with_text: bool) -> Result<()> {
         let to = entry.link.as_ref().map(|link| format!(" to {link}")).unwrap_or_default();
         let line = format!("  {} {} from {}{to}: {}", entry.id, entry.received, entry.from, entry.reason);
         print(format!("{line} {}", entry.addressees.join(" ")).trim_end())?;
-        text::printable_lines(&entry.message)
-            .filter(|_| with_text)
-            .try_for_each(|line| print(format!("    | {line}")))?;
+        let mut lines = text::printable_lines(&entry.message).filter(|_| with_text);
+        lines.try_for_each(|line| print(format!("    | {line}")))?;
     }
     Ok(())
 }

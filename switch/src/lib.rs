@@ -38,6 +38,7 @@ mod token;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
 pub use matip_wire as wire;
 use tracing::level_filters::LevelFilter;
@@ -55,14 +56,8 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "LEVEL", default_value = "info", display_order = 100)]
     log_level: LevelFilter,
     /// The format of the log, which goes to standard error
-    #[arg(
-        long,
-        global = true,
-        value_name = "FORMAT",
-        default_value = "text",
-        ignore_case = true,
-        display_order = 100
-    )]
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", display_order = 100)]
+    #[arg(ignore_case = true)]
     log_format: LogFormat,
 }
 
@@ -116,7 +111,7 @@ enum Command {
     #[command(subcommand)]
     Journal(journal::Command),
     /// Print a script that completes these commands in a shell
-    Completions(manual::Completions),
+    Completions { shell: clap_complete::Shell },
     /// Write a manual page for each command
     Manual(manual::Pages),
     /// Send messages over MATIP
@@ -168,7 +163,7 @@ pub fn main() -> ExitCode {
         Command::Route(args) => route::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Journal(command) => journal::run(command),
-        Command::Completions(args) => manual::completions(args),
+        Command::Completions { shell } => manual::completions(shell),
         Command::Manual(args) => manual::pages(args),
         Command::Send(args) => send::run(args),
         Command::Recv(args) => recv::run(args),
@@ -177,33 +172,26 @@ pub fn main() -> ExitCode {
         Command::Plan(args) => plan::run(*args),
         Command::Report(args) => report::run(args),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if cli.log_format == LogFormat::Json && cli.log_level != LevelFilter::OFF => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-        Err(error) => {
-            // If standard error is closed too, only the exit status can report the failure.
-            let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if cli.log_format == LogFormat::Json && cli.log_level != LevelFilter::OFF {
+        tracing::error!("{error:#}");
+    } else {
+        print_note(format_args!("error: {error:#}"));
     }
+    ExitCode::FAILURE
 }
 
 /// Prints a result and a newline. A closed pipe, as with `head`, is not an error.
 fn print(result: impl std::fmt::Display) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{result}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write to standard output"))
-        }
-        _ => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
     }
 }
 
 /// Prints a note for the operator on standard error, apart from the result.
 fn print_note(remark: impl std::fmt::Display) {
-    // A note that cannot be printed does not make the command fail.
+    // If standard error is closed, there is nowhere left to report that.
     let _ = writeln!(io::stderr(), "{remark}");
 }
 

@@ -1,5 +1,4 @@
-//! `matip completions` and `matip manual`: shell completions and manual pages, generated from the commands'
-//! definitions.
+//! `matip completions` and `matip manual`, which are generated from the commands' definitions.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,18 +18,13 @@ The package has the whole manual, with the configuration and a runbook, in \fI/u
 "#;
 
 #[derive(clap::Args)]
-pub struct Completions {
-    shell: Shell,
-}
-
-#[derive(clap::Args)]
 pub struct Pages {
     /// The folder to write the pages to, such as /usr/local/share/man/man1
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 }
 
-pub fn completions(Completions { shell }: Completions) -> Result<()> {
+pub fn completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "matip", &mut script);
     print(String::from_utf8(script)?.trim_end())

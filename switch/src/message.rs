@@ -37,11 +37,8 @@ pub struct Saved {
 pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<Vec<Saved>> {
     let too_long = format!("a file of messages can be at most {} MiB", MAX_MESSAGE_FILE_BYTES >> 20);
     ensure!(path == "-" || !path.metadata().is_ok_and(|file| file.len() > MAX_MESSAGE_FILE_BYTES), too_long);
-    let source: Box<dyn Read> = if path == "-" {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).context("cannot open it")?)
-    };
+    let open = || File::open(path).context("cannot open it");
+    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(open()?) };
     let mut bytes = Vec::new();
     source.take(MAX_MESSAGE_FILE_BYTES + 1).read_to_end(&mut bytes).context("cannot read it")?;
     ensure!(bytes.len() as u64 <= MAX_MESSAGE_FILE_BYTES, too_long);

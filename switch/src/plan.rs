@@ -186,11 +186,10 @@ impl Args {
             inputs: inputs.0,
         };
         let peak = request.traffic.incoming.peak() * (1.0 + request.growth).powf(request.years).max(1.0);
+        let (rate, most) = (number(peak), number(MAX_PLANNED_RATE as f64));
         ensure!(
             peak <= MAX_PLANNED_RATE as f64,
-            "the traffic comes to {} messages a second, and a plan is for {} at most; look fewer --years ahead",
-            number(peak),
-            number(MAX_PLANNED_RATE as f64)
+            "the traffic comes to {rate} messages a second, and a plan is for {most} at most; look fewer --years ahead"
         );
         Ok(request)
     }
@@ -207,11 +206,8 @@ impl SingleLinkArgs {
         let window = inputs.take("Window", self.window.map(f64::from), default_window, number);
         inputs.note("Sessions", self.sessions.map(|sessions| sessions.to_string()), "as recommended");
         let link = PlannedLink::receiving(window as u32, round_trip, size);
-        PlannedTraffic::steady(
-            rate,
-            fan_out,
-            PlannedLink { sessions: self.sessions, ack_delay_seconds, ..link },
-        )
+        let link = PlannedLink { sessions: self.sessions, ack_delay_seconds, ..link };
+        PlannedTraffic::steady(rate, fan_out, link)
     }
 }
 
@@ -240,11 +236,9 @@ impl GoalArgs {
 }
 
 fn measured(path: &Path) -> Result<Costs> {
+    let shown = path.display();
     let Results::Bench(summaries) = Results::read(path)? else {
-        bail!(
-            "{} does not hold a benchmark's runs; `matip bench --calibrate --json` prints them",
-            path.display()
-        );
+        bail!("{shown} does not hold a benchmark's runs; `matip bench --calibrate --json` prints them");
     };
-    Costs::measured(&summaries).with_context(|| format!("cannot plan with {}", path.display()))
+    Costs::measured(&summaries).with_context(|| format!("cannot plan with {shown}"))
 }

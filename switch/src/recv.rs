@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use matip_client::{Client, Error, Received, Settings, Socket, is_readable};
 use matip_common::text;
 use matip_wire::charset::Charset;
@@ -44,13 +44,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let folder =
-        args.out.as_deref().map(|dir| Folder::open(dir).with_context(|| cannot_save(dir))).transpose()?;
-    let settings = args.session.settings()?;
+    let folder = args.out.as_deref().map(|dir| Folder::open(dir).with_context(|| cannot_save(dir)));
+    let (folder, mut settings) = (folder.transpose()?, args.session.settings()?);
+    settings.timeout = settings.timeout.min(args.timeout.unwrap_or(Duration::MAX));
     let mut receiver =
         Receiver { args: &args, charset: settings.charset, folder, received: 0, idle_since: Instant::now() };
-    let settings =
-        Settings { timeout: settings.timeout.min(args.timeout.unwrap_or(Duration::MAX)), ..settings };
     if let Some(address) = args.listen.as_ref().filter(|_| args.session.is_udp()) {
         receiver.listen_udp(address, settings)?;
     } else if let Some(address) = &args.listen {
@@ -64,12 +62,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             Some(error) => bail!("{error}, after {}", count(receiver.received, "message")),
         }
     }
-    match args.count {
-        Some(wanted) if !receiver.has_all() => {
-            bail!("only {} of {} arrived", receiver.received, count(wanted as usize, "message"))
-        }
-        _ => Ok(()),
-    }
+    let (received, wanted) = (receiver.received, args.count.unwrap_or(0) as usize);
+    ensure!(received >= wanted, "only {received} of {} arrived", count(wanted, "message"));
+    Ok(())
 }
 
 struct Receiver<'a> {
@@ -204,11 +199,9 @@ pub fn show(received: &Received, charset: Option<&Charset>, json: bool) -> anyho
     if received.possible_duplicate && !json {
         warn!("the next message is a possible duplicate");
     }
-    match json {
-        true => writeln!(io::stdout(), "{}", to_json(received, &text)),
-        false => write_raw(&text),
-    }
-    .context("cannot write a message to standard output")
+    let written =
+        if json { writeln!(io::stdout(), "{}", to_json(received, &text)) } else { write_raw(&text) };
+    written.context("cannot write a message to standard output")
 }
 
 /// Writes a message and a line end to standard output: its exact bytes, unless that is a terminal.

@@ -5,6 +5,7 @@ use std::borrow::Borrow;
 use anyhow::{Result, ensure};
 use matip_common::text::printable;
 use matip_server::admin::api::reload::Reloaded;
+use serde_json::json;
 
 use super::remote::RemoteArgs;
 use super::{count, print, print_json};
@@ -20,7 +21,7 @@ pub struct Args {
 
 pub fn run(Args { dry_run, common: RemoteArgs { json, target } }: Args) -> Result<()> {
     let remote = target.connect()?;
-    let reloaded: Reloaded = if dry_run { remote.get("/reload", &()) } else { remote.post("/reload", &()) }?;
+    let reloaded = if dry_run { remote.get("/reload", &()) } else { remote.post("/reload", &json!({})) }?;
     if json { print_json(&reloaded) } else { show(&reloaded, dry_run) }?;
     ensure!(reloaded.restart.is_empty(), "a reload would be refused");
     Ok(())
@@ -43,9 +44,7 @@ pub fn describe_routing(sets: usize, is_complete: bool) -> String {
     match (sets, is_complete) {
         (0, true) => "the routes and groups send every address where they did".into(),
         (_, true) => format!("{} of addresses would be routed differently", count(sets, "set")),
-        (_, false) => {
-            format!("the routes are too complex to compare in full; {sets} differences were found")
-        }
+        (_, false) => format!("the routes are too complex to compare in full; {sets} differences were found"),
     }
 }
 

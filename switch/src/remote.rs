@@ -116,34 +116,16 @@ impl ApiClient {
         self.parse(self.fetch(path, query)?)
     }
 
-    /// Returns the response body as a stream.
-    pub fn download<Q: Serialize>(&self, path: &str, query: &Q) -> Result<impl Read + use<Q>> {
-        Ok(self.fetch(path, query)?.into_body().into_reader())
-    }
-
-    /// Like [`ApiClient::download`], and also returns the value of a response `header`.
-    pub fn download_with_header<Q: Serialize>(
-        &self,
-        path: &str,
-        query: &Q,
-        header: &str,
-    ) -> Result<(impl Read + use<Q>, Option<String>)> {
-        let response = self.fetch(path, query)?;
-        let value = response.headers().get(header).map(|value| text::printable(value.as_bytes()));
-        Ok((response.into_body().into_reader(), value))
-    }
-
-    fn fetch(&self, path: &str, query: &impl Serialize) -> Result<Response<Body>> {
+    /// Makes a GET request, and returns the response with its body unread.
+    pub fn fetch(&self, path: &str, query: &impl Serialize) -> Result<Response<Body>> {
         let mut parameters = Vec::new();
         flatten("", serde_json::to_value(query)?, &mut parameters);
         self.check(self.authorize(self.agent.get(self.url_of(path))).query_pairs(parameters).call())
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
-        let body = Some(serde_json::to_value(body)?).filter(|body| !body.is_null());
-        let request =
-            self.authorize(self.agent.post(self.url_of(path)).config().timeout_recv_response(None).build());
-        self.parse(self.check(request.send_json(body.unwrap_or(serde_json::json!({}))))?)
+        let request = self.agent.post(self.url_of(path)).config().timeout_recv_response(None).build();
+        self.parse(self.check(self.authorize(request).send_json(body))?)
     }
 
     pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -200,9 +182,7 @@ fn flatten(name: &str, value: Value, parameters: &mut Vec<(String, String)>) {
     match value {
         Value::Null => {}
         Value::Array(items) => items.into_iter().for_each(|item| flatten(name, item, parameters)),
-        Value::Object(fields) => {
-            fields.into_iter().for_each(|(name, field)| flatten(&name, field, parameters))
-        }
+        Value::Object(fields) => fields.into_iter().for_each(|(name, it)| flatten(&name, it, parameters)),
         Value::String(text) => parameters.push((name.into(), text)),
         other => parameters.push((name.into(), other.to_string())),
     }

@@ -1,6 +1,6 @@
 //! `matip report`: an HTML report of results that `--json` has saved.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use matip_lab::report::{ReportFiles, Results};
@@ -20,10 +20,8 @@ pub struct Args {
 
 pub fn run(Args { first, second, out }: Args) -> Result<()> {
     let paths: Vec<_> = [&first].into_iter().chain(&second).map(PathBuf::as_path).collect();
-    let mut names: Vec<_> = paths
-        .iter()
-        .map(|path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned())
-        .collect();
+    let stem = |path: &&Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let mut names: Vec<_> = paths.iter().map(stem).collect();
     let out = out.unwrap_or_else(|| first.with_file_name(names.join("-") + ".html"));
     if names.get(1) == Some(&names[0]) {
         names = vec!["A".to_owned(), "B".to_owned()];

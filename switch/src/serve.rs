@@ -43,9 +43,7 @@ pub fn run(args: Args) -> Result<()> {
     let supervisor = Arc::new(Supervisor::find());
     let socket = admin::HttpListener::bind(&config)?;
     let (mut switch, mut cluster) = match &config.cluster {
-        Some(settings) => {
-            Cluster::start(&config, settings).map(|(switch, cluster)| (switch, Some(cluster)))?
-        }
+        Some(settings) => Cluster::start(&config, settings).map(|(switch, it)| (switch, Some(it)))?,
         None => (Switch::start(&config)?, None),
     };
     let node = cluster.as_ref().map(|cluster| cluster.node.clone());
@@ -57,7 +55,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.json {
         announce("ready", &switch.control.report()?, &admin, true)?;
     }
-    supervisor.ready();
+    supervisor.notify("READY=1");
     let restart = 'serving: loop {
         match &mut cluster {
             Some(cluster) => cluster.watch(&mut switch, signals.get_read().as_fd())?,
@@ -75,15 +73,13 @@ pub fn run(args: Args) -> Result<()> {
             break Some(cause.to_owned());
         }
     };
-    supervisor.stopping();
+    supervisor.notify("STOPPING=1");
     admin.begin_stopping();
     info!("stopping");
     cluster.map_or(Ok(()), |cluster| cluster.leave(&mut switch))?;
     announce("stopped", &switch.stop()?, &admin, args.json)?;
-    match restart {
-        Some(cause) => bail!("{cause}; the switch has stopped in good order, and has to be started again"),
-        None => Ok(()),
-    }
+    let Some(cause) = restart else { return Ok(()) };
+    bail!("{cause}; the switch has stopped in good order, and has to be started again")
 }
 
 /// Starts the thread that reloads on SIGHUP. A reload may wait for sessions to close, and meanwhile the main thread
@@ -120,12 +116,10 @@ fn announce(event: &str, report: &SwitchReport, admin: &Admin, json: bool) -> Re
         report: &'a SwitchReport,
     }
     if json {
-        return super::print(serde_json::to_string(&Announcement { event, admin: &admin.url, report })?);
+        return super::print_json(&Announcement { event, admin: &admin.url, report });
     }
-    let all =
-        report.counters.iter().chain(report.interfaces.iter().flat_map(|interface| &interface.counters));
-    let counts: Vec<_> =
-        all.filter(|(_, count)| **count > 0).map(|(name, count)| format!("{name}={count}")).collect();
-    info!("{event} {}", counts.join(" "));
+    let all = report.counters.iter().chain(report.interfaces.iter().flat_map(|it| &it.counters));
+    let counts = all.filter(|(_, count)| **count > 0).map(|(name, count)| format!("{name}={count}"));
+    info!("{event} {}", Vec::from_iter(counts).join(" "));
     Ok(())
 }

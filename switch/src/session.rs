@@ -52,9 +52,9 @@ impl Args {
         let (tls, addresses) = (self.tls.for_connecting(split_port(peer).0)?, resolve(peer)?);
         let cannot_connect = || format!("cannot connect to {peer}");
         let socket = if self.is_udp() {
-            Ok(connect_any(addresses, Socket::connect_udp).with_context(cannot_connect)?)
+            Ok(connect_any(&addresses, Socket::connect_udp).with_context(cannot_connect)?)
         } else {
-            let stream = connect_any(addresses, |to| TcpStream::connect_timeout(&to, settings.timeout));
+            let stream = connect_any(&addresses, |to| TcpStream::connect_timeout(&to, settings.timeout));
             match (stream.with_context(cannot_connect)?, tls) {
                 (stream, Some(server)) => Socket::connect_tls(stream, &server, settings.timeout),
                 (stream, None) => Ok(stream.into()),
@@ -116,10 +116,7 @@ pub fn resolve(peer: &str) -> anyhow::Result<Vec<SocketAddr>> {
 }
 
 /// Tries each address in turn, and returns the first success or else the last error.
-fn connect_any<T>(
-    addresses: Vec<SocketAddr>,
-    connect: impl Fn(SocketAddr) -> io::Result<T>,
-) -> io::Result<T> {
+fn connect_any<T>(addresses: &[SocketAddr], connect: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
     let none = Err(io::ErrorKind::AddrNotAvailable.into());
-    addresses.into_iter().fold(none, |earlier, address| earlier.or_else(|_| connect(address)))
+    addresses.iter().fold(none, |earlier, &address| earlier.or_else(|_| connect(address)))
 }

@@ -17,17 +17,11 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Supervisor(Option<UnixDatagram>);
 
 impl Supervisor {
-    /// Connects to the supervisor. Call this before privileges are dropped, since the socket may be inaccessible
-    /// afterwards.
+    /// Connects to the supervisor. Call this before dropping privileges, which the socket may need.
     pub fn find() -> Supervisor {
         let name = std::env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty());
-        Supervisor(name.and_then(|name| {
-            connect(&name).inspect_err(|error| warn!(%error, "cannot reach NOTIFY_SOCKET")).ok()
-        }))
-    }
-
-    pub fn ready(&self) {
-        self.notify("READY=1");
+        let socket = name.as_deref().map(connect).transpose();
+        Supervisor(socket.inspect_err(|error| warn!(%error, "cannot reach NOTIFY_SOCKET")).unwrap_or(None))
     }
 
     /// Reports that `reload` is running, and then that the switch is ready, which it is even after a failed reload.
@@ -35,15 +29,11 @@ impl Supervisor {
         let now = clock_gettime(ClockId::Monotonic);
         self.notify(&format!("RELOADING=1\nMONOTONIC_USEC={}", now.tv_sec * 1_000_000 + now.tv_nsec / 1000));
         let outcome = reload();
-        self.ready();
+        self.notify("READY=1");
         outcome
     }
 
-    pub fn stopping(&self) {
-        self.notify("STOPPING=1");
-    }
-
-    fn notify(&self, state: &str) {
+    pub fn notify(&self, state: &str) {
         if let Some(Err(error)) = self.0.as_ref().map(|socket| socket.send(state.as_bytes())) {
             warn!(%error, "cannot write to NOTIFY_SOCKET");
         }

@@ -41,11 +41,8 @@ pub fn run(command: Command) -> Result<()> {
             if common.json {
                 return print_json(&new);
             }
-            info!(
-                name = wanted.name,
-                rights = rights_of(&new.caller),
-                "token created; it is shown this once"
-            );
+            let rights = rights_of(&new.caller);
+            info!(name = wanted.name, rights, "token created; it is shown this once");
             print(matip_common::text::printable(new.token.as_bytes()))
         }
         Command::List(common) => {

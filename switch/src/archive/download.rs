@@ -2,7 +2,8 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
+use matip_common::text;
 use matip_journal::filter::{Filter, TextValue, TimeBound};
 use matip_server::admin::api::archive::export::{ExportFormat, ExportQuery, INCOMPLETE_BEFORE};
 use matip_server::admin::api::traffic::{TrafficFormat, TrafficQuery};
@@ -41,14 +42,14 @@ pub struct Traffic {
 
 pub fn export(Export { format, json, filter, target }: Export) -> Result<()> {
     let format = if json { ExportFormat::Jsonl } else { format };
-    ensure!(
-        format != ExportFormat::Messages || !io::stdout().is_terminal(),
-        "messages can hold anything that a terminal obeys; send them to a file, as in `> messages.tty`"
-    );
-    let query = (ExportQuery { format }, filter);
-    let (answer, oldest) =
-        target.connect()?.download_with_header("/archive/export", &query, INCOMPLETE_BEFORE)?;
-    pass_on(answer)?;
+    if format == ExportFormat::Messages && io::stdout().is_terminal() {
+        bail!(
+            "messages can hold anything that a terminal obeys; send them to a file, as in `> messages.tty`"
+        );
+    }
+    let response = target.connect()?.fetch("/archive/export", &(ExportQuery { format }, filter))?;
+    let oldest = response.headers().get(INCOMPLETE_BEFORE).map(|value| text::printable(value.as_bytes()));
+    copy_to_stdout(response.into_body())?;
     oldest.map(|time| time.parse()).transpose()?.into_iter().for_each(warn_of_incomplete);
     Ok(())
 }
@@ -56,15 +57,15 @@ pub fn export(Export { format, json, filter, target }: Export) -> Result<()> {
 pub fn traffic(Traffic { since, until, link, common: RemoteArgs { json, target } }: Traffic) -> Result<()> {
     let (since, until) = (since.as_ref().map(TextValue::write), until.as_ref().map(TextValue::write));
     let format = if json { TrafficFormat::Json } else { TrafficFormat::Csv };
-    pass_on(target.connect()?.download("/traffic", &TrafficQuery { since, until, link, format })?)
+    let query = TrafficQuery { since, until, link, format };
+    copy_to_stdout(target.connect()?.fetch("/traffic", &query)?.into_body())
 }
 
 /// Copies the response to standard output. It is no failure if the reader has seen enough and closes the pipe.
-fn pass_on(mut answer: impl Read) -> Result<()> {
-    let (mut out, mut buffer) = (io::stdout().lock(), vec![0; 64 << 10]);
+fn copy_to_stdout(body: ureq::Body) -> Result<()> {
+    let (mut body, mut out, mut buffer) = (body.into_reader(), io::stdout().lock(), vec![0; 64 << 10]);
     loop {
-        let length =
-            answer.read(&mut buffer).context("the switch broke off, so the output is not complete")?;
+        let length = body.read(&mut buffer).context("the switch broke off, so the output is not complete")?;
         match out.write_all(&buffer[..length]).and_then(|()| out.flush()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
             written => written.context("cannot write to standard output")?,

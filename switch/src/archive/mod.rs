@@ -1,16 +1,16 @@
 //! `matip archive`: finds what a running switch has carried, sends it again, and counts it.
 
 mod download;
-mod resend;
 mod show;
 
 use anyhow::Result;
 use matip_common::limits;
 use matip_journal::filter::{Filter, Summary};
+use matip_server::admin::api::archive::resend::Resend;
 use matip_server::admin::api::archive::{ArchivePage, SearchQuery};
 use tracing::warn;
 
-use super::queue_admin::{ShowArgs, warn_of_incomplete};
+use super::queue_admin::{ActionArgs, ShowArgs, warn_of_incomplete};
 use super::remote::SwitchArgs;
 use super::table::Table;
 use super::{print, print_json};
@@ -25,7 +25,16 @@ pub enum Command {
     /// Show a message, and what became of each addressee
     Show(ShowArgs),
     /// Send delivered messages again, marked as possible duplicates. --since and --until are times of delivery
-    Resend(resend::Args),
+    Resend {
+        /// The link that they go to [default: the one that had them]
+        #[arg(long, value_name = "LINK")]
+        to: Option<String>,
+        /// Take the messages that `archive search` lists for this filter: its times are then those of arrival
+        #[arg(long)]
+        as_listed: bool,
+        #[command(flatten)]
+        action: ActionArgs,
+    },
     /// Write the messages that match a filter as CSV, as JSON lines, or for `matip send`
     Export(download::Export),
     /// Write the messages and characters of each link and minute as CSV
@@ -53,7 +62,11 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Search(args) => search(args),
         Command::Show(args) => show::run(args),
-        Command::Resend(args) => resend::run(args),
+        Command::Resend { to, as_listed, action } => {
+            // A message that went to two links is resent to each, so the deliveries are counted.
+            let body = |selection| Resend { to, as_listed, selection };
+            action.run_with_noun(["delivery", "deliveries"], "/archive/resend", "resent", body)
+        }
         Command::Export(args) => download::export(args),
         Command::Traffic(args) => download::traffic(args),
     }
@@ -90,10 +103,8 @@ fn search(Search { limit, after, json, filter, target }: Search) -> Result<()> {
         Table::new(["ID", "RECEIVED", "FROM", "ORIGIN", "ADDRESSEES", "PRIORITY", "TYPE", "CHARACTERS"]);
     found.messages.into_iter().for_each(|message| table.row(row(message)));
     print(table)?;
-    found
-        .next
-        .iter()
-        .try_for_each(|next| print(format_args!("There may be more: add --after {}", next.escape_debug())))
+    let Some(next) = found.next else { return Ok(()) };
+    print(format_args!("There may be more: add --after {}", next.escape_debug()))
 }
 
 fn row(message: Summary) -> [String; 8] {

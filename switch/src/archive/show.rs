@@ -10,7 +10,7 @@ use crate::{print, print_json};
 
 pub fn run(args: ShowArgs) -> Result<()> {
     let history: History = args.fetch("/archive")?;
-    if args.json {
+    if args.common.json {
         return print_json(&history);
     }
     let mut facts = Table::new(["Message", &text::printable(history.id.as_bytes())]);

@@ -23,11 +23,13 @@ use matip_lab::bench::switch::{LocalSwitch, RemoteSwitch, SwitchSettings};
 use matip_lab::bench::workload::{Preset, Workload};
 use matip_lab::bench::{self, RunConfig, Subject};
 use matip_lab::plan::calibration;
-use matip_lab::report::ReportFiles;
+use matip_lab::plan::costs::Costs;
+use matip_lab::report::{self, ReportFiles, Results, terminal};
 use serde::Serialize;
 use tracing::{info, warn};
 
 use self::profile::ProfileArgs;
+use super::print;
 use super::session::{parse_timeout, resolve};
 
 #[derive(clap::Args)]
@@ -39,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["print_config", "listen"])]
     report: Option<PathBuf>,
     /// Measure what a message costs this host, in under a minute; `matip plan --bench` reads the JSON
-    #[arg(long, conflicts_with_all = ["TrafficArgs", "RemoteArgs", "profile", "rate", "max_p99", "reflect", "sweep"])]
+    #[arg(long, conflicts_with_all = ["TrafficArgs", "TwoHostArgs", "profile", "rate", "max_p99", "reflect", "sweep"])]
     calibrate: bool,
     #[command(flatten, next_help_heading = "Traffic")]
     traffic: TrafficArgs,
@@ -50,7 +52,7 @@ pub struct Args {
     #[command(flatten, next_help_heading = "On this host")]
     local: LocalArgs,
     #[command(flatten, next_help_heading = "Between two hosts")]
-    hosts: RemoteArgs,
+    hosts: TwoHostArgs,
 }
 
 #[derive(clap::Args)]
@@ -143,7 +145,7 @@ struct LocalArgs {
 }
 
 #[derive(clap::Args)]
-struct RemoteArgs {
+struct TwoHostArgs {
     /// Load the MATIP switch that listens here
     #[arg(long, value_name = "HOST[:PORT]", group = "end")]
     target: Option<String>,
@@ -185,6 +187,12 @@ enum SubjectName {
     KernelSync,
 }
 
+impl SubjectName {
+    fn backend(self) -> SocketKind {
+        if matches!(self, Self::Xdp | Self::XdpSync) { SocketKind::Xdp } else { SocketKind::Kernel }
+    }
+}
+
 fn threads() -> clap::builder::RangedI64ValueParser<u16> {
     clap::value_parser!(u16).range(1..=WORKERS as i64)
 }
@@ -195,9 +203,8 @@ pub fn run(args: Args) -> Result<()> {
     if args.hosts.print_config {
         let interface = args.hosts.target_interface.as_deref();
         let settings = args.traffic.settings(SubjectName::Xdp);
-        return super::print(
-            settings.configuration(&config.workload, &TrialSite::new(&config)?, interface, None).trim_end(),
-        );
+        let site = TrialSite::new(&config)?;
+        return print(settings.configuration(&config.workload, &site, interface, None).trim_end());
     }
     config.end_on_signals()?;
     if cfg!(debug_assertions) {
@@ -208,9 +215,13 @@ pub fn run(args: Args) -> Result<()> {
     }
     let files = args.report.as_ref().map(|path| ReportFiles::new(path, true, &[])).transpose()?;
     let results = job::run(&args, &config)?;
-    let text =
-        if args.json { serde_json::to_string_pretty(&results)? } else { job::render(&args, &results)? };
-    super::print(text)?;
+    print(match &results {
+        _ if args.json => serde_json::to_string_pretty(&results)?,
+        Results::Bench(runs) if args.calibrate => {
+            terminal::render(&report::plan::costs(&Costs::measured(runs)?))
+        }
+        _ => results.text(),
+    })?;
     files.map_or(Ok(()), |files| files.write_one(results))
 }
 
@@ -231,14 +242,11 @@ fn mirror(args: &Args, config: &RunConfig, address: SocketAddr, interface: &str)
     info!("reflecting the frames for {address} until interrupted");
     let (frames, end) = mirror.run(&config.interrupted);
     if args.json {
-        return super::print(serde_json::to_string_pretty(&MirrorReport { frames, end })?);
+        return print(serde_json::to_string_pretty(&MirrorReport { frames, end })?);
     }
     let drops = end.ring_drops.map_or("unknown".to_owned(), |drops| drops.to_string());
     let (driver, mode) = (end.driver.unwrap_or_default(), end.xdp_mode.unwrap_or_default());
-    super::print(format!(
-        "frames reflected: {frames}\nring drops: {drops}\n{driver}, XDP {mode}, on {}",
-        end.host
-    ))
+    print(format!("frames reflected: {frames}\nring drops: {drops}\n{driver}, XDP {mode}, on {}", end.host))
 }
 
 impl Args {
@@ -263,13 +271,8 @@ impl Args {
     }
 
     fn wants_xdp(&self) -> bool {
-        self.method.reflect
-            || self.method.generator == Some(SocketKind::Xdp)
-            || self
-                .local
-                .subjects
-                .iter()
-                .any(|name| !matches!(name, SubjectName::Kernel | SubjectName::KernelSync))
+        let has_xdp_subject = self.local.subjects.iter().any(|name| name.backend() == SocketKind::Xdp);
+        has_xdp_subject || self.method.reflect || self.method.generator == Some(SocketKind::Xdp)
     }
 
     /// Any error is a usage error.
@@ -277,16 +280,13 @@ impl Args {
         let Args { method, local, .. } = self;
         let has_interface =
             matches!(location, Location::Bed { .. } | Location::Remote { interface: Some(_), .. });
-        ensure!(
-            has_interface || !self.wants_xdp(),
-            "AF_XDP needs the test bed, or --target with --interface"
-        );
+        let lacks_interface = self.wants_xdp() && !has_interface;
+        ensure!(!lacks_interface, "AF_XDP needs the test bed, or --target with --interface");
         if let Location::Remote { target, sources, .. } = &location {
-            ensure!(
-                sources.iter().all(|source| source.is_ipv4() == target.is_ipv4()),
-                "--source and --target mix IPv4 and IPv6"
-            );
+            let is_mixed = sources.iter().any(|source| source.is_ipv4() != target.is_ipv4());
+            ensure!(!is_mixed, "--source and --target mix IPv4 and IPv6");
         }
+        let default_generator = if has_interface { SocketKind::Xdp } else { SocketKind::Kernel };
         let defaults = RunConfig::new(self.traffic.workload(method.rate))?;
         let (generator_cores, server_cores) = self.cores()?;
         let default_duration = match self.playing.profile {
@@ -297,11 +297,7 @@ impl Args {
         let config = RunConfig {
             location,
             transport: self.traffic.transport,
-            generator: method.generator.unwrap_or(if has_interface {
-                SocketKind::Xdp
-            } else {
-                SocketKind::Kernel
-            }),
+            generator: method.generator.unwrap_or(default_generator),
             generator_cores,
             server_cores,
             warm_up: method.warm_up.0,
@@ -326,10 +322,8 @@ impl Args {
         if generator.is_empty() {
             generator.extend(allowed.iter().cycle().take(self.method.threads.into()));
         }
-        ensure!(
-            generator.iter().all(|core| allowed.contains(core)),
-            "--cores must be among the CPUs allowed, {allowed:?}"
-        );
+        let are_allowed = generator.iter().all(|core| allowed.contains(core));
+        ensure!(are_allowed, "--cores must be among the CPUs allowed, {allowed:?}");
         ensure!(generator.len() <= WORKERS, "--cores names more than {WORKERS} CPUs");
         ensure!(workers <= allowed.len(), "--workers is {workers}, and there are {} CPUs", allowed.len());
         let threads = generator.len()
@@ -383,12 +377,8 @@ impl TrafficArgs {
 
     fn settings(&self, name: SubjectName) -> SwitchSettings {
         let stored = matches!(name, SubjectName::XdpSync | SubjectName::KernelSync);
-        let is_kernel = matches!(name, SubjectName::Kernel | SubjectName::KernelSync);
-        SwitchSettings {
-            backend: if is_kernel { SocketKind::Kernel } else { SocketKind::Xdp },
-            batap: stored || self.batap,
-            sync: stored || self.durability == Durability::Sync,
-        }
+        let sync = stored || self.durability == Durability::Sync;
+        SwitchSettings { backend: name.backend(), batap: stored || self.batap, sync }
     }
 }
 

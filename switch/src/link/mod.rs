@@ -80,8 +80,6 @@ fn describe(state: LinkAdminState) -> String {
         (!reconnecting.is_empty())
             .then(|| format!("any sessions of {} were closed", reconnecting.join(", "))),
     ];
-    match &facts.into_iter().flatten().collect::<Vec<_>>()[..] {
-        [] => format!("{name}: neither held nor diverted"),
-        facts => format!("{name}: {}", facts.join("; ")),
-    }
+    let facts = Vec::from_iter(facts.into_iter().flatten()).join("; ");
+    format!("{name}: {}", if facts.is_empty() { "neither held nor diverted" } else { &facts })
 }

@@ -38,7 +38,8 @@ fn size(text: &str) -> Result<u64> {
 pub fn run(Args { out, duration, max_size, link }: Args) -> Result<()> {
     let query = TraceQuery { duration_seconds: Some(duration.0.as_secs_f64()), max_bytes: Some(max_size) };
     let path = format!("/links/{}/trace", path_segment(&link.name));
-    let mut capture = BufReader::new(link.common.target.connect()?.download(&path, &query)?);
+    let response = link.common.target.connect()?.fetch(&path, &query)?;
+    let mut capture = BufReader::new(response.into_body().into_reader());
     let mut record = vec![0; pcap::FILE_HEADER.len()];
     capture.read_exact(&mut record).context("the switch closed the connection")?;
     ensure!(record == pcap::FILE_HEADER, "the answer is not a pcap");

@@ -23,13 +23,10 @@ impl Draft {
         let file = tempfile::Builder::new().prefix("matip-").suffix(".txt").tempfile();
         let mut file = file.context("cannot make a file to edit")?;
         file.write_all(before.as_bytes())?;
-        let configured = ["VISUAL", "EDITOR"]
-            .into_iter()
-            .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
-        ensure!(
-            configured.is_some() || io::stdin().is_terminal(),
-            "there is no terminal for an editor; give the corrected message with --file"
-        );
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let configured = variable("VISUAL").or_else(|| variable("EDITOR"));
+        let can_edit = configured.is_some() || io::stdin().is_terminal();
+        ensure!(can_edit, "there is no terminal for an editor; give the corrected message with --file");
         let editor = configured.unwrap_or_else(|| "vi".into());
         // A shell runs the editor, because by convention the variable may include arguments.
         let status =

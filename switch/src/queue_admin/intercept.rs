@@ -101,7 +101,6 @@ fn read(file: &Path) -> Result<String> {
     if let Some(second) = saved.get(1) {
         bail!("a second message starts on line {}, and an edit takes one", second.line);
     }
-    String::from_utf8(saved.remove(0).message?)
-        .ok()
-        .context("it is neither ASCII nor Unicode; save it as UTF-8")
+    let text = String::from_utf8(saved.remove(0).message?).ok();
+    text.context("it is neither ASCII nor Unicode; save it as UTF-8")
 }

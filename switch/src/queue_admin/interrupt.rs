@@ -10,6 +10,7 @@ use anyhow::Result;
 use matip_server::admin::api::actions::Stopping;
 use matip_server::runtime::queue_admin::ActionResult;
 use serde::Serialize;
+use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
@@ -33,7 +34,7 @@ pub fn post(remote: &ApiClient, path: &str, body: &impl Serialize) -> Result<Act
     std::thread::spawn(move || {
         // The stop request is retried, because it is refused if it arrives before the action's own request.
         while answered.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
-            if interrupted.load(Relaxed) && stopper.post::<Stopping>(&stop, &()).is_ok() {
+            if interrupted.load(Relaxed) && stopper.post::<Stopping>(&stop, &json!({})).is_ok() {
                 return print_note("Stopping; waiting for the count.");
             }
         }

@@ -80,12 +80,9 @@ impl ActionArgs {
         if json { print_json(&result) } else { print_result(&result, things, done) }?;
         result.oldest.filter(|_| result.incomplete).into_iter().for_each(warn_of_incomplete);
         ensure!(!result.stopped, "it was stopped, and the rest is untouched");
-        ensure!(
-            result.matched > 0 || !by_id,
-            "no such message is there; `matip archive show ID` says where one is"
-        );
-        let was_blocked =
-            result.causes.iter().any(|skipped| skipped.cause != SkipReason::AlreadyThere.name());
+        let is_missing = by_id && result.matched == 0;
+        ensure!(!is_missing, "no such message is there; `matip archive show ID` says where one is");
+        let was_blocked = result.causes.iter().any(|it| it.cause != SkipReason::AlreadyThere.name());
         ensure!(result.changed > 0 || !was_blocked || dry_run, "nothing could be {done}");
         Ok(())
     }
@@ -103,9 +100,7 @@ fn print_result(result: &ActionResult, things: [&str; 2], done: &str) -> Result<
     }
     if let Some(preview) = result.preview.as_ref().filter(|_| result.changed > 0) {
         let preview = text::shell_word(preview);
-        print_note(format_args!(
-            "To act on these and no others, put --preview {preview} in place of --dry-run."
-        ));
+        print_note(format!("To act on these and no others, put --preview {preview} in place of --dry-run."));
     }
     Ok(())
 }

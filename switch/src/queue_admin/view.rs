@@ -7,7 +7,7 @@ use matip_record::{MessageId, Reason};
 use matip_server::admin::api::queue_admin::{EntryPage, EntryQuery};
 use matip_server::runtime::queue_admin::{ListedEntry, OpenedMessage};
 
-use crate::remote::SwitchArgs;
+use crate::remote::{RemoteArgs, SwitchArgs};
 use crate::table::Table;
 use crate::{print, print_json};
 
@@ -58,30 +58,25 @@ pub struct ShowArgs {
     /// The message's ID
     #[arg(value_parser = MessageId::read)]
     id: MessageId,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
     #[command(flatten)]
-    target: SwitchArgs,
+    pub common: RemoteArgs,
 }
 
 impl ShowArgs {
     pub fn fetch<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T> {
-        self.target.connect()?.get(&format!("{path}/{}", self.id), &())
+        self.common.target.connect()?.get(&format!("{path}/{}", self.id), &())
     }
 
     pub fn run(self, path: &str) -> Result<()> {
         let opened: OpenedMessage = self.fetch(path)?;
-        if self.json {
+        if self.common.json {
             return print_json(&opened);
         }
         let OpenedMessage { summary, entries, typed, .. } = &opened;
-        let parent =
-            summary.parent.as_ref().map(|parent| format!(", in place of {parent}")).unwrap_or_default();
+        let parent = summary.parent.as_ref().map(|id| format!(", in place of {id}")).unwrap_or_default();
         let Summary { id, received, from, priority, characters, .. } = summary;
-        print(printable(&format!(
-            "{id}{parent}: received {received:.3} from {from}, {priority}, {characters} characters"
-        )))?;
+        let arrival = format!("received {received:.3} from {from}");
+        print(printable(&format!("{id}{parent}: {arrival}, {priority}, {characters} characters")))?;
         for entry @ ListedEntry { summary, .. } in entries {
             let to =
                 if summary.addressees.is_empty() { "all of it".into() } else { summary.addressees.join(" ") };

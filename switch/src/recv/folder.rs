@@ -45,9 +45,8 @@ impl Folder {
         let _ = fs::remove_file(&unfinished);
         let mut file = private().create_new(true).open(&unfinished)?;
         let saved = file.write_all(message).and_then(|()| file.sync_all());
-        saved
-            .and_then(|()| fs::rename(&unfinished, &path))
-            .inspect_err(|_| _ = fs::remove_file(&unfinished))?;
+        let saved = saved.and_then(|()| fs::rename(&unfinished, &path));
+        saved.inspect_err(|_| _ = fs::remove_file(&unfinished))?;
         File::open(&self.path)?.sync_all()?;
         Ok(path)
     }
@@ -65,8 +64,5 @@ fn read_number(counter: &File) -> io::Result<u64> {
 }
 
 fn no_number() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        format!("{COUNTER} does not hold the number of the last message"),
-    )
+    io::Error::other(format!("{COUNTER} does not hold the number of the last message"))
 }

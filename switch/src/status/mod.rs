@@ -112,9 +112,7 @@ mod tests {
         });
         let (status, report) = (Status::deserialize(&old).unwrap(), Deserialize::deserialize(&old).unwrap());
         let shown = StatusView { status, report }.render(|_| true, false);
-        assert!(
-            shown.contains("core 2: 5 accepted") && shown.contains("3 on a queue with no socket"),
-            "{shown}"
-        );
+        assert!(shown.contains("core 2: 5 accepted"), "{shown}");
+        assert!(shown.contains("3 on a queue with no socket"), "{shown}");
     }
 }

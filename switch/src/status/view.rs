@@ -51,13 +51,11 @@ impl StatusView {
         };
         let mut lines = vec![paint(PLAIN, &title), health, String::new()];
         lines.extend(self.facts().iter().map(|(name, fact)| paint(PLAIN, &format!("{name:10}{fact}"))));
-        lines.extend(
-            self.status.cluster.iter().map(|status| format!("\n{}", cluster::describe(status).trim_end())),
-        );
+        let cluster = self.status.cluster.iter().map(cluster::describe);
+        lines.extend(cluster.map(|text| format!("\n{text}")));
 
         let mut links: Vec<_> = self.status.links.iter().filter(|link| is_wanted(&link.name)).collect();
-        // Links in trouble are sorted by their longest wait. All waits grow at the same rate, so rows do not jump
-        // about.
+        // Links in trouble are sorted by their longest wait. All waits grow alike, so the rows stay in place.
         let wait = |link: &LinkStatus| {
             link.oldest_seconds.filter(|_| CONDITIONS[rank(link)].0 != "up").map(f64::to_bits)
         };
@@ -101,27 +99,22 @@ impl StatusView {
     fn facts(&self) -> Vec<(&'static str, String)> {
         let Status { journal, intercepted, links, .. } = &self.status;
         let sum = |read: fn(&LinkStatus) -> f64| links.iter().map(read).fold(0.0, |sum, more| sum + more);
-        let messages = format!(
-            "{}/s in, {}/s out, {} queued, {} intercepted",
-            rate(sum(|link| link.received_per_second)),
-            rate(sum(|link| link.delivered_per_second)),
-            thousands(sum(|link| link.depth.total() as f64)),
-            number(*intercepted),
-        );
+        let rate_in = rate(sum(|link| link.received_per_second));
+        let rate_out = rate(sum(|link| link.delivered_per_second));
+        let (queued, intercepted) = (thousands(sum(|link| link.depth.total() as f64)), number(*intercepted));
+        let messages =
+            format!("{rate_in}/s in, {rate_out}/s out, {queued} queued, {intercepted} intercepted");
         let archive = journal.oldest.map(|oldest| {
             let short =
                 if journal.cut_short { ", which for lack of room is less than `retain_for`" } else { "" };
             ("Archive", format!("back to {oldest:.0}{short}"))
         });
+        let [size, left, free] =
+            [journal.bytes, journal.undelivered_bytes, journal.free_bytes].map(binary_bytes);
+        let segments = count(journal.segments, "segment");
         let journal = match journal.durability.as_str() {
             "memory" => "none: queued messages are forgotten at exit, and intercepted ones at once".into(),
-            _ => format!(
-                "{} in {}, {} undelivered, {} free",
-                binary_bytes(journal.bytes),
-                count(journal.segments, "segment"),
-                binary_bytes(journal.undelivered_bytes),
-                binary_bytes(journal.free_bytes)
-            ),
+            _ => format!("{size} in {segments}, {left} undelivered, {free} free"),
         };
         let mut facts = vec![("Messages", messages), ("Journal", journal)];
         facts.extend(archive);

@@ -27,6 +27,7 @@ fn a_wrong_request_is_told_what_is_wrong() {
         ("DELETE", "/tokens/%FF", "", 400, "UTF-8"),
         ("GET", "/audit?limt=3", "", 400, "unknown parameter `limt`; known are: limit, after, by"),
         ("GET", "/audit?limit=-1", "", 400, r#"`limit`: "-1" is not a whole number"#),
+        ("GET", "/links/AA/trace?duration_seconds=x", "", 400, r#""x" is not a number"#),
         ("GET", "/audit?limit=1&limit=2", "", 400, "more than once"),
         ("GET", "/traffic?format=xml", "", 400, "`format`: unknown variant `xml`"),
         ("GET", "/queue?limit=1&since=soon", "", 400, r#"`since`: cannot use "soon""#),

@@ -104,11 +104,8 @@ impl Socket {
             Transport::Tcp(stream) if is_readable(&*stream, deadline)? => stream.read(&mut bytes)?,
             Transport::Udp(socket) if is_readable(&*socket, deadline)? => {
                 let length = socket.recv(&mut bytes)?;
-                return Ok(Some(if datagram::is_whole(&bytes[..length]) {
-                    bytes[..length].into()
-                } else {
-                    vec![]
-                }));
+                let packets = &bytes[..length];
+                return Ok(Some(if datagram::is_whole(packets) { packets.into() } else { Vec::new() }));
             }
             Transport::Tls(stream, tls) => {
                 // rustls wants no read while it holds plaintext, such as data that came with the end of the handshake.
@@ -167,9 +164,8 @@ fn handshake(stream: &TcpStream, mut tls: Connection, timeout: Duration) -> Resu
         }
         result = read_records(stream, &mut tls, Some(deadline)).and_then(|_| write_records(stream, &mut tls));
     }
-    result
-        .map(|()| tls.into())
-        .map_err(|error| if error.is_hang_up() { Error::HungUpInHandshake } else { error })
+    result.map_err(|error| if error.is_hang_up() { Error::HungUpInHandshake } else { error })?;
+    Ok(tls.into())
 }
 
 /// Reads from the stream once, and decrypts what is complete. Returns false if nothing came by the deadline.
@@ -190,7 +186,10 @@ fn read_records(
 
 fn write_records(mut stream: &TcpStream, tls: &mut Connection) -> Result<(), Error> {
     while tls.wants_write() {
-        if let Err(error) = tls.write_tls(&mut stream) {
+        // On a socket with a write timeout, even stopping and continuing the process interrupts a write.
+        if let Err(error) = tls.write_tls(&mut stream)
+            && error.kind() != ErrorKind::Interrupted
+        {
             // A peer that has rejected our certificate hangs up, and the alert that it sent first is the real cause.
             let alert = read_records(stream, tls, Some(Instant::now())).err();
             return Err(alert.filter(|alert| matches!(alert, Error::Tls(_))).unwrap_or(write_error(error)));

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use matip_common::time::Timestamp;
 use matip_common::{limits, text};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
@@ -19,13 +19,11 @@ use super::{Chain, TlsError, provider};
 const NOTICE_DAYS: u64 = 30;
 
 fn read(path: &Path) -> Result<String> {
-    let bytes = text::read_bytes(path, limits::MAX_PEM_BYTES);
-    let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        !matches!(bytes[..], [0x30, 0x80..=0xFF, ..]),
-        "{} is binary (DER or PKCS #12); convert it to PEM with openssl",
-        path.display()
-    );
+    let shown = path.display();
+    let bytes =
+        text::read_bytes(path, limits::MAX_PEM_BYTES).with_context(|| format!("cannot read {shown}"))?;
+    let is_binary = matches!(bytes[..], [0x30, 0x80..=0xFF, ..]);
+    ensure!(!is_binary, "{shown} is binary (DER or PKCS #12); convert it to PEM with openssl");
     // PEM itself is ASCII, and whatever stands between its sections is ignored, so malformed bytes do no harm.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     // rustls's PEM reader wants each marker alone on its line. Pasted text is indented, and joined files run together.
@@ -45,9 +43,8 @@ pub fn certificates(path: &Path) -> Result<Chain> {
 pub fn authorities(path: &Path) -> Result<RootCertStore> {
     let mut store = RootCertStore::empty();
     for (number, certificate) in (1..).zip(certificates(path)?) {
-        store
-            .add(certificate)
-            .map_err(|_| anyhow!("certificate {number} of {} is malformed", path.display()))?;
+        let is_added = store.add(certificate).is_ok();
+        ensure!(is_added, "certificate {number} of {} is malformed", path.display());
     }
     Ok(store)
 }
@@ -58,18 +55,15 @@ pub fn identity(chain: Chain, key_path: &Path) -> Result<CertifiedKey> {
     ensure!(!text.contains("ENCRYPTED"), "{path} has a passphrase; remove it with `openssl pkey`");
     let key = PrivateKeyDer::from_pem_slice(text.as_bytes());
     let key = key.map_err(|_| anyhow!("{path} holds no private key, or a damaged one"))?;
-    match CertifiedKey::from_der(chain, key, &provider()) {
-        Ok(identity) => Ok(identity),
-        Err(Error::InconsistentKeys(_)) => {
-            bail!("{path} is not the key of the certificate, which has to come first in its file")
+    CertifiedKey::from_der(chain, key, &provider()).map_err(|error| match error {
+        Error::InconsistentKeys(_) => {
+            anyhow!("{path} is not the key of the certificate, which has to come first in its file")
         }
-        Err(Error::InvalidCertificate(_)) => {
-            bail!("the certificate is malformed, or older than X.509 version 3")
+        Error::InvalidCertificate(_) => {
+            anyhow!("the certificate is malformed, or older than X.509 version 3")
         }
-        Err(_) => {
-            bail!("the key in {path} is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")
-        }
-    }
+        _ => anyhow!("the key in {path} is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519"),
+    })
 }
 
 /// What a peer will object to in this end's certificate, now or soon, whichever authority it trusts.
@@ -79,12 +73,11 @@ pub fn certificate_warning(own: &CertifiedKey, is_server: bool) -> Option<String
     let error_in = |days: u64| {
         let time = Duration::from_micros(Timestamp::now().0) + Duration::from_hours(24 * days);
         let (no_roots, time) = (RootCertStore::empty(), UnixTime::since_unix_epoch(time));
-        verify_server_cert_signed_by_trust_anchor(&certificate, &no_roots, &[], time, algorithms)
-            .err()
-            .map(TlsError::from)
-            .filter(|&error| {
-                error != TlsError::UnknownAuthority && (is_server || error != TlsError::WrongPurpose)
-            })
+        let result =
+            verify_server_cert_signed_by_trust_anchor(&certificate, &no_roots, &[], time, algorithms);
+        let error = TlsError::from(result.err()?);
+        (error != TlsError::UnknownAuthority && (is_server || error != TlsError::WrongPurpose))
+            .then_some(error)
     };
     let soon = || error_in(NOTICE_DAYS).map(|_| format!("the certificate expires within {NOTICE_DAYS} days"));
     error_in(0).map(|error| error.to_string()).or_else(soon)

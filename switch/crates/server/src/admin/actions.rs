@@ -1,11 +1,10 @@
 //! Tracks actions on messages: the running ones, so that a client can stop them, and the latest dry runs, so that a
 //! later action can be limited to what its dry run counted.
 
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use matip_common::limits;
 use matip_journal::DeliverySet;
@@ -52,51 +51,31 @@ impl Previews {
     }
 }
 
-/// The stop flags of the running actions, by the handle that their client chose.
-#[derive(Clone, Default)]
-pub struct RunningActions(Arc<Mutex<HashMap<String, Arc<AtomicBool>>>>);
-
-/// Keeps an action registered under its handle, and unregisters it when dropped.
-pub struct RunningAction {
-    running: RunningActions,
-    handle: Option<String>,
-    stop: Arc<AtomicBool>,
-}
-
-impl RunningAction {
-    /// Becomes true when a client asks the action to stop.
-    pub fn stop_flag(&self) -> &AtomicBool {
-        &self.stop
-    }
-}
+/// The stop flags of the running actions, by the handle that their client chose. An action runs while it holds its flag.
+#[derive(Default)]
+pub struct RunningActions(Mutex<HashMap<String, Weak<AtomicBool>>>);
 
 impl RunningActions {
-    pub fn register(&self, handle: Option<String>) -> Result<RunningAction> {
-        let stop = Arc::<AtomicBool>::default();
-        if let Some(handle) = &handle {
-            let is_plain = handle.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-            if !is_plain || !(1..=LONGEST_HANDLE).contains(&handle.len()) {
-                let rule = format!("a `handle` is 1 to {LONGEST_HANDLE} letters, digits, - or _");
-                return Err(Error::invalid(rule));
-            }
-            match self.0.lock().entry(handle.clone()) {
-                Entry::Occupied(_) => {
-                    return Err(Error::conflict("an action with this `handle` is running"));
-                }
-                Entry::Vacant(place) => place.insert(stop.clone()),
-            };
+    /// Returns a new action's stop flag, which becomes true when a client asks the action to stop.
+    pub fn register(&self, handle: Option<String>) -> Result<Arc<AtomicBool>> {
+        let stop = Arc::default();
+        let Some(handle) = handle else { return Ok(stop) };
+        let is_plain = handle.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        if !is_plain || !(1..=LONGEST_HANDLE).contains(&handle.len()) {
+            let rule = format!("a `handle` is 1 to {LONGEST_HANDLE} letters, digits, - or _");
+            return Err(Error::invalid(rule));
         }
-        Ok(RunningAction { running: self.clone(), handle, stop })
+        let mut running = self.0.lock();
+        running.retain(|_, stop| stop.strong_count() > 0);
+        if running.contains_key(&handle) {
+            return Err(Error::conflict("an action with this `handle` is running"));
+        }
+        running.insert(handle, Arc::downgrade(&stop));
+        Ok(stop)
     }
 
     pub fn stop(&self, handle: &str) -> Result<()> {
-        let found = self.0.lock().get(handle).map(|stop| stop.store(true, Relaxed));
+        let found = self.0.lock().get(handle).and_then(Weak::upgrade).map(|stop| stop.store(true, Relaxed));
         found.ok_or_else(|| Error::not_found("no action with this handle is running"))
-    }
-}
-
-impl Drop for RunningAction {
-    fn drop(&mut self) {
-        self.handle.iter().for_each(|handle| drop(self.running.0.lock().remove(handle)));
     }
 }

@@ -62,7 +62,8 @@ pub struct Audit {
     last: Mutex<Option<u64>>,
     /// The numbers of the running actions.
     running: Mutex<BTreeSet<u64>>,
-    last_failed: Mutex<BTreeMap<String, bool>>,
+    /// For each kind of action since start-up, whether the last one failed.
+    pub(super) last_failed: Mutex<BTreeMap<String, bool>>,
     /// The number of lines that could not be written, and went to the ordinary log instead.
     pub unwritten: AtomicU64,
 }
@@ -97,22 +98,16 @@ impl Audit {
 
     pub fn finish(&self, mut entry: AuditEntry, outcome: Result<&impl Serialize, impl Display>) {
         let failed = outcome.is_err();
+        entry.outcome = if failed { AuditOutcome::Failed } else { AuditOutcome::Done };
         match outcome {
-            Ok(answer) => (entry.outcome, entry.answer) = (AuditOutcome::Done, Some(for_log(answer))),
-            Err(error) => {
-                (entry.outcome, entry.error) = (AuditOutcome::Failed, Some(shortened(format!("{error:#}"))))
-            }
+            Ok(answer) => entry.answer = Some(for_log(answer)),
+            Err(error) => entry.error = Some(shortened(format!("{error:#}"))),
         }
         info!(by = entry.by, action = entry.action, failed, "operator's action");
         self.last_failed.lock().insert(entry.action.clone(), failed);
         let _files = self.last.lock();
         self.write(&entry);
         self.running.lock().remove(&entry.number);
-    }
-
-    /// For each kind of action since start-up, whether the last one failed.
-    pub fn last_failed(&self) -> BTreeMap<String, bool> {
-        self.last_failed.lock().clone()
     }
 
     /// Appends an entry, or sends it to the ordinary log on failure: a full disk must not keep an operator from making
@@ -167,10 +162,9 @@ impl Audit {
                 unless_missing(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))?;
             // If the files rotate during this loop, one is read twice. Entries that were already seen are skipped.
             let oldest = found.last().map(|entry| entry.number);
-            let entries =
-                bytes.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-            let entries =
-                entries.filter(|entry: &AuditEntry| oldest.is_none_or(|oldest| entry.number < oldest));
+            let lines = bytes.rsplit(|&byte| byte == b'\n');
+            let entries = lines.filter_map(|line| serde_json::from_slice::<AuditEntry>(line).ok());
+            let entries = entries.filter(|entry| oldest.is_none_or(|oldest| entry.number < oldest));
             let entries = entries.filter(&wanted).filter_map(|entry| match entry.outcome {
                 AuditOutcome::Begun => Some(ended.remove(&entry.number).unwrap_or(entry)),
                 _ => ended.insert(entry.number, entry).and(None),

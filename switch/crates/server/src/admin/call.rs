@@ -61,8 +61,7 @@ impl FromRequestParts<Arc<Admin>> for Call {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Call> {
-        let caller =
-            parts.extensions.get().cloned().ok_or_else(|| Error::forbidden("no token was checked"))?;
+        let caller = parts.extensions.get().cloned().ok_or_else(|| Error::forbidden("no token"))?;
         Ok(Call { admin: admin.clone(), caller })
     }
 }
@@ -123,8 +122,7 @@ impl Call {
             }
         });
         let first = chunks.recv().await.transpose()?;
-        let all =
-            stream::iter(first.map(Ok)).chain(stream::poll_fn(move |context| chunks.poll_recv(context)));
+        let all = stream::iter(first.map(Ok)).chain(stream::poll_fn(move |cx| chunks.poll_recv(cx)));
         Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(all)).into_response())
     }
 }

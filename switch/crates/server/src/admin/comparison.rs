@@ -14,7 +14,7 @@ pub struct ConfigDiff<'a> {
     /// The changed keys that need a restart.
     pub restart: Vec<&'static str>,
     pub links: LinkChanges,
-    routing: Vec<Rerouted<'a>>,
+    pub routing: Vec<Rerouted<'a>>,
     /// False if more sets of addresses may be routed differently than `routing` lists.
     pub routing_complete: bool,
     /// The other differences, in words.
@@ -23,8 +23,9 @@ pub struct ConfigDiff<'a> {
     pub tables_not_compared: Vec<String>,
 }
 
+/// A set of addresses that is routed differently.
 #[derive(Serialize)]
-struct Rerouted<'a> {
+pub struct Rerouted<'a> {
     r#match: String,
     example: String,
     from: BTreeSet<&'a str>,
@@ -69,16 +70,8 @@ impl<'a> ConfigDiff<'a> {
         });
         let shared: Vec<_> = before.intersection(&after).map(|table| table.display().to_string()).collect();
         let changes = ConfigDiff::between(old, new);
-        ConfigDiff {
-            routing_complete: changes.routing_complete && shared.is_empty(),
-            tables_not_compared: shared,
-            ..changes
-        }
-    }
-
-    /// How many sets of addresses are routed differently.
-    pub fn rerouted(&self) -> usize {
-        self.routing.len()
+        let routing_complete = changes.routing_complete && shared.is_empty();
+        ConfigDiff { routing_complete, tables_not_compared: shared, ..changes }
     }
 
     /// One line for each of the first `most` rerouted sets, then one for each entry of `other`.
@@ -95,9 +88,8 @@ impl<'a> ConfigDiff<'a> {
 fn other_changes(old: &Config, new: &Config) -> Vec<String> {
     let [before, after] = [old, new].map(|config| {
         let copies = config.copies.iter().map(|rule| describe_copy(config, rule));
-        copies
-            .chain(config.links.iter().flat_map(|link| describe_policy(config, link)))
-            .collect::<BTreeSet<_>>()
+        let policies = config.links.iter().flat_map(|link| describe_policy(config, link));
+        BTreeSet::from_iter(copies.chain(policies))
     });
     let removed = before.difference(&after).map(|rule| format!("no longer: {rule}"));
     let added = after.difference(&before).map(|rule| format!("from now on: {rule}"));
@@ -137,12 +129,8 @@ fn join(items: impl IntoIterator<Item = impl Display>) -> String {
 
 fn describe_copy(config: &Config, rule: &CopyRule) -> String {
     let from = join(rule.from.iter().map(|&link| &config.links[link].name));
-    let conditions = [
-        ("types", join(&rule.types)),
-        ("origins", join(&rule.origins)),
-        ("addressees", join(&rule.addressees)),
-        ("from", from),
-    ];
+    let (types, origins, addressees) = (join(&rule.types), join(&rule.origins), join(&rule.addressees));
+    let conditions = [("types", types), ("origins", origins), ("addressees", addressees), ("from", from)];
     let conditions = conditions.iter().filter(|(_, values)| !values.is_empty());
     let conditions: String = conditions.map(|(key, values)| format!(", only {key} {values}")).collect();
     format!("link {} gets copies{conditions}", config.links[rule.link].name)

@@ -24,9 +24,7 @@ pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
             Some("svg") => (&*path, "image/svg+xml"),
             _ => return router,
         };
-        router.route(
-            path,
-            get(([(CONTENT_TYPE, content_type), (CONTENT_SECURITY_POLICY, POLICY)], file.contents())),
-        )
+        let headers = [(CONTENT_TYPE, content_type), (CONTENT_SECURITY_POLICY, POLICY)];
+        router.route(path, get((headers, file.contents())))
     })
 }

@@ -1,9 +1,7 @@
-//! The API's endpoints. Each is built from its OpenAPI description and the right that it needs, so none can lack
-//! either.
+//! The API's endpoints. Each is built from its OpenAPI description and its right, so none can lack either.
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::Request;
 use axum::handler::Handler;
 use axum::middleware::{self, Next};
@@ -13,8 +11,6 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 
 use super::tokens::Caller;
 use super::{Admin, Error, Right};
-
-pub const PREFIX: &str = "/api/v1";
 
 /// Defines a module's `endpoints()`, from pairs of `Right => handler`. Each handler needs a `#[utoipa::path]`.
 macro_rules! endpoints {
@@ -33,9 +29,9 @@ macro_rules! endpoints {
 pub(super) use endpoints;
 
 pub struct Endpoint {
-    path: String,
-    service: MethodRouter<Arc<Admin>>,
-    pub description: OpenApi,
+    pub path: String,
+    pub service: MethodRouter<Arc<Admin>>,
+    description: OpenApi,
 }
 
 impl Endpoint {
@@ -58,28 +54,20 @@ impl Endpoint {
         operation.tags = Some(vec![topic.into()]);
         operation.operation_id = operation.operation_id.take().map(|handler| format!("{topic}_{handler}"));
         operation.security = Some(vec![SecurityRequirement::new("token", [right.to_string()])]);
-        let failure = Content::new(Some(Ref::from_schema_name("Error")));
-        let failure =
-            ResponseBuilder::new().description("What went wrong").content("application/json", failure);
+        let body = Content::new(Some(Ref::from_schema_name("Error")));
+        let failure = ResponseBuilder::new().description("What went wrong").content("application/json", body);
         operation.responses.responses.insert("default".into(), failure.build().into());
 
-        let path = format!("{PREFIX}{path}");
+        let path = format!("/api/v1{path}");
         description.paths.paths.insert(path.clone(), item);
         let check_right = move |request: Request, next: Next| async move {
             let caller = request.extensions().get::<Caller>().ok_or_else(|| Error::forbidden("no token"))?;
             caller.require(right)?;
             Ok::<_, Error>(next.run(request).await)
         };
-        Endpoint {
-            path,
-            service: on(method, handler).route_layer(middleware::from_fn(check_right)),
-            description,
-        }
+        let service = on(method, handler).route_layer(middleware::from_fn(check_right));
+        Endpoint { path, service, description }
     }
-}
-
-pub fn router(endpoints: Vec<Endpoint>) -> Router<Arc<Admin>> {
-    endpoints.into_iter().fold(Router::new(), |router, it| router.route(&it.path, it.service))
 }
 
 /// Merges the endpoints' descriptions into the description of the `whole` API.

@@ -1,6 +1,6 @@
 //! The API's error: an HTTP status, and a body of `{"error": "..."}`.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema, thiserror::Error)]
+#[error("{error}")]
 pub struct Error {
     #[serde(skip)]
     status: StatusCode,
@@ -44,14 +45,6 @@ impl Error {
         Error::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 }
-
-impl Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.error)
-    }
-}
-
-impl std::error::Error for Error {}
 
 /// An error that has no HTTP status yet is the switch's own fault, and becomes a 500.
 impl From<anyhow::Error> for Error {

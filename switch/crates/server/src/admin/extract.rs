@@ -33,12 +33,11 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
         if !body.trim_ascii_start().starts_with('{') {
             return Err(Error::invalid("the body is not a JSON object"));
         }
-        let value = axum::Json::from_bytes(body.as_bytes()).map_err(|rejection| {
+        axum::Json::from_bytes(body.as_bytes()).map(|value| Json(value.0)).map_err(|rejection| {
             let message = rejection.body_text();
             let cause = message.split_once(": ").map_or(&*message, |(_, cause)| cause);
             Error::invalid(format!("in the body: {cause}"))
-        });
-        value.map(|value| Json(value.0))
+        })
     }
 }
 
@@ -113,10 +112,11 @@ fn deserialize<T: DeserializeOwned + IntoParams>(parameters: &[(String, String)]
     serde_path_to_error::deserialize(deserializer).map_err(|error| {
         let (name, cause) = (error.path().to_string(), error.inner().to_string());
         let value = parameters.iter().find(|(given, _)| *given == name).map_or("", |(_, value)| value);
-        // Two of the libraries' messages would not tell an operator what is wrong.
+        // Some of the libraries' messages would not tell an operator what is wrong.
         let cause = match cause.as_str() {
             "unsupported value" => "it is given more than once".into(),
             "invalid digit found in string" => format!("{value:?} is not a whole number, 0 or more"),
+            "invalid float literal" => format!("{value:?} is not a number"),
             _ => cause,
         };
         Error::invalid(format!("in the query: `{name}`: {cause}"))

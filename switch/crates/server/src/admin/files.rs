@@ -72,17 +72,14 @@ pub fn private() -> OpenOptions {
 /// another program may have the port by now and would be sent the token.
 pub fn running_url(folder: &Path) -> Result<String> {
     let path = folder.join(URL);
-    let not_running = || {
-        anyhow!("no switch is running on the data directory {}; `matip serve` starts one", folder.display())
-    };
+    let shown = folder.display();
+    let not_running =
+        || anyhow!("no switch is running on the data directory {shown}; `matip serve` starts one");
     let file = match File::open(&path) {
         Ok(file) => file,
         Err(error) if error.kind() == ErrorKind::NotFound => return Err(not_running()),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            bail!(
-                "{} is private to the switch's user; be that user, or give --url and --token-file",
-                folder.display()
-            )
+            bail!("{shown} is private to the switch's user; be that user, or give --url and --token-file")
         }
         Err(error) => bail!("cannot read {}: {error}", path.display()),
     };
@@ -100,15 +97,12 @@ pub fn last_port(folder: &Path) -> Option<u16> {
 
 /// Reads a file that holds one token. A byte-order mark and surrounding white space are ignored.
 pub fn read_token(path: &Path) -> Result<String> {
-    let shown = path.display();
-    let content =
-        text::read(path, 4 * *TOKEN_BYTES.end() as u64).with_context(|| format!("cannot read {shown}"))?;
+    let (shown, (min, max)) = (path.display(), TOKEN_BYTES.into_inner());
+    let content = text::read(path, 4 * max as u64).with_context(|| format!("cannot read {shown}"))?;
     let token = content.trim().to_owned();
     ensure!(
         TOKEN_BYTES.contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{shown} should hold a token and nothing else: one word of {} to {} ASCII characters",
-        TOKEN_BYTES.start(),
-        TOKEN_BYTES.end()
+        "{shown} should hold a token and nothing else: one word of {min} to {max} ASCII characters"
     );
     Ok(token)
 }

@@ -31,13 +31,7 @@ const HEADERS: [(&str, &str); 6] = [
 
 /// Whether a connection has sent a valid token.
 #[derive(Clone, Default)]
-pub struct Authenticated(Arc<AtomicBool>);
-
-impl Authenticated {
-    pub fn get(&self) -> bool {
-        self.0.load(Relaxed)
-    }
-}
+pub struct Authenticated(pub Arc<AtomicBool>);
 
 pub async fn guard(State(admin): State<Arc<Admin>>, mut request: Request, next: Next) -> Response {
     let mut response = match admit(&admin, &mut request) {
@@ -53,10 +47,9 @@ pub async fn guard(State(admin): State<Arc<Admin>>, mut request: Request, next: 
 fn admit(admin: &Admin, request: &mut Request) -> Result<()> {
     if request.uri().path().split('/').nth(1) == Some("api") {
         let caller = identify(admin, request.headers())?;
-        request
-            .extensions()
-            .get::<Authenticated>()
-            .inspect(|authenticated| authenticated.0.store(true, Relaxed));
+        if let Some(Authenticated(flag)) = request.extensions().get() {
+            flag.store(true, Relaxed);
+        }
         request.extensions_mut().insert(caller);
     }
     check_origin(&admin.settings(), request.headers())

@@ -18,6 +18,7 @@ mod server;
 pub mod status;
 pub mod tokens;
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,6 +31,7 @@ use tracing::{info, warn};
 use self::actions::{Previews, RunningActions};
 use self::audit::Audit;
 use self::call::{Call, JobPools};
+use self::endpoint::endpoints;
 pub use self::error::{Error, Result};
 use self::extract::{Json, Path, Queries, Query, page_size};
 use self::files::DataFiles;
@@ -86,8 +88,9 @@ impl Admin {
         busy_cores.extend(config.journal.core);
         let server = socket.prepare(admin.clone()).context("cannot start the HTTP server")?;
         let tracker = admin.clone();
-        spawn_avoiding("admin", &busy_cores, server)?;
-        spawn_avoiding("admin-rates", &busy_cores, move || tracker.monitor.track_rates())?;
+        spawn_avoiding("admin", busy_cores.clone(), server)
+            .and_then(|()| spawn_avoiding("admin-rates", busy_cores, move || tracker.monitor.track_rates()))
+            .context("cannot start a thread")?;
         info!(url = admin.url, "serving HTTP");
         Ok(admin)
     }
@@ -119,15 +122,10 @@ impl Admin {
     }
 }
 
-fn spawn_avoiding(
-    name: &str,
-    busy_cores: &[usize],
-    work: impl FnOnce() + Send + 'static,
-) -> anyhow::Result<()> {
-    let busy_cores = busy_cores.to_vec();
+fn spawn_avoiding(name: &str, busy: Vec<usize>, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-        cores::avoid(&busy_cores);
+        cores::avoid(&busy);
         work();
     });
-    thread.map(drop).context("cannot start a thread")
+    thread.map(drop)
 }

@@ -4,17 +4,19 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use axum::extract::DefaultBodyLimit;
-use axum::http::{Method, Request, StatusCode, Uri};
-use axum::{Router, middleware};
-use hyper::service::{Service, service_fn};
+use axum::http::{Method, StatusCode, Uri};
+use axum::{Extension, Router, middleware};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use matip_common::limits;
 use matip_config::{self as config, Config};
+use matip_tls::TlsServer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
@@ -22,7 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::guard::{Authenticated, guard};
-use super::{Admin, Error, api, console, endpoint, files};
+use super::{Admin, Error, api, console, files};
 
 /// The wait after a failed `bind` or `accept`. An `accept` mostly fails for lack of file descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -37,16 +39,10 @@ pub struct HttpListener {
 
 /// Binds `address`. Retries briefly if the port `was_ours`, since a switch that was just killed may still hold it.
 fn listen(address: SocketAddr, was_ours: bool) -> io::Result<std::net::TcpListener> {
-    let start = Instant::now();
+    let deadline = Instant::now() + if was_ours { PORT_RELEASE_TIME } else { Duration::ZERO };
     loop {
         match std::net::TcpListener::bind(address) {
-            Err(error)
-                if error.kind() == ErrorKind::AddrInUse
-                    && was_ours
-                    && start.elapsed() < PORT_RELEASE_TIME =>
-            {
-                std::thread::sleep(PAUSE);
-            }
+            Err(error) if error.kind() == ErrorKind::AddrInUse && Instant::now() < deadline => sleep(PAUSE),
             outcome => return outcome,
         }
     }
@@ -105,8 +101,7 @@ fn router(admin: Arc<Admin>) -> Router {
     let wrong_method = async |method: Method, uri: Uri| {
         Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
     };
-    let routes = endpoint::router(api::all())
-        .merge(api::public::router())
+    let routes = api::router()
         .merge(console::router())
         .method_not_allowed_fallback(wrong_method)
         .fallback(async |uri: Uri| Error::not_found(format!("there is nothing at {}", uri.path())))
@@ -129,47 +124,30 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
         };
         open.retain(|(task, _)| !task.is_finished());
         if open.len() >= limits::HTTP_CONNECTIONS {
-            let anonymous = open.iter().position(|(_, authenticated)| !authenticated.get());
+            let anonymous = open.iter().position(|(_, authenticated)| !authenticated.0.load(Relaxed));
             let Some((task, _)) = anonymous.and_then(|place| open.remove(place)) else { continue };
             task.abort();
         }
         let (tls, authenticated) = (admin.settings().tls.clone(), Authenticated::default());
-        open.push_back((
-            tokio::spawn(serve_connection(stream, tls, router.clone(), authenticated.clone())),
-            authenticated,
-        ));
+        let router = router.clone().layer(Extension(authenticated.clone()));
+        open.push_back((tokio::spawn(serve_connection(stream, tls, router)), authenticated));
     }
 }
 
 /// Serves one connection, after a TLS handshake if TLS is on. An error ends only this connection.
-async fn serve_connection(
-    stream: TcpStream,
-    tls: Option<matip_tls::TlsServer>,
-    router: Router,
-    authenticated: Authenticated,
-) -> io::Result<()> {
+async fn serve_connection(stream: TcpStream, tls: Option<TlsServer>, router: Router) -> io::Result<()> {
     stream.set_nodelay(true)?;
     socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(limits::HTTP_UNREAD))?;
-    let Some(tls) = tls else { return serve_http(stream, router, authenticated).await };
+    let Some(tls) = tls else { return serve_http(stream, router).await };
     let handshake = TlsAcceptor::from(tls.config()).accept(stream);
-    serve_http(tokio::time::timeout(limits::HTTP_REQUEST_DEADLINE, handshake).await??, router, authenticated)
-        .await
+    serve_http(tokio::time::timeout(limits::HTTP_REQUEST_DEADLINE, handshake).await??, router).await
 }
 
-async fn serve_http(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    router: Router,
-    authenticated: Authenticated,
-) -> io::Result<()> {
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(move |mut request: Request<_>| {
-        request.extensions_mut().insert(authenticated.clone());
-        router.call(request)
-    });
+async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) -> io::Result<()> {
     let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits::HTTP_REQUEST_DEADLINE)
         .max_buf_size(limits::HTTP_HEAD_BYTES)
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     connection.await.map_err(io::Error::other)
 }

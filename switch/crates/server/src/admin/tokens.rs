@@ -25,9 +25,7 @@ const FIRST_NAME: &str = "admin";
 /// The name in the audit log for a reload by SIGHUP, which has no token.
 pub const SIGNAL: &str = "signal";
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Right {
     /// See the status and the envelopes of messages. Every token has this right
@@ -89,12 +87,8 @@ impl Tokens {
         let log_warning = |error: &anyhow::Error| warn!("{error:#}; that file's tokens will be refused");
         let first = files.as_deref().and_then(|files| first(files).inspect_err(log_warning).ok());
         let added = files.as_deref().and_then(|files| added(files).inspect_err(log_warning).ok());
-        Tokens {
-            refused: 0.into(),
-            first,
-            store: files.filter(|_| added.is_some()).into(),
-            added: added.unwrap_or_default().into(),
-        }
+        let store = files.filter(|_| added.is_some()).into();
+        Tokens { refused: 0.into(), first, store, added: added.unwrap_or_default().into() }
     }
 
     pub fn identify(&self, secret: &str) -> Option<Caller> {
@@ -117,10 +111,9 @@ impl Tokens {
         let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.@".contains(character);
         let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
         if !starts_well || name.len() > limits::MAX_NAME_BYTES || !name.chars().all(is_plain) {
-            return Err(Error::invalid(format!(
-                "a token's name has up to {} ASCII letters, digits and `-_.@`, and starts with a letter or digit",
-                limits::MAX_NAME_BYTES
-            )));
+            let rule = format!("up to {} ASCII letters, digits and `-_.@`", limits::MAX_NAME_BYTES);
+            let rule = format!("a token's name has {rule}, and starts with a letter or digit");
+            return Err(Error::invalid(rule));
         }
         self.change(|tokens| {
             let names = tokens.iter().map(|token| &*token.caller.name);

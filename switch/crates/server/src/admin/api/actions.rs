@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 use tracing::info;
 use utoipa::ToSchema;
 
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Call, Json, Path, Result};
+use crate::admin::{Call, Json, Path, Result, endpoints};
 
 endpoints! { Operate => stop }
 

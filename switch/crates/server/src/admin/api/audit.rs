@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::admin::audit::AuditEntry;
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Call, Json, Query, Result, page_size};
+use crate::admin::{Call, Json, Query, Result, endpoints, page_size};
 
 endpoints! { Watch => list }
 

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Admin, Call, Error, Json, Path, Result};
+use crate::admin::{Admin, Call, Error, Json, Path, Result, endpoints};
 use crate::cluster::status::ClusterStatus;
 use crate::cluster::{AdminRequest, Node};
 

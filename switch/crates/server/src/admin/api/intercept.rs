@@ -10,8 +10,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::queue_admin::{self, ActionCall, ActionQuery, EntryPage, EntryQuery, Selection, SelectionRequest};
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result};
+use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, endpoints};
 use crate::runtime::queue_admin::{ActionResult, ActionScope, OpenedMessage, QueueAdmin};
 
 endpoints! { Watch => list, Watch => show, Operate => retry, Operate => redirect, Operate => edit, Operate => discard }

@@ -6,8 +6,7 @@ use serde_json::json;
 use tracing::info;
 use utoipa::ToSchema;
 
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Admin, Call, Error, Json, Path, Result};
+use crate::admin::{Admin, Call, Error, Json, Path, Result, endpoints};
 use crate::runtime::reconfiguration::{self, LinkCommand};
 
 endpoints! { Operate => hold, Operate => release, Operate => divert, Operate => close }
@@ -65,11 +64,8 @@ async fn release(call: Call, Path(name): Path<String>) -> Result<Json<LinkAdminS
 /// Sends a link's backlog and new messages over another link's sessions, until it is released
 #[utoipa::path(post, path = "/links/{name}/divert", params(("name" = String, Path)), request_body = Diversion,
     responses((status = 200, description = "The link's state", body = LinkAdminState)))]
-async fn divert(
-    call: Call,
-    Path(name): Path<String>,
-    Json(Diversion { to }): Json<Diversion>,
-) -> Result<Json<LinkAdminState>> {
+async fn divert(call: Call, Path(name): Path<String>, body: Json<Diversion>) -> Result<Json<LinkAdminState>> {
+    let Json(Diversion { to }) = body;
     let request = json!({ "name": name, "to": to });
     let divert = move |admin: &Admin| apply(admin, name, LinkCommand::Divert(&to));
     call.on_leader()?.audited("link divert", request, divert).await

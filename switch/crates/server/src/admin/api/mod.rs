@@ -6,7 +6,7 @@ pub mod audit;
 pub mod cluster;
 pub mod intercept;
 pub mod links;
-pub(super) mod public;
+mod public;
 pub mod queue;
 pub mod queue_admin;
 pub mod reload;
@@ -16,12 +16,24 @@ pub mod tokens;
 pub mod trace;
 pub mod traffic;
 
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::get;
 use utoipa::OpenApi;
 
 use super::endpoint::{Endpoint, describe, endpoints};
-use super::{Error, Json};
+use super::{Admin, Error, Json};
 
-pub(super) fn all() -> Vec<Endpoint> {
+pub(super) fn router() -> Router<Arc<Admin>> {
+    let router = all().into_iter().fold(Router::new(), |router, it| router.route(&it.path, it.service));
+    router
+        .route("/healthz", get(public::health))
+        .route("/readyz", get(public::readiness))
+        .route("/metrics", get(public::metrics))
+}
+
+fn all() -> Vec<Endpoint> {
     let topics = [
         endpoints(), // This file's own.
         actions::endpoints(),

@@ -2,26 +2,17 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use axum::routing::get;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::admin::{Admin, Error, Result, metrics};
 
-pub(in crate::admin) fn router() -> Router<Arc<Admin>> {
-    Router::new()
-        .route("/healthz", get(health))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics))
-}
-
 /// Whether the process is alive
 #[utoipa::path(get, path = "/healthz", responses((status = 200, description = "The process is alive", body = String)))]
-async fn health() -> &'static str {
+pub async fn health() -> &'static str {
     "ok\n"
 }
 
@@ -30,14 +21,14 @@ async fn health() -> &'static str {
     (status = 200, description = "The switch is ready", body = String),
     (status = 503, description = "Why the switch is not ready", body = Error),
 ))]
-async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str> {
+pub async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str> {
     let pool = admin.pools.status.clone();
     pool.run(move || admin.readiness().map(|()| "ok\n").map_err(Error::unavailable)).await
 }
 
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics, in the text format", body = String)))]
-async fn metrics(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse> {
+pub async fn metrics(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse> {
     let permit = admin.pools.scrapes.clone().try_acquire_owned();
     let _permit = permit.map_err(|_| Error::unavailable("too many scrapes at once"))?;
     let pool = admin.pools.status.clone();

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::queue_admin::{self, ActionCall, ActionQuery, EntryPage, EntryQuery, Selection, SelectionRequest};
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Call, Json, Path, Queries, Result};
+use crate::admin::{Call, Json, Path, Queries, Result, endpoints};
 use crate::runtime::queue_admin::{ActionResult, ActionScope, OpenedMessage, QueueAdmin};
 
 endpoints! { Watch => list, Watch => show, Operate => move_to, Operate => reroute, Operate => intercept, Operate => purge }

@@ -1,5 +1,4 @@
-//! What the queue, intercept and archive endpoints share: choosing messages, listing them and running an action on
-//! them.
+//! What the queue, intercept and archive endpoints share: choosing messages, listing them and acting on them.
 
 use std::sync::Arc;
 
@@ -76,8 +75,8 @@ pub struct SelectionRequest {
 impl Selection {
     /// Turns the selection into the scope of `action`. If it names a preview, the preview's filter replaces its own.
     fn resolve(&mut self, admin: &Admin, action: &str) -> Result<ActionScope> {
-        let mut only =
-            (!self.shares.is_empty()).then(|| Arc::new(DeliverySet::from_iter(self.shares.clone())));
+        let chosen = || self.shares.iter().copied();
+        let mut only = (!self.shares.is_empty()).then(|| Arc::new(DeliverySet::from_iter(chosen())));
         if let Some(name) = &self.preview {
             let Preview { action: counted_for, filter, deliveries } = admin.previews.find(name)?;
             if counted_for != action {
@@ -88,8 +87,7 @@ impl Selection {
             if !self.filter.is_empty() && without_times(&self.filter) != without_times(&filter) {
                 return Err(Error::invalid("that preview was made with another filter; repeat the dry run"));
             }
-            let both =
-                |_| Arc::new(self.shares.iter().copied().filter(|&id| deliveries.contains(id)).collect());
+            let both = |_| Arc::new(chosen().filter(|&id| deliveries.contains(id)).collect());
             only = Some(only.map_or_else(|| deliveries.clone(), both));
             self.filter = filter;
         }
@@ -101,10 +99,7 @@ impl Selection {
 }
 
 /// Runs `work` with a [`QueueAdmin`], and gives its errors an HTTP status.
-pub fn with_queue_admin<T>(
-    admin: &Admin,
-    work: impl FnOnce(&QueueAdmin<'_>) -> anyhow::Result<T>,
-) -> Result<T> {
+pub fn with_queue_admin<T>(admin: &Admin, work: impl FnOnce(&QueueAdmin) -> anyhow::Result<T>) -> Result<T> {
     let queues = QueueAdmin::new(&admin.control).map_err(Error::conflict)?;
     work(&queues).map_err(|error| match error.downcast_ref() {
         Some(QueueAdminError::Invalid(_)) => Error::invalid(error),
@@ -169,9 +164,8 @@ impl ActionCall<SelectionRequest> {
         area: Area,
         action: QueueAction,
     ) -> Result<Json<ActionResult>> {
-        let work = move |queues: &QueueAdmin<'_>, scope, result: &mut _| {
-            queues.run_action(area, scope, &action, result)
-        };
+        let work =
+            move |queues: &QueueAdmin, scope, result: &mut _| queues.run_action(area, scope, &action, result);
         self.run_with(name, |it| &mut it.selection, work).await
     }
 }
@@ -191,19 +185,18 @@ impl<T: Serialize + Send + 'static> ActionCall<T> {
         check_rights(&call, &selection.filter)?;
         let (scope, dry_run) = (selection.resolve(&call.admin, name)?, selection.dry_run);
         check_rights(&call, &scope.filter)?;
-        let running = call.admin.running.register(handle)?;
+        let stop = call.admin.running.register(handle)?;
         let work = move |admin: &Admin| {
             let (mut result, filter) = (ActionResult::new(dry_run), scope.filter.clone());
-            let stopped = with_queue_admin(admin, |queues| {
-                match work(&queues.until(running.stop_flag()), scope, &mut result) {
+            let stopped =
+                with_queue_admin(admin, |queues| match work(&queues.until(&stop), scope, &mut result) {
                     Ok(()) => Ok(false),
                     Err(error) if error.is::<Stopped>() => Ok(true),
                     Err(error) if dry_run || result.changed == 0 => Err(error),
                     Err(error) => Err(error.context(format!("stopped with {} changed", result.changed))),
-                }
-            })?;
-            let preview =
-                Preview { action: name, filter, deliveries: std::mem::take(&mut result.counted).into() };
+                })?;
+            let deliveries = std::mem::take(&mut result.counted).into();
+            let preview = Preview { action: name, filter, deliveries };
             let preview = (dry_run && !stopped).then(|| admin.previews.keep(preview));
             Ok(ActionResult { stopped, preview, ..result })
         };

@@ -7,8 +7,7 @@ use tracing::{info, warn};
 use utoipa::ToSchema;
 
 use crate::admin::comparison::ConfigDiff;
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Admin, Call, Error, Json, Result};
+use crate::admin::{Admin, Call, Error, Json, Result, endpoints};
 
 endpoints! { Operate => dry_run, Operate => reload }
 
@@ -44,7 +43,7 @@ impl Reloaded {
         changes.links.add_reconnecting(moved);
         Reloaded {
             changes: changes.lines(limits::RELOAD_LISTED_SETS).collect(),
-            rerouted: changes.rerouted(),
+            rerouted: changes.routing.len(),
             more_may_differ: !changes.routing_complete,
             restart: changes.restart.into_iter().map(String::from).collect(),
             links: changes.links,
@@ -89,8 +88,7 @@ pub fn reload_config(admin: &Admin) -> Result<Reloaded> {
 }
 
 fn try_reload(admin: &Admin) -> Result<Reloaded> {
-    // The file is read under the lock, so that of two concurrent reloads the one with the newer file is applied
-    // last.
+    // The file is read under the lock, so that of two concurrent reloads the newer file is applied last.
     let guard = admin.control.lock_changes();
     let old = admin.control.config();
     let new = Config::load(&old.path).map_err(Error::invalid)?;

@@ -9,8 +9,7 @@ use matip_wire::Address;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Call, Error, Json, Query, Result};
+use crate::admin::{Call, Error, Json, Query, Result, endpoints};
 use crate::runtime::reconfiguration::{self, RunningConfig};
 
 endpoints! { Watch => route }
@@ -68,10 +67,9 @@ fn reason_by_name<S: serde::Serializer>(reason: &Option<Reason>, out: S) -> Resu
 #[utoipa::path(get, path = "/route", params(RouteQuery),
     responses((status = 200, description = "Each addressee and each copy", body = Vec<Destination>)))]
 async fn route(call: Call, Query(query): Query<RouteQuery>) -> Result<Json<Vec<Destination>>> {
-    let parse =
-        |text: &str| text.trim().parse().map_err(|error| Error::invalid(format!("{text:?}: {error}")));
-    let addresses =
-        query.address.iter().flat_map(|list| list.split(',')).map(parse).collect::<Result<Vec<Address>>>()?;
+    let parse = |text: &str| text.trim().parse().map_err(|why| Error::invalid(format!("{text:?}: {why}")));
+    let addresses = query.address.iter().flat_map(|list| list.split(','));
+    let addresses: Vec<Address> = addresses.map(parse).collect::<Result<_>>()?;
     if addresses.is_empty() {
         return Err(Error::invalid("give an `address`"));
     }

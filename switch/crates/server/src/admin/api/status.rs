@@ -4,9 +4,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::admin::endpoint::endpoints;
 use crate::admin::status::Status;
-use crate::admin::{Call, Error, Json, Result};
+use crate::admin::{Call, Error, Json, Result, endpoints};
 use crate::runtime::report::SwitchReport;
 
 endpoints! { Watch => show }

@@ -4,9 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::admin::endpoint::endpoints;
 use crate::admin::tokens::Caller;
-use crate::admin::{Call, Json, Path, Result, Right};
+use crate::admin::{Call, Json, Path, Result, Right, endpoints};
 
 endpoints! { Watch => whoami, Operate => list, Operate => add, Operate => remove }
 

@@ -1,5 +1,6 @@
 //! `/links/{name}/trace`: a packet capture of one link.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use axum::response::Response;
@@ -8,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::IntoParams;
 
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Call, Error, Path, Query, Result};
+use crate::admin::{Admin, Call, Error, Path, Query, Result, endpoints};
 use crate::runtime::reconfiguration;
 use crate::runtime::trace::Trace;
 
@@ -29,31 +29,24 @@ pub struct TraceQuery {
     responses((status = 200, description = "The capture, as it is made", content_type = "application/vnd.tcpdump.pcap")))]
 async fn trace(call: Call, Path(name): Path<String>, Query(query): Query<TraceQuery>) -> Result<Response> {
     let (seconds, max_bytes) = (query.duration_seconds.unwrap_or(60.0), query.max_bytes.unwrap_or(100 << 20));
-    let (longest, most_gib) = (limits::TRACE_TIME, limits::TRACE_BYTES >> 30);
-    let duration =
-        Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero() && *time <= longest);
-    let Some(duration) = duration else {
-        return Err(Error::invalid(format!(
-            "a trace lasts more than 0 and at most {} seconds",
-            longest.as_secs()
-        )));
-    };
+    let (longest, most_gib) = (limits::TRACE_TIME.as_secs(), limits::TRACE_BYTES >> 30);
+    let duration = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::ZERO);
+    if duration.is_zero() || duration > limits::TRACE_TIME {
+        return Err(Error::invalid(format!("a trace lasts more than 0 and at most {longest} seconds")));
+    }
     if !(1 << 10..=limits::TRACE_BYTES).contains(&max_bytes) {
         return Err(Error::invalid(format!("a trace can be limited to from 1 KiB to {most_gib} GiB")));
     }
     let by = call.caller.name.clone();
-    call.on_leader()?
-        .stream("application/vnd.tcpdump.pcap", move |admin, out| {
-            let link = reconfiguration::find_link(&admin.control.topology(), &name)?;
-            let request = json!({ "name": name, "duration_seconds": seconds, "max_bytes": max_bytes });
-            let entry = admin.audit.begin(&by, "link trace", &request);
-            let outcome =
-                Trace::start(&admin.control, link).and_then(|trace| trace.write(duration, max_bytes, out));
-            // A write error is no failure: a client ends a trace early by disconnecting.
-            let outcome =
-                outcome.or_else(|error| if error.is::<std::io::Error>() { Ok(()) } else { Err(error) });
-            admin.audit.finish(entry, outcome.as_ref());
-            Ok(outcome?)
-        })
-        .await
+    let write = move |admin: &Admin, out: &mut dyn Write| {
+        let link = reconfiguration::find_link(&admin.control.topology(), &name)?;
+        let request = json!({ "name": name, "duration_seconds": seconds, "max_bytes": max_bytes });
+        let entry = admin.audit.begin(&by, "link trace", &request);
+        let outcome = Trace::start(&admin.control, link).and_then(|it| it.write(duration, max_bytes, out));
+        // A write error is no failure: a client ends a trace early by disconnecting.
+        let outcome = outcome.or_else(|error| if error.is::<io::Error>() { Ok(()) } else { Err(error) });
+        admin.audit.finish(entry, outcome.as_ref());
+        Ok(outcome?)
+    };
+    call.on_leader()?.stream("application/vnd.tcpdump.pcap", write).await
 }

@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::archive;
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Call, Error, Query, Result};
+use crate::admin::{Call, Error, Query, Result, endpoints};
 
 endpoints! { Watch => counts }
 
@@ -66,9 +65,8 @@ async fn counts(call: Call, Query(query): Query<TrafficQuery>) -> Result<Respons
             let rows;
             (rows, next) = view.traffic(link.as_deref(), since..until)?;
             // A misspelt name must not look like a link that had no traffic.
-            if let Some(link) =
-                link.as_ref().filter(|link| is_first && rows.is_empty() && !names.contains(link))
-            {
+            let unknown = link.as_ref().filter(|link| is_first && rows.is_empty() && !names.contains(link));
+            if let Some(link) = unknown {
                 return Err(Error::invalid(format!("there is no link named {link:?}")));
             }
             for row in rows {

@@ -169,7 +169,7 @@ fn process() -> Vec<Metric> {
         }),
         gauge("resident_memory_bytes", "Resident memory.", |_| resident_bytes("self").unwrap_or(0)),
         Metric::new(Gauge, "last_action_failed", &["action"], failed, |series| {
-            for (action, failed) in series.admin.audit.last_failed() {
+            for (action, failed) in series.admin.audit.last_failed.lock().clone() {
                 series.add(&[&action], u64::from(failed));
             }
         }),

@@ -6,6 +6,7 @@ mod catalogue;
 use std::fmt;
 use std::sync::Arc;
 
+use matip_engine::{BOUNDS_MICROSECONDS, Histogram};
 use prometheus_client::collector::Collector;
 pub(super) use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::encoding::{
@@ -13,8 +14,6 @@ use prometheus_client::encoding::{
 };
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-
-use matip_engine::{BOUNDS_MICROSECONDS, Histogram};
 
 pub use self::catalogue::catalogue;
 use super::Admin;
@@ -46,14 +45,8 @@ impl Metric {
         write: impl Fn(&mut Series<'_>) + 'static,
     ) -> Metric {
         let name = format!("matip_{name}{}", if metric_type == MetricType::Counter { "_total" } else { "" });
-        Metric {
-            name,
-            kind: metric_type.as_str().into(),
-            labels,
-            meaning,
-            metric_type,
-            write: Box::new(write),
-        }
+        let kind = metric_type.as_str().into();
+        Metric { name, kind, labels, meaning, metric_type, write: Box::new(write) }
     }
 }
 

@@ -1,5 +1,4 @@
-//! The depth and age of every queue. They come from the journal's queue index, because a worker knows only the head of
-//! a queue.
+//! The depth and age of every queue. They come from the journal, because a worker knows only a queue's head.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +22,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Backlogs {
     pub journal_stats: JournalStats,
     pub free_bytes: u64,
-    /// The non-empty queues, each with the arrival time of its first message. That time is read from disk once and
-    /// cached.
+    /// The non-empty queues, each with the arrival time of its first message, which is read from disk only once.
     queues: HashMap<QueueId, (WaitingQueue, Option<Timestamp>)>,
     /// Counts the queries that the journal has yet to answer: each holds a clone.
     unanswered: Arc<()>,
@@ -60,8 +58,7 @@ impl Backlogs {
         else {
             return Ok(());
         };
-        // A damaged record only leaves an age unknown here. The damage is reported when the message is fetched for
-        // delivery.
+        // A damaged record only leaves an age unknown here. Fetching the message for delivery reports the damage.
         let records = plan.run(&**journal.disk()).unwrap_or_default();
         for (same, record) in firsts.chunk_by(|a, b| a.first.1 == b.first.1).zip(record::split(&records)) {
             let arrival = MessageRecord::parse(record).map(|message| message.received());

@@ -10,13 +10,13 @@ use matip_common::{sheet, text};
 use matip_journal::archive::Direction;
 use matip_journal::filter::{Filter, Matcher, Summary};
 use matip_record::MessageRecord;
-use matip_wire::envelope::Envelope;
-use matip_wire::{Address, envelope};
+use matip_wire::Address;
+use matip_wire::envelope::{self, Envelope};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{bind, check_rights, coverage, open, summary};
-use crate::admin::{Call, Queries, Result, Right};
+use super::{check_rights, coverage, open, summary};
+use crate::admin::{Call, Error, Queries, Result, Right};
 
 /// The response header that gives the archive's oldest time, if the export asks for earlier messages.
 pub const INCOMPLETE_BEFORE: &str = "matip-incomplete-before";
@@ -69,10 +69,8 @@ struct JsonLine {
     responses((status = 200, description = "The messages",
         headers(("Matip-Incomplete-Before" = String, description = "Present if earlier matching messages may have left the archive")),
         content((String = "text/csv"), (String = "application/jsonl"), (String = "application/octet-stream")))))]
-pub(super) async fn download(
-    call: Call,
-    Queries(ExportQuery { format }, filter): Queries<ExportQuery, Filter>,
-) -> Result<Response> {
+pub(super) async fn download(call: Call, queries: Queries<ExportQuery, Filter>) -> Result<Response> {
+    let Queries(ExportQuery { format }, filter) = queries;
     check_rights(&call, &filter)?;
     let content_type = match format {
         ExportFormat::Csv => sheet::CONTENT_TYPE,
@@ -84,17 +82,15 @@ pub(super) async fn download(
     let found = incomplete_before.clone();
     let response = call.stream(content_type, move |admin, out| {
         let (view, names) = open(admin)?;
-        let matcher = bind(filter, &names)?;
+        let matcher = filter.bind(&names).map_err(Error::invalid)?;
         let at_start = coverage(admin)?;
         if at_start.may_have_lost(&matcher) {
             found.get_or_init(|| jiff::Timestamp::from(at_start.oldest).to_string());
         }
-        let mut outcome = match format {
-            ExportFormat::Csv => {
-                sheet::write_row(out, COLUMNS.into_iter().chain(with_text.then_some("text")))
-            }
-            _ => Ok(()),
-        };
+        if format == ExportFormat::Csv {
+            sheet::write_row(out, COLUMNS.into_iter().chain(with_text.then_some("text")))?;
+        }
+        let mut outcome = Ok(());
         view.search(&matcher, Direction::OldestFirst, None, &mut |message: &MessageRecord<'_>| {
             let bytes = with_text.then_some(message.bytes);
             outcome = match format {
@@ -106,16 +102,14 @@ pub(super) async fn download(
         })?;
         outcome.and_then(|()| out.flush())?;
         // An error here aborts the response after all that could be read, so that it cannot be taken for complete.
-        match &view.damaged()[..] {
-            [] if found.get().is_none()
-                && view.missed_a_segment()
-                && coverage(admin)?.may_have_lost(&matcher) =>
-            {
-                Err(anyhow!("retention has removed messages before the export came to them").into())
-            }
-            [] => Ok(()),
-            files => Err(anyhow!("the archive is damaged in {}", files.join(", ")).into()),
+        let damaged = view.damaged();
+        if !damaged.is_empty() {
+            return Err(anyhow!("the archive is damaged in {}", damaged.join(", ")).into());
         }
+        if found.get().is_none() && view.missed_a_segment() && coverage(admin)?.may_have_lost(&matcher) {
+            return Err(anyhow!("retention has removed messages before the export came to them").into());
+        }
+        Ok(())
     });
     let response = response.await?;
     let header = incomplete_before.get().map(|time| (INCOMPLETE_BEFORE, time.clone()));
@@ -155,8 +149,7 @@ fn write_message(out: &mut dyn Write, message: &MessageRecord<'_>, matcher: &Mat
     let originals = || message.deliveries().filter(|delivery| !delivery.is_copy());
     let chosen = || originals().filter(|delivery| matcher.matches_delivery(delivery, delivery.reason()));
 
-    let mut addressees: Vec<_> =
-        chosen().flat_map(|delivery| delivery.addressees()).filter(is_named).collect();
+    let mut addressees: Vec<_> = chosen().flat_map(|it| it.addressees()).filter(is_named).collect();
     let is_whole = message.operator_action().is_none()
         && chosen().count() == originals().count()
         && originals().all(|delivery| delivery.addressees().all(|address| is_named(&address)));
@@ -166,39 +159,32 @@ fn write_message(out: &mut dyn Write, message: &MessageRecord<'_>, matcher: &Mat
     if is_whole {
         addressees.clear();
     }
-    let is_marked =
-        is_repeat || message.possible_duplicate() || chosen().any(|delivery| delivery.possible_duplicate());
+    let is_marked = is_repeat || message.possible_duplicate() || chosen().any(|it| it.possible_duplicate());
 
     // An old record may hold several messages, of which only the first was routed.
     for bytes in envelope::messages(message.bytes) {
         if addressees.is_empty() {
-            write_canonical(out, bytes, None, is_marked)?;
+            out.write_all(&canonical(bytes, None, is_marked))?;
         }
         for block in std::mem::take(&mut addressees).chunks(envelope::MAX_ADDRESSES) {
-            write_canonical(out, bytes, Some(block), is_marked)?;
+            out.write_all(&canonical(bytes, Some(block), is_marked))?;
         }
     }
     Ok(())
 }
 
-/// Writes a message in canonical form, whose end is unambiguous in a file of many. It keeps its short address block,
-/// unless `only_for` gives another.
-fn write_canonical(
-    out: &mut dyn Write,
-    bytes: &[u8],
-    only_for: Option<&[Address]>,
-    is_marked: bool,
-) -> io::Result<()> {
+/// A message in canonical form, whose end is unambiguous in a file of many. `only_for` replaces its short block.
+fn canonical(bytes: &[u8], only_for: Option<&[Address]>, is_marked: bool) -> Vec<u8> {
     let mut canonical = Vec::new();
     let rewritten = Envelope::parse(bytes).and_then(|envelope| {
         let own: Vec<_> = envelope.short_block().iter().flat_map(|block| block.addresses()).collect();
         envelope::rewrite(bytes, only_for.unwrap_or(&own), true, &mut canonical)
     });
     if rewritten.is_err() {
-        return out.write_all(&[b"\r\n", bytes, b"\r\nNNNN\r\n"].concat());
+        return [b"\r\n", bytes, b"\r\nNNNN\r\n"].concat();
     }
     if is_marked {
         envelope::mark_possible_duplicate(&mut canonical);
     }
-    out.write_all(&canonical)
+    canonical
 }

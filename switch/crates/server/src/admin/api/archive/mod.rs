@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use matip_common::limits;
 use matip_journal::archive::{ArchiveView, Coverage, Cursor, Direction, History, SearchSink};
-use matip_journal::filter::{Filter, Matcher, Summary};
+use matip_journal::filter::{Filter, Summary};
 use matip_record::MessageRecord;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -16,8 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use self::export::{__path_download, download};
 use self::resend::{__path_resend, resend};
 use super::queue_admin::{check_rights, message_id};
-use crate::admin::endpoint::endpoints;
-use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right, page_size};
+use crate::admin::{Admin, Call, Error, Json, Path, Queries, Result, Right, endpoints, page_size};
 
 endpoints! { Watch => search, Watch => download, Watch => show, Operate => resend }
 
@@ -29,10 +28,6 @@ pub(super) fn open(admin: &Admin) -> Result<(ArchiveView, Vec<String>)> {
 
 fn coverage(admin: &Admin) -> Result<Coverage> {
     Ok(admin.control.journal().map_err(Error::conflict)?.coverage()?)
-}
-
-fn bind(filter: Filter, names: &[String]) -> Result<Matcher> {
-    filter.bind(names).map_err(Error::invalid)
 }
 
 /// Summarises a message. If it has a single delivery, the summary includes that delivery's link or intercept reason.
@@ -92,10 +87,8 @@ impl SearchSink for PageCollector<'_> {
 /// Searches the archive, newest first
 #[utoipa::path(get, path = "/archive", params(SearchQuery, Filter),
     responses((status = 200, description = "One page", body = ArchivePage)))]
-async fn search(
-    call: Call,
-    Queries(query, filter): Queries<SearchQuery, Filter>,
-) -> Result<Json<ArchivePage>> {
+async fn search(call: Call, queries: Queries<SearchQuery, Filter>) -> Result<Json<ArchivePage>> {
+    let Queries(query, filter) = queries;
     check_rights(&call, &filter)?;
     let limit = page_size(query.limit, limits::SEARCH_PAGE)?;
     let after = query.after.map(|after| after.trim().parse::<Cursor>()).transpose();
@@ -104,7 +97,7 @@ async fn search(
         let start = Instant::now();
         let (view, names) = open(admin)?;
         let mut page = PageCollector { messages: Vec::new(), limit, names: &names, start };
-        let matcher = bind(filter, &names)?;
+        let matcher = filter.bind(&names).map_err(Error::invalid)?;
         let next = view.search(&matcher, Direction::NewestFirst, after, &mut page)?;
         let coverage = coverage(admin)?;
         // Without `since`, a search reaches the archive's start only on its last page.
