@@ -69,7 +69,12 @@ pub async fn execute(node: &Node, request: AdminRequest) -> Result<()> {
     let change = match request {
         AdminRequest::Add { name, address } => timeout(CHANGE_TIMEOUT, add(node, name, address)).await,
         AdminRequest::Remove { name } => timeout(CHANGE_TIMEOUT, remove(node, &name)).await,
-        AdminRequest::Transfer { to } => return transfer(node, to.as_deref()).await,
+        AdminRequest::Transfer { to } => {
+            if to.as_ref().is_none_or(|name| name != node.name() && node.has_vote(name)) {
+                wait_until(SUCCESSOR_TIMEOUT, || choose_successor(node, to.as_deref()).is_ok()).await;
+            }
+            return hand_over(node, to.as_deref()).await;
+        }
     };
     change.context("the change has not committed in time, and may or may not take effect")?
 }
@@ -100,10 +105,8 @@ pub async fn form(node: &Node) -> Result<()> {
     if !half_done {
         raft.initialize(BTreeMap::from([(id, member(node.name()))])).await?;
     }
-    ensure!(
-        wait_until(CHANGE_TIMEOUT, || raft.is_leader()).await,
-        "this node has not elected itself; try again"
-    );
+    let is_elected = wait_until(CHANGE_TIMEOUT, || raft.is_leader()).await;
+    ensure!(is_elected, "this node has not elected itself; try again");
     node.purge(raft.write_blank().await?.log_id.index + 1).await?;
     // The others are added in one entry, so that a crash leaves none of them out.
     raft.change_membership(ChangeMembers::AddNodes(others), true).await?;
@@ -127,20 +130,12 @@ async fn remove(node: &Node, name: &str) -> Result<()> {
     ensure!(name != node.name(), "node `{name}` leads; run `matip cluster transfer` first");
     voters.remove(name);
     ensure!(voters.len() >= least, "a cluster keeps at least {least} voters; add another node first");
-    ensure!(
-        2 * voters.keys().filter(|name| node.cx.peers().is_unreachable(name)).count() < voters.len(),
-        "without `{name}`, too few voters would be reachable to make a majority"
-    );
+    let gone = voters.keys().filter(|name| node.cx.peers().is_unreachable(name)).count();
+    let has_majority = 2 * gone < voters.len();
+    ensure!(has_majority, "without `{name}`, too few voters would be reachable to make a majority");
     node.raft.change_membership(voters.into_values().collect::<BTreeSet<_>>(), true).await?;
     node.raft.change_membership(ChangeMembers::RemoveNodes(ids), false).await?;
     Ok(())
-}
-
-async fn transfer(node: &Node, to: Option<&str>) -> Result<()> {
-    if to.is_none_or(|name| name != node.name() && node.has_vote(name)) {
-        wait_until(SUCCESSOR_TIMEOUT, || choose_successor(node, to).is_ok()).await;
-    }
-    hand_over(node, to).await
 }
 
 /// Returns the voter of that name. Without a name, it prefers a voter with a working disk, and then the longest log.

@@ -20,10 +20,8 @@ const CAUSE: &str = "one of them may be a copy from another cluster; check `memb
 pub async fn admit(node: &Node, greeting: Option<&Greeting>) -> Result<()> {
     let own = node.name();
     let Some(Greeting { name, process, members }) = greeting else {
-        ensure!(
-            has_first_release(node).await,
-            "node `{own}` reaches no member of the caller's release: {CAUSE}"
-        );
+        let is_upgrading = has_first_release(node).await;
+        ensure!(is_upgrading, "node `{own}` reaches no member of the caller's release: {CAUSE}");
         return Ok(());
     };
     let known = node.addresses();

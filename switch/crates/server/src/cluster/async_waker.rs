@@ -16,19 +16,16 @@ impl AsyncWaker {
         Ok(AsyncWaker(unsafe { AsyncFd::register_with_interest(waker, Interest::READABLE) }?))
     }
 
-    pub fn waker(&self) -> &Arc<Waker> {
-        self.0.get_ref()
-    }
-
     /// The async form of [`Waker::sleep`]. Cancelling the wait is safe, and only wastes a system call at the next wake.
     pub async fn wait(&self, has_work: impl FnOnce() -> bool) {
-        self.waker().arm();
+        let waker = self.0.get_ref();
+        waker.arm();
         if !has_work()
             && let Ok(mut ready) = self.0.readable().await
         {
             ready.clear_ready();
-            self.waker().clear();
+            waker.clear();
         }
-        self.waker().disarm();
+        waker.disarm();
     }
 }

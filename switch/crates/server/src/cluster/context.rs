@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use matip_config::Cluster;
 use parking_lot::{Mutex, MutexGuard};
 use tracing::warn;
 
@@ -18,7 +19,7 @@ use super::types::{Member, NodeId};
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct NodeContext {
-    pub settings: matip_config::Cluster,
+    pub settings: Cluster,
     pub key: ClusterKey,
     pub store: Arc<RaftStorage>,
     pub greeting: Greeting,
@@ -62,11 +63,7 @@ impl PeerTable {
 }
 
 impl NodeContext {
-    pub fn new(
-        settings: matip_config::Cluster,
-        key: ClusterKey,
-        store: RaftStorage,
-    ) -> io::Result<NodeContext> {
+    pub fn new(settings: Cluster, key: ClusterKey, store: RaftStorage) -> io::Result<NodeContext> {
         let process = getrandom::u64().map_err(io::Error::other)?;
         let greeting = Greeting { name: settings.node.clone(), process, members: settings.members.clone() };
         let (peers, last_warned) = Default::default();
@@ -86,14 +83,11 @@ impl NodeContext {
     /// member from a copy of it, so a node whose address differs from the one in its log leaves such a peer alone.
     pub fn check_release(&self, takes_greeting: bool) -> io::Result<()> {
         let own = &self.settings.node;
-        match (!takes_greeting).then(|| self.store.own_member()).flatten() {
-            Some(Member { address, .. }) if address != self.settings.members[own] => {
-                Err(io::Error::other(format!(
-                    "node `{own}` joined at {address} and may be a copy, so it leads no node of an earlier release"
-                )))
-            }
-            _ => Ok(()),
-        }
+        let joined_at = (!takes_greeting).then(|| self.store.own_member()).flatten().map(|own| own.address);
+        let Some(address) = joined_at.filter(|&it| it != self.settings.members[own]) else { return Ok(()) };
+        Err(io::Error::other(format!(
+            "node `{own}` joined at {address} and may be a copy, so it leads no node of an earlier release"
+        )))
     }
 
     /// Logs a warning that other hosts can trigger at will. Each call site has a rate limit of its own, so that one

@@ -1,11 +1,7 @@
-//! A hash of every setting that decides where a message goes and who may send it, so that nodes can tell when they
-//! differ.
-//!
-//! Settings that are local to a node are left out: its listeners, cores and files, and the order of entries in its
-//! file.
+//! A hash of the settings that decide where a message goes and who may send it, so that nodes can tell if they differ.
+//! What is local to a node is left out: its listeners, cores and files, and the order of entries in its file.
 
-use std::fmt::{Display, Write};
-use std::hash::Hasher;
+use std::fmt::Display;
 
 use matip_config::Config;
 use siphasher::sip::SipHasher13;
@@ -26,29 +22,19 @@ pub fn of(config: &Config) -> u64 {
         let flags = [link.batap, link.hairpin, link.short_blocks, link.service_messages, link.tls.is_some()];
         let numbers = [link.window.into(), link.sessions.into(), link.queue_limit.unwrap_or(0), coding];
         let expiry = link.expire_after.map_or(0, |age| age.as_millis());
-        format!(
-            "{} {lists:?} {hlds:?} {flags:?} {numbers:?} {expiry} {}",
-            link.name,
-            list(link.alternate.iter().map(name))
-        )
+        let alternate = list(link.alternate.iter().map(name));
+        format!("{} {lists:?} {hlds:?} {flags:?} {numbers:?} {expiry} {alternate}", link.name)
     });
     let groups = config.groups.iter().map(|group| format!("{} {}", group.address, list(&group.members)));
     let copies = config.copies.iter().map(|rule| {
-        let lists = [
-            list(&rule.types),
-            list(&rule.origins),
-            list(&rule.addressees),
-            list(rule.from.iter().map(name)),
-        ];
+        let from = list(rule.from.iter().map(name));
+        let lists = [list(&rule.types), list(&rule.origins), list(&rule.addressees), from];
         format!("{} {lists:?}", name(&rule.link))
     });
     let mut text = [list(config.address), list(links), list(groups), list(copies)].join("\n");
     // Routes are not sorted, because their order breaks ties.
     for route in &config.routes {
-        let _ =
-            write!(text, "\n{} {} {}", route.pattern, name(&route.link), list(route.from.iter().map(name)));
+        text += &format!("\n{} {} {}", route.pattern, name(&route.link), list(route.from.iter().map(name)));
     }
-    let mut hasher = SipHasher13::new();
-    hasher.write(text.as_bytes());
-    hasher.finish()
+    SipHasher13::new().hash(text.as_bytes())
 }

@@ -44,11 +44,12 @@ impl LeaderEpoch {
 
 /// Begins an epoch whenever this node may serve, and runs it to its end.
 pub async fn run(node: Arc<Node>) -> Result<()> {
-    let waker = AsyncWaker::new(Waker::new()?)?;
+    let log_waker = Waker::new()?;
+    let waker = AsyncWaker::new(log_waker.clone())?;
     loop {
         tokio::time::sleep(TICK).await;
         let Some(term) = node.lease().filter(|_| !node.is_resigning()) else { continue };
-        let log = LogChannel::new(waker.waker().clone(), &node.worker_wakers, false);
+        let log = LogChannel::new(log_waker.clone(), &node.worker_wakers, false);
         let epoch = Arc::new(LeaderEpoch { term, log, resigning: false.into() });
         let cause = tokio::select! {
             biased;
@@ -90,13 +91,12 @@ async fn watch_lease(node: &Node, epoch: &LeaderEpoch) -> Option<anyhow::Error> 
 fn majority_has_room(node: &Node) -> bool {
     let (members, peers) = (node.members(), node.cx.peers());
     let is_full = |id: &NodeId| peers.has_room.get(id) == Some(&false);
-    let is_gone =
-        |id: &NodeId| members.membership().get_node(id).is_some_and(|it| peers.is_unreachable(&it.name));
+    let is_gone = |id: &NodeId| members.get_node(id).is_some_and(|it| peers.is_unreachable(&it.name));
     let enough = |voters: &BTreeSet<NodeId>| {
         let with_room = voters.iter().filter(|id| !is_full(id) && !is_gone(id)).count();
         !voters.iter().any(is_full) || 2 * with_room > voters.len()
     };
-    members.membership().get_joint_config().iter().all(enough)
+    members.get_joint_config().iter().all(enough)
 }
 
 /// Starts the workers, turns their batches into Raft entries, and tells them of each entry that commits.

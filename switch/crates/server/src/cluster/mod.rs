@@ -42,11 +42,12 @@ use tracing::{info, warn};
 use self::context::NodeContext;
 use self::leader_epoch::LeaderEpoch;
 pub use self::node::Node;
-use self::node::WorkerRole;
+use self::node::WorkerRole::{Serve, StandBy};
 pub use self::restore::check_repair;
 use self::storage::RaftStorage;
 pub use self::transport::{AdminRequest, ClusterKey};
-use crate::runtime::{Switch, cores, network};
+use crate::runtime::network::explain_listen;
+use crate::runtime::{Switch, cores};
 
 /// How often the lease, and any other condition that a task waits for, is checked.
 const TICK: Duration = Duration::from_millis(20);
@@ -90,8 +91,7 @@ impl Cluster {
             opened = Some(store);
             Ok((service, stored, MemoryLog::for_workers(wakers)))
         })?;
-        let listener =
-            TcpListener::bind(address).map_err(|error| network::explain_listen(address, &error))?;
+        let listener = TcpListener::bind(address).map_err(|error| explain_listen(address, &error))?;
         listener.set_nonblocking(true)?;
 
         let cx = NodeContext::new(settings.clone(), key, opened.expect("the switch has opened its journal"))?;
@@ -117,25 +117,24 @@ impl Cluster {
                 "this node has no log yet: it joins a cluster that has it as a member, or waits for `matip cluster init`"
             );
         }
-        let (floating, fingerprinted) = (switch.take_floating(), Arc::downgrade(config));
-        Ok((switch, Cluster { node, thread, epoch: None, floating, fingerprinted }))
+        let floating = switch.control.network.lock().floating.take();
+        Ok((switch, Cluster { node, thread, epoch: None, floating, fingerprinted: Arc::downgrade(config) }))
     }
 
     /// Calls [`Switch::watch`], and then applies any change of the node's role.
     pub fn watch(&mut self, switch: &mut Switch, interruption: BorrowedFd<'_>) -> Result<()> {
         let is_ending = || self.epoch.as_deref().is_some_and(LeaderEpoch::is_ending);
-        switch.watch(interruption, || self.node.has_new_role() || is_ending())?;
+        switch.watch(interruption, || self.node.next_role.lock().is_some() || is_ending())?;
         if self.thread.as_ref().is_some_and(JoinHandle::is_finished) {
             return self.join().and(Err(anyhow!("replication has stopped")));
         }
         if is_ending() {
             self.end_epoch(switch)?;
         }
-        match self.node.take_role() {
-            Some(WorkerRole::Serve(epoch, stored)) if !epoch.log.is_closed() => {
-                self.serve(switch, epoch, stored)?
-            }
-            Some(WorkerRole::StandBy(stored)) if self.epoch.is_none() => stand_by(switch, stored)?,
+        let role = self.node.next_role.lock().take();
+        match role {
+            Some(Serve(epoch, stored)) if !epoch.log.is_closed() => self.serve(switch, epoch, stored)?,
+            Some(StandBy(stored)) if self.epoch.is_none() => stand_by(switch, stored)?,
             _ => {}
         }
         self.update_floating();
@@ -165,8 +164,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Ends the leader epoch, if there is one. Sessions finish in order while the log still commits, and otherwise end
-    /// at once.
+    /// Ends the leader epoch, if there is one. Sessions finish in order while the log still commits, or else at once.
     fn end_epoch(&mut self, switch: &mut Switch) -> Result<()> {
         let Some(epoch) = self.epoch.clone() else { return Ok(()) };
         self.node.open_term.store(0, Relaxed);
@@ -178,8 +176,7 @@ impl Cluster {
             warn!("the last deliveries could not be recorded in time; they will be repeated, marked");
         }
         epoch.log.close();
-        let links = switch.control.topology().links().map(|(_, link)| link.name.clone()).collect();
-        stand_by(switch, StoredState { links, ..empty_standby() })?;
+        stand_by(switch, StoredState { links: switch.control.link_names(), ..empty_standby() })?;
         self.epoch = None;
         self.update_floating();
         self.node.workers_active.store(false, Relaxed);
@@ -190,8 +187,7 @@ impl Cluster {
         let Some(floating) = &mut self.floating else { return };
         let outcome = match self.epoch {
             None => floating.release(),
-            // A leader that was frozen past its lease must not announce the address, or it would draw partners away
-            // from its successor.
+            // A leader that was frozen past its lease would draw partners away from its successor if it renewed.
             Some(_) if self.node.lease().is_none() => Ok(()),
             Some(_) => floating.renew(),
         };
@@ -200,8 +196,7 @@ impl Cluster {
         }
     }
 
-    /// Finishes what is in flight and hands over the lead, so that the other nodes need not wait for the lease to
-    /// expire.
+    /// Finishes what is in flight and hands over the lead, so that the others need not wait for the lease to expire.
     pub fn leave(mut self, switch: &mut Switch) -> Result<()> {
         let node = self.node.clone();
         let _resignation = node.resign();
@@ -222,5 +217,5 @@ impl Cluster {
 }
 
 fn stand_by(switch: &mut Switch, stored: StoredState) -> Result<()> {
-    switch.replace_workers(stored, MemoryLog::for_workers(switch.worker_wakers()), |_| {})
+    switch.replace_workers(stored, MemoryLog::for_workers(&switch.control.channels.wakers), |_| {})
 }

@@ -1,10 +1,9 @@
-//! This node: its openraft instance, and what that says about the cluster. The tasks in the other modules all work on
-//! a [`Node`], and run on one thread.
+//! This node: its openraft instance, and what that says about the cluster. All the cluster's tasks work on a [`Node`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -19,9 +18,10 @@ use super::context::NodeContext;
 use super::leader_epoch::LeaderEpoch;
 use super::status::{self, ClusterStatus};
 use super::storage::{LogStore, StateMachine};
-use super::transport::{AdminRequest, NodeDetails, NodeInfo, RaftClientFactory};
-use super::types::{Member, Metrics, NodeId, Raft, StoredMembership};
+use super::transport::{AdminRequest, NodeDetails, NodeInfo};
+use super::types::{Member, Membership, Metrics, NodeId, Raft};
 use super::{admin, watchdog};
+use crate::runtime::Switch;
 use crate::runtime::health::Health;
 
 /// What the workers are to do next.
@@ -40,13 +40,13 @@ pub struct Node {
     pub(super) waker: Arc<Waker>,
     pub(super) worker_wakers: Vec<Arc<Waker>>,
     pub(super) health: Arc<Health>,
-    next_role: Mutex<Option<WorkerRole>>,
+    pub(super) next_role: Mutex<Option<WorkerRole>>,
     /// Whether the workers serve a leader epoch, or are about to.
     pub(super) workers_active: AtomicBool,
     /// The term of that epoch while the workers accept sessions, and zero otherwise.
     pub(super) open_term: AtomicU64,
-    /// The number of live [`Resignation`] guards.
-    resignations: AtomicUsize,
+    /// Each clone of this is a guard from [`Node::resign`].
+    resignation: Arc<()>,
     /// The fingerprint of the links and routes in force.
     pub(super) fingerprint: AtomicU64,
     /// When this node last handed over the lead because its disk was slow.
@@ -55,15 +55,6 @@ pub struct Node {
     pub(super) change_lock: tokio::sync::Mutex<()>,
     /// Ends the cluster's thread.
     pub(super) shutdown: tokio::sync::Notify,
-}
-
-/// While this guard lives, the node ends its leader epoch and begins no new one.
-pub struct Resignation<'a>(&'a AtomicUsize);
-
-impl Drop for Resignation<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
 }
 
 fn raft_settings(lease: Duration) -> Result<openraft::Config> {
@@ -95,28 +86,24 @@ fn raft_settings(lease: Duration) -> Result<openraft::Config> {
 }
 
 impl Node {
-    pub(super) async fn new(
-        cx: NodeContext,
-        switch: &crate::runtime::Switch,
-        fingerprint: u64,
-    ) -> Result<Arc<Node>> {
+    pub(super) async fn new(cx: NodeContext, switch: &Switch, fingerprint: u64) -> Result<Arc<Node>> {
         let cx = Arc::new(cx);
         let (log, machine) = (LogStore(cx.store.clone()), StateMachine(cx.store.clone()));
         let settings = raft_settings(cx.settings.lease)?.into();
-        let raft = Raft::new(cx.store.id, settings, RaftClientFactory(cx.clone()), log, machine).await?;
+        let raft = Raft::new(cx.store.id, settings, cx.clone(), log, machine).await?;
         // The metrics are blank until openraft's task has run once.
         raft.is_initialized().await?;
         Ok(Arc::new(Node {
             cx,
             raft,
             runtime: tokio::runtime::Handle::current(),
-            waker: switch.waker().clone(),
-            worker_wakers: switch.worker_wakers().to_vec(),
+            waker: switch.waker.clone(),
+            worker_wakers: switch.control.channels.wakers.clone(),
             health: switch.control.health.clone(),
             next_role: Mutex::default(),
             workers_active: false.into(),
             open_term: 0.into(),
-            resignations: 0.into(),
+            resignation: Arc::default(),
             fingerprint: fingerprint.into(),
             was_slow: Mutex::default(),
             change_lock: Default::default(),
@@ -138,14 +125,9 @@ impl Node {
         status::collect(self)
     }
 
-    /// Whether this node serves partners.
-    pub fn is_serving(&self) -> bool {
-        self.serving_term().is_some()
-    }
-
     /// Fails unless this node serves partners. The error names the node that does.
     pub fn ensure_leader(&self) -> Result<()> {
-        if self.is_serving() {
+        if self.serving_term().is_some() {
             return Ok(());
         }
         match self.status().leader {
@@ -168,23 +150,24 @@ impl Node {
         self.with_metrics(|metrics| {
             let age = metrics.last_quorum_acked.map(|acked| acked.into_inner().elapsed());
             let is_fresh = age.is_some_and(|age| age < self.cx.settings.lease);
-            let is_formed =
-                metrics.membership_config.membership().get_joint_config().iter().all(|set| set.len() > 1);
+            let voter_sets = metrics.membership_config.membership().get_joint_config();
+            let is_formed = voter_sets.iter().all(|voters| voters.len() > 1);
             (metrics.state == ServerState::Leader && is_fresh && is_formed).then_some(metrics.current_term)
         })
     }
 
-    fn serving_term(&self) -> Option<u64> {
+    /// The term in which this node serves partners, if it does.
+    pub(super) fn serving_term(&self) -> Option<u64> {
         self.lease().filter(|&term| term == self.open_term.load(Relaxed) && !self.is_resigning())
     }
 
-    pub(super) fn resign(&self) -> Resignation<'_> {
-        self.resignations.fetch_add(1, Relaxed);
-        Resignation(&self.resignations)
+    /// While the returned guard lives, the node ends its leader epoch and begins no new one.
+    pub(super) fn resign(&self) -> Arc<()> {
+        self.resignation.clone()
     }
 
     pub(super) fn is_resigning(&self) -> bool {
-        self.resignations.load(Relaxed) > 0
+        Arc::strong_count(&self.resignation) > 1
     }
 
     /// Passes a role to the switch's thread. `StandBy` never replaces a `Serve` that has not been taken yet.
@@ -196,17 +179,9 @@ impl Node {
         self.waker.wake();
     }
 
-    pub(super) fn take_role(&self) -> Option<WorkerRole> {
-        self.next_role.lock().take()
-    }
-
-    pub(super) fn has_new_role(&self) -> bool {
-        self.next_role.lock().is_some()
-    }
-
     /// The latest membership in the log, which may not have committed yet.
-    pub(super) fn members(&self) -> Arc<StoredMembership> {
-        self.with_metrics(|metrics| metrics.membership_config.clone())
+    pub(super) fn members(&self) -> Membership {
+        self.with_metrics(|metrics| metrics.membership_config.membership().clone())
     }
 
     /// The node that formed this node's cluster, if it is in one.
@@ -221,10 +196,7 @@ impl Node {
 
     pub(super) fn voters(&self) -> BTreeMap<String, NodeId> {
         let members = self.members();
-        members
-            .voter_ids()
-            .filter_map(|id| Some((members.membership().get_node(&id)?.name.clone(), id)))
-            .collect()
+        members.voter_ids().filter_map(|id| Some((members.get_node(&id)?.name.clone(), id))).collect()
     }
 
     /// A name has two IDs while a node that lost its disk catches up under a new one.

@@ -1,7 +1,7 @@
 //! Asks the other nodes for their state four times a second, and keeps the answers in the peer table.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind::PermissionDenied, ErrorKind::TimedOut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -20,11 +20,10 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// Asks a node to describe itself, and checks that it has the expected name.
 pub async fn query(client: &RpcClient, name: &str) -> Result<NodeInfo> {
     let ask = || client.call(RpcRequest::Introduce, QUERY_TIMEOUT);
+    // The connection may have been to a process that has since restarted, so most errors get a second try.
+    let is_final = |error: &io::Error| matches!(error.kind(), TimedOut | PermissionDenied);
     let reply = match ask().await {
-        // The connection may have been to a process that has since restarted, so try once more.
-        Err(error) if !matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::PermissionDenied) => {
-            ask().await
-        }
+        Err(error) if !is_final(&error) => ask().await,
         reply => reply,
     };
     let peer = match reply? {
@@ -61,7 +60,7 @@ async fn poll_one(node: &Node, name: &str, client: &RpcClient) {
         }
     }
     let cause = answer.as_ref().err().and_then(|error| error.downcast_ref::<io::Error>());
-    if let Some(cause) = cause.filter(|cause| cause.kind() == ErrorKind::PermissionDenied) {
+    if let Some(cause) = cause.filter(|cause| cause.kind() == PermissionDenied) {
         cx.warn_throttled(format_args!("node `{name}` refuses this node: {cause}"));
     }
     let answer = answer.map_err(|error| printable(format!("{error:#}").as_bytes()));
@@ -70,9 +69,7 @@ async fn poll_one(node: &Node, name: &str, client: &RpcClient) {
         (None | Some(Ok(_)), Err(cause)) => warn!(node = name, cause, "a node cannot be reached"),
         (None | Some(Err(_)), Ok(_)) => info!(node = name, "a node is reachable"),
         (Some(Ok(_)), Ok(peer)) if peer.fingerprint != node.fingerprint.load(Relaxed) => {
-            cx.warn_throttled(format_args!(
-                "node `{name}` HAS OTHER LINKS OR ROUTES, and would route differently"
-            ));
+            cx.warn_throttled(format!("node `{name}` HAS OTHER LINKS OR ROUTES, and would route differently"))
         }
         _ => {}
     }

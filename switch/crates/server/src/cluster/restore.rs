@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use matip_config::Config;
 use matip_journal::disk::{Disk, identity};
 use matip_journal::replica::{Backup, HardStateFile};
@@ -43,7 +43,7 @@ fn has_latest_backup(node: &Node, own: Backup) -> bool {
 
 /// Fails if the directory belongs to a node whose cluster may still be running, because a repair ends its membership.
 pub fn check_repair(disk: Arc<dyn Disk>, config: &Config) -> Result<()> {
-    let (path, is_copy) = (disk.path(""), identity::is_copy(&*disk)?);
+    let (path, is_copy) = (disk.path("").display().to_string(), identity::is_copy(&*disk)?);
     let peers = match HardStateFile::load(disk) {
         Ok(Some(file)) if file.get().vote.is_some() => file.get().peers.clone(),
         Ok(_) => return Ok(()),
@@ -52,20 +52,17 @@ pub fn check_repair(disk: Arc<dyn Disk>, config: &Config) -> Result<()> {
     };
     ensure!(
         config.cluster.is_none(),
-        "{} belongs to a node of a cluster, which is not repaired. If it is damaged, empty its data directory, and it \
-         catches up from the others. If it is restored from a backup, just start it. If a majority is lost for good, \
-         stop all nodes and remove [cluster] first",
-        path.display()
+        "{path} belongs to a node of a cluster, which is not repaired. If it is damaged, empty its data directory, and \
+         it catches up from the others. If it is restored from a backup, just start it. If a majority is lost for \
+         good, stop all nodes and remove [cluster] first"
     );
     // Repairing a copy takes no member away from the cluster, so its peers may be running.
     for (name, address) in peers.iter().filter(|_| !is_copy) {
-        if TcpStream::connect_timeout(address, CONNECT_TIMEOUT).is_ok() {
-            bail!(
-                "{} belongs to a cluster whose node `{name}` still runs at {address}, and both would deliver the \
-                 backlog; stop all nodes for good first, or empty this one's data directory and put [cluster] back",
-                path.display()
-            );
-        }
+        ensure!(
+            TcpStream::connect_timeout(address, CONNECT_TIMEOUT).is_err(),
+            "{path} belongs to a cluster whose node `{name}` still runs at {address}, and both would deliver the \
+             backlog; stop all nodes for good first, or empty this one's data directory and put [cluster] back"
+        );
     }
     Ok(())
 }

@@ -20,7 +20,6 @@ const ROUND_TRIPS_IN_A_LEASE: u32 = 3;
 const REFUSAL_SHOWN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = ClusterStatus)]
 pub struct ClusterStatus {
     /// The name of the node that answers.
     pub node: String,
@@ -54,8 +53,7 @@ pub struct MemberStatus {
     pub reachable: bool,
     /// Why the member is unreachable, or else what is wrong with it.
     pub error: Option<String>,
-    /// How many entries the member's log lacked when last asked. This and the next fields are null if it is
-    /// unreachable.
+    /// How many entries the member's log lacked when last asked. For an unreachable member, this and the rest are null.
     pub behind_entries: Option<u64>,
     /// Whether the member has the same links and routes as the node that answers.
     pub same_configuration: Option<bool>,
@@ -140,11 +138,10 @@ fn problems(node: &Node, member: &NodeInfo) -> Option<String> {
 /// Explains why a configured node has not joined the cluster, if there is an obstacle.
 fn why_outside(node: &Node, peer: &NodeInfo) -> Option<String> {
     const IS_COPY: &str = "its data directory is a copy, so it waits for a leader, or until every member runs and is a copy too";
-    let has_joined = node.members().membership().get_node(&peer.id).is_some();
+    let has_joined = node.members().get_node(&peer.id).is_some();
     // Only the leader knows for sure whether the cluster is further along than a backup.
-    let founder =
-        node.founder().filter(|_| !has_joined && (peer.backup().is_none() || node.raft.is_leader()));
-    let obstacle = founder.and_then(|founder| check_newcomer(node, peer, founder).err());
+    let can_judge = !has_joined && (peer.backup().is_none() || node.raft.is_leader());
+    let obstacle = node.founder().filter(|_| can_judge).and_then(|it| check_newcomer(node, peer, it).err());
     obstacle.map(|error| error.to_string()).or_else(|| peer.backup().map(|_| IS_COPY.into()))
 }
 

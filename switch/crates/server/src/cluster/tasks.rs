@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 
@@ -34,9 +34,7 @@ pub async fn run(node: Arc<Node>, listener: TcpListener) -> Result<()> {
         while server.changed().await.is_ok() {}
         match node.with_metrics(|metrics| metrics.running_state.clone()) {
             Ok(()) | Err(Fatal::Stopped) => Ok(()),
-            Err(fatal) => {
-                Err(anyhow!(fatal)).context("replication has failed, and nothing more is acknowledged")
-            }
+            Err(fatal) => Err(fatal).context("replication has failed, and nothing more is acknowledged"),
         }
     };
     tokio::select! {

@@ -71,7 +71,7 @@ pub async fn watch_write_time(node: Arc<Node>) {
     loop {
         sleep(POLL_INTERVAL).await;
         let own = node.cx.store.write_time();
-        let speed = match own >= SLOW_WRITE && node.is_serving() {
+        let speed = match own >= SLOW_WRITE && node.serving_term().is_some() {
             false => DiskSpeed::Normal,
             true if peers_are_majority(&node, |peer| is_faster(peer, own)) => DiskSpeed::SlowerThanThePeers,
             true => DiskSpeed::SlowLikeThePeers,
@@ -120,10 +120,9 @@ pub async fn watch_carrier(node: Arc<Node>) {
         if own.faulty_interfaces == 0 || node.lease().is_none() {
             continue;
         }
+        let problem = "this node has an interface that cannot serve";
         match least_impaired(&node, |peer| peer.disk_ok).await.filter(|(other, _)| *other < own) {
-            Some((_, name)) => {
-                _ = hand_over(&node, Some(name), "this node has an interface that cannot serve").await
-            }
+            Some((_, name)) => _ = hand_over(&node, Some(name), problem).await,
             None => node.cx.warn_throttled("an interface cannot serve, and no other node is better off"),
         }
     }
@@ -140,11 +139,10 @@ async fn hand_over(node: &Node, to: Option<String>, problem: &str) -> bool {
 fn peers_are_majority(node: &Node, qualify: impl Fn(&NodeInfo) -> bool) -> bool {
     let ids: BTreeSet<_> = node.cx.peers().reachable().filter(|it| qualify(it)).map(|it| it.id).collect();
     let is_majority = |voters: &BTreeSet<_>| 2 * voters.intersection(&ids).count() > voters.len();
-    node.members().membership().get_joint_config().iter().all(is_majority)
+    node.members().get_joint_config().iter().all(is_majority)
 }
 
-/// Finds the voter that partners can reach best, among those that `qualify`. A node whose release does not know the
-/// question is left out.
+/// Finds the voter that partners reach best, among those that `qualify` and whose release can answer the question.
 async fn least_impaired(node: &Node, qualify: impl Fn(&NodeInfo) -> bool) -> Option<(Impairment, String)> {
     let mut candidates = node.peer_addresses();
     candidates.retain(|name, _| node.has_vote(name) && node.cx.peers().get(name).is_some_and(&qualify));

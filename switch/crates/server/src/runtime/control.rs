@@ -27,10 +27,11 @@ use super::worker::WorkerChannels;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Control {
-    channels: Arc<WorkerChannels>,
+    pub(crate) channels: Arc<WorkerChannels>,
     journal: Option<JournalHandle>,
-    current: RwLock<RunningConfig>,
-    pub(super) network: Mutex<Network>,
+    /// Writers have to hold the change lock.
+    pub(super) current: RwLock<RunningConfig>,
+    pub(crate) network: Mutex<Network>,
     change_lock: Mutex<()>,
     pub(super) layout: Layout,
     pub health: Arc<Health>,
@@ -64,6 +65,11 @@ impl Control {
         self.current.read().topology.clone()
     }
 
+    /// The links' names, by number.
+    pub fn link_names(&self) -> Vec<String> {
+        self.topology().links().map(|(_, link)| link.name.clone()).collect()
+    }
+
     /// The configuration as of the last reload.
     pub fn config(&self) -> Arc<Config> {
         self.current.read().config.clone()
@@ -71,11 +77,6 @@ impl Control {
 
     pub fn current(&self) -> RunningConfig {
         self.current.read().clone()
-    }
-
-    /// The caller has to hold the change lock.
-    pub(super) fn set_current(&self, current: RunningConfig) {
-        *self.current.write() = current;
     }
 
     pub fn journal(&self) -> Result<&JournalHandle> {
@@ -129,7 +130,7 @@ impl Control {
 
     /// Reloads. Returns the links that moved to another worker, and so lost their sessions.
     pub fn reconfigure(&self, config: Config, _lock: &MutexGuard<'_, ()>) -> Result<Vec<String>, Error> {
-        let next = self.current().after_reload(config.into(), &self.network.lock())?;
+        let next = self.current().after_reload(config.into())?;
         // Old and new peers are both admitted meanwhile, since a removed peer must be heard until its session closes.
         let widened = self.network.lock().also_allow(&next.config);
         let moved = widened.map_err(Error::from).and_then(|()| self.roll_out(next));
@@ -139,7 +140,7 @@ impl Control {
 
     /// Returns what [`Control::reconfigure`] would, and changes nothing.
     pub fn dry_run(&self, current: &RunningConfig, config: &Config) -> Result<Vec<String>, Error> {
-        let next = current.after_reload(config.clone().into(), &self.network.lock())?.topology;
+        let next = current.after_reload(config.clone().into())?.topology;
         Ok(moving_links(&Reconfiguration::new(current.topology.clone(), next.clone()), &next))
     }
 
@@ -148,8 +149,8 @@ impl Control {
         self.health.reconfigure(config);
         let allowed = self.network.lock().allow_only(config)?;
         self.workers().try_for_each(|worker| {
-            let (listeners, allowed) =
-                (self.network.lock().listeners_of(worker.index(), config), allowed.clone());
+            let listeners = self.network.lock().listeners_of(worker.index(), config);
+            let allowed = allowed.clone();
             self.ask(worker, move |_, io| {
                 io.set_listeners(listeners);
                 io.backends.iter_mut().for_each(|backend| backend.set_allowed(&allowed));
@@ -169,7 +170,7 @@ impl Control {
             // There is nothing to record, but the record that undoes a failed command may not have committed yet.
             self.commit(Reconfiguration::RECORDER, |_| ()).map_err(|_| self.explain_delay(Step::Commit))?;
         }
-        let next = current.successor(&[(link, state)], &self.network.lock())?;
+        let next = current.successor(&[(link, state)])?;
         Ok((state, self.roll_out(next)?))
     }
 
@@ -193,7 +194,7 @@ impl Control {
                 Progress::AwaitingReplies(deadline) => _ = rollout.await_replies(deadline - clock.now()),
                 Progress::PausedUntil(time) => std::thread::sleep(time - clock.now()),
                 // The event log has to know the new links before the workers resume, and report on them.
-                Progress::Finished(Step::Install) => self.set_current(next.clone()),
+                Progress::Finished(Step::Install) => *self.current.write() = next.clone(),
                 Progress::Finished(_) => {}
                 Progress::Done => return Ok(moving_links(&change, &next.topology)),
                 Progress::CalledOff(step) => return Err(self.explain_delay(step)),

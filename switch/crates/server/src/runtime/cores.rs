@@ -31,7 +31,8 @@ pub fn choose(config: &Config, uplinks: &[Uplink]) -> Result<Vec<usize>> {
         };
         let devices = uplinks.iter().flat_map(|uplink| &uplink.devices);
         let near: Vec<usize> = devices.filter_map(Device::numa_node).flat_map(|node| node.cores).collect();
-        return Ok(by_default(allowed, &near, config.journal.core, uplinks.iter().filter_map(queues).max()));
+        let queues = uplinks.iter().filter_map(queues).max().unwrap_or(KERNEL_WORKERS);
+        return Ok(by_default(allowed, &near, config.journal.core, queues));
     };
     check_allowed("`cores`", cores, &allowed)?;
     let (count, most) = (cores.len(), limits::WORKERS);
@@ -41,21 +42,15 @@ pub fn choose(config: &Config, uplinks: &[Uplink]) -> Result<Vec<usize>> {
 
 /// Chooses one core for each of `queues`, but at most half of the cores `near` the NICs (or of all, if none is near).
 /// It prefers the last cores, since interrupts and daemons favour the first, and avoids the journal's core if it can.
-fn by_default(
-    mut cores: Vec<usize>,
-    near: &[usize],
-    journal: Option<usize>,
-    queues: Option<usize>,
-) -> Vec<usize> {
+fn by_default(mut cores: Vec<usize>, near: &[usize], journal: Option<usize>, queues: usize) -> Vec<usize> {
     if cores.iter().any(|core| near.contains(core)) {
         cores.retain(|core| near.contains(core));
     }
-    let count = queues.unwrap_or(KERNEL_WORKERS).min(cores.len() / 2).clamp(1, limits::WORKERS);
+    let count = queues.min(cores.len() / 2).clamp(1, limits::WORKERS);
     cores.sort_by_key(|&core| Some(core) != journal);
     cores.split_off(cores.len() - count)
 }
 
-/// Keeps the calling thread on `core`.
 pub fn pin(core: usize) {
     if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
         tracing::warn!(core, "cannot pin a thread to its CPU");
@@ -82,9 +77,9 @@ mod tests {
     #[test]
     fn default_cores_are_near_the_nic_and_off_the_journal() {
         let (all, first_node) = (|| (0..16).collect(), [0, 1, 2, 3, 4, 5, 6, 7]);
-        assert_eq!(by_default(all(), &[], None, Some(2)), [14, 15]);
-        assert_eq!(by_default(all(), &first_node, None, Some(64)), [4, 5, 6, 7]);
-        assert_eq!(by_default(all(), &first_node, Some(7), Some(2)), [5, 6]);
-        assert_eq!(by_default(vec![9], &first_node, Some(9), Some(2)), [9]);
+        assert_eq!(by_default(all(), &[], None, 2), [14, 15]);
+        assert_eq!(by_default(all(), &first_node, None, 64), [4, 5, 6, 7]);
+        assert_eq!(by_default(all(), &first_node, Some(7), 2), [5, 6]);
+        assert_eq!(by_default(vec![9], &first_node, Some(9), 2), [9]);
     }
 }

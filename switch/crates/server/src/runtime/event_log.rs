@@ -15,9 +15,10 @@ use matip_record::LinkId;
 use tracing::{info, warn};
 
 use super::control::Control;
-use super::worker::WorkerChannels;
 
 const PERIOD: Duration = Duration::from_secs(1);
+const NOT_ALLOWED: &str = "no link allows this source";
+const TOO_MANY: &str = "too many new connections from this source";
 
 pub struct EventLog {
     /// When the current period began, and how many lines of each kind it has had.
@@ -32,8 +33,8 @@ impl EventLog {
     }
 
     /// Logs the events that the workers have sent, and the sources that the XDP programs have dropped.
-    pub fn write_waiting(&mut self, channels: &WorkerChannels, control: &Control) {
-        self.omitted += channels.events_missed.swap(0, Relaxed);
+    pub fn write_waiting(&mut self, control: &Control) {
+        self.omitted += control.channels.events_missed.swap(0, Relaxed);
         if self.since.elapsed() >= PERIOD {
             if self.omitted > 0 {
                 warn!(events = self.omitted, "too many events to log; the counters have them all");
@@ -41,26 +42,29 @@ impl EventLog {
             (self.since, self.omitted) = (Instant::now(), 0);
             self.written.clear();
         }
-        for event in std::iter::from_fn(|| channels.events.receive()).take(limits::UNLOGGED_EVENTS) {
+        for event in std::iter::from_fn(|| control.channels.events.receive()).take(limits::UNLOGGED_EVENTS) {
             self.write(event, &control.topology());
         }
-        // The XDP programs have already limited the rate of these samples.
+        // The XDP programs limit the rate of these. They have kinds of their own, since their source may be forged.
         for interface in &mut control.network.lock().interfaces {
             for sample in interface.attachment.program.sample_drops() {
-                Rejection::of_drop(sample).log();
+                log_rejection(match sample {
+                    DroppedSource::Denied(peer) => ("xdp_denied", peer, &NOT_ALLOWED),
+                    DroppedSource::Limited(peer) => ("xdp_limited", peer, &TOO_MANY),
+                });
             }
         }
     }
 
     fn write(&mut self, event: Event, topology: &Topology) {
-        let rejection = Rejection::of(&event);
-        let kind = rejection.as_ref().map(|rejection| rejection.kind);
+        let rejection = rejection(&event);
+        let kind = rejection.map(|(kind, ..)| kind);
         let written = self.written.entry((discriminant(&event), kind)).or_default();
         if *written == limits::LOG_LINES_PER_SECOND {
             return self.omitted += 1;
         }
         *written += 1;
-        rejection.iter().for_each(Rejection::log);
+        rejection.into_iter().for_each(log_rejection);
         let name = |link: LinkId| topology.link(link).name.as_str();
         match event {
             Event::Denied { .. } | Event::Flooded { .. } | Event::Refused { .. } => {}
@@ -98,52 +102,32 @@ impl EventLog {
     }
 }
 
-/// A rejected peer. These are logged in one fixed format for intrusion detectors, which docs/security.md promises.
-struct Rejection<'a> {
-    kind: &'static str,
-    peer: SocketAddr,
-    /// The reason never holds a peer's bytes, so that no peer can forge a log line.
-    reason: &'a dyn Display,
+/// The kind, the peer and the reason. The reason never holds a peer's bytes, so that no peer can forge a log line.
+type Rejection<'a> = (&'static str, SocketAddr, &'a dyn Display);
+
+fn rejection(event: &Event) -> Option<Rejection<'_>> {
+    use EndCause::{CrowdedOut, DataBeforeOpen, NoOpen, Tls, WrongLength, WrongVersion};
+    match event {
+        Event::Denied { peer } => Some(("denied", *peer, &NOT_ALLOWED)),
+        Event::Flooded { peer, excess } => Some(("flood", *peer, excess)),
+        Event::Refused { peer, refusal } => Some(("refused", *peer, refusal)),
+        Event::Dropped { peer, cause } | Event::Ended { peer, cause, .. } => match cause {
+            WrongVersion | WrongLength | DataBeforeOpen => Some(("not_matip", *peer, cause)),
+            NoOpen | CrowdedOut => Some(("no_open", *peer, cause)),
+            Tls(_) => Some(("tls", *peer, cause)),
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
-impl Rejection<'_> {
-    fn of(event: &Event) -> Option<Rejection<'_>> {
-        let (kind, &peer, reason): (_, _, &dyn Display) = match event {
-            Event::Denied { peer } => ("denied", peer, &"no link allows this source"),
-            Event::Flooded { peer, excess } => ("flood", peer, excess),
-            Event::Refused { peer, refusal } => ("refused", peer, refusal),
-            Event::Dropped { peer, cause } | Event::Ended { peer, cause, .. } => match cause {
-                EndCause::WrongVersion | EndCause::WrongLength | EndCause::DataBeforeOpen => {
-                    ("not_matip", peer, cause)
-                }
-                EndCause::NoOpen | EndCause::CrowdedOut => ("no_open", peer, cause),
-                EndCause::Tls(_) => ("tls", peer, cause),
-                _ => return None,
-            },
-            _ => return None,
-        };
-        Some(Rejection { kind, peer, reason })
-    }
-
-    /// The XDP program's drops have kinds of their own, since no handshake has shown that their source is real.
-    fn of_drop(sample: DroppedSource) -> Rejection<'static> {
-        let (kind, peer, reason): (_, _, &dyn Display) = match sample {
-            DroppedSource::Denied(peer) => ("xdp_denied", peer, &"no link allows this source"),
-            DroppedSource::Limited(peer) => {
-                ("xdp_limited", peer, &"too many new connections from this source")
-            }
-        };
-        Rejection { kind, peer, reason }
-    }
-
-    fn log(&self) {
-        let Rejection { kind, peer, reason } = self;
-        warn!(%kind, source = %peer.ip(), port = peer.port(), reason = reason.to_string(), "rejected");
-    }
+/// Logs a rejected peer in the one format that docs/security.md promises to intrusion detectors.
+fn log_rejection((kind, peer, reason): Rejection) {
+    warn!(%kind, source = %peer.ip(), port = peer.port(), reason = reason.to_string(), "rejected");
 }
 
 fn is_orderly(cause: &EndCause) -> bool {
-    use EndCause::*;
+    use EndCause::{Closed, HungUp, Operator, Reconfigured, Reopened, Shutdown};
     matches!(cause, Closed(0) | Reopened | HungUp | Shutdown | Reconfigured | Operator)
 }
 

@@ -14,6 +14,9 @@ use super::trace::Direction::{self, In, Out};
 use super::trace::PacketKind::{self, Finish, Reset, Segment};
 use super::trace::{Tap, TracedConnection};
 
+/// The TLS state of a new connection, or why it could not be made. It is `None` for a connection without TLS.
+type NewTls = Option<Result<rustls::Connection, TlsError>>;
+
 /// The backend and the address that a dial through one listener uses.
 #[derive(Clone, Copy, Default)]
 pub struct DialSource {
@@ -46,7 +49,6 @@ pub struct IoDriver {
     scratch: Vec<ConnectionId>,
     /// The bytes that the current read has decrypted.
     plain: Vec<u8>,
-    /// One tap for each trace that is under way.
     pub taps: Vec<Tap>,
 }
 
@@ -75,7 +77,15 @@ impl Binding {
     fn write(&mut self, backend: &mut dyn Backend, bytes: &[u8]) -> Result<usize, ErrorKind> {
         match &mut self.tls {
             None => backend.write(self.stream, bytes),
-            Some(tls) => tls.write(backend, self.stream, bytes),
+            Some(tls) => tls.write(backend, bytes),
+        }
+    }
+
+    /// Copies what has passed on the connection to the taps. Without a trace, this costs one comparison.
+    #[inline(always)]
+    fn trace(&self, taps: &mut [Tap], engine: &Engine, direction: Direction, kind: PacketKind, bytes: &[u8]) {
+        for tap in taps {
+            self.traced.iter().for_each(|traced| tap.copy(engine, traced, direction, kind, bytes));
         }
     }
 }
@@ -175,7 +185,7 @@ impl IoDriver {
                 {
                     let backend = &mut *self.backends[backend];
                     if let Some(tls) = &mut binding.tls
-                        && let Err(kind) = tls.flush(backend, stream)
+                        && let Err(kind) = tls.flush(backend)
                     {
                         write_failed(id, binding, kind, engine);
                     }
@@ -188,20 +198,12 @@ impl IoDriver {
         }
     }
 
-    /// Binds a new connection to its stream, and starts TLS on it unless `tls` is `None`.
-    fn bind(
-        &mut self,
-        id: ConnectionId,
-        backend: usize,
-        stream: StreamId,
-        tls: Option<Result<rustls::Connection, TlsError>>,
-        engine: &mut Engine,
-    ) {
+    fn bind(&mut self, id: ConnectionId, backend: usize, stream: StreamId, tls: NewTls, engine: &mut Engine) {
         if self.backends[backend].carries_datagrams() {
             engine.use_datagrams(id, getrandom::u32().unwrap_or_else(|_| fastrand::u32(..)));
         }
         let tls = tls.and_then(|tls| tls.map_err(|error| engine.end_of_input(id, EndCause::Tls(error))).ok());
-        let (tls, traced) = (tls.map(TlsStream::new), None);
+        let (tls, traced) = (tls.map(|tls| TlsStream::new(tls, stream)), None);
         let binding = Binding { backend, stream, readable: false, listed: false, full: false, tls, traced };
         *slot(&mut self.bindings, id.0) = Some(binding);
         *slot(&mut self.connections[backend], stream.0) = Some(id);
@@ -224,17 +226,17 @@ impl IoDriver {
         let read = match &mut binding.tls {
             None => backend.read(binding.stream, &mut |bytes| {
                 engine.receive(id, bytes);
-                trace(&mut self.taps, engine, &binding.traced, In, Segment, bytes);
+                binding.trace(&mut self.taps, engine, In, Segment, bytes);
             }),
             Some(tls) => {
-                let read = tls.read(&mut **backend, binding.stream, &mut self.plain);
+                let read = tls.read(&mut **backend, &mut self.plain);
                 if let Some(certificates) = tls.take_certificates() {
                     // A dialled peer always presents certificates, and our session open has been waiting for them.
                     binding.full = false;
                     engine.set_peer_certificates(id, certificates);
                 }
                 engine.receive(id, &self.plain);
-                trace(&mut self.taps, engine, &binding.traced, In, Segment, &self.plain);
+                binding.trace(&mut self.taps, engine, In, Segment, &self.plain);
                 self.plain.clear();
                 match read {
                     Ok(read) => read,
@@ -248,7 +250,7 @@ impl IoDriver {
             ReadStatus::Finished => (EndCause::HungUp, Finish),
             ReadStatus::Broken(kind) => (EndCause::Broken(kind), Reset),
         };
-        trace(&mut self.taps, engine, &binding.traced, In, kind, &[]);
+        binding.trace(&mut self.taps, engine, In, kind, &[]);
         engine.end_of_input(id, cause);
     }
 
@@ -298,7 +300,7 @@ impl IoDriver {
             match binding.write(backend, output) {
                 Ok(count) => {
                     binding.full = count < output.len();
-                    trace(&mut self.taps, engine, &binding.traced, Out, Segment, &output[..count]);
+                    binding.trace(&mut self.taps, engine, Out, Segment, &output[..count]);
                     engine.wrote(id, count);
                 }
                 Err(kind) => write_failed(id, binding, kind, engine),
@@ -308,13 +310,13 @@ impl IoDriver {
         if let Some(hang_up) = connection.hang_up() {
             if hang_up == HangUp::Orderly
                 && let Some(tls) = &mut binding.tls
-                && !tls.close(backend, binding.stream)
+                && !tls.close(backend)
             {
                 // The next progress signal, or the engine's deadline, retries the close.
                 return binding.full = true;
             }
             let kind = if hang_up == HangUp::Reset { Reset } else { Finish };
-            trace(&mut self.taps, engine, &binding.traced, Out, kind, &[]);
+            binding.trace(&mut self.taps, engine, Out, kind, &[]);
             backend.close(binding.stream, hang_up == HangUp::Reset);
             self.connections[binding.backend][binding.stream.0] = None;
             self.bindings[id.0] = None;
@@ -338,21 +340,6 @@ impl IoDriver {
     pub fn due(&self) -> Time {
         let backends = self.backends.iter().map(|backend| backend.due());
         backends.chain((!self.unread.is_empty()).then_some(Time(0))).min().unwrap_or(Time::NEVER)
-    }
-}
-
-/// Copies what has passed on a connection to the taps. Without a trace, this costs one comparison.
-#[inline(always)]
-fn trace(
-    taps: &mut [Tap],
-    engine: &Engine,
-    traced: &Option<Box<TracedConnection>>,
-    direction: Direction,
-    kind: PacketKind,
-    bytes: &[u8],
-) {
-    for tap in taps {
-        traced.iter().for_each(|traced| tap.copy(engine, traced, direction, kind, bytes));
     }
 }
 

@@ -67,7 +67,7 @@ impl Layout {
         let listener = |(listener, bound): (&Listener, &BoundListener)| report::Listener {
             name: listener.name.clone(),
             address: bound.address,
-            transport: if listener.transport == Transport::Udp { "udp" } else { "tcp" }.into(),
+            transport: if bound.transport == Transport::Udp { "udp" } else { "tcp" }.into(),
             backend: if bound.interface.is_some() { "xdp" } else { "kernel" }.into(),
             mode: bound.interface.map(|index| network.interfaces[index].attachment.mode()),
         };
@@ -101,25 +101,21 @@ impl Layout {
             std::thread::sleep(REDIRECT_TIME);
             snapshots = take()?;
         }
-        let snapshots = &snapshots[..];
-        let worker =
-            |(&core, snapshot): (_, &Snapshot)| report::Worker { core, counters: snapshot.counters.clone() };
-        let workers: Vec<_> = self.cores.iter().zip(snapshots).map(worker).collect();
+        let workers = self.cores.iter().zip(&snapshots);
         Ok(SwitchReport {
-            udp: sum(self.udp.iter().flat_map(|backends| counters_of(backends, snapshots))),
-            counters: sum(workers.iter().map(|worker| &worker.counters)),
-            workers,
+            udp: sum(self.udp.iter().flat_map(|backends| counters_of(backends, &snapshots))),
+            counters: sum(snapshots.iter().map(|snapshot| &snapshot.counters)),
+            workers: workers
+                .map(|(&core, it)| report::Worker { core, counters: it.counters.clone() })
+                .collect(),
             listeners: self.listeners.clone(),
-            interfaces: interfaces.map(|(it, verdicts)| it.report(verdicts, snapshots)).collect(),
+            interfaces: interfaces.map(|(it, verdicts)| it.report(verdicts, &snapshots)).collect(),
         })
     }
 }
 
-fn counters_of<'a>(
-    backends: &'a BackendIndexes,
-    snapshots: &'a [Snapshot],
-) -> impl Iterator<Item = &'a Counts> {
-    backends.iter().zip(snapshots).filter_map(|(index, of)| Some(&of.backends[(*index)?]))
+fn counters_of<'a>(backends: &'a BackendIndexes, all: &'a [Snapshot]) -> impl Iterator<Item = &'a Counts> {
+    backends.iter().zip(all).filter_map(|(index, of)| Some(&of.backends[(*index)?]))
 }
 
 fn sum<'a>(parts: impl Iterator<Item = &'a Counts>) -> Counts {

@@ -11,20 +11,17 @@ pub mod network;
 pub mod privileges;
 pub mod queue_admin;
 pub mod reconfiguration;
-
 pub mod report;
 pub mod rollout;
 mod storage;
 mod tls_stream;
 pub mod trace;
-
 pub mod uplinks;
 pub mod worker;
 mod worker_pool;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -34,7 +31,6 @@ use matip_common::mailbox::Waker;
 use matip_config::{Config, Durability};
 use matip_journal::MemoryLog;
 use matip_journal::service::JournalService;
-use matip_net::floating::FloatingAddress;
 use matip_record::log::{Log, StoredState};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::{info, warn};
@@ -45,7 +41,6 @@ use self::layout::Snapshot;
 use self::network::Network;
 use self::privileges::Privileges;
 use self::reconfiguration::RunningConfig;
-
 use self::report::SwitchReport;
 use self::worker::WorkerChannels;
 use self::worker_pool::{WorkerPool, WorkerState};
@@ -54,9 +49,9 @@ use self::worker_pool::{WorkerPool, WorkerState};
 const JOURNAL_CHECK: Duration = Duration::from_millis(250);
 
 pub struct Switch {
-    channels: Arc<WorkerChannels>,
     pub control: Arc<Control>,
-    waker: Arc<Waker>,
+    /// Wakes the thread that calls [`Switch::watch`].
+    pub(crate) waker: Arc<Waker>,
     event_log: EventLog,
     journal: Option<JournalService>,
     workers: WorkerPool,
@@ -109,27 +104,14 @@ impl Switch {
         let waker = Waker::new()?;
         let channels = Arc::new(WorkerChannels::new(wakers, waker.clone()));
         let states = drivers.into_iter().map(|io| WorkerState { io, counters: Default::default() }).collect();
-        let workers = WorkerPool::spawn(states, &cores, (&current.topology, stored), logs, &channels)?;
         let handle = journal.as_ref().map(JournalService::handle);
-        let control = Control::new(channels.clone(), handle, current, network, &cores, health);
+        let control = Control::new(channels, handle, current, network, &cores, health);
+        let workers = WorkerPool::spawn(&control, states, stored, logs)?;
         for listener in &control.layout.listeners {
             info!(address = %listener.address, backend = listener.backend, transport = listener.transport, mode = listener.mode, "listening");
         }
         info!(?cores, links = config.links.len(), routes = config.routes.len(), "ready");
-        Ok(Switch { control: control.into(), channels, event_log: EventLog::new(), journal, workers, waker })
-    }
-
-    /// The waker of the thread that calls [`Switch::watch`].
-    pub fn waker(&self) -> &Arc<Waker> {
-        &self.waker
-    }
-
-    pub fn worker_wakers(&self) -> &[Arc<Waker>] {
-        &self.channels.wakers
-    }
-
-    pub fn take_floating(&self) -> Option<FloatingAddress> {
-        self.control.network.lock().floating.take()
+        Ok(Switch { control: control.into(), event_log: EventLog::new(), journal, workers, waker })
     }
 
     /// Drops every connection, and starts a new generation of workers from `stored`. Before they start,
@@ -143,23 +125,24 @@ impl Switch {
         // Standby workers never wait for a log, so a reload that is under way on them is allowed to finish.
         let control = self.control.clone();
         let lock = control.current().standby.then(|| control.lock_changes());
-        let states = self.workers.dismiss(&self.channels)?;
+        let states = self.workers.dismiss(&control)?;
         // Events name links by number, and the numbers may be about to change.
-        self.event_log.write_waiting(&self.channels, &self.control);
+        self.event_log.write_waiting(&self.control);
         let _lock = lock.unwrap_or_else(|| control.seize_change_lock());
-        let (config, cores) = (self.control.config(), self.control.cores());
+        let config = control.config();
         register_links(stored.register_links(config.link_names()));
-        let current = RunningConfig::new(config, &stored, &self.control.network.lock())?;
-        self.control.set_current(current.clone());
-        self.workers = WorkerPool::spawn(states, cores, (&current.topology, stored), logs, &self.channels)?;
+        let current = RunningConfig::new(config, &stored, &control.network.lock())?;
+        *control.current.write() = current;
+        self.workers = WorkerPool::spawn(&control, states, stored, logs)?;
         Ok(())
     }
 
     /// Sleeps until `interruption` is readable, the caller `has_work` or a short timeout passes, and then logs the
     /// workers' events. Fails if the journal has failed.
     pub fn watch(&mut self, interruption: BorrowedFd<'_>, has_work: impl FnOnce() -> bool) -> Result<()> {
-        self.waker.sleep([interruption], JOURNAL_CHECK, || !self.channels.events.is_empty() || has_work());
-        self.event_log.write_waiting(&self.channels, &self.control);
+        let events = &self.control.channels.events;
+        self.waker.sleep([interruption], JOURNAL_CHECK, || !events.is_empty() || has_work());
+        self.event_log.write_waiting(&self.control);
         self.check_journal()
     }
 
@@ -174,7 +157,7 @@ impl Switch {
         let waiting = Arc::new(());
         for worker in self.control.workers() {
             let waiting = Arc::downgrade(&waiting);
-            self.channels.send(worker, move |engine, _| {
+            self.control.channels.send(worker, move |engine, _| {
                 if waiting.strong_count() > 0 {
                     engine.shut_down();
                 }
@@ -184,7 +167,7 @@ impl Switch {
         while !self.workers.has_finished() && !gives_up() && start.elapsed() < limits::SHUTDOWN {
             self.check_journal()?;
             self.waker.sleep([], Duration::from_millis(5), || false);
-            self.event_log.write_waiting(&self.channels, &self.control);
+            self.event_log.write_waiting(&self.control);
         }
         Ok(self.workers.has_finished())
     }
@@ -195,8 +178,8 @@ impl Switch {
             self.control.current().standby || self.wind_down(|| false)?,
             "the journal could not record the last deliveries in time; they will be repeated, marked"
         );
-        let states = self.workers.dismiss(&self.channels)?;
-        self.event_log.write_waiting(&self.channels, &self.control);
+        let states = self.workers.dismiss(&self.control)?;
+        self.event_log.write_waiting(&self.control);
         self.journal.take().map_or(Ok(()), JournalService::close)?;
         let last = |state: &WorkerState| Snapshot::take(&state.counters, &state.io);
         self.control.layout.report(|| Ok(states.iter().map(last).collect()))

@@ -41,6 +41,7 @@ pub struct BoundListener {
     pub address: SocketAddr,
     /// The index of the listener's XDP interface, unless it is on kernel sockets.
     pub interface: Option<usize>,
+    pub transport: Transport,
     backends: BackendIndexes,
 }
 
@@ -62,17 +63,16 @@ impl Network {
         let (workers, mut listeners) = (wakers.len(), Vec::new());
         let mut sockets: Vec<Vec<TcpListener>> = wakers.iter().map(|_| Vec::new()).collect();
         for listener in &config.listeners {
-            let mut address = listener.address;
-            let interface = listener
-                .interface()
-                .and_then(|name| uplinks.iter().position(|it| it.tags_of(name).is_some()));
-            if interface.is_none() && listener.transport == Transport::Tcp {
+            let Listener { mut address, transport, .. } = *listener;
+            let position = |name| uplinks.iter().position(|uplink| uplink.tags_of(name).is_some());
+            let interface = listener.interface().and_then(position);
+            if interface.is_none() && transport == Transport::Tcp {
                 let bound = kernel::listen(address, config.floats(address.ip()), workers)
                     .map_err(|error| explain_listen(address, &error))?;
                 address = bound[0].local_addr()?;
                 sockets.iter_mut().zip(bound).for_each(|(own, socket)| own.push(socket));
             }
-            listeners.push(BoundListener { address, interface, backends: vec![Some(0); workers] });
+            listeners.push(BoundListener { address, interface, transport, backends: vec![Some(0); workers] });
         }
         let kernel = |sockets| Ok(vec![Box::new(KernelBackend::new(sockets)?) as Box<dyn Backend>]);
         let mut backends = sockets.into_iter().map(kernel).collect::<Result<Vec<_>>>()?;
@@ -111,31 +111,26 @@ impl Network {
         let served: Vec<_> = workers.iter().map(|&it| (wakers[it].clone(), assigned[it].clone())).collect();
         let mut stacks = attachment.stacks(&served, uplinks::sources(config, &attachment.uplink))?;
         let (handoff, index) = (stacks[0].handoff().clone(), Some(self.interfaces.len()));
-        let has_udp = self.select(config, index, Transport::Udp).next().is_some();
+        let has_udp = self.select(index, Transport::Udp).next().is_some();
         let udp_queues = if has_udp { UdpQueue::attach(&mut stacks, &served) } else { Vec::new() };
         let mut indexes = vec![None; self.workers];
         for (&worker, stack) in workers.iter().zip(stacks) {
             indexes[worker] = Some(backends[worker].len());
             backends[worker].push(Box::new(stack));
         }
-        self.select(config, index, Transport::Tcp)
-            .for_each(|listener| listener.backends.clone_from(&indexes));
+        self.select(index, Transport::Tcp).for_each(|listener| listener.backends.clone_from(&indexes));
         // The UDP backends come after the stacks, so that a turn's frames are flushed before any send on a socket.
         let udp_workers = workers.into_iter().zip(udp_queues.into_iter().map(Some)).collect();
         self.open_udp(config, index, udp_workers, backends)?;
         let mut queues = Vec::new();
         for (own_queues, &core) in assigned.iter().zip(cores) {
             for &NicQueue { device, number } in own_queues {
-                queues.push(Queue {
-                    device: attachment.uplink.devices[device].name.clone(),
-                    queue: number,
-                    core,
-                });
+                let device = attachment.uplink.devices[device].name.clone();
+                queues.push(Queue { device, queue: number, core });
             }
         }
-        self.interfaces
-            .push_mut(Interface { attachment, handoff, backends: indexes, queues })
-            .log_attachment()
+        let interface = Interface { attachment, handoff, backends: indexes, queues };
+        self.interfaces.push_mut(interface).log_attachment()
     }
 
     /// Opens an interface's UDP listeners on `workers`, each of which comes with its AF_XDP queue if it has one.
@@ -147,7 +142,7 @@ impl Network {
         backends: &mut [Vec<Box<dyn Backend>>],
     ) -> Result<()> {
         let mut sockets: Vec<Vec<DatagramSocket>> = workers.iter().map(|_| Vec::new()).collect();
-        for BoundListener { address, .. } in self.select(config, interface, Transport::Udp) {
+        for BoundListener { address, .. } in self.select(interface, Transport::Udp) {
             let bound = DatagramSocket::listen(*address, config.floats(address.ip()), workers.len())
                 .map_err(|error| explain_listen(*address, &error))?;
             *address = bound[0].address;
@@ -158,21 +153,14 @@ impl Network {
             indexes[worker] = Some(backends[worker].len());
             backends[worker].push(Box::new(UdpBackend::new(sockets, queue)?));
         }
-        self.select(config, interface, Transport::Udp).for_each(|it| it.backends.clone_from(&indexes));
+        self.select(interface, Transport::Udp).for_each(|it| it.backends.clone_from(&indexes));
         self.udp.push(indexes);
         Ok(())
     }
 
-    /// The listeners with this transport on an interface, or on kernel sockets if `interface` is `None`.
-    fn select(
-        &mut self,
-        config: &Config,
-        interface: Option<usize>,
-        transport: Transport,
-    ) -> impl Iterator<Item = &mut BoundListener> {
-        let all = self.listeners.iter_mut().zip(&config.listeners);
-        all.filter(move |(bound, it)| bound.interface == interface && it.transport == transport)
-            .map(|it| it.0)
+    /// The listeners with one transport `on` an interface, or on kernel sockets if that is `None`.
+    fn select(&mut self, on: Option<usize>, over: Transport) -> impl Iterator<Item = &mut BoundListener> {
+        self.listeners.iter_mut().filter(move |it| it.interface == on && it.transport == over)
     }
 
     /// Makes the XDP programs also admit the sources and dialled peers of `config`.
@@ -189,17 +177,15 @@ impl Network {
     }
 
     /// Returns a test of whether a worker can dial through a listener, for which it needs a queue of that interface.
-    pub fn can_dial(&self) -> impl Fn(WorkerId, usize) -> bool {
-        |worker, listener| self.listeners[listener].backends[worker.index()].is_some()
+    pub fn can_dial(&self) -> impl Fn(WorkerId, usize) -> bool + use<> {
+        let backends: Vec<_> = self.listeners.iter().map(|listener| listener.backends.clone()).collect();
+        move |worker, listener| backends[listener][worker.index()].is_some()
     }
 
     pub fn listeners_of(&self, worker: usize, config: &Config) -> Vec<WorkerListener> {
         let on_worker = |(bound, Listener { tls, .. }): (&BoundListener, &Listener)| {
-            Some(WorkerListener {
-                backend: bound.backends[worker]?,
-                address: bound.address,
-                tls: tls.clone(),
-            })
+            let backend = bound.backends[worker]?;
+            Some(WorkerListener { backend, address: bound.address, tls: tls.clone() })
         };
         self.listeners.iter().zip(&config.listeners).filter_map(on_worker).collect()
     }
@@ -217,17 +203,15 @@ pub fn explain_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Er
 
 impl Interface {
     fn log_attachment(&self) -> Result<()> {
-        let (uplink, controls) =
-            (&self.attachment.uplink, serde_json::to_string(&self.attachment.controls())?);
+        let uplink = &self.attachment.uplink;
+        let controls = serde_json::to_string(&self.attachment.controls())?;
         info!(interface = uplink.name(), %controls, queues = %serde_json::to_string(&self.queues)?, "attached");
         for device in &uplink.devices {
             let interface = device.name.as_str();
             let mut queues = self.queues.iter().filter(|queue| queue.device == interface);
             if queues.clone().count() < device.queues as usize {
-                warn!(
-                    interface,
-                    "segments that arrive on the other queues are dropped; `matip doctor` checks RSS"
-                );
+                let problem = "segments that arrive on the other queues are dropped";
+                warn!(interface, "{problem}; `matip doctor` checks RSS");
             }
             if let Some(node) = device.numa_node()
                 && let Some(far) = queues.find(|queue| !node.cores.contains(&queue.core))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use matip_config::Config;
 use matip_engine::Topology;
 use matip_record::log::StoredState;
-use matip_record::{AdminState, DeliveryMode, LinkId};
+use matip_record::{AdminState, DeliveryMode, LinkId, WorkerId};
 
 use super::network::Network;
 
@@ -23,7 +23,7 @@ pub enum Error {
     Failed(#[from] anyhow::Error),
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The configuration and the topology that the workers run on.
 #[derive(Clone)]
@@ -34,26 +34,25 @@ pub struct RunningConfig {
     pub(super) names: Vec<String>,
     /// Whether another node of a cluster does the work.
     pub standby: bool,
+    can_dial: Arc<dyn Fn(WorkerId, usize) -> bool + Send + Sync>,
 }
 
 impl RunningConfig {
     pub fn new(config: Arc<Config>, stored: &StoredState, network: &Network) -> Result<RunningConfig> {
-        let topology = Arc::new(Topology::new(&config, stored, network.workers, network.can_dial()));
-        check_owners(&topology, network)?;
-        Ok(RunningConfig { config, topology, names: stored.links.clone(), standby: stored.standby })
+        let (can_dial, names) = (Arc::new(network.can_dial()), stored.links.clone());
+        let topology = Topology::new(&config, stored, network.workers, &*can_dial).into();
+        RunningConfig { config, topology, names, standby: stored.standby, can_dial }.check_owners()
     }
 
     /// What the workers would run on after a reload of `config`. Fails if that change needs a restart or a release.
-    pub(super) fn after_reload(&self, config: Arc<Config>, network: &Network) -> Result<RunningConfig> {
+    pub(super) fn after_reload(&self, config: Arc<Config>) -> Result<RunningConfig> {
         if let keys @ [_, ..] = &self.config.restart_keys(&config)[..] {
             return Err(Error::Refused(format!("a change of `{}` needs a restart", keys.join("`, `"))));
         }
-        let configured: HashSet<&str> = config.links.iter().map(|link| link.name.as_str()).collect();
+        let configured: HashSet<&str> = config.link_names().collect();
         for (_, link) in self.topology.links() {
-            let Some(target) = link.admin_state.diverted_to().map(|id| self.topology.link(id)) else {
-                continue;
-            };
-            if target.config.is_some() && !configured.contains(target.name.as_str()) {
+            let target = link.admin_state.diverted_to().map(|id| self.topology.link(id));
+            if let Some(target) = target.filter(|it| it.config.is_some() && !configured.contains(&*it.name)) {
                 let (link, target) = (&link.name, &target.name);
                 return Err(Error::Refused(format!(
                     "link `{link}` is diverted to `{target}`; release it before `{target}` is removed"
@@ -63,35 +62,28 @@ impl RunningConfig {
         let known: HashSet<&String> = self.names.iter().collect();
         let added = config.links.iter().map(|link| &link.name).filter(|name| !known.contains(name));
         let names = self.names.iter().chain(added).cloned().collect();
-        RunningConfig { config, names, ..self.clone() }.successor(&[], network)
+        RunningConfig { config, names, ..self.clone() }.successor(&[])
     }
 
     /// Builds the next topology, in which the links in `states` have those admin states.
-    pub(super) fn successor(
-        self,
-        states: &[(LinkId, AdminState)],
-        network: &Network,
-    ) -> Result<RunningConfig> {
-        let topology =
-            Arc::new(self.topology.successor(&self.config, &self.names, states, network.can_dial()));
-        check_owners(&topology, network)?;
-        Ok(RunningConfig { topology, ..self })
+    pub(super) fn successor(self, states: &[(LinkId, AdminState)]) -> Result<RunningConfig> {
+        let topology = self.topology.successor(&self.config, &self.names, states, &*self.can_dial).into();
+        RunningConfig { topology, ..self }.check_owners()
     }
-}
 
-/// Checks that each link which dials through a listener has an owner that can do so.
-fn check_owners(topology: &Topology, network: &Network) -> Result<()> {
-    let can_dial = network.can_dial();
-    for (_, link) in topology.links() {
-        if link.config.as_ref().and_then(|config| config.via).is_some_and(|via| !can_dial(link.owner, via)) {
-            return Err(Error::Refused(format!(
-                "link `{}` shares a worker with the links that `alternate` or a diversion ties it to, and no worker \
-                 can dial for them all; give their interfaces a core in common",
-                link.name
-            )));
+    /// Checks that each link which dials through a listener has an owner that can do so.
+    fn check_owners(self) -> Result<RunningConfig> {
+        for (_, link) in self.topology.links() {
+            let (name, via) = (&link.name, link.config.as_ref().and_then(|config| config.via));
+            if via.is_some_and(|via| !(self.can_dial)(link.owner, via)) {
+                return Err(Error::Refused(format!(
+                    "link `{name}` shares a worker with the links that `alternate` or a diversion ties it to, and no \
+                     worker can dial for them all; give their interfaces a core in common"
+                )));
+            }
         }
+        Ok(self)
     }
-    Ok(())
 }
 
 /// An operator's command for a link.
@@ -121,29 +113,24 @@ impl LinkCommand<'_> {
 }
 
 pub fn find_link(topology: &Topology, name: &str) -> Result<LinkId> {
+    let names = || topology.links().map(|(_, link)| link.name.as_str());
     let found = topology.links().find(|(_, link)| link.name == name);
-    found.map(|(id, _)| id).ok_or_else(|| {
-        Error::NoSuchLink(LinkId::unknown(name, topology.links().map(|(_, link)| &*link.name)))
-    })
+    found.map(|(id, _)| id).ok_or_else(|| Error::NoSuchLink(LinkId::unknown(name, names())))
 }
 
 /// Diversions cannot be chained, so that an operator always sees whose sessions carry a link.
-fn check_diversion(topology: &Topology, link: LinkId, target: LinkId) -> std::result::Result<(), String> {
+fn check_diversion(topology: &Topology, link: LinkId, target: LinkId) -> Result<(), String> {
     let name = |link| &topology.link(link).name;
     let (from, to) = (name(link), name(target));
+    let mut diverted_here = topology.links().filter(|(_, it)| it.admin_state.diverted_to() == Some(link));
     if link == target {
         Err("a link cannot be diverted to itself".into())
     } else if topology.link(target).config.is_none() {
         Err(format!("link `{to}` is parked: it is no longer in the configuration"))
     } else if let Some(further) = topology.link(target).admin_state.diverted_to() {
         Err(format!("link `{to}` is itself diverted to `{}`; release it first", name(further)))
-    } else if let Some((_, diverted)) =
-        topology.links().find(|(_, other)| other.admin_state.diverted_to() == Some(link))
-    {
-        Err(format!(
-            "link `{}` is diverted to `{from}`; release it or divert it to `{to}` first",
-            diverted.name
-        ))
+    } else if let Some(other) = diverted_here.next().map(|(id, _)| name(id)) {
+        Err(format!("link `{other}` is diverted to `{from}`; release it or divert it to `{to}` first"))
     } else {
         Ok(())
     }

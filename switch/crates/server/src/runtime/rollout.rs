@@ -100,10 +100,10 @@ impl Rollout {
         self.replies = Some(replies);
     }
 
-    /// Collects the workers' replies, waiting at most `timeout` for each. Returns whether all are in.
-    pub fn await_replies(&mut self, timeout: Duration) -> bool {
+    /// Waits at most `timeout` for a reply, and collects all that have come. Returns whether no more will come.
+    pub fn await_replies(&mut self, mut timeout: Duration) -> bool {
         while let Some(replies) = &self.replies {
-            match replies.recv_timeout(timeout) {
+            match replies.recv_timeout(std::mem::take(&mut timeout)) {
                 Ok(finished) => self.behind.retain(|&worker| worker != finished),
                 Err(error) => return error == RecvTimeoutError::Disconnected,
             }
@@ -119,5 +119,32 @@ impl Rollout {
         (self.steps, self.behind, self.overdue) = ([Step::Resume].into(), Vec::new(), Some(step));
         self.deadline = now + limits::RECONFIGURATION_DEADLINE;
         Progress::PausedUntil(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use matip_common::mailbox::Waker;
+    use matip_config::Config;
+    use matip_engine::Topology;
+
+    use super::*;
+
+    /// Another wait for the second worker would take the rollout past its deadline.
+    #[test]
+    fn a_reply_does_not_start_the_timeout_again() {
+        let file = "[[listen]]\naddress = '127.0.0.1:351'\nbackend = 'kernel'\n\
+                    [[link]]\nname = 'A'\nbatap = true\nallow = ['127.0.0.1/32']";
+        let (config, waker) = (Config::parse(file, "test.toml").unwrap(), Waker::new().unwrap());
+        let channels = Arc::new(WorkerChannels::new(vec![waker.clone(); 2], waker));
+        let (stored, _) = matip_journal::MemoryLog::open(&config, &channels.wakers);
+        let topology = Arc::new(Topology::new(&config, &stored, 2, |_, _| true));
+        let mut rollout =
+            Rollout::new(channels, Reconfiguration::new(topology.clone(), topology), Time::NEVER);
+        let (reply, replies) = sync_channel(1);
+        (rollout.behind, rollout.replies) = (vec![WorkerId(0), WorkerId(1)], Some(replies));
+        reply.send(WorkerId(0)).unwrap();
+        assert!(!rollout.await_replies(Duration::from_hours(1)));
+        assert_eq!(rollout.behind, [WorkerId(1)]);
     }
 }

@@ -19,8 +19,7 @@ use super::cores;
 
 /// Starts the journal, and returns it with the stored state and a log for each worker.
 pub fn open(config: &Config, wakers: &[Arc<Waker>]) -> Result<(JournalService, StoredState, Vec<DiskLog>)> {
-    let core = config.journal.core;
-    let start = Instant::now();
+    let (core, start) = (config.journal.core, Instant::now());
     let disk = Arc::new(Directory::create(&config.data_dir)?);
     let salt = Salt::random()?;
     let (journal, stored) = matip_journal::open(disk.clone(), config, wakers.len(), salt, Timestamp::now())?;
@@ -31,21 +30,19 @@ pub fn open(config: &Config, wakers: &[Arc<Waker>]) -> Result<(JournalService, S
     info!(%directory, queued, intercepted, milliseconds, core, "journal recovered");
     warn_of_parked(config, &stored);
 
-    let (service, logs) =
-        JournalService::start(journal, disk, wakers, move || core.into_iter().for_each(cores::pin))?;
+    let pin = move || core.into_iter().for_each(cores::pin);
+    let (service, logs) = JournalService::start(journal, disk, wakers, pin)?;
     Ok((service, stored, logs))
 }
 
 fn warn_of_parked(config: &Config, stored: &StoredState) {
-    let configured: HashSet<&str> = config.links.iter().map(|link| link.name.as_str()).collect();
+    let configured: HashSet<&str> = config.link_names().collect();
     let mut parked = BTreeMap::<&str, u64>::new();
     for queue in stored.queues.iter().filter(|queue| queue.depth > 0) {
         *parked.entry(&stored.links[queue.queue.link.index()]).or_default() += queue.depth;
     }
     for (link, messages) in parked.into_iter().filter(|(link, _)| !configured.contains(link)) {
-        warn!(
-            link,
-            messages, "a link that is no longer configured has a backlog; it is kept until the link is back"
-        );
+        let problem = "a link that is no longer configured has a backlog";
+        warn!(link, messages, "{problem}; it is kept until the link is back");
     }
 }

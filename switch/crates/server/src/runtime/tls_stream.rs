@@ -13,6 +13,7 @@ const RECORD_BYTES: usize = 16 << 10;
 
 pub struct TlsStream {
     tls: Connection,
+    stream: StreamId,
     /// Encrypted bytes that the backend has not taken yet. No data record is added until this is empty.
     unsent: Vec<u8>,
     /// How many encrypted bytes the backend has taken.
@@ -30,9 +31,10 @@ pub struct TlsStream {
 }
 
 impl TlsStream {
-    pub fn new(tls: Connection) -> Box<TlsStream> {
+    pub fn new(tls: Connection, stream: StreamId) -> Box<TlsStream> {
         Box::new(TlsStream {
             tls,
+            stream,
             unsent: Vec::new(),
             sent: 0,
             records: VecDeque::new(),
@@ -46,17 +48,12 @@ impl TlsStream {
     }
 
     /// Appends what has arrived to `plain`. After an error, `plain` still has the bytes that came before it.
-    pub fn read(
-        &mut self,
-        backend: &mut dyn Backend,
-        stream: StreamId,
-        plain: &mut Vec<u8>,
-    ) -> Result<ReadStatus, TlsError> {
-        let mut outcome = Ok(());
-        let read =
-            backend.read(stream, &mut |bytes| outcome = outcome.and_then(|()| self.decrypt(bytes, plain)));
+    pub fn read(&mut self, backend: &mut dyn Backend, plain: &mut Vec<u8>) -> Result<ReadStatus, TlsError> {
+        let (stream, mut outcome) = (self.stream, Ok(()));
+        let mut decrypt = |bytes: &[u8]| outcome = outcome.and_then(|()| self.decrypt(bytes, plain));
+        let read = backend.read(stream, &mut decrypt);
         // If a handshake reply or an alert cannot be written, the stream is broken, and the next read reports that.
-        let _ = self.flush(backend, stream);
+        let _ = self.flush(backend);
         if self.unsent.len() > limits::TLS_HANDSHAKE_BYTES {
             outcome = outcome.and(Err(TlsError::HandshakeTooLong));
         }
@@ -90,25 +87,16 @@ impl TlsStream {
     }
 
     /// Returns how many bytes were taken: none during the handshake, and at most one record more than the backend took.
-    pub fn write(
-        &mut self,
-        backend: &mut dyn Backend,
-        stream: StreamId,
-        bytes: &[u8],
-    ) -> Result<usize, ErrorKind> {
+    pub fn write(&mut self, backend: &mut dyn Backend, bytes: &[u8]) -> Result<usize, ErrorKind> {
         if bytes.is_empty() {
-            return backend.write(stream, bytes);
+            return backend.write(self.stream, bytes);
         }
         let mut count = 0;
-        while self.flush(backend, stream)?
-            && count < bytes.len()
-            && !self.tls.is_handshaking()
-            && !self.failed
-        {
+        while self.flush(backend)? && count < bytes.len() && !self.tls.is_handshaking() && !self.failed {
             let record = &bytes[count..bytes.len().min(count + RECORD_BYTES)];
             // This fails once TLS 1.2's sequence numbers run out. rustls then has a close_notify ready to send.
             if let Err(error) = self.tls.writer().write_all(record) {
-                let _ = self.flush(backend, stream);
+                let _ = self.flush(backend);
                 return if count == 0 { Err(error.kind()) } else { Ok(count) };
             }
             self.collect();
@@ -116,7 +104,7 @@ impl TlsStream {
             self.taken += record.len() as u64;
             self.records.push_back((self.sent + self.unsent.len() as u64, self.taken));
             // The engine must learn of every byte that may have left, so a failure waits for the next call.
-            if self.flush(backend, stream) != Ok(true) {
+            if self.flush(backend) != Ok(true) {
                 break;
             }
         }
@@ -128,10 +116,10 @@ impl TlsStream {
     }
 
     /// Returns whether the backend has taken everything. If it has not, it signals progress later.
-    pub fn flush(&mut self, backend: &mut dyn Backend, stream: StreamId) -> Result<bool, ErrorKind> {
+    pub fn flush(&mut self, backend: &mut dyn Backend) -> Result<bool, ErrorKind> {
         self.collect();
         if !self.unsent.is_empty() {
-            let count = backend.write(stream, &self.unsent)?;
+            let count = backend.write(self.stream, &self.unsent)?;
             self.unsent.drain(..count);
             self.sent += count as u64;
         }
@@ -148,8 +136,8 @@ impl TlsStream {
     }
 
     /// Sends close_notify. Returns whether the stream may be closed now.
-    pub fn close(&mut self, backend: &mut dyn Backend, stream: StreamId) -> bool {
+    pub fn close(&mut self, backend: &mut dyn Backend) -> bool {
         self.tls.send_close_notify();
-        self.flush(backend, stream) != Ok(false)
+        self.flush(backend) != Ok(false)
     }
 }

@@ -5,15 +5,15 @@ use std::net::{SocketAddr, UdpSocket};
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use matip_common::text::shell_word;
-use matip_config::{self as config, Config, Floating, Listener, Transport, XdpMode};
+use matip_config::{Config, Floating, Interface, Listener, Transport, XdpMode};
 use matip_net::interfaces::{Interfaces, VlanTag};
-use matip_net::xdp::attachment::{Mode, NicQueue};
+use matip_net::xdp::attachment::{self, Mode, NicQueue, XdpOptions};
 use matip_net::xdp::device::Device;
 use matip_net::xdp::next_hop::LocalAddress;
 use matip_net::xdp::program::SteeringRules;
+use matip_net::xdp::rings::RingOptions;
 use matip_net::xdp::startup::SetupError;
 use matip_net::xdp::uplink::Uplink;
-use matip_net::xdp::{attachment, rings};
 
 /// The interfaces that `xdp` listeners name.
 pub fn interface_names(config: &Config) -> Vec<&str> {
@@ -39,11 +39,8 @@ pub fn find(config: &Config) -> Result<Vec<Uplink>> {
 }
 
 /// The listeners that are on the uplink, each with the VLAN tags of its interface.
-fn listeners_on<'a>(
-    all: &'a [Listener],
-    uplink: &'a Uplink,
-) -> impl Iterator<Item = (&'a Listener, &'a [VlanTag])> + Clone {
-    all.iter().filter_map(|listener| Some((listener, uplink.tags_of(listener.interface()?)?)))
+fn listeners_on<'a>(all: &'a [Listener], uplink: &'a Uplink) -> Vec<(&'a Listener, &'a [VlanTag])> {
+    all.iter().filter_map(|listener| Some((listener, uplink.tags_of(listener.interface()?)?))).collect()
 }
 
 /// Checks that frames for the listeners can reach the uplink, and can be told apart there.
@@ -56,7 +53,7 @@ pub fn check(
     let mut outer_tags = uplink.named.iter().filter_map(|(_, tags)| tags.first());
     outer_tags.try_for_each(|&outer| uplink.check_tag(outer))?;
     let listeners = listeners_on(all, uplink);
-    for (listener, tags) in listeners.clone() {
+    for &(listener, tags) in &listeners {
         let (address, name) = (listener.address.ip(), listener.interface().unwrap_or_default());
         let floats_on = floating.filter(|it| it.address.addr() == address).map(|it| it.interface.as_str());
         let floating_holder = floats_on.and_then(|name| interfaces.named(name));
@@ -69,15 +66,13 @@ pub fn check(
             );
             return Err(SetupError::new("address", cause));
         }
-        let above =
-            holders.filter_map(|holder| interfaces.tags_between(holder, &uplink.base)?.first().copied());
+        let above = holders.filter_map(|it| interfaces.tags_between(it, &uplink.base)?.first().copied());
         // A veth never strips VLAN tags, even if its features say that it does.
         let given = listener.vlan.map(VlanTag::customer).filter(|_| uplink.devices[0].driver != "veth");
         above.chain(given).try_for_each(|outer| uplink.check_tag(outer))?;
 
-        if let Some((other, _)) =
-            listeners.clone().find(|(other, its)| other.address == listener.address && *its != tags)
-        {
+        let mut same_address = listeners.iter().filter(|(other, _)| other.address == listener.address);
+        if let Some((other, _)) = same_address.find(|(_, other_tags)| *other_tags != tags) {
             let cause = format!(
                 "the listeners `{}` and `{}` are both {} on {}; give each the address of its VLAN",
                 listener.name, other.name, listener.address, uplink.base.name
@@ -89,11 +84,10 @@ pub fn check(
 }
 
 /// The `[[interface]]` table for an uplink. Its interfaces share their rings, so their tables have to agree.
-pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, SetupError> {
+pub fn settings(config: &Config, uplink: &Uplink) -> Result<Interface, SetupError> {
     let mut tables = config.interfaces.iter().filter(|table| uplink.tags_of(&table.name).is_some());
-    let Some(first) = tables.next() else { return Ok(config::Interface::default()) };
-    let agrees =
-        |other: &config::Interface| *other == config::Interface { name: other.name.clone(), ..first.clone() };
+    let Some(first) = tables.next() else { return Ok(Interface::default()) };
+    let agrees = |other: &Interface| *other == Interface { name: other.name.clone(), ..first.clone() };
     let Some(other) = tables.find(|other| !agrees(other)) else { return Ok(first.clone()) };
     let (first, other, base) = (&first.name, &other.name, &uplink.base.name);
     let cause =
@@ -101,15 +95,15 @@ pub fn settings(config: &Config, uplink: &Uplink) -> Result<config::Interface, S
     Err(SetupError::new("interface", cause))
 }
 
-pub fn options(settings: &config::Interface) -> attachment::XdpOptions {
-    let defaults = attachment::XdpOptions::default();
-    attachment::XdpOptions {
+pub fn options(settings: &Interface) -> XdpOptions {
+    let defaults = XdpOptions::default();
+    XdpOptions {
         mode: match settings.mode {
             XdpMode::Auto => Mode::Auto,
             XdpMode::Native => Mode::Native,
             XdpMode::Generic => Mode::Generic,
         },
-        rings: rings::RingOptions {
+        rings: RingOptions {
             zero_copy: settings.zero_copy,
             ring_size: settings.ring_size.unwrap_or(defaults.rings.ring_size),
             frame_size: settings.frame_size,
@@ -123,14 +117,10 @@ pub fn options(settings: &config::Interface) -> attachment::XdpOptions {
 }
 
 /// Assigns the NIC queues round-robin to the interface's cores, and returns the queues of each worker.
-pub fn assign_queues(
-    devices: &[Device],
-    settings: &config::Interface,
-    cores: &[usize],
-) -> Result<Vec<Vec<NicQueue>>> {
+pub fn assign_queues(nics: &[Device], settings: &Interface, cores: &[usize]) -> Result<Vec<Vec<NicQueue>>> {
     let chosen = settings.cores.as_deref().unwrap_or(cores);
     let mut assigned = vec![Vec::new(); cores.len()];
-    let by_core = attachment::assign_queues(devices, settings.queues.as_deref(), chosen.len())?;
+    let by_core = attachment::assign_queues(nics, settings.queues.as_deref(), chosen.len())?;
     for (queues, core) in by_core.into_iter().zip(chosen) {
         assigned[cores.iter().position(|own| own == core).expect("the configuration was checked")] = queues;
     }
@@ -142,7 +132,7 @@ pub fn sources(config: &Config, uplink: &Uplink) -> Vec<LocalAddress> {
         let interface = listener.interface()?.to_owned();
         Some(LocalAddress { address: listener.address.ip(), interface, vlan: listener.vlan })
     };
-    listeners_on(&config.listeners, uplink).filter_map(source).collect()
+    listeners_on(&config.listeners, uplink).into_iter().filter_map(source).collect()
 }
 
 pub fn allowed(config: &Config) -> Vec<IpNet> {
@@ -152,29 +142,23 @@ pub fn allowed(config: &Config) -> Vec<IpNet> {
 pub fn rules(config: &Config, uplink: &Uplink) -> SteeringRules {
     let listeners = listeners_on(&config.listeners, uplink);
     let listening = |transport| -> Vec<SocketAddr> {
-        let here = listeners.clone().filter(|(listener, _)| listener.transport == transport);
+        let here = listeners.iter().filter(|(listener, _)| listener.transport == transport);
         here.map(|(listener, _)| listener.address).collect()
     };
     let dialled = |transport| {
-        let mut dialled = Vec::new();
-        for link in &config.links {
-            if let Some(via) = link.via.map(|index| &config.listeners[index])
-                && via.transport == transport
-                && via.interface().is_some_and(|name| uplink.tags_of(name).is_some())
-            {
-                dialled.extend(link.dial.iter().map(|&peer| (via.address.ip(), peer)));
-            }
-        }
-        dialled
+        let links = config.links.iter().filter_map(|link| Some((link, &config.listeners[link.via?])));
+        let is_here = |via: &Listener| via.interface().is_some_and(|name| uplink.tags_of(name).is_some());
+        let here = links.filter(|(_, via)| via.transport == transport && is_here(via));
+        here.flat_map(|(link, via)| link.dial.iter().map(move |&peer| (via.address.ip(), peer))).collect()
     };
-    let vlans = |(listener, tags): (&Listener, &[VlanTag])| {
+    let vlans = |(listener, tags): &(&Listener, &[VlanTag])| {
         (listener.address, [0, 1].map(|depth| tags.get(depth).map_or(0, |tag| tag.id)))
     };
     SteeringRules {
         connections_per_second: Some(config.connections_per_second),
         listeners: listening(Transport::Tcp),
         udp_listeners: listening(Transport::Udp),
-        vlans: listeners.clone().map(vlans).collect(),
+        vlans: listeners.iter().map(vlans).collect(),
         udp_dialled: dialled(Transport::Udp),
         allowed: allowed(config),
         dialled: dialled(Transport::Tcp),

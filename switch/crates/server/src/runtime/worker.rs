@@ -26,7 +26,7 @@ type Command = Box<dyn FnOnce(&mut Engine, &mut IoDriver) + Send>;
 
 /// The queues between the workers, and to and from the threads that control them.
 pub struct WorkerChannels {
-    pub(super) wakers: Vec<Arc<Waker>>,
+    pub(crate) wakers: Vec<Arc<Waker>>,
     commands: Arc<[Mailbox<Command>]>,
     pub(super) events: Mailbox<Event>,
     /// How many events found their mailbox full.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
-use matip_engine::{Counters, Engine, Topology};
+use matip_engine::{Counters, Engine};
 use matip_record::WorkerId;
 use matip_record::log::{Log, StoredState};
 
+use super::control::Control;
 use super::cores;
 use super::io_driver::IoDriver;
-use super::worker::{Worker, WorkerChannels};
+use super::worker::Worker;
 
 /// What a worker passes on to its successor in the next generation.
 pub struct WorkerState {
@@ -24,17 +25,16 @@ pub struct WorkerPool(Vec<JoinHandle<WorkerState>>);
 impl WorkerPool {
     /// Each worker builds its engine once it is pinned, so that the memory is on its own NUMA node.
     pub fn spawn(
+        control: &Control,
         states: Vec<WorkerState>,
-        cores: &[usize],
-        (topology, stored): (&Arc<Topology>, StoredState),
+        stored: StoredState,
         logs: Vec<impl Log + Send + 'static>,
-        channels: &Arc<WorkerChannels>,
     ) -> Result<WorkerPool> {
         let stored = Arc::new(stored);
-        channels.begin_generation();
+        control.channels.begin_generation();
         let spawn = |(index, (WorkerState { io, counters }, log))| {
-            let (id, core) = (WorkerId(index as u8), cores[index]);
-            let (topology, stored, channels) = (topology.clone(), stored.clone(), channels.clone());
+            let (id, core) = (WorkerId(index as u8), control.cores()[index]);
+            let (topology, stored, channels) = (control.topology(), stored.clone(), control.channels.clone());
             let work = move || {
                 cores::pin(core);
                 let mut engine = Engine::new(id, topology, &stored, fastrand::u64(..));
@@ -54,8 +54,8 @@ impl WorkerPool {
     }
 
     /// Ends the workers at once. A worker that has not finished drops its connections and its uncommitted records.
-    pub fn dismiss(&mut self, channels: &WorkerChannels) -> Result<Vec<WorkerState>> {
-        channels.dismiss();
+    pub fn dismiss(&mut self, control: &Control) -> Result<Vec<WorkerState>> {
+        control.channels.dismiss();
         self.0.drain(..).map(|worker| worker.join().map_err(|_| anyhow!("a worker has panicked"))).collect()
     }
 }

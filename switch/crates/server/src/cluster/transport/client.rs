@@ -83,14 +83,12 @@ impl RpcClient {
     }
 }
 
-pub struct RaftClientFactory(pub Arc<NodeContext>);
-
-impl RaftNetworkFactory<Types> for RaftClientFactory {
+impl RaftNetworkFactory<Types> for Arc<NodeContext> {
     type Network = RaftClient;
 
     async fn new_client(&mut self, id: NodeId, member: &Member) -> RaftClient {
-        let client = RpcClient::new(&self.0, self.0.address_of(member));
-        RaftClient { id, name: member.name.clone(), client, cx: self.0.clone() }
+        let client = RpcClient::new(self, self.address_of(member));
+        RaftClient { id, name: member.name.clone(), client, cx: self.clone() }
     }
 }
 
@@ -120,8 +118,7 @@ impl RaftClient {
         Ok(response)
     }
 
-    /// Sends a snapshot in parts. The receiver collects them per connection, so a broken connection abandons the
-    /// snapshot.
+    /// Sends a snapshot in parts. The receiver collects them per connection, and drops them if that breaks.
     async fn send_snapshot(&self, vote: Vote, meta: SnapshotMeta) -> io::Result<RpcReply> {
         // Building a snapshot takes a while, so first check with an empty part that the node is there.
         self.call_within(RaftCall::SnapshotPart(Default::default()), PART_TIMEOUT).await?;
@@ -177,9 +174,8 @@ impl RaftNetworkV2<Types> for RaftClient {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        let RpcReply::Transferred(response) = self.call(RaftCall::Transfer(request)).await? else {
-            return Err(unexpected_reply().into());
-        };
+        let reply = self.call(RaftCall::Transfer(request)).await?;
+        let RpcReply::Transferred(response) = reply else { return Err(unexpected_reply().into()) };
         Ok(response)
     }
 

@@ -28,8 +28,8 @@ pub async fn with_timeout<T>(timeout: Duration, work: impl Future<Output = io::R
 
 fn configure(stream: TcpStream) -> io::Result<TcpStream> {
     let idle = Duration::from_secs(5);
-    SockRef::from(&stream)
-        .set_tcp_keepalive(&TcpKeepalive::new().with_time(idle).with_interval(idle).with_retries(3))?;
+    let keepalive = TcpKeepalive::new().with_time(idle).with_interval(idle).with_retries(3);
+    SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
     stream.set_nodelay(true).map(|()| stream)
 }
 
@@ -55,9 +55,8 @@ impl RpcConnection {
     }
 
     pub async fn accept(key: &ClusterKey, stream: TcpStream) -> io::Result<RpcConnection> {
-        let stream = with_timeout(HANDSHAKE_TIMEOUT, key.acceptor.accept(configure(stream)?))
-            .await
-            .map_err(explain)?;
+        let accept = key.acceptor.accept(configure(stream)?);
+        let stream = with_timeout(HANDSHAKE_TIMEOUT, accept).await.map_err(explain)?;
         Ok(RpcConnection { stream: stream.into(), buffer: Vec::new() })
     }
 

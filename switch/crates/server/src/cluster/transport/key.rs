@@ -24,6 +24,8 @@ use tracing::warn;
 pub(super) const PROTOCOLS: [&[u8]; 2] = [b"matip-cluster/2", b"matip-cluster/1"];
 /// This prefix turns a seed into a PKCS #8 key (RFC 8410, section 7).
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+const FILE_HEADER: &str =
+    "# The key of a matip cluster. Whoever has it can read and change all its messages.";
 const SEED_BYTES: usize = 32;
 const MAX_FILE_BYTES: u64 = 4096;
 
@@ -41,10 +43,7 @@ impl ClusterKey {
         let digits: String = seed.iter().map(|byte| format!("{byte:02x}")).collect();
         let write = || {
             let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-            writeln!(
-                file,
-                "# The key of a matip cluster. Whoever has it can read and change all its messages.\n{digits}"
-            )?;
+            writeln!(file, "{FILE_HEADER}\n{digits}")?;
             file.sync_all()
         };
         write().with_context(|| format!("cannot write a new key to {}", path.display()))
@@ -58,10 +57,8 @@ impl ClusterKey {
             let seed = parse(&text::read(path, MAX_FILE_BYTES)?);
             ClusterKey::from_seed(&seed.context("it does not hold 64 hexadecimal digits")?)
         };
-        let path = path.display();
-        read().with_context(|| {
-            format!("cannot read the key {path}, which `matip cluster keygen` makes for all nodes")
-        })
+        let advice = "which `matip cluster keygen` makes for all nodes";
+        read().with_context(|| format!("cannot read the key {}, {advice}", path.display()))
     }
 
     fn from_seed(seed: &[u8]) -> Result<ClusterKey> {
@@ -88,8 +85,7 @@ impl ClusterKey {
 
 fn parse(text: &str) -> Option<Vec<u8>> {
     let lines = text.split(['\r', '\n']).filter(|line| !line.trim_start().starts_with('#'));
-    let digits =
-        lines.flat_map(str::chars).filter(|digit| !digit.is_whitespace()).map(|digit| digit.to_digit(16));
+    let digits = lines.flat_map(str::chars).filter(|it| !it.is_whitespace()).map(|it| it.to_digit(16));
     let digits = digits.collect::<Option<Vec<_>>>().filter(|digits| digits.len() == 2 * SEED_BYTES)?;
     Some(digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
 }

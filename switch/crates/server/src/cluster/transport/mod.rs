@@ -1,5 +1,4 @@
-//! The transport between nodes: requests and replies over TLS, in which both ends prove that they hold the cluster's
-//! key.
+//! The transport between nodes: requests and replies over TLS, in which both ends prove that they hold the same key.
 
 mod client;
 mod connection;
@@ -7,7 +6,7 @@ mod key;
 mod protocol;
 mod server;
 
-pub use self::client::{RaftClientFactory, RpcClient};
+pub use self::client::RpcClient;
 pub use self::key::ClusterKey;
 pub use self::protocol::{AdminRequest, Greeting, NodeDetails, NodeInfo, RpcReply, RpcRequest};
 pub use self::server::serve;

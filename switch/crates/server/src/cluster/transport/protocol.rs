@@ -34,8 +34,7 @@ pub enum RpcRequest {
     Raft(NodeId, RaftCall),
     /// Asks how well partners could reach the node.
     Impairment,
-    /// Asks for the `process` in the node's greeting. Admission depends on this, so anybody with the key gets an
-    /// answer.
+    /// Asks for the `process` in the node's greeting. Admission needs this, so any caller with the key is answered.
     Process,
 }
 
@@ -49,21 +48,18 @@ pub enum RaftCall {
     SnapshotEnd { vote: Vote, meta: SnapshotMeta, next_id: u64 },
 }
 
+/// A caller that has sent a greeting gets `Described` in place of `Introduced`.
 #[derive(Serialize, Deserialize)]
 pub enum RpcReply {
     Done,
     Refused(String),
     Introduced(NodeInfo),
-    Appended {
-        response: AppendResponse,
-        has_room: bool,
-    },
+    Appended { response: AppendResponse, has_room: bool },
     Voted(VoteResponse<Types>),
     Transferred(TransferLeaderResponse<Types>),
     Installed(Vote),
     Impairment(Impairment),
     Process(u64),
-    /// Replaces `Introduced` if the caller has sent a greeting.
     Described(NodeInfo, NodeDetails),
 }
 
@@ -88,11 +84,8 @@ impl Ballot {
     pub fn into_request(self, own: Vote) -> VoteRequest<Types> {
         let Ballot { vote, last_log_id, leadership_transfer } = self;
         let follows = own.committed && vote.leader_id.term.checked_sub(1) == Some(own.leader_id.term);
-        VoteRequest {
-            vote,
-            last_log_id,
-            leadership_transfer_from: (leadership_transfer && follows).then_some(own),
-        }
+        let leadership_transfer_from = (leadership_transfer && follows).then_some(own);
+        VoteRequest { vote, last_log_id, leadership_transfer_from }
     }
 }
 
@@ -120,9 +113,7 @@ impl AppendResponse {
     pub fn into_result(self, previous: Option<LogId>, last: Option<LogId>) -> Option<AppendResult<Types>> {
         match self {
             AppendResponse::Success => Some(Ok(last)),
-            AppendResponse::PartialSuccess(matched) => {
-                (previous..=last).contains(&matched).then_some(Ok(matched))
-            }
+            AppendResponse::PartialSuccess(end) => (previous..=last).contains(&end).then_some(Ok(end)),
             AppendResponse::Conflict => Some(Err(AppendError::Conflict { log_id: previous?, hint: None })),
             AppendResponse::HigherVote(vote) => Some(Err(AppendError::HigherVote(vote))),
         }

@@ -1,12 +1,11 @@
-//! The server side of the transport. No request is read and no reply is sent until the caller has proved that it has
-//! the key.
+//! The server side of the transport. Nothing is read or answered until the caller has proved that it has the key.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use matip_common::limits::CLUSTER_CONNECTIONS;
 use matip_common::text::printable;
 use matip_record::MessageId;
@@ -24,38 +23,31 @@ use crate::cluster::{admin, admission};
 /// How long a refusal is cached before the caller is checked again.
 const REFUSAL_CACHED: Duration = Duration::from_secs(1);
 
-/// A bounded set of tasks. When it is full the oldest is aborted, so strangers who hold connections open cannot keep a
-/// node out.
-#[derive(Default)]
-struct BoundedTasks(VecDeque<AbortHandle>);
-
-impl BoundedTasks {
-    fn admit(&mut self, task: AbortHandle) {
-        self.0.retain(|task| !task.is_finished());
-        if self.0.len() == CLUSTER_CONNECTIONS {
-            self.0.pop_front().into_iter().for_each(|oldest| oldest.abort());
-        }
-        self.0.push_back(task);
+/// Adds a task to a bounded set. The oldest makes way, so strangers who hold connections open cannot keep a node out.
+fn add_task(tasks: &mut VecDeque<AbortHandle>, task: AbortHandle) {
+    tasks.retain(|task| !task.is_finished());
+    if tasks.len() == CLUSTER_CONNECTIONS {
+        tasks.pop_front().into_iter().for_each(|oldest| oldest.abort());
     }
+    tasks.push_back(task);
 }
 
 pub async fn serve(listener: TcpListener, node: Arc<Node>) {
-    let mut handshakes = JoinSet::new();
-    let (mut strangers, mut nodes) = (BoundedTasks::default(), BoundedTasks::default());
+    let (mut handshakes, mut strangers, mut nodes) = (JoinSet::new(), VecDeque::new(), VecDeque::new());
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((stream, peer)) => {
                     let key = node.cx.key.clone();
                     let handshake = async move { (peer, RpcConnection::accept(&key, stream).await) };
-                    strangers.admit(handshakes.spawn(handshake));
+                    add_task(&mut strangers, handshakes.spawn(handshake));
                 }
                 // The process is most likely out of descriptors.
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
             Some(ended) = handshakes.join_next() => match ended {
                 Ok((peer, Ok(connection))) => {
-                    nodes.admit(tokio::spawn(serve_connection(connection, peer, node.clone())).abort_handle());
+                    add_task(&mut nodes, tokio::spawn(answer_calls(connection, peer, node.clone())).abort_handle());
                 }
                 Ok((peer, Err(error))) => node.cx.warn_throttled(format_args!("rejected a connection from {peer}: {error}")),
                 Err(_) => {}
@@ -109,11 +101,7 @@ impl RpcCaller {
     }
 }
 
-async fn serve_connection(
-    mut connection: RpcConnection,
-    address: SocketAddr,
-    node: Arc<Node>,
-) -> std::io::Result<()> {
+async fn answer_calls(mut connection: RpcConnection, address: SocketAddr, node: Arc<Node>) -> Result<()> {
     let greeting = if connection.has_greeting() { Some(connection.receive().await?) } else { None };
     let (mut caller, mut snapshot) = (RpcCaller { address, greeting, admitted: false, refusal: None }, None);
     loop {
@@ -127,9 +115,7 @@ async fn serve_connection(
             RpcRequest::Admin(request) => admin::execute(&node, request).await.map(|()| RpcReply::Done),
             RpcRequest::Impairment => Ok(RpcReply::Impairment(node.health.impairment(Duration::ZERO))),
             RpcRequest::Process => Ok(RpcReply::Process(node.cx.greeting.process)),
-            RpcRequest::Raft(id, _) if id != node.cx.store.id => {
-                Ok(RpcReply::Refused("it has a new disk".into()))
-            }
+            RpcRequest::Raft(id, _) if id != node.cx.store.id => Err(anyhow!("it has a new disk")),
             RpcRequest::Raft(_, call) => answer(call, &node, &mut snapshot).await,
         };
         connection.send(&reply.unwrap_or_else(|error| RpcReply::Refused(format!("{error:#}")))).await?;

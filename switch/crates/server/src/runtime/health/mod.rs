@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use matip_config::Config;
 use matip_net::interfaces::Interface;
 use parking_lot::Mutex;
@@ -18,7 +18,10 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 use utoipa::ToSchema;
 
+use self::InterfaceFault::{NeedsRestart, Outage, Refused};
 pub use self::watcher::watch;
+
+const GONE: &str = "it has gone";
 
 /// An interface that partners come through.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -46,14 +49,8 @@ enum InterfaceFault {
     NeedsRestart(String),
 }
 
-impl InterfaceFault {
-    fn gone() -> InterfaceFault {
-        InterfaceFault::Refused("it has gone".into())
-    }
-
-    fn outage_of(interface: &Interface) -> Option<InterfaceFault> {
-        interface.outage().map(|cause| InterfaceFault::Outage(cause.into()))
-    }
+fn outage_of(interface: &Interface) -> Option<InterfaceFault> {
+    interface.outage().map(|cause| Outage(cause.into()))
 }
 
 struct Observation {
@@ -106,19 +103,15 @@ impl Health {
     /// Replaces the state with what the watcher has `seen`. Of several faults of one interface, the first counts.
     fn update(&self, seen: Vec<Observation>, is_partial: bool) {
         // No restart is requested while it would fail, so that the healthy interfaces go on serving.
-        let would_start = !seen.iter().any(|it| matches!(it.fault, Some(InterfaceFault::Refused(_))));
+        let would_start = !seen.iter().any(|it| matches!(it.fault, Some(Refused(_))));
         let (mut state, mut now) = (self.state.lock(), BTreeMap::<_, InterfaceState>::new());
         for Observation { interface, is_named, fault } in seen {
-            if let Some(InterfaceFault::NeedsRestart(cause)) = fault.as_ref().filter(|_| would_start) {
+            if let Some(NeedsRestart(cause)) = fault.as_ref().filter(|_| would_start) {
                 self.restart.get_or_init(|| cause.clone());
             }
             let before = state.interfaces.get(&interface).and_then(|state| state.fault.as_ref());
             let since = before.map_or_else(Instant::now, |&(_, since)| since);
-            let cause = fault.map(
-                |(InterfaceFault::Outage(cause)
-                 | InterfaceFault::Refused(cause)
-                 | InterfaceFault::NeedsRestart(cause))| cause,
-            );
+            let cause = fault.map(|(Outage(cause) | Refused(cause) | NeedsRestart(cause))| cause);
             let state = now.entry(interface).or_default();
             state.is_named |= is_named;
             state.fault = state.fault.take().or(cause.map(|cause| (cause, since)));
@@ -145,16 +138,15 @@ impl Health {
 
     /// Fails if an interface that the configuration names cannot serve, or no listener at all can.
     pub fn check(&self) -> Result<()> {
-        match self.state.lock().faults(Duration::ZERO).find(|&(_, _, makes_unready)| makes_unready) {
-            Some((interface, cause, _)) => bail!("{interface} cannot serve: {cause}"),
-            None => Ok(()),
+        for (interface, cause, makes_unready) in self.state.lock().faults(Duration::ZERO) {
+            ensure!(!makes_unready, "{interface} cannot serve: {cause}");
         }
+        Ok(())
     }
 
     /// Sums up the faults that have lasted for at least `lasting`.
     pub fn impairment(&self, lasting: Duration) -> Impairment {
-        let unready: Vec<bool> =
-            self.state.lock().faults(lasting).map(|(.., makes_unready)| makes_unready).collect();
+        let unready = Vec::from_iter(self.state.lock().faults(lasting).map(|(.., unready)| unready));
         Impairment { is_cut_off: unready.contains(&true), faulty_interfaces: unready.len() as u32 }
     }
 

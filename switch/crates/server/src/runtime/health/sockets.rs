@@ -10,7 +10,8 @@ use matip_config::Config;
 use matip_net::interfaces::Interfaces;
 use matip_net::netlink;
 
-use super::{InterfaceFault, Observation};
+use super::InterfaceFault::{self, Outage, Refused};
+use super::{GONE, Observation, outage_of};
 
 /// How often the routes are looked up while all is well.
 const ROUTE_LIFETIME: Duration = Duration::from_secs(10);
@@ -31,11 +32,9 @@ fn addresses(config: &Config) -> impl Iterator<Item = IpAddr> {
 
 /// Picks one address from each allowed prefix whose partners may connect to a wildcard kernel listener.
 pub fn partners(config: &Config) -> Vec<IpAddr> {
-    let families: BTreeSet<_> =
-        addresses(config).filter(IpAddr::is_unspecified).map(|any| any.is_ipv4()).collect();
-    let allowed = config.links.iter().flat_map(|link| &link.allow);
-    let prefixes: BTreeSet<_> =
-        allowed.filter(|prefix| families.contains(&prefix.addr().is_ipv4())).collect();
+    let wildcards: Vec<_> = addresses(config).filter(IpAddr::is_unspecified).collect();
+    let has_wildcard = |prefix: &&IpNet| wildcards.iter().any(|any| any.is_ipv4() == prefix.addr().is_ipv4());
+    let prefixes = BTreeSet::from_iter(config.links.iter().flat_map(|link| &link.allow).filter(has_wildcard));
     // The middle of a prefix is neither its network's address nor its broadcast, and seldom our own.
     let middle = |prefix: &IpNet| {
         let upper_half = prefix.subnets(prefix.prefix_len() + 1).ok().and_then(|halves| halves.last());
@@ -75,8 +74,8 @@ impl WatchedSockets {
         }
         let held = self.holders.iter().filter_map(|(&address, name)| {
             let best = interfaces.with_address(address).min_by_key(|holder| holder.outage());
-            let lost = || Some(InterfaceFault::Refused(format!("it has lost the address {address}")));
-            Some((name.as_ref()?, best.map_or_else(lost, InterfaceFault::outage_of)))
+            let lost = || Some(Refused(format!("it has lost the address {address}")));
+            Some((name.as_ref()?, best.map_or_else(lost, outage_of)))
         });
         let observation =
             |(name, fault): (&String, _)| Observation { interface: name.clone(), is_named: false, fault };
@@ -84,10 +83,8 @@ impl WatchedSockets {
     }
 
     fn routed(&self, interfaces: &Interfaces) -> impl Iterator<Item = (&String, Option<InterfaceFault>)> {
-        let gone = || Some(InterfaceFault::Outage("it has gone".into()));
+        let gone = || Some(Outage(GONE.into()));
         let names: BTreeSet<_> = self.routes.values().flatten().collect();
-        names
-            .into_iter()
-            .map(move |name| (name, interfaces.named(name).map_or_else(gone, InterfaceFault::outage_of)))
+        names.into_iter().map(move |name| (name, interfaces.named(name).map_or_else(gone, outage_of)))
     }
 }

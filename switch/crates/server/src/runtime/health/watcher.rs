@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::sockets::WatchedSockets;
 use super::uplink::WatchedUplink;
-use super::{Health, InterfaceFault, Observation};
+use super::{GONE, Health, InterfaceFault, Observation, outage_of};
 use crate::runtime::cores;
 use crate::runtime::network::Network;
 
@@ -68,7 +68,7 @@ impl Watcher {
         let mut seen: Vec<_> = self.uplinks.iter_mut().flat_map(|it| it.observe(interfaces)).collect();
         seen.extend(self.floating.iter().map(|name| {
             let interface = Device::find(name).ok().and_then(|device| interfaces.get(device.index));
-            let fault = interface.map_or(Some(InterfaceFault::gone()), InterfaceFault::outage_of);
+            let fault = interface.map_or(Some(InterfaceFault::Refused(GONE.into())), outage_of);
             Observation { interface: name.clone(), is_named: true, fault }
         }));
         if let Some(partners) = health.new_partners.lock().take() {

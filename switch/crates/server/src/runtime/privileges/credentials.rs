@@ -17,6 +17,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 const SIGNAL: libc::c_int = libc::SIGURG;
 /// The timeout is long because a thread takes no signal while it waits for the disk.
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
+const NEEDS_ROOT: &str = "a change of `user` needs root, or CAP_SETUID and CAP_SETGID";
 /// Stands in the place of an error number until the thread has answered.
 const NO_ANSWER: i32 = -1;
 
@@ -82,15 +83,14 @@ impl Credentials {
     pub fn run<T: Send>(self, work: impl FnOnce() -> T + Send) -> Result<T> {
         let outcome = std::thread::scope(|scope| scope.spawn(|| self.apply().map(|()| work())).join());
         let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        outcome
-            .context("cannot give up privileges; a change of `user` needs root, or CAP_SETUID and CAP_SETGID")
+        outcome.with_context(|| format!("cannot give up privileges; {NEEDS_ROOT}"))
     }
 
     /// Makes every thread assume these credentials in a signal handler, as the C library does for `setuid`. That also
     /// reaches threads that a library has started.
     #[expect(unsafe_code)]
     pub fn apply_to_all_threads(self) -> Result<()> {
-        self.apply().context("a change of `user` needs root, or CAP_SETUID and CAP_SETGID")?;
+        self.apply().context(NEEDS_ROOT)?;
         let answer = Arc::new(AtomicI32::new(NO_ANSWER));
         let reply = answer.clone();
         let handler = move || reply.store(self.apply().err().map_or(0, Errno::raw_os_error), SeqCst);

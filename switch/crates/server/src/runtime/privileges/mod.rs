@@ -73,9 +73,8 @@ impl Privileges<'_> {
             warn!(directory = %path.display(), "keeping CAP_DAC_OVERRIDE to reach another user's files; set `user`");
             capabilities |= CapabilitySet::DAC_OVERRIDE;
         }
-        Credentials { capabilities, ..self.least }
-            .apply_to_all_threads()
-            .context("cannot give up privileges")?;
+        let credentials = Credentials { capabilities, ..self.least };
+        credentials.apply_to_all_threads().context("cannot give up privileges")?;
         let kept: Vec<_> = capabilities.iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
         info!(user = self.config.user, kept = kept.join(" "), "privileges given up");
         Ok(())

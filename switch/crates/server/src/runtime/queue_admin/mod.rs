@@ -21,11 +21,13 @@ use matip_journal::service::JournalHandle;
 use matip_journal::{Area, DeliveryId, DeliverySet, QueueScan, Room, is_unchanged};
 use matip_record::{LinkId, MessageId, QueueEntry, SelectedEntry, SkipReason, WorkerId};
 
+use self::QueueAdminError::{Invalid, NotFound};
 pub use self::results::{ActionResult, ListedEntry, OpenedMessage};
 use super::control::Control;
 
-/// The result for each change in one command, or why the command could not be applied at all.
-type Applied = Result<Vec<Result<MessageId, SkipReason>>, ApplyError>;
+/// The result for each change in one command. The error is an [`ApplyError`] if the engine could not apply it at all.
+type Applied = Result<Vec<Result<MessageId, SkipReason>>>;
+type Plan = Result<QueueChange, SkipReason>;
 
 /// How long to wait for room on the disk. The journal also has none for a moment while it prepares a segment.
 const DISK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -100,16 +102,11 @@ impl<'a> QueueAdmin<'a> {
         if self.stop.is_some_and(|stop| stop.load(Relaxed)) { Err(Stopped) } else { Ok(()) }
     }
 
-    /// The links' names, by number.
-    fn names(&self) -> Vec<String> {
-        self.control.topology().links().map(|(_, link)| link.name.clone()).collect()
-    }
-
     /// Finds a link that messages can be sent to. Fails if it is unknown or parked.
     pub fn destination(&self, name: &str) -> Result<LinkId> {
-        let link = LinkId::named(name, &self.names()).map_err(QueueAdminError::Invalid)?;
+        let link = LinkId::named(name, &self.control.link_names()).map_err(Invalid)?;
         if self.control.topology().link(link).config.is_none() {
-            bail!(QueueAdminError::Invalid(format!("the link {name:?} is no longer in the configuration")));
+            bail!(Invalid(format!("the link {name:?} is no longer in the configuration")));
         }
         Ok(link)
     }
@@ -122,7 +119,7 @@ impl<'a> QueueAdmin<'a> {
         order: ScanOrder,
         mut visit: impl FnMut(Vec<SelectedEntry>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let wanted = filter.bind(&self.names()).map_err(QueueAdminError::Invalid)?;
+        let wanted = filter.bind(&self.control.link_names()).map_err(Invalid)?;
         let scan = self.journal.ask(move |journal| match order {
             ScanOrder::ByLink { after } => QueueScan::begin(journal.queue_index(), area, wanted, after),
             ScanOrder::ByRecord => QueueScan::begin(journal.queue_index(), area, wanted, None).by_record(),
@@ -133,7 +130,7 @@ impl<'a> QueueAdmin<'a> {
             let chunk;
             (chunk, scan) = self.journal.ask(move |journal| (scan.next_chunk(journal), scan))?;
             let Some(chunk) = chunk else {
-                disk_wait.wait(ApplyError::DiskFull)?;
+                disk_wait.wait(ApplyError::DiskFull.into())?;
                 continue;
             };
             disk_wait = DiskWait::default();
@@ -180,12 +177,11 @@ impl<'a> QueueAdmin<'a> {
     }
 
     fn describe(&self, chunk: &[SelectedEntry]) -> Result<Vec<ListedEntry>> {
-        let names = if chunk.is_empty() { Vec::new() } else { self.names() };
-        let entry = |(selected, marked): (&SelectedEntry, Option<bool>)| {
-            let mut summary =
-                Summary::of_delivery(&selected.message, selected.delivery, selected.entry.reason, &names);
+        let names = if chunk.is_empty() { Vec::new() } else { self.control.link_names() };
+        let entry = |(it, marked): (&SelectedEntry, Option<bool>)| {
+            let mut summary = Summary::of_delivery(&it.message, it.delivery, it.entry.reason, &names);
             summary.possible_duplicate |= marked == Some(true);
-            let share = DeliveryId::from(selected.entry).to_string();
+            let share = DeliveryId::from(it.entry).to_string();
             ListedEntry { summary, share, in_flight: marked.is_none() }
         };
         Ok(chunk.iter().zip(self.marks(chunk)?).map(entry).collect())
@@ -255,8 +251,8 @@ impl<'a> QueueAdmin<'a> {
     fn apply_to_some(
         &self,
         chunk: &[SelectedEntry],
-        plan: impl Fn(&SelectedEntry, &Topology) -> Result<QueueChange, SkipReason>,
-    ) -> Result<Applied> {
+        plan: impl Fn(&SelectedEntry, &Topology) -> Plan,
+    ) -> Applied {
         let _lock = self.control.lock_changes();
         let topology = self.control.topology();
         let worker = owner_of(&chunk[0].entry, &topology);
@@ -280,12 +276,7 @@ impl<'a> QueueAdmin<'a> {
     }
 
     /// Commits the first `plans`, as many as fill `room`, and returns a result for each of those.
-    fn apply(
-        &self,
-        worker: WorkerId,
-        room: usize,
-        mut plans: impl Iterator<Item = Result<QueueChange, SkipReason>>,
-    ) -> Result<Applied> {
+    fn apply(&self, worker: WorkerId, room: usize, mut plans: impl Iterator<Item = Plan>) -> Applied {
         let (mut changes, mut skipped, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < room
             && skipped.len() < limits::ACTION_DELIVERIES
@@ -299,17 +290,14 @@ impl<'a> QueueAdmin<'a> {
         if replacing > 0 {
             match self.journal.ask(move |journal| journal.room_for_changes(replacing))? {
                 Room::Now => {}
-                Room::Soon => return Ok(Err(ApplyError::MakingRoom)),
-                Room::None => return Ok(Err(ApplyError::DiskFull)),
+                Room::Soon => bail!(ApplyError::MakingRoom),
+                Room::None => bail!(ApplyError::DiskFull),
             }
         }
         // The changes are sent back, so that the worker does not spend its time freeing them.
         let (applied, _) = self.control.commit(worker, move |engine| (engine.apply(&changes), changes))?;
-        Ok(applied.map(|results| {
-            let mut results = results.into_iter();
-            let merge = |skipped: Option<_>| skipped.map(Err).or_else(|| results.next());
-            skipped.into_iter().filter_map(merge).collect()
-        }))
+        let mut results = applied?.into_iter();
+        Ok(skipped.into_iter().filter_map(|skipped| skipped.map(Err).or_else(|| results.next())).collect())
     }
 
     /// Replaces an intercepted message with what an operator `typed`. Returns the new ID, except in a dry run.
@@ -326,8 +314,7 @@ impl<'a> QueueAdmin<'a> {
             }
             Ok(Continue(()))
         })?;
-        let refuse =
-            |reason| QueueAdminError::Invalid(format!("the edited message cannot be sent: {reason}"));
+        let refuse = |reason| Invalid(format!("the edited message cannot be sent: {reason}"));
         if found.is_empty() && has_copies {
             bail!(refuse(SkipReason::NotRouted));
         }
@@ -337,9 +324,8 @@ impl<'a> QueueAdmin<'a> {
         loop {
             let lock = self.control.lock_changes();
             let topology = self.control.topology();
-            let Some(worker) = chunk.first().map(|it| owner_of(&it.entry, &topology)) else {
-                break;
-            };
+            let Some(first) = chunk.first() else { break };
+            let worker = owner_of(&first.entry, &topology);
             let (room, held) = self.confirm(worker, chunk.iter().map(|it| it.entry).collect())?;
             if held.contains(&false) {
                 break;
@@ -348,7 +334,7 @@ impl<'a> QueueAdmin<'a> {
             if dry_run {
                 return Ok(None);
             }
-            match self.apply(worker, room, [Ok(change)].into_iter())? {
+            match self.apply(worker, room, [Ok(change)].into_iter()) {
                 Ok(results) => return Ok(Some(results[0].map_err(refuse)?)),
                 Err(error) => {
                     drop(lock);
@@ -369,64 +355,46 @@ impl<'a> QueueAdmin<'a> {
         total: &mut ActionResult,
     ) -> Result<()> {
         if scope.filter.reason.is_some() {
-            bail!(QueueAdminError::Invalid(
-                "`reason` is for the intercept, and a resend is of what was delivered".into()
-            ));
+            bail!(Invalid("`reason` is for the intercept, and a resend is of what was delivered".into()));
         }
         let limits = scope.limits();
-        let matcher = scope.filter.bind(&self.names()).map_err(QueueAdminError::Invalid)?;
-        let lacks_messages =
-            self.journal.archive()?.choose_resends(matcher.clone(), times, &mut |mut choices| {
-                self.check_stop()?;
-                if let Some(only) = &scope.only {
-                    choices.retain_mut(|choice| narrow(choice, only));
+        let matcher = scope.filter.bind(&self.control.link_names()).map_err(Invalid)?;
+        let plan = |(message, deliveries): &ResendChoice, topology: &Topology| {
+            queue_admin::resend(*message, deliveries.clone()?, to, &limits, topology)
+        };
+        let mut send = |mut choices: Vec<ResendChoice>| {
+            self.check_stop()?;
+            choices.retain_mut(|choice| scope.only.as_ref().is_none_or(|only| narrow(choice, only)));
+            if total.dry_run {
+                let topology = self.control.topology();
+                for choice @ (message, deliveries) in &choices {
+                    let result = plan(choice, &topology);
+                    let counted = deliveries.iter().flatten().filter(|_| result.is_ok());
+                    counted.for_each(|delivery| total.counted.insert(DeliveryId::of(message, delivery)));
+                    total.count(result);
                 }
-                self.resend_these(&choices, to, &limits, total)
-            })?;
+                return Ok(());
+            }
+            apply_all(&choices, total, |rest| {
+                let _lock = self.control.lock_changes();
+                let (topology, worker) = (self.control.topology(), WorkerId(0));
+                let room = self.control.ask(worker, |engine, _| engine.room_for_changes())?;
+                self.apply(worker, room, rest.iter().map(|choice| plan(choice, &topology)))
+            })
+        };
+        let lacks_messages = self.journal.archive()?.choose_resends(matcher.clone(), times, &mut send)?;
         let archive = self.journal.coverage()?;
         total.incomplete = lacks_messages || archive.may_have_lost(&matcher);
         total.oldest = Some(archive.oldest.into());
         Ok(())
     }
-
-    fn resend_these(
-        &self,
-        choices: &[ResendChoice],
-        to: Option<LinkId>,
-        limits: &ActionLimits,
-        total: &mut ActionResult,
-    ) -> Result<()> {
-        let plan = |(message, deliveries): &ResendChoice, topology: &Topology| {
-            queue_admin::resend(*message, deliveries.clone()?, to, limits, topology)
-        };
-        if total.dry_run {
-            let topology = self.control.topology();
-            for choice @ (message, deliveries) in choices {
-                let result = plan(choice, &topology);
-                let counted = deliveries.iter().flatten().filter(|_| result.is_ok());
-                counted.for_each(|delivery| total.counted.insert(DeliveryId::of(message, delivery)));
-                total.count(result);
-            }
-            return Ok(());
-        }
-        apply_all(choices, total, |rest| {
-            let _lock = self.control.lock_changes();
-            let (topology, worker) = (self.control.topology(), WorkerId(0));
-            let room = self.control.ask(worker, |engine, _| engine.room_for_changes())?;
-            self.apply(worker, room, rest.iter().map(|choice| plan(choice, &topology)))
-        })
-    }
 }
 
 /// Calls `apply` with the remaining `items` until each has a result, waiting for room on the disk where it has to.
-fn apply_all<T>(
-    mut items: &[T],
-    total: &mut ActionResult,
-    apply: impl Fn(&[T]) -> Result<Applied>,
-) -> Result<()> {
+fn apply_all<T>(mut items: &[T], total: &mut ActionResult, apply: impl Fn(&[T]) -> Applied) -> Result<()> {
     let mut disk_wait = DiskWait::default();
     while !items.is_empty() {
-        match apply(items)? {
+        match apply(items) {
             Ok(results) => {
                 (items, disk_wait) = (&items[results.len()..], DiskWait::default());
                 results.into_iter().for_each(|result| total.count(result));
@@ -439,7 +407,7 @@ fn apply_all<T>(
 
 fn missing(area: Area, id: MessageId) -> QueueAdminError {
     let place = if area == Area::Queues { "in no queue" } else { "not in the intercept" };
-    QueueAdminError::NotFound(format!("{id} is {place}; `matip archive show {id}` says where it is"))
+    NotFound(format!("{id} is {place}; `matip archive show {id}` says where it is"))
 }
 
 /// Keeps only the deliveries that are in the set, and returns whether any is left.
@@ -454,12 +422,13 @@ fn narrow((message, deliveries): &mut ResendChoice, only: &DeliverySet) -> bool 
 struct DiskWait(Option<Instant>);
 
 impl DiskWait {
-    fn wait(&mut self, error: ApplyError) -> Result<()> {
-        match error {
+    /// Pauses before a retry, or returns the error if a retry is of no use.
+    fn wait(&mut self, error: anyhow::Error) -> Result<()> {
+        match error.downcast_ref() {
             // Making room ends by itself, either with room or with a full disk, so it needs no timeout.
-            ApplyError::MakingRoom => self.0 = None,
-            ApplyError::DiskFull if self.0.get_or_insert_with(Instant::now).elapsed() <= DISK_TIMEOUT => {}
-            _ => bail!(error),
+            Some(ApplyError::MakingRoom) => self.0 = None,
+            Some(ApplyError::DiskFull) if self.0.get_or_insert(Instant::now()).elapsed() <= DISK_TIMEOUT => {}
+            _ => return Err(error),
         }
         std::thread::sleep(DISK_RETRY);
         Ok(())

@@ -77,13 +77,12 @@ impl ActionResult {
         self.matched += 1;
         let Err(reason) = result else { return self.changed += 1 };
         self.skipped += 1;
-        match self.causes.iter_mut().find(|skipped| skipped.cause == reason.name()) {
+        let cause = reason.name();
+        match self.causes.iter_mut().find(|skipped| skipped.cause == cause) {
             Some(skipped) => skipped.count += 1,
-            None => self.causes.push(Skipped {
-                cause: reason.name().into(),
-                explanation: reason.to_string(),
-                count: 1,
-            }),
+            None => {
+                self.causes.push(Skipped { cause: cause.into(), explanation: reason.to_string(), count: 1 })
+            }
         }
     }
 }

@@ -53,8 +53,8 @@ impl<'a> Trace<'a> {
             chunks.sort_by_key(|(chunk, _)| chunk.time.0);
             let dropped: u64 = self.buffers.iter().map(|buffer| buffer.dropped).sum();
             let notice = (dropped > 0).then(|| pcap::drop_notice(dropped, Timestamp::now()));
-            for records in chunks.into_iter().map(|(chunk, bytes)| pcap::records(chunk, bytes)).chain(notice)
-            {
+            let packets = chunks.into_iter().map(|(chunk, bytes)| pcap::records(chunk, bytes));
+            for records in packets.chain(notice) {
                 let Some(rest) = left.checked_sub(records.len() as u64) else { return Ok(()) };
                 left = rest;
                 out.write_all(&records)?;
@@ -66,18 +66,16 @@ impl<'a> Trace<'a> {
     }
 
     fn collect(&mut self) -> Result<()> {
-        let (control, number) = (self.control, self.number);
-        let swap = |(worker, mut buffer): (_, TapBuffer)| {
+        let number = self.number;
+        for (worker, mut buffer) in self.control.workers().zip(std::mem::take(&mut self.buffers)) {
             buffer.clear();
-            control.ask(worker, move |_, io| {
-                if let Some(tap) = io.taps.iter_mut().find(|tap| tap.number == number) {
-                    std::mem::swap(&mut tap.buffer, &mut buffer);
+            self.buffers.push(self.control.ask(worker, move |_, io| {
+                match io.taps.iter_mut().find(|tap| tap.number == number) {
+                    Some(tap) => std::mem::replace(&mut tap.buffer, buffer),
+                    None => buffer,
                 }
-                buffer
-            })
-        };
-        self.buffers =
-            control.workers().zip(std::mem::take(&mut self.buffers)).map(swap).collect::<Result<_>>()?;
+            })?);
+        }
         Ok(())
     }
 }

@@ -81,7 +81,7 @@ fn write_packet(chunk: &Chunk, sequence: u32, payload: &[u8], out: &mut Vec<u8>)
         _ => ip.tcp_header(tcp).write_to_vec(&mut packet, payload),
     };
     written.expect("the payload fits an IP packet");
-    let header =
-        [chunk.time.0 / 1_000_000, chunk.time.0 % 1_000_000, packet.len() as u64, packet.len() as u64];
+    let (time, length) = (chunk.time.0, packet.len() as u64);
+    let header = [time / 1_000_000, time % 1_000_000, length, length];
     out.extend(header.into_iter().flat_map(|field| (field as u32).to_le_bytes()).chain(packet));
 }
