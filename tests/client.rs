@@ -197,7 +197,6 @@ fn send_takes_a_file_as_bytes_unless_it_is_marked_as_utf_16_or_has_to_be_transla
         ("ebcdic", &latin_1[..], "is not UTF-8"),
         ("ascii", &utf_16[2..], "zero bytes"),
         ("ascii", &utf_16[..9], "damaged"),
-        ("ascii", b"LHRKKZZ\nMVT", "no origin line"),
     ] {
         let mut send = spawn(&["send", "--coding", coding, "--to=127.0.0.1:0"]);
         send.stdin.take().unwrap().write_all(file).unwrap();
@@ -207,9 +206,8 @@ fn send_takes_a_file_as_bytes_unless_it_is_marked_as_utf_16_or_has_to_be_transla
 }
 
 #[test]
-fn send_warns_of_an_unreadable_message_among_readable_ones() {
-    let export = [b"\r\nLHRKKZZ\r\nMVT\r\nNNNN\r\n", MESSAGE].concat();
-    let mut peer = Peer::with_input(&export, &["send", "--to"], OPEN);
+fn send_warns_of_an_unreadable_message_and_sends_it() {
+    let mut peer = Peer::with_input(b"\r\nLHRKKZZ\r\nMVT\r\n", &["send", "--to"], OPEN);
     peer.say(ACCEPT).stream.read_to_end(&mut Vec::new()).unwrap();
     peer.finish(0, "a switch will intercept it");
 }

@@ -92,8 +92,8 @@ fn read_all(files: &[PathBuf], settings: &Settings, udp: bool) -> anyhow::Result
                 );
             }
             if let Err(error) = message::envelope(&message) {
-                // An export of the archive can have unreadable messages among the others, and must still go out.
-                ensure!(has_readable, "{name}: {error}");
+                // A malformed message may be a test of the intercept, so only a file in another encoding is refused.
+                ensure!(has_readable || !message.contains(&0), "{name}: {error}");
                 warn!("{name}: {error}; a switch will intercept it");
             }
             let (bytes, replaced) = match settings.charset {

@@ -18,10 +18,10 @@ const TLS_ALERT: u8 = 0x15;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// This end's HLD, in hexadecimal; on a switch, the link's peer_hld
+    /// This end's HLD, in hexadecimal; a switch at the other end knows it as the link's peer_hld
     #[arg(long, value_name = "HLD")]
     hld: Option<Hld>,
-    /// The other end's HLD, in hexadecimal; on a switch, the link's local_hld
+    /// The other end's HLD, in hexadecimal; if that end is a switch, give the link's local_hld
     #[arg(long, value_name = "HLD")]
     peer_hld: Option<Hld>,
     /// Use BATAP, so that every message is acknowledged

@@ -158,7 +158,7 @@ fn the_load_follows_the_curve_bursts_scale_growth_and_seed() {
         let played = play(&profile, &format!("--loopback --subjects kernel --duration 500ms {options}"));
         (number(&played["offered"]), number(&played["compression"]))
     };
-    // An eighth of a second at 500, and a sixteenth each at 3,000 and 1,000; all times 8.
+    // The traffic is 1/8 s at 500 a second, 1/16 s at 3,000 and 1/16 s at 1,000. Both runs scale it by 8, to 2,500 messages.
     let (whole, other_seed) = (offered("--scale 2 --years 2"), offered("--scale 8 --seed 2"));
     assert!(
         [whole.0, other_seed.0].iter().all(|count| (2350.0..2650.0).contains(count)),

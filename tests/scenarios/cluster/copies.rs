@@ -50,7 +50,7 @@ fn receive_marked(hub: &Hub, numbers: std::ops::Range<usize>) {
     receiver.expect_nothing();
 }
 
-/// Production has messages 0 to 4 when it is copied, and goes on. The test cluster has production's address for c.
+/// Copies a production cluster that holds messages 0 to 4, and restarts it. The copy is given production's address for node c.
 fn beside_production(production: &Nodes, copy: fn(&Path, &Path)) -> (Nodes, [Hub<'_>; 3]) {
     let (test, hubs) = (Nodes::new(), production.form());
     send(&hubs[0], 0..5, 100);

@@ -89,7 +89,7 @@ fn a_follower_that_the_backlog_does_not_fit_stops_when_told_and_catches_up_once_
     let ballast = disks[2].fill();
     send(&a, 0..2000, 1000);
     c.expect_log(FULL);
-    // Node c cannot write its vote for the new leader ahead of the entries that wait.
+    // Node c cannot save its vote for the new leader: that write waits behind entries that do not fit on its disk.
     a.matip(&["cluster", "transfer", "b"]);
     wait_until("b serves, and knows c", || is_ready(&b) && member(&b, 2)["reachable"] == true);
     c.stop();

@@ -3,7 +3,7 @@
 use super::relay::Relay;
 use super::*;
 
-/// Has the nodes `from` reach the node `to` through a relay. So their files differ, as they do behind NAT.
+/// Makes the nodes `from` reach node `to` through a relay. They then know it by another address than its own, as behind NAT.
 fn relay(nodes: &Nodes, from: &[usize], to: usize) -> Relay {
     let relay = Relay::to(nodes.address(to));
     nodes.readdress(from, to, relay.address);

@@ -14,7 +14,7 @@ pub struct Settings {
     pub batap: bool,
     /// The coding that the open names.
     pub coding: Coding,
-    /// The table for BATAP's trailers and acknowledgements, unless the coding is ASCII. Messages are not translated.
+    /// Translates BATAP's trailers and acknowledgements when the coding is not ASCII. Messages are not translated.
     pub charset: Option<&'static Charset>,
     /// This end's HLD.
     pub hld: Option<Hld>,

@@ -1,4 +1,4 @@
-//! All that can be asked of an engine. Each method lends a module what it needs of the others, and calls it.
+//! The engine's public interface. Each method calls one module, and passes it the state that it needs from the others.
 
 use std::iter::once;
 use std::net::{IpAddr, SocketAddr};

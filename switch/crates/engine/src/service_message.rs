@@ -84,7 +84,7 @@ impl ServiceMessage {
     }
 }
 
-/// Whether a message is itself a service message. An answer to one of ours is addressed to us, however it is worded.
+/// Whether a message is itself a service message. Anything addressed to the switch counts, since it may answer one of ours.
 fn is_service(envelope: &Envelope<'_>, own: Address) -> bool {
     let mut addressees = envelope.routing_block().addresses().chain(envelope.normal_lines().addresses());
     envelope.origin() == own

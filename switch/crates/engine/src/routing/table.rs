@@ -20,6 +20,7 @@ pub struct Rule {
     pub link: LinkId,
 }
 
+/// The rules whose patterns have their wildcards in the same places.
 #[derive(Clone, Debug, Default)]
 struct Shape {
     mask: u64,
@@ -32,8 +33,8 @@ struct Shape {
 #[derive(Clone, Debug)]
 pub struct RouteTable {
     shapes: Vec<Shape>,
-    /// The first shape, if it has more fixed characters than all others and no `from`, as is usual. A rule found here has
-    /// won.
+    /// A shape to try first, because a match in it beats every other rule. It is the first shape, if that has more fixed
+    /// characters than all others and no `from`, as is usual.
     decisive: Shape,
 }
 

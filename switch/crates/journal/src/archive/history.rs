@@ -33,7 +33,7 @@ pub struct History {
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Addressee {
-    /// Null if the message has none that can be read.
+    /// Null if the message has no readable address.
     pub address: Option<String>,
     /// Whether this is the history of a copy that a `[[copy]]` rule asked for.
     pub copy: bool,

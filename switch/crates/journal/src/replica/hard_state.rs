@@ -37,7 +37,7 @@ pub struct HardState {
 /// What a data directory held when it was found to be a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backup {
-    /// The founder of the cluster whose log it was.
+    /// The founder of the cluster that the copied log came from.
     pub founder: u64,
     pub last: EntryId,
     /// The next message's ID. A journal that is past this ID holds more than the backup.

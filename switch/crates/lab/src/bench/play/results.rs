@@ -102,7 +102,7 @@ pub struct Sample {
     pub backlog: u64,
     /// Messages that are due and that the switch has not accepted, at the end of the interval.
     pub waiting_at_senders: u64,
-    /// The 99th percentile of the latency of the copies that arrived in the interval.
+    /// The 99th percentile of the latency of the deliveries that arrived in the interval.
     pub p99_seconds: Option<f64>,
 }
 
