@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use matip_common::units::thousands;
 use matip_lab::bench::RunConfig;
 use matip_lab::bench::site::TrialSite;
-use matip_lab::bench::summary::Summary;
+use matip_lab::bench::summary::RunSummary;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -18,7 +18,7 @@ use crate::cases::{Case, Entry, SubjectName};
 pub struct Row {
     pub case: Case,
     pub name: SubjectName,
-    pub summary: Summary,
+    pub summary: RunSummary,
 }
 
 /// A row of benches/engine.rs.
@@ -50,7 +50,7 @@ impl Results {
         self.rows.iter().filter(move |row| row.case == case)
     }
 
-    pub fn find(&self, case: Case, name: SubjectName) -> Option<&Summary> {
+    pub fn find(&self, case: Case, name: SubjectName) -> Option<&RunSummary> {
         self.of(case).find(|row| row.name == name).map(|row| &row.summary)
     }
 
@@ -86,7 +86,7 @@ impl Results {
             }
         }
         for (case, name, config, trials) in runs {
-            self.rows.push(Row { case, name, summary: Summary::new(name.to_string(), &config, trials) });
+            self.rows.push(Row { case, name, summary: RunSummary::new(name.to_string(), &config, trials) });
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use matip_common::units::{number, per_second, time};
 use matip_lab::bench::play::results::PlayResult;
 use matip_lab::bench::site::SocketKind;
-use matip_lab::bench::summary::Summary;
+use matip_lab::bench::summary::RunSummary;
 use matip_lab::bench::switch::{LocalSwitch, SwitchSettings};
 use matip_lab::bench::workload::Workload;
 use matip_lab::bench::{self, RunConfig, play};
@@ -39,7 +39,7 @@ pub enum Scenario {
 
 pub struct Calibration {
     pub started: Instant,
-    pub summaries: Vec<Summary>,
+    pub summaries: Vec<RunSummary>,
     file: NamedTempFile,
 }
 
@@ -85,7 +85,7 @@ pub fn run(config: &RunConfig, chosen: &[Scenario]) -> Result<(Calibration, Vec<
     Ok((calibration, checks))
 }
 
-fn cpu(calibration: &Calibration, run: &Summary) -> Result<Check> {
+fn cpu(calibration: &Calibration, run: &RunSummary) -> Result<Check> {
     let Workload { window, message_bytes, fan_out, .. } = run.traffic;
     let options = format!("--rate 1 --window {window} --size {message_bytes} --fan-out {fan_out}");
     let predicted =

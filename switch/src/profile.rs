@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use matip_common::units::{number, thousands};
 use matip_lab::profile::{self, MessageKind, Profile, SHIPPED, TimeOfDay};
-use matip_lab::report::document::Table;
+use matip_lab::report::document::ReportTable;
 use serde::Serialize;
 
 #[derive(clap::Subcommand)]
@@ -107,6 +107,6 @@ impl ProfileTotals {
             ("events", self.events.to_string()),
         ];
         let rows = rows.map(|(label, value)| vec![format!("  {label}"), value]).into();
-        format!("{}{label}{description}\n{}", self.name, Table { head: Vec::new(), labels: 1, rows })
+        format!("{}{label}{description}\n{}", self.name, ReportTable { head: Vec::new(), labels: 1, rows })
     }
 }

@@ -47,8 +47,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let folder = args.out.as_deref().map(|dir| Folder::open(dir).with_context(|| cannot_save(dir)));
     let (folder, mut settings) = (folder.transpose()?, args.session.settings()?);
     settings.timeout = settings.timeout.min(args.timeout.unwrap_or(Duration::MAX));
-    let mut receiver =
-        Receiver { args: &args, charset: settings.charset, folder, received: 0, idle_since: Instant::now() };
+    let mut receiver = MessageSink {
+        args: &args,
+        charset: settings.charset,
+        folder,
+        received: 0,
+        idle_since: Instant::now(),
+    };
     if let Some(address) = args.listen.as_ref().filter(|_| args.session.is_udp()) {
         receiver.listen_udp(address, settings)?;
     } else if let Some(address) = &args.listen {
@@ -67,7 +72,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-struct Receiver<'a> {
+struct MessageSink<'a> {
     args: &'a Args,
     charset: Option<&'a Charset>,
     folder: Option<Folder>,
@@ -75,7 +80,7 @@ struct Receiver<'a> {
     idle_since: Instant,
 }
 
-impl Receiver<'_> {
+impl MessageSink<'_> {
     fn has_all(&self) -> bool {
         self.args.count.is_some_and(|wanted| self.received >= wanted as usize)
     }

@@ -21,7 +21,7 @@ const NAMED: usize = 3;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the messages that match a filter, newest first
-    Search(Search),
+    Search(SearchArgs),
     /// Show a message, and what became of each addressee
     Show(ShowArgs),
     /// Send delivered messages again, marked as possible duplicates. --since and --until are times of delivery
@@ -42,7 +42,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Search {
+pub struct SearchArgs {
     /// How many messages at most
     #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
@@ -72,7 +72,7 @@ pub fn run(command: Command) -> Result<()> {
     }
 }
 
-fn search(Search { limit, after, json, filter, target }: Search) -> Result<()> {
+fn search(SearchArgs { limit, after, json, filter, target }: SearchArgs) -> Result<()> {
     let (remote, mut found) = (target.connect()?, ArchivePage { next: after, ..ArchivePage::default() });
     loop {
         let wanted = (limit as usize).saturating_sub(found.messages.len()).min(limits::SEARCH_PAGE);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use matip_common::text;
-use matip_journal::archive::{Addressee, Event, History};
+use matip_journal::archive::{AddresseeHistory, History, HistoryEvent};
 
 use crate::queue_admin::ShowArgs;
 use crate::table::Table;
@@ -28,9 +28,9 @@ pub fn run(args: ShowArgs) -> Result<()> {
         value.inspect(|value| facts.row([name, value]));
     }
     let mut events = Table::new(["ADDRESSEE", "TIME", "EVENT", "LINK", "NOTE"]);
-    for Addressee { address, copy, history } in history.addressees {
+    for AddresseeHistory { address, copy, history } in history.addressees {
         let mut name = address.unwrap_or("(none)".into()) + if copy { " (copy)" } else { "" };
-        for Event { time, event, link, reason, id } in history {
+        for HistoryEvent { time, event, link, reason, id } in history {
             let time = time.map_or("(not kept)".into(), |time| format!("{time:.3}"));
             let note = reason.or(id.map(|id| format!("as {id}"))).unwrap_or_default();
             events.row([std::mem::take(&mut name), time, event, link.unwrap_or_default(), note]);

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use matip_common::time::Timestamp;
 use matip_journal::archive::traffic::{Counts, retired};
-use matip_journal::archive::{Archive, ArchiveView, Direction, Extent};
+use matip_journal::archive::{Archive, ArchiveView, CommittedExtent, Direction};
 use matip_journal::filter::Filter;
 use matip_journal::format::{BatchHeader, HEADER_LEN, segment_name};
 use matip_record as record;
@@ -53,7 +53,7 @@ impl Folder {
 
     fn view(&self) -> ArchiveView {
         let oldest = if self.path(&segment_name(1)).exists() { 1 } else { 2 };
-        Archive::new(self.0.path()).view(Extent { salt: SALT, oldest, newest: 2, end: 0 })
+        Archive::new(self.0.path()).view(CommittedExtent { salt: SALT, oldest, newest: 2, end: 0 })
     }
 
     /// The IDs found, oldest first; all of them if none is `wanted`.

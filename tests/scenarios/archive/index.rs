@@ -3,7 +3,7 @@
 use std::fs;
 use std::ops::ControlFlow;
 
-use matip_journal::archive::{Archive, Direction, Extent, SearchSink};
+use matip_journal::archive::{Archive, CommittedExtent, Direction, SearchSink};
 use matip_journal::filter::Filter;
 use matip_journal::format::ParsedHeader;
 use matip_record::MessageRecord;
@@ -93,7 +93,7 @@ fn a_search_that_is_out_of_time_gets_further_with_every_page() {
     hub.stop();
     let segments = files(&site, ".segment");
     let salt = ParsedHeader::parse(&fs::read(&segments[0]).unwrap()).ok().unwrap().header.salt;
-    let extent = Extent { salt, oldest: 1, newest: segments.len() as u32, end: 256 << 10 };
+    let extent = CommittedExtent { salt, oldest: 1, newest: segments.len() as u32, end: 256 << 10 };
     let view = Archive::new(&site.data_dir()).view(extent);
     let matcher = Filter { text: Some("MANKKBA".into()), ..Filter::default() }.bind(&[]).unwrap();
     for direction in [Direction::NewestFirst, Direction::OldestFirst] {

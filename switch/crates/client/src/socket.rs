@@ -14,9 +14,9 @@ use rustls::Connection;
 use crate::Error;
 
 /// A connection to one peer. A [`TcpStream`] or a connected [`UdpSocket`] converts into one.
-pub struct Socket(Transport);
+pub struct Socket(SocketKind);
 
-enum Transport {
+enum SocketKind {
     Tcp(TcpStream),
     Tls(TcpStream, Box<Connection>),
     Udp(UdpSocket),
@@ -24,13 +24,13 @@ enum Transport {
 
 impl From<TcpStream> for Socket {
     fn from(stream: TcpStream) -> Socket {
-        Socket(Transport::Tcp(stream))
+        Socket(SocketKind::Tcp(stream))
     }
 }
 
 impl From<UdpSocket> for Socket {
     fn from(socket: UdpSocket) -> Socket {
-        Socket(Transport::Udp(socket))
+        Socket(SocketKind::Udp(socket))
     }
 }
 
@@ -47,7 +47,7 @@ impl Socket {
     /// Makes the client's side of a TLS handshake. It fails unless the server's certificate is that of `server`.
     pub fn connect_tls(stream: TcpStream, server: &TlsPeer, timeout: Duration) -> Result<Socket, Error> {
         let tls = handshake(&stream, server.connect()?, timeout)?;
-        Ok(Socket(Transport::Tls(stream, tls)))
+        Ok(Socket(SocketKind::Tls(stream, tls)))
     }
 
     /// Makes the server's side of a TLS handshake. With a `client`, it fails unless the peer shows that certificate.
@@ -61,11 +61,11 @@ impl Socket {
         if let Some(client) = client {
             client.verify(tls.peer_certificates().unwrap_or_default(), Timestamp::now())?;
         }
-        Ok(Socket(Transport::Tls(stream, tls)))
+        Ok(Socket(SocketKind::Tls(stream, tls)))
     }
 
     fn stream(&self) -> Option<&TcpStream> {
-        if let Transport::Tcp(stream) | Transport::Tls(stream, _) = &self.0 { Some(stream) } else { None }
+        if let SocketKind::Tcp(stream) | SocketKind::Tls(stream, _) = &self.0 { Some(stream) } else { None }
     }
 
     pub(crate) fn is_udp(&self) -> bool {
@@ -78,22 +78,22 @@ impl Socket {
 
     pub(crate) fn has_higher_address(&self) -> io::Result<bool> {
         Ok(match &self.0 {
-            Transport::Tcp(stream) | Transport::Tls(stream, _) => {
+            SocketKind::Tcp(stream) | SocketKind::Tls(stream, _) => {
                 stream.peer_addr()?.ip() < stream.local_addr()?.ip()
             }
-            Transport::Udp(socket) => socket.peer_addr()?.ip() < socket.local_addr()?.ip(),
+            SocketKind::Udp(socket) => socket.peer_addr()?.ip() < socket.local_addr()?.ip(),
         })
     }
 
     pub(crate) fn write_all(&mut self, packets: &[u8]) -> Result<(), Error> {
         match &mut self.0 {
             _ if packets.is_empty() => Ok(()),
-            Transport::Tcp(stream) => stream.write_all(packets).map_err(write_error),
-            Transport::Tls(stream, tls) => {
+            SocketKind::Tcp(stream) => stream.write_all(packets).map_err(write_error),
+            SocketKind::Tls(stream, tls) => {
                 tls.writer().write_all(packets)?;
                 write_records(stream, tls)
             }
-            Transport::Udp(socket) => Ok(socket.send(packets).map(drop)?),
+            SocketKind::Udp(socket) => Ok(socket.send(packets).map(drop)?),
         }
     }
 
@@ -101,13 +101,13 @@ impl Socket {
     pub(crate) fn read(&mut self, deadline: Option<Instant>) -> Result<Option<Vec<u8>>, Error> {
         let mut bytes = vec![0; 1 << 16];
         let length = match &mut self.0 {
-            Transport::Tcp(stream) if is_readable(&*stream, deadline)? => stream.read(&mut bytes)?,
-            Transport::Udp(socket) if is_readable(&*socket, deadline)? => {
+            SocketKind::Tcp(stream) if is_readable(&*stream, deadline)? => stream.read(&mut bytes)?,
+            SocketKind::Udp(socket) if is_readable(&*socket, deadline)? => {
                 let length = socket.recv(&mut bytes)?;
                 let packets = &bytes[..length];
                 return Ok(Some(if datagram::is_whole(packets) { packets.into() } else { Vec::new() }));
             }
-            Transport::Tls(stream, tls) => {
+            SocketKind::Tls(stream, tls) => {
                 // rustls wants no read while it holds plaintext, such as data that came with the end of the handshake.
                 if tls.wants_read() && !read_records(stream, tls, deadline)? {
                     return Ok(None);
@@ -124,7 +124,7 @@ impl Socket {
     }
 
     pub(crate) fn finish_writing(&mut self) -> Result<(), Error> {
-        if let Transport::Tls(stream, tls) = &mut self.0 {
+        if let SocketKind::Tls(stream, tls) = &mut self.0 {
             tls.send_close_notify();
             write_records(stream, tls)?;
         }

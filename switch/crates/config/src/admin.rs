@@ -8,7 +8,7 @@ use rustls::pki_types::DnsName;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::diagnostic::{Problem, Source};
+use super::diagnostic::{Problem, SourceFile};
 use super::tls;
 use super::tls::OfListener;
 
@@ -35,7 +35,7 @@ pub struct Written {
     hosts: Vec<Spanned<String>>,
 }
 
-pub fn check(written: &Written, folder: &Path, source: &mut Source) -> Result<Admin, Problem> {
+pub fn check(written: &Written, folder: &Path, source: &mut SourceFile) -> Result<Admin, Problem> {
     let address = written.address.as_ref().map(|address| check_address(address, written)).transpose()?;
     let identity = written.tls.as_ref().map(|table| tls::identity(table, folder, source)).transpose()?;
     let hosts = written.hosts.iter().map(check_host).collect::<Result<_, _>>()?;

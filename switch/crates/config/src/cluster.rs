@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::Durability;
-use super::diagnostic::{Problem, Source};
+use super::diagnostic::{Problem, SourceFile};
 use super::values::{Name, Period, Text, value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ struct WrittenFloating {
     interface: Text<Name>,
 }
 
-pub fn check(written: &Written, durability: Durability, source: &mut Source) -> Result<Cluster, Problem> {
+pub fn check(written: &Written, durability: Durability, source: &mut SourceFile) -> Result<Cluster, Problem> {
     if durability == Durability::Memory {
         return Err(Problem::at(&written.node, "a cluster replicates the journal, and this switch has none")
             .help("remove durability = \"memory\""));
@@ -74,7 +74,7 @@ pub fn check(written: &Written, durability: Durability, source: &mut Source) -> 
 
 fn check_members(
     written: &Spanned<BTreeMap<String, Spanned<String>>>,
-    source: &mut Source,
+    source: &mut SourceFile,
 ) -> Result<BTreeMap<String, SocketAddr>, Problem> {
     let mut members = BTreeMap::new();
     for (name, text) in written.get_ref() {

@@ -3,7 +3,7 @@
 use matip_wire::Pattern;
 use toml::Spanned;
 
-use super::diagnostic::{Problem, Source};
+use super::diagnostic::{Problem, SourceFile};
 use super::load::Names;
 use super::values::{Text, value};
 use super::{Link, file};
@@ -26,12 +26,12 @@ pub struct CopyRule {
 pub fn check(
     written: &[file::CopyRule],
     links: &Names,
-    source: &mut Source,
+    source: &mut SourceFile,
 ) -> Result<Vec<CopyRule>, Problem> {
     written.iter().map(|rule| check_one(rule, links, source)).collect()
 }
 
-fn check_one(rule: &file::CopyRule, links: &Names, source: &mut Source) -> Result<CopyRule, Problem> {
+fn check_one(rule: &file::CopyRule, links: &Names, source: &mut SourceFile) -> Result<CopyRule, Problem> {
     let link = links.resolve(&rule.link)?;
     let from = condition(&rule.from, |name| links.resolve(name))?;
     if from == [link] {
@@ -53,7 +53,7 @@ fn check_one(rule: &file::CopyRule, links: &Names, source: &mut Source) -> Resul
 }
 
 /// Warns of `skip_when_full` for a link without a `queue_limit`, which is never full.
-pub fn check_limits(written: &[file::CopyRule], rules: &[CopyRule], links: &[Link], source: &mut Source) {
+pub fn check_limits(written: &[file::CopyRule], rules: &[CopyRule], links: &[Link], source: &mut SourceFile) {
     for (written, rule) in written.iter().zip(rules) {
         if let Some(skip) = &written.skip_when_full
             && rule.skip_when_full

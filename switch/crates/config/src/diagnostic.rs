@@ -103,13 +103,13 @@ impl Problem {
 }
 
 /// The file's text, and the warnings about it so far.
-pub struct Source<'a> {
+pub struct SourceFile<'a> {
     file: SimpleFile<String, &'a str>,
     folder: PathBuf,
     pub warnings: Vec<Warning>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> SourceFile<'a> {
     pub fn new(text: &'a str, path: &Path) -> Self {
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
         Self { file: SimpleFile::new(path.display().to_string(), text), folder, warnings: Vec::new() }

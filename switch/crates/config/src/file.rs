@@ -7,7 +7,7 @@ use matip_wire::{Address, Pattern, PriorityCode};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{BackendKind, Endpoint, HldValue, Name, Network, Period, Size, Text, Within};
+use super::values::{BackendKind, HldValue, Name, Period, Prefix, Size, SocketAddress, Text, Within};
 use super::{CodingName, Durability, Transport, WhenFull, XdpMode};
 
 type Core = Within<0, { MAX_CORE as i64 }>;
@@ -73,7 +73,7 @@ pub struct Priorities {
 pub struct Listen {
     pub name: Option<Spanned<Text<Name>>>,
     pub vlan: Option<Spanned<Within<1, 4094>>>,
-    pub address: Spanned<Text<Endpoint>>,
+    pub address: Spanned<Text<SocketAddress>>,
     pub tls: Option<super::tls::OfListener>,
     pub backend: Option<Spanned<Text<BackendKind>>>,
     pub interface: Option<Spanned<Text<Name>>>,
@@ -104,9 +104,9 @@ pub struct Link {
     pub name: Spanned<Text<Name>>,
     pub batap: bool,
     #[serde(default)]
-    pub allow: Vec<Spanned<Text<Network>>>,
+    pub allow: Vec<Spanned<Text<Prefix>>>,
     #[serde(default)]
-    pub dial: Vec<Spanned<Text<Endpoint>>>,
+    pub dial: Vec<Spanned<Text<SocketAddress>>>,
     pub retry_first_after: Option<Spanned<Text<Period>>>,
     pub via: Option<Spanned<String>>,
     pub tls: Option<super::tls::OfLink>,

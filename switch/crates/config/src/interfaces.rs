@@ -3,7 +3,7 @@
 use matip_common::limits::TCP_WINDOW_BYTES;
 use toml::Spanned;
 
-use super::diagnostic::{Problem, Source};
+use super::diagnostic::{Problem, SourceFile};
 use super::load::{Names, distinct};
 use super::values::{Size, Within, value};
 use super::{Backend, Interface, Listener, XdpMode, file};
@@ -16,7 +16,7 @@ pub fn check(
     written: &[file::Interface],
     listeners: &[Listener],
     workers: Option<&[usize]>,
-    source: &mut Source,
+    source: &mut SourceFile,
 ) -> Result<Vec<Interface>, Problem> {
     Names::new("interface", written.iter().map(|interface| &interface.name))?;
     for interface in written {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use matip_wire::Pattern;
 use toml::Spanned;
 
-use super::diagnostic::{Problem, Source};
+use super::diagnostic::{Problem, SourceFile};
 use super::load::Names;
 use super::values::{Period, Text, value};
 use super::{Backend, CodingName, Link, Listener, WhenFull, file};
@@ -14,7 +14,7 @@ use super::{Backend, CodingName, Link, Listener, WhenFull, file};
 pub fn check(
     written: Vec<file::Link>,
     listeners: &[Listener],
-    source: &mut Source,
+    source: &mut SourceFile,
 ) -> Result<Vec<Link>, Problem> {
     check_distinct(&written)?;
     if let Some(link) = written.iter().find(|link| listeners.is_empty() && !link.allow.is_empty()) {
@@ -23,7 +23,7 @@ pub fn check(
     written.into_iter().map(|link| check_one(link, listeners, source)).collect()
 }
 
-fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> Result<Link, Problem> {
+fn check_one(link: file::Link, listeners: &[Listener], source: &mut SourceFile) -> Result<Link, Problem> {
     let name = value(&link.name).0.clone();
     if link.allow.is_empty() && link.dial.is_empty() {
         return Err(Problem::at(&link.name, format!("link `{name}` can never connect"))
@@ -104,7 +104,7 @@ fn check_one(link: file::Link, listeners: &[Listener], source: &mut Source) -> R
 pub fn check_alternates(
     written: &[file::Link],
     names: &Names,
-    source: &mut Source,
+    source: &mut SourceFile,
 ) -> Result<Vec<Option<usize>>, Problem> {
     let check_one = |(place, link): (usize, &file::Link)| match (&link.alternate, &link.alternate_after) {
         (Some(name), _) if names.resolve(name)? == place => {

@@ -9,7 +9,7 @@ use matip_common::{limits, text};
 use matip_wire::{Priority, PriorityTable};
 use toml::Spanned;
 
-use super::diagnostic::{Problem, Source};
+use super::diagnostic::{Problem, SourceFile};
 use super::values::{Name, Text, Within, value};
 use super::{
     Config, Durability, Error, Journal, copies, defaults, file, interfaces, links, listeners, overlaps,
@@ -52,14 +52,14 @@ impl Config {
         if text.contains('\r') {
             text = text.replace("\r\n", "\n").replace('\r', "\n").into();
         }
-        let mut source = Source::new(&text, path.as_ref());
+        let mut source = SourceFile::new(&text, path.as_ref());
         super::pieces::parse(&text)
             .and_then(|file| check(file, path.as_ref(), &mut source))
             .map_err(|problem| source.render(problem))
     }
 }
 
-fn check(mut file: file::File, path: &Path, source: &mut Source) -> Result<Config, Problem> {
+fn check(mut file: file::File, path: &Path, source: &mut SourceFile) -> Result<Config, Problem> {
     let admission = check_admission(&file)?;
     let mut listeners = listeners::check(&file.listen)?;
     let cores = file.cores.as_ref().map(|cores| distinct(cores, "core")).transpose()?;

@@ -16,12 +16,12 @@ const FROM: &[&str] = &["from"];
 const COMMENTS: &[&str] = &["", "comment", "comments", "description", "note", "notes", "remark", "remarks"];
 
 /// Finds links by name. Letter case is ignored if only one link then matches.
-pub struct Links<'a> {
+pub struct LinkNames<'a> {
     exact: HashMap<&'a str, usize>,
     folded: HashMap<String, Option<usize>>,
 }
 
-impl<'a> Links<'a> {
+impl<'a> LinkNames<'a> {
     pub fn new(links: &'a [Link]) -> Self {
         let mut folded = HashMap::default();
         for (place, link) in links.iter().enumerate() {
@@ -46,7 +46,7 @@ impl<'a> Links<'a> {
 }
 
 /// Where the columns of a route table are.
-struct Layout {
+struct Columns {
     separator: u8,
     /// The line of the columns' names or, without them, of the first route.
     first_line: usize,
@@ -59,7 +59,7 @@ struct Layout {
 /// Appends the file's routes. An error starts with the file and line.
 pub fn read(
     path: &Path,
-    links: &Links<'_>,
+    links: &LinkNames<'_>,
     routes: &mut Vec<Route>,
     warnings: &mut Vec<Warning>,
 ) -> Result<(), String> {
@@ -67,7 +67,7 @@ pub fn read(
     let at = |line: usize, cause: String| format!("{}:{line}: {cause}", path.display());
     let Some(layout) = SEPARATORS
         .into_iter()
-        .filter_map(|separator| Layout::find(&text, separator, links))
+        .filter_map(|separator| Columns::find(&text, separator, links))
         .min_by_key(|layout| layout.first_line)
     else {
         return Err(at(
@@ -95,8 +95,8 @@ fn is_named(cell: &str, names: &[&str]) -> bool {
     names.iter().any(|name| trim(cell).eq_ignore_ascii_case(name))
 }
 
-impl Layout {
-    fn find(text: &str, separator: u8, links: &Links<'_>) -> Option<Self> {
+impl Columns {
+    fn find(text: &str, separator: u8, links: &LinkNames<'_>) -> Option<Self> {
         rows(text, separator).take(TITLE_ROWS).filter(|(_, row)| !is_comment(row)).find_map(
             |(first_line, row)| {
                 let column = |names| row.iter().position(|cell| is_named(cell, names));
@@ -159,7 +159,11 @@ impl Layout {
         line >= self.first_line || (self.names.is_none() && !link.is_empty() && !pattern.starts_with("sep="))
     }
 
-    fn route(&self, row: &StringRecord, links: &Links<'_>) -> Result<(Pattern, usize, Vec<usize>), String> {
+    fn route(
+        &self,
+        row: &StringRecord,
+        links: &LinkNames<'_>,
+    ) -> Result<(Pattern, usize, Vec<usize>), String> {
         self.check_quotes(row, links)?;
         let (pattern, link) = (cell(row, self.pattern), cell(row, self.link));
         let pattern =
@@ -190,7 +194,7 @@ impl Layout {
     }
 
     /// Refuses a quote that is never closed, which would swallow the routes below it.
-    fn check_quotes(&self, row: &StringRecord, links: &Links<'_>) -> Result<(), String> {
+    fn check_quotes(&self, row: &StringRecord, links: &LinkNames<'_>) -> Result<(), String> {
         let is_route = |line: &str| {
             let cell = |column| line.split(char::from(self.separator)).nth(column).map_or("", trim);
             cell(self.pattern).parse::<Pattern>().is_ok() && links.find(cell(self.link)).is_some()

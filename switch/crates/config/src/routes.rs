@@ -3,12 +3,12 @@
 use foldhash::HashMap;
 use matip_wire::Address;
 
-use super::diagnostic::{Problem, Source};
+use super::diagnostic::{Problem, SourceFile};
 use super::load::Names;
 use super::values::value;
 use super::{Group, Link, Route, file, route_table};
 
-pub fn check(written: Vec<file::Route>, links: &Names, source: &Source) -> Result<Vec<Route>, Problem> {
+pub fn check(written: Vec<file::Route>, links: &Names, source: &SourceFile) -> Result<Vec<Route>, Problem> {
     let check_one = |route: file::Route| {
         let mut from = match &route.from {
             Some(from) if from.get_ref().is_empty() => {
@@ -31,9 +31,9 @@ pub fn add_tables(
     tables: &[file::RouteTable],
     links: &[Link],
     routes: &mut Vec<Route>,
-    source: &mut Source,
+    source: &mut SourceFile,
 ) -> Result<(), Problem> {
-    let links = route_table::Links::new(links);
+    let links = route_table::LinkNames::new(links);
     tables.iter().try_for_each(|table| {
         route_table::read(&source.locate(&table.file), &links, routes, &mut source.warnings)
             .map_err(|cause| Problem::at(&table.file, cause))

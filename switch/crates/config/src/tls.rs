@@ -8,7 +8,7 @@ use rustls::sign::CertifiedKey;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::diagnostic::{Problem, Source};
+use super::diagnostic::{Problem, SourceFile};
 use super::{Link, Listener, Transport, file};
 
 #[derive(Clone, Deserialize)]
@@ -32,7 +32,7 @@ pub fn check(
     (listens, listeners): (&[file::Listen], &mut [Listener]),
     (tables, links): (&[Option<OfLink>], &mut [Link]),
     folder: &Path,
-    source: &mut Source,
+    source: &mut SourceFile,
 ) -> Result<(), Problem> {
     let mut reader = Reader { folder, source };
     for (listen, listener) in listens.iter().zip(&mut *listeners) {
@@ -63,13 +63,13 @@ pub fn check(
 }
 
 /// Reads the certificate and key of a server.
-pub fn identity(table: &OfListener, folder: &Path, source: &mut Source) -> Result<CertifiedKey, Problem> {
+pub fn identity(table: &OfListener, folder: &Path, source: &mut SourceFile) -> Result<CertifiedKey, Problem> {
     Reader { folder, source }.identity(&table.certificate, &table.key, true)
 }
 
 struct Reader<'a, 'b> {
     folder: &'a Path,
-    source: &'a mut Source<'b>,
+    source: &'a mut SourceFile<'b>,
 }
 
 impl Reader<'_, '_> {

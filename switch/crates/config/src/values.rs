@@ -147,9 +147,9 @@ impl FromStr for Period {
 }
 
 /// An IP address with a port, which is MATIP's if left out.
-pub struct Endpoint(pub SocketAddr);
+pub struct SocketAddress(pub SocketAddr);
 
-impl FromStr for Endpoint {
+impl FromStr for SocketAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -163,9 +163,9 @@ impl FromStr for Endpoint {
 }
 
 /// A prefix, or a single IP address.
-pub struct Network(pub IpNet);
+pub struct Prefix(pub IpNet);
 
-impl FromStr for Network {
+impl FromStr for Prefix {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

@@ -11,7 +11,7 @@ use matip_record::log::{FetchRequest, LogResponse, RecordBatch, StoredState};
 use matip_record::{MessageId, WorkerId};
 
 use crate::appender::{Appender, COMMIT_MARKER_DELAY};
-use crate::archive::Extent;
+use crate::archive::CommittedExtent;
 use crate::format::{LogPosition, Salt};
 use crate::maintenance::{Maintenance, Retention};
 use crate::queue_index::SharedCache;
@@ -127,11 +127,11 @@ impl Journal {
     }
 
     /// The part of the log that can never be truncated, and that the archive may therefore read.
-    pub fn extent(&mut self) -> Extent {
+    pub fn extent(&mut self) -> CommittedExtent {
         let uncommitted = self.replica.as_mut().and_then(Replica::first_uncommitted);
         let end = uncommitted.map_or(self.end(), |position| position.min(self.end()));
         let oldest = self.appender.segments.oldest().number;
-        Extent { salt: self.salt(), oldest, newest: end.segment, end: end.offset }
+        CommittedExtent { salt: self.salt(), oldest, newest: end.segment, end: end.offset }
     }
 
     pub fn stats(&self) -> JournalStats {

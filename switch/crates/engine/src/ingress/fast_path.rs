@@ -10,7 +10,7 @@ use matip_wire::envelope::Envelope;
 use matip_wire::{Address, matip};
 
 use super::loop_detector::LoopDetector;
-use super::{Ingress, Intake, Source};
+use super::{Ingress, Intake, MessageSource};
 use crate::batcher::{Batcher, FollowUp};
 use crate::environment::{Environment, takes_fast_path};
 use crate::metrics::Metrics;
@@ -22,7 +22,7 @@ use crate::topology::{RecentMessages, Topology};
 #[inline(always)]
 pub fn accept_run(
     intake: &mut Intake<'_>,
-    source: &Source,
+    source: &MessageSource,
     bytes: &mut &[u8],
     metrics: &mut Metrics,
 ) -> usize {

@@ -42,7 +42,7 @@ pub struct Intake<'a> {
 }
 
 /// The session that messages come from.
-pub struct Source {
+pub struct MessageSource {
     pub session: SessionId,
     pub config: Arc<matip_config::Link>,
     pub header: HeaderTemplate,
@@ -66,7 +66,7 @@ struct Routed {
     may_be_several: bool,
 }
 
-impl Source {
+impl MessageSource {
     #[inline]
     pub fn link(&self) -> LinkId {
         self.header.source()
@@ -101,7 +101,7 @@ impl Intake<'_> {
     /// is acknowledged after the commit.
     pub fn accept(
         &mut self,
-        from: &Source,
+        from: &MessageSource,
         payload: Received<'_>,
         metrics: &mut Metrics,
     ) -> Result<(), Blocker> {
@@ -132,7 +132,7 @@ impl Intake<'_> {
     #[cold]
     fn accept_several(
         &mut self,
-        from: &Source,
+        from: &MessageSource,
         all: Received<'_>,
         metrics: &mut Metrics,
     ) -> Result<(), Blocker> {
@@ -155,7 +155,7 @@ impl Intake<'_> {
     }
 
     /// Leaves the message's deliveries in the ingress's `routing`, which the functions below read.
-    fn route(&mut self, from: &Source, received: Received<'_>) -> Routed {
+    fn route(&mut self, from: &MessageSource, received: Received<'_>) -> Routed {
         let (Ingress { loops, routing, .. }, topology) = (&mut *self.ingress, &*self.env.topology);
         let parsed = envelope::Envelope::parse(received.message.bytes);
         topology.router.route_parsed(received.message.bytes, &parsed, from.link(), routing);
@@ -168,11 +168,11 @@ impl Intake<'_> {
         Routed { fingerprint, skipped_copies, may_be_several }
     }
 
-    fn check_targets(&self, from: &Source) -> Result<(), Blocker> {
+    fn check_targets(&self, from: &MessageSource) -> Result<(), Blocker> {
         self.ingress.backpressure.check_targets(from.link(), &self.ingress.routing, self.env)
     }
 
-    fn record_length(&self, from: &Source, received: Received<'_>) -> usize {
+    fn record_length(&self, from: &MessageSource, received: Received<'_>) -> usize {
         let (bytes, routing) = (received.message.bytes.len(), &self.ingress.routing);
         let addressees = routing.deliveries().map(|delivery| delivery.addressees.len()).sum();
         let original = if from.config.charset.is_some() { record::ORIGINAL_HEADER_LEN + bytes } else { 0 };
@@ -180,7 +180,13 @@ impl Intake<'_> {
     }
 
     /// Writes the routed message into the open batch, and counts it against the limits.
-    fn record(&mut self, from: &Source, mut received: Received<'_>, routed: Routed, metrics: &mut Metrics) {
+    fn record(
+        &mut self,
+        from: &MessageSource,
+        mut received: Received<'_>,
+        routed: Routed,
+        metrics: &mut Metrics,
+    ) {
         let length = self.record_length(from, received);
         let Intake { ingress: Ingress { loops, routing, .. }, env, batcher } = self;
         metrics.add(Counter::CopiesSkipped, routed.skipped_copies as u64);

@@ -9,16 +9,16 @@ use super::{Purpose, Router, RoutingResult, Target};
 
 /// A `[[copy]]` rule, with its links as IDs.
 #[derive(Clone, Debug)]
-pub struct Rule {
+pub struct ResolvedCopyRule {
     link: LinkId,
     from: Vec<LinkId>,
     config: CopyRule,
 }
 
-impl Rule {
-    pub fn new(rule: &CopyRule, ids: &[LinkId]) -> Rule {
+impl ResolvedCopyRule {
+    pub fn new(rule: &CopyRule, ids: &[LinkId]) -> ResolvedCopyRule {
         let from = rule.from.iter().map(|&link| ids[link]).collect();
-        Rule { link: ids[rule.link], from, config: rule.clone() }
+        ResolvedCopyRule { link: ids[rule.link], from, config: rule.clone() }
     }
 
     fn matches_any(&self, addressees: impl IntoIterator<Item = Address>) -> bool {
@@ -32,14 +32,14 @@ fn passes(patterns: &[Pattern], address: Address) -> bool {
 
 impl Router {
     /// Whether a rule applies to messages from this link. No copy goes back where it came from, even with `hairpin`.
-    pub(super) fn copies_from(&self, rule: &Rule, from: LinkId) -> bool {
+    pub(super) fn copies_from(&self, rule: &ResolvedCopyRule, from: LinkId) -> bool {
         !self.leads_back(from, rule.link) && (rule.from.is_empty() || rule.from.contains(&from))
     }
 
     /// The indexes in the configuration of the rules that copy a message for `address`, if its type and origin match.
     pub fn explain_copies(&self, address: Address, from: Option<LinkId>) -> Vec<usize> {
         let routed = self.explain(address, from);
-        let applies = |rule: &Rule| {
+        let applies = |rule: &ResolvedCopyRule| {
             from.is_none_or(|from| self.copies_from(rule, from))
                 && rule.matches_any(routed.iter().map(|member| member.addressee).chain([address]))
                 && routed.iter().all(|member| member.target != Target::Link(rule.link))

@@ -51,7 +51,7 @@ const CHARACTERS: &[u8] = b"XYZABCDEFGHIJKLMNOPQRSTUVW0123456789";
 
 type Cube = [u32; DIMENSIONS];
 
-struct Rule<'a> {
+struct ComparedRule<'a> {
     cube: Cube,
     pattern: Pattern,
     /// A number that is equal for routes to the same link, and for groups with the same members.
@@ -62,9 +62,9 @@ struct Rule<'a> {
 }
 
 /// The rules of the old and the new configuration that can match in one part, winners first.
-type Candidates<'r, 'a> = [Vec<&'r Rule<'a>>; 2];
+type Candidates<'r, 'a> = [Vec<&'r ComparedRule<'a>>; 2];
 
-struct Search<'a> {
+struct DifferenceSearch<'a> {
     /// The links that both configurations have. A cube numbers them from one.
     sources: Vec<&'a str>,
     length: usize,
@@ -82,10 +82,10 @@ pub fn differences<'a>(old: &'a Config, new: &'a Config) -> Differences<'a> {
     let sources: Vec<&str> = before.intersection(&after).copied().collect();
     let mut targets = HashMap::default();
     let rules = [old, new].map(|config| rules(config, &sources, &mut targets));
-    let mut search = Search { sources, length: 0, classes: BTreeMap::new(), steps: 0 };
+    let mut search = DifferenceSearch { sources, length: 0, classes: BTreeMap::new(), steps: 0 };
     for length in [7, 8] {
         search.length = length;
-        let fits = |rule: &&Rule| rule.pattern.has_length(length);
+        let fits = |rule: &&ComparedRule| rule.pattern.has_length(length);
         let fitting = rules.each_ref().map(|rules| rules.iter().filter(fits).collect());
         search.split([OPEN; DIMENSIONS], fitting);
     }
@@ -112,7 +112,7 @@ fn rules<'a>(
     config: &'a Config,
     sources: &[&str],
     targets: &mut HashMap<(&'a str, &'a [Address]), usize>,
-) -> Vec<Rule<'a>> {
+) -> Vec<ComparedRule<'a>> {
     let groups = config.groups.iter().map(|group| {
         (Pattern::only(group.address), &[][..], ("", &group.members[..]), WinningRule::Group(group))
     });
@@ -129,15 +129,15 @@ fn rules<'a>(
         for source in named.map(|index| index as u32 + 1).chain(from.is_empty().then_some(OPEN)) {
             let cube =
                 std::array::from_fn(|at| pattern.characters().get(at).map_or(source, |&byte| byte.into()));
-            rules.push(Rule { cube, pattern, target, place, winner });
+            rules.push(ComparedRule { cube, pattern, target, place, winner });
         }
     }
-    let is_route = |rule: &Rule| matches!(rule.winner, WinningRule::Route(..));
+    let is_route = |rule: &ComparedRule| matches!(rule.winner, WinningRule::Route(..));
     rules.sort_by_key(|rule| (is_route(rule), Reverse(rule.pattern.fixed_characters())));
     rules
 }
 
-impl Rule<'_> {
+impl ComparedRule<'_> {
     /// The dimensions that this rule fixes and the part leaves open.
     fn undecided(&self, part: Cube) -> impl Iterator<Item = usize> {
         (0..DIMENSIONS).filter(move |&at| self.cube[at] != OPEN && part[at] == OPEN)
@@ -148,7 +148,7 @@ impl Rule<'_> {
     }
 }
 
-impl<'a> Search<'a> {
+impl<'a> DifferenceSearch<'a> {
     fn split(&mut self, part: Cube, mut candidates: Candidates<'_, 'a>) {
         for rules in &mut candidates {
             self.steps += rules.len();
@@ -192,7 +192,7 @@ impl<'a> Search<'a> {
     }
 
     /// Adds a part to the class of its `winners`, the old and the new rule that win throughout it, if their targets differ.
-    fn add_to_class(&mut self, part: Cube, winners: [Option<&Rule<'a>>; 2]) {
+    fn add_to_class(&mut self, part: Cube, winners: [Option<&ComparedRule<'a>>; 2]) {
         let [old, new] = winners;
         if old.map(|rule| rule.target) == new.map(|rule| rule.target) {
             return;

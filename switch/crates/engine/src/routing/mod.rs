@@ -27,7 +27,7 @@ use self::table::RouteTable;
 pub struct Router {
     table: RouteTable,
     groups: HashMap<Address, Box<[Address]>>,
-    copies: Vec<copies::Rule>,
+    copies: Vec<copies::ResolvedCopyRule>,
     priorities: PriorityTable,
     /// Indexed by link ID.
     policies: Vec<Policy>,
@@ -36,10 +36,10 @@ pub struct Router {
 /// The settings of a link that routing needs.
 #[derive(Clone, Debug)]
 struct Policy {
-    origins: Filter,
+    origins: AddressFilter,
     /// Whether a `[[copy]]` rule applies to messages from the link.
     is_copied: bool,
-    addressees: Filter,
+    addressees: AddressFilter,
     hairpin: bool,
     alternate: Option<LinkId>,
     short_blocks: bool,
@@ -47,9 +47,9 @@ struct Policy {
 
 /// The policy of a link that is not, or no longer, in the configuration.
 static DEFAULT_POLICY: Policy = Policy {
-    origins: Filter(None),
+    origins: AddressFilter(None),
     is_copied: false,
-    addressees: Filter(None),
+    addressees: AddressFilter(None),
     hairpin: false,
     alternate: None,
     short_blocks: true,
@@ -57,7 +57,7 @@ static DEFAULT_POLICY: Policy = Policy {
 
 /// A list of address patterns, or `None` if every address passes.
 #[derive(Clone, Debug)]
-struct Filter(Option<Box<[Pattern]>>);
+struct AddressFilter(Option<Box<[Pattern]>>);
 
 /// Where one addressee goes, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,9 +77,9 @@ impl Router {
         let mut policies = vec![DEFAULT_POLICY.clone(); size];
         for (link, id) in config.links.iter().zip(ids) {
             policies[id.index()] = Policy {
-                origins: Filter::new(&link.origins),
+                origins: AddressFilter::new(&link.origins),
                 is_copied: false,
-                addressees: Filter::new(&link.addressees),
+                addressees: AddressFilter::new(&link.addressees),
                 hairpin: link.hairpin,
                 alternate: link.alternate.map(|place| ids[place]),
                 short_blocks: link.short_blocks,
@@ -88,7 +88,7 @@ impl Router {
         let mut router = Self {
             table: RouteTable::new(&config.routes, ids),
             groups: config.groups.iter().map(|group| (group.address, group.members[..].into())).collect(),
-            copies: config.copies.iter().map(|rule| copies::Rule::new(rule, ids)).collect(),
+            copies: config.copies.iter().map(|rule| copies::ResolvedCopyRule::new(rule, ids)).collect(),
             priorities: config.priorities.clone(),
             policies,
         };
@@ -233,7 +233,7 @@ impl Router {
     }
 }
 
-impl Filter {
+impl AddressFilter {
     fn new(patterns: &[Pattern]) -> Self {
         Self((!patterns.contains(&Pattern::ANY)).then(|| patterns.into()))
     }

@@ -11,7 +11,7 @@ use matip_wire::matip::{self, Open, Packet, Refusal};
 
 use super::open_session::Session;
 use super::peer::{self, PeerIdentity};
-use super::serials::Serials;
+use super::serials::SerialAllocator;
 use super::stream::{Stream, StreamKind};
 use super::udp::{self, UdpOpen, UdpPair};
 use super::{Later, SessionDeps};
@@ -350,7 +350,7 @@ impl Connection {
     }
 
     pub(crate) fn use_udp(&mut self, secret: u32) {
-        self.stream.serials = Some(Box::new(Serials::for_udp(secret)));
+        self.stream.serials = Some(Box::new(SerialAllocator::for_udp(secret)));
         self.stream.kind = self.dialled_for().map_or(StreamKind::UdpAccepted, |_| StreamKind::UdpDialled);
         self.udp = Some(Box::default());
     }

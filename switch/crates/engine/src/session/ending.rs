@@ -19,11 +19,11 @@ pub struct Ending {
     deadline: Time,
     withhold_until: Time,
     close_sent: bool,
-    drain: Option<Drain>,
+    drain: Option<DrainWait>,
 }
 
 /// One of the two waits for the end of a draining stream: before our close, and after it.
-struct Drain {
+struct DrainWait {
     /// The wait's time runs only while the stream is being read.
     until: Time,
     /// How many bytes the stream had brought when the wait began.
@@ -32,9 +32,9 @@ struct Drain {
     is_over: bool,
 }
 
-impl Drain {
-    fn begin(stream: &Stream) -> Option<Drain> {
-        Some(Drain { until: Time::NEVER, received: stream.received, is_over: false })
+impl DrainWait {
+    fn begin(stream: &Stream) -> Option<DrainWait> {
+        Some(DrainWait { until: Time::NEVER, received: stream.received, is_over: false })
     }
 }
 
@@ -56,7 +56,7 @@ impl Ending {
         };
         // No close can follow a packet that may have been cut short.
         let close_sent = close_sent || !stream.output().is_empty() || !cause.is_ours();
-        Ending { drain: Drain::begin(stream), ..Ending::new(cause, deadline, close_sent, now) }
+        Ending { drain: DrainWait::begin(stream), ..Ending::new(cause, deadline, close_sent, now) }
     }
 
     /// The session has a further reason to end. A graceful ending gives way to any other.
@@ -129,7 +129,7 @@ impl Ending {
         let mut until = drain.until;
         if now >= until && !self.close_sent {
             self.send_close(stream, scheduler);
-            (self.drain, until) = (Drain::begin(stream), Time::NEVER);
+            (self.drain, until) = (DrainWait::begin(stream), Time::NEVER);
             stream.wake_by(now + Ending::TICK, scheduler);
         }
         let due = until.min(self.deadline);

@@ -18,7 +18,7 @@ use super::receiver::Receiver;
 use super::sender::Sender;
 use super::stream::{Stream, StreamKind};
 use crate::batcher::FollowUp;
-use crate::ingress::{Blocker, Intake, Source};
+use crate::ingress::{Blocker, Intake, MessageSource};
 use crate::metrics::{Counter, EndCause, Event, Metrics};
 use crate::worker_message::{SessionId, WorkerMessage};
 
@@ -53,7 +53,7 @@ impl Session {
         deps.metrics.count(Counter::SessionsOpened);
         deps.metrics.report(Event::Opened { link, peer: stream.peer });
         let header = HeaderTemplate::new(link, stream.peer).translated(config.charset.is_some());
-        let source = Source { session: id, config: config.clone(), header };
+        let source = MessageSource { session: id, config: config.clone(), header };
         Session {
             id,
             receiver: Receiver::new(source, behind, config.batap && stream.kind != StreamKind::Tcp),

@@ -12,12 +12,12 @@ use super::payload::{self, Decoded};
 use super::serials::DuplicateFilter;
 use super::stream::{Scheduler, Stream};
 use super::{Later, SessionDeps};
-use crate::ingress::{Blocker, Intake, Received, Source, fast_path};
+use crate::ingress::{Blocker, Intake, MessageSource, Received, fast_path};
 use crate::metrics::{Counter, Metrics};
 use crate::worker_message::SessionId;
 
 pub struct Receiver {
-    pub(super) source: Source,
+    pub(super) source: MessageSource,
     pub(super) blocker: Option<Blocker>,
     pub(super) pushed_back_at: Time,
     /// Whether earlier connections of the link are still draining, and whether a message waits for that.
@@ -34,7 +34,7 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(source: Source, is_behind: bool, filters_duplicates: bool) -> Receiver {
+    pub fn new(source: MessageSource, is_behind: bool, filters_duplicates: bool) -> Receiver {
         Receiver {
             source,
             blocker: None,

@@ -7,7 +7,7 @@ use matip_wire::batap::Serial;
 const MAX_RETIRED: usize = 500;
 
 #[expect(clippy::large_enum_variant, reason = "the whole value is boxed, and TCP is the common case")]
-pub enum Serials {
+pub enum SerialAllocator {
     /// For each serial, how many transmissions under it have had no answer.
     Tcp { next: Serial, unanswered: [u8; 1000] },
     /// Over UDP, counting answers proves nothing: one may be lost, and another come twice.
@@ -46,26 +46,26 @@ fn index(serial: Serial) -> usize {
     serial.get().into()
 }
 
-impl Default for Serials {
-    fn default() -> Serials {
-        Serials::Tcp { next: Serial::FIRST, unanswered: [0; 1000] }
+impl Default for SerialAllocator {
+    fn default() -> SerialAllocator {
+        SerialAllocator::Tcp { next: Serial::FIRST, unanswered: [0; 1000] }
     }
 }
 
-impl Serials {
+impl SerialAllocator {
     /// `secret` picks the first serial.
-    pub fn for_udp(secret: u32) -> Serials {
+    pub fn for_udp(secret: u32) -> SerialAllocator {
         let next = Serial::new(1 + (secret % 999) as u16).unwrap_or(Serial::FIRST);
         let states = [SerialState::FreeFrom(Time(0)); 1000];
-        Serials::Udp(Box::new(UdpSerials { next, states, retired: 0, trust: Trust::Untested }))
+        SerialAllocator::Udp(Box::new(UdpSerials { next, states, retired: 0, trust: Trust::Untested }))
     }
 
     /// A new session begins. Over TCP it counts from 001 again, skipping the serials that are still unanswered. Over
     /// UDP it counts on, and since its open may have been a stray duplicate, the old answers may still come.
     pub fn restart(&mut self) {
         match self {
-            Serials::Tcp { next, .. } => *next = Serial::FIRST,
-            Serials::Udp(udp) => {
+            SerialAllocator::Tcp { next, .. } => *next = Serial::FIRST,
+            SerialAllocator::Udp(udp) => {
                 let is_unanswered = |it: &&mut _| matches!(it, SerialState::Sent | SerialState::Repeated);
                 for state in udp.states.iter_mut().filter(is_unanswered) {
                     (*state, udp.retired) = (SerialState::Retired, udp.retired + 1);
@@ -77,7 +77,7 @@ impl Serials {
 
     /// The peer has confirmed an open of ours over UDP, and so owes no answer any more.
     pub fn forget_unanswered(&mut self, now: Time) {
-        let Serials::Udp(udp) = self else { return };
+        let SerialAllocator::Udp(udp) = self else { return };
         for state in udp.states.iter_mut().filter(|state| !matches!(state, SerialState::FreeFrom(_))) {
             *state = SerialState::FreeFrom(now + limits::DATAGRAM_LIFETIME);
         }
@@ -86,7 +86,7 @@ impl Serials {
 
     /// When the next serial is free by the passing of time alone, without an answer or a new session.
     pub fn next_free_at(&mut self) -> Option<Time> {
-        let Serials::Udp(udp) = self else { return None };
+        let SerialAllocator::Udp(udp) = self else { return None };
         if udp.retired >= MAX_RETIRED || matches!(udp.trust, Trust::Testing | Trust::Lost) {
             return None;
         }
@@ -103,20 +103,20 @@ impl Serials {
     pub fn next_free(&mut self, now: Time) -> Option<Serial> {
         let take = |next: &mut Serial| std::mem::replace(next, next.next());
         match (self.next_free_at(), self) {
-            (_, Serials::Tcp { next, unanswered }) => {
+            (_, SerialAllocator::Tcp { next, unanswered }) => {
                 (0..999).map(|_| take(next)).find(|&it| unanswered[index(it)] == 0)
             }
-            (free_at, Serials::Udp(udp)) => (free_at? <= now).then(|| take(&mut udp.next)),
+            (free_at, SerialAllocator::Udp(udp)) => (free_at? <= now).then(|| take(&mut udp.next)),
         }
     }
 
     #[inline]
     pub fn sent(&mut self, serial: Serial) {
         match self {
-            Serials::Tcp { unanswered, .. } => {
+            SerialAllocator::Tcp { unanswered, .. } => {
                 unanswered[index(serial)] = unanswered[index(serial)].saturating_add(1)
             }
-            Serials::Udp(udp) => udp.sent(serial),
+            SerialAllocator::Udp(udp) => udp.sent(serial),
         }
     }
 
@@ -124,16 +124,16 @@ impl Serials {
     #[inline]
     pub fn answered(&mut self, serial: Serial, now: Time) -> bool {
         match self {
-            Serials::Tcp { unanswered, .. } => {
+            SerialAllocator::Tcp { unanswered, .. } => {
                 let count = &mut unanswered[index(serial)];
                 std::mem::replace(count, count.saturating_sub(1)) > 0
             }
-            Serials::Udp(udp) => udp.answered(serial, now),
+            SerialAllocator::Udp(udp) => udp.answered(serial, now),
         }
     }
 
     pub fn was_guessed_at(&self) -> bool {
-        matches!(self, Serials::Udp(udp) if udp.trust == Trust::Lost)
+        matches!(self, SerialAllocator::Udp(udp) if udp.trust == Trust::Lost)
     }
 }
 
@@ -187,7 +187,7 @@ mod tests {
 
     #[test]
     fn a_serial_returns_only_when_no_answer_to_it_can_come() {
-        let (mut serials, start) = (Serials::for_udp(0), Time(1));
+        let (mut serials, start) = (SerialAllocator::for_udp(0), Time(1));
         for number in 1..=999 {
             let serial = serials.next_free(start).unwrap();
             (0..if number == 1 { 2 } else { 1 }).for_each(|_| serials.sent(serial));
@@ -200,7 +200,7 @@ mod tests {
 
     #[test]
     fn retired_serials_come_back_with_our_own_open_alone() {
-        let mut serials = Serials::for_udp(0);
+        let mut serials = SerialAllocator::for_udp(0);
         for _ in 0..MAX_RETIRED {
             let serial = serials.next_free(Time(0)).unwrap();
             serials.sent(serial);

@@ -7,7 +7,7 @@ use matip_common::limits;
 use matip_common::time::{Time, Timers};
 use matip_wire::matip::Packet;
 
-use super::serials::Serials;
+use super::serials::SerialAllocator;
 use crate::metrics::EndCause;
 use crate::worker_message::ConnectionId;
 
@@ -48,7 +48,7 @@ pub struct Stream {
     /// Why no more input will arrive.
     pub(super) ended: Option<EndCause>,
     /// The serials outlast a session, since an acknowledgement of its messages can still arrive in the next one.
-    pub(super) serials: Option<Box<Serials>>,
+    pub(super) serials: Option<Box<SerialAllocator>>,
     /// Whether the stream is in the scheduler's ready list.
     pub(super) is_ready: bool,
 }

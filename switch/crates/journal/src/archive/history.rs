@@ -26,23 +26,23 @@ pub struct History {
     pub possible_duplicate: bool,
     /// The message that it is an edit or a resend of.
     pub parent: Option<String>,
-    pub addressees: Vec<Addressee>,
+    pub addressees: Vec<AddresseeHistory>,
     /// The whole message. Null without the right to read.
     pub text: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Addressee {
+pub struct AddresseeHistory {
     /// Null if the message has no readable address.
     pub address: Option<String>,
     /// Whether this is the history of a copy that a `[[copy]]` rule asked for.
     pub copy: bool,
     /// Oldest first.
-    pub history: Vec<Event>,
+    pub history: Vec<HistoryEvent>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Event {
+pub struct HistoryEvent {
     /// Null if retention has removed the record of it.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub time: Option<jiff::Timestamp>,
@@ -81,7 +81,7 @@ impl History {
 struct HistoryBuilder<'a> {
     trail: &'a Trail,
     names: &'a [String],
-    addressees: Vec<Addressee>,
+    addressees: Vec<AddresseeHistory>,
 }
 
 impl HistoryBuilder<'_> {
@@ -147,7 +147,7 @@ impl HistoryBuilder<'_> {
         if child.operator_action() == Some(resent) {
             for delivery in child.deliveries() {
                 let event = self.event(Some(child.received()), resent.name(), delivery.link(), None);
-                self.add(child, delivery, Event { id: id.clone(), ..event });
+                self.add(child, delivery, HistoryEvent { id: id.clone(), ..event });
             }
         } else {
             let events = self.addressees.iter_mut().flat_map(|addressee| &mut addressee.history);
@@ -157,7 +157,12 @@ impl HistoryBuilder<'_> {
         }
     }
 
-    fn start(&self, time: Option<Timestamp>, delivery: &Delivery<'_>, reason: Option<Reason>) -> Event {
+    fn start(
+        &self,
+        time: Option<Timestamp>,
+        delivery: &Delivery<'_>,
+        reason: Option<Reason>,
+    ) -> HistoryEvent {
         let word = match reason {
             Some(_) => "intercepted",
             None if delivery.link() == NO_LINK => "not_ours",
@@ -166,7 +171,7 @@ impl HistoryBuilder<'_> {
         self.event(time, word, delivery.link(), reason)
     }
 
-    fn end(&self, time: Timestamp, outcome: &Outcome) -> Event {
+    fn end(&self, time: Timestamp, outcome: &Outcome) -> HistoryEvent {
         let (word, via_link, reason) = match outcome.kind {
             OutcomeKind::Delivered { via_link, .. } => ("delivered", via_link, None),
             OutcomeKind::Expired => ("expired", None, None),
@@ -177,8 +182,14 @@ impl HistoryBuilder<'_> {
         self.event(Some(time), word, via_link.unwrap_or(outcome.queue.link), reason)
     }
 
-    fn event(&self, time: Option<Timestamp>, word: &str, link: LinkId, reason: Option<Reason>) -> Event {
-        Event {
+    fn event(
+        &self,
+        time: Option<Timestamp>,
+        word: &str,
+        link: LinkId,
+        reason: Option<Reason>,
+    ) -> HistoryEvent {
+        HistoryEvent {
             time: time.map(Into::into),
             event: word.into(),
             link: self.names.get(link.index()).cloned(),
@@ -188,13 +199,15 @@ impl HistoryBuilder<'_> {
     }
 
     /// Adds the event to the history of each of the delivery's addressees.
-    fn add(&mut self, message: &MessageRecord<'_>, delivery: Delivery<'_>, event: Event) {
+    fn add(&mut self, message: &MessageRecord<'_>, delivery: Delivery<'_>, event: HistoryEvent) {
         let Summary { addressees, copy, .. } = Summary::of_delivery(message, delivery, None, self.names);
         let nobody = addressees.is_empty().then_some(None);
         for address in addressees.into_iter().map(Some).chain(nobody) {
             match self.addressees.iter_mut().find(|known| known.address == address && known.copy == copy) {
                 Some(known) => known.history.push(event.clone()),
-                None => self.addressees.push(Addressee { address, copy, history: vec![event.clone()] }),
+                None => {
+                    self.addressees.push(AddresseeHistory { address, copy, history: vec![event.clone()] })
+                }
             }
         }
     }

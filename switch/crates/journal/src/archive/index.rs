@@ -17,7 +17,7 @@ use matip_wire::Priority;
 use matip_wire::envelope::PartialEnvelope;
 use serde::{Deserialize, Serialize};
 
-use super::sections::{self, Sections, Signature};
+use super::sections::{self, SectionReader, Signature};
 use super::segment::{FileStamp, SegmentFile};
 use super::traffic::{TrafficCounter, TrafficTable, retired};
 use crate::disk;
@@ -33,13 +33,13 @@ pub struct IndexHeader {
     pub segment: u32,
     stamp: FileStamp,
     pub damaged: bool,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<IndexBlock>,
     /// Where the last block ends.
     pub end: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Block {
+pub struct IndexBlock {
     pub offset: u64,
     /// The earliest and the latest time in the block, for each [`RecordClass`].
     times: [(u64, u64); 3],
@@ -59,7 +59,7 @@ impl RecordClass {
     }
 }
 
-impl Block {
+impl IndexBlock {
     pub fn overlaps(&self, class: RecordClass, span: &Range<Timestamp>) -> bool {
         let (earliest, latest) = self.times[class as usize];
         earliest < span.end.0 && latest >= span.start.0
@@ -116,13 +116,13 @@ impl Attribute<'_> {
 
 /// `Keys` has each key's set of blocks. It is built as a map and read back as a list, which look the same on disk.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Table<Keys> {
+pub struct KeyTable<Keys> {
     /// The blocks that have keys for which the table had no more room.
     pub overflow: u64,
     pub keys: Keys,
 }
 
-impl Table<HashMap<u64, u64>> {
+impl KeyTable<HashMap<u64, u64>> {
     fn add(&mut self, key: u64, block: u64) {
         if let Some(blocks) = self.keys.get_mut(&key) {
             *blocks |= block;
@@ -136,7 +136,7 @@ impl Table<HashMap<u64, u64>> {
 
 pub struct SegmentIndex {
     pub header: IndexHeader,
-    sections: Sections,
+    sections: SectionReader,
 }
 
 fn path(folder: &Path, segment: u32) -> PathBuf {
@@ -148,14 +148,14 @@ pub fn remove(folder: &Path, segment: u32) {
 }
 
 impl SegmentIndex {
-    fn read(sections: Sections) -> Option<SegmentIndex> {
+    fn read(sections: SectionReader) -> Option<SegmentIndex> {
         sections.signature().filter(|signature| *signature == SIGNATURE)?;
         Some(SegmentIndex { header: sections.get(0)?, sections })
     }
 
     /// Loads the saved index of a closed segment, if it was built from this very file.
     pub fn load(segment: &SegmentFile) -> Option<SegmentIndex> {
-        let index = SegmentIndex::read(Sections::open(&path(&segment.folder, segment.number)).ok()?)?;
+        let index = SegmentIndex::read(SectionReader::open(&path(&segment.folder, segment.number)).ok()?)?;
         let IndexHeader { salt, segment: number, stamp, .. } = index.header;
         (salt == segment.salt.0 && number == segment.number && stamp == segment.stamp).then_some(index)
     }
@@ -175,10 +175,10 @@ impl SegmentIndex {
         if saved.is_err() || segment.is_gone() {
             remove(&segment.folder, segment.number);
         }
-        Ok(SegmentIndex::read(Sections::Memory(bytes)))
+        Ok(SegmentIndex::read(SectionReader::Memory(bytes)))
     }
 
-    pub fn table(&self, kind: TableKind) -> Option<Table<Vec<(u64, u64)>>> {
+    pub fn table(&self, kind: TableKind) -> Option<KeyTable<Vec<(u64, u64)>>> {
         self.sections.get(1 + kind as usize)
     }
 
@@ -189,7 +189,7 @@ impl SegmentIndex {
 
 pub struct IndexBuilder {
     header: IndexHeader,
-    tables: [Table<HashMap<u64, u64>>; TABLES],
+    tables: [KeyTable<HashMap<u64, u64>>; TABLES],
     counter: TrafficCounter,
     /// How far the segment has been read.
     read: u64,
@@ -228,7 +228,7 @@ impl IndexBuilder {
     fn add(&mut self, offset: u64, record: Record<'_>) {
         let count = self.header.blocks.len();
         if count < BLOCKS && offset >= count as u64 * (self.header.stamp.length / BLOCKS as u64) {
-            self.header.blocks.push(Block { offset, times: [(u64::MAX, 0); 3] });
+            self.header.blocks.push(IndexBlock { offset, times: [(u64::MAX, 0); 3] });
         }
         self.counter.add(&record);
         match record {
@@ -292,7 +292,7 @@ impl IndexBuilder {
     }
 
     pub fn index(&mut self) -> SegmentIndex {
-        SegmentIndex::read(Sections::Memory(self.bytes())).expect("it was just written")
+        SegmentIndex::read(SectionReader::Memory(self.bytes())).expect("it was just written")
     }
 }
 
@@ -302,7 +302,7 @@ mod tests {
 
     #[test]
     fn a_full_table_stops_growing_and_notes_the_blocks_whose_keys_it_lacks() {
-        let mut table = Table::<HashMap<u64, u64>>::default();
+        let mut table = KeyTable::<HashMap<u64, u64>>::default();
         (0..limits::INDEX_KEYS as u64).for_each(|key| table.add(key, 1));
         table.add(7, 2);
         table.add(u64::MAX, 4);

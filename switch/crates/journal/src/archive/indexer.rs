@@ -10,21 +10,21 @@ use tracing::warn;
 
 use super::index::{self, SegmentIndex};
 use super::segment::SegmentFile;
-use super::{Extent, numbered, traffic};
+use super::{CommittedExtent, numbered, traffic};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(500);
 const NICEST: i32 = 19;
 
 /// Runs on the calling thread, at the lowest priority, for as long as `extent` answers.
-pub fn keep_indexed(folder: &Path, extent: impl Fn() -> Option<Extent>) {
+pub fn keep_indexed(folder: &Path, extent: impl Fn() -> Option<CommittedExtent>) {
     // On Linux, this changes the priority of the calling thread only.
     let _ = rustix::process::setpriority_process(None, NICEST);
     let mut done = BTreeSet::new();
-    let mut before: Option<(Extent, Instant)> = None;
+    let mut before: Option<(CommittedExtent, Instant)> = None;
     while let Some(now) = extent() {
         let newest = SegmentFile::open(folder, now.newest, now.salt);
         let length = newest.ok().flatten().map_or(0, |segment| segment.stamp.length);
-        let growth = |(then, time): (Extent, Instant)| {
+        let growth = |(then, time): (CommittedExtent, Instant)| {
             let bytes = u64::from(now.newest.saturating_sub(then.newest)) * length + now.end;
             bytes.saturating_sub(then.end) as f64 / time.elapsed().as_secs_f64()
         };
@@ -50,7 +50,7 @@ pub fn keep_indexed(folder: &Path, extent: impl Fn() -> Option<Extent>) {
     }
 }
 
-fn index_segment(folder: &Path, number: u32, extent: Extent) -> Result<()> {
+fn index_segment(folder: &Path, number: u32, extent: CommittedExtent) -> Result<()> {
     if let Some(mut segment) = SegmentFile::open(folder, number, extent.salt)?
         && SegmentIndex::load(&segment).is_none()
     {

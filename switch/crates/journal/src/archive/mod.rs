@@ -23,7 +23,7 @@ use matip_common::time::Timestamp;
 use matip_record::MessageId;
 use parking_lot::Mutex;
 
-pub use self::history::{Addressee, Event, History};
+pub use self::history::{AddresseeHistory, History, HistoryEvent};
 use self::index::IndexBuilder;
 pub(crate) use self::indexer::keep_indexed;
 pub use self::resend::{ResendChoice, TimeBasis};
@@ -36,7 +36,7 @@ use crate::format::Salt;
 
 /// The part of the journal that is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
+pub struct CommittedExtent {
     pub salt: Salt,
     pub oldest: u32,
     /// Every earlier segment is closed, and never changes.
@@ -76,7 +76,7 @@ impl Archive {
         Arc::new(Archive { folder: folder.to_owned(), newest: Mutex::new(None) })
     }
 
-    pub fn view(self: Arc<Self>, extent: Extent) -> ArchiveView {
+    pub fn view(self: Arc<Self>, extent: CommittedExtent) -> ArchiveView {
         ArchiveView { archive: self, extent, damaged: Default::default(), missed: Default::default() }
     }
 }

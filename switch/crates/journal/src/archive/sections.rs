@@ -22,21 +22,21 @@ pub fn append(out: &mut Vec<u8>, section: &impl Serialize) {
     out.extend(body);
 }
 
-pub enum Sections {
+pub enum SectionReader {
     File { file: File, length: u64 },
     Memory(Arc<[u8]>),
 }
 
-impl Sections {
-    pub fn open(path: &Path) -> io::Result<Sections> {
+impl SectionReader {
+    pub fn open(path: &Path) -> io::Result<SectionReader> {
         let file = File::open(path)?;
-        Ok(Sections::File { length: file.metadata()?.len(), file })
+        Ok(SectionReader::File { length: file.metadata()?.len(), file })
     }
 
     pub fn length(&self) -> u64 {
         match self {
-            Sections::File { length, .. } => *length,
-            Sections::Memory(bytes) => bytes.len() as u64,
+            SectionReader::File { length, .. } => *length,
+            SectionReader::Memory(bytes) => bytes.len() as u64,
         }
     }
 
@@ -45,11 +45,11 @@ impl Sections {
             return None;
         }
         match self {
-            Sections::File { file, .. } => {
+            SectionReader::File { file, .. } => {
                 let mut bytes = vec![0; length];
                 file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
             }
-            Sections::Memory(bytes) => Some(bytes[offset as usize..][..length].to_vec()),
+            SectionReader::Memory(bytes) => Some(bytes[offset as usize..][..length].to_vec()),
         }
     }
 

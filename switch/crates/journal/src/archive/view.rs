@@ -16,7 +16,7 @@ use super::resend::{self, ResendSink, TimeBasis};
 use super::search::{Cursor, Direction, Search, SearchSink};
 use super::segment::SegmentFile;
 use super::traffic::{self, TrafficReport};
-use super::{Archive, Extent, trail};
+use super::{Archive, CommittedExtent, trail};
 use crate::filter::Matcher;
 use crate::format::{self, LogPosition};
 
@@ -25,7 +25,7 @@ type SelectedBlocks = (SegmentFile, Vec<Range<u64>>);
 /// The archive as it stood at one moment, without what retention has removed since.
 pub struct ArchiveView {
     pub(super) archive: Arc<Archive>,
-    pub(super) extent: Extent,
+    pub(super) extent: CommittedExtent,
     pub(super) damaged: RefCell<BTreeSet<u32>>,
     pub(super) missed: Cell<bool>,
 }

@@ -36,7 +36,7 @@ pub fn open(
         return Err(Error::Replicated { path: disk.path("") });
     }
     let is_copy = identity::is_copy(&*disk)? && recovered.last.is_some();
-    let mut journal = resume(disk.clone(), &listing, recovered, Mode::Single(config), salt, now)?;
+    let mut journal = resume(disk.clone(), &listing, recovered, RecoveryMode::Single(config), salt, now)?;
     if is_copy {
         journal.mark_all(now)?;
         warn!(
@@ -50,7 +50,7 @@ pub fn open(
     Ok((journal, stored))
 }
 
-pub(crate) enum Mode<'a> {
+pub(crate) enum RecoveryMode<'a> {
     /// A single switch, which gives a number to each configured link that is new.
     Single(&'a Config),
     /// A node of a cluster, whose links change only through Raft entries.
@@ -62,13 +62,13 @@ pub(crate) fn resume(
     disk: Arc<dyn Disk>,
     listing: &Listing<'_>,
     Recovered { mut index, last, needs_commit_marker, ends, torn }: Recovered,
-    mode: Mode<'_>,
+    mode: RecoveryMode<'_>,
     salt: Salt,
     now: Timestamp,
 ) -> Result<Journal> {
     let (config, links, replica) = match mode {
-        Mode::Single(config) => (&config.journal, &config.links[..], None),
-        Mode::Replica(config, replica) => (config, &[][..], Some(replica)),
+        RecoveryMode::Single(config) => (&config.journal, &config.links[..], None),
+        RecoveryMode::Replica(config, replica) => (config, &[][..], Some(replica)),
     };
     listing.remove([PREPARING, NEXT_CHECKPOINT])?;
     let has_new_links = index.register_links(links.iter().map(|link| link.name.as_str()));

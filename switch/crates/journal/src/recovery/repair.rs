@@ -12,7 +12,7 @@ use matip_record::{self as record, MessageRecord, Outcome, OutcomeKind, Record};
 use serde::Serialize;
 
 use super::replay::{self, Start};
-use super::{Mode, resume};
+use super::{RecoveryMode, resume};
 use crate::disk::{Disk, identity};
 use crate::filter::Filter;
 use crate::format::{
@@ -55,7 +55,7 @@ pub fn repair(disk: Arc<dyn Disk>, config: &Config, now: Timestamp) -> Result<(J
 
     let listing = &Listing::read(&*disk)?;
     let recovered = replay::recover(listing, Start::OldestSegment)?;
-    let mut journal = resume(disk.clone(), listing, recovered, Mode::Single(config), salt, now)?;
+    let mut journal = resume(disk.clone(), listing, recovered, RecoveryMode::Single(config), salt, now)?;
     journal.mark_all(now)?;
     journal.close(now)?;
     identity::renew_unless_full(&*disk)?;

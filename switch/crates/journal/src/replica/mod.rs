@@ -26,7 +26,7 @@ use crate::appender::Appender;
 use crate::disk::Disk;
 use crate::format::{self, LogPosition, Salt};
 use crate::recovery::replay::{self, Start};
-use crate::recovery::{self, Mode};
+use crate::recovery::{self, RecoveryMode};
 use crate::{During, Journal, Listing, Result};
 
 /// What the commit thread and the cluster's thread tell each other, as counts of entries from the first one ever.
@@ -70,7 +70,7 @@ pub fn open(
     let metadata = &recovered.index.log_metadata;
     progress.applied.fetch_max(count(metadata.applied), Relaxed);
     let (applied, written) = (progress.applied.load(Relaxed), count(metadata.last()));
-    let mode = Mode::Replica(config, Replica { progress, rollback_point, ..Replica::default() });
+    let mode = RecoveryMode::Replica(config, Replica { progress, rollback_point, ..Replica::default() });
     let mut journal = recovery::resume(disk.clone(), &listing, recovered, mode, salt, now)?;
     if applied < written
         && let Some(position) = journal.entry_reader().locate(applied)?

@@ -75,7 +75,7 @@ impl Forwarder {
         let mut seeds = fastrand::Rng::with_seed(faults.seed);
         for (from, to, from_switch) in [(left.try_clone()?, right.try_clone()?, true), (right, left, false)] {
             let (random, held, shared) = (seeds.fork(), BTreeMap::new(), Arc::clone(&forwarder.shared));
-            let direction = Direction { from, to, from_switch, faults, random, held, arrivals: 0, shared };
+            let direction = OneWayPath { from, to, from_switch, faults, random, held, arrivals: 0, shared };
             let thread = thread::Builder::new().name("forwarder".into()).spawn(|| direction.run())?;
             forwarder.threads.push(thread);
         }
@@ -96,7 +96,7 @@ impl Drop for Forwarder {
     }
 }
 
-struct Direction {
+struct OneWayPath {
     from: OwnedFd,
     to: OwnedFd,
     from_switch: bool,
@@ -108,7 +108,7 @@ struct Direction {
     shared: Arc<Shared>,
 }
 
-impl Direction {
+impl OneWayPath {
     fn run(mut self) {
         let mut buffer = vec![0; 1 << 17];
         while !self.shared.stop.load(Relaxed) {

@@ -52,7 +52,7 @@ pub struct Generator<'a, A: Accounting> {
     endpoints: &'a Endpoints,
     /// How many opens the server has confirmed.
     opened: usize,
-    sessions: Vec<Session<A::Protocol>>,
+    sessions: Vec<GeneratorSession<A::Protocol>>,
     first: usize,
     dialled: usize,
     by_stream: Vec<usize>,
@@ -61,7 +61,7 @@ pub struct Generator<'a, A: Accounting> {
     out: Vec<u8>,
 }
 
-struct Session<P: ?Sized> {
+struct GeneratorSession<P: ?Sized> {
     protocol: Box<P>,
     stream: StreamId,
     /// `stream` is valid only while this is true.
@@ -108,7 +108,7 @@ impl<'a, A: Accounting> Generator<'a, A> {
             accounting,
             ready: ReadySessions { list: Vec::new(), listed: vec![false; protocols.len()] },
             opened: 0,
-            sessions: protocols.into_iter().map(Session::new).collect(),
+            sessions: protocols.into_iter().map(GeneratorSession::new).collect(),
             first,
             dialled: 0,
             by_stream: Vec::new(),
@@ -193,7 +193,7 @@ impl<'a, A: Accounting> Generator<'a, A> {
 
     /// Resets a session's connection. Nothing may be written to the session until it is dialled again.
     pub fn cut(&mut self, index: usize, fresh: Box<A::Protocol>) {
-        let session = std::mem::replace(&mut self.sessions[index], Session::new(fresh));
+        let session = std::mem::replace(&mut self.sessions[index], GeneratorSession::new(fresh));
         self.backend.close(session.stream, true);
     }
 
@@ -265,7 +265,7 @@ impl<'a, A: Accounting> Generator<'a, A> {
     #[inline]
     fn write(&mut self, index: usize, now: Time) -> io::Result<()> {
         let Generator { backend, accounting, out, .. } = self;
-        let Session { protocol, stream, unsent, .. } = &mut self.sessions[index];
+        let GeneratorSession { protocol, stream, unsent, .. } = &mut self.sessions[index];
         out.clear();
         out.append(unsent);
         accounting.write(index, protocol, out, now);
@@ -284,7 +284,9 @@ impl<'a, A: Accounting> Generator<'a, A> {
     /// everything has arrived, so that it keeps nothing for the next trial.
     pub fn close(&mut self, reset: bool) -> Option<u64> {
         let ring_drops = figures::ring_drops(&self.backend.counters());
-        for Session { protocol, stream, unsent, .. } in self.sessions.iter_mut().filter(|one| one.connected) {
+        for GeneratorSession { protocol, stream, unsent, .. } in
+            self.sessions.iter_mut().filter(|one| one.connected)
+        {
             if !reset {
                 protocol.close(unsent);
                 // The run has been verified, so it does not matter if the close packet is lost.
@@ -304,14 +306,20 @@ impl<'a, A: Accounting> Generator<'a, A> {
     }
 }
 
-impl<P: Protocol + ?Sized> Session<P> {
+impl<P: Protocol + ?Sized> GeneratorSession<P> {
     fn new(protocol: Box<P>) -> Self {
-        Session { protocol, stream: StreamId(0), connected: false, partial: Vec::new(), unsent: Vec::new() }
+        GeneratorSession {
+            protocol,
+            stream: StreamId(0),
+            connected: false,
+            partial: Vec::new(),
+            unsent: Vec::new(),
+        }
     }
 
     #[inline]
     fn parse(&mut self, bytes: &[u8], mut emit: impl FnMut(ProtocolEvent<'_>) -> Result<()>) -> Result<()> {
-        let Session { protocol, partial, unsent, .. } = self;
+        let GeneratorSession { protocol, partial, unsent, .. } = self;
         let joined = !partial.is_empty();
         if joined {
             partial.extend_from_slice(bytes);

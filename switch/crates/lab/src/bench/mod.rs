@@ -36,7 +36,7 @@ use tracing::info;
 
 use self::figures::Trial;
 use self::site::{Location, SocketKind, TrialSite};
-use self::summary::Summary;
+use self::summary::RunSummary;
 use self::workload::Workload;
 
 /// A system under test.
@@ -129,7 +129,7 @@ pub fn allowed_cores() -> Result<Vec<usize>> {
 
 /// Measures the subjects in interleaved repeats, so that a drift in the machine's speed affects all alike. The calling
 /// thread must not be pinned, since the servers inherit its CPUs.
-pub fn run(config: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<Summary>> {
+pub fn run(config: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<RunSummary>> {
     config.check()?;
     ensure!(config.repeats > 0 && !config.duration.is_zero(), "the run must have repeats and a duration");
     matip_server::runtime::allow_many_files();
@@ -147,7 +147,7 @@ pub fn run(config: &RunConfig, subjects: &[&dyn Subject]) -> Result<Vec<Summary>
 /// Measures subjects that each have a configuration of their own, in interleaved repeats.
 pub fn run_interleaved<'a>(
     runs: impl IntoIterator<Item = (&'a dyn Subject, RunConfig)>,
-) -> Result<Vec<Summary>> {
+) -> Result<Vec<RunSummary>> {
     let mut runs: Vec<_> = runs.into_iter().map(|(subject, config)| (subject, config, Vec::new())).collect();
     let repeats = runs.iter().map(|(_, config, _)| config.repeats).max().unwrap_or(0);
     for repeat in 1..=repeats {
@@ -155,7 +155,7 @@ pub fn run_interleaved<'a>(
             trials.push(trial(*subject, config, &format!("{repeat} of {repeats}"))?);
         }
     }
-    let summaries = runs.into_iter().map(|(of, config, trials)| Summary::new(of.name(), &config, trials));
+    let summaries = runs.into_iter().map(|(of, config, trials)| RunSummary::new(of.name(), &config, trials));
     Ok(summaries.collect())
 }
 

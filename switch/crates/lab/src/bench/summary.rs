@@ -14,7 +14,7 @@ pub const MIN_IDLE_SHARE: f64 = 0.05;
 pub const KEPT_UP: f64 = 0.98;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
+pub struct RunSummary {
     pub workload: String,
     pub subject: String,
     pub traffic: Workload,
@@ -45,9 +45,9 @@ pub fn kept_up(trial: &Trial, workload: &Workload) -> bool {
     trial.offered_per_second.is_none_or(|rate| trial.messages_per_second >= KEPT_UP * rate * copies)
 }
 
-impl Summary {
+impl RunSummary {
     /// Panics if there are no `repeats`.
-    pub fn new(subject: String, config: &RunConfig, repeats: Vec<Trial>) -> Summary {
+    pub fn new(subject: String, config: &RunConfig, repeats: Vec<Trial>) -> RunSummary {
         let latencies = || repeats.iter().map(|trial| trial.latency_microseconds);
         let middle = |percentile: fn(Percentiles) -> f64| median(latencies().map(percentile), |value| *value);
         let latency_microseconds = Percentiles {
@@ -62,7 +62,7 @@ impl Summary {
         let typical = median(repeats.iter(), |trial| trial.messages_per_second);
         let median = Trial { latency_microseconds, ..typical.clone() };
         let rates = || repeats.iter().map(|trial| trial.messages_per_second);
-        Summary {
+        RunSummary {
             workload: config.workload.name().to_owned(),
             subject,
             traffic: config.workload,

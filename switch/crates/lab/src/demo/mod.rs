@@ -15,7 +15,7 @@ use matip_record::Reason;
 use matip_server::runtime::report::SwitchReport;
 use serde::Serialize;
 
-use self::script::{DemoMessage, LINKS, LONDON, STEPS, Step};
+use self::script::{DemoMessage, DemoStep, LINKS, LONDON, STEPS};
 use self::setup::{DemoSetup, TIMEOUT};
 use super::bed::{Bed, BedOptions};
 
@@ -139,7 +139,7 @@ impl DemoPeers<'_> {
         Ok(self.clients[link].insert(client))
     }
 
-    fn run_step(&mut self, step: &Step) -> Result<StepResult> {
+    fn run_step(&mut self, step: &DemoStep) -> Result<StepResult> {
         for message in step.messages {
             let client = self.client(message.from)?;
             let sent = client.send(message.bytes().as_bytes()).and_then(|()| client.flush());

@@ -29,7 +29,7 @@ pub const GROUP: &str = "HDQMVZZ";
 pub const GROUP_MEMBERS: [&str; 2] = ["HDQOPZZ", "HDQRMZZ"];
 
 /// One step of the demo. All its messages are sent before any is received.
-pub struct Step {
+pub struct DemoStep {
     pub title: &'static str,
     pub messages: &'static [DemoMessage],
     /// Indexes into `messages`, in the order in which the messages must arrive.
@@ -68,24 +68,24 @@ impl DemoMessage {
     }
 }
 
-pub const STEPS: [Step; 5] = [
-    Step {
+pub const STEPS: [DemoStep; 5] = [
+    DemoStep {
         title: "One addressee: the message leaves byte for byte",
         messages: &[PNL, BSM],
         arrival: &[0, 1],
     },
-    Step {
+    DemoStep {
         title: "Fan-out: one copy for each link, naming its own addressees",
         messages: &[LDM],
         arrival: &[0],
     },
-    Step { title: "A group address stands for its members", messages: &[DEPARTURE], arrival: &[0] },
-    Step {
+    DemoStep { title: "A group address stands for its members", messages: &[DEPARTURE], arrival: &[0] },
+    DemoStep {
         title: "A mistyped address is intercepted, and the rest served",
         messages: &[ESTIMATE],
         arrival: &[0],
     },
-    Step {
+    DemoStep {
         title: "london comes up late, and gets its queue by priority",
         messages: &[CONTAINERS, TRANSFERS, ASSISTANCE, DIVERSION],
         arrival: &[3, 2, 1, 0],

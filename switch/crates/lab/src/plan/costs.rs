@@ -5,7 +5,7 @@ use matip_record as record;
 use serde::{Deserialize, Serialize};
 
 use super::InputSource;
-use crate::bench::summary::{Summary, kept_up};
+use crate::bench::summary::{RunSummary, kept_up};
 use crate::bench::workload::Workload;
 
 /// The assumed costs roughly reproduce the rates with BATAP in docs/performance.md, for the xdp backend on veth.
@@ -79,9 +79,9 @@ impl Costs {
     }
 
     /// Fits the costs to the runs of the first backend in `summaries`. A cost that no run shows stays assumed.
-    pub fn measured(summaries: &[Summary]) -> Result<Costs> {
+    pub fn measured(summaries: &[RunSummary]) -> Result<Costs> {
         let backend =
-            |run: &Summary| ["xdp", "kernel"].into_iter().find(|name| run.subject.starts_with(name));
+            |run: &RunSummary| ["xdp", "kernel"].into_iter().find(|name| run.subject.starts_with(name));
         let chosen = summaries.iter().find_map(backend);
         let runs: Vec<_> =
             summaries.iter().filter(|run| chosen.is_some() && backend(run) == chosen).collect();
@@ -95,12 +95,12 @@ impl Costs {
             );
         }
         let those = |journalled: bool, closed: bool| {
-            let fits = move |run: &&Summary| {
+            let fits = move |run: &&RunSummary| {
                 run.subject.ends_with("-sync") == journalled && run.traffic.rate.is_none() == closed
             };
             runs.iter().copied().filter(fits)
         };
-        let seconds = |run: &Summary| f64::from(run.traffic.fan_out) / run.median.messages_per_second;
+        let seconds = |run: &RunSummary| f64::from(run.traffic.fan_out) / run.median.messages_per_second;
         let worker = those(false, true).map(|run| {
             let Workload { message_bytes, fan_out, window, .. } = run.traffic;
             let bytes = message_bytes as f64;
@@ -138,12 +138,12 @@ impl<T> Sourced<T> {
     }
 }
 
-fn origin(backend: &str, run: &Summary) -> String {
+fn origin(backend: &str, run: &RunSummary) -> String {
     let end = run.median.server.as_ref().unwrap_or(&run.median.generator);
     format!("the {backend} backend on {}, {}", end.driver.as_deref().unwrap_or("loopback"), end.host.cpu)
 }
 
-fn caveats(runs: &[&Summary]) -> Vec<String> {
+fn caveats(runs: &[&RunSummary]) -> Vec<String> {
     let spread = runs.iter().map(|run| run.fastest_per_second / run.slowest_per_second).fold(1.0, f64::max);
     let mut caveats = Vec::new();
     if runs.iter().any(|run| !run.median.acknowledged) {

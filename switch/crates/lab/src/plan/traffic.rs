@@ -129,7 +129,7 @@ impl PlannedTraffic {
     }
 }
 
-fn disruption(event: &profile::Event, index: usize) -> Option<Disruption> {
+fn disruption(event: &profile::ProfileEvent, index: usize) -> Option<Disruption> {
     let slowed_to = match event.effect {
         Effect::Outage { link } if link == index => None,
         Effect::Slowdown { link, rate } if link == index => Some(rate),

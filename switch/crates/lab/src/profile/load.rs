@@ -9,14 +9,14 @@ use matip_common::limits::{
     MAX_PROFILE_SESSIONS, MAX_PROFILE_STEPS, PROFILE_MESSAGE_BYTES,
 };
 use matip_common::text;
-use matip_config::diagnostic::{Problem, Source};
+use matip_config::diagnostic::{Problem, SourceFile};
 use matip_config::load::Names;
 use matip_config::values::{Text, value};
 use matip_config::{Error, Period};
 use toml::Spanned;
 
 use super::file::{self, Amount, ProfileFile, Sizes, TimeOfDay};
-use super::{DAY, Effect, Event, MessageKind, Profile, ProfileLink};
+use super::{DAY, Effect, MessageKind, Profile, ProfileEvent, ProfileLink};
 
 /// The profiles that the binary holds, by name.
 pub const SHIPPED: [(&str, &str); 3] = [
@@ -49,7 +49,7 @@ impl Profile {
         toml::from_str(text)
             .map_err(|error| Problem::from_toml(&error))
             .and_then(|file| check(&file, path.as_ref()))
-            .map_err(|problem| Source::new(text, path.as_ref()).render(problem))
+            .map_err(|problem| SourceFile::new(text, path.as_ref()).render(problem))
     }
 }
 
@@ -183,7 +183,7 @@ fn check_mix(written: &[file::MessageTable], links: &[ProfileLink]) -> Result<Ve
 
 /// The events so far, each with the position of its `at` key for error messages.
 #[derive(Default)]
-struct EventList<'a>(Vec<(Event, &'a Spanned<Text<TimeOfDay>>)>);
+struct EventList<'a>(Vec<(ProfileEvent, &'a Spanned<Text<TimeOfDay>>)>);
 
 impl<'a> EventList<'a> {
     fn add(
@@ -193,14 +193,14 @@ impl<'a> EventList<'a> {
         every: Option<Duration>,
         effect: Effect,
     ) -> Result<(), Problem> {
-        let mut event = Event { at: value(at).0, lasts: value(lasts).0, effect };
+        let mut event = ProfileEvent { at: value(at).0, lasts: value(lasts).0, effect };
         if event.at == DAY {
             return Err(Problem::at(at, "the day is over at 24:00").help("it starts at 00:00"));
         }
         if event.lasts.is_zero() {
             return Err(Problem::at(lasts, "`lasts` must be more than zero"));
         }
-        let clashes = |other: &Event| match (other.effect, effect) {
+        let clashes = |other: &ProfileEvent| match (other.effect, effect) {
             (Effect::Outage { link: one }, Effect::Outage { link })
             | (Effect::Slowdown { link: one, .. }, Effect::Slowdown { link, .. }) => {
                 one == link && (other.covers(event.at) || event.covers(other.at))
@@ -223,7 +223,7 @@ impl<'a> EventList<'a> {
     }
 }
 
-fn check_events(file: &ProfileFile, links: &[ProfileLink]) -> Result<Vec<Event>, Problem> {
+fn check_events(file: &ProfileFile, links: &[ProfileLink]) -> Result<Vec<ProfileEvent>, Problem> {
     let names = Names::new("link", file.link.iter().map(|link| &link.name))?;
     let active =
         |name: &Spanned<String>, verb: &str, share: fn(&ProfileLink) -> f64| match names.resolve(name)? {

@@ -33,7 +33,7 @@ pub struct Profile {
     pub links: Vec<ProfileLink>,
     pub mix: Vec<MessageKind>,
     /// The events by start time. A recurring burst is listed once for each occurrence.
-    pub events: Vec<Event>,
+    pub events: Vec<ProfileEvent>,
 }
 
 /// `count` identical links.
@@ -70,7 +70,7 @@ pub struct MessageKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Event {
+pub struct ProfileEvent {
     /// The start as a time since midnight.
     pub at: Duration,
     pub lasts: Duration,
@@ -88,7 +88,7 @@ pub enum Effect {
     Slowdown { link: usize, rate: f64 },
 }
 
-impl Event {
+impl ProfileEvent {
     pub fn covers(&self, time: Duration) -> bool {
         (self.at..self.at + self.lasts).contains(&time)
     }
@@ -129,7 +129,7 @@ impl Profile {
     /// The messages a second that each link of an entry sends, at a time since midnight.
     pub fn sent_per_second(&self, link: usize, time: Duration) -> f64 {
         let step = (time.as_nanos() * self.curve.len() as u128 / DAY.as_nanos()) as usize % self.curve.len();
-        let factor = |event: &Event| match event.effect {
+        let factor = |event: &ProfileEvent| match event.effect {
             Effect::Burst { link: only, factor } if only.is_none_or(|only| only == link) => factor,
             _ => 1.0,
         };

@@ -3,17 +3,17 @@
 use matip_common::units::{number, thousands, time};
 
 use super::bars::{self, Bar, BarGroup};
-use super::document::{Block, Document, SideBySide, Table};
+use super::document::{Document, ReportBlock, ReportTable, SideBySide};
 use super::lines::{LineStyle, chart};
 use super::{
     DELIVERED, Labelled, P99, canvas, distinct, paragraphs, percentile_chart, series, warning_lines, warnings,
 };
 use crate::bench::figures::{Trial, TrialHost};
-use crate::bench::summary::Summary;
+use crate::bench::summary::RunSummary;
 use crate::bench::workload::Workload;
 
 /// Names a summary by its subject, and by whatever sets its traffic apart from the first of `all`.
-pub fn name(summary: &Summary, all: &[Summary]) -> String {
+pub fn name(summary: &RunSummary, all: &[RunSummary]) -> String {
     let (Workload { window, message_bytes, fan_out, rate, .. }, first) = (summary.traffic, all[0].traffic);
     let parts = [
         Some(summary.subject.clone()),
@@ -25,7 +25,7 @@ pub fn name(summary: &Summary, all: &[Summary]) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-pub fn document(all: &[Labelled<'_, Summary>]) -> Document {
+pub fn document(all: &[Labelled<'_, RunSummary>]) -> Document {
     let point = |trial: &Trial| [trial.messages_per_second, trial.latency_microseconds.p99 / 1e6];
     let repeats = series(all, "", LineStyle::Dots, |of| of.repeats.iter().map(point).collect());
     let curves =
@@ -37,28 +37,28 @@ pub fn document(all: &[Labelled<'_, Summary>]) -> Document {
     };
     let note = "In a closed loop, latency is mostly the time spent behind the other messages in flight.";
     let blocks = vec![
-        Block::Lead(conclusion(all)),
+        ReportBlock::Lead(conclusion(all)),
         warnings(all, |of| &of.warnings),
-        Block::Chart(bars::draw("Verified deliveries a second", &[rates(all)])),
-        Block::heading("Latency"),
-        Block::Text(note.to_owned()),
+        ReportBlock::Chart(bars::draw("Verified deliveries a second", &[rates(all)])),
+        ReportBlock::heading("Latency"),
+        ReportBlock::Text(note.to_owned()),
         percentile_chart("Percentiles of latency", &curves),
         chart("Latency against load, in each repeat", DELIVERED, P99, &repeats, &[]),
-        Block::heading("Figures"),
-        Block::Table(figures(all)),
-        Block::Notes(workloads),
+        ReportBlock::heading("Figures"),
+        ReportBlock::Table(figures(all)),
+        ReportBlock::Notes(workloads),
     ];
     Document { title: "Benchmark".to_owned(), subtitle, blocks }
 }
 
-pub fn text(summaries: &[Summary]) -> String {
+pub fn text(summaries: &[RunSummary]) -> String {
     let all: Vec<_> = summaries.iter().map(|of| (of.subject.clone(), of)).collect();
     let warnings =
         summaries.iter().flat_map(|of| of.warnings.iter().map(|text| format!("{}: {text}", of.subject)));
     paragraphs([heading(&summaries[0]), figures(&all).to_string(), warning_lines(warnings)])
 }
 
-fn conclusion(all: &[Labelled<'_, Summary>]) -> String {
+fn conclusion(all: &[Labelled<'_, RunSummary>]) -> String {
     let mut ranked: Vec<_> = all.iter().map(|(label, of)| (label, &of.median)).collect();
     ranked.sort_by(|(_, one), (_, other)| other.messages_per_second.total_cmp(&one.messages_per_second));
     let (label, best) = ranked[0];
@@ -71,8 +71,8 @@ fn conclusion(all: &[Labelled<'_, Summary>]) -> String {
     text
 }
 
-fn rates(all: &[Labelled<'_, Summary>]) -> BarGroup {
-    let bar = |(index, (label, of)): (usize, &Labelled<'_, Summary>)| Bar {
+fn rates(all: &[Labelled<'_, RunSummary>]) -> BarGroup {
+    let bar = |(index, (label, of)): (usize, &Labelled<'_, RunSummary>)| Bar {
         label: label.clone(),
         value: of.median.messages_per_second,
         spread: Some((of.slowest_per_second, of.fastest_per_second)),
@@ -83,7 +83,7 @@ fn rates(all: &[Labelled<'_, Summary>]) -> BarGroup {
     BarGroup { title, bars: all.iter().enumerate().map(bar).collect(), limit: None }
 }
 
-fn heading(summary: &Summary) -> String {
+fn heading(summary: &RunSummary) -> String {
     let Workload { sessions, window, message_bytes, fan_out, routes, rate } = summary.traffic;
     let (name, repeats, host) = (&summary.workload, summary.repeats.len(), &summary.median.generator.host);
     let kind = if rate.is_some() { "open" } else { "closed" };
@@ -93,10 +93,10 @@ fn heading(summary: &Summary) -> String {
     )
 }
 
-fn figures<'a>(all: &[Labelled<'a, Summary>]) -> Table {
+fn figures<'a>(all: &[Labelled<'a, RunSummary>]) -> ReportTable {
     let (tenths, hundredths) = (|value| format!("{value:.1}"), |value| format!("{value:.2}"));
     let (base_name, base) = all.iter().find(|(label, _)| label == "kernel").unwrap_or(&all[all.len() - 1]);
-    let relative = |of: &Summary| {
+    let relative = |of: &RunSummary| {
         let ratio = of.median.messages_per_second / base.median.messages_per_second;
         (all.len() > 1 && ratio.is_finite()).then_some(ratio)
     };
@@ -128,7 +128,7 @@ fn figures<'a>(all: &[Labelled<'a, Summary>]) -> Table {
     let sockets = |end: &TrialHost| {
         end.xdp_mode.as_ref().map_or("kernel sockets".to_owned(), |mode| format!("XDP {mode}"))
     };
-    let add_host = |table: SideBySide<'a, Summary>, name, end: fn(&Trial) -> Option<&TrialHost>| {
+    let add_host = |table: SideBySide<'a, RunSummary>, name, end: fn(&Trial) -> Option<&TrialHost>| {
         table
             .text(name, |of| end(&of.median).map(sockets))
             .text("  driver", |of| end(&of.median)?.driver.clone())

@@ -11,10 +11,10 @@ use crate::plan::formulas::Formula;
 pub struct Document {
     pub title: String,
     pub subtitle: String,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<ReportBlock>,
 }
 
-pub enum Block {
+pub enum ReportBlock {
     Heading(String),
     /// The main result, shown prominently.
     Lead(String),
@@ -24,42 +24,42 @@ pub enum Block {
     Notes(Vec<String>),
     /// The key figures, each a value and its label. A terminal leaves them out, as it does the charts.
     Cards(Vec<(String, String)>),
-    Table(Table),
+    Table(ReportTable),
     Formulas(Vec<Formula>),
     /// A chart as SVG, or an empty string if there was nothing to draw.
     Chart(String),
 }
 
-impl Block {
-    pub fn heading(text: impl Into<String>) -> Block {
-        Block::Heading(text.into())
+impl ReportBlock {
+    pub fn heading(text: impl Into<String>) -> ReportBlock {
+        ReportBlock::Heading(text.into())
     }
 
     pub fn is_empty(&self) -> bool {
         match self {
-            Block::Warnings(items) | Block::Notes(items) => items.is_empty(),
-            Block::Table(table) => table.rows.is_empty(),
-            Block::Chart(svg) => svg.is_empty(),
+            ReportBlock::Warnings(items) | ReportBlock::Notes(items) => items.is_empty(),
+            ReportBlock::Table(table) => table.rows.is_empty(),
+            ReportBlock::Chart(svg) => svg.is_empty(),
             _ => false,
         }
     }
 }
 
-pub struct Table {
+pub struct ReportTable {
     pub head: Vec<String>,
     /// This many leading columns are aligned left, and the others right.
     pub labels: usize,
     pub rows: Vec<Vec<String>>,
 }
 
-impl Table {
+impl ReportTable {
     pub fn new<const N: usize>(
         head: [&str; N],
         labels: usize,
         rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Table {
+    ) -> ReportTable {
         let rows = rows.into_iter().map(Vec::from).collect();
-        Table { head: head.map(str::to_owned).into(), labels, rows }
+        ReportTable { head: head.map(str::to_owned).into(), labels, rows }
     }
 
     /// Aligns the columns as plain text. Control characters in a cell are escaped, so that a row stays one line.
@@ -79,7 +79,7 @@ impl Table {
     }
 }
 
-impl fmt::Display for Table {
+impl fmt::Display for ReportTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.lay_out(presets::NOTHING, (0, 2)).trim_fmt())
     }
@@ -92,14 +92,14 @@ pub type Show = fn(f64) -> String;
 pub struct SideBySide<'a, T> {
     items: Vec<&'a T>,
     has_ratio: bool,
-    pub table: Table,
+    pub table: ReportTable,
 }
 
 impl<'a, T> SideBySide<'a, T> {
     pub fn new(columns: impl IntoIterator<Item = (String, &'a T)>) -> Self {
         let (mut head, items): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         head.insert(0, String::new());
-        SideBySide { items, has_ratio: false, table: Table { head, labels: 1, rows: Vec::new() } }
+        SideBySide { items, has_ratio: false, table: ReportTable { head, labels: 1, rows: Vec::new() } }
     }
 
     /// If there are two items, adds a column with the ratio of the second to the first.
@@ -129,7 +129,7 @@ impl<'a, T> SideBySide<'a, T> {
         self
     }
 
-    pub fn block(self) -> Block {
-        Block::Table(self.table)
+    pub fn block(self) -> ReportBlock {
+        ReportBlock::Table(self.table)
     }
 }

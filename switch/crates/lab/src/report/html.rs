@@ -1,6 +1,6 @@
 //! Renders a document as one HTML file, which needs no script and fetches nothing.
 
-use super::document::{Block, Document, Table};
+use super::document::{Document, ReportBlock, ReportTable};
 use crate::plan::formulas::Formula;
 
 const STYLE: &str = include_str!("style.css");
@@ -26,23 +26,23 @@ pub fn render(document: &Document) -> String {
     )
 }
 
-fn block(block: &Block) -> String {
+fn block(block: &ReportBlock) -> String {
     let list = |class: &str, items: &[String], set: fn(&str) -> String| {
         let items: String = items.iter().map(|item| format!("<li>{}</li>\n", set(item))).collect();
         format!("<ul class='{class}'>\n{items}</ul>\n")
     };
     match block {
-        Block::Heading(text) => format!("<h2>{}</h2>\n", escape(text)),
-        Block::Lead(text) => format!("<p class='lead'>{}</p>\n", escape(text)),
-        Block::Text(text) => format!("<p>{}</p>\n", escape(text)),
-        Block::Warnings(items) => list("warnings", items, escape),
-        Block::Notes(items) => list("notes", items, with_code),
-        Block::Cards(cards) => {
+        ReportBlock::Heading(text) => format!("<h2>{}</h2>\n", escape(text)),
+        ReportBlock::Lead(text) => format!("<p class='lead'>{}</p>\n", escape(text)),
+        ReportBlock::Text(text) => format!("<p>{}</p>\n", escape(text)),
+        ReportBlock::Warnings(items) => list("warnings", items, escape),
+        ReportBlock::Notes(items) => list("notes", items, with_code),
+        ReportBlock::Cards(cards) => {
             format!("<div class='cards'>\n{}</div>\n", String::from_iter(cards.iter().map(card)))
         }
-        Block::Table(rows) => table(rows),
-        Block::Formulas(all) => format!("<dl>\n{}</dl>\n", String::from_iter(all.iter().map(formula))),
-        Block::Chart(svg) => format!("<figure>\n{svg}</figure>\n"),
+        ReportBlock::Table(rows) => table(rows),
+        ReportBlock::Formulas(all) => format!("<dl>\n{}</dl>\n", String::from_iter(all.iter().map(formula))),
+        ReportBlock::Chart(svg) => format!("<figure>\n{svg}</figure>\n"),
     }
 }
 
@@ -62,7 +62,7 @@ fn formula(Formula { quantity, formula, numbers }: &Formula) -> String {
     format!("<div><dt>{quantity}</dt><dd><span>{formula}</span>{numbers}</dd></div>\n")
 }
 
-fn table(table: &Table) -> String {
+fn table(table: &ReportTable) -> String {
     let row = |tag: &str, cells: &[String]| {
         let cell = |(column, text): (usize, &String)| {
             let class = match (column < table.labels, text.starts_with(' ')) {

@@ -7,7 +7,7 @@ use super::axis::{Axis, Scale};
 use super::canvas::{
     self, Canvas, Drawn, FAINT, GREY, INK, LINE, MARGIN, TITLE_Y, WIDTH, font, shorten, text_width,
 };
-use super::document::Block;
+use super::document::ReportBlock;
 
 // The edges of the plotting area, and the height of the x axis's labels below it.
 const LEFT: i32 = 76;
@@ -21,7 +21,7 @@ const KEY_WIDTH: i32 = 30;
 /// An axis's scale and caption.
 pub type AxisSpec<'a> = (Scale, &'a str);
 
-pub struct Series {
+pub struct ChartSeries {
     pub label: String,
     /// An index into the palette.
     pub colour: usize,
@@ -44,7 +44,7 @@ pub struct Band<'a> {
     pub to: f64,
 }
 
-impl Series {
+impl ChartSeries {
     fn draw(&self, canvas: &Canvas<'_>, pixels: Vec<(i32, i32)>) -> Drawn {
         let colour = canvas::colour(self.colour);
         if matches!(self.style, LineStyle::Dots | LineStyle::SolidWithDots) {
@@ -59,14 +59,20 @@ impl Series {
 }
 
 /// Returns an empty block if there is nothing to draw.
-pub fn chart(title: &str, x: AxisSpec<'_>, y: AxisSpec<'_>, series: &[Series], bands: &[Band<'_>]) -> Block {
+pub fn chart(
+    title: &str,
+    x: AxisSpec<'_>,
+    y: AxisSpec<'_>,
+    series: &[ChartSeries],
+    bands: &[Band<'_>],
+) -> ReportBlock {
     let values = |side: usize| series.iter().flat_map(|series| &series.points).map(move |point| point[side]);
     if values(0).next().is_none() {
-        return Block::Chart(String::new());
+        return ReportBlock::Chart(String::new());
     }
     let legend = lay_out_legend(series);
     let height = legend.last().map_or(BOTTOM + X_LABELS, |(.., (_, y))| *y) + MARGIN;
-    Block::Chart(canvas::render(title, height, |canvas| {
+    ReportBlock::Chart(canvas::render(title, height, |canvas| {
         let faint = font(12.0, FontStyle::Normal, FAINT);
         let mut chart =
             ChartBuilder::on(&canvas.margin(TOP, height - BOTTOM - X_LABELS, MARGIN / 2, WIDTH - RIGHT))
@@ -106,7 +112,7 @@ pub fn chart(title: &str, x: AxisSpec<'_>, y: AxisSpec<'_>, series: &[Series], b
 }
 
 /// Places each label in rows below the chart. plotters can put a legend only over the data.
-fn lay_out_legend(series: &[Series]) -> Vec<(&Series, String, (i32, i32))> {
+fn lay_out_legend(series: &[ChartSeries]) -> Vec<(&ChartSeries, String, (i32, i32))> {
     let (mut legend, mut x, mut y) = (Vec::new(), WIDTH, BOTTOM + X_LABELS - LINE / 2);
     for series in series.iter().filter(|series| !series.label.is_empty()) {
         let label = shorten(&series.label, 80);

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use comfy_table::presets::ASCII_MARKDOWN;
 
-use super::document::Table;
+use super::document::ReportTable;
 
 /// The first `labels` columns are aligned left and the others right. Without rows the result is empty.
 pub fn table<const N: usize>(
@@ -11,7 +11,8 @@ pub fn table<const N: usize>(
     labels: usize,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let mut lines: Vec<_> = Table::new(head, labels, rows).lay_out(ASCII_MARKDOWN, (1, 1)).lines().collect();
+    let mut lines: Vec<_> =
+        ReportTable::new(head, labels, rows).lay_out(ASCII_MARKDOWN, (1, 1)).lines().collect();
     let [_, rule, _, ..] = &mut lines[..] else { return String::new() };
     // comfy-table does not write the colon that aligns a column to the right.
     *rule = rule.replace("-|", ":|").replacen(":|", "-|", labels);

@@ -27,11 +27,11 @@ use serde::Serialize;
 use serde_json::{Value, from_value};
 
 use self::axis::Scale;
-use self::document::{Block, Document};
+use self::document::{Document, ReportBlock};
 pub use self::files::ReportFiles;
-use self::lines::{AxisSpec, LineStyle, Series};
+use self::lines::{AxisSpec, ChartSeries, LineStyle};
 use super::bench::play::results::{Latency, PlayResult};
-use super::bench::summary::Summary;
+use super::bench::summary::RunSummary;
 use super::bench::sweep::Sweep;
 use super::plan::result::CapacityPlan;
 
@@ -42,7 +42,7 @@ const P99: AxisSpec<'_> = (Scale::Latency, "99th percentile");
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Results {
-    Bench(Vec<Summary>),
+    Bench(Vec<RunSummary>),
     Played(Vec<PlayResult>),
     Sweep(Vec<Sweep>),
     Plan(Box<CapacityPlan>),
@@ -126,10 +126,10 @@ fn distinct(texts: impl IntoIterator<Item = String>) -> Vec<String> {
 }
 
 /// Lists the warnings of all results, each prefixed with its result's label.
-fn warnings<T>(all: &[Labelled<'_, T>], of: fn(&T) -> &[String]) -> Block {
+fn warnings<T>(all: &[Labelled<'_, T>], of: fn(&T) -> &[String]) -> ReportBlock {
     let labelled =
         all.iter().flat_map(|(label, one)| of(one).iter().map(move |warning| format!("{label}: {warning}")));
-    Block::Warnings(labelled.collect())
+    ReportBlock::Warnings(labelled.collect())
 }
 
 /// Makes a series for each result, in that result's colour.
@@ -138,17 +138,17 @@ fn series<T>(
     suffix: &str,
     style: LineStyle,
     points: impl Fn(&T) -> Vec<[f64; 2]>,
-) -> Vec<Series> {
+) -> Vec<ChartSeries> {
     let one = |(colour, (label, of)): (usize, &Labelled<'_, T>)| {
         let (label, points) = (format!("{label}{suffix}"), points(of));
-        (!points.is_empty()).then_some(Series { label, colour, style, points })
+        (!points.is_empty()).then_some(ChartSeries { label, colour, style, points })
     };
     all.iter().enumerate().filter_map(one).collect()
 }
 
 /// Makes a solid series of each label and its points, each in the next colour.
-fn solid_lines(lines: impl IntoIterator<Item = (String, Vec<[f64; 2]>)>) -> Vec<Series> {
-    let one = |(colour, (label, points))| Series { label, colour, style: LineStyle::Solid, points };
+fn solid_lines(lines: impl IntoIterator<Item = (String, Vec<[f64; 2]>)>) -> Vec<ChartSeries> {
+    let one = |(colour, (label, points))| ChartSeries { label, colour, style: LineStyle::Solid, points };
     lines.into_iter().enumerate().map(one).collect()
 }
 
@@ -156,7 +156,7 @@ fn percentile_curve(latency: &Latency) -> Vec<[f64; 2]> {
     latency.curve.iter().map(|point| [point.percentile, point.seconds]).collect()
 }
 
-fn percentile_chart(title: &str, series: &[Series]) -> Block {
+fn percentile_chart(title: &str, series: &[ChartSeries]) -> ReportBlock {
     let (x, y) = ((Scale::Nines, "Share of the messages"), (Scale::Latency, "Arrived within"));
     lines::chart(title, x, y, series, &[])
 }

@@ -6,8 +6,8 @@ use matip_common::units::{
 
 use super::axis::Scale;
 use super::bars::{self, Bar, BarGroup};
-use super::document::{Block, Document, SideBySide, Table};
-use super::lines::{Band, LineStyle, Series, chart};
+use super::document::{Document, ReportBlock, ReportTable, SideBySide};
+use super::lines::{Band, ChartSeries, LineStyle, chart};
 use super::{Labelled, canvas, distinct, series, solid_lines, warnings};
 use crate::plan::costs::Costs;
 use crate::plan::formulas::{self, PlanInput};
@@ -20,17 +20,17 @@ pub fn document(plan: &CapacityPlan) -> Document {
     let (today, future) = (&plan.today, plan.future.as_ref());
     let years = || [today].into_iter().chain(future).map(|sizing| (when(sizing), sizing));
     let mut blocks = vec![
-        Block::Lead(today.recommendation.clone()),
-        Block::Warnings(today.obstacles.clone()),
+        ReportBlock::Lead(today.recommendation.clone()),
+        ReportBlock::Warnings(today.obstacles.clone()),
         cards(today),
-        Block::Text(bottleneck(&today.loads)),
-        Block::Notes(plan.notes.clone()),
-        Block::heading("What it takes"),
+        ReportBlock::Text(bottleneck(&today.loads)),
+        ReportBlock::Notes(plan.notes.clone()),
+        ReportBlock::heading("What it takes"),
         needs(years()),
     ];
     if let Some(future) = future {
-        blocks.push(Block::Text(format!("{}. {}", when(future), future.recommendation)));
-        blocks.push(Block::Warnings(future.obstacles.clone()));
+        blocks.push(ReportBlock::Text(format!("{}. {}", when(future), future.recommendation)));
+        blocks.push(ReportBlock::Warnings(future.obstacles.clone()));
     }
     let day = solid_lines([(String::new(), plan.charts.day.clone())]);
     let (x, y) = ((Scale::Clock, "Time of day"), (Scale::Count, "Messages in, a second"));
@@ -39,18 +39,20 @@ pub fn document(plan: &CapacityPlan) -> Document {
     blocks.extend(waiting(plan));
     let groups: Vec<_> = years().map(|(title, of)| load_bars(title, of, plan)).collect();
     blocks.extend([
-        Block::heading("Headroom"),
-        Block::Text("At the peak, with the sessions that the links have and today's workers.".to_owned()),
-        Block::Chart(bars::draw("Share of each capacity in use", &groups)),
+        ReportBlock::heading("Headroom"),
+        ReportBlock::Text(
+            "At the peak, with the sessions that the links have and today's workers.".to_owned(),
+        ),
+        ReportBlock::Chart(bars::draw("Share of each capacity in use", &groups)),
         loads(today, future),
     ]);
     if today.links.len() > 1 {
-        blocks.extend([Block::heading("Links"), links(today, future)]);
+        blocks.extend([ReportBlock::heading("Links"), links(today, future)]);
     }
     blocks.extend([
-        Block::heading("Formulas"),
-        Block::Formulas(plan.formulas.clone()),
-        Block::heading("Inputs"),
+        ReportBlock::heading("Formulas"),
+        ReportBlock::Formulas(plan.formulas.clone()),
+        ReportBlock::heading("Inputs"),
         inputs(&plan.inputs),
     ]);
     let title =
@@ -59,19 +61,21 @@ pub fn document(plan: &CapacityPlan) -> Document {
 }
 
 pub fn comparison(all: &[Labelled<'_, CapacityPlan>]) -> Document {
-    let mut blocks: Vec<_> =
-        all.iter().map(|(name, of)| Block::Lead(format!("{name}. {}", of.today.recommendation))).collect();
+    let mut blocks: Vec<_> = all
+        .iter()
+        .map(|(name, of)| ReportBlock::Lead(format!("{name}. {}", of.today.recommendation)))
+        .collect();
     let todays = || all.iter().map(|(name, of)| (name.clone(), &of.today));
     blocks.extend([
         warnings(all, |of| &of.today.obstacles),
-        Block::heading("What it takes today"),
+        ReportBlock::heading("What it takes today"),
         needs(todays()),
     ]);
     if all.iter().all(|(_, of)| of.future.is_some()) {
         let futures = all.iter().filter_map(|(name, of)| {
             of.future.as_ref().map(|of| (format!("{name}, {}", when(of).to_lowercase()), of))
         });
-        blocks.extend([Block::heading("After growth"), needs(futures)]);
+        blocks.extend([ReportBlock::heading("After growth"), needs(futures)]);
     }
     let backlog = |of: &CapacityPlan| {
         let own = of.charts.backlogs.iter().find(|(drain, _)| drain.sessions == of.today.link.sessions);
@@ -80,10 +84,10 @@ pub fn comparison(all: &[Labelled<'_, CapacityPlan>]) -> Document {
     let backlogs = series(all, "", LineStyle::Solid, backlog);
     let groups: Vec<_> = all.iter().map(|(name, of)| load_bars(name.clone(), &of.today, of)).collect();
     blocks.extend([
-        Block::heading("Backlog and headroom"),
+        ReportBlock::heading("Backlog and headroom"),
         backlog_chart("Backlog, with the sessions that the link has", &backlogs, &[]),
-        Block::Chart(bars::draw("Share of each capacity in use at the peak", &groups)),
-        Block::heading("Inputs that differ"),
+        ReportBlock::Chart(bars::draw("Share of each capacity in use at the peak", &groups)),
+        ReportBlock::heading("Inputs that differ"),
         differences(all),
     ]);
     let subtitle = distinct(all.iter().map(|(_, of)| assumptions(of))).join(" ");
@@ -94,19 +98,19 @@ pub fn comparison(all: &[Labelled<'_, CapacityPlan>]) -> Document {
 pub fn costs(costs: &Costs) -> Document {
     let usage = "To plan with them, save what `--json` prints, and give the file to `matip plan --bench`.";
     let blocks = vec![
-        Block::Lead(format!("The costs of {}.", costs.origin.as_deref().unwrap_or("no host"))),
-        Block::Warnings(costs.caveats.clone()),
+        ReportBlock::Lead(format!("The costs of {}.", costs.origin.as_deref().unwrap_or("no host"))),
+        ReportBlock::Warnings(costs.caveats.clone()),
         inputs(&formulas::costs(costs)),
-        Block::Text(usage.to_owned()),
+        ReportBlock::Text(usage.to_owned()),
     ];
     Document { title: "Calibration".to_owned(), subtitle: String::new(), blocks }
 }
 
-fn inputs(all: &[PlanInput]) -> Block {
+fn inputs(all: &[PlanInput]) -> ReportBlock {
     let row = |input: &PlanInput| {
         [input.name.clone(), input.value.clone(), format!("{:?}", input.source).to_lowercase()]
     };
-    Block::Table(Table::new(["Input", "Value", "Source"], 3, all.iter().map(row)))
+    ReportBlock::Table(ReportTable::new(["Input", "Value", "Source"], 3, all.iter().map(row)))
 }
 
 fn assumptions(plan: &CapacityPlan) -> String {
@@ -134,10 +138,10 @@ fn drain_seconds(drain: &Drain) -> f64 {
     drain.drain_seconds.unwrap_or(f64::INFINITY)
 }
 
-fn cards(Sizing { link, host, .. }: &Sizing) -> Block {
+fn cards(Sizing { link, host, .. }: &Sizing) -> ReportBlock {
     let bandwidth = bits_per_second(host.sent_bits_per_second.max(host.received_bits_per_second));
     let name = canvas::shorten(&link.link, 40);
-    Block::Cards(vec![
+    ReportBlock::Cards(vec![
         (number(link.sessions_recommended as f64), format!("sessions for {name}")),
         (number(host.cores as f64), "cores".into()),
         (bytes(host.memory_bytes), "of memory".into()),
@@ -146,7 +150,7 @@ fn cards(Sizing { link, host, .. }: &Sizing) -> Block {
     ])
 }
 
-fn needs<'a>(columns: impl Iterator<Item = Labelled<'a, Sizing>>) -> Block {
+fn needs<'a>(columns: impl Iterator<Item = Labelled<'a, Sizing>>) -> ReportBlock {
     let columns: Vec<_> = columns.collect();
     let links = distinct(columns.iter().map(|(_, of)| of.link.link.clone())).join(" or ");
     SideBySide::new(columns)
@@ -169,11 +173,11 @@ fn needs<'a>(columns: impl Iterator<Item = Labelled<'a, Sizing>>) -> Block {
         .block()
 }
 
-fn backlog_chart(title: &str, lines: &[Series], bands: &[Band<'_>]) -> Block {
+fn backlog_chart(title: &str, lines: &[ChartSeries], bands: &[Band<'_>]) -> ReportBlock {
     chart(title, (Scale::Time, "From the start of the outage"), (Scale::Count, "Messages"), lines, bands)
 }
 
-fn outage(plan: &CapacityPlan) -> Vec<Block> {
+fn outage(plan: &CapacityPlan) -> Vec<ReportBlock> {
     let link = &plan.today.link;
     let Some(outage) = link.outage else { return Vec::new() };
     let sessions = |drain: &Drain| {
@@ -199,13 +203,13 @@ fn outage(plan: &CapacityPlan) -> Vec<Block> {
     let band = Band { label, from: 0.0, to: outage.seconds };
     let head = ["With", "Capacity", "Set by", "Peak backlog", "Drained in"];
     vec![
-        Block::Heading(format!("After {}", outage.describe())),
+        ReportBlock::Heading(format!("After {}", outage.describe())),
         backlog_chart(&format!("Backlog of {}", link.link), &lines, &[band]),
-        Block::Table(Table::new(head, 1, backlogs().map(row))),
+        ReportBlock::Table(ReportTable::new(head, 1, backlogs().map(row))),
     ]
 }
 
-fn waiting(plan: &CapacityPlan) -> Vec<Block> {
+fn waiting(plan: &CapacityPlan) -> Vec<ReportBlock> {
     let link = &plan.today.link;
     let rows = link.priorities.iter().map(|of| {
         let clear = link.outage.map_or("-".to_owned(), |_| time(of.clear_seconds.unwrap_or(f64::INFINITY)));
@@ -217,9 +221,9 @@ fn waiting(plan: &CapacityPlan) -> Vec<Block> {
     let peak = (load <= 1.0).then_some(Band { label: "today's peak", from: load, to: load });
     let (x, y) = ((Scale::Share, "Load on the link"), (Scale::Latency, "Mean wait"));
     vec![
-        Block::heading("Waiting time"),
-        Block::Text(format!("From arrival to departure for {}, with {sessions}.", link.link)),
-        Block::Table(Table::new(head, 1, rows)),
+        ReportBlock::heading("Waiting time"),
+        ReportBlock::Text(format!("From arrival to departure for {}, with {sessions}.", link.link)),
+        ReportBlock::Table(ReportTable::new(head, 1, rows)),
         chart("Waiting time against load", x, y, &solid_lines(plan.charts.waits.clone()), peak.as_slice()),
     ]
 }
@@ -238,10 +242,10 @@ fn load_bars(title: String, sizing: &Sizing, plan: &CapacityPlan) -> BarGroup {
     BarGroup { title, bars: sizing.loads.iter().take(LOADS_SHOWN / 2).map(bar).collect(), limit: Some(1.0) }
 }
 
-fn loads(today: &Sizing, future: Option<&Sizing>) -> Block {
+fn loads(today: &Sizing, future: Option<&Sizing>) -> ReportBlock {
     let is_of_host = |load: &ResourceLoad| !load.resource.starts_with("windows");
     let shown = today.loads.iter().enumerate().filter(|(rank, load)| *rank < LOADS_SHOWN || is_of_host(load));
-    let mut table = Table::new(["Resource", "Peak", "Capacity", "Load", "Room to grow"], 1, []);
+    let mut table = ReportTable::new(["Resource", "Peak", "Capacity", "Load", "Room to grow"], 1, []);
     if let Some(future) = future {
         table.head.extend([format!("Load {}", when(future).to_lowercase()), "Full in".to_owned()]);
     }
@@ -260,10 +264,10 @@ fn loads(today: &Sizing, future: Option<&Sizing>) -> Block {
         }
         table.rows.push(row);
     }
-    Block::Table(table)
+    ReportBlock::Table(table)
 }
 
-fn links(today: &Sizing, future: Option<&Sizing>) -> Block {
+fn links(today: &Sizing, future: Option<&Sizing>) -> ReportBlock {
     let row = |(index, link): (usize, &LinkSizing)| {
         let later = future.and_then(|future| future.links.get(index));
         let later = later.map(|later| format!(" → {}", number(later.sessions_recommended as f64)));
@@ -280,10 +284,10 @@ fn links(today: &Sizing, future: Option<&Sizing>) -> Block {
     let recommended = future
         .map_or("Recommended".to_owned(), |future| format!("Recommended → {}", when(future).to_lowercase()));
     let head = ["Each link", "Bandwidth", "Sessions", "Minimum", &recommended, "Backlog", "Drain as it is"];
-    Block::Table(Table::new(head, 1, today.links.iter().enumerate().map(row)))
+    ReportBlock::Table(ReportTable::new(head, 1, today.links.iter().enumerate().map(row)))
 }
 
-fn differences(all: &[Labelled<'_, CapacityPlan>]) -> Block {
+fn differences(all: &[Labelled<'_, CapacityPlan>]) -> ReportBlock {
     let names = distinct(all.iter().flat_map(|(_, of)| &of.inputs).map(|input| input.name.clone()));
     let row = |name: String| {
         let value = |of: &CapacityPlan| {
@@ -294,5 +298,5 @@ fn differences(all: &[Labelled<'_, CapacityPlan>]) -> Block {
         values.iter().any(|value| *value != values[0]).then(|| [vec![name], values].concat())
     };
     let head = [String::new()].into_iter().chain(all.iter().map(|(name, _)| name.clone())).collect();
-    Block::Table(Table { head, labels: 1, rows: names.into_iter().filter_map(row).collect() })
+    ReportBlock::Table(ReportTable { head, labels: 1, rows: names.into_iter().filter_map(row).collect() })
 }

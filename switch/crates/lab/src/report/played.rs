@@ -3,8 +3,8 @@
 use matip_common::units::{bytes, clock, count, number, per_second, percent, time};
 
 use super::axis::Scale;
-use super::document::{Block, Document, SideBySide, Table};
-use super::lines::{Band, LineStyle, Series, chart};
+use super::document::{Document, ReportBlock, ReportTable, SideBySide};
+use super::lines::{Band, ChartSeries, LineStyle, chart};
 use super::{Labelled, P99, distinct, percentile_chart, percentile_curve, series, solid_lines, warnings};
 use crate::bench::play::results::{PlayResult, PlayedEvent, Sample};
 
@@ -17,13 +17,13 @@ pub fn document(all: &[Labelled<'_, PlayResult>]) -> Document {
     let loads = series(all, "", LineStyle::Dots, |of| of.timeline.iter().filter_map(load).collect());
     let note = "From when a message was due until its copy reached the peer. It includes half a round trip at each \
                 end, and any wait for a link that was down.";
-    let mut blocks = vec![Block::Lead(all.iter().map(conclusion).collect::<Vec<_>>().join(" "))];
+    let mut blocks = vec![ReportBlock::Lead(all.iter().map(conclusion).collect::<Vec<_>>().join(" "))];
     blocks.push(warnings(all, |of| &of.warnings));
     blocks.extend((all.len() == 1).then(|| cards(all[0].1)));
-    blocks.push(Block::Notes(distinct(all.iter().flat_map(|(_, of)| caveats(of)))));
-    blocks.push(Block::heading("Over time"));
+    blocks.push(ReportBlock::Notes(distinct(all.iter().flat_map(|(_, of)| caveats(of)))));
+    blocks.push(ReportBlock::heading("Over time"));
     blocks.extend(over_time(all));
-    blocks.extend([events(all), Block::heading("Latency"), Block::Text(note.to_owned())]);
+    blocks.extend([events(all), ReportBlock::heading("Latency"), ReportBlock::Text(note.to_owned())]);
     let offered = (Scale::Count, "Offered a second");
     blocks.push(chart("Latency against load, in each interval of the play", offered, P99, &loads, &[]));
     if all.len() > 1 {
@@ -31,7 +31,7 @@ pub fn document(all: &[Labelled<'_, PlayResult>]) -> Document {
         blocks.push(percentile_chart("Percentiles of latency", &curves));
     }
     blocks.extend(all.iter().map(by_priority));
-    blocks.extend([Block::heading("Figures"), figures(all)]);
+    blocks.extend([ReportBlock::heading("Figures"), figures(all)]);
     let title = format!("Played profile: {}", profiles.join(" and "));
     Document { title, subtitle: hosts.join("; "), blocks }
 }
@@ -47,8 +47,8 @@ fn conclusion((label, of): &Labelled<'_, PlayResult>) -> String {
     )
 }
 
-fn cards(of: &PlayResult) -> Block {
-    Block::Cards(vec![
+fn cards(of: &PlayResult) -> ReportBlock {
+    ReportBlock::Cards(vec![
         (per_second(of.rates.delivered_per_second), "delivered, on average".into()),
         (time(of.latency.p50_seconds), "median latency".into()),
         (time(of.latency.p99_seconds), "99th percentile".into()),
@@ -69,7 +69,7 @@ fn caveats(of: &PlayResult) -> impl Iterator<Item = String> + use<> {
 }
 
 /// The x axis is the profile's time of day, unless the play was short or the plays cover different periods.
-fn over_time<'a>(all: &[Labelled<'a, PlayResult>]) -> [Block; 3] {
+fn over_time<'a>(all: &[Labelled<'a, PlayResult>]) -> [ReportBlock; 3] {
     let first = all[0].1;
     let period = |of: &PlayResult| (of.compression, of.from_seconds);
     let alike = all.iter().all(|(_, of)| period(of) == period(first));
@@ -88,8 +88,9 @@ fn over_time<'a>(all: &[Labelled<'a, PlayResult>]) -> [Block; 3] {
     };
     // With only one play, a chart's second series gets a colour of its own instead of dashes.
     let secondary = |suffix, value| {
-        let recolour =
-            |line| if all.len() == 1 { Series { colour: 1, style: LineStyle::Solid, ..line } } else { line };
+        let recolour = |line| {
+            if all.len() == 1 { ChartSeries { colour: 1, style: LineStyle::Solid, ..line } } else { line }
+        };
         lines(suffix, LineStyle::Dashed, value).into_iter().map(recolour)
     };
     let mut traffic = lines(", copies delivered", LineStyle::Solid, |at| Some(at.rates.delivered_per_second));
@@ -103,7 +104,7 @@ fn over_time<'a>(all: &[Labelled<'a, PlayResult>]) -> [Block; 3] {
     ]
 }
 
-fn events(all: &[Labelled<'_, PlayResult>]) -> Block {
+fn events(all: &[Labelled<'_, PlayResult>]) -> ReportBlock {
     let rows = all.iter().flat_map(|(label, of)| {
         of.events.iter().map(move |event| {
             [
@@ -118,15 +119,15 @@ fn events(all: &[Labelled<'_, PlayResult>]) -> Block {
         })
     });
     let head = ["Subject", "Event", "Link", "From", "Played for", "Peak backlog", "Drained in"];
-    Block::Table(Table::new(head, 3, rows))
+    ReportBlock::Table(ReportTable::new(head, 3, rows))
 }
 
-fn by_priority((label, of): &Labelled<'_, PlayResult>) -> Block {
+fn by_priority((label, of): &Labelled<'_, PlayResult>) -> ReportBlock {
     let curves = of.latency_by_priority.iter().map(|of| (of.priority.clone(), percentile_curve(&of.latency)));
     percentile_chart(&format!("Percentiles of latency by priority: {label}"), &solid_lines(curves))
 }
 
-fn figures(all: &[Labelled<'_, PlayResult>]) -> Block {
+fn figures(all: &[Labelled<'_, PlayResult>]) -> ReportBlock {
     SideBySide::new(all.iter().cloned())
         .with_ratio()
         .row("Links", number, |of| f64::from(of.links))

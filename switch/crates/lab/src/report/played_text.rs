@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use matip_common::units::{number, thousands, time};
 
-use super::document::Table;
+use super::document::ReportTable;
 use super::{paragraphs, warning_lines};
 use crate::bench::play::results::{Latency, PlayResult, PlayedEvent};
 use crate::profile::TimeOfDay;
@@ -52,7 +52,7 @@ fn totals(played: &PlayResult) -> String {
     let row = |(label, value, rate): (&str, Option<String>, Option<f64>)| {
         Some(vec![label.to_owned(), value?, rate.map(|rate| number(rate) + "/s").unwrap_or_default()])
     };
-    Table { head: Vec::new(), labels: 1, rows: rows.into_iter().filter_map(row).collect() }.to_string()
+    ReportTable { head: Vec::new(), labels: 1, rows: rows.into_iter().filter_map(row).collect() }.to_string()
 }
 
 fn latencies(played: &PlayResult) -> String {
@@ -63,7 +63,7 @@ fn latencies(played: &PlayResult) -> String {
     };
     let rows = played.latency_by_priority.iter().map(|of| row(&of.priority, &of.latency));
     let head = ["latency", "copies", "mean", "p50", "p99", "max"];
-    Table::new(head, 1, rows.chain([row("all", &played.latency)])).to_string()
+    ReportTable::new(head, 1, rows.chain([row("all", &played.latency)])).to_string()
 }
 
 fn events(played: &PlayResult) -> String {
@@ -76,6 +76,6 @@ fn events(played: &PlayResult) -> String {
         [name, from, to, thousands(event.peak_backlog as f64), drain(1.0), drain(played.compression)]
     };
     let head = ["events", "from", "to", "peak backlog", "drained in", "in the day's time"];
-    let table = Table::new(head, 1, played.events.iter().map(row));
+    let table = ReportTable::new(head, 1, played.events.iter().map(row));
     if table.rows.is_empty() { String::new() } else { table.to_string() }
 }

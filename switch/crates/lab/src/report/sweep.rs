@@ -3,7 +3,7 @@
 use matip_common::units::{number, thousands, time};
 
 use super::axis::Scale;
-use super::document::{Block, Document, Table};
+use super::document::{Document, ReportBlock, ReportTable};
 use super::lines::{Band, LineStyle, chart};
 use super::{
     DELIVERED, Labelled, distinct, percentile_chart, percentile_curve, series, solid_lines, warnings,
@@ -33,16 +33,16 @@ pub fn document(all: &[Labelled<'_, Sweep>]) -> Document {
     let latency = (Scale::Latency, "Latency");
     let copies = (if x.0 == Scale::Powers { Scale::Powers } else { Scale::Count }, "Copies a second");
     let mut blocks: Vec<_> =
-        all.iter().map(|(label, of)| Block::Lead(format!("{label}: {}", of.verdict))).collect();
+        all.iter().map(|(label, of)| ReportBlock::Lead(format!("{label}: {}", of.verdict))).collect();
     blocks.extend([
         warnings(all, |of| &of.warnings),
         chart("Throughput", x, copies, &rates, &knees),
-        Block::heading("Latency"),
+        ReportBlock::heading("Latency"),
         chart("Latency against load", DELIVERED, latency, &latencies(|at| at.delivered_per_second), &[]),
         chart("Latency through the sweep", x, latency, &latencies(|at| at.value), &knees),
     ]);
     blocks.extend(all.iter().map(curves));
-    blocks.extend([Block::heading("Figures"), figures(all, &parameter)]);
+    blocks.extend([ReportBlock::heading("Figures"), figures(all, &parameter)]);
     let about = all.iter().map(|(_, of)| format!("{}, on {}", of.traffic, of.host.cpu));
     Document { title: format!("Sweep of {parameter}"), subtitle: distinct(about).join("; "), blocks }
 }
@@ -59,14 +59,14 @@ fn scale(all: &[Labelled<'_, Sweep>]) -> Scale {
     }
 }
 
-fn curves((label, of): &Labelled<'_, Sweep>) -> Block {
+fn curves((label, of): &Labelled<'_, Sweep>) -> ReportBlock {
     let chosen = of.points.iter().rev().step_by(of.points.len().div_ceil(CURVES).max(1)).rev();
     let name = |point: &Point| format!("{} {}", of.parameter, show(point.value, &of.unit));
     let curves = solid_lines(chosen.map(|point| (name(point), percentile_curve(&point.latency))));
     percentile_chart(&format!("Percentiles of latency: {label}"), &curves)
 }
 
-fn figures(all: &[Labelled<'_, Sweep>], parameter: &str) -> Block {
+fn figures(all: &[Labelled<'_, Sweep>], parameter: &str) -> ReportBlock {
     let or_dash = |figure: Option<f64>| figure.map_or("-".to_owned(), number);
     let rows = all.iter().flat_map(|(label, of)| {
         of.points.iter().map(move |point| {
@@ -92,7 +92,7 @@ fn figures(all: &[Labelled<'_, Sweep>], parameter: &str) -> Block {
         "Peak backlog",
         "Generator at its limit",
     ];
-    Block::Table(Table::new(head, 1, rows))
+    ReportBlock::Table(ReportTable::new(head, 1, rows))
 }
 
 /// A column that no point has a figure for is left out.
@@ -114,7 +114,7 @@ pub fn text(sweep: &Sweep) -> String {
     let shown = || columns.iter().filter(|(_, cell)| points.iter().any(|point| cell(point).is_some()));
     let rows = points.iter().map(|point| shown().map(|(_, cell)| cell(point).unwrap_or_default()).collect());
     let head = shown().map(|(name, _)| (*name).to_owned()).collect();
-    let table = Table { head, labels: 1, rows: rows.collect() };
+    let table = ReportTable { head, labels: 1, rows: rows.collect() };
     let warnings: String = sweep.warnings.iter().map(|warning| format!("\nwarning: {warning}")).collect();
     format!("{traffic}, {subject}, on {host}\n\n{table}\n\n{verdict}{warnings}")
 }

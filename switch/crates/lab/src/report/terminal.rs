@@ -2,7 +2,7 @@
 
 use matip_common::text::printable;
 
-use super::document::{Block, Document};
+use super::document::{Document, ReportBlock};
 use crate::plan::formulas::Formula;
 
 const WIDTH: usize = 100;
@@ -16,18 +16,18 @@ pub fn render(document: &Document) -> String {
     paragraphs.collect::<Vec<_>>().join("\n\n")
 }
 
-fn lines(block: &Block) -> Vec<String> {
+fn lines(block: &ReportBlock) -> Vec<String> {
     let formula = |Formula { quantity, formula, numbers }: &Formula| {
         [wrap("", &format!("{quantity} = {formula}")), wrap("    = ", numbers)].concat()
     };
     match block {
-        Block::Heading(text) => vec![text.clone(), "-".repeat(text.chars().count())],
-        Block::Lead(text) | Block::Text(text) => wrap("", text),
-        Block::Warnings(items) => items.iter().flat_map(|item| wrap("! ", item)).collect(),
-        Block::Notes(items) => items.iter().flat_map(|item| wrap("- ", item)).collect(),
-        Block::Table(table) => table.to_string().lines().map(str::to_owned).collect(),
-        Block::Formulas(all) => all.iter().flat_map(formula).collect(),
-        Block::Cards(_) | Block::Chart(_) => Vec::new(),
+        ReportBlock::Heading(text) => vec![text.clone(), "-".repeat(text.chars().count())],
+        ReportBlock::Lead(text) | ReportBlock::Text(text) => wrap("", text),
+        ReportBlock::Warnings(items) => items.iter().flat_map(|item| wrap("! ", item)).collect(),
+        ReportBlock::Notes(items) => items.iter().flat_map(|item| wrap("- ", item)).collect(),
+        ReportBlock::Table(table) => table.to_string().lines().map(str::to_owned).collect(),
+        ReportBlock::Formulas(all) => all.iter().flat_map(formula).collect(),
+        ReportBlock::Cards(_) | ReportBlock::Chart(_) => Vec::new(),
     }
 }
 

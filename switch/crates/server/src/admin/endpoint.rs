@@ -15,32 +15,32 @@ use super::{Admin, Error, Right};
 /// Defines a module's `endpoints()`, from pairs of `Right => handler`. Each handler needs a `#[utoipa::path]`.
 macro_rules! endpoints {
     ($($right:ident => $handler:ident),+ $(,)?) => {
-        pub(in $crate::admin) fn endpoints() -> Vec<$crate::admin::endpoint::Endpoint> {
+        pub(in $crate::admin) fn endpoints() -> Vec<$crate::admin::endpoint::ApiEndpoint> {
             vec![$({
                 #[derive(utoipa::OpenApi)]
                 #[openapi(paths($handler))]
                 struct Description;
                 let description = <Description as utoipa::OpenApi>::openapi();
-                $crate::admin::endpoint::Endpoint::new(module_path!(), $crate::admin::Right::$right, description, $handler)
+                $crate::admin::endpoint::ApiEndpoint::new(module_path!(), $crate::admin::Right::$right, description, $handler)
             }),+]
         }
     };
 }
 pub(super) use endpoints;
 
-pub struct Endpoint {
+pub struct ApiEndpoint {
     pub path: String,
     pub service: MethodRouter<Arc<Admin>>,
     description: OpenApi,
 }
 
-impl Endpoint {
+impl ApiEndpoint {
     pub fn new<T: 'static>(
         module: &str,
         right: Right,
         mut description: OpenApi,
         handler: impl Handler<T, Arc<Admin>>,
-    ) -> Endpoint {
+    ) -> ApiEndpoint {
         let (path, mut item) = description.paths.paths.pop_first().expect("a handler has a path");
         let methods = [
             (MethodFilter::GET, &mut item.get),
@@ -66,13 +66,13 @@ impl Endpoint {
             Ok::<_, Error>(next.run(request).await)
         };
         let service = on(method, handler).route_layer(middleware::from_fn(check_right));
-        Endpoint { path, service, description }
+        ApiEndpoint { path, service, description }
     }
 }
 
 /// Merges the endpoints' descriptions into the description of the `whole` API.
-pub fn describe(mut whole: OpenApi, endpoints: Vec<Endpoint>) -> OpenApi {
-    for Endpoint { description, .. } in endpoints {
+pub fn describe(mut whole: OpenApi, endpoints: Vec<ApiEndpoint>) -> OpenApi {
+    for ApiEndpoint { description, .. } in endpoints {
         for (name, schema) in description.components.iter().flat_map(|components| &components.schemas) {
             let known = whole.components.as_ref().and_then(|components| components.schemas.get(name));
             debug_assert!(known.is_none_or(|known| known == schema), "two types are named {name}");

@@ -169,7 +169,7 @@ fn interrupt(device: &Device, queue: u32) -> Option<Interrupt> {
     Some(Interrupt { queue, number, cores })
 }
 
-pub struct Disk {
+pub struct FileSystem {
     pub directory: PathBuf,
     /// The file system's magic number.
     pub kind: u32,
@@ -177,15 +177,15 @@ pub struct Disk {
     pub is_writable: bool,
 }
 
-impl Disk {
+impl FileSystem {
     /// If the directory does not exist yet, its nearest existing ancestor is examined.
-    pub fn gather(directory: &Path) -> io::Result<Disk> {
+    pub fn gather(directory: &Path) -> io::Result<FileSystem> {
         let directory = std::path::absolute(directory)?;
         let existing = directory.ancestors().find(|path| path.exists()).ok_or(io::ErrorKind::NotFound)?;
         if !existing.is_dir() {
             return Err(io::ErrorKind::NotADirectory.into());
         }
-        Ok(Disk {
+        Ok(FileSystem {
             kind: rustix::fs::statfs(existing)?.f_type as u32,
             space: rustix::fs::statvfs(existing)?.into(),
             is_writable: rustix::fs::access(existing, Access::WRITE_OK | Access::EXEC_OK).is_ok(),

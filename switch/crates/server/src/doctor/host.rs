@@ -6,7 +6,7 @@ use matip_journal::sizes::KEPT_FREE_ONE_IN;
 use matip_net::xdp::startup::Unavailable;
 use rustix::thread::CapabilitySet;
 
-use super::facts::{Disk, Host, Runner};
+use super::facts::{FileSystem, Host, Runner};
 use super::{Finding, Level};
 
 /// The file systems that are unsuitable for the journal, by their numbers in linux/magic.h.
@@ -81,7 +81,7 @@ fn locked_memory(host: &Host, lack: Level, bytes: u64) -> Finding {
     lack.of("locked memory", message).fixed_by(format!("ulimit -l {}", bytes >> 10))
 }
 
-pub fn judge_disk(disk: &Disk, journal: &Journal, runner: Runner) -> Finding {
+pub fn judge_disk(disk: &FileSystem, journal: &Journal, runner: Runner) -> Finding {
     const CHECK: &str = "data directory";
     let (directory, free) = (disk.directory.display().to_string(), disk.space.free >> 20);
     if !disk.is_writable && runner == Runner::ThisUser {

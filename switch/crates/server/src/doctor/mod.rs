@@ -18,7 +18,7 @@ use matip_net::xdp::uplink::Uplink;
 use serde::Serialize;
 
 pub use self::facts::Runner;
-use self::facts::{Disk, Host};
+use self::facts::{FileSystem, Host};
 use crate::runtime::{cores, uplinks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -114,7 +114,7 @@ pub fn examine(configured: Option<&Config>, runner: Runner, interface: Option<&s
     });
     if configured.is_some() && config.durability == Durability::Sync {
         let directory = config.data_dir.display();
-        findings.push(match Disk::gather(&config.data_dir) {
+        findings.push(match FileSystem::gather(&config.data_dir) {
             Ok(disk) => host::judge_disk(&disk, &config.journal, host.runner),
             Err(error) => Level::Failure.of("data directory", format!("{directory}: {error}")),
         });

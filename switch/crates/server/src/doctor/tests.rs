@@ -177,7 +177,7 @@ fn a_disk_needs_room_and_must_outlast_a_reboot() {
     ] {
         let journal = Config::parse(&format!("[journal]\n{keys}"), "").unwrap().journal;
         let space = matip_journal::disk::Space { size: 1 << 40, free };
-        let disk = Disk { directory: "/data".into(), kind, space, is_writable: true };
+        let disk = FileSystem { directory: "/data".into(), kind, space, is_writable: true };
         let found = host::judge_disk(&disk, &journal, Runner::ThisUser).level;
         assert_eq!(found, level, "{kind:x} with {free} and {keys:?}");
     }

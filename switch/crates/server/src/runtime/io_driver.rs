@@ -10,8 +10,8 @@ use matip_net::{Backend, ReadStatus, Signal, StreamId};
 use matip_tls::{TlsError, TlsPeer, TlsServer};
 
 use super::tls_stream::TlsStream;
-use super::trace::Direction::{self, In, Out};
 use super::trace::PacketKind::{self, Finish, Reset, Segment};
+use super::trace::TraceDirection::{self, In, Out};
 use super::trace::{Tap, TracedConnection};
 
 /// The TLS state of a new connection, or why it could not be made. It is `None` for a connection without TLS.
@@ -83,7 +83,14 @@ impl Binding {
 
     /// Copies what has passed on the connection to the taps. Without a trace, this costs one comparison.
     #[inline(always)]
-    fn trace(&self, taps: &mut [Tap], engine: &Engine, direction: Direction, kind: PacketKind, bytes: &[u8]) {
+    fn trace(
+        &self,
+        taps: &mut [Tap],
+        engine: &Engine,
+        direction: TraceDirection,
+        kind: PacketKind,
+        bytes: &[u8],
+    ) {
         for tap in taps {
             self.traced.iter().for_each(|traced| tap.copy(engine, traced, direction, kind, bytes));
         }

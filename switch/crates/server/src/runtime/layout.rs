@@ -32,11 +32,11 @@ impl Snapshot {
 pub struct Layout {
     pub cores: Vec<usize>,
     pub listeners: Vec<report::Listener>,
-    interfaces: Vec<Interface>,
+    interfaces: Vec<ReportedInterface>,
     udp: Vec<BackendIndexes>,
 }
 
-struct Interface {
+struct ReportedInterface {
     /// The interface's report, with its counters still empty.
     blank: report::Interface,
     verdicts: VerdictCounters,
@@ -45,7 +45,7 @@ struct Interface {
     missed: AtomicU64,
 }
 
-impl Interface {
+impl ReportedInterface {
     /// Counts the frames that were redirected but had not reached a ring when the `snapshots` were taken. The kernel
     /// counts only some of the ways to lose a frame. While traffic flows, newer frames hide some of the losses.
     fn missing(&self, verdicts: &Verdicts, snapshots: &[Snapshot]) -> u64 {
@@ -71,18 +71,19 @@ impl Layout {
             backend: if bound.interface.is_some() { "xdp" } else { "kernel" }.into(),
             mode: bound.interface.map(|index| network.interfaces[index].attachment.mode()),
         };
-        let interface = |network::Interface { attachment, backends, queues, .. }: &network::Interface| {
-            let blank = report::Interface {
-                name: attachment.uplink.name().to_owned(),
-                driver: attachment.driver().to_owned(),
-                mode: attachment.mode(),
-                controls: attachment.controls(),
-                queues: queues.clone(),
-                ..Default::default()
+        let interface =
+            |network::AttachedInterface { attachment, backends, queues, .. }: &network::AttachedInterface| {
+                let blank = report::Interface {
+                    name: attachment.uplink.name().to_owned(),
+                    driver: attachment.driver().to_owned(),
+                    mode: attachment.mode(),
+                    controls: attachment.controls(),
+                    queues: queues.clone(),
+                    ..Default::default()
+                };
+                let verdicts = attachment.program.counters.clone();
+                ReportedInterface { blank, verdicts, backends: backends.clone(), missed: 0.into() }
             };
-            let verdicts = attachment.program.counters.clone();
-            Interface { blank, verdicts, backends: backends.clone(), missed: 0.into() }
-        };
         Layout {
             cores: cores.to_vec(),
             listeners: config.listeners.iter().zip(&network.listeners).map(listener).collect(),
@@ -95,8 +96,9 @@ impl Layout {
     pub fn report(&self, take: impl Fn() -> Result<Vec<Snapshot>>) -> Result<SwitchReport> {
         let verdicts = self.interfaces.iter().map(|it| it.verdicts.read()).collect::<Result<Vec<_>>>()?;
         let (interfaces, mut snapshots) = (self.interfaces.iter().zip(verdicts), take()?);
-        let misses_more =
-            |(it, verdicts): (&Interface, _)| it.missing(&verdicts, &snapshots) > it.missed.load(Relaxed);
+        let misses_more = |(it, verdicts): (&ReportedInterface, _)| {
+            it.missing(&verdicts, &snapshots) > it.missed.load(Relaxed)
+        };
         if interfaces.clone().any(misses_more) {
             std::thread::sleep(REDIRECT_TIME);
             snapshots = take()?;

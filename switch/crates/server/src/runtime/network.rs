@@ -28,7 +28,7 @@ pub type BackendIndexes = Vec<Option<usize>>;
 
 pub struct Network {
     pub listeners: Vec<BoundListener>,
-    pub interfaces: Vec<Interface>,
+    pub interfaces: Vec<AttachedInterface>,
     /// The UDP backends: those on kernel sockets, and those of each interface.
     pub udp: Vec<BackendIndexes>,
     /// The floating address, not yet claimed. Preparing it needs a privilege that is dropped after start-up.
@@ -45,7 +45,7 @@ pub struct BoundListener {
     backends: BackendIndexes,
 }
 
-pub struct Interface {
+pub struct AttachedInterface {
     pub attachment: Attachment,
     pub handoff: Arc<FlowHandoff>,
     pub backends: BackendIndexes,
@@ -129,7 +129,7 @@ impl Network {
                 queues.push(Queue { device, queue: number, core });
             }
         }
-        let interface = Interface { attachment, handoff, backends: indexes, queues };
+        let interface = AttachedInterface { attachment, handoff, backends: indexes, queues };
         self.interfaces.push_mut(interface).log_attachment()
     }
 
@@ -201,7 +201,7 @@ pub fn explain_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Er
     anyhow!("cannot listen on {address}: {error}{advice}")
 }
 
-impl Interface {
+impl AttachedInterface {
     fn log_attachment(&self) -> Result<()> {
         let uplink = &self.attachment.uplink;
         let controls = serde_json::to_string(&self.attachment.controls())?;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{Minute, TrafficCounter, TrafficPage, TrafficTable};
 use crate::archive::index::{self, SegmentIndex};
 use crate::archive::numbered;
-use crate::archive::sections::{self, Sections, Signature};
+use crate::archive::sections::{self, SectionReader, Signature};
 use crate::archive::segment::SegmentFile;
 use crate::disk::{self, OpenFile, descriptors};
 
@@ -36,7 +36,7 @@ pub(super) struct CountsHeader {
 struct CountsFile {
     path: PathBuf,
     header: CountsHeader,
-    sections: Sections,
+    sections: SectionReader,
 }
 
 fn path(folder: &Path, number: u32) -> PathBuf {
@@ -51,7 +51,7 @@ impl CountsFile {
     fn open(folder: &Path, number: u32) -> Result<CountsFile> {
         let path = path(folder, number);
         let shown = path.display();
-        let sections = Sections::open(&path).with_context(|| format!("cannot open {shown}"))?;
+        let sections = SectionReader::open(&path).with_context(|| format!("cannot open {shown}"))?;
         let signature = sections.signature().filter(|it| it[..4] == SIGNATURE[..4]);
         if signature.ok_or_else(|| damaged(&path))? != SIGNATURE {
             bail!("{shown} has a format version that this release does not read; use a newer one");

@@ -22,7 +22,7 @@ use axum::Router;
 use axum::routing::get;
 use utoipa::OpenApi;
 
-use super::endpoint::{Endpoint, describe, endpoints};
+use super::endpoint::{ApiEndpoint, describe, endpoints};
 use super::{Admin, Error, Json};
 
 pub(super) fn router() -> Router<Arc<Admin>> {
@@ -33,7 +33,7 @@ pub(super) fn router() -> Router<Arc<Admin>> {
         .route("/metrics", get(public::metrics))
 }
 
-fn all() -> Vec<Endpoint> {
+fn all() -> Vec<ApiEndpoint> {
     let topics = [
         endpoints(), // This file's own.
         actions::endpoints(),

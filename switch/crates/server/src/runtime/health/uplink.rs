@@ -26,7 +26,11 @@ pub struct WatchedUplink {
 }
 
 impl WatchedUplink {
-    pub fn new(config: &Config, own: &network::Interface, interfaces: &Interfaces) -> Result<WatchedUplink> {
+    pub fn new(
+        config: &Config,
+        own: &network::AttachedInterface,
+        interfaces: &Interfaces,
+    ) -> Result<WatchedUplink> {
         let uplink = own.attachment.uplink.clone();
         let attached = |(it, &mode): (&Device, _)| Some((mode, interfaces.get(it.index)?.carrier_changes));
         Ok(WatchedUplink {

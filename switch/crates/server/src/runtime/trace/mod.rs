@@ -14,7 +14,7 @@ use matip_common::time::Timestamp;
 use matip_record::LinkId;
 
 use self::tap::TapBuffer;
-pub use self::tap::{Direction, PacketKind, Tap, TracedConnection};
+pub use self::tap::{PacketKind, Tap, TraceDirection, TracedConnection};
 use super::control::Control;
 
 const COLLECT_PERIOD: Duration = Duration::from_millis(20);

@@ -54,7 +54,7 @@ pub enum PacketKind {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
+pub enum TraceDirection {
     In,
     Out,
 }
@@ -96,7 +96,7 @@ impl Tap {
         &mut self,
         engine: &Engine,
         traced: &TracedConnection,
-        direction: Direction,
+        direction: TraceDirection,
         kind: PacketKind,
         bytes: &[u8],
     ) {
@@ -110,7 +110,8 @@ impl Tap {
         self.counts.resize(self.counts.len().max(id.0 + 1), None);
         self.counts[id.0].take_if(|(known, _)| *known != peer);
         let (_, counts) = self.counts[id.0].get_or_insert((peer, [0; 2]));
-        let (own, from, to) = if direction == Direction::In { (0, peer, local) } else { (1, local, peer) };
+        let (own, from, to) =
+            if direction == TraceDirection::In { (0, peer, local) } else { (1, local, peer) };
         let (sequence, acknowledged) = (counts[own], counts[1 - own]);
         counts[own] = sequence.wrapping_add(bytes.len() as u32);
 
