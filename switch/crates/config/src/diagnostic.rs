@@ -33,7 +33,7 @@ impl fmt::Display for Warning {
     }
 }
 
-/// An error with the byte ranges that it is about. [`Source::render`] turns it into an [`Error`].
+/// An error with the byte ranges that it is about. [`SourceFile::render`] turns it into an [`Error`].
 pub struct Problem {
     message: String,
     labels: Vec<Label<()>>,

@@ -1,4 +1,4 @@
-//! The load generator. [`run`] measures some [`Subject`]s under a [`RunConfig`], and returns a [`Summary`] of each.
+//! The load generator. [`run`] measures some [`Subject`]s under a [`RunConfig`], and returns a [`RunSummary`] of each.
 //!
 //! Only [`protocol`] and [`switch`] know MATIP. To measure another kind of server with the same generator and checks,
 //! implement [`Subject`], [`load::Server`] and [`protocol::Protocol`].
