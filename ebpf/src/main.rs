@@ -20,7 +20,8 @@ use aya_ebpf::programs::XdpContext;
 
 use frame::Segment;
 use keys::{
-    AddressKey, DEVICES, DIAL_PORTS, Dialled, EndpointKey, OVER_UDP, Service, ProgramSettings, Verdict, socket_key,
+    AddressKey, DEVICES, DIAL_PORTS, Dialled, EndpointKey, OVER_UDP, ProgramSettings, Service, Verdict,
+    socket_key,
 };
 
 /// The loader sizes these maps, from the switch's limits.

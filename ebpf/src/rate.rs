@@ -5,7 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, LruHashMap, Queue};
 
 use crate::SET_BY_LOADER;
-use crate::keys::{AddressKey, EndpointKey, SAMPLES_PER_SECOND, DropSample, Verdict};
+use crate::keys::{AddressKey, DropSample, EndpointKey, SAMPLES_PER_SECOND, Verdict};
 
 const SECOND: u64 = 1_000_000_000;
 
