@@ -31,6 +31,19 @@ pub fn staged(name: &str) -> String {
 impl Guest {
     /// `devices` are options for QEMU, and `parameters` are for the kernel's command line.
     pub fn boot(kernel: &str, devices: &[String], parameters: &str) -> Guest {
+        for _ in 0..3 {
+            let guest = Guest::start(kernel, devices, parameters);
+            if guest.outcome().is_some() {
+                return guest;
+            }
+            // A booting kernel patches its own code, and now and then the other emulated CPU hits a breakpoint that
+            // was already taken out. The switch has not started by then, so only that failure gets another try.
+            assert!(guest.log("console").contains("Oops: int3"), "the guest does not boot");
+        }
+        panic!("the guest's kernel hit a stale breakpoint in three boots");
+    }
+
+    fn start(kernel: &str, devices: &[String], parameters: &str) -> Guest {
         let outside = Namespace::new().expect("the rig needs root");
         let (folder, (shell, serial)) = (tempfile::tempdir().unwrap(), UnixStream::pair().unwrap());
         shell.set_read_timeout(Some(2 * TIMEOUT)).unwrap();
@@ -55,9 +68,11 @@ impl Guest {
             .stderr(fs::File::create(folder.path().join("errors")).unwrap())
             .spawn()
             .unwrap();
-        let guest = Guest { outside, qemu, shell: BufReader::new(shell).into(), folder };
-        guest.outcome().expect("the guest boots");
-        guest
+        Guest { outside, qemu, shell: BufReader::new(shell).into(), folder }
+    }
+
+    fn log(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.path().join(name)).unwrap_or_default()).into_owned()
     }
 
     /// Runs one line of shell, which stops at its first failure. Gives the exit status and all that was printed.
@@ -108,8 +123,7 @@ impl Drop for Guest {
     fn drop(&mut self) {
         if std::thread::panicking() {
             for name in ["errors", "console"] {
-                let text = fs::read(self.folder.path().join(name)).unwrap_or_default();
-                eprintln!("QEMU's {name}:\n{}", String::from_utf8_lossy(&text));
+                eprintln!("QEMU's {name}:\n{}", self.log(name));
             }
         }
         // These calls fail only if QEMU has exited already.
