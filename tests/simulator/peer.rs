@@ -169,6 +169,7 @@ impl Peer {
     /// Reads from one connection and writes to it. Returns whether the connection lives on.
     fn serve(&mut self, index: usize, network: &mut Network, oracle: &mut Oracle) -> bool {
         let (connection, state) = (&mut self.connections[index], &mut self.state);
+        connection.most_held = connection.most_held.max(network.connections_of(state.link));
         let mut closed = false;
         while let Some(segment) = network.receive(connection.id) {
             let Segment::Bytes(mut bytes, written) = segment else { return false };

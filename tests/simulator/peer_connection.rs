@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use matip_common::time::Time;
+use matip_common::{limits, time::Time};
 
 use crate::context::{self, Occurrence::*, RngExt, count, count_if, now};
 use crate::message::{self, Tag, packet};
@@ -28,6 +28,8 @@ pub struct PeerConnection {
     pub resume_at: Time,
     /// The serials to acknowledge, each with the time at which to do so.
     pub owed: Vec<(Time, usize)>,
+    /// The most connections of the link that the switch has held at once, while the peer has had this one.
+    pub most_held: usize,
     offered: Time,
     session: Session,
 }
@@ -54,9 +56,9 @@ struct InFlight {
 
 impl PeerConnection {
     pub fn new(id: usize) -> PeerConnection {
-        let (input, output, owed, session) = Default::default();
+        let (input, output, owed, most_held, session) = Default::default();
         let (state, resume_at) = (State::AwaitingOpen, Time::NEVER);
-        PeerConnection { id, state, input, output, resume_at, owed, offered: now(), session }
+        PeerConnection { id, state, input, output, resume_at, owed, most_held, offered: now(), session }
     }
 
     pub fn write(&mut self, command: u8, parts: &[&[u8]]) {
@@ -112,6 +114,19 @@ impl PeerConnection {
                 self.begin_session(now(), peer);
             }
             (message::CONFIRM, State::Offered) if body == [0] => self.begin_session(self.offered, peer),
+            (message::CONFIRM, State::Offered) if body == [0x47] => {
+                // The switch may refuse an open only while too many of the link's old connections are still draining.
+                let limit = usize::from(peer.config.sessions) + limits::UNDRAINED_CONNECTIONS;
+                let is_justified = !peer.config.batap && self.most_held > limit;
+                check!(
+                    Protocol,
+                    is_justified,
+                    "link {} was refused with {} connections",
+                    peer.link,
+                    self.most_held
+                );
+                return false;
+            }
             (message::OPEN, State::Offered) | (message::OPEN | message::CONFIRM, State::Finished) => {}
             (message::CLOSE, _) => return false,
             (message::STATUS_QUERY, _) => self.write(message::STATUS_RESPONSE, &[]),
