@@ -66,6 +66,7 @@ impl Engine {
 
     #[inline]
     pub fn set_time(&mut self, now: Time, wall: Timestamp) {
+        self.metrics.end_turn(now - self.env.now);
         self.env.set_time(now, wall);
     }
 

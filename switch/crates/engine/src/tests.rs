@@ -123,6 +123,16 @@ fn a_jump_of_the_clock_expires_nothing_and_postpones_nothing() {
     assert_eq!([101, 149, 150].map(|seconds| expired_at(seconds, year, false)), [1, 1, 2]);
 }
 
+#[test]
+fn a_commit_within_a_turn_takes_as_long_as_the_turn() {
+    let (mut engine, mut log, _) = start(&["batap = false".into()], 1, "", 1, false);
+    engine.receive(ConnectionId(0), &packet(Packet::Data(b"QU LK0KKZZ\n.OSLKLZZ\nMVT")));
+    (0..2).for_each(|_| _ = engine.step(&mut log));
+    engine.set_time(Time(3_000_000), Timestamp(3000));
+    let [commits, _] = engine.latencies();
+    assert_eq!((commits.counts.iter().sum::<u64>(), commits.sum_microseconds), (1, 3000));
+}
+
 fn random_message(random: &mut Rng, number: usize) -> String {
     let (main, priority) = (random.usize(..5), random.choice(["QK", "QK", "QU", "QD", "QS"]).unwrap());
     let address = |_| {

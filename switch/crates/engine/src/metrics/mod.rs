@@ -24,6 +24,8 @@ pub struct Metrics {
     pub traffic: Vec<LinkTraffic>,
     peers: Vec<LinkPeers>,
     commit_times: Histogram,
+    /// The messages that have arrived and committed in this turn.
+    committed_in_turn: u64,
     delivery_times: RunLengthHistogram,
     events: Vec<Event>,
 }
@@ -62,8 +64,21 @@ impl Metrics {
         entry(&mut self.traffic, link)
     }
 
+    /// The clock stands still during a turn, however long the worker is off its core. So a commit that seems to have
+    /// taken no time is timed when the turn ends.
     pub fn time_commit(&mut self, wait: Duration, messages: u64) {
-        self.commit_times.add(wait.as_micros() as u64, messages);
+        if wait.is_zero() {
+            self.committed_in_turn += messages;
+        } else {
+            self.commit_times.add(wait.as_micros() as u64, messages);
+        }
+    }
+
+    #[inline]
+    pub fn end_turn(&mut self, length: Duration) {
+        if self.committed_in_turn > 0 {
+            self.commit_times.add(length.as_micros() as u64, std::mem::take(&mut self.committed_in_turn));
+        }
     }
 
     #[inline(always)]
