@@ -9,6 +9,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use matip_lab::bench::callgrind;
 use serde_json::json;
 
 use self::rig::engine::Rig;
@@ -37,12 +38,7 @@ fn instructions(workload: usize, batap: bool, messages: usize) -> Result<u64> {
         .output()
         .context("cannot run valgrind; install it")?;
     ensure!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
-    let profile = std::fs::read_to_string(profile.path())?;
-    Ok(profile
-        .lines()
-        .find_map(|line| line.strip_prefix("summary: "))
-        .context("callgrind gave no total")?
-        .parse()?)
+    callgrind::total(profile.path())
 }
 
 fn main() -> Result<()> {

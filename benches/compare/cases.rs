@@ -12,6 +12,9 @@ use matip_lab::bench::{RunConfig, Subject};
 use crate::nats::Nats;
 use crate::replicated::Replicated;
 
+/// The binary under test.
+pub const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-bench");
+
 /// One measurement of the comparison.
 pub type Entry = (Case, SubjectName);
 
@@ -31,10 +34,7 @@ pub enum SubjectName {
 impl SubjectName {
     pub fn subject(self) -> Box<dyn Subject> {
         let local = |backend, batap, sync| {
-            Box::new(LocalSwitch {
-                program: env!("CARGO_BIN_EXE_matip-under-bench").into(),
-                settings: SwitchSettings { backend, batap, sync },
-            })
+            Box::new(LocalSwitch { program: MATIP.into(), settings: SwitchSettings { backend, batap, sync } })
         };
         match self {
             SubjectName::Xdp => local(SocketKind::Xdp, false, false),

@@ -4,6 +4,7 @@
 mod cases;
 #[path = "../rig/cluster.rs"]
 mod cluster;
+mod instructions;
 mod nats;
 mod page;
 mod replicated;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 use matip_lab::bed::Bed;
@@ -43,10 +45,12 @@ struct Args {
     quick: bool,
     #[arg(long)]
     json: bool,
-    #[arg(long, value_name = "WORKLOAD", value_delimiter = ',')]
-    only: Vec<Case>,
+    #[arg(long, value_name = "WORKLOAD", value_delimiter = ',', value_parser = workload_names())]
+    only: Vec<String>,
     #[arg(long, value_name = "SUBJECT", value_delimiter = ',')]
     subjects: Vec<SubjectName>,
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
     /// The program of benches/engine.rs
     #[arg(long)]
     engine: Option<PathBuf>,
@@ -61,16 +65,28 @@ struct Args {
     bench: bool,
 }
 
+fn workload_names() -> PossibleValuesParser {
+    let cases = Case::value_variants().iter().filter_map(Case::to_possible_value);
+    PossibleValuesParser::new(cases.chain([instructions::NAME.into()]))
+}
+
 impl Args {
+    /// Whether to measure `subject` under the workload of this name. A quick run takes a slow one only on request.
+    fn selects(&self, workload: &str, subject: SubjectName, is_slow: bool) -> bool {
+        let is_named = self.only.iter().any(|name| name == workload);
+        (is_named || (self.only.is_empty() && !(self.quick && is_slow)))
+            && (self.subjects.is_empty() || self.subjects.contains(&subject))
+    }
+
+    fn counts_instructions(&self) -> bool {
+        self.selects(instructions::NAME, SubjectName::Xdp, true)
+    }
+
     fn entries(&self) -> Vec<Entry> {
         let cases = Case::value_variants().iter();
         let all = cases.flat_map(|&case| case.subjects().iter().map(move |&name| (case, name)));
-        let chosen = |(case, name): &Entry| {
-            // Clusters take seconds to form.
-            let usual = !(self.quick && *case == Case::Replicated);
-            (if self.only.is_empty() { usual } else { self.only.contains(case) })
-                && (self.subjects.is_empty() || self.subjects.contains(name))
-        };
+        // Clusters take seconds to form.
+        let chosen = |&(case, name): &Entry| self.selects(&case.to_string(), name, case == Case::Replicated);
         // The latency case takes its rate from the kernel backend's chatty rate, so it needs that run too.
         let baseline = all.clone().filter(chosen).any(|(case, _)| case == Case::Latency);
         all.filter(|entry| chosen(entry) || (baseline && *entry == (Case::Chatty, SubjectName::Kernel)))
@@ -91,7 +107,7 @@ impl Args {
 fn main() -> ExitCode {
     let args = Args::parse();
     let entries = args.entries();
-    if entries.is_empty() {
+    if entries.is_empty() && !args.counts_instructions() {
         Args::command().error(ErrorKind::ArgumentConflict, "none of --subjects takes part in --only").exit();
     }
     match run(&args, entries) {
@@ -112,13 +128,16 @@ fn run(args: &Args, entries: Vec<Entry>) -> Result<()> {
     }
     matip_server::runtime::allow_many_files();
     let (engine, frames) = (results::micro(args.engine.as_deref())?, results::micro(args.frames.as_deref())?);
-    let mut results = Results { engine, frames, rows: Vec::new() };
+    let mut results = Results { engine, frames, rows: Vec::new(), instructions: None };
     let config = args.config()?;
     config.end_on_signals()?;
     let (open, closed): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(case, _)| *case == Case::Latency);
     let budgets = if args.quick { QUICK_BUDGETS } else { [Duration::MAX; 2] };
     for (entries, budget) in [closed, open].iter().zip(budgets) {
         results.measure(entries, &config, budget)?;
+    }
+    if args.counts_instructions() {
+        results.instructions = Some(instructions::measure(&config, args.profile.as_deref())?);
     }
     if args.json {
         eprintln!("\n{}", report(&results));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use matip_common::units::thousands;
 use matip_lab::bench::RunConfig;
+use matip_lab::bench::callgrind::InstructionCount;
 use matip_lab::bench::site::TrialSite;
 use matip_lab::bench::summary::RunSummary;
 use serde::Deserialize;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::cases::{Case, Entry, SubjectName};
+use crate::instructions;
 
 pub struct Row {
     pub case: Case,
@@ -43,6 +45,7 @@ pub struct Results {
     pub rows: Vec<Row>,
     pub engine: Vec<EngineRow>,
     pub frames: Vec<FramesRow>,
+    pub instructions: Option<InstructionCount>,
 }
 
 impl Results {
@@ -91,7 +94,7 @@ impl Results {
         Ok(())
     }
 
-    /// Returns the objects of `matip bench --json`, each with its case added.
+    /// Returns the objects of `matip bench --json`, each with its case added, and then those of the other rows.
     pub fn json(&self) -> Result<Value> {
         let object = |row: &Row| {
             let mut object = serde_json::to_value(&row.summary)?;
@@ -99,7 +102,8 @@ impl Results {
             object["case"] = row.case.to_string().into();
             Ok(object)
         };
-        self.rows.iter().map(object).collect()
+        let others = self.instructions.iter().map(instructions::json);
+        self.rows.iter().map(object).chain(others.map(Ok)).collect()
     }
 }
 

@@ -22,6 +22,7 @@ const RATIOS: [(Case, SubjectName, SubjectName, f64); 9] = [
 const CROWD_RATIO: f64 = 0.7;
 const RESIDENT_BYTES: f64 = 64_000.0;
 const INSTRUCTIONS: f64 = 600.0;
+const WORKER_INSTRUCTIONS: f64 = 3_700.0;
 
 /// What a target is about, its bound, the measurement, and whether the target holds.
 type TargetRow = [String; 4];
@@ -52,8 +53,11 @@ pub fn table(results: &Results) -> String {
     let instructions = results.engine.iter().filter(|row| !row.batap).map(|row| {
         under(&format!("engine, {}: instructions a message", row.workload), row.instructions, INSTRUCTIONS)
     });
+    let worker = results.instructions.map(|count| {
+        under("chatty: instructions a message on the xdp worker", count.per_message(), WORKER_INSTRUCTIONS)
+    });
     let others = latency(results).into_iter().flatten().chain(crowd(results).into_iter().flatten());
-    let rows = ratios.into_iter().flatten().chain(others).chain(instructions);
+    let rows = ratios.into_iter().flatten().chain(others).chain(instructions).chain(worker);
     markdown::table(["What", "Target", "Measured", "Verdict"], 2, rows)
 }
 

@@ -18,15 +18,18 @@ pub struct Options {
     /// Print the results as one JSON array
     #[arg(long)]
     json: bool,
-    /// Run only these of chatty, windowed, bulk, stored, replicated, crowd, offloads, sockets and latency; changes no file
+    /// Run only these of chatty, windowed, bulk, stored, replicated, crowd, offloads, sockets, latency and instructions; changes no file
     #[arg(long, value_name = "WORKLOADS")]
     only: Vec<String>,
     /// Run only these of xdp, kernel, xdp-batap, xdp-sync, xdp-cluster, nats, jetstream, jetstream-cluster and reflector; changes no file
     #[arg(long, value_name = "SUBJECTS")]
     subjects: Vec<String>,
+    /// Keep callgrind's profile of the `instructions` workload in this file
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
 }
 
-pub fn run(Options { quick, json, only, subjects }: Options) -> Result<()> {
+pub fn run(Options { quick, json, only, subjects, profile }: Options) -> Result<()> {
     let whole = !quick && only.is_empty() && subjects.is_empty();
     if object::sources_changed()? {
         anyhow::ensure!(whole, "the XDP program is stale; run `cargo xtask build-ebpf`");
@@ -46,6 +49,9 @@ pub fn run(Options { quick, json, only, subjects }: Options) -> Result<()> {
     command.args(quick.then_some("--quick")).args(json.then_some("--json"));
     command.args(only.iter().map(|list| format!("--only={list}")));
     command.args(subjects.iter().map(|list| format!("--subjects={list}")));
+    if let Some(file) = profile {
+        command.arg("--profile").arg(file);
+    }
     for name in micro {
         command.arg(format!("--{name}")).arg(program(&artifacts, name)?);
     }

@@ -45,15 +45,21 @@ impl SwitchProcess {
     ///
     /// Without an `[admin]` table the switch gets a free port, which leaves the default port to a real switch.
     pub fn start(program: &Path, config: &str, folder: &Path, side: Option<&Side>) -> Result<Self> {
+        let command = side.map_or_else(|| Command::new(program), |side| side.command(program));
+        Self::start_with(command, config, folder)
+    }
+
+    /// Like [`Self::start`], for a `command` that ends in the path of `matip`, such as a profiler's.
+    pub fn start_with(mut command: Command, config: &str, folder: &Path) -> Result<Self> {
         let admin = if config.contains("[admin]") { "" } else { "\n[admin]\naddress = '127.0.0.1:0'\n" };
         let (config_path, log_path) = (folder.join("matip.toml"), folder.join("matip.log"));
         let unwritable = |path: &Path| format!("cannot write {}", path.display());
         fs::write(&config_path, format!("{config}{admin}")).with_context(|| unwritable(&config_path))?;
         let log = File::create(&log_path).with_context(|| unwritable(&log_path))?;
-        let mut command = side.map_or_else(|| Command::new(program), |side| side.command(program));
         command.args(["serve", "--json", "--config"]).arg(&config_path);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
-        let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        let mut child =
+            command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
         let output = BufReader::new(child.stdout.take().expect("standard output is a pipe"));
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));

@@ -3,6 +3,7 @@
 //! Only [`protocol`] and [`switch`] know MATIP. To measure another kind of server with the same generator and checks,
 //! implement [`Subject`], [`load::Server`] and [`protocol::Protocol`].
 
+pub mod callgrind;
 pub mod figures;
 mod generator;
 pub mod host;
