@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use matip_lab::bed::{Bed, BedOptions, Faults};
+use matip_lab::bed::{Bed, BedOptions, Bottleneck, Faults};
 use matip_net::netlink;
 use matip_net::xdp::device::Device;
 use wait::eventually;
@@ -104,7 +104,8 @@ fn survivors(bed: &Bed) -> Vec<u16> {
         while receiver.recv(&mut bytes).is_ok() {
             numbers.push(u16::from_be_bytes(bytes));
         }
-        numbers.len() as u64 + bed.forwarder_counts().dropped == 1000
+        let counts = bed.forwarder_counts();
+        numbers.len() as u64 + counts.dropped + counts.tail_dropped == 1000 + counts.duplicated
     });
     numbers
 }
@@ -131,6 +132,32 @@ fn reordering_loses_nothing() {
     assert!((60..=140).contains(&bed.forwarder_counts().reordered), "{:?}", bed.forwarder_counts());
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..1000));
+}
+
+#[test]
+fn duplicates_are_counted_and_follow_their_originals() {
+    let Some(bed) = privileged::bed(with_faults(Faults { duplicate: 0.1, ..Faults::default() })) else {
+        return;
+    };
+    let mut numbers = survivors(&bed);
+    assert!((1060..=1140).contains(&numbers.len()), "{} arrived", numbers.len());
+    numbers.dedup();
+    assert!(numbers.into_iter().eq(0..1000));
+}
+
+#[test]
+fn a_bottleneck_keeps_to_its_rate_and_drops_what_its_queue_cannot_hold() {
+    // A datagram's frame has 44 bytes, so the link sends 50 of them a second, and its queue holds 20.
+    let link = Bottleneck { bits_per_second: 50 * 44 * 8, queue_bytes: 20 * 44 };
+    let Some(bed) = privileged::bed(with_faults(Faults { bottleneck: Some(link), ..Faults::default() }))
+    else {
+        return;
+    };
+    let start = Instant::now();
+    let numbers = survivors(&bed);
+    assert!(numbers.len() as f64 <= 50.0 * start.elapsed().as_secs_f64(), "{} arrived", numbers.len());
+    assert!(numbers.is_sorted() && numbers.iter().copied().take(20).eq(0..20), "{numbers:?}");
+    assert!(bed.forwarder_counts().tail_dropped > 0);
 }
 
 #[test]

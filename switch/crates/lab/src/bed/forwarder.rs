@@ -1,5 +1,5 @@
-//! Simulates a bad cable: copies frames between two interfaces, and loses, delays and reorders some. It replaces netem,
-//! which not every kernel has, and a seed makes its choices repeatable.
+//! Simulates a bad cable: copies frames between two interfaces, and loses, duplicates, delays and reorders some. It
+//! replaces netem, which not every kernel has, and a seed makes its choices repeatable.
 
 #![allow(unsafe_code)]
 
@@ -18,6 +18,8 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, SendFlags};
 
+use super::bottleneck::{Bottleneck, BottleneckQueue};
+
 /// How much longer than the others a reordered frame is held.
 const REORDER_DELAY: Duration = Duration::from_millis(2);
 /// The most frames that one direction can delay. Further frames are dropped.
@@ -35,8 +37,12 @@ pub struct Faults {
     pub loss: f64,
     /// The share of frames that are held back for later ones to overtake.
     pub reorder: f64,
+    /// The share of frames that arrive twice.
+    pub duplicate: f64,
     /// The one-way delay.
     pub delay: Duration,
+    /// Frames pass this narrow link before their delay.
+    pub bottleneck: Option<Bottleneck>,
     pub seed: u64,
     /// Packets from the switch that exceed this length are dropped, with no ICMP error.
     pub black_hole: Option<usize>,
@@ -52,6 +58,9 @@ pub struct ForwarderCounts {
     /// Frames dropped by an injected fault.
     pub dropped: u64,
     pub reordered: u64,
+    pub duplicated: u64,
+    /// Frames dropped because the bottleneck's queue was full.
+    pub tail_dropped: u64,
     /// Frames dropped because the delay queue was full, or the outgoing interface refused them.
     pub overflowed: u64,
 }
@@ -75,7 +84,9 @@ impl Forwarder {
         let mut seeds = fastrand::Rng::with_seed(faults.seed);
         for (from, to, from_switch) in [(left.try_clone()?, right.try_clone()?, true), (right, left, false)] {
             let (random, held, shared) = (seeds.fork(), BTreeMap::new(), Arc::clone(&forwarder.shared));
-            let direction = OneWayPath { from, to, from_switch, faults, random, held, arrivals: 0, shared };
+            let queue = faults.bottleneck.map(|link| BottleneckQueue::new(link, Instant::now()));
+            let direction =
+                OneWayPath { from, to, from_switch, faults, random, queue, held, arrivals: 0, shared };
             let thread = thread::Builder::new().name("forwarder".into()).spawn(|| direction.run())?;
             forwarder.threads.push(thread);
         }
@@ -102,6 +113,7 @@ struct OneWayPath {
     from_switch: bool,
     faults: Faults,
     random: fastrand::Rng,
+    queue: Option<BottleneckQueue>,
     /// Delayed frames, ordered by the time they are due and then by arrival.
     held: BTreeMap<(Instant, u64), Vec<u8>>,
     arrivals: u64,
@@ -130,22 +142,37 @@ impl OneWayPath {
 
     fn admit(&mut self, frame: &[u8], vlan: Option<u16>) {
         let mut frame = frame.to_vec();
-        let mut due = Instant::now() + self.faults.delay;
-        if !is_neighbour_discovery(&frame) {
-            let is_too_long = self.faults.black_hole.is_some_and(|mtu| frame.len() > ETHERNET_HEADER + mtu);
-            let is_refused = self.from_switch && (is_too_long || vlan != self.faults.vlan);
-            if let Some(vlan) = self.faults.vlan.filter(|_| !self.from_switch) {
-                frame.splice(12..12, [[0x81, 0x00], vlan.to_be_bytes()].concat());
-            }
-            if self.random.f64() < self.faults.loss || is_refused {
-                self.shared.counts.lock().dropped += 1;
-                return;
-            }
-            if self.random.f64() < self.faults.reorder {
-                self.shared.counts.lock().reordered += 1;
-                due += REORDER_DELAY;
-            }
+        let now = Instant::now();
+        if is_neighbour_discovery(&frame) {
+            return self.hold(frame, now + self.faults.delay);
         }
+        let is_too_long = self.faults.black_hole.is_some_and(|mtu| frame.len() > ETHERNET_HEADER + mtu);
+        let is_refused = self.from_switch && (is_too_long || vlan != self.faults.vlan);
+        if let Some(vlan) = self.faults.vlan.filter(|_| !self.from_switch) {
+            frame.splice(12..12, [[0x81, 0x00], vlan.to_be_bytes()].concat());
+        }
+        if self.random.f64() < self.faults.loss || is_refused {
+            self.shared.counts.lock().dropped += 1;
+            return;
+        }
+        let Some(sent) = self.queue.as_mut().map_or(Some(now), |queue| queue.enqueue(frame.len(), now))
+        else {
+            self.shared.counts.lock().tail_dropped += 1;
+            return;
+        };
+        let due = sent + self.faults.delay;
+        let is_reordered = self.random.f64() < self.faults.reorder;
+        if self.faults.duplicate > 0.0 && self.random.f64() < self.faults.duplicate {
+            self.shared.counts.lock().duplicated += 1;
+            self.hold(frame.clone(), due);
+        }
+        if is_reordered {
+            self.shared.counts.lock().reordered += 1;
+        }
+        self.hold(frame, if is_reordered { due + REORDER_DELAY } else { due });
+    }
+
+    fn hold(&mut self, frame: Vec<u8>, due: Instant) {
         if self.held.len() == MAX_HELD_FRAMES {
             self.shared.counts.lock().overflowed += 1;
             return;

@@ -2,6 +2,7 @@
 //!
 //! It touches none of the host's interfaces, runs no other program, and leaves nothing behind, even when killed.
 
+mod bottleneck;
 mod bridge;
 mod forwarder;
 mod namespace;
@@ -14,6 +15,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+pub use bottleneck::Bottleneck;
 use forwarder::Forwarder;
 pub use forwarder::{Faults, ForwarderCounts};
 use ipnet::IpNet;
