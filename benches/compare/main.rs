@@ -11,8 +11,10 @@ mod replicated;
 mod results;
 mod tables;
 mod targets;
+mod wan;
 
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -27,6 +29,7 @@ use matip_lab::bench::{RunConfig, allowed_cores};
 
 use self::cases::{Case, Entry, SubjectName};
 use self::results::Results;
+use self::wan::rows::WanRow;
 
 /// The generator uses the same allocator as in `matip bench`.
 #[global_allocator]
@@ -51,6 +54,8 @@ struct Args {
     subjects: Vec<SubjectName>,
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
+    #[arg(long, value_name = "N")]
+    beds: Option<NonZeroUsize>,
     /// The program of benches/engine.rs
     #[arg(long)]
     engine: Option<PathBuf>,
@@ -67,7 +72,8 @@ struct Args {
 
 fn workload_names() -> PossibleValuesParser {
     let cases = Case::value_variants().iter().filter_map(Case::to_possible_value);
-    PossibleValuesParser::new(cases.chain([instructions::NAME.into()]))
+    let others = [instructions::NAME, wan::NAME].into_iter().chain(wan::rows::all().map(|row| row.name));
+    PossibleValuesParser::new(cases.chain(others.map(Into::into)))
 }
 
 impl Args {
@@ -80,6 +86,10 @@ impl Args {
 
     fn counts_instructions(&self) -> bool {
         self.selects(instructions::NAME, SubjectName::Xdp, true)
+    }
+
+    fn selects_wan(&self, row: &WanRow, subject: SubjectName) -> bool {
+        [wan::NAME, row.name].iter().any(|name| self.selects(name, subject, true))
     }
 
     fn entries(&self) -> Vec<Entry> {
@@ -107,7 +117,8 @@ impl Args {
 fn main() -> ExitCode {
     let args = Args::parse();
     let entries = args.entries();
-    if entries.is_empty() && !args.counts_instructions() {
+    let has_wan = wan::rows::all().any(|row| wan::SUBJECTS.iter().any(|&name| args.selects_wan(row, name)));
+    if entries.is_empty() && !args.counts_instructions() && !has_wan {
         Args::command().error(ErrorKind::ArgumentConflict, "none of --subjects takes part in --only").exit();
     }
     match run(&args, entries) {
@@ -128,7 +139,7 @@ fn run(args: &Args, entries: Vec<Entry>) -> Result<()> {
     }
     matip_server::runtime::allow_many_files();
     let (engine, frames) = (results::micro(args.engine.as_deref())?, results::micro(args.frames.as_deref())?);
-    let mut results = Results { engine, frames, rows: Vec::new(), instructions: None };
+    let mut results = Results { engine, frames, rows: Vec::new(), instructions: None, wan: Vec::new() };
     let config = args.config()?;
     config.end_on_signals()?;
     let (open, closed): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(case, _)| *case == Case::Latency);
@@ -139,6 +150,8 @@ fn run(args: &Args, entries: Vec<Entry>) -> Result<()> {
     if args.counts_instructions() {
         results.instructions = Some(instructions::measure(&config, args.profile.as_deref())?);
     }
+    let max_beds = args.beds.map_or(usize::MAX, NonZeroUsize::get);
+    results.wan = wan::measure(|row, name| args.selects_wan(row, name), &config, args.quick, max_beds)?;
     if args.json {
         eprintln!("\n{}", report(&results));
         print(&format!("{:#}\n", results.json()?))?;
@@ -155,6 +168,8 @@ fn report(results: &Results) -> String {
         tables::warnings(results),
         tables::rates(results, &closed),
         tables::latency(results),
+        wan::tables::rates(&results.wan),
+        wan::tables::fairness(&results.wan),
         tables::engine(results),
         tables::frames(results),
         targets::table(results),

@@ -12,7 +12,7 @@ use matip_lab::report::markdown;
 
 use crate::cases::{Case, SubjectName};
 use crate::results::{Results, Row};
-use crate::{nats, tables, targets};
+use crate::{nats, tables, targets, wan};
 
 const RATES: [Case; 6] =
     [Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Replicated, Case::Crowd];
@@ -33,6 +33,8 @@ pub fn rewrite(page: &Path, results: &Results, config: &RunConfig) -> Result<()>
         ("rates", rates + &tables::rates(results, &RATES)),
         ("latency", latency + &tables::latency(results)),
         ("losses", losses + &tables::rates(results, &LOSSES)),
+        ("wan", wan::tables::rates(&results.wan)),
+        ("fairness", wan::tables::fairness(&results.wan)),
         ("engine", tables::engine(results)),
         ("frames", tables::frames(results)),
         ("projection", tables::projection(results)),

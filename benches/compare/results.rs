@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use crate::cases::{Case, Entry, SubjectName};
 use crate::instructions;
+use crate::wan::WanSeries;
 
 pub struct Row {
     pub case: Case,
@@ -46,6 +47,7 @@ pub struct Results {
     pub engine: Vec<EngineRow>,
     pub frames: Vec<FramesRow>,
     pub instructions: Option<InstructionCount>,
+    pub wan: Vec<WanSeries>,
 }
 
 impl Results {
@@ -102,8 +104,8 @@ impl Results {
             object["case"] = row.case.to_string().into();
             Ok(object)
         };
-        let others = self.instructions.iter().map(instructions::json);
-        self.rows.iter().map(object).chain(others.map(Ok)).collect()
+        let instructions = self.instructions.iter().map(instructions::json).map(Ok);
+        self.rows.iter().map(object).chain(instructions).chain(self.wan.iter().map(WanSeries::json)).collect()
     }
 }
 

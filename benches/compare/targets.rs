@@ -6,6 +6,8 @@ use matip_lab::report::markdown;
 
 use crate::cases::{Case, SubjectName};
 use crate::results::Results;
+use crate::wan::tables::percent;
+use crate::wan::{self, WanSeries};
 
 /// In each case, the first subject's rate is to be at least this many times the second's.
 const RATIOS: [(Case, SubjectName, SubjectName, f64); 9] = [
@@ -23,6 +25,10 @@ const CROWD_RATIO: f64 = 0.7;
 const RESIDENT_BYTES: f64 = 64_000.0;
 const INSTRUCTIONS: f64 = 600.0;
 const WORKER_INSTRUCTIONS: f64 = 3_700.0;
+/// The rate of `xdp` over distance, with BATAP, as a part of `kernel`'s.
+const WAN_RATIO: f64 = 0.9;
+/// The least that each of two flows may get of a link that they share.
+const FAIR_SHARE: f64 = 1.0 / 3.0;
 
 /// What a target is about, its bound, the measurement, and whether the target holds.
 type TargetRow = [String; 4];
@@ -58,6 +64,7 @@ pub fn table(results: &Results) -> String {
     });
     let others = latency(results).into_iter().flatten().chain(crowd(results).into_iter().flatten());
     let rows = ratios.into_iter().flatten().chain(others).chain(instructions).chain(worker);
+    let rows = rows.chain(distance(&results.wan)).chain(results.wan.iter().filter_map(fairness));
     markdown::table(["What", "Target", "Measured", "Verdict"], 2, rows)
 }
 
@@ -84,4 +91,19 @@ fn crowd(results: &Results) -> [Option<TargetRow>; 2] {
     });
     let resident = crowd.and_then(|crowd| crowd.server_resident_bytes_per_session);
     [rate, resident.map(|bytes| under("crowd: resident bytes a session", bytes as f64, RESIDENT_BYTES))]
+}
+
+fn distance(all: &[WanSeries]) -> impl Iterator<Item = TargetRow> {
+    let pairs = wan::pairs(all).filter(|[xdp, _]| xdp.row.case.batap);
+    pairs.map(|pair| {
+        at_least(format!("{}: xdp against kernel", pair[0].row.name), wan::ratio(pair), WAN_RATIO)
+    })
+}
+
+fn fairness(series: &WanSeries) -> Option<TargetRow> {
+    let share = series.median().share().filter(|_| series.subject == SubjectName::Xdp)?;
+    let fair = FAIR_SHARE..=1.0 - FAIR_SHARE;
+    let target = format!("{} to {}", percent(*fair.start()), percent(*fair.end()));
+    let what = format!("{}: share of xdp beside a Linux flow", series.row.name);
+    Some(row(what, target, percent(share), fair.contains(&share)))
 }

@@ -18,7 +18,8 @@ pub struct Options {
     /// Print the results as one JSON array
     #[arg(long)]
     json: bool,
-    /// Run only these of chatty, windowed, bulk, stored, replicated, crowd, offloads, sockets, latency and instructions; changes no file
+    /// Run only these of chatty, windowed, bulk, stored, replicated, crowd, offloads, sockets, latency, instructions, and wan or
+    /// single rows of it, such as out-40ms-2% and fairness; changes no file
     #[arg(long, value_name = "WORKLOADS")]
     only: Vec<String>,
     /// Run only these of xdp, kernel, xdp-batap, xdp-sync, xdp-cluster, nats, jetstream, jetstream-cluster and reflector; changes no file
@@ -27,9 +28,12 @@ pub struct Options {
     /// Keep callgrind's profile of the `instructions` workload in this file
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
+    /// Run at most this many test beds of the `wan` workload side by side
+    #[arg(long, value_name = "N")]
+    beds: Option<usize>,
 }
 
-pub fn run(Options { quick, json, only, subjects, profile }: Options) -> Result<()> {
+pub fn run(Options { quick, json, only, subjects, profile, beds }: Options) -> Result<()> {
     let whole = !quick && only.is_empty() && subjects.is_empty();
     if object::sources_changed()? {
         anyhow::ensure!(whole, "the XDP program is stale; run `cargo xtask build-ebpf`");
@@ -49,6 +53,7 @@ pub fn run(Options { quick, json, only, subjects, profile }: Options) -> Result<
     command.args(quick.then_some("--quick")).args(json.then_some("--json"));
     command.args(only.iter().map(|list| format!("--only={list}")));
     command.args(subjects.iter().map(|list| format!("--subjects={list}")));
+    command.args(beds.map(|beds| format!("--beds={beds}")));
     if let Some(file) = profile {
         command.arg("--profile").arg(file);
     }

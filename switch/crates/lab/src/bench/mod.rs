@@ -21,6 +21,7 @@ pub mod sweep;
 pub mod switch;
 mod threads;
 mod verifier;
+pub mod wan;
 pub mod workload;
 
 use std::path::PathBuf;

@@ -77,9 +77,7 @@ impl TrialSite {
             }
         };
         let is_local = !matches!(config.location, Location::Remote { .. });
-        let folder = is_local.then(|| TempDir::with_prefix_in("matip-bench-", &config.scratch)).transpose();
-        let folder =
-            folder.with_context(|| format!("cannot make a folder in {}", config.scratch.display()))?;
+        let folder = is_local.then(|| scratch_folder(config)).transpose()?;
         Ok(TrialSite { server, sources, transport: config.transport, interface, bed, folder })
     }
 
@@ -153,6 +151,12 @@ impl TrialSite {
 }
 
 type Backends = Vec<Box<dyn Backend>>;
+
+/// Makes a folder for a server's files, which is removed when it is dropped.
+pub(super) fn scratch_folder(config: &RunConfig) -> Result<TempDir> {
+    TempDir::with_prefix_in("matip-bench-", &config.scratch)
+        .with_context(|| format!("cannot make a folder in {}", config.scratch.display()))
+}
 
 /// Distributes all the queues over the threads, since a reply can arrive on any queue.
 pub(super) fn distribute_queues(uplink: &Uplink, threads: usize) -> Result<Vec<Vec<NicQueue>>> {

@@ -33,7 +33,7 @@ pub struct RunSummary {
 }
 
 /// For an even number of items, returns the lower of the middle two.
-fn median<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> f64) -> T {
+pub fn median<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> f64) -> T {
     let mut items: Vec<T> = items.collect();
     items.sort_by(|left, right| key(left).total_cmp(&key(right)));
     items.swap_remove((items.len() - 1) / 2)

@@ -1,7 +1,7 @@
 //! MATIP switches as subjects: this switch, started for each trial, or any switch that the user runs elsewhere.
 
 use std::fmt::Write;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -45,9 +45,8 @@ impl SwitchSettings {
 
     pub fn links(&self, workload: &Workload, site: &TrialSite) -> String {
         let window = (workload.window * workload.fan_out).min(MAX_BENCH_WINDOW);
-        let link_config =
-            if self.batap { format!("batap = true\nwindow = {window}") } else { "batap = false".into() };
-        links(site, &vec![link_config; workload.sessions as usize], workload.routes)
+        let link_config = link_config(self.batap.then_some(window));
+        links(&site.sources, &vec![link_config; workload.sessions as usize], workload.routes)
     }
 
     /// The configuration without its links and routes.
@@ -77,9 +76,14 @@ impl SwitchSettings {
     }
 }
 
+/// The keys of a link with this BATAP window, or without BATAP.
+pub(super) fn link_config(window: Option<u32>) -> String {
+    window.map_or("batap = false".into(), |window| format!("batap = true\nwindow = {window}"))
+}
+
 /// Writes a link for each of the `link_configs`, and routes that lead to the links round-robin.
-pub(super) fn links(site: &TrialSite, link_configs: &[String], routes: u32) -> String {
-    let sources = IpNet::aggregate(&site.sources.iter().map(|&source| source.into()).collect());
+pub(super) fn links(sources: &[IpAddr], link_configs: &[String], routes: u32) -> String {
+    let sources = IpNet::aggregate(&sources.iter().map(|&source| source.into()).collect());
     let allow: Vec<_> = sources.iter().map(IpNet::to_string).collect();
     let mut text = String::new();
     for (link, keys) in (0..).zip(link_configs) {

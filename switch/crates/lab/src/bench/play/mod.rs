@@ -151,5 +151,5 @@ fn links(profile: &Profile, site: &TrialSite) -> String {
     let link_configs = profile.links.iter().flat_map(|&ProfileLink { window, sessions, count, .. }| {
         vec![format!("{common}\nwindow = {window}\nsessions = {sessions}"); count as usize]
     });
-    switch::links(site, &link_configs.collect::<Vec<_>>(), profile.link_count())
+    switch::links(&site.sources, &link_configs.collect::<Vec<_>>(), profile.link_count())
 }
