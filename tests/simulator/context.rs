@@ -88,7 +88,7 @@ occurrences! {
     Acknowledged Arrived ArrivedMarked ArrivedWithPdm ArrivedTwice FannedOut GroupExpanded SerialWrapped
     Expired InterceptedQueueFull InterceptedAttempts InterceptedNoRoute InterceptedLoop
     PushedBack LeftUnacknowledged RepeatedBySwitch RepeatedByPeer FetchedFromDisk SessionReplaced SessionDrained
-    ConnectionBroken BytesLostInFlight ConnectionHalfDead PeerHungUp PeerDown PeerFrozen ShortWrite
+    ConnectionBroken BytesLostInFlight ConnectionHalfDead PeerHungUp PeerDown PeerFrozen ShortWrite SendWindowUsed
     ReconnectedOnAnotherWorker ReopenedOnSameConnection StoppedByPeer StoppedBySwitch
     AcknowledgementLost AcknowledgementLate AcknowledgementDoubled AcknowledgementInNextSession
     PowerCut Kill PowerCutAfterKill CrashWithinDiskWork CrashInRecovery FailedSync CleanStop

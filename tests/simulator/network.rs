@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use matip_common::time::Time;
+use matip_common::{limits, time::Time};
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
 use crate::context::{self, Occurrence::*, RngExt, count, count_if, now};
@@ -16,6 +16,8 @@ use crate::message;
 /// The switch's address is lower than any peer's, so the switch gives way when opens cross.
 const SWITCH: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 351);
 const FIRST_PEER: u8 = 10;
+/// The widest send window that a connection reports.
+pub const MAX_SEND_WINDOW: usize = 48 << 10;
 
 pub fn peer_address(link: usize) -> SocketAddr {
     (Ipv4Addr::new(192, 0, 2, FIRST_PEER + link as u8), 351).into()
@@ -307,6 +309,16 @@ impl Backend for VirtualBackend {
 
     fn acknowledged(&mut self, stream: StreamId, _: bool) -> u64 {
         self.network.lock().unwrap().connections[stream.0].acknowledged
+    }
+
+    /// The window opens and collapses as the peer acknowledges.
+    fn send_window(&mut self, stream: StreamId) -> usize {
+        let Connection { written, acknowledged, .. } = self.network.lock().unwrap().connections[stream.0];
+        count_if(
+            SendWindowUsed,
+            (written - acknowledged) as usize > limits::SEND_AHEAD_BYTES + MAX_SEND_WINDOW / 2,
+        );
+        [MAX_SEND_WINDOW, MAX_SEND_WINDOW, 1500, 0][acknowledged as usize % 4]
     }
 
     fn close(&mut self, stream: StreamId, reset: bool) {

@@ -10,6 +10,7 @@ use matip_record::{AdminState, DeliveryMode, LinkId};
 
 use crate::context::{self, Check, Occurrence::*, RngExt, count, count_if, fail, now};
 use crate::message::{self, GROUP};
+use crate::network::MAX_SEND_WINDOW;
 use crate::peer::PeerFault;
 use crate::process::{Job, Process};
 use crate::scenario::{Edit, when_full, withdraws};
@@ -192,6 +193,12 @@ fn isolate(world: &mut World, victim: usize) {
     let fetched_before = running(world).counter("fetched");
     let (flood, length) =
         if world.rng.one_in(12) { (1100, 20) } else { world.rng.pick(&[(1, 20), (1, 20), (40, 3000)]) };
+    // Without BATAP, it takes this much to use up a session's credit at the widest send window.
+    let (flood, length) = if !config.batap && world.scenario.small_disk.is_none() && flood > 1 {
+        (90, 3000)
+    } else {
+        (flood, length)
+    };
     let (source, to) = ((victim + 1) % world.peers.len(), [message::address("LHR", victim)]);
     for _ in 0..flood {
         world.peers[source].state.outbox.push_back(world.oracle.compose(source, 0, 2, &to, length));
@@ -214,8 +221,12 @@ fn isolate(world: &mut World, victim: usize) {
     if config.queue_limit.is_none() && !withdraws(&config) && !loops {
         let kept =
             (flood as u64).saturating_sub(running(world).counter("fetched") - fetched_before) * length as u64;
-        let in_flight =
-            if config.batap { usize::from(config.window) * length } else { limits::IN_FLIGHT_BYTES + length };
+        let send_window = MAX_SEND_WINDOW.min(world.scenario.config.memory_limit as usize / 2);
+        let in_flight = if config.batap {
+            usize::from(config.window) * length
+        } else {
+            send_window + limits::SEND_AHEAD_BYTES + length
+        };
         let busy = world.scenario.config.memory_limit + u64::from(config.sessions) * in_flight as u64;
         let most = (limits::MIN_QUEUE_HEAD_BYTES + length) as u64 + if silent { busy } else { 0 };
         check!(Memory, kept <= most, "{kept} bytes of the backlog of link {victim} were never out of memory");

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anstyle::{AnsiColor, Style};
 use matip_common::text;
-use matip_common::units::{age, binary_bytes, thousands};
+use matip_common::units::{age, binary_bytes, thousands, time};
 use matip_server::admin::status::{LinkState, LinkStatus, Status};
 use matip_server::cluster::status::Role;
 use matip_server::runtime::report::{Interface, SwitchReport, Worker};
@@ -131,7 +131,8 @@ impl StatusView {
 
     fn table(&self, links: &[&LinkStatus]) -> Vec<String> {
         let heading = [
-            "LINK", "STATE", "PEER", "IN/S", "OUT/S", "EMERG", "URGENT", "NORMAL", "DEFER", "OLDEST", "NOTE",
+            "LINK", "STATE", "PEER", "IN/S", "OUT/S", "EMERG", "URGENT", "NORMAL", "DEFER", "OLDEST", "RTT",
+            "WINDOW", "RETRANS", "NOTE",
         ];
         let mut table = Table::new(heading);
         for link in links {
@@ -140,7 +141,11 @@ impl StatusView {
             let cells = [link.name.clone(), CONDITIONS[rank(link)].0.into(), peer].into_iter();
             let cells = cells.chain([link.received_per_second, link.delivered_per_second].map(rate));
             let cells = cells.chain(link.depth.each().map(number));
-            table.row(cells.chain([link.oldest_seconds.map_or("-".into(), age), self.note(link)]));
+            let round_trip = link.tcp.and_then(|tcp| tcp.round_trip_seconds).map(time);
+            let window = link.tcp.map(|tcp| binary_bytes(tcp.send_window_bytes));
+            let figures = [link.oldest_seconds.map(age), round_trip, window];
+            let cells = cells.chain(figures.map(|figure| figure.unwrap_or("-".into())));
+            table.row(cells.chain([number(link.retransmissions), self.note(link)]));
         }
         let styles = [PLAIN.bold()].into_iter().chain(links.iter().map(|link| CONDITIONS[rank(link)].1));
         styles.zip(table.to_string().lines()).map(|(style, line)| paint(style, line)).collect()

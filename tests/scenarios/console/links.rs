@@ -34,6 +34,8 @@ fn trouble_comes_first_and_a_link_is_diverted_held_released_and_closed() {
 
     console.press(".facts", "BA");
     console.expect(".heading", "BA up");
+    console.expect(".facts", " ms TCP window");
+    console.expect(".facts", "KiB in Retransmitted");
     console.press(".heading", "Hold");
     console.confirm("Hold", "Held BA");
     aa.send_data(&numbered("BA", 2));

@@ -99,9 +99,12 @@ pub const UNLOGGED_EVENTS: usize = 4096;
 /// Log lines about one kind of event.
 pub const LOG_LINES_PER_SECOND: u32 = 100;
 
-/// What a session without BATAP has sent and the peer's TCP has not acknowledged. A message of higher
-/// priority waits behind no more than this.
-pub const IN_FLIGHT_BYTES: usize = 128 << 10;
+/// What a session without BATAP is given beyond what its TCP can have on the wire. A message of higher priority waits
+/// behind no more than this and one message.
+pub const SEND_AHEAD_BYTES: usize = 128 << 10;
+/// What a session without BATAP has sent and the peer's TCP has not acknowledged, however wide TCP's window is. Beyond
+/// their `SEND_AHEAD_BYTES`, all sessions together have at most half of `memory_limit` in flight.
+pub const IN_FLIGHT_BYTES: usize = 8 << 20;
 /// What a session with BATAP has sent and the peer has not acknowledged. The window is usually full first.
 pub const IN_FLIGHT_BYTES_BATAP: usize = 4 << 20;
 /// Replies that a peer leaves unread before it is no longer read itself.
@@ -191,7 +194,7 @@ pub const HTTP_JOBS: usize = 4;
 pub const HTTP_JOB_WAIT: Duration = Duration::from_secs(30);
 /// Answers to `/metrics` that are being made or have yet to be read.
 pub const HTTP_SCRAPES: usize = 16;
-/// The links that a worker or the journal is asked about at a time.
+/// The links, or connections, that a worker or the journal is asked about at a time.
 pub const STATUS_SLICE_LINKS: usize = 256;
 /// The peers of one link that the status lists.
 pub const STATUS_PEERS: usize = 16;

@@ -208,6 +208,21 @@ impl Engine {
         }
     }
 
+    /// TCP can have `window` bytes on the wire, beyond those acknowledged. Call this after a write if
+    /// [`Connection::needs_send_window`], and then after each acknowledgement for as long as it returns true.
+    pub fn set_send_window(&mut self, id: ConnectionId, window: usize) -> bool {
+        let (connection, mut deps) =
+            self.sessions.get_mut(id, &self.env, &mut self.outbox, &mut self.metrics);
+        connection.set_send_window(window, &mut deps)
+    }
+
+    /// TCP has sent so many more segments again. They count for the connection's link, once it has had a session.
+    pub fn count_retransmissions(&mut self, id: ConnectionId, segments: u64) {
+        if let Some(link) = self.connection(id).served_link() {
+            self.metrics.count_retransmissions(link, segments);
+        }
+    }
+
     // ---- The step: timers, the log and worker messages ----
 
     /// Does all the work that needs no backend. Returns whether the log had a response.

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use matip_common::limits::{IN_FLIGHT_BYTES, SEND_AHEAD_BYTES};
 use matip_common::time::{Time, Timestamp};
 use matip_config::Config;
 use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch, StoredState};
@@ -13,7 +14,7 @@ use matip_record::{self as record, MessageRecord, WorkerId};
 use matip_wire::batap::{self, Payload, Serial};
 use matip_wire::matip::{self, Coding, Open, Packet};
 
-use crate::{ConnectionId, Counter, Engine, Topology};
+use crate::{ConnectionId, Counter, EndCause, Engine, Topology};
 
 thread_local! {
     /// The name of each fast path taken. While this is `None`, none is.
@@ -131,6 +132,112 @@ fn a_commit_within_a_turn_takes_as_long_as_the_turn() {
     engine.set_time(Time(3_000_000), Timestamp(3000));
     let [commits, _] = engine.latencies();
     assert_eq!((commits.counts.iter().sum::<u64>(), commits.sum_microseconds), (1, 3000));
+}
+
+/// Link 0 sends to the other links, whose peers acknowledge only when they are told to.
+struct LongPaths {
+    engine: Engine,
+    log: InstantLog,
+    /// What was written to each link's connection, and how much of that is acknowledged.
+    written: Vec<(Vec<u8>, usize)>,
+}
+
+impl LongPaths {
+    /// The length of each message's packet.
+    const PACKET: usize = 1024;
+
+    fn new(links: usize, tables: &str) -> LongPaths {
+        let (engine, log, _) = start(&vec!["batap = false".into(); links], links, tables, 1, false);
+        let mut paths = LongPaths { engine, log, written: vec![Default::default(); links] };
+        (1..links).for_each(|link| _ = paths.acknowledge(link, 0, 0));
+        paths.written.iter_mut().for_each(|(bytes, acknowledged)| *acknowledged = bytes.len());
+        paths
+    }
+
+    fn send(&mut self, link: usize, priority: &str, count: usize) {
+        let envelope = format!("\r\n\x01{priority} LK{link}KKZZ\r\n.OSLKLZZ 140915\r\n\x02");
+        let message = format!("{envelope:X<0$}\r\n\x03", Self::PACKET - matip::HEADER_LEN - 3);
+        for _ in 0..count {
+            self.engine.receive(ConnectionId(0), &packet(Packet::Data(message.as_bytes())));
+            (0..2).for_each(|_| _ = self.engine.step(&mut self.log));
+        }
+    }
+
+    /// The peer acknowledges so many more bytes, and TCP then has this window. Returns what is in flight afterwards.
+    fn acknowledge(&mut self, link: usize, bytes: usize, window: usize) -> usize {
+        let (id, (written, acknowledged)) = (ConnectionId(link), &mut self.written[link]);
+        *acknowledged += bytes;
+        self.engine.tcp_acknowledged(id, *acknowledged as u64);
+        for _ in 0..3 {
+            self.engine.set_send_window(id, window);
+            self.engine.step(&mut self.log);
+            let output = self.engine.advance(id).unwrap().output().to_vec();
+            self.engine.wrote(id, output.len());
+            written.extend(output);
+        }
+        written.len() - *acknowledged
+    }
+}
+
+#[track_caller]
+fn assert_credit(in_flight: usize, window: usize) {
+    // The bytes sent ahead are those of the messages, without their packets' headers.
+    let least = window + SEND_AHEAD_BYTES;
+    assert!((least..least + 2 * LongPaths::PACKET).contains(&in_flight), "{in_flight} bytes for {window}");
+}
+
+#[test]
+fn credit_follows_the_send_window_up_to_a_limit() {
+    let mut paths = LongPaths::new(2, "");
+    paths.send(1, "QK", 10_000);
+    for window in [0, 14_600, 1 << 20] {
+        assert_credit(paths.acknowledge(1, 0, window), window);
+    }
+    let in_flight = paths.acknowledge(1, 0, usize::MAX);
+    assert!(in_flight.abs_diff(IN_FLIGHT_BYTES) < IN_FLIGHT_BYTES / 100, "{in_flight}");
+    assert!(
+        paths.engine.link_stats(1..2)[0].in_flight * (LongPaths::PACKET - 4)
+            < IN_FLIGHT_BYTES + LongPaths::PACKET
+    );
+}
+
+#[test]
+fn an_urgent_message_waits_for_no_more_than_was_sent_before_the_window_collapsed() {
+    let mut paths = LongPaths::new(2, "");
+    paths.send(1, "QK", 3000);
+    let in_flight = paths.acknowledge(1, 0, 1 << 20);
+    assert_eq!(paths.acknowledge(1, 500_000, 0), in_flight - 500_000, "nothing is added");
+    paths.send(1, "QU", 1);
+    let before = paths.written[1].0.len();
+    assert_credit(paths.acknowledge(1, 600_000, 0), 0);
+    assert_eq!(&paths.written[1].0[before + 7..][..2], b"QU");
+}
+
+#[test]
+fn the_window_of_an_idle_session_is_forgotten() {
+    let mut paths = LongPaths::new(2, "");
+    paths.send(1, "QK", 500);
+    let in_flight = paths.acknowledge(1, 0, 1 << 20);
+    assert_eq!(paths.acknowledge(1, in_flight, 1 << 20), 0);
+    paths.send(1, "QK", 500);
+    assert_credit(paths.engine.connection(ConnectionId(1)).output().len(), 0);
+}
+
+#[test]
+fn send_windows_share_half_of_the_memory_limit() {
+    let mut paths = LongPaths::new(4, "memory_limit = '4MiB'");
+    (1..4).for_each(|link| paths.send(link, "QK", 1250));
+    let mut window_of = |link| (paths.acknowledge(link, 0, usize::MAX) - SEND_AHEAD_BYTES) >> 14 << 14;
+    assert_eq!([window_of(1), window_of(2)], [1 << 20, 1 << 19]);
+    paths.engine.end_of_input(ConnectionId(1), EndCause::Broken(std::io::ErrorKind::ConnectionReset));
+    paths.engine.advance(ConnectionId(1));
+    let in_flight = paths.acknowledge(3, 0, usize::MAX);
+    assert_eq!(
+        (in_flight - SEND_AHEAD_BYTES) >> 14 << 14,
+        3 << 18,
+        "the first session has given its part back"
+    );
+    assert_eq!(paths.engine.link_stats(1..2)[0].waiting.iter().sum::<usize>(), 1250);
 }
 
 fn random_message(random: &mut Rng, number: usize) -> String {

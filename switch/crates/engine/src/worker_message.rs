@@ -7,6 +7,7 @@
 //!   Resume        ------------->
 //!                 <-------------  Dispatch ...    while the slot has credit
 //!   Delivered ... ------------->
+//!   SendWindow ... ------------>                  without BATAP, while much is in flight
 //!                 <-------------  Evict           if a newer session needs the slot
 //!   Pause         ------------->
 //!   Returned ...  ------------->                  also for a dispatch that arrives too late
@@ -62,6 +63,8 @@ pub enum WorkerMessage {
     Dispatch(SessionId, Box<OutboundMessage>),
     Delivered(SessionId, Box<OutboundMessage>),
     Returned(SessionId, Box<OutboundMessage>),
+    /// The bytes of messages that the session's TCP can have on the wire, or `None` once that no longer matters.
+    SendWindow(LinkId, SessionId, Option<u32>),
     /// A session of the link runs over UDP, which cannot carry the very longest packets.
     UsesUdp(LinkId),
     Pause(LinkId, SessionId),

@@ -16,15 +16,17 @@ use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::{Backend, ReadStatus, Signal, StreamId, sockopt};
+use super::{Backend, ReadStatus, Signal, StreamId, TcpStats, sockopt};
 
 /// Tokens from here up are listeners.
 const LISTENERS: usize = 1 << 31;
 const READ_BYTES: usize = 64 << 10;
 
-/// The kernel does not report ACKs, and asking for them is a system call. So a stream is sampled at once if this many
-/// bytes are unacknowledged, and otherwise some time after a write.
-const SAMPLE_BYTES: u64 = limits::IN_FLIGHT_BYTES as u64 / 2;
+/// The kernel does not report ACKs, and asking for them is a system call. So a stream is sampled some time after a
+/// write, unless its session has used half its credit. It is then sampled as often as this many bytes can leave.
+const SAMPLE_BYTES: u64 = limits::SEND_AHEAD_BYTES as u64 / 2;
+/// ACKs come in bursts during slow start, so such a stream is also sampled at least this often in a round trip.
+const SAMPLES_PER_ROUND_TRIP: u64 = 16;
 const SAMPLE_SOON: Duration = Duration::from_micros(250);
 const SAMPLE_LAZILY: Duration = Duration::from_millis(25);
 const MAX_SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
@@ -79,8 +81,11 @@ struct KernelStream {
     wants_room: bool,
     written: u64,
     acknowledged: u64,
-    /// How long to wait before sampling again while the peer makes no progress.
-    sample_interval: Duration,
+    /// The send window and the shortest round trip at the last sample. They are zero while little is in flight.
+    window: u64,
+    round_trip: Duration,
+    /// Since when the peer has had bytes to acknowledge, and has acknowledged none.
+    waiting_since: Time,
     next_silence_check: Time,
     /// Whether we have given up on a silent peer, although the kernel would keep trying.
     timed_out: bool,
@@ -158,7 +163,9 @@ impl KernelBackend {
             wants_room: false,
             written: 0,
             acknowledged: 0,
-            sample_interval: SAMPLE_SOON,
+            window: 0,
+            round_trip: Duration::ZERO,
+            waiting_since: self.now,
             next_silence_check: Time::default(),
             timed_out: false,
         };
@@ -200,33 +207,55 @@ impl KernelBackend {
             StreamPhase::Connecting => return,
             StreamPhase::Open => {}
         }
-        if stream.sample() {
+        if stream.sample(self.now) {
             signals.push(Signal::Progress(StreamId(key)));
         } else if stream.times_out(self.now) {
             signals.extend([Signal::Readable(StreamId(key)), Signal::Progress(StreamId(key))]);
         }
         if stream.acknowledged < stream.written && !stream.timed_out {
-            let urgent = stream.written - stream.acknowledged >= SAMPLE_BYTES;
-            let least = if urgent { SAMPLE_SOON } else { SAMPLE_LAZILY };
-            stream.sample_interval = (stream.sample_interval * 5 / 4).clamp(least, MAX_SAMPLE_INTERVAL);
-            self.timers.wake_by(key, self.now + stream.sample_interval);
+            // The longer an acknowledgement is overdue, the less often the stream is sampled.
+            let overdue = self.now - (stream.waiting_since + stream.round_trip);
+            let interval = stream.sample_interval().max(overdue / 4).clamp(SAMPLE_SOON, MAX_SAMPLE_INTERVAL);
+            self.timers.wake_by(key, self.now + interval);
         }
     }
 }
 
 impl KernelStream {
-    /// Returns whether more is acknowledged than at the last sample.
-    fn sample(&mut self) -> bool {
-        let before = self.acknowledged;
+    /// Returns whether more is acknowledged, or the send window is wider, than at the last sample.
+    fn sample(&mut self, now: Time) -> bool {
+        let (before, window_before) = (self.acknowledged, self.window);
         if before < self.written
             && let Some(outstanding) = unacknowledged(&self.socket)
         {
             self.acknowledged = before.max(self.written.saturating_sub(outstanding));
         }
         if self.acknowledged > before {
-            self.sample_interval = Duration::ZERO;
+            self.waiting_since = now;
         }
-        self.acknowledged > before
+        let outstanding = self.written - self.acknowledged;
+        (self.window, self.round_trip) = (0, Duration::ZERO);
+        if outstanding >= SAMPLE_BYTES
+            && let Some(info) = tcp_info(&self.socket)
+        {
+            // While TCP holds bytes back, it has on the wire all that it can. With pacing, that is less than its window.
+            self.window = match info.tcpi_notsent_bytes {
+                0 => send_window(&info).max(outstanding),
+                unsent => outstanding.saturating_sub(unsent.into()),
+            };
+            self.round_trip = Duration::from_micros(info.tcpi_min_rtt.into());
+        }
+        self.acknowledged > before || self.window > window_before
+    }
+
+    /// How soon the stream should be sampled, so that its session does not run out of credit.
+    #[inline]
+    fn sample_interval(&self) -> Duration {
+        if self.written - self.acknowledged < SAMPLE_BYTES + self.window / 2 {
+            return SAMPLE_LAZILY;
+        }
+        let samples = (self.window / SAMPLE_BYTES).max(SAMPLES_PER_ROUND_TRIP);
+        (self.round_trip / samples as u32).min(SAMPLE_LAZILY)
     }
 
     /// Checks for a silent peer. Returns true once, when the stream times out.
@@ -270,13 +299,28 @@ fn unacknowledged(socket: &TcpStream) -> Option<u64> {
     u64::try_from(count).ok().filter(|_| status == 0)
 }
 
+#[expect(unsafe_code)]
+fn tcp_info(socket: &TcpStream) -> Option<libc::tcp_info> {
+    // SAFETY: the structure is plain integers.
+    let (mut info, length): (libc::tcp_info, _) =
+        unsafe { sockopt::get_with_length(socket, libc::IPPROTO_TCP, libc::TCP_INFO) }.ok()?;
+    if length <= std::mem::offset_of!(libc::tcp_info, tcpi_rcv_wnd) {
+        // Before Linux 6.2 the kernel does not say what window it offers, only the most that it would.
+        info.tcpi_rcv_wnd = info.tcpi_rcv_ssthresh;
+    }
+    Some(info)
+}
+
+/// The lesser of the congestion window and the peer's window, in bytes.
+fn send_window(info: &libc::tcp_info) -> u64 {
+    (u64::from(info.tcpi_snd_cwnd) * u64::from(info.tcpi_snd_mss)).min(info.tcpi_snd_wnd.into())
+}
+
 /// Whether the peer has stopped answering. The kernel sends no keep-alives while data is unacknowledged, and retries
 /// for a quarter of an hour. `TCP_USER_TIMEOUT` would shorten that, but would also disconnect a live peer with a zero
 /// window. Such a peer is silent between probes, so silence counts only once a third try follows two unanswered.
-#[expect(unsafe_code)]
 fn has_gone_silent(socket: &TcpStream) -> bool {
-    // SAFETY: the structure is plain integers.
-    unsafe { sockopt::get(socket, libc::IPPROTO_TCP, libc::TCP_INFO) }.is_ok_and(|info: libc::tcp_info| {
+    tcp_info(socket).is_some_and(|info| {
         let silence = Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
         silence >= limits::TCP_SILENCE && info.tcpi_retransmits.max(info.tcpi_probes) > 2
     })
@@ -354,18 +398,34 @@ impl Backend for KernelBackend {
             Err(error) => return Err(error.kind()),
         };
         stream.wants_room = count < bytes.len();
+        if stream.acknowledged == stream.written {
+            stream.waiting_since = self.now;
+        }
         stream.written += count as u64;
-        let urgent = stream.written - stream.acknowledged >= SAMPLE_BYTES;
-        self.timers.wake_by(id.0, if urgent { self.now } else { self.now + SAMPLE_LAZILY });
+        self.timers.wake_by(id.0, self.now + stream.sample_interval());
         Ok(count)
     }
 
     fn acknowledged(&mut self, stream: StreamId, fresh: bool) -> u64 {
         let stream = &mut self.streams[stream.0];
         if fresh {
-            stream.sample();
+            stream.sample(self.now);
         }
         stream.acknowledged
+    }
+
+    fn send_window(&mut self, stream: StreamId) -> usize {
+        self.streams[stream.0].window as usize
+    }
+
+    fn tcp_stats(&mut self, stream: StreamId) -> Option<TcpStats> {
+        let info = tcp_info(&self.streams[stream.0].socket)?;
+        Some(TcpStats {
+            retransmissions: info.tcpi_total_retrans.into(),
+            round_trip: (info.tcpi_rtt > 0).then(|| Duration::from_micros(info.tcpi_rtt.into())),
+            send_window: send_window(&info) as usize,
+            receive_window: info.tcpi_rcv_wnd as usize,
+        })
     }
 
     fn close(&mut self, id: StreamId, reset: bool) {

@@ -21,10 +21,24 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use matip_common::time::Time;
 use matip_tcp::half_open::AllowedPrefixes;
 pub use matip_tcp::{ReadStatus, Signal, StreamId};
+
+/// How a TCP connection is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TcpStats {
+    /// The segments that were sent again, since the connection began.
+    pub retransmissions: u64,
+    /// The smoothed round-trip time, once one has been measured.
+    pub round_trip: Option<Duration>,
+    /// The lesser of the congestion window and the peer's window, in bytes.
+    pub send_window: usize,
+    /// The window that the peer is offered, in bytes.
+    pub receive_window: usize,
+}
 
 /// One worker's streams. No method blocks.
 ///
@@ -44,6 +58,17 @@ pub trait Backend: Send {
 
     /// How many of the bytes written the peer has acknowledged. The figure may lag unless it must be `fresh`.
     fn acknowledged(&mut self, stream: StreamId, fresh: bool) -> u64;
+
+    /// How many bytes TCP can have on the wire, counted from the first that is not [acknowledged](Self::acknowledged).
+    /// It is asked after each write and each [`Signal::Progress`], but only while much is in flight.
+    fn send_window(&mut self, _: StreamId) -> usize {
+        0
+    }
+
+    /// Returns `None` unless the stream runs over TCP. It is asked for a report, and before the stream is closed.
+    fn tcp_stats(&mut self, _: StreamId) -> Option<TcpStats> {
+        None
+    }
 
     /// Closes the stream. Without `reset`, the bytes already written get a short time to leave.
     fn close(&mut self, stream: StreamId, reset: bool);

@@ -18,12 +18,21 @@ pub fn set<T>(socket: impl AsFd, level: c_int, name: c_int, value: T) -> io::Res
 /// # Safety
 /// Every bit pattern must be a valid `T`.
 pub unsafe fn get<T>(socket: impl AsFd, level: c_int, name: c_int) -> io::Result<T> {
+    // SAFETY: the caller makes the same promise.
+    unsafe { get_with_length(socket, level, name) }.map(|(value, _)| value)
+}
+
+/// Also returns how many bytes of the value the kernel has written. The rest are zero.
+///
+/// # Safety
+/// Every bit pattern must be a valid `T`.
+pub unsafe fn get_with_length<T>(socket: impl AsFd, level: c_int, name: c_int) -> io::Result<(T, usize)> {
     // SAFETY: the caller's promise covers zeros.
     let mut value: T = unsafe { std::mem::zeroed() };
     let (socket, mut length) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
     // SAFETY: the kernel writes at most `length` bytes to `value`.
     let status = unsafe { libc::getsockopt(socket, level, name, (&raw mut value).cast(), &raw mut length) };
-    if status == 0 { Ok(value) } else { Err(io::Error::last_os_error()) }
+    if status == 0 { Ok((value, length as usize)) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Binds a socket for one IP version. If the address `floats`, this host need not have it yet. If the port is `shared`,

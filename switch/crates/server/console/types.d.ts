@@ -52,6 +52,8 @@ export interface Link {
   depth: Record<Priority, number>;
   oldest_seconds: number | null;
   last_error: { time: string; text: string } | null;
+  retransmissions: number;
+  tcp: { round_trip_seconds: number | null; send_window_bytes: number; receive_window_bytes: number } | null;
 }
 
 export interface Cluster {

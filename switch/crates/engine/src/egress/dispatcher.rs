@@ -102,13 +102,19 @@ impl Dispatcher<'_> {
     fn audit_memory(&self) {
         let in_heads = || self.links.iter().map(Link::head_bytes).sum::<usize>();
         debug_assert_eq!(self.deps.resources.memory.used, in_heads(), "the budget counts the queues");
+        let in_windows = || self.links.iter().map(|link| link.slots.reserved_bytes()).sum::<usize>();
+        debug_assert_eq!(
+            self.deps.resources.memory.in_windows,
+            in_windows(),
+            "the budget counts the windows"
+        );
     }
 
     /// Handles what a session tells the owner of its link.
     #[inline(always)]
     pub fn handle_message(&mut self, message: WorkerMessage, sessions: &Sessions) {
         use WorkerMessage::*;
-        let LinkDeps { env, outbox, metrics, .. } = &mut self.deps;
+        let LinkDeps { env, outbox, metrics, resources, .. } = &mut self.deps;
         match message {
             Delivered(session, message) => self.delivered(message.queue.link, session, once(message)),
             Returned(session, message) => self.returned(session, message),
@@ -122,6 +128,9 @@ impl Dispatcher<'_> {
                 let is_ours =
                     session.worker() == env.worker && dialled().any(|it| it == session.connection());
                 self.links.review(link).slots.join(session, is_ours, outbox);
+            }
+            SendWindow(link, session, window) => {
+                self.links.mark_ready(link).slots.set_send_window(session, window, &mut resources.memory);
             }
             UsesUdp(link) => self.links.review(link).set_uses_udp(true),
             Pause(link, session) => self.links.review(link).slots.set_paused(session, true),

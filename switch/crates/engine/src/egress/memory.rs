@@ -12,6 +12,9 @@ use crate::topology::LinkEntry;
 pub struct MemoryBudget {
     pub(super) limit: usize,
     pub(super) used: usize,
+    /// What is reserved for the sessions whose credit follows TCP's send window. It comes on top of `limit`, so that a
+    /// backlog which fills the memory still leaves at full speed.
+    pub(super) in_windows: usize,
 }
 
 impl MemoryBudget {
@@ -21,6 +24,18 @@ impl MemoryBudget {
 
     pub fn release(&mut self, bytes: usize) {
         self.used -= bytes;
+    }
+
+    /// Grows a session's `reserved` bytes towards `wanted`. All sessions together get half of the limit, and each at
+    /// most half of what the others leave of that.
+    pub fn reserve_window(&mut self, reserved: &mut usize, wanted: usize) {
+        let others = self.in_windows - *reserved;
+        *reserved = wanted.min((self.limit / 2).saturating_sub(others) / 2).max(*reserved);
+        self.in_windows = others + *reserved;
+    }
+
+    pub fn release_window(&mut self, reserved: &mut usize) {
+        self.in_windows -= std::mem::take(reserved);
     }
 
     pub fn is_short(&self) -> bool {

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use matip_common::{limits, prefetch};
 use matip_wire::{Address, matip::Refusal};
 
+use super::memory::MemoryBudget;
 use crate::outbound_message::OutboundMessage;
 use crate::worker_message::{ConnectionId, Outbox, SessionId, WorkerMessage};
 
@@ -21,7 +22,8 @@ pub struct SessionSlots {
     /// The sessions that have given up their slot and are still read, oldest first.
     draining: VecDeque<SessionId>,
     pub(super) capacity: usize,
-    /// The credit of each slot. It gets no further message once it has this many, or this many bytes, in flight.
+    /// The credit of each slot. It gets no further message once it has this many in flight, or this many bytes beyond
+    /// its send window.
     max_messages: usize,
     max_bytes: usize,
     /// With parallel sessions: each origin that has messages in flight, on which session, and how many. An origin
@@ -41,6 +43,10 @@ struct SessionSlot {
     reserved: bool,
     messages: usize,
     bytes: usize,
+    /// Without BATAP, the bytes that the session's TCP can have on the wire, as far as memory is reserved for them.
+    send_window: usize,
+    /// The widest that the send window has been since little was in flight. What was sent stays when it shrinks.
+    reserved_bytes: usize,
 }
 
 impl SessionSlot {
@@ -58,7 +64,7 @@ impl SessionSlots {
         (self.max_messages, self.max_bytes) = match (sends, config.batap) {
             (false, _) => (0, 0),
             (true, true) => (config.window.into(), limits::IN_FLIGHT_BYTES_BATAP),
-            (true, false) => (usize::MAX, limits::IN_FLIGHT_BYTES),
+            (true, false) => (usize::MAX, limits::SEND_AHEAD_BYTES),
         };
     }
 
@@ -179,16 +185,34 @@ impl SessionSlots {
 
     // ---- Credit ----
 
+    pub fn set_send_window(&mut self, session: SessionId, window: Option<u32>, memory: &mut MemoryBudget) {
+        let slot = self.find(session).expect("a session gives up its window before its slot");
+        let wanted = (window.unwrap_or(0) as usize).min(limits::IN_FLIGHT_BYTES - limits::SEND_AHEAD_BYTES);
+        match window {
+            Some(_) => memory.reserve_window(&mut slot.reserved_bytes, wanted),
+            None => memory.release_window(&mut slot.reserved_bytes),
+        }
+        slot.send_window = wanted.min(slot.reserved_bytes);
+    }
+
+    pub fn reserved_bytes(&self) -> usize {
+        self.slots.iter().map(|slot| slot.reserved_bytes).sum()
+    }
+
     #[inline(always)]
     fn has_credit(&self, slot: &SessionSlot) -> bool {
-        slot.is_open() && slot.messages < self.max_messages && slot.bytes < self.max_bytes
+        slot.is_open() && slot.messages < self.max_messages && slot.bytes < self.max_bytes + slot.send_window
     }
 
     /// If the link has one slot only and that has credit: its session, and the messages and bytes that it has left.
     #[inline(always)]
     pub fn sole_credit(&self) -> Option<(SessionId, usize, usize)> {
         let slot = self.slots.first().filter(|slot| self.capacity == 1 && self.has_credit(slot))?;
-        Some((slot.session, self.max_messages - slot.messages, self.max_bytes - slot.bytes))
+        Some((
+            slot.session,
+            self.max_messages - slot.messages,
+            self.max_bytes + slot.send_window - slot.bytes,
+        ))
     }
 
     pub fn is_idle(&self, slot: usize) -> bool {

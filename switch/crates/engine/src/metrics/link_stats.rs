@@ -35,6 +35,8 @@ pub struct LinkStats {
     /// The peers of the first few sessions.
     pub peers: Vec<SocketAddr>,
     pub last_failure: Option<(Timestamp, LinkFailure)>,
+    /// The TCP segments that were sent again on the link's connections, as far as the backends have been asked.
+    pub retransmissions: u64,
     /// The other link whose sessions send this one's messages now.
     pub diverted_to: Option<LinkId>,
     /// Whether the partner opens sessions and acknowledges nothing.
@@ -53,6 +55,7 @@ impl LinkStats {
         self.peers.extend(other.peers.iter().take(limits::STATUS_PEERS - self.peers.len()));
         self.last_failure =
             self.last_failure.into_iter().chain(other.last_failure).max_by_key(|(time, _)| *time);
+        self.retransmissions += other.retransmissions;
         self.diverted_to = self.diverted_to.or(other.diverted_to);
         self.unresponsive |= other.unresponsive;
         self.in_flight += other.in_flight;

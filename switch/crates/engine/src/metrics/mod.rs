@@ -35,6 +35,7 @@ struct LinkPeers {
     /// The peer of each open session.
     open: Vec<SocketAddr>,
     last_failure: Option<(Timestamp, LinkFailure)>,
+    retransmissions: u64,
 }
 
 /// The link's entry in a list that grows on demand.
@@ -94,6 +95,10 @@ impl Metrics {
         entry(&mut self.peers, link).last_failure = Some((wall, failure));
     }
 
+    pub fn count_retransmissions(&mut self, link: LinkId, segments: u64) {
+        entry(&mut self.peers, link).retransmissions += segments;
+    }
+
     /// Hands out the events, and updates each link's peers and last failure from them.
     pub fn drain_events(&mut self, wall: Timestamp) -> impl Iterator<Item = Event> {
         let peers = &mut self.peers;
@@ -103,7 +108,7 @@ impl Metrics {
                 entry(peers, link).last_failure = Some((wall, LinkFailure::DialFailed(peer, cause)));
             }
             Event::Ended { link, peer, cause } => {
-                let LinkPeers { open, last_failure } = entry(peers, link);
+                let LinkPeers { open, last_failure, .. } = entry(peers, link);
                 open.iter().position(|&other| other == peer).map(|index| open.remove(index));
                 if !matches!(cause, EndCause::Reopened | EndCause::Shutdown | EndCause::Reconfigured) {
                     *last_failure = Some((wall, LinkFailure::Ended(peer, cause)));
@@ -120,9 +125,10 @@ impl Metrics {
     /// Adds the link's traffic and sessions to `stats`, which describe its queues.
     pub fn link_stats(&self, link: LinkId, mut stats: LinkStats) -> LinkStats {
         stats.traffic = self.traffic.get(link.index()).copied().unwrap_or_default();
-        if let Some(LinkPeers { open, last_failure }) = self.peers.get(link.index()) {
+        if let Some(LinkPeers { open, last_failure, retransmissions }) = self.peers.get(link.index()) {
             stats.peers.extend(open.iter().take(limits::STATUS_PEERS));
             (stats.sessions, stats.last_failure) = (open.len(), *last_failure);
+            stats.retransmissions = *retransmissions;
         }
         stats
     }

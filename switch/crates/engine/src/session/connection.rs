@@ -87,6 +87,11 @@ impl Connection {
         self.identity.link
     }
 
+    /// The link that counts the connection among its sessions now.
+    pub fn open_link(&self) -> Option<LinkId> {
+        self.current_session().filter(|session| !session.is_draining()).map(Session::link)
+    }
+
     pub fn peer(&self) -> SocketAddr {
         self.stream.peer
     }
@@ -102,6 +107,12 @@ impl Connection {
         self.current_session().is_some_and(Session::is_ending)
     }
 
+    /// Whether the session has so much in flight that its credit should follow TCP's send window.
+    #[inline]
+    pub fn needs_send_window(&self) -> bool {
+        self.current_session().is_some_and(|session| session.sender.needs_send_window())
+    }
+
     #[inline]
     pub fn hang_up(&self) -> Option<HangUp> {
         match self.state {
@@ -115,6 +126,11 @@ impl Connection {
 
     pub(crate) fn dialled_for(&self) -> Option<LinkId> {
         self.identity.dialled_for
+    }
+
+    /// The connection's link, if it has had a session.
+    pub(crate) fn served_link(&self) -> Option<LinkId> {
+        self.first_opened.and(self.link())
     }
 
     pub(crate) fn is_offering(&self) -> bool {
@@ -491,6 +507,12 @@ impl Connection {
         if count > 0 && (!self.input.is_empty() || self.stream.ended.is_some()) {
             self.mark_ready(deps);
         }
+    }
+
+    /// Returns whether the session's credit follows the window.
+    pub(crate) fn set_send_window(&mut self, window: usize, deps: &mut SessionDeps<'_>) -> bool {
+        self.any_session()
+            .is_some_and(|(session, stream)| session.sender.set_send_window(window, stream, deps.outbox))
     }
 
     fn wait(&mut self, state: fn(Time) -> State, timeout: Duration, deps: &mut SessionDeps<'_>) {

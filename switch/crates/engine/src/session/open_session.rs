@@ -57,7 +57,7 @@ impl Session {
         Session {
             id,
             receiver: Receiver::new(source, behind, config.batap && stream.kind != StreamKind::Tcp),
-            sender: Sender::new(id, deps.env.owner(link), config.clone()),
+            sender: Sender::new(id, link, deps.env.owner(link), config.clone()),
             config,
             only_sends: false,
             ending: None,

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use matip_common::{prefetch, time::Time};
+use matip_common::{limits, prefetch, time::Time};
 use matip_config as config;
-use matip_record::WorkerId;
+use matip_record::{LinkId, WorkerId};
 use matip_wire::batap::{self, Serial};
 use matip_wire::matip;
 
@@ -15,8 +15,12 @@ use crate::metrics::{Counter, EndCause, Metrics};
 use crate::outbound_message::{Messages, OutboundMessage};
 use crate::worker_message::{Outbox, SessionId, WorkerMessage};
 
+/// With less than this in flight a session is far from the end of its credit, so TCP's window does not matter.
+const FOLLOW_WINDOW_BYTES: usize = limits::SEND_AHEAD_BYTES / 2;
+
 pub struct Sender {
     session: SessionId,
+    link: LinkId,
     pub(super) owner: WorkerId,
     pub(super) config: Arc<config::Link>,
     /// Whether the peer has asked us to stop sending.
@@ -24,12 +28,14 @@ pub struct Sender {
     /// The messages that are not framed yet, because of a stop or for want of a serial.
     waiting: VecDeque<Box<OutboundMessage>>,
     /// Without BATAP, the messages that the peer's TCP has yet to acknowledge, and where each starts in the stream.
-    awaiting_tcp: Vec<(u64, Box<OutboundMessage>)>,
+    awaiting_tcp: VecDeque<(u64, Box<OutboundMessage>)>,
     awaiting_batap: VecDeque<Unacknowledged>,
     /// Whether the peer has acknowledged any message by BATAP.
     answered: bool,
     /// The bytes framed for all messages that await an acknowledgement, repeats included.
     framed_bytes: usize,
+    /// The send window that the link's owner was last told, while the session's credit follows it.
+    send_window: Option<u32>,
 }
 
 /// A message that awaits its BATAP acknowledgement.
@@ -43,24 +49,26 @@ struct Unacknowledged {
 }
 
 impl Sender {
-    pub fn new(session: SessionId, owner: WorkerId, config: Arc<config::Link>) -> Sender {
+    pub fn new(session: SessionId, link: LinkId, owner: WorkerId, config: Arc<config::Link>) -> Sender {
         Sender {
             session,
+            link,
             owner,
             config,
             stopped: false,
             waiting: VecDeque::new(),
-            awaiting_tcp: Vec::new(),
+            awaiting_tcp: VecDeque::new(),
             awaiting_batap: VecDeque::new(),
             answered: false,
             framed_bytes: 0,
+            send_window: None,
         }
     }
 
     /// Prefetches the list of messages in flight, or else the `oldest` message in it.
     #[inline]
     pub fn prefetch(&self, oldest: bool) {
-        match (self.awaiting_tcp.first(), self.awaiting_batap.front()) {
+        match (self.awaiting_tcp.front(), self.awaiting_batap.front()) {
             (Some((_, message)), _) | (_, Some(Unacknowledged { message, .. })) if oldest => {
                 prefetch::value(&**message)
             }
@@ -120,7 +128,7 @@ impl Sender {
         let mut start = first;
         for mut message in messages {
             let length = frame(&mut message, &[], out, deps.metrics);
-            self.awaiting_tcp.push((start, message));
+            self.awaiting_tcp.push_back((start, message));
             start += length as u64;
         }
         self.framed_bytes += (start - first) as usize;
@@ -184,8 +192,34 @@ impl Sender {
             (count, bytes) = (count + 1, bytes + length);
         }
         self.framed_bytes -= bytes;
-        // Unlike `drain`, `extract_if` is inlined whole, which counts when there is one message at a time.
-        (count > 0).then(|| self.awaiting_tcp.extract_if(..count, |_| true).map(|(_, message)| message))
+        // Unlike `drain`, this is inlined whole, which counts when there is one message at a time.
+        (count > 0).then(|| (0..count).map_while(|_| Some(self.awaiting_tcp.pop_front()?.1)))
+    }
+
+    #[inline]
+    pub fn needs_send_window(&self) -> bool {
+        self.framed_bytes >= FOLLOW_WINDOW_BYTES && !self.config.batap
+    }
+
+    /// Passes TCP's send window on to the link's owner, as bytes of messages. Returns whether the session's credit
+    /// follows the window. That ends when little is in flight, since nothing would then report that it has shrunk.
+    pub fn set_send_window(&mut self, window: usize, stream: &Stream, outbox: &mut Outbox) -> bool {
+        let window = self.needs_send_window().then(|| {
+            // A backend that leaves output behind is full, and cannot put more on the wire than it has taken.
+            let taken = self.framed_bytes.saturating_sub(stream.unsent());
+            let window = if stream.unsent() > 0 { window.min(taken) } else { window };
+            let payload = self.framed_bytes - self.awaiting_tcp.len() * matip::HEADER_LEN;
+            let window = window.min(limits::IN_FLIGHT_BYTES) as u64;
+            (window * payload as u64 / self.framed_bytes as u64) as u32
+        });
+        self.tell_send_window(window, outbox);
+        window.is_some()
+    }
+
+    fn tell_send_window(&mut self, window: Option<u32>, outbox: &mut Outbox) {
+        if std::mem::replace(&mut self.send_window, window) != window {
+            outbox.send(self.owner, WorkerMessage::SendWindow(self.link, self.session, window));
+        }
     }
 
     #[inline]
@@ -236,10 +270,12 @@ impl Sender {
     pub fn return_all(&mut self, sent: u64, outbox: &mut Outbox) {
         let alone = self.starts().filter(|&start| start < sent).count() == 1;
         self.framed_bytes = 0;
+        self.tell_send_window(None, outbox);
         let by_tcp = self.awaiting_tcp.drain(..).map(|(start, message)| (message, start, 1));
         let by_batap = self.awaiting_batap.drain(..).map(|it| (it.message, it.start, it.transmissions));
         let unframed = self.waiting.drain(..).map(|message| (message, u64::MAX, 0));
-        for (mut message, start, transmissions) in by_tcp.chain(by_batap).chain(unframed) {
+        // The newest goes first, so that each finds its place at the front of its queue, and moves no other.
+        for (mut message, start, transmissions) in by_tcp.chain(by_batap).chain(unframed).rev() {
             if start < sent {
                 (message.marked, message.failure.alone) = (true, alone);
             } else {

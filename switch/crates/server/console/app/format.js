@@ -28,6 +28,9 @@ export function duration(seconds) {
   return `${Math.floor(hours / 24)} d ${hours % 24} h`;
 }
 
+/** @param {number} seconds */
+export const milliseconds = (seconds) => `${Number((seconds * 1000).toPrecision(3))} ms`;
+
 /** @param {number} value */
 export function bytes(value) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, value)) / 10));

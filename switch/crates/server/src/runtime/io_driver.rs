@@ -3,10 +3,12 @@
 use std::io::ErrorKind;
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
 
 use matip_common::time::Time;
 use matip_engine::{ConnectionId, EndCause, Engine, HangUp};
-use matip_net::{Backend, ReadStatus, Signal, StreamId};
+use matip_net::{Backend, ReadStatus, Signal, StreamId, TcpStats};
+use matip_record::LinkId;
 use matip_tls::{TlsError, TlsPeer, TlsServer};
 
 use super::tls_stream::TlsStream;
@@ -60,6 +62,10 @@ struct Binding {
     listed: bool,
     /// Whether the stream took less than it was offered, and has made no progress since.
     full: bool,
+    /// Whether the session's credit follows TCP's send window, so that the engine has to hear of each change.
+    follows_window: bool,
+    /// How many of the stream's retransmissions the engine has counted.
+    retransmissions: u64,
     tls: Option<Box<TlsStream>>,
     /// Set once the stream is connected. Only a trace reads it, so it is boxed to keep the binding small.
     traced: Option<Box<TracedConnection>>,
@@ -79,6 +85,25 @@ impl Binding {
             None => backend.write(self.stream, bytes),
             Some(tls) => tls.write(backend, bytes),
         }
+    }
+
+    #[cold]
+    fn report_send_window(&mut self, backend: &mut dyn Backend, id: ConnectionId, engine: &mut Engine) {
+        self.follows_window = engine.set_send_window(id, backend.send_window(self.stream));
+    }
+
+    /// Asks how TCP is doing, and has the engine count the retransmissions since the last time.
+    #[cold]
+    fn tcp_stats(
+        &mut self,
+        backend: &mut dyn Backend,
+        id: ConnectionId,
+        engine: &mut Engine,
+    ) -> Option<TcpStats> {
+        let stats = backend.tcp_stats(self.stream)?;
+        let counted = mem::replace(&mut self.retransmissions, stats.retransmissions);
+        engine.count_retransmissions(id, stats.retransmissions.saturating_sub(counted));
+        Some(stats)
     }
 
     /// Copies what has passed on the connection to the taps. Without a trace, this costs one comparison.
@@ -197,6 +222,9 @@ impl IoDriver {
                         write_failed(id, binding, kind, engine);
                     }
                     engine.tcp_acknowledged(id, binding.acknowledged(backend, false));
+                    if binding.follows_window {
+                        binding.report_send_window(backend, id, engine);
+                    }
                     if mem::take(&mut binding.full) {
                         engine.mark_ready(id);
                     }
@@ -210,8 +238,10 @@ impl IoDriver {
             engine.use_datagrams(id, getrandom::u32().unwrap_or_else(|_| fastrand::u32(..)));
         }
         let tls = tls.and_then(|tls| tls.map_err(|error| engine.end_of_input(id, EndCause::Tls(error))).ok());
-        let (tls, traced) = (tls.map(|tls| TlsStream::new(tls, stream)), None);
-        let binding = Binding { backend, stream, readable: false, listed: false, full: false, tls, traced };
+        let tls = tls.map(|tls| TlsStream::new(tls, stream));
+        let (readable, listed, full, follows_window, retransmissions, traced) = Default::default();
+        let binding =
+            Binding { backend, stream, readable, listed, full, follows_window, retransmissions, tls, traced };
         *slot(&mut self.bindings, id.0) = Some(binding);
         *slot(&mut self.connections[backend], stream.0) = Some(id);
     }
@@ -313,7 +343,11 @@ impl IoDriver {
                 Err(kind) => write_failed(id, binding, kind, engine),
             }
         }
-        let connection = engine.connection(id);
+        let mut connection = engine.connection(id);
+        if connection.needs_send_window() {
+            binding.report_send_window(backend, id, engine);
+            connection = engine.connection(id);
+        }
         if let Some(hang_up) = connection.hang_up() {
             if hang_up == HangUp::Orderly
                 && let Some(tls) = &mut binding.tls
@@ -324,6 +358,7 @@ impl IoDriver {
             }
             let kind = if hang_up == HangUp::Reset { Reset } else { Finish };
             binding.trace(&mut self.taps, engine, Out, kind, &[]);
+            binding.tcp_stats(backend, id, engine);
             backend.close(binding.stream, hang_up == HangUp::Reset);
             self.connections[binding.backend][binding.stream.0] = None;
             self.bindings[id.0] = None;
@@ -331,6 +366,22 @@ impl IoDriver {
         } else if binding.readable && connection.wants_input() && !mem::replace(&mut binding.listed, true) {
             self.unread.push(id);
         }
+    }
+
+    /// Every connection's number is below this.
+    pub fn connection_numbers(&self) -> usize {
+        self.bindings.len()
+    }
+
+    /// How TCP is doing for each open session among these connections, with its link. This also brings the engine's
+    /// counts of retransmissions up to date.
+    pub fn tcp_stats(&mut self, numbers: Range<usize>, engine: &mut Engine) -> Vec<(LinkId, TcpStats)> {
+        let of_session = |id: ConnectionId| {
+            let binding = self.bindings.get_mut(id.0)?.as_mut()?;
+            let stats = binding.tcp_stats(&mut *self.backends[binding.backend], id, engine)?;
+            Some((engine.connection(id).open_link()?, stats))
+        };
+        numbers.map(ConnectionId).filter_map(of_session).collect()
     }
 
     /// Resets every connection, so that another engine can begin.

@@ -7,7 +7,7 @@ import { post } from "../api.js";
 import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { feed } from "../feed.js";
-import { count, plural } from "../format.js";
+import { bytes, count, milliseconds, plural } from "../format.js";
 import { PRIORITIES, condition, queued } from "../health.js";
 import { visible } from "../text.js";
 import { actionButton, badge, choice, empty, facts, field, lastError, linkTo, panel, tile } from "../ui.js";
@@ -34,7 +34,7 @@ export function link(status) {
 
 /** @param {Link} target */
 function statePanel(target) {
-  const { name, peers, depth, hold_delivery, hold_intake, diverted_to, alternate, in_flight } = target;
+  const { name, peers, depth, hold_delivery, hold_intake, diverted_to, alternate, in_flight, tcp } = target;
   const archive = [
     h("a", { href: hrefTo("archive", { from: name, since: "1h" }) }, "received"),
     ", ",
@@ -54,6 +54,12 @@ function statePanel(target) {
       ["Intake", hold_intake ? badge("held") : "not held"],
       ["Queued", waiting.map((priority) => `${count(depth[priority])} ${priority}`).join(", ") || "nothing"],
       ["In flight", count(in_flight)],
+      ["Round trip", tcp?.round_trip_seconds ? milliseconds(tcp.round_trip_seconds) : "none"],
+      [
+        "TCP window",
+        tcp ? `${bytes(tcp.send_window_bytes)} out, ${bytes(tcp.receive_window_bytes)} in` : "none",
+      ],
+      ["Retransmitted", plural(target.retransmissions, "segment")],
       ["Alternate", linkTo(alternate)],
       ["Last error", lastError(target) ?? "none"],
       ["Last hour", archive],

@@ -7,7 +7,7 @@ use matip_wire::Priority;
 use prometheus_client::metrics::MetricType::{self, Gauge};
 
 use super::{Metric, MetricGroup, Series, backends};
-use crate::admin::status::{JournalStatus, LinkState, LinkStatus};
+use crate::admin::status::{JournalStatus, LinkState, LinkStatus, TcpStatus};
 use crate::cluster::status::{ClusterStatus, MemberStatus, Role};
 use crate::runtime::footprint::resident_bytes;
 
@@ -66,6 +66,13 @@ fn links() -> Vec<Metric> {
             series.status.links.iter().for_each(|link| series.add(&[&link.name], read(link)));
         })
     };
+    let of_tcp = |name: &str, meaning, read: fn(TcpStatus) -> Option<f64>| {
+        Metric::new(Gauge, &format!("link_{name}"), &["link"], meaning, move |series| {
+            for link in &series.status.links {
+                link.tcp.and_then(read).inspect(|&value| series.add(&[&link.name], value));
+            }
+        })
+    };
     let state = "1 for the link's current state: `up`, `down`, `held`, `diverted`, `parked` or `standby`.";
     let oldest = "The age of the link's oldest queued message, or 0.";
     vec![
@@ -94,6 +101,22 @@ fn links() -> Vec<Metric> {
                 series.add(&[&link.name], link.oldest_seconds.unwrap_or(0.0));
             }
         }),
+        each(MetricType::Counter, "retransmissions", "TCP segments sent again to the link.", |link| {
+            link.retransmissions
+        }),
+        of_tcp("round_trip_seconds", "TCP's round-trip time on the link's slowest open session.", |tcp| {
+            tcp.round_trip_seconds
+        }),
+        of_tcp(
+            "send_window_bytes",
+            "What TCP may have on the wire, summed over the link's open sessions.",
+            |tcp| Some(tcp.send_window_bytes as f64),
+        ),
+        of_tcp(
+            "receive_window_bytes",
+            "The TCP window that the link is offered, summed over its open sessions.",
+            |tcp| Some(tcp.receive_window_bytes as f64),
+        ),
     ]
 }
 

@@ -8,6 +8,7 @@ mod rates;
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
+use matip_net::TcpStats;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -87,6 +88,33 @@ pub struct LinkStatus {
     /// The age of the oldest message at the head of one of the link's queues.
     pub oldest_seconds: Option<f64>,
     pub last_error: Option<LastError>,
+    /// The TCP segments that were sent again to the link since start-up, on all the connections that it has had.
+    #[serde(default)]
+    pub retransmissions: u64,
+    /// Null while the link has no session over TCP.
+    #[serde(default)]
+    pub tcp: Option<TcpStatus>,
+}
+
+/// How TCP is doing on a link's open sessions.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+pub struct TcpStatus {
+    /// The smoothed round-trip time of the slowest session. Null until one has been measured.
+    pub round_trip_seconds: Option<f64>,
+    /// What may be on the wire to the partner: the lesser of the congestion window and the partner's window, summed
+    /// over the sessions. It is 0 if the partner has stopped reading.
+    pub send_window_bytes: u64,
+    /// The window that the partner is offered, summed over the sessions.
+    pub receive_window_bytes: u64,
+}
+
+impl TcpStatus {
+    fn add_session(&mut self, session: TcpStats) {
+        let round_trip = session.round_trip.map(|time| time.as_micros() as f64 / 1e6);
+        self.round_trip_seconds = self.round_trip_seconds.into_iter().chain(round_trip).reduce(f64::max);
+        self.send_window_bytes += session.send_window as u64;
+        self.receive_window_bytes += session.receive_window as u64;
+    }
 }
 
 /// A link's state: the first of `parked`, `held`, `diverted`, `up` and `down` that applies.

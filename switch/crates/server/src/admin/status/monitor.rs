@@ -1,4 +1,4 @@
-//! Collects the status from the workers and the journal. It asks for a slice of the links at a time, so that no thread
+//! Collects the status from the workers and the journal. It asks for a slice of the links or connections at a time, so that no thread
 //! is kept from its messages for long.
 
 use std::ops::Range;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::backlogs::Backlogs;
 use super::rates::RateTracker;
-use super::{Depth, JournalStatus, LastError, LinkState, LinkStatus, Status, rates};
+use super::{Depth, JournalStatus, LastError, LinkState, LinkStatus, Status, TcpStatus, rates};
 use crate::cluster::Node;
 use crate::runtime::control::Control;
 use crate::runtime::report::SwitchReport;
@@ -47,9 +47,9 @@ struct Cache {
     sample: Option<(Range<Instant>, Arc<StatusSample>)>,
 }
 
-pub fn slices(links: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn slices(count: usize) -> impl Iterator<Item = Range<usize>> {
     let size = limits::STATUS_SLICE_LINKS;
-    (0..links).step_by(size).map(move |start| start..links.min(start + size))
+    (0..count).step_by(size).map(move |start| start..count.min(start + size))
 }
 
 impl StatusMonitor {
@@ -88,6 +88,8 @@ impl StatusMonitor {
         let (topology, report) = (self.control.topology(), self.control.report()?);
         let [commit_times, delivery_times] = self.latencies()?;
         let count = topology.links().count();
+        // This comes first, since it brings the links' counts of retransmissions up to date.
+        let tcp = self.read_tcp(count)?;
         let (base, all_stats, read_at) = (self.rates.base(), self.read_links(count)?, Instant::now());
         let (journal, intercepted, backlogs) = match self.control.journal() {
             Ok(handle) => {
@@ -107,7 +109,9 @@ impl StatusMonitor {
             let link =
                 link_status(&topology, id, stats, rates, depth, oldest.map(|arrival| now.since(arrival)));
             let is_standby = link.state == LinkState::Down && cluster.as_ref().is_some_and(|it| !it.serving);
-            LinkStatus { state: if is_standby { LinkState::Standby } else { link.state }, ..link }
+            let state = if is_standby { LinkState::Standby } else { link.state };
+            // The link's last session may have ended since its connection was read.
+            LinkStatus { state, tcp: tcp[id.index()].filter(|_| link.sessions > 0), ..link }
         };
         let links = (0..).map(LinkId).zip(all_stats).map(link);
         let status = Status {
@@ -129,6 +133,21 @@ impl StatusMonitor {
         for worker in self.control.workers() {
             let own = self.control.ask(worker, |engine, _| engine.latencies())?;
             sums.iter_mut().zip(&own).for_each(|(sum, own)| sum.merge(own));
+        }
+        Ok(sums)
+    }
+
+    fn read_tcp(&self, links: usize) -> Result<Vec<Option<TcpStatus>>> {
+        let mut sums = vec![None::<TcpStatus>; links];
+        for worker in self.control.workers() {
+            for numbers in slices(self.control.ask(worker, |_, io| io.connection_numbers())?) {
+                for (link, session) in self.control.ask(worker, |engine, io| io.tcp_stats(numbers, engine))? {
+                    // After a concurrent reload, the worker may name a link that this sample lacks.
+                    if let Some(sum) = sums.get_mut(link.index()) {
+                        sum.get_or_insert_default().add_session(session);
+                    }
+                }
+            }
         }
         Ok(sums)
     }
@@ -200,6 +219,8 @@ fn link_status(
         last_error: stats
             .last_failure
             .map(|(time, it)| LastError { time: time.into(), text: it.to_string() }),
+        retransmissions: stats.retransmissions,
+        tcp: None,
     }
 }
 
