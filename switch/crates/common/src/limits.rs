@@ -19,8 +19,8 @@ pub const WATCHED_PREFIXES: usize = 4096;
 pub const MIN_RING_SIZE: u32 = 64;
 /// The most slots in an AF_XDP ring.
 pub const MAX_RING_SIZE: u32 = 32_768;
-/// The receive window of a connection on the xdp backend.
-pub const TCP_WINDOW_BYTES: std::ops::RangeInclusive<u64> = (4 << 10)..=(4 << 20);
+/// The largest receive window of a connection on the xdp backend, as `tcp_window` sets it.
+pub const TCP_WINDOW_BYTES: std::ops::RangeInclusive<u64> = (4 << 10)..=(64 << 20);
 
 /// The size of a configuration file. 100,000 routes take about 5 MiB.
 pub const MAX_CONFIG_BYTES: u64 = 64 << 20;
@@ -288,8 +288,15 @@ pub const TCP_KEEP_ALIVE: Duration = Duration::from_secs(20);
 pub const TCP_SILENCE: Duration = Duration::from_secs(80);
 /// The time allowed for the last bytes of a closed connection to leave.
 pub const TCP_LINGER: Duration = Duration::from_secs(1);
-/// Unfinished handshakes of one worker on one `xdp` interface. A further one replaces the oldest of the allowed
-/// prefix that has the most.
+/// The time allowed for the rest of a connection's close on the xdp backend, and the length of TIME-WAIT.
+pub const TCP_TIME_WAIT: Duration = Duration::from_secs(60);
+/// Unfinished handshakes that one worker remembers on one `xdp` interface. Further SYNs are answered with cookies.
 pub const HALF_OPEN_CONNECTIONS: usize = 16_384;
+/// Closed connections that one worker remembers on one `xdp` interface. Further ones skip TIME-WAIT.
+pub const TIME_WAIT_CONNECTIONS: usize = 16_384;
+/// The send and receive buffers of one worker on one `xdp` interface, beyond which no buffer grows.
+pub const TCP_POOL_BYTES: usize = 256 << 20;
+/// What a connection on the xdp backend may buffer in each direction, even when `TCP_POOL_BYTES` is used up.
+pub const TCP_GUARANTEED_BYTES: usize = 16 << 10;
 /// The sources whose rate of new connections an `xdp` interface remembers. A further one replaces the idlest.
 pub const XDP_RATED_SOURCES: usize = 16_384;

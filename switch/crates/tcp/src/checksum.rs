@@ -1,4 +1,4 @@
-//! The Internet checksum (RFC 1071). Sums are in the machine's byte order, which the algorithm allows.
+//! The Internet checksum (RFC 1071). Words are summed as little-endian numbers, which section 2(B) allows.
 
 /// A sum that is not yet folded to 16 bits.
 #[derive(Clone, Copy, Default)]
@@ -6,13 +6,26 @@ pub struct Sum(u64);
 
 impl Sum {
     /// Only the last part added may have an odd length.
-    #[inline]
+    #[inline(always)]
     pub fn plus(self, bytes: &[u8]) -> Sum {
-        // Words of 32 bits into a sum of 64 need no carries, so the compiler can use vector instructions.
-        let (words, rest) = bytes.as_chunks::<4>();
-        let sum: u64 = words.iter().map(|&word| u64::from(u32::from_ne_bytes(word))).sum();
-        let last = [0, 1, 2, 3].map(|index| rest.get(index).copied().unwrap_or(0));
-        Sum(self.0 + sum + u64::from(u32::from_ne_bytes(last)))
+        let (words, rest) = bytes.as_chunks::<8>();
+        // Summing the words and their upper halves apart needs no carries, so the compiler uses vector instructions.
+        let (mut whole, mut upper) = (0_u64, 0);
+        for word in words.iter().map(|&word| u64::from_le_bytes(word)) {
+            (whole, upper) = (whole.wrapping_add(word), upper + (word >> 32));
+        }
+        let last = match bytes.last_chunk() {
+            Some(&last) => u64::from_le_bytes(last).unbounded_shr(64 - 8 * rest.len() as u32),
+            None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        (whole, upper) = (whole.wrapping_add(last), upper + (last >> 32));
+        Sum(self.0 + whole.wrapping_sub(upper << 32) + upper)
+    }
+
+    /// Adds a header field of 16 or 32 bits.
+    #[inline(always)]
+    pub fn plus_field(self, field: u32) -> Sum {
+        Sum(self.0 + u64::from(field.swap_bytes()))
     }
 
     #[inline]
@@ -20,7 +33,7 @@ impl Sum {
         let (sum, carry) = (self.0 as u32).overflowing_add((self.0 >> 32) as u32);
         let sum = sum + u32::from(carry);
         let (sum, carry) = (sum as u16).overflowing_add((sum >> 16) as u16);
-        (sum + u16::from(carry)).to_ne_bytes()
+        (sum + u16::from(carry)).to_le_bytes()
     }
 
     /// The value for the checksum field, provided that the field was zero when it was summed.

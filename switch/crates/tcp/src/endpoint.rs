@@ -2,24 +2,24 @@
 //! segment, the application or a timer has touched. So the cost of a segment does not depend on the number of flows.
 
 use std::collections::VecDeque;
-use std::hash::Hasher;
 use std::io::{self, ErrorKind};
 use std::mem::{replace, take};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use matip_common::time::Time;
 use matip_common::{limits, prefetch};
-use siphasher::sip::SipHasher24;
 use slab::Slab;
 
+use crate::buffer::Pool;
+use crate::connection::{Connection, State};
 use crate::deadlines::Deadlines;
-use crate::flow::{self, Flow, State, Turn};
-use crate::frame::{EthernetHeader, FlowKey, Segment};
-use crate::half_open::{AllowedPrefixes, HalfOpen, Handshake};
-use crate::{ReadStatus, Signal, StreamId, TooBig, Transmit};
+use crate::frame::{EthernetHeader, FlowKey};
+use crate::handshake::{self, Handshakes};
+use crate::segment::{PSH, Segment};
+use crate::turn::{Counters, Turn};
+use crate::{ReadStatus, Signal, StreamId, TcpStats, TooBig, Transmit};
 
 /// How soon to try again when a busy device has not taken all frames.
 pub const TRANSMIT_RETRY: Duration = Duration::from_micros(500);
@@ -31,15 +31,26 @@ const BURST_WAIT: Duration = Duration::from_micros(30);
 /// The wait for a burst ends once this much is unread, so that the ACK is not late.
 const BURST_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct EndpointSettings {
     pub mtu: usize,
     /// Where connections are accepted. An unspecified address matches any.
     pub listeners: Vec<SocketAddr>,
-    /// The room for half-open connections is divided among these prefixes.
-    pub allowed: Arc<AllowedPrefixes>,
-    /// The receive window of a connection. The send buffer is twice as large.
+    /// The most that a connection's receive window grows to. Its send buffer may be twice as large.
     pub window_bytes: usize,
+    /// What all connections' buffers may hold, beyond the little that each is sure of.
+    pub pool_bytes: usize,
+}
+
+impl Default for EndpointSettings {
+    fn default() -> EndpointSettings {
+        EndpointSettings {
+            mtu: 1500,
+            listeners: Vec::new(),
+            window_bytes: 8 << 20,
+            pool_bytes: limits::TCP_POOL_BYTES,
+        }
+    }
 }
 
 /// What [`Endpoint::handle_segment`] did with a segment.
@@ -56,139 +67,139 @@ pub enum Handled {
 
 /// All TCP connections of one worker on one interface. The [crate's documentation](crate) has the order of calls.
 pub struct Endpoint {
-    settings: EndpointSettings,
+    listeners: Vec<SocketAddr>,
     /// The indexes of the transmit queues in use. There is at least one.
     queues: Vec<usize>,
-    flows: Slab<Slot>,
+    flows: Slab<Flow>,
     by_key: HashMap<FlowKey, usize>,
-    half_open: HalfOpen,
-    /// Serves as the receive buffer while a SYN is answered.
-    spare_window: Vec<u8>,
+    handshakes: Handshakes,
+    /// How many flows are in [`Phase::Finishing`].
+    finishing: usize,
     /// The flows that `prefetch` is to load.
-    expected: Vec<usize>,
+    expected: Vec<StreamId>,
     /// The flows that `poll_transmit` has to visit.
     to_transmit: Vec<usize>,
     /// The flows that `poll_signals` has to visit.
     to_signal: Vec<usize>,
     next_hop_queries: VecDeque<FlowKey>,
     deadlines: Deadlines,
-    /// Generates the seeds of sequence numbers and ports from the secret and the time.
-    seeds: SipHasher24,
     turn: Turn,
-    counters: EndpointCounters,
 }
 
-#[derive(Default)]
-struct EndpointCounters {
-    /// Handshakes given up, for being too slow or to make room.
-    handshakes_dropped: u64,
-    retransmission_timeouts: u64,
-    /// ICMP reports that lowered a connection's MTU.
-    too_big_reports: u64,
-    /// Times that a lack of ACKs lowered a connection's MTU.
-    black_holes: u64,
-}
-
-struct Slot {
-    flow: Flow,
+/// A connection, and what the application and the endpoint's lists know of it.
+struct Flow {
+    connection: Connection,
     queue: usize,
-    phase: FlowPhase,
+    phase: Phase,
     /// Until when signals are held back for the rest of a burst.
     burst_until: Time,
-    flags: SlotFlags,
-}
-
-#[derive(Default)]
-struct SlotFlags {
     in_to_transmit: bool,
     in_to_signal: bool,
-    /// The peer has acknowledged more bytes since the last `Progress`.
+    /// The peer has acknowledged more bytes since the last `Progress`, or there may be room that a write has lacked.
     has_progress: bool,
+    wants_room: bool,
     /// `Readable` has been signalled, and no read has drained the flow since.
     readable_signalled: bool,
-    end_signalled: bool,
-    /// The flow is in `to_transmit` only because its timer has expired.
-    timed_out: bool,
 }
 
-/// What the application knows of a flow.
 #[derive(Clone, Copy, PartialEq)]
-enum FlowPhase {
+enum Phase {
     /// The peer has completed the handshake, and `Accepted` is not yet signalled.
     Accepting,
     Dialling,
     Open,
-    /// The application has closed the flow, which is removed at this time at the latest.
-    Closing(Time),
+    /// The application has closed the flow, and its last bytes have until then to be acknowledged. The end that
+    /// closes first has to wait in TIME-WAIT afterwards (RFC 9293, 3.6.1).
+    Closing {
+        until: Time,
+        was_first: bool,
+    },
+    /// No byte is at stake any more. The flow only sees the FINs through, until then at most.
+    Finishing {
+        until: Time,
+        was_first: bool,
+    },
 }
 
 impl Endpoint {
     /// `secret` is a random key, which makes sequence numbers and local ports unpredictable (RFC 6528, RFC 6056).
     pub fn new(settings: EndpointSettings, secret: [u8; 16]) -> Endpoint {
+        let EndpointSettings { mtu: interface_mtu, listeners, window_bytes, pool_bytes } = settings;
+        let (pool, counters) = (Pool::new(pool_bytes), Counters::default());
         Endpoint {
+            listeners,
             queues: vec![0],
             flows: Slab::new(),
             by_key: HashMap::default(),
-            half_open: HalfOpen::default(),
-            spare_window: vec![0; settings.window_bytes],
+            handshakes: Handshakes::new(secret),
+            finishing: 0,
             expected: Vec::new(),
             to_transmit: Vec::new(),
             to_signal: Vec::new(),
             next_hop_queries: VecDeque::new(),
             deadlines: Deadlines::default(),
-            seeds: SipHasher24::new_with_key(&secret),
-            turn: Turn::new(settings.mtu, Time::default()),
-            counters: EndpointCounters::default(),
-            settings,
+            turn: Turn { now: Time(0), ticks: 0, interface_mtu, window_bytes, pool, counters },
         }
-    }
-
-    pub fn set_allowed(&mut self, allowed: Arc<AllowedPrefixes>) {
-        self.settings.allowed = allowed;
     }
 
     /// Spreads the connections over these transmit queues, which are indexes into the argument of `poll_transmit`.
     pub fn set_queues(&mut self, queues: Vec<usize>) {
-        self.flows.iter_mut().for_each(|(index, slot)| slot.queue = queues[index % queues.len()]);
+        self.flows.iter_mut().for_each(|(index, flow)| flow.queue = queues[index % queues.len()]);
         self.queues = queues;
     }
 
     /// Begins a turn. All calls until the next turn happen at this time.
     #[inline]
     pub fn handle_time(&mut self, now: Time) {
-        self.turn.now = now;
+        self.turn.begin(now);
     }
 
     /// Takes a segment whose checksums the caller has verified. `out` is the transmit queue with the index `queue`. It
     /// carries any immediate answer, and all later segments if this one completes a handshake.
-    #[inline]
-    pub fn handle_segment(&mut self, segment: &Segment, queue: usize, out: &mut impl Transmit) -> Handled {
+    ///
+    /// If the payload is next for an open stream, `reader` may be offered it straight from the frame. It takes all of
+    /// it, or returns false, and the bytes then wait for a [`Endpoint::read`].
+    #[inline(always)]
+    pub fn handle_segment(
+        &mut self,
+        segment: &Segment,
+        queue: usize,
+        out: &mut impl Transmit,
+        reader: impl FnOnce(StreamId, &[u8]) -> bool,
+    ) -> Handled {
         let (index, handled) = match self.by_key.get(&segment.key) {
-            Some(&index) if self.flows[index].phase == FlowPhase::Open => (Some(index), Handled::Existing),
-            _ => self.find_or_accept(segment, queue, out),
+            Some(&index) if self.flows[index].phase == Phase::Open => (index, Handled::Existing),
+            _ => match self.find_or_accept(segment, queue, out) {
+                (Some(index), handled) => (index, handled),
+                (None, handled) => return handled,
+            },
         };
-        if let Some(index) = index {
-            let (slot, tcp) = (&mut self.flows[index], &segment.tcp);
-            slot.flags.has_progress |= slot.flow.handle_segment(segment, &mut self.turn, out);
-            let in_burst = !tcp.psh() && !tcp.payload().is_empty() && slot.flow.unread() < BURST_BYTES;
-            slot.burst_until = if in_burst { self.turn.now + BURST_WAIT } else { Time(0) };
-            self.schedule_signal(index);
-        }
+        let Flow { connection, phase, burst_until, has_progress, wants_room, .. } = &mut self.flows[index];
+        let (unacked, is_pushed) = (connection.sender().flight().unacked, segment.has(PSH));
+        let is_offered = *phase == Phase::Open && is_pushed;
+        connection.handle_segment(segment, &mut self.turn, out, |bytes| {
+            is_offered && reader(StreamId(index), bytes)
+        });
+        *has_progress |= take(wants_room) | (connection.sender().flight().unacked > unacked);
+        let in_burst =
+            !is_pushed && !segment.payload.is_empty() && connection.receiver().unread() < BURST_BYTES;
+        *burst_until = if in_burst { self.turn.now + BURST_WAIT } else { Time(0) };
+        self.schedule_signal(index);
         handled
     }
 
     /// Takes a router's report that a segment was too long. Returns false if it is about no connection here.
     pub fn handle_too_big(&mut self, report: &TooBig) -> bool {
         let Some(&index) = self.by_key.get(&report.key) else { return false };
-        let is_lowered = self.flows[index].flow.handle_too_big(report, self.turn.now);
-        self.counters.too_big_reports += u64::from(is_lowered);
+        self.schedule_transmit(index);
+        self.flows[index].connection.handle_too_big(report, &mut self.turn);
         true
     }
 
     /// Takes the answer to a query from [`Endpoint::poll_next_hop_query`].
     pub fn handle_next_hop(&mut self, key: FlowKey, ethernet: EthernetHeader) {
         if let Some(&index) = self.by_key.get(&key) {
-            self.schedule_transmit(index).flow.set_next_hop(ethernet);
+            self.schedule_transmit(index).connection.set_next_hop(ethernet);
         }
     }
 
@@ -196,17 +207,19 @@ impl Endpoint {
     #[inline]
     pub fn handle_timeouts(&mut self) {
         while let Some(index) = self.deadlines.pop_due(self.turn.now) {
-            let Some(slot) = self.flows.get_mut(index) else { continue };
-            self.counters.black_holes += u64::from(slot.flow.detect_black_hole(self.turn.now));
-            if !slot.flags.in_to_transmit && !slot.flags.in_to_signal {
-                self.schedule_transmit(index).flags.timed_out = true;
+            let Some(Flow { connection, .. }) = self.flows.get_mut(index) else { continue };
+            if connection.handle_timeout(&mut self.turn) {
+                self.turn.counters.retransmission_timeouts += 1;
+                // The segment may have been lost because the next hop has changed unannounced.
+                self.next_hop_queries.push_back(connection.key);
             }
+            self.schedule_signal(index);
         }
     }
 
     /// Answers a segment that belongs to no connection with a reset.
     pub fn reject(&mut self, segment: &Segment, out: &mut impl Transmit) {
-        flow::reject(segment, &mut self.turn, out);
+        handshake::reject(segment, &mut self.turn, out);
     }
 
     /// Appends to `signals` what has happened to the streams since the last call.
@@ -237,113 +250,154 @@ impl Endpoint {
         if is_idle { self.deadlines.next() } else { self.turn.now }
     }
 
-    /// Begins a connection from one of the free `ports`, chosen at random.
+    /// Begins a connection from one of the `ports`, chosen at random (RFC 6056, 3.3.1). A port whose last connection
+    /// is still in TIME-WAIT is the last resort.
     pub fn dial(&mut self, local: IpAddr, ports: &[u16], peer: SocketAddr) -> io::Result<StreamId> {
-        let (before, after) = ports.split_at(self.next_seed() as usize % ports.len().max(1));
-        let mut keys = after.iter().chain(before).map(|&port| FlowKey::new((local, port).into(), peer));
-        let key = keys.find(|key| !self.by_key.contains_key(key)).ok_or(ErrorKind::AddrNotAvailable)?;
-        let flow = Flow::dial(key, self.next_seed(), self.settings.window_bytes, &self.turn)?;
+        let random = self.handshakes.random(self.turn.now.0 ^ (self.flows.len() as u64) << 40);
+        let (before, after) = ports.split_at(random as usize % ports.len().max(1));
+        let keys = after.iter().chain(before).map(|&port| FlowKey::new((local, port).into(), peer));
+        let is_finishing =
+            |key: &FlowKey| matches!(self.flows[self.by_key[key]].phase, Phase::Finishing { .. });
+        let key = keys
+            .clone()
+            .find(|key| !self.by_key.contains_key(key))
+            .or_else(|| keys.clone().find(is_finishing));
+        let key = key.filter(|_| local.is_ipv4() == peer.is_ipv4() && peer.port() != 0);
+        let key = key.filter(FlowKey::is_unicast).ok_or(ErrorKind::AddrNotAvailable)?;
+        if let Some(&index) = self.by_key.get(&key) {
+            self.remove(index);
+        }
+        let connection = Connection::dial(key, self.handshakes.begin(&key, self.turn.now), &self.turn);
         let queue = self.queues[self.flows.vacant_key() % self.queues.len()];
-        Ok(StreamId(self.insert(flow, queue, FlowPhase::Dialling)))
+        Ok(StreamId(self.insert(connection, queue, Phase::Dialling)))
     }
 
     pub fn flow_key(&self, stream: StreamId) -> FlowKey {
-        self.flows[stream.0].flow.key
+        self.flows[stream.0].connection.key
     }
 
-    /// Passes all received bytes to `sink`.
+    /// Passes the received bytes to `sink`, up to 64 KiB.
     #[inline]
     pub fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
-        let slot = self.schedule_transmit(stream.0);
-        let status = slot.flow.read(sink);
-        slot.flags.readable_signalled = status != ReadStatus::Drained;
+        self.schedule_transmit(stream.0);
+        let flow = &mut self.flows[stream.0];
+        let status = flow.connection.read(sink, &mut self.turn.pool);
+        flow.readable_signalled = status != ReadStatus::Drained;
         status
     }
 
     /// Returns how many bytes fitted in the send buffer.
     #[inline]
     pub fn write(&mut self, stream: StreamId, bytes: &[u8]) -> Result<usize, ErrorKind> {
-        let slot = self.schedule_transmit(stream.0);
-        slot.flags.timed_out = false;
-        slot.flow.write(bytes)
+        self.schedule_transmit(stream.0);
+        let flow = &mut self.flows[stream.0];
+        flow.connection.write(bytes, &mut self.turn).inspect(|&count| flow.wants_room = count < bytes.len())
     }
 
     /// How many of the bytes written the peer has acknowledged.
     #[inline]
     pub fn acknowledged(&self, stream: StreamId) -> u64 {
-        self.flows[stream.0].flow.acknowledged()
+        self.flows[stream.0].connection.sender().acknowledged()
     }
 
-    /// Without `reset`, the bytes already written get [`limits::TCP_LINGER`] to leave.
+    #[inline]
+    pub fn stats(&self, stream: StreamId) -> TcpStats {
+        self.flows[stream.0].connection.stats()
+    }
+
+    /// Without `reset`, the bytes already written get [`limits::TCP_LINGER`] to leave. Further input is discarded.
     pub fn close(&mut self, stream: StreamId, reset: bool) {
-        let now = self.turn.now;
-        let slot = self.schedule_transmit(stream.0);
-        slot.phase = FlowPhase::Closing(if reset { now } else { now + limits::TCP_LINGER });
-        slot.flow.close(reset);
+        let Flow { connection, phase, .. } = &mut self.flows[stream.0];
+        let was_first = !connection.receiver().has_finished();
+        *phase = Phase::Closing { until: self.turn.now + limits::TCP_LINGER, was_first };
+        if reset {
+            connection.abort(ErrorKind::ConnectionAborted, &mut self.turn.pool);
+        } else {
+            connection.close(&mut self.turn.pool);
+        }
+        self.schedule_transmit(stream.0);
     }
 
-    /// The number of connections, including those that are closing but not those that are half open.
+    /// The number of connections, including those whose last bytes are leaving but not those that are half open.
     #[inline]
     pub fn connections(&self) -> usize {
-        self.flows.len()
+        self.flows.len() - self.finishing
     }
 
-    pub fn counters(&self) -> [(&'static str, u64); 7] {
+    pub fn counters(&self) -> [(&'static str, u64); 11] {
+        let counters = &self.turn.counters;
         [
-            ("frames_sent", self.turn.frames_sent),
-            ("bytes_sent", self.turn.bytes_sent),
-            ("half_open", self.half_open.count() as u64),
-            ("handshakes_dropped", self.counters.handshakes_dropped),
-            ("retransmission_timeouts", self.counters.retransmission_timeouts),
-            ("too_big_reports", self.counters.too_big_reports),
-            ("black_holes", self.counters.black_holes),
+            ("frames_sent", counters.frames_sent),
+            ("bytes_sent", counters.bytes_sent),
+            ("half_open", self.handshakes.half_open() as u64),
+            ("handshakes_dropped", counters.handshakes_dropped),
+            ("syn_cookies_sent", counters.syn_cookies_sent),
+            ("syn_cookies_accepted", counters.syn_cookies_accepted),
+            ("segments_retransmitted", counters.segments_retransmitted),
+            ("retransmission_timeouts", counters.retransmission_timeouts),
+            ("too_big_reports", counters.too_big_reports),
+            ("black_holes", counters.black_holes),
+            ("buffer_bytes", self.turn.pool.held_bytes() as u64),
         ]
     }
 
     /// Announces a frame that is about to be handled, for [`Endpoint::prefetch`].
     #[inline]
     pub fn expect(&mut self, frame: &[u8]) {
-        self.expected.extend(Segment::parse(frame).and_then(|segment| self.by_key.get(&segment.key)));
+        let index = Segment::parse(frame).and_then(|segment| self.by_key.get(&segment.key));
+        self.expected.extend(index.map(|&index| StreamId(index)));
     }
 
-    /// Loads the flows of the expected frames into the cache together, so that their cache misses overlap.
-    pub fn prefetch(&mut self) {
-        self.expected.iter().for_each(|&index| prefetch::value(&self.flows[index]));
-        self.expected.drain(..).for_each(|index| self.flows[index].flow.prefetch());
-    }
-
-    fn next_seed(&mut self) -> u64 {
-        self.seeds.write_u64(self.turn.now.0);
-        self.seeds.finish()
+    /// Loads the flows of the expected frames into the cache together, so that their cache misses overlap. The
+    /// `application` can do the same for its own state.
+    pub fn prefetch(&mut self, application: impl FnOnce(&[StreamId])) {
+        self.expected.iter().for_each(|stream| prefetch::value(&self.flows[stream.0]));
+        application(&self.expected);
+        for stream in self.expected.drain(..) {
+            self.flows[stream.0].connection.sender().flight().scoreboard.prefetch();
+        }
     }
 
     #[inline]
-    fn schedule_transmit(&mut self, index: usize) -> &mut Slot {
-        let slot = &mut self.flows[index];
-        if !replace(&mut slot.flags.in_to_transmit, true) {
+    fn schedule_transmit(&mut self, index: usize) -> &mut Flow {
+        let flow = &mut self.flows[index];
+        if !replace(&mut flow.in_to_transmit, true) {
             self.to_transmit.push(index);
         }
-        slot
+        flow
     }
 
     #[inline]
     fn schedule_signal(&mut self, index: usize) {
-        if !replace(&mut self.flows[index].flags.in_to_signal, true) {
+        if !replace(&mut self.flows[index].in_to_signal, true) {
             self.to_signal.push(index);
         }
     }
 
-    fn insert(&mut self, flow: Flow, queue: usize, phase: FlowPhase) -> usize {
-        self.by_key.insert(flow.key, self.flows.vacant_key());
-        let index =
-            self.flows.insert(Slot { flow, queue, phase, burst_until: Time(0), flags: SlotFlags::default() });
+    fn insert(&mut self, connection: Connection, queue: usize, phase: Phase) -> usize {
+        self.by_key.insert(connection.key, self.flows.vacant_key());
+        let (in_to_transmit, in_to_signal, has_progress, wants_room, readable_signalled) = Default::default();
+        let index = self.flows.insert(Flow {
+            connection,
+            queue,
+            phase,
+            burst_until: Time(0),
+            in_to_transmit,
+            in_to_signal,
+            has_progress,
+            wants_room,
+            readable_signalled,
+        });
         self.schedule_transmit(index);
         index
     }
 
     fn remove(&mut self, index: usize) {
-        self.by_key.remove(&self.flows.remove(index).flow.key);
+        let Flow { connection, phase, .. } = self.flows.remove(index);
+        self.finishing -= usize::from(matches!(phase, Phase::Finishing { .. }));
+        self.by_key.remove(&connection.key);
         self.deadlines.set(index, Time::NEVER);
+        connection.dispose(&mut self.turn.pool);
     }
 
     /// Handles a segment that belongs to no open flow. Returns the flow that is to get it, if there is one.
@@ -356,117 +410,110 @@ impl Endpoint {
     ) -> (Option<usize>, Handled) {
         let (key, local) = (&segment.key, segment.key.local());
         if let Some(&index) = self.by_key.get(key) {
-            match self.flows[index].phase {
-                FlowPhase::Closing(_) if segment.is_syn() => self.remove(index),
-                _ => return (Some(index), Handled::Existing),
+            // A peer that always dials from the same port must not have to wait for its last connection to go.
+            let Flow { connection, phase, .. } = &self.flows[index];
+            let is_closed = matches!(phase, Phase::Closing { .. } | Phase::Finishing { .. });
+            if !(is_closed && segment.is_syn()) || connection.sender().has_unacknowledged_data() {
+                return (Some(index), Handled::Existing);
             }
+            self.remove(index);
         }
         let is_ours = |ip: IpAddr| ip == local.ip() || ip.is_unspecified();
-        let listens = |at: &SocketAddr| at.port() == local.port() && is_ours(at.ip());
-        if self.half_open.get(key, self.turn.now).is_some_and(|begun| begun.is_completed_by(segment)) {
-            (self.accept(key, queue), Handled::Handshake)
-        } else if !key.is_unicast() {
+        if !key.is_unicast() {
             (None, Handled::BadAddress)
-        } else if segment.is_syn() && self.settings.listeners.iter().any(listens) {
-            self.answer_syn(segment, out);
-            (None, Handled::Handshake)
-        } else {
+        } else if !self.listeners.iter().any(|at| at.port() == local.port() && is_ours(at.ip())) {
             (None, Handled::Unknown)
+        } else if segment.is_syn() {
+            self.handshakes.answer(segment, &mut self.turn, out);
+            (None, Handled::Handshake)
+        } else if let Some(handshake) = self.handshakes.complete(segment, &mut self.turn) {
+            let connection = Connection::accept(&handshake, segment, &mut self.turn);
+            (Some(self.insert(connection, queue, Phase::Accepting)), Handled::Handshake)
+        } else {
+            (None, if self.handshakes.cancel(segment) { Handled::Existing } else { Handled::Unknown })
         }
-    }
-
-    /// Sends one SYN-ACK, which is never retransmitted. If it is lost, the peer repeats its SYN and gets the same one.
-    fn answer_syn(&mut self, syn: &Segment, out: &mut impl Transmit) {
-        let begun = self.half_open.get(&syn.key, self.turn.now);
-        let repeated = begun.filter(|begun| begun.syn().tcp.seq_number() == syn.tcp.seq_number());
-        let seed = repeated.map(|begun| begun.seed).unwrap_or_else(|| self.next_seed());
-        let answer = flow::answer_syn(syn, seed, &mut self.spare_window, &mut self.turn, out);
-        let Some(first_sent) = answer else { return };
-        let handshake = Handshake { syn: syn.without_payload(), seed, answered: self.turn.now, first_sent };
-        self.counters.handshakes_dropped += self.half_open.insert(syn.key, handshake, &self.settings.allowed);
-    }
-
-    /// Turns a half-open connection into a flow.
-    fn accept(&mut self, key: &FlowKey, queue: usize) -> Option<usize> {
-        let begun = self.half_open.remove(key)?;
-        let then = Turn::new(self.settings.mtu, begun.answered);
-        let flow = Flow::accept(&begun.syn(), begun.seed, self.settings.window_bytes, then)?;
-        Some(self.insert(flow, queue, FlowPhase::Accepting))
     }
 
     #[inline]
     fn signal(&mut self, index: usize, signals: &mut Vec<Signal>) {
-        let Some(slot) = self.flows.get_mut(index) else { return };
-        if self.turn.now < slot.burst_until {
+        let Some(flow) = self.flows.get_mut(index) else { return };
+        if self.turn.now < flow.burst_until {
             return self.to_signal.push(index);
         }
-        slot.flags.in_to_signal = false;
-        let (slot, stream) = (self.schedule_transmit(index), StreamId(index));
-        if slot.phase != FlowPhase::Open {
-            let (local, peer) = (slot.flow.key.local(), slot.flow.key.peer());
-            match (slot.phase, slot.flow.state()) {
-                (FlowPhase::Accepting, State::Established | State::CloseWait) => {
-                    signals.push(Signal::Accepted { stream, local, peer });
-                }
-                (FlowPhase::Dialling, State::Established | State::CloseWait) => {
+        flow.in_to_signal = false;
+        let (flow, stream) = (self.schedule_transmit(index), StreamId(index));
+        let is_broken = matches!(flow.connection.state(), State::Closed(_));
+        if flow.phase != Phase::Open {
+            let (local, peer) = (flow.connection.key.local(), flow.connection.key.peer());
+            match (flow.phase, flow.connection.state()) {
+                (Phase::Accepting, _) => signals.push(Signal::Accepted { stream, local, peer }),
+                (Phase::Dialling, State::Established) => signals.push(Signal::Connected { stream, local }),
+                (Phase::Dialling, State::Closed(ErrorKind::ConnectionReset)) => {
                     signals.push(Signal::Connected { stream, local });
                 }
-                (FlowPhase::Dialling, State::Closed) => {}
-                (FlowPhase::Closing(_), _) => {
-                    slot.flow.read(&mut |_| {});
-                    return;
-                }
+                (Phase::Dialling, State::Closed(_)) => {}
                 _ => return,
             }
-            slot.phase = FlowPhase::Open;
+            flow.phase = Phase::Open;
         }
-        if !slot.flags.readable_signalled && slot.flow.is_readable() {
-            slot.flags.readable_signalled = true;
+        if !flow.readable_signalled && flow.connection.is_readable() {
+            flow.readable_signalled = true;
             signals.push(Signal::Readable(stream));
         }
         // A writer that waits for room must also learn that the connection has broken.
-        if take(&mut slot.flags.has_progress) || slot.flow.state() == State::Closed {
+        if take(&mut flow.has_progress) || is_broken {
             signals.push(Signal::Progress(stream));
         }
     }
 
-    /// Sends what one flow has to send. Then sets its next deadline, or removes it if it has ended.
+    /// Sends what one flow has to send, and sets its next deadline.
     #[inline]
     fn transmit(&mut self, index: usize, queues: &mut [impl Transmit]) {
-        let Some(Slot { flow, queue, phase, flags, .. }) = self.flows.get_mut(index) else { return };
-        flags.in_to_transmit = false;
-        let (out, now, frames_before) = (&mut queues[*queue], self.turn.now, self.turn.frames_sent);
-        let mut due = now + NEXT_HOP_RETRY;
-        if flow.has_next_hop() {
-            due = flow.poll_transmit(&mut self.turn, out);
-            if due <= now {
-                out.flush();
-                due = flow.poll_transmit(&mut self.turn, out).max(now + TRANSMIT_RETRY);
-            }
-        } else {
-            self.next_hop_queries.push_back(flow.key);
+        let Some(Flow { connection, queue, phase, in_to_transmit, .. }) = self.flows.get_mut(index) else {
+            return;
+        };
+        *in_to_transmit = false;
+        let (out, now) = (&mut queues[*queue], self.turn.now);
+        let is_closed = matches!(phase, Phase::Closing { .. } | Phase::Finishing { .. });
+        if is_closed {
+            while connection.read(&mut |_| {}, &mut self.turn.pool) == ReadStatus::More {}
         }
-        let has_sent = self.turn.frames_sent > frames_before;
-        if take(&mut flags.timed_out) && has_sent && flow.note_timeout(self.turn.last_payload) {
-            self.counters.retransmission_timeouts += 1;
-            // The segment may have been lost because the next hop has changed unannounced.
-            self.next_hop_queries.push_back(flow.key);
-        }
-        let state = flow.state();
-        let has_ended = matches!(state, State::Closed | State::TimeWait);
-        match *phase {
-            FlowPhase::Open | FlowPhase::Dialling => {
-                if state == State::Closed && !replace(&mut flags.end_signalled, true) {
-                    self.schedule_signal(index);
-                }
+        let mut is_flushed = false;
+        let (due, is_sent) = loop {
+            if !connection.has_next_hop() {
+                self.next_hop_queries.push_back(connection.key);
+                break (now + NEXT_HOP_RETRY, false);
+            } else if connection.poll_transmit(&mut self.turn, out) {
+                break (connection.deadline(), true);
+            } else if replace(&mut is_flushed, true) {
+                break (now + TRANSMIT_RETRY, false);
             }
-            FlowPhase::Accepting if matches!(state, State::Established | State::CloseWait) => {}
-            FlowPhase::Closing(until) if until > now && !has_ended => due = due.min(until),
-            phase => {
-                self.counters.handshakes_dropped += u64::from(phase == FlowPhase::Accepting);
+            out.flush();
+        };
+        if is_closed { self.wind_down(index, due, is_sent) } else { self.deadlines.set(index, due) }
+    }
+
+    /// Moves a closed flow towards its removal.
+    #[cold]
+    fn wind_down(&mut self, index: usize, due: Time, is_sent: bool) {
+        let (Flow { connection, phase, .. }, now) = (&mut self.flows[index], self.turn.now);
+        let (Phase::Closing { mut until, was_first } | Phase::Finishing { mut until, was_first }) = *phase
+        else {
+            return;
+        };
+        let is_done = is_sent && connection.has_exchanged_fins();
+        if (is_done && !was_first) || (is_sent && matches!(connection.state(), State::Closed(_))) {
+            return self.remove(index);
+        }
+        let may_finish = !connection.sender().has_unacknowledged_data() && (is_done || until <= now);
+        if matches!(phase, Phase::Closing { .. }) && may_finish {
+            if self.finishing == limits::TIME_WAIT_CONNECTIONS {
                 return self.remove(index);
             }
+            until = now + limits::TCP_TIME_WAIT;
+            (*phase, self.finishing) = (Phase::Finishing { until, was_first }, self.finishing + 1);
         }
-        self.deadlines.set(index, due);
+        // No reset is sent, since some peers would then drop bytes that they have acknowledged and not yet read.
+        if until <= now { self.remove(index) } else { self.deadlines.set(index, due.min(until)) }
     }
 }

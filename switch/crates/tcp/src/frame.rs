@@ -1,9 +1,7 @@
-//! Reads Ethernet, VLAN, IP and TCP headers far enough to find a frame's connection, and handles their checksums.
+//! Reads Ethernet, VLAN and IP headers far enough to find a frame's connection, and verifies checksums.
 
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-
-use smoltcp::wire::{TcpPacket, TcpSeqNumber};
 
 use crate::checksum::Sum;
 
@@ -16,7 +14,6 @@ pub const IPV6: [u8; 2] = [0x86, 0xDD];
 /// The EtherTypes of VLAN tags: 802.1Q and 802.1ad.
 const TAGS: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xA8]];
 pub(crate) const TCP: u8 = 6;
-const TCP_CHECKSUM: std::ops::Range<usize> = 16..18;
 
 /// The two ends of a connection. An IPv4 address is held in its IPv6-mapped form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +41,19 @@ impl FlowKey {
     #[inline]
     pub fn peer(&self) -> SocketAddr {
         SocketAddr::new(self.peer.to_canonical(), self.peer_port)
+    }
+
+    /// The length of the IP and TCP headers, without options.
+    pub(crate) fn header_bytes(&self) -> usize {
+        if self.peer().is_ipv4() { 40 } else { 60 }
+    }
+
+    /// Both addresses and both ports, as the input of a keyed hash.
+    pub(crate) fn to_bytes(self) -> [u8; 36] {
+        let mut bytes = [0; 36];
+        bytes[..32].copy_from_slice([self.local.octets(), self.peer.octets()].as_flattened());
+        bytes[32..].copy_from_slice([self.local_port, self.peer_port].map(u16::to_be_bytes).as_flattened());
+        bytes
     }
 
     /// Whether each end is a single host.
@@ -90,11 +100,6 @@ impl EthernetHeader {
         EthernetHeader::reversed(&[&own[..], &next_hop, &tags, &ether_type].concat())
     }
 
-    /// The header for frames to the sender of `segment`.
-    pub fn reply_to(segment: &Segment<'_>) -> EthernetHeader {
-        EthernetHeader::reversed(segment.ethernet)
-    }
-
     /// Copies a received header, with its source and destination swapped.
     pub fn reversed(received: &[u8]) -> EthernetHeader {
         let mut bytes = [0; 22];
@@ -103,7 +108,6 @@ impl EthernetHeader {
         EthernetHeader { bytes, length: received.len() as u8 }
     }
 
-    #[inline]
     pub(crate) fn is_known(&self) -> bool {
         self.length > 0
     }
@@ -179,62 +183,17 @@ pub enum ChecksumError {
     Unfinished,
 }
 
-/// A view of a received TCP segment, with its lengths checked.
-pub struct Segment<'a> {
-    pub key: FlowKey,
-    ethernet: &'a [u8],
-    /// The IP packet, without Ethernet's padding.
-    pub packet: &'a [u8],
-    /// The offset of the TCP header in `packet`.
-    pub tcp_at: usize,
-    pub tcp: TcpPacket<&'a [u8]>,
-}
-
-impl<'a> Segment<'a> {
-    #[inline]
-    pub fn parse(frame: &'a [u8]) -> Option<Segment<'a>> {
-        let ip = IpPacket::parse(frame).filter(|ip| ip.protocol == TCP)?;
-        let (tcp, tcp_at) = (TcpPacket::new_checked(ip.payload).ok()?, ip.header.len());
-        let packet = &frame[ip.ethernet.len()..][..tcp_at + ip.payload.len()];
-        Some(Segment { key: ip.flow_key()?, ethernet: ip.ethernet, packet, tcp_at, tcp })
-    }
-
-    #[inline]
-    pub fn verify(&self) -> Result<(), ChecksumError> {
-        let (header, tcp) = self.packet.split_at(self.tcp_at);
-        verify_checksums(header, TCP, tcp, TCP_CHECKSUM.start)
-    }
-
-    #[inline]
-    pub fn macs(&self) -> Macs {
-        *self.ethernet.first_chunk().expect("an Ethernet header has two addresses")
-    }
-
-    /// Copies the IP packet without the TCP payload. The checksums are not updated.
-    pub(crate) fn headers(&self) -> Vec<u8> {
-        let mut packet = self.packet[..self.tcp_at + usize::from(self.tcp.header_len())].to_vec();
-        let (at, length) = if is_ipv4(&packet) { (2, packet.len()) } else { (4, packet.len() - 40) };
-        packet[at..at + 2].copy_from_slice(&(length as u16).to_be_bytes());
-        packet
-    }
-
-    /// Copies the whole frame without the TCP payload. The checksums are not updated.
-    pub(crate) fn without_payload(&self) -> Vec<u8> {
-        [self.ethernet, &self.headers()].concat()
-    }
-
-    /// Whether the segment asks for a new connection.
-    #[inline]
-    pub fn is_syn(&self) -> bool {
-        self.tcp.syn() && !self.tcp.ack() && !self.tcp.rst() && !self.tcp.fin()
-    }
-}
-
 /// Splits a frame after its Ethernet header and VLAN tags.
 #[inline(always)]
 pub fn split_ethernet(frame: &[u8]) -> Option<(&[u8], &[u8])> {
     let is_tag = |at: usize| TAGS.iter().any(|tag| frame.get(at..at + 2) == Some(tag));
     frame.split_at_checked([12, 16, 20].into_iter().find(|&at| !is_tag(at))? + 2)
+}
+
+/// Reads the big-endian 32-bit number at this offset.
+#[inline(always)]
+pub(crate) fn long(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 /// Reads the big-endian 16-bit number at this offset.
@@ -251,9 +210,8 @@ pub fn is_ipv4(packet: &[u8]) -> bool {
 /// The sum of the pseudo-header for `length` bytes of TCP, UDP or ICMPv6 behind this IP header.
 #[inline]
 pub fn pseudo_header(ip_header: &[u8], protocol: u8, length: usize) -> Sum {
-    let addresses = if is_ipv4(ip_header) { &ip_header[12..20] } else { &ip_header[8..40] };
-    let [high, low] = (length as u16).to_be_bytes();
-    Sum::default().plus(addresses).plus(&[0, protocol, high, low])
+    let sum = Sum::default().plus_field(u32::from(protocol) + length as u32);
+    if is_ipv4(ip_header) { sum.plus(&ip_header[12..20]) } else { sum.plus(&ip_header[8..40]) }
 }
 
 /// Verifies the checksum of an IPv4 header, and the TCP or UDP checksum at the offset `at` of `payload`.
@@ -269,29 +227,4 @@ pub fn verify_checksums(header: &[u8], protocol: u8, payload: &[u8], at: usize) 
     } else {
         Err(ChecksumError::Wrong)
     }
-}
-
-/// Puts the pseudo-header's sum in a segment's checksum field, as a device with checksum offload expects. Returns the
-/// offset of the TCP header in the frame, and the offset of the field in that header.
-pub fn leave_checksum_unfinished(frame: &mut [u8]) -> Option<(u16, u16)> {
-    let Segment { ethernet, packet, tcp_at, .. } = Segment::parse(frame)?;
-    let (start, sum) = (ethernet.len() + tcp_at, pseudo_header(packet, TCP, packet.len() - tcp_at));
-    frame[start..][TCP_CHECKSUM].copy_from_slice(&sum.fold());
-    Some((start as u16, TCP_CHECKSUM.start as u16))
-}
-
-/// Fills in the checksums of an outgoing TCP packet, in which they are zero. Returns the sequence number of a SYN.
-#[inline]
-pub fn fill_checksums(packet: &mut [u8], tcp_is_offloaded: bool) -> Option<TcpSeqNumber> {
-    let (header, tcp) = packet.split_at_mut(if is_ipv4(packet) { 20 } else { 40 });
-    if is_ipv4(header) {
-        let sum = Sum::default().plus(header);
-        header[10..12].copy_from_slice(&sum.complement());
-    }
-    if !tcp_is_offloaded {
-        let sum = pseudo_header(header, TCP, tcp.len()).plus(tcp);
-        tcp[TCP_CHECKSUM].copy_from_slice(&sum.complement());
-    }
-    let tcp = TcpPacket::new_unchecked(&*tcp);
-    tcp.syn().then(|| tcp.seq_number())
 }

@@ -9,19 +9,39 @@
 //! 3. Output: [`Endpoint::poll_transmit`] writes the frames, [`Endpoint::poll_next_hop_query`] asks for the Ethernet
 //!    headers that are missing, and [`Endpoint::poll_timeout`] says when the next turn is due.
 //!
-//! smoltcp runs the state machine of each connection, and only the `flow` module uses its sockets.
+//! A `connection` checks its segments and has two halves. The `receiver` puts bytes in order. The `sender` keeps
+//! its segments in `flight`, within the limit that `congestion` sets, and turns to `recovery` when one is lost.
 
+#![forbid(unsafe_code)]
+
+mod buffer;
 pub mod checksum;
+mod congestion;
+mod connection;
+mod cookie;
 mod deadlines;
 mod delayed_ack;
 mod endpoint;
-mod flow;
+mod flight;
 pub mod frame;
-pub mod half_open;
+mod handshake;
 mod path_mtu;
+mod rack;
+mod ranges;
+mod receiver;
+mod recovery;
+mod route;
+mod rtt;
+mod scoreboard;
+pub mod segment;
+mod sender;
+mod sequence;
+mod template;
+mod turn;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 pub use self::endpoint::{Endpoint, EndpointSettings, Handled, TRANSMIT_RETRY};
 pub use self::path_mtu::TooBig;
@@ -74,4 +94,17 @@ pub enum ReadStatus {
     /// The peer has closed its direction.
     Finished,
     Broken(ErrorKind),
+}
+
+/// How a connection is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TcpStats {
+    /// The segments that have been sent again.
+    pub retransmissions: u64,
+    /// The smoothed round-trip time, once it has been measured.
+    pub round_trip: Option<Duration>,
+    /// What may be in flight: the lesser of the congestion window and the peer's window.
+    pub send_window: usize,
+    /// What the peer may send.
+    pub receive_window: usize,
 }
