@@ -11,13 +11,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use etherparse::PacketBuilder;
 use matip_common::limits::HALF_OPEN_CONNECTIONS;
 use matip_lab::bench::RunConfig;
 use matip_lab::bench::site::{SocketKind, TrialSite};
 use matip_lab::bench::switch::{LocalSwitch, SwitchSettings};
 use matip_lab::bench::workload::Preset;
 use matip_lab::process::SwitchProcess;
-use matip_net::xdp::frame;
 use matip_server::runtime::cores;
 use socket2::{Domain, Socket, Type};
 
@@ -38,22 +38,18 @@ struct Figures {
     resident_mib: f64,
     syns_per_second: f64,
     denied: u64,
-    crowded_out: u64,
+    cookies: u64,
     /// How long each of the newcomer's sessions took to open.
     opens: Vec<Duration>,
 }
 
 fn syn(source: SocketAddrV4, target: SocketAddrV4) -> Vec<u8> {
-    let mut packet = [
-        &[0x45, 0, 0, 40, 0, 0, 0x40, 0, 64, 6, 0, 0][..],
-        &source.ip().octets(),
-        &target.ip().octets(),
-        &source.port().to_be_bytes(),
-        &target.port().to_be_bytes(),
-        &[0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x02, 0xFF, 0xFF, 0, 0, 0, 0],
-    ]
-    .concat();
-    frame::fill_checksums(&mut packet, false);
+    let ip = PacketBuilder::ipv4(source.ip().octets(), target.ip().octets(), 64);
+    let mut packet = Vec::with_capacity(40);
+    ip.tcp(source.port(), target.port(), 1, u16::MAX)
+        .syn()
+        .write(&mut packet, &[])
+        .expect("a SYN fits a packet");
     packet
 }
 
@@ -127,7 +123,7 @@ fn trial(config: &RunConfig, sources: Ipv4Addr, rate: u32) -> Result<Figures> {
             / 1_048_576.0,
         syns_per_second: syns?,
         denied: interface.verdicts.denied,
-        crowded_out: interface.counters["handshakes_dropped"],
+        cookies: interface.counters["syn_cookies_sent"],
         opens: opens.context("another partner could not connect")?,
     })
 }
@@ -140,15 +136,14 @@ fn main() -> Result<()> {
         "{} sessions with {} messages in flight each, from core {}. The switch and the flood's sender share core {}.",
         config.workload.sessions, config.workload.window, config.generator_cores[0], config.server_cores[0]
     );
-    println!("flood      SYNs/s  messages/s  resident MiB   denied  crowded out  opens  slowest open");
+    println!("flood      SYNs/s  messages/s  resident MiB   denied      cookies  opens  slowest open");
     let measure = |name: &str, sources, rate| {
         let figures = trial(&config, sources, rate).with_context(|| format!("flood: {name}"))?;
-        let Figures { messages_per_second, resident_mib, syns_per_second, denied, crowded_out, opens } =
-            &figures;
+        let Figures { messages_per_second, resident_mib, syns_per_second, denied, cookies, opens } = &figures;
         let slowest = opens.iter().max().context("another partner never tried to connect")?;
         println!(
             "{name:8} {syns_per_second:8.0} {messages_per_second:11.0} {resident_mib:13.1} {denied:8} \
-             {crowded_out:12} {:6} {slowest:13.1?}",
+             {cookies:12} {:6} {slowest:13.1?}",
             opens.len()
         );
         anyhow::Ok(figures)
@@ -158,9 +153,12 @@ fn main() -> Result<()> {
 
     let kept = 100.0 * denied.messages_per_second / calm.messages_per_second;
     let growth = allowed.resident_mib - calm.resident_mib;
-    println!("No message was lost. Denied: {kept:.0}% of the rate was kept. Allowed: {growth:.1} MiB more.");
+    let kept_allowed = 100.0 * allowed.messages_per_second / calm.messages_per_second;
+    println!(
+        "No message was lost. Denied: {kept:.0}% of the rate was kept. Allowed: {kept_allowed:.0}%, and {growth:.1} MiB more."
+    );
     ensure!(denied.denied > 0, "the flood from denied sources never arrived");
-    let is_full = allowed.crowded_out > 0;
+    let is_full = allowed.cookies > 0;
     ensure!(is_full, "the flood was too thin to fill the {HALF_OPEN_CONNECTIONS} half-open places");
     ensure!(kept >= 50.0, "a flood from denied sources took more than half the rate");
     ensure!(growth < MAX_GROWTH_MIB, "a flood from an allowed prefix took {MAX_GROWTH_MIB} MiB or more");

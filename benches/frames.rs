@@ -99,8 +99,8 @@ impl Transmit for Plug {
 }
 
 fn stack(plug: Plug, listeners: Vec<SocketAddr>, handoff: &Arc<FlowHandoff>, number: usize) -> Stack<Plug> {
-    let attachment::XdpOptions { batch, window_bytes, .. } = attachment::XdpOptions::default();
-    let tcp = EndpointSettings { mtu: 1500, listeners, window_bytes, ..Default::default() };
+    let (tcp, batch) =
+        (EndpointSettings { listeners, ..Default::default() }, attachment::XdpOptions::default().batch);
     Stack::new(vec![plug], StackSettings { tcp, batch, ..Default::default() }, handoff.clone(), number)
         .unwrap()
 }

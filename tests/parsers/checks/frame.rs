@@ -1,6 +1,7 @@
 //! A frame is read within its bounds, and its checksums are judged as RFC 1071 does.
 
-use matip_net::xdp::frame::{EthernetHeader, Segment};
+use matip_net::xdp::frame::IpPacket;
+use matip_net::xdp::segment::Segment;
 
 pub const SYN: u8 = 0x02;
 pub const ACK: u8 = 0x10;
@@ -66,10 +67,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn check(frame: &[u8]) {
     let Some(segment) = Segment::parse(frame) else { return };
-    let start = EthernetHeader::reply_to(&segment).as_bytes().len();
-    assert_eq!(segment.packet, &frame[start..][..segment.packet.len()]);
-    assert_eq!(segment.macs(), frame[..12]);
-    let (header, tcp) = segment.packet.split_at(segment.tcp_at);
+    let IpPacket { ethernet, header, payload: tcp, .. } =
+        IpPacket::parse(frame).expect("a segment is in a packet");
+    assert!(frame.starts_with(&[ethernet, header, tcp].concat()));
+    assert_eq!(segment.reply_header().as_bytes(), [&frame[6..12], &frame[..6], &ethernet[12..]].concat());
+    assert_eq!(segment.payload, &tcp[usize::from(tcp[12] >> 4) * 4..]);
     assert_eq!(segment.key.peer().port().to_be_bytes(), tcp[..2]);
     assert_eq!(segment.key.peer().is_ipv4(), header[0] >> 4 == 4);
 

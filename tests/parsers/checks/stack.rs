@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use matip_common::mailbox::Waker;
 use matip_common::time::Time;
-use matip_net::xdp::frame::{EthernetHeader, Segment};
+use matip_net::xdp::frame::EthernetHeader;
 use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::handoff::FlowHandoff;
+use matip_net::xdp::segment::Segment;
 use matip_net::xdp::stack::{EndpointSettings, Stack, StackSettings};
 use matip_net::{Backend, ReadStatus, Signal, StreamId};
 
@@ -219,12 +220,11 @@ impl Rig {
 
     fn hear(&mut self, frame: &[u8]) {
         let segment = Segment::parse(frame).expect("the stack sends segments");
-        assert!(segment.verify().is_ok() && segment.packet.len() <= MTU);
-        if segment.tcp.ack() {
-            self.numbers[usize::from(segment.tcp.dst_port()) % PEERS] = Numbers {
-                sequence: segment.tcp.ack_number().0 as u32,
-                acknowledgement: (segment.tcp.seq_number() + segment.tcp.segment_len()).0 as u32,
-            };
+        assert!(segment.verify().is_ok() && frame.len() <= segment.reply_header().as_bytes().len() + MTU);
+        if segment.has(ACK) {
+            let acknowledgement = segment.sequence().wrapping_add(segment.length());
+            self.numbers[usize::from(segment.key.local().port()) % PEERS] =
+                Numbers { sequence: segment.ack(), acknowledgement };
         }
     }
 }

@@ -80,7 +80,7 @@ fn errors_name_the_line_and_the_cause() {
         (interface("batch_size\u{A0}= 8"), 3, "special space (U+00A0)"),
         (interface("batch_size = 0"), 3, "from 1 to 32768"),
         (interface("frame_size = '2KB'"), 3, "2048 or 4096 bytes, not 2000"),
-        (interface("tcp_window = 100"), 3, "from 4KiB to 4MiB"),
+        (interface("tcp_window = 100"), 3, "from 4KiB to 64MiB"),
         (interface("busy_poll_budget = 8"), 3, "needs busy_poll = true"),
         (interface("queues = []"), 3, "`queues` is empty"),
         (interface("queues = [2, 2]"), 3, "queue 2 is named twice"),

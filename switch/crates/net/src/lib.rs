@@ -20,25 +20,23 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
-use std::time::Duration;
 
 use matip_common::time::Time;
-use matip_tcp::half_open::AllowedPrefixes;
-pub use matip_tcp::{ReadStatus, Signal, StreamId};
+pub use matip_tcp::{ReadStatus, Signal, StreamId, TcpStats};
 
-/// How a TCP connection is doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TcpStats {
-    /// The segments that were sent again, since the connection began.
-    pub retransmissions: u64,
-    /// The smoothed round-trip time, once one has been measured.
-    pub round_trip: Option<Duration>,
-    /// The lesser of the congestion window and the peer's window, in bytes.
-    pub send_window: usize,
-    /// The window that the peer is offered, in bytes.
-    pub receive_window: usize,
+/// Takes received bytes where they lie, which saves the backend a copy and the application a read.
+pub trait Reader {
+    /// Says which streams are about to have bytes, so that their state can be loaded into the cache.
+    fn prefetch(&mut self, _: &[StreamId]) {}
+
+    /// Takes all of a stream's next bytes, or returns false to have them kept for [`Backend::read`].
+    fn take(&mut self, _: StreamId, _: &[u8]) -> bool {
+        false
+    }
 }
+
+/// Takes nothing.
+impl Reader for () {}
 
 /// One worker's streams. No method blocks.
 ///
@@ -47,6 +45,11 @@ pub struct TcpStats {
 pub trait Backend: Send {
     /// Adds what has happened to `signals`. Returns whether there was any traffic.
     fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool;
+
+    /// The same, but a backend that has frames of its own offers their payload to `reader` first.
+    fn poll_with(&mut self, now: Time, signals: &mut Vec<Signal>, _reader: &mut dyn Reader) -> bool {
+        self.poll(now, signals)
+    }
 
     fn dial(&mut self, local: Option<IpAddr>, peer: SocketAddr) -> io::Result<StreamId>;
 
@@ -84,9 +87,6 @@ pub trait Backend: Send {
     fn takes_spare_descriptor(&self, _: StreamId) -> bool {
         false
     }
-
-    /// Replaces the allowed source prefixes, for a backend that uses them.
-    fn set_allowed(&mut self, _: &Arc<AllowedPrefixes>) {}
 
     /// When the backend needs a turn even if no descriptor becomes readable. Another thread can make this earlier, and
     /// then wakes the worker.

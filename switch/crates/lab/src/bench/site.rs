@@ -169,14 +169,10 @@ pub(super) fn distribute_queues(uplink: &Uplink, threads: usize) -> Result<Vec<V
     attachment::assign_queues(&uplink.devices, None, threads)
 }
 
-/// Sizes rings and windows to hold all that can be in flight, but no larger, so that they stay in the cache.
+/// Sizes the rings to hold all that can be in flight, but no larger, so that they stay in the cache.
 pub(super) fn xdp_options(config: &RunConfig) -> XdpOptions {
-    let workload = &config.workload;
-    let copies = (workload.window * workload.fan_out) as usize;
-    let window_bytes = if workload.rate.is_some() { 64 << 10 } else { 4 * copies * workload.message_bytes };
-    let window_bytes = window_bytes.next_power_of_two().clamp(8 << 10, 256 << 10);
-    let mut options = XdpOptions { batch: BATCH, window_bytes, ..Default::default() };
-    options.rings.ring_size = ring_size(workload);
+    let mut options = XdpOptions { batch: BATCH, ..Default::default() };
+    options.rings.ring_size = ring_size(&config.workload);
     options
 }
 

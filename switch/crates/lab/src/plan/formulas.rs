@@ -196,7 +196,7 @@ fn sizes(year: &YearPlan<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec
     let [spare, checkpoints] = [host.spare_bytes(backlog), host::checkpoint_bytes(backlog)].map(bytes);
     let (kept, usable) = (time(host.kept_seconds(links)), number(1.0 - request.headroom));
     let [workers, sessions, queued] = [sized.workers as f64, host::all_sessions(links), backlog].map(number);
-    let [process, buffers] = [request.costs.process_bytes.value, 2.0 * host::tcp_window_bytes()].map(bytes);
+    let [process, buffers] = [request.costs.process_bytes.value, host.session_bytes()].map(bytes);
     let [heads, memory] = [defaults::MEMORY_LIMIT as f64, sized.memory_bytes].map(bytes);
     let (copy, answer) = (number(host::wire_bytes(traffic.copy_bytes)), ACKNOWLEDGEMENT_BYTES + FRAME_BYTES);
     vec![
@@ -219,7 +219,7 @@ fn sizes(year: &YearPlan<'_>, Sizing { host: sized, links, .. }: &Sizing) -> Vec
         ),
         formula!(
             "Memory",
-            "workers × process + sessions × TCP buffers + heads of the queues + peak backlog × index",
+            "workers × process + sessions × (state + TCP buffers) + heads of the queues + peak backlog × index",
             "{workers} × {process} + {sessions} × {buffers} + {heads} + {queued} × {INDEX_BYTES_PER_DELIVERY} B = {memory}"
         ),
         formula!(

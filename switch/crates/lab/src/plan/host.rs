@@ -17,10 +17,12 @@ use super::{PlanRequest, round_up};
 
 /// One core for the journal's commits, and one for the other threads, the API and the system.
 pub const OTHER_CORES: u64 = 2;
-/// The overhead of a frame: preamble, Ethernet header, checksum and gap, IPv4 and TCP.
-pub const FRAME_BYTES: usize = 8 + 14 + 4 + 12 + 20 + 20;
+/// The overhead of a frame: preamble, Ethernet header, checksum and gap, IPv4, and TCP with timestamps.
+pub const FRAME_BYTES: usize = 8 + 14 + 4 + 12 + 20 + 32;
 /// The most TCP payload that an Ethernet frame holds.
-const SEGMENT_BYTES: usize = 1460;
+const SEGMENT_BYTES: usize = 1448;
+/// The most that a session takes while it is idle.
+const IDLE_SESSION_BYTES: f64 = 12_000.0;
 pub const FRAMING_BYTES: usize = matip::HEADER_LEN + batap::TRAILER_LEN;
 pub const ACKNOWLEDGEMENT_BYTES: usize = matip::HEADER_LEN + b"IMA001".len();
 
@@ -41,7 +43,7 @@ pub fn commit_bytes() -> usize {
     BATCH_HEADER_BYTES + record::outcomes_length(0)
 }
 
-/// The default receive window of a connection on the xdp backend. The send buffer has the same size.
+/// The most that a connection's receive window grows to on the xdp backend, by default.
 pub fn tcp_window_bytes() -> f64 {
     attachment::XdpOptions::default().window_bytes as f64
 }
@@ -149,7 +151,7 @@ impl HostModel<'_> {
             workers,
             cores: workers.saturating_add(OTHER_CORES),
             memory_bytes: workers as f64 * costs.process_bytes.value
-                + sessions * 2.0 * tcp_window_bytes()
+                + sessions * self.session_bytes()
                 + defaults::MEMORY_LIMIT as f64
                 + backlog * INDEX_BYTES_PER_DELIVERY as f64,
             received_bits_per_second: peak * self.bits()[0],
@@ -162,6 +164,12 @@ impl HostModel<'_> {
             disk_bytes: (journal_bytes + self.spare_bytes(backlog) + checkpoint_bytes(backlog))
                 / (1.0 - self.request.headroom),
         }
+    }
+
+    /// An idle session's state, and a send buffer for a window of messages. Buffers come in powers of two.
+    pub fn session_bytes(&self) -> f64 {
+        let window = self.traffic.links.iter().map(|link| f64::from(link.window)).fold(0.0, f64::max);
+        IDLE_SESSION_BYTES + 2.0 * window * (self.traffic.copy_bytes + FRAMING_BYTES as f64)
     }
 
     /// The single window size that would give the same number of session turns as the links' actual windows.

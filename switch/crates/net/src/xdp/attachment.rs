@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::device::{Device, Offloads};
-use super::half_open::AllowedPrefixes;
 use super::handoff::FlowHandoff;
 use super::next_hop::{LocalAddress, Resolver};
 use super::program::{AttachMode, Program, SteeringRules};
@@ -46,7 +45,8 @@ pub struct XdpOptions {
 
 impl Default for XdpOptions {
     fn default() -> XdpOptions {
-        XdpOptions { mode: Mode::Auto, rings: RingOptions::default(), batch: 64, window_bytes: 32 << 10 }
+        let window_bytes = EndpointSettings::default().window_bytes;
+        XdpOptions { mode: Mode::Auto, rings: RingOptions::default(), batch: 64, window_bytes }
     }
 }
 
@@ -202,8 +202,8 @@ impl Attachment {
         let tcp = EndpointSettings {
             mtu: self.controls().mtu as usize,
             listeners: self.rules.listeners.clone(),
-            allowed: Arc::new(AllowedPrefixes::new(&self.rules.allowed)),
             window_bytes: self.options.window_bytes,
+            ..EndpointSettings::default()
         };
         let trust_unfinished_checksums = self.uplink.devices.iter().all(|device| device.quirks().is_virtual);
         let stack = |(number, rings): (usize, _)| {

@@ -18,4 +18,4 @@ pub mod startup;
 pub mod udp_queue;
 pub mod uplink;
 
-pub use matip_tcp::{frame, half_open};
+pub use matip_tcp::{frame, segment};

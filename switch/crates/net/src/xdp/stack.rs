@@ -13,13 +13,13 @@ pub use matip_tcp::EndpointSettings;
 use matip_tcp::{Endpoint, Handled, TRANSMIT_RETRY, TooBig};
 
 use super::datagram::Datagram;
-use super::frame::{ChecksumError, EthernetHeader, FlowKey, Segment};
+use super::frame::{ChecksumError, EthernetHeader, FlowKey};
 use super::frame_queue::FrameQueue;
-use super::half_open::AllowedPrefixes;
 use super::handoff::{FlowHandoff, HandoffMessage};
 use super::keys::DIAL_PORTS;
+use super::segment::Segment;
 use super::udp_queue::UdpQueue;
-use crate::{Backend, ReadStatus, Signal, StreamId};
+use crate::{Backend, ReadStatus, Reader, Signal, StreamId, TcpStats};
 
 #[derive(Clone, Debug, Default)]
 pub struct StackSettings {
@@ -145,12 +145,19 @@ impl<Q: FrameQueue> Stack<Q> {
 impl Demux {
     /// `out` is the queue with the index `queue`. `seen` has a bit for each other stack that has tried the frame.
     #[inline]
-    fn handle_frame(&mut self, frame: &[u8], queue: usize, out: &mut impl FrameQueue, seen: u64) {
+    fn handle_frame(
+        &mut self,
+        frame: &[u8],
+        queue: usize,
+        out: &mut impl FrameQueue,
+        seen: u64,
+        reader: &mut dyn Reader,
+    ) {
         let Some(segment) = Segment::parse(frame) else { return self.handle_other(frame, seen) };
         if !self.is_intact(segment.verify()) {
             return self.counters.bad_checksums += 1;
         }
-        match self.tcp.handle_segment(&segment, queue, out) {
+        match self.tcp.handle_segment(&segment, queue, out, |stream, bytes| reader.take(stream, bytes)) {
             Handled::Existing if seen == 0 => {}
             Handled::Existing | Handled::Handshake => self.handoff.claim(&segment.key, self.number),
             Handled::BadAddress => self.counters.frames_malformed += 1,
@@ -194,14 +201,18 @@ impl Demux {
     }
 
     #[inline(never)]
-    fn prefetch(&mut self, queue: &mut impl FrameQueue) {
+    fn prefetch(&mut self, queue: &mut impl FrameQueue, reader: &mut dyn Reader) {
         queue.peek(self.settings.batch, |frame| self.tcp.expect(frame));
-        self.tcp.prefetch();
+        self.tcp.prefetch(|streams| reader.prefetch(streams));
     }
 }
 
 impl<Q: FrameQueue> Backend for Stack<Q> {
     fn poll(&mut self, now: Time, signals: &mut Vec<Signal>) -> bool {
+        self.poll_with(now, signals, &mut ())
+    }
+
+    fn poll_with(&mut self, now: Time, signals: &mut Vec<Signal>, reader: &mut dyn Reader) -> bool {
         if self.demux.handoff.active_devices() != self.active_devices {
             self.follow_bond();
         }
@@ -214,11 +225,11 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
         let (batch, mut frames, mut bytes) = (demux.settings.batch, 0, 0);
         for &queue in &*active {
             if demux.tcp.connections() > prefetch::CONNECTION_THRESHOLD {
-                demux.prefetch(&mut queues[queue]);
+                demux.prefetch(&mut queues[queue], reader);
             }
             frames += queues[queue].receive(batch, |frame, out| {
                 bytes += frame.len();
-                demux.handle_frame(frame, queue, out, 0);
+                demux.handle_frame(frame, queue, out, 0, reader);
             });
         }
         demux.counters.frames_received += frames as u64;
@@ -228,7 +239,7 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
                 None => break,
                 Some(HandoffMessage::NextHop(key, ethernet)) => demux.tcp.handle_next_hop(key, ethernet),
                 Some(HandoffMessage::Frame { bytes, seen }) => {
-                    demux.handle_frame(&bytes, active[0], &mut queues[active[0]], seen);
+                    demux.handle_frame(&bytes, active[0], &mut queues[active[0]], seen, reader);
                     demux.handoff.recycle(bytes);
                     frames += 1;
                 }
@@ -261,6 +272,14 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
         self.demux.tcp.acknowledged(stream)
     }
 
+    fn send_window(&mut self, stream: StreamId) -> usize {
+        self.demux.tcp.stats(stream).send_window
+    }
+
+    fn tcp_stats(&mut self, stream: StreamId) -> Option<TcpStats> {
+        Some(self.demux.tcp.stats(stream))
+    }
+
     fn close(&mut self, stream: StreamId, reset: bool) {
         self.demux.tcp.close(stream, reset);
     }
@@ -278,10 +297,6 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
             counters.udp_bytes_sent += length as u64;
         }
         self.has_unsent = self.active.iter().fold(false, |any, &queue| self.queues[queue].flush() | any);
-    }
-
-    fn set_allowed(&mut self, allowed: &Arc<AllowedPrefixes>) {
-        self.demux.tcp.set_allowed(allowed.clone());
     }
 
     fn due(&self) -> Time {

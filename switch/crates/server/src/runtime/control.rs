@@ -144,17 +144,13 @@ impl Control {
         Ok(moving_links(&Reconfiguration::new(current.topology.clone(), next.clone()), &next))
     }
 
-    /// Gives the health watcher, the XDP programs and the backends the peers and certificates of `config`.
+    /// Gives the health watcher, the XDP programs and the workers the peers and certificates of `config`.
     fn apply_to_network(&self, config: &Config) -> Result<()> {
         self.health.reconfigure(config);
-        let allowed = self.network.lock().allow_only(config)?;
+        self.network.lock().allow_only(config)?;
         self.workers().try_for_each(|worker| {
             let listeners = self.network.lock().listeners_of(worker.index(), config);
-            let allowed = allowed.clone();
-            self.ask(worker, move |_, io| {
-                io.set_listeners(listeners);
-                io.backends.iter_mut().for_each(|backend| backend.set_allowed(&allowed));
-            })
+            self.ask(worker, move |_, io| io.set_listeners(listeners))
         })
     }
 

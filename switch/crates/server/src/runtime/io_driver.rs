@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use matip_common::time::Time;
 use matip_engine::{ConnectionId, EndCause, Engine, HangUp};
-use matip_net::{Backend, ReadStatus, Signal, StreamId, TcpStats};
+use matip_net::{Backend, ReadStatus, Reader, Signal, StreamId, TcpStats};
 use matip_record::LinkId;
 use matip_tls::{TlsError, TlsPeer, TlsServer};
 
@@ -122,6 +122,39 @@ impl Binding {
     }
 }
 
+/// Gives the engine the payload of one backend's frames.
+struct FrameReader<'a> {
+    engine: &'a mut Engine,
+    connections: &'a [Option<ConnectionId>],
+    bindings: &'a [Option<Binding>],
+    taps: &'a mut [Tap],
+    has_prefetched: bool,
+}
+
+impl FrameReader<'_> {
+    #[inline]
+    fn prefetch_streams<'s>(&mut self, streams: impl Iterator<Item = &'s StreamId> + Clone) {
+        self.engine.prefetch(streams.filter_map(|stream| *self.connections.get(stream.0)?));
+        self.has_prefetched = true;
+    }
+}
+
+impl Reader for FrameReader<'_> {
+    fn prefetch(&mut self, streams: &[StreamId]) {
+        self.prefetch_streams(streams.iter());
+    }
+
+    /// TLS reads its records by itself.
+    fn take(&mut self, stream: StreamId, bytes: &[u8]) -> bool {
+        let Some(&Some(id)) = self.connections.get(stream.0) else { return false };
+        let is_plain = |binding: &&Binding| binding.tls.is_none() && self.engine.connection(id).wants_input();
+        let Some(binding) = self.bindings[id.0].as_ref().filter(is_plain) else { return false };
+        self.engine.receive(id, bytes);
+        binding.trace(self.taps, self.engine, In, Segment, bytes);
+        true
+    }
+}
+
 fn slot<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
     if index >= table.len() {
         table.resize_with(index + 1, || None);
@@ -159,11 +192,21 @@ impl IoDriver {
         let mut signals = mem::take(&mut self.signals);
         mem::swap(&mut self.unread, &mut self.scratch);
         for backend in 0..self.backends.len() {
-            busy |= self.backends[backend].poll(now, &mut signals);
-            engine.prefetch(signals.iter().filter_map(|signal| match signal {
-                Signal::Readable(stream) => *self.connections[backend].get(stream.0)?,
-                _ => None,
-            }));
+            let IoDriver { backends, bindings, connections, taps, .. } = self;
+            let mut reader = FrameReader {
+                engine,
+                connections: &connections[backend],
+                bindings,
+                taps,
+                has_prefetched: false,
+            };
+            busy |= backends[backend].poll_with(now, &mut signals, &mut reader);
+            if !reader.has_prefetched {
+                reader.prefetch_streams(signals.iter().filter_map(|signal| match signal {
+                    Signal::Readable(stream) => Some(stream),
+                    _ => None,
+                }));
+            }
             for signal in signals.drain(..) {
                 self.handle_signal(backend, signal, engine);
             }

@@ -12,7 +12,6 @@ use matip_net::floating::FloatingAddress;
 use matip_net::kernel::{self, KernelBackend};
 use matip_net::udp::{DatagramSocket, UdpBackend};
 use matip_net::xdp::attachment::{Attachment, NicQueue};
-use matip_net::xdp::half_open::AllowedPrefixes;
 use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::udp_queue::UdpQueue;
 use matip_net::xdp::uplink::Uplink;
@@ -169,11 +168,10 @@ impl Network {
         all.try_for_each(|it| it.program.add_rules(&uplinks::rules(config, &it.uplink)))
     }
 
-    /// Makes the XDP programs admit only the peers of `config`. Returns the allowed sources, for the backends.
-    pub fn allow_only(&mut self, config: &Config) -> Result<Arc<AllowedPrefixes>> {
+    /// Makes the XDP programs admit only the peers of `config`.
+    pub fn allow_only(&mut self, config: &Config) -> Result<()> {
         let mut all = self.interfaces.iter_mut().map(|interface| &mut interface.attachment);
-        all.try_for_each(|it| it.program.set_rules(&uplinks::rules(config, &it.uplink)))?;
-        Ok(AllowedPrefixes::new(&uplinks::allowed(config)).into())
+        all.try_for_each(|it| it.program.set_rules(&uplinks::rules(config, &it.uplink)))
     }
 
     /// Returns a test of whether a worker can dial through a listener, for which it needs a queue of that interface.

@@ -135,7 +135,7 @@ pub fn sources(config: &Config, uplink: &Uplink) -> Vec<LocalAddress> {
     listeners_on(&config.listeners, uplink).into_iter().filter_map(source).collect()
 }
 
-pub fn allowed(config: &Config) -> Vec<IpNet> {
+fn allowed(config: &Config) -> Vec<IpNet> {
     config.links.iter().flat_map(|link| link.allow.clone()).collect()
 }
 

@@ -73,7 +73,7 @@ impl Probe {
 #[cfg(test)]
 mod tests {
     use matip_net::interfaces::VlanTag;
-    use matip_net::xdp::frame::Segment;
+    use matip_net::xdp::segment::Segment;
 
     use super::super::mirror::swap_addresses;
     use super::*;
@@ -95,7 +95,7 @@ mod tests {
             assert_eq!((there.verify(), there.key.local()), (Ok(()), target));
             swap_addresses(&mut frame);
             let back = Segment::parse(&frame).unwrap();
-            assert_eq!((back.verify(), back.key.peer(), &back.macs()[6..]), (Ok(()), target, &[4; 6][..]));
+            assert_eq!((back.verify(), back.key.peer(), &frame[6..12]), (Ok(()), target, &[4; 6][..]));
             assert_eq!(probe.departure(&frame), Some(Time(123_456_789)));
             frame[length - 1] ^= 1;
             assert_eq!(probe.departure(&frame), None);

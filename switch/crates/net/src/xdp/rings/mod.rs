@@ -25,8 +25,8 @@ use self::shared::{Consumer, Producer, Ring, Umem};
 use self::socket::XdpSocket;
 pub use self::socket::has_multi_buffer;
 use super::device::Device;
-use super::frame;
 use super::frame_queue::{FrameQueue, Transmit};
+use super::segment::leave_checksum_unfinished;
 use super::startup::{Unavailable, is_taken, retry_while_busy};
 
 /// How many frames ahead to prefetch. A frame was written by a NIC or another core, so it is not in this core's cache.
@@ -389,7 +389,7 @@ impl AsFd for Rings {
 #[inline(never)]
 fn checksum_request(frame: &mut [u8]) -> Metadata {
     let mut request = [0; METADATA_BYTES];
-    if let Some((start, offset)) = frame::leave_checksum_unfinished(frame) {
+    if let Some((start, offset)) = leave_checksum_unfinished(frame) {
         request[..8].copy_from_slice(&u64::from(libc::XDP_TXMD_FLAGS_CHECKSUM).to_ne_bytes());
         request[8..12].copy_from_slice([start, offset].map(u16::to_ne_bytes).as_flattened());
     }

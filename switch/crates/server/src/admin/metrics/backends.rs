@@ -17,7 +17,7 @@ const UDP: [Definition; 6] = [
     ("pairs", Gauge, "Pairs of local and remote address and port tracked now."),
 ];
 
-const INTERFACE: [Definition; 23] = [
+const INTERFACE: [Definition; 27] = [
     ("frames_received", Counter, "Ethernet frames received through the rings."),
     ("bytes_received", Counter, "Bytes received through the rings."),
     ("frames_sent", Counter, "Ethernet frames sent through the rings."),
@@ -30,8 +30,16 @@ const INTERFACE: [Definition; 23] = [
     ("datagrams_overrun", Counter, "Datagrams dropped because their worker had too many waiting."),
     ("stray_segments", Counter, "Segments that belonged to no connection."),
     ("half_open", Gauge, "Unfinished handshakes. Expired ones count until the next SYN."),
-    ("handshakes_dropped", Counter, "Handshakes dropped because they expired, or to make room."),
-    ("retransmission_timeouts", Counter, "Segments sent again because a timer ran out."),
+    ("handshakes_dropped", Counter, "Handshakes that the peer did not complete in time."),
+    (
+        "syn_cookies_sent",
+        Counter,
+        "SYNs answered with a cookie, because too many handshakes were unfinished.",
+    ),
+    ("syn_cookies_accepted", Counter, "Connections that a cookie has opened."),
+    ("buffer_bytes", Gauge, "What the connections' send and receive buffers take now."),
+    ("segments_retransmitted", Counter, "Segments sent again, for any reason."),
+    ("retransmission_timeouts", Counter, "Times that a retransmission timer ran out."),
     ("too_big_reports", Counter, "Times that an ICMP report lowered a connection's segment size."),
     ("black_holes", Counter, "Times that missing ACKs lowered a connection's segment size."),
     ("rx_ring_waiting", Gauge, "Buffers that wait in the receive rings now."),
