@@ -32,6 +32,7 @@ mod journal;
 mod lifecycle;
 mod link_commands;
 mod links;
+mod linux_peers;
 mod loops;
 mod memory;
 mod network;
