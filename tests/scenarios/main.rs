@@ -33,6 +33,7 @@ mod lifecycle;
 mod link_commands;
 mod links;
 mod linux_peers;
+mod long_paths;
 mod loops;
 mod memory;
 mod network;

@@ -32,7 +32,7 @@ fn by_worker(hub: &Hub, counter: &str) -> [u64; 2] {
 }
 
 /// The network picks the worker, so this connects until it has picked the right one.
-fn open_on_worker(hub: &Hub, partner: Partner, worker: usize) -> Peer {
+pub fn open_on_worker(hub: &Hub, partner: Partner, worker: usize) -> Peer {
     let attempt = |_| {
         let before = by_worker(hub, "sessions_opened")[worker];
         let peer = hub.plain(partner);

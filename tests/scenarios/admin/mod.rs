@@ -6,6 +6,7 @@ mod client;
 mod metrics;
 mod server;
 mod status;
+mod tcp;
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -46,7 +47,7 @@ fn expect_page_to_end(name: &str, heading: &str, ending: &str) {
 }
 
 #[track_caller]
-fn link(hub: &Hub, name: &str) -> Value {
+pub fn link(hub: &Hub, name: &str) -> Value {
     let status = hub.get("/status");
     status["links"].as_array().unwrap().iter().find(|link| link["name"] == name).expect(name).clone()
 }
@@ -58,7 +59,7 @@ fn expect_last_error(link: &Value, words: &str) {
 
 /// Waits until the link's status satisfies `is_expected`, and returns it.
 #[track_caller]
-fn wait_for_link(hub: &Hub, name: &str, is_expected: impl Fn(&Value) -> bool) -> Value {
+pub fn wait_for_link(hub: &Hub, name: &str, is_expected: impl Fn(&Value) -> bool) -> Value {
     let mut last = Value::Null;
     wait_until(&format!("the status of {name} is as expected"), || {
         last = link(hub, name);
