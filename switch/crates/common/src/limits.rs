@@ -123,6 +123,8 @@ pub const FETCHES: usize = 16;
 pub const POOLED_BUFFER_BYTES: usize = 8 << 10;
 /// Message buffers that one worker keeps for reuse.
 pub const POOLED_BUFFERS: usize = 16 << 10;
+/// A connection or a link that has been idle this long, or up to twice as long, frees the buffers that it has grown.
+pub const IDLE_BUFFERS: Duration = Duration::from_millis(250);
 /// Messages of one queue that can get the possible-duplicate mark after a crash although they were never sent.
 pub const SEND_WATERMARK_LEAD: u64 = 4096;
 

@@ -20,6 +20,7 @@ mod control;
 mod egress;
 mod engine;
 mod environment;
+mod idle;
 mod ingress;
 mod metrics;
 mod outbound_message;

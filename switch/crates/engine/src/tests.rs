@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use matip_common::limits::{IN_FLIGHT_BYTES, SEND_AHEAD_BYTES};
+use matip_common::limits::{IDLE_BUFFERS, IN_FLIGHT_BYTES, SEND_AHEAD_BYTES};
 use matip_common::time::{Time, Timestamp};
 use matip_config::Config;
 use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch, StoredState};
@@ -238,6 +238,37 @@ fn send_windows_share_half_of_the_memory_limit() {
         "the first session has given its part back"
     );
     assert_eq!(paths.engine.link_stats(1..2)[0].waiting.iter().sum::<usize>(), 1250);
+}
+
+#[test]
+fn what_a_burst_has_grown_is_freed_once_it_is_over() {
+    const BURST: usize = 4096;
+    let mut paths = LongPaths::new(2, "");
+    let mut now = Time(0);
+    let mut freed_in_periods = |paths: &mut LongPaths, periods| {
+        let pass = |_| {
+            now = now + IDLE_BUFFERS;
+            paths.engine.set_time(now, Timestamp(0));
+            paths.engine.step(&mut paths.log);
+        };
+        -allocation_counter::measure(|| (0..periods).for_each(pass)).bytes_current
+    };
+    paths.send(1, "QK", BURST);
+    let in_flight = paths.acknowledge(1, 0, usize::MAX);
+    assert_eq!(in_flight, BURST * LongPaths::PACKET);
+    let freed = freed_in_periods(&mut paths, 3) as usize;
+    assert!(freed >= in_flight - SEND_AHEAD_BYTES + BURST * 7, "the output and the queue's head: {freed}");
+
+    paths.acknowledge(1, in_flight, 0);
+    let freed = freed_in_periods(&mut paths, 3) as usize;
+    assert!(freed >= BURST * 16, "the list of messages in flight: {freed}");
+
+    let long = packet(Packet::Data(&[b'X'; 60_000]));
+    long.chunks(1460).for_each(|segment| paths.engine.receive(ConnectionId(1), segment));
+    freed_in_periods(&mut paths, 1);
+    let freed = freed_in_periods(&mut paths, 2);
+    assert!(freed >= 60_000, "the input: {freed}");
+    assert_eq!(freed_in_periods(&mut paths, 3), 0);
 }
 
 fn random_message(random: &mut Rng, number: usize) -> String {

@@ -18,6 +18,7 @@ use super::queue::{HeadKind, Queue};
 use super::slots::SessionSlots;
 use super::throttle::Throttle;
 use crate::environment::Environment;
+use crate::idle::IdleCheck;
 use crate::metrics::{Counter, Event, LinkStats, Metrics};
 use crate::outbound_message::{Messages, OutboundMessage};
 use crate::service_message::{self, ServiceMessage};
@@ -46,6 +47,7 @@ pub struct Link {
     silent_sessions: u8,
     /// How many deliveries have ever left the queues for good.
     settled: u64,
+    idle: IdleCheck,
     /// Whether the link is listed for a call of [`Link::dispatch`].
     pub(super) is_ready: bool,
 }
@@ -66,6 +68,7 @@ impl Link {
             arrivals: 0,
             silent_sessions: 0,
             settled: 0,
+            idle: IdleCheck::default(),
             is_ready: false,
         }
     }
@@ -190,6 +193,7 @@ impl Link {
         }
         if self.occupied == 0 {
             self.arrivals = 0;
+            self.shrink_if_idle(deps);
         }
         let diverted_in_flight = self.group.as_ref().map_or(0, |group| group.diverted_out);
         if !deps.env.durable {
@@ -199,6 +203,15 @@ impl Link {
         }
         let in_memory = || self.stats().waiting.iter().sum::<usize>() as u64;
         debug_assert!(self.depth() >= in_memory(), "no delivery is settled twice");
+    }
+
+    fn shrink_if_idle(&mut self, deps: &mut LinkDeps<'_>) {
+        if self.queues.iter().any(Queue::has_grown) {
+            match self.idle.poll(self.settled, deps.env.now) {
+                Ok(()) => self.queues.iter_mut().for_each(Queue::shrink),
+                Err(due) => deps.resources.timers.wake_by(self.id.index(), due),
+            }
+        }
     }
 
     /// Dispatches from one queue, to the link's own sessions or to those of its `alternate`. Returns whether the next

@@ -12,6 +12,7 @@ use super::queue_head::QueueHead;
 use super::watermark::SendWatermark;
 use super::{LinkDeps, Resources};
 use crate::batcher::{Batcher, FollowUp};
+use crate::idle::KEPT_MESSAGES;
 use crate::outbound_message::OutboundMessage;
 
 #[derive(Default)]
@@ -78,6 +79,15 @@ impl Queue {
     /// Whether the queue awaits no response from the log.
     pub fn is_quiescent(&self) -> bool {
         self.fetching.is_none() && self.watermark.is_settled()
+    }
+
+    /// Whether the head has grown beyond what an idle link keeps.
+    pub fn has_grown(&self) -> bool {
+        self.main.capacity() > KEPT_MESSAGES
+    }
+
+    pub fn shrink(&mut self) {
+        self.main.shrink();
     }
 
     pub fn find_origins(&mut self) {

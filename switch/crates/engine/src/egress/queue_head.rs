@@ -57,6 +57,10 @@ impl QueueHead {
         message
     }
 
+    pub fn shrink(&mut self) {
+        self.messages.shrink_to_fit();
+    }
+
     pub fn find(&self, position: u64) -> Option<usize> {
         self.binary_search_by_key(&position, |message| message.position).ok()
     }

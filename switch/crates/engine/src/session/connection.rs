@@ -16,6 +16,7 @@ use super::stream::{Stream, StreamKind};
 use super::udp::{self, UdpOpen, UdpPair};
 use super::{Later, SessionDeps};
 use crate::environment::Environment;
+use crate::idle::IdleCheck;
 use crate::ingress::Intake;
 use crate::metrics::{Counter, EndCause, Event, LinkFailure};
 use crate::topology::TopologyDiff;
@@ -38,6 +39,7 @@ pub struct Connection {
     first_opened: Option<Time>,
     /// Whether the peer did its part in the last session, if the way that it ended tells.
     served: Option<bool>,
+    idle: IdleCheck,
 }
 
 /// A state with a time lasts until then at most.
@@ -213,6 +215,9 @@ impl Connection {
             rest => input.advance(input.len() - rest),
         }
         self.input = input;
+        if self.has_spare_input() {
+            self.stream.check_idle_later(deps.env.now, deps.scheduler);
+        }
     }
 
     /// Handles packets for as long as it can, and returns the rest.
@@ -362,6 +367,7 @@ impl Connection {
             udp: None,
             first_opened: None,
             served: None,
+            idle: IdleCheck::default(),
         }
     }
 
@@ -502,7 +508,7 @@ impl Connection {
 
     #[inline]
     pub(crate) fn wrote(&mut self, count: usize, deps: &mut SessionDeps<'_>) {
-        self.stream.wrote(count, deps.scheduler);
+        self.stream.wrote(count, deps.env.now, deps.scheduler);
         // The input may have been waiting for the output to shrink.
         if count > 0 && (!self.input.is_empty() || self.stream.ended.is_some()) {
             self.mark_ready(deps);
@@ -522,6 +528,7 @@ impl Connection {
 
     pub(crate) fn on_timer(&mut self, deps: &mut SessionDeps<'_>) {
         self.on_udp_timer(deps);
+        self.shrink_if_idle(deps);
         match self.state {
             State::Open(ref mut session) => session.on_timer(&mut self.stream, deps),
             State::Deferred | State::Joining { .. } | State::Abandoned => {}
@@ -536,6 +543,28 @@ impl Connection {
             State::Closed(_) | State::Offered(_) => self.end(EndCause::NoOpen, deps),
         }
         self.mark_ready(deps);
+    }
+
+    fn has_spare_input(&self) -> bool {
+        self.input.is_empty() && self.input.capacity() > 0
+    }
+
+    fn has_spare_capacity(&self) -> bool {
+        self.has_spare_input()
+            || self.stream.has_spare_capacity()
+            || self.current_session().is_some_and(|session| session.sender.has_grown())
+    }
+
+    fn shrink_if_idle(&mut self, deps: &mut SessionDeps<'_>) {
+        // Messages that are still in flight keep their list long, so the connection then goes on looking.
+        while self.has_spare_capacity() {
+            if let Err(due) = self.idle.poll(self.stream.written + self.stream.received, deps.env.now) {
+                return self.stream.wake_by(due, deps.scheduler);
+            }
+            self.input = self.input[..].into();
+            self.stream.shrink();
+            self.any_session().into_iter().for_each(|(session, _)| session.sender.shrink());
+        }
     }
 
     /// Repeats the control packets that may have been lost, and gives up on a peer that has not proved itself.

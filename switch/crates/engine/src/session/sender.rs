@@ -11,6 +11,7 @@ use matip_wire::matip;
 
 use super::SessionDeps;
 use super::stream::Stream;
+use crate::idle::KEPT_MESSAGES;
 use crate::metrics::{Counter, EndCause, Metrics};
 use crate::outbound_message::{Messages, OutboundMessage};
 use crate::worker_message::{Outbox, SessionId, WorkerMessage};
@@ -88,6 +89,19 @@ impl Sender {
         self.awaiting_tcp.is_empty() && self.awaiting_batap.is_empty()
     }
 
+    /// Whether a list of messages has grown beyond what an idle session keeps.
+    #[inline]
+    pub fn has_grown(&self) -> bool {
+        self.awaiting_tcp.capacity().max(self.awaiting_batap.capacity()).max(self.waiting.capacity())
+            > KEPT_MESSAGES
+    }
+
+    pub fn shrink(&mut self) {
+        self.awaiting_tcp.shrink_to_fit();
+        self.awaiting_batap.shrink_to_fit();
+        self.waiting.shrink_to_fit();
+    }
+
     /// Whether the peer was sent messages with BATAP, and has acknowledged none.
     pub fn is_ignored(&self) -> bool {
         !self.answered && !self.awaiting_batap.is_empty()
@@ -118,6 +132,9 @@ impl Sender {
                 self.waiting.push_back(message);
             }
         }
+        if self.has_grown() {
+            stream.check_idle_later(deps.env.now, deps.scheduler);
+        }
         let in_flight = self.waiting.len() + self.awaiting_batap.len();
         debug_assert!(!self.config.batap || in_flight <= self.config.window.into(), "the window is kept");
     }
@@ -132,6 +149,9 @@ impl Sender {
             start += length as u64;
         }
         self.framed_bytes += (start - first) as usize;
+        if self.awaiting_tcp.capacity() > KEPT_MESSAGES {
+            stream.check_idle_later(deps.env.now, deps.scheduler);
+        }
     }
 
     /// Hands the message back if no serial is free.

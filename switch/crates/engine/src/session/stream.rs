@@ -11,7 +11,10 @@ use super::serials::SerialAllocator;
 use crate::metrics::EndCause;
 use crate::worker_message::ConnectionId;
 
+/// How many output buffers the streams of one worker share, and how large each may be. A stream keeps any other buffer
+/// until it is idle.
 const SPARE_BUFFERS: usize = 512;
+const SPARE_BUFFER_BYTES: usize = 64 << 10;
 
 /// What the streams of one worker have in common.
 #[derive(Default)]
@@ -84,6 +87,20 @@ impl Stream {
         scheduler.timers.wake_by(self.id.0, at);
     }
 
+    /// A buffer has grown, so the connection is to look later whether it has gone idle.
+    #[inline]
+    pub fn check_idle_later(&self, now: Time, scheduler: &mut Scheduler) {
+        self.wake_by(now + limits::IDLE_BUFFERS, scheduler);
+    }
+
+    pub fn has_spare_capacity(&self) -> bool {
+        self.buffer.is_empty() && self.buffer.capacity() > 0
+    }
+
+    pub fn shrink(&mut self) {
+        self.buffer.shrink_to_fit();
+    }
+
     pub fn send(&mut self, packet: Packet<'_>, scheduler: &mut Scheduler) {
         packet.encode(self.buffer(scheduler));
         self.mark_ready(scheduler);
@@ -110,14 +127,17 @@ impl Stream {
     }
 
     #[inline]
-    pub fn wrote(&mut self, count: usize, scheduler: &mut Scheduler) {
+    pub fn wrote(&mut self, count: usize, now: Time, scheduler: &mut Scheduler) {
         debug_assert!(count <= self.output().len(), "the backend writes only what it was offered");
         self.written += count as u64;
         self.taken += count;
         if self.taken == self.buffer.len() {
             self.discard_output();
-            if scheduler.spare_buffers.len() < SPARE_BUFFERS {
+            if scheduler.spare_buffers.len() < SPARE_BUFFERS && self.buffer.capacity() <= SPARE_BUFFER_BYTES {
                 scheduler.spare_buffers.push(std::mem::take(&mut self.buffer));
+            } else {
+                std::hint::cold_path();
+                self.check_idle_later(now, scheduler);
             }
         } else if self.taken >= self.buffer.len() / 2 {
             self.buffer.drain(..std::mem::take(&mut self.taken));
