@@ -31,7 +31,7 @@ const DISTANT: u32 = 0;
 const LOCAL: u32 = 1;
 /// The most messages that may be undelivered. With BATAP, one window is in flight and another waits at the switch.
 const BATAP_BACKLOG: u64 = 2 * MAX_BENCH_WINDOW as u64;
-/// Without BATAP it is 10 MB, which is well above the 4 MiB to which Linux lets a send buffer grow.
+/// Without BATAP it is 10 MB, which is more than a link may have in flight, and than a Linux send buffer grows to.
 const PLAIN_BACKLOG: u64 = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
