@@ -11,8 +11,8 @@ const CAUTIOUS_TIMEOUT: Nanos = 3000 * MILLISECOND;
 /// The longest that a peer is expected to delay an ACK. As on Linux, the timeout exceeds the round-trip time by at
 /// least this much, in place of the floor of one second in 2.4.
 pub const MAX_ACK_DELAY: Nanos = 200 * MILLISECOND;
-/// Backing off stops here, so that a connection resumes soon after an outage.
-const MAX_BACKOFF: Nanos = limits::TCP_KEEP_ALIVE.as_nanos() as Nanos;
+/// No timeout is longer (2.5), so that a connection resumes soon after an outage.
+const MAX_TIMEOUT: Nanos = limits::TCP_KEEP_ALIVE.as_nanos() as Nanos;
 
 pub struct Rtt {
     /// SRTT, or zero until there is a sample.
@@ -60,13 +60,13 @@ impl Rtt {
 
     /// Section 5.5.
     pub fn back_off(&mut self) {
-        self.timeout = self.timeout.max(MAX_BACKOFF.min(2 * self.timeout));
+        self.timeout = MAX_TIMEOUT.min(2 * self.timeout);
     }
 
     #[inline(always)]
     pub fn end_backoff(&mut self) {
-        self.timeout =
-            self.smoothed().map_or(INITIAL_TIMEOUT, |it| it + MAX_ACK_DELAY.max(4 * self.variation));
+        let margin = MAX_ACK_DELAY.max(4 * self.variation);
+        self.timeout = self.smoothed().map_or(INITIAL_TIMEOUT, |it| MAX_TIMEOUT.min(it + margin));
     }
 
     #[inline(always)]
