@@ -115,6 +115,12 @@ impl Handshake {
         segment.has(ACK) && segment.ack() == self.initial.wrapping_add(1)
     }
 
+    /// Whether the segment begins in the window of our SYN-ACK, or just before it as a keep-alive does.
+    fn has_in_window(&self, segment: &Segment) -> bool {
+        let offset = self.peer_initial.map(|initial| segment.sequence().wrapping_sub(initial));
+        offset.is_some_and(|offset| offset as usize <= UNSCALED_WINDOW + 1)
+    }
+
     fn has_expired(&self, now: Time) -> bool {
         self.sent_at.is_some_and(|sent| now >= sent + limits::CONNECT_DEADLINE)
     }
@@ -192,7 +198,7 @@ impl Handshakes {
             return None;
         }
         let known = self.half_open.get(key).filter(|known| !known.has_expired(turn.now));
-        if known.is_some_and(|known| known.is_acknowledged_by(segment)) {
+        if known.is_some_and(|known| known.is_acknowledged_by(segment) && known.has_in_window(segment)) {
             return self.half_open.remove(key);
         }
         let (initial, peer_initial) = (segment.ack().wrapping_sub(1), segment.sequence().wrapping_sub(1));

@@ -73,8 +73,11 @@ fn only_the_right_ack_completes_a_handshake() {
          < . 1 ack 0
          > R 0
          < P 1:5
+         skip
          < . 1000000 ack 1
+         skip
          < . -1000 ack 1
+         skip
          is absent
          < . 1 ack 1
          is open",
