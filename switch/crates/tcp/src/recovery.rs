@@ -57,13 +57,13 @@ enum Cause {
 /// What it takes to tell that the last episode was needless, and to undo it.
 struct Undo {
     congestion: Congestion,
-    /// SND.UNA when the episode began.
-    start: Seq,
     /// The first retransmission, until it is acknowledged.
     first: Option<Sent>,
-    /// The bytes retransmitted, and those that the peer reports having had twice.
-    retransmitted: usize,
-    duplicated: usize,
+    /// What was retransmitted, and the parts of that which the peer reports having had twice.
+    retransmitted: RangeSet,
+    duplicated: RangeSet,
+    /// The retransmitted bytes that no report accounts for. Bytes that were retransmitted twice never reach zero.
+    unreported: usize,
 }
 
 /// TLP.end_seq and TLP.is_retrans.
@@ -213,8 +213,9 @@ impl Recovery {
         self.retransmissions += 1;
         self.retransmitted_until = self.retransmitted_until.max(sent.end());
         if let Some(undo) = self.undo.as_mut().filter(|_| self.episode.is_some()) {
-            undo.first = undo.first.or((undo.retransmitted == 0).then_some(*sent));
-            undo.retransmitted += sent.len();
+            undo.first = undo.first.or(undo.retransmitted.is_empty().then_some(*sent));
+            undo.retransmitted.insert(sent.start..sent.end(), |_| {});
+            undo.unreported += sent.len();
         }
         self.sent(sent.len());
     }
@@ -295,8 +296,8 @@ impl Recovery {
     }
 
     fn begin_episode(&mut self, flight: &mut Flight, cause: Cause) {
-        let (congestion, start) = (flight.congestion.clone(), flight.unacked);
-        self.undo = Some(Undo { congestion, start, first: None, retransmitted: 0, duplicated: 0 });
+        let (congestion, (retransmitted, duplicated)) = (flight.congestion.clone(), Default::default());
+        self.undo = Some(Undo { congestion, first: None, retransmitted, duplicated, unreported: 0 });
         self.episode = Some(Episode { cause, outstanding: flight.congestion.window, delivered: 0, sent: 0 });
         (self.recovery_point, self.probe) = (flight.next, None);
         flight.congestion.on_loss(flight.mss);
@@ -307,7 +308,7 @@ impl Recovery {
             flight.congestion.window = flight.congestion.threshold();
         }
         self.rack.recovery_ended();
-        if self.undo.as_ref().is_some_and(|undo| undo.retransmitted == 0) {
+        if self.undo.as_ref().is_some_and(|undo| undo.retransmitted.is_empty()) {
             self.undo(flight);
         }
     }
@@ -346,10 +347,13 @@ impl Undo {
     /// The episode was needless if the first retransmission's ACK echoes the original's timestamp (RFC 3522, 3.2), or
     /// if the peer has had every retransmitted byte twice (RFC 3708, 3).
     fn is_due(&mut self, ack: Seq, blocks: &Blocks, answers_original: impl Fn(&Sent) -> bool) -> bool {
-        let reported = blocks.duplicate.iter().filter(|it| it.start >= self.start && self.retransmitted > 0);
-        self.duplicated +=
-            reported.map(|duplicate| (duplicate.end - duplicate.start) as usize).sum::<usize>();
+        if let Some(reported) = &blocks.duplicate
+            && let Some(sent) = self.retransmitted.overlapping(reported.clone())
+        {
+            let both = reported.start.max(sent.start)..reported.end.min(sent.end);
+            self.duplicated.insert(both, |new| self.unreported -= (new.end - new.start) as usize);
+        }
         self.first.take_if(|first| ack > first.start).is_some_and(|first| answers_original(&first))
-            || (self.retransmitted > 0 && self.duplicated >= self.retransmitted)
+            || (!self.retransmitted.is_empty() && self.unreported == 0)
     }
 }
