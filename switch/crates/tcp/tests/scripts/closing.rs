@@ -87,31 +87,23 @@ fn nothing_after_a_fin_is_read() {
         CLOSE_WAIT,
         "< P. 2:102 ack 1 \n skip \n < P. 1:101 ack 1 \n skip \n write 1 \n > . 1:2 ack 2 \n read 0",
     );
-    script(
-        "open
-         < P. 201:301 ack 1
-         > . 1 ack 1
-         < FP. 1:201 ack 1
-         > . 1 ack 202
-         read 200
-         is finished",
-    );
 }
 
+/// SHLD-31. If it were dropped, the stream would end only after the peer's timeout.
 #[test]
 fn a_fin_waits_for_the_bytes_before_it() {
-    script(
-        "       open
-                < FP. 101:201 ack 1
-                > . 1 ack 1
-                < F. 201 ack 1
-                > . 1 ack 1
-                is open
-                < P. 1:101 ack 1
-                > . 1 ack 202
-                read 200
-                is finished",
-    );
+    for (early, missing) in [("FP. 101:201", "1:101"), ("F. 201", "1:201")] {
+        script(&format!(
+            "open
+             < {early} ack 1
+             > . 1 ack 1
+             is open
+             < P. {missing} ack 1
+             > . 1 ack 202
+             read 200
+             is finished"
+        ));
+    }
 }
 
 #[test]
@@ -222,6 +214,11 @@ fn a_new_syn_replaces_a_closed_connection() {
             script.run("+1s < S 0 \n > S. 0 ack 1 \n < P. 1:101 ack 1 \n +..1ms > . 1 ack 101 \n read 100");
         }
     }
+}
+
+#[test]
+fn a_dial_may_take_the_port_of_a_connection_in_time_wait() {
+    after(TIME_WAIT, "+1s dial \n > S 0 \n < S. 100000 ack 1 \n > . 1 ack 100001 \n is open");
 }
 
 /// A copy of the connection's own SYN is not new. The peer may still need our FIN, or our ACK of its own.

@@ -159,6 +159,12 @@ fn a_reset_refuses_a_simultaneous_open() {
     script("dial \n > S 0 \n < S 0 \n > S. 0 ack 1 \n < R 1 \n is ConnectionRefused");
 }
 
+/// 3.10.2.
+#[test]
+fn bytes_written_during_a_dial_wait_for_its_end() {
+    script("dial \n > S 0 \n write 100 \n +100ms < S. 0 ack 1 \n > P. 1:101 ack 1");
+}
+
 /// 3.10.4.
 #[test]
 fn a_dial_that_is_closed_sends_nothing_more() {
