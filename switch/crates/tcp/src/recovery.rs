@@ -18,12 +18,17 @@ use crate::turn::{Turn, ticks};
 
 /// DupThresh.
 const DUPLICATES: usize = 3;
+/// Without SACK, each round trip shows one hole. After so many, all that is outstanding is sent again. That is what
+/// the impatient timer of RFC 6582, 4 achieves, without the wait.
+const HOLES_FILLED_SINGLY: usize = 4;
 
 #[derive(Default)]
 pub struct Recovery {
     rack: Rack,
     /// The segments whose fate is `Sacked`. It saves going over them again for each ACK that repeats a block.
     sacked: RangeSet,
+    /// Whether the peer has ever sent a SACK block. Otherwise RACK would take all that follows a hole for lost.
+    has_seen_blocks: bool,
     /// Duplicate ACKs without SACK blocks, for segments that are still outstanding.
     duplicate_acks: usize,
     /// No segment below this number waits to be retransmitted.
@@ -41,6 +46,7 @@ pub struct Recovery {
 /// The time from a loss until all that was outstanding then is acknowledged. The window is reduced once for it.
 struct Episode {
     cause: Cause,
+    partial_acks: usize,
     /// RecoverFS, prr_delivered and prr_out.
     outstanding: usize,
     delivered: usize,
@@ -123,6 +129,7 @@ impl Recovery {
             self.rack.delivered(sent, answers_original(sent), rtt, now);
         });
         self.sacked.remove_below(flight.unacked);
+        self.has_seen_blocks |= !blocks.is_empty();
         blocks.received.iter().for_each(|block| self.sack(flight, block.clone(), &mut delivered, now));
         flight.measure(&delivered, ack.echo.filter(|_| has_advanced), turn);
 
@@ -136,10 +143,12 @@ impl Recovery {
         if self.undo.as_mut().is_some_and(|undo| undo.is_due(ack.number, &blocks, answers_original)) {
             self.undo(flight);
         }
-        match self.episode.as_ref().map(|episode| episode.cause) {
+        let cause = self.episode.as_ref().map(|episode| episode.cause);
+        let is_going_back = cause == Some(Cause::Timeout) && !self.has_seen_blocks;
+        match cause {
             Some(_) if flight.unacked >= self.recovery_point => self.end_episode(flight),
             // A partial ACK shows the next hole (RFC 6582, 3.2).
-            Some(Cause::DuplicateAcks) if has_advanced => self.lose_first(flight),
+            Some(Cause::DuplicateAcks) if has_advanced => self.handle_partial_ack(flight),
             None if self.duplicate_acks >= DUPLICATES && flight.unacked > self.recovery_point => {
                 self.begin_episode(flight, Cause::DuplicateAcks);
                 self.lose_first(flight);
@@ -147,6 +156,10 @@ impl Recovery {
             _ => {}
         }
         let reordering_timeout = self.detect_losses(flight, now);
+        if is_going_back {
+            // The ACK may jump over much that arrived long ago (RFC 3465, 2.3).
+            delivered.bytes = delivered.bytes.min(2 * flight.mss);
+        }
         match &mut self.episode {
             None | Some(Episode { cause: Cause::Timeout, .. }) => {
                 flight.grow_window(unacked, &delivered, now)
@@ -260,6 +273,16 @@ impl Recovery {
         flight.departed = self.duplicate_acks * flight.mss;
     }
 
+    fn handle_partial_ack(&mut self, flight: &mut Flight) {
+        let Some(episode) = &mut self.episode else { return };
+        episode.partial_acks += 1;
+        if episode.partial_acks < HOLES_FILLED_SINGLY {
+            self.lose_first(flight);
+        } else {
+            self.handle_retransmission_timeout(flight);
+        }
+    }
+
     fn lose_first(&mut self, flight: &mut Flight) {
         if flight.scoreboard.get(0).is_some_and(|first| first.fate == Fate::InFlight) {
             flight.scoreboard.set_fate(0, Fate::Lost);
@@ -283,6 +306,9 @@ impl Recovery {
     }
 
     fn detect_losses(&mut self, flight: &mut Flight, now: Time) -> Time {
+        if !self.has_seen_blocks {
+            return Time::NEVER;
+        }
         let has_many_sacked = flight.scoreboard.bytes(Fate::Sacked) > (DUPLICATES - 1) * flight.mss;
         let window = self.rack.reordering_window(self.episode.is_some() || has_many_sacked, &flight.rtt);
         let lost_before = flight.scoreboard.bytes(Fate::Lost);
@@ -298,7 +324,13 @@ impl Recovery {
     fn begin_episode(&mut self, flight: &mut Flight, cause: Cause) {
         let (congestion, (retransmitted, duplicated)) = (flight.congestion.clone(), Default::default());
         self.undo = Some(Undo { congestion, first: None, retransmitted, duplicated, unreported: 0 });
-        self.episode = Some(Episode { cause, outstanding: flight.congestion.window, delivered: 0, sent: 0 });
+        self.episode = Some(Episode {
+            cause,
+            partial_acks: 0,
+            outstanding: flight.congestion.window,
+            delivered: 0,
+            sent: 0,
+        });
         (self.recovery_point, self.probe) = (flight.next, None);
         flight.congestion.on_loss(flight.mss);
     }

@@ -71,6 +71,41 @@ fn a_partial_ack_brings_the_next_hole_at_once() {
     ));
 }
 
+/// RFC 6582, 4: with many holes, slow start is quicker than one round trip for each.
+#[test]
+fn the_fifth_hole_brings_all_that_is_outstanding() {
+    script(&format!(
+        "{TEN_IN_FLIGHT}
+                {THREE_DUPLICATES}
+                > . 1:1001
+         +100ms < . 1 ack 1001
+                > . 1001:2001
+         +100ms < . 1 ack 2001
+                > . 2001:3001
+         +100ms < . 1 ack 3001
+                > . 3001:4001
+         +100ms < . 1 ack 4001
+                >> 4001:6001"
+    ));
+}
+
+/// RFC 3465, 2.3: most of what such an ACK covers left the network long ago.
+#[test]
+fn an_ack_that_jumps_ahead_after_a_timeout_opens_the_window_by_two_segments() {
+    script(
+        "       open mss 1000
+                write 40000
+                >> 1:10001
+         +300ms > . 1:1001
+         +100ms < . 1 ack 1001
+                >> 1001:3001
+         +100ms < . 1 ack 2001
+                >> 3001:5001
+                < . 1 ack 9001
+                >> 9001:14001",
+    );
+}
+
 /// RFC 6582, 3.2, step 2, and 4: needless retransmissions cause such duplicates.
 #[test]
 fn duplicates_after_a_timeout_start_no_fast_retransmit() {

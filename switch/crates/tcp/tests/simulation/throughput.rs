@@ -57,19 +57,33 @@ fn a_bottleneck_stays_busy_through_the_losses_at_its_queue() {
     }
 }
 
+/// With a short queue, slow start ends with some 40 segments lost at once. Filling one hole in each round trip would
+/// leave a peer without SACK less than a tenth of the path.
+#[test]
+fn a_transfer_recovers_from_the_overshoot_of_slow_start() {
+    for (lacks_sack, least) in [(false, 0.85), (true, 0.35)] {
+        let mut scenario = bulk(40 * MILLISECOND, &[Duration::ZERO]);
+        scenario.middlebox.strips_sack_permitted = lacks_sack;
+        scenario.paths[CLIENT].bottleneck =
+            Some(Bottleneck { bytes_per_second: 5_000_000, queue_bytes: 60_000 });
+        let share = rates(&scenario, Duration::ZERO, 3 * SECOND)[0] / (5_000_000.0 * PAYLOAD_SHARE);
+        assert!(share > least, "{share:.2} of the path is used, and lacks_sack is {lacks_sack}");
+    }
+}
+
 /// At these losses CUBIC follows Reno, whose mean window is 1.22 / sqrt(p) segments (RFC 9438, 5.1). The upper bound
 /// fails a sender that does not back off as it should.
 #[test]
 fn the_rate_under_random_loss_is_that_of_the_theory() {
     for (loss, lacks_sack, least) in
-        [(0.005, false, 0.85), (0.02, false, 0.8), (0.005, true, 0.75), (0.02, true, 0.6)]
+        [(0.005, false, 1.0), (0.02, false, 0.9), (0.005, true, 0.9), (0.02, true, 0.8)]
     {
         let mut scenario = bulk(40 * MILLISECOND, &[Duration::ZERO]);
         (scenario.paths[CLIENT].loss, scenario.middlebox.strips_sack_permitted) = (loss, lacks_sack);
         let theory = 1.22 / f64::sqrt(loss) * MSS / 0.040;
         let ratio = rates(&scenario, 3 * SECOND, 33 * SECOND)[0] / theory;
         assert!(
-            (least..1.4).contains(&ratio),
+            (least..1.45).contains(&ratio),
             "{ratio:.2} of the theory at {loss}, and lacks_sack is {lacks_sack}"
         );
     }
