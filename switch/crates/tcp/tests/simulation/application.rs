@@ -33,6 +33,8 @@ pub struct Plan {
     /// The share of the offers of bytes straight from a frame that it takes.
     pub takes_offers: f64,
     pub ending: Ending,
+    /// The time at which it resets the connection, if that is still open.
+    pub aborts_at: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -56,12 +58,12 @@ pub struct Status {
     pub has_read_end: bool,
     pub paused_until: Duration,
     pub failure: Option<ErrorKind>,
+    pub has_aborted: bool,
 }
 
 pub struct Application {
     pub status: Status,
-    /// Makes it abort the connection in its next turn.
-    pub is_abandoned: bool,
+    pub aborts_at: Option<Duration>,
     connection: usize,
     plan: Plan,
     dials_at: Option<Duration>,
@@ -81,7 +83,7 @@ impl Application {
     pub fn new(connection: usize, side: usize, plans: &[Plan; 2], dials_at: Option<Duration>) -> Application {
         Application {
             status: Status::default(),
-            is_abandoned: false,
+            aborts_at: plans[side].aborts_at,
             connection,
             plan: plans[side].clone(),
             dials_at,
@@ -99,11 +101,10 @@ impl Application {
         match phase {
             Phase::Absent => self.dials_at,
             Phase::Closed(_) => None,
-            _ if self.is_abandoned => Some(Duration::ZERO),
             _ => {
                 let may_write = phase == Phase::Open && !is_blocked && written < self.plan.bytes;
                 let times = [may_write.then_some(self.rests_until), self.is_readable.then_some(paused_until)];
-                times.into_iter().flatten().min()
+                times.into_iter().flatten().chain(self.aborts_at).min()
             }
         }
     }
@@ -137,7 +138,7 @@ impl Application {
                 self.status.phase = Phase::Dialling;
             }
             Phase::Absent | Phase::Closed(_) => {}
-            _ if self.is_abandoned => self.close(now, stack, true),
+            _ if self.aborts_at.is_some_and(|time| time <= now) => self.close(now, stack, true),
             Phase::Dialling => self.read(now, stack, random),
             Phase::Open => {
                 self.read(now, stack, random);
@@ -146,6 +147,9 @@ impl Application {
                     self.close(now, stack, false);
                 }
             }
+        }
+        if self.status.failure.is_some() && !matches!(self.status.phase, Phase::Closed(_)) {
+            self.close(now, stack, true);
         }
     }
 
@@ -187,7 +191,6 @@ impl Application {
             let outcome = stack.write(self.connection, self.outgoing.bytes(status.written, length));
             status.written += outcome.unwrap_or(0);
             status.is_blocked = outcome != Ok(length);
-            status.failure = status.failure.or(outcome.err());
             if random.f64() < plan.rests {
                 self.rests_until = now + up_to(random, plan.longest_rest);
             }
@@ -206,6 +209,6 @@ impl Application {
 
     fn close(&mut self, now: Duration, stack: &mut dyn Stack, reset: bool) {
         stack.close(self.connection, reset);
-        self.status.phase = Phase::Closed(now);
+        (self.status.phase, self.status.has_aborted) = (Phase::Closed(now), reset);
     }
 }

@@ -49,6 +49,7 @@ pub enum Occurrence {
     BlackHole,
     PoolExhausted,
     WindowGrows,
+    Aborted,
     SlowHandshake,
     LongSilence,
     LingerExpired,
@@ -73,12 +74,16 @@ impl Occurrence {
             BlackHole,
             PoolExhausted,
             WindowGrows,
+            Aborted,
+            SlowHandshake,
+            LongSilence,
+            LingerExpired,
         ]
     };
 
     /// The reasons for which a connection may be left unfinished.
-    pub const ABANDONED: &[Occurrence] = {
+    pub const UNFINISHED: &[Occurrence] = {
         use Occurrence::*;
-        &[SlowHandshake, LongSilence, LingerExpired, SmoltcpStalls]
+        &[Aborted, SlowHandshake, LongSilence, LingerExpired, SmoltcpStalls]
     };
 }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use matip_common::limits::{CONNECT_DEADLINE, TCP_LINGER, TCP_SILENCE};
+use matip_common::limits::{CONNECT_DEADLINE, TCP_KEEP_ALIVE, TCP_LINGER, TCP_SILENCE, TCP_TIME_WAIT};
 
 use super::application::{Application, Phase, Status};
 use super::check::Occurrence;
@@ -20,6 +20,8 @@ pub struct Connection {
     index: usize,
     smoltcp: Option<usize>,
     dials_at: Duration,
+    /// The longest that the path can have.
+    round_trip: Duration,
     /// By the side that sends.
     watchdogs: [Watchdog; 2],
     /// What `review` saw last.
@@ -27,7 +29,9 @@ pub struct Connection {
     /// When each side last got a segment.
     heard: [Duration; 2],
     last_fault: Option<Duration>,
-    abandoned: Option<Occurrence>,
+    /// Why and when it has become clear that the streams will not be completed.
+    cut: Option<(Occurrence, Duration)>,
+    is_abandoned: bool,
 }
 
 impl Connection {
@@ -44,11 +48,13 @@ impl Connection {
             index,
             smoltcp,
             dials_at: plan.dial_after,
+            round_trip,
             watchdogs: [CLIENT, SERVER].map(watchdog),
             statuses: Default::default(),
             heard: [plan.dial_after; 2],
             last_fault: None,
-            abandoned: None,
+            cut: None,
+            is_abandoned: false,
         }
     }
 
@@ -66,14 +72,17 @@ impl Connection {
 
     /// When `review` has to be called although nothing has happened.
     pub fn due(&self) -> Option<Duration> {
-        self.watchdogs.iter().filter_map(Watchdog::deadline).min().filter(|_| self.abandoned.is_none())
+        match self.cut {
+            None => self.watchdogs.iter().filter_map(Watchdog::deadline).min(),
+            Some((_, time)) => Some(time + 2 * TCP_SILENCE).filter(|_| !self.is_abandoned),
+        }
     }
 
     /// When the later application closed, if both are done with the connection.
     pub fn ended(&self) -> Option<Duration> {
         let end = |side: usize| match self.statuses[side].phase {
             Phase::Closed(time) => Some(time),
-            Phase::Absent => self.abandoned.map(|_| Duration::ZERO),
+            Phase::Absent => self.is_abandoned.then_some(Duration::ZERO),
             _ => None,
         };
         Some(end(CLIENT)?.max(end(SERVER)?))
@@ -96,14 +105,35 @@ impl Connection {
                 "{} bytes count as delivered, and not {known}",
                 own.acknowledged
             );
-            if self.abandoned.is_none() {
+            if own.failure.is_some() && self.smoltcp != Some(side) {
+                let promised = self.observer.acknowledged(1 - side);
+                check!(
+                    Delivery,
+                    own.read >= promised,
+                    "{promised} bytes were acknowledged, and {} read",
+                    own.read
+                );
+            }
+            if self.cut.is_none() {
                 self.watch(now, side, before);
-                self.abandoned = self.reason_to_abandon(now, side, &mut *stacks[side]);
+                self.cut = self.reason_to_cut(now, side, &mut *stacks[side]).map(|reason| (reason, now));
             }
         }
-        if self.abandoned.is_some() {
-            self.applications.iter_mut().for_each(|application| application.is_abandoned = true);
+        if self.cut.is_some() && self.due().is_some_and(|due| now >= due) {
+            self.abandon();
         }
+    }
+
+    /// Our TCP has had time to find that its peer is gone. smoltcp sends no keep-alives, and may never find it.
+    fn abandon(&mut self) {
+        let is_stalled = self.cut.is_some_and(|cut| cut.0 == Occurrence::SmoltcpStalls);
+        for side in [CLIENT, SERVER].into_iter().filter(|&side| self.smoltcp != Some(side) && !is_stalled) {
+            let status = self.statuses[side];
+            let is_waiting = matches!(status.phase, Phase::Dialling | Phase::Open) && !status.has_read_end;
+            check!(Stall, !is_waiting, "side {side} of connection {} is never told of its end", self.index);
+        }
+        self.is_abandoned = true;
+        self.applications.iter_mut().for_each(|application| application.aborts_at = Some(Duration::ZERO));
     }
 
     /// Keeps the watchdog of the stream that `side` sends up to date.
@@ -118,6 +148,10 @@ impl Connection {
         let marks = |all: [Status; 2]| (all[side].phase, all[side].acknowledged, all[1 - side].read);
         self.watchdogs[side].update(now, marks(before) != marks(self.statuses), is_waiting);
         self.watchdogs[side].excuse(receiver.paused_until);
+        // smoltcp does not answer a repeated SYN. It repeats its SYN-ACK by its own timer.
+        if sender.phase == Phase::Dialling && self.smoltcp.is_some() && self.last_fault.is_some() {
+            self.watchdogs[side].excuse(now);
+        }
     }
 
     /// Whether our TCP has had the right to drop what `side` wrote, going by this count of acknowledged bytes.
@@ -128,7 +162,7 @@ impl Connection {
     }
 
     /// Fails the run if `side` has broken or stalled without a reason.
-    fn reason_to_abandon(&self, now: Duration, side: usize, stack: &mut dyn Stack) -> Option<Occurrence> {
+    fn reason_to_cut(&self, now: Duration, side: usize, stack: &mut dyn Stack) -> Option<Occurrence> {
         let (index, statuses) = (self.index, &self.statuses);
         if self.has_outlasted_linger(now, side, self.observer.acknowledged(side)) {
             return Some(Occurrence::LingerExpired);
@@ -140,13 +174,23 @@ impl Connection {
             } else if self.has_outlasted_linger(now, 1 - side, statuses[1 - side].acknowledged) {
                 Some(Occurrence::LingerExpired)
             } else {
-                let is_silent = error == ErrorKind::TimedOut && now >= self.heard[side] + TCP_SILENCE;
-                is_silent.then_some(Occurrence::LongSilence)
+                // The last segments to arrive may have been old ones, which do not count.
+                let is_silent = now + self.round_trip >= self.heard[side] + TCP_SILENCE;
+                (is_silent && error == ErrorKind::TimedOut).then_some(Occurrence::LongSilence)
             };
             check!(Close, reason.is_some(), "side {side} of connection {index} breaks: {statuses:?}");
             return reason;
         }
+        if statuses[side].has_aborted {
+            return Some(Occurrence::Aborted);
+        }
         if self.watchdogs[side].deadline().is_some_and(|deadline| now >= deadline) {
+            // Our TCP gives its FIN up if the faults last until the end of its time.
+            if let (Phase::Closed(closed), Some(fault)) = (statuses[side].phase, self.last_fault)
+                && fault + TCP_KEEP_ALIVE >= closed + TCP_TIME_WAIT
+            {
+                return Some(Occurrence::LongSilence);
+            }
             check!(
                 Stall,
                 stack.has_known_stall(index),
@@ -159,13 +203,13 @@ impl Connection {
 
     /// Checks the close, long after it. Returns what has happened to the connection.
     pub fn finish(&self) -> impl Iterator<Item = Occurrence> {
-        if self.abandoned.is_none() && self.last_fault.is_none() {
+        if self.cut.is_none() && self.last_fault.is_none() {
             let is_orderly = self.observer.has_seen_both_fins_acknowledged();
             check!(Close, is_orderly, "connection {} does not exchange its FINs", self.index);
         }
         let with_smoltcp =
-            self.smoltcp.filter(|_| self.abandoned.is_none()).map(|_| Occurrence::CompletedWithSmoltcp);
-        let end = self.abandoned.unwrap_or(Occurrence::Completed);
+            self.smoltcp.filter(|_| self.cut.is_none()).map(|_| Occurrence::CompletedWithSmoltcp);
+        let end = self.cut.map_or(Occurrence::Completed, |cut| cut.0);
         self.observer.occurrences.iter().copied().chain(with_smoltcp).chain([end])
     }
 }

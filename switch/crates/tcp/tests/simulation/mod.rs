@@ -22,7 +22,7 @@ use self::campaign::Campaign;
 use self::check::Occurrence;
 
 /// Enough seeds for every [`Occurrence`] to come about.
-const SEEDS: u64 = 400;
+const SEEDS: u64 = 1000;
 /// Things that exist once for each host are in arrays with these indexes.
 const CLIENT: usize = 0;
 const SERVER: usize = 1;
@@ -41,8 +41,8 @@ fn every_promise_holds() {
     if seeds >= SEEDS {
         let missing = Occurrence::EXPECTED.iter().filter(|&&it| campaign.count(it) == 0);
         assert_eq!(Vec::from_iter(missing), [&Occurrence::Completed; 0], "some things never happened");
-        let abandoned: u64 = Occurrence::ABANDONED.iter().map(|&it| campaign.count(it)).sum();
-        assert!(abandoned * 10 < campaign.count(Occurrence::Completed), "too few connections were completed");
+        let unfinished: u64 = Occurrence::UNFINISHED.iter().map(|&it| campaign.count(it)).sum();
+        assert!(unfinished * 4 < campaign.count(Occurrence::Completed), "too few connections were completed");
     }
 }
 

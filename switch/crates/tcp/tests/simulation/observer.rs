@@ -16,6 +16,8 @@ struct Direction {
     /// What has reached the receiver, with the FIN, in order and with gaps between the ranges.
     arrived: Vec<Range<i64>>,
     fin: Option<i64>,
+    /// Whether the sender sent its FIN before it had the other's.
+    has_closed_first: bool,
     /// The highest ACK number that has reached the sender.
     acked: i64,
     /// The furthest right edge of a window that has reached the sender.
@@ -144,7 +146,8 @@ impl Observer {
         );
         incoming.edge_offered = offered.max(edge);
 
-        let is_fin_first = packet.has(FIN) && incoming.fin.is_some_and(|fin| ack <= fin);
+        let is_fin_first = packet.has(FIN) && incoming.fin.is_none();
+        self.directions[side].has_closed_first |= is_fin_first;
         let stamps = self.syn_options(side).and_then(|it| it.timestamps).zip(packet.options.timestamps);
         let seen = [
             (Occurrence::OurSequenceWraps, wraps),
@@ -153,7 +156,7 @@ impl Observer {
             (Occurrence::DuplicateSack, blocks.first().is_some_and(|block| block.end <= ack)),
             (Occurrence::ShutWindow, edge == ack),
             (Occurrence::WindowGrows, edge - ack > 100_000),
-            (Occurrence::SimultaneousClose, is_fin_first),
+            (Occurrence::SimultaneousClose, self.directions.iter().all(|it| it.has_closed_first)),
         ];
         self.occurrences.extend(seen.into_iter().filter_map(|(it, is_seen)| is_seen.then_some(it)));
     }

@@ -120,7 +120,11 @@ fn host(random: &mut Rng, delay: Duration, bytes: usize) -> HostPlan {
 
 fn path(random: &mut Rng, delay: Duration, may_be_narrow: bool) -> PathConfig {
     let outage = |random: &mut Rng| {
-        let (start, longest) = (up_to(random, 30 * delay), pick(random, [4 * delay, SECOND, 10 * SECOND]));
+        let (start, longest) = (
+            up_to(random, 30 * delay),
+            pick(random, [4 * delay, SECOND, SECOND, 10 * SECOND, 10 * SECOND])
+                * pick(random, [1, 1, 1, 1, 12]),
+        );
         start..start + up_to(random, longest)
     };
     let bottleneck = Bottleneck {
@@ -154,6 +158,7 @@ fn connection(random: &mut Rng, delay: Duration, most_bytes: usize) -> Connectio
             longest_pause: pick(random, [10 * delay, 2 * SECOND]),
             takes_offers: pick(random, [0.0, 0.5, 1.0]),
             ending: pick(random, [Ending::WhenAcknowledged, Ending::WhenAcknowledged, Ending::WhenWritten]),
+            aborts_at: (random.u8(..25) == 0).then(|| up_to(random, 40 * delay)),
         }
     });
     // A SYN-ACK is never repeated, so the client has to speak first, as it does in MATIP.
