@@ -1,6 +1,7 @@
 //! One connection as a whole. It holds what the two applications know against each other and against the wire.
 
 use std::io::ErrorKind;
+use std::mem::replace;
 use std::time::Duration;
 
 use matip_common::limits::{CONNECT_DEADLINE, TCP_KEEP_ALIVE, TCP_LINGER, TCP_SILENCE, TCP_TIME_WAIT};
@@ -26,6 +27,8 @@ pub struct Connection {
     watchdogs: [Watchdog; 2],
     /// What `review` saw last.
     statuses: [Status; 2],
+    /// How far each side's stream has come.
+    positions: [(Phase, usize); 2],
     /// When each side last got a segment.
     heard: [Duration; 2],
     last_fault: Option<Duration>,
@@ -51,6 +54,7 @@ impl Connection {
             round_trip,
             watchdogs: [CLIENT, SERVER].map(watchdog),
             statuses: Default::default(),
+            positions: Default::default(),
             heard: [plan.dial_after; 2],
             last_fault: None,
             cut: None,
@@ -95,7 +99,6 @@ impl Connection {
     }
 
     pub fn review(&mut self, now: Duration, stacks: &mut [Box<dyn Stack>; 2]) {
-        let before = self.statuses;
         self.statuses = [CLIENT, SERVER].map(|side| self.applications[side].status);
         for side in [CLIENT, SERVER] {
             let (own, known) = (self.statuses[side], self.observer.acknowledged(side));
@@ -115,7 +118,7 @@ impl Connection {
                 );
             }
             if self.cut.is_none() {
-                self.watch(now, side, before);
+                self.watch(now, side);
                 self.cut = self.reason_to_cut(now, side, &mut *stacks[side]).map(|reason| (reason, now));
             }
         }
@@ -137,19 +140,26 @@ impl Connection {
     }
 
     /// Keeps the watchdog of the stream that `side` sends up to date.
-    fn watch(&mut self, now: Duration, side: usize, before: [Status; 2]) {
+    fn watch(&mut self, now: Duration, side: usize) {
         let (sender, receiver) = (self.statuses[side], self.statuses[1 - side]);
         let is_waiting = match sender.phase {
-            Phase::Absent => false,
+            // A slow handshake lengthens the server's first timeouts, so it counts as a wait.
+            Phase::Absent => receiver.phase != Phase::Absent,
             Phase::Dialling => true,
             Phase::Open => sender.is_blocked || sender.written > sender.acknowledged.min(receiver.read),
             Phase::Closed(_) => receiver.phase == Phase::Open && !receiver.has_read_end,
         };
-        let marks = |all: [Status; 2]| (all[side].phase, all[side].acknowledged, all[1 - side].read);
-        self.watchdogs[side].update(now, marks(before) != marks(self.statuses), is_waiting);
+        let position = (sender.phase, self.observer.acknowledged(side).min(receiver.read));
+        self.watchdogs[side].update(
+            now,
+            replace(&mut self.positions[side], position) != position,
+            is_waiting,
+        );
         self.watchdogs[side].excuse(receiver.paused_until);
         // smoltcp does not answer a repeated SYN. It repeats its SYN-ACK by its own timer.
-        if sender.phase == Phase::Dialling && self.smoltcp.is_some() && self.last_fault.is_some() {
+        let is_slow_dial =
+            sender.phase == Phase::Dialling && self.smoltcp.is_some() && self.last_fault.is_some();
+        if is_slow_dial || sender.phase == Phase::Absent {
             self.watchdogs[side].excuse(now);
         }
     }
@@ -159,6 +169,12 @@ impl Connection {
         let Status { phase, written, .. } = self.statuses[side];
         let is_over = matches!(phase, Phase::Closed(time) if now >= time + TCP_LINGER);
         is_over && acknowledged < written && self.smoltcp != Some(side)
+    }
+
+    /// Whether faults have lasted until the last retransmission that `side` had time for after its close.
+    fn faults_outlast_close(&self, side: usize) -> bool {
+        let Phase::Closed(closed) = self.statuses[side].phase else { return false };
+        self.last_fault.is_some_and(|fault| fault + TCP_KEEP_ALIVE >= closed + TCP_TIME_WAIT)
     }
 
     /// Fails the run if `side` has broken or stalled without a reason.
@@ -173,6 +189,8 @@ impl Connection {
                 Some(Occurrence::SlowHandshake)
             } else if self.has_outlasted_linger(now, 1 - side, statuses[1 - side].acknowledged) {
                 Some(Occurrence::LingerExpired)
+            } else if self.faults_outlast_close(1 - side) {
+                Some(Occurrence::LongSilence)
             } else {
                 // The last segments to arrive may have been old ones, which do not count.
                 let is_silent = now + self.round_trip >= self.heard[side] + TCP_SILENCE;
@@ -185,10 +203,7 @@ impl Connection {
             return Some(Occurrence::Aborted);
         }
         if self.watchdogs[side].deadline().is_some_and(|deadline| now >= deadline) {
-            // Our TCP gives its FIN up if the faults last until the end of its time.
-            if let (Phase::Closed(closed), Some(fault)) = (statuses[side].phase, self.last_fault)
-                && fault + TCP_KEEP_ALIVE >= closed + TCP_TIME_WAIT
-            {
+            if self.faults_outlast_close(side) {
                 return Some(Occurrence::LongSilence);
             }
             check!(
