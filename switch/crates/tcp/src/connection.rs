@@ -63,6 +63,8 @@ pub struct Connection {
     /// What the peer's SYN offered, and both ends now use.
     options: SynOptions,
     own_scale: u8,
+    /// IRS.
+    peer_initial: u32,
     /// Probes sent since the peer was last heard.
     probes: u8,
     /// TS.Recent. It never grows stale (RFC 7323, 5.5), since a silent connection ends long before.
@@ -86,6 +88,7 @@ impl Connection {
             control: None,
             options: handshake.options,
             own_scale: 0,
+            peer_initial: 0,
             probes: 0,
             recent_timestamp: 0,
             timestamp_offset: handshake.timestamp_offset,
@@ -117,8 +120,7 @@ impl Connection {
         self.receiver = Receiver::new(first, turn.window_bytes.min(UNSCALED_WINDOW << self.own_scale));
         self.ack = DelayedAck::new(first);
         let options = self.usable(segment.options());
-        self.recent_timestamp =
-            options.timestamps.map_or(self.recent_timestamp, |timestamps| timestamps.value);
+        (self.peer_initial, self.recent_timestamp) = ((first - 1) as u32, handshake.peer_timestamp);
 
         let mut ack = self.ack_of(segment, &options, first, self.sender.flight().next);
         let mut rtt = Rtt::new(handshake.is_repeated);
@@ -288,7 +290,7 @@ impl Connection {
         out: &mut impl Transmit,
     ) {
         let end = sequence + segment.payload.len() as Seq;
-        let is_new_fin = segment.has(FIN) && self.receiver.finish(end, &mut turn.pool);
+        let is_new_fin = self.receiver.finish(segment.has(FIN).then_some(end), &mut turn.pool);
         if arrival == Arrival::Unexpected || (segment.has(FIN) && !is_new_fin) {
             self.send_ack(turn, out);
         } else if arrival == Arrival::FillsHole || is_new_fin {
@@ -315,8 +317,7 @@ impl Connection {
         } else if segment.has(ACK) && !is_acknowledged {
             return handshake::reject(segment, turn, out);
         } else if segment.has(SYN) {
-            (handshake.peer_initial, handshake.options) = (Some(segment.sequence()), SynOptions::of(segment));
-            self.recent_timestamp = segment.options().timestamps.map_or(0, |timestamps| timestamps.value);
+            handshake.take_syn(segment);
             self.control = Some(Control::Syn);
         }
         if is_acknowledged && (segment.has(SYN) || is_next) {
@@ -431,7 +432,7 @@ impl Connection {
         let mut room = [0; MAX_OPTION_BYTES];
         match (take(&mut self.control), &mut self.state) {
             (Some(Control::Syn), State::Opening(opening)) => {
-                opening.handshake.send(&self.key, &self.route.template, self.recent_timestamp, turn, out);
+                opening.handshake.send(&self.key, &self.route.template, turn, out);
                 opening.repeat_at = Time(turn.now.0 + opening.rtt.timeout());
             }
             // A number that the peer has had draws an ACK. Some old peers answer only if a byte comes with it, so a
@@ -578,6 +579,11 @@ impl Connection {
             State::Established | State::Opening(_) => self.fail(cause, None, pool),
             State::Closed(_) => {}
         }
+    }
+
+    /// Whether the segment asks for a new connection, and is not a late copy of this one's SYN.
+    pub fn is_new_syn(&self, segment: &Segment) -> bool {
+        segment.is_syn() && segment.sequence() != self.peer_initial
     }
 
     /// Whether the state is TIME-WAIT, or CLOSED after LAST-ACK.

@@ -413,7 +413,8 @@ impl Endpoint {
             // A peer that always dials from the same port must not have to wait for its last connection to go.
             let Flow { connection, phase, .. } = &self.flows[index];
             let is_closed = matches!(phase, Phase::Closing { .. } | Phase::Finishing { .. });
-            if !(is_closed && segment.is_syn()) || connection.sender().has_unacknowledged_data() {
+            if !(is_closed && connection.is_new_syn(segment)) || connection.sender().has_unacknowledged_data()
+            {
                 return (Some(index), Handled::Existing);
             }
             self.remove(index);

@@ -68,21 +68,16 @@ pub struct Handshake {
     pub options: SynOptions,
     /// What our timestamps are ahead of the clock, so that they do not reveal it (RFC 7323, 7.1).
     pub timestamp_offset: u32,
+    /// The timestamp in the peer's SYN, which is the first TS.Recent.
+    pub peer_timestamp: u32,
     /// When our SYN was last sent, if that is known.
     pub sent_at: Option<Time>,
     pub is_repeated: bool,
 }
 
 impl Handshake {
-    /// Sends our SYN, with an ACK if the peer's has come. `echo` is the timestamp of that.
-    pub fn send(
-        &mut self,
-        key: &FlowKey,
-        template: &Template,
-        echo: u32,
-        turn: &mut Turn,
-        out: &mut impl Transmit,
-    ) {
+    /// Sends our SYN, with an ACK if the peer's has come.
+    pub fn send(&mut self, key: &FlowKey, template: &Template, turn: &mut Turn, out: &mut impl Transmit) {
         let mss = u16::try_from(turn.interface_mtu - key.header_bytes()).unwrap_or(u16::MAX);
         let [high, low] = mss.to_be_bytes();
         let value = turn.ticks.wrapping_add(self.timestamp_offset);
@@ -92,7 +87,7 @@ impl Handshake {
             ([NOP, NOP, SACK_PERMITTED, 2], has_sack),
             (TIMESTAMPS_PREFIX, has_timestamps),
             (value.to_be_bytes(), has_timestamps),
-            (echo.to_be_bytes(), has_timestamps),
+            (self.peer_timestamp.to_be_bytes(), has_timestamps),
             ([NOP, WINDOW_SCALE, 3, self.options.own_scale(turn)], window_scale.is_some()),
         ];
         let (mut words, mut count) = ([[0; 4]; 6], 0);
@@ -109,6 +104,11 @@ impl Handshake {
         };
         turn.send(template, &syn, out);
         self.is_repeated |= self.sent_at.replace(turn.now).is_some();
+    }
+
+    pub fn take_syn(&mut self, syn: &Segment) {
+        (self.peer_initial, self.options) = (Some(syn.sequence()), SynOptions::of(syn));
+        self.peer_timestamp = timestamp_of(syn);
     }
 
     pub fn is_acknowledged_by(&self, segment: &Segment) -> bool {
@@ -162,6 +162,7 @@ impl Handshakes {
             peer_initial: None,
             options: SynOptions::ALL,
             timestamp_offset: (hash >> 32) as u32,
+            peer_timestamp: 0,
             sent_at: None,
             is_repeated: false,
         }
@@ -175,15 +176,14 @@ impl Handshakes {
         let known = self.half_open.get(key).copied();
         let mut handshake = known
             .filter(|known| known.peer_initial == peer_initial && !known.has_expired(turn.now))
-            .unwrap_or_else(|| Handshake { peer_initial, ..self.begin(key, turn.now) });
-        handshake.options = SynOptions::of(syn);
+            .unwrap_or_else(|| self.begin(key, turn.now));
+        handshake.take_syn(syn);
         let is_remembered = known.is_some() || self.half_open.len() < limits::HALF_OPEN_CONNECTIONS;
         if !is_remembered {
             handshake.initial = self.cookies.make(key, syn.sequence(), &handshake.options, turn.now);
             turn.counters.syn_cookies_sent += 1;
         }
-        let echo = syn.options().timestamps.map_or(0, |timestamps| timestamps.value);
-        handshake.send(key, &Template::new(key, &syn.reply_header()), echo, turn, out);
+        handshake.send(key, &Template::new(key, &syn.reply_header()), turn, out);
         if is_remembered {
             self.half_open.insert(*key, handshake);
         }
@@ -206,7 +206,8 @@ impl Handshakes {
         let options = SynOptions { has_timestamps: segment.options().timestamps.is_some(), ..options };
         turn.counters.syn_cookies_accepted += 1;
         self.half_open.remove(key);
-        Some(Handshake { initial, peer_initial: Some(peer_initial), options, ..self.begin(key, turn.now) })
+        let (peer_initial, peer_timestamp) = (Some(peer_initial), timestamp_of(segment));
+        Some(Handshake { initial, peer_initial, options, peer_timestamp, ..self.begin(key, turn.now) })
     }
 
     /// Forgets a handshake if the segment is an exact reset for it (RFC 5961, 3.2), and returns whether it did.
@@ -224,6 +225,10 @@ impl Handshakes {
             self.next_sweep = turn.now + SWEEP_INTERVAL;
         }
     }
+}
+
+fn timestamp_of(segment: &Segment) -> u32 {
+    segment.options().timestamps.map_or(0, |timestamps| timestamps.value)
 }
 
 /// Answers a segment that belongs to no connection with a reset (RFC 9293, 3.10.7.1).

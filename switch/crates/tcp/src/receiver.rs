@@ -56,6 +56,8 @@ struct Gaps {
     recent: [Seq; SACK_BLOCKS],
     /// Bytes that have arrived twice, until that is reported (RFC 2883).
     duplicate: Option<Range<Seq>>,
+    /// A FIN that waits for the bytes before it.
+    fin: Option<Seq>,
 }
 
 /// How soon a segment's payload has to be acknowledged (RFC 5681, 4.2).
@@ -160,7 +162,7 @@ impl Receiver {
         }
         match () {
             () if !is_in_order || new != (start..end) => Arrival::Unexpected,
-            () if highest > start => Arrival::FillsHole,
+            () if highest > start || self.gaps.is_some() => Arrival::FillsHole,
             () => Arrival::InOrder,
         }
     }
@@ -173,9 +175,13 @@ impl Receiver {
         })
     }
 
-    /// Takes a FIN if every byte before it has arrived. One that is early is left for the peer to repeat.
-    pub fn finish(&mut self, fin: Seq, pool: &mut Pool) -> bool {
-        let is_next = fin == self.next && !self.has_finished;
+    /// Takes the FIN of this segment, or of an earlier one, if every byte before it has arrived.
+    pub fn finish(&mut self, fin: Option<Seq>, pool: &mut Pool) -> bool {
+        if fin.is_some_and(|fin| fin > self.next) && !self.has_finished {
+            self.gaps.get_or_insert_default().fin = fin;
+        }
+        let fin = fin.or_else(|| self.gaps.as_ref()?.fin);
+        let is_next = fin == Some(self.next) && !self.has_finished;
         if is_next {
             (self.has_finished, self.gaps) = (true, None);
             self.release_if_empty(pool);
@@ -243,7 +249,7 @@ impl Receiver {
             }
         }
         duplicate.into_iter().chain(blocks.into_iter().flatten()).take(most).for_each(each);
-        if gaps.received.is_empty() {
+        if gaps.received.is_empty() && gaps.fin.is_none_or(|fin| fin < self.next) {
             self.gaps = None;
         }
     }
