@@ -3,8 +3,7 @@
 use matip_common::limits::TCP_SILENCE;
 
 use super::harness::{Script, script};
-use crate::support::packet::{ACK, Packet};
-use crate::support::{MILLISECOND, SECOND};
+use crate::support::SECOND;
 
 /// 3.2 and 7.
 #[test]
@@ -91,42 +90,5 @@ fn guesses_do_not_keep_a_dead_connection_alive() {
             script.run("skip \n < P. 1000000:1000010 ack 1 \n skip \n < R 5 \n skip \n < . 1 ack 9 \n skip");
         }
         script.run("is TimedOut");
-    }
-}
-
-/// The harness checks every answer, and every byte that is read.
-#[test]
-fn arbitrary_segments_cause_no_panic_and_deliver_only_the_stream() {
-    let mut random = fastrand::Rng::with_seed(5);
-    for mut script in (0..20).flat_map(|_| Script::variants()) {
-        script.run(["open", "open mss 100 sackOK", "open mss 500 sackOK wscale 2 ts"][random.usize(..3)]);
-        let mut highest_ack = 0;
-        for _ in 0..100 {
-            let (read, written) = (script.application.read as i64, script.application.written as i64);
-            let mut near = |base: i64| {
-                let small = random.i64(-300..300);
-                1 + base
-                    + [0, 0, 0, 1, -1, small, small, 1 << 31, 1 << 24, random.i64(..1 << 32)]
-                        [random.usize(..10)]
-                        % (1 << 32)
-            };
-            let [start, ack, left, right] = [read, written - 300, written - 200, written].map(&mut near);
-            let start = i64::from(start as i32).max(1);
-            let (end, window) = (start + random.i64(..300).max(0), random.u16(..3) * 500);
-            let fields = format!(". {start}:{end} ack {ack} win {window} sack {left}:{right}");
-            let flags = if random.u8(..30) > 0 { ACK } else { random.u8(..) };
-            let packet = Packet { flags, ..script.packet(&fields) };
-            script.turn(&[packet.encode()]);
-            highest_ack =
-                highest_ack.max(Some(i64::from(ack as i32) - 1).filter(|&it| it <= written).unwrap_or(0));
-            assert!(script.application.acknowledged(&script.host) as i64 <= highest_ack);
-            script.take();
-            script.wait(random.u32(..200) * MILLISECOND);
-            script.take();
-            if script.application.state != "open" {
-                break;
-            }
-            script.application.write_some(&mut script.host, random.usize(..200));
-        }
     }
 }

@@ -3,6 +3,7 @@
 
 mod accepting;
 mod acknowledging;
+mod arbitrary;
 mod blind;
 mod buffers;
 mod closing;
