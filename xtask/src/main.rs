@@ -5,6 +5,7 @@ mod dist;
 mod fuzz;
 mod object;
 mod planted;
+mod planted_tcp;
 mod process;
 mod rig;
 mod simulate;
@@ -51,7 +52,7 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Tests the switch on Debian's kernels and real drivers, under QEMU, fetching what this needs; needs root
     Rig(rig::Options),
-    /// Runs the deterministic simulator on all cores
+    /// Runs the deterministic simulator of the switch, or of its TCP, on all cores
     Simulate(simulate::Options),
     /// Checks the planner's predictions against runs on the veth test bed, and rewrites docs/performance.md; needs root
     Validate {

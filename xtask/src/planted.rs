@@ -6,17 +6,19 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{process, root, simulate};
+use crate::simulate::Simulator;
+use crate::{planted_tcp, process, root};
 
-struct Bug {
-    name: &'static str,
+/// A bug that takes several patches has an entry for each, one after the other and with the same name.
+pub struct Bug {
+    pub name: &'static str,
     /// The check that has to catch the bug.
-    check: &'static str,
+    pub check: &'static str,
     /// The file to patch, under switch/crates. It has to hold the `sound` text exactly once.
-    file: &'static str,
-    sound: &'static str,
+    pub file: &'static str,
+    pub sound: &'static str,
     /// What replaces the `sound` text. `BUG` stands for whether this bug is switched on.
-    planted: &'static str,
+    pub planted: &'static str,
 }
 
 const BUGS: &[Bug] = &[
@@ -175,20 +177,25 @@ const CRATES: &str = "switch/crates";
 const COPIED: [&str; 8] =
     ["Cargo.toml", "Cargo.lock", "switch", "tests", "benches", "xtask", "ebpf", "examples"];
 
-pub fn run(first: u64, seeds: u64) -> Result<()> {
+pub fn run(simulator: Simulator, first: u64, seeds: u64) -> Result<()> {
+    let patches = match simulator {
+        Simulator::Switch => BUGS,
+        Simulator::Tcp => planted_tcp::BUGS,
+    };
+    let bugs: Vec<_> = patches.chunk_by(|one, next| one.name == next.name).map(|same| &same[0]).collect();
     let copy = root().join("target/planted");
-    prepare(&copy)?;
+    prepare(&copy, patches)?;
     let cargo_test = || {
         let mut command = process::cargo();
         command.current_dir(&copy).arg("test").arg("--target-dir").arg(root().join("target"));
         command
     };
-    process::output(simulate::campaign(&mut cargo_test(), first, seeds.min(100)))
+    process::output(simulator.campaign(&mut cargo_test(), first, seeds.min(100)))
         .context("the copy fails with no bug switched on")?;
     let mut missed = 0;
-    for bug in BUGS {
+    for bug in &bugs {
         let output =
-            simulate::campaign(&mut cargo_test(), first, seeds).env("PLANTED_BUG", bug.name).output()?;
+            simulator.campaign(&mut cargo_test(), first, seeds).env("PLANTED_BUG", bug.name).output()?;
         let (report, wanted) =
             (String::from_utf8_lossy(&output.stdout), format!(" fails the check {} ", bug.check));
         match report.lines().find(|line| line.contains(&wanted)) {
@@ -199,11 +206,11 @@ pub fn run(first: u64, seeds: u64) -> Result<()> {
             }
         }
     }
-    ensure!(missed == 0, "{missed} of {} planted bugs were missed", BUGS.len());
+    ensure!(missed == 0, "{missed} of {} planted bugs were missed", bugs.len());
     Ok(())
 }
 
-fn prepare(copy: &Path) -> Result<()> {
+fn prepare(copy: &Path, patches: &[Bug]) -> Result<()> {
     if copy.exists() {
         fs::remove_dir_all(copy)?;
     }
@@ -216,10 +223,10 @@ fn prepare(copy: &Path) -> Result<()> {
     let selected = "pub static PLANTED: std::sync::LazyLock<String> =
         std::sync::LazyLock::new(|| std::env::var(\"PLANTED_BUG\").unwrap_or_default());\npub mod limits;";
     replace(&source.join("common/src/lib.rs"), "pub mod limits;", selected)?;
-    BUGS.iter().try_for_each(|bug| {
+    patches.iter().try_for_each(|bug| {
         let planted = bug.planted.replace("BUG", &format!("matip_common::PLANTED.eq({:?})", bug.name));
         replace(&source.join(bug.file), bug.sound, &planted)
-            .with_context(|| format!("cannot plant `{}`; bring xtask/src/planted.rs up to date", bug.name))
+            .with_context(|| format!("cannot plant `{}`; bring xtask/src/planted*.rs up to date", bug.name))
     })
 }
 
@@ -249,7 +256,7 @@ mod tests {
 
     #[test]
     fn every_bug_has_one_place_in_the_source() {
-        for bug in BUGS {
+        for bug in BUGS.iter().chain(planted_tcp::BUGS) {
             let source = fs::read_to_string(root().join(CRATES).join(bug.file)).unwrap();
             assert_eq!(source.matches(bug.sound).count(), 1, "{}", bug.name);
         }

@@ -41,7 +41,7 @@ fn timestamp(syn: &Packet) -> u32 {
 /// The answer of a new host to a SYN with a timestamp.
 pub fn syn_ack_at(config: &HostConfig, now: Time) -> Packet {
     let (mut host, mut syn) = (Host::new(config), Packet::new(config.route.reversed(), SYN, 0));
-    syn.options.timestamps = Some((1, 0));
+    (syn.options.timestamps, host.queue.offloads_checksum) = (Some((1, 0)), true);
     host.receive(now, &[syn.encode()], |_, _| false);
     Packet::decode(&host.transmit()[0])
 }
