@@ -171,10 +171,11 @@ impl Connection {
         is_over && acknowledged < written && self.smoltcp != Some(side)
     }
 
-    /// Whether faults have lasted until the last retransmission that `side` had time for after its close.
+    /// Whether faults have lasted until the last retransmission that our TCP had time for after `side` closed.
     fn faults_outlast_close(&self, side: usize) -> bool {
         let Phase::Closed(closed) = self.statuses[side].phase else { return false };
-        self.last_fault.is_some_and(|fault| fault + TCP_KEEP_ALIVE >= closed + TCP_TIME_WAIT)
+        self.smoltcp != Some(side)
+            && self.last_fault.is_some_and(|fault| fault + TCP_KEEP_ALIVE >= closed + TCP_TIME_WAIT)
     }
 
     /// Fails the run if `side` has broken or stalled without a reason.

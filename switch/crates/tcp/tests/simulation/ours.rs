@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use matip_common::time::Time;
-use matip_tcp::{ReadStatus, Signal, StreamId};
+use matip_tcp::{EndpointSettings, ReadStatus, Signal, StreamId};
 
 use super::check::Occurrence;
 use super::scenario::{HostPlan, Scenario};
@@ -33,12 +33,13 @@ fn connection_of(streams: &[Option<StreamId>], stream: StreamId) -> usize {
 impl Ours {
     pub fn new(scenario: &Scenario, plan: &HostPlan, route: Route, secret: u128) -> Ours {
         let mut config = HostConfig { secret: secret.to_be_bytes(), ..HostConfig::new(route) };
-        (config.settings.window_bytes, config.settings.pool_bytes) = (plan.window_bytes, plan.pool_bytes);
+        let HostPlan { mtu, window_bytes, pool_bytes, .. } = *plan;
+        config.settings = EndpointSettings { mtu, window_bytes, pool_bytes, ..config.settings };
         let (mut host, count) = (Host::new(&config), scenario.connections.len());
         host.queue.offloads_checksum = scenario.offloads_checksum;
         let (streams, was_opened) = (vec![None; count], vec![false; count]);
         let epoch = plan.placement.time(&config);
-        Ours { host, epoch, streams, was_opened, pool_bytes: plan.pool_bytes, most_held: 0 }
+        Ours { host, epoch, streams, was_opened, pool_bytes, most_held: 0 }
     }
 
     fn stream(&self, connection: usize) -> StreamId {

@@ -14,6 +14,7 @@ use crate::support::{MICROSECOND, MILLISECOND, SECOND};
 
 #[derive(Clone, Debug)]
 pub struct HostPlan {
+    pub mtu: usize,
     pub window_bytes: usize,
     pub pool_bytes: usize,
     /// For the first connection.
@@ -26,9 +27,9 @@ pub struct HostPlan {
 
 impl Default for HostPlan {
     fn default() -> HostPlan {
-        let EndpointSettings { window_bytes, pool_bytes, .. } = EndpointSettings::default();
+        let EndpointSettings { mtu, window_bytes, pool_bytes, .. } = EndpointSettings::default();
         let placement = Placement::Sequence(0);
-        HostPlan { window_bytes, pool_bytes, placement, queue_full: 0.0, latency: 50 * MICROSECOND }
+        HostPlan { mtu, window_bytes, pool_bytes, placement, queue_full: 0.0, latency: 50 * MICROSECOND }
     }
 }
 
@@ -77,10 +78,17 @@ impl Scenario {
             splits: pick(random, [0.0, 0.0, 0.0, 0.1]),
         };
         let count = pick(random, [1, 1, 1, 2, 5]);
-        let most_bytes =
-            pick(random, [20, 200, 500, 1500]) * usize::from(middlebox.mss.unwrap_or(1460)) / count;
+        // Some old peers have room for less than a segment.
+        let tiny_window = smoltcp.and(pick(random, [None, None, None, Some(100), Some(1000)]));
+        let segment_bytes = usize::from(middlebox.mss.unwrap_or(1460)).min(tiny_window.unwrap_or(usize::MAX));
+        let most_bytes = pick(random, [20, 200, 500, 1500]) * segment_bytes / count;
         let mut connections: Vec<_> = (0..count).map(|_| connection(random, delay, most_bytes)).collect();
         connections[0].dial_after = Duration::ZERO;
+        let mut hosts =
+            [CLIENT, SERVER].map(|side| host(random, delay, connections[0].applications[side].bytes));
+        if let Some((side, bytes)) = smoltcp.zip(tiny_window) {
+            hosts[side].window_bytes = bytes;
+        }
         let is_calm = random.u8(..8) == 0;
         Scenario {
             seed,
@@ -88,7 +96,7 @@ impl Scenario {
             is_ipv6: random.u8(..3) == 0,
             vlans: pick(random, [&[], &[], &[7], &[100, 7]]),
             offloads_checksum: false,
-            hosts: [CLIENT, SERVER].map(|side| host(random, delay, connections[0].applications[side].bytes)),
+            hosts,
             paths: [CLIENT, SERVER].map(|side| match is_calm {
                 true => PathConfig { delay, ..PathConfig::default() },
                 // smoltcp has no path MTU discovery.
@@ -110,6 +118,7 @@ fn host(random: &mut Rng, delay: Duration, bytes: usize) -> HostPlan {
     };
     let default = HostPlan::default();
     HostPlan {
+        mtu: pick(random, [default.mtu, default.mtu, 9000]),
         window_bytes: pick(random, [4 << 10, 20_000, 65_535, 300_000, default.window_bytes]),
         pool_bytes: pick(random, [0, 50_000, default.pool_bytes, default.pool_bytes]),
         placement,

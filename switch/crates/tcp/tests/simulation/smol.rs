@@ -16,7 +16,6 @@ use smoltcp::wire::{HardwareAddress, IpCidr};
 
 use super::scenario::{HostPlan, pick};
 use super::stack::{Event, FIRST_PORT, Frames, Reader, Stack};
-use crate::support::host::MTU;
 use crate::support::packet::{Packet, Route};
 
 /// With these seeds, smoltcp's first sequence number is some 20,000 below 2^32 and 2^31.
@@ -53,8 +52,11 @@ pub struct Smoltcp {
 impl Smoltcp {
     pub fn new(plan: &HostPlan, route: Route, count: usize, listens: bool, random: &mut Rng) -> Smoltcp {
         let ethernet = Packet::new(route.clone(), 0, 0).encode()[..route.ethernet_bytes()].to_vec();
-        let mut wire =
-            Wire { incoming: VecDeque::new(), outgoing: Outgoing { ethernet, frames: Vec::new() } };
+        let mut wire = Wire {
+            mtu: plan.mtu,
+            incoming: VecDeque::new(),
+            outgoing: Outgoing { ethernet, frames: Vec::new() },
+        };
         let connection = |_| {
             let mut config = Config::new(HardwareAddress::Ip);
             config.random_seed = pick(random, SEEDS_NEAR_A_WRAP);
@@ -157,7 +159,7 @@ impl Stack for Smoltcp {
     }
 
     /// smoltcp can be left with data or a FIN to deliver and no timer. That happens when its peer's window shuts with
-    /// data in flight, or when a retransmission timeout finds the window shut.
+    /// data in flight, when a retransmission timeout finds the window shut, and at a fast retransmit of a lone FIN.
     fn has_known_stall(&mut self, connection: usize) -> bool {
         let connection = &mut self.connections[connection];
         let socket = connection.socket();
@@ -169,6 +171,7 @@ impl Stack for Smoltcp {
 
 /// Carries IP packets in Ethernet frames.
 struct Wire {
+    mtu: usize,
     incoming: VecDeque<Vec<u8>>,
     outgoing: Outgoing,
 }
@@ -195,7 +198,7 @@ impl Device for Wire {
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
-        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, MTU);
+        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, self.mtu);
         capabilities
     }
 }

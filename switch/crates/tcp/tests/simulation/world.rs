@@ -21,9 +21,9 @@ use crate::support::{MICROSECOND, SECOND};
 const TURN: Duration = Duration::from_micros(10);
 /// After the last close, this is enough for the closing handshake and TIME-WAIT.
 const AFTERMATH: Duration = Duration::from_secs(125);
-/// No scenario needs nearly so many turns or so much time.
+/// No scenario needs nearly so many turns or so much time, even if smoltcp takes a minute for each retransmission.
 const MOST_TURNS: u64 = 300_000;
-const LONGEST_RUN: Duration = Duration::from_secs(3600);
+const LONGEST_RUN: Duration = Duration::from_hours(24);
 
 #[derive(Debug, PartialEq)]
 pub struct Outcome {

@@ -113,7 +113,8 @@ impl Application {
 
     /// Returns how many bytes the endpoint has taken.
     pub fn write_some(&mut self, host: &mut Host, most: usize) -> usize {
-        let count = host.endpoint.write(self.stream.unwrap(), OUR_STREAM.bytes(self.written, most)).unwrap();
+        let count =
+            host.endpoint.write(self.stream.unwrap(), OUR_STREAM.bytes(self.written, most)).unwrap_or(0);
         self.written += count;
         count
     }
