@@ -13,7 +13,7 @@ use super::scenario::Scenario;
 use super::stack::Stack;
 use super::watchdog::Watchdog;
 use super::{CLIENT, SERVER};
-use crate::support::packet::Packet;
+use crate::support::packet::{Packet, SYN};
 
 pub struct Connection {
     pub applications: [Application; 2],
@@ -65,7 +65,10 @@ impl Connection {
     /// Records that a packet from `side` has reached the other.
     pub fn arrived(&mut self, now: Duration, side: usize, packet: &Packet) {
         self.observer.arrived(side, packet);
-        self.heard[1 - side] = now;
+        // A repeated SYN is no sign of life, since anybody can send one.
+        if !packet.has(SYN) || self.statuses[1 - side].phase == Phase::Dialling {
+            self.heard[1 - side] = now;
+        }
     }
 
     /// Records that a frame may have been lost.
@@ -184,11 +187,13 @@ impl Connection {
         if self.has_outlasted_linger(now, side, self.observer.acknowledged(side)) {
             return Some(Occurrence::LingerExpired);
         }
+        let is_half_open = statuses[SERVER].phase == Phase::Absent && self.last_fault.is_some();
+        let has_client_ended = matches!(statuses[CLIENT].phase, Phase::Closed(_));
+        if is_half_open && has_client_ended && now >= self.dials_at + CONNECT_DEADLINE {
+            return Some(Occurrence::SlowHandshake);
+        }
         if let Some(error) = statuses[side].failure {
-            let is_half_open = statuses[SERVER].phase == Phase::Absent && self.last_fault.is_some();
-            let reason = if is_half_open && now >= self.dials_at + CONNECT_DEADLINE {
-                Some(Occurrence::SlowHandshake)
-            } else if self.has_outlasted_linger(now, 1 - side, statuses[1 - side].acknowledged) {
+            let reason = if self.has_outlasted_linger(now, 1 - side, statuses[1 - side].acknowledged) {
                 Some(Occurrence::LingerExpired)
             } else if self.faults_outlast_close(1 - side) {
                 Some(Occurrence::LongSilence)
