@@ -104,7 +104,7 @@ pub const BUGS: &[Bug] = &[
     },
     Bug {
         name: "leave the protocol out of the checksum, both ways",
-        check: "Close against smoltcp",
+        check: "Stall against smoltcp",
         file: "tcp/src/frame.rs",
         sound: "u32::from(protocol)",
         planted: "u32::from(protocol) * u32::from(!BUG)",

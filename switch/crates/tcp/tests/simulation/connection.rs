@@ -161,7 +161,7 @@ impl Connection {
         self.watchdogs[side].excuse(receiver.paused_until);
         // smoltcp does not answer a repeated SYN. It repeats its SYN-ACK by its own timer.
         let is_slow_dial =
-            sender.phase == Phase::Dialling && self.smoltcp.is_some() && self.last_fault.is_some();
+            sender.phase == Phase::Dialling && self.smoltcp == Some(SERVER) && self.last_fault.is_some();
         if is_slow_dial || sender.phase == Phase::Absent {
             self.watchdogs[side].excuse(now);
         }
