@@ -11,7 +11,7 @@ const CAUTIOUS_TIMEOUT: Nanos = 3000 * MILLISECOND;
 /// The longest that a peer is expected to delay an ACK. As on Linux, the timeout exceeds the round-trip time by at
 /// least this much, in place of the floor of one second in 2.4.
 pub const MAX_ACK_DELAY: Nanos = 200 * MILLISECOND;
-/// No timeout is longer (2.5), so that a connection resumes soon after an outage.
+/// No timeout is longer, so that a connection resumes soon after an outage. Section 2.5 asks for at least a minute.
 const MAX_TIMEOUT: Nanos = limits::TCP_KEEP_ALIVE.as_nanos() as Nanos;
 
 pub struct Rtt {

@@ -1,5 +1,6 @@
 //! A client and a server on a faulty network, in virtual time. One of them may be smoltcp, so that a mistake which our
-//! sender and our receiver share cannot hide. A seed decides everything. `cargo xtask simulate --tcp` runs it at length.
+//! sender and our receiver share cannot hide. A seed decides everything. `cargo xtask simulate --tcp` runs more
+//! seeds.
 
 #[macro_use]
 mod check;

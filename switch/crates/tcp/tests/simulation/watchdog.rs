@@ -1,8 +1,8 @@
 //! Tells a stall from a wait that the network or a reader has caused.
 //!
 //! A retransmission or probe timer may have backed off to a few times the longest wait so far. If nothing moves for
-//! longer than that after the last fault, a timer is missing. The bound is usually far below the keep-alive interval, so
-//! a keep-alive cannot hide a stall.
+//! longer than that after the last fault, a timer is missing. The bound is usually far below the keep-alive interval,
+//! so a keep-alive cannot hide a stall.
 
 use std::time::Duration;
 
