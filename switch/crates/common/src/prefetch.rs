@@ -10,8 +10,10 @@ const LINE_BYTES: usize = 64;
 
 #[inline(always)]
 pub fn range(bytes: Range<*const u8>) {
-    for address in (bytes.start.addr() & !(LINE_BYTES - 1)..bytes.end.addr()).step_by(LINE_BYTES) {
-        line(bytes.start.with_addr(address));
+    let mut address = bytes.start.map_addr(|start| start & !(LINE_BYTES - 1));
+    while address < bytes.end {
+        line(address);
+        address = address.wrapping_add(LINE_BYTES);
     }
 }
 
@@ -21,10 +23,12 @@ pub fn lines<const COUNT: usize>(start: *const u8) {
     (0..COUNT).for_each(|index| line(start.wrapping_add(index * LINE_BYTES)));
 }
 
+/// The number of lines is a constant, so that there is no loop.
 #[inline(always)]
 pub fn value<T>(value: &T) {
     let start = std::ptr::from_ref(value).cast::<u8>();
-    range(start..start.wrapping_add(size_of::<T>()));
+    (0..size_of::<T>().div_ceil(LINE_BYTES)).for_each(|index| line(start.wrapping_add(index * LINE_BYTES)));
+    line(start.wrapping_add(size_of::<T>().saturating_sub(1)));
 }
 
 #[inline(always)]

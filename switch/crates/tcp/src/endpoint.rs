@@ -7,15 +7,14 @@ use std::mem::{replace, take};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use matip_common::time::Time;
 use matip_common::{limits, prefetch};
-use slab::Slab;
 
 use crate::buffer::Pool;
 use crate::connection::{Connection, State};
 use crate::deadlines::Deadlines;
-use crate::frame::{EthernetHeader, FlowKey};
+use crate::flow_table::FlowTable;
+use crate::frame::{EthernetHeader, FlowKey, IpPacket};
 use crate::handshake::{self, Handshakes};
 use crate::segment::{PSH, Segment};
 use crate::turn::{Counters, Turn};
@@ -70,8 +69,7 @@ pub struct Endpoint {
     listeners: Vec<SocketAddr>,
     /// The indexes of the transmit queues in use. There is at least one.
     queues: Vec<usize>,
-    flows: Slab<Flow>,
-    by_key: HashMap<FlowKey, usize>,
+    flows: FlowTable<Flow>,
     handshakes: Handshakes,
     /// How many flows are in [`Phase::Finishing`].
     finishing: usize,
@@ -102,6 +100,13 @@ struct Flow {
     readable_signalled: bool,
 }
 
+impl AsRef<FlowKey> for Flow {
+    #[inline(always)]
+    fn as_ref(&self) -> &FlowKey {
+        &self.connection.key
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     /// The peer has completed the handshake, and `Accepted` is not yet signalled.
@@ -129,8 +134,7 @@ impl Endpoint {
         Endpoint {
             listeners,
             queues: vec![0],
-            flows: Slab::new(),
-            by_key: HashMap::default(),
+            flows: FlowTable::new(),
             handshakes: Handshakes::new(secret),
             finishing: 0,
             expected: Vec::new(),
@@ -167,8 +171,8 @@ impl Endpoint {
         out: &mut impl Transmit,
         reader: impl FnOnce(StreamId, &[u8]) -> bool,
     ) -> Handled {
-        let (index, handled) = match self.by_key.get(&segment.key) {
-            Some(&index) if self.flows[index].phase == Phase::Open => (index, Handled::Existing),
+        let (index, handled) = match self.flows.find(&segment.key) {
+            Some(index) if self.flows[index].phase == Phase::Open => (index, Handled::Existing),
             _ => match self.find_or_accept(segment, queue, out) {
                 (Some(index), handled) => (index, handled),
                 (None, handled) => return handled,
@@ -190,7 +194,7 @@ impl Endpoint {
 
     /// Takes a router's report that a segment was too long. Returns false if it is about no connection here.
     pub fn handle_too_big(&mut self, report: &TooBig) -> bool {
-        let Some(&index) = self.by_key.get(&report.key) else { return false };
+        let Some(index) = self.flows.find(&report.key) else { return false };
         self.schedule_transmit(index);
         self.flows[index].connection.handle_too_big(report, &mut self.turn);
         true
@@ -198,7 +202,7 @@ impl Endpoint {
 
     /// Takes the answer to a query from [`Endpoint::poll_next_hop_query`].
     pub fn handle_next_hop(&mut self, key: FlowKey, ethernet: EthernetHeader) {
-        if let Some(&index) = self.by_key.get(&key) {
+        if let Some(index) = self.flows.find(&key) {
             self.schedule_transmit(index).connection.set_next_hop(ethernet);
         }
     }
@@ -256,19 +260,22 @@ impl Endpoint {
         let random = self.handshakes.random(self.turn.now.0 ^ (self.flows.len() as u64) << 40);
         let (before, after) = ports.split_at(random as usize % ports.len().max(1));
         let keys = after.iter().chain(before).map(|&port| FlowKey::new((local, port).into(), peer));
-        let is_finishing =
-            |key: &FlowKey| matches!(self.flows[self.by_key[key]].phase, Phase::Finishing { .. });
+        let is_finishing = |key: &FlowKey| {
+            self.flows
+                .find(key)
+                .is_some_and(|index| matches!(self.flows[index].phase, Phase::Finishing { .. }))
+        };
         let key = keys
             .clone()
-            .find(|key| !self.by_key.contains_key(key))
+            .find(|key| self.flows.find(key).is_none())
             .or_else(|| keys.clone().find(is_finishing));
         let key = key.filter(|_| local.is_ipv4() == peer.is_ipv4() && peer.port() != 0);
         let key = key.filter(FlowKey::is_unicast).ok_or(ErrorKind::AddrNotAvailable)?;
-        if let Some(&index) = self.by_key.get(&key) {
+        if let Some(index) = self.flows.find(&key) {
             self.remove(index);
         }
         let connection = Connection::dial(key, self.handshakes.begin(&key, self.turn.now), &self.turn);
-        let queue = self.queues[self.flows.vacant_key() % self.queues.len()];
+        let queue = self.queues[self.flows.next_number() % self.queues.len()];
         Ok(StreamId(self.insert(connection, queue, Phase::Dialling)))
     }
 
@@ -341,17 +348,18 @@ impl Endpoint {
         ]
     }
 
-    /// Announces a frame that is about to be handled, for [`Endpoint::prefetch`].
-    #[inline]
+    /// Begins to load the flow of a frame that is about to be handled into the cache. When this is done for a batch of
+    /// frames, their cache misses overlap.
+    #[inline(always)]
     pub fn expect(&mut self, frame: &[u8]) {
-        let index = Segment::parse(frame).and_then(|segment| self.by_key.get(&segment.key));
-        self.expected.extend(index.map(|&index| StreamId(index)));
+        if let Some(index) = IpPacket::parse(frame).and_then(|ip| self.flows.guess(&ip.flow_key()?)) {
+            prefetch::value(&self.flows[index]);
+            self.expected.push(StreamId(index));
+        }
     }
 
-    /// Loads the flows of the expected frames into the cache together, so that their cache misses overlap. The
-    /// `application` can do the same for its own state.
+    /// Loads what the expected flows point to, and lets the `application` load its own state for them.
     pub fn prefetch(&mut self, application: impl FnOnce(&[StreamId])) {
-        self.expected.iter().for_each(|stream| prefetch::value(&self.flows[stream.0]));
         application(&self.expected);
         for stream in self.expected.drain(..) {
             self.flows[stream.0].connection.sender().flight().scoreboard.prefetch();
@@ -375,7 +383,6 @@ impl Endpoint {
     }
 
     fn insert(&mut self, connection: Connection, queue: usize, phase: Phase) -> usize {
-        self.by_key.insert(connection.key, self.flows.vacant_key());
         let (in_to_transmit, in_to_signal, has_progress, wants_room, readable_signalled) = Default::default();
         let index = self.flows.insert(Flow {
             connection,
@@ -395,7 +402,6 @@ impl Endpoint {
     fn remove(&mut self, index: usize) {
         let Flow { connection, phase, .. } = self.flows.remove(index);
         self.finishing -= usize::from(matches!(phase, Phase::Finishing { .. }));
-        self.by_key.remove(&connection.key);
         self.deadlines.set(index, Time::NEVER);
         connection.dispose(&mut self.turn.pool);
     }
@@ -409,7 +415,7 @@ impl Endpoint {
         out: &mut impl Transmit,
     ) -> (Option<usize>, Handled) {
         let (key, local) = (&segment.key, segment.key.local());
-        if let Some(&index) = self.by_key.get(key) {
+        if let Some(index) = self.flows.find(key) {
             // A peer that always dials from the same port must not have to wait for its last connection to go.
             let Flow { connection, phase, .. } = &self.flows[index];
             let is_closed = matches!(phase, Phase::Closing { .. } | Phase::Finishing { .. });

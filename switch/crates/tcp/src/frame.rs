@@ -1,5 +1,6 @@
 //! Reads Ethernet, VLAN and IP headers far enough to find a frame's connection, and verifies checksums.
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -15,44 +16,78 @@ pub const IPV6: [u8; 2] = [0x86, 0xDD];
 const TAGS: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xA8]];
 pub(crate) const TCP: u8 = 6;
 
-/// The two ends of a connection. An IPv4 address is held in its IPv6-mapped form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The two ends of a connection. It holds the bytes of a frame as they are, in whole words, so that it is quick to
+/// build, hash and compare.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FlowKey {
-    local: Ipv6Addr,
-    peer: Ipv6Addr,
-    local_port: u16,
-    peer_port: u16,
+    local: AddressBytes,
+    peer: AddressBytes,
+    /// The peer's port, and then the local one.
+    ports: [u8; 4],
+}
+
+/// An IPv6 address, or an IPv4 address in its mapped form, read as two little-endian numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct AddressBytes(u64, u64);
+
+impl AddressBytes {
+    const MAPPED: u32 = 0xFFFF_0000;
+
+    #[inline(always)]
+    fn v4(octets: [u8; 4]) -> AddressBytes {
+        AddressBytes(0, u64::from(u32::from_le_bytes(octets)) << 32 | u64::from(AddressBytes::MAPPED))
+    }
+
+    #[inline(always)]
+    fn v6(octets: [u8; 16]) -> AddressBytes {
+        let number = u128::from_le_bytes(octets);
+        AddressBytes(number as u64, (number >> 64) as u64)
+    }
+
+    #[inline(always)]
+    fn is_v4(&self) -> bool {
+        self.0 == 0 && self.1 as u32 == AddressBytes::MAPPED
+    }
+
+    fn octets(self) -> [u8; 16] {
+        (u128::from(self.1) << 64 | u128::from(self.0)).to_le_bytes()
+    }
+
+    fn with_port(self, port: [u8; 2]) -> SocketAddr {
+        SocketAddr::new(Ipv6Addr::from(self.octets()).to_canonical(), u16::from_be_bytes(port))
+    }
 }
 
 impl FlowKey {
     pub fn new(local: SocketAddr, peer: SocketAddr) -> FlowKey {
-        let mapped = |address: SocketAddr| match address.ip() {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
+        let bytes = |address: SocketAddr| match address.ip() {
+            IpAddr::V4(address) => AddressBytes::v4(address.octets()),
+            IpAddr::V6(address) => AddressBytes::v6(address.octets()),
         };
-        FlowKey { local: mapped(local), peer: mapped(peer), local_port: local.port(), peer_port: peer.port() }
+        let ports = (u32::from(peer.port()) << 16 | u32::from(local.port())).to_be_bytes();
+        FlowKey { local: bytes(local), peer: bytes(peer), ports }
     }
 
     #[inline]
     pub fn local(&self) -> SocketAddr {
-        SocketAddr::new(self.local.to_canonical(), self.local_port)
+        self.local.with_port([self.ports[2], self.ports[3]])
     }
 
     #[inline]
     pub fn peer(&self) -> SocketAddr {
-        SocketAddr::new(self.peer.to_canonical(), self.peer_port)
+        self.peer.with_port([self.ports[0], self.ports[1]])
     }
 
     /// The length of the IP and TCP headers, without options.
     pub(crate) fn header_bytes(&self) -> usize {
-        if self.peer().is_ipv4() { 40 } else { 60 }
+        if self.peer.is_v4() { 40 } else { 60 }
     }
 
     /// Both addresses and both ports, as the input of a keyed hash.
     pub(crate) fn to_bytes(self) -> [u8; 36] {
         let mut bytes = [0; 36];
         bytes[..32].copy_from_slice([self.local.octets(), self.peer.octets()].as_flattened());
-        bytes[32..].copy_from_slice([self.local_port, self.peer_port].map(u16::to_be_bytes).as_flattened());
+        bytes[32..].copy_from_slice(&self.ports);
         bytes
     }
 
@@ -63,12 +98,19 @@ impl FlowKey {
     }
 }
 
+impl fmt::Debug for FlowKey {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} with {}", self.local(), self.peer())
+    }
+}
+
 impl Hash for FlowKey {
     /// Leaves out the local address, since a host has few.
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u128(u128::from_ne_bytes(self.peer.octets()));
-        state.write_u32(u32::from(self.local_port) << 16 | u32::from(self.peer_port));
+        state.write_u64(self.peer.0);
+        state.write_u64(self.peer.1);
+        state.write_u32(u32::from_ne_bytes(self.ports));
     }
 }
 
@@ -136,8 +178,8 @@ pub struct IpPacket<'a> {
     pub protocol: u8,
     pub header: &'a [u8],
     pub payload: &'a [u8],
-    source: Ipv6Addr,
-    destination: Ipv6Addr,
+    source: AddressBytes,
+    destination: AddressBytes,
 }
 
 impl<'a> IpPacket<'a> {
@@ -151,15 +193,15 @@ impl<'a> IpPacket<'a> {
                 if !(0x45..=0x4F).contains(&header[0]) || is_fragment {
                     return None;
                 }
-                let address = |at| Some(Ipv4Addr::from(*header[at..].first_chunk::<4>()?).to_ipv6_mapped());
+                let address = |at| Some(AddressBytes::v4(*header[at..].first_chunk()?));
                 let header_length = usize::from(header[0] & 0xF) * 4;
                 (header[9], address(12)?, address(16)?, header_length, usize::from(word(header, 2)?))
             }
             IPV6 => {
                 let header: &[u8; 40] = ip.first_chunk().filter(|header| header[0] >> 4 == 6)?;
                 // A mapped address is refused, since it would be mistaken for an IPv4 address.
-                let unmapped = |address: &Ipv6Addr| address.to_ipv4_mapped().is_none();
-                let address = |at| Some(Ipv6Addr::from(*header[at..].first_chunk::<16>()?)).filter(unmapped);
+                let address =
+                    |at| Some(AddressBytes::v6(*header[at..].first_chunk()?)).filter(|it| !it.is_v4());
                 (header[6], address(8)?, address(24)?, 40, 40 + usize::from(word(header, 4)?))
             }
             _ => return None,
@@ -171,8 +213,7 @@ impl<'a> IpPacket<'a> {
     /// The connection of a TCP or UDP packet, as its receiver sees it.
     #[inline(always)]
     pub fn flow_key(&self) -> Option<FlowKey> {
-        let (peer_port, local_port) = (word(self.payload, 0)?, word(self.payload, 2)?);
-        Some(FlowKey { local: self.destination, peer: self.source, local_port, peer_port })
+        Some(FlowKey { local: self.destination, peer: self.source, ports: *self.payload.first_chunk()? })
     }
 }
 
@@ -186,8 +227,13 @@ pub enum ChecksumError {
 /// Splits a frame after its Ethernet header and VLAN tags.
 #[inline(always)]
 pub fn split_ethernet(frame: &[u8]) -> Option<(&[u8], &[u8])> {
-    let is_tag = |at: usize| TAGS.iter().any(|tag| frame.get(at..at + 2) == Some(tag));
-    frame.split_at_checked([12, 16, 20].into_iter().find(|&at| !is_tag(at))? + 2)
+    let is_tag =
+        |at: usize| frame.get(at..).and_then(<[u8]>::first_chunk).is_some_and(|it| TAGS.contains(it));
+    frame.split_at_checked(match () {
+        () if !is_tag(12) => 14,
+        () if !is_tag(16) => 18,
+        () => 22,
+    })
 }
 
 /// Reads the big-endian 32-bit number at this offset.
@@ -208,17 +254,17 @@ pub fn is_ipv4(packet: &[u8]) -> bool {
 }
 
 /// The sum of the pseudo-header for `length` bytes of TCP, UDP or ICMPv6 behind this IP header.
-#[inline]
+#[inline(always)]
 pub fn pseudo_header(ip_header: &[u8], protocol: u8, length: usize) -> Sum {
     let sum = Sum::default().plus_field(u32::from(protocol) + length as u32);
     if is_ipv4(ip_header) { sum.plus(&ip_header[12..20]) } else { sum.plus(&ip_header[8..40]) }
 }
 
 /// Verifies the checksum of an IPv4 header, and the TCP or UDP checksum at the offset `at` of `payload`.
-#[inline]
+#[inline(always)]
 pub fn verify_checksums(header: &[u8], protocol: u8, payload: &[u8], at: usize) -> Result<(), ChecksumError> {
     let pseudo = pseudo_header(header, protocol, payload.len());
-    if is_ipv4(header) && !Sum::default().plus(header).is_valid() {
+    if is_ipv4(header) && !is_valid_ipv4(header) {
         Err(ChecksumError::Wrong)
     } else if pseudo.plus(payload).is_valid() {
         Ok(())
@@ -226,5 +272,14 @@ pub fn verify_checksums(header: &[u8], protocol: u8, payload: &[u8], at: usize) 
         Err(ChecksumError::Unfinished)
     } else {
         Err(ChecksumError::Wrong)
+    }
+}
+
+/// The common header without options is summed without a loop.
+#[inline(always)]
+fn is_valid_ipv4(header: &[u8]) -> bool {
+    match <&[u8; 20]>::try_from(header) {
+        Ok(plain) => Sum::default().plus(plain).is_valid(),
+        Err(_) => Sum::default().plus(header).is_valid(),
     }
 }

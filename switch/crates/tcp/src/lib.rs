@@ -23,6 +23,7 @@ mod deadlines;
 mod delayed_ack;
 mod endpoint;
 mod flight;
+mod flow_table;
 pub mod frame;
 mod handshake;
 mod path_mtu;

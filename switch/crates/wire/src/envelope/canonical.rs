@@ -68,23 +68,40 @@ fn header(message: &[u8]) -> Option<Header<'_>> {
     Some(Header { code, addresses, sole_addressee, origin, identity, rest })
 }
 
-/// Reads what [`header`] would, for a priority code, one addressee and a time. Those make 32 bytes in a fixed layout, which
-/// the compiler checks in a few vector instructions.
+/// Reads what [`header`] would, for a priority code, one addressee, and a time or no message identity. Those make a fixed
+/// layout within 32 bytes, which the compiler checks in a few vector instructions.
 #[inline(always)]
 fn fixed_header(message: &[u8]) -> Option<Header<'_>> {
     /// A byte fits if it lies between the bytes of either pair. The pairs differ where both digits and capitals fit.
-    const RANGES: [[&[u8; 32]; 2]; 2] = [
+    type Layout = [[&'static [u8; 32]; 2]; 2];
+    const WITH_TIME: Layout = [
         [b"\r\n\x01AA AAAAAAA\r\n.AAAAAAA 000000\r\n", b"\r\n\x01ZZ ZZZZZZZ\r\n.ZZZZZZZ 999999\r\n"],
         [b"\r\n\x01AA 0000000\r\n.0000000 000000\r\n", b"\r\n\x01ZZ 9999999\r\n.9999999 999999\r\n"],
     ];
-    let (head, rest) = message.split_first_chunk::<32>()?;
-    let within =
-        |[low, high]: [&[u8; 32]; 2], at: usize| head[at].wrapping_sub(low[at]) <= high[at] - low[at];
-    if !(0..32).fold(true, |fits, at| fits & (within(RANGES[0], at) | within(RANGES[1], at))) {
-        return None;
+    const WITHOUT_TIME: Layout = [
+        [
+            b"\r\n\x01AA AAAAAAA\r\n.AAAAAAA\r\n\0\0\0\0\0\0\0",
+            b"\r\n\x01ZZ ZZZZZZZ\r\n.ZZZZZZZ\r\n\xFF\xFF\xFF\xFF\xFF\xFF\xFF",
+        ],
+        [
+            b"\r\n\x01AA 0000000\r\n.0000000\r\n\0\0\0\0\0\0\0",
+            b"\r\n\x01ZZ 9999999\r\n.9999999\r\n\xFF\xFF\xFF\xFF\xFF\xFF\xFF",
+        ],
+    ];
+    #[inline(always)]
+    fn fits(head: &[u8; 32], layout: Layout) -> bool {
+        let within =
+            |[low, high]: [&[u8; 32]; 2], at: usize| head[at].wrapping_sub(low[at]) <= high[at] - low[at];
+        (0..32).fold(true, |fits, at| fits & (within(layout[0], at) | within(layout[1], at)))
     }
+    let head = message.first_chunk::<32>()?;
+    let (identity, rest) = match head[23] {
+        b' ' if fits(head, WITH_TIME) => (&head[24..30], &message[32..]),
+        b'\r' if fits(head, WITHOUT_TIME) => (&head[23..23], &message[25..]),
+        _ => return None,
+    };
     let address = |at: usize| head[at..].first_chunk().map(Address::from_first_seven);
-    let (code, addresses, identity) = (Some(PriorityCode([head[3], head[4]])), &head[6..13], &head[24..30]);
+    let (code, addresses) = (Some(PriorityCode([head[3], head[4]])), &head[6..13]);
     Some(Header { code, addresses, sole_addressee: address(6), origin: address(16)?, identity, rest })
 }
 

@@ -144,7 +144,7 @@ impl<'a> Envelope<'a> {
         canonical::parse(message)
     }
 
-    /// Like [`parse_canonical`](Self::parse_canonical), but only for a priority code, one addressee and a time.
+    /// Like [`parse_canonical`](Self::parse_canonical), but only for a priority code, one addressee, and a time or no identity.
     #[doc(hidden)]
     #[inline(always)]
     pub fn parse_fixed_layout(message: &'a [u8]) -> Option<Self> {

@@ -330,7 +330,7 @@ impl Transmit for Rings {
         self.sending <= self.sending_limit
     }
 
-    #[inline]
+    #[inline(always)]
     fn transmit(&mut self, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let lengths = ETHERNET_HEADER..=(self.layout.mtu + LINK_HEADERS) as usize;
         if !self.has_room() || !lengths.contains(&length) {
