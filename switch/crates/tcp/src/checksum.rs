@@ -4,28 +4,45 @@
 #[derive(Clone, Copy, Default)]
 pub struct Sum(u64);
 
+/// Vector instructions sum whole blocks of this size. For less, setting them up costs more than they save.
+const BLOCK_BYTES: usize = 256;
+
 impl Sum {
     /// Only the last part added may have an odd length.
     #[inline(always)]
-    pub fn plus(self, bytes: &[u8]) -> Sum {
-        let (words, rest) = bytes.as_chunks::<8>();
-        // Summing the words and their upper halves apart needs no carries, so the compiler uses vector instructions.
-        let (mut whole, mut upper) = (0_u64, 0);
-        for word in words.iter().map(|&word| u64::from_le_bytes(word)) {
-            (whole, upper) = (whole.wrapping_add(word), upper + (word >> 32));
+    pub fn plus(mut self, bytes: &[u8]) -> Sum {
+        let (blocks, mut rest) = bytes.as_chunks::<BLOCK_BYTES>();
+        if !blocks.is_empty() {
+            self = self.plus_words(&[sum_of_blocks(blocks).to_le_bytes()]);
+        }
+        while let Some((words, after)) = rest.split_first_chunk::<64>() {
+            (self, rest) = (self.plus_words(words.as_chunks().0), after);
+        }
+        for length in [32, 16, 8] {
+            if let Some((words, after)) = rest.split_at_checked(length) {
+                (self, rest) = (self.plus_words(words.as_chunks().0), after);
+            }
         }
         let last = match bytes.last_chunk() {
             Some(&last) => u64::from_le_bytes(last).unbounded_shr(64 - 8 * rest.len() as u32),
             None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
         };
-        (whole, upper) = (whole.wrapping_add(last), upper + (last >> 32));
-        Sum(self.0 + whole.wrapping_sub(upper << 32) + upper)
+        self.plus_words(&[last.to_le_bytes()])
     }
 
-    /// Adds a header field of 16 or 32 bits.
+    /// Each carry goes into the next addition, and the last comes round to the start.
     #[inline(always)]
-    pub fn plus_field(self, field: u32) -> Sum {
-        Sum(self.0 + u64::from(field.swap_bytes()))
+    fn plus_words(self, words: &[[u8; 8]]) -> Sum {
+        let add = |(sum, carry): (u64, bool), &word| sum.carrying_add(u64::from_le_bytes(word), carry);
+        let (sum, carry) = words.iter().fold((self.0, false), add);
+        Sum(sum + u64::from(carry))
+    }
+
+    /// Adds header fields of 16 or 32 bits.
+    #[inline(always)]
+    pub fn plus_fields<const COUNT: usize>(self, fields: [u32; COUNT]) -> Sum {
+        let sum: u64 = fields.into_iter().map(|field| u64::from(field.swap_bytes())).sum();
+        self.plus_words(&[sum.to_le_bytes()])
     }
 
     #[inline]
@@ -49,6 +66,16 @@ impl Sum {
     }
 }
 
+/// Summing the words and their upper halves apart needs no carries, so the compiler uses vector instructions.
+#[inline(never)]
+fn sum_of_blocks(blocks: &[[u8; BLOCK_BYTES]]) -> u64 {
+    let (mut whole, mut upper) = (0_u64, 0);
+    for word in blocks.as_flattened().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)) {
+        (whole, upper) = (whole.wrapping_add(word), upper + (word >> 32));
+    }
+    whole.wrapping_sub(upper << 32) + upper
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -56,7 +83,7 @@ mod tests {
     #[test]
     fn agrees_with_the_definition_at_every_length() {
         let mut random = fastrand::Rng::with_seed(2);
-        for length in 1..400 {
+        for length in 1..1600 {
             let bytes: Vec<u8> =
                 (0..length).map(|_| if length % 3 == 0 { 0xFF } else { random.u8(..) }).collect();
             let expected = bytes.chunks(2).fold(0u32, |sum, pair| {

@@ -193,7 +193,7 @@ impl Connection {
             && (flight.unacked..=flight.next).contains(&ack)
             && !is_stale
             && self.route.is_way_of(segment);
-        if !is_predicted && !self.is_acceptable(segment, sequence, ack, is_stale, turn, out) {
+        if !is_predicted && !self.is_acceptable(&{ *segment }, sequence, ack, is_stale, turn, out) {
             return;
         }
         (self.heard, self.probes) = (turn.now, 0);
@@ -209,7 +209,7 @@ impl Connection {
             self.ack.received(self.receiver.next(), flight.mss, turn.now);
         }
         if !is_predicted || arrival != Arrival::InOrder {
-            self.handle_irregular(segment, sequence, arrival, turn, out);
+            self.handle_irregular(&{ *segment }, sequence, arrival, turn, out);
         }
     }
 
@@ -237,7 +237,7 @@ impl Connection {
     }
 
     /// The checks of RFC 9293, 3.10.7.4, with those of RFC 5961. A segment that fails them is dealt with here.
-    #[inline(never)]
+    #[cold]
     fn is_acceptable(
         &mut self,
         segment: &Segment,
@@ -280,7 +280,7 @@ impl Connection {
     }
 
     /// Takes a FIN, and answers what is not simply the next payload.
-    #[inline(never)]
+    #[cold]
     fn handle_irregular(
         &mut self,
         segment: &Segment,
@@ -397,7 +397,7 @@ impl Connection {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn sack_option<'a>(&mut self, spare_bytes: usize, room: &'a mut [u8; MAX_OPTION_BYTES]) -> &'a [u8] {
         let spare_bytes = spare_bytes.min(MAX_OPTION_BYTES - self.timestamp_bytes());
         let (most, mut length) =

@@ -100,6 +100,22 @@ struct Flow {
     readable_signalled: bool,
 }
 
+impl Flow {
+    #[inline(always)]
+    fn schedule_transmit(&mut self, index: usize, to_transmit: &mut Vec<usize>) {
+        if !replace(&mut self.in_to_transmit, true) {
+            to_transmit.push(index);
+        }
+    }
+
+    #[inline(always)]
+    fn schedule_signal(&mut self, index: usize, to_signal: &mut Vec<usize>) {
+        if !replace(&mut self.in_to_signal, true) {
+            to_signal.push(index);
+        }
+    }
+}
+
 impl AsRef<FlowKey> for Flow {
     #[inline(always)]
     fn as_ref(&self) -> &FlowKey {
@@ -173,12 +189,14 @@ impl Endpoint {
     ) -> Handled {
         let (index, handled) = match self.flows.find(&segment.key) {
             Some(index) if self.flows[index].phase == Phase::Open => (index, Handled::Existing),
-            _ => match self.find_or_accept(segment, queue, out) {
+            _ => match self.find_or_accept(&{ *segment }, queue, out) {
                 (Some(index), handled) => (index, handled),
                 (None, handled) => return handled,
             },
         };
-        let Flow { connection, phase, burst_until, has_progress, wants_room, .. } = &mut self.flows[index];
+        let flow = &mut self.flows[index];
+        flow.schedule_signal(index, &mut self.to_signal);
+        let Flow { connection, phase, burst_until, has_progress, wants_room, .. } = flow;
         let (unacked, is_pushed) = (connection.sender().flight().unacked, segment.has(PSH));
         let is_offered = *phase == Phase::Open && is_pushed;
         connection.handle_segment(segment, &mut self.turn, out, |bytes| {
@@ -188,7 +206,6 @@ impl Endpoint {
         let in_burst =
             !is_pushed && !segment.payload.is_empty() && connection.receiver().unread() < BURST_BYTES;
         *burst_until = if in_burst { self.turn.now + BURST_WAIT } else { Time(0) };
-        self.schedule_signal(index);
         handled
     }
 
@@ -211,13 +228,13 @@ impl Endpoint {
     #[inline]
     pub fn handle_timeouts(&mut self) {
         while let Some(index) = self.deadlines.pop_due(self.turn.now) {
-            let Some(Flow { connection, .. }) = self.flows.get_mut(index) else { continue };
-            if connection.handle_timeout(&mut self.turn) {
+            let Some(flow) = self.flows.get_mut(index) else { continue };
+            if flow.connection.handle_timeout(&mut self.turn) {
                 self.turn.counters.retransmission_timeouts += 1;
                 // The segment may have been lost because the next hop has changed unannounced.
-                self.next_hop_queries.push_back(connection.key);
+                self.next_hop_queries.push_back(flow.connection.key);
             }
-            self.schedule_signal(index);
+            flow.schedule_signal(index, &mut self.to_signal);
         }
     }
 
@@ -229,9 +246,9 @@ impl Endpoint {
     /// Appends to `signals` what has happened to the streams since the last call.
     #[inline]
     pub fn poll_signals(&mut self, signals: &mut Vec<Signal>) {
-        let count = self.to_signal.len();
-        (0..count).for_each(|at| self.signal(self.to_signal[at], signals));
-        self.to_signal.drain(..count);
+        let mut indexes = take(&mut self.to_signal);
+        indexes.retain(|&index| !self.signal(index, signals));
+        self.to_signal = indexes;
     }
 
     /// Writes every segment that is due to its connection's queue. The caller flushes the queues afterwards.
@@ -286,18 +303,18 @@ impl Endpoint {
     /// Passes the received bytes to `sink`, up to 64 KiB.
     #[inline]
     pub fn read(&mut self, stream: StreamId, sink: &mut dyn FnMut(&[u8])) -> ReadStatus {
-        self.schedule_transmit(stream.0);
         let flow = &mut self.flows[stream.0];
+        flow.schedule_transmit(stream.0, &mut self.to_transmit);
         let status = flow.connection.read(sink, &mut self.turn.pool);
         flow.readable_signalled = status != ReadStatus::Drained;
         status
     }
 
     /// Returns how many bytes fitted in the send buffer.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, stream: StreamId, bytes: &[u8]) -> Result<usize, ErrorKind> {
-        self.schedule_transmit(stream.0);
         let flow = &mut self.flows[stream.0];
+        flow.schedule_transmit(stream.0, &mut self.to_transmit);
         flow.connection.write(bytes, &mut self.turn).inspect(|&count| flow.wants_room = count < bytes.len())
     }
 
@@ -366,20 +383,9 @@ impl Endpoint {
         }
     }
 
-    #[inline]
     fn schedule_transmit(&mut self, index: usize) -> &mut Flow {
-        let flow = &mut self.flows[index];
-        if !replace(&mut flow.in_to_transmit, true) {
-            self.to_transmit.push(index);
-        }
-        flow
-    }
-
-    #[inline]
-    fn schedule_signal(&mut self, index: usize) {
-        if !replace(&mut self.flows[index].in_to_signal, true) {
-            self.to_signal.push(index);
-        }
+        self.flows[index].schedule_transmit(index, &mut self.to_transmit);
+        &mut self.flows[index]
     }
 
     fn insert(&mut self, connection: Connection, queue: usize, phase: Phase) -> usize {
@@ -441,15 +447,16 @@ impl Endpoint {
         }
     }
 
-    #[inline]
-    fn signal(&mut self, index: usize, signals: &mut Vec<Signal>) {
-        let Some(flow) = self.flows.get_mut(index) else { return };
+    /// Returns false if the flow's signals have to wait.
+    #[inline(always)]
+    fn signal(&mut self, index: usize, signals: &mut Vec<Signal>) -> bool {
+        let Some(flow) = self.flows.get_mut(index) else { return true };
         if self.turn.now < flow.burst_until {
-            return self.to_signal.push(index);
+            return false;
         }
         flow.in_to_signal = false;
-        let (flow, stream) = (self.schedule_transmit(index), StreamId(index));
-        let is_broken = matches!(flow.connection.state(), State::Closed(_));
+        flow.schedule_transmit(index, &mut self.to_transmit);
+        let (stream, is_broken) = (StreamId(index), matches!(flow.connection.state(), State::Closed(_)));
         if flow.phase != Phase::Open {
             let (local, peer) = (flow.connection.key.local(), flow.connection.key.peer());
             match (flow.phase, flow.connection.state()) {
@@ -459,7 +466,7 @@ impl Endpoint {
                     signals.push(Signal::Connected { stream, local });
                 }
                 (Phase::Dialling, State::Closed(_)) => {}
-                _ => return,
+                _ => return true,
             }
             flow.phase = Phase::Open;
         }
@@ -471,6 +478,7 @@ impl Endpoint {
         if take(&mut flow.has_progress) || is_broken {
             signals.push(Signal::Progress(stream));
         }
+        true
     }
 
     /// Sends what one flow has to send, and sets its next deadline.

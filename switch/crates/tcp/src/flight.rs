@@ -9,6 +9,7 @@ use crate::sequence::Seq;
 use crate::turn::{Nanos, Turn};
 
 /// What an acceptable segment tells the sender.
+#[derive(Clone, Copy)]
 pub struct Ack<'a> {
     /// SEG.SEQ, SEG.ACK, and SEG.WND after scaling.
     pub sequence: Seq,

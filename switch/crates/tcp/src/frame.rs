@@ -256,7 +256,7 @@ pub fn is_ipv4(packet: &[u8]) -> bool {
 /// The sum of the pseudo-header for `length` bytes of TCP, UDP or ICMPv6 behind this IP header.
 #[inline(always)]
 pub fn pseudo_header(ip_header: &[u8], protocol: u8, length: usize) -> Sum {
-    let sum = Sum::default().plus_field(u32::from(protocol) + length as u32);
+    let sum = Sum::default().plus_fields([u32::from(protocol) + length as u32]);
     if is_ipv4(ip_header) { sum.plus(&ip_header[12..20]) } else { sum.plus(&ip_header[8..40]) }
 }
 

@@ -27,6 +27,7 @@ pub(crate) const TIMESTAMPS_PREFIX: [u8; 4] = [NOP, NOP, TIMESTAMPS, 10];
 pub(crate) const TIMESTAMPS_BYTES: usize = 12;
 
 /// A view of a received TCP segment, with its lengths checked.
+#[derive(Clone, Copy)]
 pub struct Segment<'a> {
     pub key: FlowKey,
     pub payload: &'a [u8],
@@ -118,12 +119,12 @@ impl<'a> Segment<'a> {
 
     #[inline(always)]
     pub(crate) fn options(&self) -> Options<'a> {
-        match self.options.split_first_chunk() {
-            None => Options::default(),
-            Some((&TIMESTAMPS_PREFIX, rest)) if rest.len() == 8 => {
-                Options { timestamps: Timestamps::parse(rest), sack: &[] }
+        match <&[u8; TIMESTAMPS_BYTES]>::try_from(self.options) {
+            Ok(usual) if usual.starts_with(&TIMESTAMPS_PREFIX) => {
+                Options { timestamps: Timestamps::parse(&usual[4..]), sack: &[] }
             }
-            Some(_) => Options::parse(self.options),
+            _ if self.options.is_empty() => Options::default(),
+            _ => Options::parse(self.options),
         }
     }
 
@@ -145,7 +146,7 @@ impl Timestamps {
 }
 
 impl Options<'_> {
-    #[inline(never)]
+    #[cold]
     fn parse(options: &[u8]) -> Options<'_> {
         let sack = find_option(options, SACK).map(<[u8]>::as_chunks).filter(|(_, rest)| rest.is_empty());
         Options {

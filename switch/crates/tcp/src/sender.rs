@@ -161,7 +161,7 @@ impl Sender {
         let is_duplicate = is_duplicate && window_end == self.window_end;
         self.update_window(ack, window_end, turn.now);
         if self.is_recovering || is_duplicate || !ack.sack.is_empty() {
-            self.recover(ack, is_duplicate, turn);
+            self.recover(*ack, is_duplicate, turn);
         } else if ack.number > unacked {
             let delivered = self.flight.acknowledge(ack.number, |_, _| {});
             self.flight.measure(&delivered, ack.echo, turn);
@@ -201,9 +201,9 @@ impl Sender {
         }
     }
 
-    #[inline(never)]
-    fn recover(&mut self, ack: &Ack, is_duplicate: bool, turn: &Turn) {
-        let reordering_timeout = self.recovery.handle_ack(&mut self.flight, ack, is_duplicate, turn);
+    #[cold]
+    fn recover(&mut self, ack: Ack, is_duplicate: bool, turn: &Turn) {
+        let reordering_timeout = self.recovery.handle_ack(&mut self.flight, &ack, is_duplicate, turn);
         let was_recovering =
             std::mem::replace(&mut self.is_recovering, self.recovery.is_active(&self.flight));
         if was_recovering || self.is_recovering {
@@ -258,7 +258,7 @@ impl Sender {
         if self.flight.scoreboard.is_empty() { Time(now.0 + self.flight.rtt.timeout()) } else { Time::NEVER }
     }
 
-    #[inline(never)]
+    #[cold]
     fn poll_retransmission(&mut self, turn: &mut Turn) -> Option<Range<Seq>> {
         let (index, lost) = self.recovery.next_lost(&self.flight)?;
         let window_end = if self.window_end >= self.written { self.end } else { self.window_end };

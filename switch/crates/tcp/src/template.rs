@@ -87,7 +87,7 @@ impl Template {
             let ip: &mut [u8; 20] = headers.last_chunk_mut().expect("the template has an IP header");
             let length = (ip.len() + tcp.len()) as u16;
             ip[2..4].copy_from_slice(&length.to_be_bytes());
-            ip[10..12].copy_from_slice(&self.ip_sum.plus_field(length.into()).complement());
+            ip[10..12].copy_from_slice(&self.ip_sum.plus_fields([length.into()]).complement());
             tcp
         } else {
             frame[..IPV6_BYTES].copy_from_slice(&self.bytes);
@@ -100,10 +100,10 @@ impl Template {
 
     #[inline(always)]
     fn write_tcp(&self, tcp: &mut [u8], segment: &Outgoing, header_bytes: usize, is_offloaded: bool) {
-        let mut sum = self.tcp_sum.plus_field(tcp.len() as u32);
+        let mut sum = self.tcp_sum.plus_fields([tcp.len() as u32]);
         let mut write_fields = |to: &mut [u8], fields: [u32; 3]| {
             to.copy_from_slice(fields.map(u32::to_be_bytes).as_flattened());
-            sum = fields.into_iter().fold(sum, Sum::plus_field);
+            sum = sum.plus_fields(fields);
         };
         let (header, mut rest) = tcp.split_at_mut(HEADER_BYTES);
         let control =

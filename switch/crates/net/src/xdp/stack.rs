@@ -159,10 +159,10 @@ impl Demux {
         }
         match self.tcp.handle_segment(&segment, queue, out, |stream, bytes| reader.take(stream, bytes)) {
             Handled::Existing if seen == 0 => {}
-            Handled::Existing | Handled::Handshake => self.handoff.claim(&segment.key, self.number),
+            Handled::Existing | Handled::Handshake => self.handoff.claim(&{ segment.key }, self.number),
             Handled::BadAddress => self.counters.frames_malformed += 1,
-            Handled::Unknown if self.hand_over(&segment.key, frame, seen) => {}
-            Handled::Unknown => self.tcp.reject(&segment, out),
+            Handled::Unknown if self.hand_over(&{ segment.key }, frame, seen) => {}
+            Handled::Unknown => self.tcp.reject(&{ segment }, out),
         }
     }
 
