@@ -247,7 +247,10 @@ impl Endpoint {
     #[inline]
     pub fn poll_signals(&mut self, signals: &mut Vec<Signal>) {
         let mut indexes = take(&mut self.to_signal);
-        indexes.retain(|&index| !self.signal(index, signals));
+        indexes.retain(
+            #[inline(always)]
+            |&index| !self.signal(index, signals),
+        );
         self.to_signal = indexes;
     }
 

@@ -91,6 +91,12 @@ impl Sender {
     /// Returns how many bytes there is room for.
     #[inline(always)]
     pub fn write(&mut self, bytes: &[u8], turn: &mut Turn) -> usize {
+        // The window is restarted here, so that the application never plans with a stale one.
+        let (idle, timeout) = (turn.now.0 - self.last_sent.0, self.flight.rtt.timeout());
+        if idle > timeout && self.flight.scoreboard.is_empty() {
+            self.flight.congestion.restart(idle / timeout, self.flight.mss);
+            self.last_sent = Time(turn.now.0 - idle % timeout);
+        }
         let Flight { unacked, next, ref congestion, .. } = self.flight;
         let limit =
             (next + UNSENT_BYTES.max(congestion.window) as Seq).min(unacked + 2 * turn.window_bytes as Seq);
@@ -215,7 +221,7 @@ impl Sender {
 
     #[inline(always)]
     pub fn has_unsent(&self) -> bool {
-        self.flight.next < self.end || self.flight.scoreboard.bytes(Fate::Lost) > 0
+        (self.end - self.flight.next) as usize + self.flight.scoreboard.bytes(Fate::Lost) > 0
     }
 
     /// Returns the sequence numbers of the next segment, which the caller has to send. Call it while
@@ -224,10 +230,6 @@ impl Sender {
     pub fn poll_segment(&mut self, turn: &mut Turn) -> Option<Range<Seq>> {
         if self.flight.scoreboard.bytes(Fate::Lost) > 0 {
             return self.poll_retransmission(turn);
-        }
-        if self.flight.scoreboard.is_empty() && turn.now.0 - self.last_sent.0 > self.flight.rtt.timeout() {
-            let timeouts = (turn.now.0 - self.last_sent.0) / self.flight.rtt.timeout();
-            self.flight.congestion.restart(timeouts, self.flight.mss);
         }
         let Flight { next: start, mss, ref scoreboard, ref congestion, .. } = self.flight;
         let end = self.written.min(self.window_end.max(start)).min(start + mss as Seq);

@@ -8,8 +8,7 @@ const OPEN: &str = "open mss 1000 sackOK wscale 7";
 
 /// Keeps the send buffer full. Returns what that and the steps before it let out.
 fn fill(script: &mut Script) -> Vec<Packet> {
-    script.application.write_some(&mut script.host, 200_000);
-    script.turn(&[]);
+    script.turn_with(&[], |application, host| _ = application.write_some(host, 200_000));
     script.take()
 }
 

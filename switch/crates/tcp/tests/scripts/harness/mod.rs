@@ -138,7 +138,7 @@ impl Script {
         self.turn_with(frames, |_, _| {});
     }
 
-    fn turn_with(&mut self, frames: &[Vec<u8>], call: impl FnOnce(&mut Application, &mut Host)) {
+    pub fn turn_with(&mut self, frames: &[Vec<u8>], call: impl FnOnce(&mut Application, &mut Host)) {
         let mut first = Some((frames, call));
         for _ in 0..3 {
             let (frames, call) = first.take().unzip();
