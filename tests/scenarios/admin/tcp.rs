@@ -43,13 +43,17 @@ fn retransmissions_outlast_a_session_and_the_round_trip_does_not(site: Site) {
 
 fn the_windows_of_parallel_sessions_add_up(site: Site) {
     let Some(site) = site.with_two_workers() else { return };
-    let hub = site.start(&[AA.plain("sessions = 2")]);
-    let window = |link: &Value| link["tcp"]["receive_window_bytes"].as_u64().unwrap();
+    // There are slots to spare, so that a session that lands on the wrong worker replaces no other.
+    let hub = site.start(&[AA.plain("sessions = 100")]);
+    let window_with = |sessions: u64| {
+        wait_for_link(&hub, "AA", |link| link["sessions"] == sessions);
+        link(&hub, "AA")["tcp"]["receive_window_bytes"].as_u64().unwrap()
+    };
     let _first = open_on_worker(&hub, AA, 0);
-    let one = window(&wait_for_link(&hub, "AA", |link| link["sessions"] == 1));
+    let one = window_with(1);
     let second = open_on_worker(&hub, AA, 1);
-    let two = window(&wait_for_link(&hub, "AA", |link| link["sessions"] == 2));
+    let two = window_with(2);
     assert!(two > one * 3 / 2, "{one} bytes for one session, and {two} for two");
     drop(second);
-    wait_for_link(&hub, "AA", |link| link["tcp"].is_null() || window(link) < one * 3 / 2);
+    assert_eq!(window_with(1), one);
 }
