@@ -30,6 +30,7 @@ const SESSIONS: usize = 100_000;
 const MAX_BYTES_PER_SESSION: u64 = 12_000;
 /// The partners' addresses. Each has one busy session at a time, and enough ports for its part of all sessions.
 const SOURCES: usize = 64;
+const PRIORITIES: [&str; 4] = ["QS", "QU", "QK", "QD"];
 const BATAP_WINDOW: u32 = 7;
 /// How long all sessions are silent before the memory is read.
 const IDLE: Duration = Duration::from_secs(3);
@@ -79,7 +80,8 @@ struct BusySession {
     protocol: Matip,
     is_open: bool,
     sent: usize,
-    received: usize,
+    /// By priority, since only those of one priority keep their order.
+    received: [usize; 4],
     acknowledged: usize,
     has_stopped: bool,
     input: Vec<u8>,
@@ -115,12 +117,22 @@ impl BusySession {
             1 => 12_000,
             _ => 200,
         };
-        let mut message =
-            format!("\r\n\x01QK {}\r\n.JFKKKAA\r\n\x02{} {index} ", address(self.link), self.number)
-                .into_bytes();
+        let mut message = format!(
+            "\r\n\x01{} {}\r\n.JFKKKAA\r\n\x02{} {index} ",
+            PRIORITIES[index % 4],
+            address(self.link),
+            self.number
+        )
+        .into_bytes();
         message.resize(length - 3, b'X');
         message.extend(b"\r\n\x03");
         message
+    }
+
+    /// The priority whose next message this is.
+    fn priority_of(&self, message: &[u8]) -> Result<usize> {
+        let is_next = |&priority: &usize| message == self.message(self.received[priority] * 4 + priority);
+        (0..4).find(is_next).context("it got a message that was not due")
     }
 
     /// Handles the input, and adds to the output. Returns whether the session has finished.
@@ -129,12 +141,10 @@ impl BusySession {
         while let Some((event, length)) = self.protocol.read(&self.input[used..], &mut self.output)? {
             match event {
                 ProtocolEvent::Opened => self.is_open = true,
-                ProtocolEvent::Message(message) if message == self.message(self.received) => {
-                    self.received += 1
-                }
+                ProtocolEvent::Message(message) => self.received[self.priority_of(message)?] += 1,
                 ProtocolEvent::Accepted(count) => self.acknowledged += count as usize,
                 ProtocolEvent::Nothing if self.has_stopped => return Ok(true),
-                _ => bail!("it got something other than message {}", self.received),
+                _ => bail!("it got a marked message, or a packet that it did not ask for"),
             }
             used += length;
         }
@@ -145,7 +155,7 @@ impl BusySession {
         }
         self.protocol.end_turn(&mut self.output);
         let is_acknowledged = !self.protocol.acknowledges() || self.acknowledged == self.sent;
-        if self.received == self.messages() && is_acknowledged && !self.has_stopped {
+        if self.received.iter().sum::<usize>() == self.messages() && is_acknowledged && !self.has_stopped {
             [Packet::Stop, Packet::StatusQuery].iter().for_each(|packet| packet.encode(&mut self.output));
             self.has_stopped = true;
         }

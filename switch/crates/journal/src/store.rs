@@ -52,6 +52,7 @@ impl Journal {
                 if replica.is_none() {
                     newest_marker::advance(&*appender.disk, appender.end().segment)?;
                 }
+                appender.index.free_empty_pages();
                 maintenance.checkpoint_if_due(appender);
             }
             appender.stage(replica.as_mut(), now);

@@ -259,6 +259,15 @@ impl QueueIndex {
         self.queues().map(|(id, queue)| (id, &queue.slots))
     }
 
+    /// A queue keeps a page for its next delivery, so that a busy one does not allocate for each. Call this now and
+    /// then, or every queue that was ever used would keep one.
+    pub(crate) fn free_empty_pages(&mut self) {
+        self.links
+            .iter_mut()
+            .flat_map(|link| &mut link.queues)
+            .for_each(|queue| queue.slots.free_empty_page());
+    }
+
     /// The records in `segment` that have live deliveries, in order. No earlier segment may have any.
     pub(crate) fn locations_in(&mut self, segment: u32) -> Vec<RecordLocation> {
         let mut locations = Vec::new();

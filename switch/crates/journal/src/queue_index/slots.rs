@@ -104,6 +104,17 @@ impl QueueSlots {
         Some(old)
     }
 
+    /// Frees the page that was kept for the next delivery, if it is empty.
+    pub(super) fn free_empty_page(&mut self) {
+        if let Some(last) = self.pages.last_entry().filter(|last| last.get().count == 0) {
+            last.remove();
+        }
+        if self.pages.is_empty() {
+            // A map that has been emptied keeps its root node.
+            self.pages = BTreeMap::new();
+        }
+    }
+
     /// The position of the first waiting delivery, and where its record is.
     pub(crate) fn first_waiting(&self) -> Option<(u64, RecordLocation)> {
         let mut pages = (self.waiting > 0).then(|| self.pages.range(self.first_waiting_page.get()..))?;
@@ -139,6 +150,22 @@ impl QueueSlots {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_empty_page_is_freed() {
+        let location = RecordLocation { segment: 1, offset: 0, length: 1 };
+        let slot =
+            IndexSlot { location, deliveries: NonZeroU16::MIN, reason: None, possible_duplicate: false };
+        let mut slots = QueueSlots::default();
+        for position in 0..2 {
+            slots.insert(position, slot);
+            slots.free_empty_page();
+            assert_eq!(slots.first_waiting(), Some((position, location)));
+            assert_eq!((slots.remove(position, position + 1), slots.pages.len()), (Some(slot), 1));
+            slots.free_empty_page();
+            assert!(slots.pages.is_empty());
+        }
+    }
 
     #[test]
     fn the_count_and_the_first_of_the_waiting_deliveries_agree_with_a_search() {
