@@ -180,7 +180,7 @@ impl Engine {
     }
 
     /// Brings a connection's output up to date. Returns `None` if it was removed since it was listed as ready.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, id: ConnectionId) -> Option<&Connection> {
         self.sessions.get(id)?;
         let (connection, mut deps) =

@@ -246,12 +246,9 @@ impl Endpoint {
     /// Appends to `signals` what has happened to the streams since the last call.
     #[inline]
     pub fn poll_signals(&mut self, signals: &mut Vec<Signal>) {
-        let mut indexes = take(&mut self.to_signal);
-        indexes.retain(
-            #[inline(always)]
-            |&index| !self.signal(index, signals),
-        );
-        self.to_signal = indexes;
+        let count = self.to_signal.len();
+        (0..count).for_each(|at| self.signal(self.to_signal[at], signals));
+        self.to_signal.drain(..count);
     }
 
     /// Writes every segment that is due to its connection's queue. The caller flushes the queues afterwards.
@@ -404,6 +401,7 @@ impl Endpoint {
             wants_room,
             readable_signalled,
         });
+        self.deadlines.reserve(index);
         self.schedule_transmit(index);
         index
     }
@@ -450,12 +448,11 @@ impl Endpoint {
         }
     }
 
-    /// Returns false if the flow's signals have to wait.
     #[inline(always)]
-    fn signal(&mut self, index: usize, signals: &mut Vec<Signal>) -> bool {
-        let Some(flow) = self.flows.get_mut(index) else { return true };
+    fn signal(&mut self, index: usize, signals: &mut Vec<Signal>) {
+        let Some(flow) = self.flows.get_mut(index) else { return };
         if self.turn.now < flow.burst_until {
-            return false;
+            return self.to_signal.push(index);
         }
         flow.in_to_signal = false;
         flow.schedule_transmit(index, &mut self.to_transmit);
@@ -469,7 +466,7 @@ impl Endpoint {
                     signals.push(Signal::Connected { stream, local });
                 }
                 (Phase::Dialling, State::Closed(_)) => {}
-                _ => return true,
+                _ => return,
             }
             flow.phase = Phase::Open;
         }
@@ -481,7 +478,6 @@ impl Endpoint {
         if take(&mut flow.has_progress) || is_broken {
             signals.push(Signal::Progress(stream));
         }
-        true
     }
 
     /// Sends what one flow has to send, and sets its next deadline.

@@ -173,8 +173,13 @@ impl Sender {
     }
 
     /// Sends the messages that had to wait. Fails if they never can be.
-    #[inline]
+    #[inline(always)]
     pub fn send_waiting(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> Result<(), EndCause> {
+        if self.waiting.is_empty() { Ok(()) } else { self.frame_waiting(stream, deps) }
+    }
+
+    #[cold]
+    fn frame_waiting(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> Result<(), EndCause> {
         while !self.stopped
             && let Some(message) = self.waiting.pop_front()
         {

@@ -193,7 +193,7 @@ impl Rings {
     }
 
     /// Puts one buffer into the TX ring. `write` fills it, and returns any metadata to place before it.
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, length: usize, mut options: u32, write: impl FnOnce(&mut [u8]) -> Option<Metadata>) {
         let addr = self.umem.allocate() + u64::from(HEADROOM);
         // SAFETY: the buffer was free, and holds these bytes.
@@ -337,16 +337,23 @@ impl Transmit for Rings {
             return false;
         }
         let offloaded = self.checksum_offload;
-        let write = |frame: &mut [u8]| {
-            fill(frame);
-            offloaded.then(|| checksum_request(frame))
-        };
+        let request = |frame: &mut [u8]| offloaded.then(|| checksum_request(frame));
         if length <= self.capacity() {
-            self.push(length, 0, write);
+            self.push(
+                length,
+                0,
+                #[inline(always)]
+                |frame| {
+                    fill(frame);
+                    request(frame)
+                },
+            );
         } else {
+            std::hint::cold_path();
             let mut frame = std::mem::take(&mut self.unsplit);
             frame.resize(length, 0);
-            let request = write(&mut frame);
+            fill(&mut frame);
+            let request = request(&mut frame);
             self.split(&frame, request);
             self.unsplit = frame;
         }
