@@ -196,7 +196,7 @@ impl Engine {
     }
 
     /// The peer's TCP has acknowledged the first `total` bytes ever written. Without BATAP, that is delivery.
-    #[inline]
+    #[inline(always)]
     pub fn tcp_acknowledged(&mut self, id: ConnectionId, total: u64) {
         let Engine { env, sessions, egress, batcher, outbox, metrics, .. } = self;
         let Some((session, link, owner, messages)) = sessions.tcp_acknowledged(id, total) else { return };

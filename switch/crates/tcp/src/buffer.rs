@@ -67,6 +67,11 @@ impl Pool {
     }
 }
 
+#[inline(always)]
+fn size_for(bytes: usize) -> usize {
+    if bytes <= MIN_BYTES { MIN_BYTES } else { bytes.next_power_of_two() }
+}
+
 /// A circular buffer that is addressed by sequence number. Its owner knows which numbers it holds.
 #[derive(Default)]
 pub struct Ring {
@@ -82,7 +87,7 @@ impl Ring {
     pub fn reserve(&mut self, held: Range<Seq>, end: Seq, pool: &mut Pool) -> Seq {
         let (wanted, size) = ((end - held.start) as usize, self.bytes.len());
         if size == 0 && wanted <= TCP_GUARANTEED_BYTES {
-            *self = Ring { bytes: pool.take(wanted.max(MIN_BYTES).next_power_of_two()), origin: held.start };
+            *self = Ring { bytes: pool.take(size_for(wanted)), origin: held.start };
         } else if wanted > size || size > SHRINK_RATIO * wanted.max(TCP_GUARANTEED_BYTES) {
             self.resize(held.clone(), wanted, pool);
         }
@@ -93,7 +98,7 @@ impl Ring {
     fn resize(&mut self, held: Range<Seq>, wanted: usize, pool: &mut Pool) {
         let allowed = (pool.limit + self.bytes.len()).saturating_sub(pool.held_bytes);
         let allowed = 1 << allowed.max(TCP_GUARANTEED_BYTES).max(self.bytes.len()).ilog2();
-        let size = wanted.max(MIN_BYTES).next_power_of_two().min(allowed);
+        let size = size_for(wanted).min(allowed);
         if size != self.bytes.len() {
             let old = replace(self, Ring { bytes: pool.take(size), origin: held.start });
             let [front, back] = old.slices(held.clone());

@@ -24,8 +24,8 @@ use crate::{ReadStatus, Signal, StreamId, TcpStats, TooBig, Transmit};
 pub const TRANSMIT_RETRY: Duration = Duration::from_micros(500);
 /// How often a dial asks for its next hop until that is known.
 const NEXT_HOP_RETRY: Duration = Duration::from_millis(20);
-/// A peer's write that takes several segments has PSH on the last. Waiting this long for that segment lets the
-/// application read the write in one piece, and so forward it in fewer frames.
+/// A peer's write that takes several segments has PSH on the last. Waiting this long for that segment lets an
+/// application that reads from the buffer have the write in one piece, and so answer it in fewer frames.
 const BURST_WAIT: Duration = Duration::from_micros(30);
 /// The wait for a burst ends once this much is unread, so that the ACK is not late.
 const BURST_BYTES: usize = 8 << 10;
@@ -73,7 +73,7 @@ pub struct Endpoint {
     handshakes: Handshakes,
     /// How many flows are in [`Phase::Finishing`].
     finishing: usize,
-    /// The flows that `prefetch` is to load.
+    /// The flows of the frames that are about to be handled.
     expected: Vec<StreamId>,
     /// The flows that `poll_transmit` has to visit.
     to_transmit: Vec<usize>,
@@ -172,6 +172,7 @@ impl Endpoint {
     #[inline]
     pub fn handle_time(&mut self, now: Time) {
         self.turn.begin(now);
+        self.expected.clear();
     }
 
     /// Takes a segment whose checksums the caller has verified. `out` is the transmit queue with the index `queue`. It
@@ -187,7 +188,7 @@ impl Endpoint {
         out: &mut impl Transmit,
         reader: impl FnOnce(StreamId, &[u8]) -> bool,
     ) -> Handled {
-        let (index, handled) = match self.flows.find(&segment.key) {
+        let (index, handled) = match self.find(&segment.key) {
             Some(index) if self.flows[index].phase == Phase::Open => (index, Handled::Existing),
             _ => match self.find_or_accept(&{ *segment }, queue, out) {
                 (Some(index), handled) => (index, handled),
@@ -197,14 +198,14 @@ impl Endpoint {
         let flow = &mut self.flows[index];
         flow.schedule_signal(index, &mut self.to_signal);
         let Flow { connection, phase, burst_until, has_progress, wants_room, .. } = flow;
-        let (unacked, is_pushed) = (connection.sender().flight().unacked, segment.has(PSH));
-        let is_offered = *phase == Phase::Open && is_pushed;
-        connection.handle_segment(segment, &mut self.turn, out, |bytes| {
-            is_offered && reader(StreamId(index), bytes)
-        });
+        let unacked = connection.sender().flight().unacked;
+        let is_open = *phase == Phase::Open;
+        connection
+            .handle_segment(segment, &mut self.turn, out, |bytes| is_open && reader(StreamId(index), bytes));
         *has_progress |= take(wants_room) | (connection.sender().flight().unacked > unacked);
-        let in_burst =
-            !is_pushed && !segment.payload.is_empty() && connection.receiver().unread() < BURST_BYTES;
+        let in_burst = !segment.has(PSH)
+            && !segment.payload.is_empty()
+            && (1..BURST_BYTES).contains(&connection.receiver().unread());
         *burst_until = if in_burst { self.turn.now + BURST_WAIT } else { Time(0) };
         handled
     }
@@ -378,9 +379,20 @@ impl Endpoint {
     /// Loads what the expected flows point to, and lets the `application` load its own state for them.
     pub fn prefetch(&mut self, application: impl FnOnce(&[StreamId])) {
         application(&self.expected);
-        for stream in self.expected.drain(..) {
+        for stream in &self.expected {
             self.flows[stream.0].connection.sender().flight().scoreboard.prefetch();
         }
+        self.expected.reverse();
+    }
+
+    /// A frame that was expected needs no second look-up.
+    #[inline(always)]
+    fn find(&mut self, key: &FlowKey) -> Option<usize> {
+        let expected =
+            self.expected.last().map(|stream| stream.0).filter(|&index| self.flows.has(index, key));
+        let index = expected.or_else(|| self.flows.find(key))?;
+        self.expected.pop();
+        Some(index)
     }
 
     fn schedule_transmit(&mut self, index: usize) -> &mut Flow {

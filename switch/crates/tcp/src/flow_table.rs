@@ -17,6 +17,7 @@ pub struct FlowTable<T> {
 }
 
 #[inline(always)]
+#[expect(clippy::manual_hash_one, reason = "`hash_one` is not inlined")]
 fn hash(keys: &RandomState, key: &FlowKey) -> u64 {
     let mut hasher = keys.build_hasher();
     key.hash(&mut hasher);
@@ -42,6 +43,11 @@ impl<T: AsRef<FlowKey>> FlowTable<T> {
     pub fn find(&self, key: &FlowKey) -> Option<usize> {
         let is_it = |&number: &u32| self.flows[number as usize].as_ref() == key;
         self.numbers.find(hash(&self.keys, key), is_it).map(|&number| number as usize)
+    }
+
+    #[inline(always)]
+    pub fn has(&self, number: usize, key: &FlowKey) -> bool {
+        self.flows.get(number).is_some_and(|flow| flow.as_ref() == key)
     }
 
     /// Returns a flow that is very likely the one with this key, without touching it.

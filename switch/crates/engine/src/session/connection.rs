@@ -490,7 +490,7 @@ impl Connection {
     }
 
     /// Brings the connection up to date before the backend looks at it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn advance(&mut self, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
         loop {
             if !self.input.is_empty() {

@@ -72,7 +72,8 @@ type Place = (libc::c_int, u64, xdp_ring_offset);
 pub struct Ring<T> {
     memory: MmapRaw,
     offsets: xdp_ring_offset,
-    slots: u32,
+    /// The number of slots, less one.
+    mask: u32,
     /// The counter that our side moves. The kernel sees it once it is published.
     position: u32,
     entries: PhantomData<T>,
@@ -84,7 +85,7 @@ impl<T: Copy> Ring<T> {
         sockopt::set(socket, libc::SOL_XDP, option, slots)?;
         let length = offsets.desc as usize + slots as usize * size_of::<T>();
         let memory = MmapOptions::new().offset(page).len(length).populate().map_raw(&socket.as_fd())?;
-        Ok(Ring { memory, offsets, slots, position: 0, entries: PhantomData })
+        Ok(Ring { memory, offsets, mask: slots - 1, position: 0, entries: PhantomData })
     }
 
     #[inline]
@@ -96,7 +97,7 @@ impl<T: Copy> Ring<T> {
     #[inline]
     fn slot(&self, position: u32) -> *mut T {
         let slots = self.memory.as_mut_ptr().wrapping_add(self.offsets.desc as usize).cast::<T>();
-        slots.wrapping_add((position & (self.slots - 1)) as usize)
+        slots.wrapping_add((position & self.mask) as usize)
     }
 }
 
