@@ -3,6 +3,7 @@
 //!
 //! The input is a script, since bytes alone would hardly ever have the right checksums and sequence numbers.
 
+use std::io::Write;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::segment::Segment;
 use matip_net::xdp::stack::{EndpointSettings, Stack, StackSettings};
-use matip_net::{Backend, ReadStatus, Signal, StreamId};
+use matip_net::{Backend, ReadStatus, Reader, Signal, StreamId};
 
 use super::frame::{ACK, Draft, SYN};
 
@@ -26,6 +27,8 @@ const TAGGED: u8 = 0x08;
 const CLOSE: u8 = 0x10;
 const RESET: u8 = 0x20;
 const RAW: u8 = 0x40;
+/// The options are SACK blocks, whose edges the script gives as distances from the ACK number.
+const SACK: u8 = 0x80;
 
 /// This is shared, because it starts a thread, which would be too slow for every case.
 static HANDOFF: LazyLock<Arc<FlowHandoff>> = LazyLock::new(|| {
@@ -74,8 +77,21 @@ struct Numbers {
 struct Stream {
     id: StreamId,
     peer: usize,
+    /// What the stack has passed on in this turn.
+    received: Vec<u8>,
     last_read: Option<u8>,
     written: u64,
+}
+
+#[derive(Default)]
+struct Streams(Vec<Stream>);
+
+/// Takes payload of an even length from its frame, and leaves the rest to be buffered.
+impl Reader for Streams {
+    fn take(&mut self, id: StreamId, bytes: &[u8]) -> bool {
+        let stream = self.0.iter_mut().find(|stream| stream.id == id).expect("only an open stream has bytes");
+        bytes.len().is_multiple_of(2) && stream.received.write_all(bytes).is_ok()
+    }
 }
 
 /// A stack that echoes what it reads.
@@ -84,7 +100,7 @@ struct Rig {
     wire: Wire,
     now: Time,
     numbers: [Numbers; PEERS],
-    streams: Vec<Stream>,
+    streams: Streams,
     /// Whether every byte so far has been the low byte of its sequence number, which a raw frame's need not be.
     is_numbered: bool,
 }
@@ -94,7 +110,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         [what, flags, 0, skip, 0, 0, 0x40, 0, length, pause, 0, 0]
     };
     let talk = |peer: u8, end: [u8; STEP_LEN]| {
-        let syn = [&step(peer, SYN, 0, 0, 0)[..STEP_LEN - 1], &[2, 2, 4, 5, 180, 1, 3, 3, 2]].concat();
+        let syn =
+            [&step(peer, SYN, 0, 0, 0)[..STEP_LEN - 1], &[3, 2, 4, 1, 0, 1, 3, 3, 2, 1, 1, 4, 2]].concat();
         let data = [
             step(peer, ACK, 0, 0, 0),
             step(peer, ACK, 0, 9, 1),
@@ -111,6 +128,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         step(3 | CLOSE | RESET, ACK, 0, 0, 0),
     ];
     let mut seeds: Vec<_> = (0..).zip(ends).map(|(peer, end)| talk(peer, end)).collect();
+    // The peer has 1,000 bytes echoed, and reports the last half of them.
+    let hole = [SACK, ACK, 0, 0, 0xFC, 0x18, 0x40, 0, 0, 3, 0, 1, 1, 244, 3, 232];
+    seeds.push(
+        [&seeds[0][..2 * STEP_LEN + 12], &step(0, ACK, 0, 200, 3), &hole, &step(0, ACK, 0, 9, 9)].concat(),
+    );
     assert!(seeds.iter().all(|script| run(script) > 0), "a seed gets as far as data");
     seeds.extend(
         super::frame::seeds()
@@ -133,10 +155,11 @@ fn run(mut script: &[u8]) -> u64 {
         echoed += rig.turn(Duration::from_millis(u64::from(step[9]).pow(2)));
     }
     for _ in 0..20 {
-        rig.streams.drain(..).for_each(|stream| rig.stack.close(stream.id, false));
+        rig.streams.0.drain(..).for_each(|stream| rig.stack.close(stream.id, false));
         rig.turn(Duration::from_secs(30));
     }
     assert!(rig.stack.is_empty(), "a connection outlives its stream");
+    assert_eq!(rig.stack.counters()["buffer_bytes"], 0, "a buffer outlives its connection");
     echoed
 }
 
@@ -147,7 +170,14 @@ impl Rig {
         let settings = StackSettings { tcp, batch: 64, ..Default::default() };
         let wire = Wire::default();
         let stack = Stack::new(vec![wire.clone()], settings, HANDOFF.clone(), 0).unwrap();
-        Rig { stack, wire, now: Time(1), numbers: Default::default(), streams: Vec::new(), is_numbered: true }
+        Rig {
+            stack,
+            wire,
+            now: Time(1),
+            numbers: Default::default(),
+            streams: Streams::default(),
+            is_numbered: true,
+        }
     }
 
     /// Sends the step's frame. Its options, or all of a raw frame, follow the step in the script.
@@ -156,7 +186,7 @@ impl Rig {
         let number = |at: usize| i16::from_be_bytes([step[at], step[at + 1]]);
         let peer = usize::from(what) % PEERS;
         if what & CLOSE != 0 {
-            let closed = self.streams.extract_if(.., |stream| stream.peer == peer);
+            let closed = self.streams.0.extract_if(.., |stream| stream.peer == peer);
             closed.for_each(|stream| self.stack.close(stream.id, what & RESET != 0));
         }
         let frame = if what & RAW != 0 {
@@ -169,15 +199,25 @@ impl Rig {
             let first = sequence.wrapping_add((flags & SYN != 0).into());
             let payload =
                 Vec::from_iter((0..u32::from(length) * 5).map(|offset| first.wrapping_add(offset) as u8));
+            let acknowledgement = self.numbers[peer].acknowledgement.wrapping_add(shift(4, far & 0xF));
+            let mut options =
+                script.split_off(..usize::from(option_words % 11) * 4).unwrap_or_default().to_vec();
+            if what & SACK != 0 {
+                let distances = options.as_chunks().0.iter().take(8).map(|&bytes| i16::from_be_bytes(bytes));
+                let edges = distances
+                    .flat_map(|distance| acknowledgement.wrapping_add_signed(distance.into()).to_be_bytes());
+                let edges = Vec::from_iter(edges);
+                options = [&[1, 1, 5, 2 + edges.len() as u8], &edges[..]].concat();
+            }
             let draft = Draft {
                 ipv6: peer % 2 == 1,
                 tagged: what & TAGGED != 0,
                 port: 1024 + peer as u16,
                 sequence,
-                acknowledgement: self.numbers[peer].acknowledgement.wrapping_add(shift(4, far & 0xF)),
+                acknowledgement,
                 flags,
                 window: number(6) as u16,
-                options: script.split_off(..usize::from(option_words % 11) * 4).unwrap_or_default(),
+                options: &options,
                 payload: &payload,
             };
             draft.frame()
@@ -189,19 +229,20 @@ impl Rig {
     fn turn(&mut self, pause: Duration) -> u64 {
         let (mut signals, mut echoed) = (Vec::new(), 0);
         self.now = self.now + pause;
-        self.stack.poll(self.now, &mut signals);
+        self.stack.poll_with(self.now, &mut signals, &mut self.streams);
         for signal in signals {
             if let Signal::Accepted { stream: id, peer, .. } = signal {
-                self.streams.push(Stream {
+                self.streams.0.push(Stream {
                     id,
                     peer: usize::from(peer.port()) % PEERS,
+                    received: Vec::new(),
                     last_read: None,
                     written: 0,
                 });
             }
         }
-        for stream in &mut self.streams {
-            let mut bytes = Vec::new();
+        for stream in &mut self.streams.0 {
+            let mut bytes = std::mem::take(&mut stream.received);
             while self.stack.read(stream.id, &mut |more| bytes.extend_from_slice(more)) == ReadStatus::More {}
             for &byte in bytes.iter().filter(|_| self.is_numbered) {
                 assert!(

@@ -13,6 +13,7 @@ use crate::delayed_ack::DelayedAck;
 use crate::flight::Ack;
 use crate::frame::{EthernetHeader, FlowKey};
 use crate::handshake::{self, Handshake, SynOptions};
+use crate::opening::{Opening, Step};
 use crate::receiver::{Arrival, Receiver, UNSCALED_WINDOW};
 use crate::route::Route;
 use crate::rtt::Rtt;
@@ -31,16 +32,9 @@ const MAX_OPTION_BYTES: usize = 40;
 /// The closing states of the RFC are `Established` here. They differ only in which FINs have passed, and the sender and
 /// the receiver know that.
 pub enum State {
-    /// SYN-SENT, or SYN-RECEIVED once the peer's SYN has crossed ours.
     Opening(Box<Opening>),
     Established,
     Closed(ErrorKind),
-}
-
-pub struct Opening {
-    handshake: Handshake,
-    repeat_at: Time,
-    rtt: Rtt,
 }
 
 /// A segment that is to be sent although there is no data for it.
@@ -100,8 +94,7 @@ impl Connection {
 
     /// The SYN leaves once the next hop is known.
     pub fn dial(key: FlowKey, handshake: Handshake, turn: &Turn) -> Connection {
-        let state =
-            State::Opening(Opening { handshake, repeat_at: Time::NEVER, rtt: Rtt::new(false) }.into());
+        let state = State::Opening(Opening::new(handshake).into());
         Connection { state, control: Some(Control::Syn), ..Connection::new(key, &handshake, turn) }
     }
 
@@ -193,7 +186,7 @@ impl Connection {
             && (flight.unacked..=flight.next).contains(&ack)
             && !is_stale
             && self.route.is_way_of(segment);
-        if !is_predicted && !self.is_acceptable(&{ *segment }, sequence, ack, is_stale, turn, out) {
+        if !is_predicted && !self.is_acceptable(*segment, sequence, ack, is_stale, turn, out) {
             return;
         }
         (self.heard, self.probes) = (turn.now, 0);
@@ -209,7 +202,7 @@ impl Connection {
             self.ack.received(self.receiver.next(), flight.mss, turn.now);
         }
         if !is_predicted || arrival != Arrival::InOrder {
-            self.handle_irregular(&{ *segment }, sequence, arrival, turn, out);
+            self.handle_irregular(*segment, sequence, arrival, turn, out);
         }
     }
 
@@ -240,7 +233,7 @@ impl Connection {
     #[cold]
     fn is_acceptable(
         &mut self,
-        segment: &Segment,
+        segment: Segment,
         sequence: Seq,
         ack: Seq,
         is_stale: bool,
@@ -248,7 +241,7 @@ impl Connection {
         out: &mut impl Transmit,
     ) -> bool {
         if !matches!(self.state, State::Established) {
-            self.handle_while_opening(segment, turn, out);
+            self.handle_unsynchronised(&segment, turn, out);
             return false;
         }
         let (next, size, flight) = (self.receiver.next(), self.receiver.size() as Seq, self.sender.flight());
@@ -270,7 +263,7 @@ impl Connection {
             // A peer that retransmits may not be getting our answers, so its MAC address is taken from that too.
             if ack >= flight.unacked && (sequence == next || (sequence < next && !segment.payload.is_empty()))
             {
-                self.route.follow(segment);
+                self.route.follow(&segment);
             }
             return true;
         } else if segment.has(ACK) {
@@ -283,7 +276,7 @@ impl Connection {
     #[cold]
     fn handle_irregular(
         &mut self,
-        segment: &Segment,
+        segment: Segment,
         sequence: Seq,
         arrival: Arrival,
         turn: &mut Turn,
@@ -301,31 +294,19 @@ impl Connection {
         }
     }
 
-    /// RFC 9293, 3.10.7.3, and 3.10.7.4 for a simultaneous open. Payload that comes with a SYN is left for the peer to
-    /// send again.
-    #[cold]
-    fn handle_while_opening(&mut self, segment: &Segment, turn: &mut Turn, out: &mut impl Transmit) {
+    fn handle_unsynchronised(&mut self, segment: &Segment, turn: &mut Turn, out: &mut impl Transmit) {
         let State::Opening(opening) = &mut self.state else { return handshake::reject(segment, turn, out) };
-        let handshake = &mut opening.handshake;
-        let is_acknowledged = handshake.sent_at.is_some() && handshake.is_acknowledged_by(segment);
-        let is_next = handshake.peer_initial == Some(segment.sequence().wrapping_sub(1));
-        if segment.has(RST) {
-            if handshake.peer_initial.map_or(is_acknowledged, |_| is_next) {
-                self.fail(ErrorKind::ConnectionRefused, None, &mut turn.pool);
+        match opening.handle_segment(segment) {
+            Step::Ignore => {}
+            Step::Reject => handshake::reject(segment, turn, out),
+            Step::Answer => self.control = Some(Control::Syn),
+            Step::Refused => self.fail(ErrorKind::ConnectionRefused, None, &mut turn.pool),
+            Step::Established(handshake) => {
+                self.establish(&handshake, segment, turn);
+                self.route.expect(segment);
+                self.heard = turn.now;
+                self.ack.hurry();
             }
-            return;
-        } else if segment.has(ACK) && !is_acknowledged {
-            return handshake::reject(segment, turn, out);
-        } else if segment.has(SYN) {
-            handshake.take_syn(segment);
-            self.control = Some(Control::Syn);
-        }
-        if is_acknowledged && (segment.has(SYN) || is_next) {
-            let handshake = *handshake;
-            self.establish(&handshake, segment, turn);
-            self.route.expect(segment);
-            self.heard = turn.now;
-            self.ack.hurry();
         }
     }
 
@@ -432,8 +413,7 @@ impl Connection {
         let mut room = [0; MAX_OPTION_BYTES];
         match (take(&mut self.control), &mut self.state) {
             (Some(Control::Syn), State::Opening(opening)) => {
-                opening.handshake.send(&self.key, &self.route.template, turn, out);
-                opening.repeat_at = Time(turn.now.0 + opening.rtt.timeout());
+                opening.send_syn(&self.key, &self.route.template, turn, out);
             }
             // A number that the peer has had draws an ACK. Some old peers answer only if a byte comes with it, so a
             // probe that follows an unanswered one has that (RFC 9293, 3.8.4).
@@ -459,7 +439,7 @@ impl Connection {
     pub fn deadline(&self) -> Time {
         match &self.state {
             State::Established => self.sender.deadline().min(self.ack.due()).min(self.check_at),
-            State::Opening(opening) => opening.repeat_at.min(self.check_at),
+            State::Opening(opening) => opening.deadline().min(self.check_at),
             State::Closed(_) => Time::NEVER,
         }
     }
@@ -471,10 +451,11 @@ impl Connection {
         }
         self.ack.handle_timeout(turn.now);
         match &mut self.state {
-            State::Opening(opening) if opening.repeat_at <= turn.now => {
-                opening.rtt.back_off();
-                (opening.repeat_at, self.control) = (Time::NEVER, Some(Control::Syn));
-                return true;
+            State::Opening(opening) => {
+                if opening.handle_timeout(turn.now) {
+                    self.control = Some(Control::Syn);
+                    return true;
+                }
             }
             State::Established => match self.sender.handle_timeout(turn.now) {
                 None => {}
@@ -489,7 +470,7 @@ impl Connection {
                     return true;
                 }
             },
-            State::Opening(_) | State::Closed(_) => {}
+            State::Closed(_) => {}
         }
         false
     }

@@ -190,7 +190,7 @@ impl Endpoint {
     ) -> Handled {
         let (index, handled) = match self.find(&segment.key) {
             Some(index) if self.flows[index].phase == Phase::Open => (index, Handled::Existing),
-            _ => match self.find_or_accept(&{ *segment }, queue, out) {
+            _ => match self.find_or_accept(*segment, queue, out) {
                 (Some(index), handled) => (index, handled),
                 (None, handled) => return handled,
             },
@@ -429,11 +429,11 @@ impl Endpoint {
     #[cold]
     fn find_or_accept(
         &mut self,
-        segment: &Segment,
+        segment: Segment,
         queue: usize,
         out: &mut impl Transmit,
     ) -> (Option<usize>, Handled) {
-        let (key, local) = (&segment.key, segment.key.local());
+        let (segment, key, local) = (&segment, &segment.key, segment.key.local());
         if let Some(index) = self.flows.find(key) {
             // A peer that always dials from the same port must not have to wait for its last connection to go.
             let Flow { connection, phase, .. } = &self.flows[index];

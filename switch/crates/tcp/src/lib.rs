@@ -26,6 +26,7 @@ mod flight;
 mod flow_table;
 pub mod frame;
 mod handshake;
+mod opening;
 mod path_mtu;
 mod rack;
 mod ranges;

@@ -26,7 +26,8 @@ const TIMESTAMPS: u8 = 8;
 pub(crate) const TIMESTAMPS_PREFIX: [u8; 4] = [NOP, NOP, TIMESTAMPS, 10];
 pub(crate) const TIMESTAMPS_BYTES: usize = 12;
 
-/// A view of a received TCP segment, with its lengths checked.
+/// A view of a received TCP segment, with its lengths checked. Functions off the hot path take it by value, so that
+/// the hot path need not lay it out in memory.
 #[derive(Clone, Copy)]
 pub struct Segment<'a> {
     pub key: FlowKey,

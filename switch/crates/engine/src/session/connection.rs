@@ -172,6 +172,7 @@ impl Connection {
 
     // ---- Input ----
 
+    #[inline(always)]
     pub(crate) fn receive(&mut self, mut bytes: &[u8], deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
         self.stream.heard = deps.env.now;
         self.stream.received += bytes.len() as u64;

@@ -121,7 +121,7 @@ impl Session {
     }
 
     /// Adds to the output whatever is due. Returns the cause once the session is over.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> Option<EndCause> {
         if !self.is_ending() {
             self.receiver.send_replies(stream, deps);

@@ -144,7 +144,7 @@ impl<Q: FrameQueue> Stack<Q> {
 
 impl Demux {
     /// `out` is the queue with the index `queue`. `seen` has a bit for each other stack that has tried the frame.
-    #[inline]
+    #[inline(always)]
     fn handle_frame(
         &mut self,
         frame: &[u8],
@@ -159,10 +159,38 @@ impl Demux {
         }
         match self.tcp.handle_segment(&segment, queue, out, |stream, bytes| reader.take(stream, bytes)) {
             Handled::Existing if seen == 0 => {}
-            Handled::Existing | Handled::Handshake => self.handoff.claim(&{ segment.key }, self.number),
+            handled => self.follow_up(handled, segment, frame, out, seen),
+        }
+    }
+
+    #[inline(never)]
+    fn handle_handed_over(
+        &mut self,
+        frame: Vec<u8>,
+        queue: usize,
+        out: &mut impl FrameQueue,
+        seen: u64,
+        reader: &mut dyn Reader,
+    ) {
+        self.handle_frame(&frame, queue, out, seen, reader);
+        self.handoff.recycle(frame);
+    }
+
+    /// Deals with a segment that is not simply for a connection on its own queue.
+    #[cold]
+    fn follow_up(
+        &mut self,
+        handled: Handled,
+        segment: Segment,
+        frame: &[u8],
+        out: &mut impl FrameQueue,
+        seen: u64,
+    ) {
+        match handled {
+            Handled::Existing | Handled::Handshake => self.handoff.claim(&segment.key, self.number),
             Handled::BadAddress => self.counters.frames_malformed += 1,
-            Handled::Unknown if self.hand_over(&{ segment.key }, frame, seen) => {}
-            Handled::Unknown => self.tcp.reject(&{ segment }, out),
+            Handled::Unknown if self.hand_over(&segment.key, frame, seen) => {}
+            Handled::Unknown => self.tcp.reject(&segment, out),
         }
     }
 
@@ -239,8 +267,7 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
                 None => break,
                 Some(HandoffMessage::NextHop(key, ethernet)) => demux.tcp.handle_next_hop(key, ethernet),
                 Some(HandoffMessage::Frame { bytes, seen }) => {
-                    demux.handle_frame(&bytes, active[0], &mut queues[active[0]], seen, reader);
-                    demux.handoff.recycle(bytes);
+                    demux.handle_handed_over(bytes, active[0], &mut queues[active[0]], seen, reader);
                     frames += 1;
                 }
             }
